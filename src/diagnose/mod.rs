@@ -1,0 +1,1 @@
+//! Graphs to findings and causes.

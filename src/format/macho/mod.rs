@@ -1,0 +1,42 @@
+//! Mach-O: thin, universal and fat64 files, their signatures and symbols, and the shared cache.
+
+mod commands;
+mod edit;
+mod fat;
+mod image;
+mod shared_cache;
+mod signature;
+mod symbols;
+mod trie;
+
+pub use edit::edit;
+pub use shared_cache::SharedCache;
+pub use signature::stale_pages;
+pub use symbols::{Export, Import, Provider, Symbols};
+
+use crate::model::{Binary, Unreadable};
+use crate::target::Source;
+
+pub(super) fn announces(start: &[u8]) -> bool {
+    fat::announces(start) || commands::announces(start)
+}
+
+pub(super) fn read(source: &dyn Source) -> Result<Binary, Unreadable> {
+    let Some(table) = fat::Table::read(source)? else {
+        return image::read(source, 0..source.len()).map(Binary::single);
+    };
+    let images = table.slices.iter().map(|slice| image::read(source, slice.range.clone()).map(Into::into));
+    Ok(Binary { images: images.collect::<Result<_, _>>()?, universal: true, table_defect: table.defect() })
+}
+
+impl From<scroll::Error> for Unreadable {
+    fn from(_: scroll::Error) -> Self {
+        Self::Damaged("a structure is shorter than its fields".into())
+    }
+}
+
+impl From<object::Error> for Unreadable {
+    fn from(error: object::Error) -> Self {
+        Self::Damaged(error.to_string())
+    }
+}

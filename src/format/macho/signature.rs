@@ -1,0 +1,202 @@
+//! Reading an embedded code signature, whose integers are big-endian.
+//!
+//! A large library's hashes take megabytes, so blobs are located first and only the needed parts are read.
+
+use std::ops::Range;
+
+use scroll::{BE, Pread};
+use sha1::Sha1;
+use sha2::{Digest, Sha256, Sha384};
+
+use crate::format::property_list::{self, PropertyList};
+use crate::format::until_nul;
+use crate::model::macho::{Signature, SignatureFault};
+use crate::model::{Image, Name, Unreadable};
+use crate::target::Source;
+
+pub const SUPERBLOB_MAGIC: u32 = 0xfade_0cc0;
+pub const DIRECTORY_MAGIC: u32 = 0xfade_0c02;
+pub const SLOT_ENTITLEMENTS: u32 = 5;
+pub const SLOT_CMS: u32 = 0x1_0000;
+const MAX_BLOBS: u32 = 64;
+
+/// Where a signature's parts lie. All offsets are from the start of the file.
+pub struct Layout {
+    /// Each blob's slot and extent, header included.
+    pub blobs: Vec<(u32, Range<u64>)>,
+    /// The main one first. Never empty.
+    pub directories: Vec<Directory>,
+}
+
+pub struct Directory {
+    pub blob: Range<u64>,
+    pub flags: u32,
+    pub platform: u8,
+    pub identifier: u64,
+    pub team: Option<u64>,
+    /// Where page 0's hash is. Special slot n lies n hashes before it.
+    pub hashes: u64,
+    pub hash_size: u64,
+    pub hash_type: u8,
+    pub pages: u64,
+    pub page_size: u64,
+    /// How much of the slice the pages cover.
+    pub code_limit: u64,
+}
+
+fn damaged(why: &str) -> Unreadable {
+    Unreadable::Damaged(format!("its signature {why}"))
+}
+
+impl Layout {
+    /// `place` is what `LC_CODE_SIGNATURE` says, from the start of `slice`.
+    pub fn read(source: &dyn Source, slice: &Range<u64>, place: &Range<u64>) -> Result<Self, Unreadable> {
+        let (start, end) = (slice.start + place.start, slice.start + place.end);
+        if end > slice.end {
+            return Err(damaged("extends beyond the end of the file"));
+        }
+        let index = source.read(start..end.min(start + 12 + 8 * u64::from(MAX_BLOBS)))?;
+        let count: u32 = index.pread_with(8, BE)?;
+        if index.pread_with::<u32>(0, BE)? != SUPERBLOB_MAGIC || count > MAX_BLOBS {
+            return Err(damaged("does not start as one should"));
+        }
+        let mut layout = Self { blobs: Vec::new(), directories: Vec::new() };
+        for at in (12..).step_by(8).take(count as usize) {
+            let slot: u32 = index.pread_with(at, BE)?;
+            let blob_start = start + u64::from(index.pread_with::<u32>(at + 4, BE)?);
+            let head = source.read(blob_start.min(end)..end.min(blob_start + 64))?;
+            let blob = blob_start..blob_start + u64::from(head.pread_with::<u32>(4, BE)?);
+            if blob.end > end || blob.end < blob.start + 8 {
+                return Err(damaged("has a part that does not fit in it"));
+            }
+            if matches!(slot, 0 | 0x1000..=0x1004) {
+                layout.directories.push(Directory::parse(&head, blob.clone(), place.start)?);
+            }
+            layout.blobs.push((slot, blob));
+        }
+        if layout.directories.is_empty() { Err(damaged("has no code directory")) } else { Ok(layout) }
+    }
+
+    pub fn blob(&self, slot: u32) -> Option<Range<u64>> {
+        self.blobs.iter().find(|(found, _)| *found == slot).map(|(_, blob)| blob.clone())
+    }
+
+    /// An ad-hoc signature has no CMS blob, or an empty one.
+    pub fn is_certified(&self) -> bool {
+        self.blob(SLOT_CMS).is_some_and(|blob| blob.end - blob.start > 8)
+    }
+
+    /// The directory that the kernel goes by.
+    fn strongest(&self) -> &Directory {
+        self.directories.iter().max_by_key(|directory| directory.hash_size).expect("never empty")
+    }
+}
+
+impl Directory {
+    fn parse(head: &[u8], blob: Range<u64>, signature_offset: u64) -> Result<Self, Unreadable> {
+        let word = |at| head.pread_with::<u32>(at, BE).map(u64::from);
+        let byte = |at| head.pread::<u8>(at);
+        let code_limit = word(32)?;
+        let directory = Self {
+            flags: word(12)? as u32,
+            platform: byte(38)?,
+            identifier: blob.start + word(20)?,
+            team: Some(if word(8)? >= 0x20200 { word(48)? } else { 0 }).filter(|&at| at > 0).map(|at| blob.start + at),
+            hashes: blob.start + word(16)?,
+            hash_size: byte(36)?.into(),
+            hash_type: byte(37)?,
+            pages: word(28)?,
+            page_size: match byte(39)? {
+                0 => code_limit.max(1),
+                shift @ 9..=24 => 1 << shift,
+                _ => return Err(damaged("has an impossible page size")),
+            },
+            code_limit,
+            blob,
+        };
+        let sized = matches!((directory.hash_type, directory.hash_size), (1, 20) | (2, 32) | (3, 20) | (4, 48));
+        if word(0)? != u64::from(DIRECTORY_MAGIC) || !sized || directory.hash_at(directory.pages) > directory.blob.end {
+            return Err(damaged("has a malformed code directory"));
+        }
+        if code_limit != signature_offset || directory.pages != code_limit.div_ceil(directory.page_size) {
+            return Err(damaged("does not cover the file up to the signature"));
+        }
+        Ok(directory)
+    }
+
+    pub fn hash_at(&self, page: u64) -> u64 {
+        self.hashes + page * self.hash_size
+    }
+
+    /// The part of the slice that a page's hash covers. The last page is not padded.
+    pub fn page(&self, page: u64) -> Range<u64> {
+        page * self.page_size..self.code_limit.min((page + 1) * self.page_size)
+    }
+
+    /// How many pages the first `size` bytes of the slice touch.
+    pub fn pages_spanning(&self, size: u64) -> u64 {
+        size.div_ceil(self.page_size).min(self.pages)
+    }
+
+    pub fn digest(&self, bytes: &[u8]) -> Vec<u8> {
+        match self.hash_type {
+            1 => Sha1::digest(bytes).to_vec(),
+            4 => Sha384::digest(bytes).to_vec(),
+            _ => Sha256::digest(bytes)[..self.hash_size as usize].to_vec(),
+        }
+    }
+
+    /// The offsets in the slice of those among the first `count` pages whose hashes are out of date.
+    fn stale_among(&self, source: &dyn Source, slice_start: u64, count: u64) -> std::io::Result<Vec<u64>> {
+        let hashes = source.read(self.hashes..self.hash_at(count))?;
+        let mut stale = Vec::new();
+        for (number, hash) in (0..).zip(hashes.chunks(self.hash_size as usize)) {
+            let page = self.page(number);
+            if self.digest(&source.read(slice_start + page.start..slice_start + page.end)?) != hash {
+                stale.push(page.start);
+            }
+        }
+        Ok(stale)
+    }
+
+    fn string(&self, source: &dyn Source, at: u64) -> std::io::Result<Name> {
+        let bytes = source.read(at.min(self.blob.end)..self.blob.end.min(at + 1024))?;
+        Ok(Name::new(until_nul(&bytes)))
+    }
+}
+
+/// Checks only the pages that hold the first `header_size` bytes, which is where edits go.
+pub fn read(source: &dyn Source, slice: Range<u64>, place: &Range<u64>, header_size: u64) -> Signature {
+    let describe = || -> Result<Signature, Unreadable> {
+        let layout = Layout::read(source, &slice, place)?;
+        let directory = layout.strongest();
+        let entitlements = match layout.blob(SLOT_ENTITLEMENTS).filter(|b| b.end - b.start < property_list::MAX_SIZE) {
+            Some(blob) => PropertyList::parse(&source.read(blob.start + 8..blob.end)?).unwrap_or_default().entries(),
+            None => Vec::new(),
+        };
+        let stale = directory.stale_among(source, slice.start, directory.pages_spanning(header_size))?;
+        Ok(Signature {
+            identifier: directory.string(source, directory.identifier)?,
+            team: directory.team.map(|at| directory.string(source, at)).transpose()?,
+            flags: directory.flags,
+            certified: layout.is_certified(),
+            platform_binary: directory.platform != 0,
+            entitlements,
+            fault: (!stale.is_empty()).then_some(SignatureFault::StaleHeader),
+        })
+    };
+    describe().unwrap_or_else(|error| {
+        let why = if let Unreadable::Damaged(why) = error { why } else { format!("its signature {error}") };
+        Signature { fault: Some(SignatureFault::Damaged(why)), ..Signature::default() }
+    })
+}
+
+/// Hashes every page, and gives the offsets in the slice of the stale ones that hold no load command.
+pub fn stale_pages(source: &dyn Source, image: &Image) -> Result<Vec<u64>, Unreadable> {
+    let Some(macho) = image.macho().filter(|macho| macho.signature.is_some()) else { return Ok(Vec::new()) };
+    let layout = Layout::read(source, &(image.offset..image.offset + image.size), &macho.tables.signature)?;
+    let directory = layout.strongest();
+    let mut stale = directory.stale_among(source, image.offset, directory.pages)?;
+    stale.retain(|&offset| offset >= 32 + u64::from(macho.commands_size));
+    Ok(stale)
+}

@@ -1,0 +1,221 @@
+//! What a Mach-O image imports and exports.
+
+use std::ops::Range;
+
+use foldhash::HashSet;
+use goblin::mach::header::MH_TWOLEVEL;
+use goblin::mach::symbols::{N_EXT, N_PEXT, N_STAB, N_TYPE, N_UNDF};
+use object::macho::{DyldInfoCommand, LinkeditDataCommand};
+use object::read::macho::{BindOperation, DyldChainedFixups};
+use object::{LittleEndian, U32};
+use scroll::{LE, Pread};
+
+use super::trie;
+use crate::format::until_nul;
+use crate::model::macho::MachO;
+use crate::model::{Image, Name, Unreadable};
+use crate::target::Source;
+
+/// The largest real tables hold some tens of megabytes.
+const MAX_TABLE_SIZE: usize = 256 << 20;
+const N_WEAK_REF: u16 = 0x40;
+const EXPORT_IS_REEXPORT: u64 = 0x08;
+
+#[derive(Default)]
+pub struct Symbols {
+    /// The imports' names, end to end.
+    names: Vec<u8>,
+    imports: Vec<(Range<u32>, Provider, bool, bool)>,
+    trie: Vec<u8>,
+    /// The exports of an image from before the trie.
+    listed: HashSet<Name>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Import<'a> {
+    pub name: &'a [u8],
+    pub provider: Provider,
+    /// Becomes null if it is missing.
+    pub weak: bool,
+    /// Bound at the first call.
+    pub lazy: bool,
+}
+
+/// Where dyld looks for an import.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Provider {
+    /// An index into the image's dependencies.
+    Dependency(usize),
+    Itself,
+    Executable,
+    Flat,
+    WeakDefinition,
+}
+
+impl Provider {
+    fn from_ordinal(ordinal: i64) -> Self {
+        match ordinal {
+            1.. => Self::Dependency(ordinal as usize - 1),
+            0 => Self::Itself,
+            -1 => Self::Executable,
+            -3 => Self::WeakDefinition,
+            _ => Self::Flat,
+        }
+    }
+}
+
+pub enum Export<'a> {
+    Here,
+    /// Passed on from a dependency, where it has this name.
+    From(usize, &'a [u8]),
+}
+
+fn too_large() -> Unreadable {
+    Unreadable::TooLarge("a table of its symbols takes more than 256 MiB".into())
+}
+
+impl Symbols {
+    pub fn read(source: &dyn Source, image: &Image) -> Result<Self, Unreadable> {
+        let macho = image.macho().expect("a Mach-O image");
+        let table = |range: &Range<u64>| match range.end {
+            _ if range.is_empty() => Ok(Vec::new()),
+            end if end > image.size => Err(Unreadable::Damaged("a table of symbols lies beyond end of file".into())),
+            end if end - range.start > MAX_TABLE_SIZE as u64 => Err(too_large()),
+            end => Ok(source.read(image.offset + range.start..image.offset + end)?),
+        };
+        let tables = &macho.tables;
+        let mut symbols = Self::exporting(table(&tables.exports)?);
+        if !tables.chained_fixups.is_empty() {
+            for import in
+                DyldChainedFixups::parse(LittleEndian, &table(&tables.chained_fixups)?)?.imports(LittleEndian)?
+            {
+                let import = import?;
+                let provider = Provider::from_ordinal(import.dylib.0.into());
+                symbols.add(Import { name: import.name, provider, weak: import.weak_import, lazy: false })?;
+            }
+        } else if tables.compressed {
+            // The weak-bind stream is left out: dyld ignores its failures.
+            symbols.add_opcodes(&table(&tables.binds)?, false)?;
+            symbols.add_opcodes(&table(&tables.lazy_binds)?, true)?;
+        } else {
+            symbols.add_symbol_table(macho, &table(&tables.symbols)?, &table(&tables.strings)?)?;
+        }
+        Ok(symbols)
+    }
+
+    pub fn exporting(trie: Vec<u8>) -> Self {
+        Self { trie, ..Self::default() }
+    }
+
+    pub fn imports(&self) -> impl Iterator<Item = Import<'_>> {
+        (0..self.imports.len()).map(|index| self.import(index))
+    }
+
+    pub fn import(&self, index: usize) -> Import<'_> {
+        let (ref name, provider, weak, lazy) = self.imports[index];
+        Import { name: &self.names[name.start as usize..name.end as usize], provider, weak, lazy }
+    }
+
+    pub fn export<'a>(&'a self, name: &'a [u8]) -> Option<Export<'a>> {
+        if self.trie.is_empty() {
+            return self.listed.contains(name).then_some(Export::Here);
+        }
+        let mut payload = trie::lookup(&self.trie, name)?;
+        if trie::take_number(&mut payload)? & EXPORT_IS_REEXPORT == 0 {
+            return Some(Export::Here);
+        }
+        let dependency = trie::take_number(&mut payload)?.checked_sub(1)?;
+        let renamed = &payload[..memchr::memchr(0, payload)?];
+        Some(Export::From(dependency as usize, if renamed.is_empty() { name } else { renamed }))
+    }
+
+    /// Every export. This expands the trie, so it is for listing only.
+    pub fn exports(&self) -> Result<Vec<Name>, Unreadable> {
+        let mut names: Vec<Name> = self.listed.iter().cloned().collect();
+        let mut command: LinkeditDataCommand<LittleEndian> = *object::from_bytes(&[0; 16]).expect("its size").0;
+        command.cmd = U32::new(LittleEndian, object::macho::LC_DYLD_EXPORTS_TRIE);
+        command.datasize = U32::new(LittleEndian, self.trie.len() as u32);
+        let mut total = 0;
+        for export in command.exports_trie(LittleEndian, &self.trie[..])?.filter(|_| !self.trie.is_empty()) {
+            let export = export?;
+            total += export.name().len() + 64;
+            if total > MAX_TABLE_SIZE {
+                return Err(too_large());
+            }
+            names.push(Name::new(export.name()));
+        }
+        Ok(names)
+    }
+
+    fn add(&mut self, import: Import) -> Result<(), Unreadable> {
+        let start = self.names.len();
+        if start + import.name.len() > MAX_TABLE_SIZE {
+            return Err(too_large());
+        }
+        self.names.extend_from_slice(import.name);
+        self.imports.push((start as u32..self.names.len() as u32, import.provider, import.weak, import.lazy));
+        Ok(())
+    }
+
+    fn add_opcodes(&mut self, stream: &[u8], lazy: bool) -> Result<(), Unreadable> {
+        // `object` hands out its opcode reader only through a command.
+        let mut command: DyldInfoCommand<LittleEndian> = *object::from_bytes(&[0; 48]).expect("its size").0;
+        command.bind_size = U32::new(LittleEndian, stream.len() as u32);
+        let mut import = Import { name: b"", provider: Provider::Itself, weak: false, lazy };
+        let mut recorded = true;
+        for operation in command.bind_operations(LittleEndian, stream)? {
+            match operation?.1 {
+                // Lazy binds are separated by it.
+                BindOperation::Done if !lazy => break,
+                BindOperation::SetDylibOrdinal { ordinal } => {
+                    (import.provider, recorded) = (Provider::from_ordinal(ordinal.min(1 << 32) as i64), false);
+                }
+                BindOperation::SetDylibSpecial { ordinal } => {
+                    (import.provider, recorded) = (Provider::from_ordinal(ordinal.0.into()), false);
+                }
+                BindOperation::SetSymbol { flags, name } => {
+                    (import.name, import.weak, recorded) = (name, flags.0 & 1 != 0, false);
+                }
+                BindOperation::DoBind
+                | BindOperation::DoBindAddAddr { .. }
+                | BindOperation::DoBindAddAddrScaled { .. }
+                | BindOperation::DoBindTimesSkipping { .. }
+                    if !recorded =>
+                {
+                    self.add(import)?;
+                    recorded = true;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn add_symbol_table(&mut self, macho: &MachO, entries: &[u8], strings: &[u8]) -> Result<(), Unreadable> {
+        let mut total = 0;
+        for entry in entries.chunks_exact(if macho.is_64 { 16 } else { 12 }) {
+            let (kind, description) = (entry[4], entry.pread_with::<u16>(6, LE)?);
+            if kind & (N_STAB | N_PEXT) != 0 || kind & N_EXT == 0 {
+                continue;
+            }
+            let rest = strings.get(entry.pread_with::<u32>(0, LE)? as usize..).unwrap_or_default();
+            let name = until_nul(rest);
+            total += name.len();
+            if total > MAX_TABLE_SIZE {
+                return Err(too_large());
+            }
+            if kind & N_TYPE != N_UNDF {
+                self.listed.insert(Name::new(name));
+                continue;
+            }
+            let provider = match description >> 8 {
+                _ if macho.flags & MH_TWOLEVEL == 0 => Provider::Flat,
+                0xfe => Provider::Flat,
+                0xff => Provider::Executable,
+                ordinal => Provider::from_ordinal(ordinal.into()),
+            };
+            self.add(Import { name, provider, weak: description & N_WEAK_REF != 0, lazy: description & 7 == 1 })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,44 @@
+//! Bytes to images, and edits to bytes. Nothing here chooses, opens or writes a file.
+
+mod editing;
+pub mod elf;
+mod lookalike;
+pub mod macho;
+pub mod property_list;
+
+pub use editing::{EditError, Edited, edit};
+
+use crate::model::{Binary, Format, Image, Unreadable};
+use crate::target::Source;
+
+/// The format that a file's first bytes announce.
+pub fn sniff(start: &[u8]) -> Option<Format> {
+    if start.starts_with(b"\x7fELF") { Some(Format::Elf) } else { macho::announces(start).then_some(Format::MachO) }
+}
+
+pub fn read(source: &dyn Source) -> Result<Binary, Unreadable> {
+    let start = source.head(512)?;
+    match sniff(&start) {
+        Some(Format::MachO) => macho::read(source),
+        Some(Format::Elf) => elf::read(source).map(Binary::single),
+        None => Err(lookalike::identify(&start)),
+    }
+}
+
+/// What an image imports and exports.
+pub enum Symbols {
+    MachO(macho::Symbols),
+    Elf(elf::Symbols),
+}
+
+pub fn read_symbols(source: &dyn Source, image: &Image) -> Result<Symbols, Unreadable> {
+    match image.format() {
+        Format::MachO => macho::Symbols::read(source, image).map(Symbols::MachO),
+        Format::Elf => elf::Symbols::read(source, image).map(Symbols::Elf),
+    }
+}
+
+/// A C string, or all of `bytes` if nothing ends it.
+fn until_nul(bytes: &[u8]) -> &[u8] {
+    &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
+}

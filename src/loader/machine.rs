@@ -1,0 +1,61 @@
+//! A target together with all that has been read from it, so that each file is parsed once however many loads meet it.
+
+use std::sync::Arc;
+
+use super::{Subject, dyld, ldso};
+use crate::format::{self, Symbols};
+use crate::model::{Binary, FileId, FileRef, Image, Name, Unreadable};
+use crate::target::{Case, Memo, Source, Target};
+
+pub struct Machine {
+    /// What has been read is keyed by content, so planning a change here outdates none of it.
+    pub target: Target,
+    binaries: Memo<FileId, Result<Arc<Binary>, Unreadable>>,
+    /// By file and slice offset.
+    symbols: Memo<(FileId, u64), Result<Arc<Symbols>, Unreadable>>,
+    pub(super) dyld: dyld::Shared,
+    pub(super) ldso: ldso::Shared,
+}
+
+impl Machine {
+    pub fn new(target: Target) -> Self {
+        Self {
+            target,
+            binaries: Memo::default(),
+            symbols: Memo::default(),
+            dyld: Default::default(),
+            ldso: Default::default(),
+        }
+    }
+
+    pub fn binary(&self, file: &FileRef) -> Result<Arc<Binary>, Unreadable> {
+        self.binaries.get(&file.id, || format::read(&*self.target.open(file)?).map(Arc::new))
+    }
+
+    pub fn symbols(&self, file: &FileRef, image: &Image) -> Result<Arc<Symbols>, Unreadable> {
+        self.symbols.get(&(file.id, image.offset), || read_symbols(&*self.target.open(file)?, image))
+    }
+
+    /// Reads a file's symbols along with its headers, which inflates a member of an archive once instead of twice.
+    pub fn binary_with_symbols(&self, file: &FileRef) -> Result<Arc<Binary>, Unreadable> {
+        let source = self.target.open(file)?;
+        let binary = self.binaries.get(&file.id, || format::read(&*source).map(Arc::new))?;
+        for image in binary.images.iter().filter(|image| !matches!(image.kind, crate::model::Kind::Other(_))) {
+            // A failure is kept too, and reported by the load that meets it.
+            let _ = self.symbols.get(&(file.id, image.offset), || read_symbols(&*source, image));
+        }
+        Ok(binary)
+    }
+
+    /// The binary at an absolute path.
+    pub fn subject(&self, path: &Name) -> Result<Subject, Unreadable> {
+        let found = self.target.lookup(path, Case::Ignore).map_err(|error| Unreadable::Io(error.to_string()))?;
+        let what = if found.entry == crate::target::Entry::Folder { "a folder" } else { "a FIFO, socket or device" };
+        let file = found.file().ok_or(Unreadable::Other(what))?;
+        Ok(Subject { path: path.clone(), binary: self.binary(&file)?, file })
+    }
+}
+
+fn read_symbols(source: &dyn Source, image: &Image) -> Result<Arc<Symbols>, Unreadable> {
+    format::read_symbols(source, image).map(Arc::new)
+}

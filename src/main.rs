@@ -1,0 +1,3 @@
+//! The `dyldoc` program.
+
+fn main() {}

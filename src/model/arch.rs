@@ -1,0 +1,67 @@
+//! Processor architectures, under Apple's names.
+
+use std::fmt;
+use std::str::FromStr;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Arch {
+    /// Also ELF's aarch64.
+    Arm64,
+    Arm64e,
+    X86_64,
+    X86_64h,
+    I386,
+    /// Any other Mach-O CPU type and subtype.
+    OtherMachO(u32, u32),
+    /// Any other ELF machine, and whether the file is 64-bit.
+    OtherElf(u16, bool),
+}
+
+impl Arch {
+    pub fn is_arm64(self) -> bool {
+        matches!(self, Self::Arm64 | Self::Arm64e)
+    }
+
+    /// The plain member of this architecture's family.
+    pub fn family(self) -> Self {
+        match self {
+            Self::Arm64e => Self::Arm64,
+            Self::X86_64h => Self::X86_64,
+            other => other,
+        }
+    }
+}
+
+impl fmt::Display for Arch {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Self::Arm64 => f.write_str("arm64"),
+            Self::Arm64e => f.write_str("arm64e"),
+            Self::X86_64 => f.write_str("x86_64"),
+            Self::X86_64h => f.write_str("x86_64h"),
+            Self::I386 => f.write_str("i386"),
+            // arm64e is told from its older, unversioned ABI by the subtype's high byte alone.
+            Self::OtherMachO(0x0100_000c, 2) => f.write_str("arm64e.old"),
+            Self::OtherMachO(cpu, subtype) => match goblin::mach::cputype::get_arch_name_from_types(cpu, subtype) {
+                Some(name) => f.write_str(name),
+                None => write!(f, "cpu-{cpu:#x}-{subtype:#x}"),
+            },
+            Self::OtherElf(machine, _) => f.write_str(&goblin::elf::header::machine_to_str(machine).to_lowercase()),
+        }
+    }
+}
+
+impl FromStr for Arch {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.to_ascii_lowercase().as_str() {
+            "arm64" | "aarch64" => Ok(Self::Arm64),
+            "arm64e" => Ok(Self::Arm64e),
+            "x86_64" | "x86-64" | "amd64" => Ok(Self::X86_64),
+            "x86_64h" => Ok(Self::X86_64h),
+            "i386" | "i686" => Ok(Self::I386),
+            _ => Err(format!("{text:?} is not one of arm64, arm64e, x86_64, x86_64h and i386")),
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Changes to files, as data.
+
+use super::Name;
+
+/// One change to a binary, made in every slice. A slice that it does not concern is left as it is: adding an rpath
+/// that is there, or changing a name that is not, does nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Edit {
+    SetInstallName(Name),
+    ChangeDependency {
+        old: Name,
+        new: Name,
+    },
+    /// After the others.
+    AddRpath(Name),
+    /// The first copy only, as `install_name_tool` does.
+    DeleteRpath(Name),
+    /// In its place in the search order. If `new` is already there, only the earlier of the two stays.
+    ChangeRpath {
+        old: Name,
+        new: Name,
+    },
+    /// Drops the later copies of each repeated rpath.
+    DropRepeatedRpaths,
+    /// Mach-O: cuts each path command down to the size that its string needs.
+    TrimCommands,
+    /// Mach-O: drops `LC_SOURCE_VERSION` and an empty `LC_DATA_IN_CODE`.
+    DropOptionalCommands,
+    /// Mach-O: renews the hashes of the pages that hold the load commands.
+    RehashHeader,
+    /// Mach-O: renews every hash, and signs arm64 slices that are unsigned.
+    Resign,
+    /// ELF: adds a `DT_NEEDED` entry.
+    AddDependency(Name),
+    /// ELF: makes every `PT_LOAD` acceptable to every glibc.
+    AlignSegments,
+}
+
+/// Paths are real paths on the target.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    Edit {
+        file: Name,
+        edit: Edit,
+    },
+    /// Makes a symbolic link, in place of whatever is at `path`.
+    Link {
+        path: Name,
+        target: Name,
+    },
+}
+
+impl Change {
+    pub fn path(&self) -> &Name {
+        match self {
+            Self::Edit { file: path, .. } | Self::Link { path, .. } => path,
+        }
+    }
+}
+
+/// Changes that together may cure one finding.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Remedy {
+    pub changes: Vec<Change>,
+    /// The real path of the library that it leads the loader to, if it is about one.
+    pub library: Option<Name>,
+    /// Other files, with other content, that fit as well as `library`. The user has to choose.
+    pub rivals: Vec<Name>,
+}
+
+impl Remedy {
+    pub fn edit(file: &Name, edit: Edit) -> Self {
+        Self { changes: vec![Change::Edit { file: file.clone(), edit }], library: None, rivals: Vec::new() }
+    }
+}

@@ -1,0 +1,303 @@
+//! The record of one simulated load: every image, every candidate, and why each won or lost.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::macho::Platform;
+use super::{Arch, Dependency, FileRef, Format, Image, Kind, Name, Unreadable, Version, elf};
+
+/// An index into [`Graph::nodes`].
+pub type NodeId = usize;
+
+#[derive(Debug)]
+pub struct Graph {
+    pub context: Context,
+    /// In load order.
+    pub nodes: Vec<Node>,
+    /// In the order the loader resolved them.
+    pub edges: Vec<Edge>,
+    pub unbound: Vec<Unbound>,
+    pub elf_faults: Vec<elf::Fault>,
+}
+
+/// What the loader took the process to be.
+#[derive(Clone, Debug)]
+pub struct Context {
+    pub format: Format,
+    pub arch: Arch,
+    /// Of macOS or of glibc.
+    pub version: Version,
+    /// Mach-O only.
+    pub platform: Option<Platform>,
+    /// The file that was asked about.
+    pub subject: Name,
+    /// The main executable; `None` for a library whose host is unknown.
+    pub executable: Option<NodeId>,
+    /// Why the loader's variables are ignored, if they are. Reads on from the executable's name: "is setuid".
+    pub variables_ignored: Option<&'static str>,
+    /// Why this load could not be simulated, if it could not: a musl program, say.
+    pub not_simulated: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// The real path.
+    pub path: Name,
+    pub origin: Origin,
+    /// `None` for an assumed library.
+    pub image: Option<Arc<Image>>,
+    /// `None` unless it came from disk.
+    pub file: Option<FileRef>,
+    /// The edge that first loaded it, as an index into [`Graph::edges`].
+    pub loaded_by: usize,
+    /// The next image whose rpaths it inherits.
+    pub parent: Option<NodeId>,
+    /// The folder that `@loader_path` or `$ORIGIN` stands for. For an ELF library it may hold links.
+    pub folder: Name,
+    /// Its own dependencies, in [`Graph::edges`].
+    pub edges: Range<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    Disk,
+    Cache,
+    /// A system library that cannot be inspected from here.
+    Assumed,
+}
+
+#[derive(Clone, Debug)]
+pub struct Edge {
+    /// The image that asks. `None` for the executable, and for what an unknown host opens.
+    pub client: Option<NodeId>,
+    pub purpose: Purpose,
+    pub dependency: Dependency,
+    pub tried: Vec<Attempt>,
+    /// Also set when the subject is refused but readable, so that the rest of its faults are found too.
+    pub resolved: Option<NodeId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// The kernel starts the executable.
+    Launch,
+    /// `DYLD_INSERT_LIBRARIES` or `LD_PRELOAD`.
+    Insert,
+    /// `dlopen`.
+    Open,
+    /// A load command or `DT_NEEDED`.
+    Link,
+}
+
+impl Edge {
+    /// The candidate that the loader took.
+    pub fn winner(&self) -> Option<&Attempt> {
+        self.tried.last().filter(|attempt| attempt.outcome.is_accepted())
+    }
+
+    pub fn failed(&self) -> bool {
+        self.winner().is_none()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Attempt {
+    /// As the loader spells it, which may be relative to the working directory.
+    pub path: Name,
+    pub rule: Rule,
+    pub outcome: Outcome,
+    /// The file's name matched only when letter case was ignored.
+    pub miscased: bool,
+}
+
+impl Attempt {
+    pub fn new(path: Name, rule: Rule, outcome: Outcome) -> Self {
+        Self { path, rule, outcome, miscased: false }
+    }
+}
+
+/// What suggested a candidate.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Rule {
+    /// The name as it was given.
+    AsWritten,
+    /// dyld's first look at the name, which leaves the shared cache out.
+    OnDisk,
+    /// An image already in the process answers to the name.
+    LoadedName,
+    Variable(&'static str),
+    /// An entry of `owner`'s rpaths, as it is written there.
+    Rpath {
+        owner: NodeId,
+        entry: Name,
+    },
+    LoaderPath,
+    ExecutablePath,
+    Cryptex,
+    IosSupport,
+    DefaultFallback,
+    LdCache,
+    DefaultFolder,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Loaded,
+    AlreadyLoaded,
+    InCache,
+    Assumed,
+    Absent,
+    /// A symbolic link, at `link`, that leads nowhere or in a circle.
+    BrokenLink {
+        link: Name,
+        target: Name,
+        loops: bool,
+    },
+    NotAFile,
+    Errno(i32),
+    Unreadable(Unreadable),
+    WrongArch {
+        have: Vec<Arch>,
+        universal: bool,
+    },
+    WrongPlatform(Platform),
+    WrongKind(Kind),
+    IncompatibleVersion(Version),
+    /// Refused for its headers; the reason is in the loader's words.
+    Malformed(String),
+    DuplicateRpath(Name),
+    /// arm64 code with no usable signature.
+    Unsigned,
+    /// Refused by library validation; the library's Team ID, if it has one.
+    ForeignTeam(Option<Name>),
+    RelativeRefused,
+    /// One of the system libraries that a restricted process may not replace.
+    Protected,
+    /// It is here, at this real path, but a clean machine would not have it.
+    Outside(Name),
+    /// Not opened, because `@executable_path` has no meaning without a host.
+    HostUnknown,
+    /// Not opened, because the process's security policy forbids this form of path.
+    Forbidden,
+}
+
+impl Outcome {
+    pub fn is_accepted(&self) -> bool {
+        matches!(self, Self::Loaded | Self::AlreadyLoaded | Self::InCache | Self::Assumed)
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Loaded => f.write_str("loaded"),
+            Self::AlreadyLoaded => f.write_str("already loaded"),
+            Self::InCache => f.write_str("in the shared cache"),
+            Self::Assumed => f.write_str("assumed present"),
+            Self::Absent => f.write_str("no such file"),
+            Self::BrokenLink { loops: true, .. } => f.write_str("symlink loop"),
+            Self::BrokenLink { target, .. } => write!(f, "broken symlink to {target}"),
+            Self::NotAFile => f.write_str("not a file"),
+            Self::Errno(errno) => write!(f, "{}", std::io::Error::from_raw_os_error(*errno)),
+            Self::Unreadable(why) => write!(f, "it {why}"),
+            Self::WrongArch { have, .. } => {
+                write!(f, "wrong architecture ({})", have.iter().map(Arch::to_string).collect::<Vec<_>>().join(", "))
+            }
+            Self::WrongPlatform(platform) => write!(f, "wrong platform ({platform})"),
+            Self::WrongKind(kind) => write!(f, "{kind}, not a library"),
+            Self::IncompatibleVersion(version) => write!(f, "incompatible version ({})", version.in_full()),
+            Self::Malformed(reason) => f.write_str(reason),
+            Self::DuplicateRpath(rpath) => write!(f, "duplicate LC_RPATH '{rpath}'"),
+            Self::Unsigned => f.write_str("no valid code signature"),
+            Self::ForeignTeam(_) => f.write_str("refused by library validation"),
+            Self::RelativeRefused => f.write_str("relative path not allowed in hardened program"),
+            Self::Protected => f.write_str("cannot override a protected system dylib"),
+            Self::Outside(_) => f.write_str("not on a clean machine"),
+            Self::HostUnknown => f.write_str("not tried: the executable is unknown"),
+            Self::Forbidden => f.write_str("not tried: forbidden by security policy"),
+        }
+    }
+}
+
+/// An import that no inspected image supplies.
+#[derive(Clone, Debug)]
+pub struct Unbound {
+    pub client: NodeId,
+    pub symbol: Name,
+    /// The edge to the library that should have it; `None` when any image would do.
+    pub expected: Option<usize>,
+    /// Fails at the first call, not at launch.
+    pub lazy: bool,
+    /// What might supply it after all.
+    pub doubt: Option<Doubt>,
+    pub loader_message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    UnknownHost,
+    AssumedLibrary,
+    /// A library failed to load, which is reported by itself.
+    MissingLibrary,
+}
+
+impl Graph {
+    pub fn new(context: Context) -> Self {
+        Self { context, nodes: Vec::new(), edges: Vec::new(), unbound: Vec::new(), elf_faults: Vec::new() }
+    }
+
+    pub fn edges_of(&self, node: NodeId) -> &[Edge] {
+        &self.edges[self.nodes[node].edges.clone()]
+    }
+
+    /// The images read from disk, which are the ones that can be at fault.
+    pub fn files(&self) -> impl Iterator<Item = (NodeId, &Node, &Arc<Image>)> {
+        let on_disk = self.nodes.iter().enumerate().filter(|(_, node)| node.origin == Origin::Disk);
+        on_disk.filter_map(|(id, node)| Some((id, node, node.image.as_ref()?)))
+    }
+
+    /// `node` and the images whose rpaths it inherits, nearest first.
+    pub fn rpath_chain(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        std::iter::successors(Some(node), |&id| self.nodes[id].parent)
+    }
+
+    /// The images through which `node` first came to be loaded, outermost first and `node` last.
+    pub fn route_to(&self, node: NodeId) -> Vec<NodeId> {
+        let client = |&id: &NodeId| self.edges[self.nodes[id].loaded_by].client;
+        let mut route: Vec<_> = std::iter::successors(Some(node), client).collect();
+        route.reverse();
+        route
+    }
+
+    pub fn describe(&self, rule: &Rule) -> String {
+        match rule {
+            Rule::AsWritten => "as written".into(),
+            Rule::OnDisk => "as written, on disk".into(),
+            Rule::LoadedName => "name of a loaded image".into(),
+            Rule::Variable(name) => (*name).into(),
+            Rule::Rpath { owner, entry } => {
+                let owner = &self.nodes[*owner];
+                format!("{} {entry} of {}", owner.rpath_label(), owner.path.leaf())
+            }
+            Rule::LoaderPath => self.context.format.origin_token().into(),
+            Rule::ExecutablePath => "@executable_path".into(),
+            Rule::Cryptex => "cryptex".into(),
+            Rule::IosSupport => "iOSSupport".into(),
+            Rule::DefaultFallback => "default fallback".into(),
+            Rule::LdCache => "ld.so.cache".into(),
+            Rule::DefaultFolder => "default folder".into(),
+        }
+    }
+}
+
+impl Node {
+    pub fn rpaths(&self) -> &[Name] {
+        self.image.as_ref().map_or(&[], |image| &image.rpaths)
+    }
+
+    pub fn rpath_label(&self) -> &'static str {
+        self.image.as_deref().map_or("LC_RPATH", Image::rpath_label)
+    }
+}

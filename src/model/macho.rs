@@ -1,0 +1,162 @@
+//! The facts that only a Mach-O image has.
+
+use std::fmt;
+use std::ops::Range;
+
+use super::{Name, Version};
+
+#[derive(Debug, Default)]
+pub struct MachO {
+    pub is_64: bool,
+    /// The header's `MH_*` flags.
+    pub flags: u32,
+    pub uuid: Option<[u8; 16]>,
+    pub current_version: Version,
+    pub compatibility_version: Version,
+    /// One for each platform; a zippered library has two.
+    pub builds: Vec<Build>,
+    /// `LC_DYLD_ENVIRONMENT` strings, as `NAME=value`.
+    pub environment: Vec<Name>,
+    /// `LC_LAZY_LOAD_DYLIB` names, which dyld neither loads nor numbers.
+    pub lazy_libraries: Vec<Name>,
+    /// Has a `__RESTRICT,__restrict` section.
+    pub restricted: bool,
+    pub segments: Vec<Segment>,
+    /// The size of the load commands, without the header.
+    pub commands_size: u32,
+    /// Spare bytes between the last load command and the first section.
+    pub header_room: u64,
+    /// What is wrong with the load commands themselves, in dyld's words.
+    pub command_defect: Option<String>,
+    pub tables: Tables,
+    pub signature: Option<Signature>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Build {
+    pub platform: Platform,
+    pub min_os: Version,
+    pub sdk: Version,
+    pub source: BuildSource,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BuildSource {
+    BuildVersion,
+    VersionMin,
+    /// No command names a platform; these are dyld's defaults.
+    Implied,
+}
+
+/// A `PLATFORM_*` number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Platform(pub u32);
+
+impl Platform {
+    pub const MACOS: Self = Self(1);
+    pub const IOS: Self = Self(2);
+    pub const TVOS: Self = Self(3);
+    pub const WATCHOS: Self = Self(4);
+    pub const CATALYST: Self = Self(6);
+    pub const IOS_SIMULATOR: Self = Self(7);
+    pub const TVOS_SIMULATOR: Self = Self(8);
+    pub const WATCHOS_SIMULATOR: Self = Self(9);
+}
+
+impl fmt::Display for Platform {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        const NAMES: [&str; 12] = [
+            "macOS",
+            "iOS",
+            "tvOS",
+            "watchOS",
+            "bridgeOS",
+            "MacCatalyst",
+            "iOS-sim",
+            "tvOS-sim",
+            "watchOS-sim",
+            "DriverKit",
+            "visionOS",
+            "visionOS-sim",
+        ];
+        match NAMES.get((self.0 as usize).wrapping_sub(1)) {
+            Some(name) => f.write_str(name),
+            None => write!(f, "platform {}", self.0),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Segment {
+    pub name: Name,
+    pub address: u64,
+    pub memory_size: u64,
+    pub offset: u64,
+    pub file_size: u64,
+    pub protection: u32,
+    pub flags: u32,
+}
+
+/// Where the tables of `__LINKEDIT` lie, from the start of the slice. An absent one is empty.
+#[derive(Clone, Debug, Default)]
+pub struct Tables {
+    pub binds: Range<u64>,
+    pub lazy_binds: Range<u64>,
+    pub chained_fixups: Range<u64>,
+    pub exports: Range<u64>,
+    /// Binding is by opcodes or chained fixups, not by the symbol table.
+    pub compressed: bool,
+    pub symbols: Range<u64>,
+    pub strings: Range<u64>,
+    pub signature: Range<u64>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Signature {
+    pub identifier: Name,
+    pub team: Option<Name>,
+    /// The code directory's `CS_*` flags.
+    pub flags: u32,
+    /// Signed with a certificate, as opposed to ad hoc.
+    pub certified: bool,
+    /// Part of macOS, by the code directory's platform byte.
+    pub platform_binary: bool,
+    /// Each entitlement's key and a rendering of its value.
+    pub entitlements: Vec<(Name, Name)>,
+    pub fault: Option<SignatureFault>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SignatureFault {
+    /// The hash of a page that holds load commands is out of date.
+    StaleHeader,
+    Damaged(String),
+}
+
+impl Signature {
+    pub const AD_HOC: u32 = 0x2;
+    pub const RESTRICT: u32 = 0x800;
+    pub const LIBRARY_VALIDATION: u32 = 0x2000;
+    pub const HARDENED_RUNTIME: u32 = 0x1_0000;
+    pub const LINKER_SIGNED: u32 = 0x2_0000;
+
+    pub fn has_flag(&self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
+
+    pub fn is_entitled(&self, key: &str) -> bool {
+        self.entitlements.iter().any(|(name, value)| *name == key && *value == "true")
+    }
+}
+
+impl MachO {
+    /// The macOS build of a zippered image, otherwise the only one.
+    pub fn build(&self) -> Build {
+        *self.builds.iter().find(|build| build.platform == Platform::MACOS).unwrap_or(&self.builds[0])
+    }
+
+    pub fn uuid_text(&self) -> Option<String> {
+        let hex: String = self.uuid?.iter().map(|byte| format!("{byte:02X}")).collect();
+        Some([&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"))
+    }
+}

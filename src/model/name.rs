@@ -1,0 +1,236 @@
+//! Paths, install names and symbols: bytes from outside, which must stay text wherever they are shown.
+
+use std::borrow::{Borrow, Cow};
+use std::ffi::OsStr;
+use std::fmt::{self, Write};
+use std::ops::Deref;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use bstr::ByteSlice;
+
+/// A byte string that is cheap to clone.
+///
+/// `Display` escapes control characters and invalid UTF-8, so a message built with `format!` is safe on a terminal.
+/// The path methods are textual, as the loaders' are: they never consult a file system.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name(Arc<[u8]>);
+
+impl Name {
+    pub fn new(bytes: impl AsRef<[u8]>) -> Self {
+        Self(bytes.as_ref().into())
+    }
+
+    pub fn from_os(text: impl AsRef<OsStr>) -> Self {
+        Self::new(text.as_ref().as_bytes())
+    }
+
+    pub fn concat(parts: &[&[u8]]) -> Self {
+        Self::new(parts.concat())
+    }
+
+    pub fn as_path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(self))
+    }
+
+    pub fn is_absolute(&self) -> bool {
+        self.starts_with(b"/")
+    }
+
+    /// What follows the last slash.
+    pub fn leaf(&self) -> Name {
+        self.rfind_byte(b'/').map_or_else(|| self.clone(), |slash| Name::new(&self[slash + 1..]))
+    }
+
+    /// What precedes the last slash: `/` at the top, and empty for a bare name.
+    pub fn parent(&self) -> Name {
+        Name::new(self.rfind_byte(b'/').map_or(&b""[..], |slash| &self[..slash.max(1)]))
+    }
+
+    /// The folders that hold this absolute path, nearest first and `/` last.
+    pub fn ancestors(&self) -> impl Iterator<Item = Name> + use<> {
+        std::iter::successors(Some(self.clone()), |path| (path.len() > 1).then(|| path.parent())).skip(1)
+    }
+
+    pub fn join(&self, tail: impl AsRef<[u8]>) -> Name {
+        let tail = tail.as_ref();
+        let slash: &[u8] = if self.ends_with(b"/") || tail.is_empty() { b"" } else { b"/" };
+        Name::concat(&[self, slash, tail])
+    }
+
+    pub fn components(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
+        self.split(|&byte| byte == b'/').filter(|part| !part.is_empty())
+    }
+
+    /// What follows `prefix` as a whole component: empty, or starting with a slash.
+    pub fn after(&self, prefix: impl AsRef<[u8]>) -> Option<&[u8]> {
+        let prefix = prefix.as_ref();
+        let rest = self.strip_prefix(prefix.strip_suffix(b"/").unwrap_or(prefix))?;
+        (rest.is_empty() || rest[0] == b'/').then_some(rest)
+    }
+
+    /// Whether this is `folder` or lies inside it.
+    pub fn is_under(&self, folder: impl AsRef<[u8]>) -> bool {
+        self.after(folder).is_some()
+    }
+
+    /// The way from `folder` to this path, both absolute and free of links. Empty when they are equal.
+    pub fn relative_to(&self, folder: &Name) -> Name {
+        let shared = self.shared_depth(folder);
+        let up = folder.components().skip(shared).map(|_| &b".."[..]);
+        Name::new(bstr::join("/", up.chain(self.components().skip(shared))))
+    }
+
+    /// How many leading components the two paths have in common.
+    pub fn shared_depth(&self, other: &Name) -> usize {
+        self.components().zip(other.components()).take_while(|(a, b)| a == b).count()
+    }
+
+    /// This absolute path with `.` and `..` folded away, as if it crossed no link.
+    pub fn normalized(&self) -> Name {
+        let mut parts = Vec::new();
+        for part in self.components() {
+            match part {
+                b"." => {}
+                b".." => drop(parts.pop()),
+                _ => parts.push(part),
+            }
+        }
+        Name::concat(&[b"/", &bstr::join("/", parts)])
+    }
+
+    /// A key that is equal for names which a Mac's volume takes to be the same.
+    pub fn case_folded(&self) -> Name {
+        match self.to_str() {
+            Ok(text) => Name::new(text.to_lowercase()),
+            Err(_) => Name::new(self.to_ascii_lowercase()),
+        }
+    }
+
+    /// One word for a shell. Unprintable bytes take the `$'…'` form, so that a pasted command stays on one line.
+    pub fn quoted(&self) -> String {
+        let is_plain = |c: char| c.is_alphanumeric() || "@%+=:,./_-".contains(c);
+        match self.to_str() {
+            Ok(text) if !text.is_empty() && !text.starts_with('=') && text.chars().all(is_plain) => text.to_owned(),
+            Ok(text) if !text.chars().any(is_unprintable) => format!("'{}'", text.replace('\'', r"'\''")),
+            _ => {
+                let escape = |&byte: &u8| match byte {
+                    b' '..=b'~' if !b"'\\!".contains(&byte) => char::from(byte).to_string(),
+                    _ => format!("\\{byte:03o}"),
+                };
+                format!("$'{}'", self.iter().map(escape).collect::<String>())
+            }
+        }
+    }
+
+    /// The text for a data format that has its own escapes: only invalid UTF-8 is spelled out, as `\xNN`.
+    pub fn to_text(&self) -> String {
+        self.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
+    }
+}
+
+/// Control characters, and the invisible marks that reorder or break a line.
+fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut text = String::with_capacity(self.len());
+        for c in self.to_text().chars() {
+            match c {
+                '\0'..='\x1f' | '\x7f' => write!(text, "{}", (c as u8).escape_ascii())?,
+                _ if is_unprintable(c) => write!(text, "{}", c.escape_unicode())?,
+                _ => text.push(c),
+            }
+        }
+        f.pad(&text)
+    }
+}
+
+impl fmt::Debug for Name {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "\"{self}\"")
+    }
+}
+
+impl Deref for Name {
+    type Target = [u8];
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl AsRef<[u8]> for Name {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl Borrow<[u8]> for Name {
+    fn borrow(&self) -> &[u8] {
+        self
+    }
+}
+
+impl From<&str> for Name {
+    fn from(text: &str) -> Self {
+        Self::new(text)
+    }
+}
+
+impl PartialEq<&str> for Name {
+    fn eq(&self, other: &&str) -> bool {
+        &**self == other.as_bytes()
+    }
+}
+
+impl serde::Serialize for Name {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.to_text())
+    }
+}
+
+impl schemars::JsonSchema for Name {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        String::schema_name()
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        String::json_schema(generator)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_are_compared_by_component() {
+        let path = Name::from("/opt/app/lib/x.dylib");
+        assert!(path.is_under("/opt/app") && path.is_under("/") && !path.is_under("/opt/ap"));
+        assert_eq!(path.relative_to(&"/opt/app/bin".into()), "../lib/x.dylib");
+        assert_eq!(path.ancestors().collect::<Vec<_>>(), ["/opt/app/lib", "/opt/app", "/opt", "/"]);
+        assert_eq!(Name::from("/a/./b/../../../c").normalized(), "/c");
+    }
+
+    #[test]
+    fn display_lets_no_control_character_through() {
+        assert_eq!(Name::new(b"a\x1b[0m\n\xff\xc3\xa9\xe2\x80\xae").to_string(), r"a\x1b[0m\n\xffé\u{202e}");
+    }
+
+    #[test]
+    fn a_shell_reads_a_quoted_name_back() {
+        let names: [&[u8]; 6] = [b"", b"a b", b"$(echo x)`y`", b"it's \"x\" \\", b"a\n1\x1b[31m\xff'!", b"~*"];
+        for name in names {
+            let script = format!("printf '[%s]' {}", Name::new(name).quoted());
+            let output = std::process::Command::new("bash").args(["-c", &script]).output().unwrap();
+            assert_eq!(output.stdout, [b"[", name, b"]"].concat());
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! The process to simulate.
+
+use super::{Arch, Name, Version};
+
+/// Everything besides the files that decides a load. All paths are on the target.
+#[derive(Clone, Debug)]
+pub struct Process {
+    /// `None` means whatever the target has.
+    pub macos: Option<Version>,
+    pub glibc: Option<Version>,
+    pub arch: Option<Arch>,
+    pub env: Vec<(Name, Name)>,
+    pub cwd: Name,
+    /// The executable that opens the subject, when that is a library or plug-in.
+    pub host: Option<Name>,
+    /// What the process opens before the subject: paths, or bare names to search for.
+    pub preload: Vec<Name>,
+    pub check_symbols: bool,
+    /// When set, the target is a clean machine: only these folders and the system's exist.
+    pub confined_to: Option<Vec<Name>>,
+}
+
+impl Default for Process {
+    fn default() -> Self {
+        Self {
+            macos: None,
+            glibc: None,
+            arch: None,
+            env: Vec::new(),
+            cwd: "/".into(),
+            host: None,
+            preload: Vec::new(),
+            check_symbols: true,
+            confined_to: None,
+        }
+    }
+}
+
+impl Process {
+    /// The last value given for a variable.
+    pub fn variable(&self, name: &str) -> Option<&Name> {
+        self.env.iter().rev().find(|(key, _)| *key == name).map(|(_, value)| value)
+    }
+
+    pub fn absolute(&self, path: &Name) -> Name {
+        if path.is_absolute() { path.clone() } else { self.cwd.join(path) }
+    }
+
+    /// Whether a clean machine would lack this real path, unless it belongs to the system.
+    pub fn is_beyond_confines(&self, path: &Name) -> bool {
+        self.confined_to.as_ref().is_some_and(|folders| !folders.iter().any(|folder| path.is_under(folder)))
+    }
+}

@@ -1,0 +1,1 @@
+//! Findings to a proved plan, and the transaction that applies it.

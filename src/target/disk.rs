@@ -1,0 +1,81 @@
+//! A folder of this machine as a tree.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustix::fs::{Mode, OFlags};
+
+use super::{Entry, EntryKind, FileSource, Source, Tree};
+use crate::model::{FileId, Name};
+
+pub struct Disk {
+    /// A real path.
+    pub top: Name,
+}
+
+pub fn file_id(metadata: &Metadata) -> FileId {
+    let modified_ns = i128::from(metadata.mtime()) * 1_000_000_000 + i128::from(metadata.mtime_nsec());
+    FileId { device: metadata.dev(), inode: metadata.ino(), modified_ns, len: metadata.len() }
+}
+
+impl Disk {
+    fn locate(&self, path: &[u8]) -> PathBuf {
+        let top: &[u8] = if self.top == "/" && !path.is_empty() { b"" } else { &self.top };
+        OsStr::from_bytes(&[top, path].concat()).into()
+    }
+
+    /// Does not wait, should a FIFO have taken the file's place.
+    fn open_file(&self, path: &[u8]) -> io::Result<File> {
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC | OFlags::NOCTTY;
+        Ok(rustix::fs::open(self.locate(path), flags, Mode::empty())?.into())
+    }
+}
+
+impl Tree for Disk {
+    fn entry(&self, path: &[u8]) -> io::Result<Entry> {
+        let path = self.locate(path);
+        let metadata = fs::symlink_metadata(&path)?;
+        Ok(match metadata.file_type() {
+            kind if kind.is_dir() => Entry::Folder,
+            kind if kind.is_symlink() => Entry::Link(Name::from_os(fs::read_link(&path)?)),
+            kind if kind.is_file() => Entry::File { id: file_id(&metadata), mode: metadata.mode() & 0o7777 },
+            _ => Entry::Special,
+        })
+    }
+
+    fn list(&self, folder: &[u8]) -> io::Result<Vec<(Name, EntryKind)>> {
+        let describe = |entry: fs::DirEntry| {
+            let kind = match entry.file_type()? {
+                kind if kind.is_dir() => EntryKind::Folder,
+                kind if kind.is_symlink() => EntryKind::Link,
+                kind if kind.is_file() => EntryKind::File,
+                _ => EntryKind::Special,
+            };
+            Ok((Name::from_os(entry.file_name()), kind))
+        };
+        fs::read_dir(self.locate(folder))?.map(|entry| describe(entry?)).collect()
+    }
+
+    fn open(&self, path: &[u8], len: u64) -> io::Result<Arc<dyn Source>> {
+        Ok(Arc::new(FileSource { file: self.open_file(path)?, len }))
+    }
+
+    fn peek(&self, path: &[u8], buffer: &mut [u8]) -> io::Result<usize> {
+        self.open_file(path)?.read(buffer)
+    }
+
+    fn local_path(&self, path: &[u8]) -> Option<PathBuf> {
+        Some(self.locate(path))
+    }
+
+    /// macOS's `realpath` returns names as they are stored.
+    #[cfg(target_os = "macos")]
+    fn stored_spelling(&self, path: &[u8]) -> Option<Name> {
+        Some(Name::from_os(fs::canonicalize(self.locate(path)).ok()?.file_name()?))
+    }
+}

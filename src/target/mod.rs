@@ -1,0 +1,207 @@
+//! The one door to files. A target is the machine whose loader is simulated: this one or a `--root`, with archives
+//! mounted as folders and an overlay of planned changes on top. Nothing here writes.
+
+mod archive;
+mod disk;
+mod lookup;
+mod memo;
+mod overlay;
+mod rewrite;
+mod source;
+mod tree;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use archive::{Archive, is_zip};
+use disk::Disk;
+pub use disk::file_id;
+use foldhash::HashMap;
+pub use lookup::{Case, LookupError, Resolved};
+pub use memo::Memo;
+pub use overlay::Planned;
+pub use rewrite::{Piece, Rewrite, Rewritten};
+pub use source::{FileSource, Reader, Source};
+use tree::Tree;
+pub use tree::{Entry, EntryKind};
+
+use crate::model::{FileRef, Name};
+
+pub struct Target {
+    /// The real path, on this machine, of the target's `/`.
+    root: Name,
+    /// By the path at which each appears, longest first, so that `/` is last.
+    mounts: Vec<(Name, Arc<dyn Tree>)>,
+    overlay: BTreeMap<Name, Planned>,
+    entries: Memo<Name, Result<Entry, LookupError>>,
+    folders: Memo<(Name, Case), Result<Resolved, LookupError>>,
+    /// For each folder, its names by their case-folded form.
+    spellings: Memo<Name, Arc<HashMap<Name, Name>>>,
+}
+
+impl Target {
+    /// The machine whose `/` is the folder `root` of this one.
+    pub fn new(root: &Path) -> io::Result<Self> {
+        let root = Name::from_os(root.join(".").canonicalize()?);
+        Ok(Self {
+            mounts: vec![("/".into(), Arc::new(Disk { top: root.clone() }))],
+            root,
+            overlay: BTreeMap::new(),
+            entries: Memo::default(),
+            folders: Memo::default(),
+            spellings: Memo::default(),
+        })
+    }
+
+    pub fn is_this_machine(&self) -> bool {
+        self.root == "/"
+    }
+
+    /// The folder of this machine that is the target's `/`.
+    pub fn root(&self) -> &Name {
+        &self.root
+    }
+
+    /// The path on the target of a path on this machine, which need not exist.
+    ///
+    /// Something outside the root joins the target under its own path, with the folders around it that the target
+    /// lacks, so that a fresh build can be judged against another machine's libraries.
+    pub fn admit(&mut self, local: &Path) -> io::Result<Name> {
+        let path = Name::from_os(std::path::absolute(local)?);
+        if self.is_this_machine() {
+            return Ok(path);
+        }
+        // Links are followed here only as far as the root; from there on they mean what they do on the target.
+        let real = |path: &Name| path.as_path().canonicalize().map(Name::from_os).ok();
+        let routes: Vec<Name> = std::iter::once(path.clone()).chain(path.ancestors()).collect();
+        let through = |step: &Name| Some(Name::concat(&[&real(step)?, path.after(step)?]));
+        let entered = routes.iter().rev().filter(|step| real(step).is_some_and(|real| real.is_under(&self.root)));
+        let stays_inside = |inner: &Name| Name::concat(&[b"/\0/", inner]).normalized().is_under("/\0");
+        let inner = entered.filter_map(through).filter_map(|real| real.after(&self.root).map(Name::new));
+        if let Some(inner) = { inner }.find(stays_inside) {
+            return Ok(if inner.is_empty() { "/".into() } else { inner });
+        }
+        let outside = routes.iter().find_map(through).unwrap_or(path.clone()).normalized();
+        if self.local_path(&outside).is_some_and(|local| local == outside.as_path()) {
+            return Ok(outside);
+        }
+        // A top folder such as /opt stays the target's own, or this machine's Homebrew would come in with it.
+        let mut steps: Vec<Name> = outside.ancestors().filter(|step| step.components().count() > 1).collect();
+        steps.reverse();
+        steps.push(outside.clone());
+        let lacking = steps.into_iter().find(|step| self.lookup(step, Case::Exact).is_err());
+        let top =
+            lacking.ok_or_else(|| io::Error::other("it lies outside --root, which has its own file of that name"))?;
+        self.mount(top.clone(), Arc::new(Disk { top }));
+        Ok(outside)
+    }
+
+    /// Shows an archive as a folder at its own path.
+    pub fn mount_archive(&mut self, file: &FileRef) -> io::Result<Arc<Archive>> {
+        let is_wheel = file.path.to_ascii_lowercase().ends_with(b".whl");
+        let archive = Arc::new(Archive::open(self.open(file)?, is_wheel)?);
+        self.mount(file.path.clone(), archive.clone());
+        Ok(archive)
+    }
+
+    /// Shows the archive at `path` as a file again.
+    pub fn unmount(&mut self, path: &Name) {
+        self.mounts.retain(|(at, _)| at != path);
+        self.entries.clear();
+        self.forget_layout();
+    }
+
+    fn mount(&mut self, at: Name, tree: Arc<dyn Tree>) {
+        self.unmount(&at);
+        self.mounts.push((at, tree));
+        self.mounts.sort_by_key(|(at, _)| std::cmp::Reverse(at.len()));
+    }
+
+    fn forget_layout(&mut self) {
+        self.folders.clear();
+        self.spellings.clear();
+    }
+
+    fn tree_of<'a>(&self, path: &'a Name) -> (&dyn Tree, &'a [u8]) {
+        let inside = self.mounts.iter().find_map(|(at, tree)| Some((&**tree, path.after(at)?)));
+        inside.unwrap_or_else(|| (&*self.mounts[self.mounts.len() - 1].1, path))
+    }
+
+    /// What is at a path whose folder is real. A last link is not followed.
+    pub fn entry(&self, path: &Name) -> Result<Entry, LookupError> {
+        self.overlay.get(path).map_or_else(|| self.entry_before_plan(path), |planned| Ok(planned.entry()))
+    }
+
+    pub fn entry_before_plan(&self, path: &Name) -> Result<Entry, LookupError> {
+        self.entries.get(path, || {
+            let (tree, inner) = self.tree_of(path);
+            match tree.entry(inner) {
+                Err(_) if self.mounts.iter().any(|(at, _)| at != path && at.is_under(path)) => Ok(Entry::Folder),
+                found => Ok(found?),
+            }
+        })
+    }
+
+    /// The contents of a real folder, sorted by name.
+    pub fn list(&self, folder: &Name) -> io::Result<Vec<(Name, EntryKind)>> {
+        let (tree, inner) = self.tree_of(folder);
+        let mut entries = match tree.list(inner) {
+            Err(_) if self.overlay.contains_key(folder) => Vec::new(),
+            listed => listed?,
+        };
+        let mut planned = self.planned_in(folder);
+        planned.append(&mut entries);
+        // The sort is stable, so a planned entry outlives the one that it replaces.
+        planned.sort_by(|a, b| a.0.cmp(&b.0));
+        planned.dedup_by(|later, first| later.0 == first.0);
+        Ok(planned)
+    }
+
+    pub fn open(&self, file: &FileRef) -> io::Result<Arc<dyn Source>> {
+        match self.overlay.get(&file.path) {
+            Some(Planned::File { origin, rewrite, id, .. }) if *id == file.id => {
+                let old = origin.as_ref().map_or(Ok(Arc::new(Vec::new()) as _), |old| self.open_before_plan(old))?;
+                Ok(Arc::new(Rewritten { old, rewrite: rewrite.clone() }))
+            }
+            _ => self.open_before_plan(file),
+        }
+    }
+
+    pub fn open_before_plan(&self, file: &FileRef) -> io::Result<Arc<dyn Source>> {
+        let (tree, inner) = self.tree_of(&file.path);
+        tree.open(inner, file.id.len)
+    }
+
+    /// The whole of a small file, such as a property list. `None` if it is absent, unreadable or over `most` bytes.
+    pub fn read_small(&self, path: &Name, most: u64) -> Option<Vec<u8>> {
+        let file = self.file(path, Case::Ignore).filter(|file| file.id.len <= most)?;
+        self.open(&file).ok()?.head(most).ok()
+    }
+
+    /// The first bytes of the regular file at a real path, padded with zeros.
+    pub fn peek(&self, path: &Name) -> io::Result<[u8; 8]> {
+        let mut start = [0; 8];
+        if self.overlay.contains_key(path) {
+            let head = self.open(&self.file(path, Case::Exact).ok_or(io::ErrorKind::NotFound)?)?.head(8)?;
+            start[..head.len()].copy_from_slice(&head);
+        } else {
+            let (tree, inner) = self.tree_of(path);
+            tree.peek(inner, &mut start)?;
+        }
+        Ok(start)
+    }
+
+    /// Where this machine keeps a real path of the target. `None` inside an archive.
+    pub fn local_path(&self, path: &Name) -> Option<PathBuf> {
+        let (tree, inner) = self.tree_of(path);
+        tree.local_path(inner)
+    }
+
+    pub fn attribute(&self, path: &Name, name: &str) -> Option<Vec<u8>> {
+        // Linux keeps a Mac's attributes in the `user` namespace.
+        let prefix = if cfg!(target_os = "linux") { "user." } else { "" };
+        xattr::get(self.local_path(path)?, format!("{prefix}{name}")).ok()?
+    }
+}

@@ -1,0 +1,164 @@
+//! A new version of a file, told as pieces of the old one and new bytes. Its size follows the change, not the file.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::source::{Source, past_the_end};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Piece {
+    /// These bytes of the old file.
+    Keep(Range<u64>),
+    New(Arc<[u8]>),
+}
+
+impl Piece {
+    pub fn len(&self) -> u64 {
+        match self {
+            Self::Keep(range) => range.end - range.start,
+            Self::New(bytes) => bytes.len() as u64,
+        }
+    }
+
+    fn part(&self, range: Range<u64>) -> Self {
+        match self {
+            _ if range.end - range.start == self.len() => self.clone(),
+            Self::Keep(kept) => Self::Keep(kept.start + range.start..kept.start + range.end),
+            Self::New(bytes) => Self::New(bytes[range.start as usize..range.end as usize].into()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rewrite {
+    /// Each piece with its offset in the new file.
+    pieces: Vec<(u64, Piece)>,
+}
+
+impl Rewrite {
+    /// A file of `len` bytes, as it is.
+    pub fn unchanged(len: u64) -> Self {
+        Self::from_iter([Piece::Keep(0..len)])
+    }
+
+    pub fn len(&self) -> u64 {
+        self.pieces.last().map_or(0, |(offset, piece)| offset + piece.len())
+    }
+
+    /// Each piece with its offset in the new file.
+    pub fn pieces(&self) -> &[(u64, Piece)] {
+        &self.pieces
+    }
+
+    pub fn push(&mut self, piece: Piece) {
+        let offset = self.len();
+        match (self.pieces.last_mut(), piece) {
+            (_, piece) if piece.len() == 0 => {}
+            (Some((_, Piece::Keep(last))), Piece::Keep(next)) if last.end == next.start => last.end = next.end,
+            (_, piece) => self.pieces.push((offset, piece)),
+        }
+    }
+
+    /// The pieces that make up `range` of the new file, each with the part of it that lies inside.
+    fn covering(&self, range: Range<u64>) -> impl Iterator<Item = (&Piece, Range<u64>)> {
+        let first = self.pieces.partition_point(|(offset, piece)| offset + piece.len() <= range.start);
+        let inside = self.pieces[first..].iter().take_while(move |(offset, _)| *offset < range.end);
+        inside.map(move |(at, piece)| (piece, range.start.saturating_sub(*at)..(range.end - at).min(piece.len())))
+    }
+
+    pub fn slice(&self, range: Range<u64>) -> impl Iterator<Item = Piece> {
+        self.covering(range).map(|(piece, part)| piece.part(part))
+    }
+
+    /// Puts `bytes` in the place of `range` of the new file. What follows moves if the sizes differ.
+    pub fn splice(&mut self, range: Range<u64>, bytes: &[u8]) {
+        let before = self.slice(0..range.start).chain([Piece::New(bytes.into())]);
+        *self = before.chain(self.slice(range.end.min(self.len())..self.len())).collect();
+    }
+
+    pub fn overwrite(&mut self, offset: u64, bytes: &[u8]) {
+        self.splice(offset..offset + bytes.len() as u64, bytes);
+    }
+
+    /// The rewrite that leads back from the new file to `old`. It holds only the bytes that this one drops.
+    pub fn inverse(&self, old: &dyn Source) -> io::Result<Self> {
+        let kept = |(offset, piece): &(u64, Piece)| match piece {
+            Piece::Keep(range) => Some((range.clone(), *offset)),
+            Piece::New(_) => None,
+        };
+        let mut kept: Vec<_> = self.pieces.iter().filter_map(kept).collect();
+        kept.sort_by_key(|(range, _)| range.start);
+        let mut inverse = Self::default();
+        for (range, offset) in kept {
+            let done = inverse.len();
+            if range.end > done {
+                inverse.push(Piece::New(old.read(done..range.start.max(done))?.into()));
+                inverse.push(Piece::Keep(offset + done.saturating_sub(range.start)..offset + range.end - range.start));
+            }
+        }
+        inverse.push(Piece::New(old.read(inverse.len()..old.len())?.into()));
+        Ok(inverse)
+    }
+}
+
+impl FromIterator<Piece> for Rewrite {
+    fn from_iter<I: IntoIterator<Item = Piece>>(pieces: I) -> Self {
+        let mut rewrite = Self::default();
+        pieces.into_iter().for_each(|piece| rewrite.push(piece));
+        rewrite
+    }
+}
+
+/// The new file, read through the old one.
+pub struct Rewritten {
+    pub old: Arc<dyn Source>,
+    pub rewrite: Rewrite,
+}
+
+impl Source for Rewritten {
+    fn len(&self) -> u64 {
+        self.rewrite.len()
+    }
+
+    fn read_into(&self, offset: u64, mut buffer: &mut [u8]) -> io::Result<()> {
+        let end = offset.checked_add(buffer.len() as u64).filter(|&end| end <= self.len()).ok_or_else(past_the_end)?;
+        for (piece, part) in self.rewrite.covering(offset..end) {
+            let (now, later) = buffer.split_at_mut((part.end - part.start) as usize);
+            match piece {
+                Piece::Keep(range) => self.old.read_into(range.start + part.start, now)?,
+                Piece::New(bytes) => now.copy_from_slice(&bytes[part.start as usize..part.end as usize]),
+            }
+            buffer = later;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn splices_match_a_vector_and_invert(old: Vec<u8>, splices: Vec<(u8, u8, Vec<u8>)>) {
+            let mut expected = old.clone();
+            let mut rewrite = Rewrite::unchanged(Source::len(&old));
+            for (start, len, bytes) in splices {
+                let start = usize::from(start).min(expected.len());
+                let end = (start + usize::from(len % 8)).min(expected.len());
+                rewrite.splice(start as u64..end as u64, &bytes);
+                expected.splice(start..end, bytes);
+            }
+            let inverse = rewrite.inverse(&old).unwrap();
+            let new = Rewritten { old: Arc::new(old.clone()), rewrite };
+            prop_assert_eq!(new.head(u64::MAX).unwrap(), expected);
+            prop_assert_eq!(Rewritten { old: Arc::new(new), rewrite: inverse }.head(u64::MAX).unwrap(), old);
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Random access to a file's bytes.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+/// Bytes that are read on demand. Files are never mapped: one that shrinks gives an error, not a signal.
+pub trait Source: Send + Sync {
+    fn len(&self) -> u64;
+
+    /// Fills `buffer`, or fails.
+    fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+
+    /// The range is checked before anything is allocated, since it usually comes from the file itself.
+    fn read(&self, range: Range<u64>) -> io::Result<Vec<u8>> {
+        if range.start > range.end || range.end > self.len() {
+            return Err(past_the_end());
+        }
+        let mut buffer = vec![0; (range.end - range.start) as usize];
+        self.read_into(range.start, &mut buffer)?;
+        Ok(buffer)
+    }
+
+    /// The first `most` bytes, or all of a shorter file.
+    fn head(&self, most: u64) -> io::Result<Vec<u8>> {
+        self.read(0..most.min(self.len()))
+    }
+
+    /// Passes `range` to `visit` in pieces of a bounded size.
+    fn stream(&self, range: Range<u64>, visit: &mut dyn FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+        const PIECE: u64 = 256 << 10;
+        let mut buffer = vec![0; range.end.saturating_sub(range.start).min(PIECE) as usize];
+        for start in range.clone().step_by(PIECE as usize) {
+            let piece = &mut buffer[..(range.end - start).min(PIECE) as usize];
+            self.read_into(start, piece)?;
+            visit(piece)?;
+        }
+        Ok(())
+    }
+
+    /// A fast hash of the whole content. It tells files apart; it is no defence against forgery.
+    fn fingerprint(&self) -> io::Result<u128> {
+        let mut hasher = xxhash_rust::xxh3::Xxh3::new();
+        self.stream(0..self.len(), &mut |piece| {
+            hasher.update(piece);
+            Ok(())
+        })?;
+        Ok(hasher.digest128())
+    }
+}
+
+pub(super) fn past_the_end() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "the data ends too soon")
+}
+
+impl Source for Vec<u8> {
+    fn len(&self) -> u64 {
+        self.as_slice().len() as u64
+    }
+
+    fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        let bytes = self.get(offset as usize..).and_then(|rest| rest.get(..buffer.len()));
+        buffer.copy_from_slice(bytes.ok_or_else(past_the_end)?);
+        Ok(())
+    }
+}
+
+/// An open file, and the length it had when it was looked up.
+pub struct FileSource {
+    pub file: File,
+    pub len: u64,
+}
+
+impl Source for FileSource {
+    fn len(&self) -> u64 {
+        self.len
+    }
+
+    fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.file.read_exact_at(buffer, offset).map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => io::Error::new(error.kind(), "the file shrank while it was being read"),
+            _ => error,
+        })
+    }
+}
+
+/// A source as a stream, for the crates that want one.
+#[derive(Clone)]
+pub struct Reader {
+    source: Arc<dyn Source>,
+    position: u64,
+}
+
+impl Reader {
+    pub fn new(source: Arc<dyn Source>, position: u64) -> Self {
+        Self { source, position }
+    }
+}
+
+impl Read for Reader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.source.len().saturating_sub(self.position).min(buffer.len() as u64);
+        if count > 0 {
+            self.source.read_into(self.position, &mut buffer[..count as usize])?;
+        }
+        self.position += count;
+        Ok(count as usize)
+    }
+}
+
+impl Seek for Reader {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::Current(step) => self.position.checked_add_signed(step),
+            SeekFrom::End(step) => self.source.len().checked_add_signed(step),
+        };
+        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.position)
+    }
+}
