@@ -1,0 +1,85 @@
+#!/usr/bin/env bash
+# Installs, on Debian, the outside tools and real binaries that the full test suite compares dyldoc with.
+# System packages come from apt; the rest goes to $DYLDOC_TOOLS (default ~/.cache/dyldoc-dev). Needs micromamba on PATH.
+# A second run does only what is missing.
+set -euo pipefail
+
+scripts=$(cd "$(dirname "$0")" && pwd)
+tools=${DYLDOC_TOOLS:-$HOME/.cache/dyldoc-dev}
+mkdir -p "$tools"
+tools=$(cd "$tools" && pwd)
+
+fail() {
+    echo "install-tools: $*" >&2
+    exit 1
+}
+
+system_packages() {
+    local package missing=() as_root=()
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    ((EUID == 0)) || as_root=(sudo)
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# conda_prefix FOLDER NAME=VERSION...
+conda_prefix() {
+    local prefix=$tools/$1 package is_complete=true
+    shift
+    for package; do
+        compgen -G "$prefix/conda-meta/${package/=/-}-*.json" >/dev/null || is_complete=false
+    done
+    if $is_complete; then return; fi
+    command -v micromamba >/dev/null || fail "micromamba is not on PATH; it is needed for $*"
+    rm -rf "$prefix"
+    micromamba create -q -y -p "$prefix" -c conda-forge "$@"
+}
+
+# python_packages NAME==VERSION...
+python_packages() {
+    local package missing=()
+    [[ -x $tools/venv/bin/pip ]] || python3 -m venv --clear "$tools/venv"
+    for package; do
+        compgen -G "$tools/venv/lib/*/site-packages/${package/==/-}.dist-info" >/dev/null || missing+=("$package")
+    done
+    ((${#missing[@]} == 0)) || "$tools/venv/bin/pip" install -q --disable-pip-version-check "${missing[@]}"
+}
+
+# Nothing reaches its final place until it is checked and whole, so an interrupted run leaves nothing to be mistaken.
+corpus_wheel() {
+    local requirement=$1 platform=$2 python=$3 sha256=$4
+    local name=${requirement%==*} version=${requirement#*==} corpus=$tools/corpus
+    name=${name//-/_}
+    local unpacked=$corpus/unpacked/${name,,} partial=$corpus/partial
+    mkdir -p "$corpus/wheels" "$corpus/unpacked"
+    if [[ -d $unpacked && -n $(find "$corpus/wheels" -iname "$name-$version-*.whl") ]]; then return; fi
+
+    rm -rf "$partial"
+    "$tools/venv/bin/pip" download -q --disable-pip-version-check --no-deps --only-binary=:all: \
+        --platform "$platform" --python-version "$python" --dest "$partial" "$requirement" </dev/null
+    local wheel=("$partial"/*.whl)
+    sha256sum --check --quiet <<<"$sha256  ${wheel[0]}" || fail "$requirement is not the wheel that corpus.tsv lists"
+    unzip -q "${wheel[0]}" -d "$partial/unpacked"
+    rm -rf "$unpacked"
+    find "$corpus/wheels" -iname "$name-*.whl" -delete
+    mv "$partial/unpacked" "$unpacked"
+    mv "${wheel[0]}" "$corpus/wheels/"
+    rmdir "$partial"
+}
+
+system_packages clang-19 lld-19 llvm-19 gcc g++ libc6-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross musl-tools \
+    patchelf hyperfine strace shellcheck time zip unzip python3-venv
+
+conda_prefix cctools cctools_osx-arm64=1030.6.3 ld64_osx-arm64=956.6
+conda_prefix glibc-2.17 sysroot_linux-64=2.17
+conda_prefix glibc-2.34 sysroot_linux-64=2.34
+conda_prefix bazel bazel=9.0.0
+
+python_packages delocate==0.13.0 jsonschema==4.26.0 maturin==1.16.0 mypy==2.5.0 ruff==0.17.8 wheel==0.48.0
+
+while IFS=$'\t' read -r requirement platform python sha256 _; do
+    corpus_wheel "$requirement" "$platform" "$python" "$sha256"
+done < <(grep -v '^#' "$scripts/corpus.tsv")
