@@ -1,9 +1,269 @@
-//! Edits to load commands.
+//! Edits to load commands. They stay inside the padding after the commands, so nothing else in a slice moves.
 
+use std::borrow::Cow;
+
+use foldhash::HashSet;
+use goblin::mach::load_command::*;
+use scroll::Pwrite;
+
+use super::commands::{Command, Commands};
+use super::draft::Draft;
+use super::new_signature::{self, NewSignature};
+use super::signature::Layout;
+use super::{fat, sign};
 use crate::format::{EditError, Edited};
-use crate::model::{Binary, Edit};
+use crate::model::macho::MachO;
+use crate::model::{Binary, Edit, Image, Kind, Name};
 use crate::target::Source;
 
-pub fn edit(_source: &dyn Source, _binary: &Binary, _leaf: &[u8], _edits: &[Edit]) -> Result<Edited, EditError> {
-    Err(EditError::Refused("editing Mach-O files is not supported".into()))
+const SIGNATURE_COMMAND_SIZE: u64 = 16;
+
+pub fn edit(source: &dyn Source, binary: &Binary, leaf: &[u8], edits: &[Edit]) -> Result<Edited, EditError> {
+    let mut slices = Vec::new();
+    let mut voids_certificate = false;
+    let mut tightest = None;
+    for image in &binary.images {
+        let mut draft = Draft::new(source, image);
+        match edit_slice(&mut draft, image, leaf, edits) {
+            Ok(voided) => voids_certificate |= voided,
+            // The largest shortfall is the one that a new link has to make up.
+            Err(EditError::NoRoom { arch, shortfall }) => tightest = tightest.max(Some((shortfall, arch))),
+            Err(error) => return Err(error),
+        }
+        slices.push(draft.finish());
+    }
+    if let Some((shortfall, arch)) = tightest {
+        return Err(EditError::NoRoom { arch, shortfall });
+    }
+    let rewrite = match fat::Table::read(source)? {
+        Some(table) => table.assemble(source, slices)?,
+        None => slices.remove(0),
+    };
+    Ok(Edited { rewrite, voids_certificate })
+}
+
+/// Says whether a certificate's signature was lost.
+fn edit_slice(draft: &mut Draft, image: &Image, leaf: &[u8], edits: &[Edit]) -> Result<bool, EditError> {
+    let macho = image.macho().expect("every slice of a Mach-O file is Mach-O");
+    if let Kind::Other(what) = image.kind {
+        return Err(EditError::Refused(format!("it is {what}")));
+    }
+    let commands = Commands::read(draft.source, draft.original.clone())?;
+    let mut list = List::new(&commands);
+    edits.iter().try_for_each(|edit| list.apply(edit))?;
+
+    let resign = edits.contains(&Edit::Resign);
+    let is_signed = macho.signature.is_some();
+    let layout = Layout::read(draft.source, &draft.original, &macho.tables.signature).ok();
+    let mut new_signature = None;
+    if resign && layout.is_none() && (is_signed || image.arch.is_arm64()) {
+        let signature = NewSignature::plan(draft, image, leaf)?;
+        list.announce(&signature)?;
+        new_signature = Some(signature);
+    }
+
+    let mut header = list.encode()?;
+    let growth = header.len().saturating_sub(commands.bytes.len()) as u64;
+    // An unsigned slice keeps room for the command that signing it will add.
+    let reserve = if growth > 0 && !list.has(LC_CODE_SIGNATURE) { SIGNATURE_COMMAND_SIZE } else { 0 };
+    let shortfall = (growth + reserve).saturating_sub(room(&commands, macho));
+    if shortfall > 0 {
+        return Err(EditError::NoRoom { arch: image.arch, shortfall });
+    }
+    header.resize(header.len().max(commands.bytes.len()), 0);
+    draft.patch(0, &header)?;
+
+    match (new_signature, layout) {
+        (Some(signature), _) => signature.write(draft),
+        (None, Some(_)) if macho.tables.signature.start < header.len() as u64 => {
+            Err(EditError::Refused("its signature overlaps its load commands".into()))
+        }
+        (None, Some(layout)) if resign => sign::renew_all(draft, &layout),
+        (None, Some(layout)) if draft.is_changed() || edits.contains(&Edit::RehashHeader) => {
+            sign::renew_start(draft, &layout, header.len() as u64)
+        }
+        // An unsigned slice stays unsigned, and a damaged signature stays as invalid as it was.
+        (None, _) => Ok(false),
+    }
+}
+
+/// How far the commands may grow. The kernel decrypts by the page, so an encrypted range may start in the padding.
+fn room(commands: &Commands, macho: &MachO) -> u64 {
+    let is_encrypted = |command: &Command| {
+        matches!(command.kind, LC_ENCRYPTION_INFO | LC_ENCRYPTION_INFO_64) && command.word(16).is_ok_and(|id| id != 0)
+    };
+    let starts = commands.iter().filter(is_encrypted).filter_map(|command| command.word(8).ok());
+    starts.map(|start| u64::from(start).saturating_sub(commands.bytes.len() as u64)).fold(macho.header_room, u64::min)
+}
+
+/// The load commands of one slice while they are edited.
+struct List<'a> {
+    original: &'a Commands,
+    items: Vec<Item<'a>>,
+}
+
+struct Item<'a> {
+    kind: u32,
+    bytes: Cow<'a, [u8]>,
+    /// The string that a dylib or rpath command is to have. `bytes` has the old one until the list is encoded.
+    path: Option<Name>,
+    trim: bool,
+}
+
+impl Item<'_> {
+    fn is(&self, kinds: &[u32], path: &Name) -> bool {
+        kinds.contains(&self.kind) && self.path.as_ref() == Some(path)
+    }
+}
+
+const LOADED: [u32; 4] = [LC_LOAD_DYLIB, LC_LOAD_WEAK_DYLIB, LC_REEXPORT_DYLIB, LC_LOAD_UPWARD_DYLIB];
+
+/// The size of the fields before the string, for the commands that hold a path.
+fn fields_size(kind: u32) -> Option<usize> {
+    match kind {
+        LC_RPATH => Some(12),
+        LC_ID_DYLIB | LC_LAZY_LOAD_DYLIB => Some(24),
+        _ => LOADED.contains(&kind).then_some(24),
+    }
+}
+
+impl<'a> List<'a> {
+    fn new(original: &'a Commands) -> Self {
+        let item = |command: Command<'a>| Item {
+            kind: command.kind,
+            bytes: command.bytes.into(),
+            path: fields_size(command.kind).map(|_| Name::new(command.string().0)),
+            trim: false,
+        };
+        Self { original, items: original.iter().map(item).collect() }
+    }
+
+    fn has(&self, kind: u32) -> bool {
+        self.items.iter().any(|item| item.kind == kind)
+    }
+
+    fn find(&self, kinds: &[u32], path: &Name) -> Option<usize> {
+        self.items.iter().position(|item| item.is(kinds, path))
+    }
+
+    fn push(&mut self, kind: u32, fields: &[u32], path: Option<Name>) {
+        let size = 8 + 4 * fields.len();
+        let mut bytes = vec![0; size];
+        for (index, &word) in [kind, size as u32].iter().chain(fields).enumerate() {
+            bytes.pwrite_with(word, 4 * index, self.original.endian).expect("sized to fit");
+        }
+        self.items.push(Item { kind, bytes: bytes.into(), trim: path.is_some(), path });
+    }
+
+    fn apply(&mut self, edit: &Edit) -> Result<(), EditError> {
+        match edit {
+            Edit::SetInstallName(name) => {
+                let ids = self.items.iter_mut().filter(|item| item.kind == LC_ID_DYLIB);
+                ids.for_each(|item| item.path = Some(name.clone()));
+            }
+            Edit::ChangeDependency { old, new } => {
+                // Imports refer to libraries by position, so the second of two cannot simply be dropped.
+                if old != new && self.find(&LOADED, old).is_some() && self.find(&LOADED, new).is_some() {
+                    return Err(EditError::Refused(format!("it would depend on {new} twice, which dyld refuses")));
+                }
+                let named = |item: &&mut Item| item.is(&LOADED, old) || item.is(&[LC_LAZY_LOAD_DYLIB], old);
+                self.items.iter_mut().filter(named).for_each(|item| item.path = Some(new.clone()));
+            }
+            Edit::AddRpath(rpath) => {
+                if self.find(&[LC_RPATH], rpath).is_none() {
+                    self.push(LC_RPATH, &[12], Some(rpath.clone()));
+                }
+            }
+            Edit::DeleteRpath(rpath) => {
+                if let Some(index) = self.find(&[LC_RPATH], rpath) {
+                    self.items.remove(index);
+                }
+            }
+            Edit::ChangeRpath { old, new } => {
+                if let Some(index) = self.find(&[LC_RPATH], old).filter(|_| old != new) {
+                    let twin = self.find(&[LC_RPATH], new);
+                    self.items[index].path = Some(new.clone());
+                    if let Some(twin) = twin {
+                        self.items.remove(index.max(twin));
+                    }
+                }
+            }
+            Edit::DropRepeatedRpaths => {
+                let mut seen = HashSet::default();
+                self.items.retain(|item| item.kind != LC_RPATH || seen.insert(item.path.clone()));
+            }
+            Edit::TrimCommands => self.items.iter_mut().for_each(|item| item.trim = true),
+            Edit::DropOptionalCommands => self.items.retain(|item| match item.kind {
+                LC_SOURCE_VERSION => false,
+                LC_DATA_IN_CODE => item.bytes.get(12..16) != Some(&[0; 4]),
+                _ => true,
+            }),
+            Edit::RehashHeader | Edit::Resign => {}
+            Edit::AddDependency(_) | Edit::AlignSegments => {
+                return Err(EditError::Refused("that change can be made only to an ELF file".into()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Points `LC_CODE_SIGNATURE` at a new signature, and makes `__LINKEDIT` end with it.
+    fn announce(&mut self, signature: &NewSignature) -> Result<(), EditError> {
+        if !self.has(LC_CODE_SIGNATURE) {
+            self.push(LC_CODE_SIGNATURE, &[0, 0], None);
+        }
+        let endian = self.original.endian;
+        for item in &mut self.items {
+            let is_linkedit = item.bytes.get(8..).is_some_and(|name| name.starts_with(b"__LINKEDIT\0"));
+            let (memory_size, file_size) = (signature.linkedit.memory_size, signature.linkedit.file_size);
+            let (fields, is_wide) = match item.kind {
+                LC_CODE_SIGNATURE => ([(8, signature.start), (12, signature.size)], false),
+                LC_SEGMENT if is_linkedit => ([(28, memory_size), (36, file_size)], false),
+                LC_SEGMENT_64 if is_linkedit => ([(32, memory_size), (48, file_size)], true),
+                _ => continue,
+            };
+            for (at, value) in fields {
+                let written = match is_wide {
+                    true => item.bytes.to_mut().pwrite_with(value, at, endian),
+                    false => item.bytes.to_mut().pwrite_with(new_signature::narrow(value)?, at, endian),
+                };
+                written.expect("the reader has checked the size of these commands");
+            }
+        }
+        Ok(())
+    }
+
+    /// The Mach header and the commands.
+    fn encode(&self) -> Result<Vec<u8>, EditError> {
+        let original = self.original;
+        let mut bytes = original.bytes[..original.header_size()].to_vec();
+        for item in &self.items {
+            bytes.extend_from_slice(&self.encode_item(item)?);
+        }
+        // `sizeofcmds` may count bytes that belong to no command.
+        let used: usize = original.iter().map(|command| command.bytes.len()).sum();
+        bytes.extend_from_slice(&original.bytes[original.header_size() + used..]);
+        for (at, value) in [(16, self.items.len()), (20, bytes.len() - original.header_size())] {
+            bytes.pwrite_with(value as u32, at, original.endian).expect("inside the header");
+        }
+        Ok(bytes)
+    }
+
+    /// The fields stay as they are, the string's offset too: `dylib_use_command` has a flags word before its name.
+    fn encode_item<'b>(&self, item: &'b Item) -> Result<Cow<'b, [u8]>, EditError> {
+        let command = Command { kind: item.kind, bytes: &item.bytes, endian: self.original.endian };
+        let Some(path) = item.path.as_ref().filter(|path| item.trim || ***path != *command.string().0) else {
+            return Ok(command.bytes.into());
+        };
+        if path.contains(&0) {
+            return Err(EditError::Refused(format!("the name {path} has a zero byte in it")));
+        }
+        let offset = command.word(8).unwrap_or(0) as usize;
+        let fields = command.bytes.get(..offset).filter(|_| Some(offset) >= fields_size(item.kind));
+        let misplaced = || EditError::Refused(format!("the string of an {} is out of place", cmd_to_str(item.kind)));
+        let mut bytes = [fields.ok_or_else(misplaced)?, path].concat();
+        let size = (bytes.len() + 1).next_multiple_of(if self.original.is_64 { 8 } else { 4 });
+        bytes.resize(size, 0);
+        bytes.pwrite_with(size as u32, 4, command.endian).expect("inside the fields");
+        Ok(bytes.into())
+    }
 }

@@ -5,8 +5,11 @@ use std::ops::Range;
 use scroll::{BE, Pread};
 
 use super::commands::arch_of;
+use super::draft::zeros;
+use super::new_signature::narrow;
+use crate::format::EditError;
 use crate::model::{Arch, Unreadable};
-use crate::target::Source;
+use crate::target::{Piece, Rewrite, Source};
 
 const MAGIC: u32 = 0xcafe_babe;
 const MAGIC_64: u32 = 0xcafe_babf;
@@ -22,6 +25,8 @@ pub struct Table {
 pub struct Slice {
     pub arch: Arch,
     pub range: Range<u64>,
+    /// As a power of two.
+    pub alignment: u32,
 }
 
 pub fn announces(start: &[u8]) -> bool {
@@ -55,13 +60,47 @@ impl Table {
             if offset.saturating_add(size) > source.len() {
                 return Err(Unreadable::Truncated(format!("slice {arch} extends beyond end of file")));
             }
-            table.slices.push(Slice { arch, range: offset..offset + size });
+            let alignment = word(at + if table.wide { 24 } else { 16 })?;
+            table.slices.push(Slice { arch, range: offset..offset + size, alignment });
         }
         Ok(Some(table))
     }
 
     pub fn entry_offset(&self, index: usize) -> usize {
         8 + index * if self.wide { 32 } else { 20 }
+    }
+
+    /// The file with `contents` in place of its slices. One moves only if the one before it has grown into it.
+    pub fn assemble(&self, source: &dyn Source, contents: Vec<Rewrite>) -> Result<Rewrite, EditError> {
+        let mut in_file_order: Vec<_> = self.slices.iter().zip(contents).enumerate().collect();
+        in_file_order.sort_by_key(|(_, (slice, _))| slice.range.start);
+        let mut old_end = self.entry_offset(self.slices.len()) as u64;
+        let mut file = Rewrite::unchanged(old_end);
+        for (index, (slice, content)) in in_file_order {
+            let old = &slice.range;
+            if old.start < old_end {
+                return Err(EditError::Refused("its slices overlap".into()));
+            }
+            if file.len() <= old.start {
+                file.push(zeros(old_end.saturating_sub(file.len())));
+                file.push(Piece::Keep(file.len()..old.start));
+            } else {
+                // Never less than arm64's page, and never more than lipo allows.
+                file.push(zeros(file.len().next_multiple_of(1 << slice.alignment.clamp(14, 15)) - file.len()));
+            }
+            let (start, size) = (file.len(), content.len());
+            content.slice(0..size).for_each(|piece| file.push(piece));
+            if (start..start + size) != *old {
+                let fields = match self.wide {
+                    true => [start.to_be_bytes(), size.to_be_bytes()].concat(),
+                    false => [narrow(start)?.to_be_bytes(), narrow(size)?.to_be_bytes()].concat(),
+                };
+                file.overwrite(self.entry_offset(index) as u64 + 8, &fields);
+            }
+            old_end = old.end;
+        }
+        file.push(Piece::Keep(old_end..source.len()));
+        Ok(file)
     }
 
     pub fn defect(&self) -> Option<String> {

@@ -1,10 +1,13 @@
 //! Mach-O: thin, universal and fat64 files, their signatures and symbols, and the shared cache.
 
 mod commands;
+mod draft;
 mod edit;
 mod fat;
 mod image;
+mod new_signature;
 mod shared_cache;
+mod sign;
 mod signature;
 mod symbols;
 mod trie;

@@ -16,12 +16,15 @@ use crate::target::Source;
 
 pub const SUPERBLOB_MAGIC: u32 = 0xfade_0cc0;
 pub const DIRECTORY_MAGIC: u32 = 0xfade_0c02;
+pub const SLOT_REQUIREMENTS: u32 = 2;
 pub const SLOT_ENTITLEMENTS: u32 = 5;
 pub const SLOT_CMS: u32 = 0x1_0000;
 const MAX_BLOBS: u32 = 64;
 
 /// Where a signature's parts lie. All offsets are from the start of the file.
 pub struct Layout {
+    /// The space set aside for it, which it need not fill.
+    pub place: Range<u64>,
     /// Each blob's slot and extent, header included.
     pub blobs: Vec<(u32, Range<u64>)>,
     /// The main one first. Never empty.
@@ -38,6 +41,7 @@ pub struct Directory {
     pub hashes: u64,
     pub hash_size: u64,
     pub hash_type: u8,
+    pub special_slots: u32,
     pub pages: u64,
     pub page_size: u64,
     /// How much of the slice the pages cover.
@@ -48,33 +52,51 @@ fn damaged(why: &str) -> Unreadable {
     Unreadable::Damaged(format!("its signature {why}"))
 }
 
+pub fn holds_directory(slot: u32) -> bool {
+    matches!(slot, 0 | 0x1000..=0x1004)
+}
+
+/// Each blob's slot and extent in the file. `place` is what `LC_CODE_SIGNATURE` says, from the start of `slice`.
+pub fn locate_blobs(
+    source: &dyn Source,
+    slice: &Range<u64>,
+    place: &Range<u64>,
+) -> Result<Vec<(u32, Range<u64>)>, Unreadable> {
+    let end = slice.end.min(slice.start + place.end);
+    let start = end.min(slice.start + place.start);
+    let index = source.read(start..end.min(start + 12 + 8 * u64::from(MAX_BLOBS)))?;
+    let count: u32 = index.pread_with(8, BE)?;
+    if index.pread_with::<u32>(0, BE)? != SUPERBLOB_MAGIC || count > MAX_BLOBS {
+        return Err(damaged("does not start as one should"));
+    }
+    let locate = |at: usize| {
+        let blob_start = start + u64::from(index.pread_with::<u32>(at + 4, BE)?);
+        let head = source.read(blob_start.min(end)..end.min(blob_start + 8))?;
+        let blob = blob_start..blob_start + u64::from(head.pread_with::<u32>(4, BE)?);
+        if blob.end > end || blob.end < blob.start + 8 {
+            return Err(damaged("has a part that does not fit in it"));
+        }
+        Ok((index.pread_with(at, BE)?, blob))
+    };
+    (12..).step_by(8).take(count as usize).map(locate).collect()
+}
+
 impl Layout {
     /// `place` is what `LC_CODE_SIGNATURE` says, from the start of `slice`.
     pub fn read(source: &dyn Source, slice: &Range<u64>, place: &Range<u64>) -> Result<Self, Unreadable> {
-        let (start, end) = (slice.start + place.start, slice.start + place.end);
-        if end > slice.end {
+        if slice.start + place.end > slice.end {
             return Err(damaged("extends beyond the end of the file"));
         }
-        let index = source.read(start..end.min(start + 12 + 8 * u64::from(MAX_BLOBS)))?;
-        let count: u32 = index.pread_with(8, BE)?;
-        if index.pread_with::<u32>(0, BE)? != SUPERBLOB_MAGIC || count > MAX_BLOBS {
-            return Err(damaged("does not start as one should"));
+        let blobs = locate_blobs(source, slice, place)?;
+        let mut directories = Vec::new();
+        for (_, blob) in blobs.iter().filter(|(slot, _)| holds_directory(*slot)) {
+            let head = source.read(blob.start..blob.end.min(blob.start + 64))?;
+            directories.push(Directory::parse(&head, blob.clone(), place.start)?);
         }
-        let mut layout = Self { blobs: Vec::new(), directories: Vec::new() };
-        for at in (12..).step_by(8).take(count as usize) {
-            let slot: u32 = index.pread_with(at, BE)?;
-            let blob_start = start + u64::from(index.pread_with::<u32>(at + 4, BE)?);
-            let head = source.read(blob_start.min(end)..end.min(blob_start + 64))?;
-            let blob = blob_start..blob_start + u64::from(head.pread_with::<u32>(4, BE)?);
-            if blob.end > end || blob.end < blob.start + 8 {
-                return Err(damaged("has a part that does not fit in it"));
-            }
-            if matches!(slot, 0 | 0x1000..=0x1004) {
-                layout.directories.push(Directory::parse(&head, blob.clone(), place.start)?);
-            }
-            layout.blobs.push((slot, blob));
+        if directories.is_empty() {
+            return Err(damaged("has no code directory"));
         }
-        if layout.directories.is_empty() { Err(damaged("has no code directory")) } else { Ok(layout) }
+        Ok(Self { place: slice.start + place.start..slice.start + place.end, blobs, directories })
     }
 
     pub fn blob(&self, slot: u32) -> Option<Range<u64>> {
@@ -105,6 +127,7 @@ impl Directory {
             hashes: blob.start + word(16)?,
             hash_size: byte(36)?.into(),
             hash_type: byte(37)?,
+            special_slots: word(24)? as u32,
             pages: word(28)?,
             page_size: match byte(39)? {
                 0 => code_limit.max(1),
@@ -126,6 +149,12 @@ impl Directory {
 
     pub fn hash_at(&self, page: u64) -> u64 {
         self.hashes + page * self.hash_size
+    }
+
+    /// Where the hash of the blob in `slot` is, if the directory has one.
+    pub fn special_hash_at(&self, slot: u32) -> Option<u64> {
+        let at = self.hashes.checked_sub(u64::from(slot) * self.hash_size)?;
+        (slot <= self.special_slots && at > self.blob.start).then_some(at)
     }
 
     /// The part of the slice that a page's hash covers. The last page is not padded.
@@ -159,7 +188,7 @@ impl Directory {
         Ok(stale)
     }
 
-    fn string(&self, source: &dyn Source, at: u64) -> std::io::Result<Name> {
+    pub fn string(&self, source: &dyn Source, at: u64) -> std::io::Result<Name> {
         let bytes = source.read(at.min(self.blob.end)..self.blob.end.min(at + 1024))?;
         Ok(Name::new(until_nul(&bytes)))
     }

@@ -1,0 +1,102 @@
+//! Keeping an existing signature valid. It stays where it is and as large as it is.
+
+use std::ops::Range;
+
+use super::draft::{Draft, zeros};
+use super::signature::{Directory, Layout, SLOT_CMS, SLOT_REQUIREMENTS, SUPERBLOB_MAGIC};
+use crate::format::EditError;
+use crate::model::macho::Signature;
+use crate::target::{Piece, Rewrite, Source};
+
+/// A set of no requirements.
+const NO_REQUIREMENTS: [u32; 3] = [0xfade_0c01, 12, 0];
+/// The wrapper of a CMS signature, with nothing in it.
+const NO_CMS: [u32; 2] = [0xfade_0b01, 8];
+
+/// Renews the hashes of the pages that hold the first `size` bytes, and says whether that voided a certificate.
+pub fn renew_start(draft: &mut Draft, layout: &Layout, size: u64) -> Result<bool, EditError> {
+    for directory in &layout.directories {
+        rehash_pages(draft, directory, directory.pages_spanning(size))?;
+    }
+    drop_voided_certificate(draft, layout)
+}
+
+/// Renews every hash of something in the slice. Those of a bundle's `Info.plist` and resources stay.
+pub fn renew_all(draft: &mut Draft, layout: &Layout) -> Result<bool, EditError> {
+    for (slot, blob) in layout.blobs.iter().filter(|(slot, _)| (1..0x1000).contains(slot)) {
+        let bytes = draft.source.read(blob.clone())?;
+        rehash_blob(draft, layout, *slot, &bytes)?;
+    }
+    renew_start(draft, layout, draft.len())
+}
+
+fn rehash_pages(draft: &mut Draft, directory: &Directory, count: u64) -> Result<(), EditError> {
+    let mut hashes = Vec::new();
+    for page in 0..count {
+        hashes.extend(directory.digest(&draft.read(directory.page(page))?));
+    }
+    Ok(draft.patch(draft.local(directory.hashes), &hashes)?)
+}
+
+fn rehash_blob(draft: &mut Draft, layout: &Layout, slot: u32, blob: &[u8]) -> Result<(), EditError> {
+    for directory in &layout.directories {
+        if let Some(at) = directory.special_hash_at(slot) {
+            draft.patch(draft.local(at), &directory.digest(blob))?;
+        }
+    }
+    Ok(())
+}
+
+/// The CMS blob signs the directories, so any change to them voids it. What is left becomes an ad-hoc signature.
+fn drop_voided_certificate(draft: &mut Draft, layout: &Layout) -> Result<bool, EditError> {
+    if !layout.is_certified() || !draft.is_changed() {
+        return Ok(false);
+    }
+    for directory in &layout.directories {
+        let start = draft.local(directory.blob.start);
+        draft.patch(start + 12, &(directory.flags | Signature::AD_HOC).to_be_bytes())?;
+        // Only Apple's certificate makes code part of the platform.
+        draft.patch(start + 38, &[0])?;
+        if let Some(team) = directory.team.filter(|&team| team < directory.blob.end) {
+            draft.patch(start + 48, &[0; 4])?;
+            let size = directory.string(draft.source, team)?.len();
+            draft.patch(draft.local(team), &vec![0; size])?;
+        }
+    }
+    // The old requirements name the certificate, which ad-hoc code could never satisfy.
+    if layout.blob(SLOT_REQUIREMENTS).is_some() {
+        rehash_blob(draft, layout, SLOT_REQUIREMENTS, &words(&NO_REQUIREMENTS))?;
+    }
+    let in_slice = |range: &Range<u64>| draft.local(range.start)..draft.local(range.end);
+    let literal = |blob: &[u32]| Rewrite::from_iter([Piece::New(words(blob).into())]);
+    let convert = |(slot, blob): &(u32, Range<u64>)| match *slot {
+        SLOT_REQUIREMENTS => Some((*slot, literal(&NO_REQUIREMENTS))),
+        SLOT_CMS => Some((*slot, literal(&NO_CMS))),
+        ..SLOT_CMS => Some((*slot, draft.pieces(in_slice(blob)).collect())),
+        // A notarisation ticket is as void as the certificate.
+        _ => None,
+    };
+    let mut packed = superblob(&layout.blobs.iter().filter_map(convert).collect::<Vec<_>>());
+    let place = in_slice(&layout.place);
+    let spare = (place.end - place.start).checked_sub(packed.len());
+    packed.push(zeros(spare.ok_or_else(|| EditError::Refused("the parts of its signature overlap".into()))?));
+    draft.replace(place, packed.slice(0..packed.len()));
+    Ok(true)
+}
+
+/// An index, then the blobs with no gap between them.
+pub fn superblob(blobs: &[(u32, Rewrite)]) -> Rewrite {
+    let mut index = vec![SUPERBLOB_MAGIC, 0, blobs.len() as u32];
+    let mut end = 12 + 8 * blobs.len() as u64;
+    for (slot, blob) in blobs {
+        index.extend([*slot, end as u32]);
+        end += blob.len();
+    }
+    index[1] = end as u32;
+    let content = blobs.iter().flat_map(|(_, blob)| blob.slice(0..blob.len()));
+    std::iter::once(Piece::New(words(&index).into())).chain(content).collect()
+}
+
+pub fn words(words: &[u32]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_be_bytes()).collect()
+}
