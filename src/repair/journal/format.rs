@@ -1,0 +1,196 @@
+//! The bytes of a journal entry. `docs/editing.md` has the layout, and every later release must still read format 1.
+
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::model::Name;
+use crate::repair::transaction::Attributes;
+use crate::target::{Piece, Rewrite};
+
+const MAGIC: &[u8] = b"dyldoc journal\n\0";
+const FORMAT: u64 = 1;
+/// Far past any file, and low enough that sums of offsets cannot overflow.
+const MOST_FILE_BYTES: u64 = 1 << 48;
+
+/// One change, to any number of paths.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Story {
+    pub description: String,
+    /// In the order in which they are made.
+    pub records: Vec<Record>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Record {
+    /// Absolute, on this machine.
+    pub path: Name,
+    pub before: Stamp,
+    pub after: Stamp,
+    /// Present if there was a file before.
+    pub restore: Option<Restore>,
+}
+
+/// Enough to recognise what is at a path.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Stamp {
+    Absent,
+    Folder,
+    Link(Name),
+    File { len: u64, fingerprint: u128 },
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Restore {
+    /// Leads from the new file to the old one.
+    pub rewrite: Rewrite,
+    /// Only for a file that was replaced outright. An edited one still has its own.
+    pub attributes: Option<Attributes>,
+}
+
+/// Each reads on from the entry's name.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DecodeError {
+    #[error("is damaged")]
+    Damaged,
+    #[error("has format {0}, which takes a later dyldoc")]
+    Later(u64),
+}
+
+use DecodeError::Damaged;
+
+impl Story {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = Encoder(MAGIC.to_vec());
+        out.number(FORMAT).bytes(self.description.as_bytes()).number(self.records.len() as u64);
+        for record in &self.records {
+            out.bytes(&record.path).stamp(&record.before).stamp(&record.after);
+            record.restore.iter().for_each(|restore| out.restore(restore));
+        }
+        let checksum = xxh3_128(&out.0);
+        out.0.extend(checksum.to_le_bytes());
+        out.0
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        let (body, checksum) = bytes.split_last_chunk().ok_or(Damaged)?;
+        let mut input = Decoder(body.strip_prefix(MAGIC).ok_or(Damaged)?);
+        match input.number()? {
+            FORMAT if xxh3_128(body) == u128::from_le_bytes(*checksum) => {}
+            ..=FORMAT => return Err(Damaged),
+            later => return Err(DecodeError::Later(later)),
+        }
+        let description = String::from_utf8_lossy(input.bytes()?).into_owned();
+        let records = input.list(Decoder::record)?;
+        if input.0.is_empty() { Ok(Self { description, records }) } else { Err(Damaged) }
+    }
+}
+
+struct Encoder(Vec<u8>);
+
+impl Encoder {
+    fn number(&mut self, number: u64) -> &mut Self {
+        self.0.extend(number.to_le_bytes());
+        self
+    }
+
+    fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
+        self.number(bytes.len() as u64).0.extend_from_slice(bytes);
+        self
+    }
+
+    fn stamp(&mut self, stamp: &Stamp) -> &mut Self {
+        match stamp {
+            Stamp::Absent => self.number(0),
+            Stamp::Folder => self.number(1),
+            Stamp::Link(to) => self.number(2).bytes(to),
+            Stamp::File { len, fingerprint } => {
+                self.number(3).number(*len).number(*fingerprint as u64).number((fingerprint >> 64) as u64)
+            }
+        }
+    }
+
+    fn restore(&mut self, restore: &Restore) {
+        self.number(restore.rewrite.pieces().len() as u64);
+        for (_, piece) in restore.rewrite.pieces() {
+            match piece {
+                Piece::Keep(range) => self.number(0).number(range.start).number(piece.len()),
+                Piece::New(bytes) => self.number(1).bytes(bytes),
+            };
+        }
+        self.number(restore.attributes.is_some().into());
+        if let Some(Attributes { mode, owner, extended }) = &restore.attributes {
+            let (user, group) = owner.expect("a file that existed had an owner");
+            self.number((*mode).into()).number(user.into()).number(group.into()).number(extended.len() as u64);
+            for (name, value) in extended {
+                self.bytes(name).bytes(value);
+            }
+        }
+    }
+}
+
+struct Decoder<'a>(&'a [u8]);
+
+impl<'a> Decoder<'a> {
+    fn number(&mut self) -> Result<u64, DecodeError> {
+        let (number, rest) = self.0.split_first_chunk().ok_or(Damaged)?;
+        self.0 = rest;
+        Ok(u64::from_le_bytes(*number))
+    }
+
+    fn small_number(&mut self) -> Result<u32, DecodeError> {
+        self.number()?.try_into().map_err(|_| Damaged)
+    }
+
+    fn offset(&mut self) -> Result<u64, DecodeError> {
+        Some(self.number()?).filter(|&offset| offset <= MOST_FILE_BYTES).ok_or(Damaged)
+    }
+
+    fn bytes(&mut self) -> Result<&'a [u8], DecodeError> {
+        let len = self.number()?.try_into().map_err(|_| Damaged)?;
+        self.0.split_off(..len).ok_or(Damaged)
+    }
+
+    /// Every item takes some bytes, so a false count ends with the input.
+    fn list<T>(&mut self, item: impl Fn(&mut Self) -> Result<T, DecodeError>) -> Result<Vec<T>, DecodeError> {
+        (0..self.number()?).map(|_| item(self)).collect()
+    }
+
+    fn record(&mut self) -> Result<Record, DecodeError> {
+        let path = Some(Name::new(self.bytes()?)).filter(Name::is_absolute).ok_or(Damaged)?;
+        let (before, after) = (self.stamp()?, self.stamp()?);
+        let restore = if let Stamp::File { len, .. } = before { Some(self.restore(len)?) } else { None };
+        Ok(Record { path, before, after, restore })
+    }
+
+    fn stamp(&mut self) -> Result<Stamp, DecodeError> {
+        Ok(match self.number()? {
+            0 => Stamp::Absent,
+            1 => Stamp::Folder,
+            2 => Stamp::Link(Name::new(self.bytes()?)),
+            3 => Stamp::File {
+                len: self.offset()?,
+                fingerprint: u128::from(self.number()?) | u128::from(self.number()?) << 64,
+            },
+            _ => return Err(Damaged),
+        })
+    }
+
+    fn restore(&mut self, len: u64) -> Result<Restore, DecodeError> {
+        let pieces = self.list(|input| match input.number()? {
+            0 => input.offset().and_then(|start| Ok(Piece::Keep(start..start + input.offset()?))),
+            1 => Ok(Piece::New(input.bytes()?.into())),
+            _ => Err(Damaged),
+        })?;
+        if pieces.iter().map(Piece::len).try_fold(0, u64::checked_add) != Some(len) {
+            return Err(Damaged);
+        }
+        let attributes = match self.number()? {
+            0 => None,
+            _ => Some(Attributes {
+                mode: self.small_number()?,
+                owner: Some((self.small_number()?, self.small_number()?)),
+                extended: self.list(|input| Ok((Name::new(input.bytes()?), input.bytes()?.to_vec())))?,
+            }),
+        };
+        Ok(Restore { rewrite: pieces.into_iter().collect(), attributes })
+    }
+}

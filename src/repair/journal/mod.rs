@@ -1,0 +1,218 @@
+//! The journal: a folder with one file for each change, named by its time and ending in its state.
+//!
+//! Whoever is making or undoing a change holds a lock on its file. A pending entry that nobody holds was interrupted.
+
+mod format;
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Read};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+pub use format::{Record, Restore, Stamp, Story};
+
+use super::WriteError;
+use crate::model::Name;
+
+const MOST_ENTRIES: usize = 200;
+const MOST_BYTES: u64 = 1 << 30;
+const LONGEST_KEPT: Duration = Duration::from_secs(30 * 24 * 3600);
+
+pub struct Journal {
+    folder: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// The entry itself is being written, and no other file has been touched.
+    Draft,
+    Pending,
+    /// Found pending and abandoned, and reported.
+    Interrupted,
+    Done,
+}
+
+impl State {
+    const ALL: [Self; 4] = [Self::Draft, Self::Pending, Self::Interrupted, Self::Done];
+
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Draft => "draft",
+            Self::Pending => "pending",
+            Self::Interrupted => "interrupted",
+            Self::Done => "done",
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Entry {
+    path: PathBuf,
+    /// Nanoseconds since 1970.
+    time: u64,
+    pub state: State,
+}
+
+/// An entry that this process holds.
+pub struct Claim {
+    entry: Entry,
+    file: File,
+}
+
+impl Journal {
+    /// In `DYLDOC_STATE_DIR`, or else in the user's state folder. Nothing is created until it is needed.
+    pub fn in_state_folder() -> Option<Self> {
+        let chosen = std::env::var_os("DYLDOC_STATE_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+        let usual = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("dyldoc"));
+        chosen.or_else(usual).map(Self::in_folder)
+    }
+
+    pub fn in_folder(state: PathBuf) -> Self {
+        Self { folder: state.join("journal") }
+    }
+
+    /// The changes that can be taken back, newest first.
+    pub fn entries(&self) -> Vec<Entry> {
+        self.all().into_iter().filter(|entry| entry.state != State::Draft).collect()
+    }
+
+    fn all(&self) -> Vec<Entry> {
+        let parse = |file: fs::DirEntry| {
+            let name = file.file_name().into_string().ok()?;
+            let (stem, extension) = name.split_once('.')?;
+            let state = State::ALL.into_iter().find(|state| state.extension() == extension)?;
+            // An entry says what to write where, so root must not take one from the user whose home it shares.
+            let metadata = file.metadata().ok()?;
+            let is_ours = metadata.is_file() && metadata.uid() == rustix::process::geteuid().as_raw();
+            is_ours.then_some(Entry { path: file.path(), time: stem.split_once('-')?.0.parse().ok()?, state })
+        };
+        let mut entries: Vec<_> =
+            fs::read_dir(&self.folder).into_iter().flatten().flatten().filter_map(parse).collect();
+        entries.sort_by(|a, b| (b.time, &b.path).cmp(&(a.time, &a.path)));
+        entries
+    }
+
+    /// Makes a pending entry, safely on disk.
+    pub(super) fn begin(&self, story: &Story) -> io::Result<Claim> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+        // Entries stay in order even if the clock is set back.
+        let time = self.all().first().map_or(now, |newest| now.max(newest.time.saturating_add(1)));
+        let path = self.folder.join(format!("{time:020}-{}.draft", std::process::id()));
+        let file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
+        let _ = file.lock();
+        let mut claim = Claim { entry: Entry { path, time, state: State::Draft }, file };
+        match claim.write(story) {
+            Ok(()) => Ok(claim),
+            Err(error) => claim.remove().and(Err(error)),
+        }
+    }
+
+    pub(super) fn explain_failure(&self, error: &io::Error) -> String {
+        let folder = Name::from_os(&self.folder);
+        format!("`dyldoc undo` cannot take this back: the journal in {folder} is not writable: {error}.")
+    }
+
+    /// The changes that were interrupted since this was last asked.
+    pub(super) fn take_interrupted(&self) -> Vec<Story> {
+        let take = |entry: Entry| {
+            let mut claim = entry.claim().ok()?;
+            claim.mark(State::Interrupted).ok()?;
+            claim.read().ok()
+        };
+        self.all().into_iter().filter(|entry| entry.state == State::Pending).filter_map(take).collect()
+    }
+
+    /// The newest entry always stays.
+    pub(super) fn prune(&self) {
+        let mut bytes = 0;
+        for (index, entry) in self.all().into_iter().enumerate() {
+            let size = fs::metadata(&entry.path).map_or(0, |metadata| metadata.len());
+            bytes += size;
+            let is_old = index >= MOST_ENTRIES || bytes > MOST_BYTES || entry.age() > LONGEST_KEPT;
+            // An empty draft may be one whose writer is just about to lock it.
+            let may_be_abandoned = entry.state == State::Draft && (size > 0 || entry.age().as_secs() > 60);
+            if index > 0 && is_old || may_be_abandoned {
+                let _ = entry.claim().map(Claim::remove);
+            }
+        }
+    }
+}
+
+impl Entry {
+    pub fn age(&self) -> Duration {
+        (UNIX_EPOCH + Duration::from_nanos(self.time)).elapsed().unwrap_or_default()
+    }
+
+    pub fn read(&self) -> Result<Story, WriteError> {
+        self.read_from(&File::open(&self.path).map_err(|error| self.unreadable(error))?)
+    }
+
+    /// Fails if another dyldoc is at work on it.
+    pub fn claim(self) -> Result<Claim, WriteError> {
+        let file = File::open(&self.path).map_err(|error| self.unreadable(error))?;
+        // The last holder may have renamed or removed it between our opening and our locking.
+        if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) || !self.path.exists() {
+            return Err(self.fault("is in use by another dyldoc".into()));
+        }
+        Ok(Claim { entry: self, file })
+    }
+
+    fn read_from(&self, mut file: &File) -> Result<Story, WriteError> {
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).map_err(|error| self.unreadable(error))?;
+        Story::decode(&bytes).map_err(|why| self.fault(why.to_string()))
+    }
+
+    fn unreadable(&self, error: io::Error) -> WriteError {
+        self.fault(format!("cannot be read: {error}"))
+    }
+
+    fn fault(&self, why: String) -> WriteError {
+        WriteError::Journal { path: Name::from_os(&self.path), why }
+    }
+}
+
+impl Claim {
+    pub fn path(&self) -> Name {
+        Name::from_os(&self.entry.path)
+    }
+
+    pub fn state(&self) -> State {
+        self.entry.state
+    }
+
+    pub fn remove(self) -> io::Result<()> {
+        fs::remove_file(&self.entry.path)
+    }
+
+    pub(super) fn read(&self) -> Result<Story, WriteError> {
+        self.entry.read_from(&self.file)
+    }
+
+    fn write(&mut self, story: &Story) -> io::Result<()> {
+        let bytes = story.encode();
+        let most = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
+        if most.is_some_and(|most| bytes.len() as u64 > most) {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        io::Write::write_all(&mut self.file, &bytes)?;
+        rustix::fs::fsync(&self.file)?;
+        self.mark(State::Pending)?;
+        let _ = File::open(self.path().parent().as_path()).map(rustix::fs::fsync);
+        Ok(())
+    }
+
+    pub(super) fn mark(&mut self, state: State) -> io::Result<()> {
+        let path = self.entry.path.with_extension(state.extension());
+        fs::rename(&self.entry.path, &path)?;
+        (self.entry.path, self.entry.state) = (path, state);
+        Ok(())
+    }
+
+    /// Should this fail, the entry only looks interrupted; it can be undone all the same.
+    pub(super) fn finish(mut self) {
+        let _ = self.mark(State::Done);
+    }
+}

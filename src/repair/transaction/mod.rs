@@ -1,0 +1,181 @@
+//! The only writer. A plan is journaled, staged beside the files that it replaces, and only then renamed into place.
+//!
+//! No file is ever written in place: macOS caches a signature against the file itself, and kills processes that map
+//! one which has been overwritten, however correct the new bytes are.
+
+mod attributes;
+mod locks;
+mod staging;
+mod undo;
+mod writer;
+
+use std::io;
+use std::sync::Arc;
+
+pub use attributes::Attributes;
+use locks::Locks;
+use rayon::prelude::*;
+use staging::{Base, NewFile};
+pub use undo::{Undone, undo};
+use writer::{Step, Wanted, look};
+
+use super::journal::{Journal, Record, Restore, Stamp, Story};
+use crate::model::{FileRef, Name};
+use crate::target::{Entry, Piece, Planned, Rewrite, Rewritten, Source, Target};
+
+#[derive(Debug, Default)]
+pub struct Receipt {
+    /// Sentences for the user.
+    pub notes: Vec<String>,
+    /// `undo` can take the change back.
+    pub journaled: bool,
+}
+
+/// Paths are those of this machine. Except with `Torn`, no file has been changed.
+#[derive(Debug, thiserror::Error)]
+pub enum WriteError {
+    #[error("{0} changed after dyldoc read it; nothing was written")]
+    Changed(Name),
+    #[error("{0} has changed since, so nothing was taken back")]
+    ChangedSince(Name),
+    #[error("{path} cannot be written: {why}")]
+    Refused { path: Name, why: &'static str },
+    #[error("{path} cannot be written: {error}")]
+    Io { path: Name, error: io::Error },
+    #[error("the journal entry {path} {why}")]
+    Journal { path: Name, why: String },
+    #[error("{cause}; then {path} could not be put back: {error}. Each file is whole, and `dyldoc undo` may finish")]
+    Torn { cause: Box<WriteError>, path: Name, error: io::Error },
+}
+
+trait At<T> {
+    fn at(self, path: &Name) -> Result<T, WriteError>;
+}
+
+impl<T> At<T> for io::Result<T> {
+    fn at(self, path: &Name) -> Result<T, WriteError> {
+        self.map_err(|error| WriteError::Io { path: path.clone(), error })
+    }
+}
+
+/// Writes everything that `target` has planned, or nothing. `description` is what `undo --list` will show.
+pub fn commit(target: &Target, journal: Option<&Journal>, description: &str) -> Result<Receipt, WriteError> {
+    let mut receipt = Receipt { notes: journal.map(report_interrupted).unwrap_or_default(), journaled: false };
+    let mut plan = Vec::new();
+    for (path, planned) in target.planned() {
+        let inside = || WriteError::Refused { path: path.clone(), why: "it lies inside an archive" };
+        plan.push((path, Name::from_os(target.local_path(path).ok_or_else(inside)?), planned));
+    }
+    let _locks = Locks::around(plan.iter().map(|(_, local, _)| local));
+    let steps = plan.into_par_iter().map(|(path, local, planned)| prepare(target, path, local, planned, journal));
+    let (steps, records): (Vec<_>, Vec<_>) =
+        steps.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().unzip::<_, Option<Record>, _, _>();
+    if steps.is_empty() {
+        return Ok(receipt);
+    }
+
+    let story = Story { description: description.into(), records: records.into_iter().flatten().collect() };
+    let entry = journal.and_then(|journal| {
+        journal.begin(&story).map_err(|error| receipt.notes.push(journal.explain_failure(&error))).ok()
+    });
+    let outcome = writer::apply(&steps);
+    receipt.journaled = entry.is_some();
+    match (entry, &outcome) {
+        (Some(entry), Ok(_)) => entry.finish(),
+        (None, _) | (_, Err(WriteError::Torn { .. })) => {}
+        (Some(entry), Err(_)) => drop(entry.remove()),
+    }
+    receipt.notes.extend(outcome?);
+    journal.inspect(|journal| journal.prune());
+    Ok(receipt)
+}
+
+/// Clears away what killed runs have left, and tells of each once.
+fn report_interrupted(journal: &Journal) -> Vec<String> {
+    let report = |story: Story| {
+        Locks::sweep_around(story.records.iter().map(|record| &record.path));
+        let what = Name::from(story.description.as_str());
+        format!("An earlier change was interrupted ({what}). `dyldoc undo --list` shows how to take it back.")
+    };
+    journal.take_interrupted().into_iter().map(report).collect()
+}
+
+/// The step that makes `planned`, and with a journal its record. `None` if it is there already.
+fn prepare(
+    target: &Target,
+    path: &Name,
+    local: Name,
+    planned: &Planned,
+    journal: Option<&Journal>,
+) -> Result<Option<(Step, Option<Record>)>, WriteError> {
+    let found = look(&local).at(&local)?;
+    let refuse = |why| Err(WriteError::Refused { path: local.clone(), why });
+    let mut edit = None;
+    match (planned, &found) {
+        (Planned::Folder, Some(Entry::Folder)) => return Ok(None),
+        (Planned::Link(new), Some(Entry::Link(old))) if new == old => return Ok(None),
+        _ if found != target.entry_before_plan(path).ok() => return Err(WriteError::Changed(local)),
+        (Planned::Folder, Some(_)) => return refuse("it is not a folder"),
+        (_, Some(Entry::Folder)) => return refuse("it is a folder"),
+        (_, Some(Entry::Special)) => return refuse("it is not a regular file"),
+        (Planned::File { origin: Some(origin), rewrite, mode, .. }, _) if origin.path == *path => {
+            if *rewrite == Rewrite::unchanged(origin.id.len) && *mode == origin.mode {
+                return Ok(None);
+            }
+            edit = Some(rewrite);
+        }
+        _ => {}
+    }
+    let (wanted, before) = rayon::join(
+        || want(target, &local, planned, edit.is_some()),
+        || journal.map(|_| remember(&local, found.as_ref(), edit)).transpose(),
+    );
+    let wanted = wanted?;
+    let record =
+        before?.map(|(before, restore)| Record { path: local.clone(), before, after: wanted.stamp(), restore });
+    Ok(Some((Step { path: local, found, wanted }, record)))
+}
+
+fn want(target: &Target, local: &Name, planned: &Planned, is_edit: bool) -> Result<Wanted, WriteError> {
+    let (origin, rewrite, mode) = match planned {
+        Planned::Folder => return Ok(Wanted::Folder),
+        Planned::Link(to) => return Ok(Wanted::Link(to.clone())),
+        Planned::File { origin, rewrite, mode, .. } => (origin, rewrite.clone(), *mode),
+    };
+    let base = origin.as_ref().map_or(Ok(Base::empty()), |origin| base_of(target, origin).at(local))?;
+    let (old, attributes): (Arc<dyn Source>, _) = match &base {
+        Base::Disk { path, id } => {
+            let old = staging::open_unchanged(path, id)?;
+            let own = Attributes::of(&old.file).at(path)?;
+            (Arc::new(old), if is_edit { Attributes { mode, ..own } } else { own.for_copy(mode) })
+        }
+        Base::Other(source) => (source.clone(), Attributes::new(mode)),
+    };
+    let fingerprint = Rewritten { old, rewrite: rewrite.clone() }.fingerprint().at(local)?;
+    Ok(Wanted::File(NewFile { base, rewrite, fingerprint, attributes }))
+}
+
+fn base_of(target: &Target, origin: &FileRef) -> io::Result<Base> {
+    Ok(match target.local_path(&origin.path) {
+        Some(path) => Base::Disk { path: Name::from_os(path), id: origin.id },
+        None => Base::Other(target.open_before_plan(origin)?),
+    })
+}
+
+/// What is at `path`, and for a file how to get it back after `edit`, or after its removal.
+fn remember(
+    path: &Name,
+    found: Option<&Entry>,
+    edit: Option<&Rewrite>,
+) -> Result<(Stamp, Option<Restore>), WriteError> {
+    let Some(Entry::File { id, .. }) = found else { return Ok((writer::stamp(path, found)?, None)) };
+    let old = staging::open_unchanged(path, id)?;
+    let restore = match edit {
+        Some(rewrite) => Restore { rewrite: rewrite.inverse(&old).at(path)?, attributes: None },
+        None => Restore {
+            rewrite: Rewrite::from_iter([Piece::New(old.head(id.len).at(path)?.into())]),
+            attributes: Some(Attributes::of(&old.file).at(path)?),
+        },
+    };
+    Ok((writer::stamp(path, found)?, Some(restore)))
+}

@@ -1,0 +1,175 @@
+//! New content under a temporary name: cloned or copied, patched, verified and synced.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{Resource, getrlimit};
+
+use super::{At, Attributes, WriteError};
+use crate::model::{FileId, Name};
+use crate::target::{FileSource, Piece, Rewrite, Source, file_id};
+
+pub struct NewFile {
+    pub base: Base,
+    pub rewrite: Rewrite,
+    /// What the written file has to hash to.
+    pub fingerprint: u128,
+    pub attributes: Attributes,
+}
+
+/// Where a rewrite's kept pieces come from. A file is opened only while it is used, since a plan may have thousands.
+pub enum Base {
+    Disk { path: Name, id: FileId },
+    Other(Arc<dyn Source>),
+}
+
+impl Base {
+    pub fn empty() -> Self {
+        Self::Other(Arc::new(Vec::new()))
+    }
+}
+
+pub fn open_unchanged(path: &Name, id: &FileId) -> Result<FileSource, WriteError> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC | OFlags::NOCTTY;
+    let file = match rustix::fs::open(path.as_path(), flags, Mode::empty()) {
+        Err(rustix::io::Errno::NOENT) => return Err(WriteError::Changed(path.clone())),
+        opened => File::from(opened.map_err(io::Error::from).at(path)?),
+    };
+    if file_id(&file.metadata().at(path)?) != *id {
+        return Err(WriteError::Changed(path.clone()));
+    }
+    Ok(FileSource { file, len: id.len })
+}
+
+impl NewFile {
+    /// Writes the file in the folder `home`. Errors and notes speak of `path`, where it is going.
+    pub fn stage(&self, home: &Name, path: &Name, notes: &mut Vec<String>) -> Result<Temporary, WriteError> {
+        let len = self.rewrite.len();
+        // Writing past this limit raises a signal, which would leave the temporary behind.
+        if getrlimit(Resource::Fsize).current.is_some_and(|most| len > most) {
+            return Err(WriteError::Refused { path: path.clone(), why: "it is larger than `ulimit -f` allows" });
+        }
+        let (temporary, file) = match &self.base {
+            Base::Disk { path: origin, id } => self.write_from_disk(home, &open_unchanged(origin, id)?.file),
+            Base::Other(source) => self.write_from(home, &**source),
+        }
+        .at(path)?;
+        notes.extend(self.attributes.give_to(&file, path).at(path)?);
+        let written = FileSource { len: file.metadata().at(path)?.len(), file };
+        // Reading back takes the processor and syncing takes the disk, so the two overlap well.
+        let (fingerprint, synced) = rayon::join(|| written.fingerprint(), || rustix::fs::fsync(&written.file));
+        synced.map_err(io::Error::from).at(path)?;
+        if fingerprint.at(path)? != self.fingerprint {
+            return Err(WriteError::Refused { path: path.clone(), why: "its new copy does not read back as planned" });
+        }
+        Ok(temporary)
+    }
+
+    fn write_from_disk(&self, home: &Name, mut old: &File) -> io::Result<(Temporary, File)> {
+        let (temporary, mut file, is_clone) = Temporary::clone_or_create(home, old)?;
+        for (offset, piece) in self.rewrite.pieces() {
+            file.seek(SeekFrom::Start(*offset))?;
+            match piece {
+                Piece::New(bytes) => file.write_all(bytes)?,
+                Piece::Keep(range) if is_clone && range.start == *offset => {}
+                Piece::Keep(range) => {
+                    old.seek(SeekFrom::Start(range.start))?;
+                    io::copy(&mut old.take(piece.len()), &mut file)?;
+                }
+            }
+        }
+        file.set_len(self.rewrite.len())?;
+        Ok((temporary, file))
+    }
+
+    fn write_from(&self, home: &Name, old: &dyn Source) -> io::Result<(Temporary, File)> {
+        let (temporary, mut file) = Temporary::make(home, create)?;
+        for (_, piece) in self.rewrite.pieces() {
+            match piece {
+                Piece::New(bytes) => file.write_all(bytes)?,
+                Piece::Keep(range) => old.stream(range.clone(), &mut |bytes| file.write_all(bytes))?,
+            }
+        }
+        Ok((temporary, file))
+    }
+}
+
+fn create(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).create_new(true).mode(0o600).open(path)
+}
+
+/// A name that is removed when this is dropped. If the process is killed first, the next lock on its folder does it.
+pub struct Temporary(Option<Name>);
+
+impl Temporary {
+    pub fn is_name(leaf: &[u8]) -> bool {
+        let middle = leaf.strip_prefix(b".dyldoc-").and_then(|rest| rest.strip_suffix(b".tmp"));
+        middle.is_some_and(|numbers| numbers.iter().all(|&byte| byte.is_ascii_digit() || byte == b'-'))
+    }
+
+    fn make<T>(home: &Name, make: impl Fn(&Path) -> io::Result<T>) -> io::Result<(Self, T)> {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        loop {
+            let count = COUNT.fetch_add(1, Ordering::Relaxed);
+            let path = home.join(format!(".dyldoc-{}-{count}.tmp", std::process::id()));
+            match make(path.as_path()) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                made => return made.map(|made| (Self(Some(path)), made)),
+            }
+        }
+    }
+
+    pub fn symlink(home: &Name, to: &Name) -> io::Result<Self> {
+        Ok(Self::make(home, |path| std::os::unix::fs::symlink(to.as_path(), path))?.0)
+    }
+
+    pub fn hard_link(home: &Name, to: &Name) -> io::Result<Self> {
+        Ok(Self::make(home, |path| fs::hard_link(to.as_path(), path))?.0)
+    }
+
+    /// A file that shares `old`'s blocks where the file system can do that, otherwise an empty one, and which it is.
+    #[cfg(target_os = "macos")]
+    fn clone_or_create(home: &Name, old: &File) -> io::Result<(Self, File, bool)> {
+        use std::os::macos::fs::MetadataExt;
+        use std::os::unix::fs::PermissionsExt;
+
+        use rustix::fs::{CWD, CloneFlags, fclonefileat};
+
+        // A clone inherits the file's flags, and a locked one could be neither patched nor removed.
+        if old.metadata()?.st_flags() == 0
+            && let Ok((clone, ())) = Self::make(home, |path| Ok(fclonefileat(old, CWD, path, CloneFlags::empty())?))
+        {
+            let path = clone.0.clone().expect("just made");
+            fs::set_permissions(path.as_path(), fs::Permissions::from_mode(0o600))?;
+            return Ok((clone, File::options().read(true).write(true).open(path.as_path())?, true));
+        }
+        Self::make(home, create).map(|(temporary, file)| (temporary, file, false))
+    }
+
+    /// A file that shares `old`'s blocks where the file system can do that, otherwise an empty one, and which it is.
+    #[cfg(not(target_os = "macos"))]
+    fn clone_or_create(home: &Name, old: &File) -> io::Result<(Self, File, bool)> {
+        let (temporary, file) = Self::make(home, create)?;
+        let is_clone = rustix::fs::ioctl_ficlone(&file, old).is_ok();
+        Ok((temporary, file, is_clone))
+    }
+
+    pub fn rename_to(mut self, path: &Name) -> io::Result<()> {
+        fs::rename(self.0.as_ref().expect("named until renamed").as_path(), path.as_path())?;
+        self.0 = None;
+        Ok(())
+    }
+}
+
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        if let Some(path) = &self.0 {
+            let _ = fs::remove_file(path.as_path());
+        }
+    }
+}
