@@ -17,8 +17,16 @@ pub struct Graph {
     pub nodes: Vec<Node>,
     /// In the order the loader resolved them.
     pub edges: Vec<Edge>,
+    /// The one failure that the loader itself would name, where that need not be the first.
+    pub fatal_edge: Option<usize>,
     pub unbound: Vec<Unbound>,
+    /// Images whose symbols cannot be read.
+    pub damaged: Vec<(NodeId, Unreadable)>,
     pub elf_faults: Vec<elf::Fault>,
+    /// The process may not use `@executable_path`, nor `@loader_path` in its executable's rpaths.
+    pub at_paths_forbidden: bool,
+    /// What got in the simulation's way without stopping it.
+    pub caveats: Vec<String>,
 }
 
 /// What the loader took the process to be.
@@ -232,6 +240,7 @@ pub struct Unbound {
     pub lazy: bool,
     /// What might supply it after all.
     pub doubt: Option<Doubt>,
+    /// May be empty when there is doubt.
     pub loader_message: String,
 }
 
@@ -245,7 +254,17 @@ pub enum Doubt {
 
 impl Graph {
     pub fn new(context: Context) -> Self {
-        Self { context, nodes: Vec::new(), edges: Vec::new(), unbound: Vec::new(), elf_faults: Vec::new() }
+        Self {
+            context,
+            nodes: Vec::new(),
+            edges: Vec::new(),
+            fatal_edge: None,
+            unbound: Vec::new(),
+            damaged: Vec::new(),
+            elf_faults: Vec::new(),
+            at_paths_forbidden: false,
+            caveats: Vec::new(),
+        }
     }
 
     pub fn edges_of(&self, node: NodeId) -> &[Edge] {

@@ -1,36 +1,33 @@
-//! Apple's dyld.
+//! Apple's dyld, from macOS 10.11 on. `docs/dyld.md` lists the rules that the R-numbers here refer to.
 
-use super::{Coverage, Machine, Subject};
-use crate::model::{Context, FileRef, Format, Graph, Image, Name, NodeId, Process, Version};
+mod bind;
+mod candidates;
+mod environment;
+mod message;
+mod policy;
+mod probe;
+mod system;
+mod system_libraries;
+mod validate;
+mod visit;
 
-#[derive(Default)]
-pub struct Shared {}
+pub(super) use bind::coverage;
+pub use candidates::framework_tail;
+pub use message::failure_message;
+pub use policy::{Policy, accepts_platform, best_slice, is_system};
+pub use system::Shared;
+pub use system_libraries::is_known_system_library;
+pub(super) use visit::load;
 
-pub(super) fn load(_machine: &Machine, _process: &Process, subject: &Subject) -> Graph {
-    Graph::new(Context {
-        format: Format::MachO,
-        arch: subject.binary.images[0].arch,
-        version: Version::default(),
-        platform: None,
-        subject: subject.file.path.clone(),
-        executable: None,
-        variables_ignored: None,
-        not_simulated: Some("Mach-O files are not simulated".into()),
-    })
-}
+use crate::model::{Graph, Name, NodeId};
 
-pub(super) fn coverage(_: &Machine, _: &Graph, _edge: usize, _: &FileRef, _: &Image) -> Option<Coverage> {
-    None
-}
-
-pub(super) fn expand_rpath(_: &Graph, _owner: NodeId, _entry: &Name) -> Option<Name> {
-    None
-}
-
-pub(super) fn is_system(_: &Name) -> bool {
-    false
-}
-
-pub(super) fn failure_message(_: &Graph, _edge: usize) -> String {
-    String::new()
+/// An rpath with its token expanded; a relative one stays so.
+pub(super) fn expand_rpath(graph: &Graph, owner: NodeId, entry: &Name) -> Option<Name> {
+    if let Some(rest) = entry.after("@loader_path") {
+        return Some(Name::concat(&[&graph.nodes[owner].folder, rest]));
+    }
+    match entry.after("@executable_path") {
+        Some(rest) => Some(candidates::from_executable(&graph.nodes[graph.context.executable?].folder, rest)),
+        None => Some(entry.clone()),
+    }
 }

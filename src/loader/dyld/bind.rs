@@ -1,0 +1,200 @@
+//! Looking each import up as dyld would (R38-R40).
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use super::message;
+use super::visit::Dyld;
+use crate::format::Symbols;
+use crate::format::macho::{self, Export, Import, Provider};
+use crate::loader::{Coverage, Machine};
+use crate::model::{Doubt, FileRef, Graph, Image, Name, NodeId, Origin, Purpose, Unbound, Unreadable};
+
+/// `Ok` when the symbol is there; otherwise what might supply it all the same.
+type Lookup = Result<(), Option<Doubt>>;
+
+struct Binder<'a> {
+    dyld: &'a Dyld<'a>,
+    graph: &'a Graph,
+    symbols: Vec<OnceCell<Option<Result<Arc<Symbols>, Unreadable>>>>,
+    /// What a search of every image may overlook.
+    flat_doubt: Option<Doubt>,
+    /// How many edges come before the first `dlopen`.
+    launch_edges: usize,
+}
+
+/// The imports that nothing supplies, and the images whose tables are damaged.
+pub fn check(dyld: &Dyld) -> (Vec<Unbound>, Vec<(NodeId, Unreadable)>) {
+    let graph = &dyld.graph;
+    let flat_doubt = if graph.edges.iter().any(|edge| edge.failed() && !edge.dependency.linkage.may_be_missing()) {
+        Some(Doubt::MissingLibrary)
+    } else if graph.context.executable.is_none() {
+        Some(Doubt::UnknownHost)
+    } else {
+        graph.nodes.iter().any(|node| node.origin == Origin::Assumed).then_some(Doubt::AssumedLibrary)
+    };
+    let launch_edges = graph.edges.iter().take_while(|edge| edge.purpose != Purpose::Open).count();
+    let binder = Binder { launch_edges, dyld, graph, symbols: vec![OnceCell::new(); graph.nodes.len()], flat_doubt };
+    let (mut unbound, mut damaged) = (Vec::new(), Vec::new());
+    for (client, _, _) in graph.files() {
+        if let Err(why) = binder.bind(client, &mut unbound) {
+            damaged.push((client, why));
+        }
+    }
+    (unbound, damaged)
+}
+
+fn as_macho(symbols: &Symbols) -> Option<&macho::Symbols> {
+    if let Symbols::MachO(symbols) = symbols { Some(symbols) } else { None }
+}
+
+impl Binder<'_> {
+    fn read(&self, id: NodeId) -> Option<&Result<Arc<Symbols>, Unreadable>> {
+        let node = &self.graph.nodes[id];
+        let read = || match (&node.file, &self.dyld.cache) {
+            (Some(file), _) => Some(self.dyld.machine.symbols(file, node.image.as_ref()?)),
+            (None, Some(cache)) => Some(cache.exports(cache.file.index_of(&node.path)?)),
+            (None, None) => None,
+        };
+        self.symbols[id].get_or_init(read).as_ref()
+    }
+
+    fn symbols(&self, id: NodeId) -> Option<&macho::Symbols> {
+        as_macho(self.read(id)?.as_ref().ok()?)
+    }
+
+    fn bind(&self, client: NodeId, unbound: &mut Vec<Unbound>) -> Result<(), Unreadable> {
+        let Some(symbols) = self.symbols(client) else {
+            return self.read(client).and_then(|read| read.as_ref().err()).map_or(Ok(()), |why| Err(why.clone()));
+        };
+        let edges = &self.graph.nodes[client].edges;
+        for &index in self.unsettled(client, symbols).iter() {
+            let import = symbols.import(index);
+            let (lookup, expected) = match import.provider {
+                Provider::Dependency(ordinal) if ordinal >= edges.len() => {
+                    return Err(Unreadable::Damaged(format!(
+                        "an import has the unknown library ordinal {}",
+                        ordinal + 1
+                    )));
+                }
+                Provider::Dependency(ordinal) => {
+                    (self.through(edges.start + ordinal, import.name), Some(edges.start + ordinal))
+                }
+                Provider::Itself => (self.within(client, import.name), Some(self.graph.nodes[client].loaded_by)),
+                Provider::Executable => match self.graph.context.executable {
+                    Some(main) => (self.within(main, import.name), Some(self.graph.nodes[main].loaded_by)),
+                    None => (Err(Some(Doubt::UnknownHost)), None),
+                },
+                Provider::Flat | Provider::WeakDefinition => (self.anywhere(client, import), None),
+            };
+            let Err(doubt) = lookup else { continue };
+            // Python, like most hosts, opens plug-ins with RTLD_NOW, which binds lazy imports at once.
+            let lazy = import.lazy && self.graph.nodes[client].loaded_by < self.launch_edges;
+            let mut missing = Unbound {
+                client,
+                symbol: Name::new(import.name),
+                expected,
+                lazy,
+                doubt,
+                loader_message: String::new(),
+            };
+            if doubt.is_none() {
+                missing.loader_message =
+                    message::unbound(self.graph, &missing, import.provider == Provider::WeakDefinition);
+            }
+            unbound.push(missing);
+        }
+        Ok(())
+    }
+
+    /// Nearly every import is plainly in the library that it names. That depends only on the client and its direct
+    /// libraries, so all the loads of an audit share the answer.
+    fn unsettled(&self, client: NodeId, symbols: &macho::Symbols) -> Arc<[usize]> {
+        let edges = self.graph.edges_of(client);
+        let address = |node: Option<NodeId>| match node.map(|node| &self.graph.nodes[node].image) {
+            Some(Some(image)) => Arc::as_ptr(image).addr(),
+            Some(None) => 1,
+            None => 0,
+        };
+        let key = std::iter::once(Some(client)).chain(edges.iter().map(|edge| edge.resolved)).map(address).collect();
+        let plainly_has = |node: NodeId, name: &[u8]| match self.graph.nodes[node].origin {
+            Origin::Assumed => true,
+            _ => matches!(self.symbols(node).and_then(|symbols| symbols.export(name)), Some(Export::Here)),
+        };
+        self.dyld.machine.dyld.unsettled.get(&key, || {
+            let settled = |import: &Import| match import.provider {
+                _ if import.weak => true,
+                Provider::Dependency(ordinal) => {
+                    edges.get(ordinal).and_then(|edge| edge.resolved).is_some_and(|node| plainly_has(node, import.name))
+                }
+                Provider::Executable => false,
+                _ => matches!(symbols.export(import.name), Some(Export::Here)),
+            };
+            symbols.imports().enumerate().filter(|(_, import)| !settled(import)).map(|(index, _)| index).collect()
+        })
+    }
+
+    fn through(&self, edge: usize, name: &[u8]) -> Lookup {
+        let edge = &self.graph.edges[edge];
+        match edge.resolved {
+            Some(node) => self.within(node, name),
+            // R39: a library may be weak and the import from it not.
+            None if edge.dependency.linkage.may_be_missing() => Err(None),
+            None => Err(Some(Doubt::MissingLibrary)),
+        }
+    }
+
+    /// A library's own exports, then those of the libraries that it re-exports.
+    fn within(&self, library: NodeId, name: &[u8]) -> Lookup {
+        let mut doubt = None;
+        let mut seen = HashSet::default();
+        let mut pending = vec![(library, name)];
+        while let Some((node, name)) = pending.pop() {
+            let Some(symbols) = self.symbols(node) else {
+                let assumed = self.graph.nodes[node].origin == Origin::Assumed;
+                doubt = doubt.or(Some(if assumed { Doubt::AssumedLibrary } else { Doubt::MissingLibrary }));
+                continue;
+            };
+            let export = symbols.export(name);
+            if matches!(export, Some(Export::Here)) {
+                return Ok(());
+            }
+            for (index, edge) in self.graph.edges_of(node).iter().enumerate().rev() {
+                let onward = match export {
+                    Some(Export::From(dependency, renamed)) => (dependency == index).then_some(renamed),
+                    _ => edge.dependency.linkage.reexport.then_some(name),
+                };
+                match (onward, edge.resolved) {
+                    (Some(name), Some(next)) if seen.insert((next, name)) => pending.push((next, name)),
+                    (Some(_), None) => doubt = doubt.or(Some(Doubt::MissingLibrary)),
+                    _ => {}
+                }
+            }
+        }
+        Err(doubt)
+    }
+
+    fn anywhere(&self, client: NodeId, import: Import) -> Lookup {
+        // A lazy import is bound when it is called, by which time more may have been opened.
+        let horizon = if import.lazy { self.graph.nodes.len() } else { self.dyld.states[client].horizon };
+        let has = |node| self.symbols(node).is_some_and(|symbols| symbols.export(import.name).is_some());
+        if (0..horizon).any(has) { Ok(()) } else { Err(self.flat_doubt) }
+    }
+}
+
+pub fn coverage(machine: &Machine, graph: &Graph, edge: usize, file: &FileRef, candidate: &Image) -> Option<Coverage> {
+    let client = &graph.nodes[graph.edges[edge].client?];
+    let provider = Provider::Dependency(client.edges.clone().position(|own| own == edge)?);
+    let imports = machine.symbols(client.file.as_ref()?, client.image.as_ref()?).ok()?;
+    let exports = machine.symbols(file, candidate).ok()?;
+    let (imports, exports) = (as_macho(&imports)?, as_macho(&exports)?);
+    let mut needed: Vec<_> = imports.imports().filter(|i| i.provider == provider && !i.weak).map(|i| i.name).collect();
+    needed.sort_unstable();
+    needed.dedup();
+    let missing: Vec<_> = needed.iter().filter(|name| exports.export(name).is_none()).map(Name::new).collect();
+    // The rest may come from a library that the candidate re-exports, which only a load can tell.
+    let passes_on = candidate.dependencies.iter().any(|dependency| dependency.linkage.reexport);
+    (missing.is_empty() || !passes_on).then_some(Coverage { needed: needed.len(), missing })
+}

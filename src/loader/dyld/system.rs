@@ -1,0 +1,95 @@
+//! What the target's macOS is: its version, its processor and its shared cache.
+
+use std::io;
+use std::sync::{Arc, OnceLock};
+
+use super::Policy;
+use crate::format::Symbols;
+use crate::format::macho::SharedCache;
+use crate::format::property_list::{self, PropertyList};
+use crate::loader::Machine;
+use crate::model::{Arch, Binary, Image, Name, Process, Unreadable, Version};
+use crate::target::{Case, Memo, Target};
+
+/// What every load on one machine shares.
+#[derive(Default)]
+pub struct Shared {
+    installed: OnceLock<Option<Version>>,
+    caches: Memo<Name, Result<Arc<Cache>, Unreadable>>,
+    /// For a client and its libraries, by address, the imports that no direct lookup settles.
+    pub(super) unsettled: Memo<Vec<usize>, Arc<[usize]>>,
+}
+
+pub(super) struct Cache {
+    pub file: SharedCache,
+    images: Memo<usize, Result<Arc<Image>, Unreadable>>,
+    exports: Memo<usize, Result<Arc<Symbols>, Unreadable>>,
+}
+
+impl Cache {
+    pub fn image(&self, index: usize) -> Result<Arc<Image>, Unreadable> {
+        self.images.get(&index, || self.file.image(index).map(Arc::new))
+    }
+
+    pub fn exports(&self, index: usize) -> Result<Arc<Symbols>, Unreadable> {
+        self.exports.get(&index, || Ok(Arc::new(Symbols::MachO(self.file.exports(&*self.image(index)?)?))))
+    }
+}
+
+pub(super) fn policy(machine: &Machine, process: &Process) -> Policy {
+    let read = || {
+        let path = "/System/Library/CoreServices/SystemVersion.plist".into();
+        let list = PropertyList::parse(&machine.target.read_small(&path, property_list::MAX_SIZE)?)?;
+        list.string("ProductVersion")?.parse().ok()
+    };
+    let version = process.macos.or_else(|| *machine.dyld.installed.get_or_init(read)).unwrap_or(Policy::NEWEST);
+    // To programs built with an older SDK, 11 calls itself 10.16 and 26 calls itself 16.
+    Policy(match (version.major, version.minor) {
+        (10, 16) => Version::new(11, 0),
+        (16, _) => Policy::NEWEST,
+        _ => version,
+    })
+}
+
+fn cache_path(target: &Target, policy: Policy, arch: &str) -> Option<Name> {
+    let path = Name::new(format!("{}/dyld_shared_cache_{arch}", policy.cache_folder()));
+    target.file(&path, Case::Exact).map(|_| path)
+}
+
+/// The cache that a process would map, and its path.
+pub(super) fn cache(machine: &Machine, policy: Policy, arch: Arch) -> Option<(Name, Result<Arc<Cache>, Unreadable>)> {
+    let names: &[&str] = match arch.family() {
+        Arch::Arm64 => &["arm64e"],
+        Arch::X86_64 => &["x86_64h", "x86_64"],
+        Arch::I386 => &["i386"],
+        _ => &[],
+    };
+    let target = &machine.target;
+    let path = names.iter().find_map(|name| cache_path(target, policy, name))?;
+    let open = |suffix: &[u8]| {
+        let part = Name::concat(&[&path, suffix]);
+        let missing = || io::Error::other(format!("its subcache {} is missing", part.leaf()));
+        target.open(&target.file(&part, Case::Exact).ok_or_else(missing)?)
+    };
+    let read =
+        || Ok(Arc::new(Cache { file: SharedCache::read(&open)?, images: Memo::default(), exports: Memo::default() }));
+    let cache = machine.dyld.caches.get(&path, read);
+    Some((path, cache))
+}
+
+/// The architecture of a process that starts from `binary`.
+pub(super) fn default_arch(target: &Target, policy: Policy, binary: &Binary) -> Arch {
+    let has = binary.archs();
+    // Under Rosetta `uname -m` says x86_64, but the kernel's version string still names the real processor.
+    let is_intel_mac = match cfg!(target_os = "macos") && target.is_this_machine() {
+        true => !rustix::system::uname().version().to_string_lossy().contains("ARM64"),
+        false => cache_path(target, policy, "x86_64h").is_some() && cache_path(target, policy, "arm64e").is_none(),
+    };
+    let intel = [Arch::X86_64, Arch::X86_64h, Arch::I386].into_iter().find(|arch| has.contains(arch));
+    let apple = [Arch::Arm64, Arch::Arm64e].into_iter().find(|arch| has.contains(arch));
+    match (is_intel_mac, policy.since(11, 0)) {
+        (true, _) => intel.unwrap_or(Arch::X86_64),
+        (false, true) => apple.or(intel).unwrap_or(has[0]),
+        (false, false) => intel.or(apple).unwrap_or(has[0]),
+    }
+}

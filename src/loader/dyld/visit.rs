@@ -1,0 +1,352 @@
+//! One process coming to life: the order in which dyld resolves and visits its images (R1-R5, R10, R14, R15).
+
+use std::ops::ControlFlow::{Break, Continue};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::candidates::{Candidate, Search};
+use super::environment::{INSERT_LIBRARIES, VERSIONED_FRAMEWORK_PATH, VERSIONED_LIBRARY_PATH, Variables};
+use super::policy::{Policy, Security};
+use super::probe::Library;
+use super::system::{self, Cache};
+use super::{bind, validate};
+use crate::loader::{Machine, Subject};
+use crate::model::macho::{MachO, Platform};
+use crate::model::*;
+use crate::target::Case;
+
+/// A real process makes a few thousand.
+const MAX_ATTEMPTS: usize = 2_000_000;
+/// As a compatibility version, it accepts every library.
+const ANY_VERSION: Version = Version::from_packed(u32::MAX);
+
+pub struct Dyld<'a> {
+    pub machine: &'a Machine,
+    pub process: &'a Process,
+    pub policy: Policy,
+    pub platform: Platform,
+    pub security: Security,
+    pub variables: Variables,
+    /// From an install name to the newer file that a versioned variable puts in its place.
+    pub versioned: HashMap<Name, (Name, &'static str)>,
+    pub cache: Option<Arc<Cache>>,
+    pub graph: Graph,
+    /// Parallel to the graph's nodes.
+    pub states: Vec<State>,
+    /// R4: the first image loaded under each real path and install name.
+    pub by_name: HashMap<Name, NodeId>,
+    pub by_file: HashMap<FileId, NodeId>,
+    attempts: usize,
+}
+
+pub struct State {
+    pub reached_as: Name,
+    /// The nearest image up the chain that has rpaths.
+    pub next_with_rpaths: Option<NodeId>,
+    /// How many images were loaded when this one's symbols were bound.
+    pub horizon: usize,
+    visited: bool,
+}
+
+pub struct Request {
+    pub client: Option<NodeId>,
+    pub purpose: Purpose,
+    /// The chain leads to the executable through an inserted library.
+    pub under_insertion: bool,
+}
+
+pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
+    let is_program = subject.binary.kind() == Kind::Executable;
+    let host = process.host.as_ref().filter(|_| !is_program).and_then(|host| machine.subject(host).ok());
+    let executable = if is_program { Some(subject) } else { host.as_ref() };
+    let mut dyld = Dyld::new(machine, process, subject, executable);
+    dyld.launch(executable);
+    for name in &process.preload {
+        dyld.open(name, None);
+    }
+    if !is_program {
+        dyld.open(&subject.path, Some(subject));
+    }
+    if dyld.attempts > MAX_ATTEMPTS {
+        dyld.graph.context.not_simulated = Some(format!("its search passes the limit of {MAX_ATTEMPTS} candidates"));
+    } else if process.check_symbols {
+        (dyld.graph.unbound, dyld.graph.damaged) = bind::check(&dyld);
+    }
+    dyld.graph
+}
+
+impl<'a> Dyld<'a> {
+    fn new(machine: &'a Machine, process: &'a Process, subject: &Subject, executable: Option<&Subject>) -> Self {
+        let policy = system::policy(machine, process);
+        let first = executable.unwrap_or(subject);
+        let arch = process.arch.unwrap_or_else(|| system::default_arch(&machine.target, policy, &first.binary));
+        let images = &first.binary.images;
+        let macho = images.iter().find(|image| image.arch == arch).unwrap_or(&images[0]).macho();
+        let platform = macho.map_or(Platform::MACOS, |macho| macho.build().platform);
+        let main = macho.filter(|_| executable.is_some());
+        let security = main.map(|main| Security::of(&first.file.path, first.file.mode, main)).unwrap_or_default();
+        let embedded = main.map_or(&[][..], |main| &main.environment);
+        // Other platforms have caches of their own, which are not on a Mac's system volume.
+        let cache =
+            system::cache(machine, policy, arch).filter(|_| matches!(platform, Platform::MACOS | Platform::CATALYST));
+        let mut graph = Graph::new(Context {
+            format: Format::MachO,
+            arch,
+            version: policy.0,
+            platform: Some(platform),
+            subject: subject.file.path.clone(),
+            executable: None,
+            variables_ignored: security.no_variables,
+            not_simulated: None,
+        });
+        graph.at_paths_forbidden = security.no_at_paths;
+        if let Some((path, Err(why))) = &cache {
+            graph.caveats.push(format!("the shared cache {path} {why}, so system libraries are assumed"));
+        }
+        let mut dyld = Self {
+            machine,
+            process,
+            policy,
+            platform,
+            variables: Variables::new(policy, &security, process, embedded, &first.file.path.parent()),
+            security,
+            versioned: HashMap::default(),
+            cache: cache.and_then(|(_, cache)| cache.ok()),
+            graph,
+            states: Vec::new(),
+            by_name: HashMap::default(),
+            by_file: HashMap::default(),
+            attempts: 0,
+        };
+        dyld.versioned = dyld.scan_versioned();
+        dyld
+    }
+
+    pub fn macho(&self, node: NodeId) -> Option<&MachO> {
+        self.graph.nodes[node].image.as_ref()?.macho()
+    }
+
+    /// R10.
+    fn scan_versioned(&self) -> HashMap<Name, (Name, &'static str)> {
+        let target = &self.machine.target;
+        let read = |path: &Name| {
+            let binary = self.machine.binary(&target.file(&self.process.absolute(path), Case::Ignore)?).ok()?;
+            self.slice(Purpose::Link, &binary).ok().cloned()
+        };
+        let cached = |name: &Name| self.cache.as_ref().and_then(|cache| cache.image(cache.file.index_of(name)?).ok());
+        let version = |image: &Image| image.macho().map(|macho| macho.current_version);
+        let mut overrides: HashMap<Name, (Name, &'static str)> = HashMap::default();
+        for variable in [VERSIONED_LIBRARY_PATH, VERSIONED_FRAMEWORK_PATH] {
+            for folder in self.variables.list(variable) {
+                let real = target.folder(&self.process.absolute(folder));
+                for (leaf, _) in real.and_then(|real| target.list(&real).ok()).unwrap_or_default() {
+                    let path = match leaf.strip_suffix(b".framework") {
+                        Some(stem) if variable == VERSIONED_FRAMEWORK_PATH => folder.join(&leaf).join(stem),
+                        None if variable == VERSIONED_LIBRARY_PATH => folder.join(&leaf),
+                        _ => continue,
+                    };
+                    let Some(image) = read(&path) else { continue };
+                    let Some(name) = &image.install_name else { continue };
+                    let rival = read(overrides.get(name).map_or(name, |(path, _)| path)).or_else(|| cached(name));
+                    if rival.is_none_or(|rival| version(&image) > version(&rival)) {
+                        overrides.insert(name.clone(), (path, variable));
+                    }
+                }
+            }
+        }
+        overrides
+    }
+
+    /// R1: inserted libraries load before the executable's, and are visited after it.
+    fn launch(&mut self, executable: Option<&Subject>) {
+        if let Some(executable) = executable {
+            let request = Request { client: None, purpose: Purpose::Launch, under_insertion: false };
+            let slice = self.slice(Purpose::Launch, &executable.binary);
+            let refusal = slice.map(|image| self.refusal(&executable.file, &executable.binary, image));
+            let outcome = refusal.unwrap_or_else(Some).unwrap_or(Outcome::Loaded);
+            let tried = vec![Attempt::new(executable.path.clone(), Rule::AsWritten, outcome)];
+            let library = self.despite_refusal(Purpose::Launch, executable);
+            self.graph.context.executable =
+                self.record(&request, Dependency::required(executable.path.clone()), tried, library);
+        }
+        let main = self.graph.context.executable;
+        let request = Request { client: main, purpose: Purpose::Insert, under_insertion: true };
+        let names: Vec<Name> =
+            self.variables.list(INSERT_LIBRARIES).iter().filter(|name| !name.is_empty()).cloned().collect();
+        let inserted: Vec<_> =
+            names.into_iter().filter_map(|name| self.link(&request, Dependency::required(name))).collect();
+        main.into_iter().for_each(|main| self.visit(main, None, false));
+        inserted.into_iter().for_each(|library| self.visit(library, main, true));
+        self.seal();
+    }
+
+    /// R15, with the executable as the caller.
+    fn open(&mut self, name: &Name, subject: Option<&Subject>) {
+        let request = Request { client: self.graph.context.executable, purpose: Purpose::Open, under_insertion: false };
+        let (tried, library) = self.search(&request, name);
+        let library = library.or_else(|| self.despite_refusal(Purpose::Open, subject?));
+        if let Some(node) = self.record(&request, Dependency::required(name.clone()), tried, library) {
+            self.visit(node, request.client, false);
+        }
+        self.seal();
+    }
+
+    /// A refused subject is examined all the same, so that one report has all its faults.
+    fn despite_refusal(&self, purpose: Purpose, subject: &Subject) -> Option<Library> {
+        Some(Library::File(subject.file.clone(), self.slice(purpose, &subject.binary).ok()?.clone()))
+    }
+
+    fn seal(&mut self) {
+        let count = self.states.len();
+        self.states.iter_mut().rev().take_while(|state| state.horizon == 0).for_each(|state| state.horizon = count);
+    }
+
+    /// R1, R2: resolves all of an image's dependencies, then visits each in turn. The chain is the route of the visit.
+    fn visit(&mut self, root: NodeId, parent: Option<NodeId>, under_insertion: bool) {
+        // R3: after a failure dyld4 still looks at the siblings that were pending, and their errors replace the first.
+        let mut pending = vec![(root, parent, self.graph.fatal_edge.is_none())];
+        while let Some((node, parent, dyld_gets_here)) = pending.pop() {
+            if std::mem::replace(&mut self.states[node].visited, true) || self.attempts > MAX_ATTEMPTS {
+                continue;
+            }
+            self.graph.nodes[node].parent = parent;
+            self.states[node].next_with_rpaths = parent.and_then(|parent| {
+                if self.graph.nodes[parent].rpaths().is_empty() {
+                    self.states[parent].next_with_rpaths
+                } else {
+                    Some(parent)
+                }
+            });
+            let Some(image) = self.graph.nodes[node].image.clone() else { continue };
+            // R21.
+            let implicit = (image.dependencies.is_empty() && !validate::is_part_of_libsystem(&image))
+                .then(|| Dependency::required("/usr/lib/libSystem.B.dylib".into()));
+            let request = Request { client: Some(node), purpose: Purpose::Link, under_insertion };
+            let start = self.graph.edges.len();
+            for dependency in image.dependencies.iter().cloned().chain(implicit) {
+                if self.attempts <= MAX_ATTEMPTS {
+                    self.link(&request, dependency);
+                }
+            }
+            self.graph.nodes[node].edges = start..self.graph.edges.len();
+            let is_fatal = |edge: &Edge| edge.failed() && !edge.dependency.linkage.may_be_missing();
+            if let Some(index) = self.graph.edges[start..].iter().position(is_fatal)
+                && dyld_gets_here
+                && !(self.policy.is_dyld2() && self.graph.fatal_edge.is_some())
+            {
+                self.graph.fatal_edge = Some(start + index);
+            }
+            let children = self.graph.edges[start..].iter().rev().filter_map(|edge| edge.resolved);
+            pending.extend(children.map(|child| (child, Some(node), self.graph.fatal_edge.is_none())));
+        }
+    }
+
+    fn link(&mut self, request: &Request, dependency: Dependency) -> Option<NodeId> {
+        let (mut tried, mut library) = self.search(request, &dependency.name);
+        // R27: dyld2 checks the library that it has chosen, and tries no other.
+        let macho = match &library {
+            Some(Library::Loaded(node)) => self.macho(*node),
+            Some(Library::File(_, image) | Library::Cached(_, image)) => image.macho(),
+            _ => None,
+        };
+        let wanted = dependency.compatibility_version;
+        if let (Some(macho), Some(attempt)) = (macho, tried.last_mut())
+            && self.policy.checks_compatibility_of(macho)
+            && wanted != ANY_VERSION
+            && macho.compatibility_version < wanted
+        {
+            attempt.outcome = Outcome::IncompatibleVersion(macho.compatibility_version);
+            library = None;
+        }
+        self.record(request, dependency, tried, library)
+    }
+
+    fn search(&self, request: &Request, name: &Name) -> (Vec<Attempt>, Option<Library>) {
+        // R5, R15.
+        let loaded_name = match request.purpose {
+            _ if name.starts_with(b"@rpath/") => Some(name.clone()),
+            Purpose::Link if name.is_absolute() => Some(name.clone()),
+            Purpose::Open if !name.contains(&b'/') => Some(Name::concat(&[b"@rpath/", name])),
+            _ => None,
+        };
+        let loaded = |node: NodeId| {
+            let attempt = Attempt::new(self.graph.nodes[node].path.clone(), Rule::LoadedName, Outcome::AlreadyLoaded);
+            (vec![attempt], Some(Library::Loaded(node)))
+        };
+        if let Some(&node) = loaded_name.and_then(|name| self.by_name.get(&name)) {
+            return loaded(node);
+        }
+        // R30.
+        let real = self.real_path(request, name);
+        let cached = self.cached_name(name).or_else(|| self.cached_name(real.as_ref()?));
+        let name = cached.as_ref().unwrap_or(name);
+        if self.policy.is_dyld2() {
+            // R46: no file is opened until every candidate has been compared with the loaded images.
+            let offer = &mut |candidate: Candidate| self.by_name.get(&candidate.path).map_or(Continue(()), Break);
+            if let Break(&node) = (Search { dyld: self, request, name, offer }).main_steps() {
+                return loaded(node);
+            }
+        }
+        let mut tried = Vec::new();
+        // R8, step 6: as a last resort the search runs again on the real path.
+        let again = real.as_ref().filter(|real| !self.policy.is_dyld2() && !name.starts_with(real));
+        let library = std::iter::once(name).chain(again).find_map(|name| {
+            let offer = &mut |candidate: Candidate| {
+                let probed = self.probe(request, name, &candidate);
+                let (outcome, miscased) = match &probed {
+                    Ok((library, miscased)) => (library.outcome(), *miscased),
+                    Err(outcome) => (outcome.clone(), false),
+                };
+                tried.push(Attempt { path: candidate.path, rule: candidate.rule, outcome, miscased });
+                probed.map_or(Continue(()), |(library, _)| Break(library))
+            };
+            let mut search = Search { dyld: self, request, name, offer };
+            search.main_steps().break_value().or_else(|| search.fallbacks().break_value())
+        });
+        (tried, library)
+    }
+
+    /// Where dyld would resolve a name, its real path; for an absent leaf, only the folder is resolved.
+    fn real_path(&self, request: &Request, name: &Name) -> Option<Name> {
+        let opens_leaf = request.purpose == Purpose::Open && !name.contains(&b'/');
+        if name.starts_with(b"@") || opens_leaf || (!name.is_absolute() && self.security.no_variables.is_some()) {
+            return None;
+        }
+        let path = self.process.absolute(name);
+        let real = |path: &Name| self.machine.target.lookup(path, Case::Ignore).ok().map(|found| found.path);
+        real(&path).or_else(|| Some(real(&path.parent())?.join(path.leaf())))
+    }
+
+    fn record(
+        &mut self,
+        request: &Request,
+        dependency: Dependency,
+        tried: Vec<Attempt>,
+        library: Option<Library>,
+    ) -> Option<NodeId> {
+        self.attempts += tried.len();
+        let reached_as = self.process.absolute(tried.last().map_or(&dependency.name, |attempt| &attempt.path));
+        let resolved = library.map(|library| self.add(library, reached_as));
+        self.graph.edges.push(Edge { client: request.client, purpose: request.purpose, dependency, tried, resolved });
+        resolved
+    }
+
+    fn add(&mut self, library: Library, reached_as: Name) -> NodeId {
+        let (path, origin, image, file) = match library {
+            Library::Loaded(node) => return node,
+            Library::File(file, image) => (file.path.clone(), Origin::Disk, Some(image), Some(file)),
+            Library::Cached(path, image) => (path, Origin::Cache, Some(image), None),
+            Library::Assumed(path) => (path, Origin::Assumed, None, None),
+        };
+        let id = self.graph.nodes.len();
+        for name in std::iter::once(&path).chain(image.iter().filter_map(|image| image.install_name.as_ref())) {
+            self.by_name.entry(name.clone()).or_insert(id);
+        }
+        self.by_file.extend(file.iter().map(|file| (file.id, id)));
+        let (folder, loaded_by) = (path.parent(), self.graph.edges.len());
+        self.graph.nodes.push(Node { path, origin, image, file, loaded_by, parent: None, folder, edges: 0..0 });
+        self.states.push(State { reached_as, next_with_rpaths: None, horizon: 0, visited: false });
+        id
+    }
+}
