@@ -1,1 +1,3 @@
 //! Graphs to findings and causes.
+
+mod elf;

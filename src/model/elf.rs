@@ -1,15 +1,204 @@
-//! The facts that only an ELF image has.
+//! The facts that only an ELF image has, and what glibc's loader objects to once the files are found.
 
-use super::Name;
+use super::{Attempt, Name, NodeId, Outcome, Version};
 
 #[derive(Debug, Default)]
 pub struct Elf {
+    pub is_64: bool,
+    pub big_endian: bool,
+    pub os_abi: u8,
+    /// `ET_EXEC`.
+    pub fixed_address: bool,
     /// `PT_INTERP`.
     pub interpreter: Option<Name>,
     /// The image's `rpaths` come from `DT_RUNPATH`, which is not inherited, rather than from `DT_RPATH`.
     pub has_runpath: bool,
+    /// A `DT_RPATH` that counts for nothing, because there is a `DT_RUNPATH` too.
+    pub ignored_rpath: Option<Name>,
+    pub flags: Flags,
+    /// The `PT_LOAD`s.
+    pub segments: Vec<Segment>,
+    pub version_needs: Vec<VersionNeed>,
+    /// With the base entry, which names the file itself.
+    pub version_definitions: Vec<SymbolVersion>,
+    /// There is a `DT_VERSYM`.
+    pub has_symbol_versions: bool,
 }
 
-/// What glibc's loader objects to once the files are found.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Flags {
+    pub pie: bool,
+    pub bind_now: bool,
+    pub no_default_folders: bool,
+    pub no_dlopen: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segment {
+    /// Among all the program headers, as `readelf -l` counts them.
+    pub index: usize,
+    pub offset: u64,
+    pub address: u64,
+    pub align: u64,
+}
+
+impl Segment {
+    /// Whether address and offset are congruent modulo `align`, by the loader's own arithmetic.
+    pub fn agrees_modulo(&self, align: u64) -> bool {
+        self.address.wrapping_sub(self.offset) & align.wrapping_sub(1) == 0
+    }
+}
+
+/// The smallest page of any machine that glibc runs on.
+pub const PAGE_SIZE: u64 = 4096;
+
+/// One `DT_VERNEED` record.
 #[derive(Clone, Debug)]
-pub enum Fault {}
+pub struct VersionNeed {
+    pub file: Name,
+    pub versions: Vec<SymbolVersion>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SymbolVersion {
+    pub name: Name,
+    /// What `DT_VERSYM` calls it.
+    pub index: u16,
+    pub weak: bool,
+    pub base: bool,
+}
+
+impl Elf {
+    /// The versions that a client can ask for.
+    pub fn defined_versions(&self) -> impl Iterator<Item = &Name> {
+        self.version_definitions.iter().filter(|version| !version.base).map(|version| &version.name)
+    }
+
+    /// Labelled lines for what [`super::Image`] does not hold.
+    pub fn facts(&self) -> Vec<(&'static str, String)> {
+        let list = |names: Vec<&Name>| names.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ");
+        let (bits, order) = (if self.is_64 { 64 } else { 32 }, if self.big_endian { "big" } else { "little" });
+        let mut facts = vec![("class", format!("{bits}-bit, {order}-endian"))];
+        facts.extend(self.interpreter.iter().map(|path| ("interpreter", path.to_string())));
+        facts.extend(self.ignored_rpath.iter().map(|rpath| ("DT_RPATH", format!("{rpath} (ignored: has DT_RUNPATH)"))));
+        let Flags { pie, bind_now, no_default_folders, no_dlopen } = self.flags;
+        let flags = [(pie, "PIE"), (bind_now, "NOW"), (no_default_folders, "NODEFLIB"), (no_dlopen, "NOOPEN")];
+        let flags: Vec<_> = flags.into_iter().filter_map(|(set, label)| set.then_some(label)).collect();
+        if !flags.is_empty() {
+            facts.push(("flags", flags.join(" ")));
+        }
+        for need in &self.version_needs {
+            let mut names: Vec<_> = need.versions.iter().map(|version| &version.name).collect();
+            names.sort_by_cached_key(|name| split_version(name));
+            facts.push(("versions", format!("{}: {}", need.file, list(names))));
+        }
+        if self.defined_versions().next().is_some() {
+            facts.push(("defines", list(self.defined_versions().collect())));
+        }
+        for segment @ Segment { offset, address, align, .. } in &self.segments {
+            let remark = if Misalignment::of(segment).is_some() { " (misaligned)" } else { "" };
+            facts.push(("PT_LOAD", format!("offset {offset:#x}, address {address:#x}, align {align:#x}{remark}")));
+        }
+        facts
+    }
+}
+
+/// A version's family and numbers, which sort as releases do: `GLIBC_2.2.5` is `("GLIBC_", [2, 2, 5])`.
+pub fn split_version(name: &[u8]) -> (&[u8], Vec<u32>) {
+    let is_numeric = |byte: &u8| byte.is_ascii_digit() || b"._".contains(byte);
+    let tail = name.iter().rposition(|byte| !is_numeric(byte)).map_or(0, |last| last + 1);
+    let start = name[tail..].iter().position(u8::is_ascii_digit).map_or(name.len(), |first| tail + first);
+    let parts = name[start..].split(|byte| !byte.is_ascii_digit());
+    (&name[..start], parts.filter_map(|part| str::from_utf8(part).ok()?.parse().ok()).collect())
+}
+
+/// What a load took from the target's own `ld.so`, kept so that the graph can be explained without it.
+#[derive(Clone, Debug, Default)]
+pub struct Setting {
+    /// What `$LIB` stands for.
+    pub lib: Name,
+    /// What `$PLATFORM` stands for.
+    pub platform: Name,
+    /// How many of the graph's edges belong to the program's start. The rest belong to `dlopen`.
+    pub launch_edges: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub image: NodeId,
+    pub kind: FaultKind,
+    /// The target's loader refuses the image. Otherwise only another loader, or another order of loading, would.
+    pub fatal: bool,
+    pub loader_message: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum FaultKind {
+    /// A version need names a file that no `DT_NEEDED` entry loads under that name.
+    OrphanedNeed {
+        need: VersionNeed,
+        /// What has loaded it anyway, as the path of the library.
+        loaded: Option<Name>,
+        /// What the loader would try if the entry were there.
+        search: Vec<Attempt>,
+    },
+    MissingVersions {
+        /// The library as the version need names it.
+        file: Name,
+        library: Name,
+        missing: Vec<Name>,
+        /// Empty when the library has no versions at all.
+        present: Vec<Name>,
+        /// The release that was asked for, if that decided and not the library on the target.
+        by_release: Option<Version>,
+    },
+    Misaligned(Vec<(Segment, Misalignment)>),
+    /// The kernel cannot use the program's `PT_INTERP`.
+    Interpreter {
+        attempt: Attempt,
+        /// The target's own glibc loader for this architecture.
+        standard: Option<Name>,
+    },
+}
+
+impl FaultKind {
+    pub fn interpreter(path: &Name, outcome: Outcome, standard: Option<Name>) -> Self {
+        Self::Interpreter { attempt: Attempt::new(path.clone(), super::Rule::AsWritten, outcome), standard }
+    }
+}
+
+/// Worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Misalignment {
+    /// Address and offset disagree within a page, so nothing can map the segment.
+    WithinPage,
+    /// `p_align` is not a multiple of the page size.
+    SmallAlign,
+    /// Address and offset agree modulo the page size, but not modulo `p_align`.
+    WithinAlign,
+}
+
+impl Misalignment {
+    pub fn of(segment: &Segment) -> Option<Self> {
+        if !segment.agrees_modulo(PAGE_SIZE) {
+            Some(Self::WithinPage)
+        } else if !segment.align.is_multiple_of(PAGE_SIZE) {
+            Some(Self::SmallAlign)
+        } else {
+            (!segment.agrees_modulo(segment.align)).then_some(Self::WithinAlign)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_sort_by_number_within_a_family() {
+        assert_eq!(split_version(b"GLIBC_2.2.5"), (&b"GLIBC_"[..], vec![2, 2, 5]));
+        assert_eq!(split_version(b"OPENSSL_1_1_0"), (&b"OPENSSL_"[..], vec![1, 1, 0]));
+        assert_eq!(split_version(b"GLIBC_PRIVATE"), (&b"GLIBC_PRIVATE"[..], vec![]));
+        assert!(split_version(b"GLIBCXX_3.4.9") < split_version(b"GLIBCXX_3.4.30"));
+    }
+}

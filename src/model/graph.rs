@@ -23,6 +23,7 @@ pub struct Graph {
     /// Images whose symbols cannot be read.
     pub damaged: Vec<(NodeId, Unreadable)>,
     pub elf_faults: Vec<elf::Fault>,
+    pub elf_setting: elf::Setting,
     /// The process may not use `@executable_path`, nor `@loader_path` in its executable's rpaths.
     pub at_paths_forbidden: bool,
     /// What got in the simulation's way without stopping it.
@@ -262,6 +263,7 @@ impl Graph {
             unbound: Vec::new(),
             damaged: Vec::new(),
             elf_faults: Vec::new(),
+            elf_setting: elf::Setting::default(),
             at_paths_forbidden: false,
             caveats: Vec::new(),
         }

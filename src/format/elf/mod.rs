@@ -1,21 +1,20 @@
-//! ELF.
+//! ELF, read as the loader reads it: through the program headers. Also glibc's `ld.so.cache`, and `ld.so` itself.
 
-use super::EditError;
-use crate::model::{Edit, Image, Unreadable};
-use crate::target::{Rewrite, Source};
+mod edit;
+mod grow;
+mod hash;
+mod headers;
+mod image;
+mod layout;
+mod ld_cache;
+mod ld_so;
+mod relocations;
+mod symbols;
+mod versions;
 
-pub(super) fn read(_source: &dyn Source) -> Result<Image, Unreadable> {
-    Err(Unreadable::Other("an ELF file"))
-}
-
-pub struct Symbols;
-
-impl Symbols {
-    pub fn read(_source: &dyn Source, _image: &Image) -> Result<Self, Unreadable> {
-        Err(Unreadable::Other("an ELF file"))
-    }
-}
-
-pub(super) fn edit(_source: &dyn Source, _image: &Image, _edits: &[Edit]) -> Result<Rewrite, EditError> {
-    Err(EditError::Refused("editing ELF files is not supported".into()))
-}
+pub(super) use edit::edit;
+pub use headers::announced_arch;
+pub(super) use image::read;
+pub use ld_cache::LdCache;
+pub use ld_so::LdSo;
+pub use symbols::{Import, Symbols};

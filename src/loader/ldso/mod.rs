@@ -1,36 +1,43 @@
 //! glibc's loader.
 
-use super::{Coverage, Machine, Subject};
-use crate::model::{Context, FileRef, Format, Graph, Image, Name, NodeId, Process, Version};
+mod bind;
+mod candidate;
+mod checks;
+mod glibc;
+mod hwcaps;
+mod message;
+mod policy;
+mod search;
+mod tokens;
+mod walk;
 
+use std::sync::{Arc, OnceLock};
+
+pub use bind::Table;
+pub(super) use bind::coverage;
+pub(super) use message::failure as failure_message;
+pub(super) use policy::is_system;
+pub use policy::{LAST_TO_CHECK_P_ALIGN, is_part_of_glibc, release_of};
+pub(super) use walk::load;
+
+use crate::format::elf::{LdCache, LdSo};
+use crate::model::{FileId, Graph, Name, NodeId};
+use crate::target::Memo;
+
+/// Linux opens no path of this length.
+const PATH_MAX: usize = 4096;
+
+/// What loads on one machine have in common.
 #[derive(Default)]
-pub struct Shared {}
-
-pub(super) fn load(_machine: &Machine, _process: &Process, subject: &Subject) -> Graph {
-    Graph::new(Context {
-        format: Format::Elf,
-        arch: subject.binary.images[0].arch,
-        version: Version::default(),
-        platform: None,
-        subject: subject.file.path.clone(),
-        executable: None,
-        variables_ignored: None,
-        not_simulated: Some("ELF files are not simulated".into()),
-    })
+pub struct Shared {
+    loaders: Memo<FileId, Arc<LdSo>>,
+    /// By file and byte order.
+    caches: Memo<(FileId, bool), Option<Arc<LdCache>>>,
+    /// For a client followed by its dependencies, the imports that those do not supply.
+    leftovers: Memo<Vec<FileId>, Arc<[usize]>>,
+    cpu: OnceLock<hwcaps::X86>,
 }
 
-pub(super) fn coverage(_: &Machine, _: &Graph, _edge: usize, _: &FileRef, _: &Image) -> Option<Coverage> {
-    None
-}
-
-pub(super) fn expand_rpath(_: &Graph, _owner: NodeId, _entry: &Name) -> Option<Name> {
-    None
-}
-
-pub(super) fn is_system(_: &Name) -> bool {
-    false
-}
-
-pub(super) fn failure_message(_: &Graph, _edge: usize) -> String {
-    String::new()
+pub(super) fn expand_rpath(graph: &Graph, owner: NodeId, entry: &Name) -> Option<Name> {
+    tokens::expand(entry, Some(&graph.nodes[owner].folder), &graph.elf_setting)
 }

@@ -1,0 +1,201 @@
+//! Edits to the names in the dynamic section. A string is never overwritten, since linkers let one string end another.
+
+use std::ops::Range;
+
+use goblin::elf::dynamic::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME, Dyn};
+use memchr::memmem;
+
+use super::grow::{self, Tables};
+use super::headers::{Dynamic, Headers, Window, read_at};
+use super::image::{DT_AUXILIARY, DT_FILTER, split_run_path};
+use super::layout::{Layout, refused};
+use super::versions;
+use crate::format::{EditError, until_nul};
+use crate::model::{Edit, Image, Kind, Name};
+use crate::target::{Rewrite, Source};
+
+pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrite, EditError> {
+    let interpreter = image.elf().and_then(|elf| elf.interpreter.as_ref());
+    match image.kind {
+        Kind::Other(what) => return Err(refused(format!("it is {what}"))),
+        Kind::Executable if interpreter.is_none() => return Err(refused("it is statically linked")),
+        _ => {}
+    }
+    let mut layout = Layout::read(source)?;
+    let mut names = Names::read(source, &layout.headers, image)?;
+    let (old_dynamic, old_len) = (names.dynamic.clone(), names.strings.len());
+    for edit in edits {
+        names.apply(edit)?;
+    }
+    let strings_grew = names.strings.len() > old_len;
+    let new_interpreter = names.interpreter.filter(|new| Some(new) != interpreter);
+    if names.dynamic != old_dynamic || strings_grew || new_interpreter.is_some() {
+        for (field, offset) in names.version_files {
+            layout.write_word(field, offset as u32)?;
+        }
+        let tables = Tables {
+            dynamic: names.dynamic,
+            strings: strings_grew.then_some(names.strings),
+            old_strings: names.strings_at,
+            interpreter: new_interpreter,
+        };
+        grow::store(&mut layout, tables)?;
+    }
+    if edits.contains(&Edit::AlignSegments) {
+        layout.align_segments()?;
+    }
+    layout.finish()
+}
+
+struct Names {
+    is_library: bool,
+    dynamic: Dynamic,
+    strings: Vec<u8>,
+    strings_at: Range<u64>,
+    /// Each `vn_file` field's place in the file, and its value.
+    version_files: Vec<(u64, u64)>,
+    interpreter: Option<Name>,
+}
+
+impl Names {
+    fn read(source: &dyn Source, headers: &Headers, image: &Image) -> Result<Self, EditError> {
+        let dynamic = headers.dynamic(source)?;
+        let strings_at = headers.strings(&dynamic)?;
+        let strings = read_at(source, strings_at.start, strings_at.end - strings_at.start, "the string table")?;
+        let window = &mut Window::new(source, strings_at.clone(), "the string table");
+        let needs = versions::needs(source, headers, &dynamic, window)?;
+        Ok(Self {
+            is_library: image.kind == Kind::Library,
+            dynamic,
+            strings,
+            strings_at,
+            version_files: needs.iter().map(|record| (record.file_field, record.file_offset)).collect(),
+            interpreter: image.elf().and_then(|elf| elf.interpreter.clone()),
+        })
+    }
+
+    fn text(&self, offset: u64) -> &[u8] {
+        until_nul(self.strings.get(offset as usize..).unwrap_or_default())
+    }
+
+    /// The offset of `text`, which is added to the table unless it ends a string that is there.
+    fn intern(&mut self, text: &[u8]) -> Result<u64, EditError> {
+        if text.is_empty() || text.contains(&0) {
+            return Err(refused("a name or run path cannot be empty or hold a NUL byte"));
+        }
+        let terminated = [text, b"\0"].concat();
+        let offset = memmem::find(&self.strings, &terminated).unwrap_or(self.strings.len());
+        if offset == self.strings.len() {
+            self.strings.extend(terminated);
+        }
+        Ok(offset as u64)
+    }
+
+    fn apply(&mut self, edit: &Edit) -> Result<(), EditError> {
+        match edit {
+            Edit::SetInstallName(name) if self.is_library => self.set(DT_SONAME, name),
+            Edit::AddDependency(name) => self.add_dependency(name),
+            Edit::ChangeDependency { old, new } if old != new => self.change_dependency(old, new),
+            Edit::AddRpath(new) if new.is_empty() => Err(refused("a run path cannot be empty")),
+            Edit::AddRpath(new) => self.change_run_path(|entries| {
+                for entry in split_run_path(new) {
+                    if !entries.contains(&entry) {
+                        entries.push(entry);
+                    }
+                }
+            }),
+            Edit::DeleteRpath(old) => self.change_run_path(|entries| {
+                if let Some(index) = entries.iter().position(|entry| entry == old) {
+                    entries.remove(index);
+                }
+            }),
+            Edit::ChangeRpath { old, new } => self.change_run_path(|entries| {
+                if let Some(index) = entries.iter().position(|entry| entry == old) {
+                    entries[index] = new.clone();
+                    let mut is_first = true;
+                    entries.retain(|entry| entry != new || std::mem::take(&mut is_first));
+                }
+            }),
+            Edit::DropRepeatedRpaths => self.change_run_path(|entries| {
+                let mut seen = foldhash::HashSet::default();
+                entries.retain(|entry| seen.insert(entry.clone()));
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    /// After the last `DT_NEEDED`, so that a new library takes no symbol away from an old one.
+    fn insert(&mut self, d_tag: u64, d_val: u64) {
+        let entries = &mut self.dynamic.entries;
+        let at = entries.iter().rposition(|entry| entry.d_tag == DT_NEEDED).map_or(0, |last| last + 1);
+        entries.insert(at, Dyn { d_tag, d_val });
+    }
+
+    fn set(&mut self, tag: u64, text: &[u8]) -> Result<(), EditError> {
+        match self.dynamic.get(tag) {
+            Some(old) if self.text(old) == text => {}
+            Some(_) => {
+                let offset = self.intern(text)?;
+                self.dynamic
+                    .entries
+                    .iter_mut()
+                    .filter(|entry| entry.d_tag == tag)
+                    .for_each(|entry| entry.d_val = offset);
+            }
+            None => {
+                let offset = self.intern(text)?;
+                self.insert(tag, offset);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_dependency(&mut self, name: &Name) -> Result<(), EditError> {
+        if !self.dynamic.entries.iter().any(|entry| entry.d_tag == DT_NEEDED && self.text(entry.d_val) == &**name) {
+            let offset = self.intern(name)?;
+            self.insert(DT_NEEDED, offset);
+        }
+        Ok(())
+    }
+
+    /// The version need is renamed with the entry, or it would be orphaned.
+    fn change_dependency(&mut self, old: &Name, new: &Name) -> Result<(), EditError> {
+        if self.interpreter.as_ref() == Some(old) {
+            self.interpreter = Some(new.clone());
+        }
+        for index in 0..self.dynamic.entries.len() {
+            let Dyn { d_tag, d_val } = self.dynamic.entries[index];
+            if matches!(d_tag, DT_NEEDED | DT_FILTER | DT_AUXILIARY) && self.text(d_val) == &**old {
+                self.dynamic.entries[index].d_val = self.intern(new)?;
+            }
+        }
+        for index in 0..self.version_files.len() {
+            if self.text(self.version_files[index].1) == &**old {
+                if new.contains(&b'$') {
+                    return Err(refused(format!("it needs versions of {old}, and ld.so expands no $ token in those")));
+                }
+                self.version_files[index].1 = self.intern(new)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn change_run_path(&mut self, change: impl FnOnce(&mut Vec<Name>)) -> Result<(), EditError> {
+        // A first DT_RUNPATH would cut a library off from the DT_RPATHs that it inherits. A program inherits none.
+        let existing = [DT_RUNPATH, DT_RPATH].into_iter().find(|&tag| self.dynamic.get(tag).is_some());
+        let tag = existing.unwrap_or(if self.is_library { DT_RPATH } else { DT_RUNPATH });
+        let old = self.dynamic.get(tag).map_or_else(Vec::new, |offset| split_run_path(self.text(offset)));
+        let mut entries = old.clone();
+        change(&mut entries);
+        match &entries[..] {
+            _ if entries == old => Ok(()),
+            // Both tags go: a DT_RPATH that was ignored must not come into force.
+            [] => {
+                self.dynamic.entries.retain(|entry| !matches!(entry.d_tag, DT_RPATH | DT_RUNPATH));
+                Ok(())
+            }
+            [only] if only.is_empty() => self.set(tag, b"."),
+            _ => self.set(tag, &bstr::join(":", &entries)),
+        }
+    }
+}

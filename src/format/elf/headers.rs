@@ -1,0 +1,232 @@
+//! The file header and the tables it leads to: segments, sections and the dynamic section.
+
+use std::ops::Range;
+
+use goblin::container::{Container, Ctx};
+use goblin::elf::dynamic::{DT_NULL, DT_STRSZ, DT_STRTAB, Dyn};
+use goblin::elf::header::{EI_CLASS, EI_DATA, ELFCLASS32, ELFCLASS64, ELFDATA2LSB, ELFDATA2MSB, Header};
+use goblin::elf::header::{EM_386, EM_AARCH64, EM_X86_64};
+use goblin::elf::program_header::{PT_DYNAMIC, PT_LOAD, ProgramHeader};
+use goblin::elf::section_header::SectionHeader;
+use scroll::{Endian, Pread};
+
+use crate::model::{Arch, Name, Unreadable};
+use crate::target::Source;
+
+/// The largest real dynamic sections, from Bazel, hold a few thousand entries.
+const MAX_DYNAMIC_ENTRIES: u64 = 1 << 17;
+const MAX_TABLE_BYTES: u64 = 1 << 30;
+/// For all the library names, run paths and version names of one file.
+const MAX_NAME_BYTES: usize = 16 << 20;
+
+pub fn damaged(what: impl Into<String>) -> Unreadable {
+    Unreadable::Damaged(what.into())
+}
+
+impl From<goblin::error::Error> for Unreadable {
+    fn from(_: goblin::error::Error) -> Self {
+        damaged("a structure is shorter than its fields")
+    }
+}
+
+fn context(start: &[u8]) -> Option<Ctx> {
+    let container = match *start.get(EI_CLASS)? {
+        ELFCLASS32 => Container::Little,
+        ELFCLASS64 => Container::Big,
+        _ => return None,
+    };
+    match *start.get(EI_DATA)? {
+        ELFDATA2LSB => Some(Ctx::new(container, Endian::Little)),
+        ELFDATA2MSB => Some(Ctx::new(container, Endian::Big)),
+        _ => None,
+    }
+}
+
+fn arch_of(machine: u16, ctx: Ctx) -> Arch {
+    match (machine, ctx.is_big(), ctx.is_little_endian()) {
+        (EM_X86_64, true, true) => Arch::X86_64,
+        (EM_AARCH64, true, true) => Arch::Arm64,
+        (EM_386, false, true) => Arch::I386,
+        (machine, is_64, _) => Arch::OtherElf(machine, is_64),
+    }
+}
+
+/// The architecture that a file's first bytes claim, whatever state the rest is in.
+pub fn announced_arch(start: &[u8]) -> Option<Arch> {
+    let ctx = context(start).filter(|_| start.starts_with(b"\x7fELF"))?;
+    Some(arch_of(start.pread_with(18, ctx.le).ok()?, ctx))
+}
+
+#[derive(Clone)]
+pub struct Headers {
+    pub header: Header,
+    pub ctx: Ctx,
+    pub segments: Vec<ProgramHeader>,
+}
+
+impl Headers {
+    pub fn read(source: &dyn Source) -> Result<Self, Unreadable> {
+        let start = source.head(64)?;
+        let ctx = context(&start);
+        if start.len() < ctx.map_or(EI_DATA + 1, Header::size) {
+            return Err(Unreadable::Truncated("it ends inside the ELF header".into()));
+        }
+        let ctx = ctx.ok_or_else(|| damaged("its ELF class or byte order is unknown"))?;
+        let header: Header = start.pread_with(0, ctx.le)?;
+        let (count, size) = (usize::from(header.e_phnum), ProgramHeader::size(ctx));
+        if count == 0 {
+            return Ok(Self { header, ctx, segments: Vec::new() });
+        }
+        if usize::from(header.e_phentsize) != size {
+            return Err(damaged("ELF file's phentsize not the expected size"));
+        }
+        let table = read_at(source, header.e_phoff, (count * size) as u64, "the program headers")?;
+        let segments = table.chunks(size).map(|entry| entry.pread_with(0, ctx)).collect::<Result<_, _>>()?;
+        Ok(Self { header, ctx, segments })
+    }
+
+    pub fn arch(&self) -> Arch {
+        arch_of(self.header.e_machine, self.ctx)
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = &ProgramHeader> {
+        self.segments.iter().filter(|segment| segment.p_type == PT_LOAD)
+    }
+
+    pub fn segment(&self, kind: u32) -> Option<&ProgramHeader> {
+        self.segments.iter().find(|segment| segment.p_type == kind)
+    }
+
+    /// The bytes of the file from `address` to the end of the segment that maps it.
+    pub fn mapped(&self, address: u64, what: &str) -> Result<Range<u64>, Unreadable> {
+        let inside = |load: &ProgramHeader| {
+            let skipped = address.checked_sub(load.p_vaddr).filter(|&skipped| skipped < load.p_filesz)?;
+            Some(load.p_offset.checked_add(skipped)?..load.p_offset.checked_add(load.p_filesz)?)
+        };
+        self.loads().find_map(inside).ok_or_else(|| damaged(format!("no segment holds {what}")))
+    }
+
+    /// Where the `len` bytes at `address` are in the file.
+    pub fn locate(&self, address: u64, len: u64, what: &str) -> Result<Range<u64>, Unreadable> {
+        if len == 0 {
+            return Ok(0..0);
+        }
+        let range = self.mapped(address, what)?;
+        if len > range.end - range.start {
+            return Err(damaged(format!("no segment holds all of {what}")));
+        }
+        Ok(range.start..range.start + len)
+    }
+
+    pub fn table(&self, source: &dyn Source, address: u64, len: u64, what: &str) -> Result<Vec<u8>, Unreadable> {
+        read_at(source, self.locate(address, len, what)?.start, len, what)
+    }
+
+    /// Empty for a static file.
+    pub fn dynamic(&self, source: &dyn Source) -> Result<Dynamic, Unreadable> {
+        let Some(segment) = self.segment(PT_DYNAMIC) else { return Ok(Dynamic::default()) };
+        let size = Dyn::size(self.ctx.container);
+        let len = segment.p_filesz.min(MAX_DYNAMIC_ENTRIES * size as u64);
+        let mut entries = Vec::new();
+        for entry in self.table(source, segment.p_vaddr, len, "the dynamic section")?.chunks_exact(size) {
+            match entry.pread_with(0, self.ctx)? {
+                Dyn { d_tag: DT_NULL, .. } => return Ok(Dynamic { entries }),
+                entry => entries.push(entry),
+            }
+        }
+        match len < segment.p_filesz {
+            true => Err(Unreadable::TooLarge(format!("it has over {MAX_DYNAMIC_ENTRIES} dynamic entries"))),
+            false => Ok(Dynamic { entries }),
+        }
+    }
+
+    /// Where `DT_STRTAB` is in the file.
+    pub fn strings(&self, dynamic: &Dynamic) -> Result<Range<u64>, Unreadable> {
+        let address = dynamic.get(DT_STRTAB).ok_or_else(|| damaged("its dynamic section has no string table"))?;
+        let range = self.mapped(address, "the string table")?;
+        let len = dynamic.get(DT_STRSZ).unwrap_or(u64::MAX).min(range.end - range.start);
+        Ok(range.start..range.start + len)
+    }
+
+    /// The loader never reads these, and a file need not have any.
+    pub fn sections(&self, source: &dyn Source) -> Result<Vec<SectionHeader>, Unreadable> {
+        let (offset, size) = (self.header.e_shoff, SectionHeader::size(self.ctx));
+        if offset == 0 {
+            return Ok(Vec::new());
+        }
+        let read = |count: u64| -> Result<Vec<SectionHeader>, Unreadable> {
+            let table = read_at(source, offset, count.saturating_mul(size as u64), "the section headers")?;
+            Ok(table.chunks(size).map(|entry| entry.pread_with(0, self.ctx)).collect::<Result<_, _>>()?)
+        };
+        // A count too large for the header is kept in the first entry.
+        read(if self.header.e_shnum == 0 { read(1)?[0].sh_size } else { self.header.e_shnum.into() })
+    }
+}
+
+pub fn read_at(source: &dyn Source, offset: u64, len: u64, what: &str) -> Result<Vec<u8>, Unreadable> {
+    match offset.checked_add(len).filter(|&end| end <= source.len()) {
+        None => Err(Unreadable::Truncated(format!("it ends before the end of {what}"))),
+        Some(_) if len > MAX_TABLE_BYTES => Err(Unreadable::TooLarge(format!("over 1 GiB in {what}"))),
+        Some(end) => Ok(source.read(offset..end)?),
+    }
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Dynamic {
+    /// Without the closing `DT_NULL`.
+    pub entries: Vec<Dyn>,
+}
+
+impl Dynamic {
+    /// Of a repeated tag, the loader keeps the last.
+    pub fn get(&self, tag: u64) -> Option<u64> {
+        self.entries.iter().rfind(|entry| entry.d_tag == tag).map(|entry| entry.d_val)
+    }
+}
+
+/// A table of which only a few small parts are wanted. It is read a block at a time.
+pub struct Window<'a> {
+    source: &'a dyn Source,
+    table: Range<u64>,
+    what: &'static str,
+    block_start: u64,
+    block: Vec<u8>,
+    name_bytes: usize,
+}
+
+impl<'a> Window<'a> {
+    pub fn new(source: &'a dyn Source, table: Range<u64>, what: &'static str) -> Self {
+        Self { source, table, what, block_start: 0, block: Vec::new(), name_bytes: 0 }
+    }
+
+    /// At least `len` bytes, from `offset` in the table.
+    pub fn at(&mut self, offset: u64, len: u64) -> Result<&[u8], Unreadable> {
+        const BLOCK: u64 = 1024;
+        let size = self.table.end - self.table.start;
+        if offset.saturating_add(len) > size {
+            return Err(damaged(format!("an entry lies outside {}", self.what)));
+        }
+        if offset < self.block_start || offset + len > self.block_start + Source::len(&self.block) {
+            self.block = read_at(self.source, self.table.start + offset, BLOCK.max(len).min(size - offset), self.what)?;
+            self.block_start = offset;
+        }
+        Ok(&self.block[(offset - self.block_start) as usize..])
+    }
+
+    pub fn name(&mut self, offset: u64) -> Result<Name, Unreadable> {
+        let mut name = Vec::new();
+        loop {
+            let part = self.at(offset.saturating_add(Source::len(&name)), 1)?;
+            let end = memchr::memchr(0, part);
+            let part = &part[..end.unwrap_or(part.len())];
+            name.extend(part);
+            self.name_bytes += part.len();
+            if self.name_bytes > MAX_NAME_BYTES {
+                return Err(Unreadable::TooLarge("it has over 16 MiB of library names and run paths".into()));
+            }
+            if end.is_some() {
+                return Ok(Name::new(name));
+            }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The subfolders that the loader tries first in each folder. They depend on the processor, which is taken to be
+//! this machine's if it is of the process's architecture, and otherwise the plainest one.
+
+use super::policy;
+use crate::model::{Arch, Name, Version};
+
+#[derive(Clone, Copy, Default)]
+pub struct X86 {
+    /// The highest `x86-64-vN` that it supports.
+    level: u8,
+    intel: bool,
+}
+
+impl X86 {
+    #[cfg(target_arch = "x86_64")]
+    pub fn of_this_machine() -> Self {
+        macro_rules! has {
+            ($($feature:tt)*) => { $(std::arch::is_x86_feature_detected!($feature))&&* };
+        }
+        let levels = [
+            has!("cmpxchg16b" "popcnt" "sse3" "ssse3" "sse4.1" "sse4.2"),
+            has!("avx" "avx2" "bmi1" "bmi2" "f16c" "fma" "lzcnt" "movbe"),
+            has!("avx512f" "avx512bw" "avx512cd" "avx512dq" "avx512vl"),
+        ];
+        let level = 1 + levels.iter().take_while(|&&supported| supported).count() as u8;
+        Self { level, intel: std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Genu" }
+    }
+
+    #[cfg(not(target_arch = "x86_64"))]
+    pub fn of_this_machine() -> Self {
+        Self::default()
+    }
+}
+
+/// What `$PLATFORM` stands for; empty if that is not known.
+pub fn platform(arch: Arch, release: Version, cpu: X86) -> &'static str {
+    match arch {
+        Arch::X86_64 if cpu.intel && cpu.level >= 3 && policy::refines_x86_platform(release) => "haswell",
+        Arch::X86_64 => "x86_64",
+        Arch::Arm64 => "aarch64",
+        Arch::I386 => "i686",
+        _ => "",
+    }
+}
+
+/// Best first.
+pub fn subfolders(arch: Arch, release: Version, cpu: X86) -> Vec<Name> {
+    let mut subfolders = Vec::new();
+    if arch == Arch::X86_64 && policy::searches_glibc_hwcaps(release) {
+        subfolders.extend((2..=cpu.level).rev().map(|level| Name::new(format!("glibc-hwcaps/x86-64-v{level}"))));
+    }
+    if !policy::searches_legacy_hwcaps(release) {
+        return subfolders;
+    }
+    let mut parts = vec!["tls", platform(arch, release, cpu)];
+    match arch {
+        Arch::X86_64 if policy::refines_x86_platform(release) => {
+            parts.extend((cpu.intel && cpu.level >= 4).then_some("avx512_1"));
+            parts.push("x86_64");
+        }
+        Arch::I386 => parts.push("sse2"),
+        _ => {}
+    }
+    parts.retain(|part| !part.is_empty());
+    // Every selection of the parts, counted down as a binary number.
+    for selection in (1..1u32 << parts.len()).rev() {
+        let chosen = parts.iter().enumerate().filter(|(index, _)| selection >> (parts.len() - 1 - index) & 1 == 1);
+        let subfolder = Name::new(bstr::join("/", chosen.map(|(_, part)| part)));
+        if !subfolders.contains(&subfolder) {
+            subfolders.push(subfolder);
+        }
+    }
+    subfolders
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_release_searches_its_own_kind_of_subfolder() {
+        let listed = |minor| {
+            let names = subfolders(Arch::X86_64, Version::new(2, minor), X86 { level: 3, intel: true });
+            names.iter().map(Name::to_string).collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(listed(17), "tls/x86_64 tls x86_64");
+        assert_eq!(listed(28), "tls/haswell/x86_64 tls/haswell tls/x86_64 tls haswell/x86_64 haswell x86_64");
+        assert_eq!(listed(39), "glibc-hwcaps/x86-64-v3 glibc-hwcaps/x86-64-v2");
+    }
+}
