@@ -1,5 +1,7 @@
 //! The facts that only an ELF image has, and what glibc's loader objects to once the files are found.
 
+use std::collections::BTreeMap;
+
 use super::{Attempt, Name, NodeId, Outcome, Version};
 
 #[derive(Debug, Default)]
@@ -112,7 +114,7 @@ pub fn split_version(name: &[u8]) -> (&[u8], Vec<u32>) {
     (&name[..start], parts.filter_map(|part| str::from_utf8(part).ok()?.parse().ok()).collect())
 }
 
-/// What a load took from the target's own `ld.so`, kept so that the graph can be explained without it.
+/// What only the load itself could know, kept so that the graph can be explained without the target.
 #[derive(Clone, Debug, Default)]
 pub struct Setting {
     /// What `$LIB` stands for.
@@ -121,6 +123,8 @@ pub struct Setting {
     pub platform: Name,
     /// How many of the graph's edges belong to the program's start. The rest belong to `dlopen`.
     pub launch_edges: usize,
+    /// The loader's words for each edge that failed.
+    pub failures: BTreeMap<usize, String>,
 }
 
 #[derive(Clone, Debug)]

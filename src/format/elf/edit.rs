@@ -19,6 +19,14 @@ pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrit
     match image.kind {
         Kind::Other(what) => return Err(refused(format!("it is {what}"))),
         Kind::Executable if interpreter.is_none() => return Err(refused("it is statically linked")),
+        // It finds its own tables before it can read any header.
+        _ if image
+            .install_name
+            .as_ref()
+            .is_some_and(|name| name.starts_with(b"ld-linux") || name.starts_with(b"ld64.")) =>
+        {
+            return Err(refused("it is the loader itself"));
+        }
         _ => {}
     }
     let mut layout = Layout::read(source)?;

@@ -121,6 +121,12 @@ impl Symbols {
         })
     }
 
+    /// Whether a reference to `name` without a version would end in this image.
+    pub fn exports(&self, name: &Name) -> bool {
+        let hash = gnu_hash(name);
+        self.supplies(&Import { name: name.clone(), version: None, file: None, lazy: false, copied: false, hash })
+    }
+
     fn version_fits(&self, index: usize, wanted: Option<&Name>) -> bool {
         let Some(entry) = self.version_index(index) else { return true };
         let (number, is_default) = (entry & VERSYM_VERSION, entry & VERSYM_HIDDEN == 0);

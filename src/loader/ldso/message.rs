@@ -23,10 +23,11 @@ fn printed(graph: &Graph, edge: usize, occasion: &str, text: String) -> String {
 
 const LOADING: &str = "error while loading shared libraries: ";
 
-pub fn failure(graph: &Graph, index: usize) -> String {
+/// `met` is the file at the last path tried, if there is one.
+pub fn failure(graph: &Graph, index: usize, met: Option<Met>) -> String {
     let edge = &graph.edges[index];
     let name = &edge.dependency.name;
-    let (culprit, reason, detail) = cause(graph, name, &edge.tried);
+    let (culprit, reason, detail) = cause(graph, name, &edge.tried, met.unwrap_or_default());
     match edge.purpose {
         Purpose::Launch => format!("{name}: cannot execute binary file: Exec format error"),
         Purpose::Insert => {
@@ -36,8 +37,15 @@ pub fn failure(graph: &Graph, index: usize) -> String {
     }
 }
 
+/// What the wording depends on, besides the outcome.
+#[derive(Default)]
+pub struct Met {
+    pub len: u64,
+    pub is_pie: bool,
+}
+
 /// Faults of the header are told of the path, and later ones of the name that was asked for.
-fn cause<'a>(graph: &Graph, name: &'a Name, tried: &'a [Attempt]) -> (&'a Name, &'a str, &'static str) {
+fn cause<'a>(graph: &Graph, name: &'a Name, tried: &'a [Attempt], met: Met) -> (&'a Name, &'a str, &'static str) {
     let is_64 = |arch| !matches!(arch, Arch::I386 | Arch::OtherElf(_, false));
     let wants_64 = is_64(graph.context.arch);
     let is_other_class = |attempt: &Attempt| matches!(&attempt.outcome, Outcome::WrongArch { have, .. } if have.iter().any(|&arch| is_64(arch) != wants_64));
@@ -45,14 +53,16 @@ fn cause<'a>(graph: &Graph, name: &'a Name, tried: &'a [Attempt]) -> (&'a Name, 
     let Some(Attempt { path, outcome, .. }) = tried.last() else { return cannot_open(": No such file or directory") };
     match outcome {
         Outcome::NotAFile => (path, "cannot read file data", ": Error 21"),
-        Outcome::Unreadable(Unreadable::Empty) => (path, "file too short", ""),
-        Outcome::Unreadable(Unreadable::Truncated(_)) => (path, "cannot read file data", ", or a bus error"),
+        Outcome::Unreadable(_) if met.len < if wants_64 { 64 } else { 52 } => (path, "file too short", ""),
+        // The loader maps what is not there, and dies of SIGBUS when it touches it.
+        Outcome::Unreadable(Unreadable::Truncated(_)) => (path, "Bus error", ""),
         Outcome::Unreadable(Unreadable::Damaged(reason)) | Outcome::Malformed(reason) => (path, reason, ""),
-        Outcome::Unreadable(_) => (path, "invalid ELF header", " (\"file too short\" if it is under 64 bytes)"),
+        Outcome::Unreadable(_) => (path, "invalid ELF header", ""),
         Outcome::WrongKind(Kind::Other("an object file" | "a core dump")) => {
             (path, "only ET_DYN and ET_EXEC can be loaded", "")
         }
         Outcome::WrongKind(Kind::Other(_)) => (name, "object file has no dynamic section", ""),
+        Outcome::WrongKind(_) if met.is_pie => (name, "cannot dynamically load position-independent executable", ""),
         Outcome::WrongKind(_) => (name, "cannot dynamically load executable", ""),
         _ if tried.iter().any(is_other_class) => {
             (name, if wants_64 { "wrong ELF class: ELFCLASS32" } else { "wrong ELF class: ELFCLASS64" }, "")

@@ -15,7 +15,6 @@ use std::sync::{Arc, OnceLock};
 
 pub use bind::Table;
 pub(super) use bind::coverage;
-pub(super) use message::failure as failure_message;
 pub(super) use policy::is_system;
 pub use policy::{LAST_TO_CHECK_P_ALIGN, is_part_of_glibc, release_of};
 pub(super) use walk::load;
@@ -40,4 +39,8 @@ pub struct Shared {
 
 pub(super) fn expand_rpath(graph: &Graph, owner: NodeId, entry: &Name) -> Option<Name> {
     tokens::expand(entry, Some(&graph.nodes[owner].folder), &graph.elf_setting)
+}
+
+pub(super) fn failure_message(graph: &Graph, edge: usize) -> String {
+    graph.elf_setting.failures.get(&edge).cloned().unwrap_or_default()
 }

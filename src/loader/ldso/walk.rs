@@ -6,11 +6,13 @@ use foldhash::HashMap;
 
 use super::candidate::{self, Abi};
 use super::glibc::{self, Glibc, Resident};
+use super::message::{self, Met};
 use super::search::{Search, Searched};
 use super::{bind, checks, policy};
 use crate::loader::{Machine, Subject};
 use crate::model::elf::{Fault, FaultKind, Setting};
 use crate::model::*;
+use crate::target::Case;
 
 /// A Bazel program with 2,000 libraries, each in its own folder, has 2 million.
 const MAX_ATTEMPTS: usize = 4_000_000;
@@ -54,7 +56,7 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
         variables_ignored: program.as_ref().and_then(|program| privilege(program.file.mode)),
         not_simulated: foreign.map(|system| format!("it is built for {system}, and only glibc's loader is simulated")),
     });
-    graph.elf_setting = Setting { lib: glibc.lib(), platform: glibc.platform.clone(), launch_edges: 0 };
+    graph.elf_setting = Setting { lib: glibc.lib(), platform: glibc.platform.clone(), ..Setting::default() };
     let mut walk = Walk {
         graph,
         search: Search::new(machine, process, &glibc, abi),
@@ -140,7 +142,7 @@ impl Walk<'_> {
     fn insert_preloads(&mut self) {
         let variable =
             self.search.process.variable("LD_PRELOAD").filter(|_| self.graph.context.variables_ignored.is_none());
-        let file = self.search.machine.target.file(&"/etc/ld.so.preload".into(), crate::target::Case::Exact);
+        let file = self.search.machine.target.file(&"/etc/ld.so.preload".into(), Case::Exact);
         let listed =
             file.and_then(|file| self.search.machine.target.read_small(&file.path, 1 << 20)).unwrap_or_default();
         let lines = listed.split(|&byte| byte == b'\n').filter_map(|line| line.split(|&byte| byte == b'#').next());
@@ -292,6 +294,17 @@ impl Walk<'_> {
         tried: Vec<Attempt>,
         resolved: Option<NodeId>,
     ) {
+        let index = self.graph.edges.len();
         self.graph.edges.push(Edge { client, purpose, dependency, tried, resolved });
+        let edge = &self.graph.edges[index];
+        if edge.failed() {
+            let Search { machine, process, .. } = self.search;
+            let file =
+                edge.tried.last().and_then(|last| machine.target.file(&process.absolute(&last.path), Case::Exact));
+            let is_pie = |binary: Arc<Binary>| binary.images[0].elf().is_some_and(|elf| elf.flags.pie);
+            let met = file.map(|file| Met { len: file.id.len, is_pie: machine.binary(&file).is_ok_and(is_pie) });
+            let text = message::failure(&self.graph, index, met);
+            self.graph.elf_setting.failures.insert(index, text);
+        }
     }
 }
