@@ -1,3 +1,5 @@
 //! The `dyldoc` program.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    dyldoc::cli::main()
+}

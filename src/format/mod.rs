@@ -8,7 +8,7 @@ pub mod property_list;
 
 pub use editing::{EditError, Edited, edit};
 
-use crate::model::{Binary, Format, Image, Unreadable};
+use crate::model::{Binary, Format, Image, Name, Unreadable};
 use crate::target::Source;
 
 /// The format that a file's first bytes announce.
@@ -29,6 +29,29 @@ pub fn read(source: &dyn Source) -> Result<Binary, Unreadable> {
 pub enum Symbols {
     MachO(macho::Symbols),
     Elf(elf::Symbols),
+}
+
+impl Symbols {
+    pub fn exports(&self, name: &Name) -> bool {
+        match self {
+            Self::MachO(symbols) => symbols.export(name).is_some(),
+            Self::Elf(symbols) => symbols.exports(name),
+        }
+    }
+
+    pub fn import_names(&self) -> Vec<Name> {
+        match self {
+            Self::MachO(symbols) => symbols.imports().map(|import| Name::new(import.name)).collect(),
+            Self::Elf(symbols) => symbols.imports.iter().map(|import| import.name.clone()).collect(),
+        }
+    }
+
+    pub fn export_names(&self) -> Result<Vec<Name>, Unreadable> {
+        match self {
+            Self::MachO(symbols) => symbols.exports(),
+            Self::Elf(symbols) => Ok(symbols.export_names().map(Name::new).collect()),
+        }
+    }
 }
 
 pub fn read_symbols(source: &dyn Source, image: &Image) -> Result<Symbols, Unreadable> {

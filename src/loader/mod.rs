@@ -64,3 +64,8 @@ pub fn failure_message(graph: &Graph, edge: usize) -> String {
         Format::Elf => ldso::failure_message(graph, edge),
     }
 }
+
+/// Whether an image, loaded or not, has a symbol of this name.
+pub fn exports(machine: &Machine, file: &FileRef, image: &Image, symbol: &Name) -> bool {
+    machine.symbols(file, image).is_ok_and(|symbols| symbols.exports(symbol))
+}

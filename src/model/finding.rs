@@ -28,7 +28,8 @@ pub enum Verdict {
 
 impl Verdict {
     pub fn of(findings: &[Finding]) -> Self {
-        let is_open = |f: &Finding| matches!(f.code, Code::HostUnknown | Code::NotSimulated | Code::UnreadableFile);
+        let is_open =
+            |f: &Finding| matches!(f.code, Code::NotSimulated | Code::UnreadableFile) || f.has_cause(Code::HostUnknown);
         if findings.iter().any(|finding| finding.is_error() && finding.code != Code::UnreadableFile) {
             Self::Fails
         } else if findings.iter().any(is_open) {

@@ -1,5 +1,9 @@
 //! The process to simulate.
 
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
 use super::{Arch, Name, Version};
 
 /// Everything besides the files that decides a load. All paths are on the target.
@@ -16,8 +20,8 @@ pub struct Process {
     /// What the process opens before the subject: paths, or bare names to search for.
     pub preload: Vec<Name>,
     pub check_symbols: bool,
-    /// When set, the target is a clean machine: only these folders and the system's exist.
-    pub confined_to: Option<Vec<Name>>,
+    /// When set, the target is a clean machine: only these files and folders and the system's exist.
+    pub confined_to: Option<Arc<HashSet<Name>>>,
 }
 
 impl Default for Process {
@@ -48,6 +52,8 @@ impl Process {
 
     /// Whether a clean machine would lack this real path, unless it belongs to the system.
     pub fn is_beyond_confines(&self, path: &Name) -> bool {
-        self.confined_to.as_ref().is_some_and(|folders| !folders.iter().any(|folder| path.is_under(folder)))
+        self.confined_to
+            .as_ref()
+            .is_some_and(|kept| !kept.contains(path) && !path.ancestors().any(|folder| kept.contains(&folder)))
     }
 }

@@ -127,6 +127,7 @@ pub fn apple_tool(name: &str) -> Option<PathBuf> {
 /// A wheel of the corpus, by the name of its unpacked folder.
 pub fn wheel(name: &str) -> Option<PathBuf> {
     let wheels = std::fs::read_dir(installed("corpus/wheels")?).unwrap().map(|entry| entry.unwrap().path());
-    let is_wanted = |path: &PathBuf| path.file_name().unwrap().to_string_lossy().to_lowercase().starts_with(&format!("{name}-"));
+    let is_wanted =
+        |path: &PathBuf| path.file_name().unwrap().to_string_lossy().to_lowercase().starts_with(&format!("{name}-"));
     wheels.into_iter().find(is_wanted).or_else(|| skip(name))
 }

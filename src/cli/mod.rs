@@ -1,0 +1,73 @@
+//! The command line, and the only code that prints.
+
+mod check;
+mod config;
+mod explain;
+mod options;
+mod output;
+mod show;
+mod tree;
+mod why;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::model::Verdict;
+use crate::session::Error;
+
+/// A doctor for dynamic loading: says why a binary will not load, and repairs it.
+///
+/// dyldoc simulates Apple's dyld and glibc's loader without running anything. It exits with 0 if the file loads or was
+/// repaired, 1 if it would fail, and 2 if dyldoc could not do its job.
+#[derive(Parser)]
+#[command(name = "dyldoc", version, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Will it load? If not, why, and what cures it?
+    Why(why::Args),
+    /// Print the resolved graph, each edge with the rule that found it
+    Tree(tree::Args),
+    /// Print what a file says: slices, names, rpaths, OS and SDK, signature, header room
+    Show(show::Args),
+    /// Audit files, folders, bundles and wheels, every slice
+    Check(check::Args),
+    /// Print the long help for a finding or a cause
+    Explain(explain::Args),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Status {
+    Success = 0,
+    /// It would fail to load, or an error remains.
+    Failure = 1,
+    /// dyldoc could not do its job.
+    Trouble = 2,
+}
+
+impl From<Verdict> for Status {
+    fn from(verdict: Verdict) -> Self {
+        if verdict == Verdict::Fails { Self::Failure } else { Self::Success }
+    }
+}
+
+/// Runs the program on this process's arguments.
+pub fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Why(args) => why::run(args),
+        Command::Tree(args) => tree::run(args),
+        Command::Show(args) => show::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Explain(args) => explain::run(args),
+    };
+    let status = result.unwrap_or_else(|error| {
+        output::error(&error);
+        Status::Trouble
+    });
+    ExitCode::from(status as u8)
+}

@@ -1,0 +1,264 @@
+//! What to tell the user to do: the command by hand, the change in the build, and the way out where no edit helps.
+
+use bstr::ByteSlice;
+
+use super::failure::Failure;
+use super::library_name::LibraryName;
+use super::{Doctor, bazel, list};
+use crate::model::macho::Signature;
+use crate::model::*;
+use crate::target::Case;
+
+/// Library stems, and the Homebrew formula that has each, where the name does not give it away.
+const FORMULAE: &[(&[&str], &str)] = &[
+    (&["libomp", "libiomp5"], "libomp"),
+    (&["libgfortran", "libquadmath", "libgomp", "libgcc_s", "libstdc++"], "gcc"),
+    (&["libssl", "libcrypto"], "openssl"),
+    (&["libintl"], "gettext"),
+    (&["libicuuc", "libicui18n", "libicudata"], "icu4c"),
+    (&["liblzma"], "xz"),
+    (&["libjpeg"], "jpeg-turbo"),
+    (&["libpng16"], "libpng"),
+    (&["libpq"], "libpq"),
+    (&["libiodbc"], "libiodbc"),
+    (&["libodbc"], "unixodbc"),
+    (&["libmysqlclient"], "mysql-client"),
+    (&["libreadline"], "readline"),
+    (&["libzstd"], "zstd"),
+    (&["libopenblas"], "openblas"),
+];
+
+const CUDA: [&str; 13] = [
+    "libcuda",
+    "libcublas",
+    "libcudnn",
+    "libcufft",
+    "libcurand",
+    "libcusolver",
+    "libcusparse",
+    "libcupti",
+    "libnvrtc",
+    "libnvinfer",
+    "libnvonnxparser",
+    "libnccl",
+    "libnpp",
+];
+
+pub fn bundling() -> Fix {
+    Fix::advice("copy the library in with `dyldoc bundle`, or pass --exclude if users supply it")
+}
+
+/// How to get a library that is not installed.
+pub fn installing(format: Format, name: &Name) -> Fix {
+    let parsed = LibraryName::parse(&name.leaf());
+    let stem = &parsed.stem;
+    let in_path = ["/opt/homebrew/opt/", "/usr/local/opt/", "/Cellar/"]
+        .iter()
+        .find_map(|marker| Some(Name::new(name.split_once_str(marker)?.1.split_once_str("/")?.0)));
+    let known = FORMULAE.iter().find(|(stems, _)| stems.iter().any(|known| stem == known));
+    let formula =
+        in_path.or(known.map(|(_, formula)| Name::from(*formula))).filter(|formula| !formula.starts_with(b"-"));
+    if CUDA.iter().any(|cuda| stem.starts_with(cuda.as_bytes())) {
+        return Fix::advice(match format {
+            Format::MachO => {
+                "install NVIDIA's CUDA, in the version named (the last for macOS was 10.2), or use a CPU build; if it is installed, pass its folder to --search"
+            }
+            Format::Elf => {
+                "install NVIDIA's libraries, in the versions named; if they are installed, pass their folder to --search"
+            }
+        });
+    }
+    match formula.filter(|_| format == Format::MachO) {
+        Some(formula) => Fix::command(format!("install {formula}"), vec![format!("brew install {}", formula.quoted())]),
+        None => Fix::advice("install the library, or pass the folder that holds it to --search"),
+    }
+}
+
+impl Doctor<'_> {
+    /// A path as a shell word that cannot be taken for an option.
+    pub(super) fn word(&self, path: &Name) -> String {
+        let inside = self.scope.shown_from.as_ref().and_then(|folder| path.after(folder)).filter(|rest| rest.len() > 1);
+        inside.filter(|rest| rest[1] != b'-').map_or_else(|| path.quoted(), |rest| Name::new(&rest[1..]).quoted())
+    }
+
+    /// The commands that make `changes` with the platform's own tools.
+    pub fn by_hand(&self, changes: &[Change]) -> Vec<String> {
+        let mut commands = Vec::new();
+        let mut to_sign = Vec::new();
+        for change in changes {
+            match change {
+                Change::Link { path, target } => {
+                    commands.push(format!("ln -sf -- {} {}", target.quoted(), self.word(path)))
+                }
+                Change::Edit { file, edit } => {
+                    let binary =
+                        self.machine.target.file(file, Case::Exact).and_then(|file| self.machine.binary(&file).ok());
+                    let Some(image) = binary.as_ref().map(|binary| &binary.images[0]) else { continue };
+                    let tool = if image.format() == Format::MachO {
+                        install_name_tool(image, edit)
+                    } else {
+                        patchelf(image, edit)
+                    };
+                    commands.extend(tool.into_iter().map(|command| format!("{command} {}", self.word(file))));
+                    // install_name_tool signs again only what the linker signed.
+                    let signature = image.macho().and_then(|macho| macho.signature.as_ref());
+                    to_sign.extend(
+                        signature.filter(|signature| !signature.has_flag(Signature::LINKER_SIGNED)).map(|_| file),
+                    );
+                }
+            }
+        }
+        to_sign.dedup();
+        commands.extend(to_sign.into_iter().map(|file| self.signing(file)));
+        commands
+    }
+
+    pub(super) fn signing(&self, file: &Name) -> String {
+        format!("codesign --force --sign - --preserve-metadata=identifier,entitlements,flags {}", self.word(file))
+    }
+}
+
+fn install_name_tool(image: &Image, edit: &Edit) -> Vec<String> {
+    let delete = |rpath: &Name| format!("-delete_rpath {}", rpath.quoted());
+    let options = match edit {
+        Edit::SetInstallName(name) => vec![format!("-id {}", name.quoted())],
+        Edit::ChangeDependency { old, new } => vec![format!("-change {} {}", old.quoted(), new.quoted())],
+        Edit::AddRpath(rpath) => vec![format!("-add_rpath {}", rpath.quoted())],
+        Edit::ChangeRpath { old, new } => vec![format!("-rpath {} {}", old.quoted(), new.quoted())],
+        Edit::DeleteRpath(rpath) => vec![delete(rpath)],
+        Edit::DropRepeatedRpaths => {
+            let mut seen = foldhash::HashSet::default();
+            image.rpaths.iter().filter(|rpath| !seen.insert(*rpath)).map(delete).collect()
+        }
+        _ => Vec::new(),
+    };
+    options.into_iter().map(|option| format!("install_name_tool {option}")).collect()
+}
+
+fn patchelf(image: &Image, edit: &Edit) -> Vec<String> {
+    let rpaths: Vec<&Name> = match edit {
+        Edit::ChangeDependency { old, new } => {
+            return vec![format!("patchelf --replace-needed {} {}", old.quoted(), new.quoted())];
+        }
+        Edit::AddDependency(name) => return vec![format!("patchelf --add-needed {}", name.quoted())],
+        Edit::AddRpath(new) => image.rpaths.iter().chain([new]).collect(),
+        Edit::ChangeRpath { old, new } => {
+            image.rpaths.iter().map(|rpath| if rpath == old { new } else { rpath }).collect()
+        }
+        _ => return Vec::new(),
+    };
+    // Without the flag, patchelf turns DT_RPATH into DT_RUNPATH, which is not inherited.
+    let keep = if image.rpath_label() == "DT_RPATH" && !image.rpaths.is_empty() { "--force-rpath " } else { "" };
+    vec![format!("patchelf {keep}--set-rpath {}", Name::new(bstr::join(":", rpaths)).quoted())]
+}
+
+impl Failure<'_> {
+    pub fn fixes(&self, finding: &Finding) -> Vec<Fix> {
+        let mut fixes = Vec::new();
+        match finding.remedies.first() {
+            Some(Remedy { library: Some(library), rivals, .. }) if !rivals.is_empty() => {
+                let files = list(&[std::slice::from_ref(library), rivals].concat());
+                fixes.push(Fix::advice(format!(
+                    "{files} fit equally well; pass only the right one's folder to --search"
+                )));
+            }
+            Some(remedy) => {
+                fixes.push(Fix::command("make the change by hand", self.doctor.by_hand(&remedy.changes)));
+                fixes.extend(remedy.changes.last().map(|change| self.at_source(change)));
+            }
+            None => {
+                fixes.extend(finding.causes.iter().filter_map(|cause| self.way_out(cause.code)));
+                if self.best().is_some() {
+                    fixes.push(Fix::advice(
+                        "get a build of the library that has the missing symbols, or rebuild against this one",
+                    ));
+                }
+                fixes.extend(finding.causes.iter().find_map(|cause| self.prevention(cause.code)));
+            }
+        }
+        fixes
+    }
+
+    fn is_from_bazel(&self) -> bool {
+        let client = &self.graph.nodes[self.client];
+        bazel::is_bazels(&client.path) || client.rpaths().iter().any(bazel::is_bazels)
+    }
+
+    pub fn at_source(&self, change: &Change) -> Fix {
+        Fix::source(match change {
+            Change::Link { .. } => {
+                "pack it with tar or `zip -y`, which keep links, or link against the real file's name".into()
+            }
+            Change::Edit { edit: Edit::AddRpath(rpath) | Edit::ChangeRpath { new: rpath, .. }, file } => {
+                let flag = Name::concat(&[b"-Wl,-rpath,", rpath]).quoted();
+                let setting = if self.is_from_bazel() {
+                    let label = bazel::label_in(rpath).map_or("the library".into(), |label| label.to_string());
+                    format!("Bazel: in linkopts; or give {label} to dyldoc_genrule's libraries")
+                } else if file.contains_str("/target/debug/") || file.contains_str("/target/release/") {
+                    "Cargo: print cargo::rustc-link-arg=FLAG from build.rs".into()
+                } else {
+                    "CMake: INSTALL_RPATH; Cargo: cargo::rustc-link-arg; Bazel: linkopts".into()
+                };
+                format!("link with {flag} ({setting})")
+            }
+            Change::Edit { edit: Edit::DropRepeatedRpaths, .. } => {
+                "pass each -rpath once; LDFLAGS and the build system often both add it".into()
+            }
+            Change::Edit { .. } => self.naming(),
+        })
+    }
+
+    fn naming(&self) -> String {
+        let leaf = self.name().leaf();
+        match self.format() {
+            Format::MachO => {
+                let flag = Name::concat(&[b"-Wl,-install_name,@rpath/", &leaf]).quoted();
+                format!("link the library with {flag} (CMake: MACOSX_RPATH), and its clients with an rpath")
+            }
+            Format::Elf => format!(
+                "link the library with {}, and its clients with an rpath",
+                Name::concat(&[b"-Wl,-soname,", &leaf]).quoted()
+            ),
+        }
+    }
+
+    /// The change in the build, when the library's place is not known.
+    fn prevention(&self, cause: Code) -> Option<Fix> {
+        let token = self.format().origin_token();
+        let setting = if self.is_from_bazel() {
+            "Bazel: linkopts, or the toolchain's rpath flags"
+        } else {
+            "CMake: INSTALL_RPATH"
+        };
+        Some(Fix::source(match cause {
+            Code::RelativePath | Code::StalePath if self.rpath_tail().is_none() => self.naming(),
+            Code::OriginInRpath | Code::RelativePath => format!("start the rpaths with {token} ({setting})"),
+            Code::NoRpath => format!("link with -Wl,-rpath and the library's folder ({setting})"),
+            _ => return None,
+        }))
+    }
+
+    fn way_out(&self, cause: Code) -> Option<Fix> {
+        let (leaf, arch) = (self.name().leaf(), self.graph.context.arch);
+        Some(Fix::advice(match cause {
+            Code::NotInstalled => return Some(installing(self.format(), self.name())),
+            Code::VersionSkew => format!("rebuild against the version that is installed, or install {leaf}. A link or an edit would pair incompatible versions"),
+            Code::BrokenSymlink => "install again the package that the link points into, or correct the link".into(),
+            Code::NotALibrary if self.refusals().any(|attempt| attempt.outcome.to_string().contains("Git LFS")) => {
+                return Some(Fix::command("fetch the real file", vec!["git lfs pull".into()]));
+            }
+            Code::NotALibrary => format!("download or build {leaf} again, for this system"),
+            Code::WrongArch if self.format() == Format::MachO && arch.family() == Arch::X86_64 => {
+                format!("run an arm64 build of the program (not from a Rosetta shell), or get an {arch} build of {leaf}")
+            }
+            Code::WrongArch => format!("get an {arch} build of {leaf}"),
+            Code::WrongPlatform => format!("get a build of {leaf} for {}", self.graph.context.platform?),
+            Code::IncompatibleVersion => format!("install a newer {leaf}, or rebuild against this one"),
+            Code::LibraryValidation => {
+                "sign both with one certificate, or give the program the entitlement com.apple.security.cs.disable-library-validation".into()
+            }
+            Code::MalformedImage => format!("link {leaf} again with a current linker; no edit of its paths cures this"),
+            _ => return None,
+        }))
+    }
+}

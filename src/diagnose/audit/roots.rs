@@ -1,0 +1,124 @@
+//! Who loads what: the fewest loads that between them put every slice of every binary in its natural setting.
+
+use foldhash::HashMap;
+use rayon::prelude::*;
+
+use super::Inventory;
+use crate::diagnose::layout;
+use crate::loader::{self, Machine, Subject};
+use crate::model::{Arch, Format, Graph, Image, Kind, Name, Process};
+
+/// How many graphs are held at once.
+const BATCH: usize = 128;
+
+/// One process to simulate.
+#[derive(Clone)]
+pub struct Load {
+    pub path: Name,
+    pub process: Process,
+}
+
+impl Load {
+    /// Reads the file afresh, so that planned changes count.
+    pub fn run(&self, machine: &Machine) -> Option<Graph> {
+        Some(loader::load(machine, &self.process, &machine.subject(&self.path).ok()?))
+    }
+}
+
+/// A slice to be judged.
+struct Unit<'a> {
+    subject: &'a Subject,
+    image: &'a Image,
+    host: Option<Name>,
+}
+
+impl Unit<'_> {
+    /// The file names by which a client may ask for it.
+    fn names(&self) -> impl Iterator<Item = (Arch, Name)> {
+        let names = std::iter::once(&self.subject.file.path).chain(&self.image.install_name);
+        names.map(|name| (self.image.arch.family(), name.leaf())).filter(|_| self.image.kind == Kind::Library)
+    }
+
+    fn wants(&self) -> impl Iterator<Item = (Arch, Name)> {
+        let wanted =
+            self.image.dependencies.iter().map(|dependency| (self.image.arch.family(), dependency.name.leaf()));
+        wanted.filter(|name| self.names().all(|own| own != *name))
+    }
+}
+
+/// Executables go first. After that a library waits for as long as a file that is still unjudged might load it, so
+/// that it is judged with the rpaths it would inherit. `visit` gets the loads in batches, in a fixed order.
+pub fn for_each_load(
+    machine: &Machine,
+    process: &Process,
+    inventory: &Inventory,
+    mut visit: impl FnMut(Vec<(Load, Graph)>),
+) {
+    let units: Vec<Unit> =
+        inventory.binaries.par_iter().flat_map_iter(|subject| units_of(machine, process, subject)).collect();
+    let by_slice: HashMap<_, _> =
+        units.iter().enumerate().map(|(id, unit)| ((&unit.subject.file.path, unit.image.arch), id)).collect();
+    let mut by_name: HashMap<(Arch, Name), Vec<usize>> = HashMap::default();
+    let mut clients: HashMap<(Arch, Name), usize> = HashMap::default();
+    for (id, unit) in units.iter().enumerate() {
+        unit.names().for_each(|name| by_name.entry(name).or_default().push(id));
+        unit.wants().for_each(|name| *clients.entry(name).or_default() += 1);
+    }
+    let is_free = |clients: &HashMap<_, usize>, id: usize| {
+        units[id].names().all(|name| clients.get(&name).is_none_or(|&n| n == 0))
+    };
+    let (mut batch, mut ready): (Vec<usize>, Vec<usize>) =
+        (0..units.len()).filter(|&id| is_free(&clients, id)).partition(|&id| units[id].image.kind == Kind::Executable);
+    let mut judged = vec![false; units.len()];
+    let mut in_cycles = 0..units.len();
+    loop {
+        for ids in batch.chunks(BATCH) {
+            let run = |&id: &usize| {
+                let Unit { subject, image, host } = &units[id];
+                let process = Process { arch: Some(image.arch), host: host.clone(), ..process.clone() };
+                let graph = loader::load(machine, &process, subject);
+                let loaded =
+                    graph.files().filter_map(|(_, node, image)| by_slice.get(&(&node.path, image.arch)).copied());
+                let covered: Vec<usize> = loaded.chain([id]).collect();
+                (covered, (Load { path: subject.path.clone(), process }, graph))
+            };
+            let (covered, loads): (Vec<Vec<usize>>, Vec<_>) = ids.par_iter().map(run).unzip();
+            for id in covered.into_iter().flatten().filter(|&id| !std::mem::replace(&mut judged[id], true)) {
+                for name in units[id].wants() {
+                    let left = clients.get_mut(&name).expect("counted above");
+                    *left -= 1;
+                    ready.extend(by_name.get(&name).filter(|_| *left == 0).into_iter().flatten());
+                }
+            }
+            visit(loads);
+        }
+        batch = ready.drain(..).filter(|&id| !judged[id] && is_free(&clients, id)).collect();
+        batch.sort_unstable();
+        batch.dedup();
+        if batch.is_empty() {
+            let Some(id) = in_cycles.find(|&id| !judged[id]) else { return };
+            batch.push(id);
+        }
+    }
+}
+
+fn units_of<'a>(machine: &Machine, process: &Process, subject: &'a Subject) -> Vec<Unit<'a>> {
+    let binary = &subject.binary;
+    let host = process.host.clone().or_else(|| layout::bundle_host(machine, &subject.file.path, binary.format()));
+    let host = host.filter(|_| binary.kind() != Kind::Executable);
+    let host_archs = host.as_ref().and_then(|host| machine.subject(host).ok()).map(|host| host.binary.archs());
+    let is_hosted = |image: &&Image| {
+        host_archs.as_ref().is_none_or(|archs| archs.iter().any(|arch| arch.family() == image.arch.family()))
+    };
+    let is_current =
+        |image: &&Image| binary.format() == Format::Elf || matches!(image.arch.family(), Arch::Arm64 | Arch::X86_64);
+    let mut images: Vec<&Image> = binary.images.iter().map(|image| &**image).collect();
+    images.retain(|image| process.arch.is_none_or(|arch| arch.family() == image.arch.family()));
+    // A slice that no Mac runs any more, or that the host cannot load, matters only when there is no other.
+    for is_relevant in [&is_current as &dyn Fn(&&Image) -> bool, &is_hosted] {
+        if images.iter().any(is_relevant) {
+            images.retain(is_relevant);
+        }
+    }
+    images.into_iter().map(|image| Unit { subject, image, host: host.clone().filter(|_| is_hosted(&image)) }).collect()
+}

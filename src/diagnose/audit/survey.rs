@@ -1,0 +1,129 @@
+//! Finding the binaries in files, folders and archives, by their content.
+
+use rayon::prelude::*;
+
+use crate::diagnose::layout;
+use crate::format;
+use crate::loader::{Machine, Subject};
+use crate::model::{Kind, Name, Unreadable};
+use crate::target::{Case, Entry, EntryKind, is_zip};
+
+/// Told how many files have just been dealt with.
+pub type Progress<'a> = &'a (dyn Fn(usize) + Sync);
+
+#[derive(Default)]
+pub struct Inventory {
+    /// Sorted by path.
+    pub binaries: Vec<Subject>,
+    /// The real paths of the folders named, and of the archives that are mounted as folders.
+    pub trees: Vec<Name>,
+    /// The binaries that were named one by one.
+    pub named: Vec<Name>,
+    pub archives: Vec<Name>,
+    /// Folders that hold a wheel's metadata.
+    pub(super) dist_infos: Vec<Name>,
+    pub unreadable: Vec<(Name, Unreadable)>,
+}
+
+enum Sighting {
+    Binary(Subject),
+    Folder(Name),
+    Wheel(Name),
+    Unreadable(Name, Unreadable),
+}
+
+impl Inventory {
+    /// Adds what is at an absolute path. With `open_archives`, wheels and zips count as folders.
+    pub fn add(
+        &mut self,
+        machine: &mut Machine,
+        path: &Name,
+        open_archives: bool,
+        progress: Progress,
+    ) -> Result<(), Unreadable> {
+        let found = machine.target.lookup(path, Case::Exact).map_err(|error| Unreadable::Io(error.to_string()))?;
+        let is_archive = || machine.target.peek(&found.path).is_ok_and(|start| is_zip(&start));
+        match found.file() {
+            Some(_) if open_archives && is_archive() => self.mount(machine, &found.path)?,
+            None if found.entry == Entry::Folder => {}
+            _ => {
+                let subject = machine.subject(path)?;
+                self.named.push(subject.file.path.clone());
+                self.binaries.extend((!matches!(subject.binary.kind(), Kind::Other(_))).then_some(subject));
+                return Ok(());
+            }
+        }
+        self.trees.push(found.path.clone());
+        let mut folders = vec![found.path];
+        while !folders.is_empty() {
+            let sightings: Vec<Sighting> =
+                folders.par_iter().flat_map(|folder| look_into(machine, folder, progress)).collect();
+            folders.clear();
+            for sighting in sightings {
+                match sighting {
+                    Sighting::Binary(subject) => self.binaries.push(subject),
+                    Sighting::Unreadable(path, why) => self.unreadable.push((path, why)),
+                    Sighting::Folder(folder) if folder.ends_with(b".dist-info") => self.dist_infos.push(folder),
+                    Sighting::Folder(folder) => folders.push(folder),
+                    Sighting::Wheel(path) if !open_archives || machine.target.local_path(&path).is_none() => {}
+                    Sighting::Wheel(path) => match self.mount(machine, &path) {
+                        Ok(()) => {
+                            self.trees.push(path.clone());
+                            folders.push(path);
+                        }
+                        Err(why) => self.unreadable.push((path, why)),
+                    },
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn mount(&mut self, machine: &mut Machine, path: &Name) -> Result<(), Unreadable> {
+        let file = machine.target.file(path, Case::Exact).ok_or(Unreadable::Other("no longer there"))?;
+        machine.target.mount_archive(&file)?;
+        self.archives.push(file.path);
+        Ok(())
+    }
+
+    /// Puts the binaries in order, once all are added.
+    pub fn tidy(&mut self) {
+        self.binaries.sort_by(|a, b| a.file.path.cmp(&b.file.path));
+        self.binaries.dedup_by(|a, b| a.file.path == b.file.path);
+    }
+}
+
+/// Links are not followed: what they lead to is either met by itself or is no part of the tree.
+fn look_into(machine: &Machine, folder: &Name, progress: Progress) -> Vec<Sighting> {
+    let entries = match machine.target.list(folder) {
+        Ok(entries) => entries,
+        Err(error) => return vec![Sighting::Unreadable(folder.clone(), error.into())],
+    };
+    let sight = |(name, kind): &(Name, EntryKind)| match kind {
+        EntryKind::Folder if name.ends_with(b".dSYM") => None,
+        EntryKind::Folder => Some(Sighting::Folder(folder.join(name))),
+        EntryKind::File => {
+            let path = folder.join(name);
+            look_at(machine, &path).unwrap_or_else(|why| Some(Sighting::Unreadable(path, why)))
+        }
+        _ => None,
+    };
+    let sightings = entries.par_iter().filter_map(sight).collect();
+    progress(entries.len());
+    sightings
+}
+
+fn look_at(machine: &Machine, path: &Name) -> Result<Option<Sighting>, Unreadable> {
+    let start = machine.target.peek(path)?;
+    if format::sniff(&start).is_none() {
+        return Ok((is_zip(&start) && layout::is_wheel(path)).then(|| Sighting::Wheel(path.clone())));
+    }
+    let file = machine.target.file(path, Case::Exact).ok_or(Unreadable::Other("no longer there"))?;
+    match machine.binary_with_symbols(&file) {
+        Ok(binary) if matches!(binary.kind(), Kind::Other(_)) => Ok(None),
+        Ok(binary) => Ok(Some(Sighting::Binary(Subject { path: path.clone(), file, binary }))),
+        // A universal static archive.
+        Err(Unreadable::Other(_)) => Ok(None),
+        Err(why) => Err(why),
+    }
+}

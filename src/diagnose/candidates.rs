@@ -1,0 +1,226 @@
+//! Files that might be the missing library, ranked by how well each would serve.
+
+use std::sync::Arc;
+
+use bstr::ByteSlice;
+
+use super::library_name::LibraryName;
+use super::nearby::{Nearness, Place};
+use super::{Doctor, layout, plural};
+use crate::loader::dyld::{self, Policy};
+use crate::loader::{self, Coverage};
+use crate::model::{Dependency, FileRef, Format, Found, Graph, Image, Kind, Name, NodeId, Outcome, Unreadable};
+use crate::target::Case;
+
+/// Of files that merely share the stem, how many are opened.
+const MAX_RELATIVES: usize = 64;
+
+/// Best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Likeness {
+    SameName,
+    /// The file that a link of the wanted name would point to.
+    LinkTarget,
+    OtherVersion,
+}
+
+pub struct Candidate {
+    /// By the name that it was found under, which may be a link.
+    pub path: Name,
+    pub file: FileRef,
+    pub likeness: Likeness,
+    pub nearness: Nearness,
+    /// The slice that would be used, or why none can be.
+    pub image: Result<Arc<Image>, Outcome>,
+    pub coverage: Option<Coverage>,
+    rank: Rank,
+}
+
+/// Unusable, of another version, short of symbols, by likeness, older than linked, not the linked build, by distance.
+type Rank = (bool, bool, bool, Likeness, bool, bool, Nearness, (usize, usize));
+
+impl Candidate {
+    /// The right library, though perhaps short of symbols.
+    pub fn is_usable(&self) -> bool {
+        self.image.is_ok() && self.likeness != Likeness::OtherVersion
+    }
+
+    pub fn missing_symbols(&self) -> &[Name] {
+        self.coverage.as_ref().map_or(&[], |coverage| &coverage.missing)
+    }
+
+    pub fn fits(&self) -> bool {
+        self.is_usable() && self.missing_symbols().is_empty()
+    }
+
+    pub fn describe(&self) -> Found {
+        let remark = match (&self.image, &self.coverage) {
+            (Err(outcome), _) => outcome.to_string(),
+            (Ok(image), _) if self.likeness == Likeness::OtherVersion => format!("{}, another version", image.arch),
+            (Ok(image), Some(Coverage { needed: needed @ 1.., missing })) => match (&missing[..], needed) {
+                ([], 1) => format!("{}, has the 1 symbol needed", image.arch),
+                ([], _) => format!("{}, has all {needed} symbols needed", image.arch),
+                ([first, ..], _) => {
+                    format!("{}, lacks {} of {} needed: {first}", image.arch, missing.len(), plural(*needed, "symbol"))
+                }
+            },
+            (Ok(image), _) => image.arch.to_string(),
+        };
+        Found { path: self.path.clone(), remark }
+    }
+}
+
+pub struct Wanted<'a> {
+    pub graph: &'a Graph,
+    pub client: NodeId,
+    pub dependency: &'a Dependency,
+    /// The edge that asks for it, if there is one.
+    pub edge: Option<usize>,
+}
+
+impl Doctor<'_> {
+    /// Best first. `intended` are folders that the file or the user already points to.
+    pub(super) fn candidates(&self, wanted: &Wanted, intended: &[Name]) -> Vec<Candidate> {
+        let name = &wanted.dependency.name;
+        let parsed = LibraryName::parse(&name.leaf());
+        let intended =
+            intended.iter().map(|folder| Place { folder: folder.clone(), depth: 0, nearness: Nearness::Intended });
+        let places: Vec<Place> = intended.chain(self.places(wanted.graph, wanted.client)).collect();
+        let gather = |find: &dyn Fn(&Place) -> Vec<Name>| {
+            let found = places.iter().flat_map(|place| find(place).into_iter().map(|path| (path, place.nearness)));
+            let (same, relatives): (Vec<_>, Vec<_>) = found.partition(|(path, _)| path.leaf() == name.leaf());
+            let paths = same.into_iter().chain(relatives.into_iter().take(MAX_RELATIVES));
+            paths.filter_map(|(path, nearness)| self.examine(wanted, &parsed, path, nearness)).collect::<Vec<_>>()
+        };
+        let mut candidates = gather(&|place| self.named_like(place, &parsed.stem));
+        if !candidates.iter().any(Candidate::is_usable) {
+            let is_close = |place: &Place| place.nearness <= Nearness::Searched;
+            candidates.extend(gather(&|place| {
+                if is_close(place) { self.installed_like(place, &parsed.stem) } else { Vec::new() }
+            }));
+        }
+        // Of the several ways to one file, the one that ends as the name does needs the smallest edit.
+        let tail = dyld::framework_tail(name).unwrap_or_else(|| name.leaf());
+        let is_stable =
+            |path: &Name| path.contains_str("/opt/") && !path.contains_str("/Cellar/") && path.components().count() > 4;
+        candidates.sort_by_cached_key(|found| {
+            (found.rank, !found.path.ends_with(&tail), !is_stable(&found.path), found.path.clone())
+        });
+        let mut seen = foldhash::HashSet::default();
+        candidates.retain(|candidate| seen.insert(candidate.file.id));
+        candidates
+    }
+
+    /// Where a library is that `client` would need, if it asked for it.
+    pub(super) fn locate(&self, graph: &Graph, client: NodeId, name: &Name) -> Option<Name> {
+        let wanted = Wanted { graph, client, dependency: &Dependency::required(name.clone()), edge: None };
+        self.candidates(&wanted, &[]).into_iter().find(Candidate::is_usable).map(|found| found.path)
+    }
+
+    /// The files that rank with the best one but have other content.
+    pub(super) fn rivals(&self, candidates: &[Candidate]) -> Vec<Name> {
+        let Some((best, rest)) = candidates.split_first() else { return Vec::new() };
+        let rivals = rest.iter().filter(|other| other.rank == best.rank && !self.same_content(&best.file, &other.file));
+        rivals.map(|rival| rival.path.clone()).collect()
+    }
+
+    pub(super) fn same_content(&self, a: &FileRef, b: &FileRef) -> bool {
+        let fingerprint = |file| self.machine.target.open(file).and_then(|source| source.fingerprint()).ok();
+        a.id == b.id || (a.id.len == b.id.len && fingerprint(a).is_some_and(|first| Some(first) == fingerprint(b)))
+    }
+
+    fn examine(&self, wanted: &Wanted, parsed: &LibraryName, path: Name, nearness: Nearness) -> Option<Candidate> {
+        let (graph, dependency) = (wanted.graph, wanted.dependency);
+        let client = &graph.nodes[wanted.client];
+        let file = self.machine.target.file(&path, Case::Exact).filter(|file| file.path != client.path)?;
+        let image = self.usable_slice(graph, dependency, &file);
+        let likeness = likeness(graph.context.format, &dependency.name, parsed, &file, &path, image.as_deref().ok());
+        match &image {
+            Err(Outcome::Unreadable(_) | Outcome::WrongKind(_)) if likeness != Likeness::SameName => return None,
+            // A name without an extension, such as a framework's, is shared with headers and programs.
+            Err(Outcome::Unreadable(_) | Outcome::WrongKind(_)) if !path.leaf().contains(&b'.') => return None,
+            _ => {}
+        }
+        let slice = image.as_deref().ok();
+        let coverage =
+            wanted.edge.zip(slice).and_then(|(edge, slice)| loader::coverage(self.machine, graph, edge, &file, slice));
+        let macho = slice.and_then(Image::macho);
+        let folder = path.parent();
+        let shared = folder.shared_depth(&client.folder);
+        let distance = match nearness {
+            Nearness::OwnTree => (client.folder.components().count() - shared, folder.components().count() - shared),
+            _ => (0, 0),
+        };
+        let rank = (
+            image.is_err(),
+            likeness == Likeness::OtherVersion,
+            coverage.as_ref().is_some_and(|coverage| !coverage.missing.is_empty()),
+            // Where the loader already looks, the lost link's target beats a namesake elsewhere.
+            if nearness == Nearness::Intended { Likeness::SameName } else { likeness },
+            macho.is_some_and(|macho| macho.compatibility_version < dependency.compatibility_version),
+            macho.is_some_and(|macho| macho.current_version != dependency.current_version),
+            nearness,
+            distance,
+        );
+        let path = layout::stable_path(&self.machine.target, &path);
+        Some(Candidate { path, file, likeness, nearness, image, coverage, rank })
+    }
+
+    pub(super) fn usable_slice(
+        &self,
+        graph: &Graph,
+        dependency: &Dependency,
+        file: &FileRef,
+    ) -> Result<Arc<Image>, Outcome> {
+        let context = &graph.context;
+        let binary = self.machine.binary(file).map_err(Outcome::Unreadable)?;
+        let image = match (context.format, binary.format()) {
+            (Format::MachO, Format::MachO) => dyld::best_slice(&binary, context.arch),
+            (Format::Elf, Format::Elf) => binary.images.iter().find(|image| image.arch == context.arch),
+            (_, Format::Elf) => return Err(Outcome::Unreadable(Unreadable::Other("an ELF file, built for Linux"))),
+            (_, Format::MachO) => return Err(Outcome::Unreadable(Unreadable::Other("a Mach-O file, built for macOS"))),
+        };
+        let image = image.ok_or_else(|| Outcome::WrongArch { have: binary.archs(), universal: binary.universal })?;
+        match image.macho().zip(context.platform) {
+            _ if image.kind != Kind::Library => Err(Outcome::WrongKind(image.kind)),
+            Some((macho, platform)) if !dyld::accepts_platform(platform, macho) => {
+                Err(Outcome::WrongPlatform(macho.build().platform))
+            }
+            Some((macho, _))
+                if Policy(context.version).checks_compatibility_of(macho)
+                    && macho.compatibility_version < dependency.compatibility_version =>
+            {
+                Err(Outcome::IncompatibleVersion(macho.compatibility_version))
+            }
+            _ => Ok(image.clone()),
+        }
+    }
+}
+
+fn likeness(
+    format: Format,
+    wanted: &Name,
+    parsed: &LibraryName,
+    file: &FileRef,
+    path: &Name,
+    image: Option<&Image>,
+) -> Likeness {
+    let leaf = wanted.leaf();
+    let framework_version = |path: &Name| {
+        let folder = path.parent();
+        (folder.parent().leaf() == "Versions" && folder.leaf() != "Current").then(|| folder.leaf())
+    };
+    if framework_version(wanted).zip(framework_version(&file.path)).is_some_and(|(wanted, found)| wanted != found) {
+        return Likeness::OtherVersion;
+    }
+    if path.leaf() == leaf || (format == Format::MachO && path.leaf().case_folded() == leaf.case_folded()) {
+        return Likeness::SameName;
+    }
+    let own_name = image.and_then(|image| image.install_name.as_ref()).map_or_else(|| path.leaf(), Name::leaf);
+    let own = LibraryName::parse(&own_name);
+    // libfoo.1 may be a link to libfoo.1.2, but a library that calls itself 1.2 is not 1.3.
+    match own_name == leaf || (own.stem == parsed.stem && own.version.starts_with(&parsed.version)) {
+        true => Likeness::LinkTarget,
+        false => Likeness::OtherVersion,
+    }
+}

@@ -1,0 +1,51 @@
+//! A library's file name, split into what stays the same between releases and what does not.
+
+use bstr::ByteSlice;
+
+use crate::model::Name;
+
+pub struct LibraryName {
+    /// In lower case: `libicuuc` for `libicuuc.55.1.dylib`, `libicuuc.so.55.1` and `libicuuc-55.1.so`.
+    pub stem: Name,
+    pub version: Vec<u32>,
+}
+
+impl LibraryName {
+    pub fn parse(leaf: &Name) -> Self {
+        let folded = leaf.case_folded();
+        let (mut stem, mut version) = (&*folded, Vec::new());
+        while let Some(dot) = stem.rfind_byteset(".-").filter(|&dot| dot > 0) {
+            let part = &stem[dot + 1..];
+            match part.to_str().ok().and_then(|digits| digits.parse().ok()) {
+                Some(number) => version.insert(0, number),
+                None if matches!(part, b"dylib" | b"so") => {}
+                None => break,
+            }
+            stem = &stem[..dot];
+        }
+        Self { stem: Name::new(stem), version }
+    }
+
+    /// The stem without the hash that wheel builders add to tell copies apart.
+    pub fn project(&self) -> &[u8] {
+        match self.stem.rsplit_once_str("-") {
+            Some((project, hash)) if hash.len() >= 8 && hash.iter().all(u8::is_ascii_hexdigit) => project,
+            _ => &self.stem,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_come_off_in_every_convention() {
+        for name in ["libICU.55.1.dylib", "libicu.so.55.1", "libicu-55.1.so"] {
+            let parsed = LibraryName::parse(&name.into());
+            assert_eq!((parsed.stem, parsed.version), ("libicu".into(), vec![55, 1]));
+        }
+        assert_eq!(LibraryName::parse(&"libx264.dylib".into()).stem, "libx264");
+        assert_eq!(LibraryName::parse(&"libgomp-a34b3233.so.1".into()).project(), b"libgomp");
+    }
+}

@@ -1,0 +1,68 @@
+//! What the user asked for, beyond the process to simulate.
+
+use std::str::FromStr;
+
+use bstr::ByteSlice;
+
+use super::nearby::Indexes;
+use crate::model::{Graph, Name, Purpose};
+
+#[derive(Default)]
+pub struct Scope {
+    /// Folders to search, at any depth, for a missing library.
+    pub search: Vec<Name>,
+    /// The real folders being audited or repaired.
+    pub trees: Vec<Name>,
+    /// Libraries that users supply themselves.
+    pub exclude: Vec<Pattern>,
+    /// Check the hash of every signed page.
+    pub deep: bool,
+    /// Suggested commands name files relative to this folder, where they can.
+    pub shown_from: Option<Name>,
+    pub(super) indexes: Indexes,
+}
+
+impl Scope {
+    pub fn holds(&self, path: &Name) -> bool {
+        self.trees.iter().any(|tree| path.is_under(tree))
+    }
+
+    pub fn excludes(&self, dependency: &Name) -> bool {
+        self.exclude.iter().any(|pattern| pattern.matches(dependency))
+    }
+
+    /// For each image, whether it is an excluded library or came in through one.
+    pub fn supplied_nodes(&self, graph: &Graph) -> Vec<bool> {
+        let mut supplied = Vec::with_capacity(graph.nodes.len());
+        for node in &graph.nodes {
+            let edge =
+                graph.edges.get(node.loaded_by).filter(|edge| edge.purpose == Purpose::Link && !self.holds(&node.path));
+            let inherited = |client| supplied.get(client) == Some(&true);
+            supplied.push(
+                edge.is_some_and(|edge| self.excludes(&edge.dependency.name) || edge.client.is_some_and(inherited)),
+            );
+        }
+        supplied
+    }
+}
+
+/// With wildcards it must match a whole name or its last component. Without, any part of the name will do.
+#[derive(Clone, Debug)]
+pub struct Pattern(glob::Pattern);
+
+impl Pattern {
+    fn matches(&self, name: &Name) -> bool {
+        name.contains_str(self.0.as_str()) || self.0.matches(&name.to_text()) || self.0.matches(&name.leaf().to_text())
+    }
+}
+
+impl FromStr for Pattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match glob::Pattern::new(text) {
+            _ if text.is_empty() => Err("an empty pattern would exclude everything".into()),
+            pattern => pattern.map(Self).map_err(|error| format!("{text:?} is not a pattern: {}", error.msg)),
+        }
+    }
+}

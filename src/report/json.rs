@@ -1,0 +1,54 @@
+//! The JSON object of `why`, `tree`, `check`, `fix` and `bundle`. Add fields; rename none.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::diagnose::tried;
+use crate::model::{Edge, Graph, Name, Report, Tried};
+
+/// The output of dyldoc's `--format json`.
+#[derive(Serialize, JsonSchema)]
+#[schemars(title = "dyldoc")]
+pub struct Document<'a> {
+    /// Always 1. Later versions add fields and codes, and remove none.
+    schema: u32,
+    #[serde(flatten)]
+    report: &'a Report,
+    /// From `tree`, and from `why FILE LIBRARY`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    edges: Option<Vec<EdgeEntry>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct EdgeEntry {
+    /// The file that asks. Null for the executable, and for what an unknown host opens.
+    image: Option<Name>,
+    dependency: Name,
+    /// Any of `weak`, `reexport`, `upward` and `delay-init`.
+    linkage: Vec<&'static str>,
+    resolved: Option<Name>,
+    rule: Option<String>,
+    tried: Vec<Tried>,
+}
+
+impl<'a> Document<'a> {
+    pub fn new(report: &'a Report) -> Self {
+        Self { schema: 1, report, edges: None }
+    }
+
+    pub fn with_edges<'e>(self, graph: &Graph, edges: impl IntoIterator<Item = &'e Edge>) -> Self {
+        let entry = |edge: &Edge| EdgeEntry {
+            image: edge.client.map(|client| graph.nodes[client].path.clone()),
+            dependency: edge.dependency.name.clone(),
+            linkage: edge.dependency.linkage.labels(),
+            resolved: edge.resolved.filter(|_| !edge.failed()).map(|node| graph.nodes[node].path.clone()),
+            rule: edge.winner().map(|winner| graph.describe(&winner.rule)),
+            tried: tried(graph, edge),
+        };
+        Self { edges: Some(edges.into_iter().map(entry).collect()), ..self }
+    }
+}
+
+pub fn render(value: &impl Serialize) -> String {
+    serde_json::to_string_pretty(value).expect("keys are strings") + "\n"
+}
