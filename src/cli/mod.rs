@@ -2,11 +2,13 @@
 
 mod check;
 mod config;
+mod edit;
 mod explain;
 mod options;
 mod output;
 mod show;
 mod tree;
+mod undo;
 mod why;
 
 use std::process::ExitCode;
@@ -37,6 +39,10 @@ enum Command {
     Show(show::Args),
     /// Audit files, folders, bundles and wheels, every slice
     Check(check::Args),
+    /// Change install names, dependencies and rpaths, with install_name_tool's flags
+    Edit(edit::Args),
+    /// Take back the last fix, edit or bundle
+    Undo(undo::Args),
     /// Print the long help for a finding or a cause
     Explain(explain::Args),
 }
@@ -58,16 +64,26 @@ impl From<Verdict> for Status {
 
 /// Runs the program on this process's arguments.
 pub fn main() -> ExitCode {
-    let result = match Cli::parse().command {
-        Command::Why(args) => why::run(args),
-        Command::Tree(args) => tree::run(args),
-        Command::Show(args) => show::run(args),
-        Command::Check(args) => check::run(args),
-        Command::Explain(args) => explain::run(args),
+    let mut words = std::env::args_os();
+    let result = match words.next() {
+        Some(program) if edit::is_install_name_tool(&program) => edit::run_as_install_name_tool(words.collect()),
+        _ => run(Cli::parse().command),
     };
     let status = result.unwrap_or_else(|error| {
         output::error(&error);
         Status::Trouble
     });
     ExitCode::from(status as u8)
+}
+
+fn run(command: Command) -> Result<Status, Error> {
+    match command {
+        Command::Why(args) => why::run(args),
+        Command::Tree(args) => tree::run(args),
+        Command::Show(args) => show::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Edit(args) => edit::run(args),
+        Command::Undo(args) => undo::run(args),
+        Command::Explain(args) => explain::run(args),
+    }
 }

@@ -174,6 +174,13 @@ impl Entry {
     }
 }
 
+/// Closing would not be enough: a child that another thread is starting shares the lock until it runs its program.
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let _ = self.file.unlock();
+    }
+}
+
 impl Claim {
     pub fn path(&self) -> Name {
         Name::from_os(&self.entry.path)
@@ -183,7 +190,7 @@ impl Claim {
         self.entry.state
     }
 
-    pub fn remove(self) -> io::Result<()> {
+    pub(super) fn remove(self) -> io::Result<()> {
         fs::remove_file(&self.entry.path)
     }
 

@@ -6,6 +6,8 @@
 mod attributes;
 mod locks;
 mod staging;
+#[cfg(test)]
+mod tests;
 mod undo;
 mod writer;
 
@@ -16,12 +18,13 @@ pub use attributes::Attributes;
 use locks::Locks;
 use rayon::prelude::*;
 use staging::{Base, NewFile};
-pub use undo::{Undone, undo};
+pub use undo::{forget, undo};
 use writer::{Step, Wanted, look};
+use xxhash_rust::xxh3::Xxh3;
 
 use super::journal::{Journal, Record, Restore, Stamp, Story};
 use crate::model::{FileRef, Name};
-use crate::target::{Entry, Piece, Planned, Rewrite, Rewritten, Source, Target};
+use crate::target::{Entry, Piece, Planned, Rewrite, Source, Target};
 
 #[derive(Debug, Default)]
 pub struct Receipt {
@@ -126,20 +129,17 @@ fn prepare(
         }
         _ => {}
     }
-    let (wanted, before) = rayon::join(
-        || want(target, &local, planned, edit.is_some()),
-        || journal.map(|_| remember(&local, found.as_ref(), edit)).transpose(),
-    );
-    let wanted = wanted?;
-    let record =
-        before?.map(|(before, restore)| Record { path: local.clone(), before, after: wanted.stamp(), restore });
+    let (wanted, edited) = want(target, &local, planned, edit.is_some())?;
+    let before = journal.map(|_| remember(&local, found.as_ref(), edit.zip(edited))).transpose()?;
+    let record = before.map(|(before, restore)| Record { path: local.clone(), before, after: wanted.stamp(), restore });
     Ok(Some((Step { path: local, found, wanted }, record)))
 }
 
-fn want(target: &Target, local: &Name, planned: &Planned, is_edit: bool) -> Result<Wanted, WriteError> {
+/// For a file, also gives the fingerprint of its origin.
+fn want(target: &Target, local: &Name, planned: &Planned, is_edit: bool) -> Result<(Wanted, Option<u128>), WriteError> {
     let (origin, rewrite, mode) = match planned {
-        Planned::Folder => return Ok(Wanted::Folder),
-        Planned::Link(to) => return Ok(Wanted::Link(to.clone())),
+        Planned::Folder => return Ok((Wanted::Folder, None)),
+        Planned::Link(to) => return Ok((Wanted::Link(to.clone()), None)),
         Planned::File { origin, rewrite, mode, .. } => (origin, rewrite.clone(), *mode),
     };
     let base = origin.as_ref().map_or(Ok(Base::empty()), |origin| base_of(target, origin).at(local))?;
@@ -151,8 +151,32 @@ fn want(target: &Target, local: &Name, planned: &Planned, is_edit: bool) -> Resu
         }
         Base::Other(source) => (source.clone(), Attributes::new(mode)),
     };
-    let fingerprint = Rewritten { old, rewrite: rewrite.clone() }.fingerprint().at(local)?;
-    Ok(Wanted::File(NewFile { base, rewrite, fingerprint, attributes }))
+    let (of_origin, fingerprint) = fingerprints(&*old, &rewrite).at(local)?;
+    Ok((Wanted::File(NewFile { base, rewrite, fingerprint, attributes }), Some(of_origin)))
+}
+
+/// [`Source::fingerprint`] before and after `rewrite`. Reading costs more than hashing, so both come from one pass.
+fn fingerprints(old: &dyn Source, rewrite: &Rewrite) -> io::Result<(u128, u128)> {
+    let feed = |range, hashers: &mut [&mut Xxh3]| {
+        old.stream(range, &mut |bytes| {
+            hashers.iter_mut().for_each(|hasher| hasher.update(bytes));
+            Ok(())
+        })
+    };
+    let (mut before, mut after, mut reached) = (Xxh3::new(), Xxh3::new(), 0);
+    for (_, piece) in rewrite.pieces() {
+        match piece {
+            Piece::New(bytes) => after.update(bytes),
+            Piece::Keep(range) if range.start < reached => feed(range.clone(), &mut [&mut after])?,
+            Piece::Keep(range) => {
+                feed(reached..range.start, &mut [&mut before])?;
+                feed(range.clone(), &mut [&mut before, &mut after])?;
+                reached = range.end;
+            }
+        }
+    }
+    feed(reached..old.len(), &mut [&mut before])?;
+    Ok((before.digest128(), after.digest128()))
 }
 
 fn base_of(target: &Target, origin: &FileRef) -> io::Result<Base> {
@@ -162,20 +186,21 @@ fn base_of(target: &Target, origin: &FileRef) -> io::Result<Base> {
     })
 }
 
-/// What is at `path`, and for a file how to get it back after `edit`, or after its removal.
+/// What is at `path`, and for a file how to get it back. `edit` is its rewrite and fingerprint, unless it is replaced.
 fn remember(
     path: &Name,
     found: Option<&Entry>,
-    edit: Option<&Rewrite>,
+    edit: Option<(&Rewrite, u128)>,
 ) -> Result<(Stamp, Option<Restore>), WriteError> {
     let Some(Entry::File { id, .. }) = found else { return Ok((writer::stamp(path, found)?, None)) };
     let old = staging::open_unchanged(path, id)?;
-    let restore = match edit {
-        Some(rewrite) => Restore { rewrite: rewrite.inverse(&old).at(path)?, attributes: None },
-        None => Restore {
-            rewrite: Rewrite::from_iter([Piece::New(old.head(id.len).at(path)?.into())]),
-            attributes: Some(Attributes::of(&old.file).at(path)?),
-        },
+    let (rewrite, attributes, fingerprint) = match edit {
+        Some((rewrite, fingerprint)) => (rewrite.inverse(&old).at(path)?, None, fingerprint),
+        None => {
+            let bytes = old.head(id.len).at(path)?;
+            let (attributes, fingerprint) = (Attributes::of(&old.file).at(path)?, bytes.fingerprint().at(path)?);
+            (Rewrite::from_iter([Piece::New(bytes.into())]), Some(attributes), fingerprint)
+        }
     };
-    Ok((writer::stamp(path, found)?, Some(restore)))
+    Ok((Stamp::File { len: id.len, fingerprint }, Some(Restore { rewrite, attributes })))
 }

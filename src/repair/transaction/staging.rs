@@ -14,6 +14,9 @@ use super::{At, Attributes, WriteError};
 use crate::model::{FileId, Name};
 use crate::target::{FileSource, Piece, Rewrite, Source, file_id};
 
+/// How much is copied before the disk is set to work on it.
+const STRIDE: u64 = 4 << 20;
+
 pub struct NewFile {
     pub base: Base,
     pub rewrite: Rewrite,
@@ -62,7 +65,7 @@ impl NewFile {
         notes.extend(self.attributes.give_to(&file, path).at(path)?);
         let written = FileSource { len: file.metadata().at(path)?.len(), file };
         // Reading back takes the processor and syncing takes the disk, so the two overlap well.
-        let (fingerprint, synced) = rayon::join(|| written.fingerprint(), || rustix::fs::fsync(&written.file));
+        let (synced, fingerprint) = rayon::join(|| rustix::fs::fsync(&written.file), || written.fingerprint());
         synced.map_err(io::Error::from).at(path)?;
         if fingerprint.at(path)? != self.fingerprint {
             return Err(WriteError::Refused { path: path.clone(), why: "its new copy does not read back as planned" });
@@ -79,7 +82,12 @@ impl NewFile {
                 Piece::Keep(range) if is_clone && range.start == *offset => {}
                 Piece::Keep(range) => {
                     old.seek(SeekFrom::Start(range.start))?;
-                    io::copy(&mut old.take(piece.len()), &mut file)?;
+                    for done in (0..piece.len()).step_by(STRIDE as usize) {
+                        let copied = io::copy(&mut old.take(STRIDE.min(piece.len() - done)), &mut file)?;
+                        if copied == STRIDE {
+                            start_writing_out(&file, offset + done);
+                        }
+                    }
                 }
             }
         }
@@ -98,6 +106,16 @@ impl NewFile {
         Ok((temporary, file))
     }
 }
+
+/// Lets the disk work while the rest is still being copied. On Linux this advice starts writing dirty pages, and does
+/// not drop them.
+#[cfg(target_os = "linux")]
+fn start_writing_out(file: &File, offset: u64) {
+    let _ = rustix::fs::fadvise(file, offset, std::num::NonZeroU64::new(STRIDE), rustix::fs::Advice::DontNeed);
+}
+
+#[cfg(not(target_os = "linux"))]
+fn start_writing_out(_: &File, _: u64) {}
 
 fn create(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create_new(true).mode(0o600).open(path)

@@ -34,8 +34,19 @@ pub fn undo(mut entry: Claim) -> Result<Undone, WriteError> {
     })?;
     let path = entry.path();
     entry.remove().at(&path)?;
-    let paths = steps.into_iter().rev().map(|step| (step.path, matches!(step.wanted, Wanted::Nothing))).collect();
+    let stays = |step: &Step| step.found == Some(Entry::Folder) && step.path.as_path().exists();
+    let changed = steps.into_iter().rev().filter(|step| !stays(step));
+    let paths = changed.map(|step| (step.path, matches!(step.wanted, Wanted::Nothing))).collect();
     Ok(Undone { description: story.description, paths, notes })
+}
+
+/// Drops an entry, even a damaged one. An interrupted change's temporaries go with it, as nothing else knows of them.
+pub fn forget(entry: Claim) -> Result<(), WriteError> {
+    if let Ok(story) = entry.read() {
+        Locks::sweep_around(story.records.iter().map(|record| &record.path));
+    }
+    let path = entry.path();
+    entry.remove().at(&path)
 }
 
 fn reverse(story: &Story) -> Result<Vec<Step>, WriteError> {

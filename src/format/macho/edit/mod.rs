@@ -16,6 +16,9 @@ use crate::model::macho::MachO;
 use crate::model::{Binary, Edit, Image, Kind, Name};
 use crate::target::Source;
 
+#[cfg(test)]
+mod tests;
+
 const SIGNATURE_COMMAND_SIZE: u64 = 16;
 
 pub fn edit(source: &dyn Source, binary: &Binary, leaf: &[u8], edits: &[Edit]) -> Result<Edited, EditError> {
