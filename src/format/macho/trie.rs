@@ -13,22 +13,47 @@ pub fn take_number(bytes: &mut &[u8]) -> Option<u64> {
     None
 }
 
-/// The payload stored for `name`. Every edge uses up some of the name, so a damaged trie cannot loop.
+/// The payload stored for `name`.
 pub fn lookup<'a>(trie: &'a [u8], mut name: &[u8]) -> Option<&'a [u8]> {
     let mut node = trie;
-    'descend: loop {
+    // ld64 hangs a name that begins a longer one on an edge with an empty label. Every other edge uses up some of the
+    // name, which bounds the walk of a damaged trie.
+    'descend: for _ in 0..name.len() + 2 {
         let size = take_number(&mut node)?;
         let payload = node.split_off(..usize::try_from(size).ok()?)?;
-        let Some(first) = name.first() else { return (size > 0).then_some(payload) };
+        if name.is_empty() && size > 0 {
+            return Some(payload);
+        }
         for _ in 0..*node.split_off_first()? {
             let label = node.split_off(..node.iter().position(|&byte| byte == 0)?)?;
             node = &node[1..];
             let child = take_number(&mut node)?;
-            if label.first() == Some(first) && name.starts_with(label) {
+            if label.first() == name.first() && name.starts_with(label) {
                 (name, node) = (&name[label.len()..], trie.get(usize::try_from(child).ok()?..)?);
                 continue 'descend;
             }
         }
-        return None;
+        break;
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_may_end_on_an_empty_label() {
+        // "_a" leads to a node with the edges "b" and "", whose payloads are 1 and 2.
+        let trie = b"\0\x01_a\0\x06\0\x02b\0\x0d\0\x10\x01\x01\0\x01\x02\0";
+        assert_eq!(
+            ["_ab", "_a", "_", "_abc"].map(|name| lookup(trie, name.as_bytes())),
+            [Some(&[1][..]), Some(&[2]), None, None]
+        );
+    }
+
+    #[test]
+    fn an_empty_label_that_leads_back_ends_the_walk() {
+        assert_eq!(lookup(b"\0\x01\0\0", b""), None);
     }
 }
