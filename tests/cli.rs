@@ -9,7 +9,6 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use common::{Run, Sandbox, project, tool};
-use dyldoc::model::Code;
 use support::macho::{Arch, Kind, Macho, Universal};
 
 const READERS: [&str; 4] = ["why", "tree", "show", "fix"];
@@ -259,7 +258,7 @@ fn explain_knows_every_code() {
     let sandbox = Sandbox::new();
     let index = sandbox.run(["explain"]).expect(0).stdout;
     let mut texts = std::collections::BTreeSet::new();
-    for code in Code::ALL.iter().map(|code| code.as_str()) {
+    for code in support::codes() {
         assert_says(&index, &[code]);
         let text = sandbox.run(["explain", code]).expect(0).stdout;
         assert!(text.split_whitespace().count() > 20 && texts.insert(text.replace(code, "")), "{code}: {text}");

@@ -10,7 +10,6 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use common::{Run, Sandbox, project, skip};
-use dyldoc::model::Code;
 use libtest_mimic::{Arguments, Failed, Trial};
 use serde_json::Value;
 use support::scenario::{Case, Finding, Fix, Scenario, staged};
@@ -70,7 +69,7 @@ fn check_coverage(paths: &[PathBuf]) -> Result<(), Failed> {
     let findings = || cases().flat_map(|case| &case.findings);
     let is_expected =
         |code: &str| findings().any(|finding| finding.code == code || finding.cause.as_deref() == Some(code));
-    let lacking = Code::ALL.iter().map(|code| code.as_str()).filter(|code| !is_expected(code));
+    let lacking = support::codes().into_iter().filter(|code| !is_expected(code));
     same("the codes with no scenario", lacking.filter(|code| !TESTED_ELSEWHERE.contains(code)).collect(), Vec::new())?;
 
     let repaired = cases().filter(|case| case.fix.is_some()).flat_map(|case| &case.findings);
