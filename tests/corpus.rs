@@ -1,0 +1,301 @@
+//! Real Mac binaries, from the wheels of `scripts/corpus.tsv`: dyldoc reads them as LLVM does, and judges them rightly.
+
+mod common;
+mod support;
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use common::{Run, Sandbox, installed, project, tool};
+use rayon::prelude::*;
+use serde_json::{Value, json};
+use support::macho::Macho;
+
+const CRYPTEX: &str = "/System/Volumes/Preboot/Cryptexes/OS";
+
+fn unpacked(relative: &str) -> Option<PathBuf> {
+    installed(&format!("corpus/unpacked/{relative}"))
+}
+
+fn macho_files(folder: &Path) -> Vec<PathBuf> {
+    let is_macho = |path: &PathBuf| {
+        let mut magic = [0; 4];
+        let was_read = std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok();
+        was_read && matches!(u32::from_le_bytes(magic), 0xfeed_face | 0xfeed_facf | 0xbeba_feca | 0xbfba_feca)
+    };
+    let is_archive = |path: &PathBuf| path.extension().is_some_and(|extension| extension == "a");
+    let paths = walkdir::WalkDir::new(folder).into_iter().map(|entry| entry.unwrap().path().to_owned());
+    paths.filter(|path| is_macho(path) && !is_archive(path)).collect()
+}
+
+fn output_of(program: &Path, arguments: &[&str], file: &Path) -> String {
+    Run::of(Command::new(program).args(arguments).arg(file)).expect(0).stdout
+}
+
+/// One load command as `otool -l` prints it.
+struct Listed<'a>(&'a str);
+
+impl<'a> Listed<'a> {
+    fn field(&self, key: &str) -> &'a str {
+        let value = self.0.lines().find_map(|line| line.trim_start().strip_prefix(key)?.strip_prefix(' '));
+        let value = value.unwrap_or_else(|| panic!("no {key} in {}", self.0));
+        value.rsplit_once(" (offset ").map_or(value, |(text, _)| text)
+    }
+
+    fn is(&self, name: &str) -> bool {
+        self.field("cmd") == name
+    }
+
+    fn version(&self, key: &str) -> &'a str {
+        Some(self.field(key)).filter(|version| *version != "n/a").unwrap_or("0.0")
+    }
+
+    fn dependency(&self) -> Option<Value> {
+        let linkage: &[&str] = match self.field("cmd") {
+            "LC_LOAD_DYLIB" => &[],
+            "LC_LOAD_WEAK_DYLIB" => &["weak"],
+            "LC_REEXPORT_DYLIB" => &["reexport"],
+            "LC_LOAD_UPWARD_DYLIB" => &["upward"],
+            _ => return None,
+        };
+        Some(json!({
+            "name": self.field("name"),
+            "linkage": linkage,
+            "compatibility_version": self.field("compatibility version"),
+            "current_version": self.field("current version"),
+        }))
+    }
+
+    fn build(&self) -> Option<Value> {
+        let min_os = match self.field("cmd") {
+            "LC_BUILD_VERSION" if self.field("platform") == "1" => "minos",
+            "LC_VERSION_MIN_MACOSX" => "version",
+            _ => return None,
+        };
+        Some(json!({ "platform": "macOS", "min_os": self.version(min_os), "sdk": self.version("sdk") }))
+    }
+}
+
+/// What `show` should say of a slice, by `otool -l`.
+fn facts(listing: &str) -> Value {
+    let commands: Vec<_> = listing.split("Load command ").skip(1).map(Listed).collect();
+    let all = |name| commands.iter().filter(move |command| command.is(name));
+    let mut facts = json!({
+        "install_name": all("LC_ID_DYLIB").next().map(|id| id.field("name")),
+        "dependencies": commands.iter().filter_map(Listed::dependency).collect::<Value>(),
+        "rpaths": all("LC_RPATH").map(|rpath| rpath.field("path")).collect::<Value>(),
+        "builds": commands.iter().filter_map(Listed::build).collect::<Value>(),
+        "uuid": all("LC_UUID").next().map(|uuid| uuid.field("uuid")),
+    });
+    if let Some(id) = all("LC_ID_DYLIB").next() {
+        facts["current_version"] = id.field("current version").into();
+        facts["compatibility_version"] = id.field("compatibility version").into();
+    }
+    if listing.contains("LC_LOAD_DYLIB") {
+        let number = |text: &str| text.parse::<u64>().unwrap();
+        let end = 32 + commands.iter().map(|command| number(command.field("cmdsize"))).sum::<u64>();
+        let sections = listing.split("Section\n").skip(1).map(Listed);
+        let filled = sections.filter(|section| section.field("size") != "0x0000000000000000");
+        let first = filled.map(|section| number(section.field("offset"))).filter(|offset| *offset > 0).min();
+        facts["header_room"] = (first.unwrap() - end).into();
+    }
+    facts
+}
+
+/// The names in the bind tables or chained fixups, and those in the trie, by `llvm-objdump`.
+fn symbols(dump: &str) -> [BTreeSet<&str>; 2] {
+    let (mut imports, mut exports) = (BTreeSet::new(), BTreeSet::new());
+    for line in dump.lines() {
+        match line.split_whitespace().collect::<Vec<_>>()[..] {
+            ["name_offset", "=", _, name] => imports.insert(&name[1..name.len() - 1]),
+            [segment, _, _, "pointer", _, _, name, ..] | [segment, _, _, _, name] if segment.starts_with("__") => imports.insert(name),
+            ["[re-export]", name, ..] => exports.insert(name),
+            [address, name, ..] if address.starts_with("0x") => exports.insert(name),
+            _ => false,
+        };
+    }
+    [imports, exports]
+}
+
+/// Returns how many slices and symbols were compared.
+fn compare_with_llvm(files: &[PathBuf]) -> Option<(usize, usize)> {
+    let [otool, objdump, lipo] = [tool("llvm-otool-19")?, tool("llvm-objdump-19")?, tool("llvm-lipo-19")?];
+    let compare = |file: &PathBuf| {
+        let shown = Run::of(Sandbox::new().command().args(["show", "--format=json", "--symbols"]).arg(file)).expect(0).json();
+        let slices = shown["files"][0]["slices"].as_array().unwrap();
+        let archs: Vec<_> = slices.iter().map(|slice| slice["arch"].as_str().unwrap()).collect();
+        assert_eq!(archs.join(" "), output_of(&lipo, &["-archs"], file).trim(), "{file:?}");
+
+        let mut symbol_count = 0;
+        for (slice, arch) in slices.iter().zip(archs) {
+            let listing = output_of(&otool, &["-l", "-arch", arch], file);
+            for (key, wanted) in facts(&listing).as_object().unwrap() {
+                assert_eq!(&slice[key], wanted, "{key} of {file:?}, {arch}");
+            }
+            assert_eq!(slice["signature"].is_object(), listing.contains("LC_CODE_SIGNATURE"), "{file:?}, {arch}");
+            // Object files and debug symbols have no tables for dyld.
+            if slice["kind"] == "other" {
+                continue;
+            }
+            let tables = ["--macho", "--arch", arch, "--bind", "--lazy-bind", "--chained-fixups", "--exports-trie"];
+            let dump = output_of(&objdump, &tables, file);
+            for (key, wanted) in ["imports", "exports"].into_iter().zip(symbols(&dump)) {
+                let listed: BTreeSet<_> = slice[key].as_array().unwrap().iter().map(|name| name.as_str().unwrap()).collect();
+                let differing: Vec<_> = listed.symmetric_difference(&wanted).take(5).collect();
+                assert!(differing.is_empty(), "{key} of {file:?}, {arch}: {differing:?}");
+                symbol_count += wanted.len();
+            }
+        }
+        (slices.len(), symbol_count)
+    };
+    Some(files.par_iter().map(compare).reduce(|| (0, 0), |a, b| (a.0 + b.0, a.1 + b.1)))
+}
+
+#[test]
+fn show_agrees_with_llvm_on_the_corpus() {
+    let Some(files) = unpacked("").map(|corpus| macho_files(&corpus)) else { return };
+    let Some((slices, symbols)) = compare_with_llvm(&files) else { return };
+    println!("{} files, {slices} slices, {symbols} symbols", files.len());
+    assert!(files.len() > 300 && slices > files.len() && symbols > 100_000);
+}
+
+#[test]
+fn show_agrees_with_llvm_on_the_fixtures() {
+    let compared = compare_with_llvm(&macho_files(&project("fixtures-macho")));
+    assert!(compared.is_none_or(|(slices, symbols)| slices > 10 && symbols > 30));
+}
+
+fn why(sandbox: &Sandbox, file: impl AsRef<OsStr>, flags: &[&str]) -> Run {
+    Run::of(sandbox.command().arg("why").arg(file).arg("--format=json").args(flags))
+}
+
+/// A string field of each item of a list.
+fn each<'a>(items: impl IntoIterator<Item = &'a Value>, field: &str) -> Vec<&'a str> {
+    items.into_iter().map(|item| item[field].as_str().unwrap()).collect()
+}
+
+#[test]
+fn tensorflow_misses_six_cuda_libraries_and_says_so_on_one_screen() {
+    let path = "tensorflow_gpu/tensorflow_gpu-1.1.0.data/purelib/tensorflow/python/_pywrap_tensorflow_internal.so";
+    let Some(module) = unpacked(path) else { return };
+    let sandbox = Sandbox::new();
+    let errors = why(&sandbox, &module, &[]).expect(1).findings("error");
+    let wanted = [
+        "@rpath/libcublas.8.0.dylib",
+        "/usr/local/cuda/lib/libcuda.dylib",
+        "@rpath/libcudnn.5.dylib",
+        "@rpath/libcufft.8.0.dylib",
+        "@rpath/libcurand.8.0.dylib",
+        "@rpath/libcudart.8.0.dylib",
+    ];
+    assert_eq!(each(&errors, "dependency"), wanted);
+    let text = sandbox.run([OsStr::new("why"), module.as_ref()]).expect(1).stdout;
+    assert!(text.contains("origin-in-rpath") && text.lines().count() <= 50, "{text}");
+}
+
+#[test]
+fn lightgbm_needs_libomp_at_one_of_its_rpaths() {
+    let (Some(lightgbm), Some(libomp)) = (unpacked("lightgbm/lightgbm/lib/lib_lightgbm.dylib"), unpacked("torch/torch/lib/libomp.dylib")) else {
+        return;
+    };
+    let places = ["/opt/homebrew/opt/libomp/lib/libomp.dylib", "/opt/local/lib/libomp/libomp.dylib"];
+    for place in places {
+        let sandbox = Sandbox::new();
+        let subject = sandbox.copy(&lightgbm, "lib_lightgbm.dylib");
+        let errors = why(&sandbox, &subject, &["--root=."]).expect(1).findings("error");
+        assert_eq!(each(&errors, "dependency"), ["@rpath/libomp.dylib"]);
+        // An opened image's rpaths come twice, and its SDK, 14.0, gets no fallbacks.
+        let once = places.map(|place| [place.to_owned(), format!("{CRYPTEX}{place}")]).concat();
+        assert_eq!(each(errors[0]["tried"].as_array().unwrap(), "path"), [&once[..], &once].concat());
+        assert!(errors[0]["fixes"].to_string().contains("brew install libomp"));
+
+        sandbox.copy(&libomp, &place[1..]);
+        why(&sandbox, &subject, &["--root=."]).expect(0);
+    }
+}
+
+#[test]
+fn linguist_loads() {
+    let Some(app) = unpacked("pyside6_essentials/PySide6/Linguist.app") else { return };
+    for arch in ["--arch=arm64", "--arch=x86_64"] {
+        assert_eq!(why(&Sandbox::new(), &app, &[arch]).expect(0).json()["verdict"], "loads");
+    }
+}
+
+#[test]
+fn opencv_loads_all_its_images() {
+    let Some(folder) = unpacked("opencv_python_headless/cv2") else { return };
+    let report = why(&Sandbox::new(), folder.join("cv2.abi3.so"), &[]).expect(0).json();
+    let from_disk = report["images"].as_array().unwrap().iter().filter(|image| image["source"] == "disk");
+    let loaded: BTreeSet<_> = each(from_disk, "path").into_iter().map(PathBuf::from).collect();
+    assert_eq!(loaded, macho_files(&folder).into_iter().collect());
+}
+
+#[test]
+fn every_module_of_a_healthy_wheel_loads_with_no_warning() {
+    for wheel in ["scipy", "opencv_python_headless", "pillow", "torch"] {
+        let Some(folder) = unpacked(wheel) else { return };
+        let mut modules = macho_files(&folder);
+        modules.retain(|path| path.extension().is_some_and(|extension| extension == "so"));
+        assert!(!modules.is_empty());
+        modules.par_iter().for_each(|module| {
+            let run = why(&Sandbox::new(), module, &["--deep"]).expect(0);
+            assert_eq!(each(&run.findings("warning"), "message"), [""; 0], "{module:?}");
+        });
+    }
+}
+
+#[test]
+fn torchvision_loads_only_after_torch() {
+    let (Some(module), Some(torch)) = (unpacked("torchvision/torchvision/_C.so"), unpacked("torch/torch/lib")) else { return };
+    let sandbox = Sandbox::new();
+    let errors = why(&sandbox, &module, &[]).expect(1).findings("error");
+    assert!(each(&errors, "dependency").contains(&"@rpath/libc10.dylib"));
+    why(&sandbox, &module, &[&format!("--preload={}/libtorch_python.dylib", torch.display())]).expect(0);
+}
+
+#[test]
+fn a_build_that_lacks_one_symbol_gives_exactly_that_symbol() {
+    for binding in ["opcodes", "chained"] {
+        let sandbox = Sandbox::new();
+        sandbox.copy(project("fixtures-macho/symbols").join(binding), "app");
+        assert_eq!(why(&sandbox, "app/client", &[]).expect(0).json()["findings"], json!([]));
+        std::fs::rename(sandbox.path("app/short/libshapes.dylib"), sandbox.path("app/full/libshapes.dylib")).unwrap();
+        let errors = why(&sandbox, "app/client", &[]).expect(1).findings("error");
+        assert_eq!(each(&errors, "code"), ["symbol-not-found"]);
+        assert_eq!(errors[0]["symbols"], json!(["_shape_corners"]));
+    }
+}
+
+#[test]
+fn one_changed_byte_voids_a_real_signature() {
+    let Some(libomp) = unpacked("torch/torch/lib/libomp.dylib") else { return };
+    let original = std::fs::read(libomp).unwrap();
+    let sandbox = Sandbox::new();
+    let errors = |offset: usize, flags: &[&str]| {
+        let mut bytes = original.clone();
+        bytes[offset] ^= 1;
+        let run = why(&sandbox, sandbox.write("libomp.dylib", bytes), flags);
+        (run.status, each(&run.findings("error"), "code").join(" "))
+    };
+    let in_install_name = memchr::memmem::find(&original, b"libomp.dylib").unwrap();
+    let in_code = 0x2_0000;
+    assert_eq!(errors(in_install_name, &[]), (1, "invalid-signature".into()));
+    assert_eq!(errors(in_code, &[]), (0, String::new()));
+    assert_eq!(errors(in_code, &["--deep"]), (1, "invalid-signature".into()));
+}
+
+#[test]
+fn a_second_libomp_beside_torchs_is_a_duplicate() {
+    let Some(torch) = unpacked("torch/torch/lib/libtorch_cpu.dylib") else { return };
+    let sandbox = Sandbox::new();
+    sandbox.write("other/.dylibs/libomp.dylib", Macho::dylib("/DLC/other/.dylibs/libomp.dylib").bytes());
+    let module = sandbox.write("other/module.so", Macho::bundle().needs("@loader_path/.dylibs/libomp.dylib").bytes());
+    let warnings = why(&sandbox, module, &[&format!("--preload={}", torch.display())]).expect(0).findings("warning");
+    assert_eq!(each(&warnings, "code"), ["duplicate-library"]);
+    let text = warnings[0].to_string();
+    assert!(text.contains("torch/lib/libomp.dylib") && text.contains("other/.dylibs/libomp.dylib"), "{text}");
+}
