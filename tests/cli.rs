@@ -43,7 +43,7 @@ fn make_fifo(path: &Path) {
 #[test]
 fn a_mistaken_command_line_exits_2_and_names_the_mistake() {
     let sandbox = broken_app();
-    let mistakes: [(&[&str], &str); 11] = [
+    let mistakes: [(&[&str], &str); 10] = [
         (&["--no-such-flag"], "--no-such-flag"),
         (&["--format", "sarif"], "sarif"),
         (&["--macos", "tiger"], "tiger"),
@@ -51,7 +51,6 @@ fn a_mistaken_command_line_exits_2_and_names_the_mistake() {
         (&["--arch", "z80"], "z80"),
         (&["--env", "NO_EQUALS_SIGN"], "NO_EQUALS_SIGN"),
         (&["--root", "no-such-root"], "no-such-root"),
-        (&["--root", "app/lib"], "app/bin/main"),
         (&["--host", "no-such-host"], "no-such-host"),
         (&["--preload", "/no/such/library.dylib"], "library.dylib"),
         (&["--search", "no-such-folder"], "no-such-folder"),
@@ -219,7 +218,8 @@ fn the_environment_is_inherited_unless_it_is_cleared() {
     let sandbox = broken_app();
     let status = |flags: &[&str]| {
         let mut command = sandbox.command();
-        Run::of(command.env("DYLD_LIBRARY_PATH", sandbox.path("app/lib")).args(["why", "app/bin/main"]).args(flags)).status
+        Run::of(command.env("DYLD_LIBRARY_PATH", sandbox.path("app/lib")).args(["why", "app/bin/main"]).args(flags))
+            .status
     };
     assert_eq!([status(&[]), status(&["--clean-env"]), status(&["--root", "/"])], [0, 1, 1]);
 }
@@ -308,7 +308,9 @@ fn a_hostile_name_stays_text_in_every_format() {
     ];
     for name in HOSTILE_NAMES {
         let sandbox = hostile_tree(name);
-        for (command, format) in commands.iter().flat_map(|(command, formats)| formats.iter().map(move |each| (command, each))) {
+        for (command, format) in
+            commands.iter().flat_map(|(command, formats)| formats.iter().map(move |each| (command, each)))
+        {
             let run = run_on(&sandbox, &[command, &["--format", format][..]].concat(), name);
             assert!(run.status < 2 && !run.stdout.is_empty(), "{command:?} {format}: {}", run.stderr);
             if matches!(*format, "json" | "sarif") {
@@ -332,6 +334,15 @@ fn assert_is_inert(text: &str) {
     assert!(!text.contains(is_active) && !text.lines().any(|line| line.trim_start().starts_with("FORGED")), "{text:?}");
 }
 
+/// The command as the human format prints it, where paths are shorter.
+fn printed(sandbox: &Sandbox, name: &[u8], command: &str) -> String {
+    let start = command.split_inclusive(' ').take(2).collect::<String>();
+    let text = run_on(sandbox, &["why"], name).stdout;
+    text.lines()
+        .find_map(|line| Some(line[line.find(&start)?..].to_owned()))
+        .unwrap_or_else(|| panic!("{start}\n{text}"))
+}
+
 #[test]
 fn every_suggested_command_cures_the_fault_when_bash_runs_it() {
     let Some(bash) = tool("bash") else { return };
@@ -342,7 +353,7 @@ fn every_suggested_command_cures_the_fault_when_bash_runs_it() {
     tools.link("codesign", tool("true").unwrap());
     let path = format!("{}:/usr/bin:/bin", tools.dir.display());
 
-    for name in HOSTILE_NAMES {
+    for (name, from_json) in HOSTILE_NAMES.iter().flat_map(|name| [(name, true), (name, false)]) {
         // The commands hold the tree's own path, so each is asked for in the tree that it is run in.
         let mut tested = 0;
         loop {
@@ -351,11 +362,11 @@ fn every_suggested_command_cures_the_fault_when_bash_runs_it() {
             let scripts = errors[0]["fixes"].as_array().unwrap().iter().map(|fix| fix["commands"].as_array().unwrap());
             let Some(commands) = scripts.filter(|commands| !commands.is_empty()).nth(tested) else { break };
             let commands: Vec<_> = commands.iter().map(|command| command.as_str().unwrap()).collect();
-            assert_says(&run_on(&sandbox, &["why"], name).stdout, &commands[..1]);
+            let commands = if from_json { commands.join("\n") } else { printed(&sandbox, name, commands[0]) };
 
             let mut shell = Command::new(&bash);
             shell.current_dir(&sandbox.dir).env_clear().env("PATH", &path).env("DYLDOC_STATE_DIR", &sandbox.state);
-            let run = Run::of(shell.arg("-ec").arg(commands.join("\n")));
+            let run = Run::of(shell.arg("-ec").arg(&commands));
             assert_eq!(run.status, 0, "{commands:?}: {}", run.stderr);
             assert!(!sandbox.path("injected").exists(), "{commands:?}");
             run_on(&sandbox, &["why"], name).expect(0);

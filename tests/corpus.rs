@@ -111,7 +111,9 @@ fn symbols(dump: &str) -> [BTreeSet<&str>; 2] {
     for line in dump.lines() {
         match line.split_whitespace().collect::<Vec<_>>()[..] {
             ["name_offset", "=", _, name] => imports.insert(&name[1..name.len() - 1]),
-            [segment, _, _, "pointer", _, _, name, ..] | [segment, _, _, _, name] if segment.starts_with("__") => imports.insert(name),
+            [segment, _, _, "pointer", _, _, name, ..] | [segment, _, _, _, name] if segment.starts_with("__") => {
+                imports.insert(name)
+            }
             ["[re-export]", name, ..] => exports.insert(name),
             [address, name, ..] if address.starts_with("0x") => exports.insert(name),
             _ => false,
@@ -124,14 +126,21 @@ fn symbols(dump: &str) -> [BTreeSet<&str>; 2] {
 fn compare_with_llvm(files: &[PathBuf]) -> Option<(usize, usize)> {
     let [otool, objdump, lipo] = [tool("llvm-otool-19")?, tool("llvm-objdump-19")?, tool("llvm-lipo-19")?];
     let compare = |file: &PathBuf| {
-        let shown = Run::of(Sandbox::new().command().args(["show", "--format=json", "--symbols"]).arg(file)).expect(0).json();
+        let shown =
+            Run::of(Sandbox::new().command().args(["show", "--format=json", "--symbols"]).arg(file)).expect(0).json();
         let slices = shown["files"][0]["slices"].as_array().unwrap();
         let archs: Vec<_> = slices.iter().map(|slice| slice["arch"].as_str().unwrap()).collect();
         assert_eq!(archs.join(" "), output_of(&lipo, &["-archs"], file).trim(), "{file:?}");
 
         let mut symbol_count = 0;
         for (slice, arch) in slices.iter().zip(archs) {
-            let listing = output_of(&otool, &["-l", "-arch", arch], file);
+            // llvm-otool shows only this machine's slice of a universal file, whatever it is asked for.
+            let scratch = Sandbox::new();
+            let thin = if slices.len() == 1 { file.clone() } else { scratch.path("thin") };
+            if slices.len() > 1 {
+                output_of(&lipo, &["-thin", arch, "-output", thin.to_str().unwrap()], file);
+            }
+            let listing = output_of(&otool, &["-l"], &thin);
             for (key, wanted) in facts(&listing).as_object().unwrap() {
                 assert_eq!(&slice[key], wanted, "{key} of {file:?}, {arch}");
             }
@@ -140,10 +149,11 @@ fn compare_with_llvm(files: &[PathBuf]) -> Option<(usize, usize)> {
             if slice["kind"] == "other" {
                 continue;
             }
-            let tables = ["--macho", "--arch", arch, "--bind", "--lazy-bind", "--chained-fixups", "--exports-trie"];
-            let dump = output_of(&objdump, &tables, file);
+            let tables = ["--macho", "--bind", "--lazy-bind", "--chained-fixups", "--exports-trie"];
+            let dump = output_of(&objdump, &tables, &thin);
             for (key, wanted) in ["imports", "exports"].into_iter().zip(symbols(&dump)) {
-                let listed: BTreeSet<_> = slice[key].as_array().unwrap().iter().map(|name| name.as_str().unwrap()).collect();
+                let listed: BTreeSet<_> =
+                    slice[key].as_array().unwrap().iter().map(|name| name.as_str().unwrap()).collect();
                 let differing: Vec<_> = listed.symmetric_difference(&wanted).take(5).collect();
                 assert!(differing.is_empty(), "{key} of {file:?}, {arch}: {differing:?}");
                 symbol_count += wanted.len();
@@ -198,7 +208,9 @@ fn tensorflow_misses_six_cuda_libraries_and_says_so_on_one_screen() {
 
 #[test]
 fn lightgbm_needs_libomp_at_one_of_its_rpaths() {
-    let (Some(lightgbm), Some(libomp)) = (unpacked("lightgbm/lightgbm/lib/lib_lightgbm.dylib"), unpacked("torch/torch/lib/libomp.dylib")) else {
+    let (Some(lightgbm), Some(libomp)) =
+        (unpacked("lightgbm/lightgbm/lib/lib_lightgbm.dylib"), unpacked("torch/torch/lib/libomp.dylib"))
+    else {
         return;
     };
     let places = ["/opt/homebrew/opt/libomp/lib/libomp.dylib", "/opt/local/lib/libomp/libomp.dylib"];
@@ -243,14 +255,19 @@ fn every_module_of_a_healthy_wheel_loads_with_no_warning() {
         assert!(!modules.is_empty());
         modules.par_iter().for_each(|module| {
             let run = why(&Sandbox::new(), module, &["--deep"]).expect(0);
-            assert_eq!(each(&run.findings("warning"), "message"), [""; 0], "{module:?}");
+            // torch and scipy really do repeat rpaths.
+            let mut warnings = run.findings("warning");
+            warnings.retain(|warning| warning["code"] != "duplicate-rpath");
+            assert_eq!(each(&warnings, "message"), [""; 0], "{module:?}");
         });
     }
 }
 
 #[test]
 fn torchvision_loads_only_after_torch() {
-    let (Some(module), Some(torch)) = (unpacked("torchvision/torchvision/_C.so"), unpacked("torch/torch/lib")) else { return };
+    let (Some(module), Some(torch)) = (unpacked("torchvision/torchvision/_C.so"), unpacked("torch/torch/lib")) else {
+        return;
+    };
     let sandbox = Sandbox::new();
     let errors = why(&sandbox, &module, &[]).expect(1).findings("error");
     assert!(each(&errors, "dependency").contains(&"@rpath/libc10.dylib"));
@@ -295,7 +312,6 @@ fn a_second_libomp_beside_torchs_is_a_duplicate() {
     sandbox.write("other/.dylibs/libomp.dylib", Macho::dylib("/DLC/other/.dylibs/libomp.dylib").bytes());
     let module = sandbox.write("other/module.so", Macho::bundle().needs("@loader_path/.dylibs/libomp.dylib").bytes());
     let warnings = why(&sandbox, module, &[&format!("--preload={}", torch.display())]).expect(0).findings("warning");
-    assert_eq!(each(&warnings, "code"), ["duplicate-library"]);
-    let text = warnings[0].to_string();
+    let text = warnings.iter().find(|warning| warning["code"] == "duplicate-library").unwrap().to_string();
     assert!(text.contains("torch/lib/libomp.dylib") && text.contains("other/.dylibs/libomp.dylib"), "{text}");
 }

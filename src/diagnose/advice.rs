@@ -180,7 +180,7 @@ impl Failure<'_> {
     }
 
     fn is_from_bazel(&self) -> bool {
-        let client = &self.graph.nodes[self.client];
+        let Some(client) = self.graph.nodes.get(self.client) else { return false };
         bazel::is_bazels(&client.path) || client.rpaths().iter().any(bazel::is_bazels)
     }
 

@@ -100,10 +100,11 @@ impl Failure<'_> {
                 Cause::new(Code::MalformedImage, format!("{loader} refuses the headers of {leaf}: {reason}."))
             }
             Outcome::ForeignTeam(team) => {
+                let program = context.executable.and_then(|id| self.graph.nodes[id].image.as_ref()?.macho());
+                let own = program.and_then(|program| program.signature.as_ref()?.team.as_ref());
+                let own = own.map_or(", having no team of its own".into(), |own| format!(" and those of team {own}"));
                 let team = team.as_ref().map_or("no team".into(), |team| format!("team {team}"));
-                let message = format!(
-                    "The program loads only Apple's libraries and its own team's, and {leaf} is signed by {team}."
-                );
+                let message = format!("The program loads only Apple's libraries{own}, and {leaf} is signed by {team}.");
                 Cause::new(Code::LibraryValidation, message)
             }
             Outcome::Unreadable(why) => Cause::new(Code::NotALibrary, format!("{leaf} {why}.")),
@@ -172,7 +173,7 @@ impl Failure<'_> {
     }
 
     fn removed_fallback(&self) -> Option<Cause> {
-        let client = self.graph.nodes[self.client].image.as_ref()?.macho()?;
+        let client = self.graph.nodes.get(self.client)?.image.as_ref()?.macho()?;
         let folder = if framework_tail(self.name()).is_some() { "/Library/Frameworks" } else { "/usr/local/lib" };
         let applies =
             !Policy(self.graph.context.version).has_default_fallbacks(client) && self.holds_best(&folder.into());

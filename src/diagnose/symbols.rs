@@ -91,8 +91,13 @@ impl Doctor<'_> {
         let edge = unbound.expected.map(|edge| &graph.edges[edge]);
         if let Some(edge) = edge.filter(|edge| edge.purpose == Purpose::Link) {
             let wanted = Wanted { graph, client: unbound.client, dependency: &edge.dependency, edge: unbound.expected };
+            // The loader stopped at the first file of that name; a later rpath may lead to the right one.
+            let rpaths = graph.rpath_chain(unbound.client).flat_map(|owner| {
+                let folder = move |entry| self.real_folder(&loader::rpath_folder(graph, self.process, owner, entry)?);
+                graph.nodes[owner].rpaths().iter().filter_map(folder)
+            });
             let builds = self
-                .candidates(&wanted, &[])
+                .candidates(&wanted, &rpaths.collect::<Vec<_>>())
                 .into_iter()
                 .filter(|other| other.image.as_ref().is_ok_and(|image| has(&other.file, image)));
             found.extend(builds.map(|build| build.describe()));

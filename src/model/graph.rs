@@ -119,11 +119,13 @@ pub struct Attempt {
     pub outcome: Outcome,
     /// The file's name matched only when letter case was ignored.
     pub miscased: bool,
+    /// The file is unreadable and shorter than a page, which older versions of dyld word differently.
+    pub short: bool,
 }
 
 impl Attempt {
     pub fn new(path: Name, rule: Rule, outcome: Outcome) -> Self {
-        Self { path, rule, outcome, miscased: false }
+        Self { path, rule, outcome, miscased: false, short: false }
     }
 }
 

@@ -12,6 +12,9 @@ use crate::format::macho::{self, Export, Import, Provider};
 use crate::loader::{Coverage, Machine};
 use crate::model::{Doubt, FileRef, Graph, Image, Name, NodeId, Origin, Purpose, Unbound, Unreadable};
 
+/// A lookup of a weak definition skips the images without this header flag.
+const MH_WEAK_DEFINES: u32 = 0x8000;
+
 /// `Ok` when the symbol is there; otherwise what might supply it all the same.
 type Lookup = Result<(), Option<Doubt>>;
 
@@ -179,8 +182,10 @@ impl Binder<'_> {
     fn anywhere(&self, client: NodeId, import: Import) -> Lookup {
         // A lazy import is bound when it is called, by which time more may have been opened.
         let horizon = if import.lazy { self.graph.nodes.len() } else { self.dyld.states[client].horizon };
+        let defines_weak = |node| self.dyld.macho(node).is_some_and(|macho| macho.flags & MH_WEAK_DEFINES != 0);
+        let is_searched = |node: &NodeId| import.provider == Provider::Flat || defines_weak(*node);
         let has = |node| self.symbols(node).is_some_and(|symbols| symbols.export(import.name).is_some());
-        if (0..horizon).any(has) { Ok(()) } else { Err(self.flat_doubt) }
+        if (0..horizon).filter(is_searched).any(has) { Ok(()) } else { Err(self.flat_doubt) }
     }
 }
 

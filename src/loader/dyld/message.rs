@@ -178,7 +178,7 @@ impl Voice<'_> {
 
     fn dyld2_reason(&self, edge: &Edge) -> String {
         let mut found = String::new();
-        for Attempt { path, outcome, .. } in &edge.tried {
+        for Attempt { path, outcome, short, .. } in &edge.tried {
             let why = match outcome {
                 Outcome::IncompatibleVersion(have) => {
                     let client = edge.client.map(|client| self.graph.nodes[client].path.leaf()).unwrap_or_default();
@@ -191,7 +191,8 @@ impl Voice<'_> {
                 Outcome::Absent | Outcome::BrokenLink { .. } | Outcome::Outside(_) => continue,
                 Outcome::HostUnknown | Outcome::Forbidden => continue,
                 Outcome::Errno(errno) => format!("stat() failed with errno={errno}"),
-                Outcome::Unreadable(Unreadable::Empty | Unreadable::Truncated(_)) => "file too short".into(),
+                Outcome::Unreadable(_) if *short => "file too short".into(),
+                Outcome::Unreadable(Unreadable::Truncated(why)) => format!("truncated mach-o error: {why}"),
                 Outcome::Unreadable(_) => "unknown file type".into(),
                 Outcome::WrongArch { universal: true, .. } => "no matching architecture in universal wrapper".into(),
                 Outcome::WrongArch { .. } => "mach-o, but wrong architecture".into(),

@@ -54,11 +54,14 @@ impl Dyld<'_> {
             Some(name) if trusts_cache || self.by_name.contains_key(name) => Err(Outcome::Absent),
             _ => self.on_disk(path),
         };
-        match (on_disk, cached) {
-            (Ok(_), None) if self.security.no_libsystem_override && PROTECTED.iter().any(|path| name == path) => {
-                Err(Outcome::Protected)
-            }
-            (Ok((file, miscased)), _) => Ok((self.accept(request.purpose, file)?, miscased)),
+        let is_protected = self.security.no_libsystem_override && PROTECTED.iter().any(|path| name == path);
+        let usable = on_disk.and_then(|(file, miscased)| match is_protected {
+            true => Err(Outcome::Protected),
+            false => Ok((self.accept(request.purpose, file)?, miscased)),
+        });
+        // R31: only a usable file overrides the cache.
+        match (usable, cached) {
+            (Ok(found), _) => Ok(found),
             (Err(_), Some(name)) => Ok((self.system_library(name)?, false)),
             (Err(Outcome::Absent), None) if self.may_assume(candidate) => {
                 Ok((self.system_library(path.clone())?, false))
@@ -104,6 +107,11 @@ impl Dyld<'_> {
             return Err(Outcome::Outside(file.path));
         }
         Ok((file, found.miscased))
+    }
+
+    /// dyld2 reads a whole page before it looks at what a file is.
+    pub fn is_shorter_than_a_page(&self, path: &Name) -> bool {
+        self.on_disk(path).is_ok_and(|(file, _)| file.id.len < 4096)
     }
 
     fn accept(&self, purpose: Purpose, file: FileRef) -> Result<Library, Outcome> {

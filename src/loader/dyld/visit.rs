@@ -298,7 +298,8 @@ impl<'a> Dyld<'a> {
                     Ok((library, miscased)) => (library.outcome(), *miscased),
                     Err(outcome) => (outcome.clone(), false),
                 };
-                tried.push(Attempt { path: candidate.path, rule: candidate.rule, outcome, miscased });
+                let short = matches!(outcome, Outcome::Unreadable(_)) && self.is_shorter_than_a_page(&candidate.path);
+                tried.push(Attempt { path: candidate.path, rule: candidate.rule, outcome, miscased, short });
                 probed.map_or(Continue(()), |(library, _)| Break(library))
             };
             let mut search = Search { dyld: self, request, name, offer };
