@@ -137,6 +137,10 @@ impl Temporary {
             let path = home.join(format!(".dyldoc-{}-{count}.tmp", std::process::id()));
             match make(path.as_path()) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                // The file itself may well be writable, so the bare error would puzzle.
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                    return Err(io::Error::new(error.kind(), format!("no new file can be made in {home}: {error}")));
+                }
                 made => return made.map(|made| (Self(Some(path)), made)),
             }
         }
