@@ -4,6 +4,7 @@ mod check;
 mod config;
 mod edit;
 mod explain;
+mod log;
 mod options;
 mod output;
 mod show;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use bstr::ByteSlice;
 
 use super::options::{self, Format, TargetArgs};
-use super::{Error, Status, output};
+use super::{Error, Status, log, output};
 use crate::model::{Edge, Graph, Name};
 use crate::report::json::{self, Document};
 use crate::report::{findings, graph};
@@ -15,9 +15,13 @@ use crate::session::Examination;
 #[derive(clap::Args)]
 pub struct Args {
     /// A program, library or plug-in, or an .app or .framework folder
-    file: PathBuf,
+    #[arg(required_unless_present = "log")]
+    file: Option<PathBuf>,
     /// Say who needs this library, and which rule found it
     library: Option<OsString>,
+    /// Start from an error message, a build log or a crash report; - is standard input
+    #[arg(long, value_name = "FILE", conflicts_with = "file")]
+    log: Option<PathBuf>,
     /// Check the hash of every signed page, not only of the headers
     #[arg(long)]
     deep: bool,
@@ -36,7 +40,10 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Status, Error> {
     let mut session = args.target.session(args.format == Format::Human)?;
     (session.scope.deep, session.process.check_symbols) = (args.deep, !args.no_symbols);
-    let subject = session.loadable(&args.file)?;
+    if let Some(path) = &args.log {
+        return log::run(path, session, args.format, args.verbose);
+    }
+    let subject = session.loadable(&args.file.expect("it is required without --log"))?;
     let Examination { subject, graph, report, .. } = session.examine(subject);
     let edges = args.library.as_ref().map(|library| edges_to(&graph, &Name::from_os(library))).transpose()?;
     let style = options::style(&session, args.verbose);

@@ -11,6 +11,7 @@ mod failure;
 mod hazards;
 pub mod layout;
 mod library_name;
+pub mod logged;
 mod nearby;
 mod remedies;
 mod scope;

@@ -2,6 +2,7 @@
 
 mod editing;
 pub mod elf;
+pub mod log;
 mod lookalike;
 pub mod macho;
 pub mod property_list;

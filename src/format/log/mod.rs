@@ -1,0 +1,91 @@
+//! Loader errors in logs, pasted messages and crash reports.
+//!
+//! `scan` skips to the passages that may hold an error. `clean` and `layout` undo what happened to the text on its way
+//! here, the grammars read it, and `distinct` keeps one of each error.
+
+/// A pattern over bytes, compiled when first used.
+macro_rules! pattern {
+    ($($part:expr),+ $(,)?) => {{
+        static PATTERN: std::sync::LazyLock<regex::bytes::Regex> = std::sync::LazyLock::new(|| {
+            regex::bytes::RegexBuilder::new(&[$($part),+].concat()).unicode(false).build().expect("a valid pattern")
+        });
+        &*PATTERN
+    }};
+}
+
+mod clean;
+mod crash;
+mod distinct;
+mod dyld;
+mod error;
+mod glibc;
+mod layout;
+mod names;
+mod notices;
+mod phrases;
+mod prefix;
+mod reasons;
+mod scan;
+mod trace;
+
+use std::io::{self, Read};
+use std::ops::ControlFlow;
+
+pub use error::{Candidate, Fault, LoggedError};
+use foldhash::HashSet;
+
+/// How many messages are remembered by their fingerprints. Forgetting one costs only the time to read it again.
+const MOST_FINGERPRINTS: usize = 100_000;
+
+/// What a log holds.
+#[derive(Clone, Debug, Default)]
+pub struct Log {
+    /// Each one once, in order of first appearance.
+    pub errors: Vec<LoggedError>,
+    /// The log has more distinct errors than are kept, and its rest was not examined.
+    pub overflowed: bool,
+}
+
+/// Reads a log of any size in a few megabytes of memory.
+pub fn read(mut input: impl Read) -> io::Result<Log> {
+    let mut errors = distinct::Distinct::default();
+    let mut report = crash::Report::default();
+    let mut known = HashSet::<u64>::default();
+    let flow = scan::passages(&mut input, &mut |passage| {
+        if passage.fingerprints.iter().all(|fingerprint| known.contains(fingerprint)) {
+            return ControlFlow::Continue(());
+        }
+        let (text, was_wrapped) = restore(passage.text());
+        let mut found = dyld::errors(&text);
+        found.extend(notices::errors(&text));
+        found.extend(glibc::errors(&text));
+        let is_report = report.annotate(&text, &mut found);
+        let is_trace = trace::errors(&text, &mut found);
+        // In these three a line's meaning depends on lines that its fingerprint leaves out.
+        if !(was_wrapped || is_report || is_trace) {
+            if known.len() > MOST_FINGERPRINTS {
+                known.clear();
+            }
+            known.extend(passage.fingerprints);
+        }
+        found.sort_by_key(|(offset, _)| *offset);
+        found.into_iter().try_for_each(|(_, error)| errors.add(error))
+    })?;
+    // The writer of a pipe would be killed if its reader left early.
+    io::copy(&mut input, &mut io::sink())?;
+    Ok(Log { errors: errors.into_vec(), overflowed: flow.is_break() })
+}
+
+/// An error, after its offset in the passage.
+type Located = (usize, LoggedError);
+
+/// The text as it was first printed, line prefixes aside, and whether it had been wrapped.
+fn restore(raw: &[u8]) -> (Vec<u8>, bool) {
+    let (mut text, mut was_wrapped) = layout::unwrap(&clean::plain(raw));
+    // Text is wrapped before it is put into a string as often as after.
+    if let Some(unescaped) = clean::unescape(&text) {
+        let (inner, inner_was_wrapped) = layout::unwrap(&clean::plain(&unescaped));
+        (text, was_wrapped) = (inner, was_wrapped || inner_was_wrapped);
+    }
+    (layout::unflatten(&text), was_wrapped)
+}

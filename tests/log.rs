@@ -1,0 +1,249 @@
+//! `why --log` as it is run, on pasted text and on what the real glibc loader prints.
+
+mod common;
+mod support;
+
+use std::process::Command;
+
+use common::{Run, Sandbox};
+use serde_json::Value;
+use support::macho::{Arch, Macho, Universal};
+
+const MAC_ERROR: &str = "dyld[7]: Library not loaded: @rpath/libglaze.dylib
+  Referenced from: <0A1B2C3D-4E5F-6071-8293-A4B5C6D7E8F9> /no/such/Big Kiln/potter
+  Reason: tried: '/no/such/lib/libglaze.dylib' (no such file)
+";
+
+fn why(sandbox: &Sandbox, log: &str, options: &[&str]) -> Run {
+    sandbox.write("pasted.log", log);
+    sandbox.run([&["why", "--log", "pasted.log", "--format", "json"], options].concat())
+}
+
+fn only_error(run: Run) -> Value {
+    let run = run.expect(1);
+    let errors = run.findings("error");
+    assert_eq!(errors.len(), 1, "{}", run.stdout);
+    assert_eq!(run.json()["verdict"], "fails");
+    errors[0].clone()
+}
+
+#[test]
+fn text_alone_gives_a_finding_and_the_command_to_run_there() {
+    let error = only_error(why(&Sandbox::new(), MAC_ERROR, &[]));
+    assert_eq!(error["code"], "library-not-loaded");
+    assert_eq!(error["image"], "/no/such/Big Kiln/potter");
+    assert_eq!(error["dependency"], "@rpath/libglaze.dylib");
+    assert_eq!(error["tried"][0]["path"], "/no/such/lib/libglaze.dylib");
+    assert_eq!(error["causes"][0]["code"], "rpath-misses");
+    assert_eq!(error["fixes"][0]["commands"][0], "dyldoc why '/no/such/Big Kiln/potter'");
+    let message = MAC_ERROR.replace("dyld[7]: ", "").replace("<0A1B2C3D-4E5F-6071-8293-A4B5C6D7E8F9> ", "");
+    assert_eq!(error["loader_message"], message.trim_end());
+}
+
+#[test]
+fn a_dash_is_standard_input() {
+    let sandbox = Sandbox::new();
+    let log = std::fs::File::open(sandbox.write("pasted.log", MAC_ERROR)).unwrap();
+    let run = Run::of(sandbox.command().args(["why", "--log", "-"]).stdin(log)).expect(1);
+    assert!(
+        run.stdout.contains("error[library-not-loaded]: potter cannot load @rpath/libglaze.dylib"),
+        "{}",
+        run.stdout
+    );
+    assert!(run.stdout.contains("dyldoc why '/no/such/Big Kiln/potter'"), "{}", run.stdout);
+}
+
+#[test]
+fn a_log_without_an_error_says_what_was_looked_for() {
+    let sandbox = Sandbox::new();
+    for log in ["", "ld.lld: error: undefined symbol: glaze\n"] {
+        let run = why(&sandbox, log, &[]).expect(2);
+        assert!(
+            ["pasted.log", "Library not loaded", "cannot open shared"].iter().all(|words| run.stderr.contains(words))
+        );
+    }
+    for unreadable in ["absent.log", "."] {
+        assert!(sandbox.run(["why", "--log", unreadable]).expect(2).stderr.contains(unreadable));
+    }
+    sandbox.run(["why", "--log", "pasted.log", "potter"]).expect(2);
+}
+
+#[test]
+fn warnings_alone_are_no_failure() {
+    let log = "objc[7]: Class Glaze is implemented in both /no/a.dylib (0x1000) and /no/b.dylib (0x2000).\n";
+    assert_eq!(why(&Sandbox::new(), log, &[]).expect(0).findings("warning")[0]["code"], "duplicate-library");
+}
+
+/// `/app/bin/potter` and `/app/plug.so` need `libslip`, which needs `libglaze` through their rpaths.
+fn mac_root() -> Sandbox {
+    let sandbox = Sandbox::new();
+    let client = |base: Macho| base.needs("@rpath/libslip.dylib").rpath("/app/lib").bytes();
+    sandbox.write("mac/app/bin/potter", client(Macho::executable()));
+    sandbox.write("mac/app/plug.so", client(Macho::bundle()));
+    let slip = Macho::dylib("@rpath/libslip.dylib").needs("@rpath/libclay.dylib").needs("@rpath/libglaze.dylib");
+    sandbox.write("mac/app/lib/libslip.dylib", slip.bytes());
+    sandbox.write("mac/app/lib/libclay.dylib", Macho::dylib("@rpath/libclay.dylib").bytes());
+    sandbox.write("mac/app/lib/extra/libglaze.dylib", Macho::dylib("@rpath/libglaze.dylib").bytes());
+    sandbox
+}
+
+const MID_CHAIN: &str = "Library not loaded: @rpath/libglaze.dylib
+  Referenced from: /app/lib/libslip.dylib
+  Reason: tried: '/app/lib/libglaze.dylib' (no such file)
+";
+
+#[test]
+fn the_subject_is_the_head_of_the_chain() {
+    let sandbox = mac_root();
+    let opened = format!("ImportError: dlopen(/app/plug.so, 0x0002): {MID_CHAIN}");
+    let crash = format!(
+        "Path: /app/bin/potter\nCode Type: ARM-64\nTermination Reason: Namespace DYLD, Code 1 Library missing\n{MID_CHAIN}"
+    );
+    for (log, head) in [(&opened, "/app/plug.so"), (&crash, "/app/bin/potter")] {
+        let run = why(&sandbox, log, &["--root", "mac"]);
+        assert_eq!(run.json()["images"][0]["path"], head);
+        let error = only_error(run);
+        assert_eq!(error["image"], "/app/lib/libslip.dylib");
+        assert_eq!(error["found"][0]["path"], "/app/lib/extra/libglaze.dylib");
+    }
+    // Alone, libslip misses libclay too, which its program would have found.
+    let alone = only_error(why(&sandbox, &format!("dyld[7]: {MID_CHAIN}"), &["--root", "mac"]));
+    assert_eq!(alone["dependency"], "@rpath/libglaze.dylib");
+
+    sandbox.copy(sandbox.path("mac/app/lib/extra/libglaze.dylib"), "mac/app/lib/libglaze.dylib");
+    let cured = only_error(why(&sandbox, &opened, &["--root", "mac"]));
+    assert!(cured["notes"].to_string().contains("does not reproduce: here /app/plug.so loads"), "{cured}");
+}
+
+#[test]
+fn the_architecture_in_the_log_is_the_one_simulated() {
+    let sandbox = Sandbox::new();
+    let slices = [Arch::Arm64, Arch::X86_64].map(|arch| Macho::bundle().arch(arch).needs("/libglaze.dylib"));
+    sandbox.write("mac/plug.so", Universal::of(slices).bytes());
+    sandbox.write("mac/libglaze.dylib", Macho::dylib("/libglaze.dylib").bytes());
+    sandbox.run(["why", "--root", "mac", "mac/plug.so"]).expect(0);
+    let log = "dlopen(/plug.so, 0x0002): Library not loaded: /libglaze.dylib
+  Referenced from: /plug.so
+  Reason: tried: '/libglaze.dylib' (mach-o file, but is an incompatible architecture (have 'arm64', need 'x86_64'))";
+    let error = only_error(why(&sandbox, log, &["--root", "mac"]));
+    assert_eq!(error["causes"][0]["code"], "wrong-arch");
+    assert!(!error["notes"].to_string().contains("does not reproduce"), "{error}");
+    let overridden = only_error(why(&sandbox, log, &["--root", "mac", "--arch", "arm64"]));
+    assert!(overridden["notes"].to_string().contains("does not reproduce"), "{overridden}");
+}
+
+#[test]
+fn a_file_here_that_is_no_binary_leaves_the_logs_finding() {
+    let sandbox = Sandbox::new();
+    sandbox.write("mac/app/lib/libslip.dylib", "some text");
+    let error = only_error(why(&sandbox, MID_CHAIN, &["--root", "mac"]));
+    assert!(error["notes"].to_string().contains("from the log alone: here /app/lib/libslip.dylib"), "{error}");
+}
+
+/// `app` needs `libslip.so`, which needs `libglaze.so.1`. Only `app` has a run path.
+#[cfg(target_os = "linux")]
+fn build_chain() -> Option<Sandbox> {
+    common::tool("gcc")?;
+    let sandbox = Sandbox::new();
+    sandbox.write("slip.c", "int glaze(void); int slip(void) { return glaze(); }");
+    sandbox.write("app.c", "int slip(void); int main(void) { return slip(); }");
+    build_glaze(&sandbox, "glaze", "GLAZE_2");
+    gcc(&sandbox, "-shared -fPIC slip.c -o lib/libslip.so lib/libglaze.so.1");
+    gcc(&sandbox, "app.c -o app -Llib -lslip -Wl,--disable-new-dtags,-rpath,$ORIGIN/lib,-rpath-link,lib");
+    Some(sandbox)
+}
+
+#[cfg(target_os = "linux")]
+fn build_glaze(sandbox: &Sandbox, function: &str, version: &str) {
+    sandbox.write("lib/glaze.c", format!("int {function}(void) {{ return 0; }}"));
+    sandbox.write("glaze.map", format!("{version} {{ global: *; }};"));
+    gcc(sandbox, "-shared -fPIC lib/glaze.c -o lib/libglaze.so.1 -Wl,-soname,libglaze.so.1,--version-script=glaze.map");
+}
+
+#[cfg(target_os = "linux")]
+fn gcc(sandbox: &Sandbox, arguments: &str) {
+    Run::of(Command::new("gcc").current_dir(&sandbox.dir).args(arguments.split(' '))).expect(0);
+}
+
+#[cfg(target_os = "linux")]
+fn launch(sandbox: &Sandbox) -> String {
+    Run::of(Command::new(sandbox.path("app")).env_clear()).stderr
+}
+
+/// The option that puts every file of the log out of reach.
+#[cfg(target_os = "linux")]
+fn elsewhere(sandbox: &Sandbox) -> [&'static str; 2] {
+    std::fs::create_dir_all(sandbox.path("empty")).unwrap();
+    ["--root", "empty"]
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_file_that_is_here_gets_the_full_diagnosis() {
+    let Some(sandbox) = build_chain() else { return };
+    std::fs::create_dir(sandbox.path("lib/extra")).unwrap();
+    std::fs::rename(sandbox.path("lib/libglaze.so.1"), sandbox.path("lib/extra/libglaze.so.1")).unwrap();
+    let log = launch(&sandbox);
+
+    let from_text = only_error(why(&sandbox, &log, &elsewhere(&sandbox)));
+    assert_eq!(from_text["image"], sandbox.path("app").to_str().unwrap());
+    assert_eq!(from_text["loader_message"], log.trim_end());
+    let in_full = only_error(why(&sandbox, &log, &[]));
+    assert_eq!(in_full["image"], sandbox.path("lib/libslip.so").to_str().unwrap());
+    assert_eq!(in_full, only_error(sandbox.run(["why", "app", "--format", "json"])));
+
+    build_glaze(&sandbox, "glaze", "GLAZE_2");
+    let cured = only_error(why(&sandbox, &log, &[]));
+    assert_eq!(cured["dependency"], "libglaze.so.1");
+    assert!(cured["notes"].to_string().contains("does not reproduce"), "{cured}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_real_loaders_messages_are_read() {
+    let Some(sandbox) = build_chain() else { return };
+    let check = |code: &str, field: &str, value: &str| {
+        let log = launch(&sandbox);
+        let from_text = only_error(why(&sandbox, &log, &elsewhere(&sandbox)));
+        assert_eq!((&from_text["code"], from_text.pointer(field).unwrap()), (&code.into(), &value.into()), "{log}");
+        assert_eq!(from_text["loader_message"], log.trim_end());
+        let in_full = only_error(why(&sandbox, &log, &[]));
+        assert!(!in_full["notes"].to_string().contains("does not reproduce"), "{in_full}");
+    };
+    build_glaze(&sandbox, "glaze", "GLAZE_1");
+    check("version-not-found", "/symbol", "GLAZE_2");
+    build_glaze(&sandbox, "another", "GLAZE_2");
+    check("symbol-not-found", "/symbol", "glaze");
+    let mut library = std::fs::read(sandbox.path("lib/libglaze.so.1")).unwrap();
+    library[4] = 1;
+    sandbox.write("lib/libglaze.so.1", library);
+    check("library-not-loaded", "/causes/0/code", "wrong-arch");
+    for junk in ["short".into(), "text\n".repeat(200)] {
+        sandbox.write("lib/libglaze.so.1", junk);
+        check("library-not-loaded", "/causes/0/code", "not-a-library");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn errors_from_real_interpreters_are_read() {
+    let Some(sandbox) = build_chain() else { return };
+    let module = sandbox.path("lib/libslip.so");
+    let scripts = [
+        ("python3", "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1])"),
+        ("node", "-e", "process.dlopen(module, process.argv[1], require('os').constants.dlopen.RTLD_NOW)"),
+    ];
+    build_glaze(&sandbox, "another", "GLAZE_2");
+    // Node is not among the tools that the tests ask for, so it is used where it happens to be.
+    for (interpreter, flag, script) in
+        scripts.into_iter().filter(|(name, ..)| Command::new(name).arg("--version").output().is_ok())
+    {
+        let log = |folder| {
+            Run::of(Command::new(interpreter).args([flag, script]).arg(&module).env("LD_LIBRARY_PATH", folder)).stderr
+        };
+        let absent = only_error(why(&sandbox, &log(sandbox.path("none")), &elsewhere(&sandbox)));
+        assert_eq!(absent["dependency"], "libglaze.so.1");
+        let unbound = only_error(why(&sandbox, &log(sandbox.path("lib")), &elsewhere(&sandbox)));
+        assert_eq!((&unbound["symbol"], &unbound["image"]), (&"glaze".into(), &module.to_str().into()));
+    }
+}
