@@ -7,11 +7,11 @@ use std::{fs, io};
 
 use serde::Deserialize;
 
-use super::one_or_many;
-use crate::support::macho::{
+use super::super::macho::{
     Arch, Binding, CacheLayout, Defect, Export, Import, Kind, Link, LinkCommand, Macho, Platform, SharedCache, Signing,
     Universal, version,
 };
+use super::one_or_many;
 
 /// Linux lets users set attributes only in their own namespace.
 const QUARANTINE: &str = if cfg!(target_os = "macos") { "com.apple.quarantine" } else { "user.com.apple.quarantine" };
