@@ -1,16 +1,20 @@
 //! The command line, and the only code that prints.
 
+mod bundle;
 mod check;
 mod config;
 mod edit;
 mod explain;
+mod fix;
 mod log;
 mod options;
 mod output;
+mod run;
 mod show;
 mod tree;
 mod undo;
 mod why;
+mod writing;
 
 use std::process::ExitCode;
 
@@ -40,6 +44,12 @@ enum Command {
     Show(show::Args),
     /// Audit files, folders, bundles and wheels, every slice
     Check(check::Args),
+    /// Plan repairs, prove them by loading again, and apply them
+    Fix(fix::Args),
+    /// Copy outside libraries into an app, wheel or folder, and make it relocatable
+    Bundle(bundle::Args),
+    /// Start a build tool whose libraries the loader cannot find
+    Run(run::Args),
     /// Change install names, dependencies and rpaths, with install_name_tool's flags
     Edit(edit::Args),
     /// Take back the last fix, edit or bundle
@@ -55,6 +65,9 @@ enum Status {
     Failure = 1,
     /// dyldoc could not do its job.
     Trouble = 2,
+    /// `run` could not start its command. These two are the shell's.
+    CannotExecute = 126,
+    NotFound = 127,
 }
 
 impl From<Verdict> for Status {
@@ -83,6 +96,9 @@ fn run(command: Command) -> Result<Status, Error> {
         Command::Tree(args) => tree::run(args),
         Command::Show(args) => show::run(args),
         Command::Check(args) => check::run(args),
+        Command::Fix(args) => fix::run(args),
+        Command::Bundle(args) => bundle::run(args),
+        Command::Run(args) => run::run(args),
         Command::Edit(args) => edit::run(args),
         Command::Undo(args) => undo::run(args),
         Command::Explain(args) => explain::run(args),

@@ -41,7 +41,7 @@ pub struct TargetArgs {
     clean_env: bool,
     /// The process's working directory, on the target [default: the current one; / with --root]
     #[arg(long, value_name = "DIR")]
-    cwd: Option<PathBuf>,
+    pub cwd: Option<PathBuf>,
     /// The program that opens this library or plug-in [default: inferred from its bundle, venv or conda prefix]
     #[arg(long, value_name = "EXE")]
     host: Option<PathBuf>,
@@ -68,6 +68,23 @@ impl TargetArgs {
         let here = std::env::current_dir().ok().map(Name::from_os).filter(|here| *here != "/");
         session.scope.shown_from = here.filter(|_| for_people && self.root.is_none());
         Ok(session)
+    }
+
+    /// For `run`, which must not fail a build because a folder to search is absent on this machine.
+    pub fn lenient_session(&self) -> Result<Session, Error> {
+        Self { search: self.search.iter().filter(|folder| folder.is_dir()).cloned().collect(), ..self.clone() }
+            .session(true)
+    }
+
+    /// Gives a real process the environment and working directory that were simulated.
+    pub fn apply_to(&self, command: &mut std::process::Command) {
+        if self.clean_env {
+            command.env_clear();
+        }
+        command.envs(self.env.iter().cloned());
+        if let Some(cwd) = &self.cwd {
+            command.current_dir(cwd);
+        }
     }
 
     /// These options again, as shell words, for a suggested command.

@@ -47,10 +47,6 @@ pub fn warning(message: impl Display) {
     say(Severity::Warning, message);
 }
 
-pub fn note(message: impl Display) {
-    say(Severity::Note, message);
-}
-
 /// A count of files on standard error, if that is a terminal. It clears itself when dropped.
 pub fn progress() -> ProgressBar {
     if !std::io::stderr().is_terminal() {

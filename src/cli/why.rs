@@ -40,11 +40,14 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Status, Error> {
     let mut session = args.target.session(args.format == Format::Human)?;
     (session.scope.deep, session.process.check_symbols) = (args.deep, !args.no_symbols);
+
     if let Some(path) = &args.log {
         return log::run(path, session, args.format, args.verbose);
     }
-    let subject = session.loadable(&args.file.expect("it is required without --log"))?;
-    let Examination { subject, graph, report, .. } = session.examine(subject);
+    let file = args.file.expect("it is required without --log");
+    let subject = session.loadable(&file)?;
+    let Examination { subject, graph, mut report } = session.examine(subject);
+    super::fix::offer(&mut session, &file, &args.target, &mut report);
     let edges = args.library.as_ref().map(|library| edges_to(&graph, &Name::from_os(library))).transpose()?;
     let style = options::style(&session, args.verbose);
     output::print(&match (args.format, edges) {

@@ -29,15 +29,16 @@ pub struct Candidate {
     pub path: Name,
     pub file: FileRef,
     pub likeness: Likeness,
-    pub nearness: Nearness,
+
     /// The slice that would be used, or why none can be.
     pub image: Result<Arc<Image>, Outcome>,
     pub coverage: Option<Coverage>,
     rank: Rank,
 }
 
-/// Unusable, of another version, short of symbols, by likeness, older than linked, not the linked build, by distance.
-type Rank = (bool, bool, bool, Likeness, bool, bool, Nearness, (usize, usize));
+/// Unusable, of another version, short of symbols, short of slices, by likeness,
+/// older than linked, not the linked build, by distance.
+type Rank = (bool, bool, bool, bool, Likeness, bool, bool, Nearness, (usize, usize));
 
 impl Candidate {
     /// The right library, though perhaps short of symbols.
@@ -155,6 +156,7 @@ impl Doctor<'_> {
             image.is_err(),
             likeness == Likeness::OtherVersion,
             coverage.as_ref().is_some_and(|coverage| !coverage.missing.is_empty()),
+            client.file.as_ref().is_some_and(|client| self.lacks_slices_of(&file, client)),
             // Where the loader already looks, the lost link's target beats a namesake elsewhere.
             if nearness == Nearness::Intended { Likeness::SameName } else { likeness },
             macho.is_some_and(|macho| macho.compatibility_version < dependency.compatibility_version),
@@ -163,7 +165,12 @@ impl Doctor<'_> {
             distance,
         );
         let path = layout::stable_path(&self.machine.target, &path);
-        Some(Candidate { path, file, likeness, nearness, image, coverage, rank })
+        Some(Candidate { path, file, likeness, image, coverage, rank })
+    }
+
+    fn lacks_slices_of(&self, library: &FileRef, client: &FileRef) -> bool {
+        let archs = |file| self.machine.binary(file).map(|binary| binary.archs()).unwrap_or_default();
+        archs(client).iter().any(|needed| archs(library).iter().all(|own| own.family() != needed.family()))
     }
 
     pub(super) fn usable_slice(

@@ -32,8 +32,8 @@ impl Failure<'_> {
             let first = causes.first().is_some_and(|cause| cause.code != Code::StalePath) && is_absent;
             causes.insert(usize::from(first), absence);
         }
-        let mut seen = Vec::new();
-        causes.retain(|cause| !seen.contains(&cause.code) && (seen.push(cause.code), true).1);
+        let mut seen = foldhash::HashSet::default();
+        causes.retain(|cause| seen.insert(cause.code));
         causes
     }
 

@@ -107,7 +107,7 @@ impl Doctor<'_> {
     }
 }
 
-fn damaged(path: &Name, why: &Unreadable) -> Finding {
+pub fn damaged(path: &Name, why: &Unreadable) -> Finding {
     let code = if matches!(why, Unreadable::Io(_)) { Code::UnreadableFile } else { Code::MalformedImage };
     Finding::new(Severity::Error, code, format!("{} {why}", path.leaf())).about(path, None)
 }

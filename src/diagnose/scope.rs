@@ -23,6 +23,10 @@ pub struct Scope {
 }
 
 impl Scope {
+    pub fn within(trees: Vec<Name>, exclude: Vec<Pattern>) -> Self {
+        Self { trees, exclude, ..Self::default() }
+    }
+
     pub fn holds(&self, path: &Name) -> bool {
         self.trees.iter().any(|tree| path.is_under(tree))
     }

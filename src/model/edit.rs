@@ -73,3 +73,23 @@ impl Remedy {
         Self { changes: vec![Change::Edit { file: file.clone(), edit }], library: None, rivals: Vec::new() }
     }
 }
+
+/// What a plan does to one path, for the user to read.
+#[derive(Clone, Debug, Default, serde::Serialize, schemars::JsonSchema)]
+pub struct FileChange {
+    pub path: Name,
+    /// The file that it is a copy of.
+    pub copy_of: Option<Name>,
+    /// What it points to, if it is a symbolic link.
+    pub link_to: Option<Name>,
+    pub removed: Vec<Line>,
+    pub added: Vec<Line>,
+    pub notes: Vec<String>,
+}
+
+/// A load command or dynamic entry: `LC_RPATH` and its path, say.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, schemars::JsonSchema)]
+pub struct Line {
+    pub command: &'static str,
+    pub value: Name,
+}

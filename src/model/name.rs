@@ -75,6 +75,11 @@ impl Name {
         self.after(folder).is_some()
     }
 
+    /// Where this path is once `from` has been moved to `to`.
+    pub fn moved(&self, from: &Name, to: &Name) -> Name {
+        self.after(from).map_or_else(|| self.clone(), |rest| Name::concat(&[to, rest]))
+    }
+
     /// The way from `folder` to this path, both absolute and free of links. Empty when they are equal.
     pub fn relative_to(&self, folder: &Name) -> Name {
         let shared = self.shared_depth(folder);

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::diagnose::tried;
-use crate::model::{Edge, Graph, Name, Report, Tried};
+use crate::model::{Edge, FileChange, Finding, Graph, Name, Report, Tried};
 
 /// The output of dyldoc's `--format json`.
 #[derive(Serialize, JsonSchema)]
@@ -17,6 +17,19 @@ pub struct Document<'a> {
     /// From `tree`, and from `why FILE LIBRARY`.
     #[serde(skip_serializing_if = "Option::is_none")]
     edges: Option<Vec<EdgeEntry>>,
+    /// From `fix` and `bundle`, whose verdict, images and findings describe the state that the plan leads to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    plan: Option<Plan<'a>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Plan<'a> {
+    /// False for a dry run, and when there is nothing to write.
+    pub written: bool,
+    pub changes: &'a [FileChange],
+    /// The findings that the changes cure.
+    pub cured: &'a [Finding],
+    pub notes: &'a [String],
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -33,7 +46,11 @@ struct EdgeEntry {
 
 impl<'a> Document<'a> {
     pub fn new(report: &'a Report) -> Self {
-        Self { schema: 1, report, edges: None }
+        Self { schema: 1, report, edges: None, plan: None }
+    }
+
+    pub fn with_plan(self, plan: Plan<'a>) -> Self {
+        Self { plan: Some(plan), ..self }
     }
 
     pub fn with_edges<'e>(self, graph: &Graph, edges: impl IntoIterator<Item = &'e Edge>) -> Self {

@@ -4,6 +4,7 @@ pub mod ci;
 pub mod findings;
 pub mod graph;
 pub mod json;
+pub mod plan;
 pub mod show;
 
 use std::fmt::Display;

@@ -9,7 +9,7 @@ use crate::loader::dyld::Policy;
 use crate::loader::{self, Machine, Subject};
 use crate::model::macho::Platform;
 use crate::model::{Arch, Format, Graph, Kind, Name, Process, Report, Version};
-use crate::target::Target;
+use crate::target::{Case, Target};
 
 /// dyldoc could not do its job. A binary that would fail to load is a finding, not an error.
 #[derive(Debug, thiserror::Error)]
@@ -55,10 +55,9 @@ pub struct Session {
     pub scope: Scope,
 }
 
-/// One file's load, with the process as it was finally taken to be.
+/// One file's load and its diagnosis.
 pub struct Examination {
     pub subject: Subject,
-    pub process: Process,
     pub graph: Graph,
     pub report: Report,
 }
@@ -121,6 +120,15 @@ impl Session {
         self.machine.target.admit(local).map_err(|error| Error::about(local, format!("cannot be used: {error}")))
     }
 
+    /// The real path on the target of something that is to be written. The folders above it need not exist.
+    pub fn output(&mut self, local: &Path) -> Result<Name, Error> {
+        let path = self.admit(local)?;
+        let target = &self.machine.target;
+        let through =
+            |step: Name| Some(Name::concat(&[&target.lookup(&step, Case::Exact).ok()?.path, path.after(&step)?]));
+        Ok(std::iter::once(path.clone()).chain(path.ancestors()).find_map(through).unwrap_or(path.clone()).normalized())
+    }
+
     /// The binary that an argument names, which may be a bundle's folder.
     pub fn subject(&mut self, local: &Path) -> Result<Subject, Error> {
         let mut path = self.admit(local)?;
@@ -176,7 +184,7 @@ impl Session {
         let is_simulated = context.format == Format::MachO || context.version != Version::default();
         let setting = is_simulated.then(|| format!("{} on {system}", context.arch));
         report.assumptions.splice(0..0, setting.into_iter().chain(host));
-        Examination { subject, process, graph, report }
+        Examination { subject, graph, report }
     }
 
     /// The binaries under `paths`, and an error for each path that could not be taken.

@@ -99,22 +99,24 @@ impl Target {
     }
 
     /// Shows an archive as a folder at its own path.
-    pub fn mount_archive(&mut self, file: &FileRef) -> io::Result<Arc<Archive>> {
+    pub fn mount_archive(&mut self, file: &FileRef) -> io::Result<()> {
         let is_wheel = file.path.to_ascii_lowercase().ends_with(b".whl");
-        let archive = Arc::new(Archive::open(self.open(file)?, is_wheel)?);
-        self.mount(file.path.clone(), archive.clone());
-        Ok(archive)
+        let archive = Archive::open(self.open(file)?, is_wheel)?;
+        self.mount(file.path.clone(), Arc::new(archive));
+        Ok(())
     }
 
-    /// Shows the archive at `path` as a file again.
-    pub fn unmount(&mut self, path: &Name) {
-        self.mounts.retain(|(at, _)| at != path);
+    /// Shows the archive at `path` as a file again, and gives it back.
+    pub fn unmount(&mut self, path: &Name) -> Option<Arc<Archive>> {
+        let (_, tree) = self.mounts.remove(self.mounts.iter().position(|(at, _)| at == path)?);
         self.entries.clear();
         self.forget_layout();
+        (tree as Arc<dyn std::any::Any + Send + Sync>).downcast().ok()
     }
 
     fn mount(&mut self, at: Name, tree: Arc<dyn Tree>) {
-        self.unmount(&at);
+        self.entries.clear();
+        self.forget_layout();
         self.mounts.push((at, tree));
         self.mounts.sort_by_key(|(at, _)| std::cmp::Reverse(at.len()));
     }

@@ -52,10 +52,6 @@ impl Target {
         self.overlay.iter()
     }
 
-    pub fn planned_at(&self, path: &Name) -> Option<&Planned> {
-        self.overlay.get(path)
-    }
-
     pub(super) fn planned_in(&self, folder: &Name) -> Vec<(Name, EntryKind)> {
         let prefix = if *folder == "/" { folder.clone() } else { Name::concat(&[folder, b"/"]) };
         let below = self.overlay.range::<Name, _>(&prefix..).take_while(|(path, _)| path.starts_with(&prefix));

@@ -41,7 +41,7 @@ impl Entry {
 }
 
 /// A tree never follows links: each path is given from its top (empty, or starting with a slash) and crosses none.
-pub trait Tree: Send + Sync {
+pub trait Tree: std::any::Any + Send + Sync {
     fn entry(&self, path: &[u8]) -> io::Result<Entry>;
 
     fn list(&self, folder: &[u8]) -> io::Result<Vec<(Name, EntryKind)>>;

@@ -11,8 +11,8 @@ use foldhash::{HashMap, HashSet};
 pub use portability::is_anchored;
 use promises::Promises;
 use rayon::prelude::*;
-pub use roots::{Load, for_each_load};
-pub use survey::{Inventory, Progress};
+pub use roots::{Load, for_each_load, loads};
+pub use survey::{Inventory, Progress, binaries_in};
 
 use super::{Doctor, Scope, damaged, list};
 use crate::loader::Machine;

@@ -19,22 +19,27 @@ pub fn is_anchored(format: Format, winner: &Attempt) -> bool {
 /// What would be shipped: the trees, and with each binary that was named by itself all it reaches by relative paths.
 pub fn shipped(machine: &Machine, process: &Process, inventory: &Inventory) -> HashSet<Name> {
     let mut shipped: HashSet<Name> = inventory.trees.iter().chain(&inventory.named).cloned().collect();
-    let named: HashSet<&Name> = inventory.named.iter().collect();
-    let binaries = inventory.binaries.iter().filter(|subject| named.contains(&subject.file.path)).cloned().collect();
+    let binaries =
+        inventory.binaries.iter().filter(|subject| inventory.named.contains(&subject.file.path)).cloned().collect();
     let process = Process { check_symbols: false, ..process.clone() };
-    for_each_load(machine, &process, &Inventory { binaries, ..Inventory::default() }, |loads| {
-        for (_, graph) in &loads {
-            let mut inside = vec![false; graph.nodes.len()];
-            for (id, node) in graph.nodes.iter().enumerate() {
-                let edge = &graph.edges[node.loaded_by];
-                let follows = |client: NodeId| {
-                    inside[client] && edge.winner().is_some_and(|w| is_anchored(graph.context.format, w))
-                };
-                inside[id] = edge.purpose != Purpose::Link || edge.client.is_some_and(follows);
-                shipped.extend(inside[id].then(|| node.path.clone()));
+    for_each_load(
+        machine,
+        &process,
+        &Inventory { binaries, named: inventory.named.clone(), ..Inventory::default() },
+        |loads| {
+            for (_, graph) in &loads {
+                let mut inside = vec![false; graph.nodes.len()];
+                for (id, node) in graph.nodes.iter().enumerate() {
+                    let edge = &graph.edges[node.loaded_by];
+                    let follows = |client: NodeId| {
+                        inside[client] && edge.winner().is_some_and(|w| is_anchored(graph.context.format, w))
+                    };
+                    inside[id] = edge.purpose != Purpose::Link || edge.client.is_some_and(follows);
+                    shipped.extend(inside[id].then(|| node.path.clone()));
+                }
             }
-        }
-    });
+        },
+    );
     shipped
 }
 

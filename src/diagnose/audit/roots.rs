@@ -15,6 +15,7 @@ const BATCH: usize = 128;
 #[derive(Clone)]
 pub struct Load {
     pub path: Name,
+    pub format: Format,
     pub process: Process,
 }
 
@@ -23,6 +24,16 @@ impl Load {
     pub fn run(&self, machine: &Machine) -> Option<Graph> {
         Some(loader::load(machine, &self.process, &machine.subject(&self.path).ok()?))
     }
+}
+
+/// The loads that [`for_each_load`] makes, with those of one file next to each other.
+pub fn loads(machine: &Machine, process: &Process, inventory: &Inventory) -> Vec<Load> {
+    let mut all = Vec::new();
+    let quick = Process { check_symbols: false, ..process.clone() };
+    for_each_load(machine, &quick, inventory, |loads| all.extend(loads.into_iter().map(|(load, _)| load)));
+    all.iter_mut().for_each(|load| load.process.check_symbols = process.check_symbols);
+    all.sort_by(|a, b| a.path.cmp(&b.path));
+    all
 }
 
 /// A slice to be judged.
@@ -54,8 +65,11 @@ pub fn for_each_load(
     inventory: &Inventory,
     mut visit: impl FnMut(Vec<(Load, Graph)>),
 ) {
-    let units: Vec<Unit> =
-        inventory.binaries.par_iter().flat_map_iter(|subject| units_of(machine, process, subject)).collect();
+    let units: Vec<Unit> = inventory
+        .binaries
+        .par_iter()
+        .flat_map_iter(|subject| units_of(machine, process, subject, inventory.named.contains(&subject.file.path)))
+        .collect();
     let by_slice: HashMap<_, _> =
         units.iter().enumerate().map(|(id, unit)| ((&unit.subject.file.path, unit.image.arch), id)).collect();
     let mut by_name: HashMap<(Arch, Name), Vec<usize>> = HashMap::default();
@@ -80,7 +94,7 @@ pub fn for_each_load(
                 let loaded =
                     graph.files().filter_map(|(_, node, image)| by_slice.get(&(&node.path, image.arch)).copied());
                 let covered: Vec<usize> = loaded.chain([id]).collect();
-                (covered, (Load { path: subject.path.clone(), process }, graph))
+                (covered, (Load { path: subject.path.clone(), format: image.format(), process }, graph))
             };
             let (covered, loads): (Vec<Vec<usize>>, Vec<_>) = ids.par_iter().map(run).unzip();
             for id in covered.into_iter().flatten().filter(|&id| !std::mem::replace(&mut judged[id], true)) {
@@ -102,9 +116,14 @@ pub fn for_each_load(
     }
 }
 
-fn units_of<'a>(machine: &Machine, process: &Process, subject: &'a Subject) -> Vec<Unit<'a>> {
+fn units_of<'a>(machine: &Machine, process: &Process, subject: &'a Subject, is_named: bool) -> Vec<Unit<'a>> {
     let binary = &subject.binary;
-    let host = process.host.clone().or_else(|| layout::bundle_host(machine, &subject.file.path, binary.format()));
+    // An audit of a package must not depend on the Python environment that it happens to lie in.
+    let inferred = || match is_named {
+        true => layout::infer_host(machine, &subject.file.path, binary.format()).map(|(host, _)| host),
+        false => layout::bundle_host(machine, &subject.file.path, binary.format()),
+    };
+    let host = process.host.clone().or_else(inferred);
     let host = host.filter(|_| binary.kind() != Kind::Executable);
     let host_archs = host.as_ref().and_then(|host| machine.subject(host).ok()).map(|host| host.binary.archs());
     let is_hosted = |image: &&Image| {
@@ -120,5 +139,8 @@ fn units_of<'a>(machine: &Machine, process: &Process, subject: &'a Subject) -> V
             images.retain(is_relevant);
         }
     }
-    images.into_iter().map(|image| Unit { subject, image, host: host.clone().filter(|_| is_hosted(&image)) }).collect()
+    images
+        .into_iter()
+        .map(|image| Unit { subject, image, host: host.clone().filter(|_| is_named || is_hosted(&image)) })
+        .collect()
 }

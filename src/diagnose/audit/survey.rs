@@ -1,5 +1,6 @@
 //! Finding the binaries in files, folders and archives, by their content.
 
+use foldhash::HashSet;
 use rayon::prelude::*;
 
 use crate::diagnose::layout;
@@ -18,10 +19,10 @@ pub struct Inventory {
     /// The real paths of the folders named, and of the archives that are mounted as folders.
     pub trees: Vec<Name>,
     /// The binaries that were named one by one.
-    pub named: Vec<Name>,
+    pub named: HashSet<Name>,
     pub archives: Vec<Name>,
     /// Folders that hold a wheel's metadata.
-    pub(super) dist_infos: Vec<Name>,
+    pub dist_infos: Vec<Name>,
     pub unreadable: Vec<(Name, Unreadable)>,
 }
 
@@ -48,7 +49,7 @@ impl Inventory {
             None if found.entry == Entry::Folder => {}
             _ => {
                 let subject = machine.subject(path)?;
-                self.named.push(subject.file.path.clone());
+                self.named.insert(subject.file.path.clone());
                 self.binaries.extend((!matches!(subject.binary.kind(), Kind::Other(_))).then_some(subject));
                 return Ok(());
             }
@@ -91,6 +92,22 @@ impl Inventory {
         self.binaries.sort_by(|a, b| a.file.path.cmp(&b.file.path));
         self.binaries.dedup_by(|a, b| a.file.path == b.file.path);
     }
+}
+
+/// The readable binaries under a real folder, sorted, with archives left closed.
+pub fn binaries_in(machine: &Machine, top: &Name) -> Vec<Subject> {
+    let (mut binaries, mut folders) = (Vec::new(), vec![top.clone()]);
+    while let Some(folder) = folders.pop() {
+        for sighting in look_into(machine, &folder, &|_| {}) {
+            match sighting {
+                Sighting::Binary(subject) => binaries.push(subject),
+                Sighting::Folder(inner) => folders.push(inner),
+                Sighting::Wheel(_) | Sighting::Unreadable(..) => {}
+            }
+        }
+    }
+    binaries.sort_by(|a, b| a.file.path.cmp(&b.file.path));
+    binaries
 }
 
 /// Links are not followed: what they lead to is either met by itself or is no part of the tree.

@@ -57,7 +57,7 @@ impl Header {
 
 impl SharedCache {
     /// `open` gives the cache's file with a suffix added to its name: none for the main one, `.01` for a subcache.
-    pub fn read(open: &dyn Fn(&[u8]) -> io::Result<Arc<dyn Source>>) -> Result<Self, Unreadable> {
+    pub fn read(open: impl Fn(&[u8]) -> io::Result<Arc<dyn Source>>) -> Result<Self, Unreadable> {
         let main = open(b"")?;
         let header = Header::read(&*main)?;
         let mut cache =

@@ -18,10 +18,12 @@ const MH_WEAK_DEFINES: u32 = 0x8000;
 /// `Ok` when the symbol is there; otherwise what might supply it all the same.
 type Lookup = Result<(), Option<Doubt>>;
 
+type Read = Result<Arc<Symbols>, Unreadable>;
+
 struct Binder<'a> {
     dyld: &'a Dyld<'a>,
     graph: &'a Graph,
-    symbols: Vec<OnceCell<Option<Result<Arc<Symbols>, Unreadable>>>>,
+    symbols: Vec<OnceCell<Option<Read>>>,
     /// What a search of every image may overlook.
     flat_doubt: Option<Doubt>,
     /// How many edges come before the first `dlopen`.
@@ -54,7 +56,7 @@ fn as_macho(symbols: &Symbols) -> Option<&macho::Symbols> {
 }
 
 impl Binder<'_> {
-    fn read(&self, id: NodeId) -> Option<&Result<Arc<Symbols>, Unreadable>> {
+    fn read(&self, id: NodeId) -> Option<&Read> {
         let node = &self.graph.nodes[id];
         let read = || match (&node.file, &self.dyld.cache) {
             (Some(file), _) => Some(self.dyld.machine.symbols(file, node.image.as_ref()?)),

@@ -72,7 +72,7 @@ pub(super) fn cache(machine: &Machine, policy: Policy, arch: Arch) -> Option<(Na
         target.open(&target.file(&part, Case::Exact).ok_or_else(missing)?)
     };
     let read =
-        || Ok(Arc::new(Cache { file: SharedCache::read(&open)?, images: Memo::default(), exports: Memo::default() }));
+        || Ok(Arc::new(Cache { file: SharedCache::read(open)?, images: Memo::default(), exports: Memo::default() }));
     let cache = machine.dyld.caches.get(&path, read);
     Some((path, cache))
 }

@@ -1,0 +1,153 @@
+//! `dyldoc fix`, and the offer of it that `why` makes.
+
+use std::path::{Path, PathBuf};
+
+use super::config::ConfigArgs;
+use super::options::{self, Format, TargetArgs};
+use super::writing::{Outcome, WriteArgs};
+use super::{Error, Status, output};
+use crate::diagnose::audit::{self, Inventory};
+use crate::diagnose::damaged;
+use crate::model::{Fix, Kind, Name, Report, Verdict};
+use crate::repair::{self, Consent, Draft, Mark, Repairs};
+use crate::session::Session;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Binaries, folders and bundles
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    write: WriteArgs,
+    #[command(flatten)]
+    config: ConfigArgs,
+    /// Check the hash of every signed page, not only of the headers
+    #[arg(long)]
+    deep: bool,
+    #[command(flatten)]
+    consent: ConsentArgs,
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Consent")]
+struct ConsentArgs {
+    /// Sign unsigned or changed arm64 code as it is now, which also approves any damage to it
+    #[arg(long)]
+    resign: bool,
+    /// Edit files that are signed with a certificate, leaving them signed ad hoc
+    #[arg(long)]
+    replace_certificate: bool,
+    /// Edit files that belong to Homebrew, MacPorts or Nix
+    #[arg(long)]
+    edit_managed: bool,
+    /// Where an edit does not fit, drop rpaths that point into a build machine
+    #[arg(long)]
+    drop_build_rpaths: bool,
+    /// Where an edit does not fit, drop LC_SOURCE_VERSION and an empty LC_DATA_IN_CODE
+    #[arg(long)]
+    drop_optional_commands: bool,
+}
+
+pub fn run(args: Args) -> Result<Status, Error> {
+    let mut session = args.target.session(args.write.format == Format::Human)?;
+    (session.scope.deep, session.scope.exclude) = (args.deep || args.consent.resign, args.config.load()?.exclude);
+    let inventory = survey(&mut session, &args.paths)?;
+    let copy = args
+        .write
+        .output
+        .as_ref()
+        .map(|output| copy_paths(&mut session, &args.paths, &inventory, output))
+        .transpose()?;
+    let ConsentArgs { resign, replace_certificate, edit_managed, drop_build_rpaths, drop_optional_commands } =
+        args.consent;
+    let only_within = copy.as_ref().map(|(from, _)| from.clone());
+    let consent =
+        Consent { resign, replace_certificate, edit_managed, drop_build_rpaths, drop_optional_commands, only_within };
+    let style = options::style(&session, args.write.verbose);
+    let Session { machine, process, scope } = &mut session;
+    let mut loads = audit::loads(machine, process, &inventory);
+    let mut draft = Draft::new(machine);
+    let Repairs { cured, mut report } = repair::plan(&mut draft, scope, &consent, &loads);
+    if let Some((from, to)) = copy.filter(|_| report.verdict != Verdict::Fails || !draft.is_empty()) {
+        let moved = repair::relocate(&mut draft, scope, &mut loads, &from, &to, false)
+            .and_then(|()| draft.check_certificates(&consent));
+        if let Err(why) = moved {
+            output::error(format!("no copy was written: {why}"));
+            return Ok(Status::Failure);
+        }
+        report = Report { images: repair::images_of(draft.machine, scope, &loads), ..report };
+    }
+    report.findings.splice(0..0, inventory.unreadable.iter().map(|(path, why)| damaged(path, why)));
+    report.verdict = Verdict::of(&report.findings);
+    args.write.finish(&draft, Outcome::of("fix", &draft, cured, report), &args.paths, &style)
+}
+
+fn survey(session: &mut Session, paths: &[PathBuf]) -> Result<Inventory, Error> {
+    let progress = output::progress();
+    let (inventory, errors) = session.survey(paths, false, &|count| progress.inc(count as u64));
+    if let Some(error) = errors.into_iter().next() {
+        let is_archive = error.0.ends_with("a zip archive");
+        return Err(if is_archive { Error(format!("{error}; `dyldoc bundle` repairs wheels")) } else { error });
+    }
+    let kind = |path: &Name| session.machine.subject(path).ok().map(|subject| subject.binary.kind());
+    match inventory
+        .named
+        .iter()
+        .find_map(|path| Some((path, kind(path).filter(|kind| matches!(kind, Kind::Other(_)))?)))
+    {
+        Some((path, kind)) => Err(Error(format!("{path} is {kind}, which no loader loads"))),
+        None => Ok(inventory),
+    }
+}
+
+/// The real paths of what is copied and of the copy.
+fn copy_paths(
+    session: &mut Session,
+    paths: &[PathBuf],
+    inventory: &Inventory,
+    output: &Path,
+) -> Result<(Name, Name), Error> {
+    match inventory.trees.iter().chain(&inventory.named).next() {
+        Some(from) if paths.len() == 1 => Ok((from.clone(), super::writing::destination(session, from, output)?)),
+        _ => Err(Error("-o writes a copy of one file or folder, and several are named".into())),
+    }
+}
+
+/// Puts `dyldoc fix` first among the cures of each finding that a proved plan cures, and says of the others what
+/// stands in the way.
+pub fn offer(session: &mut Session, file: &Path, target: &TargetArgs, report: &mut Report) {
+    if report.findings.iter().all(|finding| finding.remedies.is_empty()) {
+        return;
+    }
+    let Ok(subject) = session.subject(file) else { return };
+    let inventory = Inventory {
+        named: [subject.file.path.clone()].into_iter().collect(),
+        binaries: vec![subject],
+        ..Inventory::default()
+    };
+    let loads = audit::loads(&session.machine, &session.process, &inventory);
+    let mut draft = Draft::new(&mut session.machine);
+    let repairs = repair::plan(&mut draft, &session.scope, &Consent::default(), &loads);
+    draft.roll_back(Mark::default());
+    let file =
+        Name::from_os(if Name::from_os(file).starts_with(b"-") { Path::new(".").join(file) } else { file.into() });
+    let words = ["dyldoc fix".into(), file.quoted()]
+        .into_iter()
+        .chain(target.words())
+        .chain(session.scope.deep.then(|| "--deep".into()));
+    let command = words.collect::<Vec<String>>().join(" ");
+    let cured: foldhash::HashSet<_> = repairs.cured.iter().map(|finding| finding.key()).collect();
+    let left: foldhash::HashMap<_, _> =
+        repairs.report.findings.iter().map(|finding| (finding.key(), finding)).collect();
+    for finding in report.findings.iter_mut().filter(|finding| !finding.remedies.is_empty()) {
+        if cured.contains(&finding.key()) {
+            finding.fixes.insert(0, Fix::command("apply a repair that simulation has proved", vec![command.clone()]));
+        } else if let Some(why) =
+            left.get(&finding.key()).and_then(|left| left.notes.first()?.strip_prefix("not repaired: "))
+        {
+            finding.notes.insert(0, format!("`dyldoc fix` would stop: {why}"));
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! `bundle`: copying outside libraries in, and rewriting every path so that the tree can be moved.
+
+mod place;
+mod resolve;
+mod wheel;
+
+use std::collections::BTreeMap;
+
+use resolve::Member;
+pub use wheel::pack_wheel;
+
+use super::{Draft, Mark};
+use crate::diagnose::audit::{self, Inventory, Load};
+use crate::diagnose::{Scope, relative_spelling};
+use crate::format::EditError;
+use crate::loader::{self, dyld};
+use crate::model::macho::SignatureFault;
+use crate::model::*;
+
+pub struct Bundled {
+    /// The audit of the result on a clean machine or, if a library cannot be had, the reasons.
+    pub report: Report,
+    pub is_proved: bool,
+}
+
+/// Leaves the plan in `draft` if it is proved, and nothing otherwise. `scope.trees` must be just the tree.
+pub fn bundle(draft: &mut Draft, scope: &Scope, process: &Process, loads: Vec<Load>) -> Result<Bundled, String> {
+    let tree = &scope.trees[0];
+    let needs = resolve::needs(draft.machine, scope, loads);
+    let mut failures = needs.failures.clone();
+    if failures.is_empty() {
+        let folder = place::library_folder(&draft.machine.target, tree, &needs);
+        if !folder.is_under(tree) {
+            return Err(format!("its folder for libraries is a link to {folder}, outside it"));
+        }
+        let places = place::copy_in(draft, scope, &folder, &needs)?;
+        for (old, member) in &needs.members {
+            let rewriter = Rewriter { tree, places: &places, old, new: &places[old], member };
+            failures.extend(rewriter.rewrite(draft).err().map(|failure| *failure));
+        }
+    }
+    let report = match failures.is_empty() {
+        true => prove(draft, scope, process),
+        false => Report { verdict: Verdict::Fails, findings: failures, ..Report::default() },
+    };
+    let is_proved = report.verdict != Verdict::Fails;
+    if !is_proved {
+        draft.roll_back(Mark::default());
+    }
+    Ok(Bundled { report, is_proved })
+}
+
+fn prove(draft: &Draft, scope: &Scope, process: &Process) -> Report {
+    let tree = &scope.trees[0];
+    let mut inventory = Inventory {
+        binaries: audit::binaries_in(draft.machine, tree),
+        trees: vec![tree.clone()],
+        ..Inventory::default()
+    };
+    inventory.binaries.retain(|subject| subject.binary.format() == Format::MachO);
+    // What was listed before the copies were planned is out of date.
+    let scope = Scope::within(scope.trees.clone(), scope.exclude.clone());
+    audit::audit(draft.machine, process, &scope, &inventory, true)
+}
+
+struct Rewriter<'a> {
+    tree: &'a Name,
+    places: &'a BTreeMap<Name, Name>,
+    old: &'a Name,
+    new: &'a Name,
+    member: &'a Member,
+}
+
+impl Rewriter<'_> {
+    /// Direct `@loader_path` names need no rpath and cannot be confused with a namesake. Where they do not fit, short
+    /// `@rpath` names share one rpath.
+    fn rewrite(&self, draft: &mut Draft) -> Result<(), Box<Finding>> {
+        let refusal = |code, error: &dyn std::fmt::Display| {
+            Box::new(Finding::new(Severity::Error, code, format!("{} {error}", self.old.leaf())).about(self.old, None))
+        };
+        let subject = draft.machine.subject(self.new).map_err(|why| refusal(Code::MalformedImage, &why))?;
+        let own: Vec<Edit> = subject.binary.images.iter().flat_map(|image| self.own_edits(draft, image)).collect();
+        let folder = self.new.parent();
+        let renames =
+            || self.member.renames.iter().filter_map(|(old, library)| Some((old.clone(), self.places.get(library)?)));
+        let direct = renames()
+            .map(|(old, place)| Edit::ChangeDependency { old, new: relative_spelling(Format::MachO, &folder, place) });
+        let short = renames().flat_map(|(old, place)| {
+            let (home, name) = rpath_name(place);
+            [
+                Edit::ChangeDependency { old, new: name },
+                Edit::AddRpath(relative_spelling(Format::MachO, &folder, &home)),
+            ]
+        });
+        let (direct, short): (Vec<Edit>, Vec<Edit>) = (direct.collect(), short.collect());
+        let is_script = self
+            .new
+            .after(self.tree)
+            .is_some_and(|rest| Name::new(rest).components().next().is_some_and(|top| top.ends_with(b".data")));
+        if is_script && crate::diagnose::layout::is_wheel(self.tree) && !direct.is_empty() {
+            return Err(refusal(
+                Code::NotPortable,
+                &"is installed apart from the wheel's packages, so no relative path reaches its libraries",
+            ));
+        }
+        let mut result = Ok(());
+        for names in [direct.clone(), short.clone(), [short, vec![Edit::TrimCommands]].concat()] {
+            result = draft.edit(self.new, &[own.clone(), names].concat());
+            if !matches!(result, Err(EditError::NoRoom { .. })) {
+                break;
+            }
+        }
+        result.map_err(|error| {
+            refusal(
+                if matches!(error, EditError::NoRoom { .. }) { Code::HeaderFull } else { Code::NotPortable },
+                &error,
+            )
+        })
+    }
+
+    fn own_edits(&self, draft: &Draft, image: &Image) -> Vec<Edit> {
+        let is_copy = self.old != self.new;
+        let mut edits = Vec::new();
+        if image.install_name.as_ref().is_some_and(|name| is_copy || self.is_outside_name(name)) {
+            edits.push(Edit::SetInstallName(rpath_name(self.new).1));
+        }
+        for rpath in image.rpaths.iter().filter(|rpath| !self.member.needed_rpaths.contains(*rpath)) {
+            let from_loader =
+                rpath.after("@loader_path").map(|rest| Name::concat(&[&self.new.parent(), rest]).normalized());
+            let inside =
+                draft.machine.target.folder(rpath).filter(|folder| rpath.is_absolute() && folder.is_under(self.tree));
+            let stays = match from_loader {
+                Some(folder) => {
+                    folder.is_under(self.tree) && (!is_copy || draft.machine.target.folder(&folder).is_some())
+                }
+                None => rpath.is_under("@executable_path") || loader::is_system(Format::MachO, rpath),
+            };
+            edits.extend(match inside {
+                _ if stays => None,
+                Some(folder) => Some(Edit::ChangeRpath {
+                    old: rpath.clone(),
+                    new: relative_spelling(Format::MachO, &self.new.parent(), &folder),
+                }),
+                None => Some(Edit::DeleteRpath(rpath.clone())),
+            });
+        }
+        let is_stale = image
+            .macho()
+            .and_then(|macho| macho.signature.as_ref())
+            .is_some_and(|s| s.fault == Some(SignatureFault::StaleHeader));
+        edits.extend(is_stale.then_some(Edit::RehashHeader));
+        edits.push(Edit::DropRepeatedRpaths);
+        edits
+    }
+
+    /// Other bundlers give their copies a name under /DLC, which is made up and leads nowhere.
+    fn is_outside_name(&self, name: &Name) -> bool {
+        name.is_absolute() && !name.is_under("/DLC") && !dyld::is_system(name)
+    }
+}
+
+/// The folder that an rpath must name, and the `@rpath` name that then leads to `place`.
+fn rpath_name(place: &Name) -> (Name, Name) {
+    let tail = dyld::framework_tail(place).unwrap_or_else(|| place.leaf());
+    (Name::new(&place[..place.len() - tail.len() - 1]), Name::concat(&[b"@rpath/", &tail]))
+}
