@@ -50,7 +50,7 @@ fn cause<'a>(graph: &Graph, name: &'a Name, tried: &'a [Attempt], met: Met) -> (
     let wants_64 = is_64(graph.context.arch);
     let is_other_class = |attempt: &Attempt| matches!(&attempt.outcome, Outcome::WrongArch { have, .. } if have.iter().any(|&arch| is_64(arch) != wants_64));
     let cannot_open = |detail| (name, "cannot open shared object file", detail);
-    let Some(Attempt { path, outcome, .. }) = tried.last() else { return cannot_open(": No such file or directory") };
+    let Some(Attempt { path, outcome, .. }) = tried.last() else { return cannot_open("") };
     match outcome {
         Outcome::NotAFile => (path, "cannot read file data", ": Error 21"),
         Outcome::Unreadable(_) if met.len < if wants_64 { 64 } else { 52 } => (path, "file too short", ""),
