@@ -70,7 +70,7 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
         Some(program) => walk.launch(program),
         None => walk.assume_host(),
     }
-    if !is_static {
+    if !is_static && walk.is_simulated() {
         for name in &process.preload {
             walk.open(|walk| {
                 walk.resolve(walk.graph.context.executable, Purpose::Open, Dependency::required(name.clone()))
