@@ -4,7 +4,8 @@ use bstr::ByteSlice;
 
 use super::failure::Failure;
 use super::library_name::LibraryName;
-use super::{Doctor, bazel, list};
+use super::{Doctor, bazel, ldconfig, list};
+use crate::loader;
 use crate::model::macho::Signature;
 use crate::model::*;
 use crate::target::Case;
@@ -148,13 +149,14 @@ fn patchelf(image: &Image, edit: &Edit) -> Vec<String> {
         _ => return Vec::new(),
     };
     // Without the flag, patchelf turns DT_RPATH into DT_RUNPATH, which is not inherited.
-    let keep = if image.rpath_label() == "DT_RPATH" && !image.rpaths.is_empty() { "--force-rpath " } else { "" };
+    let is_rpath = image.rpath_label() == "DT_RPATH" && (image.kind == Kind::Library || !image.rpaths.is_empty());
+    let keep = if is_rpath { "--force-rpath " } else { "" };
     vec![format!("patchelf {keep}--set-rpath {}", Name::new(bstr::join(":", rpaths)).quoted())]
 }
 
 impl Failure<'_> {
     pub fn fixes(&self, finding: &Finding) -> Vec<Fix> {
-        let mut fixes = Vec::new();
+        let mut fixes = Vec::from_iter(self.cache_refresh());
         match finding.remedies.first() {
             Some(Remedy { library: Some(library), rivals, .. }) if !rivals.is_empty() => {
                 let files = list(&[std::slice::from_ref(library), rivals].concat());
@@ -177,6 +179,19 @@ impl Failure<'_> {
             }
         }
         fixes
+    }
+
+    /// A library that was installed where `ld.so.conf` points needs no edit at all.
+    fn cache_refresh(&self) -> Option<Fix> {
+        let is_searched = self.format() == Format::Elf && self.edge.failed() && self.rpath_tail().is_some();
+        let best = self.best().filter(|best| is_searched && best.fits())?;
+        let folder = self.doctor.real_folder(&best.path.parent()).filter(|at| !self.tried_folders.contains(at))?;
+        let target = &self.doctor.machine.target;
+        let root = if target.is_this_machine() { String::new() } else { format!(" -r {}", target.root().quoted()) };
+        let summary = format!("refresh ld.so.cache: ld.so.conf lists {folder}, but the loader reads only the cache");
+        let is_listed =
+            ldconfig::configured_folders(target).contains(&folder) && !loader::is_system(Format::Elf, &folder);
+        is_listed.then(|| Fix::command(summary, vec![format!("sudo ldconfig{root}")]))
     }
 
     fn is_from_bazel(&self) -> bool {

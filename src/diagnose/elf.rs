@@ -3,19 +3,17 @@
 use bstr::ByteSlice;
 use foldhash::HashSet;
 
+use super::Doctor;
+use crate::loader;
 use crate::loader::ldso::{LAST_TO_CHECK_P_ALIGN, Table, is_part_of_glibc, release_of};
-use crate::loader::{self, Machine};
 use crate::model::elf::{Fault, FaultKind, Misalignment, PAGE_SIZE, Segment, VersionNeed, split_version};
 use crate::model::*;
 use crate::target::Case;
 
-/// Looks near a client for a library that the loader does not find, and gives its real path.
-type Locate<'a> = &'a dyn Fn(NodeId, &Name) -> Option<Name>;
-
-pub fn findings(machine: &Machine, graph: &Graph, locate: Locate) -> Vec<Finding> {
+pub fn findings(doctor: &Doctor, graph: &Graph) -> Vec<Finding> {
     let mut findings = Vec::new();
     for faults in graph.elf_faults.chunk_by(|a, b| a.image == b.image) {
-        let patient = Patient { machine, graph, id: faults[0].image, node: &graph.nodes[faults[0].image], locate };
+        let patient = Patient { doctor, graph, id: faults[0].image, node: &graph.nodes[faults[0].image] };
         findings.extend(faults.iter().map(|fault| patient.finding(fault)));
         if faults.iter().any(|fault| matches!(fault.kind, FaultKind::OrphanedNeed { .. })) {
             findings.extend(patient.stray_names().iter().map(|name| patient.stray(name)));
@@ -26,11 +24,10 @@ pub fn findings(machine: &Machine, graph: &Graph, locate: Locate) -> Vec<Finding
 
 /// One image at fault.
 struct Patient<'a> {
-    machine: &'a Machine,
+    doctor: &'a Doctor<'a>,
     graph: &'a Graph,
     id: NodeId,
     node: &'a Node,
-    locate: Locate<'a>,
 }
 
 fn listed<'a>(names: impl IntoIterator<Item = &'a Name>) -> String {
@@ -62,11 +59,11 @@ impl Patient<'_> {
         Finding::new(Severity::Note, code, message).about(&self.node.path, dependency)
     }
 
-    /// There is no command for a member of an archive.
-    fn patchelf(&self, summary: String, option: &str, value: &Name) -> Fix {
-        let file = self.machine.target.local_path(&self.node.path).map(Name::from_os);
-        let command = file.map(|file| format!("patchelf {option} {} {}", value.quoted(), file.quoted()));
-        Fix::command(summary, command.into_iter().collect())
+    fn patchelf(&self, summary: &str, option: &str, value: &Name) -> Fix {
+        Fix::command(
+            summary,
+            vec![format!("patchelf {option} {} {}", value.quoted(), self.doctor.word(&self.node.path))],
+        )
     }
 
     fn tried(&self, attempts: &[Attempt]) -> Vec<Tried> {
@@ -79,7 +76,7 @@ impl Patient<'_> {
     }
 
     fn symbols(&self) -> Option<Table> {
-        Table::of(self.machine, self.node)?.ok()
+        Table::of(self.doctor.machine, self.node)?.ok()
     }
 
     fn orphan(&self, fault: &Fault, need: &VersionNeed, loaded: Option<&Name>, search: &[Attempt]) -> Finding {
@@ -108,13 +105,13 @@ impl Patient<'_> {
             }
             (None, None) => {
                 finding.tried = self.tried(search);
-                match (self.locate)(self.id, name) {
+                match self.doctor.locate(self.graph, self.id, name) {
                     Some(path) => finding.found.push(found(&path, "not on the loader's search path")),
                     None => finding.causes.push(Cause::new(Code::NotInstalled, format!("{name} cannot be found."))),
                 }
             }
         }
-        finding.fixes.push(self.patchelf("restore the DT_NEEDED entry".into(), "--add-needed", name));
+        finding.fixes.push(self.patchelf("restore the DT_NEEDED entry", "--add-needed", name));
         finding.fixes.push(Fix::source(
             "keep the entry instead of using patchelf --remove-needed; \
              `auditwheel repair --exclude` and `dyldoc check --exclude` accept libraries that users supply",
@@ -146,8 +143,8 @@ impl Patient<'_> {
         let predicate = format!("seems to have had its DT_NEEDED entry for {name} removed too");
         let mut finding = self.about(Code::OrphanedVersionNeed, Some(name), predicate);
         finding.notes.push("the name is still in the string table, where nothing refers to it".into());
-        finding.fixes.push(self.patchelf("restore the DT_NEEDED entry".into(), "--add-needed", name));
-        let Some(path) = (self.locate)(self.id, name) else { return finding };
+        finding.fixes.push(self.patchelf("restore the DT_NEEDED entry", "--add-needed", name));
+        let Some(path) = self.doctor.locate(self.graph, self.id, name) else { return finding };
         let supplied = self.unbound_supplied_by(&path).unwrap_or(0);
         if supplied > 0 {
             finding.remedies.push(Remedy::edit(&self.node.path, Edit::AddDependency(name.clone())));
@@ -157,8 +154,9 @@ impl Patient<'_> {
     }
 
     fn unbound_supplied_by(&self, path: &Name) -> Option<usize> {
-        let file = self.machine.target.file(path, Case::Exact)?;
-        let library = Table::read(self.machine, &file, &self.machine.binary(&file).ok()?.images[0]).ok()?;
+        let file = self.doctor.machine.target.file(path, Case::Exact)?;
+        let library =
+            Table::read(self.doctor.machine, &file, &self.doctor.machine.binary(&file).ok()?.images[0]).ok()?;
         let unbound = self.graph.unbound.iter().filter(|unbound| unbound.client == self.id);
         let unbound: HashSet<&Name> = unbound.map(|unbound| &unbound.symbol).collect();
         let own = self.symbols()?;
@@ -260,7 +258,7 @@ impl Patient<'_> {
                 let cause = "PT_INTERP names the loader of the machine that built it.";
                 finding.causes.push(Cause::new(Code::StalePath, cause));
                 finding.found.push(Found { path: standard.clone(), remark: "the target's own loader".into() });
-                finding.fixes.push(self.patchelf("use the target's loader".into(), "--set-interpreter", standard));
+                finding.fixes.push(self.patchelf("use the target's loader", "--set-interpreter", standard));
                 let edit = Edit::ChangeDependency { old: path.clone(), new: standard.clone() };
                 finding.remedies.push(Remedy::edit(&self.node.path, edit));
             }

@@ -10,6 +10,7 @@ mod explain;
 mod failure;
 mod hazards;
 pub mod layout;
+mod ldconfig;
 mod library_name;
 pub mod logged;
 mod nearby;
@@ -73,7 +74,7 @@ impl Doctor<'_> {
                 graph.damaged.iter().filter(|(damaged, _)| *damaged == id).map(|(_, why)| damaged(&node.path, why)),
             );
         }
-        findings.extend(elf::findings(self.machine, graph, &|client, name| self.locate(graph, client, name)));
+        findings.extend(elf::findings(self, graph));
         findings.extend(self.missing_symbols(graph));
         findings.extend(hazards::duplicates(graph));
         findings.sort_by_key(|finding| finding.severity);

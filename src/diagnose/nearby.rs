@@ -118,6 +118,7 @@ impl Doctor<'_> {
         }
         if format == Format::Elf {
             add("/usr/local/lib64".into(), 1, Nearness::Installed);
+            super::ldconfig::configured_folders(target).into_iter().for_each(|at| add(at, 0, Nearness::Installed));
             return places;
         }
         add("/opt/local/lib".into(), 2, Nearness::Installed);

@@ -60,7 +60,15 @@ pub fn ties(graph: &Graph, client: NodeId, scope: &Scope, is_shipped: &dyn Fn(&N
         };
         let name = &edge.dependency.name;
         let message = match is_shipped(&library.path) {
-            _ if loader::is_system(format, &library.path) => continue,
+            _ if loader::is_system(format, &library.path) => {
+                // Every Mac has all of its system's libraries, but Linux machines have only a few in common.
+                if format == Format::Elf && !loader::ldso::is_on_every_machine(name) {
+                    let message = format!("{leaf} needs {name}, which not every Linux system has");
+                    let fix = Fix::advice("ship the library with it, or pass --exclude if users supply it");
+                    findings.push(Finding { fixes: vec![fix], ..warning(message, Some(name)) });
+                }
+                continue;
+            }
             false => format!("{leaf} loads {}, from outside the tree", library.path),
             true if name.is_absolute() && edge.winner().is_some_and(|winner| winner.rule != Rule::LoadedName) => {
                 format!("{leaf} names {name} by its absolute path, which a move would break")

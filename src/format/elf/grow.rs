@@ -224,12 +224,14 @@ fn block_after_headers(layout: &Layout) -> Option<Range<u64>> {
                 | SHT_GNU_VERNEED
                 | SHT_GNU_VERDEF
         );
-        // A library that can be run may read its own interpreter's name, but only when it is.
         (section.sh_offset, section.sh_size, is_table || Some(section.sh_offset) == interpreter)
     });
     let others = layout.headers.segments.iter().filter(|s| !matches!(s.p_type, PT_LOAD | PT_PHDR) && s.p_filesz > 0);
     let segments = others.map(|s| (s.p_offset, s.p_filesz, matches!(s.p_type, PT_INTERP | PT_NOTE | PT_GNU_PROPERTY)));
-    let mut occupants: Vec<_> = sections.chain(segments).filter(|(offset, len, _)| offset + len > start).collect();
+    // Go's linker puts the section headers right after the program headers.
+    let section_headers = (layout.headers.header.e_shoff, layout.section_headers_len(), true);
+    let mut occupants: Vec<_> =
+        sections.chain(segments).chain([section_headers]).filter(|(offset, len, _)| offset + len > start).collect();
     occupants.sort_unstable();
     let mut end = start;
     for (offset, len, can_move) in occupants {
@@ -255,6 +257,8 @@ fn move_block(layout: &mut Layout, dynamic: &mut Dynamic, load: usize, block: Ra
     (new.p_filesz, new.p_memsz) = (len, len);
     let (offset, address) = (new.p_offset, new.p_vaddr);
     let moved = |old: u64| block.contains(&old).then(|| (offset + old - block.start, address + old - block.start));
+    let section_headers = &mut layout.headers.header.e_shoff;
+    *section_headers = moved(*section_headers).map_or(*section_headers, |(offset, _)| offset);
     for segment in layout.headers.segments.iter_mut().filter(|segment| segment.p_type != PT_LOAD) {
         if let Some((offset, address)) = moved(segment.p_offset) {
             (segment.p_offset, segment.p_vaddr, segment.p_paddr) = (offset, address, address);

@@ -16,7 +16,7 @@ use std::sync::{Arc, OnceLock};
 pub use bind::Table;
 pub(super) use bind::coverage;
 pub(super) use policy::is_system;
-pub use policy::{LAST_TO_CHECK_P_ALIGN, is_part_of_glibc, release_of};
+pub use policy::{LAST_TO_CHECK_P_ALIGN, is_on_every_machine, is_part_of_glibc, release_of};
 pub(super) use walk::load;
 
 use crate::format::elf::{LdCache, LdSo};
