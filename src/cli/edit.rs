@@ -39,9 +39,11 @@ pub struct Args {
     /// Keep no record for `dyldoc undo`
     #[arg(long)]
     no_journal: bool,
-    /// The Mach-O file, and install_name_tool's flags
+    /// The Mach-O or ELF file, and install_name_tool's flags
     #[arg(value_name = "FILE", trailing_var_arg = true, allow_hyphen_values = true, value_hint = clap::ValueHint::FilePath)]
     words: Vec<OsString>,
+    #[arg(skip)]
+    macho_only: bool,
 }
 
 struct Job {
@@ -58,7 +60,7 @@ pub fn is_install_name_tool(program: &OsStr) -> bool {
 }
 
 pub fn run_as_install_name_tool(words: Vec<OsString>) -> Result<Status, Error> {
-    run(Args { words, ..Args::default() })
+    run(Args { words, macho_only: true, ..Args::default() })
 }
 
 pub fn run(args: Args) -> Result<Status, Error> {
@@ -78,7 +80,7 @@ pub fn run(args: Args) -> Result<Status, Error> {
 impl Job {
     fn take(args: Args) -> Result<Self, String> {
         let mut request = Request::default();
-        request.resign = args.resign;
+        (request.resign, request.macho_only) = (args.resign, args.macho_only);
         let (mut output, mut journals) = (args.output.map(Name::from_os), !args.no_journal);
         let mut inputs = Vec::new();
         let mut words = args.words.into_iter().map(Name::from_os);

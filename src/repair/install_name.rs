@@ -37,6 +37,8 @@ pub struct Request {
     flags: Vec<Flag>,
     /// Renew every hash, and sign unsigned arm64 slices.
     pub resign: bool,
+    /// Refuse an ELF file, as Apple's tool does.
+    pub macho_only: bool,
 }
 
 /// Each reads on from the file's name.
@@ -48,6 +50,10 @@ pub enum Refusal {
     RpathExists { rpath: Name, arch: Arch },
     #[error("has no LC_RPATH {rpath} in its {arch} slice{hint}")]
     NoSuchRpath { rpath: Name, arch: Arch, hint: String },
+    #[error("already has {0} in its run path")]
+    InRunPath(Name),
+    #[error("has no {rpath} in its run path{hint}")]
+    NotInRunPath { rpath: Name, hint: String },
     #[error(transparent)]
     Edit(#[from] EditError),
     #[error(transparent)]
@@ -90,7 +96,7 @@ impl Request {
     ) -> Result<Vec<String>, Refusal> {
         let source = target.open(file).map_err(Unreadable::from)?;
         let binary = format::read(&*source)?;
-        if binary.format() != Format::MachO {
+        if self.macho_only && binary.format() != Format::MachO {
             return Err(Refusal::Elf);
         }
         binary.images.iter().try_for_each(|image| self.check_rpaths(image))?;
@@ -117,13 +123,19 @@ impl Request {
 
     /// Every slice has to have the rpaths that are changed or deleted, and lack those that are added.
     fn check_rpaths(&self, image: &Image) -> Result<(), Refusal> {
-        let arch = image.arch;
+        let (arch, is_elf) = (image.arch, image.elf().is_some());
         self.flags.iter().try_for_each(|flag| match flag {
             Flag::AddRpath(rpath) if image.rpaths.contains(rpath) => {
-                Err(Refusal::RpathExists { rpath: rpath.clone(), arch })
+                let rpath = rpath.clone();
+                Err(if is_elf { Refusal::InRunPath(rpath) } else { Refusal::RpathExists { rpath, arch } })
             }
             Flag::Rpath { old: rpath, .. } | Flag::DeleteRpath(rpath) if !image.rpaths.contains(rpath) => {
-                Err(Refusal::NoSuchRpath { rpath: rpath.clone(), arch, hint: nearest(rpath, &image.rpaths) })
+                let (hint, rpath) = (nearest(rpath, &image.rpaths), rpath.clone());
+                Err(if is_elf {
+                    Refusal::NotInRunPath { rpath, hint }
+                } else {
+                    Refusal::NoSuchRpath { rpath, arch, hint }
+                })
             }
             _ => Ok(()),
         })
@@ -154,11 +166,16 @@ impl Request {
         for image in &binary.images {
             libraries.extend(image.dependencies.iter().map(|dependency| &dependency.name));
             libraries.extend(image.macho().iter().flat_map(|macho| &macho.lazy_libraries));
+            libraries.extend(image.elf().and_then(|elf| elf.interpreter.as_ref()));
         }
         let any = |test: &dyn Fn(&Image) -> bool| binary.images.iter().any(|image| test(image));
         let mut changed = BTreeMap::new();
         let mut surprise = |flag: &Flag| match flag {
-            Flag::Id(_) if !any(&|image| image.install_name.is_some()) => {
+            Flag::Id(_)
+                if !any(&|image| {
+                    if image.elf().is_some() { image.kind == Kind::Library } else { image.install_name.is_some() }
+                }) =>
+            {
                 Some(format!("does nothing: {shown} is {}, which has no install name", binary.kind()))
             }
             Flag::Change { old, .. } if !libraries.contains(old) => {

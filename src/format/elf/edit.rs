@@ -1,5 +1,6 @@
 //! Edits to the names in the dynamic section. A string is never overwritten, since linkers let one string end another.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use goblin::elf::dynamic::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME, Dyn};
@@ -35,6 +36,7 @@ pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrit
     for edit in edits {
         names.apply(edit)?;
     }
+    names.store_renames()?;
     let strings_grew = names.strings.len() > old_len;
     let new_interpreter = names.interpreter.filter(|new| Some(new) != interpreter);
     if names.dynamic != old_dynamic || strings_grew || new_interpreter.is_some() {
@@ -63,6 +65,8 @@ struct Names {
     /// Each `vn_file` field's place in the file, and its value.
     version_files: Vec<(u64, u64)>,
     interpreter: Option<Name>,
+    /// Renamed dependencies, by the name in the table. Only the last of a series of names is stored.
+    renames: BTreeMap<Name, Name>,
 }
 
 impl Names {
@@ -79,6 +83,7 @@ impl Names {
             strings_at,
             version_files: needs.iter().map(|record| (record.file_field, record.file_offset)).collect(),
             interpreter: image.elf().and_then(|elf| elf.interpreter.clone()),
+            renames: BTreeMap::new(),
         })
     }
 
@@ -103,7 +108,10 @@ impl Names {
         match edit {
             Edit::SetInstallName(name) if self.is_library => self.set(DT_SONAME, name),
             Edit::AddDependency(name) => self.add_dependency(name),
-            Edit::ChangeDependency { old, new } if old != new => self.change_dependency(old, new),
+            Edit::ChangeDependency { old, new } => {
+                self.change_dependency(old, new);
+                Ok(())
+            }
             Edit::AddRpath(new) if new.is_empty() => Err(refused("a run path cannot be empty")),
             Edit::AddRpath(new) => self.change_run_path(|entries| {
                 for entry in split_run_path(new) {
@@ -159,6 +167,7 @@ impl Names {
     }
 
     fn add_dependency(&mut self, name: &Name) -> Result<(), EditError> {
+        self.store_renames()?;
         if !self.dynamic.entries.iter().any(|entry| entry.d_tag == DT_NEEDED && self.text(entry.d_val) == &**name) {
             let offset = self.intern(name)?;
             self.insert(DT_NEEDED, offset);
@@ -166,24 +175,32 @@ impl Names {
         Ok(())
     }
 
+    fn change_dependency(&mut self, old: &Name, new: &Name) {
+        self.renames.values_mut().filter(|name| *name == old).for_each(|name| *name = new.clone());
+        self.renames.entry(old.clone()).or_insert_with(|| new.clone());
+    }
+
     /// The version need is renamed with the entry, or it would be orphaned.
-    fn change_dependency(&mut self, old: &Name, new: &Name) -> Result<(), EditError> {
-        if self.interpreter.as_ref() == Some(old) {
+    fn store_renames(&mut self) -> Result<(), EditError> {
+        let mut renames = std::mem::take(&mut self.renames);
+        renames.retain(|old, new| old != new);
+        if let Some(new) = self.interpreter.as_ref().and_then(|old| renames.get(old)) {
             self.interpreter = Some(new.clone());
         }
         for index in 0..self.dynamic.entries.len() {
             let Dyn { d_tag, d_val } = self.dynamic.entries[index];
-            if matches!(d_tag, DT_NEEDED | DT_FILTER | DT_AUXILIARY) && self.text(d_val) == &**old {
+            if matches!(d_tag, DT_NEEDED | DT_FILTER | DT_AUXILIARY)
+                && let Some(new) = renames.get(self.text(d_val))
+            {
                 self.dynamic.entries[index].d_val = self.intern(new)?;
             }
         }
         for index in 0..self.version_files.len() {
-            if self.text(self.version_files[index].1) == &**old {
-                if new.contains(&b'$') {
-                    return Err(refused(format!("it needs versions of {old}, and ld.so expands no $ token in those")));
-                }
-                self.version_files[index].1 = self.intern(new)?;
+            let Some((old, new)) = renames.get_key_value(self.text(self.version_files[index].1)) else { continue };
+            if new.contains(&b'$') {
+                return Err(refused(format!("it needs versions of {old}, and ld.so expands no $ token in those")));
             }
+            self.version_files[index].1 = self.intern(new)?;
         }
         Ok(())
     }

@@ -1,0 +1,193 @@
+//! Random trees of libraries, on which the verdict and the files must be the real loader's.
+#![cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
+
+mod common;
+#[path = "support/elf.rs"]
+mod elf;
+
+use std::path::Path;
+
+use common::Run;
+use elf::{Dice, Workshop, libraries, text, trace};
+
+const LIBRARIES: usize = 4;
+/// `link` is a symlink to `c/deep`, so that `..` from it is not what it seems.
+const FOLDERS: [&str; 5] = ["a", "b", "c", "c/deep", "bin"];
+const SUBFOLDERS: [&str; 5] =
+    ["glibc-hwcaps/x86-64-v2", "glibc-hwcaps/x86-64-v4", "tls", "x86_64", "lib/x86_64-linux-gnu"];
+
+/// Objects and stubs to link against. Odd libraries have symbol versions.
+fn parts() -> Option<Workshop> {
+    let parts = Workshop::new()?;
+    parts.compile("gcc", "start.o", elf::MAIN, "-c -fPIC");
+    parts.compile("gcc", "answer.o", elf::ANSWER, "-c -fPIC");
+    parts.write("old.map", "OLD { global: *; };");
+    parts.write("new.map", "NEW { global: *; };");
+    for n in 0..LIBRARIES {
+        parts.compile("gcc", &format!("define{n}.o"), &format!("void f{n}(void) {{}}"), "-c -fPIC");
+        parts.compile("gcc", &format!("use{n}.o"), &format!("void f{n}(void); void *p{n} = f{n};"), "-c -fPIC");
+        let versions = if n % 2 == 1 { "-Wl,--version-script=new.map" } else { "" };
+        parts.library(&format!("lib{n}.so"), "", &format!("define{n}.o {versions}"));
+    }
+    Some(parts)
+}
+
+struct Tree<'a> {
+    shop: Workshop,
+    parts: &'a Path,
+    dice: Dice,
+}
+
+impl Tree<'_> {
+    /// One way to name a folder, from a file in `from`.
+    fn folder(&mut self, from: &str) -> String {
+        let (top, to) = (self.shop.dir.display(), self.dice.pick(&FOLDERS));
+        let up = "/..".repeat(from.split('/').count());
+        match self.dice.below(20) {
+            0..6 => format!("{top}/{to}"),
+            6..10 => format!("$ORIGIN{up}/{to}"),
+            10 => format!("${{ORIGIN}}{up}/{to}//"),
+            11 | 12 => "$ORIGIN".into(),
+            13 => "$ORIGIN/..".into(),
+            14 => format!("{top}/link"),
+            15 => format!("{top}/{to}/$LIB"),
+            16 => format!("{top}/{to}/$PLATFORM"),
+            17 => format!("../{to}"),
+            18 => String::new(),
+            _ => format!("{top}/nowhere"),
+        }
+    }
+
+    fn list(&mut self, from: &str, separator: &str) -> String {
+        (0..2 + self.dice.below(8)).map(|_| self.folder(from)).collect::<Vec<_>>().join(separator)
+    }
+
+    /// Links against some of the libraries from `first` on, and gives a run path of either kind or none.
+    fn link(&mut self, output: &str, first: usize, flags: &str) {
+        let (parts, folder) = (self.parts.display(), output.rsplit_once('/').unwrap().0);
+        let mut line = format!("gcc -nostdlib -o {output} -Wl,--no-as-needed,--allow-shlib-undefined");
+        for n in first..LIBRARIES {
+            line += &match self.dice.below(30) {
+                0..14 => format!(" {parts}/use{n}.o {parts}/lib{n}.so"),
+                14 => format!(" {parts}/lib{n}.so"),
+                15 if first > 0 => format!(" {parts}/use{n}.o"),
+                _ => String::new(),
+            };
+        }
+        if first == 0 || !self.dice.one_in(3) {
+            let tags = self.dice.pick(&["enable", "disable"]);
+            line += &format!(" -Wl,--{tags}-new-dtags,-rpath={}", self.list(folder, ":"));
+        }
+        self.shop.sh(&format!("{line} {flags}"));
+    }
+
+    /// A path for a library's name at which there is nothing yet.
+    fn vacancy(&mut self, n: usize) -> String {
+        loop {
+            let mut folder = self.dice.pick(&FOLDERS).to_owned();
+            if self.dice.one_in(6) {
+                folder = format!("{folder}/{}", self.dice.pick(&SUBFOLDERS));
+            }
+            std::fs::create_dir_all(self.shop.path(&folder)).unwrap();
+            let path = format!("{folder}/lib{n}.so");
+            if self.shop.path(&path).symlink_metadata().is_err() {
+                return path;
+            }
+        }
+    }
+
+    fn library(&mut self, n: usize) -> String {
+        let (path, parts) = (self.vacancy(n), self.parts.display());
+        let mut flags = format!("-shared -Wl,--hash-style={}", self.dice.pick(&["gnu", "sysv"]));
+        flags += &format!(" {parts}/{}.o", if self.dice.one_in(25) { "answer".into() } else { format!("define{n}") });
+        match self.dice.below(12) {
+            0 => {}
+            1 => flags += &format!(" -Wl,-soname,lib{}.so", self.dice.below(n + 1)),
+            _ => flags += &format!(" -Wl,-soname,lib{n}.so"),
+        }
+        if n % 2 == 1 {
+            flags += &format!(" -Wl,--version-script={parts}/{}.map", if self.dice.one_in(15) { "old" } else { "new" });
+        }
+        self.link(&path, n + 1, &flags);
+        path
+    }
+
+    fn decoy(&mut self, n: usize, real: &str) {
+        let path = self.vacancy(n);
+        let mut altered = |at: usize, value| {
+            self.shop.write(&path, self.shop.read(real));
+            self.shop.patch(&path, |file| file.0[at] = value);
+        };
+        match self.dice.below(16) {
+            0..3 => altered(4, 1),
+            3..6 => altered(18, 183),
+            6..11 => self.shop.link(&path, self.shop.path(real)),
+            11 => self.shop.link(&path, "gone"),
+            12 | 13 => self.shop.link(&path, format!("lib{n}.so")),
+            14 => drop(self.shop.write(&path, "text ".repeat(self.dice.below(30)))),
+            _ => std::fs::create_dir(self.shop.path(&path)).unwrap(),
+        }
+    }
+
+    /// Returns the program to start, its working directory and its environment.
+    fn build(&mut self) -> (&'static str, &'static str, Vec<(&'static str, String)>) {
+        FOLDERS.iter().for_each(|folder| std::fs::create_dir_all(self.shop.path(folder)).unwrap());
+        self.shop.link("link", "c/deep");
+        self.shop.link("c/deep/alias", "../../bin/app");
+        let mut files = Vec::new();
+        for n in 0..LIBRARIES {
+            files.extend((0..1 + self.dice.below(2)).map(|_| self.library(n)));
+            (0..self.dice.below(3)).for_each(|_| self.decoy(n, &files[files.len() - 1]));
+        }
+        let (parts, kind) = (self.parts.display(), self.dice.pick(&["-pie", "-no-pie"]));
+        self.link("bin/app", 0, &format!("{kind} {parts}/start.o {parts}/answer.o -lc"));
+        let mut env = Vec::new();
+        if self.dice.one_in(2) {
+            let separator = self.dice.pick(&[":", ";"]);
+            env.push(("LD_LIBRARY_PATH", self.list("bin", separator)));
+        }
+        if self.dice.one_in(5) {
+            let by_path = self.shop.path(self.dice.pick(&files)).display().to_string();
+            env.push(("LD_PRELOAD", self.dice.pick(&[by_path, "lib2.so".into()])));
+        }
+        (self.dice.pick(&["bin/app", "bin/app", "link/alias"]), self.dice.pick(&FOLDERS), env)
+    }
+}
+
+/// Returns whether the tree loads.
+fn compare(parts: &Path, seed: u64) -> bool {
+    let mut tree = Tree { shop: Workshop::new().unwrap(), parts, dice: Dice(seed) };
+    let (program, cwd, env) = tree.build();
+    let shop = &tree.shop;
+    let mut real = shop.real(program);
+    let truth = Run::of(real.current_dir(shop.path(cwd)).envs(env.clone()));
+    let mut doctor = shop.command();
+    doctor.args(["why", program, "--format=json", "--cwd"]).arg(shop.path(cwd));
+    let ours = Run::of(doctor.args(env.iter().map(|(name, value)| format!("--env={name}={value}"))));
+    let story = format!("seed {seed}, {env:?}\n{}{}{}", truth.stderr, ours.stdout, ours.stderr);
+    assert_eq!(ours.status, i32::from(truth.status != 0), "{story}");
+    if let Some(mut listed) = trace(&mut real) {
+        let mut found = libraries(&ours);
+        // With a library missing, the listing puts the loader's own line elsewhere.
+        if truth.status != 0 {
+            listed.sort();
+            found.sort();
+        }
+        assert_eq!(found, listed, "{story}");
+    }
+    if let Some(complaint) = truth.stderr.lines().find(|line| line.contains("error while loading")) {
+        assert!(ours.findings("error").iter().any(|finding| text(&finding["loader_message"]) == complaint), "{story}");
+    }
+    truth.status == 0
+}
+
+/// `DYLDOC_TREES` sets how many trees, and `DYLDOC_FIRST_TREE` the first seed.
+#[test]
+fn random_trees_load_as_they_really_do() {
+    let Some(parts) = parts() else { return };
+    let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let (first, count) = (number("DYLDOC_FIRST_TREE", 0), number("DYLDOC_TREES", 50));
+    let loading = (first..first + count).filter(|&seed| compare(&parts.dir, seed)).count() as u64;
+    eprintln!("{count} trees agree: {loading} load and {} fail", count - loading);
+    assert!(count < 50 || (count / 5..count * 4 / 5).contains(&loading), "the trees are too much alike");
+}
