@@ -31,8 +31,23 @@ fn macho_files(folder: &Path) -> Vec<PathBuf> {
     paths.filter(|path| is_macho(path) && !is_archive(path)).collect()
 }
 
-fn output_of(program: &Path, arguments: &[&str], file: &Path) -> String {
-    Run::of(Command::new(program).args(arguments).arg(file)).expect(0).stdout
+/// What an LLVM tool prints for each file. One run serves many, because starting it takes longer than its work.
+fn listings(program: &Path, arguments: &[&str], files: &[PathBuf]) -> Vec<String> {
+    let mut text = Run::of(Command::new(program).args(arguments).args(files)).expect(0).stdout;
+    let cut = |file: &PathBuf| text.split_off(text.rfind(&format!("{}:\n", file.display())).unwrap());
+    files.iter().rev().map(cut).collect::<Vec<_>>().into_iter().rev().collect()
+}
+
+/// A file for each slice: llvm-otool shows only one slice of a universal file, whichever it is asked for.
+fn thinned(file: &Path, scratch: &Sandbox, number: usize) -> Vec<PathBuf> {
+    let mut magic = [0; 4];
+    std::fs::File::open(file).unwrap().read_exact(&mut magic).unwrap();
+    if magic[0] != 0xca {
+        return vec![file.into()];
+    }
+    let bytes = std::fs::read(file).unwrap();
+    let slices = goblin::mach::MultiArch::new(&bytes).unwrap().arches().unwrap();
+    slices.iter().map(|slice| scratch.write(format!("{number}-{}", slice.offset), slice.slice(&bytes))).collect()
 }
 
 /// One load command as `otool -l` prints it.
@@ -94,14 +109,22 @@ fn facts(listing: &str) -> Value {
         facts["current_version"] = id.field("current version").into();
         facts["compatibility_version"] = id.field("compatibility version").into();
     }
-    if listing.contains("LC_LOAD_DYLIB") {
-        let number = |text: &str| text.parse::<u64>().unwrap();
+    let number = |text: &str| text.parse::<u64>().unwrap();
+    let sections = listing.split("Section\n").skip(1).map(Listed);
+    let filled = sections.filter(|section| section.field("size") != "0x0000000000000000");
+    if let Some(first) = filled.map(|section| number(section.field("offset"))).filter(|offset| *offset > 0).min() {
         let end = 32 + commands.iter().map(|command| number(command.field("cmdsize"))).sum::<u64>();
-        let sections = listing.split("Section\n").skip(1).map(Listed);
-        let filled = sections.filter(|section| section.field("size") != "0x0000000000000000");
-        let first = filled.map(|section| number(section.field("offset"))).filter(|offset| *offset > 0).min();
-        facts["header_room"] = (first.unwrap() - end).into();
+        facts["header_room"] = (first - end).into();
     }
+    let header: Vec<_> = listing.lines().find(|line| line.contains("0xfeedfacf")).unwrap().split_whitespace().collect();
+    facts["arch"] = if header[1] == "16777228" { "arm64" } else { "x86_64" }.into();
+    facts["kind"] = match header[4] {
+        "2" => "executable",
+        "6" => "library",
+        "8" => "bundle",
+        _ => "other",
+    }
+    .into();
     facts
 }
 
@@ -122,46 +145,44 @@ fn symbols(dump: &str) -> [BTreeSet<&str>; 2] {
     [imports, exports]
 }
 
+/// Returns how many symbols were compared.
+fn compare_slice(shown: &Value, listing: &str, dump: &str) -> usize {
+    let file = listing.lines().next().unwrap();
+    for (key, wanted) in facts(listing).as_object().unwrap() {
+        assert_eq!(&shown[key], wanted, "{key} of {file} {}", shown["install_name"]);
+    }
+    assert_eq!(shown["signature"].is_object(), listing.contains("LC_CODE_SIGNATURE"), "{file}");
+    // Debug symbols have no tables for dyld.
+    if shown["kind"] == "other" {
+        return 0;
+    }
+    let compare = |(key, wanted): (&str, BTreeSet<&str>)| {
+        let listed: BTreeSet<_> = shown[key].as_array().unwrap().iter().map(|name| name.as_str().unwrap()).collect();
+        let differing: Vec<_> = listed.symmetric_difference(&wanted).take(5).collect();
+        assert!(differing.is_empty(), "{key} of {file} {}: {differing:?}", shown["install_name"]);
+        wanted.len()
+    };
+    ["imports", "exports"].into_iter().zip(symbols(dump)).map(compare).sum()
+}
+
 /// Returns how many slices and symbols were compared.
 fn compare_with_llvm(files: &[PathBuf]) -> Option<(usize, usize)> {
-    let [otool, objdump, lipo] = [tool("llvm-otool-19")?, tool("llvm-objdump-19")?, tool("llvm-lipo-19")?];
-    let compare = |file: &PathBuf| {
-        let shown =
-            Run::of(Sandbox::new().command().args(["show", "--format=json", "--symbols"]).arg(file)).expect(0).json();
-        let slices = shown["files"][0]["slices"].as_array().unwrap();
-        let archs: Vec<_> = slices.iter().map(|slice| slice["arch"].as_str().unwrap()).collect();
-        assert_eq!(archs.join(" "), output_of(&lipo, &["-archs"], file).trim(), "{file:?}");
-
-        let mut symbol_count = 0;
-        for (slice, arch) in slices.iter().zip(archs) {
-            // llvm-otool shows only this machine's slice of a universal file, whatever it is asked for.
-            let scratch = Sandbox::new();
-            let thin = if slices.len() == 1 { file.clone() } else { scratch.path("thin") };
-            if slices.len() > 1 {
-                output_of(&lipo, &["-thin", arch, "-output", thin.to_str().unwrap()], file);
-            }
-            let listing = output_of(&otool, &["-l"], &thin);
-            for (key, wanted) in facts(&listing).as_object().unwrap() {
-                assert_eq!(&slice[key], wanted, "{key} of {file:?}, {arch}");
-            }
-            assert_eq!(slice["signature"].is_object(), listing.contains("LC_CODE_SIGNATURE"), "{file:?}, {arch}");
-            // Object files and debug symbols have no tables for dyld.
-            if slice["kind"] == "other" {
-                continue;
-            }
-            let tables = ["--macho", "--bind", "--lazy-bind", "--chained-fixups", "--exports-trie"];
-            let dump = output_of(&objdump, &tables, &thin);
-            for (key, wanted) in ["imports", "exports"].into_iter().zip(symbols(&dump)) {
-                let listed: BTreeSet<_> =
-                    slice[key].as_array().unwrap().iter().map(|name| name.as_str().unwrap()).collect();
-                let differing: Vec<_> = listed.symmetric_difference(&wanted).take(5).collect();
-                assert!(differing.is_empty(), "{key} of {file:?}, {arch}: {differing:?}");
-                symbol_count += wanted.len();
-            }
-        }
-        (slices.len(), symbol_count)
+    let (otool, objdump) = (tool("llvm-otool-19")?, tool("llvm-objdump-19")?);
+    let compare = |files: &[PathBuf]| {
+        let scratch = Sandbox::new();
+        let report =
+            Run::of(scratch.command().args(["show", "--format=json", "--symbols"]).args(files)).expect(0).json();
+        let shown = report["files"].as_array().unwrap().iter().flat_map(|file| file["slices"].as_array().unwrap());
+        let thin: Vec<_> = files.iter().zip(0..).flat_map(|(file, number)| thinned(file, &scratch, number)).collect();
+        assert_eq!(shown.clone().count(), thin.len());
+        let commands = listings(&otool, &["-h", "-l"], &thin);
+        let tables =
+            listings(&objdump, &["--macho", "--bind", "--lazy-bind", "--chained-fixups", "--exports-trie"], &thin);
+        let counts =
+            shown.zip(commands).zip(tables).map(|((slice, listing), dump)| compare_slice(slice, &listing, &dump));
+        (thin.len(), counts.sum::<usize>())
     };
-    Some(files.par_iter().map(compare).reduce(|| (0, 0), |a, b| (a.0 + b.0, a.1 + b.1)))
+    Some(files.par_chunks(32).map(compare).reduce(|| (0, 0), |a, b| (a.0 + b.0, a.1 + b.1)))
 }
 
 #[test]
@@ -243,7 +264,10 @@ fn opencv_loads_all_its_images() {
     let report = why(&Sandbox::new(), folder.join("cv2.abi3.so"), &[]).expect(0).json();
     let from_disk = report["images"].as_array().unwrap().iter().filter(|image| image["source"] == "disk");
     let loaded: BTreeSet<_> = each(from_disk, "path").into_iter().map(PathBuf::from).collect();
-    assert_eq!(loaded, macho_files(&folder).into_iter().collect());
+    let mut shipped = macho_files(&folder);
+    // Two links to libOrbbecSDK.1.9.dylib became copies in the wheel, and nothing names them.
+    shipped.retain(|path| !path.ends_with("libOrbbecSDK.dylib") && !path.ends_with("libOrbbecSDK.1.9.4.dylib"));
+    assert_eq!(loaded, shipped.into_iter().collect());
 }
 
 #[test]
