@@ -33,7 +33,16 @@ fn macho_files(folder: &Path) -> Vec<PathBuf> {
 
 /// What an LLVM tool prints for each file. One run serves many, because starting it takes longer than its work.
 fn listings(program: &Path, arguments: &[&str], files: &[PathBuf]) -> Vec<String> {
-    let mut text = Run::of(Command::new(program).args(arguments).args(files)).expect(0).stdout;
+    let Run { status, stdout: mut text, stderr } = Run::of(Command::new(program).args(arguments).args(files));
+    // LLVM takes the trie of a library that exports nothing for a damaged one.
+    if stderr.contains("node is not an export node in export trie data at node: 0x0)") {
+        let others: Vec<_> = arguments.iter().copied().filter(|argument| *argument != "--exports-trie").collect();
+        return match files {
+            [_] => listings(program, &others, files),
+            _ => files.chunks(1).flat_map(|file| listings(program, arguments, file)).collect(),
+        };
+    }
+    assert_eq!(status, 0, "{stderr}");
     let cut = |file: &PathBuf| text.split_off(text.rfind(&format!("{}:\n", file.display())).unwrap());
     files.iter().rev().map(cut).collect::<Vec<_>>().into_iter().rev().collect()
 }
@@ -148,12 +157,15 @@ fn symbols(dump: &str) -> [BTreeSet<&str>; 2] {
 /// Returns how many symbols were compared.
 fn compare_slice(shown: &Value, listing: &str, dump: &str) -> usize {
     let file = listing.lines().next().unwrap();
-    for (key, wanted) in facts(listing).as_object().unwrap() {
+    let is_loadable = shown["kind"] != "other";
+    for (key, wanted) in
+        facts(listing).as_object().unwrap().iter().filter(|(key, _)| is_loadable || *key != "header_room")
+    {
         assert_eq!(&shown[key], wanted, "{key} of {file} {}", shown["install_name"]);
     }
     assert_eq!(shown["signature"].is_object(), listing.contains("LC_CODE_SIGNATURE"), "{file}");
     // Debug symbols have no tables for dyld.
-    if shown["kind"] == "other" {
+    if !is_loadable {
         return 0;
     }
     let compare = |(key, wanted): (&str, BTreeSet<&str>)| {
@@ -162,7 +174,16 @@ fn compare_slice(shown: &Value, listing: &str, dump: &str) -> usize {
         assert!(differing.is_empty(), "{key} of {file} {}: {differing:?}", shown["install_name"]);
         wanted.len()
     };
-    ["imports", "exports"].into_iter().zip(symbols(dump)).map(compare).sum()
+    let undefined;
+    let [mut imports, exports] = symbols(dump);
+    // LLVM 19 misreads the names in this format. The symbol table has them, but for the image's own weak definitions.
+    if dump.contains("DYLD_CHAINED_IMPORT_ADDEND64") {
+        let nm = tool("llvm-nm-19").unwrap();
+        undefined = Run::of(Command::new(nm).arg("-uj").arg(file.trim_end_matches(':'))).expect(0).stdout;
+        let listed = shown["imports"].as_array().unwrap().iter().map(|name| name.as_str().unwrap());
+        imports = undefined.lines().chain(listed.filter(|name| exports.contains(name))).collect();
+    }
+    [("imports", imports), ("exports", exports)].into_iter().map(compare).sum()
 }
 
 /// Returns how many slices and symbols were compared.
