@@ -210,8 +210,7 @@ fn compare_with_llvm(files: &[PathBuf]) -> Option<(usize, usize)> {
 fn show_agrees_with_llvm_on_the_corpus() {
     let Some(files) = unpacked("").map(|corpus| macho_files(&corpus)) else { return };
     let Some((slices, symbols)) = compare_with_llvm(&files) else { return };
-    println!("{} files, {slices} slices, {symbols} symbols", files.len());
-    assert!(files.len() > 300 && slices > files.len() && symbols > 100_000);
+    assert!(files.len() > 300 && slices > files.len() && symbols > 100_000, "{slices} slices, {symbols} symbols");
 }
 
 #[test]
