@@ -137,6 +137,8 @@ fn a_renamed_dependency_takes_its_version_need_along() {
     shop.program("app", "libx.so -Wl,-rpath,$ORIGIN");
     shop.sh("mv libx.so libx-renamed.so");
     shop.doctor("edit -id libx-renamed.so libx-renamed.so").expect(0);
+    shop.doctor("edit -change libx.so libc.so.6 -change libc.so.6 libx.so app -o swapped").expect(0);
+    assert_eq!(shop.dynamic("swapped", "NEEDED"), ["libc.so.6", "libx.so"]);
     shop.doctor("edit -change libx.so libx-renamed.so app").expect(0);
     assert_eq!(shop.dynamic("libx-renamed.so", "SONAME"), ["libx-renamed.so"]);
     assert_eq!(trace(&mut shop.real("app")).unwrap()[0], shop.path("libx-renamed.so"));

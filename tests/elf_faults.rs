@@ -54,6 +54,20 @@ fn a_hidden_library_out_of_reach_gets_a_run_path_too() {
 }
 
 #[test]
+fn a_hidden_library_without_versions_is_restored_along_with_the_others() {
+    let Some(shop) = versioned("libdep.so.1") else { return };
+    shop.library("libplain.so.3", "int plain(void) { return 0; }", "");
+    let source = "int dep(void), plain(void); int answer(void) { return dep() + plain(); }";
+    shop.library("libplugin.so", source, &format!("{ORIGIN} libdep.so.1 libplain.so.3"));
+    shop.patch("libplugin.so", |file| {
+        ["libdep.so.1", "libplain.so.3"].iter().for_each(|name| file.remove_needed(name))
+    });
+    assert_eq!(only(&shop.doctor("why app"), "note", "orphaned-version-need")["dependency"], "libplain.so.3");
+    shop.doctor("fix app").expect(0);
+    shop.start("app").expect(0);
+}
+
+#[test]
 fn a_hidden_library_that_is_nowhere_is_left_hidden_or_excluded() {
     let Some(shop) = hidden("libdep.so.1") else { return };
     std::fs::remove_file(shop.path("libdep.so.1")).unwrap();

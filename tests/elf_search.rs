@@ -161,6 +161,25 @@ fn a_plugin_inherits_its_hosts_rpath_but_not_its_runpath() {
     }
 }
 
+#[test]
+fn a_long_chain_inherits_the_programs_rpath_and_symbols() {
+    const LENGTH: usize = 2000;
+    let Some(shop) = Workshop::new() else { return };
+    shop.library("libNEXT.so", "", "");
+    let flags = "-shared -fPIC -nostdlib -s libNEXT.so -Wl,-z,noseparate-code,--disable-new-dtags,-rpath,/nowhere";
+    shop.compile("gcc", "link", "extern int value; int *use = &value;", flags);
+    let link = shop.read("link");
+    let name = link.windows(4).position(|window| window == b"NEXT").unwrap();
+    for index in 0..LENGTH {
+        let next = format!("{:04}", (index + 1) % LENGTH);
+        shop.write(format!("lib{index:04}.so"), [&link[..name], next.as_bytes(), &link[name + 4..]].concat());
+    }
+    let flags =
+        "-rdynamic -L. -l0000 -Wl,--disable-new-dtags,-rpath,$ORIGIN,--allow-shlib-undefined,-rpath-link,/nowhere";
+    shop.compile("gcc", "app", "int value; int main(void) {}", flags);
+    assert_eq!(libraries(&shop.doctor("why app").expect(0)), trace(&mut shop.real("app")).unwrap());
+}
+
 /// The programs in /usr/bin that glibc's loader starts, so that asking for a trace runs none of their code.
 fn system_programs() -> Option<Vec<PathBuf>> {
     let is_traceable = |path: &PathBuf| {

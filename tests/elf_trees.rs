@@ -114,7 +114,7 @@ impl Tree<'_> {
 
     fn decoy(&mut self, n: usize, real: &str) {
         let path = self.vacancy(n);
-        let mut altered = |at: usize, value| {
+        let altered = |at: usize, value| {
             self.shop.write(&path, self.shop.read(real));
             self.shop.patch(&path, |file| file.0[at] = value);
         };

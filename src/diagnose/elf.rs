@@ -10,14 +10,29 @@ use crate::model::elf::{Fault, FaultKind, Misalignment, PAGE_SIZE, Segment, Vers
 use crate::model::*;
 use crate::target::Case;
 
+/// Each costs a search of the folders nearby.
+const MAX_STRAYS: usize = 64;
+
 pub fn findings(doctor: &Doctor, graph: &Graph) -> Vec<Finding> {
     let mut findings = Vec::new();
     for faults in graph.elf_faults.chunk_by(|a, b| a.image == b.image) {
         let patient = Patient { doctor, graph, id: faults[0].image, node: &graph.nodes[faults[0].image] };
-        findings.extend(faults.iter().map(|fault| patient.finding(fault)));
-        if faults.iter().any(|fault| matches!(fault.kind, FaultKind::OrphanedNeed { .. })) {
-            findings.extend(patient.stray_names().iter().map(|name| patient.stray(name)));
+        let is_orphan = |fault: &Fault| matches!(fault.kind, FaultKind::OrphanedNeed { .. });
+        let names = if faults.iter().any(is_orphan) { patient.stray_names() } else { Vec::new() };
+        let strays: Vec<Finding> = names.iter().map(|name| patient.stray(name)).collect();
+        // The orphaned needs are the evidence for the strays, so the last chance to restore those is together.
+        let available = names.iter().zip(&strays).filter(|(name, stray)| !stray.found.is_empty() || doctor.scope.excludes(name));
+        let restore = |name: &Name| Change::Edit { file: patient.node.path.clone(), edit: Edit::AddDependency(name.clone()) };
+        let restorations: Vec<Change> = available.map(|(name, _)| restore(name)).collect();
+        for fault in faults {
+            let mut finding = patient.finding(fault);
+            if let Some(alone) = finding.remedies.first().filter(|_| is_orphan(fault) && !restorations.is_empty()) {
+                let changes = [&alone.changes[..], &restorations].concat();
+                finding.remedies.insert(0, Remedy { changes, ..alone.clone() });
+            }
+            findings.push(finding);
         }
+        findings.extend(strays);
     }
     findings
 }
@@ -136,7 +151,7 @@ impl Patient<'_> {
             stems.extend([Name::new(stem), Name::new(stem.rsplit_once_str("-").map_or(stem, |(front, _)| front))]);
         }
         let is_stray = |text: &&[u8]| library_stem(text).is_some_and(|stem| stems.insert(Name::new(stem)));
-        table.strings().filter(is_stray).map(Name::new).collect()
+        table.strings().filter(is_stray).take(MAX_STRAYS).map(Name::new).collect()
     }
 
     fn stray(&self, name: &Name) -> Finding {
@@ -146,9 +161,6 @@ impl Patient<'_> {
         finding.fixes.push(self.patchelf("restore the DT_NEEDED entry", "--add-needed", name));
         let Some(path) = self.doctor.locate(self.graph, self.id, name) else { return finding };
         let supplied = self.unbound_supplied_by(&path).unwrap_or(0);
-        if supplied > 0 {
-            finding.remedies.push(Remedy::edit(&self.node.path, Edit::AddDependency(name.clone())));
-        }
         finding.found.push(Found { path, remark: format!("has {supplied} of the symbols that nothing else supplies") });
         finding
     }
