@@ -89,7 +89,8 @@ fn survey(session: &mut Session, paths: &[PathBuf]) -> Result<Inventory, Error> 
     let (inventory, errors) = session.survey(paths, false, &|count| progress.inc(count as u64));
     if let Some(error) = errors.into_iter().next() {
         let is_archive = error.0.ends_with("a zip archive");
-        return Err(if is_archive { Error(format!("{error}; `dyldoc bundle` repairs wheels")) } else { error });
+        let advice = "`dyldoc bundle` repairs wheels for macOS; unpack any other first";
+        return Err(if is_archive { Error(format!("{error}; {advice}")) } else { error });
     }
     let kind = |path: &Name| session.machine.subject(path).ok().map(|subject| subject.binary.kind());
     match inventory

@@ -21,8 +21,10 @@ pub fn findings(doctor: &Doctor, graph: &Graph) -> Vec<Finding> {
         let names = if faults.iter().any(is_orphan) { patient.stray_names() } else { Vec::new() };
         let strays: Vec<Finding> = names.iter().map(|name| patient.stray(name)).collect();
         // The orphaned needs are the evidence for the strays, so the last chance to restore those is together.
-        let available = names.iter().zip(&strays).filter(|(name, stray)| !stray.found.is_empty() || doctor.scope.excludes(name));
-        let restore = |name: &Name| Change::Edit { file: patient.node.path.clone(), edit: Edit::AddDependency(name.clone()) };
+        let available =
+            names.iter().zip(&strays).filter(|(name, stray)| !stray.found.is_empty() || doctor.scope.excludes(name));
+        let restore =
+            |name: &Name| Change::Edit { file: patient.node.path.clone(), edit: Edit::AddDependency(name.clone()) };
         let restorations: Vec<Change> = available.map(|(name, _)| restore(name)).collect();
         for fault in faults {
             let mut finding = patient.finding(fault);
