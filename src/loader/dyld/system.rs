@@ -52,8 +52,11 @@ pub(super) fn policy(machine: &Machine, process: &Process) -> Policy {
 }
 
 fn cache_path(target: &Target, policy: Policy, arch: &str) -> Option<Name> {
-    let path = Name::new(format!("{}/dyld_shared_cache_{arch}", policy.cache_folder()));
-    target.file(&path, Case::Exact).map(|_| path)
+    // Some releases for Apple silicon keep the Intel cache in a cryptex of its own.
+    const ROSETTA: &str = "/System/Volumes/Preboot/Cryptexes/Rosetta/System/Library/dyld";
+    let folders = std::iter::once(policy.cache_folder()).chain((arch == "x86_64").then_some(ROSETTA));
+    let mut paths = folders.map(|folder| Name::new(format!("{folder}/dyld_shared_cache_{arch}")));
+    paths.find(|path| target.file(path, Case::Exact).is_some())
 }
 
 /// The cache that a process would map, and its path.

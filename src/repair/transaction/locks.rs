@@ -50,6 +50,8 @@ fn folders_of<'a>(paths: impl Iterator<Item = &'a Name>) -> Vec<Name> {
 
 /// Raises the soft limit towards `wanted`, and returns what it then is. A Mac starts with 256.
 fn allow_descriptors(wanted: u64) -> u64 {
+    // macOS reports no hard limit, and yet may refuse a soft one above its OPEN_MAX.
+    let wanted = if cfg!(target_os = "macos") { wanted.min(10240) } else { wanted };
     let limit = getrlimit(Resource::Nofile);
     if limit.current.is_some_and(|current| current < wanted) {
         let current = Some(limit.maximum.map_or(wanted, |maximum| maximum.min(wanted)));

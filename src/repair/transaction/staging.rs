@@ -162,9 +162,10 @@ impl Temporary {
 
         use rustix::fs::{CWD, CloneFlags, fclonefileat};
 
-        // A clone inherits the file's flags, and a locked one could be neither patched nor removed.
+        // A clone inherits the file's flags, and a locked one could be neither patched nor removed. Root's clone would
+        // also inherit the owner, which is wrong for a copy that replaces nothing.
         if old.metadata()?.st_flags() == 0
-            && let Ok((clone, ())) = Self::make(home, |path| Ok(fclonefileat(old, CWD, path, CloneFlags::empty())?))
+            && let Ok((clone, ())) = Self::make(home, |path| Ok(fclonefileat(old, CWD, path, CloneFlags::NOOWNERCOPY)?))
         {
             let path = clone.0.clone().expect("just made");
             fs::set_permissions(path.as_path(), fs::Permissions::from_mode(0o600))?;

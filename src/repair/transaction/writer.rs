@@ -77,6 +77,9 @@ pub fn apply(steps: &[Step]) -> Result<Vec<String>, WriteError> {
     for one in staged.iter_mut().rev().skip(1) {
         one.keep_old()?;
     }
+    if cfg!(target_os = "macos") {
+        flush_drives(staged.iter().map(|one| &one.home));
+    }
     for index in 0..staged.len() {
         if let Err(cause) = staged[index].install() {
             return Err(roll_back(&mut staged[..index], cause));
@@ -88,6 +91,17 @@ pub fn apply(steps: &[Step]) -> Result<Vec<String>, WriteError> {
         let _ = File::open(folder.as_path()).map(rustix::fs::fsync);
     }
     Ok(notes)
+}
+
+/// On a Mac `fsync` leaves data in the drive's cache, where a later rename can overtake it. `sync_all` is
+/// `F_FULLFSYNC` there, which empties the whole cache and is slow, so each volume gets one. Network volumes refuse it.
+fn flush_drives<'a>(folders: impl Iterator<Item = &'a Name>) {
+    let mut flushed = BTreeSet::new();
+    for folder in folders.collect::<BTreeSet<_>>().into_iter().flat_map(|folder| File::open(folder.as_path())) {
+        if folder.metadata().is_ok_and(|metadata| flushed.insert(metadata.dev())) {
+            let _ = folder.sync_all();
+        }
+    }
 }
 
 fn roll_back(installed: &mut [Staged], cause: WriteError) -> WriteError {
