@@ -3,7 +3,8 @@
 use std::path::Path;
 
 /// Each layer may name only itself and those before it.
-const LAYERS: [&str; 9] = ["model", "target", "format", "loader", "diagnose", "repair", "session", "report", "cli"];
+const LAYERS: [&str; 10] =
+    ["model", "target", "format", "loader", "diagnose", "repair", "session", "api", "report", "cli"];
 
 const PRINTING: [&str; 7] = ["print!", "println!", "eprint!", "eprintln!", "dbg!", "io::stdout", "io::stderr"];
 

@@ -6,6 +6,7 @@ mod config;
 mod edit;
 mod explain;
 mod fix;
+mod generate;
 mod log;
 mod options;
 mod output;
@@ -56,6 +57,8 @@ enum Command {
     Undo(undo::Args),
     /// Print the long help for a finding or a cause
     Explain(explain::Args),
+    /// Print man pages, shell completions or the JSON Schema
+    Generate(generate::Args),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,5 +105,6 @@ fn run(command: Command) -> Result<Status, Error> {
         Command::Edit(args) => edit::run(args),
         Command::Undo(args) => undo::run(args),
         Command::Explain(args) => explain::run(args),
+        Command::Generate(args) => generate::run(args),
     }
 }

@@ -63,8 +63,9 @@ impl TargetArgs {
     /// For people, paths are given from the current folder. For programs they stay absolute.
     pub fn session(&self, for_people: bool) -> Result<Session, Error> {
         let Self { root, macos, glibc, arch, env, clean_env, cwd, host, preload, search } = self.clone();
+        let rest = Options::default();
         let mut session =
-            Session::new(&Options { root, macos, glibc, arch, env, clean_env, cwd, host, preload, search })?;
+            Session::new(&Options { root, macos, glibc, arch, env, clean_env, cwd, host, preload, search, ..rest })?;
         let here = std::env::current_dir().ok().map(Name::from_os).filter(|here| *here != "/");
         session.scope.shown_from = here.filter(|_| for_people && self.root.is_none());
         Ok(session)

@@ -47,6 +47,10 @@ pub struct Options {
     pub preload: Vec<PathBuf>,
     /// More folders to search for a missing library.
     pub search: Vec<PathBuf>,
+    /// Check the hash of every signed page, not only of the headers.
+    pub deep: bool,
+    /// For `check`: judge as on a clean machine, where a dependency outside the tree and the system is an error.
+    pub portable: bool,
 }
 
 pub struct Session {
@@ -87,6 +91,7 @@ impl Session {
             ..Process::default()
         };
         let mut session = Self { machine: Machine::new(target), process, scope: Scope::default() };
+        session.scope.deep = options.deep;
         for folder in &options.search {
             let path = session.admit(folder)?;
             let real = session
