@@ -77,6 +77,8 @@ conda_prefix cctools cctools_osx-arm64=1030.6.3 ld64_osx-arm64=956.6
 conda_prefix glibc-2.17 sysroot_linux-64=2.17
 conda_prefix glibc-2.34 sysroot_linux-64=2.34
 conda_prefix bazel bazel=9.0.0
+conda_prefix actionlint actionlint=1.7.12
+conda_prefix apple-rust rust=1.96.0 rust-std-aarch64-apple-darwin=1.96.0
 
 python_packages delocate==0.13.0 jsonschema==4.26.0 maturin==1.16.0 mypy==2.5.0 ruff==0.17.8 wheel==0.48.0
 
