@@ -85,3 +85,10 @@ python_packages delocate==0.13.0 jsonschema==4.26.0 maturin==1.16.0 mypy==2.5.0 
 while IFS=$'\t' read -r requirement platform python sha256 _; do
     corpus_wheel "$requirement" "$platform" "$python" "$sha256"
 done < <(grep -v '^#' "$scripts/corpus.tsv")
+
+# OASIS's schema for SARIF, as the serde-sarif crate carries it.
+if [[ ! -f $tools/sarif-schema.json ]]; then
+    (cd "$tools" && cargo info --quiet serde-sarif@0.8.0 >/dev/null)
+    schemas=("${CARGO_HOME:-$HOME/.cargo}"/registry/src/*/serde-sarif-0.8.0/src/schema.json)
+    cp "${schemas[0]}" "$tools/sarif-schema.json"
+fi

@@ -81,7 +81,13 @@ pub fn run(args: Args) -> Result<Status, Error> {
     }
     report.findings.splice(0..0, inventory.unreadable.iter().map(|(path, why)| damaged(path, why)));
     report.verdict = Verdict::of(&report.findings);
-    args.write.finish(&draft, Outcome::of("fix", &draft, cured, report), &args.paths, &style)
+    let mut outcome = Outcome::of("fix", &draft, cured, report);
+    for change in outcome.changes.iter_mut().filter(|change| change.copy_of.is_none() && change.link_to.is_none()) {
+        if !scope.holds(&change.path) && !inventory.named.contains(&change.path) {
+            change.notes.push(format!("{} was not named, but the fault lies in it", style.path(&change.path)));
+        }
+    }
+    args.write.finish(&draft, outcome, &args.paths, &style)
 }
 
 fn survey(session: &mut Session, paths: &[PathBuf]) -> Result<Inventory, Error> {

@@ -101,6 +101,7 @@ pub fn tools_dir() -> PathBuf {
 }
 
 /// Says that a test is skipped, past the harness's capture. In CI nothing may be skipped.
+#[allow(clippy::explicit_write)]
 pub fn skip<T>(lacking: &str) -> Option<T> {
     assert!(std::env::var_os("DYLDOC_NO_SKIP").is_none(), "{lacking} is missing; scripts/install-tools.sh installs it");
     let test = std::thread::current().name().unwrap_or("a test").to_owned();

@@ -2,6 +2,7 @@
 #![allow(dead_code)]
 
 pub mod macho;
+pub mod packages;
 pub mod scenario;
 
 /// The name of every finding and cause, read from the table that defines them.

@@ -1,0 +1,174 @@
+//! `dyldoc fix` on real files, on folders, and with `-o`. Each cause has a scenario of its own in `tests/scenarios`.
+
+mod common;
+mod support;
+
+use std::process::Command;
+
+use common::{Run, Sandbox, installed, project, tool};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+use support::macho::{Arch, Macho, Signing, Universal};
+use support::packages::{info_plist, state_of};
+
+fn rpaths(sandbox: &Sandbox, file: &str) -> Value {
+    sandbox.run(["show", "--format", "json", file]).expect(0).json()["files"][0]["slices"][0]["rpaths"].clone()
+}
+
+#[test]
+fn the_shipped_fixture_is_cured_by_the_command_that_why_offers() {
+    let sandbox = Sandbox::new();
+    sandbox.copy(project("fixtures-macho/bazel-tree/bazel-bin"), "bazel-bin");
+    let before = state_of(&sandbox.dir);
+    assert!(sandbox.run(["why", "bazel-bin/cc/gen_ops"]).expect(1).stdout.contains("  fix     dyldoc fix bazel-bin/cc/gen_ops\n"));
+    sandbox.run(["fix", "bazel-bin/cc/gen_ops"]).expect(0);
+    sandbox.run(["why", "--deep", "bazel-bin/cc/gen_ops"]).expect(0);
+    sandbox.run(["undo"]).expect(0);
+    assert!(state_of(&sandbox.dir) == before);
+}
+
+#[test]
+fn tensorflow_loads_with_stand_in_cuda_libraries() {
+    let path = "corpus/unpacked/tensorflow_gpu/tensorflow_gpu-1.1.0.data/purelib/tensorflow/python/_pywrap_tensorflow_internal.so";
+    let (Some(original), Some(nm)) = (installed(path), tool("llvm-nm-19")) else { return };
+    let sandbox = Sandbox::new();
+    let module = sandbox.copy(&original, "site-packages/tensorflow/python/tf.so");
+    let imports = Run::of(Command::new(nm).args(["-m", "-u"]).arg(&module)).expect(0).stdout;
+    for leaf in ["libcublas.8.0", "libcuda", "libcudnn.5", "libcufft.8.0", "libcurand.8.0", "libcudart.8.0"] {
+        let from = format!(" (from {})", leaf.split('.').next().unwrap());
+        let symbols = imports.lines().filter_map(|line| line.strip_suffix(&from)?.rsplit(' ').next());
+        let library = symbols.fold(Macho::dylib(format!("@rpath/{leaf}.dylib")).arch(Arch::X86_64), Macho::exports);
+        sandbox.write(format!("cuda/lib/{leaf}.dylib"), library.bytes());
+    }
+    let module = module.to_str().unwrap();
+    let plan = sandbox.run(["fix", module, "--search", "cuda", "--format", "json"]).expect(0).json()["plan"].clone();
+    assert_eq!(plan["cured"].as_array().unwrap().iter().filter(|finding| finding["severity"] == "error").count(), 6);
+    // One rpath serves five of them, and the sixth has an absolute name.
+    assert_eq!(plan["changes"][0]["added"].as_array().unwrap().len(), 2, "{plan}");
+    sandbox.run(["why", module]).expect(0);
+    sandbox.run(["undo"]).expect(0);
+    assert!(std::fs::read(module).unwrap() == std::fs::read(original).unwrap());
+}
+
+#[test]
+fn a_copy_has_paths_that_are_right_in_its_new_place() {
+    let sandbox = Sandbox::new();
+    sandbox.write("t/lib/liba.dylib", Macho::dylib("@rpath/liba.dylib").bytes());
+    sandbox.write("t/lib/more/libb.dylib", Macho::dylib("@rpath/libb.dylib").bytes());
+    sandbox.write("t/bin/libc.dylib", Macho::dylib("@rpath/libc.dylib").bytes());
+    let tool = Macho::executable().rpath("@loader_path/../lib").needs("@rpath/liba.dylib").needs("@rpath/libb.dylib");
+    sandbox.write("t/bin/tool", tool.needs("@executable_path/libc.dylib").bytes());
+    let before = state_of(&sandbox.path("t"));
+    sandbox.run(["fix", "t/bin/tool", "-o", "out/deep/tool"]).expect(0);
+    assert!(state_of(&sandbox.path("t")) == before);
+    assert_eq!(rpaths(&sandbox, "out/deep/tool"), json!(["@loader_path/../../t/lib", "@loader_path/../../t/lib/more"]));
+    sandbox.run(["why", "out/deep/tool"]).expect(0);
+
+    sandbox.run(["fix", "t", "-o", "t2"]).expect(0);
+    assert!(state_of(&sandbox.path("t")) == before);
+    assert_eq!(rpaths(&sandbox, "t2/bin/tool"), json!(["@loader_path/../lib", "@loader_path/../lib/more"]));
+    sandbox.run(["check", "--portable", "t2"]).expect(0);
+    sandbox.run(["fix", "t", "-o", "t/inner"]).expect(2);
+}
+
+#[test]
+fn a_copy_may_not_change_anything_else() {
+    let sandbox = Sandbox::new();
+    sandbox.write("t/tool", Macho::executable().needs("@loader_path/liba.dylib").bytes());
+    sandbox.write("t/liba.dylib", Macho::dylib("@rpath/liba.dylib").needs("/gone/libb.dylib").bytes());
+    sandbox.write("t/libb.dylib", Macho::dylib("/gone/libb.dylib").bytes());
+    let before = state_of(&sandbox.dir);
+    assert!(sandbox.run(["fix", "t/tool", "-o", "copy"]).expect(1).stdout.contains("no part of the copy"));
+    assert!(state_of(&sandbox.dir) == before);
+    assert!(sandbox.run(["fix", "t/tool"]).expect(0).stdout.contains("t/liba.dylib was not named, but the fault lies in it"));
+}
+
+#[test]
+fn a_plan_must_serve_every_slice() {
+    let sandbox = Sandbox::new();
+    let both = |image: Macho| Universal::of([image.clone(), image.arch(Arch::X86_64)]).bytes();
+    sandbox.write("app/tool", both(Macho::executable().needs("@rpath/liba.dylib")));
+    sandbox.write("found/arm/liba.dylib", Macho::dylib("@rpath/liba.dylib").bytes());
+    let before = state_of(&sandbox.dir);
+    assert!(sandbox.run(["fix", "app/tool", "--search", "found"]).expect(1).stdout.contains("the x86_64 slice would still fail"));
+    assert!(state_of(&sandbox.dir) == before);
+    sandbox.write("found/both/liba.dylib", both(Macho::dylib("@rpath/liba.dylib")));
+    sandbox.run(["fix", "app/tool", "--search", "found"]).expect(0);
+    assert_eq!(rpaths(&sandbox, "app/tool"), json!(["@loader_path/../found/both"]));
+}
+
+#[test]
+fn a_new_rpath_may_not_divert_a_library_that_loads() {
+    let sandbox = Sandbox::new();
+    let tool = Macho::executable().rpath("/wrong").rpath("@loader_path/good").needs("@rpath/liba.dylib").needs("@rpath/libb.dylib");
+    sandbox.write("t/tool", tool.bytes());
+    sandbox.write("t/good/liba.dylib", Macho::dylib("@rpath/liba.dylib").bytes());
+    sandbox.write("t/other/liba.dylib", Macho::dylib("@rpath/liba.dylib").exports("_other").bytes());
+    sandbox.write("t/other/libb.dylib", Macho::dylib("@rpath/libb.dylib").bytes());
+    sandbox.run(["fix", "t/tool"]).expect(0);
+    assert_eq!(rpaths(&sandbox, "t/tool"), json!(["/wrong", "@loader_path/good", "@loader_path/other"]));
+}
+
+#[test]
+fn an_app_is_repaired_whole_and_its_seal_is_mentioned() {
+    let sandbox = Sandbox::new();
+    sandbox.write("A.app/Contents/Info.plist", info_plist("main", "11.0"));
+    sandbox.write("A.app/Contents/_CodeSignature/CodeResources", "<plist/>");
+    sandbox.write("A.app/Contents/MacOS/main", Macho::executable().needs("@rpath/liba.dylib").signed(Signing::ad_hoc()).bytes());
+    sandbox.write("A.app/Contents/Frameworks/liba.dylib", Macho::dylib("@rpath/liba.dylib").bytes());
+    sandbox.write("A.app/Contents/Frameworks/libb.dylib", Macho::dylib("@rpath/libb.dylib").bytes());
+    sandbox.write("A.app/Contents/PlugIns/p.bundle", Macho::bundle().needs("/Users/me/build/libb.dylib").bytes());
+    let stdout = sandbox.run(["fix", "A.app"]).expect(0).stdout;
+    assert!(stdout.contains("codesign --force --sign - ") && stdout.contains("wrote 2 files"), "{stdout}");
+    sandbox.run(["check", "--portable", "A.app"]).expect(0);
+}
+
+#[test]
+fn many_stale_names_are_cured_together() {
+    let sandbox = Sandbox::new();
+    let names: Vec<String> = (0..60).map(|number| format!("/build/libn{number}x.dylib")).collect();
+    names.iter().for_each(|name| drop(sandbox.write(name.replace("/build", "t/lib"), Macho::dylib(name).bytes())));
+    sandbox.write("t/bin/tool", names.iter().fold(Macho::executable().padding(4096), Macho::needs).bytes());
+    sandbox.run(["fix", "t/bin/tool"]).expect(0);
+    sandbox.run(["check", "--portable", "t"]).expect(0);
+}
+
+const FOLDERS: [&str; 4] = ["lib", "lib/sub", "bin", "libexec/a b"];
+const RPATHS: [&str; 6] = ["@loader_path", "@loader_path/../lib", "$ORIGIN/../lib", "/gone/lib", "lib", "@loader_path/../.."];
+const PREFIXES: [&str; 5] = ["@rpath/", "@rpath/", "/Users/ci/build/", "", "@loader_path/"];
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+
+    /// Every library is somewhere in the tree, so however its clients name it there is a cure.
+    #[test]
+    fn a_fixed_tree_loads_and_fixing_twice_changes_nothing(
+        images in prop::collection::vec((0..4_usize, 0..5_usize, 0..64_u8, any::<u8>()), 2..7),
+    ) {
+        let sandbox = Sandbox::new();
+        let name = |index: usize| format!("{}libn{index}x.dylib", PREFIXES[images[index].1]);
+        for (index, &(folder, _, rpaths, needs)) in images.iter().enumerate() {
+            let (path, mut image) = match index {
+                0 => ("t/bin/tool".into(), Macho::executable()),
+                _ => (format!("t/{}/libn{index}x.dylib", FOLDERS[folder]), Macho::dylib(name(index)).exports("_f")),
+            };
+            image = (0..RPATHS.len()).filter(|bit| rpaths >> bit & 1 == 1).fold(image, |image, bit| image.rpath(RPATHS[bit]));
+            for other in (1..images.len()).filter(|&other| other != index && (needs >> other & 1 == 1 || other == index + 1)) {
+                image = image.needs(name(other)).imports("_f", &name(other));
+            }
+            sandbox.write(path, image.bytes());
+        }
+        let before = state_of(&sandbox.dir);
+        let named = if images[0].0 % 2 == 0 { "t" } else { "t/bin/tool" };
+        sandbox.run(["fix", named]).expect(0);
+        sandbox.run(["why", "--deep", "t/bin/tool"]).expect(0);
+        let fixed = state_of(&sandbox.dir);
+        sandbox.run(["fix", named]).expect(0);
+        prop_assert!(state_of(&sandbox.dir) == fixed);
+        if fixed != before {
+            sandbox.run(["undo"]).expect(0);
+            prop_assert!(state_of(&sandbox.dir) == before);
+        }
+    }
+}
