@@ -27,18 +27,32 @@ fn app_on_a_developers_mac() -> Sandbox {
             sandbox.link(format!("mac/opt/homebrew/opt/{formula}"), format!("../Cellar/{formula}/1.0"));
         }
     };
-    let (png, z1, z2) = ("/opt/homebrew/opt/png/lib/libpng.16.dylib", "/opt/homebrew/opt/z1/lib/libz.dylib", "/opt/homebrew/opt/z2/lib/libz.dylib");
+    let (png, z1, z2) = (
+        "/opt/homebrew/opt/png/lib/libpng.16.dylib",
+        "/opt/homebrew/opt/z1/lib/libz.dylib",
+        "/opt/homebrew/opt/z2/lib/libz.dylib",
+    );
     let qt = "/opt/homebrew/opt/qt/lib/Qt.framework/Versions/A/Qt";
-    keg("png", "libpng.16.2.dylib", Macho::dylib(png).needs(z1).imports("_one", z1).needs("@rpath/libdeep.dylib").bytes());
+    keg(
+        "png",
+        "libpng.16.2.dylib",
+        Macho::dylib(png).needs(z1).imports("_one", z1).needs("@rpath/libdeep.dylib").bytes(),
+    );
     sandbox.link("mac/opt/homebrew/Cellar/png/1.0/lib/libpng.16.dylib", "libpng.16.2.dylib");
     keg("z1", "libz.dylib", Macho::dylib(z1).exports("_one").signed(Signing::by_team("TEAM")).bytes());
     keg("z2", "libz.dylib", Macho::dylib(z2).exports("_two").bytes());
     keg("deep", "libdeep.dylib", Macho::dylib("@rpath/libdeep.dylib").bytes());
     keg("qt", "libbeside.dylib", Macho::dylib("@rpath/libbeside.dylib").bytes());
-    keg("qt", "Qt.framework/Versions/A/Qt", Macho::dylib(qt).rpath("@loader_path/../../..").needs("@rpath/libbeside.dylib").bytes());
+    keg(
+        "qt",
+        "Qt.framework/Versions/A/Qt",
+        Macho::dylib(qt).rpath("@loader_path/../../..").needs("@rpath/libbeside.dylib").bytes(),
+    );
     keg("qt", "Qt.framework/Versions/A/Helpers/render", Macho::executable().needs(z2).bytes());
     keg("qt", "Qt.framework/Versions/A/Resources/Info.plist", info_plist("Qt", "11.0").into());
-    for (link, target) in [("Versions/Current", "A"), ("Qt", "Versions/Current/Qt"), ("Resources", "Versions/Current/Resources")] {
+    for (link, target) in
+        [("Versions/Current", "A"), ("Qt", "Versions/Current/Qt"), ("Resources", "Versions/Current/Resources")]
+    {
         sandbox.link(format!("mac/opt/homebrew/Cellar/qt/1.0/lib/Qt.framework/{link}"), target);
     }
     let main = Macho::executable().needs(png).needs(qt).needs("/usr/lib/libc++.1.dylib").needs("@rpath/libown.dylib");
@@ -69,11 +83,15 @@ fn a_bundled_app_works_in_an_empty_root() {
     let moved = other.copy(sandbox.path(APP), "Applications/Moved.app");
     let audit = other.run(["check", "--portable", "--deep", "--root", ".", "Applications/Moved.app"]).expect(0);
     assert_eq!(audit.stdout, "checked 11 binaries: 0 errors, 0 warnings\n");
-    assert_eq!(std::fs::read_link(moved.join("Contents/Frameworks/Qt.framework/Versions/Current")).unwrap(), std::path::Path::new("A"));
+    assert_eq!(
+        std::fs::read_link(moved.join("Contents/Frameworks/Qt.framework/Versions/Current")).unwrap(),
+        std::path::Path::new("A")
+    );
     assert!(moved.join("Contents/Frameworks/Qt.framework/Resources/Info.plist").is_file());
     let rpaths = &slice(&other, "Applications/Moved.app/Contents/MacOS/main")["rpaths"];
     assert_eq!(*rpaths, serde_json::json!(["/usr/lib/swift", "@executable_path/../Frameworks"]));
-    let binaries: Vec<_> = state_of(&moved).into_iter().filter(|(_, (_, bytes))| bytes.starts_with(b"\xcf\xfa")).collect();
+    let binaries: Vec<_> =
+        state_of(&moved).into_iter().filter(|(_, (_, bytes))| bytes.starts_with(b"\xcf\xfa")).collect();
     assert!(binaries.iter().all(|(_, (_, bytes))| !bytes.windows(8).any(|text| text == b"homebrew")));
     if let Some(python) = tool("python3") {
         let files = binaries.iter().map(|(path, _)| moved.join(path));
@@ -91,7 +109,9 @@ fn a_copy_is_bundled_and_the_input_left_alone() {
     sandbox.run(["bundle", "--root", "mac", APP, "-o", "out/Copy.app"]).expect(0);
     assert!(state_of(&sandbox.path("mac")) == before);
     sandbox.run(["check", "--portable", "--root", "out", "out/Copy.app"]).expect(0);
-    assert!(sandbox.run(["bundle", "--root", "mac", APP, "-o", "out/Copy.app"]).expect(2).stderr.contains("already exists"));
+    assert!(
+        sandbox.run(["bundle", "--root", "mac", APP, "-o", "out/Copy.app"]).expect(2).stderr.contains("already exists")
+    );
 }
 
 #[test]
@@ -101,7 +121,8 @@ fn nothing_is_written_when_a_library_is_missing_unless_it_is_excluded() {
     let tool = Macho::executable().needs("@rpath/liba.dylib").needs("@rpath/libcudart.dylib");
     sandbox.write("ship/dist/bin/tool", tool.rpath("/Users/me/build").rpath("/usr/local/cuda/lib").bytes());
     let before = state_of(&sandbox.dir);
-    let errors = sandbox.run(["bundle", "ship/dist", "--search", "elsewhere", "--format", "json"]).expect(1).findings("error");
+    let errors =
+        sandbox.run(["bundle", "ship/dist", "--search", "elsewhere", "--format", "json"]).expect(1).findings("error");
     assert_eq!((errors.len(), &errors[0]["dependency"]), (1, &"@rpath/libcudart.dylib".into()));
     assert!(state_of(&sandbox.dir) == before);
     sandbox.run(["bundle", "ship/dist", "--search", "elsewhere", "--exclude", "libcudart*"]).expect(0);
@@ -122,26 +143,41 @@ fn short_names_share_an_rpath_where_direct_ones_do_not_fit() {
     sandbox.write("dist/a/very/deep/folder/tool", tool.padding(80).bytes());
     std::fs::remove_file(sandbox.path("dist/bin/tool")).unwrap();
     sandbox.run(["bundle", "--root", ".", "dist"]).expect(0);
-    assert_eq!(slice(&sandbox, "dist/a/very/deep/folder/tool")["rpaths"], serde_json::json!(["@loader_path/../../../../lib"]));
+    assert_eq!(
+        slice(&sandbox, "dist/a/very/deep/folder/tool")["rpaths"],
+        serde_json::json!(["@loader_path/../../../../lib"])
+    );
 }
 
 #[test]
 fn a_wheel_keeps_its_modes_and_comes_out_the_same_each_time() {
     let sandbox = Sandbox::new();
     sandbox.write("opt/x/liba.dylib", Macho::dylib("/opt/x/liba.dylib").bytes());
-    let original = packages::wheel([("demo/ext.so", Macho::bundle().needs("/opt/x/liba.dylib").bytes()), ("demo/a,b.txt", b"x".into())]);
+    let original = packages::wheel([
+        ("demo/ext.so", Macho::bundle().needs("/opt/x/liba.dylib").bytes()),
+        ("demo/a,b.txt", b"x".into()),
+    ]);
     sandbox.write(WHEEL, &original);
     let bundle = |epoch: &str, folder: &str| {
-        Run::of(sandbox.command().env("SOURCE_DATE_EPOCH", epoch).args(["bundle", "--root", ".", WHEEL, "-o", folder])).expect(0);
+        Run::of(sandbox.command().env("SOURCE_DATE_EPOCH", epoch).args(["bundle", "--root", ".", WHEEL, "-o", folder]))
+            .expect(0);
         std::fs::read(sandbox.path(folder).join(WHEEL)).unwrap()
     };
     let first = bundle("1700000000", "one");
     assert!(first == bundle("1700000000", "two") && first != bundle("1600000000", "three"));
     let mut zip = zip::ZipArchive::new(std::io::Cursor::new(first)).unwrap();
-    let mut facts = |name| zip.by_name(name).map(|file| (file.unix_mode().unwrap() & 0o777, file.last_modified().unwrap().year())).unwrap();
-    assert_eq!(["demo/ext.so", "demo/a,b.txt", "demo/.dylibs/liba.dylib"].map(&mut facts), [(0o755, 2023), (0o640, 1980), (0o644, 2023)]);
+    let mut facts = |name| {
+        zip.by_name(name).map(|file| (file.unix_mode().unwrap() & 0o777, file.last_modified().unwrap().year())).unwrap()
+    };
+    assert_eq!(
+        ["demo/ext.so", "demo/a,b.txt", "demo/.dylibs/liba.dylib"].map(&mut facts),
+        [(0o755, 2023), (0o640, 1980), (0o644, 2023)]
+    );
     if let Some(venv) = installed("venv") {
-        Run::of(Command::new(venv.join("bin/wheel")).arg("unpack").arg(format!("one/{WHEEL}")).current_dir(&sandbox.dir)).expect(0);
+        Run::of(
+            Command::new(venv.join("bin/wheel")).arg("unpack").arg(format!("one/{WHEEL}")).current_dir(&sandbox.dir),
+        )
+        .expect(0);
     }
     sandbox.run(["bundle", "--root", ".", WHEEL]).expect(0);
     sandbox.run(["check", "--portable", WHEEL]).expect(0);
@@ -151,7 +187,9 @@ fn a_wheel_keeps_its_modes_and_comes_out_the_same_each_time() {
 
 #[test]
 fn lightgbm_is_bundled_with_a_real_libomp() {
-    let (Some(wheel), Some(torch), Some(venv)) = (common::wheel("lightgbm"), installed("corpus/unpacked/torch"), installed("venv")) else {
+    let (Some(wheel), Some(torch), Some(venv)) =
+        (common::wheel("lightgbm"), installed("corpus/unpacked/torch"), installed("venv"))
+    else {
         return;
     };
     let sandbox = Sandbox::new();
@@ -160,7 +198,10 @@ fn lightgbm_is_bundled_with_a_real_libomp() {
     sandbox.copy(torch.join("torch/lib/libomp.dylib"), "mac/opt/homebrew/opt/libomp/lib/libomp.dylib");
     sandbox.run(["check", "--portable", "--root", "mac", name]).expect(1);
     sandbox.run(["bundle", "--root", "mac", name]).expect(0);
-    assert_eq!(sandbox.run(["check", "--portable", "--deep", name]).expect(0).stdout, "checked 2 binaries: 0 errors, 0 warnings\n");
+    assert_eq!(
+        sandbox.run(["check", "--portable", "--deep", name]).expect(0).stdout,
+        "checked 2 binaries: 0 errors, 0 warnings\n"
+    );
     Run::of(Command::new(venv.join("bin/wheel")).args(["unpack", name]).current_dir(&sandbox.dir)).expect(0);
     assert!(sandbox.path("lightgbm-4.5.0/lightgbm/.dylibs/libomp.dylib").is_file());
 }

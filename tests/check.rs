@@ -42,6 +42,8 @@ fn a_library_is_judged_through_its_client_and_a_plugin_under_its_app() {
     let run = check(&sandbox, &["--portable", "A.app"]).expect(0);
     assert_eq!(told(&run), [""; 0]);
     assert_eq!(run.json()["images"].as_array().unwrap().iter().filter(|image| image["source"] == "disk").count(), 5);
+    check(&sandbox, &["A.app/Contents/Resources/libx.a", "A.app/Contents/Resources/x.o"]).expect(0);
+    check(&sandbox, &["A.app/Contents/Info.plist"]).expect(2);
     assert_eq!(sandbox.run(["check", "A.app"]).stdout, "checked 5 binaries: 0 errors, 0 warnings\n");
 }
 
@@ -53,7 +55,8 @@ fn a_dependency_elsewhere_in_the_tree_is_a_warning_only_for_a_non_executable() {
     assert_eq!(told(&check(&sandbox, &["t"]).expect(0)), ["warning needs-preload ext.so @rpath/libcore.dylib"]);
     sandbox.write("t/ext/ext.so", Macho::bundle().needs("@rpath/libnone.dylib").bytes());
     sandbox.write("t/ext/tool", Macho::executable().needs("@rpath/libcore.dylib").bytes());
-    let expected = ["error library-not-loaded ext.so @rpath/libnone.dylib", "error library-not-loaded tool @rpath/libcore.dylib"];
+    let expected =
+        ["error library-not-loaded ext.so @rpath/libnone.dylib", "error library-not-loaded tool @rpath/libcore.dylib"];
     assert_eq!(told(&check(&sandbox, &["t"]).expect(1)), expected);
 }
 
@@ -61,7 +64,10 @@ fn a_dependency_elsewhere_in_the_tree_is_a_warning_only_for_a_non_executable() {
 fn libraries_that_need_only_each_other_are_judged() {
     let sandbox = Sandbox::new();
     sandbox.write("t/liba.dylib", Macho::dylib("@rpath/liba.dylib").needs("@loader_path/libb.dylib").bytes());
-    sandbox.write("t/libb.dylib", Macho::dylib("@rpath/libb.dylib").needs("@loader_path/liba.dylib").needs("/no/libc.dylib").bytes());
+    sandbox.write(
+        "t/libb.dylib",
+        Macho::dylib("@rpath/libb.dylib").needs("@loader_path/liba.dylib").needs("/no/libc.dylib").bytes(),
+    );
     assert_eq!(told(&check(&sandbox, &["t"]).expect(1)), ["error library-not-loaded libb.dylib /no/libc.dylib"]);
 }
 
@@ -80,7 +86,10 @@ fn every_slice_is_checked() {
 fn tree_with_homebrew_dependency() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("opt/homebrew/lib/libz.dylib", Macho::dylib("/opt/homebrew/lib/libz.dylib").bytes());
-    sandbox.write("dist/bin/tool", Macho::executable().needs("/opt/homebrew/lib/libz.dylib").rpath("/Users/me/build").bytes());
+    sandbox.write(
+        "dist/bin/tool",
+        Macho::executable().needs("/opt/homebrew/lib/libz.dylib").rpath("/Users/me/build").bytes(),
+    );
     sandbox
 }
 
@@ -118,7 +127,10 @@ fn exclusions_and_levels_come_from_flags_and_from_the_file() {
     let sandbox = tree_with_homebrew_dependency();
     sandbox.write("dist/gpu.so", Macho::bundle().needs("@rpath/libcudart.8.0.dylib").bytes());
     let status = |flags: &[&str]| check(&sandbox, &[&["--root", ".", "dist"], flags].concat()).status;
-    assert_eq!([&[][..], &["--exclude", "libcudart*"], &["--exclude", "cudart"], &["--exclude", "cudart*"]].map(status), [1, 0, 0, 1]);
+    assert_eq!(
+        [&[][..], &["--exclude", "libcudart*"], &["--exclude", "cudart"], &["--exclude", "cudart*"]].map(status),
+        [1, 0, 0, 1]
+    );
     assert_eq!([&["--allow", "library-not-loaded"][..], &["--allow", "no-such-code"]].map(status), [0, 2]);
     assert_eq!(status(&["--exclude", "libcu*", "--deny", "not-portable"]), 1);
     sandbox.write("dyldoc.toml", "\u{feff}exclude = ['libcu*']\r\ndeny = ['not-portable']\r\n");
@@ -131,9 +143,15 @@ fn exclusions_and_levels_come_from_flags_and_from_the_file() {
 #[test]
 fn binaries_are_held_to_the_wheels_tag_and_the_apps_minimum() {
     let sandbox = Sandbox::new();
-    let files = [("demo/new.so", Macho::bundle().min_os("13.0").bytes()), ("demo/old.so", Macho::bundle().arch(Arch::X86_64).bytes())];
+    let files = [
+        ("demo/new.so", Macho::bundle().min_os("13.0").bytes()),
+        ("demo/old.so", Macho::bundle().arch(Arch::X86_64).bytes()),
+    ];
     sandbox.write(format!("dist/{WHEEL}"), packages::wheel(files));
-    assert_eq!(told(&check(&sandbox, &["dist"]).expect(1)), ["error wrong-arch old.so", "warning min-os-too-new new.so"]);
+    assert_eq!(
+        told(&check(&sandbox, &["dist"]).expect(1)),
+        ["error wrong-arch old.so", "warning min-os-too-new new.so"]
+    );
     sandbox.write("A.app/Contents/MacOS/main", Macho::executable().min_os("13.0").bytes());
     sandbox.write("A.app/Contents/Info.plist", info_plist("main", "12.0"));
     assert_eq!(told(&check(&sandbox, &["A.app"]).expect(0)), ["warning min-os-too-new main"]);
@@ -202,18 +220,28 @@ fn github_annotations_have_one_line_each() {
     let stdout = sandbox.run(["check", "--format", "github", "t"]).expect(1).stdout;
     let commands: Vec<&str> = stdout.lines().filter(|line| line.starts_with("::")).collect();
     assert_eq!(commands.len(), 1, "{stdout}");
-    assert!(commands[0].starts_with(r"::error file=t/a%2Cb,title=library-not-loaded::a,b cannot load /no/100%25\n::error::x%0A"), "{stdout}");
+    assert!(
+        commands[0]
+            .starts_with(r"::error file=t/a%2Cb,title=library-not-loaded::a,b cannot load /no/100%25\n::error::x%0A"),
+        "{stdout}"
+    );
 }
 
 #[test]
 fn sarif_validates_against_its_schema() {
     let (Some(schema), Some(venv)) = (installed("sarif-schema.json"), installed("venv")) else { return };
     let sandbox = tree_with_homebrew_dependency();
-    sandbox.write("dist/odd name {0}.so", Macho::bundle().needs("@rpath/libx.dylib").needs_weakly("/no/w.dylib").bytes());
+    sandbox
+        .write("dist/odd name {0}.so", Macho::bundle().needs("@rpath/libx.dylib").needs_weakly("/no/w.dylib").bytes());
     let sarif = sandbox.run(["check", "--format", "sarif", "dist"]).expect(1);
     let validate = |text: String| {
         let script = "import json, sys, jsonschema; jsonschema.validate(*(json.load(open(f)) for f in sys.argv[1:]))";
-        Run::of(Command::new(venv.join("bin/python")).args(["-c", script]).arg(sandbox.write("out.sarif", text)).arg(&schema))
+        Run::of(
+            Command::new(venv.join("bin/python"))
+                .args(["-c", script])
+                .arg(sandbox.write("out.sarif", text))
+                .arg(&schema),
+        )
     };
     validate(sarif.stdout.clone()).expect(0);
     validate(sarif.stdout.replace("\"level\": \"error\"", "\"level\": \"fatal\"")).expect(1);
@@ -224,7 +252,9 @@ fn sarif_validates_against_its_schema() {
 fn healthy_wheels_pass_alike_packed_and_unpacked() {
     let sandbox = Sandbox::new();
     for name in ["torch", "scipy", "opencv_python_headless", "pillow"] {
-        let (Some(wheel), Some(folder)) = (common::wheel(name), installed(&format!("corpus/unpacked/{name}"))) else { return };
+        let (Some(wheel), Some(folder)) = (common::wheel(name), installed(&format!("corpus/unpacked/{name}"))) else {
+            return;
+        };
         let [packed, unpacked] = [wheel, folder].map(|path| {
             let path = path.to_str().unwrap();
             check(&sandbox, &["--portable", path]).expect(0).stdout.replace(path, "")
@@ -238,27 +268,42 @@ fn healthy_wheels_pass_alike_packed_and_unpacked() {
 fn broken_wheels_fail_for_their_absent_libraries_and_nothing_else() {
     let sandbox = Sandbox::new();
     for name in ["lightgbm", "tensorflow_gpu", "pyside6_essentials"] {
-        let (Some(folder), Some(otool)) = (installed(&format!("corpus/unpacked/{name}")), apple_tool("otool")) else { return };
-        let files: Vec<_> = walkdir::WalkDir::new(&folder).into_iter().map(|entry| entry.unwrap().into_path()).filter(|path| path.is_file()).collect();
+        let (Some(folder), Some(otool)) = (installed(&format!("corpus/unpacked/{name}")), apple_tool("otool")) else {
+            return;
+        };
+        let files: Vec<_> = walkdir::WalkDir::new(&folder)
+            .into_iter()
+            .map(|entry| entry.unwrap().into_path())
+            .filter(|path| path.is_file())
+            .collect();
         let is_binary = |path: &&std::path::PathBuf| {
             let mut magic = [0; 4];
             std::io::Read::read_exact(&mut std::fs::File::open(path).unwrap(), &mut magic).is_ok()
                 && matches!(u32::from_be_bytes(magic), 0xcffa_edfe | 0xcafe_babe)
         };
-        let listing = Run::of(Command::new(&otool).args(["-arch", "all", "-L"]).args(files.iter().filter(is_binary))).stdout;
-        let needed = listing.lines().filter(|line| !line.contains(", weak)")).filter_map(|line| Some(line.strip_prefix('\t')?.split_once(" (compat")?.0));
+        let listing =
+            Run::of(Command::new(&otool).args(["-arch", "all", "-L"]).args(files.iter().filter(is_binary))).stdout;
+        let needed = listing
+            .lines()
+            .filter(|line| !line.contains(", weak)"))
+            .filter_map(|line| Some(line.strip_prefix('\t')?.split_once(" (compat")?.0));
         let is_present = |name: &str| {
             let leaf = name.rsplit('/').next().unwrap();
-            name.starts_with("/usr/lib/") || name.starts_with("/System/") || files.iter().any(|file| file.ends_with(leaf))
+            name.starts_with("/usr/lib/")
+                || name.starts_with("/System/")
+                || files.iter().any(|file| file.ends_with(leaf))
         };
         // `otool -L` lists a library's own name too, and `-D` lists only that.
-        let own = Run::of(Command::new(&otool).args(["-arch", "all", "-D"]).args(files.iter().filter(is_binary))).stdout;
-        let absent: BTreeSet<&str> = needed.filter(|name| !is_present(name) && !own.lines().any(|line| line == *name)).collect();
+        let own =
+            Run::of(Command::new(&otool).args(["-arch", "all", "-D"]).args(files.iter().filter(is_binary))).stdout;
+        let absent: BTreeSet<&str> =
+            needed.filter(|name| !is_present(name) && !own.lines().any(|line| line == *name)).collect();
         let run = check(&sandbox, &[folder.to_str().unwrap()]).expect(1);
         let errors = run.findings("error");
         assert!(errors.iter().all(|error| error["code"] == "library-not-loaded"));
         assert_eq!(errors.iter().map(|error| error["dependency"].as_str().unwrap()).collect::<BTreeSet<_>>(), absent);
-        let one_core = Run::of(sandbox.command().env("RAYON_NUM_THREADS", "1").args(["check", "--format", "json"]).arg(&folder));
+        let one_core =
+            Run::of(sandbox.command().env("RAYON_NUM_THREADS", "1").args(["check", "--format", "json"]).arg(&folder));
         assert_eq!(one_core.stdout, run.stdout);
     }
 }

@@ -21,7 +21,13 @@ fn the_shipped_fixture_is_cured_by_the_command_that_why_offers() {
     let sandbox = Sandbox::new();
     sandbox.copy(project("fixtures-macho/bazel-tree/bazel-bin"), "bazel-bin");
     let before = state_of(&sandbox.dir);
-    assert!(sandbox.run(["why", "bazel-bin/cc/gen_ops"]).expect(1).stdout.contains("  fix     dyldoc fix bazel-bin/cc/gen_ops\n"));
+    assert!(
+        sandbox
+            .run(["why", "bazel-bin/cc/gen_ops"])
+            .expect(1)
+            .stdout
+            .contains("  fix     dyldoc fix bazel-bin/cc/gen_ops\n")
+    );
     sandbox.run(["fix", "bazel-bin/cc/gen_ops"]).expect(0);
     sandbox.run(["why", "--deep", "bazel-bin/cc/gen_ops"]).expect(0);
     sandbox.run(["undo"]).expect(0);
@@ -81,7 +87,13 @@ fn a_copy_may_not_change_anything_else() {
     let before = state_of(&sandbox.dir);
     assert!(sandbox.run(["fix", "t/tool", "-o", "copy"]).expect(1).stdout.contains("no part of the copy"));
     assert!(state_of(&sandbox.dir) == before);
-    assert!(sandbox.run(["fix", "t/tool"]).expect(0).stdout.contains("t/liba.dylib was not named, but the fault lies in it"));
+    assert!(
+        sandbox
+            .run(["fix", "t/tool"])
+            .expect(0)
+            .stdout
+            .contains("t/liba.dylib was not named, but the fault lies in it")
+    );
 }
 
 #[test]
@@ -91,7 +103,13 @@ fn a_plan_must_serve_every_slice() {
     sandbox.write("app/tool", both(Macho::executable().needs("@rpath/liba.dylib")));
     sandbox.write("found/arm/liba.dylib", Macho::dylib("@rpath/liba.dylib").bytes());
     let before = state_of(&sandbox.dir);
-    assert!(sandbox.run(["fix", "app/tool", "--search", "found"]).expect(1).stdout.contains("the x86_64 slice would still fail"));
+    assert!(
+        sandbox
+            .run(["fix", "app/tool", "--search", "found"])
+            .expect(1)
+            .stdout
+            .contains("the x86_64 slice would still fail")
+    );
     assert!(state_of(&sandbox.dir) == before);
     sandbox.write("found/both/liba.dylib", both(Macho::dylib("@rpath/liba.dylib")));
     sandbox.run(["fix", "app/tool", "--search", "found"]).expect(0);
@@ -101,7 +119,11 @@ fn a_plan_must_serve_every_slice() {
 #[test]
 fn a_new_rpath_may_not_divert_a_library_that_loads() {
     let sandbox = Sandbox::new();
-    let tool = Macho::executable().rpath("/wrong").rpath("@loader_path/good").needs("@rpath/liba.dylib").needs("@rpath/libb.dylib");
+    let tool = Macho::executable()
+        .rpath("/wrong")
+        .rpath("@loader_path/good")
+        .needs("@rpath/liba.dylib")
+        .needs("@rpath/libb.dylib");
     sandbox.write("t/tool", tool.bytes());
     sandbox.write("t/good/liba.dylib", Macho::dylib("@rpath/liba.dylib").bytes());
     sandbox.write("t/other/liba.dylib", Macho::dylib("@rpath/liba.dylib").exports("_other").bytes());
@@ -115,7 +137,10 @@ fn an_app_is_repaired_whole_and_its_seal_is_mentioned() {
     let sandbox = Sandbox::new();
     sandbox.write("A.app/Contents/Info.plist", info_plist("main", "11.0"));
     sandbox.write("A.app/Contents/_CodeSignature/CodeResources", "<plist/>");
-    sandbox.write("A.app/Contents/MacOS/main", Macho::executable().needs("@rpath/liba.dylib").signed(Signing::ad_hoc()).bytes());
+    sandbox.write(
+        "A.app/Contents/MacOS/main",
+        Macho::executable().needs("@rpath/liba.dylib").signed(Signing::ad_hoc()).bytes(),
+    );
     sandbox.write("A.app/Contents/Frameworks/liba.dylib", Macho::dylib("@rpath/liba.dylib").bytes());
     sandbox.write("A.app/Contents/Frameworks/libb.dylib", Macho::dylib("@rpath/libb.dylib").bytes());
     sandbox.write("A.app/Contents/PlugIns/p.bundle", Macho::bundle().needs("/Users/me/build/libb.dylib").bytes());
@@ -135,7 +160,8 @@ fn many_stale_names_are_cured_together() {
 }
 
 const FOLDERS: [&str; 4] = ["lib", "lib/sub", "bin", "libexec/a b"];
-const RPATHS: [&str; 6] = ["@loader_path", "@loader_path/../lib", "$ORIGIN/../lib", "/gone/lib", "lib", "@loader_path/../.."];
+const RPATHS: [&str; 6] =
+    ["@loader_path", "@loader_path/../lib", "$ORIGIN/../lib", "/gone/lib", "lib", "@loader_path/../.."];
 const PREFIXES: [&str; 5] = ["@rpath/", "@rpath/", "/Users/ci/build/", "", "@loader_path/"];
 
 proptest! {

@@ -190,7 +190,7 @@ fn a_file_that_is_here_gets_the_full_diagnosis() {
     assert_eq!(from_text["loader_message"], log.trim_end());
     let in_full = only_error(why(&sandbox, &log, &[]));
     assert_eq!(in_full["image"], sandbox.path("lib/libslip.so").to_str().unwrap());
-    assert_eq!(in_full, only_error(sandbox.run(["why", "app", "--format", "json"])));
+    assert_eq!(in_full, only_error(sandbox.run(["why", sandbox.path("app").to_str().unwrap(), "--format", "json"])));
 
     build_glaze(&sandbox, "glaze", "GLAZE_2");
     let cured = only_error(why(&sandbox, &log, &[]));

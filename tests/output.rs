@@ -29,11 +29,19 @@ fn the_bazel_fixture_from_failure_to_cure() {
 fn several_causes_in_one_tree() {
     let sandbox = Sandbox::new();
     let tool = Macho::executable().rpath("@loader_path/../lib").rpath("/Users/me/build");
-    let tool = ["@rpath/libicu.55.dylib", "@rpath/liba.dylib", "@rpath/libb.dylib", "@rpath/libold.dylib"].iter().fold(tool, Macho::needs);
-    sandbox.write("app/bin/tool", tool.needs_weakly("/opt/libw.dylib").imports("__ZN4fern4openEi", "@rpath/libold.dylib").bytes());
+    let tool = ["@rpath/libicu.55.dylib", "@rpath/liba.dylib", "@rpath/libb.dylib", "@rpath/libold.dylib"]
+        .iter()
+        .fold(tool, Macho::needs);
+    sandbox.write(
+        "app/bin/tool",
+        tool.needs_weakly("/opt/libw.dylib").imports("__ZN4fern4openEi", "@rpath/libold.dylib").bytes(),
+    );
     sandbox.write("app/lib/libicu.56.dylib", Macho::dylib("@rpath/libicu.56.dylib").bytes());
     sandbox.write("app/lib/libold.dylib", Macho::dylib("@rpath/libold.dylib").bytes());
     sandbox.write("app/lib/x/liba.dylib", Macho::dylib("@rpath/liba.dylib").bytes());
     sandbox.write("app/lib/x/libb.dylib", Macho::dylib("@rpath/libb.dylib").bytes());
-    insta::assert_snapshot!(session(&sandbox, &["why --root . app/bin/tool", "check --root . app", "fix --root . app"]));
+    insta::assert_snapshot!(session(
+        &sandbox,
+        &["why --root . app/bin/tool", "check --root . app", "fix --root . app"]
+    ));
 }

@@ -8,7 +8,7 @@ use super::writing::{Outcome, WriteArgs};
 use super::{Error, Status, output};
 use crate::diagnose::audit::{self, Inventory};
 use crate::diagnose::damaged;
-use crate::model::{Fix, Kind, Name, Report, Verdict};
+use crate::model::{Code, Finding, Fix, Name, Report, Severity, Verdict};
 use crate::repair::{self, Consent, Draft, Mark, Repairs};
 use crate::session::Session;
 
@@ -69,15 +69,19 @@ pub fn run(args: Args) -> Result<Status, Error> {
     let Session { machine, process, scope } = &mut session;
     let mut loads = audit::loads(machine, process, &inventory);
     let mut draft = Draft::new(machine);
-    let Repairs { cured, mut report } = repair::plan(&mut draft, scope, &consent, &loads);
+    let Repairs { mut cured, mut report } = repair::plan(&mut draft, scope, &consent, &loads);
     if let Some((from, to)) = copy.filter(|_| report.verdict != Verdict::Fails || !draft.is_empty()) {
         let moved = repair::relocate(&mut draft, scope, &mut loads, &from, &to, false)
             .and_then(|()| draft.check_certificates(&consent));
-        if let Err(why) = moved {
-            output::error(format!("no copy was written: {why}"));
-            return Ok(Status::Failure);
+        match moved {
+            Ok(()) => report.images = repair::images_of(draft.machine, scope, &loads),
+            Err(why) => {
+                draft.roll_back(Mark::default());
+                let refusal = Finding::new(Severity::Error, Code::NotPortable, format!("no copy is written: {why}"));
+                report.findings.insert(0, refusal.about(&from, None));
+                cured.clear();
+            }
         }
-        report = Report { images: repair::images_of(draft.machine, scope, &loads), ..report };
     }
     report.findings.splice(0..0, inventory.unreadable.iter().map(|(path, why)| damaged(path, why)));
     report.verdict = Verdict::of(&report.findings);
@@ -98,15 +102,10 @@ fn survey(session: &mut Session, paths: &[PathBuf]) -> Result<Inventory, Error> 
         let advice = "`dyldoc bundle` repairs wheels for macOS; unpack any other first";
         return Err(if is_archive { Error(format!("{error}; {advice}")) } else { error });
     }
-    let kind = |path: &Name| session.machine.subject(path).ok().map(|subject| subject.binary.kind());
-    match inventory
-        .named
-        .iter()
-        .find_map(|path| Some((path, kind(path).filter(|kind| matches!(kind, Kind::Other(_)))?)))
-    {
-        Some((path, kind)) => Err(Error(format!("{path} is {kind}, which no loader loads"))),
-        None => Ok(inventory),
+    for local in paths.iter().filter(|local| local.is_file()) {
+        session.loadable(local)?;
     }
+    Ok(inventory)
 }
 
 /// The real paths of what is copied and of the copy.

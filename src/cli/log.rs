@@ -5,7 +5,7 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 
-use super::options::{self, Format};
+use super::options::{self, Format, TargetArgs};
 use super::{Error, Status, output};
 use crate::diagnose::{logged, plural};
 use crate::format::log::{self, Fault, Log, LoggedError};
@@ -21,10 +21,10 @@ const MOST_EXAMINED: usize = 20;
 /// Beyond this many, findings with one cause are told together.
 const MOST_TOLD_APART: usize = 12;
 
-pub fn run(path: &Path, session: Session, format: Format, verbose: bool) -> Result<Status, Error> {
+pub fn run(path: &Path, session: Session, target: &TargetArgs, format: Format, verbose: bool) -> Result<Status, Error> {
     let log = read(path)?;
     let style = options::style(&session, verbose);
-    let mut inquiry = Inquiry { session, examined: Vec::new(), report: Report::default() };
+    let mut inquiry = Inquiry { session, target, examined: Vec::new(), report: Report::default() };
     for (finding, error) in logged::findings(&log.errors) {
         inquiry.follow_up(finding, error);
     }
@@ -69,14 +69,15 @@ fn read(path: &Path) -> Result<Log, Error> {
 /// A path, the architecture, and whether every signed page is checked.
 type Load = (Name, Option<Arch>, bool);
 
-struct Inquiry {
+struct Inquiry<'a> {
     session: Session,
+    target: &'a TargetArgs,
     /// Each file is loaded once for each architecture, however many errors name it.
     examined: Vec<(Load, Report)>,
     report: Report,
 }
 
-impl Inquiry {
+impl Inquiry<'_> {
     fn follow_up(&mut self, mut told: Finding, error: &LoggedError) {
         let subject = match self.subject(error) {
             Ok(subject) => subject,
@@ -177,7 +178,10 @@ impl Inquiry {
             return None;
         }
         (process.arch, scope.deep) = (arch, deep);
-        let report = self.session.examine(subject.clone()).report;
+        let mut report = self.session.examine(subject.clone()).report;
+        if let Some(local) = self.session.machine.target.local_path(&subject.file.path) {
+            super::fix::offer(&mut self.session, &local, self.target, &mut report);
+        }
         (self.session.process.arch, self.session.scope.deep) = given;
 
         let new_images: Vec<_> =

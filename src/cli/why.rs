@@ -42,7 +42,7 @@ pub fn run(args: Args) -> Result<Status, Error> {
     (session.scope.deep, session.process.check_symbols) = (args.deep, !args.no_symbols);
 
     if let Some(path) = &args.log {
-        return log::run(path, session, args.format, args.verbose);
+        return log::run(path, session, &args.target, args.format, args.verbose);
     }
     let file = args.file.expect("it is required without --log");
     let subject = session.loadable(&file)?;

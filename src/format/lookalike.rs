@@ -4,11 +4,13 @@ use bstr::ByteSlice;
 
 use crate::model::Unreadable;
 
+pub const STATIC_ARCHIVE: &str = "a static archive";
+
 const BY_MAGIC: &[(&[u8], &str)] = &[
     (b"#!", "a script"),
     (b"\xca\xfe\xba\xbe", "a Java class file"),
-    (b"!<arch>\n", "a static archive"),
-    (b"!<thin>\n", "a static archive"),
+    (b"!<arch>\n", STATIC_ARCHIVE),
+    (b"!<thin>\n", STATIC_ARCHIVE),
     (b"version https://git-lfs", "a Git LFS pointer"),
     (b"--- !tapi", "a text stub (.tbd), which serves only for linking"),
     (b"/* GNU ld script", "a linker script, which serves only for linking"),

@@ -8,6 +8,7 @@ pub mod macho;
 pub mod property_list;
 
 pub use editing::{EditError, Edited, edit};
+pub use lookalike::STATIC_ARCHIVE;
 
 use crate::model::{Binary, Format, Image, Name, Unreadable};
 use crate::target::Source;

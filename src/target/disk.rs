@@ -23,6 +23,12 @@ pub fn file_id(metadata: &Metadata) -> FileId {
     FileId { device: metadata.dev(), inode: metadata.ino(), modified_ns, len: metadata.len() }
 }
 
+/// The name of a file that dyldoc is writing, or was when it was killed. Listings leave these out.
+pub fn is_temporary(leaf: &[u8]) -> bool {
+    let middle = leaf.strip_prefix(b".dyldoc-").and_then(|rest| rest.strip_suffix(b".tmp"));
+    middle.is_some_and(|numbers| numbers.iter().all(|&byte| byte.is_ascii_digit() || byte == b'-'))
+}
+
 impl Disk {
     fn locate(&self, path: &[u8]) -> PathBuf {
         let top: &[u8] = if self.top == "/" && !path.is_empty() { b"" } else { &self.top };
@@ -58,7 +64,10 @@ impl Tree for Disk {
             };
             Ok((Name::from_os(entry.file_name()), kind))
         };
-        fs::read_dir(self.locate(folder))?.map(|entry| describe(entry?)).collect()
+        let mut entries =
+            fs::read_dir(self.locate(folder))?.map(|entry| describe(entry?)).collect::<io::Result<Vec<_>>>()?;
+        entries.retain(|(name, _)| !is_temporary(name));
+        Ok(entries)
     }
 
     fn open(&self, path: &[u8], len: u64) -> io::Result<Arc<dyn Source>> {

@@ -26,7 +26,8 @@ pub fn zip(members: impl IntoIterator<Item = (&'static str, Member)>) -> Vec<u8>
         match member {
             Member::Link(target) => zip.add_symlink(name, target, options).unwrap(),
             Member::File(bytes) => {
-                zip.start_file(name, options.unix_permissions(if name.ends_with(".so") { 0o755 } else { 0o640 })).unwrap();
+                zip.start_file(name, options.unix_permissions(if name.ends_with(".so") { 0o755 } else { 0o640 }))
+                    .unwrap();
                 zip.write_all(&bytes).unwrap();
             }
         }
@@ -41,14 +42,19 @@ pub fn wheel(files: impl IntoIterator<Item = (&'static str, Vec<u8>)>) -> Vec<u8
         ("demo-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-macosx_11_0_arm64\n"),
         ("demo-1.0.dist-info/RECORD", ""),
     ];
-    zip(files.into_iter().chain(fixed.map(|(name, text)| (name, text.into()))).map(|(name, bytes)| (name, Member::File(bytes))))
+    zip(files
+        .into_iter()
+        .chain(fixed.map(|(name, text)| (name, text.into())))
+        .map(|(name, bytes)| (name, Member::File(bytes))))
 }
 
 /// Every path under a folder, with its mode and its content or link.
 pub fn state_of(top: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
     let describe = |entry: walkdir::DirEntry| {
         let content = match entry.file_type() {
-            kind if kind.is_symlink() => std::fs::read_link(entry.path()).unwrap().into_os_string().into_encoded_bytes(),
+            kind if kind.is_symlink() => {
+                std::fs::read_link(entry.path()).unwrap().into_os_string().into_encoded_bytes()
+            }
             kind if kind.is_file() => std::fs::read(entry.path()).unwrap(),
             _ => Vec::new(),
         };

@@ -61,9 +61,11 @@ fn of_tags<'a>(tags: impl Iterator<Item = &'a [u8]>) -> Option<Promise> {
         let tag = tag.to_str().ok()?;
         let (format, min_os, arch) = match tag.splitn(4, '_').collect::<Vec<_>>()[..] {
             ["macosx", major, minor, arch] => (Format::MachO, format!("{major}.{minor}").parse().ok(), arch),
-            _ if tag.contains("linux") => {
-                (Format::Elf, None, ["x86_64", "aarch64", "i686"].into_iter().find(|arch| tag.ends_with(arch))?)
-            }
+            _ if tag.contains("linux") => (
+                Format::Elf,
+                glibc_of(tag),
+                ["x86_64", "aarch64", "i686"].into_iter().find(|arch| tag.ends_with(arch))?,
+            ),
             _ => return None,
         };
         let archs =
@@ -75,6 +77,29 @@ fn of_tags<'a>(tags: impl Iterator<Item = &'a [u8]>) -> Option<Promise> {
         all.archs.extend(next.archs.iter().filter(|arch| !all.archs.contains(arch)).collect::<Vec<_>>());
         all
     })
+}
+
+fn glibc_of(tag: &str) -> Option<Version> {
+    match tag.strip_prefix("manylinux")?.split('_').collect::<Vec<_>>()[..] {
+        ["1", ..] => Some(Version::new(2, 5)),
+        ["2010", ..] => Some(Version::new(2, 12)),
+        ["2014", ..] => Some(Version::new(2, 17)),
+        ["", major, minor, ..] => format!("{major}.{minor}").parse().ok(),
+        _ => None,
+    }
+}
+
+/// The oldest macOS or glibc that an image is built for.
+fn oldest_system(image: &Image) -> Option<Version> {
+    match &image.detail {
+        Detail::MachO(macho) => {
+            Some(macho.build()).filter(|build| build.platform == Platform::MACOS).map(|build| build.min_os)
+        }
+        Detail::Elf(elf) => {
+            let needed = elf.version_needs.iter().flat_map(|need| &need.versions);
+            needed.filter_map(|version| version.name.strip_prefix(b"GLIBC_")?.to_str().ok()?.parse().ok()).max()
+        }
+    }
 }
 
 fn of_app(machine: &Machine, app: &Name) -> Option<Promise> {
@@ -104,19 +129,39 @@ impl Promise {
         }
         let too_new =
             binary.images.iter().filter(|image| self.archs.contains(&image.arch.family())).find_map(|image| {
-                let build = image.macho()?.build();
                 // There is no arm64 Mac with an older system.
-                let promised = if image.arch.is_arm64() { self.min_os?.max(Version::new(11, 0)) } else { self.min_os? };
-                (build.platform == Platform::MACOS && build.min_os > promised).then_some((build.min_os, promised))
+                let is_apple_silicon = self.format == Format::MachO && image.arch.is_arm64();
+                let promised = if is_apple_silicon { self.min_os?.max(Version::new(11, 0)) } else { self.min_os? };
+                Some((oldest_system(image).filter(|&needs| needs > promised)?, promised))
             });
         if let Some((needs, promised)) = too_new {
-            let message = format!("{leaf} is built for macOS {needs}, but {source} promises {promised}");
+            let (system, how) = match self.format {
+                Format::MachO => ("macOS", format!("with MACOSX_DEPLOYMENT_TARGET={promised}")),
+                Format::Elf => ("glibc", format!("against glibc {promised}")),
+            };
+            let message = format!("{leaf} is built for {system} {needs}, but {source} promises {promised}");
             let mut finding = Finding::new(Severity::Warning, Code::MinOsTooNew, message).about(path, None);
-            finding.fixes.push(Fix::source(format!(
-                "build it with MACOSX_DEPLOYMENT_TARGET={promised}, or promise a later system"
-            )));
+            finding.fixes.push(Fix::source(format!("build it {how}, or promise a later system")));
             findings.push(finding);
         }
         findings
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn several_tags_promise_the_oldest_system_and_every_architecture() {
+        let promise =
+            |tags: &str| of_tags([tags.as_bytes()].into_iter()).map(|promise| (promise.min_os, promise.archs));
+        let both = vec![Arch::X86_64, Arch::Arm64];
+        assert_eq!(promise("macosx_10_9_x86_64.macosx_11_0_universal2.whl"), Some((Some(Version::new(10, 9)), both)));
+        assert_eq!(
+            promise("manylinux_2_28_aarch64.manylinux2014_aarch64"),
+            Some((Some(Version::new(2, 17)), vec![Arch::Arm64]))
+        );
+        assert_eq!(promise("any"), None);
     }
 }

@@ -48,9 +48,13 @@ impl Inventory {
             Some(_) if open_archives && is_archive() => self.mount(machine, &found.path)?,
             None if found.entry == Entry::Folder => {}
             _ => {
-                let subject = machine.subject(path)?;
-                self.named.insert(subject.file.path.clone());
-                self.binaries.extend((!matches!(subject.binary.kind(), Kind::Other(_))).then_some(subject));
+                // A shell's `lib/*` also names what is only for linking.
+                match machine.subject(path) {
+                    Ok(subject) if !matches!(subject.binary.kind(), Kind::Other(_)) => self.binaries.push(subject),
+                    Ok(_) | Err(Unreadable::Other(format::STATIC_ARCHIVE)) => {}
+                    Err(why) => return Err(why),
+                }
+                self.named.insert(found.path);
                 return Ok(());
             }
         }

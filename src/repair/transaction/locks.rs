@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::staging::Temporary;
 use crate::model::Name;
+use crate::target::is_temporary;
 
 /// A lock held for longer may be that of a build that runs under `flock FOLDER`, and is waiting for us.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -80,7 +80,7 @@ fn lock(folder: &Name, deadline: Instant) -> Option<File> {
 
 fn sweep(folder: &Name, least_age: Duration) {
     let entries = fs::read_dir(folder.as_path()).into_iter().flatten().flatten();
-    for entry in entries.filter(|entry| Temporary::is_name(entry.file_name().as_bytes())) {
+    for entry in entries.filter(|entry| is_temporary(entry.file_name().as_bytes())) {
         // A second link to an old file has that file's modification time, but a new change time.
         let changed = entry.metadata().map_or(0, |metadata| metadata.ctime().max(0) as u64);
         if (std::time::UNIX_EPOCH + Duration::from_secs(changed)).elapsed().unwrap_or_default() >= least_age {

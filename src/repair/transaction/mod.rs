@@ -17,7 +17,7 @@ use std::sync::Arc;
 pub use attributes::Attributes;
 use locks::Locks;
 use rayon::prelude::*;
-use staging::{Base, NewFile, Temporary};
+use staging::{Base, NewFile};
 pub use undo::{forget, undo};
 use writer::{Step, Wanted, look};
 use xxhash_rust::xxh3::Xxh3;
@@ -65,8 +65,7 @@ impl<T> At<T> for io::Result<T> {
 pub fn commit(target: &Target, journal: Option<&Journal>, description: &str) -> Result<Receipt, WriteError> {
     let mut receipt = Receipt { notes: journal.map(report_interrupted).unwrap_or_default(), journaled: false };
     let mut plan = Vec::new();
-    // A scan of a folder may have taken a killed run's temporaries for files to repair. They are about to be swept.
-    for (path, planned) in target.planned().filter(|(path, _)| !Temporary::is_name(&path.leaf())) {
+    for (path, planned) in target.planned() {
         let inside = || WriteError::Refused { path: path.clone(), why: "it lies inside an archive" };
         plan.push((path, Name::from_os(target.local_path(path).ok_or_else(inside)?), planned));
     }

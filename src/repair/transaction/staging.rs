@@ -125,11 +125,6 @@ fn create(path: &Path) -> io::Result<File> {
 pub struct Temporary(Option<Name>);
 
 impl Temporary {
-    pub fn is_name(leaf: &[u8]) -> bool {
-        let middle = leaf.strip_prefix(b".dyldoc-").and_then(|rest| rest.strip_suffix(b".tmp"));
-        middle.is_some_and(|numbers| numbers.iter().all(|&byte| byte.is_ascii_digit() || byte == b'-'))
-    }
-
     fn make<T>(home: &Name, make: impl Fn(&Path) -> io::Result<T>) -> io::Result<(Self, T)> {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         loop {
