@@ -8,7 +8,7 @@ use super::writing::{Outcome, WriteArgs};
 use super::{Error, Status, output};
 use crate::diagnose::audit::{self, Inventory};
 use crate::diagnose::damaged;
-use crate::model::{Code, Finding, Fix, Name, Report, Severity, Verdict};
+use crate::model::{Code, Finding, Fix, Name, Process, Report, Severity, Verdict};
 use crate::repair::{self, Consent, Draft, Mark, Repairs};
 use crate::session::Session;
 
@@ -24,6 +24,10 @@ pub struct Args {
     /// Check the hash of every signed page, not only of the headers
     #[arg(long)]
     deep: bool,
+    /// Repair folders for a clean machine: use only their own libraries, give those @rpath install names, and drop
+    /// rpaths that lead elsewhere
+    #[arg(long, conflicts_with = "output")]
+    portable: bool,
     #[command(flatten)]
     consent: ConsentArgs,
     #[command(flatten)]
@@ -63,12 +67,32 @@ pub fn run(args: Args) -> Result<Status, Error> {
     let ConsentArgs { resign, replace_certificate, edit_managed, drop_build_rpaths, drop_optional_commands } =
         args.consent;
     let only_within = copy.as_ref().map(|(from, _)| from.clone());
-    let consent =
-        Consent { resign, replace_certificate, edit_managed, drop_build_rpaths, drop_optional_commands, only_within };
+    let consent = Consent {
+        resign,
+        replace_certificate,
+        edit_managed,
+        drop_build_rpaths,
+        drop_optional_commands,
+        only_within,
+        without_links: args.portable,
+    };
     let style = options::style(&session, args.write.verbose);
     let Session { machine, process, scope } = &mut session;
+    if args.portable {
+        if let Some(file) = inventory.named.iter().min() {
+            return Err(Error(format!("--portable repairs folders, and {file} is a file")));
+        }
+        let confined_to = Some(std::sync::Arc::new(inventory.trees.iter().cloned().collect()));
+        *process = Process { env: Vec::new(), cwd: "/".into(), confined_to, ..process.clone() };
+    }
     let mut loads = audit::loads(machine, process, &inventory);
     let mut draft = Draft::new(machine);
+    if args.portable
+        && let Err(why) = repair::cut_ties(&mut draft, scope, &consent, &inventory)
+    {
+        output::error(format!("nothing was changed: {why}"));
+        return Ok(Status::Failure);
+    }
     let Repairs { mut cured, mut report } = repair::plan(&mut draft, scope, &consent, &loads);
     if let Some((from, to)) = copy.filter(|_| report.verdict != Verdict::Fails || !draft.is_empty()) {
         let moved = repair::relocate(&mut draft, scope, &mut loads, &from, &to, false)

@@ -26,6 +26,8 @@ pub struct Consent {
     pub drop_optional_commands: bool,
     /// The changes go into a copy of this file or folder, and nothing else may change.
     pub only_within: Option<Name>,
+    /// The files are to be shipped, and not every way of packing keeps links.
+    pub without_links: bool,
 }
 
 #[derive(Default)]
@@ -266,6 +268,9 @@ impl Planner<'_, '_> {
         let format = self.loads[0].format;
         if matches!(change, Change::Edit { edit: Edit::Resign, .. }) && !self.consent.resign {
             return Err("signing it as it is would also approve any damage to it; --resign allows that".into());
+        }
+        if matches!(change, Change::Link { .. }) && self.consent.without_links {
+            return Err(format!("that needs a link at {path}, and --portable makes none"));
         }
         match (&self.consent.only_within, layout::manager_of(path)) {
             (Some(copied), _) if path.is_under(copied) => Ok(()),
