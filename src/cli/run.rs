@@ -1,19 +1,22 @@
 //! `dyldoc run`.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use bstr::ByteSlice;
+use rustix::process::{Resource, geteuid, getrlimit, setrlimit};
 
 use super::options::{self, Format, TargetArgs};
 use super::{Error, Status, output};
 use crate::diagnose::audit::Load;
-use crate::diagnose::list;
+use crate::diagnose::{bazel, list};
 use crate::loader::{self, Subject, dyld};
-use crate::model::{Kind, Name, Report, Verdict};
+use crate::model::{self, Arch, Kind, Name, Process, Report, Verdict};
 use crate::repair::launch::{self, Way};
 use crate::repair::{self, Draft};
 use crate::report::{Style, findings, json};
@@ -38,9 +41,10 @@ pub struct Args {
     target: TargetArgs,
 }
 
-/// What to start, and what to tell the user.
+/// How the start differs from the one that was asked for.
+#[derive(Default)]
 struct Start {
-    program: PathBuf,
+    copy: Option<Name>,
     variables: Vec<(&'static str, Name)>,
     remark: Option<String>,
 }
@@ -51,32 +55,30 @@ pub fn run(args: Args) -> Result<Status, Error> {
     }
     let mut session = args.target.lenient_session()?;
     let name = Name::from_os(&args.command[0]);
-    let Some(program) = find_in_path(&session, &name) else {
+    let Some(mut program) = find_in_path(&session, &name) else {
         output::error(format!("{name}: command not found"));
         return Ok(Status::NotFound);
     };
-    let path = session.admit(&program)?;
-    let program = if args.target.cwd.is_some() && !args.dry_run { path.as_path().into() } else { program };
-    let mut start = Start { program, variables: Vec::new(), remark: None };
-    match session.machine.subject(&path) {
-        Ok(subject) if subject.binary.kind() == Kind::Executable => {
-            if let Err(report) = make_loadable(&mut session, &args, &subject, &mut start) {
-                let style = Style { color: output::wants_color(&std::io::stderr()), ..options::style(&session, false) };
-                output::eprint(
-                    &(findings::render(&report.findings, &style, false) + &findings::verdict(&report, &path, &style)),
-                );
-                return Ok(Status::NotFound);
-            }
-        }
-        _ => start.remark = about_script(&session, &path),
+    if args.target.cwd.is_some() && !args.dry_run {
+        program = std::path::absolute(&program).unwrap_or(program);
     }
+    // Not even a bug in the simulation may break a build that worked.
+    let decision = catch_unwind(AssertUnwindSafe(|| decide(&mut session, &args, &program)));
+    let start = match decision.unwrap_or(Ok(Start::default())) {
+        Ok(start) => start,
+        Err(diagnosis) => {
+            output::eprint(&diagnosis);
+            return Ok(Status::NotFound);
+        }
+    };
     if let Some(remark) = start.remark.as_ref().filter(|_| !args.quiet) {
         output::eprint(&format!("dyldoc: {remark}\n"));
     }
+    let program = start.copy.as_ref().map_or(&*program, Name::as_path);
     if args.dry_run {
-        return output::print(&describe(&start, &args)).map(|()| Status::Success);
+        return output::print(&describe(program, &start, &args)).map(|()| Status::Success);
     }
-    let mut command = Command::new(&start.program);
+    let mut command = Command::new(program);
     args.target.apply_to(&mut command);
     command
         .arg0(&args.command[0])
@@ -87,91 +89,138 @@ pub fn run(args: Args) -> Result<Status, Error> {
     Ok(if error.kind() == std::io::ErrorKind::NotFound { Status::NotFound } else { Status::CannotExecute })
 }
 
+fn is_executable(file: &Path) -> bool {
+    rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok()
+}
+
 /// As a shell does: the first executable file, and failing that any file, so that starting it gives the error.
 fn find_in_path(session: &Session, name: &Name) -> Option<PathBuf> {
     if name.contains(&b'/') {
         return Some(name.as_path().into());
     }
-    let path = session.process.variable("PATH").cloned().unwrap_or("/usr/bin:/bin".into());
+    let path = session.process.variable("PATH").cloned().unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
     let root = session.machine.target.root();
     let locate = |folder: &[u8]| match folder {
         [b'/', rest @ ..] => root.join(rest).join(name),
-        _ => Name::from(".").join(folder).join(name),
+        [] => Name::from(".").join(name),
+        _ => Name::new(folder).join(name),
     };
     let mut files = path.split_str(":").map(|folder| locate(folder).as_path().to_owned()).filter(|file| file.is_file());
-    files.clone().find(|file| rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok()).or_else(|| files.next())
+    files.clone().find(|file| is_executable(file)).or_else(|| files.next())
 }
 
-/// The error is the diagnosis of a tool that cannot be made to load.
-fn make_loadable(session: &mut Session, args: &Args, subject: &Subject, start: &mut Start) -> Result<(), Report> {
-    let quick = crate::model::Process { check_symbols: false, ..session.process.clone() };
-    let graph = loader::load(&session.machine, &quick, subject);
-    if graph.context.not_simulated.is_some() || launch::is_plainly_healthy(&graph) {
-        return Ok(());
+/// The error is the diagnosis of a tool that cannot be made to load. Whatever cannot be judged is started as it is.
+fn decide(session: &mut Session, args: &Args, program: &Path) -> Result<Start, String> {
+    let Ok(path) = session.admit(program) else { return Ok(Start::default()) };
+    let Ok(subject) = session.machine.subject(&path) else {
+        return Ok(Start { remark: about_script(session, &path), ..Start::default() });
+    };
+    if subject.binary.kind() != Kind::Executable || !args.dry_run && !(is_executable(program) && is_native(&subject)) {
+        return Ok(Start::default());
     }
+    let quick = Process { check_symbols: false, ..session.process.clone() };
+    let graph = loader::load(&session.machine, &quick, &subject);
+    if graph.context.not_simulated.is_some() || launch::is_plainly_healthy(&graph) {
+        return Ok(Start::default());
+    }
+    // A sandboxed tool is a link into the output tree, where libraries that the action never declared may lie near it.
+    session.scope.in_bazel_action = bazel::is_bazels(&subject.path);
     let mut report = session.examine(subject.clone()).report;
     if report.verdict != Verdict::Fails {
-        return Ok(());
+        return Ok(Start::default());
     }
+    let way = prepare(session, args, &subject);
+    let style = Style { color: output::wants_color(&std::io::stderr()), ..options::style(session, false) };
+    let mut start = match way {
+        Ok(Way::Variables(variables)) => Start { variables, ..Start::default() },
+        Ok(Way::Copy(path)) => Start { copy: Some(path), ..Start::default() },
+        Err(note) => {
+            report.findings[0].notes.splice(0..0, note);
+            return Err(findings::render(&report.findings, &style, false) + &findings::verdict(&report, &path, &style));
+        }
+    };
+    start.remark = Some(remark(&start, &subject, &report, args, &style));
+    Ok(start)
+}
+
+/// A program for another system or processor may yet run through an emulator, which has its own libraries.
+fn is_native(subject: &Subject) -> bool {
+    match subject.binary.format() {
+        model::Format::MachO => cfg!(target_os = "macos"),
+        model::Format::Elf => {
+            let own = std::env::consts::ARCH.parse::<Arch>();
+            cfg!(target_os = "linux") && own.is_ok_and(|own| subject.binary.archs().contains(&own))
+        }
+    }
+}
+
+/// Finds a way to start the tool, and writes what that needs. The error has a note if only the writing failed.
+fn prepare(session: &mut Session, args: &Args, subject: &Subject) -> Result<Way, Option<String>> {
     let load = Load { path: subject.path.clone(), format: subject.binary.format(), process: session.process.clone() };
     let scratch = scratch_folder(&session.machine.target);
     let mut draft = Draft::new(&mut session.machine);
-    let Some(way) = launch::find_way(&mut draft, &session.scope, &load, &scratch) else { return Err(report) };
-    if let Some(why) =
-        (!args.dry_run && !draft.is_empty()).then(|| write_private(&draft.machine.target, &scratch).err()).flatten()
-    {
-        report.findings[0].notes.insert(0, format!("it could be started from {scratch}, but {why}"));
-        return Err(report);
+    let way = launch::find_way(&mut draft, &session.scope, &load, &scratch).ok_or(None)?;
+    if draft.is_empty() {
+        return Ok(way);
     }
-    let deed = match way {
-        Way::Variables(variables) => {
-            start.variables = variables;
-            format!("with {}", assignments(start).join(" "))
-        }
-        Way::Copy(path) => {
-            start.program = path.as_path().into();
-            format!("as the repaired copy {path}")
-        }
-    };
-    let errors: Vec<_> = report.findings.iter().filter(|finding| finding.is_error()).collect();
-    let lacking: Vec<Name> = errors.iter().filter_map(|finding| finding.dependency.as_ref().map(Name::leaf)).collect();
-    let lacking = if lacking.is_empty() { String::new() } else { format!(", since it cannot find {}", list(&lacking)) };
-    let words =
-        ["dyldoc fix".into(), subject.path.quoted()].into_iter().chain(args.target.words()).collect::<Vec<String>>();
-    let in_build = errors
-        .iter()
-        .flat_map(|finding| &finding.fixes)
-        .find(|fix| fix.at_source)
-        .map(|fix| format!("{}, or run ", fix.summary));
-    start.remark = Some(format!(
-        "starting {} {deed}{lacking}; to cure it for good, {}{}",
-        subject.path.leaf(),
-        in_build.unwrap_or("run ".into()),
-        words.join(" ")
-    ));
-    Ok(())
+    let note = |why: String| Some(format!("it could be started with private files in {scratch} (TMPDIR), but {why}"));
+    let turn = (!args.dry_run).then(|| take_turn(&scratch)).transpose().map_err(note)?;
+    let way = launch::settle(&mut draft, way, &scratch).map_err(|error| note(error.to_string()))?;
+    if turn.is_some() && !draft.is_empty() {
+        // The transaction may raise this limit, which the tool would inherit.
+        let descriptors = getrlimit(Resource::Nofile);
+        repair::commit(&draft.machine.target, None, "run").map_err(|error| note(error.to_string()))?;
+        let _ = setrlimit(Resource::Nofile, descriptors);
+    }
+    Ok(way)
 }
 
 fn scratch_folder(target: &Target) -> Name {
-    let temporary = if target.is_this_machine() { Name::from_os(std::env::temp_dir()) } else { "/tmp".into() };
-    target.folder(&temporary).unwrap_or(temporary).join(format!("dyldoc-run-{}", rustix::process::geteuid().as_raw()))
+    let own = std::path::absolute(std::env::temp_dir()).ok().filter(|_| target.is_this_machine());
+    let temporary = own.and_then(|folder| target.folder(&Name::from_os(folder)));
+    let temporary = temporary.or_else(|| target.folder(&"/tmp".into())).unwrap_or("/tmp".into());
+    temporary.join(format!("dyldoc-run-{}", geteuid().as_raw()))
 }
 
-fn write_private(target: &Target, scratch: &Name) -> Result<(), String> {
+/// Makes the private folder, and waits until no other run writes in it. The turn ends when the file is closed.
+fn take_turn(scratch: &Name) -> Result<File, String> {
+    let unusable = |error| format!("that cannot be written: {error}");
+    match std::fs::DirBuilder::new().mode(0o700).create(scratch.as_path()) {
+        Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => return Err(unusable(error)),
+        _ => {}
+    }
     // The temporary folder is shared, and code is about to be run from this one.
-    let _ = std::fs::DirBuilder::new().mode(0o700).create(scratch.as_path());
-    let metadata = scratch.as_path().symlink_metadata().map_err(|error| format!("that cannot be made: {error}"))?;
-    if !metadata.is_dir() || metadata.uid() != rustix::process::geteuid().as_raw() || metadata.mode() & 0o022 != 0 {
+    let metadata = scratch.as_path().symlink_metadata().map_err(unusable)?;
+    if !metadata.is_dir() || metadata.uid() != geteuid().as_raw() || metadata.mode() & 0o022 != 0 {
         return Err("that is not this user's own folder".into());
     }
-    // Another run of the same tool may have written the same files, earlier or at this moment.
-    let is_there = || target.planned().all(|(path, _)| path.as_path().symlink_metadata().is_ok());
-    match is_there() {
-        true => Ok(()),
-        false => repair::commit(target, None, "run")
-            .map(drop)
-            .or_else(|error| if is_there() { Ok(()) } else { Err(error.to_string()) }),
-    }
+    let lock = File::create(scratch.join("lock").as_path()).map_err(unusable)?;
+    // Some network volumes have no locks. The transaction still never leaves half a file.
+    let _ = lock.lock();
+    Ok(lock)
+}
+
+/// What is wrong, what was done, and the lasting cure.
+fn remark(start: &Start, subject: &Subject, report: &Report, args: &Args, style: &Style) -> String {
+    let errors = || report.findings.iter().filter(|finding| finding.is_error());
+    let mut lacking: Vec<Name> = errors().filter_map(|finding| finding.dependency.as_ref().map(Name::leaf)).collect();
+    lacking.sort();
+    lacking.dedup();
+    let fault = if lacking.is_empty() { "does not load".into() } else { format!("cannot load {}", list(&lacking)) };
+    let deed = match &start.copy {
+        Some(_) => "a repaired copy".into(),
+        None => format!("it with {}", list(&start.variables.iter().map(|(name, _)| name).collect::<Vec<_>>())),
+    };
+    let path = style.path(&subject.path);
+    let path = if path.starts_with(b"-") { Name::from(".").join(path) } else { path };
+    // Bazel would overwrite a repair, and a sandbox's paths are gone by the time that anyone reads them.
+    let cure = match bazel::is_bazels(&subject.path) {
+        true => {
+            format!("link it with an rpath from {}, or use a dyldoc_fixed_copy", subject.binary.format().origin_token())
+        }
+        false => [vec!["run: dyldoc fix".into(), path.quoted()], args.target.words()].concat().join(" "),
+    };
+    format!("{} {fault}; starting {deed}. To cure it, {cure}", subject.path.leaf())
 }
 
 /// macOS strips `DYLD_*` from the environment of its own programs, shells included.
@@ -194,12 +243,8 @@ fn about_script(session: &Session, path: &Name) -> Option<String> {
     })
 }
 
-fn assignments(start: &Start) -> Vec<String> {
-    start.variables.iter().map(|(name, value)| format!("{name}={}", value.quoted())).collect()
-}
-
-fn describe(start: &Start, args: &Args) -> String {
-    let program = Name::from_os(&start.program);
+fn describe(program: &Path, start: &Start, args: &Args) -> String {
+    let program = Name::from_os(program);
     let arguments: Vec<Name> = args.command[1..].iter().map(Name::from_os).collect();
     if args.format == Format::Json {
         let env: std::collections::BTreeMap<_, _> = start.variables.iter().cloned().collect();
@@ -207,6 +252,7 @@ fn describe(start: &Start, args: &Args) -> String {
             &serde_json::json!({ "schema": 1, "program": program, "arguments": arguments, "env": env, "note": start.remark }),
         );
     }
-    let words = assignments(start).into_iter().chain([program.quoted()]).chain(arguments.iter().map(Name::quoted));
+    let assignments = start.variables.iter().map(|(name, value)| format!("{name}={}", value.quoted()));
+    let words = assignments.chain([program.quoted()]).chain(arguments.iter().map(Name::quoted));
     words.collect::<Vec<_>>().join(" ") + "\n"
 }

@@ -13,14 +13,14 @@ pub fn is_bazels(path: &Name) -> bool {
 }
 
 /// Where Bazel puts the libraries of the binary at `path`: its runfiles, the `_solib*` folders above it, and the
-/// external repositories.
-pub fn library_folders(target: &Target, path: &Name) -> Vec<Name> {
+/// external repositories. An action that runs in the folder `action` may use only the repositories that it has there.
+pub fn library_folders(target: &Target, path: &Name, action: Option<&Name>) -> Vec<Name> {
     let mut folders = vec![Name::concat(&[path, b".runfiles"])];
     for folder in path.ancestors().take_while(is_bazels) {
         let names = target.list(&folder).unwrap_or_default().into_iter().map(|(name, _)| name);
-        folders.extend(
-            names.filter(|name| name.starts_with(b"_solib") || *name == "external").map(|name| folder.join(name)),
-        );
+        let is_in_reach = action.is_none_or(|action| folder.is_under(action));
+        let names = names.filter(|name| name.starts_with(b"_solib") || *name == "external" && is_in_reach);
+        folders.extend(names.map(|name| folder.join(name)));
         folders.extend(folder.ends_with(b".runfiles").then_some(folder));
     }
     folders

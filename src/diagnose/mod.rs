@@ -2,7 +2,7 @@
 
 mod advice;
 pub mod audit;
-mod bazel;
+pub mod bazel;
 mod candidates;
 mod causes;
 mod elf;

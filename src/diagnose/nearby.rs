@@ -22,6 +22,8 @@ const MAX_OPENED: usize = 2_000;
 pub enum Nearness {
     /// The file or the user already points there: a misspelt rpath, an ignored variable.
     Intended,
+    /// Among the inputs of a Bazel action.
+    Declared,
     OwnTree,
     Searched,
     Environment,
@@ -70,7 +72,10 @@ impl Doctor<'_> {
                 }
             }
             layout::enclosing_apps(image).for_each(|app| add(app, 8, Nearness::OwnTree));
-            bazel::library_folders(target, image).into_iter().for_each(|folder| add(folder, 6, Nearness::OwnTree));
+            let action = self.scope.in_bazel_action.then_some(&self.process.cwd);
+            for folder in bazel::library_folders(target, image, action) {
+                add(folder, 6, Nearness::OwnTree);
+            }
             if let Some(site) = layout::site_packages(image) {
                 let package = image.ancestors().find(|folder| folder.parent() == site);
                 package.into_iter().for_each(|package| add(package, 6, Nearness::OwnTree));
@@ -88,7 +93,8 @@ impl Doctor<'_> {
                 .for_each(|tree| add(tree.clone(), u8::MAX, Nearness::OwnTree));
         }
         self.scope.trees.iter().for_each(|tree| add(tree.clone(), u8::MAX, Nearness::Environment));
-        self.scope.search.iter().for_each(|folder| add(folder.clone(), u8::MAX, Nearness::Searched));
+        let searched = if self.scope.in_bazel_action { Nearness::Declared } else { Nearness::Searched };
+        self.scope.search.iter().for_each(|folder| add(folder.clone(), u8::MAX, searched));
         for variable in ["CONDA_PREFIX", "VIRTUAL_ENV", "CUDA_HOME", "CUDA_PATH"] {
             if let Some(prefix) = self.process.variable(variable).filter(|prefix| prefix.is_absolute()) {
                 ["lib", "lib64"].into_iter().for_each(|lib| add(prefix.join(lib), 1, Nearness::Environment));

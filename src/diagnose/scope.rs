@@ -11,6 +11,8 @@ use crate::model::{Graph, Name, Purpose};
 pub struct Scope {
     /// Folders to search, at any depth, for a missing library.
     pub search: Vec<Name>,
+    /// Those hold a Bazel action's declared inputs, which outrank what merely lies near the client.
+    pub in_bazel_action: bool,
     /// The real folders being audited or repaired.
     pub trees: Vec<Name>,
     /// Libraries that users supply themselves.

@@ -1,18 +1,21 @@
 //! `run`: the least change with which a tool starts. The tool's own files are never modified.
 
-use std::hash::BuildHasher;
+use std::collections::BTreeSet;
+
+use bstr::ByteSlice;
 
 use super::proof::Snapshot;
 use super::{Consent, Draft, Mark, plan, relocate};
-use crate::diagnose::Scope;
 use crate::diagnose::audit::Load;
+use crate::diagnose::{Scope, layout};
 use crate::loader::dyld::{self, Policy};
 use crate::model::*;
+use crate::target::{Case, Planned};
 
 /// A library that is found may need more, but not for ever.
 const MAX_ROUNDS: usize = 256;
-/// How many folders around a private copy are mirrored, from its own upwards.
-const MIRRORED_LEVELS: usize = 3;
+/// Where private files are planned until their content is known. It is as long as the names that replace it.
+const UNSETTLED: &str = "unsettled-folder";
 
 pub enum Way {
     /// Set these on the tool. They may name a folder of links that is planned in the draft.
@@ -30,26 +33,64 @@ pub fn is_plainly_healthy(graph: &Graph) -> bool {
         && !graph.files().any(|(_, _, image)| is_stale(image))
 }
 
-/// `scratch` is a real folder of the target in which anything private may be planned.
+/// `scratch` is a real folder of the target in which anything private may be planned. [`settle`] must follow.
 pub fn find_way(draft: &mut Draft, scope: &Scope, load: &Load, scratch: &Name) -> Option<Way> {
     let graph = load.run(draft.machine)?;
     let program = draft.machine.subject(&load.path).ok()?.file;
     let before = Snapshot::take(draft.machine, scope, std::slice::from_ref(load));
     let launcher = Launcher { scope, load, graph: &graph, before: &before };
-    if let Some(variables) = launcher.gather(draft, None) {
-        return Some(Way::Variables(variables));
+    let home = scratch.join(UNSETTLED);
+    // Where a whole folder would shadow something, the loader is offered one that holds only what it lacks.
+    for links in [None, Some(&home)] {
+        if let Some(variables) = launcher.gather(draft, links) {
+            return Some(Way::Variables(variables));
+        }
+        draft.roll_back(Mark::default());
     }
-    // The name must change whenever the content would, since an earlier run's folder is used again.
-    let found: Vec<_> =
-        before.findings.iter().flat_map(|(_, finding)| &finding.found).map(|found| &found.path).collect();
-    let identity = foldhash::quality::FixedState::default().hash_one((&program.path, program.id, found, &scope.search));
-    let home = scratch.join(format!("{identity:016x}"));
-    // A whole folder would shadow something, so offer the loader one that holds only what it lacks.
-    if let Some(variables) = launcher.gather(draft, Some(&home.join("lib"))) {
-        return Some(Way::Variables(variables));
+    // A copy of a setuid or setgid program would run with other rights than its maker meant.
+    let relocations = [false, true].into_iter().filter(|_| program.mode & 0o6000 == 0);
+    { relocations }.find_map(|is_relocated| {
+        let copy = launcher.copy(draft, &program.path, &home, is_relocated);
+        if copy.is_none() {
+            draft.roll_back(Mark::default());
+        }
+        copy.map(Way::Copy)
+    })
+}
+
+/// Moves what is planned to a folder that is named after its content, and leaves out what an earlier run put there.
+/// So nothing stale is ever used, and nothing that a running tool relies on is ever replaced.
+pub fn settle(draft: &mut Draft, way: Way, scratch: &Name) -> std::io::Result<Way> {
+    let target = &draft.machine.target;
+    let mut content = xxhash_rust::xxh3::Xxh3::new();
+    match &way {
+        // A neighbour's link follows from its name, so new neighbours need no new copy.
+        Way::Copy(path) => {
+            let copy = target.file(path, Case::Exact).ok_or(std::io::ErrorKind::NotFound)?;
+            content.update(path);
+            content.update(&target.open(&copy)?.fingerprint()?.to_le_bytes());
+        }
+        Way::Variables(_) => {
+            for (path, planned) in target.planned() {
+                if let Planned::Link(to) = planned {
+                    content.update(&Name::concat(&[path, b"\0", to, b"\0"]));
+                }
+            }
+        }
     }
+    let (from, to) = (scratch.join(UNSETTLED), scratch.join(format!("{:016x}", content.digest())));
+    let items: Vec<_> = target.planned().map(|(path, planned)| (path.moved(&from, &to), planned.clone())).collect();
     draft.roll_back(Mark::default());
-    launcher.copy(draft, &program.path, &home.join("copy")).map(Way::Copy)
+    for (path, planned) in items {
+        if draft.machine.target.entry(&path).is_err() {
+            draft.machine.target.plan(&path, Some(planned));
+        }
+    }
+    let moved = |value: Name| Name::new(value.replace(&*from, &*to));
+    Ok(match way {
+        Way::Copy(path) => Way::Copy(moved(path)),
+        Way::Variables(all) => Way::Variables(all.into_iter().map(|(name, value)| (name, moved(value))).collect()),
+    })
 }
 
 struct Launcher<'a> {
@@ -83,8 +124,9 @@ impl Launcher<'_> {
                 let folder = match links {
                     None => Name::new(library.strip_suffix(&*tail)?.strip_suffix(b"/")?),
                     Some(links) => {
+                        let real = draft.machine.target.file(library, Case::Exact)?.path;
                         draft.folder(&links.join(&tail).parent());
-                        draft.link(&links.join(&tail), library.clone());
+                        draft.link(&links.join(&tail), real);
                         links.clone()
                     }
                 };
@@ -121,8 +163,9 @@ impl Launcher<'_> {
         }
     }
 
-    /// The copy sits among links to all that surrounds the original, so it finds its data and runfiles as before.
-    fn copy(&self, draft: &mut Draft, program: &Name, home: &Name) -> Option<Name> {
+    /// The copy sits among links to all that surrounds the original, so it finds its data and runfiles as before. Its
+    /// relative rpaths mostly do too, which saves room in the header; `is_relocated` makes them absolute instead.
+    fn copy(&self, draft: &mut Draft, program: &Name, home: &Name, is_relocated: bool) -> Option<Name> {
         let mut loads = [self.load.clone()];
         let consent = Consent {
             replace_certificate: true,
@@ -130,13 +173,23 @@ impl Launcher<'_> {
             only_within: Some(program.clone()),
             ..Consent::default()
         };
-        let levels: Vec<Name> = program.ancestors().take(MIRRORED_LEVELS).collect();
-        let top = levels.last()?;
-        let mirror = |path: &Name| home.join(path.relative_to(top));
-        let is_moved = plan(draft, self.scope, &consent, &loads).report.verdict != Verdict::Fails
-            && relocate(draft, self.scope, &mut loads, program, &mirror(program), true).is_ok();
-        for folder in levels.iter().filter(|folder| is_moved && !crate::diagnose::layout::is_common_ground(folder)) {
-            for (name, _) in draft.machine.target.list(folder).unwrap_or_default() {
+        let repaired = plan(draft, self.scope, &consent, &loads).report;
+        if repaired.verdict == Verdict::Fails {
+            return None;
+        }
+        let mirror = |path: &Name| Name::concat(&[home, path]);
+        let copy = mirror(program);
+        if is_relocated {
+            relocate(draft, self.scope, &mut loads, program, &copy, true).ok()?;
+        } else {
+            let file = draft.plan_of(program)?;
+            draft.roll_back(Mark::default());
+            draft.folder(&copy.parent());
+            draft.put(&copy, file).ok()?;
+            loads[0].path = copy.clone();
+        }
+        for folder in program.ancestors().filter(|folder| may_hold_data(folder, program)) {
+            for (name, _) in draft.machine.target.list(&folder).unwrap_or_default() {
                 let neighbour = folder.join(name);
                 if !program.is_under(&neighbour) {
                     draft.link(&mirror(&neighbour), neighbour);
@@ -144,10 +197,18 @@ impl Launcher<'_> {
             }
         }
         let state = Snapshot::take(draft.machine, self.scope, &loads);
-        if !is_moved || state.findings.iter().any(|(_, finding)| finding.is_error()) {
-            draft.roll_back(Mark::default());
-            return None;
-        }
-        Some(mirror(program))
+        let libraries = |images: &[ImageEntry]| -> BTreeSet<Name> {
+            images.iter().map(|image| image.path.clone()).filter(|path| path != program && *path != copy).collect()
+        };
+        let loads_well = !state.findings.iter().any(|(_, finding)| finding.is_error());
+        (loads_well && libraries(&state.images) == libraries(&repaired.images)).then_some(copy)
     }
+}
+
+/// Whether a program might look for its own files in this folder above it. /tmp or a home folder is large and mostly
+/// unrelated, so it counts only as the program's own folder or its prefix.
+fn may_hold_data(folder: &Name, program: &Name) -> bool {
+    let own = program.parent();
+    let is_prefix = *folder == own.parent() && matches!(&*own.leaf(), b"bin" | b"sbin" | b"libexec");
+    *folder == own || is_prefix || !layout::is_common_ground(folder)
 }
