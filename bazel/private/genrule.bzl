@@ -1,0 +1,67 @@
+"""`dyldoc_genrule`."""
+
+load(":common.bzl", "library_files", "quote")
+load(":shell.bzl", "command_places")
+load(":toolchain.bzl", "TOOLCHAIN")
+
+visibility("//...")
+
+_RUN = '"$${dyldoc_run[@]}"'
+
+def _anchored(path):
+    """A shell word for a path that stays right after `cd`, escaped for Make."""
+    return ("" if path.startswith("/") else '"$$PWD"/') + quote(path).replace("$", "$$")
+
+def _command(ctx):
+    dyldoc = ctx.toolchains[TOOLCHAIN].binary
+    libraries = library_files(ctx.attr.libraries)
+    folders = depset([file.path if file.is_directory else file.dirname for file in libraries] + ctx.attr.search)
+    words = [_anchored(dyldoc.path), "run"] + ["--search=" + _anchored(folder) for folder in folders.to_list()]
+    places = command_places(ctx.attr.cmd)
+    pieces = [ctx.attr.cmd[start:end] for start, end in zip([0] + places, places + [len(ctx.attr.cmd)])]
+    return [
+        DefaultInfo(files = depset([dyldoc] + libraries)),
+        platform_common.TemplateVariableInfo({
+            "DYLDOC_CMD": "dyldoc_run=({} --); {}".format(" ".join(words), (_RUN + " ").join(pieces)),
+            "DYLDOC_RUN": _RUN,
+        }),
+    ]
+
+# A macro can see neither into a select() nor where files are. So this rule rewrites the command, and hands it to a
+# real genrule as a Make variable, in which Bazel goes on expanding $(location) and the rest.
+_dyldoc_command = rule(
+    _command,
+    attrs = {
+        "cmd": attr.string(),
+        "libraries": attr.label_list(allow_files = True, cfg = "exec"),
+        "search": attr.string_list(),
+    },
+    toolchains = [TOOLCHAIN],
+)
+
+_SHARED_ATTRIBUTES = ("compatible_with", "exec_compatible_with", "restricted_to", "target_compatible_with", "testonly")
+
+def dyldoc_genrule(name, libraries = [], search = [], **kwargs):
+    """A genrule that starts the tools in its command through `dyldoc run`.
+
+    Args:
+      name: The genrule's name.
+      libraries: Targets with shared libraries that the tools need.
+      search: Folders to search as well: absolute, or relative to the execution root.
+      **kwargs: Any attribute of `genrule`.
+    """
+    attribute = "cmd_bash" if kwargs.get("cmd_bash") else "cmd"
+    if not kwargs.get(attribute):
+        fail("dyldoc_genrule {} needs cmd or cmd_bash".format(name))
+    _dyldoc_command(
+        name = name + ".dyldoc",
+        cmd = kwargs[attribute],
+        libraries = libraries,
+        search = search,
+        tags = ["manual"],
+        visibility = ["//visibility:private"],
+        **{key: kwargs[key] for key in _SHARED_ATTRIBUTES if key in kwargs}
+    )
+    kwargs[attribute] = "$(DYLDOC_CMD)"
+    kwargs["toolchains"] = (kwargs.get("toolchains") or []) + [":" + name + ".dyldoc"]
+    native.genrule(name = name, **kwargs)
