@@ -18,12 +18,21 @@ pub fn library_folders(target: &Target, path: &Name, action: Option<&Name>) -> V
     let mut folders = vec![Name::concat(&[path, b".runfiles"])];
     for folder in path.ancestors().take_while(is_bazels) {
         let names = target.list(&folder).unwrap_or_default().into_iter().map(|(name, _)| name);
-        let is_in_reach = action.is_none_or(|action| folder.is_under(action));
-        let names = names.filter(|name| name.starts_with(b"_solib") || *name == "external" && is_in_reach);
-        folders.extend(names.map(|name| folder.join(name)));
+        for name in names.filter(|name| name.starts_with(b"_solib") || *name == "external") {
+            let place = folder.join(&name);
+            folders.push(match (execroot(&place), action.and_then(execroot)) {
+                (Some(real), Some(sandboxed)) if name == "external" => place.moved(&real, &sandboxed),
+                _ => place,
+            });
+        }
         folders.extend(folder.ends_with(b".runfiles").then_some(folder));
     }
     folders
+}
+
+/// The folder in which actions run, such as `execroot/_main`, if `path` is in one.
+fn execroot(path: &Name) -> Option<Name> {
+    std::iter::once(path.clone()).chain(path.ancestors()).find(|folder| folder.parent().leaf() == "execroot")
 }
 
 /// The label that a `_solib*` subfolder in `path` is named after. Bazel writes `_`, `/`, `:` and `.` as `_U`, `_S`,
