@@ -115,7 +115,8 @@ fn decide(session: &mut Session, args: &Args, program: &Path) -> Result<Start, S
     let Ok(subject) = session.machine.subject(&path) else {
         return Ok(Start { remark: about_script(session, &path), ..Start::default() });
     };
-    if subject.binary.kind() != Kind::Executable || !args.dry_run && !(is_executable(program) && is_native(&subject)) {
+    let reaches_the_loader = args.dry_run || is_executable(program) && is_native(&subject);
+    if subject.binary.kind() != Kind::Executable || !reaches_the_loader {
         return Ok(Start::default());
     }
     let quick = Process { check_symbols: false, ..session.process.clone() };
