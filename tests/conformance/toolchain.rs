@@ -56,7 +56,7 @@ impl Toolchain {
             Some(Self { name, compiler: tool("clang-19")?, apple: Some(apple) })
         };
         let glibc = cfg!(target_env = "gnu").then(|| Some(Self { name: "glibc", compiler: tool("gcc")?, apple: None }));
-        // Apple's older linker takes the flags that a Mac will be given. It is slow, so it runs only when asked for.
+        // Apple's older linker takes the flags that a Mac will be given. It takes lld's place when asked for.
         let ld64 = std::env::var_os("DYLDOC_LD64").and_then(|_| cross("ld64", apple_tool("ld")));
         [glibc.flatten(), ld64.or_else(|| cross("lld", tool("ld64.lld-19")))].into_iter().flatten().collect()
     }
@@ -161,8 +161,11 @@ impl AppleTools {
     /// A link that lacks only its object and its output.
     fn command(&self, file: &File, path: &str, arch: &str, root: &Path, scratch: &Path) -> Result<Command, String> {
         let mut command = Command::new(&self.linker);
-        let (min_os, sdk) = (file.min_os.as_deref().unwrap_or("11.0"), file.sdk.as_deref().unwrap_or("15.0"));
-        command.args(["-arch", arch, "-platform_version", "macos", min_os, sdk, "-headerpad", "1000"]);
+        // Apple's linker takes a version without a dot for malformed.
+        let dotted = |version: &str| if version.contains('.') { version.into() } else { format!("{version}.0") };
+        let (min_os, sdk) =
+            (dotted(file.min_os.as_deref().unwrap_or("11")), dotted(file.sdk.as_deref().unwrap_or("15")));
+        command.args(["-arch", arch, "-platform_version", "macos", &min_os, &sdk, "-headerpad", "1000"]);
         command.arg(if file.binding == Binding::Chained { "-fixup_chains" } else { "-no_fixup_chains" });
         command.args(file.unsigned.then_some("-no_adhoc_codesign"));
         if is_dylib(path) {
@@ -235,5 +238,6 @@ fn run(command: &mut Command) -> Result<(), String> {
     if run.status == 0 {
         return Ok(());
     }
-    Err(format!("the toolchain says: {}", run.stderr.lines().take(2).collect::<Vec<_>>().join(" ")))
+    let errors = run.stderr.lines().filter(|line| !line.contains("warning:")).take(2);
+    Err(format!("the toolchain says: {}", errors.collect::<Vec<_>>().join(" ")))
 }
