@@ -7,7 +7,7 @@ use std::process::Command;
 
 use common::{Run, Sandbox, installed, project, tool};
 use serde_json::Value;
-use support::macho::{Macho, Signing};
+use support::macho::{Arch, Macho, Signing, Universal};
 use support::packages::{self, info_plist, state_of};
 
 const WHEEL: &str = "demo-1.0-py3-none-macosx_11_0_arm64.whl";
@@ -204,4 +204,97 @@ fn lightgbm_is_bundled_with_a_real_libomp() {
     );
     Run::of(Command::new(venv.join("bin/wheel")).args(["unpack", name]).current_dir(&sandbox.dir)).expect(0);
     assert!(sandbox.path("lightgbm-4.5.0/lightgbm/.dylibs/libomp.dylib").is_file());
+}
+
+/// Bundles `dist`, and audits a copy of the result in an empty root.
+fn bundle_and_move(sandbox: &Sandbox, flags: &[&str]) -> Sandbox {
+    sandbox.run([&["bundle", "--root", ".", "dist"], flags].concat()).expect(0);
+    let other = Sandbox::new();
+    other.copy(sandbox.path("dist"), "moved");
+    other
+        .run([
+            "check",
+            "--portable",
+            "--deny",
+            "not-portable,needs-preload,weak-library-missing",
+            "--root",
+            ".",
+            "moved",
+        ])
+        .expect(0);
+    other
+}
+
+#[test]
+fn links_that_a_move_would_break_are_mended() {
+    let sandbox = Sandbox::new();
+    sandbox.write("opt/x/libb.dylib", Macho::dylib("/opt/x/libb.dylib").bytes());
+    sandbox.write("opt/x/p.so", Macho::bundle().needs("@loader_path/libb.dylib").bytes());
+    sandbox.link("dist/plugins/p.so", "/opt/x/p.so");
+    sandbox.write("dist/lib/liba.1.2.dylib", Macho::dylib("@rpath/liba.1.dylib").bytes());
+    sandbox.link("dist/lib/liba.1.dylib", "/dist/lib/liba.1.2.dylib");
+    sandbox.write("dist/tool", Macho::executable().needs("@loader_path/lib/liba.1.dylib").bytes());
+    let before = state_of(&sandbox.dir);
+    assert_eq!(
+        sandbox.run(["check", "--portable", "--root", ".", "dist", "--format", "json"]).findings("error").len(),
+        2
+    );
+    assert!(bundle_and_move(&sandbox, &[]).path("moved/plugins/p.so").symlink_metadata().unwrap().is_file());
+    sandbox.run(["undo"]).expect(0);
+    assert!(state_of(&sandbox.dir) == before);
+}
+
+#[test]
+fn a_second_run_uses_the_first_ones_copies() {
+    let sandbox = Sandbox::new();
+    sandbox.write("opt/x/liba.dylib", Macho::dylib("/opt/x/liba.dylib").bytes());
+    sandbox.write("dist/tool", Macho::executable().needs("/opt/x/liba.dylib").bytes());
+    bundle_and_move(&sandbox, &[]);
+    sandbox.write("dist/p.so", Macho::bundle().needs("/opt/x/liba.dylib").bytes());
+    assert_eq!(bundle_and_move(&sandbox, &[]).path("moved/lib").read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn two_frameworks_of_one_name_stay_apart() {
+    let sandbox = Sandbox::new();
+    let (own, outside) = ("@rpath/F.framework/Versions/A/F", "/opt/x/F.framework/Versions/A/F");
+    sandbox.write(&outside[1..], Macho::dylib(outside).exports("_theirs").bytes());
+    sandbox.write("dist/lib/F.framework/Versions/A/F", Macho::dylib(own).exports("_ours").bytes());
+    let tool = Macho::executable().rpath("@loader_path/lib").needs(outside).needs(own);
+    sandbox.write("dist/tool", tool.imports("_theirs", outside).imports("_ours", own).bytes());
+    bundle_and_move(&sandbox, &[]);
+}
+
+#[test]
+fn what_the_search_finds_is_shipped_with_all_that_it_needs() {
+    let sandbox = Sandbox::new();
+    let both = |image: Macho| Universal::of([image.clone(), image.arch(Arch::X86_64)]).bytes();
+    sandbox.write("opt/found/liba.dylib", both(Macho::dylib("@rpath/liba.dylib").needs("/opt/x/libu.dylib")));
+    sandbox.write("opt/x/libu.dylib", both(Macho::dylib("/opt/x/libu.dylib")));
+    sandbox.write("opt/found/libw.dylib", Macho::dylib("@rpath/libw.dylib").needs("@loader_path/liba.dylib").bytes());
+    sandbox.write("opt/found/libi.dylib", Macho::dylib("@rpath/libi.dylib").needs("@rpath/libj.dylib").bytes());
+    sandbox.write("opt/inherited/libj.dylib", Macho::dylib("@rpath/libj.dylib").bytes());
+    sandbox.write("dist/tool", Macho::executable().rpath("/opt/inherited").needs("@rpath/libi.dylib").bytes());
+    let plugin = Macho::bundle().rpath("@executable_path/../Frameworks").needs("@rpath/liba.dylib");
+    sandbox.write("dist/p.so", plugin.needs_weakly("@rpath/libw.dylib").bytes());
+    sandbox.write("dist/q.so", Macho::bundle().needs("@rpath/libj.dylib").bytes());
+    sandbox.run(["bundle", "--root", ".", "dist"]).expect(1);
+    assert_eq!(bundle_and_move(&sandbox, &["--search", "opt/found"]).path("moved/lib").read_dir().unwrap().count(), 5);
+}
+
+#[test]
+fn no_path_is_written_through_a_wheels_data_folder() {
+    let sandbox = Sandbox::new();
+    let module = Macho::bundle().rpath("@loader_path/../../..").needs("@rpath/libq.dylib");
+    sandbox.write(
+        WHEEL,
+        packages::wheel([
+            ("demo/e.so", module.bytes()),
+            ("demo-1.0.data/data/lib/libq.dylib", Macho::dylib("@rpath/libq.dylib").bytes()),
+        ]),
+    );
+    let before = state_of(&sandbox.dir);
+    sandbox.run(["check", WHEEL]).expect(0);
+    sandbox.run(["bundle", WHEEL]).expect(1);
+    assert!(state_of(&sandbox.dir) == before);
 }

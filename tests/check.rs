@@ -307,3 +307,23 @@ fn broken_wheels_fail_for_their_absent_libraries_and_nothing_else() {
         assert_eq!(one_core.stdout, run.stdout);
     }
 }
+
+#[test]
+fn one_app_cannot_lend_a_library_to_another() {
+    let sandbox = Sandbox::new();
+    sandbox.write("dist/A.app/Contents/PlugIns/p.so", Macho::bundle().needs("@rpath/libg.dylib").bytes());
+    sandbox.write("dist/B.app/Contents/Frameworks/libg.dylib", Macho::dylib("@rpath/libg.dylib").bytes());
+    assert_eq!(check(&sandbox, &["dist"]).expect(1).findings("error")[0]["found"], serde_json::json!([]));
+}
+
+#[test]
+fn portable_is_never_the_more_lenient() {
+    let sandbox = Sandbox::new();
+    sandbox.write("opt/libw.dylib", Macho::dylib("/opt/libw.dylib").bytes());
+    sandbox.write("t/tool", Macho::executable().needs_weakly("/opt/libw.dylib").bytes());
+    assert_eq!(
+        told(&check(&sandbox, &["--root", ".", "--portable", "t"]).expect(0)),
+        ["warning not-portable tool /opt/libw.dylib"]
+    );
+    check(&sandbox, &["--root", ".", "--arch", "x86_64", "t"]).expect(1);
+}

@@ -159,6 +159,53 @@ fn many_stale_names_are_cured_together() {
     sandbox.run(["check", "--portable", "t"]).expect(0);
 }
 
+#[test]
+fn fix_claims_nothing_that_it_has_not_shown() {
+    let sandbox = Sandbox::new();
+    sandbox.write("root/app/tool", Macho::executable().needs("@rpath/liba.dylib").bytes());
+    sandbox.write("here/liba.dylib", Macho::dylib("@rpath/liba.dylib").bytes());
+    sandbox.link("links/tool", "../root/app/tool");
+    let before = state_of(&sandbox.dir);
+    assert!(
+        sandbox
+            .run(["fix", "--root", "root", "root/app/tool", "--search", "here"])
+            .expect(1)
+            .stdout
+            .contains("outside --root")
+    );
+    assert!(sandbox.run(["fix", "links"]).expect(2).stderr.contains("holds no binary"));
+    assert!(
+        sandbox
+            .run(["fix", "root/app/tool", "--search", "here", "-o", "here/liba.dylib"])
+            .expect(1)
+            .stdout
+            .contains("which the load uses")
+    );
+    assert!(state_of(&sandbox.dir) == before);
+}
+
+#[test]
+fn the_commands_by_hand_work_when_two_libraries_blame_one_rpath() {
+    let Some(apple) = common::apple_tool("install_name_tool") else { return };
+    let sandbox = Sandbox::new();
+    sandbox.write("t/a/liba.dylib", Macho::dylib("@rpath/liba.dylib").arch(Arch::X86_64).bytes());
+    sandbox.write("t/b/libb.dylib", Macho::dylib("@rpath/libb.dylib").arch(Arch::X86_64).bytes());
+    sandbox.write(
+        "t/tool",
+        Macho::executable()
+            .arch(Arch::X86_64)
+            .rpath("/build")
+            .needs("@rpath/liba.dylib")
+            .needs("@rpath/libb.dylib")
+            .bytes(),
+    );
+    let errors = sandbox.run(["why", "t/tool", "--format", "json"]).expect(1).findings("error");
+    for command in errors[1]["fixes"][1]["commands"].as_array().unwrap() {
+        Run::of(Command::new(&apple).args(command.as_str().unwrap().split(' ').skip(1))).expect(0);
+    }
+    sandbox.run(["why", "t/tool"]).expect(0);
+}
+
 const FOLDERS: [&str; 4] = ["lib", "lib/sub", "bin", "libexec/a b"];
 const RPATHS: [&str; 6] =
     ["@loader_path", "@loader_path/../lib", "$ORIGIN/../lib", "/gone/lib", "lib", "@loader_path/../.."];

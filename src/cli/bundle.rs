@@ -6,7 +6,7 @@ use super::config::ConfigArgs;
 use super::options::{self, TargetArgs};
 use super::writing::{Outcome, WriteArgs, destination};
 use super::{Error, Status, output};
-use crate::diagnose::{Scope, audit, layout};
+use crate::diagnose::{Scope, layout};
 use crate::model::Format;
 use crate::repair::{self, Bundled, Draft};
 use crate::session::Session;
@@ -49,10 +49,11 @@ pub fn run(args: Args) -> Result<Status, Error> {
     let to = args.write.output.as_ref().map(|output| destination(&mut session, &tree, output)).transpose()?;
     let style = options::style(&session, args.write.verbose);
     let Session { machine, process, scope } = &mut session;
-    let loads = audit::loads(machine, process, &inventory);
+    // Edits reach every slice, so every slice has to be resolved.
+    process.arch = None;
     let mut draft = Draft::new(machine);
     let Bundled { report, is_proved } =
-        repair::bundle(&mut draft, scope, process, loads).map_err(|why| refuse(&why))?;
+        repair::bundle(&mut draft, scope, process, &inventory).map_err(|why| refuse(&why))?;
     let mut outcome = Outcome::of("bundle", &draft, Vec::new(), report);
     match (&wheel, &to) {
         (Some(wheel), _) if is_proved => {

@@ -7,8 +7,8 @@ use super::options::{self, Format, TargetArgs};
 use super::writing::{Outcome, WriteArgs};
 use super::{Error, Status, output};
 use crate::diagnose::audit::{self, Inventory};
-use crate::diagnose::damaged;
-use crate::model::{Code, Finding, Fix, Name, Process, Report, Severity, Verdict};
+use crate::diagnose::{Doctor, damaged};
+use crate::model::{self, Code, Finding, Fix, Name, Process, Report, Severity, Verdict};
 use crate::repair::{self, Consent, Draft, Mark, Repairs};
 use crate::session::Session;
 
@@ -129,7 +129,10 @@ fn survey(session: &mut Session, paths: &[PathBuf]) -> Result<Inventory, Error> 
     for local in paths.iter().filter(|local| local.is_file()) {
         session.loadable(local)?;
     }
-    Ok(inventory)
+    match inventory.binaries.is_empty() && inventory.unreadable.is_empty() {
+        true => Err(Error::about(&paths[0], "holds no binary; symbolic links in a folder are not followed")),
+        false => Ok(inventory),
+    }
 }
 
 /// The real paths of what is copied and of the copy.
@@ -160,7 +163,11 @@ pub fn offer(session: &mut Session, file: &Path, target: &TargetArgs, report: &m
     let loads = audit::loads(&session.machine, &session.process, &inventory);
     let mut draft = Draft::new(&mut session.machine);
     let repairs = repair::plan(&mut draft, &session.scope, &Consent::default(), &loads);
+    let steps = draft.steps();
     draft.roll_back(Mark::default());
+    // patchelf sets a file's whole run path at once, so its commands do not add up.
+    let doctor = Doctor { machine: &session.machine, process: &session.process, scope: &session.scope };
+    let by_hand = loads.iter().all(|load| load.format == model::Format::MachO).then(|| doctor.by_hand(&steps));
     let file =
         Name::from_os(if Name::from_os(file).starts_with(b"-") { Path::new(".").join(file) } else { file.into() });
     let words = ["dyldoc fix".into(), file.quoted()]
@@ -173,10 +180,15 @@ pub fn offer(session: &mut Session, file: &Path, target: &TargetArgs, report: &m
         repairs.report.findings.iter().map(|finding| (finding.key(), finding)).collect();
     for finding in report.findings.iter_mut().filter(|finding| !finding.remedies.is_empty()) {
         if cured.contains(&finding.key()) {
+            // Each finding's own guess may clash with another's, or not fit. The plan is known to work.
+            for (fix, commands) in finding.fixes.iter_mut().filter(|fix| fix.is_by_hand()).zip(&by_hand) {
+                fix.commands.clone_from(commands);
+            }
             finding.fixes.insert(0, Fix::command("apply a repair that simulation has proved", vec![command.clone()]));
         } else if let Some(why) =
             left.get(&finding.key()).and_then(|left| left.notes.first()?.strip_prefix("not repaired: "))
         {
+            finding.fixes.retain(|fix| !(fix.is_by_hand() && why.contains("has no room")));
             finding.notes.insert(0, format!("`dyldoc fix` would stop: {why}"));
         }
     }

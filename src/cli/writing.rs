@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::options::Format;
 use super::{Error, Status, output};
 use crate::diagnose::{layout, plural};
-use crate::model::{FileChange, Finding, Name, Report, Severity, Verdict};
+use crate::model::{Code, FileChange, Finding, Name, Report, Severity, Verdict};
 use crate::repair::{self, Draft, Journal};
 use crate::report::json::{self, Document, Plan};
 use crate::report::{Style, findings, plan};
@@ -117,7 +117,10 @@ impl WriteArgs {
 
 /// Warnings are `why`'s and `check`'s to tell, unless a repair of one was given up.
 fn is_news(finding: &Finding) -> bool {
-    finding.is_error() || !finding.remedies.is_empty() || Verdict::of(std::slice::from_ref(finding)) == Verdict::Unknown
+    finding.is_error()
+        || matches!(finding.code, Code::SymbolNotFound | Code::UnknownSystemLibrary)
+        || !finding.remedies.is_empty()
+        || Verdict::of(std::slice::from_ref(finding)) == Verdict::Unknown
 }
 
 /// Where `-o` puts a copy of the real path `from`. As with `cp`, a file goes into an existing folder.

@@ -1,10 +1,9 @@
 //! What to tell the user to do: the command by hand, the change in the build, and the way out where no edit helps.
 
-use bstr::ByteSlice;
-
 use super::failure::Failure;
 use super::library_name::LibraryName;
-use super::{Doctor, bazel, ldconfig, list};
+use super::nearby::Nearness;
+use super::{Doctor, bazel, layout, ldconfig, list};
 use crate::loader;
 use crate::model::macho::Signature;
 use crate::model::*;
@@ -53,12 +52,14 @@ pub fn bundling() -> Fix {
 pub fn installing(format: Format, name: &Name) -> Fix {
     let parsed = LibraryName::parse(&name.leaf());
     let stem = &parsed.stem;
-    let in_path = ["/opt/homebrew/opt/", "/usr/local/opt/", "/Cellar/"]
-        .iter()
-        .find_map(|marker| Some(Name::new(name.split_once_str(marker)?.1.split_once_str("/")?.0)));
     let known = FORMULAE.iter().find(|(stems, _)| stems.iter().any(|known| stem == known));
-    let formula =
-        in_path.or(known.map(|(_, formula)| Name::from(*formula))).filter(|formula| !formula.starts_with(b"-"));
+    let formula = layout::formula_of(name).or(known.map(|(_, formula)| Name::from(*formula)));
+    if name.is_under("@loader_path") || name.is_under("@executable_path") {
+        return Fix::advice("install the package again: it should ship this library");
+    }
+    if name.is_under("/opt/local") {
+        return Fix::advice("install the MacPorts port that has it, or pass the folder that holds it to --search");
+    }
     if CUDA.iter().any(|cuda| stem.starts_with(cuda.as_bytes())) {
         return Fix::advice(match format {
             Format::MachO => {
@@ -156,7 +157,7 @@ fn patchelf(image: &Image, edit: &Edit) -> Vec<String> {
 
 impl Failure<'_> {
     pub fn fixes(&self, finding: &Finding) -> Vec<Fix> {
-        let mut fixes = Vec::from_iter(self.cache_refresh());
+        let mut fixes = Vec::from_iter(self.cache_refresh().or_else(|| self.homebrew_upgrade()));
         match finding.remedies.first() {
             Some(Remedy { library: Some(library), rivals, .. }) if !rivals.is_empty() => {
                 let files = list(&[std::slice::from_ref(library), rivals].concat());
@@ -165,8 +166,17 @@ impl Failure<'_> {
                 )));
             }
             Some(remedy) => {
-                fixes.push(Fix::command("make the change by hand", self.doctor.by_hand(&remedy.changes)));
-                fixes.extend(remedy.changes.last().map(|change| self.at_source(change)));
+                fixes.push(Fix::by_hand(self.doctor.by_hand(&remedy.changes)));
+                // Another package's copy works only for as long as that package is installed.
+                let package = installing(self.format(), self.name());
+                let is_borrowed =
+                    self.best().is_some_and(|best| best.nearness == Nearness::Environment) && self.looks_in_homebrew();
+                fixes.extend((is_borrowed && !package.commands.is_empty()).then_some(package));
+                let is_managed = remedy.library.as_ref().is_some_and(|library| layout::manager_of(library).is_some());
+                let change = remedy.changes.last().filter(|change| {
+                    !(is_managed && matches!(change, Change::Edit { edit: Edit::ChangeDependency { .. }, .. }))
+                });
+                fixes.extend(change.map(|change| self.at_source(change)));
             }
             None => {
                 fixes.extend(finding.causes.iter().filter_map(|cause| self.way_out(cause.code)));
@@ -194,6 +204,38 @@ impl Failure<'_> {
         is_listed.then(|| Fix::command(summary, vec![format!("sudo ldconfig{root}")]))
     }
 
+    /// Homebrew rebuilds a formula when one of its dependencies changes name.
+    fn homebrew_upgrade(&self) -> Option<Fix> {
+        let client = &self.graph.nodes[self.edge.client.filter(|_| self.edge.purpose == Purpose::Link)?].path;
+        let formula = layout::formula_of(client).filter(|_| self.edge.failed())?;
+        Some(Fix::command(
+            format!("get a current build of {formula}"),
+            vec![format!("brew reinstall {}", formula.quoted())],
+        ))
+    }
+
+    /// Whether the loader would find a library that Homebrew installed.
+    fn looks_in_homebrew(&self) -> bool {
+        self.edge
+            .tried
+            .iter()
+            .any(|attempt| layout::HOMEBREW_PREFIXES.iter().any(|prefix| attempt.path.is_under(prefix)))
+    }
+
+    fn obtaining(&self) -> Fix {
+        let fix = installing(self.format(), self.name());
+        match self.system_home() {
+            Some(home) => {
+                Fix::advice(format!("ship the library again, or link against the system's, which is in {home}"))
+            }
+            None if fix.commands.is_empty() || self.looks_in_homebrew() => fix,
+            None => Fix::advice(format!(
+                "{} (Homebrew: {}), then run `dyldoc fix` to lead the loader to it",
+                fix.summary, fix.commands[0]
+            )),
+        }
+    }
+
     fn is_from_bazel(&self) -> bool {
         let Some(client) = self.graph.nodes.get(self.client) else { return false };
         bazel::is_bazels(&client.path) || client.rpaths().iter().any(bazel::is_bazels)
@@ -209,7 +251,7 @@ impl Failure<'_> {
                 let setting = if self.is_from_bazel() {
                     let label = bazel::label_in(rpath).map_or("the library".into(), |label| label.to_string());
                     format!("Bazel: in linkopts; or give {label} to dyldoc_genrule's libraries")
-                } else if file.contains_str("/target/debug/") || file.contains_str("/target/release/") {
+                } else if layout::is_cargos(file) {
                     "Cargo: print cargo::rustc-link-arg=FLAG from build.rs".into()
                 } else {
                     "CMake: INSTALL_RPATH; Cargo: cargo::rustc-link-arg; Bazel: linkopts".into()
@@ -224,7 +266,7 @@ impl Failure<'_> {
     }
 
     fn naming(&self) -> String {
-        let leaf = self.name().leaf();
+        let leaf = loader::dyld::framework_tail(self.name()).unwrap_or_else(|| self.name().leaf());
         match self.format() {
             Format::MachO => {
                 let flag = Name::concat(&[b"-Wl,-install_name,@rpath/", &leaf]).quoted();
@@ -240,10 +282,10 @@ impl Failure<'_> {
     /// The change in the build, when the library's place is not known.
     fn prevention(&self, cause: Code) -> Option<Fix> {
         let token = self.format().origin_token();
-        let setting = if self.is_from_bazel() {
-            "Bazel: linkopts, or the toolchain's rpath flags"
-        } else {
-            "CMake: INSTALL_RPATH"
+        let setting = match self.is_from_bazel() {
+            true => "Bazel: linkopts, or the toolchain's rpath flags",
+            false if layout::is_cargos(&self.graph.context.subject) => "Cargo: cargo::rustc-link-arg in build.rs",
+            false => "CMake: INSTALL_RPATH",
         };
         Some(Fix::source(match cause {
             Code::RelativePath | Code::StalePath if self.rpath_tail().is_none() => self.naming(),
@@ -256,14 +298,14 @@ impl Failure<'_> {
     fn way_out(&self, cause: Code) -> Option<Fix> {
         let (leaf, arch) = (self.name().leaf(), self.graph.context.arch);
         Some(Fix::advice(match cause {
-            Code::NotInstalled => return Some(installing(self.format(), self.name())),
+            Code::NotInstalled => return Some(self.obtaining()),
             Code::VersionSkew => format!("rebuild against the version that is installed, or install {leaf}. A link or an edit would pair incompatible versions"),
             Code::BrokenSymlink => "install again the package that the link points into, or correct the link".into(),
             Code::NotALibrary if self.refusals().any(|attempt| attempt.outcome.to_string().contains("Git LFS")) => {
                 return Some(Fix::command("fetch the real file", vec!["git lfs pull".into()]));
             }
             Code::NotALibrary => format!("download or build {leaf} again, for this system"),
-            Code::WrongArch if self.format() == Format::MachO && arch.family() == Arch::X86_64 => {
+            Code::WrongArch if self.format() == Format::MachO && arch.family() == Arch::X86_64 && !self.is_universal_program() => {
                 format!("run an arm64 build of the program (not from a Rosetta shell), or get an {arch} build of {leaf}")
             }
             Code::WrongArch => format!("get an {arch} build of {leaf}"),

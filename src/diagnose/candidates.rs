@@ -29,6 +29,7 @@ pub struct Candidate {
     pub path: Name,
     pub file: FileRef,
     pub likeness: Likeness,
+    pub nearness: Nearness,
 
     /// The slice that would be used, or why none can be.
     pub image: Result<Arc<Image>, Outcome>,
@@ -38,7 +39,7 @@ pub struct Candidate {
 
 /// Unusable, of another version, short of symbols, short of slices, by likeness,
 /// older than linked, not the linked build, by distance.
-type Rank = (bool, bool, bool, bool, Likeness, bool, bool, Nearness, (usize, usize));
+type Rank = (bool, bool, bool, bool, Likeness, bool, bool, Nearness, (bool, usize, usize));
 
 impl Candidate {
     /// The right library, though perhaps short of symbols.
@@ -95,10 +96,17 @@ impl Doctor<'_> {
         };
         let mut candidates = gather(&|place| self.named_like(place, &parsed.stem));
         if !candidates.iter().any(Candidate::is_usable) {
-            let is_close = |place: &Place| place.nearness <= Nearness::Searched;
+            let is_close = |place: &Place| place.nearness <= Nearness::OwnTree;
             candidates.extend(gather(&|place| {
                 if is_close(place) { self.installed_like(place, &parsed.stem) } else { Vec::new() }
             }));
+        }
+        if candidates.is_empty() {
+            let is_renamed = |path: &Name| LibraryName::parse(&path.leaf()).is_release_of(&parsed);
+            let relatives = |place: &Place| {
+                if place.nearness == Nearness::Intended { self.libraries_in(place) } else { Vec::new() }
+            };
+            candidates = gather(&|place| relatives(place).into_iter().filter(is_renamed).collect());
         }
         // Of the several ways to one file, the one that ends as the name does needs the smallest edit.
         let tail = dyld::framework_tail(name).unwrap_or_else(|| name.leaf());
@@ -113,7 +121,7 @@ impl Doctor<'_> {
     }
 
     /// Where a library is that `client` would need, if it asked for it.
-    pub(super) fn locate(&self, graph: &Graph, client: NodeId, name: &Name) -> Option<Name> {
+    pub fn locate(&self, graph: &Graph, client: NodeId, name: &Name) -> Option<Name> {
         let wanted = Wanted { graph, client, dependency: &Dependency::required(name.clone()), edge: None };
         self.candidates(&wanted, &[]).into_iter().find(Candidate::is_usable).map(|found| found.path)
     }
@@ -134,8 +142,17 @@ impl Doctor<'_> {
         let (graph, dependency) = (wanted.graph, wanted.dependency);
         let client = &graph.nodes[wanted.client];
         let file = self.machine.target.file(&path, Case::Exact).filter(|file| file.path != client.path)?;
+        // What another app or wheel ships will not be there for this one, and nothing can point into an archive.
+        let is_anothers = |package: Name| {
+            !client.path.is_under(&package) && (nearness != Nearness::Searched || layout::is_wheel(&package))
+        };
+        if layout::package_of(&client.path).and(layout::package_of(&path)).is_some_and(is_anothers)
+            && nearness != Nearness::Intended
+        {
+            return None;
+        }
         let image = self.usable_slice(graph, dependency, &file);
-        let likeness = likeness(graph.context.format, &dependency.name, parsed, &file, &path, image.as_deref().ok());
+        let likeness = likeness(graph.context.format, dependency, parsed, &file, &path, image.as_deref().ok());
         match &image {
             Err(Outcome::Unreadable(_) | Outcome::WrongKind(_)) if likeness != Likeness::SameName => return None,
             // A name without an extension, such as a framework's, is shared with headers and programs.
@@ -146,11 +163,16 @@ impl Doctor<'_> {
         let coverage =
             wanted.edge.zip(slice).and_then(|(edge, slice)| loader::coverage(self.machine, graph, edge, &file, slice));
         let macho = slice.and_then(Image::macho);
-        let folder = path.parent();
+        // A framework is as near as its folder, whichever link leads to its binary.
+        let folder = Name::new(&path[..path.len() - dyld::framework_tail(&path).unwrap_or_else(|| path.leaf()).len()]);
         let shared = folder.shared_depth(&client.folder);
+        let (up, down) = (client.folder.components().count() - shared, folder.components().count() - shared);
+        let is_usual = up + down == 0
+            || matches!(folder.components().next_back(), Some(b"lib" | b"lib64" | b"Frameworks" | b".dylibs"));
         let distance = match nearness {
-            Nearness::OwnTree => (client.folder.components().count() - shared, folder.components().count() - shared),
-            _ => (0, 0),
+            Nearness::OwnTree => (!is_usual, up, down),
+            Nearness::Searched => (false, up, 0),
+            _ => (false, 0, 0),
         };
         let rank = (
             image.is_err(),
@@ -165,7 +187,7 @@ impl Doctor<'_> {
             distance,
         );
         let path = layout::stable_path(&self.machine.target, &path);
-        Some(Candidate { path, file, likeness, image, coverage, rank })
+        Some(Candidate { path, file, likeness, nearness, image, coverage, rank })
     }
 
     fn lacks_slices_of(&self, library: &FileRef, client: &FileRef) -> bool {
@@ -206,12 +228,13 @@ impl Doctor<'_> {
 
 fn likeness(
     format: Format,
-    wanted: &Name,
+    dependency: &Dependency,
     parsed: &LibraryName,
     file: &FileRef,
     path: &Name,
     image: Option<&Image>,
 ) -> Likeness {
+    let wanted = &dependency.name;
     let leaf = wanted.leaf();
     let framework_version = |path: &Name| {
         let folder = path.parent();
@@ -226,7 +249,10 @@ fn likeness(
     let own_name = image.and_then(|image| image.install_name.as_ref()).map_or_else(|| path.leaf(), Name::leaf);
     let own = LibraryName::parse(&own_name);
     // libfoo.1 may be a link to libfoo.1.2, but a library that calls itself 1.2 is not 1.3.
-    match own_name == leaf || (own.stem == parsed.stem && own.version.starts_with(&parsed.version)) {
+    let is_older = image
+        .and_then(Image::macho)
+        .is_some_and(|macho| macho.compatibility_version < dependency.compatibility_version);
+    match own_name == leaf || (own.stem == parsed.stem && own.version.starts_with(&parsed.version) && !is_older) {
         true => Likeness::LinkTarget,
         false => Likeness::OtherVersion,
     }

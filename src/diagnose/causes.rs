@@ -21,9 +21,12 @@ impl Failure<'_> {
                 "@executable_path is the folder of whichever program opens it.",
             )];
         }
-        if self.best().is_some() && self.link_target().is_none() {
+        if self.best().is_some() && self.lost_link().is_none() {
             causes.extend([self.restriction(), self.ignored_variable(), self.removed_fallback()].into_iter().flatten());
-            causes.extend(self.misspelling().or_else(|| Some(self.wrong_way())));
+            // A path that led to a file, though an unusable one, is not at fault.
+            causes.extend(self.misspelling().or_else(|| self.refusals().next().is_none().then(|| self.wrong_way())));
+        } else if causes.is_empty() && self.system_home().is_some_and(|home| home == "/usr/lib/swift") {
+            causes.push(self.wrong_way());
         } else if causes.is_empty() {
             let absence = self.candidates.first().map_or_else(|| self.absence(), |nearest| self.unfit(nearest));
             let is_absent = absence.code == Code::NotInstalled;
@@ -47,7 +50,9 @@ impl Failure<'_> {
     }
 
     fn lost_symlink(&self) -> Option<Cause> {
-        let real = self.link_target()?.path.leaf();
+        let (best, link) = self.lost_link()?;
+        let real = best.path.relative_to(&link.parent());
+        let real = if real.starts_with(b"../") { best.path.leaf() } else { real };
         let fate = match self.refusals().next() {
             None => "is missing",
             Some(attempt) if attempt.outcome == Outcome::Unreadable(Unreadable::Empty) => "has become an empty file",
@@ -121,6 +126,9 @@ impl Failure<'_> {
             && have.iter().any(|arch| arch.is_arm64());
         let have = list(have);
         match self.graph.context.executable.map(|id| self.graph.nodes[id].path.leaf()) {
+            Some(program) if is_rosetta && self.is_universal_program() => {
+                format!("{leaf} is the odd one: it is {have}, and {program} also has an {process} slice.")
+            }
             Some(program) if is_rosetta => {
                 format!(
                     "{leaf} is {have}, but {program} runs as {process}. On Apple silicon, {program} is the odd one."
@@ -128,6 +136,12 @@ impl Failure<'_> {
             }
             _ => format!("{leaf} is the odd one: it is {have}, and the process is {process}."),
         }
+    }
+
+    pub fn is_universal_program(&self) -> bool {
+        let file = self.graph.context.executable.and_then(|id| self.graph.nodes[id].file.as_ref());
+        file.and_then(|file| self.doctor.machine.binary(file).ok())
+            .is_some_and(|binary| binary.archs().contains(&Arch::Arm64))
     }
 
     /// The nearest file is like the library, but cannot stand in for it.
@@ -245,6 +259,16 @@ impl Failure<'_> {
         if self.rpath_tail().is_none() {
             let label = if format == Format::MachO { "LC_LOAD_DYLIB" } else { "DT_NEEDED" };
             let why = match name.is_absolute() {
+                _ if let Some((token, _)) = respelled(format, name) => {
+                    let (word, ours) = (Name::new(&name[..token]), format.origin_token());
+                    return pointing(
+                        Code::RelativePath,
+                        format!("{word} is taken for a folder name; here it is spelt {ours}."),
+                        label,
+                        name,
+                        "",
+                    );
+                }
                 _ if is_relative(format, name) => return relative(label, name),
                 true if layout::looks_like_build_path(name) => "That path is from the machine that built it.",
                 true => "The library is no longer where it was when this was linked.",
@@ -266,8 +290,13 @@ impl Failure<'_> {
                     1 => "The only rpath does not lead to the library.".into(),
                     count => format!("None of the {count} rpaths leads to the library."),
                 };
-                let remark =
-                    if first.folder.is_some() { "the library is not in this folder" } else { "no such folder" };
+                let remark = match &first.folder {
+                    Some(_) => "the library is not in this folder",
+                    None if first.entry.iter().any(|byte| b":;".contains(byte)) => {
+                        "taken for one folder; each needs an rpath of its own"
+                    }
+                    None => "no such folder",
+                };
                 pointing(Code::RpathMisses, message, label(first.owner), first.entry, remark)
             }
             None if format == Format::MachO => {

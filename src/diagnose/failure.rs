@@ -84,6 +84,11 @@ impl Doctor<'_> {
         let mut finding = Finding::new(Severity::Error, Code::LibraryNotLoaded, message).about(image, Some(name));
         finding.tried = tried(graph, edge);
         if edge.dependency.linkage.may_be_missing() {
+            if edge.tried.iter().any(|attempt| matches!(attempt.outcome, Outcome::Outside(_))) {
+                let message = format!("on a clean machine, {} does without its weak library {name}", image.leaf());
+                let fixes = vec![super::advice::bundling()];
+                return Finding { code: Code::NotPortable, severity: Severity::Warning, message, fixes, ..finding };
+            }
             let message = format!("{} does without its weak library {name}", image.leaf());
             return Finding { code: Code::WeakLibraryMissing, severity: Severity::Note, message, ..finding };
         }
@@ -95,6 +100,11 @@ impl Doctor<'_> {
         finding.found = failure.candidates.iter().take(MAX_FOUND).map(Candidate::describe).collect();
         finding.causes = failure.causes();
         finding.remedies = failure.remedies();
+        finding.library = finding
+            .remedies
+            .first()
+            .filter(|remedy| remedy.rivals.is_empty())
+            .and_then(|remedy| remedy.library.clone());
         finding.fixes = failure.fixes(&finding);
         failure.qualify(&mut finding);
         finding
@@ -121,6 +131,13 @@ impl<'a> Failure<'a> {
             let refused: Vec<FileId> =
                 failure.refusals().filter_map(|attempt| Some(doctor.file(graph, &attempt.path)?.id)).collect();
             candidates.retain(|candidate| !refused.contains(&candidate.file.id));
+            // A link that became text still says which file it led to.
+            if let Some(meant) = failure
+                .stub_text()
+                .and_then(|text| candidates.iter().position(|found| found.path.leaf() == text.leaf()))
+            {
+                candidates = vec![candidates.swap_remove(meant)];
+            }
             failure.candidates = candidates;
         }
         failure
@@ -148,12 +165,31 @@ impl<'a> Failure<'a> {
         self.candidates.first().filter(|candidate| candidate.is_usable())
     }
 
-    /// The best candidate, if it lies where the loader looks and lacks only the link with the wanted name.
-    pub fn link_target(&self) -> Option<&Candidate> {
-        let in_reach = |best: &Candidate| {
-            self.doctor.real_folder(&best.path.parent()).is_some_and(|f| self.tried_folders.contains(&f))
+    fn stub_text(&self) -> Option<Name> {
+        let stub = self.refusals().next().filter(|attempt| self.is_remains_of_link(attempt))?;
+        let text = self.doctor.machine.target.read_small(&self.doctor.process.absolute(&stub.path), 1024)?;
+        Some(Name::new(text.trim_ascii()))
+    }
+
+    /// The best candidate, if it lies where the loader looks and lacks only the link with the wanted name, and the
+    /// real path that this link would have.
+    pub fn lost_link(&self) -> Option<(&Candidate, Name)> {
+        let best = self.best()?;
+        let is_framework_top = |folder: &&Name| folder.leaf() == Name::concat(&[&self.name().leaf(), b".framework"]);
+        let folder = match best.likeness {
+            Likeness::LinkTarget => {
+                self.doctor.real_folder(&best.path.parent()).filter(|at| self.tried_folders.contains(at))?
+            }
+            _ => self.tried_folders.iter().filter(is_framework_top).find(|top| best.file.path.is_under(top))?.clone(),
         };
-        self.best().filter(|best| best.likeness == Likeness::LinkTarget && in_reach(best))
+        Some((best, folder.join(self.name().leaf())))
+    }
+
+    /// The folder of the system that has this library, where only an rpath to it is lacking.
+    pub fn system_home(&self) -> Option<Name> {
+        let tail = self.rpath_tail().filter(|_| self.format() == Format::MachO && self.best().is_none())?;
+        let is_there = |folder: &Name| dyld::is_known_system_library(&folder.join(tail), self.graph.context.version);
+        ["/usr/lib/swift", "/usr/lib", "/System/Library/Frameworks"].map(Name::from).into_iter().find(is_there)
     }
 
     /// The attempts that met something, and could not use it.

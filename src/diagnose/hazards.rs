@@ -96,7 +96,9 @@ impl Doctor<'_> {
         if context.format == Format::MachO && library.origin == Origin::Assumed && is_unknown() {
             let message =
                 format!("{} needs {name}, which macOS {} is not known to have", client.path.leaf(), context.version);
-            findings.push(about(Code::UnknownSystemLibrary, message));
+            let fixes =
+                vec![Fix::advice("if it is missing on the Mac, rebuild against a library that you install or ship")];
+            findings.push(Finding { fixes, ..about(Code::UnknownSystemLibrary, message) });
         }
         let is_written_relative = match &winner.rule {
             Rule::Rpath { entry, .. } => is_relative(context.format, entry),
@@ -186,7 +188,7 @@ pub fn image_hazards(doctor: &Doctor, context: &Context, path: &Name, image: &Im
             "From macOS 15.4, dyld refuses that in files built with a recent SDK.",
         ));
         let remedy = Remedy::edit(path, Edit::DropRepeatedRpaths);
-        finding.fixes.push(Fix::command("make the change by hand", doctor.by_hand(&remedy.changes)));
+        finding.fixes.push(Fix::by_hand(doctor.by_hand(&remedy.changes)));
         finding
             .remedies
             .extend((build.sdk >= Version::new(15, 4) || build.sdk == Version::default()).then_some(remedy));

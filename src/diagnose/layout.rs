@@ -11,17 +11,20 @@ pub const HOMEBREW_PREFIXES: [&str; 2] = ["/opt/homebrew", "/usr/local"];
 
 /// The package manager that owns a real path, and would undo or resent an edit to it.
 pub fn manager_of(path: &Name) -> Option<&'static str> {
-    const OWNED: [(&str, &str); 8] = [
+    const OWNED: [(&str, &str); 7] = [
         ("/opt/homebrew", "Homebrew"),
         ("/usr/local/Cellar", "Homebrew"),
-        ("/usr/local/Caskroom", "Homebrew"),
         ("/usr/local/Homebrew", "Homebrew"),
         ("/usr/local/opt", "Homebrew"),
         ("/home/linuxbrew/.linuxbrew", "Homebrew"),
         ("/opt/local", "MacPorts"),
         ("/nix/store", "Nix"),
     ];
-    OWNED.iter().find(|(folder, _)| path.is_under(folder)).map(|(_, manager)| *manager)
+    // A cask's files are the user's: Miniforge keeps its environments there.
+    OWNED
+        .iter()
+        .find(|(folder, _)| path.is_under(folder) && !path.contains_str("/Caskroom/"))
+        .map(|(_, manager)| *manager)
 }
 
 /// A folder whose contents have nothing to do with each other, such as a home folder or /opt.
@@ -82,6 +85,42 @@ pub fn bundle_executable(target: &Target, bundle: &Name) -> Option<Name> {
     paths.find(is_binary).or(first)
 }
 
+/// The Homebrew formula that a path belongs to.
+pub fn formula_of(path: &Name) -> Option<Name> {
+    let after = |marker| Some(Name::new(path.split_once_str(marker)?.1.split_once_str("/")?.0));
+    ["/opt/homebrew/opt/", "/usr/local/opt/", "/Cellar/"]
+        .into_iter()
+        .find_map(after)
+        .filter(|name| !name.starts_with(b"-"))
+}
+
+fn is_cargo_profile(folder: &Name) -> bool {
+    let is_profile = folder.leaf() == "debug" || folder.leaf() == "release";
+    is_profile && folder.ancestors().take(2).any(|above| above.leaf() == "target")
+}
+
+pub fn is_cargos(path: &Name) -> bool {
+    path.ancestors().any(|folder| is_cargo_profile(&folder))
+}
+
+/// The top of the Cargo or CMake build that a file lies in.
+pub fn build_folder(target: &Target, path: &Name) -> Option<Name> {
+    let is_top = |folder: &Name| is_cargo_profile(folder) || target.entry(&folder.join("CMakeCache.txt")).is_ok();
+    path.ancestors().take_while(|folder| !is_common_ground(folder)).find(is_top)
+}
+
+/// The app or wheel that a file is shipped in.
+pub fn package_of(path: &Name) -> Option<Name> {
+    path.ancestors().find(is_wheel).or_else(|| enclosing_apps(path).last())
+}
+
+/// Whether a file of a wheel is installed outside site-packages, at a distance that only the installer knows.
+pub fn is_installed_apart(path: &Name) -> bool {
+    let is_apart =
+        |folder: Name| matches!(&*folder.leaf(), b"scripts" | b"data") && folder.parent().ends_with(b".data");
+    path.ancestors().any(is_apart)
+}
+
 pub fn site_packages(path: &Name) -> Option<Name> {
     path.ancestors().find(|folder| folder.leaf() == "site-packages" || folder.leaf() == "dist-packages")
 }
@@ -120,7 +159,7 @@ fn is_program(machine: &Machine, path: &Name, format: Format) -> bool {
 
 /// Whether two real paths would be moved together, so that a relative path between them lasts.
 pub fn in_one_tree(target: &Target, client: &Name, library: &Name) -> bool {
-    let unit = enclosing_apps(client).last().or_else(|| client.ancestors().find(is_wheel));
+    let unit = package_of(client);
     let unit =
         unit.or_else(|| python_prefix(target, client).map(|(prefix, _)| prefix)).or_else(|| site_packages(client));
     if let Some(unit) = unit {
@@ -140,8 +179,10 @@ pub fn stable_path(target: &Target, path: &Name) -> Name {
         let (prefix, keg) = path.split_once_str("/Cellar/")?;
         let (formula, versioned) = keg.split_once_str("/")?;
         let stable = Name::concat(&[prefix, b"/opt/", formula, b"/", versioned.split_once_str("/")?.1]);
-        let real = |path| target.lookup(path, Case::Exact).ok().map(|found| found.path);
-        (real(&stable)? == real(path)?).then(|| stable.clone())
+        let real = |path: &Name| target.lookup(path, Case::Exact).ok().map(|found| found.path);
+        // gcc keeps its libraries under a version, and links `current` to it.
+        let current = stable.parent().parent().join("current").join(stable.leaf());
+        [current.clone(), stable.clone()].into_iter().find(|other| real(other).is_some() && real(other) == real(path))
     };
     through_opt().unwrap_or_else(|| path.clone())
 }

@@ -26,6 +26,15 @@ impl LibraryName {
         Self { stem: Name::new(stem), version }
     }
 
+    /// Whether the two differ only in numbers inside the stem, as `libboost_python311` and `libboost_python312` do.
+    /// Short stems are left out: `libx264` is no release of `libx265`.
+    pub fn is_release_of(&self, other: &Self) -> bool {
+        let letters = |stem: &Name| -> Vec<u8> {
+            stem.strip_suffix(b"-mt").unwrap_or(stem).iter().copied().filter(u8::is_ascii_alphabetic).collect()
+        };
+        letters(&self.stem).len() >= 10 && letters(&self.stem) == letters(&other.stem)
+    }
+
     /// The stem without the hash that wheel builders add to tell copies apart.
     pub fn project(&self) -> &[u8] {
         match self.stem.rsplit_once_str("-") {

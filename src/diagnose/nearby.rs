@@ -22,10 +22,8 @@ const MAX_OPENED: usize = 2_000;
 pub enum Nearness {
     /// The file or the user already points there: a misspelt rpath, an ignored variable.
     Intended,
-    /// Among the inputs of a Bazel action.
-    Declared,
-    OwnTree,
     Searched,
+    OwnTree,
     Environment,
     Installed,
     /// A keg that Homebrew no longer links.
@@ -71,7 +69,12 @@ impl Doctor<'_> {
                     names.into_iter().for_each(|name| add(above.join(name), 2, Nearness::OwnTree));
                 }
             }
-            layout::enclosing_apps(image).for_each(|app| add(app, 8, Nearness::OwnTree));
+            for app in layout::enclosing_apps(image) {
+                // Xcode builds a framework beside the app that is to embed it.
+                add(app.parent(), 0, Nearness::Environment);
+                add(app, 8, Nearness::OwnTree);
+            }
+            layout::build_folder(target, image).into_iter().for_each(|build| add(build, 6, Nearness::OwnTree));
             let action = self.scope.in_bazel_action.then_some(&self.process.cwd);
             for folder in bazel::library_folders(target, image, action) {
                 add(folder, 6, Nearness::OwnTree);
@@ -93,11 +96,20 @@ impl Doctor<'_> {
                 .for_each(|tree| add(tree.clone(), u8::MAX, Nearness::OwnTree));
         }
         self.scope.trees.iter().for_each(|tree| add(tree.clone(), u8::MAX, Nearness::Environment));
-        let searched = if self.scope.in_bazel_action { Nearness::Declared } else { Nearness::Searched };
-        self.scope.search.iter().for_each(|folder| add(folder.clone(), u8::MAX, searched));
+
+        self.scope.search.iter().for_each(|folder| add(folder.clone(), u8::MAX, Nearness::Searched));
         for variable in ["CONDA_PREFIX", "VIRTUAL_ENV", "CUDA_HOME", "CUDA_PATH"] {
             if let Some(prefix) = self.process.variable(variable).filter(|prefix| prefix.is_absolute()) {
                 ["lib", "lib64"].into_iter().for_each(|lib| add(prefix.join(lib), 1, Nearness::Environment));
+            }
+        }
+        // Rust's own libstd, for a program linked with `-C prefer-dynamic`.
+        let rustup = self.process.variable("HOME").map(|home| home.join(".rustup/toolchains"));
+        if let Some(toolchains) =
+            rustup.filter(|_| layout::is_cargos(&graph.context.subject)).and_then(|folder| target.folder(&folder))
+        {
+            for (toolchain, _) in target.list(&toolchains).unwrap_or_default() {
+                add(toolchains.join(toolchain).join("lib"), 3, Nearness::Installed);
             }
         }
         let format = graph.context.format;
@@ -116,6 +128,8 @@ impl Doctor<'_> {
         let mut places = Vec::new();
         let mut add = |folder: Name, depth, nearness| places.push(Place { folder, depth, nearness });
         add("/usr/local/lib".into(), 1, Nearness::Installed);
+        // Vendors' installers, such as MySQL's.
+        inside("/usr/local", "").into_iter().for_each(|vendor| add(vendor.join("lib"), 0, Nearness::Installed));
         for cuda in [inside("/usr/local", "cuda"), inside("/opt", "cuda"), inside("/Developer/NVIDIA", "cuda")].concat()
         {
             for lib in ["lib", "lib64", "extras/CUPTI/lib", "extras/CUPTI/lib64", "nvvm/lib", "nvvm/lib64"] {

@@ -6,7 +6,7 @@ use super::candidates::{Candidate, Likeness};
 use super::failure::{Failure, Rpath, is_relative, respelled};
 use super::layout;
 use crate::loader::{self, dyld};
-use crate::model::{Change, Edit, Format, Name, NodeId, Outcome, Remedy};
+use crate::model::{Change, Edit, Format, Name, NodeId, Outcome, Remedy, Rule};
 
 /// `path` as `folder`'s image would write it relative to itself.
 pub fn relative_spelling(format: Format, folder: &Name, path: &Name) -> Name {
@@ -19,6 +19,9 @@ impl Failure<'_> {
         let repeated = repeated.filter_map(|attempt| self.doctor.file(self.graph, &attempt.path)).take(1);
         let mut remedies: Vec<Remedy> =
             repeated.map(|file| Remedy::edit(&file.path, Edit::DropRepeatedRpaths)).collect();
+        // Swift's runtime moved from apps into the system. Any other namesake there may be a different library.
+        let swift = self.system_home().filter(|home| *home == "/usr/lib/swift" && self.refusals().next().is_none());
+        remedies.extend(swift.map(|home| Remedy::edit(&self.graph.nodes[self.client].path, Edit::AddRpath(home))));
         let rivals = self.doctor.rivals(&self.candidates);
         // A second choice serves when the first turns out to need something that is not there.
         for candidate in
@@ -32,9 +35,7 @@ impl Failure<'_> {
 
     pub fn ways_to(&self, candidate: &Candidate) -> Vec<Vec<Change>> {
         let mut ways = Vec::new();
-        if self.link_target().is_some_and(|target| target.path == candidate.path) {
-            ways.extend(self.restored_link(candidate));
-        }
+        ways.extend(self.restored_link(candidate));
         let tail = self.rpath_tail().filter(|_| candidate.likeness == Likeness::SameName);
         let folder = tail.and_then(|tail| {
             let folder = candidate.path.ancestors().nth(Name::new(tail).components().count().checked_sub(1)?)?;
@@ -64,11 +65,13 @@ impl Failure<'_> {
         }
     }
 
-    fn restored_link(&self, target: &Candidate) -> Option<Vec<Change>> {
-        let path = self.doctor.real_folder(&target.path.parent())?.join(self.name().leaf());
+    fn restored_link(&self, candidate: &Candidate) -> Option<Vec<Change>> {
+        let (_, path) = self.lost_link().filter(|(best, _)| best.path == candidate.path)?;
+        let target =
+            self.doctor.real_folder(&candidate.path.parent())?.join(candidate.path.leaf()).relative_to(&path.parent());
         let is_free = self.doctor.machine.target.entry(&path).is_err();
         let is_stub = self.refusals().next().is_some_and(|attempt| self.is_remains_of_link(attempt));
-        (is_free || is_stub).then(|| vec![Change::Link { path, target: target.path.leaf() }])
+        (is_free || is_stub).then(|| vec![Change::Link { path, target }])
     }
 
     fn through_rpaths(&self, folder: &Name) -> Vec<Vec<Change>> {
@@ -84,7 +87,9 @@ impl Failure<'_> {
         let mut owners: Vec<NodeId> =
             std::iter::once(self.client).chain(graph.rpath_chain(self.client).skip(1).filter(can_lend)).collect();
         let wrong = |owner: NodeId| {
-            let own = rpaths.iter().filter(move |rpath| rpath.owner == owner && self.is_useless(rpath));
+            let own = rpaths.iter().filter(move |rpath| {
+                rpath.owner == owner && self.is_useless(rpath) && !self.may_yet_serve(rpath, folder)
+            });
             own.min_by_key(|rpath| (self.meant_by(rpath) != real, Reverse(resemblance(rpath.entry, folder))))
         };
         // The fault lies in the client if it has a wrong rpath of its own. Otherwise a file that was named comes first.
@@ -117,6 +122,31 @@ impl Failure<'_> {
         // A misspelt rpath that leads to other libraries is needed for those.
         let serves_another = self.meant_by(rpath).is_some_and(|folder| !self.holds_best(&folder));
         !serves_another && (rpath.folder.is_none() || is_relative(self.format(), rpath.entry))
+    }
+
+    /// An rpath to where a package manager would install the library, or where an app would embed it, is not wrong for
+    /// being empty now. It gives way only to another of its kind, and not while another library is still missing.
+    fn may_yet_serve(&self, rpath: &Rpath, folder: &Name) -> bool {
+        let is_installed = |path: &Name| layout::manager_of(path).is_some() || path.is_under("/usr/local");
+        let owner = &self.graph.nodes[rpath.owner].path;
+        let meant = loader::rpath_folder(self.graph, self.doctor.process, rpath.owner, rpath.entry)
+            .map(|path| path.normalized());
+        let app = layout::enclosing_apps(owner).next().filter(|app| meant == Some(app.join("Contents/Frameworks")));
+        let is_of_its_kind = match app {
+            Some(app) => folder.is_under(app),
+            None if is_installed(rpath.entry) && !layout::looks_like_build_path(rpath.entry) => is_installed(folder),
+            None => return false,
+        };
+        let stays_missing = |edge: &crate::model::Edge| {
+            let name = &edge.dependency.name;
+            let tail = name.strip_prefix(b"@rpath/").unwrap_or(name);
+            let tried_it = edge
+                .tried
+                .iter()
+                .any(|attempt| matches!(&attempt.rule, Rule::Rpath { entry, .. } if entry == rpath.entry));
+            edge.failed() && tried_it && self.doctor.file(self.graph, &folder.join(tail)).is_none()
+        };
+        !is_of_its_kind || self.graph.edges.iter().any(stays_missing)
     }
 
     fn by_renaming(&self, candidate: &Candidate) -> Vec<Vec<Change>> {

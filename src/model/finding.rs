@@ -92,6 +92,9 @@ pub struct Finding {
     /// Changes that may cure it, best first. The planner proves them.
     #[serde(skip)]
     pub remedies: Vec<Remedy>,
+    /// The one file that the search takes to be the missing library.
+    #[serde(skip)]
+    pub library: Option<Name>,
 }
 
 /// What makes two findings the same one, whichever load met them.
@@ -114,6 +117,7 @@ impl Finding {
             notes: Vec::new(),
             loader_message: None,
             remedies: Vec::new(),
+            library: None,
         }
     }
 
@@ -185,6 +189,16 @@ pub struct Fix {
 impl Fix {
     pub fn command(summary: impl Into<String>, commands: Vec<String>) -> Self {
         Self { summary: summary.into(), commands, at_source: false }
+    }
+
+    const BY_HAND: &str = "make the change by hand";
+
+    pub fn by_hand(commands: Vec<String>) -> Self {
+        Self::command(Self::BY_HAND, commands)
+    }
+
+    pub fn is_by_hand(&self) -> bool {
+        self.summary == Self::BY_HAND
     }
 
     pub fn advice(summary: impl Into<String>) -> Self {

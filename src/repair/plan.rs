@@ -208,6 +208,14 @@ impl Planner<'_, '_> {
         before: &Snapshot,
         depth: usize,
     ) -> Result<Snapshot, Obstacle> {
+        let target = &self.draft.machine.target;
+        if let Some(library) =
+            remedy.library.as_ref().filter(|library| target.is_guest(library) && !target.is_guest(&self.loads[0].path))
+        {
+            return Err(Obstacle::Downstream(format!(
+                "{library} is outside --root, so the target has no such file; copy it in, or use `dyldoc bundle`"
+            )));
+        }
         self.apply(&remedy.changes, squeeze)?;
         let mut state = self.snapshot();
         if state.get(fault).is_some() {
@@ -220,7 +228,7 @@ impl Planner<'_, '_> {
             let Some(finding) = state.get(&next) else { continue };
             let explain = |why| match &remedy.library {
                 _ if next.1 == fault.1 => {
-                    format!("the {} slice would still fail; --arch {} repairs only the other", next.0, fault.0)
+                    format!("the {} slice would still fail; pass --arch {} to repair just that slice", next.0, fault.0)
                 }
                 Some(library) if depth == 0 => format!("{library} was found, but then {}: {why}", finding.message),
                 None if depth == 0 => format!("after the change, {}: {why}", finding.message),

@@ -95,6 +95,9 @@ pub fn relocate(
 ) -> Result<(), String> {
     let change = Move { from, to, is_private };
     let before = Snapshot::take(draft.machine, scope, loads);
+    if before.images.iter().any(|image| image.path == *to) {
+        return Err(format!("it would replace {to}, which the load uses"));
+    }
     let mut rebased: foldhash::HashMap<Name, Vec<Edit>> = foldhash::HashMap::default();
     for (load, graph) in loads.iter().filter_map(|load| Some((load, load.run(draft.machine)?))) {
         for (id, node, _) in graph.files().filter(|(_, node, _)| node.path.is_under(from)) {
@@ -121,7 +124,12 @@ pub fn relocate(
             Item::Folder => draft.folder(&copy),
             Item::Link(to) => {
                 let meant = if to.is_absolute() { to.clone() } else { path.parent().join(&to).normalized() };
-                draft.link(&copy, if meant.is_under(from) && !to.is_absolute() { to } else { change.apply(&meant) });
+                let text = match meant.is_under(from) {
+                    true if to.is_absolute() => meant.relative_to(&path.parent()),
+                    true => to,
+                    false => meant,
+                };
+                draft.link(&copy, text);
             }
             Item::File(mut plan) => {
                 plan.edits.extend(rebased.remove(&path).unwrap_or_default());

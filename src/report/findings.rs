@@ -195,7 +195,10 @@ impl Block<'_> {
         let mut rows: Vec<(&str, Vec<String>)> = Vec::new();
         let mut follows_our_own = false;
         for same in fixes.iter().filter(|same| !same[0].at_source).take(4) {
-            let commands = style.abridge(distinct(same.iter().flat_map(|fix| fix.commands.iter().cloned())), 5);
+            let mut commands = distinct(same.iter().flat_map(|fix| fix.commands.iter().cloned()));
+            // An edit after the signing would void it.
+            commands.sort_by_key(|command| command.starts_with("codesign "));
+            let commands = style.abridge(commands, 5);
             // Signing a file as it is, or releasing it from quarantine, comes with a condition that must be read.
             let summary = (commands.is_empty() || same[0].summary.contains(", if ")).then(|| same[0].summary.clone());
             let label = if follows_our_own && !commands.is_empty() { "or" } else { "fix" };

@@ -188,9 +188,7 @@ impl Session {
         };
         let is_simulated = context.format == Format::MachO || context.version != Version::default();
         let setting = is_simulated.then(|| format!("{} on {system}", context.arch));
-        let target = &self.machine.target;
-        let is_guest =
-            target.local_path(&subject.file.path).is_some_and(|local| !local.starts_with(target.root().as_path()));
+        let is_guest = self.machine.target.is_guest(&subject.file.path);
         let guest = is_guest.then(|| "taken from outside --root, as if it had the same path there".into());
         report.assumptions.splice(0..0, setting.into_iter().chain(host).chain(guest));
         Examination { subject, graph, report }

@@ -195,6 +195,11 @@ impl Target {
         Ok(start)
     }
 
+    /// Whether a path lies outside the root, and was only admitted to the target.
+    pub fn is_guest(&self, path: &Name) -> bool {
+        self.local_path(path).is_some_and(|local| !local.starts_with(self.root.as_path()))
+    }
+
     /// Where this machine keeps a real path of the target. `None` inside an archive.
     pub fn local_path(&self, path: &Name) -> Option<PathBuf> {
         let (tree, inner) = self.tree_of(path);

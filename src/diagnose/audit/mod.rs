@@ -14,8 +14,8 @@ use rayon::prelude::*;
 pub use roots::{Load, for_each_load, loads};
 pub use survey::{Inventory, Progress, binaries_in};
 
-use super::{Doctor, Scope, damaged, list};
-use crate::loader::Machine;
+use super::{Doctor, Scope, damaged, layout, list};
+use crate::loader::{self, Machine};
 use crate::model::*;
 
 /// Leaves out the binaries for another system that a package carries along, such as a Linux helper in an app.
@@ -33,11 +33,11 @@ pub fn audit(machine: &Machine, process: &Process, scope: &Scope, inventory: &In
         true => Process { env: Vec::new(), cwd: "/".into(), confined_to: Some(shipped.clone()), ..process.clone() },
         false => process.clone(),
     };
-    let mut by_install_name = HashMap::default();
-    for subject in inventory.binaries.iter().rev() {
-        for image in &subject.binary.images {
-            by_install_name
-                .extend(image.install_name.iter().map(|name| ((image.arch.family(), name), &subject.file.path)));
+    let mut by_install_name = ByInstallName::default();
+    for (subject, image) in inventory.binaries.iter().flat_map(|s| s.binary.images.iter().map(move |image| (s, image)))
+    {
+        if let Some(name) = &image.install_name {
+            by_install_name.entry((image.arch.family(), name)).or_default().push(&subject.file.path);
         }
     }
     let mut tally = Tally::default();
@@ -63,19 +63,37 @@ pub fn audit(machine: &Machine, process: &Process, scope: &Scope, inventory: &In
     let breaches =
         inventory.binaries.iter().flat_map(|s| promises.covering(&s.file.path).map(|promise| promise.breaches(s)));
     let unreadable = inventory.unreadable.iter().map(|(path, why)| damaged(path, why));
-    breaches.flatten().chain(unreadable).for_each(|finding| tally.add(finding, None));
+    let links = inventory.loose_links.iter().filter(|(link, _)| !scope.excludes(link));
+    let links = links
+        .filter(|(link, _)| ![Format::MachO, Format::Elf].into_iter().any(|format| loader::is_system(format, link)));
+    let links = links.map(|(link, end)| portability::loose_link(link, end, is_shipped(end), portable));
+    breaches.flatten().chain(links).chain(unreadable).for_each(|finding| tally.add(finding, None));
     tally.finish(inventory)
 }
 
+type ByInstallName<'a> = HashMap<(Arch, &'a Name), Vec<&'a Name>>;
+
 /// dyld and ld.so both reuse a loaded library that calls itself by the wanted name, and packages rely on that:
 /// torchvision's module finds torch's libraries only because `import torch` came first.
-fn excuse_if_preloadable(graph: &Graph, by_install_name: &HashMap<(Arch, &Name), &Name>, finding: &mut Finding) {
-    let (Some(image), Some(name)) = (&finding.image, &finding.dependency) else { return };
+fn excuse_if_preloadable(graph: &Graph, by_install_name: &ByInstallName, finding: &mut Finding) {
+    let (Some(image), Some(name), Code::LibraryNotLoaded) = (&finding.image, &finding.dependency, finding.code) else {
+        return;
+    };
+    // Wheels meet in one interpreter, but apps do not meet at all, and a path of the build machine is no agreement.
+    let can_share = |library: &&&Name| match (layout::package_of(image), layout::package_of(library)) {
+        (ours, theirs) if ours == theirs => true,
+        (ours, theirs) => !name.is_absolute() && ours.iter().chain(&theirs).all(layout::is_wheel),
+    };
     let Some(library) =
-        by_install_name.get(&(graph.context.arch.family(), name)).filter(|_| finding.code == Code::LibraryNotLoaded)
+        by_install_name.get(&(graph.context.arch.family(), name)).and_then(|all| all.iter().find(can_share))
     else {
         return;
     };
+    if layout::is_installed_apart(&graph.context.subject) || layout::is_installed_apart(library) {
+        finding.message = format!("whether {} finds {name} depends on where the installer puts the two", image.leaf());
+        (finding.severity, finding.fixes) = (Severity::Warning, Vec::new());
+        return;
+    }
     let opened = graph.edges.iter().skip_while(|edge| edge.purpose != Purpose::Open);
     let mut failed = opened.filter(|edge| edge.failed() && edge.dependency.name == *name);
     // If the loader met the file and refused it, no preloading helps.

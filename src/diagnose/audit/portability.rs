@@ -88,3 +88,10 @@ pub fn ties(graph: &Graph, client: NodeId, scope: &Scope, is_shipped: &dyn Fn(&N
     }
     findings
 }
+
+pub fn loose_link(link: &Name, end: &Name, is_inside: bool, portable: bool) -> Finding {
+    let how = if is_inside { "by an absolute path, which a move would break" } else { "outside the tree" };
+    let severity = if portable { Severity::Error } else { Severity::Warning };
+    let finding = Finding::new(severity, Code::NotPortable, format!("{} is a link to {end}, {how}", link.leaf()));
+    Finding { fixes: vec![advice::bundling()], ..finding.about(link, None) }
+}

@@ -89,7 +89,8 @@ pub fn for_each_load(
         for ids in batch.chunks(BATCH) {
             let run = |&id: &usize| {
                 let Unit { subject, image, host } = &units[id];
-                let process = Process { arch: Some(image.arch), host: host.clone(), ..process.clone() };
+                let process =
+                    Process { arch: process.arch.or(Some(image.arch)), host: host.clone(), ..process.clone() };
                 let graph = loader::load(machine, &process, subject);
                 let loaded =
                     graph.files().filter_map(|(_, node, image)| by_slice.get(&(&node.path, image.arch)).copied());
@@ -132,9 +133,9 @@ fn units_of<'a>(machine: &Machine, process: &Process, subject: &'a Subject, is_n
     let is_current =
         |image: &&Image| binary.format() == Format::Elf || matches!(image.arch.family(), Arch::Arm64 | Arch::X86_64);
     let mut images: Vec<&Image> = binary.images.iter().map(|image| &**image).collect();
-    images.retain(|image| process.arch.is_none_or(|arch| arch.family() == image.arch.family()));
+    let is_asked_for = |image: &&Image| process.arch.is_none_or(|arch| arch.family() == image.arch.family());
     // A slice that no Mac runs any more, or that the host cannot load, matters only when there is no other.
-    for is_relevant in [&is_current as &dyn Fn(&&Image) -> bool, &is_hosted] {
+    for is_relevant in [&is_asked_for as &dyn Fn(&&Image) -> bool, &is_current, &is_hosted] {
         if images.iter().any(is_relevant) {
             images.retain(is_relevant);
         }

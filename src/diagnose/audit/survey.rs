@@ -24,9 +24,12 @@ pub struct Inventory {
     /// Folders that hold a wheel's metadata.
     pub dist_infos: Vec<Name>,
     pub unreadable: Vec<(Name, Unreadable)>,
+    /// The links that a move would break, each with the real path that it leads to.
+    pub loose_links: Vec<(Name, Name)>,
 }
 
 enum Sighting {
+    Link(Name),
     Binary(Subject),
     Folder(Name),
     Wheel(Name),
@@ -59,7 +62,8 @@ impl Inventory {
             }
         }
         self.trees.push(found.path.clone());
-        let mut folders = vec![found.path];
+        let top = found.path;
+        let mut folders = vec![top.clone()];
         while !folders.is_empty() {
             let sightings: Vec<Sighting> =
                 folders.par_iter().flat_map(|folder| look_into(machine, folder, progress)).collect();
@@ -67,6 +71,9 @@ impl Inventory {
             for sighting in sightings {
                 match sighting {
                     Sighting::Binary(subject) => self.binaries.push(subject),
+                    Sighting::Link(link) => {
+                        self.loose_links.extend(loose_end(machine, &top, &link).map(|end| (link, end)))
+                    }
                     Sighting::Unreadable(path, why) => self.unreadable.push((path, why)),
                     Sighting::Folder(folder) if folder.ends_with(b".dist-info") => self.dist_infos.push(folder),
                     Sighting::Folder(folder) => folders.push(folder),
@@ -106,12 +113,26 @@ pub fn binaries_in(machine: &Machine, top: &Name) -> Vec<Subject> {
             match sighting {
                 Sighting::Binary(subject) => binaries.push(subject),
                 Sighting::Folder(inner) => folders.push(inner),
-                Sighting::Wheel(_) | Sighting::Unreadable(..) => {}
+                Sighting::Link(_) | Sighting::Wheel(_) | Sighting::Unreadable(..) => {}
             }
         }
     }
     binaries.sort_by(|a, b| a.file.path.cmp(&b.file.path));
     binaries
+}
+
+/// Where a link leads, if that is a binary outside the tree, or anything inside it by an absolute path.
+fn loose_end(machine: &Machine, top: &Name, link: &Name) -> Option<Name> {
+    let (Entry::Link(text), end) = (machine.target.entry(link).ok()?, machine.target.lookup(link, Case::Exact).ok()?)
+    else {
+        return None;
+    };
+    let is_foreign_binary = || {
+        let format = end.file().and_then(|file| format::sniff(&machine.target.peek(&file.path).ok()?));
+        format.is_some_and(|format| !crate::loader::is_system(format, &end.path))
+    };
+    let is_loose = if end.path.is_under(top) { text.is_absolute() } else { is_foreign_binary() };
+    is_loose.then_some(end.path)
 }
 
 /// Links are not followed: what they lead to is either met by itself or is no part of the tree.
@@ -123,6 +144,7 @@ fn look_into(machine: &Machine, folder: &Name, progress: Progress) -> Vec<Sighti
     let sight = |(name, kind): &(Name, EntryKind)| match kind {
         EntryKind::Folder if name.ends_with(b".dSYM") => None,
         EntryKind::Folder => Some(Sighting::Folder(folder.join(name))),
+        EntryKind::Link => Some(Sighting::Link(folder.join(name))),
         EntryKind::File => {
             let path = folder.join(name);
             look_at(machine, &path).unwrap_or_else(|why| Some(Sighting::Unreadable(path, why)))

@@ -10,12 +10,13 @@ use resolve::Member;
 pub use wheel::pack_wheel;
 
 use super::{Draft, Mark};
-use crate::diagnose::audit::{self, Inventory, Load};
-use crate::diagnose::{Scope, relative_spelling};
+use crate::diagnose::audit::{self, Inventory};
+use crate::diagnose::{Scope, layout, relative_spelling};
 use crate::format::EditError;
 use crate::loader::{self, dyld};
 use crate::model::macho::SignatureFault;
 use crate::model::*;
+use crate::target::Entry;
 
 pub struct Bundled {
     /// The audit of the result on a clean machine or, if a library cannot be had, the reasons.
@@ -24,8 +25,16 @@ pub struct Bundled {
 }
 
 /// Leaves the plan in `draft` if it is proved, and nothing otherwise. `scope.trees` must be just the tree.
-pub fn bundle(draft: &mut Draft, scope: &Scope, process: &Process, loads: Vec<Load>) -> Result<Bundled, String> {
+pub fn bundle(draft: &mut Draft, scope: &Scope, process: &Process, inventory: &Inventory) -> Result<Bundled, String> {
     let tree = &scope.trees[0];
+    let links: Vec<(Name, Name)> =
+        inventory.loose_links.iter().filter(|(link, _)| !scope.excludes(link)).cloned().collect();
+    let linked =
+        links.iter().filter(|(_, end)| !end.is_under(tree)).filter_map(|(_, end)| draft.machine.subject(end).ok());
+    let mut all =
+        Inventory { binaries: inventory.binaries.iter().cloned().chain(linked).collect(), ..Inventory::default() };
+    all.tidy();
+    let loads = audit::loads(draft.machine, process, &all);
     let needs = resolve::needs(draft.machine, scope, loads);
     let mut failures = needs.failures.clone();
     if failures.is_empty() {
@@ -33,9 +42,28 @@ pub fn bundle(draft: &mut Draft, scope: &Scope, process: &Process, loads: Vec<Lo
         if !folder.is_under(tree) {
             return Err(format!("its folder for libraries is a link to {folder}, outside it"));
         }
-        let places = place::copy_in(draft, scope, &folder, &needs)?;
-        for (old, member) in &needs.members {
-            let rewriter = Rewriter { tree, places: &places, old, new: &places[old], member };
+        if draft.machine.target.entry(&folder).is_ok_and(|entry| entry != Entry::Folder) {
+            return Err(format!("{folder}, where libraries go, is not a folder"));
+        }
+        let clients =
+            needs.members.iter().filter(|(_, member)| member.renames.values().any(|library| !library.is_under(tree)));
+        if let Some(app) =
+            clients.filter_map(|(path, _)| layout::package_of(path)).find(|app| app.parent().is_under(tree))
+        {
+            return Err(format!("{app} must hold its own libraries; bundle it by itself first"));
+        }
+        let places = place::copy_in(draft, scope, &folder, &needs, &links)?;
+        for (link, end) in &links {
+            let end = places.get(end).unwrap_or(end);
+            if end != link {
+                draft.link(link, end.relative_to(&link.parent()));
+            }
+        }
+        // A library that an earlier run copied is rewritten as the member of the tree that it now is.
+        for (old, member) in
+            needs.members.iter().filter(|(old, _)| places[*old] == **old || !needs.members.contains_key(&places[*old]))
+        {
+            let rewriter = Rewriter { tree, libraries: &folder, places: &places, old, new: &places[old], member };
             failures.extend(rewriter.rewrite(draft).err().map(|failure| *failure));
         }
     }
@@ -59,12 +87,15 @@ fn prove(draft: &Draft, scope: &Scope, process: &Process) -> Report {
     };
     inventory.binaries.retain(|subject| subject.binary.format() == Format::MachO);
     // What was listed before the copies were planned is out of date.
-    let scope = Scope::within(scope.trees.clone(), scope.exclude.clone());
+    let mut scope = Scope::within(scope.trees.clone(), scope.exclude.clone());
+    scope.deep = true;
     audit::audit(draft.machine, process, &scope, &inventory, true)
 }
 
 struct Rewriter<'a> {
     tree: &'a Name,
+    /// The folder that copies go to.
+    libraries: &'a Name,
     places: &'a BTreeMap<Name, Name>,
     old: &'a Name,
     new: &'a Name,
@@ -86,21 +117,19 @@ impl Rewriter<'_> {
         let direct = renames()
             .map(|(old, place)| Edit::ChangeDependency { old, new: relative_spelling(Format::MachO, &folder, place) });
         let short = renames().flat_map(|(old, place)| {
-            let (home, name) = rpath_name(place);
+            let (home, name) = self.rpath_name(place);
             [
                 Edit::ChangeDependency { old, new: name },
                 Edit::AddRpath(relative_spelling(Format::MachO, &folder, &home)),
             ]
         });
         let (direct, short): (Vec<Edit>, Vec<Edit>) = (direct.collect(), short.collect());
-        let is_script = self
-            .new
-            .after(self.tree)
-            .is_some_and(|rest| Name::new(rest).components().next().is_some_and(|top| top.ends_with(b".data")));
-        if is_script && crate::diagnose::layout::is_wheel(self.tree) && !direct.is_empty() {
+        let is_apart =
+            |(_, place): (Name, &Name)| layout::is_installed_apart(place) || layout::is_installed_apart(self.new);
+        if renames().any(is_apart) {
             return Err(refusal(
                 Code::NotPortable,
-                &"is installed apart from the wheel's packages, so no relative path reaches its libraries",
+                &"and its library are installed apart, under .data, so no relative path between them is known",
             ));
         }
         let mut result = Ok(());
@@ -122,7 +151,7 @@ impl Rewriter<'_> {
         let is_copy = self.old != self.new;
         let mut edits = Vec::new();
         if image.install_name.as_ref().is_some_and(|name| is_copy || self.is_outside_name(name)) {
-            edits.push(Edit::SetInstallName(rpath_name(self.new).1));
+            edits.push(Edit::SetInstallName(self.rpath_name(self.new).1));
         }
         for rpath in image.rpaths.iter().filter(|rpath| !self.member.needed_rpaths.contains(*rpath)) {
             let from_loader =
@@ -157,10 +186,14 @@ impl Rewriter<'_> {
     fn is_outside_name(&self, name: &Name) -> bool {
         name.is_absolute() && !name.is_under("/DLC") && !dyld::is_system(name)
     }
-}
 
-/// The folder that an rpath must name, and the `@rpath` name that then leads to `place`.
-fn rpath_name(place: &Name) -> (Name, Name) {
-    let tail = dyld::framework_tail(place).unwrap_or_else(|| place.leaf());
-    (Name::new(&place[..place.len() - tail.len() - 1]), Name::concat(&[b"@rpath/", &tail]))
+    /// The folder that an rpath must name, and the `@rpath` name that then leads to `place`. A framework that was put
+    /// in a subfolder keeps that in its name, or dyld would take it for its namesake.
+    fn rpath_name(&self, place: &Name) -> (Name, Name) {
+        let tail = match dyld::framework_tail(place) {
+            Some(_) if place.is_under(self.libraries) => place.relative_to(self.libraries),
+            tail => tail.unwrap_or_else(|| place.leaf()),
+        };
+        (Name::new(&place[..place.len() - tail.len() - 1]), Name::concat(&[b"@rpath/", &tail]))
+    }
 }

@@ -37,11 +37,13 @@ struct Resolver<'a> {
     pending: Vec<Load>,
     queued: HashSet<(Name, Option<Arch>)>,
     reported: HashSet<FindingKey>,
+    tree_archs: HashSet<Arch>,
 }
 
 pub fn needs(machine: &Machine, scope: &Scope, mut loads: Vec<Load>) -> Needs {
     loads.reverse();
     let mut resolver = Resolver {
+        tree_archs: loads.iter().filter_map(|load| load.process.arch).collect(),
         machine,
         scope,
         needs: Needs::default(),
@@ -52,28 +54,31 @@ pub fn needs(machine: &Machine, scope: &Scope, mut loads: Vec<Load>) -> Needs {
     while let Some(load) = resolver.pending.pop() {
         load.run(machine).into_iter().for_each(|graph| resolver.take(&load, &graph));
     }
+    resolver.settle_among_members();
     resolver.needs
 }
 
 impl Resolver<'_> {
     fn take(&mut self, load: &Load, graph: &Graph) {
-        let findings = Doctor { machine: self.machine, process: &load.process, scope: self.scope }.findings(graph);
-        for finding in findings.into_iter().filter(Finding::is_error) {
+        let doctor = Doctor { machine: self.machine, process: &load.process, scope: self.scope };
+        let findings = doctor.findings(graph);
+        // An `@rpath` name that only some host might satisfy has to be shipped like any other.
+        let is_in_doubt = |finding: &Finding| {
+            finding.has_cause(Code::HostUnknown)
+                && finding.dependency.as_ref().is_some_and(|name| name.is_under("@rpath"))
+        };
+        for finding in findings.into_iter().filter(|finding| finding.is_error() || is_in_doubt(finding)) {
             // A library that the loader misses but the search finds is as good as any other.
-            let found = finding
-                .remedies
-                .first()
-                .filter(|remedy| remedy.rivals.is_empty())
-                .and_then(|remedy| remedy.library.as_ref());
+            let found = finding.library.as_ref();
             match (found.and_then(|library| self.machine.subject(library).ok()), &finding.image, &finding.dependency) {
                 (Some(library), Some(client), Some(name)) => {
                     self.rename(client, name, &library.file.path);
-                    self.queue(load, library.file.path);
+                    self.queue(&inheriting(load, graph, client), library.file.path);
                 }
                 // Any edit renews the header's hashes, and drops repeated rpaths.
                 _ if finding.remedies.first().is_some_and(is_part_of_bundling)
                     && finding.code != Code::LibraryNotLoaded => {}
-                _ => self.fail(finding),
+                _ => self.fail(Finding { severity: Severity::Error, ..finding }),
             }
         }
         let supplied = self.scope.supplied_nodes(graph);
@@ -94,6 +99,7 @@ impl Resolver<'_> {
             let path = &graph.nodes[client].path;
             self.needs.members.entry(path.clone()).or_default();
             self.queue_framework(load, path);
+            self.queue_other_slices(load, path);
             for edge in graph.edges_of(client) {
                 let library = edge.resolved.filter(|&id| graph.nodes[id].origin == Origin::Disk && is_member(id));
                 match library.filter(|&id| {
@@ -106,6 +112,19 @@ impl Resolver<'_> {
                         reached.extend(seen.insert(library).then_some(library));
                     }
                     None if self.scope.excludes(&edge.dependency.name) => self.keep_ways_to(graph, edge),
+                    // A weak library is shipped if the user says where it is, and otherwise may still turn up.
+                    None if edge.failed() && edge.dependency.linkage.may_be_missing() => {
+                        let is_offered =
+                            |library: &Name| self.scope.search.iter().any(|folder| library.is_under(folder));
+                        let offered = doctor.locate(graph, client, &edge.dependency.name).filter(is_offered);
+                        match offered.and_then(|library| self.machine.subject(&library).ok()) {
+                            Some(library) => {
+                                self.rename(path, &edge.dependency.name, &library.file.path);
+                                self.queue(load, library.file.path);
+                            }
+                            None => self.keep_ways_to(graph, edge),
+                        }
+                    }
                     None => {}
                 }
             }
@@ -146,9 +165,9 @@ impl Resolver<'_> {
             let message =
                 format!("{} gets {name} from {earlier} in one process and from {library} in another", client.leaf());
             let mut finding = Finding::new(Severity::Error, Code::NotPortable, message).about(client, Some(name));
-            finding
-                .fixes
-                .push(Fix::advice("use one build of the library for every architecture and program, or pass --arch"));
+            finding.fixes.push(Fix::advice(
+                "use one build of the library, a universal one if need be, for every slice and program",
+            ));
             self.fail(finding);
         }
     }
@@ -162,6 +181,42 @@ impl Resolver<'_> {
     fn queue(&mut self, like: &Load, path: Name) {
         if !self.scope.holds(&path) && self.queued.insert((path.clone(), like.process.arch)) {
             self.pending.push(Load { path, ..like.clone() });
+        }
+    }
+
+    /// An audit judges every slice of a copy, unless an app's executable decides which can be loaded.
+    fn queue_other_slices(&mut self, like: &Load, library: &Name) {
+        let is_app = layout::enclosing_apps(&self.scope.trees[0].join("_")).next().is_some();
+        let archs = self.machine.subject(library).map(|subject| subject.binary.archs()).unwrap_or_default();
+        for arch in [Arch::Arm64, Arch::X86_64]
+            .into_iter()
+            .filter(|arch| !is_app && archs.contains(arch) && like.process.arch != Some(*arch))
+        {
+            if !self.tree_archs.contains(&arch) {
+                self.queue(
+                    &Load { process: Process { arch: Some(arch), host: None, ..like.process.clone() }, ..like.clone() },
+                    library.clone(),
+                );
+            }
+        }
+    }
+
+    /// A plug-in may count on a library that is being copied for somebody else.
+    fn settle_among_members(&mut self) {
+        let own_name =
+            |path: &Name| Some((self.machine.subject(path).ok()?.binary.images[0].install_name.clone()?, path.clone()));
+        let by_name: BTreeMap<Name, Name> =
+            self.needs.members.keys().filter(|path| !self.scope.holds(path)).filter_map(own_name).collect();
+        for failure in std::mem::take(&mut self.needs.failures) {
+            let library = failure
+                .dependency
+                .as_ref()
+                .and_then(|name| by_name.get(name))
+                .filter(|_| failure.code == Code::LibraryNotLoaded);
+            match (&failure.image, &failure.dependency, library) {
+                (Some(client), Some(name), Some(library)) => self.rename(client, name, library),
+                _ => self.needs.failures.push(failure),
+            }
         }
     }
 
@@ -182,4 +237,23 @@ impl Resolver<'_> {
 
 fn is_part_of_bundling(remedy: &Remedy) -> bool {
     matches!(remedy.changes[..], [Change::Edit { edit: Edit::RehashHeader | Edit::DropRepeatedRpaths, .. }])
+}
+
+/// A load in which a library that was found for `client` still has the use of the rpaths that it would inherit.
+fn inheriting(load: &Load, graph: &Graph, client: &Name) -> Load {
+    let chain =
+        graph.nodes.iter().position(|node| node.path == *client).into_iter().flat_map(|id| graph.rpath_chain(id));
+    let rpaths = chain.flat_map(|id| {
+        graph.nodes[id].rpaths().iter().filter_map(move |entry| loader::rpath_folder(graph, &load.process, id, entry))
+    });
+    let folders: Vec<Name> = rpaths.collect();
+    let mut heir = load.clone();
+    for variable in
+        ["DYLD_FALLBACK_LIBRARY_PATH", "DYLD_FALLBACK_FRAMEWORK_PATH"].into_iter().filter(|_| !folders.is_empty())
+    {
+        heir.process
+            .env
+            .push((variable.into(), Name::new(bstr::join(":", folders.iter().chain(load.process.variable(variable))))));
+    }
+    heir
 }
