@@ -1,6 +1,7 @@
 //! Imports that nothing supplies.
 
 use std::collections::BTreeMap;
+use std::fmt::{self, Write};
 
 use bstr::ByteSlice;
 
@@ -12,15 +13,33 @@ use crate::model::*;
 
 /// Longer names are shown as they are: demangling can multiply their size.
 const MAX_MANGLED: usize = 1024;
+/// Each back-reference can double the text, so even a short name needs a bound on what it becomes.
+const MAX_DEMANGLED: usize = 16 << 10;
+
+#[derive(Default)]
+struct Bounded(String);
+
+impl Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() > MAX_DEMANGLED { Err(fmt::Error) } else { Ok(()) }
+    }
+}
 
 /// A symbol as its source spells it, where it is C++ or Rust.
 pub fn demangled(symbol: &Name) -> Option<Name> {
     let text = symbol.to_str().ok().filter(|text| text.len() <= MAX_MANGLED)?;
     // Mach-O puts an underscore before every name.
     let text = if text.starts_with("__") { &text[1..] } else { text };
-    let cpp = || cpp_demangle::Symbol::new(text).ok()?.demangle().ok();
-    let rust = rustc_demangle::try_demangle(text).ok().map(|name| format!("{name:#}"));
-    rust.or_else(|| text.starts_with("_Z").then(cpp)?).map(Name::new)
+    let mut plain = Bounded::default();
+    let written = match rustc_demangle::try_demangle(text) {
+        Ok(rust) => write!(plain, "{rust:#}"),
+        Err(_) if text.starts_with("_Z") => {
+            cpp_demangle::Symbol::new(text).ok()?.structured_demangle(&mut plain, &Default::default())
+        }
+        Err(_) => return None,
+    };
+    written.ok().map(|()| Name::new(plain.0))
 }
 
 pub fn readable(symbol: &Name) -> String {
@@ -159,5 +178,16 @@ mod tests {
         assert_eq!(plain("_ZN4fern4open17h0123456789abcdefE").as_deref(), Some("fern::open"));
         assert_eq!(plain("__RNvCs1234_4fern4open").as_deref(), Some("fern::open"));
         assert_eq!(plain("_i"), None);
+    }
+
+    #[test]
+    fn a_name_that_doubles_with_each_reference_stays_mangled() {
+        // f(p<int, int>, p<that, that>, ...), where S_ is the template and S0_, S1_ and so on are the arguments.
+        let doubling = |count| {
+            let arguments = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ".chars().map(|n| format!("S_IS{n}_S{n}_E"));
+            Name::new(format!("_Z1f1pIiiE{}", arguments.take(count).collect::<String>()))
+        };
+        assert_eq!(demangled(&doubling(1)).unwrap(), "f(p<int, int>, p<p<int, int>, p<int, int> >)");
+        assert_eq!(demangled(&doubling(20)).map(|name| name.len()), None);
     }
 }

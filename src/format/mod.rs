@@ -1,5 +1,6 @@
 //! Bytes to images, and edits to bytes. Nothing here chooses, opens or writes a file.
 
+mod allowance;
 mod editing;
 pub mod elf;
 pub mod log;
@@ -51,7 +52,7 @@ impl Symbols {
     pub fn export_names(&self) -> Result<Vec<Name>, Unreadable> {
         match self {
             Self::MachO(symbols) => symbols.exports(),
-            Self::Elf(symbols) => Ok(symbols.export_names().map(Name::new).collect()),
+            Self::Elf(symbols) => Ok(symbols.export_names()?.into_iter().map(Name::new).collect()),
         }
     }
 }
@@ -66,4 +67,31 @@ pub fn read_symbols(source: &dyn Source, image: &Image) -> Result<Symbols, Unrea
 /// A C string, or all of `bytes` if nothing ends it.
 fn until_nul(bytes: &[u8]) -> &[u8] {
     &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::target::{Case, Target};
+
+    #[test]
+    fn a_file_that_shrinks_after_it_is_opened_gives_an_error() {
+        let whole = include_bytes!("../../fixtures-macho/universal/client");
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("client");
+        // Within the table of slices, between the slices, and within the last signature.
+        for len in [0, 20, whole.len() / 2, whole.len() - 400] {
+            std::fs::write(&path, whole).unwrap();
+            let target = Target::new(Path::new("/")).unwrap();
+            let source = target.open(&target.file(&Name::from_os(&path), Case::Exact).unwrap()).unwrap();
+            let binary = read(&*source).unwrap();
+            std::fs::write(&path, &whole[..len]).unwrap();
+            let shrank = Unreadable::Io("the file shrank while it was being read".into());
+            assert_eq!(read(&*source).unwrap_err(), shrank, "{len}");
+            let edited = edit(&*source, &binary, b"client", &[crate::model::Edit::AddRpath("/new".into())]);
+            assert_eq!(edited.err(), Some(shrank.into()), "{len}");
+        }
+    }
 }

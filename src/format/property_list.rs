@@ -10,7 +10,7 @@ use crate::model::Name;
 pub const MAX_SIZE: u64 = 4 << 20;
 /// Values are dropped recursively, and a binary list can name one object many times over.
 const MAX_DEPTH: usize = 64;
-const MAX_VALUES: usize = 1 << 20;
+const MAX_VALUES: u64 = 1 << 20;
 
 #[derive(Default)]
 pub struct PropertyList(Dictionary);
@@ -18,14 +18,20 @@ pub struct PropertyList(Dictionary);
 impl PropertyList {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         use plist::stream::Event;
-        let mut depth = 0_usize;
-        for (count, event) in plist::stream::Reader::new(Cursor::new(bytes)).enumerate() {
+        let (mut depth, mut values, mut text) = (0_usize, 0, 0);
+        for event in plist::stream::Reader::new(Cursor::new(bytes)) {
             match event.ok()? {
-                Event::StartArray(_) | Event::StartDictionary(_) => depth += 1,
+                // A binary list's reader holds the references of every open collection, so they count at once.
+                Event::StartArray(len) | Event::StartDictionary(len) => {
+                    (depth, values) = (depth + 1, values + len.unwrap_or(0).min(MAX_VALUES));
+                }
+                Event::String(string) => text += string.len() as u64,
+                Event::Data(data) => text += data.len() as u64,
                 Event::EndCollection => depth = depth.saturating_sub(1),
                 _ => {}
             }
-            if depth > MAX_DEPTH || count > MAX_VALUES {
+            values += 1;
+            if depth > MAX_DEPTH || values > MAX_VALUES || text > MAX_SIZE {
                 return None;
             }
         }
@@ -49,5 +55,24 @@ fn render(value: &Value) -> String {
         Value::Integer(number) => number.to_string(),
         Value::Array(items) => format!("[{}]", items.iter().map(render).collect::<Vec<_>>().join(", ")),
         _ => "...".into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A binary list whose one key leads to an array that names one string of 60,000 bytes `count` times.
+    fn repeating(count: u8) -> Vec<u8> {
+        let array = [&[0xaf, 0x10, count][..], &vec![3; count.into()]].concat();
+        let objects = [&b"bplist00\xd1\x01\x02\x51k"[..], &array, b"\x5f\x11\xea\x60", &[b'x'; 60_000]].concat();
+        let trailer = [0x0101, 4, 0, objects.len() as u64].map(u64::to_be_bytes).concat();
+        [objects, vec![8, 11, 13, 16 + count], trailer].concat()
+    }
+
+    #[test]
+    fn one_string_cannot_be_named_without_end() {
+        assert_eq!(PropertyList::parse(&repeating(2)).unwrap().entries()[0].1.len(), 2 * 60_000 + "[, ]".len());
+        assert!(PropertyList::parse(&repeating(200)).is_none());
     }
 }

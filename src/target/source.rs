@@ -18,7 +18,9 @@ pub trait Source: Send + Sync {
         if range.start > range.end || range.end > self.len() {
             return Err(past_the_end());
         }
-        let mut buffer = vec![0; (range.end - range.start) as usize];
+        let (mut buffer, len) = (Vec::new(), (range.end - range.start) as usize);
+        buffer.try_reserve_exact(len)?;
+        buffer.resize(len, 0);
         self.read_into(range.start, &mut buffer)?;
         Ok(buffer)
     }

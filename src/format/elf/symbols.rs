@@ -11,11 +11,10 @@ use scroll::Pread;
 use super::hash::{HashTable, gnu_hash};
 use super::headers::{Headers, damaged, read_at};
 use super::relocations::{self, Use};
+use crate::format::allowance::Allowance;
 use crate::format::until_nul;
 use crate::model::{Image, Name, Unreadable};
 use crate::target::Source;
-
-const MAX_IMPORT_BYTES: usize = 256 << 20;
 
 /// A symbol without which the image fails. Weak references are left out.
 #[derive(Clone, Debug)]
@@ -67,16 +66,17 @@ impl Symbols {
             version_indices: table(DT_VERSYM, 2, "the symbol versions")?,
             versions: needed.chain(defined).map(|(v, file)| (v.index, (v.name.clone(), file.cloned()))).collect(),
         };
-        let mut name_bytes = 0;
+        let mut allowance = symbols.allowance();
         for (index, usage) in uses {
             let Some(import) = symbols.import(index, usage, elf.flags.bind_now)? else { continue };
-            name_bytes += import.name.len();
-            if name_bytes > MAX_IMPORT_BYTES {
-                return Err(Unreadable::TooLarge("it imports over 256 MiB of symbol names".into()));
-            }
+            allowance.spend(&import.name)?;
             symbols.imports.push(import);
         }
         Ok(symbols)
+    }
+
+    fn allowance(&self) -> Allowance {
+        Allowance::for_tables(self.table.len() + self.strings.len())
     }
 
     fn import(&self, index: usize, usage: Use, bind_now: bool) -> Result<Option<Import>, Unreadable> {
@@ -143,9 +143,11 @@ impl Symbols {
         self.hash.symbol_count()
     }
 
-    pub fn export_names(&self) -> impl Iterator<Item = &[u8]> {
+    pub fn export_names(&self) -> Result<Vec<&[u8]>, Unreadable> {
+        let mut allowance = self.allowance();
         let symbols = (0..self.export_bound()).map_while(|index| self.symbol(index));
-        symbols.filter(is_export).filter_map(|symbol| self.name(&symbol))
+        let names = symbols.filter(is_export).filter_map(|symbol| self.name(&symbol));
+        names.map(|name| allowance.spend(name).map(|()| name)).collect()
     }
 
     /// Every string in the table, whether or not anything still refers to it.

@@ -32,7 +32,7 @@ pub fn read(source: &dyn Source, slice: Range<u64>) -> Result<Image, Unreadable>
     }
     if !macho.tables.signature.is_empty() {
         let slice = image.offset..image.offset + image.size;
-        macho.signature = Some(signature::read(source, slice, &macho.tables.signature, commands.bytes.len() as u64));
+        macho.signature = Some(signature::read(source, slice, &macho.tables.signature, commands.bytes.len() as u64)?);
     }
     Ok(image)
 }

@@ -56,7 +56,8 @@ impl NewSignature {
             other.name != linkedit.name
                 && (other.offset + other.file_size > linkedit.offset || other.address > linkedit.address)
         };
-        if macho.segments.iter().any(follows) {
+        let is_repeated = macho.segments.iter().filter(|segment| segment.name == linkedit.name).count() > 1;
+        if is_repeated || macho.segments.iter().any(follows) {
             return Err(unsignable("__LINKEDIT is not its last segment"));
         }
         let mut identity = Identity {

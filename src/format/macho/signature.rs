@@ -78,7 +78,13 @@ pub fn locate_blobs(
         }
         Ok((index.pread_with(at, BE)?, blob))
     };
-    (12..).step_by(8).take(count as usize).map(locate).collect()
+    let blobs: Vec<(u32, Range<u64>)> = (12..).step_by(8).take(count as usize).map(locate).collect::<Result<_, _>>()?;
+    // Renewing a hash in one part must change no other.
+    let clashes = |(index, (slot, blob)): (usize, &(u32, Range<u64>))| {
+        blob.start < start + 12 + 8 * u64::from(count)
+            || blobs[..index].iter().any(|(other, o)| other == slot || (o.start < blob.end && blob.start < o.end))
+    };
+    if blobs.iter().enumerate().any(clashes) { Err(damaged("has parts that overlap")) } else { Ok(blobs) }
 }
 
 impl Layout {
@@ -141,6 +147,12 @@ impl Directory {
         if word(0)? != u64::from(DIRECTORY_MAGIC) || !sized || directory.hash_at(directory.pages) > directory.blob.end {
             return Err(damaged("has a malformed code directory"));
         }
+        let (fields_end, hashes) =
+            (directory.blob.start + if word(8)? >= 0x20200 { 52 } else { 44 }, directory.all_hashes());
+        let is_astray = |string: u64| string < fields_end || hashes.contains(&string);
+        if hashes.start < fields_end || is_astray(directory.identifier) || directory.team.is_some_and(is_astray) {
+            return Err(damaged("has parts that overlap"));
+        }
         if code_limit != signature_offset || directory.pages != code_limit.div_ceil(directory.page_size) {
             return Err(damaged("does not cover the file up to the signature"));
         }
@@ -151,10 +163,14 @@ impl Directory {
         self.hashes + page * self.hash_size
     }
 
+    /// Those of the special slots, then those of the pages.
+    fn all_hashes(&self) -> Range<u64> {
+        self.hashes.saturating_sub(u64::from(self.special_slots) * self.hash_size)..self.hash_at(self.pages)
+    }
+
     /// Where the hash of the blob in `slot` is, if the directory has one.
     pub fn special_hash_at(&self, slot: u32) -> Option<u64> {
-        let at = self.hashes.checked_sub(u64::from(slot) * self.hash_size)?;
-        (slot <= self.special_slots && at > self.blob.start).then_some(at)
+        (slot <= self.special_slots).then(|| self.hashes - u64::from(slot) * self.hash_size)
     }
 
     /// The part of the slice that a page's hash covers. The last page is not padded.
@@ -189,13 +205,19 @@ impl Directory {
     }
 
     pub fn string(&self, source: &dyn Source, at: u64) -> std::io::Result<Name> {
-        let bytes = source.read(at.min(self.blob.end)..self.blob.end.min(at + 1024))?;
+        let end = if at < self.hashes { self.all_hashes().start } else { self.blob.end };
+        let bytes = source.read(at.min(end)..end.min(at + 1024))?;
         Ok(Name::new(until_nul(&bytes)))
     }
 }
 
 /// Checks only the pages that hold the first `header_size` bytes, which is where edits go.
-pub fn read(source: &dyn Source, slice: Range<u64>, place: &Range<u64>, header_size: u64) -> Signature {
+pub fn read(
+    source: &dyn Source,
+    slice: Range<u64>,
+    place: &Range<u64>,
+    header_size: u64,
+) -> Result<Signature, Unreadable> {
     let describe = || -> Result<Signature, Unreadable> {
         let layout = Layout::read(source, &slice, place)?;
         let directory = layout.strongest();
@@ -214,10 +236,12 @@ pub fn read(source: &dyn Source, slice: Range<u64>, place: &Range<u64>, header_s
             fault: (!stale.is_empty()).then_some(SignatureFault::StaleHeader),
         })
     };
-    describe().unwrap_or_else(|error| {
-        let why = if let Unreadable::Damaged(why) = error { why } else { format!("its signature {error}") };
-        Signature { fault: Some(SignatureFault::Damaged(why)), ..Signature::default() }
-    })
+    match describe() {
+        Err(Unreadable::Damaged(why)) => {
+            Ok(Signature { fault: Some(SignatureFault::Damaged(why)), ..Signature::default() })
+        }
+        described => described,
+    }
 }
 
 /// Hashes every page, and gives the offsets in the slice of the stale ones that hold no load command.

@@ -11,13 +11,14 @@ use object::{LittleEndian, U32};
 use scroll::{LE, Pread};
 
 use super::trie;
+use crate::format::allowance::Allowance;
 use crate::format::until_nul;
 use crate::model::macho::MachO;
 use crate::model::{Image, Name, Unreadable};
 use crate::target::Source;
 
 /// The largest real tables hold some tens of megabytes.
-const MAX_TABLE_SIZE: usize = 256 << 20;
+const MAX_TABLE_SIZE: u64 = 256 << 20;
 const N_WEAK_REF: u16 = 0x40;
 const EXPORT_IS_REEXPORT: u64 = 0x08;
 
@@ -70,29 +71,21 @@ pub enum Export<'a> {
     From(usize, &'a [u8]),
 }
 
-fn too_large() -> Unreadable {
-    Unreadable::TooLarge("a table of its symbols takes more than 256 MiB".into())
-}
-
 impl Symbols {
     pub fn read(source: &dyn Source, image: &Image) -> Result<Self, Unreadable> {
         let macho = image.macho().expect("a Mach-O image");
         let table = |range: &Range<u64>| match range.end {
             _ if range.is_empty() => Ok(Vec::new()),
             end if end > image.size => Err(Unreadable::Damaged("a table of symbols lies beyond end of file".into())),
-            end if end - range.start > MAX_TABLE_SIZE as u64 => Err(too_large()),
+            end if end - range.start > MAX_TABLE_SIZE => {
+                Err(Unreadable::TooLarge("a table of its symbols takes more than 256 MiB".into()))
+            }
             end => Ok(source.read(image.offset + range.start..image.offset + end)?),
         };
         let tables = &macho.tables;
         let mut symbols = Self::exporting(table(&tables.exports)?);
         if !tables.chained_fixups.is_empty() {
-            for import in
-                DyldChainedFixups::parse(LittleEndian, &table(&tables.chained_fixups)?)?.imports(LittleEndian)?
-            {
-                let import = import?;
-                let provider = Provider::from_ordinal(import.dylib.0.into());
-                symbols.add(Import { name: import.name, provider, weak: import.weak_import, lazy: false })?;
-            }
+            symbols.add_chained(&table(&tables.chained_fixups)?)?;
         } else if tables.compressed {
             // The weak-bind stream is left out: dyld ignores its failures.
             symbols.add_opcodes(&table(&tables.binds)?, false)?;
@@ -135,25 +128,29 @@ impl Symbols {
         let mut command: LinkeditDataCommand<LittleEndian> = *object::from_bytes(&[0; 16]).expect("its size").0;
         command.cmd = U32::new(LittleEndian, object::macho::LC_DYLD_EXPORTS_TRIE);
         command.datasize = U32::new(LittleEndian, self.trie.len() as u32);
-        let mut total = 0;
+        let mut allowance = Allowance::for_tables(self.trie.len());
         for export in command.exports_trie(LittleEndian, &self.trie[..])?.filter(|_| !self.trie.is_empty()) {
             let export = export?;
-            total += export.name().len() + 64;
-            if total > MAX_TABLE_SIZE {
-                return Err(too_large());
-            }
+            allowance.spend(export.name())?;
             names.push(Name::new(export.name()));
         }
         Ok(names)
     }
 
-    fn add(&mut self, import: Import) -> Result<(), Unreadable> {
+    fn add(&mut self, import: Import) {
         let start = self.names.len();
-        if start + import.name.len() > MAX_TABLE_SIZE {
-            return Err(too_large());
-        }
         self.names.extend_from_slice(import.name);
         self.imports.push((start as u32..self.names.len() as u32, import.provider, import.weak, import.lazy));
+    }
+
+    fn add_chained(&mut self, fixups: &[u8]) -> Result<(), Unreadable> {
+        let mut allowance = Allowance::for_tables(fixups.len());
+        for import in DyldChainedFixups::parse(LittleEndian, fixups)?.imports(LittleEndian)? {
+            let import = import?;
+            allowance.spend(import.name)?;
+            let provider = Provider::from_ordinal(import.dylib.0.into());
+            self.add(Import { name: import.name, provider, weak: import.weak_import, lazy: false });
+        }
         Ok(())
     }
 
@@ -163,6 +160,7 @@ impl Symbols {
         command.bind_size = U32::new(LittleEndian, stream.len() as u32);
         let mut import = Import { name: b"", provider: Provider::Itself, weak: false, lazy };
         let mut recorded = true;
+        let mut allowance = Allowance::for_tables(stream.len());
         for operation in command.bind_operations(LittleEndian, stream)? {
             match operation?.1 {
                 // Lazy binds are separated by it.
@@ -182,7 +180,8 @@ impl Symbols {
                 | BindOperation::DoBindTimesSkipping { .. }
                     if !recorded =>
                 {
-                    self.add(import)?;
+                    allowance.spend(import.name)?;
+                    self.add(import);
                     recorded = true;
                 }
                 _ => {}
@@ -192,7 +191,7 @@ impl Symbols {
     }
 
     fn add_symbol_table(&mut self, macho: &MachO, entries: &[u8], strings: &[u8]) -> Result<(), Unreadable> {
-        let mut total = 0;
+        let mut allowance = Allowance::for_tables(entries.len() + strings.len());
         for entry in entries.chunks_exact(if macho.is_64 { 16 } else { 12 }) {
             let (kind, description) = (entry[4], entry.pread_with::<u16>(6, LE)?);
             if kind & (N_STAB | N_PEXT) != 0 || kind & N_EXT == 0 {
@@ -200,10 +199,7 @@ impl Symbols {
             }
             let rest = strings.get(entry.pread_with::<u32>(0, LE)? as usize..).unwrap_or_default();
             let name = until_nul(rest);
-            total += name.len();
-            if total > MAX_TABLE_SIZE {
-                return Err(too_large());
-            }
+            allowance.spend(name)?;
             if kind & N_TYPE != N_UNDF {
                 self.listed.insert(Name::new(name));
                 continue;
@@ -214,7 +210,7 @@ impl Symbols {
                 0xff => Provider::Executable,
                 ordinal => Provider::from_ordinal(ordinal.into()),
             };
-            self.add(Import { name, provider, weak: description & N_WEAK_REF != 0, lazy: description & 7 == 1 })?;
+            self.add(Import { name, provider, weak: description & N_WEAK_REF != 0, lazy: description & 7 == 1 });
         }
         Ok(())
     }

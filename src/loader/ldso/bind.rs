@@ -102,15 +102,17 @@ fn unsupplied(
         };
         if open.is_empty() {
             break;
-        } else if open.capacity() <= table.export_bound() {
-            open.retain(|_, indices| stays_open(indices));
-            open.shrink_to_fit();
-        } else {
-            for name in table.export_names() {
+        } else if open.capacity() > table.export_bound()
+            && let Ok(names) = table.export_names()
+        {
+            for name in names {
                 if open.get_mut(name).is_some_and(|indices| !stays_open(indices)) {
                     open.remove(name);
                 }
             }
+        } else {
+            open.retain(|_, indices| stays_open(indices));
+            open.shrink_to_fit();
         }
     }
     let mut left: Vec<usize> = open.into_values().flatten().collect();

@@ -13,7 +13,7 @@ use super::signature::Layout;
 use super::{fat, sign};
 use crate::format::{EditError, Edited};
 use crate::model::macho::MachO;
-use crate::model::{Binary, Edit, Image, Kind, Name};
+use crate::model::{Binary, Edit, Image, Kind, Name, Unreadable};
 use crate::target::Source;
 
 #[cfg(test)]
@@ -57,7 +57,10 @@ fn edit_slice(draft: &mut Draft, image: &Image, leaf: &[u8], edits: &[Edit]) -> 
 
     let resign = edits.contains(&Edit::Resign);
     let is_signed = macho.signature.is_some();
-    let layout = Layout::read(draft.source, &draft.original, &macho.tables.signature).ok();
+    let layout = match Layout::read(draft.source, &draft.original, &macho.tables.signature) {
+        Err(error @ Unreadable::Io(_)) => return Err(error.into()),
+        layout => layout.ok(),
+    };
     let mut new_signature = None;
     if resign && layout.is_none() && (is_signed || image.arch.is_arm64()) {
         let signature = NewSignature::plan(draft, image, leaf)?;
@@ -77,6 +80,9 @@ fn edit_slice(draft: &mut Draft, image: &Image, leaf: &[u8], edits: &[Edit]) -> 
     draft.patch(0, &header)?;
 
     match (new_signature, layout) {
+        (Some(signature), _) if signature.linkedit.offset < header.len() as u64 => {
+            Err(EditError::Refused("its __LINKEDIT overlaps its load commands".into()))
+        }
         (Some(signature), _) => signature.write(draft),
         (None, Some(_)) if macho.tables.signature.start < header.len() as u64 => {
             Err(EditError::Refused("its signature overlaps its load commands".into()))
