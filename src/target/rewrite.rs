@@ -1,7 +1,7 @@
 //! A new version of a file, told as pieces of the old one and new bytes. Its size follows the change, not the file.
 
 use std::io;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use super::source::{Source, past_the_end};
@@ -111,12 +111,12 @@ impl FromIterator<Piece> for Rewrite {
 }
 
 /// The new file, read through the old one.
-pub struct Rewritten {
-    pub old: Arc<dyn Source>,
+pub struct Rewritten<Old> {
+    pub old: Old,
     pub rewrite: Rewrite,
 }
 
-impl Source for Rewritten {
+impl<Old: Deref<Target: Source> + Send + Sync> Source for Rewritten<Old> {
     fn len(&self) -> u64 {
         self.rewrite.len()
     }

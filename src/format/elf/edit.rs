@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use goblin::elf::dynamic::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME, Dyn};
+use goblin::elf::dynamic::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME, DT_VERNEED, Dyn};
+use goblin::elf::program_header::PT_INTERP;
 use memchr::memmem;
 
 use super::grow::{self, Tables};
 use super::headers::{Dynamic, Headers, Window, read_at};
-use super::image::{DT_AUXILIARY, DT_FILTER, split_run_path};
+use super::image::{self, DT_AUXILIARY, DT_FILTER, split_run_path};
 use super::layout::{Layout, refused};
 use super::versions;
 use crate::format::{EditError, until_nul};
-use crate::model::{Edit, Image, Kind, Name};
-use crate::target::{Rewrite, Source};
+use crate::model::{Edit, Image, Kind, Name, Unreadable};
+use crate::target::{Rewrite, Rewritten, Source};
 
 pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrite, EditError> {
     let interpreter = image.elf().and_then(|elf| elf.interpreter.as_ref());
@@ -37,6 +38,7 @@ pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrit
         names.apply(edit)?;
     }
     names.store_renames()?;
+    let intended = names.listing();
     let strings_grew = names.strings.len() > old_len;
     let new_interpreter = names.interpreter.filter(|new| Some(new) != interpreter);
     if names.dynamic != old_dynamic || strings_grew || new_interpreter.is_some() {
@@ -54,8 +56,22 @@ pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrit
     if edits.contains(&Edit::AlignSegments) {
         layout.align_segments()?;
     }
-    layout.finish()
+    let new = Rewritten { old: source, rewrite: layout.finish()? };
+    // In a damaged file two tables can share bytes, so that writing one spoils the other.
+    match read_back(&new) {
+        Ok((kind, listing)) if kind == image.kind && listing == intended => Ok(new.rewrite),
+        Err(error @ EditError::Unreadable(Unreadable::Io(_))) => Err(error),
+        _ => Err(refused("its tables overlap, so it would not read back as it was written")),
+    }
 }
+
+fn read_back(source: &dyn Source) -> Result<(Kind, Listing), EditError> {
+    let image = image::read(source)?;
+    Ok((image.kind, Names::read(source, &Headers::read(source)?, &image)?.listing()))
+}
+
+/// Each name that an edit can change, after the tag that leads to it.
+type Listing = Vec<(u64, Name)>;
 
 struct Names {
     is_library: bool,
@@ -67,6 +83,8 @@ struct Names {
     interpreter: Option<Name>,
     /// Renamed dependencies, by the name in the table. Only the last of a series of names is stored.
     renames: BTreeMap<Name, Name>,
+    /// The table is searched once for a name, however many entries take it.
+    interned: BTreeMap<Name, u64>,
 }
 
 impl Names {
@@ -84,6 +102,7 @@ impl Names {
             version_files: needs.iter().map(|record| (record.file_field, record.file_offset)).collect(),
             interpreter: image.elf().and_then(|elf| elf.interpreter.clone()),
             renames: BTreeMap::new(),
+            interned: BTreeMap::new(),
         })
     }
 
@@ -91,16 +110,29 @@ impl Names {
         until_nul(self.strings.get(offset as usize..).unwrap_or_default())
     }
 
+    fn listing(&self) -> Listing {
+        let libraries = self.dynamic.entries.iter().filter(|e| matches!(e.d_tag, DT_NEEDED | DT_FILTER | DT_AUXILIARY));
+        let offsets = (libraries.map(|entry| (entry.d_tag, entry.d_val)))
+            .chain([DT_SONAME, DT_RPATH, DT_RUNPATH].into_iter().filter_map(|tag| Some((tag, self.dynamic.get(tag)?))))
+            .chain(self.version_files.iter().map(|&(_, offset)| (DT_VERNEED, offset)));
+        let interpreter = self.interpreter.clone().map(|path| (PT_INTERP.into(), path));
+        offsets.map(|(tag, offset)| (tag, Name::new(self.text(offset)))).chain(interpreter).collect()
+    }
+
     /// The offset of `text`, which is added to the table unless it ends a string that is there.
     fn intern(&mut self, text: &[u8]) -> Result<u64, EditError> {
         if text.is_empty() || text.contains(&0) {
             return Err(refused("a name or run path cannot be empty or hold a NUL byte"));
+        }
+        if let Some(&offset) = self.interned.get(text) {
+            return Ok(offset);
         }
         let terminated = [text, b"\0"].concat();
         let offset = memmem::find(&self.strings, &terminated).unwrap_or(self.strings.len());
         if offset == self.strings.len() {
             self.strings.extend(terminated);
         }
+        self.interned.insert(Name::new(text), offset as u64);
         Ok(offset as u64)
     }
 
