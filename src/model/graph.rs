@@ -127,6 +127,11 @@ impl Attempt {
     pub fn new(path: Name, rule: Rule, outcome: Outcome) -> Self {
         Self { path, rule, outcome, miscased: false, short: false }
     }
+
+    /// What trying `path` counts against the limit on a search. A few long names could otherwise fill the memory.
+    pub fn weight(path: &[u8]) -> usize {
+        (path.len() / 128).max(1)
+    }
 }
 
 /// What suggested a candidate.

@@ -20,6 +20,10 @@ const MAX_TOTAL_SIZE: u64 = 64 << 30;
 const MAX_RATIO: (u64, u64) = (64 << 20, 500);
 const MAX_DEPTH: usize = 256;
 const MAX_LINK_SIZE: u64 = 4096;
+/// A long name implies many folders, and a link many steps. This bounds the paths that each of the two spells out.
+const MAX_PATH_BYTES: usize = 256 << 20;
+/// About what it takes to keep or look up a path, apart from its text.
+const PATH_OVERHEAD: usize = 32;
 
 pub fn is_zip(start: &[u8]) -> bool {
     start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06")
@@ -29,6 +33,7 @@ pub struct Archive {
     source: Arc<dyn Source>,
     members: HashMap<Name, Member>,
     folders: HashMap<Name, Vec<(Name, EntryKind)>>,
+    folder_bytes: usize,
 }
 
 #[derive(Clone)]
@@ -52,7 +57,7 @@ impl Archive {
             return Err(io::Error::other(format!("it has more than {MAX_MEMBERS} entries")));
         }
         let folders = HashMap::from_iter([(Name::default(), Vec::new())]);
-        let mut archive = Self { source, members: HashMap::default(), folders };
+        let mut archive = Self { source, members: HashMap::default(), folders, folder_bytes: 0 };
         let mut total = 0;
         let mut links = HashMap::default();
         for index in 0..zip.len() {
@@ -90,7 +95,9 @@ impl Archive {
             }
             archive.add(path, member)?;
         }
-        match links.iter().filter(|(path, _)| leads_out(path, &links)).min() {
+        let mut walked = 0;
+        match links.iter().filter(|(path, _)| leads_out(path, &links, &mut walked)).min() {
+            _ if walked > MAX_PATH_BYTES => Err(io::Error::other("its links lead through over 256 MiB of paths")),
             Some((path, target)) => Err(refuse(&Name::new(&path[1..]), format!("links outside it, to {target}"))),
             None => Ok(archive),
         }
@@ -115,6 +122,10 @@ impl Archive {
         }
         if self.folders.contains_key(path) {
             return Ok(());
+        }
+        self.folder_bytes += path.len() + PATH_OVERHEAD;
+        if self.folder_bytes > MAX_PATH_BYTES {
+            return Err(io::Error::other("the paths of its folders take over 256 MiB"));
         }
         self.folders.insert(path.clone(), Vec::new());
         self.add_to_parent(path, EntryKind::Folder)
@@ -157,11 +168,12 @@ fn installed_path(name: &Name, is_wheel: bool) -> io::Result<Name> {
 }
 
 /// Whether following the link at `path`, through any others on the way, leaves the archive.
-fn leads_out(path: &Name, links: &HashMap<Name, Name>) -> bool {
+fn leads_out(path: &Name, links: &HashMap<Name, Name>, walked: &mut usize) -> bool {
     let mut pending: Vec<&[u8]> = path.components().rev().collect();
     let mut at = Vec::new();
     let mut followed = 0;
-    while let Some(part) = pending.pop() {
+    while let Some(part) = pending.pop().filter(|_| *walked <= MAX_PATH_BYTES) {
+        *walked += at.len() + part.len() + PATH_OVERHEAD;
         let folder_len = at.len();
         match part {
             b"." => continue,
@@ -174,6 +186,7 @@ fn leads_out(path: &Name, links: &HashMap<Name, Name>) -> bool {
             Some(_) if followed == 64 => return false,
             Some(target) => {
                 followed += 1;
+                *walked += target.len();
                 at.truncate(folder_len);
                 pending.extend(target.components().rev());
             }

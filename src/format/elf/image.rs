@@ -18,6 +18,8 @@ pub const DT_FILTER: u64 = 0x7fff_ffff;
 
 /// The kernel's limit for `PT_INTERP`.
 const PATH_MAX: u64 = 4096;
+/// Bazel writes a few thousand.
+const MAX_RUN_PATH_ENTRIES: usize = 1 << 17;
 
 pub fn read(source: &dyn Source) -> Result<Image, Unreadable> {
     let headers = Headers::read(source)?;
@@ -84,7 +86,11 @@ fn read_loadable(source: &dyn Source, headers: &Headers) -> Result<Image, Unread
     let dependencies = dependencies(&dynamic, strings)?;
     let mut text = |tag| dynamic.get(tag).map(|offset| strings.name(offset)).transpose();
     let (install_name, rpath, runpath) = (text(DT_SONAME)?, text(DT_RPATH)?, text(DT_RUNPATH)?);
-    let rpaths = runpath.as_ref().or(rpath.as_ref()).map_or_else(Vec::new, |list| split_run_path(list));
+    let in_force = runpath.as_ref().or(rpath.as_ref()).map_or(&[][..], |list| list);
+    if memchr::memchr_iter(b':', in_force).count() >= MAX_RUN_PATH_ENTRIES {
+        return Err(Unreadable::TooLarge(format!("its run path has over {MAX_RUN_PATH_ENTRIES} entries")));
+    }
+    let rpaths = split_run_path(in_force);
     elf.has_runpath = runpath.is_some();
     elf.ignored_rpath = runpath.and(rpath);
     elf.flags = flags(&dynamic);

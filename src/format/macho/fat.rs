@@ -63,6 +63,10 @@ impl Table {
             let alignment = word(at + if table.wide { 24 } else { 16 })?;
             table.slices.push(Slice { arch, range: offset..offset + size, alignment });
         }
+        // dyld refuses any overlap. A little can still be described; more would have one slice read many times.
+        if table.slices.iter().map(|slice| slice.range.end - slice.range.start).sum::<u64>() / 2 > source.len() {
+            return Err(Unreadable::Damaged("overlapping slices".into()));
+        }
         Ok(Some(table))
     }
 

@@ -1,6 +1,7 @@
 //! One process coming to life: the order in which dyld resolves and visits its images (R1-R5, R10, R14, R15).
 
-use std::ops::ControlFlow::{Break, Continue};
+use std::cell::Cell;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -37,7 +38,8 @@ pub struct Dyld<'a> {
     /// R4: the first image loaded under each real path and install name.
     pub by_name: HashMap<Name, NodeId>,
     pub by_file: HashMap<FileId, NodeId>,
-    attempts: usize,
+    /// By `Attempt::weight`.
+    attempts: Cell<usize>,
 }
 
 pub struct State {
@@ -68,7 +70,7 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
     if !is_program {
         dyld.open(&subject.path, Some(subject));
     }
-    if dyld.attempts > MAX_ATTEMPTS {
+    if dyld.is_past_limit() {
         dyld.graph.context.not_simulated = Some(format!("its search passes the limit of {MAX_ATTEMPTS} candidates"));
     } else if process.check_symbols {
         (dyld.graph.unbound, dyld.graph.damaged) = bind::check(&dyld);
@@ -117,7 +119,7 @@ impl<'a> Dyld<'a> {
             states: Vec::new(),
             by_name: HashMap::default(),
             by_file: HashMap::default(),
-            attempts: 0,
+            attempts: Cell::new(0),
         };
         dyld.versioned = dyld.scan_versioned();
         dyld
@@ -207,7 +209,7 @@ impl<'a> Dyld<'a> {
         // R3: after a failure dyld4 still looks at the siblings that were pending, and their errors replace the first.
         let mut pending = vec![(root, parent, self.graph.fatal_edge.is_none())];
         while let Some((node, parent, dyld_gets_here)) = pending.pop() {
-            if std::mem::replace(&mut self.states[node].visited, true) || self.attempts > MAX_ATTEMPTS {
+            if std::mem::replace(&mut self.states[node].visited, true) || self.is_past_limit() {
                 continue;
             }
             self.graph.nodes[node].parent = parent;
@@ -225,7 +227,7 @@ impl<'a> Dyld<'a> {
             let request = Request { client: Some(node), purpose: Purpose::Link, under_insertion };
             let start = self.graph.edges.len();
             for dependency in image.dependencies.iter().cloned().chain(implicit) {
-                if self.attempts <= MAX_ATTEMPTS {
+                if !self.is_past_limit() {
                     self.link(&request, dependency);
                 }
             }
@@ -262,6 +264,16 @@ impl<'a> Dyld<'a> {
         self.record(request, dependency, tried, library)
     }
 
+    fn is_past_limit(&self) -> bool {
+        self.attempts.get() > MAX_ATTEMPTS
+    }
+
+    /// Past the limit, it ends the search with nothing found.
+    fn count<T>(&self, candidate: &Candidate) -> ControlFlow<Option<T>> {
+        self.attempts.update(|attempts| attempts + Attempt::weight(&candidate.path));
+        if self.is_past_limit() { Break(None) } else { Continue(()) }
+    }
+
     fn search(&self, request: &Request, name: &Name) -> (Vec<Attempt>, Option<Library>) {
         // R5, R15.
         let loaded_name = match request.purpose {
@@ -283,8 +295,11 @@ impl<'a> Dyld<'a> {
         let name = cached.as_ref().unwrap_or(name);
         if self.policy.is_dyld2() {
             // R46: no file is opened until every candidate has been compared with the loaded images.
-            let offer = &mut |candidate: Candidate| self.by_name.get(&candidate.path).map_or(Continue(()), Break);
-            if let Break(&node) = (Search { dyld: self, request, name, offer }).main_steps() {
+            let offer = &mut |candidate: Candidate| {
+                self.count(&candidate)?;
+                self.by_name.get(&candidate.path).map_or(Continue(()), |node| Break(Some(node)))
+            };
+            if let Break(Some(&node)) = (Search { dyld: self, request, name, offer }).main_steps() {
                 return loaded(node);
             }
         }
@@ -293,6 +308,7 @@ impl<'a> Dyld<'a> {
         let again = real.as_ref().filter(|real| !self.policy.is_dyld2() && !name.starts_with(real));
         let library = std::iter::once(name).chain(again).find_map(|name| {
             let offer = &mut |candidate: Candidate| {
+                self.count(&candidate)?;
                 let probed = self.probe(request, name, &candidate);
                 let (outcome, miscased) = match &probed {
                     Ok((library, miscased)) => (library.outcome(), *miscased),
@@ -300,10 +316,10 @@ impl<'a> Dyld<'a> {
                 };
                 let short = matches!(outcome, Outcome::Unreadable(_)) && self.is_shorter_than_a_page(&candidate.path);
                 tried.push(Attempt { path: candidate.path, rule: candidate.rule, outcome, miscased, short });
-                probed.map_or(Continue(()), |(library, _)| Break(library))
+                probed.map_or(Continue(()), |(library, _)| Break(Some(library)))
             };
             let mut search = Search { dyld: self, request, name, offer };
-            search.main_steps().break_value().or_else(|| search.fallbacks().break_value())
+            search.main_steps().break_value().or_else(|| search.fallbacks().break_value())?
         });
         (tried, library)
     }
@@ -326,7 +342,6 @@ impl<'a> Dyld<'a> {
         tried: Vec<Attempt>,
         library: Option<Library>,
     ) -> Option<NodeId> {
-        self.attempts += tried.len();
         let reached_as = self.process.absolute(tried.last().map_or(&dependency.name, |attempt| &attempt.path));
         let resolved = library.map(|library| self.add(library, reached_as));
         self.graph.edges.push(Edge { client: request.client, purpose: request.purpose, dependency, tried, resolved });

@@ -14,6 +14,9 @@ use crate::loader::Machine;
 use crate::model::elf::Elf;
 use crate::model::{Attempt, FileRef, Graph, Image, Name, NodeId, Outcome, Process, Rule};
 
+/// A Bazel program with 2,000 libraries, each in its own folder, has 2 million.
+pub const MAX_ATTEMPTS: usize = 4_000_000;
+
 #[derive(Default)]
 pub struct Searched {
     pub tried: Vec<Attempt>,
@@ -42,8 +45,8 @@ pub struct Search<'a> {
     pub abi: Abi,
     /// A known host is in `dlopen`.
     pub by_dlopen: bool,
-    /// How many candidates have been recorded.
-    pub attempts: usize,
+    /// The candidates so far, by `Attempt::weight`.
+    attempts: usize,
     variable: Rc<[Folder]>,
     defaults: Rc<[Folder]>,
     /// By node.
@@ -141,8 +144,17 @@ impl<'a> Search<'a> {
             searched.tried.retain(|attempt| attempt.rule != Rule::DefaultFolder);
             searched.tried.push(Attempt::new(path, Rule::DefaultFolder, Outcome::Assumed));
         }
-        self.attempts += searched.tried.len();
         searched
+    }
+
+    pub fn is_past_limit(&self) -> bool {
+        self.attempts > MAX_ATTEMPTS
+    }
+
+    fn record(&mut self, searched: &mut Searched, attempt: Attempt) -> ControlFlow<()> {
+        self.attempts += Attempt::weight(&attempt.path);
+        searched.tried.push(attempt);
+        if self.is_past_limit() { Break(()) } else { Continue(()) }
     }
 
     fn by_name(
@@ -174,7 +186,7 @@ impl<'a> Search<'a> {
         for Folder { path: folder, rule, barred } in folders.iter() {
             let inside = |tail: &Name| if folder.is_empty() { tail.clone() } else { folder.join(tail) };
             if let Some(outcome) = barred {
-                searched.tried.push(Attempt::new(inside(name), rule.clone(), outcome.clone()));
+                self.record(searched, Attempt::new(inside(name), rule.clone(), outcome.clone()))?;
                 continue;
             }
             for subfolder in self.subfolders_of(folder).iter() {
@@ -219,7 +231,7 @@ impl<'a> Search<'a> {
         ranked.min_by_key(|(rank, _)| *rank).map(|(_, path)| path)
     }
 
-    fn attempt(&self, searched: &mut Searched, path: Name, rule: &Rule) -> ControlFlow<()> {
+    fn attempt(&mut self, searched: &mut Searched, path: Name, rule: &Rule) -> ControlFlow<()> {
         let outcome = match candidate::open(self.machine, self.process, self.abi, &path) {
             Ok((file, image)) => candidate::refusal(&image, self.glibc.release, self.by_dlopen).unwrap_or_else(|| {
                 searched.found = Some((file, image));
@@ -228,7 +240,7 @@ impl<'a> Search<'a> {
             Err(outcome) => outcome,
         };
         let flow = if candidate::ends_search(&outcome) { Break(()) } else { Continue(()) };
-        searched.tried.push(Attempt::new(path, rule.clone(), outcome));
+        self.record(searched, Attempt::new(path, rule.clone(), outcome))?;
         flow
     }
 }

@@ -7,15 +7,12 @@ use foldhash::HashMap;
 use super::candidate::{self, Abi};
 use super::glibc::{self, Glibc, Resident};
 use super::message::{self, Met};
-use super::search::{Search, Searched};
+use super::search::{MAX_ATTEMPTS, Search, Searched};
 use super::{bind, checks, policy};
 use crate::loader::{Machine, Subject};
 use crate::model::elf::{Fault, FaultKind, Setting};
 use crate::model::*;
 use crate::target::Case;
-
-/// A Bazel program with 2,000 libraries, each in its own folder, has 2 million.
-const MAX_ATTEMPTS: usize = 4_000_000;
 
 pub struct Walk<'a> {
     pub graph: Graph,
@@ -199,12 +196,12 @@ impl Walk<'_> {
             let (node, first_edge) = (self.settled, self.graph.edges.len());
             let image = self.graph.nodes[node].image.clone();
             for dependency in image.iter().flat_map(|image| &image.dependencies) {
-                if self.search.attempts > MAX_ATTEMPTS {
+                self.resolve(Some(node), Purpose::Link, dependency.clone());
+                if self.search.is_past_limit() {
                     let limit = format!("its search tries over {MAX_ATTEMPTS} paths, which is past the limit");
                     self.graph.context.not_simulated = Some(limit);
                     break;
                 }
-                self.resolve(Some(node), Purpose::Link, dependency.clone());
             }
             self.graph.nodes[node].edges = first_edge..self.graph.edges.len();
             self.settled += 1;
