@@ -21,6 +21,7 @@
 
 // The program uses more of the layers than the library does. The default build finds what neither uses.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+#![cfg_attr(fuzzing, allow(missing_docs))]
 
 mod api;
 #[cfg(feature = "cli")]
@@ -28,6 +29,8 @@ mod api;
 pub mod cli;
 mod diagnose;
 mod format;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod loader;
 mod model;
 mod repair;

@@ -23,7 +23,7 @@ fn modules() -> Vec<Module> {
     let modules = files.filter(|file| file.extension().is_some_and(|extension| extension == "rs")).filter_map(|file| {
         let path = file.strip_prefix(&src).unwrap().to_str().unwrap().to_owned();
         let parts: Vec<_> = path.trim_end_matches(".rs").split('/').filter(|part| *part != "mod").collect();
-        if matches!(parts[..], ["lib" | "main"] | [.., "tests"]) {
+        if matches!(parts[..], ["lib" | "main" | "fuzzing"] | [.., "tests"]) {
             return None;
         }
         let layer =

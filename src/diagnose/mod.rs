@@ -17,7 +17,7 @@ mod nearby;
 mod remedies;
 mod scope;
 mod signatures;
-mod symbols;
+pub mod symbols;
 
 use std::fmt::Display;
 

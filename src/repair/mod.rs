@@ -4,7 +4,7 @@ mod bundle;
 mod diff;
 mod draft;
 pub mod install_name;
-mod journal;
+pub mod journal;
 pub mod launch;
 mod plan;
 mod portable;

@@ -8,7 +8,7 @@ mod policy;
 mod probe;
 mod system;
 mod system_libraries;
-mod validate;
+pub mod validate;
 mod visit;
 
 pub(super) use bind::coverage;

@@ -1,0 +1,16 @@
+//! A thin or universal Mach-O file: read, validated and edited.
+#![no_main]
+
+use std::sync::Arc;
+
+use dyldoc::fuzzing::model::Format;
+use dyldoc::fuzzing::{Source, sniff};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let file: Arc<dyn Source> = Arc::new(bytes.to_vec());
+    if sniff(bytes) != Some(Format::Elf)
+        && let Some(binary) = dyldoc_fuzz::inspect(&*file)
+    {
+        dyldoc_fuzz::edit_in_every_way(&file, &binary);
+    }
+});

@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# Runs the fuzz targets side by side: fuzz.sh [SECONDS [TARGET...]]. Needs nightly Rust, cargo-fuzz and gcc.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+seconds=${1:-600}
+targets=("${@:2}")
+[[ ${#targets[@]} -gt 0 ]] || mapfile -t targets < <(cargo +nightly fuzz list)
+
+elf_seeds() {
+    local out=fuzz/corpus/elf sources=fixtures-macho/sources versions=fuzz/corpus/versions.map
+    # Without padding between segments, more mutations hit something.
+    local small=(-Os -s '-Wl,-z,noseparate-code,-z,norelro')
+    local library=("${small[@]}" -shared -fPIC "$sources/shapes.c")
+    mkdir -p $out
+    echo 'SHAPES_1 { global: shape_*; local: *; };' >$versions
+    gcc "${library[@]}" -Wl,-soname,libshapes.so.1,--version-script,$versions -o $out/seed-versioned
+    gcc "${library[@]}" -nostdlib -Wl,--hash-style=sysv,--disable-new-dtags,-rpath,/a:/b:/a -o $out/seed-sysv
+    gcc "${library[@]}" -nostdlib -m32 -Wl,--filter,libreal.so -o $out/seed-32-bit || echo "no 32-bit seed" >&2
+    gcc "${small[@]}" $sources/client.c $out/seed-versioned -Wl,-rpath,\$ORIGIN -o $out/seed-pie
+    gcc "${small[@]}" $sources/client.c $out/seed-versioned -no-pie -Wl,--spare-dynamic-tags=0 -o $out/seed-fixed
+}
+
+cargo run --quiet --example fuzz-seeds fuzz/corpus
+elf_seeds
+
+# The crate has no unsafe code, so overflow checks and debug assertions find more than a sanitizer would.
+cargo +nightly fuzz build --sanitizer none --debug-assertions -O --codegen-units 16
+built=fuzz/target/$(rustc +nightly --print host-tuple)/release
+
+declare -A jobs
+for target in "${targets[@]}"; do
+    mkdir -p "fuzz/artifacts/$target"
+    "$built/$target" "fuzz/corpus/$target" -artifact_prefix="fuzz/artifacts/$target/" -max_total_time="$seconds" \
+        -timeout=20 -rss_limit_mb=2048 >"fuzz/artifacts/$target.log" 2>&1 &
+    jobs[$target]=$!
+done
+
+status=0
+for target in "${targets[@]}"; do
+    if wait "${jobs[$target]}"; then
+        echo "$target: $(tail -n 1 "fuzz/artifacts/$target.log")"
+    else
+        echo "$target: FAILED, see fuzz/artifacts/$target.log"
+        status=1
+    fi
+done
+exit $status

@@ -1,0 +1,14 @@
+//! The private parts that the targets in `fuzz/` drive. Only `cargo fuzz` compiles this.
+
+pub use crate::diagnose::logged::findings as logged_findings;
+pub use crate::diagnose::symbols::demangled;
+pub use crate::format::*;
+pub use crate::loader::dyld::Policy;
+pub use crate::loader::dyld::validate::refusal;
+pub use crate::repair::journal::Story;
+pub use crate::target::{Rewrite, Rewritten, Source};
+
+/// Apart, since `format` has modules of the same names.
+pub mod model {
+    pub use crate::model::*;
+}
