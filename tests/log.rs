@@ -3,6 +3,7 @@
 mod common;
 mod support;
 
+#[cfg(target_os = "linux")]
 use std::process::Command;
 
 use common::{Run, Sandbox};

@@ -446,6 +446,12 @@ fn a_hardened_mac_tool_is_copied_unless_it_allows_variables() {
 }
 
 #[test]
+fn a_copy_may_load_the_libraries_of_the_team_that_it_lost() {
+    let sandbox = mac(generator().signed(Signing::by_team("TEAM123456").hardened()), Signing::by_team("TEAM123456"));
+    assert_is_copy(&dry_run(&sandbox, "-- build/bin/gen"));
+}
+
+#[test]
 fn a_copy_does_not_get_around_library_validation() {
     let sandbox = mac(generator().signed(Signing::by_team("TEAM123456").hardened()), Signing::by_team("OTHER12345"));
     assert_eq!(run(&sandbox, "-n --root . --search sdk -- build/bin/gen").expect(127).stdout, "");

@@ -12,8 +12,8 @@ use crate::loader::{self, Coverage};
 use crate::model::{Dependency, FileRef, Format, Found, Graph, Image, Kind, Name, NodeId, Outcome, Unreadable};
 use crate::target::Case;
 
-/// Of files that merely share the stem, how many are opened.
-const MAX_RELATIVES: usize = 64;
+/// How many files of one stem are opened in one place.
+const MAX_PER_PLACE: usize = 256;
 
 /// Best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -84,15 +84,27 @@ impl Doctor<'_> {
     /// Best first. `intended` are folders that the file or the user already points to.
     pub(super) fn candidates(&self, wanted: &Wanted, intended: &[Name]) -> Vec<Candidate> {
         let name = &wanted.dependency.name;
-        let parsed = LibraryName::parse(&name.leaf());
+        let leaf = name.leaf();
+        let parsed = LibraryName::parse(&leaf);
         let intended =
             intended.iter().map(|folder| Place { folder: folder.clone(), depth: 0, nearness: Nearness::Intended });
-        let places: Vec<Place> = intended.chain(self.places(wanted.graph, wanted.client)).collect();
+        let mut places: Vec<Place> = intended.chain(self.places(wanted.graph, wanted.client)).collect();
+        places.sort_by_key(|place| (place.nearness, place.depth));
         let gather = |find: &dyn Fn(&Place) -> Vec<Name>| {
-            let found = places.iter().flat_map(|place| find(place).into_iter().map(|path| (path, place.nearness)));
-            let (same, relatives): (Vec<_>, Vec<_>) = found.partition(|(path, _)| path.leaf() == name.leaf());
-            let paths = same.into_iter().chain(relatives.into_iter().take(MAX_RELATIVES));
-            paths.filter_map(|(path, nearness)| self.examine(wanted, &parsed, path, nearness)).collect::<Vec<_>>()
+            let mut found: Vec<Candidate> = Vec::new();
+            let mut seen = foldhash::HashSet::default();
+            for place in &places {
+                // In a tree of many like packages, each client would otherwise weigh every other package's copy.
+                let is_whole_audit = place.depth == u8::MAX && place.nearness != Nearness::Searched;
+                if is_whole_audit && found.iter().any(|near| near.fits() && near.likeness == Likeness::SameName) {
+                    continue;
+                }
+                let mut paths = find(place);
+                paths.sort_by_key(|path| !path.ends_with(&leaf));
+                let fresh = paths.into_iter().take(MAX_PER_PLACE).filter(|path| seen.insert(path.clone()));
+                found.extend(fresh.filter_map(|path| self.examine(wanted, &parsed, path, place.nearness)));
+            }
+            found
         };
         let mut candidates = gather(&|place| self.named_like(place, &parsed.stem));
         if !candidates.iter().any(Candidate::is_usable) {

@@ -30,6 +30,8 @@ pub enum Edit {
     RehashHeader,
     /// Mach-O: renews every hash, and signs arm64 slices that are unsigned.
     Resign,
+    /// Mach-O: turns the hardened runtime and library validation off. Only for a private copy that loses its team.
+    Unharden,
     /// ELF: adds a `DT_NEEDED` entry.
     AddDependency(Name),
     /// ELF: makes every `PT_LOAD` acceptable to every glibc.

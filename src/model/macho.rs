@@ -144,6 +144,12 @@ impl Signature {
         self.flags & flag != 0
     }
 
+    /// Whether a program with this signature loads only Apple's libraries and its own team's.
+    pub fn validates_libraries(&self) -> bool {
+        self.has_flag(Self::HARDENED_RUNTIME | Self::LIBRARY_VALIDATION)
+            && !self.is_entitled("com.apple.security.cs.disable-library-validation")
+    }
+
     pub fn is_entitled(&self, key: &str) -> bool {
         self.entitlements.iter().any(|(name, value)| *name == key && *value == "true")
     }

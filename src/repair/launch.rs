@@ -8,7 +8,9 @@ use super::proof::Snapshot;
 use super::{Consent, Draft, Mark, plan, relocate};
 use crate::diagnose::audit::Load;
 use crate::diagnose::{Scope, layout};
+use crate::loader::Machine;
 use crate::loader::dyld::{self, Policy};
+use crate::model::macho::Signature;
 use crate::model::*;
 use crate::target::{Case, Planned};
 
@@ -173,8 +175,22 @@ impl Launcher<'_> {
             only_within: Some(program.clone()),
             ..Consent::default()
         };
+        // An edited copy loses its team, and would refuse its own team's libraries. So it gives up library validation,
+        // and may have only what the original would have accepted.
+        let team = signature_of(draft.machine, program)
+            .filter(Signature::validates_libraries)
+            .and_then(|signature| signature.team);
+        if team.is_some() {
+            draft.edit(program, &[Edit::Unharden]).ok()?;
+        }
         let repaired = plan(draft, self.scope, &consent, &loads).report;
-        if repaired.verdict == Verdict::Fails {
+        let is_foreign = |image: &ImageEntry| {
+            image.source == Origin::Disk
+                && image.path != *program
+                && !dyld::is_system(&image.path)
+                && team_of(draft.machine, &image.path) != team
+        };
+        if repaired.verdict == Verdict::Fails || team.is_some() && repaired.images.iter().any(is_foreign) {
             return None;
         }
         let mirror = |path: &Name| Name::concat(&[home, path]);
@@ -203,6 +219,14 @@ impl Launcher<'_> {
         let loads_well = !state.findings.iter().any(|(_, finding)| finding.is_error());
         (loads_well && libraries(&state.images) == libraries(&repaired.images)).then_some(copy)
     }
+}
+
+fn signature_of(machine: &Machine, path: &Name) -> Option<Signature> {
+    machine.subject(path).ok()?.binary.images[0].macho()?.signature.clone()
+}
+
+fn team_of(machine: &Machine, path: &Name) -> Option<Name> {
+    signature_of(machine, path)?.team
 }
 
 /// Whether a program might look for its own files in this folder above it. /tmp or a home folder is large and mostly

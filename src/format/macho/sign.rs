@@ -30,6 +30,14 @@ pub fn renew_all(draft: &mut Draft, layout: &Layout) -> Result<bool, EditError> 
     renew_start(draft, layout, draft.len())
 }
 
+pub fn unharden(draft: &mut Draft, layout: &mut Layout) -> Result<(), EditError> {
+    for directory in &mut layout.directories {
+        directory.flags &= !(Signature::HARDENED_RUNTIME | Signature::LIBRARY_VALIDATION);
+        draft.patch(draft.local(directory.blob.start) + 12, &directory.flags.to_be_bytes())?;
+    }
+    Ok(())
+}
+
 fn rehash_pages(draft: &mut Draft, directory: &Directory, count: u64) -> Result<(), EditError> {
     let mut hashes = Vec::new();
     for page in 0..count {

@@ -143,8 +143,7 @@ impl Security {
         let unsigned = Signature::default();
         let signature = executable.signature.as_ref().unwrap_or(&unsigned);
         let hardened = signature.has_flag(Signature::HARDENED_RUNTIME);
-        let validates = (hardened || signature.has_flag(Signature::LIBRARY_VALIDATION))
-            && !signature.is_entitled("com.apple.security.cs.disable-library-validation");
+        let validates = signature.validates_libraries();
         let restricted = if mode & 0o6000 != 0 {
             Some("is setuid or setgid")
         } else if executable.restricted {

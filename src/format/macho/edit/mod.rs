@@ -57,10 +57,13 @@ fn edit_slice(draft: &mut Draft, image: &Image, leaf: &[u8], edits: &[Edit]) -> 
 
     let resign = edits.contains(&Edit::Resign);
     let is_signed = macho.signature.is_some();
-    let layout = match Layout::read(draft.source, &draft.original, &macho.tables.signature) {
+    let mut layout = match Layout::read(draft.source, &draft.original, &macho.tables.signature) {
         Err(error @ Unreadable::Io(_)) => return Err(error.into()),
         layout => layout.ok(),
     };
+    if let Some(layout) = layout.as_mut().filter(|_| edits.contains(&Edit::Unharden)) {
+        sign::unharden(draft, layout)?;
+    }
     let mut new_signature = None;
     if resign && layout.is_none() && (is_signed || image.arch.is_arm64()) {
         let signature = NewSignature::plan(draft, image, leaf)?;
@@ -207,7 +210,7 @@ impl<'a> List<'a> {
                 LC_DATA_IN_CODE => item.bytes.get(12..16) != Some(&[0; 4]),
                 _ => true,
             }),
-            Edit::RehashHeader | Edit::Resign => {}
+            Edit::RehashHeader | Edit::Resign | Edit::Unharden => {}
             Edit::AddDependency(_) | Edit::AlignSegments => {
                 return Err(EditError::Refused("that change can be made only to an ELF file".into()));
             }
