@@ -16,14 +16,10 @@ from pathlib import Path
 
 # What Bazel's test runner and dyldoc's rules load from modules that are otherwise empty.
 PLACEHOLDERS = {
-    "rules_cc": {
-        "cc/common/BUILD": "",
-        "cc/common/cc_info.bzl": 'CcInfo = provider(fields = ["linking_context"])\n',
-    },
+    "rules_cc": {"cc/common/BUILD": "", "cc/common/cc_info.bzl": 'CcInfo = provider(fields = ["linking_context"])\n'},
     "rules_shell": {
         "shell/BUILD": "",
-        "shell/sh_binary.bzl": "def sh_binary(name, srcs, **_):\n"
-        "    native.alias(name = name, actual = srcs[0])\n",
+        "shell/sh_binary.bzl": "def sh_binary(name, srcs, **_):\n    native.alias(name = name, actual = srcs[0])\n",
     },
 }
 

@@ -37,13 +37,9 @@ def slices(data: memoryview) -> Iterator[memoryview]:
         return
     entry = struct.Struct(">8xIII" if magic == 0xCAFEBABE else ">8xQQI4x")
     end = 8 + count * entry.size
-    for offset, size, alignment in sorted(
-        entry.unpack_from(data, 8 + n * entry.size) for n in range(count)
-    ):
+    for offset, size, alignment in sorted(entry.unpack_from(data, 8 + n * entry.size) for n in range(count)):
         require(offset >= end, "slices overlap")
-        require(
-            alignment < 32 and offset % (1 << alignment) == 0, "a slice is misaligned"
-        )
+        require(alignment < 32 and offset % (1 << alignment) == 0, "a slice is misaligned")
         end = offset + size
         require(end <= len(data), "a slice ends past the file")
         yield data[offset:end]
@@ -62,9 +58,7 @@ def check_slice(code: memoryview) -> None:
         if kind == 0x1D:
             places.append(struct.unpack_from(order + "II", code, at + 8))
         elif kind in (0x1, 0x19):
-            name, *extent = struct.unpack_from(
-                order + ("16s4xIII" if kind == 0x1 else "16s8xQQQ"), code, at + 8
-            )
+            name, *extent = struct.unpack_from(order + ("16s4xIII" if kind == 0x1 else "16s8xQQQ"), code, at + 8)
             segments[name.rstrip(b"\0")] = extent
         at += size
     if not places:
@@ -75,10 +69,7 @@ def check_slice(code: memoryview) -> None:
     require(b"__LINKEDIT" in segments, "no __LINKEDIT")
     memory_size, offset, file_size = segments[b"__LINKEDIT"]
     require(start % 16 == 0, "the signature is misaligned")
-    require(
-        offset <= start and start + size == offset + file_size,
-        "the signature does not end __LINKEDIT",
-    )
+    require(offset <= start and start + size == offset + file_size, "the signature does not end __LINKEDIT")
     require(start + size == len(code), "the signature does not end the slice")
     require(memory_size >= file_size, "__LINKEDIT is larger in the file than in memory")
 
@@ -97,36 +88,20 @@ def split_superblob(signature: memoryview) -> dict[int, memoryview]:
     end = 12 + 8 * count
     for slot, offset in sorted(index, key=lambda entry: entry[1]):
         (size,) = struct.unpack_from(">I", signature, offset + 4)
-        require(
-            slot not in blobs and offset >= end and size >= 8,
-            f"blob {slot:#x} overlaps another",
-        )
+        require(slot not in blobs and offset >= end and size >= 8, f"blob {slot:#x} overlaps another")
         end = offset + size
         require(end <= length, f"blob {slot:#x} ends past the superblob")
         blobs[slot] = signature[offset:end]
     return blobs
 
 
-def check_directory(
-    directory: memoryview, code: memoryview, blobs: dict[int, memoryview]
-) -> None:
+def check_directory(directory: memoryview, code: memoryview, blobs: dict[int, memoryview]) -> None:
     magic, version, flags, hashes, identifier = struct.unpack_from(">I4x4I", directory)
-    specials, pages, limit, size, kind, shift = struct.unpack_from(
-        ">24x3IBBxB", directory
-    )
-    require(
-        magic == 0xFADE0C02 and kind in ALGORITHMS and ALGORITHMS[kind][1] == size,
-        "a bad code directory",
-    )
-    require(
-        identifier <= hashes - specials * size and directory[identifier] != 0,
-        "no identifier",
-    )
+    specials, pages, limit, size, kind, shift = struct.unpack_from(">24x3IBBxB", directory)
+    require(magic == 0xFADE0C02 and kind in ALGORITHMS and ALGORITHMS[kind][1] == size, "a bad code directory")
+    require(identifier <= hashes - specials * size and directory[identifier] != 0, "no identifier")
     page_size = 1 << shift if shift else len(code)
-    require(
-        limit == len(code) and pages == -(-limit // page_size),
-        "the pages do not reach the signature",
-    )
+    require(limit == len(code) and pages == -(-limit // page_size), "the pages do not reach the signature")
 
     def digest(data: memoryview) -> bytes:
         return hashlib.new(ALGORITHMS[kind][0], data).digest()[:size]
@@ -136,15 +111,9 @@ def check_directory(
 
     for page in range(pages):
         content = code[page * page_size : (page + 1) * page_size]
-        require(
-            stored(page) == digest(content),
-            f"page {page} has a stale {ALGORITHMS[kind][0]} hash",
-        )
+        require(stored(page) == digest(content), f"page {page} has a stale {ALGORITHMS[kind][0]} hash")
     for slot in blobs:
-        require(
-            not specials < slot < 0x1000 or (slot == 2 and specials == 0),
-            f"blob {slot} is not hashed",
-        )
+        require(not specials < slot < 0x1000 or (slot == 2 and specials == 0), f"blob {slot} is not hashed")
     for slot in set(range(1, specials + 1)) - EXTERNAL_SLOTS:
         expected = digest(blobs[slot]) if slot in blobs else bytes(size)
         require(stored(-slot) == expected, f"special slot {slot} has a stale hash")
@@ -152,10 +121,7 @@ def check_directory(
     # ldid's signatures have neither the flag nor a certificate.
     if flags & AD_HOC:
         require(len(blobs.get(CMS_SLOT, b"")) <= 8, "ad-hoc code has a certificate")
-        require(
-            version < 0x20200 or directory[48:52] == bytes(4),
-            "ad-hoc code names a team",
-        )
+        require(version < 0x20200 or directory[48:52] == bytes(4), "ad-hoc code names a team")
 
 
 def main(paths: list[str]) -> int:
