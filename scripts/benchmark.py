@@ -78,6 +78,7 @@ def edit() -> None:
     ours = measure([DYLDOC, "edit", *flags], prepare=fresh)
     peers: dict[str, Words] = {
         "`cp` and `sync`": ["sh", "-c", "cp lib copy && sync copy"],
+        "`cp`, `sync` and `mv` over the old file": ["sh", "-c", "cp lib copy && sync copy && mv copy lib"],
         "Apple's `install_name_tool`": [apple("install_name_tool"), *flags],
         "`llvm-install-name-tool`": ["llvm-install-name-tool-19", *flags],
     }

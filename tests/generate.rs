@@ -69,7 +69,12 @@ fn every_command_has_a_man_page_that_groff_accepts() {
         let typeset = Run::of(Command::new(&groff).args(["-man", "-Tascii", "-ww", "-P-cbou"]).arg(source)).expect(0);
         assert_eq!(typeset.stderr, "", "{page}");
         assert!(typeset.stdout.split_whitespace().take_while(|word| *word != "SYNOPSIS").any(|word| word == page));
-        assert_eq!(typeset.stdout.contains("--portable"), page == "dyldoc-check", "{}", typeset.stdout);
+        assert_eq!(
+            typeset.stdout.contains("--portable"),
+            matches!(page, "dyldoc-check" | "dyldoc-fix"),
+            "{}",
+            typeset.stdout
+        );
     }
 }
 

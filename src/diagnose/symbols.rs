@@ -13,6 +13,8 @@ use crate::model::*;
 
 /// Longer names are shown as they are: demangling can multiply their size.
 const MAX_MANGLED: usize = 1024;
+/// The C++ parser backtracks, so its time doubles with every few levels of a malformed name.
+const MAX_NESTING: u32 = 40;
 /// Each back-reference can double the text, so even a short name needs a bound on what it becomes.
 const MAX_DEMANGLED: usize = 16 << 10;
 
@@ -35,7 +37,10 @@ pub fn demangled(symbol: &Name) -> Option<Name> {
     let written = match rustc_demangle::try_demangle(text) {
         Ok(rust) => write!(plain, "{rust:#}"),
         Err(_) if text.starts_with("_Z") => {
-            cpp_demangle::Symbol::new(text).ok()?.structured_demangle(&mut plain, &Default::default())
+            let options = cpp_demangle::ParseOptions::default().recursion_limit(MAX_NESTING);
+            cpp_demangle::Symbol::new_with_options(text, &options)
+                .ok()?
+                .structured_demangle(&mut plain, &Default::default())
         }
         Err(_) => return None,
     };
@@ -178,6 +183,9 @@ mod tests {
         assert_eq!(plain("_ZN4fern4open17h0123456789abcdefE").as_deref(), Some("fern::open"));
         assert_eq!(plain("__RNvCs1234_4fern4open").as_deref(), Some("fern::open"));
         assert_eq!(plain("_i"), None);
+        let nested = "__Z1fNSt3__16vectorINS0_INS_12basic_stringIcNS_11char_traitsIcEENS_9allocatorIcEEEENS4_IS6_EEEENS4_IS8_EEEE";
+        assert!(plain(nested).is_some_and(|name| name.starts_with("f(std::__1::vector<std::__1::vector<")));
+        assert_eq!(plain(&format!("_{}", "_ZdaIL4_4_1IaL4".repeat(60))), None);
     }
 
     #[test]

@@ -27,7 +27,12 @@ impl Name {
     }
 
     pub fn concat(parts: &[&[u8]]) -> Self {
-        Self::new(parts.concat())
+        let mut bytes: Arc<[u8]> = std::iter::repeat_n(0, parts.iter().map(|part| part.len()).sum()).collect();
+        let mut rest = Arc::get_mut(&mut bytes).expect("just made");
+        for part in parts {
+            rest.split_off_mut(..part.len()).expect("sized above").copy_from_slice(part);
+        }
+        Self(bytes)
     }
 
     pub fn as_path(&self) -> &Path {

@@ -13,6 +13,9 @@ use rustix::fs::{Mode, OFlags};
 use super::{Entry, EntryKind, FileSource, Source, Tree};
 use crate::model::{FileId, Name};
 
+/// Does not wait, should a FIFO have taken the file's place.
+pub const READING: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC).union(OFlags::NOCTTY);
+
 pub struct Disk {
     /// A real path.
     pub top: Name,
@@ -35,11 +38,15 @@ impl Disk {
         OsStr::from_bytes(&[top, path].concat()).into()
     }
 
-    /// Does not wait, should a FIFO have taken the file's place.
     fn open_file(&self, path: &[u8]) -> io::Result<File> {
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC | OFlags::NOCTTY;
-        Ok(rustix::fs::open(self.locate(path), flags, Mode::empty())?.into())
+        Ok(rustix::fs::open(self.locate(path), READING, Mode::empty())?.into())
     }
+}
+
+pub fn peek_in(folder: &File, leaf: &[u8]) -> io::Result<[u8; 8]> {
+    let mut start = [0; 8];
+    rustix::io::read(rustix::fs::openat(folder, leaf, READING, Mode::empty())?, &mut start)?;
+    Ok(start)
 }
 
 impl Tree for Disk {

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 pub use archive::{Archive, is_zip};
 use disk::Disk;
-pub use disk::{file_id, is_temporary};
+pub use disk::{READING, file_id, is_temporary};
 use foldhash::HashMap;
 pub use lookup::{Case, LookupError, Resolved};
 pub use memo::Memo;
@@ -29,6 +29,8 @@ pub use tree::{Entry, EntryKind};
 
 use crate::model::{FileRef, Name};
 
+type Listing = Vec<(Name, EntryKind)>;
+
 pub struct Target {
     /// The real path, on this machine, of the target's `/`.
     root: Name,
@@ -36,6 +38,7 @@ pub struct Target {
     mounts: Vec<(Name, Arc<dyn Tree>)>,
     overlay: BTreeMap<Name, Planned>,
     entries: Memo<Name, Result<Entry, LookupError>>,
+    listings: Memo<Name, Result<Listing, Arc<io::Error>>>,
     folders: Memo<(Name, Case), Result<Resolved, LookupError>>,
     /// For each folder, its names by their case-folded form.
     spellings: Memo<Name, Arc<HashMap<Name, Name>>>,
@@ -50,6 +53,7 @@ impl Target {
             root,
             overlay: BTreeMap::new(),
             entries: Memo::default(),
+            listings: Memo::default(),
             folders: Memo::default(),
             spellings: Memo::default(),
         })
@@ -110,12 +114,14 @@ impl Target {
     pub fn unmount(&mut self, path: &Name) -> Option<Arc<Archive>> {
         let (_, tree) = self.mounts.remove(self.mounts.iter().position(|(at, _)| at == path)?);
         self.entries.clear();
+        self.listings.clear();
         self.forget_layout();
         (tree as Arc<dyn std::any::Any + Send + Sync>).downcast().ok()
     }
 
     fn mount(&mut self, at: Name, tree: Arc<dyn Tree>) {
         self.entries.clear();
+        self.listings.clear();
         self.forget_layout();
         self.mounts.push((at, tree));
         self.mounts.sort_by_key(|(at, _)| std::cmp::Reverse(at.len()));
@@ -149,9 +155,14 @@ impl Target {
     /// The contents of a real folder, sorted by name.
     pub fn list(&self, folder: &Name) -> io::Result<Vec<(Name, EntryKind)>> {
         let (tree, inner) = self.tree_of(folder);
-        let mut entries = match tree.list(inner) {
+        let sorted = || {
+            let mut entries = tree.list(inner).map_err(Arc::new)?;
+            entries.sort_unstable();
+            Ok(entries)
+        };
+        let mut entries = match self.listings.get(folder, sorted) {
             Err(_) if self.overlay.contains_key(folder) => Vec::new(),
-            listed => listed?,
+            listed => listed.map_err(|error| io::Error::new(error.kind(), error))?,
         };
         let mut planned = self.planned_in(folder);
         planned.append(&mut entries);
@@ -193,6 +204,19 @@ impl Target {
             tree.peek(inner, &mut start)?;
         }
         Ok(start)
+    }
+
+    /// [`Self::peek`] for the files of one real folder, by their names. Walking the whole path again for each file
+    /// would be a tenth of an audit's time.
+    pub fn peeker<'a>(&'a self, folder: &'a Name) -> impl Fn(&Name) -> io::Result<[u8; 8]> + 'a {
+        let opened = self
+            .local_path(folder)
+            .filter(|_| self.overlay.is_empty())
+            .and_then(|local| std::fs::File::open(local).ok());
+        move |leaf| match &opened {
+            Some(opened) => disk::peek_in(opened, leaf),
+            None => self.peek(&folder.join(leaf)),
+        }
     }
 
     /// Whether a path lies outside the root, and was only admitted to the target.

@@ -141,13 +141,15 @@ fn look_into(machine: &Machine, folder: &Name, progress: Progress) -> Vec<Sighti
         Ok(entries) => entries,
         Err(error) => return vec![Sighting::Unreadable(folder.clone(), error.into())],
     };
+    let peek = machine.target.peeker(folder);
     let sight = |(name, kind): &(Name, EntryKind)| match kind {
         EntryKind::Folder if name.ends_with(b".dSYM") => None,
         EntryKind::Folder => Some(Sighting::Folder(folder.join(name))),
         EntryKind::Link => Some(Sighting::Link(folder.join(name))),
         EntryKind::File => {
             let path = folder.join(name);
-            look_at(machine, &path).unwrap_or_else(|why| Some(Sighting::Unreadable(path, why)))
+            let sighting = peek(name).map_err(Unreadable::from).and_then(|start| look_at(machine, &path, start));
+            sighting.unwrap_or_else(|why| Some(Sighting::Unreadable(path, why)))
         }
         _ => None,
     };
@@ -156,8 +158,7 @@ fn look_into(machine: &Machine, folder: &Name, progress: Progress) -> Vec<Sighti
     sightings
 }
 
-fn look_at(machine: &Machine, path: &Name) -> Result<Option<Sighting>, Unreadable> {
-    let start = machine.target.peek(path)?;
+fn look_at(machine: &Machine, path: &Name, start: [u8; 8]) -> Result<Option<Sighting>, Unreadable> {
     if format::sniff(&start).is_none() {
         return Ok((is_zip(&start) && layout::is_wheel(path)).then(|| Sighting::Wheel(path.clone())));
     }

@@ -7,12 +7,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::Mode;
 use rustix::process::{Resource, getrlimit};
 
 use super::{At, Attributes, WriteError};
 use crate::model::{FileId, Name};
-use crate::target::{FileSource, Piece, Rewrite, Source, file_id};
+use crate::target::{FileSource, Piece, READING, Rewrite, Source, file_id};
 
 /// How much is copied before the disk is set to work on it.
 const STRIDE: u64 = 4 << 20;
@@ -38,8 +38,7 @@ impl Base {
 }
 
 pub fn open_unchanged(path: &Name, id: &FileId) -> Result<FileSource, WriteError> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC | OFlags::NOCTTY;
-    let file = match rustix::fs::open(path.as_path(), flags, Mode::empty()) {
+    let file = match rustix::fs::open(path.as_path(), READING, Mode::empty()) {
         Err(rustix::io::Errno::NOENT) => return Err(WriteError::Changed(path.clone())),
         opened => File::from(opened.map_err(io::Error::from).at(path)?),
     };
