@@ -109,6 +109,7 @@ fn a_named_file_ships_with_what_it_reaches_by_relative_paths() {
     sandbox.write("lib/liba.dylib", Macho::dylib("@rpath/liba.dylib").bytes());
     sandbox.write("bin/tool", Macho::executable().needs("@rpath/liba.dylib").rpath("@loader_path/../lib").bytes());
     check(&sandbox, &["--portable", "bin/tool"]).expect(0);
+    check(&sandbox, &["--portable", "Bin/Tool"]).expect(0);
     check(&sandbox, &["--portable", "bin"]).expect(1);
 }
 

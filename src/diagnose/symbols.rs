@@ -14,7 +14,8 @@ use crate::model::*;
 /// Longer names are shown as they are: demangling can multiply their size.
 const MAX_MANGLED: usize = 1024;
 /// The C++ parser backtracks, so its time doubles with every few levels of a malformed name.
-const MAX_NESTING: u32 = 40;
+/// Real names stay below this.
+const MAX_NESTING: u32 = 48;
 /// Each back-reference can double the text, so even a short name needs a bound on what it becomes.
 const MAX_DEMANGLED: usize = 16 << 10;
 

@@ -5,7 +5,7 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::{Mode, OFlags};
@@ -43,6 +43,17 @@ impl Disk {
     }
 }
 
+/// What is at a path of this machine. A last link is not followed.
+pub fn entry_at(path: &Path) -> io::Result<Entry> {
+    let metadata = fs::symlink_metadata(path)?;
+    Ok(match metadata.file_type() {
+        kind if kind.is_dir() => Entry::Folder,
+        kind if kind.is_symlink() => Entry::Link(Name::from_os(fs::read_link(path)?)),
+        kind if kind.is_file() => Entry::File { id: file_id(&metadata), mode: metadata.mode() & 0o7777 },
+        _ => Entry::Special,
+    })
+}
+
 pub fn peek_in(folder: &File, leaf: &[u8]) -> io::Result<[u8; 8]> {
     let mut start = [0; 8];
     rustix::io::read(rustix::fs::openat(folder, leaf, READING, Mode::empty())?, &mut start)?;
@@ -51,14 +62,7 @@ pub fn peek_in(folder: &File, leaf: &[u8]) -> io::Result<[u8; 8]> {
 
 impl Tree for Disk {
     fn entry(&self, path: &[u8]) -> io::Result<Entry> {
-        let path = self.locate(path);
-        let metadata = fs::symlink_metadata(&path)?;
-        Ok(match metadata.file_type() {
-            kind if kind.is_dir() => Entry::Folder,
-            kind if kind.is_symlink() => Entry::Link(Name::from_os(fs::read_link(&path)?)),
-            kind if kind.is_file() => Entry::File { id: file_id(&metadata), mode: metadata.mode() & 0o7777 },
-            _ => Entry::Special,
-        })
+        entry_at(&self.locate(path))
     }
 
     fn list(&self, folder: &[u8]) -> io::Result<Vec<(Name, EntryKind)>> {

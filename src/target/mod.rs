@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 pub use archive::{Archive, is_zip};
 use disk::Disk;
-pub use disk::{READING, file_id, is_temporary};
+pub use disk::{READING, entry_at, file_id, is_temporary};
 use foldhash::HashMap;
 pub use lookup::{Case, LookupError, Resolved};
 pub use memo::Memo;

@@ -45,7 +45,7 @@ impl Inventory {
         open_archives: bool,
         progress: Progress,
     ) -> Result<(), Unreadable> {
-        let found = machine.target.lookup(path, Case::Exact).map_err(|error| Unreadable::Io(error.to_string()))?;
+        let found = machine.target.lookup(path, Case::Ignore).map_err(|error| Unreadable::Io(error.to_string()))?;
         let is_archive = || machine.target.peek(&found.path).is_ok_and(|start| is_zip(&start));
         match found.file() {
             Some(_) if open_archives && is_archive() => self.mount(machine, &found.path)?,

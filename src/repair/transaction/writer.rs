@@ -11,7 +11,7 @@ use super::staging::{self, Base, NewFile, Temporary};
 use super::{At, Attributes, WriteError};
 use crate::model::Name;
 use crate::repair::journal::Stamp;
-use crate::target::{Entry, Rewrite, Source, file_id};
+use crate::target::{Entry, Rewrite, Source, entry_at};
 
 pub struct Step {
     /// On this machine.
@@ -41,16 +41,10 @@ impl Wanted {
 
 /// What is at a path now. A last link is not followed.
 pub fn look(path: &Name) -> io::Result<Option<Entry>> {
-    let metadata = match fs::symlink_metadata(path.as_path()) {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(None),
-        metadata => metadata?,
-    };
-    Ok(Some(match metadata.file_type() {
-        kind if kind.is_dir() => Entry::Folder,
-        kind if kind.is_symlink() => Entry::Link(Name::from_os(fs::read_link(path.as_path())?)),
-        kind if kind.is_file() => Entry::File { id: file_id(&metadata), mode: metadata.mode() & 0o7777 },
-        _ => Entry::Special,
-    }))
+    match entry_at(path.as_path()) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        entry => entry.map(Some),
+    }
 }
 
 pub fn stamp(path: &Name, found: Option<&Entry>) -> Result<Stamp, WriteError> {
