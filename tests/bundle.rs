@@ -3,6 +3,7 @@
 mod common;
 mod support;
 
+use std::path::Path;
 use std::process::Command;
 
 use common::{Run, Sandbox, installed, project, tool};
@@ -87,6 +88,7 @@ fn a_bundled_app_works_in_an_empty_root() {
         std::fs::read_link(moved.join("Contents/Frameworks/Qt.framework/Versions/Current")).unwrap(),
         std::path::Path::new("A")
     );
+    assert_self_contained(&moved);
     assert!(moved.join("Contents/Frameworks/Qt.framework/Resources/Info.plist").is_file());
     let rpaths = &slice(&other, "Applications/Moved.app/Contents/MacOS/main")["rpaths"];
     assert_eq!(*rpaths, serde_json::json!(["/usr/lib/swift", "@executable_path/../Frameworks"]));
@@ -222,7 +224,91 @@ fn bundle_and_move(sandbox: &Sandbox, flags: &[&str]) -> Sandbox {
             "moved",
         ])
         .expect(0);
+    assert_self_contained(&other.path("moved"));
     other
+}
+
+/// Follows each name as LLVM's `otool` reads it, so that `bundle` is not judged by its own proof alone.
+fn assert_self_contained(tree: &Path) {
+    let Some(otool) = tool("llvm-otool-19") else { return };
+    let is_binary = |bytes: &[u8]| bytes.starts_with(b"\xcf\xfa") || bytes.starts_with(b"\xca\xfe\xba\xbe");
+    let files: Vec<_> = state_of(tree).into_iter().filter(|(_, (_, bytes))| is_binary(bytes)).collect();
+    assert!(!files.is_empty());
+    let mut needs = Vec::new();
+    let mut rpaths = Vec::new();
+    for file in files.iter().map(|(path, _)| tree.join(path)) {
+        let folder = file.parent().unwrap().to_str().unwrap();
+        let listing = Run::of(Command::new(&otool).arg("-l").arg(&file)).expect(0).stdout;
+        for command in listing.split("Load command").filter(|command| !command.contains("LC_ID_DYLIB")) {
+            let field = |label| command.split_once(label).map(|(_, rest)| rest.split(" (offset").next().unwrap());
+            let expand = |text: &str| text.replace("@loader_path", folder).replace("@executable_path", folder);
+            needs.extend(field(" name ").map(expand));
+            rpaths.extend(field(" path ").map(expand));
+        }
+    }
+    let is_inside = |path: &str| Path::new(path).canonicalize().is_ok_and(|real| real.starts_with(tree));
+    for name in needs.iter().filter(|name| !name.starts_with("/usr/lib/")) {
+        let mut through_rpaths = rpaths.iter().map(|rpath| name.replace("@rpath", rpath));
+        assert!(is_inside(name) || through_rpaths.any(|path| is_inside(&path)), "{name} is not in the tree");
+    }
+}
+
+#[test]
+#[should_panic = "libgone.dylib is not in the tree"]
+fn the_outside_judge_notices_a_missing_library() {
+    let sandbox = Sandbox::new();
+    sandbox.write("tool", Macho::executable().rpath("@loader_path").needs("@rpath/libgone.dylib").bytes());
+    assert_self_contained(&sandbox.dir);
+    assert!(tool("llvm-otool-19").is_some(), "skipped, though libgone.dylib is not in the tree");
+}
+
+#[test]
+fn a_wheel_loses_only_the_signatures_of_its_record_and_says_so() {
+    let sandbox = Sandbox::new();
+    sandbox.write("opt/x/liba.dylib", Macho::dylib("/opt/x/liba.dylib").bytes());
+    let module = ("demo/ext.so", Macho::bundle().needs("/opt/x/liba.dylib").bytes());
+    let (text, signature) = ("demo-1.0.dist-info/RECORD.txt", "demo-1.0.dist-info/RECORD.jws");
+    sandbox.write(WHEEL, packages::wheel([module, (text, b"keep".into()), (signature, b"{}".into())]));
+    assert!(sandbox.run(["bundle", "--root", ".", WHEEL]).expect(0).stdout.contains("RECORD.jws is dropped"));
+    let mut zip = zip::ZipArchive::new(std::fs::File::open(sandbox.path(WHEEL)).unwrap()).unwrap();
+    assert!(zip.by_name(text).is_ok() && zip.by_name(signature).is_err());
+}
+
+#[test]
+fn an_unpacked_wheel_gets_a_true_record() {
+    let Some(venv) = installed("venv") else { return };
+    let sandbox = Sandbox::new();
+    sandbox.write("opt/x/liba.dylib", Macho::dylib("/opt/x/liba.dylib").bytes());
+    sandbox.write("tree/demo/__init__.py", "");
+    sandbox.write("tree/demo/ext.so", Macho::bundle().needs("/opt/x/liba.dylib").bytes());
+    sandbox.write("tree/demo-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-macosx_11_0_arm64\n");
+    let run = |program: &str, words: &[&str]| {
+        Run::of(Command::new(venv.join(program)).args(words).current_dir(&sandbox.dir)).expect(0)
+    };
+    run("bin/wheel", &["pack", "tree"]);
+    run("bin/wheel", &["unpack", WHEEL]);
+    let before = state_of(&sandbox.dir);
+    sandbox.run(["bundle", "--root", ".", "demo-1.0"]).expect(0);
+    let bundled = Sandbox::new();
+    bundled.copy(sandbox.path("demo-1.0"), "tree");
+    sandbox.run(["undo"]).expect(0);
+    assert!(state_of(&sandbox.dir) == before);
+    // `wheel unpack` checks each file against RECORD, which `zipfile` packs as it is.
+    let parts = ["demo", "demo-1.0.dist-info"].map(|part| bundled.path("tree").join(part).display().to_string());
+    run("bin/python", &["-m", "zipfile", "-c", WHEEL, &parts[0], &parts[1]]);
+    run("bin/wheel", &["unpack", WHEEL, "-d", "again"]);
+    assert!(sandbox.path("again/demo-1.0/demo/.dylibs/liba.dylib").is_file());
+}
+
+#[test]
+fn a_path_that_spells_the_trees_own_name_is_rewritten() {
+    let sandbox = Sandbox::new();
+    let tool = Macho::executable().rpath("@loader_path/../dist/lib").needs("@rpath/liba.dylib");
+    sandbox.write("dist/tool", tool.needs("@loader_path/../dist/lib/libb.dylib").bytes());
+    sandbox.write("dist/lib/liba.dylib", Macho::dylib("@rpath/liba.dylib").bytes());
+    sandbox.write("dist/lib/libb.dylib", Macho::dylib("@rpath/libb.dylib").bytes());
+    sandbox.run(["check", "--portable", "--root", ".", "dist"]).expect(1);
+    bundle_and_move(&sandbox, &[]);
 }
 
 #[test]

@@ -9,6 +9,7 @@ use std::path::Path;
 
 use common::Run;
 use elf::{Dice, Workshop, libraries, text, trace};
+use rayon::prelude::*;
 
 const LIBRARIES: usize = 4;
 /// `link` is a symlink to `c/deep`, so that `..` from it is not what it seems.
@@ -179,6 +180,48 @@ fn compare(parts: &Path, seed: u64) -> bool {
         assert!(ours.findings("error").iter().any(|finding| text(&finding["loader_message"]) == complaint), "{story}");
     }
     truth.status == 0
+}
+
+/// Runs `fix` and `fix --portable` on one tree. Returns how many of the two wrote something while a program started.
+fn repair(parts: &Path, seed: u64) -> usize {
+    let mut tree = Tree { shop: Workshop::new().unwrap(), parts, dice: Dice(seed) };
+    let (program, cwd, env) = tree.build();
+    let parts = parts.display();
+    tree.link("b/other", 0, &format!("{parts}/start.o {parts}/answer.o -lc"));
+    let named = tree.dice.pick(&[".", ".", "bin/app"]);
+    let shop = &tree.shop;
+    let starts = || -> Vec<bool> {
+        let start = |(program, env): (&str, &[(&str, String)])| {
+            Run::of(shop.real(program).current_dir(shop.path(cwd)).envs(env.to_vec())).status == 0
+        };
+        [(program, &env[..]), (program, &[]), ("b/other", &env), ("b/other", &[])].map(start).to_vec()
+    };
+    let before = starts();
+    let mut writes = 0;
+    for words in [vec!["fix", named], vec!["fix", "--portable", "."]] {
+        let mut doctor = shop.command();
+        doctor.args(&words).args(["--format=json", "--cwd"]).arg(shop.path(cwd));
+        let run = Run::of(doctor.args(env.iter().map(|(name, value)| format!("--env={name}={value}"))));
+        let after = starts();
+        let story =
+            format!("seed {seed}, {words:?}, {env:?}: {before:?}, then {after:?}\n{}{}", run.stdout, run.stderr);
+        assert!(before.iter().zip(&after).all(|(before, after)| before <= after), "{story}");
+        if run.json()["plan"]["written"] == true {
+            writes += usize::from(before.contains(&true));
+            shop.run(["undo"]).expect(0);
+        }
+    }
+    writes
+}
+
+/// `DYLDOC_REPAIRED_TREES` sets how many trees.
+#[test]
+fn no_repair_stops_a_program_that_started() {
+    let Some(parts) = parts() else { return };
+    let count = std::env::var("DYLDOC_REPAIRED_TREES").map_or(500, |text| text.parse().unwrap());
+    let writes: usize = (0..count).into_par_iter().map(|seed| repair(&parts.dir, seed)).sum();
+    eprintln!("{count} trees: {writes} repairs were written beside a program that started");
+    assert!(writes as u64 >= count / 5, "too few repairs put a working program at risk");
 }
 
 /// `DYLDOC_TREES` sets how many trees, and `DYLDOC_FIRST_TREE` the first seed.

@@ -235,12 +235,10 @@ fn errors_from_real_interpreters_are_read() {
         ("node", "-e", "process.dlopen(module, process.argv[1], require('os').constants.dlopen.RTLD_NOW)"),
     ];
     build_glaze(&sandbox, "another", "GLAZE_2");
-    // Node is not among the tools that the tests ask for, so it is used where it happens to be.
-    for (interpreter, flag, script) in
-        scripts.into_iter().filter(|(name, ..)| Command::new(name).arg("--version").output().is_ok())
-    {
+    for (interpreter, flag, script) in scripts {
+        let Some(interpreter) = common::tool(interpreter) else { continue };
         let log = |folder| {
-            Run::of(Command::new(interpreter).args([flag, script]).arg(&module).env("LD_LIBRARY_PATH", folder)).stderr
+            Run::of(Command::new(&interpreter).args([flag, script]).arg(&module).env("LD_LIBRARY_PATH", folder)).stderr
         };
         let absent = only_error(why(&sandbox, &log(sandbox.path("none")), &elsewhere(&sandbox)));
         assert_eq!(absent["dependency"], "libglaze.so.1");

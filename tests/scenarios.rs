@@ -1,5 +1,7 @@
 //! Runs every file under `tests/scenarios/` through the program. The README there describes the format.
 
+#[path = "support/commands.rs"]
+mod commands;
 mod common;
 mod support;
 
@@ -9,6 +11,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use commands::Way;
 use common::{Run, Sandbox, project, skip};
 use libtest_mimic::{Arguments, Failed, Trial};
 use serde_json::Value;
@@ -122,10 +125,28 @@ impl<'a> Stage<'a> {
         let report = self.report("why", self.case.fails())?;
         self.check_report(&report).map_err(|fault| format!("{fault}\n{}", summary(&report)))?;
         self.check_edges()?;
+        for way in [Way::Dyldoc, Way::ByHand] {
+            if !way.findings_in(&report).is_empty() {
+                Stage::new(self.case, self.macos).follow_advice(scenario, way)?;
+            }
+        }
         self.case.fix.map_or(Ok(()), |fix| self.check_fix(fix))
     }
 
+    /// Runs the commands that `why` prints, as it prints them, and finds their faults cured.
+    fn follow_advice(&self, scenario: &Scenario, way: Way) -> Check {
+        scenario.stage(self.case, &self.root).map_err(|error| format!("staging: {error}"))?;
+        let (before, printed) = (self.dyldoc("why", &[]).json(), Run::of(self.command("why").arg("-v")).stdout);
+        let Some(outcome) = way.follow(&self.sandbox, &printed) else { return Ok(()) };
+        outcome?;
+        way.judge(&before, &self.dyldoc("why", &[]).json()).map_err(|fault| format!("{fault}\n{printed}"))
+    }
+
     fn dyldoc(&self, subcommand: &str, flags: &[String]) -> Run {
+        Run::of(self.command(subcommand).args(["--format", "json"]).args(flags))
+    }
+
+    fn command(&self, subcommand: &str) -> std::process::Command {
         let case = self.case;
         let mut command = self.sandbox.command();
         command.arg(subcommand).arg(staged(&self.root, case.subject())).arg("--root").arg(&self.root);
@@ -142,7 +163,8 @@ impl<'a> Stage<'a> {
                 command.arg(option).arg(if path.starts_with('/') { staged(&self.root, path) } else { path.into() });
             }
         }
-        Run::of(command.args(case.deep.then_some("--deep")).args(["--format", "json"]).args(flags))
+        command.args(case.deep.then_some("--deep"));
+        command
     }
 
     fn report(&self, subcommand: &str, fails: bool) -> Result<Value, String> {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 pub use report::{Attempt, Cause, Finding, Fix, Image, Report, Severity, Source, Verdict};
 
-use crate::diagnose::audit::audit;
+use crate::diagnose::audit::Archives;
 use crate::session::{Error, Options, Session};
 
 /// Works out whether a program, library, plug-in or bundle will load, and if not, why. Like `dyldoc why`.
@@ -17,7 +17,9 @@ use crate::session::{Error, Options, Session};
 pub fn why(path: impl AsRef<Path>, options: &Options) -> Result<Report, Error> {
     let mut session = Session::new(options)?;
     let subject = session.loadable(path.as_ref())?;
-    Ok(Report::new(session.examine(subject).report))
+    let mut report = session.examine(subject.clone()).report;
+    session.advise(&subject, &mut report);
+    Ok(Report::new(report))
 }
 
 /// Audits every slice of every binary in files, folders, bundles and wheels. Like `dyldoc check`, except that it reads
@@ -39,7 +41,7 @@ pub fn why(path: impl AsRef<Path>, options: &Options) -> Result<Report, Error> {
 pub fn check(paths: impl IntoIterator<Item = impl AsRef<Path>>, options: &Options) -> Result<Report, Error> {
     let paths: Vec<PathBuf> = paths.into_iter().map(|path| path.as_ref().into()).collect();
     let mut session = Session::new(options)?;
-    let (inventory, errors) = session.survey(&paths, true, &|_| {});
+    let (inventory, errors) = session.survey(&paths, Archives::All, &|_| {});
     errors.into_iter().next().map_or(Ok(()), Err)?;
-    Ok(Report::new(audit(&session.machine, &session.process, &session.scope, &inventory, options.portable)))
+    Ok(Report::new(session.audit(&inventory, options.portable)))
 }

@@ -6,9 +6,10 @@ use super::config::ConfigArgs;
 use super::options::{self, TargetArgs};
 use super::writing::{Outcome, WriteArgs, destination};
 use super::{Error, Status, output};
+use crate::diagnose::audit::Archives;
 use crate::diagnose::{Scope, layout};
-use crate::model::Format;
-use crate::repair::{self, Bundled, Draft};
+use crate::model::{Format, Name, Report, Verdict};
+use crate::repair::{self, Bundled, Draft, Watch};
 use crate::session::Session;
 use crate::target::Case;
 
@@ -34,16 +35,18 @@ pub fn run(args: Args) -> Result<Status, Error> {
         return Err(refuse(&"it is a single file; name the app, wheel or folder that holds it"));
     }
     let progress = output::progress();
-    let (mut inventory, errors) =
-        session.survey(std::slice::from_ref(&args.path), wheel.is_some(), &|count| progress.inc(count as u64));
+    let (inventory, errors) = session.survey(
+        std::slice::from_ref(&args.path),
+        if wheel.is_some() { Archives::Named } else { Archives::None },
+        &|count| progress.inc(count as u64),
+    );
     drop(progress);
     errors.into_iter().next().map_or(Ok(()), Err)?;
     if let Some((path, why)) = inventory.unreadable.first() {
         return Err(refuse(&format!("{path} {why}")));
     }
-    let count = inventory.binaries.len();
-    inventory.binaries.retain(|subject| subject.binary.format() == Format::MachO);
-    let Some(tree) = inventory.trees.first().cloned().filter(|_| count == 0 || !inventory.binaries.is_empty()) else {
+    let has_macho = inventory.binaries.iter().any(|subject| subject.binary.format() == Format::MachO);
+    let Some(tree) = inventory.trees.first().cloned().filter(|_| has_macho || inventory.binaries.is_empty()) else {
         return Err(refuse(&"only trees of Mach-O files can be"));
     };
     let to = args.write.output.as_ref().map(|output| destination(&mut session, &tree, output)).transpose()?;
@@ -54,20 +57,30 @@ pub fn run(args: Args) -> Result<Status, Error> {
     let mut draft = Draft::new(machine);
     let Bundled { report, is_proved } =
         repair::bundle(&mut draft, scope, process, &inventory).map_err(|why| refuse(&why))?;
-    let mut outcome = Outcome::of("bundle", &draft, Vec::new(), report);
-    match (&wheel, &to) {
-        (Some(wheel), _) if is_proved => {
-            repair::pack_wheel(&mut draft, wheel, to.as_ref().unwrap_or(&tree), source_date_epoch()?)
-                .map_err(|error| refuse(&error))?;
-        }
+    let mut outcome = Outcome::of("bundle", &draft, None, Vec::new(), report);
+    let copy = to.as_ref().filter(|_| is_proved && wheel.is_none()).map(|to| (&tree, to));
+    if let Some((from, to)) = copy {
         // The tree is self-contained by now, so a plain copy of it works anywhere.
-        (None, Some(to)) if is_proved => {
-            repair::relocate(&mut draft, &Scope::default(), &mut [], &tree, to, false).map_err(|why| refuse(&why))?
+        repair::relocate(&mut draft, &Scope::default(), &mut [], from, to, false).map_err(|why| refuse(&why))?;
+    }
+    if wheel.is_none() {
+        repair::renew_records(&mut draft).map_err(|error| refuse(&error))?;
+    }
+    match draft.approve(&Watch { copy, ..Watch::in_place(process, &inventory) }) {
+        Ok(approval) => outcome.approval = Some(approval),
+        Err(harm) => {
+            let findings = vec![super::fix::refusal(&tree, format!("nothing was changed: {harm}"))];
+            let report = Report { verdict: Verdict::Fails, findings, ..Report::default() };
+            outcome = Outcome::of("bundle", &draft, None, Vec::new(), report);
         }
-        _ => {}
+    }
+    if let Some(wheel) = wheel.as_ref().filter(|_| is_proved && outcome.approval.is_some()) {
+        let dropped = repair::pack_wheel(&mut draft, wheel, to.as_ref().unwrap_or(&tree), source_date_epoch()?);
+        let loss = |entry: &Name| format!("{entry} is dropped, since it signs the old RECORD");
+        outcome.losses.extend(dropped.map_err(|error| refuse(&error))?.iter().map(loss));
     }
     to.into_iter().for_each(|to| outcome.move_paths(&tree, &to));
-    args.write.finish(&draft, outcome, std::slice::from_ref(&args.path), &style)
+    args.write.finish(&draft, scope, outcome, std::slice::from_ref(&args.path), &style)
 }
 
 fn source_date_epoch() -> Result<Option<i64>, Error> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::config::ConfigArgs;
 use super::options::{self, TargetArgs};
 use super::{Error, Status, output};
-use crate::diagnose::audit::audit;
+use crate::diagnose::audit::Archives;
 use crate::model::{Code, Finding, Severity, Verdict};
 use crate::report::json::{self, Document};
 use crate::report::{ci, findings};
@@ -56,9 +56,8 @@ pub fn run(args: Args) -> Result<Status, Error> {
     (session.scope.deep, session.scope.exclude, session.process.check_symbols) =
         (args.deep, config.exclude, !args.no_symbols);
     let progress = output::progress();
-    let (inventory, errors) = session.survey(&args.paths, true, &|count| progress.inc(count as u64));
-    let mut report =
-        audit(&session.machine, &session.process, &session.scope, &inventory, args.portable || config.portable);
+    let (inventory, errors) = session.survey(&args.paths, Archives::All, &|count| progress.inc(count as u64));
+    let mut report = session.audit(&inventory, args.portable || config.portable);
     drop(progress);
     errors.iter().for_each(output::error);
     if errors.len() == args.paths.len() {
@@ -67,7 +66,10 @@ pub fn run(args: Args) -> Result<Status, Error> {
     // The command line outranks the file, and within each a denial outranks an allowance.
     let levels = [(&args.deny, true), (&args.allow, false), (&config.deny, true), (&config.allow, false)];
     report.findings.retain_mut(|finding| match levels.iter().find(|(codes, _)| is_among(finding, codes)) {
+        // A limit is never a pass.
+        _ if finding.is_unchecked && finding.code == Code::NotSimulated => true,
         Some(&(_, denied)) => {
+            finding.is_unchecked |= finding.code == Code::UnreadableFile;
             finding.severity = Severity::Error;
             denied
         }
@@ -83,11 +85,11 @@ pub fn run(args: Args) -> Result<Status, Error> {
         Format::Sarif => json::render(&ci::sarif(&report.findings, &style)),
         Format::Github => ci::github(&report.findings, &style) + &summary,
     })?;
-    let is_incomplete =
-        !errors.is_empty() || report.findings.iter().any(|finding| finding.code == Code::UnreadableFile);
+    let is_incomplete = !errors.is_empty()
+        || report.findings.iter().any(|finding| finding.is_unchecked && finding.code == Code::UnreadableFile);
     // Freeing all that was read would only delay the exit.
     std::mem::forget((session, inventory));
-    Ok(if is_incomplete { Status::Trouble } else { report.verdict.into() })
+    Ok(if is_incomplete { Status::Trouble } else { (&report).into() })
 }
 
 fn is_among(finding: &Finding, codes: &[Code]) -> bool {

@@ -9,7 +9,7 @@ use crate::model::{Code, Name};
 
 const NAME: &str = "dyldoc.toml";
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct ConfigArgs {
     /// A library that users supply, even if it is absent here: a part of its name, or a pattern with * and ?
     #[arg(long, value_name = "PATTERN")]

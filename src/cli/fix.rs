@@ -6,10 +6,11 @@ use super::config::ConfigArgs;
 use super::options::{self, Format, TargetArgs};
 use super::writing::{Outcome, WriteArgs};
 use super::{Error, Status, output};
-use crate::diagnose::audit::{self, Inventory};
-use crate::diagnose::{Doctor, damaged};
-use crate::model::{self, Code, Finding, Fix, Name, Process, Report, Severity, Verdict};
-use crate::repair::{self, Consent, Draft, Mark, Repairs};
+use crate::diagnose::audit::{self, Archives, Inventory};
+use crate::diagnose::{Scope, damaged};
+use crate::loader::Subject;
+use crate::model::{Code, Finding, Fix, Name, Process, Report, Severity, Verdict};
+use crate::repair::{self, Approval, Consent, Draft, Mark, Repairs, Watch, manual};
 use crate::session::Session;
 
 #[derive(clap::Args)]
@@ -74,57 +75,88 @@ pub fn run(args: Args) -> Result<Status, Error> {
         drop_build_rpaths,
         drop_optional_commands,
         only_within,
-        without_links: args.portable,
+        portable: args.portable,
     };
     let style = options::style(&session, args.write.verbose);
     let Session { machine, process, scope } = &mut session;
-    if args.portable {
-        if let Some(file) = inventory.named.iter().min() {
-            return Err(Error(format!("--portable repairs folders, and {file} is a file")));
-        }
-        let confined_to = Some(std::sync::Arc::new(inventory.trees.iter().cloned().collect()));
-        *process = Process { env: Vec::new(), cwd: "/".into(), confined_to, ..process.clone() };
+    if let Some(file) = inventory.named.iter().min().filter(|_| args.portable) {
+        return Err(Error(format!("--portable repairs folders, and {file} is a file")));
     }
-    let mut loads = audit::loads(machine, process, &inventory);
     let mut draft = Draft::new(machine);
-    if args.portable
-        && let Err(why) = repair::cut_ties(&mut draft, scope, &consent, &inventory)
-    {
-        output::error(format!("nothing was changed: {why}"));
-        return Ok(Status::Failure);
-    }
-    let Repairs { mut cured, mut report } = repair::plan(&mut draft, scope, &consent, &loads);
-    if let Some((from, to)) = copy.filter(|_| report.verdict != Verdict::Fails || !draft.is_empty()) {
-        let moved = repair::relocate(&mut draft, scope, &mut loads, &from, &to, false)
-            .and_then(|()| draft.check_certificates(&consent));
-        match moved {
-            Ok(()) => report.images = repair::images_of(draft.machine, scope, &loads),
-            Err(why) => {
-                draft.roll_back(Mark::default());
-                let refusal = Finding::new(Severity::Error, Code::NotPortable, format!("no copy is written: {why}"));
-                report.findings.insert(0, refusal.about(&from, None));
-                cured.clear();
-            }
-        }
+    let copy = copy.as_ref().map(|(from, to)| (from, to));
+    let watch = Watch { copy, ..Watch::in_place(process, &inventory) };
+    let (Repairs { cured, mut report, .. }, approval) = plan(&mut draft, scope, &consent, &watch);
+    if args.portable && approval.is_none() && args.write.format == Format::Human {
+        report.findings.first().into_iter().for_each(|refusal| output::error(&refusal.message));
     }
     report.findings.splice(0..0, inventory.unreadable.iter().map(|(path, why)| damaged(path, why)));
     report.verdict = Verdict::of(&report.findings);
-    let mut outcome = Outcome::of("fix", &draft, cured, report);
+    let mut outcome = Outcome::of("fix", &draft, approval, cured, report);
     for change in outcome.changes.iter_mut().filter(|change| change.copy_of.is_none() && change.link_to.is_none()) {
         if !scope.holds(&change.path) && !inventory.named.contains(&change.path) {
             change.notes.push(format!("{} was not named, but the fault lies in it", style.path(&change.path)));
         }
     }
-    args.write.finish(&draft, outcome, &args.paths, &style)
+    args.write.finish(&draft, scope, outcome, &args.paths, &style)
+}
+
+pub fn refusal(path: &Name, message: String) -> Finding {
+    Finding::new(Severity::Error, Code::NotPortable, message).about(path, None)
+}
+
+/// All that `fix` does before it writes. The approval is `None` if the plan had to be dropped.
+fn plan(draft: &mut Draft, scope: &Scope, consent: &Consent, watch: &Watch) -> (Repairs, Option<Approval>) {
+    let inventory = watch.inventory;
+    let refuse = |draft: &mut Draft, mut repairs: Repairs, message: String| {
+        draft.roll_back(Mark::default());
+        let path =
+            watch.copy.map_or_else(|| inventory.trees.first().cloned().unwrap_or_default(), |(from, _)| from.clone());
+        repairs.report.findings.insert(0, refusal(&path, message));
+        repairs.cured.clear();
+        (repairs, None)
+    };
+    let mut process = watch.process.clone();
+    if consent.portable {
+        let confined_to = Some(std::sync::Arc::new(inventory.trees.iter().cloned().collect()));
+        process = Process { env: Vec::new(), cwd: "/".into(), confined_to, ..process };
+    }
+    let mut loads = audit::loads(draft.machine, &process, inventory);
+    if consent.portable
+        && let Err(why) = repair::cut_ties(draft, scope, consent, watch.process, inventory)
+    {
+        return refuse(draft, Repairs::default(), format!("nothing was changed: {why}"));
+    }
+    let mut repairs = repair::plan(draft, scope, consent, &loads);
+    if let Some((from, to)) = watch.copy.filter(|_| repairs.report.verdict != Verdict::Fails || !draft.is_empty()) {
+        let moved = repair::relocate(draft, scope, &mut loads, from, to, false);
+        if let Err(why) = moved.and_then(|()| draft.check_certificates(consent)) {
+            return refuse(draft, repairs, format!("no copy is written: {why}"));
+        }
+        repairs.report.images = repair::images_of(draft.machine, scope, &loads);
+    }
+    if let Err(error) = repair::renew_records(draft) {
+        return refuse(draft, repairs, format!("nothing was changed: RECORD cannot be renewed: {error}"));
+    }
+    match draft.approve(watch) {
+        Ok(approval) => (repairs, Some(approval)),
+        Err(harm) if watch.copy.is_some() => refuse(draft, repairs, format!("no copy is written: {harm}")),
+        Err(harm) if consent.portable => {
+            let (mut repairs, _) = refuse(draft, repairs, format!("nothing was changed: {harm}"));
+            let advice = "copy the library into the folder, or pass --exclude if users supply it";
+            repairs.report.findings[0].fixes.push(Fix::advice(advice));
+            (repairs, None)
+        }
+        Err(harm) => (repairs.abandoned(&harm.to_string()), None),
+    }
 }
 
 fn survey(session: &mut Session, paths: &[PathBuf]) -> Result<Inventory, Error> {
     let progress = output::progress();
-    let (inventory, errors) = session.survey(paths, false, &|count| progress.inc(count as u64));
+    let (inventory, errors) = session.survey(paths, Archives::None, &|count| progress.inc(count as u64));
     if let Some(error) = errors.into_iter().next() {
-        let is_archive = error.0.ends_with("a zip archive");
-        let advice = "`dyldoc bundle` repairs wheels for macOS; unpack any other first";
-        return Err(if is_archive { Error(format!("{error}; {advice}")) } else { error });
+        let is_archive = error.0.ends_with("a zip archive; unpack it first");
+        let advice = "`dyldoc bundle` repairs a wheel for macOS as it is";
+        return Err(if is_archive { Error(format!("{error}. {advice}")) } else { error });
     }
     for local in paths.iter().filter(|local| local.is_file()) {
         session.loadable(local)?;
@@ -148,26 +180,19 @@ fn copy_paths(
     }
 }
 
-/// Puts `dyldoc fix` first among the cures of each finding that a proved plan cures, and says of the others what
-/// stands in the way.
-pub fn offer(session: &mut Session, file: &Path, target: &TargetArgs, report: &mut Report) {
+/// Puts `dyldoc fix` first among the cures of each finding that it would cure, and says of the others what stands in
+/// the way. Returns that command, if it would leave no error.
+pub fn offer(
+    session: &mut Session,
+    subject: &Subject,
+    file: &Path,
+    target: &TargetArgs,
+    report: &mut Report,
+) -> Option<String> {
     if report.findings.iter().all(|finding| finding.remedies.is_empty()) {
-        return;
+        session.advise(subject, report);
+        return None;
     }
-    let Ok(subject) = session.subject(file) else { return };
-    let inventory = Inventory {
-        named: [subject.file.path.clone()].into_iter().collect(),
-        binaries: vec![subject],
-        ..Inventory::default()
-    };
-    let loads = audit::loads(&session.machine, &session.process, &inventory);
-    let mut draft = Draft::new(&mut session.machine);
-    let repairs = repair::plan(&mut draft, &session.scope, &Consent::default(), &loads);
-    let steps = draft.steps();
-    draft.roll_back(Mark::default());
-    // patchelf sets a file's whole run path at once, so its commands do not add up.
-    let doctor = Doctor { machine: &session.machine, process: &session.process, scope: &session.scope };
-    let by_hand = loads.iter().all(|load| load.format == model::Format::MachO).then(|| doctor.by_hand(&steps));
     let file =
         Name::from_os(if Name::from_os(file).starts_with(b"-") { Path::new(".").join(file) } else { file.into() });
     let words = ["dyldoc fix".into(), file.quoted()]
@@ -175,21 +200,64 @@ pub fn offer(session: &mut Session, file: &Path, target: &TargetArgs, report: &m
         .chain(target.words())
         .chain(session.scope.deep.then(|| "--deep".into()));
     let command = words.collect::<Vec<String>>().join(" ");
-    let cured: foldhash::HashSet<_> = repairs.cured.iter().map(|finding| finding.key()).collect();
-    let left: foldhash::HashMap<_, _> =
-        repairs.report.findings.iter().map(|finding| (finding.key(), finding)).collect();
-    for finding in report.findings.iter_mut().filter(|finding| !finding.remedies.is_empty()) {
-        if cured.contains(&finding.key()) {
-            // Each finding's own guess may clash with another's, or not fit. The plan is known to work.
-            for (fix, commands) in finding.fixes.iter_mut().filter(|fix| fix.is_by_hand()).zip(&by_hand) {
-                fix.commands.clone_from(commands);
+    match rehearse(&file, target, session, report, &command) {
+        Ok(Rehearsal { cures_all, has_commands }) => {
+            if !has_commands {
+                session.advise(subject, report);
             }
-            finding.fixes.insert(0, Fix::command("apply a repair that simulation has proved", vec![command.clone()]));
-        } else if let Some(why) =
-            left.get(&finding.key()).and_then(|left| left.notes.first()?.strip_prefix("not repaired: "))
-        {
-            finding.fixes.retain(|fix| !(fix.is_by_hand() && why.contains("has no room")));
-            finding.notes.insert(0, format!("`dyldoc fix` would stop: {why}"));
+            cures_all.then_some(command)
+        }
+        Err(error) => {
+            for finding in report.findings.iter_mut().filter(|finding| !finding.remedies.is_empty()) {
+                finding.notes.insert(0, format!("`dyldoc fix` would stop: {error}"));
+            }
+            session.advise(subject, report);
+            None
         }
     }
+}
+
+struct Rehearsal {
+    cures_all: bool,
+    /// The same plan gave the commands by hand.
+    has_commands: bool,
+}
+
+/// Does what `command` would do, from a session of its own and with the project's settings, short of writing.
+fn rehearse(
+    file: &Name,
+    target: &TargetArgs,
+    asking: &Session,
+    report: &mut Report,
+    command: &str,
+) -> Result<Rehearsal, Error> {
+    let mut session = target.session(true)?;
+    session.scope.exclude = ConfigArgs::default().load()?.exclude;
+    (session.scope.deep, session.scope.shown_from) = (asking.scope.deep, asking.scope.shown_from.clone());
+    let inventory = survey(&mut session, &[file.as_path().into()])?;
+    let Session { machine, process, scope } = &mut session;
+    let mut draft = Draft::new(machine);
+    let (repairs, _) = plan(&mut draft, scope, &Consent::default(), &Watch::in_place(process, &inventory));
+    let cured: foldhash::HashSet<_> = repairs.cured.iter().map(Finding::key).collect();
+    let left: foldhash::HashMap<_, _> =
+        repairs.report.findings.iter().map(|finding| (finding.key(), finding)).collect();
+    let mut cures_each = true;
+    for finding in report.findings.iter_mut().filter(|finding| !finding.remedies.is_empty()) {
+        if cured.contains(&finding.key()) {
+            finding.fixes.insert(0, Fix::command("apply a repair that simulation has proved", vec![command.into()]));
+            continue;
+        }
+        cures_each = false;
+        if let Some(why) = left.get(&finding.key()).and_then(|left| left.notes.first()?.strip_prefix("not repaired: "))
+        {
+            finding.notes.insert(0, format!("`dyldoc fix` would stop: {why}"));
+        } else if finding.dependency.as_ref().is_some_and(|name| scope.excludes(name)) {
+            finding.notes.insert(0, "`dyldoc fix` leaves it alone, since dyldoc.toml excludes it".into());
+        }
+    }
+    let has_commands = cures_each && scope.trees.is_empty();
+    if has_commands {
+        manual::write_commands(&mut draft, scope, &repairs, &mut report.findings);
+    }
+    Ok(Rehearsal { cures_all: cures_each && repairs.report.verdict != Verdict::Fails, has_commands })
 }

@@ -46,7 +46,7 @@ pub fn run(path: &Path, session: Session, target: &TargetArgs, format: Format, v
             blocks.chain(report.assumptions.iter().map(|line| format!("{line}\n"))).collect()
         }
     })?;
-    Ok(report.verdict.into())
+    Ok(if log.overflowed && report.verdict != Verdict::Fails { Status::Trouble } else { (&report).into() })
 }
 
 fn read(path: &Path) -> Result<Log, Error> {
@@ -180,7 +180,9 @@ impl Inquiry<'_> {
         (process.arch, scope.deep) = (arch, deep);
         let mut report = self.session.examine(subject.clone()).report;
         if let Some(local) = self.session.machine.target.local_path(&subject.file.path) {
-            super::fix::offer(&mut self.session, &local, self.target, &mut report);
+            let mut target = self.target.clone();
+            target.arch = arch.map(|arch| arch.to_string());
+            super::fix::offer(&mut self.session, subject, &local, &target, &mut report);
         }
         (self.session.process.arch, self.session.scope.deep) = given;
 

@@ -21,7 +21,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::model::Verdict;
+use crate::model::{Report, Verdict};
 use crate::session::Error;
 
 /// A doctor for dynamic loading: says why a binary will not load, and repairs it.
@@ -73,9 +73,13 @@ enum Status {
     NotFound = 127,
 }
 
-impl From<Verdict> for Status {
-    fn from(verdict: Verdict) -> Self {
-        if verdict == Verdict::Fails { Self::Failure } else { Self::Success }
+impl From<&Report> for Status {
+    fn from(report: &Report) -> Self {
+        match report.verdict {
+            Verdict::Fails => Self::Failure,
+            _ if report.is_complete() => Self::Success,
+            _ => Self::Trouble,
+        }
     }
 }
 

@@ -67,14 +67,13 @@ impl TargetArgs {
         let mut session =
             Session::new(&Options { root, macos, glibc, arch, env, clean_env, cwd, host, preload, search, ..rest })?;
         let here = std::env::current_dir().ok().map(Name::from_os).filter(|here| *here != "/");
-        session.scope.shown_from = here.filter(|_| for_people && self.root.is_none());
+        session.scope.shown_from = here.filter(|_| for_people);
         Ok(session)
     }
 
     /// For `run`, which must not fail a build because a folder to search is absent on this machine.
-    pub fn lenient_session(&self) -> Result<Session, Error> {
+    pub fn without_absent_folders(&self) -> Self {
         Self { search: self.search.iter().filter(|folder| folder.is_dir()).cloned().collect(), ..self.clone() }
-            .session(true)
     }
 
     /// Gives a real process the environment and working directory that were simulated.
@@ -107,5 +106,7 @@ impl TargetArgs {
 }
 
 pub fn style(session: &Session, verbose: bool) -> Style {
-    Style { shown_from: session.scope.shown_from.clone(), ..output::style(verbose) }
+    // Reports show the target's paths, while commands name this machine's.
+    let shown_from = session.scope.shown_from.clone().filter(|_| session.machine.target.is_this_machine());
+    Style { shown_from, ..output::style(verbose) }
 }

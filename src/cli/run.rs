@@ -13,12 +13,12 @@ use rustix::process::{Resource, geteuid, getrlimit, setrlimit};
 
 use super::options::{self, Format, TargetArgs};
 use super::{Error, Status, output};
-use crate::diagnose::audit::Load;
+use crate::diagnose::audit::{Inventory, Load};
 use crate::diagnose::{bazel, list};
 use crate::loader::{self, Subject, dyld};
 use crate::model::{self, Arch, Kind, Name, Process, Report, Verdict};
 use crate::repair::launch::{self, Way};
-use crate::repair::{self, Draft};
+use crate::repair::{Draft, Watch};
 use crate::report::{Style, findings, json};
 use crate::session::Session;
 use crate::target::{Case, Target};
@@ -53,7 +53,8 @@ pub fn run(args: Args) -> Result<Status, Error> {
     if args.target.root.is_some() && !args.dry_run {
         return Err(Error("a command can be started only on this machine; --root needs --dry-run".into()));
     }
-    let mut session = args.target.lenient_session()?;
+    let args = Args { target: args.target.without_absent_folders(), ..args };
+    let mut session = args.target.session(true)?;
     let name = Name::from_os(&args.command[0]);
     let Some(mut program) = find_in_path(&session, &name) else {
         output::error(format!("{name}: command not found"));
@@ -121,7 +122,7 @@ fn decide(session: &mut Session, args: &Args, program: &Path) -> Result<Start, S
     }
     let quick = Process { check_symbols: false, ..session.process.clone() };
     let graph = loader::load(&session.machine, &quick, &subject);
-    if graph.context.not_simulated.is_some() || launch::is_plainly_healthy(&graph) {
+    if !graph.is_complete() || launch::is_plainly_healthy(&graph) {
         return Ok(Start::default());
     }
     // A sandboxed tool is a link into the output tree, where libraries that the action never declared may lie near it.
@@ -137,10 +138,28 @@ fn decide(session: &mut Session, args: &Args, program: &Path) -> Result<Start, S
         Ok(Way::Copy(path)) => Start { copy: Some(path), ..Start::default() },
         Err(note) => {
             report.findings[0].notes.splice(0..0, note);
+            session.advise(&subject, &mut report);
             return Err(findings::render(&report.findings, &style, false) + &findings::verdict(&report, &path, &style));
         }
     };
-    start.remark = Some(remark(&start, &subject, &report, args, &style));
+    if args.quiet && !args.dry_run {
+        return Ok(start);
+    }
+    // Bazel would overwrite a repair, and a sandbox's paths are gone by the time that anyone reads them.
+    let origin = subject.binary.format().origin_token();
+    let cure = if bazel::is_bazels(&subject.path) {
+        format!("link it with an rpath from {origin}, or use a dyldoc_fixed_copy")
+    } else {
+        let file = session.machine.target.local_path(&subject.path).unwrap_or_else(|| program.into());
+        let file = if args.target.root.is_none() { style.path(&subject.path) } else { Name::from_os(file) };
+        // The fixes by hand are not shown, so they need no proof.
+        report.findings.iter_mut().for_each(|finding| finding.fixes.clear());
+        match super::fix::offer(session, &subject, file.as_path(), &args.target, &mut report) {
+            Some(command) => format!("run: {command}"),
+            None => format!("link it with an rpath from {origin}; `dyldoc why` has the details"),
+        }
+    };
+    start.remark = Some(remark(&start, &subject, &report, &cure));
     Ok(start)
 }
 
@@ -161,6 +180,13 @@ fn prepare(session: &mut Session, args: &Args, subject: &Subject) -> Result<Way,
     let scratch = scratch_folder(&session.machine.target);
     let mut draft = Draft::new(&mut session.machine);
     let way = launch::find_way(&mut draft, &session.scope, &load, &scratch).ok_or(None)?;
+    let inventory = Inventory::of_one(subject.clone());
+    let in_place = Watch::in_place(&session.process, &inventory);
+    let watch = match &way {
+        Way::Variables(variables) => Watch { variables, ..in_place },
+        Way::Copy(copy) => Watch { copy: Some((&subject.file.path, copy)), ..in_place },
+    };
+    let approval = draft.approve(&watch).map_err(|harm| Some(format!("it could be started, but {harm}")))?;
     if draft.is_empty() {
         return Ok(way);
     }
@@ -170,7 +196,7 @@ fn prepare(session: &mut Session, args: &Args, subject: &Subject) -> Result<Way,
     if turn.is_some() && !draft.is_empty() {
         // The transaction may raise this limit, which the tool would inherit.
         let descriptors = getrlimit(Resource::Nofile);
-        repair::commit(&draft.machine.target, None, "run").map_err(|error| note(error.to_string()))?;
+        draft.commit(approval, None, "run").map_err(|error| note(error.to_string()))?;
         let _ = setrlimit(Resource::Nofile, descriptors);
     }
     Ok(way)
@@ -202,7 +228,7 @@ fn take_turn(scratch: &Name) -> Result<File, String> {
 }
 
 /// What is wrong, what was done, and the lasting cure.
-fn remark(start: &Start, subject: &Subject, report: &Report, args: &Args, style: &Style) -> String {
+fn remark(start: &Start, subject: &Subject, report: &Report, cure: &str) -> String {
     let errors = || report.findings.iter().filter(|finding| finding.is_error());
     let mut lacking: Vec<Name> = errors().filter_map(|finding| finding.dependency.as_ref().map(Name::leaf)).collect();
     lacking.sort();
@@ -211,15 +237,6 @@ fn remark(start: &Start, subject: &Subject, report: &Report, args: &Args, style:
     let deed = match &start.copy {
         Some(_) => "a repaired copy".into(),
         None => format!("it with {}", list(&start.variables.iter().map(|(name, _)| name).collect::<Vec<_>>())),
-    };
-    let path = style.path(&subject.path);
-    let path = if path.starts_with(b"-") { Name::from(".").join(path) } else { path };
-    // Bazel would overwrite a repair, and a sandbox's paths are gone by the time that anyone reads them.
-    let cure = match bazel::is_bazels(&subject.path) {
-        true => {
-            format!("link it with an rpath from {}, or use a dyldoc_fixed_copy", subject.binary.format().origin_token())
-        }
-        false => [vec!["run: dyldoc fix".into(), path.quoted()], args.target.words()].concat().join(" "),
     };
     format!("{} {fault}; starting {deed}. To cure it, {cure}", subject.path.leaf())
 }

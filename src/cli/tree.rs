@@ -33,7 +33,10 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Status, Error> {
     let mut session = args.target.session(args.format == Format::Human)?;
     let subject = session.loadable(&args.file)?;
-    let Examination { subject, graph, report, .. } = session.examine(subject);
+    let Examination { subject, graph, mut report } = session.examine(subject);
+    if args.format == Format::Json {
+        session.advise(&subject, &mut report);
+    }
     let style = options::style(&session, args.verbose);
     let hint = if report.verdict == Verdict::Loads { "" } else { "`dyldoc why` names the cause\n" };
     output::print(&match args.format {
@@ -43,5 +46,5 @@ pub fn run(args: Args) -> Result<Status, Error> {
         Format::Json => json::render(&Document::new(&report).with_edges(&graph, &graph.edges)),
         Format::Dot => graph::dot(&graph),
     })?;
-    Ok(report.verdict.into())
+    Ok((&report).into())
 }

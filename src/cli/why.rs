@@ -47,7 +47,7 @@ pub fn run(args: Args) -> Result<Status, Error> {
     let file = args.file.expect("it is required without --log");
     let subject = session.loadable(&file)?;
     let Examination { subject, graph, mut report } = session.examine(subject);
-    super::fix::offer(&mut session, &file, &args.target, &mut report);
+    super::fix::offer(&mut session, &subject, &file, &args.target, &mut report);
     let edges = args.library.as_ref().map(|library| edges_to(&graph, &Name::from_os(library))).transpose()?;
     let style = options::style(&session, args.verbose);
     output::print(&match (args.format, edges) {
@@ -60,7 +60,7 @@ pub fn run(args: Args) -> Result<Status, Error> {
         ]
         .concat(),
     })?;
-    Ok(report.verdict.into())
+    Ok((&report).into())
 }
 
 /// The edges to a library given by its name or path, or failing that by any part of its file name.

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::options::Format;
 use super::{Error, Status, output};
-use crate::diagnose::{layout, plural};
+use crate::diagnose::{Scope, layout, plural, signing_command};
 use crate::model::{Code, FileChange, Finding, Name, Report, Severity, Verdict};
-use crate::repair::{self, Draft, Journal};
+use crate::repair::{Approval, Draft, Journal};
 use crate::report::json::{self, Document, Plan};
 use crate::report::{Style, findings, plan};
 use crate::session::Session;
@@ -35,13 +35,31 @@ pub struct Outcome {
     pub changes: Vec<FileChange>,
     /// The signed bundles that change, innermost first.
     pub seals: Vec<Name>,
+    /// What the user had, and the result lacks.
+    pub losses: Vec<String>,
+    /// `None` if the plan was dropped.
+    pub approval: Option<Approval>,
     pub cured: Vec<Finding>,
     pub report: Report,
 }
 
 impl Outcome {
-    pub fn of(command: &'static str, draft: &Draft, cured: Vec<Finding>, report: Report) -> Self {
-        Self { command, changes: draft.changes(), seals: draft.broken_seals(), cured, report }
+    pub fn of(
+        command: &'static str,
+        draft: &Draft,
+        approval: Option<Approval>,
+        cured: Vec<Finding>,
+        report: Report,
+    ) -> Self {
+        Self {
+            command,
+            changes: draft.changes(),
+            seals: draft.broken_seals(),
+            losses: Vec::new(),
+            approval,
+            cured,
+            report,
+        }
     }
 
     /// For a plan that was made in `from`, and is written to `to`.
@@ -59,19 +77,31 @@ impl Outcome {
 }
 
 impl WriteArgs {
-    pub fn finish(&self, draft: &Draft, outcome: Outcome, paths: &[PathBuf], style: &Style) -> Result<Status, Error> {
+    pub fn finish(
+        &self,
+        draft: &Draft,
+        scope: &Scope,
+        mut outcome: Outcome,
+        paths: &[PathBuf],
+        style: &Style,
+    ) -> Result<Status, Error> {
         let written = !self.dry_run && !draft.is_empty();
-        let reseal = |bundle: &Name| {
-            format!("the bundle's seal no longer matches; sign it again: codesign --force --sign - {}", bundle.quoted())
+        let reseal = |bundle: &Name| match scope
+            .shell_word(&draft.machine.target, bundle)
+            .filter(|_| layout::package_of(bundle).is_none_or(|package| !layout::is_wheel(&package)))
+        {
+            Some(word) => format!("the bundle's seal no longer matches; sign it again: {}", signing_command(&word)),
+            None => format!("the seal of {bundle} no longer matches; sign that bundle again"),
         };
         let mut notes: Vec<String> = outcome.seals.iter().map(reseal).collect();
+        notes.append(&mut outcome.losses);
         let mut can_undo = false;
-        if !self.dry_run {
+        if let Some(approval) = outcome.approval.take().filter(|_| !self.dry_run) {
             let journal = (!self.no_journal).then(Journal::in_state_folder).flatten();
             let words: Vec<String> = paths.iter().map(|path| Name::from_os(path).quoted()).collect();
             let description = format!("{} {}", outcome.command, words.join(" "));
-            let receipt = repair::commit(&draft.machine.target, journal.as_ref(), &description)
-                .map_err(|error| Error(error.to_string()))?;
+            let receipt =
+                draft.commit(approval, journal.as_ref(), &description).map_err(|error| Error(error.to_string()))?;
             notes.extend(receipt.notes);
             notes.extend(
                 (written && !self.no_journal && journal.is_none())
@@ -93,7 +123,7 @@ impl WriteArgs {
                 [plan::render(changes, style), findings::render(&shown, style, false), notes, summary].concat()
             }
         })?;
-        Ok(report.verdict.into())
+        Ok(report.into())
     }
 
     fn summary(&self, outcome: &Outcome, is_empty: bool, can_undo: bool, style: &Style) -> String {

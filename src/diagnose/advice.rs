@@ -1,13 +1,12 @@
 //! What to tell the user to do: the command by hand, the change in the build, and the way out where no edit helps.
 
+use super::candidates::Candidate;
 use super::failure::Failure;
 use super::library_name::LibraryName;
 use super::nearby::Nearness;
 use super::{Doctor, bazel, layout, ldconfig, list};
 use crate::loader;
-use crate::model::macho::Signature;
 use crate::model::*;
-use crate::target::Case;
 
 /// Library stems, and the Homebrew formula that has each, where the name does not give it away.
 const FORMULAE: &[(&[&str], &str)] = &[
@@ -44,8 +43,11 @@ const CUDA: [&str; 13] = [
     "libnpp",
 ];
 
-pub fn bundling() -> Fix {
-    Fix::advice("copy the library in with `dyldoc bundle`, or pass --exclude if users supply it")
+pub fn bundling(format: Format) -> Fix {
+    Fix::advice(match format {
+        Format::MachO => "copy the library in with `dyldoc bundle`, or pass --exclude if users supply it",
+        Format::Elf => "copy the library in and run `dyldoc fix --portable`, or pass --exclude if users supply it",
+    })
 }
 
 /// How to get a library that is not installed.
@@ -76,83 +78,17 @@ pub fn installing(format: Format, name: &Name) -> Fix {
     }
 }
 
+/// Without the last flag, codesign drops the entitlements and the hardened runtime.
+pub fn signing_command(file: &str) -> String {
+    format!("codesign --force --sign - --preserve-metadata=identifier,entitlements,flags {file}")
+}
+
 impl Doctor<'_> {
-    /// A path as a shell word that cannot be taken for an option.
-    pub(super) fn word(&self, path: &Name) -> String {
-        let inside = self.scope.shown_from.as_ref().and_then(|folder| path.after(folder)).filter(|rest| rest.len() > 1);
-        inside.filter(|rest| rest[1] != b'-').map_or_else(|| path.quoted(), |rest| Name::new(&rest[1..]).quoted())
+    /// A fix that is one command on one file. Inside an archive it can only be advice.
+    pub(super) fn command_on(&self, file: &Name, summary: &str, command: impl FnOnce(&str) -> String) -> Fix {
+        let word = self.scope.shell_word(&self.machine.target, file);
+        Fix::command(summary, Vec::from_iter(word.map(|word| command(&word))))
     }
-
-    /// The commands that make `changes` with the platform's own tools.
-    pub fn by_hand(&self, changes: &[Change]) -> Vec<String> {
-        let mut commands = Vec::new();
-        let mut to_sign = Vec::new();
-        for change in changes {
-            match change {
-                Change::Link { path, target } => {
-                    commands.push(format!("ln -sf -- {} {}", target.quoted(), self.word(path)))
-                }
-                Change::Edit { file, edit } => {
-                    let binary =
-                        self.machine.target.file(file, Case::Exact).and_then(|file| self.machine.binary(&file).ok());
-                    let Some(image) = binary.as_ref().map(|binary| &binary.images[0]) else { continue };
-                    let tool = if image.format() == Format::MachO {
-                        install_name_tool(image, edit)
-                    } else {
-                        patchelf(image, edit)
-                    };
-                    commands.extend(tool.into_iter().map(|command| format!("{command} {}", self.word(file))));
-                    // install_name_tool signs again only what the linker signed.
-                    let signature = image.macho().and_then(|macho| macho.signature.as_ref());
-                    to_sign.extend(
-                        signature.filter(|signature| !signature.has_flag(Signature::LINKER_SIGNED)).map(|_| file),
-                    );
-                }
-            }
-        }
-        to_sign.dedup();
-        commands.extend(to_sign.into_iter().map(|file| self.signing(file)));
-        commands
-    }
-
-    pub(super) fn signing(&self, file: &Name) -> String {
-        format!("codesign --force --sign - --preserve-metadata=identifier,entitlements,flags {}", self.word(file))
-    }
-}
-
-fn install_name_tool(image: &Image, edit: &Edit) -> Vec<String> {
-    let delete = |rpath: &Name| format!("-delete_rpath {}", rpath.quoted());
-    let options = match edit {
-        Edit::SetInstallName(name) => vec![format!("-id {}", name.quoted())],
-        Edit::ChangeDependency { old, new } => vec![format!("-change {} {}", old.quoted(), new.quoted())],
-        Edit::AddRpath(rpath) => vec![format!("-add_rpath {}", rpath.quoted())],
-        Edit::ChangeRpath { old, new } => vec![format!("-rpath {} {}", old.quoted(), new.quoted())],
-        Edit::DeleteRpath(rpath) => vec![delete(rpath)],
-        Edit::DropRepeatedRpaths => {
-            let mut seen = foldhash::HashSet::default();
-            image.rpaths.iter().filter(|rpath| !seen.insert(*rpath)).map(delete).collect()
-        }
-        _ => Vec::new(),
-    };
-    options.into_iter().map(|option| format!("install_name_tool {option}")).collect()
-}
-
-fn patchelf(image: &Image, edit: &Edit) -> Vec<String> {
-    let rpaths: Vec<&Name> = match edit {
-        Edit::ChangeDependency { old, new } => {
-            return vec![format!("patchelf --replace-needed {} {}", old.quoted(), new.quoted())];
-        }
-        Edit::AddDependency(name) => return vec![format!("patchelf --add-needed {}", name.quoted())],
-        Edit::AddRpath(new) => image.rpaths.iter().chain([new]).collect(),
-        Edit::ChangeRpath { old, new } => {
-            image.rpaths.iter().map(|rpath| if rpath == old { new } else { rpath }).collect()
-        }
-        _ => return Vec::new(),
-    };
-    // Without the flag, patchelf turns DT_RPATH into DT_RUNPATH, which is not inherited.
-    let is_rpath = image.rpath_label() == "DT_RPATH" && (image.kind == Kind::Library || !image.rpaths.is_empty());
-    let keep = if is_rpath { "--force-rpath " } else { "" };
-    vec![format!("patchelf {keep}--set-rpath {}", Name::new(bstr::join(":", rpaths)).quoted())]
 }
 
 impl Failure<'_> {
@@ -166,7 +102,7 @@ impl Failure<'_> {
                 )));
             }
             Some(remedy) => {
-                fixes.push(Fix::by_hand(self.doctor.by_hand(&remedy.changes)));
+                fixes.push(Fix::by_hand(remedy.changes.clone()));
                 // Another package's copy works only for as long as that package is installed.
                 let package = installing(self.format(), self.name());
                 let is_borrowed =
@@ -180,15 +116,35 @@ impl Failure<'_> {
             }
             None => {
                 fixes.extend(finding.causes.iter().filter_map(|cause| self.way_out(cause.code)));
-                if self.best().is_some() {
-                    fixes.push(Fix::advice(
-                        "get a build of the library that has the missing symbols, or rebuild against this one",
-                    ));
-                }
+                fixes.extend(self.best().map(|best| self.out_of_reach(best)));
                 fixes.extend(finding.causes.iter().find_map(|cause| self.prevention(cause.code)));
             }
         }
         fixes
+    }
+
+    /// What to do about a library that was found, though no edit can lead the loader to it.
+    fn out_of_reach(&self, best: &Candidate) -> Fix {
+        if !best.fits() {
+            return Fix::advice("get a build of the library that has the missing symbols, or rebuild against this one");
+        }
+        if self.is_on_device(&best.path) {
+            let folder = best.path.parent();
+            return Fix::advice(format!("rename {folder}, or move the library: no run path can name that folder"));
+        }
+        let summary = "embed it in the app (Xcode: Embed & Sign), since a device has none of the Mac's files";
+        let word = |path: &Name| self.doctor.scope.shell_word(&self.doctor.machine.target, path);
+        let copy = || {
+            let tail = Name::new(self.rpath_tail()?);
+            let source =
+                best.path.ancestors().find(|folder| tail.is_under(folder.leaf())).unwrap_or(best.file.path.clone());
+            let places = self.edge.tried.iter().map(|attempt| attempt.path.normalized());
+            let place = { places }.find(|path| self.is_on_device(path) && path.ends_with(&tail))?;
+            let folder = Name::new(&place[..place.len() - tail.len() - 1]);
+            let copy = folder.join(tail.components().next()?);
+            Some(format!("mkdir -p {} && cp -R {} {}", word(&folder)?, word(&source)?, word(&copy)?))
+        };
+        Fix::command(summary, Vec::from_iter(copy()))
     }
 
     /// A library that was installed where `ld.so.conf` points needs no edit at all.
@@ -301,8 +257,9 @@ impl Failure<'_> {
             Code::NotInstalled => return Some(self.obtaining()),
             Code::VersionSkew => format!("rebuild against the version that is installed, or install {leaf}. A link or an edit would pair incompatible versions"),
             Code::BrokenSymlink => "install again the package that the link points into, or correct the link".into(),
-            Code::NotALibrary if self.refusals().any(|attempt| attempt.outcome.to_string().contains("Git LFS")) => {
-                return Some(Fix::command("fetch the real file", vec!["git lfs pull".into()]));
+            Code::NotALibrary if let Some(pointer) = self.refusals().find(|a| a.outcome.to_string().contains("Git LFS")) => {
+                let folder = self.doctor.real_folder(&pointer.path.parent())?;
+                return Some(self.doctor.command_on(&folder, "fetch the real file", |folder| format!("git -C {folder} lfs pull")));
             }
             Code::NotALibrary => format!("download or build {leaf} again, for this system"),
             Code::WrongArch if self.format() == Format::MachO && arch.family() == Arch::X86_64 && !self.is_universal_program() => {

@@ -13,9 +13,9 @@ use crate::target::Case;
 /// Each costs a search of the folders nearby.
 const MAX_STRAYS: usize = 64;
 
-pub fn findings(doctor: &Doctor, graph: &Graph) -> Vec<Finding> {
+pub fn findings(doctor: &Doctor, graph: &Graph, supplied: &[bool]) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for faults in graph.elf_faults.chunk_by(|a, b| a.image == b.image) {
+    for faults in graph.elf_faults.chunk_by(|a, b| a.image == b.image).filter(|faults| !supplied[faults[0].image]) {
         let patient = Patient { doctor, graph, id: faults[0].image, node: &graph.nodes[faults[0].image] };
         let is_orphan = |fault: &Fault| matches!(fault.kind, FaultKind::OrphanedNeed { .. });
         let names = if faults.iter().any(is_orphan) { patient.stray_names() } else { Vec::new() };
@@ -27,6 +27,9 @@ pub fn findings(doctor: &Doctor, graph: &Graph) -> Vec<Finding> {
             |name: &Name| Change::Edit { file: patient.node.path.clone(), edit: Edit::AddDependency(name.clone()) };
         let restorations: Vec<Change> = available.map(|(name, _)| restore(name)).collect();
         for fault in faults {
+            if matches!(&fault.kind, FaultKind::MissingVersions { file, .. } if doctor.scope.excludes(file)) {
+                continue;
+            }
             let mut finding = patient.finding(fault);
             if let Some(alone) = finding.remedies.first().filter(|_| is_orphan(fault) && !restorations.is_empty()) {
                 let changes = [&alone.changes[..], &restorations].concat();
@@ -76,11 +79,8 @@ impl Patient<'_> {
         Finding::new(Severity::Note, code, message).about(&self.node.path, dependency)
     }
 
-    fn patchelf(&self, summary: &str, option: &str, value: &Name) -> Fix {
-        Fix::command(
-            summary,
-            vec![format!("patchelf {option} {} {}", value.quoted(), self.doctor.word(&self.node.path))],
-        )
+    fn by_hand(&self, summary: &str, edit: Edit) -> Fix {
+        Fix::described_edit(summary, Change::Edit { file: self.node.path.clone(), edit })
     }
 
     fn tried(&self, attempts: &[Attempt]) -> Vec<Tried> {
@@ -128,7 +128,7 @@ impl Patient<'_> {
                 }
             }
         }
-        finding.fixes.push(self.patchelf("restore the DT_NEEDED entry", "--add-needed", name));
+        finding.fixes.push(self.by_hand("restore the DT_NEEDED entry", Edit::AddDependency(name.clone())));
         finding.fixes.push(Fix::source(
             "keep the entry instead of using patchelf --remove-needed; \
              `auditwheel repair --exclude` and `dyldoc check --exclude` accept libraries that users supply",
@@ -160,7 +160,7 @@ impl Patient<'_> {
         let predicate = format!("seems to have had its DT_NEEDED entry for {name} removed too");
         let mut finding = self.about(Code::OrphanedVersionNeed, Some(name), predicate);
         finding.notes.push("the name is still in the string table, where nothing refers to it".into());
-        finding.fixes.push(self.patchelf("restore the DT_NEEDED entry", "--add-needed", name));
+        finding.fixes.push(self.by_hand("restore the DT_NEEDED entry", Edit::AddDependency(name.clone())));
         let Some(path) = self.doctor.locate(self.graph, self.id, name) else { return finding };
         let supplied = self.unbound_supplied_by(&path).unwrap_or(0);
         finding.found.push(Found { path, remark: format!("has {supplied} of the symbols that nothing else supplies") });
@@ -272,8 +272,8 @@ impl Patient<'_> {
                 let cause = "PT_INTERP names the loader of the machine that built it.";
                 finding.causes.push(Cause::new(Code::StalePath, cause));
                 finding.found.push(Found { path: standard.clone(), remark: "the target's own loader".into() });
-                finding.fixes.push(self.patchelf("use the target's loader", "--set-interpreter", standard));
                 let edit = Edit::ChangeDependency { old: path.clone(), new: standard.clone() };
+                finding.fixes.push(self.by_hand("use the target's loader", edit.clone()));
                 finding.remedies.push(Remedy::edit(&self.node.path, edit));
             }
             None => {

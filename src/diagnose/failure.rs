@@ -69,24 +69,30 @@ pub fn is_relative(format: Format, path: &Name) -> bool {
     !path.is_absolute() && !tokens.iter().any(|token| path.is_under(token))
 }
 
+/// The finding for an edge that failed, without its search, cause or cure.
+pub fn outline(graph: &Graph, edge: &Edge) -> Finding {
+    let name = &edge.dependency.name;
+    let asker = edge.client.filter(|_| edge.purpose == Purpose::Link);
+    let image = asker.map_or(&graph.context.subject, |client| &graph.nodes[client].path);
+    let message = match edge.purpose {
+        Purpose::Link => format!("{} cannot load {name}", image.leaf()),
+        Purpose::Launch => format!("{} cannot start", name.leaf()),
+        Purpose::Insert => format!("the inserted library {name} cannot be loaded"),
+        Purpose::Open => format!("{} cannot be opened", name.leaf()),
+    };
+    Finding::new(Severity::Error, Code::LibraryNotLoaded, message).about(image, Some(name))
+}
+
 impl Doctor<'_> {
     pub(super) fn failure(&self, graph: &Graph, index: usize) -> Finding {
         let edge = &graph.edges[index];
-        let name = &edge.dependency.name;
-        let asker = edge.client.filter(|_| edge.purpose == Purpose::Link);
-        let image = asker.map_or(&graph.context.subject, |client| &graph.nodes[client].path);
-        let message = match edge.purpose {
-            Purpose::Link => format!("{} cannot load {name}", image.leaf()),
-            Purpose::Launch => format!("{} cannot start", name.leaf()),
-            Purpose::Insert => format!("the inserted library {name} cannot be loaded"),
-            Purpose::Open => format!("{} cannot be opened", name.leaf()),
-        };
-        let mut finding = Finding::new(Severity::Error, Code::LibraryNotLoaded, message).about(image, Some(name));
+        let mut finding = outline(graph, edge);
+        let (name, image) = (&edge.dependency.name, finding.image.clone().unwrap_or_default());
         finding.tried = tried(graph, edge);
         if edge.dependency.linkage.may_be_missing() {
             if edge.tried.iter().any(|attempt| matches!(attempt.outcome, Outcome::Outside(_))) {
                 let message = format!("on a clean machine, {} does without its weak library {name}", image.leaf());
-                let fixes = vec![super::advice::bundling()];
+                let fixes = vec![super::advice::bundling(graph.context.format)];
                 return Finding { code: Code::NotPortable, severity: Severity::Warning, message, fixes, ..finding };
             }
             let message = format!("{} does without its weak library {name}", image.leaf());
@@ -100,11 +106,14 @@ impl Doctor<'_> {
         finding.found = failure.candidates.iter().take(MAX_FOUND).map(Candidate::describe).collect();
         finding.causes = failure.causes();
         finding.remedies = failure.remedies();
-        finding.library = finding
-            .remedies
-            .first()
-            .filter(|remedy| remedy.rivals.is_empty())
-            .and_then(|remedy| remedy.library.clone());
+        finding.library = match finding.remedies.first() {
+            Some(remedy) => remedy.library.clone().filter(|_| remedy.rivals.is_empty()),
+            // It can still be copied, or offered through a link.
+            None => {
+                let best = failure.best().filter(|best| best.fits() && self.rivals(&failure.candidates).is_empty());
+                best.map(|best| best.path.clone())
+            }
+        };
         finding.fixes = failure.fixes(&finding);
         failure.qualify(&mut finding);
         finding
@@ -124,7 +133,13 @@ impl<'a> Failure<'a> {
         if edge.purpose == Purpose::Link {
             let misspelt = failure.rpaths().into_iter().filter_map(|rpath| failure.meant_by(&rpath));
             let variables = failure.ignored_folders().into_iter().map(|(_, folder)| folder);
-            let intended: Vec<Name> = failure.tried_folders.iter().cloned().chain(misspelt).chain(variables).collect();
+            let mut intended: Vec<Name> =
+                failure.tried_folders.iter().cloned().chain(misspelt).chain(variables).collect();
+            if failure.rpath_tail().is_none() {
+                // The loader ignores the rpaths for this form of name, but they show where the build put its libraries.
+                let folders = failure.rpath_chain().into_iter();
+                intended.extend(folders.filter_map(|rpath| failure.meant_by(&rpath).or(rpath.folder)));
+            }
             let wanted = Wanted { graph, client: failure.client, dependency: &edge.dependency, edge: Some(index) };
             let mut candidates = doctor.candidates(&wanted, &intended);
             // What the loader itself refused is in the list of paths tried.
@@ -157,6 +172,18 @@ impl<'a> Failure<'a> {
             _ if self.edge.purpose != Purpose::Link => None,
             Format::MachO => self.name().strip_prefix(b"@rpath/"),
             Format::Elf => (!self.name().contains(&b'/')).then_some(self.name()),
+        }
+    }
+
+    /// Whether a path will be there when the program runs. A device gets only the app, or else the program's own tree.
+    pub fn is_on_device(&self, path: &Name) -> bool {
+        let context = &self.graph.context;
+        if !context.platform.is_some_and(|platform| platform.is_device()) {
+            return true;
+        }
+        match super::layout::enclosing_apps(&context.subject).last() {
+            Some(app) => path.is_under(app),
+            None => super::layout::in_one_tree(&self.doctor.machine.target, &context.subject, path),
         }
     }
 
@@ -207,10 +234,12 @@ impl<'a> Failure<'a> {
 
     /// The rpaths that the loader consults for this name, in its order.
     pub fn rpaths(&self) -> Vec<Rpath<'a>> {
+        if self.rpath_tail().is_some() { self.rpath_chain() } else { Vec::new() }
+    }
+
+    /// The client's rpaths, and those that it inherits.
+    fn rpath_chain(&self) -> Vec<Rpath<'a>> {
         let graph = self.graph;
-        if self.rpath_tail().is_none() {
-            return Vec::new();
-        }
         let owners = graph.rpath_chain(self.client).filter(|&owner| self.inherits_from(owner));
         let entries = owners.flat_map(|owner| graph.nodes[owner].rpaths().iter().map(move |entry| (owner, entry)));
         entries.map(|(owner, entry)| Rpath { owner, entry, folder: self.leads_to(owner, entry) }).collect()
@@ -280,7 +309,7 @@ impl<'a> Failure<'a> {
             finding.message = format!("{} needs {}, which a clean machine lacks", image.leaf(), self.name());
             finding.causes =
                 vec![Cause::new(Code::NotPortable, format!("It loads here only because {path} is installed."))];
-            finding.fixes = vec![super::advice::bundling()];
+            finding.fixes = vec![super::advice::bundling(self.format())];
         } else if finding.has_cause(Code::HostUnknown) {
             finding.severity = Severity::Warning;
             finding.message = format!("whether {} can load {} depends on its host", image.leaf(), self.name());

@@ -167,7 +167,7 @@ impl Doctor<'_> {
 }
 
 /// What is amiss with an image by itself.
-pub fn image_hazards(doctor: &Doctor, context: &Context, path: &Name, image: &Image) -> Vec<Finding> {
+pub fn image_hazards(context: &Context, path: &Name, image: &Image) -> Vec<Finding> {
     let Some(macho) = image.macho() else { return Vec::new() };
     let (build, leaf) = (macho.build(), path.leaf());
     let mut findings = Vec::new();
@@ -188,7 +188,7 @@ pub fn image_hazards(doctor: &Doctor, context: &Context, path: &Name, image: &Im
             "From macOS 15.4, dyld refuses that in files built with a recent SDK.",
         ));
         let remedy = Remedy::edit(path, Edit::DropRepeatedRpaths);
-        finding.fixes.push(Fix::by_hand(doctor.by_hand(&remedy.changes)));
+        finding.fixes.push(Fix::by_hand(remedy.changes.clone()));
         finding
             .remedies
             .extend((build.sdk >= Version::new(15, 4) || build.sdk == Version::default()).then_some(remedy));

@@ -14,6 +14,7 @@ mod ldconfig;
 mod library_name;
 pub mod logged;
 mod nearby;
+mod owners;
 mod remedies;
 mod scope;
 mod signatures;
@@ -21,13 +22,18 @@ pub mod symbols;
 
 use std::fmt::Display;
 
+pub use advice::signing_command;
 pub use explain::explanation;
 pub use failure::{is_relative, tried};
+pub use owners::owner_of;
 pub use remedies::relative_spelling;
 pub use scope::{Pattern, Scope};
 
 use crate::loader::Machine;
 use crate::model::*;
+
+/// In a search that passed its limit, only this many failures get a cause. Each has thousands of candidates.
+const MAX_EXPLAINED_WHEN_CUT_SHORT: usize = 4;
 
 pub struct Doctor<'a> {
     pub machine: &'a Machine,
@@ -58,6 +64,9 @@ impl Doctor<'_> {
                 continue;
             }
             match edge.failed() {
+                true if !graph.is_complete() && findings.len() >= MAX_EXPLAINED_WHEN_CUT_SHORT => {
+                    findings.extend(edge.is_fatal().then(|| failure::outline(graph, edge)));
+                }
                 true => findings.push(self.failure(graph, index)),
                 false => findings.extend(self.edge_hazards(graph, index)),
             }
@@ -68,15 +77,24 @@ impl Doctor<'_> {
         for (id, node, image) in graph.files().filter(|(id, _, _)| is_wanted(*id)) {
             let file = node.file.as_ref().expect("it came from disk");
             findings.extend(self.stale_signature(file, image).into_iter().chain(self.quarantine(file, image)));
-            let hazards = hazards::image_hazards(self, context, &node.path, image);
+            let hazards = hazards::image_hazards(context, &node.path, image);
             findings.extend(hazards.into_iter().filter(|hazard| !blamed.contains(&hazard.code)));
             findings.extend(
                 graph.damaged.iter().filter(|(damaged, _)| *damaged == id).map(|(_, why)| damaged(&node.path, why)),
             );
         }
-        findings.extend(elf::findings(self, graph));
-        findings.extend(self.missing_symbols(graph));
+        findings.extend(elf::findings(self, graph, &supplied));
+        findings.extend(self.missing_symbols(graph, &supplied));
         findings.extend(hazards::duplicates(graph));
+        if let Some(limit) = context.cut_short_at {
+            // No repair can be proved on a part of the load.
+            findings.iter_mut().for_each(|finding| finding.remedies.clear());
+            let leaf = context.subject.leaf();
+            let message = format!("{leaf} was checked only in part: its search passes the limit of {limit} candidates");
+            let finding = Finding::new(Severity::Error, Code::NotSimulated, message).about(&context.subject, None);
+            let fixes = vec![Fix::source("put the libraries in fewer folders, so that it needs fewer rpaths")];
+            findings.push(Finding { is_unchecked: true, fixes, ..finding });
+        }
         findings.sort_by_key(|finding| finding.severity);
         findings
     }
@@ -110,7 +128,8 @@ impl Doctor<'_> {
 
 pub fn damaged(path: &Name, why: &Unreadable) -> Finding {
     let code = if matches!(why, Unreadable::Io(_)) { Code::UnreadableFile } else { Code::MalformedImage };
-    Finding::new(Severity::Error, code, format!("{} {why}", path.leaf())).about(path, None)
+    let finding = Finding::new(Severity::Error, code, format!("{} {why}", path.leaf())).about(path, None);
+    Finding { is_unchecked: code == Code::UnreadableFile, ..finding }
 }
 
 /// How an image came to be loaded: `app -> libqt.dylib -> libz.dylib`.

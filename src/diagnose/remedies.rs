@@ -24,8 +24,11 @@ impl Failure<'_> {
         remedies.extend(swift.map(|home| Remedy::edit(&self.graph.nodes[self.client].path, Edit::AddRpath(home))));
         let rivals = self.doctor.rivals(&self.candidates);
         // A second choice serves when the first turns out to need something that is not there.
-        for candidate in
-            self.candidates.iter().filter(|candidate| candidate.fits()).take(if rivals.is_empty() { 3 } else { 1 })
+        for candidate in self
+            .candidates
+            .iter()
+            .filter(|candidate| candidate.fits() && self.is_on_device(&candidate.path))
+            .take(if rivals.is_empty() { 3 } else { 1 })
         {
             let remedy = |changes| Remedy { changes, library: Some(candidate.path.clone()), rivals: rivals.clone() };
             remedies.extend(self.ways_to(candidate).into_iter().map(remedy));
@@ -44,7 +47,24 @@ impl Failure<'_> {
         ways.extend(folder.iter().flat_map(|folder| self.through_rpaths(folder)));
         ways.extend(self.by_renaming(candidate));
         ways.extend(self.by_linking(candidate));
+        ways.retain(|way| way.iter().all(|change| self.can_be_written(change)));
         ways
+    }
+
+    fn can_be_written(&self, change: &Change) -> bool {
+        let is_for_device = self.graph.context.platform.is_some_and(|platform| platform.is_device());
+        match change {
+            // ld.so splits a run path at each colon, and has no escape for one.
+            Change::Edit { edit: Edit::AddRpath(new) | Edit::ChangeRpath { new, .. }, .. }
+                if self.format() == Format::Elf =>
+            {
+                !new.contains(&b':')
+            }
+            // A device installs an app in a folder of its own choosing.
+            Change::Edit { edit: Edit::AddRpath(new) | Edit::ChangeRpath { new, .. }, .. }
+            | Change::Edit { edit: Edit::ChangeDependency { new, .. }, .. } => !(is_for_device && new.is_absolute()),
+            _ => true,
+        }
     }
 
     fn edit(&self, image: NodeId, edit: Edit) -> Change {
@@ -154,10 +174,14 @@ impl Failure<'_> {
         let tail = dyld::framework_tail(&candidate.path).unwrap_or_else(|| candidate.path.leaf());
         let folder = Name::new(&candidate.path[..(candidate.path.len() - tail.len() - 1).max(1)]);
         let searched = if self.format() == Format::MachO { Name::concat(&[b"@rpath/", &tail]) } else { tail };
-        let client = &self.graph.nodes[self.client];
         let real = self.doctor.real_folder(&folder);
-        let is_in_reach = client.rpaths().iter().any(|entry| self.leads_to(self.client, entry) == real)
-            || self.rpath_tail().is_some() && real.as_ref().is_some_and(|real| self.tried_folders.contains(real));
+        let mut lenders = self.graph.rpath_chain(self.client).filter(|&owner| self.inherits_from(owner));
+        let is_in_reach = lenders.any(|owner| {
+            let is_host = self.graph.context.executable == Some(owner)
+                && !self.doctor.is_named(self.graph, &self.graph.nodes[owner].path);
+            !is_host && self.graph.nodes[owner].rpaths().iter().any(|entry| self.leads_to(owner, entry) == real)
+        }) || self.rpath_tail().is_some()
+            && real.as_ref().is_some_and(|real| self.tried_folders.contains(real));
         let reached = is_in_reach.then(|| vec![rename(searched.clone())]);
         let direct = self.spellings(self.client, &candidate.path).into_iter().map(|new| vec![rename(new)]);
         // One rpath can take less room than the long names that it replaces.

@@ -6,6 +6,7 @@ use bstr::ByteSlice;
 
 use super::nearby::Indexes;
 use crate::model::{Graph, Name, Purpose};
+use crate::target::Target;
 
 #[derive(Default)]
 pub struct Scope {
@@ -19,7 +20,7 @@ pub struct Scope {
     pub exclude: Vec<Pattern>,
     /// Check the hash of every signed page.
     pub deep: bool,
-    /// Suggested commands name files relative to this folder, where they can.
+    /// Suggested commands name files relative to this folder of this machine, where they can.
     pub shown_from: Option<Name>,
     pub(super) indexes: Indexes,
 }
@@ -27,6 +28,14 @@ pub struct Scope {
 impl Scope {
     pub fn within(trees: Vec<Name>, exclude: Vec<Pattern>) -> Self {
         Self { trees, exclude, ..Self::default() }
+    }
+
+    /// A path of the target as a shell on this machine must be given it. `None` for a member of an archive.
+    pub fn shell_word(&self, target: &Target, path: &Name) -> Option<String> {
+        let path = Name::from_os(target.local_path(path)?);
+        let inside = self.shown_from.as_ref().and_then(|folder| path.after(folder)).filter(|rest| rest.len() > 1);
+        // A relative path must not be taken for an option.
+        Some(inside.filter(|rest| rest[1] != b'-').map_or_else(|| path.quoted(), |rest| Name::new(&rest[1..]).quoted()))
     }
 
     pub fn holds(&self, path: &Name) -> bool {

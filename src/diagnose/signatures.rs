@@ -12,7 +12,7 @@ const USER_APPROVED: u32 = 0x40;
 
 fn resigning(doctor: &Doctor, finding: &mut Finding, file: &Name) {
     let summary = "sign it as it is now, if you trust its content (`dyldoc fix --resign` does the same)";
-    finding.fixes = vec![Fix::command(summary, vec![doctor.signing(file)])];
+    finding.fixes = vec![doctor.command_on(file, summary, super::signing_command)];
     finding.remedies = vec![Remedy::edit(file, Edit::Resign)];
 }
 
@@ -86,9 +86,9 @@ impl Doctor<'_> {
         let mut finding = Finding::new(severity, Code::Quarantined, format!("{} is in quarantine", file.path.leaf()))
             .about(&file.path, None);
         finding.causes.push(Cause::new(Code::Quarantined, why));
-        let command = format!("xattr -d com.apple.quarantine {}", self.word(&file.path));
+        let command = |word: &str| format!("xattr -d com.apple.quarantine {word}");
         finding.fixes = vec![
-            Fix::command("release it, if you trust where it came from", vec![command]),
+            self.command_on(&file.path, "release it, if you trust where it came from", command),
             Fix::source("sign and notarise it"),
         ];
         Some(finding)

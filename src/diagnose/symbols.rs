@@ -54,9 +54,12 @@ pub fn readable(symbol: &Name) -> String {
 
 impl Doctor<'_> {
     /// One finding for each image and the library in which it expects them.
-    pub(super) fn missing_symbols(&self, graph: &Graph) -> Vec<Finding> {
+    pub(super) fn missing_symbols(&self, graph: &Graph, supplied: &[bool]) -> Vec<Finding> {
         let mut groups: BTreeMap<_, Vec<&Unbound>> = BTreeMap::new();
         for unbound in graph.unbound.iter().filter(|unbound| unbound.doubt != Some(Doubt::MissingLibrary)) {
+            if supplied[unbound.client] || self.is_left_to_users(graph, unbound) {
+                continue;
+            }
             groups.entry((unbound.client, unbound.expected, unbound.doubt.is_some())).or_default().push(unbound);
         }
         let describe = |mut group: Vec<&Unbound>| {
@@ -67,6 +70,15 @@ impl Doctor<'_> {
             }
         };
         groups.into_values().filter_map(describe).collect()
+    }
+
+    /// Whether the symbol may come from an excluded library, of which users have a build of their own.
+    fn is_left_to_users(&self, graph: &Graph, unbound: &Unbound) -> bool {
+        let is_excluded = |edge: &Edge| edge.purpose == Purpose::Link && self.scope.excludes(&edge.dependency.name);
+        match unbound.expected {
+            Some(edge) => is_excluded(&graph.edges[edge]),
+            None => graph.edges_of(unbound.client).iter().any(is_excluded),
+        }
     }
 
     fn missing(&self, graph: &Graph, group: &[&Unbound]) -> Finding {

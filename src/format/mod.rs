@@ -1,6 +1,7 @@
 //! Bytes to images, and edits to bytes. Nothing here chooses, opens or writes a file.
 
 mod allowance;
+pub mod archive;
 mod editing;
 pub mod elf;
 pub mod log;

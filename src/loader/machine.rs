@@ -52,7 +52,11 @@ impl Machine {
         let found = self.target.lookup(path, Case::Ignore).map_err(|error| Unreadable::Io(error.to_string()))?;
         let what = if found.entry == crate::target::Entry::Folder { "a folder" } else { "a FIFO, socket or device" };
         let file = found.file().ok_or(Unreadable::Other(what))?;
-        Ok(Subject { path: path.clone(), binary: self.binary(&file)?, file })
+        let binary = self.binary(&file)?;
+        if found.miscased && Case::from(binary.format()) == Case::Exact {
+            return Err(Unreadable::Miscased(file.path));
+        }
+        Ok(Subject { path: path.clone(), binary, file })
     }
 }
 

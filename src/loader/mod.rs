@@ -57,6 +57,16 @@ pub fn is_system(format: Format, path: &Name) -> bool {
     }
 }
 
+/// Whether a variable of this name can change what a loader loads.
+pub fn is_variable(name: &[u8]) -> bool {
+    name.starts_with(b"LD_") || name.starts_with(b"DYLD_")
+}
+
+/// Whether a program runs with rights that its user lacks, which a copy of it would not have.
+pub fn is_privileged(machine: &Machine, program: &FileRef) -> bool {
+    program.mode & 0o6000 != 0 || machine.target.has_capabilities(&program.path)
+}
+
 /// What the loader itself would print for a failed edge.
 pub fn failure_message(graph: &Graph, edge: usize) -> String {
     match graph.context.format {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Code, Name, Origin, Remedy};
+use super::{Change, Code, Name, Origin, Remedy};
 
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Report {
@@ -15,6 +15,12 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// What was taken for granted: the host, the system's version, the architecture.
     pub assumptions: Vec<String>,
+}
+
+impl Report {
+    pub fn is_complete(&self) -> bool {
+        !self.findings.iter().any(|finding| finding.is_unchecked)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
@@ -30,7 +36,7 @@ impl Verdict {
     pub fn of(findings: &[Finding]) -> Self {
         let is_open =
             |f: &Finding| matches!(f.code, Code::NotSimulated | Code::UnreadableFile) || f.has_cause(Code::HostUnknown);
-        if findings.iter().any(|finding| finding.is_error() && finding.code != Code::UnreadableFile) {
+        if findings.iter().any(|finding| finding.is_error() && !finding.is_unchecked) {
             Self::Fails
         } else if findings.iter().any(is_open) {
             Self::Unknown
@@ -95,6 +101,9 @@ pub struct Finding {
     /// The one file that the search takes to be the missing library.
     #[serde(skip)]
     pub library: Option<Name>,
+    /// It tells of something that had to be checked and was not, so the run cannot count as a pass.
+    #[serde(skip)]
+    pub is_unchecked: bool,
 }
 
 /// What makes two findings the same one, whichever load met them.
@@ -118,6 +127,7 @@ impl Finding {
             loader_message: None,
             remedies: Vec::new(),
             library: None,
+            is_unchecked: false,
         }
     }
 
@@ -131,6 +141,11 @@ impl Finding {
 
     pub fn has_cause(&self, code: Code) -> bool {
         self.causes.iter().any(|cause| cause.code == code)
+    }
+
+    /// Takes back the fixes by hand that were given no commands. One with a summary of its own stays as advice.
+    pub fn withdraw_unproved_fixes(&mut self) {
+        self.fixes.retain(|fix| !(fix.is_by_hand() && fix.commands.is_empty() && !fix.reads_as_advice));
     }
 
     pub fn key(&self) -> FindingKey {
@@ -184,21 +199,28 @@ pub struct Fix {
     pub commands: Vec<String>,
     /// The change belongs in the build, where it cures the fault for good.
     pub at_source: bool,
+    /// For a fix by hand, what it is to change. It gets its commands only once a plan has proved it.
+    #[serde(skip)]
+    pub changes: Vec<Change>,
+    #[serde(skip)]
+    reads_as_advice: bool,
 }
 
 impl Fix {
     pub fn command(summary: impl Into<String>, commands: Vec<String>) -> Self {
-        Self { summary: summary.into(), commands, at_source: false }
+        Self { summary: summary.into(), commands, at_source: false, changes: Vec::new(), reads_as_advice: true }
     }
 
-    const BY_HAND: &str = "make the change by hand";
+    pub fn by_hand(changes: Vec<Change>) -> Self {
+        Self { changes, reads_as_advice: false, ..Self::advice("make the change by hand") }
+    }
 
-    pub fn by_hand(commands: Vec<String>) -> Self {
-        Self::command(Self::BY_HAND, commands)
+    pub fn described_edit(summary: &str, change: Change) -> Self {
+        Self { changes: vec![change], ..Self::advice(summary) }
     }
 
     pub fn is_by_hand(&self) -> bool {
-        self.summary == Self::BY_HAND
+        !self.changes.is_empty()
     }
 
     pub fn advice(summary: impl Into<String>) -> Self {

@@ -47,6 +47,8 @@ pub struct Context {
     pub variables_ignored: Option<&'static str>,
     /// Why this load could not be simulated, if it could not: a musl program, say.
     pub not_simulated: Option<String>,
+    /// The limit on candidates, if the search was given up at it. The graph then holds what was resolved until then.
+    pub cut_short_at: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -108,6 +110,11 @@ impl Edge {
 
     pub fn failed(&self) -> bool {
         self.winner().is_none()
+    }
+
+    /// Whether its failure stops the load.
+    pub fn is_fatal(&self) -> bool {
+        self.failed() && !self.dependency.linkage.may_be_missing()
     }
 }
 
@@ -274,6 +281,11 @@ impl Graph {
             at_paths_forbidden: false,
             caveats: Vec::new(),
         }
+    }
+
+    /// Whether the load was simulated to its end.
+    pub fn is_complete(&self) -> bool {
+        self.context.not_simulated.is_none() && self.context.cut_short_at.is_none()
     }
 
     pub fn edges_of(&self, node: NodeId) -> &[Edge] {

@@ -196,6 +196,12 @@ pub enum Unreadable {
     /// Some other kind of file, with its article: "a Git LFS pointer".
     #[error("is {0}")]
     Other(&'static str),
+    /// An archive that is not opened here, with its article.
+    #[error("is {0}; unpack it first")]
+    Archive(&'static str),
+    /// On Linux two spellings are two files.
+    #[error("does not exist; {0} differs from it in letter case")]
+    Miscased(Name),
     #[error("is cut short: {0}")]
     Truncated(String),
     #[error("is damaged: {0}")]

@@ -61,6 +61,12 @@ impl Platform {
     pub const IOS_SIMULATOR: Self = Self(7);
     pub const TVOS_SIMULATOR: Self = Self(8);
     pub const WATCHOS_SIMULATOR: Self = Self(9);
+    pub const VISIONOS: Self = Self(11);
+
+    /// Whether its programs run on a device, which has none of the files of the Mac that built them.
+    pub fn is_device(self) -> bool {
+        matches!(self, Self::IOS | Self::TVOS | Self::WATCHOS | Self::VISIONOS)
+    }
 }
 
 impl fmt::Display for Platform {

@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 
 use super::{Draft, broken_seals};
-use crate::model::{Binary, Change, Edit, FileChange, Format, Line, Name};
+use crate::model::{Binary, Edit, FileChange, Format, Line, Name};
 use crate::target::{Case, Planned};
 
 fn lines(binary: &Binary) -> Vec<Vec<Line>> {
@@ -74,18 +74,6 @@ impl Draft<'_> {
             added: surplus(&new, &old),
             notes,
         })
-    }
-
-    /// The plan's links, and its edits of files in their own place.
-    pub fn steps(&self) -> Vec<Change> {
-        let edits = self.files.iter().flat_map(|(file, plan)| {
-            plan.edits.iter().map(|edit| Change::Edit { file: file.clone(), edit: edit.clone() })
-        });
-        let link = |(path, planned): (&Name, &Planned)| match planned {
-            Planned::Link(target) => Some(Change::Link { path: path.clone(), target: target.clone() }),
-            _ => None,
-        };
-        self.machine.target.planned().filter_map(link).chain(edits).collect()
     }
 
     /// The signed bundles around what changes, innermost first.

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use super::transaction::{self, Receipt};
+use super::{Approval, Journal, WriteError};
 use crate::format::{self, EditError};
 use crate::loader::Machine;
-use crate::model::{Edit, FileRef, Name, Unreadable};
-use crate::target::{Case, Planned, Rewrite};
+use crate::model::{Change, Edit, FileRef, Name, Unreadable};
+use crate::target::{Case, Piece, Planned, Rewrite};
 
 #[derive(Clone)]
 pub struct FilePlan {
@@ -49,6 +51,40 @@ impl<'m> Draft<'m> {
     pub fn roll_back(&mut self, mark: Mark) {
         for (path, planned, file) in self.history.split_off(mark.0).into_iter().rev() {
             self.replace(&path, planned, file);
+        }
+    }
+
+    /// The paths that have been planned since `mark`, each once.
+    pub fn changed_since(&self, mark: Mark) -> Vec<Name> {
+        let mut seen = foldhash::HashSet::default();
+        self.history[mark.0..].iter().map(|(path, ..)| path.clone()).filter(|path| seen.insert(path.clone())).collect()
+    }
+
+    /// Lets `look` see the machine as it really is.
+    pub fn without_plan<T>(&mut self, look: impl FnOnce(&Machine) -> T) -> T {
+        let paths: Vec<Name> = self.machine.target.planned().map(|(path, _)| path.clone()).collect();
+        let set_aside: Vec<_> = paths.iter().map(|path| self.machine.target.plan(path, None)).collect();
+        let seen = look(self.machine);
+        for (path, planned) in paths.iter().zip(set_aside) {
+            self.machine.target.plan(path, planned);
+        }
+        seen
+    }
+
+    /// Writes the whole plan, or nothing.
+    pub fn commit(&self, _: Approval, journal: Option<&Journal>, description: &str) -> Result<Receipt, WriteError> {
+        transaction::commit(&self.machine.target, journal, description)
+    }
+
+    pub fn has(&self, change: &Change) -> bool {
+        matches!(change, Change::Edit { file, edit } if self.files.get(file).is_some_and(|plan| plan.edits.contains(edit)))
+    }
+
+    /// Plans new content for a file that is no binary.
+    pub fn replace_content(&mut self, path: &Name, content: Vec<u8>) {
+        if let Some(old) = self.plan_of(path) {
+            let rewrite = Rewrite::from_iter([Piece::New(content.into())]);
+            self.set(path, Some(Planned::file(Some(old.origin), rewrite, old.mode)), None);
         }
     }
 

@@ -49,8 +49,9 @@ pub fn find_way(draft: &mut Draft, scope: &Scope, load: &Load, scratch: &Name) -
         }
         draft.roll_back(Mark::default());
     }
-    // A copy of a setuid or setgid program would run with other rights than its maker meant.
-    let relocations = [false, true].into_iter().filter(|_| program.mode & 0o6000 == 0);
+    // A copy of a privileged program would run with other rights than its maker meant.
+    let is_privileged = crate::loader::is_privileged(draft.machine, &program);
+    let relocations = [false, true].into_iter().filter(|_| !is_privileged);
     { relocations }.find_map(|is_relocated| {
         let copy = launcher.copy(draft, &program.path, &home, is_relocated);
         if copy.is_none() {
@@ -115,11 +116,11 @@ impl Launcher<'_> {
             let errors: Vec<&Finding> =
                 state.findings.iter().map(|(_, finding)| finding).filter(|finding| finding.is_error()).collect();
             if errors.is_empty() {
-                return state.diverted_from(self.before).is_none().then_some(variables);
+                return state.diverted_from(self.before, &[]).is_none().then_some(variables);
             }
             let count = supplied.len();
             for finding in errors {
-                let library = finding.remedies.first().filter(|remedy| remedy.rivals.is_empty())?.library.as_ref()?;
+                let library = finding.library.as_ref()?;
                 let name = finding.dependency.as_ref()?;
                 let framework = dyld::framework_tail(name).filter(|_| self.load.format == Format::MachO);
                 let tail = framework.clone().unwrap_or_else(|| name.leaf());

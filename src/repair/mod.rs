@@ -3,21 +3,26 @@
 mod bundle;
 mod diff;
 mod draft;
+mod guard;
 pub mod install_name;
 pub mod journal;
 pub mod launch;
+pub mod manual;
 mod plan;
 mod portable;
 mod proof;
+mod record;
 mod relocate;
 mod seals;
 mod transaction;
 
 pub use bundle::{Bundled, bundle, pack_wheel};
 pub use draft::{Draft, Mark};
+pub use guard::{Approval, Watch};
 pub use journal::{Entry as JournalEntry, Journal, State as JournalState};
 pub use plan::{Consent, Repairs, images_of, plan};
 pub use portable::cut_ties;
+pub use record::renew_records;
 pub use relocate::relocate;
 pub use seals::broken_seals;
 pub use transaction::{WriteError, commit, forget, undo};

@@ -5,7 +5,7 @@ use foldhash::{HashMap, HashSet};
 use super::Draft;
 use super::proof::{Fault, Snapshot};
 use crate::diagnose::audit::Load;
-use crate::diagnose::{Scope, layout, list};
+use crate::diagnose::{Scope, layout, list, owner_of};
 use crate::format::EditError;
 use crate::loader;
 use crate::model::*;
@@ -15,6 +15,18 @@ const MAX_DEPTH: usize = 200;
 const MAX_TRIALS: usize = 2_000;
 /// With more faults than this in one process, their first remedies are tried all at once.
 const MANY_FAULTS: usize = 16;
+
+/// A quick plan is for this many files at most, with this many loads for each.
+const MAX_QUICK_FILES: usize = 16;
+const MAX_QUICK_TRIALS: usize = 64;
+
+/// How hard the planner tries.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effort {
+    Full,
+    /// For advice beside a report: few loads, and no room is made in a header.
+    Quick,
+}
 
 /// What the user has agreed to.
 #[derive(Clone, Default)]
@@ -26,8 +38,9 @@ pub struct Consent {
     pub drop_optional_commands: bool,
     /// The changes go into a copy of this file or folder, and nothing else may change.
     pub only_within: Option<Name>,
-    /// The files are to be shipped, and not every way of packing keeps links.
-    pub without_links: bool,
+    /// The files are to be shipped. So their own libraries win over the system's, and no link is made, since not every
+    /// way of packing keeps links.
+    pub portable: bool,
 }
 
 #[derive(Default)]
@@ -35,6 +48,18 @@ pub struct Repairs {
     pub cured: Vec<Finding>,
     /// The state that the plan leads to. A finding that a remedy failed on says why in its notes.
     pub report: Report,
+    /// For each image and dependency that is cured, the paths whose changes cure it.
+    pub changed_for: HashMap<(Option<Name>, Option<Name>), Vec<Name>>,
+    before: Vec<Snapshot>,
+}
+
+impl Repairs {
+    /// The outcome once the whole plan has been dropped.
+    pub fn abandoned(self, why: &str) -> Self {
+        let findings = self.before.iter().flat_map(|snapshot| &snapshot.findings).map(|(_, finding)| finding);
+        let curable = findings.filter(|finding| !finding.remedies.is_empty());
+        conclude(&self.before, &self.before, &curable.map(|finding| (finding.key(), why.to_owned())).collect())
+    }
 }
 
 enum Obstacle {
@@ -50,19 +75,28 @@ struct Planner<'a, 'm> {
     consent: &'a Consent,
     /// The slices of one file, which every change must suit.
     loads: &'a [Load],
+    effort: Effort,
     trials: usize,
+    changed_for: &'a mut HashMap<(Option<Name>, Option<Name>), Vec<Name>>,
 }
 
 /// Leaves the proved plan in `draft`. The loads of one file must be next to each other.
 pub fn plan(draft: &mut Draft, scope: &Scope, consent: &Consent, loads: &[Load]) -> Repairs {
-    let groups = || loads.chunk_by(|a, b| a.path == b.path);
+    plan_with(draft, scope, consent, loads, Effort::Full)
+}
+
+pub fn plan_with(draft: &mut Draft, scope: &Scope, consent: &Consent, loads: &[Load], effort: Effort) -> Repairs {
+    let most_files = if effort == Effort::Quick { MAX_QUICK_FILES } else { usize::MAX };
+    let groups = || loads.chunk_by(|a, b| a.path == b.path).take(most_files);
+    let mut changed_for = HashMap::default();
     let start = draft.mark();
     let before: Vec<Snapshot> = snapshots(draft, scope, groups());
     let mut obstacles = HashMap::default();
     for (loads, _) in
         groups().zip(&before).filter(|(_, before)| before.findings.iter().any(|(_, f)| !f.remedies.is_empty()))
     {
-        Planner { draft, scope, consent, loads, trials: 0 }.cure_all(&mut obstacles);
+        Planner { draft, scope, consent, loads, effort, trials: 0, changed_for: &mut changed_for }
+            .cure_all(&mut obstacles);
     }
     if draft.is_empty() {
         return conclude(&before, &before, &obstacles);
@@ -72,16 +106,20 @@ pub fn plan(draft: &mut Draft, scope: &Scope, consent: &Consent, loads: &[Load])
     let harm = before.iter().zip(&after).find_map(|(before, after)| {
         let is_healthy = !before.findings.iter().any(|(_, finding)| finding.is_error());
         let broken = after.new_faults(before).into_iter().find(|_| is_healthy);
-        broken.and_then(|fault| Some(after.get(&fault)?.message.clone())).or_else(|| after.diverted_from(before))
+        broken
+            .and_then(|fault| Some(after.get(&fault)?.message.clone()))
+            .or_else(|| after.diverted_from(before, preferred(scope, consent)))
     });
-    let Some(harm) = harm else { return conclude(&before, &after, &obstacles) };
+    let repairs = Repairs { changed_for, ..conclude(&before, &after, &obstacles) };
+    let repairs = Repairs { before, ..repairs };
+    let Some(harm) = harm else { return repairs };
     draft.roll_back(start);
-    let curable =
-        before.iter().flat_map(|snapshot| &snapshot.findings).filter(|(_, finding)| !finding.remedies.is_empty());
-    obstacles.extend(curable.map(|(_, finding)| {
-        (finding.key(), format!("with all the repairs made, {harm}; repair the files one by one"))
-    }));
-    conclude(&before, &before, &obstacles)
+    repairs.abandoned(&format!("with all the repairs made, {harm}; repair the files one by one"))
+}
+
+/// The folders whose libraries may take the place of others.
+fn preferred<'a>(scope: &'a Scope, consent: &Consent) -> &'a [Name] {
+    if consent.portable { &scope.trees } else { &[] }
 }
 
 fn snapshots<'a>(draft: &Draft, scope: &Scope, groups: impl Iterator<Item = &'a [Load]>) -> Vec<Snapshot> {
@@ -101,14 +139,17 @@ fn conclude(before: &[Snapshot], after: &[Snapshot], obstacles: &HashMap<Finding
         findings.sort_by_key(|finding| finding.severity);
         findings.into_iter().filter(|finding| seen.insert(finding.key())).cloned().collect()
     };
-    let (mut findings, cured) = (unseen(after), unseen(before));
+    let (mut findings, mut cured) = (unseen(after), unseen(before));
+    cured.iter_mut().for_each(Finding::withdraw_unproved_fixes);
     for finding in &mut findings {
         if let Some(why) = obstacles.get(&finding.key()) {
             finding.notes.insert(0, format!("not repaired: {why}"));
         }
     }
     let images = distinct_images(after);
-    Repairs { cured, report: Report { verdict: Verdict::of(&findings), images, findings, assumptions: Vec::new() } }
+    findings.iter_mut().for_each(Finding::withdraw_unproved_fixes);
+    let report = Report { verdict: Verdict::of(&findings), images, findings, assumptions: Vec::new() };
+    Repairs { cured, report, ..Repairs::default() }
 }
 
 impl Planner<'_, '_> {
@@ -122,6 +163,10 @@ impl Planner<'_, '_> {
         if let Some(after) = self.cure_in_bulk(&state) {
             state = after;
         }
+        let curable = state.findings.iter().filter(|(_, finding)| !finding.remedies.is_empty());
+        if self.effort == Effort::Quick && curable.count() > MANY_FAULTS {
+            return;
+        }
         let mut met = HashSet::default();
         loop {
             let mut curable = state.findings.iter().filter(|(_, finding)| !finding.remedies.is_empty());
@@ -130,9 +175,18 @@ impl Planner<'_, '_> {
             else {
                 return;
             };
-            self.trials = 0;
+            if self.effort == Effort::Full {
+                self.trials = 0;
+            }
+            let mark = self.draft.mark();
             match self.cure(&fault, &state, 0) {
-                Ok(after) => state = after,
+                Ok(after) => {
+                    let paths = self.draft.changed_since(mark);
+                    for (_, gone) in state.findings.iter().filter(|(arch, f)| after.get(&(*arch, f.key())).is_none()) {
+                        self.changed_for.insert((gone.image.clone(), gone.dependency.clone()), paths.clone());
+                    }
+                    state = after;
+                }
                 Err(why) => drop(obstacles.entry(fault.1).or_insert(why)),
             }
         }
@@ -150,14 +204,20 @@ impl Planner<'_, '_> {
             return None;
         }
         let mark = self.draft.mark();
-        let changes: Vec<Change> = remedies.into_iter().flat_map(|remedy| remedy.changes.iter().cloned()).collect();
+        let changes: Vec<Change> = remedies.iter().flat_map(|remedy| remedy.changes.iter().cloned()).collect();
         let after = self.apply(&changes, 0).is_ok().then(|| self.snapshot()).filter(|after| {
             faults.iter().all(|fault| after.get(fault).is_none())
                 && after.new_faults(before).is_empty()
-                && after.diverted_from(before).is_none()
+                && after.diverted_from(before, preferred(self.scope, self.consent)).is_none()
         });
         if after.is_none() {
             self.draft.roll_back(mark);
+            return None;
+        }
+        for ((_, (_, image, dependency)), remedy) in faults.into_iter().zip(remedies) {
+            let mut paths: Vec<Name> = remedy.changes.iter().map(|change| change.path().clone()).collect();
+            paths.dedup();
+            self.changed_for.insert((image, dependency), paths);
         }
         after
     }
@@ -173,9 +233,11 @@ impl Planner<'_, '_> {
         let mut first_obstacle = None;
         let mut hopeless = Vec::new();
         let mut remedies: Vec<&Remedy> = finding.remedies.iter().collect();
-        for squeeze in 0..4 {
+        let (squeezes, most_trials) =
+            if self.effort == Effort::Quick { (1, MAX_QUICK_TRIALS) } else { (4, MAX_TRIALS) };
+        for squeeze in 0..squeezes {
             for remedy in std::mem::take(&mut remedies) {
-                if depth > MAX_DEPTH || self.trials > MAX_TRIALS {
+                if depth > MAX_DEPTH || self.trials > most_trials {
                     return Err(first_obstacle.unwrap_or("the search for a plan passed its limit".into()));
                 }
                 if remedy.library.is_some() && hopeless.contains(&&remedy.library) {
@@ -242,7 +304,9 @@ impl Planner<'_, '_> {
             let obstacle = if is_side_effect { Obstacle::Other } else { Obstacle::Downstream };
             state = self.cure(&next, &state, depth + 1).map_err(|why| obstacle(explain(why)))?;
         }
-        state.diverted_from(before).map_or(Ok(state), |harm| Err(Obstacle::Other(harm)))
+        state
+            .diverted_from(before, preferred(self.scope, self.consent))
+            .map_or(Ok(state), |harm| Err(Obstacle::Other(harm)))
     }
 
     fn apply(&mut self, changes: &[Change], squeeze: usize) -> Result<(), Obstacle> {
@@ -277,16 +341,17 @@ impl Planner<'_, '_> {
         if matches!(change, Change::Edit { edit: Edit::Resign, .. }) && !self.consent.resign {
             return Err("signing it as it is would also approve any damage to it; --resign allows that".into());
         }
-        if matches!(change, Change::Link { .. }) && self.consent.without_links {
+        if matches!(change, Change::Link { .. }) && self.consent.portable {
             return Err(format!("that needs a link at {path}, and --portable makes none"));
         }
-        match (&self.consent.only_within, layout::manager_of(path)) {
-            (Some(copied), _) if path.is_under(copied) => Ok(()),
-            (Some(_), _) => Err(format!("that needs a change to {path}, which is no part of the copy")),
+        let owner = || owner_of(&self.draft.machine.target, path).filter(|_| !self.consent.edit_managed);
+        match &self.consent.only_within {
+            Some(copied) if path.is_under(copied) => Ok(()),
+            Some(_) => Err(format!("that needs a change to {path}, which is no part of the copy")),
             _ if loader::is_system(format, path) => {
                 Err(format!("{path} belongs to the system; -o writes a repaired copy"))
             }
-            (None, Some(manager)) if !self.consent.edit_managed => {
+            None if let Some(manager) = owner() => {
                 Err(format!("{path} belongs to {manager}; --edit-managed allows changing it"))
             }
             _ => Ok(()),

@@ -66,12 +66,15 @@ impl Snapshot {
         grave.filter(|fault| !before.get(fault).is_some_and(is_grave)).collect()
     }
 
-    /// A dependency that resolved in `before`, and now resolves to another file.
-    pub fn diverted_from(&self, before: &Self) -> Option<String> {
+    /// A dependency that resolved in `before`, and now resolves to another file. A library in one of the `preferred`
+    /// folders may take the place of one from elsewhere.
+    pub fn diverted_from(&self, before: &Self, preferred: &[Name]) -> Option<String> {
+        let is_preferred = |path: &Name| preferred.iter().any(|folder| path.is_under(folder));
         let diverted = before
             .bindings
             .iter()
-            .filter_map(|(key, old)| Some((key, old, self.bindings.get(key).filter(|new| *new != old)?)));
+            .filter_map(|(key, old)| Some((key, old, self.bindings.get(key).filter(|new| *new != old)?)))
+            .filter(|(_, old, new)| is_preferred(old) || !is_preferred(new));
         diverted.min().map(|((_, client, name), old, new)| {
             format!("{} would get {name} from {new} instead of {old}", client.leaf())
         })

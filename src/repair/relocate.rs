@@ -3,7 +3,7 @@
 use super::draft::FilePlan;
 use super::proof::Snapshot;
 use super::{Draft, Mark};
-use crate::diagnose::audit::Load;
+use crate::diagnose::audit::{Load, stays_inside};
 use crate::diagnose::{Scope, layout, relative_spelling};
 use crate::loader;
 use crate::model::{Edit, Graph, Name, NodeId};
@@ -68,6 +68,12 @@ impl Move<'_> {
         let respell = |old: &Name| {
             let meant = loader::rpath_folder(graph, &load.process, id, old).filter(|_| moves_along(old))?;
             let place = target.folder(&meant).or_else(|| Some(target.folder(&meant.parent())?.join(meant.leaf())))?;
+            // A way that leaves the folder and comes back spells its old name.
+            let way = old.splitn(2, |&byte| byte == b'/').nth(1).unwrap_or_default();
+            let is_own = !old.is_under("@executable_path") || graph.context.executable == Some(id);
+            if is_own && place.is_under(self.from) && !stays_inside(self.from, &node.path.parent(), way) {
+                return Some(relative_spelling(load.format, &node.path.parent(), &place));
+            }
             let stays_behind =
                 !place.is_under(self.from) && target.entry(&place).is_ok() && new_place.parent() != node.path.parent();
             let is_near = !self.is_private && layout::in_one_tree(target, &new_place, &place.join("_"));
@@ -111,9 +117,7 @@ pub fn relocate(
         }
     }
     for load in loads.iter_mut() {
-        let real = |path: &Name| draft.machine.subject(path).map_or_else(|_| path.clone(), |subject| subject.file.path);
-        let moved = |path: &Name| if real(path).is_under(from) { change.apply(&real(path)) } else { path.clone() };
-        (load.path, load.process.host) = (moved(&load.path), load.process.host.as_ref().map(moved));
+        *load = load.moved(draft.machine, from, to);
     }
     let items = contents(draft, from)?;
     draft.roll_back(Mark::default());

@@ -21,7 +21,8 @@ pub fn render(findings: &[Finding], style: &Style, terse: bool) -> String {
             grouped(shown, |finding| (finding.severity, finding.code, finding.causes.first().map(|cause| cause.code)))
         }
     };
-    groups.iter().map(|group| Block { group, style, terse, text: String::new() }.render()).collect()
+    let printed = &mut HashSet::default();
+    groups.iter().map(|group| Block { group, style, terse, printed, text: String::new() }.render()).collect()
 }
 
 /// The closing line of `why` and `tree`.
@@ -73,6 +74,8 @@ struct Block<'a> {
     group: &'a [&'a Finding],
     style: &'a Style,
     terse: bool,
+    /// The commands by hand that earlier blocks have shown. Most fail when they are run twice.
+    printed: &'a mut HashSet<String>,
     text: String,
 }
 
@@ -183,7 +186,11 @@ impl Block<'_> {
     fn brief_fix(&mut self) {
         if let Some(fix) = self.group[0].fixes.first() {
             let is_for_all = self.group.iter().all(|finding| finding.fixes.first() == Some(fix));
-            let lines = if fix.commands.is_empty() { vec![fix.summary.clone()] } else { fix.commands.clone() };
+            let lines = match &fix.commands[..] {
+                [] => vec![fix.summary.clone()],
+                commands if fix.is_by_hand() && is_for_all => self.not_yet_printed(commands.to_vec()),
+                commands => commands.to_vec(),
+            };
             let explained = vec![format!("see `dyldoc explain {}`", self.group[0].code)];
             self.rows(&[("fix", if is_for_all { lines } else { explained })]);
         }
@@ -196,8 +203,9 @@ impl Block<'_> {
         let mut follows_our_own = false;
         for same in fixes.iter().filter(|same| !same[0].at_source).take(4) {
             let mut commands = distinct(same.iter().flat_map(|fix| fix.commands.iter().cloned()));
-            // An edit after the signing would void it.
-            commands.sort_by_key(|command| command.starts_with("codesign "));
+            if same[0].is_by_hand() {
+                commands = self.not_yet_printed(commands);
+            }
             let commands = style.abridge(commands, 5);
             // Signing a file as it is, or releasing it from quarantine, comes with a condition that must be read.
             let summary = (commands.is_empty() || same[0].summary.contains(", if ")).then(|| same[0].summary.clone());
@@ -213,6 +221,17 @@ impl Block<'_> {
         let said = first.loader_message.iter().filter(|_| style.verbose).flat_map(|message| message.lines());
         rows.push(("prints", said.map(|line| Name::new(line.replace('\t', "  ")).to_string()).collect()));
         self.section(&rows);
+    }
+
+    fn not_yet_printed(&mut self, mut commands: Vec<String>) -> Vec<String> {
+        let had_some = !commands.is_empty();
+        commands.retain(|command| !self.printed.contains(command));
+        self.printed.extend(commands.iter().take(if self.style.verbose { usize::MAX } else { 5 }).cloned());
+        if had_some && commands.is_empty() {
+            vec![self.style.dim("(the command above cures this too)")]
+        } else {
+            commands
+        }
     }
 
     fn section(&mut self, rows: &[(&str, Vec<String>)]) {

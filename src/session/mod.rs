@@ -3,12 +3,13 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use crate::diagnose::audit::{self, Inventory, Progress};
+use crate::diagnose::audit::{self, Archives, Inventory, Progress};
 use crate::diagnose::{Doctor, Scope, layout};
 use crate::loader::dyld::Policy;
 use crate::loader::{self, Machine, Subject};
 use crate::model::macho::Platform;
 use crate::model::{Arch, Format, Graph, Kind, Name, Process, Report, Version};
+use crate::repair::manual;
 use crate::target::{Case, Target};
 
 /// dyldoc could not do its job. A binary that would fail to load is a finding, not an error.
@@ -92,6 +93,9 @@ impl Session {
         };
         let mut session = Self { machine: Machine::new(target), process, scope: Scope::default() };
         session.scope.deep = options.deep;
+        if let Some(cwd) = &options.cwd {
+            session.check_working_folder(cwd)?;
+        }
         for folder in &options.search {
             let path = session.admit(folder)?;
             let real = session
@@ -118,6 +122,35 @@ impl Session {
             session.process.preload.push(name);
         }
         Ok(session)
+    }
+
+    fn check_working_folder(&mut self, given: &Path) -> Result<(), Error> {
+        let cwd = self.process.cwd.clone();
+        // Like a file that is named, it may be a folder of this machine that lies outside the root.
+        if self.machine.target.folder(&cwd).is_none() && cwd.as_path().is_dir() {
+            self.admit(cwd.as_path())?;
+        }
+        let folder = self.machine.target.folder(&cwd);
+        folder
+            .map(drop)
+            .ok_or_else(|| Error::about(given, "cannot be the working directory: the target has no such folder"))
+    }
+
+    /// Gives a report on one file the commands that repair it by hand.
+    pub fn advise(&mut self, subject: &Subject, report: &mut Report) {
+        if report.findings.iter().flat_map(|finding| &finding.fixes).any(crate::model::Fix::is_by_hand) {
+            let process = Process { check_symbols: true, ..self.process.clone() };
+            let loads = audit::loads(&self.machine, &process, &Inventory::of_one(subject.clone()));
+            manual::advise(&mut self.machine, &self.scope, &process, &loads, &mut report.findings);
+        }
+    }
+
+    /// With `portable`, the target is a clean machine.
+    pub fn audit(&mut self, inventory: &Inventory, portable: bool) -> Report {
+        let audit::Audit { mut report, curable } =
+            audit::audit(&self.machine, &self.process, &self.scope, inventory, portable);
+        manual::advise(&mut self.machine, &self.scope, &self.process, &curable, &mut report.findings);
+        report
     }
 
     /// The path on the target of a path on this machine.
@@ -195,12 +228,12 @@ impl Session {
     }
 
     /// The binaries under `paths`, and an error for each path that could not be taken.
-    pub fn survey(&mut self, paths: &[PathBuf], open_archives: bool, progress: Progress) -> (Inventory, Vec<Error>) {
+    pub fn survey(&mut self, paths: &[PathBuf], archives: Archives, progress: Progress) -> (Inventory, Vec<Error>) {
         let mut inventory = Inventory::default();
         let mut errors = Vec::new();
         for local in paths {
             let added = self.admit(local).and_then(|path| {
-                inventory.add(&mut self.machine, &path, open_archives, progress).map_err(|why| Error::about(local, why))
+                inventory.add(&mut self.machine, &path, archives, progress).map_err(|why| Error::about(local, why))
             });
             errors.extend(added.err());
         }

@@ -210,7 +210,8 @@ impl Tree for Archive {
     }
 
     fn peek(&self, path: &[u8], buffer: &mut [u8]) -> io::Result<usize> {
-        self.reader(self.member(path)?).read(buffer)
+        let most = buffer.len() as u64;
+        Ok(io::copy(&mut self.reader(self.member(path)?).take(most), &mut &mut *buffer)? as usize)
     }
 }
 

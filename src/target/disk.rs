@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use rustix::fs::{Mode, OFlags};
 
-use super::{Entry, EntryKind, FileSource, Source, Tree};
+use super::{Entry, EntryKind, FileSource, Source, Start, Tree};
 use crate::model::{FileId, Name};
 
 /// Does not wait, should a FIFO have taken the file's place.
@@ -54,8 +54,8 @@ pub fn entry_at(path: &Path) -> io::Result<Entry> {
     })
 }
 
-pub fn peek_in(folder: &File, leaf: &[u8]) -> io::Result<[u8; 8]> {
-    let mut start = [0; 8];
+pub fn peek_in(folder: &File, leaf: &[u8]) -> io::Result<Start> {
+    let mut start = [0; size_of::<Start>()];
     rustix::io::read(rustix::fs::openat(folder, leaf, READING, Mode::empty())?, &mut start)?;
     Ok(start)
 }

@@ -29,6 +29,9 @@ pub use tree::{Entry, EntryKind};
 
 use crate::model::{FileRef, Name};
 
+/// A file's first bytes, padded with zeros. They reach as far as the mark of a tar file.
+pub type Start = [u8; 262];
+
 type Listing = Vec<(Name, EntryKind)>;
 
 pub struct Target {
@@ -194,10 +197,11 @@ impl Target {
     }
 
     /// The first bytes of the regular file at a real path, padded with zeros.
-    pub fn peek(&self, path: &Name) -> io::Result<[u8; 8]> {
-        let mut start = [0; 8];
+    pub fn peek(&self, path: &Name) -> io::Result<Start> {
+        let mut start = [0; size_of::<Start>()];
         if self.overlay.contains_key(path) {
-            let head = self.open(&self.file(path, Case::Exact).ok_or(io::ErrorKind::NotFound)?)?.head(8)?;
+            let head =
+                self.open(&self.file(path, Case::Exact).ok_or(io::ErrorKind::NotFound)?)?.head(start.len() as u64)?;
             start[..head.len()].copy_from_slice(&head);
         } else {
             let (tree, inner) = self.tree_of(path);
@@ -208,7 +212,7 @@ impl Target {
 
     /// [`Self::peek`] for the files of one real folder, by their names. Walking the whole path again for each file
     /// would be a tenth of an audit's time.
-    pub fn peeker<'a>(&'a self, folder: &'a Name) -> impl Fn(&Name) -> io::Result<[u8; 8]> + 'a {
+    pub fn peeker<'a>(&'a self, folder: &'a Name) -> impl Fn(&Name) -> io::Result<Start> + 'a {
         let opened = self
             .local_path(folder)
             .filter(|_| self.overlay.is_empty())
@@ -228,6 +232,11 @@ impl Target {
     pub fn local_path(&self, path: &Name) -> Option<PathBuf> {
         let (tree, inner) = self.tree_of(path);
         tree.local_path(inner)
+    }
+
+    /// Whether Linux grants capabilities to whoever starts the file.
+    pub fn has_capabilities(&self, path: &Name) -> bool {
+        self.local_path(path).is_some_and(|local| matches!(xattr::get(local, "security.capability"), Ok(Some(_))))
     }
 
     pub fn attribute(&self, path: &Name, name: &str) -> Option<Vec<u8>> {

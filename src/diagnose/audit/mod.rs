@@ -8,11 +8,11 @@ mod survey;
 use std::hash::BuildHasher;
 
 use foldhash::{HashMap, HashSet};
-pub use portability::is_anchored;
+pub use portability::{is_anchored, stays_inside};
 use promises::Promises;
 use rayon::prelude::*;
 pub use roots::{Load, for_each_load, loads};
-pub use survey::{Inventory, Progress, binaries_in};
+pub use survey::{Archives, Inventory, Progress, binaries_beside, binaries_in};
 
 use super::{Doctor, Scope, damaged, layout, list};
 use crate::loader::{self, Machine};
@@ -25,8 +25,14 @@ pub fn drop_foreign(machine: &Machine, inventory: &mut Inventory) {
     inventory.binaries.retain(|subject| is_native(&subject.file.path, subject.binary.format()));
 }
 
+pub struct Audit {
+    pub report: Report,
+    /// The loads of the files that a repair might help, with those of one file next to each other.
+    pub curable: Vec<Load>,
+}
+
 /// With `portable`, the target is a clean machine that has only the system and what is audited.
-pub fn audit(machine: &Machine, process: &Process, scope: &Scope, inventory: &Inventory, portable: bool) -> Report {
+pub fn audit(machine: &Machine, process: &Process, scope: &Scope, inventory: &Inventory, portable: bool) -> Audit {
     let shipped = std::sync::Arc::new(portability::shipped(machine, process, inventory));
     let is_shipped = |path: &Name| scope.holds(path) || shipped.contains(path);
     let process = match portable {
@@ -41,6 +47,7 @@ pub fn audit(machine: &Machine, process: &Process, scope: &Scope, inventory: &In
         }
     }
     let mut tally = Tally::default();
+    let (mut curable, mut curable_paths) = (Vec::new(), HashSet::default());
     for_each_load(machine, &process, inventory, |loads| {
         let settings: Vec<Vec<u64>> = loads.par_iter().map(|(_, graph)| tally.settings(graph)).collect();
         let fresh: Vec<Vec<bool>> =
@@ -51,10 +58,14 @@ pub fn audit(machine: &Machine, process: &Process, scope: &Scope, inventory: &In
             // What merely might go wrong in somebody else's library is not this tree's business.
             findings.retain(|finding| finding.is_error() || finding.image.as_ref().is_none_or(is_shipped));
             let own = graph.files().filter(|(id, node, _)| fresh[*id] && is_shipped(&node.path));
-            findings.extend(own.flat_map(|(id, _, _)| portability::ties(&graph, id, scope, &is_shipped)));
-            (graph.context.arch, findings, graph.caveats)
+            findings.extend(own.flat_map(|(id, _, _)| portability::ties(&graph, id, scope, &is_shipped, portable)));
+            (load, graph.context.arch, findings, graph.caveats)
         };
-        for (arch, findings, caveats) in loads.into_par_iter().zip(fresh).map(judge).collect::<Vec<_>>() {
+        for (load, arch, findings, caveats) in loads.into_par_iter().zip(fresh).map(judge).collect::<Vec<_>>() {
+            if findings.iter().any(|finding| !finding.remedies.is_empty()) {
+                curable_paths.insert(load.path.clone());
+            }
+            curable.push(load);
             findings.into_iter().for_each(|finding| tally.add(finding, Some(arch)));
             tally.report.assumptions.extend(caveats);
         }
@@ -67,8 +78,20 @@ pub fn audit(machine: &Machine, process: &Process, scope: &Scope, inventory: &In
     let links = links
         .filter(|(link, _)| ![Format::MachO, Format::Elf].into_iter().any(|format| loader::is_system(format, link)));
     let links = links.map(|(link, end)| portability::loose_link(link, end, is_shipped(end), portable));
-    breaches.flatten().chain(links).chain(unreadable).for_each(|finding| tally.add(finding, None));
-    tally.finish(inventory)
+    let unopened = inventory.unopened.iter().map(|archive| not_opened(archive, portable));
+    breaches.flatten().chain(links).chain(unreadable).chain(unopened).for_each(|finding| tally.add(finding, None));
+    curable.retain(|load| curable_paths.contains(&load.path));
+    curable.sort_by(|a, b| a.path.cmp(&b.path));
+    Audit { report: tally.finish(inventory), curable }
+}
+
+/// An archive that merely lies in a folder may be anything. One that is asked about, or is to be shipped, counts.
+fn not_opened(archive: &survey::Unopened, portable: bool) -> Finding {
+    let is_unchecked = archive.is_named || portable;
+    let severity = if is_unchecked { Severity::Error } else { Severity::Warning };
+    let message = format!("{} was not checked: it {}", archive.path.leaf(), archive.why);
+    let finding = Finding::new(severity, Code::UnreadableFile, message).about(&archive.path, None);
+    Finding { is_unchecked, ..finding }
 }
 
 type ByInstallName<'a> = HashMap<(Arch, &'a Name), Vec<&'a Name>>;

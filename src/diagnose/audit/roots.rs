@@ -24,6 +24,16 @@ impl Load {
     pub fn run(&self, machine: &Machine) -> Option<Graph> {
         Some(loader::load(machine, &self.process, &machine.subject(&self.path).ok()?))
     }
+
+    /// The same load of a copy, once the real path `from` has been copied to `to`.
+    pub fn moved(&self, machine: &Machine, from: &Name, to: &Name) -> Self {
+        let moved = |path: &Name| match machine.subject(path) {
+            Ok(subject) if subject.file.path.is_under(from) => subject.file.path.moved(from, to),
+            _ => path.clone(),
+        };
+        let process = Process { host: self.process.host.as_ref().map(moved), ..self.process.clone() };
+        Self { path: moved(&self.path), format: self.format, process }
+    }
 }
 
 /// The loads that [`for_each_load`] makes, with those of one file next to each other.

@@ -1,16 +1,33 @@
 //! Finding the binaries in files, folders and archives, by their content.
 
+use bstr::ByteSlice;
 use foldhash::HashSet;
 use rayon::prelude::*;
 
 use crate::diagnose::layout;
-use crate::format;
+use crate::format::archive::{self, ArchiveKind};
+use crate::format::{self, STATIC_ARCHIVE};
 use crate::loader::{Machine, Subject};
-use crate::model::{Kind, Name, Unreadable};
-use crate::target::{Case, Entry, EntryKind, is_zip};
+use crate::model::{Format, Kind, Name, Unreadable};
+use crate::target::{Case, Entry, EntryKind, Resolved};
+
+/// How many archives may lie one inside the other.
+const MAX_NESTING: usize = 4;
+/// For all the archives inside other archives, which are inflated into memory.
+const MAX_INNER_ARCHIVES: usize = 10_000;
+const MAX_INNER_BYTES: u64 = 4 << 30;
 
 /// Told how many files have just been dealt with.
 pub type Progress<'a> = &'a (dyn Fn(usize) + Sync);
+
+/// Which archives count as folders.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Archives {
+    None,
+    Named,
+    /// Also those in plain folders and plain archives. One that cannot be opened is recorded.
+    All,
+}
 
 #[derive(Default)]
 pub struct Inventory {
@@ -24,77 +41,158 @@ pub struct Inventory {
     /// Folders that hold a wheel's metadata.
     pub dist_infos: Vec<Name>,
     pub unreadable: Vec<(Name, Unreadable)>,
+    pub unopened: Vec<Unopened>,
     /// The links that a move would break, each with the real path that it leads to.
     pub loose_links: Vec<(Name, Name)>,
+    inner_archives: usize,
+    inner_bytes: u64,
 }
 
-enum Sighting {
+/// An archive that may hold binaries, and was not looked into.
+pub struct Unopened {
+    pub path: Name,
+    pub why: Unreadable,
+    /// It is part of an archive that the user named.
+    pub is_named: bool,
+}
+
+/// What a folder's listing turned up.
+enum Item {
     Link(Name),
     Binary(Subject),
     Folder(Name),
-    Wheel(Name),
+    Archive(Name, ArchiveKind),
     Unreadable(Name, Unreadable),
 }
 
+/// The walk of one argument.
+struct Walk<'a> {
+    archives: Archives,
+    progress: Progress<'a>,
+    starts_in_archive: bool,
+}
+
 impl Inventory {
-    /// Adds what is at an absolute path. With `open_archives`, wheels and zips count as folders.
+    /// Adds what is at an absolute path.
     pub fn add(
         &mut self,
         machine: &mut Machine,
         path: &Name,
-        open_archives: bool,
+        archives: Archives,
         progress: Progress,
     ) -> Result<(), Unreadable> {
         let found = machine.target.lookup(path, Case::Ignore).map_err(|error| Unreadable::Io(error.to_string()))?;
-        let is_archive = || machine.target.peek(&found.path).is_ok_and(|start| is_zip(&start));
-        match found.file() {
-            Some(_) if open_archives && is_archive() => self.mount(machine, &found.path)?,
+        let start = found.file().and_then(|file| machine.target.peek(&file.path).ok());
+        let kind = start.filter(|start| format::sniff(start).is_none());
+        let kind = kind.and_then(|start| archive::identify(&found.path.leaf(), &start));
+        match kind {
+            Some(ArchiveKind::Zip) if archives != Archives::None => mount(machine, &found.path)?,
+            Some(kind) => return Err(Unreadable::Archive(kind.noun())),
             None if found.entry == Entry::Folder => {}
-            _ => {
-                // A shell's `lib/*` also names what is only for linking.
-                match machine.subject(path) {
-                    Ok(subject) if !matches!(subject.binary.kind(), Kind::Other(_)) => self.binaries.push(subject),
-                    Ok(_) | Err(Unreadable::Other(format::STATIC_ARCHIVE)) => {}
-                    Err(why) => return Err(why),
-                }
-                self.named.insert(found.path);
-                return Ok(());
-            }
+            None => return self.add_file(machine, path, found),
         }
+        self.archives.extend(kind.map(|_| found.path.clone()));
         self.trees.push(found.path.clone());
-        let top = found.path;
-        let mut folders = vec![top.clone()];
-        while !folders.is_empty() {
-            let sightings: Vec<Sighting> =
-                folders.par_iter().flat_map(|folder| look_into(machine, folder, progress)).collect();
-            folders.clear();
-            for sighting in sightings {
-                match sighting {
-                    Sighting::Binary(subject) => self.binaries.push(subject),
-                    Sighting::Link(link) => {
-                        self.loose_links.extend(loose_end(machine, &top, &link).map(|end| (link, end)))
-                    }
-                    Sighting::Unreadable(path, why) => self.unreadable.push((path, why)),
-                    Sighting::Folder(folder) if folder.ends_with(b".dist-info") => self.dist_infos.push(folder),
-                    Sighting::Folder(folder) => folders.push(folder),
-                    Sighting::Wheel(path) if !open_archives || machine.target.local_path(&path).is_none() => {}
-                    Sighting::Wheel(path) => match self.mount(machine, &path) {
-                        Ok(()) => {
-                            self.trees.push(path.clone());
-                            folders.push(path);
-                        }
-                        Err(why) => self.unreadable.push((path, why)),
-                    },
-                }
-            }
+        let first = self.binaries.len();
+        let walk = Walk { archives, progress, starts_in_archive: kind.is_some() };
+        self.walk(machine, &walk, &found.path, usize::from(kind.is_some()));
+        if found.miscased && self.binaries[first..].iter().any(|file| file.binary.format() == Format::Elf) {
+            self.binaries.truncate(first);
+            return Err(Unreadable::Miscased(found.path));
         }
         Ok(())
     }
 
-    fn mount(&mut self, machine: &mut Machine, path: &Name) -> Result<(), Unreadable> {
-        let file = machine.target.file(path, Case::Exact).ok_or(Unreadable::Other("no longer there"))?;
-        machine.target.mount_archive(&file)?;
-        self.archives.push(file.path);
+    fn add_file(&mut self, machine: &Machine, path: &Name, found: Resolved) -> Result<(), Unreadable> {
+        // A shell's `lib/*` also names what is only for linking.
+        match machine.subject(path) {
+            Ok(subject) if !matches!(subject.binary.kind(), Kind::Other(_)) => self.binaries.push(subject),
+            Ok(_) | Err(Unreadable::Other(STATIC_ARCHIVE)) => {}
+            Err(why) => return Err(why),
+        }
+        self.named.insert(found.path);
+        Ok(())
+    }
+
+    /// `nesting` counts the archives around the contents of `top`.
+    fn walk(&mut self, machine: &mut Machine, walk: &Walk, top: &Name, nesting: usize) {
+        let mut folders = vec![top.clone()];
+        let mut archives = Vec::new();
+        while !folders.is_empty() {
+            let items: Vec<Item> =
+                folders.par_iter().flat_map(|folder| look_into(machine, folder, walk.progress)).collect();
+            folders.clear();
+            for item in items {
+                match item {
+                    Item::Binary(subject) => self.binaries.push(subject),
+                    Item::Link(link) => self.loose_links.extend(loose_end(machine, top, &link).map(|end| (link, end))),
+                    Item::Unreadable(path, why) => self.unreadable.push((path, why)),
+                    Item::Folder(folder) if folder.ends_with(b".dist-info") => self.dist_infos.push(folder),
+                    Item::Folder(folder) => folders.push(folder),
+                    Item::Archive(path, kind) => archives.push((path, kind)),
+                }
+            }
+        }
+        if walk.archives == Archives::All {
+            archives.retain(|(path, kind)| !self.is_data(machine, top, path, *kind));
+            for (path, kind) in archives {
+                self.enter(machine, walk, path, kind, nesting);
+            }
+        }
+    }
+
+    /// What a wheel, an app or an installed environment holds in an archive is never loaded from there.
+    fn is_data(&self, machine: &Machine, top: &Name, path: &Name, kind: ArchiveKind) -> bool {
+        let target = &machine.target;
+        let is_installed = layout::package_of(path).is_some()
+            || layout::site_packages(path).is_some()
+            || path.ancestors().any(|folder| folder.leaf() == "node_modules" || folder.ends_with(b".framework"))
+            // A project may lie in an environment's folder without being installed in it.
+            || layout::python_prefix(target, path).is_some_and(|(prefix, _)| prefix.is_under(top))
+            || self.dist_infos.iter().any(|info| {
+                path.is_under(info.parent()) && !layout::is_wheel(path) && target.entry(&info.join("RECORD")).is_ok()
+            });
+        let source = || target.open(&target.file(path, Case::Exact)?).ok();
+        is_installed || source().is_some_and(|source| archive::is_compressed_data(kind, &path.leaf(), source))
+    }
+
+    fn enter(&mut self, machine: &mut Machine, walk: &Walk, path: Name, kind: ArchiveKind, nesting: usize) {
+        if let Err(why) = self.admit(machine, &path, kind, nesting).and_then(|()| mount(machine, &path)) {
+            if layout::is_wheel(&path) {
+                self.unreadable.push((path, why));
+            } else {
+                self.unopened.push(Unopened { path, why, is_named: walk.starts_in_archive });
+            }
+            return;
+        }
+        let count = |all: &Self| all.binaries.len() + all.unreadable.len() + all.unopened.len() + all.trees.len();
+        let before = count(self);
+        self.walk(machine, walk, &path, nesting + 1);
+        if count(self) == before {
+            // Most jars and documents hold no binary, and each mount keeps a file open.
+            machine.target.unmount(&path);
+            self.dist_infos.retain(|info| !info.is_under(&path));
+        } else {
+            self.archives.push(path.clone());
+            self.trees.push(path);
+        }
+    }
+
+    fn admit(&mut self, machine: &Machine, path: &Name, kind: ArchiveKind, nesting: usize) -> Result<(), Unreadable> {
+        if kind != ArchiveKind::Zip {
+            return Err(Unreadable::Archive(kind.noun()));
+        }
+        if nesting >= MAX_NESTING {
+            return Err(Unreadable::TooLarge(format!("it lies inside {MAX_NESTING} other archives")));
+        }
+        if nesting > 0 {
+            self.inner_archives += 1;
+            self.inner_bytes += machine.target.file(path, Case::Exact).map_or(0, |file| file.id.len);
+            if self.inner_archives > MAX_INNER_ARCHIVES || self.inner_bytes > MAX_INNER_BYTES {
+                let limit = format!("archives inside archives may number {MAX_INNER_ARCHIVES}, and take 4 GiB");
+                return Err(Unreadable::TooLarge(limit));
+            }
+        }
         Ok(())
     }
 
@@ -103,22 +201,46 @@ impl Inventory {
         self.binaries.sort_by(|a, b| a.file.path.cmp(&b.file.path));
         self.binaries.dedup_by(|a, b| a.file.path == b.file.path);
     }
+
+    /// Binaries that were not found by a walk. Those in `named` count as named by the user.
+    pub fn of(binaries: Vec<Subject>, named: HashSet<Name>) -> Self {
+        let mut inventory = Self { binaries, named, ..Self::default() };
+        inventory.tidy();
+        inventory
+    }
+
+    pub fn of_one(subject: Subject) -> Self {
+        let named = HashSet::from_iter([subject.file.path.clone()]);
+        Self::of(vec![subject], named)
+    }
+}
+
+fn mount(machine: &mut Machine, path: &Name) -> Result<(), Unreadable> {
+    let file = machine.target.file(path, Case::Exact).ok_or(Unreadable::Other("no longer there"))?;
+    Ok(machine.target.mount_archive(&file)?)
 }
 
 /// The readable binaries under a real folder, sorted, with archives left closed.
 pub fn binaries_in(machine: &Machine, top: &Name) -> Vec<Subject> {
     let (mut binaries, mut folders) = (Vec::new(), vec![top.clone()]);
     while let Some(folder) = folders.pop() {
-        for sighting in look_into(machine, &folder, &|_| {}) {
-            match sighting {
-                Sighting::Binary(subject) => binaries.push(subject),
-                Sighting::Folder(inner) => folders.push(inner),
-                Sighting::Link(_) | Sighting::Wheel(_) | Sighting::Unreadable(..) => {}
+        for item in look_into(machine, &folder, &|_| {}) {
+            match item {
+                Item::Binary(subject) => binaries.push(subject),
+                Item::Folder(inner) => folders.push(inner),
+                Item::Link(_) | Item::Archive(..) | Item::Unreadable(..) => {}
             }
         }
     }
     binaries.sort_by(|a, b| a.file.path.cmp(&b.file.path));
     binaries
+}
+
+/// The readable binaries in a real folder itself.
+pub fn binaries_beside(machine: &Machine, folder: &Name) -> impl Iterator<Item = Subject> {
+    look_into(machine, folder, &|_| {})
+        .into_iter()
+        .filter_map(|item| if let Item::Binary(subject) = item { Some(subject) } else { None })
 }
 
 /// Where a link leads, if that is a binary outside the tree, or anything inside it by an absolute path.
@@ -136,36 +258,39 @@ fn loose_end(machine: &Machine, top: &Name, link: &Name) -> Option<Name> {
 }
 
 /// Links are not followed: what they lead to is either met by itself or is no part of the tree.
-fn look_into(machine: &Machine, folder: &Name, progress: Progress) -> Vec<Sighting> {
+fn look_into(machine: &Machine, folder: &Name, progress: Progress) -> Vec<Item> {
     let entries = match machine.target.list(folder) {
         Ok(entries) => entries,
-        Err(error) => return vec![Sighting::Unreadable(folder.clone(), error.into())],
+        Err(error) => return vec![Item::Unreadable(folder.clone(), error.into())],
     };
     let peek = machine.target.peeker(folder);
-    let sight = |(name, kind): &(Name, EntryKind)| match kind {
+    let item = |(name, kind): &(Name, EntryKind)| match kind {
         EntryKind::Folder if name.ends_with(b".dSYM") => None,
-        EntryKind::Folder => Some(Sighting::Folder(folder.join(name))),
-        EntryKind::Link => Some(Sighting::Link(folder.join(name))),
+        EntryKind::Folder => Some(Item::Folder(folder.join(name))),
+        EntryKind::Link => Some(Item::Link(folder.join(name))),
         EntryKind::File => {
             let path = folder.join(name);
-            let sighting = peek(name).map_err(Unreadable::from).and_then(|start| look_at(machine, &path, start));
-            sighting.unwrap_or_else(|why| Some(Sighting::Unreadable(path, why)))
+            let item = peek(name).map_err(Unreadable::from).and_then(|start| look_at(machine, &path, name, &start));
+            item.unwrap_or_else(|why| Some(Item::Unreadable(path, why)))
         }
         _ => None,
     };
-    let sightings = entries.par_iter().filter_map(sight).collect();
+    let items = entries.par_iter().filter_map(item).collect();
     progress(entries.len());
-    sightings
+    items
 }
 
-fn look_at(machine: &Machine, path: &Name, start: [u8; 8]) -> Result<Option<Sighting>, Unreadable> {
-    if format::sniff(&start).is_none() {
-        return Ok((is_zip(&start) && layout::is_wheel(path)).then(|| Sighting::Wheel(path.clone())));
+fn look_at(machine: &Machine, path: &Name, leaf: &[u8], start: &[u8]) -> Result<Option<Item>, Unreadable> {
+    if format::sniff(start).is_none() {
+        // A download that failed leaves a wheel that is empty, or a web page.
+        let by_name = leaf.ends_with_str(".whl") && !leaf.starts_with(b"._");
+        let kind = archive::identify(leaf, start).or(by_name.then_some(ArchiveKind::Zip));
+        return Ok(kind.map(|kind| Item::Archive(path.clone(), kind)));
     }
     let file = machine.target.file(path, Case::Exact).ok_or(Unreadable::Other("no longer there"))?;
     match machine.binary_with_symbols(&file) {
         Ok(binary) if matches!(binary.kind(), Kind::Other(_)) => Ok(None),
-        Ok(binary) => Ok(Some(Sighting::Binary(Subject { path: path.clone(), file, binary }))),
+        Ok(binary) => Ok(Some(Item::Binary(Subject { path: path.clone(), file, binary }))),
         // A universal static archive.
         Err(Unreadable::Other(_)) => Ok(None),
         Err(why) => Err(why),

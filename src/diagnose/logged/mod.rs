@@ -257,7 +257,7 @@ fn explain_symbol(error: &LoggedError, finding: &mut Finding) {
 }
 
 fn sign_again(file: &str) -> Fix {
-    Fix::command("sign it again, if you trust it as it is", vec![format!("codesign --force --sign - {file}")])
+    Fix::command("sign it again, if you trust it as it is", vec![super::signing_command(file)])
 }
 
 fn add_doubts(error: &LoggedError, notes: &mut Vec<String>) {

@@ -136,7 +136,9 @@ fn describe(code: Code, error: &LoggedError, file: Option<&Name>, reason: &Name)
             let fixes = vec![
                 Fix::command(
                     "sign it, if you hold the program's IDENTITY",
-                    vec![format!("codesign --force --sign IDENTITY {word}")],
+                    vec![format!(
+                        "codesign --force --sign IDENTITY --preserve-metadata=identifier,entitlements,flags {word}"
+                    )],
                 ),
                 Fix::source("or give the program the entitlement com.apple.security.cs.disable-library-validation"),
             ];

@@ -10,6 +10,7 @@ mod ld_cache;
 mod ld_so;
 mod relocations;
 mod symbols;
+mod trailer;
 mod versions;
 
 pub(super) use edit::edit;
@@ -18,3 +19,4 @@ pub(super) use image::read;
 pub use ld_cache::LdCache;
 pub use ld_so::LdSo;
 pub use symbols::{Import, Symbols};
+pub use trailer::is_plain;

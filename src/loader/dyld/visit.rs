@@ -71,7 +71,7 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
         dyld.open(&subject.path, Some(subject));
     }
     if dyld.is_past_limit() {
-        dyld.graph.context.not_simulated = Some(format!("its search passes the limit of {MAX_ATTEMPTS} candidates"));
+        dyld.graph.context.cut_short_at = Some(MAX_ATTEMPTS);
     } else if process.check_symbols {
         (dyld.graph.unbound, dyld.graph.damaged) = bind::check(&dyld);
     }
@@ -101,6 +101,7 @@ impl<'a> Dyld<'a> {
             executable: None,
             variables_ignored: security.no_variables,
             not_simulated: None,
+            cut_short_at: None,
         });
         graph.at_paths_forbidden = security.no_at_paths;
         if let Some((path, Err(why))) = &cache {
@@ -187,6 +188,9 @@ impl<'a> Dyld<'a> {
     fn open(&mut self, name: &Name, subject: Option<&Subject>) {
         let request = Request { client: self.graph.context.executable, purpose: Purpose::Open, under_insertion: false };
         let (tried, library) = self.search(&request, name);
+        if self.is_past_limit() {
+            return;
+        }
         let library = library.or_else(|| self.despite_refusal(Purpose::Open, subject?));
         if let Some(node) = self.record(&request, Dependency::required(name.clone()), tried, library) {
             self.visit(node, request.client, false);
@@ -232,8 +236,7 @@ impl<'a> Dyld<'a> {
                 }
             }
             self.graph.nodes[node].edges = start..self.graph.edges.len();
-            let is_fatal = |edge: &Edge| edge.failed() && !edge.dependency.linkage.may_be_missing();
-            if let Some(index) = self.graph.edges[start..].iter().position(is_fatal)
+            if let Some(index) = self.graph.edges[start..].iter().position(Edge::is_fatal)
                 && dyld_gets_here
                 && !(self.policy.is_dyld2() && self.graph.fatal_edge.is_some())
             {
@@ -246,6 +249,10 @@ impl<'a> Dyld<'a> {
 
     fn link(&mut self, request: &Request, dependency: Dependency) -> Option<NodeId> {
         let (mut tried, mut library) = self.search(request, &dependency.name);
+        if self.is_past_limit() {
+            // This search was not finished, so it has not failed.
+            return None;
+        }
         // R27: dyld2 checks the library that it has chosen, and tries no other.
         let macho = match &library {
             Some(Library::Loaded(node)) => self.macho(*node),

@@ -50,8 +50,9 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
         platform: None,
         subject: subject.file.path.clone(),
         executable: program.as_ref().map(|_| 0),
-        variables_ignored: program.as_ref().and_then(|program| privilege(program.file.mode)),
+        variables_ignored: program.as_ref().and_then(|program| privilege(machine, &program.file)),
         not_simulated: foreign.map(|system| format!("it is built for {system}, and only glibc's loader is simulated")),
+        cut_short_at: None,
     });
     graph.elf_setting = Setting { lib: glibc.lib(), platform: glibc.platform.clone(), ..Setting::default() };
     let mut walk = Walk {
@@ -81,13 +82,19 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
 }
 
 /// Why the kernel would mark the process as secure, when anyone but its owner starts it.
-fn privilege(mode: u32) -> Option<&'static str> {
-    (mode & 0o4000 != 0).then_some("is setuid").or((mode & 0o2010 == 0o2010).then_some("is setgid"))
+fn privilege(machine: &Machine, program: &FileRef) -> Option<&'static str> {
+    if program.mode & 0o4000 != 0 {
+        Some("is setuid")
+    } else if program.mode & 0o2010 == 0o2010 {
+        Some("is setgid")
+    } else {
+        machine.target.has_capabilities(&program.path).then_some("has file capabilities")
+    }
 }
 
 impl Walk<'_> {
     fn is_simulated(&self) -> bool {
-        self.graph.context.not_simulated.is_none()
+        self.graph.is_complete()
     }
 
     fn launch(&mut self, program: &Subject) {
@@ -197,9 +204,7 @@ impl Walk<'_> {
             let image = self.graph.nodes[node].image.clone();
             for dependency in image.iter().flat_map(|image| &image.dependencies) {
                 self.resolve(Some(node), Purpose::Link, dependency.clone());
-                if self.search.is_past_limit() {
-                    let limit = format!("its search tries over {MAX_ATTEMPTS} paths, which is past the limit");
-                    self.graph.context.not_simulated = Some(limit);
+                if !self.is_simulated() {
                     break;
                 }
             }
@@ -240,6 +245,11 @@ impl Walk<'_> {
             }
             None => self.look_for(client, &name),
         };
+        if self.search.is_past_limit() {
+            // This search was not finished, so it has not failed.
+            self.graph.context.cut_short_at = Some(MAX_ATTEMPTS);
+            return;
+        }
         let resolved = tried.last_mut().filter(|last| last.outcome.is_accepted()).map(|winner| {
             let same_file = found.as_ref().and_then(|(file, _)| self.by_file.get(&file.id));
             match self.known.get(&name).or(same_file) {

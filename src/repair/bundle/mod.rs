@@ -31,9 +31,11 @@ pub fn bundle(draft: &mut Draft, scope: &Scope, process: &Process, inventory: &I
         inventory.loose_links.iter().filter(|(link, _)| !scope.excludes(link)).cloned().collect();
     let linked =
         links.iter().filter(|(_, end)| !end.is_under(tree)).filter_map(|(_, end)| draft.machine.subject(end).ok());
-    let mut all =
-        Inventory { binaries: inventory.binaries.iter().cloned().chain(linked).collect(), ..Inventory::default() };
-    all.tidy();
+    let binaries = inventory.binaries.iter().cloned().chain(linked);
+    let all =
+        Inventory::of(binaries.filter(|file| file.binary.format() == Format::MachO).collect(), Default::default());
+    let elf_files = inventory.binaries.iter().filter(|file| file.binary.format() == Format::Elf);
+    let elf_files: Vec<Name> = elf_files.map(|file| file.file.path.clone()).collect();
     let loads = audit::loads(draft.machine, process, &all);
     let needs = resolve::needs(draft.machine, scope, loads);
     let mut failures = needs.failures.clone();
@@ -67,29 +69,28 @@ pub fn bundle(draft: &mut Draft, scope: &Scope, process: &Process, inventory: &I
             failures.extend(rewriter.rewrite(draft).err().map(|failure| *failure));
         }
     }
-    let report = match failures.is_empty() {
-        true => prove(draft, scope, process),
+    let mut report = match failures.is_empty() {
+        true => prove(draft, scope, process, &elf_files),
         false => Report { verdict: Verdict::Fails, findings: failures, ..Report::default() },
     };
-    let is_proved = report.verdict != Verdict::Fails;
+    report.findings.iter_mut().for_each(Finding::withdraw_unproved_fixes);
+    let is_proved = report.verdict != Verdict::Fails && report.is_complete();
     if !is_proved {
         draft.roll_back(Mark::default());
     }
     Ok(Bundled { report, is_proved })
 }
 
-fn prove(draft: &Draft, scope: &Scope, process: &Process) -> Report {
+fn prove(draft: &Draft, scope: &Scope, process: &Process, judged: &[Name]) -> Report {
     let tree = &scope.trees[0];
-    let mut inventory = Inventory {
-        binaries: audit::binaries_in(draft.machine, tree),
-        trees: vec![tree.clone()],
-        ..Inventory::default()
-    };
-    inventory.binaries.retain(|subject| subject.binary.format() == Format::MachO);
+    let mut inventory = Inventory::of(audit::binaries_in(draft.machine, tree), Default::default());
+    inventory.trees.push(tree.clone());
+    // ELF files are not bundled, but they are judged, unless an app or a wheel for Macs merely carries them along.
+    inventory.binaries.retain(|file| file.binary.format() == Format::MachO || judged.contains(&file.file.path));
     // What was listed before the copies were planned is out of date.
     let mut scope = Scope::within(scope.trees.clone(), scope.exclude.clone());
     scope.deep = true;
-    audit::audit(draft.machine, process, &scope, &inventory, true)
+    audit::audit(draft.machine, process, &scope, &inventory, true).report
 }
 
 struct Rewriter<'a> {
@@ -154,14 +155,14 @@ impl Rewriter<'_> {
             edits.push(Edit::SetInstallName(self.rpath_name(self.new).1));
         }
         for rpath in image.rpaths.iter().filter(|rpath| !self.member.needed_rpaths.contains(*rpath)) {
-            let from_loader =
-                rpath.after("@loader_path").map(|rest| Name::concat(&[&self.new.parent(), rest]).normalized());
-            let inside =
-                draft.machine.target.folder(rpath).filter(|folder| rpath.is_absolute() && folder.is_under(self.tree));
-            let stays = match from_loader {
-                Some(folder) => {
-                    folder.is_under(self.tree) && (!is_copy || draft.machine.target.folder(&folder).is_some())
-                }
+            let from_executable =
+                rpath.after("@executable_path").filter(|_| image.kind == Kind::Executable && !is_copy);
+            let way = rpath.after("@loader_path").or(from_executable);
+            let place = way.map_or_else(|| rpath.clone(), |way| Name::concat(&[&self.new.parent(), way]).normalized());
+            let folder = draft.machine.target.folder(&place).filter(|_| place.is_absolute());
+            let inside = folder.clone().filter(|folder| folder.is_under(self.tree));
+            let stays = match way {
+                Some(way) => audit::stays_inside(self.tree, &self.new.parent(), way) && (!is_copy || folder.is_some()),
                 None => rpath.is_under("@executable_path") || loader::is_system(Format::MachO, rpath),
             };
             edits.extend(match inside {

@@ -33,6 +33,8 @@ pub fn library_folder(target: &Target, tree: &Name, needs: &Needs) -> Name {
         };
     }
     let home = ["Contents", "Versions/Current"].into_iter().find_map(|inner| target.folder(&tree.join(inner)));
+    // An app for a device has no Contents folder.
+    let home = home.or_else(|| tree.ends_with(b".app").then(|| tree.clone()));
     let folder = home.map_or_else(|| tree.join("lib"), |home| home.join("Frameworks"));
     target.folder(&folder).unwrap_or(folder)
 }

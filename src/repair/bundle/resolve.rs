@@ -140,9 +140,19 @@ impl Resolver<'_> {
                     && graph.nodes[client].rpaths().iter().all(|rpath| rpath.starts_with(b"@"))
             }
             Rule::Rpath { owner, .. } if !holds(*owner) => false,
+            Rule::LoaderPath | Rule::ExecutablePath if self.takes_detour(graph, client, &edge.dependency.name) => false,
             _ => is_anchored(Format::MachO, winner) && self.scope.holds(&winner.path.normalized()),
         };
         holds(client) && holds(library) && edge.winner().is_some_and(stays_inside)
+    }
+
+    /// Whether a name leaves the tree on its way, and so depends on what the tree is called.
+    fn takes_detour(&self, graph: &Graph, client: NodeId, name: &Name) -> bool {
+        let from_executable = graph.context.executable.zip(name.after("@executable_path"));
+        let Some((start, way)) = name.after("@loader_path").map(|way| (client, way)).or(from_executable) else {
+            return false;
+        };
+        !crate::diagnose::audit::stays_inside(&self.scope.trees[0], &graph.nodes[start].folder, way)
     }
 
     fn keep_ways_to(&mut self, graph: &Graph, edge: &Edge) {

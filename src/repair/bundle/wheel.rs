@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::io::{self, BufReader, Cursor, Read, Seek, Write};
 use std::ops::Range;
 
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use foldhash::HashMap;
 use sha2::{Digest, Sha256};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, DateTime, ZipArchive, ZipWriter};
 
 use crate::model::{FileRef, Name};
+use crate::repair::record::{csv_field, row};
 use crate::repair::{Draft, Mark};
 use crate::target::{Case, Piece, Planned, Reader, Rewrite, Source};
 
@@ -20,7 +19,9 @@ const FIRST_ZIP_TIME: i64 = 315_532_800;
 
 /// Replaces a plan for the inside of the mounted `wheel` by a plan for the file `output`. `epoch` is the time, in
 /// seconds, to give what changes; without it that is the time of the old `RECORD`, so the result is always the same.
-pub fn pack_wheel(draft: &mut Draft, wheel: &FileRef, output: &Name, epoch: Option<i64>) -> io::Result<()> {
+///
+/// Returns the entries that are dropped.
+pub fn pack_wheel(draft: &mut Draft, wheel: &FileRef, output: &Name, epoch: Option<i64>) -> io::Result<Vec<Name>> {
     let target = &draft.machine.target;
     let mut planned = BTreeMap::new();
     for (path, _) in target.planned().filter(|(_, planned)| matches!(planned, Planned::File { .. })) {
@@ -32,11 +33,16 @@ pub fn pack_wheel(draft: &mut Draft, wheel: &FileRef, output: &Name, epoch: Opti
     let source = draft.machine.target.open_before_plan(wheel)?;
     let mut old = ZipArchive::new(BufReader::new(Reader::new(source.clone(), 0)))?;
     let (edited, added): (Vec<_>, Vec<_>) = planned.into_iter().partition(|(path, _)| archive.index_of(path).is_some());
+    let mut dropped = Vec::new();
     let rewrite = if edited.is_empty() && added.is_empty() {
         Rewrite::unchanged(source.len())
     } else {
         let edited =
             edited.into_iter().filter_map(|(path, (source, _))| Some((archive.index_of(&path)?, source))).collect();
+        for index in 0..old.len() {
+            dropped.push(Name::new(old.by_index_raw(index)?.name_raw()));
+        }
+        dropped.retain(|name| signs_record(&name.to_text()));
         let bytes = repack(&mut old, &edited, &added, epoch)?;
         against_old(&mut old, &*source, bytes)?
     };
@@ -44,7 +50,7 @@ pub fn pack_wheel(draft: &mut Draft, wheel: &FileRef, output: &Name, epoch: Opti
         draft.folder(&output.parent());
         draft.machine.target.plan(output, Some(Planned::file(Some(wheel.clone()), rewrite, wheel.mode & 0o777)));
     }
-    Ok(())
+    Ok(dropped)
 }
 
 type Content = std::sync::Arc<dyn Source>;
@@ -70,11 +76,7 @@ fn repack(
     let metadata = record_name.trim_end_matches("RECORD");
     let (last, first): (Vec<usize>, Vec<usize>) = (0..old.len()).partition(|&index| names[index].starts_with(metadata));
     for (indices, added) in [(first, added), (last, &[])] {
-        // RECORD.jws and RECORD.p7s sign the old RECORD.
-        for index in indices
-            .into_iter()
-            .filter(|&index| names[index] != *record_name && !names[index].starts_with(&format!("{record_name}.")))
-        {
+        for index in indices.into_iter().filter(|&index| names[index] != *record_name && !signs_record(&names[index])) {
             match edited.get(&index) {
                 Some(content) => {
                     packer.add(&names[index], &**content, old.by_index_raw(index)?.unix_mode().unwrap_or(0o755))?
@@ -89,13 +91,15 @@ fn repack(
     Ok(packer.zip.finish()?.into_inner())
 }
 
+/// These two sign the old `RECORD`, so they cannot stay.
+fn signs_record(name: &str) -> bool {
+    name.matches('/').count() == 1
+        && [".dist-info/RECORD.jws", ".dist-info/RECORD.p7s"].iter().any(|end| name.ends_with(end))
+}
+
 fn zip_time(epoch: i64) -> Option<DateTime> {
     let moment = time::OffsetDateTime::from_unix_timestamp(epoch.max(FIRST_ZIP_TIME)).ok()?;
     time::PrimitiveDateTime::new(moment.date(), moment.time()).try_into().ok()
-}
-
-fn csv_field(text: &str) -> String {
-    if text.contains([',', '"', '\n', '\r']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text.into() }
 }
 
 struct Packer {
@@ -106,8 +110,7 @@ struct Packer {
 
 impl Packer {
     fn list(&mut self, name: &str, hasher: Sha256, size: u64) {
-        self.record +=
-            &format!("{},sha256={},{size}\n", csv_field(name), BASE64_URL_SAFE_NO_PAD.encode(hasher.finalize()));
+        self.record += &(row(name, hasher, size) + "\n");
     }
 
     fn add(&mut self, name: &str, content: &dyn Source, mode: u32) -> io::Result<()> {
