@@ -71,7 +71,7 @@ corpus_wheel() {
 }
 
 system_packages clang-19 lld-19 llvm-19 gcc g++ libc6-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross musl-tools \
-    patchelf hyperfine strace shellcheck groff-base time zip unzip python3-venv
+    patchelf elfutils qemu-user acl libcap2-bin hyperfine strace shellcheck groff-base time zip unzip python3-venv
 command -v node >/dev/null || system_packages nodejs
 
 conda_prefix cctools cctools_osx-arm64=1030.6.3 ld64_osx-arm64=956.6
