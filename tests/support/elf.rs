@@ -209,7 +209,10 @@ impl Bytes {
         self.loads().into_iter().for_each(|at| self.set(at + P_ALIGN, align));
     }
 
+    /// What `sstrip` does: the file ends with its last segment.
     pub fn drop_section_headers(&mut self) {
+        let ends = self.program_headers().into_iter().map(|at| self.get(at + P_OFFSET, 8) + self.get(at + 32, 8));
+        self.0.truncate(ends.max().unwrap());
         self.set(40, 0);
         self.0[60..64].fill(0);
     }

@@ -1,17 +1,21 @@
 //! Stores edited tables: in place where they fit, and otherwise in a new segment at the end of the file.
 //!
-//! No code or data changes its address. The new segment needs a program header, and room for that is made by moving
-//! the tables that follow the headers, which the loader reaches only through pointers that can be updated.
+//! No code or data changes its address. Only tables move, which the loader reaches through pointers that can be updated.
 
 use std::ops::Range;
 
 use goblin::elf::dynamic::*;
-use goblin::elf::header::EM_MIPS;
+use goblin::elf::header::{EM_MIPS, ET_EXEC};
 use goblin::elf::program_header::*;
 use goblin::elf::section_header::*;
+use goblin::elf::sym::Sym;
+use scroll::Pread;
 
-use super::headers::Dynamic;
-use super::layout::{Layout, encode, refused};
+use super::headers::{Dynamic, read_at};
+use super::layout::{Layout, Place, encode, refused};
+use super::moved_symbols;
+use super::room::Room;
+use super::section_table::{self, DYNAMIC_FILLER, HEADER_FILLER};
 use crate::format::EditError;
 use crate::model::Name;
 use crate::target::Piece;
@@ -20,9 +24,6 @@ use crate::target::Piece;
 const SPARE_ENTRIES: usize = 8;
 /// Moved tables keep their addresses modulo this, which is more than any of them asks for.
 const TABLE_ALIGN: u64 = 64;
-const MAX_PADDING: u64 = 256 << 20;
-/// The tags that point to the tables that can move.
-const TABLE_TAGS: [u64; 7] = [DT_HASH, DT_GNU_HASH, DT_SYMTAB, DT_STRTAB, DT_VERSYM, DT_VERNEED, DT_VERDEF];
 
 pub struct Tables {
     pub dynamic: Dynamic,
@@ -33,79 +34,126 @@ pub struct Tables {
     pub interpreter: Option<Name>,
 }
 
-#[derive(Clone, Copy)]
-struct Place {
-    offset: u64,
-    address: u64,
-}
-
-pub fn store(layout: &mut Layout, tables: Tables) -> Result<(), EditError> {
-    let Tables { mut dynamic, mut strings, old_strings, interpreter } = tables;
-    let ctx = layout.headers.ctx;
-    let entry_size = Dyn::size(ctx.container);
-    let segment = layout.headers.segment(PT_DYNAMIC).ok_or_else(|| refused("it has no dynamic section"))?.clone();
-    let mut dynamic_at = layout.headers.locate(segment.p_vaddr, segment.p_filesz, "the dynamic section")?.start;
-    let mut slots = segment.p_filesz as usize / entry_size;
-    let dynamic_moves = dynamic.entries.len() >= slots;
+pub fn store(layout: &mut Layout, mut tables: Tables) -> Result<(), EditError> {
     if layout.headers.header.e_machine == EM_MIPS {
         return Err(refused("on MIPS, dynamic entries depend on their own addresses"));
     }
-    let mut interpreter = interpreter.map(|path| [&*path, b"\0"].concat());
-    let old_interpreter = layout.headers.segment(PT_INTERP).cloned();
-    if let Some(old) = old_interpreter
-        && let Some(mut path) = interpreter.take_if(|path| path.len() as u64 <= old.p_filesz && old.p_filesz <= 4096)
+    if let Some(old) = layout.headers.segment(PT_INTERP).cloned()
+        && let Some(path) =
+            tables.interpreter.take_if(|path| (path.len() as u64) < old.p_filesz && old.p_filesz <= 4096)
     {
-        path.resize(old.p_filesz as usize, 0);
-        layout.write(old.p_offset, &path)?;
+        let mut bytes = path.to_vec();
+        bytes.resize(old.p_filesz as usize, 0);
+        layout.write(old.p_offset, &bytes)?;
     }
-    if !dynamic_moves
-        && interpreter.is_none()
-        && let Some(load) = extensible_segment(layout, &old_strings)
-        && let Some(strings) = strings.take()
-    {
-        let added = &strings[(old_strings.end - old_strings.start) as usize..];
-        append(layout, load, added);
-        let place = Place { offset: old_strings.start, address: dynamic.get(DT_STRTAB).unwrap_or(0) };
-        repoint_strings(layout, &mut dynamic, place, strings.len());
+    let dynamic_outgrew = tables.dynamic.entries.len() >= dynamic_slots(layout)?;
+    if dynamic_outgrew || tables.strings.is_some() || tables.interpreter.is_some() {
+        grow(layout, &mut tables, dynamic_outgrew)?;
     }
-    if dynamic_moves || strings.is_some() || interpreter.is_some() {
-        // The loader writes to the dynamic section.
-        let load = add_segment(layout, &mut dynamic, if dynamic_moves { PF_R | PF_W } else { PF_R })?;
-        if dynamic_moves {
-            slots = dynamic.entries.len() + 1 + SPARE_ENTRIES;
-            let end = layout.rewrite.len();
-            append(layout, load, &vec![0; (end.next_multiple_of(16) - end) as usize]);
-            let place = append(layout, load, &vec![0; slots * entry_size]);
-            repoint_segment(layout, PT_DYNAMIC, place, slots * entry_size);
-            dynamic_at = place.offset;
-        }
-        if let Some(path) = interpreter {
-            let place = append(layout, load, &path);
-            repoint_segment(layout, PT_INTERP, place, path.len());
-        }
-        // Last, so that a later edit can lengthen it where it is.
-        if let Some(strings) = strings {
-            let place = append(layout, load, &strings);
-            repoint_strings(layout, &mut dynamic, place, strings.len());
-        }
-    }
-    dynamic.entries.resize(slots, Dyn::default());
-    layout.rewrite.overwrite(dynamic_at, &encode(&dynamic.entries, ctx)?);
+    tables.dynamic.entries.resize(dynamic_slots(layout)?, Dyn::default());
+    let offset = dynamic_bytes(layout)?.start;
+    layout.rewrite.overwrite(offset, &encode(&tables.dynamic.entries, layout.headers.ctx)?);
     Ok(())
+}
+
+fn dynamic_segment(layout: &Layout) -> Result<ProgramHeader, EditError> {
+    layout.headers.segment(PT_DYNAMIC).cloned().ok_or_else(|| refused("it has no dynamic section"))
+}
+
+fn dynamic_bytes(layout: &Layout) -> Result<Range<u64>, EditError> {
+    let segment = dynamic_segment(layout)?;
+    Ok(layout.headers.locate(segment.p_vaddr, segment.p_filesz, "the dynamic section")?)
+}
+
+fn dynamic_slots(layout: &Layout) -> Result<usize, EditError> {
+    let bytes = dynamic_bytes(layout)?;
+    if bytes.end > layout.rewrite.len() {
+        return Err(refused("it ends inside its dynamic section"));
+    }
+    Ok((bytes.end - bytes.start) as usize / Dyn::size(layout.headers.ctx.container))
+}
+
+fn grow(layout: &mut Layout, tables: &mut Tables, dynamic_outgrew: bool) -> Result<(), EditError> {
+    let Tables { dynamic, strings, old_strings, interpreter } = tables;
+    layout.section_names = section_table::read_names(layout)?;
+    let old_dynamic = dynamic_segment(layout)?;
+    let load = match reopen_segment(layout, old_strings) {
+        Some(load) => load,
+        None => add_segment(layout, dynamic)?,
+    };
+    if dynamic_outgrew {
+        let len = (dynamic.entries.len() + 1 + SPARE_ENTRIES) * Dyn::size(layout.headers.ctx.container);
+        let end = layout.rewrite.len();
+        append(layout, load, &vec![0; (end.next_multiple_of(16) - end) as usize]);
+        let place = append(layout, load, &vec![0; len]);
+        repoint_segment(layout, PT_DYNAMIC, place, len);
+    }
+    if dynamic_segment(layout)?.p_vaddr != old_dynamic.p_vaddr {
+        // The loader writes to the dynamic section.
+        layout.headers.segments[load].p_flags |= PF_W;
+        fill_emptied_segment(layout, &old_dynamic);
+    }
+    if let Some(path) = interpreter {
+        let place = append(layout, load, &[&path[..], b"\0"].concat());
+        repoint_segment(layout, PT_INTERP, place, path.len() + 1);
+    }
+    // Last, so that a later edit can lengthen it where it is.
+    if let Some(strings) = strings {
+        append_strings(layout, dynamic, load, strings)?;
+    }
+    moved_symbols::update(layout, dynamic)?;
+    section_table::append(layout)
+}
+
+/// `strings` starts with the old table, which is lengthened if it ends the segment.
+fn append_strings(layout: &mut Layout, dynamic: &mut Dynamic, load: usize, strings: &[u8]) -> Result<(), EditError> {
+    let (old, segment) = (layout.headers.strings(dynamic)?, &layout.headers.segments[load]);
+    let is_last = dynamic.get(DT_STRSZ).is_some() && old.start >= segment.p_offset && old.end == layout.rewrite.len();
+    let place = match strings.get((old.end - old.start) as usize..).filter(|_| is_last) {
+        Some(added) => {
+            append(layout, load, added);
+            Place { offset: old.start, address: dynamic.get(DT_STRTAB).unwrap_or(0) }
+        }
+        None => append(layout, load, strings),
+    };
+    repoint_strings(layout, dynamic, place, strings.len());
+    Ok(())
+}
+
+/// lld may give the dynamic section a segment to itself. To eu-elflint, a writable segment needs a writable section.
+fn fill_emptied_segment(layout: &mut Layout, old_dynamic: &ProgramHeader) {
+    let ProgramHeader { p_offset: offset, p_vaddr: address, p_filesz: len, .. } = *old_dynamic;
+    let Some(home) = layout.headers.loads().map(file_bytes).find(|bytes| bytes.contains(&offset)) else { return };
+    if layout.has_loaded_sections() && !layout.stored_sections().any(|section| home.contains(&section.sh_offset)) {
+        section_table::set_filler(layout, DYNAMIC_FILLER, Place { offset, address }, len, SHF_ALLOC | SHF_WRITE);
+    }
+}
+
+fn file_bytes(segment: &ProgramHeader) -> Range<u64> {
+    segment.p_offset..segment.p_offset + segment.p_filesz
 }
 
 fn memory_end(layout: &Layout) -> u64 {
     layout.headers.loads().map(|load| load.p_vaddr + load.p_memsz).max().unwrap_or(0)
 }
 
-/// The segment that ends with the string table, if both the file and its memory end there too.
-fn extensible_segment(layout: &Layout, strings: &Range<u64>) -> Option<usize> {
-    let (file_end, memory_end) = (layout.rewrite.len(), memory_end(layout));
-    layout.headers.segments.iter().position(|load| {
+/// Makes the segment of an earlier edit end the file again, and returns its index. It is known by ending with a table
+/// that edits move, where both the file's content and its memory end.
+fn reopen_segment(layout: &mut Layout, strings: &Range<u64>) -> Option<usize> {
+    let (end, memory_end) = (section_table::content_end(layout), memory_end(layout));
+    let segments = &layout.headers.segments;
+    let mut tables = segments.iter().filter(|segment| matches!(segment.p_type, PT_DYNAMIC | PT_INTERP));
+    if strings.end != end && !tables.any(|table| table.p_offset + table.p_filesz == end) {
+        return None;
+    }
+    let load = segments.iter().position(|load| {
         load.p_type == PT_LOAD
-            && [strings.end, load.p_offset + load.p_filesz] == [file_end; 2]
+            && !load.is_executable()
+            && load.p_offset + load.p_filesz == end
             && load.p_vaddr + load.p_filesz == memory_end
-    })
+    })?;
+    layout.rewrite.splice(end..layout.rewrite.len(), &[]);
+    Some(load)
 }
 
 /// Adds to the segment that ends the file.
@@ -146,130 +194,76 @@ fn repoint_strings(layout: &mut Layout, dynamic: &mut Dynamic, place: Place, len
 }
 
 /// Starts a segment at the end of the file, on a page of its own, and returns its index.
-fn add_segment(layout: &mut Layout, dynamic: &mut Dynamic, flags: u32) -> Result<usize, EditError> {
+fn add_segment(layout: &mut Layout, dynamic: &mut Dynamic) -> Result<usize, EditError> {
     check_for_payload(layout)?;
-    let (page, block) = (layout.page_size(), block_after_headers(layout));
-    let mut offset =
-        layout.rewrite.len().next_multiple_of(TABLE_ALIGN) + block.as_ref().map_or(0, |b| b.start % TABLE_ALIGN);
-    let mut address = memory_end(layout).next_multiple_of(page) + offset % page;
-    if block.is_none() && layout.headers.segment(PT_INTERP).is_some() {
-        // Before Linux 5.18, the kernel finds a program's headers as if its first segment mapped the whole file.
-        let base = layout.headers.loads().next().map_or(0, |first| first.p_vaddr.saturating_sub(first.p_offset));
-        let base = base - base % page;
-        offset = offset.max(memory_end(layout).next_multiple_of(page) - base);
-        address = base + offset;
-        if offset - layout.rewrite.len() > MAX_PADDING {
-            return Err(refused("a new segment would need over 256 MiB of padding. Link it again with the run path"));
-        }
+    let room = Room::find(layout, dynamic)?;
+    if room.is_none() {
+        check_headers_can_move(layout)?;
     }
-    layout.pad_to(offset);
+    let skew = room.as_ref().map_or(0, |room| room.block.start % TABLE_ALIGN);
+    let (p_offset, p_align) = (layout.rewrite.len().next_multiple_of(TABLE_ALIGN) + skew, layout.page_size());
+    let p_vaddr = (memory_end(layout) + clearance(layout)?).next_multiple_of(p_align) + p_offset % p_align;
+    layout.pad_to(p_offset);
     let segments = &mut layout.headers.segments;
     let load = segments.iter().rposition(|segment| segment.p_type == PT_LOAD).map_or(0, |last| last + 1);
-    let (p_offset, p_vaddr, p_paddr, p_align) = (offset, address, address, page);
-    let new =
-        ProgramHeader { p_type: PT_LOAD, p_flags: flags, p_offset, p_vaddr, p_paddr, p_filesz: 0, p_memsz: 0, p_align };
-    segments.insert(load, new);
+    let (p_type, p_flags, p_paddr) = (PT_LOAD, PF_R, p_vaddr);
+    segments
+        .insert(load, ProgramHeader { p_type, p_flags, p_offset, p_vaddr, p_paddr, p_filesz: 0, p_memsz: 0, p_align });
     let headers_len = layout.program_headers_len();
-    match block {
-        Some(block) => {
-            move_block(layout, dynamic, load, block);
-            let own = layout.headers.segments.iter_mut().filter(|segment| segment.p_type == PT_PHDR);
-            own.for_each(|segment| (segment.p_filesz, segment.p_memsz) = (headers_len, headers_len));
-        }
-        None => {
-            let place = append(layout, load, &vec![0; headers_len as usize]);
-            layout.headers.header.e_phoff = place.offset;
-            repoint_segment(layout, PT_PHDR, place, headers_len as usize);
-        }
+    if let Some(room) = room {
+        room.clear(layout, dynamic, load);
+        let own = layout.headers.segments.iter_mut().filter(|segment| segment.p_type == PT_PHDR);
+        own.for_each(|segment| (segment.p_filesz, segment.p_memsz) = (headers_len, headers_len));
+        fill_spare_room(layout, &room);
+    } else {
+        let place = append(layout, load, &vec![0; headers_len as usize]);
+        layout.headers.header.e_phoff = place.offset;
+        repoint_segment(layout, PT_PHDR, place, headers_len as usize);
     }
     Ok(load)
 }
 
-/// Self-extracting programs find their payload from the end of the file, which must therefore stay its end.
-fn check_for_payload(layout: &Layout) -> Result<(), EditError> {
-    if layout.sections.is_empty() {
-        return Ok(());
+/// The addresses to leave unused before a new segment. eu-elflint takes a relocation to write as many bytes as its
+/// symbol has, and reports a text relocation if those reach a read-only segment.
+fn clearance(layout: &Layout) -> Result<u64, EditError> {
+    let Some(table) = layout.sections.iter().find(|section| section.sh_type == SHT_DYNSYM) else { return Ok(0) };
+    let ctx = layout.headers.ctx;
+    let bytes = read_at(layout.source, table.sh_offset, table.sh_size, "the symbol table")?;
+    let symbols = bytes.chunks_exact(Sym::size(ctx.container)).filter_map(|entry| entry.pread_with::<Sym>(0, ctx).ok());
+    Ok(symbols.map(|symbol| symbol.st_size).max().unwrap_or(0).min(layout.source.len()))
+}
+
+/// ld.so finds a library's program headers anywhere. GNU strip and patchelf put them back at the front, but take no
+/// file without sections.
+fn check_headers_can_move(layout: &Layout) -> Result<(), EditError> {
+    if layout.headers.segment(PT_INTERP).is_some() || layout.has_loaded_sections() {
+        return Err(refused(
+            "it needs another program header, and what follows its headers may be code or data, which cannot move. \
+             Link it again with the new names",
+        ));
     }
+    Ok(())
+}
+
+/// patchelf repacks the front of a non-PIE program up to `.dynstr` or the first section of data. With `.dynstr` gone,
+/// it would move tables whose pointers it does not update, and might put the dynamic section in a read-only page.
+/// Data right after the headers makes it add a page of its own.
+fn fill_spare_room(layout: &mut Layout, room: &Room) {
+    if layout.headers.header.e_type == ET_EXEC && layout.has_loaded_sections() {
+        let place = Place { offset: room.spare.start, address: room.address_of(room.spare.start) };
+        section_table::set_filler(layout, HEADER_FILLER, place, room.spare.end - room.spare.start, SHF_ALLOC);
+    }
+}
+
+/// Self-extracting programs find their payload from the end of the file, which must therefore stay its end.
+/// Whatever no header accounts for may be one, unless it is all zeros.
+fn check_for_payload(layout: &Layout) -> Result<(), EditError> {
+    let header = &layout.headers.header;
     let ends = (layout.stored_sections().map(|section| section.sh_offset + section.sh_size))
         .chain(layout.headers.segments.iter().map(|segment| segment.p_offset + segment.p_filesz))
-        .chain([layout.headers.header.e_shoff + layout.section_headers_len()]);
-    let (len, mut has_payload) = (layout.source.len(), false);
-    layout.source.stream(ends.max().unwrap_or(0).min(len)..len, &mut |piece| {
-        has_payload |= piece.iter().any(|&byte| byte != 0);
-        Ok(())
-    })?;
-    match has_payload {
-        true => Err(refused("its tables would have to grow past data that is appended to it, which may break it")),
-        false => Ok(()),
+        .chain([header.e_phoff + layout.program_headers_len(), header.e_shoff + layout.section_headers_len()]);
+    if !layout.is_zero(ends.max().unwrap_or(0)..layout.source.len())? {
+        return Err(refused("its tables would have to grow past data that is appended to it, which may break it"));
     }
-}
-
-/// The bytes that must move for the program headers to grow by one: whole sections and segments, perhaps none.
-/// `None` if they cannot move, or if there are no section headers to tell what they are.
-fn block_after_headers(layout: &Layout) -> Option<Range<u64>> {
-    let start = layout.headers.header.e_phoff + layout.program_headers_len();
-    let wanted = start + ProgramHeader::size(layout.headers.ctx) as u64;
-    let holds = |load: &&ProgramHeader| load.p_offset < start && wanted <= load.p_offset + load.p_filesz;
-    let home = layout.headers.loads().find(holds).filter(|_| layout.stored_sections().any(SectionHeader::is_alloc))?;
-    let interpreter = layout.headers.segment(PT_INTERP).map(|segment| segment.p_offset);
-    let sections = layout.stored_sections().map(|section| {
-        let is_table = matches!(
-            section.sh_type,
-            SHT_NOTE
-                | SHT_HASH
-                | SHT_GNU_HASH
-                | SHT_DYNSYM
-                | SHT_STRTAB
-                | SHT_GNU_VERSYM
-                | SHT_GNU_VERNEED
-                | SHT_GNU_VERDEF
-        );
-        (section.sh_offset, section.sh_size, is_table || Some(section.sh_offset) == interpreter)
-    });
-    let others = layout.headers.segments.iter().filter(|s| !matches!(s.p_type, PT_LOAD | PT_PHDR) && s.p_filesz > 0);
-    let segments = others.map(|s| (s.p_offset, s.p_filesz, matches!(s.p_type, PT_INTERP | PT_NOTE | PT_GNU_PROPERTY)));
-    // Go's linker puts the section headers right after the program headers.
-    let section_headers = (layout.headers.header.e_shoff, layout.section_headers_len(), true);
-    let mut occupants: Vec<_> =
-        sections.chain(segments).chain([section_headers]).filter(|(offset, len, _)| offset + len > start).collect();
-    occupants.sort_unstable();
-    let mut end = start;
-    for (offset, len, can_move) in occupants {
-        if offset >= end.max(wanted) {
-            break;
-        } else if !can_move || offset < start {
-            return None;
-        }
-        end = end.max(offset + len);
-    }
-    (end <= home.p_offset + home.p_filesz).then_some(start..end)
-}
-
-/// Copies `block` to the start of the new segment, and sends everything that pointed into it there.
-fn move_block(layout: &mut Layout, dynamic: &mut Dynamic, load: usize, block: Range<u64>) {
-    let home =
-        layout.headers.loads().find(|load| (load.p_offset..load.p_offset + load.p_filesz).contains(&block.start));
-    let old_address = home.map_or(0, |home| home.p_vaddr + block.start - home.p_offset);
-    let pieces: Vec<Piece> = layout.rewrite.slice(block.clone()).collect();
-    pieces.into_iter().for_each(|piece| layout.rewrite.push(piece));
-    let len = block.end - block.start;
-    let new = &mut layout.headers.segments[load];
-    (new.p_filesz, new.p_memsz) = (len, len);
-    let (offset, address) = (new.p_offset, new.p_vaddr);
-    let moved = |old: u64| block.contains(&old).then(|| (offset + old - block.start, address + old - block.start));
-    let section_headers = &mut layout.headers.header.e_shoff;
-    *section_headers = moved(*section_headers).map_or(*section_headers, |(offset, _)| offset);
-    for segment in layout.headers.segments.iter_mut().filter(|segment| segment.p_type != PT_LOAD) {
-        if let Some((offset, address)) = moved(segment.p_offset) {
-            (segment.p_offset, segment.p_vaddr, segment.p_paddr) = (offset, address, address);
-        }
-    }
-    for section in layout.sections.iter_mut().filter(|section| section.is_alloc() && section.sh_type != SHT_NOBITS) {
-        (section.sh_offset, section.sh_addr) = moved(section.sh_offset).unwrap_or((section.sh_offset, section.sh_addr));
-    }
-    for entry in dynamic.entries.iter_mut().filter(|entry| TABLE_TAGS.contains(&entry.d_tag)) {
-        if let Some(inside) = entry.d_val.checked_sub(old_address).filter(|&inside| inside < len) {
-            entry.d_val = address + inside;
-        }
-    }
+    Ok(())
 }

@@ -74,7 +74,7 @@ impl HashTable {
     }
 
     fn read_sysv(table: &mut Window, headers: &Headers) -> Result<Self, Unreadable> {
-        let width = if headers.header.e_machine == EM_S390 && headers.ctx.is_big() { 8 } else { 4 };
+        let width = sysv_width(headers);
         let mut words = |index: u64, count: u32| read_words(table, index * width, count.into(), width, headers);
         let head = words(0, 2)?;
         let (buckets, next) = (words(2, head[0])?, words(2 + u64::from(head[0]), head[1])?);
@@ -114,6 +114,23 @@ impl HashTable {
             }
         }
     }
+}
+
+/// The bytes in the table that `tag`, which is `DT_HASH` or `DT_GNU_HASH`, points to.
+pub fn table_len(source: &dyn Source, headers: &Headers, dynamic: &Dynamic, tag: u64) -> Result<u64, Unreadable> {
+    let Some(address) = dynamic.get(tag) else { return Ok(0) };
+    let table = &mut Window::new(source, headers.mapped(address, WHAT)?, WHAT);
+    if tag == DT_HASH {
+        let counts = read_words(table, 0, 2, sysv_width(headers), headers)?;
+        return Ok((2 + u64::from(counts[0]) + u64::from(counts[1])) * sysv_width(headers));
+    }
+    let head = read_words(table, 0, 3, 4, headers)?;
+    let hashed = HashTable::read_gnu(table, headers)?.symbol_count().saturating_sub(head[1] as usize);
+    Ok(16 + u64::from(head[2]) * headers.ctx.size() as u64 + 4 * (u64::from(head[0]) + hashed as u64))
+}
+
+fn sysv_width(headers: &Headers) -> u64 {
+    if headers.header.e_machine == EM_S390 && headers.ctx.is_big() { 8 } else { 4 }
 }
 
 fn sysv_chain(start: u32, next: &[u32]) -> impl Iterator<Item = usize> {

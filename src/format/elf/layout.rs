@@ -1,5 +1,7 @@
 //! A file under edit: its new bytes, and its headers, which are written last.
 
+use std::ops::Range;
+
 use goblin::container::Ctx;
 use goblin::elf::header::{EM_386, EM_X86_64, Header};
 use goblin::elf::program_header::{PT_LOAD, ProgramHeader};
@@ -31,12 +33,21 @@ where
 /// No sum of two numbers below this overflows.
 const MAX_EXTENT: u64 = 1 << 62;
 
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub offset: u64,
+    pub address: u64,
+}
+
 pub struct Layout<'a> {
     pub source: &'a dyn Source,
     pub rewrite: Rewrite,
     pub headers: Headers,
     pub sections: Vec<SectionHeader>,
-    before: (Headers, Vec<SectionHeader>),
+    /// Empty until the file has to grow.
+    pub section_names: Vec<u8>,
+    pub old_headers: Headers,
+    pub old_sections: Vec<SectionHeader>,
 }
 
 impl<'a> Layout<'a> {
@@ -48,8 +59,9 @@ impl<'a> Layout<'a> {
         if segment_fields.chain(section_fields).any(|field| field >= MAX_EXTENT) {
             return Err(refused("a segment or section lies outside any address space"));
         }
-        let before = (headers.clone(), sections.clone());
-        Ok(Self { source, rewrite: Rewrite::unchanged(source.len()), headers, sections, before })
+        let (old_headers, old_sections) = (headers.clone(), sections.clone());
+        let rewrite = Rewrite::unchanged(source.len());
+        Ok(Self { source, rewrite, headers, sections, section_names: Vec::new(), old_headers, old_sections })
     }
 
     /// The largest page size that the file has to suit. Outside x86, a kernel may use pages of up to 64 KiB.
@@ -78,6 +90,21 @@ impl<'a> Layout<'a> {
     /// The sections that have bytes in the file.
     pub fn stored_sections(&self) -> impl Iterator<Item = &SectionHeader> {
         self.sections.iter().filter(|section| !matches!(section.sh_type, SHT_NULL | SHT_NOBITS) && section.sh_size > 0)
+    }
+
+    /// Whether the section headers describe what is loaded. A stripped file may keep only a table of names.
+    pub fn has_loaded_sections(&self) -> bool {
+        self.stored_sections().any(SectionHeader::is_alloc)
+    }
+
+    /// Whether the old file has only zeros in `range`, as far as it reaches.
+    pub fn is_zero(&self, range: Range<u64>) -> Result<bool, Unreadable> {
+        let (len, mut is_zero) = (self.source.len(), true);
+        self.source.stream(range.start.min(len)..range.end.min(len), &mut |piece| {
+            is_zero &= piece.iter().all(|&byte| byte == 0);
+            Ok(())
+        })?;
+        Ok(is_zero)
     }
 
     /// Writes in place, before anything has moved. Bytes that are already there are left alone.
@@ -148,7 +175,7 @@ impl<'a> Layout<'a> {
     }
 
     pub fn finish(mut self) -> Result<Rewrite, EditError> {
-        let (old, old_sections) = &self.before;
+        let (old, old_sections) = (&self.old_headers, &self.old_sections);
         let Headers { mut header, ctx, segments } = self.headers;
         let end = segments.iter().map(|segment| segment.p_vaddr + segment.p_memsz).max().unwrap_or(0);
         if !ctx.is_big() && end.max(self.rewrite.len()) > u32::MAX.into() {
