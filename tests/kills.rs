@@ -80,23 +80,51 @@ impl Tree {
     }
 }
 
-/// `DYLDOC_KILLS` sets how many. After every other one, the `undo` is killed too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Moment {
+    BeforeStaging,
+    WhileStaging,
+    BetweenRenames,
+    AfterTheRenames,
+}
+
+/// From 0 to 1, and the same in every run.
+fn fraction(seed: u64) -> f64 {
+    xxhash_rust::xxh3::xxh3_64(&seed.to_le_bytes()) as f64 / u64::MAX as f64
+}
+
+fn inside_a_write(moments: &BTreeMap<Moment, usize>) -> usize {
+    [Moment::WhileStaging, Moment::BetweenRenames].iter().filter_map(|moment| moments.get(moment)).sum()
+}
+
+/// `DYLDOC_KILLS` sets how many. After every other one, the `undo` is killed too. If too few land inside a write,
+/// more follow.
 #[test]
 fn kills_at_random_moments_lose_nothing() {
     const PROGRAMS: usize = 12;
+    const LEAST_INSIDE_A_WRITE: usize = 3;
+    const MOST_EXTRA_KILLS: u64 = 500;
     let kills = std::env::var("DYLDOC_KILLS").map_or(30, |count| count.parse().unwrap());
     let tree = Tree::new(PROGRAMS);
-    let fraction = |seed: u64| xxhash_rust::xxh3::xxh3_64(&seed.to_le_bytes()) as f64 / u64::MAX as f64;
-    let mut moments = BTreeMap::<_, usize>::new();
-    for round in 0..kills {
+    let mut moments = BTreeMap::new();
+    for round in 0..kills + MOST_EXTRA_KILLS {
+        let is_extra = round >= kills;
+        if is_extra && inside_a_write(&moments) >= LEAST_INSIDE_A_WRITE {
+            break;
+        }
         // Most of a `fix` is planning, so most kills wait for the writing, which takes no longer than an `undo`.
-        let from_start = round % 5 == 0;
-        tree.kill_after(&FIX, tree.times[usize::from(!from_start)].mul_f64(fraction(2 * round)), from_start);
+        let from_start = round % 5 == 0 && !is_extra;
+        let mut delay = tree.times[usize::from(!from_start)].mul_f64(fraction(2 * round));
+        if is_extra {
+            // The times may have been taken in a slow moment, so these try every smaller scale.
+            delay /= 1 << (round % 10);
+        }
+        tree.kill_after(&FIX, delay, from_start);
         let moment = match tree.inspect() {
-            (0, 0) => "before staging",
-            (0, _) => "while staging",
-            (PROGRAMS, _) => "after the renames",
-            _ => "between renames",
+            (0, 0) => Moment::BeforeStaging,
+            (0, _) => Moment::WhileStaging,
+            (PROGRAMS, _) => Moment::AfterTheRenames,
+            _ => Moment::BetweenRenames,
         };
         *moments.entry(moment).or_default() += 1;
         if round % 2 == 1 {
@@ -106,6 +134,7 @@ fn kills_at_random_moments_lose_nothing() {
         tree.recover();
     }
     eprintln!("{moments:?}");
+    assert!(inside_a_write(&moments) >= LEAST_INSIDE_A_WRITE, "too few kills landed inside a write: {moments:?}");
 }
 
 /// The renames are over in a moment, which chance seldom hits. strace hits each of them.
