@@ -38,7 +38,7 @@ impl Draft<'_> {
     /// The links that are made, and the binaries that are edited or copied. The rest of a copied tree is left out.
     pub fn changes(&self) -> Vec<FileChange> {
         let describe = |(path, planned): (&Name, &Planned)| match planned {
-            Planned::Folder => None,
+            Planned::Folder | Planned::CopiedFolder(_) => None,
             Planned::Link(target) => {
                 Some(FileChange { path: path.clone(), link_to: Some(target.clone()), ..FileChange::default() })
             }

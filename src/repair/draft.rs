@@ -7,7 +7,7 @@ use super::{Approval, Journal, WriteError};
 use crate::format::{self, EditError};
 use crate::loader::Machine;
 use crate::model::{Change, Edit, FileRef, Name, Unreadable};
-use crate::target::{Case, Piece, Planned, Rewrite};
+use crate::target::{Case, FolderOrigin, Piece, Planned, Rewrite};
 
 #[derive(Clone)]
 pub struct FilePlan {
@@ -143,5 +143,13 @@ impl<'m> Draft<'m> {
         let lacking = std::iter::once(path.clone()).chain(path.ancestors());
         let lacking: Vec<Name> = lacking.take_while(|folder| self.machine.target.entry(folder).is_err()).collect();
         lacking.iter().rev().for_each(|folder| self.set(folder, Some(Planned::Folder), None));
+    }
+
+    /// Plans a folder with the permissions and attributes of `from`. What it holds is not copied.
+    pub fn copy_folder(&mut self, from: Option<FolderOrigin>, to: &Name) {
+        self.folder(to);
+        if let Some(origin) = from {
+            self.set(to, Some(Planned::CopiedFolder(origin)), None);
+        }
     }
 }

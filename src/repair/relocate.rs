@@ -7,11 +7,11 @@ use crate::diagnose::audit::{Load, stays_inside};
 use crate::diagnose::{Scope, layout, relative_spelling};
 use crate::loader;
 use crate::model::{Edit, Graph, Name, NodeId};
-use crate::target::{Entry, Target};
+use crate::target::{Entry, FolderOrigin, Target};
 
 /// What a folder holds, with the plan made.
 pub(super) enum Item {
-    Folder,
+    Folder(Option<FolderOrigin>),
     Link(Name),
     File(FilePlan),
 }
@@ -32,7 +32,7 @@ pub(super) fn contents(draft: &Draft, top: &Name) -> Result<Vec<(Name, Item)>, S
                         .into_iter()
                         .map(|(name, _)| path.join(name)),
                 );
-                Item::Folder
+                Item::Folder(target.folder_origin(&path))
             }
             Entry::Link(to) => Item::Link(to),
             Entry::File { .. } => Item::File(draft.plan_of(&path).ok_or_else(|| unreadable(&"it is gone"))?),
@@ -125,7 +125,7 @@ pub fn relocate(
     for (path, item) in items {
         let copy = change.apply(&path);
         match item {
-            Item::Folder => draft.folder(&copy),
+            Item::Folder(origin) => draft.copy_folder(origin, &copy),
             Item::Link(to) => {
                 let meant = if to.is_absolute() { to.clone() } else { path.parent().join(&to).normalized() };
                 let text = match meant.is_under(from) {

@@ -21,7 +21,7 @@ pub use disk::{READING, entry_at, file_id, is_temporary};
 use foldhash::HashMap;
 pub use lookup::{Case, LookupError, Resolved};
 pub use memo::Memo;
-pub use overlay::Planned;
+pub use overlay::{FolderOrigin, Planned};
 pub use rewrite::{Piece, Rewrite, Rewritten};
 pub use source::{FileSource, Reader, Source};
 use tree::Tree;

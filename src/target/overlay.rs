@@ -7,6 +7,7 @@ use crate::model::{FileId, FileRef, Name};
 #[derive(Clone, Debug)]
 pub enum Planned {
     Folder,
+    CopiedFolder(FolderOrigin),
     Link(Name),
     File {
         /// The file, as it was before the plan, that `rewrite` takes its kept pieces from. It is the file at the same
@@ -18,6 +19,21 @@ pub enum Planned {
     },
 }
 
+/// Where a copied folder takes its mode, access lists and attributes from.
+#[derive(Clone, Debug)]
+pub struct FolderOrigin {
+    /// The folder as it was before the plan.
+    pub path: Name,
+    /// Permission bits that the copy has even if the original lacks them.
+    pub added_mode: u32,
+}
+
+impl FolderOrigin {
+    pub fn writable_by_owner(self) -> Self {
+        Self { added_mode: 0o200, ..self }
+    }
+}
+
 impl Planned {
     pub fn file(origin: Option<FileRef>, rewrite: Rewrite, mode: u32) -> Self {
         Self::File { id: fresh_id(rewrite.len()), origin, rewrite, mode }
@@ -25,7 +41,7 @@ impl Planned {
 
     pub(super) fn entry(&self) -> Entry {
         match self {
-            Self::Folder => Entry::Folder,
+            Self::Folder | Self::CopiedFolder(_) => Entry::Folder,
             Self::Link(target) => Entry::Link(target.clone()),
             Self::File { mode, id, .. } => Entry::File { id: *id, mode: *mode },
         }
@@ -45,6 +61,15 @@ impl Target {
             self.forget_layout();
         }
         previous
+    }
+
+    /// What a copy of the folder at `path` would be made from. `None` for a new folder that copies no other.
+    pub fn folder_origin(&self, path: &Name) -> Option<FolderOrigin> {
+        match self.overlay.get(path) {
+            None => Some(FolderOrigin { path: path.clone(), added_mode: 0 }),
+            Some(Planned::CopiedFolder(origin)) => Some(origin.clone()),
+            Some(_) => None,
+        }
     }
 
     /// Everything planned, each folder before what it holds.

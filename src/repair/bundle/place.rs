@@ -12,7 +12,7 @@ use crate::model::{Image, Name};
 use crate::repair::Draft;
 use crate::repair::draft::FilePlan;
 use crate::repair::relocate::{Item, contents};
-use crate::target::{Case, Target};
+use crate::target::{Case, FolderOrigin, Target};
 
 /// The folder in which libraries are conventionally kept.
 pub fn library_folder(target: &Target, tree: &Name, needs: &Needs) -> Name {
@@ -124,7 +124,7 @@ fn copy_framework(draft: &mut Draft, from: &Name, to: &Name) -> Result<(), Strin
     for (path, item) in contents(draft, from)? {
         let copy = Name::concat(&[to, &path[from.len()..]]);
         match item {
-            Item::Folder => draft.folder(&copy),
+            Item::Folder(origin) => draft.copy_folder(origin.map(FolderOrigin::writable_by_owner), &copy),
             Item::File(plan) => copy_file(draft, plan, &copy)?,
             Item::Link(text) => match draft.machine.target.lookup(&path, Case::Exact) {
                 Ok(found) if found.path.is_under(from) && holds_links => {
@@ -135,7 +135,10 @@ fn copy_framework(draft: &mut Draft, from: &Name, to: &Name) -> Result<(), Strin
                 Ok(found) if !found.path.is_under(from) && !from.is_under(&found.path) => {
                     for (inner, item) in contents(draft, &found.path)? {
                         match item {
-                            Item::Folder => draft.folder(&inner.moved(&found.path, &copy)),
+                            Item::Folder(origin) => draft.copy_folder(
+                                origin.map(FolderOrigin::writable_by_owner),
+                                &inner.moved(&found.path, &copy),
+                            ),
                             Item::File(plan) => copy_file(draft, plan, &inner.moved(&found.path, &copy))?,
                             Item::Link(text) => draft.link(&inner.moved(&found.path, &copy), text),
                         }

@@ -3,7 +3,7 @@
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::model::Name;
-use crate::repair::transaction::Attributes;
+use crate::repair::transaction::{Attributes, MacAttributes, Owner};
 use crate::target::{Piece, Rewrite};
 
 const MAGIC: &[u8] = b"dyldoc journal\n\0";
@@ -117,8 +117,8 @@ impl Encoder {
             };
         }
         self.number(restore.attributes.is_some().into());
-        if let Some(Attributes { mode, owner, extended }) = &restore.attributes {
-            let (user, group) = owner.expect("a file that existed had an owner");
+        if let Some(Attributes { mode, owner, extended, mac: _ }) = &restore.attributes {
+            let Owner::Kept { user, group } = *owner else { unreachable!("a file that existed had an owner") };
             self.number((*mode).into()).number(user.into()).number(group.into()).number(extended.len() as u64);
             for (name, value) in extended {
                 self.bytes(name).bytes(value);
@@ -187,8 +187,9 @@ impl<'a> Decoder<'a> {
             0 => None,
             _ => Some(Attributes {
                 mode: self.small_number()?,
-                owner: Some((self.small_number()?, self.small_number()?)),
+                owner: Owner::Kept { user: self.small_number()?, group: self.small_number()? },
                 extended: self.list(|input| Ok((Name::new(input.bytes()?), input.bytes()?.to_vec())))?,
+                mac: MacAttributes::default(),
             }),
         };
         Ok(Restore { rewrite: pieces.into_iter().collect(), attributes })

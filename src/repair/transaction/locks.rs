@@ -83,7 +83,13 @@ fn sweep(folder: &Name, least_age: Duration) {
     for entry in entries.filter(|entry| is_temporary(entry.file_name().as_bytes())) {
         // A second link to an old file has that file's modification time, but a new change time.
         let changed = entry.metadata().map_or(0, |metadata| metadata.ctime().max(0) as u64);
-        if (std::time::UNIX_EPOCH + Duration::from_secs(changed)).elapsed().unwrap_or_default() >= least_age {
+        if (std::time::UNIX_EPOCH + Duration::from_secs(changed)).elapsed().unwrap_or_default() < least_age {
+            continue;
+        }
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            sweep(&Name::from_os(entry.path()), Duration::ZERO);
+            let _ = fs::remove_dir(entry.path());
+        } else {
             let _ = fs::remove_file(entry.path());
         }
     }

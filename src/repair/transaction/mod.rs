@@ -4,7 +4,14 @@
 //! one which has been overwritten, however correct the new bytes are.
 
 mod attributes;
+mod folders;
+mod hard_links;
+mod homes;
 mod locks;
+#[cfg_attr(not(target_os = "macos"), path = "not_mac.rs")]
+mod mac;
+mod posix_acl;
+mod staged;
 mod staging;
 #[cfg(test)]
 mod tests;
@@ -14,8 +21,9 @@ mod writer;
 use std::io;
 use std::sync::Arc;
 
-pub use attributes::Attributes;
+pub use attributes::{Attributes, Owner};
 use locks::Locks;
+pub use mac::MacAttributes;
 use rayon::prelude::*;
 use staging::{Base, NewFile};
 pub use undo::{forget, undo};
@@ -24,7 +32,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::journal::{Journal, Record, Restore, Stamp, Story};
 use crate::model::{FileRef, Name};
-use crate::target::{Entry, Piece, Planned, Rewrite, Source, Target};
+use crate::target::{Entry, FolderOrigin, Piece, Planned, Rewrite, Source, Target};
 
 #[derive(Debug, Default)]
 pub struct Receipt {
@@ -70,14 +78,18 @@ pub fn commit(target: &Target, journal: Option<&Journal>, description: &str) -> 
         plan.push((path, Name::from_os(target.local_path(path).ok_or_else(inside)?), planned));
     }
     let _locks = Locks::around(plan.iter().map(|(_, local, _)| local));
-    let steps = plan.into_par_iter().map(|(path, local, planned)| prepare(target, path, local, planned, journal));
-    let (steps, records): (Vec<_>, Vec<_>) =
-        steps.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().unzip::<_, Option<Record>, _, _>();
+    let prepared = plan.into_par_iter().map(|(path, local, planned)| prepare(target, path, local, planned, journal));
+    let (mut steps, mut records, mut losses) = (Vec::new(), Vec::new(), Vec::new());
+    for Prepared { step, record, notes } in prepared.collect::<Result<Vec<_>, _>>()?.into_iter().flatten() {
+        steps.push(step);
+        records.extend(record);
+        losses.extend(notes);
+    }
     if steps.is_empty() {
         return Ok(receipt);
     }
 
-    let story = Story { description: description.into(), records: records.into_iter().flatten().collect() };
+    let story = Story { description: description.into(), records };
     let entry = journal.and_then(|journal| {
         journal.begin(&story).map_err(|error| receipt.notes.push(journal.explain_failure(&error))).ok()
     });
@@ -88,6 +100,7 @@ pub fn commit(target: &Target, journal: Option<&Journal>, description: &str) -> 
         (None, _) | (_, Err(WriteError::Torn { .. })) => {}
         (Some(entry), Err(_)) => drop(entry.remove()),
     }
+    receipt.notes.extend(losses);
     receipt.notes.extend(outcome?);
     journal.inspect(|journal| journal.prune());
     Ok(receipt)
@@ -103,22 +116,31 @@ fn report_interrupted(journal: &Journal) -> Vec<String> {
     journal.take_interrupted().into_iter().map(report).collect()
 }
 
-/// The step that makes `planned`, and with a journal its record. `None` if it is there already.
+struct Prepared {
+    step: Step,
+    /// With a journal, how to take the step back.
+    record: Option<Record>,
+    /// What is lost if it is taken.
+    notes: Vec<String>,
+}
+
+/// The step that makes `planned`. `None` if it is there already.
 fn prepare(
     target: &Target,
     path: &Name,
     local: Name,
     planned: &Planned,
     journal: Option<&Journal>,
-) -> Result<Option<(Step, Option<Record>)>, WriteError> {
+) -> Result<Option<Prepared>, WriteError> {
     let found = look(&local).at(&local)?;
     let refuse = |why| Err(WriteError::Refused { path: local.clone(), why });
     let mut edit = None;
     match (planned, &found) {
         (Planned::Folder, Some(Entry::Folder)) => return Ok(None),
+        (Planned::CopiedFolder(origin), Some(Entry::Folder)) => return prepare_narrowing(target, origin, local),
         (Planned::Link(new), Some(Entry::Link(old))) if new == old => return Ok(None),
         _ if found != target.entry_before_plan(path).ok() => return Err(WriteError::Changed(local)),
-        (Planned::Folder, Some(_)) => return refuse("it is not a folder"),
+        (Planned::Folder | Planned::CopiedFolder(_), Some(_)) => return refuse("it is not a folder"),
         (_, Some(Entry::Folder)) => return refuse("it is a folder"),
         (_, Some(Entry::Special)) => return refuse("it is not a regular file"),
         (Planned::File { origin: Some(origin), rewrite, mode, .. }, _) if origin.path == *path => {
@@ -129,16 +151,47 @@ fn prepare(
         }
         _ => {}
     }
-    let (wanted, edited) = want(target, &local, planned, edit.is_some())?;
+    let mut notes = Vec::new();
+    let (wanted, edited) = want(target, &local, planned, edit.is_some(), &mut notes)?;
     let before = journal.map(|_| remember(&local, found.as_ref(), edit.zip(edited))).transpose()?;
     let record = before.map(|(before, restore)| Record { path: local.clone(), before, after: wanted.stamp(), restore });
-    Ok(Some((Step { path: local, found, wanted }, record)))
+    let replaced = record.as_ref().and_then(|record| record.restore.as_ref()?.attributes.as_ref());
+    if replaced.is_some_and(|attributes| !attributes.mac.is_empty()) {
+        notes.push(format!("{local} had an access list or flags, which `dyldoc undo` cannot bring back."));
+    }
+    Ok(Some(Prepared { step: Step { path: local, found, wanted }, record, notes }))
+}
+
+/// A folder that is there already is the user's own. It is changed only if it would lay a private tree open. The
+/// journal has no place for a folder's mode.
+fn prepare_narrowing(target: &Target, origin: &FolderOrigin, local: Name) -> Result<Option<Prepared>, WriteError> {
+    let Some(original) = original_folder(target, origin)? else { return Ok(None) };
+    let Some(mode) = folders::narrower_mode(&local, &original).at(&local)? else { return Ok(None) };
+    let step = Step { path: local, found: Some(Entry::Folder), wanted: Wanted::NarrowerFolder { mode } };
+    Ok(Some(Prepared { step, record: None, notes: Vec::new() }))
+}
+
+/// `None` for a folder inside an archive.
+fn original_folder(target: &Target, origin: &FolderOrigin) -> Result<Option<Attributes>, WriteError> {
+    let local = target.local_path(&origin.path).map(Name::from_os);
+    local.map(|path| folders::attributes_of(&path).at(&path)).transpose()
 }
 
 /// For a file, also gives the fingerprint of its origin.
-fn want(target: &Target, local: &Name, planned: &Planned, is_edit: bool) -> Result<(Wanted, Option<u128>), WriteError> {
+fn want(
+    target: &Target,
+    local: &Name,
+    planned: &Planned,
+    is_edit: bool,
+    notes: &mut Vec<String>,
+) -> Result<(Wanted, Option<u128>), WriteError> {
     let (origin, rewrite, mode) = match planned {
-        Planned::Folder => return Ok((Wanted::Folder, None)),
+        Planned::Folder => return Ok((Wanted::Folder(None), None)),
+        Planned::CopiedFolder(origin) => {
+            let original = original_folder(target, origin)?;
+            let attributes = original.map(|original| original.for_folder_copy(origin.added_mode, local, notes));
+            return Ok((Wanted::Folder(attributes), None));
+        }
         Planned::Link(to) => return Ok((Wanted::Link(to.clone()), None)),
         Planned::File { origin, rewrite, mode, .. } => (origin, rewrite.clone(), *mode),
     };
@@ -146,8 +199,8 @@ fn want(target: &Target, local: &Name, planned: &Planned, is_edit: bool) -> Resu
     let (old, attributes): (Arc<dyn Source>, _) = match &base {
         Base::Disk { path, id } => {
             let old = staging::open_unchanged(path, id)?;
-            let own = Attributes::of(&old.file).at(path)?;
-            (Arc::new(old), if is_edit { Attributes { mode, ..own } } else { own.for_copy(mode) })
+            let own = Attributes::of(&old.file, path).at(path)?;
+            (Arc::new(old), if is_edit { Attributes { mode, ..own } } else { own.for_copy(mode, local, notes) })
         }
         Base::Other(source) => (source.clone(), Attributes::new(mode)),
     };
@@ -198,7 +251,7 @@ fn remember(
         Some((rewrite, fingerprint)) => (rewrite.inverse(&old).at(path)?, None, fingerprint),
         None => {
             let bytes = old.head(id.len).at(path)?;
-            let (attributes, fingerprint) = (Attributes::of(&old.file).at(path)?, bytes.fingerprint().at(path)?);
+            let (attributes, fingerprint) = (Attributes::of(&old.file, path).at(path)?, bytes.fingerprint().at(path)?);
             (Rewrite::from_iter([Piece::New(bytes.into())]), Some(attributes), fingerprint)
         }
     };

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rustix::fs::Mode;
 use rustix::process::{Resource, getrlimit};
 
-use super::{At, Attributes, WriteError};
+use super::{At, Attributes, WriteError, folders};
 use crate::model::{FileId, Name};
 use crate::target::{FileSource, Piece, READING, Rewrite, Source, file_id};
 
@@ -61,7 +61,7 @@ impl NewFile {
             Base::Other(source) => self.write_from(home, &**source),
         }
         .at(path)?;
-        notes.extend(self.attributes.give_to(&file, path).at(path)?);
+        self.attributes.give_to(&file, temporary.path(), path, notes).at(path)?;
         let written = FileSource { len: file.metadata().at(path)?.len(), file };
         // Reading back takes the processor and syncing takes the disk, so the two overlap well.
         let (synced, fingerprint) = rayon::join(|| rustix::fs::fsync(&written.file), || written.fingerprint());
@@ -161,7 +161,7 @@ impl Temporary {
         if old.metadata()?.st_flags() == 0
             && let Ok((clone, ())) = Self::make(home, |path| Ok(fclonefileat(old, CWD, path, CloneFlags::NOOWNERCOPY)?))
         {
-            let path = clone.0.clone().expect("just made");
+            let path = clone.path().clone();
             fs::set_permissions(path.as_path(), fs::Permissions::from_mode(0o600))?;
             return Ok((clone, File::options().read(true).write(true).open(path.as_path())?, true));
         }
@@ -176,8 +176,12 @@ impl Temporary {
         Ok((temporary, file, is_clone))
     }
 
+    pub fn path(&self) -> &Name {
+        self.0.as_ref().expect("named until renamed")
+    }
+
     pub fn rename_to(mut self, path: &Name) -> io::Result<()> {
-        fs::rename(self.0.as_ref().expect("named until renamed").as_path(), path.as_path())?;
+        fs::rename(self.path().as_path(), path.as_path())?;
         self.0 = None;
         Ok(())
     }
@@ -188,5 +192,25 @@ impl Drop for Temporary {
         if let Some(path) = &self.0 {
             let _ = fs::remove_file(path.as_path());
         }
+    }
+}
+
+/// A temporary folder that only its owner can enter. What it holds has to be dropped first.
+pub struct PrivateFolder(Name);
+
+impl PrivateFolder {
+    pub fn make(home: &Name) -> io::Result<Self> {
+        let (mut temporary, ()) = Temporary::make(home, |path| folders::create_private(&Name::from_os(path)))?;
+        Ok(Self(temporary.0.take().expect("just made")))
+    }
+
+    pub fn path(&self) -> &Name {
+        &self.0
+    }
+}
+
+impl Drop for PrivateFolder {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(self.0.as_path());
     }
 }

@@ -110,7 +110,7 @@ impl Scene {
     fn steps(&self) -> Vec<Step> {
         let target = self.plan();
         let step =
-            |(path, planned): (&Name, _)| prepare(&target, path, path.clone(), planned, None).unwrap().unwrap().0;
+            |(path, planned): (&Name, _)| prepare(&target, path, path.clone(), planned, None).unwrap().unwrap().step;
         target.planned().map(step).collect()
     }
 }

@@ -69,7 +69,7 @@ fn step_back(record: &Record) -> Result<Option<Step>, WriteError> {
             let (base, attributes) = match (&restore.attributes, &found) {
                 (Some(attributes), _) => (Base::empty(), attributes.clone()),
                 (None, Some(Entry::File { id, .. })) => {
-                    let attributes = Attributes::of(&staging::open_unchanged(path, id)?.file).at(path)?;
+                    let attributes = Attributes::of(&staging::open_unchanged(path, id)?.file, path).at(path)?;
                     (Base::Disk { path: path.clone(), id: *id }, attributes)
                 }
                 (None, _) => return Err(unrecorded(path)),

@@ -1,0 +1,30 @@
+//! Stands in for `mac.rs` on other systems, where there is nothing of the kind to keep.
+
+use std::fs::Metadata;
+
+use crate::model::Name;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct MacAttributes {}
+
+impl MacAttributes {
+    pub fn of(_: &Name, _: &Metadata) -> Self {
+        Self {}
+    }
+
+    pub fn is_empty(&self) -> bool {
+        true
+    }
+
+    pub fn for_copy(self, _: &Name, _: &mut Vec<String>) -> Self {
+        self
+    }
+
+    pub fn give_before_rename(&self, _: &Name, _: &Name, _: &mut Vec<String>) {}
+
+    pub fn give_in_place(&self, _: &Name, _: &mut Vec<String>) {}
+
+    pub fn allow_removal(&self, _: &Name) {}
+
+    pub fn drop_inherited(_: &Name) {}
+}
