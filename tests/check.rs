@@ -258,7 +258,10 @@ fn healthy_wheels_pass_alike_packed_and_unpacked() {
         };
         let [packed, unpacked] = [wheel, folder].map(|path| {
             let path = path.to_str().unwrap();
-            check(&sandbox, &["--portable", path]).expect(0).stdout.replace(path, "")
+            let mut report = check(&sandbox, &["--portable", path]).expect(0).json();
+            // No command can be aimed at a member of an archive.
+            report["findings"].as_array_mut().unwrap().iter_mut().for_each(|finding| drop(finding["fixes"].take()));
+            report.to_string().replace(path, "")
         });
         assert_eq!(packed, unpacked, "{name}");
     }

@@ -173,10 +173,10 @@ fn a_run_path_has_a_limit_on_its_entries() {
 fn a_long_name_is_not_tried_in_every_folder() {
     let (name, folders) = ("x".repeat(1 << 20), (0..5000).map(|number| format!("/{number}")));
     let macho = folders.clone().fold(Macho::bundle().needs(format!("@rpath/{name}")), Macho::rpath);
-    assert_refused(&macho.bytes(), "why", 0, "its search passes the limit");
+    assert_refused(&macho.bytes(), "why", 2, "its search passes the limit");
     let strings = format!("{name}\0{}\0", folders.collect::<Vec<_>>().join(":"));
     let file = elf(&[(DT_STRTAB, TABLES), (DT_NEEDED, 0), (DT_RUNPATH, name.len() as u64 + 1)], strings.as_bytes());
-    assert_refused(&file, "why", 0, "which is past the limit");
+    assert_refused(&file, "why", 2, "its search passes the limit");
 }
 
 #[test]

@@ -91,13 +91,13 @@ fn an_archive_in_a_package_or_an_environment_is_data() {
 
 #[test]
 fn a_search_that_passes_its_limit_keeps_its_faults_and_is_never_a_pass() {
-    // Long paths count several times against the limit, which keeps this small.
-    let rpaths = (0..300).map(|index| format!("/{index}{}", "/long".repeat(180)));
-    let program = rpaths.fold(Macho::executable().padding(0), |image, rpath| image.rpath(&rpath));
-    let names = || (0..300).map(|index| format!("@rpath/lib{index}.dylib"));
+    // A long path counts many times against the limit, which keeps this quick.
+    let rpaths = (0..1000).map(|index| format!("/{index}"));
+    let program = rpaths.fold(Macho::executable(), |image, rpath| image.rpath(&rpath));
+    let endless = format!("@rpath/{}", "x".repeat(1 << 18));
     let sandbox = Sandbox::new();
-    sandbox.write("required/tool", names().fold(program.clone(), |image, name| image.needs(&name)).bytes());
-    sandbox.write("weak/tool", names().fold(program, |image, name| image.needs_weakly(&name)).bytes());
+    sandbox.write("required/tool", program.clone().needs("@rpath/lib0.dylib").needs(&endless).bytes());
+    sandbox.write("weak/tool", program.needs_weakly(&endless).bytes());
     let errors = check(&sandbox, "required").expect(1).findings("error");
     assert_eq!(errors[0]["dependency"], "@rpath/lib0.dylib");
     assert_eq!(errors.last().unwrap()["code"], "not-simulated");

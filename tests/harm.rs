@@ -26,13 +26,13 @@ fn broken_program() -> Option<Workshop> {
 
 #[test]
 fn under_portable_the_shipped_copy_wins() {
-    for (own_place, resolv_place) in [("t/lib", "t/lib"), ("build", "t/lib"), ("build", "build")] {
+    for (own_place, other_place) in [("t/lib", "t/lib"), ("build", "t/lib"), ("build", "build")] {
         let Some(shop) = Workshop::new() else { return };
         let system = shop.sh("gcc -print-file-name=libgcc_s.so.1").stdout;
         for folder in [own_place, "t/lib"] {
             shop.library(&format!("{folder}/libanswer.so"), ANSWER, "");
         }
-        for folder in [resolv_place, "t/lib"] {
+        for folder in [other_place, "t/lib"] {
             shop.write(format!("{folder}/libgcc_s.so.1"), fs::read(system.trim()).unwrap());
         }
         let rpath = format!("-Wl,-rpath,{}", shop.path(own_place).display());
@@ -66,19 +66,14 @@ fn portable_leaves_a_working_program_alone_when_its_library_is_not_shipped() {
 #[test]
 fn a_program_that_was_not_named_keeps_working() {
     let Some(shop) = Workshop::new() else { return };
-    // `good` brings its own libz.so. A run path in the shared library would come first, and lead to another.
-    shop.library("t/private/deep/down/below/libz.so", ANSWER, "");
-    shop.library("t/lib/libz.so", "int other;", "");
-    shop.library("t/lib/libshared.so", "", "t/lib/libz.so");
+    // `good` brings its own libzed.so. A run path in the shared library would come first, and lead to another.
+    shop.library("t/private/deep/down/below/libzed.so", ANSWER, "");
+    shop.library("t/lib/libzed.so", "int other;", "");
+    shop.library("t/lib/libshared.so", "", "t/lib/libzed.so");
     let good = "-Wl,--disable-new-dtags,-rpath,$ORIGIN/../private/deep/down/below:$ORIGIN/../lib";
-    let main = "int answer(void) __attribute__((weak)); void _exit(int); void _start(void) { _exit(!answer); }";
     shop.library("t/lib/libuser.so", "int answer(void); void *p = answer;", "");
-    shop.compile(
-        "gcc",
-        "t/bin/good",
-        main,
-        &format!("-nostartfiles t/lib/libshared.so t/lib/libuser.so {good} -Wl,--allow-shlib-undefined"),
-    );
+    let flags = format!("t/lib/libshared.so t/lib/libuser.so {good} -Wl,--allow-shlib-undefined");
+    shop.compile("gcc", "t/bin/good", "int main(void) {}", &flags);
     shop.compile(
         "gcc",
         "t/bin/bad",
@@ -88,7 +83,7 @@ fn a_program_that_was_not_named_keeps_working() {
     shop.start("t/bin/good").expect(0);
     let run = shop.doctor("fix t/bin/bad");
     shop.start("t/bin/good").expect(0);
-    assert_eq!(run.status == 0, shop.start("t/bin/bad").status == 0, "{}", run.stdout);
+    assert!(run.status == 1 && run.stdout.contains("would then lack the symbol answer"), "{}", run.stdout);
 }
 
 #[test]

@@ -64,7 +64,7 @@ pub fn write_commands(draft: &mut Draft, scope: &Scope, repairs: &Repairs, findi
         }
         let had_one = finding.fixes.iter().any(Fix::is_by_hand);
         finding.withdraw_unproved_fixes();
-        if had_one && finding.fixes.iter().all(|fix| fix.at_source) && !finding.remedies.is_empty() {
+        if had_one && finding.fixes.iter().all(|fix| fix.at_source) && (is_in_archive || !finding.remedies.is_empty()) {
             finding.fixes.splice(0..0, next_step(is_in_archive, scope));
         }
     }
@@ -73,7 +73,7 @@ pub fn write_commands(draft: &mut Draft, scope: &Scope, repairs: &Repairs, findi
 /// What an audit suggests where it has no command of its own. `why` has said by now what stops a repair.
 fn next_step(is_in_archive: bool, scope: &Scope) -> Option<Fix> {
     match (is_in_archive, scope.trees.is_empty()) {
-        (true, _) => Some(Fix::advice("unpack the archive, and run `dyldoc fix` on the folder")),
+        (true, _) => Some(Fix::advice("unpack the archive, and check the folder to get the commands")),
         (false, false) => Some(Fix::advice("run `dyldoc fix` on it, which looks further for a repair")),
         (false, true) => None,
     }

@@ -16,6 +16,7 @@ use super::layout::{Layout, Place, encode, refused};
 use super::moved_symbols;
 use super::room::Room;
 use super::section_table::{self, DYNAMIC_FILLER, HEADER_FILLER};
+use super::trailer::has_trailing_data;
 use crate::format::EditError;
 use crate::model::Name;
 use crate::target::Piece;
@@ -255,14 +256,9 @@ fn fill_spare_room(layout: &mut Layout, room: &Room) {
     }
 }
 
-/// Self-extracting programs find their payload from the end of the file, which must therefore stay its end.
-/// Whatever no header accounts for may be one, unless it is all zeros.
+/// A payload must stay at the end of the file.
 fn check_for_payload(layout: &Layout) -> Result<(), EditError> {
-    let header = &layout.headers.header;
-    let ends = (layout.stored_sections().map(|section| section.sh_offset + section.sh_size))
-        .chain(layout.headers.segments.iter().map(|segment| segment.p_offset + segment.p_filesz))
-        .chain([header.e_phoff + layout.program_headers_len(), header.e_shoff + layout.section_headers_len()]);
-    if !layout.is_zero(ends.max().unwrap_or(0)..layout.source.len())? {
+    if has_trailing_data(layout.source)? {
         return Err(refused("its tables would have to grow past data that is appended to it, which may break it"));
     }
     Ok(())
