@@ -17,8 +17,15 @@ pub fn inspect(file: &dyn Source) -> Option<Binary> {
             fuzzing::refusal(Policy(version), image);
         }
         image.elf().map(|elf| elf.facts());
-        let Ok(symbols) = fuzzing::read_symbols(file, image) else { continue };
-        for name in symbols.import_names().iter().chain(&symbols.export_names().unwrap_or_default()).take(64) {
+        let Ok(symbols) = fuzzing::read_symbols(file, image) else {
+            continue;
+        };
+        for name in symbols
+            .import_names()
+            .iter()
+            .chain(&symbols.export_names().unwrap_or_default())
+            .take(64)
+        {
             symbols.exports(name);
         }
     }
@@ -28,10 +35,25 @@ pub fn inspect(file: &dyn Source) -> Option<Binary> {
 /// Each edit is refused, or gives a file that says what was asked for and from which the original can be had again.
 pub fn edit_in_every_way(file: &Arc<dyn Source>, binary: &Binary) {
     let first = &binary.images[0];
-    let mut growing = vec![Edit::AddRpath("/a/new/rpath".into()), Edit::SetInstallName("libnamed.2".into())];
-    let renamed = |old: &Name| Edit::ChangeDependency { old: old.clone(), new: NEW_NAME.into() };
-    growing.extend(first.dependencies.first().map(|dependency| renamed(&dependency.name)));
-    let mut shrinking = vec![Edit::DropRepeatedRpaths, Edit::TrimCommands, Edit::DropOptionalCommands];
+    let mut growing = vec![
+        Edit::AddRpath("/a/new/rpath".into()),
+        Edit::SetInstallName("libnamed.2".into()),
+    ];
+    let renamed = |old: &Name| Edit::ChangeDependency {
+        old: old.clone(),
+        new: NEW_NAME.into(),
+    };
+    growing.extend(
+        first
+            .dependencies
+            .first()
+            .map(|dependency| renamed(&dependency.name)),
+    );
+    let mut shrinking = vec![
+        Edit::DropRepeatedRpaths,
+        Edit::TrimCommands,
+        Edit::DropOptionalCommands,
+    ];
     shrinking.extend(first.rpaths.first().cloned().map(Edit::DeleteRpath));
     let repairing = match binary.format() {
         Format::MachO => vec![Edit::Resign],
@@ -43,9 +65,14 @@ pub fn edit_in_every_way(file: &Arc<dyn Source>, binary: &Binary) {
 }
 
 pub fn check_edit(file: &Arc<dyn Source>, binary: &Binary, edits: &[Edit]) {
-    let Ok(edited) = fuzzing::edit(&**file, binary, b"leaf", edits) else { return };
+    let Ok(edited) = fuzzing::edit(&**file, binary, b"leaf", edits) else {
+        return;
+    };
     let inverse = edited.rewrite.inverse(&**file).unwrap();
-    let new = Arc::new(Rewritten { old: file.clone(), rewrite: edited.rewrite });
+    let new = Arc::new(Rewritten {
+        old: file.clone(),
+        rewrite: edited.rewrite,
+    });
     let read_back = fuzzing::read(&*new).expect("an edited file can be read");
     assert_eq!(read_back.archs(), binary.archs());
     for (before, after) in binary.images.iter().zip(&read_back.images) {
@@ -54,7 +81,15 @@ pub fn check_edit(file: &Arc<dyn Source>, binary: &Binary, edits: &[Edit]) {
         assert_eq!(Names::of(after), expected, "{edits:?}");
         check_signature(&*new, before, after, edits);
     }
-    assert!(Rewritten { old: new, rewrite: inverse }.head(u64::MAX).unwrap() == file.head(u64::MAX).unwrap());
+    assert!(
+        Rewritten {
+            old: new,
+            rewrite: inverse
+        }
+        .head(u64::MAX)
+        .unwrap()
+            == file.head(u64::MAX).unwrap()
+    );
 }
 
 /// A valid signature stays valid, and signing again makes any signature valid.
@@ -63,7 +98,9 @@ fn check_signature(new: &dyn Source, before: &Image, after: &Image, edits: &[Edi
     let must_be_valid = match fault(before) {
         None => edits.contains(&Edit::Resign) && before.macho().is_some() && before.arch.is_arm64(),
         Some(None) => true,
-        Some(Some(SignatureFault::StaleHeader)) => edits.iter().any(|e| matches!(e, Edit::Resign | Edit::RehashHeader)),
+        Some(Some(SignatureFault::StaleHeader)) => edits
+            .iter()
+            .any(|e| matches!(e, Edit::Resign | Edit::RehashHeader)),
         Some(Some(SignatureFault::Damaged(_))) => edits.contains(&Edit::Resign),
     };
     if must_be_valid {
@@ -85,26 +122,47 @@ struct Names {
 
 impl Names {
     fn of(image: &Image) -> Self {
-        let mut dependencies: Vec<_> = image.dependencies.iter().map(|dependency| dependency.name.clone()).collect();
+        let mut dependencies: Vec<_> = image
+            .dependencies
+            .iter()
+            .map(|dependency| dependency.name.clone())
+            .collect();
         dependencies.sort();
-        Self { install_name: image.install_name.clone(), dependencies, rpaths: image.rpaths.clone() }
+        Self {
+            install_name: image.install_name.clone(),
+            dependencies,
+            rpaths: image.rpaths.clone(),
+        }
     }
 
     fn apply(&mut self, image: &Image, edit: &Edit) {
         let is_elf = image.elf().is_some();
-        let takes_a_name = if is_elf { image.kind == Kind::Library } else { image.install_name.is_some() };
+        let takes_a_name = if is_elf {
+            image.kind == Kind::Library
+        } else {
+            image.install_name.is_some()
+        };
         match edit {
             Edit::SetInstallName(name) if takes_a_name => self.install_name = Some(name.clone()),
             Edit::ChangeDependency { old, new } => {
-                self.dependencies.iter_mut().filter(|name| *name == old).for_each(|name| *name = new.clone());
+                self.dependencies
+                    .iter_mut()
+                    .filter(|name| *name == old)
+                    .for_each(|name| *name = new.clone());
             }
             Edit::AddDependency(name) => {
                 let is_filter = |linkage: fuzzing::model::Linkage| linkage.weak || linkage.reexport;
-                if !image.dependencies.iter().any(|known| known.name == *name && !is_filter(known.linkage)) {
+                if !image
+                    .dependencies
+                    .iter()
+                    .any(|known| known.name == *name && !is_filter(known.linkage))
+                {
                     self.dependencies.push(name.clone());
                 }
             }
-            Edit::AddRpath(rpath) if !self.rpaths.contains(rpath) => self.rpaths.push(rpath.clone()),
+            Edit::AddRpath(rpath) if !self.rpaths.contains(rpath) => {
+                self.rpaths.push(rpath.clone())
+            }
             Edit::DeleteRpath(rpath) => {
                 if let Some(index) = self.rpaths.iter().position(|known| known == rpath) {
                     self.rpaths.remove(index);

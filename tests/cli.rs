@@ -16,8 +16,14 @@ const READERS: [&str; 4] = ["why", "tree", "show", "fix"];
 /// `app/bin/main` has no rpath to its library in `app/lib`.
 fn broken_app() -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write("app/bin/main", Macho::executable().needs("@rpath/libx.dylib").bytes());
-    sandbox.write("app/lib/libx.dylib", Macho::dylib("@rpath/libx.dylib").bytes());
+    sandbox.write(
+        "app/bin/main",
+        Macho::executable().needs("@rpath/libx.dylib").bytes(),
+    );
+    sandbox.write(
+        "app/lib/libx.dylib",
+        Macho::dylib("@rpath/libx.dylib").bytes(),
+    );
     sandbox
 }
 
@@ -72,12 +78,24 @@ fn an_argument_that_is_no_binary_exits_2_and_says_what_it_is() {
     let files: [(&[u8], &str); 8] = [
         (b"", "empty"),
         (b"#!/bin/sh\necho hello\n", "script"),
-        (b"\xca\xfe\xba\xbe\0\0\0\x41\0\x1d\x0a\0\x02\0\x03\x07\0\x04", "Java class"),
-        (b"!<arch>\nx.o/            0           0     0     644     0         `\n", "static"),
-        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "Git LFS"),
+        (
+            b"\xca\xfe\xba\xbe\0\0\0\x41\0\x1d\x0a\0\x02\0\x03\x07\0\x04",
+            "Java class",
+        ),
+        (
+            b"!<arch>\nx.o/            0           0     0     644     0         `\n",
+            "static",
+        ),
+        (
+            b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n",
+            "Git LFS",
+        ),
         (&library.bytes()[..20], "cut short"),
         (&library.bytes()[..200], "cut short"),
-        (&Universal::of([library.clone()]).bytes()[..100], "cut short"),
+        (
+            &Universal::of([library.clone()]).bytes()[..100],
+            "cut short",
+        ),
     ];
     for (bytes, reason) in files {
         sandbox.write("subject", bytes);
@@ -86,13 +104,18 @@ fn an_argument_that_is_no_binary_exits_2_and_says_what_it_is() {
     assert_refused(&sandbox, "absent", "o such file");
 
     sandbox.write("unit.o", Macho::new(Kind::Object).bytes());
-    assert_says(&sandbox.run(["why", "unit.o"]).expect(2).stderr, &["unit.o", "object file"]);
+    assert_says(
+        &sandbox.run(["why", "unit.o"]).expect(2).stderr,
+        &["unit.o", "object file"],
+    );
     assert_says(&sandbox.run(["why", "."]).expect(2).stderr, &["folder"]);
 }
 
 #[test]
 fn one_bad_argument_does_not_hide_the_others() {
-    let run = broken_app().run(["show", "absent", "app/bin/main"]).expect(2);
+    let run = broken_app()
+        .run(["show", "absent", "app/bin/main"])
+        .expect(2);
     assert_says(&run.stdout, &["@rpath/libx.dylib"]);
 }
 
@@ -102,12 +125,27 @@ fn a_fifo_is_never_opened() {
     make_fifo(&sandbox.path("pipe"));
     assert_refused(&sandbox, "pipe", "FIFO");
 
-    sandbox.write("app/bin/client", Macho::executable().needs("@loader_path/libpipe.dylib").bytes());
-    for path in ["app/bin/libpipe.dylib", "app/bin/libx.dylib", "app/Info.plist", "app/pyvenv.cfg"] {
+    sandbox.write(
+        "app/bin/client",
+        Macho::executable()
+            .needs("@loader_path/libpipe.dylib")
+            .bytes(),
+    );
+    for path in [
+        "app/bin/libpipe.dylib",
+        "app/bin/libx.dylib",
+        "app/Info.plist",
+        "app/pyvenv.cfg",
+    ] {
         make_fifo(&sandbox.path(path));
     }
-    assert_says(&sandbox.run(["why", "app/bin/client"]).expect(1).stdout, &["not a file"]);
-    sandbox.run(["why", "app/bin/main", "--search", "."]).expect(1);
+    assert_says(
+        &sandbox.run(["why", "app/bin/client"]).expect(1).stdout,
+        &["not a file"],
+    );
+    sandbox
+        .run(["why", "app/bin/main", "--search", "."])
+        .expect(1);
     sandbox.run(["why", "app/lib/libx.dylib"]).expect(0);
 
     std::fs::create_dir_all(sandbox.path("Pipe.app/Contents")).unwrap();
@@ -123,10 +161,19 @@ fn loops_end() {
 
     sandbox.link("app/lib/up", "..");
     sandbox.link("app/lib/here", ".");
-    let run = sandbox.run(["why", "app/bin/main", "--search", ".", "--format=json"]).expect(1);
-    assert_eq!(run.findings("error")[0]["found"].as_array().unwrap().len(), 1);
+    let run = sandbox
+        .run(["why", "app/bin/main", "--search", ".", "--format=json"])
+        .expect(1);
+    assert_eq!(
+        run.findings("error")[0]["found"].as_array().unwrap().len(),
+        1
+    );
 
-    let needing = |own: &str, other: &str| Macho::dylib(own).needs(format!("@loader_path/{other}")).bytes();
+    let needing = |own: &str, other: &str| {
+        Macho::dylib(own)
+            .needs(format!("@loader_path/{other}"))
+            .bytes()
+    };
     sandbox.write("liba.dylib", needing("liba.dylib", "libb.dylib"));
     sandbox.write("libb.dylib", needing("libb.dylib", "liba.dylib"));
     for arguments in [&["why"][..], &["tree"], &["tree", "--format=dot"]] {
@@ -145,18 +192,39 @@ fn a_bundle_stands_for_the_binary_that_its_plist_names() {
     for plist in [XML_PLIST, BINARY_PLIST] {
         let sandbox = Sandbox::new();
         sandbox.write("My App.app/Contents/Info.plist", plist);
-        sandbox.write("My App.app/Contents/MacOS/My App", Macho::executable().bytes());
-        sandbox.write("My App.app/Contents/MacOS/Tool", Macho::executable().needs("/gone/libx.dylib").bytes());
+        sandbox.write(
+            "My App.app/Contents/MacOS/My App",
+            Macho::executable().bytes(),
+        );
+        sandbox.write(
+            "My App.app/Contents/MacOS/Tool",
+            Macho::executable().needs("/gone/libx.dylib").bytes(),
+        );
         sandbox.write("Kit.framework/Versions/A/Resources/Info.plist", plist);
-        sandbox.write("Kit.framework/Versions/A/Tool", Macho::dylib("Tool").needs("/gone/libx.dylib").bytes());
+        sandbox.write(
+            "Kit.framework/Versions/A/Tool",
+            Macho::dylib("Tool").needs("/gone/libx.dylib").bytes(),
+        );
         sandbox.link("Kit.framework/Versions/Current", "A");
         sandbox.link("Kit.framework/Resources", "Versions/Current/Resources");
         sandbox.link("Kit.framework/Tool", "Versions/Current/Tool");
 
-        for (bundle, binary) in [("My App.app/", "MacOS/Tool"), ("Kit.framework", "Versions/A/Tool")] {
-            let errors = sandbox.run(["why", bundle, "--format=json"]).expect(1).findings("error");
-            assert!(errors[0]["image"].as_str().unwrap().ends_with(binary), "{errors:?}");
-            assert_says(&sandbox.run(["show", bundle]).expect(0).stdout, &["/gone/libx.dylib"]);
+        for (bundle, binary) in [
+            ("My App.app/", "MacOS/Tool"),
+            ("Kit.framework", "Versions/A/Tool"),
+        ] {
+            let errors = sandbox
+                .run(["why", bundle, "--format=json"])
+                .expect(1)
+                .findings("error");
+            assert!(
+                errors[0]["image"].as_str().unwrap().ends_with(binary),
+                "{errors:?}"
+            );
+            assert_says(
+                &sandbox.run(["show", bundle]).expect(0).stdout,
+                &["/gone/libx.dylib"],
+            );
         }
     }
 }
@@ -184,7 +252,11 @@ fn a_closed_pipe_is_quiet_and_keeps_the_verdict() {
     ] {
         let (_, writer) = std::io::pipe().unwrap();
         let run = Run::of(sandbox.command().args(arguments).stdout(writer));
-        assert_eq!((run.status, run.stderr.as_str()), (status, ""), "{arguments:?}");
+        assert_eq!(
+            (run.status, run.stderr.as_str()),
+            (status, ""),
+            "{arguments:?}"
+        );
     }
 }
 
@@ -192,22 +264,43 @@ fn a_closed_pipe_is_quiet_and_keeps_the_verdict() {
 #[cfg(target_os = "linux")]
 fn output_that_cannot_be_written_exits_2() {
     let full = std::fs::File::create("/dev/full").unwrap();
-    Run::of(broken_app().command().args(["show", "app/bin/main"]).stdout(full)).expect(2);
+    Run::of(
+        broken_app()
+            .command()
+            .args(["show", "app/bin/main"])
+            .stdout(full),
+    )
+    .expect(2);
 }
 
 #[test]
 #[cfg(target_os = "linux")]
 fn colour_is_for_terminals_and_yields_to_no_color() {
     let sandbox = broken_app();
-    let piped = Run::of(sandbox.command().env("TERM", "xterm").args(["why", "app/bin/main"])).expect(1);
+    let piped = Run::of(
+        sandbox
+            .command()
+            .env("TERM", "xterm")
+            .args(["why", "app/bin/main"]),
+    )
+    .expect(1);
     assert!(!piped.stdout.contains('\x1b'));
 
     let Some(script) = tool("script") else { return };
     let has_colour_on_a_terminal = |variables: &[(&str, &str)]| {
         let mut command = Command::new(&script);
-        command.args(["-qec", r#""$DYLDOC" why app/bin/main"#, "/dev/null"]).current_dir(&sandbox.dir).env_clear();
-        command.env("DYLDOC", env!("CARGO_BIN_EXE_dyldoc")).env("TERM", "xterm").envs(variables.iter().copied());
-        Run::of(command.stdin(Stdio::null())).expect(1).stdout.contains('\x1b')
+        command
+            .args(["-qec", r#""$DYLDOC" why app/bin/main"#, "/dev/null"])
+            .current_dir(&sandbox.dir)
+            .env_clear();
+        command
+            .env("DYLDOC", env!("CARGO_BIN_EXE_dyldoc"))
+            .env("TERM", "xterm")
+            .envs(variables.iter().copied());
+        Run::of(command.stdin(Stdio::null()))
+            .expect(1)
+            .stdout
+            .contains('\x1b')
     };
     assert!(has_colour_on_a_terminal(&[]));
     assert!(!has_colour_on_a_terminal(&[("NO_COLOR", "1")]));
@@ -218,10 +311,22 @@ fn the_environment_is_inherited_unless_it_is_cleared() {
     let sandbox = broken_app();
     let status = |flags: &[&str]| {
         let mut command = sandbox.command();
-        Run::of(command.env("DYLD_LIBRARY_PATH", sandbox.path("app/lib")).args(["why", "app/bin/main"]).args(flags))
-            .status
+        Run::of(
+            command
+                .env("DYLD_LIBRARY_PATH", sandbox.path("app/lib"))
+                .args(["why", "app/bin/main"])
+                .args(flags),
+        )
+        .status
     };
-    assert_eq!([status(&[]), status(&["--clean-env"]), status(&["--root", "/"])], [0, 1, 1]);
+    assert_eq!(
+        [
+            status(&[]),
+            status(&["--clean-env"]),
+            status(&["--root", "/"])
+        ],
+        [0, 1, 1]
+    );
 }
 
 #[test]
@@ -230,9 +335,18 @@ fn a_root_holds_its_links_and_dot_dots() {
     let outside = sandbox.write("libx.dylib", Macho::dylib("libx.dylib").bytes());
     sandbox.link("root/libabsolute.dylib", outside);
     sandbox.link("root/librelative.dylib", "../libx.dylib");
-    let names = ["/libabsolute.dylib", "/librelative.dylib", "@loader_path/../libx.dylib"];
-    sandbox.write("root/main", names.iter().fold(Macho::executable(), Macho::needs).bytes());
-    let run = sandbox.run(["why", "root/main", "--root=root", "--format=json"]).expect(1);
+    let names = [
+        "/libabsolute.dylib",
+        "/librelative.dylib",
+        "@loader_path/../libx.dylib",
+    ];
+    sandbox.write(
+        "root/main",
+        names.iter().fold(Macho::executable(), Macho::needs).bytes(),
+    );
+    let run = sandbox
+        .run(["why", "root/main", "--root=root", "--format=json"])
+        .expect(1);
     assert_eq!(run.findings("error").len(), 3);
 }
 
@@ -249,8 +363,17 @@ fn an_architecture_that_the_file_lacks_is_no_success() {
 #[test]
 fn why_with_a_library_names_who_needs_it_and_the_rule() {
     let client = project("fixtures-macho/symbols/chained/client");
-    let run = Sandbox::new().run([OsStr::new("why"), client.as_ref(), "libshapes.dylib".as_ref()]).expect(0);
-    assert_says(&run.stdout, &["client", "@loader_path/full", "full/libshapes.dylib"]);
+    let run = Sandbox::new()
+        .run([
+            OsStr::new("why"),
+            client.as_ref(),
+            "libshapes.dylib".as_ref(),
+        ])
+        .expect(0);
+    assert_says(
+        &run.stdout,
+        &["client", "@loader_path/full", "full/libshapes.dylib"],
+    );
 }
 
 #[test]
@@ -261,9 +384,15 @@ fn explain_knows_every_code() {
     for code in support::codes() {
         assert_says(&index, &[code]);
         let text = sandbox.run(["explain", code]).expect(0).stdout;
-        assert!(text.split_whitespace().count() > 20 && texts.insert(text.replace(code, "")), "{code}: {text}");
+        assert!(
+            text.split_whitespace().count() > 20 && texts.insert(text.replace(code, "")),
+            "{code}: {text}"
+        );
     }
-    assert_says(&sandbox.run(["explain", "no-rpth"]).expect(2).stderr, &["no-rpath"]);
+    assert_says(
+        &sandbox.run(["explain", "no-rpth"]).expect(2).stderr,
+        &["no-rpath"],
+    );
 }
 
 const HOSTILE_NAMES: &[&[u8]] = &[
@@ -284,16 +413,33 @@ fn hostile_tree(name: &[u8]) -> Sandbox {
     let sandbox = Sandbox::new();
     let leaf = [name, b".dylib"].concat();
     let dependency = [b"@rpath/", &leaf[..]].concat();
-    let program = Macho::executable().needs(&dependency).rpath([b"$ORIGIN/lib/", name].concat());
+    let program = Macho::executable()
+        .needs(&dependency)
+        .rpath([b"$ORIGIN/lib/", name].concat());
     sandbox.write(OsStr::from_bytes(name), program.bytes());
-    sandbox.write(OsStr::from_bytes(&[b"lib/", name, b"/", &leaf].concat()), Macho::dylib(dependency).bytes());
+    sandbox.write(
+        OsStr::from_bytes(&[b"lib/", name, b"/", &leaf].concat()),
+        Macho::dylib(dependency).bytes(),
+    );
     sandbox
 }
 
 fn run_on(sandbox: &Sandbox, arguments: &[&str], name: &[u8]) -> Run {
-    let output = sandbox.command().args(arguments).arg("--").arg(OsStr::from_bytes(name)).output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap_or_else(|_| panic!("{arguments:?} prints invalid UTF-8"));
-    Run { status: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    let output = sandbox
+        .command()
+        .args(arguments)
+        .arg("--")
+        .arg(OsStr::from_bytes(name))
+        .output()
+        .unwrap();
+    let text = |bytes| {
+        String::from_utf8(bytes).unwrap_or_else(|_| panic!("{arguments:?} prints invalid UTF-8"))
+    };
+    Run {
+        status: output.status.code().unwrap(),
+        stdout: text(output.stdout),
+        stderr: text(output.stderr),
+    }
 }
 
 #[test]
@@ -308,11 +454,20 @@ fn a_hostile_name_stays_text_in_every_format() {
     ];
     for name in HOSTILE_NAMES {
         let sandbox = hostile_tree(name);
-        for (command, format) in
-            commands.iter().flat_map(|(command, formats)| formats.iter().map(move |each| (command, each)))
+        for (command, format) in commands
+            .iter()
+            .flat_map(|(command, formats)| formats.iter().map(move |each| (command, each)))
         {
-            let run = run_on(&sandbox, &[command, &["--format", format][..]].concat(), name);
-            assert!(run.status < 2 && !run.stdout.is_empty(), "{command:?} {format}: {}", run.stderr);
+            let run = run_on(
+                &sandbox,
+                &[command, &["--format", format][..]].concat(),
+                name,
+            );
+            assert!(
+                run.status < 2 && !run.stdout.is_empty(),
+                "{command:?} {format}: {}",
+                run.stderr
+            );
             if matches!(*format, "json" | "sarif") {
                 run.json();
             } else {
@@ -320,7 +475,13 @@ fn a_hostile_name_stays_text_in_every_format() {
             }
             if *format == "dot" {
                 let unescaped = run.stdout.replace("\\\\", "").replace("\\\"", "");
-                assert!(unescaped.lines().all(|line| line.matches('"').count() % 2 == 0), "{}", run.stdout);
+                assert!(
+                    unescaped
+                        .lines()
+                        .all(|line| line.matches('"').count() % 2 == 0),
+                    "{}",
+                    run.stdout
+                );
             }
             assert_is_inert(&run.stderr);
         }
@@ -331,7 +492,13 @@ fn a_hostile_name_stays_text_in_every_format() {
 #[track_caller]
 fn assert_is_inert(text: &str) {
     let is_active = |c: char| (c.is_control() && c != '\n') || c == '\u{202e}';
-    assert!(!text.contains(is_active) && !text.lines().any(|line| line.trim_start().starts_with("FORGED")), "{text:?}");
+    assert!(
+        !text.contains(is_active)
+            && !text
+                .lines()
+                .any(|line| line.trim_start().starts_with("FORGED")),
+        "{text:?}"
+    );
 }
 
 /// The command as the human format prints it, where paths are shorter.
@@ -353,25 +520,50 @@ fn every_suggested_command_cures_the_fault_when_bash_runs_it() {
     tools.link("codesign", tool("true").unwrap());
     let path = format!("{}:/usr/bin:/bin", tools.dir.display());
 
-    for (name, from_json) in HOSTILE_NAMES.iter().flat_map(|name| [(name, true), (name, false)]) {
+    for (name, from_json) in HOSTILE_NAMES
+        .iter()
+        .flat_map(|name| [(name, true), (name, false)])
+    {
         // The commands hold the tree's own path, so each is asked for in the tree that it is run in.
         let mut tested = 0;
         loop {
             let sandbox = hostile_tree(name);
-            let errors = run_on(&sandbox, &["why", "--format=json"], name).expect(1).findings("error");
-            let scripts = errors[0]["fixes"].as_array().unwrap().iter().map(|fix| fix["commands"].as_array().unwrap());
-            let Some(commands) = scripts.filter(|commands| !commands.is_empty()).nth(tested) else { break };
-            let commands: Vec<_> = commands.iter().map(|command| command.as_str().unwrap()).collect();
-            let commands = if from_json { commands.join("\n") } else { printed(&sandbox, name, commands[0]) };
+            let errors = run_on(&sandbox, &["why", "--format=json"], name)
+                .expect(1)
+                .findings("error");
+            let scripts = errors[0]["fixes"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|fix| fix["commands"].as_array().unwrap());
+            let Some(commands) = scripts.filter(|commands| !commands.is_empty()).nth(tested) else {
+                break;
+            };
+            let commands: Vec<_> = commands
+                .iter()
+                .map(|command| command.as_str().unwrap())
+                .collect();
+            let commands = if from_json {
+                commands.join("\n")
+            } else {
+                printed(&sandbox, name, commands[0])
+            };
 
             let mut shell = Command::new(&bash);
-            shell.current_dir(&sandbox.dir).env_clear().env("PATH", &path).env("DYLDOC_STATE_DIR", &sandbox.state);
+            shell
+                .current_dir(&sandbox.dir)
+                .env_clear()
+                .env("PATH", &path)
+                .env("DYLDOC_STATE_DIR", &sandbox.state);
             let run = Run::of(shell.arg("-ec").arg(&commands));
             assert_eq!(run.status, 0, "{commands:?}: {}", run.stderr);
             assert!(!sandbox.path("injected").exists(), "{commands:?}");
             run_on(&sandbox, &["why"], name).expect(0);
             tested += 1;
         }
-        assert!(tested >= 2, "both `dyldoc fix` and `install_name_tool` are offered");
+        assert!(
+            tested >= 2,
+            "both `dyldoc fix` and `install_name_tool` are offered"
+        );
     }
 }

@@ -18,21 +18,44 @@ fn images(corpus: &Path) -> Vec<PathBuf> {
         let read = fs::File::open(path).and_then(|mut file| file.read_exact(&mut magic));
         read.is_ok() && matches!(big(&magic, 0), 0xcffa_edfe | 0xcafe_babe)
     };
-    let files = walkdir::WalkDir::new(corpus).sort_by_file_name().into_iter().map(Result::unwrap);
-    let all = files.filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path).filter(is_macho);
+    let files = walkdir::WalkDir::new(corpus)
+        .sort_by_file_name()
+        .into_iter()
+        .map(Result::unwrap);
+    let all = files
+        .filter(|entry| entry.file_type().is_file())
+        .map(walkdir::DirEntry::into_path)
+        .filter(is_macho);
     match std::env::var_os("DYLDOC_NO_SKIP") {
         Some(_) => all.collect(),
-        None => all.filter(|path| path.metadata().unwrap().len() < 4 << 20).step_by(8).collect(),
+        None => all
+            .filter(|path| path.metadata().unwrap().len() < 4 << 20)
+            .step_by(8)
+            .collect(),
     }
 }
 
 /// Every flag that the file gives something to do. Odd and even files differ, so that some edits shrink.
 fn flags_for(file: &[u8], is_odd: bool) -> Vec<String> {
     let paths = slices(file)[0].paths();
-    let named = |label: &'static str| paths.split(' ').filter_map(move |path| path.strip_prefix(label));
-    let prefix = if is_odd { "" } else { "@loader_path/../Frameworks/" };
-    let mut flags = format!("-id {prefix}renamed.dylib -add_rpath {prefix}added -change absent other");
-    for (index, library) in named("load:").take(2).chain(named("weak:")).chain(named("reexport:")).enumerate() {
+    let named = |label: &'static str| {
+        paths
+            .split(' ')
+            .filter_map(move |path| path.strip_prefix(label))
+    };
+    let prefix = if is_odd {
+        ""
+    } else {
+        "@loader_path/../Frameworks/"
+    };
+    let mut flags =
+        format!("-id {prefix}renamed.dylib -add_rpath {prefix}added -change absent other");
+    for (index, library) in named("load:")
+        .take(2)
+        .chain(named("weak:"))
+        .chain(named("reexport:"))
+        .enumerate()
+    {
         flags += &format!(" -change {library} {prefix}lib{index}.dylib");
     }
     let rpaths: Vec<_> = named("rpath:").collect();
@@ -49,12 +72,21 @@ fn flags_for(file: &[u8], is_odd: bool) -> Vec<String> {
 
 /// `otool -l` without what depends on the signature: this build of Apple's tool signs in a way of its own.
 fn load_commands(otool: &Path, file: &Path) -> Vec<String> {
-    let listing = Run::of(Command::new(otool).args(["-arch", "all", "-l"]).arg(file)).expect(0).stdout;
-    let commands = listing.split("Load command ").skip(1).filter(|command| !command.contains("LC_CODE_SIGNATURE"));
+    let listing = Run::of(Command::new(otool).args(["-arch", "all", "-l"]).arg(file))
+        .expect(0)
+        .stdout;
+    let commands = listing
+        .split("Load command ")
+        .skip(1)
+        .filter(|command| !command.contains("LC_CODE_SIGNATURE"));
     let describe = |command: &str| {
         let is_linkedit = command.contains("segname __LINKEDIT");
-        let is_size = |line: &str| is_linkedit && (line.contains("vmsize") || line.contains("filesize"));
-        let fields = command.lines().skip(1).filter(|line| !line.contains("(architecture ") && !is_size(line));
+        let is_size =
+            |line: &str| is_linkedit && (line.contains("vmsize") || line.contains("filesize"));
+        let fields = command
+            .lines()
+            .skip(1)
+            .filter(|line| !line.contains("(architecture ") && !is_size(line));
         fields.collect::<Vec<_>>().join("\n")
     };
     commands.map(describe).collect()
@@ -62,22 +94,46 @@ fn load_commands(otool: &Path, file: &Path) -> Vec<String> {
 
 #[test]
 fn edit_gives_the_load_commands_that_apples_tool_gives() {
-    let (Some(corpus), Some(apple)) = (installed("corpus/unpacked"), apple_tool("install_name_tool")) else { return };
-    let Some(otool) = apple_tool("otool") else { return };
+    let (Some(corpus), Some(apple)) = (
+        installed("corpus/unpacked"),
+        apple_tool("install_name_tool"),
+    ) else {
+        return;
+    };
+    let Some(otool) = apple_tool("otool") else {
+        return;
+    };
     let sandbox = Sandbox::new();
     fs::create_dir(sandbox.path("results")).unwrap();
     let (mut compared, mut refused) = (0, 0);
     for (index, image) in images(&corpus).iter().enumerate() {
         let original = fs::read(image).unwrap();
         let flags = flags_for(&original, index % 2 == 1);
-        let (ours, theirs) = (sandbox.write("ours", &original), sandbox.write("theirs", &original));
+        let (ours, theirs) = (
+            sandbox.write("ours", &original),
+            sandbox.write("theirs", &original),
+        );
         let run = Run::of(sandbox.command().arg("edit").args(&flags).arg(&ours));
         let reference = Run::of(Command::new(&apple).args(&flags).arg(&theirs));
-        assert_eq!(run.status, reference.status, "{image:?} {flags:?}\n{}{}", run.stderr, reference.stderr);
+        assert_eq!(
+            run.status, reference.status,
+            "{image:?} {flags:?}\n{}{}",
+            run.stderr, reference.stderr
+        );
         if run.status == 0 {
-            assert_eq!(load_commands(&otool, &ours), load_commands(&otool, &theirs), "{image:?}");
-            fs::hard_link(&ours, sandbox.path(format!("results/{index}-{}", image.file_name().unwrap().display())))
-                .unwrap();
+            assert_eq!(
+                load_commands(&otool, &ours),
+                load_commands(&otool, &theirs),
+                "{image:?}"
+            );
+            fs::hard_link(
+                &ours,
+                sandbox.path(format!(
+                    "results/{index}-{}",
+                    image.file_name().unwrap().display()
+                )),
+            )
+            .unwrap();
             if !run.stderr.contains("certificate") {
                 assert_only_commands_and_hashes_differ(&original, &read(&sandbox, "ours"));
             }
@@ -88,7 +144,11 @@ fn edit_gives_the_load_commands_that_apples_tool_gives() {
         }
         assert!(read(&sandbox, "ours") == original, "{image:?}");
     }
-    if let Some(verdict) = verify(fs::read_dir(sandbox.path("results")).unwrap().map(|entry| entry.unwrap().path())) {
+    if let Some(verdict) = verify(
+        fs::read_dir(sandbox.path("results"))
+            .unwrap()
+            .map(|entry| entry.unwrap().path()),
+    ) {
         verdict.expect(0);
     }
     eprintln!("{compared} files have the same commands; both tools refuse {refused}");

@@ -13,7 +13,10 @@ use editing::*;
 use support::macho::Macho;
 
 fn with_library() -> (Sandbox, Vec<u8>) {
-    let (sandbox, original) = (Sandbox::new(), Macho::dylib("me").code_size(300_000).bytes());
+    let (sandbox, original) = (
+        Sandbox::new(),
+        Macho::dylib("me").code_size(300_000).bytes(),
+    );
     sandbox.write("lib", &original);
     (sandbox, original)
 }
@@ -31,8 +34,16 @@ fn a_symlink_is_followed_and_stays() {
 fn other_hard_links_keep_the_old_content() {
     let (sandbox, original) = with_library();
     fs::hard_link(sandbox.path("lib"), sandbox.path("cached")).unwrap();
-    assert!(edit(&sandbox, "-id q lib").expect(0).stderr.contains("hard link"));
-    assert_eq!((paths(&sandbox, "lib").as_str(), read(&sandbox, "cached")), ("id:q", original));
+    assert!(
+        edit(&sandbox, "-id q lib")
+            .expect(0)
+            .stderr
+            .contains("hard link")
+    );
+    assert_eq!(
+        (paths(&sandbox, "lib").as_str(), read(&sandbox, "cached")),
+        ("id:q", original)
+    );
 }
 
 #[test]
@@ -48,14 +59,29 @@ fn mode_owner_and_attributes_survive_an_edit_and_its_undoing() {
         fs::set_permissions(&path, Permissions::from_mode(mode)).unwrap();
         let state = || {
             let metadata = path.metadata().unwrap();
-            (metadata.mode(), metadata.uid(), metadata.gid(), xattr::get(&path, "user.origin").unwrap())
+            (
+                metadata.mode(),
+                metadata.uid(),
+                metadata.gid(),
+                xattr::get(&path, "user.origin").unwrap(),
+            )
         };
         let (before, inode) = (state(), path.metadata().unwrap().ino());
         assert_eq!(edit(&sandbox, "-id q lib").expect(0).stderr, "");
-        assert_eq!((paths(&sandbox, "lib").as_str(), state()), ("id:q", before.clone()));
-        assert_ne!(path.metadata().unwrap().ino(), inode, "macOS would still hold the old signature against it");
+        assert_eq!(
+            (paths(&sandbox, "lib").as_str(), state()),
+            ("id:q", before.clone())
+        );
+        assert_ne!(
+            path.metadata().unwrap().ino(),
+            inode,
+            "macOS would still hold the old signature against it"
+        );
         sandbox.run(["undo"]).expect(0);
-        assert_eq!((paths(&sandbox, "lib").as_str(), state()), ("id:me", before));
+        assert_eq!(
+            (paths(&sandbox, "lib").as_str(), state()),
+            ("id:me", before)
+        );
     }
 }
 
@@ -64,11 +90,19 @@ fn racing_edits_all_land_and_can_all_be_undone() {
     let (sandbox, original) = with_library();
     let start = |index| {
         let arguments = ["edit", "-add_rpath", &format!("/{index}"), "lib"];
-        sandbox.command().args(arguments).stderr(Stdio::piped()).spawn().unwrap()
+        sandbox
+            .command()
+            .args(arguments)
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap()
     };
     for racer in (0..12).map(start).collect::<Vec<_>>() {
         let output = racer.wait_with_output().unwrap();
-        assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+        assert!(
+            output.status.success() && output.stderr.is_empty(),
+            "{output:?}"
+        );
     }
     assert_eq!(paths(&sandbox, "lib").matches("rpath:").count(), 12);
     assert_validly_signed(&sandbox.path("lib"));
@@ -90,8 +124,17 @@ fn an_abandoned_temporary_is_swept_and_nothing_else() {
 fn a_limit_on_file_size_is_an_error_and_no_signal() {
     let (sandbox, _) = with_library();
     let before = snapshot(&sandbox.dir);
-    let mut limited = wrapped(&sandbox, "/bin/sh", &["-c", r#"ulimit -f 100 && exec "$0" "$@""#]);
-    assert!(Run::of(limited.args(["edit", "-id", "q", "lib"])).expect(1).stderr.contains("ulimit"));
+    let mut limited = wrapped(
+        &sandbox,
+        "/bin/sh",
+        &["-c", r#"ulimit -f 100 && exec "$0" "$@""#],
+    );
+    assert!(
+        Run::of(limited.args(["edit", "-id", "q", "lib"]))
+            .expect(1)
+            .stderr
+            .contains("ulimit")
+    );
     assert_eq!(snapshot(&sandbox.dir), before);
 }
 
@@ -106,33 +149,74 @@ mod linux {
     fn on_a_small_disk(sandbox: &Sandbox, script: &str) -> Option<Run> {
         fs::create_dir(sandbox.path("disk")).unwrap();
         let (unshare, mount) = (tool("unshare")?, "mount -t tmpfs -o size=400k small disk");
-        if Run::of(Command::new(&unshare).args(["-rm", "sh", "-c", mount]).current_dir(&sandbox.dir)).status != 0 {
+        if Run::of(
+            Command::new(&unshare)
+                .args(["-rm", "sh", "-c", mount])
+                .current_dir(&sandbox.dir),
+        )
+        .status
+            != 0
+        {
             return skip("user namespaces");
         }
-        Some(Run::of(&mut wrapped(sandbox, unshare, &["-rm", "sh", "-c", &format!("{mount} && {script}")])))
+        Some(Run::of(&mut wrapped(
+            sandbox,
+            unshare,
+            &["-rm", "sh", "-c", &format!("{mount} && {script}")],
+        )))
     }
 
     #[test]
     fn a_full_disk_leaves_the_file_as_it_was() {
         let (sandbox, _) = with_library();
-        let script = r#"cp lib disk; "$0" edit -id q disk/lib; echo $?; ls -A disk; cmp lib disk/lib"#;
-        let Some(run) = on_a_small_disk(&sandbox, script) else { return };
-        assert!(run.stderr.contains("disk/lib") && run.stderr.contains("No space"), "{}", run.stderr);
+        let script =
+            r#"cp lib disk; "$0" edit -id q disk/lib; echo $?; ls -A disk; cmp lib disk/lib"#;
+        let Some(run) = on_a_small_disk(&sandbox, script) else {
+            return;
+        };
+        assert!(
+            run.stderr.contains("disk/lib") && run.stderr.contains("No space"),
+            "{}",
+            run.stderr
+        );
         assert_eq!(run.expect(0).stdout, "1\nlib\n");
-        assert_eq!(fs::read_dir(sandbox.state.join("journal")).unwrap().count(), 0);
+        assert_eq!(
+            fs::read_dir(sandbox.state.join("journal")).unwrap().count(),
+            0
+        );
     }
 
     #[test]
     fn a_full_state_folder_does_not_stop_the_edit() {
         let (sandbox, _) = with_library();
         let script = r#"cat lib lib > disk/filler; DYLDOC_STATE_DIR=disk "$0" edit -id q lib && ls -A disk/journal"#;
-        let Some(run) = on_a_small_disk(&sandbox, script) else { return };
-        assert!(run.stderr.contains("cannot take this back"), "{}", run.stderr);
-        assert_eq!((run.expect(0).stdout.as_str(), paths(&sandbox, "lib").as_str()), ("", "id:q"));
+        let Some(run) = on_a_small_disk(&sandbox, script) else {
+            return;
+        };
+        assert!(
+            run.stderr.contains("cannot take this back"),
+            "{}",
+            run.stderr
+        );
+        assert_eq!(
+            (
+                run.expect(0).stdout.as_str(),
+                paths(&sandbox, "lib").as_str()
+            ),
+            ("", "id:q")
+        );
     }
 
-    const WRITING_CALLS: [&str; 8] =
-        ["^flock", "^write", "^fsync", "^rename", "^copy_file_range", "^ftruncate", "^fchmod", "^mkdir"];
+    const WRITING_CALLS: [&str; 8] = [
+        "^flock",
+        "^write",
+        "^fsync",
+        "^rename",
+        "^copy_file_range",
+        "^ftruncate",
+        "^fchmod",
+        "^mkdir",
+    ];
 
     /// Meets an edit with `fault` at each call that writes, in turn.
     fn at_every_call(fault: &str, check: impl Fn(&Sandbox, Run, bool)) {
@@ -141,22 +225,36 @@ mod linux {
         edit(&sandbox, "-id q lib").expect(0);
         let (new, lib) = (snapshot(&sandbox.dir), std::path::Path::new("lib"));
         let mut outcomes = std::collections::BTreeSet::new();
-        for (calls, nth) in WRITING_CALLS.iter().flat_map(|calls| (1..=4).map(move |nth| (calls, nth))) {
+        for (calls, nth) in WRITING_CALLS
+            .iter()
+            .flat_map(|calls| (1..=4).map(move |nth| (calls, nth)))
+        {
             let (sandbox, _) = with_library();
-            let Some(mut command) = with_fault(&sandbox, calls, fault, nth) else { return };
+            let Some(mut command) = with_fault(&sandbox, calls, fault, nth) else {
+                return;
+            };
             let run = Run::of(command.args(["edit", "-id", "q", "lib"]));
             let now = &snapshot(&sandbox.dir)[lib];
-            assert!([&old[lib], &new[lib]].contains(&now), "{calls} {nth}: neither old nor new");
+            assert!(
+                [&old[lib], &new[lib]].contains(&now),
+                "{calls} {nth}: neither old nor new"
+            );
             outcomes.insert((run.status == 0, *now == new[lib]));
             check(&sandbox, run, *now == new[lib]);
-            assert_eq!(snapshot(&sandbox.dir).len(), 1, "{calls} {nth}: a temporary is left");
+            assert_eq!(
+                snapshot(&sandbox.dir).len(),
+                1,
+                "{calls} {nth}: a temporary is left"
+            );
         }
         assert!(outcomes.contains(&(false, false)) && outcomes.contains(&(true, true)));
     }
 
     #[test]
     fn the_status_tells_the_truth_whichever_call_fails() {
-        at_every_call("error=EIO", |_, run, is_new| assert_eq!(run.status, i32::from(!is_new), "{}", run.stderr));
+        at_every_call("error=EIO", |_, run, is_new| {
+            assert_eq!(run.status, i32::from(!is_new), "{}", run.stderr)
+        });
     }
 
     #[test]
@@ -172,13 +270,28 @@ mod linux {
     fn the_next_run_reports_an_interrupted_change_once() {
         let (sandbox, _) = with_library();
         sandbox.write("elsewhere/lib", Macho::dylib("me").bytes());
-        let Some(mut killed) = with_fault(&sandbox, "^ftruncate", "signal=KILL", 1) else { return };
+        let Some(mut killed) = with_fault(&sandbox, "^ftruncate", "signal=KILL", 1) else {
+            return;
+        };
         assert_ne!(Run::of(killed.args(["edit", "-id", "q", "lib"])).status, 0);
-        assert_eq!(snapshot(&sandbox.dir).len(), 4, "it was killed with a temporary on disk");
-        assert!(sandbox.run(["undo", "--list"]).expect(0).stdout.contains("interrupted"));
+        assert_eq!(
+            snapshot(&sandbox.dir).len(),
+            4,
+            "it was killed with a temporary on disk"
+        );
+        assert!(
+            sandbox
+                .run(["undo", "--list"])
+                .expect(0)
+                .stdout
+                .contains("interrupted")
+        );
 
         let report = edit(&sandbox, "-id r elsewhere/lib").expect(0).stderr;
-        assert!(report.contains("interrupted") && report.contains("-id q"), "{report}");
+        assert!(
+            report.contains("interrupted") && report.contains("-id q"),
+            "{report}"
+        );
         assert_eq!(snapshot(&sandbox.dir).len(), 3);
         assert_eq!(edit(&sandbox, "-id s elsewhere/lib").expect(0).stderr, "");
     }

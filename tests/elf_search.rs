@@ -19,10 +19,19 @@ fn container(flags: &str) -> Option<Workshop> {
     shop.library("root/opt/x/libx.so", ANSWER, "");
     shop.program("root/bin/app", &format!("root/opt/x/libx.so {flags}"));
     let listed = trace(&mut shop.real("root/bin/app")).unwrap();
-    let libc = listed.iter().find(|path| path.to_string_lossy().contains("/libc")).unwrap();
-    shop.write(format!("root{}", libc.with_file_name("libc.so.6").display()), std::fs::read(libc).unwrap());
+    let libc = listed
+        .iter()
+        .find(|path| path.to_string_lossy().contains("/libc"))
+        .unwrap();
+    shop.write(
+        format!("root{}", libc.with_file_name("libc.so.6").display()),
+        std::fs::read(libc).unwrap(),
+    );
     shop.write(format!("root{LOADER}"), std::fs::read(LOADER).unwrap());
-    shop.write("root/etc/ld.so.conf", "include ld.so.conf.d/*.conf\ninclude ld.so.conf\n");
+    shop.write(
+        "root/etc/ld.so.conf",
+        "include ld.so.conf.d/*.conf\ninclude ld.so.conf\n",
+    );
     shop.write("root/etc/ld.so.conf.d/x.conf", "/opt/x # vendor\n");
     Some(shop)
 }
@@ -31,21 +40,38 @@ fn container(flags: &str) -> Option<Workshop> {
 fn cache(layout: &str, entries: &[(u32, &str, u64)]) -> Vec<u8> {
     let count = entries.len();
     let (old_len, new_len) = ((16 + 12 * count).next_multiple_of(8), 48 + 24 * count);
-    let (mut old, mut new, mut strings) = (b"ld.so-1.7.0\0".to_vec(), b"glibc-ld.so.cache1.1".to_vec(), Vec::new());
+    let (mut old, mut new, mut strings) = (
+        b"ld.so-1.7.0\0".to_vec(),
+        b"glibc-ld.so.cache1.1".to_vec(),
+        Vec::new(),
+    );
     old.extend((count as u32).to_le_bytes());
     new.extend((count as u32).to_le_bytes());
     new.resize(48, 0);
     for (flags, path, hwcap) in entries {
         let (value, key) = (strings.len(), strings.len() + path.rfind('/').unwrap() + 1);
         strings.extend(path.bytes().chain([0]));
-        old.extend([*flags, key as u32, value as u32].map(u32::to_le_bytes).concat());
-        new.extend([*flags, (new_len + key) as u32, (new_len + value) as u32, 0].map(u32::to_le_bytes).concat());
+        old.extend(
+            [*flags, key as u32, value as u32]
+                .map(u32::to_le_bytes)
+                .concat(),
+        );
+        new.extend(
+            [*flags, (new_len + key) as u32, (new_len + value) as u32, 0]
+                .map(u32::to_le_bytes)
+                .concat(),
+        );
         new.extend(hwcap.to_le_bytes());
     }
     match layout {
         "old" => [old, strings].concat(),
         "new" => [new, strings].concat(),
-        _ => [old.into_iter().chain([0; 8]).take(old_len).collect(), new, strings].concat(),
+        _ => [
+            old.into_iter().chain([0; 8]).take(old_len).collect(),
+            new,
+            strings,
+        ]
+        .concat(),
     }
 }
 
@@ -54,17 +80,43 @@ fn the_cache_is_read_in_each_layout_and_the_conf_file_is_not() {
     let Some(shop) = container("") else { return };
     let why = || shop.doctor("why root/bin/app --root root");
     let finding = only(&why().expect(1), "error", "library-not-loaded");
-    assert!(finding["fixes"].to_string().contains("sudo ldconfig -r"), "{finding:#}");
+    assert!(
+        finding["fixes"].to_string().contains("sudo ldconfig -r"),
+        "{finding:#}"
+    );
     for layout in ["old", "new", "both"] {
-        shop.write("root/etc/ld.so.cache", cache(layout, &[(0xa03, "/arm/libx.so", 0), (0x303, "/opt/x/libx.so", 0)]));
-        assert_eq!(libraries(&why().expect(0))[0], Path::new("/opt/x/libx.so"), "{layout}");
+        shop.write(
+            "root/etc/ld.so.cache",
+            cache(
+                layout,
+                &[(0xa03, "/arm/libx.so", 0), (0x303, "/opt/x/libx.so", 0)],
+            ),
+        );
+        assert_eq!(
+            libraries(&why().expect(0))[0],
+            Path::new("/opt/x/libx.so"),
+            "{layout}"
+        );
     }
-    let (common, rare) = ("/opt/x/glibc-hwcaps/x86-64-v2/libx.so", "/opt/x/glibc-hwcaps/x86-64-v9/libx.so");
+    let (common, rare) = (
+        "/opt/x/glibc-hwcaps/x86-64-v2/libx.so",
+        "/opt/x/glibc-hwcaps/x86-64-v9/libx.so",
+    );
     shop.copy(shop.path("root/opt/x/libx.so"), format!("root{common}"));
-    let entries = [(0x303, rare, 1 << 62), (0x303, common, 1 << 62 | 1), (0x303, "/opt/x/libx.so", 0)];
+    let entries = [
+        (0x303, rare, 1 << 62),
+        (0x303, common, 1 << 62 | 1),
+        (0x303, "/opt/x/libx.so", 0),
+    ];
     shop.write("root/etc/ld.so.cache", cache("new", &entries));
-    assert_eq!(libraries(&shop.doctor("why root/bin/app --root root --glibc 2.35"))[0], Path::new(common));
-    assert_eq!(libraries(&shop.doctor("why root/bin/app --root root --glibc 2.31"))[0], Path::new("/opt/x/libx.so"));
+    assert_eq!(
+        libraries(&shop.doctor("why root/bin/app --root root --glibc 2.35"))[0],
+        Path::new(common)
+    );
+    assert_eq!(
+        libraries(&shop.doctor("why root/bin/app --root root --glibc 2.31"))[0],
+        Path::new("/opt/x/libx.so")
+    );
     shop.write("root/etc/ld.so.cache", &cache("new", &entries)[..60]);
     why().expect(1);
 }
@@ -75,8 +127,14 @@ fn only_the_basic_system_libraries_are_portable() {
     shop.sh("mkdir -p root/usr/lib root/dist");
     shop.sh("mv root/opt/x/libx.so root/usr/lib");
     shop.sh("mv root/bin/app root/dist");
-    let check = |more| shop.doctor(&format!("check root/dist --root root --portable {more}")).expect(0);
-    assert_eq!(only(&check(""), "warning", "not-portable")["dependency"], "libx.so");
+    let check = |more| {
+        shop.doctor(&format!("check root/dist --root root --portable {more}"))
+            .expect(0)
+    };
+    assert_eq!(
+        only(&check(""), "warning", "not-portable")["dependency"],
+        "libx.so"
+    );
     assert!(check("--exclude libx.so").findings("warning").is_empty());
 }
 
@@ -84,18 +142,33 @@ fn only_the_basic_system_libraries_are_portable() {
 fn nodeflib_shuts_out_the_default_folders() {
     let Some(shop) = Workshop::new() else { return };
     shop.compile("gcc", "app", "int main(void) {}", "-Wl,-z,nodefaultlib");
-    let finding = only(&shop.doctor("why app").expect(1), "error", "library-not-loaded");
-    assert_eq!(text(&finding["loader_message"]), shop.start("app").stderr.trim());
+    let finding = only(
+        &shop.doctor("why app").expect(1),
+        "error",
+        "library-not-loaded",
+    );
+    assert_eq!(
+        text(&finding["loader_message"]),
+        shop.start("app").stderr.trim()
+    );
 }
 
 #[test]
 fn a_setuid_program_ignores_variables_and_its_origin() {
-    let Some(shop) = container("-Wl,-rpath,$ORIGIN/../opt/x") else { return };
+    let Some(shop) = container("-Wl,-rpath,$ORIGIN/../opt/x") else {
+        return;
+    };
     let why = || shop.doctor("why root/bin/app --root root --env LD_LIBRARY_PATH=/opt/x");
     why().expect(0);
     shop.chmod("root/bin/app", 0o4755);
     let finding = only(&why().expect(1), "error", "library-not-loaded");
-    assert!(finding["causes"].as_array().unwrap().iter().any(|cause| cause["code"] == "env-ignored"));
+    assert!(
+        finding["causes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|cause| cause["code"] == "env-ignored")
+    );
 }
 
 #[test]
@@ -106,28 +179,65 @@ fn a_root_without_glibc_fails_only_if_it_has_another_libc() {
     assert_eq!(run.json()["images"][1]["source"], "assumed");
     shop.write("root/lib/ld-musl-x86_64.so.1", "");
     let run = shop.doctor("why root/bin/app --root root").expect(1);
-    assert_eq!(only(&run, "error", "library-not-loaded")["dependency"], LOADER);
+    assert_eq!(
+        only(&run, "error", "library-not-loaded")["dependency"],
+        LOADER
+    );
 }
 
 #[test]
 fn aarch64_files_are_judged_against_their_own_root() {
-    let (Some(shop), Some(_)) = (Workshop::new(), tool("aarch64-linux-gnu-gcc")) else { return };
-    let cross = |output, source, flags| shop.compile("aarch64-linux-gnu-gcc", output, source, flags);
-    cross("root/opt/lib/libx.so", ANSWER, "-shared -fPIC -Wl,-soname,libx.so");
-    cross("root/opt/bin/app", "int answer(void); int main(void) { return answer(); }", "root/opt/lib/libx.so");
+    let (Some(shop), Some(_)) = (Workshop::new(), tool("aarch64-linux-gnu-gcc")) else {
+        return;
+    };
+    let cross =
+        |output, source, flags| shop.compile("aarch64-linux-gnu-gcc", output, source, flags);
+    cross(
+        "root/opt/lib/libx.so",
+        ANSWER,
+        "-shared -fPIC -Wl,-soname,libx.so",
+    );
+    cross(
+        "root/opt/bin/app",
+        "int answer(void); int main(void) { return answer(); }",
+        "root/opt/lib/libx.so",
+    );
     for name in ["libc.so.6", "ld-linux-aarch64.so.1"] {
-        let path = shop.sh(&format!("aarch64-linux-gnu-gcc -print-file-name={name}")).stdout;
-        shop.write(format!("root/lib/{name}"), std::fs::read(path.trim()).unwrap());
+        let path = shop
+            .sh(&format!("aarch64-linux-gnu-gcc -print-file-name={name}"))
+            .stdout;
+        shop.write(
+            format!("root/lib/{name}"),
+            std::fs::read(path.trim()).unwrap(),
+        );
     }
     // The loader passes over a library for another machine.
     shop.library("root/lib/libx.so", ANSWER, "");
-    only(&shop.doctor("why root/opt/bin/app --root root").expect(1), "error", "library-not-loaded");
+    only(
+        &shop.doctor("why root/opt/bin/app --root root").expect(1),
+        "error",
+        "library-not-loaded",
+    );
     shop.doctor("fix root/opt/bin/app --root root").expect(0);
-    let expected = ["/opt/lib/libx.so", "/lib/libc.so.6", "/lib/ld-linux-aarch64.so.1"].map(PathBuf::from);
-    assert_eq!(libraries(&shop.doctor("why root/opt/bin/app --root root").expect(0)), expected);
+    let expected = [
+        "/opt/lib/libx.so",
+        "/lib/libc.so.6",
+        "/lib/ld-linux-aarch64.so.1",
+    ]
+    .map(PathBuf::from);
+    assert_eq!(
+        libraries(&shop.doctor("why root/opt/bin/app --root root").expect(0)),
+        expected
+    );
     // Its new segment must suit a kernel with 64 KiB pages.
     let headers = shop.sh("readelf -lW root/opt/bin/app").stdout;
-    assert!(headers.lines().filter(|line| line.contains("LOAD")).all(|line| line.ends_with("0x10000")), "{headers}");
+    assert!(
+        headers
+            .lines()
+            .filter(|line| line.contains("LOAD"))
+            .all(|line| line.ends_with("0x10000")),
+        "{headers}"
+    );
 }
 
 #[test]
@@ -142,10 +252,20 @@ fn what_is_no_library_is_refused_in_the_loaders_words() {
     shop.library("narrow", ANSWER, "-m32");
     shop.write("script", "/* GNU ld script */\n".repeat(9));
     shop.write("empty", "");
-    for decoy in ["debug", "pie", "fixed", "object", "narrow", "script", "empty"] {
+    for decoy in [
+        "debug", "pie", "fixed", "object", "narrow", "script", "empty",
+    ] {
         shop.write("lib/libx.so", shop.read(decoy));
-        let finding = only(&shop.doctor("why app").expect(1), "error", "library-not-loaded");
-        assert_eq!(text(&finding["loader_message"]), shop.start("app").stderr.trim(), "{decoy}");
+        let finding = only(
+            &shop.doctor("why app").expect(1),
+            "error",
+            "library-not-loaded",
+        );
+        assert_eq!(
+            text(&finding["loader_message"]),
+            shop.start("app").stderr.trim(),
+            "{decoy}"
+        );
     }
 }
 
@@ -169,39 +289,70 @@ fn a_long_chain_inherits_the_programs_rpath_and_symbols() {
     let flags = "-shared -fPIC -nostdlib -s libNEXT.so -Wl,-z,noseparate-code,--disable-new-dtags,-rpath,/nowhere";
     shop.compile("gcc", "link", "extern int value; int *use = &value;", flags);
     let link = shop.read("link");
-    let name = link.windows(4).position(|window| window == b"NEXT").unwrap();
+    let name = link
+        .windows(4)
+        .position(|window| window == b"NEXT")
+        .unwrap();
     for index in 0..LENGTH {
         let next = format!("{:04}", (index + 1) % LENGTH);
-        shop.write(format!("lib{index:04}.so"), [&link[..name], next.as_bytes(), &link[name + 4..]].concat());
+        shop.write(
+            format!("lib{index:04}.so"),
+            [&link[..name], next.as_bytes(), &link[name + 4..]].concat(),
+        );
     }
-    let flags =
-        "-rdynamic -L. -l0000 -Wl,--disable-new-dtags,-rpath,$ORIGIN,--allow-shlib-undefined,-rpath-link,/nowhere";
+    let flags = "-rdynamic -L. -l0000 -Wl,--disable-new-dtags,-rpath,$ORIGIN,--allow-shlib-undefined,-rpath-link,/nowhere";
     shop.compile("gcc", "app", "int value; int main(void) {}", flags);
-    assert_eq!(libraries(&shop.doctor("why app").expect(0)), trace(&mut shop.real("app")).unwrap());
+    assert_eq!(
+        libraries(&shop.doctor("why app").expect(0)),
+        trace(&mut shop.real("app")).unwrap()
+    );
 }
 
 /// The programs in /usr/bin that glibc's loader starts, so that asking for a trace runs none of their code.
 fn system_programs() -> Option<Vec<PathBuf>> {
     let is_traceable = |path: &PathBuf| {
         let mut start = [0; 2048];
-        let read = std::fs::File::open(path).and_then(|mut file| std::io::Read::read_exact(&mut file, &mut start));
-        let Ok(elf) = read.map(|()| elf::Bytes(start.to_vec())) else { return false };
+        let read = std::fs::File::open(path)
+            .and_then(|mut file| std::io::Read::read_exact(&mut file, &mut start));
+        let Ok(elf) = read.map(|()| elf::Bytes(start.to_vec())) else {
+            return false;
+        };
         let mode = path.metadata().unwrap().permissions().mode();
-        start.starts_with(b"\x7fELF\x02") && mode & 0o6001 == 1 && elf.interpreter() == Some(LOADER.as_bytes())
+        start.starts_with(b"\x7fELF\x02")
+            && mode & 0o6001 == 1
+            && elf.interpreter() == Some(LOADER.as_bytes())
     };
-    let mut programs: Vec<_> = std::fs::read_dir("/usr/bin").ok()?.map(|entry| entry.unwrap().path()).collect();
+    let mut programs: Vec<_> = std::fs::read_dir("/usr/bin")
+        .ok()?
+        .map(|entry| entry.unwrap().path())
+        .collect();
     programs.retain(|path| path.is_file() && is_traceable(path));
     programs.sort();
-    if programs.is_empty() { skip("programs in /usr/bin") } else { Some(programs) }
+    if programs.is_empty() {
+        skip("programs in /usr/bin")
+    } else {
+        Some(programs)
+    }
 }
 
 /// `DYLDOC_ALL_PROGRAMS=1` compares them all, not a sample of about 60.
 #[test]
 fn the_systems_programs_get_the_libraries_that_the_loader_lists() {
-    let (Some(programs), sandbox) = (system_programs(), Sandbox::new()) else { return };
-    let step = if std::env::var_os("DYLDOC_ALL_PROGRAMS").is_some() { 1 } else { programs.len().div_ceil(60) };
+    let (Some(programs), sandbox) = (system_programs(), Sandbox::new()) else {
+        return;
+    };
+    let step = if std::env::var_os("DYLDOC_ALL_PROGRAMS").is_some() {
+        1
+    } else {
+        programs.len().div_ceil(60)
+    };
     for program in programs.iter().step_by(step) {
-        let listed = trace(std::process::Command::new(program).env_clear().current_dir(&sandbox.dir)).unwrap();
+        let listed = trace(
+            std::process::Command::new(program)
+                .env_clear()
+                .current_dir(&sandbox.dir),
+        )
+        .unwrap();
         let run = sandbox.run(["why", "--format=json", program.to_str().unwrap()]);
         assert_eq!(libraries(&run), listed, "{}", program.display());
     }
@@ -210,12 +361,21 @@ fn the_systems_programs_get_the_libraries_that_the_loader_lists() {
 
 #[test]
 fn the_systems_program_folder_has_no_error_that_the_loader_does_not_confirm() {
-    let (Some(programs), sandbox) = (system_programs(), Sandbox::new()) else { return };
+    let (Some(programs), sandbox) = (system_programs(), Sandbox::new()) else {
+        return;
+    };
     let run = sandbox.run(["check", "/usr/bin", "--format=json"]);
     assert!(run.json()["images"].as_array().unwrap().len() > programs.len() / 4);
-    for finding in run.findings("error").iter().filter(|finding| finding["code"] != "unreadable-file") {
+    for finding in run
+        .findings("error")
+        .iter()
+        .filter(|finding| finding["code"] != "unreadable-file")
+    {
         let real = Run::of(std::process::Command::new("ldd").args(["-r", text(&finding["image"])]));
         let said = real.stdout + &real.stderr;
-        assert!(said.contains("not found") || said.contains("undefined symbol"), "{finding:#}");
+        assert!(
+            said.contains("not found") || said.contains("undefined symbol"),
+            "{finding:#}"
+        );
     }
 }

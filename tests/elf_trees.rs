@@ -14,8 +14,13 @@ use rayon::prelude::*;
 const LIBRARIES: usize = 4;
 /// `link` is a symlink to `c/deep`, so that `..` from it is not what it seems.
 const FOLDERS: [&str; 5] = ["a", "b", "c", "c/deep", "bin"];
-const SUBFOLDERS: [&str; 5] =
-    ["glibc-hwcaps/x86-64-v2", "glibc-hwcaps/x86-64-v4", "tls", "x86_64", "lib/x86_64-linux-gnu"];
+const SUBFOLDERS: [&str; 5] = [
+    "glibc-hwcaps/x86-64-v2",
+    "glibc-hwcaps/x86-64-v4",
+    "tls",
+    "x86_64",
+    "lib/x86_64-linux-gnu",
+];
 
 /// Objects and stubs to link against. Odd libraries have symbol versions.
 fn parts() -> Option<Workshop> {
@@ -25,10 +30,28 @@ fn parts() -> Option<Workshop> {
     parts.write("old.map", "OLD { global: *; };");
     parts.write("new.map", "NEW { global: *; };");
     for n in 0..LIBRARIES {
-        parts.compile("gcc", &format!("define{n}.o"), &format!("void f{n}(void) {{}}"), "-c -fPIC");
-        parts.compile("gcc", &format!("use{n}.o"), &format!("void f{n}(void); void *p{n} = f{n};"), "-c -fPIC");
-        let versions = if n % 2 == 1 { "-Wl,--version-script=new.map" } else { "" };
-        parts.library(&format!("lib{n}.so"), "", &format!("define{n}.o {versions}"));
+        parts.compile(
+            "gcc",
+            &format!("define{n}.o"),
+            &format!("void f{n}(void) {{}}"),
+            "-c -fPIC",
+        );
+        parts.compile(
+            "gcc",
+            &format!("use{n}.o"),
+            &format!("void f{n}(void); void *p{n} = f{n};"),
+            "-c -fPIC",
+        );
+        let versions = if n % 2 == 1 {
+            "-Wl,--version-script=new.map"
+        } else {
+            ""
+        };
+        parts.library(
+            &format!("lib{n}.so"),
+            "",
+            &format!("define{n}.o {versions}"),
+        );
     }
     Some(parts)
 }
@@ -60,13 +83,17 @@ impl Tree<'_> {
     }
 
     fn list(&mut self, from: &str, separator: &str) -> String {
-        (0..2 + self.dice.below(8)).map(|_| self.folder(from)).collect::<Vec<_>>().join(separator)
+        (0..2 + self.dice.below(8))
+            .map(|_| self.folder(from))
+            .collect::<Vec<_>>()
+            .join(separator)
     }
 
     /// Links against some of the libraries from `first` on, and gives a run path of either kind or none.
     fn link(&mut self, output: &str, first: usize, flags: &str) {
         let (parts, folder) = (self.parts.display(), output.rsplit_once('/').unwrap().0);
-        let mut line = format!("gcc -nostdlib -o {output} -Wl,--no-as-needed,--allow-shlib-undefined");
+        let mut line =
+            format!("gcc -nostdlib -o {output} -Wl,--no-as-needed,--allow-shlib-undefined");
         for n in first..LIBRARIES {
             line += &match self.dice.below(30) {
                 0..14 => format!(" {parts}/use{n}.o {parts}/lib{n}.so"),
@@ -99,15 +126,28 @@ impl Tree<'_> {
 
     fn library(&mut self, n: usize) -> String {
         let (path, parts) = (self.vacancy(n), self.parts.display());
-        let mut flags = format!("-shared -Wl,--hash-style={}", self.dice.pick(&["gnu", "sysv"]));
-        flags += &format!(" {parts}/{}.o", if self.dice.one_in(25) { "answer".into() } else { format!("define{n}") });
+        let mut flags = format!(
+            "-shared -Wl,--hash-style={}",
+            self.dice.pick(&["gnu", "sysv"])
+        );
+        flags += &format!(
+            " {parts}/{}.o",
+            if self.dice.one_in(25) {
+                "answer".into()
+            } else {
+                format!("define{n}")
+            }
+        );
         match self.dice.below(12) {
             0 => {}
             1 => flags += &format!(" -Wl,-soname,lib{}.so", self.dice.below(n + 1)),
             _ => flags += &format!(" -Wl,-soname,lib{n}.so"),
         }
         if n % 2 == 1 {
-            flags += &format!(" -Wl,--version-script={parts}/{}.map", if self.dice.one_in(15) { "old" } else { "new" });
+            flags += &format!(
+                " -Wl,--version-script={parts}/{}.map",
+                if self.dice.one_in(15) { "old" } else { "new" }
+            );
         }
         self.link(&path, n + 1, &flags);
         path
@@ -132,7 +172,9 @@ impl Tree<'_> {
 
     /// Returns the program to start, its working directory and its environment.
     fn build(&mut self) -> (&'static str, &'static str, Vec<(&'static str, String)>) {
-        FOLDERS.iter().for_each(|folder| std::fs::create_dir_all(self.shop.path(folder)).unwrap());
+        FOLDERS
+            .iter()
+            .for_each(|folder| std::fs::create_dir_all(self.shop.path(folder)).unwrap());
         self.shop.link("link", "c/deep");
         self.shop.link("c/deep/alias", "../../bin/app");
         let mut files = Vec::new();
@@ -141,7 +183,11 @@ impl Tree<'_> {
             (0..self.dice.below(3)).for_each(|_| self.decoy(n, &files[files.len() - 1]));
         }
         let (parts, kind) = (self.parts.display(), self.dice.pick(&["-pie", "-no-pie"]));
-        self.link("bin/app", 0, &format!("{kind} {parts}/start.o {parts}/answer.o -lc"));
+        self.link(
+            "bin/app",
+            0,
+            &format!("{kind} {parts}/start.o {parts}/answer.o -lc"),
+        );
         let mut env = Vec::new();
         if self.dice.one_in(2) {
             let separator = self.dice.pick(&[":", ";"]);
@@ -151,21 +197,39 @@ impl Tree<'_> {
             let by_path = self.shop.path(self.dice.pick(&files)).display().to_string();
             env.push(("LD_PRELOAD", self.dice.pick(&[by_path, "lib2.so".into()])));
         }
-        (self.dice.pick(&["bin/app", "bin/app", "link/alias"]), self.dice.pick(&FOLDERS), env)
+        (
+            self.dice.pick(&["bin/app", "bin/app", "link/alias"]),
+            self.dice.pick(&FOLDERS),
+            env,
+        )
     }
 }
 
 /// Returns whether the tree loads.
 fn compare(parts: &Path, seed: u64) -> bool {
-    let mut tree = Tree { shop: Workshop::new().unwrap(), parts, dice: Dice(seed) };
+    let mut tree = Tree {
+        shop: Workshop::new().unwrap(),
+        parts,
+        dice: Dice(seed),
+    };
     let (program, cwd, env) = tree.build();
     let shop = &tree.shop;
     let mut real = shop.real(program);
     let truth = Run::of(real.current_dir(shop.path(cwd)).envs(env.clone()));
     let mut doctor = shop.command();
-    doctor.args(["why", program, "--format=json", "--cwd"]).arg(shop.path(cwd));
-    let ours = Run::of(doctor.args(env.iter().map(|(name, value)| format!("--env={name}={value}"))));
-    let story = format!("seed {seed}, {env:?}\n{}{}{}", truth.stderr, ours.stdout, ours.stderr);
+    doctor
+        .args(["why", program, "--format=json", "--cwd"])
+        .arg(shop.path(cwd));
+    let ours = Run::of(
+        doctor.args(
+            env.iter()
+                .map(|(name, value)| format!("--env={name}={value}")),
+        ),
+    );
+    let story = format!(
+        "seed {seed}, {env:?}\n{}{}{}",
+        truth.stderr, ours.stdout, ours.stderr
+    );
     assert_eq!(ours.status, i32::from(truth.status != 0), "{story}");
     if let Some(mut listed) = trace(&mut real) {
         let mut found = libraries(&ours);
@@ -176,36 +240,82 @@ fn compare(parts: &Path, seed: u64) -> bool {
         }
         assert_eq!(found, listed, "{story}");
     }
-    if let Some(complaint) = truth.stderr.lines().find(|line| line.contains("error while loading")) {
-        assert!(ours.findings("error").iter().any(|finding| text(&finding["loader_message"]) == complaint), "{story}");
+    if let Some(complaint) = truth
+        .stderr
+        .lines()
+        .find(|line| line.contains("error while loading"))
+    {
+        assert!(
+            ours.findings("error")
+                .iter()
+                .any(|finding| text(&finding["loader_message"]) == complaint),
+            "{story}"
+        );
     }
     truth.status == 0
 }
 
 /// Runs `fix` and `fix --portable` on one tree. Returns how many of the two wrote something while a program started.
 fn repair(parts: &Path, seed: u64) -> usize {
-    let mut tree = Tree { shop: Workshop::new().unwrap(), parts, dice: Dice(seed) };
+    let mut tree = Tree {
+        shop: Workshop::new().unwrap(),
+        parts,
+        dice: Dice(seed),
+    };
     let (program, cwd, env) = tree.build();
     let parts = parts.display();
-    tree.link("b/other", 0, &format!("{parts}/start.o {parts}/answer.o -lc"));
+    tree.link(
+        "b/other",
+        0,
+        &format!("{parts}/start.o {parts}/answer.o -lc"),
+    );
     let named = tree.dice.pick(&[".", ".", "bin/app"]);
     let shop = &tree.shop;
     let starts = || -> Vec<bool> {
         let start = |(program, env): (&str, &[(&str, String)])| {
-            Run::of(shop.real(program).current_dir(shop.path(cwd)).envs(env.to_vec())).status == 0
+            Run::of(
+                shop.real(program)
+                    .current_dir(shop.path(cwd))
+                    .envs(env.to_vec()),
+            )
+            .status
+                == 0
         };
-        [(program, &env[..]), (program, &[]), ("b/other", &env), ("b/other", &[])].map(start).to_vec()
+        [
+            (program, &env[..]),
+            (program, &[]),
+            ("b/other", &env),
+            ("b/other", &[]),
+        ]
+        .map(start)
+        .to_vec()
     };
     let before = starts();
     let mut writes = 0;
     for words in [vec!["fix", named], vec!["fix", "--portable", "."]] {
         let mut doctor = shop.command();
-        doctor.args(&words).args(["--format=json", "--cwd"]).arg(shop.path(cwd));
-        let run = Run::of(doctor.args(env.iter().map(|(name, value)| format!("--env={name}={value}"))));
+        doctor
+            .args(&words)
+            .args(["--format=json", "--cwd"])
+            .arg(shop.path(cwd));
+        let run = Run::of(
+            doctor.args(
+                env.iter()
+                    .map(|(name, value)| format!("--env={name}={value}")),
+            ),
+        );
         let after = starts();
-        let story =
-            format!("seed {seed}, {words:?}, {env:?}: {before:?}, then {after:?}\n{}{}", run.stdout, run.stderr);
-        assert!(before.iter().zip(&after).all(|(before, after)| before <= after), "{story}");
+        let story = format!(
+            "seed {seed}, {words:?}, {env:?}: {before:?}, then {after:?}\n{}{}",
+            run.stdout, run.stderr
+        );
+        assert!(
+            before
+                .iter()
+                .zip(&after)
+                .all(|(before, after)| before <= after),
+            "{story}"
+        );
         if run.json()["plan"]["written"] == true {
             writes += usize::from(before.contains(&true));
             shop.run(["undo"]).expect(0);
@@ -219,9 +329,15 @@ fn repair(parts: &Path, seed: u64) -> usize {
 fn no_repair_stops_a_program_that_started() {
     let Some(parts) = parts() else { return };
     let count = std::env::var("DYLDOC_REPAIRED_TREES").map_or(500, |text| text.parse().unwrap());
-    let writes: usize = (0..count).into_par_iter().map(|seed| repair(&parts.dir, seed)).sum();
+    let writes: usize = (0..count)
+        .into_par_iter()
+        .map(|seed| repair(&parts.dir, seed))
+        .sum();
     eprintln!("{count} trees: {writes} repairs were written beside a program that started");
-    assert!(writes as u64 >= count / 5, "too few repairs put a working program at risk");
+    assert!(
+        writes as u64 >= count / 5,
+        "too few repairs put a working program at risk"
+    );
 }
 
 /// `DYLDOC_TREES` sets how many trees, and `DYLDOC_FIRST_TREE` the first seed.
@@ -230,7 +346,15 @@ fn random_trees_load_as_they_really_do() {
     let Some(parts) = parts() else { return };
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let (first, count) = (number("DYLDOC_FIRST_TREE", 0), number("DYLDOC_TREES", 50));
-    let loading = (first..first + count).filter(|&seed| compare(&parts.dir, seed)).count() as u64;
-    eprintln!("{count} trees agree: {loading} load and {} fail", count - loading);
-    assert!(count < 50 || (count / 5..count * 4 / 5).contains(&loading), "the trees are too much alike");
+    let loading = (first..first + count)
+        .filter(|&seed| compare(&parts.dir, seed))
+        .count() as u64;
+    eprintln!(
+        "{count} trees agree: {loading} load and {} fail",
+        count - loading
+    );
+    assert!(
+        count < 50 || (count / 5..count * 4 / 5).contains(&loading),
+        "the trees are too much alike"
+    );
 }

@@ -13,7 +13,11 @@ use support::macho::{Arch, Macho, Signing, Universal};
 use support::packages::{info_plist, state_of};
 
 fn rpaths(sandbox: &Sandbox, file: &str) -> Value {
-    sandbox.run(["show", "--format", "json", file]).expect(0).json()["files"][0]["slices"][0]["rpaths"].clone()
+    sandbox
+        .run(["show", "--format", "json", file])
+        .expect(0)
+        .json()["files"][0]["slices"][0]["rpaths"]
+        .clone()
 }
 
 #[test]
@@ -29,7 +33,9 @@ fn the_shipped_fixture_is_cured_by_the_command_that_why_offers() {
             .contains("  fix     dyldoc fix bazel-bin/cc/gen_ops\n")
     );
     sandbox.run(["fix", "bazel-bin/cc/gen_ops"]).expect(0);
-    sandbox.run(["why", "--deep", "bazel-bin/cc/gen_ops"]).expect(0);
+    sandbox
+        .run(["why", "--deep", "bazel-bin/cc/gen_ops"])
+        .expect(0);
     sandbox.run(["undo"]).expect(0);
     assert!(state_of(&sandbox.dir) == before);
 }
@@ -37,21 +43,53 @@ fn the_shipped_fixture_is_cured_by_the_command_that_why_offers() {
 #[test]
 fn tensorflow_loads_with_stand_in_cuda_libraries() {
     let path = "corpus/unpacked/tensorflow_gpu/tensorflow_gpu-1.1.0.data/purelib/tensorflow/python/_pywrap_tensorflow_internal.so";
-    let (Some(original), Some(nm)) = (installed(path), tool("llvm-nm-19")) else { return };
+    let (Some(original), Some(nm)) = (installed(path), tool("llvm-nm-19")) else {
+        return;
+    };
     let sandbox = Sandbox::new();
     let module = sandbox.copy(&original, "site-packages/tensorflow/python/tf.so");
-    let imports = Run::of(Command::new(nm).args(["-m", "-u"]).arg(&module)).expect(0).stdout;
-    for leaf in ["libcublas.8.0", "libcuda", "libcudnn.5", "libcufft.8.0", "libcurand.8.0", "libcudart.8.0"] {
+    let imports = Run::of(Command::new(nm).args(["-m", "-u"]).arg(&module))
+        .expect(0)
+        .stdout;
+    for leaf in [
+        "libcublas.8.0",
+        "libcuda",
+        "libcudnn.5",
+        "libcufft.8.0",
+        "libcurand.8.0",
+        "libcudart.8.0",
+    ] {
         let from = format!(" (from {})", leaf.split('.').next().unwrap());
-        let symbols = imports.lines().filter_map(|line| line.strip_suffix(&from)?.rsplit(' ').next());
-        let library = symbols.fold(Macho::dylib(format!("@rpath/{leaf}.dylib")).arch(Arch::X86_64), Macho::exports);
+        let symbols = imports
+            .lines()
+            .filter_map(|line| line.strip_suffix(&from)?.rsplit(' ').next());
+        let library = symbols.fold(
+            Macho::dylib(format!("@rpath/{leaf}.dylib")).arch(Arch::X86_64),
+            Macho::exports,
+        );
         sandbox.write(format!("cuda/lib/{leaf}.dylib"), library.bytes());
     }
     let module = module.to_str().unwrap();
-    let plan = sandbox.run(["fix", module, "--search", "cuda", "--format", "json"]).expect(0).json()["plan"].clone();
-    assert_eq!(plan["cured"].as_array().unwrap().iter().filter(|finding| finding["severity"] == "error").count(), 6);
+    let plan = sandbox
+        .run(["fix", module, "--search", "cuda", "--format", "json"])
+        .expect(0)
+        .json()["plan"]
+        .clone();
+    assert_eq!(
+        plan["cured"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|finding| finding["severity"] == "error")
+            .count(),
+        6
+    );
     // One rpath serves five of them, and the sixth has an absolute name.
-    assert_eq!(plan["changes"][0]["added"].as_array().unwrap().len(), 2, "{plan}");
+    assert_eq!(
+        plan["changes"][0]["added"].as_array().unwrap().len(),
+        2,
+        "{plan}"
+    );
     sandbox.run(["why", module]).expect(0);
     sandbox.run(["undo"]).expect(0);
     assert!(std::fs::read(module).unwrap() == std::fs::read(original).unwrap());
@@ -60,20 +98,43 @@ fn tensorflow_loads_with_stand_in_cuda_libraries() {
 #[test]
 fn a_copy_has_paths_that_are_right_in_its_new_place() {
     let sandbox = Sandbox::new();
-    sandbox.write("t/lib/liba.dylib", Macho::dylib("@rpath/liba.dylib").bytes());
-    sandbox.write("t/lib/more/libb.dylib", Macho::dylib("@rpath/libb.dylib").bytes());
-    sandbox.write("t/bin/libc.dylib", Macho::dylib("@rpath/libc.dylib").bytes());
-    let tool = Macho::executable().rpath("@loader_path/../lib").needs("@rpath/liba.dylib").needs("@rpath/libb.dylib");
-    sandbox.write("t/bin/tool", tool.needs("@executable_path/libc.dylib").bytes());
+    sandbox.write(
+        "t/lib/liba.dylib",
+        Macho::dylib("@rpath/liba.dylib").bytes(),
+    );
+    sandbox.write(
+        "t/lib/more/libb.dylib",
+        Macho::dylib("@rpath/libb.dylib").bytes(),
+    );
+    sandbox.write(
+        "t/bin/libc.dylib",
+        Macho::dylib("@rpath/libc.dylib").bytes(),
+    );
+    let tool = Macho::executable()
+        .rpath("@loader_path/../lib")
+        .needs("@rpath/liba.dylib")
+        .needs("@rpath/libb.dylib");
+    sandbox.write(
+        "t/bin/tool",
+        tool.needs("@executable_path/libc.dylib").bytes(),
+    );
     let before = state_of(&sandbox.path("t"));
-    sandbox.run(["fix", "t/bin/tool", "-o", "out/deep/tool"]).expect(0);
+    sandbox
+        .run(["fix", "t/bin/tool", "-o", "out/deep/tool"])
+        .expect(0);
     assert!(state_of(&sandbox.path("t")) == before);
-    assert_eq!(rpaths(&sandbox, "out/deep/tool"), json!(["@loader_path/../../t/lib", "@loader_path/../../t/lib/more"]));
+    assert_eq!(
+        rpaths(&sandbox, "out/deep/tool"),
+        json!(["@loader_path/../../t/lib", "@loader_path/../../t/lib/more"])
+    );
     sandbox.run(["why", "out/deep/tool"]).expect(0);
 
     sandbox.run(["fix", "t", "-o", "t2"]).expect(0);
     assert!(state_of(&sandbox.path("t")) == before);
-    assert_eq!(rpaths(&sandbox, "t2/bin/tool"), json!(["@loader_path/../lib", "@loader_path/../lib/more"]));
+    assert_eq!(
+        rpaths(&sandbox, "t2/bin/tool"),
+        json!(["@loader_path/../lib", "@loader_path/../lib/more"])
+    );
     sandbox.run(["check", "--portable", "t2"]).expect(0);
     sandbox.run(["fix", "t", "-o", "t/inner"]).expect(2);
 }
@@ -81,11 +142,25 @@ fn a_copy_has_paths_that_are_right_in_its_new_place() {
 #[test]
 fn a_copy_may_not_change_anything_else() {
     let sandbox = Sandbox::new();
-    sandbox.write("t/tool", Macho::executable().needs("@loader_path/liba.dylib").bytes());
-    sandbox.write("t/liba.dylib", Macho::dylib("@rpath/liba.dylib").needs("/gone/libb.dylib").bytes());
+    sandbox.write(
+        "t/tool",
+        Macho::executable().needs("@loader_path/liba.dylib").bytes(),
+    );
+    sandbox.write(
+        "t/liba.dylib",
+        Macho::dylib("@rpath/liba.dylib")
+            .needs("/gone/libb.dylib")
+            .bytes(),
+    );
     sandbox.write("t/libb.dylib", Macho::dylib("/gone/libb.dylib").bytes());
     let before = state_of(&sandbox.dir);
-    assert!(sandbox.run(["fix", "t/tool", "-o", "copy"]).expect(1).stdout.contains("no part of the copy"));
+    assert!(
+        sandbox
+            .run(["fix", "t/tool", "-o", "copy"])
+            .expect(1)
+            .stdout
+            .contains("no part of the copy")
+    );
     assert!(state_of(&sandbox.dir) == before);
     assert!(
         sandbox
@@ -100,8 +175,14 @@ fn a_copy_may_not_change_anything_else() {
 fn a_plan_must_serve_every_slice() {
     let sandbox = Sandbox::new();
     let both = |image: Macho| Universal::of([image.clone(), image.arch(Arch::X86_64)]).bytes();
-    sandbox.write("app/tool", both(Macho::executable().needs("@rpath/liba.dylib")));
-    sandbox.write("found/arm/liba.dylib", Macho::dylib("@rpath/liba.dylib").bytes());
+    sandbox.write(
+        "app/tool",
+        both(Macho::executable().needs("@rpath/liba.dylib")),
+    );
+    sandbox.write(
+        "found/arm/liba.dylib",
+        Macho::dylib("@rpath/liba.dylib").bytes(),
+    );
     let before = state_of(&sandbox.dir);
     assert!(
         sandbox
@@ -111,9 +192,17 @@ fn a_plan_must_serve_every_slice() {
             .contains("the x86_64 slice would still fail")
     );
     assert!(state_of(&sandbox.dir) == before);
-    sandbox.write("found/both/liba.dylib", both(Macho::dylib("@rpath/liba.dylib")));
-    sandbox.run(["fix", "app/tool", "--search", "found"]).expect(0);
-    assert_eq!(rpaths(&sandbox, "app/tool"), json!(["@loader_path/../found/both"]));
+    sandbox.write(
+        "found/both/liba.dylib",
+        both(Macho::dylib("@rpath/liba.dylib")),
+    );
+    sandbox
+        .run(["fix", "app/tool", "--search", "found"])
+        .expect(0);
+    assert_eq!(
+        rpaths(&sandbox, "app/tool"),
+        json!(["@loader_path/../found/both"])
+    );
 }
 
 #[test]
@@ -125,11 +214,23 @@ fn a_new_rpath_may_not_divert_a_library_that_loads() {
         .needs("@rpath/liba.dylib")
         .needs("@rpath/libb.dylib");
     sandbox.write("t/tool", tool.bytes());
-    sandbox.write("t/good/liba.dylib", Macho::dylib("@rpath/liba.dylib").bytes());
-    sandbox.write("t/other/liba.dylib", Macho::dylib("@rpath/liba.dylib").exports("_other").bytes());
-    sandbox.write("t/other/libb.dylib", Macho::dylib("@rpath/libb.dylib").bytes());
+    sandbox.write(
+        "t/good/liba.dylib",
+        Macho::dylib("@rpath/liba.dylib").bytes(),
+    );
+    sandbox.write(
+        "t/other/liba.dylib",
+        Macho::dylib("@rpath/liba.dylib").exports("_other").bytes(),
+    );
+    sandbox.write(
+        "t/other/libb.dylib",
+        Macho::dylib("@rpath/libb.dylib").bytes(),
+    );
     sandbox.run(["fix", "t/tool"]).expect(0);
-    assert_eq!(rpaths(&sandbox, "t/tool"), json!(["/wrong", "@loader_path/good", "@loader_path/other"]));
+    assert_eq!(
+        rpaths(&sandbox, "t/tool"),
+        json!(["/wrong", "@loader_path/good", "@loader_path/other"])
+    );
 }
 
 #[test]
@@ -139,22 +240,47 @@ fn an_app_is_repaired_whole_and_its_seal_is_mentioned() {
     sandbox.write("A.app/Contents/_CodeSignature/CodeResources", "<plist/>");
     sandbox.write(
         "A.app/Contents/MacOS/main",
-        Macho::executable().needs("@rpath/liba.dylib").signed(Signing::ad_hoc()).bytes(),
+        Macho::executable()
+            .needs("@rpath/liba.dylib")
+            .signed(Signing::ad_hoc())
+            .bytes(),
     );
-    sandbox.write("A.app/Contents/Frameworks/liba.dylib", Macho::dylib("@rpath/liba.dylib").bytes());
-    sandbox.write("A.app/Contents/Frameworks/libb.dylib", Macho::dylib("@rpath/libb.dylib").bytes());
-    sandbox.write("A.app/Contents/PlugIns/p.bundle", Macho::bundle().needs("/Users/me/build/libb.dylib").bytes());
+    sandbox.write(
+        "A.app/Contents/Frameworks/liba.dylib",
+        Macho::dylib("@rpath/liba.dylib").bytes(),
+    );
+    sandbox.write(
+        "A.app/Contents/Frameworks/libb.dylib",
+        Macho::dylib("@rpath/libb.dylib").bytes(),
+    );
+    sandbox.write(
+        "A.app/Contents/PlugIns/p.bundle",
+        Macho::bundle().needs("/Users/me/build/libb.dylib").bytes(),
+    );
     let stdout = sandbox.run(["fix", "A.app"]).expect(0).stdout;
-    assert!(stdout.contains("codesign --force --sign - ") && stdout.contains("wrote 2 files"), "{stdout}");
+    assert!(
+        stdout.contains("codesign --force --sign - ") && stdout.contains("wrote 2 files"),
+        "{stdout}"
+    );
     sandbox.run(["check", "--portable", "A.app"]).expect(0);
 }
 
 #[test]
 fn many_stale_names_are_cured_together() {
     let sandbox = Sandbox::new();
-    let names: Vec<String> = (0..60).map(|number| format!("/build/libn{number}x.dylib")).collect();
-    names.iter().for_each(|name| drop(sandbox.write(name.replace("/build", "t/lib"), Macho::dylib(name).bytes())));
-    sandbox.write("t/bin/tool", names.iter().fold(Macho::executable().padding(4096), Macho::needs).bytes());
+    let names: Vec<String> = (0..60)
+        .map(|number| format!("/build/libn{number}x.dylib"))
+        .collect();
+    names.iter().for_each(|name| {
+        drop(sandbox.write(name.replace("/build", "t/lib"), Macho::dylib(name).bytes()))
+    });
+    sandbox.write(
+        "t/bin/tool",
+        names
+            .iter()
+            .fold(Macho::executable().padding(4096), Macho::needs)
+            .bytes(),
+    );
     sandbox.run(["fix", "t/bin/tool"]).expect(0);
     sandbox.run(["check", "--portable", "t"]).expect(0);
 }
@@ -162,7 +288,10 @@ fn many_stale_names_are_cured_together() {
 #[test]
 fn fix_claims_nothing_that_it_has_not_shown() {
     let sandbox = Sandbox::new();
-    sandbox.write("root/app/tool", Macho::executable().needs("@rpath/liba.dylib").bytes());
+    sandbox.write(
+        "root/app/tool",
+        Macho::executable().needs("@rpath/liba.dylib").bytes(),
+    );
     sandbox.write("here/liba.dylib", Macho::dylib("@rpath/liba.dylib").bytes());
     sandbox.link("links/tool", "../root/app/tool");
     let before = state_of(&sandbox.dir);
@@ -173,10 +302,23 @@ fn fix_claims_nothing_that_it_has_not_shown() {
             .stdout
             .contains("outside --root")
     );
-    assert!(sandbox.run(["fix", "links"]).expect(2).stderr.contains("holds no binary"));
     assert!(
         sandbox
-            .run(["fix", "root/app/tool", "--search", "here", "-o", "here/liba.dylib"])
+            .run(["fix", "links"])
+            .expect(2)
+            .stderr
+            .contains("holds no binary")
+    );
+    assert!(
+        sandbox
+            .run([
+                "fix",
+                "root/app/tool",
+                "--search",
+                "here",
+                "-o",
+                "here/liba.dylib"
+            ])
             .expect(1)
             .stdout
             .contains("which the load uses")
@@ -186,10 +328,18 @@ fn fix_claims_nothing_that_it_has_not_shown() {
 
 #[test]
 fn the_commands_by_hand_work_when_two_libraries_blame_one_rpath() {
-    let Some(apple) = common::apple_tool("install_name_tool") else { return };
+    let Some(apple) = common::apple_tool("install_name_tool") else {
+        return;
+    };
     let sandbox = Sandbox::new();
-    sandbox.write("t/a/liba.dylib", Macho::dylib("@rpath/liba.dylib").arch(Arch::X86_64).bytes());
-    sandbox.write("t/b/libb.dylib", Macho::dylib("@rpath/libb.dylib").arch(Arch::X86_64).bytes());
+    sandbox.write(
+        "t/a/liba.dylib",
+        Macho::dylib("@rpath/liba.dylib").arch(Arch::X86_64).bytes(),
+    );
+    sandbox.write(
+        "t/b/libb.dylib",
+        Macho::dylib("@rpath/libb.dylib").arch(Arch::X86_64).bytes(),
+    );
     sandbox.write(
         "t/tool",
         Macho::executable()
@@ -199,7 +349,10 @@ fn the_commands_by_hand_work_when_two_libraries_blame_one_rpath() {
             .needs("@rpath/libb.dylib")
             .bytes(),
     );
-    let errors = sandbox.run(["why", "t/tool", "--format", "json"]).expect(1).findings("error");
+    let errors = sandbox
+        .run(["why", "t/tool", "--format", "json"])
+        .expect(1)
+        .findings("error");
     for command in errors[1]["fixes"][1]["commands"].as_array().unwrap() {
         Run::of(Command::new(&apple).args(command.as_str().unwrap().split(' ').skip(1))).expect(0);
     }
@@ -207,9 +360,21 @@ fn the_commands_by_hand_work_when_two_libraries_blame_one_rpath() {
 }
 
 const FOLDERS: [&str; 4] = ["lib", "lib/sub", "bin", "libexec/a b"];
-const RPATHS: [&str; 6] =
-    ["@loader_path", "@loader_path/../lib", "$ORIGIN/../lib", "/gone/lib", "lib", "@loader_path/../.."];
-const PREFIXES: [&str; 5] = ["@rpath/", "@rpath/", "/Users/ci/build/", "", "@loader_path/"];
+const RPATHS: [&str; 6] = [
+    "@loader_path",
+    "@loader_path/../lib",
+    "$ORIGIN/../lib",
+    "/gone/lib",
+    "lib",
+    "@loader_path/../..",
+];
+const PREFIXES: [&str; 5] = [
+    "@rpath/",
+    "@rpath/",
+    "/Users/ci/build/",
+    "",
+    "@loader_path/",
+];
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]

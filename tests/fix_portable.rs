@@ -14,14 +14,20 @@ use support::macho::{Macho, Signing};
 
 fn holds(sandbox: &Sandbox, file: &str, name: &str) -> bool {
     let name = format!("{name}\0");
-    fs::read(sandbox.path(file)).unwrap().windows(name.len()).any(|bytes| bytes == name.as_bytes())
+    fs::read(sandbox.path(file))
+        .unwrap()
+        .windows(name.len())
+        .any(|bytes| bytes == name.as_bytes())
 }
 
 #[test]
 fn a_program_that_loads_from_outside_is_led_to_the_folders_own_library() {
     let Some(shop) = Workshop::new() else { return };
     shop.library("outside/libanswer.so.1", ANSWER, "");
-    let rpaths = format!("-Wl,-rpath,{}:$ORIGIN/../outside:$ORIGIN/../pack", shop.path("outside").display());
+    let rpaths = format!(
+        "-Wl,-rpath,{}:$ORIGIN/../outside:$ORIGIN/../pack",
+        shop.path("outside").display()
+    );
     shop.program("pack/tool", &format!("outside/libanswer.so.1 {rpaths}"));
     let status = shop.start("pack/tool").status;
     assert_ne!(status, 127);
@@ -35,7 +41,12 @@ fn a_program_that_loads_from_outside_is_led_to_the_folders_own_library() {
     fs::remove_dir_all(shop.path("outside")).unwrap();
     fs::rename(shop.path("pack"), shop.path("moved")).unwrap();
     shop.start("moved/tool").expect(status);
-    assert!(shop.run(["fix", "--portable", "moved"]).expect(0).stdout.starts_with("nothing to change"));
+    assert!(
+        shop.run(["fix", "--portable", "moved"])
+            .expect(0)
+            .stdout
+            .starts_with("nothing to change")
+    );
 }
 
 #[test]
@@ -43,30 +54,68 @@ fn names_of_the_building_machine_go_and_those_that_last_stay() {
     let sandbox = Sandbox::new();
     let (outer, inner) = ("/opt/vendor/libouter.1.dylib", "/opt/vendor/libinner.dylib");
     sandbox.write(&outer[1..], Macho::dylib(outer).bytes());
-    let tool = Macho::executable().needs(outer).rpath("/opt/vendor").rpath("/usr/lib/swift");
-    sandbox.write("pack/bin/tool", tool.rpath("@executable_path/../lib").rpath("$ORIGIN").bytes());
-    sandbox.write("pack/lib/libouter.dylib", Macho::dylib(outer).needs(inner).bytes());
+    let tool = Macho::executable()
+        .needs(outer)
+        .rpath("/opt/vendor")
+        .rpath("/usr/lib/swift");
+    sandbox.write(
+        "pack/bin/tool",
+        tool.rpath("@executable_path/../lib")
+            .rpath("$ORIGIN")
+            .bytes(),
+    );
+    sandbox.write(
+        "pack/lib/libouter.dylib",
+        Macho::dylib(outer).needs(inner).bytes(),
+    );
     sandbox.write("pack/lib/libinner.dylib", Macho::dylib(inner).bytes());
-    sandbox.run(["fix", "--portable", "--root", ".", "pack"]).expect(0);
-    for name in ["@rpath/libouter.dylib", "/usr/lib/swift", "@executable_path/../lib"] {
+    sandbox
+        .run(["fix", "--portable", "--root", ".", "pack"])
+        .expect(0);
+    for name in [
+        "@rpath/libouter.dylib",
+        "/usr/lib/swift",
+        "@executable_path/../lib",
+    ] {
         assert!(holds(&sandbox, "pack/bin/tool", name), "{name}");
     }
     for name in [outer, "/opt/vendor", "$ORIGIN"] {
         assert!(!holds(&sandbox, "pack/bin/tool", name), "{name}");
     }
-    assert!(holds(&sandbox, "pack/lib/libouter.dylib", "@rpath/libouter.dylib"));
-    assert!(!holds(&sandbox, "pack/lib/libouter.dylib", inner) && !holds(&sandbox, "pack/lib/libinner.dylib", inner));
-    sandbox.run(["check", "--portable", "--deny=not-portable", "pack"]).expect(0);
+    assert!(holds(
+        &sandbox,
+        "pack/lib/libouter.dylib",
+        "@rpath/libouter.dylib"
+    ));
+    assert!(
+        !holds(&sandbox, "pack/lib/libouter.dylib", inner)
+            && !holds(&sandbox, "pack/lib/libinner.dylib", inner)
+    );
+    sandbox
+        .run(["check", "--portable", "--deny=not-portable", "pack"])
+        .expect(0);
 }
 
 #[test]
 fn it_takes_only_folders_and_asks_before_voiding_a_certificate() {
     let sandbox = Sandbox::new();
-    let library = Macho::dylib("/opt/vendor/liba.dylib").signed(Signing::by_team("TEAM123456")).bytes();
+    let library = Macho::dylib("/opt/vendor/liba.dylib")
+        .signed(Signing::by_team("TEAM123456"))
+        .bytes();
     let file = sandbox.write("pack/liba.dylib", &library);
-    sandbox.run(["fix", "--portable", "pack/liba.dylib"]).expect(2);
-    assert!(sandbox.run(["fix", "--portable", "pack"]).expect(1).stderr.contains("--replace-certificate"));
+    sandbox
+        .run(["fix", "--portable", "pack/liba.dylib"])
+        .expect(2);
+    assert!(
+        sandbox
+            .run(["fix", "--portable", "pack"])
+            .expect(1)
+            .stderr
+            .contains("--replace-certificate")
+    );
     assert_eq!(fs::read(file).unwrap(), library);
-    sandbox.run(["fix", "--portable", "--replace-certificate", "pack"]).expect(0);
+    sandbox
+        .run(["fix", "--portable", "--replace-certificate", "pack"])
+        .expect(0);
     assert!(holds(&sandbox, "pack/liba.dylib", "@rpath/liba.dylib"));
 }

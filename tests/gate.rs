@@ -12,15 +12,25 @@ use support::packages::{self, Member};
 const WHEEL: &str = "demo-1.0-py3-none-macosx_11_0_arm64.whl";
 
 fn check(sandbox: &Sandbox, line: &str) -> Run {
-    sandbox.run(["check", "--format=json"].into_iter().chain(line.split(' ')))
+    sandbox.run(
+        ["check", "--format=json"]
+            .into_iter()
+            .chain(line.split(' ')),
+    )
 }
 
 fn codes(run: &Run, severity: &str) -> Vec<String> {
-    run.findings(severity).iter().map(|finding| finding["code"].as_str().unwrap().to_owned()).collect()
+    run.findings(severity)
+        .iter()
+        .map(|finding| finding["code"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 fn broken_wheel() -> Vec<u8> {
-    packages::wheel([("demo/ext.so", Macho::bundle().needs("@rpath/libgone.dylib").bytes())])
+    packages::wheel([(
+        "demo/ext.so",
+        Macho::bundle().needs("@rpath/libgone.dylib").bytes(),
+    )])
 }
 
 fn zip_of(name: &'static str, content: Vec<u8>) -> Vec<u8> {
@@ -40,9 +50,15 @@ fn tar() -> Vec<u8> {
 #[test]
 fn archives_in_plain_folders_and_archives_are_opened() {
     let sandbox = Sandbox::new();
-    sandbox.write("dist/artifact.zip", zip_of("inner.jar", zip_of(WHEEL, broken_wheel())));
+    sandbox.write(
+        "dist/artifact.zip",
+        zip_of("inner.jar", zip_of(WHEEL, broken_wheel())),
+    );
     for path in ["dist", "dist/artifact.zip"] {
-        assert_eq!(codes(&check(&sandbox, path).expect(1), "error"), ["library-not-loaded"]);
+        assert_eq!(
+            codes(&check(&sandbox, path).expect(1), "error"),
+            ["library-not-loaded"]
+        );
     }
 }
 
@@ -58,7 +74,10 @@ fn an_archive_that_was_not_read_is_no_pass() {
         ("tool.gz", gzip(&Macho::executable().bytes())),
         ("a.tar.xz", b"\xfd7zXZ\0 and so on".to_vec()),
         ("a.deb", b"!<arch>\ndebian-binary   ".to_vec()),
-        ("a.conda", zip_of("pkg.tar.zst", b"\x28\xb5\x2f\xfd and so on".to_vec())),
+        (
+            "a.conda",
+            zip_of("pkg.tar.zst", b"\x28\xb5\x2f\xfd and so on".to_vec()),
+        ),
     ];
     for (name, content) in unread {
         let sandbox = Sandbox::new();
@@ -68,7 +87,10 @@ fn an_archive_that_was_not_read_is_no_pass() {
             (codes(&run, "warning"), &run.json()["verdict"]),
             (vec!["unreadable-file".into()], &"unknown".into())
         );
-        assert_eq!(codes(&check(&sandbox, "dist --portable").expect(2), "error"), ["unreadable-file"]);
+        assert_eq!(
+            codes(&check(&sandbox, "dist --portable").expect(2), "error"),
+            ["unreadable-file"]
+        );
         let named = check(&sandbox, &format!("dist/{name}")).expect(2);
         assert!((named.stdout + &named.stderr).contains(name));
     }
@@ -77,10 +99,22 @@ fn an_archive_that_was_not_read_is_no_pass() {
 #[test]
 fn an_archive_in_a_package_or_an_environment_is_data() {
     let sandbox = Sandbox::new();
-    let archives = || [("demo/old.tar.gz", gzip(&tar())), ("demo/inner.zip", zip_of(WHEEL, broken_wheel()))];
+    let archives = || {
+        [
+            ("demo/old.tar.gz", gzip(&tar())),
+            ("demo/inner.zip", zip_of(WHEEL, broken_wheel())),
+        ]
+    };
     sandbox.write(format!("dist/{WHEEL}"), packages::wheel(archives()));
-    for top in ["dist/A.app/Contents", "dist/env/share", "dist/lib/site-packages", "dist/unpacked"] {
-        archives().into_iter().for_each(|(name, content)| drop(sandbox.write(format!("{top}/{name}"), content)));
+    for top in [
+        "dist/A.app/Contents",
+        "dist/env/share",
+        "dist/lib/site-packages",
+        "dist/unpacked",
+    ] {
+        archives()
+            .into_iter()
+            .for_each(|(name, content)| drop(sandbox.write(format!("{top}/{name}"), content)));
     }
     sandbox.write("dist/env/pyvenv.cfg", "");
     sandbox.write("dist/unpacked/demo-1.0.dist-info/RECORD", "");
@@ -96,23 +130,47 @@ fn a_search_that_passes_its_limit_keeps_its_faults_and_is_never_a_pass() {
     let program = rpaths.fold(Macho::executable(), |image, rpath| image.rpath(&rpath));
     let endless = format!("@rpath/{}", "x".repeat(1 << 18));
     let sandbox = Sandbox::new();
-    sandbox.write("required/tool", program.clone().needs("@rpath/lib0.dylib").needs(&endless).bytes());
+    sandbox.write(
+        "required/tool",
+        program
+            .clone()
+            .needs("@rpath/lib0.dylib")
+            .needs(&endless)
+            .bytes(),
+    );
     sandbox.write("weak/tool", program.needs_weakly(&endless).bytes());
     let errors = check(&sandbox, "required").expect(1).findings("error");
     assert_eq!(errors[0]["dependency"], "@rpath/lib0.dylib");
     assert_eq!(errors.last().unwrap()["code"], "not-simulated");
-    assert_eq!(check(&sandbox, "weak --allow not-simulated").expect(2).json()["verdict"], "unknown");
+    assert_eq!(
+        check(&sandbox, "weak --allow not-simulated")
+            .expect(2)
+            .json()["verdict"],
+        "unknown"
+    );
     sandbox.run(["why", "weak/tool"]).expect(2);
     sandbox.run(["fix", "weak/tool"]).expect(2);
 }
 
 #[test]
 fn a_relative_rpath_that_leaves_the_tree_is_reported() {
-    for (rpath, leaves) in [("@loader_path/../lib", false), ("@loader_path/../../lib", true), ("../lib", true)] {
+    for (rpath, leaves) in [
+        ("@loader_path/../lib", false),
+        ("@loader_path/../../lib", true),
+        ("../lib", true),
+    ] {
         let sandbox = Sandbox::new();
         sandbox.write("dist/bin/tool", Macho::executable().rpath(rpath).bytes());
-        let expected = if leaves { vec!["not-portable"] } else { Vec::new() };
-        assert_eq!(codes(&check(&sandbox, "dist").expect(0), "warning"), expected, "{rpath}");
+        let expected = if leaves {
+            vec!["not-portable"]
+        } else {
+            Vec::new()
+        };
+        assert_eq!(
+            codes(&check(&sandbox, "dist").expect(0), "warning"),
+            expected,
+            "{rpath}"
+        );
     }
 }
 
@@ -121,7 +179,12 @@ fn the_working_directory_must_exist() {
     let sandbox = Sandbox::new();
     sandbox.write("tool", Macho::executable().bytes());
     for options in ["--cwd nowhere", "--cwd tool", "--root . --cwd /nowhere"] {
-        assert!(check(&sandbox, &format!("tool {options}")).expect(2).stderr.contains("working directory"));
+        assert!(
+            check(&sandbox, &format!("tool {options}"))
+                .expect(2)
+                .stderr
+                .contains("working directory")
+        );
     }
 }
 
@@ -129,7 +192,10 @@ fn the_working_directory_must_exist() {
 fn exclude_covers_a_librarys_symbols() {
     let sandbox = Sandbox::new();
     let name = "@loader_path/libx.dylib";
-    sandbox.write("dist/tool", Macho::executable().needs(name).imports("_f", name).bytes());
+    sandbox.write(
+        "dist/tool",
+        Macho::executable().needs(name).imports("_f", name).bytes(),
+    );
     sandbox.write("dist/libx.dylib", Macho::dylib("@rpath/libx.dylib").bytes());
     check(&sandbox, "dist").expect(1);
     check(&sandbox, "dist --exclude libx").expect(0);
@@ -138,7 +204,17 @@ fn exclude_covers_a_librarys_symbols() {
 #[test]
 fn a_refusal_is_json_too() {
     let sandbox = Sandbox::new();
-    sandbox.write("pack/liba.dylib", Macho::dylib("/opt/liba.dylib").signed(Signing::by_team("TEAM123456")).bytes());
-    let run = sandbox.run(["fix", "--portable", "pack", "--format=json"]).expect(1);
-    assert_eq!((&run.json()["plan"]["written"], codes(&run, "error")), (&false.into(), vec!["not-portable".into()]));
+    sandbox.write(
+        "pack/liba.dylib",
+        Macho::dylib("/opt/liba.dylib")
+            .signed(Signing::by_team("TEAM123456"))
+            .bytes(),
+    );
+    let run = sandbox
+        .run(["fix", "--portable", "pack", "--format=json"])
+        .expect(1);
+    assert_eq!(
+        (&run.json()["plan"]["written"], codes(&run, "error")),
+        (&false.into(), vec!["not-portable".into()])
+    );
 }

@@ -17,8 +17,17 @@ const COPY: [&str; 4] = ["fix", "tree", "-o", "copy"];
 /// A program that `fix` has to edit, its library, and a file that is only ever copied.
 fn broken_tree() -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write("tree/lib/liba.dylib", Macho::dylib("@rpath/liba.dylib").bytes());
-    sandbox.write("tree/bin/p", Macho::executable().needs("@rpath/liba.dylib").rpath("$ORIGIN/../lib").bytes());
+    sandbox.write(
+        "tree/lib/liba.dylib",
+        Macho::dylib("@rpath/liba.dylib").bytes(),
+    );
+    sandbox.write(
+        "tree/bin/p",
+        Macho::executable()
+            .needs("@rpath/liba.dylib")
+            .rpath("$ORIGIN/../lib")
+            .bytes(),
+    );
     sandbox.write("tree/secret/key", "password");
     sandbox
 }
@@ -43,14 +52,26 @@ fn hard_link(sandbox: &Sandbox, file: &str, link: &str) {
 fn assert_one_file(sandbox: &Sandbox, names: &[&str]) {
     for name in names {
         let found = metadata(sandbox, name);
-        assert_eq!((found.ino(), found.nlink()), (metadata(sandbox, names[0]).ino(), names.len() as u64), "{name}");
+        assert_eq!(
+            (found.ino(), found.nlink()),
+            (metadata(sandbox, names[0]).ino(), names.len() as u64),
+            "{name}"
+        );
     }
 }
 
 /// Runs an outside tool in the sandbox, and gives what it printed. No word has a space in it.
 #[track_caller]
 fn run_tool(sandbox: &Sandbox, name: &str, words: &str) -> Option<String> {
-    Some(Run::of(Command::new(tool(name)?).args(words.split(' ')).current_dir(&sandbox.dir)).expect(0).stdout)
+    Some(
+        Run::of(
+            Command::new(tool(name)?)
+                .args(words.split(' '))
+                .current_dir(&sandbox.dir),
+        )
+        .expect(0)
+        .stdout,
+    )
 }
 
 #[test]
@@ -59,7 +80,12 @@ fn a_copied_folder_has_the_mode_and_attributes_of_its_original() {
     if xattr::set(sandbox.path("tree/secret"), "user.origin", b"here").is_err() {
         return skip("a file system with extended attributes").unwrap_or(());
     }
-    let modes = [("", 0o750), ("/secret", 0o700), ("/lib", 0o1777), ("/bin", 0o711)];
+    let modes = [
+        ("", 0o750),
+        ("/secret", 0o700),
+        ("/lib", 0o1777),
+        ("/bin", 0o711),
+    ];
     for (folder, wanted) in modes {
         set_mode(&sandbox, &format!("tree{folder}"), wanted);
     }
@@ -67,7 +93,12 @@ fn a_copied_folder_has_the_mode_and_attributes_of_its_original() {
     for (folder, wanted) in modes {
         assert_eq!(mode(&sandbox, &format!("copy{folder}")), wanted, "{folder}");
     }
-    assert_eq!(xattr::get(sandbox.path("copy/secret"), "user.origin").unwrap().unwrap(), b"here");
+    assert_eq!(
+        xattr::get(sandbox.path("copy/secret"), "user.origin")
+            .unwrap()
+            .unwrap(),
+        b"here"
+    );
 }
 
 #[test]
@@ -77,7 +108,10 @@ fn an_existing_folder_is_narrowed_for_a_private_tree_and_never_widened() {
         fs::create_dir(sandbox.path("copy")).unwrap();
         set_mode(&sandbox, "tree", original);
         set_mode(&sandbox, "copy", existing);
-        assert_eq!(sandbox.run(COPY).expect(0).stdout.contains("narrowed"), is_noted);
+        assert_eq!(
+            sandbox.run(COPY).expect(0).stdout.contains("narrowed"),
+            is_noted
+        );
         assert_eq!(mode(&sandbox, "copy"), 0o700);
         sandbox.run(["undo"]).expect(0);
         assert!(snapshot(&sandbox.path("copy")).is_empty());
@@ -92,8 +126,13 @@ fn a_bundled_framework_keeps_its_privacy_and_is_writable_by_its_owner() {
         sandbox.write(&library[1..], Macho::dylib(library).bytes());
         sandbox.write("dist/tool", Macho::executable().needs(library).bytes());
         set_mode(&sandbox, "opt/x/F.framework/Versions", 0o550);
-        sandbox.run(["bundle", "--root", ".", "dist"].iter().chain(output)).expect(0);
-        assert_eq!(mode(&sandbox, &format!("{top}/lib/F.framework/Versions")), 0o750);
+        sandbox
+            .run(["bundle", "--root", ".", "dist"].iter().chain(output))
+            .expect(0);
+        assert_eq!(
+            mode(&sandbox, &format!("{top}/lib/F.framework/Versions")),
+            0o750
+        );
         set_mode(&sandbox, "opt/x/F.framework/Versions", 0o750);
     }
 }
@@ -101,12 +140,22 @@ fn a_bundled_framework_keeps_its_privacy_and_is_writable_by_its_owner() {
 #[test]
 fn a_copy_says_that_it_lost_setuid_and_setgid() {
     let sandbox = broken_tree();
-    std::os::unix::fs::chown(sandbox.path("tree/bin/p"), None, Some(rustix::process::getegid().as_raw())).unwrap();
+    std::os::unix::fs::chown(
+        sandbox.path("tree/bin/p"),
+        None,
+        Some(rustix::process::getegid().as_raw()),
+    )
+    .unwrap();
     set_mode(&sandbox, "tree/bin/p", 0o6755);
     let told = sandbox.run(COPY).expect(0).stdout;
     assert!(told.contains("setuid") && told.contains("setgid"), "{told}");
     assert_eq!(mode(&sandbox, "copy/bin/p"), 0o755);
-    assert!(edit(&sandbox, "-add_rpath /x tree/bin/p -o single").expect(0).stderr.contains("setuid"));
+    assert!(
+        edit(&sandbox, "-add_rpath /x tree/bin/p -o single")
+            .expect(0)
+            .stderr
+            .contains("setuid")
+    );
 }
 
 #[test]
@@ -114,9 +163,17 @@ fn hard_links_stay_one_file_through_a_fix_and_its_undoing() {
     let sandbox = broken_tree();
     fs::create_dir(sandbox.path("tree/sbin")).unwrap();
     let names = ["tree/bin/p", "tree/bin/q", "tree/sbin/r"];
-    names[1..].iter().for_each(|name| hard_link(&sandbox, names[0], name));
+    names[1..]
+        .iter()
+        .for_each(|name| hard_link(&sandbox, names[0], name));
     let before = snapshot(&sandbox.dir);
-    assert!(!sandbox.run(["fix", "tree"]).expect(0).stdout.contains("hard link"));
+    assert!(
+        !sandbox
+            .run(["fix", "tree"])
+            .expect(0)
+            .stdout
+            .contains("hard link")
+    );
     assert_ne!(snapshot(&sandbox.dir), before);
     assert_one_file(&sandbox, &names);
     assert_eq!(sandbox.run(["undo"]).expect(0).stderr, "");
@@ -130,7 +187,15 @@ fn a_hard_link_that_is_left_out_is_told_of_once() {
     hard_link(&sandbox, "tree/bin/p", "tree/bin/q");
     hard_link(&sandbox, "tree/bin/p", "outside");
     let old = read(&sandbox, "outside");
-    assert_eq!(sandbox.run(["fix", "tree"]).expect(0).stdout.matches("keep the old content").count(), 1);
+    assert_eq!(
+        sandbox
+            .run(["fix", "tree"])
+            .expect(0)
+            .stdout
+            .matches("keep the old content")
+            .count(),
+        1
+    );
     assert_one_file(&sandbox, &["tree/bin/p", "tree/bin/q"]);
     assert!(read(&sandbox, "outside") == old);
 }
@@ -138,11 +203,20 @@ fn a_hard_link_that_is_left_out_is_told_of_once() {
 #[test]
 fn hard_links_that_need_different_contents_part_with_a_note() {
     let sandbox = Sandbox::new();
-    sandbox.write("tree/lib/liba.dylib", Macho::dylib("@rpath/liba.dylib").bytes());
-    sandbox.write("tree/bin/p", Macho::executable().needs("@rpath/liba.dylib").bytes());
+    sandbox.write(
+        "tree/lib/liba.dylib",
+        Macho::dylib("@rpath/liba.dylib").bytes(),
+    );
+    sandbox.write(
+        "tree/bin/p",
+        Macho::executable().needs("@rpath/liba.dylib").bytes(),
+    );
     hard_link(&sandbox, "tree/bin/p", "tree/q");
     let told = sandbox.run(["fix", "tree"]).expect(0).stdout;
-    assert!(told.contains("no longer a hard link") && !told.contains("keep the old content"), "{told}");
+    assert!(
+        told.contains("no longer a hard link") && !told.contains("keep the old content"),
+        "{told}"
+    );
     assert_ne!(paths(&sandbox, "tree/bin/p"), paths(&sandbox, "tree/q"));
 }
 
@@ -179,8 +253,15 @@ mod linux {
         // That user may be unable to reach the build folder.
         let program = sandbox.copy(env!("CARGO_BIN_EXE_dyldoc"), "../dyldoc");
         let mut command = Command::new(tool("setpriv")?);
-        command.args([format!("--reuid={NOBODY}"), format!("--regid={NOBODY}")]).arg("--clear-groups");
-        command.arg(program).args(words).current_dir(&sandbox.dir).env_clear().env("DYLDOC_STATE_DIR", &sandbox.state);
+        command
+            .args([format!("--reuid={NOBODY}"), format!("--regid={NOBODY}")])
+            .arg("--clear-groups");
+        command
+            .arg(program)
+            .args(words)
+            .current_dir(&sandbox.dir)
+            .env_clear()
+            .env("DYLDOC_STATE_DIR", &sandbox.state);
         Some(Run::of(&mut command))
     }
 
@@ -192,14 +273,23 @@ mod linux {
     fn read_only_folders_are_copied_and_taken_back_without_root() {
         let sandbox = broken_tree();
         let folders = ["tree", "tree/bin", "tree/secret"];
-        folders.iter().for_each(|folder| set_mode(&sandbox, folder, 0o555));
+        folders
+            .iter()
+            .for_each(|folder| set_mode(&sandbox, folder, 0o555));
         let before = snapshot(&sandbox.dir);
-        let Some(copying) = run_unprivileged(&sandbox, &COPY) else { return };
+        let Some(copying) = run_unprivileged(&sandbox, &COPY) else {
+            return;
+        };
         copying.expect(0);
-        assert_eq!((mode(&sandbox, "copy"), mode(&sandbox, "copy/bin")), (0o555, 0o555));
+        assert_eq!(
+            (mode(&sandbox, "copy"), mode(&sandbox, "copy/bin")),
+            (0o555, 0o555)
+        );
         run_unprivileged(&sandbox, &["undo"]).unwrap().expect(0);
         assert_eq!(snapshot(&sandbox.dir), before);
-        folders.iter().for_each(|folder| set_mode(&sandbox, folder, 0o755));
+        folders
+            .iter()
+            .for_each(|folder| set_mode(&sandbox, folder, 0o755));
     }
 
     #[test]
@@ -208,9 +298,17 @@ mod linux {
         sandbox.run(COPY).expect(0);
         sandbox.write("copy/secret/mine", "keep me");
         set_mode(&sandbox, "copy/secret", 0o500);
-        let Some(undoing) = run_unprivileged(&sandbox, &["undo"]) else { return };
+        let Some(undoing) = run_unprivileged(&sandbox, &["undo"]) else {
+            return;
+        };
         undoing.expect(0);
-        assert_eq!((mode(&sandbox, "copy/secret"), snapshot(&sandbox.path("copy")).len()), (0o500, 2));
+        assert_eq!(
+            (
+                mode(&sandbox, "copy/secret"),
+                snapshot(&sandbox.path("copy")).len()
+            ),
+            (0o500, 2)
+        );
         set_mode(&sandbox, "copy/secret", 0o700);
     }
 
@@ -223,32 +321,76 @@ mod linux {
         std::os::unix::fs::chown(sandbox.path("tree/secret"), None, Some(8765)).unwrap();
         set_mode(&sandbox, "tree/secret", 0o750);
         sandbox.run(COPY).expect(0);
-        assert_eq!((metadata(&sandbox, "copy/secret").gid(), mode(&sandbox, "copy/secret")), (8765, 0o750));
-        let Some(copying) = run_unprivileged(&sandbox, &["fix", "tree", "-o", "other"]) else { return };
-        assert!(copying.expect(0).stdout.contains("could not keep its group (8765)"));
+        assert_eq!(
+            (
+                metadata(&sandbox, "copy/secret").gid(),
+                mode(&sandbox, "copy/secret")
+            ),
+            (8765, 0o750)
+        );
+        let Some(copying) = run_unprivileged(&sandbox, &["fix", "tree", "-o", "other"]) else {
+            return;
+        };
+        assert!(
+            copying
+                .expect(0)
+                .stdout
+                .contains("could not keep its group (8765)")
+        );
         assert_eq!(mode(&sandbox, "other/secret"), 0o700);
     }
 
     #[test]
     fn a_copy_has_the_access_lists_of_its_original_and_not_of_its_destination() {
         let sandbox = broken_tree();
-        let Some(_) = run_tool(&sandbox, "setfacl", "-m u:4321:rw,g::-,o::- tree/secret/key tree/bin/p") else {
+        let Some(_) = run_tool(
+            &sandbox,
+            "setfacl",
+            "-m u:4321:rw,g::-,o::- tree/secret/key tree/bin/p",
+        ) else {
             return;
         };
-        run_tool(&sandbox, "setfacl", "-m u:4321:rx,g::-,d:u:1234:r tree/secret");
+        run_tool(
+            &sandbox,
+            "setfacl",
+            "-m u:4321:rx,g::-,d:u:1234:r tree/secret",
+        );
         run_tool(&sandbox, "setfacl", "-m d:u:999:rwx .");
         sandbox.run(COPY).expect(0);
-        for path in ["", "/secret", "/secret/key", "/bin/p", "/lib", "/lib/liba.dylib"] {
-            assert_eq!(access_list(&sandbox, &format!("copy{path}")), access_list(&sandbox, &format!("tree{path}")));
+        for path in [
+            "",
+            "/secret",
+            "/secret/key",
+            "/bin/p",
+            "/lib",
+            "/lib/liba.dylib",
+        ] {
+            assert_eq!(
+                access_list(&sandbox, &format!("copy{path}")),
+                access_list(&sandbox, &format!("tree{path}"))
+            );
         }
     }
 
     #[test]
     fn a_refused_access_list_does_not_give_the_group_the_mask() {
         let sandbox = broken_tree();
-        let Some(_) = run_tool(&sandbox, "setfacl", "-m u:4321:rw,g::-,o::- tree/secret/key") else { return };
-        let Some(mut command) = with_fault(&sandbox, "^fsetxattr", "error=EOPNOTSUPP", 1) else { return };
-        assert!(Run::of(command.args(COPY)).expect(0).stdout.contains("posix_acl_access"));
+        let Some(_) = run_tool(
+            &sandbox,
+            "setfacl",
+            "-m u:4321:rw,g::-,o::- tree/secret/key",
+        ) else {
+            return;
+        };
+        let Some(mut command) = with_fault(&sandbox, "^fsetxattr", "error=EOPNOTSUPP", 1) else {
+            return;
+        };
+        assert!(
+            Run::of(command.args(COPY))
+                .expect(0)
+                .stdout
+                .contains("posix_acl_access")
+        );
         assert_eq!(mode(&sandbox, "copy/secret/key"), 0o600);
     }
 
@@ -256,21 +398,37 @@ mod linux {
     fn a_copy_says_that_it_lost_capabilities() {
         let sandbox = broken_tree();
         // Version 2, with CAP_NET_BIND_SERVICE permitted.
-        let capabilities = [0x0200_0000_u32, 1 << 10, 0, 0, 0].map(u32::to_le_bytes).concat();
-        if xattr::set(sandbox.path("tree/bin/p"), "security.capability", &capabilities).is_err() {
+        let capabilities = [0x0200_0000_u32, 1 << 10, 0, 0, 0]
+            .map(u32::to_le_bytes)
+            .concat();
+        if xattr::set(
+            sandbox.path("tree/bin/p"),
+            "security.capability",
+            &capabilities,
+        )
+        .is_err()
+        {
             return skip("the right to set capabilities").unwrap_or(());
         }
         assert!(sandbox.run(COPY).expect(0).stdout.contains("capabilities"));
-        assert_eq!(xattr::get(sandbox.path("copy/bin/p"), "security.capability").unwrap(), None);
+        assert_eq!(
+            xattr::get(sandbox.path("copy/bin/p"), "security.capability").unwrap(),
+            None
+        );
     }
 
     /// No file that holds the key can be reached and read by another user.
     #[track_caller]
     fn assert_key_is_private(sandbox: &Sandbox) {
         let entries = walkdir::WalkDir::new(&sandbox.dir).min_depth(1).into_iter();
-        for entry in entries.filter_entry(|entry| entry.path().metadata().unwrap().mode() & 0o077 != 0) {
+        for entry in
+            entries.filter_entry(|entry| entry.path().metadata().unwrap().mode() & 0o077 != 0)
+        {
             let path = entry.unwrap().into_path();
-            assert!(!fs::read(&path).is_ok_and(|bytes| bytes == b"password"), "{path:?} lies open");
+            assert!(
+                !fs::read(&path).is_ok_and(|bytes| bytes == b"password"),
+                "{path:?} lies open"
+            );
         }
     }
 
@@ -282,10 +440,16 @@ mod linux {
         let before = snapshot(&sandbox.dir);
         for calls in ["^rename", "^mkdir", "^fchmod", "^unlink"] {
             for nth in 1..=5 {
-                let Some(mut copying) = with_fault(&sandbox, calls, "signal=KILL", nth) else { return };
+                let Some(mut copying) = with_fault(&sandbox, calls, "signal=KILL", nth) else {
+                    return;
+                };
                 Run::of(copying.args(COPY));
                 assert_key_is_private(&sandbox);
-                Run::of(with_fault(&sandbox, calls, "signal=KILL", nth).unwrap().arg("undo"));
+                Run::of(
+                    with_fault(&sandbox, calls, "signal=KILL", nth)
+                        .unwrap()
+                        .arg("undo"),
+                );
                 assert_key_is_private(&sandbox);
                 sandbox.run(["undo"]);
                 assert_eq!(snapshot(&sandbox.dir), before, "{calls} {nth}");
@@ -302,9 +466,23 @@ mod linux {
         let Some(strace) = tool("strace") else { return };
         // The top of the copy is the last thing to go. Some processors have only `unlinkat`.
         let top = sandbox.path("copy");
-        let fault = ["-f", "-o", "/dev/null", "-P", top.to_str().unwrap(), "-e", "inject=/^(rmdir|unlinkat):error=EIO"];
-        assert_ne!(Run::of(wrapped(&sandbox, strace, &fault).arg("undo")).status, 0);
-        assert_eq!((snapshot(&sandbox.dir), mode(&sandbox, "copy/secret")), (before, 0o710));
+        let fault = [
+            "-f",
+            "-o",
+            "/dev/null",
+            "-P",
+            top.to_str().unwrap(),
+            "-e",
+            "inject=/^(rmdir|unlinkat):error=EIO",
+        ];
+        assert_ne!(
+            Run::of(wrapped(&sandbox, strace, &fault).arg("undo")).status,
+            0
+        );
+        assert_eq!(
+            (snapshot(&sandbox.dir), mode(&sandbox, "copy/secret")),
+            (before, 0o710)
+        );
     }
 
     #[test]
@@ -313,7 +491,9 @@ mod linux {
         hard_link(&sandbox, "tree/bin/p", "tree/bin/q");
         let before = snapshot(&sandbox.dir);
         // The journal entry and the first name come before it.
-        let Some(mut command) = with_fault(&sandbox, "^rename", "error=EIO", 3) else { return };
+        let Some(mut command) = with_fault(&sandbox, "^rename", "error=EIO", 3) else {
+            return;
+        };
         Run::of(command.args(["fix", "tree"])).expect(2);
         assert_eq!(snapshot(&sandbox.dir), before);
         assert_one_file(&sandbox, &["tree/bin/p", "tree/bin/q"]);
@@ -329,7 +509,12 @@ mod macos {
     const UF_HIDDEN: u32 = 0x8000;
 
     fn deny_everyone(sandbox: &Sandbox, path: &str, rights: Perm) {
-        exacl::setfacl(&[sandbox.path(path)], &[AclEntry::deny_group("everyone", rights, None)], None).unwrap();
+        exacl::setfacl(
+            &[sandbox.path(path)],
+            &[AclEntry::deny_group("everyone", rights, None)],
+            None,
+        )
+        .unwrap();
     }
 
     fn list_and_flags(sandbox: &Sandbox, path: &str) -> (Vec<AclEntry>, u32) {
@@ -341,7 +526,9 @@ mod macos {
     fn an_access_list_and_flags_survive_an_edit_and_its_undoing() {
         let sandbox = broken_tree();
         deny_everyone(&sandbox, "tree/bin/p", Perm::EXECUTE);
-        let Some(_) = run_tool(&sandbox, "chflags", "hidden tree/bin/p") else { return };
+        let Some(_) = run_tool(&sandbox, "chflags", "hidden tree/bin/p") else {
+            return;
+        };
         let before = list_and_flags(&sandbox, "tree/bin/p");
         assert_eq!((before.0.len(), before.1), (1, UF_HIDDEN));
         edit(&sandbox, "-add_rpath /x tree/bin/p").expect(0);
@@ -356,8 +543,14 @@ mod macos {
         deny_everyone(&sandbox, "tree/secret", Perm::DELETE);
         deny_everyone(&sandbox, "tree/secret/key", Perm::DELETE);
         sandbox.run(COPY).expect(0);
-        assert_eq!(list_and_flags(&sandbox, "copy/secret"), list_and_flags(&sandbox, "tree/secret"));
-        assert_eq!(list_and_flags(&sandbox, "copy/secret/key"), list_and_flags(&sandbox, "tree/secret/key"));
+        assert_eq!(
+            list_and_flags(&sandbox, "copy/secret"),
+            list_and_flags(&sandbox, "tree/secret")
+        );
+        assert_eq!(
+            list_and_flags(&sandbox, "copy/secret/key"),
+            list_and_flags(&sandbox, "tree/secret/key")
+        );
         sandbox.run(["undo"]).expect(0);
         assert!(!sandbox.path("copy").exists());
         run_tool(&sandbox, "chmod", "-RN tree");

@@ -28,10 +28,18 @@ struct Tree {
 impl Tree {
     fn new(programs: usize) -> Self {
         let sandbox = Sandbox::new();
-        sandbox.write("tree/lib/liba.dylib", Macho::dylib("@rpath/liba.dylib").bytes());
+        sandbox.write(
+            "tree/lib/liba.dylib",
+            Macho::dylib("@rpath/liba.dylib").bytes(),
+        );
         for index in 0..programs {
-            let program = Macho::executable().needs("@rpath/liba.dylib").rpath("$ORIGIN/../lib");
-            sandbox.write(format!("tree/bin{}/program{index}", index % 3), program.code_size(5000 + index).bytes());
+            let program = Macho::executable()
+                .needs("@rpath/liba.dylib")
+                .rpath("$ORIGIN/../lib");
+            sandbox.write(
+                format!("tree/bin{}/program{index}", index % 3),
+                program.code_size(5000 + index).bytes(),
+            );
         }
         let timed = |words: &[&str]| {
             let start = Instant::now();
@@ -41,8 +49,19 @@ impl Tree {
         let broken = snapshot(&sandbox.dir);
         let ((fixing, fixed), (undoing, restored)) = (timed(&FIX), timed(&UNDO));
         assert_eq!(restored, broken);
-        let tree = Self { sandbox, broken, fixed, times: [fixing, undoing] };
-        assert_eq!(tree.fixed.iter().filter(|(path, state)| tree.broken[*path] != **state).count(), programs);
+        let tree = Self {
+            sandbox,
+            broken,
+            fixed,
+            times: [fixing, undoing],
+        };
+        assert_eq!(
+            tree.fixed
+                .iter()
+                .filter(|(path, state)| tree.broken[*path] != **state)
+                .count(),
+            programs
+        );
         tree
     }
 
@@ -50,15 +69,28 @@ impl Tree {
     fn inspect(&self) -> (usize, usize) {
         let now = snapshot(&self.sandbox.dir);
         for (path, old) in &self.broken {
-            assert!([old, &self.fixed[path]].contains(&&now[path]), "{path:?} is neither old nor new");
+            assert!(
+                [old, &self.fixed[path]].contains(&&now[path]),
+                "{path:?} is neither old nor new"
+            );
         }
-        (self.broken.iter().filter(|(path, old)| now[*path] != **old).count(), now.len() - self.broken.len())
+        (
+            self.broken
+                .iter()
+                .filter(|(path, old)| now[*path] != **old)
+                .count(),
+            now.len() - self.broken.len(),
+        )
     }
 
     /// One `undo` has to bring back the broken tree, with nothing added and nothing more to take back.
     fn recover(&self) {
         let undo = self.sandbox.run(UNDO);
-        assert!(undo.status == 0 || undo.stderr.contains("nothing to take back"), "{}", undo.stderr);
+        assert!(
+            undo.status == 0 || undo.stderr.contains("nothing to take back"),
+            "{}",
+            undo.stderr
+        );
         assert_eq!(snapshot(&self.sandbox.dir), self.broken);
         self.sandbox.run(UNDO).expect(1);
     }
@@ -70,7 +102,14 @@ impl Tree {
 
     /// The delay counts from the start, or else from when the journal says that writing has begun.
     fn kill_after(&self, words: &[&str], delay: Duration, from_start: bool) {
-        let mut child = self.sandbox.command().args(words).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let mut child = self
+            .sandbox
+            .command()
+            .args(words)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         while !from_start && !self.is_writing() && child.try_wait().unwrap().is_none() {
             std::thread::sleep(Duration::from_micros(200));
         }
@@ -94,7 +133,10 @@ fn fraction(seed: u64) -> f64 {
 }
 
 fn inside_a_write(moments: &BTreeMap<Moment, usize>) -> usize {
-    [Moment::WhileStaging, Moment::BetweenRenames].iter().filter_map(|moment| moments.get(moment)).sum()
+    [Moment::WhileStaging, Moment::BetweenRenames]
+        .iter()
+        .filter_map(|moment| moments.get(moment))
+        .sum()
 }
 
 /// `DYLDOC_KILLS` sets how many. After every other one, the `undo` is killed too. If too few land inside a write,
@@ -134,7 +176,10 @@ fn kills_at_random_moments_lose_nothing() {
         tree.recover();
     }
     eprintln!("{moments:?}");
-    assert!(inside_a_write(&moments) >= LEAST_INSIDE_A_WRITE, "too few kills landed inside a write: {moments:?}");
+    assert!(
+        inside_a_write(&moments) >= LEAST_INSIDE_A_WRITE,
+        "too few kills landed inside a write: {moments:?}"
+    );
 }
 
 /// The renames are over in a moment, which chance seldom hits. strace hits each of them.
@@ -151,7 +196,9 @@ mod at_each_rename {
     fn a_killed_fix_is_taken_back() {
         let tree = Tree::new(PROGRAMS);
         for nth in 1..=RENAMES {
-            let Some(mut command) = with_fault(&tree.sandbox, "^rename", "signal=KILL", nth) else { return };
+            let Some(mut command) = with_fault(&tree.sandbox, "^rename", "signal=KILL", nth) else {
+                return;
+            };
             Run::of(command.args(FIX));
             assert_eq!(tree.inspect().0, nth.saturating_sub(2));
             tree.recover();
@@ -161,7 +208,9 @@ mod at_each_rename {
     #[test]
     fn a_killed_fix_is_reported_and_finished_by_the_next() {
         let tree = Tree::new(PROGRAMS);
-        let Some(mut command) = with_fault(&tree.sandbox, "^rename", "signal=KILL", 4) else { return };
+        let Some(mut command) = with_fault(&tree.sandbox, "^rename", "signal=KILL", 4) else {
+            return;
+        };
         Run::of(command.args(FIX));
         let next = tree.sandbox.run(FIX).expect(0);
         assert!((next.stdout + &next.stderr).contains("interrupted"));
@@ -175,7 +224,9 @@ mod at_each_rename {
         let tree = Tree::new(PROGRAMS);
         for nth in 1..RENAMES {
             tree.sandbox.run(FIX).expect(0);
-            let Some(mut command) = with_fault(&tree.sandbox, "^rename", "signal=KILL", nth) else { return };
+            let Some(mut command) = with_fault(&tree.sandbox, "^rename", "signal=KILL", nth) else {
+                return;
+            };
             Run::of(command.args(UNDO));
             assert_eq!(tree.inspect().0, PROGRAMS - nth.saturating_sub(2));
             tree.recover();
@@ -185,9 +236,16 @@ mod at_each_rename {
     #[test]
     fn a_failed_rename_is_rolled_back_even_without_hard_links() {
         let tree = Tree::new(PROGRAMS);
-        let Some(strace) = common::tool("strace") else { return };
-        for (nth, links) in (2..RENAMES).flat_map(|nth| [(nth, "delay_enter=1"), (nth, "error=EPERM")]) {
-            let faults = [format!("inject=/^rename:error=EIO:when={nth}"), format!("inject=/^link:{links}")];
+        let Some(strace) = common::tool("strace") else {
+            return;
+        };
+        for (nth, links) in
+            (2..RENAMES).flat_map(|nth| [(nth, "delay_enter=1"), (nth, "error=EPERM")])
+        {
+            let faults = [
+                format!("inject=/^rename:error=EIO:when={nth}"),
+                format!("inject=/^link:{links}"),
+            ];
             let options = ["-f", "-o", "/dev/null", "-e", &faults[0], "-e", &faults[1]];
             Run::of(wrapped(&tree.sandbox, &strace, &options).args(FIX)).expect(2);
             assert_eq!(snapshot(&tree.sandbox.dir), tree.broken);

@@ -36,8 +36,13 @@ fn text_alone_gives_a_finding_and_the_command_to_run_there() {
     assert_eq!(error["dependency"], "@rpath/libglaze.dylib");
     assert_eq!(error["tried"][0]["path"], "/no/such/lib/libglaze.dylib");
     assert_eq!(error["causes"][0]["code"], "rpath-misses");
-    assert_eq!(error["fixes"][0]["commands"][0], "dyldoc why '/no/such/Big Kiln/potter'");
-    let message = MAC_ERROR.replace("dyld[7]: ", "").replace("<0A1B2C3D-4E5F-6071-8293-A4B5C6D7E8F9> ", "");
+    assert_eq!(
+        error["fixes"][0]["commands"][0],
+        "dyldoc why '/no/such/Big Kiln/potter'"
+    );
+    let message = MAC_ERROR
+        .replace("dyld[7]: ", "")
+        .replace("<0A1B2C3D-4E5F-6071-8293-A4B5C6D7E8F9> ", "");
     assert_eq!(error["loader_message"], message.trim_end());
 }
 
@@ -47,11 +52,16 @@ fn a_dash_is_standard_input() {
     let log = std::fs::File::open(sandbox.write("pasted.log", MAC_ERROR)).unwrap();
     let run = Run::of(sandbox.command().args(["why", "--log", "-"]).stdin(log)).expect(1);
     assert!(
-        run.stdout.contains("error[library-not-loaded]: potter cannot load @rpath/libglaze.dylib"),
+        run.stdout
+            .contains("error[library-not-loaded]: potter cannot load @rpath/libglaze.dylib"),
         "{}",
         run.stdout
     );
-    assert!(run.stdout.contains("dyldoc why '/no/such/Big Kiln/potter'"), "{}", run.stdout);
+    assert!(
+        run.stdout.contains("dyldoc why '/no/such/Big Kiln/potter'"),
+        "{}",
+        run.stdout
+    );
 }
 
 #[test]
@@ -60,19 +70,32 @@ fn a_log_without_an_error_says_what_was_looked_for() {
     for log in ["", "ld.lld: error: undefined symbol: glaze\n"] {
         let run = why(&sandbox, log, &[]).expect(2);
         assert!(
-            ["pasted.log", "Library not loaded", "cannot open shared"].iter().all(|words| run.stderr.contains(words))
+            ["pasted.log", "Library not loaded", "cannot open shared"]
+                .iter()
+                .all(|words| run.stderr.contains(words))
         );
     }
     for unreadable in ["absent.log", "."] {
-        assert!(sandbox.run(["why", "--log", unreadable]).expect(2).stderr.contains(unreadable));
+        assert!(
+            sandbox
+                .run(["why", "--log", unreadable])
+                .expect(2)
+                .stderr
+                .contains(unreadable)
+        );
     }
-    sandbox.run(["why", "--log", "pasted.log", "potter"]).expect(2);
+    sandbox
+        .run(["why", "--log", "pasted.log", "potter"])
+        .expect(2);
 }
 
 #[test]
 fn warnings_alone_are_no_failure() {
     let log = "objc[7]: Class Glaze is implemented in both /no/a.dylib (0x1000) and /no/b.dylib (0x2000).\n";
-    assert_eq!(why(&Sandbox::new(), log, &[]).expect(0).findings("warning")[0]["code"], "duplicate-library");
+    assert_eq!(
+        why(&Sandbox::new(), log, &[]).expect(0).findings("warning")[0]["code"],
+        "duplicate-library"
+    );
 }
 
 /// `/app/bin/potter` and `/app/plug.so` need `libslip`, which needs `libglaze` through their rpaths.
@@ -81,10 +104,18 @@ fn mac_root() -> Sandbox {
     let client = |base: Macho| base.needs("@rpath/libslip.dylib").rpath("/app/lib").bytes();
     sandbox.write("mac/app/bin/potter", client(Macho::executable()));
     sandbox.write("mac/app/plug.so", client(Macho::bundle()));
-    let slip = Macho::dylib("@rpath/libslip.dylib").needs("@rpath/libclay.dylib").needs("@rpath/libglaze.dylib");
+    let slip = Macho::dylib("@rpath/libslip.dylib")
+        .needs("@rpath/libclay.dylib")
+        .needs("@rpath/libglaze.dylib");
     sandbox.write("mac/app/lib/libslip.dylib", slip.bytes());
-    sandbox.write("mac/app/lib/libclay.dylib", Macho::dylib("@rpath/libclay.dylib").bytes());
-    sandbox.write("mac/app/lib/extra/libglaze.dylib", Macho::dylib("@rpath/libglaze.dylib").bytes());
+    sandbox.write(
+        "mac/app/lib/libclay.dylib",
+        Macho::dylib("@rpath/libclay.dylib").bytes(),
+    );
+    sandbox.write(
+        "mac/app/lib/extra/libglaze.dylib",
+        Macho::dylib("@rpath/libglaze.dylib").bytes(),
+    );
     sandbox
 }
 
@@ -108,29 +139,55 @@ fn the_subject_is_the_head_of_the_chain() {
         assert_eq!(error["found"][0]["path"], "/app/lib/extra/libglaze.dylib");
     }
     // Alone, libslip misses libclay too, which its program would have found.
-    let alone = only_error(why(&sandbox, &format!("dyld[7]: {MID_CHAIN}"), &["--root", "mac"]));
+    let alone = only_error(why(
+        &sandbox,
+        &format!("dyld[7]: {MID_CHAIN}"),
+        &["--root", "mac"],
+    ));
     assert_eq!(alone["dependency"], "@rpath/libglaze.dylib");
 
-    sandbox.copy(sandbox.path("mac/app/lib/extra/libglaze.dylib"), "mac/app/lib/libglaze.dylib");
+    sandbox.copy(
+        sandbox.path("mac/app/lib/extra/libglaze.dylib"),
+        "mac/app/lib/libglaze.dylib",
+    );
     let cured = only_error(why(&sandbox, &opened, &["--root", "mac"]));
-    assert!(cured["notes"].to_string().contains("does not reproduce: here /app/plug.so loads"), "{cured}");
+    assert!(
+        cured["notes"]
+            .to_string()
+            .contains("does not reproduce: here /app/plug.so loads"),
+        "{cured}"
+    );
 }
 
 #[test]
 fn the_architecture_in_the_log_is_the_one_simulated() {
     let sandbox = Sandbox::new();
-    let slices = [Arch::Arm64, Arch::X86_64].map(|arch| Macho::bundle().arch(arch).needs("/libglaze.dylib"));
+    let slices =
+        [Arch::Arm64, Arch::X86_64].map(|arch| Macho::bundle().arch(arch).needs("/libglaze.dylib"));
     sandbox.write("mac/plug.so", Universal::of(slices).bytes());
-    sandbox.write("mac/libglaze.dylib", Macho::dylib("/libglaze.dylib").bytes());
-    sandbox.run(["why", "--root", "mac", "mac/plug.so"]).expect(0);
+    sandbox.write(
+        "mac/libglaze.dylib",
+        Macho::dylib("/libglaze.dylib").bytes(),
+    );
+    sandbox
+        .run(["why", "--root", "mac", "mac/plug.so"])
+        .expect(0);
     let log = "dlopen(/plug.so, 0x0002): Library not loaded: /libglaze.dylib
   Referenced from: /plug.so
   Reason: tried: '/libglaze.dylib' (mach-o file, but is an incompatible architecture (have 'arm64', need 'x86_64'))";
     let error = only_error(why(&sandbox, log, &["--root", "mac"]));
     assert_eq!(error["causes"][0]["code"], "wrong-arch");
-    assert!(!error["notes"].to_string().contains("does not reproduce"), "{error}");
+    assert!(
+        !error["notes"].to_string().contains("does not reproduce"),
+        "{error}"
+    );
     let overridden = only_error(why(&sandbox, log, &["--root", "mac", "--arch", "arm64"]));
-    assert!(overridden["notes"].to_string().contains("does not reproduce"), "{overridden}");
+    assert!(
+        overridden["notes"]
+            .to_string()
+            .contains("does not reproduce"),
+        "{overridden}"
+    );
 }
 
 #[test]
@@ -138,7 +195,12 @@ fn a_file_here_that_is_no_binary_leaves_the_logs_finding() {
     let sandbox = Sandbox::new();
     sandbox.write("mac/app/lib/libslip.dylib", "some text");
     let error = only_error(why(&sandbox, MID_CHAIN, &["--root", "mac"]));
-    assert!(error["notes"].to_string().contains("from the log alone: here /app/lib/libslip.dylib"), "{error}");
+    assert!(
+        error["notes"]
+            .to_string()
+            .contains("from the log alone: here /app/lib/libslip.dylib"),
+        "{error}"
+    );
 }
 
 /// `app` needs `libslip.so`, which needs `libglaze.so.1`. Only `app` has a run path.
@@ -146,24 +208,44 @@ fn a_file_here_that_is_no_binary_leaves_the_logs_finding() {
 fn build_chain() -> Option<Sandbox> {
     common::tool("gcc")?;
     let sandbox = Sandbox::new();
-    sandbox.write("slip.c", "int glaze(void); int slip(void) { return glaze(); }");
+    sandbox.write(
+        "slip.c",
+        "int glaze(void); int slip(void) { return glaze(); }",
+    );
     sandbox.write("app.c", "int slip(void); int main(void) { return slip(); }");
     build_glaze(&sandbox, "glaze", "GLAZE_2");
-    gcc(&sandbox, "-shared -fPIC slip.c -o lib/libslip.so lib/libglaze.so.1");
-    gcc(&sandbox, "app.c -o app -Llib -lslip -Wl,--disable-new-dtags,-rpath,$ORIGIN/lib,-rpath-link,lib");
+    gcc(
+        &sandbox,
+        "-shared -fPIC slip.c -o lib/libslip.so lib/libglaze.so.1",
+    );
+    gcc(
+        &sandbox,
+        "app.c -o app -Llib -lslip -Wl,--disable-new-dtags,-rpath,$ORIGIN/lib,-rpath-link,lib",
+    );
     Some(sandbox)
 }
 
 #[cfg(target_os = "linux")]
 fn build_glaze(sandbox: &Sandbox, function: &str, version: &str) {
-    sandbox.write("lib/glaze.c", format!("int {function}(void) {{ return 0; }}"));
+    sandbox.write(
+        "lib/glaze.c",
+        format!("int {function}(void) {{ return 0; }}"),
+    );
     sandbox.write("glaze.map", format!("{version} {{ global: *; }};"));
-    gcc(sandbox, "-shared -fPIC lib/glaze.c -o lib/libglaze.so.1 -Wl,-soname,libglaze.so.1,--version-script=glaze.map");
+    gcc(
+        sandbox,
+        "-shared -fPIC lib/glaze.c -o lib/libglaze.so.1 -Wl,-soname,libglaze.so.1,--version-script=glaze.map",
+    );
 }
 
 #[cfg(target_os = "linux")]
 fn gcc(sandbox: &Sandbox, arguments: &str) {
-    Run::of(Command::new("gcc").current_dir(&sandbox.dir).args(arguments.split(' '))).expect(0);
+    Run::of(
+        Command::new("gcc")
+            .current_dir(&sandbox.dir)
+            .args(arguments.split(' ')),
+    )
+    .expect(0);
 }
 
 #[cfg(target_os = "linux")]
@@ -183,20 +265,38 @@ fn elsewhere(sandbox: &Sandbox) -> [&'static str; 2] {
 fn a_file_that_is_here_gets_the_full_diagnosis() {
     let Some(sandbox) = build_chain() else { return };
     std::fs::create_dir(sandbox.path("lib/extra")).unwrap();
-    std::fs::rename(sandbox.path("lib/libglaze.so.1"), sandbox.path("lib/extra/libglaze.so.1")).unwrap();
+    std::fs::rename(
+        sandbox.path("lib/libglaze.so.1"),
+        sandbox.path("lib/extra/libglaze.so.1"),
+    )
+    .unwrap();
     let log = launch(&sandbox);
 
     let from_text = only_error(why(&sandbox, &log, &elsewhere(&sandbox)));
     assert_eq!(from_text["image"], sandbox.path("app").to_str().unwrap());
     assert_eq!(from_text["loader_message"], log.trim_end());
     let in_full = only_error(why(&sandbox, &log, &[]));
-    assert_eq!(in_full["image"], sandbox.path("lib/libslip.so").to_str().unwrap());
-    assert_eq!(in_full, only_error(sandbox.run(["why", sandbox.path("app").to_str().unwrap(), "--format", "json"])));
+    assert_eq!(
+        in_full["image"],
+        sandbox.path("lib/libslip.so").to_str().unwrap()
+    );
+    assert_eq!(
+        in_full,
+        only_error(sandbox.run([
+            "why",
+            sandbox.path("app").to_str().unwrap(),
+            "--format",
+            "json"
+        ]))
+    );
 
     build_glaze(&sandbox, "glaze", "GLAZE_2");
     let cured = only_error(why(&sandbox, &log, &[]));
     assert_eq!(cured["dependency"], "libglaze.so.1");
-    assert!(cured["notes"].to_string().contains("does not reproduce"), "{cured}");
+    assert!(
+        cured["notes"].to_string().contains("does not reproduce"),
+        "{cured}"
+    );
 }
 
 #[cfg(target_os = "linux")]
@@ -206,10 +306,17 @@ fn the_real_loaders_messages_are_read() {
     let check = |code: &str, field: &str, value: &str| {
         let log = launch(&sandbox);
         let from_text = only_error(why(&sandbox, &log, &elsewhere(&sandbox)));
-        assert_eq!((&from_text["code"], from_text.pointer(field).unwrap()), (&code.into(), &value.into()), "{log}");
+        assert_eq!(
+            (&from_text["code"], from_text.pointer(field).unwrap()),
+            (&code.into(), &value.into()),
+            "{log}"
+        );
         assert_eq!(from_text["loader_message"], log.trim_end());
         let in_full = only_error(why(&sandbox, &log, &[]));
-        assert!(!in_full["notes"].to_string().contains("does not reproduce"), "{in_full}");
+        assert!(
+            !in_full["notes"].to_string().contains("does not reproduce"),
+            "{in_full}"
+        );
     };
     build_glaze(&sandbox, "glaze", "GLAZE_1");
     check("version-not-found", "/symbol", "GLAZE_2");
@@ -231,18 +338,45 @@ fn errors_from_real_interpreters_are_read() {
     let Some(sandbox) = build_chain() else { return };
     let module = sandbox.path("lib/libslip.so");
     let scripts = [
-        ("python3", "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1])"),
-        ("node", "-e", "process.dlopen(module, process.argv[1], require('os').constants.dlopen.RTLD_NOW)"),
+        (
+            "python3",
+            "-c",
+            "import ctypes, sys; ctypes.CDLL(sys.argv[1])",
+        ),
+        (
+            "node",
+            "-e",
+            "process.dlopen(module, process.argv[1], require('os').constants.dlopen.RTLD_NOW)",
+        ),
     ];
     build_glaze(&sandbox, "another", "GLAZE_2");
     for (interpreter, flag, script) in scripts {
-        let Some(interpreter) = common::tool(interpreter) else { continue };
-        let log = |folder| {
-            Run::of(Command::new(&interpreter).args([flag, script]).arg(&module).env("LD_LIBRARY_PATH", folder)).stderr
+        let Some(interpreter) = common::tool(interpreter) else {
+            continue;
         };
-        let absent = only_error(why(&sandbox, &log(sandbox.path("none")), &elsewhere(&sandbox)));
+        let log = |folder| {
+            Run::of(
+                Command::new(&interpreter)
+                    .args([flag, script])
+                    .arg(&module)
+                    .env("LD_LIBRARY_PATH", folder),
+            )
+            .stderr
+        };
+        let absent = only_error(why(
+            &sandbox,
+            &log(sandbox.path("none")),
+            &elsewhere(&sandbox),
+        ));
         assert_eq!(absent["dependency"], "libglaze.so.1");
-        let unbound = only_error(why(&sandbox, &log(sandbox.path("lib")), &elsewhere(&sandbox)));
-        assert_eq!((&unbound["symbol"], &unbound["image"]), (&"glaze".into(), &module.to_str().into()));
+        let unbound = only_error(why(
+            &sandbox,
+            &log(sandbox.path("lib")),
+            &elsewhere(&sandbox),
+        ));
+        assert_eq!(
+            (&unbound["symbol"], &unbound["image"]),
+            (&"glaze".into(), &module.to_str().into())
+        );
     }
 }

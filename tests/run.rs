@@ -70,7 +70,12 @@ fn answer(value: u32) -> String {
 fn healthy() -> Option<Workshop> {
     let shop = Workshop::new()?;
     shop.library("sdk/libanswer.so", &answer(42), "");
-    shop.compile("gcc", "app/bin/tool", TOOL, "sdk/libanswer.so -Wl,-rpath,$ORIGIN/../../sdk");
+    shop.compile(
+        "gcc",
+        "app/bin/tool",
+        TOOL,
+        "sdk/libanswer.so -Wl,-rpath,$ORIGIN/../../sdk",
+    );
     Some(shop)
 }
 
@@ -88,10 +93,17 @@ fn shadowed() -> Option<Workshop> {
     let shop = Workshop::new()?;
     shop.library("app/lib/libbase.so", "int base(void) { return 40; }", "");
     shop.library("sdk/libbase.so", "int base(void) { return 90; }", "");
-    shop.library("sdk/libanswer.so", "int base(void); int answer(void) { return base() + 2; }", "");
+    shop.library(
+        "sdk/libanswer.so",
+        "int base(void); int answer(void) { return base() + 2; }",
+        "",
+    );
     let flags = "sdk/libanswer.so app/lib/libbase.so -Wl,--enable-new-dtags,-rpath,$ORIGIN/../lib";
     shop.compile("gcc", "app/bin/tool", TOOL, flags);
-    assert_eq!(Run::of(shop.real("app/bin/tool").env("LD_LIBRARY_PATH", "sdk")).stdout, "92\n");
+    assert_eq!(
+        Run::of(shop.real("app/bin/tool").env("LD_LIBRARY_PATH", "sdk")).stdout,
+        "92\n"
+    );
     Some(shop)
 }
 
@@ -100,8 +112,18 @@ fn stale() -> Option<Workshop> {
     let shop = Workshop::new()?;
     shop.library("app/lib/libbase.so", "int base(void) { return 40; }", "");
     let source = "int base(void); int answer(void) { return base() + 2; }";
-    shop.compile("gcc", "sdk/libanswer.so", source, "-shared -fPIC -Wl,-soname,/gone/libanswer.so");
-    shop.compile("gcc", "app/bin/tool", TOOL, "sdk/libanswer.so app/lib/libbase.so -Wl,-rpath,$ORIGIN/../lib");
+    shop.compile(
+        "gcc",
+        "sdk/libanswer.so",
+        source,
+        "-shared -fPIC -Wl,-soname,/gone/libanswer.so",
+    );
+    shop.compile(
+        "gcc",
+        "app/bin/tool",
+        TOOL,
+        "sdk/libanswer.so app/lib/libbase.so -Wl,-rpath,$ORIGIN/../lib",
+    );
     Run::of(shop.real("app/bin/tool").env("LD_LIBRARY_PATH", "sdk")).expect(127);
     Some(shop)
 }
@@ -110,7 +132,10 @@ fn stale() -> Option<Workshop> {
 fn wrapper(sandbox: &Sandbox, line: &str) -> Command {
     fs::create_dir_all(&sandbox.state).unwrap();
     let mut command = sandbox.command();
-    command.env("TMPDIR", &sandbox.state).arg("run").args(line.split_whitespace());
+    command
+        .env("TMPDIR", &sandbox.state)
+        .arg("run")
+        .args(line.split_whitespace());
     command
 }
 
@@ -123,8 +148,13 @@ fn script(sandbox: &Sandbox, path: &str, text: &str) {
 }
 
 fn contents(sandbox: &Sandbox) -> Vec<(std::path::PathBuf, Option<Vec<u8>>)> {
-    let entries = walkdir::WalkDir::new(&sandbox.dir).sort_by_file_name().into_iter().map(Result::unwrap);
-    entries.map(|entry| (entry.path().into(), fs::read(entry.path()).ok())).collect()
+    let entries = walkdir::WalkDir::new(&sandbox.dir)
+        .sort_by_file_name()
+        .into_iter()
+        .map(Result::unwrap);
+    entries
+        .map(|entry| (entry.path().into(), fs::read(entry.path()).ok()))
+        .collect()
 }
 
 fn is_unused(sandbox: &Sandbox) -> bool {
@@ -136,7 +166,10 @@ fn a_healthy_tool_is_started_untouched() {
     let Some(shop) = healthy() else { return };
     let started = run(&shop, "--search sdk --search absent -- app/bin/tool env").expect(0);
     let state = shop.state.display();
-    assert_eq!(started.stdout, format!("42\nDYLDOC_STATE_DIR={state}\nTMPDIR={state}\n"));
+    assert_eq!(
+        started.stdout,
+        format!("42\nDYLDOC_STATE_DIR={state}\nTMPDIR={state}\n")
+    );
     assert_eq!(started.stderr, "");
     assert!(is_unused(&shop));
 }
@@ -144,14 +177,30 @@ fn a_healthy_tool_is_started_untouched() {
 #[test]
 fn a_variable_leads_to_the_library() {
     let Some(shop) = lost() else { return };
-    let started = Run::of(wrapper(&shop, "--search sdk -- app/bin/tool env").env("LD_LIBRARY_PATH", "/mine")).expect(0);
+    let started =
+        Run::of(wrapper(&shop, "--search sdk -- app/bin/tool env").env("LD_LIBRARY_PATH", "/mine"))
+            .expect(0);
     assert!(started.stdout.starts_with("42\n"));
-    assert!(started.stdout.contains(&format!("LD_LIBRARY_PATH=/mine:{}\n", shop.path("sdk").display())));
+    assert!(started.stdout.contains(&format!(
+        "LD_LIBRARY_PATH=/mine:{}\n",
+        shop.path("sdk").display()
+    )));
     assert!(is_unused(&shop));
-    assert_eq!(run(&shop, "--quiet --search sdk -- app/bin/tool").expect(0).stderr, "");
+    assert_eq!(
+        run(&shop, "--quiet --search sdk -- app/bin/tool")
+            .expect(0)
+            .stderr,
+        ""
+    );
 
-    let (told, cure) = started.stderr.split_once(" To cure it, run: dyldoc ").unwrap();
-    assert_eq!(told, "dyldoc: tool cannot load libanswer.so; starting it with LD_LIBRARY_PATH.");
+    let (told, cure) = started
+        .stderr
+        .split_once(" To cure it, run: dyldoc ")
+        .unwrap();
+    assert_eq!(
+        told,
+        "dyldoc: tool cannot load libanswer.so; starting it with LD_LIBRARY_PATH."
+    );
     assert_eq!(cure.lines().count(), 1);
     shop.run(cure.split_whitespace()).expect(0);
     assert_eq!(shop.start("app/bin/tool").expect(0).stdout, "42\n");
@@ -161,9 +210,21 @@ fn a_variable_leads_to_the_library() {
 fn the_libraries_of_a_found_library_are_found_too() {
     let Some(shop) = Workshop::new() else { return };
     shop.library("sdk/b/libbase.so", "int base(void) { return 40; }", "");
-    shop.library("sdk/a/libanswer.so", "int base(void); int answer(void) { return base() + 2; }", "sdk/b/libbase.so");
-    shop.compile("gcc", "app/bin/tool", TOOL, "sdk/a/libanswer.so -Wl,-rpath-link,sdk/b");
-    assert_eq!(run(&shop, "--search sdk -- app/bin/tool").expect(0).stdout, "42\n");
+    shop.library(
+        "sdk/a/libanswer.so",
+        "int base(void); int answer(void) { return base() + 2; }",
+        "sdk/b/libbase.so",
+    );
+    shop.compile(
+        "gcc",
+        "app/bin/tool",
+        TOOL,
+        "sdk/a/libanswer.so -Wl,-rpath-link,sdk/b",
+    );
+    assert_eq!(
+        run(&shop, "--search sdk -- app/bin/tool").expect(0).stdout,
+        "42\n"
+    );
 }
 
 #[test]
@@ -171,10 +232,19 @@ fn under_bazel_a_declared_library_outranks_one_that_happens_to_be_built() {
     for shop in [lost(), stale()].into_iter().flatten() {
         fs::rename(shop.path("app"), shop.path("bazel-out")).unwrap();
         shop.library("bazel-out/bin/other/libanswer.so", &answer(13), "");
-        shop.link("sandbox/bazel-out/bin/tool", shop.path("bazel-out/bin/tool"));
+        shop.link(
+            "sandbox/bazel-out/bin/tool",
+            shop.path("bazel-out/bin/tool"),
+        );
         let started = run(&shop, "--search sdk -- sandbox/bazel-out/bin/tool").expect(0);
         assert_eq!(started.stdout, "42\n");
-        assert!(started.stderr.ends_with("from $ORIGIN, or use a dyldoc_fixed_copy\n"), "{}", started.stderr);
+        assert!(
+            started
+                .stderr
+                .ends_with("from $ORIGIN, or use a dyldoc_fixed_copy\n"),
+            "{}",
+            started.stderr
+        );
     }
 }
 
@@ -183,10 +253,21 @@ fn a_sandboxed_tool_gets_only_the_repositories_of_its_sandbox() {
     let Some(shop) = lost() else { return };
     shop.copy(shop.path("app"), "execroot/_main/bazel-out");
     shop.copy(shop.path("sdk"), "execroot/_main/external/sdk+");
-    shop.link("sandbox/execroot/_main/bazel-out/bin/tool", shop.path("execroot/_main/bazel-out/bin/tool"));
-    let start = || Run::of(wrapper(&shop, "-- bazel-out/bin/tool").current_dir(shop.path("sandbox/execroot/_main")));
+    shop.link(
+        "sandbox/execroot/_main/bazel-out/bin/tool",
+        shop.path("execroot/_main/bazel-out/bin/tool"),
+    );
+    let start = || {
+        Run::of(
+            wrapper(&shop, "-- bazel-out/bin/tool")
+                .current_dir(shop.path("sandbox/execroot/_main")),
+        )
+    };
     start().expect(127);
-    shop.link("sandbox/execroot/_main/external/sdk+/libanswer.so", shop.path("sdk/libanswer.so"));
+    shop.link(
+        "sandbox/execroot/_main/external/sdk+/libanswer.so",
+        shop.path("sdk/libanswer.so"),
+    );
     assert_eq!(start().expect(0).stdout, "42\n");
 }
 
@@ -194,7 +275,10 @@ fn a_sandboxed_tool_gets_only_the_repositories_of_its_sandbox() {
 fn a_folder_whose_name_a_variable_cannot_hold_is_reached_by_links() {
     let Some(shop) = lost() else { return };
     fs::rename(shop.path("sdk"), shop.path("s:dk")).unwrap();
-    assert_eq!(run(&shop, "--search s:dk -- app/bin/tool").expect(0).stdout, "42\n");
+    assert_eq!(
+        run(&shop, "--search s:dk -- app/bin/tool").expect(0).stdout,
+        "42\n"
+    );
 }
 
 #[test]
@@ -203,7 +287,11 @@ fn what_already_resolved_is_not_shadowed() {
     let before = contents(&shop);
     let started = run(&shop, "--search sdk -- app/bin/tool").expect(0);
     assert_eq!(started.stdout, "42\n");
-    assert!(started.stderr.contains("starting it with LD_LIBRARY_PATH"), "{}", started.stderr);
+    assert!(
+        started.stderr.contains("starting it with LD_LIBRARY_PATH"),
+        "{}",
+        started.stderr
+    );
     assert!(contents(&shop) == before);
 }
 
@@ -211,7 +299,11 @@ fn what_already_resolved_is_not_shadowed() {
 fn a_private_copy_finds_its_neighbours_and_runfiles() {
     let Some(shop) = stale() else { return };
     let read = |path: &str| run(&shop, &format!("--search sdk -- app/bin/tool read {path}"));
-    let files = [("app/bin/", "table.txt"), ("app/bin/", "tool.runfiles/_main/data.txt"), ("app/bin/../", "share/x")];
+    let files = [
+        ("app/bin/", "table.txt"),
+        ("app/bin/", "tool.runfiles/_main/data.txt"),
+        ("app/bin/../", "share/x"),
+    ];
     // Each file appears after the copy has been made and used.
     for (folder, file) in files.into_iter().chain([("app/bin/../../", "top.txt")]) {
         let relative = format!("{}{file}", &folder["app/bin/".len()..]);
@@ -220,11 +312,19 @@ fn a_private_copy_finds_its_neighbours_and_runfiles() {
         let before = contents(&shop);
         let started = read(&relative).expect(0);
         assert_eq!(started.stdout, format!("42\n{file}"));
-        assert!(started.stderr.contains("starting a repaired copy"), "{}", started.stderr);
+        assert!(
+            started.stderr.contains("starting a repaired copy"),
+            "{}",
+            started.stderr
+        );
         assert!(contents(&shop) == before);
     }
-    let kept = walkdir::WalkDir::new(&shop.state).into_iter().map(Result::unwrap);
-    let kept: Vec<_> = kept.filter(|entry| entry.file_type().is_file() && entry.file_name() != "lock").collect();
+    let kept = walkdir::WalkDir::new(&shop.state)
+        .into_iter()
+        .map(Result::unwrap);
+    let kept: Vec<_> = kept
+        .filter(|entry| entry.file_type().is_file() && entry.file_name() != "lock")
+        .collect();
     assert_eq!(kept.len(), 1, "one copy, and no journal: {kept:?}");
 }
 
@@ -241,16 +341,32 @@ fn nothing_stale_is_used_after_a_rebuild() {
         fs::remove_file(shop.path("sdk/libanswer.so")).unwrap();
         shop.library("sdk/libmore.so", "int more(void) { return 44; }", "");
         let source = "int more(void); int answer(void) { return more(); }";
-        shop.library("sdk/new/libanswer.so", source, "sdk/libmore.so -Wl,-rpath,$ORIGIN/..");
+        shop.library(
+            "sdk/new/libanswer.so",
+            source,
+            "sdk/libmore.so -Wl,-rpath,$ORIGIN/..",
+        );
         assert_eq!(start(), "44\n");
 
         // The tool changes in place, and keeps its size and time.
-        let time = shop.path("app/bin/tool").metadata().unwrap().modified().unwrap();
+        let time = shop
+            .path("app/bin/tool")
+            .metadata()
+            .unwrap()
+            .modified()
+            .unwrap();
         shop.patch("app/bin/tool", |bytes| {
-            let format = bytes.0.windows(5).position(|text| text == b"%d\n\0k").unwrap();
+            let format = bytes
+                .0
+                .windows(5)
+                .position(|text| text == b"%d\n\0k")
+                .unwrap();
             bytes.0[format + 1] = b'x';
         });
-        fs::File::open(shop.path("app/bin/tool")).unwrap().set_modified(time).unwrap();
+        fs::File::open(shop.path("app/bin/tool"))
+            .unwrap()
+            .set_modified(time)
+            .unwrap();
         assert_eq!(start(), "2c\n");
     }
 }
@@ -258,10 +374,18 @@ fn nothing_stale_is_used_after_a_rebuild() {
 #[test]
 fn many_runs_can_start_at_once() {
     for shop in [shadowed(), stale()].into_iter().flatten() {
-        let spawn = |_| wrapper(&shop, "-q --search sdk -- app/bin/tool").stdout(Stdio::piped()).spawn().unwrap();
+        let spawn = |_| {
+            wrapper(&shop, "-q --search sdk -- app/bin/tool")
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap()
+        };
         for child in (0..12).map(spawn).collect::<Vec<_>>() {
             let output = child.wait_with_output().unwrap();
-            assert_eq!((output.status.code(), &output.stdout[..]), (Some(0), &b"42\n"[..]));
+            assert_eq!(
+                (output.status.code(), &output.stdout[..]),
+                (Some(0), &b"42\n"[..])
+            );
         }
     }
 }
@@ -270,17 +394,31 @@ fn many_runs_can_start_at_once() {
 fn a_private_folder_that_others_can_write_is_not_used() {
     let Some(shop) = stale() else { return };
     run(&shop, "--search sdk -- app/bin/tool").expect(0);
-    let folder = fs::read_dir(&shop.state).unwrap().next().unwrap().unwrap().path();
+    let folder = fs::read_dir(&shop.state)
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .path();
     fs::set_permissions(folder, fs::Permissions::from_mode(0o777)).unwrap();
     let refused = run(&shop, "--search sdk -- app/bin/tool").expect(127);
-    assert!(refused.stdout.is_empty() && refused.stderr.contains("own folder"), "{}", refused.stderr);
+    assert!(
+        refused.stdout.is_empty() && refused.stderr.contains("own folder"),
+        "{}",
+        refused.stderr
+    );
 }
 
 #[test]
 fn a_setuid_tool_is_not_copied() {
     let Some(shop) = stale() else { return };
     shop.chmod("app/bin/tool", 0o4755);
-    assert_eq!(run(&shop, "--search sdk -- app/bin/tool").expect(127).stdout, "");
+    assert_eq!(
+        run(&shop, "--search sdk -- app/bin/tool")
+            .expect(127)
+            .stdout,
+        ""
+    );
 }
 
 #[test]
@@ -290,7 +428,9 @@ fn an_incurable_tool_is_diagnosed_and_not_started() {
     let refused = run(&shop, "--quiet --search sdk -- app/bin/tool").expect(127);
     assert_eq!(refused.stdout, "");
     assert!(
-        refused.stderr.starts_with("error[library-not-loaded]: tool cannot load libanswer.so"),
+        refused
+            .stderr
+            .starts_with("error[library-not-loaded]: tool cannot load libanswer.so"),
         "{}",
         refused.stderr
     );
@@ -298,32 +438,70 @@ fn an_incurable_tool_is_diagnosed_and_not_started() {
     assert!(is_unused(&shop));
 
     shop.library("sdk/libanswer.so", "int other(void) { return 0; }", "");
-    assert!(run(&shop, "--search sdk -- app/bin/tool").expect(127).stderr.contains("lacks 1 of 1 symbol"));
+    assert!(
+        run(&shop, "--search sdk -- app/bin/tool")
+            .expect(127)
+            .stderr
+            .contains("lacks 1 of 1 symbol")
+    );
 }
 
 /// A healthy tool that is started directly is the judge.
 #[test]
 fn the_process_is_passed_on_exactly() {
     let Some(reference) = healthy() else { return };
-    let words =
-        [&b"all"[..], b"", b"two words", b"--", b"--quiet", b"-n", b"--help", b"\xff\n*"].map(OsStr::from_bytes);
+    let words = [
+        &b"all"[..],
+        b"",
+        b"two words",
+        b"--",
+        b"--quiet",
+        b"-n",
+        b"--help",
+        b"\xff\n*",
+    ]
+    .map(OsStr::from_bytes);
     let start = |shop: &Workshop, prefix: &[&str], words: &[&OsStr]| {
         let setting = r#"ulimit -Sn 100; exec 3</dev/null
             exec env --ignore-signal=HUP,INT,QUIT,CHLD,SEGV --block-signal=USR1,ALRM "$@""#;
         let mut command = Command::new("sh");
-        command.args(["-c", setting, "sh"]).args(prefix).arg("app/bin/tool").args(words);
+        command
+            .args(["-c", setting, "sh"])
+            .args(prefix)
+            .arg("app/bin/tool")
+            .args(words);
         let input = fs::File::open(shop.write("input", b"in\0put\xfe")).unwrap();
         fs::create_dir_all(&shop.state).unwrap();
-        command.current_dir(&shop.dir).env("TMPDIR", &shop.state).stdin(input).output().unwrap()
+        command
+            .current_dir(&shop.dir)
+            .env("TMPDIR", &shop.state)
+            .stdin(input)
+            .output()
+            .unwrap()
     };
     let expected = start(&reference, &[], &words);
     assert_eq!(expected.status.code(), Some(77));
-    assert!(expected.stdout.starts_with(b"42\nI-I-I-") && expected.stdout.ends_with(b"]in\0put\xfe"));
-    let prefix = [env!("CARGO_BIN_EXE_dyldoc"), "run", "--quiet", "--search", "sdk", "--"];
-    for shop in [healthy(), lost(), shadowed(), stale()].into_iter().flatten() {
+    assert!(
+        expected.stdout.starts_with(b"42\nI-I-I-") && expected.stdout.ends_with(b"]in\0put\xfe")
+    );
+    let prefix = [
+        env!("CARGO_BIN_EXE_dyldoc"),
+        "run",
+        "--quiet",
+        "--search",
+        "sdk",
+        "--",
+    ];
+    for shop in [healthy(), lost(), shadowed(), stale()]
+        .into_iter()
+        .flatten()
+    {
         assert_eq!(start(&shop, &prefix, &words), expected);
         assert_eq!(start(&shop, &prefix[..5], &words), expected);
-        assert_eq!(start(&shop, &prefix, &["kill".as_ref()]).status.signal(), Some(15));
+        assert_eq!(
+            start(&shop, &prefix, &["kill".as_ref()]).status.signal(),
+            Some(15)
+        );
     }
 }
 
@@ -341,7 +519,13 @@ fn what_cannot_be_judged_is_started() {
         programs.push("musl");
     }
     for program in programs {
-        assert_eq!(run(&shop, &format!("--search . -- ./{program}")).expect(5).stderr, "", "{program}");
+        assert_eq!(
+            run(&shop, &format!("--search . -- ./{program}"))
+                .expect(5)
+                .stderr,
+            "",
+            "{program}"
+        );
     }
 }
 
@@ -353,7 +537,10 @@ fn a_function_that_is_missing_but_never_called_stops_nothing() {
         "int absent(void); int unused(void) { return absent(); } int answer(void) { return 42; }",
         "-Wl,-z,lazy",
     );
-    assert_eq!(run(&shop, "--search sdk -- app/bin/tool").expect(0).stdout, "42\n");
+    assert_eq!(
+        run(&shop, "--search sdk -- app/bin/tool").expect(0).stdout,
+        "42\n"
+    );
 }
 
 #[test]
@@ -363,12 +550,21 @@ fn the_command_is_found_as_a_shell_finds_it() {
     sandbox.write("second/tool/a-folder", "");
     script(&sandbox, "third/tool", "#!/bin/sh\necho $0\n");
     script(&sandbox, "tool", "#!/bin/sh\necho here\n");
-    let with_path = |path: &str, name: &str| Run::of(wrapper(&sandbox, "--").arg(name).env("PATH", path));
-    assert_eq!(with_path("first:second:third:", "tool").expect(0).stdout, "third/tool\n");
+    let with_path =
+        |path: &str, name: &str| Run::of(wrapper(&sandbox, "--").arg(name).env("PATH", path));
+    assert_eq!(
+        with_path("first:second:third:", "tool").expect(0).stdout,
+        "third/tool\n"
+    );
     assert_eq!(with_path("first::third", "tool").expect(0).stdout, "here\n");
     with_path("first", "tool").expect(126);
     with_path("", "./second").expect(126);
-    assert!(with_path("second", "tool").expect(127).stderr.contains("tool: command not found"));
+    assert!(
+        with_path("second", "tool")
+            .expect(127)
+            .stderr
+            .contains("tool: command not found")
+    );
     with_path("third", "./absent").expect(127);
     with_path("third", "").expect(127);
 }
@@ -384,21 +580,35 @@ fn a_tool_that_may_not_be_executed_is_not_repaired() {
 const CUDART: &str = "@rpath/libcudart.dylib";
 
 fn generator() -> Macho {
-    Macho::executable().needs(CUDART).imports("_version", CUDART).rpath("$ORIGIN/../lib")
+    Macho::executable()
+        .needs(CUDART)
+        .imports("_version", CUDART)
+        .rpath("$ORIGIN/../lib")
 }
 
 /// A Mac, as a folder, with a tool and the library that it does not find.
 fn mac(tool: Macho, signing: Signing) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("build/bin/gen", tool.bytes());
-    sandbox.write("sdk/cuda/libcudart.dylib", Macho::dylib(CUDART).exports("_version").signed(signing).bytes());
+    sandbox.write(
+        "sdk/cuda/libcudart.dylib",
+        Macho::dylib(CUDART)
+            .exports("_version")
+            .signed(signing)
+            .bytes(),
+    );
     sandbox
 }
 
 #[track_caller]
 fn dry_run(sandbox: &Sandbox, line: &str) -> Value {
     let before = contents(sandbox);
-    let start = run(sandbox, &format!("--dry-run --format json --root . --search sdk {line}")).expect(0).json();
+    let start = run(
+        sandbox,
+        &format!("--dry-run --format json --root . --search sdk {line}"),
+    )
+    .expect(0)
+    .json();
     assert!(contents(sandbox) == before && is_unused(sandbox));
     start
 }
@@ -406,7 +616,10 @@ fn dry_run(sandbox: &Sandbox, line: &str) -> Value {
 #[track_caller]
 fn assert_is_copy(start: &Value) {
     let program = start["program"].as_str().unwrap();
-    assert!(program.starts_with("/tmp/dyldoc-run-") && program.ends_with("/build/bin/gen"), "{start}");
+    assert!(
+        program.starts_with("/tmp/dyldoc-run-") && program.ends_with("/build/bin/gen"),
+        "{start}"
+    );
     assert_eq!(start["env"], json!({}));
 }
 
@@ -414,47 +627,93 @@ fn assert_is_copy(start: &Value) {
 fn an_ordinary_mac_tool_gets_a_fallback_variable() {
     let sandbox = mac(generator().sdk("15.0"), Signing::ad_hoc());
     let start = dry_run(&sandbox, "-- build/bin/gen -o x");
-    assert_eq!(start["env"], json!({ "DYLD_FALLBACK_LIBRARY_PATH": "/sdk/cuda" }));
-    assert_eq!((&start["program"], &start["arguments"]), (&json!("build/bin/gen"), &json!(["-o", "x"])));
-    let line = Run::of(wrapper(&sandbox, "-n --root . --search sdk -- build/bin/gen").arg("a b")).expect(0).stdout;
-    assert_eq!(line, "DYLD_FALLBACK_LIBRARY_PATH=/sdk/cuda build/bin/gen 'a b'\n");
+    assert_eq!(
+        start["env"],
+        json!({ "DYLD_FALLBACK_LIBRARY_PATH": "/sdk/cuda" })
+    );
+    assert_eq!(
+        (&start["program"], &start["arguments"]),
+        (&json!("build/bin/gen"), &json!(["-o", "x"]))
+    );
+    let line = Run::of(wrapper(&sandbox, "-n --root . --search sdk -- build/bin/gen").arg("a b"))
+        .expect(0)
+        .stdout;
+    assert_eq!(
+        line,
+        "DYLD_FALLBACK_LIBRARY_PATH=/sdk/cuda build/bin/gen 'a b'\n"
+    );
 
     // Setting the variable drops the defaults that a tool with an older SDK has.
-    let start = dry_run(&mac(generator().sdk("13.0"), Signing::ad_hoc()), "-- build/bin/gen");
-    assert_eq!(start["env"], json!({ "DYLD_FALLBACK_LIBRARY_PATH": "/usr/local/lib:/usr/lib:/sdk/cuda" }));
+    let start = dry_run(
+        &mac(generator().sdk("13.0"), Signing::ad_hoc()),
+        "-- build/bin/gen",
+    );
+    assert_eq!(
+        start["env"],
+        json!({ "DYLD_FALLBACK_LIBRARY_PATH": "/usr/local/lib:/usr/lib:/sdk/cuda" })
+    );
 }
 
 #[test]
 fn a_healthy_mac_tool_is_left_alone_and_an_incurable_one_refused() {
     let sandbox = mac(generator().rpath("/sdk/cuda"), Signing::ad_hoc());
     let start = dry_run(&sandbox, "-- build/bin/gen");
-    assert_eq!((&start["program"], &start["env"], &start["note"]), (&json!("build/bin/gen"), &json!({}), &Value::Null));
+    assert_eq!(
+        (&start["program"], &start["env"], &start["note"]),
+        (&json!("build/bin/gen"), &json!({}), &Value::Null)
+    );
     fs::remove_file(sandbox.path("sdk/cuda/libcudart.dylib")).unwrap();
-    assert_eq!(run(&sandbox, "-n --root . -- build/bin/gen").expect(127).stdout, "");
+    assert_eq!(
+        run(&sandbox, "-n --root . -- build/bin/gen")
+            .expect(127)
+            .stdout,
+        ""
+    );
 }
 
 #[test]
 fn a_hardened_mac_tool_is_copied_unless_it_allows_variables() {
-    let hardened =
-        || Signing::by_team("TEAM123456").hardened().entitled("com.apple.security.cs.disable-library-validation");
-    assert_is_copy(&dry_run(&mac(generator().signed(hardened()), Signing::ad_hoc()), "-- build/bin/gen"));
+    let hardened = || {
+        Signing::by_team("TEAM123456")
+            .hardened()
+            .entitled("com.apple.security.cs.disable-library-validation")
+    };
+    assert_is_copy(&dry_run(
+        &mac(generator().signed(hardened()), Signing::ad_hoc()),
+        "-- build/bin/gen",
+    ));
 
-    let tool =
-        generator().sdk("15.0").signed(hardened().entitled("com.apple.security.cs.allow-dyld-environment-variables"));
+    let tool = generator()
+        .sdk("15.0")
+        .signed(hardened().entitled("com.apple.security.cs.allow-dyld-environment-variables"));
     let start = dry_run(&mac(tool, Signing::ad_hoc()), "-- build/bin/gen");
-    assert_eq!(start["env"], json!({ "DYLD_FALLBACK_LIBRARY_PATH": "/sdk/cuda" }));
+    assert_eq!(
+        start["env"],
+        json!({ "DYLD_FALLBACK_LIBRARY_PATH": "/sdk/cuda" })
+    );
 }
 
 #[test]
 fn a_copy_may_load_the_libraries_of_the_team_that_it_lost() {
-    let sandbox = mac(generator().signed(Signing::by_team("TEAM123456").hardened()), Signing::by_team("TEAM123456"));
+    let sandbox = mac(
+        generator().signed(Signing::by_team("TEAM123456").hardened()),
+        Signing::by_team("TEAM123456"),
+    );
     assert_is_copy(&dry_run(&sandbox, "-- build/bin/gen"));
 }
 
 #[test]
 fn a_copy_does_not_get_around_library_validation() {
-    let sandbox = mac(generator().signed(Signing::by_team("TEAM123456").hardened()), Signing::by_team("OTHER12345"));
-    assert_eq!(run(&sandbox, "-n --root . --search sdk -- build/bin/gen").expect(127).stdout, "");
+    let sandbox = mac(
+        generator().signed(Signing::by_team("TEAM123456").hardened()),
+        Signing::by_team("OTHER12345"),
+    );
+    assert_eq!(
+        run(&sandbox, "-n --root . --search sdk -- build/bin/gen")
+            .expect(127)
+            .stdout,
+        ""
+    );
 }
 
 #[test]
@@ -463,29 +722,56 @@ fn a_copy_needs_no_room_for_the_relative_rpaths_that_already_work() {
         .needs("@rpath/libnear.dylib")
         .rpath("@loader_path")
         .needs("/a/folder/that/is/gone/libcudart.dylib");
-    let hardened = Signing::ad_hoc().hardened().entitled("com.apple.security.cs.disable-library-validation");
+    let hardened = Signing::ad_hoc()
+        .hardened()
+        .entitled("com.apple.security.cs.disable-library-validation");
     let sandbox = mac(Macho::executable(), Signing::ad_hoc());
     let folder = "a/folder/with/a/name/far/longer/than/any/in/the/header/build/bin";
-    sandbox.write(format!("{folder}/gen"), tool.padding(0).signed(hardened).bytes());
-    sandbox.write(format!("{folder}/libnear.dylib"), Macho::dylib("@rpath/libnear.dylib").bytes());
+    sandbox.write(
+        format!("{folder}/gen"),
+        tool.padding(0).signed(hardened).bytes(),
+    );
+    sandbox.write(
+        format!("{folder}/libnear.dylib"),
+        Macho::dylib("@rpath/libnear.dylib").bytes(),
+    );
     assert_is_copy(&dry_run(&sandbox, &format!("-- {folder}/gen")));
 }
 
 #[test]
 fn a_restricted_mac_tool_is_copied() {
-    assert_is_copy(&dry_run(&mac(generator().restricted(), Signing::ad_hoc()), "-- build/bin/gen"));
+    assert_is_copy(&dry_run(
+        &mac(generator().restricted(), Signing::ad_hoc()),
+        "-- build/bin/gen",
+    ));
 }
 
 #[test]
 fn a_script_is_started_as_it_is_with_a_word_on_protected_interpreters() {
     let sandbox = mac(generator(), Signing::ad_hoc());
-    for (interpreter, is_protected) in
-        [("/bin/bash", true), ("/usr/bin/env python3", true), ("/opt/homebrew/bin/bash", false)]
-    {
-        script(&sandbox, "build/gen.sh", &format!("#! {interpreter}\nbuild/bin/gen\n"));
-        let start = dry_run(&sandbox, "--macos 15 --env DYLD_LIBRARY_PATH=/sdk/cuda -- build/gen.sh");
-        assert_eq!((&start["program"], &start["env"]), (&json!("build/gen.sh"), &json!({})));
+    for (interpreter, is_protected) in [
+        ("/bin/bash", true),
+        ("/usr/bin/env python3", true),
+        ("/opt/homebrew/bin/bash", false),
+    ] {
+        script(
+            &sandbox,
+            "build/gen.sh",
+            &format!("#! {interpreter}\nbuild/bin/gen\n"),
+        );
+        let start = dry_run(
+            &sandbox,
+            "--macos 15 --env DYLD_LIBRARY_PATH=/sdk/cuda -- build/gen.sh",
+        );
+        assert_eq!(
+            (&start["program"], &start["env"]),
+            (&json!("build/gen.sh"), &json!({}))
+        );
         let note = start["note"].as_str().unwrap_or_default();
-        assert_eq!(note.contains("macOS drops DYLD_LIBRARY_PATH"), is_protected, "{interpreter}: {note}");
+        assert_eq!(
+            note.contains("macOS drops DYLD_LIBRARY_PATH"),
+            is_protected,
+            "{interpreter}: {note}"
+        );
     }
 }

@@ -41,8 +41,14 @@ fn main() {
         Trial::test(name.display().to_string(), move || run_scenario(&path))
     };
     let mut trials: Vec<_> = paths.iter().cloned().map(trial).collect();
-    trials.push(Trial::test("every_rule_and_code_has_a_scenario", move || check_coverage(&paths)));
-    trials.push(Trial::test("a_mistaken_scenario_fails", check_mistakes_fail));
+    trials.push(Trial::test(
+        "every_rule_and_code_has_a_scenario",
+        move || check_coverage(&paths),
+    ));
+    trials.push(Trial::test(
+        "a_mistaken_scenario_fails",
+        check_mistakes_fail,
+    ));
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }
 
@@ -53,50 +59,111 @@ fn run_scenario(path: &Path) -> Result<(), Failed> {
 fn judge(scenario: &Scenario) -> Check {
     let mut faults = Vec::new();
     for (case, number) in scenario.cases.iter().zip(1..) {
-        let versions: Vec<_> = case.macos.iter().map(|version| Some(version.as_str())).collect();
-        for macos in if versions.is_empty() { vec![None] } else { versions } {
+        let versions: Vec<_> = case
+            .macos
+            .iter()
+            .map(|version| Some(version.as_str()))
+            .collect();
+        for macos in if versions.is_empty() {
+            vec![None]
+        } else {
+            versions
+        } {
             if let Err(fault) = Stage::new(case, macos).run(scenario) {
-                faults.push(format!("case {number}, macOS {}: {fault}", macos.unwrap_or("by default")));
+                faults.push(format!(
+                    "case {number}, macOS {}: {fault}",
+                    macos.unwrap_or("by default")
+                ));
             }
         }
     }
-    ensure(faults.is_empty(), || format!("{}\n{}", scenario.about, faults.join("\n")))
+    ensure(faults.is_empty(), || {
+        format!("{}\n{}", scenario.about, faults.join("\n"))
+    })
 }
 
 fn check_coverage(paths: &[PathBuf]) -> Result<(), Failed> {
-    let scenarios = paths.iter().map(|path| Scenario::read(path)).collect::<Result<Vec<_>, _>>()?;
-    let rules: BTreeSet<u32> = scenarios.iter().flat_map(|scenario| scenario.rules.clone()).collect();
+    let scenarios = paths
+        .iter()
+        .map(|path| Scenario::read(path))
+        .collect::<Result<Vec<_>, _>>()?;
+    let rules: BTreeSet<u32> = scenarios
+        .iter()
+        .flat_map(|scenario| scenario.rules.clone())
+        .collect();
     same("the rules covered", rules, (1..=RULE_COUNT).collect())?;
 
     let cases = || scenarios.iter().flat_map(|scenario| &scenario.cases);
     let findings = || cases().flat_map(|case| &case.findings);
-    let is_expected =
-        |code: &str| findings().any(|finding| finding.code == code || finding.cause.as_deref() == Some(code));
-    let lacking = support::codes().into_iter().filter(|code| !is_expected(code));
-    same("the codes with no scenario", lacking.filter(|code| !TESTED_ELSEWHERE.contains(code)).collect(), Vec::new())?;
+    let is_expected = |code: &str| {
+        findings().any(|finding| finding.code == code || finding.cause.as_deref() == Some(code))
+    };
+    let lacking = support::codes()
+        .into_iter()
+        .filter(|code| !is_expected(code));
+    same(
+        "the codes with no scenario",
+        lacking
+            .filter(|code| !TESTED_ELSEWHERE.contains(code))
+            .collect(),
+        Vec::new(),
+    )?;
 
-    let repaired = cases().filter(|case| case.fix.is_some()).flat_map(|case| &case.findings);
-    let repaired: BTreeSet<_> = repaired.flat_map(|finding| finding.cause.iter().chain([&finding.code])).collect();
-    let untried = findings().filter_map(|finding| finding.cause.as_ref()).filter(|cause| !repaired.contains(cause));
-    Ok(same("the causes that `fix` never meets", untried.collect(), BTreeSet::new())?)
+    let repaired = cases()
+        .filter(|case| case.fix.is_some())
+        .flat_map(|case| &case.findings);
+    let repaired: BTreeSet<_> = repaired
+        .flat_map(|finding| finding.cause.iter().chain([&finding.code]))
+        .collect();
+    let untried = findings()
+        .filter_map(|finding| finding.cause.as_ref())
+        .filter(|cause| !repaired.contains(cause));
+    Ok(same(
+        "the causes that `fix` never meets",
+        untried.collect(),
+        BTreeSet::new(),
+    )?)
 }
 
 /// The control: each kind of expectation, made wrong, must be noticed.
 fn check_mistakes_fail() -> Result<(), Failed> {
     let run = |case: &str| {
-        let files = r#"files = { "/app/main" = { needs = ["/a.dylib", "/b.dylib"] }, "/a.dylib" = {} }"#;
-        judge(&Scenario::parse(&format!("about = ''\n{files}\n[[case]]\n{case}"))?)
+        let files =
+            r#"files = { "/app/main" = { needs = ["/a.dylib", "/b.dylib"] }, "/a.dylib" = {} }"#;
+        judge(&Scenario::parse(&format!(
+            "about = ''\n{files}\n[[case]]\n{case}"
+        ))?)
     };
     let right = "[[case.finding]]\ndependency = '/b.dylib'\n";
     run(right)?;
-    let in_case =
-        ["lodes = []", "loads = []", "cached = ['/a.dylib']", "quiet = true", "fix = 'cures'", "files.x.nedes = []"];
-    let in_finding =
-        ["cause = 'no-rpath'", "tried = []", "candidates = []", "loader-says = '?'", "found = '/a.dylib'", right];
+    let in_case = [
+        "lodes = []",
+        "loads = []",
+        "cached = ['/a.dylib']",
+        "quiet = true",
+        "fix = 'cures'",
+        "files.x.nedes = []",
+    ];
+    let in_finding = [
+        "cause = 'no-rpath'",
+        "tried = []",
+        "candidates = []",
+        "loader-says = '?'",
+        "found = '/a.dylib'",
+        right,
+    ];
     let in_case = in_case.map(|line| format!("{line}\n{right}"));
     let in_finding = in_finding.map(|line| format!("{right}{line}"));
-    for mistake in [&in_case[..], &in_finding, &["loads = ['/a.dylib']".into(), String::new()]].concat() {
-        ensure(run(&mistake).is_err(), || format!("this passed:\n{mistake}"))?;
+    for mistake in [
+        &in_case[..],
+        &in_finding,
+        &["loads = ['/a.dylib']".into(), String::new()],
+    ]
+    .concat()
+    {
+        ensure(run(&mistake).is_err(), || {
+            format!("this passed:\n{mistake}")
+        })?;
     }
     Ok(())
 }
@@ -112,7 +179,12 @@ struct Stage<'a> {
 impl<'a> Stage<'a> {
     fn new(case: &'a Case, macos: Option<&'a str>) -> Self {
         let sandbox = Sandbox::new();
-        Self { case, macos, root: sandbox.path("root"), sandbox }
+        Self {
+            case,
+            macos,
+            root: sandbox.path("root"),
+            sandbox,
+        }
     }
 
     fn run(&self, scenario: &Scenario) -> Check {
@@ -123,7 +195,8 @@ impl<'a> Stage<'a> {
             staging => staging.map_err(|error| format!("staging: {error}"))?,
         }
         let report = self.report("why", self.case.fails())?;
-        self.check_report(&report).map_err(|fault| format!("{fault}\n{}", summary(&report)))?;
+        self.check_report(&report)
+            .map_err(|fault| format!("{fault}\n{}", summary(&report)))?;
         self.check_edges()?;
         for way in [Way::Dyldoc, Way::ByHand] {
             if !way.findings_in(&report).is_empty() {
@@ -135,32 +208,60 @@ impl<'a> Stage<'a> {
 
     /// Runs the commands that `why` prints, as it prints them, and finds their faults cured.
     fn follow_advice(&self, scenario: &Scenario, way: Way) -> Check {
-        scenario.stage(self.case, &self.root).map_err(|error| format!("staging: {error}"))?;
-        let (before, printed) = (self.dyldoc("why", &[]).json(), Run::of(self.command("why").arg("-v")).stdout);
-        let Some(outcome) = way.follow(&self.sandbox, &printed) else { return Ok(()) };
+        scenario
+            .stage(self.case, &self.root)
+            .map_err(|error| format!("staging: {error}"))?;
+        let (before, printed) = (
+            self.dyldoc("why", &[]).json(),
+            Run::of(self.command("why").arg("-v")).stdout,
+        );
+        let Some(outcome) = way.follow(&self.sandbox, &printed) else {
+            return Ok(());
+        };
         outcome?;
-        way.judge(&before, &self.dyldoc("why", &[]).json()).map_err(|fault| format!("{fault}\n{printed}"))
+        way.judge(&before, &self.dyldoc("why", &[]).json())
+            .map_err(|fault| format!("{fault}\n{printed}"))
     }
 
     fn dyldoc(&self, subcommand: &str, flags: &[String]) -> Run {
-        Run::of(self.command(subcommand).args(["--format", "json"]).args(flags))
+        Run::of(
+            self.command(subcommand)
+                .args(["--format", "json"])
+                .args(flags),
+        )
     }
 
     fn command(&self, subcommand: &str) -> std::process::Command {
         let case = self.case;
         let mut command = self.sandbox.command();
-        command.arg(subcommand).arg(staged(&self.root, case.subject())).arg("--root").arg(&self.root);
-        for (option, value) in
-            [("--macos", self.macos), ("--arch", case.arch.as_deref()), ("--cwd", case.cwd.as_deref())]
-        {
+        command
+            .arg(subcommand)
+            .arg(staged(&self.root, case.subject()))
+            .arg("--root")
+            .arg(&self.root);
+        for (option, value) in [
+            ("--macos", self.macos),
+            ("--arch", case.arch.as_deref()),
+            ("--cwd", case.cwd.as_deref()),
+        ] {
             command.args(value.map(|value| format!("{option}={value}")));
         }
-        command.args(case.env.iter().map(|(name, value)| format!("--env={name}={value}")));
-        for (option, paths) in
-            [("--host", case.host.as_slice()), ("--preload", &case.preload), ("--search", &case.search)]
-        {
+        command.args(
+            case.env
+                .iter()
+                .map(|(name, value)| format!("--env={name}={value}")),
+        );
+        for (option, paths) in [
+            ("--host", case.host.as_slice()),
+            ("--preload", &case.preload),
+            ("--search", &case.search),
+        ] {
             for path in paths {
-                command.arg(option).arg(if path.starts_with('/') { staged(&self.root, path) } else { path.into() });
+                command.arg(option).arg(if path.starts_with('/') {
+                    staged(&self.root, path)
+                } else {
+                    path.into()
+                });
             }
         }
         command.args(case.deep.then_some("--deep"));
@@ -171,25 +272,46 @@ impl<'a> Stage<'a> {
         let run = self.dyldoc(subcommand, &[]);
         expect_status(subcommand, &run, fails.into())?;
         let report = run.json();
-        same("whether the verdict is `fails`", report["verdict"] == "fails", fails)?;
+        same(
+            "whether the verdict is `fails`",
+            report["verdict"] == "fails",
+            fails,
+        )?;
         Ok(report)
     }
 
     fn check_report(&self, report: &Value) -> Check {
         let mut unmatched: Vec<_> = items(&report["findings"]).collect();
         for wanted in &self.case.findings {
-            let index = unmatched.iter().position(|finding| is_about(finding, wanted));
+            let index = unmatched
+                .iter()
+                .position(|finding| is_about(finding, wanted));
             let finding =
-                unmatched.remove(index.ok_or_else(|| format!("no {} {} matches", wanted.severity, wanted.code))?);
+                unmatched
+                    .remove(index.ok_or_else(|| {
+                        format!("no {} {} matches", wanted.severity, wanted.code)
+                    })?);
             check_finding(finding, wanted)?;
         }
-        let matters =
-            |finding: &&Value| finding["severity"] == "error" || (self.case.quiet && finding["severity"] == "warning");
-        ensure(!unmatched.iter().any(matters), || "there are findings beyond those expected".into())?;
-        ensure(!(self.case.quiet && self.case.fails()), || "a failing case cannot be quiet".into())?;
+        let matters = |finding: &&Value| {
+            finding["severity"] == "error" || (self.case.quiet && finding["severity"] == "warning")
+        };
+        ensure(!unmatched.iter().any(matters), || {
+            "there are findings beyond those expected".into()
+        })?;
+        ensure(!(self.case.quiet && self.case.fails()), || {
+            "a failing case cannot be quiet".into()
+        })?;
 
-        same_if_given("the libraries loaded", self.loaded(report), &self.case.loads)?;
-        for (source, wanted) in [("cache", &self.case.cached), ("assumed", &self.case.assumed)] {
+        same_if_given(
+            "the libraries loaded",
+            self.loaded(report),
+            &self.case.loads,
+        )?;
+        for (source, wanted) in [
+            ("cache", &self.case.cached),
+            ("assumed", &self.case.assumed),
+        ] {
             let images = images(report, source);
             ensure(wanted.iter().all(|path| images.contains(path)), || {
                 format!("{source}: {images:?} lacks some of {wanted:?}")
@@ -201,8 +323,18 @@ impl<'a> Stage<'a> {
     /// The images from disk, without the file that was asked about and its host.
     fn loaded(&self, report: &Value) -> Vec<String> {
         let real = |path: &str| staged(&self.root, path).canonicalize().ok();
-        let given: Vec<_> = self.case.host.as_deref().into_iter().chain([self.case.subject()]).map(real).collect();
-        images(report, "disk").into_iter().filter(|path| !given.contains(&real(path))).collect()
+        let given: Vec<_> = self
+            .case
+            .host
+            .as_deref()
+            .into_iter()
+            .chain([self.case.subject()])
+            .map(real)
+            .collect();
+        images(report, "disk")
+            .into_iter()
+            .filter(|path| !given.contains(&real(path)))
+            .collect()
     }
 
     fn check_edges(&self) -> Check {
@@ -211,10 +343,15 @@ impl<'a> Stage<'a> {
         }
         let tree = self.report("tree", self.case.fails())?;
         self.case.edges.iter().try_for_each(|wanted| {
-            let edge = items(&tree["edges"])
-                .find(|edge| edge["image"] == wanted.image && edge["dependency"] == wanted.dependency);
+            let edge = items(&tree["edges"]).find(|edge| {
+                edge["image"] == wanted.image && edge["dependency"] == wanted.dependency
+            });
             let edge = edge.ok_or_else(|| format!("no edge is like {wanted:?}"))?;
-            same(&wanted.dependency, text(&edge["resolved"]), &wanted.resolved)?;
+            same(
+                &wanted.dependency,
+                text(&edge["resolved"]),
+                &wanted.resolved,
+            )?;
             same_if_given("the candidates", distinct(tried(edge)), &wanted.candidates)
         })
     }
@@ -223,31 +360,61 @@ impl<'a> Stage<'a> {
         let (flags, before) = (&self.case.fix_flags, snapshot(&self.root));
         if fix == Fix::Nothing {
             expect_status("fix", &self.dyldoc("fix", flags), self.case.fails().into())?;
-            return same("what `fix` changed", self.changes_since(&before), Vec::new());
+            return same(
+                "what `fix` changed",
+                self.changes_since(&before),
+                Vec::new(),
+            );
         }
         let dry_run = self.dyldoc("fix", &[flags, &["--dry-run".to_owned()][..]].concat());
-        ensure(matches!(dry_run.status, 0 | 1), || format!("`fix --dry-run` failed: {}", dry_run.stderr))?;
-        same("what `fix --dry-run` changed", self.changes_since(&before), Vec::new())?;
+        ensure(matches!(dry_run.status, 0 | 1), || {
+            format!("`fix --dry-run` failed: {}", dry_run.stderr)
+        })?;
+        same(
+            "what `fix --dry-run` changed",
+            self.changes_since(&before),
+            Vec::new(),
+        )?;
 
         expect_status("fix", &self.dyldoc("fix", flags), 0)?;
         let changes = self.changes_since(&before);
         ensure(!changes.is_empty(), || "`fix` changed nothing".into())?;
         same_if_given("what `fix` changed", changes, &self.case.fix_changes)?;
-        let report = self.report("why", false).map_err(|fault| format!("after `fix`: {fault}"))?;
-        same_if_given("the libraries loaded after `fix`", self.loaded(&report), &self.case.fix_loads)?;
-        same_if_given("the rpaths after `fix`", self.rpaths_of_subject(), &self.case.fix_rpaths)?;
+        let report = self
+            .report("why", false)
+            .map_err(|fault| format!("after `fix`: {fault}"))?;
+        same_if_given(
+            "the libraries loaded after `fix`",
+            self.loaded(&report),
+            &self.case.fix_loads,
+        )?;
+        same_if_given(
+            "the rpaths after `fix`",
+            self.rpaths_of_subject(),
+            &self.case.fix_rpaths,
+        )?;
 
         let repaired = snapshot(&self.root);
         expect_status("a second fix", &self.dyldoc("fix", flags), 0)?;
-        same("what a second `fix` changed", self.changes_since(&repaired), Vec::new())?;
+        same(
+            "what a second `fix` changed",
+            self.changes_since(&repaired),
+            Vec::new(),
+        )?;
         expect_status("undo", &self.sandbox.run(["undo"]), 0)?;
-        same("what differs after `undo`", self.changes_since(&before), Vec::new())
+        same(
+            "what differs after `undo`",
+            self.changes_since(&before),
+            Vec::new(),
+        )
     }
 
     /// Of the first slice, as another library reads them.
     fn rpaths_of_subject(&self) -> Vec<String> {
         use goblin::mach::{Mach, SingleArch};
-        let Ok(bytes) = fs::read(staged(&self.root, self.case.subject())) else { return Vec::new() };
+        let Ok(bytes) = fs::read(staged(&self.root, self.case.subject())) else {
+            return Vec::new();
+        };
         let rpaths = match Mach::parse(&bytes).unwrap() {
             Mach::Binary(image) => image.rpaths,
             Mach::Fat(slices) => match slices.get(0).unwrap() {
@@ -261,46 +428,86 @@ impl<'a> Stage<'a> {
     fn changes_since(&self, before: &Snapshot) -> Vec<String> {
         let now = snapshot(&self.root);
         let paths: BTreeSet<_> = before.keys().chain(now.keys()).collect();
-        paths.into_iter().filter(|path| before.get(*path) != now.get(*path)).cloned().collect()
+        paths
+            .into_iter()
+            .filter(|path| before.get(*path) != now.get(*path))
+            .cloned()
+            .collect()
     }
 }
 
 fn is_about(finding: &Value, wanted: &Finding) -> bool {
-    let optional = [("image", &wanted.image), ("dependency", &wanted.dependency), ("symbol", &wanted.symbol)];
+    let optional = [
+        ("image", &wanted.image),
+        ("dependency", &wanted.dependency),
+        ("symbol", &wanted.symbol),
+    ];
     finding["code"] == wanted.code
         && finding["severity"] == wanted.severity
-        && optional.iter().all(|(field, value)| value.as_ref().is_none_or(|value| finding[field] == *value))
+        && optional
+            .iter()
+            .all(|(field, value)| value.as_ref().is_none_or(|value| finding[field] == *value))
 }
 
 fn check_finding(finding: &Value, wanted: &Finding) -> Check {
     let message = text(&finding["loader_message"]);
-    same_if_given("the main cause", text(&finding["causes"][0]["code"]).into(), &wanted.cause)?;
+    same_if_given(
+        "the main cause",
+        text(&finding["causes"][0]["code"]).into(),
+        &wanted.cause,
+    )?;
     same_if_given("the paths tried", tried(finding), &wanted.tried)?;
-    same_if_given("the candidates", distinct(tried(finding)), &wanted.candidates)?;
-    same_if_given("the first file found", text(&finding["found"][0]["path"]).into(), &wanted.found)?;
-    same_if_given("the loader's message", without_prefix(message).into(), &wanted.loader_message)?;
-    for (haystack, phrases) in [(message, &wanted.loader_says), (&finding.to_string(), &wanted.mentions)] {
-        phrases
-            .iter()
-            .try_for_each(|phrase| ensure(haystack.contains(phrase), || format!("{phrase:?} is not in {haystack}")))?;
+    same_if_given(
+        "the candidates",
+        distinct(tried(finding)),
+        &wanted.candidates,
+    )?;
+    same_if_given(
+        "the first file found",
+        text(&finding["found"][0]["path"]).into(),
+        &wanted.found,
+    )?;
+    same_if_given(
+        "the loader's message",
+        without_prefix(message).into(),
+        &wanted.loader_message,
+    )?;
+    for (haystack, phrases) in [
+        (message, &wanted.loader_says),
+        (&finding.to_string(), &wanted.mentions),
+    ] {
+        phrases.iter().try_for_each(|phrase| {
+            ensure(haystack.contains(phrase), || {
+                format!("{phrase:?} is not in {haystack}")
+            })
+        })?;
     }
     Ok(())
 }
 
 /// Drops `dyld[PID]: `, which no simulation can know.
 fn without_prefix(message: &str) -> &str {
-    message.strip_prefix("dyld[").and_then(|rest| rest.split_once("]: ")).map_or(message, |(_, rest)| rest)
+    message
+        .strip_prefix("dyld[")
+        .and_then(|rest| rest.split_once("]: "))
+        .map_or(message, |(_, rest)| rest)
 }
 
 /// The paths that the loader opens; the report also lists those that it passes over.
 fn tried(owner: &Value) -> Vec<String> {
-    let opened = items(&owner["tried"]).filter(|attempt| !text(&attempt["outcome"]).starts_with("not tried"));
-    opened.map(|attempt| text(&attempt["path"]).into()).collect()
+    let opened = items(&owner["tried"])
+        .filter(|attempt| !text(&attempt["outcome"]).starts_with("not tried"));
+    opened
+        .map(|attempt| text(&attempt["path"]).into())
+        .collect()
 }
 
 fn distinct(paths: Vec<String>) -> Vec<String> {
     let mut seen = BTreeSet::new();
-    paths.into_iter().filter(|path| seen.insert(path.clone())).collect()
+    paths
+        .into_iter()
+        .filter(|path| seen.insert(path.clone()))
+        .collect()
 }
 
 fn images(report: &Value, source: &str) -> Vec<String> {
@@ -312,8 +519,11 @@ fn images(report: &Value, source: &str) -> Vec<String> {
 
 fn summary(report: &Value) -> String {
     let line = |finding: &Value| {
-        let [severity, code, message] = ["severity", "code", "message"].map(|field| text(&finding[field]));
-        let causes: Vec<_> = items(&finding["causes"]).map(|cause| text(&cause["code"])).collect();
+        let [severity, code, message] =
+            ["severity", "code", "message"].map(|field| text(&finding[field]));
+        let causes: Vec<_> = items(&finding["causes"])
+            .map(|cause| text(&cause["code"]))
+            .collect();
         format!("    {severity}[{code}] {message} {causes:?}\n")
     };
     items(&report["findings"]).map(line).collect()
@@ -338,15 +548,26 @@ fn snapshot(root: &Path) -> Snapshot {
             Err(_) if metadata.is_file() => fs::read(path).unwrap(),
             Err(_) => Vec::new(),
         };
-        (format!("/{}", path.strip_prefix(root).unwrap().display()), (metadata.permissions().mode(), content))
+        (
+            format!("/{}", path.strip_prefix(root).unwrap().display()),
+            (metadata.permissions().mode(), content),
+        )
     };
-    walkdir::WalkDir::new(root).into_iter().map(|found| entry(found.unwrap().path())).collect()
+    walkdir::WalkDir::new(root)
+        .into_iter()
+        .map(|found| entry(found.unwrap().path()))
+        .collect()
 }
 
 fn expect_status(what: &str, run: &Run, status: i32) -> Check {
     ensure(run.status == status, || {
         let report = serde_json::from_str(&run.stdout).unwrap_or_default();
-        format!("`{what}` exits {}, not {status}\n{}{}", run.status, summary(&report), run.stderr)
+        format!(
+            "`{what}` exits {}, not {status}\n{}{}",
+            run.status,
+            summary(&report),
+            run.stderr
+        )
     })
 }
 
@@ -355,9 +576,13 @@ fn ensure(holds: bool, fault: impl FnOnce() -> String) -> Check {
 }
 
 fn same<T: PartialEq + Debug>(what: &str, actual: T, wanted: T) -> Check {
-    ensure(actual == wanted, || format!("{what}\n    actual: {actual:?}\n    wanted: {wanted:?}"))
+    ensure(actual == wanted, || {
+        format!("{what}\n    actual: {actual:?}\n    wanted: {wanted:?}")
+    })
 }
 
 fn same_if_given<T: PartialEq + Debug>(what: &str, actual: T, wanted: &Option<T>) -> Check {
-    wanted.as_ref().map_or(Ok(()), |wanted| same(what, &actual, wanted))
+    wanted
+        .as_ref()
+        .map_or(Ok(()), |wanted| same(what, &actual, wanted))
 }

@@ -21,7 +21,10 @@ fn with_libraries() -> Sandbox {
 
 /// Oldest first.
 fn entries(sandbox: &Sandbox) -> Vec<PathBuf> {
-    let mut entries: Vec<_> = fs::read_dir(sandbox.state.join("journal")).unwrap().map(|e| e.unwrap().path()).collect();
+    let mut entries: Vec<_> = fs::read_dir(sandbox.state.join("journal"))
+        .unwrap()
+        .map(|e| e.unwrap().path())
+        .collect();
     entries.sort();
     entries
 }
@@ -30,18 +33,31 @@ fn entries(sandbox: &Sandbox) -> Vec<PathBuf> {
 fn changes_are_taken_back_newest_first() {
     let sandbox = with_libraries();
     let mut states = Vec::new();
-    for words in ["-id a one", "-add_rpath x two", "-id b one", "-id c one -o three", "-id d two -o three"] {
+    for words in [
+        "-id a one",
+        "-add_rpath x two",
+        "-id b one",
+        "-id c one -o three",
+        "-id d two -o three",
+    ] {
         states.push(snapshot(&sandbox.dir));
         edit(&sandbox, words).expect(0);
     }
     let list = sandbox.run(["undo", "--list"]).expect(0).stdout;
-    let places = ["-id d", "-id c", "-id b", "-add_rpath x", "-id a"].map(|words| list.find(words).unwrap());
+    let places =
+        ["-id d", "-id c", "-id b", "-add_rpath x", "-id a"].map(|words| list.find(words).unwrap());
     assert!(places.is_sorted(), "{list}");
     while let Some(state) = states.pop() {
         sandbox.run(["undo"]).expect(0);
         assert_eq!(snapshot(&sandbox.dir), state);
     }
-    assert!(sandbox.run(["undo"]).expect(1).stderr.contains("nothing to take back"));
+    assert!(
+        sandbox
+            .run(["undo"])
+            .expect(1)
+            .stderr
+            .contains("nothing to take back")
+    );
 }
 
 #[test]
@@ -49,7 +65,11 @@ fn the_journal_holds_only_the_changed_ranges_and_is_private() {
     let sandbox = with_libraries();
     edit(&sandbox, "-id a-name-that-moves-every-later-command one").expect(0);
     let metadata = entries(&sandbox)[0].metadata().unwrap();
-    assert!(metadata.len() < 2048, "{} bytes for a file of a megabyte", metadata.len());
+    assert!(
+        metadata.len() < 2048,
+        "{} bytes for a file of a megabyte",
+        metadata.len()
+    );
     assert_eq!(metadata.permissions().mode() & 0o077, 0);
 }
 
@@ -63,8 +83,19 @@ fn a_file_that_has_changed_since_is_refused() {
     let time = path.metadata().unwrap().modified().unwrap();
     tampered[500_000] ^= 1;
     sandbox.write("one", &tampered);
-    fs::File::options().write(true).open(&path).unwrap().set_modified(time).unwrap();
-    assert!(sandbox.run(["undo"]).expect(1).stderr.contains("one has changed since"));
+    fs::File::options()
+        .write(true)
+        .open(&path)
+        .unwrap()
+        .set_modified(time)
+        .unwrap();
+    assert!(
+        sandbox
+            .run(["undo"])
+            .expect(1)
+            .stderr
+            .contains("one has changed since")
+    );
     assert!(read(&sandbox, "one") == tampered);
 
     fs::remove_file(&path).unwrap();
@@ -87,7 +118,13 @@ fn an_earlier_change_can_be_chosen_or_a_stuck_one_forgotten() {
     assert!(sandbox.run(["undo"]).expect(1).stderr.contains("--forget"));
     sandbox.run(["undo", "--forget"]).expect(0);
     sandbox.run(["undo"]).expect(0);
-    assert_eq!((paths(&sandbox, "one").as_str(), read(&sandbox, "two").as_slice()), ("id:1", &b"rebuilt"[..]));
+    assert_eq!(
+        (
+            paths(&sandbox, "one").as_str(),
+            read(&sandbox, "two").as_slice()
+        ),
+        ("id:1", &b"rebuilt"[..])
+    );
 }
 
 #[test]
@@ -98,19 +135,42 @@ fn a_damaged_entry_is_named_and_changes_nothing() {
     let mut bytes = fs::read(entry).unwrap();
     bytes[60] ^= 1;
     fs::write(entry, bytes).unwrap();
-    assert!(sandbox.run(["undo"]).expect(2).stderr.contains(".done is damaged"));
-    assert!(sandbox.run(["undo", "--list"]).expect(0).stdout.contains("is damaged"));
+    assert!(
+        sandbox
+            .run(["undo"])
+            .expect(2)
+            .stderr
+            .contains(".done is damaged")
+    );
+    assert!(
+        sandbox
+            .run(["undo", "--list"])
+            .expect(0)
+            .stdout
+            .contains("is damaged")
+    );
     assert_eq!(paths(&sandbox, "one"), "id:a");
 }
 
 #[test]
 fn an_edit_works_without_a_journal() {
     let sandbox = with_libraries();
-    assert_eq!(edit(&sandbox, "--no-journal -id a one").expect(0).stderr, "");
-    assert_eq!(edit(&sandbox, "-id b one --no-journal").expect(0).stderr, "");
+    assert_eq!(
+        edit(&sandbox, "--no-journal -id a one").expect(0).stderr,
+        ""
+    );
+    assert_eq!(
+        edit(&sandbox, "-id b one --no-journal").expect(0).stderr,
+        ""
+    );
     assert!(!sandbox.state.exists());
     // Not even root can make a folder inside a file.
-    let run = Run::of(sandbox.command().env("DYLDOC_STATE_DIR", sandbox.path("two")).args(["edit", "-id", "c", "one"]));
+    let run = Run::of(
+        sandbox
+            .command()
+            .env("DYLDOC_STATE_DIR", sandbox.path("two"))
+            .args(["edit", "-id", "c", "one"]),
+    );
     assert!(run.expect(0).stderr.contains("cannot take this back"));
     assert_eq!(paths(&sandbox, "one"), "id:c");
 }
@@ -119,10 +179,24 @@ fn an_edit_works_without_a_journal() {
 fn the_journal_is_in_the_users_state_folder() {
     let sandbox = with_libraries();
     let mut command = sandbox.command();
-    Run::of(command.env_remove("DYLDOC_STATE_DIR").env("HOME", &sandbox.state).args(["edit", "-id", "a", "one"]))
-        .expect(0);
-    let state = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".local/state" };
-    assert_eq!(fs::read_dir(sandbox.state.join(state).join("dyldoc/journal")).unwrap().count(), 1);
+    Run::of(
+        command
+            .env_remove("DYLDOC_STATE_DIR")
+            .env("HOME", &sandbox.state)
+            .args(["edit", "-id", "a", "one"]),
+    )
+    .expect(0);
+    let state = if cfg!(target_os = "macos") {
+        "Library/Application Support"
+    } else {
+        ".local/state"
+    };
+    assert_eq!(
+        fs::read_dir(sandbox.state.join(state).join("dyldoc/journal"))
+            .unwrap()
+            .count(),
+        1
+    );
 }
 
 #[test]
@@ -132,7 +206,10 @@ fn old_and_surplus_entries_are_pruned() {
     let first = entries(&sandbox).remove(0);
     let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
     let plant = |seconds_ago: u64| {
-        let path = first.with_file_name(format!("{:020}-1.done", (now - seconds_ago) * 1_000_000_000));
+        let path = first.with_file_name(format!(
+            "{:020}-1.done",
+            (now - seconds_ago) * 1_000_000_000
+        ));
         fs::copy(&first, &path).map(|_| path).unwrap()
     };
     let (recent, old) = (plant(29 * 86_400), plant(31 * 86_400));

@@ -14,7 +14,12 @@ fn read(bytes: &[u8], tables: Tables) -> Option<Symbols> {
         install_name: None,
         dependencies: Vec::new(),
         rpaths: Vec::new(),
-        detail: Detail::MachO(Box::new(MachO { is_64: true, flags: 0x80, tables, ..MachO::default() })),
+        detail: Detail::MachO(Box::new(MachO {
+            is_64: true,
+            flags: 0x80,
+            tables,
+            ..MachO::default()
+        })),
     };
     Symbols::read(&bytes.to_vec(), &image).ok()
 }
@@ -22,19 +27,44 @@ fn read(bytes: &[u8], tables: Tables) -> Option<Symbols> {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let all = || 0..bytes.len() as u64;
     let kinds = [
-        Tables { chained_fixups: all(), compressed: true, ..Tables::default() },
-        Tables { binds: all(), lazy_binds: all(), compressed: true, ..Tables::default() },
-        Tables { symbols: all(), strings: all(), ..Tables::default() },
-        Tables { exports: all(), compressed: true, ..Tables::default() },
+        Tables {
+            chained_fixups: all(),
+            compressed: true,
+            ..Tables::default()
+        },
+        Tables {
+            binds: all(),
+            lazy_binds: all(),
+            compressed: true,
+            ..Tables::default()
+        },
+        Tables {
+            symbols: all(),
+            strings: all(),
+            ..Tables::default()
+        },
+        Tables {
+            exports: all(),
+            compressed: true,
+            ..Tables::default()
+        },
     ];
     for symbols in kinds.into_iter().filter_map(|tables| read(bytes, tables)) {
         assert!(symbols.imports().all(|import| !import.name.contains(&0)));
         symbols.export(b"_shape_area");
         // A lookup and a listing walk a trie with different code. What the first finds, the second must have.
-        let Ok(listed) = symbols.exports() else { continue };
+        let Ok(listed) = symbols.exports() else {
+            continue;
+        };
         for name in listed.iter().take(16) {
-            for probe in [name, &name[..name.len() / 2], &name[..name.len().saturating_sub(1)]] {
-                assert!(symbols.export(probe).is_none() || listed.iter().any(|name| **name == *probe));
+            for probe in [
+                name,
+                &name[..name.len() / 2],
+                &name[..name.len().saturating_sub(1)],
+            ] {
+                assert!(
+                    symbols.export(probe).is_none() || listed.iter().any(|name| **name == *probe)
+                );
             }
         }
     }

@@ -9,9 +9,19 @@ use dyldoc::fuzzing::{Source, macho, read};
 
 /// An arm64 bundle of `__TEXT`, and `__LINKEDIT` with nothing but the signature.
 fn host(offset: u32, signature: &[u8]) -> Vec<u8> {
-    let words = |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
+    let words = |words: &[u32]| {
+        words
+            .iter()
+            .flat_map(|word| word.to_le_bytes())
+            .collect::<Vec<_>>()
+    };
     let segment = |name: &[u8; 16], start, size| {
-        [&words(&[0x19, 72])[..], name, &words(&[start, 0, size, 0, start, 0, size, 0, 5, 5, 0, 0])].concat()
+        [
+            &words(&[0x19, 72])[..],
+            name,
+            &words(&[start, 0, size, 0, start, 0, size, 0, 5, 5, 0, 0]),
+        ]
+        .concat()
     };
     let size = signature.len() as u32;
     let mut file = words(&[0xfeed_facf, 0x0100_000c, 0, 8, 3, 160, 0, 0]);
@@ -26,10 +36,17 @@ fn host(offset: u32, signature: &[u8]) -> Vec<u8> {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // Entitlements are always XML, but an Info.plist may be binary.
     PropertyList::parse(bytes).map(|list| list.entries());
-    let Some((offset, signature)) = bytes.split_first_chunk() else { return };
-    let file: Arc<dyn Source> = Arc::new(host(u16::from_le_bytes(*offset).max(256).into(), signature));
+    let Some((offset, signature)) = bytes.split_first_chunk() else {
+        return;
+    };
+    let file: Arc<dyn Source> =
+        Arc::new(host(u16::from_le_bytes(*offset).max(256).into(), signature));
     let binary = read(&*file).expect("no signature makes a file unreadable");
     let _ = macho::stale_pages(&*file, &binary.images[0]);
-    dyldoc_fuzz::check_edit(&file, &binary, &[Edit::AddRpath("/new".into()), Edit::RehashHeader]);
+    dyldoc_fuzz::check_edit(
+        &file,
+        &binary,
+        &[Edit::AddRpath("/new".into()), Edit::RehashHeader],
+    );
     dyldoc_fuzz::check_edit(&file, &binary, &[Edit::Resign]);
 });

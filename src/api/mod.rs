@@ -38,7 +38,10 @@ pub fn why(path: impl AsRef<Path>, options: &Options) -> Result<Report, Error> {
 /// assert_eq!(report.verdict(), dyldoc::Verdict::Loads);
 /// # Ok::<(), dyldoc::Error>(())
 /// ```
-pub fn check(paths: impl IntoIterator<Item = impl AsRef<Path>>, options: &Options) -> Result<Report, Error> {
+pub fn check(
+    paths: impl IntoIterator<Item = impl AsRef<Path>>,
+    options: &Options,
+) -> Result<Report, Error> {
     let paths: Vec<PathBuf> = paths.into_iter().map(|path| path.as_ref().into()).collect();
     let mut session = Session::new(options)?;
     let (inventory, errors) = session.survey(&paths, Archives::All, &|_| {});

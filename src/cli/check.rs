@@ -53,10 +53,15 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Status, Error> {
     let config = args.config.load()?;
     let mut session = args.target.session(args.format != Format::Json)?;
-    (session.scope.deep, session.scope.exclude, session.process.check_symbols) =
-        (args.deep, config.exclude, !args.no_symbols);
+    (
+        session.scope.deep,
+        session.scope.exclude,
+        session.process.check_symbols,
+    ) = (args.deep, config.exclude, !args.no_symbols);
     let progress = output::progress();
-    let (inventory, errors) = session.survey(&args.paths, Archives::All, &|count| progress.inc(count as u64));
+    let (inventory, errors) = session.survey(&args.paths, Archives::All, &|count| {
+        progress.inc(count as u64)
+    });
     let mut report = session.audit(&inventory, args.portable || config.portable);
     drop(progress);
     errors.iter().for_each(output::error);
@@ -64,16 +69,23 @@ pub fn run(args: Args) -> Result<Status, Error> {
         return Ok(Status::Trouble);
     }
     // The command line outranks the file, and within each a denial outranks an allowance.
-    let levels = [(&args.deny, true), (&args.allow, false), (&config.deny, true), (&config.allow, false)];
-    report.findings.retain_mut(|finding| match levels.iter().find(|(codes, _)| is_among(finding, codes)) {
-        // A limit is never a pass.
-        _ if finding.is_unchecked && finding.code == Code::NotSimulated => true,
-        Some(&(_, denied)) => {
-            finding.is_unchecked |= finding.code == Code::UnreadableFile;
-            finding.severity = Severity::Error;
-            denied
+    let levels = [
+        (&args.deny, true),
+        (&args.allow, false),
+        (&config.deny, true),
+        (&config.allow, false),
+    ];
+    report.findings.retain_mut(|finding| {
+        match levels.iter().find(|(codes, _)| is_among(finding, codes)) {
+            // A limit is never a pass.
+            _ if finding.is_unchecked && finding.code == Code::NotSimulated => true,
+            Some(&(_, denied)) => {
+                finding.is_unchecked |= finding.code == Code::UnreadableFile;
+                finding.severity = Severity::Error;
+                denied
+            }
+            None => true,
         }
-        None => true,
     });
     report.findings.sort_by_key(|finding| finding.severity);
     report.verdict = Verdict::of(&report.findings);
@@ -86,12 +98,23 @@ pub fn run(args: Args) -> Result<Status, Error> {
         Format::Github => ci::github(&report.findings, &style) + &summary,
     })?;
     let is_incomplete = !errors.is_empty()
-        || report.findings.iter().any(|finding| finding.is_unchecked && finding.code == Code::UnreadableFile);
+        || report
+            .findings
+            .iter()
+            .any(|finding| finding.is_unchecked && finding.code == Code::UnreadableFile);
     // Freeing all that was read would only delay the exit.
     std::mem::forget((session, inventory));
-    Ok(if is_incomplete { Status::Trouble } else { (&report).into() })
+    Ok(if is_incomplete {
+        Status::Trouble
+    } else {
+        (&report).into()
+    })
 }
 
 fn is_among(finding: &Finding, codes: &[Code]) -> bool {
-    codes.contains(&finding.code) || finding.causes.first().is_some_and(|cause| codes.contains(&cause.code))
+    codes.contains(&finding.code)
+        || finding
+            .causes
+            .first()
+            .is_some_and(|cause| codes.contains(&cause.code))
 }

@@ -39,10 +39,17 @@ struct Written {
 impl ConfigArgs {
     /// The file's settings, with the command line's exclusions added.
     pub fn load(&self) -> Result<Config, Error> {
-        let nearest =
-            || std::env::current_dir().ok()?.ancestors().map(|folder| folder.join(NAME)).find(|file| file.is_file());
+        let nearest = || {
+            std::env::current_dir()
+                .ok()?
+                .ancestors()
+                .map(|folder| folder.join(NAME))
+                .find(|file| file.is_file())
+        };
         let mut config = match self.config.clone().or_else(nearest) {
-            Some(file) => read(&file).map_err(|why| Error::about(&file, format!("cannot be used: {why}")))?,
+            Some(file) => {
+                read(&file).map_err(|why| Error::about(&file, format!("cannot be used: {why}")))?
+            }
             None => Config::default(),
         };
         config.exclude.extend(self.exclude.iter().cloned());
@@ -56,8 +63,13 @@ fn read(file: &Path) -> Result<Config, String> {
     }
     let text = std::fs::read_to_string(file).map_err(|error| error.to_string())?;
     let written: Written = toml::from_str(&text).map_err(|error| {
-        let line =
-            error.span().map_or(1, |span| 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
+        let line = error.span().map_or(1, |span| {
+            1 + text
+                .bytes()
+                .take(span.start)
+                .filter(|&byte| byte == b'\n')
+                .count()
+        });
         format!("line {line}: {}", Name::from(error.message()))
     })?;
     Ok(Config {

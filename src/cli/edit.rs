@@ -60,7 +60,11 @@ pub fn is_install_name_tool(program: &OsStr) -> bool {
 }
 
 pub fn run_as_install_name_tool(words: Vec<OsString>) -> Result<Status, Error> {
-    run(Args { words, macho_only: true, ..Args::default() })
+    run(Args {
+        words,
+        macho_only: true,
+        ..Args::default()
+    })
 }
 
 pub fn run(args: Args) -> Result<Status, Error> {
@@ -85,11 +89,21 @@ impl Job {
         let mut inputs = Vec::new();
         let mut words = args.words.into_iter().map(Name::from_os);
         while let Some(word) = words.next() {
-            let mut value = || words.next().ok_or_else(|| format!("{word} lacks an argument"));
+            let mut value = || {
+                words
+                    .next()
+                    .ok_or_else(|| format!("{word} lacks an argument"))
+            };
             match &*word {
                 b"-id" => request.add(Flag::Id(value()?))?,
-                b"-change" => request.add(Flag::Change { old: value()?, new: value()? })?,
-                b"-rpath" => request.add(Flag::Rpath { old: value()?, new: value()? })?,
+                b"-change" => request.add(Flag::Change {
+                    old: value()?,
+                    new: value()?,
+                })?,
+                b"-rpath" => request.add(Flag::Rpath {
+                    old: value()?,
+                    new: value()?,
+                })?,
                 b"-add_rpath" => request.add(Flag::AddRpath(value()?))?,
                 b"-delete_rpath" => request.add(Flag::DeleteRpath(value()?))?,
                 b"-o" | b"--output" => output = Some(value()?),
@@ -102,12 +116,22 @@ impl Job {
             }
         }
         // As with Apple's tool, a file's name may start with a dash.
-        match (&inputs[..], inputs.iter().find(|word| word.starts_with(b"-"))) {
-            ([input], _) if !request.is_empty() => Ok(Self { request, input: input.clone(), output, journals }),
+        match (
+            &inputs[..],
+            inputs.iter().find(|word| word.starts_with(b"-")),
+        ) {
+            ([input], _) if !request.is_empty() => Ok(Self {
+                request,
+                input: input.clone(),
+                output,
+                journals,
+            }),
             (_, Some(flag)) => Err(format!("there is no flag {flag}")),
             ([], _) => Err("no file is named".into()),
             ([input], _) => Err(format!("no change to {input} is asked for")),
-            ([first, second, ..], _) => Err(format!("only one file can be edited, not both {first} and {second}")),
+            ([first, second, ..], _) => Err(format!(
+                "only one file can be edited, not both {first} and {second}"
+            )),
         }
     }
 
@@ -124,7 +148,9 @@ impl Job {
                 Ok(receipt) => {
                     warnings.extend(receipt.notes);
                     if self.journals && journal.is_none() && target.planned().next().is_some() {
-                        warnings.push("`dyldoc undo` cannot take this back: there is no state folder.".into());
+                        warnings.push(
+                            "`dyldoc undo` cannot take this back: there is no state folder.".into(),
+                        );
                     }
                     return Ok(warnings);
                 }
@@ -137,13 +163,19 @@ impl Job {
         let unreadable = |error: io::Error| format!("{input} cannot be read: {error}");
         let mut target = Target::new("/".as_ref()).map_err(unreadable)?;
         let real = Name::from_os(input.as_path().canonicalize().map_err(unreadable)?);
-        let file = target.file(&real, Case::Exact).ok_or_else(|| format!("{input} is not a regular file"))?;
+        let file = target
+            .file(&real, Case::Exact)
+            .ok_or_else(|| format!("{input} is not a regular file"))?;
         let output = match &self.output {
-            Some(path) => real_output(path.as_path()).map_err(|error| format!("{path} cannot be written: {error}"))?,
+            Some(path) => real_output(path.as_path())
+                .map_err(|error| format!("{path} cannot be written: {error}"))?,
             None => file.path.clone(),
         };
         let warnings = self.request.plan(&mut target, &file, &output, input);
-        Ok((target, warnings.map_err(|refusal| format!("{input} {refusal}"))?))
+        Ok((
+            target,
+            warnings.map_err(|refusal| format!("{input} {refusal}"))?,
+        ))
     }
 }
 
@@ -151,7 +183,11 @@ impl Job {
 fn real_output(path: &Path) -> io::Result<Name> {
     let in_folder = |_| -> io::Result<_> {
         let path = Name::from_os(std::path::absolute(path)?);
-        Ok(path.parent().as_path().canonicalize()?.join(path.leaf().as_path()))
+        Ok(path
+            .parent()
+            .as_path()
+            .canonicalize()?
+            .join(path.leaf().as_path()))
     };
     path.canonicalize().or_else(in_folder).map(Name::from_os)
 }

@@ -13,7 +13,11 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Status, Error> {
     let style = output::style(false);
     let summary = |&code: &Code| {
-        let first = explanation(code).split("\n\n").next().unwrap_or_default().replace('\n', " ");
+        let first = explanation(code)
+            .split("\n\n")
+            .next()
+            .unwrap_or_default()
+            .replace('\n', " ");
         format!("{} {first}\n", style.bold(format!("{code:23}")))
     };
     output::print(&match args.code {

@@ -57,7 +57,10 @@ struct ConsentArgs {
 
 pub fn run(args: Args) -> Result<Status, Error> {
     let mut session = args.target.session(args.write.format == Format::Human)?;
-    (session.scope.deep, session.scope.exclude) = (args.deep || args.consent.resign, args.config.load()?.exclude);
+    (session.scope.deep, session.scope.exclude) = (
+        args.deep || args.consent.resign,
+        args.config.load()?.exclude,
+    );
     let inventory = survey(&mut session, &args.paths)?;
     let copy = args
         .write
@@ -65,8 +68,13 @@ pub fn run(args: Args) -> Result<Status, Error> {
         .as_ref()
         .map(|output| copy_paths(&mut session, &args.paths, &inventory, output))
         .transpose()?;
-    let ConsentArgs { resign, replace_certificate, edit_managed, drop_build_rpaths, drop_optional_commands } =
-        args.consent;
+    let ConsentArgs {
+        resign,
+        replace_certificate,
+        edit_managed,
+        drop_build_rpaths,
+        drop_optional_commands,
+    } = args.consent;
     let only_within = copy.as_ref().map(|(from, _)| from.clone());
     let consent = Consent {
         resign,
@@ -78,26 +86,58 @@ pub fn run(args: Args) -> Result<Status, Error> {
         portable: args.portable,
     };
     let style = options::style(&session, args.write.verbose);
-    let Session { machine, process, scope } = &mut session;
+    let Session {
+        machine,
+        process,
+        scope,
+    } = &mut session;
     if let Some(file) = inventory.named.iter().min().filter(|_| args.portable) {
-        return Err(Error(format!("--portable repairs folders, and {file} is a file")));
+        return Err(Error(format!(
+            "--portable repairs folders, and {file} is a file"
+        )));
     }
     let mut draft = Draft::new(machine);
     let copy = copy.as_ref().map(|(from, to)| (from, to));
-    let watch = Watch { copy, ..Watch::in_place(process, &inventory) };
-    let (Repairs { cured, mut report, .. }, approval) = plan(&mut draft, scope, &consent, &watch);
+    let watch = Watch {
+        copy,
+        ..Watch::in_place(process, &inventory)
+    };
+    let (
+        Repairs {
+            cured, mut report, ..
+        },
+        approval,
+    ) = plan(&mut draft, scope, &consent, &watch);
     if args.portable && approval.is_none() && args.write.format == Format::Human {
-        report.findings.first().into_iter().for_each(|refusal| output::error(&refusal.message));
+        report
+            .findings
+            .first()
+            .into_iter()
+            .for_each(|refusal| output::error(&refusal.message));
     }
-    report.findings.splice(0..0, inventory.unreadable.iter().map(|(path, why)| damaged(path, why)));
+    report.findings.splice(
+        0..0,
+        inventory
+            .unreadable
+            .iter()
+            .map(|(path, why)| damaged(path, why)),
+    );
     report.verdict = Verdict::of(&report.findings);
     let mut outcome = Outcome::of("fix", &draft, approval, cured, report);
-    for change in outcome.changes.iter_mut().filter(|change| change.copy_of.is_none() && change.link_to.is_none()) {
+    for change in outcome
+        .changes
+        .iter_mut()
+        .filter(|change| change.copy_of.is_none() && change.link_to.is_none())
+    {
         if !scope.holds(&change.path) && !inventory.named.contains(&change.path) {
-            change.notes.push(format!("{} was not named, but the fault lies in it", style.path(&change.path)));
+            change.notes.push(format!(
+                "{} was not named, but the fault lies in it",
+                style.path(&change.path)
+            ));
         }
     }
-    args.write.finish(&draft, scope, outcome, &args.paths, &style)
+    args.write
+        .finish(&draft, scope, outcome, &args.paths, &style)
 }
 
 pub fn refusal(path: &Name, message: String) -> Finding {
@@ -105,29 +145,50 @@ pub fn refusal(path: &Name, message: String) -> Finding {
 }
 
 /// All that `fix` does before it writes. The approval is `None` if the plan had to be dropped.
-fn plan(draft: &mut Draft, scope: &Scope, consent: &Consent, watch: &Watch) -> (Repairs, Option<Approval>) {
+fn plan(
+    draft: &mut Draft,
+    scope: &Scope,
+    consent: &Consent,
+    watch: &Watch,
+) -> (Repairs, Option<Approval>) {
     let inventory = watch.inventory;
     let refuse = |draft: &mut Draft, mut repairs: Repairs, message: String| {
         draft.roll_back(Mark::default());
-        let path =
-            watch.copy.map_or_else(|| inventory.trees.first().cloned().unwrap_or_default(), |(from, _)| from.clone());
+        let path = watch.copy.map_or_else(
+            || inventory.trees.first().cloned().unwrap_or_default(),
+            |(from, _)| from.clone(),
+        );
         repairs.report.findings.insert(0, refusal(&path, message));
         repairs.cured.clear();
         (repairs, None)
     };
     let mut process = watch.process.clone();
     if consent.portable {
-        let confined_to = Some(std::sync::Arc::new(inventory.trees.iter().cloned().collect()));
-        process = Process { env: Vec::new(), cwd: "/".into(), confined_to, ..process };
+        let confined_to = Some(std::sync::Arc::new(
+            inventory.trees.iter().cloned().collect(),
+        ));
+        process = Process {
+            env: Vec::new(),
+            cwd: "/".into(),
+            confined_to,
+            ..process
+        };
     }
     let mut loads = audit::loads(draft.machine, &process, inventory);
     if consent.portable
         && let Err(why) = repair::cut_ties(draft, scope, consent, watch.process, inventory)
     {
-        return refuse(draft, Repairs::default(), format!("nothing was changed: {why}"));
+        return refuse(
+            draft,
+            Repairs::default(),
+            format!("nothing was changed: {why}"),
+        );
     }
     let mut repairs = repair::plan(draft, scope, consent, &loads);
-    if let Some((from, to)) = watch.copy.filter(|_| repairs.report.verdict != Verdict::Fails || !draft.is_empty()) {
+    if let Some((from, to)) = watch
+        .copy
+        .filter(|_| repairs.report.verdict != Verdict::Fails || !draft.is_empty())
+    {
         let moved = repair::relocate(draft, scope, &mut loads, from, to, false);
         if let Err(why) = moved.and_then(|()| draft.check_certificates(consent)) {
             return refuse(draft, repairs, format!("no copy is written: {why}"));
@@ -135,11 +196,17 @@ fn plan(draft: &mut Draft, scope: &Scope, consent: &Consent, watch: &Watch) -> (
         repairs.report.images = repair::images_of(draft.machine, scope, &loads);
     }
     if let Err(error) = repair::renew_records(draft) {
-        return refuse(draft, repairs, format!("nothing was changed: RECORD cannot be renewed: {error}"));
+        return refuse(
+            draft,
+            repairs,
+            format!("nothing was changed: RECORD cannot be renewed: {error}"),
+        );
     }
     match draft.approve(watch) {
         Ok(approval) => (repairs, Some(approval)),
-        Err(harm) if watch.copy.is_some() => refuse(draft, repairs, format!("no copy is written: {harm}")),
+        Err(harm) if watch.copy.is_some() => {
+            refuse(draft, repairs, format!("no copy is written: {harm}"))
+        }
         Err(harm) if consent.portable => {
             let (mut repairs, _) = refuse(draft, repairs, format!("nothing was changed: {harm}"));
             let advice = "copy the library into the folder, or pass --exclude if users supply it";
@@ -152,17 +219,25 @@ fn plan(draft: &mut Draft, scope: &Scope, consent: &Consent, watch: &Watch) -> (
 
 fn survey(session: &mut Session, paths: &[PathBuf]) -> Result<Inventory, Error> {
     let progress = output::progress();
-    let (inventory, errors) = session.survey(paths, Archives::None, &|count| progress.inc(count as u64));
+    let (inventory, errors) =
+        session.survey(paths, Archives::None, &|count| progress.inc(count as u64));
     if let Some(error) = errors.into_iter().next() {
         let is_archive = error.0.ends_with("a zip archive; unpack it first");
         let advice = "`dyldoc bundle` repairs a wheel for macOS as it is";
-        return Err(if is_archive { Error(format!("{error}. {advice}")) } else { error });
+        return Err(if is_archive {
+            Error(format!("{error}. {advice}"))
+        } else {
+            error
+        });
     }
     for local in paths.iter().filter(|local| local.is_file()) {
         session.loadable(local)?;
     }
     match inventory.binaries.is_empty() && inventory.unreadable.is_empty() {
-        true => Err(Error::about(&paths[0], "holds no binary; symbolic links in a folder are not followed")),
+        true => Err(Error::about(
+            &paths[0],
+            "holds no binary; symbolic links in a folder are not followed",
+        )),
         false => Ok(inventory),
     }
 }
@@ -175,8 +250,13 @@ fn copy_paths(
     output: &Path,
 ) -> Result<(Name, Name), Error> {
     match inventory.trees.iter().chain(&inventory.named).next() {
-        Some(from) if paths.len() == 1 => Ok((from.clone(), super::writing::destination(session, from, output)?)),
-        _ => Err(Error("-o writes a copy of one file or folder, and several are named".into())),
+        Some(from) if paths.len() == 1 => Ok((
+            from.clone(),
+            super::writing::destination(session, from, output)?,
+        )),
+        _ => Err(Error(
+            "-o writes a copy of one file or folder, and several are named".into(),
+        )),
     }
 }
 
@@ -189,27 +269,43 @@ pub fn offer(
     target: &TargetArgs,
     report: &mut Report,
 ) -> Option<String> {
-    if report.findings.iter().all(|finding| finding.remedies.is_empty()) {
+    if report
+        .findings
+        .iter()
+        .all(|finding| finding.remedies.is_empty())
+    {
         session.advise(subject, report);
         return None;
     }
-    let file =
-        Name::from_os(if Name::from_os(file).starts_with(b"-") { Path::new(".").join(file) } else { file.into() });
+    let file = Name::from_os(if Name::from_os(file).starts_with(b"-") {
+        Path::new(".").join(file)
+    } else {
+        file.into()
+    });
     let words = ["dyldoc fix".into(), file.quoted()]
         .into_iter()
         .chain(target.words())
         .chain(session.scope.deep.then(|| "--deep".into()));
     let command = words.collect::<Vec<String>>().join(" ");
     match rehearse(&file, target, session, report, &command) {
-        Ok(Rehearsal { cures_all, has_commands }) => {
+        Ok(Rehearsal {
+            cures_all,
+            has_commands,
+        }) => {
             if !has_commands {
                 session.advise(subject, report);
             }
             cures_all.then_some(command)
         }
         Err(error) => {
-            for finding in report.findings.iter_mut().filter(|finding| !finding.remedies.is_empty()) {
-                finding.notes.insert(0, format!("`dyldoc fix` would stop: {error}"));
+            for finding in report
+                .findings
+                .iter_mut()
+                .filter(|finding| !finding.remedies.is_empty())
+            {
+                finding
+                    .notes
+                    .insert(0, format!("`dyldoc fix` would stop: {error}"));
             }
             session.advise(subject, report);
             None
@@ -233,31 +329,69 @@ fn rehearse(
 ) -> Result<Rehearsal, Error> {
     let mut session = target.session(true)?;
     session.scope.exclude = ConfigArgs::default().load()?.exclude;
-    (session.scope.deep, session.scope.shown_from) = (asking.scope.deep, asking.scope.shown_from.clone());
+    (session.scope.deep, session.scope.shown_from) =
+        (asking.scope.deep, asking.scope.shown_from.clone());
     let inventory = survey(&mut session, &[file.as_path().into()])?;
-    let Session { machine, process, scope } = &mut session;
+    let Session {
+        machine,
+        process,
+        scope,
+    } = &mut session;
     let mut draft = Draft::new(machine);
-    let (repairs, _) = plan(&mut draft, scope, &Consent::default(), &Watch::in_place(process, &inventory));
+    let (repairs, _) = plan(
+        &mut draft,
+        scope,
+        &Consent::default(),
+        &Watch::in_place(process, &inventory),
+    );
     let cured: foldhash::HashSet<_> = repairs.cured.iter().map(Finding::key).collect();
-    let left: foldhash::HashMap<_, _> =
-        repairs.report.findings.iter().map(|finding| (finding.key(), finding)).collect();
+    let left: foldhash::HashMap<_, _> = repairs
+        .report
+        .findings
+        .iter()
+        .map(|finding| (finding.key(), finding))
+        .collect();
     let mut cures_each = true;
-    for finding in report.findings.iter_mut().filter(|finding| !finding.remedies.is_empty()) {
+    for finding in report
+        .findings
+        .iter_mut()
+        .filter(|finding| !finding.remedies.is_empty())
+    {
         if cured.contains(&finding.key()) {
-            finding.fixes.insert(0, Fix::command("apply a repair that simulation has proved", vec![command.into()]));
+            finding.fixes.insert(
+                0,
+                Fix::command(
+                    "apply a repair that simulation has proved",
+                    vec![command.into()],
+                ),
+            );
             continue;
         }
         cures_each = false;
-        if let Some(why) = left.get(&finding.key()).and_then(|left| left.notes.first()?.strip_prefix("not repaired: "))
+        if let Some(why) = left
+            .get(&finding.key())
+            .and_then(|left| left.notes.first()?.strip_prefix("not repaired: "))
         {
-            finding.notes.insert(0, format!("`dyldoc fix` would stop: {why}"));
-        } else if finding.dependency.as_ref().is_some_and(|name| scope.excludes(name)) {
-            finding.notes.insert(0, "`dyldoc fix` leaves it alone, since dyldoc.toml excludes it".into());
+            finding
+                .notes
+                .insert(0, format!("`dyldoc fix` would stop: {why}"));
+        } else if finding
+            .dependency
+            .as_ref()
+            .is_some_and(|name| scope.excludes(name))
+        {
+            finding.notes.insert(
+                0,
+                "`dyldoc fix` leaves it alone, since dyldoc.toml excludes it".into(),
+            );
         }
     }
     let has_commands = cures_each && scope.trees.is_empty();
     if has_commands {
         manual::write_commands(&mut draft, scope, &repairs, &mut report.findings);
     }
-    Ok(Rehearsal { cures_all: cures_each && repairs.report.verdict != Verdict::Fails, has_commands })
+    Ok(Rehearsal {
+        cures_all: cures_each && repairs.report.verdict != Verdict::Fails,
+        has_commands,
+    })
 }

@@ -32,17 +32,34 @@ enum What {
 pub fn run(args: Args) -> Result<Status, Error> {
     let mut text = Vec::new();
     match args.what {
-        What::Pages => text.extend(pages().iter().flat_map(|page| format!("{}\n", name(page)).into_bytes())),
+        What::Pages => text.extend(
+            pages()
+                .iter()
+                .flat_map(|page| format!("{}\n", name(page)).into_bytes()),
+        ),
         What::Man { page } => {
-            let unknown = || Error(format!("there is no page {page:?}; `dyldoc generate pages` lists them"));
-            let command = pages().into_iter().find(|command| name(command) == page).ok_or_else(unknown)?;
+            let unknown = || {
+                Error(format!(
+                    "there is no page {page:?}; `dyldoc generate pages` lists them"
+                ))
+            };
+            let command = pages()
+                .into_iter()
+                .find(|command| name(command) == page)
+                .ok_or_else(unknown)?;
             let source = concat!("dyldoc ", env!("CARGO_PKG_VERSION"));
-            let man = clap_mangen::Man::new(command).title(page.to_uppercase()).source(source);
+            let man = clap_mangen::Man::new(command)
+                .title(page.to_uppercase())
+                .source(source);
             man.render(&mut text).expect("it is written to memory");
         }
-        What::Completions { shell } => clap_complete::generate(shell, &mut Cli::command(), "dyldoc", &mut text),
+        What::Completions { shell } => {
+            clap_complete::generate(shell, &mut Cli::command(), "dyldoc", &mut text)
+        }
         What::Schema => {
-            let generator = SchemaSettings::draft2020_12().for_serialize().into_generator();
+            let generator = SchemaSettings::draft2020_12()
+                .for_serialize()
+                .into_generator();
             text = json::render(&generator.into_root_schema_for::<Document>()).into_bytes();
         }
     }
@@ -53,7 +70,9 @@ pub fn run(args: Args) -> Result<Status, Error> {
 /// The program and each command at any depth, since a page refers to those of its subcommands.
 fn pages() -> Vec<clap::Command> {
     fn with_descendants(command: &clap::Command) -> Vec<clap::Command> {
-        std::iter::once(command.clone()).chain(command.get_subcommands().flat_map(with_descendants)).collect()
+        std::iter::once(command.clone())
+            .chain(command.get_subcommands().flat_map(with_descendants))
+            .collect()
     }
     let mut program = Cli::command().disable_help_subcommand(true);
     program.build();

@@ -21,20 +21,36 @@ const MOST_EXAMINED: usize = 20;
 /// Beyond this many, findings with one cause are told together.
 const MOST_TOLD_APART: usize = 12;
 
-pub fn run(path: &Path, session: Session, target: &TargetArgs, format: Format, verbose: bool) -> Result<Status, Error> {
+pub fn run(
+    path: &Path,
+    session: Session,
+    target: &TargetArgs,
+    format: Format,
+    verbose: bool,
+) -> Result<Status, Error> {
     let log = read(path)?;
     let style = options::style(&session, verbose);
-    let mut inquiry = Inquiry { session, target, examined: Vec::new(), report: Report::default() };
+    let mut inquiry = Inquiry {
+        session,
+        target,
+        examined: Vec::new(),
+        report: Report::default(),
+    };
     for (finding, error) in logged::findings(&log.errors) {
         inquiry.follow_up(finding, error);
     }
     let mut report = inquiry.report;
     report.findings.sort_by_key(|finding| finding.severity);
-    report.verdict = if report.findings.iter().any(Finding::is_error) { Verdict::Fails } else { Verdict::Unknown };
+    report.verdict = if report.findings.iter().any(Finding::is_error) {
+        Verdict::Fails
+    } else {
+        Verdict::Unknown
+    };
     if log.overflowed {
-        report
-            .assumptions
-            .push(format!("the log was read only as far as its first {}", plural(log.errors.len(), "error")));
+        report.assumptions.push(format!(
+            "the log was read only as far as its first {}",
+            plural(log.errors.len(), "error")
+        ));
     }
     output::print(&match format {
         Format::Json => json::render(&Document::new(&report)),
@@ -42,16 +58,28 @@ pub fn run(path: &Path, session: Session, target: &TargetArgs, format: Format, v
             let together = |a: &Finding, b: &Finding| {
                 report.findings.len() > MOST_TOLD_APART || a.image == b.image && a.notes == b.notes
             };
-            let blocks = report.findings.chunk_by(together).map(|same| findings::render(same, &style, false));
-            blocks.chain(report.assumptions.iter().map(|line| format!("{line}\n"))).collect()
+            let blocks = report
+                .findings
+                .chunk_by(together)
+                .map(|same| findings::render(same, &style, false));
+            blocks
+                .chain(report.assumptions.iter().map(|line| format!("{line}\n")))
+                .collect()
         }
     })?;
-    Ok(if log.overflowed && report.verdict != Verdict::Fails { Status::Trouble } else { (&report).into() })
+    Ok(if log.overflowed && report.verdict != Verdict::Fails {
+        Status::Trouble
+    } else {
+        (&report).into()
+    })
 }
 
 fn read(path: &Path) -> Result<Log, Error> {
     let (name, log) = match path == "-" {
-        true => (Path::new("standard input"), log::read(std::io::stdin().lock())),
+        true => (
+            Path::new("standard input"),
+            log::read(std::io::stdin().lock()),
+        ),
         false => (path, File::open(path).and_then(log::read)),
     };
     let log = log.map_err(|error| Error::about(name, format!("cannot be read: {error}")))?;
@@ -87,38 +115,58 @@ impl Inquiry<'_> {
             }
         };
         let Some(here) = self.examine(&subject, error) else {
-            told.notes.push(format!("this is from the log alone: only its first {MOST_EXAMINED} files were examined"));
+            told.notes.push(format!(
+                "this is from the log alone: only its first {MOST_EXAMINED} files were examined"
+            ));
             return self.add(told);
         };
         // Loaded alone, a library from the middle of a chain may fail in ways that it does not in its program.
         let is_whole_load = subject.binary.kind() == Kind::Executable
-            || error.opened.as_ref().is_some_and(|opened| self.session.process.absolute(opened) == subject.path);
-        let (same, others): (Vec<_>, Vec<_>) =
-            here.findings.into_iter().partition(|found| logged::is_same_fault(&told, found));
+            || error
+                .opened
+                .as_ref()
+                .is_some_and(|opened| self.session.process.absolute(opened) == subject.path);
+        let (same, others): (Vec<_>, Vec<_>) = here
+            .findings
+            .into_iter()
+            .partition(|found| logged::is_same_fault(&told, found));
         if same.is_empty() {
             let outcome = match here.verdict {
                 Verdict::Loads => "loads",
                 Verdict::Fails => "fails in another way",
                 Verdict::Unknown => "meets no such fault",
             };
-            told.notes.push(format!("this does not reproduce: here {} {outcome}", subject.path));
-            told.notes.push("the files, the variables or the system may differ; see --env, --host and --macos".into());
+            told.notes.push(format!(
+                "this does not reproduce: here {} {outcome}",
+                subject.path
+            ));
+            told.notes.push(
+                "the files, the variables or the system may differ; see --env, --host and --macos"
+                    .into(),
+            );
             self.add(told.clone());
         }
         for mut found in same {
             if told.is_error() && !found.is_error() {
                 found.severity = Severity::Error;
-                found.notes.push("the log shows that this did stop the program".into());
+                found
+                    .notes
+                    .push("the log shows that this did stop the program".into());
             }
             self.add(found);
         }
-        let others = others.into_iter().filter(|other| is_whole_load && (told.is_error() || !other.is_error()));
+        let others = others
+            .into_iter()
+            .filter(|other| is_whole_load && (told.is_error() || !other.is_error()));
         others.for_each(|other| self.add(other));
     }
 
     fn add(&mut self, finding: Finding) {
         let findings = &mut self.report.findings;
-        match findings.iter_mut().find(|old| old.key() == finding.key() && old.message == finding.message) {
+        match findings
+            .iter_mut()
+            .find(|old| old.key() == finding.key() && old.message == finding.message)
+        {
             Some(old) if finding.severity < old.severity => *old = finding,
             Some(_) => {}
             None => findings.push(finding),
@@ -127,12 +175,19 @@ impl Inquiry<'_> {
 
     /// The first file of the error that is here. Otherwise the end of a sentence that says why none is.
     fn subject(&self, error: &LoggedError) -> Result<Subject, String> {
-        let Session { machine, process, .. } = &self.session;
-        if matches!(error.fault, Fault::HeaderFull | Fault::SecondClass | Fault::SecondRuntime) {
+        let Session {
+            machine, process, ..
+        } = &self.session;
+        if matches!(
+            error.fault,
+            Fault::HeaderFull | Fault::SecondClass | Fault::SecondRuntime
+        ) {
             return Err(String::new());
         }
         let locate = |name: &Name| {
-            let folders = process.variable("PATH").filter(|_| error.program.as_ref() == Some(name));
+            let folders = process
+                .variable("PATH")
+                .filter(|_| error.program.as_ref() == Some(name));
             let paths: Vec<Name> = match name.contains(&b'/') {
                 true => vec![name.clone()],
                 false => folders
@@ -147,8 +202,13 @@ impl Inquiry<'_> {
                 .find(|path| machine.target.file(path, Case::Ignore).is_some())
         };
         let Some(path) = logged::subjects(error).find_map(locate) else {
-            let absent = logged::subjects(error).next().map(|name| format!(": {name} is not here")).unwrap_or_default();
-            return Err(format!("{absent}; run the first command on the machine that failed"));
+            let absent = logged::subjects(error)
+                .next()
+                .map(|name| format!(": {name} is not here"))
+                .unwrap_or_default();
+            return Err(format!(
+                "{absent}; run the first command on the machine that failed"
+            ));
         };
         match machine.subject(&path) {
             Ok(subject) if subject.binary.format() != error.format => {
@@ -165,11 +225,19 @@ impl Inquiry<'_> {
     /// What `why FILE` says, in a process like the one in the log. `None` once enough files have been examined.
     fn examine(&mut self, subject: &Subject, error: &LoggedError) -> Option<Report> {
         let can_run_as = |arch: &Arch| {
-            subject.binary.kind() != Kind::Executable || subject.binary.images.iter().any(|image| image.arch == *arch)
+            subject.binary.kind() != Kind::Executable
+                || subject
+                    .binary
+                    .images
+                    .iter()
+                    .any(|image| image.arch == *arch)
         };
         let Session { process, scope, .. } = &mut self.session;
         let given = (process.arch, scope.deep);
-        let (arch, deep) = (given.0.or(error.arch.filter(can_run_as)), given.1 || error.fault == Fault::Signature);
+        let (arch, deep) = (
+            given.0.or(error.arch.filter(can_run_as)),
+            given.1 || error.fault == Fault::Signature,
+        );
         let key = (subject.path.clone(), arch, deep);
         if let Some((_, report)) = self.examined.iter().find(|(old, _)| *old == key) {
             return Some(report.clone());
@@ -186,11 +254,19 @@ impl Inquiry<'_> {
         }
         (self.session.process.arch, self.session.scope.deep) = given;
 
-        let new_images: Vec<_> =
-            report.images.iter().filter(|image| !self.report.images.contains(image)).cloned().collect();
+        let new_images: Vec<_> = report
+            .images
+            .iter()
+            .filter(|image| !self.report.images.contains(image))
+            .cloned()
+            .collect();
         self.report.images.extend(new_images);
-        let setting = [format!("examined {}", subject.path)].into_iter().chain(report.assumptions.iter().cloned());
-        self.report.assumptions.push(setting.collect::<Vec<_>>().join(", "));
+        let setting = [format!("examined {}", subject.path)]
+            .into_iter()
+            .chain(report.assumptions.iter().cloned());
+        self.report
+            .assumptions
+            .push(setting.collect::<Vec<_>>().join(", "));
         self.examined.push((key, report.clone()));
         Some(report)
     }

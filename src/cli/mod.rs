@@ -88,7 +88,9 @@ pub fn main() -> ExitCode {
     fit_threads_to_address_space();
     let mut words = std::env::args_os();
     let result = match words.next() {
-        Some(program) if edit::is_install_name_tool(&program) => edit::run_as_install_name_tool(words.collect()),
+        Some(program) if edit::is_install_name_tool(&program) => {
+            edit::run_as_install_name_tool(words.collect())
+        }
         _ => run(Cli::parse().command),
     };
     let status = result.unwrap_or_else(|error| {
@@ -102,11 +104,15 @@ pub fn main() -> ExitCode {
 /// large machine would leave none to work with.
 fn fit_threads_to_address_space() {
     const BYTES_FOR_A_THREAD: u64 = 512 << 20;
-    let Some(limit) = rustix::process::getrlimit(rustix::process::Resource::As).current else { return };
+    let Some(limit) = rustix::process::getrlimit(rustix::process::Resource::As).current else {
+        return;
+    };
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let threads = ((limit / BYTES_FOR_A_THREAD) as usize).clamp(1, cores);
     // It fails only if no thread can be started, which matters to no command that needs none.
-    let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
+    let _ = rayon::ThreadPoolBuilder::new()
+        .num_threads(threads)
+        .build_global();
 }
 
 fn run(command: Command) -> Result<Status, Error> {

@@ -55,25 +55,64 @@ pub struct TargetArgs {
 
 fn variable(setting: OsString) -> Result<(OsString, OsString), &'static str> {
     let setting = Name::from_os(setting);
-    let (key, value) = setting.split_once_str("=").filter(|(key, _)| !key.is_empty()).ok_or("expected NAME=VALUE")?;
-    Ok((Name::new(key).as_path().into(), Name::new(value).as_path().into()))
+    let (key, value) = setting
+        .split_once_str("=")
+        .filter(|(key, _)| !key.is_empty())
+        .ok_or("expected NAME=VALUE")?;
+    Ok((
+        Name::new(key).as_path().into(),
+        Name::new(value).as_path().into(),
+    ))
 }
 
 impl TargetArgs {
     /// For people, paths are given from the current folder. For programs they stay absolute.
     pub fn session(&self, for_people: bool) -> Result<Session, Error> {
-        let Self { root, macos, glibc, arch, env, clean_env, cwd, host, preload, search } = self.clone();
+        let Self {
+            root,
+            macos,
+            glibc,
+            arch,
+            env,
+            clean_env,
+            cwd,
+            host,
+            preload,
+            search,
+        } = self.clone();
         let rest = Options::default();
-        let mut session =
-            Session::new(&Options { root, macos, glibc, arch, env, clean_env, cwd, host, preload, search, ..rest })?;
-        let here = std::env::current_dir().ok().map(Name::from_os).filter(|here| *here != "/");
+        let mut session = Session::new(&Options {
+            root,
+            macos,
+            glibc,
+            arch,
+            env,
+            clean_env,
+            cwd,
+            host,
+            preload,
+            search,
+            ..rest
+        })?;
+        let here = std::env::current_dir()
+            .ok()
+            .map(Name::from_os)
+            .filter(|here| *here != "/");
         session.scope.shown_from = here.filter(|_| for_people);
         Ok(session)
     }
 
     /// For `run`, which must not fail a build because a folder to search is absent on this machine.
     pub fn without_absent_folders(&self) -> Self {
-        Self { search: self.search.iter().filter(|folder| folder.is_dir()).cloned().collect(), ..self.clone() }
+        Self {
+            search: self
+                .search
+                .iter()
+                .filter(|folder| folder.is_dir())
+                .cloned()
+                .collect(),
+            ..self.clone()
+        }
     }
 
     /// Gives a real process the environment and working directory that were simulated.
@@ -89,24 +128,56 @@ impl TargetArgs {
 
     /// These options again, as shell words, for a suggested command.
     pub fn words(&self) -> Vec<String> {
-        let paths = [("root", self.root.as_slice()), ("cwd", self.cwd.as_slice()), ("host", self.host.as_slice())];
-        let paths = paths.into_iter().chain([("preload", &self.preload[..]), ("search", &self.search[..])]);
-        let paths = paths.flat_map(|(option, paths)| paths.iter().map(move |path| (option, Name::from_os(path))));
-        let texts = [("macos", &self.macos), ("glibc", &self.glibc), ("arch", &self.arch)];
-        let texts = texts.into_iter().filter_map(|(option, text)| Some((option, Name::new(text.as_ref()?))));
-        let env = self
-            .env
-            .iter()
-            .map(|(key, value)| ("env", Name::concat(&[&Name::from_os(key), b"=", &Name::from_os(value)])));
+        let paths = [
+            ("root", self.root.as_slice()),
+            ("cwd", self.cwd.as_slice()),
+            ("host", self.host.as_slice()),
+        ];
+        let paths = paths
+            .into_iter()
+            .chain([("preload", &self.preload[..]), ("search", &self.search[..])]);
+        let paths = paths.flat_map(|(option, paths)| {
+            paths.iter().map(move |path| (option, Name::from_os(path)))
+        });
+        let texts = [
+            ("macos", &self.macos),
+            ("glibc", &self.glibc),
+            ("arch", &self.arch),
+        ];
+        let texts = texts
+            .into_iter()
+            .filter_map(|(option, text)| Some((option, Name::new(text.as_ref()?))));
+        let env = self.env.iter().map(|(key, value)| {
+            (
+                "env",
+                Name::concat(&[&Name::from_os(key), b"=", &Name::from_os(value)]),
+            )
+        });
         let word = |(option, value): (&str, Name)| {
-            format!("--{option}{}{}", if value.starts_with(b"-") { '=' } else { ' ' }, value.quoted())
+            format!(
+                "--{option}{}{}",
+                if value.starts_with(b"-") { '=' } else { ' ' },
+                value.quoted()
+            )
         };
-        paths.chain(texts).chain(env).map(word).chain(self.clean_env.then(|| "--clean-env".into())).collect()
+        paths
+            .chain(texts)
+            .chain(env)
+            .map(word)
+            .chain(self.clean_env.then(|| "--clean-env".into()))
+            .collect()
     }
 }
 
 pub fn style(session: &Session, verbose: bool) -> Style {
     // Reports show the target's paths, while commands name this machine's.
-    let shown_from = session.scope.shown_from.clone().filter(|_| session.machine.target.is_this_machine());
-    Style { shown_from, ..output::style(verbose) }
+    let shown_from = session
+        .scope
+        .shown_from
+        .clone()
+        .filter(|_| session.machine.target.is_this_machine());
+    Style {
+        shown_from,
+        ..output::style(verbose)
+    }
 }

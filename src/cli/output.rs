@@ -13,18 +13,29 @@ use crate::report::Style;
 /// Colour is for terminals only.
 pub fn wants_color(stream: &impl IsTerminal) -> bool {
     let is_refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-    stream.is_terminal() && !is_refused && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+    stream.is_terminal()
+        && !is_refused
+        && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
 
 pub fn style(verbose: bool) -> Style {
-    Style { color: wants_color(&std::io::stdout()), verbose, shown_from: None }
+    Style {
+        color: wants_color(&std::io::stdout()),
+        verbose,
+        shown_from: None,
+    }
 }
 
 /// A reader that has gone away is no error, and does not change the verdict.
 pub fn print(text: &str) -> Result<(), Error> {
     let mut stdout = std::io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Error(format!("cannot write the output: {error}"))),
+    match stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush())
+    {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Error(format!("cannot write the output: {error}")))
+        }
         _ => Ok(()),
     }
 }
@@ -35,8 +46,14 @@ pub fn eprint(text: &str) {
 }
 
 fn say(severity: Severity, message: impl Display) {
-    let style = Style { color: wants_color(&std::io::stderr()), ..Style::default() };
-    eprint(&format!("dyldoc: {}: {message}\n", style.severe(severity, severity.as_str())));
+    let style = Style {
+        color: wants_color(&std::io::stderr()),
+        ..Style::default()
+    };
+    eprint(&format!(
+        "dyldoc: {}: {message}\n",
+        style.severe(severity, severity.as_str())
+    ));
 }
 
 pub fn error(message: impl Display) {
@@ -52,8 +69,11 @@ pub fn progress() -> ProgressBar {
     if !std::io::stderr().is_terminal() {
         return ProgressBar::hidden();
     }
-    let style = ProgressStyle::with_template("{spinner} {human_pos} files").expect("a valid template");
-    let bar = ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
+    let style =
+        ProgressStyle::with_template("{spinner} {human_pos} files").expect("a valid template");
+    let bar = ProgressBar::new_spinner()
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_millis(100));
     bar
 }

@@ -51,9 +51,14 @@ struct Start {
 
 pub fn run(args: Args) -> Result<Status, Error> {
     if args.target.root.is_some() && !args.dry_run {
-        return Err(Error("a command can be started only on this machine; --root needs --dry-run".into()));
+        return Err(Error(
+            "a command can be started only on this machine; --root needs --dry-run".into(),
+        ));
     }
-    let args = Args { target: args.target.without_absent_folders(), ..args };
+    let args = Args {
+        target: args.target.without_absent_folders(),
+        ..args
+    };
     let mut session = args.target.session(true)?;
     let name = Name::from_os(&args.command[0]);
     let Some(mut program) = find_in_path(&session, &name) else {
@@ -84,10 +89,19 @@ pub fn run(args: Args) -> Result<Status, Error> {
     command
         .arg0(&args.command[0])
         .args(&args.command[1..])
-        .envs(start.variables.iter().map(|(name, value)| (name, value.as_path())));
+        .envs(
+            start
+                .variables
+                .iter()
+                .map(|(name, value)| (name, value.as_path())),
+        );
     let error = command.exec();
     output::error(format!("{name} cannot be started: {error}"));
-    Ok(if error.kind() == std::io::ErrorKind::NotFound { Status::NotFound } else { Status::CannotExecute })
+    Ok(if error.kind() == std::io::ErrorKind::NotFound {
+        Status::NotFound
+    } else {
+        Status::CannotExecute
+    })
 }
 
 fn is_executable(file: &Path) -> bool {
@@ -99,28 +113,46 @@ fn find_in_path(session: &Session, name: &Name) -> Option<PathBuf> {
     if name.contains(&b'/') {
         return Some(name.as_path().into());
     }
-    let path = session.process.variable("PATH").cloned().unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
+    let path = session
+        .process
+        .variable("PATH")
+        .cloned()
+        .unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
     let root = session.machine.target.root();
     let locate = |folder: &[u8]| match folder {
         [b'/', rest @ ..] => root.join(rest).join(name),
         [] => Name::from(".").join(name),
         _ => Name::new(folder).join(name),
     };
-    let mut files = path.split_str(":").map(|folder| locate(folder).as_path().to_owned()).filter(|file| file.is_file());
-    files.clone().find(|file| is_executable(file)).or_else(|| files.next())
+    let mut files = path
+        .split_str(":")
+        .map(|folder| locate(folder).as_path().to_owned())
+        .filter(|file| file.is_file());
+    files
+        .clone()
+        .find(|file| is_executable(file))
+        .or_else(|| files.next())
 }
 
 /// The error is the diagnosis of a tool that cannot be made to load. Whatever cannot be judged is started as it is.
 fn decide(session: &mut Session, args: &Args, program: &Path) -> Result<Start, String> {
-    let Ok(path) = session.admit(program) else { return Ok(Start::default()) };
+    let Ok(path) = session.admit(program) else {
+        return Ok(Start::default());
+    };
     let Ok(subject) = session.machine.subject(&path) else {
-        return Ok(Start { remark: about_script(session, &path), ..Start::default() });
+        return Ok(Start {
+            remark: about_script(session, &path),
+            ..Start::default()
+        });
     };
     let reaches_the_loader = args.dry_run || is_executable(program) && is_native(&subject);
     if subject.binary.kind() != Kind::Executable || !reaches_the_loader {
         return Ok(Start::default());
     }
-    let quick = Process { check_symbols: false, ..session.process.clone() };
+    let quick = Process {
+        check_symbols: false,
+        ..session.process.clone()
+    };
     let graph = loader::load(&session.machine, &quick, &subject);
     if !graph.is_complete() || launch::is_plainly_healthy(&graph) {
         return Ok(Start::default());
@@ -132,14 +164,24 @@ fn decide(session: &mut Session, args: &Args, program: &Path) -> Result<Start, S
         return Ok(Start::default());
     }
     let way = prepare(session, args, &subject);
-    let style = Style { color: output::wants_color(&std::io::stderr()), ..options::style(session, false) };
+    let style = Style {
+        color: output::wants_color(&std::io::stderr()),
+        ..options::style(session, false)
+    };
     let mut start = match way {
-        Ok(Way::Variables(variables)) => Start { variables, ..Start::default() },
-        Ok(Way::Copy(path)) => Start { copy: Some(path), ..Start::default() },
+        Ok(Way::Variables(variables)) => Start {
+            variables,
+            ..Start::default()
+        },
+        Ok(Way::Copy(path)) => Start {
+            copy: Some(path),
+            ..Start::default()
+        },
         Err(note) => {
             report.findings[0].notes.splice(0..0, note);
             session.advise(&subject, &mut report);
-            return Err(findings::render(&report.findings, &style, false) + &findings::verdict(&report, &path, &style));
+            return Err(findings::render(&report.findings, &style, false)
+                + &findings::verdict(&report, &path, &style));
         }
     };
     if args.quiet && !args.dry_run {
@@ -150,10 +192,21 @@ fn decide(session: &mut Session, args: &Args, program: &Path) -> Result<Start, S
     let cure = if bazel::is_bazels(&subject.path) {
         format!("link it with an rpath from {origin}, or use a dyldoc_fixed_copy")
     } else {
-        let file = session.machine.target.local_path(&subject.path).unwrap_or_else(|| program.into());
-        let file = if args.target.root.is_none() { style.path(&subject.path) } else { Name::from_os(file) };
+        let file = session
+            .machine
+            .target
+            .local_path(&subject.path)
+            .unwrap_or_else(|| program.into());
+        let file = if args.target.root.is_none() {
+            style.path(&subject.path)
+        } else {
+            Name::from_os(file)
+        };
         // The fixes by hand are not shown, so they need no proof.
-        report.findings.iter_mut().for_each(|finding| finding.fixes.clear());
+        report
+            .findings
+            .iter_mut()
+            .for_each(|finding| finding.fixes.clear());
         match super::fix::offer(session, &subject, file.as_path(), &args.target, &mut report) {
             Some(command) => format!("run: {command}"),
             None => format!("link it with an rpath from {origin}; `dyldoc why` has the details"),
@@ -176,44 +229,74 @@ fn is_native(subject: &Subject) -> bool {
 
 /// Finds a way to start the tool, and writes what that needs. The error has a note if only the writing failed.
 fn prepare(session: &mut Session, args: &Args, subject: &Subject) -> Result<Way, Option<String>> {
-    let load = Load { path: subject.path.clone(), format: subject.binary.format(), process: session.process.clone() };
+    let load = Load {
+        path: subject.path.clone(),
+        format: subject.binary.format(),
+        process: session.process.clone(),
+    };
     let scratch = scratch_folder(&session.machine.target);
     let mut draft = Draft::new(&mut session.machine);
     let way = launch::find_way(&mut draft, &session.scope, &load, &scratch).ok_or(None)?;
     let inventory = Inventory::of_one(subject.clone());
     let in_place = Watch::in_place(&session.process, &inventory);
     let watch = match &way {
-        Way::Variables(variables) => Watch { variables, ..in_place },
-        Way::Copy(copy) => Watch { copy: Some((&subject.file.path, copy)), ..in_place },
+        Way::Variables(variables) => Watch {
+            variables,
+            ..in_place
+        },
+        Way::Copy(copy) => Watch {
+            copy: Some((&subject.file.path, copy)),
+            ..in_place
+        },
     };
-    let approval = draft.approve(&watch).map_err(|harm| Some(format!("it could be started, but {harm}")))?;
+    let approval = draft
+        .approve(&watch)
+        .map_err(|harm| Some(format!("it could be started, but {harm}")))?;
     if draft.is_empty() {
         return Ok(way);
     }
-    let note = |why: String| Some(format!("it could be started with private files in {scratch} (TMPDIR), but {why}"));
-    let turn = (!args.dry_run).then(|| take_turn(&scratch)).transpose().map_err(note)?;
+    let note = |why: String| {
+        Some(format!(
+            "it could be started with private files in {scratch} (TMPDIR), but {why}"
+        ))
+    };
+    let turn = (!args.dry_run)
+        .then(|| take_turn(&scratch))
+        .transpose()
+        .map_err(note)?;
     let way = launch::settle(&mut draft, way, &scratch).map_err(|error| note(error.to_string()))?;
     if turn.is_some() && !draft.is_empty() {
         // The transaction may raise this limit, which the tool would inherit.
         let descriptors = getrlimit(Resource::Nofile);
-        draft.commit(approval, None, "run").map_err(|error| note(error.to_string()))?;
+        draft
+            .commit(approval, None, "run")
+            .map_err(|error| note(error.to_string()))?;
         let _ = setrlimit(Resource::Nofile, descriptors);
     }
     Ok(way)
 }
 
 fn scratch_folder(target: &Target) -> Name {
-    let own = std::path::absolute(std::env::temp_dir()).ok().filter(|_| target.is_this_machine());
+    let own = std::path::absolute(std::env::temp_dir())
+        .ok()
+        .filter(|_| target.is_this_machine());
     let temporary = own.and_then(|folder| target.folder(&Name::from_os(folder)));
-    let temporary = temporary.or_else(|| target.folder(&"/tmp".into())).unwrap_or("/tmp".into());
+    let temporary = temporary
+        .or_else(|| target.folder(&"/tmp".into()))
+        .unwrap_or("/tmp".into());
     temporary.join(format!("dyldoc-run-{}", geteuid().as_raw()))
 }
 
 /// Makes the private folder, and waits until no other run writes in it. The turn ends when the file is closed.
 fn take_turn(scratch: &Name) -> Result<File, String> {
     let unusable = |error| format!("that cannot be written: {error}");
-    match std::fs::DirBuilder::new().mode(0o700).create(scratch.as_path()) {
-        Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => return Err(unusable(error)),
+    match std::fs::DirBuilder::new()
+        .mode(0o700)
+        .create(scratch.as_path())
+    {
+        Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => {
+            return Err(unusable(error));
+        }
         _ => {}
     }
     // The temporary folder is shared, and code is about to be run from this one.
@@ -230,25 +313,57 @@ fn take_turn(scratch: &Name) -> Result<File, String> {
 /// What is wrong, what was done, and the lasting cure.
 fn remark(start: &Start, subject: &Subject, report: &Report, cure: &str) -> String {
     let errors = || report.findings.iter().filter(|finding| finding.is_error());
-    let mut lacking: Vec<Name> = errors().filter_map(|finding| finding.dependency.as_ref().map(Name::leaf)).collect();
+    let mut lacking: Vec<Name> = errors()
+        .filter_map(|finding| finding.dependency.as_ref().map(Name::leaf))
+        .collect();
     lacking.sort();
     lacking.dedup();
-    let fault = if lacking.is_empty() { "does not load".into() } else { format!("cannot load {}", list(&lacking)) };
+    let fault = if lacking.is_empty() {
+        "does not load".into()
+    } else {
+        format!("cannot load {}", list(&lacking))
+    };
     let deed = match &start.copy {
         Some(_) => "a repaired copy".into(),
-        None => format!("it with {}", list(&start.variables.iter().map(|(name, _)| name).collect::<Vec<_>>())),
+        None => format!(
+            "it with {}",
+            list(
+                &start
+                    .variables
+                    .iter()
+                    .map(|(name, _)| name)
+                    .collect::<Vec<_>>()
+            )
+        ),
     };
-    format!("{} {fault}; starting {deed}. To cure it, {cure}", subject.path.leaf())
+    format!(
+        "{} {fault}; starting {deed}. To cure it, {cure}",
+        subject.path.leaf()
+    )
 }
 
 /// macOS strips `DYLD_*` from the environment of its own programs, shells included.
 fn about_script(session: &Session, path: &Name) -> Option<String> {
     let target = &session.machine.target;
-    let head = target.open(&target.file(path, Case::Exact)?).ok()?.head(256).ok()?;
-    let interpreter =
-        Name::new(head.strip_prefix(b"#!")?.lines().next()?.fields_with(|c| c.is_ascii_whitespace()).next()?);
-    let variables: Vec<&Name> =
-        session.process.env.iter().map(|(name, _)| name).filter(|name| name.starts_with(b"DYLD_")).collect();
+    let head = target
+        .open(&target.file(path, Case::Exact)?)
+        .ok()?
+        .head(256)
+        .ok()?;
+    let interpreter = Name::new(
+        head.strip_prefix(b"#!")?
+            .lines()
+            .next()?
+            .fields_with(|c| c.is_ascii_whitespace())
+            .next()?,
+    );
+    let variables: Vec<&Name> = session
+        .process
+        .env
+        .iter()
+        .map(|(name, _)| name)
+        .filter(|name| name.starts_with(b"DYLD_"))
+        .collect();
     let is_mac = cfg!(target_os = "macos")
         || session.process.macos.is_some()
         || target.folder(&"/System/Library".into()).is_some();
@@ -270,7 +385,12 @@ fn describe(program: &Path, start: &Start, args: &Args) -> String {
             &serde_json::json!({ "schema": 1, "program": program, "arguments": arguments, "env": env, "note": start.remark }),
         );
     }
-    let assignments = start.variables.iter().map(|(name, value)| format!("{name}={}", value.quoted()));
-    let words = assignments.chain([program.quoted()]).chain(arguments.iter().map(Name::quoted));
+    let assignments = start
+        .variables
+        .iter()
+        .map(|(name, value)| format!("{name}={}", value.quoted()));
+    let words = assignments
+        .chain([program.quoted()])
+        .chain(arguments.iter().map(Name::quoted));
     words.collect::<Vec<_>>().join(" ") + "\n"
 }

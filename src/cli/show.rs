@@ -32,7 +32,12 @@ pub fn run(args: Args) -> Result<Status, Error> {
                 files.push(show::json(&subject.file.path, &subject.binary, &symbols))
             }
             (Ok((subject, symbols)), Format::Human) => {
-                output::print(&show::human(&Name::from_os(file), &subject.binary, &symbols, &output::style(false)))?;
+                output::print(&show::human(
+                    &Name::from_os(file),
+                    &subject.binary,
+                    &symbols,
+                    &output::style(false),
+                ))?;
             }
             (Err(error), _) => {
                 output::error(error);
@@ -41,22 +46,38 @@ pub fn run(args: Args) -> Result<Status, Error> {
         }
     }
     if args.format == Format::Json {
-        output::print(&json::render(&serde_json::json!({ "schema": 1, "files": files })))?;
+        output::print(&json::render(
+            &serde_json::json!({ "schema": 1, "files": files }),
+        ))?;
     }
     Ok(status)
 }
 
-fn read(session: &mut Session, file: &Path, with_symbols: bool) -> Result<(Subject, Vec<SymbolLists>), Error> {
+fn read(
+    session: &mut Session,
+    file: &Path,
+    with_symbols: bool,
+) -> Result<(Subject, Vec<SymbolLists>), Error> {
     let subject = session.subject(file)?;
     let sorted = |mut names: Vec<Name>| {
         names.sort();
         names.dedup();
         names
     };
-    let lists = subject.binary.images.iter().filter(|_| with_symbols).map(|image| {
-        let symbols = session.machine.symbols(&subject.file, image)?;
-        Ok(SymbolLists { imports: sorted(symbols.import_names()), exports: sorted(symbols.export_names()?) })
-    });
-    let lists = lists.collect::<Result<_, Unreadable>>().map_err(|why| Error::about(file, why))?;
+    let lists = subject
+        .binary
+        .images
+        .iter()
+        .filter(|_| with_symbols)
+        .map(|image| {
+            let symbols = session.machine.symbols(&subject.file, image)?;
+            Ok(SymbolLists {
+                imports: sorted(symbols.import_names()),
+                exports: sorted(symbols.export_names()?),
+            })
+        });
+    let lists = lists
+        .collect::<Result<_, Unreadable>>()
+        .map_err(|why| Error::about(file, why))?;
     Ok((subject, lists))
 }

@@ -33,16 +33,28 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Status, Error> {
     let mut session = args.target.session(args.format == Format::Human)?;
     let subject = session.loadable(&args.file)?;
-    let Examination { subject, graph, mut report } = session.examine(subject);
+    let Examination {
+        subject,
+        graph,
+        mut report,
+    } = session.examine(subject);
     if args.format == Format::Json {
         session.advise(&subject, &mut report);
     }
     let style = options::style(&session, args.verbose);
-    let hint = if report.verdict == Verdict::Loads { "" } else { "`dyldoc why` names the cause\n" };
+    let hint = if report.verdict == Verdict::Loads {
+        ""
+    } else {
+        "`dyldoc why` names the cause\n"
+    };
     output::print(&match args.format {
-        Format::Human => {
-            [&graph::tree(&graph, &style), "\n", &findings::verdict(&report, &subject.file.path, &style), hint].concat()
-        }
+        Format::Human => [
+            &graph::tree(&graph, &style),
+            "\n",
+            &findings::verdict(&report, &subject.file.path, &style),
+            hint,
+        ]
+        .concat(),
         Format::Json => json::render(&Document::new(&report).with_edges(&graph, &graph.edges)),
         Format::Dot => graph::dot(&graph),
     })?;

@@ -25,7 +25,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status, Error> {
-    let entries = Journal::in_state_folder().map(|journal| journal.entries()).unwrap_or_default();
+    let entries = Journal::in_state_folder()
+        .map(|journal| journal.entries())
+        .unwrap_or_default();
     if args.list {
         output::print(&list(&entries))?;
         return Ok(Status::Success);
@@ -36,18 +38,28 @@ pub fn run(args: Args) -> Result<Status, Error> {
     }
     let (number, count) = (args.number.get(), entries.len());
     let entry = entries.into_iter().nth(number - 1);
-    let claim = entry.ok_or_else(|| Error(format!("there is no change {number}; the last in the list is {count}")))?;
+    let claim = entry.ok_or_else(|| {
+        Error(format!(
+            "there is no change {number}; the last in the list is {count}"
+        ))
+    })?;
     let claim = claim.claim().map_err(trouble)?;
     if args.forget {
         repair::forget(claim).map_err(trouble)?;
-        output::print(&format!("Forgot change {number}. Its files stay as they are.\n"))?;
+        output::print(&format!(
+            "Forgot change {number}. Its files stay as they are.\n"
+        ))?;
         return Ok(Status::Success);
     }
     match repair::undo(claim) {
         Ok(undone) => {
             let mut text = format!("Took back: {}\n", Name::new(undone.description));
             for (path, is_removed) in &undone.paths {
-                let _ = writeln!(text, "  {}  {path}", if *is_removed { "removed " } else { "restored" });
+                let _ = writeln!(
+                    text,
+                    "  {}  {path}",
+                    if *is_removed { "removed " } else { "restored" }
+                );
             }
             if undone.paths.is_empty() && undone.notes.is_empty() {
                 text += "  Every file was already as it had been.\n";
@@ -57,7 +69,9 @@ pub fn run(args: Args) -> Result<Status, Error> {
             Ok(Status::Success)
         }
         Err(error @ WriteError::ChangedSince(_)) => {
-            output::error(format!("{error}. `dyldoc undo --forget {number}` drops this change from the journal"));
+            output::error(format!(
+                "{error}. `dyldoc undo --forget {number}` drops this change from the journal"
+            ));
             Ok(Status::Failure)
         }
         Err(error) => Err(trouble(error)),
@@ -83,7 +97,10 @@ fn list(entries: &[JournalEntry]) -> String {
         let _ = match entry.state {
             JournalState::Done => writeln!(text),
             _ if entry.clone().claim().is_err() => writeln!(text, "  (under way)"),
-            _ => writeln!(text, "  (interrupted; `dyldoc undo {number}` takes it back)"),
+            _ => writeln!(
+                text,
+                "  (interrupted; `dyldoc undo {number}` takes it back)"
+            ),
         };
         for record in story.records.iter().take(MOST_PATHS) {
             let _ = writeln!(text, "       {}", record.path);
@@ -92,12 +109,19 @@ fn list(entries: &[JournalEntry]) -> String {
             let _ = writeln!(text, "       and {} more", story.records.len() - MOST_PATHS);
         }
     }
-    if text.is_empty() { "There is nothing to take back.\n".into() } else { text }
+    if text.is_empty() {
+        "There is nothing to take back.\n".into()
+    } else {
+        text
+    }
 }
 
 fn roughly(age: Duration) -> String {
     let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
-    let (size, unit) = units.into_iter().find(|(size, _)| age.as_secs() >= *size).unwrap_or((1, "second"));
+    let (size, unit) = units
+        .into_iter()
+        .find(|(size, _)| age.as_secs() >= *size)
+        .unwrap_or((1, "second"));
     let count = age.as_secs() / size;
     format!("{count} {unit}{}", if count == 1 { "" } else { "s" })
 }

@@ -46,15 +46,27 @@ pub fn run(args: Args) -> Result<Status, Error> {
     }
     let file = args.file.expect("it is required without --log");
     let subject = session.loadable(&file)?;
-    let Examination { subject, graph, mut report } = session.examine(subject);
+    let Examination {
+        subject,
+        graph,
+        mut report,
+    } = session.examine(subject);
     super::fix::offer(&mut session, &subject, &file, &args.target, &mut report);
-    let edges = args.library.as_ref().map(|library| edges_to(&graph, &Name::from_os(library))).transpose()?;
+    let edges = args
+        .library
+        .as_ref()
+        .map(|library| edges_to(&graph, &Name::from_os(library)))
+        .transpose()?;
     let style = options::style(&session, args.verbose);
     output::print(&match (args.format, edges) {
-        (Format::Json, Some(edges)) => json::render(&Document::new(&report).with_edges(&graph, edges)),
+        (Format::Json, Some(edges)) => {
+            json::render(&Document::new(&report).with_edges(&graph, edges))
+        }
         (Format::Json, None) => json::render(&Document::new(&report)),
         (Format::Human, edges) => [
-            edges.map(|edges| graph::clients(&graph, &edges, &style)).unwrap_or_default(),
+            edges
+                .map(|edges| graph::clients(&graph, &edges, &style))
+                .unwrap_or_default(),
             findings::render(&report.findings, &style, false),
             findings::verdict(&report, &subject.file.path, &style),
         ]
@@ -65,13 +77,23 @@ pub fn run(args: Args) -> Result<Status, Error> {
 
 /// The edges to a library given by its name or path, or failing that by any part of its file name.
 fn edges_to<'a>(graph: &'a Graph, library: &Name) -> Result<Vec<&'a Edge>, Error> {
-    let real = library.as_path().canonicalize().map_or_else(|_| library.clone(), Name::from_os);
+    let real = library
+        .as_path()
+        .canonicalize()
+        .map_or_else(|_| library.clone(), Name::from_os);
     let matching = |is_match: &dyn Fn(&Name) -> bool| {
         let names = |edge: &'a Edge| {
-            std::iter::once(&edge.dependency.name).chain(edge.resolved.map(|node| &graph.nodes[node].path))
+            std::iter::once(&edge.dependency.name)
+                .chain(edge.resolved.map(|node| &graph.nodes[node].path))
         };
-        Some(graph.edges.iter().filter(|edge| names(edge).any(is_match)).collect::<Vec<_>>())
-            .filter(|edges| !edges.is_empty())
+        Some(
+            graph
+                .edges
+                .iter()
+                .filter(|edge| names(edge).any(is_match))
+                .collect::<Vec<_>>(),
+        )
+        .filter(|edges| !edges.is_empty())
     };
     let (part, subject) = (library.leaf().case_folded(), graph.context.subject.leaf());
     matching(&|name| name == library || *name == real || name.leaf() == *library)

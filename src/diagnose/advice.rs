@@ -11,7 +11,16 @@ use crate::model::*;
 /// Library stems, and the Homebrew formula that has each, where the name does not give it away.
 const FORMULAE: &[(&[&str], &str)] = &[
     (&["libomp", "libiomp5"], "libomp"),
-    (&["libgfortran", "libquadmath", "libgomp", "libgcc_s", "libstdc++"], "gcc"),
+    (
+        &[
+            "libgfortran",
+            "libquadmath",
+            "libgomp",
+            "libgcc_s",
+            "libstdc++",
+        ],
+        "gcc",
+    ),
     (&["libssl", "libcrypto"], "openssl"),
     (&["libintl"], "gettext"),
     (&["libicuuc", "libicui18n", "libicudata"], "icu4c"),
@@ -45,8 +54,12 @@ const CUDA: [&str; 13] = [
 
 pub fn bundling(format: Format) -> Fix {
     Fix::advice(match format {
-        Format::MachO => "copy the library in with `dyldoc bundle`, or pass --exclude if users supply it",
-        Format::Elf => "copy the library in and run `dyldoc fix --portable`, or pass --exclude if users supply it",
+        Format::MachO => {
+            "copy the library in with `dyldoc bundle`, or pass --exclude if users supply it"
+        }
+        Format::Elf => {
+            "copy the library in and run `dyldoc fix --portable`, or pass --exclude if users supply it"
+        }
     })
 }
 
@@ -54,13 +67,17 @@ pub fn bundling(format: Format) -> Fix {
 pub fn installing(format: Format, name: &Name) -> Fix {
     let parsed = LibraryName::parse(&name.leaf());
     let stem = &parsed.stem;
-    let known = FORMULAE.iter().find(|(stems, _)| stems.iter().any(|known| stem == known));
+    let known = FORMULAE
+        .iter()
+        .find(|(stems, _)| stems.iter().any(|known| stem == known));
     let formula = layout::formula_of(name).or(known.map(|(_, formula)| Name::from(*formula)));
     if name.is_under("@loader_path") || name.is_under("@executable_path") {
         return Fix::advice("install the package again: it should ship this library");
     }
     if name.is_under("/opt/local") {
-        return Fix::advice("install the MacPorts port that has it, or pass the folder that holds it to --search");
+        return Fix::advice(
+            "install the MacPorts port that has it, or pass the folder that holds it to --search",
+        );
     }
     if CUDA.iter().any(|cuda| stem.starts_with(cuda.as_bytes())) {
         return Fix::advice(match format {
@@ -73,7 +90,10 @@ pub fn installing(format: Format, name: &Name) -> Fix {
         });
     }
     match formula.filter(|_| format == Format::MachO) {
-        Some(formula) => Fix::command(format!("install {formula}"), vec![format!("brew install {}", formula.quoted())]),
+        Some(formula) => Fix::command(
+            format!("install {formula}"),
+            vec![format!("brew install {}", formula.quoted())],
+        ),
         None => Fix::advice("install the library, or pass the folder that holds it to --search"),
     }
 }
@@ -85,7 +105,12 @@ pub fn signing_command(file: &str) -> String {
 
 impl Doctor<'_> {
     /// A fix that is one command on one file. Inside an archive it can only be advice.
-    pub(super) fn command_on(&self, file: &Name, summary: &str, command: impl FnOnce(&str) -> String) -> Fix {
+    pub(super) fn command_on(
+        &self,
+        file: &Name,
+        summary: &str,
+        command: impl FnOnce(&str) -> String,
+    ) -> Fix {
         let word = self.scope.shell_word(&self.machine.target, file);
         Fix::command(summary, Vec::from_iter(word.map(|word| command(&word))))
     }
@@ -95,7 +120,11 @@ impl Failure<'_> {
     pub fn fixes(&self, finding: &Finding) -> Vec<Fix> {
         let mut fixes = Vec::from_iter(self.cache_refresh().or_else(|| self.homebrew_upgrade()));
         match finding.remedies.first() {
-            Some(Remedy { library: Some(library), rivals, .. }) if !rivals.is_empty() => {
+            Some(Remedy {
+                library: Some(library),
+                rivals,
+                ..
+            }) if !rivals.is_empty() => {
                 let files = list(&[std::slice::from_ref(library), rivals].concat());
                 fixes.push(Fix::advice(format!(
                     "{files} fit equally well; pass only the right one's folder to --search"
@@ -105,19 +134,41 @@ impl Failure<'_> {
                 fixes.push(Fix::by_hand(remedy.changes.clone()));
                 // Another package's copy works only for as long as that package is installed.
                 let package = installing(self.format(), self.name());
-                let is_borrowed =
-                    self.best().is_some_and(|best| best.nearness == Nearness::Environment) && self.looks_in_homebrew();
+                let is_borrowed = self
+                    .best()
+                    .is_some_and(|best| best.nearness == Nearness::Environment)
+                    && self.looks_in_homebrew();
                 fixes.extend((is_borrowed && !package.commands.is_empty()).then_some(package));
-                let is_managed = remedy.library.as_ref().is_some_and(|library| layout::manager_of(library).is_some());
+                let is_managed = remedy
+                    .library
+                    .as_ref()
+                    .is_some_and(|library| layout::manager_of(library).is_some());
                 let change = remedy.changes.last().filter(|change| {
-                    !(is_managed && matches!(change, Change::Edit { edit: Edit::ChangeDependency { .. }, .. }))
+                    !(is_managed
+                        && matches!(
+                            change,
+                            Change::Edit {
+                                edit: Edit::ChangeDependency { .. },
+                                ..
+                            }
+                        ))
                 });
                 fixes.extend(change.map(|change| self.at_source(change)));
             }
             None => {
-                fixes.extend(finding.causes.iter().filter_map(|cause| self.way_out(cause.code)));
+                fixes.extend(
+                    finding
+                        .causes
+                        .iter()
+                        .filter_map(|cause| self.way_out(cause.code)),
+                );
                 fixes.extend(self.best().map(|best| self.out_of_reach(best)));
-                fixes.extend(finding.causes.iter().find_map(|cause| self.prevention(cause.code)));
+                fixes.extend(
+                    finding
+                        .causes
+                        .iter()
+                        .find_map(|cause| self.prevention(cause.code)),
+                );
             }
         }
         fixes
@@ -126,43 +177,78 @@ impl Failure<'_> {
     /// What to do about a library that was found, though no edit can lead the loader to it.
     fn out_of_reach(&self, best: &Candidate) -> Fix {
         if !best.fits() {
-            return Fix::advice("get a build of the library that has the missing symbols, or rebuild against this one");
+            return Fix::advice(
+                "get a build of the library that has the missing symbols, or rebuild against this one",
+            );
         }
         if self.is_on_device(&best.path) {
             let folder = best.path.parent();
-            return Fix::advice(format!("rename {folder}, or move the library: no run path can name that folder"));
+            return Fix::advice(format!(
+                "rename {folder}, or move the library: no run path can name that folder"
+            ));
         }
-        let summary = "embed it in the app (Xcode: Embed & Sign), since a device has none of the Mac's files";
-        let word = |path: &Name| self.doctor.scope.shell_word(&self.doctor.machine.target, path);
+        let summary =
+            "embed it in the app (Xcode: Embed & Sign), since a device has none of the Mac's files";
+        let word = |path: &Name| {
+            self.doctor
+                .scope
+                .shell_word(&self.doctor.machine.target, path)
+        };
         let copy = || {
             let tail = Name::new(self.rpath_tail()?);
-            let source =
-                best.path.ancestors().find(|folder| tail.is_under(folder.leaf())).unwrap_or(best.file.path.clone());
-            let places = self.edge.tried.iter().map(|attempt| attempt.path.normalized());
+            let source = best
+                .path
+                .ancestors()
+                .find(|folder| tail.is_under(folder.leaf()))
+                .unwrap_or(best.file.path.clone());
+            let places = self
+                .edge
+                .tried
+                .iter()
+                .map(|attempt| attempt.path.normalized());
             let place = { places }.find(|path| self.is_on_device(path) && path.ends_with(&tail))?;
             let folder = Name::new(&place[..place.len() - tail.len() - 1]);
             let copy = folder.join(tail.components().next()?);
-            Some(format!("mkdir -p {} && cp -R {} {}", word(&folder)?, word(&source)?, word(&copy)?))
+            Some(format!(
+                "mkdir -p {} && cp -R {} {}",
+                word(&folder)?,
+                word(&source)?,
+                word(&copy)?
+            ))
         };
         Fix::command(summary, Vec::from_iter(copy()))
     }
 
     /// A library that was installed where `ld.so.conf` points needs no edit at all.
     fn cache_refresh(&self) -> Option<Fix> {
-        let is_searched = self.format() == Format::Elf && self.edge.failed() && self.rpath_tail().is_some();
+        let is_searched =
+            self.format() == Format::Elf && self.edge.failed() && self.rpath_tail().is_some();
         let best = self.best().filter(|best| is_searched && best.fits())?;
-        let folder = self.doctor.real_folder(&best.path.parent()).filter(|at| !self.tried_folders.contains(at))?;
+        let folder = self
+            .doctor
+            .real_folder(&best.path.parent())
+            .filter(|at| !self.tried_folders.contains(at))?;
         let target = &self.doctor.machine.target;
-        let root = if target.is_this_machine() { String::new() } else { format!(" -r {}", target.root().quoted()) };
-        let summary = format!("refresh ld.so.cache: ld.so.conf lists {folder}, but the loader reads only the cache");
-        let is_listed =
-            ldconfig::configured_folders(target).contains(&folder) && !loader::is_system(Format::Elf, &folder);
+        let root = if target.is_this_machine() {
+            String::new()
+        } else {
+            format!(" -r {}", target.root().quoted())
+        };
+        let summary = format!(
+            "refresh ld.so.cache: ld.so.conf lists {folder}, but the loader reads only the cache"
+        );
+        let is_listed = ldconfig::configured_folders(target).contains(&folder)
+            && !loader::is_system(Format::Elf, &folder);
         is_listed.then(|| Fix::command(summary, vec![format!("sudo ldconfig{root}")]))
     }
 
     /// Homebrew rebuilds a formula when one of its dependencies changes name.
     fn homebrew_upgrade(&self) -> Option<Fix> {
-        let client = &self.graph.nodes[self.edge.client.filter(|_| self.edge.purpose == Purpose::Link)?].path;
+        let client = &self.graph.nodes[self
+            .edge
+            .client
+            .filter(|_| self.edge.purpose == Purpose::Link)?]
+        .path;
         let formula = layout::formula_of(client).filter(|_| self.edge.failed())?;
         Some(Fix::command(
             format!("get a current build of {formula}"),
@@ -172,18 +258,19 @@ impl Failure<'_> {
 
     /// Whether the loader would find a library that Homebrew installed.
     fn looks_in_homebrew(&self) -> bool {
-        self.edge
-            .tried
-            .iter()
-            .any(|attempt| layout::HOMEBREW_PREFIXES.iter().any(|prefix| attempt.path.is_under(prefix)))
+        self.edge.tried.iter().any(|attempt| {
+            layout::HOMEBREW_PREFIXES
+                .iter()
+                .any(|prefix| attempt.path.is_under(prefix))
+        })
     }
 
     fn obtaining(&self) -> Fix {
         let fix = installing(self.format(), self.name());
         match self.system_home() {
-            Some(home) => {
-                Fix::advice(format!("ship the library again, or link against the system's, which is in {home}"))
-            }
+            Some(home) => Fix::advice(format!(
+                "ship the library again, or link against the system's, which is in {home}"
+            )),
             None if fix.commands.is_empty() || self.looks_in_homebrew() => fix,
             None => Fix::advice(format!(
                 "{} (Homebrew: {}), then run `dyldoc fix` to lead the loader to it",
@@ -193,7 +280,9 @@ impl Failure<'_> {
     }
 
     fn is_from_bazel(&self) -> bool {
-        let Some(client) = self.graph.nodes.get(self.client) else { return false };
+        let Some(client) = self.graph.nodes.get(self.client) else {
+            return false;
+        };
         bazel::is_bazels(&client.path) || client.rpaths().iter().any(bazel::is_bazels)
     }
 
@@ -226,7 +315,9 @@ impl Failure<'_> {
         match self.format() {
             Format::MachO => {
                 let flag = Name::concat(&[b"-Wl,-install_name,@rpath/", &leaf]).quoted();
-                format!("link the library with {flag} (CMake: MACOSX_RPATH), and its clients with an rpath")
+                format!(
+                    "link the library with {flag} (CMake: MACOSX_RPATH), and its clients with an rpath"
+                )
             }
             Format::Elf => format!(
                 "link the library with {}, and its clients with an rpath",
@@ -240,12 +331,16 @@ impl Failure<'_> {
         let token = self.format().origin_token();
         let setting = match self.is_from_bazel() {
             true => "Bazel: linkopts, or the toolchain's rpath flags",
-            false if layout::is_cargos(&self.graph.context.subject) => "Cargo: cargo::rustc-link-arg in build.rs",
+            false if layout::is_cargos(&self.graph.context.subject) => {
+                "Cargo: cargo::rustc-link-arg in build.rs"
+            }
             false => "CMake: INSTALL_RPATH",
         };
         Some(Fix::source(match cause {
             Code::RelativePath | Code::StalePath if self.rpath_tail().is_none() => self.naming(),
-            Code::OriginInRpath | Code::RelativePath => format!("start the rpaths with {token} ({setting})"),
+            Code::OriginInRpath | Code::RelativePath => {
+                format!("start the rpaths with {token} ({setting})")
+            }
             Code::NoRpath => format!("link with -Wl,-rpath and the library's folder ({setting})"),
             _ => return None,
         }))

@@ -6,7 +6,9 @@ const MANUAL: &str = include_str!("../../docs/codes.md");
 
 /// The section of the manual under the code's heading. Its first paragraph is a summary.
 pub fn explanation(code: Code) -> &'static str {
-    let section = MANUAL.split_once(&format!("\n### {code}\n")).map_or("", |(_, rest)| rest);
+    let section = MANUAL
+        .split_once(&format!("\n### {code}\n"))
+        .map_or("", |(_, rest)| rest);
     section.split("\n##").next().unwrap_or_default().trim()
 }
 
@@ -17,7 +19,10 @@ mod tests {
     #[test]
     fn every_code_is_explained_once() {
         for &code in Code::ALL {
-            assert!(explanation(code).contains("\n\n"), "{code} needs a summary and a body");
+            assert!(
+                explanation(code).contains("\n\n"),
+                "{code} needs a summary and a body"
+            );
         }
         assert_eq!(MANUAL.matches("\n### ").count(), Code::ALL.len());
     }

@@ -52,11 +52,28 @@ pub fn tried(graph: &Graph, edge: &Edge) -> Vec<Tried> {
 pub fn respelled(format: Format, entry: &Name) -> Option<(usize, Name)> {
     let foreign: &[&str] = match format {
         // What make and the shell leave of `$ORIGIN` counts too.
-        Format::MachO => &["$ORIGIN", "${ORIGIN}", "$$ORIGIN", "\\$ORIGIN", "'$ORIGIN'", "RIGIN"],
-        Format::Elf => &["@loader_path", "@executable_path", "$$ORIGIN", "\\$ORIGIN", "RIGIN"],
+        Format::MachO => &[
+            "$ORIGIN",
+            "${ORIGIN}",
+            "$$ORIGIN",
+            "\\$ORIGIN",
+            "'$ORIGIN'",
+            "RIGIN",
+        ],
+        Format::Elf => &[
+            "@loader_path",
+            "@executable_path",
+            "$$ORIGIN",
+            "\\$ORIGIN",
+            "RIGIN",
+        ],
     };
-    let respell =
-        |token: &&str| Some((token.len(), Name::concat(&[format.origin_token().as_bytes(), entry.after(token)?])));
+    let respell = |token: &&str| {
+        Some((
+            token.len(),
+            Name::concat(&[format.origin_token().as_bytes(), entry.after(token)?]),
+        ))
+    };
     foreign.iter().find_map(respell)
 }
 
@@ -87,30 +104,62 @@ impl Doctor<'_> {
     pub(super) fn failure(&self, graph: &Graph, index: usize) -> Finding {
         let edge = &graph.edges[index];
         let mut finding = outline(graph, edge);
-        let (name, image) = (&edge.dependency.name, finding.image.clone().unwrap_or_default());
+        let (name, image) = (
+            &edge.dependency.name,
+            finding.image.clone().unwrap_or_default(),
+        );
         finding.tried = tried(graph, edge);
         if edge.dependency.linkage.may_be_missing() {
-            if edge.tried.iter().any(|attempt| matches!(attempt.outcome, Outcome::Outside(_))) {
-                let message = format!("on a clean machine, {} does without its weak library {name}", image.leaf());
+            if edge
+                .tried
+                .iter()
+                .any(|attempt| matches!(attempt.outcome, Outcome::Outside(_)))
+            {
+                let message = format!(
+                    "on a clean machine, {} does without its weak library {name}",
+                    image.leaf()
+                );
                 let fixes = vec![super::advice::bundling(graph.context.format)];
-                return Finding { code: Code::NotPortable, severity: Severity::Warning, message, fixes, ..finding };
+                return Finding {
+                    code: Code::NotPortable,
+                    severity: Severity::Warning,
+                    message,
+                    fixes,
+                    ..finding
+                };
             }
             let message = format!("{} does without its weak library {name}", image.leaf());
-            return Finding { code: Code::WeakLibraryMissing, severity: Severity::Note, message, ..finding };
+            return Finding {
+                code: Code::WeakLibraryMissing,
+                severity: Severity::Note,
+                message,
+                ..finding
+            };
         }
         finding.loader_message = Some(loader::failure_message(graph, index));
-        if let Some(unsigned) = edge.tried.iter().find(|attempt| attempt.outcome == Outcome::Unsigned) {
+        if let Some(unsigned) = edge
+            .tried
+            .iter()
+            .find(|attempt| attempt.outcome == Outcome::Unsigned)
+        {
             return signatures::refused(self, graph, &unsigned.path, finding);
         }
         let failure = Failure::gather(self, graph, index);
-        finding.found = failure.candidates.iter().take(MAX_FOUND).map(Candidate::describe).collect();
+        finding.found = failure
+            .candidates
+            .iter()
+            .take(MAX_FOUND)
+            .map(Candidate::describe)
+            .collect();
         finding.causes = failure.causes();
         finding.remedies = failure.remedies();
         finding.library = match finding.remedies.first() {
             Some(remedy) => remedy.library.clone().filter(|_| remedy.rivals.is_empty()),
             // It can still be copied, or offered through a link.
             None => {
-                let best = failure.best().filter(|best| best.fits() && self.rivals(&failure.candidates).is_empty());
+                let best = failure
+                    .best()
+                    .filter(|best| best.fits() && self.rivals(&failure.candidates).is_empty());
                 best.map(|best| best.path.clone())
             }
         };
@@ -123,34 +172,63 @@ impl Doctor<'_> {
 impl<'a> Failure<'a> {
     pub fn gather(doctor: &'a Doctor<'a>, graph: &'a Graph, index: usize) -> Self {
         let edge = &graph.edges[index];
-        let mut tried_folders: Vec<Name> =
-            edge.tried.iter().filter_map(|attempt| doctor.real_folder(&attempt.path.parent())).collect();
+        let mut tried_folders: Vec<Name> = edge
+            .tried
+            .iter()
+            .filter_map(|attempt| doctor.real_folder(&attempt.path.parent()))
+            .collect();
         tried_folders.sort();
         tried_folders.dedup();
         // With no client, node 0 is only a placeholder: nothing is searched for, and there are no rpaths to blame.
-        let mut failure =
-            Self { doctor, graph, edge, client: edge.client.unwrap_or(0), candidates: Vec::new(), tried_folders };
+        let mut failure = Self {
+            doctor,
+            graph,
+            edge,
+            client: edge.client.unwrap_or(0),
+            candidates: Vec::new(),
+            tried_folders,
+        };
         if edge.purpose == Purpose::Link {
-            let misspelt = failure.rpaths().into_iter().filter_map(|rpath| failure.meant_by(&rpath));
-            let variables = failure.ignored_folders().into_iter().map(|(_, folder)| folder);
-            let mut intended: Vec<Name> =
-                failure.tried_folders.iter().cloned().chain(misspelt).chain(variables).collect();
+            let misspelt = failure
+                .rpaths()
+                .into_iter()
+                .filter_map(|rpath| failure.meant_by(&rpath));
+            let variables = failure
+                .ignored_folders()
+                .into_iter()
+                .map(|(_, folder)| folder);
+            let mut intended: Vec<Name> = failure
+                .tried_folders
+                .iter()
+                .cloned()
+                .chain(misspelt)
+                .chain(variables)
+                .collect();
             if failure.rpath_tail().is_none() {
                 // The loader ignores the rpaths for this form of name, but they show where the build put its libraries.
                 let folders = failure.rpath_chain().into_iter();
-                intended.extend(folders.filter_map(|rpath| failure.meant_by(&rpath).or(rpath.folder)));
+                intended
+                    .extend(folders.filter_map(|rpath| failure.meant_by(&rpath).or(rpath.folder)));
             }
-            let wanted = Wanted { graph, client: failure.client, dependency: &edge.dependency, edge: Some(index) };
+            let wanted = Wanted {
+                graph,
+                client: failure.client,
+                dependency: &edge.dependency,
+                edge: Some(index),
+            };
             let mut candidates = doctor.candidates(&wanted, &intended);
             // What the loader itself refused is in the list of paths tried.
-            let refused: Vec<FileId> =
-                failure.refusals().filter_map(|attempt| Some(doctor.file(graph, &attempt.path)?.id)).collect();
+            let refused: Vec<FileId> = failure
+                .refusals()
+                .filter_map(|attempt| Some(doctor.file(graph, &attempt.path)?.id))
+                .collect();
             candidates.retain(|candidate| !refused.contains(&candidate.file.id));
             // A link that became text still says which file it led to.
-            if let Some(meant) = failure
-                .stub_text()
-                .and_then(|text| candidates.iter().position(|found| found.path.leaf() == text.leaf()))
-            {
+            if let Some(meant) = failure.stub_text().and_then(|text| {
+                candidates
+                    .iter()
+                    .position(|found| found.path.leaf() == text.leaf())
+            }) {
                 candidates = vec![candidates.swap_remove(meant)];
             }
             failure.candidates = candidates;
@@ -178,7 +256,10 @@ impl<'a> Failure<'a> {
     /// Whether a path will be there when the program runs. A device gets only the app, or else the program's own tree.
     pub fn is_on_device(&self, path: &Name) -> bool {
         let context = &self.graph.context;
-        if !context.platform.is_some_and(|platform| platform.is_device()) {
+        if !context
+            .platform
+            .is_some_and(|platform| platform.is_device())
+        {
             return true;
         }
         match super::layout::enclosing_apps(&context.subject).last() {
@@ -189,12 +270,21 @@ impl<'a> Failure<'a> {
 
     /// The right library, if it was found anywhere.
     pub fn best(&self) -> Option<&Candidate> {
-        self.candidates.first().filter(|candidate| candidate.is_usable())
+        self.candidates
+            .first()
+            .filter(|candidate| candidate.is_usable())
     }
 
     fn stub_text(&self) -> Option<Name> {
-        let stub = self.refusals().next().filter(|attempt| self.is_remains_of_link(attempt))?;
-        let text = self.doctor.machine.target.read_small(&self.doctor.process.absolute(&stub.path), 1024)?;
+        let stub = self
+            .refusals()
+            .next()
+            .filter(|attempt| self.is_remains_of_link(attempt))?;
+        let text = self
+            .doctor
+            .machine
+            .target
+            .read_small(&self.doctor.process.absolute(&stub.path), 1024)?;
         Some(Name::new(text.trim_ascii()))
     }
 
@@ -202,21 +292,35 @@ impl<'a> Failure<'a> {
     /// real path that this link would have.
     pub fn lost_link(&self) -> Option<(&Candidate, Name)> {
         let best = self.best()?;
-        let is_framework_top = |folder: &&Name| folder.leaf() == Name::concat(&[&self.name().leaf(), b".framework"]);
+        let is_framework_top =
+            |folder: &&Name| folder.leaf() == Name::concat(&[&self.name().leaf(), b".framework"]);
         let folder = match best.likeness {
-            Likeness::LinkTarget => {
-                self.doctor.real_folder(&best.path.parent()).filter(|at| self.tried_folders.contains(at))?
-            }
-            _ => self.tried_folders.iter().filter(is_framework_top).find(|top| best.file.path.is_under(top))?.clone(),
+            Likeness::LinkTarget => self
+                .doctor
+                .real_folder(&best.path.parent())
+                .filter(|at| self.tried_folders.contains(at))?,
+            _ => self
+                .tried_folders
+                .iter()
+                .filter(is_framework_top)
+                .find(|top| best.file.path.is_under(top))?
+                .clone(),
         };
         Some((best, folder.join(self.name().leaf())))
     }
 
     /// The folder of the system that has this library, where only an rpath to it is lacking.
     pub fn system_home(&self) -> Option<Name> {
-        let tail = self.rpath_tail().filter(|_| self.format() == Format::MachO && self.best().is_none())?;
-        let is_there = |folder: &Name| dyld::is_known_system_library(&folder.join(tail), self.graph.context.version);
-        ["/usr/lib/swift", "/usr/lib", "/System/Library/Frameworks"].map(Name::from).into_iter().find(is_there)
+        let tail = self
+            .rpath_tail()
+            .filter(|_| self.format() == Format::MachO && self.best().is_none())?;
+        let is_there = |folder: &Name| {
+            dyld::is_known_system_library(&folder.join(tail), self.graph.context.version)
+        };
+        ["/usr/lib/swift", "/usr/lib", "/System/Library/Frameworks"]
+            .map(Name::from)
+            .into_iter()
+            .find(is_there)
     }
 
     /// The attempts that met something, and could not use it.
@@ -225,8 +329,10 @@ impl<'a> Failure<'a> {
         let is_refusal = |attempt: &&Attempt| match attempt.outcome {
             Errno(errno) => errno != rustix::io::Errno::NOTDIR.raw_os_error(),
             ref other => {
-                !matches!(other, Absent | HostUnknown | Forbidden | RelativeRefused | Outside(_))
-                    && !other.is_accepted()
+                !matches!(
+                    other,
+                    Absent | HostUnknown | Forbidden | RelativeRefused | Outside(_)
+                ) && !other.is_accepted()
             }
         };
         self.edge.tried.iter().filter(is_refusal)
@@ -234,36 +340,62 @@ impl<'a> Failure<'a> {
 
     /// The rpaths that the loader consults for this name, in its order.
     pub fn rpaths(&self) -> Vec<Rpath<'a>> {
-        if self.rpath_tail().is_some() { self.rpath_chain() } else { Vec::new() }
+        if self.rpath_tail().is_some() {
+            self.rpath_chain()
+        } else {
+            Vec::new()
+        }
     }
 
     /// The client's rpaths, and those that it inherits.
     fn rpath_chain(&self) -> Vec<Rpath<'a>> {
         let graph = self.graph;
-        let owners = graph.rpath_chain(self.client).filter(|&owner| self.inherits_from(owner));
-        let entries = owners.flat_map(|owner| graph.nodes[owner].rpaths().iter().map(move |entry| (owner, entry)));
-        entries.map(|(owner, entry)| Rpath { owner, entry, folder: self.leads_to(owner, entry) }).collect()
+        let owners = graph
+            .rpath_chain(self.client)
+            .filter(|&owner| self.inherits_from(owner));
+        let entries = owners.flat_map(|owner| {
+            graph.nodes[owner]
+                .rpaths()
+                .iter()
+                .map(move |entry| (owner, entry))
+        });
+        entries
+            .map(|(owner, entry)| Rpath {
+                owner,
+                entry,
+                folder: self.leads_to(owner, entry),
+            })
+            .collect()
     }
 
     /// ELF's `DT_RUNPATH` is not inherited, and also stops its holder from inheriting.
     pub fn inherits_from(&self, owner: NodeId) -> bool {
         let has_runpath = |id: NodeId| {
-            self.graph.nodes[id].image.as_ref().and_then(|image| image.elf()).is_some_and(|elf| elf.has_runpath)
+            self.graph.nodes[id]
+                .image
+                .as_ref()
+                .and_then(|image| image.elf())
+                .is_some_and(|elf| elf.has_runpath)
         };
         owner == self.client || !(has_runpath(owner) || has_runpath(self.client))
     }
 
     pub fn leads_to(&self, owner: NodeId, entry: &Name) -> Option<Name> {
-        self.doctor.machine.target.folder(&loader::rpath_folder(self.graph, self.doctor.process, owner, entry)?)
+        self.doctor.machine.target.folder(&loader::rpath_folder(
+            self.graph,
+            self.doctor.process,
+            owner,
+            entry,
+        )?)
     }
 
     /// The real folder that a misspelt or relative rpath was meant to name.
     pub fn meant_by(&self, rpath: &Rpath) -> Option<Name> {
         match respelled(self.format(), rpath.entry) {
             Some((_, entry)) => self.leads_to(rpath.owner, &entry),
-            None if is_relative(self.format(), rpath.entry) => {
-                self.doctor.real_folder(&self.graph.nodes[rpath.owner].folder.join(rpath.entry))
-            }
+            None if is_relative(self.format(), rpath.entry) => self
+                .doctor
+                .real_folder(&self.graph.nodes[rpath.owner].folder.join(rpath.entry)),
             None => None,
         }
     }
@@ -272,11 +404,21 @@ impl<'a> Failure<'a> {
     pub fn ignored_folders(&self) -> Vec<(&'static str, Name)> {
         let mut folders = Vec::new();
         for variable in SEARCH_VARIABLES {
-            let entries = self.doctor.process.variable(variable).into_iter().flat_map(|value| value.split_str(":"));
+            let entries = self
+                .doctor
+                .process
+                .variable(variable)
+                .into_iter()
+                .flat_map(|value| value.split_str(":"));
             let real = entries
                 .filter(|entry| !entry.is_empty())
                 .filter_map(|entry| self.doctor.real_folder(&Name::new(entry)));
-            if !self.edge.tried.iter().any(|attempt| attempt.rule == Rule::Variable(variable)) {
+            if !self
+                .edge
+                .tried
+                .iter()
+                .any(|attempt| attempt.rule == Rule::Variable(variable))
+            {
                 folders.extend(real.map(|folder| (variable, folder)));
             }
         }
@@ -287,42 +429,72 @@ impl<'a> Failure<'a> {
     pub fn holds_best(&self, folder: &Name) -> bool {
         let tail = dyld::framework_tail(self.name()).unwrap_or_else(|| self.name().leaf());
         let there = self.doctor.file(self.graph, &folder.join(tail));
-        there.zip(self.best()).is_some_and(|(there, best)| there.id == best.file.id)
+        there
+            .zip(self.best())
+            .is_some_and(|(there, best)| there.id == best.file.id)
     }
 
     /// Adjusts a finding for what is not known, and for what the loader would say instead.
     fn qualify(&self, finding: &mut Finding) {
         let (graph, edge) = (self.graph, self.edge);
         let image = finding.image.clone().unwrap_or_default();
-        let is_malformed =
-            |attempt: &Attempt| matches!(attempt.outcome, Outcome::Malformed(_) | Outcome::DuplicateRpath(_));
-        let outside = edge.tried.iter().find_map(|attempt| match &attempt.outcome {
-            Outcome::Outside(path) => Some(path),
-            _ => None,
-        });
-        if let Some(refused) = edge.resolved.filter(|_| edge.tried.iter().any(is_malformed)) {
+        let is_malformed = |attempt: &Attempt| {
+            matches!(
+                attempt.outcome,
+                Outcome::Malformed(_) | Outcome::DuplicateRpath(_)
+            )
+        };
+        let outside = edge
+            .tried
+            .iter()
+            .find_map(|attempt| match &attempt.outcome {
+                Outcome::Outside(path) => Some(path),
+                _ => None,
+            });
+        if let Some(refused) = edge
+            .resolved
+            .filter(|_| edge.tried.iter().any(is_malformed))
+        {
             let path = &graph.nodes[refused].path;
-            (finding.code, finding.image, finding.dependency) = (Code::MalformedImage, Some(path.clone()), None);
+            (finding.code, finding.image, finding.dependency) =
+                (Code::MalformedImage, Some(path.clone()), None);
             finding.message = format!("{} refuses {}", self.format().loader_name(), path.leaf());
         } else if let Some(path) = outside {
             finding.code = Code::NotPortable;
-            finding.message = format!("{} needs {}, which a clean machine lacks", image.leaf(), self.name());
-            finding.causes =
-                vec![Cause::new(Code::NotPortable, format!("It loads here only because {path} is installed."))];
+            finding.message = format!(
+                "{} needs {}, which a clean machine lacks",
+                image.leaf(),
+                self.name()
+            );
+            finding.causes = vec![Cause::new(
+                Code::NotPortable,
+                format!("It loads here only because {path} is installed."),
+            )];
             finding.fixes = vec![super::advice::bundling(self.format())];
         } else if finding.has_cause(Code::HostUnknown) {
             finding.severity = Severity::Warning;
-            finding.message = format!("whether {} can load {} depends on its host", image.leaf(), self.name());
+            finding.message = format!(
+                "whether {} can load {} depends on its host",
+                image.leaf(),
+                self.name()
+            );
             finding.remedies.clear();
             finding.fixes = vec![Fix::advice("name the program that opens it with --host")];
         } else if graph.context.executable.is_none()
             && edge.purpose == Purpose::Link
             && self.refusals().next().is_none()
         {
-            finding.notes.push("no host is known; one could supply the library (see --host and --preload)".into());
+            finding.notes.push(
+                "no host is known; one could supply the library (see --host and --preload)".into(),
+            );
         }
-        if let Some(client) = edge.client.filter(|&client| graph.nodes[client].path != graph.context.subject) {
-            finding.notes.push(format!("loaded by way of {}", super::route(graph, client)));
+        if let Some(client) = edge
+            .client
+            .filter(|&client| graph.nodes[client].path != graph.context.subject)
+        {
+            finding
+                .notes
+                .push(format!("loaded by way of {}", super::route(graph, client)));
         }
     }
 }

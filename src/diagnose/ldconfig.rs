@@ -11,11 +11,19 @@ const MAX_FILES: usize = 256;
 pub fn configured_folders(target: &Target) -> Vec<Name> {
     let (mut files, mut folders) = (vec![Name::from("/etc/ld.so.conf")], Vec::new());
     for index in 0..MAX_FILES {
-        let Some(file) = files.get(index).cloned() else { break };
+        let Some(file) = files.get(index).cloned() else {
+            break;
+        };
         let text = target.read_small(&file, 1 << 16).unwrap_or_default();
-        for line in text.lines().filter_map(|line| line.split_str("#").next()).map(<[u8]>::trim_ascii) {
+        for line in text
+            .lines()
+            .filter_map(|line| line.split_str("#").next())
+            .map(<[u8]>::trim_ascii)
+        {
             match line.strip_prefix(b"include ") {
-                Some(pattern) if files.len() < MAX_FILES => files.extend(included(target, &file, pattern.trim_ascii())),
+                Some(pattern) if files.len() < MAX_FILES => {
+                    files.extend(included(target, &file, pattern.trim_ascii()))
+                }
                 None if line.starts_with(b"/") => folders.extend(target.folder(&Name::new(line))),
                 _ => {}
             }
@@ -28,11 +36,24 @@ pub fn configured_folders(target: &Target) -> Vec<Name> {
 
 /// Only the last component of the pattern may hold wildcards.
 fn included(target: &Target, from: &Name, pattern: &[u8]) -> Vec<Name> {
-    let pattern = if pattern.starts_with(b"/") { Name::new(pattern) } else { from.parent().join(pattern) };
-    let (Some(folder), Ok(glob)) = (target.folder(&pattern.parent()), glob::Pattern::new(&pattern.leaf().to_text()))
-    else {
+    let pattern = if pattern.starts_with(b"/") {
+        Name::new(pattern)
+    } else {
+        from.parent().join(pattern)
+    };
+    let (Some(folder), Ok(glob)) = (
+        target.folder(&pattern.parent()),
+        glob::Pattern::new(&pattern.leaf().to_text()),
+    ) else {
         return Vec::new();
     };
-    let names = target.list(&folder).unwrap_or_default().into_iter().map(|(name, _)| name);
-    names.filter(|name| glob.matches(&name.to_text())).map(|name| folder.join(name)).collect()
+    let names = target
+        .list(&folder)
+        .unwrap_or_default()
+        .into_iter()
+        .map(|(name, _)| name);
+    names
+        .filter(|name| glob.matches(&name.to_text()))
+        .map(|name| folder.join(name))
+        .collect()
 }

@@ -23,14 +23,22 @@ impl LibraryName {
             }
             stem = &stem[..dot];
         }
-        Self { stem: Name::new(stem), version }
+        Self {
+            stem: Name::new(stem),
+            version,
+        }
     }
 
     /// Whether the two differ only in numbers inside the stem, as `libboost_python311` and `libboost_python312` do.
     /// Short stems are left out: `libx264` is no release of `libx265`.
     pub fn is_release_of(&self, other: &Self) -> bool {
         let letters = |stem: &Name| -> Vec<u8> {
-            stem.strip_suffix(b"-mt").unwrap_or(stem).iter().copied().filter(u8::is_ascii_alphabetic).collect()
+            stem.strip_suffix(b"-mt")
+                .unwrap_or(stem)
+                .iter()
+                .copied()
+                .filter(u8::is_ascii_alphabetic)
+                .collect()
         };
         letters(&self.stem).len() >= 10 && letters(&self.stem) == letters(&other.stem)
     }
@@ -38,7 +46,9 @@ impl LibraryName {
     /// The stem without the hash that wheel builders add to tell copies apart.
     pub fn project(&self) -> &[u8] {
         match self.stem.rsplit_once_str("-") {
-            Some((project, hash)) if hash.len() >= 8 && hash.iter().all(u8::is_ascii_hexdigit) => project,
+            Some((project, hash)) if hash.len() >= 8 && hash.iter().all(u8::is_ascii_hexdigit) => {
+                project
+            }
             _ => &self.stem,
         }
     }
@@ -52,9 +62,15 @@ mod tests {
     fn versions_come_off_in_every_convention() {
         for name in ["libICU.55.1.dylib", "libicu.so.55.1", "libicu-55.1.so"] {
             let parsed = LibraryName::parse(&name.into());
-            assert_eq!((parsed.stem, parsed.version), ("libicu".into(), vec![55, 1]));
+            assert_eq!(
+                (parsed.stem, parsed.version),
+                ("libicu".into(), vec![55, 1])
+            );
         }
         assert_eq!(LibraryName::parse(&"libx264.dylib".into()).stem, "libx264");
-        assert_eq!(LibraryName::parse(&"libgomp-a34b3233.so.1".into()).project(), b"libgomp");
+        assert_eq!(
+            LibraryName::parse(&"libgomp-a34b3233.so.1".into()).project(),
+            b"libgomp"
+        );
     }
 }

@@ -52,14 +52,18 @@ impl Doctor<'_> {
         let context = &graph.context;
         if let Some(why) = &context.not_simulated {
             let message = format!("{} was not simulated: {why}", context.subject.leaf());
-            return vec![Finding::new(Severity::Warning, Code::NotSimulated, message).about(&context.subject, None)];
+            return vec![
+                Finding::new(Severity::Warning, Code::NotSimulated, message)
+                    .about(&context.subject, None),
+            ];
         }
         let supplied = self.scope.supplied_nodes(graph);
         let is_wanted = |node: NodeId| wanted[node] && !supplied[node];
         let mut findings = Vec::new();
         for (index, edge) in graph.edges.iter().enumerate() {
             if edge.purpose == Purpose::Link
-                && (!edge.client.is_some_and(is_wanted) || self.scope.excludes(&edge.dependency.name))
+                && (!edge.client.is_some_and(is_wanted)
+                    || self.scope.excludes(&edge.dependency.name))
             {
                 continue;
             }
@@ -72,15 +76,31 @@ impl Doctor<'_> {
             }
         }
         // A cause that has already done its harm needs no warning of its own.
-        let blamed: Vec<Code> =
-            findings.iter().filter(|f| f.is_error()).flat_map(|f| &f.causes).map(|cause| cause.code).collect();
+        let blamed: Vec<Code> = findings
+            .iter()
+            .filter(|f| f.is_error())
+            .flat_map(|f| &f.causes)
+            .map(|cause| cause.code)
+            .collect();
         for (id, node, image) in graph.files().filter(|(id, _, _)| is_wanted(*id)) {
             let file = node.file.as_ref().expect("it came from disk");
-            findings.extend(self.stale_signature(file, image).into_iter().chain(self.quarantine(file, image)));
-            let hazards = hazards::image_hazards(context, &node.path, image);
-            findings.extend(hazards.into_iter().filter(|hazard| !blamed.contains(&hazard.code)));
             findings.extend(
-                graph.damaged.iter().filter(|(damaged, _)| *damaged == id).map(|(_, why)| damaged(&node.path, why)),
+                self.stale_signature(file, image)
+                    .into_iter()
+                    .chain(self.quarantine(file, image)),
+            );
+            let hazards = hazards::image_hazards(context, &node.path, image);
+            findings.extend(
+                hazards
+                    .into_iter()
+                    .filter(|hazard| !blamed.contains(&hazard.code)),
+            );
+            findings.extend(
+                graph
+                    .damaged
+                    .iter()
+                    .filter(|(damaged, _)| *damaged == id)
+                    .map(|(_, why)| damaged(&node.path, why)),
             );
         }
         findings.extend(elf::findings(self, graph, &supplied));
@@ -88,12 +108,23 @@ impl Doctor<'_> {
         findings.extend(hazards::duplicates(graph));
         if let Some(limit) = context.cut_short_at {
             // No repair can be proved on a part of the load.
-            findings.iter_mut().for_each(|finding| finding.remedies.clear());
+            findings
+                .iter_mut()
+                .for_each(|finding| finding.remedies.clear());
             let leaf = context.subject.leaf();
-            let message = format!("{leaf} was checked only in part: its search passes the limit of {limit} candidates");
-            let finding = Finding::new(Severity::Error, Code::NotSimulated, message).about(&context.subject, None);
-            let fixes = vec![Fix::source("put the libraries in fewer folders, so that it needs fewer rpaths")];
-            findings.push(Finding { is_unchecked: true, fixes, ..finding });
+            let message = format!(
+                "{leaf} was checked only in part: its search passes the limit of {limit} candidates"
+            );
+            let finding = Finding::new(Severity::Error, Code::NotSimulated, message)
+                .about(&context.subject, None);
+            let fixes = vec![Fix::source(
+                "put the libraries in fewer folders, so that it needs fewer rpaths",
+            )];
+            findings.push(Finding {
+                is_unchecked: true,
+                fixes,
+                ..finding
+            });
         }
         findings.sort_by_key(|finding| finding.severity);
         findings
@@ -101,19 +132,40 @@ impl Doctor<'_> {
 
     pub fn report(&self, graph: &Graph) -> Report {
         let mut findings = self.findings(graph);
-        let is_failure = |finding: &&mut Finding| finding.is_error() && finding.code == Code::LibraryNotLoaded;
+        let is_failure =
+            |finding: &&mut Finding| finding.is_error() && finding.code == Code::LibraryNotLoaded;
         let mut failures: Vec<_> = findings.iter_mut().filter(is_failure).collect();
-        if let Some(edge) = graph.fatal_edge.map(|edge| &graph.edges[edge]).filter(|_| failures.len() > 1) {
-            failures[0].notes.push(format!("dyld's own message names only {}", edge.dependency.name));
+        if let Some(edge) = graph
+            .fatal_edge
+            .map(|edge| &graph.edges[edge])
+            .filter(|_| failures.len() > 1)
+        {
+            failures[0].notes.push(format!(
+                "dyld's own message names only {}",
+                edge.dependency.name
+            ));
         }
-        let images =
-            graph.nodes.iter().map(|node| ImageEntry { path: node.path.clone(), source: node.origin }).collect();
-        Report { verdict: Verdict::of(&findings), images, findings, assumptions: graph.caveats.clone() }
+        let images = graph
+            .nodes
+            .iter()
+            .map(|node| ImageEntry {
+                path: node.path.clone(),
+                source: node.origin,
+            })
+            .collect();
+        Report {
+            verdict: Verdict::of(&findings),
+            images,
+            findings,
+            assumptions: graph.caveats.clone(),
+        }
     }
 
     /// The file at a path that may be relative, found as the graph's loader would find it.
     fn file(&self, graph: &Graph, path: &Name) -> Option<FileRef> {
-        self.machine.target.file(&self.process.absolute(path), graph.context.format.into())
+        self.machine
+            .target
+            .file(&self.process.absolute(path), graph.context.format.into())
     }
 
     fn real_folder(&self, path: &Name) -> Option<Name> {
@@ -127,15 +179,26 @@ impl Doctor<'_> {
 }
 
 pub fn damaged(path: &Name, why: &Unreadable) -> Finding {
-    let code = if matches!(why, Unreadable::Io(_)) { Code::UnreadableFile } else { Code::MalformedImage };
-    let finding = Finding::new(Severity::Error, code, format!("{} {why}", path.leaf())).about(path, None);
-    Finding { is_unchecked: code == Code::UnreadableFile, ..finding }
+    let code = if matches!(why, Unreadable::Io(_)) {
+        Code::UnreadableFile
+    } else {
+        Code::MalformedImage
+    };
+    let finding =
+        Finding::new(Severity::Error, code, format!("{} {why}", path.leaf())).about(path, None);
+    Finding {
+        is_unchecked: code == Code::UnreadableFile,
+        ..finding
+    }
 }
 
 /// How an image came to be loaded: `app -> libqt.dylib -> libz.dylib`.
 pub fn route(graph: &Graph, node: NodeId) -> String {
-    let mut names: Vec<String> =
-        graph.route_to(node).into_iter().map(|id| graph.nodes[id].path.leaf().to_string()).collect();
+    let mut names: Vec<String> = graph
+        .route_to(node)
+        .into_iter()
+        .map(|id| graph.nodes[id].path.leaf().to_string())
+        .collect();
     if names.len() > 8 {
         names.splice(3..names.len() - 3, ["...".into()]);
     }

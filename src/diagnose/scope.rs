@@ -27,15 +27,27 @@ pub struct Scope {
 
 impl Scope {
     pub fn within(trees: Vec<Name>, exclude: Vec<Pattern>) -> Self {
-        Self { trees, exclude, ..Self::default() }
+        Self {
+            trees,
+            exclude,
+            ..Self::default()
+        }
     }
 
     /// A path of the target as a shell on this machine must be given it. `None` for a member of an archive.
     pub fn shell_word(&self, target: &Target, path: &Name) -> Option<String> {
         let path = Name::from_os(target.local_path(path)?);
-        let inside = self.shown_from.as_ref().and_then(|folder| path.after(folder)).filter(|rest| rest.len() > 1);
+        let inside = self
+            .shown_from
+            .as_ref()
+            .and_then(|folder| path.after(folder))
+            .filter(|rest| rest.len() > 1);
         // A relative path must not be taken for an option.
-        Some(inside.filter(|rest| rest[1] != b'-').map_or_else(|| path.quoted(), |rest| Name::new(&rest[1..]).quoted()))
+        Some(
+            inside
+                .filter(|rest| rest[1] != b'-')
+                .map_or_else(|| path.quoted(), |rest| Name::new(&rest[1..]).quoted()),
+        )
     }
 
     pub fn holds(&self, path: &Name) -> bool {
@@ -43,19 +55,23 @@ impl Scope {
     }
 
     pub fn excludes(&self, dependency: &Name) -> bool {
-        self.exclude.iter().any(|pattern| pattern.matches(dependency))
+        self.exclude
+            .iter()
+            .any(|pattern| pattern.matches(dependency))
     }
 
     /// For each image, whether it is an excluded library or came in through one.
     pub fn supplied_nodes(&self, graph: &Graph) -> Vec<bool> {
         let mut supplied = Vec::with_capacity(graph.nodes.len());
         for node in &graph.nodes {
-            let edge =
-                graph.edges.get(node.loaded_by).filter(|edge| edge.purpose == Purpose::Link && !self.holds(&node.path));
+            let edge = graph
+                .edges
+                .get(node.loaded_by)
+                .filter(|edge| edge.purpose == Purpose::Link && !self.holds(&node.path));
             let inherited = |client| supplied.get(client) == Some(&true);
-            supplied.push(
-                edge.is_some_and(|edge| self.excludes(&edge.dependency.name) || edge.client.is_some_and(inherited)),
-            );
+            supplied.push(edge.is_some_and(|edge| {
+                self.excludes(&edge.dependency.name) || edge.client.is_some_and(inherited)
+            }));
         }
         supplied
     }
@@ -67,7 +83,9 @@ pub struct Pattern(glob::Pattern);
 
 impl Pattern {
     fn matches(&self, name: &Name) -> bool {
-        name.contains_str(self.0.as_str()) || self.0.matches(&name.to_text()) || self.0.matches(&name.leaf().to_text())
+        name.contains_str(self.0.as_str())
+            || self.0.matches(&name.to_text())
+            || self.0.matches(&name.leaf().to_text())
     }
 }
 
@@ -77,7 +95,9 @@ impl FromStr for Pattern {
     fn from_str(text: &str) -> Result<Self, String> {
         match glob::Pattern::new(text) {
             _ if text.is_empty() => Err("an empty pattern would exclude everything".into()),
-            pattern => pattern.map(Self).map_err(|error| format!("{text:?} is not a pattern: {}", error.msg)),
+            pattern => pattern
+                .map(Self)
+                .map_err(|error| format!("{text:?} is not a pattern: {}", error.msg)),
         }
     }
 }

@@ -16,8 +16,15 @@ impl Allowance {
     }
 
     pub fn spend(&mut self, name: &[u8]) -> Result<(), Unreadable> {
-        let spent = || format!("its symbols' names take over 256 MiB, or {MAX_RATIO} times the size of their tables");
-        self.0 = self.0.checked_sub(name.len() + ENTRY_BYTES).ok_or_else(|| Unreadable::TooLarge(spent()))?;
+        let spent = || {
+            format!(
+                "its symbols' names take over 256 MiB, or {MAX_RATIO} times the size of their tables"
+            )
+        };
+        self.0 = self
+            .0
+            .checked_sub(name.len() + ENTRY_BYTES)
+            .ok_or_else(|| Unreadable::TooLarge(spent()))?;
         Ok(())
     }
 }

@@ -33,11 +33,17 @@ impl From<std::io::Error> for EditError {
 
 /// Makes `edits`, in order, in every slice or in none. `binary` is what `source` holds; `leaf` is the file's name,
 /// which a new signature takes as its identifier.
-pub fn edit(source: &dyn Source, binary: &Binary, leaf: &[u8], edits: &[Edit]) -> Result<Edited, EditError> {
+pub fn edit(
+    source: &dyn Source,
+    binary: &Binary,
+    leaf: &[u8],
+    edits: &[Edit],
+) -> Result<Edited, EditError> {
     match binary.format() {
         Format::MachO => macho::edit(source, binary, leaf, edits),
-        Format::Elf => {
-            elf::edit(source, &binary.images[0], edits).map(|rewrite| Edited { rewrite, voids_certificate: false })
-        }
+        Format::Elf => elf::edit(source, &binary.images[0], edits).map(|rewrite| Edited {
+            rewrite,
+            voids_certificate: false,
+        }),
     }
 }

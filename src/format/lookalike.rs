@@ -12,8 +12,14 @@ const BY_MAGIC: &[(&[u8], &str)] = &[
     (b"!<arch>\n", STATIC_ARCHIVE),
     (b"!<thin>\n", STATIC_ARCHIVE),
     (b"version https://git-lfs", "a Git LFS pointer"),
-    (b"--- !tapi", "a text stub (.tbd), which serves only for linking"),
-    (b"/* GNU ld script", "a linker script, which serves only for linking"),
+    (
+        b"--- !tapi",
+        "a text stub (.tbd), which serves only for linking",
+    ),
+    (
+        b"/* GNU ld script",
+        "a linker script, which serves only for linking",
+    ),
     (b"INPUT(", "a linker script, which serves only for linking"),
     (b"XSym\n", "a symlink that a file share turned into text"),
     (b"\x00\x05\x16\x07", "an AppleDouble file of attributes"),
@@ -31,10 +37,14 @@ pub fn identify(start: &[u8]) -> Unreadable {
         return Unreadable::Empty;
     }
     let lower = start.trim_ascii_start().to_ascii_lowercase();
-    Unreadable::Other(match BY_MAGIC.iter().find(|(magic, _)| start.starts_with(magic)) {
-        Some((_, what)) => what,
-        None if lower.starts_with(b"<!doctype html") || lower.starts_with(b"<html") => "a web page",
-        None if start.find_byteset(b"\0\x01\x02\x03\xfa\xfe\xff").is_none() => "a text file",
-        None => "neither Mach-O nor ELF",
-    })
+    Unreadable::Other(
+        match BY_MAGIC.iter().find(|(magic, _)| start.starts_with(magic)) {
+            Some((_, what)) => what,
+            None if lower.starts_with(b"<!doctype html") || lower.starts_with(b"<html") => {
+                "a web page"
+            }
+            None if start.find_byteset(b"\0\x01\x02\x03\xfa\xfe\xff").is_none() => "a text file",
+            None => "neither Mach-O nor ELF",
+        },
+    )
 }

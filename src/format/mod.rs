@@ -17,7 +17,11 @@ use crate::target::Source;
 
 /// The format that a file's first bytes announce.
 pub fn sniff(start: &[u8]) -> Option<Format> {
-    if start.starts_with(b"\x7fELF") { Some(Format::Elf) } else { macho::announces(start).then_some(Format::MachO) }
+    if start.starts_with(b"\x7fELF") {
+        Some(Format::Elf)
+    } else {
+        macho::announces(start).then_some(Format::MachO)
+    }
 }
 
 pub fn read(source: &dyn Source) -> Result<Binary, Unreadable> {
@@ -45,8 +49,15 @@ impl Symbols {
 
     pub fn import_names(&self) -> Vec<Name> {
         match self {
-            Self::MachO(symbols) => symbols.imports().map(|import| Name::new(import.name)).collect(),
-            Self::Elf(symbols) => symbols.imports.iter().map(|import| import.name.clone()).collect(),
+            Self::MachO(symbols) => symbols
+                .imports()
+                .map(|import| Name::new(import.name))
+                .collect(),
+            Self::Elf(symbols) => symbols
+                .imports
+                .iter()
+                .map(|import| import.name.clone())
+                .collect(),
         }
     }
 
@@ -86,12 +97,19 @@ mod tests {
         for len in [0, 20, whole.len() / 2, whole.len() - 400] {
             std::fs::write(&path, whole).unwrap();
             let target = Target::new(Path::new("/")).unwrap();
-            let source = target.open(&target.file(&Name::from_os(&path), Case::Exact).unwrap()).unwrap();
+            let source = target
+                .open(&target.file(&Name::from_os(&path), Case::Exact).unwrap())
+                .unwrap();
             let binary = read(&*source).unwrap();
             std::fs::write(&path, &whole[..len]).unwrap();
             let shrank = Unreadable::Io("the file shrank while it was being read".into());
             assert_eq!(read(&*source).unwrap_err(), shrank, "{len}");
-            let edited = edit(&*source, &binary, b"client", &[crate::model::Edit::AddRpath("/new".into())]);
+            let edited = edit(
+                &*source,
+                &binary,
+                b"client",
+                &[crate::model::Edit::AddRpath("/new".into())],
+            );
             assert_eq!(edited.err(), Some(shrank.into()), "{len}");
         }
     }

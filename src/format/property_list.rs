@@ -35,7 +35,10 @@ impl PropertyList {
                 return None;
             }
         }
-        Value::from_reader(Cursor::new(bytes)).ok()?.into_dictionary().map(Self)
+        Value::from_reader(Cursor::new(bytes))
+            .ok()?
+            .into_dictionary()
+            .map(Self)
     }
 
     pub fn string(&self, key: &str) -> Option<&str> {
@@ -44,7 +47,10 @@ impl PropertyList {
 
     /// Each key with its value on one line.
     pub fn entries(&self) -> Vec<(Name, Name)> {
-        self.0.iter().map(|(key, value)| (Name::new(key), Name::new(render(value)))).collect()
+        self.0
+            .iter()
+            .map(|(key, value)| (Name::new(key), Name::new(render(value))))
+            .collect()
     }
 }
 
@@ -53,7 +59,10 @@ fn render(value: &Value) -> String {
         Value::Boolean(flag) => flag.to_string(),
         Value::String(text) => text.clone(),
         Value::Integer(number) => number.to_string(),
-        Value::Array(items) => format!("[{}]", items.iter().map(render).collect::<Vec<_>>().join(", ")),
+        Value::Array(items) => format!(
+            "[{}]",
+            items.iter().map(render).collect::<Vec<_>>().join(", ")
+        ),
         _ => "...".into(),
     }
 }
@@ -65,14 +74,27 @@ mod tests {
     /// A binary list whose one key leads to an array that names one string of 60,000 bytes `count` times.
     fn repeating(count: u8) -> Vec<u8> {
         let array = [&[0xaf, 0x10, count][..], &vec![3; count.into()]].concat();
-        let objects = [&b"bplist00\xd1\x01\x02\x51k"[..], &array, b"\x5f\x11\xea\x60", &[b'x'; 60_000]].concat();
-        let trailer = [0x0101, 4, 0, objects.len() as u64].map(u64::to_be_bytes).concat();
+        let objects = [
+            &b"bplist00\xd1\x01\x02\x51k"[..],
+            &array,
+            b"\x5f\x11\xea\x60",
+            &[b'x'; 60_000],
+        ]
+        .concat();
+        let trailer = [0x0101, 4, 0, objects.len() as u64]
+            .map(u64::to_be_bytes)
+            .concat();
         [objects, vec![8, 11, 13, 16 + count], trailer].concat()
     }
 
     #[test]
     fn one_string_cannot_be_named_without_end() {
-        assert_eq!(PropertyList::parse(&repeating(2)).unwrap().entries()[0].1.len(), 2 * 60_000 + "[, ]".len());
+        assert_eq!(
+            PropertyList::parse(&repeating(2)).unwrap().entries()[0]
+                .1
+                .len(),
+            2 * 60_000 + "[, ]".len()
+        );
         assert!(PropertyList::parse(&repeating(200)).is_none());
     }
 }

@@ -29,34 +29,57 @@ impl Machine {
     }
 
     pub fn binary(&self, file: &FileRef) -> Result<Arc<Binary>, Unreadable> {
-        self.binaries.get(&file.id, || format::read(&*self.target.open(file)?).map(Arc::new))
+        self.binaries.get(&file.id, || {
+            format::read(&*self.target.open(file)?).map(Arc::new)
+        })
     }
 
     pub fn symbols(&self, file: &FileRef, image: &Image) -> Result<Arc<Symbols>, Unreadable> {
-        self.symbols.get(&(file.id, image.offset), || read_symbols(&*self.target.open(file)?, image))
+        self.symbols.get(&(file.id, image.offset), || {
+            read_symbols(&*self.target.open(file)?, image)
+        })
     }
 
     /// Reads a file's symbols along with its headers, which inflates a member of an archive once instead of twice.
     pub fn binary_with_symbols(&self, file: &FileRef) -> Result<Arc<Binary>, Unreadable> {
         let source = self.target.open(file)?;
-        let binary = self.binaries.get(&file.id, || format::read(&*source).map(Arc::new))?;
-        for image in binary.images.iter().filter(|image| !matches!(image.kind, crate::model::Kind::Other(_))) {
+        let binary = self
+            .binaries
+            .get(&file.id, || format::read(&*source).map(Arc::new))?;
+        for image in binary
+            .images
+            .iter()
+            .filter(|image| !matches!(image.kind, crate::model::Kind::Other(_)))
+        {
             // A failure is kept too, and reported by the load that meets it.
-            let _ = self.symbols.get(&(file.id, image.offset), || read_symbols(&*source, image));
+            let _ = self
+                .symbols
+                .get(&(file.id, image.offset), || read_symbols(&*source, image));
         }
         Ok(binary)
     }
 
     /// The binary at an absolute path.
     pub fn subject(&self, path: &Name) -> Result<Subject, Unreadable> {
-        let found = self.target.lookup(path, Case::Ignore).map_err(|error| Unreadable::Io(error.to_string()))?;
-        let what = if found.entry == crate::target::Entry::Folder { "a folder" } else { "a FIFO, socket or device" };
+        let found = self
+            .target
+            .lookup(path, Case::Ignore)
+            .map_err(|error| Unreadable::Io(error.to_string()))?;
+        let what = if found.entry == crate::target::Entry::Folder {
+            "a folder"
+        } else {
+            "a FIFO, socket or device"
+        };
         let file = found.file().ok_or(Unreadable::Other(what))?;
         let binary = self.binary(&file)?;
         if found.miscased && Case::from(binary.format()) == Case::Exact {
             return Err(Unreadable::Miscased(file.path));
         }
-        Ok(Subject { path: path.clone(), binary, file })
+        Ok(Subject {
+            path: path.clone(),
+            binary,
+            file,
+        })
     }
 }
 

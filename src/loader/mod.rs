@@ -33,7 +33,13 @@ pub struct Coverage {
 }
 
 /// Tries `candidate` as the library for one of the graph's edges. `None` if that cannot be told.
-pub fn coverage(machine: &Machine, graph: &Graph, edge: usize, file: &FileRef, candidate: &Image) -> Option<Coverage> {
+pub fn coverage(
+    machine: &Machine,
+    graph: &Graph,
+    edge: usize,
+    file: &FileRef,
+    candidate: &Image,
+) -> Option<Coverage> {
     match graph.context.format {
         Format::MachO => dyld::coverage(machine, graph, edge, file, candidate),
         Format::Elf => ldso::coverage(machine, graph, edge, file, candidate),
@@ -77,5 +83,7 @@ pub fn failure_message(graph: &Graph, edge: usize) -> String {
 
 /// Whether an image, loaded or not, has a symbol of this name.
 pub fn exports(machine: &Machine, file: &FileRef, image: &Image, symbol: &Name) -> bool {
-    machine.symbols(file, image).is_ok_and(|symbols| symbols.exports(symbol))
+    machine
+        .symbols(file, image)
+        .is_ok_and(|symbols| symbols.exports(symbol))
 }

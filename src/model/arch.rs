@@ -42,11 +42,15 @@ impl fmt::Display for Arch {
             Self::I386 => f.write_str("i386"),
             // arm64e is told from its older, unversioned ABI by the subtype's high byte alone.
             Self::OtherMachO(0x0100_000c, 2) => f.write_str("arm64e.old"),
-            Self::OtherMachO(cpu, subtype) => match goblin::mach::cputype::get_arch_name_from_types(cpu, subtype) {
-                Some(name) => f.write_str(name),
-                None => write!(f, "cpu-{cpu:#x}-{subtype:#x}"),
-            },
-            Self::OtherElf(machine, _) => f.write_str(&goblin::elf::header::machine_to_str(machine).to_lowercase()),
+            Self::OtherMachO(cpu, subtype) => {
+                match goblin::mach::cputype::get_arch_name_from_types(cpu, subtype) {
+                    Some(name) => f.write_str(name),
+                    None => write!(f, "cpu-{cpu:#x}-{subtype:#x}"),
+                }
+            }
+            Self::OtherElf(machine, _) => {
+                f.write_str(&goblin::elf::header::machine_to_str(machine).to_lowercase())
+            }
         }
     }
 }
@@ -61,7 +65,9 @@ impl FromStr for Arch {
             "x86_64" | "x86-64" | "amd64" => Ok(Self::X86_64),
             "x86_64h" => Ok(Self::X86_64h),
             "i386" | "i686" => Ok(Self::I386),
-            _ => Err(format!("{text:?} is not one of arm64, arm64e, x86_64, x86_64h and i386")),
+            _ => Err(format!(
+                "{text:?} is not one of arm64, arm64e, x86_64, x86_64h and i386"
+            )),
         }
     }
 }

@@ -72,10 +72,14 @@ impl FromStr for Code {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let wanted = text.trim().to_ascii_lowercase().replace('_', "-");
-        let nearest = Self::ALL.iter().min_by_key(|code| strsim::levenshtein(code.as_str(), &wanted));
+        let nearest = Self::ALL
+            .iter()
+            .min_by_key(|code| strsim::levenshtein(code.as_str(), &wanted));
         match nearest.expect("there are codes") {
             code if code.as_str() == wanted => Ok(*code),
-            code => Err(format!("there is no code {text:?}; the nearest is {code}, and `dyldoc explain` lists all")),
+            code => Err(format!(
+                "there is no code {text:?}; the nearest is {code}, and `dyldoc explain` lists all"
+            )),
         }
     }
 }

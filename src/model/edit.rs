@@ -72,7 +72,14 @@ pub struct Remedy {
 
 impl Remedy {
     pub fn edit(file: &Name, edit: Edit) -> Self {
-        Self { changes: vec![Change::Edit { file: file.clone(), edit }], library: None, rivals: Vec::new() }
+        Self {
+            changes: vec![Change::Edit {
+                file: file.clone(),
+                edit,
+            }],
+            library: None,
+            rivals: Vec::new(),
+        }
     }
 }
 

@@ -73,19 +73,52 @@ pub struct SymbolVersion {
 impl Elf {
     /// The versions that a client can ask for.
     pub fn defined_versions(&self) -> impl Iterator<Item = &Name> {
-        self.version_definitions.iter().filter(|version| !version.base).map(|version| &version.name)
+        self.version_definitions
+            .iter()
+            .filter(|version| !version.base)
+            .map(|version| &version.name)
     }
 
     /// Labelled lines for what [`super::Image`] does not hold.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
-        let list = |names: Vec<&Name>| names.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ");
-        let (bits, order) = (if self.is_64 { 64 } else { 32 }, if self.big_endian { "big" } else { "little" });
+        let list = |names: Vec<&Name>| {
+            names
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
+        let (bits, order) = (
+            if self.is_64 { 64 } else { 32 },
+            if self.big_endian { "big" } else { "little" },
+        );
         let mut facts = vec![("class", format!("{bits}-bit, {order}-endian"))];
-        facts.extend(self.interpreter.iter().map(|path| ("interpreter", path.to_string())));
-        facts.extend(self.ignored_rpath.iter().map(|rpath| ("DT_RPATH", format!("{rpath} (ignored: has DT_RUNPATH)"))));
-        let Flags { pie, bind_now, no_default_folders, no_dlopen } = self.flags;
-        let flags = [(pie, "PIE"), (bind_now, "NOW"), (no_default_folders, "NODEFLIB"), (no_dlopen, "NOOPEN")];
-        let flags: Vec<_> = flags.into_iter().filter_map(|(set, label)| set.then_some(label)).collect();
+        facts.extend(
+            self.interpreter
+                .iter()
+                .map(|path| ("interpreter", path.to_string())),
+        );
+        facts.extend(
+            self.ignored_rpath
+                .iter()
+                .map(|rpath| ("DT_RPATH", format!("{rpath} (ignored: has DT_RUNPATH)"))),
+        );
+        let Flags {
+            pie,
+            bind_now,
+            no_default_folders,
+            no_dlopen,
+        } = self.flags;
+        let flags = [
+            (pie, "PIE"),
+            (bind_now, "NOW"),
+            (no_default_folders, "NODEFLIB"),
+            (no_dlopen, "NOOPEN"),
+        ];
+        let flags: Vec<_> = flags
+            .into_iter()
+            .filter_map(|(set, label)| set.then_some(label))
+            .collect();
         if !flags.is_empty() {
             facts.push(("flags", flags.join(" ")));
         }
@@ -97,9 +130,22 @@ impl Elf {
         if self.defined_versions().next().is_some() {
             facts.push(("defines", list(self.defined_versions().collect())));
         }
-        for segment @ Segment { offset, address, align, .. } in &self.segments {
-            let remark = if Misalignment::of(segment).is_some() { " (misaligned)" } else { "" };
-            facts.push(("PT_LOAD", format!("offset {offset:#x}, address {address:#x}, align {align:#x}{remark}")));
+        for segment @ Segment {
+            offset,
+            address,
+            align,
+            ..
+        } in &self.segments
+        {
+            let remark = if Misalignment::of(segment).is_some() {
+                " (misaligned)"
+            } else {
+                ""
+            };
+            facts.push((
+                "PT_LOAD",
+                format!("offset {offset:#x}, address {address:#x}, align {align:#x}{remark}"),
+            ));
         }
         facts
     }
@@ -108,10 +154,21 @@ impl Elf {
 /// A version's family and numbers, which sort as releases do: `GLIBC_2.2.5` is `("GLIBC_", [2, 2, 5])`.
 pub fn split_version(name: &[u8]) -> (&[u8], Vec<u32>) {
     let is_numeric = |byte: &u8| byte.is_ascii_digit() || b"._".contains(byte);
-    let tail = name.iter().rposition(|byte| !is_numeric(byte)).map_or(0, |last| last + 1);
-    let start = name[tail..].iter().position(u8::is_ascii_digit).map_or(name.len(), |first| tail + first);
+    let tail = name
+        .iter()
+        .rposition(|byte| !is_numeric(byte))
+        .map_or(0, |last| last + 1);
+    let start = name[tail..]
+        .iter()
+        .position(u8::is_ascii_digit)
+        .map_or(name.len(), |first| tail + first);
     let parts = name[start..].split(|byte| !byte.is_ascii_digit());
-    (&name[..start], parts.filter_map(|part| str::from_utf8(part).ok()?.parse().ok()).collect())
+    (
+        &name[..start],
+        parts
+            .filter_map(|part| str::from_utf8(part).ok()?.parse().ok())
+            .collect(),
+    )
 }
 
 /// What only the load itself could know, kept so that the graph can be explained without the target.
@@ -167,7 +224,10 @@ pub enum FaultKind {
 
 impl FaultKind {
     pub fn interpreter(path: &Name, outcome: Outcome, standard: Option<Name>) -> Self {
-        Self::Interpreter { attempt: Attempt::new(path.clone(), super::Rule::AsWritten, outcome), standard }
+        Self::Interpreter {
+            attempt: Attempt::new(path.clone(), super::Rule::AsWritten, outcome),
+            standard,
+        }
     }
 }
 
@@ -200,9 +260,18 @@ mod tests {
 
     #[test]
     fn versions_sort_by_number_within_a_family() {
-        assert_eq!(split_version(b"GLIBC_2.2.5"), (&b"GLIBC_"[..], vec![2, 2, 5]));
-        assert_eq!(split_version(b"OPENSSL_1_1_0"), (&b"OPENSSL_"[..], vec![1, 1, 0]));
-        assert_eq!(split_version(b"GLIBC_PRIVATE"), (&b"GLIBC_PRIVATE"[..], vec![]));
+        assert_eq!(
+            split_version(b"GLIBC_2.2.5"),
+            (&b"GLIBC_"[..], vec![2, 2, 5])
+        );
+        assert_eq!(
+            split_version(b"OPENSSL_1_1_0"),
+            (&b"OPENSSL_"[..], vec![1, 1, 0])
+        );
+        assert_eq!(
+            split_version(b"GLIBC_PRIVATE"),
+            (&b"GLIBC_PRIVATE"[..], vec![])
+        );
         assert!(split_version(b"GLIBCXX_3.4.9") < split_version(b"GLIBCXX_3.4.30"));
     }
 }

@@ -34,9 +34,14 @@ pub enum Verdict {
 
 impl Verdict {
     pub fn of(findings: &[Finding]) -> Self {
-        let is_open =
-            |f: &Finding| matches!(f.code, Code::NotSimulated | Code::UnreadableFile) || f.has_cause(Code::HostUnknown);
-        if findings.iter().any(|finding| finding.is_error() && !finding.is_unchecked) {
+        let is_open = |f: &Finding| {
+            matches!(f.code, Code::NotSimulated | Code::UnreadableFile)
+                || f.has_cause(Code::HostUnknown)
+        };
+        if findings
+            .iter()
+            .any(|finding| finding.is_error() && !finding.is_unchecked)
+        {
             Self::Fails
         } else if findings.iter().any(is_open) {
             Self::Unknown
@@ -132,7 +137,11 @@ impl Finding {
     }
 
     pub fn about(self, image: &Name, dependency: Option<&Name>) -> Self {
-        Self { image: Some(image.clone()), dependency: dependency.cloned(), ..self }
+        Self {
+            image: Some(image.clone()),
+            dependency: dependency.cloned(),
+            ..self
+        }
     }
 
     pub fn is_error(&self) -> bool {
@@ -145,7 +154,8 @@ impl Finding {
 
     /// Takes back the fixes by hand that were given no commands. One with a summary of its own stays as advice.
     pub fn withdraw_unproved_fixes(&mut self) {
-        self.fixes.retain(|fix| !(fix.is_by_hand() && fix.commands.is_empty() && !fix.reads_as_advice));
+        self.fixes
+            .retain(|fix| !(fix.is_by_hand() && fix.commands.is_empty() && !fix.reads_as_advice));
     }
 
     pub fn key(&self) -> FindingKey {
@@ -178,7 +188,11 @@ pub struct Cause {
 
 impl Cause {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), evidence: None }
+        Self {
+            code,
+            message: message.into(),
+            evidence: None,
+        }
     }
 }
 
@@ -208,15 +222,28 @@ pub struct Fix {
 
 impl Fix {
     pub fn command(summary: impl Into<String>, commands: Vec<String>) -> Self {
-        Self { summary: summary.into(), commands, at_source: false, changes: Vec::new(), reads_as_advice: true }
+        Self {
+            summary: summary.into(),
+            commands,
+            at_source: false,
+            changes: Vec::new(),
+            reads_as_advice: true,
+        }
     }
 
     pub fn by_hand(changes: Vec<Change>) -> Self {
-        Self { changes, reads_as_advice: false, ..Self::advice("make the change by hand") }
+        Self {
+            changes,
+            reads_as_advice: false,
+            ..Self::advice("make the change by hand")
+        }
     }
 
     pub fn described_edit(summary: &str, change: Change) -> Self {
-        Self { changes: vec![change], ..Self::advice(summary) }
+        Self {
+            changes: vec![change],
+            ..Self::advice(summary)
+        }
     }
 
     pub fn is_by_hand(&self) -> bool {
@@ -228,6 +255,9 @@ impl Fix {
     }
 
     pub fn source(summary: impl Into<String>) -> Self {
-        Self { at_source: true, ..Self::advice(summary) }
+        Self {
+            at_source: true,
+            ..Self::advice(summary)
+        }
     }
 }

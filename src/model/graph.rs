@@ -70,7 +70,9 @@ pub struct Node {
     pub edges: Range<usize>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, schemars::JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Origin {
     Disk,
@@ -105,7 +107,9 @@ pub enum Purpose {
 impl Edge {
     /// The candidate that the loader took.
     pub fn winner(&self) -> Option<&Attempt> {
-        self.tried.last().filter(|attempt| attempt.outcome.is_accepted())
+        self.tried
+            .last()
+            .filter(|attempt| attempt.outcome.is_accepted())
     }
 
     pub fn failed(&self) -> bool {
@@ -132,7 +136,13 @@ pub struct Attempt {
 
 impl Attempt {
     pub fn new(path: Name, rule: Rule, outcome: Outcome) -> Self {
-        Self { path, rule, outcome, miscased: false, short: false }
+        Self {
+            path,
+            rule,
+            outcome,
+            miscased: false,
+            short: false,
+        }
     }
 
     /// What trying `path` counts against the limit on a search. A few long names could otherwise fill the memory.
@@ -208,7 +218,10 @@ pub enum Outcome {
 
 impl Outcome {
     pub fn is_accepted(&self) -> bool {
-        matches!(self, Self::Loaded | Self::AlreadyLoaded | Self::InCache | Self::Assumed)
+        matches!(
+            self,
+            Self::Loaded | Self::AlreadyLoaded | Self::InCache | Self::Assumed
+        )
     }
 }
 
@@ -226,11 +239,20 @@ impl fmt::Display for Outcome {
             Self::Errno(errno) => write!(f, "{}", std::io::Error::from_raw_os_error(*errno)),
             Self::Unreadable(why) => write!(f, "it {why}"),
             Self::WrongArch { have, .. } => {
-                write!(f, "wrong architecture ({})", have.iter().map(Arch::to_string).collect::<Vec<_>>().join(", "))
+                write!(
+                    f,
+                    "wrong architecture ({})",
+                    have.iter()
+                        .map(Arch::to_string)
+                        .collect::<Vec<_>>()
+                        .join(", ")
+                )
             }
             Self::WrongPlatform(platform) => write!(f, "wrong platform ({platform})"),
             Self::WrongKind(kind) => write!(f, "{kind}, not a library"),
-            Self::IncompatibleVersion(version) => write!(f, "incompatible version ({})", version.in_full()),
+            Self::IncompatibleVersion(version) => {
+                write!(f, "incompatible version ({})", version.in_full())
+            }
             Self::Malformed(reason) => f.write_str(reason),
             Self::DuplicateRpath(rpath) => write!(f, "duplicate LC_RPATH '{rpath}'"),
             Self::Unsigned => f.write_str("no valid code signature"),
@@ -294,7 +316,11 @@ impl Graph {
 
     /// The images read from disk, which are the ones that can be at fault.
     pub fn files(&self) -> impl Iterator<Item = (NodeId, &Node, &Arc<Image>)> {
-        let on_disk = self.nodes.iter().enumerate().filter(|(_, node)| node.origin == Origin::Disk);
+        let on_disk = self
+            .nodes
+            .iter()
+            .enumerate()
+            .filter(|(_, node)| node.origin == Origin::Disk);
         on_disk.filter_map(|(id, node)| Some((id, node, node.image.as_ref()?)))
     }
 

@@ -60,7 +60,11 @@ pub struct Binary {
 
 impl Binary {
     pub fn single(image: Image) -> Self {
-        Self { images: vec![Arc::new(image)], universal: false, table_defect: None }
+        Self {
+            images: vec![Arc::new(image)],
+            universal: false,
+            table_defect: None,
+        }
     }
 
     pub fn format(&self) -> Format {
@@ -162,7 +166,10 @@ pub struct Dependency {
 
 impl Dependency {
     pub fn required(name: Name) -> Self {
-        Self { name, ..Self::default() }
+        Self {
+            name,
+            ..Self::default()
+        }
     }
 }
 
@@ -181,10 +188,15 @@ impl Linkage {
     }
 
     pub fn labels(self) -> Vec<&'static str> {
-        [(self.weak, "weak"), (self.reexport, "reexport"), (self.upward, "upward"), (self.delay_init, "delay-init")]
-            .into_iter()
-            .filter_map(|(set, label)| set.then_some(label))
-            .collect()
+        [
+            (self.weak, "weak"),
+            (self.reexport, "reexport"),
+            (self.upward, "upward"),
+            (self.delay_init, "delay-init"),
+        ]
+        .into_iter()
+        .filter_map(|(set, label)| set.then_some(label))
+        .collect()
     }
 }
 

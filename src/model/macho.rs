@@ -65,7 +65,10 @@ impl Platform {
 
     /// Whether its programs run on a device, which has none of the files of the Mac that built them.
     pub fn is_device(self) -> bool {
-        matches!(self, Self::IOS | Self::TVOS | Self::WATCHOS | Self::VISIONOS)
+        matches!(
+            self,
+            Self::IOS | Self::TVOS | Self::WATCHOS | Self::VISIONOS
+        )
     }
 }
 
@@ -157,18 +160,37 @@ impl Signature {
     }
 
     pub fn is_entitled(&self, key: &str) -> bool {
-        self.entitlements.iter().any(|(name, value)| *name == key && *value == "true")
+        self.entitlements
+            .iter()
+            .any(|(name, value)| *name == key && *value == "true")
     }
 }
 
 impl MachO {
     /// The macOS build of a zippered image, otherwise the only one.
     pub fn build(&self) -> Build {
-        *self.builds.iter().find(|build| build.platform == Platform::MACOS).unwrap_or(&self.builds[0])
+        *self
+            .builds
+            .iter()
+            .find(|build| build.platform == Platform::MACOS)
+            .unwrap_or(&self.builds[0])
     }
 
     pub fn uuid_text(&self) -> Option<String> {
-        let hex: String = self.uuid?.iter().map(|byte| format!("{byte:02X}")).collect();
-        Some([&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"))
+        let hex: String = self
+            .uuid?
+            .iter()
+            .map(|byte| format!("{byte:02X}"))
+            .collect();
+        Some(
+            [
+                &hex[..8],
+                &hex[8..12],
+                &hex[12..16],
+                &hex[16..20],
+                &hex[20..],
+            ]
+            .join("-"),
+        )
     }
 }

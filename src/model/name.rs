@@ -27,10 +27,13 @@ impl Name {
     }
 
     pub fn concat(parts: &[&[u8]]) -> Self {
-        let mut bytes: Arc<[u8]> = std::iter::repeat_n(0, parts.iter().map(|part| part.len()).sum()).collect();
+        let mut bytes: Arc<[u8]> =
+            std::iter::repeat_n(0, parts.iter().map(|part| part.len()).sum()).collect();
         let mut rest = Arc::get_mut(&mut bytes).expect("just made");
         for part in parts {
-            rest.split_off_mut(..part.len()).expect("sized above").copy_from_slice(part);
+            rest.split_off_mut(..part.len())
+                .expect("sized above")
+                .copy_from_slice(part);
         }
         Self(bytes)
     }
@@ -45,27 +48,39 @@ impl Name {
 
     /// What follows the last slash.
     pub fn leaf(&self) -> Name {
-        self.rfind_byte(b'/').map_or_else(|| self.clone(), |slash| Name::new(&self[slash + 1..]))
+        self.rfind_byte(b'/')
+            .map_or_else(|| self.clone(), |slash| Name::new(&self[slash + 1..]))
     }
 
     /// What precedes the last slash: `/` at the top, and empty for a bare name.
     pub fn parent(&self) -> Name {
-        Name::new(self.rfind_byte(b'/').map_or(&b""[..], |slash| &self[..slash.max(1)]))
+        Name::new(
+            self.rfind_byte(b'/')
+                .map_or(&b""[..], |slash| &self[..slash.max(1)]),
+        )
     }
 
     /// The folders that hold this absolute path, nearest first and `/` last.
     pub fn ancestors(&self) -> impl Iterator<Item = Name> + use<> {
-        std::iter::successors(Some(self.clone()), |path| (path.len() > 1).then(|| path.parent())).skip(1)
+        std::iter::successors(Some(self.clone()), |path| {
+            (path.len() > 1).then(|| path.parent())
+        })
+        .skip(1)
     }
 
     pub fn join(&self, tail: impl AsRef<[u8]>) -> Name {
         let tail = tail.as_ref();
-        let slash: &[u8] = if self.ends_with(b"/") || tail.is_empty() { b"" } else { b"/" };
+        let slash: &[u8] = if self.ends_with(b"/") || tail.is_empty() {
+            b""
+        } else {
+            b"/"
+        };
         Name::concat(&[self, slash, tail])
     }
 
     pub fn components(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
-        self.split(|&byte| byte == b'/').filter(|part| !part.is_empty())
+        self.split(|&byte| byte == b'/')
+            .filter(|part| !part.is_empty())
     }
 
     /// What follows `prefix` as a whole component: empty, or starting with a slash.
@@ -82,7 +97,8 @@ impl Name {
 
     /// Where this path is once `from` has been moved to `to`.
     pub fn moved(&self, from: &Name, to: &Name) -> Name {
-        self.after(from).map_or_else(|| self.clone(), |rest| Name::concat(&[to, rest]))
+        self.after(from)
+            .map_or_else(|| self.clone(), |rest| Name::concat(&[to, rest]))
     }
 
     /// The way from `folder` to this path, both absolute and free of links. Empty when they are equal.
@@ -94,7 +110,10 @@ impl Name {
 
     /// How many leading components the two paths have in common.
     pub fn shared_depth(&self, other: &Name) -> usize {
-        self.components().zip(other.components()).take_while(|(a, b)| a == b).count()
+        self.components()
+            .zip(other.components())
+            .take_while(|(a, b)| a == b)
+            .count()
     }
 
     /// This absolute path with `.` and `..` folded away, as if it crossed no link.
@@ -122,8 +141,14 @@ impl Name {
     pub fn quoted(&self) -> String {
         let is_plain = |c: char| c.is_alphanumeric() || "@%+=:,./_-".contains(c);
         match self.to_str() {
-            Ok(text) if !text.is_empty() && !text.starts_with('=') && text.chars().all(is_plain) => text.to_owned(),
-            Ok(text) if !text.chars().any(is_unprintable) => format!("'{}'", text.replace('\'', r"'\''")),
+            Ok(text)
+                if !text.is_empty() && !text.starts_with('=') && text.chars().all(is_plain) =>
+            {
+                text.to_owned()
+            }
+            Ok(text) if !text.chars().any(is_unprintable) => {
+                format!("'{}'", text.replace('\'', r"'\''"))
+            }
             _ => {
                 let escape = |&byte: &u8| match byte {
                     b' '..=b'~' if !b"'\\!".contains(&byte) => char::from(byte).to_string(),
@@ -136,13 +161,16 @@ impl Name {
 
     /// The text for a data format that has its own escapes: only invalid UTF-8 is spelled out, as `\xNN`.
     pub fn to_text(&self) -> String {
-        self.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
+        self.utf8_chunks()
+            .map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii()))
+            .collect()
     }
 }
 
 /// Control characters, and the invisible marks that reorder or break a line.
 fn is_unprintable(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    c.is_control()
+        || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 impl fmt::Display for Name {
@@ -225,21 +253,37 @@ mod tests {
         let path = Name::from("/opt/app/lib/x.dylib");
         assert!(path.is_under("/opt/app") && path.is_under("/") && !path.is_under("/opt/ap"));
         assert_eq!(path.relative_to(&"/opt/app/bin".into()), "../lib/x.dylib");
-        assert_eq!(path.ancestors().collect::<Vec<_>>(), ["/opt/app/lib", "/opt/app", "/opt", "/"]);
+        assert_eq!(
+            path.ancestors().collect::<Vec<_>>(),
+            ["/opt/app/lib", "/opt/app", "/opt", "/"]
+        );
         assert_eq!(Name::from("/a/./b/../../../c").normalized(), "/c");
     }
 
     #[test]
     fn display_lets_no_control_character_through() {
-        assert_eq!(Name::new(b"a\x1b[0m\n\xff\xc3\xa9\xe2\x80\xae").to_string(), r"a\x1b[0m\n\xffé\u{202e}");
+        assert_eq!(
+            Name::new(b"a\x1b[0m\n\xff\xc3\xa9\xe2\x80\xae").to_string(),
+            r"a\x1b[0m\n\xffé\u{202e}"
+        );
     }
 
     #[test]
     fn a_shell_reads_a_quoted_name_back() {
-        let names: [&[u8]; 6] = [b"", b"a b", b"$(echo x)`y`", b"it's \"x\" \\", b"a\n1\x1b[31m\xff'!", b"~*"];
+        let names: [&[u8]; 6] = [
+            b"",
+            b"a b",
+            b"$(echo x)`y`",
+            b"it's \"x\" \\",
+            b"a\n1\x1b[31m\xff'!",
+            b"~*",
+        ];
         for name in names {
             let script = format!("printf '[%s]' {}", Name::new(name).quoted());
-            let output = std::process::Command::new("bash").args(["-c", &script]).output().unwrap();
+            let output = std::process::Command::new("bash")
+                .args(["-c", &script])
+                .output()
+                .unwrap();
             assert_eq!(output.stdout, [b"[", name, b"]"].concat());
         }
     }

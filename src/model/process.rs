@@ -43,17 +43,25 @@ impl Default for Process {
 impl Process {
     /// The last value given for a variable.
     pub fn variable(&self, name: &str) -> Option<&Name> {
-        self.env.iter().rev().find(|(key, _)| *key == name).map(|(_, value)| value)
+        self.env
+            .iter()
+            .rev()
+            .find(|(key, _)| *key == name)
+            .map(|(_, value)| value)
     }
 
     pub fn absolute(&self, path: &Name) -> Name {
-        if path.is_absolute() { path.clone() } else { self.cwd.join(path) }
+        if path.is_absolute() {
+            path.clone()
+        } else {
+            self.cwd.join(path)
+        }
     }
 
     /// Whether a clean machine would lack this real path, unless it belongs to the system.
     pub fn is_beyond_confines(&self, path: &Name) -> bool {
-        self.confined_to
-            .as_ref()
-            .is_some_and(|kept| !kept.contains(path) && !path.ancestors().any(|folder| kept.contains(&folder)))
+        self.confined_to.as_ref().is_some_and(|kept| {
+            !kept.contains(path) && !path.ancestors().any(|folder| kept.contains(&folder))
+        })
     }
 }

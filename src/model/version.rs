@@ -12,12 +12,20 @@ pub struct Version {
 
 impl Version {
     pub const fn new(major: u32, minor: u32) -> Self {
-        Self { major, minor, patch: 0 }
+        Self {
+            major,
+            minor,
+            patch: 0,
+        }
     }
 
     /// Mach-O's `xxxx.yy.zz`.
     pub const fn from_packed(packed: u32) -> Self {
-        Self { major: packed >> 16, minor: (packed >> 8) & 0xff, patch: packed & 0xff }
+        Self {
+            major: packed >> 16,
+            minor: (packed >> 8) & 0xff,
+            patch: packed & 0xff,
+        }
     }
 
     /// With all three parts, as dylib versions are written.
@@ -39,11 +47,23 @@ impl FromStr for Version {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.trim().split('.').map(str::parse).collect::<Result<Vec<u32>, _>>().as_deref() {
+        match text
+            .trim()
+            .split('.')
+            .map(str::parse)
+            .collect::<Result<Vec<u32>, _>>()
+            .as_deref()
+        {
             Ok(&[major]) => Ok(Self::new(major, 0)),
             Ok(&[major, minor]) => Ok(Self::new(major, minor)),
-            Ok(&[major, minor, patch]) => Ok(Self { major, minor, patch }),
-            _ => Err(format!("{text:?} is not a version, which is written like 15 or 15.4")),
+            Ok(&[major, minor, patch]) => Ok(Self {
+                major,
+                minor,
+                patch,
+            }),
+            _ => Err(format!(
+                "{text:?} is not a version, which is written like 15 or 15.4"
+            )),
         }
     }
 }

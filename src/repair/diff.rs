@@ -11,11 +11,26 @@ fn lines(binary: &Binary) -> Vec<Vec<Line>> {
         Format::MachO => ("LC_ID_DYLIB", "LC_LOAD_DYLIB"),
         Format::Elf => ("DT_SONAME", "DT_NEEDED"),
     };
-    let line = |command| move |value: &Name| Line { command, value: value.clone() };
+    let line = |command| {
+        move |value: &Name| Line {
+            command,
+            value: value.clone(),
+        }
+    };
     let slices = binary.images.iter().map(|image| {
-        let dependencies = image.dependencies.iter().map(|dependency| &dependency.name).map(line(needs));
+        let dependencies = image
+            .dependencies
+            .iter()
+            .map(|dependency| &dependency.name)
+            .map(line(needs));
         let rpaths = image.rpaths.iter().map(line(image.rpath_label()));
-        image.install_name.iter().map(line(own_name)).chain(dependencies).chain(rpaths).collect()
+        image
+            .install_name
+            .iter()
+            .map(line(own_name))
+            .chain(dependencies)
+            .chain(rpaths)
+            .collect()
     });
     slices.collect()
 }
@@ -25,8 +40,13 @@ fn surplus(these: &[Vec<Line>], those: &[Vec<Line>]) -> Vec<Line> {
     let mut surplus = Vec::new();
     for (these, those) in these.iter().zip(those) {
         let mut unmatched: Vec<&Line> = those.iter().collect();
-        let mut is_matched =
-            |line: &Line| unmatched.iter().position(|other| *other == line).map(|at| unmatched.remove(at)).is_some();
+        let mut is_matched = |line: &Line| {
+            unmatched
+                .iter()
+                .position(|other| *other == line)
+                .map(|at| unmatched.remove(at))
+                .is_some()
+        };
         surplus.extend(these.iter().filter(|line| !is_matched(line)).cloned());
     }
     let mut seen = HashSet::default();
@@ -39,9 +59,11 @@ impl Draft<'_> {
     pub fn changes(&self) -> Vec<FileChange> {
         let describe = |(path, planned): (&Name, &Planned)| match planned {
             Planned::Folder | Planned::CopiedFolder(_) => None,
-            Planned::Link(target) => {
-                Some(FileChange { path: path.clone(), link_to: Some(target.clone()), ..FileChange::default() })
-            }
+            Planned::Link(target) => Some(FileChange {
+                path: path.clone(),
+                link_to: Some(target.clone()),
+                ..FileChange::default()
+            }),
             Planned::File { .. } => self.file_change(path),
         };
         self.machine.target.planned().filter_map(describe).collect()
@@ -50,7 +72,10 @@ impl Draft<'_> {
     fn file_change(&self, path: &Name) -> Option<FileChange> {
         let plan = self.files.get(path)?;
         let before = self.machine.binary(&plan.origin).ok()?;
-        let after = self.machine.binary(&self.machine.target.file(path, Case::Exact)?).ok()?;
+        let after = self
+            .machine
+            .binary(&self.machine.target.file(path, Case::Exact)?)
+            .ok()?;
         let (old, new) = (lines(&before), lines(&after));
         let note = |edit: &Edit| match edit {
             Edit::TrimCommands => Some("oversized load commands are trimmed, to make room"),
@@ -62,8 +87,16 @@ impl Draft<'_> {
             Edit::AlignSegments => Some("its segments are aligned for every glibc"),
             _ => None,
         };
-        let voided = plan.voids_certificate.then_some("its certificate's signature is replaced by an ad-hoc one");
-        let mut notes: Vec<String> = plan.edits.iter().filter_map(note).chain(voided).map(String::from).collect();
+        let voided = plan
+            .voids_certificate
+            .then_some("its certificate's signature is replaced by an ad-hoc one");
+        let mut notes: Vec<String> = plan
+            .edits
+            .iter()
+            .filter_map(note)
+            .chain(voided)
+            .map(String::from)
+            .collect();
         notes.dedup();
         let copy_of = (plan.origin.path != *path).then(|| plan.origin.path.clone());
         Some(FileChange {
@@ -80,11 +113,16 @@ impl Draft<'_> {
     pub fn broken_seals(&self) -> Vec<Name> {
         let target = &self.machine.target;
         let changed = self.changes().into_iter().filter(|change| {
-            let is_plain_copy =
-                change.copy_of.is_some() && self.files.get(&change.path).is_some_and(|plan| plan.edits.is_empty());
+            let is_plain_copy = change.copy_of.is_some()
+                && self
+                    .files
+                    .get(&change.path)
+                    .is_some_and(|plan| plan.edits.is_empty());
             !is_plain_copy && change.link_to.is_none()
         });
-        let mut seals: Vec<Name> = changed.flat_map(|change| broken_seals(target, &change.path)).collect();
+        let mut seals: Vec<Name> = changed
+            .flat_map(|change| broken_seals(target, &change.path))
+            .collect();
         seals.sort_by(|a, b| b.cmp(a));
         seals.dedup();
         seals

@@ -20,7 +20,12 @@ pub struct FilePlan {
 
 impl FilePlan {
     pub fn of(origin: FileRef) -> Self {
-        Self { mode: origin.mode, origin, edits: Vec::new(), voids_certificate: false }
+        Self {
+            mode: origin.mode,
+            origin,
+            edits: Vec::new(),
+            voids_certificate: false,
+        }
     }
 }
 
@@ -37,7 +42,11 @@ pub struct Mark(usize);
 
 impl<'m> Draft<'m> {
     pub fn new(machine: &'m mut Machine) -> Self {
-        Self { machine, files: BTreeMap::new(), history: Vec::new() }
+        Self {
+            machine,
+            files: BTreeMap::new(),
+            history: Vec::new(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -57,13 +66,25 @@ impl<'m> Draft<'m> {
     /// The paths that have been planned since `mark`, each once.
     pub fn changed_since(&self, mark: Mark) -> Vec<Name> {
         let mut seen = foldhash::HashSet::default();
-        self.history[mark.0..].iter().map(|(path, ..)| path.clone()).filter(|path| seen.insert(path.clone())).collect()
+        self.history[mark.0..]
+            .iter()
+            .map(|(path, ..)| path.clone())
+            .filter(|path| seen.insert(path.clone()))
+            .collect()
     }
 
     /// Lets `look` see the machine as it really is.
     pub fn without_plan<T>(&mut self, look: impl FnOnce(&Machine) -> T) -> T {
-        let paths: Vec<Name> = self.machine.target.planned().map(|(path, _)| path.clone()).collect();
-        let set_aside: Vec<_> = paths.iter().map(|path| self.machine.target.plan(path, None)).collect();
+        let paths: Vec<Name> = self
+            .machine
+            .target
+            .planned()
+            .map(|(path, _)| path.clone())
+            .collect();
+        let set_aside: Vec<_> = paths
+            .iter()
+            .map(|path| self.machine.target.plan(path, None))
+            .collect();
         let seen = look(self.machine);
         for (path, planned) in paths.iter().zip(set_aside) {
             self.machine.target.plan(path, planned);
@@ -72,7 +93,12 @@ impl<'m> Draft<'m> {
     }
 
     /// Writes the whole plan, or nothing.
-    pub fn commit(&self, _: Approval, journal: Option<&Journal>, description: &str) -> Result<Receipt, WriteError> {
+    pub fn commit(
+        &self,
+        _: Approval,
+        journal: Option<&Journal>,
+        description: &str,
+    ) -> Result<Receipt, WriteError> {
         transaction::commit(&self.machine.target, journal, description)
     }
 
@@ -84,7 +110,11 @@ impl<'m> Draft<'m> {
     pub fn replace_content(&mut self, path: &Name, content: Vec<u8>) {
         if let Some(old) = self.plan_of(path) {
             let rewrite = Rewrite::from_iter([Piece::New(content.into())]);
-            self.set(path, Some(Planned::file(Some(old.origin), rewrite, old.mode)), None);
+            self.set(
+                path,
+                Some(Planned::file(Some(old.origin), rewrite, old.mode)),
+                None,
+            );
         }
     }
 
@@ -108,11 +138,18 @@ impl<'m> Draft<'m> {
 
     /// What is planned for the file at a real path, which may be nothing yet.
     pub fn plan_of(&self, path: &Name) -> Option<FilePlan> {
-        self.files.get(path).cloned().or_else(|| self.machine.target.file(path, Case::Exact).map(FilePlan::of))
+        self.files.get(path).cloned().or_else(|| {
+            self.machine
+                .target
+                .file(path, Case::Exact)
+                .map(FilePlan::of)
+        })
     }
 
     pub fn edit(&mut self, path: &Name, edits: &[Edit]) -> Result<(), EditError> {
-        let mut plan = self.plan_of(path).ok_or(Unreadable::Other("no longer there"))?;
+        let mut plan = self
+            .plan_of(path)
+            .ok_or(Unreadable::Other("no longer there"))?;
         plan.edits.extend_from_slice(edits);
         self.put(path, plan)
     }
@@ -122,14 +159,20 @@ impl<'m> Draft<'m> {
         let unchanged = Rewrite::unchanged(plan.origin.id.len);
         let mut rewrite = unchanged.clone();
         if !plan.edits.is_empty() {
-            let (source, binary) =
-                (self.machine.target.open_before_plan(&plan.origin)?, self.machine.binary(&plan.origin)?);
+            let (source, binary) = (
+                self.machine.target.open_before_plan(&plan.origin)?,
+                self.machine.binary(&plan.origin)?,
+            );
             let edited = format::edit(&*source, &binary, &path.leaf(), &plan.edits)?;
             (rewrite, plan.voids_certificate) = (edited.rewrite, edited.voids_certificate);
         }
         match rewrite == unchanged && *path == plan.origin.path {
             true => self.set(path, None, None),
-            false => self.set(path, Some(Planned::file(Some(plan.origin.clone()), rewrite, plan.mode)), Some(plan)),
+            false => self.set(
+                path,
+                Some(Planned::file(Some(plan.origin.clone()), rewrite, plan.mode)),
+                Some(plan),
+            ),
         }
         Ok(())
     }
@@ -141,8 +184,13 @@ impl<'m> Draft<'m> {
     /// Plans a folder, and any above it that are missing.
     pub fn folder(&mut self, path: &Name) {
         let lacking = std::iter::once(path.clone()).chain(path.ancestors());
-        let lacking: Vec<Name> = lacking.take_while(|folder| self.machine.target.entry(folder).is_err()).collect();
-        lacking.iter().rev().for_each(|folder| self.set(folder, Some(Planned::Folder), None));
+        let lacking: Vec<Name> = lacking
+            .take_while(|folder| self.machine.target.entry(folder).is_err())
+            .collect();
+        lacking
+            .iter()
+            .rev()
+            .for_each(|folder| self.set(folder, Some(Planned::Folder), None));
     }
 
     /// Plans a folder with the permissions and attributes of `from`. What it holds is not copied.

@@ -25,7 +25,12 @@ pub struct Watch<'a> {
 
 impl<'a> Watch<'a> {
     pub fn in_place(process: &'a Process, inventory: &'a Inventory) -> Self {
-        Self { process, inventory, copy: None, variables: &[] }
+        Self {
+            process,
+            inventory,
+            copy: None,
+            variables: &[],
+        }
     }
 }
 
@@ -46,7 +51,9 @@ pub enum Harm {
 impl Draft<'_> {
     /// Drops the whole plan if it does harm.
     pub fn approve(&mut self, watch: &Watch) -> Result<Approval, Harm> {
-        let Some(harm) = self.first_harm(watch) else { return Ok(Approval(())) };
+        let Some(harm) = self.first_harm(watch) else {
+            return Ok(Approval(()));
+        };
         self.roll_back(Mark::default());
         Err(harm)
     }
@@ -55,12 +62,19 @@ impl Draft<'_> {
         if self.is_empty() {
             return None;
         }
-        let changed: Vec<Name> = self.machine.target.planned().map(|(path, _)| path.clone()).collect();
+        let changed: Vec<Name> = self
+            .machine
+            .target
+            .planned()
+            .map(|(path, _)| path.clone())
+            .collect();
         let uses = self.without_plan(|machine| present_uses(machine, watch, &changed));
         let machine = &*self.machine;
         uses.par_iter().find_map_first(|present| {
             let Some(graph) = present.future_load.run(machine) else {
-                return present.starts.then(|| Harm::NoLongerLoads { file: present.subject.clone() });
+                return present.starts.then(|| Harm::NoLongerLoads {
+                    file: present.subject.clone(),
+                });
             };
             present.lost_in(&graph)
         })
@@ -80,9 +94,14 @@ struct Use {
 }
 
 fn present_uses(machine: &Machine, watch: &Watch, changed: &[Name]) -> Vec<Use> {
-    let mut inventory = Inventory::of(watch.inventory.binaries.clone(), watch.inventory.named.clone());
+    let mut inventory = Inventory::of(
+        watch.inventory.binaries.clone(),
+        watch.inventory.named.clone(),
+    );
     for folder in neighbouring_folders(machine, watch, changed) {
-        inventory.binaries.extend(audit::binaries_beside(machine, &folder));
+        inventory
+            .binaries
+            .extend(audit::binaries_beside(machine, &folder));
     }
     // A copy may replace a file, which then has to be as good as the one that it replaces.
     let replaced = watch.copy.and_then(|(_, to)| machine.subject(to).ok());
@@ -90,7 +109,10 @@ fn present_uses(machine: &Machine, watch: &Watch, changed: &[Name]) -> Vec<Use> 
     inventory.tidy();
 
     // A program that works thanks to this shell's variables must not come to depend on them.
-    let given = Process { check_symbols: true, ..watch.process.clone() };
+    let given = Process {
+        check_symbols: true,
+        ..watch.process.clone()
+    };
     let mut plain = given.clone();
     plain.env.retain(|(name, _)| !loader::is_variable(name));
     let plain = (plain.env.len() < given.env.len() && watch.variables.is_empty()).then_some(plain);
@@ -109,28 +131,53 @@ fn present_uses(machine: &Machine, watch: &Watch, changed: &[Name]) -> Vec<Use> 
 fn neighbouring_folders(machine: &Machine, watch: &Watch, changed: &[Name]) -> BTreeSet<Name> {
     let mut folders = BTreeSet::new();
     for path in changed {
-        let is_copy = watch.copy.is_some_and(|(_, to)| path.is_under(to) && path != to);
-        let is_program = machine.subject(path).is_ok_and(|file| file.binary.kind() == Kind::Executable);
+        let is_copy = watch
+            .copy
+            .is_some_and(|(_, to)| path.is_under(to) && path != to);
+        let is_program = machine
+            .subject(path)
+            .is_ok_and(|file| file.binary.kind() == Kind::Executable);
         if !is_copy && !is_program {
             let near = [path.parent(), path.parent().parent().join("bin")];
-            folders.extend(near.iter().filter_map(|folder| machine.target.folder(folder)));
+            folders.extend(
+                near.iter()
+                    .filter_map(|folder| machine.target.folder(folder)),
+            );
         }
     }
     if !folders.is_empty() {
         folders.extend(watch.inventory.named.iter().map(Name::parent));
     }
-    folders.retain(|folder| !watch.inventory.trees.iter().any(|tree| folder.is_under(tree)));
+    folders.retain(|folder| {
+        !watch
+            .inventory
+            .trees
+            .iter()
+            .any(|tree| folder.is_under(tree))
+    });
     folders
 }
 
 impl Use {
     fn of(machine: &Machine, watch: &Watch, load: &Load, graph: &Graph) -> Self {
-        let mut future_load = watch.copy.map_or_else(|| load.clone(), |(from, to)| load.moved(machine, from, to));
-        future_load.process.env.extend(watch.variables.iter().map(|(name, value)| (Name::from(*name), value.clone())));
+        let mut future_load = watch
+            .copy
+            .map_or_else(|| load.clone(), |(from, to)| load.moved(machine, from, to));
+        future_load.process.env.extend(
+            watch
+                .variables
+                .iter()
+                .map(|(name, value)| (Name::from(*name), value.clone())),
+        );
         let mut found = HashMap::default();
         for (id, node, _) in graph.files() {
-            let future_path = watch.copy.map_or_else(|| node.path.clone(), |(from, to)| node.path.moved(from, to));
-            let names = graph.edges_of(id).iter().map(|edge| edge.winner().map(|_| edge.dependency.name.clone()));
+            let future_path = watch
+                .copy
+                .map_or_else(|| node.path.clone(), |(from, to)| node.path.moved(from, to));
+            let names = graph
+                .edges_of(id)
+                .iter()
+                .map(|edge| edge.winner().map(|_| edge.dependency.name.clone()));
             found.insert(future_path, (node.path.clone(), names.collect()));
         }
         Self {
@@ -138,34 +185,58 @@ impl Use {
             future_load,
             starts: starts(graph),
             found,
-            missing_symbols: graph.unbound.iter().map(|unbound| unbound.symbol.clone()).collect(),
+            missing_symbols: graph
+                .unbound
+                .iter()
+                .map(|unbound| unbound.symbol.clone())
+                .collect(),
         }
     }
 
     fn lost_in(&self, future: &Graph) -> Option<Harm> {
         // An edit may rename a dependency, but it keeps them in order.
         for (id, node, _) in future.files() {
-            let Some((client, names)) = self.found.get(&node.path) else { continue };
-            let lost = names.iter().zip(future.edges_of(id)).find(|(name, edge)| name.is_some() && edge.failed());
+            let Some((client, names)) = self.found.get(&node.path) else {
+                continue;
+            };
+            let lost = names
+                .iter()
+                .zip(future.edges_of(id))
+                .find(|(name, edge)| name.is_some() && edge.failed());
             if let Some((Some(name), _)) = lost {
-                return Some(Harm::LibraryLost { client: client.clone(), dependency: name.clone() });
+                return Some(Harm::LibraryLost {
+                    client: client.clone(),
+                    dependency: name.clone(),
+                });
             }
         }
         if !self.starts {
             return None;
         }
-        let mut missing = future.unbound.iter().filter(|unbound| unbound.doubt.is_none());
-        if let Some(lost) = missing.find(|unbound| !self.missing_symbols.contains(&unbound.symbol)) {
+        let mut missing = future
+            .unbound
+            .iter()
+            .filter(|unbound| unbound.doubt.is_none());
+        if let Some(lost) = missing.find(|unbound| !self.missing_symbols.contains(&unbound.symbol))
+        {
             let client = future.nodes[lost.client].path.clone();
-            return Some(Harm::SymbolLost { client, symbol: lost.symbol.clone() });
+            return Some(Harm::SymbolLost {
+                client,
+                symbol: lost.symbol.clone(),
+            });
         }
-        (!starts(future)).then(|| Harm::NoLongerLoads { file: self.subject.clone() })
+        (!starts(future)).then(|| Harm::NoLongerLoads {
+            file: self.subject.clone(),
+        })
     }
 }
 
 fn starts(graph: &Graph) -> bool {
     graph.is_complete()
         && !graph.edges.iter().any(Edge::is_fatal)
-        && graph.unbound.iter().all(|unbound| unbound.lazy || unbound.doubt.is_some())
+        && graph
+            .unbound
+            .iter()
+            .all(|unbound| unbound.lazy || unbound.doubt.is_some())
         && graph.elf_faults.iter().all(|fault| !fault.fatal)
 }

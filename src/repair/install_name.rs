@@ -49,7 +49,11 @@ pub enum Refusal {
     #[error("already has the rpath {rpath} in its {arch} slice, and a second copy would stop dyld")]
     RpathExists { rpath: Name, arch: Arch },
     #[error("has no LC_RPATH {rpath} in its {arch} slice{hint}")]
-    NoSuchRpath { rpath: Name, arch: Arch, hint: String },
+    NoSuchRpath {
+        rpath: Name,
+        arch: Arch,
+        hint: String,
+    },
     #[error("already has {0} in its run path")]
     InRunPath(Name),
     #[error("has no {rpath} in its run path{hint}")]
@@ -71,10 +75,14 @@ impl Request {
         let named = rpaths(&flag);
         let clashes = |earlier: &&Flag| {
             matches!((earlier, &flag), (Flag::Id(_), Flag::Id(_)))
-                || rpaths(earlier).iter().any(|rpath| rpath.is_some() && named.contains(rpath))
+                || rpaths(earlier)
+                    .iter()
+                    .any(|rpath| rpath.is_some() && named.contains(rpath))
         };
         match self.flags.iter().find(clashes) {
-            Some(earlier) if *earlier == flag => return Err(format!("{flag} is given more than once")),
+            Some(earlier) if *earlier == flag => {
+                return Err(format!("{flag} is given more than once"));
+            }
             Some(earlier) => return Err(format!("{earlier} and {flag} cannot go together")),
             None => self.flags.push(flag),
         }
@@ -99,7 +107,10 @@ impl Request {
         if self.macho_only && binary.format() != Format::MachO {
             return Err(Refusal::Elf);
         }
-        binary.images.iter().try_for_each(|image| self.check_rpaths(image))?;
+        binary
+            .images
+            .iter()
+            .try_for_each(|image| self.check_rpaths(image))?;
         let edited = format::edit(&*source, &binary, &output.leaf(), &self.edits())?;
         let is_changed = edited.rewrite != Rewrite::unchanged(source.len());
 
@@ -116,7 +127,10 @@ impl Request {
             warnings.extend(broken_seals(target, output).iter().map(|bundle| {
                 format!("The seal of {bundle} no longer holds; sign that bundle again, after any that it contains.")
             }));
-            target.plan(output, Some(Planned::file(Some(file.clone()), edited.rewrite, file.mode)));
+            target.plan(
+                output,
+                Some(Planned::file(Some(file.clone()), edited.rewrite, file.mode)),
+            );
         }
         Ok(warnings)
     }
@@ -127,9 +141,15 @@ impl Request {
         self.flags.iter().try_for_each(|flag| match flag {
             Flag::AddRpath(rpath) if image.rpaths.contains(rpath) => {
                 let rpath = rpath.clone();
-                Err(if is_elf { Refusal::InRunPath(rpath) } else { Refusal::RpathExists { rpath, arch } })
+                Err(if is_elf {
+                    Refusal::InRunPath(rpath)
+                } else {
+                    Refusal::RpathExists { rpath, arch }
+                })
             }
-            Flag::Rpath { old: rpath, .. } | Flag::DeleteRpath(rpath) if !image.rpaths.contains(rpath) => {
+            Flag::Rpath { old: rpath, .. } | Flag::DeleteRpath(rpath)
+                if !image.rpaths.contains(rpath) =>
+            {
                 let (hint, rpath) = (nearest(rpath, &image.rpaths), rpath.clone());
                 Err(if is_elf {
                     Refusal::NotInRunPath { rpath, hint }
@@ -149,15 +169,25 @@ impl Request {
                 // By way of a name that no file can hold, so that no `-change` sees the result of another.
                 Flag::Change { old, new } => {
                     let meanwhile = Name::new(format!("\0{index}"));
-                    afterwards.push(Edit::ChangeDependency { old: meanwhile.clone(), new });
-                    Edit::ChangeDependency { old, new: meanwhile }
+                    afterwards.push(Edit::ChangeDependency {
+                        old: meanwhile.clone(),
+                        new,
+                    });
+                    Edit::ChangeDependency {
+                        old,
+                        new: meanwhile,
+                    }
                 }
                 Flag::Rpath { old, new } => Edit::ChangeRpath { old, new },
                 Flag::AddRpath(rpath) => Edit::AddRpath(rpath),
                 Flag::DeleteRpath(rpath) => Edit::DeleteRpath(rpath),
             });
         }
-        edits.into_iter().chain(afterwards).chain(self.resign.then_some(Edit::Resign)).collect()
+        edits
+            .into_iter()
+            .chain(afterwards)
+            .chain(self.resign.then_some(Edit::Resign))
+            .collect()
     }
 
     /// The flags that do not do what they say. Apple's tool passes over these in silence.
@@ -173,10 +203,17 @@ impl Request {
         let mut surprise = |flag: &Flag| match flag {
             Flag::Id(_)
                 if !any(&|image| {
-                    if image.elf().is_some() { image.kind == Kind::Library } else { image.install_name.is_some() }
+                    if image.elf().is_some() {
+                        image.kind == Kind::Library
+                    } else {
+                        image.install_name.is_some()
+                    }
                 }) =>
             {
-                Some(format!("does nothing: {shown} is {}, which has no install name", binary.kind()))
+                Some(format!(
+                    "does nothing: {shown} is {}, which has no install name",
+                    binary.kind()
+                ))
             }
             Flag::Change { old, .. } if !libraries.contains(old) => {
                 let hint = match any(&|image| image.install_name.as_ref() == Some(old)) {
@@ -188,36 +225,55 @@ impl Request {
             Flag::Change { old, new } => (changed.entry(old.clone()).or_insert(new.clone()) != new)
                 .then(|| "does nothing: an earlier -change has the same library".into()),
             Flag::Rpath { old, new } if old != new && any(&|image| image.rpaths.contains(new)) => {
-                Some(format!("would give {shown} that rpath twice, which dyld refuses; the earlier one stays"))
+                Some(format!(
+                    "would give {shown} that rpath twice, which dyld refuses; the earlier one stays"
+                ))
             }
             Flag::Rpath { old: rpath, .. } | Flag::DeleteRpath(rpath) => {
-                any(&|image| image.rpaths.iter().filter(|other| *other == rpath).count() > 1)
-                    .then(|| format!("takes only the first copy of that rpath; {shown} has another"))
+                any(&|image| image.rpaths.iter().filter(|other| *other == rpath).count() > 1).then(
+                    || format!("takes only the first copy of that rpath; {shown} has another"),
+                )
             }
             _ => None,
         };
-        self.flags.iter().filter_map(|flag| Some(format!("{flag} {}.", surprise(flag)?))).collect()
+        self.flags
+            .iter()
+            .filter_map(|flag| Some(format!("{flag} {}.", surprise(flag)?)))
+            .collect()
     }
 
     /// About a signature that was invalid before the edit. Only a stale header, or `resign`, makes it worth hashing
     /// the whole slice to find out.
-    fn signature_warning(&self, source: &dyn Source, image: &Image, shown: &Name) -> Result<Option<String>, Refusal> {
-        let Some(signature) = signature_of(image) else { return Ok(None) };
+    fn signature_warning(
+        &self,
+        source: &dyn Source,
+        image: &Image,
+        shown: &Name,
+    ) -> Result<Option<String>, Refusal> {
+        let Some(signature) = signature_of(image) else {
+            return Ok(None);
+        };
         let slice = format!("The {} slice of {shown}", image.arch);
         Ok(match (&signature.fault, self.resign) {
-            (Some(SignatureFault::Damaged(why)), false) => {
-                Some(format!("{slice} is still not validly signed: {why}. `dyldoc edit --resign` replaces it."))
-            }
+            (Some(SignatureFault::Damaged(why)), false) => Some(format!(
+                "{slice} is still not validly signed: {why}. `dyldoc edit --resign` replaces it."
+            )),
             (Some(SignatureFault::Damaged(_)), true) | (None, false) => None,
             (_, resign) => match format::macho::stale_pages(source, image)?.len() {
                 0 => None,
                 count => {
-                    let pages = if count == 1 { "1 page".into() } else { format!("{count} pages") };
+                    let pages = if count == 1 {
+                        "1 page".into()
+                    } else {
+                        format!("{count} pages")
+                    };
                     let outcome = match resign {
                         true => "The new signature vouches for that change, whatever it was",
                         false => "If that was meant, `dyldoc edit --resign` renews every hash",
                     };
-                    Some(format!("{slice} had changed in {pages} of code or data since it was signed. {outcome}."))
+                    Some(format!(
+                        "{slice} had changed in {pages} of code or data since it was signed. {outcome}."
+                    ))
                 }
             },
         })
@@ -227,7 +283,11 @@ impl Request {
 /// The flags, as a shell would take them.
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let words = self.flags.iter().map(Flag::to_string).chain(self.resign.then(|| "--resign".into()));
+        let words = self
+            .flags
+            .iter()
+            .map(Flag::to_string)
+            .chain(self.resign.then(|| "--resign".into()));
         f.write_str(&words.collect::<Vec<_>>().join(" "))
     }
 }
@@ -239,15 +299,18 @@ fn signature_of(image: &Image) -> Option<&Signature> {
 fn certificate_warning(binary: &Binary, shown: &Name) -> String {
     let signatures = || binary.images.iter().filter_map(|image| signature_of(image));
     let team = signatures().find_map(|signature| signature.team.as_ref());
-    let team = team.map(|team| format!(" of team {team}")).unwrap_or_default();
+    let team = team
+        .map(|team| format!(" of team {team}"))
+        .unwrap_or_default();
     let validates_libraries = |signature: &Signature| {
         signature.has_flag(Signature::HARDENED_RUNTIME | Signature::LIBRARY_VALIDATION)
             && !signature.is_entitled("com.apple.security.cs.disable-library-validation")
     };
-    let consequence = match binary.kind() == Kind::Executable && signatures().any(validates_libraries) {
-        true => " Until then library validation lets it load only Apple's libraries.",
-        false => "",
-    };
+    let consequence =
+        match binary.kind() == Kind::Executable && signatures().any(validates_libraries) {
+            true => " Until then library validation lets it load only Apple's libraries.",
+            false => "",
+        };
     format!(
         "{shown} was signed with a certificate{team}, which an edit voids. It now has an ad-hoc signature; \
          sign it again before you distribute it.{consequence}"
@@ -258,8 +321,13 @@ fn certificate_warning(binary: &Binary, shown: &Name) -> String {
 fn nearest<'a>(wanted: &Name, names: impl IntoIterator<Item = &'a Name>) -> String {
     // Edit distance takes quadratic time, and no real path is longer than this.
     let tail = |name: &Name| name[name.len().saturating_sub(256)..].to_vec();
-    let distance =
-        |name: &&Name| (name.leaf() != wanted.leaf(), strsim::generic_levenshtein(&tail(name), &tail(wanted)));
+    let distance = |name: &&Name| {
+        (
+            name.leaf() != wanted.leaf(),
+            strsim::generic_levenshtein(&tail(name), &tail(wanted)),
+        )
+    };
     let best = names.into_iter().take(4096).min_by_key(distance);
-    best.map(|name| format!("; the nearest is {name}")).unwrap_or_default()
+    best.map(|name| format!("; the nearest is {name}"))
+        .unwrap_or_default()
 }

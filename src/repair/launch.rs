@@ -28,9 +28,16 @@ pub enum Way {
 
 /// Whether anything could be wrong. It spares a healthy tool the cost of a diagnosis.
 pub fn is_plainly_healthy(graph: &Graph) -> bool {
-    let is_stale =
-        |image: &Image| image.macho().and_then(|macho| macho.signature.as_ref()).is_some_and(|s| s.fault.is_some());
-    graph.edges.iter().all(|edge| !edge.failed() || edge.dependency.linkage.may_be_missing())
+    let is_stale = |image: &Image| {
+        image
+            .macho()
+            .and_then(|macho| macho.signature.as_ref())
+            .is_some_and(|s| s.fault.is_some())
+    };
+    graph
+        .edges
+        .iter()
+        .all(|edge| !edge.failed() || edge.dependency.linkage.may_be_missing())
         && graph.elf_faults.is_empty()
         && !graph.files().any(|(_, _, image)| is_stale(image))
 }
@@ -40,7 +47,12 @@ pub fn find_way(draft: &mut Draft, scope: &Scope, load: &Load, scratch: &Name) -
     let graph = load.run(draft.machine)?;
     let program = draft.machine.subject(&load.path).ok()?.file;
     let before = Snapshot::take(draft.machine, scope, std::slice::from_ref(load));
-    let launcher = Launcher { scope, load, graph: &graph, before: &before };
+    let launcher = Launcher {
+        scope,
+        load,
+        graph: &graph,
+        before: &before,
+    };
     let home = scratch.join(UNSETTLED);
     // Where a whole folder would shadow something, the loader is offered one that holds only what it lacks.
     for links in [None, Some(&home)] {
@@ -69,7 +81,9 @@ pub fn settle(draft: &mut Draft, way: Way, scratch: &Name) -> std::io::Result<Wa
     match &way {
         // A neighbour's link follows from its name, so new neighbours need no new copy.
         Way::Copy(path) => {
-            let copy = target.file(path, Case::Exact).ok_or(std::io::ErrorKind::NotFound)?;
+            let copy = target
+                .file(path, Case::Exact)
+                .ok_or(std::io::ErrorKind::NotFound)?;
             content.update(path);
             content.update(&target.open(&copy)?.fingerprint()?.to_le_bytes());
         }
@@ -81,8 +95,14 @@ pub fn settle(draft: &mut Draft, way: Way, scratch: &Name) -> std::io::Result<Wa
             }
         }
     }
-    let (from, to) = (scratch.join(UNSETTLED), scratch.join(format!("{:016x}", content.digest())));
-    let items: Vec<_> = target.planned().map(|(path, planned)| (path.moved(&from, &to), planned.clone())).collect();
+    let (from, to) = (
+        scratch.join(UNSETTLED),
+        scratch.join(format!("{:016x}", content.digest())),
+    );
+    let items: Vec<_> = target
+        .planned()
+        .map(|(path, planned)| (path.moved(&from, &to), planned.clone()))
+        .collect();
     draft.roll_back(Mark::default());
     for (path, planned) in items {
         if draft.machine.target.entry(&path).is_err() {
@@ -92,7 +112,11 @@ pub fn settle(draft: &mut Draft, way: Way, scratch: &Name) -> std::io::Result<Wa
     let moved = |value: Name| Name::new(value.replace(&*from, &*to));
     Ok(match way {
         Way::Copy(path) => Way::Copy(moved(path)),
-        Way::Variables(all) => Way::Variables(all.into_iter().map(|(name, value)| (name, moved(value))).collect()),
+        Way::Variables(all) => Way::Variables(
+            all.into_iter()
+                .map(|(name, value)| (name, moved(value)))
+                .collect(),
+        ),
     })
 }
 
@@ -111,18 +135,30 @@ impl Launcher<'_> {
         let mut supplied = foldhash::HashSet::default();
         for _ in 0..MAX_ROUNDS {
             let mut load = self.load.clone();
-            load.process.env.extend(variables.iter().map(|(name, value)| (Name::from(*name), value.clone())));
+            load.process.env.extend(
+                variables
+                    .iter()
+                    .map(|(name, value)| (Name::from(*name), value.clone())),
+            );
             let state = Snapshot::take(draft.machine, self.scope, &[load]);
-            let errors: Vec<&Finding> =
-                state.findings.iter().map(|(_, finding)| finding).filter(|finding| finding.is_error()).collect();
+            let errors: Vec<&Finding> = state
+                .findings
+                .iter()
+                .map(|(_, finding)| finding)
+                .filter(|finding| finding.is_error())
+                .collect();
             if errors.is_empty() {
-                return state.diverted_from(self.before, &[]).is_none().then_some(variables);
+                return state
+                    .diverted_from(self.before, &[])
+                    .is_none()
+                    .then_some(variables);
             }
             let count = supplied.len();
             for finding in errors {
                 let library = finding.library.as_ref()?;
                 let name = finding.dependency.as_ref()?;
-                let framework = dyld::framework_tail(name).filter(|_| self.load.format == Format::MachO);
+                let framework =
+                    dyld::framework_tail(name).filter(|_| self.load.format == Format::MachO);
                 let tail = framework.clone().unwrap_or_else(|| name.leaf());
                 let folder = match links {
                     None => Name::new(library.strip_suffix(&*tail)?.strip_suffix(b"/")?),
@@ -148,27 +184,46 @@ impl Launcher<'_> {
         let (name, defaults) = match (self.load.format, is_framework) {
             (Format::Elf, _) => ("LD_LIBRARY_PATH", ""),
             (Format::MachO, false) => ("DYLD_FALLBACK_LIBRARY_PATH", "/usr/local/lib:/usr/lib"),
-            (Format::MachO, true) => ("DYLD_FALLBACK_FRAMEWORK_PATH", "/Library/Frameworks:/System/Library/Frameworks"),
+            (Format::MachO, true) => (
+                "DYLD_FALLBACK_FRAMEWORK_PATH",
+                "/Library/Frameworks:/System/Library/Frameworks",
+            ),
         };
         let policy = Policy(self.graph.context.version);
-        let uses_defaults = self
-            .graph
-            .files()
-            .any(|(_, _, image)| image.macho().is_some_and(|macho| policy.has_default_fallbacks(macho)));
-        let index = variables.iter().position(|(set, _)| *set == name).unwrap_or_else(|| {
-            let inherited = self.load.process.variable(name).cloned();
-            variables.push((name, inherited.unwrap_or(if uses_defaults { defaults } else { "" }.into())));
-            variables.len() - 1
+        let uses_defaults = self.graph.files().any(|(_, _, image)| {
+            image
+                .macho()
+                .is_some_and(|macho| policy.has_default_fallbacks(macho))
         });
+        let index = variables
+            .iter()
+            .position(|(set, _)| *set == name)
+            .unwrap_or_else(|| {
+                let inherited = self.load.process.variable(name).cloned();
+                variables.push((
+                    name,
+                    inherited.unwrap_or(if uses_defaults { defaults } else { "" }.into()),
+                ));
+                variables.len() - 1
+            });
         let value = &mut variables[index].1;
-        if !value.split(|&byte| byte == b':').any(|entry| entry == &**folder) {
+        if !value
+            .split(|&byte| byte == b':')
+            .any(|entry| entry == &**folder)
+        {
             *value = Name::concat(&[value, if value.is_empty() { b"" } else { b":" }, folder]);
         }
     }
 
     /// The copy sits among links to all that surrounds the original, so it finds its data and runfiles as before. Its
     /// relative rpaths mostly do too, which saves room in the header; `is_relocated` makes them absolute instead.
-    fn copy(&self, draft: &mut Draft, program: &Name, home: &Name, is_relocated: bool) -> Option<Name> {
+    fn copy(
+        &self,
+        draft: &mut Draft,
+        program: &Name,
+        home: &Name,
+        is_relocated: bool,
+    ) -> Option<Name> {
         let mut loads = [self.load.clone()];
         let consent = Consent {
             replace_certificate: true,
@@ -191,7 +246,9 @@ impl Launcher<'_> {
                 && !dyld::is_system(&image.path)
                 && team_of(draft.machine, &image.path) != team
         };
-        if repaired.verdict == Verdict::Fails || team.is_some() && repaired.images.iter().any(is_foreign) {
+        if repaired.verdict == Verdict::Fails
+            || team.is_some() && repaired.images.iter().any(is_foreign)
+        {
             return None;
         }
         let mirror = |path: &Name| Name::concat(&[home, path]);
@@ -205,7 +262,10 @@ impl Launcher<'_> {
             draft.put(&copy, file).ok()?;
             loads[0].path = copy.clone();
         }
-        for folder in program.ancestors().filter(|folder| may_hold_data(folder, program)) {
+        for folder in program
+            .ancestors()
+            .filter(|folder| may_hold_data(folder, program))
+        {
             for (name, _) in draft.machine.target.list(&folder).unwrap_or_default() {
                 let neighbour = folder.join(name);
                 if !program.is_under(&neighbour) {
@@ -215,7 +275,11 @@ impl Launcher<'_> {
         }
         let state = Snapshot::take(draft.machine, self.scope, &loads);
         let libraries = |images: &[ImageEntry]| -> BTreeSet<Name> {
-            images.iter().map(|image| image.path.clone()).filter(|path| path != program && *path != copy).collect()
+            images
+                .iter()
+                .map(|image| image.path.clone())
+                .filter(|path| path != program && *path != copy)
+                .collect()
         };
         let loads_well = !state.findings.iter().any(|(_, finding)| finding.is_error());
         (loads_well && libraries(&state.images) == libraries(&repaired.images)).then_some(copy)
@@ -223,7 +287,10 @@ impl Launcher<'_> {
 }
 
 fn signature_of(machine: &Machine, path: &Name) -> Option<Signature> {
-    machine.subject(path).ok()?.binary.images[0].macho()?.signature.clone()
+    machine.subject(path).ok()?.binary.images[0]
+        .macho()?
+        .signature
+        .clone()
 }
 
 fn team_of(machine: &Machine, path: &Name) -> Option<Name> {
@@ -234,6 +301,7 @@ fn team_of(machine: &Machine, path: &Name) -> Option<Name> {
 /// unrelated, so it counts only as the program's own folder or its prefix.
 fn may_hold_data(folder: &Name, program: &Name) -> bool {
     let own = program.parent();
-    let is_prefix = *folder == own.parent() && matches!(&*own.leaf(), b"bin" | b"sbin" | b"libexec");
+    let is_prefix =
+        *folder == own.parent() && matches!(&*own.leaf(), b"bin" | b"sbin" | b"libexec");
     *folder == own || is_prefix || !layout::is_common_ground(folder)
 }

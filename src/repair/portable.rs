@@ -20,19 +20,39 @@ pub fn cut_ties(
     inventory: &Inventory,
 ) -> Result<(), String> {
     let uses = rpath_uses(draft.machine, scope, process, inventory);
-    let renamings: Vec<_> = inventory.binaries.iter().map(|subject| renaming(&draft.machine.target, subject)).collect();
+    let renamings: Vec<_> = inventory
+        .binaries
+        .iter()
+        .map(|subject| renaming(&draft.machine.target, subject))
+        .collect();
     // Where two libraries had one name, the planner has to choose between them.
     let mut new_names: HashMap<&Name, Option<&Name>> = HashMap::default();
     for (old, new) in renamings.iter().flatten() {
-        new_names.entry(old).and_modify(|name| *name = name.filter(|name| *name == new)).or_insert(Some(new));
+        new_names
+            .entry(old)
+            .and_modify(|name| *name = name.filter(|name| *name == new))
+            .or_insert(Some(new));
     }
     for (subject, renaming) in inventory.binaries.iter().zip(&renamings) {
         let path = &subject.file.path;
         let mut edits = Vec::new();
-        edits.extend(renaming.iter().map(|(_, new)| Edit::SetInstallName(new.clone())));
-        for old in subject.binary.images.iter().flat_map(|image| &image.dependencies).map(|needed| &needed.name) {
+        edits.extend(
+            renaming
+                .iter()
+                .map(|(_, new)| Edit::SetInstallName(new.clone())),
+        );
+        for old in subject
+            .binary
+            .images
+            .iter()
+            .flat_map(|image| &image.dependencies)
+            .map(|needed| &needed.name)
+        {
             let new = new_names.get(old).copied().flatten();
-            edits.extend(new.map(|new| Edit::ChangeDependency { old: old.clone(), new: new.clone() }));
+            edits.extend(new.map(|new| Edit::ChangeDependency {
+                old: old.clone(),
+                new: new.clone(),
+            }));
         }
         let cuts = rpath_cuts(&draft.machine.target, scope, subject, &uses);
         if edits.is_empty() && cuts.is_empty() {
@@ -41,13 +61,23 @@ pub fn cut_ties(
         if loader::is_system(subject.binary.format(), path) {
             return Err(format!("{path} belongs to the system"));
         }
-        if let Some(manager) = owner_of(&draft.machine.target, path).filter(|_| !consent.edit_managed) {
-            return Err(format!("{path} belongs to {manager}; --edit-managed allows changing it"));
+        if let Some(manager) =
+            owner_of(&draft.machine.target, path).filter(|_| !consent.edit_managed)
+        {
+            return Err(format!(
+                "{path} belongs to {manager}; --edit-managed allows changing it"
+            ));
         }
         // Where the new rpaths do not fit, the planner looks for shorter ways.
-        let deletions = cuts.iter().map(|(old, _)| Edit::DeleteRpath((*old).clone())).collect();
+        let deletions = cuts
+            .iter()
+            .map(|(old, _)| Edit::DeleteRpath((*old).clone()))
+            .collect();
         draft
-            .edit(path, &[replacements(subject, &cuts), edits.clone()].concat())
+            .edit(
+                path,
+                &[replacements(subject, &cuts), edits.clone()].concat(),
+            )
             .or_else(|_| draft.edit(path, &[deletions, edits].concat()))
             .map_err(|error| format!("{path} {error}"))?;
     }
@@ -67,23 +97,50 @@ struct RpathUse {
 /// By the file that holds each rpath, and its text.
 type RpathUses = HashMap<(Name, Name), RpathUse>;
 
-fn rpath_uses(machine: &Machine, scope: &Scope, process: &Process, inventory: &Inventory) -> RpathUses {
+fn rpath_uses(
+    machine: &Machine,
+    scope: &Scope,
+    process: &Process,
+    inventory: &Inventory,
+) -> RpathUses {
     let mut uses = RpathUses::default();
-    let process = Process { check_symbols: false, env: Vec::new(), ..process.clone() };
+    let process = Process {
+        check_symbols: false,
+        env: Vec::new(),
+        ..process.clone()
+    };
     let mut libraries: HashMap<Name, Vec<&Subject>> = HashMap::default();
-    for subject in inventory.binaries.iter().filter(|subject| subject.binary.kind() == Kind::Library) {
-        let names = subject.binary.images[0].install_name.iter().chain([&subject.file.path]).map(Name::leaf);
-        names.collect::<BTreeSet<_>>().into_iter().for_each(|leaf| libraries.entry(leaf).or_default().push(subject));
+    for subject in inventory
+        .binaries
+        .iter()
+        .filter(|subject| subject.binary.kind() == Kind::Library)
+    {
+        let names = subject.binary.images[0]
+            .install_name
+            .iter()
+            .chain([&subject.file.path])
+            .map(Name::leaf);
+        names
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .for_each(|leaf| libraries.entry(leaf).or_default().push(subject));
     }
     audit::for_each_load(machine, &process, inventory, |loads| {
         for (_, graph) in &loads {
             for edge in graph.edges.iter().filter(|edge| !edge.failed()) {
                 let is_excluded = scope.excludes(&edge.dependency.name);
-                let folder = shipped_folder(machine, scope, graph, edge, &libraries).filter(|_| !is_excluded);
-                let through_rpaths = edge.tried.iter().rev().filter_map(|attempt| match &attempt.rule {
-                    Rule::Rpath { owner, entry } => Some((attempt, &graph.nodes[*owner].path, entry)),
-                    _ => None,
-                });
+                let folder = shipped_folder(machine, scope, graph, edge, &libraries)
+                    .filter(|_| !is_excluded);
+                let through_rpaths =
+                    edge.tried
+                        .iter()
+                        .rev()
+                        .filter_map(|attempt| match &attempt.rule {
+                            Rule::Rpath { owner, entry } => {
+                                Some((attempt, &graph.nodes[*owner].path, entry))
+                            }
+                            _ => None,
+                        });
                 // The last one tried is the winner, or stands nearest to it in the search.
                 if let Some((attempt, owner, entry)) = { through_rpaths }.next() {
                     let rpath = uses.entry((owner.clone(), entry.clone())).or_default();
@@ -108,29 +165,47 @@ fn shipped_folder(
     let tail = name.strip_prefix(b"@rpath/").unwrap_or(name);
     let winner = edge.winner()?;
     if scope.holds(&graph.nodes[edge.resolved?].path) {
-        let folder = machine.target.folder(&Name::new(winner.path.strip_suffix(tail)?));
+        let folder = machine
+            .target
+            .folder(&Name::new(winner.path.strip_suffix(tail)?));
         return folder.filter(|folder| scope.holds(folder));
     }
     // A C library works only with its own loader.
     if loader::ldso::is_part_of_glibc(name) {
         return None;
     }
-    let copies = libraries.get(&name.leaf())?.iter().filter(|copy| copy.binary.archs().contains(&graph.context.arch));
+    let copies = libraries
+        .get(&name.leaf())?
+        .iter()
+        .filter(|copy| copy.binary.archs().contains(&graph.context.arch));
     let folders: Vec<Name> = copies.map(|copy| copy.file.path.parent()).collect();
     let [folder] = &folders[..] else { return None };
-    machine.target.file(&folder.join(tail), Case::Exact).map(|_| folder.clone())
+    machine
+        .target
+        .file(&folder.join(tail), Case::Exact)
+        .map(|_| folder.clone())
 }
 
 fn replacements(subject: &Subject, cuts: &[(&Name, Vec<&Name>)]) -> Vec<Edit> {
-    let spell = |folder: &Name| relative_spelling(subject.binary.format(), &subject.file.path.parent(), folder);
+    let spell = |folder: &Name| {
+        relative_spelling(subject.binary.format(), &subject.file.path.parent(), folder)
+    };
     let mut edits = Vec::new();
     for (old, folders) in cuts {
         let old = (*old).clone();
         edits.push(match folders.first() {
-            Some(first) => Edit::ChangeRpath { old, new: spell(first) },
+            Some(first) => Edit::ChangeRpath {
+                old,
+                new: spell(first),
+            },
             None => Edit::DeleteRpath(old),
         });
-        edits.extend(folders.iter().skip(1).map(|folder| Edit::AddRpath(spell(folder))));
+        edits.extend(
+            folders
+                .iter()
+                .skip(1)
+                .map(|folder| Edit::AddRpath(spell(folder))),
+        );
     }
     edits
 }
@@ -146,7 +221,10 @@ fn rpath_cuts<'a>(
     let is_program = subject.binary.kind() == Kind::Executable;
     let leads_inside = |rest: &[u8]| {
         let end = target.lookup(&Name::concat(&[&path.parent(), rest]), Case::Exact);
-        scope.trees.iter().any(|tree| stays_inside(tree, &path.parent(), rest))
+        scope
+            .trees
+            .iter()
+            .any(|tree| stays_inside(tree, &path.parent(), rest))
             && end.is_ok_and(|end| scope.holds(&end.path))
     };
     let lasts = |name: &Name| {
@@ -158,27 +236,44 @@ fn rpath_cuts<'a>(
             Format::MachO => &["@loader_path"],
         };
         name.is_absolute() && loader::is_system(format, &name.normalized())
-            || tokens.iter().filter_map(|token| name.after(token)).any(leads_inside)
+            || tokens
+                .iter()
+                .filter_map(|token| name.after(token))
+                .any(leads_inside)
     };
     let rpaths = subject.binary.images.iter().flat_map(|image| &image.rpaths);
     let cut = |rpath: &'a Name| match uses.get(&(path.clone(), rpath.clone())) {
         Some(used) if used.leads_to_excluded => None,
-        used => Some((rpath, used.iter().flat_map(|used| &used.shipped_in).collect())),
+        used => Some((
+            rpath,
+            used.iter().flat_map(|used| &used.shipped_in).collect(),
+        )),
     };
-    rpaths.filter(|rpath| !lasts(rpath)).filter_map(cut).collect()
+    rpaths
+        .filter(|rpath| !lasts(rpath))
+        .filter_map(cut)
+        .collect()
 }
 
 /// A library's old and new install name, unless a search of its folder would find it by the old one.
 fn renaming(target: &Target, subject: &Subject) -> Option<(Name, Name)> {
     let path = &subject.file.path;
-    let old = subject.binary.images[0].install_name.as_ref().filter(|_| subject.binary.kind() == Kind::Library)?;
+    let old = subject.binary.images[0]
+        .install_name
+        .as_ref()
+        .filter(|_| subject.binary.kind() == Kind::Library)?;
     let (leaf, new) = match subject.binary.format() {
         Format::MachO => {
             let tail = loader::dyld::framework_tail(path).unwrap_or_else(|| path.leaf());
-            (old.after("@rpath").map(|tail| Name::new(tail).leaf()), Name::from("@rpath").join(tail))
+            (
+                old.after("@rpath").map(|tail| Name::new(tail).leaf()),
+                Name::from("@rpath").join(tail),
+            )
         }
         Format::Elf => ((!old.contains(&b'/')).then(|| old.clone()), path.leaf()),
     };
     let found = leaf.and_then(|leaf| target.file(&path.parent().join(leaf), Case::Exact));
-    found.is_none_or(|found| found.path != *path).then(|| (old.clone(), new))
+    found
+        .is_none_or(|found| found.path != *path)
+        .then(|| (old.clone(), new))
 }

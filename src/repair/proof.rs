@@ -24,10 +24,19 @@ impl Snapshot {
         let mut snapshot = Self::default();
         for load in loads {
             match load.run(machine) {
-                Some(graph) => snapshot.add(&graph, Doctor { machine, process: &load.process, scope }.findings(&graph)),
+                Some(graph) => snapshot.add(
+                    &graph,
+                    Doctor {
+                        machine,
+                        process: &load.process,
+                        scope,
+                    }
+                    .findings(&graph),
+                ),
                 None => {
                     let message = format!("{} can no longer be read", load.path.leaf());
-                    let finding = Finding::new(Severity::Error, Code::MalformedImage, message).about(&load.path, None);
+                    let finding = Finding::new(Severity::Error, Code::MalformedImage, message)
+                        .about(&load.path, None);
                     snapshot.add_finding(load.process.arch.unwrap_or(Arch::Arm64), finding);
                 }
             }
@@ -37,18 +46,33 @@ impl Snapshot {
 
     pub fn add(&mut self, graph: &Graph, findings: Vec<Finding>) {
         let arch = graph.context.arch;
-        findings.into_iter().for_each(|finding| self.add_finding(arch, finding));
-        for edge in graph.edges.iter().filter(|edge| edge.purpose == Purpose::Link) {
+        findings
+            .into_iter()
+            .for_each(|finding| self.add_finding(arch, finding));
+        for edge in graph
+            .edges
+            .iter()
+            .filter(|edge| edge.purpose == Purpose::Link)
+        {
             if let Some((client, library)) = edge.client.zip(edge.resolved) {
                 let path = |node: usize| graph.nodes[node].path.clone();
-                self.bindings.insert((arch, path(client), edge.dependency.name.clone()), path(library));
+                self.bindings.insert(
+                    (arch, path(client), edge.dependency.name.clone()),
+                    path(library),
+                );
             }
         }
-        self.images.extend(graph.nodes.iter().map(|node| ImageEntry { path: node.path.clone(), source: node.origin }));
+        self.images
+            .extend(graph.nodes.iter().map(|node| ImageEntry {
+                path: node.path.clone(),
+                source: node.origin,
+            }));
     }
 
     fn add_finding(&mut self, arch: Arch, finding: Finding) {
-        self.places.entry((arch, finding.key())).or_insert(self.findings.len());
+        self.places
+            .entry((arch, finding.key()))
+            .or_insert(self.findings.len());
         self.findings.push((arch, finding));
     }
 
@@ -59,11 +83,17 @@ impl Snapshot {
     /// The errors that `before` did not have. A symbol that is missing only at its call counts too.
     pub fn new_faults(&self, before: &Self) -> Vec<Fault> {
         let is_grave = |finding: &Finding| {
-            finding.is_error() || finding.code == Code::SymbolNotFound && finding.severity != Severity::Note
+            finding.is_error()
+                || finding.code == Code::SymbolNotFound && finding.severity != Severity::Note
         };
-        let grave =
-            self.findings.iter().filter(|(_, finding)| is_grave(finding)).map(|(arch, finding)| (*arch, finding.key()));
-        grave.filter(|fault| !before.get(fault).is_some_and(is_grave)).collect()
+        let grave = self
+            .findings
+            .iter()
+            .filter(|(_, finding)| is_grave(finding))
+            .map(|(arch, finding)| (*arch, finding.key()));
+        grave
+            .filter(|fault| !before.get(fault).is_some_and(is_grave))
+            .collect()
     }
 
     /// A dependency that resolved in `before`, and now resolves to another file. A library in one of the `preferred`
@@ -73,10 +103,15 @@ impl Snapshot {
         let diverted = before
             .bindings
             .iter()
-            .filter_map(|(key, old)| Some((key, old, self.bindings.get(key).filter(|new| *new != old)?)))
+            .filter_map(|(key, old)| {
+                Some((key, old, self.bindings.get(key).filter(|new| *new != old)?))
+            })
             .filter(|(_, old, new)| is_preferred(old) || !is_preferred(new));
         diverted.min().map(|((_, client, name), old, new)| {
-            format!("{} would get {name} from {new} instead of {old}", client.leaf())
+            format!(
+                "{} would get {name} from {new} instead of {old}",
+                client.leaf()
+            )
         })
     }
 }

@@ -7,17 +7,29 @@ use crate::diagnose::explanation;
 use crate::model::{Code, Finding, Name, Severity};
 
 fn full_message(finding: &Finding) -> String {
-    let causes = finding.causes.iter().map(|cause| format!("cause[{}]: {}", cause.code, cause.message));
-    let fixes = finding.fixes.iter().map(|fix| match fix.commands.is_empty() {
-        true => format!("fix: {}", fix.summary),
-        false => format!("fix: {}", fix.commands.join(" && ")),
-    });
-    std::iter::once(finding.message.clone()).chain(causes).chain(fixes).collect::<Vec<_>>().join("\n")
+    let causes = finding
+        .causes
+        .iter()
+        .map(|cause| format!("cause[{}]: {}", cause.code, cause.message));
+    let fixes = finding
+        .fixes
+        .iter()
+        .map(|fix| match fix.commands.is_empty() {
+            true => format!("fix: {}", fix.summary),
+            false => format!("fix: {}", fix.commands.join(" && ")),
+        });
+    std::iter::once(finding.message.clone())
+        .chain(causes)
+        .chain(fixes)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 fn uri(path: &Name) -> String {
     let encode = |&byte: &u8| match byte {
-        _ if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) => char::from(byte).to_string(),
+        _ if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) => {
+            char::from(byte).to_string()
+        }
         _ => format!("%{byte:02X}"),
     };
     let scheme = if path.is_absolute() { "file://" } else { "" };
@@ -34,10 +46,12 @@ pub fn sarif(findings: &[Finding], style: &Style) -> Value {
         json!({ "id": code, "shortDescription": { "text": summary }, "help": { "text": text, "markdown": text } })
     };
     let result = |finding: &Finding| {
-        let location =
-            |image| json!({ "physicalLocation": { "artifactLocation": { "uri": uri(&style.path(image)) } } });
+        let location = |image| json!({ "physicalLocation": { "artifactLocation": { "uri": uri(&style.path(image)) } } });
         // SARIF reads braces as placeholders, and brackets as links.
-        let text = full_message(finding).replace('{', "{{").replace('}', "}}").replace("](", "\\](");
+        let text = full_message(finding)
+            .replace('{', "{{")
+            .replace('}', "}}")
+            .replace("](", "\\](");
         json!({
             "ruleId": finding.code,
             "ruleIndex": codes.binary_search(&finding.code).expect("collected above"),
@@ -58,12 +72,28 @@ pub fn sarif(findings: &[Finding], style: &Style) -> Value {
 }
 
 pub fn github(findings: &[Finding], style: &Style) -> String {
-    let data = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
+    let data = |text: &str| {
+        text.replace('%', "%25")
+            .replace('\r', "%0D")
+            .replace('\n', "%0A")
+    };
     let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
     let line = |finding: &Finding| {
-        let command = if finding.severity == Severity::Note { "notice" } else { finding.severity.as_str() };
-        let file = finding.image.as_ref().map(|image| format!("file={},", property(&style.path(image).to_string())));
-        format!("::{command} {}title={}::{}\n", file.unwrap_or_default(), finding.code, data(&full_message(finding)))
+        let command = if finding.severity == Severity::Note {
+            "notice"
+        } else {
+            finding.severity.as_str()
+        };
+        let file = finding
+            .image
+            .as_ref()
+            .map(|image| format!("file={},", property(&style.path(image).to_string())));
+        format!(
+            "::{command} {}title={}::{}\n",
+            file.unwrap_or_default(),
+            finding.code,
+            data(&full_message(finding))
+        )
     };
     findings.iter().map(line).collect()
 }

@@ -14,28 +14,61 @@ const CRYPTEX: &[u8] = b"/System/Volumes/Preboot/Cryptexes";
 
 /// With `terse`, as in an audit, a warning gets a few lines and a note none.
 pub fn render(findings: &[Finding], style: &Style, terse: bool) -> String {
-    let shown = findings.iter().filter(|finding| style.verbose || !terse || finding.severity != Severity::Note);
+    let shown = findings
+        .iter()
+        .filter(|finding| style.verbose || !terse || finding.severity != Severity::Note);
     let groups = match style.verbose {
         true => shown.map(|finding| vec![finding]).collect(),
-        false => {
-            grouped(shown, |finding| (finding.severity, finding.code, finding.causes.first().map(|cause| cause.code)))
-        }
+        false => grouped(shown, |finding| {
+            (
+                finding.severity,
+                finding.code,
+                finding.causes.first().map(|cause| cause.code),
+            )
+        }),
     };
     let printed = &mut HashSet::default();
-    groups.iter().map(|group| Block { group, style, terse, printed, text: String::new() }.render()).collect()
+    groups
+        .iter()
+        .map(|group| {
+            Block {
+                group,
+                style,
+                terse,
+                printed,
+                text: String::new(),
+            }
+            .render()
+        })
+        .collect()
 }
 
 /// The closing line of `why` and `tree`.
 pub fn verdict(report: &Report, subject: &Name, style: &Style) -> String {
     let leaf = subject.leaf();
-    let assumed = report.images.iter().filter(|image| image.source == Origin::Assumed).count();
-    let assumed = if assumed > 0 { format!(", {assumed} assumed") } else { String::new() };
+    let assumed = report
+        .images
+        .iter()
+        .filter(|image| image.source == Origin::Assumed)
+        .count();
+    let assumed = if assumed > 0 {
+        format!(", {assumed} assumed")
+    } else {
+        String::new()
+    };
     let head = match report.verdict {
         Verdict::Loads => {
-            format!("{} ({}{assumed})", style.good(format!("{leaf} loads")), plural(report.images.len(), "image"))
+            format!(
+                "{} ({}{assumed})",
+                style.good(format!("{leaf} loads")),
+                plural(report.images.len(), "image")
+            )
         }
         Verdict::Fails => style.severe(Severity::Error, format!("{leaf} does not load")),
-        Verdict::Unknown => style.severe(Severity::Warning, format!("whether {leaf} loads is unknown")),
+        Verdict::Unknown => style.severe(
+            Severity::Warning,
+            format!("whether {leaf} loads is unknown"),
+        ),
     };
     match report.assumptions.is_empty() {
         true => format!("{head}\n"),
@@ -45,12 +78,32 @@ pub fn verdict(report: &Report, subject: &Name, style: &Style) -> String {
 
 /// The closing line of an audit.
 pub fn summary(report: &Report, binaries: usize, style: &Style) -> String {
-    let count = |severity| report.findings.iter().filter(|finding| finding.severity == severity).count();
-    let counts =
-        format!("{}, {}", plural(count(Severity::Error), "error"), plural(count(Severity::Warning), "warning"));
-    let counts = if count(Severity::Error) > 0 { style.severe(Severity::Error, counts) } else { style.good(counts) };
-    let caveats: String = report.assumptions.iter().map(|caveat| format!("note: {caveat}\n")).collect();
-    format!("{caveats}checked {}: {counts}\n", plural(binaries, "binary"))
+    let count = |severity| {
+        report
+            .findings
+            .iter()
+            .filter(|finding| finding.severity == severity)
+            .count()
+    };
+    let counts = format!(
+        "{}, {}",
+        plural(count(Severity::Error), "error"),
+        plural(count(Severity::Warning), "warning")
+    );
+    let counts = if count(Severity::Error) > 0 {
+        style.severe(Severity::Error, counts)
+    } else {
+        style.good(counts)
+    };
+    let caveats: String = report
+        .assumptions
+        .iter()
+        .map(|caveat| format!("note: {caveat}\n"))
+        .collect();
+    format!(
+        "{caveats}checked {}: {counts}\n",
+        plural(binaries, "binary")
+    )
 }
 
 /// In the order of each group's first member.
@@ -82,7 +135,8 @@ struct Block<'a> {
 impl Block<'_> {
     fn render(mut self) -> String {
         let first = self.group[0];
-        let is_brief = !self.style.verbose && (first.severity == Severity::Note || self.terse && !first.is_error());
+        let is_brief = !self.style.verbose
+            && (first.severity == Severity::Note || self.terse && !first.is_error());
         self.headline(if is_brief { 3 } else { 8 });
         if is_brief {
             self.brief_fix();
@@ -96,59 +150,129 @@ impl Block<'_> {
 
     fn headline(&mut self, most: usize) {
         let (first, style) = (self.group[0], self.style);
-        let name_of = |path: &Option<Name>| path.as_ref().map(|path| style.path(path)).unwrap_or_default();
+        let name_of = |path: &Option<Name>| {
+            path.as_ref()
+                .map(|path| style.path(path))
+                .unwrap_or_default()
+        };
         let images = distinct(self.group.iter().map(|finding| &finding.image));
         let by_library = grouped(self.group.iter(), |finding| &finding.dependency);
         let is_about_libraries = first.code == Code::LibraryNotLoaded
             && first.is_error()
-            && self.group.iter().all(|finding| finding.dependency.is_some() && finding.image.is_some());
+            && self
+                .group
+                .iter()
+                .all(|finding| finding.dependency.is_some() && finding.image.is_some());
         let (message, lines) = match images[..] {
-            _ if self.group.len() == 1 => {
-                (first.message.clone(), Vec::from_iter(self.terse.then(|| format!("in {}", name_of(&first.image)))))
-            }
+            _ if self.group.len() == 1 => (
+                first.message.clone(),
+                Vec::from_iter(self.terse.then(|| format!("in {}", name_of(&first.image)))),
+            ),
             [image] if is_about_libraries => {
-                let message = format!("{} cannot load {}", name_of(image).leaf(), plural(by_library.len(), "library"));
-                (message, by_library.iter().map(|same| name_of(&same[0].dependency).to_string()).collect())
+                let message = format!(
+                    "{} cannot load {}",
+                    name_of(image).leaf(),
+                    plural(by_library.len(), "library")
+                );
+                (
+                    message,
+                    by_library
+                        .iter()
+                        .map(|same| name_of(&same[0].dependency).to_string())
+                        .collect(),
+                )
             }
             _ if is_about_libraries => {
                 let line = |same: &Vec<&&Finding>| {
-                    let others = if same.len() > 1 { format!(" and {} more", same.len() - 1) } else { String::new() };
+                    let others = if same.len() > 1 {
+                        format!(" and {} more", same.len() - 1)
+                    } else {
+                        String::new()
+                    };
                     let clients = format!("for {}{others}", name_of(&same[0].image).leaf());
                     format!("{}  {}", name_of(&same[0].dependency), style.dim(clients))
                 };
-                let message =
-                    format!("{} cannot load {}", plural(images.len(), "file"), plural(by_library.len(), "library"));
+                let message = format!(
+                    "{} cannot load {}",
+                    plural(images.len(), "file"),
+                    plural(by_library.len(), "library")
+                );
                 (message, by_library.iter().map(line).collect())
             }
             _ => {
-                let message = format!("{} in {}", plural(self.group.len(), "finding"), plural(images.len(), "file"));
-                (message, self.group.iter().map(|finding| finding.message.clone()).collect())
+                let message = format!(
+                    "{} in {}",
+                    plural(self.group.len(), "finding"),
+                    plural(images.len(), "file")
+                );
+                (
+                    message,
+                    self.group
+                        .iter()
+                        .map(|finding| finding.message.clone())
+                        .collect(),
+                )
             }
         };
-        let label = style.severe(first.severity, format!("{}[{}]", first.severity.as_str(), first.code));
+        let label = style.severe(
+            first.severity,
+            format!("{}[{}]", first.severity.as_str(), first.code),
+        );
         self.text += &format!("{label}: {}\n", style.bold(message));
         // An audit's list of absent libraries is its whole result.
-        for line in style.abridge(lines, if is_about_libraries && self.terse { 40 } else { most }) {
+        for line in style.abridge(
+            lines,
+            if is_about_libraries && self.terse {
+                40
+            } else {
+                most
+            },
+        ) {
             self.text += &format!("    {line}\n");
         }
     }
 
     fn causes(&mut self) {
-        for same in grouped(self.group.iter().flat_map(|finding| &finding.causes), |cause| cause.code) {
+        for same in grouped(
+            self.group.iter().flat_map(|finding| &finding.causes),
+            |cause| cause.code,
+        ) {
             self.text += "\n";
-            for message in self.style.abridge(distinct(same.iter().map(|cause| cause.message.clone())), 2) {
-                self.text += &format!("  {}: {message}\n", self.style.bold(format!("cause[{}]", same[0].code)));
+            for message in self
+                .style
+                .abridge(distinct(same.iter().map(|cause| cause.message.clone())), 2)
+            {
+                self.text += &format!(
+                    "  {}: {message}\n",
+                    self.style.bold(format!("cause[{}]", same[0].code))
+                );
             }
-            same[0].evidence.iter().for_each(|evidence| self.evidence(evidence));
+            same[0]
+                .evidence
+                .iter()
+                .for_each(|evidence| self.evidence(evidence));
         }
     }
 
-    fn evidence(&mut self, Evidence { label, text, underline, remark }: &Evidence) {
+    fn evidence(
+        &mut self,
+        Evidence {
+            label,
+            text,
+            underline,
+            remark,
+        }: &Evidence,
+    ) {
         let width = |bytes: &[u8]| measure_text_width(&Name::new(bytes).to_string());
         let indent = " ".repeat(label.len() + width(&text[..underline.start]));
-        let marks = format!("{} {remark}", "^".repeat(width(&text[underline.clone()]).max(1)));
-        self.text +=
-            &format!("\n    {label}  {text}\n      {indent}{}\n", self.style.severe(Severity::Error, marks.trim_end()));
+        let marks = format!(
+            "{} {remark}",
+            "^".repeat(width(&text[underline.clone()]).max(1))
+        );
+        self.text += &format!(
+            "\n    {label}  {text}\n      {indent}{}\n",
+            self.style.severe(Severity::Error, marks.trim_end())
+        );
     }
 
     /// The first finding's search stands for the group's.
@@ -158,7 +282,8 @@ impl Block<'_> {
         if !style.verbose {
             let mut seen = HashSet::default();
             tried.retain(|step| {
-                seen.insert(&step.path) && !(step.path.starts_with(CRYPTEX) && step.outcome.starts_with(ABSENT))
+                seen.insert(&step.path)
+                    && !(step.path.starts_with(CRYPTEX) && step.outcome.starts_with(ABSENT))
             });
             if tried.len() > 7 {
                 // The one path that met a file says more than all those that did not.
@@ -169,26 +294,52 @@ impl Block<'_> {
             true => format!("{} [{}]", step.outcome, step.rule),
             false => step.outcome.clone(),
         };
-        let tried: Vec<_> = tried.into_iter().map(|step| (style.path(&step.path).to_string(), outcome(step))).collect();
+        let tried: Vec<_> = tried
+            .into_iter()
+            .map(|step| (style.path(&step.path).to_string(), outcome(step)))
+            .collect();
         let each = if self.group.len() > 1 { 1 } else { usize::MAX };
-        let found = self.group.iter().flat_map(|finding| finding.found.iter().take(each));
-        let found = distinct(found.map(|found| (style.path(&found.path).to_string(), found.remark.clone())));
+        let found = self
+            .group
+            .iter()
+            .flat_map(|finding| finding.found.iter().take(each));
+        let found = distinct(
+            found.map(|found| (style.path(&found.path).to_string(), found.remark.clone())),
+        );
         // A very long path would push every remark off the screen.
-        let widths = tried.iter().chain(&found).map(|(path, _)| measure_text_width(path));
+        let widths = tried
+            .iter()
+            .chain(&found)
+            .map(|(path, _)| measure_text_width(path));
         let width = widths.filter(|&width| width <= 80).max().unwrap_or(0);
         let row = |(path, remark): &(String, String)| {
-            format!("{path}{}  {}", " ".repeat(width.saturating_sub(measure_text_width(path))), style.dim(remark))
+            format!(
+                "{path}{}  {}",
+                " ".repeat(width.saturating_sub(measure_text_width(path))),
+                style.dim(remark)
+            )
         };
-        let tried = style.abridge(tried.iter().map(row).collect(), if tried.len() > 7 { 2 } else { 6 });
-        self.section(&[("tried", tried), ("found", style.abridge(found.iter().map(row).collect(), 5))]);
+        let tried = style.abridge(
+            tried.iter().map(row).collect(),
+            if tried.len() > 7 { 2 } else { 6 },
+        );
+        self.section(&[
+            ("tried", tried),
+            ("found", style.abridge(found.iter().map(row).collect(), 5)),
+        ]);
     }
 
     fn brief_fix(&mut self) {
         if let Some(fix) = self.group[0].fixes.first() {
-            let is_for_all = self.group.iter().all(|finding| finding.fixes.first() == Some(fix));
+            let is_for_all = self
+                .group
+                .iter()
+                .all(|finding| finding.fixes.first() == Some(fix));
             let lines = match &fix.commands[..] {
                 [] => vec![fix.summary.clone()],
-                commands if fix.is_by_hand() && is_for_all => self.not_yet_printed(commands.to_vec()),
+                commands if fix.is_by_hand() && is_for_all => {
+                    self.not_yet_printed(commands.to_vec())
+                }
                 commands => commands.to_vec(),
             };
             let explained = vec![format!("see `dyldoc explain {}`", self.group[0].code)];
@@ -198,7 +349,10 @@ impl Block<'_> {
 
     fn fixes(&mut self) {
         let (style, first) = (self.style, self.group[0]);
-        let fixes = grouped(self.group.iter().flat_map(|finding| &finding.fixes), |fix| (fix.at_source, &fix.summary));
+        let fixes = grouped(
+            self.group.iter().flat_map(|finding| &finding.fixes),
+            |fix| (fix.at_source, &fix.summary),
+        );
         let mut rows: Vec<(&str, Vec<String>)> = Vec::new();
         let mut follows_our_own = false;
         for same in fixes.iter().filter(|same| !same[0].at_source).take(4) {
@@ -208,25 +362,50 @@ impl Block<'_> {
             }
             let commands = style.abridge(commands, 5);
             // Signing a file as it is, or releasing it from quarantine, comes with a condition that must be read.
-            let summary = (commands.is_empty() || same[0].summary.contains(", if ")).then(|| same[0].summary.clone());
-            let label = if follows_our_own && !commands.is_empty() { "or" } else { "fix" };
-            follows_our_own = commands.first().is_some_and(|command| command.starts_with("dyldoc fix"));
+            let summary = (commands.is_empty() || same[0].summary.contains(", if "))
+                .then(|| same[0].summary.clone());
+            let label = if follows_our_own && !commands.is_empty() {
+                "or"
+            } else {
+                "fix"
+            };
+            follows_our_own = commands
+                .first()
+                .is_some_and(|command| command.starts_with("dyldoc fix"));
             rows.push((label, summary.into_iter().chain(commands).collect()));
         }
         rows.push((
             "source",
-            fixes.iter().filter(|same| same[0].at_source).take(1).map(|same| same[0].summary.clone()).collect(),
+            fixes
+                .iter()
+                .filter(|same| same[0].at_source)
+                .take(1)
+                .map(|same| same[0].summary.clone())
+                .collect(),
         ));
         rows.push(("note", first.notes.clone()));
-        let said = first.loader_message.iter().filter(|_| style.verbose).flat_map(|message| message.lines());
-        rows.push(("prints", said.map(|line| Name::new(line.replace('\t', "  ")).to_string()).collect()));
+        let said = first
+            .loader_message
+            .iter()
+            .filter(|_| style.verbose)
+            .flat_map(|message| message.lines());
+        rows.push((
+            "prints",
+            said.map(|line| Name::new(line.replace('\t', "  ")).to_string())
+                .collect(),
+        ));
         self.section(&rows);
     }
 
     fn not_yet_printed(&mut self, mut commands: Vec<String>) -> Vec<String> {
         let had_some = !commands.is_empty();
         commands.retain(|command| !self.printed.contains(command));
-        self.printed.extend(commands.iter().take(if self.style.verbose { usize::MAX } else { 5 }).cloned());
+        self.printed.extend(
+            commands
+                .iter()
+                .take(if self.style.verbose { usize::MAX } else { 5 })
+                .cloned(),
+        );
         if had_some && commands.is_empty() {
             vec![self.style.dim("(the command above cures this too)")]
         } else {
@@ -244,7 +423,9 @@ impl Block<'_> {
     fn rows(&mut self, rows: &[(&str, Vec<String>)]) {
         for (label, lines) in rows {
             for (index, line) in lines.iter().enumerate() {
-                let label = self.style.bold(format!("{:7}", if index == 0 { label } else { "" }));
+                let label = self
+                    .style
+                    .bold(format!("{:7}", if index == 0 { label } else { "" }));
                 self.text += &format!("  {label} {}\n", line.trim_end());
             }
         }

@@ -10,13 +10,23 @@ const MAX_INDENT: usize = 40;
 pub fn tree(graph: &Graph, style: &Style) -> String {
     let mut text = String::new();
     let mut expanded = vec![false; graph.nodes.len()];
-    let roots = graph.edges.iter().filter(|edge| edge.purpose != Purpose::Link);
-    let mut pending: Vec<(&Edge, String, &str)> = roots.rev().map(|edge| (edge, String::new(), "")).collect();
+    let roots = graph
+        .edges
+        .iter()
+        .filter(|edge| edge.purpose != Purpose::Link);
+    let mut pending: Vec<(&Edge, String, &str)> =
+        roots.rev().map(|edge| (edge, String::new(), "")).collect();
     while let Some((edge, indent, branch)) = pending.pop() {
         // What the system's libraries need among themselves is noise.
-        let node = edge.resolved.filter(|&node| style.verbose || graph.nodes[node].origin == Origin::Disk);
+        let node = edge
+            .resolved
+            .filter(|&node| style.verbose || graph.nodes[node].origin == Origin::Disk);
         let node = node.filter(|&node| !std::mem::replace(&mut expanded[node], true));
-        text += &format!("{}{}\n", style.dim(format!("{indent}{branch}")), describe(graph, edge, style));
+        text += &format!(
+            "{}{}\n",
+            style.dim(format!("{indent}{branch}")),
+            describe(graph, edge, style)
+        );
         let step = match branch {
             _ if branch.is_empty() || indent.chars().count() >= 3 * MAX_INDENT => "",
             "└─ " => "   ",
@@ -24,20 +34,35 @@ pub fn tree(graph: &Graph, style: &Style) -> String {
         };
         let indent = indent + step;
         text += &misses(graph, edge, &indent, style);
-        let last_first = node.map_or(&[][..], |node| graph.edges_of(node)).iter().rev().enumerate();
-        pending.extend(
-            last_first.map(|(from_end, child)| (child, indent.clone(), if from_end == 0 { "└─ " } else { "├─ " })),
-        );
+        let last_first = node
+            .map_or(&[][..], |node| graph.edges_of(node))
+            .iter()
+            .rev()
+            .enumerate();
+        pending.extend(last_first.map(|(from_end, child)| {
+            (
+                child,
+                indent.clone(),
+                if from_end == 0 { "└─ " } else { "├─ " },
+            )
+        }));
     }
     text
 }
 
 fn misses(graph: &Graph, edge: &Edge, indent: &str, style: &Style) -> String {
-    let missed = edge.tried.iter().filter(|attempt| style.verbose && !attempt.outcome.is_accepted());
+    let missed = edge
+        .tried
+        .iter()
+        .filter(|attempt| style.verbose && !attempt.outcome.is_accepted());
     missed
         .map(|miss| {
-            style.dim(format!("{indent}   tried {}: {} [{}]", miss.path, miss.outcome, graph.describe(&miss.rule)))
-                + "\n"
+            style.dim(format!(
+                "{indent}   tried {}: {} [{}]",
+                miss.path,
+                miss.outcome,
+                graph.describe(&miss.rule)
+            )) + "\n"
         })
         .collect()
 }
@@ -50,15 +75,30 @@ fn describe(graph: &Graph, edge: &Edge, style: &Style) -> String {
         Purpose::Open => Some("dlopen"),
         _ => None,
     });
-    let labels = if labels.is_empty() { String::new() } else { format!(" ({})", labels.join(", ")) };
+    let labels = if labels.is_empty() {
+        String::new()
+    } else {
+        format!(" ({})", labels.join(", "))
+    };
     let Some((winner, node)) = edge.winner().zip(edge.resolved) else {
-        let severity = if edge.dependency.linkage.may_be_missing() { Severity::Note } else { Severity::Error };
-        let refusal = edge.tried.iter().find(|attempt| attempt.outcome != Outcome::Absent);
+        let severity = if edge.dependency.linkage.may_be_missing() {
+            Severity::Note
+        } else {
+            Severity::Error
+        };
+        let refusal = edge
+            .tried
+            .iter()
+            .find(|attempt| attempt.outcome != Outcome::Absent);
         let why = refusal.map_or("not found".into(), |attempt| attempt.outcome.to_string());
         return format!("{name}{labels}  {}", style.severe(severity, why));
     };
     let path = style.path(&graph.nodes[node].path);
-    let arrow = if path == name { String::new() } else { format!(" => {path}") };
+    let arrow = if path == name {
+        String::new()
+    } else {
+        format!(" => {path}")
+    };
     let rule = match graph.nodes[node].origin {
         Origin::Assumed => "assumed".into(),
         Origin::Cache => "shared cache".into(),
@@ -73,29 +113,62 @@ fn describe(graph: &Graph, edge: &Edge, style: &Style) -> String {
 /// Who needs a library, how each came to be loaded, and which rule found it.
 pub fn clients(graph: &Graph, edges: &[&Edge], style: &Style) -> String {
     let entry = |edge: &&Edge| {
-        let client = edge.client.map_or("the process".into(), |client| route(graph, client));
-        format!("{} needs\n  {}\n{}", style.bold(client), describe(graph, edge, style), misses(graph, edge, " ", style))
+        let client = edge
+            .client
+            .map_or("the process".into(), |client| route(graph, client));
+        format!(
+            "{} needs\n  {}\n{}",
+            style.bold(client),
+            describe(graph, edge, style),
+            misses(graph, edge, " ", style)
+        )
     };
     edges.iter().map(entry).collect::<String>() + "\n"
 }
 
 pub fn dot(graph: &Graph) -> String {
     // Graphviz also reads `&name;` in a label as an entity.
-    let quote = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;"));
+    let quote = |text: &str| {
+        format!(
+            "\"{}\"",
+            text.replace('\\', "\\\\")
+                .replace('"', "\\\"")
+                .replace('&', "&amp;")
+        )
+    };
     let label = |path: &Name| quote(&path.to_string());
     let mut text = String::from("digraph dyldoc {\n  rankdir=LR;\n  node [shape=box];\n");
     for (id, node) in graph.nodes.iter().enumerate() {
-        let look = if node.origin == Origin::Disk { "" } else { ", color=gray, fontcolor=gray" };
-        text += &format!("  n{id} [label={}, tooltip={}{look}];\n", label(&node.path.leaf()), label(&node.path));
+        let look = if node.origin == Origin::Disk {
+            ""
+        } else {
+            ", color=gray, fontcolor=gray"
+        };
+        text += &format!(
+            "  n{id} [label={}, tooltip={}{look}];\n",
+            label(&node.path.leaf()),
+            label(&node.path)
+        );
     }
     for (index, edge) in graph.edges.iter().enumerate() {
         if edge.resolved.is_none() {
-            text += &format!("  m{index} [label={}, color=red, fontcolor=red];\n", label(&edge.dependency.name));
+            text += &format!(
+                "  m{index} [label={}, color=red, fontcolor=red];\n",
+                label(&edge.dependency.name)
+            );
         }
         let Some(client) = edge.client else { continue };
-        let to = edge.resolved.map_or(format!("m{index}"), |node| format!("n{node}"));
-        let rule = edge.winner().map_or("not loaded".into(), |winner| graph.describe(&winner.rule));
-        let look = if edge.dependency.linkage.weak { ", style=dashed" } else { "" };
+        let to = edge
+            .resolved
+            .map_or(format!("m{index}"), |node| format!("n{node}"));
+        let rule = edge
+            .winner()
+            .map_or("not loaded".into(), |winner| graph.describe(&winner.rule));
+        let look = if edge.dependency.linkage.weak {
+            ", style=dashed"
+        } else {
+            ""
+        };
         text += &format!("  n{client} -> {to} [label={}{look}];\n", quote(&rule));
     }
     text + "}\n"

@@ -46,11 +46,19 @@ struct EdgeEntry {
 
 impl<'a> Document<'a> {
     pub fn new(report: &'a Report) -> Self {
-        Self { schema: 1, report, edges: None, plan: None }
+        Self {
+            schema: 1,
+            report,
+            edges: None,
+            plan: None,
+        }
     }
 
     pub fn with_plan(self, plan: Plan<'a>) -> Self {
-        Self { plan: Some(plan), ..self }
+        Self {
+            plan: Some(plan),
+            ..self
+        }
     }
 
     pub fn with_edges<'e>(self, graph: &Graph, edges: impl IntoIterator<Item = &'e Edge>) -> Self {
@@ -58,11 +66,17 @@ impl<'a> Document<'a> {
             image: edge.client.map(|client| graph.nodes[client].path.clone()),
             dependency: edge.dependency.name.clone(),
             linkage: edge.dependency.linkage.labels(),
-            resolved: edge.resolved.filter(|_| !edge.failed()).map(|node| graph.nodes[node].path.clone()),
+            resolved: edge
+                .resolved
+                .filter(|_| !edge.failed())
+                .map(|node| graph.nodes[node].path.clone()),
             rule: edge.winner().map(|winner| graph.describe(&winner.rule)),
             tried: tried(graph, edge),
         };
-        Self { edges: Some(edges.into_iter().map(entry).collect()), ..self }
+        Self {
+            edges: Some(edges.into_iter().map(entry).collect()),
+            ..self
+        }
     }
 }
 

@@ -23,7 +23,11 @@ pub struct Style {
 
 impl Style {
     pub fn path(&self, path: &Name) -> Name {
-        let inside = self.shown_from.as_ref().and_then(|folder| path.after(folder)).filter(|rest| rest.len() > 1);
+        let inside = self
+            .shown_from
+            .as_ref()
+            .and_then(|folder| path.after(folder))
+            .filter(|rest| rest.len() > 1);
         inside.map_or_else(|| path.clone(), |rest| Name::new(&rest[1..]))
     }
 

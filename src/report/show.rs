@@ -39,17 +39,33 @@ fn flag_names(signature: &Signature) -> Vec<&'static str> {
         (Signature::HARDENED_RUNTIME, "runtime"),
         (Signature::LINKER_SIGNED, "linker-signed"),
     ];
-    NAMES.into_iter().filter(|(flag, _)| signature.has_flag(*flag)).map(|(_, name)| name).collect()
+    NAMES
+        .into_iter()
+        .filter(|(flag, _)| signature.has_flag(*flag))
+        .map(|(_, name)| name)
+        .collect()
 }
 
 /// `symbols` is empty, or has one entry for each slice.
 pub fn human(path: &Name, binary: &Binary, symbols: &[SymbolLists], style: &Style) -> String {
     let mut text = String::new();
     for (index, image) in binary.images.iter().enumerate() {
-        let format = if image.format() == Format::MachO { "Mach-O" } else { "ELF" };
-        let slice =
-            if binary.universal { format!(", slice {} of {}", index + 1, binary.images.len()) } else { String::new() };
-        text += &format!("{}: {}, {format} {}{slice}\n", style.bold(path), image.kind, image.arch);
+        let format = if image.format() == Format::MachO {
+            "Mach-O"
+        } else {
+            "ELF"
+        };
+        let slice = if binary.universal {
+            format!(", slice {} of {}", index + 1, binary.images.len())
+        } else {
+            String::new()
+        };
+        text += &format!(
+            "{}: {}, {format} {}{slice}\n",
+            style.bold(path),
+            image.kind,
+            image.arch
+        );
         let mut rows = common_rows(image);
         rows.extend(match &image.detail {
             Detail::MachO(macho) => macho_rows(macho),
@@ -61,7 +77,10 @@ pub fn human(path: &Name, binary: &Binary, symbols: &[SymbolLists], style: &Styl
         }
         let mut last = "";
         for (label, value) in rows {
-            text += &format!("  {} {value}\n", style.dim(format!("{:14}", if label == last { "" } else { label })));
+            text += &format!(
+                "  {} {value}\n",
+                style.dim(format!("{:14}", if label == last { "" } else { label }))
+            );
             last = label;
         }
     }
@@ -73,52 +92,126 @@ fn common_rows(image: &Image) -> Vec<(&'static str, String)> {
     if let Some(name) = &image.install_name {
         rows.push(match image.macho() {
             Some(macho) => {
-                let (current, compatible) = (macho.current_version.in_full(), macho.compatibility_version.in_full());
-                ("install name", format!("{name} (version {current}, compatible with {compatible})"))
+                let (current, compatible) = (
+                    macho.current_version.in_full(),
+                    macho.compatibility_version.in_full(),
+                );
+                (
+                    "install name",
+                    format!("{name} (version {current}, compatible with {compatible})"),
+                )
             }
             None => ("soname", name.to_string()),
         });
     }
     for dependency in &image.dependencies {
         let labels = dependency.linkage.labels();
-        let labels = if labels.is_empty() { String::new() } else { format!(" ({})", labels.join(", ")) };
+        let labels = if labels.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", labels.join(", "))
+        };
         rows.push(("needs", format!("{}{labels}", dependency.name)));
     }
-    let label = if image.rpath_label() == "DT_RUNPATH" { "runpath" } else { "rpath" };
+    let label = if image.rpath_label() == "DT_RUNPATH" {
+        "runpath"
+    } else {
+        "rpath"
+    };
     rows.extend(image.rpaths.iter().map(|rpath| (label, rpath.to_string())));
     rows
 }
 
 fn macho_rows(macho: &MachO) -> Vec<(&'static str, String)> {
-    let mut rows: Vec<_> = macho.lazy_libraries.iter().map(|name| ("lazily opens", name.to_string())).collect();
-    rows.extend(macho.environment.iter().map(|setting| ("environment", setting.to_string())));
+    let mut rows: Vec<_> = macho
+        .lazy_libraries
+        .iter()
+        .map(|name| ("lazily opens", name.to_string()))
+        .collect();
+    rows.extend(
+        macho
+            .environment
+            .iter()
+            .map(|setting| ("environment", setting.to_string())),
+    );
     for build in &macho.builds {
-        let implied = if build.source == BuildSource::Implied { " (implied)" } else { "" };
-        rows.push(("built for", format!("{} {}, SDK {}{implied}", build.platform, build.min_os, build.sdk)));
+        let implied = if build.source == BuildSource::Implied {
+            " (implied)"
+        } else {
+            ""
+        };
+        rows.push((
+            "built for",
+            format!(
+                "{} {}, SDK {}{implied}",
+                build.platform, build.min_os, build.sdk
+            ),
+        ));
     }
     rows.extend(macho.uuid_text().map(|uuid| ("uuid", uuid)));
-    rows.extend(macho.restricted.then(|| ("restricted", "has a __RESTRICT segment".into())));
+    rows.extend(
+        macho
+            .restricted
+            .then(|| ("restricted", "has a __RESTRICT segment".into())),
+    );
     rows.push(("header room", format!("{} bytes", macho.header_room)));
-    rows.push(("signature", macho.signature.as_ref().map_or("none", signature_kind).into()));
-    let Some(signature) = &macho.signature else { return rows };
+    rows.push((
+        "signature",
+        macho
+            .signature
+            .as_ref()
+            .map_or("none", signature_kind)
+            .into(),
+    ));
+    let Some(signature) = &macho.signature else {
+        return rows;
+    };
     match &signature.fault {
         Some(SignatureFault::Damaged(why)) => rows.push(("signature", why.clone())),
         fault => {
-            rows.extend(
-                fault.as_ref().map(|_| ("signature", "stale: the load commands were changed after signing".into())),
-            );
+            rows.extend(fault.as_ref().map(|_| {
+                (
+                    "signature",
+                    "stale: the load commands were changed after signing".into(),
+                )
+            }));
             rows.push(("identifier", signature.identifier.to_string()));
-            rows.extend(signature.team.as_ref().map(|team| ("team", team.to_string())));
-            rows.push(("flags", format!("{:#x} ({})", signature.flags, flag_names(signature).join(", "))));
-            rows.extend(signature.entitlements.iter().map(|(key, value)| ("entitlements", format!("{key} = {value}"))));
+            rows.extend(
+                signature
+                    .team
+                    .as_ref()
+                    .map(|team| ("team", team.to_string())),
+            );
+            rows.push((
+                "flags",
+                format!(
+                    "{:#x} ({})",
+                    signature.flags,
+                    flag_names(signature).join(", ")
+                ),
+            ));
+            rows.extend(
+                signature
+                    .entitlements
+                    .iter()
+                    .map(|(key, value)| ("entitlements", format!("{key} = {value}"))),
+            );
         }
     }
     rows
 }
 
 pub fn json(path: &Name, binary: &Binary, symbols: &[SymbolLists]) -> Value {
-    let format = if binary.format() == Format::MachO { "mach-o" } else { "elf" };
-    let slices = binary.images.iter().enumerate().map(|(index, image)| slice_json(image, symbols.get(index)));
+    let format = if binary.format() == Format::MachO {
+        "mach-o"
+    } else {
+        "elf"
+    };
+    let slices = binary
+        .images
+        .iter()
+        .enumerate()
+        .map(|(index, image)| slice_json(image, symbols.get(index)));
     json!({ "path": path, "format": format, "slices": slices.collect::<Vec<_>>() })
 }
 
@@ -133,7 +226,9 @@ fn slice_json(image: &Image, symbols: Option<&SymbolLists>) -> Value {
     };
     let mut slice = match &image.detail {
         Detail::MachO(macho) => macho_json(macho),
-        Detail::Elf(elf) => json!({ "interpreter": elf.interpreter, "rpath_tag": image.rpath_label() }),
+        Detail::Elf(elf) => {
+            json!({ "interpreter": elf.interpreter, "rpath_tag": image.rpath_label() })
+        }
     };
     slice["arch"] = json!(image.arch.to_string());
     slice["kind"] = json!(kind_word(image.kind));
@@ -151,7 +246,10 @@ fn macho_json(macho: &MachO) -> Value {
         json!({ "platform": build.platform.to_string(), "min_os": build.min_os.to_string(), "sdk": build.sdk.to_string() })
     });
     let signature = macho.signature.as_ref().map(|signature| {
-        let entitlements = signature.entitlements.iter().map(|(key, value)| (key.to_text(), json!(value)));
+        let entitlements = signature
+            .entitlements
+            .iter()
+            .map(|(key, value)| (key.to_text(), json!(value)));
         json!({
             "kind": signature_kind(signature),
             "identifier": signature.identifier,

@@ -46,18 +46,31 @@ struct Member {
 }
 
 fn refuse(member: &Name, why: impl std::fmt::Display) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, format!("its entry {member} {why}"))
+    io::Error::new(
+        io::ErrorKind::InvalidData,
+        format!("its entry {member} {why}"),
+    )
 }
 
 impl Archive {
     /// A wheel is shown as an installer lays it out: `*.data/platlib` joins the top, and a link becomes a text file.
     pub(super) fn open(source: Arc<dyn Source>, is_wheel: bool) -> io::Result<Self> {
-        let mut zip = ZipArchive::new(BufReader::with_capacity(1024, Reader::new(source.clone(), 0)))?;
+        let mut zip = ZipArchive::new(BufReader::with_capacity(
+            1024,
+            Reader::new(source.clone(), 0),
+        ))?;
         if zip.len() > MAX_MEMBERS {
-            return Err(io::Error::other(format!("it has more than {MAX_MEMBERS} entries")));
+            return Err(io::Error::other(format!(
+                "it has more than {MAX_MEMBERS} entries"
+            )));
         }
         let folders = HashMap::from_iter([(Name::default(), Vec::new())]);
-        let mut archive = Self { source, members: HashMap::default(), folders, folder_bytes: 0 };
+        let mut archive = Self {
+            source,
+            members: HashMap::default(),
+            folders,
+            folder_bytes: 0,
+        };
         let mut total = 0;
         let mut links = HashMap::default();
         for index in 0..zip.len() {
@@ -67,10 +80,16 @@ impl Archive {
             let size = raw.size();
             total += size.min(MAX_TOTAL_SIZE);
             if size > MAX_MEMBER_SIZE || total > MAX_TOTAL_SIZE {
-                return Err(refuse(&name, "expands past the limit of 4 GiB an entry and 64 GiB in all"));
+                return Err(refuse(
+                    &name,
+                    "expands past the limit of 4 GiB an entry and 64 GiB in all",
+                ));
             }
             if size > MAX_RATIO.0 && size / MAX_RATIO.1 > raw.compressed_size() {
-                return Err(refuse(&name, format!("expands to {size} bytes, past the limit of 500 times its size")));
+                return Err(refuse(
+                    &name,
+                    format!("expands to {size} bytes, past the limit of 500 times its size"),
+                ));
             }
             if raw.is_dir() {
                 archive.add_folder(&path)?;
@@ -80,14 +99,33 @@ impl Archive {
                 _ if raw.encrypted() => return Err(refuse(&name, "is encrypted")),
                 CompressionMethod::Stored => false,
                 CompressionMethod::Deflated => true,
-                _ => return Err(refuse(&name, "is compressed with something other than deflate")),
+                _ => {
+                    return Err(refuse(
+                        &name,
+                        "is compressed with something other than deflate",
+                    ));
+                }
             };
-            let entry = Entry::File { id: fresh_id(size), mode: raw.unix_mode().unwrap_or(0o644) & 0o777 };
-            let start = raw.data_start().ok_or_else(|| refuse(&name, "has no data"))?;
-            let mut member = Member { index, entry, start, stored_size: raw.compressed_size(), deflated };
+            let entry = Entry::File {
+                id: fresh_id(size),
+                mode: raw.unix_mode().unwrap_or(0o644) & 0o777,
+            };
+            let start = raw
+                .data_start()
+                .ok_or_else(|| refuse(&name, "has no data"))?;
+            let mut member = Member {
+                index,
+                entry,
+                start,
+                stored_size: raw.compressed_size(),
+                deflated,
+            };
             if raw.is_symlink() {
                 let mut target = Vec::new();
-                archive.reader(&member).take(MAX_LINK_SIZE).read_to_end(&mut target)?;
+                archive
+                    .reader(&member)
+                    .take(MAX_LINK_SIZE)
+                    .read_to_end(&mut target)?;
                 links.insert(path.clone(), Name::new(&target));
                 if !is_wheel {
                     member.entry = Entry::Link(Name::new(target));
@@ -96,9 +134,18 @@ impl Archive {
             archive.add(path, member)?;
         }
         let mut walked = 0;
-        match links.iter().filter(|(path, _)| leads_out(path, &links, &mut walked)).min() {
-            _ if walked > MAX_PATH_BYTES => Err(io::Error::other("its links lead through over 256 MiB of paths")),
-            Some((path, target)) => Err(refuse(&Name::new(&path[1..]), format!("links outside it, to {target}"))),
+        match links
+            .iter()
+            .filter(|(path, _)| leads_out(path, &links, &mut walked))
+            .min()
+        {
+            _ if walked > MAX_PATH_BYTES => Err(io::Error::other(
+                "its links lead through over 256 MiB of paths",
+            )),
+            Some((path, target)) => Err(refuse(
+                &Name::new(&path[1..]),
+                format!("links outside it, to {target}"),
+            )),
             None => Ok(archive),
         }
     }
@@ -118,14 +165,19 @@ impl Archive {
 
     fn add_folder(&mut self, path: &Name) -> io::Result<()> {
         if self.members.contains_key(path) {
-            return Err(refuse(&Name::new(&path[1..]), "is a file or link, yet other entries lie inside it"));
+            return Err(refuse(
+                &Name::new(&path[1..]),
+                "is a file or link, yet other entries lie inside it",
+            ));
         }
         if self.folders.contains_key(path) {
             return Ok(());
         }
         self.folder_bytes += path.len() + PATH_OVERHEAD;
         if self.folder_bytes > MAX_PATH_BYTES {
-            return Err(io::Error::other("the paths of its folders take over 256 MiB"));
+            return Err(io::Error::other(
+                "the paths of its folders take over 256 MiB",
+            ));
         }
         self.folders.insert(path.clone(), Vec::new());
         self.add_to_parent(path, EntryKind::Folder)
@@ -134,7 +186,10 @@ impl Archive {
     fn add_to_parent(&mut self, path: &Name, kind: EntryKind) -> io::Result<()> {
         let parent = Name::new(&path[..path.rfind_byte(b'/').unwrap_or(0)]);
         self.add_folder(&parent)?;
-        self.folders.entry(parent).or_default().push((path.leaf(), kind));
+        self.folders
+            .entry(parent)
+            .or_default()
+            .push((path.leaf(), kind));
         Ok(())
     }
 
@@ -154,17 +209,30 @@ impl Archive {
 /// Where a member lands, from the archive's top.
 fn installed_path(name: &Name, is_wheel: bool) -> io::Result<Name> {
     let mut parts: Vec<&[u8]> = name.components().filter(|part| *part != b".").collect();
-    let climbs = name.split(|byte| b"/\\".contains(byte)).any(|part| part == b"..");
+    let climbs = name
+        .split(|byte| b"/\\".contains(byte))
+        .any(|part| part == b"..");
     if climbs || name.is_absolute() || name.starts_with(b"\\") {
         return Err(refuse(name, "would land outside it"));
     }
     if parts.len() > MAX_DEPTH {
-        return Err(refuse(name, format!("is more than {MAX_DEPTH} folders deep")));
+        return Err(refuse(
+            name,
+            format!("is more than {MAX_DEPTH} folders deep"),
+        ));
     }
-    if is_wheel && matches!(parts[..], [top, b"platlib" | b"purelib", ..] if top.ends_with(b".data")) {
+    if is_wheel
+        && matches!(parts[..], [top, b"platlib" | b"purelib", ..] if top.ends_with(b".data"))
+    {
         parts.drain(..2);
     }
-    Ok(Name::new(parts.iter().flat_map(|part| [b"/", *part]).collect::<Vec<_>>().concat()))
+    Ok(Name::new(
+        parts
+            .iter()
+            .flat_map(|part| [b"/", *part])
+            .collect::<Vec<_>>()
+            .concat(),
+    ))
 }
 
 /// Whether following the link at `path`, through any others on the way, leaves the archive.
@@ -198,20 +266,34 @@ fn leads_out(path: &Name, links: &HashMap<Name, Name>, walked: &mut usize) -> bo
 
 impl Tree for Archive {
     fn entry(&self, path: &[u8]) -> io::Result<Entry> {
-        if self.folders.contains_key(path) { Ok(Entry::Folder) } else { Ok(self.member(path)?.entry.clone()) }
+        if self.folders.contains_key(path) {
+            Ok(Entry::Folder)
+        } else {
+            Ok(self.member(path)?.entry.clone())
+        }
     }
 
     fn list(&self, folder: &[u8]) -> io::Result<Vec<(Name, EntryKind)>> {
-        Ok(self.folders.get(folder).ok_or(io::ErrorKind::NotFound)?.clone())
+        Ok(self
+            .folders
+            .get(folder)
+            .ok_or(io::ErrorKind::NotFound)?
+            .clone())
     }
 
     fn open(&self, path: &[u8], len: u64) -> io::Result<Arc<dyn Source>> {
-        Ok(Arc::new(Inflating { len, state: Mutex::new((self.reader(self.member(path)?), Vec::new())) }))
+        Ok(Arc::new(Inflating {
+            len,
+            state: Mutex::new((self.reader(self.member(path)?), Vec::new())),
+        }))
     }
 
     fn peek(&self, path: &[u8], buffer: &mut [u8]) -> io::Result<usize> {
         let most = buffer.len() as u64;
-        Ok(io::copy(&mut self.reader(self.member(path)?).take(most), &mut &mut *buffer)? as usize)
+        Ok(io::copy(
+            &mut self.reader(self.member(path)?).take(most),
+            &mut &mut *buffer,
+        )? as usize)
     }
 }
 
@@ -227,7 +309,10 @@ impl Source for Inflating {
     }
 
     fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        let end = offset.checked_add(buffer.len() as u64).filter(|&end| end <= self.len).ok_or_else(past_the_end)?;
+        let end = offset
+            .checked_add(buffer.len() as u64)
+            .filter(|&end| end <= self.len)
+            .ok_or_else(past_the_end)?;
         let (stream, inflated) = &mut *self.state.lock().expect("no panic under the lock");
         let lacking = end.saturating_sub(Source::len(inflated));
         inflated.try_reserve(lacking as usize)?;

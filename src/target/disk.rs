@@ -14,7 +14,10 @@ use super::{Entry, EntryKind, FileSource, Source, Start, Tree};
 use crate::model::{FileId, Name};
 
 /// Does not wait, should a FIFO have taken the file's place.
-pub const READING: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC).union(OFlags::NOCTTY);
+pub const READING: OFlags = OFlags::RDONLY
+    .union(OFlags::NONBLOCK)
+    .union(OFlags::CLOEXEC)
+    .union(OFlags::NOCTTY);
 
 pub struct Disk {
     /// A real path.
@@ -22,19 +25,35 @@ pub struct Disk {
 }
 
 pub fn file_id(metadata: &Metadata) -> FileId {
-    let modified_ns = i128::from(metadata.mtime()) * 1_000_000_000 + i128::from(metadata.mtime_nsec());
-    FileId { device: metadata.dev(), inode: metadata.ino(), modified_ns, len: metadata.len() }
+    let modified_ns =
+        i128::from(metadata.mtime()) * 1_000_000_000 + i128::from(metadata.mtime_nsec());
+    FileId {
+        device: metadata.dev(),
+        inode: metadata.ino(),
+        modified_ns,
+        len: metadata.len(),
+    }
 }
 
 /// The name of a file that dyldoc is writing, or was when it was killed. Listings leave these out.
 pub fn is_temporary(leaf: &[u8]) -> bool {
-    let middle = leaf.strip_prefix(b".dyldoc-").and_then(|rest| rest.strip_suffix(b".tmp"));
-    middle.is_some_and(|numbers| numbers.iter().all(|&byte| byte.is_ascii_digit() || byte == b'-'))
+    let middle = leaf
+        .strip_prefix(b".dyldoc-")
+        .and_then(|rest| rest.strip_suffix(b".tmp"));
+    middle.is_some_and(|numbers| {
+        numbers
+            .iter()
+            .all(|&byte| byte.is_ascii_digit() || byte == b'-')
+    })
 }
 
 impl Disk {
     fn locate(&self, path: &[u8]) -> PathBuf {
-        let top: &[u8] = if self.top == "/" && !path.is_empty() { b"" } else { &self.top };
+        let top: &[u8] = if self.top == "/" && !path.is_empty() {
+            b""
+        } else {
+            &self.top
+        };
         OsStr::from_bytes(&[top, path].concat()).into()
     }
 
@@ -49,14 +68,20 @@ pub fn entry_at(path: &Path) -> io::Result<Entry> {
     Ok(match metadata.file_type() {
         kind if kind.is_dir() => Entry::Folder,
         kind if kind.is_symlink() => Entry::Link(Name::from_os(fs::read_link(path)?)),
-        kind if kind.is_file() => Entry::File { id: file_id(&metadata), mode: metadata.mode() & 0o7777 },
+        kind if kind.is_file() => Entry::File {
+            id: file_id(&metadata),
+            mode: metadata.mode() & 0o7777,
+        },
         _ => Entry::Special,
     })
 }
 
 pub fn peek_in(folder: &File, leaf: &[u8]) -> io::Result<Start> {
     let mut start = [0; size_of::<Start>()];
-    rustix::io::read(rustix::fs::openat(folder, leaf, READING, Mode::empty())?, &mut start)?;
+    rustix::io::read(
+        rustix::fs::openat(folder, leaf, READING, Mode::empty())?,
+        &mut start,
+    )?;
     Ok(start)
 }
 
@@ -75,14 +100,18 @@ impl Tree for Disk {
             };
             Ok((Name::from_os(entry.file_name()), kind))
         };
-        let mut entries =
-            fs::read_dir(self.locate(folder))?.map(|entry| describe(entry?)).collect::<io::Result<Vec<_>>>()?;
+        let mut entries = fs::read_dir(self.locate(folder))?
+            .map(|entry| describe(entry?))
+            .collect::<io::Result<Vec<_>>>()?;
         entries.retain(|(name, _)| !is_temporary(name));
         Ok(entries)
     }
 
     fn open(&self, path: &[u8], len: u64) -> io::Result<Arc<dyn Source>> {
-        Ok(Arc::new(FileSource { file: self.open_file(path)?, len }))
+        Ok(Arc::new(FileSource {
+            file: self.open_file(path)?,
+            len,
+        }))
     }
 
     fn peek(&self, path: &[u8], buffer: &mut [u8]) -> io::Result<usize> {
@@ -96,6 +125,8 @@ impl Tree for Disk {
     /// macOS's `realpath` returns names as they are stored.
     #[cfg(target_os = "macos")]
     fn stored_spelling(&self, path: &[u8]) -> Option<Name> {
-        Some(Name::from_os(fs::canonicalize(self.locate(path)).ok()?.file_name()?))
+        Some(Name::from_os(
+            fs::canonicalize(self.locate(path)).ok()?.file_name()?,
+        ))
     }
 }

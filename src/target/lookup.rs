@@ -38,7 +38,11 @@ pub struct Resolved {
 impl Resolved {
     pub fn file(&self) -> Option<FileRef> {
         match self.entry {
-            Entry::File { id, mode } => Some(FileRef { path: self.path.clone(), id, mode }),
+            Entry::File { id, mode } => Some(FileRef {
+                path: self.path.clone(),
+                id,
+                mode,
+            }),
             _ => None,
         }
     }
@@ -49,7 +53,11 @@ pub enum LookupError {
     #[error("no such file")]
     Absent,
     #[error("{link} is a symlink to {target}, which {}", if *.loops { "leads in a circle" } else { "does not exist" })]
-    BrokenLink { link: Name, target: Name, loops: bool },
+    BrokenLink {
+        link: Name,
+        target: Name,
+        loops: bool,
+    },
     #[error("{}", std::io::Error::from_raw_os_error(*.0))]
     Errno(i32),
 }
@@ -58,10 +66,17 @@ impl Target {
     /// Follows an absolute path to its end.
     pub fn lookup(&self, path: &Name, case: Case) -> Result<Resolved, LookupError> {
         let key = (path.parent(), case);
-        let start = self.folders.get(&key, || self.follow(top(), &key.0, case, &mut 0))?;
+        let start = self
+            .folders
+            .get(&key, || self.follow(top(), &key.0, case, &mut 0))?;
         // A trailing slash leaves an empty leaf, and asks for a folder.
         let leaf = path.leaf();
-        self.follow(start, if leaf.is_empty() { b"." } else { &leaf }, case, &mut 0)
+        self.follow(
+            start,
+            if leaf.is_empty() { b"." } else { &leaf },
+            case,
+            &mut 0,
+        )
     }
 
     pub fn file(&self, path: &Name, case: Case) -> Option<FileRef> {
@@ -70,25 +85,53 @@ impl Target {
 
     /// The real path of a folder.
     pub fn folder(&self, path: &Name) -> Option<Name> {
-        self.lookup(path, Case::Exact).ok().filter(|found| found.entry == Entry::Folder).map(|found| found.path)
+        self.lookup(path, Case::Exact)
+            .ok()
+            .filter(|found| found.entry == Entry::Folder)
+            .map(|found| found.path)
     }
 
-    fn follow(&self, start: Resolved, path: &[u8], case: Case, links: &mut usize) -> Result<Resolved, LookupError> {
-        let mut at = if path.starts_with(b"/") { Resolved { miscased: start.miscased, ..top() } } else { start };
-        for part in path.split(|&byte| byte == b'/').filter(|part| !part.is_empty()) {
+    fn follow(
+        &self,
+        start: Resolved,
+        path: &[u8],
+        case: Case,
+        links: &mut usize,
+    ) -> Result<Resolved, LookupError> {
+        let mut at = if path.starts_with(b"/") {
+            Resolved {
+                miscased: start.miscased,
+                ..top()
+            }
+        } else {
+            start
+        };
+        for part in path
+            .split(|&byte| byte == b'/')
+            .filter(|part| !part.is_empty())
+        {
             if at.entry != Entry::Folder {
                 return Err(LookupError::Errno(Errno::NOTDIR.raw_os_error()));
             }
             at = match part {
                 b"." => at,
-                b".." => Resolved { path: at.path.parent(), ..at },
+                b".." => Resolved {
+                    path: at.path.parent(),
+                    ..at
+                },
                 _ => self.step(at, part, case, links)?,
             };
         }
         Ok(at)
     }
 
-    fn step(&self, folder: Resolved, leaf: &[u8], case: Case, links: &mut usize) -> Result<Resolved, LookupError> {
+    fn step(
+        &self,
+        folder: Resolved,
+        leaf: &[u8],
+        case: Case,
+        links: &mut usize,
+    ) -> Result<Resolved, LookupError> {
         let mut path = folder.path.join(leaf);
         let mut found = self.entry(&path);
         let stored = match &found {
@@ -99,22 +142,37 @@ impl Target {
         let miscased = folder.miscased || stored.is_some();
         if let Some(stored) = stored {
             path = folder.path.join(stored);
-            found = if case == Case::Ignore { self.entry(&path) } else { Err(LookupError::Absent) };
+            found = if case == Case::Ignore {
+                self.entry(&path)
+            } else {
+                Err(LookupError::Absent)
+            };
         }
         let target = match found? {
             Entry::Link(target) => target,
-            entry => return Ok(Resolved { path, entry, miscased }),
+            entry => {
+                return Ok(Resolved {
+                    path,
+                    entry,
+                    miscased,
+                });
+            }
         };
         *links += 1;
-        let broken = |loops| LookupError::BrokenLink { link: path.clone(), target: target.clone(), loops };
+        let broken = |loops| LookupError::BrokenLink {
+            link: path.clone(),
+            target: target.clone(),
+            loops,
+        };
         if *links > MAX_LINKS {
             return Err(broken(true));
         }
-        self.follow(Resolved { miscased, ..folder }, &target, case, links).map_err(|error| match error {
-            LookupError::Absent => broken(false),
-            LookupError::BrokenLink { loops: true, .. } => broken(true),
-            other => other,
-        })
+        self.follow(Resolved { miscased, ..folder }, &target, case, links)
+            .map_err(|error| match error {
+                LookupError::Absent => broken(false),
+                LookupError::BrokenLink { loops: true, .. } => broken(true),
+                other => other,
+            })
     }
 
     fn other_spelling(&self, path: &Name) -> Option<Name> {
@@ -136,7 +194,11 @@ impl Target {
 }
 
 fn top() -> Resolved {
-    Resolved { path: "/".into(), entry: Entry::Folder, miscased: false }
+    Resolved {
+        path: "/".into(),
+        entry: Entry::Folder,
+        miscased: false,
+    }
 }
 
 impl From<std::io::Error> for LookupError {

@@ -16,9 +16,19 @@ impl<K, V> Default for Memo<K, V> {
 impl<K: Hash + Eq + Clone, V: Clone> Memo<K, V> {
     /// Each value is computed once; a second thread that wants it waits. `compute` must not ask for the same key.
     pub fn get(&self, key: &K, compute: impl FnOnce() -> V) -> V {
-        let known = self.0.read().expect("no panic under the lock").get(key).cloned();
+        let known = self
+            .0
+            .read()
+            .expect("no panic under the lock")
+            .get(key)
+            .cloned();
         let cell = known.unwrap_or_else(|| {
-            self.0.write().expect("no panic under the lock").entry(key.clone()).or_default().clone()
+            self.0
+                .write()
+                .expect("no panic under the lock")
+                .entry(key.clone())
+                .or_default()
+                .clone()
         });
         cell.get_or_init(compute).clone()
     }

@@ -82,25 +82,46 @@ impl Target {
         }
         // Links are followed here only as far as the root; from there on they mean what they do on the target.
         let real = |path: &Name| path.as_path().canonicalize().map(Name::from_os).ok();
-        let routes: Vec<Name> = std::iter::once(path.clone()).chain(path.ancestors()).collect();
+        let routes: Vec<Name> = std::iter::once(path.clone())
+            .chain(path.ancestors())
+            .collect();
         let through = |step: &Name| Some(Name::concat(&[&real(step)?, path.after(step)?]));
-        let entered = routes.iter().rev().filter(|step| real(step).is_some_and(|real| real.is_under(&self.root)));
-        let stays_inside = |inner: &Name| Name::concat(&[b"/\0/", inner]).normalized().is_under("/\0");
-        let inner = entered.filter_map(through).filter_map(|real| real.after(&self.root).map(Name::new));
+        let entered = routes
+            .iter()
+            .rev()
+            .filter(|step| real(step).is_some_and(|real| real.is_under(&self.root)));
+        let stays_inside =
+            |inner: &Name| Name::concat(&[b"/\0/", inner]).normalized().is_under("/\0");
+        let inner = entered
+            .filter_map(through)
+            .filter_map(|real| real.after(&self.root).map(Name::new));
         if let Some(inner) = { inner }.find(stays_inside) {
             return Ok(if inner.is_empty() { "/".into() } else { inner });
         }
-        let outside = routes.iter().find_map(through).unwrap_or(path.clone()).normalized();
-        if self.local_path(&outside).is_some_and(|local| local == outside.as_path()) {
+        let outside = routes
+            .iter()
+            .find_map(through)
+            .unwrap_or(path.clone())
+            .normalized();
+        if self
+            .local_path(&outside)
+            .is_some_and(|local| local == outside.as_path())
+        {
             return Ok(outside);
         }
         // A top folder such as /opt stays the target's own, or this machine's Homebrew would come in with it.
-        let mut steps: Vec<Name> = outside.ancestors().filter(|step| step.components().count() > 1).collect();
+        let mut steps: Vec<Name> = outside
+            .ancestors()
+            .filter(|step| step.components().count() > 1)
+            .collect();
         steps.reverse();
         steps.push(outside.clone());
-        let lacking = steps.into_iter().find(|step| self.lookup(step, Case::Exact).is_err());
-        let top =
-            lacking.ok_or_else(|| io::Error::other("it lies outside --root, which has its own file of that name"))?;
+        let lacking = steps
+            .into_iter()
+            .find(|step| self.lookup(step, Case::Exact).is_err());
+        let top = lacking.ok_or_else(|| {
+            io::Error::other("it lies outside --root, which has its own file of that name")
+        })?;
         self.mount(top.clone(), Arc::new(Disk { top }));
         Ok(outside)
     }
@@ -115,11 +136,15 @@ impl Target {
 
     /// Shows the archive at `path` as a file again, and gives it back.
     pub fn unmount(&mut self, path: &Name) -> Option<Arc<Archive>> {
-        let (_, tree) = self.mounts.remove(self.mounts.iter().position(|(at, _)| at == path)?);
+        let (_, tree) = self
+            .mounts
+            .remove(self.mounts.iter().position(|(at, _)| at == path)?);
         self.entries.clear();
         self.listings.clear();
         self.forget_layout();
-        (tree as Arc<dyn std::any::Any + Send + Sync>).downcast().ok()
+        (tree as Arc<dyn std::any::Any + Send + Sync>)
+            .downcast()
+            .ok()
     }
 
     fn mount(&mut self, at: Name, tree: Arc<dyn Tree>) {
@@ -127,7 +152,8 @@ impl Target {
         self.listings.clear();
         self.forget_layout();
         self.mounts.push((at, tree));
-        self.mounts.sort_by_key(|(at, _)| std::cmp::Reverse(at.len()));
+        self.mounts
+            .sort_by_key(|(at, _)| std::cmp::Reverse(at.len()));
     }
 
     fn forget_layout(&mut self) {
@@ -136,20 +162,33 @@ impl Target {
     }
 
     fn tree_of<'a>(&self, path: &'a Name) -> (&dyn Tree, &'a [u8]) {
-        let inside = self.mounts.iter().find_map(|(at, tree)| Some((&**tree, path.after(at)?)));
+        let inside = self
+            .mounts
+            .iter()
+            .find_map(|(at, tree)| Some((&**tree, path.after(at)?)));
         inside.unwrap_or_else(|| (&*self.mounts[self.mounts.len() - 1].1, path))
     }
 
     /// What is at a path whose folder is real. A last link is not followed.
     pub fn entry(&self, path: &Name) -> Result<Entry, LookupError> {
-        self.overlay.get(path).map_or_else(|| self.entry_before_plan(path), |planned| Ok(planned.entry()))
+        self.overlay.get(path).map_or_else(
+            || self.entry_before_plan(path),
+            |planned| Ok(planned.entry()),
+        )
     }
 
     pub fn entry_before_plan(&self, path: &Name) -> Result<Entry, LookupError> {
         self.entries.get(path, || {
             let (tree, inner) = self.tree_of(path);
             match tree.entry(inner) {
-                Err(_) if self.mounts.iter().any(|(at, _)| at != path && at.is_under(path)) => Ok(Entry::Folder),
+                Err(_)
+                    if self
+                        .mounts
+                        .iter()
+                        .any(|(at, _)| at != path && at.is_under(path)) =>
+                {
+                    Ok(Entry::Folder)
+                }
                 found => Ok(found?),
             }
         })
@@ -177,9 +216,21 @@ impl Target {
 
     pub fn open(&self, file: &FileRef) -> io::Result<Arc<dyn Source>> {
         match self.overlay.get(&file.path) {
-            Some(Planned::File { origin, rewrite, id, .. }) if *id == file.id => {
-                let old = origin.as_ref().map_or(Ok(Arc::new(Vec::new()) as _), |old| self.open_before_plan(old))?;
-                Ok(Arc::new(Rewritten { old, rewrite: rewrite.clone() }))
+            Some(Planned::File {
+                origin,
+                rewrite,
+                id,
+                ..
+            }) if *id == file.id => {
+                let old = origin
+                    .as_ref()
+                    .map_or(Ok(Arc::new(Vec::new()) as _), |old| {
+                        self.open_before_plan(old)
+                    })?;
+                Ok(Arc::new(Rewritten {
+                    old,
+                    rewrite: rewrite.clone(),
+                }))
             }
             _ => self.open_before_plan(file),
         }
@@ -192,7 +243,9 @@ impl Target {
 
     /// The whole of a small file, such as a property list. `None` if it is absent, unreadable or over `most` bytes.
     pub fn read_small(&self, path: &Name, most: u64) -> Option<Vec<u8>> {
-        let file = self.file(path, Case::Ignore).filter(|file| file.id.len <= most)?;
+        let file = self
+            .file(path, Case::Ignore)
+            .filter(|file| file.id.len <= most)?;
         self.open(&file).ok()?.head(most).ok()
     }
 
@@ -200,8 +253,13 @@ impl Target {
     pub fn peek(&self, path: &Name) -> io::Result<Start> {
         let mut start = [0; size_of::<Start>()];
         if self.overlay.contains_key(path) {
-            let head =
-                self.open(&self.file(path, Case::Exact).ok_or(io::ErrorKind::NotFound)?)?.head(start.len() as u64)?;
+            let head = self
+                .open(
+                    &self
+                        .file(path, Case::Exact)
+                        .ok_or(io::ErrorKind::NotFound)?,
+                )?
+                .head(start.len() as u64)?;
             start[..head.len()].copy_from_slice(&head);
         } else {
             let (tree, inner) = self.tree_of(path);
@@ -225,7 +283,8 @@ impl Target {
 
     /// Whether a path lies outside the root, and was only admitted to the target.
     pub fn is_guest(&self, path: &Name) -> bool {
-        self.local_path(path).is_some_and(|local| !local.starts_with(self.root.as_path()))
+        self.local_path(path)
+            .is_some_and(|local| !local.starts_with(self.root.as_path()))
     }
 
     /// Where this machine keeps a real path of the target. `None` inside an archive.
@@ -236,12 +295,17 @@ impl Target {
 
     /// Whether Linux grants capabilities to whoever starts the file.
     pub fn has_capabilities(&self, path: &Name) -> bool {
-        self.local_path(path).is_some_and(|local| matches!(xattr::get(local, "security.capability"), Ok(Some(_))))
+        self.local_path(path)
+            .is_some_and(|local| matches!(xattr::get(local, "security.capability"), Ok(Some(_))))
     }
 
     pub fn attribute(&self, path: &Name, name: &str) -> Option<Vec<u8>> {
         // Linux keeps a Mac's attributes in the `user` namespace.
-        let prefix = if cfg!(target_os = "linux") { "user." } else { "" };
+        let prefix = if cfg!(target_os = "linux") {
+            "user."
+        } else {
+            ""
+        };
         xattr::get(self.local_path(path)?, format!("{prefix}{name}")).ok()?
     }
 }

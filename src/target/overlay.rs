@@ -30,20 +30,31 @@ pub struct FolderOrigin {
 
 impl FolderOrigin {
     pub fn writable_by_owner(self) -> Self {
-        Self { added_mode: 0o200, ..self }
+        Self {
+            added_mode: 0o200,
+            ..self
+        }
     }
 }
 
 impl Planned {
     pub fn file(origin: Option<FileRef>, rewrite: Rewrite, mode: u32) -> Self {
-        Self::File { id: fresh_id(rewrite.len()), origin, rewrite, mode }
+        Self::File {
+            id: fresh_id(rewrite.len()),
+            origin,
+            rewrite,
+            mode,
+        }
     }
 
     pub(super) fn entry(&self) -> Entry {
         match self {
             Self::Folder | Self::CopiedFolder(_) => Entry::Folder,
             Self::Link(target) => Entry::Link(target.clone()),
-            Self::File { mode, id, .. } => Entry::File { id: *id, mode: *mode },
+            Self::File { mode, id, .. } => Entry::File {
+                id: *id,
+                mode: *mode,
+            },
         }
     }
 }
@@ -66,7 +77,10 @@ impl Target {
     /// What a copy of the folder at `path` would be made from. `None` for a new folder that copies no other.
     pub fn folder_origin(&self, path: &Name) -> Option<FolderOrigin> {
         match self.overlay.get(path) {
-            None => Some(FolderOrigin { path: path.clone(), added_mode: 0 }),
+            None => Some(FolderOrigin {
+                path: path.clone(),
+                added_mode: 0,
+            }),
             Some(Planned::CopiedFolder(origin)) => Some(origin.clone()),
             Some(_) => None,
         }
@@ -78,9 +92,18 @@ impl Target {
     }
 
     pub(super) fn planned_in(&self, folder: &Name) -> Vec<(Name, EntryKind)> {
-        let prefix = if *folder == "/" { folder.clone() } else { Name::concat(&[folder, b"/"]) };
-        let below = self.overlay.range::<Name, _>(&prefix..).take_while(|(path, _)| path.starts_with(&prefix));
+        let prefix = if *folder == "/" {
+            folder.clone()
+        } else {
+            Name::concat(&[folder, b"/"])
+        };
+        let below = self
+            .overlay
+            .range::<Name, _>(&prefix..)
+            .take_while(|(path, _)| path.starts_with(&prefix));
         let direct = below.filter(|(path, _)| !path[prefix.len()..].contains(&b'/'));
-        direct.map(|(path, planned)| (path.leaf(), planned.entry().kind())).collect()
+        direct
+            .map(|(path, planned)| (path.leaf(), planned.entry().kind()))
+            .collect()
     }
 }

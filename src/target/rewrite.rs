@@ -43,7 +43,9 @@ impl Rewrite {
     }
 
     pub fn len(&self) -> u64 {
-        self.pieces.last().map_or(0, |(offset, piece)| offset + piece.len())
+        self.pieces
+            .last()
+            .map_or(0, |(offset, piece)| offset + piece.len())
     }
 
     /// Each piece with its offset in the new file.
@@ -55,16 +57,27 @@ impl Rewrite {
         let offset = self.len();
         match (self.pieces.last_mut(), piece) {
             (_, piece) if piece.len() == 0 => {}
-            (Some((_, Piece::Keep(last))), Piece::Keep(next)) if last.end == next.start => last.end = next.end,
+            (Some((_, Piece::Keep(last))), Piece::Keep(next)) if last.end == next.start => {
+                last.end = next.end
+            }
             (_, piece) => self.pieces.push((offset, piece)),
         }
     }
 
     /// The pieces that make up `range` of the new file, each with the part of it that lies inside.
     fn covering(&self, range: Range<u64>) -> impl Iterator<Item = (&Piece, Range<u64>)> {
-        let first = self.pieces.partition_point(|(offset, piece)| offset + piece.len() <= range.start);
-        let inside = self.pieces[first..].iter().take_while(move |(offset, _)| *offset < range.end);
-        inside.map(move |(at, piece)| (piece, range.start.saturating_sub(*at)..(range.end - at).min(piece.len())))
+        let first = self
+            .pieces
+            .partition_point(|(offset, piece)| offset + piece.len() <= range.start);
+        let inside = self.pieces[first..]
+            .iter()
+            .take_while(move |(offset, _)| *offset < range.end);
+        inside.map(move |(at, piece)| {
+            (
+                piece,
+                range.start.saturating_sub(*at)..(range.end - at).min(piece.len()),
+            )
+        })
     }
 
     pub fn slice(&self, range: Range<u64>) -> impl Iterator<Item = Piece> {
@@ -74,7 +87,9 @@ impl Rewrite {
     /// Puts `bytes` in the place of `range` of the new file. What follows moves if the sizes differ.
     pub fn splice(&mut self, range: Range<u64>, bytes: &[u8]) {
         let before = self.slice(0..range.start).chain([Piece::New(bytes.into())]);
-        *self = before.chain(self.slice(range.end.min(self.len())..self.len())).collect();
+        *self = before
+            .chain(self.slice(range.end.min(self.len())..self.len()))
+            .collect();
     }
 
     pub fn overwrite(&mut self, offset: u64, bytes: &[u8]) {
@@ -94,7 +109,9 @@ impl Rewrite {
             let done = inverse.len();
             if range.end > done {
                 inverse.push(Piece::New(old.read(done..range.start.max(done))?.into()));
-                inverse.push(Piece::Keep(offset + done.saturating_sub(range.start)..offset + range.end - range.start));
+                inverse.push(Piece::Keep(
+                    offset + done.saturating_sub(range.start)..offset + range.end - range.start,
+                ));
             }
         }
         inverse.push(Piece::New(old.read(inverse.len()..old.len())?.into()));
@@ -122,12 +139,17 @@ impl<Old: Deref<Target: Source> + Send + Sync> Source for Rewritten<Old> {
     }
 
     fn read_into(&self, offset: u64, mut buffer: &mut [u8]) -> io::Result<()> {
-        let end = offset.checked_add(buffer.len() as u64).filter(|&end| end <= self.len()).ok_or_else(past_the_end)?;
+        let end = offset
+            .checked_add(buffer.len() as u64)
+            .filter(|&end| end <= self.len())
+            .ok_or_else(past_the_end)?;
         for (piece, part) in self.rewrite.covering(offset..end) {
             let (now, later) = buffer.split_at_mut((part.end - part.start) as usize);
             match piece {
                 Piece::Keep(range) => self.old.read_into(range.start + part.start, now)?,
-                Piece::New(bytes) => now.copy_from_slice(&bytes[part.start as usize..part.end as usize]),
+                Piece::New(bytes) => {
+                    now.copy_from_slice(&bytes[part.start as usize..part.end as usize])
+                }
             }
             buffer = later;
         }

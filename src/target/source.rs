@@ -31,7 +31,11 @@ pub trait Source: Send + Sync {
     }
 
     /// Passes `range` to `visit` in pieces of a bounded size.
-    fn stream(&self, range: Range<u64>, visit: &mut dyn FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+    fn stream(
+        &self,
+        range: Range<u64>,
+        visit: &mut dyn FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
         const PIECE: u64 = 256 << 10;
         let mut buffer = vec![0; range.end.saturating_sub(range.start).min(PIECE) as usize];
         for start in range.clone().step_by(PIECE as usize) {
@@ -63,7 +67,9 @@ impl Source for Vec<u8> {
     }
 
     fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        let bytes = self.get(offset as usize..).and_then(|rest| rest.get(..buffer.len()));
+        let bytes = self
+            .get(offset as usize..)
+            .and_then(|rest| rest.get(..buffer.len()));
         buffer.copy_from_slice(bytes.ok_or_else(past_the_end)?);
         Ok(())
     }
@@ -81,10 +87,14 @@ impl Source for FileSource {
     }
 
     fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.file.read_exact_at(buffer, offset).map_err(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => io::Error::new(error.kind(), "the file shrank while it was being read"),
-            _ => error,
-        })
+        self.file
+            .read_exact_at(buffer, offset)
+            .map_err(|error| match error.kind() {
+                io::ErrorKind::UnexpectedEof => {
+                    io::Error::new(error.kind(), "the file shrank while it was being read")
+                }
+                _ => error,
+            })
     }
 }
 
@@ -103,9 +113,14 @@ impl Reader {
 
 impl Read for Reader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.source.len().saturating_sub(self.position).min(buffer.len() as u64);
+        let count = self
+            .source
+            .len()
+            .saturating_sub(self.position)
+            .min(buffer.len() as u64);
         if count > 0 {
-            self.source.read_into(self.position, &mut buffer[..count as usize])?;
+            self.source
+                .read_into(self.position, &mut buffer[..count as usize])?;
         }
         self.position += count;
         Ok(count as usize)

@@ -65,5 +65,10 @@ pub trait Tree: std::any::Any + Send + Sync {
 /// An identity for content that no disk holds.
 pub(super) fn fresh_id(len: u64) -> FileId {
     static NEXT: AtomicU64 = AtomicU64::new(0);
-    FileId { device: u64::MAX, inode: NEXT.fetch_add(1, Ordering::Relaxed), modified_ns: 0, len }
+    FileId {
+        device: u64::MAX,
+        inode: NEXT.fetch_add(1, Ordering::Relaxed),
+        modified_ns: 0,
+        len,
+    }
 }

@@ -40,9 +40,16 @@ enum Outcome {
 
 fn main() {
     let arguments = Arguments::from_args();
-    let mut trials = vec![Trial::test("dylds_list_of_libraries_is_read", loader::test_reading)];
+    let mut trials = vec![Trial::test(
+        "dylds_list_of_libraries_is_read",
+        loader::test_reading,
+    )];
     for toolchain in Toolchain::available().into_iter().map(Arc::new) {
-        let folder = project(if toolchain.is_elf() { "tests/conformance/elf" } else { "tests/scenarios" });
+        let folder = project(if toolchain.is_elf() {
+            "tests/conformance/elf"
+        } else {
+            "tests/scenarios"
+        });
         for path in Scenario::paths(&folder) {
             let scenario = path.strip_prefix(&folder).unwrap().with_extension("");
             for (recipe, number) in Recipe::read(&path).into_iter().zip(1..) {
@@ -50,9 +57,13 @@ fn main() {
                 if recipe.is_err() && !toolchain.can_launch() {
                     continue;
                 }
-                let (name, toolchain) =
-                    (format!("{}/{}/{number}", toolchain.name, scenario.display()), toolchain.clone());
-                trials.push(Trial::ignorable_test(name, move || conclude(&toolchain, recipe)));
+                let (name, toolchain) = (
+                    format!("{}/{}/{number}", toolchain.name, scenario.display()),
+                    toolchain.clone(),
+                );
+                trials.push(Trial::ignorable_test(name, move || {
+                    conclude(&toolchain, recipe)
+                }));
             }
         }
     }
@@ -65,10 +76,15 @@ fn main() {
 }
 
 fn conclude(toolchain: &Toolchain, recipe: Result<Recipe, String>) -> Result<Completion, Failed> {
-    match recipe.map_err(Stop::Unstaged).and_then(|recipe| Stage::new(toolchain, recipe).run()) {
+    match recipe
+        .map_err(Stop::Unstaged)
+        .and_then(|recipe| Stage::new(toolchain, recipe).run())
+    {
         Ok(()) => Ok(Completion::Completed),
         // What Apple's linkers refuse changes from release to release.
-        Err(Stop::Unstaged(why)) if matches!(toolchain.name, "dyld" | "ld64") => Ok(Completion::ignored_with(why)),
+        Err(Stop::Unstaged(why)) if matches!(toolchain.name, "dyld" | "ld64") => {
+            Ok(Completion::ignored_with(why))
+        }
         Err(Stop::Unstaged(why) | Stop::Fault(why)) => Err(why.into()),
     }
 }
@@ -82,17 +98,29 @@ struct Stage<'a> {
 
 impl<'a> Stage<'a> {
     fn new(toolchain: &'a Toolchain, mut recipe: Recipe) -> Self {
-        if toolchain.can_launch() && recipe.case.host.is_none() && toolchain.is_library(recipe.case.subject()) {
+        if toolchain.can_launch()
+            && recipe.case.host.is_none()
+            && toolchain.is_library(recipe.case.subject())
+        {
             recipe.case.host = Some(STAND_IN_HOST.into());
-            recipe.files.insert(STAND_IN_HOST.into(), recipe::File::default());
+            recipe
+                .files
+                .insert(STAND_IN_HOST.into(), recipe::File::default());
         }
         let sandbox = Sandbox::new();
-        Self { toolchain, recipe, root: sandbox.path("root"), sandbox }
+        Self {
+            toolchain,
+            recipe,
+            root: sandbox.path("root"),
+            sandbox,
+        }
     }
 
     fn run(&self) -> Result<(), Stop> {
         let case = &self.recipe.case;
-        self.recipe.stage(self.toolchain, &self.root, &self.sandbox.path("scratch")).map_err(Stop::Unstaged)?;
+        self.recipe
+            .stage(self.toolchain, &self.root, &self.sandbox.path("scratch"))
+            .map_err(Stop::Unstaged)?;
         std::fs::create_dir_all(self.cwd()).unwrap();
         // On a Mac the only judge is dyld: a scenario may be about another release, and Apple's linker tidies some faults.
         let trusts_scenario = !cfg!(target_os = "macos");
@@ -105,16 +133,31 @@ impl<'a> Stage<'a> {
         }
         let images = self.recipe.files.iter().filter(|(_, file)| file.is_image());
         let images = images.map(|(path, _)| staged(&self.root, path));
-        let before: Vec<_> = images.map(|path| (std::fs::read(&path).unwrap(), path)).collect();
+        let before: Vec<_> = images
+            .map(|path| (std::fs::read(&path).unwrap(), path))
+            .collect();
         let fix = self.dyldoc("fix", &case.fix_flags);
         if fix.status == 2 || (trusts_scenario && fix.status != 0) {
-            return Err(Stop::Fault(format!("`fix` exits {}\n{}{}", fix.status, fix.stdout, fix.stderr)));
+            return Err(Stop::Fault(format!(
+                "`fix` exits {}\n{}{}",
+                fix.status, fix.stdout, fix.stderr
+            )));
         }
         let predicted = self.compare("after `fix`")?;
         if fix.status == 0 {
-            self.expect(&predicted, false, if trusts_scenario { &case.fix_loads } else { &None })?;
+            self.expect(
+                &predicted,
+                false,
+                if trusts_scenario {
+                    &case.fix_loads
+                } else {
+                    &None
+                },
+            )?;
         }
-        before.iter().try_for_each(|(old, path)| self.verify_signature(old, path))
+        before
+            .iter()
+            .try_for_each(|(old, path)| self.verify_signature(old, path))
     }
 
     /// dyldoc's prediction, held against the loader if there is one.
@@ -123,24 +166,46 @@ impl<'a> Stage<'a> {
         let predicted = match why.status {
             0 => {
                 let report = why.json();
-                let images = report["images"].as_array().unwrap().iter().filter(|image| image["source"] == "disk");
+                let images = report["images"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .filter(|image| image["source"] == "disk");
                 self.loads(images.map(|image| image["path"].as_str().unwrap().into()))
             }
             1 => Outcome::Fails,
-            _ => return Err(Stop::Fault(format!("{when}, `why` exits {}: {}", why.status, why.stderr))),
+            _ => {
+                return Err(Stop::Fault(format!(
+                    "{when}, `why` exits {}: {}",
+                    why.status, why.stderr
+                )));
+            }
         };
         if self.toolchain.can_launch() {
             let (observed, said) = loader::launch(self)?;
-            same(&predicted, &observed, || format!("the loader, {when}:\n{said}\n{}", why.stdout))?;
+            same(&predicted, &observed, || {
+                format!("the loader, {when}:\n{said}\n{}", why.stdout)
+            })?;
         }
         Ok(predicted)
     }
 
-    fn expect(&self, predicted: &Outcome, fails: bool, loads: &Option<Vec<String>>) -> Result<(), Stop> {
+    fn expect(
+        &self,
+        predicted: &Outcome,
+        fails: bool,
+        loads: &Option<Vec<String>>,
+    ) -> Result<(), Stop> {
         let context = || format!("the scenario\n{}", self.dyldoc("why", &[]).stdout);
         match loads.as_ref().filter(|_| !fails) {
-            Some(loads) => same(predicted, &self.loads(loads.iter().map(|path| staged(&self.root, path))), context),
-            None => same(&(*predicted == Outcome::Fails), &fails, || format!("whether it fails; {}", context())),
+            Some(loads) => same(
+                predicted,
+                &self.loads(loads.iter().map(|path| staged(&self.root, path))),
+                context,
+            ),
+            None => same(&(*predicted == Outcome::Fails), &fails, || {
+                format!("whether it fails; {}", context())
+            }),
         }
     }
 
@@ -151,11 +216,28 @@ impl<'a> Stage<'a> {
             return Ok(());
         }
         // Inside a bundle, codesign would judge the bundle's seal too, and a scenario has none.
-        let verify = |name, bytes| Run::of(self.toolchain.signature_judge().arg(self.sandbox.write(name, bytes)));
-        let is_signing = self.recipe.case.fix_flags.iter().any(|flag| flag == "--resign");
+        let verify = |name, bytes| {
+            Run::of(
+                self.toolchain
+                    .signature_judge()
+                    .arg(self.sandbox.write(name, bytes)),
+            )
+        };
+        let is_signing = self
+            .recipe
+            .case
+            .fix_flags
+            .iter()
+            .any(|flag| flag == "--resign");
         match verify("edited", &new[..]) {
-            verdict if verdict.status != 0 && (is_signing || verify("original", old).status == 0) => {
-                Err(Stop::Fault(format!("{} does not verify after `fix`: {}", path.display(), verdict.stderr)))
+            verdict
+                if verdict.status != 0 && (is_signing || verify("original", old).status == 0) =>
+            {
+                Err(Stop::Fault(format!(
+                    "{} does not verify after `fix`: {}",
+                    path.display(),
+                    verdict.stderr
+                )))
             }
             _ => Ok(()),
         }
@@ -164,9 +246,14 @@ impl<'a> Stage<'a> {
     fn loads(&self, images: impl Iterator<Item = PathBuf>) -> Outcome {
         let case = &self.recipe.case;
         let given = case.host.as_deref().into_iter().chain([case.subject()]);
-        let given: Vec<_> = given.filter_map(|path| staged(&self.root, path).canonicalize().ok()).collect();
+        let given: Vec<_> = given
+            .filter_map(|path| staged(&self.root, path).canonicalize().ok())
+            .collect();
         let real = images.filter_map(|path| self.cwd().join(path).canonicalize().ok());
-        Outcome::Loads(real.filter(|path| path.starts_with(&self.root) && !given.contains(path)).collect())
+        Outcome::Loads(
+            real.filter(|path| path.starts_with(&self.root) && !given.contains(path))
+                .collect(),
+        )
     }
 
     fn cwd(&self) -> PathBuf {
@@ -174,24 +261,61 @@ impl<'a> Stage<'a> {
     }
 
     fn env(&self) -> impl Iterator<Item = (&String, String)> {
-        self.recipe.case.env.iter().map(|(name, value)| (name, recipe::relocate_list(&self.root, value)))
+        self.recipe
+            .case
+            .env
+            .iter()
+            .map(|(name, value)| (name, recipe::relocate_list(&self.root, value)))
     }
 
     fn dyldoc(&self, subcommand: &str, flags: &[String]) -> Run {
         let case = &self.recipe.case;
         let mut command = self.sandbox.command();
-        command.arg(subcommand).arg(staged(&self.root, case.subject())).args(["--format", "json", "--clean-env"]);
-        command.arg("--cwd").arg(self.cwd()).args(self.env().map(|(name, value)| format!("--env={name}={value}")));
-        for (option, paths) in [("host", case.host.as_slice()), ("preload", &case.preload), ("search", &case.search)] {
-            command.args(paths.iter().map(|path| format!("--{option}={}", recipe::relocate(&self.root, path))));
+        command
+            .arg(subcommand)
+            .arg(staged(&self.root, case.subject()))
+            .args(["--format", "json", "--clean-env"]);
+        command.arg("--cwd").arg(self.cwd()).args(
+            self.env()
+                .map(|(name, value)| format!("--env={name}={value}")),
+        );
+        for (option, paths) in [
+            ("host", case.host.as_slice()),
+            ("preload", &case.preload),
+            ("search", &case.search),
+        ] {
+            command.args(
+                paths
+                    .iter()
+                    .map(|path| format!("--{option}={}", recipe::relocate(&self.root, path))),
+            );
         }
         if !self.toolchain.can_launch() {
-            command.args(case.macos.last().map(|version| format!("--macos={version}")));
+            command.args(
+                case.macos
+                    .last()
+                    .map(|version| format!("--macos={version}")),
+            );
         }
-        Run::of(command.args(case.arch.iter().map(|arch| format!("--arch={arch}"))).args(flags))
+        Run::of(
+            command
+                .args(case.arch.iter().map(|arch| format!("--arch={arch}")))
+                .args(flags),
+        )
     }
 }
 
-fn same<T: PartialEq + Debug>(ours: &T, theirs: &T, judge: impl FnOnce() -> String) -> Result<(), Stop> {
-    if ours == theirs { Ok(()) } else { Err(Stop::Fault(format!("dyldoc: {ours:?}\njudge:  {theirs:?}\n{}", judge()))) }
+fn same<T: PartialEq + Debug>(
+    ours: &T,
+    theirs: &T,
+    judge: impl FnOnce() -> String,
+) -> Result<(), Stop> {
+    if ours == theirs {
+        Ok(())
+    } else {
+        Err(Stop::Fault(format!(
+            "dyldoc: {ours:?}\njudge:  {theirs:?}\n{}",
+            judge()
+        )))
+    }
 }

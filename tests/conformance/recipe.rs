@@ -14,7 +14,14 @@ use crate::support::scenario::{Case, staged};
 use crate::toolchain::Toolchain;
 
 /// What a loader finds here cannot be moved, and a test must not write here.
-const SYSTEM_FOLDERS: [&str; 6] = ["/usr/lib", "/usr/bin", "/usr/local/lib", "/System", "/Library", "/opt/homebrew"];
+const SYSTEM_FOLDERS: [&str; 6] = [
+    "/usr/lib",
+    "/usr/bin",
+    "/usr/local/lib",
+    "/System",
+    "/Library",
+    "/opt/homebrew",
+];
 
 pub struct Recipe {
     pub case: Case,
@@ -63,7 +70,10 @@ pub enum Arch {
 }
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "a library or symbol with a key that no linker flag gives")]
+#[serde(
+    untagged,
+    expecting = "a library or symbol with a key that no linker flag gives"
+)]
 pub enum Named<T> {
     Name(String),
     Table(T),
@@ -111,52 +121,92 @@ pub enum Binding {
 }
 
 fn is_system(path: &str) -> bool {
-    SYSTEM_FOLDERS.iter().any(|folder| Path::new(path).starts_with(folder))
+    SYSTEM_FOLDERS
+        .iter()
+        .any(|folder| Path::new(path).starts_with(folder))
 }
 
 /// Where a path that a file or a variable holds must point, once the tree lies under `root`.
 pub fn relocate(root: &Path, path: &str) -> String {
-    if path.starts_with('/') && !is_system(path) { format!("{}{path}", root.display()) } else { path.into() }
+    if path.starts_with('/') && !is_system(path) {
+        format!("{}{path}", root.display())
+    } else {
+        path.into()
+    }
 }
 
 pub fn relocate_list(root: &Path, list: &str) -> String {
-    list.split(':').map(|path| relocate(root, path)).collect::<Vec<_>>().join(":")
+    list.split(':')
+        .map(|path| relocate(root, path))
+        .collect::<Vec<_>>()
+        .join(":")
 }
 
 fn take(table: &mut Table, key: &str) -> Table {
-    table.remove(key).map_or_else(Table::new, |value| value.try_into().unwrap())
+    table
+        .remove(key)
+        .map_or_else(Table::new, |value| value.try_into().unwrap())
 }
 
 impl Recipe {
     /// For each case of a scenario file, its recipe or the reason why it has none.
     pub fn read(path: &Path) -> Vec<Result<Self, String>> {
         let mut scenario: Table = fs::read_to_string(path).unwrap().parse().unwrap();
-        let (defaults, shared) = (take(&mut scenario, "defaults"), take(&mut scenario, "files"));
+        let (defaults, shared) = (
+            take(&mut scenario, "defaults"),
+            take(&mut scenario, "files"),
+        );
         let file = |(path, keys): (String, Value)| {
             if is_system(&path) {
                 return Err(format!("it has a file in a system folder, {path}"));
             }
-            let keys: Table = defaults.clone().into_iter().chain(keys.try_into::<Table>().unwrap()).collect();
+            let keys: Table = defaults
+                .clone()
+                .into_iter()
+                .chain(keys.try_into::<Table>().unwrap())
+                .collect();
             let file: File = keys.try_into().map_err(|error: toml::de::Error| {
-                format!("no linker makes {path}: {}", error.message().split(", expected").next().unwrap())
+                format!(
+                    "no linker makes {path}: {}",
+                    error.message().split(", expected").next().unwrap()
+                )
             })?;
-            file.obstacle(&path).map_or(Ok(()), |what| Err(format!("no linker makes {path}: {what}")))?;
+            file.obstacle(&path).map_or(Ok(()), |what| {
+                Err(format!("no linker makes {path}: {what}"))
+            })?;
             Ok((path, file))
         };
         let recipe = |mut case: Table| {
-            let files: Table = shared.clone().into_iter().chain(take(&mut case, "files")).collect();
+            let files: Table = shared
+                .clone()
+                .into_iter()
+                .chain(take(&mut case, "files"))
+                .collect();
             let case: Case = case.try_into().unwrap();
             if case.env.contains_key("DYLD_ROOT_PATH") {
                 return Err("DYLD_ROOT_PATH goes before whole paths, and these are moved".into());
             }
-            Ok(Self { case, files: files.into_iter().map(file).collect::<Result<_, String>>()? })
+            Ok(Self {
+                case,
+                files: files.into_iter().map(file).collect::<Result<_, String>>()?,
+            })
         };
-        scenario.remove("case").unwrap().try_into::<Vec<Table>>().unwrap().into_iter().map(recipe).collect()
+        scenario
+            .remove("case")
+            .unwrap()
+            .try_into::<Vec<Table>>()
+            .unwrap()
+            .into_iter()
+            .map(recipe)
+            .collect()
     }
 
     pub fn stage(&self, toolchain: &Toolchain, root: &Path, scratch: &Path) -> Result<(), String> {
         fs::create_dir_all(scratch).unwrap();
-        let (hard_links, others): (Vec<_>, Vec<_>) = self.files.iter().partition(|(_, file)| file.hard_link.is_some());
+        let (hard_links, others): (Vec<_>, Vec<_>) = self
+            .files
+            .iter()
+            .partition(|(_, file)| file.hard_link.is_some());
         for (path, file) in others.into_iter().chain(hard_links) {
             let place = staged(root, path);
             fs::create_dir_all(place.parent().unwrap()).unwrap();
@@ -164,14 +214,21 @@ impl Recipe {
                 return Err(format!("this volume takes {path} for another of its files"));
             }
             match (&file.link, &file.hard_link, &file.text) {
-                (Some(target), ..) => std::os::unix::fs::symlink(relocate(root, target), &place).unwrap(),
+                (Some(target), ..) => {
+                    std::os::unix::fs::symlink(relocate(root, target), &place).unwrap()
+                }
                 (_, Some(original), _) => fs::hard_link(staged(root, original), &place).unwrap(),
                 (.., Some(text)) => fs::write(&place, text).unwrap(),
                 _ if file.folder => fs::create_dir_all(&place).unwrap(),
                 _ => toolchain.build(file, path, root, scratch)?,
             }
             if let Some(len) = file.truncate {
-                fs::File::options().write(true).open(&place).unwrap().set_len(len).unwrap();
+                fs::File::options()
+                    .write(true)
+                    .open(&place)
+                    .unwrap()
+                    .set_len(len)
+                    .unwrap();
             }
             if let Some(mode) = file.mode {
                 fs::set_permissions(&place, fs::Permissions::from_mode(mode)).unwrap();
@@ -194,27 +251,44 @@ impl File {
     /// What a linker would refuse, or would quietly put right.
     fn obstacle(&self, path: &str) -> Option<&'static str> {
         let is_bound = |import: &Import| {
-            let fits =
-                |need: Need| need.name == import.from && (import.weak || need.command.as_deref() != Some("weak"));
+            let fits = |need: Need| {
+                need.name == import.from && (import.weak || need.command.as_deref() != Some("weak"))
+            };
             import.from == "flat" || self.needs().any(fits)
         };
         let obstacles = [
             (has_repeats(&self.rpaths), "a repeated rpath"),
-            (has_repeats(self.needs().map(|need| need.name)), "a repeated library"),
-            (matches!(&self.arch, Some(Archs::Many(archs)) if has_repeats(archs)), "a repeated slice"),
+            (
+                has_repeats(self.needs().map(|need| need.name)),
+                "a repeated library",
+            ),
+            (
+                matches!(&self.arch, Some(Archs::Many(archs)) if has_repeats(archs)),
+                "a repeated slice",
+            ),
             (
                 !self.imports.iter().all(is_bound),
                 "an import from a special ordinal, or a strong one from a weak library",
             ),
             (
-                self.needs().any(|need| matches!(need.command.as_deref(), Some("lazy" | "upward"))),
+                self.needs()
+                    .any(|need| matches!(need.command.as_deref(), Some("lazy" | "upward"))),
                 "a lazy or upward link",
             ),
-            (self.id.is_some() && !is_dylib(path), "an install name outside a dylib"),
-            (!self.environment.is_empty() && (is_dylib(path) || path.ends_with(".so")), "variables in a library"),
+            (
+                self.id.is_some() && !is_dylib(path),
+                "an install name outside a dylib",
+            ),
+            (
+                !self.environment.is_empty() && (is_dylib(path) || path.ends_with(".so")),
+                "variables in a library",
+            ),
             (self.mode.is_some_and(|mode| mode > 0o777), "a set-ID bit"),
         ];
-        obstacles.into_iter().find(|(applies, _)| *applies).map(|(_, what)| what)
+        obstacles
+            .into_iter()
+            .find(|(applies, _)| *applies)
+            .map(|(_, what)| what)
     }
 
     pub fn is_image(&self) -> bool {
@@ -223,12 +297,18 @@ impl File {
 
     pub fn needs(&self) -> impl Iterator<Item = Need> {
         self.needs.iter().map(|need| match need {
-            Named::Name(name) => Need { name: name.clone(), ..Need::default() },
+            Named::Name(name) => Need {
+                name: name.clone(),
+                ..Need::default()
+            },
             Named::Table(need) => need.clone(),
         })
     }
 
     pub fn imports_from(&self, library: &str) -> impl Iterator<Item = &str> {
-        self.imports.iter().filter(move |import| import.from == library).map(|import| import.name.as_str())
+        self.imports
+            .iter()
+            .filter(move |import| import.from == library)
+            .map(|import| import.name.as_str())
     }
 }

@@ -51,22 +51,57 @@ impl Toolchain {
             return Self::xcode().into_iter().collect();
         }
         let cross = |name, linker: Option<PathBuf>| {
-            let apple = AppleTools { linker: linker?, lipo: tool("llvm-lipo-19")?, sdk: None };
+            let apple = AppleTools {
+                linker: linker?,
+                lipo: tool("llvm-lipo-19")?,
+                sdk: None,
+            };
             tool("python3")?;
-            Some(Self { name, compiler: tool("clang-19")?, apple: Some(apple) })
+            Some(Self {
+                name,
+                compiler: tool("clang-19")?,
+                apple: Some(apple),
+            })
         };
-        let glibc = cfg!(target_env = "gnu").then(|| Some(Self { name: "glibc", compiler: tool("gcc")?, apple: None }));
+        let glibc = cfg!(target_env = "gnu").then(|| {
+            Some(Self {
+                name: "glibc",
+                compiler: tool("gcc")?,
+                apple: None,
+            })
+        });
         // Apple's older linker takes the flags that a Mac will be given. It takes lld's place when asked for.
         let ld64 = std::env::var_os("DYLDOC_LD64").and_then(|_| cross("ld64", apple_tool("ld")));
-        [glibc.flatten(), ld64.or_else(|| cross("lld", tool("ld64.lld-19")))].into_iter().flatten().collect()
+        [
+            glibc.flatten(),
+            ld64.or_else(|| cross("lld", tool("ld64.lld-19"))),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
     }
 
     fn xcode() -> Option<Self> {
         let xcrun = tool("xcrun")?;
-        let ask = |words: &[&str]| PathBuf::from(Run::of(Command::new(&xcrun).args(words)).expect(0).stdout.trim());
+        let ask = |words: &[&str]| {
+            PathBuf::from(
+                Run::of(Command::new(&xcrun).args(words))
+                    .expect(0)
+                    .stdout
+                    .trim(),
+            )
+        };
         let sdk = Some(ask(&["--sdk", "macosx", "--show-sdk-path"]));
-        let apple = AppleTools { linker: ask(&["--find", "ld"]), lipo: ask(&["--find", "lipo"]), sdk };
-        Some(Self { name: "dyld", compiler: ask(&["--find", "clang"]), apple: Some(apple) })
+        let apple = AppleTools {
+            linker: ask(&["--find", "ld"]),
+            lipo: ask(&["--find", "lipo"]),
+            sdk,
+        };
+        Some(Self {
+            name: "dyld",
+            compiler: ask(&["--find", "clang"]),
+            apple: Some(apple),
+        })
     }
 
     pub fn is_elf(&self) -> bool {
@@ -91,10 +126,22 @@ impl Toolchain {
         command
     }
 
-    pub fn build(&self, file: &File, path: &str, root: &Path, scratch: &Path) -> Result<(), String> {
+    pub fn build(
+        &self,
+        file: &File,
+        path: &str,
+        root: &Path,
+        scratch: &Path,
+    ) -> Result<(), String> {
         let (source, place) = (source(file, !self.is_library(path)), staged(root, path));
-        let Some(apple) = &self.apple else { return self.link_elf(file, &source, path, root, scratch) };
-        let native = [if cfg!(all(target_os = "macos", target_arch = "x86_64")) { Arch::X86_64 } else { Arch::Arm64 }];
+        let Some(apple) = &self.apple else {
+            return self.link_elf(file, &source, path, root, scratch);
+        };
+        let native = [if cfg!(all(target_os = "macos", target_arch = "x86_64")) {
+            Arch::X86_64
+        } else {
+            Arch::Arm64
+        }];
         let archs = match &file.arch {
             None => &native[..],
             Some(Archs::One(arch)) => std::slice::from_ref(arch),
@@ -102,75 +149,167 @@ impl Toolchain {
         };
         let mut slices = Vec::new();
         for arch in archs {
-            let arch = if matches!(arch, Arch::Arm64) { "arm64" } else { "x86_64" };
-            let slice = if archs.len() == 1 { place.clone() } else { scratch.join(arch) };
+            let arch = if matches!(arch, Arch::Arm64) {
+                "arm64"
+            } else {
+                "x86_64"
+            };
+            let slice = if archs.len() == 1 {
+                place.clone()
+            } else {
+                scratch.join(arch)
+            };
             let mut linker = apple.command(file, path, arch, root, scratch)?;
-            run(linker.arg(self.object(&source, arch)?).arg("-o").arg(&slice))?;
+            run(linker
+                .arg(self.object(&source, arch)?)
+                .arg("-o")
+                .arg(&slice))?;
             slices.push(slice);
         }
         match archs.len() {
             1 => Ok(()),
-            _ => run(Command::new(&apple.lipo).arg("-create").args(slices).arg("-output").arg(place)),
+            _ => run(Command::new(&apple.lipo)
+                .arg("-create")
+                .args(slices)
+                .arg("-output")
+                .arg(place)),
         }
     }
 
     /// Most images have the same code, so objects are kept, by a hash of what makes them.
     fn object(&self, source: &str, arch: &str) -> Result<PathBuf, String> {
         use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-        let key = BuildHasherDefault::<DefaultHasher>::default().hash_one((&self.compiler, source, arch));
+        let key =
+            BuildHasherDefault::<DefaultHasher>::default().hash_one((&self.compiler, source, arch));
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
         let object = folder.join(format!("conformance-{key:016x}.o"));
         if !object.exists() {
             let own = tempfile::tempdir_in(folder).unwrap();
             fs::write(own.path().join("unit.c"), source).unwrap();
             let target = format!("--target={arch}-apple-macos10.11");
-            let flags = [&target, "-w", "-fno-stack-protector", "-fno-asynchronous-unwind-tables", "-c", "unit.c"];
-            run(Command::new(&self.compiler).current_dir(own.path()).args(flags))?;
+            let flags = [
+                &target,
+                "-w",
+                "-fno-stack-protector",
+                "-fno-asynchronous-unwind-tables",
+                "-c",
+                "unit.c",
+            ];
+            run(Command::new(&self.compiler)
+                .current_dir(own.path())
+                .args(flags))?;
             fs::rename(own.path().join("unit.o"), &object).unwrap();
         }
         Ok(object)
     }
 
-    fn link_elf(&self, file: &File, source: &str, path: &str, root: &Path, scratch: &Path) -> Result<(), String> {
+    fn link_elf(
+        &self,
+        file: &File,
+        source: &str,
+        path: &str,
+        root: &Path,
+        scratch: &Path,
+    ) -> Result<(), String> {
         let link = |source: &str, output: &Path, soname: Option<&str>| {
             let unit = scratch.join("unit.c");
             fs::write(&unit, source).unwrap();
             let mut command = Command::new(&self.compiler);
-            command.args(["-w", "-fPIC", "-Wl,--no-as-needed"]).arg(unit).arg("-o").arg(output);
+            command
+                .args(["-w", "-fPIC", "-Wl,--no-as-needed"])
+                .arg(unit)
+                .arg("-o")
+                .arg(output);
             if let Some(soname) = soname {
-                command.args(["-shared", "-Xlinker", "-soname", "-Xlinker", &relocate(root, soname)]);
+                command.args([
+                    "-shared",
+                    "-Xlinker",
+                    "-soname",
+                    "-Xlinker",
+                    &relocate(root, soname),
+                ]);
             }
             command
         };
         let mut stubs = Vec::new();
         for need in file.needs() {
             let stub = scratch.join(format!("stub{}.so", stubs.len()));
-            let code: String = file.imports_from(&need.name).map(|name| format!("void {name}(void) {{}}\n")).collect();
+            let code: String = file
+                .imports_from(&need.name)
+                .map(|name| format!("void {name}(void) {{}}\n"))
+                .collect();
             run(&mut link(&code, &stub, Some(&need.name)))?;
             stubs.push(stub);
         }
-        let soname = file.id.as_deref().or(path.rsplit('/').next()).filter(|_| self.is_library(path));
+        let soname = file
+            .id
+            .as_deref()
+            .or(path.rsplit('/').next())
+            .filter(|_| self.is_library(path));
         let mut command = link(source, &staged(root, path), soname);
-        command.args(file.rpaths.iter().map(|rpath| format!("-Wl,-rpath,{}", relocate(root, rpath))));
-        command.arg(if file.old_dtags { "-Wl,--disable-new-dtags" } else { "-Wl,--enable-new-dtags" });
+        command.args(
+            file.rpaths
+                .iter()
+                .map(|rpath| format!("-Wl,-rpath,{}", relocate(root, rpath))),
+        );
+        command.arg(if file.old_dtags {
+            "-Wl,--disable-new-dtags"
+        } else {
+            "-Wl,--enable-new-dtags"
+        });
         run(command.args(stubs).arg("-ldl"))
     }
 }
 
 impl AppleTools {
     /// A link that lacks only its object and its output.
-    fn command(&self, file: &File, path: &str, arch: &str, root: &Path, scratch: &Path) -> Result<Command, String> {
+    fn command(
+        &self,
+        file: &File,
+        path: &str,
+        arch: &str,
+        root: &Path,
+        scratch: &Path,
+    ) -> Result<Command, String> {
         let mut command = Command::new(&self.linker);
         // Apple's linker takes a version without a dot for malformed.
-        let dotted = |version: &str| if version.contains('.') { version.into() } else { format!("{version}.0") };
-        let (min_os, sdk) =
-            (dotted(file.min_os.as_deref().unwrap_or("11")), dotted(file.sdk.as_deref().unwrap_or("15")));
-        command.args(["-arch", arch, "-platform_version", "macos", &min_os, &sdk, "-headerpad", "1000"]);
-        command.arg(if file.binding == Binding::Chained { "-fixup_chains" } else { "-no_fixup_chains" });
+        let dotted = |version: &str| {
+            if version.contains('.') {
+                version.into()
+            } else {
+                format!("{version}.0")
+            }
+        };
+        let (min_os, sdk) = (
+            dotted(file.min_os.as_deref().unwrap_or("11")),
+            dotted(file.sdk.as_deref().unwrap_or("15")),
+        );
+        command.args([
+            "-arch",
+            arch,
+            "-platform_version",
+            "macos",
+            &min_os,
+            &sdk,
+            "-headerpad",
+            "1000",
+        ]);
+        command.arg(if file.binding == Binding::Chained {
+            "-fixup_chains"
+        } else {
+            "-no_fixup_chains"
+        });
         command.args(file.unsigned.then_some("-no_adhoc_codesign"));
         if is_dylib(path) {
-            command.args(["-dylib", "-install_name", &relocate(root, file.id.as_deref().unwrap_or(path))]);
-            command.args(["-compatibility_version", file.compatibility.as_deref().unwrap_or("1")]);
+            command.args([
+                "-dylib",
+                "-install_name",
+                &relocate(root, file.id.as_deref().unwrap_or(path)),
+            ]);
+            command.args([
+                "-compatibility_version",
+                file.compatibility.as_deref().unwrap_or("1"),
+            ]);
             command.args(["-current_version", file.current.as_deref().unwrap_or("1")]);
         } else if path.ends_with(".so") {
             command.arg("-bundle");
@@ -178,8 +317,15 @@ impl AppleTools {
         for rpath in &file.rpaths {
             command.args(["-rpath", &relocate(root, rpath)]);
         }
-        for (name, value) in file.environment.iter().filter_map(|setting| setting.split_once('=')) {
-            command.args(["-dyld_env", &format!("{name}={}", relocate_list(root, value))]);
+        for (name, value) in file
+            .environment
+            .iter()
+            .filter_map(|setting| setting.split_once('='))
+        {
+            command.args([
+                "-dyld_env",
+                &format!("{name}={}", relocate_list(root, value)),
+            ]);
         }
         command.args(file.imports_from("flat").flat_map(|name| ["-U", name]));
 
@@ -192,10 +338,26 @@ impl AppleTools {
             fs::write(scratch.join(&leaf), text).unwrap();
             scratch.join(leaf)
         };
-        for (index, need) in file.needs().enumerate().filter(|(_, need)| need.name != LIBSYSTEM) {
-            command.args(need.command.filter(|kind| kind != "load").map(|kind| format!("-{kind}_library")));
-            let (name, symbols) = (relocate(root, &need.name), file.imports_from(&need.name).collect());
-            command.arg(stub(format!("stub{index}.tbd"), &name, need.compatibility.as_deref().unwrap_or("1"), symbols));
+        for (index, need) in file
+            .needs()
+            .enumerate()
+            .filter(|(_, need)| need.name != LIBSYSTEM)
+        {
+            command.args(
+                need.command
+                    .filter(|kind| kind != "load")
+                    .map(|kind| format!("-{kind}_library")),
+            );
+            let (name, symbols) = (
+                relocate(root, &need.name),
+                file.imports_from(&need.name).collect(),
+            );
+            command.arg(stub(
+                format!("stub{index}.tbd"),
+                &name,
+                need.compatibility.as_deref().unwrap_or("1"),
+                symbols,
+            ));
         }
         let from_system = ["_dlopen", "_dlerror", "_dprintf", "dyld_stub_binder"].into_iter();
         match &self.sdk {
@@ -213,21 +375,34 @@ impl AppleTools {
 
 /// C that defines the exports and refers to the imports. Nothing calls an import.
 fn source(file: &File, is_program: bool) -> String {
-    let mut code =
-        String::from(if is_program { OPENER } else { "__attribute__((used)) static void filler(void) {}\n" });
+    let mut code = String::from(if is_program {
+        OPENER
+    } else {
+        "__attribute__((used)) static void filler(void) {}\n"
+    });
     let attribute = |is_weak| if is_weak { "__attribute__((weak))" } else { "" };
     for (index, export) in file.exports.iter().enumerate() {
         let (name, weak) = match export {
             Named::Name(name) => (name, ""),
             Named::Table(export) => (&export.name, attribute(export.weak)),
         };
-        code += &format!("{weak} void out{index}(void) __asm__({name:?});\nvoid out{index}(void) {{}}\n");
+        code += &format!(
+            "{weak} void out{index}(void) __asm__({name:?});\nvoid out{index}(void) {{}}\n"
+        );
     }
     for (index, import) in file.imports.iter().enumerate() {
-        code += &format!("{} void in{index}(void) __asm__({:?});\n", attribute(import.weak), import.name);
+        code += &format!(
+            "{} void in{index}(void) __asm__({:?});\n",
+            attribute(import.weak),
+            import.name
+        );
         code += &match import.stream {
-            Stream::Lazy => format!("__attribute__((used)) static void call{index}(void) {{ in{index}(); }}\n"),
-            Stream::Bind => format!("__attribute__((used)) static void (*address{index})(void) = in{index};\n"),
+            Stream::Lazy => {
+                format!("__attribute__((used)) static void call{index}(void) {{ in{index}(); }}\n")
+            }
+            Stream::Bind => {
+                format!("__attribute__((used)) static void (*address{index})(void) = in{index};\n")
+            }
         };
     }
     code
@@ -238,6 +413,13 @@ fn run(command: &mut Command) -> Result<(), String> {
     if run.status == 0 {
         return Ok(());
     }
-    let errors = run.stderr.lines().filter(|line| !line.contains("warning:")).take(2);
-    Err(format!("the toolchain says: {}", errors.collect::<Vec<_>>().join(" ")))
+    let errors = run
+        .stderr
+        .lines()
+        .filter(|line| !line.contains("warning:"))
+        .take(2);
+    Err(format!(
+        "the toolchain says: {}",
+        errors.collect::<Vec<_>>().join(" ")
+    ))
 }

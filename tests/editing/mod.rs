@@ -31,11 +31,20 @@ pub fn slices(file: &[u8]) -> Vec<Slice<'_>> {
     let (entry_size, offset_at, size_at) = match big(file, 0) {
         0xcafe_babe => (20, 16, 20),
         0xcafe_babf => (32, 20, 28),
-        _ => return vec![Slice { start: 0, bytes: file }],
+        _ => {
+            return vec![Slice {
+                start: 0,
+                bytes: file,
+            }];
+        }
     };
     let slice = |index: usize| {
-        let [start, size] = [offset_at, size_at].map(|at| big(file, at + index * entry_size) as usize);
-        Slice { start, bytes: &file[start..start + size] }
+        let [start, size] =
+            [offset_at, size_at].map(|at| big(file, at + index * entry_size) as usize);
+        Slice {
+            start,
+            bytes: &file[start..start + size],
+        }
     };
     (0..big(file, 4) as usize).map(slice).collect()
 }
@@ -51,7 +60,8 @@ impl<'a> Slice<'a> {
 
     pub fn commands(&self) -> Vec<&'a [u8]> {
         let mut rest = &self.bytes[self.header_size()..self.commands_end()];
-        let commands = (0..little(self.bytes, 16)).map(|_| rest.split_off(..little(rest, 4) as usize).unwrap());
+        let commands = (0..little(self.bytes, 16))
+            .map(|_| rest.split_off(..little(rest, 4) as usize).unwrap());
         let commands = commands.collect();
         assert!(rest.is_empty(), "sizeofcmds is not the sum of the commands");
         commands
@@ -71,25 +81,40 @@ impl<'a> Slice<'a> {
                 _ => return None,
             };
             let name = c_string(&command[little(command, 8) as usize..]);
-            (name != b"/usr/lib/libSystem.B.dylib").then(|| format!("{label}:{}", name.escape_ascii()))
+            (name != b"/usr/lib/libSystem.B.dylib")
+                .then(|| format!("{label}:{}", name.escape_ascii()))
         };
-        self.commands().into_iter().filter_map(describe).collect::<Vec<_>>().join(" ")
+        self.commands()
+            .into_iter()
+            .filter_map(describe)
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     pub fn signature(&self) -> Option<Range<usize>> {
-        let command = self.commands().into_iter().find(|command| little(command, 0) == LC_CODE_SIGNATURE)?;
+        let command = self
+            .commands()
+            .into_iter()
+            .find(|command| little(command, 0) == LC_CODE_SIGNATURE)?;
         let start = little(command, 8) as usize;
         Some(start..start + little(command, 12) as usize)
     }
 
     /// Where each blob of the signature is in the slice, by slot.
     pub fn places(&self) -> BTreeMap<u32, Range<usize>> {
-        let Some(Range { start, .. }) = self.signature() else { return BTreeMap::new() };
+        let Some(Range { start, .. }) = self.signature() else {
+            return BTreeMap::new();
+        };
         let place = |index: usize| {
             let at = start + big(self.bytes, start + 16 + 8 * index) as usize;
-            (big(self.bytes, start + 12 + 8 * index), at..at + big(self.bytes, at + 4) as usize)
+            (
+                big(self.bytes, start + 12 + 8 * index),
+                at..at + big(self.bytes, at + 4) as usize,
+            )
         };
-        (0..big(self.bytes, start + 8) as usize).map(place).collect()
+        (0..big(self.bytes, start + 8) as usize)
+            .map(place)
+            .collect()
     }
 
     pub fn blob(&self, slot: u32) -> Option<&'a [u8]> {
@@ -99,7 +124,10 @@ impl<'a> Slice<'a> {
     /// The main code directory's flags and identifier.
     pub fn identity(&self) -> (u32, &'a str) {
         let directory = self.blob(0).unwrap();
-        (big(directory, 12), str::from_utf8(c_string(&directory[big(directory, 20) as usize..])).unwrap())
+        (
+            big(directory, 12),
+            str::from_utf8(c_string(&directory[big(directory, 20) as usize..])).unwrap(),
+        )
     }
 }
 
@@ -114,24 +142,46 @@ pub fn assert_only_commands_and_hashes_differ(old: &[u8], new: &[u8]) {
     let mut expected = old.to_vec();
     for (before, after) in slices(old).iter().zip(slices(new)) {
         let end = before.commands_end().max(after.commands_end());
-        assert!(after.bytes[after.commands_end()..end].iter().all(|&byte| byte == 0), "freed space is not zeroed");
+        assert!(
+            after.bytes[after.commands_end()..end]
+                .iter()
+                .all(|&byte| byte == 0),
+            "freed space is not zeroed"
+        );
         let mut free = vec![16..24, before.header_size()..end];
-        for (_, place) in before.places().into_iter().filter(|(slot, _)| matches!(slot, 0 | 0x1000..0x1005)) {
+        for (_, place) in before
+            .places()
+            .into_iter()
+            .filter(|(slot, _)| matches!(slot, 0 | 0x1000..0x1005))
+        {
             let directory = &before.bytes[place.clone()];
             let hashes = place.start + big(directory, 16) as usize;
-            free.push(hashes..hashes + usize::from(directory[36]) * end.div_ceil(1 << directory[39]));
+            free.push(
+                hashes..hashes + usize::from(directory[36]) * end.div_ceil(1 << directory[39]),
+            );
         }
-        for range in free.into_iter().map(|range| before.start + range.start..before.start + range.end) {
+        for range in free
+            .into_iter()
+            .map(|range| before.start + range.start..before.start + range.end)
+        {
             expected[range.clone()].copy_from_slice(&new[range]);
         }
     }
-    assert!(expected == new, "byte {:?} differs", expected.iter().zip(new).position(|(a, b)| a != b));
+    assert!(
+        expected == new,
+        "byte {:?} differs",
+        expected.iter().zip(new).position(|(a, b)| a != b)
+    );
 }
 
 /// What `scripts/verify-signature.py` says of the files. `None` without Python.
 pub fn verify<P: AsRef<Path>>(files: impl IntoIterator<Item = P>) -> Option<Run> {
     let files = files.into_iter().map(|file| file.as_ref().to_owned());
-    Some(Run::of(Command::new(tool("python3")?).arg(project("scripts/verify-signature.py")).args(files)))
+    Some(Run::of(
+        Command::new(tool("python3")?)
+            .arg(project("scripts/verify-signature.py"))
+            .args(files),
+    ))
 }
 
 #[track_caller]
@@ -159,29 +209,52 @@ pub fn snapshot(folder: &Path) -> BTreeMap<PathBuf, String> {
     let describe = |entry: walkdir::DirEntry| {
         let what = match entry.file_type() {
             kind if kind.is_dir() => "folder".into(),
-            kind if kind.is_symlink() => format!("-> {}", entry.path().read_link().unwrap().display()),
+            kind if kind.is_symlink() => {
+                format!("-> {}", entry.path().read_link().unwrap().display())
+            }
             _ => {
                 let digest = Sha256::digest(std::fs::read(entry.path()).unwrap());
                 let hex: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
-                format!("{:o} {hex}", entry.path().symlink_metadata().unwrap().mode())
+                format!(
+                    "{:o} {hex}",
+                    entry.path().symlink_metadata().unwrap().mode()
+                )
             }
         };
         (entry.path().strip_prefix(folder).unwrap().to_owned(), what)
     };
-    walkdir::WalkDir::new(folder).min_depth(1).into_iter().map(Result::unwrap).map(describe).collect()
+    walkdir::WalkDir::new(folder)
+        .min_depth(1)
+        .into_iter()
+        .map(Result::unwrap)
+        .map(describe)
+        .collect()
 }
 
 /// dyldoc, started by another program that is given `arguments` first.
 pub fn wrapped(sandbox: &Sandbox, wrapper: impl AsRef<Path>, arguments: &[&str]) -> Command {
     let mut command = Command::new(wrapper.as_ref());
-    command.args(arguments).arg(env!("CARGO_BIN_EXE_dyldoc")).current_dir(&sandbox.dir).env_clear();
-    command.env("PATH", "/usr/bin:/bin").env("DYLDOC_STATE_DIR", &sandbox.state);
+    command
+        .args(arguments)
+        .arg(env!("CARGO_BIN_EXE_dyldoc"))
+        .current_dir(&sandbox.dir)
+        .env_clear();
+    command
+        .env("PATH", "/usr/bin:/bin")
+        .env("DYLDOC_STATE_DIR", &sandbox.state);
     command
 }
 
 /// dyldoc, with `fault` (in strace's words) at the `nth` use, by one thread, of a call that matches `calls`.
 #[cfg(target_os = "linux")]
 pub fn with_fault(sandbox: &Sandbox, calls: &str, fault: &str, nth: usize) -> Option<Command> {
-    let (trace, inject) = (format!("trace=/{calls}"), format!("inject=/{calls}:{fault}:when={nth}"));
-    Some(wrapped(sandbox, tool("strace")?, &["-f", "-o", "/dev/null", "-e", &trace, "-e", &inject]))
+    let (trace, inject) = (
+        format!("trace=/{calls}"),
+        format!("inject=/{calls}:{fault}:when={nth}"),
+    );
+    Some(wrapped(
+        sandbox,
+        tool("strace")?,
+        &["-f", "-o", "/dev/null", "-e", &trace, "-e", &inject],
+    ))
 }

@@ -15,7 +15,15 @@ pub enum Way {
     ByHand,
 }
 
-const BY_HAND: [&str; 7] = ["install_name_tool ", "patchelf ", "ln ", "chmod ", "mkdir ", "codesign ", "xattr "];
+const BY_HAND: [&str; 7] = [
+    "install_name_tool ",
+    "patchelf ",
+    "ln ",
+    "chmod ",
+    "mkdir ",
+    "codesign ",
+    "xattr ",
+];
 /// These need a network, or change the system.
 const NOT_RUN: [&str; 3] = ["brew ", "git ", "sudo "];
 
@@ -32,7 +40,10 @@ impl Way {
         if command.starts_with("dyldoc fix ") {
             Some(Self::Dyldoc)
         } else {
-            BY_HAND.iter().any(|start| command.starts_with(start)).then_some(Self::ByHand)
+            BY_HAND
+                .iter()
+                .any(|start| command.starts_with(start))
+                .then_some(Self::ByHand)
         }
     }
 
@@ -40,10 +51,14 @@ impl Way {
     pub fn findings_in(self, report: &Value) -> Vec<&Value> {
         let has_command = |finding: &&Value| {
             let commands = items(&finding["fixes"]).flat_map(|fix| items(&fix["commands"]));
-            let mut commands = commands.map(|command| command.as_str().unwrap()).inspect(|command| {
-                let is_known = Self::of(command).is_some() || NOT_RUN.iter().any(|start| command.starts_with(start));
-                assert!(is_known, "no test runs {command}");
-            });
+            let mut commands =
+                commands
+                    .map(|command| command.as_str().unwrap())
+                    .inspect(|command| {
+                        let is_known = Self::of(command).is_some()
+                            || NOT_RUN.iter().any(|start| command.starts_with(start));
+                        assert!(is_known, "no test runs {command}");
+                    });
             commands.any(|command| Self::of(command) == Some(self))
         };
         items(&report["findings"]).filter(has_command).collect()
@@ -58,36 +73,72 @@ impl Way {
             tools.link("python3", tool("python3")?);
             let apples = apple_tool("install_name_tool")?;
             // It looks for a signing tool of its own beside itself.
-            let real =
-                format!("#!/bin/bash\nPATH={}:$PATH exec {} \"$@\"\n", apples.parent()?.display(), apples.display());
-            for (name, script) in [("codesign", CODESIGN), ("xattr", XATTR), ("install_name_tool", &real)] {
-                std::fs::set_permissions(tools.write(name, script), PermissionsExt::from_mode(0o755)).unwrap();
+            let real = format!(
+                "#!/bin/bash\nPATH={}:$PATH exec {} \"$@\"\n",
+                apples.parent()?.display(),
+                apples.display()
+            );
+            for (name, script) in [
+                ("codesign", CODESIGN),
+                ("xattr", XATTR),
+                ("install_name_tool", &real),
+            ] {
+                std::fs::set_permissions(
+                    tools.write(name, script),
+                    PermissionsExt::from_mode(0o755),
+                )
+                .unwrap();
             }
         }
         // A command stands after a label column of ten characters.
         let lines = printed.lines().filter_map(|line| line.get(10..));
         let commands: Vec<&str> = lines.filter(|line| Self::of(line) == Some(self)).collect();
         let mut shell = Command::new(tool("bash")?);
-        shell.current_dir(&sandbox.dir).env("DYLDOC_STATE_DIR", &sandbox.state).env_remove("LD_LIBRARY_PATH");
-        shell.env("PATH", format!("{}:{}", tools.dir.display(), std::env::var("PATH").unwrap()));
+        shell
+            .current_dir(&sandbox.dir)
+            .env("DYLDOC_STATE_DIR", &sandbox.state)
+            .env_remove("LD_LIBRARY_PATH");
+        shell.env(
+            "PATH",
+            format!("{}:{}", tools.dir.display(), std::env::var("PATH").unwrap()),
+        );
         // `dyldoc fix` exits with 1 while a fault remains that it was not offered for.
-        let check = if self == Self::Dyldoc { " || (($? == 1))" } else { "" };
-        let script: String = commands.iter().map(|command| format!("{{ {command}; }}{check} || exit\n")).collect();
+        let check = if self == Self::Dyldoc {
+            " || (($? == 1))"
+        } else {
+            ""
+        };
+        let script: String = commands
+            .iter()
+            .map(|command| format!("{{ {command}; }}{check} || exit\n"))
+            .collect();
         let run = Run::of(shell.arg("-c").arg(&script));
         let has_run = run.status == 0 && !commands.is_empty();
-        Some(if has_run { Ok(()) } else { Err(format!("{script}exits {}: {}\n{printed}", run.status, run.stderr)) })
+        Some(if has_run {
+            Ok(())
+        } else {
+            Err(format!(
+                "{script}exits {}: {}\n{printed}",
+                run.status, run.stderr
+            ))
+        })
     }
 
     /// The findings that had a command must be gone, and no new error may have come.
     pub fn judge(self, before: &Value, after: &Value) -> Result<(), String> {
-        let key = |finding: &Value| ["code", "image", "dependency"].map(|field| finding[field].clone());
+        let key =
+            |finding: &Value| ["code", "image", "dependency"].map(|field| finding[field].clone());
         let cured: Vec<_> = self.findings_in(before).into_iter().map(key).collect();
         let known: Vec<_> = items(&before["findings"]).map(key).collect();
         let is_fault = |finding: &&Value| {
-            cured.contains(&key(finding)) || finding["severity"] == "error" && !known.contains(&key(finding))
+            cured.contains(&key(finding))
+                || finding["severity"] == "error" && !known.contains(&key(finding))
         };
         match items(&after["findings"]).find(is_fault) {
-            Some(finding) => Err(format!("after the commands ({self:?}): {}", finding["message"])),
+            Some(finding) => Err(format!(
+                "after the commands ({self:?}): {}",
+                finding["message"]
+            )),
             None => Ok(()),
         }
     }

@@ -40,14 +40,21 @@ impl Workshop {
     #[track_caller]
     pub fn sh(&self, line: &str) -> Run {
         let mut words = line.split_whitespace();
-        Run::of(Command::new(words.next().unwrap()).args(words).current_dir(&self.dir)).expect(0)
+        Run::of(
+            Command::new(words.next().unwrap())
+                .args(words)
+                .current_dir(&self.dir),
+        )
+        .expect(0)
     }
 
     #[track_caller]
     pub fn compile(&self, compiler: &str, output: &str, source: &str, flags: &str) {
         let file = self.write("source.c", source);
         std::fs::create_dir_all(self.path(output).parent().unwrap()).unwrap();
-        self.sh(&format!("{compiler} -fno-stack-protector source.c -o {output} -Wl,--no-as-needed {flags}"));
+        self.sh(&format!(
+            "{compiler} -fno-stack-protector source.c -o {output} -Wl,--no-as-needed {flags}"
+        ));
         std::fs::remove_file(file).unwrap();
     }
 
@@ -55,7 +62,12 @@ impl Workshop {
     #[track_caller]
     pub fn library(&self, output: &str, source: &str, flags: &str) {
         let soname = output.rsplit('/').next().unwrap();
-        self.compile("gcc", output, source, &format!("-shared -fPIC -nostdlib -Wl,-soname,{soname} {flags}"));
+        self.compile(
+            "gcc",
+            output,
+            source,
+            &format!("-shared -fPIC -nostdlib -Wl,-soname,{soname} {flags}"),
+        );
     }
 
     #[track_caller]
@@ -66,7 +78,12 @@ impl Workshop {
 
     #[track_caller]
     pub fn program(&self, output: &str, flags: &str) {
-        self.compile("gcc", output, MAIN, &format!("-nostartfiles -Wl,--allow-shlib-undefined {flags}"));
+        self.compile(
+            "gcc",
+            output,
+            MAIN,
+            &format!("-nostartfiles -Wl,--allow-shlib-undefined {flags}"),
+        );
     }
 
     pub fn opener(&self, flags: &str) {
@@ -86,13 +103,23 @@ impl Workshop {
 
     pub fn start_on(&self, sysroot: &Path, program: &str) -> Run {
         let lib = sysroot.join("lib64");
-        Run::of(self.real(lib.join("ld-linux-x86-64.so.2")).arg("--library-path").arg(lib).arg(self.path(program)))
+        Run::of(
+            self.real(lib.join("ld-linux-x86-64.so.2"))
+                .arg("--library-path")
+                .arg(lib)
+                .arg(self.path(program)),
+        )
     }
 
     /// dyldoc, with JSON output where the command has it. The words of `line` are split at spaces.
     pub fn doctor(&self, line: &str) -> Run {
-        let has_json = ["why", "check", "fix", "tree"].iter().any(|command| line.starts_with(command));
-        self.run(line.split_whitespace().chain(has_json.then_some("--format=json")))
+        let has_json = ["why", "check", "fix", "tree"]
+            .iter()
+            .any(|command| line.starts_with(command));
+        self.run(
+            line.split_whitespace()
+                .chain(has_json.then_some("--format=json")),
+        )
     }
 
     pub fn read(&self, file: &str) -> Vec<u8> {
@@ -112,8 +139,18 @@ impl Workshop {
     /// The values that `readelf -d` shows for a tag such as `NEEDED`.
     pub fn dynamic(&self, file: &str, tag: &str) -> Vec<String> {
         let listing = self.sh(&format!("readelf -dW {file}")).stdout;
-        let lines = listing.lines().filter(|line| line.contains(&format!("({tag})")));
-        lines.map(|line| line.split_once('[').unwrap().1.trim_end_matches(']').to_owned()).collect()
+        let lines = listing
+            .lines()
+            .filter(|line| line.contains(&format!("({tag})")));
+        lines
+            .map(|line| {
+                line.split_once('[')
+                    .unwrap()
+                    .1
+                    .trim_end_matches(']')
+                    .to_owned()
+            })
+            .collect()
     }
 }
 
@@ -126,14 +163,25 @@ pub fn sysroot(release: &str) -> Option<PathBuf> {
 pub fn trace(command: &mut Command) -> Option<Vec<PathBuf>> {
     let run = Run::of(command.env("LD_TRACE_LOADED_OBJECTS", "1"));
     let cwd = command.get_current_dir().unwrap_or(Path::new("/"));
-    let paths = run.stdout.lines().filter_map(|line| Some(line.rsplit_once(" (0x")?.0.rsplit("=> ").next()?.trim()));
-    let files = paths.filter(|path| !path.starts_with("linux-vdso")).map(|path| cwd.join(path).canonicalize().unwrap());
+    let paths = run
+        .stdout
+        .lines()
+        .filter_map(|line| Some(line.rsplit_once(" (0x")?.0.rsplit("=> ").next()?.trim()));
+    let files = paths
+        .filter(|path| !path.starts_with("linux-vdso"))
+        .map(|path| cwd.join(path).canonicalize().unwrap());
     (run.status == 0).then(|| files.collect())
 }
 
 /// The libraries of a report on a program, in load order.
 pub fn libraries(run: &Run) -> Vec<PathBuf> {
-    run.json()["images"].as_array().unwrap().iter().skip(1).map(|image| text(&image["path"]).into()).collect()
+    run.json()["images"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .skip(1)
+        .map(|image| text(&image["path"]).into())
+        .collect()
 }
 
 pub fn text(value: &Value) -> &str {
@@ -144,7 +192,15 @@ pub fn text(value: &Value) -> &str {
 #[track_caller]
 pub fn only(run: &Run, severity: &str, code: &str) -> Value {
     let mut findings = run.findings(severity);
-    assert_eq!(findings.iter().map(|finding| text(&finding["code"])).collect::<Vec<_>>(), [code], "{}", run.stdout);
+    assert_eq!(
+        findings
+            .iter()
+            .map(|finding| text(&finding["code"]))
+            .collect::<Vec<_>>(),
+        [code],
+        "{}",
+        run.stdout
+    );
     findings.remove(0)
 }
 
@@ -156,7 +212,10 @@ pub const P_ALIGN: usize = 48;
 
 impl Bytes {
     pub fn get(&self, at: usize, len: usize) -> usize {
-        self.0[at..at + len].iter().rev().fold(0, |value, &byte| value << 8 | usize::from(byte))
+        self.0[at..at + len]
+            .iter()
+            .rev()
+            .fold(0, |value, &byte| value << 8 | usize::from(byte))
     }
 
     pub fn set(&mut self, at: usize, value: usize) {
@@ -164,28 +223,44 @@ impl Bytes {
     }
 
     fn program_headers(&self) -> Vec<usize> {
-        (0..self.get(56, 2)).map(|index| self.get(32, 8) + index * 56).collect()
+        (0..self.get(56, 2))
+            .map(|index| self.get(32, 8) + index * 56)
+            .collect()
     }
 
     pub fn loads(&self) -> Vec<usize> {
-        self.program_headers().into_iter().filter(|&at| self.get(at, 4) == 1).collect()
+        self.program_headers()
+            .into_iter()
+            .filter(|&at| self.get(at, 4) == 1)
+            .collect()
     }
 
     /// `None` also if it lies beyond these bytes.
     pub fn interpreter(&self) -> Option<&[u8]> {
-        let mut headers = self.program_headers().into_iter().filter(|at| at + 56 <= self.0.len());
+        let mut headers = self
+            .program_headers()
+            .into_iter()
+            .filter(|at| at + 56 <= self.0.len());
         let header = headers.find(|&at| self.get(at, 4) == 3)?;
-        self.0.get(self.get(header + P_OFFSET, 8)..)?.get(..self.get(header + 32, 8) - 1)
+        self.0
+            .get(self.get(header + P_OFFSET, 8)..)?
+            .get(..self.get(header + 32, 8) - 1)
     }
 
     /// What `patchelf --remove-needed` does: the entry goes, and its name and version need stay.
     pub fn remove_needed(&mut self, name: &str) {
-        let header = self.program_headers().into_iter().find(|&at| self.get(at, 4) == 2).unwrap();
+        let header = self
+            .program_headers()
+            .into_iter()
+            .find(|&at| self.get(at, 4) == 2)
+            .unwrap();
         let (start, len) = (self.get(header + P_OFFSET, 8), self.get(header + 32, 8));
         let entries = || (start..start + len).step_by(16);
         let strings = self.get(entries().find(|&at| self.get(at, 8) == 5).unwrap() + 8, 8);
         let is_it = |&at: &usize| {
-            self.get(at, 8) == 1 && self.0[strings + self.get(at + 8, 8)..].starts_with(format!("{name}\0").as_bytes())
+            self.get(at, 8) == 1
+                && self.0[strings + self.get(at + 8, 8)..]
+                    .starts_with(format!("{name}\0").as_bytes())
         };
         let entry = entries().find(is_it).unwrap();
         self.0.copy_within(entry + 16..start + len, entry);
@@ -195,8 +270,10 @@ impl Bytes {
     pub fn shift_last_segment(&mut self, gap: usize) {
         let at = self.get(self.loads().last().unwrap() + P_OFFSET, 8);
         let sections = (0..self.get(60, 2)).map(|index| self.get(40, 8) + index * 64 + 24);
-        let fields: Vec<_> =
-            sections.chain(self.program_headers().iter().map(|at| at + P_OFFSET)).chain([40]).collect();
+        let fields: Vec<_> = sections
+            .chain(self.program_headers().iter().map(|at| at + P_OFFSET))
+            .chain([40])
+            .collect();
         for field in fields {
             if self.get(field, 8) >= at {
                 self.set(field, self.get(field, 8) + gap);
@@ -206,12 +283,17 @@ impl Bytes {
     }
 
     pub fn set_align(&mut self, align: usize) {
-        self.loads().into_iter().for_each(|at| self.set(at + P_ALIGN, align));
+        self.loads()
+            .into_iter()
+            .for_each(|at| self.set(at + P_ALIGN, align));
     }
 
     /// What `sstrip` does: the file ends with its last segment.
     pub fn drop_section_headers(&mut self) {
-        let ends = self.program_headers().into_iter().map(|at| self.get(at + P_OFFSET, 8) + self.get(at + 32, 8));
+        let ends = self
+            .program_headers()
+            .into_iter()
+            .map(|at| self.get(at + P_OFFSET, 8) + self.get(at + 32, 8));
         self.0.truncate(ends.max().unwrap());
         self.set(40, 0);
         self.0[60..64].fill(0);

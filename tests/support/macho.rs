@@ -128,7 +128,12 @@ pub struct Link {
 
 impl Link {
     pub fn new(name: impl AsRef<[u8]>, command: LinkCommand) -> Self {
-        Self { name: name.as_ref().into(), command, use_flags: None, compatibility_version: version("1") }
+        Self {
+            name: name.as_ref().into(),
+            command,
+            use_flags: None,
+            compatibility_version: version("1"),
+        }
     }
 }
 
@@ -193,7 +198,11 @@ pub struct Import {
 
 impl Import {
     pub fn new(name: &str, from: &str) -> Self {
-        Self { name: name.into(), from: from.into(), ..Self::default() }
+        Self {
+            name: name.into(),
+            from: from.into(),
+            ..Self::default()
+        }
     }
 }
 
@@ -220,8 +229,14 @@ pub enum Binding {
 
 /// Packs `X[.Y[.Z]]` as load commands do.
 pub fn version(text: &str) -> u32 {
-    let parts = text.split('.').map(|part| part.parse::<u32>().unwrap_or_else(|_| panic!("{text} is no version")));
-    parts.zip([16, 8, 0]).map(|(part, shift)| part << shift).sum()
+    let parts = text.split('.').map(|part| {
+        part.parse::<u32>()
+            .unwrap_or_else(|_| panic!("{text} is no version"))
+    });
+    parts
+        .zip([16, 8, 0])
+        .map(|(part, shift)| part << shift)
+        .sum()
 }
 
 impl Macho {
@@ -258,7 +273,10 @@ impl Macho {
     }
 
     pub fn dylib(install_name: impl AsRef<[u8]>) -> Self {
-        Self { install_name: Some(install_name.as_ref().into()), ..Self::new(Kind::Dylib) }
+        Self {
+            install_name: Some(install_name.as_ref().into()),
+            ..Self::new(Kind::Dylib)
+        }
     }
 
     pub fn bundle() -> Self {
@@ -270,7 +288,11 @@ impl Macho {
     }
 
     pub fn versions(self, compatibility: &str, current: &str) -> Self {
-        Self { compatibility_version: version(compatibility), current_version: version(current), ..self }
+        Self {
+            compatibility_version: version(compatibility),
+            current_version: version(current),
+            ..self
+        }
     }
 
     pub fn links(mut self, link: Link) -> Self {
@@ -292,11 +314,17 @@ impl Macho {
 
     /// Links by a `dylib_use_command`.
     pub fn uses(self, name: impl AsRef<[u8]>, flags: u32) -> Self {
-        self.links(Link { use_flags: Some(flags), ..Link::new(name, LinkCommand::Load) })
+        self.links(Link {
+            use_flags: Some(flags),
+            ..Link::new(name, LinkCommand::Load)
+        })
     }
 
     pub fn without_libsystem(self) -> Self {
-        Self { links_libsystem: false, ..self }
+        Self {
+            links_libsystem: false,
+            ..self
+        }
     }
 
     pub fn rpath(mut self, path: impl AsRef<[u8]>) -> Self {
@@ -311,20 +339,32 @@ impl Macho {
     }
 
     pub fn platform(self, platform: Platform) -> Self {
-        Self { platforms: vec![platform], ..self }
+        Self {
+            platforms: vec![platform],
+            ..self
+        }
     }
 
     pub fn min_os(self, text: &str) -> Self {
-        Self { min_os: version(text), ..self }
+        Self {
+            min_os: version(text),
+            ..self
+        }
     }
 
     pub fn sdk(self, text: &str) -> Self {
-        Self { sdk: version(text), ..self }
+        Self {
+            sdk: version(text),
+            ..self
+        }
     }
 
     /// Adds a `__RESTRICT,__restrict` section.
     pub fn restricted(self) -> Self {
-        Self { restricted: true, ..self }
+        Self {
+            restricted: true,
+            ..self
+        }
     }
 
     /// The exact number of bytes between the last load command and the first section.
@@ -333,7 +373,10 @@ impl Macho {
     }
 
     pub fn with_optional_commands(self) -> Self {
-        Self { optional_commands: true, ..self }
+        Self {
+            optional_commands: true,
+            ..self
+        }
     }
 
     pub fn code_size(self, code_size: usize) -> Self {
@@ -346,7 +389,10 @@ impl Macho {
     }
 
     pub fn exports(self, name: &str) -> Self {
-        self.export(Export { name: name.into(), ..Export::default() })
+        self.export(Export {
+            name: name.into(),
+            ..Export::default()
+        })
     }
 
     pub fn export(mut self, export: Export) -> Self {
@@ -369,11 +415,17 @@ impl Macho {
     }
 
     pub fn signed(self, signing: Signing) -> Self {
-        Self { signing: Some(Some(signing)), ..self }
+        Self {
+            signing: Some(Some(signing)),
+            ..self
+        }
     }
 
     pub fn unsigned(self) -> Self {
-        Self { signing: Some(None), ..self }
+        Self {
+            signing: Some(None),
+            ..self
+        }
     }
 
     pub fn bytes(&self) -> Vec<u8> {
@@ -386,18 +438,28 @@ impl Macho {
     }
 
     fn signature(&self) -> Option<Signing> {
-        self.signing.clone().unwrap_or_else(|| self.arch.is_arm64().then(Signing::by_linker))
+        self.signing
+            .clone()
+            .unwrap_or_else(|| self.arch.is_arm64().then(Signing::by_linker))
     }
 
     fn all_links(&self) -> Vec<Link> {
-        let is_named =
-            self.links.iter().map(|link| &link.name).chain(&self.install_name).any(|name| name == LIBSYSTEM.as_bytes());
-        let implied = (self.links_libsystem && !is_named).then(|| Link::new(LIBSYSTEM, LinkCommand::Load));
+        let is_named = self
+            .links
+            .iter()
+            .map(|link| &link.name)
+            .chain(&self.install_name)
+            .any(|name| name == LIBSYSTEM.as_bytes());
+        let implied =
+            (self.links_libsystem && !is_named).then(|| Link::new(LIBSYSTEM, LinkCommand::Load));
         self.links.iter().cloned().chain(implied).collect()
     }
 
     fn ordinal(&self, library: &str) -> i32 {
-        let mut numbered = self.all_links().into_iter().filter(|link| link.command != LinkCommand::Lazy);
+        let mut numbered = self
+            .all_links()
+            .into_iter()
+            .filter(|link| link.command != LinkCommand::Lazy);
         match library {
             "self" => 0,
             "executable" => -1,

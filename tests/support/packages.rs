@@ -26,8 +26,11 @@ pub fn zip(members: impl IntoIterator<Item = (&'static str, Member)>) -> Vec<u8>
         match member {
             Member::Link(target) => zip.add_symlink(name, target, options).unwrap(),
             Member::File(bytes) => {
-                zip.start_file(name, options.unix_permissions(if name.ends_with(".so") { 0o755 } else { 0o640 }))
-                    .unwrap();
+                zip.start_file(
+                    name,
+                    options.unix_permissions(if name.ends_with(".so") { 0o755 } else { 0o640 }),
+                )
+                .unwrap();
                 zip.write_all(&bytes).unwrap();
             }
         }
@@ -39,7 +42,10 @@ pub fn zip(members: impl IntoIterator<Item = (&'static str, Member)>) -> Vec<u8>
 pub fn wheel(files: impl IntoIterator<Item = (&'static str, Vec<u8>)>) -> Vec<u8> {
     let fixed = [
         ("demo/__init__.py", ""),
-        ("demo-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-macosx_11_0_arm64\n"),
+        (
+            "demo-1.0.dist-info/WHEEL",
+            "Wheel-Version: 1.0\nTag: py3-none-macosx_11_0_arm64\n",
+        ),
         ("demo-1.0.dist-info/RECORD", ""),
     ];
     zip(files
@@ -52,13 +58,20 @@ pub fn wheel(files: impl IntoIterator<Item = (&'static str, Vec<u8>)>) -> Vec<u8
 pub fn state_of(top: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
     let describe = |entry: walkdir::DirEntry| {
         let content = match entry.file_type() {
-            kind if kind.is_symlink() => {
-                std::fs::read_link(entry.path()).unwrap().into_os_string().into_encoded_bytes()
-            }
+            kind if kind.is_symlink() => std::fs::read_link(entry.path())
+                .unwrap()
+                .into_os_string()
+                .into_encoded_bytes(),
             kind if kind.is_file() => std::fs::read(entry.path()).unwrap(),
             _ => Vec::new(),
         };
-        (entry.path().strip_prefix(top).unwrap().to_owned(), (entry.path().symlink_metadata().unwrap().mode(), content))
+        (
+            entry.path().strip_prefix(top).unwrap().to_owned(),
+            (entry.path().symlink_metadata().unwrap().mode(), content),
+        )
     };
-    walkdir::WalkDir::new(top).into_iter().map(|entry| describe(entry.unwrap())).collect()
+    walkdir::WalkDir::new(top)
+        .into_iter()
+        .map(|entry| describe(entry.unwrap()))
+        .collect()
 }

@@ -118,15 +118,20 @@ impl Default for Finding {
 impl Scenario {
     /// Every scenario file under `folder`, sorted.
     pub fn paths(folder: &Path) -> Vec<PathBuf> {
-        let paths = walkdir::WalkDir::new(folder).into_iter().map(|entry| entry.unwrap().path().to_owned());
-        let mut paths: Vec<_> = paths.filter(|path| path.extension().is_some_and(|end| end == "toml")).collect();
+        let paths = walkdir::WalkDir::new(folder)
+            .into_iter()
+            .map(|entry| entry.unwrap().path().to_owned());
+        let mut paths: Vec<_> = paths
+            .filter(|path| path.extension().is_some_and(|end| end == "toml"))
+            .collect();
         paths.sort();
         paths
     }
 
     pub fn parse(text: &str) -> Result<Self, String> {
         let scenario: Self = toml::from_str(text).map_err(|error| error.to_string())?;
-        let expects_nothing = |case: &Case| case.loads.is_none() && case.findings.is_empty() && case.edges.is_empty();
+        let expects_nothing =
+            |case: &Case| case.loads.is_none() && case.findings.is_empty() && case.edges.is_empty();
         if scenario.cases.is_empty() || scenario.cases.iter().any(expects_nothing) {
             return Err("a scenario needs cases, each with `loads`, a finding or an edge".into());
         }
@@ -140,8 +145,13 @@ impl Scenario {
     /// Writes the tree of one case, with `root` as its `/`.
     pub fn stage(&self, case: &Case, root: &Path) -> io::Result<()> {
         let files: BTreeMap<_, _> = self.files.iter().chain(&case.files).collect();
-        let (hard_links, others): (Vec<_>, Vec<_>) = files.into_iter().partition(|(_, file)| file.hard_link.is_some());
-        others.into_iter().chain(hard_links).try_for_each(|(path, file)| file.stage(root, path, &self.defaults))
+        let (hard_links, others): (Vec<_>, Vec<_>) = files
+            .into_iter()
+            .partition(|(_, file)| file.hard_link.is_some());
+        others
+            .into_iter()
+            .chain(hard_links)
+            .try_for_each(|(path, file)| file.stage(root, path, &self.defaults))
     }
 }
 
@@ -151,11 +161,15 @@ impl Case {
     }
 
     pub fn fails(&self) -> bool {
-        self.findings.iter().any(|finding| finding.severity == "error")
+        self.findings
+            .iter()
+            .any(|finding| finding.severity == "error")
     }
 }
 
-fn one_or_many<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<Vec<T>, D::Error> {
+fn one_or_many<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    input: D,
+) -> Result<Vec<T>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged)]
     enum Either<T> {

@@ -19,23 +19,43 @@ pub fn is_anchored(format: Format, winner: &Attempt) -> bool {
 
 /// What would be shipped: the trees, and with each binary that was named by itself all it reaches by relative paths.
 pub fn shipped(machine: &Machine, process: &Process, inventory: &Inventory) -> HashSet<Name> {
-    let mut shipped: HashSet<Name> = inventory.trees.iter().chain(&inventory.named).cloned().collect();
-    let binaries =
-        inventory.binaries.iter().filter(|subject| inventory.named.contains(&subject.file.path)).cloned().collect();
-    let process = Process { check_symbols: false, ..process.clone() };
-    for_each_load(machine, &process, &Inventory::of(binaries, inventory.named.clone()), |loads| {
-        for (_, graph) in &loads {
-            let mut inside = vec![false; graph.nodes.len()];
-            for (id, node) in graph.nodes.iter().enumerate() {
-                let edge = &graph.edges[node.loaded_by];
-                let follows = |client: NodeId| {
-                    inside[client] && edge.winner().is_some_and(|w| is_anchored(graph.context.format, w))
-                };
-                inside[id] = edge.purpose != Purpose::Link || edge.client.is_some_and(follows);
-                shipped.extend(inside[id].then(|| node.path.clone()));
+    let mut shipped: HashSet<Name> = inventory
+        .trees
+        .iter()
+        .chain(&inventory.named)
+        .cloned()
+        .collect();
+    let binaries = inventory
+        .binaries
+        .iter()
+        .filter(|subject| inventory.named.contains(&subject.file.path))
+        .cloned()
+        .collect();
+    let process = Process {
+        check_symbols: false,
+        ..process.clone()
+    };
+    for_each_load(
+        machine,
+        &process,
+        &Inventory::of(binaries, inventory.named.clone()),
+        |loads| {
+            for (_, graph) in &loads {
+                let mut inside = vec![false; graph.nodes.len()];
+                for (id, node) in graph.nodes.iter().enumerate() {
+                    let edge = &graph.edges[node.loaded_by];
+                    let follows = |client: NodeId| {
+                        inside[client]
+                            && edge
+                                .winner()
+                                .is_some_and(|w| is_anchored(graph.context.format, w))
+                    };
+                    inside[id] = edge.purpose != Purpose::Link || edge.client.is_some_and(follows);
+                    shipped.extend(inside[id].then(|| node.path.clone()));
+                }
             }
-        }
-    });
+        },
+    );
     shipped
 }
 
@@ -49,14 +69,22 @@ pub fn ties(
 ) -> Vec<Finding> {
     let (node, format) = (&graph.nodes[client], graph.context.format);
     let leaf = node.path.leaf();
-    let warning =
-        |message, dependency| Finding::new(Severity::Warning, Code::NotPortable, message).about(&node.path, dependency);
+    let warning = |message, dependency| {
+        Finding::new(Severity::Warning, Code::NotPortable, message).about(&node.path, dependency)
+    };
     let mut findings = Vec::new();
     if loader::is_system(format, &node.path) {
         return findings;
     }
-    for edge in graph.edges_of(client).iter().filter(|edge| !scope.excludes(&edge.dependency.name)) {
-        let Some(library) = edge.resolved.map(|id| &graph.nodes[id]).filter(|library| library.origin == Origin::Disk)
+    for edge in graph
+        .edges_of(client)
+        .iter()
+        .filter(|edge| !scope.excludes(&edge.dependency.name))
+    {
+        let Some(library) = edge
+            .resolved
+            .map(|id| &graph.nodes[id])
+            .filter(|library| library.origin == Origin::Disk)
         else {
             continue;
         };
@@ -66,19 +94,35 @@ pub fn ties(
                 // Every Mac has all of its system's libraries, but Linux machines have only a few in common.
                 if format == Format::Elf && !loader::ldso::is_on_every_machine(name) {
                     let message = format!("{leaf} needs {name}, which not every Linux system has");
-                    let fix = Fix::advice("ship the library with it, or pass --exclude if users supply it");
-                    findings.push(Finding { fixes: vec![fix], ..warning(message, Some(name)) });
+                    let fix = Fix::advice(
+                        "ship the library with it, or pass --exclude if users supply it",
+                    );
+                    findings.push(Finding {
+                        fixes: vec![fix],
+                        ..warning(message, Some(name))
+                    });
                 }
                 continue;
             }
             false => format!("{leaf} loads {}, from outside the tree", library.path),
-            true if name.is_absolute() && edge.winner().is_some_and(|winner| winner.rule != Rule::LoadedName) => {
+            true if name.is_absolute()
+                && edge
+                    .winner()
+                    .is_some_and(|winner| winner.rule != Rule::LoadedName) =>
+            {
                 format!("{leaf} names {name} by its absolute path, which a move would break")
             }
             true if let Some(way) = detour(graph, client, edge, scope) => {
-                let message = format!("{leaf} finds {name} through {way}, which leaves the tree and comes back");
-                let mut finding = Finding { fixes: vec![removal(format)], ..warning(message, Some(name)) };
-                finding.notes.push("it works only while the tree keeps its name and its place".into());
+                let message = format!(
+                    "{leaf} finds {name} through {way}, which leaves the tree and comes back"
+                );
+                let mut finding = Finding {
+                    fixes: vec![removal(format)],
+                    ..warning(message, Some(name))
+                };
+                finding
+                    .notes
+                    .push("it works only while the tree keeps its name and its place".into());
                 if portable {
                     finding.severity = Severity::Error;
                 }
@@ -87,7 +131,10 @@ pub fn ties(
             }
             true => continue,
         };
-        findings.push(Finding { fixes: vec![advice::bundling(format)], ..warning(message, Some(name)) });
+        findings.push(Finding {
+            fixes: vec![advice::bundling(format)],
+            ..warning(message, Some(name))
+        });
     }
     let is_leftover = |rpath: &&Name| match rpath.is_absolute() {
         true => !loader::is_system(format, &rpath.normalized()),
@@ -100,7 +147,10 @@ pub fn ties(
             false => "an rpath that leads out of the tree",
         };
         let mut finding = warning(format!("{leaf} keeps {what}: {}", list(&leftovers)), None);
-        finding.causes.push(Cause::new(Code::StalePath, "Where such a folder exists, libraries are taken from it."));
+        finding.causes.push(Cause::new(
+            Code::StalePath,
+            "Where such a folder exists, libraries are taken from it.",
+        ));
         finding.fixes.push(removal(format));
         findings.push(finding);
     }
@@ -133,16 +183,29 @@ pub fn stays_inside(tree: &Name, folder: &Name, way: &[u8]) -> bool {
 fn leaves_tree(graph: &Graph, owner: NodeId, path: &Name, scope: &Scope) -> bool {
     let node = &graph.nodes[owner];
     // Where a wheel's scripts are installed, and so what lies around them, only the installer knows.
-    let trees = scope.trees.iter().filter(|tree| node.path.is_under(tree) && !layout::is_installed_apart(&node.path));
+    let trees = scope
+        .trees
+        .iter()
+        .filter(|tree| node.path.is_under(tree) && !layout::is_installed_apart(&node.path));
     let outermost = trees.min_by_key(|tree| (!layout::is_wheel(tree), tree.len()));
     let Some(tree) = outermost else { return false };
     let start = match path.components().next() {
-        Some(b"@loader_path" | b"$ORIGIN" | b"${ORIGIN}") if !is_relative(graph.context.format, path) => &node.path,
+        Some(b"@loader_path" | b"$ORIGIN" | b"${ORIGIN}")
+            if !is_relative(graph.context.format, path) =>
+        {
+            &node.path
+        }
         Some(b"@executable_path") if graph.context.executable == Some(owner) => &node.path,
         // A misspelt token is a finding of its own.
-        _ => return is_relative(graph.context.format, path) && respelled(graph.context.format, path).is_none(),
+        _ => {
+            return is_relative(graph.context.format, path)
+                && respelled(graph.context.format, path).is_none();
+        }
     };
-    let way = path.splitn(2, |&byte| byte == b'/').nth(1).unwrap_or_default();
+    let way = path
+        .splitn(2, |&byte| byte == b'/')
+        .nth(1)
+        .unwrap_or_default();
     !stays_inside(tree, &start.parent(), way)
 }
 
@@ -157,13 +220,34 @@ fn detour<'a>(graph: &'a Graph, client: NodeId, edge: &'a Edge, scope: &Scope) -
         _ => (client, &edge.dependency.name),
     };
     let library = &graph.nodes[edge.resolved?].path;
-    let is_one_tree = scope.trees.iter().any(|tree| library.is_under(tree) && graph.nodes[owner].path.is_under(tree));
-    (is_one_tree && !is_relative(graph.context.format, way) && leaves_tree(graph, owner, way, scope)).then_some(way)
+    let is_one_tree = scope
+        .trees
+        .iter()
+        .any(|tree| library.is_under(tree) && graph.nodes[owner].path.is_under(tree));
+    (is_one_tree
+        && !is_relative(graph.context.format, way)
+        && leaves_tree(graph, owner, way, scope))
+    .then_some(way)
 }
 
 pub fn loose_link(link: &Name, end: &Name, is_inside: bool, portable: bool) -> Finding {
-    let how = if is_inside { "by an absolute path, which a move would break" } else { "outside the tree" };
-    let severity = if portable { Severity::Error } else { Severity::Warning };
-    let finding = Finding::new(severity, Code::NotPortable, format!("{} is a link to {end}, {how}", link.leaf()));
-    Finding { fixes: vec![advice::bundling(Format::MachO)], ..finding.about(link, None) }
+    let how = if is_inside {
+        "by an absolute path, which a move would break"
+    } else {
+        "outside the tree"
+    };
+    let severity = if portable {
+        Severity::Error
+    } else {
+        Severity::Warning
+    };
+    let finding = Finding::new(
+        severity,
+        Code::NotPortable,
+        format!("{} is a link to {end}, {how}", link.leaf()),
+    );
+    Finding {
+        fixes: vec![advice::bundling(Format::MachO)],
+        ..finding.about(link, None)
+    }
 }

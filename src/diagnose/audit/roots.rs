@@ -22,7 +22,11 @@ pub struct Load {
 impl Load {
     /// Reads the file afresh, so that planned changes count.
     pub fn run(&self, machine: &Machine) -> Option<Graph> {
-        Some(loader::load(machine, &self.process, &machine.subject(&self.path).ok()?))
+        Some(loader::load(
+            machine,
+            &self.process,
+            &machine.subject(&self.path).ok()?,
+        ))
     }
 
     /// The same load of a copy, once the real path `from` has been copied to `to`.
@@ -31,17 +35,30 @@ impl Load {
             Ok(subject) if subject.file.path.is_under(from) => subject.file.path.moved(from, to),
             _ => path.clone(),
         };
-        let process = Process { host: self.process.host.as_ref().map(moved), ..self.process.clone() };
-        Self { path: moved(&self.path), format: self.format, process }
+        let process = Process {
+            host: self.process.host.as_ref().map(moved),
+            ..self.process.clone()
+        };
+        Self {
+            path: moved(&self.path),
+            format: self.format,
+            process,
+        }
     }
 }
 
 /// The loads that [`for_each_load`] makes, with those of one file next to each other.
 pub fn loads(machine: &Machine, process: &Process, inventory: &Inventory) -> Vec<Load> {
     let mut all = Vec::new();
-    let quick = Process { check_symbols: false, ..process.clone() };
-    for_each_load(machine, &quick, inventory, |loads| all.extend(loads.into_iter().map(|(load, _)| load)));
-    all.iter_mut().for_each(|load| load.process.check_symbols = process.check_symbols);
+    let quick = Process {
+        check_symbols: false,
+        ..process.clone()
+    };
+    for_each_load(machine, &quick, inventory, |loads| {
+        all.extend(loads.into_iter().map(|(load, _)| load))
+    });
+    all.iter_mut()
+        .for_each(|load| load.process.check_symbols = process.check_symbols);
     all.sort_by(|a, b| a.path.cmp(&b.path));
     all
 }
@@ -57,12 +74,17 @@ impl Unit<'_> {
     /// The file names by which a client may ask for it.
     fn names(&self) -> impl Iterator<Item = (Arch, Name)> {
         let names = std::iter::once(&self.subject.file.path).chain(&self.image.install_name);
-        names.map(|name| (self.image.arch.family(), name.leaf())).filter(|_| self.image.kind == Kind::Library)
+        names
+            .map(|name| (self.image.arch.family(), name.leaf()))
+            .filter(|_| self.image.kind == Kind::Library)
     }
 
     fn wants(&self) -> impl Iterator<Item = (Arch, Name)> {
-        let wanted =
-            self.image.dependencies.iter().map(|dependency| (self.image.arch.family(), dependency.name.leaf()));
+        let wanted = self
+            .image
+            .dependencies
+            .iter()
+            .map(|dependency| (self.image.arch.family(), dependency.name.leaf()));
         wanted.filter(|name| self.names().all(|own| own != *name))
     }
 }
@@ -78,80 +100,155 @@ pub fn for_each_load(
     let units: Vec<Unit> = inventory
         .binaries
         .par_iter()
-        .flat_map_iter(|subject| units_of(machine, process, subject, inventory.named.contains(&subject.file.path)))
+        .flat_map_iter(|subject| {
+            units_of(
+                machine,
+                process,
+                subject,
+                inventory.named.contains(&subject.file.path),
+            )
+        })
         .collect();
-    let by_slice: HashMap<_, _> =
-        units.iter().enumerate().map(|(id, unit)| ((&unit.subject.file.path, unit.image.arch), id)).collect();
+    let by_slice: HashMap<_, _> = units
+        .iter()
+        .enumerate()
+        .map(|(id, unit)| ((&unit.subject.file.path, unit.image.arch), id))
+        .collect();
     let mut by_name: HashMap<(Arch, Name), Vec<usize>> = HashMap::default();
     let mut clients: HashMap<(Arch, Name), usize> = HashMap::default();
     for (id, unit) in units.iter().enumerate() {
-        unit.names().for_each(|name| by_name.entry(name).or_default().push(id));
-        unit.wants().for_each(|name| *clients.entry(name).or_default() += 1);
+        unit.names()
+            .for_each(|name| by_name.entry(name).or_default().push(id));
+        unit.wants()
+            .for_each(|name| *clients.entry(name).or_default() += 1);
     }
     let is_free = |clients: &HashMap<_, usize>, id: usize| {
-        units[id].names().all(|name| clients.get(&name).is_none_or(|&n| n == 0))
+        units[id]
+            .names()
+            .all(|name| clients.get(&name).is_none_or(|&n| n == 0))
     };
-    let (mut batch, mut ready): (Vec<usize>, Vec<usize>) =
-        (0..units.len()).filter(|&id| is_free(&clients, id)).partition(|&id| units[id].image.kind == Kind::Executable);
+    let (mut batch, mut ready): (Vec<usize>, Vec<usize>) = (0..units.len())
+        .filter(|&id| is_free(&clients, id))
+        .partition(|&id| units[id].image.kind == Kind::Executable);
     let mut judged = vec![false; units.len()];
     let mut in_cycles = 0..units.len();
     loop {
         for ids in batch.chunks(BATCH) {
             let run = |&id: &usize| {
-                let Unit { subject, image, host } = &units[id];
-                let process =
-                    Process { arch: process.arch.or(Some(image.arch)), host: host.clone(), ..process.clone() };
+                let Unit {
+                    subject,
+                    image,
+                    host,
+                } = &units[id];
+                let process = Process {
+                    arch: process.arch.or(Some(image.arch)),
+                    host: host.clone(),
+                    ..process.clone()
+                };
                 let graph = loader::load(machine, &process, subject);
-                let loaded =
-                    graph.files().filter_map(|(_, node, image)| by_slice.get(&(&node.path, image.arch)).copied());
+                let loaded = graph.files().filter_map(|(_, node, image)| {
+                    by_slice.get(&(&node.path, image.arch)).copied()
+                });
                 let covered: Vec<usize> = loaded.chain([id]).collect();
-                (covered, (Load { path: subject.path.clone(), format: image.format(), process }, graph))
+                (
+                    covered,
+                    (
+                        Load {
+                            path: subject.path.clone(),
+                            format: image.format(),
+                            process,
+                        },
+                        graph,
+                    ),
+                )
             };
             let (covered, loads): (Vec<Vec<usize>>, Vec<_>) = ids.par_iter().map(run).unzip();
-            for id in covered.into_iter().flatten().filter(|&id| !std::mem::replace(&mut judged[id], true)) {
+            for id in covered
+                .into_iter()
+                .flatten()
+                .filter(|&id| !std::mem::replace(&mut judged[id], true))
+            {
                 for name in units[id].wants() {
                     let left = clients.get_mut(&name).expect("counted above");
                     *left -= 1;
-                    ready.extend(by_name.get(&name).filter(|_| *left == 0).into_iter().flatten());
+                    ready.extend(
+                        by_name
+                            .get(&name)
+                            .filter(|_| *left == 0)
+                            .into_iter()
+                            .flatten(),
+                    );
                 }
             }
             visit(loads);
         }
-        batch = ready.drain(..).filter(|&id| !judged[id] && is_free(&clients, id)).collect();
+        batch = ready
+            .drain(..)
+            .filter(|&id| !judged[id] && is_free(&clients, id))
+            .collect();
         batch.sort_unstable();
         batch.dedup();
         if batch.is_empty() {
-            let Some(id) = in_cycles.find(|&id| !judged[id]) else { return };
+            let Some(id) = in_cycles.find(|&id| !judged[id]) else {
+                return;
+            };
             batch.push(id);
         }
     }
 }
 
-fn units_of<'a>(machine: &Machine, process: &Process, subject: &'a Subject, is_named: bool) -> Vec<Unit<'a>> {
+fn units_of<'a>(
+    machine: &Machine,
+    process: &Process,
+    subject: &'a Subject,
+    is_named: bool,
+) -> Vec<Unit<'a>> {
     let binary = &subject.binary;
     // An audit of a package must not depend on the Python environment that it happens to lie in.
     let inferred = || match is_named {
-        true => layout::infer_host(machine, &subject.file.path, binary.format()).map(|(host, _)| host),
+        true => {
+            layout::infer_host(machine, &subject.file.path, binary.format()).map(|(host, _)| host)
+        }
         false => layout::bundle_host(machine, &subject.file.path, binary.format()),
     };
     let host = process.host.clone().or_else(inferred);
     let host = host.filter(|_| binary.kind() != Kind::Executable);
-    let host_archs = host.as_ref().and_then(|host| machine.subject(host).ok()).map(|host| host.binary.archs());
+    let host_archs = host
+        .as_ref()
+        .and_then(|host| machine.subject(host).ok())
+        .map(|host| host.binary.archs());
     let is_hosted = |image: &&Image| {
-        host_archs.as_ref().is_none_or(|archs| archs.iter().any(|arch| arch.family() == image.arch.family()))
+        host_archs.as_ref().is_none_or(|archs| {
+            archs
+                .iter()
+                .any(|arch| arch.family() == image.arch.family())
+        })
     };
-    let is_current =
-        |image: &&Image| binary.format() == Format::Elf || matches!(image.arch.family(), Arch::Arm64 | Arch::X86_64);
+    let is_current = |image: &&Image| {
+        binary.format() == Format::Elf || matches!(image.arch.family(), Arch::Arm64 | Arch::X86_64)
+    };
     let mut images: Vec<&Image> = binary.images.iter().map(|image| &**image).collect();
-    let is_asked_for = |image: &&Image| process.arch.is_none_or(|arch| arch.family() == image.arch.family());
+    let is_asked_for = |image: &&Image| {
+        process
+            .arch
+            .is_none_or(|arch| arch.family() == image.arch.family())
+    };
     // A slice that no Mac runs any more, or that the host cannot load, matters only when there is no other.
-    for is_relevant in [&is_asked_for as &dyn Fn(&&Image) -> bool, &is_current, &is_hosted] {
+    for is_relevant in [
+        &is_asked_for as &dyn Fn(&&Image) -> bool,
+        &is_current,
+        &is_hosted,
+    ] {
         if images.iter().any(is_relevant) {
             images.retain(is_relevant);
         }
     }
     images
         .into_iter()
-        .map(|image| Unit { subject, image, host: host.clone().filter(|_| is_named || is_hosted(&image)) })
+        .map(|image| Unit {
+            subject,
+            image,
+            host: host.clone().filter(|_| is_named || is_hosted(&image)),
+        })
         .collect()
 }

@@ -81,8 +81,13 @@ impl Inventory {
         archives: Archives,
         progress: Progress,
     ) -> Result<(), Unreadable> {
-        let found = machine.target.lookup(path, Case::Ignore).map_err(|error| Unreadable::Io(error.to_string()))?;
-        let start = found.file().and_then(|file| machine.target.peek(&file.path).ok());
+        let found = machine
+            .target
+            .lookup(path, Case::Ignore)
+            .map_err(|error| Unreadable::Io(error.to_string()))?;
+        let start = found
+            .file()
+            .and_then(|file| machine.target.peek(&file.path).ok());
         let kind = start.filter(|start| format::sniff(start).is_none());
         let kind = kind.and_then(|start| archive::identify(&found.path.leaf(), &start));
         match kind {
@@ -94,19 +99,34 @@ impl Inventory {
         self.archives.extend(kind.map(|_| found.path.clone()));
         self.trees.push(found.path.clone());
         let first = self.binaries.len();
-        let walk = Walk { archives, progress, starts_in_archive: kind.is_some() };
+        let walk = Walk {
+            archives,
+            progress,
+            starts_in_archive: kind.is_some(),
+        };
         self.walk(machine, &walk, &found.path, usize::from(kind.is_some()));
-        if found.miscased && self.binaries[first..].iter().any(|file| file.binary.format() == Format::Elf) {
+        if found.miscased
+            && self.binaries[first..]
+                .iter()
+                .any(|file| file.binary.format() == Format::Elf)
+        {
             self.binaries.truncate(first);
             return Err(Unreadable::Miscased(found.path));
         }
         Ok(())
     }
 
-    fn add_file(&mut self, machine: &Machine, path: &Name, found: Resolved) -> Result<(), Unreadable> {
+    fn add_file(
+        &mut self,
+        machine: &Machine,
+        path: &Name,
+        found: Resolved,
+    ) -> Result<(), Unreadable> {
         // A shell's `lib/*` also names what is only for linking.
         match machine.subject(path) {
-            Ok(subject) if !matches!(subject.binary.kind(), Kind::Other(_)) => self.binaries.push(subject),
+            Ok(subject) if !matches!(subject.binary.kind(), Kind::Other(_)) => {
+                self.binaries.push(subject)
+            }
             Ok(_) | Err(Unreadable::Other(STATIC_ARCHIVE)) => {}
             Err(why) => return Err(why),
         }
@@ -119,15 +139,21 @@ impl Inventory {
         let mut folders = vec![top.clone()];
         let mut archives = Vec::new();
         while !folders.is_empty() {
-            let items: Vec<Item> =
-                folders.par_iter().flat_map(|folder| look_into(machine, folder, walk.progress)).collect();
+            let items: Vec<Item> = folders
+                .par_iter()
+                .flat_map(|folder| look_into(machine, folder, walk.progress))
+                .collect();
             folders.clear();
             for item in items {
                 match item {
                     Item::Binary(subject) => self.binaries.push(subject),
-                    Item::Link(link) => self.loose_links.extend(loose_end(machine, top, &link).map(|end| (link, end))),
+                    Item::Link(link) => self
+                        .loose_links
+                        .extend(loose_end(machine, top, &link).map(|end| (link, end))),
                     Item::Unreadable(path, why) => self.unreadable.push((path, why)),
-                    Item::Folder(folder) if folder.ends_with(b".dist-info") => self.dist_infos.push(folder),
+                    Item::Folder(folder) if folder.ends_with(b".dist-info") => {
+                        self.dist_infos.push(folder)
+                    }
                     Item::Folder(folder) => folders.push(folder),
                     Item::Archive(path, kind) => archives.push((path, kind)),
                 }
@@ -153,19 +179,37 @@ impl Inventory {
                 path.is_under(info.parent()) && !layout::is_wheel(path) && target.entry(&info.join("RECORD")).is_ok()
             });
         let source = || target.open(&target.file(path, Case::Exact)?).ok();
-        is_installed || source().is_some_and(|source| archive::is_compressed_data(kind, &path.leaf(), source))
+        is_installed
+            || source()
+                .is_some_and(|source| archive::is_compressed_data(kind, &path.leaf(), source))
     }
 
-    fn enter(&mut self, machine: &mut Machine, walk: &Walk, path: Name, kind: ArchiveKind, nesting: usize) {
-        if let Err(why) = self.admit(machine, &path, kind, nesting).and_then(|()| mount(machine, &path)) {
+    fn enter(
+        &mut self,
+        machine: &mut Machine,
+        walk: &Walk,
+        path: Name,
+        kind: ArchiveKind,
+        nesting: usize,
+    ) {
+        if let Err(why) = self
+            .admit(machine, &path, kind, nesting)
+            .and_then(|()| mount(machine, &path))
+        {
             if layout::is_wheel(&path) {
                 self.unreadable.push((path, why));
             } else {
-                self.unopened.push(Unopened { path, why, is_named: walk.starts_in_archive });
+                self.unopened.push(Unopened {
+                    path,
+                    why,
+                    is_named: walk.starts_in_archive,
+                });
             }
             return;
         }
-        let count = |all: &Self| all.binaries.len() + all.unreadable.len() + all.unopened.len() + all.trees.len();
+        let count = |all: &Self| {
+            all.binaries.len() + all.unreadable.len() + all.unopened.len() + all.trees.len()
+        };
         let before = count(self);
         self.walk(machine, walk, &path, nesting + 1);
         if count(self) == before {
@@ -178,18 +222,31 @@ impl Inventory {
         }
     }
 
-    fn admit(&mut self, machine: &Machine, path: &Name, kind: ArchiveKind, nesting: usize) -> Result<(), Unreadable> {
+    fn admit(
+        &mut self,
+        machine: &Machine,
+        path: &Name,
+        kind: ArchiveKind,
+        nesting: usize,
+    ) -> Result<(), Unreadable> {
         if kind != ArchiveKind::Zip {
             return Err(Unreadable::Archive(kind.noun()));
         }
         if nesting >= MAX_NESTING {
-            return Err(Unreadable::TooLarge(format!("it lies inside {MAX_NESTING} other archives")));
+            return Err(Unreadable::TooLarge(format!(
+                "it lies inside {MAX_NESTING} other archives"
+            )));
         }
         if nesting > 0 {
             self.inner_archives += 1;
-            self.inner_bytes += machine.target.file(path, Case::Exact).map_or(0, |file| file.id.len);
+            self.inner_bytes += machine
+                .target
+                .file(path, Case::Exact)
+                .map_or(0, |file| file.id.len);
             if self.inner_archives > MAX_INNER_ARCHIVES || self.inner_bytes > MAX_INNER_BYTES {
-                let limit = format!("archives inside archives may number {MAX_INNER_ARCHIVES}, and take 4 GiB");
+                let limit = format!(
+                    "archives inside archives may number {MAX_INNER_ARCHIVES}, and take 4 GiB"
+                );
                 return Err(Unreadable::TooLarge(limit));
             }
         }
@@ -204,7 +261,11 @@ impl Inventory {
 
     /// Binaries that were not found by a walk. Those in `named` count as named by the user.
     pub fn of(binaries: Vec<Subject>, named: HashSet<Name>) -> Self {
-        let mut inventory = Self { binaries, named, ..Self::default() };
+        let mut inventory = Self {
+            binaries,
+            named,
+            ..Self::default()
+        };
         inventory.tidy();
         inventory
     }
@@ -216,7 +277,10 @@ impl Inventory {
 }
 
 fn mount(machine: &mut Machine, path: &Name) -> Result<(), Unreadable> {
-    let file = machine.target.file(path, Case::Exact).ok_or(Unreadable::Other("no longer there"))?;
+    let file = machine
+        .target
+        .file(path, Case::Exact)
+        .ok_or(Unreadable::Other("no longer there"))?;
     Ok(machine.target.mount_archive(&file)?)
 }
 
@@ -240,20 +304,34 @@ pub fn binaries_in(machine: &Machine, top: &Name) -> Vec<Subject> {
 pub fn binaries_beside(machine: &Machine, folder: &Name) -> impl Iterator<Item = Subject> {
     look_into(machine, folder, &|_| {})
         .into_iter()
-        .filter_map(|item| if let Item::Binary(subject) = item { Some(subject) } else { None })
+        .filter_map(|item| {
+            if let Item::Binary(subject) = item {
+                Some(subject)
+            } else {
+                None
+            }
+        })
 }
 
 /// Where a link leads, if that is a binary outside the tree, or anything inside it by an absolute path.
 fn loose_end(machine: &Machine, top: &Name, link: &Name) -> Option<Name> {
-    let (Entry::Link(text), end) = (machine.target.entry(link).ok()?, machine.target.lookup(link, Case::Exact).ok()?)
-    else {
+    let (Entry::Link(text), end) = (
+        machine.target.entry(link).ok()?,
+        machine.target.lookup(link, Case::Exact).ok()?,
+    ) else {
         return None;
     };
     let is_foreign_binary = || {
-        let format = end.file().and_then(|file| format::sniff(&machine.target.peek(&file.path).ok()?));
+        let format = end
+            .file()
+            .and_then(|file| format::sniff(&machine.target.peek(&file.path).ok()?));
         format.is_some_and(|format| !crate::loader::is_system(format, &end.path))
     };
-    let is_loose = if end.path.is_under(top) { text.is_absolute() } else { is_foreign_binary() };
+    let is_loose = if end.path.is_under(top) {
+        text.is_absolute()
+    } else {
+        is_foreign_binary()
+    };
     is_loose.then_some(end.path)
 }
 
@@ -270,7 +348,9 @@ fn look_into(machine: &Machine, folder: &Name, progress: Progress) -> Vec<Item> 
         EntryKind::Link => Some(Item::Link(folder.join(name))),
         EntryKind::File => {
             let path = folder.join(name);
-            let item = peek(name).map_err(Unreadable::from).and_then(|start| look_at(machine, &path, name, &start));
+            let item = peek(name)
+                .map_err(Unreadable::from)
+                .and_then(|start| look_at(machine, &path, name, &start));
             item.unwrap_or_else(|why| Some(Item::Unreadable(path, why)))
         }
         _ => None,
@@ -280,17 +360,29 @@ fn look_into(machine: &Machine, folder: &Name, progress: Progress) -> Vec<Item> 
     items
 }
 
-fn look_at(machine: &Machine, path: &Name, leaf: &[u8], start: &[u8]) -> Result<Option<Item>, Unreadable> {
+fn look_at(
+    machine: &Machine,
+    path: &Name,
+    leaf: &[u8],
+    start: &[u8],
+) -> Result<Option<Item>, Unreadable> {
     if format::sniff(start).is_none() {
         // A download that failed leaves a wheel that is empty, or a web page.
         let by_name = leaf.ends_with_str(".whl") && !leaf.starts_with(b"._");
         let kind = archive::identify(leaf, start).or(by_name.then_some(ArchiveKind::Zip));
         return Ok(kind.map(|kind| Item::Archive(path.clone(), kind)));
     }
-    let file = machine.target.file(path, Case::Exact).ok_or(Unreadable::Other("no longer there"))?;
+    let file = machine
+        .target
+        .file(path, Case::Exact)
+        .ok_or(Unreadable::Other("no longer there"))?;
     match machine.binary_with_symbols(&file) {
         Ok(binary) if matches!(binary.kind(), Kind::Other(_)) => Ok(None),
-        Ok(binary) => Ok(Some(Item::Binary(Subject { path: path.clone(), file, binary }))),
+        Ok(binary) => Ok(Some(Item::Binary(Subject {
+            path: path.clone(),
+            file,
+            binary,
+        }))),
         // A universal static archive.
         Err(Unreadable::Other(_)) => Ok(None),
         Err(why) => Err(why),

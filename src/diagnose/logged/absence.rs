@@ -8,13 +8,33 @@ use crate::format::log::LoggedError;
 use crate::model::{Cause, Code, Finding, Fix, Format, Name};
 
 /// dyld looks in these without any rpath.
-const FALLBACKS: &[&str] = &["/usr/local/lib", "/usr/lib", "/Library/Frameworks", "/System/Library/Frameworks"];
-const PACKAGE_MANAGERS: &[&str] = &["/opt/homebrew", "/usr/local/opt", "/usr/local/Cellar", "/opt/local"];
-const BUILD_FOLDERS: &[&str] =
-    &["/tmp", "/private/tmp", "/private/var", "/var/folders", "/nix/store", "/Users/runner", "/home/runner", "/DLC"];
+const FALLBACKS: &[&str] = &[
+    "/usr/local/lib",
+    "/usr/lib",
+    "/Library/Frameworks",
+    "/System/Library/Frameworks",
+];
+const PACKAGE_MANAGERS: &[&str] = &[
+    "/opt/homebrew",
+    "/usr/local/opt",
+    "/usr/local/Cellar",
+    "/opt/local",
+];
+const BUILD_FOLDERS: &[&str] = &[
+    "/tmp",
+    "/private/tmp",
+    "/private/var",
+    "/var/folders",
+    "/nix/store",
+    "/Users/runner",
+    "/home/runner",
+    "/DLC",
+];
 
 pub fn explain(error: &LoggedError, finding: &mut Finding) {
-    let Some(name) = &error.dependency else { return };
+    let Some(name) = &error.dependency else {
+        return;
+    };
     let (asker, library) = (asker(error), library(error));
     let image = error.image.as_ref().map_or_else(|| "FILE".into(), argument);
     let mut add = |code, message: String, fix| {
@@ -33,28 +53,44 @@ pub fn explain(error: &LoggedError, finding: &mut Finding) {
     if error.format == Format::Elf && !reason.is_empty() && !reason.starts_with(b"cannot open") {
         finding.notes.push(format!("glibc's reason: {reason}"));
     } else if name.starts_with(b"$ORIGIN") && error.format == Format::MachO
-        || error.tried.iter().any(|tried| tried.path.contains_str("$ORIGIN") || tried.path.contains_str("${ORIGIN}"))
+        || error
+            .tried
+            .iter()
+            .any(|tried| tried.path.contains_str("$ORIGIN") || tried.path.contains_str("${ORIGIN}"))
     {
         let message = "$ORIGIN is Linux's word. dyld takes it for a folder name.".into();
         add(Code::OriginInRpath, message, repair());
-        finding.fixes.push(Fix::source("write @loader_path in place of $ORIGIN when linking for macOS"));
+        finding.fixes.push(Fix::source(
+            "write @loader_path in place of $ORIGIN when linking for macOS",
+        ));
     } else if let Some(tail) = name.strip_prefix(b"@rpath/") {
-        let from_rpaths: Vec<&Name> =
-            error.tried.iter().map(|tried| &tried.path).filter(|path| !is_fallback(path, tail)).collect();
+        let from_rpaths: Vec<&Name> = error
+            .tried
+            .iter()
+            .map(|tried| &tried.path)
+            .filter(|path| !is_fallback(path, tail))
+            .collect();
         let lists_none = from_rpaths.is_empty() && !error.tried.is_empty() && !error.cut_off;
         if reason == "no LC_RPATH's found" {
             add(
                 Code::NoRpath,
-                format!("Neither {asker} nor what loads it has an rpath, so @rpath stands for nothing."),
+                format!(
+                    "Neither {asker} nor what loads it has an rpath, so @rpath stands for nothing."
+                ),
                 repair(),
             );
         } else if lists_none {
             add(
                 Code::NoRpath,
-                format!("Only dyld's default folders were tried, so most likely {asker} has no rpath."),
+                format!(
+                    "Only dyld's default folders were tried, so most likely {asker} has no rpath."
+                ),
                 repair(),
             );
-        } else if let Some(path) = from_rpaths.iter().find(|path| !path.starts_with(b"/") && !path.starts_with(b"@")) {
+        } else if let Some(path) = from_rpaths
+            .iter()
+            .find(|path| !path.starts_with(b"/") && !path.starts_with(b"@"))
+        {
             add(
                 Code::RelativePath,
                 format!("An rpath is relative, so {path} depends on the working directory."),
@@ -62,7 +98,9 @@ pub fn explain(error: &LoggedError, finding: &mut Finding) {
             );
         } else {
             let message = match from_rpaths.is_empty() {
-                true => format!("No rpath leads to {library}, or there is none; the message does not say which."),
+                true => format!(
+                    "No rpath leads to {library}, or there is none; the message does not say which."
+                ),
                 false => format!("There are rpaths, but none leads to {library}."),
             };
             add(Code::RpathMisses, message, repair());
@@ -76,9 +114,17 @@ pub fn explain(error: &LoggedError, finding: &mut Finding) {
         );
         add(Code::NotInstalled, message, repair());
     } else if is_opened {
-        add(Code::NotInstalled, format!("The program asked for {name}, and no such file is there."), install);
+        add(
+            Code::NotInstalled,
+            format!("The program asked for {name}, and no such file is there."),
+            install,
+        );
     } else if error.format == Format::Elf && !name.contains(&b'/') {
-        add(Code::NotInstalled, format!("Most likely {library} is not installed."), install);
+        add(
+            Code::NotInstalled,
+            format!("Most likely {library} is not installed."),
+            install,
+        );
         add(
             Code::RpathMisses,
             "If it is, no run path, LD_LIBRARY_PATH or ld.so.cache leads to its folder.".into(),
@@ -91,16 +137,30 @@ pub fn explain(error: &LoggedError, finding: &mut Finding) {
             repair(),
         );
     } else if name.is_under("/usr/lib") || name.is_under("/System") {
-        let message = format!("That system has no {library}: it came with a later release, or has been removed.");
-        add(Code::NotInstalled, message, Fix::source("rebuild for that release, or ship the library with the program"));
+        let message = format!(
+            "That system has no {library}: it came with a later release, or has been removed."
+        );
+        add(
+            Code::NotInstalled,
+            message,
+            Fix::source("rebuild for that release, or ship the library with the program"),
+        );
     } else if PACKAGE_MANAGERS.iter().any(|prefix| name.is_under(prefix)) {
-        if name.leaf().split_str(".").skip(1).any(|part| part.first().is_some_and(u8::is_ascii_digit)) {
-            let message =
-                format!("Most likely an upgrade replaced {library} with another version, after {asker} was built.");
+        if name
+            .leaf()
+            .split_str(".")
+            .skip(1)
+            .any(|part| part.first().is_some_and(u8::is_ascii_digit))
+        {
+            let message = format!(
+                "Most likely an upgrade replaced {library} with another version, after {asker} was built."
+            );
             add(
                 Code::VersionSkew,
                 message,
-                Fix::advice(format!("reinstall or rebuild {asker}, or install the old version")),
+                Fix::advice(format!(
+                    "reinstall or rebuild {asker}, or install the old version"
+                )),
             );
         }
         add(
@@ -110,13 +170,28 @@ pub fn explain(error: &LoggedError, finding: &mut Finding) {
         );
     } else {
         let is_build = |part: &[u8]| {
-            [&b"build"[..], b"_build", b"bazel-out", b"target", b"conda-bld", b"DerivedData"].contains(&part)
+            [
+                &b"build"[..],
+                b"_build",
+                b"bazel-out",
+                b"target",
+                b"conda-bld",
+                b"DerivedData",
+            ]
+            .contains(&part)
         };
-        let stale =
-            format!("{asker} names {library} by an absolute path, which may have been right only where it was built.");
+        let stale = format!(
+            "{asker} names {library} by an absolute path, which may have been right only where it was built."
+        );
         add(Code::StalePath, stale, repair());
-        if !BUILD_FOLDERS.iter().any(|folder| name.is_under(folder)) && !name.components().any(is_build) {
-            add(Code::NotInstalled, format!("Or {library} belongs there, and is not installed."), install);
+        if !BUILD_FOLDERS.iter().any(|folder| name.is_under(folder))
+            && !name.components().any(is_build)
+        {
+            add(
+                Code::NotInstalled,
+                format!("Or {library} belongs there, and is not installed."),
+                install,
+            );
         }
     }
 }
@@ -124,6 +199,10 @@ pub fn explain(error: &LoggedError, finding: &mut Finding) {
 /// Whether dyld would have tried this for `@rpath/TAIL` with no rpath. macOS 13.0 to 13.2 glue the cryptex to the name.
 fn is_fallback(path: &Name, tail: &[u8]) -> bool {
     let leaf = Name::new(tail).leaf();
-    let is_in = |folder: &&str| [tail, &leaf].iter().any(|tail| Name::from(*folder).join(tail) == *path);
+    let is_in = |folder: &&str| {
+        [tail, &leaf]
+            .iter()
+            .any(|tail| Name::from(*folder).join(tail) == *path)
+    };
     path.contains_str("OS@rpath/") || FALLBACKS.iter().any(is_in)
 }

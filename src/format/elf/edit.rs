@@ -20,7 +20,9 @@ pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrit
     let interpreter = image.elf().and_then(|elf| elf.interpreter.as_ref());
     match image.kind {
         Kind::Other(what) => return Err(refused(format!("it is {what}"))),
-        Kind::Executable if interpreter.is_none() => return Err(refused("it is statically linked")),
+        Kind::Executable if interpreter.is_none() => {
+            return Err(refused("it is statically linked"));
+        }
         // It finds its own tables before it can read any header.
         _ if image
             .install_name
@@ -56,18 +58,26 @@ pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrit
     if edits.contains(&Edit::AlignSegments) {
         layout.align_segments()?;
     }
-    let new = Rewritten { old: source, rewrite: layout.finish()? };
+    let new = Rewritten {
+        old: source,
+        rewrite: layout.finish()?,
+    };
     // In a damaged file two tables can share bytes, so that writing one spoils the other.
     match read_back(&new) {
         Ok((kind, listing)) if kind == image.kind && listing == intended => Ok(new.rewrite),
         Err(error @ EditError::Unreadable(Unreadable::Io(_))) => Err(error),
-        _ => Err(refused("its tables overlap, so it would not read back as it was written")),
+        _ => Err(refused(
+            "its tables overlap, so it would not read back as it was written",
+        )),
     }
 }
 
 fn read_back(source: &dyn Source) -> Result<(Kind, Listing), EditError> {
     let image = image::read(source)?;
-    Ok((image.kind, Names::read(source, &Headers::read(source)?, &image)?.listing()))
+    Ok((
+        image.kind,
+        Names::read(source, &Headers::read(source)?, &image)?.listing(),
+    ))
 }
 
 /// Each name that an edit can change, after the tag that leads to it.
@@ -91,7 +101,12 @@ impl Names {
     fn read(source: &dyn Source, headers: &Headers, image: &Image) -> Result<Self, EditError> {
         let dynamic = headers.dynamic(source)?;
         let strings_at = headers.strings(&dynamic)?;
-        let strings = read_at(source, strings_at.start, strings_at.end - strings_at.start, "the string table")?;
+        let strings = read_at(
+            source,
+            strings_at.start,
+            strings_at.end - strings_at.start,
+            "the string table",
+        )?;
         let window = &mut Window::new(source, strings_at.clone(), "the string table");
         let needs = versions::needs(source, headers, &dynamic, window)?;
         Ok(Self {
@@ -99,7 +114,10 @@ impl Names {
             dynamic,
             strings,
             strings_at,
-            version_files: needs.iter().map(|record| (record.file_field, record.file_offset)).collect(),
+            version_files: needs
+                .iter()
+                .map(|record| (record.file_field, record.file_offset))
+                .collect(),
             interpreter: image.elf().and_then(|elf| elf.interpreter.clone()),
             renames: BTreeMap::new(),
             interned: BTreeMap::new(),
@@ -111,18 +129,38 @@ impl Names {
     }
 
     fn listing(&self) -> Listing {
-        let libraries = self.dynamic.entries.iter().filter(|e| matches!(e.d_tag, DT_NEEDED | DT_FILTER | DT_AUXILIARY));
+        let libraries = self
+            .dynamic
+            .entries
+            .iter()
+            .filter(|e| matches!(e.d_tag, DT_NEEDED | DT_FILTER | DT_AUXILIARY));
         let offsets = (libraries.map(|entry| (entry.d_tag, entry.d_val)))
-            .chain([DT_SONAME, DT_RPATH, DT_RUNPATH].into_iter().filter_map(|tag| Some((tag, self.dynamic.get(tag)?))))
-            .chain(self.version_files.iter().map(|&(_, offset)| (DT_VERNEED, offset)));
-        let interpreter = self.interpreter.clone().map(|path| (PT_INTERP.into(), path));
-        offsets.map(|(tag, offset)| (tag, Name::new(self.text(offset)))).chain(interpreter).collect()
+            .chain(
+                [DT_SONAME, DT_RPATH, DT_RUNPATH]
+                    .into_iter()
+                    .filter_map(|tag| Some((tag, self.dynamic.get(tag)?))),
+            )
+            .chain(
+                self.version_files
+                    .iter()
+                    .map(|&(_, offset)| (DT_VERNEED, offset)),
+            );
+        let interpreter = self
+            .interpreter
+            .clone()
+            .map(|path| (PT_INTERP.into(), path));
+        offsets
+            .map(|(tag, offset)| (tag, Name::new(self.text(offset))))
+            .chain(interpreter)
+            .collect()
     }
 
     /// The offset of `text`, which is added to the table unless it ends a string that is there.
     fn intern(&mut self, text: &[u8]) -> Result<u64, EditError> {
         if text.is_empty() || text.contains(&0) {
-            return Err(refused("a name or run path cannot be empty or hold a NUL byte"));
+            return Err(refused(
+                "a name or run path cannot be empty or hold a NUL byte",
+            ));
         }
         if let Some(&offset) = self.interned.get(text) {
             return Ok(offset);
@@ -175,7 +213,10 @@ impl Names {
     /// After the last `DT_NEEDED`, so that a new library takes no symbol away from an old one.
     fn insert(&mut self, d_tag: u64, d_val: u64) {
         let entries = &mut self.dynamic.entries;
-        let at = entries.iter().rposition(|entry| entry.d_tag == DT_NEEDED).map_or(0, |last| last + 1);
+        let at = entries
+            .iter()
+            .rposition(|entry| entry.d_tag == DT_NEEDED)
+            .map_or(0, |last| last + 1);
         entries.insert(at, Dyn { d_tag, d_val });
     }
 
@@ -200,7 +241,12 @@ impl Names {
 
     fn add_dependency(&mut self, name: &Name) -> Result<(), EditError> {
         self.store_renames()?;
-        if !self.dynamic.entries.iter().any(|entry| entry.d_tag == DT_NEEDED && self.text(entry.d_val) == &**name) {
+        if !self
+            .dynamic
+            .entries
+            .iter()
+            .any(|entry| entry.d_tag == DT_NEEDED && self.text(entry.d_val) == &**name)
+        {
             let offset = self.intern(name)?;
             self.insert(DT_NEEDED, offset);
         }
@@ -208,8 +254,13 @@ impl Names {
     }
 
     fn change_dependency(&mut self, old: &Name, new: &Name) {
-        self.renames.values_mut().filter(|name| *name == old).for_each(|name| *name = new.clone());
-        self.renames.entry(old.clone()).or_insert_with(|| new.clone());
+        self.renames
+            .values_mut()
+            .filter(|name| *name == old)
+            .for_each(|name| *name = new.clone());
+        self.renames
+            .entry(old.clone())
+            .or_insert_with(|| new.clone());
     }
 
     /// The version need is renamed with the entry, or it would be orphaned.
@@ -228,9 +279,14 @@ impl Names {
             }
         }
         for index in 0..self.version_files.len() {
-            let Some((old, new)) = renames.get_key_value(self.text(self.version_files[index].1)) else { continue };
+            let Some((old, new)) = renames.get_key_value(self.text(self.version_files[index].1))
+            else {
+                continue;
+            };
             if new.contains(&b'$') {
-                return Err(refused(format!("it needs versions of {old}, and ld.so expands no $ token in those")));
+                return Err(refused(format!(
+                    "it needs versions of {old}, and ld.so expands no $ token in those"
+                )));
             }
             self.version_files[index].1 = self.intern(new)?;
         }
@@ -239,16 +295,27 @@ impl Names {
 
     fn change_run_path(&mut self, change: impl FnOnce(&mut Vec<Name>)) -> Result<(), EditError> {
         // A first DT_RUNPATH would cut a library off from the DT_RPATHs that it inherits. A program inherits none.
-        let existing = [DT_RUNPATH, DT_RPATH].into_iter().find(|&tag| self.dynamic.get(tag).is_some());
-        let tag = existing.unwrap_or(if self.is_library { DT_RPATH } else { DT_RUNPATH });
-        let old = self.dynamic.get(tag).map_or_else(Vec::new, |offset| split_run_path(self.text(offset)));
+        let existing = [DT_RUNPATH, DT_RPATH]
+            .into_iter()
+            .find(|&tag| self.dynamic.get(tag).is_some());
+        let tag = existing.unwrap_or(if self.is_library {
+            DT_RPATH
+        } else {
+            DT_RUNPATH
+        });
+        let old = self
+            .dynamic
+            .get(tag)
+            .map_or_else(Vec::new, |offset| split_run_path(self.text(offset)));
         let mut entries = old.clone();
         change(&mut entries);
         match &entries[..] {
             _ if entries == old => Ok(()),
             // Both tags go: a DT_RPATH that was ignored must not come into force.
             [] => {
-                self.dynamic.entries.retain(|entry| !matches!(entry.d_tag, DT_RPATH | DT_RUNPATH));
+                self.dynamic
+                    .entries
+                    .retain(|entry| !matches!(entry.d_tag, DT_RPATH | DT_RUNPATH));
                 Ok(())
             }
             [only] if only.is_empty() => self.set(tag, b"."),

@@ -28,7 +28,9 @@ pub enum HashTable {
 }
 
 pub fn gnu_hash(name: &[u8]) -> u32 {
-    name.iter().fold(5381, |hash: u32, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()))
+    name.iter().fold(5381, |hash: u32, &byte| {
+        hash.wrapping_mul(33).wrapping_add(byte.into())
+    })
 }
 
 fn sysv_hash(name: &[u8]) -> u32 {
@@ -43,8 +45,16 @@ fn long_chain() -> Unreadable {
 }
 
 impl HashTable {
-    pub fn read(source: &dyn Source, headers: &Headers, dynamic: &Dynamic) -> Result<Self, Unreadable> {
-        let window = |address| headers.mapped(address, WHAT).map(|range| Window::new(source, range, WHAT));
+    pub fn read(
+        source: &dyn Source,
+        headers: &Headers,
+        dynamic: &Dynamic,
+    ) -> Result<Self, Unreadable> {
+        let window = |address| {
+            headers
+                .mapped(address, WHAT)
+                .map(|range| Window::new(source, range, WHAT))
+        };
         match (dynamic.get(DT_GNU_HASH), dynamic.get(DT_HASH)) {
             (Some(address), _) => Self::read_gnu(&mut window(address)?, headers),
             (None, Some(address)) => Self::read_sysv(&mut window(address)?, headers),
@@ -60,27 +70,39 @@ impl HashTable {
         if buckets.iter().any(|&start| start != 0 && start < first) {
             return Err(damaged(format!("{WHAT} points outside its chains")));
         }
-        let Some(&last_start) = buckets.iter().filter(|&&start| start != 0).max() else { return Ok(Self::Absent) };
+        let Some(&last_start) = buckets.iter().filter(|&&start| start != 0).max() else {
+            return Ok(Self::Absent);
+        };
         let hashes_at = buckets_at + 4 * buckets.len() as u64;
         let mut hashes = words(hashes_at, u64::from(last_start - first) + 1)?;
         let known = hashes.len();
         while hashes[hashes.len() - 1] & 1 == 0 && hashes.len() <= known + MAX_CHAIN {
             hashes.extend(words(hashes_at + 4 * hashes.len() as u64, 1)?);
         }
-        if hashes.split_inclusive(|hash| hash & 1 == 1).any(|chain| chain.len() > MAX_CHAIN) {
+        if hashes
+            .split_inclusive(|hash| hash & 1 == 1)
+            .any(|chain| chain.len() > MAX_CHAIN)
+        {
             return Err(long_chain());
         }
-        Ok(Self::Gnu { buckets, first: first as usize, hashes })
+        Ok(Self::Gnu {
+            buckets,
+            first: first as usize,
+            hashes,
+        })
     }
 
     fn read_sysv(table: &mut Window, headers: &Headers) -> Result<Self, Unreadable> {
         let width = sysv_width(headers);
-        let mut words = |index: u64, count: u32| read_words(table, index * width, count.into(), width, headers);
+        let mut words =
+            |index: u64, count: u32| read_words(table, index * width, count.into(), width, headers);
         let head = words(0, 2)?;
         let (buckets, next) = (words(2, head[0])?, words(2 + u64::from(head[0]), head[1])?);
         let mut walked = 0;
         for &start in &buckets {
-            let len = sysv_chain(start, &next).take(next.len().min(MAX_CHAIN) + 1).count();
+            let len = sysv_chain(start, &next)
+                .take(next.len().min(MAX_CHAIN) + 1)
+                .count();
             walked += len;
             if walked > next.len() {
                 return Err(damaged(format!("the chains of {WHAT} run into each other")));
@@ -88,7 +110,11 @@ impl HashTable {
                 return Err(long_chain());
             }
         }
-        Ok(if buckets.is_empty() { Self::Absent } else { Self::SysV { buckets, next } })
+        Ok(if buckets.is_empty() {
+            Self::Absent
+        } else {
+            Self::SysV { buckets, next }
+        })
     }
 
     /// How many entries of the symbol table it reaches.
@@ -104,10 +130,23 @@ impl HashTable {
     pub fn any(&self, name: &[u8], hash: u32, mut accept: impl FnMut(usize) -> bool) -> bool {
         match self {
             Self::Absent => false,
-            Self::Gnu { buckets, first, hashes } => {
+            Self::Gnu {
+                buckets,
+                first,
+                hashes,
+            } => {
                 let start = buckets[hash as usize % buckets.len()] as usize;
-                let chain = || hashes[start - first..].split_inclusive(|hash| hash & 1 == 1).next().unwrap_or_default();
-                start != 0 && chain().iter().zip(start..).any(|(other, index)| other | 1 == hash | 1 && accept(index))
+                let chain = || {
+                    hashes[start - first..]
+                        .split_inclusive(|hash| hash & 1 == 1)
+                        .next()
+                        .unwrap_or_default()
+                };
+                start != 0
+                    && chain()
+                        .iter()
+                        .zip(start..)
+                        .any(|(other, index)| other | 1 == hash | 1 && accept(index))
             }
             Self::SysV { buckets, next } => {
                 sysv_chain(buckets[sysv_hash(name) as usize % buckets.len()], next).any(accept)
@@ -117,29 +156,57 @@ impl HashTable {
 }
 
 /// The bytes in the table that `tag`, which is `DT_HASH` or `DT_GNU_HASH`, points to.
-pub fn table_len(source: &dyn Source, headers: &Headers, dynamic: &Dynamic, tag: u64) -> Result<u64, Unreadable> {
-    let Some(address) = dynamic.get(tag) else { return Ok(0) };
+pub fn table_len(
+    source: &dyn Source,
+    headers: &Headers,
+    dynamic: &Dynamic,
+    tag: u64,
+) -> Result<u64, Unreadable> {
+    let Some(address) = dynamic.get(tag) else {
+        return Ok(0);
+    };
     let table = &mut Window::new(source, headers.mapped(address, WHAT)?, WHAT);
     if tag == DT_HASH {
         let counts = read_words(table, 0, 2, sysv_width(headers), headers)?;
         return Ok((2 + u64::from(counts[0]) + u64::from(counts[1])) * sysv_width(headers));
     }
     let head = read_words(table, 0, 3, 4, headers)?;
-    let hashed = HashTable::read_gnu(table, headers)?.symbol_count().saturating_sub(head[1] as usize);
-    Ok(16 + u64::from(head[2]) * headers.ctx.size() as u64 + 4 * (u64::from(head[0]) + hashed as u64))
+    let hashed = HashTable::read_gnu(table, headers)?
+        .symbol_count()
+        .saturating_sub(head[1] as usize);
+    Ok(16
+        + u64::from(head[2]) * headers.ctx.size() as u64
+        + 4 * (u64::from(head[0]) + hashed as u64))
 }
 
 fn sysv_width(headers: &Headers) -> u64 {
-    if headers.header.e_machine == EM_S390 && headers.ctx.is_big() { 8 } else { 4 }
+    if headers.header.e_machine == EM_S390 && headers.ctx.is_big() {
+        8
+    } else {
+        4
+    }
 }
 
 fn sysv_chain(start: u32, next: &[u32]) -> impl Iterator<Item = usize> {
-    let indices = std::iter::successors(Some(start as usize), |&index| next.get(index).map(|&next| next as usize));
+    let indices = std::iter::successors(Some(start as usize), |&index| {
+        next.get(index).map(|&next| next as usize)
+    });
     indices.take_while(|&index| index != 0)
 }
 
 /// Of a wider word, which only a big-endian machine has, the low half.
-fn read_words(table: &mut Window, at: u64, count: u64, width: u64, headers: &Headers) -> Result<Vec<u32>, Unreadable> {
-    let words = table.at(at, count * width)?.chunks_exact(width as usize).take(count as usize);
-    Ok(words.map(|word| word.pread_with(word.len() - 4, headers.ctx.le)).collect::<Result<_, _>>()?)
+fn read_words(
+    table: &mut Window,
+    at: u64,
+    count: u64,
+    width: u64,
+    headers: &Headers,
+) -> Result<Vec<u32>, Unreadable> {
+    let words = table
+        .at(at, count * width)?
+        .chunks_exact(width as usize)
+        .take(count as usize);
+    Ok(words
+        .map(|word| word.pread_with(word.len() - 4, headers.ctx.le))
+        .collect::<Result<_, _>>()?)
 }

@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use goblin::container::{Container, Ctx};
 use goblin::elf::dynamic::{DT_NULL, DT_STRSZ, DT_STRTAB, Dyn};
-use goblin::elf::header::{EI_CLASS, EI_DATA, ELFCLASS32, ELFCLASS64, ELFDATA2LSB, ELFDATA2MSB, Header};
+use goblin::elf::header::{
+    EI_CLASS, EI_DATA, ELFCLASS32, ELFCLASS64, ELFDATA2LSB, ELFDATA2MSB, Header,
+};
 use goblin::elf::header::{EM_386, EM_AARCH64, EM_X86_64};
 use goblin::elf::program_header::{PT_DYNAMIC, PT_LOAD, ProgramHeader};
 use goblin::elf::section_header::SectionHeader;
@@ -69,20 +71,38 @@ impl Headers {
         let start = source.head(64)?;
         let ctx = context(&start);
         if start.len() < ctx.map_or(EI_DATA + 1, Header::size) {
-            return Err(Unreadable::Truncated("it ends inside the ELF header".into()));
+            return Err(Unreadable::Truncated(
+                "it ends inside the ELF header".into(),
+            ));
         }
         let ctx = ctx.ok_or_else(|| damaged("its ELF class or byte order is unknown"))?;
         let header: Header = start.pread_with(0, ctx.le)?;
         let (count, size) = (usize::from(header.e_phnum), ProgramHeader::size(ctx));
         if count == 0 {
-            return Ok(Self { header, ctx, segments: Vec::new() });
+            return Ok(Self {
+                header,
+                ctx,
+                segments: Vec::new(),
+            });
         }
         if usize::from(header.e_phentsize) != size {
             return Err(damaged("ELF file's phentsize not the expected size"));
         }
-        let table = read_at(source, header.e_phoff, (count * size) as u64, "the program headers")?;
-        let segments = table.chunks(size).map(|entry| entry.pread_with(0, ctx)).collect::<Result<_, _>>()?;
-        Ok(Self { header, ctx, segments })
+        let table = read_at(
+            source,
+            header.e_phoff,
+            (count * size) as u64,
+            "the program headers",
+        )?;
+        let segments = table
+            .chunks(size)
+            .map(|entry| entry.pread_with(0, ctx))
+            .collect::<Result<_, _>>()?;
+        Ok(Self {
+            header,
+            ctx,
+            segments,
+        })
     }
 
     pub fn arch(&self) -> Arch {
@@ -90,7 +110,9 @@ impl Headers {
     }
 
     pub fn loads(&self) -> impl Iterator<Item = &ProgramHeader> {
-        self.segments.iter().filter(|segment| segment.p_type == PT_LOAD)
+        self.segments
+            .iter()
+            .filter(|segment| segment.p_type == PT_LOAD)
     }
 
     pub fn segment(&self, kind: u32) -> Option<&ProgramHeader> {
@@ -100,10 +122,14 @@ impl Headers {
     /// The bytes of the file from `address` to the end of the segment that maps it.
     pub fn mapped(&self, address: u64, what: &str) -> Result<Range<u64>, Unreadable> {
         let inside = |load: &ProgramHeader| {
-            let skipped = address.checked_sub(load.p_vaddr).filter(|&skipped| skipped < load.p_filesz)?;
+            let skipped = address
+                .checked_sub(load.p_vaddr)
+                .filter(|&skipped| skipped < load.p_filesz)?;
             Some(load.p_offset.checked_add(skipped)?..load.p_offset.checked_add(load.p_filesz)?)
         };
-        self.loads().find_map(inside).ok_or_else(|| damaged(format!("no segment holds {what}")))
+        self.loads()
+            .find_map(inside)
+            .ok_or_else(|| damaged(format!("no segment holds {what}")))
     }
 
     /// Where the `len` bytes at `address` are in the file.
@@ -118,33 +144,51 @@ impl Headers {
         Ok(range.start..range.start + len)
     }
 
-    pub fn table(&self, source: &dyn Source, address: u64, len: u64, what: &str) -> Result<Vec<u8>, Unreadable> {
+    pub fn table(
+        &self,
+        source: &dyn Source,
+        address: u64,
+        len: u64,
+        what: &str,
+    ) -> Result<Vec<u8>, Unreadable> {
         read_at(source, self.locate(address, len, what)?.start, len, what)
     }
 
     /// Empty for a static file.
     pub fn dynamic(&self, source: &dyn Source) -> Result<Dynamic, Unreadable> {
-        let Some(segment) = self.segment(PT_DYNAMIC) else { return Ok(Dynamic::default()) };
+        let Some(segment) = self.segment(PT_DYNAMIC) else {
+            return Ok(Dynamic::default());
+        };
         let size = Dyn::size(self.ctx.container);
         let len = segment.p_filesz.min(MAX_DYNAMIC_ENTRIES * size as u64);
         let mut entries = Vec::new();
-        for entry in self.table(source, segment.p_vaddr, len, "the dynamic section")?.chunks_exact(size) {
+        for entry in self
+            .table(source, segment.p_vaddr, len, "the dynamic section")?
+            .chunks_exact(size)
+        {
             match entry.pread_with(0, self.ctx)? {
                 Dyn { d_tag: DT_NULL, .. } => return Ok(Dynamic { entries }),
                 entry => entries.push(entry),
             }
         }
         match len < segment.p_filesz {
-            true => Err(Unreadable::TooLarge(format!("it has over {MAX_DYNAMIC_ENTRIES} dynamic entries"))),
+            true => Err(Unreadable::TooLarge(format!(
+                "it has over {MAX_DYNAMIC_ENTRIES} dynamic entries"
+            ))),
             false => Ok(Dynamic { entries }),
         }
     }
 
     /// Where `DT_STRTAB` is in the file.
     pub fn strings(&self, dynamic: &Dynamic) -> Result<Range<u64>, Unreadable> {
-        let address = dynamic.get(DT_STRTAB).ok_or_else(|| damaged("its dynamic section has no string table"))?;
+        let address = dynamic
+            .get(DT_STRTAB)
+            .ok_or_else(|| damaged("its dynamic section has no string table"))?;
         let range = self.mapped(address, "the string table")?;
-        let len = dynamic.get(DT_STRSZ).unwrap_or(u64::MAX).min(range.end - range.start);
+        let len = dynamic
+            .get(DT_STRSZ)
+            .unwrap_or(u64::MAX)
+            .min(range.end - range.start);
         Ok(range.start..range.start + len)
     }
 
@@ -155,18 +199,39 @@ impl Headers {
             return Ok(Vec::new());
         }
         let read = |count: u64| -> Result<Vec<SectionHeader>, Unreadable> {
-            let table = read_at(source, offset, count.saturating_mul(size as u64), "the section headers")?;
-            Ok(table.chunks(size).map(|entry| entry.pread_with(0, self.ctx)).collect::<Result<_, _>>()?)
+            let table = read_at(
+                source,
+                offset,
+                count.saturating_mul(size as u64),
+                "the section headers",
+            )?;
+            Ok(table
+                .chunks(size)
+                .map(|entry| entry.pread_with(0, self.ctx))
+                .collect::<Result<_, _>>()?)
         };
         // A count too large for the header is kept in the first entry.
-        read(if self.header.e_shnum == 0 { read(1)?[0].sh_size } else { self.header.e_shnum.into() })
+        read(if self.header.e_shnum == 0 {
+            read(1)?[0].sh_size
+        } else {
+            self.header.e_shnum.into()
+        })
     }
 }
 
-pub fn read_at(source: &dyn Source, offset: u64, len: u64, what: &str) -> Result<Vec<u8>, Unreadable> {
+pub fn read_at(
+    source: &dyn Source,
+    offset: u64,
+    len: u64,
+    what: &str,
+) -> Result<Vec<u8>, Unreadable> {
     match offset.checked_add(len).filter(|&end| end <= source.len()) {
-        None => Err(Unreadable::Truncated(format!("it ends before the end of {what}"))),
-        Some(_) if len > MAX_TABLE_BYTES => Err(Unreadable::TooLarge(format!("over 1 GiB in {what}"))),
+        None => Err(Unreadable::Truncated(format!(
+            "it ends before the end of {what}"
+        ))),
+        Some(_) if len > MAX_TABLE_BYTES => {
+            Err(Unreadable::TooLarge(format!("over 1 GiB in {what}")))
+        }
         Some(end) => Ok(source.read(offset..end)?),
     }
 }
@@ -180,7 +245,10 @@ pub struct Dynamic {
 impl Dynamic {
     /// Of a repeated tag, the loader keeps the last.
     pub fn get(&self, tag: u64) -> Option<u64> {
-        self.entries.iter().rfind(|entry| entry.d_tag == tag).map(|entry| entry.d_val)
+        self.entries
+            .iter()
+            .rfind(|entry| entry.d_tag == tag)
+            .map(|entry| entry.d_val)
     }
 }
 
@@ -196,7 +264,14 @@ pub struct Window<'a> {
 
 impl<'a> Window<'a> {
     pub fn new(source: &'a dyn Source, table: Range<u64>, what: &'static str) -> Self {
-        Self { source, table, what, block_start: 0, block: Vec::new(), name_bytes: 0 }
+        Self {
+            source,
+            table,
+            what,
+            block_start: 0,
+            block: Vec::new(),
+            name_bytes: 0,
+        }
     }
 
     /// At least `len` bytes, from `offset` in the table.
@@ -207,7 +282,12 @@ impl<'a> Window<'a> {
             return Err(damaged(format!("an entry lies outside {}", self.what)));
         }
         if offset < self.block_start || offset + len > self.block_start + Source::len(&self.block) {
-            self.block = read_at(self.source, self.table.start + offset, BLOCK.max(len).min(size - offset), self.what)?;
+            self.block = read_at(
+                self.source,
+                self.table.start + offset,
+                BLOCK.max(len).min(size - offset),
+                self.what,
+            )?;
             self.block_start = offset;
         }
         Ok(&self.block[(offset - self.block_start) as usize..])
@@ -222,7 +302,9 @@ impl<'a> Window<'a> {
             name.extend(part);
             self.name_bytes += part.len();
             if self.name_bytes > MAX_NAME_BYTES {
-                return Err(Unreadable::TooLarge("it has over 16 MiB of library names and run paths".into()));
+                return Err(Unreadable::TooLarge(
+                    "it has over 16 MiB of library names and run paths".into(),
+                ));
             }
             if end.is_some() {
                 return Ok(Name::new(name));

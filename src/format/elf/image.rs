@@ -23,7 +23,14 @@ const MAX_RUN_PATH_ENTRIES: usize = 1 << 17;
 
 pub fn read(source: &dyn Source) -> Result<Image, Unreadable> {
     let headers = Headers::read(source)?;
-    let other = |what| Ok(bare_image(source, &headers, Kind::Other(what), outline(&headers)));
+    let other = |what| {
+        Ok(bare_image(
+            source,
+            &headers,
+            Kind::Other(what),
+            outline(&headers),
+        ))
+    };
     match (headers.header.e_type, headers.header.e_machine) {
         (_, EM_CUDA | EM_AMDGPU) => return other("code for a GPU"),
         (_, EM_BPF) => return other("a BPF program"),
@@ -35,7 +42,11 @@ pub fn read(source: &dyn Source) -> Result<Image, Unreadable> {
     let image = read_loadable(source, &headers);
     // A separate debug file keeps the program headers of its original, but not the bytes that they describe.
     let is_suspect = image.is_err() || headers.segment(PT_DYNAMIC).is_none();
-    if is_suspect && is_debug_file(source, &headers) { other("a file of debug symbols") } else { image }
+    if is_suspect && is_debug_file(source, &headers) {
+        other("a file of debug symbols")
+    } else {
+        image
+    }
 }
 
 fn is_debug_file(source: &dyn Source, headers: &Headers) -> bool {
@@ -44,7 +55,9 @@ fn is_debug_file(source: &dyn Source, headers: &Headers) -> bool {
         let holds_dynamic = dynamic.is_some_and(|dynamic| dynamic.p_vaddr == section.sh_addr);
         section.sh_type == SHT_NOBITS && (section.is_executable() || holds_dynamic)
     };
-    headers.sections(source).is_ok_and(|sections| sections.iter().any(is_gutted))
+    headers
+        .sections(source)
+        .is_ok_and(|sections| sections.iter().any(is_gutted))
 }
 
 fn outline(headers: &Headers) -> Elf {
@@ -71,70 +84,134 @@ fn bare_image(source: &dyn Source, headers: &Headers, kind: Kind, elf: Elf) -> I
 }
 
 fn read_loadable(source: &dyn Source, headers: &Headers) -> Result<Image, Unreadable> {
-    let mut elf = Elf { segments: segments(source, headers)?, ..outline(headers) };
+    let mut elf = Elf {
+        segments: segments(source, headers)?,
+        ..outline(headers)
+    };
     if let Some(segment) = headers.segment(PT_INTERP) {
-        let path = read_at(source, segment.p_offset, segment.p_filesz.min(PATH_MAX), "the interpreter's name")?;
+        let path = read_at(
+            source,
+            segment.p_offset,
+            segment.p_filesz.min(PATH_MAX),
+            "the interpreter's name",
+        )?;
         elf.interpreter = Some(Name::new(until_nul(&path)));
     }
     if headers.segment(PT_DYNAMIC).is_none() {
-        let kind =
-            if elf.fixed_address { Kind::Executable } else { Kind::Other("an ELF file with no dynamic section") };
+        let kind = if elf.fixed_address {
+            Kind::Executable
+        } else {
+            Kind::Other("an ELF file with no dynamic section")
+        };
         return Ok(bare_image(source, headers, kind, elf));
     }
     let dynamic = headers.dynamic(source)?;
     let strings = &mut Window::new(source, headers.strings(&dynamic)?, "the string table");
     let dependencies = dependencies(&dynamic, strings)?;
-    let mut text = |tag| dynamic.get(tag).map(|offset| strings.name(offset)).transpose();
+    let mut text = |tag| {
+        dynamic
+            .get(tag)
+            .map(|offset| strings.name(offset))
+            .transpose()
+    };
     let (install_name, rpath, runpath) = (text(DT_SONAME)?, text(DT_RPATH)?, text(DT_RUNPATH)?);
-    let in_force = runpath.as_ref().or(rpath.as_ref()).map_or(&[][..], |list| list);
+    let in_force = runpath
+        .as_ref()
+        .or(rpath.as_ref())
+        .map_or(&[][..], |list| list);
     if memchr::memchr_iter(b':', in_force).count() >= MAX_RUN_PATH_ENTRIES {
-        return Err(Unreadable::TooLarge(format!("its run path has over {MAX_RUN_PATH_ENTRIES} entries")));
+        return Err(Unreadable::TooLarge(format!(
+            "its run path has over {MAX_RUN_PATH_ENTRIES} entries"
+        )));
     }
     let rpaths = split_run_path(in_force);
     elf.has_runpath = runpath.is_some();
     elf.ignored_rpath = runpath.and(rpath);
     elf.flags = flags(&dynamic);
-    elf.version_needs =
-        versions::needs(source, headers, &dynamic, strings)?.into_iter().map(|record| record.need).collect();
+    elf.version_needs = versions::needs(source, headers, &dynamic, strings)?
+        .into_iter()
+        .map(|record| record.need)
+        .collect();
     elf.version_definitions = versions::definitions(source, headers, &dynamic, strings)?;
     elf.has_symbol_versions = dynamic.get(DT_VERSYM).is_some();
     // Before DF_1_PIE, only DT_DEBUG told a program from a library that can also be run, as libc.so.6 can.
     let is_old_pie = elf.interpreter.is_some() && dynamic.get(DT_DEBUG).is_some();
-    let kind = if elf.fixed_address || elf.flags.pie || is_old_pie { Kind::Executable } else { Kind::Library };
-    Ok(Image { install_name, dependencies, rpaths, ..bare_image(source, headers, kind, elf) })
+    let kind = if elf.fixed_address || elf.flags.pie || is_old_pie {
+        Kind::Executable
+    } else {
+        Kind::Library
+    };
+    Ok(Image {
+        install_name,
+        dependencies,
+        rpaths,
+        ..bare_image(source, headers, kind, elf)
+    })
 }
 
 fn segments(source: &dyn Source, headers: &Headers) -> Result<Vec<Segment>, Unreadable> {
     let mut segments = Vec::new();
-    for (index, load) in headers.segments.iter().enumerate().filter(|(_, segment)| segment.p_type == PT_LOAD) {
+    for (index, load) in headers
+        .segments
+        .iter()
+        .enumerate()
+        .filter(|(_, segment)| segment.p_type == PT_LOAD)
+    {
         if load.p_filesz > 0 && load.p_offset.saturating_add(load.p_filesz) > source.len() {
-            return Err(Unreadable::Truncated(format!("segment {index} extends beyond the end of the file")));
+            return Err(Unreadable::Truncated(format!(
+                "segment {index} extends beyond the end of the file"
+            )));
         }
-        segments.push(Segment { index, offset: load.p_offset, address: load.p_vaddr, align: load.p_align });
+        segments.push(Segment {
+            index,
+            offset: load.p_offset,
+            address: load.p_vaddr,
+            align: load.p_align,
+        });
     }
-    if segments.is_empty() { Err(damaged("object file has no loadable segments")) } else { Ok(segments) }
+    if segments.is_empty() {
+        Err(damaged("object file has no loadable segments"))
+    } else {
+        Ok(segments)
+    }
 }
 
 fn dependencies(dynamic: &Dynamic, strings: &mut Window) -> Result<Vec<Dependency>, Unreadable> {
-    let naming = dynamic.entries.iter().filter(|entry| matches!(entry.d_tag, DT_NEEDED | DT_FILTER | DT_AUXILIARY));
+    let naming = dynamic
+        .entries
+        .iter()
+        .filter(|entry| matches!(entry.d_tag, DT_NEEDED | DT_FILTER | DT_AUXILIARY));
     naming
         .map(|&Dyn { d_tag, d_val }| {
-            let linkage = Linkage { weak: d_tag == DT_AUXILIARY, reexport: d_tag == DT_FILTER, ..Linkage::default() };
-            Ok(Dependency { linkage, ..Dependency::required(strings.name(d_val)?) })
+            let linkage = Linkage {
+                weak: d_tag == DT_AUXILIARY,
+                reexport: d_tag == DT_FILTER,
+                ..Linkage::default()
+            };
+            Ok(Dependency {
+                linkage,
+                ..Dependency::required(strings.name(d_val)?)
+            })
         })
         .collect()
 }
 
 /// An empty entry means the working directory, but an empty list means nothing.
 pub fn split_run_path(list: &[u8]) -> Vec<Name> {
-    if list.is_empty() { Vec::new() } else { list.split(|&byte| byte == b':').map(Name::new).collect() }
+    if list.is_empty() {
+        Vec::new()
+    } else {
+        list.split(|&byte| byte == b':').map(Name::new).collect()
+    }
 }
 
 fn flags(dynamic: &Dynamic) -> Flags {
     let has = |tag, flag| dynamic.get(tag).is_some_and(|flags| flags & flag != 0);
     Flags {
         pie: has(DT_FLAGS_1, DF_1_PIE),
-        bind_now: has(DT_FLAGS_1, DF_1_NOW) || has(DT_FLAGS, DF_BIND_NOW) || dynamic.get(DT_BIND_NOW).is_some(),
+        bind_now: has(DT_FLAGS_1, DF_1_NOW)
+            || has(DT_FLAGS, DF_BIND_NOW)
+            || dynamic.get(DT_BIND_NOW).is_some(),
         no_default_folders: has(DT_FLAGS_1, DF_1_NODEFLIB),
         no_dlopen: has(DT_FLAGS_1, DF_1_NOOPEN),
     }

@@ -25,7 +25,9 @@ where
 {
     let mut bytes = vec![0; items.len() * T::size_with(&ctx)];
     for (item, slot) in items.iter().zip(bytes.chunks_mut(T::size_with(&ctx))) {
-        item.clone().try_into_ctx(slot, ctx).map_err(Unreadable::from)?;
+        item.clone()
+            .try_into_ctx(slot, ctx)
+            .map_err(Unreadable::from)?;
     }
     Ok(bytes)
 }
@@ -54,14 +56,32 @@ impl<'a> Layout<'a> {
     pub fn read(source: &'a dyn Source) -> Result<Self, EditError> {
         let headers = Headers::read(source)?;
         let sections = headers.sections(source)?;
-        let segment_fields = headers.segments.iter().flat_map(|s| [s.p_offset, s.p_filesz, s.p_vaddr, s.p_memsz]);
-        let section_fields = sections.iter().flat_map(|s| [s.sh_offset, s.sh_size, s.sh_addr]);
-        if segment_fields.chain(section_fields).any(|field| field >= MAX_EXTENT) {
-            return Err(refused("a segment or section lies outside any address space"));
+        let segment_fields = headers
+            .segments
+            .iter()
+            .flat_map(|s| [s.p_offset, s.p_filesz, s.p_vaddr, s.p_memsz]);
+        let section_fields = sections
+            .iter()
+            .flat_map(|s| [s.sh_offset, s.sh_size, s.sh_addr]);
+        if segment_fields
+            .chain(section_fields)
+            .any(|field| field >= MAX_EXTENT)
+        {
+            return Err(refused(
+                "a segment or section lies outside any address space",
+            ));
         }
         let (old_headers, old_sections) = (headers.clone(), sections.clone());
         let rewrite = Rewrite::unchanged(source.len());
-        Ok(Self { source, rewrite, headers, sections, section_names: Vec::new(), old_headers, old_sections })
+        Ok(Self {
+            source,
+            rewrite,
+            headers,
+            sections,
+            section_names: Vec::new(),
+            old_headers,
+            old_sections,
+        })
     }
 
     /// The largest page size that the file has to suit. Outside x86, a kernel may use pages of up to 64 KiB.
@@ -89,7 +109,9 @@ impl<'a> Layout<'a> {
 
     /// The sections that have bytes in the file.
     pub fn stored_sections(&self) -> impl Iterator<Item = &SectionHeader> {
-        self.sections.iter().filter(|section| !matches!(section.sh_type, SHT_NULL | SHT_NOBITS) && section.sh_size > 0)
+        self.sections.iter().filter(|section| {
+            !matches!(section.sh_type, SHT_NULL | SHT_NOBITS) && section.sh_size > 0
+        })
     }
 
     /// Whether the section headers describe what is loaded. A stripped file may keep only a table of names.
@@ -100,10 +122,11 @@ impl<'a> Layout<'a> {
     /// Whether the old file has only zeros in `range`, as far as it reaches.
     pub fn is_zero(&self, range: Range<u64>) -> Result<bool, Unreadable> {
         let (len, mut is_zero) = (self.source.len(), true);
-        self.source.stream(range.start.min(len)..range.end.min(len), &mut |piece| {
-            is_zero &= piece.iter().all(|&byte| byte == 0);
-            Ok(())
-        })?;
+        self.source
+            .stream(range.start.min(len)..range.end.min(len), &mut |piece| {
+                is_zero &= piece.iter().all(|&byte| byte == 0);
+                Ok(())
+            })?;
         Ok(is_zero)
     }
 
@@ -117,12 +140,16 @@ impl<'a> Layout<'a> {
 
     pub fn write_word(&mut self, offset: u64, value: u32) -> Result<(), EditError> {
         let mut bytes = [0; 4];
-        bytes.pwrite_with(value, 0, self.headers.ctx.le).map_err(Unreadable::from)?;
+        bytes
+            .pwrite_with(value, 0, self.headers.ctx.le)
+            .map_err(Unreadable::from)?;
         self.write(offset, &bytes)
     }
 
     pub fn pad_to(&mut self, offset: u64) {
-        self.rewrite.push(Piece::New(vec![0; (offset - self.rewrite.len()) as usize].into()));
+        self.rewrite.push(Piece::New(
+            vec![0; (offset - self.rewrite.len()) as usize].into(),
+        ));
     }
 
     /// Gives each misaligned `PT_LOAD` the largest `p_align` that is true of it, after moving it if a page is not.
@@ -135,15 +162,29 @@ impl<'a> Layout<'a> {
         loads.sort_by_key(|&index| self.headers.segments[index].p_offset);
         let mut moves = 0;
         for index in loads {
-            let ProgramHeader { p_offset: offset, p_vaddr: address, p_align: align, .. } = self.headers.segments[index];
-            if Misalignment::of(&Segment { index, offset, address, align }).is_none() {
+            let ProgramHeader {
+                p_offset: offset,
+                p_vaddr: address,
+                p_align: align,
+                ..
+            } = self.headers.segments[index];
+            if Misalignment::of(&Segment {
+                index,
+                offset,
+                address,
+                align,
+            })
+            .is_none()
+            {
                 continue;
             }
             let gap = address.wrapping_sub(offset) % page;
             if gap != 0 {
                 moves += 1;
                 if moves > MAX_MOVES {
-                    return Err(refused(format!("over {MAX_MOVES} of its segments would have to move")));
+                    return Err(refused(format!(
+                        "over {MAX_MOVES} of its segments would have to move"
+                    )));
                 }
                 self.open_gap(offset, gap)?;
             }
@@ -161,38 +202,66 @@ impl<'a> Layout<'a> {
             || at > self.rewrite.len()
             || straddles(header.e_phoff, self.program_headers_len())
             || straddles(header.e_shoff, self.section_headers_len())
-            || self.headers.segments.iter().any(|segment| straddles(segment.p_offset, segment.p_filesz))
+            || self
+                .headers
+                .segments
+                .iter()
+                .any(|segment| straddles(segment.p_offset, segment.p_filesz))
         {
-            return Err(refused("its misaligned segment shares bytes with another, or with the headers"));
+            return Err(refused(
+                "its misaligned segment shares bytes with another, or with the headers",
+            ));
         }
         self.rewrite.splice(at..at, &vec![0; gap as usize]);
-        let Headers { header, segments, .. } = &mut self.headers;
+        let Headers {
+            header, segments, ..
+        } = &mut self.headers;
         let offsets = (segments.iter_mut().map(|segment| &mut segment.p_offset))
-            .chain(self.sections.iter_mut().map(|section| &mut section.sh_offset))
+            .chain(
+                self.sections
+                    .iter_mut()
+                    .map(|section| &mut section.sh_offset),
+            )
             .chain([&mut header.e_phoff, &mut header.e_shoff]);
-        offsets.filter(|offset| **offset >= at).for_each(|offset| *offset += gap);
+        offsets
+            .filter(|offset| **offset >= at)
+            .for_each(|offset| *offset += gap);
         Ok(())
     }
 
     pub fn finish(mut self) -> Result<Rewrite, EditError> {
         let (old, old_sections) = (&self.old_headers, &self.old_sections);
-        let Headers { mut header, ctx, segments } = self.headers;
-        let end = segments.iter().map(|segment| segment.p_vaddr + segment.p_memsz).max().unwrap_or(0);
+        let Headers {
+            mut header,
+            ctx,
+            segments,
+        } = self.headers;
+        let end = segments
+            .iter()
+            .map(|segment| segment.p_vaddr + segment.p_memsz)
+            .max()
+            .unwrap_or(0);
         if !ctx.is_big() && end.max(self.rewrite.len()) > u32::MAX.into() {
             return Err(refused("it would outgrow a 32-bit address space"));
         }
-        let count = u16::try_from(segments.len()).ok().filter(|&count| count < u16::MAX);
+        let count = u16::try_from(segments.len())
+            .ok()
+            .filter(|&count| count < u16::MAX);
         header.e_phnum = count.ok_or_else(|| refused("it has too many program headers"))?;
         if header != old.header {
             let mut bytes = vec![0; Header::size(ctx)];
-            header.try_into_ctx(&mut bytes, ctx.le).map_err(Unreadable::from)?;
+            header
+                .try_into_ctx(&mut bytes, ctx.le)
+                .map_err(Unreadable::from)?;
             self.rewrite.overwrite(0, &bytes);
         }
         if segments != old.segments {
-            self.rewrite.overwrite(header.e_phoff, &encode(&segments, ctx)?);
+            self.rewrite
+                .overwrite(header.e_phoff, &encode(&segments, ctx)?);
         }
         if self.sections != *old_sections {
-            self.rewrite.overwrite(header.e_shoff, &encode(&self.sections, ctx)?);
+            self.rewrite
+                .overwrite(header.e_shoff, &encode(&self.sections, ctx)?);
         }
         Ok(self.rewrite)
     }

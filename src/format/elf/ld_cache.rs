@@ -45,24 +45,45 @@ impl Layout {
                 strings,
             })
         };
-        let new_at = |at: usize| bytes.get(at..)?.starts_with(NEW_MAGIC).then(|| table(at + 20, at + 48, 24, at))?;
+        let new_at = |at: usize| {
+            bytes
+                .get(at..)?
+                .starts_with(NEW_MAGIC)
+                .then(|| table(at + 20, at + 48, 24, at))?
+        };
         if !bytes.starts_with(OLD_MAGIC) {
             return new_at(0);
         }
         let old = table(12, 16, 12, 0)?;
         let end = old.entries + old.count * old.entry_size;
-        new_at(end.next_multiple_of(8)).or_else(|| new_at(end)).or(Some(Self { strings: end, ..old }))
+        new_at(end.next_multiple_of(8))
+            .or_else(|| new_at(end))
+            .or(Some(Self {
+                strings: end,
+                ..old
+            }))
     }
 }
 
 impl LdCache {
     /// `None` for a file that the loader would ignore.
     pub fn parse(bytes: Vec<u8>, big_endian: bool) -> Option<Self> {
-        let order = if big_endian { Endian::Big } else { Endian::Little };
+        let order = if big_endian {
+            Endian::Big
+        } else {
+            Endian::Little
+        };
         let layout = Layout::of(&bytes, order)?;
-        let mut cache = Self { bytes, order, layout, index: Vec::new() };
+        let mut cache = Self {
+            bytes,
+            order,
+            layout,
+            index: Vec::new(),
+        };
         let places = (0..layout.count).map(|number| layout.entries + number * layout.entry_size);
-        cache.index = places.filter_map(|at| Some((xxh3_64(cache.string(at + 4)?), at))).collect();
+        cache.index = places
+            .filter_map(|at| Some((xxh3_64(cache.string(at + 4)?), at)))
+            .collect();
         cache.index.sort_unstable();
         Some(cache)
     }
@@ -77,12 +98,15 @@ impl LdCache {
     pub fn entries(&self, name: &[u8]) -> impl Iterator<Item = CacheEntry> {
         let hash = xxh3_64(name);
         let alike = self.index[self.index.partition_point(|entry| entry.0 < hash)..].iter();
-        let named = alike.take_while(move |entry| entry.0 == hash).filter(move |e| self.string(e.1 + 4) == Some(name));
+        let named = alike
+            .take_while(move |entry| entry.0 == hash)
+            .filter(move |e| self.string(e.1 + 4) == Some(name));
         named.filter_map(|&(_, at)| {
             Some(CacheEntry {
                 path: Name::new(self.string(at + 8)?),
                 flags: self.bytes.pread_with(at, self.order).ok()?,
-                needs_hwcaps: self.layout.entry_size == 24 && self.bytes[at + 16..at + 24] != [0; 8],
+                needs_hwcaps: self.layout.entry_size == 24
+                    && self.bytes[at + 16..at + 24] != [0; 8],
             })
         })
     }

@@ -30,7 +30,12 @@ impl LdSo {
         let headers = Headers::read(source)?;
         let constants: Vec<_> = headers.loads().filter(|load| !load.is_write()).collect();
         for load in constants.iter().rev().take(4) {
-            let text = read_at(source, load.p_offset, load.p_filesz.min(MAX_SEGMENT), "a segment")?;
+            let text = read_at(
+                source,
+                load.p_offset,
+                load.p_filesz.min(MAX_SEGMENT),
+                "a segment",
+            )?;
             if text.contains_str("ELF load command") {
                 return Ok(Self::from_strings(&text));
             }
@@ -40,13 +45,17 @@ impl LdSo {
 
     fn from_strings(text: &[u8]) -> Self {
         let version = memmem::find(text, b" release version ").and_then(|at| {
-            let number = text[at + 17..].split(|byte| !byte.is_ascii_digit() && *byte != b'.').next()?;
+            let number = text[at + 17..]
+                .split(|byte| !byte.is_ascii_digit() && *byte != b'.')
+                .next()?;
             number.to_str().ok()?.trim_end_matches('.').parse().ok()
         });
         Self {
             version,
             default_folders: default_folders(text),
-            cache: memmem::find(text, b"/ld.so.cache\0").and_then(|at| path_before(text, at + 12)).map(Name::new),
+            cache: memmem::find(text, b"/ld.so.cache\0")
+                .and_then(|at| path_before(text, at + 12))
+                .map(Name::new),
             checks_p_align: Some(text.contains_str("address/offset not properly aligned")),
             asserts: text.contains_str("needed != NULL"),
             asserts_symbol_versions: text.contains_str("_dl_name_match_p (version->filename, map)"),
@@ -56,15 +65,26 @@ impl LdSo {
 
 /// The absolute path that ends at `end`.
 fn path_before(text: &[u8], end: usize) -> Option<&[u8]> {
-    let start = text[..end].iter().rposition(|byte| !byte.is_ascii_graphic()).map_or(0, |at| at + 1);
-    text[start..end].find_byte(b'/').map(|slash| &text[start + slash..end])
+    let start = text[..end]
+        .iter()
+        .rposition(|byte| !byte.is_ascii_graphic())
+        .map_or(0, |at| at + 1);
+    text[start..end]
+        .find_byte(b'/')
+        .map(|slash| &text[start + slash..end])
 }
 
 /// `system_dirs` is a run of strings that each start and end with a slash.
 fn default_folders(text: &[u8]) -> Vec<Name> {
-    let is_folder = |path: &&[u8]| path.starts_with(b"/") && path.ends_with(b"/") && path.contains_str("/lib");
-    let first = memmem::find_iter(text, b"/\0")
-        .find_map(|at| path_before(text, at + 1).filter(is_folder).map(|path| at + 1 - path.len()));
-    let run = text[first.unwrap_or(text.len())..].split(|&byte| byte == 0).take_while(is_folder);
+    let is_folder =
+        |path: &&[u8]| path.starts_with(b"/") && path.ends_with(b"/") && path.contains_str("/lib");
+    let first = memmem::find_iter(text, b"/\0").find_map(|at| {
+        path_before(text, at + 1)
+            .filter(is_folder)
+            .map(|path| at + 1 - path.len())
+    });
+    let run = text[first.unwrap_or(text.len())..]
+        .split(|&byte| byte == 0)
+        .take_while(is_folder);
     run.map(|path| Name::new(&path[..path.len() - 1])).collect()
 }

@@ -32,7 +32,11 @@ struct SymbolTable {
 }
 
 pub fn update(layout: &mut Layout, dynamic: &Dynamic) -> Result<(), EditError> {
-    let mut moves = if layout.has_loaded_sections() { section_moves(layout) } else { segment_moves(layout) };
+    let mut moves = if layout.has_loaded_sections() {
+        section_moves(layout)
+    } else {
+        segment_moves(layout)
+    };
     moves.retain(|moved| moved.old != moved.new);
     if moves.is_empty() {
         return Ok(());
@@ -45,24 +49,31 @@ pub fn update(layout: &mut Layout, dynamic: &Dynamic) -> Result<(), EditError> {
 
 fn section_moves(layout: &Layout) -> Vec<Move> {
     let pairs = layout.old_sections.iter().zip(&layout.sections).enumerate();
-    let moves = pairs.filter(|(_, (_, new))| new.is_alloc()).map(|(index, (old, new))| Move {
-        section: Some(index),
-        old: old.sh_addr..old.sh_addr + old.sh_size,
-        new: new.sh_addr..new.sh_addr + new.sh_size,
-    });
+    let moves = pairs
+        .filter(|(_, (_, new))| new.is_alloc())
+        .map(|(index, (old, new))| Move {
+            section: Some(index),
+            old: old.sh_addr..old.sh_addr + old.sh_size,
+            new: new.sh_addr..new.sh_addr + new.sh_size,
+        });
     moves.collect()
 }
 
 fn movable_segments(headers: &Headers) -> impl Iterator<Item = &ProgramHeader> {
-    headers.segments.iter().filter(|segment| MOVABLE_SEGMENTS.contains(&segment.p_type))
+    headers
+        .segments
+        .iter()
+        .filter(|segment| MOVABLE_SEGMENTS.contains(&segment.p_type))
 }
 
 fn segment_moves(layout: &Layout) -> Vec<Move> {
-    let moves = movable_segments(&layout.old_headers).zip(movable_segments(&layout.headers)).map(|(old, new)| Move {
-        section: None,
-        old: old.p_vaddr..old.p_vaddr + old.p_memsz,
-        new: new.p_vaddr..new.p_vaddr + new.p_memsz,
-    });
+    let moves = movable_segments(&layout.old_headers)
+        .zip(movable_segments(&layout.headers))
+        .map(|(old, new)| Move {
+            section: None,
+            old: old.p_vaddr..old.p_vaddr + old.p_memsz,
+            new: new.p_vaddr..new.p_vaddr + new.p_memsz,
+        });
     moves.collect()
 }
 
@@ -71,19 +82,32 @@ fn symbol_tables(layout: &Layout, dynamic: &Dynamic) -> Result<Vec<SymbolTable>,
     let mut tables = Vec::new();
     if layout.has_loaded_sections() {
         for kind in [SHT_DYNSYM, SHT_SYMTAB] {
-            if let Some((old, new)) = layout.old_sections.iter().zip(&layout.sections).find(|(s, _)| s.sh_type == kind)
+            if let Some((old, new)) = layout
+                .old_sections
+                .iter()
+                .zip(&layout.sections)
+                .find(|(s, _)| s.sh_type == kind)
             {
-                tables.push(SymbolTable { old_offset: old.sh_offset, new_offset: new.sh_offset, len: old.sh_size });
+                tables.push(SymbolTable {
+                    old_offset: old.sh_offset,
+                    new_offset: new.sh_offset,
+                    len: old.sh_size,
+                });
             }
         }
         return Ok(tables);
     }
     let old_dynamic = layout.old_headers.dynamic(layout.source)?;
     if let (Some(old), Some(new)) = (old_dynamic.get(DT_SYMTAB), dynamic.get(DT_SYMTAB)) {
-        let count = HashTable::read(layout.source, &layout.old_headers, &old_dynamic)?.symbol_count();
+        let count =
+            HashTable::read(layout.source, &layout.old_headers, &old_dynamic)?.symbol_count();
         let len = count as u64 * Sym::size(layout.headers.ctx.container) as u64;
         let old_offset = layout.old_headers.locate(old, len, WHAT)?.start;
-        tables.push(SymbolTable { old_offset, new_offset: layout.headers.locate(new, len, WHAT)?.start, len });
+        tables.push(SymbolTable {
+            old_offset,
+            new_offset: layout.headers.locate(new, len, WHAT)?.start,
+            len,
+        });
     }
     Ok(tables)
 }
@@ -95,14 +119,25 @@ fn update_table(layout: &mut Layout, table: &SymbolTable, moves: &[Move]) -> Res
     let ctx = layout.headers.ctx;
     let size = Sym::size(ctx.container);
     let mut updated = Rewrite::default();
-    for (index, entry) in read_at(layout.source, table.old_offset, table.len, WHAT)?.chunks_exact(size).enumerate() {
+    for (index, entry) in read_at(layout.source, table.old_offset, table.len, WHAT)?
+        .chunks_exact(size)
+        .enumerate()
+    {
         let symbol: Sym = entry.pread_with(0, ctx).map_err(Unreadable::from)?;
-        let Some(moved) = moves.iter().find(|moved| moved.holds(&symbol)) else { continue };
+        let Some(moved) = moves.iter().find(|moved| moved.holds(&symbol)) else {
+            continue;
+        };
         let offset = table.new_offset + (index * size) as u64;
-        layout.rewrite.slice(updated.len()..offset).for_each(|piece| updated.push(piece));
+        layout
+            .rewrite
+            .slice(updated.len()..offset)
+            .for_each(|piece| updated.push(piece));
         updated.push(Piece::New(encode(&[moved.apply(symbol)], ctx)?.into()));
     }
-    layout.rewrite.slice(updated.len()..layout.rewrite.len()).for_each(|piece| updated.push(piece));
+    layout
+        .rewrite
+        .slice(updated.len()..layout.rewrite.len())
+        .for_each(|piece| updated.push(piece));
     layout.rewrite = updated;
     Ok(())
 }
@@ -116,7 +151,10 @@ impl Move {
             return false;
         }
         match self.section.filter(|_| index != SHN_XINDEX) {
-            Some(section) => section == symbol.st_shndx && (self.old.start..=self.old.end).contains(&symbol.st_value),
+            Some(section) => {
+                section == symbol.st_shndx
+                    && (self.old.start..=self.old.end).contains(&symbol.st_value)
+            }
             None => self.old.contains(&symbol.st_value),
         }
     }
@@ -125,7 +163,11 @@ impl Move {
     fn apply(&self, mut symbol: Sym) -> Sym {
         let (old_len, new_len) = (self.old.end - self.old.start, self.new.end - self.new.start);
         let inside = symbol.st_value - self.old.start;
-        symbol.st_value = if inside == old_len { self.new.end } else { self.new.start + inside };
+        symbol.st_value = if inside == old_len {
+            self.new.end
+        } else {
+            self.new.start + inside
+        };
         if inside == 0 && symbol.st_size == old_len {
             symbol.st_size = new_len;
         }

@@ -14,7 +14,15 @@ use super::{relocations, section_table};
 use crate::model::Unreadable;
 
 /// The tags that point to the tables that can move.
-pub const TABLE_TAGS: [u64; 7] = [DT_HASH, DT_GNU_HASH, DT_SYMTAB, DT_STRTAB, DT_VERSYM, DT_VERNEED, DT_VERDEF];
+pub const TABLE_TAGS: [u64; 7] = [
+    DT_HASH,
+    DT_GNU_HASH,
+    DT_SYMTAB,
+    DT_STRTAB,
+    DT_VERSYM,
+    DT_VERNEED,
+    DT_VERDEF,
+];
 const TABLE_TYPES: [u32; 9] = [
     SHT_NOTE,
     SHT_DYNAMIC,
@@ -39,8 +47,16 @@ pub struct Occupant {
 }
 
 /// In the order of the file. What they leave of `room`, which starts where the program headers end, is free.
-pub fn list(layout: &Layout, dynamic: &Dynamic, room: &Range<u64>) -> Result<Vec<Occupant>, Unreadable> {
-    let mut occupants = if layout.has_loaded_sections() { declared(layout) } else { inferred(layout, dynamic, room)? };
+pub fn list(
+    layout: &Layout,
+    dynamic: &Dynamic,
+    room: &Range<u64>,
+) -> Result<Vec<Occupant>, Unreadable> {
+    let mut occupants = if layout.has_loaded_sections() {
+        declared(layout)
+    } else {
+        inferred(layout, dynamic, room)?
+    };
     occupants.retain(|occupant| occupant.bytes.end > room.start);
     occupants.sort_by_key(|occupant| occupant.bytes.start);
     Ok(occupants)
@@ -49,42 +65,82 @@ pub fn list(layout: &Layout, dynamic: &Dynamic, room: &Range<u64>) -> Result<Vec
 fn of_segment(segment: &ProgramHeader) -> Option<Occupant> {
     let bytes = segment.p_offset..segment.p_offset + segment.p_filesz;
     let is_content = !matches!(segment.p_type, PT_NULL | PT_LOAD | PT_PHDR) && !bytes.is_empty();
-    is_content.then_some(Occupant { bytes, can_move: MOVABLE_SEGMENTS.contains(&segment.p_type) })
+    is_content.then_some(Occupant {
+        bytes,
+        can_move: MOVABLE_SEGMENTS.contains(&segment.p_type),
+    })
 }
 
 /// The section headers, which Go's linker puts here, are not listed: they are written again at the end of the file.
 fn declared(layout: &Layout) -> Vec<Occupant> {
-    let interpreter = layout.headers.segment(PT_INTERP).map(|segment| segment.p_offset);
-    let filler = section_table::find(layout, section_table::HEADER_FILLER).map(|index| &layout.sections[index]);
+    let interpreter = layout
+        .headers
+        .segment(PT_INTERP)
+        .map(|segment| segment.p_offset);
+    let filler = section_table::find(layout, section_table::HEADER_FILLER)
+        .map(|index| &layout.sections[index]);
     let mut occupants = Vec::new();
-    for section in layout.stored_sections().filter(|&section| Some(section) != filler) {
-        let is_table = TABLE_TYPES.contains(&section.sh_type) || Some(section.sh_offset) == interpreter;
+    for section in layout
+        .stored_sections()
+        .filter(|&section| Some(section) != filler)
+    {
+        let is_table =
+            TABLE_TYPES.contains(&section.sh_type) || Some(section.sh_offset) == interpreter;
         let bytes = section.sh_offset..section.sh_offset + section.sh_size;
-        occupants.push(Occupant { bytes, can_move: is_table && section.is_alloc() });
+        occupants.push(Occupant {
+            bytes,
+            can_move: is_table && section.is_alloc(),
+        });
     }
     // A note section holds the properties, and patchelf 0.14 leaves their segment behind when it moves that.
-    let segments = layout.headers.segments.iter().filter(|segment| segment.p_type != PT_GNU_PROPERTY);
+    let segments = layout
+        .headers
+        .segments
+        .iter()
+        .filter(|segment| segment.p_type != PT_GNU_PROPERTY);
     occupants.extend(segments.filter_map(of_segment));
     occupants
 }
 
 /// From the segments and the dynamic section. Bytes that neither accounts for may be code or data, and cannot move.
-fn inferred(layout: &Layout, dynamic: &Dynamic, room: &Range<u64>) -> Result<Vec<Occupant>, Unreadable> {
-    let mut occupants: Vec<Occupant> = layout.headers.segments.iter().filter_map(of_segment).collect();
+fn inferred(
+    layout: &Layout,
+    dynamic: &Dynamic,
+    room: &Range<u64>,
+) -> Result<Vec<Occupant>, Unreadable> {
+    let mut occupants: Vec<Occupant> = layout
+        .headers
+        .segments
+        .iter()
+        .filter_map(of_segment)
+        .collect();
     for tag in FIXED_TAGS {
-        if let Some(rest) = dynamic.get(tag).and_then(|address| layout.headers.mapped(address, "a table").ok()) {
-            occupants.push(Occupant { bytes: rest.start..rest.start + 1, can_move: false });
+        if let Some(rest) = dynamic
+            .get(tag)
+            .and_then(|address| layout.headers.mapped(address, "a table").ok())
+        {
+            occupants.push(Occupant {
+                bytes: rest.start..rest.start + 1,
+                can_move: false,
+            });
         }
     }
     let mut open_ended = Vec::new();
     for tag in TABLE_TAGS {
-        let Some(address) = dynamic.get(tag) else { continue };
-        let rest = layout.headers.mapped(address, "a table of the dynamic section")?;
+        let Some(address) = dynamic.get(tag) else {
+            continue;
+        };
+        let rest = layout
+            .headers
+            .mapped(address, "a table of the dynamic section")?;
         let len = least_len(layout, dynamic, tag)?.clamp(1, rest.end - rest.start);
         if tag != DT_STRTAB {
             open_ended.push((occupants.len(), rest.end));
         }
-        occupants.push(Occupant { bytes: rest.start..rest.start + len, can_move: true });
+        occupants.push(Occupant {
+            bytes: rest.start..rest.start + len,
+            can_move: true,
+        });
     }
     let unknown = first_unknown_byte(layout, &occupants, room)?;
     // No header gives these tables' lengths. To copy too much is harmless, so each takes all up to its neighbour.
@@ -92,16 +148,27 @@ fn inferred(layout: &Layout, dynamic: &Dynamic, room: &Range<u64>) -> Result<Vec
         let next = next_start(&occupants, occupants[index].bytes.start).unwrap_or(segment_end);
         occupants[index].bytes.end = occupants[index].bytes.end.max(next.min(segment_end));
     }
-    occupants.extend(unknown.map(|at| Occupant { bytes: at..at + 1, can_move: false }));
+    occupants.extend(unknown.map(|at| Occupant {
+        bytes: at..at + 1,
+        can_move: false,
+    }));
     Ok(occupants)
 }
 
 fn next_start(occupants: &[Occupant], after: u64) -> Option<u64> {
-    occupants.iter().map(|occupant| occupant.bytes.start).filter(|&start| start > after).min()
+    occupants
+        .iter()
+        .map(|occupant| occupant.bytes.start)
+        .filter(|&start| start > after)
+        .min()
 }
 
 /// Zeros that lead up to something known are padding.
-fn first_unknown_byte(layout: &Layout, known: &[Occupant], room: &Range<u64>) -> Result<Option<u64>, Unreadable> {
+fn first_unknown_byte(
+    layout: &Layout,
+    known: &[Occupant],
+    room: &Range<u64>,
+) -> Result<Option<u64>, Unreadable> {
     let mut at = room.start;
     while at < room.end {
         if let Some(occupant) = known.iter().find(|occupant| occupant.bytes.contains(&at)) {
@@ -121,10 +188,18 @@ fn first_unknown_byte(layout: &Layout, known: &[Occupant], room: &Range<u64>) ->
 fn least_len(layout: &Layout, dynamic: &Dynamic, tag: u64) -> Result<u64, Unreadable> {
     Ok(match tag {
         DT_HASH | DT_GNU_HASH => hash::table_len(layout.source, &layout.headers, dynamic, tag)?,
-        DT_SYMTAB => symbol_count(layout, dynamic)? * Sym::size(layout.headers.ctx.container) as u64,
+        DT_SYMTAB => {
+            symbol_count(layout, dynamic)? * Sym::size(layout.headers.ctx.container) as u64
+        }
         DT_VERSYM => symbol_count(layout, dynamic)? * 2,
-        DT_VERNEED => dynamic.get(DT_VERNEEDNUM).unwrap_or(0).saturating_mul(LEAST_VERNEED_LEN),
-        DT_VERDEF => dynamic.get(DT_VERDEFNUM).unwrap_or(0).saturating_mul(LEAST_VERDEF_LEN),
+        DT_VERNEED => dynamic
+            .get(DT_VERNEEDNUM)
+            .unwrap_or(0)
+            .saturating_mul(LEAST_VERNEED_LEN),
+        DT_VERDEF => dynamic
+            .get(DT_VERDEFNUM)
+            .unwrap_or(0)
+            .saturating_mul(LEAST_VERDEF_LEN),
         _ => dynamic.get(DT_STRSZ).unwrap_or(0),
     })
 }

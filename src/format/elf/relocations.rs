@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use goblin::elf::dynamic::*;
-use goblin::elf::header::{EM_386, EM_AARCH64, EM_ARM, EM_LOONGARCH, EM_MIPS, EM_PPC, EM_PPC64, EM_RISCV};
+use goblin::elf::header::{
+    EM_386, EM_AARCH64, EM_ARM, EM_LOONGARCH, EM_MIPS, EM_PPC, EM_PPC64, EM_RISCV,
+};
 use goblin::elf::header::{EM_S390, EM_X86_64};
 use goblin::elf::reloc::{R_AARCH64_COPY, R_ARM_COPY, R_RISCV_COPY, R_X86_64_COPY};
 use scroll::Pread;
@@ -23,7 +25,11 @@ pub enum Use {
 }
 
 /// By index in the symbol table.
-pub fn uses(source: &dyn Source, headers: &Headers, dynamic: &Dynamic) -> Result<BTreeMap<usize, Use>, Unreadable> {
+pub fn uses(
+    source: &dyn Source,
+    headers: &Headers,
+    dynamic: &Dynamic,
+) -> Result<BTreeMap<usize, Use>, Unreadable> {
     let mut uses = BTreeMap::new();
     let copy = match headers.header.e_machine {
         // MIPS binds through its GOT, and packs its relocations differently.
@@ -37,17 +43,32 @@ pub fn uses(source: &dyn Source, headers: &Headers, dynamic: &Dynamic) -> Result
         _ => None,
     };
     let (word, order) = (headers.ctx.size() as u64, headers.ctx.le);
-    let plt_words = if dynamic.get(DT_PLTREL) == Some(DT_REL) { 2 } else { 3 };
+    let plt_words = if dynamic.get(DT_PLTREL) == Some(DT_REL) {
+        2
+    } else {
+        3
+    };
     // The leading relative relocations, most of a large table, name no symbol.
     let tables = [
-        (DT_RELA, DT_RELASZ, 3, dynamic.get(DT_RELACOUNT), Use::Address),
+        (
+            DT_RELA,
+            DT_RELASZ,
+            3,
+            dynamic.get(DT_RELACOUNT),
+            Use::Address,
+        ),
         (DT_REL, DT_RELSZ, 2, dynamic.get(DT_RELCOUNT), Use::Address),
         (DT_JMPREL, DT_PLTRELSZ, plt_words, None, Use::Call),
     ];
     for (tag, size_tag, words, relative, usual) in tables {
-        let (Some(address), Some(mut len)) = (dynamic.get(tag), dynamic.get(size_tag)) else { continue };
+        let (Some(address), Some(mut len)) = (dynamic.get(tag), dynamic.get(size_tag)) else {
+            continue;
+        };
         // Some linkers count the PLT's relocations into the table before them.
-        let plt = dynamic.get(DT_JMPREL).filter(|_| tag != DT_JMPREL).and_then(|plt| plt.checked_sub(address));
+        let plt = dynamic
+            .get(DT_JMPREL)
+            .filter(|_| tag != DT_JMPREL)
+            .and_then(|plt| plt.checked_sub(address));
         if let Some(plt) = plt.filter(|plt| len.checked_sub(*plt) == dynamic.get(DT_PLTRELSZ)) {
             len = len.min(plt);
         }
@@ -56,12 +77,18 @@ pub fn uses(source: &dyn Source, headers: &Headers, dynamic: &Dynamic) -> Result
         for index in relative.unwrap_or(0)..len / (words * word) {
             let info = table.at((index * words + 1) * word, word)?;
             let (symbol, kind) = match word {
-                8 => info.pread_with::<u64>(0, order).map(|info| ((info >> 32) as u32, info as u32))?,
-                _ => info.pread_with::<u32>(0, order).map(|info| (info >> 8, info & 0xff))?,
+                8 => info
+                    .pread_with::<u64>(0, order)
+                    .map(|info| ((info >> 32) as u32, info as u32))?,
+                _ => info
+                    .pread_with::<u32>(0, order)
+                    .map(|info| (info >> 8, info & 0xff))?,
             };
             if symbol != 0 && kind != 0 {
                 let this = if Some(kind) == copy { Use::Copy } else { usual };
-                uses.entry(symbol as usize).and_modify(|known: &mut Use| *known = this.max(*known)).or_insert(this);
+                uses.entry(symbol as usize)
+                    .and_modify(|known: &mut Use| *known = this.max(*known))
+                    .or_insert(this);
             }
         }
     }

@@ -36,12 +36,20 @@ impl Room {
         Self::for_headers(layout, dynamic, 1)
     }
 
-    fn for_headers(layout: &Layout, dynamic: &Dynamic, count: u64) -> Result<Option<Self>, Unreadable> {
-        let (offset, header_len) = (layout.headers.header.e_phoff, ProgramHeader::size(layout.headers.ctx) as u64);
+    fn for_headers(
+        layout: &Layout,
+        dynamic: &Dynamic,
+        count: u64,
+    ) -> Result<Option<Self>, Unreadable> {
+        let (offset, header_len) = (
+            layout.headers.header.e_phoff,
+            ProgramHeader::size(layout.headers.ctx) as u64,
+        );
         let start = offset + layout.program_headers_len();
         let wanted = start..start + count * header_len;
         let mut loads = layout.headers.loads();
-        let home = loads.find(|load| load.p_offset <= offset && wanted.end <= load.p_offset + load.p_filesz);
+        let home = loads
+            .find(|load| load.p_offset <= offset && wanted.end <= load.p_offset + load.p_filesz);
         let Some(home) = home else { return Ok(None) };
         let mut block: Option<Range<u64>> = None;
         for occupant in occupants::list(layout, dynamic, &wanted)? {
@@ -49,14 +57,25 @@ impl Room {
             if occupant.bytes.start >= so_far.end.max(wanted.end) {
                 break;
             }
-            if !occupant.can_move || occupant.bytes.start < start || occupant.bytes.end > layout.rewrite.len() {
+            if !occupant.can_move
+                || occupant.bytes.start < start
+                || occupant.bytes.end > layout.rewrite.len()
+            {
                 return Ok(None);
             }
             block = Some(so_far.start..so_far.end.max(occupant.bytes.end));
         }
         let block = block.unwrap_or(start..start);
-        let spare = start + header_len..block.end.max(wanted.end).min(home.p_offset + home.p_filesz);
-        Ok(Some(Self { block, spare, headers: Place { offset, address: home.p_vaddr + offset - home.p_offset } }))
+        let spare =
+            start + header_len..block.end.max(wanted.end).min(home.p_offset + home.p_filesz);
+        Ok(Some(Self {
+            block,
+            spare,
+            headers: Place {
+                offset,
+                address: home.p_vaddr + offset - home.p_offset,
+            },
+        }))
     }
 
     /// Of a place at or after the program headers.
@@ -68,7 +87,9 @@ impl Room {
     pub fn clear(&self, layout: &mut Layout, dynamic: &mut Dynamic, load: usize) {
         let block = &self.block;
         let pieces: Vec<Piece> = layout.rewrite.slice(block.clone()).collect();
-        pieces.into_iter().for_each(|piece| layout.rewrite.push(piece));
+        pieces
+            .into_iter()
+            .for_each(|piece| layout.rewrite.push(piece));
         let len = block.end - block.start;
         let new = &mut layout.headers.segments[load];
         (new.p_filesz, new.p_memsz) = (len, len);
@@ -81,14 +102,25 @@ impl Room {
             }
         }
         for section in &mut layout.sections {
-            if section.is_alloc() && section.sh_type != SHT_NOBITS && block.contains(&section.sh_offset) {
+            if section.is_alloc()
+                && section.sh_type != SHT_NOBITS
+                && block.contains(&section.sh_offset)
+            {
                 let inside = section.sh_offset - block.start;
                 (section.sh_offset, section.sh_addr) = (offset + inside, address + inside);
             }
         }
         let old_address = self.address_of(block.start);
-        for entry in dynamic.entries.iter_mut().filter(|entry| TABLE_TAGS.contains(&entry.d_tag)) {
-            if let Some(inside) = entry.d_val.checked_sub(old_address).filter(|&inside| inside < len) {
+        for entry in dynamic
+            .entries
+            .iter_mut()
+            .filter(|entry| TABLE_TAGS.contains(&entry.d_tag))
+        {
+            if let Some(inside) = entry
+                .d_val
+                .checked_sub(old_address)
+                .filter(|&inside| inside < len)
+            {
                 entry.d_val = address + inside;
             }
         }

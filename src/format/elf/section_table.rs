@@ -26,13 +26,23 @@ fn names_index(layout: &Layout) -> Option<usize> {
 }
 
 pub fn read_names(layout: &Layout) -> Result<Vec<u8>, Unreadable> {
-    let Some(names) = names_index(layout).map(|index| &layout.sections[index]) else { return Ok(Vec::new()) };
-    read_at(layout.source, names.sh_offset, names.sh_size, "the section names")
+    let Some(names) = names_index(layout).map(|index| &layout.sections[index]) else {
+        return Ok(Vec::new());
+    };
+    read_at(
+        layout.source,
+        names.sh_offset,
+        names.sh_size,
+        "the section names",
+    )
 }
 
 pub fn find(layout: &Layout, name: &[u8]) -> Option<usize> {
     layout.sections.iter().position(|section| {
-        let text = layout.section_names.get(section.sh_name..).unwrap_or_default();
+        let text = layout
+            .section_names
+            .get(section.sh_name..)
+            .unwrap_or_default();
         text.starts_with(name) && until_nul(text) == name
     })
 }
@@ -57,7 +67,10 @@ pub fn set_filler(layout: &mut Layout, name: &[u8], place: Place, len: u64, flag
 
 /// After the others, so that no index changes.
 fn add(layout: &mut Layout, name: &[u8]) -> usize {
-    layout.sections.push(SectionHeader { sh_name: layout.section_names.len(), ..SectionHeader::default() });
+    layout.sections.push(SectionHeader {
+        sh_name: layout.section_names.len(),
+        ..SectionHeader::default()
+    });
     layout.section_names.extend([name, b"\0"].concat());
     layout.sections.len() - 1
 }
@@ -65,10 +78,14 @@ fn add(layout: &mut Layout, name: &[u8]) -> usize {
 /// Where the file ends without the names and headers, if they end it as [`append`] leaves them.
 pub fn content_end(layout: &Layout) -> u64 {
     let (len, headers_at) = (layout.rewrite.len(), layout.headers.header.e_shoff);
-    let Some(names) = names_index(layout).map(|index| &layout.sections[index]) else { return len };
+    let Some(names) = names_index(layout).map(|index| &layout.sections[index]) else {
+        return len;
+    };
     let is_tail = (names.sh_offset + names.sh_size).next_multiple_of(HEADERS_ALIGN) == headers_at
         && headers_at + layout.section_headers_len() == len
-        && layout.stored_sections().all(|other| other == names || other.sh_offset + other.sh_size <= names.sh_offset);
+        && layout
+            .stored_sections()
+            .all(|other| other == names || other.sh_offset + other.sh_size <= names.sh_offset);
     if is_tail { names.sh_offset } else { len }
 }
 
@@ -78,9 +95,12 @@ pub fn append(layout: &mut Layout) -> Result<(), EditError> {
     }
     if let Some(index) = names_index(layout).filter(|&index| index > 0) {
         let names = &mut layout.sections[index];
-        (names.sh_offset, names.sh_size) = (layout.rewrite.len(), Source::len(&layout.section_names));
+        (names.sh_offset, names.sh_size) =
+            (layout.rewrite.len(), Source::len(&layout.section_names));
         (names.sh_addr, names.sh_flags) = (0, names.sh_flags & !u64::from(SHF_ALLOC));
-        layout.rewrite.push(Piece::New(layout.section_names.as_slice().into()));
+        layout
+            .rewrite
+            .push(Piece::New(layout.section_names.as_slice().into()));
     }
     layout.pad_to(layout.rewrite.len().next_multiple_of(HEADERS_ALIGN));
     let (header, count) = (&mut layout.headers.header, layout.sections.len());
@@ -90,6 +110,8 @@ pub fn append(layout: &mut Layout) -> Result<(), EditError> {
     } else {
         (header.e_shnum, layout.sections[0].sh_size) = (0, count as u64);
     }
-    layout.rewrite.push(Piece::New(encode(&layout.sections, layout.headers.ctx)?.into()));
+    layout.rewrite.push(Piece::New(
+        encode(&layout.sections, layout.headers.ctx)?.into(),
+    ));
     Ok(())
 }

@@ -49,26 +49,53 @@ impl Symbols {
         let dynamic = headers.dynamic(source)?;
         let hash = HashTable::read(source, &headers, &dynamic)?;
         let uses = relocations::uses(source, &headers, &dynamic)?;
-        let count = hash.symbol_count().max(uses.last_key_value().map_or(0, |(index, _)| index + 1)) as u64;
+        let count =
+            hash.symbol_count()
+                .max(uses.last_key_value().map_or(0, |(index, _)| index + 1)) as u64;
         let table = |tag, width: usize, what| match dynamic.get(tag) {
             Some(address) => headers.table(source, address, count * width as u64, what),
             None => Ok(Vec::new()),
         };
-        let strings = if dynamic.entries.is_empty() { 0..0 } else { headers.strings(&dynamic)? };
-        let defined = elf.version_definitions.iter().filter(|version| !version.base).map(|version| (version, None));
-        let needed = elf.version_needs.iter().flat_map(|need| need.versions.iter().map(|v| (v, Some(&need.file))));
+        let strings = if dynamic.entries.is_empty() {
+            0..0
+        } else {
+            headers.strings(&dynamic)?
+        };
+        let defined = elf
+            .version_definitions
+            .iter()
+            .filter(|version| !version.base)
+            .map(|version| (version, None));
+        let needed = elf
+            .version_needs
+            .iter()
+            .flat_map(|need| need.versions.iter().map(|v| (v, Some(&need.file))));
         let mut symbols = Self {
             imports: Vec::new(),
             ctx: headers.ctx,
             hash,
-            table: table(DT_SYMTAB, Sym::size(headers.ctx.container), "the symbol table")?,
-            strings: read_at(source, strings.start, strings.end - strings.start, "the string table")?,
+            table: table(
+                DT_SYMTAB,
+                Sym::size(headers.ctx.container),
+                "the symbol table",
+            )?,
+            strings: read_at(
+                source,
+                strings.start,
+                strings.end - strings.start,
+                "the string table",
+            )?,
             version_indices: table(DT_VERSYM, 2, "the symbol versions")?,
-            versions: needed.chain(defined).map(|(v, file)| (v.index, (v.name.clone(), file.cloned()))).collect(),
+            versions: needed
+                .chain(defined)
+                .map(|(v, file)| (v.index, (v.name.clone(), file.cloned())))
+                .collect(),
         };
         let mut allowance = symbols.allowance();
         for (index, usage) in uses {
-            let Some(import) = symbols.import(index, usage, elf.flags.bind_now)? else { continue };
+            let Some(import) = symbols.import(index, usage, elf.flags.bind_now)? else {
+                continue;
+            };
             allowance.spend(&import.name)?;
             symbols.imports.push(import);
         }
@@ -79,14 +106,25 @@ impl Symbols {
         Allowance::for_tables(self.table.len() + self.strings.len())
     }
 
-    fn import(&self, index: usize, usage: Use, bind_now: bool) -> Result<Option<Import>, Unreadable> {
-        let symbol = self.symbol(index).ok_or_else(|| damaged("a relocation names a symbol that is not there"))?;
+    fn import(
+        &self,
+        index: usize,
+        usage: Use,
+        bind_now: bool,
+    ) -> Result<Option<Import>, Unreadable> {
+        let symbol = self
+            .symbol(index)
+            .ok_or_else(|| damaged("a relocation names a symbol that is not there"))?;
         let is_elsewhere = symbol.st_shndx == SHN_UNDEF as usize || usage == Use::Copy;
         if !is_elsewhere || matches!(symbol.st_bind(), STB_LOCAL | STB_WEAK) || is_hidden(&symbol) {
             return Ok(None);
         }
-        let name = self.name(&symbol).ok_or_else(|| damaged("a symbol's name lies outside the string table"))?;
-        let version = self.version_index(index).and_then(|index| self.versions.get(&(index & VERSYM_VERSION)));
+        let name = self
+            .name(&symbol)
+            .ok_or_else(|| damaged("a symbol's name lies outside the string table"))?;
+        let version = self
+            .version_index(index)
+            .and_then(|index| self.versions.get(&(index & VERSYM_VERSION)));
         Ok(Some(Import {
             name: Name::new(name),
             version: version.map(|(name, _)| name.clone()),
@@ -98,7 +136,9 @@ impl Symbols {
     }
 
     fn symbol(&self, index: usize) -> Option<Sym> {
-        self.table.pread_with(index * Sym::size(self.ctx.container), self.ctx).ok()
+        self.table
+            .pread_with(index * Sym::size(self.ctx.container), self.ctx)
+            .ok()
     }
 
     fn name(&self, symbol: &Sym) -> Option<&[u8]> {
@@ -113,10 +153,14 @@ impl Symbols {
     pub fn supplies(&self, import: &Import) -> bool {
         self.hash.any(&import.name, import.hash, |index| {
             let is_named = |symbol: &Sym| {
-                let rest = self.strings.get(symbol.st_name..).and_then(|text| text.strip_prefix(&*import.name));
+                let rest = self
+                    .strings
+                    .get(symbol.st_name..)
+                    .and_then(|text| text.strip_prefix(&*import.name));
                 rest.is_some_and(|rest| rest.first() == Some(&0))
             };
-            self.symbol(index).is_some_and(|symbol| is_export(&symbol) && is_named(&symbol))
+            self.symbol(index)
+                .is_some_and(|symbol| is_export(&symbol) && is_named(&symbol))
                 && self.version_fits(index, import.version.as_ref())
         })
     }
@@ -124,11 +168,20 @@ impl Symbols {
     /// Whether a reference to `name` without a version would end in this image.
     pub fn exports(&self, name: &Name) -> bool {
         let hash = gnu_hash(name);
-        self.supplies(&Import { name: name.clone(), version: None, file: None, lazy: false, copied: false, hash })
+        self.supplies(&Import {
+            name: name.clone(),
+            version: None,
+            file: None,
+            lazy: false,
+            copied: false,
+            hash,
+        })
     }
 
     fn version_fits(&self, index: usize, wanted: Option<&Name>) -> bool {
-        let Some(entry) = self.version_index(index) else { return true };
+        let Some(entry) = self.version_index(index) else {
+            return true;
+        };
         let (number, is_default) = (entry & VERSYM_VERSION, entry & VERSYM_HIDDEN == 0);
         match (wanted, self.versions.get(&number)) {
             (Some(wanted), Some((defined, _))) => wanted == defined,
@@ -146,8 +199,12 @@ impl Symbols {
     pub fn export_names(&self) -> Result<Vec<&[u8]>, Unreadable> {
         let mut allowance = self.allowance();
         let symbols = (0..self.export_bound()).map_while(|index| self.symbol(index));
-        let names = symbols.filter(is_export).filter_map(|symbol| self.name(&symbol));
-        names.map(|name| allowance.spend(name).map(|()| name)).collect()
+        let names = symbols
+            .filter(is_export)
+            .filter_map(|symbol| self.name(&symbol));
+        names
+            .map(|name| allowance.spend(name).map(|()| name))
+            .collect()
     }
 
     /// Every string in the table, whether or not anything still refers to it.
@@ -161,10 +218,14 @@ fn is_hidden(symbol: &Sym) -> bool {
 }
 
 fn is_export(symbol: &Sym) -> bool {
-    let has_value = symbol.st_value != 0 || symbol.st_shndx == SHN_ABS as usize || symbol.st_type() == STT_TLS;
+    let has_value =
+        symbol.st_value != 0 || symbol.st_shndx == SHN_ABS as usize || symbol.st_type() == STT_TLS;
     symbol.st_shndx != SHN_UNDEF as usize
         && has_value
         && !is_hidden(symbol)
         && matches!(symbol.st_bind(), STB_GLOBAL | STB_WEAK | STB_GNU_UNIQUE)
-        && matches!(symbol.st_type(), STT_NOTYPE | STT_OBJECT | STT_FUNC | STT_COMMON | STT_TLS | STT_GNU_IFUNC)
+        && matches!(
+            symbol.st_type(),
+            STT_NOTYPE | STT_OBJECT | STT_FUNC | STT_COMMON | STT_TLS | STT_GNU_IFUNC
+        )
 }

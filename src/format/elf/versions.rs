@@ -25,8 +25,13 @@ pub fn needs(
     dynamic: &Dynamic,
     strings: &mut Window,
 ) -> Result<Vec<NeedRecord>, Unreadable> {
-    let Some(address) = dynamic.get(DT_VERNEED) else { return Ok(Vec::new()) };
-    let (range, order) = (headers.mapped(address, "the version needs")?, headers.ctx.le);
+    let Some(address) = dynamic.get(DT_VERNEED) else {
+        return Ok(Vec::new());
+    };
+    let (range, order) = (
+        headers.mapped(address, "the version needs")?,
+        headers.ctx.le,
+    );
     let mut table = Window::new(source, range.clone(), "the version needs");
     let (mut needs, mut count, mut next_need) = (Vec::new(), 0, Some(0));
     while let Some(need_at) = next_need {
@@ -36,17 +41,33 @@ pub fn needs(
         }
         let word = |at| record.pread_with::<u32>(at, order).map(u64::from);
         let file_offset = word(4)?;
-        let mut need = VersionNeed { file: strings.name(file_offset)?, versions: Vec::new() };
+        let mut need = VersionNeed {
+            file: strings.name(file_offset)?,
+            versions: Vec::new(),
+        };
         let mut next_version = Some(need_at + word(8)?);
         next_need = step(need_at, word(12)?);
         while let Some(version_at) = next_version {
             let record = table.at(version_at, 16)?;
             let word = |at| record.pread_with::<u32>(at, order).map(u64::from);
-            let (flags, index) = (record.pread_with::<u16>(4, order)?, record.pread_with(6, order)?);
-            need.versions.push(version(strings, word(8)?, index, flags & VER_FLG_WEAK, &mut count)?);
+            let (flags, index) = (
+                record.pread_with::<u16>(4, order)?,
+                record.pread_with(6, order)?,
+            );
+            need.versions.push(version(
+                strings,
+                word(8)?,
+                index,
+                flags & VER_FLG_WEAK,
+                &mut count,
+            )?);
             next_version = step(version_at, word(12)?);
         }
-        needs.push(NeedRecord { need, file_field: range.start + need_at + 4, file_offset });
+        needs.push(NeedRecord {
+            need,
+            file_field: range.start + need_at + 4,
+            file_offset,
+        });
     }
     Ok(needs)
 }
@@ -57,14 +78,23 @@ pub fn definitions(
     dynamic: &Dynamic,
     strings: &mut Window,
 ) -> Result<Vec<SymbolVersion>, Unreadable> {
-    let Some(address) = dynamic.get(DT_VERDEF) else { return Ok(Vec::new()) };
+    let Some(address) = dynamic.get(DT_VERDEF) else {
+        return Ok(Vec::new());
+    };
     let what = "the version definitions";
-    let (mut table, order) = (Window::new(source, headers.mapped(address, what)?, what), headers.ctx.le);
+    let (mut table, order) = (
+        Window::new(source, headers.mapped(address, what)?, what),
+        headers.ctx.le,
+    );
     let (mut definitions, mut count, mut next) = (Vec::new(), 0, Some(0));
     while let Some(at) = next {
         let record = table.at(at, 20)?;
         let word = |at| record.pread_with::<u32>(at, order).map(u64::from);
-        let (flags, index, names_at) = (record.pread_with(2, order)?, record.pread_with(4, order)?, at + word(12)?);
+        let (flags, index, names_at) = (
+            record.pread_with(2, order)?,
+            record.pread_with(4, order)?,
+            at + word(12)?,
+        );
         next = step(at, word(16)?);
         let name = table.at(names_at, 4)?.pread_with::<u32>(0, order)?;
         definitions.push(version(strings, name.into(), index, flags, &mut count)?);
@@ -88,5 +118,10 @@ fn version(
         return Err(damaged("it lists more versions than ELF can number"));
     }
     let (weak, base) = (flags & VER_FLG_WEAK != 0, flags & VER_FLG_BASE != 0);
-    Ok(SymbolVersion { name: strings.name(name)?, index: index & VERSYM_VERSION, weak, base })
+    Ok(SymbolVersion {
+        name: strings.name(name)?,
+        index: index & VERSYM_VERSION,
+        weak,
+        base,
+    })
 }

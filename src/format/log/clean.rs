@@ -13,7 +13,9 @@ pub fn plain(text: &[u8]) -> Vec<u8> {
     let text = controls.replace_all(text, b"");
     let text = pattern!(r"\r+\n?").replace_all(&text, b"\n");
     let text = pattern!(r"\xc2\xa0").replace_all(&text, b" ");
-    pattern!(r"\xe2\x80\x98([^\n]*?)\xe2\x80\x99").replace_all(&text, b"'$1'").into_owned()
+    pattern!(r"\xe2\x80\x98([^\n]*?)\xe2\x80\x99")
+        .replace_all(&text, b"'$1'")
+        .into_owned()
 }
 
 /// The text with the escapes of JSON, a repr, XML and syslog undone. `None` if it has none.
@@ -25,14 +27,25 @@ pub fn unescape(text: &[u8]) -> Option<Vec<u8>> {
         r#"|\\+(?:[nrte/"'`]|u[[:xdigit:]]{4}|u\{[[:xdigit:]]+\}|x[[:xdigit:]]{2}|[0-3][0-7]{2})"#,
         r"|&(?:lt|gt|amp|quot|apos|#[0-9]+|#x[[:xdigit:]]+);|#01[12]",
     );
-    let decode = |found: &Captures| decode(&found[0].to_str_lossy()).unwrap_or_else(|| found[0].to_vec());
+    let decode =
+        |found: &Captures| decode(&found[0].to_str_lossy()).unwrap_or_else(|| found[0].to_vec());
     // A JSON string of several lines is set on lines of its own, so that its first is no wider than it was.
     let strings = pattern!(r#"(": ?")((?:[^"\\\n]|\\[^n\n])*\\n)"#);
-    escapes.is_match(text).then(|| escapes.replace_all(&strings.replace_all(text, b"$1\n$2"), decode).into_owned())
+    escapes.is_match(text).then(|| {
+        escapes
+            .replace_all(&strings.replace_all(text, b"$1\n$2"), decode)
+            .into_owned()
+    })
 }
 
 fn decode(escape: &str) -> Option<Vec<u8>> {
-    let character = |digits, radix| Some(char::from_u32(u32::from_str_radix(digits, radix).ok()?)?.to_string().into());
+    let character = |digits, radix| {
+        Some(
+            char::from_u32(u32::from_str_radix(digits, radix).ok()?)?
+                .to_string()
+                .into(),
+        )
+    };
     let byte = |digits, radix| Some(vec![u8::from_str_radix(digits, radix).ok()?]);
     let escape = escape.trim_start_matches('\\').trim_end_matches([';', '}']);
     match escape.as_bytes() {
@@ -49,8 +62,13 @@ fn decode(escape: &str) -> Option<Vec<u8>> {
         [b'&', b'#', ..] => character(&escape[2..], 10),
         [b'u', b'{', ..] => character(&escape[2..], 16),
         [b'u', ..] => {
-            let units = escape.split(['\\', 'u']).filter_map(|digits| u16::from_str_radix(digits, 16).ok());
-            char::decode_utf16(units).collect::<Result<String, _>>().ok().map(String::into_bytes)
+            let units = escape
+                .split(['\\', 'u'])
+                .filter_map(|digits| u16::from_str_radix(digits, 16).ok());
+            char::decode_utf16(units)
+                .collect::<Result<String, _>>()
+                .ok()
+                .map(String::into_bytes)
         }
         [b'x', ..] => byte(&escape[1..], 16),
         [b'0'..=b'3', ..] => byte(escape, 8),

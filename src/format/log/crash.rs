@@ -36,17 +36,28 @@ impl Report {
             } else if let Some(path) = field.name("line") {
                 self.program = names::path_at(&text[path.start()..]);
             } else if let Some(cpu) = field.name("cpu") {
-                self.arch = Some(if cpu.as_bytes() == b"ARM-64" { Arch::Arm64 } else { Arch::X86_64 });
+                self.arch = Some(if cpu.as_bytes() == b"ARM-64" {
+                    Arch::Arm64
+                } else {
+                    Arch::X86_64
+                });
             } else {
-                let end = fields.get(index + 1).map_or(text.len(), |next| next.get_match().start());
+                let end = fields
+                    .get(index + 1)
+                    .map_or(text.len(), |next| next.get_match().start());
                 let index_of = |offset| errors.partition_point(|(at, _)| *at < offset);
                 let following = index_of(offset)..index_of(end);
                 // One process has one ending. What comes after it in the paste is some other process's.
-                if let Some((_, error)) = errors[following].iter_mut().find(|(_, error)| error.format == Format::MachO)
+                if let Some((_, error)) = errors[following]
+                    .iter_mut()
+                    .find(|(_, error)| error.format == Format::MachO)
                 {
                     self.describe(error);
                 }
-                endings.extend(self.ending(field, &text[offset..]).map(|error| (offset, error)));
+                endings.extend(
+                    self.ending(field, &text[offset..])
+                        .map(|error| (offset, error)),
+                );
             }
         }
         errors.extend(endings);
@@ -61,12 +72,29 @@ impl Report {
     /// The error that a report's ending amounts to by itself. A full message, if there is one, takes its place later.
     fn ending(&self, field: &regex::bytes::Captures, rest: &[u8]) -> Option<LoggedError> {
         let mut error = if field.name("signature").is_some() {
-            let indicator = pattern!("Taskgated Invalid Signature|Invalid Page|Launch Constraint Violation");
-            let reason = indicator.find(&rest[..rest.len().min(200)]).map(|found| Name::new(found.as_bytes()));
-            LoggedError { image: self.program.clone(), reason, ..LoggedError::dyld(Fault::Signature) }
+            let indicator =
+                pattern!("Taskgated Invalid Signature|Invalid Page|Launch Constraint Violation");
+            let reason = indicator
+                .find(&rest[..rest.len().min(200)])
+                .map(|found| Name::new(found.as_bytes()));
+            LoggedError {
+                image: self.program.clone(),
+                reason,
+                ..LoggedError::dyld(Fault::Signature)
+            }
         } else {
-            let is_symbol = field.name("indicator")?.as_bytes().starts_with_str("Symbol");
-            LoggedError { cut_off: true, ..LoggedError::dyld(if is_symbol { Fault::Symbol } else { Fault::Library }) }
+            let is_symbol = field
+                .name("indicator")?
+                .as_bytes()
+                .starts_with_str("Symbol");
+            LoggedError {
+                cut_off: true,
+                ..LoggedError::dyld(if is_symbol {
+                    Fault::Symbol
+                } else {
+                    Fault::Library
+                })
+            }
         };
         self.describe(&mut error);
         Some(error)

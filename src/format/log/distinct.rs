@@ -36,7 +36,11 @@ impl Distinct {
                 self.errors.push(new);
             }
         }
-        if self.bytes > MOST_BYTES { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if self.bytes > MOST_BYTES {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
     }
 
     pub fn into_vec(self) -> Vec<LoggedError> {
@@ -47,12 +51,17 @@ impl Distinct {
 /// Whether `part` tells of the same failure as `whole`, and names nothing more.
 fn covers(whole: &LoggedError, part: &LoggedError) -> bool {
     let same_fault = whole.fault == part.fault
-        || matches!((whole.fault, part.fault), (Fault::Library, Fault::Searched) | (Fault::Signature, Fault::Killed));
+        || matches!(
+            (whole.fault, part.fault),
+            (Fault::Library, Fault::Searched) | (Fault::Signature, Fault::Killed)
+        );
     let agrees = |whole: &Option<Name>, named: &Option<Name>| match (whole, named) {
         (Some(whole), Some(named)) if part.cut_off => {
             whole == named
                 || is_stump(named, whole)
-                || whole.strip_suffix(&**named).is_some_and(|dir| dir.ends_with(b"/"))
+                || whole
+                    .strip_suffix(&**named)
+                    .is_some_and(|dir| dir.ends_with(b"/"))
         }
         _ => named.is_none() || whole == named,
     };
@@ -67,7 +76,8 @@ fn covers(whole: &LoggedError, part: &LoggedError) -> bool {
 /// Whether two whole messages give different reasons. Their findings will be joined, with a cause from each.
 fn contradicts(a: &LoggedError, b: &LoggedError) -> bool {
     let differ = |(a, b): (&Name, &Name)| !a.starts_with(b) && !b.starts_with(a);
-    matches!(a.fault, Fault::Library | Fault::Malformed) && a.reason.as_ref().zip(b.reason.as_ref()).is_some_and(differ)
+    matches!(a.fault, Fault::Library | Fault::Malformed)
+        && a.reason.as_ref().zip(b.reason.as_ref()).is_some_and(differ)
 }
 
 fn is_stump(stump: &Name, whole: &Name) -> bool {
@@ -87,10 +97,22 @@ fn merge(kept: &mut LoggedError, mut other: LoggedError, has_room: bool) {
     if may_add {
         kept.reason = kept.reason.take().or(other.reason);
         // Each run may search other temporary folders. Only a file that was found and refused is news.
-        let news: Vec<_> = other.tried.into_iter().filter(|candidate| has_room && !candidate.is_absent()).collect();
-        let known: HashSet<_> = kept.tried.iter().map(|candidate| candidate.reason.clone()).collect();
+        let news: Vec<_> = other
+            .tried
+            .into_iter()
+            .filter(|candidate| has_room && !candidate.is_absent())
+            .collect();
+        let known: HashSet<_> = kept
+            .tried
+            .iter()
+            .map(|candidate| candidate.reason.clone())
+            .collect();
         let room = MOST_ERRORS.saturating_sub(kept.tried.len());
-        kept.tried.extend(news.into_iter().filter(|candidate| !known.contains(&candidate.reason)).take(room));
+        kept.tried.extend(
+            news.into_iter()
+                .filter(|candidate| !known.contains(&candidate.reason))
+                .take(room),
+        );
     }
 }
 
@@ -98,18 +120,34 @@ fn merge(kept: &mut LoggedError, mut other: LoggedError, has_room: bool) {
 fn is_abridged(short: &LoggedError, long: &LoggedError) -> bool {
     let begins = |short: &Name, long: &Name| long.starts_with(short);
     let mut candidates = short.tried.iter().zip(&long.tried);
-    let agrees = candidates.all(|(short, long)| short.path == long.path && begins(&short.reason, &long.reason))
-        && short.reason.as_ref().is_none_or(|short| long.reason.as_ref().is_some_and(|long| begins(short, long)));
+    let agrees = candidates
+        .all(|(short, long)| short.path == long.path && begins(&short.reason, &long.reason))
+        && short
+            .reason
+            .as_ref()
+            .is_none_or(|short| long.reason.as_ref().is_some_and(|long| begins(short, long)));
     (agrees || short.cut_off) && size(short) < size(long) || short.cut_off && !long.cut_off
 }
 
 fn size(error: &LoggedError) -> usize {
-    let names = [&error.image, &error.dependency, &error.symbol, &error.program, &error.opened, &error.reason];
+    let names = [
+        &error.image,
+        &error.dependency,
+        &error.symbol,
+        &error.program,
+        &error.opened,
+        &error.reason,
+    ];
     let candidates = error.tried.iter().map(|tried| {
         tried.path.len()
             + tried.reason.len()
             + tried.rule.as_ref().map_or(0, |rule| rule.len())
             + 2 * size_of_val(tried)
     });
-    names.into_iter().flatten().map(|name| name.len()).chain(candidates).sum()
+    names
+        .into_iter()
+        .flatten()
+        .map(|name| name.len())
+        .chain(candidates)
+        .sum()
 }

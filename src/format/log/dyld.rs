@@ -42,7 +42,11 @@ fn divide(text: &[u8]) -> Vec<Part<'_>> {
         r"|Referenced from:|(?:Termination )?Reason:|Expected (?:in:|as weak-def)|dyld config:",
     );
     let found: Vec<_> = keywords.find_iter(text).collect();
-    let ends = found.iter().skip(1).map(|next| next.start()).chain([text.len()]);
+    let ends = found
+        .iter()
+        .skip(1)
+        .map(|next| next.start())
+        .chain([text.len()]);
     let parts = found.iter().zip(ends).map(|(found, end)| {
         let keyword = match found.as_bytes() {
             b"dyld config:" | b"Termination Reason:" => Keyword::Foreign,
@@ -58,7 +62,12 @@ fn divide(text: &[u8]) -> Vec<Part<'_>> {
         };
         let before = &text[found.start().saturating_sub(2 * prefix::MOST_BYTES)..found.start()];
         let lead = &before[before.rfind_byte(b'\n').map_or(0, |at| at + 1)..];
-        Part { keyword, offset: found.start(), lead, value: &text[found.end()..end] }
+        Part {
+            keyword,
+            offset: found.start(),
+            lead,
+            value: &text[found.end()..end],
+        }
     });
     parts.collect()
 }
@@ -81,8 +90,9 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
         let recent = drafts.partition_point(|draft| draft.first + REACH < index);
         match part.keyword {
             Keyword::From | Keyword::Reason | Keyword::Expected => {
-                let owner =
-                    owner(&mut drafts[recent..], &parts, index).map(|owner| recent + owner).unwrap_or_else(|| {
+                let owner = owner(&mut drafts[recent..], &parts, index)
+                    .map(|owner| recent + owner)
+                    .unwrap_or_else(|| {
                         drafts.push(Draft::new(LoggedError::dyld(Fault::Library), index));
                         drafts.len() - 1
                     });
@@ -93,7 +103,10 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
         }
         share_found_files(&mut drafts[recent..], part.value);
     }
-    drafts.into_iter().filter_map(|draft| Some((parts[draft.first].offset, draft.finish()?))).collect()
+    drafts
+        .into_iter()
+        .filter_map(|draft| Some((parts[draft.first].offset, draft.finish()?)))
+        .collect()
 }
 
 /// The argument of `dlopen(PATH, MODE): `, and what follows. `dlopen_preflight` has no mode.
@@ -105,18 +118,31 @@ fn dlopen_call(value: &[u8]) -> Option<(Name, &[u8])> {
 fn begin(parts: &[Part], index: usize) -> Option<Draft> {
     let part = &parts[index];
     let previous = index.checked_sub(1).map(|previous| &parts[previous]);
-    let call = previous.filter(|part| part.keyword == Keyword::Dlopen).and_then(|part| dlopen_call(part.value));
-    let opened = call.filter(|(_, rest)| rest.trim_ascii().is_empty()).map(|(path, _)| path);
-    let is_launch = previous.is_some_and(|part| part.keyword == Keyword::Launch && !part.value.contains(&b'\n'));
+    let call = previous
+        .filter(|part| part.keyword == Keyword::Dlopen)
+        .and_then(|part| dlopen_call(part.value));
+    let opened = call
+        .filter(|(_, rest)| rest.trim_ascii().is_empty())
+        .map(|(path, _)| path);
+    let is_launch = previous
+        .is_some_and(|part| part.keyword == Keyword::Launch && !part.value.contains(&b'\n'));
     let is_symbol = matches!(part.keyword, Keyword::Symbol | Keyword::FlatSymbol);
-    let fault = if is_symbol { Fault::Symbol } else { Fault::Library };
-    let mut draft = Draft { is_certain: is_launch || opened.is_some(), ..Draft::new(LoggedError::dyld(fault), index) };
+    let fault = if is_symbol {
+        Fault::Symbol
+    } else {
+        Fault::Library
+    };
+    let mut draft = Draft {
+        is_certain: is_launch || opened.is_some(),
+        ..Draft::new(LoggedError::dyld(fault), index)
+    };
     let error = &mut draft.error;
     error.opened = opened;
     match part.keyword {
         Keyword::Library => {
             error.dependency = names::path_at(part.value);
-            let is_path = |name: &Name| names::is_file(name) && !pattern!(r"[%{*\\]").is_match(name);
+            let is_path =
+                |name: &Name| names::is_file(name) && !pattern!(r"[%{*\\]").is_match(name);
             draft.is_certain |= error.dependency.as_ref().is_some_and(is_path);
             return Some(draft);
         }
@@ -127,11 +153,16 @@ fn begin(parts: &[Part], index: usize) -> Option<Draft> {
         Keyword::FlatSymbol => {
             // dyld does not say which image asks. It is nearly always the one that was opened.
             (error.symbol, error.image) = (names::symbol_at(part.value), error.opened.clone());
-            draft.is_certain |= error.symbol.as_ref().is_some_and(|symbol| symbol.starts_with(b"_"));
+            draft.is_certain |= error
+                .symbol
+                .as_ref()
+                .is_some_and(|symbol| symbol.starts_with(b"_"));
         }
         Keyword::Inserted => {
             (error.fault, error.dependency) = (Fault::Inserted, names::path_at(part.value));
-            if let Some(lead) = pattern!(r"^[^\n]*?(?:could not be loaded:|because) ").find(part.value) {
+            if let Some(lead) =
+                pattern!(r"^[^\n]*?(?:could not be loaded:|because) ").find(part.value)
+            {
                 draft.is_certain |= reasons::read(&part.value[lead.end()..], error);
             }
             if previous.is_some_and(|part| part.value.starts_with(b"warning")) {
@@ -147,50 +178,73 @@ fn begin(parts: &[Part], index: usize) -> Option<Draft> {
             }
         }
     }
-    Some(Draft { has_from: true, has_ending: true, ..draft })
+    Some(Draft {
+        has_from: true,
+        has_ending: true,
+        ..draft
+    })
 }
 
 /// Which message a later line belongs to: by what it says, then by its prefix, then by order.
 fn owner(drafts: &mut [Draft], parts: &[Part], index: usize) -> Option<usize> {
     let part = &parts[index];
-    let waiting: Vec<usize> = (0..drafts.len()).filter(|&at| drafts[at].awaits(part.keyword)).collect();
+    let waiting: Vec<usize> = (0..drafts.len())
+        .filter(|&at| drafts[at].awaits(part.keyword))
+        .collect();
     if waiting.len() < 2 {
         return waiting.first().copied();
     }
     let fit = |&at: &usize| {
         let draft = &drafts[at];
         let is_in_turn = draft.has_from || part.keyword == Keyword::From;
-        (draft.is_named_by(part), prefix::likeness(part.lead, parts[draft.first].lead), is_in_turn)
+        (
+            draft.is_named_by(part),
+            prefix::likeness(part.lead, parts[draft.first].lead),
+            is_in_turn,
+        )
     };
     let best = waiting.iter().map(fit).max()?;
     let rivals: Vec<usize> = waiting.into_iter().filter(|at| fit(at) == best).collect();
     // If fewer such lines are coming than messages wait for, the earliest messages were cut off.
-    let surplus = parts[index..].iter().take(REACH).scan(0isize, |surplus, later| {
-        let needs_one = match later.keyword {
-            Keyword::Library => part.keyword != Keyword::Expected,
-            Keyword::Symbol => part.keyword != Keyword::Reason,
-            _ => false,
-        };
-        *surplus += isize::from(later.keyword == part.keyword) - isize::from(needs_one);
-        Some(*surplus)
-    });
+    let surplus = parts[index..]
+        .iter()
+        .take(REACH)
+        .scan(0isize, |surplus, later| {
+            let needs_one = match later.keyword {
+                Keyword::Library => part.keyword != Keyword::Expected,
+                Keyword::Symbol => part.keyword != Keyword::Reason,
+                _ => false,
+            };
+            *surplus += isize::from(later.keyword == part.keyword) - isize::from(needs_one);
+            Some(*surplus)
+        });
     let served = &rivals[rivals.len().saturating_sub(surplus.max()?.unsigned_abs())..];
     if part.keyword == Keyword::From && served.len() > 1 {
-        served.iter().for_each(|&at| drafts[at].error.paired_by_order = true);
+        served
+            .iter()
+            .for_each(|&at| drafts[at].error.paired_by_order = true);
     }
     served.first().copied()
 }
 
 /// Gives each entry of a `Did find:` list to the message about a file of that name.
 fn share_found_files(drafts: &mut [Draft], value: &[u8]) {
-    let has_list = |draft: &&mut Draft| draft.error.reason.as_ref().is_some_and(|why| *why == reasons::LIST_FOLLOWS);
+    let has_list = |draft: &&mut Draft| {
+        draft
+            .error
+            .reason
+            .as_ref()
+            .is_some_and(|why| *why == reasons::LIST_FOLLOWS)
+    };
     let mut listing: Vec<&mut Draft> = drafts.iter_mut().filter(has_list).collect();
     if listing.is_empty() {
         return;
     }
     for candidate in reasons::found_files(value) {
         let leaf = Some(candidate.path.leaf());
-        let namesakes = listing.iter_mut().filter(|draft| draft.error.dependency.as_ref().map(Name::leaf) == leaf);
+        let namesakes = listing
+            .iter_mut()
+            .filter(|draft| draft.error.dependency.as_ref().map(Name::leaf) == leaf);
         if let Some(draft) = namesakes.max_by_key(|draft| draft.first) {
             draft.error.tried.push(candidate);
         }
@@ -199,7 +253,13 @@ fn share_found_files(drafts: &mut [Draft], value: &[u8]) {
 
 impl Draft {
     fn new(error: LoggedError, first: usize) -> Self {
-        Self { error, first, has_from: false, has_ending: false, is_certain: false }
+        Self {
+            error,
+            first,
+            has_from: false,
+            has_ending: false,
+            is_certain: false,
+        }
     }
 
     fn awaits(&self, keyword: Keyword) -> bool {
@@ -215,8 +275,16 @@ impl Draft {
     fn is_named_by(&self, part: &Part) -> bool {
         let line = part.value.lines().next().unwrap_or_default();
         match part.keyword {
-            Keyword::From => self.error.opened.as_ref().is_some_and(|opened| line.contains_str(opened)),
-            _ => self.error.dependency.as_ref().is_some_and(|name| line.contains_str(name.leaf())),
+            Keyword::From => self
+                .error
+                .opened
+                .as_ref()
+                .is_some_and(|opened| line.contains_str(opened)),
+            _ => self
+                .error
+                .dependency
+                .as_ref()
+                .is_some_and(|name| line.contains_str(name.leaf())),
         }
     }
 
@@ -226,9 +294,14 @@ impl Draft {
         match part.keyword {
             Keyword::From => {
                 error.image = names::path_at(part.value);
-                let built_for = pattern!(r"^[^\n]*built for (?:macOS|Mac OS X) (\d+(?:\.\d+)*)").captures(part.value);
+                let built_for = pattern!(r"^[^\n]*built for (?:macOS|Mac OS X) (\d+(?:\.\d+)*)")
+                    .captures(part.value);
                 error.built_for = built_for.and_then(|found| found[1].to_str().ok()?.parse().ok());
-                self.is_certain |= has_head && error.image.as_ref().is_some_and(|image| names::is_file(image));
+                self.is_certain |= has_head
+                    && error
+                        .image
+                        .as_ref()
+                        .is_some_and(|image| names::is_file(image));
                 self.has_from = true;
             }
             Keyword::Reason => {
@@ -241,14 +314,21 @@ impl Draft {
                 }
             }
             _ => {
-                let library =
-                    names::path_at(part.value).filter(|name| name.starts_with(b"/") || names::is_library(name));
-                let library = library.or_else(|| names::path_at(part.value).filter(|name| name.starts_with(b"@")));
-                let place = pattern!(r"^ *(?:<no uuid> )?(flat namespace|dynamic lookup|unknown|main executable)");
+                let library = names::path_at(part.value)
+                    .filter(|name| name.starts_with(b"/") || names::is_library(name));
+                let library = library
+                    .or_else(|| names::path_at(part.value).filter(|name| name.starts_with(b"@")));
+                let place = pattern!(
+                    r"^ *(?:<no uuid> )?(flat namespace|dynamic lookup|unknown|main executable)"
+                );
                 error.reason = place.captures(part.value).map(|found| Name::new(&found[1]));
                 error.dependency = library.filter(|_| error.reason.is_none());
                 error.fault = Fault::Symbol;
-                self.is_certain |= self.has_from && error.image.as_ref().is_some_and(|image| image.is_absolute());
+                self.is_certain |= self.has_from
+                    && error
+                        .image
+                        .as_ref()
+                        .is_some_and(|image| image.is_absolute());
                 self.has_ending = true;
             }
         }
@@ -256,8 +336,11 @@ impl Draft {
 
     fn finish(self) -> Option<LoggedError> {
         let mut error = self.error;
-        let lacks_list =
-            error.tried.is_empty() && error.reason.as_ref().is_some_and(|why| *why == reasons::LIST_FOLLOWS);
+        let lacks_list = error.tried.is_empty()
+            && error
+                .reason
+                .as_ref()
+                .is_some_and(|why| *why == reasons::LIST_FOLLOWS);
         error.cut_off |= !self.has_ending || lacks_list;
         if error.fault == Fault::Library && error.dependency.is_none() {
             // The first line is lost, but every candidate ends with the library's name.

@@ -22,17 +22,31 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
     symbols(text, &mut errors);
     versions(text, &mut errors);
     for found in pattern!(r"_dl_check_map_versions: Assertion .?needed != NULL").find_iter(text) {
-        errors.push((found.start(), LoggedError::glibc(Fault::OrphanedVersionNeed)));
+        errors.push((
+            found.start(),
+            LoggedError::glibc(Fault::OrphanedVersionNeed),
+        ));
     }
-    let preloads = pattern!(r"ld\.so: object '([^\n]+?)' from \S+ cannot be preloaded(?: \(([^)\n]*)\))?");
+    let preloads =
+        pattern!(r"ld\.so: object '([^\n]+?)' from \S+ cannot be preloaded(?: \(([^)\n]*)\))?");
     for found in preloads.captures_iter(text) {
-        let (dependency, reason) = (Some(Name::new(&found[1])), found.get(2).map(|why| Name::new(why.as_bytes())));
-        let error = LoggedError { dependency, reason, ..LoggedError::glibc(Fault::InsertionIgnored) };
+        let (dependency, reason) = (
+            Some(Name::new(&found[1])),
+            found.get(2).map(|why| Name::new(why.as_bytes())),
+        );
+        let error = LoggedError {
+            dependency,
+            reason,
+            ..LoggedError::glibc(Fault::InsertionIgnored)
+        };
         errors.push((found.get_match().start(), error));
     }
     // ldd's line for a library that it cannot find.
     for found in pattern!(r"([\w./+-]+\.so[\w.-]*) => not found").captures_iter(text) {
-        let error = LoggedError { dependency: Some(Name::new(&found[1])), ..LoggedError::glibc(Fault::Searched) };
+        let error = LoggedError {
+            dependency: Some(Name::new(&found[1])),
+            ..LoggedError::glibc(Fault::Searched)
+        };
         errors.push((found.get_match().start(), error));
     }
     errors
@@ -53,15 +67,22 @@ fn program(lead: &[u8], occasion: &str) -> Option<Name> {
 fn opened(lead: &[u8], rest: &[u8]) -> Option<Name> {
     let lead = &lead[lead.len().saturating_sub(1024)..];
     // What stands before an earlier error is about that one.
-    let earlier = pattern!("cannot open shared|undefined symbol|not found|ELF|too short").find_iter(lead).last();
+    let earlier = pattern!("cannot open shared|undefined symbol|not found|ELF|too short")
+        .find_iter(lead)
+        .last();
     let lead = &lead[earlier.map_or(0, |earlier| earlier.end())..];
     let before = pattern!(
         r#"(?:shared object|load library|dynamic library) ['"](/[^\n'"]+)['"](?:[^\n]*\n){0,3}[^\n]*$"#,
         r"|: (/[^\n:]+\.so[.\d]*): $",
     );
-    let path = before.captures(lead).and_then(|found| found.get(1).or(found.get(2)));
-    path.map(|path| Name::new(path.as_bytes()))
-        .or_else(|| rest.strip_prefix(b" - ").filter(|path| path.starts_with(b"/")).and_then(names::path_at))
+    let path = before
+        .captures(lead)
+        .and_then(|found| found.get(1).or(found.get(2)));
+    path.map(|path| Name::new(path.as_bytes())).or_else(|| {
+        rest.strip_prefix(b" - ")
+            .filter(|path| path.starts_with(b"/"))
+            .and_then(names::path_at)
+    })
 }
 
 fn refusals(text: &[u8], errors: &mut Vec<Located>) {
@@ -71,25 +92,49 @@ fn refusals(text: &[u8], errors: &mut Vec<Located>) {
         // dyld2 says "file too short" too, in a list that a paste may have left as little as a space before.
         let near = &lead[lead.len().saturating_sub(2048)..];
         let is_dyld = found[1] == *b"file too short"
-            && (near.contains_str("Did find:") || !name.contains_str(".so") && !name.ends_with(b".node"));
-        let is_named = names::is_file(name) || found[1].starts_with(b"cannot open") && name.starts_with(b"lib");
+            && (near.contains_str("Did find:")
+                || !name.contains_str(".so") && !name.ends_with(b".node"));
+        let is_named = names::is_file(name)
+            || found[1].starts_with(b"cannot open") && name.starts_with(b"lib");
         if is_named && !is_dyld && !lead.ends_with(AT_LAUNCH.as_bytes()) {
-            let opened = opened(lead, &text[whole.end()..]).or_else(|| name.contains(&b'/').then(|| Name::new(name)));
-            errors.push((whole.start(), LoggedError { opened, ..refused(Name::new(name), Some(&found[1])) }));
+            let opened = opened(lead, &text[whole.end()..])
+                .or_else(|| name.contains(&b'/').then(|| Name::new(name)));
+            errors.push((
+                whole.start(),
+                LoggedError {
+                    opened,
+                    ..refused(Name::new(name), Some(&found[1]))
+                },
+            ));
         }
     }
     // At launch any words at all are the loader's.
     for found in pattern!(AT_LAUNCH).find_iter(text) {
         let rest = names::statement(&text[found.end()..]);
         let (name, words) = rest.split_once_str(": ").unwrap_or((rest, b""));
-        let known = pattern!("^(?:", REFUSALS, ")").find(words).map(|known| known.as_bytes());
-        let (Some(name), Some(program)) = (names::non_empty(name), program(&text[..found.end()], AT_LAUNCH)) else {
+        let known = pattern!("^(?:", REFUSALS, ")")
+            .find(words)
+            .map(|known| known.as_bytes());
+        let (Some(name), Some(program)) = (
+            names::non_empty(name),
+            program(&text[..found.end()], AT_LAUNCH),
+        ) else {
             continue;
         };
         if !pattern!(r"^[%<{$*]").is_match(&name) {
-            let error = refused(name, known.or(Some(words).filter(|words| !words.is_empty())));
+            let error = refused(
+                name,
+                known.or(Some(words).filter(|words| !words.is_empty())),
+            );
             let image = error.image.clone().or(Some(program.clone()));
-            errors.push((found.start(), LoggedError { image, program: Some(program), ..error }));
+            errors.push((
+                found.start(),
+                LoggedError {
+                    image,
+                    program: Some(program),
+                    ..error
+                },
+            ));
         }
     }
 }
@@ -97,16 +142,29 @@ fn refusals(text: &[u8], errors: &mut Vec<Located>) {
 fn refused(name: Name, words: Option<&[u8]>) -> LoggedError {
     let reason = words.map(Name::new);
     if words.is_some_and(|words| words.starts_with(b"ELF load command a")) {
-        return LoggedError { image: Some(name), reason, ..LoggedError::glibc(Fault::MisalignedSegment) };
+        return LoggedError {
+            image: Some(name),
+            reason,
+            ..LoggedError::glibc(Fault::MisalignedSegment)
+        };
     }
     // With a slash, the name is that of the very file that was refused.
-    let tried = reason.clone().filter(|_| name.contains(&b'/')).map(|reason| Candidate {
-        path: name.clone(),
-        reason,
-        rule: None,
-    });
+    let tried = reason
+        .clone()
+        .filter(|_| name.contains(&b'/'))
+        .map(|reason| Candidate {
+            path: name.clone(),
+            reason,
+            rule: None,
+        });
     let error = LoggedError::glibc(Fault::Library);
-    LoggedError { dependency: Some(name), cut_off: reason.is_none(), reason, tried: Vec::from_iter(tried), ..error }
+    LoggedError {
+        dependency: Some(name),
+        cut_off: reason.is_none(),
+        reason,
+        tried: Vec::from_iter(tried),
+        ..error
+    }
 }
 
 fn symbols(text: &[u8], errors: &mut Vec<Located>) {
@@ -117,7 +175,8 @@ fn symbols(text: &[u8], errors: &mut Vec<Located>) {
     for found in missing.captures_iter(text) {
         let whole = found.get_match();
         let (lead, name) = split_name(&text[..whole.start()]);
-        let program = program(lead, ": symbol lookup error: ").or_else(|| program(lead, ": relocation error: "));
+        let program = program(lead, ": symbol lookup error: ")
+            .or_else(|| program(lead, ": relocation error: "));
         // Linkers say the same, after "error" or after the name of an object file or of their own.
         let is_library = pattern!(r"\.(?:so\b[\w.-]*|node)$").is_match(name);
         let is_from_dlsym = lead.ends_with(b"AttributeError: ") && names::is_file(name);
@@ -130,7 +189,9 @@ fn symbols(text: &[u8], errors: &mut Vec<Located>) {
             image: names::non_empty(name),
             dependency: group(5),
             symbol: group(1).or(group(3)),
-            reason: group(2).or(group(4)).map(|version| Name::concat(&[b"version ", &version])),
+            reason: group(2)
+                .or(group(4))
+                .map(|version| Name::concat(&[b"version ", &version])),
             opened: program.is_none().then_some(opened),
             program,
             ..LoggedError::glibc(Fault::Symbol)
@@ -140,15 +201,20 @@ fn symbols(text: &[u8], errors: &mut Vec<Located>) {
 }
 
 fn versions(text: &[u8], errors: &mut Vec<Located>) {
-    for found in pattern!(r": version [`']?([\w.+-]+)'? not found( \(required by )?").captures_iter(text) {
+    for found in
+        pattern!(r": version [`']?([\w.+-]+)'? not found( \(required by )?").captures_iter(text)
+    {
         let whole = found.get_match();
         let (lead, name) = split_name(&text[..whole.start()]);
         if !name.contains_str(".so") {
             continue;
         }
-        let image = found.get(2).and_then(|_| names::path_at(&text[whole.end()..]));
+        let image = found
+            .get(2)
+            .and_then(|_| names::path_at(&text[whole.end()..]));
         // What precedes the library is the program at launch, and some label such as "ImportError" otherwise.
-        let program = program(lead, ": ").filter(|name| name.contains(&b'/') || Some(name) == image.as_ref());
+        let program =
+            program(lead, ": ").filter(|name| name.contains(&b'/') || Some(name) == image.as_ref());
         let program = program.filter(|name| !names::is_library(name));
         let error = LoggedError {
             dependency: Some(Name::new(name)),

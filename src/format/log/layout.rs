@@ -21,15 +21,32 @@ fn tail(text: &[u8], most: usize) -> &[u8] {
 pub fn unwrap(text: &[u8]) -> (Vec<u8>, bool) {
     let lines: Vec<&[u8]> = text.split_str("\n").collect();
     let widths: Vec<usize> = lines.iter().map(|line| line.chars().count()).collect();
-    let bodies: Vec<&[u8]> =
-        (0..lines.len()).map(|at| if at == 0 { lines[0] } else { prefix::body(&lines, at) }).collect();
-    let page = Page { lines: &lines, widths: &widths, bodies: &bodies };
-    let full: foldhash::HashSet<usize> =
-        (1..lines.len()).filter(|&at| page.is_wrap(at)).map(|at| widths[at - 1]).collect();
+    let bodies: Vec<&[u8]> = (0..lines.len())
+        .map(|at| {
+            if at == 0 {
+                lines[0]
+            } else {
+                prefix::body(&lines, at)
+            }
+        })
+        .collect();
+    let page = Page {
+        lines: &lines,
+        widths: &widths,
+        bodies: &bodies,
+    };
+    let full: foldhash::HashSet<usize> = (1..lines.len())
+        .filter(|&at| page.is_wrap(at))
+        .map(|at| widths[at - 1])
+        .collect();
 
     let (mut joined, mut start, mut was_wrapped) = (lines[0].to_vec(), 0, false);
     for at in 1..lines.len() {
-        let (line, next, width) = (tail(&joined[start..], TAIL_BYTES), bodies[at], widths[at - 1]);
+        let (line, next, width) = (
+            tail(&joined[start..], TAIL_BYTES),
+            bodies[at],
+            widths[at - 1],
+        );
         let glue = if next.is_empty() || begins_line(next) && !splits_phrase(line, b" ", next) {
             None
         } else if splits_phrase(line, b"", next) || full.contains(&width) && widths[at] <= width {
@@ -65,7 +82,11 @@ struct Page<'a> {
 impl Page<'_> {
     /// Whether line `at` surely goes on from the one before, which was cut at a fixed width.
     fn is_wrap(&self, at: usize) -> bool {
-        let (line, next, width) = (tail(self.lines[at - 1], TAIL_BYTES), self.bodies[at], self.widths[at - 1]);
+        let (line, next, width) = (
+            tail(self.lines[at - 1], TAIL_BYTES),
+            self.bodies[at],
+            self.widths[at - 1],
+        );
         if width < NARROWEST || self.widths[at] > width || next.is_empty() {
             return false;
         }
@@ -83,7 +104,8 @@ impl Page<'_> {
         if !is_in_message(line) {
             // A long path that begins its line, as the program's does in glibc's messages.
             let goes_on = pattern!(r"^[^:/.][^:]*: (?:error while|symbol look|/)").is_match(next);
-            return closes_quote(line, next) || is_as_wide && goes_on && pattern!(r"(?:^| )/[^:]*$").is_match(line);
+            return closes_quote(line, next)
+                || is_as_wide && goes_on && pattern!(r"(?:^| )/[^:]*$").is_match(line);
         }
         if closes_quote(line, next) || closes_bracket(line, next) {
             return true;
@@ -100,7 +122,8 @@ impl Page<'_> {
             && names::starts_with_library(&[left, right].concat())
             && !names::starts_with_library(left);
         let ends_in_name =
-            pattern!(r"(?:^|[\s(])\\?[/@.](?:[^:]*[^:)])?$|(?:symbol|found): \w*$|: +<[^>]*$|> $").is_match(line);
+            pattern!(r"(?:^|[\s(])\\?[/@.](?:[^:]*[^:)])?$|(?:symbol|found): \w*$|: +<[^>]*$|> $")
+                .is_match(line);
         if !ends_in_name {
             return ends_library && !right.starts_with(b"lib");
         }
@@ -112,14 +135,20 @@ impl Page<'_> {
             .get(at + 1)
             .is_some_and(|line| pattern!("Referenced from:|Reason:|Expected [ia]").is_match(line));
         let prefix = self.widths[at] - next.chars().count();
-        let is_usual = [width, width.saturating_sub(prefix)].iter().any(|width| TERMINAL_WIDTHS.contains(width))
+        let is_usual = [width, width.saturating_sub(prefix)]
+            .iter()
+            .any(|width| TERMINAL_WIDTHS.contains(width))
             && !pattern!("^[A-Z][A-Za-z]{3,}$").is_match(next);
         let is_surely_a_rest = pattern!(r"^[\w.+-]+(?:/[\w.+-]+)+$").is_match(next)
             || left.ends_with(b"/") && goes_on.is_match(next)
-            || pattern!(r"^_?_Z").is_match(left) && pattern!(r"^(?:\d|[a-z_]+[A-Z\d])\w*$").is_match(next);
+            || pattern!(r"^_?_Z").is_match(left)
+                && pattern!(r"^(?:\d|[a-z_]+[A-Z\d])\w*$").is_match(next);
         is_surely_a_rest
-            || ends_library && left.contains(&b'/') && !pattern!(r"^(?:\./|lib[^/]*:$)").is_match(right)
-            || goes_on.is_match(next) && (is_as_wide || precedes_field || is_usual || next.contains_str(": "))
+            || ends_library
+                && left.contains(&b'/')
+                && !pattern!(r"^(?:\./|lib[^/]*:$)").is_match(right)
+            || goes_on.is_match(next)
+                && (is_as_wide || precedes_field || is_usual || next.contains_str(": "))
     }
 }
 
@@ -135,9 +164,11 @@ fn is_in_message(line: &[u8]) -> bool {
 
 /// Whether `line` leaves a path open in quotes or in `dlopen`'s brackets, and `next` closes it.
 fn closes_bracket(line: &[u8], next: &[u8]) -> bool {
-    pattern!(r"dlopen(?:_preflight)?\([^)]*$").is_match(line) && pattern!(r"^[^(:]*\)(?::|$)").is_match(next)
+    pattern!(r"dlopen(?:_preflight)?\([^)]*$").is_match(line)
+        && pattern!(r"^[^(:]*\)(?::|$)").is_match(next)
         || pattern!(r" '[/@_][^']*$").is_match(line) && pattern!(r"^[^':]*'(?:\W|$)").is_match(next)
-        || pattern!(r#" "(?:\\?/|@)[^"]*$"#).is_match(line) && pattern!(r#"^[^":]*"(?:\W|$)"#).is_match(next)
+        || pattern!(r#" "(?:\\?/|@)[^"]*$"#).is_match(line)
+            && pattern!(r#"^[^":]*"(?:\W|$)"#).is_match(next)
 }
 
 /// Whether the loader itself begins a line so.
@@ -147,7 +178,8 @@ fn begins_line(body: &[u8]) -> bool {
 
 /// Whether `line` ends inside a quoted candidate, which `next` completes.
 fn closes_quote(line: &[u8], next: &[u8]) -> bool {
-    pattern!(r"(?:tried:|\),) '[^']*$").is_match(line) && pattern!(r"^[^':]*'(?: \(| ?$)").is_match(next)
+    pattern!(r"(?:tried:|\),) '[^']*$").is_match(line)
+        && pattern!(r"^[^':]*'(?: \(| ?$)").is_match(next)
 }
 
 /// Whether a line that was wrapped between words stops where a message cannot.
@@ -157,17 +189,23 @@ fn awaits_word(line: &[u8], next: &[u8]) -> bool {
         r"|shared libraries:|lookup error:|undefined symbol:|\(required by|redone for:|implemented in both",
         r"|dlopen\([^)]*,|possible path\(.*\):|RPATH failed .* to:) ?$",
     );
-    let entry = line.rfind(b"' (").map(|open| &line[open..]).filter(|_| pattern!(r"tried: '|\), '").is_match(line));
+    let entry = line
+        .rfind(b"' (")
+        .map(|open| &line[open..])
+        .filter(|_| pattern!(r"tried: '|\), '").is_match(line));
     let is_unfinished = |entry: &[u8]| {
         let count = |bracket| memchr::memchr_iter(bracket, entry).count();
         count(b'(') > count(b')') && !next.contains_str("dlopen(")
             || entry.trim_ascii_end().ends_with(b"),") && next.trim_ascii_start().starts_with(b"'")
     };
     field.is_match(line)
-        || pattern!(r"(?:dyld\[\d+\]: (?:duplicate|missing) .* in|implemented in both .* and) ?$").is_match(line)
-        || pattern!(r"dyld\[\d+\]: duplicate .*' ?$").is_match(line) && next.trim_ascii_start().starts_with(b"in /")
+        || pattern!(r"(?:dyld\[\d+\]: (?:duplicate|missing) .* in|implemented in both .* and) ?$")
+            .is_match(line)
+        || pattern!(r"dyld\[\d+\]: duplicate .*' ?$").is_match(line)
+            && next.trim_ascii_start().starts_with(b"in /")
         || entry.is_some_and(is_unfinished)
-        || pattern!(r"(?:tried:|\),) '[^']*' ?$").is_match(line) && next.trim_ascii_start().starts_with(b"(")
+        || pattern!(r"(?:tried:|\),) '[^']*' ?$").is_match(line)
+            && next.trim_ascii_start().starts_with(b"(")
 }
 
 /// Where lines were run together with their prefixes, ends a line before each prefix again.
@@ -180,7 +218,8 @@ pub fn unflatten(text: &[u8]) -> Vec<u8> {
         };
         for (at, &byte) in line.iter().enumerate() {
             let rest = &line[at + 1..];
-            let ends_line = byte == b' ' && !rest.starts_with(b" ") && prefix::recurs(prefix, rest).is_some();
+            let ends_line =
+                byte == b' ' && !rest.starts_with(b" ") && prefix::recurs(prefix, rest).is_some();
             divided.push(if ends_line { b'\n' } else { byte });
         }
     }
@@ -189,12 +228,29 @@ pub fn unflatten(text: &[u8]) -> Vec<u8> {
 
 /// The words that stand both before a message's second line and somewhere before its first.
 fn inner_prefix(line: &[u8]) -> Option<&[u8]> {
-    let second = line.find("Referenced from:").or_else(|| line.find("Identifier:"))?;
-    let first = pattern!("(?:Library not loaded|Symbol not found|Path): +[^ ]").find_iter(&line[..second]).last()?;
+    let second = line
+        .find("Referenced from:")
+        .or_else(|| line.find("Identifier:"))?;
+    let first = pattern!("(?:Library not loaded|Symbol not found|Path): +[^ ]")
+        .find_iter(&line[..second])
+        .last()?;
     let lead = &line[..first.start()];
-    let lead = tail(&lead[..lead.rfind("dlopen").unwrap_or(lead.len())], 2 * prefix::MOST_BYTES);
-    let between = tail(line[first.end()..second].trim_ascii_end(), prefix::MOST_BYTES);
+    let lead = tail(
+        &lead[..lead.rfind("dlopen").unwrap_or(lead.len())],
+        2 * prefix::MOST_BYTES,
+    );
+    let between = tail(
+        line[first.end()..second].trim_ascii_end(),
+        prefix::MOST_BYTES,
+    );
     let starts = (0..lead.len()).filter(|&at| at == 0 || !lead[at - 1].is_ascii_alphanumeric());
-    let suffixes = between.find_iter(" ").map(|space| &between[space + 1..]).filter(|suffix| !suffix.starts_with(b" "));
-    { suffixes }.find(|suffix| starts.clone().any(|at| prefix::recurs(suffix, &lead[at..]).is_some()))
+    let suffixes = between
+        .find_iter(" ")
+        .map(|space| &between[space + 1..])
+        .filter(|suffix| !suffix.starts_with(b" "));
+    { suffixes }.find(|suffix| {
+        starts
+            .clone()
+            .any(|at| prefix::recurs(suffix, &lead[at..]).is_some())
+    })
 }

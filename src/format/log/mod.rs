@@ -52,7 +52,11 @@ pub fn read(mut input: impl Read) -> io::Result<Log> {
     let mut report = crash::Report::default();
     let mut known = HashSet::<u64>::default();
     let flow = scan::passages(&mut input, &mut |passage| {
-        if passage.fingerprints.iter().all(|fingerprint| known.contains(fingerprint)) {
+        if passage
+            .fingerprints
+            .iter()
+            .all(|fingerprint| known.contains(fingerprint))
+        {
             return ControlFlow::Continue(());
         }
         let (text, was_wrapped) = restore(passage.text());
@@ -69,11 +73,16 @@ pub fn read(mut input: impl Read) -> io::Result<Log> {
             known.extend(passage.fingerprints);
         }
         found.sort_by_key(|(offset, _)| *offset);
-        found.into_iter().try_for_each(|(_, error)| errors.add(error))
+        found
+            .into_iter()
+            .try_for_each(|(_, error)| errors.add(error))
     })?;
     // The writer of a pipe would be killed if its reader left early.
     io::copy(&mut input, &mut io::sink())?;
-    Ok(Log { errors: errors.into_vec(), overflowed: flow.is_break() })
+    Ok(Log {
+        errors: errors.into_vec(),
+        overflowed: flow.is_break(),
+    })
 }
 
 /// An error, after its offset in the passage.

@@ -24,7 +24,9 @@ pub fn is_file(name: &[u8]) -> bool {
 }
 
 pub fn non_empty(text: &[u8]) -> Option<Name> {
-    Some(text.trim_ascii()).filter(|text| !text.is_empty()).map(Name::new)
+    Some(text.trim_ascii())
+        .filter(|text| !text.is_empty())
+        .map(Name::new)
 }
 
 /// What a message says on this line, without what a wrapper put after it.
@@ -34,7 +36,8 @@ pub fn statement(text: &[u8]) -> &[u8] {
         r#"["\n]| \|(?:\s|$)|</| -(?: /|\n|$)| in Unknown on line| \(LoadError\)| \(signal: | \*\*\*| Abort trap| zsh: "#,
         r"|'(?:[\]}]|\)(?:$|[^)]))",
     );
-    let mut text = text[..foreign.find(text).map_or(text.len(), |found| found.start())].trim_ascii_end();
+    let mut text =
+        text[..foreign.find(text).map_or(text.len(), |found| found.start())].trim_ascii_end();
     // A quote or a bracket that nothing here opened is the wrapper's too.
     let mut depth = 0usize;
     let stray = text.iter().position(|&byte| {
@@ -43,42 +46,69 @@ pub fn statement(text: &[u8]) -> &[u8] {
     });
     text = &text[..stray.unwrap_or(text.len())];
     text = text.strip_suffix(b",").unwrap_or(text);
-    text.strip_suffix(b"'").filter(|rest| !rest.contains_str(" '")).unwrap_or(text)
+    text.strip_suffix(b"'")
+        .filter(|rest| !rest.contains_str(" '"))
+        .unwrap_or(text)
 }
 
 /// The path that starts `text`, after any UUID.
 pub fn path_at(text: &[u8]) -> Option<Name> {
-    let skipped = pattern!(r"^[ \t]*(?:<[^>\n]*>? *)?").find(text).map_or(0, |found| found.end());
+    let skipped = pattern!(r"^[ \t]*(?:<[^>\n]*>? *)?")
+        .find(text)
+        .map_or(0, |found| found.end());
     let text = &text[skipped..text.len().min(skipped + LONGEST_PATH)];
-    if let Some(quoted) = pattern!(r#"^'([^\n]*?)(?:'(?:[^\w/]|$)|\n|$)|^"([^"\n]*)"#).captures(text) {
+    if let Some(quoted) =
+        pattern!(r#"^'([^\n]*?)(?:'(?:[^\w/]|$)|\n|$)|^"([^"\n]*)"#).captures(text)
+    {
         return non_empty(quoted.get(1).or(quoted.get(2))?.as_bytes());
     }
     let text = statement(text);
-    let ending = pattern!("(", LIBRARY_ENDING, r")(?:[ ,;:']|\.? *$|\. )|() \((?:which was )?built for|() in /|()', ");
-    let own_end = ending.captures(text).and_then(|found| found.iter().skip(1).flatten().next()).map(|end| end.end());
+    let ending = pattern!(
+        "(",
+        LIBRARY_ENDING,
+        r")(?:[ ,;:']|\.? *$|\. )|() \((?:which was )?built for|() in /|()', "
+    );
+    let own_end = ending
+        .captures(text)
+        .and_then(|found| found.iter().skip(1).flatten().next())
+        .map(|end| end.end());
     let text = &text[..own_end.unwrap_or(text.len())];
     // Where other text follows on the line, a space in the file's own name cannot be told from the end of the path.
-    let Some(foreign) = pattern!(r"  |\t| \.{0,2}/|: |:$").find(text) else { return non_empty(text) };
+    let Some(foreign) = pattern!(r"  |\t| \.{0,2}/|: |:$").find(text) else {
+        return non_empty(text);
+    };
     let text = &text[..foreign.start()];
     let leaf = text.rfind_byte(b'/').unwrap_or(0);
     let is_label = foreign.as_bytes() != b"  ";
-    non_empty(&text[..text[leaf..].find_byte(b' ').filter(|_| is_label).map_or(text.len(), |space| leaf + space)])
+    non_empty(
+        &text[..text[leaf..]
+            .find_byte(b' ')
+            .filter(|_| is_label)
+            .map_or(text.len(), |space| leaf + space)],
+    )
 }
 
 /// The path or bare name that ends `text`.
 pub fn path_before(text: &[u8]) -> &[u8] {
     let text = &text[text.len().saturating_sub(LONGEST_PATH)..];
     let text = &text[text.rfind_byteset(b"\n\t\"").map_or(0, |at| at + 1)..];
-    let after_last = |ends: &regex::bytes::Regex, text: &[u8]| ends.find_iter(text).last().map_or(0, |end| end.end());
+    let after_last = |ends: &regex::bytes::Regex, text: &[u8]| {
+        ends.find_iter(text).last().map_or(0, |end| end.end())
+    };
     let text = &text[after_last(pattern!(r": |[|>]|\] |[$#%] |\xe2\x94."), text)..];
     let word = &text[after_last(pattern!(r"[ '`(\[\]=:]|\xe2\x80\x9c"), text)..];
     if is_library(word) && !word.contains(&b'/') {
         return word;
     }
-    let start = pattern!(r"(?:^|[ '`(\[\]=:])(\.{0,2}/[^/ ])").captures_iter(text).last();
-    let path = start.and_then(|found| found.get(1)).map(|start| &text[start.start()..]);
+    let start = pattern!(r"(?:^|[ '`(\[\]=:])(\.{0,2}/[^/ ])")
+        .captures_iter(text)
+        .last();
+    let path = start
+        .and_then(|found| found.get(1))
+        .map(|start| &text[start.start()..]);
     // A path with a file's ending in its middle is two things.
-    path.filter(|path| !pattern!(LIBRARY_ENDING, " |' ").is_match(path)).unwrap_or(word)
+    path.filter(|path| !pattern!(LIBRARY_ENDING, " |' ").is_match(path))
+        .unwrap_or(word)
 }
 
 /// The symbol that starts `text`. Some releases of macOS 12 put it in brackets.

@@ -36,7 +36,8 @@ const PHRASES: &[&str] = &[
     "_dl_check_map_versions: Assertion `needed != NULL' failed", "unable to load shared object '",
 ];
 
-static PHRASE_FINDER: LazyLock<AhoCorasick> = LazyLock::new(|| AhoCorasick::new(PHRASES).expect("the phrases are few"));
+static PHRASE_FINDER: LazyLock<AhoCorasick> =
+    LazyLock::new(|| AhoCorasick::new(PHRASES).expect("the phrases are few"));
 
 /// Whether a phrase runs across the seam when `glue` joins the two.
 pub fn splits_phrase(line: &[u8], glue: &[u8], next: &[u8]) -> bool {
@@ -48,11 +49,18 @@ pub fn splits_phrase(line: &[u8], glue: &[u8], next: &[u8]) -> bool {
         r"|. \(0x[[:xdigit:]]+\)(?: and /)?|\(for architecture \w+\)|' in /|be loaded: tried: |fileOffset=0x\w+",
         r"|\w \(built for macOS \d+\.\d+ w|need '\w+'(?: or '[\w.]+')*\)|.\)\)?, '[/@]|' \(\w|\\n  Re",
     );
-    let spans = PHRASE_FINDER.find_overlapping_iter(&joined).map(|found| found.range());
+    let spans = PHRASE_FINDER
+        .find_overlapping_iter(&joined)
+        .map(|found| found.range());
     // A space at either end of a phrase is no proof: any line may be indented.
-    spans.chain(forms.find_iter(&joined).map(|found| found.range())).any(|found| {
-        let phrase = &joined[found.clone()];
-        let (start, end) = (found.end - phrase.trim_ascii_start().len(), found.start + phrase.trim_ascii_end().len());
-        start < left.len() && end > left.len() + glue.len()
-    })
+    spans
+        .chain(forms.find_iter(&joined).map(|found| found.range()))
+        .any(|found| {
+            let phrase = &joined[found.clone()];
+            let (start, end) = (
+                found.end - phrase.trim_ascii_start().len(),
+                found.start + phrase.trim_ascii_end().len(),
+            );
+            start < left.len() && end > left.len() + glue.len()
+        })
 }

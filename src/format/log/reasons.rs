@@ -13,8 +13,13 @@ pub fn read(text: &[u8], error: &mut LoggedError) -> bool {
     let text = text.trim_ascii_start();
     if let Some(list) = text.strip_prefix(b"tried:") {
         let rest = read_tried(list, error);
-        error.reason = names::statement(rest).contains_str(NO_EXPANSION).then(|| NO_EXPANSION.into());
-        error.arch = error.tried.iter().find_map(|candidate| needed_arch(&candidate.reason));
+        error.reason = names::statement(rest)
+            .contains_str(NO_EXPANSION)
+            .then(|| NO_EXPANSION.into());
+        error.arch = error
+            .tried
+            .iter()
+            .find_map(|candidate| needed_arch(&candidate.reason));
         return true;
     }
     let known = pattern!(
@@ -36,7 +41,11 @@ pub fn read(text: &[u8], error: &mut LoggedError) -> bool {
         LIST_FOLLOWS,
         ", (security policy does not allow @ path expansion",
     ];
-    if !is_known && openings.iter().any(|opening| opening.as_bytes().starts_with(&stump)) {
+    if !is_known
+        && openings
+            .iter()
+            .any(|opening| opening.as_bytes().starts_with(&stump))
+    {
         (error.reason, error.cut_off) = (None, true);
     }
     is_known
@@ -48,17 +57,25 @@ fn read_tried<'a>(list: &'a [u8], error: &mut LoggedError) -> &'a [u8] {
     error.cut_off = true;
     while let Some(entry) = rest.strip_prefix(b"'") {
         error.cut_off = true;
-        let Some(quote) = entry.find("' (") else { break };
+        let Some(quote) = entry.find("' (") else {
+            break;
+        };
         let why = &entry[quote + 3..];
         let end = closing_bracket(why);
         let reason = Name::new(end.map_or_else(|| names::statement(why), |end| &why[..end]));
         // Half a reason may still name the fault, but half of "no such file" would read as one.
         if end.is_some() || reason.len() > "no such file".len() {
-            error.tried.push(Candidate { path: Name::new(&entry[..quote]), reason, rule: None });
+            error.tried.push(Candidate {
+                path: Name::new(&entry[..quote]),
+                reason,
+                rule: None,
+            });
         }
         let Some(end) = end else { break };
         error.cut_off = false;
-        rest = why[end + 1..].strip_prefix(b",").map_or(&why[end + 1..], <[u8]>::trim_ascii_start);
+        rest = why[end + 1..]
+            .strip_prefix(b",")
+            .map_or(&why[end + 1..], <[u8]>::trim_ascii_start);
         if !why[end + 1..].starts_with(b",") {
             break;
         }
@@ -98,19 +115,31 @@ const REFUSAL: &str = concat!(
 );
 
 fn refusal(text: &[u8]) -> &[u8] {
-    pattern!("^(?:", FIXED_REFUSAL, ")").find(text).map_or_else(|| names::statement(text), |found| found.as_bytes())
+    pattern!("^(?:", FIXED_REFUSAL, ")")
+        .find(text)
+        .map_or_else(|| names::statement(text), |found| found.as_bytes())
 }
 
 /// The entries `PATH: WHY` of dyld2's list. Each begins with a tab, unless a paste has lost it.
 pub fn found_files(text: &[u8]) -> Vec<Candidate> {
     let colons = pattern!(r"(?:\t|  )/[^\n\t:]+(: )|(: )(?:", REFUSAL, ")").captures_iter(text);
-    let colons = colons.filter_map(|found| found.get(1).or(found.get(2))).map(|colon| colon.start());
+    let colons = colons
+        .filter_map(|found| found.get(1).or(found.get(2)))
+        .map(|colon| colon.start());
     let entries = colons.map(|colon| (names::path_before(&text[..colon]), colon));
     let entries: Vec<_> = entries.filter(|(path, _)| names::is_file(path)).collect();
-    let ends = entries.iter().skip(1).map(|(path, colon)| colon - path.len()).chain([text.len()]);
+    let ends = entries
+        .iter()
+        .skip(1)
+        .map(|(path, colon)| colon - path.len())
+        .chain([text.len()]);
     let candidate = |(&(path, colon), end): (&(&[u8], usize), usize)| {
         let reason = names::non_empty(refusal(text.get(colon + 2..end)?))?;
-        Some(Candidate { path: Name::new(path), reason, rule: None })
+        Some(Candidate {
+            path: Name::new(path),
+            reason,
+            rule: None,
+        })
     };
     entries.iter().zip(ends).filter_map(candidate).collect()
 }

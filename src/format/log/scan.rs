@@ -32,16 +32,39 @@ const OPENING: &[&str] = &[
     ": file to", "o short", "_dl_check_map", "needed != NULL", "=> not found", "003e not found", "&gt; not found", "ld.so: object", "relocation error",
 ];
 /// Words from the middle of a message, whose beginning may be broken or lost.
-const INNER: &[&str] = &["Referenced from", "tried: ", "image not found", "suitable image"];
+const INNER: &[&str] = &[
+    "Referenced from",
+    "tried: ",
+    "image not found",
+    "suitable image",
+];
 /// Words that count only near others.
-const TRAILING: &[&str] = &["Reason: ", "Expected in", "(no such", "mach-o", "code sign", "RPATH succ"];
+const TRAILING: &[&str] = &[
+    "Reason: ",
+    "Expected in",
+    "(no such",
+    "mach-o",
+    "code sign",
+    "RPATH succ",
+];
 
 /// Marks that have nothing of their message before them.
-const SELF_CONTAINED: &[&str] = &["Referenced", "Reason", "Expected", "dyld", "dlopen", "Library", "Symbol"];
+const SELF_CONTAINED: &[&str] = &[
+    "Referenced",
+    "Reason",
+    "Expected",
+    "dyld",
+    "dlopen",
+    "Library",
+    "Symbol",
+];
 
 static MARKS: LazyLock<AhoCorasick> = LazyLock::new(|| {
     let marks = [OPENING, INNER, TRAILING].concat();
-    AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(marks).expect("the marks are few")
+    AhoCorasick::builder()
+        .match_kind(MatchKind::LeftmostFirst)
+        .build(marks)
+        .expect("the marks are few")
 });
 
 #[derive(Clone, Copy)]
@@ -53,13 +76,17 @@ struct Mark {
 impl Mark {
     fn find(bytes: &[u8], range: Range<usize>) -> Option<Self> {
         let found = MARKS.find(Input::new(bytes).span(range))?;
-        Some(Self { at: found.start(), index: found.pattern().as_usize() })
+        Some(Self {
+            at: found.start(),
+            index: found.pattern().as_usize(),
+        })
     }
 
     /// Whether it is worth a closer look by itself. Linkers and javac speak of symbols too, thousands of times.
     fn starts_passage(self, bytes: &[u8]) -> bool {
-        let is_a_compilers =
-            [&b": error"[..], b": error: undefined s", b"  s"].iter().any(|lead| bytes[..self.at].ends_with(lead));
+        let is_a_compilers = [&b": error"[..], b": error: undefined s", b"  s"]
+            .iter()
+            .any(|lead| bytes[..self.at].ends_with(lead));
         self.index < OPENING.len() + INNER.len() && !is_a_compilers
     }
 }
@@ -78,10 +105,14 @@ pub struct Passage<'a> {
 impl Passage<'_> {
     /// The marked lines, with those between and around them.
     pub fn text(&self) -> &[u8] {
-        let from = self.free.start.max(self.marked.start.saturating_sub(NEAR_BYTES));
+        let from = self
+            .free
+            .start
+            .max(self.marked.start.saturating_sub(NEAR_BYTES));
         let before = memrchr_iter(b'\n', &self.bytes[from..self.marked.start]).nth(NEAR_LINES);
         let after = memchr_iter(b'\n', &self.bytes[self.marked.end..self.free.end]).nth(NEAR_LINES);
-        &self.bytes[before.map_or(from, |at| from + at + 1)..after.map_or(self.free.end, |at| self.marked.end + at)]
+        &self.bytes[before.map_or(from, |at| from + at + 1)
+            ..after.map_or(self.free.end, |at| self.marked.end + at)]
     }
 }
 
@@ -106,7 +137,9 @@ pub fn passages(
             }
             None if ended => return Ok(ControlFlow::Continue(())),
             waiting => {
-                at = waiting.map_or(at.max(bytes.len().saturating_sub(MARK_BYTES)), |mark| mark.at);
+                at = waiting.map_or(at.max(bytes.len().saturating_sub(MARK_BYTES)), |mark| {
+                    mark.at
+                });
                 let spent = at.saturating_sub(NEAR_BYTES);
                 bytes.drain(..spent);
                 (at, taken) = (at - spent, taken.saturating_sub(spent));
@@ -116,20 +149,32 @@ pub fn passages(
     }
 }
 
-fn gather<'a>(bytes: &'a [u8], taken: usize, first: Mark, fingerprints: &'a mut Vec<u64>) -> Passage<'a> {
+fn gather<'a>(
+    bytes: &'a [u8],
+    taken: usize,
+    first: Mark,
+    fingerprints: &'a mut Vec<u64>,
+) -> Passage<'a> {
     let limit = bytes.len().min(first.at + MOST_BYTES);
-    let line_start = |from: usize, mark: Mark| memrchr(b'\n', &bytes[from..mark.at]).map_or(from, |at| from + at + 1);
+    let line_start = |from: usize, mark: Mark| {
+        memrchr(b'\n', &bytes[from..mark.at]).map_or(from, |at| from + at + 1)
+    };
     fingerprints.clear();
-    let (mut mark, mut end, mut last_opened) = (first, taken.max(first.at.saturating_sub(NEAR_BYTES)), false);
+    let (mut mark, mut end, mut last_opened) =
+        (first, taken.max(first.at.saturating_sub(NEAR_BYTES)), false);
     let free_end = loop {
         let start = line_start(end, mark);
         let line_end = memchr(b'\n', &bytes[mark.at.min(limit)..limit]).map(|at| mark.at + at);
         let line_end = line_end.or((limit == bytes.len()).then_some(limit));
-        let (lasting, opens) =
-            lasting_part(&bytes[start..line_end.unwrap_or(limit.max(mark.at))], mark.at - start, mark);
+        let (lasting, opens) = lasting_part(
+            &bytes[start..line_end.unwrap_or(limit.max(mark.at))],
+            mark.at - start,
+            mark,
+        );
         if mark.at > first.at {
             let is_near = memchr_iter(b'\n', &bytes[end..start]).count() <= NEAR_LINES;
-            let is_enough = mark.at - first.at > ENOUGH_BYTES && (line_end.is_none() || opens && !last_opened);
+            let is_enough =
+                mark.at - first.at > ENOUGH_BYTES && (line_end.is_none() || opens && !last_opened);
             if !is_near || is_enough {
                 break start;
             }
@@ -149,7 +194,12 @@ fn gather<'a>(bytes: &'a [u8], taken: usize, first: Mark, fingerprints: &'a mut 
             None => break horizon,
         }
     };
-    Passage { bytes, marked: first.at..end, free: taken..free_end, fingerprints }
+    Passage {
+        bytes,
+        marked: first.at..end,
+        free: taken..free_end,
+        fingerprints,
+    }
 }
 
 /// The part of a line that a repeat of it shares, and whether it begins a message. The line's first mark is at `at`.
@@ -157,15 +207,22 @@ fn lasting_part(line: &[u8], at: usize, mark: Mark) -> (&[u8], bool) {
     let (lead, rest) = line.split_at(at);
     let (part, opens) = match rest.strip_prefix(b"dyld[") {
         Some(tagged) => {
-            let message = &tagged[tagged.iter().take_while(|byte| byte.is_ascii_digit()).count()..];
+            let message = &tagged[tagged
+                .iter()
+                .take_while(|byte| byte.is_ascii_digit())
+                .count()..];
             (message, !message.starts_with(b"]:  "))
         }
-        None if SELF_CONTAINED.iter().any(|words| rest.starts_with(words.as_bytes())) => {
+        None if SELF_CONTAINED
+            .iter()
+            .any(|words| rest.starts_with(words.as_bytes())) =>
+        {
             (rest, mark.index < OPENING.len())
         }
         None => {
             // glibc names the file before its words. A slash before a digit is a date's.
-            let path = memchr_iter(b'/', lead).find(|&slash| !line.get(slash + 1).is_some_and(u8::is_ascii_digit));
+            let path = memchr_iter(b'/', lead)
+                .find(|&slash| !line.get(slash + 1).is_some_and(u8::is_ascii_digit));
             let word = memrchr(b' ', &lead[..path.unwrap_or(at)]).map_or(0, |space| space + 1);
             (&line[word..], mark.index < OPENING.len())
         }
@@ -180,10 +237,22 @@ fn lasting_part(line: &[u8], at: usize, mark: Mark) -> (&[u8], bool) {
 /// Where to divide an endless line: between the two marks that are farthest apart, at an escaped line end if it has one.
 fn quietest_point(bytes: &[u8], range: Range<usize>) -> usize {
     let marks = MARKS.find_iter(Input::new(bytes).span(range.clone()));
-    let openings = marks.filter(|mark| mark.pattern().as_usize() < OPENING.len()).map(|mark| mark.start());
-    let points: Vec<usize> = [range.start].into_iter().chain(openings).chain([range.end]).collect();
-    let gap = points.windows(2).map(|pair| pair[0]..pair[1]).max_by_key(Range::len).unwrap_or(range);
+    let openings = marks
+        .filter(|mark| mark.pattern().as_usize() < OPENING.len())
+        .map(|mark| mark.start());
+    let points: Vec<usize> = [range.start]
+        .into_iter()
+        .chain(openings)
+        .chain([range.end])
+        .collect();
+    let gap = points
+        .windows(2)
+        .map(|pair| pair[0]..pair[1])
+        .max_by_key(Range::len)
+        .unwrap_or(range);
     let between = &bytes[gap.clone()];
     let point = between.rfind(b"\\n").or_else(|| between.rfind_byte(b' '));
-    point.map_or(gap.end.saturating_sub(MARK_BYTES).max(gap.start), |at| gap.start + at)
+    point.map_or(gap.end.saturating_sub(MARK_BYTES).max(gap.start), |at| {
+        gap.start + at
+    })
 }

@@ -23,23 +23,45 @@ pub fn errors(text: &[u8], errors: &mut Vec<Located>) -> bool {
         let whole = line.get_match();
         let group = |name| line.name(name).map(|group| group.as_bytes());
         let search = |name| {
-            (whole.start(), LoggedError { dependency: Some(Name::new(name)), ..LoggedError::dyld(Fault::Searched) })
+            (
+                whole.start(),
+                LoggedError {
+                    dependency: Some(Name::new(name)),
+                    ..LoggedError::dyld(Fault::Searched)
+                },
+            )
         };
-        let candidate = |path, rule: &[u8]| Candidate { path, reason: Name::default(), rule: Some(Name::new(rule)) };
+        let candidate = |path, rule: &[u8]| Candidate {
+            path,
+            reason: Name::default(),
+            rule: Some(Name::new(rule)),
+        };
         let key = group("process").or(group("name")).unwrap_or_default();
         if let Some(wanted) = group("wanted") {
             errors.extend(open.insert(key, search(wanted)));
         } else if group("failed").is_some() {
-            let tried = names::path_at(&text[whole.end()..]).map(|path| candidate(path, b"LC_RPATH"));
-            open.entry(key).or_insert_with(|| search(key)).1.tried.extend(tried);
+            let tried =
+                names::path_at(&text[whole.end()..]).map(|path| candidate(path, b"LC_RPATH"));
+            open.entry(key)
+                .or_insert_with(|| search(key))
+                .1
+                .tried
+                .extend(tried);
         } else if let Some((_, error)) = open.get_mut(key) {
-            match (group("path").zip(group("rule")), group("refusal"), error.tried.last_mut()) {
+            match (
+                group("path").zip(group("rule")),
+                group("refusal"),
+                error.tried.last_mut(),
+            ) {
                 (Some((path, rule)), ..) => error.tried.push(candidate(Name::new(path), rule)),
                 (_, Some(refusal), Some(last)) => last.reason = Name::new(refusal),
                 _ => drop(open.remove(key)),
             }
         }
     }
-    errors.extend(open.into_values().filter(|(_, error)| !error.tried.is_empty()));
+    errors.extend(
+        open.into_values()
+            .filter(|(_, error)| !error.tried.is_empty()),
+    );
     is_trace
 }

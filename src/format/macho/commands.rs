@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use goblin::mach::cputype::{CPU_SUBTYPE_MASK, CPU_TYPE_ARM64, CPU_TYPE_X86, CPU_TYPE_X86_64};
 use goblin::mach::header::{Header32, MH_CIGAM, MH_CIGAM_64, MH_MAGIC, MH_MAGIC_64};
-use goblin::mach::load_command::{LC_LOAD_DYLIB, LC_LOAD_UPWARD_DYLIB, LC_LOAD_WEAK_DYLIB, LC_REEXPORT_DYLIB};
+use goblin::mach::load_command::{
+    LC_LOAD_DYLIB, LC_LOAD_UPWARD_DYLIB, LC_LOAD_WEAK_DYLIB, LC_REEXPORT_DYLIB,
+};
 use scroll::{BE, Endian, LE, Pread};
 
 use crate::format::lookalike;
@@ -34,7 +36,10 @@ pub struct Command<'a> {
 }
 
 pub fn announces(start: &[u8]) -> bool {
-    matches!(start.pread_with(0, LE), Ok(MH_MAGIC | MH_MAGIC_64 | MH_CIGAM | MH_CIGAM_64))
+    matches!(
+        start.pread_with(0, LE),
+        Ok(MH_MAGIC | MH_MAGIC_64 | MH_CIGAM | MH_CIGAM_64)
+    )
 }
 
 pub fn arch_of(cpu: u32, subtype: u32) -> Arch {
@@ -64,25 +69,41 @@ impl Commands {
         };
         let cut = || Unreadable::Truncated("load commands exceed length of file".into());
         let header: Header32 = start.pread_with(0, endian).map_err(|_| cut())?;
-        let mut commands = Self { header, endian, is_64, bytes: Vec::new(), places: Vec::new() };
+        let mut commands = Self {
+            header,
+            endian,
+            is_64,
+            bytes: Vec::new(),
+            places: Vec::new(),
+        };
         let end = slice.start + commands.header_size() as u64 + u64::from(header.sizeofcmds);
         if end > slice.end {
             return Err(cut());
         }
         if header.sizeofcmds > MAX_COMMANDS_SIZE {
-            return Err(Unreadable::TooLarge("its load commands take more than 16 MiB".into()));
+            return Err(Unreadable::TooLarge(
+                "its load commands take more than 16 MiB".into(),
+            ));
         }
         commands.bytes = source.read(slice.start..end)?;
         let mut at = commands.header_size();
         for index in 0..header.ncmds {
-            let damaged =
-                |why| Unreadable::Damaged(format!("malformed load command #{index} of {}: {why}", header.ncmds));
-            let size =
-                commands.bytes.pread_with::<u32>(at + 4, endian).map_err(|_| damaged("off end of sizeofcmds"))?;
+            let damaged = |why| {
+                Unreadable::Damaged(format!(
+                    "malformed load command #{index} of {}: {why}",
+                    header.ncmds
+                ))
+            };
+            let size = commands
+                .bytes
+                .pread_with::<u32>(at + 4, endian)
+                .map_err(|_| damaged("off end of sizeofcmds"))?;
             match size as usize {
                 0..8 => return Err(damaged("size too small")),
                 size if size % 4 != 0 => return Err(damaged("size not a multiple of 4")),
-                size if at + size > commands.bytes.len() => return Err(damaged("size too large for sizeofcmds")),
+                size if at + size > commands.bytes.len() => {
+                    return Err(damaged("size too large for sizeofcmds"));
+                }
                 size => commands.places.push(at..at + size),
             }
             at += size as usize;
@@ -97,7 +118,11 @@ impl Commands {
     pub fn iter(&self) -> impl Iterator<Item = Command<'_>> {
         self.places.iter().map(|place| {
             let bytes = &self.bytes[place.clone()];
-            Command { kind: bytes.pread_with(0, self.endian).expect("at least 8 bytes"), bytes, endian: self.endian }
+            Command {
+                kind: bytes.pread_with(0, self.endian).expect("at least 8 bytes"),
+                bytes,
+                endian: self.endian,
+            }
         })
     }
 }
@@ -109,12 +134,19 @@ impl<'a> Command<'a> {
 
     /// One of the four commands that load a library and take an ordinal.
     pub fn links_library(&self) -> bool {
-        matches!(self.kind, LC_LOAD_DYLIB | LC_LOAD_WEAK_DYLIB | LC_REEXPORT_DYLIB | LC_LOAD_UPWARD_DYLIB)
+        matches!(
+            self.kind,
+            LC_LOAD_DYLIB | LC_LOAD_WEAK_DYLIB | LC_REEXPORT_DYLIB | LC_LOAD_UPWARD_DYLIB
+        )
     }
 
     /// The string of a dylib, rpath or environment command, and whether it ends inside the command.
     pub fn string(&self) -> (&'a [u8], bool) {
-        let rest = self.word(8).ok().and_then(|offset| self.bytes.get(offset as usize..)).unwrap_or_default();
+        let rest = self
+            .word(8)
+            .ok()
+            .and_then(|offset| self.bytes.get(offset as usize..))
+            .unwrap_or_default();
         memchr::memchr(0, rest).map_or((rest, false), |end| (&rest[..end], true))
     }
 }

@@ -18,7 +18,11 @@ pub struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub fn new(source: &'a dyn Source, image: &Image) -> Self {
         let original = image.offset..image.offset + image.size;
-        Self { source, rewrite: Rewrite::from_iter([Piece::Keep(original.clone())]), original }
+        Self {
+            source,
+            rewrite: Rewrite::from_iter([Piece::Keep(original.clone())]),
+            original,
+        }
     }
 
     pub fn is_changed(&self) -> bool {
@@ -38,15 +42,22 @@ impl<'a> Draft<'a> {
     pub fn patch(&mut self, at: u64, bytes: &[u8]) -> io::Result<()> {
         let old = self.read(at..at + bytes.len() as u64)?;
         let differs = |&index: &usize| old[index] != bytes[index];
-        if let (Some(first), Some(last)) = ((0..old.len()).find(differs), (0..old.len()).rfind(differs)) {
-            self.rewrite.overwrite(at + first as u64, &bytes[first..=last]);
+        if let (Some(first), Some(last)) =
+            ((0..old.len()).find(differs), (0..old.len()).rfind(differs))
+        {
+            self.rewrite
+                .overwrite(at + first as u64, &bytes[first..=last]);
         }
         Ok(())
     }
 
     /// What follows `range` moves if the sizes differ.
     pub fn replace(&mut self, range: Range<u64>, pieces: impl IntoIterator<Item = Piece>) {
-        self.rewrite = self.pieces(0..range.start).chain(pieces).chain(self.pieces(range.end..self.len())).collect();
+        self.rewrite = self
+            .pieces(0..range.start)
+            .chain(pieces)
+            .chain(self.pieces(range.end..self.len()))
+            .collect();
     }
 
     pub fn finish(self) -> Rewrite {
@@ -68,7 +79,11 @@ impl Source for Draft<'_> {
             }
             buffer = later;
         }
-        if buffer.is_empty() { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+        if buffer.is_empty() {
+            Ok(())
+        } else {
+            Err(io::ErrorKind::UnexpectedEof.into())
+        }
     }
 }
 

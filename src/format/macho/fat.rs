@@ -45,26 +45,47 @@ impl Table {
         }
         let cut = |_| Unreadable::Truncated("the table of slices is incomplete".into());
         let word = |at| bytes.pread_with::<u32>(at, BE).map_err(cut);
-        let mut table = Self { wide: word(0)? == MAGIC_64, slices: Vec::new() };
+        let mut table = Self {
+            wide: word(0)? == MAGIC_64,
+            slices: Vec::new(),
+        };
         let count = word(4)?;
         if !(1..=MAX_SLICES).contains(&count) {
-            return Err(Unreadable::Damaged(format!("a universal file cannot have {count} slices")));
+            return Err(Unreadable::Damaged(format!(
+                "a universal file cannot have {count} slices"
+            )));
         }
         for index in 0..count as usize {
             let at = table.entry_offset(index);
             let arch = arch_of(word(at)?, word(at + 4)?);
             let (offset, size): (u64, u64) = match table.wide {
-                true => (bytes.pread_with(at + 8, BE).map_err(cut)?, bytes.pread_with(at + 16, BE).map_err(cut)?),
+                true => (
+                    bytes.pread_with(at + 8, BE).map_err(cut)?,
+                    bytes.pread_with(at + 16, BE).map_err(cut)?,
+                ),
                 false => (word(at + 8)?.into(), word(at + 12)?.into()),
             };
             if offset.saturating_add(size) > source.len() {
-                return Err(Unreadable::Truncated(format!("slice {arch} extends beyond end of file")));
+                return Err(Unreadable::Truncated(format!(
+                    "slice {arch} extends beyond end of file"
+                )));
             }
             let alignment = word(at + if table.wide { 24 } else { 16 })?;
-            table.slices.push(Slice { arch, range: offset..offset + size, alignment });
+            table.slices.push(Slice {
+                arch,
+                range: offset..offset + size,
+                alignment,
+            });
         }
         // dyld refuses any overlap. A little can still be described; more would have one slice read many times.
-        if table.slices.iter().map(|slice| slice.range.end - slice.range.start).sum::<u64>() / 2 > source.len() {
+        if table
+            .slices
+            .iter()
+            .map(|slice| slice.range.end - slice.range.start)
+            .sum::<u64>()
+            / 2
+            > source.len()
+        {
             return Err(Unreadable::Damaged("overlapping slices".into()));
         }
         Ok(Some(table))
@@ -75,7 +96,11 @@ impl Table {
     }
 
     /// The file with `contents` in place of its slices. One moves only if the one before it has grown into it.
-    pub fn assemble(&self, source: &dyn Source, contents: Vec<Rewrite>) -> Result<Rewrite, EditError> {
+    pub fn assemble(
+        &self,
+        source: &dyn Source,
+        contents: Vec<Rewrite>,
+    ) -> Result<Rewrite, EditError> {
         let mut in_file_order: Vec<_> = self.slices.iter().zip(contents).enumerate().collect();
         in_file_order.sort_by_key(|(_, (slice, _))| slice.range.start);
         let mut old_end = self.entry_offset(self.slices.len()) as u64;
@@ -90,7 +115,11 @@ impl Table {
                 file.push(Piece::Keep(file.len()..old.start));
             } else {
                 // Never less than arm64's page, and never more than lipo allows.
-                file.push(zeros(file.len().next_multiple_of(1 << slice.alignment.clamp(14, 15)) - file.len()));
+                file.push(zeros(
+                    file.len()
+                        .next_multiple_of(1 << slice.alignment.clamp(14, 15))
+                        - file.len(),
+                ));
             }
             let (start, size) = (file.len(), content.len());
             content.slice(0..size).for_each(|piece| file.push(piece));
@@ -110,13 +139,21 @@ impl Table {
     pub fn defect(&self) -> Option<String> {
         self.slices.iter().enumerate().find_map(|(index, slice)| {
             let earlier = &self.slices[..index];
-            let page = if slice.arch.is_arm64() { 0x4000 } else { 0x1000 };
+            let page = if slice.arch.is_arm64() {
+                0x4000
+            } else {
+                0x1000
+            };
             if earlier.iter().any(|other| other.arch == slice.arch) {
                 Some(format!("duplicate {} slices", slice.arch))
-            } else if earlier.iter().any(|o| o.range.start < slice.range.end && slice.range.start < o.range.end) {
+            } else if earlier
+                .iter()
+                .any(|o| o.range.start < slice.range.end && slice.range.start < o.range.end)
+            {
                 Some("overlapping slices".into())
             } else {
-                (slice.range.start % page != 0).then(|| format!("slice {} is not page aligned", slice.arch))
+                (slice.range.start % page != 0)
+                    .then(|| format!("slice {} is not page aligned", slice.arch))
             }
         })
     }

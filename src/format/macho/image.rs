@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use goblin::mach::constants::{S_GB_ZEROFILL, S_THREAD_LOCAL_ZEROFILL, S_ZEROFILL, SECTION_TYPE};
-use goblin::mach::header::{MH_BUNDLE, MH_CORE, MH_DSYM, MH_DYLIB, MH_DYLIB_STUB, MH_DYLINKER, MH_EXECUTE, MH_OBJECT};
+use goblin::mach::header::{
+    MH_BUNDLE, MH_CORE, MH_DSYM, MH_DYLIB, MH_DYLIB_STUB, MH_DYLINKER, MH_EXECUTE, MH_OBJECT,
+};
 use goblin::mach::load_command::*;
 use goblin::mach::segment::Section;
 use scroll::Pread;
@@ -22,17 +24,30 @@ const DYLIB_USE_MARKER: u32 = 0x1a74_1800;
 pub fn read(source: &dyn Source, slice: Range<u64>) -> Result<Image, Unreadable> {
     let commands = Commands::read(source, slice.clone())?;
     let mut image = interpret(&commands, slice)?;
-    let Detail::MachO(macho) = &mut image.detail else { unreachable!("interpret makes Mach-O images") };
+    let Detail::MachO(macho) = &mut image.detail else {
+        unreachable!("interpret makes Mach-O images")
+    };
     if matches!(image.kind, Kind::Other(_)) {
         return Ok(image);
     }
-    if let Some(segment) = macho.segments.iter().find(|s| s.offset.saturating_add(s.file_size) > image.size) {
+    if let Some(segment) = macho
+        .segments
+        .iter()
+        .find(|s| s.offset.saturating_add(s.file_size) > image.size)
+    {
         let name = &segment.name;
-        return Err(Unreadable::Truncated(format!("segment '{name}' load command content extends beyond end of file")));
+        return Err(Unreadable::Truncated(format!(
+            "segment '{name}' load command content extends beyond end of file"
+        )));
     }
     if !macho.tables.signature.is_empty() {
         let slice = image.offset..image.offset + image.size;
-        macho.signature = Some(signature::read(source, slice, &macho.tables.signature, commands.bytes.len() as u64)?);
+        macho.signature = Some(signature::read(
+            source,
+            slice,
+            &macho.tables.signature,
+            commands.bytes.len() as u64,
+        )?);
     }
     Ok(image)
 }
@@ -55,13 +70,28 @@ pub fn interpret(commands: &Commands, slice: Range<u64>) -> Result<Image, Unread
         content_start: size,
     };
     for (index, command) in commands.iter().enumerate() {
-        let short = |_| Unreadable::Damaged(format!("load command #{index} {} size wrong", cmd_to_str(command.kind)));
+        let short = |_| {
+            Unreadable::Damaged(format!(
+                "load command #{index} {} size wrong",
+                cmd_to_str(command.kind)
+            ))
+        };
         reader.take(index, command).map_err(short)?;
     }
-    let Interpreter { mut macho, install_name, dependencies, rpaths, content_start } = reader;
+    let Interpreter {
+        mut macho,
+        install_name,
+        dependencies,
+        rpaths,
+        content_start,
+    } = reader;
     macho.header_room = content_start.saturating_sub(commands.bytes.len() as u64);
     if macho.builds.is_empty() {
-        let version = if arch.is_arm64() { Version::new(11, 0) } else { Version::new(10, 5) };
+        let version = if arch.is_arm64() {
+            Version::new(11, 0)
+        } else {
+            Version::new(10, 5)
+        };
         macho.builds.push(Build {
             platform: Platform::MACOS,
             min_os: version,
@@ -69,11 +99,24 @@ pub fn interpret(commands: &Commands, slice: Range<u64>) -> Result<Image, Unread
             source: BuildSource::Implied,
         });
     }
-    for build in macho.builds.iter_mut().filter(|build| build.source == BuildSource::VersionMin) {
+    for build in macho
+        .builds
+        .iter_mut()
+        .filter(|build| build.source == BuildSource::VersionMin)
+    {
         build.platform = simulator_of(build.platform, arch);
     }
     let (kind, detail) = (kind_of(header.filetype), Detail::MachO(Box::new(macho)));
-    Ok(Image { arch, kind, offset: slice.start, size, install_name, dependencies, rpaths, detail })
+    Ok(Image {
+        arch,
+        kind,
+        offset: slice.start,
+        size,
+        install_name,
+        dependencies,
+        rpaths,
+        detail,
+    })
 }
 
 fn kind_of(filetype: u32) -> Kind {
@@ -118,22 +161,35 @@ impl Interpreter {
         };
         let version = |at| command.word(at).map(Version::from_packed);
         let old_build = |platform| -> Result<Build, scroll::Error> {
-            Ok(Build { platform, min_os: version(8)?, sdk: version(12)?, source: BuildSource::VersionMin })
+            Ok(Build {
+                platform,
+                min_os: version(8)?,
+                sdk: version(12)?,
+                source: BuildSource::VersionMin,
+            })
         };
         let tables = &mut self.macho.tables;
         match command.kind {
             _ if command.links_library() => {
                 let (current_version, compatibility_version) = (version(16)?, version(20)?);
                 let (name, linkage) = (self.string(index, command), linkage(command)?);
-                self.dependencies.push(Dependency { name, linkage, compatibility_version, current_version });
+                self.dependencies.push(Dependency {
+                    name,
+                    linkage,
+                    compatibility_version,
+                    current_version,
+                });
             }
             LC_LAZY_LOAD_DYLIB => {
                 let name = self.string(index, command);
                 self.macho.lazy_libraries.push(name);
             }
-            LC_ID_DYLIB if self.install_name.is_some() => self.defect("too many LC_ID_DYLIB load commands".into()),
+            LC_ID_DYLIB if self.install_name.is_some() => {
+                self.defect("too many LC_ID_DYLIB load commands".into())
+            }
             LC_ID_DYLIB => {
-                (self.macho.current_version, self.macho.compatibility_version) = (version(16)?, version(20)?);
+                (self.macho.current_version, self.macho.compatibility_version) =
+                    (version(16)?, version(20)?);
                 self.install_name = Some(self.string(index, command));
             }
             LC_RPATH => {
@@ -145,29 +201,51 @@ impl Interpreter {
                 self.macho.environment.push(setting);
             }
             LC_SEGMENT | LC_SEGMENT_64 => self.segment(command)?,
-            LC_UUID if self.macho.uuid.is_some() => self.defect("too many LC_UUID load commands".into()),
-            LC_UUID => self.macho.uuid = Some(command.bytes.pread_with::<UuidCommand>(0, command.endian)?.uuid),
+            LC_UUID if self.macho.uuid.is_some() => {
+                self.defect("too many LC_UUID load commands".into())
+            }
+            LC_UUID => {
+                self.macho.uuid = Some(
+                    command
+                        .bytes
+                        .pread_with::<UuidCommand>(0, command.endian)?
+                        .uuid,
+                )
+            }
             LC_BUILD_VERSION => {
                 let (platform, source) = (Platform(command.word(8)?), BuildSource::BuildVersion);
-                self.macho.builds.push(Build { platform, min_os: version(12)?, sdk: version(16)?, source });
+                self.macho.builds.push(Build {
+                    platform,
+                    min_os: version(12)?,
+                    sdk: version(16)?,
+                    source,
+                });
             }
             LC_VERSION_MIN_MACOSX => self.macho.builds.push(old_build(Platform::MACOS)?),
             LC_VERSION_MIN_IPHONEOS => self.macho.builds.push(old_build(Platform::IOS)?),
             LC_VERSION_MIN_TVOS => self.macho.builds.push(old_build(Platform::TVOS)?),
             LC_VERSION_MIN_WATCHOS => self.macho.builds.push(old_build(Platform::WATCHOS)?),
             LC_DYLD_INFO | LC_DYLD_INFO_ONLY => {
-                (tables.binds, tables.lazy_binds, tables.exports) = (table(16, 1)?, table(32, 1)?, table(40, 1)?);
+                (tables.binds, tables.lazy_binds, tables.exports) =
+                    (table(16, 1)?, table(32, 1)?, table(40, 1)?);
                 tables.compressed = true;
             }
-            LC_DYLD_CHAINED_FIXUPS => (tables.chained_fixups, tables.compressed) = (table(8, 1)?, true),
+            LC_DYLD_CHAINED_FIXUPS => {
+                (tables.chained_fixups, tables.compressed) = (table(8, 1)?, true)
+            }
             LC_DYLD_EXPORTS_TRIE => tables.exports = table(8, 1)?,
             LC_SYMTAB => {
-                (tables.symbols, tables.strings) = (table(8, if self.macho.is_64 { 16 } else { 12 })?, table(16, 1)?);
+                (tables.symbols, tables.strings) = (
+                    table(8, if self.macho.is_64 { 16 } else { 12 })?,
+                    table(16, 1)?,
+                );
             }
             LC_CODE_SIGNATURE => tables.signature = table(8, 1)?,
             LC_MAIN | LC_FILESET_ENTRY => {}
             kind if kind & LC_REQ_DYLD != 0 => {
-                self.defect(format!("load command #{index} unknown required load command {kind:#010X}"));
+                self.defect(format!(
+                    "load command #{index} unknown required load command {kind:#010X}"
+                ));
             }
             _ => {}
         }
@@ -181,7 +259,9 @@ impl Interpreter {
     fn string(&mut self, index: usize, command: Command) -> Name {
         let (text, terminated) = command.string();
         if !terminated {
-            self.defect(format!("load command #{index} string extends beyond end of load command"));
+            self.defect(format!(
+                "load command #{index} string extends beyond end of load command"
+            ));
         }
         Name::new(text)
     }
@@ -190,26 +270,41 @@ impl Interpreter {
         let (bytes, endian, at) = (command.bytes, command.endian, &mut 0);
         let (segment, sections) = if command.kind == LC_SEGMENT_64 {
             let raw: SegmentCommand64 = bytes.gread_with(at, endian)?;
-            let sections = (0..raw.nsects).map(|_| bytes.gread_with::<Section64>(at, endian).map(Section::from));
+            let sections = (0..raw.nsects)
+                .map(|_| bytes.gread_with::<Section64>(at, endian).map(Section::from));
             let extent = [raw.vmaddr, raw.vmsize, raw.fileoff, raw.filesize];
-            (segment(&raw.segname, extent, raw.initprot, raw.flags), sections.collect::<Result<Vec<_>, _>>()?)
+            (
+                segment(&raw.segname, extent, raw.initprot, raw.flags),
+                sections.collect::<Result<Vec<_>, _>>()?,
+            )
         } else {
             let raw: SegmentCommand32 = bytes.gread_with(at, endian)?;
-            let sections = (0..raw.nsects).map(|_| bytes.gread_with::<Section32>(at, endian).map(Section::from));
+            let sections = (0..raw.nsects)
+                .map(|_| bytes.gread_with::<Section32>(at, endian).map(Section::from));
             let extent = [raw.vmaddr, raw.vmsize, raw.fileoff, raw.filesize].map(u64::from);
-            (segment(&raw.segname, extent, raw.initprot, raw.flags), sections.collect::<Result<Vec<_>, _>>()?)
+            (
+                segment(&raw.segname, extent, raw.initprot, raw.flags),
+                sections.collect::<Result<Vec<_>, _>>()?,
+            )
         };
         for section in &sections {
-            let zero_fill =
-                matches!(section.flags & SECTION_TYPE, S_ZEROFILL | S_GB_ZEROFILL | S_THREAD_LOCAL_ZEROFILL);
+            let zero_fill = matches!(
+                section.flags & SECTION_TYPE,
+                S_ZEROFILL | S_GB_ZEROFILL | S_THREAD_LOCAL_ZEROFILL
+            );
             if section.size > 0 && section.offset > 0 && !zero_fill {
                 self.content_start = self.content_start.min(section.offset.into());
             }
-            self.macho.restricted |= segment.name == "__RESTRICT" && fixed_name(&section.sectname) == "__restrict";
+            self.macho.restricted |=
+                segment.name == "__RESTRICT" && fixed_name(&section.sectname) == "__restrict";
         }
         if segment.file_size > 0 {
             // The commands cannot outgrow the segment that maps them, nor reach into another.
-            let bound = if segment.offset == 0 { segment.file_size } else { segment.offset };
+            let bound = if segment.offset == 0 {
+                segment.file_size
+            } else {
+                segment.offset
+            };
             self.content_start = self.content_start.min(bound);
         }
         self.macho.segments.push(segment);
@@ -217,8 +312,21 @@ impl Interpreter {
     }
 }
 
-fn segment(name: &[u8], [address, memory_size, offset, file_size]: [u64; 4], protection: u32, flags: u32) -> Segment {
-    Segment { name: fixed_name(name), address, memory_size, offset, file_size, protection, flags }
+fn segment(
+    name: &[u8],
+    [address, memory_size, offset, file_size]: [u64; 4],
+    protection: u32,
+    flags: u32,
+) -> Segment {
+    Segment {
+        name: fixed_name(name),
+        address,
+        memory_size,
+        offset,
+        file_size,
+        protection,
+        flags,
+    }
 }
 
 fn fixed_name(field: &[u8]) -> Name {
@@ -233,5 +341,10 @@ fn linkage(command: Command) -> Result<Linkage, scroll::Error> {
         LC_LOAD_UPWARD_DYLIB => 4,
         _ => 0,
     };
-    Ok(Linkage { weak: flags & 1 != 0, reexport: flags & 2 != 0, upward: flags & 4 != 0, delay_init: flags & 8 != 0 })
+    Ok(Linkage {
+        weak: flags & 1 != 0,
+        reexport: flags & 2 != 0,
+        upward: flags & 4 != 0,
+        delay_init: flags & 8 != 0,
+    })
 }

@@ -28,8 +28,15 @@ pub(super) fn read(source: &dyn Source) -> Result<Binary, Unreadable> {
     let Some(table) = fat::Table::read(source)? else {
         return image::read(source, 0..source.len()).map(Binary::single);
     };
-    let images = table.slices.iter().map(|slice| image::read(source, slice.range.clone()).map(Into::into));
-    Ok(Binary { images: images.collect::<Result<_, _>>()?, universal: true, table_defect: table.defect() })
+    let images = table
+        .slices
+        .iter()
+        .map(|slice| image::read(source, slice.range.clone()).map(Into::into));
+    Ok(Binary {
+        images: images.collect::<Result<_, _>>()?,
+        universal: true,
+        table_defect: table.defect(),
+    })
 }
 
 impl From<scroll::Error> for Unreadable {

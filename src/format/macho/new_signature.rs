@@ -54,9 +54,15 @@ impl NewSignature {
         };
         let follows = |other: &Segment| {
             other.name != linkedit.name
-                && (other.offset + other.file_size > linkedit.offset || other.address > linkedit.address)
+                && (other.offset + other.file_size > linkedit.offset
+                    || other.address > linkedit.address)
         };
-        let is_repeated = macho.segments.iter().filter(|segment| segment.name == linkedit.name).count() > 1;
+        let is_repeated = macho
+            .segments
+            .iter()
+            .filter(|segment| segment.name == linkedit.name)
+            .count()
+            > 1;
         if is_repeated || macho.segments.iter().any(follows) {
             return Err(unsignable("__LINKEDIT is not its last segment"));
         }
@@ -73,31 +79,73 @@ impl NewSignature {
         }
         let content_end = content_end(draft, macho, linkedit)?;
         let start = content_end.next_multiple_of(16);
-        let blobs: u64 = identity.blobs.values().map(|blob| 8 + blob.len() as u64).sum();
+        let blobs: u64 = identity
+            .blobs
+            .values()
+            .map(|blob| 8 + blob.len() as u64)
+            .sum();
         let directory = identity.hashes_offset() + HASH_SIZE * start.div_ceil(1 << PAGE_SHIFT);
         let size = (20 + directory + blobs).next_multiple_of(16);
         let file_size = u64::from(narrow(start + size)?) - linkedit.offset;
         let memory_size = linkedit.memory_size.max(file_size.next_multiple_of(0x4000));
-        let executable = [text.offset, text.file_size, u64::from(image.kind == Kind::Executable)];
-        let linkedit = Segment { file_size, memory_size, ..linkedit.clone() };
-        Ok(Self { start, size, linkedit, content_end, executable, identity })
+        let executable = [
+            text.offset,
+            text.file_size,
+            u64::from(image.kind == Kind::Executable),
+        ];
+        let linkedit = Segment {
+            file_size,
+            memory_size,
+            ..linkedit.clone()
+        };
+        Ok(Self {
+            start,
+            size,
+            linkedit,
+            content_end,
+            executable,
+            identity,
+        })
     }
 
     /// Says whether the signature that it replaces had a certificate.
     pub fn write(self, draft: &mut Draft) -> Result<bool, EditError> {
-        draft.replace(self.content_end..draft.len(), [zeros(self.start - self.content_end)]);
+        draft.replace(
+            self.content_end..draft.len(),
+            [zeros(self.start - self.content_end)],
+        );
         let blobs = std::iter::once((0, self.directory(draft)?)).chain(self.identity.blobs);
-        let blobs: Vec<_> = blobs.map(|(slot, blob)| (slot, Rewrite::from_iter([Piece::New(blob.into())]))).collect();
+        let blobs: Vec<_> = blobs
+            .map(|(slot, blob)| (slot, Rewrite::from_iter([Piece::New(blob.into())])))
+            .collect();
         let packed = superblob(&blobs);
-        draft.replace(self.start..self.start, packed.slice(0..packed.len()).chain([zeros(self.size - packed.len())]));
+        draft.replace(
+            self.start..self.start,
+            packed
+                .slice(0..packed.len())
+                .chain([zeros(self.size - packed.len())]),
+        );
         Ok(self.identity.was_certified)
     }
 
     fn directory(&self, code: &Draft) -> io::Result<Vec<u8>> {
         let identity = &self.identity;
-        let (pages, hashes) = (self.start.div_ceil(1 << PAGE_SHIFT), identity.hashes_offset());
-        let mut bytes = words(&[DIRECTORY_MAGIC, (hashes + pages * HASH_SIZE) as u32, VERSION, identity.flags]);
-        bytes.extend(words(&[hashes as u32, FIELDS_SIZE as u32, identity.special_slots(), pages as u32]));
+        let (pages, hashes) = (
+            self.start.div_ceil(1 << PAGE_SHIFT),
+            identity.hashes_offset(),
+        );
+        let mut bytes = words(&[
+            DIRECTORY_MAGIC,
+            (hashes + pages * HASH_SIZE) as u32,
+            VERSION,
+            identity.flags,
+        ]);
+        bytes.extend(words(&[
+            hashes as u32,
+            FIELDS_SIZE as u32,
+            identity.special_slots(),
+            pages as u32,
+        ]));
         bytes.extend(words(&[self.start as u32]));
         bytes.extend([HASH_SIZE as u8, HASH_TYPE_SHA256, 0, PAGE_SHIFT]);
         // No scatter list, no team, and no 64-bit code limit.
@@ -105,10 +153,17 @@ impl NewSignature {
         bytes.extend(self.executable.iter().flat_map(|field| field.to_be_bytes()));
         bytes.extend(identity.identifier.iter().chain(&[0]));
         for slot in (1..=identity.special_slots()).rev() {
-            bytes.extend(identity.special_hashes.get(&slot).map_or(&[0; HASH_SIZE as usize][..], Vec::as_slice));
+            bytes.extend(
+                identity
+                    .special_hashes
+                    .get(&slot)
+                    .map_or(&[0; HASH_SIZE as usize][..], Vec::as_slice),
+            );
         }
         for start in (0..self.start).step_by(1 << PAGE_SHIFT) {
-            bytes.extend(Sha256::digest(code.read(start..self.start.min(start + (1 << PAGE_SHIFT)))?));
+            bytes.extend(Sha256::digest(
+                code.read(start..self.start.min(start + (1 << PAGE_SHIFT)))?,
+            ));
         }
         Ok(bytes)
     }
@@ -118,16 +173,29 @@ impl NewSignature {
 fn content_end(draft: &Draft, macho: &MachO, linkedit: &Segment) -> Result<u64, EditError> {
     let (tables, end) = (&macho.tables, linkedit.offset + linkedit.file_size);
     let old = &tables.signature;
-    let others =
-        [&tables.binds, &tables.lazy_binds, &tables.chained_fixups, &tables.exports, &tables.symbols, &tables.strings];
-    let tables_end = others.iter().filter(|table| !table.is_empty()).fold(linkedit.offset, |end, t| end.max(t.end));
+    let others = [
+        &tables.binds,
+        &tables.lazy_binds,
+        &tables.chained_fixups,
+        &tables.exports,
+        &tables.symbols,
+        &tables.strings,
+    ];
+    let tables_end = others
+        .iter()
+        .filter(|table| !table.is_empty())
+        .fold(linkedit.offset, |end, t| end.max(t.end));
     if tables_end > end {
         return Err(unsignable("its tables reach past __LINKEDIT"));
     }
     // A damaged command may point anywhere, so the old place is given up only if it is plainly the tail.
     let is_tail = !old.is_empty() && (tables_end..=end).contains(&old.start) && old.end >= end;
     let mut has_payload = false;
-    let known_end = if is_tail && old.end <= draft.len() { old.end } else { end };
+    let known_end = if is_tail && old.end <= draft.len() {
+        old.end
+    } else {
+        end
+    };
     draft.stream(known_end..draft.len(), &mut |bytes| {
         has_payload |= bytes.iter().any(|&byte| byte != 0);
         Ok(())
@@ -141,15 +209,25 @@ fn content_end(draft: &Draft, macho: &MachO, linkedit: &Segment) -> Result<u64, 
 impl Identity {
     /// Takes over what can still be read of a damaged signature, up to the first part that cannot.
     fn salvage(&mut self, draft: &Draft, macho: &MachO) -> Result<(), Unreadable> {
-        let blobs = signature::locate_blobs(draft.source, &draft.original, &macho.tables.signature)?;
-        self.was_certified = blobs.iter().any(|(slot, blob)| *slot == SLOT_CMS && blob.end - blob.start > 8);
-        for (slot, blob) in blobs.iter().filter(|(slot, _)| matches!(*slot, SLOT_ENTITLEMENTS | 7..=11)) {
+        let blobs =
+            signature::locate_blobs(draft.source, &draft.original, &macho.tables.signature)?;
+        self.was_certified = blobs
+            .iter()
+            .any(|(slot, blob)| *slot == SLOT_CMS && blob.end - blob.start > 8);
+        for (slot, blob) in blobs
+            .iter()
+            .filter(|(slot, _)| matches!(*slot, SLOT_ENTITLEMENTS | 7..=11))
+        {
             let bytes = draft.source.read(blob.clone())?;
-            self.special_hashes.insert(*slot, Sha256::digest(&bytes).to_vec());
+            self.special_hashes
+                .insert(*slot, Sha256::digest(&bytes).to_vec());
             self.blobs.insert(*slot, bytes);
             self.flags = Signature::AD_HOC;
         }
-        for (_, blob) in blobs.iter().filter(|(slot, _)| signature::holds_directory(*slot)) {
+        for (_, blob) in blobs
+            .iter()
+            .filter(|(slot, _)| signature::holds_directory(*slot))
+        {
             let bytes = draft.source.read(blob.clone())?;
             let word = |at| bytes.pread_with::<u32>(at, BE);
             if word(0)? != DIRECTORY_MAGIC {
@@ -176,7 +254,9 @@ impl Identity {
     }
 
     fn special_slots(&self) -> u32 {
-        self.special_hashes.last_key_value().map_or(0, |(slot, _)| *slot)
+        self.special_hashes
+            .last_key_value()
+            .map_or(0, |(slot, _)| *slot)
     }
 
     fn hashes_offset(&self) -> u64 {
@@ -189,5 +269,7 @@ fn unsignable(why: &str) -> EditError {
 }
 
 pub fn narrow(value: u64) -> Result<u32, EditError> {
-    value.try_into().map_err(|_| EditError::Refused("a signature would take it past 4 GiB".into()))
+    value
+        .try_into()
+        .map_err(|_| EditError::Refused("a signature would take it past 4 GiB".into()))
 }

@@ -23,7 +23,11 @@ pub fn renew_start(draft: &mut Draft, layout: &Layout, size: u64) -> Result<bool
 
 /// Renews every hash of something in the slice. Those of a bundle's `Info.plist` and resources stay.
 pub fn renew_all(draft: &mut Draft, layout: &Layout) -> Result<bool, EditError> {
-    for (slot, blob) in layout.blobs.iter().filter(|(slot, _)| (1..0x1000).contains(slot)) {
+    for (slot, blob) in layout
+        .blobs
+        .iter()
+        .filter(|(slot, _)| (1..0x1000).contains(slot))
+    {
         let bytes = draft.source.read(blob.clone())?;
         rehash_blob(draft, layout, *slot, &bytes)?;
     }
@@ -33,7 +37,10 @@ pub fn renew_all(draft: &mut Draft, layout: &Layout) -> Result<bool, EditError> 
 pub fn unharden(draft: &mut Draft, layout: &mut Layout) -> Result<(), EditError> {
     for directory in &mut layout.directories {
         directory.flags &= !(Signature::HARDENED_RUNTIME | Signature::LIBRARY_VALIDATION);
-        draft.patch(draft.local(directory.blob.start) + 12, &directory.flags.to_be_bytes())?;
+        draft.patch(
+            draft.local(directory.blob.start) + 12,
+            &directory.flags.to_be_bytes(),
+        )?;
     }
     Ok(())
 }
@@ -46,7 +53,12 @@ fn rehash_pages(draft: &mut Draft, directory: &Directory, count: u64) -> Result<
     Ok(draft.patch(draft.local(directory.hashes), &hashes)?)
 }
 
-fn rehash_blob(draft: &mut Draft, layout: &Layout, slot: u32, blob: &[u8]) -> Result<(), EditError> {
+fn rehash_blob(
+    draft: &mut Draft,
+    layout: &Layout,
+    slot: u32,
+    blob: &[u8],
+) -> Result<(), EditError> {
     for directory in &layout.directories {
         if let Some(at) = directory.special_hash_at(slot) {
             draft.patch(draft.local(at), &directory.digest(blob))?;
@@ -62,7 +74,10 @@ fn drop_voided_certificate(draft: &mut Draft, layout: &Layout) -> Result<bool, E
     }
     for directory in &layout.directories {
         let start = draft.local(directory.blob.start);
-        draft.patch(start + 12, &(directory.flags | Signature::AD_HOC).to_be_bytes())?;
+        draft.patch(
+            start + 12,
+            &(directory.flags | Signature::AD_HOC).to_be_bytes(),
+        )?;
         // Only Apple's certificate makes code part of the platform.
         draft.patch(start + 38, &[0])?;
         if let Some(team) = directory.team.filter(|&team| team < directory.blob.end) {
@@ -87,7 +102,9 @@ fn drop_voided_certificate(draft: &mut Draft, layout: &Layout) -> Result<bool, E
     let mut packed = superblob(&layout.blobs.iter().filter_map(convert).collect::<Vec<_>>());
     let place = in_slice(&layout.place);
     let spare = (place.end - place.start).checked_sub(packed.len());
-    packed.push(zeros(spare.ok_or_else(|| EditError::Refused("the parts of its signature overlap".into()))?));
+    packed.push(zeros(spare.ok_or_else(|| {
+        EditError::Refused("the parts of its signature overlap".into())
+    })?));
     draft.replace(place, packed.slice(0..packed.len()));
     Ok(true)
 }
@@ -102,7 +119,9 @@ pub fn superblob(blobs: &[(u32, Rewrite)]) -> Rewrite {
     }
     index[1] = end as u32;
     let content = blobs.iter().flat_map(|(_, blob)| blob.slice(0..blob.len()));
-    std::iter::once(Piece::New(words(&index).into())).chain(content).collect()
+    std::iter::once(Piece::New(words(&index).into()))
+        .chain(content)
+        .collect()
 }
 
 pub fn words(words: &[u32]) -> Vec<u8> {

@@ -78,18 +78,32 @@ pub fn locate_blobs(
         }
         Ok((index.pread_with(at, BE)?, blob))
     };
-    let blobs: Vec<(u32, Range<u64>)> = (12..).step_by(8).take(count as usize).map(locate).collect::<Result<_, _>>()?;
+    let blobs: Vec<(u32, Range<u64>)> = (12..)
+        .step_by(8)
+        .take(count as usize)
+        .map(locate)
+        .collect::<Result<_, _>>()?;
     // Renewing a hash in one part must change no other.
     let clashes = |(index, (slot, blob)): (usize, &(u32, Range<u64>))| {
         blob.start < start + 12 + 8 * u64::from(count)
-            || blobs[..index].iter().any(|(other, o)| other == slot || (o.start < blob.end && blob.start < o.end))
+            || blobs[..index]
+                .iter()
+                .any(|(other, o)| other == slot || (o.start < blob.end && blob.start < o.end))
     };
-    if blobs.iter().enumerate().any(clashes) { Err(damaged("has parts that overlap")) } else { Ok(blobs) }
+    if blobs.iter().enumerate().any(clashes) {
+        Err(damaged("has parts that overlap"))
+    } else {
+        Ok(blobs)
+    }
 }
 
 impl Layout {
     /// `place` is what `LC_CODE_SIGNATURE` says, from the start of `slice`.
-    pub fn read(source: &dyn Source, slice: &Range<u64>, place: &Range<u64>) -> Result<Self, Unreadable> {
+    pub fn read(
+        source: &dyn Source,
+        slice: &Range<u64>,
+        place: &Range<u64>,
+    ) -> Result<Self, Unreadable> {
         if slice.start + place.end > slice.end {
             return Err(damaged("extends beyond the end of the file"));
         }
@@ -102,21 +116,32 @@ impl Layout {
         if directories.is_empty() {
             return Err(damaged("has no code directory"));
         }
-        Ok(Self { place: slice.start + place.start..slice.start + place.end, blobs, directories })
+        Ok(Self {
+            place: slice.start + place.start..slice.start + place.end,
+            blobs,
+            directories,
+        })
     }
 
     pub fn blob(&self, slot: u32) -> Option<Range<u64>> {
-        self.blobs.iter().find(|(found, _)| *found == slot).map(|(_, blob)| blob.clone())
+        self.blobs
+            .iter()
+            .find(|(found, _)| *found == slot)
+            .map(|(_, blob)| blob.clone())
     }
 
     /// An ad-hoc signature has no CMS blob, or an empty one.
     pub fn is_certified(&self) -> bool {
-        self.blob(SLOT_CMS).is_some_and(|blob| blob.end - blob.start > 8)
+        self.blob(SLOT_CMS)
+            .is_some_and(|blob| blob.end - blob.start > 8)
     }
 
     /// The directory that the kernel goes by.
     fn strongest(&self) -> &Directory {
-        self.directories.iter().max_by_key(|directory| directory.hash_size).expect("never empty")
+        self.directories
+            .iter()
+            .max_by_key(|directory| directory.hash_size)
+            .expect("never empty")
     }
 }
 
@@ -129,7 +154,9 @@ impl Directory {
             flags: word(12)? as u32,
             platform: byte(38)?,
             identifier: blob.start + word(20)?,
-            team: Some(if word(8)? >= 0x20200 { word(48)? } else { 0 }).filter(|&at| at > 0).map(|at| blob.start + at),
+            team: Some(if word(8)? >= 0x20200 { word(48)? } else { 0 })
+                .filter(|&at| at > 0)
+                .map(|at| blob.start + at),
             hashes: blob.start + word(16)?,
             hash_size: byte(36)?.into(),
             hash_type: byte(37)?,
@@ -143,17 +170,30 @@ impl Directory {
             code_limit,
             blob,
         };
-        let sized = matches!((directory.hash_type, directory.hash_size), (1, 20) | (2, 32) | (3, 20) | (4, 48));
-        if word(0)? != u64::from(DIRECTORY_MAGIC) || !sized || directory.hash_at(directory.pages) > directory.blob.end {
+        let sized = matches!(
+            (directory.hash_type, directory.hash_size),
+            (1, 20) | (2, 32) | (3, 20) | (4, 48)
+        );
+        if word(0)? != u64::from(DIRECTORY_MAGIC)
+            || !sized
+            || directory.hash_at(directory.pages) > directory.blob.end
+        {
             return Err(damaged("has a malformed code directory"));
         }
-        let (fields_end, hashes) =
-            (directory.blob.start + if word(8)? >= 0x20200 { 52 } else { 44 }, directory.all_hashes());
+        let (fields_end, hashes) = (
+            directory.blob.start + if word(8)? >= 0x20200 { 52 } else { 44 },
+            directory.all_hashes(),
+        );
         let is_astray = |string: u64| string < fields_end || hashes.contains(&string);
-        if hashes.start < fields_end || is_astray(directory.identifier) || directory.team.is_some_and(is_astray) {
+        if hashes.start < fields_end
+            || is_astray(directory.identifier)
+            || directory.team.is_some_and(is_astray)
+        {
             return Err(damaged("has parts that overlap"));
         }
-        if code_limit != signature_offset || directory.pages != code_limit.div_ceil(directory.page_size) {
+        if code_limit != signature_offset
+            || directory.pages != code_limit.div_ceil(directory.page_size)
+        {
             return Err(damaged("does not cover the file up to the signature"));
         }
         Ok(directory)
@@ -165,7 +205,9 @@ impl Directory {
 
     /// Those of the special slots, then those of the pages.
     fn all_hashes(&self) -> Range<u64> {
-        self.hashes.saturating_sub(u64::from(self.special_slots) * self.hash_size)..self.hash_at(self.pages)
+        self.hashes
+            .saturating_sub(u64::from(self.special_slots) * self.hash_size)
+            ..self.hash_at(self.pages)
     }
 
     /// Where the hash of the blob in `slot` is, if the directory has one.
@@ -192,12 +234,18 @@ impl Directory {
     }
 
     /// The offsets in the slice of those among the first `count` pages whose hashes are out of date.
-    fn stale_among(&self, source: &dyn Source, slice_start: u64, count: u64) -> std::io::Result<Vec<u64>> {
+    fn stale_among(
+        &self,
+        source: &dyn Source,
+        slice_start: u64,
+        count: u64,
+    ) -> std::io::Result<Vec<u64>> {
         let hashes = source.read(self.hashes..self.hash_at(count))?;
         let mut stale = Vec::new();
         for (number, hash) in (0..).zip(hashes.chunks(self.hash_size as usize)) {
             let page = self.page(number);
-            if self.digest(&source.read(slice_start + page.start..slice_start + page.end)?) != hash {
+            if self.digest(&source.read(slice_start + page.start..slice_start + page.end)?) != hash
+            {
                 stale.push(page.start);
             }
         }
@@ -205,7 +253,11 @@ impl Directory {
     }
 
     pub fn string(&self, source: &dyn Source, at: u64) -> std::io::Result<Name> {
-        let end = if at < self.hashes { self.all_hashes().start } else { self.blob.end };
+        let end = if at < self.hashes {
+            self.all_hashes().start
+        } else {
+            self.blob.end
+        };
         let bytes = source.read(at.min(end)..end.min(at + 1024))?;
         Ok(Name::new(until_nul(&bytes)))
     }
@@ -221,14 +273,23 @@ pub fn read(
     let describe = || -> Result<Signature, Unreadable> {
         let layout = Layout::read(source, &slice, place)?;
         let directory = layout.strongest();
-        let entitlements = match layout.blob(SLOT_ENTITLEMENTS).filter(|b| b.end - b.start < property_list::MAX_SIZE) {
-            Some(blob) => PropertyList::parse(&source.read(blob.start + 8..blob.end)?).unwrap_or_default().entries(),
+        let entitlements = match layout
+            .blob(SLOT_ENTITLEMENTS)
+            .filter(|b| b.end - b.start < property_list::MAX_SIZE)
+        {
+            Some(blob) => PropertyList::parse(&source.read(blob.start + 8..blob.end)?)
+                .unwrap_or_default()
+                .entries(),
             None => Vec::new(),
         };
-        let stale = directory.stale_among(source, slice.start, directory.pages_spanning(header_size))?;
+        let stale =
+            directory.stale_among(source, slice.start, directory.pages_spanning(header_size))?;
         Ok(Signature {
             identifier: directory.string(source, directory.identifier)?,
-            team: directory.team.map(|at| directory.string(source, at)).transpose()?,
+            team: directory
+                .team
+                .map(|at| directory.string(source, at))
+                .transpose()?,
             flags: directory.flags,
             certified: layout.is_certified(),
             platform_binary: directory.platform != 0,
@@ -237,17 +298,24 @@ pub fn read(
         })
     };
     match describe() {
-        Err(Unreadable::Damaged(why)) => {
-            Ok(Signature { fault: Some(SignatureFault::Damaged(why)), ..Signature::default() })
-        }
+        Err(Unreadable::Damaged(why)) => Ok(Signature {
+            fault: Some(SignatureFault::Damaged(why)),
+            ..Signature::default()
+        }),
         described => described,
     }
 }
 
 /// Hashes every page, and gives the offsets in the slice of the stale ones that hold no load command.
 pub fn stale_pages(source: &dyn Source, image: &Image) -> Result<Vec<u64>, Unreadable> {
-    let Some(macho) = image.macho().filter(|macho| macho.signature.is_some()) else { return Ok(Vec::new()) };
-    let layout = Layout::read(source, &(image.offset..image.offset + image.size), &macho.tables.signature)?;
+    let Some(macho) = image.macho().filter(|macho| macho.signature.is_some()) else {
+        return Ok(Vec::new());
+    };
+    let layout = Layout::read(
+        source,
+        &(image.offset..image.offset + image.size),
+        &macho.tables.signature,
+    )?;
     let directory = layout.strongest();
     let mut stale = directory.stale_among(source, image.offset, directory.pages)?;
     stale.retain(|&offset| offset >= 32 + u64::from(macho.commands_size));

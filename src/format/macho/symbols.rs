@@ -76,10 +76,12 @@ impl Symbols {
         let macho = image.macho().expect("a Mach-O image");
         let table = |range: &Range<u64>| match range.end {
             _ if range.is_empty() => Ok(Vec::new()),
-            end if end > image.size => Err(Unreadable::Damaged("a table of symbols lies beyond end of file".into())),
-            end if end - range.start > MAX_TABLE_SIZE => {
-                Err(Unreadable::TooLarge("a table of its symbols takes more than 256 MiB".into()))
-            }
+            end if end > image.size => Err(Unreadable::Damaged(
+                "a table of symbols lies beyond end of file".into(),
+            )),
+            end if end - range.start > MAX_TABLE_SIZE => Err(Unreadable::TooLarge(
+                "a table of its symbols takes more than 256 MiB".into(),
+            )),
             end => Ok(source.read(image.offset + range.start..image.offset + end)?),
         };
         let tables = &macho.tables;
@@ -97,7 +99,10 @@ impl Symbols {
     }
 
     pub fn exporting(trie: Vec<u8>) -> Self {
-        Self { trie, ..Self::default() }
+        Self {
+            trie,
+            ..Self::default()
+        }
     }
 
     pub fn imports(&self) -> impl Iterator<Item = Import<'_>> {
@@ -106,7 +111,12 @@ impl Symbols {
 
     pub fn import(&self, index: usize) -> Import<'_> {
         let (ref name, provider, weak, lazy) = self.imports[index];
-        Import { name: &self.names[name.start as usize..name.end as usize], provider, weak, lazy }
+        Import {
+            name: &self.names[name.start as usize..name.end as usize],
+            provider,
+            weak,
+            lazy,
+        }
     }
 
     pub fn export<'a>(&'a self, name: &'a [u8]) -> Option<Export<'a>> {
@@ -119,17 +129,24 @@ impl Symbols {
         }
         let dependency = trie::take_number(&mut payload)?.checked_sub(1)?;
         let renamed = &payload[..memchr::memchr(0, payload)?];
-        Some(Export::From(dependency as usize, if renamed.is_empty() { name } else { renamed }))
+        Some(Export::From(
+            dependency as usize,
+            if renamed.is_empty() { name } else { renamed },
+        ))
     }
 
     /// Every export. This expands the trie, so it is for listing only.
     pub fn exports(&self) -> Result<Vec<Name>, Unreadable> {
         let mut names: Vec<Name> = self.listed.iter().cloned().collect();
-        let mut command: LinkeditDataCommand<LittleEndian> = *object::from_bytes(&[0; 16]).expect("its size").0;
+        let mut command: LinkeditDataCommand<LittleEndian> =
+            *object::from_bytes(&[0; 16]).expect("its size").0;
         command.cmd = U32::new(LittleEndian, object::macho::LC_DYLD_EXPORTS_TRIE);
         command.datasize = U32::new(LittleEndian, self.trie.len() as u32);
         let mut allowance = Allowance::for_tables(self.trie.len());
-        for export in command.exports_trie(LittleEndian, &self.trie[..])?.filter(|_| !self.trie.is_empty()) {
+        for export in command
+            .exports_trie(LittleEndian, &self.trie[..])?
+            .filter(|_| !self.trie.is_empty())
+        {
             let export = export?;
             allowance.spend(export.name())?;
             names.push(Name::new(export.name()));
@@ -140,7 +157,12 @@ impl Symbols {
     fn add(&mut self, import: Import) {
         let start = self.names.len();
         self.names.extend_from_slice(import.name);
-        self.imports.push((start as u32..self.names.len() as u32, import.provider, import.weak, import.lazy));
+        self.imports.push((
+            start as u32..self.names.len() as u32,
+            import.provider,
+            import.weak,
+            import.lazy,
+        ));
     }
 
     fn add_chained(&mut self, fixups: &[u8]) -> Result<(), Unreadable> {
@@ -149,16 +171,27 @@ impl Symbols {
             let import = import?;
             allowance.spend(import.name)?;
             let provider = Provider::from_ordinal(import.dylib.0.into());
-            self.add(Import { name: import.name, provider, weak: import.weak_import, lazy: false });
+            self.add(Import {
+                name: import.name,
+                provider,
+                weak: import.weak_import,
+                lazy: false,
+            });
         }
         Ok(())
     }
 
     fn add_opcodes(&mut self, stream: &[u8], lazy: bool) -> Result<(), Unreadable> {
         // `object` hands out its opcode reader only through a command.
-        let mut command: DyldInfoCommand<LittleEndian> = *object::from_bytes(&[0; 48]).expect("its size").0;
+        let mut command: DyldInfoCommand<LittleEndian> =
+            *object::from_bytes(&[0; 48]).expect("its size").0;
         command.bind_size = U32::new(LittleEndian, stream.len() as u32);
-        let mut import = Import { name: b"", provider: Provider::Itself, weak: false, lazy };
+        let mut import = Import {
+            name: b"",
+            provider: Provider::Itself,
+            weak: false,
+            lazy,
+        };
         let mut recorded = true;
         let mut allowance = Allowance::for_tables(stream.len());
         for operation in command.bind_operations(LittleEndian, stream)? {
@@ -166,7 +199,8 @@ impl Symbols {
                 // Lazy binds are separated by it.
                 BindOperation::Done if !lazy => break,
                 BindOperation::SetDylibOrdinal { ordinal } => {
-                    (import.provider, recorded) = (Provider::from_ordinal(ordinal.min(1 << 32) as i64), false);
+                    (import.provider, recorded) =
+                        (Provider::from_ordinal(ordinal.min(1 << 32) as i64), false);
                 }
                 BindOperation::SetDylibSpecial { ordinal } => {
                     (import.provider, recorded) = (Provider::from_ordinal(ordinal.0.into()), false);
@@ -190,14 +224,21 @@ impl Symbols {
         Ok(())
     }
 
-    fn add_symbol_table(&mut self, macho: &MachO, entries: &[u8], strings: &[u8]) -> Result<(), Unreadable> {
+    fn add_symbol_table(
+        &mut self,
+        macho: &MachO,
+        entries: &[u8],
+        strings: &[u8],
+    ) -> Result<(), Unreadable> {
         let mut allowance = Allowance::for_tables(entries.len() + strings.len());
         for entry in entries.chunks_exact(if macho.is_64 { 16 } else { 12 }) {
             let (kind, description) = (entry[4], entry.pread_with::<u16>(6, LE)?);
             if kind & (N_STAB | N_PEXT) != 0 || kind & N_EXT == 0 {
                 continue;
             }
-            let rest = strings.get(entry.pread_with::<u32>(0, LE)? as usize..).unwrap_or_default();
+            let rest = strings
+                .get(entry.pread_with::<u32>(0, LE)? as usize..)
+                .unwrap_or_default();
             let name = until_nul(rest);
             allowance.spend(name)?;
             if kind & N_TYPE != N_UNDF {
@@ -210,7 +251,12 @@ impl Symbols {
                 0xff => Provider::Executable,
                 ordinal => Provider::from_ordinal(ordinal.into()),
             };
-            self.add(Import { name, provider, weak: description & N_WEAK_REF != 0, lazy: description & 7 == 1 });
+            self.add(Import {
+                name,
+                provider,
+                weak: description & N_WEAK_REF != 0,
+                lazy: description & 7 == 1,
+            });
         }
         Ok(())
     }

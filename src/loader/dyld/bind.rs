@@ -10,7 +10,9 @@ use super::visit::Dyld;
 use crate::format::Symbols;
 use crate::format::macho::{self, Export, Import, Provider};
 use crate::loader::{Coverage, Machine};
-use crate::model::{Doubt, FileRef, Graph, Image, Name, NodeId, Origin, Purpose, Unbound, Unreadable};
+use crate::model::{
+    Doubt, FileRef, Graph, Image, Name, NodeId, Origin, Purpose, Unbound, Unreadable,
+};
 
 /// A lookup of a weak definition skips the images without this header flag.
 const MH_WEAK_DEFINES: u32 = 0x8000;
@@ -33,15 +35,33 @@ struct Binder<'a> {
 /// The imports that nothing supplies, and the images whose tables are damaged.
 pub fn check(dyld: &Dyld) -> (Vec<Unbound>, Vec<(NodeId, Unreadable)>) {
     let graph = &dyld.graph;
-    let flat_doubt = if graph.edges.iter().any(|edge| edge.failed() && !edge.dependency.linkage.may_be_missing()) {
+    let flat_doubt = if graph
+        .edges
+        .iter()
+        .any(|edge| edge.failed() && !edge.dependency.linkage.may_be_missing())
+    {
         Some(Doubt::MissingLibrary)
     } else if graph.context.executable.is_none() {
         Some(Doubt::UnknownHost)
     } else {
-        graph.nodes.iter().any(|node| node.origin == Origin::Assumed).then_some(Doubt::AssumedLibrary)
+        graph
+            .nodes
+            .iter()
+            .any(|node| node.origin == Origin::Assumed)
+            .then_some(Doubt::AssumedLibrary)
     };
-    let launch_edges = graph.edges.iter().take_while(|edge| edge.purpose != Purpose::Open).count();
-    let binder = Binder { launch_edges, dyld, graph, symbols: vec![OnceCell::new(); graph.nodes.len()], flat_doubt };
+    let launch_edges = graph
+        .edges
+        .iter()
+        .take_while(|edge| edge.purpose != Purpose::Open)
+        .count();
+    let binder = Binder {
+        launch_edges,
+        dyld,
+        graph,
+        symbols: vec![OnceCell::new(); graph.nodes.len()],
+        flat_doubt,
+    };
     let (mut unbound, mut damaged) = (Vec::new(), Vec::new());
     for (client, _, _) in graph.files() {
         if let Err(why) = binder.bind(client, &mut unbound) {
@@ -52,7 +72,11 @@ pub fn check(dyld: &Dyld) -> (Vec<Unbound>, Vec<(NodeId, Unreadable)>) {
 }
 
 fn as_macho(symbols: &Symbols) -> Option<&macho::Symbols> {
-    if let Symbols::MachO(symbols) = symbols { Some(symbols) } else { None }
+    if let Symbols::MachO(symbols) = symbols {
+        Some(symbols)
+    } else {
+        None
+    }
 }
 
 impl Binder<'_> {
@@ -72,7 +96,10 @@ impl Binder<'_> {
 
     fn bind(&self, client: NodeId, unbound: &mut Vec<Unbound>) -> Result<(), Unreadable> {
         let Some(symbols) = self.symbols(client) else {
-            return self.read(client).and_then(|read| read.as_ref().err()).map_or(Ok(()), |why| Err(why.clone()));
+            return self
+                .read(client)
+                .and_then(|read| read.as_ref().err())
+                .map_or(Ok(()), |why| Err(why.clone()));
         };
         let edges = &self.graph.nodes[client].edges;
         for &index in self.unsettled(client, symbols).iter() {
@@ -84,12 +111,19 @@ impl Binder<'_> {
                         ordinal + 1
                     )));
                 }
-                Provider::Dependency(ordinal) => {
-                    (self.through(edges.start + ordinal, import.name), Some(edges.start + ordinal))
-                }
-                Provider::Itself => (self.within(client, import.name), Some(self.graph.nodes[client].loaded_by)),
+                Provider::Dependency(ordinal) => (
+                    self.through(edges.start + ordinal, import.name),
+                    Some(edges.start + ordinal),
+                ),
+                Provider::Itself => (
+                    self.within(client, import.name),
+                    Some(self.graph.nodes[client].loaded_by),
+                ),
                 Provider::Executable => match self.graph.context.executable {
-                    Some(main) => (self.within(main, import.name), Some(self.graph.nodes[main].loaded_by)),
+                    Some(main) => (
+                        self.within(main, import.name),
+                        Some(self.graph.nodes[main].loaded_by),
+                    ),
                     None => (Err(Some(Doubt::UnknownHost)), None),
                 },
                 Provider::Flat | Provider::WeakDefinition => (self.anywhere(client, import), None),
@@ -106,8 +140,11 @@ impl Binder<'_> {
                 loader_message: String::new(),
             };
             if doubt.is_none() {
-                missing.loader_message =
-                    message::unbound(self.graph, &missing, import.provider == Provider::WeakDefinition);
+                missing.loader_message = message::unbound(
+                    self.graph,
+                    &missing,
+                    import.provider == Provider::WeakDefinition,
+                );
             }
             unbound.push(missing);
         }
@@ -123,21 +160,33 @@ impl Binder<'_> {
             Some(None) => 1,
             None => 0,
         };
-        let key = std::iter::once(Some(client)).chain(edges.iter().map(|edge| edge.resolved)).map(address).collect();
+        let key = std::iter::once(Some(client))
+            .chain(edges.iter().map(|edge| edge.resolved))
+            .map(address)
+            .collect();
         let plainly_has = |node: NodeId, name: &[u8]| match self.graph.nodes[node].origin {
             Origin::Assumed => true,
-            _ => matches!(self.symbols(node).and_then(|symbols| symbols.export(name)), Some(Export::Here)),
+            _ => matches!(
+                self.symbols(node).and_then(|symbols| symbols.export(name)),
+                Some(Export::Here)
+            ),
         };
         self.dyld.machine.dyld.unsettled.get(&key, || {
             let settled = |import: &Import| match import.provider {
                 _ if import.weak => true,
-                Provider::Dependency(ordinal) => {
-                    edges.get(ordinal).and_then(|edge| edge.resolved).is_some_and(|node| plainly_has(node, import.name))
-                }
+                Provider::Dependency(ordinal) => edges
+                    .get(ordinal)
+                    .and_then(|edge| edge.resolved)
+                    .is_some_and(|node| plainly_has(node, import.name)),
                 Provider::Executable => false,
                 _ => matches!(symbols.export(import.name), Some(Export::Here)),
             };
-            symbols.imports().enumerate().filter(|(_, import)| !settled(import)).map(|(index, _)| index).collect()
+            symbols
+                .imports()
+                .enumerate()
+                .filter(|(_, import)| !settled(import))
+                .map(|(index, _)| index)
+                .collect()
         })
     }
 
@@ -159,7 +208,11 @@ impl Binder<'_> {
         while let Some((node, name)) = pending.pop() {
             let Some(symbols) = self.symbols(node) else {
                 let assumed = self.graph.nodes[node].origin == Origin::Assumed;
-                doubt = doubt.or(Some(if assumed { Doubt::AssumedLibrary } else { Doubt::MissingLibrary }));
+                doubt = doubt.or(Some(if assumed {
+                    Doubt::AssumedLibrary
+                } else {
+                    Doubt::MissingLibrary
+                }));
                 continue;
             };
             let export = symbols.export(name);
@@ -168,11 +221,15 @@ impl Binder<'_> {
             }
             for (index, edge) in self.graph.edges_of(node).iter().enumerate().rev() {
                 let onward = match export {
-                    Some(Export::From(dependency, renamed)) => (dependency == index).then_some(renamed),
+                    Some(Export::From(dependency, renamed)) => {
+                        (dependency == index).then_some(renamed)
+                    }
                     _ => edge.dependency.linkage.reexport.then_some(name),
                 };
                 match (onward, edge.resolved) {
-                    (Some(name), Some(next)) if seen.insert((next, name)) => pending.push((next, name)),
+                    (Some(name), Some(next)) if seen.insert((next, name)) => {
+                        pending.push((next, name))
+                    }
                     (Some(_), None) => doubt = doubt.or(Some(Doubt::MissingLibrary)),
                     _ => {}
                 }
@@ -183,25 +240,62 @@ impl Binder<'_> {
 
     fn anywhere(&self, client: NodeId, import: Import) -> Lookup {
         // A lazy import is bound when it is called, by which time more may have been opened.
-        let horizon = if import.lazy { self.graph.nodes.len() } else { self.dyld.states[client].horizon };
-        let defines_weak = |node| self.dyld.macho(node).is_some_and(|macho| macho.flags & MH_WEAK_DEFINES != 0);
+        let horizon = if import.lazy {
+            self.graph.nodes.len()
+        } else {
+            self.dyld.states[client].horizon
+        };
+        let defines_weak = |node| {
+            self.dyld
+                .macho(node)
+                .is_some_and(|macho| macho.flags & MH_WEAK_DEFINES != 0)
+        };
         let is_searched = |node: &NodeId| import.provider == Provider::Flat || defines_weak(*node);
-        let has = |node| self.symbols(node).is_some_and(|symbols| symbols.export(import.name).is_some());
-        if (0..horizon).filter(is_searched).any(has) { Ok(()) } else { Err(self.flat_doubt) }
+        let has = |node| {
+            self.symbols(node)
+                .is_some_and(|symbols| symbols.export(import.name).is_some())
+        };
+        if (0..horizon).filter(is_searched).any(has) {
+            Ok(())
+        } else {
+            Err(self.flat_doubt)
+        }
     }
 }
 
-pub fn coverage(machine: &Machine, graph: &Graph, edge: usize, file: &FileRef, candidate: &Image) -> Option<Coverage> {
+pub fn coverage(
+    machine: &Machine,
+    graph: &Graph,
+    edge: usize,
+    file: &FileRef,
+    candidate: &Image,
+) -> Option<Coverage> {
     let client = &graph.nodes[graph.edges[edge].client?];
     let provider = Provider::Dependency(client.edges.clone().position(|own| own == edge)?);
-    let imports = machine.symbols(client.file.as_ref()?, client.image.as_ref()?).ok()?;
+    let imports = machine
+        .symbols(client.file.as_ref()?, client.image.as_ref()?)
+        .ok()?;
     let exports = machine.symbols(file, candidate).ok()?;
     let (imports, exports) = (as_macho(&imports)?, as_macho(&exports)?);
-    let mut needed: Vec<_> = imports.imports().filter(|i| i.provider == provider && !i.weak).map(|i| i.name).collect();
+    let mut needed: Vec<_> = imports
+        .imports()
+        .filter(|i| i.provider == provider && !i.weak)
+        .map(|i| i.name)
+        .collect();
     needed.sort_unstable();
     needed.dedup();
-    let missing: Vec<_> = needed.iter().filter(|name| exports.export(name).is_none()).map(Name::new).collect();
+    let missing: Vec<_> = needed
+        .iter()
+        .filter(|name| exports.export(name).is_none())
+        .map(Name::new)
+        .collect();
     // The rest may come from a library that the candidate re-exports, which only a load can tell.
-    let passes_on = candidate.dependencies.iter().any(|dependency| dependency.linkage.reexport);
-    (missing.is_empty() || !passes_on).then_some(Coverage { needed: needed.len(), missing })
+    let passes_on = candidate
+        .dependencies
+        .iter()
+        .any(|dependency| dependency.linkage.reexport);
+    (missing.is_empty() || !passes_on).then_some(Coverage {
+        needed: needed.len(),
+        missing,
+    })
 }

@@ -32,7 +32,9 @@ pub fn framework_tail(path: &Name) -> Option<Name> {
 /// R19: dyld folds the `..`s that follow `@executable_path`, though never the top folder.
 pub fn from_executable(folder: &Name, mut rest: &[u8]) -> Name {
     let mut folder = folder.clone();
-    while let Some(shorter) = rest.strip_prefix(b"/..").filter(|after| after.first().is_none_or(|&byte| byte == b'/'))
+    while let Some(shorter) = rest
+        .strip_prefix(b"/..")
+        .filter(|after| after.first().is_none_or(|&byte| byte == b'/'))
         && folder.parent() != "/"
     {
         (folder, rest) = (folder.parent(), shorter);
@@ -42,13 +44,19 @@ pub fn from_executable(folder: &Name, mut rest: &[u8]) -> Name {
 
 /// `rest` is empty or starts with a slash.
 fn under(folder: &Name, rest: &[u8]) -> Name {
-    if *folder == "/" && !rest.is_empty() { Name::new(rest) } else { Name::concat(&[folder, rest]) }
+    if *folder == "/" && !rest.is_empty() {
+        Name::new(rest)
+    } else {
+        Name::concat(&[folder, rest])
+    }
 }
 
 /// R11.
 fn with_suffix(path: &Name, suffix: &[u8]) -> Name {
     let leaf = path.len() - path.leaf().len();
-    let dot = path[leaf..].rfind_byte(b'.').map_or(path.len(), |dot| leaf + dot);
+    let dot = path[leaf..]
+        .rfind_byte(b'.')
+        .map_or(path.len(), |dot| leaf + dot);
     Name::concat(&[&path[..dot], suffix, &path[dot..]])
 }
 
@@ -65,12 +73,28 @@ impl<T> Search<'_, T> {
     pub fn main_steps(&mut self) -> ControlFlow<T> {
         let (dyld, name) = (self.dyld, self.name);
         if self.request.purpose == Purpose::Open && !name.contains(&b'/') {
-            self.in_folders(dyld.variables.list(LD_LIBRARY_PATH), &Rule::Variable(LD_LIBRARY_PATH))?;
+            self.in_folders(
+                dyld.variables.list(LD_LIBRARY_PATH),
+                &Rule::Variable(LD_LIBRARY_PATH),
+            )?;
         }
-        for root in dyld.variables.list(ROOT_PATH).iter().filter(|_| name.is_absolute()) {
-            self.variants(&Name::concat(&[root, name]), &Rule::Variable(ROOT_PATH), false)?;
+        for root in dyld
+            .variables
+            .list(ROOT_PATH)
+            .iter()
+            .filter(|_| name.is_absolute())
+        {
+            self.variants(
+                &Name::concat(&[root, name]),
+                &Rule::Variable(ROOT_PATH),
+                false,
+            )?;
         }
-        let variable = if framework_tail(name).is_some() { FRAMEWORK_PATH } else { LIBRARY_PATH };
+        let variable = if framework_tail(name).is_some() {
+            FRAMEWORK_PATH
+        } else {
+            LIBRARY_PATH
+        };
         self.in_folders(dyld.variables.list(variable), &Rule::Variable(variable))?;
         if let Some((path, variable)) = dyld.versioned.get(name) {
             return self.emit(path.clone(), Rule::Variable(variable));
@@ -78,8 +102,13 @@ impl<T> Search<'_, T> {
         if !name.starts_with(b"@") {
             self.ios_support()?;
         }
-        if dyld.policy.has_cryptex() && (!name.starts_with(b"@") || dyld.policy.tries_at_paths_literally()) {
-            for (path, rule) in [(name.clone(), Rule::OnDisk), (Name::concat(&[CRYPTEX, name]), Rule::Cryptex)] {
+        if dyld.policy.has_cryptex()
+            && (!name.starts_with(b"@") || dyld.policy.tries_at_paths_literally())
+        {
+            for (path, rule) in [
+                (name.clone(), Rule::OnDisk),
+                (Name::concat(&[CRYPTEX, name]), Rule::Cryptex),
+            ] {
                 self.variants(&path, &rule, true)?;
             }
         }
@@ -95,23 +124,36 @@ impl<T> Search<'_, T> {
         if dyld.versioned.contains_key(name) || (opens_path && !is_framework && !is_12) {
             return Continue(());
         }
-        let variable = if is_framework { FALLBACK_FRAMEWORK_PATH } else { FALLBACK_LIBRARY_PATH };
+        let variable = if is_framework {
+            FALLBACK_FRAMEWORK_PATH
+        } else {
+            FALLBACK_LIBRARY_PATH
+        };
         if dyld.variables.is_set(variable) && !(opens_path && is_12) {
             return self.in_folders(dyld.variables.list(variable), &Rule::Variable(variable));
         }
         // An unknown host is taken to be a recent one.
         let client = self.request.client.and_then(|client| dyld.macho(client));
-        let applies = client.map_or(!dyld.policy.since(13, 0), |client| dyld.policy.has_default_fallbacks(client));
+        let applies = client.map_or(!dyld.policy.since(13, 0), |client| {
+            dyld.policy.has_default_fallbacks(client)
+        });
         if !applies || self.request.purpose == Purpose::Insert {
             return Continue(());
         }
-        self.in_folders(&self.default_fallbacks(is_framework), &Rule::DefaultFallback)
+        self.in_folders(
+            &self.default_fallbacks(is_framework),
+            &Rule::DefaultFallback,
+        )
     }
 
     fn default_fallbacks(&self, is_framework: bool) -> Vec<Name> {
         let dyld = self.dyld;
         let (in_home, local, system) = match is_framework {
-            true => ("Library/Frameworks", "/Library/Frameworks", "/System/Library/Frameworks"),
+            true => (
+                "Library/Frameworks",
+                "/Library/Frameworks",
+                "/System/Library/Frameworks",
+            ),
             false => ("lib", "/usr/local/lib", "/usr/lib"),
         };
         if dyld.security.no_local_fallbacks {
@@ -121,16 +163,30 @@ impl<T> Search<'_, T> {
             return vec![if is_framework { system } else { local }.into()];
         }
         let is_dyld2 = dyld.policy.is_dyld2();
-        let home = dyld.process.variable("HOME").filter(|_| is_dyld2).map(|home| home.join(in_home));
+        let home = dyld
+            .process
+            .variable("HOME")
+            .filter(|_| is_dyld2)
+            .map(|home| home.join(in_home));
         let network = (is_dyld2 && is_framework).then(|| "/Network/Library/Frameworks".into());
-        home.into_iter().chain([local.into()]).chain(network).chain([system.into()]).collect()
+        home.into_iter()
+            .chain([local.into()])
+            .chain(network)
+            .chain([system.into()])
+            .collect()
     }
 
     fn in_folders(&mut self, folders: &[Name], rule: &Rule) -> ControlFlow<T> {
-        let is_fallback =
-            matches!(rule, Rule::DefaultFallback | Rule::Variable(FALLBACK_LIBRARY_PATH | FALLBACK_FRAMEWORK_PATH));
+        let is_fallback = matches!(
+            rule,
+            Rule::DefaultFallback | Rule::Variable(FALLBACK_LIBRARY_PATH | FALLBACK_FRAMEWORK_PATH)
+        );
         for folder in folders {
-            let path = Name::concat(&[folder, b"/", &framework_tail(self.name).unwrap_or_else(|| self.name.leaf())]);
+            let path = Name::concat(&[
+                folder,
+                b"/",
+                &framework_tail(self.name).unwrap_or_else(|| self.name.leaf()),
+            ]);
             if !is_fallback || path != *self.name {
                 self.variants(&path, rule, false)?;
             }
@@ -139,7 +195,9 @@ impl<T> Search<'_, T> {
     }
 
     fn ios_support(&mut self) -> ControlFlow<T> {
-        if !matches!(self.dyld.platform, Platform::CATALYST | Platform::IOS) || self.name.is_under(IOS_SUPPORT) {
+        if !matches!(self.dyld.platform, Platform::CATALYST | Platform::IOS)
+            || self.name.is_under(IOS_SUPPORT)
+        {
             return Continue(());
         }
         let path = Name::concat(&[IOS_SUPPORT, self.name]);
@@ -152,12 +210,24 @@ impl<T> Search<'_, T> {
 
     /// The path under each image suffix, then as it is. A suffix is applied before any token is expanded.
     fn variants(&mut self, path: &Name, rule: &Rule, disk_only: bool) -> ControlFlow<T> {
-        let suffixed = self.dyld.variables.list(IMAGE_SUFFIX).iter().map(|suffix| with_suffix(path, suffix));
+        let suffixed = self
+            .dyld
+            .variables
+            .list(IMAGE_SUFFIX)
+            .iter()
+            .map(|suffix| with_suffix(path, suffix));
         for path in suffixed.chain([path.clone()]) {
             match rule {
-                _ if disk_only => (self.offer)(Candidate { path, rule: rule.clone(), disk_only, skipped: None })?,
+                _ if disk_only => (self.offer)(Candidate {
+                    path,
+                    rule: rule.clone(),
+                    disk_only,
+                    skipped: None,
+                })?,
                 Rule::AsWritten
-                    if self.request.purpose == Purpose::Open && !path.is_absolute() && !path.starts_with(b"@") =>
+                    if self.request.purpose == Purpose::Open
+                        && !path.is_absolute()
+                        && !path.starts_with(b"@") =>
                 {
                     self.opened_relative(&path)?;
                 }
@@ -180,24 +250,46 @@ impl<T> Search<'_, T> {
     /// R16. A variable's entry keeps the variable as its rule.
     fn expand(&mut self, path: Name, rule: &Rule) -> ControlFlow<T> {
         let dyld = self.dyld;
-        let rule_or = |own| if *rule == Rule::AsWritten { own } else { rule.clone() };
-        let client = self.request.client.filter(|_| self.request.purpose != Purpose::Insert);
+        let rule_or = |own| {
+            if *rule == Rule::AsWritten {
+                own
+            } else {
+                rule.clone()
+            }
+        };
+        let client = self
+            .request
+            .client
+            .filter(|_| self.request.purpose != Purpose::Insert);
         if let (Some(rest), Some(client)) = (path.after("@loader_path"), client) {
             self.as_loaded(client, rest, rule_or(Rule::LoaderPath))?;
-            self.emit(under(&dyld.graph.nodes[client].folder, rest), rule_or(Rule::LoaderPath))?;
+            self.emit(
+                under(&dyld.graph.nodes[client].folder, rest),
+                rule_or(Rule::LoaderPath),
+            )?;
             match self.outside_versions(client) {
                 Some(folder) => self.emit(under(&folder, rest), rule_or(Rule::LoaderPath)),
                 None => Continue(()),
             }
         } else if let Some(rest) = path.after("@executable_path") {
-            if let Some(executable) = dyld.graph.context.executable.filter(|_| !dyld.security.no_at_paths) {
+            if let Some(executable) = dyld
+                .graph
+                .context
+                .executable
+                .filter(|_| !dyld.security.no_at_paths)
+            {
                 self.as_loaded(executable, rest, rule_or(Rule::ExecutablePath))?;
             }
             self.beside_executable(&path, rest, rule_or(Rule::ExecutablePath))
-        } else if let Some(tail) = path.strip_prefix(b"@rpath/").filter(|_| self.request.purpose != Purpose::Insert) {
+        } else if let Some(tail) = path
+            .strip_prefix(b"@rpath/")
+            .filter(|_| self.request.purpose != Purpose::Insert)
+        {
             self.through_rpaths(tail)?;
             let ld_folders = dyld.variables.list(LD_LIBRARY_PATH);
-            ld_folders.iter().try_for_each(|folder| self.emit(folder.join(tail), Rule::Variable(LD_LIBRARY_PATH)))
+            ld_folders.iter().try_for_each(|folder| {
+                self.emit(folder.join(tail), Rule::Variable(LD_LIBRARY_PATH))
+            })
         } else {
             self.emit(path, rule.clone())
         }
@@ -215,10 +307,14 @@ impl<T> Search<'_, T> {
     /// R20: the folder that holds an old framework's `Versions`.
     fn outside_versions(&self, client: NodeId) -> Option<Name> {
         let node = &self.dyld.graph.nodes[client];
-        let image = node.image.as_ref().filter(|image| image.kind == Kind::Library)?;
+        let image = node
+            .image
+            .as_ref()
+            .filter(|image| image.kind == Kind::Library)?;
         let versions = node.folder.parent();
         let applies = node.folder.leaf().len() == 1 && versions.leaf() == "Versions";
-        (applies && self.dyld.policy.retries_outside_versions(image.macho()?)).then(|| versions.parent())
+        (applies && self.dyld.policy.retries_outside_versions(image.macho()?))
+            .then(|| versions.parent())
     }
 
     fn beside_executable(&mut self, unexpanded: &Name, rest: &[u8], rule: Rule) -> ControlFlow<T> {
@@ -231,20 +327,31 @@ impl<T> Search<'_, T> {
             Some(executable) if self.dyld.policy.is_dyld2() => {
                 self.emit(under(&graph.nodes[executable].folder, rest), rule)
             }
-            Some(executable) => self.emit(from_executable(&graph.nodes[executable].folder, rest), rule),
+            Some(executable) => {
+                self.emit(from_executable(&graph.nodes[executable].folder, rest), rule)
+            }
         }
     }
 
     /// R17.
     fn through_rpaths(&mut self, tail: &[u8]) -> ControlFlow<T> {
         let dyld = self.dyld;
-        let chain = std::iter::successors(self.request.client, |&id| dyld.states[id].next_with_rpaths);
+        let chain =
+            std::iter::successors(self.request.client, |&id| dyld.states[id].next_with_rpaths);
         for owner in chain {
             let node = &dyld.graph.nodes[owner];
             // R44: dyld4 puts the image that a launch or a `dlopen` starts from into the chain twice.
-            let starts_load = matches!(dyld.graph.edges[node.loaded_by].purpose, Purpose::Launch | Purpose::Open);
-            let under_insertion = dyld.graph.context.executable == Some(owner) && self.request.under_insertion;
-            let times = if starts_load && !under_insertion && !dyld.policy.is_dyld2() { 2 } else { 1 };
+            let starts_load = matches!(
+                dyld.graph.edges[node.loaded_by].purpose,
+                Purpose::Launch | Purpose::Open
+            );
+            let under_insertion =
+                dyld.graph.context.executable == Some(owner) && self.request.under_insertion;
+            let times = if starts_load && !under_insertion && !dyld.policy.is_dyld2() {
+                2
+            } else {
+                1
+            };
             for entry in (0..times).flat_map(|_| node.rpaths()) {
                 self.through_rpath(owner, entry, tail)?;
             }
@@ -255,12 +362,19 @@ impl<T> Search<'_, T> {
     /// R18, R35.
     fn through_rpath(&mut self, owner: NodeId, entry: &Name, tail: &[u8]) -> ControlFlow<T> {
         let dyld = self.dyld;
-        let rule = Rule::Rpath { owner, entry: entry.clone() };
+        let rule = Rule::Rpath {
+            owner,
+            entry: entry.clone(),
+        };
         let path = Name::concat(&[entry, if entry.ends_with(b"/") { b"" } else { b"/" }, tail]);
         let forbidden = dyld.security.no_at_paths.then_some(Outcome::Forbidden);
         if let Some(rest) = path.after("@loader_path") {
             let forbidden = forbidden.filter(|_| dyld.graph.context.executable == Some(owner));
-            self.emit_unless(under(&dyld.graph.nodes[owner].folder, rest), rule, forbidden)
+            self.emit_unless(
+                under(&dyld.graph.nodes[owner].folder, rest),
+                rule,
+                forbidden,
+            )
         } else if let Some(rest) = path.after("@executable_path") {
             self.beside_executable(&path, rest, rule)
         } else if entry.is_absolute() {
@@ -279,6 +393,11 @@ impl<T> Search<'_, T> {
     }
 
     fn emit_unless(&mut self, path: Name, rule: Rule, skipped: Option<Outcome>) -> ControlFlow<T> {
-        (self.offer)(Candidate { path, rule, disk_only: false, skipped })
+        (self.offer)(Candidate {
+            path,
+            rule,
+            disk_only: false,
+            skipped,
+        })
     }
 }

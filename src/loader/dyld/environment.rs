@@ -35,22 +35,45 @@ pub struct Variables(HashMap<&'static str, Vec<Name>>);
 
 impl Variables {
     /// `embedded` are the executable's own settings, and `folder` is where it is.
-    pub fn new(policy: Policy, security: &Security, process: &Process, embedded: &[Name], folder: &Name) -> Self {
+    pub fn new(
+        policy: Policy,
+        security: &Security,
+        process: &Process,
+        embedded: &[Name],
+        folder: &Name,
+    ) -> Self {
         let mut variables = Self::default();
-        for name in ALL.into_iter().filter(|name| policy.is_dyld2() || ![ROOT_PATH, LD_LIBRARY_PATH].contains(name)) {
-            if let Some(value) = process.variable(name).filter(|_| security.no_variables.is_none()) {
+        for name in ALL
+            .into_iter()
+            .filter(|name| policy.is_dyld2() || ![ROOT_PATH, LD_LIBRARY_PATH].contains(name))
+        {
+            if let Some(value) = process
+                .variable(name)
+                .filter(|_| security.no_variables.is_none())
+            {
                 variables.0.entry(name).or_default().extend(entries(value));
             }
-            if !name.starts_with("DYLD_") || !(name.ends_with("_PATH") || policy.embeds_any_variable()) {
+            if !name.starts_with("DYLD_")
+                || !(name.ends_with("_PATH") || policy.embeds_any_variable())
+            {
                 continue;
             }
-            let expand = |entry: Name| match entry.after("@executable_path").or(entry.after("@loader_path")) {
+            let expand = |entry: Name| match entry
+                .after("@executable_path")
+                .or(entry.after("@loader_path"))
+            {
                 Some(rest) => (!security.no_at_paths).then(|| Name::concat(&[folder, rest])),
                 None => Some(entry),
             };
-            for value in embedded.iter().filter_map(|setting| setting.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+            for value in embedded
+                .iter()
+                .filter_map(|setting| setting.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
             {
-                variables.0.entry(name).or_default().extend(entries(value).filter_map(expand));
+                variables
+                    .0
+                    .entry(name)
+                    .or_default()
+                    .extend(entries(value).filter_map(expand));
             }
         }
         variables
@@ -66,7 +89,9 @@ impl Variables {
 
     /// R31: with none of these, dyld trusts its cache without a look at the disk.
     pub fn may_override_cache(&self) -> bool {
-        self.0.keys().any(|name| !name.starts_with("DYLD_FALLBACK_"))
+        self.0
+            .keys()
+            .any(|name| !name.starts_with("DYLD_FALLBACK_"))
     }
 }
 

@@ -2,7 +2,9 @@
 
 use super::policy::{Policy, loadable_archs};
 use crate::model::macho::Platform;
-use crate::model::{Arch, Attempt, Edge, Graph, Kind, NodeId, Outcome, Purpose, Rule, Unbound, Unreadable};
+use crate::model::{
+    Arch, Attempt, Edge, Graph, Kind, NodeId, Outcome, Purpose, Rule, Unbound, Unreadable,
+};
 
 struct Voice<'a> {
     graph: &'a Graph,
@@ -10,23 +12,37 @@ struct Voice<'a> {
 }
 
 pub fn failure_message(graph: &Graph, index: usize) -> String {
-    let voice = Voice { graph, policy: Policy(graph.context.version) };
+    let voice = Voice {
+        graph,
+        policy: Policy(graph.context.version),
+    };
     let edge = &graph.edges[index];
     let name = &edge.dependency.name;
     let body = match (edge.purpose, edge.client) {
         (Purpose::Link, Some(client)) => {
             let (name, client) = (voice.quote(name), voice.client(client));
-            format!("Library not loaded: {name}\n  Referenced from: {client}\n  Reason: {}", voice.reason(edge))
+            format!(
+                "Library not loaded: {name}\n  Referenced from: {client}\n  Reason: {}",
+                voice.reason(edge)
+            )
         }
         (Purpose::Insert, _) if voice.policy.is_dyld2() => {
-            format!("could not load inserted library '{name}' because {}", voice.reason(edge))
+            format!(
+                "could not load inserted library '{name}' because {}",
+                voice.reason(edge)
+            )
         }
         (Purpose::Insert, _) => {
-            format!("terminating because inserted dylib '{name}' could not be loaded: {}", voice.reason(edge))
+            format!(
+                "terminating because inserted dylib '{name}' could not be loaded: {}",
+                voice.reason(edge)
+            )
         }
         // The kernel refuses these before dyld runs, and it is the shell that speaks.
         (Purpose::Launch, _) => match edge.tried.last().map(|attempt| &attempt.outcome) {
-            Some(Outcome::WrongArch { .. }) => return format!("{name}: Bad CPU type in executable"),
+            Some(Outcome::WrongArch { .. }) => {
+                return format!("{name}: Bad CPU type in executable");
+            }
             Some(Outcome::Unsigned) | None => return "Killed: 9".into(),
             Some(outcome) => format!("{outcome} in {name}"),
         },
@@ -36,16 +52,29 @@ pub fn failure_message(graph: &Graph, index: usize) -> String {
 }
 
 pub fn unbound(graph: &Graph, missing: &Unbound, is_weak_definition: bool) -> String {
-    let voice = Voice { graph, policy: Policy(graph.context.version) };
+    let voice = Voice {
+        graph,
+        policy: Policy(graph.context.version),
+    };
     let prefix = voice.prefix(graph.nodes[missing.client].loaded_by);
     let client = voice.client(missing.client);
-    let symbol = if voice.quotes() { format!("({})", missing.symbol) } else { missing.symbol.to_string() };
+    let symbol = if voice.quotes() {
+        format!("({})", missing.symbol)
+    } else {
+        missing.symbol.to_string()
+    };
     let head = format!("Symbol not found: {symbol}\n  Referenced from: {client}\n  ");
     let library = missing.expected.map(|edge| graph.edges[edge].resolved);
     let body = match library {
         _ if voice.policy.is_dyld2() => {
-            let lazy = if missing.lazy { "lazy symbol binding failed: " } else { "" };
-            let place = library.flatten().map_or("flat namespace".into(), |node| graph.nodes[node].path.to_string());
+            let lazy = if missing.lazy {
+                "lazy symbol binding failed: "
+            } else {
+                ""
+            };
+            let place = library.flatten().map_or("flat namespace".into(), |node| {
+                graph.nodes[node].path.to_string()
+            });
             format!("{lazy}{head}Expected in: {place}")
         }
         _ if missing.lazy && voice.policy.since(15, 4) => "missing lazy symbol called".into(),
@@ -53,13 +82,22 @@ pub fn unbound(graph: &Graph, missing: &Unbound, is_weak_definition: bool) -> St
         None if is_weak_definition && voice.policy.since(15, 0) => {
             format!("{head}Expected as weak-def export from some loaded dylib")
         }
-        None if !is_weak_definition && voice.quotes() => format!("symbol not found in flat namespace {symbol}"),
+        None if !is_weak_definition && voice.quotes() => {
+            format!("symbol not found in flat namespace {symbol}")
+        }
         None if !is_weak_definition => format!("symbol not found in flat namespace '{symbol}'"),
         _ if voice.policy.since(13, 0) => {
-            let place = library.flatten().map_or("<no uuid> unknown".into(), |node| voice.image(node));
+            let place = library
+                .flatten()
+                .map_or("<no uuid> unknown".into(), |node| voice.image(node));
             format!("{head}Expected in:     {place}")
         }
-        _ => format!("{head}Expected in: {}", library.flatten().map_or("unknown".into(), |node| voice.image(node))),
+        _ => format!(
+            "{head}Expected in: {}",
+            library
+                .flatten()
+                .map_or("unknown".into(), |node| voice.image(node))
+        ),
     };
     prefix + &body
 }
@@ -67,7 +105,9 @@ pub fn unbound(graph: &Graph, missing: &Unbound, is_weak_definition: bool) -> St
 impl Voice<'_> {
     /// Each edge belongs to the launch, or to the last `dlopen` before it.
     fn prefix(&self, edge: usize) -> String {
-        let opened = self.graph.edges[..=edge].iter().rfind(|edge| edge.purpose == Purpose::Open);
+        let opened = self.graph.edges[..=edge]
+            .iter()
+            .rfind(|edge| edge.purpose == Purpose::Open);
         match (opened, self.policy.is_dyld2()) {
             (Some(opened), true) => format!("dlopen({}, 2): ", opened.dependency.name),
             (Some(opened), false) => format!("dlopen({}, 0x0002): ", opened.dependency.name),
@@ -81,7 +121,11 @@ impl Voice<'_> {
     }
 
     fn quote(&self, text: impl std::fmt::Display) -> String {
-        if self.quotes() { format!("'{text}'") } else { text.to_string() }
+        if self.quotes() {
+            format!("'{text}'")
+        } else {
+            text.to_string()
+        }
     }
 
     fn image(&self, node: NodeId) -> String {
@@ -89,16 +133,29 @@ impl Voice<'_> {
         if !self.policy.since(13, 0) {
             return self.quote(&node.path);
         }
-        let uuid = node.image.as_ref().and_then(|image| image.macho()?.uuid_text());
+        let uuid = node
+            .image
+            .as_ref()
+            .and_then(|image| image.macho()?.uuid_text());
         format!("<{}> {}", uuid.as_deref().unwrap_or("no uuid"), node.path)
     }
 
     fn client(&self, node: NodeId) -> String {
-        let build = self.graph.nodes[node].image.as_ref().and_then(|image| Some(image.macho()?.build()));
-        let addendum = match build.filter(|build| build.platform == Platform::MACOS && build.min_os > self.policy.0) {
-            Some(build) if self.policy.is_dyld2() => format!(" (which was built for Mac OS X {})", build.min_os),
+        let build = self.graph.nodes[node]
+            .image
+            .as_ref()
+            .and_then(|image| Some(image.macho()?.build()));
+        let addendum = match build
+            .filter(|build| build.platform == Platform::MACOS && build.min_os > self.policy.0)
+        {
+            Some(build) if self.policy.is_dyld2() => {
+                format!(" (which was built for Mac OS X {})", build.min_os)
+            }
             Some(build) if self.policy.since(13, 0) => {
-                format!(" (built for macOS {} which is newer than running OS)", build.min_os)
+                format!(
+                    " (built for macOS {} which is newer than running OS)",
+                    build.min_os
+                )
             }
             _ => String::new(),
         };
@@ -109,10 +166,20 @@ impl Voice<'_> {
         if self.policy.is_dyld2() {
             return self.dyld2_reason(edge);
         }
-        let was_tried = |attempt: &&Attempt| !matches!(attempt.outcome, Outcome::HostUnknown | Outcome::Forbidden);
-        let tried: Vec<_> =
-            edge.tried.iter().filter(was_tried).map(|a| format!("'{}' ({})", a.path, self.why(a))).collect();
-        let mut reason = if tried.is_empty() { String::new() } else { format!("tried: {}", tried.join(", ")) };
+        let was_tried = |attempt: &&Attempt| {
+            !matches!(attempt.outcome, Outcome::HostUnknown | Outcome::Forbidden)
+        };
+        let tried: Vec<_> = edge
+            .tried
+            .iter()
+            .filter(was_tried)
+            .map(|a| format!("'{}' ({})", a.path, self.why(a)))
+            .collect();
+        let mut reason = if tried.is_empty() {
+            String::new()
+        } else {
+            format!("tried: {}", tried.join(", "))
+        };
         let name = &edge.dependency.name;
         if name.starts_with(b"@") && self.graph.at_paths_forbidden {
             reason += ", (security policy does not allow @ path expansion)";
@@ -130,26 +197,43 @@ impl Voice<'_> {
     fn why(&self, attempt: &Attempt) -> String {
         let path = &attempt.path;
         let unprefixed = path.after("/System/iOSSupport").unwrap_or(path);
-        let may_be_cached = unprefixed.starts_with(b"/usr/lib/") || unprefixed.starts_with(b"/System/Library/");
+        let may_be_cached =
+            unprefixed.starts_with(b"/usr/lib/") || unprefixed.starts_with(b"/System/Library/");
         let asked_cache = may_be_cached && self.policy.since(13, 0) && attempt.rule != Rule::OnDisk;
-        let cache = if asked_cache { ", not in dyld cache" } else { "" };
-        let signature = |why| format!("code signature in <no uuid> '{path}' not valid for use in process: {why}");
+        let cache = if asked_cache {
+            ", not in dyld cache"
+        } else {
+            ""
+        };
+        let signature = |why| {
+            format!("code signature in <no uuid> '{path}' not valid for use in process: {why}")
+        };
         match &attempt.outcome {
             // ELOOP, by macOS's number.
             Outcome::BrokenLink { loops: true, .. } => format!("errno=62{cache}"),
-            Outcome::Absent | Outcome::BrokenLink { .. } | Outcome::Outside(_) => format!("no such file{cache}"),
+            Outcome::Absent | Outcome::BrokenLink { .. } | Outcome::Outside(_) => {
+                format!("no such file{cache}")
+            }
             Outcome::NotAFile => format!("not a file{cache}"),
             Outcome::Errno(errno) => format!("errno={errno}{cache}"),
-            Outcome::Unreadable(Unreadable::Truncated(why) | Unreadable::Damaged(why)) => why.clone(),
-            Outcome::Unreadable(_) if self.policy.since(15, 4) => "slice is not valid mach-o file".into(),
+            Outcome::Unreadable(Unreadable::Truncated(why) | Unreadable::Damaged(why)) => {
+                why.clone()
+            }
+            Outcome::Unreadable(_) if self.policy.since(15, 4) => {
+                "slice is not valid mach-o file".into()
+            }
             Outcome::Unreadable(_) => "not a mach-o file".into(),
             Outcome::WrongArch { have, universal } => self.wrong_arch(have, *universal),
             Outcome::WrongPlatform(have) => {
                 let need = self.graph.context.platform.unwrap_or(Platform::MACOS);
-                format!("mach-o file ({path}), but incompatible platform (have '{have}', need '{need}')")
+                format!(
+                    "mach-o file ({path}), but incompatible platform (have '{have}', need '{need}')"
+                )
             }
             Outcome::WrongKind(Kind::Plugin) => format!("cannot link against bundle '{path}'"),
-            Outcome::WrongKind(Kind::Executable) => format!("cannot link against a main executable '{path}'"),
+            Outcome::WrongKind(Kind::Executable) => {
+                format!("cannot link against a main executable '{path}'")
+            }
             Outcome::WrongKind(_) => format!("unloadable mach-o file type '{path}'"),
             Outcome::Unsigned => format!("missing code signature in <no uuid> '{path}'"),
             Outcome::ForeignTeam(_) => {
@@ -160,16 +244,28 @@ impl Voice<'_> {
     }
 
     fn wrong_arch(&self, have: &[Arch], universal: bool) -> String {
-        let have = have.iter().map(Arch::to_string).collect::<Vec<_>>().join(",");
+        let have = have
+            .iter()
+            .map(Arch::to_string)
+            .collect::<Vec<_>>()
+            .join(",");
         let process = self.graph.context.arch;
         let need = match process {
-            Arch::Arm64 if self.policy.since(26, 0) => "arm64e' or 'arm64e.v1' or 'arm64' or 'arm64".into(),
-            _ if self.policy.since(15, 0) => {
-                loadable_archs(process).iter().map(Arch::to_string).collect::<Vec<_>>().join("' or '")
+            Arch::Arm64 if self.policy.since(26, 0) => {
+                "arm64e' or 'arm64e.v1' or 'arm64' or 'arm64".into()
             }
+            _ if self.policy.since(15, 0) => loadable_archs(process)
+                .iter()
+                .map(Arch::to_string)
+                .collect::<Vec<_>>()
+                .join("' or '"),
             _ => process.to_string(),
         };
-        let what = if universal { "fat file, but missing compatible" } else { "mach-o file, but is an incompatible" };
+        let what = if universal {
+            "fat file, but missing compatible"
+        } else {
+            "mach-o file, but is an incompatible"
+        };
         match self.quotes() {
             true => format!("{what} architecture (have ({have}), need ({need}))"),
             false => format!("{what} architecture (have '{have}', need '{need}')"),
@@ -178,12 +274,24 @@ impl Voice<'_> {
 
     fn dyld2_reason(&self, edge: &Edge) -> String {
         let mut found = String::new();
-        for Attempt { path, outcome, short, .. } in &edge.tried {
+        for Attempt {
+            path,
+            outcome,
+            short,
+            ..
+        } in &edge.tried
+        {
             let why = match outcome {
                 Outcome::IncompatibleVersion(have) => {
-                    let client = edge.client.map(|client| self.graph.nodes[client].path.leaf()).unwrap_or_default();
-                    let (wanted, library, have) =
-                        (edge.dependency.compatibility_version.in_full(), path.leaf(), have.in_full());
+                    let client = edge
+                        .client
+                        .map(|client| self.graph.nodes[client].path.leaf())
+                        .unwrap_or_default();
+                    let (wanted, library, have) = (
+                        edge.dependency.compatibility_version.in_full(),
+                        path.leaf(),
+                        have.in_full(),
+                    );
                     return format!(
                         "Incompatible library version: {client} requires version {wanted} or later, but {library} provides version {have}"
                     );
@@ -192,9 +300,13 @@ impl Voice<'_> {
                 Outcome::HostUnknown | Outcome::Forbidden => continue,
                 Outcome::Errno(errno) => format!("stat() failed with errno={errno}"),
                 Outcome::Unreadable(_) if *short => "file too short".into(),
-                Outcome::Unreadable(Unreadable::Truncated(why)) => format!("truncated mach-o error: {why}"),
+                Outcome::Unreadable(Unreadable::Truncated(why)) => {
+                    format!("truncated mach-o error: {why}")
+                }
                 Outcome::Unreadable(_) => "unknown file type".into(),
-                Outcome::WrongArch { universal: true, .. } => "no matching architecture in universal wrapper".into(),
+                Outcome::WrongArch {
+                    universal: true, ..
+                } => "no matching architecture in universal wrapper".into(),
                 Outcome::WrongArch { .. } => "mach-o, but wrong architecture".into(),
                 Outcome::WrongKind(_) => "mach-o, but wrong filetype".into(),
                 Outcome::WrongPlatform(_) => {
@@ -203,14 +315,22 @@ impl Voice<'_> {
                         self.graph.context.platform.unwrap_or(Platform::MACOS)
                     )
                 }
-                Outcome::RelativeRefused => "file system relative paths not allowed in hardened programs".into(),
+                Outcome::RelativeRefused => {
+                    "file system relative paths not allowed in hardened programs".into()
+                }
                 Outcome::Unsigned | Outcome::ForeignTeam(_) => {
-                    format!("code signature in ({path}) not valid for use in process using Library Validation")
+                    format!(
+                        "code signature in ({path}) not valid for use in process using Library Validation"
+                    )
                 }
                 other => other.to_string(),
             };
             found += &format!("\n\t{path}: {why}");
         }
-        if found.is_empty() { "image not found".into() } else { format!("no suitable image found.  Did find:{found}") }
+        if found.is_empty() {
+            "image not found".into()
+        } else {
+            format!("no suitable image found.  Did find:{found}")
+        }
     }
 }

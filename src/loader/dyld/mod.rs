@@ -27,7 +27,10 @@ pub(super) fn expand_rpath(graph: &Graph, owner: NodeId, entry: &Name) -> Option
         return Some(Name::concat(&[&graph.nodes[owner].folder, rest]));
     }
     match entry.after("@executable_path") {
-        Some(rest) => Some(candidates::from_executable(&graph.nodes[graph.context.executable?].folder, rest)),
+        Some(rest) => Some(candidates::from_executable(
+            &graph.nodes[graph.context.executable?].folder,
+            rest,
+        )),
         None => Some(entry.clone()),
     }
 }

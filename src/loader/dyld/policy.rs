@@ -53,7 +53,11 @@ impl Policy {
 
     /// R28.
     pub(super) fn validates_headers(self, is_executable: bool) -> bool {
-        if is_executable { self.since(26, 0) } else { self.since(15, 4) }
+        if is_executable {
+            self.since(26, 0)
+        } else {
+            self.since(15, 4)
+        }
     }
 
     /// R29.
@@ -63,7 +67,11 @@ impl Policy {
 
     /// R28: the SDKs from which a repeated rpath, and a repeated dependency, are refused.
     pub(super) fn duplicate_gates(self) -> (Version, Version) {
-        if self.since(26, 0) { (Self::NEWEST, Self::NEWEST) } else { (Version::new(15, 4), Version::new(15, 0)) }
+        if self.since(26, 0) {
+            (Self::NEWEST, Self::NEWEST)
+        } else {
+            (Version::new(15, 4), Version::new(15, 0))
+        }
     }
 
     /// R32.
@@ -86,14 +94,22 @@ fn macos_sdk(image: &MachO) -> Version {
         Platform::WATCHOS | Platform::WATCHOS_SIMULATOR => major + 7,
         _ => major,
     };
-    if ios >= 14 { Version::new(ios - 3, minor) } else { Version::new(10, ios + 2) }
+    if ios >= 14 {
+        Version::new(ios - 3, minor)
+    } else {
+        Version::new(10, ios + 2)
+    }
 }
 
 /// The SDK that R28's gates see. dyld turns versions into years, and a zero underflows into the far future.
 pub(super) fn gating_sdk(image: &MachO) -> Version {
     let build = image.build();
     let underflows = build.source == BuildSource::BuildVersion && build.sdk == Version::default();
-    if underflows { Version::new(u32::MAX, 0) } else { macos_sdk(image) }
+    if underflows {
+        Version::new(u32::MAX, 0)
+    } else {
+        macos_sdk(image)
+    }
 }
 
 /// R25: the slices that a process takes, best first.
@@ -108,22 +124,46 @@ pub(super) fn loadable_archs(process: Arch) -> Vec<Arch> {
 
 /// The only slice of a library that dyld examines.
 pub fn best_slice(binary: &Binary, process: Arch) -> Option<&Arc<Image>> {
-    loadable_archs(process).into_iter().find_map(|arch| binary.images.iter().find(|image| image.arch == arch))
+    loadable_archs(process)
+        .into_iter()
+        .find_map(|arch| binary.images.iter().find(|image| image.arch == arch))
 }
 
 /// R26.
 pub fn accepts_platform(process: Platform, image: &MachO) -> bool {
-    image.builds.iter().any(|build| match (process, build.platform) {
-        (Platform::CATALYST, Platform::MACOS) | (Platform::IOS, Platform::CATALYST) => true,
-        (process, image) => process == image,
-    })
+    image
+        .builds
+        .iter()
+        .any(|build| match (process, build.platform) {
+            (Platform::CATALYST, Platform::MACOS) | (Platform::IOS, Platform::CATALYST) => true,
+            (process, image) => process == image,
+        })
 }
 
 /// Whether System Integrity Protection covers a real path.
 pub fn is_system(path: &Name) -> bool {
-    const FOLDERS: [&str; 6] = ["/System", "/usr/lib", "/usr/bin", "/usr/sbin", "/usr/libexec", "/Library/Apple"];
-    const SHELLS: [&str; 7] = ["/bin/sh", "/bin/bash", "/bin/zsh", "/bin/dash", "/bin/ksh", "/bin/csh", "/bin/tcsh"];
-    FOLDERS.iter().chain(&SHELLS).any(|place| path.is_under(place)) && !path.is_under("/System/Volumes/Data")
+    const FOLDERS: [&str; 6] = [
+        "/System",
+        "/usr/lib",
+        "/usr/bin",
+        "/usr/sbin",
+        "/usr/libexec",
+        "/Library/Apple",
+    ];
+    const SHELLS: [&str; 7] = [
+        "/bin/sh",
+        "/bin/bash",
+        "/bin/zsh",
+        "/bin/dash",
+        "/bin/ksh",
+        "/bin/csh",
+        "/bin/tcsh",
+    ];
+    FOLDERS
+        .iter()
+        .chain(&SHELLS)
+        .any(|place| path.is_under(place))
+        && !path.is_under("/System/Volumes/Data")
 }
 
 /// What the kernel lets dyld do for an executable (R34-R37).
@@ -153,10 +193,14 @@ impl Security {
         };
         let guarded = if signature.platform_binary || is_system(path) {
             Some("is protected by System Integrity Protection")
-        } else if hardened && !signature.is_entitled("com.apple.security.cs.allow-dyld-environment-variables") {
+        } else if hardened
+            && !signature.is_entitled("com.apple.security.cs.allow-dyld-environment-variables")
+        {
             Some("uses the hardened runtime")
         } else {
-            signature.has_flag(Signature::RESTRICT).then_some("is signed as restricted")
+            signature
+                .has_flag(Signature::RESTRICT)
+                .then_some("is signed as restricted")
         };
         Self {
             no_at_paths: restricted.is_some() && !validates,

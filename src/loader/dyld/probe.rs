@@ -7,7 +7,9 @@ use super::policy::{accepts_platform, best_slice, is_system};
 use super::visit::{Dyld, Request};
 use super::{system_libraries, validate};
 use crate::model::macho::SignatureFault;
-use crate::model::{Binary, FileRef, Image, Kind, Name, NodeId, Outcome, Purpose, Rule, Unreadable};
+use crate::model::{
+    Binary, FileRef, Image, Kind, Name, NodeId, Outcome, Purpose, Rule, Unreadable,
+};
 use crate::target::{Case, LookupError};
 
 /// Not even `DYLD_LIBRARY_PATH` replaces these in a guarded process.
@@ -37,7 +39,12 @@ impl Library {
 
 impl Dyld<'_> {
     /// Also tells whether the name matched only with letter case ignored.
-    pub fn probe(&self, request: &Request, name: &Name, candidate: &Candidate) -> Result<(Library, bool), Outcome> {
+    pub fn probe(
+        &self,
+        request: &Request,
+        name: &Name,
+        candidate: &Candidate,
+    ) -> Result<(Library, bool), Outcome> {
         let path = &candidate.path;
         if let Some(outcome) = &candidate.skipped {
             return Err(outcome.clone());
@@ -54,7 +61,8 @@ impl Dyld<'_> {
             Some(name) if trusts_cache || self.by_name.contains_key(name) => Err(Outcome::Absent),
             _ => self.on_disk(path),
         };
-        let is_protected = self.security.no_libsystem_override && PROTECTED.iter().any(|path| name == path);
+        let is_protected =
+            self.security.no_libsystem_override && PROTECTED.iter().any(|path| name == path);
         let usable = on_disk.and_then(|(file, miscased)| match is_protected {
             true => Err(Outcome::Protected),
             false => Ok((self.accept(request.purpose, file)?, miscased)),
@@ -73,7 +81,10 @@ impl Dyld<'_> {
     /// R30: the install name under which the cache, or the list that stands in for it, has a path.
     pub fn cached_name(&self, path: &Name) -> Option<Name> {
         match &self.cache {
-            Some(cache) => cache.file.index_of(path).map(|index| cache.file.install_name(index).clone()),
+            Some(cache) => cache
+                .file
+                .index_of(path)
+                .map(|index| cache.file.install_name(index).clone()),
             None => system_libraries::install_name(path, self.policy.0).cloned(),
         }
     }
@@ -82,7 +93,8 @@ impl Dyld<'_> {
     /// not, or every missing library would turn up in /usr/lib.
     fn may_assume(&self, candidate: &Candidate) -> bool {
         let path = &candidate.path;
-        let in_system = (path.is_under("/usr/lib") || path.is_under("/System")) && is_system(&path.normalized());
+        let in_system = (path.is_under("/usr/lib") || path.is_under("/System"))
+            && is_system(&path.normalized());
         self.cache.is_none() && candidate.rule == Rule::AsWritten && in_system
     }
 
@@ -90,16 +102,32 @@ impl Dyld<'_> {
         if let Some(&node) = self.by_name.get(&name) {
             return Ok(Library::Loaded(node));
         }
-        let Some(cache) = &self.cache else { return Ok(Library::Assumed(name)) };
+        let Some(cache) = &self.cache else {
+            return Ok(Library::Assumed(name));
+        };
         let index = cache.file.index_of(&name).ok_or(Outcome::Absent)?;
-        Ok(Library::Cached(name, cache.image(index).map_err(Outcome::Unreadable)?))
+        Ok(Library::Cached(
+            name,
+            cache.image(index).map_err(Outcome::Unreadable)?,
+        ))
     }
 
     fn on_disk(&self, path: &Name) -> Result<(FileRef, bool), Outcome> {
-        let found = self.machine.target.lookup(&self.process.absolute(path), Case::Ignore);
+        let found = self
+            .machine
+            .target
+            .lookup(&self.process.absolute(path), Case::Ignore);
         let found = found.map_err(|error| match error {
             LookupError::Absent => Outcome::Absent,
-            LookupError::BrokenLink { link, target, loops } => Outcome::BrokenLink { link, target, loops },
+            LookupError::BrokenLink {
+                link,
+                target,
+                loops,
+            } => Outcome::BrokenLink {
+                link,
+                target,
+                loops,
+            },
             LookupError::Errno(errno) => Outcome::Errno(errno),
         })?;
         let file = found.file().ok_or(Outcome::NotAFile)?;
@@ -124,7 +152,10 @@ impl Dyld<'_> {
             return Err(outcome);
         }
         // R46: dyld2 drops a second file with an absolute install name that it has already.
-        let twin = image.install_name.as_ref().filter(|name| self.policy.is_dyld2() && name.is_absolute());
+        let twin = image
+            .install_name
+            .as_ref()
+            .filter(|name| self.policy.is_dyld2() && name.is_absolute());
         Ok(match twin.and_then(|name| self.by_name.get(name)) {
             Some(&node) => Library::Loaded(node),
             None => Library::File(file, image.clone()),
@@ -132,18 +163,34 @@ impl Dyld<'_> {
     }
 
     /// The slice that this process would use, if it is of a kind and platform that the process can use at all.
-    pub fn slice<'b>(&self, purpose: Purpose, binary: &'b Binary) -> Result<&'b Arc<Image>, Outcome> {
+    pub fn slice<'b>(
+        &self,
+        purpose: Purpose,
+        binary: &'b Binary,
+    ) -> Result<&'b Arc<Image>, Outcome> {
         if binary.images[0].macho().is_none() {
-            return Err(Outcome::Unreadable(Unreadable::Other("an ELF file, built for Linux")));
+            return Err(Outcome::Unreadable(Unreadable::Other(
+                "an ELF file, built for Linux",
+            )));
         }
         let arch = self.graph.context.arch;
         // The kernel, which picks the executable's slice, does not prefer arm64e or x86_64h as dyld does.
-        let exact = binary.images.iter().find(|image| purpose == Purpose::Launch && image.arch == arch);
-        let wrong_arch = || Outcome::WrongArch { have: binary.archs(), universal: binary.universal };
-        let image = exact.or_else(|| best_slice(binary, arch)).ok_or_else(wrong_arch)?;
+        let exact = binary
+            .images
+            .iter()
+            .find(|image| purpose == Purpose::Launch && image.arch == arch);
+        let wrong_arch = || Outcome::WrongArch {
+            have: binary.archs(),
+            universal: binary.universal,
+        };
+        let image = exact
+            .or_else(|| best_slice(binary, arch))
+            .ok_or_else(wrong_arch)?;
         let macho = image.macho().expect("all slices are Mach-O");
         match (purpose, image.kind) {
-            _ if !accepts_platform(self.platform, macho) => Err(Outcome::WrongPlatform(macho.build().platform)),
+            _ if !accepts_platform(self.platform, macho) => {
+                Err(Outcome::WrongPlatform(macho.build().platform))
+            }
             (Purpose::Launch, Kind::Executable) => Ok(image),
             (Purpose::Launch, kind) | (_, kind @ Kind::Other(_)) => Err(Outcome::WrongKind(kind)),
             (Purpose::Open, _) | (_, Kind::Library) => Ok(image),
@@ -154,19 +201,30 @@ impl Dyld<'_> {
     /// Why a suitable slice is refused all the same. A stale page hash is no refusal: the kernel notices it only
     /// when the page is touched, and then kills the process.
     pub fn refusal(&self, file: &FileRef, binary: &Binary, image: &Image) -> Option<Outcome> {
-        if let Some(defect) = binary.table_defect.as_ref().filter(|_| self.policy.validates_slice_table()) {
+        if let Some(defect) = binary
+            .table_defect
+            .as_ref()
+            .filter(|_| self.policy.validates_slice_table())
+        {
             return Some(Outcome::Malformed(defect.clone()));
         }
         if let Some(outcome) = validate::refusal(self.policy, image) {
             return Some(outcome);
         }
         let signature = image.macho()?.signature.as_ref();
-        if image.arch.is_arm64() && signature.is_none_or(|s| matches!(s.fault, Some(SignatureFault::Damaged(_)))) {
+        if image.arch.is_arm64()
+            && signature.is_none_or(|s| matches!(s.fault, Some(SignatureFault::Damaged(_))))
+        {
             return Some(Outcome::Unsigned);
         }
-        let required = self.security.validated_team.as_ref().filter(|_| self.graph.context.executable.is_some())?;
+        let required = self
+            .security
+            .validated_team
+            .as_ref()
+            .filter(|_| self.graph.context.executable.is_some())?;
         let team = signature.and_then(|signature| signature.team.clone());
-        let is_apples = is_system(&file.path) || signature.is_some_and(|signature| signature.platform_binary);
+        let is_apples =
+            is_system(&file.path) || signature.is_some_and(|signature| signature.platform_binary);
         (!is_apples && (team.is_none() || team != *required)).then_some(Outcome::ForeignTeam(team))
     }
 }

@@ -28,21 +28,30 @@ pub(super) struct Cache {
 
 impl Cache {
     pub fn image(&self, index: usize) -> Result<Arc<Image>, Unreadable> {
-        self.images.get(&index, || self.file.image(index).map(Arc::new))
+        self.images
+            .get(&index, || self.file.image(index).map(Arc::new))
     }
 
     pub fn exports(&self, index: usize) -> Result<Arc<Symbols>, Unreadable> {
-        self.exports.get(&index, || Ok(Arc::new(Symbols::MachO(self.file.exports(&*self.image(index)?)?))))
+        self.exports.get(&index, || {
+            Ok(Arc::new(Symbols::MachO(
+                self.file.exports(&*self.image(index)?)?,
+            )))
+        })
     }
 }
 
 pub(super) fn policy(machine: &Machine, process: &Process) -> Policy {
     let read = || {
         let path = "/System/Library/CoreServices/SystemVersion.plist".into();
-        let list = PropertyList::parse(&machine.target.read_small(&path, property_list::MAX_SIZE)?)?;
+        let list =
+            PropertyList::parse(&machine.target.read_small(&path, property_list::MAX_SIZE)?)?;
         list.string("ProductVersion")?.parse().ok()
     };
-    let version = process.macos.or_else(|| *machine.dyld.installed.get_or_init(read)).unwrap_or(Policy::NEWEST);
+    let version = process
+        .macos
+        .or_else(|| *machine.dyld.installed.get_or_init(read))
+        .unwrap_or(Policy::NEWEST);
     // To programs built with an older SDK, 11 calls itself 10.16 and 26 calls itself 16.
     Policy(match (version.major, version.minor) {
         (10, 16) => Version::new(11, 0),
@@ -54,13 +63,18 @@ pub(super) fn policy(machine: &Machine, process: &Process) -> Policy {
 fn cache_path(target: &Target, policy: Policy, arch: &str) -> Option<Name> {
     // Some releases for Apple silicon keep the Intel cache in a cryptex of its own.
     const ROSETTA: &str = "/System/Volumes/Preboot/Cryptexes/Rosetta/System/Library/dyld";
-    let folders = std::iter::once(policy.cache_folder()).chain((arch == "x86_64").then_some(ROSETTA));
+    let folders =
+        std::iter::once(policy.cache_folder()).chain((arch == "x86_64").then_some(ROSETTA));
     let mut paths = folders.map(|folder| Name::new(format!("{folder}/dyld_shared_cache_{arch}")));
     paths.find(|path| target.file(path, Case::Exact).is_some())
 }
 
 /// The cache that a process would map, and its path.
-pub(super) fn cache(machine: &Machine, policy: Policy, arch: Arch) -> Option<(Name, Result<Arc<Cache>, Unreadable>)> {
+pub(super) fn cache(
+    machine: &Machine,
+    policy: Policy,
+    arch: Arch,
+) -> Option<(Name, Result<Arc<Cache>, Unreadable>)> {
     let names: &[&str] = match arch.family() {
         Arch::Arm64 => &["arm64e"],
         Arch::X86_64 => &["x86_64h", "x86_64"],
@@ -68,14 +82,21 @@ pub(super) fn cache(machine: &Machine, policy: Policy, arch: Arch) -> Option<(Na
         _ => &[],
     };
     let target = &machine.target;
-    let path = names.iter().find_map(|name| cache_path(target, policy, name))?;
+    let path = names
+        .iter()
+        .find_map(|name| cache_path(target, policy, name))?;
     let open = |suffix: &[u8]| {
         let part = Name::concat(&[&path, suffix]);
         let missing = || io::Error::other(format!("its subcache {} is missing", part.leaf()));
         target.open(&target.file(&part, Case::Exact).ok_or_else(missing)?)
     };
-    let read =
-        || Ok(Arc::new(Cache { file: SharedCache::read(open)?, images: Memo::default(), exports: Memo::default() }));
+    let read = || {
+        Ok(Arc::new(Cache {
+            file: SharedCache::read(open)?,
+            images: Memo::default(),
+            exports: Memo::default(),
+        }))
+    };
     let cache = machine.dyld.caches.get(&path, read);
     Some((path, cache))
 }
@@ -85,11 +106,21 @@ pub(super) fn default_arch(target: &Target, policy: Policy, binary: &Binary) -> 
     let has = binary.archs();
     // Under Rosetta `uname -m` says x86_64, but the kernel's version string still names the real processor.
     let is_intel_mac = match cfg!(target_os = "macos") && target.is_this_machine() {
-        true => !rustix::system::uname().version().to_string_lossy().contains("ARM64"),
-        false => cache_path(target, policy, "x86_64h").is_some() && cache_path(target, policy, "arm64e").is_none(),
+        true => !rustix::system::uname()
+            .version()
+            .to_string_lossy()
+            .contains("ARM64"),
+        false => {
+            cache_path(target, policy, "x86_64h").is_some()
+                && cache_path(target, policy, "arm64e").is_none()
+        }
     };
-    let intel = [Arch::X86_64, Arch::X86_64h, Arch::I386].into_iter().find(|arch| has.contains(arch));
-    let apple = [Arch::Arm64, Arch::Arm64e].into_iter().find(|arch| has.contains(arch));
+    let intel = [Arch::X86_64, Arch::X86_64h, Arch::I386]
+        .into_iter()
+        .find(|arch| has.contains(arch));
+    let apple = [Arch::Arm64, Arch::Arm64e]
+        .into_iter()
+        .find(|arch| has.contains(arch));
     match (is_intel_mac, policy.since(11, 0)) {
         (true, _) => intel.unwrap_or(Arch::X86_64),
         (false, true) => apple.or(intel).unwrap_or(has[0]),

@@ -13,15 +13,23 @@ const FRAMEWORKS: &str = "/System/Library/Frameworks";
 static KNOWN: LazyLock<HashMap<Name, (Name, Option<Version>)>> = LazyLock::new(|| {
     let mut known = HashMap::default();
     let mut section = "";
-    let lines = include_str!("system_libraries.txt").lines().filter(|line| !line.starts_with('#'));
+    let lines = include_str!("system_libraries.txt")
+        .lines()
+        .filter(|line| !line.starts_with('#'));
     for word in lines.flat_map(str::split_whitespace) {
         if word.starts_with('[') {
             section = word.trim_matches(['[', ']']);
             continue;
         }
-        let (word, removed) = word.split_once('<').map_or((word, None), |(word, since)| (word, since.parse().ok()));
+        let (word, removed) = word
+            .split_once('<')
+            .map_or((word, None), |(word, since)| (word, since.parse().ok()));
         let mut add = |paths: &[String]| {
-            known.extend(paths.iter().map(|path| (Name::new(path), (Name::new(&paths[0]), removed))));
+            known.extend(
+                paths
+                    .iter()
+                    .map(|path| (Name::new(path), (Name::new(&paths[0]), removed))),
+            );
         };
         if section == "frameworks" {
             let (name, version) = word.split_once('/').unwrap_or((word, "A"));
@@ -29,7 +37,10 @@ static KNOWN: LazyLock<HashMap<Name, (Name, Option<Version>)>> = LazyLock::new(|
             add(&inner.map(|inner| format!("{FRAMEWORKS}/{name}.framework/{inner}{name}")));
             add(&[format!("/usr/lib/swift/libswift{name}.dylib")]);
         } else {
-            add(&word.split(['=', ',']).map(|name| section.replace('%', name)).collect::<Vec<_>>());
+            add(&word
+                .split(['=', ','])
+                .map(|name| section.replace('%', name))
+                .collect::<Vec<_>>());
         }
     }
     known
@@ -40,7 +51,10 @@ pub fn install_name(path: &[u8], macos: Version) -> Option<&'static Name> {
     if !path.starts_with(b"/usr/lib/") && !path.starts_with(FRAMEWORKS.as_bytes()) {
         return None;
     }
-    KNOWN.get(path).filter(|(_, removed)| removed.is_none_or(|removed| macos < removed)).map(|(name, _)| name)
+    KNOWN
+        .get(path)
+        .filter(|(_, removed)| removed.is_none_or(|removed| macos < removed))
+        .map(|(name, _)| name)
 }
 
 /// Whether an absolute load path is one that macOS is known to have. Nobody lists the private frameworks or the parts
@@ -50,7 +64,12 @@ pub fn is_known_system_library(path: &Name, macos: Version) -> bool {
     let umbrella = || {
         let (outer, inner) = path.split_once_str(".framework/")?;
         let is_part = inner.contains_str("Frameworks/") || inner.contains_str("Libraries/");
-        install_name(&[outer, b".framework/", &Name::new(outer).leaf()].concat(), macos).filter(|_| is_part)
+        install_name(
+            &[outer, b".framework/", &Name::new(outer).leaf()].concat(),
+            macos,
+        )
+        .filter(|_| is_part)
     };
-    install_name(&path, macos).or_else(umbrella).is_some() || path.is_under("/System/Library/PrivateFrameworks")
+    install_name(&path, macos).or_else(umbrella).is_some()
+        || path.is_under("/System/Library/PrivateFrameworks")
 }

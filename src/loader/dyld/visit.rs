@@ -7,7 +7,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::candidates::{Candidate, Search};
-use super::environment::{INSERT_LIBRARIES, VERSIONED_FRAMEWORK_PATH, VERSIONED_LIBRARY_PATH, Variables};
+use super::environment::{
+    INSERT_LIBRARIES, VERSIONED_FRAMEWORK_PATH, VERSIONED_LIBRARY_PATH, Variables,
+};
 use super::policy::{Policy, Security};
 use super::probe::Library;
 use super::system::{self, Cache};
@@ -60,8 +62,16 @@ pub struct Request {
 
 pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
     let is_program = subject.binary.kind() == Kind::Executable;
-    let host = process.host.as_ref().filter(|_| !is_program).and_then(|host| machine.subject(host).ok());
-    let executable = if is_program { Some(subject) } else { host.as_ref() };
+    let host = process
+        .host
+        .as_ref()
+        .filter(|_| !is_program)
+        .and_then(|host| machine.subject(host).ok());
+    let executable = if is_program {
+        Some(subject)
+    } else {
+        host.as_ref()
+    };
     let mut dyld = Dyld::new(machine, process, subject, executable);
     dyld.launch(executable);
     for name in &process.preload {
@@ -79,19 +89,32 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
 }
 
 impl<'a> Dyld<'a> {
-    fn new(machine: &'a Machine, process: &'a Process, subject: &Subject, executable: Option<&Subject>) -> Self {
+    fn new(
+        machine: &'a Machine,
+        process: &'a Process,
+        subject: &Subject,
+        executable: Option<&Subject>,
+    ) -> Self {
         let policy = system::policy(machine, process);
         let first = executable.unwrap_or(subject);
-        let arch = process.arch.unwrap_or_else(|| system::default_arch(&machine.target, policy, &first.binary));
+        let arch = process
+            .arch
+            .unwrap_or_else(|| system::default_arch(&machine.target, policy, &first.binary));
         let images = &first.binary.images;
-        let macho = images.iter().find(|image| image.arch == arch).unwrap_or(&images[0]).macho();
+        let macho = images
+            .iter()
+            .find(|image| image.arch == arch)
+            .unwrap_or(&images[0])
+            .macho();
         let platform = macho.map_or(Platform::MACOS, |macho| macho.build().platform);
         let main = macho.filter(|_| executable.is_some());
-        let security = main.map(|main| Security::of(&first.file.path, first.file.mode, main)).unwrap_or_default();
+        let security = main
+            .map(|main| Security::of(&first.file.path, first.file.mode, main))
+            .unwrap_or_default();
         let embedded = main.map_or(&[][..], |main| &main.environment);
         // Other platforms have caches of their own, which are not on a Mac's system volume.
-        let cache =
-            system::cache(machine, policy, arch).filter(|_| matches!(platform, Platform::MACOS | Platform::CATALYST));
+        let cache = system::cache(machine, policy, arch)
+            .filter(|_| matches!(platform, Platform::MACOS | Platform::CATALYST));
         let mut graph = Graph::new(Context {
             format: Format::MachO,
             arch,
@@ -105,14 +128,22 @@ impl<'a> Dyld<'a> {
         });
         graph.at_paths_forbidden = security.no_at_paths;
         if let Some((path, Err(why))) = &cache {
-            graph.caveats.push(format!("the shared cache {path} {why}, so system libraries are assumed"));
+            graph.caveats.push(format!(
+                "the shared cache {path} {why}, so system libraries are assumed"
+            ));
         }
         let mut dyld = Self {
             machine,
             process,
             policy,
             platform,
-            variables: Variables::new(policy, &security, process, embedded, &first.file.path.parent()),
+            variables: Variables::new(
+                policy,
+                &security,
+                process,
+                embedded,
+                &first.file.path.parent(),
+            ),
             security,
             versioned: HashMap::default(),
             cache: cache.and_then(|(_, cache)| cache.ok()),
@@ -134,24 +165,39 @@ impl<'a> Dyld<'a> {
     fn scan_versioned(&self) -> HashMap<Name, (Name, &'static str)> {
         let target = &self.machine.target;
         let read = |path: &Name| {
-            let binary = self.machine.binary(&target.file(&self.process.absolute(path), Case::Ignore)?).ok()?;
+            let binary = self
+                .machine
+                .binary(&target.file(&self.process.absolute(path), Case::Ignore)?)
+                .ok()?;
             self.slice(Purpose::Link, &binary).ok().cloned()
         };
-        let cached = |name: &Name| self.cache.as_ref().and_then(|cache| cache.image(cache.file.index_of(name)?).ok());
+        let cached = |name: &Name| {
+            self.cache
+                .as_ref()
+                .and_then(|cache| cache.image(cache.file.index_of(name)?).ok())
+        };
         let version = |image: &Image| image.macho().map(|macho| macho.current_version);
         let mut overrides: HashMap<Name, (Name, &'static str)> = HashMap::default();
         for variable in [VERSIONED_LIBRARY_PATH, VERSIONED_FRAMEWORK_PATH] {
             for folder in self.variables.list(variable) {
                 let real = target.folder(&self.process.absolute(folder));
-                for (leaf, _) in real.and_then(|real| target.list(&real).ok()).unwrap_or_default() {
+                for (leaf, _) in real
+                    .and_then(|real| target.list(&real).ok())
+                    .unwrap_or_default()
+                {
                     let path = match leaf.strip_suffix(b".framework") {
-                        Some(stem) if variable == VERSIONED_FRAMEWORK_PATH => folder.join(&leaf).join(stem),
+                        Some(stem) if variable == VERSIONED_FRAMEWORK_PATH => {
+                            folder.join(&leaf).join(stem)
+                        }
                         None if variable == VERSIONED_LIBRARY_PATH => folder.join(&leaf),
                         _ => continue,
                     };
                     let Some(image) = read(&path) else { continue };
-                    let Some(name) = &image.install_name else { continue };
-                    let rival = read(overrides.get(name).map_or(name, |(path, _)| path)).or_else(|| cached(name));
+                    let Some(name) = &image.install_name else {
+                        continue;
+                    };
+                    let rival = read(overrides.get(name).map_or(name, |(path, _)| path))
+                        .or_else(|| cached(name));
                     if rival.is_none_or(|rival| version(&image) > version(&rival)) {
                         overrides.insert(name.clone(), (path, variable));
                     }
@@ -164,35 +210,68 @@ impl<'a> Dyld<'a> {
     /// R1: inserted libraries load before the executable's, and are visited after it.
     fn launch(&mut self, executable: Option<&Subject>) {
         if let Some(executable) = executable {
-            let request = Request { client: None, purpose: Purpose::Launch, under_insertion: false };
+            let request = Request {
+                client: None,
+                purpose: Purpose::Launch,
+                under_insertion: false,
+            };
             let slice = self.slice(Purpose::Launch, &executable.binary);
-            let refusal = slice.map(|image| self.refusal(&executable.file, &executable.binary, image));
+            let refusal =
+                slice.map(|image| self.refusal(&executable.file, &executable.binary, image));
             let outcome = refusal.unwrap_or_else(Some).unwrap_or(Outcome::Loaded);
-            let tried = vec![Attempt::new(executable.path.clone(), Rule::AsWritten, outcome)];
+            let tried = vec![Attempt::new(
+                executable.path.clone(),
+                Rule::AsWritten,
+                outcome,
+            )];
             let library = self.despite_refusal(Purpose::Launch, executable);
-            self.graph.context.executable =
-                self.record(&request, Dependency::required(executable.path.clone()), tried, library);
+            self.graph.context.executable = self.record(
+                &request,
+                Dependency::required(executable.path.clone()),
+                tried,
+                library,
+            );
         }
         let main = self.graph.context.executable;
-        let request = Request { client: main, purpose: Purpose::Insert, under_insertion: true };
-        let names: Vec<Name> =
-            self.variables.list(INSERT_LIBRARIES).iter().filter(|name| !name.is_empty()).cloned().collect();
-        let inserted: Vec<_> =
-            names.into_iter().filter_map(|name| self.link(&request, Dependency::required(name))).collect();
-        main.into_iter().for_each(|main| self.visit(main, None, false));
-        inserted.into_iter().for_each(|library| self.visit(library, main, true));
+        let request = Request {
+            client: main,
+            purpose: Purpose::Insert,
+            under_insertion: true,
+        };
+        let names: Vec<Name> = self
+            .variables
+            .list(INSERT_LIBRARIES)
+            .iter()
+            .filter(|name| !name.is_empty())
+            .cloned()
+            .collect();
+        let inserted: Vec<_> = names
+            .into_iter()
+            .filter_map(|name| self.link(&request, Dependency::required(name)))
+            .collect();
+        main.into_iter()
+            .for_each(|main| self.visit(main, None, false));
+        inserted
+            .into_iter()
+            .for_each(|library| self.visit(library, main, true));
         self.seal();
     }
 
     /// R15, with the executable as the caller.
     fn open(&mut self, name: &Name, subject: Option<&Subject>) {
-        let request = Request { client: self.graph.context.executable, purpose: Purpose::Open, under_insertion: false };
+        let request = Request {
+            client: self.graph.context.executable,
+            purpose: Purpose::Open,
+            under_insertion: false,
+        };
         let (tried, library) = self.search(&request, name);
         if self.is_past_limit() {
             return;
         }
         let library = library.or_else(|| self.despite_refusal(Purpose::Open, subject?));
-        if let Some(node) = self.record(&request, Dependency::required(name.clone()), tried, library) {
+        if let Some(node) =
+            self.record(&request, Dependency::required(name.clone()), tried, library)
+        {
             self.visit(node, request.client, false);
         }
         self.seal();
@@ -200,12 +279,19 @@ impl<'a> Dyld<'a> {
 
     /// A refused subject is examined all the same, so that one report has all its faults.
     fn despite_refusal(&self, purpose: Purpose, subject: &Subject) -> Option<Library> {
-        Some(Library::File(subject.file.clone(), self.slice(purpose, &subject.binary).ok()?.clone()))
+        Some(Library::File(
+            subject.file.clone(),
+            self.slice(purpose, &subject.binary).ok()?.clone(),
+        ))
     }
 
     fn seal(&mut self) {
         let count = self.states.len();
-        self.states.iter_mut().rev().take_while(|state| state.horizon == 0).for_each(|state| state.horizon = count);
+        self.states
+            .iter_mut()
+            .rev()
+            .take_while(|state| state.horizon == 0)
+            .for_each(|state| state.horizon = count);
     }
 
     /// R1, R2: resolves all of an image's dependencies, then visits each in turn. The chain is the route of the visit.
@@ -224,11 +310,18 @@ impl<'a> Dyld<'a> {
                     Some(parent)
                 }
             });
-            let Some(image) = self.graph.nodes[node].image.clone() else { continue };
+            let Some(image) = self.graph.nodes[node].image.clone() else {
+                continue;
+            };
             // R21.
-            let implicit = (image.dependencies.is_empty() && !validate::is_part_of_libsystem(&image))
-                .then(|| Dependency::required("/usr/lib/libSystem.B.dylib".into()));
-            let request = Request { client: Some(node), purpose: Purpose::Link, under_insertion };
+            let implicit = (image.dependencies.is_empty()
+                && !validate::is_part_of_libsystem(&image))
+            .then(|| Dependency::required("/usr/lib/libSystem.B.dylib".into()));
+            let request = Request {
+                client: Some(node),
+                purpose: Purpose::Link,
+                under_insertion,
+            };
             let start = self.graph.edges.len();
             for dependency in image.dependencies.iter().cloned().chain(implicit) {
                 if !self.is_past_limit() {
@@ -242,8 +335,12 @@ impl<'a> Dyld<'a> {
             {
                 self.graph.fatal_edge = Some(start + index);
             }
-            let children = self.graph.edges[start..].iter().rev().filter_map(|edge| edge.resolved);
-            pending.extend(children.map(|child| (child, Some(node), self.graph.fatal_edge.is_none())));
+            let children = self.graph.edges[start..]
+                .iter()
+                .rev()
+                .filter_map(|edge| edge.resolved);
+            pending
+                .extend(children.map(|child| (child, Some(node), self.graph.fatal_edge.is_none())));
         }
     }
 
@@ -277,8 +374,13 @@ impl<'a> Dyld<'a> {
 
     /// Past the limit, it ends the search with nothing found.
     fn count<T>(&self, candidate: &Candidate) -> ControlFlow<Option<T>> {
-        self.attempts.update(|attempts| attempts + Attempt::weight(&candidate.path));
-        if self.is_past_limit() { Break(None) } else { Continue(()) }
+        self.attempts
+            .update(|attempts| attempts + Attempt::weight(&candidate.path));
+        if self.is_past_limit() {
+            Break(None)
+        } else {
+            Continue(())
+        }
     }
 
     fn search(&self, request: &Request, name: &Name) -> (Vec<Attempt>, Option<Library>) {
@@ -290,7 +392,11 @@ impl<'a> Dyld<'a> {
             _ => None,
         };
         let loaded = |node: NodeId| {
-            let attempt = Attempt::new(self.graph.nodes[node].path.clone(), Rule::LoadedName, Outcome::AlreadyLoaded);
+            let attempt = Attempt::new(
+                self.graph.nodes[node].path.clone(),
+                Rule::LoadedName,
+                Outcome::AlreadyLoaded,
+            );
             (vec![attempt], Some(Library::Loaded(node)))
         };
         if let Some(&node) = loaded_name.and_then(|name| self.by_name.get(&name)) {
@@ -298,21 +404,34 @@ impl<'a> Dyld<'a> {
         }
         // R30.
         let real = self.real_path(request, name);
-        let cached = self.cached_name(name).or_else(|| self.cached_name(real.as_ref()?));
+        let cached = self
+            .cached_name(name)
+            .or_else(|| self.cached_name(real.as_ref()?));
         let name = cached.as_ref().unwrap_or(name);
         if self.policy.is_dyld2() {
             // R46: no file is opened until every candidate has been compared with the loaded images.
             let offer = &mut |candidate: Candidate| {
                 self.count(&candidate)?;
-                self.by_name.get(&candidate.path).map_or(Continue(()), |node| Break(Some(node)))
+                self.by_name
+                    .get(&candidate.path)
+                    .map_or(Continue(()), |node| Break(Some(node)))
             };
-            if let Break(Some(&node)) = (Search { dyld: self, request, name, offer }).main_steps() {
+            if let Break(Some(&node)) = (Search {
+                dyld: self,
+                request,
+                name,
+                offer,
+            })
+            .main_steps()
+            {
                 return loaded(node);
             }
         }
         let mut tried = Vec::new();
         // R8, step 6: as a last resort the search runs again on the real path.
-        let again = real.as_ref().filter(|real| !self.policy.is_dyld2() && !name.starts_with(real));
+        let again = real
+            .as_ref()
+            .filter(|real| !self.policy.is_dyld2() && !name.starts_with(real));
         let library = std::iter::once(name).chain(again).find_map(|name| {
             let offer = &mut |candidate: Candidate| {
                 self.count(&candidate)?;
@@ -321,12 +440,27 @@ impl<'a> Dyld<'a> {
                     Ok((library, miscased)) => (library.outcome(), *miscased),
                     Err(outcome) => (outcome.clone(), false),
                 };
-                let short = matches!(outcome, Outcome::Unreadable(_)) && self.is_shorter_than_a_page(&candidate.path);
-                tried.push(Attempt { path: candidate.path, rule: candidate.rule, outcome, miscased, short });
+                let short = matches!(outcome, Outcome::Unreadable(_))
+                    && self.is_shorter_than_a_page(&candidate.path);
+                tried.push(Attempt {
+                    path: candidate.path,
+                    rule: candidate.rule,
+                    outcome,
+                    miscased,
+                    short,
+                });
                 probed.map_or(Continue(()), |(library, _)| Break(Some(library)))
             };
-            let mut search = Search { dyld: self, request, name, offer };
-            search.main_steps().break_value().or_else(|| search.fallbacks().break_value())?
+            let mut search = Search {
+                dyld: self,
+                request,
+                name,
+                offer,
+            };
+            search
+                .main_steps()
+                .break_value()
+                .or_else(|| search.fallbacks().break_value())?
         });
         (tried, library)
     }
@@ -334,11 +468,20 @@ impl<'a> Dyld<'a> {
     /// Where dyld would resolve a name, its real path; for an absent leaf, only the folder is resolved.
     fn real_path(&self, request: &Request, name: &Name) -> Option<Name> {
         let opens_leaf = request.purpose == Purpose::Open && !name.contains(&b'/');
-        if name.starts_with(b"@") || opens_leaf || (!name.is_absolute() && self.security.no_variables.is_some()) {
+        if name.starts_with(b"@")
+            || opens_leaf
+            || (!name.is_absolute() && self.security.no_variables.is_some())
+        {
             return None;
         }
         let path = self.process.absolute(name);
-        let real = |path: &Name| self.machine.target.lookup(path, Case::Ignore).ok().map(|found| found.path);
+        let real = |path: &Name| {
+            self.machine
+                .target
+                .lookup(path, Case::Ignore)
+                .ok()
+                .map(|found| found.path)
+        };
         real(&path).or_else(|| Some(real(&path.parent())?.join(path.leaf())))
     }
 
@@ -349,27 +492,55 @@ impl<'a> Dyld<'a> {
         tried: Vec<Attempt>,
         library: Option<Library>,
     ) -> Option<NodeId> {
-        let reached_as = self.process.absolute(tried.last().map_or(&dependency.name, |attempt| &attempt.path));
+        let reached_as = self.process.absolute(
+            tried
+                .last()
+                .map_or(&dependency.name, |attempt| &attempt.path),
+        );
         let resolved = library.map(|library| self.add(library, reached_as));
-        self.graph.edges.push(Edge { client: request.client, purpose: request.purpose, dependency, tried, resolved });
+        self.graph.edges.push(Edge {
+            client: request.client,
+            purpose: request.purpose,
+            dependency,
+            tried,
+            resolved,
+        });
         resolved
     }
 
     fn add(&mut self, library: Library, reached_as: Name) -> NodeId {
         let (path, origin, image, file) = match library {
             Library::Loaded(node) => return node,
-            Library::File(file, image) => (file.path.clone(), Origin::Disk, Some(image), Some(file)),
+            Library::File(file, image) => {
+                (file.path.clone(), Origin::Disk, Some(image), Some(file))
+            }
             Library::Cached(path, image) => (path, Origin::Cache, Some(image), None),
             Library::Assumed(path) => (path, Origin::Assumed, None, None),
         };
         let id = self.graph.nodes.len();
-        for name in std::iter::once(&path).chain(image.iter().filter_map(|image| image.install_name.as_ref())) {
+        for name in std::iter::once(&path)
+            .chain(image.iter().filter_map(|image| image.install_name.as_ref()))
+        {
             self.by_name.entry(name.clone()).or_insert(id);
         }
         self.by_file.extend(file.iter().map(|file| (file.id, id)));
         let (folder, loaded_by) = (path.parent(), self.graph.edges.len());
-        self.graph.nodes.push(Node { path, origin, image, file, loaded_by, parent: None, folder, edges: 0..0 });
-        self.states.push(State { reached_as, next_with_rpaths: None, horizon: 0, visited: false });
+        self.graph.nodes.push(Node {
+            path,
+            origin,
+            image,
+            file,
+            loaded_by,
+            parent: None,
+            folder,
+            edges: 0..0,
+        });
+        self.states.push(State {
+            reached_as,
+            next_with_rpaths: None,
+            horizon: 0,
+            visited: false,
+        });
         id
     }
 }

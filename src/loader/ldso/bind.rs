@@ -11,7 +11,9 @@ use super::walk::Walk;
 use crate::format::{self, elf::Import, elf::Symbols};
 use crate::loader::{Coverage, Machine};
 use crate::model::elf::{Fault, FaultKind};
-use crate::model::{Doubt, Edge, FileRef, Graph, Image, Name, Node, NodeId, Origin, Unbound, Unreadable};
+use crate::model::{
+    Doubt, Edge, FileRef, Graph, Image, Name, Node, NodeId, Origin, Unbound, Unreadable,
+};
 
 /// The symbols of an ELF image.
 #[derive(Clone)]
@@ -25,7 +27,11 @@ impl Table {
 
     /// `None` for an assumed library.
     pub fn of(machine: &Machine, node: &Node) -> Option<Result<Self, Unreadable>> {
-        Some(Self::read(machine, node.file.as_ref()?, node.image.as_ref()?))
+        Some(Self::read(
+            machine,
+            node.file.as_ref()?,
+            node.image.as_ref()?,
+        ))
     }
 }
 
@@ -33,7 +39,9 @@ impl std::ops::Deref for Table {
     type Target = Symbols;
 
     fn deref(&self) -> &Symbols {
-        let format::Symbols::Elf(symbols) = &*self.0 else { unreachable!("a table is read from an ELF image") };
+        let format::Symbols::Elf(symbols) = &*self.0 else {
+            unreachable!("a table is read from an ELF image")
+        };
         symbols
     }
 }
@@ -47,37 +55,67 @@ pub fn bind(walk: &mut Walk, nodes: Range<NodeId>, explained: &Explained) {
             Some(Ok(table)) => {
                 let beyond = beyond_dependencies(machine, &walk.graph, client, &table);
                 let is_explained = |import: &Import| match (&import.file, &import.version) {
-                    (Some(file), Some(version)) => explained.contains(&(client, file.clone(), version.clone())),
+                    (Some(file), Some(version)) => {
+                        explained.contains(&(client, file.clone(), version.clone()))
+                    }
                     _ => false,
                 };
                 let imports = beyond.iter().map(|&index| &table.imports[index]);
-                wanted.extend(imports.filter(|import| !is_explained(import)).map(|import| (client, import.clone())));
+                wanted.extend(
+                    imports
+                        .filter(|import| !is_explained(import))
+                        .map(|import| (client, import.clone())),
+                );
             }
             Some(Err(why)) => walk.graph.damaged.push((client, why)),
             None => {}
         }
     }
     if !wanted.is_empty() {
-        let residents =
-            walk.residents.iter().map(|resident| (None, Table::read(machine, &resident.file, &resident.image)));
-        let scope = tables(machine, &walk.graph).chain(residents.filter_map(|(id, table)| Some((id, table.ok()?))));
+        let residents = walk
+            .residents
+            .iter()
+            .map(|resident| (None, Table::read(machine, &resident.file, &resident.image)));
+        let scope = tables(machine, &walk.graph)
+            .chain(residents.filter_map(|(id, table)| Some((id, table.ok()?))));
         let unbound = unsupplied(wanted, scope);
         record(walk, unbound);
     }
 }
 
 fn tables(machine: &Machine, graph: &Graph) -> impl Iterator<Item = (Option<NodeId>, Table)> {
-    graph.nodes.iter().enumerate().filter_map(|(id, node)| Some((Some(id), Table::of(machine, node)?.ok()?)))
+    graph
+        .nodes
+        .iter()
+        .enumerate()
+        .filter_map(|(id, node)| Some((Some(id), Table::of(machine, node)?.ok()?)))
 }
 
 /// The imports that the client's own dependencies do not supply, by index. They are few, and the same in most loads.
-fn beyond_dependencies(machine: &Machine, graph: &Graph, client: NodeId, table: &Table) -> Arc<[usize]> {
-    let libraries = || graph.edges_of(client).iter().filter_map(|edge| edge.resolved).filter(|&node| node != client);
-    let files = std::iter::once(client).chain(libraries()).filter_map(|node| Some(graph.nodes[node].file.as_ref()?.id));
+fn beyond_dependencies(
+    machine: &Machine,
+    graph: &Graph,
+    client: NodeId,
+    table: &Table,
+) -> Arc<[usize]> {
+    let libraries = || {
+        graph
+            .edges_of(client)
+            .iter()
+            .filter_map(|edge| edge.resolved)
+            .filter(|&node| node != client)
+    };
+    let files = std::iter::once(client)
+        .chain(libraries())
+        .filter_map(|node| Some(graph.nodes[node].file.as_ref()?.id));
     machine.ldso.leftovers.get(&files.collect(), || {
-        let scope = libraries().filter_map(|node| Some((None, Table::of(machine, &graph.nodes[node])?.ok()?)));
+        let scope = libraries()
+            .filter_map(|node| Some((None, Table::of(machine, &graph.nodes[node])?.ok()?)));
         let wanted = table.imports.iter().cloned().enumerate().collect();
-        unsupplied(wanted, scope).into_iter().map(|(index, _)| index).collect()
+        unsupplied(wanted, scope)
+            .into_iter()
+            .map(|(index, _)| index)
+            .collect()
     })
 }
 
@@ -106,7 +144,10 @@ fn unsupplied(
             && let Ok(names) = table.export_names()
         {
             for name in names {
-                if open.get_mut(name).is_some_and(|indices| !stays_open(indices)) {
+                if open
+                    .get_mut(name)
+                    .is_some_and(|indices| !stays_open(indices))
+                {
                     open.remove(name);
                 }
             }
@@ -117,7 +158,9 @@ fn unsupplied(
     }
     let mut left: Vec<usize> = open.into_values().flatten().collect();
     left.sort_unstable();
-    left.into_iter().map(|index| wanted[index].clone()).collect()
+    left.into_iter()
+        .map(|index| wanted[index].clone())
+        .collect()
 }
 
 fn is_missing(edge: &Edge) -> bool {
@@ -128,50 +171,117 @@ fn record(walk: &mut Walk, unbound: Vec<(NodeId, Import)>) {
     let graph = &mut walk.graph;
     let hides = |fault: &Fault| fault.fatal && matches!(fault.kind, FaultKind::OrphanedNeed { .. });
     let hides_library = graph.elf_faults.iter().any(hides);
-    let missing = (hides_library || graph.edges.iter().any(is_missing)).then_some(Doubt::MissingLibrary);
+    let missing =
+        (hides_library || graph.edges.iter().any(is_missing)).then_some(Doubt::MissingLibrary);
     let unreadable = !graph.damaged.is_empty();
-    let assumed = unreadable || graph.nodes.iter().any(|node| node.origin == Origin::Assumed);
-    let unknown_host = graph.context.executable.is_none().then_some(Doubt::UnknownHost);
-    let general = missing.or(unknown_host).or(assumed.then_some(Doubt::AssumedLibrary));
-    let binds_now = walk.search.process.variable("LD_BIND_NOW").is_some_and(|value| !value.is_empty());
+    let assumed = unreadable
+        || graph
+            .nodes
+            .iter()
+            .any(|node| node.origin == Origin::Assumed);
+    let unknown_host = graph
+        .context
+        .executable
+        .is_none()
+        .then_some(Doubt::UnknownHost);
+    let general = missing
+        .or(unknown_host)
+        .or(assumed.then_some(Doubt::AssumedLibrary));
+    let binds_now = walk
+        .search
+        .process
+        .variable("LD_BIND_NOW")
+        .is_some_and(|value| !value.is_empty());
     for imports in unbound.chunk_by(|a, b| a.0 == b.0) {
         let client = imports[0].0;
         let edges = graph.nodes[client].edges.clone();
-        let edge_to: HashMap<&Name, usize> = edges.map(|edge| (&graph.edges[edge].dependency.name, edge)).collect();
+        let edge_to: HashMap<&Name, usize> = edges
+            .map(|edge| (&graph.edges[edge].dependency.name, edge))
+            .collect();
         let may_be_lazy = !binds_now && message::is_at_launch(graph, graph.nodes[client].loaded_by);
         for (_, import) in imports {
-            let expected = import.file.as_ref().and_then(|file| edge_to.get(file).copied());
+            let expected = import
+                .file
+                .as_ref()
+                .and_then(|file| edge_to.get(file).copied());
             // A version ties a symbol to one library, or to what that library has handed it on to.
-            let doubt =
-                if expected.is_some() { missing.or(unreadable.then_some(Doubt::AssumedLibrary)) } else { general };
+            let doubt = if expected.is_some() {
+                missing.or(unreadable.then_some(Doubt::AssumedLibrary))
+            } else {
+                general
+            };
             let loader_message = message::undefined_symbol(graph, client, import);
             let (symbol, lazy) = (import.name.clone(), import.lazy && may_be_lazy);
-            graph.unbound.push(Unbound { client, symbol, expected, lazy, doubt, loader_message });
+            graph.unbound.push(Unbound {
+                client,
+                symbol,
+                expected,
+                lazy,
+                doubt,
+                loader_message,
+            });
         }
     }
 }
 
-pub fn coverage(machine: &Machine, graph: &Graph, edge: usize, file: &FileRef, candidate: &Image) -> Option<Coverage> {
-    let Edge { client, dependency, .. } = &graph.edges[edge];
+pub fn coverage(
+    machine: &Machine,
+    graph: &Graph,
+    edge: usize,
+    file: &FileRef,
+    candidate: &Image,
+) -> Option<Coverage> {
+    let Edge {
+        client, dependency, ..
+    } = &graph.edges[edge];
     let client = (*client)?;
-    let (own, offered) = (Table::of(machine, &graph.nodes[client])?.ok()?, Table::read(machine, file, candidate).ok()?);
+    let (own, offered) = (
+        Table::of(machine, &graph.nodes[client])?.ok()?,
+        Table::read(machine, file, candidate).ok()?,
+    );
     let mut coverage = Coverage::default();
     let mut count = |import: &Import, is_there: bool| {
         coverage.needed += 1;
-        coverage.missing.extend((!is_there).then(|| import.name.clone()));
+        coverage
+            .missing
+            .extend((!is_there).then(|| import.name.clone()));
     };
-    let versioned = own.imports.iter().filter(|import| import.file.as_ref() == Some(&dependency.name));
+    let versioned = own
+        .imports
+        .iter()
+        .filter(|import| import.file.as_ref() == Some(&dependency.name));
     versioned.for_each(|import| count(import, offered.supplies(import)));
     // An import without a version does not say where it is expected. It is the candidate's debt only if nothing that
     // is still out of sight could supply it.
-    let unbound = graph.unbound.iter().filter(|unbound| unbound.client == client && unbound.expected.is_none());
+    let unbound = graph
+        .unbound
+        .iter()
+        .filter(|unbound| unbound.client == client && unbound.expected.is_none());
     let unbound: HashSet<&Name> = unbound.map(|unbound| &unbound.symbol).collect();
-    let loaded: HashSet<&Name> = graph.edges.iter().filter(|e| !e.failed()).map(|e| &e.dependency.name).collect();
+    let loaded: HashSet<&Name> = graph
+        .edges
+        .iter()
+        .filter(|e| !e.failed())
+        .map(|e| &e.dependency.name)
+        .collect();
     let is_last_hope = graph.context.executable.is_some()
-        && graph.edges.iter().all(|other| !is_missing(other) || other.dependency.name == dependency.name)
-        && graph.nodes.iter().all(|node| node.origin != Origin::Assumed)
-        && candidate.dependencies.iter().all(|dependency| loaded.contains(&dependency.name));
-    for import in own.imports.iter().filter(|import| import.file.is_none() && unbound.contains(&import.name)) {
+        && graph
+            .edges
+            .iter()
+            .all(|other| !is_missing(other) || other.dependency.name == dependency.name)
+        && graph
+            .nodes
+            .iter()
+            .all(|node| node.origin != Origin::Assumed)
+        && candidate
+            .dependencies
+            .iter()
+            .all(|dependency| loaded.contains(&dependency.name));
+    for import in own
+        .imports
+        .iter()
+        .filter(|import| import.file.is_none() && unbound.contains(&import.name))
+    {
         let is_there = offered.supplies(import);
         if is_there || is_last_hope {
             count(import, is_there);

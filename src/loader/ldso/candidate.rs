@@ -16,39 +16,72 @@ pub struct Abi {
 }
 
 /// The ELF file of the right architecture at `path`, or why there is none.
-pub fn open(machine: &Machine, process: &Process, abi: Abi, path: &Name) -> Result<(FileRef, Arc<Image>), Outcome> {
+pub fn open(
+    machine: &Machine,
+    process: &Process,
+    abi: Abi,
+    path: &Name,
+) -> Result<(FileRef, Arc<Image>), Outcome> {
     if path.len() >= PATH_MAX {
-        return Err(Outcome::Errno(rustix::io::Errno::NAMETOOLONG.raw_os_error()));
+        return Err(Outcome::Errno(
+            rustix::io::Errno::NAMETOOLONG.raw_os_error(),
+        ));
     }
-    let found = machine.target.lookup(&process.absolute(path), Case::Exact).map_err(|error| match error {
-        LookupError::Absent => Outcome::Absent,
-        LookupError::BrokenLink { link, target, loops } => Outcome::BrokenLink { link, target, loops },
-        LookupError::Errno(errno) => Outcome::Errno(errno),
-    })?;
-    if found.entry != Entry::Folder && process.is_beyond_confines(&found.path) && !policy::is_system(&found.path) {
+    let found = machine
+        .target
+        .lookup(&process.absolute(path), Case::Exact)
+        .map_err(|error| match error {
+            LookupError::Absent => Outcome::Absent,
+            LookupError::BrokenLink {
+                link,
+                target,
+                loops,
+            } => Outcome::BrokenLink {
+                link,
+                target,
+                loops,
+            },
+            LookupError::Errno(errno) => Outcome::Errno(errno),
+        })?;
+    if found.entry != Entry::Folder
+        && process.is_beyond_confines(&found.path)
+        && !policy::is_system(&found.path)
+    {
         return Err(Outcome::Outside(found.path));
     }
     let file = found.file().ok_or(Outcome::NotAFile)?;
-    let image = machine.binary(&file).map_err(|why| unreadable(machine, abi, &file, why))?.images[0].clone();
+    let image = machine
+        .binary(&file)
+        .map_err(|why| unreadable(machine, abi, &file, why))?
+        .images[0]
+        .clone();
     match image.elf() {
         None => Err(Outcome::Unreadable(Unreadable::Other("a Mach-O file"))),
-        Some(elf) if image.arch != abi.arch || elf.big_endian != abi.big_endian => Err(wrong_arch(image.arch)),
+        Some(elf) if image.arch != abi.arch || elf.big_endian != abi.big_endian => {
+            Err(wrong_arch(image.arch))
+        }
         Some(_) => Ok((file, image)),
     }
 }
 
 pub fn wrong_arch(arch: Arch) -> Outcome {
-    Outcome::WrongArch { have: vec![arch], universal: false }
+    Outcome::WrongArch {
+        have: vec![arch],
+        universal: false,
+    }
 }
 
 /// The loader passes over a file that it may not open, or one for another machine, before it could meet any damage.
 fn unreadable(machine: &Machine, abi: Abi, file: &FileRef, why: Unreadable) -> Outcome {
     match machine.target.open(file).and_then(|source| source.head(64)) {
         Ok(start) => {
-            let other = announced_arch(&start).filter(|&arch| arch != abi.arch && start.len() == 64);
+            let other =
+                announced_arch(&start).filter(|&arch| arch != abi.arch && start.len() == 64);
             other.map_or(Outcome::Unreadable(why), wrong_arch)
         }
-        Err(error) => error.raw_os_error().map_or(Outcome::Unreadable(why), Outcome::Errno),
+        Err(error) => error
+            .raw_os_error()
+            .map_or(Outcome::Unreadable(why), Outcome::Errno),
     }
 }
 
@@ -63,12 +96,19 @@ pub fn refusal(image: &Image, release: Version, by_dlopen: bool) -> Option<Outco
     {
         Some(Outcome::WrongKind(image.kind))
     } else {
-        (by_dlopen && elf.flags.no_dlopen).then(|| Outcome::Malformed("shared object cannot be dlopen()ed".into()))
+        (by_dlopen && elf.flags.no_dlopen)
+            .then(|| Outcome::Malformed("shared object cannot be dlopen()ed".into()))
     }
 }
 
 /// Whether the search ends at a candidate. A file that is there but is no library is an error, not a miss.
 pub fn ends_search(outcome: &Outcome) -> bool {
     outcome.is_accepted()
-        || matches!(outcome, Outcome::NotAFile | Outcome::Unreadable(_) | Outcome::WrongKind(_) | Outcome::Malformed(_))
+        || matches!(
+            outcome,
+            Outcome::NotAFile
+                | Outcome::Unreadable(_)
+                | Outcome::WrongKind(_)
+                | Outcome::Malformed(_)
+        )
 }

@@ -24,7 +24,11 @@ impl Resident {
     pub fn at(machine: &Machine, path: &Name, arch: Arch) -> Option<Self> {
         let file = machine.target.file(path, Case::Exact)?;
         let image = machine.binary(&file).ok()?.images[0].clone();
-        (image.elf().is_some() && image.arch == arch).then(|| Self { path: path.clone(), file, image })
+        (image.elf().is_some() && image.arch == arch).then(|| Self {
+            path: path.clone(),
+            file,
+            image,
+        })
     }
 }
 
@@ -42,12 +46,22 @@ pub struct Glibc {
 
 impl Glibc {
     /// `loader` is the program's own interpreter, if the target has that.
-    pub fn find(machine: &Machine, process: &Process, arch: Arch, loader: Option<Resident>) -> Self {
+    pub fn find(
+        machine: &Machine,
+        process: &Process,
+        arch: Arch,
+        loader: Option<Resident>,
+    ) -> Self {
         let loader = loader.or_else(|| standard_loader(machine, arch));
-        let built = loader.as_ref().map_or_else(Arc::default, |Resident { file, .. }| {
-            let read = || LdSo::read(&*machine.target.open(file).ok()?).ok();
-            machine.ldso.loaders.get(&file.id, || Arc::new(read().unwrap_or_default()))
-        });
+        let built = loader
+            .as_ref()
+            .map_or_else(Arc::default, |Resident { file, .. }| {
+                let read = || LdSo::read(&*machine.target.open(file).ok()?).ok();
+                machine
+                    .ldso
+                    .loaders
+                    .get(&file.id, || Arc::new(read().unwrap_or_default()))
+            });
         let default_folders = match &built.default_folders[..] {
             [] => policy::usual_folders(arch),
             folders => folders.to_vec(),
@@ -58,7 +72,10 @@ impl Glibc {
             folders.find_map(|folder| Resident::at(machine, &folder.join(policy::LIBC), arch))
         };
         let found = || built.version.or_else(|| release_of_libc(&libc()?));
-        let release = process.glibc.or_else(found).unwrap_or(policy::DEFAULT_RELEASE);
+        let release = process
+            .glibc
+            .or_else(found)
+            .unwrap_or(policy::DEFAULT_RELEASE);
         let by_wording = built.checks_p_align.filter(|_| process.glibc.is_none());
         let cpu = *machine.ldso.cpu.get_or_init(X86::of_this_machine);
         Self {
@@ -75,45 +92,86 @@ impl Glibc {
 
     /// What `$LIB` stands for: the first default folder, from its `lib` component on.
     pub fn lib(&self) -> Name {
-        Name::new(bstr::join("/", self.default_folders[0].components().skip_while(|part| !part.starts_with(b"lib"))))
+        Name::new(bstr::join(
+            "/",
+            self.default_folders[0]
+                .components()
+                .skip_while(|part| !part.starts_with(b"lib")),
+        ))
     }
 
     fn cache_path(&self) -> Name {
-        self.built.cache.clone().unwrap_or_else(|| "/etc/ld.so.cache".into())
+        self.built
+            .cache
+            .clone()
+            .unwrap_or_else(|| "/etc/ld.so.cache".into())
     }
 
     pub fn cache(&self, machine: &Machine, big_endian: bool) -> Option<Arc<LdCache>> {
-        let file = machine.target.file(&self.cache_path(), Case::Exact).filter(|f| f.id.len <= MAX_CACHE_BYTES)?;
+        let file = machine
+            .target
+            .file(&self.cache_path(), Case::Exact)
+            .filter(|f| f.id.len <= MAX_CACHE_BYTES)?;
         machine.ldso.caches.get(&(file.id, big_endian), || {
-            LdCache::parse(machine.target.open(&file).ok()?.head(MAX_CACHE_BYTES).ok()?, big_endian).map(Arc::new)
+            LdCache::parse(
+                machine
+                    .target
+                    .open(&file)
+                    .ok()?
+                    .head(MAX_CACHE_BYTES)
+                    .ok()?,
+                big_endian,
+            )
+            .map(Arc::new)
         })
     }
 
     pub fn is_in_default_folder(&self, path: &Name) -> bool {
-        self.default_folders.iter().any(|folder| path.is_under(folder))
+        self.default_folders
+            .iter()
+            .any(|folder| path.is_under(folder))
     }
 }
 
 pub fn standard_loader(machine: &Machine, arch: Arch) -> Option<Resident> {
-    policy::standard_interpreters(arch).iter().find_map(|&path| Resident::at(machine, &path.into(), arch))
+    policy::standard_interpreters(arch)
+        .iter()
+        .find_map(|&path| Resident::at(machine, &path.into(), arch))
 }
 
 /// Up to 2.33 the file is called `libc-2.17.so`. The newest symbol version is a lower bound: not every release adds one.
 fn release_of_libc(libc: &Resident) -> Option<Version> {
     let leaf = libc.file.path.leaf().to_text();
-    let by_name = leaf.strip_prefix("libc-").and_then(|rest| rest.strip_suffix(".so")?.parse().ok());
-    by_name.or_else(|| libc.image.elf()?.defined_versions().filter_map(|name| policy::release_of(name)).max())
+    let by_name = leaf
+        .strip_prefix("libc-")
+        .and_then(|rest| rest.strip_suffix(".so")?.parse().ok());
+    by_name.or_else(|| {
+        libc.image
+            .elf()?
+            .defined_versions()
+            .filter_map(|name| policy::release_of(name))
+            .max()
+    })
 }
 
 /// Whether a target without glibc for `arch` is a Linux system all the same, on which the program was meant to start.
 pub fn has_another_libc(machine: &Machine, arch: Arch) -> bool {
     let lib = machine.target.folder(&"/lib".into());
-    let names = lib.and_then(|lib| machine.target.list(&lib).ok()).unwrap_or_default();
-    let mut musl = names.iter().filter(|(name, _)| name.starts_with(b"ld-musl-"));
+    let names = lib
+        .and_then(|lib| machine.target.list(&lib).ok())
+        .unwrap_or_default();
+    let mut musl = names
+        .iter()
+        .filter(|(name, _)| name.starts_with(b"ld-musl-"));
     if machine.target.is_this_machine() {
         // Files for other machines are inspected here all the time; only a native one is expected to run.
-        return musl.any(|(name, _)| Resident::at(machine, &Name::from("/lib").join(name), arch).is_some());
+        return musl.any(|(name, _)| {
+            Resident::at(machine, &Name::from("/lib").join(name), arch).is_some()
+        });
     }
     let has_glibc = |other| standard_loader(machine, other).is_some();
-    musl.next().is_some() || [Arch::X86_64, Arch::Arm64, Arch::I386].into_iter().any(has_glibc)
+    musl.next().is_some()
+        || [Arch::X86_64, Arch::Arm64, Arch::I386]
+            .into_iter()
+            .any(has_glibc)
 }

@@ -23,7 +23,10 @@ impl X86 {
             has!("avx512f" "avx512bw" "avx512cd" "avx512dq" "avx512vl"),
         ];
         let level = 1 + levels.iter().take_while(|&&supported| supported).count() as u8;
-        Self { level, intel: std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Genu" }
+        Self {
+            level,
+            intel: std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Genu",
+        }
     }
 
     #[cfg(not(target_arch = "x86_64"))]
@@ -35,7 +38,9 @@ impl X86 {
 /// What `$PLATFORM` stands for; empty if that is not known.
 pub fn platform(arch: Arch, release: Version, cpu: X86) -> &'static str {
     match arch {
-        Arch::X86_64 if cpu.intel && cpu.level >= 3 && policy::refines_x86_platform(release) => "haswell",
+        Arch::X86_64 if cpu.intel && cpu.level >= 3 && policy::refines_x86_platform(release) => {
+            "haswell"
+        }
         Arch::X86_64 => "x86_64",
         Arch::Arm64 => "aarch64",
         Arch::I386 => "i686",
@@ -47,7 +52,11 @@ pub fn platform(arch: Arch, release: Version, cpu: X86) -> &'static str {
 pub fn subfolders(arch: Arch, release: Version, cpu: X86) -> Vec<Name> {
     let mut subfolders = Vec::new();
     if arch == Arch::X86_64 && policy::searches_glibc_hwcaps(release) {
-        subfolders.extend((2..=cpu.level).rev().map(|level| Name::new(format!("glibc-hwcaps/x86-64-v{level}"))));
+        subfolders.extend(
+            (2..=cpu.level)
+                .rev()
+                .map(|level| Name::new(format!("glibc-hwcaps/x86-64-v{level}"))),
+        );
     }
     if !policy::searches_legacy_hwcaps(release) {
         return subfolders;
@@ -64,7 +73,10 @@ pub fn subfolders(arch: Arch, release: Version, cpu: X86) -> Vec<Name> {
     parts.retain(|part| !part.is_empty());
     // Every selection of the parts, counted down as a binary number.
     for selection in (1..1u32 << parts.len()).rev() {
-        let chosen = parts.iter().enumerate().filter(|(index, _)| selection >> (parts.len() - 1 - index) & 1 == 1);
+        let chosen = parts
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| selection >> (parts.len() - 1 - index) & 1 == 1);
         let subfolder = Name::new(bstr::join("/", chosen.map(|(_, part)| part)));
         if !subfolders.contains(&subfolder) {
             subfolders.push(subfolder);
@@ -80,11 +92,25 @@ mod tests {
     #[test]
     fn each_release_searches_its_own_kind_of_subfolder() {
         let listed = |minor| {
-            let names = subfolders(Arch::X86_64, Version::new(2, minor), X86 { level: 3, intel: true });
-            names.iter().map(Name::to_string).collect::<Vec<_>>().join(" ")
+            let names = subfolders(
+                Arch::X86_64,
+                Version::new(2, minor),
+                X86 {
+                    level: 3,
+                    intel: true,
+                },
+            );
+            names
+                .iter()
+                .map(Name::to_string)
+                .collect::<Vec<_>>()
+                .join(" ")
         };
         assert_eq!(listed(17), "tls/x86_64 tls x86_64");
-        assert_eq!(listed(28), "tls/haswell/x86_64 tls/haswell tls/x86_64 tls haswell/x86_64 haswell x86_64");
+        assert_eq!(
+            listed(28),
+            "tls/haswell/x86_64 tls/haswell tls/x86_64 tls haswell/x86_64 haswell x86_64"
+        );
         assert_eq!(listed(39), "glibc-hwcaps/x86-64-v3 glibc-hwcaps/x86-64-v2");
     }
 }

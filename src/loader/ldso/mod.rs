@@ -42,5 +42,10 @@ pub(super) fn expand_rpath(graph: &Graph, owner: NodeId, entry: &Name) -> Option
 }
 
 pub(super) fn failure_message(graph: &Graph, edge: usize) -> String {
-    graph.elf_setting.failures.get(&edge).cloned().unwrap_or_default()
+    graph
+        .elf_setting
+        .failures
+        .get(&edge)
+        .cloned()
+        .unwrap_or_default()
 }

@@ -13,7 +13,10 @@ pub const DEFAULT_RELEASE: Version = Version::new(2, 39);
 pub const LAST_TO_CHECK_P_ALIGN: Version = Version::new(2, 34);
 
 pub fn checks_p_align(release: Version) -> bool {
-    Version { patch: 0, ..release } <= LAST_TO_CHECK_P_ALIGN
+    Version {
+        patch: 0,
+        ..release
+    } <= LAST_TO_CHECK_P_ALIGN
 }
 
 /// `glibc-hwcaps/x86-64-v3` and its kin.
@@ -73,7 +76,10 @@ pub fn usual_folders(arch: Arch) -> Vec<Name> {
         Arch::OtherElf(_, true) => &["lib64"],
         _ => &[],
     };
-    own.iter().chain(&["lib"]).flat_map(|lib| ["/", "/usr"].map(|top| Name::from(top).join(lib))).collect()
+    own.iter()
+        .chain(&["lib"])
+        .flat_map(|lib| ["/", "/usr"].map(|top| Name::from(top).join(lib)))
+        .collect()
 }
 
 /// Whether an entry of `ld.so.cache` is for this ABI. `None` where only the file itself can tell.
@@ -89,7 +95,9 @@ pub fn cache_flags_fit(arch: Arch, flags: u32) -> Option<bool> {
 pub const LIBC: &str = "libc.so.6";
 
 pub fn is_loader_name(leaf: &[u8]) -> bool {
-    ["ld-linux", "ld64.so.", "ld.so.1", "ld-2.", "ld-lsb"].iter().any(|start| leaf.starts_with(start.as_bytes()))
+    ["ld-linux", "ld64.so.", "ld.so.1", "ld-2.", "ld-lsb"]
+        .iter()
+        .any(|start| leaf.starts_with(start.as_bytes()))
 }
 
 /// The libraries that come with glibc, and so change with its release.
@@ -115,14 +123,25 @@ pub fn accepts_os_abi(os_abi: u8) -> bool {
 /// The system that an image was built for, if glibc's loader is not the one that loads it.
 pub fn foreign_system(image: &Image) -> Option<&'static str> {
     let elf = image.elf()?;
-    let needs = |test: &dyn Fn(&Name) -> bool| image.dependencies.iter().any(|dependency| test(&dependency.name));
+    let needs = |test: &dyn Fn(&Name) -> bool| {
+        image
+            .dependencies
+            .iter()
+            .any(|dependency| test(&dependency.name))
+    };
     let interpreter = elf.interpreter.as_ref().map(Name::leaf);
-    let starts_with = |start: &str| interpreter.as_ref().is_some_and(|leaf| leaf.starts_with(start.as_bytes()));
+    let starts_with = |start: &str| {
+        interpreter
+            .as_ref()
+            .is_some_and(|leaf| leaf.starts_with(start.as_bytes()))
+    };
     match elf.os_abi {
         6 => Some("Solaris"),
         9 => Some("FreeBSD"),
         other if !accepts_os_abi(other) => Some("another operating system"),
-        _ if starts_with("ld-musl") || needs(&|name| name.starts_with(b"libc.musl")) => Some("musl"),
+        _ if starts_with("ld-musl") || needs(&|name| name.starts_with(b"libc.musl")) => {
+            Some("musl")
+        }
         _ if starts_with("linker") => Some("Android"),
         _ if needs(&|name| name.leaf().starts_with(LIBC.as_bytes())) => None,
         _ if needs(&|name| *name == "libc.so") => Some("musl or Android"),
@@ -138,5 +157,7 @@ pub fn foreign_system(image: &Image) -> Option<&'static str> {
 /// Whether a real path is in one of the distribution's library folders.
 pub fn is_system(path: &Name) -> bool {
     let below = path.after("/usr").map_or_else(|| path.clone(), Name::new);
-    ["/lib", "/lib32", "/lib64", "/libx32"].iter().any(|folder| below.is_under(folder))
+    ["/lib", "/lib32", "/lib64", "/libx32"]
+        .iter()
+        .any(|folder| below.is_under(folder))
 }

@@ -57,7 +57,11 @@ pub struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub fn new(machine: &'a Machine, process: &'a Process, glibc: &'a Glibc, abi: Abi) -> Self {
-        let default = |path: &Name| Folder { path: path.clone(), rule: Rule::DefaultFolder, barred: None };
+        let default = |path: &Name| Folder {
+            path: path.clone(),
+            rule: Rule::DefaultFolder,
+            barred: None,
+        };
         Self {
             machine,
             process,
@@ -75,10 +79,18 @@ impl<'a> Search<'a> {
     /// Takes in `LD_LIBRARY_PATH`, whose `$ORIGIN` is the executable's.
     pub fn read_variable(&mut self, graph: &Graph) {
         const VARIABLE: &str = "LD_LIBRARY_PATH";
-        let list = self.process.variable(VARIABLE).filter(|list| !list.is_empty());
+        let list = self
+            .process
+            .variable(VARIABLE)
+            .filter(|list| !list.is_empty());
         if let Some(list) = list.filter(|_| graph.context.variables_ignored.is_none()) {
-            let entries: Vec<_> = list.split(|byte| b":;".contains(byte)).map(Name::new).collect();
-            self.variable = self.folders(graph, graph.context.executable, &entries, |_| Rule::Variable(VARIABLE));
+            let entries: Vec<_> = list
+                .split(|byte| b":;".contains(byte))
+                .map(Name::new)
+                .collect();
+            self.variable = self.folders(graph, graph.context.executable, &entries, |_| {
+                Rule::Variable(VARIABLE)
+            });
         }
     }
 
@@ -86,20 +98,41 @@ impl<'a> Search<'a> {
     pub fn add_node(&mut self, graph: &Graph) {
         let owner = self.run_paths.len();
         let node = &graph.nodes[owner];
-        let folders =
-            self.folders(graph, Some(owner), node.rpaths(), |entry| Rule::Rpath { owner, entry: entry.clone() });
-        let is_inherited = !folders.is_empty() && !elf_of(graph, Some(owner)).is_some_and(|elf| elf.has_runpath);
+        let folders = self.folders(graph, Some(owner), node.rpaths(), |entry| Rule::Rpath {
+            owner,
+            entry: entry.clone(),
+        });
+        let is_inherited =
+            !folders.is_empty() && !elf_of(graph, Some(owner)).is_some_and(|elf| elf.has_runpath);
         let mut inherits = node.parent.and_then(|parent| self.first_rpath(parent));
         // A long chain of libraries with one and the same DT_RPATH would otherwise cost its length squared.
-        let repeats = |above: &&RunPath| above.folders.iter().map(|f| &f.path).eq(folders.iter().map(|f| &f.path));
-        if let Some(above) = inherits.map(|above| &self.run_paths[above]).filter(|_| is_inherited).filter(repeats) {
+        let repeats = |above: &&RunPath| {
+            above
+                .folders
+                .iter()
+                .map(|f| &f.path)
+                .eq(folders.iter().map(|f| &f.path))
+        };
+        if let Some(above) = inherits
+            .map(|above| &self.run_paths[above])
+            .filter(|_| is_inherited)
+            .filter(repeats)
+        {
             inherits = above.inherits;
         }
-        self.run_paths.push(RunPath { folders, inherits, is_inherited });
+        self.run_paths.push(RunPath {
+            folders,
+            inherits,
+            is_inherited,
+        });
     }
 
     fn first_rpath(&self, node: NodeId) -> Option<NodeId> {
-        if self.run_paths[node].is_inherited { Some(node) } else { self.run_paths[node].inherits }
+        if self.run_paths[node].is_inherited {
+            Some(node)
+        } else {
+            self.run_paths[node].inherits
+        }
     }
 
     fn folders(
@@ -112,19 +145,46 @@ impl<'a> Search<'a> {
         let mut seen = HashSet::default();
         let folders = entries.iter().map(|entry| {
             let (path, barred) = self.expand(graph, owner, entry);
-            let len = path.iter().rposition(|&byte| byte != b'/').map_or(path.len().min(1), |last| last + 1);
-            Folder { path: Name::new(&path[..len]), rule: rule(entry), barred }
+            let len = path
+                .iter()
+                .rposition(|&byte| byte != b'/')
+                .map_or(path.len().min(1), |last| last + 1);
+            Folder {
+                path: Name::new(&path[..len]),
+                rule: rule(entry),
+                barred,
+            }
         });
-        folders.filter(|folder| seen.insert(folder.path.clone())).collect()
+        folders
+            .filter(|folder| seen.insert(folder.path.clone()))
+            .collect()
     }
 
     /// `text` with its tokens replaced, and why the loader would not use it.
-    pub fn expand(&self, graph: &Graph, owner: Option<NodeId>, text: &Name) -> (Name, Option<Outcome>) {
-        let Some(path) = tokens::expand(text, owner.map(|owner| &graph.nodes[owner].folder), &graph.elf_setting) else {
-            return (text.clone(), Some(if owner.is_none() { Outcome::HostUnknown } else { Outcome::Absent }));
+    pub fn expand(
+        &self,
+        graph: &Graph,
+        owner: Option<NodeId>,
+        text: &Name,
+    ) -> (Name, Option<Outcome>) {
+        let Some(path) = tokens::expand(
+            text,
+            owner.map(|owner| &graph.nodes[owner].folder),
+            &graph.elf_setting,
+        ) else {
+            return (
+                text.clone(),
+                Some(if owner.is_none() {
+                    Outcome::HostUnknown
+                } else {
+                    Outcome::Absent
+                }),
+            );
         };
         // A hard link would move a setuid program's $ORIGIN anywhere, so it may lead only into the default folders.
-        let is_trusted = || owner != graph.context.executable || self.glibc.is_in_default_folder(&path.normalized());
+        let is_trusted = || {
+            owner != graph.context.executable || self.glibc.is_in_default_folder(&path.normalized())
+        };
         let is_forbidden = graph.context.variables_ignored.is_some()
             && tokens::uses_origin(text)
             && !(tokens::only_starts_with_origin(text) && is_trusted());
@@ -136,13 +196,19 @@ impl<'a> Search<'a> {
         let mut searched = Searched::default();
         if name.contains(&b'/') {
             let _ = self.attempt(&mut searched, name.clone(), &Rule::AsWritten);
-        } else if self.by_name(&mut searched, graph, client, name).is_continue()
+        } else if self
+            .by_name(&mut searched, graph, client, name)
+            .is_continue()
             && !self.glibc.installed
             && policy::is_on_every_machine(name)
         {
             let path = self.glibc.default_folders[0].join(name);
-            searched.tried.retain(|attempt| attempt.rule != Rule::DefaultFolder);
-            searched.tried.push(Attempt::new(path, Rule::DefaultFolder, Outcome::Assumed));
+            searched
+                .tried
+                .retain(|attempt| attempt.rule != Rule::DefaultFolder);
+            searched
+                .tried
+                .push(Attempt::new(path, Rule::DefaultFolder, Outcome::Assumed));
         }
         searched
     }
@@ -154,7 +220,11 @@ impl<'a> Search<'a> {
     fn record(&mut self, searched: &mut Searched, attempt: Attempt) -> ControlFlow<()> {
         self.attempts += Attempt::weight(&attempt.path);
         searched.tried.push(attempt);
-        if self.is_past_limit() { Break(()) } else { Continue(()) }
+        if self.is_past_limit() {
+            Break(())
+        } else {
+            Continue(())
+        }
     }
 
     fn by_name(
@@ -166,7 +236,9 @@ impl<'a> Search<'a> {
     ) -> ControlFlow<()> {
         let elf = elf_of(graph, client);
         let has_runpath = elf.is_some_and(|elf| elf.has_runpath);
-        let mut next = client.filter(|_| !has_runpath).and_then(|client| self.first_rpath(client));
+        let mut next = client
+            .filter(|_| !has_runpath)
+            .and_then(|client| self.first_rpath(client));
         while let Some(owner) = next {
             self.in_folders(searched, self.run_paths[owner].folders.clone(), name)?;
             next = self.run_paths[owner].inherits;
@@ -176,17 +248,43 @@ impl<'a> Search<'a> {
             self.in_folders(searched, self.run_paths[client].folders.clone(), name)?;
         }
         let uses_defaults = !elf.is_some_and(|elf| elf.flags.no_default_folders);
-        if let Some(path) = self.cached(name).filter(|path| uses_defaults || !self.glibc.is_in_default_folder(path)) {
+        if let Some(path) = self
+            .cached(name)
+            .filter(|path| uses_defaults || !self.glibc.is_in_default_folder(path))
+        {
             self.attempt(searched, path, &Rule::LdCache)?;
         }
-        if uses_defaults { self.in_folders(searched, self.defaults.clone(), name) } else { Continue(()) }
+        if uses_defaults {
+            self.in_folders(searched, self.defaults.clone(), name)
+        } else {
+            Continue(())
+        }
     }
 
-    fn in_folders(&mut self, searched: &mut Searched, folders: Rc<[Folder]>, name: &Name) -> ControlFlow<()> {
-        for Folder { path: folder, rule, barred } in folders.iter() {
-            let inside = |tail: &Name| if folder.is_empty() { tail.clone() } else { folder.join(tail) };
+    fn in_folders(
+        &mut self,
+        searched: &mut Searched,
+        folders: Rc<[Folder]>,
+        name: &Name,
+    ) -> ControlFlow<()> {
+        for Folder {
+            path: folder,
+            rule,
+            barred,
+        } in folders.iter()
+        {
+            let inside = |tail: &Name| {
+                if folder.is_empty() {
+                    tail.clone()
+                } else {
+                    folder.join(tail)
+                }
+            };
             if let Some(outcome) = barred {
-                self.record(searched, Attempt::new(inside(name), rule.clone(), outcome.clone()))?;
+                self.record(
+                    searched,
+                    Attempt::new(inside(name), rule.clone(), outcome.clone()),
+                )?;
                 continue;
             }
             for subfolder in self.subfolders_of(folder).iter() {
@@ -210,11 +308,21 @@ impl<'a> Search<'a> {
     fn subfolders_of(&mut self, folder: &Name) -> Rc<[Name]> {
         let list = || {
             let real = self.machine.target.folder(&self.process.absolute(folder));
-            let exists =
-                |sub: &&Name| real.as_ref().is_some_and(|at| self.machine.target.folder(&at.join(sub)).is_some());
-            self.glibc.subfolders.iter().filter(exists).cloned().collect()
+            let exists = |sub: &&Name| {
+                real.as_ref()
+                    .is_some_and(|at| self.machine.target.folder(&at.join(sub)).is_some())
+            };
+            self.glibc
+                .subfolders
+                .iter()
+                .filter(exists)
+                .cloned()
+                .collect()
         };
-        self.subfolders.entry(folder.clone()).or_insert_with(list).clone()
+        self.subfolders
+            .entry(folder.clone())
+            .or_insert_with(list)
+            .clone()
     }
 
     /// The cache offers one path, the best for this processor, and no second if that one fails.
@@ -224,22 +332,37 @@ impl<'a> Search<'a> {
         let ranked = cache.entries(name).filter_map(|entry| {
             let by_file = || Resident::at(self.machine, &entry.path, self.abi.arch).is_some();
             let folder = entry.path.parent();
-            let is_in = |sub: &Name| folder.strip_suffix(&**sub).is_some_and(|above| above.ends_with(b"/"));
-            let rank = if entry.needs_hwcaps { subfolders.iter().position(is_in)? } else { subfolders.len() };
-            policy::cache_flags_fit(self.abi.arch, entry.flags).unwrap_or_else(by_file).then_some((rank, entry.path))
+            let is_in = |sub: &Name| {
+                folder
+                    .strip_suffix(&**sub)
+                    .is_some_and(|above| above.ends_with(b"/"))
+            };
+            let rank = if entry.needs_hwcaps {
+                subfolders.iter().position(is_in)?
+            } else {
+                subfolders.len()
+            };
+            policy::cache_flags_fit(self.abi.arch, entry.flags)
+                .unwrap_or_else(by_file)
+                .then_some((rank, entry.path))
         });
         ranked.min_by_key(|(rank, _)| *rank).map(|(_, path)| path)
     }
 
     fn attempt(&mut self, searched: &mut Searched, path: Name, rule: &Rule) -> ControlFlow<()> {
         let outcome = match candidate::open(self.machine, self.process, self.abi, &path) {
-            Ok((file, image)) => candidate::refusal(&image, self.glibc.release, self.by_dlopen).unwrap_or_else(|| {
-                searched.found = Some((file, image));
-                Outcome::Loaded
-            }),
+            Ok((file, image)) => candidate::refusal(&image, self.glibc.release, self.by_dlopen)
+                .unwrap_or_else(|| {
+                    searched.found = Some((file, image));
+                    Outcome::Loaded
+                }),
             Err(outcome) => outcome,
         };
-        let flow = if candidate::ends_search(&outcome) { Break(()) } else { Continue(()) };
+        let flow = if candidate::ends_search(&outcome) {
+            Break(())
+        } else {
+            Continue(())
+        };
         self.record(searched, Attempt::new(path, rule.clone(), outcome))?;
         flow
     }

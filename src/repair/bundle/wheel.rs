@@ -21,24 +21,45 @@ const FIRST_ZIP_TIME: i64 = 315_532_800;
 /// seconds, to give what changes; without it that is the time of the old `RECORD`, so the result is always the same.
 ///
 /// Returns the entries that are dropped.
-pub fn pack_wheel(draft: &mut Draft, wheel: &FileRef, output: &Name, epoch: Option<i64>) -> io::Result<Vec<Name>> {
+pub fn pack_wheel(
+    draft: &mut Draft,
+    wheel: &FileRef,
+    output: &Name,
+    epoch: Option<i64>,
+) -> io::Result<Vec<Name>> {
     let target = &draft.machine.target;
     let mut planned = BTreeMap::new();
-    for (path, _) in target.planned().filter(|(_, planned)| matches!(planned, Planned::File { .. })) {
-        let file = target.file(path, Case::Exact).ok_or(io::ErrorKind::NotFound)?;
-        planned.insert(Name::new(&path[wheel.path.len()..]), (target.open(&file)?, file.mode));
+    for (path, _) in target
+        .planned()
+        .filter(|(_, planned)| matches!(planned, Planned::File { .. }))
+    {
+        let file = target
+            .file(path, Case::Exact)
+            .ok_or(io::ErrorKind::NotFound)?;
+        planned.insert(
+            Name::new(&path[wheel.path.len()..]),
+            (target.open(&file)?, file.mode),
+        );
     }
     draft.roll_back(Mark::default());
-    let archive = draft.machine.target.unmount(&wheel.path).ok_or(io::ErrorKind::NotFound)?;
+    let archive = draft
+        .machine
+        .target
+        .unmount(&wheel.path)
+        .ok_or(io::ErrorKind::NotFound)?;
     let source = draft.machine.target.open_before_plan(wheel)?;
     let mut old = ZipArchive::new(BufReader::new(Reader::new(source.clone(), 0)))?;
-    let (edited, added): (Vec<_>, Vec<_>) = planned.into_iter().partition(|(path, _)| archive.index_of(path).is_some());
+    let (edited, added): (Vec<_>, Vec<_>) = planned
+        .into_iter()
+        .partition(|(path, _)| archive.index_of(path).is_some());
     let mut dropped = Vec::new();
     let rewrite = if edited.is_empty() && added.is_empty() {
         Rewrite::unchanged(source.len())
     } else {
-        let edited =
-            edited.into_iter().filter_map(|(path, (source, _))| Some((archive.index_of(&path)?, source))).collect();
+        let edited = edited
+            .into_iter()
+            .filter_map(|(path, (source, _))| Some((archive.index_of(&path)?, source)))
+            .collect();
         for index in 0..old.len() {
             dropped.push(Name::new(old.by_index_raw(index)?.name_raw()));
         }
@@ -48,7 +69,14 @@ pub fn pack_wheel(draft: &mut Draft, wheel: &FileRef, output: &Name, epoch: Opti
     };
     if *output != wheel.path || rewrite != Rewrite::unchanged(source.len()) {
         draft.folder(&output.parent());
-        draft.machine.target.plan(output, Some(Planned::file(Some(wheel.clone()), rewrite, wheel.mode & 0o777)));
+        draft.machine.target.plan(
+            output,
+            Some(Planned::file(
+                Some(wheel.clone()),
+                rewrite,
+                wheel.mode & 0o777,
+            )),
+        );
     }
     Ok(dropped)
 }
@@ -64,42 +92,66 @@ fn repack(
     let names: Vec<String> = (0..old.len())
         .map(|index| Ok(Name::new(old.by_index_raw(index)?.name_raw()).to_text()))
         .collect::<io::Result<_>>()?;
-    let is_record = |name: &String| name.ends_with(".dist-info/RECORD") && name.matches('/').count() == 1;
-    let record_index =
-        names.iter().position(is_record).ok_or_else(|| io::Error::other("it has no .dist-info/RECORD"))?;
+    let is_record =
+        |name: &String| name.ends_with(".dist-info/RECORD") && name.matches('/').count() == 1;
+    let record_index = names
+        .iter()
+        .position(is_record)
+        .ok_or_else(|| io::Error::other("it has no .dist-info/RECORD"))?;
     let record_name = &names[record_index];
-    let (old_time, record_mode) =
-        old.by_index_raw(record_index).map(|record| (record.last_modified(), record.unix_mode()))?;
+    let (old_time, record_mode) = old
+        .by_index_raw(record_index)
+        .map(|record| (record.last_modified(), record.unix_mode()))?;
     let time = epoch.and_then(zip_time).or(old_time).unwrap_or_default();
-    let mut packer = Packer { zip: ZipWriter::new(Cursor::new(Vec::new())), record: String::new(), time };
+    let mut packer = Packer {
+        zip: ZipWriter::new(Cursor::new(Vec::new())),
+        record: String::new(),
+        time,
+    };
     // The metadata goes last, as the format recommends.
     let metadata = record_name.trim_end_matches("RECORD");
-    let (last, first): (Vec<usize>, Vec<usize>) = (0..old.len()).partition(|&index| names[index].starts_with(metadata));
+    let (last, first): (Vec<usize>, Vec<usize>) =
+        (0..old.len()).partition(|&index| names[index].starts_with(metadata));
     for (indices, added) in [(first, added), (last, &[])] {
-        for index in indices.into_iter().filter(|&index| names[index] != *record_name && !signs_record(&names[index])) {
+        for index in indices
+            .into_iter()
+            .filter(|&index| names[index] != *record_name && !signs_record(&names[index]))
+        {
             match edited.get(&index) {
-                Some(content) => {
-                    packer.add(&names[index], &**content, old.by_index_raw(index)?.unix_mode().unwrap_or(0o755))?
-                }
+                Some(content) => packer.add(
+                    &names[index],
+                    &**content,
+                    old.by_index_raw(index)?.unix_mode().unwrap_or(0o755),
+                )?,
                 None => packer.copy(old, index, &names[index])?,
             }
         }
-        added.iter().try_for_each(|(path, (content, mode))| packer.add(&path.to_text()[1..], &**content, *mode))?;
+        added.iter().try_for_each(|(path, (content, mode))| {
+            packer.add(&path.to_text()[1..], &**content, *mode)
+        })?;
     }
     let record = format!("{}{},,\n", packer.record, csv_field(record_name));
-    packer.add(record_name, &record.into_bytes(), record_mode.unwrap_or(0o644))?;
+    packer.add(
+        record_name,
+        &record.into_bytes(),
+        record_mode.unwrap_or(0o644),
+    )?;
     Ok(packer.zip.finish()?.into_inner())
 }
 
 /// These two sign the old `RECORD`, so they cannot stay.
 fn signs_record(name: &str) -> bool {
     name.matches('/').count() == 1
-        && [".dist-info/RECORD.jws", ".dist-info/RECORD.p7s"].iter().any(|end| name.ends_with(end))
+        && [".dist-info/RECORD.jws", ".dist-info/RECORD.p7s"]
+            .iter()
+            .any(|end| name.ends_with(end))
 }
 
 fn zip_time(epoch: i64) -> Option<DateTime> {
     let moment = time::OffsetDateTime::from_unix_timestamp(epoch.max(FIRST_ZIP_TIME)).ok()?;
-    time::PrimitiveDateTime::new(moment.date(), moment.time()).try_into().ok()
+    time::PrimitiveDateTime::new(moment.date(), moment.time())
+        .try_into()
+        .ok()
 }
 
 struct Packer {
@@ -114,10 +166,15 @@ impl Packer {
     }
 
     fn add(&mut self, name: &str, content: &dyn Source, mode: u32) -> io::Result<()> {
-        let options =
-            SimpleFileOptions::default().compression_method(CompressionMethod::Deflated).last_modified_time(self.time);
-        self.zip
-            .start_file(name, options.unix_permissions(mode & 0o777).large_file(content.len() >= u32::MAX.into()))?;
+        let options = SimpleFileOptions::default()
+            .compression_method(CompressionMethod::Deflated)
+            .last_modified_time(self.time);
+        self.zip.start_file(
+            name,
+            options
+                .unix_permissions(mode & 0o777)
+                .large_file(content.len() >= u32::MAX.into()),
+        )?;
         let mut hasher = Sha256::new();
         content.stream(0..content.len(), &mut |piece| {
             hasher.update(piece);
@@ -128,15 +185,23 @@ impl Packer {
     }
 
     /// The hash is taken afresh, since the old `RECORD` may be wrong. Reading also checks the member's CRC.
-    fn copy(&mut self, old: &mut ZipArchive<impl Read + Seek>, index: usize, name: &str) -> io::Result<()> {
+    fn copy(
+        &mut self,
+        old: &mut ZipArchive<impl Read + Seek>,
+        index: usize,
+        name: &str,
+    ) -> io::Result<()> {
         if !name.ends_with('/') {
             let member = old.by_index(index)?;
             let size = member.size();
-            let (mut reader, mut hasher, mut buffer) = (member.take(size + 1), Sha256::new(), vec![0; 1 << 16]);
-            while let count @ 1.. = reader
-                .read(&mut buffer)
-                .map_err(|error| io::Error::other(format!("its entry {} is damaged: {error}", Name::from(name))))?
-            {
+            let (mut reader, mut hasher, mut buffer) =
+                (member.take(size + 1), Sha256::new(), vec![0; 1 << 16]);
+            while let count @ 1.. = reader.read(&mut buffer).map_err(|error| {
+                io::Error::other(format!(
+                    "its entry {} is damaged: {error}",
+                    Name::from(name)
+                ))
+            })? {
                 hasher.update(&buffer[..count]);
             }
             if reader.limit() != 1 {
@@ -152,13 +217,20 @@ impl Packer {
 }
 
 /// The new wheel as pieces of the old one wherever it can be, which keeps the undo journal small.
-fn against_old(old: &mut ZipArchive<impl Read + Seek>, source: &dyn Source, bytes: Vec<u8>) -> io::Result<Rewrite> {
+fn against_old(
+    old: &mut ZipArchive<impl Read + Seek>,
+    source: &dyn Source,
+    bytes: Vec<u8>,
+) -> io::Result<Rewrite> {
     fn extents(zip: &mut ZipArchive<impl Read + Seek>) -> io::Result<Vec<(Name, Range<u64>)>> {
         let count = zip.len();
         let extent = |index| {
             let member = zip.by_index_raw(index)?;
             let start = member.data_start().unwrap_or(0);
-            Ok((Name::new(member.name_raw()), start..start + member.compressed_size()))
+            Ok((
+                Name::new(member.name_raw()),
+                start..start + member.compressed_size(),
+            ))
         };
         (0..count).map(extent).collect()
     }
@@ -166,7 +238,9 @@ fn against_old(old: &mut ZipArchive<impl Read + Seek>, source: &dyn Source, byte
     let part = |range: Range<u64>| &bytes[range.start as usize..range.end as usize];
     let mut rewrite = Rewrite::default();
     for (name, extent) in extents(&mut ZipArchive::new(Cursor::new(&bytes))?)? {
-        if let Some(kept) = before.get(&name).filter(|kept| kept.end - kept.start == extent.end - extent.start)
+        if let Some(kept) = before
+            .get(&name)
+            .filter(|kept| kept.end - kept.start == extent.end - extent.start)
             && source.read(kept.clone())? == part(extent.clone())
         {
             rewrite.push(Piece::New(part(rewrite.len()..extent.start).into()));

@@ -60,10 +60,17 @@ use DecodeError::Damaged;
 impl Story {
     pub fn encode(&self) -> Vec<u8> {
         let mut out = Encoder(MAGIC.to_vec());
-        out.number(FORMAT).bytes(self.description.as_bytes()).number(self.records.len() as u64);
+        out.number(FORMAT)
+            .bytes(self.description.as_bytes())
+            .number(self.records.len() as u64);
         for record in &self.records {
-            out.bytes(&record.path).stamp(&record.before).stamp(&record.after);
-            record.restore.iter().for_each(|restore| out.restore(restore));
+            out.bytes(&record.path)
+                .stamp(&record.before)
+                .stamp(&record.after);
+            record
+                .restore
+                .iter()
+                .for_each(|restore| out.restore(restore));
         }
         let checksum = xxh3_128(&out.0);
         out.0.extend(checksum.to_le_bytes());
@@ -80,7 +87,14 @@ impl Story {
         }
         let description = String::from_utf8_lossy(input.bytes()?).into_owned();
         let records = input.list(Decoder::record)?;
-        if input.0.is_empty() { Ok(Self { description, records }) } else { Err(Damaged) }
+        if input.0.is_empty() {
+            Ok(Self {
+                description,
+                records,
+            })
+        } else {
+            Err(Damaged)
+        }
     }
 }
 
@@ -102,9 +116,11 @@ impl Encoder {
             Stamp::Absent => self.number(0),
             Stamp::Folder => self.number(1),
             Stamp::Link(to) => self.number(2).bytes(to),
-            Stamp::File { len, fingerprint } => {
-                self.number(3).number(*len).number(*fingerprint as u64).number((fingerprint >> 64) as u64)
-            }
+            Stamp::File { len, fingerprint } => self
+                .number(3)
+                .number(*len)
+                .number(*fingerprint as u64)
+                .number((fingerprint >> 64) as u64),
         }
     }
 
@@ -117,9 +133,20 @@ impl Encoder {
             };
         }
         self.number(restore.attributes.is_some().into());
-        if let Some(Attributes { mode, owner, extended, mac: _ }) = &restore.attributes {
-            let Owner::Kept { user, group } = *owner else { unreachable!("a file that existed had an owner") };
-            self.number((*mode).into()).number(user.into()).number(group.into()).number(extended.len() as u64);
+        if let Some(Attributes {
+            mode,
+            owner,
+            extended,
+            mac: _,
+        }) = &restore.attributes
+        {
+            let Owner::Kept { user, group } = *owner else {
+                unreachable!("a file that existed had an owner")
+            };
+            self.number((*mode).into())
+                .number(user.into())
+                .number(group.into())
+                .number(extended.len() as u64);
             for (name, value) in extended {
                 self.bytes(name).bytes(value);
             }
@@ -141,7 +168,9 @@ impl<'a> Decoder<'a> {
     }
 
     fn offset(&mut self) -> Result<u64, DecodeError> {
-        Some(self.number()?).filter(|&offset| offset <= MOST_FILE_BYTES).ok_or(Damaged)
+        Some(self.number()?)
+            .filter(|&offset| offset <= MOST_FILE_BYTES)
+            .ok_or(Damaged)
     }
 
     fn bytes(&mut self) -> Result<&'a [u8], DecodeError> {
@@ -150,15 +179,29 @@ impl<'a> Decoder<'a> {
     }
 
     /// Every item takes some bytes, so a false count ends with the input.
-    fn list<T>(&mut self, item: impl Fn(&mut Self) -> Result<T, DecodeError>) -> Result<Vec<T>, DecodeError> {
+    fn list<T>(
+        &mut self,
+        item: impl Fn(&mut Self) -> Result<T, DecodeError>,
+    ) -> Result<Vec<T>, DecodeError> {
         (0..self.number()?).map(|_| item(self)).collect()
     }
 
     fn record(&mut self) -> Result<Record, DecodeError> {
-        let path = Some(Name::new(self.bytes()?)).filter(Name::is_absolute).ok_or(Damaged)?;
+        let path = Some(Name::new(self.bytes()?))
+            .filter(Name::is_absolute)
+            .ok_or(Damaged)?;
         let (before, after) = (self.stamp()?, self.stamp()?);
-        let restore = if let Stamp::File { len, .. } = before { Some(self.restore(len)?) } else { None };
-        Ok(Record { path, before, after, restore })
+        let restore = if let Stamp::File { len, .. } = before {
+            Some(self.restore(len)?)
+        } else {
+            None
+        };
+        Ok(Record {
+            path,
+            before,
+            after,
+            restore,
+        })
     }
 
     fn stamp(&mut self) -> Result<Stamp, DecodeError> {
@@ -176,7 +219,9 @@ impl<'a> Decoder<'a> {
 
     fn restore(&mut self, len: u64) -> Result<Restore, DecodeError> {
         let pieces = self.list(|input| match input.number()? {
-            0 => input.offset().and_then(|start| Ok(Piece::Keep(start..start + input.offset()?))),
+            0 => input
+                .offset()
+                .and_then(|start| Ok(Piece::Keep(start..start + input.offset()?))),
             1 => Ok(Piece::New(input.bytes()?.into())),
             _ => Err(Damaged),
         })?;
@@ -187,11 +232,18 @@ impl<'a> Decoder<'a> {
             0 => None,
             _ => Some(Attributes {
                 mode: self.small_number()?,
-                owner: Owner::Kept { user: self.small_number()?, group: self.small_number()? },
-                extended: self.list(|input| Ok((Name::new(input.bytes()?), input.bytes()?.to_vec())))?,
+                owner: Owner::Kept {
+                    user: self.small_number()?,
+                    group: self.small_number()?,
+                },
+                extended: self
+                    .list(|input| Ok((Name::new(input.bytes()?), input.bytes()?.to_vec())))?,
                 mac: MacAttributes::default(),
             }),
         };
-        Ok(Restore { rewrite: pieces.into_iter().collect(), attributes })
+        Ok(Restore {
+            rewrite: pieces.into_iter().collect(),
+            attributes,
+        })
     }
 }

@@ -63,46 +63,92 @@ pub struct Claim {
 impl Journal {
     /// In `DYLDOC_STATE_DIR`, or else in the user's state folder. Nothing is created until it is needed.
     pub fn in_state_folder() -> Option<Self> {
-        let chosen = std::env::var_os("DYLDOC_STATE_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
-        let usual = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("dyldoc"));
+        let chosen = std::env::var_os("DYLDOC_STATE_DIR")
+            .filter(|folder| !folder.is_empty())
+            .map(PathBuf::from);
+        let usual = || {
+            Some(
+                dirs::state_dir()
+                    .or_else(dirs::data_local_dir)?
+                    .join("dyldoc"),
+            )
+        };
         chosen.or_else(usual).map(Self::in_folder)
     }
 
     pub fn in_folder(state: PathBuf) -> Self {
-        Self { folder: state.join("journal") }
+        Self {
+            folder: state.join("journal"),
+        }
     }
 
     /// The changes that can be taken back, newest first.
     pub fn entries(&self) -> Vec<Entry> {
-        self.all().into_iter().filter(|entry| entry.state != State::Draft).collect()
+        self.all()
+            .into_iter()
+            .filter(|entry| entry.state != State::Draft)
+            .collect()
     }
 
     fn all(&self) -> Vec<Entry> {
         let parse = |file: fs::DirEntry| {
             let name = file.file_name().into_string().ok()?;
             let (stem, extension) = name.split_once('.')?;
-            let state = State::ALL.into_iter().find(|state| state.extension() == extension)?;
+            let state = State::ALL
+                .into_iter()
+                .find(|state| state.extension() == extension)?;
             // An entry says what to write where, so root must not take one from the user whose home it shares.
             let metadata = file.metadata().ok()?;
-            let is_ours = metadata.is_file() && metadata.uid() == rustix::process::geteuid().as_raw();
-            is_ours.then_some(Entry { path: file.path(), time: stem.split_once('-')?.0.parse().ok()?, state })
+            let is_ours =
+                metadata.is_file() && metadata.uid() == rustix::process::geteuid().as_raw();
+            is_ours.then_some(Entry {
+                path: file.path(),
+                time: stem.split_once('-')?.0.parse().ok()?,
+                state,
+            })
         };
-        let mut entries: Vec<_> =
-            fs::read_dir(&self.folder).into_iter().flatten().flatten().filter_map(parse).collect();
+        let mut entries: Vec<_> = fs::read_dir(&self.folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(parse)
+            .collect();
         entries.sort_by(|a, b| (b.time, &b.path).cmp(&(a.time, &a.path)));
         entries
     }
 
     /// Makes a pending entry, safely on disk.
     pub(super) fn begin(&self, story: &Story) -> io::Result<Claim> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.folder)?;
+        let now = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_nanos() as u64;
         // Entries stay in order even if the clock is set back.
-        let time = self.all().first().map_or(now, |newest| now.max(newest.time.saturating_add(1)));
-        let path = self.folder.join(format!("{time:020}-{}.draft", std::process::id()));
-        let file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
+        let time = self
+            .all()
+            .first()
+            .map_or(now, |newest| now.max(newest.time.saturating_add(1)));
+        let path = self
+            .folder
+            .join(format!("{time:020}-{}.draft", std::process::id()));
+        let file = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&path)?;
         let _ = file.lock();
-        let mut claim = Claim { entry: Entry { path, time, state: State::Draft }, file };
+        let mut claim = Claim {
+            entry: Entry {
+                path,
+                time,
+                state: State::Draft,
+            },
+            file,
+        };
         match claim.write(story) {
             Ok(()) => Ok(claim),
             Err(error) => claim.remove().and(Err(error)),
@@ -111,7 +157,9 @@ impl Journal {
 
     pub(super) fn explain_failure(&self, error: &io::Error) -> String {
         let folder = Name::from_os(&self.folder);
-        format!("`dyldoc undo` cannot take this back: the journal in {folder} is not writable: {error}.")
+        format!(
+            "`dyldoc undo` cannot take this back: the journal in {folder} is not writable: {error}."
+        )
     }
 
     /// The changes that were interrupted since this was last asked.
@@ -121,7 +169,11 @@ impl Journal {
             claim.mark(State::Interrupted).ok()?;
             claim.read().ok()
         };
-        self.all().into_iter().filter(|entry| entry.state == State::Pending).filter_map(take).collect()
+        self.all()
+            .into_iter()
+            .filter(|entry| entry.state == State::Pending)
+            .filter_map(take)
+            .collect()
     }
 
     /// The newest entry always stays.
@@ -132,7 +184,8 @@ impl Journal {
             bytes += size;
             let is_old = index >= MOST_ENTRIES || bytes > MOST_BYTES || entry.age() > LONGEST_KEPT;
             // An empty draft may be one whose writer is just about to lock it.
-            let may_be_abandoned = entry.state == State::Draft && (size > 0 || entry.age().as_secs() > 60);
+            let may_be_abandoned =
+                entry.state == State::Draft && (size > 0 || entry.age().as_secs() > 60);
             if index > 0 && is_old || may_be_abandoned {
                 let _ = entry.claim().map(Claim::remove);
             }
@@ -142,7 +195,9 @@ impl Journal {
 
 impl Entry {
     pub fn age(&self) -> Duration {
-        (UNIX_EPOCH + Duration::from_nanos(self.time)).elapsed().unwrap_or_default()
+        (UNIX_EPOCH + Duration::from_nanos(self.time))
+            .elapsed()
+            .unwrap_or_default()
     }
 
     pub fn read(&self) -> Result<Story, WriteError> {
@@ -161,7 +216,8 @@ impl Entry {
 
     fn read_from(&self, mut file: &File) -> Result<Story, WriteError> {
         let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes).map_err(|error| self.unreadable(error))?;
+        file.read_to_end(&mut bytes)
+            .map_err(|error| self.unreadable(error))?;
         Story::decode(&bytes).map_err(|why| self.fault(why.to_string()))
     }
 
@@ -170,7 +226,10 @@ impl Entry {
     }
 
     fn fault(&self, why: String) -> WriteError {
-        WriteError::Journal { path: Name::from_os(&self.path), why }
+        WriteError::Journal {
+            path: Name::from_os(&self.path),
+            why,
+        }
     }
 }
 

@@ -38,7 +38,12 @@ pub enum Owner {
 
 impl Attributes {
     pub fn new(mode: u32) -> Self {
-        Self { mode: mode & 0o777, owner: Owner::Writer, extended: Vec::new(), mac: MacAttributes::default() }
+        Self {
+            mode: mode & 0o777,
+            owner: Owner::Writer,
+            extended: Vec::new(),
+            mac: MacAttributes::default(),
+        }
     }
 
     /// `file` was opened from `path`.
@@ -46,15 +51,19 @@ impl Attributes {
         let metadata = file.metadata()?;
         // Listing fails where the file system has no extended attributes.
         let names = file.list_xattr().into_iter().flatten();
-        let mut extended: Vec<_> =
-            names.filter_map(|name| Some((Name::from_os(&name), file.get_xattr(&name).ok()??))).collect();
+        let mut extended: Vec<_> = names
+            .filter_map(|name| Some((Name::from_os(&name), file.get_xattr(&name).ok()??)))
+            .collect();
         // These two vouch for the old content.
         extended.retain(|(name, _)| *name != "security.ima" && *name != "security.evm");
         // An access list can take away the permission that setting the others needs.
         extended.sort_by_key(|(name, _)| *name == posix_acl::ACCESS);
         Ok(Self {
             mode: metadata.mode() & 0o7777,
-            owner: Owner::Kept { user: metadata.uid(), group: metadata.gid() },
+            owner: Owner::Kept {
+                user: metadata.uid(),
+                group: metadata.gid(),
+            },
             extended,
             mac: MacAttributes::of(path, &metadata),
         })
@@ -68,7 +77,9 @@ impl Attributes {
             ("capabilities", self.value_of(CAPABILITIES).is_some()),
         ];
         for (privilege, _) in privileges.into_iter().filter(|(_, is_held)| *is_held) {
-            notes.push(format!("{path} is a copy, and does not get its original's {privilege}."));
+            notes.push(format!(
+                "{path} is a copy, and does not get its original's {privilege}."
+            ));
         }
         self.copied(mode & 0o777, path, notes)
     }
@@ -84,23 +95,38 @@ impl Attributes {
         if let Owner::Kept { group, .. } = self.owner {
             self.owner = Owner::WriterOfCopy { group };
         }
-        Self { mode, mac: self.mac.for_copy(path, notes), ..self }
+        Self {
+            mode,
+            mac: self.mac.for_copy(path, notes),
+            ..self
+        }
     }
 
     fn value_of(&self, wanted: &str) -> Option<&[u8]> {
-        self.extended.iter().find(|(name, _)| *name == wanted).map(|(_, value)| value.as_slice())
+        self.extended
+            .iter()
+            .find(|(name, _)| *name == wanted)
+            .map(|(_, value)| value.as_slice())
     }
 
     /// The mode that gives the group no more than it has under the access list.
     pub fn mode_without_access_list(&self) -> u32 {
-        let rights = self.value_of(posix_acl::ACCESS).map_or(7, posix_acl::group_rights);
+        let rights = self
+            .value_of(posix_acl::ACCESS)
+            .map_or(7, posix_acl::group_rights);
         self.mode & (!0o070 | rights << 3)
     }
 
     /// Gives all but what [`MacAttributes::give_in_place`] does. `file` is now at `place`, and notes speak of `path`.
     ///
     /// The owner goes first: changing it clears the setuid bit and Linux's capabilities.
-    pub fn give_to(&self, file: &File, place: &Name, path: &Name, notes: &mut Vec<String>) -> io::Result<()> {
+    pub fn give_to(
+        &self,
+        file: &File,
+        place: &Name,
+        path: &Name,
+        notes: &mut Vec<String>,
+    ) -> io::Result<()> {
         let mut given = self.clone();
         given.give_owner(file, path, notes)?;
         if self.owner != Owner::Writer {
@@ -123,7 +149,10 @@ impl Attributes {
         match self.owner {
             Owner::Writer => {}
             Owner::WriterOfCopy { group } => {
-                if fresh.gid() != group && self.group_matters() && fchown(file, None, Some(group)).is_err() {
+                if fresh.gid() != group
+                    && self.group_matters()
+                    && fchown(file, None, Some(group)).is_err()
+                {
                     notes.push(format!(
                         "{path} could not keep its group ({group}); its new one has no more rights than others."
                     ));
@@ -136,7 +165,9 @@ impl Attributes {
                     self.mode &= !SET_GROUP;
                 }
                 if fresh.uid() != user && fchown(file, Some(user), None).is_err() {
-                    notes.push(format!("{path} could not keep its owner ({user}), and is now yours."));
+                    notes.push(format!(
+                        "{path} could not keep its owner ({user}), and is now yours."
+                    ));
                     self.mode &= !SET_USER;
                 }
             }
@@ -155,22 +186,38 @@ impl Attributes {
         if self.value_of(posix_acl::ACCESS).is_none() {
             self.mode &= !0o070 | others << 3;
         }
-        for (_, list) in self.extended.iter_mut().filter(|(name, _)| is_access_list(name)) {
+        for (_, list) in self
+            .extended
+            .iter_mut()
+            .filter(|(name, _)| is_access_list(name))
+        {
             posix_acl::limit_group_rights(list, others);
         }
     }
 
     /// Narrows the mode in `self` if the access list is refused.
-    fn give_extended(&mut self, file: &File, path: &Name, notes: &mut Vec<String>) -> io::Result<()> {
+    fn give_extended(
+        &mut self,
+        file: &File,
+        path: &Name,
+        notes: &mut Vec<String>,
+    ) -> io::Result<()> {
         for (name, value) in &self.extended {
-            if file.get_xattr(name.as_path()).is_ok_and(|found| found.as_ref() == Some(value)) {
+            if file
+                .get_xattr(name.as_path())
+                .is_ok_and(|found| found.as_ref() == Some(value))
+            {
                 continue;
             }
-            let Err(error) = file.set_xattr(name.as_path(), value) else { continue };
+            let Err(error) = file.set_xattr(name.as_path(), value) else {
+                continue;
+            };
             if error.kind() == io::ErrorKind::StorageFull {
                 return Err(error);
             }
-            notes.push(format!("{path} could not keep its attribute {name}: {error}."));
+            notes.push(format!(
+                "{path} could not keep its attribute {name}: {error}."
+            ));
             if *name == posix_acl::ACCESS {
                 self.mode = self.mode_without_access_list();
             }

@@ -13,7 +13,12 @@ use crate::target::READING;
 const OWNER_RIGHTS: u32 = 0o700;
 
 fn open(path: &Name) -> io::Result<File> {
-    Ok(rustix::fs::open(path.as_path(), READING | OFlags::DIRECTORY | OFlags::NOFOLLOW, Mode::empty())?.into())
+    Ok(rustix::fs::open(
+        path.as_path(),
+        READING | OFlags::DIRECTORY | OFlags::NOFOLLOW,
+        Mode::empty(),
+    )?
+    .into())
 }
 
 pub fn attributes_of(path: &Name) -> io::Result<Attributes> {
@@ -21,15 +26,20 @@ pub fn attributes_of(path: &Name) -> io::Result<Attributes> {
 }
 
 pub fn create_private(path: &Name) -> io::Result<()> {
-    DirBuilder::new().mode(OWNER_RIGHTS).create(path.as_path())?;
+    DirBuilder::new()
+        .mode(OWNER_RIGHTS)
+        .create(path.as_path())?;
     MacAttributes::drop_inherited(path);
     Ok(())
 }
 
 /// A failure is only a note: the folder is whole, and is no wider than it should be.
 pub fn give_attributes(path: &Name, attributes: &Attributes, notes: &mut Vec<String>) {
-    if let Err(error) = open(path).and_then(|folder| attributes.give_to(&folder, path, path, notes)) {
-        notes.push(format!("{path} could not be given its permissions and attributes: {error}."));
+    if let Err(error) = open(path).and_then(|folder| attributes.give_to(&folder, path, path, notes))
+    {
+        notes.push(format!(
+            "{path} could not be given its permissions and attributes: {error}."
+        ));
     }
     attributes.mac.give_in_place(path, notes);
 }

@@ -24,12 +24,23 @@ pub fn leaders(steps: &[Step]) -> Vec<Option<usize>> {
     let mut firsts: HashMap<(FileId, u128), Vec<Leader>> = HashMap::default();
     let mut leaders = vec![None; steps.len()];
     for (index, step) in steps.iter().enumerate() {
-        let Wanted::File(file) = &step.wanted else { continue };
-        let Base::Disk { path: origin, id } = &file.base else { continue };
+        let Wanted::File(file) = &step.wanted else {
+            continue;
+        };
+        let Base::Disk { path: origin, id } = &file.base else {
+            continue;
+        };
         let alike = firsts.entry((*id, file.fingerprint)).or_default();
-        match alike.iter().find(|leader| leader.origin != origin && *leader.attributes == file.attributes) {
+        match alike
+            .iter()
+            .find(|leader| leader.origin != origin && *leader.attributes == file.attributes)
+        {
             Some(leader) => leaders[index] = Some(leader.index),
-            None => alike.push(Leader { index, origin, attributes: &file.attributes }),
+            None => alike.push(Leader {
+                index,
+                origin,
+                attributes: &file.attributes,
+            }),
         }
     }
     leaders
@@ -39,7 +50,9 @@ pub fn leaders(steps: &[Step]) -> Vec<Option<usize>> {
 pub fn partings(steps: &[Step], leaders: &[Option<usize>]) -> Result<Vec<String>, WriteError> {
     let mut replacing: HashMap<FileId, Vec<usize>> = HashMap::default();
     for (index, step) in steps.iter().enumerate() {
-        if let (Some(Entry::File { id, .. }), Wanted::File(_) | Wanted::Link(_)) = (&step.found, &step.wanted) {
+        if let (Some(Entry::File { id, .. }), Wanted::File(_) | Wanted::Link(_)) =
+            (&step.found, &step.wanted)
+        {
             replacing.entry(*id).or_default().push(index);
         }
     }
@@ -49,12 +62,19 @@ pub fn partings(steps: &[Step], leaders: &[Option<usize>]) -> Result<Vec<String>
     for group in groups {
         let (first, path) = (group[0], &steps[group[0]].path);
         if fs::symlink_metadata(path.as_path()).at(path)?.nlink() > group.len() as u64 {
-            notes.push(format!("{path} had other hard links, which keep the old content."));
+            notes.push(format!(
+                "{path} had other hard links, which keep the old content."
+            ));
         }
         let shared = leaders[first].unwrap_or(first);
-        for &index in group.iter().filter(|&&index| leaders[index].unwrap_or(index) != shared) {
+        for &index in group
+            .iter()
+            .filter(|&&index| leaders[index].unwrap_or(index) != shared)
+        {
             let other = &steps[index].path;
-            notes.push(format!("{other} is no longer a hard link of {path}, because the two now differ."));
+            notes.push(format!(
+                "{other} is no longer a hard link of {path}, because the two now differ."
+            ));
         }
     }
     Ok(notes)

@@ -18,19 +18,31 @@ pub struct Homes {
 
 impl Homes {
     pub fn make(steps: &[Step]) -> Result<Self, WriteError> {
-        let passing: BTreeSet<&Name> =
-            steps.iter().filter(|step| step.makes_or_removes_folder()).map(|step| &step.path).collect();
-        let mut homes = Self { lasting: BTreeMap::new(), private: BTreeMap::new() };
+        let passing: BTreeSet<&Name> = steps
+            .iter()
+            .filter(|step| step.makes_or_removes_folder())
+            .map(|step| &step.path)
+            .collect();
+        let mut homes = Self {
+            lasting: BTreeMap::new(),
+            private: BTreeMap::new(),
+        };
         for step in steps {
             let lasting = if step.makes_or_removes_folder() {
-                step.path.ancestors().find(|folder| !passing.contains(folder)).unwrap_or_default()
+                step.path
+                    .ancestors()
+                    .find(|folder| !passing.contains(folder))
+                    .unwrap_or_default()
             } else if matches!(step.wanted, Wanted::NarrowerFolder { .. }) {
                 step.path.clone()
             } else {
                 continue;
             };
             if !homes.private.contains_key(&lasting) {
-                homes.private.insert(lasting.clone(), PrivateFolder::make(&lasting).at(&step.path)?);
+                homes.private.insert(
+                    lasting.clone(),
+                    PrivateFolder::make(&lasting).at(&step.path)?,
+                );
             }
             homes.lasting.insert(step.path.clone(), lasting);
         }
@@ -39,6 +51,8 @@ impl Homes {
 
     pub fn of(&self, step: &Step) -> Name {
         let folder = step.path.parent();
-        self.lasting.get(&folder).map_or(folder, |lasting| self.private[lasting].path().clone())
+        self.lasting
+            .get(&folder)
+            .map_or(folder, |lasting| self.private[lasting].path().clone())
     }
 }

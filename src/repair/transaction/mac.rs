@@ -9,8 +9,10 @@ use nix::sys::stat::FileFlag;
 
 use crate::model::Name;
 
-const LOCKS: FileFlag =
-    FileFlag::UF_IMMUTABLE.union(FileFlag::UF_APPEND).union(FileFlag::SF_IMMUTABLE).union(FileFlag::SF_APPEND);
+const LOCKS: FileFlag = FileFlag::UF_IMMUTABLE
+    .union(FileFlag::UF_APPEND)
+    .union(FileFlag::SF_IMMUTABLE)
+    .union(FileFlag::SF_APPEND);
 /// These tell how the old file was stored and known. A new file that is marked as compressed cannot be read.
 const OF_THE_OLD_FILE: FileFlag = FileFlag::UF_COMPRESSED.union(FileFlag::UF_TRACKED);
 
@@ -26,9 +28,20 @@ impl MacAttributes {
     pub fn of(path: &Name, metadata: &Metadata) -> Self {
         let flags = metadata.st_flags() & !OF_THE_OLD_FILE.bits();
         match exacl::getfacl(path.as_path(), None) {
-            Ok(access_list) => Self { access_list, unreadable: None, flags },
-            Err(error) if error.kind() == io::ErrorKind::Unsupported => Self { flags, ..Self::default() },
-            Err(error) => Self { flags, unreadable: Some(error.to_string()), ..Self::default() },
+            Ok(access_list) => Self {
+                access_list,
+                unreadable: None,
+                flags,
+            },
+            Err(error) if error.kind() == io::ErrorKind::Unsupported => Self {
+                flags,
+                ..Self::default()
+            },
+            Err(error) => Self {
+                flags,
+                unreadable: Some(error.to_string()),
+                ..Self::default()
+            },
         }
     }
 
@@ -40,14 +53,19 @@ impl MacAttributes {
     pub fn for_copy(self, path: &Name, notes: &mut Vec<String>) -> Self {
         let flags = self.flags & FileFlag::UF_SETTABLE.difference(LOCKS).bits();
         if flags != self.flags {
-            notes.push(format!("{path} is a copy, and does not get its original's flags {:#x}.", self.flags ^ flags));
+            notes.push(format!(
+                "{path} is a copy, and does not get its original's flags {:#x}.",
+                self.flags ^ flags
+            ));
         }
         Self { flags, ..self }
     }
 
     /// Gives the access list to what is now at `place`, except where it forbids a rename. Notes speak of `path`.
     pub fn give_before_rename(&self, place: &Name, path: &Name, notes: &mut Vec<String>) {
-        let failure = set_access_list(place, &self.allowing_removal()).err().map(|error| error.to_string());
+        let failure = set_access_list(place, &self.allowing_removal())
+            .err()
+            .map(|error| error.to_string());
         if let Some(why) = failure.as_ref().or(self.unreadable.as_ref()) {
             notes.push(format!("{path} could not keep its access list: {why}."));
         }
@@ -58,15 +76,23 @@ impl MacAttributes {
         if self.forbids_removal()
             && let Err(error) = set_access_list(path, &self.access_list)
         {
-            notes.push(format!("{path} could not keep its protection from deletion: {error}."));
+            notes.push(format!(
+                "{path} could not keep its protection from deletion: {error}."
+            ));
         }
         // One flag that only root may set must not cost the others.
         let usual = self.flags & FileFlag::UF_SETTABLE.bits();
         if self.flags != 0
             && let Err(error) = set_flags(path, self.flags)
         {
-            let lost = if set_flags(path, usual).is_ok() { self.flags ^ usual } else { self.flags };
-            notes.push(format!("{path} could not keep its flags {lost:#x}: {error}."));
+            let lost = if set_flags(path, usual).is_ok() {
+                self.flags ^ usual
+            } else {
+                self.flags
+            };
+            notes.push(format!(
+                "{path} could not keep its flags {lost:#x}: {error}."
+            ));
         }
     }
 
@@ -105,5 +131,8 @@ fn set_access_list(path: &Name, entries: &[AclEntry]) -> io::Result<()> {
 }
 
 fn set_flags(path: &Name, flags: u32) -> io::Result<()> {
-    Ok(nix::unistd::chflags(path.as_path(), FileFlag::from_bits_retain(flags))?)
+    Ok(nix::unistd::chflags(
+        path.as_path(),
+        FileFlag::from_bits_retain(flags),
+    )?)
 }

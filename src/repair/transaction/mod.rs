@@ -55,8 +55,14 @@ pub enum WriteError {
     Io { path: Name, error: io::Error },
     #[error("the journal entry {path} {why}")]
     Journal { path: Name, why: String },
-    #[error("{cause}; then {path} could not be put back: {error}. Each file is whole, and `dyldoc undo` may finish")]
-    Torn { cause: Box<WriteError>, path: Name, error: io::Error },
+    #[error(
+        "{cause}; then {path} could not be put back: {error}. Each file is whole, and `dyldoc undo` may finish"
+    )]
+    Torn {
+        cause: Box<WriteError>,
+        path: Name,
+        error: io::Error,
+    },
 }
 
 trait At<T> {
@@ -65,22 +71,49 @@ trait At<T> {
 
 impl<T> At<T> for io::Result<T> {
     fn at(self, path: &Name) -> Result<T, WriteError> {
-        self.map_err(|error| WriteError::Io { path: path.clone(), error })
+        self.map_err(|error| WriteError::Io {
+            path: path.clone(),
+            error,
+        })
     }
 }
 
 /// Writes everything that `target` has planned, or nothing. `description` is what `undo --list` will show.
-pub fn commit(target: &Target, journal: Option<&Journal>, description: &str) -> Result<Receipt, WriteError> {
-    let mut receipt = Receipt { notes: journal.map(report_interrupted).unwrap_or_default(), journaled: false };
+pub fn commit(
+    target: &Target,
+    journal: Option<&Journal>,
+    description: &str,
+) -> Result<Receipt, WriteError> {
+    let mut receipt = Receipt {
+        notes: journal.map(report_interrupted).unwrap_or_default(),
+        journaled: false,
+    };
     let mut plan = Vec::new();
     for (path, planned) in target.planned() {
-        let inside = || WriteError::Refused { path: path.clone(), why: "it lies inside an archive" };
-        plan.push((path, Name::from_os(target.local_path(path).ok_or_else(inside)?), planned));
+        let inside = || WriteError::Refused {
+            path: path.clone(),
+            why: "it lies inside an archive",
+        };
+        plan.push((
+            path,
+            Name::from_os(target.local_path(path).ok_or_else(inside)?),
+            planned,
+        ));
     }
     let _locks = Locks::around(plan.iter().map(|(_, local, _)| local));
-    let prepared = plan.into_par_iter().map(|(path, local, planned)| prepare(target, path, local, planned, journal));
+    let prepared = plan
+        .into_par_iter()
+        .map(|(path, local, planned)| prepare(target, path, local, planned, journal));
     let (mut steps, mut records, mut losses) = (Vec::new(), Vec::new(), Vec::new());
-    for Prepared { step, record, notes } in prepared.collect::<Result<Vec<_>, _>>()?.into_iter().flatten() {
+    for Prepared {
+        step,
+        record,
+        notes,
+    } in prepared
+        .collect::<Result<Vec<_>, _>>()?
+        .into_iter()
+        .flatten()
+    {
         steps.push(step);
         records.extend(record);
         losses.extend(notes);
@@ -89,9 +122,15 @@ pub fn commit(target: &Target, journal: Option<&Journal>, description: &str) -> 
         return Ok(receipt);
     }
 
-    let story = Story { description: description.into(), records };
+    let story = Story {
+        description: description.into(),
+        records,
+    };
     let entry = journal.and_then(|journal| {
-        journal.begin(&story).map_err(|error| receipt.notes.push(journal.explain_failure(&error))).ok()
+        journal
+            .begin(&story)
+            .map_err(|error| receipt.notes.push(journal.explain_failure(&error)))
+            .ok()
     });
     let outcome = writer::apply(&steps);
     receipt.journaled = entry.is_some();
@@ -111,7 +150,9 @@ fn report_interrupted(journal: &Journal) -> Vec<String> {
     let report = |story: Story| {
         Locks::sweep_around(story.records.iter().map(|record| &record.path));
         let what = Name::from(story.description.as_str());
-        format!("An earlier change was interrupted ({what}). `dyldoc undo --list` shows how to take it back.")
+        format!(
+            "An earlier change was interrupted ({what}). `dyldoc undo --list` shows how to take it back."
+        )
     };
     journal.take_interrupted().into_iter().map(report).collect()
 }
@@ -133,17 +174,36 @@ fn prepare(
     journal: Option<&Journal>,
 ) -> Result<Option<Prepared>, WriteError> {
     let found = look(&local).at(&local)?;
-    let refuse = |why| Err(WriteError::Refused { path: local.clone(), why });
+    let refuse = |why| {
+        Err(WriteError::Refused {
+            path: local.clone(),
+            why,
+        })
+    };
     let mut edit = None;
     match (planned, &found) {
         (Planned::Folder, Some(Entry::Folder)) => return Ok(None),
-        (Planned::CopiedFolder(origin), Some(Entry::Folder)) => return prepare_narrowing(target, origin, local),
+        (Planned::CopiedFolder(origin), Some(Entry::Folder)) => {
+            return prepare_narrowing(target, origin, local);
+        }
         (Planned::Link(new), Some(Entry::Link(old))) if new == old => return Ok(None),
-        _ if found != target.entry_before_plan(path).ok() => return Err(WriteError::Changed(local)),
-        (Planned::Folder | Planned::CopiedFolder(_), Some(_)) => return refuse("it is not a folder"),
+        _ if found != target.entry_before_plan(path).ok() => {
+            return Err(WriteError::Changed(local));
+        }
+        (Planned::Folder | Planned::CopiedFolder(_), Some(_)) => {
+            return refuse("it is not a folder");
+        }
         (_, Some(Entry::Folder)) => return refuse("it is a folder"),
         (_, Some(Entry::Special)) => return refuse("it is not a regular file"),
-        (Planned::File { origin: Some(origin), rewrite, mode, .. }, _) if origin.path == *path => {
+        (
+            Planned::File {
+                origin: Some(origin),
+                rewrite,
+                mode,
+                ..
+            },
+            _,
+        ) if origin.path == *path => {
             if *rewrite == Rewrite::unchanged(origin.id.len) && *mode == origin.mode {
                 return Ok(None);
             }
@@ -153,28 +213,68 @@ fn prepare(
     }
     let mut notes = Vec::new();
     let (wanted, edited) = want(target, &local, planned, edit.is_some(), &mut notes)?;
-    let before = journal.map(|_| remember(&local, found.as_ref(), edit.zip(edited))).transpose()?;
-    let record = before.map(|(before, restore)| Record { path: local.clone(), before, after: wanted.stamp(), restore });
-    let replaced = record.as_ref().and_then(|record| record.restore.as_ref()?.attributes.as_ref());
+    let before = journal
+        .map(|_| remember(&local, found.as_ref(), edit.zip(edited)))
+        .transpose()?;
+    let record = before.map(|(before, restore)| Record {
+        path: local.clone(),
+        before,
+        after: wanted.stamp(),
+        restore,
+    });
+    let replaced = record
+        .as_ref()
+        .and_then(|record| record.restore.as_ref()?.attributes.as_ref());
     if replaced.is_some_and(|attributes| !attributes.mac.is_empty()) {
-        notes.push(format!("{local} had an access list or flags, which `dyldoc undo` cannot bring back."));
+        notes.push(format!(
+            "{local} had an access list or flags, which `dyldoc undo` cannot bring back."
+        ));
     }
-    Ok(Some(Prepared { step: Step { path: local, found, wanted }, record, notes }))
+    Ok(Some(Prepared {
+        step: Step {
+            path: local,
+            found,
+            wanted,
+        },
+        record,
+        notes,
+    }))
 }
 
 /// A folder that is there already is the user's own. It is changed only if it would lay a private tree open. The
 /// journal has no place for a folder's mode.
-fn prepare_narrowing(target: &Target, origin: &FolderOrigin, local: Name) -> Result<Option<Prepared>, WriteError> {
-    let Some(original) = original_folder(target, origin)? else { return Ok(None) };
-    let Some(mode) = folders::narrower_mode(&local, &original).at(&local)? else { return Ok(None) };
-    let step = Step { path: local, found: Some(Entry::Folder), wanted: Wanted::NarrowerFolder { mode } };
-    Ok(Some(Prepared { step, record: None, notes: Vec::new() }))
+fn prepare_narrowing(
+    target: &Target,
+    origin: &FolderOrigin,
+    local: Name,
+) -> Result<Option<Prepared>, WriteError> {
+    let Some(original) = original_folder(target, origin)? else {
+        return Ok(None);
+    };
+    let Some(mode) = folders::narrower_mode(&local, &original).at(&local)? else {
+        return Ok(None);
+    };
+    let step = Step {
+        path: local,
+        found: Some(Entry::Folder),
+        wanted: Wanted::NarrowerFolder { mode },
+    };
+    Ok(Some(Prepared {
+        step,
+        record: None,
+        notes: Vec::new(),
+    }))
 }
 
 /// `None` for a folder inside an archive.
-fn original_folder(target: &Target, origin: &FolderOrigin) -> Result<Option<Attributes>, WriteError> {
+fn original_folder(
+    target: &Target,
+    origin: &FolderOrigin,
+) -> Result<Option<Attributes>, WriteError> {
     let local = target.local_path(&origin.path).map(Name::from_os);
-    local.map(|path| folders::attributes_of(&path).at(&path)).transpose()
+    local
+        .map(|path| folders::attributes_of(&path).at(&path))
+        .transpose()
 }
 
 /// For a file, also gives the fingerprint of its origin.
@@ -189,23 +289,46 @@ fn want(
         Planned::Folder => return Ok((Wanted::Folder(None), None)),
         Planned::CopiedFolder(origin) => {
             let original = original_folder(target, origin)?;
-            let attributes = original.map(|original| original.for_folder_copy(origin.added_mode, local, notes));
+            let attributes =
+                original.map(|original| original.for_folder_copy(origin.added_mode, local, notes));
             return Ok((Wanted::Folder(attributes), None));
         }
         Planned::Link(to) => return Ok((Wanted::Link(to.clone()), None)),
-        Planned::File { origin, rewrite, mode, .. } => (origin, rewrite.clone(), *mode),
+        Planned::File {
+            origin,
+            rewrite,
+            mode,
+            ..
+        } => (origin, rewrite.clone(), *mode),
     };
-    let base = origin.as_ref().map_or(Ok(Base::empty()), |origin| base_of(target, origin).at(local))?;
+    let base = origin.as_ref().map_or(Ok(Base::empty()), |origin| {
+        base_of(target, origin).at(local)
+    })?;
     let (old, attributes): (Arc<dyn Source>, _) = match &base {
         Base::Disk { path, id } => {
             let old = staging::open_unchanged(path, id)?;
             let own = Attributes::of(&old.file, path).at(path)?;
-            (Arc::new(old), if is_edit { Attributes { mode, ..own } } else { own.for_copy(mode, local, notes) })
+            (
+                Arc::new(old),
+                if is_edit {
+                    Attributes { mode, ..own }
+                } else {
+                    own.for_copy(mode, local, notes)
+                },
+            )
         }
         Base::Other(source) => (source.clone(), Attributes::new(mode)),
     };
     let (of_origin, fingerprint) = fingerprints(&*old, &rewrite).at(local)?;
-    Ok((Wanted::File(NewFile { base, rewrite, fingerprint, attributes }), Some(of_origin)))
+    Ok((
+        Wanted::File(NewFile {
+            base,
+            rewrite,
+            fingerprint,
+            attributes,
+        }),
+        Some(of_origin),
+    ))
 }
 
 /// [`Source::fingerprint`] before and after `rewrite`. Reading costs more than hashing, so both come from one pass.
@@ -234,7 +357,10 @@ fn fingerprints(old: &dyn Source, rewrite: &Rewrite) -> io::Result<(u128, u128)>
 
 fn base_of(target: &Target, origin: &FileRef) -> io::Result<Base> {
     Ok(match target.local_path(&origin.path) {
-        Some(path) => Base::Disk { path: Name::from_os(path), id: origin.id },
+        Some(path) => Base::Disk {
+            path: Name::from_os(path),
+            id: origin.id,
+        },
         None => Base::Other(target.open_before_plan(origin)?),
     })
 }
@@ -245,15 +371,33 @@ fn remember(
     found: Option<&Entry>,
     edit: Option<(&Rewrite, u128)>,
 ) -> Result<(Stamp, Option<Restore>), WriteError> {
-    let Some(Entry::File { id, .. }) = found else { return Ok((writer::stamp(path, found)?, None)) };
+    let Some(Entry::File { id, .. }) = found else {
+        return Ok((writer::stamp(path, found)?, None));
+    };
     let old = staging::open_unchanged(path, id)?;
     let (rewrite, attributes, fingerprint) = match edit {
         Some((rewrite, fingerprint)) => (rewrite.inverse(&old).at(path)?, None, fingerprint),
         None => {
             let bytes = old.head(id.len).at(path)?;
-            let (attributes, fingerprint) = (Attributes::of(&old.file, path).at(path)?, bytes.fingerprint().at(path)?);
-            (Rewrite::from_iter([Piece::New(bytes.into())]), Some(attributes), fingerprint)
+            let (attributes, fingerprint) = (
+                Attributes::of(&old.file, path).at(path)?,
+                bytes.fingerprint().at(path)?,
+            );
+            (
+                Rewrite::from_iter([Piece::New(bytes.into())]),
+                Some(attributes),
+                fingerprint,
+            )
         }
     };
-    Ok((Stamp::File { len: id.len, fingerprint }, Some(Restore { rewrite, attributes })))
+    Ok((
+        Stamp::File {
+            len: id.len,
+            fingerprint,
+        },
+        Some(Restore {
+            rewrite,
+            attributes,
+        }),
+    ))
 }

@@ -23,7 +23,9 @@ pub fn limit_group_rights(list: &mut [u8], most: u32) {
 }
 
 fn group_rights_offset(list: &[u8]) -> Option<usize> {
-    let index =
-        list.get(HEADER_SIZE..)?.chunks_exact(ENTRY_SIZE).position(|entry| entry.starts_with(&OWNING_GROUP_TAG))?;
+    let index = list
+        .get(HEADER_SIZE..)?
+        .chunks_exact(ENTRY_SIZE)
+        .position(|entry| entry.starts_with(&OWNING_GROUP_TAG))?;
     Some(HEADER_SIZE + index * ENTRY_SIZE + OWNING_GROUP_TAG.len())
 }

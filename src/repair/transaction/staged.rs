@@ -34,8 +34,10 @@ enum Progress {
 impl<'a> Staged<'a> {
     pub fn new(step: &'a Step, home: Name) -> Result<Self, WriteError> {
         let path = &step.path;
-        let old_folder =
-            (step.found == Some(Entry::Folder)).then(|| folders::attributes_of(path)).transpose().at(path)?;
+        let old_folder = (step.found == Some(Entry::Folder))
+            .then(|| folders::attributes_of(path))
+            .transpose()
+            .at(path)?;
         let old_mac = match (&step.found, &step.wanted) {
             (Some(Entry::File { .. } | Entry::Folder), Wanted::Nothing) => {
                 MacAttributes::of(path, &fs::symlink_metadata(path.as_path()).at(path)?)
@@ -71,7 +73,9 @@ impl<'a> Staged<'a> {
             Ok(link) => self.new = Some(link),
             Err(error) => {
                 let (path, other) = (&self.step.path, &leader.step.path);
-                self.notes.push(format!("{path} could not stay a hard link of {other}: {error}."));
+                self.notes.push(format!(
+                    "{path} could not stay a hard link of {other}: {error}."
+                ));
                 self.write_new()?;
             }
         }
@@ -90,24 +94,33 @@ impl<'a> Staged<'a> {
         let (path, home) = (&self.step.path, &self.home);
         self.old = match &self.step.found {
             Some(Entry::Link(to)) => Some(Temporary::symlink(home, to).at(path)?),
-            Some(Entry::File { id, .. }) => Some(Temporary::hard_link(home, path).or_else(|_| {
-                // FAT has no hard links, and Linux allows none to another user's file.
-                let old = staging::open_unchanged(path, id)?;
-                let copy = NewFile {
-                    base: Base::Disk { path: path.clone(), id: *id },
-                    rewrite: Rewrite::unchanged(id.len),
-                    fingerprint: old.fingerprint().at(path)?,
-                    attributes: Attributes::of(&old.file, path).at(path)?,
-                };
-                copy.stage(home, path, &mut Vec::new())
-            })?),
+            Some(Entry::File { id, .. }) => {
+                Some(Temporary::hard_link(home, path).or_else(|_| {
+                    // FAT has no hard links, and Linux allows none to another user's file.
+                    let old = staging::open_unchanged(path, id)?;
+                    let copy = NewFile {
+                        base: Base::Disk {
+                            path: path.clone(),
+                            id: *id,
+                        },
+                        rewrite: Rewrite::unchanged(id.len),
+                        fingerprint: old.fingerprint().at(path)?,
+                        attributes: Attributes::of(&old.file, path).at(path)?,
+                    };
+                    copy.stage(home, path, &mut Vec::new())
+                })?)
+            }
             _ => None,
         };
         Ok(())
     }
 
     pub fn install(&mut self) -> Result<(), WriteError> {
-        let Step { path, found, wanted } = self.step;
+        let Step {
+            path,
+            found,
+            wanted,
+        } = self.step;
         // The locks keep out only other dyldocs, not a linker.
         if look(path).at(path)? != *found {
             return Err(WriteError::Changed(path.clone()));
@@ -118,17 +131,23 @@ impl<'a> Staged<'a> {
             (None, Wanted::Folder(Some(_))) => folders::create_private(path).at(path)?,
             (None, Wanted::NarrowerFolder { mode }) => {
                 if let Err(error) = folders::set_mode(path, *mode) {
-                    self.notes.push(format!("{path} lets in more users than the folder copied into it: {error}."));
+                    self.notes.push(format!(
+                        "{path} lets in more users than the folder copied into it: {error}."
+                    ));
                     return Ok(());
                 }
                 self.notes.push(format!(
                     "{path} was narrowed to mode {mode:o} for the folder copied into it. `dyldoc undo` leaves it so."
                 ));
             }
-            (None, _) if *found != Some(Entry::Folder) => fs::remove_file(path.as_path()).at(path)?,
+            (None, _) if *found != Some(Entry::Folder) => {
+                fs::remove_file(path.as_path()).at(path)?
+            }
             (None, _) => match fs::remove_dir(path.as_path()) {
                 Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => {
-                    self.notes.push(format!("{path} stays, because other files have been put in it."));
+                    self.notes.push(format!(
+                        "{path} stays, because other files have been put in it."
+                    ));
                     return Ok(());
                 }
                 removed => removed.at(path)?,
@@ -158,10 +177,16 @@ impl<'a> Staged<'a> {
     pub fn settle(&mut self) {
         let (path, notes) = (&self.step.path, &mut self.notes);
         match (self.progress, &self.step.wanted, &self.old_folder) {
-            (Progress::Taken, Wanted::File(file), _) => file.attributes.mac.give_in_place(path, notes),
-            (Progress::Taken, Wanted::Folder(Some(attributes)), _) => folders::give_attributes(path, attributes, notes),
+            (Progress::Taken, Wanted::File(file), _) => {
+                file.attributes.mac.give_in_place(path, notes)
+            }
+            (Progress::Taken, Wanted::Folder(Some(attributes)), _) => {
+                folders::give_attributes(path, attributes, notes)
+            }
             (Progress::Taken, ..) => {}
-            (Progress::Reverted, Wanted::Nothing, Some(old)) => folders::give_attributes(path, old, notes),
+            (Progress::Reverted, Wanted::Nothing, Some(old)) => {
+                folders::give_attributes(path, old, notes)
+            }
             (Progress::NotTaken, Wanted::Nothing, Some(old)) => {
                 let _ = folders::set_mode(path, old.mode);
                 self.old_mac.give_in_place(path, notes);

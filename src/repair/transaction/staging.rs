@@ -50,24 +50,48 @@ pub fn open_unchanged(path: &Name, id: &FileId) -> Result<FileSource, WriteError
 
 impl NewFile {
     /// Writes the file in the folder `home`. Errors and notes speak of `path`, where it is going.
-    pub fn stage(&self, home: &Name, path: &Name, notes: &mut Vec<String>) -> Result<Temporary, WriteError> {
+    pub fn stage(
+        &self,
+        home: &Name,
+        path: &Name,
+        notes: &mut Vec<String>,
+    ) -> Result<Temporary, WriteError> {
         let len = self.rewrite.len();
         // Writing past this limit raises a signal, which would leave the temporary behind.
-        if getrlimit(Resource::Fsize).current.is_some_and(|most| len > most) {
-            return Err(WriteError::Refused { path: path.clone(), why: "it is larger than `ulimit -f` allows" });
+        if getrlimit(Resource::Fsize)
+            .current
+            .is_some_and(|most| len > most)
+        {
+            return Err(WriteError::Refused {
+                path: path.clone(),
+                why: "it is larger than `ulimit -f` allows",
+            });
         }
         let (temporary, file) = match &self.base {
-            Base::Disk { path: origin, id } => self.write_from_disk(home, &open_unchanged(origin, id)?.file),
+            Base::Disk { path: origin, id } => {
+                self.write_from_disk(home, &open_unchanged(origin, id)?.file)
+            }
             Base::Other(source) => self.write_from(home, &**source),
         }
         .at(path)?;
-        self.attributes.give_to(&file, temporary.path(), path, notes).at(path)?;
-        let written = FileSource { len: file.metadata().at(path)?.len(), file };
+        self.attributes
+            .give_to(&file, temporary.path(), path, notes)
+            .at(path)?;
+        let written = FileSource {
+            len: file.metadata().at(path)?.len(),
+            file,
+        };
         // Reading back takes the processor and syncing takes the disk, so the two overlap well.
-        let (synced, fingerprint) = rayon::join(|| rustix::fs::fsync(&written.file), || written.fingerprint());
+        let (synced, fingerprint) = rayon::join(
+            || rustix::fs::fsync(&written.file),
+            || written.fingerprint(),
+        );
         synced.map_err(io::Error::from).at(path)?;
         if fingerprint.at(path)? != self.fingerprint {
-            return Err(WriteError::Refused { path: path.clone(), why: "its new copy does not read back as planned" });
+            return Err(WriteError::Refused {
+                path: path.clone(),
+                why: "its new copy does not read back as planned",
+            });
         }
         Ok(temporary)
     }
@@ -82,7 +106,8 @@ impl NewFile {
                 Piece::Keep(range) => {
                     old.seek(SeekFrom::Start(range.start))?;
                     for done in (0..piece.len()).step_by(STRIDE as usize) {
-                        let copied = io::copy(&mut old.take(STRIDE.min(piece.len() - done)), &mut file)?;
+                        let copied =
+                            io::copy(&mut old.take(STRIDE.min(piece.len() - done)), &mut file)?;
                         if copied == STRIDE {
                             start_writing_out(&file, offset + done);
                         }
@@ -99,7 +124,9 @@ impl NewFile {
         for (_, piece) in self.rewrite.pieces() {
             match piece {
                 Piece::New(bytes) => file.write_all(bytes)?,
-                Piece::Keep(range) => old.stream(range.clone(), &mut |bytes| file.write_all(bytes))?,
+                Piece::Keep(range) => {
+                    old.stream(range.clone(), &mut |bytes| file.write_all(bytes))?
+                }
             }
         }
         Ok((temporary, file))
@@ -110,14 +137,24 @@ impl NewFile {
 /// not drop them.
 #[cfg(target_os = "linux")]
 fn start_writing_out(file: &File, offset: u64) {
-    let _ = rustix::fs::fadvise(file, offset, std::num::NonZeroU64::new(STRIDE), rustix::fs::Advice::DontNeed);
+    let _ = rustix::fs::fadvise(
+        file,
+        offset,
+        std::num::NonZeroU64::new(STRIDE),
+        rustix::fs::Advice::DontNeed,
+    );
 }
 
 #[cfg(not(target_os = "linux"))]
 fn start_writing_out(_: &File, _: u64) {}
 
 fn create(path: &Path) -> io::Result<File> {
-    File::options().read(true).write(true).create_new(true).mode(0o600).open(path)
+    File::options()
+        .read(true)
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)
 }
 
 /// A name that is removed when this is dropped. If the process is killed first, the next lock on its folder does it.
@@ -133,7 +170,10 @@ impl Temporary {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
                 // The file itself may well be writable, so the bare error would puzzle.
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                    return Err(io::Error::new(error.kind(), format!("no new file can be made in {home}: {error}")));
+                    return Err(io::Error::new(
+                        error.kind(),
+                        format!("no new file can be made in {home}: {error}"),
+                    ));
                 }
                 made => return made.map(|made| (Self(Some(path)), made)),
             }
@@ -159,11 +199,20 @@ impl Temporary {
         // A clone inherits the file's flags, and a locked one could be neither patched nor removed. Root's clone would
         // also inherit the owner, which is wrong for a copy that replaces nothing.
         if old.metadata()?.st_flags() == 0
-            && let Ok((clone, ())) = Self::make(home, |path| Ok(fclonefileat(old, CWD, path, CloneFlags::NOOWNERCOPY)?))
+            && let Ok((clone, ())) = Self::make(home, |path| {
+                Ok(fclonefileat(old, CWD, path, CloneFlags::NOOWNERCOPY)?)
+            })
         {
             let path = clone.path().clone();
             fs::set_permissions(path.as_path(), fs::Permissions::from_mode(0o600))?;
-            return Ok((clone, File::options().read(true).write(true).open(path.as_path())?, true));
+            return Ok((
+                clone,
+                File::options()
+                    .read(true)
+                    .write(true)
+                    .open(path.as_path())?,
+                true,
+            ));
         }
         Self::make(home, create).map(|(temporary, file)| (temporary, file, false))
     }
@@ -200,7 +249,8 @@ pub struct PrivateFolder(Name);
 
 impl PrivateFolder {
     pub fn make(home: &Name) -> io::Result<Self> {
-        let (mut temporary, ()) = Temporary::make(home, |path| folders::create_private(&Name::from_os(path)))?;
+        let (mut temporary, ()) =
+            Temporary::make(home, |path| folders::create_private(&Name::from_os(path)))?;
         Ok(Self(temporary.0.take().expect("just made")))
     }
 

@@ -41,7 +41,11 @@ impl Scene {
         let guard = tempfile::tempdir().unwrap();
         let top = Name::from_os(guard.path().canonicalize().unwrap()).join("tree");
         fs::create_dir(top.as_path()).unwrap();
-        let scene = Self { top, journal: Journal::in_folder(guard.path().join("state")), _guard: guard };
+        let scene = Self {
+            top,
+            journal: Journal::in_folder(guard.path().join("state")),
+            _guard: guard,
+        };
         lines.iter().for_each(|line| scene.put(line));
         scene
     }
@@ -53,7 +57,10 @@ impl Scene {
         match words[1..] {
             ["->", to] => symlink(to, path),
             [mode, text] => fs::write(&path, text).and_then(|()| {
-                fs::set_permissions(path, fs::Permissions::from_mode(u32::from_str_radix(mode, 8).unwrap()))
+                fs::set_permissions(
+                    path,
+                    fs::Permissions::from_mode(u32::from_str_radix(mode, 8).unwrap()),
+                )
             }),
             _ => fs::create_dir(path),
         }
@@ -67,11 +74,21 @@ impl Scene {
             match path.read_link() {
                 Ok(to) => format!("{name} -> {}", to.display()),
                 Err(_) if metadata.is_dir() => name.to_string(),
-                Err(_) => format!("{name} {:o} {}", metadata.mode() & 0o7777, fs::read_to_string(path).unwrap()),
+                Err(_) => format!(
+                    "{name} {:o} {}",
+                    metadata.mode() & 0o7777,
+                    fs::read_to_string(path).unwrap()
+                ),
             }
         };
-        let entries = walkdir::WalkDir::new(self.top.as_path()).min_depth(1).sort_by_file_name();
-        entries.into_iter().map(Result::unwrap).map(describe).collect()
+        let entries = walkdir::WalkDir::new(self.top.as_path())
+            .min_depth(1)
+            .sort_by_file_name();
+        entries
+            .into_iter()
+            .map(Result::unwrap)
+            .map(describe)
+            .collect()
     }
 
     /// Leads from `BEFORE` to `AFTER`, with one step of every kind.
@@ -86,7 +103,14 @@ impl Scene {
         for (name, planned) in [
             ("edited", from("edited", 1..6, " brand new")),
             ("link", Planned::Link("source".into())),
-            ("new", Planned::file(None, Rewrite::from_iter([Piece::New(b"from nothing"[..].into())]), 0o644)),
+            (
+                "new",
+                Planned::file(
+                    None,
+                    Rewrite::from_iter([Piece::New(b"from nothing"[..].into())]),
+                    0o644,
+                ),
+            ),
             ("replaced", from("source", 0..0, "")),
             ("sub", Planned::Folder),
             ("sub/deep", Planned::Folder),
@@ -109,8 +133,12 @@ impl Scene {
 
     fn steps(&self) -> Vec<Step> {
         let target = self.plan();
-        let step =
-            |(path, planned): (&Name, _)| prepare(&target, path, path.clone(), planned, None).unwrap().unwrap().step;
+        let step = |(path, planned): (&Name, _)| {
+            prepare(&target, path, path.clone(), planned, None)
+                .unwrap()
+                .unwrap()
+                .step
+        };
         target.planned().map(step).collect()
     }
 }
@@ -129,14 +157,24 @@ fn every_kind_of_step_is_taken_and_taken_back() {
 
 #[test]
 fn a_change_after_planning_stops_the_whole_plan() {
-    for change in
-        ["edited 555 by a linker", "source 755 rebuilt", "link -> moved", "new 644 a rival's", "replaced -> x"]
-    {
+    for change in [
+        "edited 555 by a linker",
+        "source 755 rebuilt",
+        "link -> moved",
+        "new 644 a rival's",
+        "replaced -> x",
+    ] {
         let scene = Scene::new(&BEFORE);
         let target = scene.plan();
         scene.put(change);
         let expected = scene.listing();
-        assert!(matches!(commit(&target, Some(&scene.journal), ""), Err(WriteError::Changed(_))), "{change}");
+        assert!(
+            matches!(
+                commit(&target, Some(&scene.journal), ""),
+                Err(WriteError::Changed(_))
+            ),
+            "{change}"
+        );
         assert_eq!(scene.listing(), expected);
         assert!(scene.journal.entries().is_empty());
     }
@@ -149,10 +187,21 @@ fn a_step_that_fails_rolls_back_those_before_it() {
         let inode = || scene.top.join("edited").as_path().metadata().unwrap().ino();
         let (mut steps, before) = (scene.steps(), inode());
         let gone = Some(Entry::Link("that was never there".into()));
-        steps.insert(failing, Step { path: scene.top.join("absent"), found: gone, wanted: Wanted::Nothing });
+        steps.insert(
+            failing,
+            Step {
+                path: scene.top.join("absent"),
+                found: gone,
+                wanted: Wanted::Nothing,
+            },
+        );
         assert!(matches!(writer::apply(&steps), Err(WriteError::Changed(_))));
         assert_eq!(scene.listing(), BEFORE);
-        assert_eq!(inode(), before, "the very file is back, with any hard links that it had");
+        assert_eq!(
+            inode(),
+            before,
+            "the very file is back, with any hard links that it had"
+        );
     }
 }
 
@@ -168,7 +217,10 @@ fn a_plan_that_stopped_at_any_step_is_reported_and_taken_back() {
         writer::apply(&scene.steps()[..taken]).unwrap();
         scene.put(".dyldoc-1-1.tmp 600 half");
         let nothing = Target::new("/".as_ref()).unwrap();
-        assert!(commit(&nothing, Some(&scene.journal), "").unwrap().notes[0].contains("interrupted (a test)"));
+        assert!(
+            commit(&nothing, Some(&scene.journal), "").unwrap().notes[0]
+                .contains("interrupted (a test)")
+        );
         scene.undo().unwrap();
         assert_eq!(scene.listing(), BEFORE);
     }
@@ -186,13 +238,22 @@ fn undo_is_whole_or_nothing_and_spares_what_others_have_added() {
     scene.put("link -> source");
     scene.put("sub/mine 644 keep me");
     assert!(scene.undo().unwrap().notes[0].contains("sub stays"));
-    assert_eq!(scene.listing(), [&BEFORE[..4], &["sub", "sub/mine 644 keep me"], &BEFORE[4..]].concat());
+    assert_eq!(
+        scene.listing(),
+        [&BEFORE[..4], &["sub", "sub/mine 644 keep me"], &BEFORE[4..]].concat()
+    );
 }
 
 #[test]
 fn an_entry_in_use_is_neither_interrupted_nor_free_to_undo() {
     let scene = Scene::new(&BEFORE);
-    let _held = scene.journal.begin(&Story { description: "under way".into(), records: Vec::new() }).unwrap();
+    let _held = scene
+        .journal
+        .begin(&Story {
+            description: "under way".into(),
+            records: Vec::new(),
+        })
+        .unwrap();
     assert!(matches!(scene.undo(), Err(WriteError::Journal { .. })));
     assert!(scene.commit().notes.is_empty());
 }
@@ -216,7 +277,12 @@ fn an_entry_of_format_1_can_still_be_undone() {
 fn a_later_format_is_told_from_damage() {
     let mut later = FORMAT_1.to_vec();
     later[16] = 2;
-    assert!(Story::decode(&later).unwrap_err().to_string().contains("format 2"));
+    assert!(
+        Story::decode(&later)
+            .unwrap_err()
+            .to_string()
+            .contains("format 2")
+    );
     assert!((0..FORMAT_1.len()).all(|len| Story::decode(&FORMAT_1[..len]).is_err()));
 }
 

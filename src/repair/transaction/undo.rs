@@ -36,8 +36,14 @@ pub fn undo(mut entry: Claim) -> Result<Undone, WriteError> {
     entry.remove().at(&path)?;
     let stays = |step: &Step| step.found == Some(Entry::Folder) && step.path.as_path().exists();
     let changed = steps.into_iter().rev().filter(|step| !stays(step));
-    let paths = changed.map(|step| (step.path, matches!(step.wanted, Wanted::Nothing))).collect();
-    Ok(Undone { description: story.description, paths, notes })
+    let paths = changed
+        .map(|step| (step.path, matches!(step.wanted, Wanted::Nothing)))
+        .collect();
+    Ok(Undone {
+        description: story.description,
+        paths,
+        notes,
+    })
 }
 
 /// Drops an entry, even a damaged one. An interrupted change's temporaries go with it, as nothing else knows of them.
@@ -69,18 +75,37 @@ fn step_back(record: &Record) -> Result<Option<Step>, WriteError> {
             let (base, attributes) = match (&restore.attributes, &found) {
                 (Some(attributes), _) => (Base::empty(), attributes.clone()),
                 (None, Some(Entry::File { id, .. })) => {
-                    let attributes = Attributes::of(&staging::open_unchanged(path, id)?.file, path).at(path)?;
-                    (Base::Disk { path: path.clone(), id: *id }, attributes)
+                    let attributes =
+                        Attributes::of(&staging::open_unchanged(path, id)?.file, path).at(path)?;
+                    (
+                        Base::Disk {
+                            path: path.clone(),
+                            id: *id,
+                        },
+                        attributes,
+                    )
                 }
                 (None, _) => return Err(unrecorded(path)),
             };
-            Wanted::File(NewFile { base, rewrite: restore.rewrite.clone(), fingerprint: *fingerprint, attributes })
+            Wanted::File(NewFile {
+                base,
+                rewrite: restore.rewrite.clone(),
+                fingerprint: *fingerprint,
+                attributes,
+            })
         }
         _ => return Err(unrecorded(path)),
     };
-    Ok(Some(Step { path: path.clone(), found, wanted }))
+    Ok(Some(Step {
+        path: path.clone(),
+        found,
+        wanted,
+    }))
 }
 
 fn unrecorded(path: &Name) -> WriteError {
-    WriteError::Refused { path: path.clone(), why: "the journal does not hold what it was" }
+    WriteError::Refused {
+        path: path.clone(),
+        why: "the journal does not hold what it was",
+    }
 }

@@ -25,7 +25,10 @@ pub struct Step {
 
 impl Step {
     pub fn makes_or_removes_folder(&self) -> bool {
-        matches!((&self.found, &self.wanted), (_, Wanted::Folder(_)) | (Some(Entry::Folder), Wanted::Nothing))
+        matches!(
+            (&self.found, &self.wanted),
+            (_, Wanted::Folder(_)) | (Some(Entry::Folder), Wanted::Nothing)
+        )
     }
 }
 
@@ -47,7 +50,10 @@ impl Wanted {
             Self::Nothing => Stamp::Absent,
             Self::Folder(_) | Self::NarrowerFolder { .. } => Stamp::Folder,
             Self::Link(to) => Stamp::Link(to.clone()),
-            Self::File(file) => Stamp::File { len: file.rewrite.len(), fingerprint: file.fingerprint },
+            Self::File(file) => Stamp::File {
+                len: file.rewrite.len(),
+                fingerprint: file.fingerprint,
+            },
         }
     }
 }
@@ -55,7 +61,9 @@ impl Wanted {
 /// What is at a path now. A last link is not followed.
 pub fn look(path: &Name) -> io::Result<Option<Entry>> {
     match entry_at(path.as_path()) {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
         entry => entry.map(Some),
     }
 }
@@ -65,9 +73,10 @@ pub fn stamp(path: &Name, found: Option<&Entry>) -> Result<Stamp, WriteError> {
         None => Stamp::Absent,
         Some(Entry::Folder) => Stamp::Folder,
         Some(Entry::Link(to)) => Stamp::Link(to.clone()),
-        Some(Entry::File { id, .. }) => {
-            Stamp::File { len: id.len, fingerprint: staging::open_unchanged(path, id)?.fingerprint().at(path)? }
-        }
+        Some(Entry::File { id, .. }) => Stamp::File {
+            len: id.len,
+            fingerprint: staging::open_unchanged(path, id)?.fingerprint().at(path)?,
+        },
         Some(Entry::Special) => return Err(WriteError::Changed(path.clone())),
     })
 }
@@ -86,15 +95,26 @@ pub fn apply(steps: &[Step]) -> Result<Vec<String>, WriteError> {
     outcome?;
     notes.extend(staged.into_iter().flat_map(|one| one.notes));
     drop(homes);
-    for folder in steps.iter().map(|step| step.path.parent()).collect::<BTreeSet<_>>() {
+    for folder in steps
+        .iter()
+        .map(|step| step.path.parent())
+        .collect::<BTreeSet<_>>()
+    {
         // Some file systems cannot sync a folder. Either name then still leads to a whole file.
         let _ = File::open(folder.as_path()).map(rustix::fs::fsync);
     }
     Ok(notes)
 }
 
-fn stage<'a>(steps: &'a [Step], leaders: &[Option<usize>], homes: &Homes) -> Result<Vec<Staged<'a>>, WriteError> {
-    let mut staged = steps.iter().map(|step| Staged::new(step, homes.of(step))).collect::<Result<Vec<_>, _>>()?;
+fn stage<'a>(
+    steps: &'a [Step],
+    leaders: &[Option<usize>],
+    homes: &Homes,
+) -> Result<Vec<Staged<'a>>, WriteError> {
+    let mut staged = steps
+        .iter()
+        .map(|step| Staged::new(step, homes.of(step)))
+        .collect::<Result<Vec<_>, _>>()?;
     staged
         .par_iter_mut()
         .zip(leaders)
@@ -130,17 +150,31 @@ fn install(staged: &mut [Staged]) -> Result<(), WriteError> {
 /// `F_FULLFSYNC` there, which empties the whole cache and is slow, so each volume gets one. Network volumes refuse it.
 fn flush_drives<'a>(folders: impl Iterator<Item = &'a Name>) {
     let mut flushed = BTreeSet::new();
-    for folder in folders.collect::<BTreeSet<_>>().into_iter().flat_map(|folder| File::open(folder.as_path())) {
-        if folder.metadata().is_ok_and(|metadata| flushed.insert(metadata.dev())) {
+    for folder in folders
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .flat_map(|folder| File::open(folder.as_path()))
+    {
+        if folder
+            .metadata()
+            .is_ok_and(|metadata| flushed.insert(metadata.dev()))
+        {
             let _ = folder.sync_all();
         }
     }
 }
 
 fn roll_back(installed: &mut [Staged], cause: WriteError) -> WriteError {
-    let failures = installed.iter_mut().rev().filter_map(|one| Some((one.revert().err()?, one.step.path.clone())));
+    let failures = installed
+        .iter_mut()
+        .rev()
+        .filter_map(|one| Some((one.revert().err()?, one.step.path.clone())));
     match failures.collect::<Vec<_>>().pop() {
-        Some((error, path)) => WriteError::Torn { cause: Box::new(cause), path, error },
+        Some((error, path)) => WriteError::Torn {
+            cause: Box::new(cause),
+            path,
+            error,
+        },
         None => cause,
     }
 }

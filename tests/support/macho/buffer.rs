@@ -7,11 +7,15 @@ pub trait Buffer: Sized {
     fn align(self, size: usize) -> Self;
 
     fn u16s(self, values: &[u16]) -> Self {
-        values.iter().fold(self, |buffer, value| buffer.raw(&value.to_le_bytes()))
+        values
+            .iter()
+            .fold(self, |buffer, value| buffer.raw(&value.to_le_bytes()))
     }
 
     fn u32s(self, values: &[u32]) -> Self {
-        values.iter().fold(self, |buffer, value| buffer.raw(&value.to_le_bytes()))
+        values
+            .iter()
+            .fold(self, |buffer, value| buffer.raw(&value.to_le_bytes()))
     }
 
     fn u64s(self, values: &[u64]) -> Self {
@@ -20,15 +24,21 @@ pub trait Buffer: Sized {
 
     /// Pointer-sized fields.
     fn words(self, size: usize, values: &[u64]) -> Self {
-        values.iter().fold(self, |buffer, value| buffer.raw(&value.to_le_bytes()[..size]))
+        values.iter().fold(self, |buffer, value| {
+            buffer.raw(&value.to_le_bytes()[..size])
+        })
     }
 
     fn big_u32s(self, values: &[u32]) -> Self {
-        values.iter().fold(self, |buffer, value| buffer.raw(&value.to_be_bytes()))
+        values
+            .iter()
+            .fold(self, |buffer, value| buffer.raw(&value.to_be_bytes()))
     }
 
     fn big_u64s(self, values: &[u64]) -> Self {
-        values.iter().fold(self, |buffer, value| buffer.raw(&value.to_be_bytes()))
+        values
+            .iter()
+            .fold(self, |buffer, value| buffer.raw(&value.to_be_bytes()))
     }
 
     fn c_string(self, text: impl AsRef<[u8]>) -> Self {
@@ -41,7 +51,11 @@ pub trait Buffer: Sized {
     }
 
     fn uleb(self, value: u64) -> Self {
-        if value < 0x80 { self.raw(&[value as u8]) } else { self.raw(&[value as u8 | 0x80]).uleb(value >> 7) }
+        if value < 0x80 {
+            self.raw(&[value as u8])
+        } else {
+            self.raw(&[value as u8 | 0x80]).uleb(value >> 7)
+        }
     }
 }
 

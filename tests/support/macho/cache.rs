@@ -42,7 +42,12 @@ struct Mapping {
 
 impl SharedCache {
     pub fn new(arch: Arch) -> Self {
-        Self { arch, layout: CacheLayout::default(), libraries: Vec::new(), aliases: Vec::new() }
+        Self {
+            arch,
+            layout: CacheLayout::default(),
+            libraries: Vec::new(),
+            aliases: Vec::new(),
+        }
     }
 
     pub fn layout(self, layout: CacheLayout) -> Self {
@@ -71,11 +76,21 @@ impl SharedCache {
         let names = self.names();
         let tables_size: usize = names.iter().map(|(name, _)| name.len() + 33).sum();
         files[0] = vec![0; (PAGE + tables_size).next_multiple_of(PAGE)];
-        let mut mappings =
-            vec![Mapping { at: Position { address: BASE, offset: 0 }, size: files[0].len() as u64, protection: 5 }];
+        let mut mappings = vec![Mapping {
+            at: Position {
+                address: BASE,
+                offset: 0,
+            },
+            size: files[0].len() as u64,
+            protection: 5,
+        }];
 
         let (body_file, linkedit_file) = if suffixes.is_empty() { (0, 0) } else { (1, 2) };
-        let body_size: usize = self.libraries.iter().map(|library| self.placed(library, None).0.len()).sum();
+        let body_size: usize = self
+            .libraries
+            .iter()
+            .map(|library| self.placed(library, None).0.len())
+            .sum();
         let region_offsets = match suffixes {
             [] => [files[0].len(), files[0].len() + body_size],
             _ => [0, 0],
@@ -84,32 +99,51 @@ impl SharedCache {
             address: BASE + STRIDE * (region as u64 + 1) + (offset - region_offsets[region]) as u64,
             offset: offset as u64,
         };
-        let (mut body_end, mut linkedit_end) = (files[body_file].len(), region_offsets[1].max(PAGE));
+        let (mut body_end, mut linkedit_end) =
+            (files[body_file].len(), region_offsets[1].max(PAGE));
         let mut addresses = Vec::new();
         for library in &self.libraries {
-            let at = InCache { body: next(0, body_end), linkedit: next(1, linkedit_end) };
+            let at = InCache {
+                body: next(0, body_end),
+                linkedit: next(1, linkedit_end),
+            };
             let (body, linkedit) = self.placed(library, Some(at));
             place(&mut files[body_file], body_end, &body);
             place(&mut files[linkedit_file], linkedit_end, &linkedit);
             (body_end, linkedit_end) = (body_end + body.len(), linkedit_end + linkedit.len());
             addresses.push(at.body.address);
         }
-        let trie =
-            trie::encode(names.iter().map(|(name, index)| (name.clone(), Vec::new().uleb(*index as u64))).collect());
+        let trie = trie::encode(
+            names
+                .iter()
+                .map(|(name, index)| (name.clone(), Vec::new().uleb(*index as u64)))
+                .collect(),
+        );
         let trie_address = next(1, linkedit_end).address;
         place(&mut files[linkedit_file], linkedit_end, &trie);
         files = files.into_iter().map(|file| file.align(PAGE)).collect();
         for (region, end, protection) in [(0, body_end, 5), (1, files[linkedit_file].len(), 1)] {
             let start = region_offsets[region];
-            mappings.push(Mapping { at: next(region, start), size: (end - start) as u64, protection });
+            mappings.push(Mapping {
+                at: next(region, start),
+                size: (end - start) as u64,
+                protection,
+            });
         }
 
-        for (number, own) in mappings.chunks(if suffixes.is_empty() { 3 } else { 1 }).enumerate() {
+        for (number, own) in mappings
+            .chunks(if suffixes.is_empty() { 3 } else { 1 })
+            .enumerate()
+        {
             place(&mut files[number], 0, &self.header(number, own));
         }
         self.add_image_table(&mut files[0], &names, &addresses);
         if self.layout != CacheLayout::Old {
-            place(&mut files[0], 0x108, &Vec::new().u64s(&[trie_address, trie.len() as u64]));
+            place(
+                &mut files[0],
+                0x108,
+                &Vec::new().u64s(&[trie_address, trie.len() as u64]),
+            );
             self.add_subcache_table(&mut files[0], suffixes);
         }
         let name = |suffix| format!("dyld_shared_cache_{}{suffix}", self.arch_name());
@@ -126,11 +160,17 @@ impl SharedCache {
 
     /// The install names and then the aliases, each with the index of its library.
     fn names(&self) -> Vec<(Vec<u8>, usize)> {
-        let mut names: Vec<_> =
-            self.libraries.iter().map(|library| library.install_name.clone().unwrap()).zip(0..).collect();
+        let mut names: Vec<_> = self
+            .libraries
+            .iter()
+            .map(|library| library.install_name.clone().unwrap())
+            .zip(0..)
+            .collect();
         for (alias, real) in &self.aliases {
-            let index =
-                names.iter().position(|(name, _)| name == real.as_bytes()).expect("an alias names a cached library");
+            let index = names
+                .iter()
+                .position(|(name, _)| name == real.as_bytes())
+                .expect("an alias names a cached library");
             names.push((alias.clone().into_bytes(), index));
         }
         names
@@ -143,31 +183,59 @@ impl SharedCache {
             CacheLayout::Single | CacheLayout::Named => 0x228,
         };
         let count = mappings.len() as u32;
-        let mut header = Vec::new().c_string(format!("dyld_v1{:>8}", self.arch_name())).u32s(&[size, count]);
+        let mut header = Vec::new()
+            .c_string(format!("dyld_v1{:>8}", self.arch_name()))
+            .u32s(&[size, count]);
         place(&mut header, 0x58, &uuid(number));
-        place(&mut header, 0xd8, &Vec::new().u32s(&[1, 0]).u64s(&[mappings[0].at.address, 3 * STRIDE]));
-        place(&mut header, 0x138, &Vec::new().u32s(&[size + 32 * count, count]));
+        place(
+            &mut header,
+            0xd8,
+            &Vec::new()
+                .u32s(&[1, 0])
+                .u64s(&[mappings[0].at.address, 3 * STRIDE]),
+        );
+        place(
+            &mut header,
+            0x138,
+            &Vec::new().u32s(&[size + 32 * count, count]),
+        );
         header.resize(size as usize, 0);
         // The table is repeated in a longer form that has room for slide information.
         for slide_fields in [&[][..], &[0; 3]] {
-            for Mapping { at, size, protection } in mappings {
-                header = header.u64s(&[at.address, *size, at.offset]).u64s(slide_fields).u32s(&[*protection; 2]);
+            for Mapping {
+                at,
+                size,
+                protection,
+            } in mappings
+            {
+                header = header
+                    .u64s(&[at.address, *size, at.offset])
+                    .u64s(slide_fields)
+                    .u32s(&[*protection; 2]);
             }
         }
         header
     }
 
     fn add_image_table(&self, main: &mut Vec<u8>, names: &[(Vec<u8>, usize)], addresses: &[u64]) {
-        let (field, listed) =
-            if self.layout == CacheLayout::Old { (0x18, names) } else { (0x1c0, &names[..addresses.len()]) };
+        let (field, listed) = if self.layout == CacheLayout::Old {
+            (0x18, names)
+        } else {
+            (0x1c0, &names[..addresses.len()])
+        };
         let (mut table, mut strings) = (Vec::new(), Vec::new());
         for (name, index) in listed {
-            table =
-                table.u64s(&[addresses[*index], 0, 0]).u32s(&[(PAGE + 32 * listed.len() + strings.len()) as u32, 0]);
+            table = table
+                .u64s(&[addresses[*index], 0, 0])
+                .u32s(&[(PAGE + 32 * listed.len() + strings.len()) as u32, 0]);
             strings = strings.c_string(name);
         }
         place(main, PAGE, &table.raw(&strings));
-        place(main, field, &Vec::new().u32s(&[PAGE as u32, listed.len() as u32]));
+        place(
+            main,
+            field,
+            &Vec::new().u32s(&[PAGE as u32, listed.len() as u32]),
+        );
     }
 
     fn add_subcache_table(&self, main: &mut Vec<u8>, suffixes: &[&str]) {
@@ -180,7 +248,11 @@ impl SharedCache {
             }
         }
         place(main, OFFSET as usize, &table);
-        place(main, 0x188, &Vec::new().u32s(&[OFFSET, suffixes.len() as u32]));
+        place(
+            main,
+            0x188,
+            &Vec::new().u32s(&[OFFSET, suffixes.len() as u32]),
+        );
     }
 }
 

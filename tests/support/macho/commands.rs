@@ -39,22 +39,50 @@ type Command = (u32, Vec<u8>);
 
 pub fn header(macho: &Macho, layout: &Layout) -> Vec<u8> {
     let word = macho.arch.pointer_size();
-    let mut commands: Vec<Command> = layout.segments.iter().map(|each| segment(each, word)).collect();
+    let mut commands: Vec<Command> = layout
+        .segments
+        .iter()
+        .map(|each| segment(each, word))
+        .collect();
     commands.extend(tables(macho, layout));
     commands.extend(identity(macho, layout));
     commands.extend(macho.all_links().iter().map(link));
     commands.extend(macho.rpaths.iter().map(|path| with_string(LC_RPATH, path)));
-    commands.extend(macho.environment.iter().map(|setting| with_string(LC_DYLD_ENVIRONMENT, setting)));
+    commands.extend(
+        macho
+            .environment
+            .iter()
+            .map(|setting| with_string(LC_DYLD_ENVIRONMENT, setting)),
+    );
     commands.extend(extras(macho, layout));
 
-    let mut encoded: Vec<Vec<u8>> = commands.into_iter().map(|command| encode(command, word)).collect();
+    let mut encoded: Vec<Vec<u8>> = commands
+        .into_iter()
+        .map(|command| encode(command, word))
+        .collect();
     if macho.has(Defect::OddCommandSize) {
-        encoded.extend([encode((UNASSIGNED, vec![0; 2]), 1), encode((UNASSIGNED, vec![0; 6]), 1)]);
+        encoded.extend([
+            encode((UNASSIGNED, vec![0; 2]), 1),
+            encode((UNASSIGNED, vec![0; 6]), 1),
+        ]);
     }
     let (count, bytes) = (encoded.len() as u32, encoded.concat());
-    let size = bytes.len() as u32 - if macho.has(Defect::CommandsOverrun) { 8 } else { 0 };
+    let size = bytes.len() as u32
+        - if macho.has(Defect::CommandsOverrun) {
+            8
+        } else {
+            0
+        };
     let (magic, (cpu, subtype)) = (0xfeed_face + u32::from(word == 8), macho.arch.cpu());
-    let fields = [magic, cpu, subtype, macho.kind as u32, count, size, flags(macho, layout)];
+    let fields = [
+        magic,
+        cpu,
+        subtype,
+        macho.kind as u32,
+        count,
+        size,
+        flags(macho, layout),
+    ];
     Vec::new().u32s(&fields).align(word).raw(&bytes)
 }
 
@@ -65,32 +93,65 @@ fn encode((number, body): Command, alignment: usize) -> Vec<u8> {
 
 fn flags(macho: &Macho, layout: &Layout) -> u32 {
     const LINKED_TWO_LEVEL: u32 = 0x85;
-    let reexports = |link: &Link| link.use_flags.map_or(link.command == LinkCommand::Reexport, |flags| flags & 2 != 0);
+    let reexports = |link: &Link| {
+        link.use_flags
+            .map_or(link.command == LinkCommand::Reexport, |flags| {
+                flags & 2 != 0
+            })
+    };
     let defines_weak = macho.exports.iter().any(|export| export.weak);
-    let binds_weak =
-        macho.imports.iter().any(|import| import.from == "weak-lookup" || import.stream == Stream::WeakBind);
+    let binds_weak = macho
+        .imports
+        .iter()
+        .any(|import| import.from == "weak-lookup" || import.stream == Stream::WeakBind);
     let optional = [
         (0x8000, defines_weak),
         (0x1_0000, defines_weak || binds_weak),
-        (0x10_0000, macho.kind == Kind::Dylib && !macho.links.iter().any(reexports)),
+        (
+            0x10_0000,
+            macho.kind == Kind::Dylib && !macho.links.iter().any(reexports),
+        ),
         (0x20_0000, macho.kind == Kind::Executable),
         (0x8000_0000, layout.in_cache),
     ];
-    optional.iter().filter(|(_, is_set)| *is_set).fold(LINKED_TWO_LEVEL, |flags, (flag, _)| flags | flag)
+    optional
+        .iter()
+        .filter(|(_, is_set)| *is_set)
+        .fold(LINKED_TWO_LEVEL, |flags, (flag, _)| flags | flag)
 }
 
 fn segment(segment: &Segment, word: usize) -> Command {
     let mut body = Vec::new()
         .fixed_string(16, segment.name)
-        .words(word, &[segment.at.address, segment.memory_size, segment.at.offset, segment.file_size])
-        .u32s(&[segment.protection, segment.protection, segment.sections.len() as u32, segment.flags]);
+        .words(
+            word,
+            &[
+                segment.at.address,
+                segment.memory_size,
+                segment.at.offset,
+                segment.file_size,
+            ],
+        )
+        .u32s(&[
+            segment.protection,
+            segment.protection,
+            segment.sections.len() as u32,
+            segment.flags,
+        ]);
     for section in &segment.sections {
         let offset = (segment.at.offset + section.start) as u32;
         body = body
             .fixed_string(16, section.name)
             .fixed_string(16, segment.name)
             .words(word, &[segment.at.address + section.start, section.size])
-            .u32s(&[offset, 2, 0, 0, section.flags, section.first_indirect_symbol])
+            .u32s(&[
+                offset,
+                2,
+                0,
+                0,
+                section.flags,
+                section.first_indirect_symbol,
+            ])
             .words(word, &[0]);
     }
     (if word == 8 { LC_SEGMENT_64 } else { LC_SEGMENT }, body)
@@ -98,13 +159,28 @@ fn segment(segment: &Segment, word: usize) -> Command {
 
 fn tables(macho: &Macho, layout: &Layout) -> Vec<Command> {
     let linkedit = &layout.linkedit;
-    let offset = |table: Table| if table.size == 0 { 0 } else { layout.linkedit_offset + table.start };
-    let ranges =
-        |tables: &[Table]| tables.iter().fold(Vec::new(), |out, table| out.u32s(&[offset(*table), table.size]));
+    let offset = |table: Table| {
+        if table.size == 0 {
+            0
+        } else {
+            layout.linkedit_offset + table.start
+        }
+    };
+    let ranges = |tables: &[Table]| {
+        tables.iter().fold(Vec::new(), |out, table| {
+            out.u32s(&[offset(*table), table.size])
+        })
+    };
     let mut commands = match macho.binding {
         Binding::SymbolTable => Vec::new(),
         Binding::Opcodes => {
-            let all = [Table::default(), linkedit.binds, linkedit.weak_binds, linkedit.lazy_binds, linkedit.exports];
+            let all = [
+                Table::default(),
+                linkedit.binds,
+                linkedit.weak_binds,
+                linkedit.lazy_binds,
+                linkedit.exports,
+            ];
             vec![(LC_DYLD_INFO_ONLY, ranges(&all))]
         }
         _ => vec![
@@ -113,9 +189,15 @@ fn tables(macho: &Macho, layout: &Layout) -> Vec<Command> {
         ],
     };
     let (defined, undefined) = (linkedit.defined_count, linkedit.undefined_count);
-    let symbols = Vec::new().u32s(&[offset(linkedit.symbols), defined + undefined]).raw(&ranges(&[linkedit.strings]));
-    let groups = Vec::new().u32s(&[0, 0, 0, defined, defined, undefined]).u32s(&[0; 6]);
-    let groups = groups.u32s(&[offset(linkedit.indirect_symbols), undefined]).u32s(&[0; 4]);
+    let symbols = Vec::new()
+        .u32s(&[offset(linkedit.symbols), defined + undefined])
+        .raw(&ranges(&[linkedit.strings]));
+    let groups = Vec::new()
+        .u32s(&[0, 0, 0, defined, defined, undefined])
+        .u32s(&[0; 6]);
+    let groups = groups
+        .u32s(&[offset(linkedit.indirect_symbols), undefined])
+        .u32s(&[0; 4]);
     commands.extend([(LC_SYMTAB, symbols), (LC_DYSYMTAB, groups)]);
     commands
 }
@@ -124,20 +206,42 @@ fn tables(macho: &Macho, layout: &Layout) -> Vec<Command> {
 fn identity(macho: &Macho, layout: &Layout) -> Vec<Command> {
     let mut commands = Vec::new();
     if let Some(name) = &macho.install_name {
-        let body = Vec::new().u32s(&[24, 1, macho.current_version, macho.compatibility_version]).c_string(name);
-        commands.extend(vec![(LC_ID_DYLIB, body); 1 + usize::from(macho.has(Defect::SecondInstallName))]);
+        let body = Vec::new()
+            .u32s(&[24, 1, macho.current_version, macho.compatibility_version])
+            .c_string(name);
+        commands.extend(vec![
+            (LC_ID_DYLIB, body);
+            1 + usize::from(macho.has(Defect::SecondInstallName))
+        ]);
     }
-    let uuid = macho.uuid.map_or_else(|| Sha256::digest(format!("{macho:?}"))[..16].to_vec(), Vec::from);
-    let uuid_count = usize::from(!macho.has(Defect::NoUuid)) + usize::from(macho.has(Defect::SecondUuid));
+    let uuid = macho.uuid.map_or_else(
+        || Sha256::digest(format!("{macho:?}"))[..16].to_vec(),
+        Vec::from,
+    );
+    let uuid_count =
+        usize::from(!macho.has(Defect::NoUuid)) + usize::from(macho.has(Defect::SecondUuid));
     commands.extend(vec![(LC_UUID, uuid); uuid_count]);
-    commands.extend(macho.platforms.iter().map(|platform| match (macho.version_min_command, platform) {
-        (false, _) => (LC_BUILD_VERSION, Vec::new().u32s(&[*platform as u32, macho.min_os, macho.sdk, 0])),
-        (true, Platform::Macos) => (LC_VERSION_MIN_MACOSX, Vec::new().u32s(&[macho.min_os, macho.sdk])),
-        (true, _) => (LC_VERSION_MIN_IPHONEOS, Vec::new().u32s(&[macho.min_os, macho.sdk])),
+    commands.extend(macho.platforms.iter().map(|platform| {
+        match (macho.version_min_command, platform) {
+            (false, _) => (
+                LC_BUILD_VERSION,
+                Vec::new().u32s(&[*platform as u32, macho.min_os, macho.sdk, 0]),
+            ),
+            (true, Platform::Macos) => (
+                LC_VERSION_MIN_MACOSX,
+                Vec::new().u32s(&[macho.min_os, macho.sdk]),
+            ),
+            (true, _) => (
+                LC_VERSION_MIN_IPHONEOS,
+                Vec::new().u32s(&[macho.min_os, macho.sdk]),
+            ),
+        }
     }));
     if macho.kind == Kind::Executable {
-        commands
-            .extend([with_string(LC_LOAD_DYLINKER, "/usr/lib/dyld"), (LC_MAIN, Vec::new().u64s(&[layout.code, 0]))]);
+        commands.extend([
+            with_string(LC_LOAD_DYLINKER, "/usr/lib/dyld"),
+            (LC_MAIN, Vec::new().u64s(&[layout.code, 0])),
+        ]);
     }
     commands
 }
@@ -173,7 +277,10 @@ fn extras(macho: &Macho, layout: &Layout) -> Vec<Command> {
     if macho.optional_commands {
         commands.extend([
             (LC_SOURCE_VERSION, vec![0; 8]),
-            (LC_DATA_IN_CODE, Vec::new().u32s(&[layout.linkedit_offset, 0])),
+            (
+                LC_DATA_IN_CODE,
+                Vec::new().u32s(&[layout.linkedit_offset, 0]),
+            ),
         ]);
     }
     if let Some(size) = layout.signature_size {

@@ -54,11 +54,19 @@ pub struct Layout {
 pub fn assemble(macho: &Macho, cache: Option<InCache>) -> (Vec<u8>, Vec<u8>) {
     // No command's size depends on the layout, so a first one serves to measure them.
     let header_size = commands::header(macho, &Layout::new(macho, 0, cache)).len();
-    let code = if macho.has(Defect::CommandsOverFirstSection) { header_size - 8 } else { header_size + macho.padding };
+    let code = if macho.has(Defect::CommandsOverFirstSection) {
+        header_size - 8
+    } else {
+        header_size + macho.padding
+    };
     let layout = Layout::new(macho, code as u64, cache);
 
     let mut file = vec![0; layout.body_size as usize];
-    let ret: &[u8] = if macho.arch.is_arm64() { &[0xc0, 0x03, 0x5f, 0xd6] } else { &[0xc3] };
+    let ret: &[u8] = if macho.arch.is_arm64() {
+        &[0xc0, 0x03, 0x5f, 0xd6]
+    } else {
+        &[0xc3]
+    };
     place(&mut file, code, &ret.repeat(macho.code_size / ret.len()));
     place(&mut file, 0, &commands::header(macho, &layout));
     place(&mut file, layout.data as usize, &layout.linkedit.pointers);
@@ -71,7 +79,11 @@ pub fn assemble(macho: &Macho, cache: Option<InCache>) -> (Vec<u8>, Vec<u8>) {
             Some(Stale::Body) => signed[layout.body_size as usize - 1] ^= 1,
             None => {}
         }
-        let text = layout.segments.iter().find(|segment| segment.name == "__TEXT").unwrap();
+        let text = layout
+            .segments
+            .iter()
+            .find(|segment| segment.name == "__TEXT")
+            .unwrap();
         file.extend(signing.superblob(&signed, text.file_size, macho.kind == Kind::Executable));
     }
     let linkedit = file.split_off(layout.body_size as usize);
@@ -81,39 +93,92 @@ pub fn assemble(macho: &Macho, cache: Option<InCache>) -> (Vec<u8>, Vec<u8>) {
 impl Layout {
     fn new(macho: &Macho, code: u64, cache: Option<InCache>) -> Self {
         let page = macho.arch.page_size() as u64;
-        let zero_page = if macho.arch.pointer_size() == 8 { 1 << 32 } else { page };
-        let base = if macho.kind == Kind::Executable { zero_page } else { 0 };
-        let start = cache.map_or(Position { address: base, offset: 0 }, |cache| cache.body);
+        let zero_page = if macho.arch.pointer_size() == 8 {
+            1 << 32
+        } else {
+            page
+        };
+        let base = if macho.kind == Kind::Executable {
+            zero_page
+        } else {
+            0
+        };
+        let start = cache.map_or(
+            Position {
+                address: base,
+                offset: 0,
+            },
+            |cache| cache.body,
+        );
 
         let mut segments = body_segments(macho, code);
         let mut body_size = 0;
-        let after = |size| Position { address: start.address + size, offset: start.offset + size };
+        let after = |size| Position {
+            address: start.address + size,
+            offset: start.offset + size,
+        };
         for segment in &mut segments {
             segment.at = after(body_size);
             body_size += segment.file_size;
         }
         if macho.kind == Kind::Executable {
-            segments.insert(0, Segment { name: "__PAGEZERO", memory_size: zero_page, ..Segment::default() });
+            segments.insert(
+                0,
+                Segment {
+                    name: "__PAGEZERO",
+                    memory_size: zero_page,
+                    ..Segment::default()
+                },
+            );
         }
 
-        let data_segment = segments.iter().position(|segment| segment.name == "__DATA").unwrap();
+        let data_segment = segments
+            .iter()
+            .position(|segment| segment.name == "__DATA")
+            .unwrap();
         let data = segments[data_segment].at.address - start.address;
-        let sites = Sites { base: start.address, code, data, data_segment, segment_count: segments.len() + 1 };
+        let sites = Sites {
+            base: start.address,
+            code,
+            data,
+            data_segment,
+            segment_count: segments.len() + 1,
+        };
         let mut linkedit = Linkedit::new(macho, &sites);
         let signing = macho.signature().filter(|_| cache.is_none());
         if signing.is_some() {
             linkedit.bytes = linkedit.bytes.align(16);
         }
         let signed_size = body_size as usize + linkedit.bytes.len();
-        let signature_size = signing.map(|signing| signing.superblob(&vec![0; signed_size], 0, false).len() as u32);
+        let signature_size =
+            signing.map(|signing| signing.superblob(&vec![0; signed_size], 0, false).len() as u32);
 
         let at = cache.map_or(after(body_size), |cache| cache.linkedit);
         let file_size = linkedit.bytes.len() as u64 + u64::from(signature_size.unwrap_or(0));
         let memory_size = file_size.next_multiple_of(page);
-        segments.push(Segment { name: "__LINKEDIT", at, memory_size, file_size, protection: 1, ..Segment::default() });
-        macho.defects.iter().for_each(|defect| damage(&mut segments, *defect, page));
+        segments.push(Segment {
+            name: "__LINKEDIT",
+            at,
+            memory_size,
+            file_size,
+            protection: 1,
+            ..Segment::default()
+        });
+        macho
+            .defects
+            .iter()
+            .for_each(|defect| damage(&mut segments, *defect, page));
         let (linkedit_offset, in_cache) = (at.offset as u32, cache.is_some());
-        Self { segments, linkedit, linkedit_offset, code, data, body_size, signature_size, in_cache }
+        Self {
+            segments,
+            linkedit,
+            linkedit_offset,
+            code,
+            data,
+            body_size,
+            signature_size,
+            in_cache,
+        }
     }
 }
 
@@ -122,24 +187,61 @@ fn body_segments(macho: &Macho, code: u64) -> Vec<Segment> {
     let page = macho.arch.page_size() as u64;
     let segment = |name, protection, size: u64, sections| {
         let size = size.max(1).next_multiple_of(page);
-        Segment { name, memory_size: size, file_size: size, protection, sections, ..Segment::default() }
+        Segment {
+            name,
+            memory_size: size,
+            file_size: size,
+            protection,
+            sections,
+            ..Segment::default()
+        }
     };
     let pointers = |name, flags, first: usize, count: usize| {
-        let [start, size] = [first, count].map(|number| (number * macho.arch.pointer_size()) as u64);
-        (count > 0).then_some(Section { name, start, size, flags, first_indirect_symbol: first as u32 })
+        let [start, size] =
+            [first, count].map(|number| (number * macho.arch.pointer_size()) as u64);
+        (count > 0).then_some(Section {
+            name,
+            start,
+            size,
+            flags,
+            first_indirect_symbol: first as u32,
+        })
     };
     let (lazy, all) = (macho.lazy_count(), macho.imports.len());
-    let data = [pointers("__got", 6, 0, all - lazy), pointers("__la_symbol_ptr", 7, all - lazy, lazy)];
+    let data = [
+        pointers("__got", 6, 0, all - lazy),
+        pointers("__la_symbol_ptr", 7, all - lazy, lazy),
+    ];
     let size = macho.code_size as u64;
-    let text = Section { name: "__text", start: code, size, flags: 0x8000_0400, ..Section::default() };
+    let text = Section {
+        name: "__text",
+        start: code,
+        size,
+        flags: 0x8000_0400,
+        ..Section::default()
+    };
 
     let mut segments = vec![segment("__TEXT", 5, code + size, vec![text])];
-    let unordered = [Defect::FileOrder, Defect::AddressOrder].iter().any(|defect| macho.has(*defect));
+    let unordered = [Defect::FileOrder, Defect::AddressOrder]
+        .iter()
+        .any(|defect| macho.has(*defect));
     if unordered || macho.has(Defect::DataConstNotReadOnly) {
-        let flags = if macho.has(Defect::DataConstNotReadOnly) { 0 } else { 0x10 };
-        segments.push(Segment { flags, ..segment("__DATA_CONST", 3, 0, Vec::new()) });
+        let flags = if macho.has(Defect::DataConstNotReadOnly) {
+            0
+        } else {
+            0x10
+        };
+        segments.push(Segment {
+            flags,
+            ..segment("__DATA_CONST", 3, 0, Vec::new())
+        });
     }
-    segments.push(segment("__DATA", 3, (all * macho.arch.pointer_size()) as u64, data.into_iter().flatten().collect()));
+    segments.push(segment(
+        "__DATA",
+        3,
+        (all * macho.arch.pointer_size()) as u64,
+        data.into_iter().flatten().collect(),
+    ));
     if macho.has(Defect::DuplicateSegment) {
         segments.push(segment("__DATA", 3, 0, Vec::new()));
     }
@@ -147,13 +249,26 @@ fn body_segments(macho: &Macho, code: u64) -> Vec<Segment> {
         segments.push(segment("__EXTRA", 1, 0, Vec::new()));
     }
     if macho.restricted {
-        segments.push(segment("__RESTRICT", 3, 0, vec![Section { name: "__restrict", ..Section::default() }]));
+        segments.push(segment(
+            "__RESTRICT",
+            3,
+            0,
+            vec![Section {
+                name: "__restrict",
+                ..Section::default()
+            }],
+        ));
     }
     segments
 }
 
 fn damage(segments: &mut [Segment], defect: Defect, page: u64) {
-    let index = |name| segments.iter().position(|segment| segment.name == name).unwrap();
+    let index = |name| {
+        segments
+            .iter()
+            .position(|segment| segment.name == name)
+            .unwrap()
+    };
     let (text, data, linkedit) = (index("__TEXT"), index("__DATA"), index("__LINKEDIT"));
     match defect {
         Defect::WritableText => segments[text].protection = 7,
@@ -181,9 +296,17 @@ fn damage(segments: &mut [Segment], defect: Defect, page: u64) {
         }
         // The extra segment keeps its place in the list but moves to the end of the file.
         Defect::LinkeditNotLast => {
-            let Segment { at, memory_size, file_size, .. } = segments[linkedit];
+            let Segment {
+                at,
+                memory_size,
+                file_size,
+                ..
+            } = segments[linkedit];
             segments[linkedit].file_size -= 8;
-            segments[data + 1].at = Position { address: at.address + memory_size, offset: at.offset + file_size - 8 };
+            segments[data + 1].at = Position {
+                address: at.address + memory_size,
+                offset: at.offset + file_size - 8,
+            };
             segments[data + 1].file_size = 8;
         }
         Defect::TableOutsideLinkedit => segments[linkedit].file_size = 8,

@@ -75,15 +75,24 @@ impl Signing {
     }
 
     pub fn by_linker() -> Self {
-        Self { flags: Self::LINKER_SIGNED, ..Self::default() }
+        Self {
+            flags: Self::LINKER_SIGNED,
+            ..Self::default()
+        }
     }
 
     pub fn by_team(team: &str) -> Self {
-        Self { team: Some(team.into()), ..Self::default() }
+        Self {
+            team: Some(team.into()),
+            ..Self::default()
+        }
     }
 
     pub fn hardened(self) -> Self {
-        Self { flags: self.flags | Self::HARDENED_RUNTIME, ..self }
+        Self {
+            flags: self.flags | Self::HARDENED_RUNTIME,
+            ..self
+        }
     }
 
     pub fn entitled(mut self, key: &str) -> Self {
@@ -92,7 +101,10 @@ impl Signing {
     }
 
     pub fn with_sha1(self) -> Self {
-        Self { hashes: vec![Hash::Sha1, Hash::Sha256], ..self }
+        Self {
+            hashes: vec![Hash::Sha1, Hash::Sha256],
+            ..self
+        }
     }
 
     pub fn page_size(self, page_size: usize) -> Self {
@@ -100,7 +112,10 @@ impl Signing {
     }
 
     pub fn stale(self, stale: Stale) -> Self {
-        Self { stale: Some(stale), ..self }
+        Self {
+            stale: Some(stale),
+            ..self
+        }
     }
 
     fn is_certified(&self) -> bool {
@@ -111,12 +126,26 @@ impl Signing {
     pub(super) fn superblob(&self, code: &[u8], text_size: u64, is_main: bool) -> Vec<u8> {
         let special = self.special_blobs();
         let slots = [0, 0x1000, 0x1001].into_iter().zip(&self.hashes);
-        let mut blobs: Vec<_> =
-            slots.map(|(slot, hash)| (slot, self.directory(*hash, code, &special, text_size, is_main))).collect();
+        let mut blobs: Vec<_> = slots
+            .map(|(slot, hash)| {
+                (
+                    slot,
+                    self.directory(*hash, code, &special, text_size, is_main),
+                )
+            })
+            .collect();
         blobs.extend(special);
         if self.flags & Self::LINKER_SIGNED == 0 {
-            let stand_in = Vec::new().raw(&[0x30, 0x82, 0x01, 0x00]).raw(&[0x5a; 0x100]);
-            blobs.push((0x1_0000, blob(0xfade_0b01, if self.is_certified() { &stand_in } else { &[] })));
+            let stand_in = Vec::new()
+                .raw(&[0x30, 0x82, 0x01, 0x00])
+                .raw(&[0x5a; 0x100]);
+            blobs.push((
+                0x1_0000,
+                blob(
+                    0xfade_0b01,
+                    if self.is_certified() { &stand_in } else { &[] },
+                ),
+            ));
         }
         blobs.sort();
         let (mut index, mut contents) = (Vec::new().big_u32s(&[blobs.len() as u32]), Vec::new());
@@ -133,26 +162,55 @@ impl Signing {
         if self.is_certified() {
             // One designated requirement: "anchor apple generic".
             let requirement = blob(0xfade_0c00, &Vec::new().big_u32s(&[1, 15]));
-            blobs.push((2, blob(0xfade_0c01, &Vec::new().big_u32s(&[1, 3, 20]).raw(&requirement))));
+            blobs.push((
+                2,
+                blob(
+                    0xfade_0c01,
+                    &Vec::new().big_u32s(&[1, 3, 20]).raw(&requirement),
+                ),
+            ));
         } else if self.flags & Self::LINKER_SIGNED == 0 {
             blobs.push((2, blob(0xfade_0c01, &[0; 4])));
         }
         if !self.entitlements.is_empty() {
-            let keys =
-                self.entitlements.iter().map(|key| format!("<key>{key}</key><true/>")).collect::<Vec<_>>().concat();
-            let xml =
-                format!(r#"<?xml version="1.0" encoding="UTF-8"?><plist version="1.0"><dict>{keys}</dict></plist>"#);
+            let keys = self
+                .entitlements
+                .iter()
+                .map(|key| format!("<key>{key}</key><true/>"))
+                .collect::<Vec<_>>()
+                .concat();
+            let xml = format!(
+                r#"<?xml version="1.0" encoding="UTF-8"?><plist version="1.0"><dict>{keys}</dict></plist>"#
+            );
             blobs.push((5, blob(0xfade_7171, xml.as_bytes())));
-            let pair = |key: &String| der(0x30, &der(0x0c, key.as_bytes()).raw(&der(0x01, &[0xff])));
+            let pair =
+                |key: &String| der(0x30, &der(0x0c, key.as_bytes()).raw(&der(0x01, &[0xff])));
             let pairs: Vec<u8> = self.entitlements.iter().flat_map(pair).collect();
-            blobs.push((7, blob(0xfade_7172, &der(0x70, &der(0x02, &[1]).raw(&der(0xb0, &pairs))))));
+            blobs.push((
+                7,
+                blob(
+                    0xfade_7172,
+                    &der(0x70, &der(0x02, &[1]).raw(&der(0xb0, &pairs))),
+                ),
+            ));
         }
         blobs
     }
 
-    fn directory(&self, hash: Hash, code: &[u8], special: &[(u32, Vec<u8>)], text_size: u64, is_main: bool) -> Vec<u8> {
+    fn directory(
+        &self,
+        hash: Hash,
+        code: &[u8],
+        special: &[(u32, Vec<u8>)],
+        text_size: u64,
+        is_main: bool,
+    ) -> Vec<u8> {
         let has_runtime = self.flags & Self::HARDENED_RUNTIME != 0;
-        let (version, header_size) = if has_runtime { (0x2_0500, 96) } else { (0x2_0400, 88) };
+        let (version, header_size) = if has_runtime {
+            (0x2_0500, 96)
+        } else {
+            (0x2_0400, 88)
+        };
         let hash_size = hash.of(&[]).len();
         let special_count = special.last().map_or(0, |(slot, _)| *slot);
 
@@ -172,8 +230,21 @@ impl Signing {
         let flags = self.flags | if self.is_certified() { 0 } else { Self::AD_HOC };
         let page_count = code.len().div_ceil(self.page_size) as u32;
         let fields = Vec::new()
-            .big_u32s(&[version, flags, hashes_offset, header_size, special_count, page_count, code.len() as u32])
-            .raw(&[hash_size as u8, hash as u8, if self.apple { 16 } else { 0 }, self.page_size.ilog2() as u8])
+            .big_u32s(&[
+                version,
+                flags,
+                hashes_offset,
+                header_size,
+                special_count,
+                page_count,
+                code.len() as u32,
+            ])
+            .raw(&[
+                hash_size as u8,
+                hash as u8,
+                if self.apple { 16 } else { 0 },
+                self.page_size.ilog2() as u8,
+            ])
             .big_u32s(&[0, 0, team_offset, 0])
             .big_u64s(&[0, 0, text_size, is_main.into()])
             .big_u32s(if has_runtime { &[15 << 16, 0] } else { &[] });
@@ -182,7 +253,9 @@ impl Signing {
 }
 
 fn blob(magic: u32, content: &[u8]) -> Vec<u8> {
-    Vec::new().big_u32s(&[magic, 8 + content.len() as u32]).raw(content)
+    Vec::new()
+        .big_u32s(&[magic, 8 + content.len() as u32])
+        .raw(content)
 }
 
 fn der(tag: u8, content: &[u8]) -> Vec<u8> {

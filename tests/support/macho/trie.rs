@@ -25,8 +25,13 @@ pub fn encode(mut entries: Vec<Entry>) -> Vec<u8> {
         let mut out = Vec::new();
         for (index, node) in nodes.iter().enumerate() {
             offsets[index] = out.len() as u64;
-            out = out.uleb(node.payload.len() as u64).raw(&node.payload).raw(&[node.children.len() as u8]);
-            out = node.children.iter().fold(out, |out, (label, child)| out.c_string(label).uleb(before[*child]));
+            out = out
+                .uleb(node.payload.len() as u64)
+                .raw(&node.payload)
+                .raw(&[node.children.len() as u8]);
+            out = node.children.iter().fold(out, |out, (label, child)| {
+                out.c_string(label).uleb(before[*child])
+            });
         }
         if offsets == before {
             return out;
@@ -45,7 +50,9 @@ fn add_node(nodes: &mut Vec<Node>, entries: &[Entry], depth: usize) -> usize {
         } else {
             let shared = first.iter().zip(last).take_while(|(a, b)| a == b).count();
             let child = add_node(nodes, group, shared);
-            nodes[index].children.push((first[depth..shared].to_vec(), child));
+            nodes[index]
+                .children
+                .push((first[depth..shared].to_vec(), child));
         }
     }
     index

@@ -14,7 +14,11 @@ pub struct Universal {
 
 impl Universal {
     pub fn of(slices: impl IntoIterator<Item = Macho>) -> Self {
-        Self { slices: slices.into_iter().collect(), wide: false, alignment: None }
+        Self {
+            slices: slices.into_iter().collect(),
+            wide: false,
+            alignment: None,
+        }
     }
 
     pub fn fat64(self) -> Self {
@@ -22,7 +26,8 @@ impl Universal {
     }
 
     pub fn bytes(&self) -> Vec<u8> {
-        let mut table = Vec::new().big_u32s(&[0xcafe_babe + u32::from(self.wide), self.slices.len() as u32]);
+        let mut table =
+            Vec::new().big_u32s(&[0xcafe_babe + u32::from(self.wide), self.slices.len() as u32]);
         let mut file = vec![0; 8 + 32 * self.slices.len()];
         for slice in &self.slices {
             let (bytes, (cpu, subtype)) = (slice.bytes(), slice.arch.cpu());
@@ -30,7 +35,9 @@ impl Universal {
             file = file.align(1 << alignment);
             table = table.big_u32s(&[cpu, subtype]);
             table = if self.wide {
-                table.big_u64s(&[file.len() as u64, bytes.len() as u64]).big_u32s(&[alignment, 0])
+                table
+                    .big_u64s(&[file.len() as u64, bytes.len() as u64])
+                    .big_u32s(&[alignment, 0])
             } else {
                 table.big_u32s(&[file.len() as u32, bytes.len() as u32, alignment])
             };

@@ -8,13 +8,17 @@ use std::{fs, io};
 use serde::Deserialize;
 
 use super::super::macho::{
-    Arch, Binding, CacheLayout, Defect, Export, Import, Kind, Link, LinkCommand, Macho, Platform, SharedCache, Signing,
-    Universal, version,
+    Arch, Binding, CacheLayout, Defect, Export, Import, Kind, Link, LinkCommand, Macho, Platform,
+    SharedCache, Signing, Universal, version,
 };
 use super::one_or_many;
 
 /// Linux lets users set attributes only in their own namespace.
-const QUARANTINE: &str = if cfg!(target_os = "macos") { "com.apple.quarantine" } else { "user.com.apple.quarantine" };
+const QUARANTINE: &str = if cfg!(target_os = "macos") {
+    "com.apple.quarantine"
+} else {
+    "user.com.apple.quarantine"
+};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default, rename_all = "kebab-case")]
@@ -121,22 +125,39 @@ impl File {
         } else if self.folder {
             return fs::create_dir_all(place);
         }
-        let mut bytes = self.text.clone().map_or_else(|| self.binary(path, defaults), String::into_bytes);
+        let mut bytes = self
+            .text
+            .clone()
+            .map_or_else(|| self.binary(path, defaults), String::into_bytes);
         bytes.truncate(self.truncate.unwrap_or(usize::MAX));
         fs::write(&place, bytes)?;
         if self.quarantined {
             xattr::set(&place, QUARANTINE, b"0081;67000000;Safari;")?;
         }
-        fs::set_permissions(place, fs::Permissions::from_mode(self.mode.unwrap_or(0o755)))
+        fs::set_permissions(
+            place,
+            fs::Permissions::from_mode(self.mode.unwrap_or(0o755)),
+        )
     }
 
     fn binary(&self, path: &str, defaults: &Defaults) -> Vec<u8> {
         let slices = match (&self.slices[..], &self.arch[..]) {
             ([], [] | [_]) => return self.image(path, defaults).bytes(),
-            ([], archs) => archs.iter().map(|arch| self.image(path, defaults).arch(*arch)).collect(),
-            (slices, _) => slices.iter().map(|slice| slice.image(path, defaults)).collect(),
+            ([], archs) => archs
+                .iter()
+                .map(|arch| self.image(path, defaults).arch(*arch))
+                .collect(),
+            (slices, _) => slices
+                .iter()
+                .map(|slice| slice.image(path, defaults))
+                .collect(),
         };
-        Universal { slices, wide: self.fat64, alignment: self.slice_alignment }.bytes()
+        Universal {
+            slices,
+            wide: self.fat64,
+            alignment: self.slice_alignment,
+        }
+        .bytes()
     }
 
     fn image(&self, path: &str, defaults: &Defaults) -> Macho {
@@ -152,20 +173,36 @@ impl File {
         let mut macho = Macho::new(kind);
         let own_path = (kind == Kind::Dylib && !self.no_id).then(|| path.to_owned());
         macho.install_name = self.id.clone().or(own_path).map(String::into_bytes);
-        macho.arch = self.arch.first().copied().or(defaults.arch).unwrap_or(macho.arch);
+        macho.arch = self
+            .arch
+            .first()
+            .copied()
+            .or(defaults.arch)
+            .unwrap_or(macho.arch);
         for (field, text) in [
-            (&mut macho.compatibility_version, self.compatibility.as_ref()),
+            (
+                &mut macho.compatibility_version,
+                self.compatibility.as_ref(),
+            ),
             (&mut macho.current_version, self.current.as_ref()),
-            (&mut macho.min_os, self.min_os.as_ref().or(defaults.min_os.as_ref())),
+            (
+                &mut macho.min_os,
+                self.min_os.as_ref().or(defaults.min_os.as_ref()),
+            ),
             (&mut macho.sdk, self.sdk.as_ref().or(defaults.sdk.as_ref())),
         ] {
             *field = text.map_or(*field, |text| version(text));
         }
-        let absent =
-            (0..self.absent_weak_libraries).map(|n| Link::new(format!("/absent/lib{n}.dylib"), LinkCommand::Weak));
+        let absent = (0..self.absent_weak_libraries)
+            .map(|n| Link::new(format!("/absent/lib{n}.dylib"), LinkCommand::Weak));
         macho.links = absent.chain(self.needs.iter().map(link)).collect();
         macho.links_libsystem = !self.no_libsystem;
-        macho.rpaths = self.rpaths.iter().cloned().map(String::into_bytes).collect();
+        macho.rpaths = self
+            .rpaths
+            .iter()
+            .cloned()
+            .map(String::into_bytes)
+            .collect();
         macho.environment = self.environment.clone();
         macho.platforms = self.platforms.clone().unwrap_or(macho.platforms);
         macho.version_min_command = self.version_min_command;
@@ -176,10 +213,13 @@ impl File {
         macho.defects = self.defects.clone();
         macho.imports = self.imports.clone();
         macho.binding = self.binding.unwrap_or(macho.binding);
-        macho = self.exports.iter().fold(macho, |macho, export| match export {
-            NameOr::Name(name) => macho.exports(name),
-            NameOr::Table(export) => macho.export(export.clone()),
-        });
+        macho = self
+            .exports
+            .iter()
+            .fold(macho, |macho, export| match export {
+                NameOr::Name(name) => macho.exports(name),
+                NameOr::Table(export) => macho.export(export.clone()),
+            });
         match &self.signature {
             Some(signing) => macho.signed(signing.clone()),
             None if self.unsigned => macho.unsigned(),
@@ -202,14 +242,22 @@ fn link(need: &NameOr<Need>) -> Link {
 impl Cache {
     fn stage(&self, main_file: &Path, defaults: &Defaults) -> io::Result<()> {
         let name = main_file.file_name().unwrap().to_string_lossy();
-        let arch =
-            toml::Value::from(name.trim_start_matches("dyld_shared_cache_")).try_into().map_err(io::Error::other)?;
+        let arch = toml::Value::from(name.trim_start_matches("dyld_shared_cache_"))
+            .try_into()
+            .map_err(io::Error::other)?;
         let cache = SharedCache {
             arch,
             layout: self.layout,
-            libraries: self.libraries.iter().map(|(path, library)| library.image(path, defaults)).collect(),
+            libraries: self
+                .libraries
+                .iter()
+                .map(|(path, library)| library.image(path, defaults))
+                .collect(),
             aliases: self.aliases.clone().into_iter().collect(),
         };
-        cache.files().into_iter().try_for_each(|(name, bytes)| fs::write(main_file.with_file_name(name), bytes))
+        cache
+            .files()
+            .into_iter()
+            .try_for_each(|(name, bytes)| fs::write(main_file.with_file_name(name), bytes))
     }
 }

@@ -14,7 +14,10 @@ pub const PREFIXES: [fn(usize) -> String; 10] = [
 ];
 
 pub fn prefixed(text: &str, prefix: fn(usize) -> String) -> String {
-    text.lines().enumerate().map(|(number, line)| format!("{}{line}\n", prefix(number))).collect()
+    text.lines()
+        .enumerate()
+        .map(|(number, line)| format!("{}{line}\n", prefix(number)))
+        .collect()
 }
 
 pub fn crlf(text: &str) -> String {
@@ -25,7 +28,9 @@ pub fn coloured(text: &str) -> String {
     let text = text
         .replace("not loaded", "\x1b[01;31m\x1b[Knot loaded\x1b[m\x1b[K")
         .replace("/srv/kiln", "\x1b[35m/srv/kiln\x1b[0m");
-    text.lines().map(|line| format!("\x1b[38;5;9m{line}\x1b[0m\n")).collect()
+    text.lines()
+        .map(|line| format!("\x1b[38;5;9m{line}\x1b[0m\n"))
+        .collect()
 }
 
 pub fn flattened(text: &str) -> String {
@@ -39,8 +44,13 @@ pub fn squeezed(text: &str) -> String {
 /// As Python's and Go's encoders write it, with nothing but ASCII.
 pub fn json(text: &str) -> String {
     let record = serde_json::json!({"level": "error", "msg": text, "time": 1714979289}).to_string();
-    let escape =
-        |c: char| if c.is_ascii() && !"<>".contains(c) { c.to_string() } else { format!("\\u{:04x}", c as u32) };
+    let escape = |c: char| {
+        if c.is_ascii() && !"<>".contains(c) {
+            c.to_string()
+        } else {
+            format!("\\u{:04x}", c as u32)
+        }
+    };
     record.chars().map(escape).collect::<String>() + "\n"
 }
 
@@ -49,17 +59,35 @@ pub fn json_lines(text: &str) -> String {
 }
 
 pub fn repr(text: &str) -> String {
-    format!("CalledProcessError(134, stderr=b'{}')\n", text.trim_end().as_bytes().escape_ascii())
+    format!(
+        "CalledProcessError(134, stderr=b'{}')\n",
+        text.trim_end().as_bytes().escape_ascii()
+    )
 }
 
 pub fn xml(text: &str) -> String {
-    let escaped = text.replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;").replace('\'', "&apos;");
-    format!("<failure message=\"{}\"/>\n", escaped.trim_end().replace('\n', "&#10;"))
+    let escaped = text
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
+        .replace('\'', "&apos;");
+    format!(
+        "<failure message=\"{}\"/>\n",
+        escaped.trim_end().replace('\n', "&#10;")
+    )
 }
 
 pub fn wrapped(text: &str, width: usize) -> String {
-    let rows = |line: &str| line.chars().collect::<Vec<_>>().chunks(width).map(String::from_iter).collect::<Vec<_>>();
-    text.lines().map(|line| rows(line).join("\n") + "\n").collect()
+    let rows = |line: &str| {
+        line.chars()
+            .collect::<Vec<_>>()
+            .chunks(width)
+            .map(String::from_iter)
+            .collect::<Vec<_>>()
+    };
+    text.lines()
+        .map(|line| rows(line).join("\n") + "\n")
+        .collect()
 }
 
 pub fn word_wrapped(text: &str, width: usize) -> String {
@@ -67,7 +95,9 @@ pub fn word_wrapped(text: &str, width: usize) -> String {
     for line in text.lines() {
         for (index, word) in line.split(' ').enumerate() {
             match rows.last_mut() {
-                Some(row) if index > 0 && (row.len() + word.len() < width || row.trim().is_empty()) => {
+                Some(row)
+                    if index > 0 && (row.len() + word.len() < width || row.trim().is_empty()) =>
+                {
                     *row += &format!(" {word}")
                 }
                 _ => rows.push(word.into()),

@@ -44,10 +44,20 @@ fn samples() -> Vec<Sample> {
     struct File {
         sample: Vec<Sample>,
     }
-    let mut paths: Vec<_> = std::fs::read_dir(FOLDER).unwrap().map(|file| file.unwrap().path()).collect();
-    paths.retain(|path| path.extension().is_some_and(|extension| extension == "toml"));
+    let mut paths: Vec<_> = std::fs::read_dir(FOLDER)
+        .unwrap()
+        .map(|file| file.unwrap().path())
+        .collect();
+    paths.retain(|path| {
+        path.extension()
+            .is_some_and(|extension| extension == "toml")
+    });
     paths.sort();
-    let read = |path| toml::from_str::<File>(&std::fs::read_to_string(path).unwrap()).unwrap().sample;
+    let read = |path| {
+        toml::from_str::<File>(&std::fs::read_to_string(path).unwrap())
+            .unwrap()
+            .sample
+    };
     let samples: Vec<Sample> = paths.iter().flat_map(read).collect();
     assert!(samples.len() > 80);
     samples
@@ -59,20 +69,27 @@ fn noise() -> String {
 
 fn summarise(text: impl AsRef<[u8]>) -> Vec<Summary> {
     let log = log::read(text.as_ref()).unwrap();
-    let summaries = logged::findings(&log.errors).into_iter().map(|(finding, error)| {
-        let text = |name: Option<&crate::model::Name>| name.map(|name| name.to_text());
-        let subject = logged::subject(error);
-        Summary {
-            code: finding.code.to_string(),
-            severity: (!finding.is_error()).then(|| finding.severity.as_str().into()),
-            image: text(finding.image.as_ref()),
-            dependency: text(finding.dependency.as_ref()),
-            symbol: text(finding.symbol.as_ref()),
-            cause: finding.causes.first().map(|cause| cause.code.to_string()),
-            tried: finding.tried.iter().map(|tried| (tried.path.to_text(), tried.outcome.clone())).collect(),
-            subject: (subject != finding.image.as_ref()).then(|| text(subject).unwrap_or_default()),
-        }
-    });
+    let summaries = logged::findings(&log.errors)
+        .into_iter()
+        .map(|(finding, error)| {
+            let text = |name: Option<&crate::model::Name>| name.map(|name| name.to_text());
+            let subject = logged::subject(error);
+            Summary {
+                code: finding.code.to_string(),
+                severity: (!finding.is_error()).then(|| finding.severity.as_str().into()),
+                image: text(finding.image.as_ref()),
+                dependency: text(finding.dependency.as_ref()),
+                symbol: text(finding.symbol.as_ref()),
+                cause: finding.causes.first().map(|cause| cause.code.to_string()),
+                tried: finding
+                    .tried
+                    .iter()
+                    .map(|tried| (tried.path.to_text(), tried.outcome.clone()))
+                    .collect(),
+                subject: (subject != finding.image.as_ref())
+                    .then(|| text(subject).unwrap_or_default()),
+            }
+        });
     summaries.collect()
 }
 
@@ -82,11 +99,20 @@ fn holds_after(change: impl Fn(&str) -> String) {
     let failures = samples().into_iter().filter_map(|sample| {
         let text = change(&sample.text);
         let found = summarise(&text);
-        (found != sample.finding)
-            .then(|| format!("== {}\n{text}\nwanted {:?}\nfound  {found:?}\n", sample.name, sample.finding))
+        (found != sample.finding).then(|| {
+            format!(
+                "== {}\n{text}\nwanted {:?}\nfound  {found:?}\n",
+                sample.name, sample.finding
+            )
+        })
     });
     let failures: Vec<String> = failures.collect();
-    assert!(failures.is_empty(), "{} samples differ:\n{}", failures.len(), failures[..failures.len().min(8)].concat());
+    assert!(
+        failures.is_empty(),
+        "{} samples differ:\n{}",
+        failures.len(),
+        failures[..failures.len().min(8)].concat()
+    );
 }
 
 #[test]
@@ -139,7 +165,13 @@ fn wrapped_at_a_terminals_width() {
         holds_after(|text| wrapped(text, width));
     }
     holds_after(|text| wrapped(&prefixed(text, PREFIXES[0]), 80));
-    holds_after(|text| if text.contains("procPath") { text.into() } else { json(&wrapped(text, 80)) });
+    holds_after(|text| {
+        if text.contains("procPath") {
+            text.into()
+        } else {
+            json(&wrapped(text, 80))
+        }
+    });
 }
 
 #[test]
@@ -147,7 +179,14 @@ fn wrapped_under_a_prefix() {
     for prefix in PREFIXES {
         holds_after(|text| {
             crlf(&prefixed(
-                &wrapped(text, if prefix(0).len() > 12 { 60 } else { 80 - prefix(0).chars().count() }),
+                &wrapped(
+                    text,
+                    if prefix(0).len() > 12 {
+                        60
+                    } else {
+                        80 - prefix(0).chars().count()
+                    },
+                ),
                 prefix,
             ))
         });
@@ -156,10 +195,14 @@ fn wrapped_under_a_prefix() {
 
 #[test]
 fn a_launch_error_may_be_wrapped_at_any_width() {
-    let is_plain = |sample: &&Sample| sample.text.contains("Referenced from") && sample.text.is_ascii();
+    let is_plain =
+        |sample: &&Sample| sample.text.contains("Referenced from") && sample.text.is_ascii();
     for sample in samples().iter().filter(is_plain).step_by(3) {
         for width in 56..140 {
-            let text = prefixed(&wrapped(&format!("{}make: *** [all] Error 1", sample.text), width), PREFIXES[1]);
+            let text = prefixed(
+                &wrapped(&format!("{}make: *** [all] Error 1", sample.text), width),
+                PREFIXES[1],
+            );
             assert_eq!(summarise(&text), sample.finding, "\n{text}");
         }
     }
@@ -175,37 +218,62 @@ fn a_line_that_follows_is_not_taken_for_a_wrap() {
         "at /srv/a/b.js",
         "12 tests ran",
     ] {
-        holds_after(|text| format!("cc -o /srv/kiln/some/rather/long/folder/name/out\n{text}{next}\n"));
+        holds_after(|text| {
+            format!("cc -o /srv/kiln/some/rather/long/folder/name/out\n{text}{next}\n")
+        });
     }
 }
 
 #[test]
 fn wrapped_between_words() {
     // Nothing shows that an unquoted path goes on after a break at one of its own spaces.
-    holds_after(
-        |text| if text.contains("Tour à") { text.into() } else { prefixed(&word_wrapped(text, 72), PREFIXES[2]) },
-    );
+    holds_after(|text| {
+        if text.contains("Tour à") {
+            text.into()
+        } else {
+            prefixed(&word_wrapped(text, 72), PREFIXES[2])
+        }
+    });
 }
 
 #[test]
 fn repeated_among_noise() {
     let noise = noise();
-    let quiet: String = noise.lines().take(29).map(|line| format!("{line}\n")).collect();
-    holds_after(|text| prefixed(&[&quiet, text, &quiet, &text.replace("733", "90210"), text].concat(), PREFIXES[0]));
+    let quiet: String = noise
+        .lines()
+        .take(29)
+        .map(|line| format!("{line}\n"))
+        .collect();
+    holds_after(|text| {
+        prefixed(
+            &[&quiet, text, &quiet, &text.replace("733", "90210"), text].concat(),
+            PREFIXES[0],
+        )
+    });
 }
 
 #[test]
 fn with_another_process_writing_between_the_lines() {
     let interrupt = |line: &str| format!("app | {line}\ndb  | checkpoint 7 is complete\n");
-    holds_after(
-        |text| if text.contains("shared object '") { text.into() } else { text.lines().map(interrupt).collect() },
-    );
+    holds_after(|text| {
+        if text.contains("shared object '") {
+            text.into()
+        } else {
+            text.lines().map(interrupt).collect()
+        }
+    });
 }
 
 #[test]
 fn noise_is_no_error() {
     let noise = noise();
-    for text in [noise.clone(), crlf(&noise), json(&noise), prefixed(&noise, PREFIXES[0]), noise.repeat(300)] {
+    for text in [
+        noise.clone(),
+        crlf(&noise),
+        json(&noise),
+        prefixed(&noise, PREFIXES[0]),
+        noise.repeat(300),
+    ] {
         assert_eq!(summarise(text), []);
     }
     for line in noise.lines().filter(|line| !line.starts_with("RPATH")) {
@@ -215,8 +283,9 @@ fn noise_is_no_error() {
 
 #[test]
 fn a_copy_cut_off_anywhere_is_the_same_error() {
-    for sample in
-        samples().iter().filter(|sample| sample.text.starts_with("dyld") && sample.text.contains("not loaded"))
+    for sample in samples()
+        .iter()
+        .filter(|sample| sample.text.starts_with("dyld") && sample.text.contains("not loaded"))
     {
         let whole = &sample.finding[0];
         let first_line = sample.text.find('\n').unwrap();
@@ -224,12 +293,19 @@ fn a_copy_cut_off_anywhere_is_the_same_error() {
             let stump = &sample.text.as_bytes()[..end];
             let found = summarise(stump);
             assert!(
-                found.len() == 1 && found[0].code == whole.code && found[0].dependency == whole.dependency,
+                found.len() == 1
+                    && found[0].code == whole.code
+                    && found[0].dependency == whole.dependency,
                 "{}: {found:?}",
                 sample.name
             );
             let both = [stump, b"\n", sample.text.as_bytes()].concat();
-            assert_eq!(summarise(&both), sample.finding, "{}", String::from_utf8_lossy(&both));
+            assert_eq!(
+                summarise(&both),
+                sample.finding,
+                "{}",
+                String::from_utf8_lossy(&both)
+            );
         }
     }
 }
@@ -241,32 +317,59 @@ fn launch_error(number: usize, reason: &str) -> String {
 }
 
 fn pairs(text: &str) -> Vec<String> {
-    let pair = |found: Summary| format!("{} {}", found.image.unwrap_or_default(), found.dependency.unwrap_or_default());
+    let pair = |found: Summary| {
+        format!(
+            "{} {}",
+            found.image.unwrap_or_default(),
+            found.dependency.unwrap_or_default()
+        )
+    };
     summarise(text).into_iter().map(pair).collect()
 }
 
 #[test]
 fn a_message_without_its_first_line_still_names_the_library() {
     let text = launch_error(1, "tried: '/a/lib1.dylib' (no such file)");
-    assert_eq!(pairs(text.split_once('\n').unwrap().1), ["/bin/app1 lib1.dylib"]);
-    assert_eq!(pairs(&format!("{}{text}", text.split_once('\n').unwrap().1)), ["/bin/app1 @rpath/lib1.dylib"]);
+    assert_eq!(
+        pairs(text.split_once('\n').unwrap().1),
+        ["/bin/app1 lib1.dylib"]
+    );
+    assert_eq!(
+        pairs(&format!("{}{text}", text.split_once('\n').unwrap().1)),
+        ["/bin/app1 @rpath/lib1.dylib"]
+    );
 }
 
 #[test]
 fn interleaved_processes_are_told_apart() {
-    let texts = [1, 2]
-        .map(|n| launch_error(n, &format!("no suitable image found.  Did find:\n\t/a/lib{n}.dylib: file too short")));
+    let texts = [1, 2].map(|n| {
+        launch_error(
+            n,
+            &format!("no suitable image found.  Did find:\n\t/a/lib{n}.dylib: file too short"),
+        )
+    });
     let apart = summarise(texts.concat());
-    assert_eq!(pairs(&texts.concat()), ["/bin/app1 @rpath/lib1.dylib", "/bin/app2 @rpath/lib2.dylib"]);
-    for (order, prefixes) in [("01010101", ["", ""]), ("01011001", ["", ""]), ("01101010", ["[rank 0] ", "[rank 1] "])]
-    {
+    assert_eq!(
+        pairs(&texts.concat()),
+        ["/bin/app1 @rpath/lib1.dylib", "/bin/app2 @rpath/lib2.dylib"]
+    );
+    for (order, prefixes) in [
+        ("01010101", ["", ""]),
+        ("01011001", ["", ""]),
+        ("01101010", ["[rank 0] ", "[rank 1] "]),
+    ] {
         let mut lines = texts.each_ref().map(|text| text.lines());
         let turns = order.bytes().map(|turn| usize::from(turn - b'0'));
-        let mixed: String = turns.map(|turn| format!("{}{}\n", prefixes[turn], lines[turn].next().unwrap())).collect();
+        let mixed: String = turns
+            .map(|turn| format!("{}{}\n", prefixes[turn], lines[turn].next().unwrap()))
+            .collect();
         assert_eq!(summarise(&mixed), apart, "{mixed}");
     }
     let cut_then_whole = format!("{}\n{}", texts[0].lines().next().unwrap(), texts[1]);
-    assert_eq!(pairs(&cut_then_whole), [" @rpath/lib1.dylib", "/bin/app2 @rpath/lib2.dylib"]);
+    assert_eq!(
+        pairs(&cut_then_whole),
+        [" @rpath/lib1.dylib", "/bin/app2 @rpath/lib2.dylib"]
+    );
 }
 
 #[test]
@@ -278,11 +381,15 @@ fn errors_that_differ_in_one_digit_are_each_told() {
             n / 2
         )
     };
-    let symbols = |n| format!("ImportError: /lib/m{n}.so: undefined symbol: f\nmake: *** [all] Error 1\n");
-    let shapes: [&dyn Fn(usize) -> String; 3] = [&|n| launch_error(n, "image not found"), &glibc, &symbols];
+    let symbols =
+        |n| format!("ImportError: /lib/m{n}.so: undefined symbol: f\nmake: *** [all] Error 1\n");
+    let shapes: [&dyn Fn(usize) -> String; 3] =
+        [&|n| launch_error(n, "image not found"), &glibc, &symbols];
     for shape in shapes {
         for gap in [0, 40] {
-            let text: String = (0..90).map(|n| shape(n % 30) + &"compiling\n".repeat(gap)).collect();
+            let text: String = (0..90)
+                .map(|n| shape(n % 30) + &"compiling\n".repeat(gap))
+                .collect();
             assert_eq!(summarise(text).len(), 30);
         }
     }
@@ -290,14 +397,27 @@ fn errors_that_differ_in_one_digit_are_each_told() {
 
 #[test]
 fn one_image_and_dependency_make_one_finding() {
-    let older =
-        "Incompatible library version: app1 requires version 2.0.0 or later, but lib1.dylib provides version 1.0.0";
-    let version = |number| format!("./app: /lib/libc.so.6: version `GLIBC_2.{number}' not found (required by ./app)\n");
-    let text = [launch_error(1, "image not found"), launch_error(1, older), version(33), version(34)].concat();
+    let older = "Incompatible library version: app1 requires version 2.0.0 or later, but lib1.dylib provides version 1.0.0";
+    let version = |number| {
+        format!("./app: /lib/libc.so.6: version `GLIBC_2.{number}' not found (required by ./app)\n")
+    };
+    let text = [
+        launch_error(1, "image not found"),
+        launch_error(1, older),
+        version(33),
+        version(34),
+    ]
+    .concat();
     let log = log::read(text.as_bytes()).unwrap();
-    let [(library, _), (versions, _)] = &logged::findings(&log.errors)[..] else { panic!("{log:?}") };
+    let [(library, _), (versions, _)] = &logged::findings(&log.errors)[..] else {
+        panic!("{log:?}")
+    };
     assert_eq!(
-        library.causes.iter().map(|cause| cause.code.as_str()).collect::<Vec<_>>(),
+        library
+            .causes
+            .iter()
+            .map(|cause| cause.code.as_str())
+            .collect::<Vec<_>>(),
         ["rpath-misses", "incompatible-version"]
     );
     assert_eq!(versions.symbols, ["GLIBC_2.33", "GLIBC_2.34"]);
@@ -317,15 +437,21 @@ fn an_error_is_found_wherever_the_reads_divide_it() {
 
 #[test]
 fn one_endless_line_loses_no_error() {
-    let text: String = (0..300).map(|n| launch_error(n, "image not found") + &"compiling\n".repeat(400)).collect();
-    let wanted: Vec<String> = (0..300).map(|n| format!("/bin/app{n} @rpath/lib{n}.dylib")).collect();
+    let text: String = (0..300)
+        .map(|n| launch_error(n, "image not found") + &"compiling\n".repeat(400))
+        .collect();
+    let wanted: Vec<String> = (0..300)
+        .map(|n| format!("/bin/app{n} @rpath/lib{n}.dylib"))
+        .collect();
     assert_eq!(pairs(&json(&text)), wanted);
     assert_eq!(pairs(&flattened(&text)), wanted);
 }
 
 #[test]
 fn endless_distinct_errors_are_cut_short() {
-    let text: String = (0..3000).map(|n| launch_error(n, "image not found")).collect();
+    let text: String = (0..3000)
+        .map(|n| launch_error(n, "image not found"))
+        .collect();
     let mut input = text.as_bytes().chain(std::io::repeat(b'x').take(4 << 20));
     let log = log::read(&mut input).unwrap();
     assert!(log.overflowed && log.errors.len() == 1000);
@@ -338,12 +464,18 @@ fn text_from_the_log_stays_text() {
     let log = log::read(&text[..]).unwrap();
     let (finding, _) = &logged::findings(&log.errors)[0];
     assert_eq!(finding.message, r"b cannot load @rpath/a\x07.dylib");
-    assert_eq!(finding.fixes[0].commands, [r"dyldoc why $'/x/$(id)`id`\377/b'"]);
+    assert_eq!(
+        finding.fixes[0].commands,
+        [r"dyldoc why $'/x/$(id)`id`\377/b'"]
+    );
 }
 
 #[test]
 fn an_ordinary_arm64_process_is_not_called_arm64e() {
-    let sample = samples().into_iter().find(|sample| sample.name == "Node").unwrap();
+    let sample = samples()
+        .into_iter()
+        .find(|sample| sample.name == "Node")
+        .unwrap();
     let log = log::read(sample.text.as_bytes()).unwrap();
     let (finding, _) = &logged::findings(&log.errors)[0];
     assert!(finding.fixes[0].commands[0].starts_with("dyldoc why --arch arm64 /srv"));
@@ -352,21 +484,35 @@ fn an_ordinary_arm64_process_is_not_called_arm64e() {
 
 #[test]
 fn spliced_text_never_panics() {
-    let all: Vec<u8> = samples().iter().flat_map(|sample| sample.text.bytes()).collect();
-    let config = ProptestConfig { cases: 600, failure_persistence: None, ..ProptestConfig::default() };
+    let all: Vec<u8> = samples()
+        .iter()
+        .flat_map(|sample| sample.text.bytes())
+        .collect();
+    let config = ProptestConfig {
+        cases: 600,
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    };
     let rng = proptest::test_runner::TestRng::deterministic_rng(config.rng_algorithm);
     let pieces = prop::collection::vec(
-        (0..all.len() - 200, 0..200usize, prop::sample::select(&b"\n\t '\"\\():\xff"[..])),
+        (
+            0..all.len() - 200,
+            0..200usize,
+            prop::sample::select(&b"\n\t '\"\\():\xff"[..]),
+        ),
         1..30,
     );
-    let outcome = proptest::test_runner::TestRunner::new_with_rng(config, rng).run(&pieces, |pieces| {
-        summarise(
-            pieces
-                .iter()
-                .flat_map(|&(start, length, glue)| [&all[start..start + length], &[glue]].concat())
-                .collect::<Vec<_>>(),
-        );
-        Ok(())
-    });
+    let outcome =
+        proptest::test_runner::TestRunner::new_with_rng(config, rng).run(&pieces, |pieces| {
+            summarise(
+                pieces
+                    .iter()
+                    .flat_map(|&(start, length, glue)| {
+                        [&all[start..start + length], &[glue]].concat()
+                    })
+                    .collect::<Vec<_>>(),
+            );
+            Ok(())
+        });
     outcome.unwrap();
 }

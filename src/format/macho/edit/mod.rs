@@ -21,7 +21,12 @@ mod tests;
 
 const SIGNATURE_COMMAND_SIZE: u64 = 16;
 
-pub fn edit(source: &dyn Source, binary: &Binary, leaf: &[u8], edits: &[Edit]) -> Result<Edited, EditError> {
+pub fn edit(
+    source: &dyn Source,
+    binary: &Binary,
+    leaf: &[u8],
+    edits: &[Edit],
+) -> Result<Edited, EditError> {
     let mut slices = Vec::new();
     let mut voids_certificate = false;
     let mut tightest = None;
@@ -30,7 +35,9 @@ pub fn edit(source: &dyn Source, binary: &Binary, leaf: &[u8], edits: &[Edit]) -
         match edit_slice(&mut draft, image, leaf, edits) {
             Ok(voided) => voids_certificate |= voided,
             // The largest shortfall is the one that a new link has to make up.
-            Err(EditError::NoRoom { arch, shortfall }) => tightest = tightest.max(Some((shortfall, arch))),
+            Err(EditError::NoRoom { arch, shortfall }) => {
+                tightest = tightest.max(Some((shortfall, arch)))
+            }
             Err(error) => return Err(error),
         }
         slices.push(draft.finish());
@@ -42,12 +49,22 @@ pub fn edit(source: &dyn Source, binary: &Binary, leaf: &[u8], edits: &[Edit]) -
         Some(table) => table.assemble(source, slices)?,
         None => slices.remove(0),
     };
-    Ok(Edited { rewrite, voids_certificate })
+    Ok(Edited {
+        rewrite,
+        voids_certificate,
+    })
 }
 
 /// Says whether a certificate's signature was lost.
-fn edit_slice(draft: &mut Draft, image: &Image, leaf: &[u8], edits: &[Edit]) -> Result<bool, EditError> {
-    let macho = image.macho().expect("every slice of a Mach-O file is Mach-O");
+fn edit_slice(
+    draft: &mut Draft,
+    image: &Image,
+    leaf: &[u8],
+    edits: &[Edit],
+) -> Result<bool, EditError> {
+    let macho = image
+        .macho()
+        .expect("every slice of a Mach-O file is Mach-O");
     if let Kind::Other(what) = image.kind {
         return Err(EditError::Refused(format!("it is {what}")));
     }
@@ -74,22 +91,29 @@ fn edit_slice(draft: &mut Draft, image: &Image, leaf: &[u8], edits: &[Edit]) -> 
     let mut header = list.encode()?;
     let growth = header.len().saturating_sub(commands.bytes.len()) as u64;
     // An unsigned slice keeps room for the command that signing it will add.
-    let reserve = if growth > 0 && !list.has(LC_CODE_SIGNATURE) { SIGNATURE_COMMAND_SIZE } else { 0 };
+    let reserve = if growth > 0 && !list.has(LC_CODE_SIGNATURE) {
+        SIGNATURE_COMMAND_SIZE
+    } else {
+        0
+    };
     let shortfall = (growth + reserve).saturating_sub(room(&commands, macho));
     if shortfall > 0 {
-        return Err(EditError::NoRoom { arch: image.arch, shortfall });
+        return Err(EditError::NoRoom {
+            arch: image.arch,
+            shortfall,
+        });
     }
     header.resize(header.len().max(commands.bytes.len()), 0);
     draft.patch(0, &header)?;
 
     match (new_signature, layout) {
-        (Some(signature), _) if signature.linkedit.offset < header.len() as u64 => {
-            Err(EditError::Refused("its __LINKEDIT overlaps its load commands".into()))
-        }
+        (Some(signature), _) if signature.linkedit.offset < header.len() as u64 => Err(
+            EditError::Refused("its __LINKEDIT overlaps its load commands".into()),
+        ),
         (Some(signature), _) => signature.write(draft),
-        (None, Some(_)) if macho.tables.signature.start < header.len() as u64 => {
-            Err(EditError::Refused("its signature overlaps its load commands".into()))
-        }
+        (None, Some(_)) if macho.tables.signature.start < header.len() as u64 => Err(
+            EditError::Refused("its signature overlaps its load commands".into()),
+        ),
         (None, Some(layout)) if resign => sign::renew_all(draft, &layout),
         (None, Some(layout)) if draft.is_changed() || edits.contains(&Edit::RehashHeader) => {
             sign::renew_start(draft, &layout, header.len() as u64)
@@ -102,10 +126,16 @@ fn edit_slice(draft: &mut Draft, image: &Image, leaf: &[u8], edits: &[Edit]) -> 
 /// How far the commands may grow. The kernel decrypts by the page, so an encrypted range may start in the padding.
 fn room(commands: &Commands, macho: &MachO) -> u64 {
     let is_encrypted = |command: &Command| {
-        matches!(command.kind, LC_ENCRYPTION_INFO | LC_ENCRYPTION_INFO_64) && command.word(16).is_ok_and(|id| id != 0)
+        matches!(command.kind, LC_ENCRYPTION_INFO | LC_ENCRYPTION_INFO_64)
+            && command.word(16).is_ok_and(|id| id != 0)
     };
-    let starts = commands.iter().filter(is_encrypted).filter_map(|command| command.word(8).ok());
-    starts.map(|start| u64::from(start).saturating_sub(commands.bytes.len() as u64)).fold(macho.header_room, u64::min)
+    let starts = commands
+        .iter()
+        .filter(is_encrypted)
+        .filter_map(|command| command.word(8).ok());
+    starts
+        .map(|start| u64::from(start).saturating_sub(commands.bytes.len() as u64))
+        .fold(macho.header_room, u64::min)
 }
 
 /// The load commands of one slice while they are edited.
@@ -128,7 +158,12 @@ impl Item<'_> {
     }
 }
 
-const LOADED: [u32; 4] = [LC_LOAD_DYLIB, LC_LOAD_WEAK_DYLIB, LC_REEXPORT_DYLIB, LC_LOAD_UPWARD_DYLIB];
+const LOADED: [u32; 4] = [
+    LC_LOAD_DYLIB,
+    LC_LOAD_WEAK_DYLIB,
+    LC_REEXPORT_DYLIB,
+    LC_LOAD_UPWARD_DYLIB,
+];
 
 /// The size of the fields before the string, for the commands that hold a path.
 fn fields_size(kind: u32) -> Option<usize> {
@@ -147,7 +182,10 @@ impl<'a> List<'a> {
             path: fields_size(command.kind).map(|_| Name::new(command.string().0)),
             trim: false,
         };
-        Self { original, items: original.iter().map(item).collect() }
+        Self {
+            original,
+            items: original.iter().map(item).collect(),
+        }
     }
 
     fn has(&self, kind: u32) -> bool {
@@ -162,24 +200,43 @@ impl<'a> List<'a> {
         let size = 8 + 4 * fields.len();
         let mut bytes = vec![0; size];
         for (index, &word) in [kind, size as u32].iter().chain(fields).enumerate() {
-            bytes.pwrite_with(word, 4 * index, self.original.endian).expect("sized to fit");
+            bytes
+                .pwrite_with(word, 4 * index, self.original.endian)
+                .expect("sized to fit");
         }
-        self.items.push(Item { kind, bytes: bytes.into(), trim: path.is_some(), path });
+        self.items.push(Item {
+            kind,
+            bytes: bytes.into(),
+            trim: path.is_some(),
+            path,
+        });
     }
 
     fn apply(&mut self, edit: &Edit) -> Result<(), EditError> {
         match edit {
             Edit::SetInstallName(name) => {
-                let ids = self.items.iter_mut().filter(|item| item.kind == LC_ID_DYLIB);
+                let ids = self
+                    .items
+                    .iter_mut()
+                    .filter(|item| item.kind == LC_ID_DYLIB);
                 ids.for_each(|item| item.path = Some(name.clone()));
             }
             Edit::ChangeDependency { old, new } => {
                 // Imports refer to libraries by position, so the second of two cannot simply be dropped.
-                if old != new && self.find(&LOADED, old).is_some() && self.find(&LOADED, new).is_some() {
-                    return Err(EditError::Refused(format!("it would depend on {new} twice, which dyld refuses")));
+                if old != new
+                    && self.find(&LOADED, old).is_some()
+                    && self.find(&LOADED, new).is_some()
+                {
+                    return Err(EditError::Refused(format!(
+                        "it would depend on {new} twice, which dyld refuses"
+                    )));
                 }
-                let named = |item: &&mut Item| item.is(&LOADED, old) || item.is(&[LC_LAZY_LOAD_DYLIB], old);
-                self.items.iter_mut().filter(named).for_each(|item| item.path = Some(new.clone()));
+                let named =
+                    |item: &&mut Item| item.is(&LOADED, old) || item.is(&[LC_LAZY_LOAD_DYLIB], old);
+                self.items
+                    .iter_mut()
+                    .filter(named)
+                    .for_each(|item| item.path = Some(new.clone()));
             }
             Edit::AddRpath(rpath) => {
                 if self.find(&[LC_RPATH], rpath).is_none() {
@@ -202,7 +259,8 @@ impl<'a> List<'a> {
             }
             Edit::DropRepeatedRpaths => {
                 let mut seen = HashSet::default();
-                self.items.retain(|item| item.kind != LC_RPATH || seen.insert(item.path.clone()));
+                self.items
+                    .retain(|item| item.kind != LC_RPATH || seen.insert(item.path.clone()));
             }
             Edit::TrimCommands => self.items.iter_mut().for_each(|item| item.trim = true),
             Edit::DropOptionalCommands => self.items.retain(|item| match item.kind {
@@ -212,7 +270,9 @@ impl<'a> List<'a> {
             }),
             Edit::RehashHeader | Edit::Resign | Edit::Unharden => {}
             Edit::AddDependency(_) | Edit::AlignSegments => {
-                return Err(EditError::Refused("that change can be made only to an ELF file".into()));
+                return Err(EditError::Refused(
+                    "that change can be made only to an ELF file".into(),
+                ));
             }
         }
         Ok(())
@@ -225,8 +285,12 @@ impl<'a> List<'a> {
         }
         let endian = self.original.endian;
         for item in &mut self.items {
-            let is_linkedit = item.bytes.get(8..).is_some_and(|name| name.starts_with(b"__LINKEDIT\0"));
-            let (memory_size, file_size) = (signature.linkedit.memory_size, signature.linkedit.file_size);
+            let is_linkedit = item
+                .bytes
+                .get(8..)
+                .is_some_and(|name| name.starts_with(b"__LINKEDIT\0"));
+            let (memory_size, file_size) =
+                (signature.linkedit.memory_size, signature.linkedit.file_size);
             let (fields, is_wide) = match item.kind {
                 LC_CODE_SIGNATURE => ([(8, signature.start), (12, signature.size)], false),
                 LC_SEGMENT if is_linkedit => ([(28, memory_size), (36, file_size)], false),
@@ -236,7 +300,11 @@ impl<'a> List<'a> {
             for (at, value) in fields {
                 let written = match is_wide {
                     true => item.bytes.to_mut().pwrite_with(value, at, endian),
-                    false => item.bytes.to_mut().pwrite_with(new_signature::narrow(value)?, at, endian),
+                    false => {
+                        item.bytes
+                            .to_mut()
+                            .pwrite_with(new_signature::narrow(value)?, at, endian)
+                    }
                 };
                 written.expect("the reader has checked the size of these commands");
             }
@@ -254,28 +322,53 @@ impl<'a> List<'a> {
         // `sizeofcmds` may count bytes that belong to no command.
         let used: usize = original.iter().map(|command| command.bytes.len()).sum();
         bytes.extend_from_slice(&original.bytes[original.header_size() + used..]);
-        for (at, value) in [(16, self.items.len()), (20, bytes.len() - original.header_size())] {
-            bytes.pwrite_with(value as u32, at, original.endian).expect("inside the header");
+        for (at, value) in [
+            (16, self.items.len()),
+            (20, bytes.len() - original.header_size()),
+        ] {
+            bytes
+                .pwrite_with(value as u32, at, original.endian)
+                .expect("inside the header");
         }
         Ok(bytes)
     }
 
     /// The fields stay as they are, the string's offset too: `dylib_use_command` has a flags word before its name.
     fn encode_item<'b>(&self, item: &'b Item) -> Result<Cow<'b, [u8]>, EditError> {
-        let command = Command { kind: item.kind, bytes: &item.bytes, endian: self.original.endian };
-        let Some(path) = item.path.as_ref().filter(|path| item.trim || ***path != *command.string().0) else {
+        let command = Command {
+            kind: item.kind,
+            bytes: &item.bytes,
+            endian: self.original.endian,
+        };
+        let Some(path) = item
+            .path
+            .as_ref()
+            .filter(|path| item.trim || ***path != *command.string().0)
+        else {
             return Ok(command.bytes.into());
         };
         if path.contains(&0) {
-            return Err(EditError::Refused(format!("the name {path} has a zero byte in it")));
+            return Err(EditError::Refused(format!(
+                "the name {path} has a zero byte in it"
+            )));
         }
         let offset = command.word(8).unwrap_or(0) as usize;
-        let fields = command.bytes.get(..offset).filter(|_| Some(offset) >= fields_size(item.kind));
-        let misplaced = || EditError::Refused(format!("the string of an {} is out of place", cmd_to_str(item.kind)));
+        let fields = command
+            .bytes
+            .get(..offset)
+            .filter(|_| Some(offset) >= fields_size(item.kind));
+        let misplaced = || {
+            EditError::Refused(format!(
+                "the string of an {} is out of place",
+                cmd_to_str(item.kind)
+            ))
+        };
         let mut bytes = [fields.ok_or_else(misplaced)?, path].concat();
         let size = (bytes.len() + 1).next_multiple_of(if self.original.is_64 { 8 } else { 4 });
         bytes.resize(size, 0);
-        bytes.pwrite_with(size as u32, 4, command.endian).expect("inside the fields");
+        bytes
+            .pwrite_with(size as u32, 4, command.endian)
+            .expect("inside the fields");
         Ok(bytes.into())
     }
 }

@@ -15,12 +15,25 @@ use crate::target::{Rewrite, Rewritten};
 
 fn try_edit(file: &Vec<u8>, edits: &[Edit]) -> Result<(Vec<u8>, Edited), EditError> {
     let edited = format::edit(file, &format::read(file)?, b"leaf", edits)?;
-    Ok((Rewritten { old: Arc::new(file.clone()), rewrite: edited.rewrite.clone() }.head(u64::MAX)?, edited))
+    Ok((
+        Rewritten {
+            old: Arc::new(file.clone()),
+            rewrite: edited.rewrite.clone(),
+        }
+        .head(u64::MAX)?,
+        edited,
+    ))
 }
 
 fn image_after(file: &Vec<u8>, edits: &[Edit]) -> Arc<Image> {
-    let image = format::read(&try_edit(file, edits).unwrap().0).unwrap().images.remove(0);
-    assert_eq!(image.macho().unwrap().signature.as_ref().unwrap().fault, None);
+    let image = format::read(&try_edit(file, edits).unwrap().0)
+        .unwrap()
+        .images
+        .remove(0);
+    assert_eq!(
+        image.macho().unwrap().signature.as_ref().unwrap().fault,
+        None
+    );
     image
 }
 
@@ -30,14 +43,23 @@ fn room_after(file: &Vec<u8>, edits: &[Edit]) -> u64 {
 
 #[test]
 fn edits_that_concern_nothing_leave_even_a_certificate() {
-    let slice = Macho::executable().needs("A").rpath("x").signed(Signing::by_team("TEAM"));
+    let slice = Macho::executable()
+        .needs("A")
+        .rpath("x")
+        .signed(Signing::by_team("TEAM"));
     let file = Universal::of([slice.clone(), slice.arch(Arch::X86_64)]).bytes();
     let edits = [
         Edit::SetInstallName("q".into()),
-        Edit::ChangeDependency { old: "absent".into(), new: "A".into() },
+        Edit::ChangeDependency {
+            old: "absent".into(),
+            new: "A".into(),
+        },
         Edit::AddRpath("x".into()),
         Edit::DeleteRpath("absent".into()),
-        Edit::ChangeRpath { old: "absent".into(), new: "x".into() },
+        Edit::ChangeRpath {
+            old: "absent".into(),
+            new: "x".into(),
+        },
         Edit::AddRpath("for a moment".into()),
         Edit::DeleteRpath("for a moment".into()),
         Edit::DropRepeatedRpaths,
@@ -52,42 +74,87 @@ fn edits_that_concern_nothing_leave_even_a_certificate() {
 
 #[test]
 fn the_first_copy_of_each_rpath_keeps_its_place() {
-    let file = ["a", "b", "a", "c", "b", "a"].into_iter().fold(Macho::executable(), Macho::rpath).bytes();
-    assert_eq!(image_after(&file, &[Edit::DropRepeatedRpaths]).rpaths, ["a", "b", "c"]);
+    let file = ["a", "b", "a", "c", "b", "a"]
+        .into_iter()
+        .fold(Macho::executable(), Macho::rpath)
+        .bytes();
+    assert_eq!(
+        image_after(&file, &[Edit::DropRepeatedRpaths]).rpaths,
+        ["a", "b", "c"]
+    );
 }
 
 #[test]
 fn trimming_and_dropping_make_room() {
     // As a package manager leaves it: a long placeholder, overwritten with a short prefix.
-    let mut file = Macho::executable().rpath("#".repeat(99)).with_optional_commands().padding(0).bytes();
+    let mut file = Macho::executable()
+        .rpath("#".repeat(99))
+        .with_optional_commands()
+        .padding(0)
+        .bytes();
     let at = memchr::memmem::find(&file, b"####").unwrap();
     file[at + 3..at + 99].fill(0);
     assert_eq!(room_after(&file, &[Edit::TrimCommands]), 96);
     assert_eq!(image_after(&file, &[Edit::TrimCommands]).rpaths, ["###"]);
     assert_eq!(room_after(&file, &[Edit::DropOptionalCommands]), 32);
-    assert_eq!(room_after(&file, &[Edit::AddRpath("y".into()), Edit::DropOptionalCommands]), 16);
+    assert_eq!(
+        room_after(
+            &file,
+            &[Edit::AddRpath("y".into()), Edit::DropOptionalCommands]
+        ),
+        16
+    );
 }
 
 #[test]
 fn rehashing_the_header_voids_a_certificate_only_if_it_was_stale() {
     for (signing, voids) in [(Signing::ad_hoc(), false), (Signing::by_team("TEAM"), true)] {
-        let file = Macho::executable().signed(signing.stale(Stale::Header)).bytes();
-        assert_eq!(try_edit(&file, &[Edit::RehashHeader]).unwrap().1.voids_certificate, voids);
-        assert!(!image_after(&file, &[Edit::RehashHeader]).macho().unwrap().signature.as_ref().unwrap().certified);
+        let file = Macho::executable()
+            .signed(signing.stale(Stale::Header))
+            .bytes();
+        assert_eq!(
+            try_edit(&file, &[Edit::RehashHeader])
+                .unwrap()
+                .1
+                .voids_certificate,
+            voids
+        );
+        assert!(
+            !image_after(&file, &[Edit::RehashHeader])
+                .macho()
+                .unwrap()
+                .signature
+                .as_ref()
+                .unwrap()
+                .certified
+        );
     }
 }
 
 #[test]
 fn the_shortfall_is_that_of_the_tightest_slice() {
     let slice = Macho::executable().signed(Signing::ad_hoc());
-    let file = Universal::of([slice.clone().padding(8), slice.arch(Arch::X86_64).padding(0)]).bytes();
+    let file = Universal::of([
+        slice.clone().padding(8),
+        slice.arch(Arch::X86_64).padding(0),
+    ])
+    .bytes();
     let error = try_edit(&file, &[Edit::AddRpath("y".into())]).err();
-    assert_eq!(error, Some(EditError::NoRoom { arch: crate::model::Arch::X86_64, shortfall: 16 }));
+    assert_eq!(
+        error,
+        Some(EditError::NoRoom {
+            arch: crate::model::Arch::X86_64,
+            shortfall: 16
+        })
+    );
 }
 
 #[test]
 fn a_name_with_a_zero_byte_is_refused() {
-    let refusal = try_edit(&Macho::executable().bytes(), &[Edit::AddRpath("a\0b".into())]);
+    let refusal = try_edit(
+        &Macho::executable().bytes(),
+        &[Edit::AddRpath("a\0b".into())],
+    );
     assert!(matches!(refusal, Err(EditError::Refused(_))));
 }
 
