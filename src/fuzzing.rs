@@ -5,8 +5,8 @@ pub use crate::diagnose::symbols::demangled;
 pub use crate::format::*;
 pub use crate::loader::dyld::Policy;
 pub use crate::loader::dyld::validate::refusal;
-pub use crate::repair::journal::Story;
 pub use crate::target::{Rewrite, Rewritten, Source};
+pub use crate::write::journal::Story;
 
 /// Apart, since `format` has modules of the same names.
 pub mod model {

@@ -38,6 +38,7 @@ mod repair;
 mod report;
 mod session;
 mod target;
+mod write;
 
 pub use api::{Attempt, Cause, Finding, Fix, Image, Report, Severity, Source, Verdict, check, why};
 pub use session::{Error, Options};

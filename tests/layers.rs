@@ -3,8 +3,9 @@
 use std::path::Path;
 
 /// Each layer may name only itself and those before it.
-const LAYERS: [&str; 10] = [
-    "model", "target", "format", "loader", "diagnose", "repair", "session", "api", "report", "cli",
+const LAYERS: [&str; 11] = [
+    "model", "target", "format", "loader", "diagnose", "write", "repair", "session", "api",
+    "report", "cli",
 ];
 
 const PRINTING: [&str; 7] = [

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::transaction::{self, Receipt};
 use super::{Approval, Journal, WriteError};
 use crate::format::{self, EditError};
 use crate::loader::Machine;
 use crate::model::{Change, Edit, FileRef, Name, Unreadable};
 use crate::target::{Case, FolderOrigin, Piece, Planned, Rewrite};
+use crate::write::{self as transaction, Receipt};
 
 #[derive(Clone)]
 pub struct FilePlan {

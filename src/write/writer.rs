@@ -12,8 +12,8 @@ use super::staged::Staged;
 use super::staging::{self, NewFile};
 use super::{At, Attributes, WriteError, hard_links};
 use crate::model::Name;
-use crate::repair::journal::Stamp;
 use crate::target::{Entry, Source, entry_at};
+use crate::write::journal::Stamp;
 
 pub struct Step {
     /// On this machine.

@@ -7,8 +7,8 @@ use super::staging::{self, Base, NewFile};
 use super::writer::{self, Step, Wanted, look};
 use super::{At, Attributes, WriteError};
 use crate::model::Name;
-use crate::repair::journal::{Claim, Record, Stamp, State, Story};
 use crate::target::Entry;
+use crate::write::journal::{Claim, Record, Stamp, State, Story};
 
 pub struct Undone {
     pub description: String,

@@ -5,8 +5,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::repair::journal::State;
 use crate::target::Case;
+use crate::write::journal::State;
 
 struct Scene {
     top: Name,
@@ -258,7 +258,7 @@ fn an_entry_in_use_is_neither_interrupted_nor_free_to_undo() {
     assert!(scene.commit().notes.is_empty());
 }
 
-const FORMAT_1: &[u8] = include_bytes!("../../../tests/journals/format-1.done");
+const FORMAT_1: &[u8] = include_bytes!("../../tests/journals/format-1.done");
 
 /// The entry was written for `Scene::plan` in a folder called /project.
 #[test]

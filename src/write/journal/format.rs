@@ -3,8 +3,8 @@
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::model::Name;
-use crate::repair::transaction::{Attributes, MacAttributes, Owner};
 use crate::target::{Piece, Rewrite};
+use crate::write::{Attributes, MacAttributes, Owner};
 
 const MAGIC: &[u8] = b"dyldoc journal\n\0";
 const FORMAT: u64 = 1;

@@ -30,9 +30,10 @@ pub use undo::{forget, undo};
 use writer::{Step, Wanted, look};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::journal::{Journal, Record, Restore, Stamp, Story};
+pub mod journal;
 use crate::model::{FileRef, Name};
 use crate::target::{Entry, FolderOrigin, Piece, Planned, Rewrite, Source, Target};
+use journal::{Journal, Record, Restore, Stamp, Story};
 
 #[derive(Debug, Default)]
 pub struct Receipt {
