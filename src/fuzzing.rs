@@ -1,12 +1,14 @@
 //! The private parts that the targets in `fuzz/` drive. Only `cargo fuzz` compiles this.
 
 pub use crate::diagnose::logged::findings as logged_findings;
-pub use crate::diagnose::symbols::demangled;
 pub use crate::format::*;
 pub use crate::loader::dyld::Policy;
 pub use crate::loader::dyld::validate::refusal;
+pub use crate::report::worded::findings as worded_findings;
+pub use crate::report::words::shell::Shell;
+pub use crate::report::words::symbols::demangled;
 pub use crate::target::{Rewrite, Rewritten, Source};
-pub use crate::write::journal::Story;
+pub use crate::write::journal::JournaledChange;
 
 /// Apart, since `format` has modules of the same names.
 pub mod model {

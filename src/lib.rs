@@ -1,8 +1,11 @@
 //! A doctor for dynamic loading. It simulates Apple's dyld and glibc's loader without running anything, and says why a
 //! load fails.
 //!
-//! [`why`] judges one binary and [`check`] audits a tree. Both only read files, and both work on Mach-O and ELF, on
-//! macOS and on Linux. With `default-features = false` the command line and its dependencies are left out.
+//! [`why`] judges one binary, [`why_log`] an error message, and [`check`] a tree. [`fix`] and [`bundle`] return a
+//! [`Plan`]; only [`Plan::commit`] and [`undo`] write files. All give the answers of the commands of the same names,
+//! on macOS and on Linux, and none changes the state of the process.
+//!
+//! With `default-features = false` the command line and its dependencies are left out.
 //!
 //! ```
 //! use dyldoc::{Options, Severity, Verdict};
@@ -19,8 +22,6 @@
 //! # Ok::<(), dyldoc::Error>(())
 //! ```
 
-// The program uses more of the layers than the library does. The default build finds what neither uses.
-#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 #![cfg_attr(fuzzing, allow(missing_docs))]
 
 mod api;
@@ -33,15 +34,18 @@ mod format;
 pub mod fuzzing;
 mod loader;
 mod model;
+mod ops;
+mod package;
 mod repair;
-#[cfg(feature = "cli")]
 mod report;
-mod session;
 mod target;
 mod write;
 
-pub use api::{Attempt, Cause, Finding, Fix, Image, Report, Severity, Source, Verdict, check, why};
-pub use session::{Error, Options};
+pub use api::{
+    Attempt, Cause, Finding, Fix, Image, Plan, Receipt, Report, Severity, Source, Verdict, bundle,
+    check, fix, undo, why, why_log,
+};
+pub use ops::{Error, ErrorKind, Options};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/installing.md")]

@@ -3,16 +3,16 @@
 
 use std::sync::Arc;
 
-use dyldoc::fuzzing::{Rewritten, Source, Story};
+use dyldoc::fuzzing::{Rewritten, Source, JournaledChange};
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
-    let _ = Story::decode(body);
+    let _ = JournaledChange::decode(body);
     let entry = [body, &xxhash_rust::xxh3::xxh3_128(body).to_le_bytes()].concat();
-    let Ok(story) = Story::decode(&entry) else {
+    let Ok(change) = JournaledChange::decode(&entry) else {
         return;
     };
-    assert_eq!(Story::decode(&story.encode()).as_ref(), Ok(&story));
-    for restore in story
+    assert_eq!(JournaledChange::decode(&change.encode()).as_ref(), Ok(&change));
+    for restore in change
         .records
         .into_iter()
         .filter_map(|record| record.restore)

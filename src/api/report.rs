@@ -4,13 +4,15 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use crate::model::{self, Name};
+use crate::report::worded;
+use crate::report::words::shell::Shell;
 
-/// The outcome of [`why`](crate::why) or [`check`](crate::check).
+/// A diagnosis: of one load, of a log, of a tree, or of the state that a [`Plan`](crate::Plan) leads to.
 ///
 /// Paths are paths on the target. Codes are stable; sentences are for people, and may be reworded. Sentences are safe
 /// to print, while paths and names are the bytes that a binary holds.
 #[derive(Clone, Debug)]
-pub struct Report(model::Report);
+pub struct Report(worded::Report);
 
 /// Whether the load succeeds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -54,23 +56,23 @@ pub struct Image<'a>(&'a model::ImageEntry);
 
 /// Something that goes wrong, for one image and dependency.
 #[derive(Clone, Copy, Debug)]
-pub struct Finding<'a>(&'a model::Finding);
+pub struct Finding<'a>(&'a worded::Finding);
 
 /// A path that the loader considers.
 #[derive(Clone, Copy, Debug)]
-pub struct Attempt<'a>(&'a model::Tried);
+pub struct Attempt<'a>(&'a worded::Tried);
 
 /// Why a finding arises.
 #[derive(Clone, Copy, Debug)]
-pub struct Cause<'a>(&'a model::Cause);
+pub struct Cause<'a>(&'a worded::Cause);
 
 /// A suggested cure.
 #[derive(Clone, Copy, Debug)]
-pub struct Fix<'a>(&'a model::Fix);
+pub struct Fix<'a>(&'a worded::Fix);
 
 impl Report {
-    pub(super) fn new(report: model::Report) -> Self {
-        Self(report)
+    pub(super) fn new(report: &model::Report) -> Self {
+        Self(worded::Report::new(report, &Shell::default()))
     }
 
     /// Whether the load succeeds.

@@ -1,14 +1,13 @@
 //! `dyldoc edit`, which is also the whole program under the name `install_name_tool`.
 
 use std::ffi::{OsStr, OsString};
-use std::io;
-use std::path::Path;
 
-use super::{Error, Status, output};
+use super::{Error, Status, descriptors, output};
 use crate::model::Name;
-use crate::repair::install_name::{Flag, Request};
-use crate::repair::{self, Journal, WriteError};
-use crate::target::{Case, Target};
+use crate::ops::Options;
+use crate::ops::edit::{self, Edited, Flag, Request};
+use crate::report::words::shell::Shell;
+use crate::report::words::{editing, plans};
 
 const USAGE: &str = "dyldoc edit [-id NAME] [-change OLD NEW]... [-rpath OLD NEW]... [-add_rpath PATH]... \
                      [-delete_rpath PATH]... [OPTIONS] FILE";
@@ -22,9 +21,6 @@ Flags, in any order and number. All act on the names that the file had at the st
   -delete_rpath PATH  Delete an rpath
 
 The exit status is install_name_tool's: 0, or 1 for any failure.";
-
-/// Each round of a race has a winner, so this many edits of one file can be started at once.
-const MOST_ATTEMPTS: usize = 256;
 
 /// clap has no options with one dash and a long name. It reads up to the first of those, and `take` reads the rest.
 #[derive(clap::Args, Default)]
@@ -49,8 +45,7 @@ pub struct Args {
 struct Job {
     request: Request,
     input: Name,
-    output: Option<Name>,
-    journals: bool,
+    options: Options,
 }
 
 /// Toolchains put their target first: `arm64-apple-darwin-install_name_tool`.
@@ -68,14 +63,26 @@ pub fn run_as_install_name_tool(words: Vec<OsString>) -> Result<Status, Error> {
 }
 
 pub fn run(args: Args) -> Result<Status, Error> {
-    let job = Job::take(args).map_err(|complaint| format!("{complaint}\n\nUsage: {USAGE}"));
-    Ok(match job.and_then(|job| job.carry_out()) {
-        Ok(warnings) => {
-            warnings.iter().for_each(output::warning);
+    let job = match Job::take(args) {
+        Ok(job) => job,
+        Err(complaint) => {
+            output::error(format!("{complaint}\n\nUsage: {USAGE}"));
+            return Ok(Status::Failure);
+        }
+    };
+    descriptors::allow_many_open_files();
+    Ok(match edit::edit(&job.input, &job.request, &job.options) {
+        Ok(Edited { warnings, remarks }) => {
+            warnings
+                .iter()
+                .for_each(|warning| output::warning(editing::warning(warning, &job.input)));
+            remarks
+                .iter()
+                .for_each(|remark| output::warning(plans::remark(remark, &Shell::default())));
             Status::Success
         }
-        Err(message) => {
-            output::error(message);
+        Err(error) => {
+            output::error(error);
             Status::Failure
         }
     })
@@ -85,7 +92,11 @@ impl Job {
     fn take(args: Args) -> Result<Self, String> {
         let mut request = Request::default();
         (request.resign, request.macho_only) = (args.resign, args.macho_only);
-        let (mut output, mut journals) = (args.output.map(Name::from_os), !args.no_journal);
+        let mut options = Options {
+            output: args.output.map(Into::into),
+            no_journal: args.no_journal,
+            ..Options::default()
+        };
         let mut inputs = Vec::new();
         let mut words = args.words.into_iter().map(Name::from_os);
         while let Some(word) = words.next() {
@@ -94,23 +105,24 @@ impl Job {
                     .next()
                     .ok_or_else(|| format!("{word} lacks an argument"))
             };
+            let mut add = |flag| request.add(flag).map_err(|clash| clash.to_string());
             match &*word {
-                b"-id" => request.add(Flag::Id(value()?))?,
-                b"-change" => request.add(Flag::Change {
+                b"-id" => add(Flag::Id(value()?))?,
+                b"-change" => add(Flag::Change {
                     old: value()?,
                     new: value()?,
                 })?,
-                b"-rpath" => request.add(Flag::Rpath {
+                b"-rpath" => add(Flag::Rpath {
                     old: value()?,
                     new: value()?,
                 })?,
-                b"-add_rpath" => request.add(Flag::AddRpath(value()?))?,
-                b"-delete_rpath" => request.add(Flag::DeleteRpath(value()?))?,
-                b"-o" | b"--output" => output = Some(value()?),
+                b"-add_rpath" => add(Flag::AddRpath(value()?))?,
+                b"-delete_rpath" => add(Flag::DeleteRpath(value()?))?,
+                b"-o" | b"--output" => options.output = Some(value()?.as_path().into()),
                 b"--resign" => request.resign = true,
-                b"--no-journal" => journals = false,
+                b"--no-journal" => options.no_journal = true,
                 other => match other.strip_prefix(b"--output=") {
-                    Some(path) => output = Some(Name::new(path)),
+                    Some(path) => options.output = Some(Name::new(path).as_path().into()),
                     None => inputs.push(word),
                 },
             }
@@ -123,8 +135,7 @@ impl Job {
             ([input], _) if !request.is_empty() => Ok(Self {
                 request,
                 input: input.clone(),
-                output,
-                journals,
+                options,
             }),
             (_, Some(flag)) => Err(format!("there is no flag {flag}")),
             ([], _) => Err("no file is named".into()),
@@ -134,60 +145,4 @@ impl Job {
             )),
         }
     }
-
-    /// Returns the warnings. A file that another run replaces meanwhile is read again, so that both edits land.
-    fn carry_out(&self) -> Result<Vec<String>, String> {
-        let journal = self.journals.then(Journal::in_state_folder).flatten();
-        let description = format!("edit {}", self.request);
-        let mut attempts = 1;
-        loop {
-            let (target, mut warnings) = self.plan()?;
-            match repair::commit(&target, journal.as_ref(), &description) {
-                Err(WriteError::Changed(_)) if attempts < MOST_ATTEMPTS => attempts += 1,
-                Err(error) => return Err(error.to_string()),
-                Ok(receipt) => {
-                    warnings.extend(receipt.notes);
-                    if self.journals && journal.is_none() && target.planned().next().is_some() {
-                        warnings.push(
-                            "`dyldoc undo` cannot take this back: there is no state folder.".into(),
-                        );
-                    }
-                    return Ok(warnings);
-                }
-            }
-        }
-    }
-
-    fn plan(&self) -> Result<(Target, Vec<String>), String> {
-        let input = &self.input;
-        let unreadable = |error: io::Error| format!("{input} cannot be read: {error}");
-        let mut target = Target::new("/".as_ref()).map_err(unreadable)?;
-        let real = Name::from_os(input.as_path().canonicalize().map_err(unreadable)?);
-        let file = target
-            .file(&real, Case::Exact)
-            .ok_or_else(|| format!("{input} is not a regular file"))?;
-        let output = match &self.output {
-            Some(path) => real_output(path.as_path())
-                .map_err(|error| format!("{path} cannot be written: {error}"))?,
-            None => file.path.clone(),
-        };
-        let warnings = self.request.plan(&mut target, &file, &output, input);
-        Ok((
-            target,
-            warnings.map_err(|refusal| format!("{input} {refusal}"))?,
-        ))
-    }
-}
-
-/// The real path of a file that need not exist, in a folder that must.
-fn real_output(path: &Path) -> io::Result<Name> {
-    let in_folder = |_| -> io::Result<_> {
-        let path = Name::from_os(std::path::absolute(path)?);
-        Ok(path
-            .parent()
-            .as_path()
-            .canonicalize()?
-            .join(path.leaf().as_path()))
-    };
-    path.canonicalize().or_else(in_folder).map(Name::from_os)
 }

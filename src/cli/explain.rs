@@ -1,8 +1,8 @@
 //! `dyldoc explain`.
 
 use super::{Error, Status, output};
-use crate::diagnose::explanation;
 use crate::model::Code;
+use crate::report::explain::explanation;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,6 +4,7 @@ use clap::CommandFactory;
 use schemars::generate::SchemaSettings;
 
 use super::{Cli, Error, Status, output};
+use crate::ops::Problem;
 use crate::report::json::{self, Document};
 
 #[derive(clap::Args)]
@@ -38,11 +39,7 @@ pub fn run(args: Args) -> Result<Status, Error> {
                 .flat_map(|page| format!("{}\n", name(page)).into_bytes()),
         ),
         What::Man { page } => {
-            let unknown = || {
-                Error(format!(
-                    "there is no page {page:?}; `dyldoc generate pages` lists them"
-                ))
-            };
+            let unknown = || Error::new(Problem::NoSuchPage(page.clone()));
             let command = pages()
                 .into_iter()
                 .find(|command| name(command) == page)

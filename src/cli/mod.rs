@@ -2,12 +2,11 @@
 
 mod bundle;
 mod check;
-mod config;
+mod descriptors;
 mod edit;
 mod explain;
 mod fix;
 mod generate;
-mod log;
 mod options;
 mod output;
 mod run;
@@ -22,7 +21,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::model::{Report, Verdict};
-use crate::session::Error;
+use crate::ops::Error;
 
 /// A doctor for dynamic loading: says why a binary will not load, and repairs it.
 ///

@@ -1,4 +1,4 @@
-//! The options of every command that simulates a load.
+//! The options that several commands share.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use bstr::ByteSlice;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
-use super::{Error, output};
+use super::output;
 use crate::model::Name;
+use crate::ops::{self, Options, Pattern};
 use crate::report::Style;
-use crate::session::{Options, Session};
+use crate::report::words::shell::Shell;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -23,7 +24,7 @@ pub enum Format {
 pub struct TargetArgs {
     /// DIR is the target machine's /; absolute symlinks and .. stay inside it
     #[arg(long, value_name = "DIR")]
-    pub root: Option<PathBuf>,
+    root: Option<PathBuf>,
     /// Whose dyld to simulate [default: the target's, else 26]
     #[arg(long, value_name = "VERSION")]
     macos: Option<String>,
@@ -32,7 +33,7 @@ pub struct TargetArgs {
     glibc: Option<String>,
     /// The process's architecture [default: the slice that the target would run]
     #[arg(long)]
-    pub arch: Option<String>,
+    arch: Option<String>,
     /// Add a variable to the process's environment
     #[arg(long, value_name = "K=V", value_parser = OsStringValueParser::new().try_map(variable))]
     env: Vec<(OsString, OsString)>,
@@ -41,7 +42,7 @@ pub struct TargetArgs {
     clean_env: bool,
     /// The process's working directory, on the target [default: the current one; / with --root]
     #[arg(long, value_name = "DIR")]
-    pub cwd: Option<PathBuf>,
+    cwd: Option<PathBuf>,
     /// The program that opens this library or plug-in [default: inferred from its bundle, venv or conda prefix]
     #[arg(long, value_name = "EXE")]
     host: Option<PathBuf>,
@@ -66,8 +67,7 @@ fn variable(setting: OsString) -> Result<(OsString, OsString), &'static str> {
 }
 
 impl TargetArgs {
-    /// For people, paths are given from the current folder. For programs they stay absolute.
-    pub fn session(&self, for_people: bool) -> Result<Session, Error> {
+    pub fn options(self) -> Options {
         let Self {
             root,
             macos,
@@ -79,9 +79,8 @@ impl TargetArgs {
             host,
             preload,
             search,
-        } = self.clone();
-        let rest = Options::default();
-        let mut session = Session::new(&Options {
+        } = self;
+        Options {
             root,
             macos,
             glibc,
@@ -92,92 +91,46 @@ impl TargetArgs {
             host,
             preload,
             search,
-            ..rest
-        })?;
-        let here = std::env::current_dir()
-            .ok()
-            .map(Name::from_os)
-            .filter(|here| *here != "/");
-        session.scope.shown_from = here.filter(|_| for_people);
-        Ok(session)
-    }
-
-    /// For `run`, which must not fail a build because a folder to search is absent on this machine.
-    pub fn without_absent_folders(&self) -> Self {
-        Self {
-            search: self
-                .search
-                .iter()
-                .filter(|folder| folder.is_dir())
-                .cloned()
-                .collect(),
-            ..self.clone()
+            ..Options::default()
         }
-    }
-
-    /// Gives a real process the environment and working directory that were simulated.
-    pub fn apply_to(&self, command: &mut std::process::Command) {
-        if self.clean_env {
-            command.env_clear();
-        }
-        command.envs(self.env.iter().cloned());
-        if let Some(cwd) = &self.cwd {
-            command.current_dir(cwd);
-        }
-    }
-
-    /// These options again, as shell words, for a suggested command.
-    pub fn words(&self) -> Vec<String> {
-        let paths = [
-            ("root", self.root.as_slice()),
-            ("cwd", self.cwd.as_slice()),
-            ("host", self.host.as_slice()),
-        ];
-        let paths = paths
-            .into_iter()
-            .chain([("preload", &self.preload[..]), ("search", &self.search[..])]);
-        let paths = paths.flat_map(|(option, paths)| {
-            paths.iter().map(move |path| (option, Name::from_os(path)))
-        });
-        let texts = [
-            ("macos", &self.macos),
-            ("glibc", &self.glibc),
-            ("arch", &self.arch),
-        ];
-        let texts = texts
-            .into_iter()
-            .filter_map(|(option, text)| Some((option, Name::new(text.as_ref()?))));
-        let env = self.env.iter().map(|(key, value)| {
-            (
-                "env",
-                Name::concat(&[&Name::from_os(key), b"=", &Name::from_os(value)]),
-            )
-        });
-        let word = |(option, value): (&str, Name)| {
-            format!(
-                "--{option}{}{}",
-                if value.starts_with(b"-") { '=' } else { ' ' },
-                value.quoted()
-            )
-        };
-        paths
-            .chain(texts)
-            .chain(env)
-            .map(word)
-            .chain(self.clean_env.then(|| "--clean-env".into()))
-            .collect()
     }
 }
 
-pub fn style(session: &Session, verbose: bool) -> Style {
+#[derive(clap::Args)]
+pub struct ConfigArgs {
+    /// A library that users supply, even if it is absent here: a part of its name, or a pattern with * and ?
+    #[arg(long, value_name = "PATTERN")]
+    exclude: Vec<Pattern>,
+    /// The settings to read [default: the nearest dyldoc.toml, from the current folder upwards]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl ConfigArgs {
+    pub fn added_to(self, options: Options) -> Options {
+        Options {
+            exclude: self
+                .exclude
+                .iter()
+                .map(|pattern| pattern.as_str().into())
+                .collect(),
+            config: self.config.or_else(ops::nearest_config),
+            ..options
+        }
+    }
+}
+
+/// For people, paths are given from the current folder. For programs they stay absolute.
+pub fn style(options: &Options, is_for_people: bool, verbose: bool) -> Style {
+    let here = ops::current_folder().filter(|_| is_for_people);
     // Reports show the target's paths, while commands name this machine's.
-    let shown_from = session
-        .scope
-        .shown_from
-        .clone()
-        .filter(|_| session.machine.target.is_this_machine());
+    let is_this_machine = options
+        .root
+        .as_ref()
+        .is_none_or(|root| root.canonicalize().is_ok_and(|root| root == *"/"));
     Style {
-        shown_from,
+        shown_from: here.clone().filter(|_| is_this_machine),
+        shell: Shell { folder: here },
         ..output::style(verbose)
     }
 }

@@ -8,6 +8,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::Error;
 use crate::model::Severity;
+use crate::ops::Problem;
 use crate::report::Style;
 
 /// Colour is for terminals only.
@@ -22,7 +23,7 @@ pub fn style(verbose: bool) -> Style {
     Style {
         color: wants_color(&std::io::stdout()),
         verbose,
-        shown_from: None,
+        ..Style::default()
     }
 }
 
@@ -33,9 +34,7 @@ pub fn print(text: &str) -> Result<(), Error> {
         .write_all(text.as_bytes())
         .and_then(|()| stdout.flush())
     {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(Error(format!("cannot write the output: {error}")))
-        }
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Problem::Output(error).fail(),
         _ => Ok(()),
     }
 }
@@ -52,7 +51,7 @@ fn say(severity: Severity, message: impl Display) {
     };
     eprint(&format!(
         "dyldoc: {}: {message}\n",
-        style.severe(severity, severity.as_str())
+        style.severe(severity, severity)
     ));
 }
 
@@ -64,10 +63,10 @@ pub fn warning(message: impl Display) {
     say(Severity::Warning, message);
 }
 
-/// A count of files on standard error, if that is a terminal. It clears itself when dropped.
-pub fn progress() -> ProgressBar {
+/// Shows a count of files on standard error while `work` runs, if that is a terminal.
+pub fn with_progress<T>(work: impl FnOnce(&(dyn Fn(usize) + Sync)) -> T) -> T {
     if !std::io::stderr().is_terminal() {
-        return ProgressBar::hidden();
+        return work(&|_| {});
     }
     let style =
         ProgressStyle::with_template("{spinner} {human_pos} files").expect("a valid template");
@@ -75,5 +74,5 @@ pub fn progress() -> ProgressBar {
         .with_style(style)
         .with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_millis(100));
-    bar
+    work(&|count| bar.inc(count as u64))
 }

@@ -1,14 +1,12 @@
 //! `dyldoc show`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::options::Format;
 use super::{Error, Status, output};
-use crate::loader::Subject;
-use crate::model::{Name, Unreadable};
-use crate::report::json;
-use crate::report::show::{self, SymbolLists};
-use crate::session::{Options, Session};
+use crate::model::Name;
+use crate::ops;
+use crate::report::{json, show};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,19 +21,18 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status, Error> {
-    let mut session = Session::new(&Options::default())?;
     let mut status = Status::Success;
     let mut files = Vec::new();
     for file in &args.files {
-        match (read(&mut session, file, args.symbols), args.format) {
-            (Ok((subject, symbols)), Format::Json) => {
-                files.push(show::json(&subject.file.path, &subject.binary, &symbols))
+        match (ops::show::show(file, args.symbols), args.format) {
+            (Ok(shown), Format::Json) => {
+                files.push(show::json(&shown.path, &shown.binary, &shown.symbols))
             }
-            (Ok((subject, symbols)), Format::Human) => {
+            (Ok(shown), Format::Human) => {
                 output::print(&show::human(
                     &Name::from_os(file),
-                    &subject.binary,
-                    &symbols,
+                    &shown.binary,
+                    &shown.symbols,
                     &output::style(false),
                 ))?;
             }
@@ -51,33 +48,4 @@ pub fn run(args: Args) -> Result<Status, Error> {
         ))?;
     }
     Ok(status)
-}
-
-fn read(
-    session: &mut Session,
-    file: &Path,
-    with_symbols: bool,
-) -> Result<(Subject, Vec<SymbolLists>), Error> {
-    let subject = session.subject(file)?;
-    let sorted = |mut names: Vec<Name>| {
-        names.sort();
-        names.dedup();
-        names
-    };
-    let lists = subject
-        .binary
-        .images
-        .iter()
-        .filter(|_| with_symbols)
-        .map(|image| {
-            let symbols = session.machine.symbols(&subject.file, image)?;
-            Ok(SymbolLists {
-                imports: sorted(symbols.import_names()),
-                exports: sorted(symbols.export_names()?),
-            })
-        });
-    let lists = lists
-        .collect::<Result<_, Unreadable>>()
-        .map_err(|why| Error::about(file, why))?;
-    Ok((subject, lists))
 }

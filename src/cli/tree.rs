@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use super::options::{self, TargetArgs};
 use super::{Error, Status, output};
 use crate::model::Verdict;
+use crate::ops::{self, Examination};
 use crate::report::json::{self, Document};
-use crate::report::{findings, graph};
-use crate::session::Examination;
+use crate::report::{findings, graph, worded};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -31,17 +31,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status, Error> {
-    let mut session = args.target.session(args.format == Format::Human)?;
-    let subject = session.loadable(&args.file)?;
-    let Examination {
-        subject,
-        graph,
-        mut report,
-    } = session.examine(subject);
-    if args.format == Format::Json {
-        session.advise(&subject, &mut report);
-    }
-    let style = options::style(&session, args.verbose);
+    let options = args.target.options();
+    let Examination { graph, report } =
+        ops::tree(&args.file, &options, args.format == Format::Json)?;
+    let style = options::style(&options, args.format == Format::Human, args.verbose);
+    let worded = worded::Report::new(&report, &style.shell);
     let hint = if report.verdict == Verdict::Loads {
         ""
     } else {
@@ -51,12 +45,12 @@ pub fn run(args: Args) -> Result<Status, Error> {
         Format::Human => [
             &graph::tree(&graph, &style),
             "\n",
-            &findings::verdict(&report, &subject.file.path, &style),
+            &findings::verdict(&worded, &graph.context.subject, &style),
             hint,
         ]
         .concat(),
-        Format::Json => json::render(&Document::new(&report).with_edges(&graph, &graph.edges)),
+        Format::Json => json::render(&Document::new(&worded).with_edges(&graph, &graph.edges)),
         Format::Dot => graph::dot(&graph),
     })?;
-    Ok((&report).into())
+    Ok(Status::from(&report))
 }

@@ -1,16 +1,15 @@
 //! `dyldoc why`.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
-
-use bstr::ByteSlice;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 
 use super::options::{self, Format, TargetArgs};
-use super::{Error, Status, log, output};
-use crate::model::{Edge, Graph, Name};
+use super::{Error, Status, output};
+use crate::model::Name;
+use crate::ops::{self, Examination, Options, Problem};
 use crate::report::json::{self, Document};
-use crate::report::{findings, graph};
-use crate::session::Examination;
+use crate::report::{Style, findings, graph, worded};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,67 +37,58 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status, Error> {
-    let mut session = args.target.session(args.format == Format::Human)?;
-    (session.scope.deep, session.process.check_symbols) = (args.deep, !args.no_symbols);
-
+    let options = Options {
+        deep: args.deep,
+        no_symbols: args.no_symbols,
+        ..args.target.options()
+    };
+    let style = options::style(&options, args.format == Format::Human, args.verbose);
     if let Some(path) = &args.log {
-        return log::run(path, session, &args.target, args.format, args.verbose);
+        return run_on_log(path, &options, args.format, &style);
     }
     let file = args.file.expect("it is required without --log");
-    let subject = session.loadable(&file)?;
-    let Examination {
-        subject,
-        graph,
-        mut report,
-    } = session.examine(subject);
-    super::fix::offer(&mut session, &subject, &file, &args.target, &mut report);
+    let Examination { graph, report } = ops::why(&file, &options)?;
     let edges = args
         .library
-        .as_ref()
-        .map(|library| edges_to(&graph, &Name::from_os(library)))
+        .map(|library| ops::edges_to(&graph, &Name::from_os(library)))
         .transpose()?;
-    let style = options::style(&session, args.verbose);
+    let worded = worded::Report::new(&report, &style.shell);
     output::print(&match (args.format, edges) {
         (Format::Json, Some(edges)) => {
-            json::render(&Document::new(&report).with_edges(&graph, edges))
+            json::render(&Document::new(&worded).with_edges(&graph, edges))
         }
-        (Format::Json, None) => json::render(&Document::new(&report)),
+        (Format::Json, None) => json::render(&Document::new(&worded)),
         (Format::Human, edges) => [
             edges
                 .map(|edges| graph::clients(&graph, &edges, &style))
                 .unwrap_or_default(),
-            findings::render(&report.findings, &style, false),
-            findings::verdict(&report, &subject.file.path, &style),
+            findings::render(&worded.findings, &style, false),
+            findings::verdict(&worded, &graph.context.subject, &style),
         ]
         .concat(),
     })?;
-    Ok((&report).into())
+    Ok(Status::from(&report))
 }
 
-/// The edges to a library given by its name or path, or failing that by any part of its file name.
-fn edges_to<'a>(graph: &'a Graph, library: &Name) -> Result<Vec<&'a Edge>, Error> {
-    let real = library
-        .as_path()
-        .canonicalize()
-        .map_or_else(|_| library.clone(), Name::from_os);
-    let matching = |is_match: &dyn Fn(&Name) -> bool| {
-        let names = |edge: &'a Edge| {
-            std::iter::once(&edge.dependency.name)
-                .chain(edge.resolved.map(|node| &graph.nodes[node].path))
-        };
-        Some(
-            graph
-                .edges
-                .iter()
-                .filter(|edge| names(edge).any(is_match))
-                .collect::<Vec<_>>(),
-        )
-        .filter(|edges| !edges.is_empty())
+fn run_on_log(
+    path: &Path,
+    options: &Options,
+    format: Format,
+    style: &Style,
+) -> Result<Status, Error> {
+    let log = if path == "-" {
+        ops::read_log(std::io::stdin().lock(), "standard input".into())?
+    } else {
+        let name = Name::from_os(path);
+        let file = File::open(path)
+            .map_err(|error| Error::new(Problem::Unread(name.clone(), error.into())))?;
+        ops::read_log(file, name)?
     };
-    let (part, subject) = (library.leaf().case_folded(), graph.context.subject.leaf());
-    matching(&|name| name == library || *name == real || name.leaf() == *library)
-        .or_else(|| matching(&|name| name.leaf().case_folded().contains_str(&part)))
-        .ok_or_else(|| {
-            Error(format!("nothing that {subject} loads needs {library}; `dyldoc tree` lists what it does need"))
-        })
+    let report = ops::why_log(&log, options)?;
+    let worded = worded::Report::new(&report, &style.shell);
+    output::print(&match format {
+        Format::Json => json::render(&Document::new(&worded)),
+        Format::Human => findings::of_log(&worded, style),
+    })?;
+    Ok(Status::from(&report))
 }

@@ -1,226 +1,190 @@
-//! Graphs to findings and causes.
+//! Graphs and logs to findings.
+//!
+//! - `missing` explains a library that was not loaded, and `locate` finds and ranks the files that might be it.
+//! - `checks` has one plain function for each other thing that can be wrong.
+//! - `audit` judges a whole tree, and `logged` an error's text.
 
-mod advice;
 pub mod audit;
-pub mod bazel;
-mod candidates;
-mod causes;
-mod elf;
-mod explain;
-mod failure;
-mod hazards;
-pub mod layout;
-mod ldconfig;
-mod library_name;
+mod checks;
+mod locate;
 pub mod logged;
-mod nearby;
-mod owners;
-mod remedies;
+mod missing;
 mod scope;
-mod signatures;
-pub mod symbols;
 
-use std::fmt::Display;
-
-pub use advice::signing_command;
-pub use explain::explanation;
-pub use failure::{is_relative, tried};
-pub use owners::owner_of;
-pub use remedies::relative_spelling;
 pub use scope::{Pattern, Scope};
 
-use crate::loader::Machine;
+use crate::loader::{self, Loader, Machine};
 use crate::model::*;
+use crate::target::Target;
 
 /// In a search that passed its limit, only this many failures get a cause. Each has thousands of candidates.
 const MAX_EXPLAINED_WHEN_CUT_SHORT: usize = 4;
 
-pub struct Doctor<'a> {
+/// One simulated load, with all that is needed to explain it.
+#[derive(Clone, Copy)]
+pub struct Simulation<'a> {
     pub machine: &'a Machine,
     pub process: &'a Process,
     pub scope: &'a Scope,
+    pub graph: &'a Graph,
+    pub loader: &'static dyn Loader,
 }
 
-impl Doctor<'_> {
-    /// Errors first, and otherwise in load order.
-    pub fn findings(&self, graph: &Graph) -> Vec<Finding> {
-        self.findings_about(graph, &vec![true; graph.nodes.len()])
-    }
-
-    /// Leaves out what concerns only the images that are not `wanted`.
-    fn findings_about(&self, graph: &Graph, wanted: &[bool]) -> Vec<Finding> {
-        let context = &graph.context;
-        if let Some(why) = &context.not_simulated {
-            let message = format!("{} was not simulated: {why}", context.subject.leaf());
-            return vec![
-                Finding::new(Severity::Warning, Code::NotSimulated, message)
-                    .about(&context.subject, None),
-            ];
-        }
-        let supplied = self.scope.supplied_nodes(graph);
-        let is_wanted = |node: NodeId| wanted[node] && !supplied[node];
-        let mut findings = Vec::new();
-        for (index, edge) in graph.edges.iter().enumerate() {
-            if edge.purpose == Purpose::Link
-                && (!edge.client.is_some_and(is_wanted)
-                    || self.scope.excludes(&edge.dependency.name))
-            {
-                continue;
-            }
-            match edge.failed() {
-                true if !graph.is_complete() && findings.len() >= MAX_EXPLAINED_WHEN_CUT_SHORT => {
-                    findings.extend(edge.is_fatal().then(|| failure::outline(graph, edge)));
-                }
-                true => findings.push(self.failure(graph, index)),
-                false => findings.extend(self.edge_hazards(graph, index)),
-            }
-        }
-        // A cause that has already done its harm needs no warning of its own.
-        let blamed: Vec<Code> = findings
-            .iter()
-            .filter(|f| f.is_error())
-            .flat_map(|f| &f.causes)
-            .map(|cause| cause.code)
-            .collect();
-        for (id, node, image) in graph.files().filter(|(id, _, _)| is_wanted(*id)) {
-            let file = node.file.as_ref().expect("it came from disk");
-            findings.extend(
-                self.stale_signature(file, image)
-                    .into_iter()
-                    .chain(self.quarantine(file, image)),
-            );
-            let hazards = hazards::image_hazards(context, &node.path, image);
-            findings.extend(
-                hazards
-                    .into_iter()
-                    .filter(|hazard| !blamed.contains(&hazard.code)),
-            );
-            findings.extend(
-                graph
-                    .damaged
-                    .iter()
-                    .filter(|(damaged, _)| *damaged == id)
-                    .map(|(_, why)| damaged(&node.path, why)),
-            );
-        }
-        findings.extend(elf::findings(self, graph, &supplied));
-        findings.extend(self.missing_symbols(graph, &supplied));
-        findings.extend(hazards::duplicates(graph));
-        if let Some(limit) = context.cut_short_at {
-            // No repair can be proved on a part of the load.
-            findings
-                .iter_mut()
-                .for_each(|finding| finding.remedies.clear());
-            let leaf = context.subject.leaf();
-            let message = format!(
-                "{leaf} was checked only in part: its search passes the limit of {limit} candidates"
-            );
-            let finding = Finding::new(Severity::Error, Code::NotSimulated, message)
-                .about(&context.subject, None);
-            let fixes = vec![Fix::source(
-                "put the libraries in fewer folders, so that it needs fewer rpaths",
-            )];
-            findings.push(Finding {
-                is_unchecked: true,
-                fixes,
-                ..finding
-            });
-        }
-        findings.sort_by_key(|finding| finding.severity);
-        findings
-    }
-
-    pub fn report(&self, graph: &Graph) -> Report {
-        let mut findings = self.findings(graph);
-        let is_failure =
-            |finding: &&mut Finding| finding.is_error() && finding.code == Code::LibraryNotLoaded;
-        let mut failures: Vec<_> = findings.iter_mut().filter(is_failure).collect();
-        if let Some(edge) = graph
-            .fatal_edge
-            .map(|edge| &graph.edges[edge])
-            .filter(|_| failures.len() > 1)
-        {
-            failures[0].notes.push(format!(
-                "dyld's own message names only {}",
-                edge.dependency.name
-            ));
-        }
-        let images = graph
-            .nodes
-            .iter()
-            .map(|node| ImageEntry {
-                path: node.path.clone(),
-                source: node.origin,
-            })
-            .collect();
-        Report {
-            verdict: Verdict::of(&findings),
-            images,
-            findings,
-            assumptions: graph.caveats.clone(),
+impl<'a> Simulation<'a> {
+    pub fn new(
+        machine: &'a Machine,
+        process: &'a Process,
+        scope: &'a Scope,
+        graph: &'a Graph,
+    ) -> Self {
+        Self {
+            machine,
+            process,
+            scope,
+            graph,
+            loader: loader::for_graph(graph),
         }
     }
 
-    /// The file at a path that may be relative, found as the graph's loader would find it.
-    fn file(&self, graph: &Graph, path: &Name) -> Option<FileRef> {
-        self.machine
-            .target
-            .file(&self.process.absolute(path), graph.context.format.into())
+    fn target(&self) -> &'a Target {
+        &self.machine.target
+    }
+
+    /// The file at a path that may be relative, found as the loader would find it.
+    fn file(&self, path: &Name) -> Option<FileRef> {
+        self.target()
+            .file(&self.process.absolute(path), self.loader.letter_case())
     }
 
     fn real_folder(&self, path: &Name) -> Option<Name> {
-        self.machine.target.folder(&self.process.absolute(path))
+        self.target().folder(&self.process.absolute(path))
+    }
+
+    /// The absolute path that one of `owner`'s rpaths or names stands for.
+    fn place_of(&self, owner: NodeId, entry: &Name) -> Option<Name> {
+        self.loader.place_of(self.graph, self.process, owner, entry)
+    }
+
+    fn path(&self, node: NodeId) -> &'a Name {
+        &self.graph.nodes[node].path
+    }
+
+    /// Where a command on this machine finds a path of the target.
+    fn local(&self, path: &Name) -> Option<Name> {
+        self.target().local_path(path).map(Name::from_os)
     }
 
     /// Whether the user named a file, or a folder that holds it.
-    fn is_named(&self, graph: &Graph, path: &Name) -> bool {
-        *path == graph.context.subject || self.scope.holds(path)
+    fn is_named(&self, path: &Name) -> bool {
+        *path == self.graph.context.subject || self.scope.holds(path)
+    }
+
+    /// The slice that the loader would take from a file, if it were led there.
+    fn accepted_slice(
+        &self,
+        need: &Dependency,
+        file: &FileRef,
+    ) -> Result<std::sync::Arc<Image>, Outcome> {
+        let binary = self.machine.binary(file).map_err(Outcome::Unreadable)?;
+        self.loader.accepts(self.graph, need, &binary)
     }
 }
 
-pub fn damaged(path: &Name, why: &Unreadable) -> Finding {
-    let code = if matches!(why, Unreadable::Io(_)) {
-        Code::UnreadableFile
-    } else {
-        Code::MalformedImage
-    };
-    let finding =
-        Finding::new(Severity::Error, code, format!("{} {why}", path.leaf())).about(path, None);
-    Finding {
-        is_unchecked: code == Code::UnreadableFile,
-        ..finding
+pub fn report(sim: Simulation) -> Report {
+    let graph = sim.graph;
+    let mut findings = findings(sim);
+    let mut failures = findings
+        .iter_mut()
+        .filter(|finding| finding.is_error() && finding.code() == Code::LibraryNotLoaded);
+    if let (Some(first), Some(_), Some(edge)) = (failures.next(), failures.next(), graph.fatal_edge)
+    {
+        first.notes.push(Note::LoaderNamesOnly(
+            graph.edges[edge].dependency.name.clone(),
+        ));
     }
-}
-
-/// How an image came to be loaded: `app -> libqt.dylib -> libz.dylib`.
-pub fn route(graph: &Graph, node: NodeId) -> String {
-    let mut names: Vec<String> = graph
-        .route_to(node)
-        .into_iter()
-        .map(|id| graph.nodes[id].path.leaf().to_string())
+    let images = graph
+        .nodes
+        .iter()
+        .map(|node| ImageEntry {
+            path: node.path.clone(),
+            source: node.origin,
+        })
         .collect();
-    if names.len() > 8 {
-        names.splice(3..names.len() - 3, ["...".into()]);
-    }
-    names.join(" -> ")
-}
-
-pub fn plural(count: usize, noun: &str) -> String {
-    match (count, noun.strip_suffix('y')) {
-        (1, _) => format!("1 {noun}"),
-        (_, Some(stem)) => format!("{count} {stem}ies"),
-        (_, None) => format!("{count} {noun}s"),
+    Report {
+        images,
+        assumptions: graph.caveats.clone(),
+        ..Report::of(findings)
     }
 }
 
-/// `a, b and c`; a long list is cut short.
-pub fn list<T: Display>(items: &[T]) -> String {
-    let mut words: Vec<String> = items.iter().take(5).map(T::to_string).collect();
-    if items.len() > 5 {
-        words[4] = format!("{} more", items.len() - 4);
+/// Errors first, and otherwise in load order.
+pub fn findings(sim: Simulation) -> Vec<Finding> {
+    findings_about(sim, &vec![true; sim.graph.nodes.len()])
+}
+
+/// Where a library is that `client` would need, if it asked for it.
+pub fn locate(sim: Simulation, client: NodeId, name: &Name) -> Option<Name> {
+    locate::usable_library(sim, client, name)
+}
+
+/// Leaves out what concerns only the images that are not `wanted`.
+fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
+    let context = &sim.graph.context;
+    if let Some(system) = context.not_simulated {
+        return vec![Finding::warning(
+            Issue::NotSimulated(system),
+            &context.subject,
+        )];
     }
-    match words.split_last() {
-        Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
-        _ => words.concat(),
+    let supplied = sim.scope.supplied_nodes(sim.graph);
+    let judged: Vec<bool> = wanted
+        .iter()
+        .zip(&supplied)
+        .map(|(wanted, supplied)| *wanted && !supplied)
+        .collect();
+    let mut findings = edge_findings(sim, &judged);
+
+    // A cause that has already done its harm needs no warning of its own.
+    let errors = findings.iter().filter(|finding| finding.is_error());
+    let blamed: Vec<Code> = errors
+        .flat_map(|finding| &finding.causes)
+        .map(Cause::code)
+        .collect();
+    for (id, _, _) in sim.graph.files().filter(|(id, _, _)| judged[*id]) {
+        findings.extend(checks::of_image(sim, id, &blamed));
     }
+    findings.extend(checks::of_process(sim, &supplied));
+
+    if let Some(limit) = context.cut_short_at {
+        // No repair can be proved on a part of the load.
+        findings
+            .iter_mut()
+            .for_each(|finding| finding.remedies.clear());
+        let finding = Finding::error(Issue::SearchCutShort { limit }, &context.subject);
+        findings.push(Finding {
+            is_unchecked: true,
+            ..finding.advising(Advice::Build(BuildChange::FewerFolders))
+        });
+    }
+    findings.sort_by_key(|finding| finding.severity);
+    findings
+}
+
+fn edge_findings(sim: Simulation, judged: &[bool]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (index, edge) in sim.graph.edges.iter().enumerate() {
+        let is_wanted = edge.client.is_some_and(|client| judged[client])
+            && !sim.scope.excludes(&edge.dependency.name);
+        if edge.purpose == Purpose::Link && !is_wanted {
+            continue;
+        }
+        if !edge.failed() {
+            findings.extend(checks::of_link(sim, index));
+        } else if sim.graph.is_complete() || findings.len() < MAX_EXPLAINED_WHEN_CUT_SHORT {
+            findings.push(missing::finding(sim, index));
+        } else if edge.is_fatal() {
+            findings.push(missing::outline(sim.graph, edge));
+        }
+    }
+    findings
 }

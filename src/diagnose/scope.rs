@@ -4,15 +4,14 @@ use std::str::FromStr;
 
 use bstr::ByteSlice;
 
-use super::nearby::Indexes;
+use super::locate::Indexes;
 use crate::model::{Graph, Name, Purpose};
-use crate::target::Target;
 
 #[derive(Default)]
 pub struct Scope {
     /// Folders to search, at any depth, for a missing library.
     pub search: Vec<Name>,
-    /// Those hold a Bazel action's declared inputs, which outrank what merely lies near the client.
+    /// The process is a Bazel action, which may use only the repositories that its sandbox has.
     pub in_bazel_action: bool,
     /// The real folders being audited or repaired.
     pub trees: Vec<Name>,
@@ -20,8 +19,6 @@ pub struct Scope {
     pub exclude: Vec<Pattern>,
     /// Check the hash of every signed page.
     pub deep: bool,
-    /// Suggested commands name files relative to this folder of this machine, where they can.
-    pub shown_from: Option<Name>,
     pub(super) indexes: Indexes,
 }
 
@@ -32,22 +29,6 @@ impl Scope {
             exclude,
             ..Self::default()
         }
-    }
-
-    /// A path of the target as a shell on this machine must be given it. `None` for a member of an archive.
-    pub fn shell_word(&self, target: &Target, path: &Name) -> Option<String> {
-        let path = Name::from_os(target.local_path(path)?);
-        let inside = self
-            .shown_from
-            .as_ref()
-            .and_then(|folder| path.after(folder))
-            .filter(|rest| rest.len() > 1);
-        // A relative path must not be taken for an option.
-        Some(
-            inside
-                .filter(|rest| rest[1] != b'-')
-                .map_or_else(|| path.quoted(), |rest| Name::new(&rest[1..]).quoted()),
-        )
     }
 
     pub fn holds(&self, path: &Name) -> bool {
@@ -82,6 +63,11 @@ impl Scope {
 pub struct Pattern(glob::Pattern);
 
 impl Pattern {
+    #[cfg(feature = "cli")]
+    pub fn as_str(&self) -> &str {
+        self.0.as_str()
+    }
+
     fn matches(&self, name: &Name) -> bool {
         name.contains_str(self.0.as_str())
             || self.0.matches(&name.to_text())

@@ -4,26 +4,8 @@ use std::io::Read;
 
 use bstr::ByteSlice;
 
-use crate::model::Name;
+use crate::model::{ArchiveKind, Name};
 use crate::target::{Reader, Source, is_zip};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ArchiveKind {
-    Zip,
-    Tar,
-    Gzip,
-    Xz,
-    Bzip2,
-    Zstd,
-    Deb,
-    Rpm,
-    SevenZip,
-    Rar,
-    Cpio,
-    Squashfs,
-    InstallerPackage,
-    DiskImage,
-}
 
 const BY_MAGIC: &[(&[u8], ArchiveKind)] = &[
     (b"\x1f\x8b\x08", ArchiveKind::Gzip),
@@ -37,28 +19,6 @@ const BY_MAGIC: &[(&[u8], ArchiveKind)] = &[
     (b"hsqs", ArchiveKind::Squashfs),
     (b"xar!", ArchiveKind::InstallerPackage),
 ];
-
-impl ArchiveKind {
-    /// With its article.
-    pub fn noun(self) -> &'static str {
-        match self {
-            Self::Zip => "a zip archive",
-            Self::Tar => "a tar archive",
-            Self::Gzip => "a gzip archive",
-            Self::Xz => "an xz archive",
-            Self::Bzip2 => "a bzip2 archive",
-            Self::Zstd => "a zstd archive",
-            Self::Deb => "a Debian package",
-            Self::Rpm => "an RPM package",
-            Self::SevenZip => "a 7z archive",
-            Self::Rar => "a RAR archive",
-            Self::Cpio => "a cpio archive",
-            Self::Squashfs => "a SquashFS image",
-            Self::InstallerPackage => "an installer package",
-            Self::DiskImage => "a disk image",
-        }
-    }
-}
 
 /// The kind of archive that a file's first bytes announce. A disk image has its mark at the end, so its name counts.
 pub fn identify(leaf: &[u8], start: &[u8]) -> Option<ArchiveKind> {

@@ -9,10 +9,9 @@ mod lookalike;
 pub mod macho;
 pub mod property_list;
 
-pub use editing::{EditError, Edited, edit};
-pub use lookalike::STATIC_ARCHIVE;
+pub use editing::{Edited, edit};
 
-use crate::model::{Binary, Format, Image, Name, Unreadable};
+use crate::model::{Binary, EditError, Format, Image, Name, Unreadable};
 use crate::target::Source;
 
 /// The format that a file's first bytes announce.
@@ -47,6 +46,7 @@ impl Symbols {
         }
     }
 
+    #[cfg(feature = "cli")]
     pub fn import_names(&self) -> Vec<Name> {
         match self {
             Self::MachO(symbols) => symbols
@@ -61,6 +61,7 @@ impl Symbols {
         }
     }
 
+    #[cfg(feature = "cli")]
     pub fn export_names(&self) -> Result<Vec<Name>, Unreadable> {
         match self {
             Self::MachO(symbols) => symbols.exports(),

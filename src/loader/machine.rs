@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Subject, dyld, ldso};
+use super::elf::glibc;
+use super::{Subject, dyld};
 use crate::format::{self, Symbols};
-use crate::model::{Binary, FileId, FileRef, Image, Name, Unreadable};
+use crate::model::{Binary, FileId, FileRef, FileType, Image, Name, Unreadable};
 use crate::target::{Case, Memo, Source, Target};
 
 pub struct Machine {
@@ -14,7 +15,7 @@ pub struct Machine {
     /// By file and slice offset.
     symbols: Memo<(FileId, u64), Result<Arc<Symbols>, Unreadable>>,
     pub(super) dyld: dyld::Shared,
-    pub(super) ldso: ldso::Shared,
+    pub(super) glibc: glibc::Shared,
 }
 
 impl Machine {
@@ -24,7 +25,7 @@ impl Machine {
             binaries: Memo::default(),
             symbols: Memo::default(),
             dyld: Default::default(),
-            ldso: Default::default(),
+            glibc: Default::default(),
         }
     }
 
@@ -59,6 +60,17 @@ impl Machine {
         Ok(binary)
     }
 
+    /// Whether an image, loaded or not, has a symbol of this name.
+    pub fn exports(&self, file: &FileRef, image: &Image, symbol: &Name) -> bool {
+        self.symbols(file, image)
+            .is_ok_and(|symbols| symbols.exports(symbol))
+    }
+
+    /// Whether a program runs with rights that its user lacks, which a copy of it would not have.
+    pub fn is_privileged(&self, program: &FileRef) -> bool {
+        program.mode & 0o6000 != 0 || self.target.has_capabilities(&program.path)
+    }
+
     /// The binary at an absolute path.
     pub fn subject(&self, path: &Name) -> Result<Subject, Unreadable> {
         let found = self
@@ -66,13 +78,13 @@ impl Machine {
             .lookup(path, Case::Ignore)
             .map_err(|error| Unreadable::Io(error.to_string()))?;
         let what = if found.entry == crate::target::Entry::Folder {
-            "a folder"
+            FileType::Folder
         } else {
-            "a FIFO, socket or device"
+            FileType::Special
         };
         let file = found.file().ok_or(Unreadable::Other(what))?;
         let binary = self.binary(&file)?;
-        if found.miscased && Case::from(binary.format()) == Case::Exact {
+        if found.miscased && super::for_image(&binary.images[0]).letter_case() == Case::Exact {
             return Err(Unreadable::Miscased(file.path));
         }
         Ok(Subject {

@@ -1,6 +1,6 @@
 //! Changes to files, as data.
 
-use super::Name;
+use super::{Arch, Name, Unreadable};
 
 /// One change to a binary, made in every slice. A slice that it does not concern is left as it is: adding an rpath
 /// that is there, or changing a name that is not, does nothing.
@@ -36,6 +36,29 @@ pub enum Edit {
     AddDependency(Name),
     /// ELF: makes every `PT_LOAD` acceptable to every glibc.
     AlignSegments,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum EditError {
+    NoRoom {
+        arch: Arch,
+        shortfall: u64,
+    },
+    /// With the editor's account of what the file's layout does not allow.
+    Refused(String),
+    Unreadable(Unreadable),
+}
+
+impl From<Unreadable> for EditError {
+    fn from(why: Unreadable) -> Self {
+        Self::Unreadable(why)
+    }
+}
+
+impl From<std::io::Error> for EditError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Unreadable(error.into())
+    }
 }
 
 /// Paths are real paths on the target.
@@ -81,19 +104,39 @@ impl Remedy {
             rivals: Vec::new(),
         }
     }
+
+    /// The library and its rivals.
+    pub fn tied_libraries(&self) -> Vec<Name> {
+        self.library.iter().chain(&self.rivals).cloned().collect()
+    }
 }
 
 /// What a plan does to one path, for the user to read.
-#[derive(Clone, Debug, Default, serde::Serialize, schemars::JsonSchema)]
+#[derive(Clone, Debug, Default)]
 pub struct FileChange {
     pub path: Name,
     /// The file that it is a copy of.
     pub copy_of: Option<Name>,
     /// What it points to, if it is a symbolic link.
     pub link_to: Option<Name>,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub removed: Vec<Line>,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub added: Vec<Line>,
-    pub notes: Vec<String>,
+    pub notes: Vec<ChangeNote>,
+}
+
+/// What a diff of names does not show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChangeNote {
+    CommandsTrimmed,
+    OptionalCommandsDropped,
+    HeaderRehashed,
+    Resigned,
+    SegmentsAligned,
+    CertificateReplaced,
+    /// The user did not name this file, but the fault lies in it.
+    NotNamed,
 }
 
 /// A load command or dynamic entry: `LC_RPATH` and its path, say.

@@ -6,6 +6,7 @@ use super::{Attempt, Name, NodeId, Outcome, Version};
 
 #[derive(Debug, Default)]
 pub struct Elf {
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub is_64: bool,
     pub big_endian: bool,
     pub os_abi: u8,
@@ -78,77 +79,6 @@ impl Elf {
             .filter(|version| !version.base)
             .map(|version| &version.name)
     }
-
-    /// Labelled lines for what [`super::Image`] does not hold.
-    pub fn facts(&self) -> Vec<(&'static str, String)> {
-        let list = |names: Vec<&Name>| {
-            names
-                .iter()
-                .map(ToString::to_string)
-                .collect::<Vec<_>>()
-                .join(" ")
-        };
-        let (bits, order) = (
-            if self.is_64 { 64 } else { 32 },
-            if self.big_endian { "big" } else { "little" },
-        );
-        let mut facts = vec![("class", format!("{bits}-bit, {order}-endian"))];
-        facts.extend(
-            self.interpreter
-                .iter()
-                .map(|path| ("interpreter", path.to_string())),
-        );
-        facts.extend(
-            self.ignored_rpath
-                .iter()
-                .map(|rpath| ("DT_RPATH", format!("{rpath} (ignored: has DT_RUNPATH)"))),
-        );
-        let Flags {
-            pie,
-            bind_now,
-            no_default_folders,
-            no_dlopen,
-        } = self.flags;
-        let flags = [
-            (pie, "PIE"),
-            (bind_now, "NOW"),
-            (no_default_folders, "NODEFLIB"),
-            (no_dlopen, "NOOPEN"),
-        ];
-        let flags: Vec<_> = flags
-            .into_iter()
-            .filter_map(|(set, label)| set.then_some(label))
-            .collect();
-        if !flags.is_empty() {
-            facts.push(("flags", flags.join(" ")));
-        }
-        for need in &self.version_needs {
-            let mut names: Vec<_> = need.versions.iter().map(|version| &version.name).collect();
-            names.sort_by_cached_key(|name| split_version(name));
-            facts.push(("versions", format!("{}: {}", need.file, list(names))));
-        }
-        if self.defined_versions().next().is_some() {
-            facts.push(("defines", list(self.defined_versions().collect())));
-        }
-        for segment @ Segment {
-            offset,
-            address,
-            align,
-            ..
-        } in &self.segments
-        {
-            let remark = if Misalignment::of(segment).is_some() {
-                " (misaligned)"
-            } else {
-                ""
-            };
-            facts.push((
-                "PT_LOAD",
-                format!("offset {offset:#x}, address {address:#x}, align {align:#x}{remark}"),
-            ));
-        }
-        facts
-    }
 }
 
 /// A version's family and numbers, which sort as releases do: `GLIBC_2.2.5` is `("GLIBC_", [2, 2, 5])`.
@@ -184,17 +114,18 @@ pub struct Setting {
     pub failures: BTreeMap<usize, String>,
 }
 
+/// Something that the loader objects to in an image that it has found.
 #[derive(Clone, Debug)]
-pub struct Fault {
+pub struct Objection {
     pub image: NodeId,
-    pub kind: FaultKind,
+    pub kind: ObjectionKind,
     /// The target's loader refuses the image. Otherwise only another loader, or another order of loading, would.
     pub fatal: bool,
     pub loader_message: Option<String>,
 }
 
 #[derive(Clone, Debug)]
-pub enum FaultKind {
+pub enum ObjectionKind {
     /// A version need names a file that no `DT_NEEDED` entry loads under that name.
     OrphanedNeed {
         need: VersionNeed,
@@ -203,17 +134,13 @@ pub enum FaultKind {
         /// What the loader would try if the entry were there.
         search: Vec<Attempt>,
     },
-    MissingVersions {
-        /// The library as the version need names it.
-        file: Name,
-        library: Name,
-        missing: Vec<Name>,
-        /// Empty when the library has no versions at all.
-        present: Vec<Name>,
-        /// The release that was asked for, if that decided and not the library on the target.
-        by_release: Option<Version>,
+    MissingVersions(MissingVersions),
+    Misaligned {
+        /// Worst first.
+        segments: Vec<(Segment, Misalignment)>,
+        /// The last release of the loader that holds a segment to its `p_align`.
+        last_strict_release: Version,
     },
-    Misaligned(Vec<(Segment, Misalignment)>),
     /// The kernel cannot use the program's `PT_INTERP`.
     Interpreter {
         attempt: Attempt,
@@ -222,7 +149,19 @@ pub enum FaultKind {
     },
 }
 
-impl FaultKind {
+#[derive(Clone, Debug)]
+pub struct MissingVersions {
+    /// The library as the version need names it.
+    pub file: Name,
+    pub library: Name,
+    pub missing: Vec<Name>,
+    /// Empty when the library has no versions at all.
+    pub present: Vec<Name>,
+    /// The release that was asked for, if that decided and not the library on the target.
+    pub by_release: Option<Version>,
+}
+
+impl ObjectionKind {
     pub fn interpreter(path: &Name, outcome: Outcome, standard: Option<Name>) -> Self {
         Self::Interpreter {
             attempt: Attempt::new(path.clone(), super::Rule::AsWritten, outcome),

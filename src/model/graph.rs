@@ -1,11 +1,13 @@
 //! The record of one simulated load: every image, every candidate, and why each won or lost.
 
-use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::macho::Platform;
-use super::{Arch, Dependency, FileRef, Format, Image, Kind, Name, Unreadable, Version, elf};
+use super::{
+    Arch, Dependency, FileRef, ForeignSystem, Format, Image, Kind, Name, Unreadable, Version, elf,
+};
+use super::{Assumption, NamedRule, Restriction, Runtime, Tried};
 
 /// An index into [`Graph::nodes`].
 pub type NodeId = usize;
@@ -22,17 +24,18 @@ pub struct Graph {
     pub unbound: Vec<Unbound>,
     /// Images whose symbols cannot be read.
     pub damaged: Vec<(NodeId, Unreadable)>,
-    pub elf_faults: Vec<elf::Fault>,
+    pub objections: Vec<elf::Objection>,
     pub elf_setting: elf::Setting,
     /// The process may not use `@executable_path`, nor `@loader_path` in its executable's rpaths.
     pub at_paths_forbidden: bool,
     /// What got in the simulation's way without stopping it.
-    pub caveats: Vec<String>,
+    pub caveats: Vec<Assumption>,
 }
 
 /// What the loader took the process to be.
 #[derive(Clone, Debug)]
 pub struct Context {
+    pub runtime: Runtime,
     pub format: Format,
     pub arch: Arch,
     /// Of macOS or of glibc.
@@ -43,10 +46,10 @@ pub struct Context {
     pub subject: Name,
     /// The main executable; `None` for a library whose host is unknown.
     pub executable: Option<NodeId>,
-    /// Why the loader's variables are ignored, if they are. Reads on from the executable's name: "is setuid".
-    pub variables_ignored: Option<&'static str>,
-    /// Why this load could not be simulated, if it could not: a musl program, say.
-    pub not_simulated: Option<String>,
+    /// Why the loader's variables are ignored, if they are.
+    pub restriction: Option<Restriction>,
+    /// What the subject is built for, if no loader of that is simulated.
+    pub not_simulated: Option<ForeignSystem>,
     /// The limit on candidates, if the search was given up at it. The graph then holds what was resolved until then.
     pub cut_short_at: Option<usize>,
 }
@@ -225,47 +228,6 @@ impl Outcome {
     }
 }
 
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Loaded => f.write_str("loaded"),
-            Self::AlreadyLoaded => f.write_str("already loaded"),
-            Self::InCache => f.write_str("in the shared cache"),
-            Self::Assumed => f.write_str("assumed present"),
-            Self::Absent => f.write_str("no such file"),
-            Self::BrokenLink { loops: true, .. } => f.write_str("symlink loop"),
-            Self::BrokenLink { target, .. } => write!(f, "broken symlink to {target}"),
-            Self::NotAFile => f.write_str("not a file"),
-            Self::Errno(errno) => write!(f, "{}", std::io::Error::from_raw_os_error(*errno)),
-            Self::Unreadable(why) => write!(f, "it {why}"),
-            Self::WrongArch { have, .. } => {
-                write!(
-                    f,
-                    "wrong architecture ({})",
-                    have.iter()
-                        .map(Arch::to_string)
-                        .collect::<Vec<_>>()
-                        .join(", ")
-                )
-            }
-            Self::WrongPlatform(platform) => write!(f, "wrong platform ({platform})"),
-            Self::WrongKind(kind) => write!(f, "{kind}, not a library"),
-            Self::IncompatibleVersion(version) => {
-                write!(f, "incompatible version ({})", version.in_full())
-            }
-            Self::Malformed(reason) => f.write_str(reason),
-            Self::DuplicateRpath(rpath) => write!(f, "duplicate LC_RPATH '{rpath}'"),
-            Self::Unsigned => f.write_str("no valid code signature"),
-            Self::ForeignTeam(_) => f.write_str("refused by library validation"),
-            Self::RelativeRefused => f.write_str("relative path not allowed in hardened program"),
-            Self::Protected => f.write_str("cannot override a protected system dylib"),
-            Self::Outside(_) => f.write_str("not on a clean machine"),
-            Self::HostUnknown => f.write_str("not tried: the executable is unknown"),
-            Self::Forbidden => f.write_str("not tried: forbidden by security policy"),
-        }
-    }
-}
-
 /// An import that no inspected image supplies.
 #[derive(Clone, Debug)]
 pub struct Unbound {
@@ -298,7 +260,7 @@ impl Graph {
             fatal_edge: None,
             unbound: Vec::new(),
             damaged: Vec::new(),
-            elf_faults: Vec::new(),
+            objections: Vec::new(),
             elf_setting: elf::Setting::default(),
             at_paths_forbidden: false,
             caveats: Vec::new(),
@@ -337,24 +299,40 @@ impl Graph {
         route
     }
 
-    pub fn describe(&self, rule: &Rule) -> String {
+    /// [`Self::route_to`], as paths.
+    pub fn route_paths(&self, node: NodeId) -> Vec<Name> {
+        self.route_to(node)
+            .into_iter()
+            .map(|id| self.nodes[id].path.clone())
+            .collect()
+    }
+
+    pub fn name_rule(&self, rule: &Rule) -> NamedRule {
         match rule {
-            Rule::AsWritten => "as written".into(),
-            Rule::OnDisk => "as written, on disk".into(),
-            Rule::LoadedName => "name of a loaded image".into(),
-            Rule::Variable(name) => (*name).into(),
             Rule::Rpath { owner, entry } => {
                 let owner = &self.nodes[*owner];
-                format!("{} {entry} of {}", owner.rpath_label(), owner.path.leaf())
+                NamedRule::Rpath {
+                    tag: owner.rpath_tag(),
+                    entry: entry.clone(),
+                    owner: owner.path.clone(),
+                }
             }
-            Rule::LoaderPath => self.context.format.origin_token().into(),
-            Rule::ExecutablePath => "@executable_path".into(),
-            Rule::Cryptex => "cryptex".into(),
-            Rule::IosSupport => "iOSSupport".into(),
-            Rule::DefaultFallback => "default fallback".into(),
-            Rule::LdCache => "ld.so.cache".into(),
-            Rule::DefaultFolder => "default folder".into(),
+            other => NamedRule::Other(other.clone(), self.context.runtime),
         }
+    }
+
+    /// A search, in a form that can be explained without the graph.
+    pub fn tried(&self, attempts: &[Attempt]) -> Vec<Tried> {
+        let tried = attempts.iter().map(|attempt| Tried::Simulated {
+            path: attempt.path.clone(),
+            rule: self.name_rule(&attempt.rule),
+            outcome: attempt.outcome.clone(),
+        });
+        tried.collect()
+    }
+
+    pub fn executable(&self) -> Option<&Node> {
+        self.context.executable.map(|id| &self.nodes[id])
     }
 }
 
@@ -363,7 +341,7 @@ impl Node {
         self.image.as_ref().map_or(&[], |image| &image.rpaths)
     }
 
-    pub fn rpath_label(&self) -> &'static str {
-        self.image.as_deref().map_or("LC_RPATH", Image::rpath_label)
+    pub fn rpath_tag(&self) -> &'static str {
+        self.image.as_deref().map_or("LC_RPATH", Image::rpath_tag)
     }
 }

@@ -1,11 +1,10 @@
 //! What a binary says about itself, in terms that serve both Mach-O and ELF.
 
-use std::fmt;
 use std::sync::Arc;
 
 use super::elf::Elf;
 use super::macho::MachO;
-use super::{Arch, Name, Version};
+use super::{Arch, Name, OtherKind, Version};
 
 /// The identity of a file's content. Hard links share one; an edit, planned or made, gives a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,18 +32,11 @@ pub enum Format {
 }
 
 impl Format {
-    /// How a path names the folder of the image that holds it.
-    pub fn origin_token(self) -> &'static str {
+    /// The load command or dynamic tag that names a dependency.
+    pub fn dependency_tag(self) -> &'static str {
         match self {
-            Self::MachO => "@loader_path",
-            Self::Elf => "$ORIGIN",
-        }
-    }
-
-    pub fn loader_name(self) -> &'static str {
-        match self {
-            Self::MachO => "dyld",
-            Self::Elf => "ld.so",
+            Self::MachO => "LC_LOAD_DYLIB",
+            Self::Elf => "DT_NEEDED",
         }
     }
 }
@@ -86,19 +78,7 @@ pub enum Kind {
     Library,
     /// A Mach-O bundle: `dlopen` takes it, but nothing links against it.
     Plugin,
-    /// Nothing that a loader loads; the text says what, with its article: "an object file".
-    Other(&'static str),
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Executable => "an executable",
-            Self::Library => "a library",
-            Self::Plugin => "a bundle",
-            Self::Other(what) => what,
-        })
-    }
+    Other(OtherKind),
 }
 
 #[derive(Debug)]
@@ -131,13 +111,17 @@ impl Image {
         }
     }
 
-    /// What this image's format calls its rpaths.
-    pub fn rpath_label(&self) -> &'static str {
+    /// The load command or dynamic tag that holds its rpaths.
+    pub fn rpath_tag(&self) -> &'static str {
         match &self.detail {
             Detail::MachO(_) => "LC_RPATH",
             Detail::Elf(elf) if elf.has_runpath => "DT_RUNPATH",
             Detail::Elf(_) => "DT_RPATH",
         }
+    }
+
+    pub fn signature(&self) -> Option<&super::macho::Signature> {
+        self.macho()?.signature.as_ref()
     }
 
     pub fn macho(&self) -> Option<&MachO> {
@@ -187,6 +171,7 @@ impl Linkage {
         self.weak && !self.reexport
     }
 
+    #[cfg(feature = "cli")]
     pub fn labels(self) -> Vec<&'static str> {
         [
             (self.weak, "weak"),
@@ -197,35 +182,5 @@ impl Linkage {
         .into_iter()
         .filter_map(|(set, label)| set.then_some(label))
         .collect()
-    }
-}
-
-/// Why a file yields no image. Each reads on from the file's name: "libx.dylib is empty".
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unreadable {
-    #[error("is empty")]
-    Empty,
-    /// Some other kind of file, with its article: "a Git LFS pointer".
-    #[error("is {0}")]
-    Other(&'static str),
-    /// An archive that is not opened here, with its article.
-    #[error("is {0}; unpack it first")]
-    Archive(&'static str),
-    /// On Linux two spellings are two files.
-    #[error("does not exist; {0} differs from it in letter case")]
-    Miscased(Name),
-    #[error("is cut short: {0}")]
-    Truncated(String),
-    #[error("is damaged: {0}")]
-    Damaged(String),
-    #[error("is past a limit: {0}")]
-    TooLarge(String),
-    #[error("cannot be read: {0}")]
-    Io(String),
-}
-
-impl From<std::io::Error> for Unreadable {
-    fn from(error: std::io::Error) -> Self {
-        Self::Io(error.to_string())
     }
 }

@@ -4,26 +4,27 @@ mod arch;
 mod code;
 mod edit;
 pub mod elf;
+mod file_type;
 mod finding;
 mod graph;
 mod image;
+pub mod log;
 pub mod macho;
 mod name;
 mod process;
+mod runtime;
 mod version;
 
 pub use arch::Arch;
 pub use code::Code;
-pub use edit::{Change, Edit, FileChange, Line, Remedy};
-pub use finding::{
-    Cause, Evidence, Finding, FindingKey, Fix, Found, ImageEntry, Report, Severity, Tried, Verdict,
-};
+pub use edit::{Change, ChangeNote, Edit, EditError, FileChange, Line, Remedy};
+pub use file_type::{ArchiveKind, FileType, OtherKind, Unreadable};
+pub use finding::*;
 pub use graph::{
     Attempt, Context, Doubt, Edge, Graph, Node, NodeId, Origin, Outcome, Purpose, Rule, Unbound,
 };
-pub use image::{
-    Binary, Dependency, Detail, FileId, FileRef, Format, Image, Kind, Linkage, Unreadable,
-};
+pub use image::{Binary, Dependency, Detail, FileId, FileRef, Format, Image, Kind, Linkage};
 pub use name::Name;
 pub use process::Process;
+pub use runtime::{ForeignSystem, Restriction, Runtime};
 pub use version::Version;

@@ -68,6 +68,27 @@ impl Name {
         .skip(1)
     }
 
+    /// This absolute path, and then its [`Self::ancestors`].
+    pub fn and_ancestors(&self) -> impl Iterator<Item = Name> + use<> {
+        std::iter::once(self.clone()).chain(self.ancestors())
+    }
+
+    /// What precedes `tail`, without the slash between them.
+    pub fn before(&self, tail: &[u8]) -> Option<Name> {
+        let folder = self.strip_suffix(tail)?.strip_suffix(b"/")?;
+        Some(if folder.is_empty() {
+            "/".into()
+        } else {
+            Name::new(folder)
+        })
+    }
+
+    /// The first name that comes a second time.
+    pub fn first_repeat<'a>(names: impl IntoIterator<Item = &'a Name>) -> Option<&'a Name> {
+        let mut seen = foldhash::HashSet::default();
+        names.into_iter().find(|name| !seen.insert(*name))
+    }
+
     pub fn join(&self, tail: impl AsRef<[u8]>) -> Name {
         let tail = tail.as_ref();
         let slash: &[u8] = if self.ends_with(b"/") || tail.is_empty() {
@@ -99,6 +120,12 @@ impl Name {
     pub fn moved(&self, from: &Name, to: &Name) -> Name {
         self.after(from)
             .map_or_else(|| self.clone(), |rest| Name::concat(&[to, rest]))
+    }
+
+    /// The relative path from `folder`, if this lies inside it.
+    pub fn inside(&self, folder: &Name) -> Option<Name> {
+        let rest = self.after(folder)?.strip_prefix(b"/")?;
+        (!rest.is_empty()).then(|| Name::new(rest))
     }
 
     /// The way from `folder` to this path, both absolute and free of links. Empty when they are equal.

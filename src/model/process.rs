@@ -22,6 +22,8 @@ pub struct Process {
     pub check_symbols: bool,
     /// When set, the target is a clean machine: only these files and folders and the system's exist.
     pub confined_to: Option<Arc<HashSet<Name>>>,
+    /// Besides the C library, what a Linux target is taken to have when its libraries cannot be inspected.
+    pub usual_libraries: &'static [&'static str],
 }
 
 impl Default for Process {
@@ -36,6 +38,7 @@ impl Default for Process {
             preload: Vec::new(),
             check_symbols: true,
             confined_to: None,
+            usual_libraries: &[],
         }
     }
 }
@@ -48,6 +51,23 @@ impl Process {
             .rev()
             .find(|(key, _)| *key == name)
             .map(|(_, value)| value)
+    }
+
+    /// The same process on a machine that has only the system and `kept`.
+    pub fn on_clean_machine(&self, kept: Arc<HashSet<Name>>) -> Self {
+        Self {
+            env: Vec::new(),
+            cwd: "/".into(),
+            confined_to: Some(kept),
+            ..self.clone()
+        }
+    }
+
+    pub fn without_symbols(&self) -> Self {
+        Self {
+            check_symbols: false,
+            ..self.clone()
+        }
     }
 
     pub fn absolute(&self, path: &Name) -> Name {

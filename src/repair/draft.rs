@@ -1,21 +1,23 @@
-//! A plan in the making. It lives in the target's overlay, where loads see it, and any part can be taken back.
+//! A plan in the making. It lives in the target's overlay, where loads see it, and nothing else writes that overlay.
 
 use std::collections::BTreeMap;
 
-use super::{Approval, Journal, WriteError};
-use crate::format::{self, EditError};
+use super::{Plan, Watch, guard};
+use crate::format;
 use crate::loader::Machine;
-use crate::model::{Change, Edit, FileRef, Name, Unreadable};
-use crate::target::{Case, FolderOrigin, Piece, Planned, Rewrite};
-use crate::write::{self as transaction, Receipt};
+use crate::model::{Change, Edit, EditError, FileRef, FileType, Name, Obstacle, Unreadable};
+use crate::target::{Case, FolderOrigin, Piece, Planned, Rewrite, Target};
 
+/// A file that is edited, copied, or both.
 #[derive(Clone)]
 pub struct FilePlan {
     /// The file as it is before the plan: the same one, or the one to copy.
     pub origin: FileRef,
     pub mode: u32,
     pub edits: Vec<Edit>,
+    /// What the edits turned out to do.
     pub voids_certificate: bool,
+    pub changes_content: bool,
 }
 
 impl FilePlan {
@@ -25,20 +27,32 @@ impl FilePlan {
             origin,
             edits: Vec::new(),
             voids_certificate: false,
+            changes_content: false,
         }
     }
 }
 
-pub struct Draft<'m> {
-    pub machine: &'m mut Machine,
-    pub(super) files: BTreeMap<Name, FilePlan>,
-    /// What each step replaced.
-    history: Vec<(Name, Option<Planned>, Option<FilePlan>)>,
+/// What was planned for a path before one step.
+struct Step {
+    path: Name,
+    planned: Option<Planned>,
+    file: Option<FilePlan>,
 }
 
-/// A state that a draft can go back to.
-#[derive(Clone, Copy, Default)]
-pub struct Mark(usize);
+/// A draft that is dropped unfinished takes all its changes back.
+pub struct Draft<'m> {
+    machine: &'m mut Machine,
+    files: BTreeMap<Name, FilePlan>,
+    history: Vec<Step>,
+    /// The guard has passed the draft as it stands.
+    is_checked: bool,
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        self.roll_back_to(0);
+    }
+}
 
 impl<'m> Draft<'m> {
     pub fn new(machine: &'m mut Machine) -> Self {
@@ -46,110 +60,144 @@ impl<'m> Draft<'m> {
             machine,
             files: BTreeMap::new(),
             history: Vec::new(),
+            is_checked: false,
         }
+    }
+
+    /// The machine with the plan made.
+    pub fn machine(&self) -> &Machine {
+        self.machine
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.machine.target
     }
 
     pub fn is_empty(&self) -> bool {
-        self.machine.target.planned().next().is_none()
+        self.target().planned().next().is_none()
     }
 
-    pub fn mark(&self) -> Mark {
-        Mark(self.history.len())
-    }
-
-    pub fn roll_back(&mut self, mark: Mark) {
-        for (path, planned, file) in self.history.split_off(mark.0).into_iter().rev() {
-            self.replace(&path, planned, file);
-        }
-    }
-
-    /// The paths that have been planned since `mark`, each once.
-    pub fn changed_since(&self, mark: Mark) -> Vec<Name> {
-        let mut seen = foldhash::HashSet::default();
-        self.history[mark.0..]
-            .iter()
-            .map(|(path, ..)| path.clone())
-            .filter(|path| seen.insert(path.clone()))
+    pub fn paths(&self) -> Vec<Name> {
+        self.target()
+            .planned()
+            .map(|(path, _)| path.clone())
             .collect()
     }
 
-    /// Lets `look` see the machine as it really is.
-    pub fn without_plan<T>(&mut self, look: impl FnOnce(&Machine) -> T) -> T {
-        let paths: Vec<Name> = self
-            .machine
-            .target
-            .planned()
-            .map(|(path, _)| path.clone())
-            .collect();
-        let set_aside: Vec<_> = paths
-            .iter()
-            .map(|path| self.machine.target.plan(path, None))
-            .collect();
-        let seen = look(self.machine);
-        for (path, planned) in paths.iter().zip(set_aside) {
-            self.machine.target.plan(path, planned);
-        }
-        seen
-    }
-
-    /// Writes the whole plan, or nothing.
-    pub fn commit(
-        &self,
-        _: Approval,
-        journal: Option<&Journal>,
-        description: &str,
-    ) -> Result<Receipt, WriteError> {
-        transaction::commit(&self.machine.target, journal, description)
+    pub fn files(&self) -> &BTreeMap<Name, FilePlan> {
+        &self.files
     }
 
     pub fn has(&self, change: &Change) -> bool {
         matches!(change, Change::Edit { file, edit } if self.files.get(file).is_some_and(|plan| plan.edits.contains(edit)))
     }
 
-    /// Plans new content for a file that is no binary.
-    pub fn replace_content(&mut self, path: &Name, content: Vec<u8>) {
-        if let Some(old) = self.plan_of(path) {
-            let rewrite = Rewrite::from_iter([Piece::New(content.into())]);
-            self.set(
-                path,
-                Some(Planned::file(Some(old.origin), rewrite, old.mode)),
-                None,
-            );
+    /// Takes a step, and takes it back if it fails.
+    pub fn attempt<T, E>(&mut self, step: impl FnOnce(&mut Self) -> Result<T, E>) -> Result<T, E> {
+        let start = self.history.len();
+        step(self).inspect_err(|_| self.roll_back_to(start))
+    }
+
+    /// Takes a step, and also returns the paths that it has changed, each once.
+    pub fn observe<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> (T, Vec<Name>) {
+        let start = self.history.len();
+        let result = step(self);
+        let mut seen = foldhash::HashSet::default();
+        let paths = self.history[start..].iter().map(|step| step.path.clone());
+        (
+            result,
+            paths.filter(|path| seen.insert(path.clone())).collect(),
+        )
+    }
+
+    /// Lets `look` see the machine as it really is.
+    pub fn without_plan<T>(&mut self, look: impl FnOnce(&Machine) -> T) -> T {
+        let start = self.history.len();
+        self.clear();
+        let seen = look(self.machine);
+        self.roll_back_to(start);
+        seen
+    }
+
+    /// Fails, and drops the whole draft, if something that loads now would no longer load.
+    pub fn check(&mut self, watch: &Watch) -> Result<(), Obstacle> {
+        if !self.is_checked
+            && let Some(harm) = guard::first_harm(self, watch)
+        {
+            self.clear();
+            return Err(harm);
+        }
+        self.is_checked = true;
+        Ok(())
+    }
+
+    /// The way to a plan, for every command but `edit`.
+    pub fn finish(mut self, watch: &Watch) -> Result<Plan, Obstacle> {
+        self.check(watch)?;
+        Ok(self.finish_unchecked())
+    }
+
+    /// For an explicit `edit`, which does as it is told.
+    pub fn finish_unchecked(mut self) -> Plan {
+        self.history.clear();
+        Plan::new(self.machine.target.take_plan())
+    }
+
+    fn roll_back_to(&mut self, len: usize) {
+        for step in self.history.split_off(len).into_iter().rev() {
+            self.swap(step);
         }
     }
 
-    fn replace(
+    /// Makes `step` the plan for its path, and returns what that was.
+    fn swap(
         &mut self,
-        path: &Name,
-        planned: Option<Planned>,
-        file: Option<FilePlan>,
-    ) -> (Option<Planned>, Option<FilePlan>) {
-        let earlier = match file {
+        Step {
+            path,
+            planned,
+            file,
+        }: Step,
+    ) -> Step {
+        self.is_checked = false;
+        let file = match file {
             Some(file) => self.files.insert(path.clone(), file),
-            None => self.files.remove(path),
+            None => self.files.remove(&path),
         };
-        (self.machine.target.plan(path, planned), earlier)
+        Step {
+            planned: self.machine.target.plan(&path, planned),
+            file,
+            path,
+        }
     }
 
     fn set(&mut self, path: &Name, planned: Option<Planned>, file: Option<FilePlan>) {
-        let (planned, file) = self.replace(path, planned, file);
-        self.history.push((path.clone(), planned, file));
+        let earlier = self.swap(Step {
+            path: path.clone(),
+            planned,
+            file,
+        });
+        self.history.push(earlier);
+    }
+
+    /// Unplans everything. Like any other step, an attempt can take this back.
+    pub fn clear(&mut self) {
+        for path in self.paths() {
+            self.set(&path, None, None);
+        }
     }
 
     /// What is planned for the file at a real path, which may be nothing yet.
     pub fn plan_of(&self, path: &Name) -> Option<FilePlan> {
-        self.files.get(path).cloned().or_else(|| {
-            self.machine
-                .target
-                .file(path, Case::Exact)
-                .map(FilePlan::of)
-        })
+        self.files
+            .get(path)
+            .cloned()
+            .or_else(|| self.target().file(path, Case::Exact).map(FilePlan::of))
     }
 
     pub fn edit(&mut self, path: &Name, edits: &[Edit]) -> Result<(), EditError> {
         let mut plan = self
             .plan_of(path)
-            .ok_or(Unreadable::Other("no longer there"))?;
+            .ok_or(Unreadable::Other(FileType::Gone))?;
         plan.edits.extend_from_slice(edits);
         self.put(path, plan)
     }
@@ -160,21 +208,41 @@ impl<'m> Draft<'m> {
         let mut rewrite = unchanged.clone();
         if !plan.edits.is_empty() {
             let (source, binary) = (
-                self.machine.target.open_before_plan(&plan.origin)?,
+                self.target().open_before_plan(&plan.origin)?,
                 self.machine.binary(&plan.origin)?,
             );
             let edited = format::edit(&*source, &binary, &path.leaf(), &plan.edits)?;
             (rewrite, plan.voids_certificate) = (edited.rewrite, edited.voids_certificate);
         }
-        match rewrite == unchanged && *path == plan.origin.path {
-            true => self.set(path, None, None),
-            false => self.set(
+        plan.changes_content = rewrite != unchanged;
+        if plan.changes_content || *path != plan.origin.path {
+            self.set(
                 path,
                 Some(Planned::file(Some(plan.origin.clone()), rewrite, plan.mode)),
                 Some(plan),
-            ),
+            );
+        } else {
+            self.set(path, None, None);
         }
         Ok(())
+    }
+
+    /// Plans a file with this content. One that takes another's place keeps its mode and attributes.
+    pub fn write(&mut self, path: &Name, content: Vec<u8>) {
+        let old = self.plan_of(path);
+        let mode = old.as_ref().map_or(0o644, |old| old.mode);
+        let rewrite = Rewrite::from_iter([Piece::New(content.into())]);
+        self.set(
+            path,
+            Some(Planned::file(old.map(|old| old.origin), rewrite, mode)),
+            None,
+        );
+    }
+
+    /// Plans a file or link away.
+    pub fn remove(&mut self, path: &Name) {
+        let exists = self.target().entry_before_plan(path).is_ok();
+        self.set(path, exists.then_some(Planned::Removed), None);
     }
 
     pub fn link(&mut self, path: &Name, target: Name) {
@@ -183,14 +251,9 @@ impl<'m> Draft<'m> {
 
     /// Plans a folder, and any above it that are missing.
     pub fn folder(&mut self, path: &Name) {
-        let lacking = std::iter::once(path.clone()).chain(path.ancestors());
-        let lacking: Vec<Name> = lacking
-            .take_while(|folder| self.machine.target.entry(folder).is_err())
-            .collect();
-        lacking
-            .iter()
-            .rev()
-            .for_each(|folder| self.set(folder, Some(Planned::Folder), None));
+        for folder in self.target().missing_folders(path) {
+            self.set(&folder, Some(Planned::Folder), None);
+        }
     }
 
     /// Plans a folder with the permissions and attributes of `from`. What it holds is not copied.

@@ -8,10 +8,10 @@ use std::collections::BTreeSet;
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
-use super::{Draft, Mark};
+use super::Draft;
 use crate::diagnose::audit::{self, Inventory, Load};
 use crate::loader::{self, Machine};
-use crate::model::{Edge, Graph, Kind, Name, Process};
+use crate::model::{Edge, Graph, Kind, Name, Obstacle, Process};
 
 /// The files that a plan is for, and how they will be used once it is made.
 pub struct Watch<'a> {
@@ -34,51 +34,21 @@ impl<'a> Watch<'a> {
     }
 }
 
-/// Shows that a draft has passed [`Draft::approve`]. Nothing but an explicit `edit` is written without one.
-pub struct Approval(());
-
-/// Something that works now, and would not after the plan.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum Harm {
-    #[error("{client} loads {dependency} now, and no longer would")]
-    LibraryLost { client: Name, dependency: Name },
-    #[error("{client} loads now, and would then lack the symbol {symbol}")]
-    SymbolLost { client: Name, symbol: Name },
-    #[error("{file} loads now, and no longer would")]
-    NoLongerLoads { file: Name },
-}
-
-impl Draft<'_> {
-    /// Drops the whole plan if it does harm.
-    pub fn approve(&mut self, watch: &Watch) -> Result<Approval, Harm> {
-        let Some(harm) = self.first_harm(watch) else {
-            return Ok(Approval(()));
-        };
-        self.roll_back(Mark::default());
-        Err(harm)
+/// Something that works now, and would not once the draft is written.
+pub fn first_harm(draft: &mut Draft, watch: &Watch) -> Option<Obstacle> {
+    if draft.is_empty() {
+        return None;
     }
-
-    fn first_harm(&mut self, watch: &Watch) -> Option<Harm> {
-        if self.is_empty() {
-            return None;
-        }
-        let changed: Vec<Name> = self
-            .machine
-            .target
-            .planned()
-            .map(|(path, _)| path.clone())
-            .collect();
-        let uses = self.without_plan(|machine| present_uses(machine, watch, &changed));
-        let machine = &*self.machine;
-        uses.par_iter().find_map_first(|present| {
-            let Some(graph) = present.future_load.run(machine) else {
-                return present.starts.then(|| Harm::NoLongerLoads {
-                    file: present.subject.clone(),
-                });
-            };
-            present.lost_in(&graph)
+    let changed = draft.paths();
+    let uses = draft.without_plan(|machine| present_uses(machine, watch, &changed));
+    let machine = draft.machine();
+    uses.par_iter()
+        .find_map_first(|present| match present.future_load.run(machine) {
+            Some(graph) => present.lost_in(&graph),
+            None => present
+                .starts
+                .then(|| Obstacle::NoLongerLoads(present.subject.clone())),
         })
-    }
 }
 
 /// What works in one load today.
@@ -160,15 +130,10 @@ fn neighbouring_folders(machine: &Machine, watch: &Watch, changed: &[Name]) -> B
 
 impl Use {
     fn of(machine: &Machine, watch: &Watch, load: &Load, graph: &Graph) -> Self {
-        let mut future_load = watch
+        let moved = watch
             .copy
             .map_or_else(|| load.clone(), |(from, to)| load.moved(machine, from, to));
-        future_load.process.env.extend(
-            watch
-                .variables
-                .iter()
-                .map(|(name, value)| (Name::from(*name), value.clone())),
-        );
+        let future_load = moved.with_variables(watch.variables);
         let mut found = HashMap::default();
         for (id, node, _) in graph.files() {
             let future_path = watch
@@ -193,7 +158,7 @@ impl Use {
         }
     }
 
-    fn lost_in(&self, future: &Graph) -> Option<Harm> {
+    fn lost_in(&self, future: &Graph) -> Option<Obstacle> {
         // An edit may rename a dependency, but it keeps them in order.
         for (id, node, _) in future.files() {
             let Some((client, names)) = self.found.get(&node.path) else {
@@ -204,7 +169,7 @@ impl Use {
                 .zip(future.edges_of(id))
                 .find(|(name, edge)| name.is_some() && edge.failed());
             if let Some((Some(name), _)) = lost {
-                return Some(Harm::LibraryLost {
+                return Some(Obstacle::LibraryLost {
                     client: client.clone(),
                     dependency: name.clone(),
                 });
@@ -220,14 +185,12 @@ impl Use {
         if let Some(lost) = missing.find(|unbound| !self.missing_symbols.contains(&unbound.symbol))
         {
             let client = future.nodes[lost.client].path.clone();
-            return Some(Harm::SymbolLost {
+            return Some(Obstacle::SymbolLost {
                 client,
                 symbol: lost.symbol.clone(),
             });
         }
-        (!starts(future)).then(|| Harm::NoLongerLoads {
-            file: self.subject.clone(),
-        })
+        (!starts(future)).then(|| Obstacle::NoLongerLoads(self.subject.clone()))
     }
 }
 
@@ -238,5 +201,5 @@ fn starts(graph: &Graph) -> bool {
             .unbound
             .iter()
             .all(|unbound| unbound.lazy || unbound.doubt.is_some())
-        && graph.elf_faults.iter().all(|fault| !fault.fatal)
+        && graph.objections.iter().all(|fault| !fault.fatal)
 }

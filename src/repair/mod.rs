@@ -1,26 +1,29 @@
-//! Findings to a proved plan, and the transaction that applies it.
+//! Findings to a proved [`Plan`]. Nothing here writes.
+//!
+//! Every change is made in a [`Draft`], where loads see it. `planner` cures findings; `fix`, `bundle` and `launch`
+//! build the plans of the three commands around it; and `guard` has the last word on each of them.
 
 mod bundle;
+mod consent;
 mod diff;
 mod draft;
+mod fix;
 mod guard;
+#[cfg(feature = "cli")]
 pub mod install_name;
+#[cfg(feature = "cli")]
 pub mod launch;
 pub mod manual;
 mod plan;
+mod planner;
 mod portable;
-mod proof;
-mod record;
 mod relocate;
-mod seals;
+mod snapshot;
 
-pub use crate::write::journal::{Entry as JournalEntry, Journal, State as JournalState};
-pub use crate::write::{WriteError, commit, forget, undo};
-pub use bundle::{Bundled, bundle, pack_wheel};
-pub use draft::{Draft, Mark};
-pub use guard::{Approval, Watch};
-pub use plan::{Consent, Repairs, images_of, plan};
-pub use portable::cut_ties;
-pub use record::renew_records;
-pub use relocate::relocate;
-pub use seals::broken_seals;
+pub use bundle::{Job, bundle, can_bundle};
+pub use consent::Consent;
+pub use diff::Diff;
+pub use draft::Draft;
+pub use fix::{draft_fix, fix};
+pub use guard::Watch;
+pub use plan::{Plan, Repair};

@@ -6,83 +6,12 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 
 use super::{Consent, Draft};
-use crate::diagnose::audit::{self, Inventory, stays_inside};
-use crate::diagnose::{Scope, owner_of, relative_spelling};
-use crate::loader::{self, Machine, Subject};
-use crate::model::{Edge, Edit, Format, Graph, Kind, Name, Process, Rule};
+use crate::diagnose::Scope;
+use crate::diagnose::audit::{self, Inventory};
+use crate::loader::{self, Anchor, Machine, Subject};
+use crate::model::{Edge, Edit, Graph, Kind, Name, Obstacle, Process, Rule};
+use crate::package::folders;
 use crate::target::{Case, Target};
-
-pub fn cut_ties(
-    draft: &mut Draft,
-    scope: &Scope,
-    consent: &Consent,
-    process: &Process,
-    inventory: &Inventory,
-) -> Result<(), String> {
-    let uses = rpath_uses(draft.machine, scope, process, inventory);
-    let renamings: Vec<_> = inventory
-        .binaries
-        .iter()
-        .map(|subject| renaming(&draft.machine.target, subject))
-        .collect();
-    // Where two libraries had one name, the planner has to choose between them.
-    let mut new_names: HashMap<&Name, Option<&Name>> = HashMap::default();
-    for (old, new) in renamings.iter().flatten() {
-        new_names
-            .entry(old)
-            .and_modify(|name| *name = name.filter(|name| *name == new))
-            .or_insert(Some(new));
-    }
-    for (subject, renaming) in inventory.binaries.iter().zip(&renamings) {
-        let path = &subject.file.path;
-        let mut edits = Vec::new();
-        edits.extend(
-            renaming
-                .iter()
-                .map(|(_, new)| Edit::SetInstallName(new.clone())),
-        );
-        for old in subject
-            .binary
-            .images
-            .iter()
-            .flat_map(|image| &image.dependencies)
-            .map(|needed| &needed.name)
-        {
-            let new = new_names.get(old).copied().flatten();
-            edits.extend(new.map(|new| Edit::ChangeDependency {
-                old: old.clone(),
-                new: new.clone(),
-            }));
-        }
-        let cuts = rpath_cuts(&draft.machine.target, scope, subject, &uses);
-        if edits.is_empty() && cuts.is_empty() {
-            continue;
-        }
-        if loader::is_system(subject.binary.format(), path) {
-            return Err(format!("{path} belongs to the system"));
-        }
-        if let Some(manager) =
-            owner_of(&draft.machine.target, path).filter(|_| !consent.edit_managed)
-        {
-            return Err(format!(
-                "{path} belongs to {manager}; --edit-managed allows changing it"
-            ));
-        }
-        // Where the new rpaths do not fit, the planner looks for shorter ways.
-        let deletions = cuts
-            .iter()
-            .map(|(old, _)| Edit::DeleteRpath((*old).clone()))
-            .collect();
-        draft
-            .edit(
-                path,
-                &[replacements(subject, &cuts), edits.clone()].concat(),
-            )
-            .or_else(|_| draft.edit(path, &[deletions, edits].concat()))
-            .map_err(|error| format!("{path} {error}"))?;
-    }
-    draft.check_certificates(consent)
-}
 
 /// What an rpath is good for today.
 #[derive(Default)]
@@ -97,55 +26,168 @@ struct RpathUse {
 /// By the file that holds each rpath, and its text.
 type RpathUses = HashMap<(Name, Name), RpathUse>;
 
+/// The folder's libraries, by the file names that they answer to.
+type Libraries<'a> = HashMap<Name, Vec<&'a Subject>>;
+
+pub fn cut_ties(
+    draft: &mut Draft,
+    scope: &Scope,
+    consent: &Consent,
+    process: &Process,
+    inventory: &Inventory,
+) -> Result<(), Obstacle> {
+    let uses = rpath_uses(draft.machine(), scope, process, inventory);
+    let renamings: Vec<_> = inventory
+        .binaries
+        .iter()
+        .map(|subject| renaming(draft.target(), subject))
+        .collect();
+    // Where two libraries had one name, the planner has to choose between them.
+    let mut new_names: HashMap<&Name, Option<&Name>> = HashMap::default();
+    for (old, new) in renamings.iter().flatten() {
+        new_names
+            .entry(old)
+            .and_modify(|name| *name = name.filter(|name| *name == new))
+            .or_insert(Some(new));
+    }
+    for (subject, renaming) in inventory.binaries.iter().zip(&renamings) {
+        let mut renames = Vec::from_iter(
+            renaming
+                .iter()
+                .map(|(_, new)| Edit::SetInstallName(new.clone())),
+        );
+        for old in subject
+            .binary
+            .images
+            .iter()
+            .flat_map(|image| &image.dependencies)
+            .map(|needed| &needed.name)
+        {
+            let new = new_names.get(old).copied().flatten();
+            renames.extend(new.map(|new| Edit::ChangeDependency {
+                old: old.clone(),
+                new: new.clone(),
+            }));
+        }
+        let (path, mut replacements, mut deletions) = (&subject.file.path, Vec::new(), Vec::new());
+        for rpath in subject.binary.images.iter().flat_map(|image| &image.rpaths) {
+            let used = uses.get(&(path.clone(), rpath.clone()));
+            if !survives_move(draft.target(), scope, subject, rpath)
+                && !used.is_some_and(|used| used.leads_to_excluded)
+            {
+                replacements.extend(replacement(subject, rpath, used));
+                deletions.push(Edit::DeleteRpath(rpath.clone()));
+            }
+        }
+        if renames.is_empty() && deletions.is_empty() {
+            continue;
+        }
+        consent.allows_changing(draft.target(), subject.loader(), path)?;
+        // Where the new rpaths do not fit, the planner looks for shorter ways.
+        draft
+            .edit(path, &[replacements, renames.clone()].concat())
+            .or_else(|_| draft.edit(path, &[deletions, renames].concat()))
+            .map_err(|error| Obstacle::Edit {
+                file: path.clone(),
+                error,
+                more_room_possible: false,
+            })?;
+    }
+    consent.allows_signatures(draft)
+}
+
+fn survives_move(target: &Target, scope: &Scope, subject: &Subject, rpath: &Name) -> bool {
+    let (loader, folder) = (subject.loader(), subject.file.path.parent());
+    match loader.anchor(rpath) {
+        Anchor::Absolute => loader.is_system(&rpath.normalized()),
+        // Only the host knows where this leads.
+        Anchor::ExecutablesFolder(_) if subject.binary.kind() != Kind::Executable => true,
+        Anchor::OwnFolder(way) | Anchor::ExecutablesFolder(way) => {
+            let end = target.lookup(&Name::concat(&[&folder, way]), Case::Exact);
+            scope
+                .trees
+                .iter()
+                .any(|tree| folders::stays_inside(tree, &folder, way))
+                && end.is_ok_and(|end| scope.holds(&end.path))
+        }
+        Anchor::Rpaths | Anchor::WorkingDirectory => false,
+    }
+}
+
+/// The edits that put the folders of the tree in the place of an rpath that has to go.
+fn replacement(subject: &Subject, old: &Name, used: Option<&RpathUse>) -> Vec<Edit> {
+    let folders = used.iter().flat_map(|used| &used.shipped_in);
+    let mut rpaths = folders.map(|folder| {
+        subject
+            .loader()
+            .relative_spelling(&subject.file.path.parent(), folder)
+    });
+    let first = rpaths.next().map_or_else(
+        || Edit::DeleteRpath(old.clone()),
+        |new| Edit::ChangeRpath {
+            old: old.clone(),
+            new,
+        },
+    );
+    std::iter::once(first)
+        .chain(rpaths.map(Edit::AddRpath))
+        .collect()
+}
+
 fn rpath_uses(
     machine: &Machine,
     scope: &Scope,
     process: &Process,
     inventory: &Inventory,
 ) -> RpathUses {
-    let mut uses = RpathUses::default();
-    let process = Process {
-        check_symbols: false,
-        env: Vec::new(),
-        ..process.clone()
-    };
-    let mut libraries: HashMap<Name, Vec<&Subject>> = HashMap::default();
+    let mut libraries = Libraries::default();
     for subject in inventory
         .binaries
         .iter()
         .filter(|subject| subject.binary.kind() == Kind::Library)
     {
-        let names = subject.binary.images[0]
-            .install_name
-            .iter()
+        let leaves: BTreeSet<Name> = subject
+            .install_name()
+            .into_iter()
             .chain([&subject.file.path])
-            .map(Name::leaf);
-        names
-            .collect::<BTreeSet<_>>()
+            .map(Name::leaf)
+            .collect();
+        leaves
             .into_iter()
             .for_each(|leaf| libraries.entry(leaf).or_default().push(subject));
     }
+    let mut uses = RpathUses::default();
+    let process = Process {
+        env: Vec::new(),
+        ..process.without_symbols()
+    };
     audit::for_each_load(machine, &process, inventory, |loads| {
         for (_, graph) in &loads {
             for edge in graph.edges.iter().filter(|edge| !edge.failed()) {
-                let is_excluded = scope.excludes(&edge.dependency.name);
-                let folder = shipped_folder(machine, scope, graph, edge, &libraries)
-                    .filter(|_| !is_excluded);
-                let through_rpaths =
-                    edge.tried
-                        .iter()
-                        .rev()
-                        .filter_map(|attempt| match &attempt.rule {
-                            Rule::Rpath { owner, entry } => {
-                                Some((attempt, &graph.nodes[*owner].path, entry))
-                            }
-                            _ => None,
-                        });
-                // The last one tried is the winner, or stands nearest to it in the search.
-                if let Some((attempt, owner, entry)) = { through_rpaths }.next() {
-                    let rpath = uses.entry((owner.clone(), entry.clone())).or_default();
-                    rpath.leads_to_excluded |= is_excluded && attempt.outcome.is_accepted();
-                    rpath.shipped_in.extend(folder);
+                // The last rpath that was tried is the winner, or stands nearest to it in the search.
+                let Some(last) = edge
+                    .tried
+                    .iter()
+                    .rfind(|attempt| matches!(attempt.rule, Rule::Rpath { .. }))
+                else {
+                    continue;
+                };
+                let Rule::Rpath { owner, entry } = &last.rule else {
+                    continue;
+                };
+                let used = uses
+                    .entry((graph.nodes[*owner].path.clone(), entry.clone()))
+                    .or_default();
+                if scope.excludes(&edge.dependency.name) {
+                    used.leads_to_excluded |= last.outcome.is_accepted();
+                } else {
+                    used.shipped_in.extend(shipped_folder(
+                        &machine.target,
+                        scope,
+                        graph,
+                        edge,
+                        &libraries,
+                    ));
                 }
             }
         }
@@ -155,125 +197,47 @@ fn rpath_uses(
 
 /// The one folder of the tree in which a search would find the library of a dependency that resolves.
 fn shipped_folder(
-    machine: &Machine,
+    target: &Target,
     scope: &Scope,
     graph: &Graph,
     edge: &Edge,
-    libraries: &HashMap<Name, Vec<&Subject>>,
+    libraries: &Libraries,
 ) -> Option<Name> {
-    let name = &edge.dependency.name;
-    let tail = name.strip_prefix(b"@rpath/").unwrap_or(name);
-    let winner = edge.winner()?;
+    let (loader, name) = (loader::for_graph(graph), &edge.dependency.name);
+    let tail = loader.rpath_tail(name)?;
     if scope.holds(&graph.nodes[edge.resolved?].path) {
-        let folder = machine
-            .target
-            .folder(&Name::new(winner.path.strip_suffix(tail)?));
-        return folder.filter(|folder| scope.holds(folder));
+        return target
+            .folder(&edge.winner()?.path.before(tail)?)
+            .filter(|folder| scope.holds(folder));
     }
-    // A C library works only with its own loader.
-    if loader::ldso::is_part_of_glibc(name) {
+    if loader.is_part_of_runtime(name) {
         return None;
     }
     let copies = libraries
         .get(&name.leaf())?
         .iter()
         .filter(|copy| copy.binary.archs().contains(&graph.context.arch));
-    let folders: Vec<Name> = copies.map(|copy| copy.file.path.parent()).collect();
-    let [folder] = &folders[..] else { return None };
-    machine
-        .target
+    let [folder] = &copies
+        .map(|copy| copy.file.path.parent())
+        .collect::<Vec<_>>()[..]
+    else {
+        return None;
+    };
+    target
         .file(&folder.join(tail), Case::Exact)
         .map(|_| folder.clone())
 }
 
-fn replacements(subject: &Subject, cuts: &[(&Name, Vec<&Name>)]) -> Vec<Edit> {
-    let spell = |folder: &Name| {
-        relative_spelling(subject.binary.format(), &subject.file.path.parent(), folder)
-    };
-    let mut edits = Vec::new();
-    for (old, folders) in cuts {
-        let old = (*old).clone();
-        edits.push(match folders.first() {
-            Some(first) => Edit::ChangeRpath {
-                old,
-                new: spell(first),
-            },
-            None => Edit::DeleteRpath(old),
-        });
-        edits.extend(
-            folders
-                .iter()
-                .skip(1)
-                .map(|folder| Edit::AddRpath(spell(folder))),
-        );
-    }
-    edits
-}
-
-/// The rpaths that have to go, each with the folders of the tree that take its place.
-fn rpath_cuts<'a>(
-    target: &Target,
-    scope: &Scope,
-    subject: &'a Subject,
-    uses: &'a RpathUses,
-) -> Vec<(&'a Name, Vec<&'a Name>)> {
-    let (path, format) = (&subject.file.path, subject.binary.format());
-    let is_program = subject.binary.kind() == Kind::Executable;
-    let leads_inside = |rest: &[u8]| {
-        let end = target.lookup(&Name::concat(&[&path.parent(), rest]), Case::Exact);
-        scope
-            .trees
-            .iter()
-            .any(|tree| stays_inside(tree, &path.parent(), rest))
-            && end.is_ok_and(|end| scope.holds(&end.path))
-    };
-    let lasts = |name: &Name| {
-        let tokens: &[&str] = match format {
-            Format::Elf => &["$ORIGIN", "${ORIGIN}"],
-            Format::MachO if is_program => &["@loader_path", "@executable_path"],
-            // Only the host knows where this leads.
-            Format::MachO if name.is_under("@executable_path") => return true,
-            Format::MachO => &["@loader_path"],
-        };
-        name.is_absolute() && loader::is_system(format, &name.normalized())
-            || tokens
-                .iter()
-                .filter_map(|token| name.after(token))
-                .any(leads_inside)
-    };
-    let rpaths = subject.binary.images.iter().flat_map(|image| &image.rpaths);
-    let cut = |rpath: &'a Name| match uses.get(&(path.clone(), rpath.clone())) {
-        Some(used) if used.leads_to_excluded => None,
-        used => Some((
-            rpath,
-            used.iter().flat_map(|used| &used.shipped_in).collect(),
-        )),
-    };
-    rpaths
-        .filter(|rpath| !lasts(rpath))
-        .filter_map(cut)
-        .collect()
-}
-
 /// A library's old and new install name, unless a search of its folder would find it by the old one.
 fn renaming(target: &Target, subject: &Subject) -> Option<(Name, Name)> {
-    let path = &subject.file.path;
-    let old = subject.binary.images[0]
-        .install_name
-        .as_ref()
+    let (loader, path) = (subject.loader(), &subject.file.path);
+    let old = subject
+        .install_name()
         .filter(|_| subject.binary.kind() == Kind::Library)?;
-    let (leaf, new) = match subject.binary.format() {
-        Format::MachO => {
-            let tail = loader::dyld::framework_tail(path).unwrap_or_else(|| path.leaf());
-            (
-                old.after("@rpath").map(|tail| Name::new(tail).leaf()),
-                Name::from("@rpath").join(tail),
-            )
-        }
-        Format::Elf => ((!old.contains(&b'/')).then(|| old.clone()), path.leaf()),
-    };
-    let found = leaf.and_then(|leaf| target.file(&path.parent().join(leaf), Case::Exact));
+    let found = loader
+        .rpath_tail(old)
+        .and_then(|tail| target.file(&path.parent().join(Name::new(tail).leaf()), Case::Exact));
     found
         .is_none_or(|found| found.path != *path)
-        .then(|| (old.clone(), new))
+        .then(|| (old.clone(), loader.searched_name(&loader.search_tail(path))))
 }

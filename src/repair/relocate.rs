@@ -1,57 +1,123 @@
 //! Turning a plan for a file or folder into a plan for a copy of it, with paths that are right in the new place.
 
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+
+use super::Draft;
 use super::draft::FilePlan;
-use super::proof::Snapshot;
-use super::{Draft, Mark};
-use crate::diagnose::audit::{Load, stays_inside};
-use crate::diagnose::{Scope, layout, relative_spelling};
-use crate::loader;
-use crate::model::{Edit, Graph, Name, NodeId};
+use super::snapshot::Snapshot;
+use crate::diagnose::Scope;
+use crate::diagnose::audit::Load;
+use crate::loader::Anchor;
+use crate::model::{Edit, FileType, Graph, Name, NodeId, Obstacle, Unreadable};
+use crate::package::folders;
 use crate::target::{Entry, FolderOrigin, Target};
 
 /// What a folder holds, with the plan made.
-pub(super) enum Item {
+pub enum Item {
     Folder(Option<FolderOrigin>),
     Link(Name),
     File(FilePlan),
 }
 
 /// Everything at and under a real path, each folder before what it holds.
-pub(super) fn contents(draft: &Draft, top: &Name) -> Result<Vec<(Name, Item)>, String> {
-    let target = &draft.machine.target;
+pub fn contents(draft: &Draft, top: &Name) -> Result<Vec<(Name, Item)>, Obstacle> {
     let mut items = Vec::new();
     let mut pending = vec![top.clone()];
     while let Some(path) = pending.pop() {
-        let unreadable = |error: &dyn std::fmt::Display| format!("{path} cannot be read: {error}");
-        let item = match target.entry(&path).map_err(|error| unreadable(&error))? {
-            Entry::Folder => {
-                pending.extend(
-                    target
-                        .list(&path)
-                        .map_err(|error| unreadable(&error))?
-                        .into_iter()
-                        .map(|(name, _)| path.join(name)),
-                );
-                Item::Folder(target.folder_origin(&path))
-            }
-            Entry::Link(to) => Item::Link(to),
-            Entry::File { .. } => Item::File(
-                draft
-                    .plan_of(&path)
-                    .ok_or_else(|| unreadable(&"it is gone"))?,
-            ),
-            Entry::Special => continue,
-        };
-        items.push((path, item));
+        let item = item_at(draft, &path, &mut pending)
+            .map_err(|why| Obstacle::Unreadable(path.clone(), why))?;
+        items.extend(item.map(|item| (path, item)));
     }
     Ok(items)
 }
 
-struct Move<'a> {
-    from: &'a Name,
-    to: &'a Name,
-    /// The copy is temporary, and names what stays behind by absolute paths.
-    is_private: bool,
+fn item_at(
+    draft: &Draft,
+    path: &Name,
+    pending: &mut Vec<Name>,
+) -> Result<Option<Item>, Unreadable> {
+    let target = draft.target();
+    Ok(
+        match target
+            .entry(path)
+            .map_err(|error| Unreadable::Io(error.to_string()))?
+        {
+            Entry::Folder => {
+                pending.extend(
+                    target
+                        .list(path)?
+                        .into_iter()
+                        .map(|(name, _)| path.join(name)),
+                );
+                Some(Item::Folder(target.folder_origin(path)))
+            }
+            Entry::Link(to) => Some(Item::Link(to)),
+            Entry::File { .. } => Some(Item::File(
+                draft
+                    .plan_of(path)
+                    .ok_or(Unreadable::Other(FileType::Gone))?,
+            )),
+            Entry::Special => None,
+        },
+    )
+}
+
+/// Both are real paths.
+pub struct Move<'a> {
+    pub from: &'a Name,
+    pub to: &'a Name,
+    /// The copy will not be moved again, and names what stays behind by absolute paths.
+    pub is_temporary: bool,
+}
+
+/// The whole draft must lie within what is moved. `loads` are changed to those of the copy, which is proved to load
+/// the same libraries.
+pub fn relocate(
+    draft: &mut Draft,
+    scope: &Scope,
+    loads: &mut [Load],
+    change: &Move,
+) -> Result<(), Obstacle> {
+    let before = Snapshot::take(draft.machine(), scope, loads);
+    if before.images.iter().any(|image| image.path == *change.to) {
+        return Err(Obstacle::ReplacesLoadedFile(change.to.clone()));
+    }
+    let mut edits = change.edits(draft, loads);
+    for load in loads.iter_mut() {
+        *load = load.moved(draft.machine(), change.from, change.to);
+    }
+    let items = contents(draft, change.from)?;
+    draft.clear();
+    draft.folder(&change.to.parent());
+    for (path, item) in items {
+        let copy = change.apply(&path);
+        match item {
+            Item::Folder(origin) => draft.copy_folder(origin, &copy),
+            Item::Link(text) => draft.link(&copy, change.link_text(&path, text)),
+            Item::File(mut plan) => {
+                plan.edits.extend(edits.remove(&path).unwrap_or_default());
+                // A copy belongs to whoever makes it, so a setuid bit would lend that user's rights.
+                plan.mode &= 0o777;
+                draft
+                    .put(&copy, plan)
+                    .map_err(|error| Obstacle::EditInNewPlace(path, error))?;
+            }
+        }
+    }
+    let after = Snapshot::take(draft.machine(), scope, loads);
+    match change
+        .libraries(&before)
+        .difference(&change.libraries(&after))
+        .next()
+    {
+        Some(lost) => Err(Obstacle::LostInCopy {
+            copy: change.to.clone(),
+            library: lost.clone(),
+        }),
+        None => Ok(()),
+    }
 }
 
 impl Move<'_> {
@@ -59,148 +125,100 @@ impl Move<'_> {
         path.moved(self.from, self.to)
     }
 
-    /// The edits that keep an image's relative paths leading to what stays behind.
-    fn rebase(&self, target: &Target, load: &Load, graph: &Graph, id: NodeId) -> Vec<Edit> {
-        let node = &graph.nodes[id];
-        let new_place = self.apply(&node.path);
-        let executable_moves = graph
-            .context
-            .executable
-            .is_some_and(|main| graph.nodes[main].path.is_under(self.from));
-        let moves_along = |path: &Name| {
-            path.is_under(load.format.origin_token())
-                || path.is_under("${ORIGIN}")
-                || path.is_under("@executable_path") && executable_moves
-        };
-        let respell = |old: &Name| {
-            let meant =
-                loader::rpath_folder(graph, &load.process, id, old).filter(|_| moves_along(old))?;
-            let place = target
-                .folder(&meant)
-                .or_else(|| Some(target.folder(&meant.parent())?.join(meant.leaf())))?;
-            // A way that leaves the folder and comes back spells its old name.
-            let way = old
-                .splitn(2, |&byte| byte == b'/')
-                .nth(1)
-                .unwrap_or_default();
-            let is_own = !old.is_under("@executable_path") || graph.context.executable == Some(id);
-            if is_own
-                && place.is_under(self.from)
-                && !stays_inside(self.from, &node.path.parent(), way)
-            {
-                return Some(relative_spelling(load.format, &node.path.parent(), &place));
-            }
-            let stays_behind = !place.is_under(self.from)
-                && target.entry(&place).is_ok()
-                && new_place.parent() != node.path.parent();
-            let is_near =
-                !self.is_private && layout::in_one_tree(target, &new_place, &place.join("_"));
-            stays_behind.then(|| {
-                if is_near {
-                    relative_spelling(load.format, &new_place.parent(), &place)
-                } else {
-                    place
-                }
-            })
-        };
-        let rpaths = node.rpaths().iter().filter_map(|old| {
-            Some(Edit::ChangeRpath {
-                new: respell(old)?,
-                old: old.clone(),
-            })
-        });
-        let names = graph.edges_of(id).iter().map(|edge| &edge.dependency.name);
-        rpaths
-            .chain(names.filter_map(|old| {
-                Some(Edit::ChangeDependency {
-                    new: respell(old)?,
-                    old: old.clone(),
-                })
-            }))
-            .collect()
-    }
-}
-
-/// `from` is a real path, and the whole draft must lie within it. `loads` are changed to those of the copy, which is
-/// proved to load the same libraries.
-pub fn relocate(
-    draft: &mut Draft,
-    scope: &Scope,
-    loads: &mut [Load],
-    from: &Name,
-    to: &Name,
-    is_private: bool,
-) -> Result<(), String> {
-    let change = Move {
-        from,
-        to,
-        is_private,
-    };
-    let before = Snapshot::take(draft.machine, scope, loads);
-    if before.images.iter().any(|image| image.path == *to) {
-        return Err(format!("it would replace {to}, which the load uses"));
-    }
-    let mut rebased: foldhash::HashMap<Name, Vec<Edit>> = foldhash::HashMap::default();
-    for (load, graph) in loads
-        .iter()
-        .filter_map(|load| Some((load, load.run(draft.machine)?)))
-    {
-        for (id, node, _) in graph
-            .files()
-            .filter(|(_, node, _)| node.path.is_under(from))
-        {
-            let edits = rebased.entry(node.path.clone()).or_default();
-            let fresh: Vec<Edit> = change
-                .rebase(&draft.machine.target, load, &graph, id)
-                .into_iter()
-                .filter(|e| !edits.contains(e))
-                .collect();
-            edits.extend(fresh);
-        }
-    }
-    for load in loads.iter_mut() {
-        *load = load.moved(draft.machine, from, to);
-    }
-    let items = contents(draft, from)?;
-    draft.roll_back(Mark::default());
-    draft.folder(&to.parent());
-    for (path, item) in items {
-        let copy = change.apply(&path);
-        match item {
-            Item::Folder(origin) => draft.copy_folder(origin, &copy),
-            Item::Link(to) => {
-                let meant = if to.is_absolute() {
-                    to.clone()
-                } else {
-                    path.parent().join(&to).normalized()
-                };
-                let text = match meant.is_under(from) {
-                    true if to.is_absolute() => meant.relative_to(&path.parent()),
-                    true => to,
-                    false => meant,
-                };
-                draft.link(&copy, text);
-            }
-            Item::File(mut plan) => {
-                plan.edits.extend(rebased.remove(&path).unwrap_or_default());
-                // A copy belongs to whoever makes it, who must not become somebody else's setuid.
-                plan.mode &= 0o777;
-                draft
-                    .put(&copy, plan)
-                    .map_err(|error| format!("in its new place, {} {error}", path.leaf()))?;
-            }
-        }
-    }
-    let after = Snapshot::take(draft.machine, scope, loads);
-    let libraries = |snapshot: &Snapshot| {
+    fn libraries(&self, snapshot: &Snapshot) -> BTreeSet<Name> {
         snapshot
             .bindings
             .values()
-            .map(|path| change.apply(path))
-            .collect::<std::collections::BTreeSet<_>>()
-    };
-    match libraries(&before).difference(&libraries(&after)).next() {
-        Some(lost) => Err(format!("from {to}, {lost} would no longer be found")),
-        None => Ok(()),
+            .map(|path| self.apply(path))
+            .collect()
+    }
+
+    /// The text with which the copy of the link at `path` leads to the same file, or to that file's copy.
+    fn link_text(&self, path: &Name, text: Name) -> Name {
+        let end = if text.is_absolute() {
+            text.clone()
+        } else {
+            path.parent().join(&text).normalized()
+        };
+        if !end.is_under(self.from) {
+            end
+        } else if text.is_absolute() {
+            end.relative_to(&path.parent())
+        } else {
+            text
+        }
+    }
+
+    /// For each image that moves, the edits that keep its relative paths leading to the same places.
+    fn edits(&self, draft: &Draft, loads: &[Load]) -> HashMap<Name, Vec<Edit>> {
+        let mut all: HashMap<Name, Vec<Edit>> = HashMap::default();
+        for (load, graph) in loads
+            .iter()
+            .filter_map(|load| Some((load, load.run(draft.machine())?)))
+        {
+            for (id, node, _) in graph
+                .files()
+                .filter(|(_, node, _)| node.path.is_under(self.from))
+            {
+                let rpaths = node.rpaths().iter().filter_map(|old| {
+                    Some(Edit::ChangeRpath {
+                        new: self.respell(draft.target(), load, &graph, id, old)?,
+                        old: old.clone(),
+                    })
+                });
+                let names = graph
+                    .edges_of(id)
+                    .iter()
+                    .map(|edge| &edge.dependency.name)
+                    .filter_map(|old| {
+                        Some(Edit::ChangeDependency {
+                            new: self.respell(draft.target(), load, &graph, id, old)?,
+                            old: old.clone(),
+                        })
+                    });
+                let edits = all.entry(node.path.clone()).or_default();
+                let fresh: Vec<Edit> = rpaths
+                    .chain(names)
+                    .filter(|edit| !edits.contains(edit))
+                    .collect();
+                edits.extend(fresh);
+            }
+        }
+        all
+    }
+
+    /// What one of an image's names or rpaths must be in its new place, if it cannot stay.
+    fn respell(
+        &self,
+        target: &Target,
+        load: &Load,
+        graph: &Graph,
+        id: NodeId,
+        old: &Name,
+    ) -> Option<Name> {
+        let (loader, path) = (load.loader, &graph.nodes[id].path);
+        let own_way = match loader.anchor(old) {
+            Anchor::OwnFolder(way) => Some(way),
+            Anchor::ExecutablesFolder(way) if graph.context.executable == Some(id) => Some(way),
+            Anchor::ExecutablesFolder(_) if graph.executable()?.path.is_under(self.from) => None,
+            _ => return None,
+        };
+        let meant = loader.place_of(graph, &load.process, id, old)?;
+        let place = target
+            .folder(&meant)
+            .or_else(|| Some(target.folder(&meant.parent())?.join(meant.leaf())))?;
+        let new_path = self.apply(path);
+        if place.is_under(self.from) {
+            // A way that leaves the folder and comes back spells its old name.
+            let is_detour =
+                own_way.is_some_and(|way| !folders::stays_inside(self.from, &path.parent(), way));
+            is_detour.then(|| loader.relative_spelling(&path.parent(), &place))
+        } else if target.entry(&place).is_err() || new_path.parent() == path.parent() {
+            None
+        } else if !self.is_temporary && folders::folder_in_one_tree(target, &new_path, &place) {
+            Some(loader.relative_spelling(&new_path.parent(), &place))
+        } else {
+            Some(place)
+        }
     }
 }

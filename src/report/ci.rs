@@ -3,13 +3,13 @@
 use serde_json::{Value, json};
 
 use super::Style;
-use crate::diagnose::explanation;
-use crate::model::{Code, Finding, Name, Severity};
+use super::explain::explanation;
+use super::worded::Finding;
+use crate::model::{Code, Name, Severity};
 
 fn full_message(finding: &Finding) -> String {
     let causes = finding
-        .causes
-        .iter()
+        .distinct_causes()
         .map(|cause| format!("cause[{}]: {}", cause.code, cause.message));
     let fixes = finding
         .fixes
@@ -80,9 +80,9 @@ pub fn github(findings: &[Finding], style: &Style) -> String {
     let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
     let line = |finding: &Finding| {
         let command = if finding.severity == Severity::Note {
-            "notice"
+            "notice".into()
         } else {
-            finding.severity.as_str()
+            finding.severity.to_string()
         };
         let file = finding
             .image

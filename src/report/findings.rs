@@ -6,11 +6,13 @@ use console::measure_text_width;
 use foldhash::{HashMap, HashSet};
 
 use super::Style;
-use crate::diagnose::plural;
-use crate::model::{Code, Evidence, Finding, Name, Origin, Report, Severity, Tried, Verdict};
+use super::worded::{Finding, Report, Tried};
+use super::words::causes::Evidence;
+use super::words::plural;
+use crate::model::{Code, Interest, Name, Origin, Severity, Verdict};
 
-const ABSENT: &str = "no such file";
-const CRYPTEX: &[u8] = b"/System/Volumes/Preboot/Cryptexes";
+/// Beyond this many from one log, findings with one cause are told together.
+const MOST_TOLD_APART: usize = 12;
 
 /// With `terse`, as in an audit, a warning gets a few lines and a note none.
 pub fn render(findings: &[Finding], style: &Style, terse: bool) -> String {
@@ -40,6 +42,20 @@ pub fn render(findings: &[Finding], style: &Style, terse: bool) -> String {
             }
             .render()
         })
+        .collect()
+}
+
+/// The findings from a log may be about unrelated programs, so each is told by itself while they are few.
+pub fn of_log(report: &Report, style: &Style) -> String {
+    let together = |a: &Finding, b: &Finding| {
+        report.findings.len() > MOST_TOLD_APART || a.image == b.image && a.notes == b.notes
+    };
+    let blocks = report
+        .findings
+        .chunk_by(together)
+        .map(|same| render(same, style, false));
+    blocks
+        .chain(report.assumptions.iter().map(|line| format!("{line}\n")))
         .collect()
 }
 
@@ -136,7 +152,8 @@ impl Block<'_> {
     fn render(mut self) -> String {
         let first = self.group[0];
         let is_brief = !self.style.verbose
-            && (first.severity == Severity::Note || self.terse && !first.is_error());
+            && (first.severity == Severity::Note
+                || self.terse && first.severity != Severity::Error);
         self.headline(if is_brief { 3 } else { 8 });
         if is_brief {
             self.brief_fix();
@@ -158,7 +175,7 @@ impl Block<'_> {
         let images = distinct(self.group.iter().map(|finding| &finding.image));
         let by_library = grouped(self.group.iter(), |finding| &finding.dependency);
         let is_about_libraries = first.code == Code::LibraryNotLoaded
-            && first.is_error()
+            && first.severity == Severity::Error
             && self
                 .group
                 .iter()
@@ -216,7 +233,7 @@ impl Block<'_> {
         };
         let label = style.severe(
             first.severity,
-            format!("{}[{}]", first.severity.as_str(), first.code),
+            format!("{}[{}]", first.severity, first.code),
         );
         self.text += &format!("{label}: {}\n", style.bold(message));
         // An audit's list of absent libraries is its whole result.
@@ -234,7 +251,9 @@ impl Block<'_> {
 
     fn causes(&mut self) {
         for same in grouped(
-            self.group.iter().flat_map(|finding| &finding.causes),
+            self.group
+                .iter()
+                .flat_map(|finding| finding.distinct_causes()),
             |cause| cause.code,
         ) {
             self.text += "\n";
@@ -281,13 +300,10 @@ impl Block<'_> {
         let mut tried: Vec<&Tried> = self.group[0].tried.iter().collect();
         if !style.verbose {
             let mut seen = HashSet::default();
-            tried.retain(|step| {
-                seen.insert(&step.path)
-                    && !(step.path.starts_with(CRYPTEX) && step.outcome.starts_with(ABSENT))
-            });
+            tried.retain(|step| seen.insert(&step.path) && step.interest != Interest::Routine);
             if tried.len() > 7 {
                 // The one path that met a file says more than all those that did not.
-                tried.sort_by_key(|step| step.outcome.starts_with(ABSENT));
+                tried.sort_by_key(|step| step.interest != Interest::MetSomething);
             }
         }
         let outcome = |step: &Tried| match style.verbose && !step.rule.is_empty() {
@@ -337,9 +353,7 @@ impl Block<'_> {
                 .all(|finding| finding.fixes.first() == Some(fix));
             let lines = match &fix.commands[..] {
                 [] => vec![fix.summary.clone()],
-                commands if fix.is_by_hand() && is_for_all => {
-                    self.not_yet_printed(commands.to_vec())
-                }
+                commands if fix.is_by_hand && is_for_all => self.not_yet_printed(commands.to_vec()),
                 commands => commands.to_vec(),
             };
             let explained = vec![format!("see `dyldoc explain {}`", self.group[0].code)];
@@ -357,21 +371,19 @@ impl Block<'_> {
         let mut follows_our_own = false;
         for same in fixes.iter().filter(|same| !same[0].at_source).take(4) {
             let mut commands = distinct(same.iter().flat_map(|fix| fix.commands.iter().cloned()));
-            if same[0].is_by_hand() {
+            if same[0].is_by_hand {
                 commands = self.not_yet_printed(commands);
             }
             let commands = style.abridge(commands, 5);
             // Signing a file as it is, or releasing it from quarantine, comes with a condition that must be read.
-            let summary = (commands.is_empty() || same[0].summary.contains(", if "))
-                .then(|| same[0].summary.clone());
+            let summary =
+                (commands.is_empty() || same[0].is_conditional).then(|| same[0].summary.clone());
             let label = if follows_our_own && !commands.is_empty() {
                 "or"
             } else {
                 "fix"
             };
-            follows_our_own = commands
-                .first()
-                .is_some_and(|command| command.starts_with("dyldoc fix"));
+            follows_our_own = same[0].runs_fix;
             rows.push((label, summary.into_iter().chain(commands).collect()));
         }
         rows.push((

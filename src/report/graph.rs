@@ -1,7 +1,7 @@
 //! The resolved graph: as a tree, as DOT, and from one library's point of view.
 
 use super::Style;
-use crate::diagnose::route;
+use super::words::route;
 use crate::model::{Edge, Graph, Name, Origin, Outcome, Purpose, Severity};
 
 /// Deeper levels are drawn at this one, or a long chain would take space as its square.
@@ -61,7 +61,7 @@ fn misses(graph: &Graph, edge: &Edge, indent: &str, style: &Style) -> String {
                 "{indent}   tried {}: {} [{}]",
                 miss.path,
                 miss.outcome,
-                graph.describe(&miss.rule)
+                graph.name_rule(&miss.rule)
             )) + "\n"
         })
         .collect()
@@ -105,7 +105,7 @@ fn describe(graph: &Graph, edge: &Edge, style: &Style) -> String {
         Origin::Disk if edge.purpose != Purpose::Link && arrow.is_empty() => {
             return format!("{}{labels}", style.bold(name));
         }
-        Origin::Disk => graph.describe(&winner.rule),
+        Origin::Disk => graph.name_rule(&winner.rule).to_string(),
     };
     format!("{name}{labels}{arrow}  {}", style.dim(format!("[{rule}]")))
 }
@@ -113,9 +113,9 @@ fn describe(graph: &Graph, edge: &Edge, style: &Style) -> String {
 /// Who needs a library, how each came to be loaded, and which rule found it.
 pub fn clients(graph: &Graph, edges: &[&Edge], style: &Style) -> String {
     let entry = |edge: &&Edge| {
-        let client = edge
-            .client
-            .map_or("the process".into(), |client| route(graph, client));
+        let client = edge.client.map_or("the process".into(), |client| {
+            route(&graph.route_paths(client))
+        });
         format!(
             "{} needs\n  {}\n{}",
             style.bold(client),
@@ -161,9 +161,9 @@ pub fn dot(graph: &Graph) -> String {
         let to = edge
             .resolved
             .map_or(format!("m{index}"), |node| format!("n{node}"));
-        let rule = edge
-            .winner()
-            .map_or("not loaded".into(), |winner| graph.describe(&winner.rule));
+        let rule = edge.winner().map_or("not loaded".into(), |winner| {
+            graph.name_rule(&winner.rule).to_string()
+        });
         let look = if edge.dependency.linkage.weak {
             ", style=dashed"
         } else {

@@ -3,8 +3,9 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::diagnose::tried;
-use crate::model::{Edge, FileChange, Finding, Graph, Name, Report, Tried};
+use super::worded::{Finding, Report, Tried};
+use super::words::plans::change_note;
+use crate::model::{self, Edge, Graph, Line, Name};
 
 /// The output of dyldoc's `--format json`.
 #[derive(Serialize, JsonSchema)]
@@ -26,10 +27,45 @@ pub struct Document<'a> {
 pub struct Plan<'a> {
     /// False for a dry run, and when there is nothing to write.
     pub written: bool,
-    pub changes: &'a [FileChange],
+    pub changes: Vec<FileChange<'a>>,
     /// The findings that the changes cure.
     pub cured: &'a [Finding],
     pub notes: &'a [String],
+}
+
+/// What a plan does to one path, for the user to read.
+#[derive(Serialize, JsonSchema)]
+pub struct FileChange<'a> {
+    path: &'a Name,
+    /// The file that it is a copy of.
+    copy_of: &'a Option<Name>,
+    /// What it points to, if it is a symbolic link.
+    link_to: &'a Option<Name>,
+    removed: &'a [Line],
+    added: &'a [Line],
+    notes: Vec<String>,
+}
+
+impl<'a> FileChange<'a> {
+    pub fn new(change: &'a model::FileChange) -> Self {
+        let model::FileChange {
+            path,
+            copy_of,
+            link_to,
+            removed,
+            added,
+            notes,
+        } = change;
+        let notes = notes.iter().map(|note| change_note(*note, path)).collect();
+        Self {
+            path,
+            copy_of,
+            link_to,
+            removed,
+            added,
+            notes,
+        }
+    }
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -70,8 +106,10 @@ impl<'a> Document<'a> {
                 .resolved
                 .filter(|_| !edge.failed())
                 .map(|node| graph.nodes[node].path.clone()),
-            rule: edge.winner().map(|winner| graph.describe(&winner.rule)),
-            tried: tried(graph, edge),
+            rule: edge
+                .winner()
+                .map(|winner| graph.name_rule(&winner.rule).to_string()),
+            tried: graph.tried(&edge.tried).iter().map(Tried::new).collect(),
         };
         Self {
             edges: Some(edges.into_iter().map(entry).collect()),

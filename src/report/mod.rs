@@ -1,68 +1,30 @@
-//! Renderers: results to text. They never resolve anything, and they do not print.
+//! Results to text. Nothing here resolves anything, or prints.
+//!
+//! `words` has the sentences, and `worded` applies them to a whole report. The other modules lay that out for a
+//! terminal, as JSON or for a CI service.
 
+#[cfg(feature = "cli")]
 pub mod ci;
+#[cfg(feature = "cli")]
+pub mod explain;
+#[cfg(feature = "cli")]
 pub mod findings;
+#[cfg(feature = "cli")]
 pub mod graph;
+#[cfg(feature = "cli")]
+pub mod journal;
+#[cfg(feature = "cli")]
 pub mod json;
+#[cfg(feature = "cli")]
+pub mod launch;
+#[cfg(feature = "cli")]
 pub mod plan;
+#[cfg(feature = "cli")]
 pub mod show;
+#[cfg(feature = "cli")]
+mod style;
+pub mod worded;
+pub mod words;
 
-use std::fmt::Display;
-
-use crate::model::{Name, Severity};
-
-/// How text for people is to look.
-#[derive(Clone, Default)]
-pub struct Style {
-    pub color: bool,
-    /// Leave nothing out.
-    pub verbose: bool,
-    /// Paths under this folder are shown relative to it.
-    pub shown_from: Option<Name>,
-}
-
-impl Style {
-    pub fn path(&self, path: &Name) -> Name {
-        let inside = self
-            .shown_from
-            .as_ref()
-            .and_then(|folder| path.after(folder))
-            .filter(|rest| rest.len() > 1);
-        inside.map_or_else(|| path.clone(), |rest| Name::new(&rest[1..]))
-    }
-
-    fn paint(&self, style: console::Style, text: impl Display) -> String {
-        style.force_styling(self.color).apply_to(text).to_string()
-    }
-
-    pub fn bold(&self, text: impl Display) -> String {
-        self.paint(console::Style::new().bold(), text)
-    }
-
-    pub fn dim(&self, text: impl Display) -> String {
-        self.paint(console::Style::new().dim(), text)
-    }
-
-    pub fn good(&self, text: impl Display) -> String {
-        self.paint(console::Style::new().green().bold(), text)
-    }
-
-    pub fn severe(&self, severity: Severity, text: impl Display) -> String {
-        let style = console::Style::new().bold();
-        let style = match severity {
-            Severity::Error => style.red(),
-            Severity::Warning => style.yellow(),
-            Severity::Note => style.cyan(),
-        };
-        self.paint(style, text)
-    }
-
-    /// The first `most` of `lines`, and a line that counts the rest.
-    fn abridge(&self, mut lines: Vec<String>, most: usize) -> Vec<String> {
-        if !self.verbose && lines.len() > most + 1 {
-            let rest = lines.split_off(most).len();
-            lines.push(self.dim(format!("and {rest} more (-v shows all)")));
-        }
-        lines
-    }
-}
+#[cfg(feature = "cli")]
+pub use style::Style;

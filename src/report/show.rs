@@ -3,14 +3,10 @@
 use serde_json::{Value, json};
 
 use super::Style;
+use crate::model::elf::{Elf, Flags, Misalignment, Segment, split_version};
 use crate::model::macho::{BuildSource, MachO, Signature, SignatureFault};
 use crate::model::{Binary, Dependency, Detail, Format, Image, Kind, Name};
-
-/// A slice's symbols, sorted.
-pub struct SymbolLists {
-    pub imports: Vec<Name>,
-    pub exports: Vec<Name>,
-}
+use crate::ops::show::SymbolLists;
 
 fn kind_word(kind: Kind) -> &'static str {
     match kind {
@@ -69,7 +65,7 @@ pub fn human(path: &Name, binary: &Binary, symbols: &[SymbolLists], style: &Styl
         let mut rows = common_rows(image);
         rows.extend(match &image.detail {
             Detail::MachO(macho) => macho_rows(macho),
-            Detail::Elf(elf) => elf.facts(),
+            Detail::Elf(elf) => elf_rows(elf),
         });
         if let Some(SymbolLists { imports, exports }) = symbols.get(index) {
             rows.extend(imports.iter().map(|name| ("imports", name.to_string())));
@@ -113,7 +109,7 @@ fn common_rows(image: &Image) -> Vec<(&'static str, String)> {
         };
         rows.push(("needs", format!("{}{labels}", dependency.name)));
     }
-    let label = if image.rpath_label() == "DT_RUNPATH" {
+    let label = if image.rpath_tag() == "DT_RUNPATH" {
         "runpath"
     } else {
         "rpath"
@@ -201,6 +197,76 @@ fn macho_rows(macho: &MachO) -> Vec<(&'static str, String)> {
     rows
 }
 
+fn elf_rows(elf: &Elf) -> Vec<(&'static str, String)> {
+    let list = |names: Vec<&Name>| {
+        names
+            .iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    let (bits, order) = (
+        if elf.is_64 { 64 } else { 32 },
+        if elf.big_endian { "big" } else { "little" },
+    );
+    let mut rows = vec![("class", format!("{bits}-bit, {order}-endian"))];
+    rows.extend(
+        elf.interpreter
+            .iter()
+            .map(|path| ("interpreter", path.to_string())),
+    );
+    rows.extend(
+        elf.ignored_rpath
+            .iter()
+            .map(|rpath| ("DT_RPATH", format!("{rpath} (ignored: has DT_RUNPATH)"))),
+    );
+    let Flags {
+        pie,
+        bind_now,
+        no_default_folders,
+        no_dlopen,
+    } = elf.flags;
+    let flags = [
+        (pie, "PIE"),
+        (bind_now, "NOW"),
+        (no_default_folders, "NODEFLIB"),
+        (no_dlopen, "NOOPEN"),
+    ];
+    let flags: Vec<_> = flags
+        .into_iter()
+        .filter_map(|(set, label)| set.then_some(label))
+        .collect();
+    if !flags.is_empty() {
+        rows.push(("flags", flags.join(" ")));
+    }
+    for need in &elf.version_needs {
+        let mut names: Vec<_> = need.versions.iter().map(|version| &version.name).collect();
+        names.sort_by_cached_key(|name| split_version(name));
+        rows.push(("versions", format!("{}: {}", need.file, list(names))));
+    }
+    if elf.defined_versions().next().is_some() {
+        rows.push(("defines", list(elf.defined_versions().collect())));
+    }
+    for segment @ Segment {
+        offset,
+        address,
+        align,
+        ..
+    } in &elf.segments
+    {
+        let remark = if Misalignment::of(segment).is_some() {
+            " (misaligned)"
+        } else {
+            ""
+        };
+        rows.push((
+            "PT_LOAD",
+            format!("offset {offset:#x}, address {address:#x}, align {align:#x}{remark}"),
+        ));
+    }
+    rows
+}
+
 pub fn json(path: &Name, binary: &Binary, symbols: &[SymbolLists]) -> Value {
     let format = if binary.format() == Format::MachO {
         "mach-o"
@@ -227,7 +293,7 @@ fn slice_json(image: &Image, symbols: Option<&SymbolLists>) -> Value {
     let mut slice = match &image.detail {
         Detail::MachO(macho) => macho_json(macho),
         Detail::Elf(elf) => {
-            json!({ "interpreter": elf.interpreter, "rpath_tag": image.rpath_label() })
+            json!({ "interpreter": elf.interpreter, "rpath_tag": image.rpath_tag() })
         }
     };
     slice["arch"] = json!(image.arch.to_string());

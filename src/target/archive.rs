@@ -1,4 +1,4 @@
-//! A zip or wheel as a tree. Members are inflated in memory, and only as far as they are read.
+//! A zip as a tree. Members are inflated in memory, and only as far as they are read.
 
 use std::io::{self, BufReader, Read};
 use std::sync::{Arc, Mutex};
@@ -29,6 +29,22 @@ pub fn is_zip(start: &[u8]) -> bool {
     start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06")
 }
 
+/// How an archive is laid out when it is unpacked or installed.
+#[derive(Clone, Copy)]
+pub struct Unpacking {
+    /// Otherwise a link becomes a file that holds its text.
+    pub keeps_links: bool,
+    /// How many leading components of a member's name are left out.
+    pub dropped_folders: fn(&[&[u8]]) -> usize,
+}
+
+impl Unpacking {
+    pub const PLAIN: Self = Self {
+        keeps_links: true,
+        dropped_folders: |_| 0,
+    };
+}
+
 pub struct Archive {
     source: Arc<dyn Source>,
     members: HashMap<Name, Member>,
@@ -53,8 +69,7 @@ fn refuse(member: &Name, why: impl std::fmt::Display) -> io::Error {
 }
 
 impl Archive {
-    /// A wheel is shown as an installer lays it out: `*.data/platlib` joins the top, and a link becomes a text file.
-    pub(super) fn open(source: Arc<dyn Source>, is_wheel: bool) -> io::Result<Self> {
+    pub(super) fn open(source: Arc<dyn Source>, unpacking: Unpacking) -> io::Result<Self> {
         let mut zip = ZipArchive::new(BufReader::with_capacity(
             1024,
             Reader::new(source.clone(), 0),
@@ -76,7 +91,7 @@ impl Archive {
         for index in 0..zip.len() {
             let raw = zip.by_index_raw(index)?;
             let name = Name::new(raw.name_raw());
-            let path = installed_path(&name, is_wheel)?;
+            let path = installed_path(&name, unpacking)?;
             let size = raw.size();
             total += size.min(MAX_TOTAL_SIZE);
             if size > MAX_MEMBER_SIZE || total > MAX_TOTAL_SIZE {
@@ -127,7 +142,7 @@ impl Archive {
                     .take(MAX_LINK_SIZE)
                     .read_to_end(&mut target)?;
                 links.insert(path.clone(), Name::new(&target));
-                if !is_wheel {
+                if unpacking.keeps_links {
                     member.entry = Entry::Link(Name::new(target));
                 }
             }
@@ -148,6 +163,11 @@ impl Archive {
             )),
             None => Ok(archive),
         }
+    }
+
+    /// The zip itself.
+    pub(super) fn source(&self) -> Arc<dyn Source> {
+        self.source.clone()
     }
 
     /// The index in the zip of the member at `path`, given from the archive's top.
@@ -207,7 +227,7 @@ impl Archive {
 }
 
 /// Where a member lands, from the archive's top.
-fn installed_path(name: &Name, is_wheel: bool) -> io::Result<Name> {
+fn installed_path(name: &Name, unpacking: Unpacking) -> io::Result<Name> {
     let mut parts: Vec<&[u8]> = name.components().filter(|part| *part != b".").collect();
     let climbs = name
         .split(|byte| b"/\\".contains(byte))
@@ -221,11 +241,7 @@ fn installed_path(name: &Name, is_wheel: bool) -> io::Result<Name> {
             format!("is more than {MAX_DEPTH} folders deep"),
         ));
     }
-    if is_wheel
-        && matches!(parts[..], [top, b"platlib" | b"purelib", ..] if top.ends_with(b".data"))
-    {
-        parts.drain(..2);
-    }
+    parts.drain(..(unpacking.dropped_folders)(&parts));
     Ok(Name::new(
         parts
             .iter()

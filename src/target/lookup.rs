@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use rustix::io::Errno;
 
 use super::{Entry, Target};
-use crate::model::{FileRef, Format, Name};
+use crate::model::{FileRef, Name};
 
 /// Linux's limit; macOS stops at 32.
 const MAX_LINKS: usize = 40;
@@ -15,15 +15,6 @@ pub enum Case {
     Exact,
     /// As on a Mac's usual volume. An exact match still wins.
     Ignore,
-}
-
-impl From<Format> for Case {
-    fn from(format: Format) -> Self {
-        match format {
-            Format::MachO => Self::Ignore,
-            Format::Elf => Self::Exact,
-        }
-    }
 }
 
 #[derive(Clone, Debug)]

@@ -15,7 +15,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use archive::{Archive, is_zip};
+pub use archive::{Archive, Unpacking, is_zip};
 use disk::Disk;
 pub use disk::{READING, entry_at, file_id, is_temporary};
 use foldhash::HashMap;
@@ -127,33 +127,38 @@ impl Target {
     }
 
     /// Shows an archive as a folder at its own path.
-    pub fn mount_archive(&mut self, file: &FileRef) -> io::Result<()> {
-        let is_wheel = file.path.to_ascii_lowercase().ends_with(b".whl");
-        let archive = Archive::open(self.open(file)?, is_wheel)?;
+    pub fn mount_archive(&mut self, file: &FileRef, unpacking: Unpacking) -> io::Result<()> {
+        let archive = Archive::open(self.open(file)?, unpacking)?;
         self.mount(file.path.clone(), Arc::new(archive));
         Ok(())
     }
 
-    /// Shows the archive at `path` as a file again, and gives it back.
-    pub fn unmount(&mut self, path: &Name) -> Option<Arc<Archive>> {
-        let (_, tree) = self
-            .mounts
-            .remove(self.mounts.iter().position(|(at, _)| at == path)?);
-        self.entries.clear();
-        self.listings.clear();
-        self.forget_layout();
-        (tree as Arc<dyn std::any::Any + Send + Sync>)
+    /// Shows the archive at `path` as a file again.
+    pub fn unmount(&mut self, path: &Name) {
+        self.mounts.retain(|(at, _)| at != path);
+        self.clear_memos();
+    }
+
+    /// The archive that is mounted at `path`, and its bytes.
+    pub fn mounted(&self, path: &Name) -> Option<(Arc<Archive>, Arc<dyn Source>)> {
+        let (_, tree) = self.mounts.iter().find(|(at, _)| at == path)?;
+        let archive: Arc<Archive> = (tree.clone() as Arc<dyn std::any::Any + Send + Sync>)
             .downcast()
-            .ok()
+            .ok()?;
+        Some((archive.clone(), archive.source()))
     }
 
     fn mount(&mut self, at: Name, tree: Arc<dyn Tree>) {
-        self.entries.clear();
-        self.listings.clear();
-        self.forget_layout();
+        self.clear_memos();
         self.mounts.push((at, tree));
         self.mounts
             .sort_by_key(|(at, _)| std::cmp::Reverse(at.len()));
+    }
+
+    fn clear_memos(&mut self) {
+        self.entries.clear();
+        self.listings.clear();
+        self.forget_layout();
     }
 
     fn forget_layout(&mut self) {
@@ -171,10 +176,9 @@ impl Target {
 
     /// What is at a path whose folder is real. A last link is not followed.
     pub fn entry(&self, path: &Name) -> Result<Entry, LookupError> {
-        self.overlay.get(path).map_or_else(
-            || self.entry_before_plan(path),
-            |planned| Ok(planned.entry()),
-        )
+        self.overlay
+            .get(path)
+            .map_or_else(|| self.entry_before_plan(path), Planned::entry)
     }
 
     pub fn entry_before_plan(&self, path: &Name) -> Result<Entry, LookupError> {
@@ -196,22 +200,60 @@ impl Target {
 
     /// The contents of a real folder, sorted by name.
     pub fn list(&self, folder: &Name) -> io::Result<Vec<(Name, EntryKind)>> {
+        if matches!(self.overlay.get(folder), Some(Planned::Removed)) {
+            return Err(io::ErrorKind::NotFound.into());
+        }
         let (tree, inner) = self.tree_of(folder);
         let sorted = || {
             let mut entries = tree.list(inner).map_err(Arc::new)?;
             entries.sort_unstable();
             Ok(entries)
         };
-        let mut entries = match self.listings.get(folder, sorted) {
+        let entries = match self.listings.get(folder, sorted) {
             Err(_) if self.overlay.contains_key(folder) => Vec::new(),
             listed => listed.map_err(|error| io::Error::new(error.kind(), error))?,
         };
         let mut planned = self.planned_in(folder);
-        planned.append(&mut entries);
+        planned.extend(entries.into_iter().map(|(name, kind)| (name, Some(kind))));
         // The sort is stable, so a planned entry outlives the one that it replaces.
         planned.sort_by(|a, b| a.0.cmp(&b.0));
         planned.dedup_by(|later, first| later.0 == first.0);
-        Ok(planned)
+        Ok(planned
+            .into_iter()
+            .filter_map(|(name, kind)| Some((name, kind?)))
+            .collect())
+    }
+
+    /// The paths of what a folder holds, which need not be a real one. None if it cannot be listed.
+    pub fn paths_in(&self, folder: &Name) -> Vec<Name> {
+        let entries = self.folder(folder).and_then(|real| self.list(&real).ok());
+        entries
+            .unwrap_or_default()
+            .into_iter()
+            .map(|(name, _)| folder.join(name))
+            .collect()
+    }
+
+    /// The folders that have to be made for `path` to be one, outermost first.
+    pub fn missing_folders(&self, path: &Name) -> Vec<Name> {
+        let mut missing: Vec<Name> = path
+            .and_ancestors()
+            .take_while(|folder| self.entry(folder).is_err())
+            .collect();
+        missing.reverse();
+        missing
+    }
+
+    pub fn same_content(&self, a: &FileRef, b: &FileRef) -> bool {
+        a.id == b.id
+            || a.id.len == b.id.len
+                && self
+                    .fingerprint(a)
+                    .is_some_and(|first| Some(first) == self.fingerprint(b))
+    }
+
+    fn fingerprint(&self, file: &FileRef) -> Option<u128> {
+        self.open(file).and_then(|source| source.fingerprint()).ok()
     }
 
     pub fn open(&self, file: &FileRef) -> io::Result<Arc<dyn Source>> {
@@ -282,7 +324,7 @@ impl Target {
     }
 
     /// Whether a path lies outside the root, and was only admitted to the target.
-    pub fn is_guest(&self, path: &Name) -> bool {
+    pub fn is_outside_root(&self, path: &Name) -> bool {
         self.local_path(path)
             .is_some_and(|local| !local.starts_with(self.root.as_path()))
     }

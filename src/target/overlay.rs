@@ -1,7 +1,7 @@
 //! Planned changes, which readers of the target see as if they were made.
 
 use super::tree::fresh_id;
-use super::{Entry, EntryKind, Rewrite, Target};
+use super::{Entry, EntryKind, LookupError, Memo, Rewrite, Target};
 use crate::model::{FileId, FileRef, Name};
 
 #[derive(Clone, Debug)]
@@ -17,6 +17,8 @@ pub enum Planned {
         mode: u32,
         id: FileId,
     },
+    /// The file or link at the path is removed. A folder cannot be.
+    Removed,
 }
 
 /// Where a copied folder takes its mode, access lists and attributes from.
@@ -47,14 +49,15 @@ impl Planned {
         }
     }
 
-    pub(super) fn entry(&self) -> Entry {
+    pub(super) fn entry(&self) -> Result<Entry, LookupError> {
         match self {
-            Self::Folder | Self::CopiedFolder(_) => Entry::Folder,
-            Self::Link(target) => Entry::Link(target.clone()),
-            Self::File { mode, id, .. } => Entry::File {
+            Self::Folder | Self::CopiedFolder(_) => Ok(Entry::Folder),
+            Self::Link(target) => Ok(Entry::Link(target.clone())),
+            Self::File { mode, id, .. } => Ok(Entry::File {
                 id: *id,
                 mode: *mode,
-            },
+            }),
+            Self::Removed => Err(LookupError::Absent),
         }
     }
 }
@@ -74,6 +77,25 @@ impl Target {
         previous
     }
 
+    /// Moves the plan into a new target with the same root and mounts. This target is left with no plan, and reads the
+    /// disk afresh. The new one remembers what was at each planned path, so that a later change to it is noticed.
+    pub fn take_plan(&mut self) -> Target {
+        let entries = Memo::default();
+        for path in self.overlay.keys() {
+            let _ = entries.get(path, || self.entry_before_plan(path));
+        }
+        self.clear_memos();
+        Target {
+            root: self.root.clone(),
+            mounts: self.mounts.clone(),
+            overlay: std::mem::take(&mut self.overlay),
+            entries,
+            listings: Memo::default(),
+            folders: Memo::default(),
+            spellings: Memo::default(),
+        }
+    }
+
     /// What a copy of the folder at `path` would be made from. `None` for a new folder that copies no other.
     pub fn folder_origin(&self, path: &Name) -> Option<FolderOrigin> {
         match self.overlay.get(path) {
@@ -91,7 +113,8 @@ impl Target {
         self.overlay.iter()
     }
 
-    pub(super) fn planned_in(&self, folder: &Name) -> Vec<(Name, EntryKind)> {
+    /// What is planned directly in `folder`, by name. A removal has no kind.
+    pub(super) fn planned_in(&self, folder: &Name) -> Vec<(Name, Option<EntryKind>)> {
         let prefix = if *folder == "/" {
             folder.clone()
         } else {
@@ -103,7 +126,7 @@ impl Target {
             .take_while(|(path, _)| path.starts_with(&prefix));
         let direct = below.filter(|(path, _)| !path[prefix.len()..].contains(&b'/'));
         direct
-            .map(|(path, planned)| (path.leaf(), planned.entry().kind()))
+            .map(|(path, planned)| (path.leaf(), planned.entry().ok().map(|entry| entry.kind())))
             .collect()
     }
 }

@@ -1,4 +1,4 @@
-//! What a file or folder has besides its content, and a new one in its place has to be given.
+//! The mode, owner and extended attributes of a file or folder: reading them, and giving them to a replacement or copy.
 
 use std::fs::{File, Permissions};
 use std::io;
@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 
 use xattr::FileExt;
 
-use super::{MacAttributes, posix_acl};
+use super::{MacAttributes, Notice, Privilege, posix_acl};
 use crate::model::Name;
 
 const SET_USER: u32 = 0o4000;
@@ -24,7 +24,7 @@ pub struct Attributes {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
-    /// Of a file that has no original on disk. It also takes what its folder hands down.
+    /// A file with no original on disk belongs to whoever writes it, and inherits its folder's access lists.
     Writer,
     /// A copy belongs to whoever makes it. It has its original's group where that decides who may use it.
     WriterOfCopy {
@@ -54,7 +54,7 @@ impl Attributes {
         let mut extended: Vec<_> = names
             .filter_map(|name| Some((Name::from_os(&name), file.get_xattr(&name).ok()??)))
             .collect();
-        // These two vouch for the old content.
+        // These two are integrity checks of the old content, and would be wrong for the new.
         extended.retain(|(name, _)| *name != "security.ima" && *name != "security.evm");
         // An access list can take away the permission that setting the others needs.
         extended.sort_by_key(|(name, _)| *name == posix_acl::ACCESS);
@@ -70,27 +70,31 @@ impl Attributes {
     }
 
     /// A copy of a file keeps access lists and marks such as quarantine, but no privilege.
-    pub fn for_copy(self, mode: u32, path: &Name, notes: &mut Vec<String>) -> Self {
+    pub fn for_copy(self, mode: u32, path: &Name, notes: &mut Vec<Notice>) -> Self {
         let privileges = [
-            ("setuid bit", self.mode & SET_USER != 0),
-            ("setgid bit", self.mode & SET_GROUP != 0),
-            ("capabilities", self.value_of(CAPABILITIES).is_some()),
+            (Privilege::Setuid, self.mode & SET_USER != 0),
+            (Privilege::Setgid, self.mode & SET_GROUP != 0),
+            (
+                Privilege::Capabilities,
+                self.value_of(CAPABILITIES).is_some(),
+            ),
         ];
         for (privilege, _) in privileges.into_iter().filter(|(_, is_held)| *is_held) {
-            notes.push(format!(
-                "{path} is a copy, and does not get its original's {privilege}."
-            ));
+            notes.push(Notice::PrivilegeNotCopied {
+                path: path.clone(),
+                privilege,
+            });
         }
         self.copied(mode & 0o777, path, notes)
     }
 
     /// A folder's setgid and sticky bits are no privilege, so its copy has them.
-    pub fn for_folder_copy(self, added_mode: u32, path: &Name, notes: &mut Vec<String>) -> Self {
+    pub fn for_folder_copy(self, added_mode: u32, path: &Name, notes: &mut Vec<Notice>) -> Self {
         let mode = self.mode | added_mode;
         self.copied(mode, path, notes)
     }
 
-    fn copied(mut self, mode: u32, path: &Name, notes: &mut Vec<String>) -> Self {
+    fn copied(mut self, mode: u32, path: &Name, notes: &mut Vec<Notice>) -> Self {
         self.extended.retain(|(name, _)| is_copied(name));
         if let Owner::Kept { group, .. } = self.owner {
             self.owner = Owner::WriterOfCopy { group };
@@ -117,7 +121,7 @@ impl Attributes {
         self.mode & (!0o070 | rights << 3)
     }
 
-    /// Gives all but what [`MacAttributes::give_in_place`] does. `file` is now at `place`, and notes speak of `path`.
+    /// Sets all except what [`MacAttributes::give_in_place`] sets. `file` is now at `place`; notices name `path`.
     ///
     /// The owner goes first: changing it clears the setuid bit and Linux's capabilities.
     pub fn give_to(
@@ -125,12 +129,12 @@ impl Attributes {
         file: &File,
         place: &Name,
         path: &Name,
-        notes: &mut Vec<String>,
+        notes: &mut Vec<Notice>,
     ) -> io::Result<()> {
         let mut given = self.clone();
         given.give_owner(file, path, notes)?;
         if self.owner != Owner::Writer {
-            // The folder may have handed down access lists that the original did not have.
+            // The new file may have inherited access lists from its folder that the original did not have.
             let _ = file.remove_xattr(posix_acl::ACCESS);
             if file.metadata()?.is_dir() {
                 let _ = file.remove_xattr(posix_acl::DEFAULT);
@@ -143,8 +147,8 @@ impl Attributes {
         given.give_mode(file, path, notes)
     }
 
-    /// Takes out of `self` what would be unsafe under another owner or group.
-    fn give_owner(&mut self, file: &File, path: &Name, notes: &mut Vec<String>) -> io::Result<()> {
+    /// If the owner or group cannot be set, removes from `self` the rights that would be unsafe under another.
+    fn give_owner(&mut self, file: &File, path: &Name, notes: &mut Vec<Notice>) -> io::Result<()> {
         let fresh = file.metadata()?;
         match self.owner {
             Owner::Writer => {}
@@ -153,21 +157,26 @@ impl Attributes {
                     && self.group_matters()
                     && fchown(file, None, Some(group)).is_err()
                 {
-                    notes.push(format!(
-                        "{path} could not keep its group ({group}); its new one has no more rights than others."
-                    ));
+                    notes.push(Notice::GroupNotCopied {
+                        path: path.clone(),
+                        group,
+                    });
                     self.limit_group_to_others();
                 }
             }
             Owner::Kept { user, group } => {
                 if fresh.gid() != group && fchown(file, None, Some(group)).is_err() {
-                    notes.push(format!("{path} could not keep its group ({group})."));
+                    notes.push(Notice::GroupNotKept {
+                        path: path.clone(),
+                        group,
+                    });
                     self.mode &= !SET_GROUP;
                 }
                 if fresh.uid() != user && fchown(file, Some(user), None).is_err() {
-                    notes.push(format!(
-                        "{path} could not keep its owner ({user}), and is now yours."
-                    ));
+                    notes.push(Notice::OwnerNotKept {
+                        path: path.clone(),
+                        user,
+                    });
                     self.mode &= !SET_USER;
                 }
             }
@@ -200,7 +209,7 @@ impl Attributes {
         &mut self,
         file: &File,
         path: &Name,
-        notes: &mut Vec<String>,
+        notes: &mut Vec<Notice>,
     ) -> io::Result<()> {
         for (name, value) in &self.extended {
             if file
@@ -215,9 +224,11 @@ impl Attributes {
             if error.kind() == io::ErrorKind::StorageFull {
                 return Err(error);
             }
-            notes.push(format!(
-                "{path} could not keep its attribute {name}: {error}."
-            ));
+            notes.push(Notice::AttributeNotKept {
+                path: path.clone(),
+                name: name.clone(),
+                error,
+            });
             if *name == posix_acl::ACCESS {
                 self.mode = self.mode_without_access_list();
             }
@@ -225,16 +236,20 @@ impl Attributes {
         Ok(())
     }
 
-    fn give_mode(&self, file: &File, path: &Name, notes: &mut Vec<String>) -> io::Result<()> {
+    fn give_mode(&self, file: &File, path: &Name, notes: &mut Vec<Notice>) -> io::Result<()> {
         let mode = self.mode;
-        // FAT and some shared folders have one mode for all files, and refuse to be told another.
+        // FAT and some shared folders have one mode for all files, and refuse to change it.
         if file.metadata()?.mode() & 0o7777 != mode
             && let Err(error) = file.set_permissions(Permissions::from_mode(mode))
         {
             if file.metadata()?.mode() & 0o777 == 0o600 {
                 return Err(error);
             }
-            notes.push(format!("{path} could not be given mode {mode:o}: {error}."));
+            notes.push(Notice::ModeNotSet {
+                path: path.clone(),
+                mode,
+                error,
+            });
         }
         Ok(())
     }

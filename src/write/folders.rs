@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 
 use rustix::fs::{Mode, OFlags};
 
-use super::{Attributes, MacAttributes};
+use super::{Attributes, MacAttributes, Notice};
 use crate::model::Name;
 use crate::target::READING;
 
@@ -33,13 +33,14 @@ pub fn create_private(path: &Name) -> io::Result<()> {
     Ok(())
 }
 
-/// A failure is only a note: the folder is whole, and is no wider than it should be.
-pub fn give_attributes(path: &Name, attributes: &Attributes, notes: &mut Vec<String>) {
+/// A failure is only a notice, because the folder's contents are complete and it stays private.
+pub fn give_attributes(path: &Name, attributes: &Attributes, notes: &mut Vec<Notice>) {
     if let Err(error) = open(path).and_then(|folder| attributes.give_to(&folder, path, path, notes))
     {
-        notes.push(format!(
-            "{path} could not be given its permissions and attributes: {error}."
-        ));
+        notes.push(Notice::FolderAttributesNotSet {
+            path: path.clone(),
+            error,
+        });
     }
     attributes.mac.give_in_place(path, notes);
 }

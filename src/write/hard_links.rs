@@ -1,4 +1,4 @@
-//! Which steps write names of one file, and which names part from their file.
+//! Hard links: which steps can share one new file, and which existing links a plan breaks.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -7,22 +7,22 @@ use foldhash::HashMap;
 
 use super::staging::Base;
 use super::writer::{Step, Wanted};
-use super::{At, Attributes, WriteError};
+use super::{At, Attributes, Notice, WriteError};
 use crate::model::{FileId, Name};
 use crate::target::Entry;
 
-/// The first step to make some content of some file.
-struct Leader<'a> {
+/// The first step that writes a given content from a given original file.
+struct FirstWrite<'a> {
     index: usize,
     origin: &'a Name,
     attributes: &'a Attributes,
 }
 
-/// For each step, the index of an earlier one whose new file it shares. They do if they make the same thing of
-/// different names of one file.
-pub fn leaders(steps: &[Step]) -> Vec<Option<usize>> {
-    let mut firsts: HashMap<(FileId, u128), Vec<Leader>> = HashMap::default();
-    let mut leaders = vec![None; steps.len()];
+/// For each step, the index of an earlier one whose new file it shares. Two steps share a file if they start from
+/// different hard links of one file, and end with the same content and attributes.
+pub fn link_sources(steps: &[Step]) -> Vec<Option<usize>> {
+    let mut firsts: HashMap<(FileId, u128), Vec<FirstWrite>> = HashMap::default();
+    let mut link_sources = vec![None; steps.len()];
     for (index, step) in steps.iter().enumerate() {
         let Wanted::File(file) = &step.wanted else {
             continue;
@@ -33,48 +33,54 @@ pub fn leaders(steps: &[Step]) -> Vec<Option<usize>> {
         let alike = firsts.entry((*id, file.fingerprint)).or_default();
         match alike
             .iter()
-            .find(|leader| leader.origin != origin && *leader.attributes == file.attributes)
+            .find(|first| first.origin != origin && *first.attributes == file.attributes)
         {
-            Some(leader) => leaders[index] = Some(leader.index),
-            None => alike.push(Leader {
+            Some(first) => link_sources[index] = Some(first.index),
+            None => alike.push(FirstWrite {
                 index,
                 origin,
                 attributes: &file.attributes,
             }),
         }
     }
-    leaders
+    link_sources
 }
 
-/// A sentence for each replaced file whose names do not all stay together. Ask before any is given a temporary name.
-pub fn partings(steps: &[Step], leaders: &[Option<usize>]) -> Result<Vec<String>, WriteError> {
+/// A notice for each hard link that the steps break. Call it before staging, which adds temporary hard links.
+pub fn broken_links(
+    steps: &[Step],
+    link_sources: &[Option<usize>],
+) -> Result<Vec<Notice>, WriteError> {
     let mut replacing: HashMap<FileId, Vec<usize>> = HashMap::default();
+    let mut removed_links: HashMap<FileId, u64> = HashMap::default();
     for (index, step) in steps.iter().enumerate() {
-        if let (Some(Entry::File { id, .. }), Wanted::File(_) | Wanted::Link(_)) =
-            (&step.found, &step.wanted)
-        {
-            replacing.entry(*id).or_default().push(index);
+        let Some(Entry::File { id, .. }) = &step.found else {
+            continue;
+        };
+        match step.wanted {
+            Wanted::File(_) | Wanted::Link(_) => replacing.entry(*id).or_default().push(index),
+            Wanted::PlannedRemoval => *removed_links.entry(*id).or_default() += 1,
+            _ => {}
         }
     }
-    let mut groups: Vec<Vec<usize>> = replacing.into_values().collect();
-    groups.sort();
+    let mut groups: Vec<(FileId, Vec<usize>)> = replacing.into_iter().collect();
+    groups.sort_by_key(|(_, group)| group[0]);
     let mut notes = Vec::new();
-    for group in groups {
+    for (id, group) in groups {
         let (first, path) = (group[0], &steps[group[0]].path);
-        if fs::symlink_metadata(path.as_path()).at(path)?.nlink() > group.len() as u64 {
-            notes.push(format!(
-                "{path} had other hard links, which keep the old content."
-            ));
+        let planned_links = group.len() as u64 + removed_links.get(&id).unwrap_or(&0);
+        if fs::symlink_metadata(path.as_path()).at(path)?.nlink() > planned_links {
+            notes.push(Notice::OtherHardLinksUnchanged { path: path.clone() });
         }
-        let shared = leaders[first].unwrap_or(first);
+        let shared = link_sources[first].unwrap_or(first);
         for &index in group
             .iter()
-            .filter(|&&index| leaders[index].unwrap_or(index) != shared)
+            .filter(|&&index| link_sources[index].unwrap_or(index) != shared)
         {
-            let other = &steps[index].path;
-            notes.push(format!(
-                "{other} is no longer a hard link of {path}, because the two now differ."
-            ));
+            notes.push(Notice::HardLinksDiffer {
+                path: steps[index].path.clone(),
+                other: path.clone(),
+            });
         }
     }
     Ok(notes)

@@ -1,4 +1,6 @@
-//! One dyldoc at a time writes in a folder. So a temporary that is found there under the lock has no living owner.
+//! Folder locks, and the removal of abandoned temporaries.
+//!
+//! Only one dyldoc at a time writes in a folder, so a temporary found there under the lock was left by a killed run.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, TryLockError};
@@ -6,13 +8,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 
 use crate::model::Name;
 use crate::target::is_temporary;
 
-/// A lock held for longer may be that of a build that runs under `flock FOLDER`, and is waiting for us.
-const PATIENCE: Duration = Duration::from_secs(20);
+/// The wait is limited because the holder may be a build that runs under `flock FOLDER` and is waiting for dyldoc.
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
 /// The descriptors that locks leave free for the writing itself.
 const SPARE_DESCRIPTORS: u64 = 256;
 
@@ -23,60 +25,45 @@ pub struct Locks {
 }
 
 impl Locks {
-    /// Locks and sweeps the folders that hold `paths`.
+    /// Locks the folders that hold `paths`, as many as the limit on open files allows, and removes abandoned
+    /// temporaries from them.
     pub fn around<'a>(paths: impl Iterator<Item = &'a Name>) -> Self {
         let folders = folders_of(paths);
-        let most = allow_descriptors(folders.len() as u64 + SPARE_DESCRIPTORS);
+        let most = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let most = most.saturating_sub(SPARE_DESCRIPTORS).max(most / 4);
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + LONGEST_WAIT;
         Self {
             _folders: folders
                 .iter()
-                .take(most as usize)
+                .take(usize::try_from(most).unwrap_or(usize::MAX))
                 .filter_map(|folder| lock(folder, deadline))
                 .collect(),
         }
     }
 
-    /// Sweeps without waiting. Whoever holds a folder's lock has swept it already.
-    pub fn sweep_around<'a>(paths: impl Iterator<Item = &'a Name>) {
+    /// Removes abandoned temporaries without waiting. A locked folder is skipped, as its holder has done so already.
+    pub fn remove_temporaries_around<'a>(paths: impl Iterator<Item = &'a Name>) {
         folders_of(paths)
             .iter()
             .for_each(|folder| drop(lock(folder, Instant::now())));
     }
 }
 
-/// Each once, however it is reached, and in an order that every process agrees on.
+/// The folders that hold `paths`, each once. They are sorted by device and inode, so that processes cannot deadlock.
 fn folders_of<'a>(paths: impl Iterator<Item = &'a Name>) -> Vec<Name> {
-    let identify = |folder: Name| {
-        let metadata = fs::metadata(folder.as_path())
-            .ok()
-            .filter(|metadata| metadata.is_dir())?;
-        Some(((metadata.dev(), metadata.ino()), folder))
-    };
     let parents: BTreeSet<Name> = paths.map(Name::parent).collect();
     parents
         .into_iter()
-        .filter_map(identify)
+        .filter_map(|folder| Some((folder_id(&folder)?, folder)))
         .collect::<BTreeMap<_, _>>()
         .into_values()
         .collect()
 }
 
-/// Raises the soft limit towards `wanted`, and returns what it then is. A Mac starts with 256.
-fn allow_descriptors(wanted: u64) -> u64 {
-    // macOS reports no hard limit, and yet may refuse a soft one above its OPEN_MAX.
-    let wanted = if cfg!(target_os = "macos") {
-        wanted.min(10240)
-    } else {
-        wanted
-    };
-    let limit = getrlimit(Resource::Nofile);
-    if limit.current.is_some_and(|current| current < wanted) {
-        let current = Some(limit.maximum.map_or(wanted, |maximum| maximum.min(wanted)));
-        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
-    }
-    getrlimit(Resource::Nofile).current.unwrap_or(wanted)
+/// The device and inode of a folder. `None` if there is no folder at `path`.
+fn folder_id(path: &Name) -> Option<(u64, u64)> {
+    let metadata = fs::metadata(path.as_path()).ok()?;
+    metadata.is_dir().then(|| (metadata.dev(), metadata.ino()))
 }
 
 fn lock(folder: &Name, deadline: Instant) -> Option<File> {
@@ -90,16 +77,16 @@ fn lock(folder: &Name, deadline: Instant) -> Option<File> {
             Err(TryLockError::WouldBlock) => return None,
             // Without locks, as on some network volumes, only age tells that a temporary was abandoned.
             Err(TryLockError::Error(_)) => {
-                sweep(folder, Duration::from_secs(24 * 3600));
+                remove_temporaries(folder, Duration::from_secs(24 * 3600));
                 return None;
             }
         }
     }
-    sweep(folder, Duration::ZERO);
+    remove_temporaries(folder, Duration::ZERO);
     Some(file)
 }
 
-fn sweep(folder: &Name, least_age: Duration) {
+fn remove_temporaries(folder: &Name, least_age: Duration) {
     let entries = fs::read_dir(folder.as_path())
         .into_iter()
         .flatten()
@@ -117,7 +104,7 @@ fn sweep(folder: &Name, least_age: Duration) {
             continue;
         }
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            sweep(&Name::from_os(entry.path()), Duration::ZERO);
+            remove_temporaries(&Name::from_os(entry.path()), Duration::ZERO);
             let _ = fs::remove_dir(entry.path());
         } else {
             let _ = fs::remove_file(entry.path());

@@ -3,30 +3,44 @@
 use std::fs::Metadata;
 use std::io;
 use std::os::macos::fs::MetadataExt;
+use std::sync::Arc;
 
 use exacl::{AclEntry, Perm};
 use nix::sys::stat::FileFlag;
 
+use super::Notice;
 use crate::model::Name;
 
 const LOCKS: FileFlag = FileFlag::UF_IMMUTABLE
     .union(FileFlag::UF_APPEND)
     .union(FileFlag::SF_IMMUTABLE)
     .union(FileFlag::SF_APPEND);
-/// These tell how the old file was stored and known. A new file that is marked as compressed cannot be read.
-const OF_THE_OLD_FILE: FileFlag = FileFlag::UF_COMPRESSED.union(FileFlag::UF_TRACKED);
+/// These describe how the old file was stored and tracked. A new file that is marked as compressed cannot be read.
+const NEVER_KEPT: FileFlag = FileFlag::UF_COMPRESSED.union(FileFlag::UF_TRACKED);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MacAttributes {
     access_list: Vec<AclEntry>,
     /// Why the access list could not be read.
-    unreadable: Option<String>,
+    unreadable: Option<ReadError>,
     flags: u32,
 }
 
+/// An I/O error that can be cloned and compared, as attributes must be.
+#[derive(Clone, Debug)]
+struct ReadError(Arc<io::Error>);
+
+impl PartialEq for ReadError {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.kind() == other.0.kind()
+    }
+}
+
+impl Eq for ReadError {}
+
 impl MacAttributes {
     pub fn of(path: &Name, metadata: &Metadata) -> Self {
-        let flags = metadata.st_flags() & !OF_THE_OLD_FILE.bits();
+        let flags = metadata.st_flags() & !NEVER_KEPT.bits();
         match exacl::getfacl(path.as_path(), None) {
             Ok(access_list) => Self {
                 access_list,
@@ -39,7 +53,7 @@ impl MacAttributes {
             },
             Err(error) => Self {
                 flags,
-                unreadable: Some(error.to_string()),
+                unreadable: Some(ReadError(Arc::new(error))),
                 ..Self::default()
             },
         }
@@ -50,37 +64,42 @@ impl MacAttributes {
     }
 
     /// A locked copy could be neither signed nor taken back, and the system's flags are a privilege.
-    pub fn for_copy(self, path: &Name, notes: &mut Vec<String>) -> Self {
+    pub fn for_copy(self, path: &Name, notes: &mut Vec<Notice>) -> Self {
         let flags = self.flags & FileFlag::UF_SETTABLE.difference(LOCKS).bits();
         if flags != self.flags {
-            notes.push(format!(
-                "{path} is a copy, and does not get its original's flags {:#x}.",
-                self.flags ^ flags
-            ));
+            notes.push(Notice::FlagsNotCopied {
+                path: path.clone(),
+                flags: self.flags ^ flags,
+            });
         }
         Self { flags, ..self }
     }
 
-    /// Gives the access list to what is now at `place`, except where it forbids a rename. Notes speak of `path`.
-    pub fn give_before_rename(&self, place: &Name, path: &Name, notes: &mut Vec<String>) {
+    /// Gives the access list to what is now at `place`, except where it forbids a rename. Notices name `path`.
+    pub fn give_before_rename(&self, place: &Name, path: &Name, notes: &mut Vec<Notice>) {
         let failure = set_access_list(place, &self.allowing_removal())
             .err()
-            .map(|error| error.to_string());
-        if let Some(why) = failure.as_ref().or(self.unreadable.as_ref()) {
-            notes.push(format!("{path} could not keep its access list: {why}."));
+            .map(Arc::new);
+        let unreadable = self.unreadable.as_ref().map(|error| error.0.clone());
+        if let Some(error) = failure.or(unreadable) {
+            notes.push(Notice::AccessListNotKept {
+                path: path.clone(),
+                error,
+            });
         }
     }
 
     /// Gives the rest, once nothing more has to be renamed. The flags go last, as a lock forbids every other change.
-    pub fn give_in_place(&self, path: &Name, notes: &mut Vec<String>) {
+    pub fn give_in_place(&self, path: &Name, notes: &mut Vec<Notice>) {
         if self.forbids_removal()
             && let Err(error) = set_access_list(path, &self.access_list)
         {
-            notes.push(format!(
-                "{path} could not keep its protection from deletion: {error}."
-            ));
+            notes.push(Notice::DeletionProtectionNotKept {
+                path: path.clone(),
+                error,
+            });
         }
-        // One flag that only root may set must not cost the others.
+        // If a flag that only root may set is refused, the others are still set.
         let usual = self.flags & FileFlag::UF_SETTABLE.bits();
         if self.flags != 0
             && let Err(error) = set_flags(path, self.flags)
@@ -90,9 +109,11 @@ impl MacAttributes {
             } else {
                 self.flags
             };
-            notes.push(format!(
-                "{path} could not keep its flags {lost:#x}: {error}."
-            ));
+            notes.push(Notice::FlagsNotKept {
+                path: path.clone(),
+                flags: lost,
+                error,
+            });
         }
     }
 

@@ -1,7 +1,8 @@
-//! Stands in for `mac.rs` on other systems, where there is nothing of the kind to keep.
+//! The empty counterpart of `mac.rs` for other systems, which have no Mac access lists or file flags.
 
 use std::fs::Metadata;
 
+use super::Notice;
 use crate::model::Name;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -16,13 +17,13 @@ impl MacAttributes {
         true
     }
 
-    pub fn for_copy(self, _: &Name, _: &mut Vec<String>) -> Self {
+    pub fn for_copy(self, _: &Name, _: &mut Vec<Notice>) -> Self {
         self
     }
 
-    pub fn give_before_rename(&self, _: &Name, _: &Name, _: &mut Vec<String>) {}
+    pub fn give_before_rename(&self, _: &Name, _: &Name, _: &mut Vec<Notice>) {}
 
-    pub fn give_in_place(&self, _: &Name, _: &mut Vec<String>) {}
+    pub fn give_in_place(&self, _: &Name, _: &mut Vec<Notice>) {}
 
     pub fn allow_removal(&self, _: &Name) {}
 

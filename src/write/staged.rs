@@ -1,25 +1,25 @@
-//! One step on its way: staged, installed, perhaps reverted, and settled.
+//! The phases of one step: staging, installing, reverting after a failure, and setting the last attributes.
 
 use std::fs;
 use std::io::{self, ErrorKind};
 
 use super::staging::{self, Base, NewFile, Temporary};
-use super::writer::{Step, Wanted, look};
-use super::{At, Attributes, MacAttributes, WriteError, folders};
+use super::writer::{Step, Wanted, current_entry};
+use super::{At, Attributes, MacAttributes, Notice, WriteError, folders};
 use crate::model::Name;
 use crate::target::{Entry, Rewrite, Source};
 
 pub struct Staged<'a> {
     pub step: &'a Step,
     /// The folder that holds its temporaries.
-    pub home: Name,
-    pub notes: Vec<String>,
+    pub temporary_folder: Name,
+    pub notes: Vec<Notice>,
     new: Option<Temporary>,
     /// What the step replaces, under a second name.
     old: Option<Temporary>,
-    /// What the folder that the step removes or narrows had.
+    /// The attributes of the folder that the step removes or narrows.
     old_folder: Option<Attributes>,
-    /// What the file or folder that the step removes had.
+    /// The Mac attributes of the file or folder that an undo removes.
     old_mac: MacAttributes,
     progress: Progress,
 }
@@ -32,12 +32,13 @@ enum Progress {
 }
 
 impl<'a> Staged<'a> {
-    pub fn new(step: &'a Step, home: Name) -> Result<Self, WriteError> {
+    pub fn new(step: &'a Step, temporary_folder: Name) -> Result<Self, WriteError> {
         let path = &step.path;
-        let old_folder = (step.found == Some(Entry::Folder))
-            .then(|| folders::attributes_of(path))
-            .transpose()
-            .at(path)?;
+        let old_folder = if step.found == Some(Entry::Folder) {
+            Some(folders::attributes_of(path).at(path)?)
+        } else {
+            None
+        };
         let old_mac = match (&step.found, &step.wanted) {
             (Some(Entry::File { .. } | Entry::Folder), Wanted::Nothing) => {
                 MacAttributes::of(path, &fs::symlink_metadata(path.as_path()).at(path)?)
@@ -46,7 +47,7 @@ impl<'a> Staged<'a> {
         };
         Ok(Self {
             step,
-            home,
+            temporary_folder,
             notes: Vec::new(),
             new: None,
             old: None,
@@ -59,30 +60,39 @@ impl<'a> Staged<'a> {
     pub fn write_new(&mut self) -> Result<(), WriteError> {
         let path = &self.step.path;
         self.new = match &self.step.wanted {
-            Wanted::Nothing | Wanted::Folder(_) | Wanted::NarrowerFolder { .. } => None,
-            Wanted::Link(to) => Some(Temporary::symlink(&self.home, to).at(path)?),
-            Wanted::File(file) => Some(file.stage(&self.home, path, &mut self.notes)?),
+            Wanted::Nothing
+            | Wanted::PlannedRemoval
+            | Wanted::Folder(_)
+            | Wanted::NarrowerFolder { .. } => None,
+            Wanted::Link(to) => Some(Temporary::symlink(&self.temporary_folder, to).at(path)?),
+            Wanted::File(file) => {
+                Some(file.stage(&self.temporary_folder, path, &mut self.notes)?)
+            }
         };
         Ok(())
     }
 
-    /// Takes a hard link of the file that `leader` has written. Where there can be none, it writes its own.
-    pub fn share_new(&mut self, leader: &Self) -> Result<(), WriteError> {
-        let shared = leader.new.as_ref().expect("a leader writes a file");
-        match Temporary::hard_link(&self.home, shared.path()) {
+    /// Makes a hard link of the file that `source` has written. If that fails, writes a separate file.
+    pub fn share_new(&mut self, source: &Self) -> Result<(), WriteError> {
+        let shared = source
+            .new
+            .as_ref()
+            .expect("the source of a link writes a file");
+        match Temporary::hard_link(&self.temporary_folder, shared.path()) {
             Ok(link) => self.new = Some(link),
             Err(error) => {
-                let (path, other) = (&self.step.path, &leader.step.path);
-                self.notes.push(format!(
-                    "{path} could not stay a hard link of {other}: {error}."
-                ));
+                self.notes.push(Notice::HardLinkFailed {
+                    path: self.step.path.clone(),
+                    other: source.step.path.clone(),
+                    error,
+                });
                 self.write_new()?;
             }
         }
         Ok(())
     }
 
-    /// A copy is as protected as its original, which must not keep it from being taken back.
+    /// Lifts the protection that a copy took from its original, so that undoing can remove the copy.
     pub fn allow_removal(&self) {
         self.old_mac.allow_removal(&self.step.path);
         if let (Wanted::Nothing, Some(old)) = (&self.step.wanted, &self.old_folder) {
@@ -91,11 +101,11 @@ impl<'a> Staged<'a> {
     }
 
     pub fn keep_old(&mut self) -> Result<(), WriteError> {
-        let (path, home) = (&self.step.path, &self.home);
+        let (path, temporary_folder) = (&self.step.path, &self.temporary_folder);
         self.old = match &self.step.found {
-            Some(Entry::Link(to)) => Some(Temporary::symlink(home, to).at(path)?),
+            Some(Entry::Link(to)) => Some(Temporary::symlink(temporary_folder, to).at(path)?),
             Some(Entry::File { id, .. }) => {
-                Some(Temporary::hard_link(home, path).or_else(|_| {
+                Some(Temporary::hard_link(temporary_folder, path).or_else(|_| {
                     // FAT has no hard links, and Linux allows none to another user's file.
                     let old = staging::open_unchanged(path, id)?;
                     let copy = NewFile {
@@ -107,7 +117,7 @@ impl<'a> Staged<'a> {
                         fingerprint: old.fingerprint().at(path)?,
                         attributes: Attributes::of(&old.file, path).at(path)?,
                     };
-                    copy.stage(home, path, &mut Vec::new())
+                    copy.stage(temporary_folder, path, &mut Vec::new())
                 })?)
             }
             _ => None,
@@ -122,7 +132,7 @@ impl<'a> Staged<'a> {
             wanted,
         } = self.step;
         // The locks keep out only other dyldocs, not a linker.
-        if look(path).at(path)? != *found {
+        if current_entry(path).at(path)? != *found {
             return Err(WriteError::Changed(path.clone()));
         }
         match (self.new.take(), wanted) {
@@ -131,23 +141,24 @@ impl<'a> Staged<'a> {
             (None, Wanted::Folder(Some(_))) => folders::create_private(path).at(path)?,
             (None, Wanted::NarrowerFolder { mode }) => {
                 if let Err(error) = folders::set_mode(path, *mode) {
-                    self.notes.push(format!(
-                        "{path} lets in more users than the folder copied into it: {error}."
-                    ));
+                    self.notes.push(Notice::FolderNotNarrowed {
+                        path: path.clone(),
+                        error,
+                    });
                     return Ok(());
                 }
-                self.notes.push(format!(
-                    "{path} was narrowed to mode {mode:o} for the folder copied into it. `dyldoc undo` leaves it so."
-                ));
+                self.notes.push(Notice::FolderNarrowed {
+                    path: path.clone(),
+                    mode: *mode,
+                });
             }
             (None, _) if *found != Some(Entry::Folder) => {
                 fs::remove_file(path.as_path()).at(path)?
             }
             (None, _) => match fs::remove_dir(path.as_path()) {
                 Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => {
-                    self.notes.push(format!(
-                        "{path} stays, because other files have been put in it."
-                    ));
+                    self.notes
+                        .push(Notice::FolderNotEmpty { path: path.clone() });
                     return Ok(());
                 }
                 removed => removed.at(path)?,
@@ -173,8 +184,8 @@ impl<'a> Staged<'a> {
         Ok(())
     }
 
-    /// Gives what would have stood in the way of a rename, or gives back what [`Self::allow_removal`] took.
-    pub fn settle(&mut self) {
+    /// Sets the attributes that would have prevented a rename, or restores those that [`Self::allow_removal`] lifted.
+    pub fn set_last_attributes(&mut self) {
         let (path, notes) = (&self.step.path, &mut self.notes);
         match (self.progress, &self.step.wanted, &self.old_folder) {
             (Progress::Taken, Wanted::File(file), _) => {

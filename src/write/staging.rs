@@ -10,12 +10,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rustix::fs::Mode;
 use rustix::process::{Resource, getrlimit};
 
-use super::{At, Attributes, WriteError, folders};
+use super::{At, Attributes, Notice, TemporaryError, WriteError, folders};
 use crate::model::{FileId, Name};
 use crate::target::{FileSource, Piece, READING, Rewrite, Source, file_id};
 
-/// How much is copied before the disk is set to work on it.
-const STRIDE: u64 = 4 << 20;
+/// How much is copied before the kernel is asked to start writing it to disk.
+const CHUNK_BYTES: u64 = 4 << 20;
 
 pub struct NewFile {
     pub base: Base,
@@ -49,12 +49,12 @@ pub fn open_unchanged(path: &Name, id: &FileId) -> Result<FileSource, WriteError
 }
 
 impl NewFile {
-    /// Writes the file in the folder `home`. Errors and notes speak of `path`, where it is going.
+    /// Writes the file in the folder `folder`. Errors and notices name `path`, its destination.
     pub fn stage(
         &self,
-        home: &Name,
+        folder: &Name,
         path: &Name,
-        notes: &mut Vec<String>,
+        notes: &mut Vec<Notice>,
     ) -> Result<Temporary, WriteError> {
         let len = self.rewrite.len();
         // Writing past this limit raises a signal, which would leave the temporary behind.
@@ -62,16 +62,13 @@ impl NewFile {
             .current
             .is_some_and(|most| len > most)
         {
-            return Err(WriteError::Refused {
-                path: path.clone(),
-                why: "it is larger than `ulimit -f` allows",
-            });
+            return Err(WriteError::OverFileSizeLimit(path.clone()));
         }
         let (temporary, file) = match &self.base {
             Base::Disk { path: origin, id } => {
-                self.write_from_disk(home, &open_unchanged(origin, id)?.file)
+                self.write_from_disk(folder, &open_unchanged(origin, id)?.file)
             }
-            Base::Other(source) => self.write_from(home, &**source),
+            Base::Other(source) => self.write_from(folder, &**source),
         }
         .at(path)?;
         self.attributes
@@ -88,16 +85,17 @@ impl NewFile {
         );
         synced.map_err(io::Error::from).at(path)?;
         if fingerprint.at(path)? != self.fingerprint {
-            return Err(WriteError::Refused {
-                path: path.clone(),
-                why: "its new copy does not read back as planned",
-            });
+            return Err(WriteError::VerificationFailed(path.clone()));
         }
         Ok(temporary)
     }
 
-    fn write_from_disk(&self, home: &Name, mut old: &File) -> io::Result<(Temporary, File)> {
-        let (temporary, mut file, is_clone) = Temporary::clone_or_create(home, old)?;
+    fn write_from_disk(
+        &self,
+        folder: &Name,
+        mut old: &File,
+    ) -> Result<(Temporary, File), TemporaryError> {
+        let (temporary, mut file, is_clone) = Temporary::clone_or_create(folder, old)?;
         for (offset, piece) in self.rewrite.pieces() {
             file.seek(SeekFrom::Start(*offset))?;
             match piece {
@@ -105,10 +103,12 @@ impl NewFile {
                 Piece::Keep(range) if is_clone && range.start == *offset => {}
                 Piece::Keep(range) => {
                     old.seek(SeekFrom::Start(range.start))?;
-                    for done in (0..piece.len()).step_by(STRIDE as usize) {
-                        let copied =
-                            io::copy(&mut old.take(STRIDE.min(piece.len() - done)), &mut file)?;
-                        if copied == STRIDE {
+                    for done in (0..piece.len()).step_by(CHUNK_BYTES as usize) {
+                        let copied = io::copy(
+                            &mut old.take(CHUNK_BYTES.min(piece.len() - done)),
+                            &mut file,
+                        )?;
+                        if copied == CHUNK_BYTES {
                             start_writing_out(&file, offset + done);
                         }
                     }
@@ -119,8 +119,12 @@ impl NewFile {
         Ok((temporary, file))
     }
 
-    fn write_from(&self, home: &Name, old: &dyn Source) -> io::Result<(Temporary, File)> {
-        let (temporary, mut file) = Temporary::make(home, create)?;
+    fn write_from(
+        &self,
+        folder: &Name,
+        old: &dyn Source,
+    ) -> Result<(Temporary, File), TemporaryError> {
+        let (temporary, mut file) = Temporary::make(folder, create)?;
         for (_, piece) in self.rewrite.pieces() {
             match piece {
                 Piece::New(bytes) => file.write_all(bytes)?,
@@ -140,7 +144,7 @@ fn start_writing_out(file: &File, offset: u64) {
     let _ = rustix::fs::fadvise(
         file,
         offset,
-        std::num::NonZeroU64::new(STRIDE),
+        std::num::NonZeroU64::new(CHUNK_BYTES),
         rustix::fs::Advice::DontNeed,
     );
 }
@@ -157,40 +161,50 @@ fn create(path: &Path) -> io::Result<File> {
         .open(path)
 }
 
-/// A name that is removed when this is dropped. If the process is killed first, the next lock on its folder does it.
+/// A name that is removed when this is dropped. If the process is killed first, the next run to lock its
+/// folder removes it.
 pub struct Temporary(Option<Name>);
 
 impl Temporary {
-    fn make<T>(home: &Name, make: impl Fn(&Path) -> io::Result<T>) -> io::Result<(Self, T)> {
+    fn make<T>(
+        folder: &Name,
+        make: impl Fn(&Path) -> io::Result<T>,
+    ) -> Result<(Self, T), TemporaryError> {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         loop {
             let count = COUNT.fetch_add(1, Ordering::Relaxed);
-            let path = home.join(format!(".dyldoc-{}-{count}.tmp", std::process::id()));
+            let path = folder.join(format!(".dyldoc-{}-{count}.tmp", std::process::id()));
             match make(path.as_path()) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-                // The file itself may well be writable, so the bare error would puzzle.
+                // The file itself may well be writable, so the error has to name the folder.
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                    return Err(io::Error::new(
-                        error.kind(),
-                        format!("no new file can be made in {home}: {error}"),
-                    ));
+                    return Err(TemporaryError::FolderNotWritable {
+                        folder: folder.clone(),
+                        error,
+                    });
                 }
-                made => return made.map(|made| (Self(Some(path)), made)),
+                made => {
+                    let made = made?;
+                    return Ok((Self(Some(path)), made));
+                }
             }
         }
     }
 
-    pub fn symlink(home: &Name, to: &Name) -> io::Result<Self> {
-        Ok(Self::make(home, |path| std::os::unix::fs::symlink(to.as_path(), path))?.0)
+    pub fn symlink(folder: &Name, to: &Name) -> Result<Self, TemporaryError> {
+        Ok(Self::make(folder, |path| {
+            std::os::unix::fs::symlink(to.as_path(), path)
+        })?
+        .0)
     }
 
-    pub fn hard_link(home: &Name, to: &Name) -> io::Result<Self> {
-        Ok(Self::make(home, |path| fs::hard_link(to.as_path(), path))?.0)
+    pub fn hard_link(folder: &Name, to: &Name) -> Result<Self, TemporaryError> {
+        Ok(Self::make(folder, |path| fs::hard_link(to.as_path(), path))?.0)
     }
 
-    /// A file that shares `old`'s blocks where the file system can do that, otherwise an empty one, and which it is.
+    /// A clone of `old` if the file system can make one, and otherwise an empty file. The flag is true for a clone.
     #[cfg(target_os = "macos")]
-    fn clone_or_create(home: &Name, old: &File) -> io::Result<(Self, File, bool)> {
+    fn clone_or_create(folder: &Name, old: &File) -> Result<(Self, File, bool), TemporaryError> {
         use std::os::macos::fs::MetadataExt;
         use std::os::unix::fs::PermissionsExt;
 
@@ -199,7 +213,7 @@ impl Temporary {
         // A clone inherits the file's flags, and a locked one could be neither patched nor removed. Root's clone would
         // also inherit the owner, which is wrong for a copy that replaces nothing.
         if old.metadata()?.st_flags() == 0
-            && let Ok((clone, ())) = Self::make(home, |path| {
+            && let Ok((clone, ())) = Self::make(folder, |path| {
                 Ok(fclonefileat(old, CWD, path, CloneFlags::NOOWNERCOPY)?)
             })
         {
@@ -214,13 +228,13 @@ impl Temporary {
                 true,
             ));
         }
-        Self::make(home, create).map(|(temporary, file)| (temporary, file, false))
+        Self::make(folder, create).map(|(temporary, file)| (temporary, file, false))
     }
 
-    /// A file that shares `old`'s blocks where the file system can do that, otherwise an empty one, and which it is.
+    /// A clone of `old` if the file system can make one, and otherwise an empty file. The flag is true for a clone.
     #[cfg(not(target_os = "macos"))]
-    fn clone_or_create(home: &Name, old: &File) -> io::Result<(Self, File, bool)> {
-        let (temporary, file) = Self::make(home, create)?;
+    fn clone_or_create(folder: &Name, old: &File) -> Result<(Self, File, bool), TemporaryError> {
+        let (temporary, file) = Self::make(folder, create)?;
         let is_clone = rustix::fs::ioctl_ficlone(&file, old).is_ok();
         Ok((temporary, file, is_clone))
     }
@@ -248,9 +262,9 @@ impl Drop for Temporary {
 pub struct PrivateFolder(Name);
 
 impl PrivateFolder {
-    pub fn make(home: &Name) -> io::Result<Self> {
+    pub fn make(folder: &Name) -> Result<Self, TemporaryError> {
         let (mut temporary, ()) =
-            Temporary::make(home, |path| folders::create_private(&Name::from_os(path)))?;
+            Temporary::make(folder, |path| folders::create_private(&Name::from_os(path)))?;
         Ok(Self(temporary.0.take().expect("just made")))
     }
 

@@ -1,14 +1,19 @@
+//! Tests of committing, rolling back and undoing, on real files in a temporary folder.
+
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::sync::Arc;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::commit::{fingerprints, prepare};
+use super::writer::{Step, Wanted};
 use super::*;
-use crate::target::Case;
-use crate::write::journal::State;
+use crate::model::Name;
+use crate::target::{Case, Entry, LookupError, Piece, Planned, Rewrite, Source, Target};
 
-struct Scene {
+struct Fixture {
     top: Name,
     journal: Journal,
     _guard: tempfile::TempDir,
@@ -35,19 +40,19 @@ const AFTER: [&str; 10] = [
     "was-a-file -> edited",
 ];
 
-impl Scene {
+impl Fixture {
     /// `lines` are as `listing` gives them.
     fn new(lines: &[&str]) -> Self {
         let guard = tempfile::tempdir().unwrap();
         let top = Name::from_os(guard.path().canonicalize().unwrap()).join("tree");
         fs::create_dir(top.as_path()).unwrap();
-        let scene = Self {
+        let fixture = Self {
             top,
             journal: Journal::in_folder(guard.path().join("state")),
             _guard: guard,
         };
-        lines.iter().for_each(|line| scene.put(line));
-        scene
+        lines.iter().for_each(|line| fixture.put(line));
+        fixture
     }
 
     fn put(&self, line: &str) {
@@ -123,36 +128,49 @@ impl Scene {
         target
     }
 
-    fn commit(&self) -> Receipt {
+    fn plan_removal(&self, names: &[&str]) -> Target {
+        let mut target = Target::new("/".as_ref()).unwrap();
+        for name in names {
+            target.plan(&self.top.join(name), Some(Planned::Removed));
+        }
+        target
+    }
+
+    fn commit(&self) -> super::commit::Receipt {
         commit(&self.plan(), Some(&self.journal), "a test").unwrap()
     }
 
-    fn undo(&self) -> Result<undo::Undone, WriteError> {
-        undo(self.journal.entries().remove(0).claim()?)
+    fn undo(&self) -> Result<Undone, WriteError> {
+        undo(self.journal.entries().remove(0).lock()?)
     }
 
     fn steps(&self) -> Vec<Step> {
-        let target = self.plan();
-        let step = |(path, planned): (&Name, _)| {
-            prepare(&target, path, path.clone(), planned, None)
+        steps_of(&self.plan())
+    }
+}
+
+fn steps_of(target: &Target) -> Vec<Step> {
+    target
+        .planned()
+        .map(|(path, planned)| {
+            prepare(target, path, path.clone(), planned, None)
                 .unwrap()
                 .unwrap()
                 .step
-        };
-        target.planned().map(step).collect()
-    }
+        })
+        .collect()
 }
 
 #[test]
 fn every_kind_of_step_is_taken_and_taken_back() {
-    let scene = Scene::new(&BEFORE);
-    let receipt = scene.commit();
+    let fixture = Fixture::new(&BEFORE);
+    let receipt = fixture.commit();
     assert!(receipt.journaled && receipt.notes.is_empty(), "{receipt:?}");
-    assert_eq!(scene.listing(), AFTER);
-    assert_eq!(scene.journal.entries()[0].state, State::Done);
-    scene.undo().unwrap();
-    assert_eq!(scene.listing(), BEFORE);
-    assert!(scene.journal.entries().is_empty());
+    assert_eq!(fixture.listing(), AFTER);
+    assert_eq!(fixture.journal.entries()[0].state, JournalState::Done);
+    fixture.undo().unwrap();
+    assert_eq!(fixture.listing(), BEFORE);
+    assert!(fixture.journal.entries().is_empty());
 }
 
 #[test]
@@ -164,39 +182,47 @@ fn a_change_after_planning_stops_the_whole_plan() {
         "new 644 a rival's",
         "replaced -> x",
     ] {
-        let scene = Scene::new(&BEFORE);
-        let target = scene.plan();
-        scene.put(change);
-        let expected = scene.listing();
+        let fixture = Fixture::new(&BEFORE);
+        let target = fixture.plan();
+        fixture.put(change);
+        let expected = fixture.listing();
         assert!(
             matches!(
-                commit(&target, Some(&scene.journal), ""),
+                commit(&target, Some(&fixture.journal), ""),
                 Err(WriteError::Changed(_))
             ),
             "{change}"
         );
-        assert_eq!(scene.listing(), expected);
-        assert!(scene.journal.entries().is_empty());
+        assert_eq!(fixture.listing(), expected);
+        assert!(fixture.journal.entries().is_empty());
     }
 }
 
 #[test]
 fn a_step_that_fails_rolls_back_those_before_it() {
     for failing in 0..AFTER.len() {
-        let scene = Scene::new(&BEFORE);
-        let inode = || scene.top.join("edited").as_path().metadata().unwrap().ino();
-        let (mut steps, before) = (scene.steps(), inode());
+        let fixture = Fixture::new(&BEFORE);
+        let inode = || {
+            fixture
+                .top
+                .join("edited")
+                .as_path()
+                .metadata()
+                .unwrap()
+                .ino()
+        };
+        let (mut steps, before) = (fixture.steps(), inode());
         let gone = Some(Entry::Link("that was never there".into()));
         steps.insert(
             failing,
             Step {
-                path: scene.top.join("absent"),
+                path: fixture.top.join("absent"),
                 found: gone,
                 wanted: Wanted::Nothing,
             },
         );
         assert!(matches!(writer::apply(&steps), Err(WriteError::Changed(_))));
-        assert_eq!(scene.listing(), BEFORE);
+        assert_eq!(fixture.listing(), BEFORE);
         assert_eq!(
             inode(),
             before,
@@ -208,82 +234,234 @@ fn a_step_that_fails_rolls_back_those_before_it() {
 #[test]
 fn a_plan_that_stopped_at_any_step_is_reported_and_taken_back() {
     for taken in 0..AFTER.len() {
-        let scene = Scene::new(&BEFORE);
-        scene.commit();
-        let story = scene.journal.entries()[0].read().unwrap();
-        scene.undo().unwrap();
+        let fixture = Fixture::new(&BEFORE);
+        fixture.commit();
+        let change = fixture.journal.entries()[0].read().unwrap();
+        fixture.undo().unwrap();
 
-        drop(scene.journal.begin(&story).unwrap());
-        writer::apply(&scene.steps()[..taken]).unwrap();
-        scene.put(".dyldoc-1-1.tmp 600 half");
+        drop(fixture.journal.begin(&change).unwrap());
+        writer::apply(&fixture.steps()[..taken]).unwrap();
+        fixture.put(".dyldoc-1-1.tmp 600 half");
         let nothing = Target::new("/".as_ref()).unwrap();
+        let notes = commit(&nothing, Some(&fixture.journal), "").unwrap().notes;
         assert!(
-            commit(&nothing, Some(&scene.journal), "").unwrap().notes[0]
-                .contains("interrupted (a test)")
+            matches!(&notes[..], [Notice::EarlierChangeInterrupted { description }] if description == "a test")
         );
-        scene.undo().unwrap();
-        assert_eq!(scene.listing(), BEFORE);
+        fixture.undo().unwrap();
+        assert_eq!(fixture.listing(), BEFORE);
     }
 }
 
 #[test]
 fn undo_is_whole_or_nothing_and_spares_what_others_have_added() {
-    let scene = Scene::new(&BEFORE);
-    scene.commit();
-    scene.put("link -> retargeted");
-    let expected = scene.listing();
-    assert!(matches!(scene.undo(), Err(WriteError::ChangedSince(path)) if path.leaf() == "link"));
-    assert_eq!(scene.listing(), expected);
+    let fixture = Fixture::new(&BEFORE);
+    fixture.commit();
+    fixture.put("link -> retargeted");
+    let expected = fixture.listing();
+    assert!(matches!(fixture.undo(), Err(WriteError::ChangedSince(path)) if path.leaf() == "link"));
+    assert_eq!(fixture.listing(), expected);
 
-    scene.put("link -> source");
-    scene.put("sub/mine 644 keep me");
-    assert!(scene.undo().unwrap().notes[0].contains("sub stays"));
+    fixture.put("link -> source");
+    fixture.put("sub/mine 644 keep me");
+    let notes = fixture.undo().unwrap().notes;
+    assert!(matches!(&notes[..], [Notice::FolderNotEmpty { path }] if path.leaf() == "sub"));
     assert_eq!(
-        scene.listing(),
+        fixture.listing(),
         [&BEFORE[..4], &["sub", "sub/mine 644 keep me"], &BEFORE[4..]].concat()
     );
 }
 
 #[test]
 fn an_entry_in_use_is_neither_interrupted_nor_free_to_undo() {
-    let scene = Scene::new(&BEFORE);
-    let _held = scene
+    let fixture = Fixture::new(&BEFORE);
+    let _held = fixture
         .journal
-        .begin(&Story {
+        .begin(&JournaledChange {
             description: "under way".into(),
             records: Vec::new(),
         })
         .unwrap();
-    assert!(matches!(scene.undo(), Err(WriteError::Journal { .. })));
-    assert!(scene.commit().notes.is_empty());
+    assert!(matches!(
+        fixture.undo(),
+        Err(WriteError::JournalEntryInUse(_))
+    ));
+    assert!(fixture.commit().notes.is_empty());
+}
+
+#[test]
+fn a_planned_removal_hides_the_path_until_it_is_unplanned() {
+    let fixture = Fixture::new(&["file 644 text", "link -> file", "other -> file"]);
+    let file = fixture.top.join("file");
+    let mut target = fixture.plan_removal(&["link"]);
+    assert!(
+        target
+            .file(&fixture.top.join("FILE"), Case::Ignore)
+            .is_some()
+    );
+    target.plan(&file, Some(Planned::Removed));
+    for name in ["file", "link"] {
+        assert_eq!(
+            target.entry(&fixture.top.join(name)),
+            Err(LookupError::Absent)
+        );
+    }
+    assert!(
+        target
+            .file(&fixture.top.join("FILE"), Case::Ignore)
+            .is_none()
+    );
+    assert!(
+        target
+            .file(&fixture.top.join("other"), Case::Exact)
+            .is_none()
+    );
+    assert!(target.peek(&file).is_err() && target.list(&file).is_err());
+    let listed = target.list(&fixture.top).unwrap();
+    assert!(matches!(&listed[..], [(name, _)] if *name == "other"));
+    target.plan(&file, None);
+    assert!(
+        target
+            .file(&fixture.top.join("FILE"), Case::Ignore)
+            .is_some()
+    );
+}
+
+#[test]
+fn a_removal_is_journaled_and_undone_with_its_attributes() {
+    let fixture = Fixture::new(&BEFORE);
+    let file = fixture.top.join("replaced");
+    let has_attribute = xattr::set(file.as_path(), "user.mark", b"kept").is_ok();
+    let target = fixture.plan_removal(&["link", "never-there", "replaced"]);
+    let receipt = commit(&target, Some(&fixture.journal), "").unwrap();
+    assert!(receipt.journaled && receipt.notes.is_empty(), "{receipt:?}");
+    assert_eq!(fixture.listing(), [BEFORE[0], BEFORE[3], BEFORE[4]]);
+    let records = fixture.journal.entries()[0].read().unwrap().records;
+    assert_eq!(records.len(), 2);
+    assert!(
+        records
+            .iter()
+            .all(|record| record.after == journal::Stamp::Absent)
+    );
+
+    fixture.put("replaced 644 a newcomer");
+    assert!(matches!(fixture.undo(), Err(WriteError::ChangedSince(_))));
+    fs::remove_file(file.as_path()).unwrap();
+    fixture.undo().unwrap();
+    assert_eq!(fixture.listing(), BEFORE);
+    if has_attribute {
+        assert_eq!(
+            xattr::get(file.as_path(), "user.mark").unwrap().unwrap(),
+            b"kept"
+        );
+    }
+}
+
+#[test]
+fn removals_are_rolled_back_when_a_later_one_fails() {
+    let fixture = Fixture::new(&BEFORE);
+    let target = fixture.plan_removal(&["edited", "link", "source"]);
+    let steps = steps_of(&target);
+    fixture.put("source 755 rebuilt");
+    let expected = fixture.listing();
+    assert!(matches!(writer::apply(&steps), Err(WriteError::Changed(_))));
+    assert!(matches!(
+        commit(&target, None, ""),
+        Err(WriteError::Changed(_))
+    ));
+    assert_eq!(fixture.listing(), expected);
+}
+
+#[test]
+fn a_folder_is_not_removed() {
+    let fixture = Fixture::new(&AFTER);
+    let target = fixture.plan_removal(&["new", "sub"]);
+    assert!(matches!(
+        commit(&target, None, ""),
+        Err(WriteError::IsAFolder(_))
+    ));
+    assert_eq!(fixture.listing(), AFTER);
+}
+
+#[test]
+fn a_removed_hard_link_is_not_reported_as_keeping_the_old_content() {
+    let fixture = Fixture::new(&BEFORE);
+    let twin = fixture.top.join("twin");
+    fs::hard_link(fixture.top.join("edited").as_path(), twin.as_path()).unwrap();
+    let mut target = fixture.plan();
+    target.plan(&twin, Some(Planned::Removed));
+    assert!(commit(&target, None, "").unwrap().notes.is_empty());
+    assert_eq!(fixture.listing(), AFTER);
+}
+
+#[test]
+fn a_taken_plan_is_committed_and_its_old_target_reads_the_disk_again() {
+    let fixture = Fixture::new(&BEFORE);
+    let mut target = fixture.plan();
+    target.list(&fixture.top).unwrap();
+    let plan = target.take_plan();
+    assert_eq!(target.planned().count(), 0);
+    commit(&plan, None, "").unwrap();
+    assert_eq!(fixture.listing(), AFTER);
+    assert_eq!(
+        target.read_small(&fixture.top.join("edited"), 99).unwrap(),
+        b"a brand new text"
+    );
+    assert!(
+        target
+            .list(&fixture.top)
+            .unwrap()
+            .iter()
+            .any(|(name, _)| *name == "new")
+    );
+}
+
+#[test]
+fn a_taken_plan_notices_a_change_made_before_it_was_taken() {
+    for line in [
+        "replaced 600 by a linker",
+        "link -> moved",
+        "new 644 a rival's",
+    ] {
+        let fixture = Fixture::new(&BEFORE);
+        let mut target = fixture.plan();
+        fixture.put(line);
+        let expected = fixture.listing();
+        assert!(
+            matches!(
+                commit(&target.take_plan(), None, ""),
+                Err(WriteError::Changed(_))
+            ),
+            "{line}"
+        );
+        assert_eq!(fixture.listing(), expected);
+    }
 }
 
 const FORMAT_1: &[u8] = include_bytes!("../../tests/journals/format-1.done");
 
-/// The entry was written for `Scene::plan` in a folder called /project.
+/// The entry was written for `Fixture::plan` in a folder called /project.
 #[test]
 fn an_entry_of_format_1_can_still_be_undone() {
-    let scene = Scene::new(&AFTER);
-    let mut story = Story::decode(FORMAT_1).unwrap();
-    for record in &mut story.records {
-        record.path = Name::concat(&[&scene.top, record.path.after("/project").unwrap()]);
+    let fixture = Fixture::new(&AFTER);
+    let mut change = JournaledChange::decode(FORMAT_1).unwrap();
+    assert_eq!(change.encode(), FORMAT_1);
+    for record in &mut change.records {
+        record.path = Name::concat(&[&fixture.top, record.path.after("/project").unwrap()]);
     }
-    scene.journal.begin(&story).unwrap().finish();
-    scene.undo().unwrap();
-    assert_eq!(scene.listing(), BEFORE);
+    fixture.journal.begin(&change).unwrap().finish();
+    fixture.undo().unwrap();
+    assert_eq!(fixture.listing(), BEFORE);
 }
 
 #[test]
 fn a_later_format_is_told_from_damage() {
     let mut later = FORMAT_1.to_vec();
     later[16] = 2;
-    assert!(
-        Story::decode(&later)
-            .unwrap_err()
-            .to_string()
-            .contains("format 2")
+    assert_eq!(
+        JournaledChange::decode(&later),
+        Err(DecodeError::NewerFormat(2))
     );
-    assert!((0..FORMAT_1.len()).all(|len| Story::decode(&FORMAT_1[..len]).is_err()));
+    assert!((0..FORMAT_1.len()).all(|len| JournaledChange::decode(&FORMAT_1[..len]).is_err()));
 }
 
 proptest! {
@@ -305,11 +483,11 @@ proptest! {
     ) {
         let mut bytes = FORMAT_1.to_vec();
         flips.iter().for_each(|(&at, bits)| bytes[at] ^= bits);
-        prop_assert!(Story::decode(&bytes).is_err());
+        prop_assert!(JournaledChange::decode(&bytes).is_err());
         bytes.truncate(bytes.len() - 16);
         bytes.extend(xxhash_rust::xxh3::xxh3_128(&bytes).to_le_bytes());
-        if let Ok(story) = Story::decode(&bytes) {
-            prop_assert_eq!(Story::decode(&story.encode()), Ok(story));
+        if let Ok(change) = JournaledChange::decode(&bytes) {
+            prop_assert_eq!(JournaledChange::decode(&change.encode()), Ok(change));
         }
     }
 }

@@ -1,68 +1,73 @@
-//! A journal entry, run backwards through the same writer.
+//! Undoing a journaled change by turning its records into steps in reverse order, and forgetting an entry.
 
 use rayon::prelude::*;
 
 use super::locks::Locks;
 use super::staging::{self, Base, NewFile};
-use super::writer::{self, Step, Wanted, look};
-use super::{At, Attributes, WriteError};
+use super::writer::{self, Step, Wanted, current_entry};
+use super::{At, Attributes, Notice, WriteError};
 use crate::model::Name;
 use crate::target::Entry;
-use crate::write::journal::{Claim, Record, Stamp, State, Story};
+use crate::write::journal::{JournaledChange, LockedEntry, Record, Stamp, State};
 
+#[derive(Debug)]
 pub struct Undone {
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub description: String,
     /// Each path that had to be changed, and whether it was removed.
     pub paths: Vec<(Name, bool)>,
-    pub notes: Vec<String>,
+    pub notes: Vec<Notice>,
 }
 
 /// Takes back a change, whole or not at all, and removes its entry.
 ///
-/// A path that is already as it was is passed over. That is all it takes to undo a plan that was interrupted, or to
-/// finish an undo that was.
-pub fn undo(mut entry: Claim) -> Result<Undone, WriteError> {
-    let story = entry.read()?;
-    let _locks = Locks::around(story.records.iter().map(|record| &record.path));
-    let steps = reverse(&story)?;
+/// A path that is already as it was is skipped. So this also undoes an interrupted change, and finishes an
+/// interrupted undo.
+pub fn undo(mut entry: LockedEntry) -> Result<Undone, WriteError> {
+    let change = entry.read()?;
+    let _locks = Locks::around(change.records.iter().map(|record| &record.path));
+    let steps = reverse(&change)?;
     let state = entry.state();
     entry.mark(State::Pending).at(&entry.path())?;
     let notes = writer::apply(&steps).inspect_err(|error| {
-        if !matches!(error, WriteError::Torn { .. }) {
+        if !matches!(error, WriteError::RollbackFailed { .. }) {
             let _ = entry.mark(state);
         }
     })?;
     let path = entry.path();
     entry.remove().at(&path)?;
-    let stays = |step: &Step| step.found == Some(Entry::Folder) && step.path.as_path().exists();
-    let changed = steps.into_iter().rev().filter(|step| !stays(step));
+    let changed = steps
+        .into_iter()
+        .rev()
+        .filter(|step| !left_folder_in_place(step));
     let paths = changed
         .map(|step| (step.path, matches!(step.wanted, Wanted::Nothing)))
         .collect();
     Ok(Undone {
-        description: story.description,
+        description: change.description,
         paths,
         notes,
     })
 }
 
 /// Drops an entry, even a damaged one. An interrupted change's temporaries go with it, as nothing else knows of them.
-pub fn forget(entry: Claim) -> Result<(), WriteError> {
-    if let Ok(story) = entry.read() {
-        Locks::sweep_around(story.records.iter().map(|record| &record.path));
+#[cfg(feature = "cli")]
+pub fn forget(entry: LockedEntry) -> Result<(), WriteError> {
+    if let Ok(change) = entry.read() {
+        Locks::remove_temporaries_around(change.records.iter().map(|record| &record.path));
     }
     let path = entry.path();
     entry.remove().at(&path)
 }
 
-fn reverse(story: &Story) -> Result<Vec<Step>, WriteError> {
-    let steps: Vec<_> = story.records.par_iter().rev().map(step_back).collect();
+fn reverse(change: &JournaledChange) -> Result<Vec<Step>, WriteError> {
+    let steps: Vec<_> = change.records.par_iter().rev().map(reverse_step).collect();
     steps.into_iter().filter_map(Result::transpose).collect()
 }
 
-fn step_back(record: &Record) -> Result<Option<Step>, WriteError> {
+fn reverse_step(record: &Record) -> Result<Option<Step>, WriteError> {
     let path = &record.path;
-    let found = look(path).at(path)?;
+    let found = current_entry(path).at(path)?;
     match writer::stamp(path, found.as_ref())? {
         now if now == record.before => return Ok(None),
         now if now != record.after => return Err(WriteError::ChangedSince(path.clone())),
@@ -85,7 +90,7 @@ fn step_back(record: &Record) -> Result<Option<Step>, WriteError> {
                         attributes,
                     )
                 }
-                (None, _) => return Err(unrecorded(path)),
+                (None, _) => return Err(WriteError::NotInJournal(path.clone())),
             };
             Wanted::File(NewFile {
                 base,
@@ -94,7 +99,7 @@ fn step_back(record: &Record) -> Result<Option<Step>, WriteError> {
                 attributes,
             })
         }
-        _ => return Err(unrecorded(path)),
+        _ => return Err(WriteError::NotInJournal(path.clone())),
     };
     Ok(Some(Step {
         path: path.clone(),
@@ -103,9 +108,6 @@ fn step_back(record: &Record) -> Result<Option<Step>, WriteError> {
     }))
 }
 
-fn unrecorded(path: &Name) -> WriteError {
-    WriteError::Refused {
-        path: path.clone(),
-        why: "the journal does not hold what it was",
-    }
+fn left_folder_in_place(step: &Step) -> bool {
+    step.found == Some(Entry::Folder) && step.path.as_path().exists()
 }

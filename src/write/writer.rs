@@ -1,4 +1,4 @@
-//! A list of steps, taken whole or rolled back. A plan and its undoing both come down to this.
+//! Applying a list of steps, all of them or none. Both `commit` and `undo` use it.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -7,10 +7,10 @@ use std::os::unix::fs::MetadataExt;
 
 use rayon::prelude::*;
 
-use super::homes::Homes;
 use super::staged::Staged;
 use super::staging::{self, NewFile};
-use super::{At, Attributes, WriteError, hard_links};
+use super::temporary_folders::TemporaryFolders;
+use super::{At, Attributes, Notice, WriteError, hard_links};
 use crate::model::Name;
 use crate::target::{Entry, Source, entry_at};
 use crate::write::journal::Stamp;
@@ -18,7 +18,7 @@ use crate::write::journal::Stamp;
 pub struct Step {
     /// On this machine.
     pub path: Name,
-    /// What has to be there still when the step is taken.
+    /// What was at the path when the step was prepared. The step fails if that has changed.
     pub found: Option<Entry>,
     pub wanted: Wanted,
 }
@@ -32,8 +32,12 @@ impl Step {
     }
 }
 
+/// What a step is to leave at its path.
 pub enum Wanted {
+    /// An undo removes what the change made, even if that is protected from deletion.
     Nothing,
+    /// A plan removes a file or link of the user. Protection from deletion is respected.
+    PlannedRemoval,
     /// A new folder. A copy has attributes to be given.
     Folder(Option<Attributes>),
     /// A folder that is there already, and is to receive a copy of a more private one.
@@ -47,7 +51,7 @@ pub enum Wanted {
 impl Wanted {
     pub fn stamp(&self) -> Stamp {
         match self {
-            Self::Nothing => Stamp::Absent,
+            Self::Nothing | Self::PlannedRemoval => Stamp::Absent,
             Self::Folder(_) | Self::NarrowerFolder { .. } => Stamp::Folder,
             Self::Link(to) => Stamp::Link(to.clone()),
             Self::File(file) => Stamp::File {
@@ -59,7 +63,7 @@ impl Wanted {
 }
 
 /// What is at a path now. A last link is not followed.
-pub fn look(path: &Name) -> io::Result<Option<Entry>> {
+pub fn current_entry(path: &Name) -> io::Result<Option<Entry>> {
     match entry_at(path.as_path()) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             Ok(None)
@@ -81,20 +85,22 @@ pub fn stamp(path: &Name, found: Option<&Entry>) -> Result<Stamp, WriteError> {
     })
 }
 
-/// Takes the steps in order, and returns sentences for the user. The caller holds the locks of their folders.
-pub fn apply(steps: &[Step]) -> Result<Vec<String>, WriteError> {
-    let homes = Homes::make(steps)?;
-    let leaders = hard_links::leaders(steps);
-    let mut notes = hard_links::partings(steps, &leaders)?;
-    let mut staged = stage(steps, &leaders, &homes)?;
+/// Takes the steps in order. The caller holds the locks of their folders.
+pub fn apply(steps: &[Step]) -> Result<Vec<Notice>, WriteError> {
+    let temporary_folders = TemporaryFolders::make(steps)?;
+    let link_sources = hard_links::link_sources(steps);
+    let mut notes = hard_links::broken_links(steps, &link_sources)?;
+    let mut staged = stage(steps, &link_sources, &temporary_folders)?;
     let outcome = install(&mut staged);
     // A folder may become read-only, so what it holds goes first.
     let mut deepest_first: Vec<&mut Staged> = staged.iter_mut().collect();
     deepest_first.sort_by(|a, b| b.step.path.cmp(&a.step.path));
-    deepest_first.into_iter().for_each(Staged::settle);
+    deepest_first
+        .into_iter()
+        .for_each(Staged::set_last_attributes);
     outcome?;
     notes.extend(staged.into_iter().flat_map(|one| one.notes));
-    drop(homes);
+    drop(temporary_folders);
     for folder in steps
         .iter()
         .map(|step| step.path.parent())
@@ -108,22 +114,22 @@ pub fn apply(steps: &[Step]) -> Result<Vec<String>, WriteError> {
 
 fn stage<'a>(
     steps: &'a [Step],
-    leaders: &[Option<usize>],
-    homes: &Homes,
+    link_sources: &[Option<usize>],
+    temporary_folders: &TemporaryFolders,
 ) -> Result<Vec<Staged<'a>>, WriteError> {
     let mut staged = steps
         .iter()
-        .map(|step| Staged::new(step, homes.of(step)))
+        .map(|step| Staged::new(step, temporary_folders.of(step)))
         .collect::<Result<Vec<_>, _>>()?;
     staged
         .par_iter_mut()
-        .zip(leaders)
-        .filter(|(_, leader)| leader.is_none())
+        .zip(link_sources)
+        .filter(|(_, source)| source.is_none())
         .try_for_each(|(one, _)| one.write_new())?;
-    for (index, leader) in leaders.iter().enumerate() {
-        if let Some(leader) = *leader {
+    for (index, source) in link_sources.iter().enumerate() {
+        if let Some(source) = *source {
             let (earlier, rest) = staged.split_at_mut(index);
-            rest[0].share_new(&earlier[leader])?;
+            rest[0].share_new(&earlier[source])?;
         }
     }
     Ok(staged)
@@ -131,12 +137,12 @@ fn stage<'a>(
 
 fn install(staged: &mut [Staged]) -> Result<(), WriteError> {
     staged.iter().for_each(Staged::allow_removal);
-    // If the last step fails it has not happened, so it needs no way back.
+    // If the last step fails it has changed nothing, so its old file need not be kept.
     for one in staged.iter_mut().rev().skip(1) {
         one.keep_old()?;
     }
     if cfg!(target_os = "macos") {
-        flush_drives(staged.iter().map(|one| &one.home));
+        flush_drives(staged.iter().map(|one| &one.temporary_folder));
     }
     for index in 0..staged.len() {
         if let Err(cause) = staged[index].install() {
@@ -170,7 +176,7 @@ fn roll_back(installed: &mut [Staged], cause: WriteError) -> WriteError {
         .rev()
         .filter_map(|one| Some((one.revert().err()?, one.step.path.clone())));
     match failures.collect::<Vec<_>>().pop() {
-        Some((error, path)) => WriteError::Torn {
+        Some((error, path)) => WriteError::RollbackFailed {
             cause: Box::new(cause),
             path,
             error,

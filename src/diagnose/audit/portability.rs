@@ -2,20 +2,11 @@
 
 use foldhash::HashSet;
 
-use super::{Inventory, for_each_load};
-use crate::diagnose::failure::respelled;
-use crate::diagnose::{Scope, advice, is_relative, layout, list};
-use crate::loader::{self, Machine};
+use super::{Inventory, Tree, for_each_load};
+use crate::diagnose::Simulation;
+use crate::loader::{self, Anchor, Machine};
 use crate::model::*;
-
-/// Whether the loader got there from the client's own place, and so would again after a move.
-pub fn is_anchored(format: Format, winner: &Attempt) -> bool {
-    match &winner.rule {
-        Rule::LoaderPath | Rule::ExecutablePath => true,
-        Rule::Rpath { entry, .. } => !entry.is_absolute() && !is_relative(format, entry),
-        _ => false,
-    }
-}
+use crate::package::{self, Package, folders, manylinux};
 
 /// What would be shipped: the trees, and with each binary that was named by itself all it reaches by relative paths.
 pub fn shipped(machine: &Machine, process: &Process, inventory: &Inventory) -> HashSet<Name> {
@@ -25,229 +16,165 @@ pub fn shipped(machine: &Machine, process: &Process, inventory: &Inventory) -> H
         .chain(&inventory.named)
         .cloned()
         .collect();
-    let binaries = inventory
+    let named = inventory
         .binaries
         .iter()
-        .filter(|subject| inventory.named.contains(&subject.file.path))
-        .cloned()
-        .collect();
-    let process = Process {
-        check_symbols: false,
-        ..process.clone()
-    };
-    for_each_load(
-        machine,
-        &process,
-        &Inventory::of(binaries, inventory.named.clone()),
-        |loads| {
-            for (_, graph) in &loads {
-                let mut inside = vec![false; graph.nodes.len()];
-                for (id, node) in graph.nodes.iter().enumerate() {
-                    let edge = &graph.edges[node.loaded_by];
-                    let follows = |client: NodeId| {
-                        inside[client]
-                            && edge
-                                .winner()
-                                .is_some_and(|w| is_anchored(graph.context.format, w))
-                    };
-                    inside[id] = edge.purpose != Purpose::Link || edge.client.is_some_and(follows);
-                    shipped.extend(inside[id].then(|| node.path.clone()));
-                }
-            }
-        },
-    );
+        .filter(|subject| inventory.named.contains(&subject.file.path));
+    let named = Inventory::of(named.cloned().collect(), inventory.named.clone());
+    for_each_load(machine, &process.without_symbols(), &named, |loads| {
+        loads
+            .iter()
+            .for_each(|(_, graph)| shipped.extend(reached_relatively(graph)));
+    });
     shipped
 }
 
-/// The warnings for one image that is shipped. `is_shipped` tells that of any real path.
-pub fn ties(
-    graph: &Graph,
-    client: NodeId,
-    scope: &Scope,
-    is_shipped: &dyn Fn(&Name) -> bool,
-    portable: bool,
-) -> Vec<Finding> {
-    let (node, format) = (&graph.nodes[client], graph.context.format);
-    let leaf = node.path.leaf();
-    let warning = |message, dependency| {
-        Finding::new(Severity::Warning, Code::NotPortable, message).about(&node.path, dependency)
-    };
-    let mut findings = Vec::new();
-    if loader::is_system(format, &node.path) {
-        return findings;
+fn reached_relatively(graph: &Graph) -> Vec<Name> {
+    let loader = loader::for_graph(graph);
+    let mut is_reached = vec![false; graph.nodes.len()];
+    for (id, node) in graph.nodes.iter().enumerate() {
+        let edge = &graph.edges[node.loaded_by];
+        is_reached[id] = edge.purpose != Purpose::Link
+            || edge.client.is_some_and(|client| is_reached[client]) && loader.is_anchored(edge);
     }
-    for edge in graph
+    graph
+        .nodes
+        .iter()
+        .zip(is_reached)
+        .filter(|(_, is_reached)| *is_reached)
+        .map(|(node, _)| node.path.clone())
+        .collect()
+}
+
+/// The findings for one image that is shipped.
+pub fn ties(tree: &Tree, sim: Simulation, client: NodeId) -> Vec<Finding> {
+    if sim.loader.is_system(sim.path(client)) {
+        return Vec::new();
+    }
+    let edges = sim
+        .graph
         .edges_of(client)
         .iter()
-        .filter(|edge| !scope.excludes(&edge.dependency.name))
+        .filter(|edge| !sim.scope.excludes(&edge.dependency.name));
+    edges
+        .filter_map(|edge| tie_of_edge(tree, sim, client, edge))
+        .chain(outside_rpaths(sim, client))
+        .collect()
+}
+
+fn tie_of_edge(tree: &Tree, sim: Simulation, client: NodeId, edge: &Edge) -> Option<Finding> {
+    let library = edge
+        .resolved
+        .map(|id| &sim.graph.nodes[id])
+        .filter(|library| library.origin == Origin::Disk)?;
+    let (path, name, format) = (
+        sim.path(client),
+        &edge.dependency.name,
+        sim.graph.context.format,
+    );
+    let (issue, advice) = if sim.loader.is_system(&library.path) {
+        (!manylinux::is_on_every_machine(sim.loader, name))
+            .then_some((Issue::NotOnEverySystem, Advice::ShipOrExclude))?
+    } else if !tree.ships(&library.path) {
+        (
+            Issue::LoadsFromOutside(library.path.clone()),
+            Advice::Bundle(format),
+        )
+    } else if name.is_absolute()
+        && edge
+            .winner()
+            .is_some_and(|winner| winner.rule != Rule::LoadedName)
     {
-        let Some(library) = edge
-            .resolved
-            .map(|id| &graph.nodes[id])
-            .filter(|library| library.origin == Origin::Disk)
-        else {
-            continue;
-        };
-        let name = &edge.dependency.name;
-        let message = match is_shipped(&library.path) {
-            _ if loader::is_system(format, &library.path) => {
-                // Every Mac has all of its system's libraries, but Linux machines have only a few in common.
-                if format == Format::Elf && !loader::ldso::is_on_every_machine(name) {
-                    let message = format!("{leaf} needs {name}, which not every Linux system has");
-                    let fix = Fix::advice(
-                        "ship the library with it, or pass --exclude if users supply it",
-                    );
-                    findings.push(Finding {
-                        fixes: vec![fix],
-                        ..warning(message, Some(name))
-                    });
-                }
-                continue;
-            }
-            false => format!("{leaf} loads {}, from outside the tree", library.path),
-            true if name.is_absolute()
-                && edge
-                    .winner()
-                    .is_some_and(|winner| winner.rule != Rule::LoadedName) =>
-            {
-                format!("{leaf} names {name} by its absolute path, which a move would break")
-            }
-            true if let Some(way) = detour(graph, client, edge, scope) => {
-                let message = format!(
-                    "{leaf} finds {name} through {way}, which leaves the tree and comes back"
-                );
-                let mut finding = Finding {
-                    fixes: vec![removal(format)],
-                    ..warning(message, Some(name))
-                };
-                finding
-                    .notes
-                    .push("it works only while the tree keeps its name and its place".into());
-                if portable {
-                    finding.severity = Severity::Error;
-                }
-                findings.push(finding);
-                continue;
-            }
-            true => continue,
-        };
-        findings.push(Finding {
-            fixes: vec![advice::bundling(format)],
-            ..warning(message, Some(name))
+        (Issue::NamedByAbsolutePath, Advice::Bundle(format))
+    } else {
+        let finding = Finding::warning(
+            Issue::Detour(detour(sim, edge, &library.path)?.clone()),
+            path,
+        )
+        .needing(name);
+        let finding = finding
+            .noting(Note::DependsOnTreesName)
+            .advising(Advice::RemoveRpaths(format));
+        return Some(Finding {
+            severity: tree.severity_of_ties(),
+            ..finding
         });
-    }
-    let is_leftover = |rpath: &&Name| match rpath.is_absolute() {
-        true => !loader::is_system(format, &rpath.normalized()),
-        false => leaves_tree(graph, client, rpath, scope),
     };
-    let leftovers: Vec<&Name> = node.rpaths().iter().filter(is_leftover).collect();
-    if !leftovers.is_empty() {
-        let what = match leftovers.iter().all(|rpath| rpath.is_absolute()) {
-            true => "an rpath of the machine that built it",
-            false => "an rpath that leads out of the tree",
-        };
-        let mut finding = warning(format!("{leaf} keeps {what}: {}", list(&leftovers)), None);
-        finding.causes.push(Cause::new(
-            Code::StalePath,
-            "Where such a folder exists, libraries are taken from it.",
-        ));
-        finding.fixes.push(removal(format));
-        findings.push(finding);
-    }
-    findings
-}
-
-fn removal(format: Format) -> Fix {
-    Fix::advice(match format {
-        Format::MachO => "`dyldoc bundle` removes them, as does `dyldoc edit -delete_rpath`",
-        Format::Elf => "`dyldoc fix --portable` removes them, as does `dyldoc edit -delete_rpath`",
-    })
-}
-
-/// Whether a way that starts at `folder` stays in `tree` at each step. One that leaves and comes back depends on the
-/// tree's own name.
-pub fn stays_inside(tree: &Name, folder: &Name, way: &[u8]) -> bool {
-    let mut depth = folder.components().count() as isize - tree.components().count() as isize;
-    folder.is_under(tree)
-        && Name::new(way).components().all(|part| {
-            depth += match part {
-                b".." => -1,
-                b"." => 0,
-                _ => 1,
-            };
-            depth >= 0
-        })
-}
-
-/// Whether a name or rpath that starts at a file's own folder, or at the working directory, leads out of its tree.
-fn leaves_tree(graph: &Graph, owner: NodeId, path: &Name, scope: &Scope) -> bool {
-    let node = &graph.nodes[owner];
-    // Where a wheel's scripts are installed, and so what lies around them, only the installer knows.
-    let trees = scope
-        .trees
-        .iter()
-        .filter(|tree| node.path.is_under(tree) && !layout::is_installed_apart(&node.path));
-    let outermost = trees.min_by_key(|tree| (!layout::is_wheel(tree), tree.len()));
-    let Some(tree) = outermost else { return false };
-    let start = match path.components().next() {
-        Some(b"@loader_path" | b"$ORIGIN" | b"${ORIGIN}")
-            if !is_relative(graph.context.format, path) =>
-        {
-            &node.path
-        }
-        Some(b"@executable_path") if graph.context.executable == Some(owner) => &node.path,
-        // A misspelt token is a finding of its own.
-        _ => {
-            return is_relative(graph.context.format, path)
-                && respelled(graph.context.format, path).is_none();
-        }
-    };
-    let way = path
-        .splitn(2, |&byte| byte == b'/')
-        .nth(1)
-        .unwrap_or_default();
-    !stays_inside(tree, &start.parent(), way)
+    Some(Finding::warning(issue, path).needing(name).advising(advice))
 }
 
 /// The rpath or name by which a shipped library is found, if that passes outside the tree.
-fn detour<'a>(graph: &'a Graph, client: NodeId, edge: &'a Edge, scope: &Scope) -> Option<&'a Name> {
-    let winner = edge.winner().filter(|winner| {
-        is_anchored(graph.context.format, winner)
-            || !edge.dependency.name.is_absolute() && winner.rule == Rule::AsWritten
-    })?;
-    let (owner, way) = match &winner.rule {
-        Rule::Rpath { owner, entry } => (*owner, entry),
-        _ => (client, &edge.dependency.name),
-    };
-    let library = &graph.nodes[edge.resolved?].path;
-    let is_one_tree = scope
+fn detour<'a>(sim: Simulation, edge: &'a Edge, library: &Name) -> Option<&'a Name> {
+    let (owner, way) = sim
+        .loader
+        .way_taken(edge)
+        .filter(|_| sim.loader.is_anchored(edge))?;
+    let is_one_tree = sim
+        .scope
         .trees
         .iter()
-        .any(|tree| library.is_under(tree) && graph.nodes[owner].path.is_under(tree));
-    (is_one_tree
-        && !is_relative(graph.context.format, way)
-        && leaves_tree(graph, owner, way, scope))
-    .then_some(way)
+        .any(|tree| library.is_under(tree) && sim.path(owner).is_under(tree));
+    (is_one_tree && leaves_tree(sim, owner, way)).then_some(way)
 }
 
-pub fn loose_link(link: &Name, end: &Name, is_inside: bool, portable: bool) -> Finding {
-    let how = if is_inside {
-        "by an absolute path, which a move would break"
-    } else {
-        "outside the tree"
+fn outside_rpaths(sim: Simulation, owner: NodeId) -> Option<Finding> {
+    let mut rpaths = sim.graph.nodes[owner].rpaths().to_vec();
+    rpaths.retain(|rpath| {
+        if rpath.is_absolute() {
+            !sim.loader.is_system(&rpath.normalized())
+        } else {
+            leaves_tree(sim, owner, rpath)
+        }
+    });
+    if rpaths.is_empty() {
+        return None;
+    }
+    let finding = Finding::warning(Issue::OutsideRpaths(rpaths), sim.path(owner));
+    Some(
+        finding
+            .because(Cause::StalePath(StalePath::Rpaths))
+            .advising(Advice::RemoveRpaths(sim.graph.context.format)),
+    )
+}
+
+/// Whether a name or rpath that starts at a file's own folder, or at the working directory, leads out of its tree.
+fn leaves_tree(sim: Simulation, owner: NodeId, path: &Name) -> bool {
+    let file = sim.path(owner);
+    let trees = sim
+        .scope
+        .trees
+        .iter()
+        .filter(|tree| file.is_under(tree) && !package::is_installed_apart(file));
+    let Some(outermost) = trees.min_by_key(|tree| tree.len()) else {
+        return false;
     };
-    let severity = if portable {
-        Severity::Error
-    } else {
-        Severity::Warning
-    };
-    let finding = Finding::new(
-        severity,
-        Code::NotPortable,
-        format!("{} is a link to {end}, {how}", link.leaf()),
+    // A packed package is installed by itself, wherever it lies now.
+    let packed = Package::around(file).filter(Package::is_packed);
+    let tree = packed.as_ref().map_or(outermost, Package::top);
+    match sim.loader.anchor(path) {
+        Anchor::OwnFolder(way) => !folders::stays_inside(tree, &file.parent(), way),
+        Anchor::ExecutablesFolder(way) if sim.graph.context.executable == Some(owner) => {
+            !folders::stays_inside(tree, &file.parent(), way)
+        }
+        // A misspelt token is a finding of its own.
+        Anchor::WorkingDirectory => sim.loader.respell(path).is_none(),
+        _ => false,
+    }
+}
+
+pub fn loose_link(tree: &Tree, machine: &Machine, link: &Name, end: &Name) -> Finding {
+    let format = machine
+        .subject(end)
+        .map_or(Format::MachO, |file| file.binary.format());
+    let finding = Finding::warning(
+        Issue::LooseLink {
+            end: end.clone(),
+            is_inside: tree.ships(end),
+        },
+        link,
     );
     Finding {
-        fixes: vec![advice::bundling(Format::MachO)],
-        ..finding.about(link, None)
+        severity: tree.severity_of_ties(),
+        ..finding.advising(Advice::Bundle(format))
     }
 }

@@ -1,14 +1,12 @@
 //! Finding the binaries in files, folders and archives, by their content.
 
-use bstr::ByteSlice;
 use foldhash::HashSet;
 use rayon::prelude::*;
 
-use crate::diagnose::layout;
-use crate::format::archive::{self, ArchiveKind};
-use crate::format::{self, STATIC_ARCHIVE};
+use crate::format::{self, archive};
 use crate::loader::{Machine, Subject};
-use crate::model::{Format, Kind, Name, Unreadable};
+use crate::model::{ArchiveKind, FileType, Kind, Name, Unreadable};
+use crate::package;
 use crate::target::{Case, Entry, EntryKind, Resolved};
 
 /// How many archives may lie one inside the other.
@@ -38,8 +36,8 @@ pub struct Inventory {
     /// The binaries that were named one by one.
     pub named: HashSet<Name>,
     pub archives: Vec<Name>,
-    /// Folders that hold a wheel's metadata.
-    pub dist_infos: Vec<Name>,
+    /// The folders that describe a package.
+    pub metadata_folders: Vec<Name>,
     pub unreadable: Vec<(Name, Unreadable)>,
     pub unopened: Vec<Unopened>,
     /// The links that a move would break, each with the real path that it leads to.
@@ -52,8 +50,8 @@ pub struct Inventory {
 pub struct Unopened {
     pub path: Name,
     pub why: Unreadable,
-    /// It is part of an archive that the user named.
-    pub is_named: bool,
+    /// It is a package by its name, or part of an archive that the user named.
+    pub is_required: bool,
 }
 
 /// What a folder's listing turned up.
@@ -92,7 +90,7 @@ impl Inventory {
         let kind = kind.and_then(|start| archive::identify(&found.path.leaf(), &start));
         match kind {
             Some(ArchiveKind::Zip) if archives != Archives::None => mount(machine, &found.path)?,
-            Some(kind) => return Err(Unreadable::Archive(kind.noun())),
+            Some(kind) => return Err(Unreadable::Archive(kind)),
             None if found.entry == Entry::Folder => {}
             None => return self.add_file(machine, path, found),
         }
@@ -108,7 +106,7 @@ impl Inventory {
         if found.miscased
             && self.binaries[first..]
                 .iter()
-                .any(|file| file.binary.format() == Format::Elf)
+                .any(|file| file.loader().letter_case() == Case::Exact)
         {
             self.binaries.truncate(first);
             return Err(Unreadable::Miscased(found.path));
@@ -127,7 +125,7 @@ impl Inventory {
             Ok(subject) if !matches!(subject.binary.kind(), Kind::Other(_)) => {
                 self.binaries.push(subject)
             }
-            Ok(_) | Err(Unreadable::Other(STATIC_ARCHIVE)) => {}
+            Ok(_) | Err(Unreadable::Other(FileType::StaticArchive)) => {}
             Err(why) => return Err(why),
         }
         self.named.insert(found.path);
@@ -151,8 +149,8 @@ impl Inventory {
                         .loose_links
                         .extend(loose_end(machine, top, &link).map(|end| (link, end))),
                     Item::Unreadable(path, why) => self.unreadable.push((path, why)),
-                    Item::Folder(folder) if folder.ends_with(b".dist-info") => {
-                        self.dist_infos.push(folder)
+                    Item::Folder(folder) if package::is_metadata_folder(&folder) => {
+                        self.metadata_folders.push(folder)
                     }
                     Item::Folder(folder) => folders.push(folder),
                     Item::Archive(path, kind) => archives.push((path, kind)),
@@ -167,21 +165,15 @@ impl Inventory {
         }
     }
 
-    /// What a wheel, an app or an installed environment holds in an archive is never loaded from there.
     fn is_data(&self, machine: &Machine, top: &Name, path: &Name, kind: ArchiveKind) -> bool {
         let target = &machine.target;
-        let is_installed = layout::package_of(path).is_some()
-            || layout::site_packages(path).is_some()
-            || path.ancestors().any(|folder| folder.leaf() == "node_modules" || folder.ends_with(b".framework"))
-            // A project may lie in an environment's folder without being installed in it.
-            || layout::python_prefix(target, path).is_some_and(|(prefix, _)| prefix.is_under(top))
-            || self.dist_infos.iter().any(|info| {
-                path.is_under(info.parent()) && !layout::is_wheel(path) && target.entry(&info.join("RECORD")).is_ok()
-            });
-        let source = || target.open(&target.file(path, Case::Exact)?).ok();
-        is_installed
-            || source()
-                .is_some_and(|source| archive::is_compressed_data(kind, &path.leaf(), source))
+        if package::holds_as_data(target, top, &self.metadata_folders, path) {
+            return true;
+        }
+        let source = target
+            .file(path, Case::Exact)
+            .and_then(|file| target.open(&file).ok());
+        source.is_some_and(|source| archive::is_compressed_data(kind, &path.leaf(), source))
     }
 
     fn enter(
@@ -196,15 +188,12 @@ impl Inventory {
             .admit(machine, &path, kind, nesting)
             .and_then(|()| mount(machine, &path))
         {
-            if layout::is_wheel(&path) {
-                self.unreadable.push((path, why));
-            } else {
-                self.unopened.push(Unopened {
-                    path,
-                    why,
-                    is_named: walk.starts_in_archive,
-                });
-            }
+            let is_required = walk.starts_in_archive || package::is_packed(&path);
+            self.unopened.push(Unopened {
+                path,
+                why,
+                is_required,
+            });
             return;
         }
         let count = |all: &Self| {
@@ -215,7 +204,7 @@ impl Inventory {
         if count(self) == before {
             // Most jars and documents hold no binary, and each mount keeps a file open.
             machine.target.unmount(&path);
-            self.dist_infos.retain(|info| !info.is_under(&path));
+            self.metadata_folders.retain(|info| !info.is_under(&path));
         } else {
             self.archives.push(path.clone());
             self.trees.push(path);
@@ -230,7 +219,7 @@ impl Inventory {
         nesting: usize,
     ) -> Result<(), Unreadable> {
         if kind != ArchiveKind::Zip {
-            return Err(Unreadable::Archive(kind.noun()));
+            return Err(Unreadable::Archive(kind));
         }
         if nesting >= MAX_NESTING {
             return Err(Unreadable::TooLarge(format!(
@@ -280,8 +269,10 @@ fn mount(machine: &mut Machine, path: &Name) -> Result<(), Unreadable> {
     let file = machine
         .target
         .file(path, Case::Exact)
-        .ok_or(Unreadable::Other("no longer there"))?;
-    Ok(machine.target.mount_archive(&file)?)
+        .ok_or(Unreadable::Other(FileType::Gone))?;
+    Ok(machine
+        .target
+        .mount_archive(&file, package::unpacking_of(path))?)
 }
 
 /// The readable binaries under a real folder, sorted, with archives left closed.
@@ -321,16 +312,12 @@ fn loose_end(machine: &Machine, top: &Name, link: &Name) -> Option<Name> {
     ) else {
         return None;
     };
-    let is_foreign_binary = || {
-        let format = end
-            .file()
-            .and_then(|file| format::sniff(&machine.target.peek(&file.path).ok()?));
-        format.is_some_and(|format| !crate::loader::is_system(format, &end.path))
-    };
     let is_loose = if end.path.is_under(top) {
         text.is_absolute()
     } else {
-        is_foreign_binary()
+        machine
+            .subject(&end.path)
+            .is_ok_and(|binary| !binary.loader().is_system(&end.path))
     };
     is_loose.then_some(end.path)
 }
@@ -367,15 +354,15 @@ fn look_at(
     start: &[u8],
 ) -> Result<Option<Item>, Unreadable> {
     if format::sniff(start).is_none() {
-        // A download that failed leaves a wheel that is empty, or a web page.
-        let by_name = leaf.ends_with_str(".whl") && !leaf.starts_with(b"._");
+        // A download that failed leaves a package that is empty, or a web page.
+        let by_name = package::is_packed(path);
         let kind = archive::identify(leaf, start).or(by_name.then_some(ArchiveKind::Zip));
         return Ok(kind.map(|kind| Item::Archive(path.clone(), kind)));
     }
     let file = machine
         .target
         .file(path, Case::Exact)
-        .ok_or(Unreadable::Other("no longer there"))?;
+        .ok_or(Unreadable::Other(FileType::Gone))?;
     match machine.binary_with_symbols(&file) {
         Ok(binary) if matches!(binary.kind(), Kind::Other(_)) => Ok(None),
         Ok(binary) => Ok(Some(Item::Binary(Subject {

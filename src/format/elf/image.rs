@@ -9,7 +9,7 @@ use super::headers::{Dynamic, Headers, Window, damaged, read_at};
 use super::versions;
 use crate::format::until_nul;
 use crate::model::elf::{Elf, Flags, Segment};
-use crate::model::{Dependency, Detail, Image, Kind, Linkage, Name, Unreadable};
+use crate::model::{Dependency, Detail, Image, Kind, Linkage, Name, OtherKind, Unreadable};
 use crate::target::Source;
 
 /// A library that stands in for this one's symbols: if it is there, or without fail.
@@ -32,18 +32,18 @@ pub fn read(source: &dyn Source) -> Result<Image, Unreadable> {
         ))
     };
     match (headers.header.e_type, headers.header.e_machine) {
-        (_, EM_CUDA | EM_AMDGPU) => return other("code for a GPU"),
-        (_, EM_BPF) => return other("a BPF program"),
-        (ET_REL, _) => return other("an object file"),
-        (ET_CORE, _) => return other("a core dump"),
+        (_, EM_CUDA | EM_AMDGPU) => return other(OtherKind::GpuCode),
+        (_, EM_BPF) => return other(OtherKind::BpfProgram),
+        (ET_REL, _) => return other(OtherKind::Object),
+        (ET_CORE, _) => return other(OtherKind::CoreDump),
         (ET_EXEC | ET_DYN, _) => {}
-        _ => return other("an ELF file of a kind that ld.so does not load"),
+        _ => return other(OtherKind::OtherElf),
     }
     let image = read_loadable(source, &headers);
     // A separate debug file keeps the program headers of its original, but not the bytes that they describe.
     let is_suspect = image.is_err() || headers.segment(PT_DYNAMIC).is_none();
     if is_suspect && is_debug_file(source, &headers) {
-        other("a file of debug symbols")
+        other(OtherKind::DebugFile)
     } else {
         image
     }
@@ -101,7 +101,7 @@ fn read_loadable(source: &dyn Source, headers: &Headers) -> Result<Image, Unread
         let kind = if elf.fixed_address {
             Kind::Executable
         } else {
-            Kind::Other("an ELF file with no dynamic section")
+            Kind::Other(OtherKind::NoDynamicSection)
         };
         return Ok(bare_image(source, headers, kind, elf));
     }

@@ -13,7 +13,7 @@ use super::headers::{Headers, damaged, read_at};
 use super::relocations::{self, Use};
 use crate::format::allowance::Allowance;
 use crate::format::until_nul;
-use crate::model::{Image, Name, Unreadable};
+use crate::model::{FileType, Image, Name, Unreadable};
 use crate::target::Source;
 
 /// A symbol without which the image fails. Weak references are left out.
@@ -44,7 +44,7 @@ pub struct Symbols {
 
 impl Symbols {
     pub fn read(source: &dyn Source, image: &Image) -> Result<Self, Unreadable> {
-        let elf = image.elf().ok_or(Unreadable::Other("not an ELF file"))?;
+        let elf = image.elf().ok_or(Unreadable::Other(FileType::NotElf))?;
         let headers = Headers::read(source)?;
         let dynamic = headers.dynamic(source)?;
         let hash = HashTable::read(source, &headers, &dynamic)?;

@@ -5,8 +5,8 @@
 
 use bstr::ByteSlice;
 
-use super::{Fault, Located, LoggedError, names};
-use crate::model::{Arch, Format, Name};
+use super::{Located, LogKind, LoggedError, names};
+use crate::model::{Arch, Name, Runtime};
 
 /// The head of the latest report, which may lie in an earlier passage than its ending.
 #[derive(Default)]
@@ -50,7 +50,7 @@ impl Report {
                 // One process has one ending. What comes after it in the paste is some other process's.
                 if let Some((_, error)) = errors[following]
                     .iter_mut()
-                    .find(|(_, error)| error.format == Format::MachO)
+                    .find(|(_, error)| error.runtime == Runtime::MacOs)
                 {
                     self.describe(error);
                 }
@@ -80,7 +80,7 @@ impl Report {
             LoggedError {
                 image: self.program.clone(),
                 reason,
-                ..LoggedError::dyld(Fault::Signature)
+                ..LoggedError::dyld(LogKind::Signature)
             }
         } else {
             let is_symbol = field
@@ -90,9 +90,9 @@ impl Report {
             LoggedError {
                 cut_off: true,
                 ..LoggedError::dyld(if is_symbol {
-                    Fault::Symbol
+                    LogKind::Symbol
                 } else {
-                    Fault::Library
+                    LogKind::Library
                 })
             }
         };

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use foldhash::HashSet;
 
-use super::{Fault, LoggedError};
+use super::{LogKind, LoggedError};
 use crate::model::Name;
 
 /// Nobody reads more errors than this, and the two limits bound the memory.
@@ -50,10 +50,10 @@ impl Distinct {
 
 /// Whether `part` tells of the same failure as `whole`, and names nothing more.
 fn covers(whole: &LoggedError, part: &LoggedError) -> bool {
-    let same_fault = whole.fault == part.fault
+    let same_fault = whole.kind == part.kind
         || matches!(
-            (whole.fault, part.fault),
-            (Fault::Library, Fault::Searched) | (Fault::Signature, Fault::Killed)
+            (whole.kind, part.kind),
+            (LogKind::Library, LogKind::Searched) | (LogKind::Signature, LogKind::Killed)
         );
     let agrees = |whole: &Option<Name>, named: &Option<Name>| match (whole, named) {
         (Some(whole), Some(named)) if part.cut_off => {
@@ -66,17 +66,17 @@ fn covers(whole: &LoggedError, part: &LoggedError) -> bool {
         _ => named.is_none() || whole == named,
     };
     same_fault
-        && whole.format == part.format
+        && whole.runtime == part.runtime
         && agrees(&whole.dependency, &part.dependency)
         && agrees(&whole.image, &part.image)
-        && (whole.fault == Fault::SecondClass || agrees(&whole.symbol, &part.symbol))
+        && (whole.kind == LogKind::SecondClass || agrees(&whole.symbol, &part.symbol))
         && !contradicts(whole, part)
 }
 
 /// Whether two whole messages give different reasons. Their findings will be joined, with a cause from each.
 fn contradicts(a: &LoggedError, b: &LoggedError) -> bool {
     let differ = |(a, b): (&Name, &Name)| !a.starts_with(b) && !b.starts_with(a);
-    matches!(a.fault, Fault::Library | Fault::Malformed)
+    matches!(a.kind, LogKind::Library | LogKind::Malformed)
         && a.reason.as_ref().zip(b.reason.as_ref()).is_some_and(differ)
 }
 
@@ -89,7 +89,7 @@ fn merge(kept: &mut LoggedError, mut other: LoggedError, has_room: bool) {
     if !covers(kept, &other) || is_abridged(kept, &other) && covers(&other, kept) {
         std::mem::swap(kept, &mut other);
     }
-    let may_add = kept.fault == other.fault && !other.cut_off && !is_abridged(&other, kept);
+    let may_add = kept.kind == other.kind && !other.cut_off && !is_abridged(&other, kept);
     kept.program = kept.program.take().or(other.program);
     kept.opened = kept.opened.take().or(other.opened);
     kept.arch = kept.arch.or(other.arch);

@@ -4,7 +4,7 @@
 
 use bstr::ByteSlice;
 
-use super::{Fault, Located, LoggedError, names, prefix, reasons};
+use super::{Located, LogKind, LoggedError, names, prefix, reasons};
 use crate::model::Name;
 
 /// How many keywords away a message's next line may be, when other processes write in between.
@@ -93,7 +93,7 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
                 let owner = owner(&mut drafts[recent..], &parts, index)
                     .map(|owner| recent + owner)
                     .unwrap_or_else(|| {
-                        drafts.push(Draft::new(LoggedError::dyld(Fault::Library), index));
+                        drafts.push(Draft::new(LoggedError::dyld(LogKind::Library), index));
                         drafts.len() - 1
                     });
                 drafts[owner].continue_with(part);
@@ -128,9 +128,9 @@ fn begin(parts: &[Part], index: usize) -> Option<Draft> {
         .is_some_and(|part| part.keyword == Keyword::Launch && !part.value.contains(&b'\n'));
     let is_symbol = matches!(part.keyword, Keyword::Symbol | Keyword::FlatSymbol);
     let fault = if is_symbol {
-        Fault::Symbol
+        LogKind::Symbol
     } else {
-        Fault::Library
+        LogKind::Library
     };
     let mut draft = Draft {
         is_certain: is_launch || opened.is_some(),
@@ -159,14 +159,14 @@ fn begin(parts: &[Part], index: usize) -> Option<Draft> {
                 .is_some_and(|symbol| symbol.starts_with(b"_"));
         }
         Keyword::Inserted => {
-            (error.fault, error.dependency) = (Fault::Inserted, names::path_at(part.value));
+            (error.kind, error.dependency) = (LogKind::Inserted, names::path_at(part.value));
             if let Some(lead) =
                 pattern!(r"^[^\n]*?(?:could not be loaded:|because) ").find(part.value)
             {
                 draft.is_certain |= reasons::read(&part.value[lead.end()..], error);
             }
             if previous.is_some_and(|part| part.value.starts_with(b"warning")) {
-                error.fault = Fault::InsertionIgnored;
+                error.kind = LogKind::InsertionIgnored;
             }
         }
         _ => {
@@ -267,8 +267,8 @@ impl Draft {
         !self.has_ending
             && match keyword {
                 Keyword::From => !self.has_from,
-                Keyword::Reason => self.error.fault == Fault::Library,
-                _ => self.error.fault == Fault::Symbol || is_headless,
+                Keyword::Reason => self.error.kind == LogKind::Library,
+                _ => self.error.kind == LogKind::Symbol || is_headless,
             }
     }
 
@@ -323,7 +323,7 @@ impl Draft {
                 );
                 error.reason = place.captures(part.value).map(|found| Name::new(&found[1]));
                 error.dependency = library.filter(|_| error.reason.is_none());
-                error.fault = Fault::Symbol;
+                error.kind = LogKind::Symbol;
                 self.is_certain |= self.has_from
                     && error
                         .image
@@ -342,7 +342,7 @@ impl Draft {
                 .as_ref()
                 .is_some_and(|why| *why == reasons::LIST_FOLLOWS);
         error.cut_off |= !self.has_ending || lacks_list;
-        if error.fault == Fault::Library && error.dependency.is_none() {
+        if error.kind == LogKind::Library && error.dependency.is_none() {
             // The first line is lost, but every candidate ends with the library's name.
             error.dependency = error.tried.first().map(|candidate| candidate.path.leaf());
             error.cut_off = true;

@@ -2,7 +2,7 @@
 
 use bstr::ByteSlice;
 
-use super::{Candidate, Fault, Located, LoggedError, names};
+use super::{Located, LogKind, LoggedAttempt, LoggedError, names};
 use crate::model::Name;
 
 const AT_LAUNCH: &str = ": error while loading shared libraries: ";
@@ -24,7 +24,7 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
     for found in pattern!(r"_dl_check_map_versions: Assertion .?needed != NULL").find_iter(text) {
         errors.push((
             found.start(),
-            LoggedError::glibc(Fault::OrphanedVersionNeed),
+            LoggedError::glibc(LogKind::OrphanedVersionNeed),
         ));
     }
     let preloads =
@@ -37,7 +37,7 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
         let error = LoggedError {
             dependency,
             reason,
-            ..LoggedError::glibc(Fault::InsertionIgnored)
+            ..LoggedError::glibc(LogKind::InsertionIgnored)
         };
         errors.push((found.get_match().start(), error));
     }
@@ -45,7 +45,7 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
     for found in pattern!(r"([\w./+-]+\.so[\w.-]*) => not found").captures_iter(text) {
         let error = LoggedError {
             dependency: Some(Name::new(&found[1])),
-            ..LoggedError::glibc(Fault::Searched)
+            ..LoggedError::glibc(LogKind::Searched)
         };
         errors.push((found.get_match().start(), error));
     }
@@ -145,19 +145,19 @@ fn refused(name: Name, words: Option<&[u8]>) -> LoggedError {
         return LoggedError {
             image: Some(name),
             reason,
-            ..LoggedError::glibc(Fault::MisalignedSegment)
+            ..LoggedError::glibc(LogKind::MisalignedSegment)
         };
     }
     // With a slash, the name is that of the very file that was refused.
     let tried = reason
         .clone()
         .filter(|_| name.contains(&b'/'))
-        .map(|reason| Candidate {
+        .map(|reason| LoggedAttempt {
             path: name.clone(),
             reason,
             rule: None,
         });
-    let error = LoggedError::glibc(Fault::Library);
+    let error = LoggedError::glibc(LogKind::Library);
     LoggedError {
         dependency: Some(name),
         cut_off: reason.is_none(),
@@ -194,7 +194,7 @@ fn symbols(text: &[u8], errors: &mut Vec<Located>) {
                 .map(|version| Name::concat(&[b"version ", &version])),
             opened: program.is_none().then_some(opened),
             program,
-            ..LoggedError::glibc(Fault::Symbol)
+            ..LoggedError::glibc(LogKind::Symbol)
         };
         errors.push((whole.start(), error));
     }
@@ -223,7 +223,7 @@ fn versions(text: &[u8], errors: &mut Vec<Located>) {
             cut_off: image.is_none(),
             image,
             program,
-            ..LoggedError::glibc(Fault::Version)
+            ..LoggedError::glibc(LogKind::Version)
         };
         errors.push((whole.start(), error));
     }

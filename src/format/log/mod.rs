@@ -17,9 +17,9 @@ mod clean;
 mod crash;
 mod distinct;
 mod dyld;
-mod error;
 mod glibc;
 mod layout;
+mod meanings;
 mod names;
 mod notices;
 mod phrases;
@@ -31,8 +31,9 @@ mod trace;
 use std::io::{self, Read};
 use std::ops::ControlFlow;
 
-pub use error::{Candidate, Fault, LoggedError};
 use foldhash::HashSet;
+
+use crate::model::log::{LogKind, LoggedAttempt, LoggedError};
 
 /// How many messages are remembered by their fingerprints. Forgetting one costs only the time to read it again.
 const MOST_FINGERPRINTS: usize = 100_000;
@@ -79,8 +80,10 @@ pub fn read(mut input: impl Read) -> io::Result<Log> {
     })?;
     // The writer of a pipe would be killed if its reader left early.
     io::copy(&mut input, &mut io::sink())?;
+    let mut errors = errors.into_vec();
+    errors.iter_mut().for_each(meanings::interpret);
     Ok(Log {
-        errors: errors.into_vec(),
+        errors,
         overflowed: flow.is_break(),
     })
 }

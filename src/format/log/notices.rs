@@ -2,7 +2,7 @@
 
 use bstr::ByteSlice;
 
-use super::{Fault, Located, LoggedError, names};
+use super::{Located, LogKind, LoggedError, names};
 use crate::model::Name;
 
 pub fn errors(text: &[u8]) -> Vec<Located> {
@@ -22,7 +22,7 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
             program: image.clone(),
             image,
             reason,
-            ..LoggedError::dyld(Fault::Malformed)
+            ..LoggedError::dyld(LogKind::Malformed)
         };
         add(found.get_match().start(), error);
     }
@@ -32,7 +32,7 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
     {
         let error = LoggedError {
             reason: Some(Name::new(&found[1])),
-            ..LoggedError::dyld(Fault::Symbol)
+            ..LoggedError::dyld(LogKind::Symbol)
         };
         add(found.get_match().start(), error);
     }
@@ -59,7 +59,7 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
                 LoggedError {
                     image: program.clone(),
                     program,
-                    ..LoggedError::dyld(Fault::Killed)
+                    ..LoggedError::dyld(LogKind::Killed)
                 },
             );
         }
@@ -73,7 +73,7 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
             LoggedError::glibc
         } else {
             LoggedError::dyld
-        }(Fault::SecondRuntime);
+        }(LogKind::SecondRuntime);
         let image = found.get(2).map(|first| Name::new(first.as_bytes()));
         add(
             found.get_match().start(),
@@ -96,7 +96,7 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
             symbol: Some(Name::new(&found[1])),
             image: Some(Name::new(&found[2])),
             dependency: names::non_empty(&rest[..end]),
-            ..LoggedError::dyld(Fault::SecondClass)
+            ..LoggedError::dyld(LogKind::SecondClass)
         };
         add(found.get_match().start(), error);
     }
@@ -111,7 +111,7 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
         let error = LoggedError {
             image: names::non_empty(&found[1]),
             arch,
-            ..LoggedError::dyld(Fault::HeaderFull)
+            ..LoggedError::dyld(LogKind::HeaderFull)
         };
         add(found.get_match().start(), error);
     }

@@ -2,7 +2,7 @@
 
 use bstr::ByteSlice;
 
-use super::{Candidate, LoggedError, names};
+use super::{LoggedAttempt, LoggedError, names};
 use crate::model::{Arch, Name};
 
 pub const LIST_FOLLOWS: &str = "no suitable image found";
@@ -65,7 +65,7 @@ fn read_tried<'a>(list: &'a [u8], error: &mut LoggedError) -> &'a [u8] {
         let reason = Name::new(end.map_or_else(|| names::statement(why), |end| &why[..end]));
         // Half a reason may still name the fault, but half of "no such file" would read as one.
         if end.is_some() || reason.len() > "no such file".len() {
-            error.tried.push(Candidate {
+            error.tried.push(LoggedAttempt {
                 path: Name::new(&entry[..quote]),
                 reason,
                 rule: None,
@@ -121,7 +121,7 @@ fn refusal(text: &[u8]) -> &[u8] {
 }
 
 /// The entries `PATH: WHY` of dyld2's list. Each begins with a tab, unless a paste has lost it.
-pub fn found_files(text: &[u8]) -> Vec<Candidate> {
+pub fn found_files(text: &[u8]) -> Vec<LoggedAttempt> {
     let colons = pattern!(r"(?:\t|  )/[^\n\t:]+(: )|(: )(?:", REFUSAL, ")").captures_iter(text);
     let colons = colons
         .filter_map(|found| found.get(1).or(found.get(2)))
@@ -135,7 +135,7 @@ pub fn found_files(text: &[u8]) -> Vec<Candidate> {
         .chain([text.len()]);
     let candidate = |(&(path, colon), end): (&(&[u8], usize), usize)| {
         let reason = names::non_empty(refusal(text.get(colon + 2..end)?))?;
-        Some(Candidate {
+        Some(LoggedAttempt {
             path: Name::new(path),
             reason,
             rule: None,

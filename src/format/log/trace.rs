@@ -4,7 +4,7 @@
 
 use foldhash::HashMap;
 
-use super::{Candidate, Fault, Located, LoggedError, names};
+use super::{Located, LogKind, LoggedAttempt, LoggedError, names};
 use crate::model::Name;
 
 /// Adds the searches in `text` that failed or break off, and tells whether it holds any trace.
@@ -27,11 +27,11 @@ pub fn errors(text: &[u8], errors: &mut Vec<Located>) -> bool {
                 whole.start(),
                 LoggedError {
                     dependency: Some(Name::new(name)),
-                    ..LoggedError::dyld(Fault::Searched)
+                    ..LoggedError::dyld(LogKind::Searched)
                 },
             )
         };
-        let candidate = |path, rule: &[u8]| Candidate {
+        let candidate = |path, rule: &[u8]| LoggedAttempt {
             path,
             reason: Name::default(),
             rule: Some(Name::new(rule)),

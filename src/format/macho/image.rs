@@ -14,7 +14,9 @@ use super::commands::{Command, Commands, arch_of};
 use super::signature;
 use crate::format::until_nul;
 use crate::model::macho::{Build, BuildSource, MachO, Platform, Segment};
-use crate::model::{Arch, Dependency, Detail, Image, Kind, Linkage, Name, Unreadable, Version};
+use crate::model::{
+    Arch, Dependency, Detail, Image, Kind, Linkage, Name, OtherKind, Unreadable, Version,
+};
 use crate::target::Source;
 
 /// In the timestamp's place, it marks a `dylib_use_command`, whose flags word then decides the linkage.
@@ -124,12 +126,12 @@ fn kind_of(filetype: u32) -> Kind {
         MH_EXECUTE => Kind::Executable,
         MH_DYLIB => Kind::Library,
         MH_BUNDLE => Kind::Plugin,
-        MH_OBJECT => Kind::Other("an object file"),
-        MH_DSYM => Kind::Other("a dSYM file of debug symbols"),
-        MH_DYLIB_STUB => Kind::Other("a stub library, which serves only for linking"),
-        MH_DYLINKER => Kind::Other("a dynamic linker"),
-        MH_CORE => Kind::Other("a core dump"),
-        _ => Kind::Other("a Mach-O file of a kind that dyld does not load"),
+        MH_OBJECT => Kind::Other(OtherKind::Object),
+        MH_DSYM => Kind::Other(OtherKind::Dsym),
+        MH_DYLIB_STUB => Kind::Other(OtherKind::StubLibrary),
+        MH_DYLINKER => Kind::Other(OtherKind::DynamicLinker),
+        MH_CORE => Kind::Other(OtherKind::CoreDump),
+        _ => Kind::Other(OtherKind::OtherMachO),
     }
 }
 

@@ -10,7 +10,7 @@ use scroll::{LE, Pread};
 use super::commands::Commands;
 use super::{Symbols, image, trie};
 use crate::format::until_nul;
-use crate::model::{Image, Name, Unreadable};
+use crate::model::{FileType, Image, Name, Unreadable};
 use crate::target::Source;
 
 /// macOS has about 3,500 libraries, in some tens of files with a few mappings each.
@@ -39,7 +39,7 @@ impl Header {
     fn read(file: &dyn Source) -> Result<Self, Unreadable> {
         let mut bytes = file.head(1024)?;
         if !bytes.starts_with(b"dyld_v1") {
-            return Err(Unreadable::Other("no dyld shared cache"));
+            return Err(Unreadable::Other(FileType::NoSharedCache));
         }
         bytes.truncate(bytes.pread_with::<u32>(0x10, LE)? as usize);
         Ok(Self(bytes))

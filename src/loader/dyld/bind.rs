@@ -6,12 +6,13 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::message;
-use super::visit::Dyld;
+use super::visit::DyldState;
 use crate::format::Symbols;
 use crate::format::macho::{self, Export, Import, Provider};
-use crate::loader::{Coverage, Machine};
+use crate::loader::Machine;
 use crate::model::{
-    Doubt, FileRef, Graph, Image, Name, NodeId, Origin, Purpose, Unbound, Unreadable,
+    Coverage, Doubt, Edge, FileRef, Graph, Image, Name, NodeId, Origin, Purpose, Unbound,
+    Unreadable,
 };
 
 /// A lookup of a weak definition skips the images without this header flag.
@@ -23,7 +24,7 @@ type Lookup = Result<(), Option<Doubt>>;
 type Read = Result<Arc<Symbols>, Unreadable>;
 
 struct Binder<'a> {
-    dyld: &'a Dyld<'a>,
+    dyld: &'a DyldState<'a>,
     graph: &'a Graph,
     symbols: Vec<OnceCell<Option<Read>>>,
     /// What a search of every image may overlook.
@@ -33,13 +34,9 @@ struct Binder<'a> {
 }
 
 /// The imports that nothing supplies, and the images whose tables are damaged.
-pub fn check(dyld: &Dyld) -> (Vec<Unbound>, Vec<(NodeId, Unreadable)>) {
+pub fn check(dyld: &DyldState) -> (Vec<Unbound>, Vec<(NodeId, Unreadable)>) {
     let graph = &dyld.graph;
-    let flat_doubt = if graph
-        .edges
-        .iter()
-        .any(|edge| edge.failed() && !edge.dependency.linkage.may_be_missing())
-    {
+    let flat_doubt = if graph.edges.iter().any(Edge::is_fatal) {
         Some(Doubt::MissingLibrary)
     } else if graph.context.executable.is_none() {
         Some(Doubt::UnknownHost)
@@ -194,7 +191,7 @@ impl Binder<'_> {
         let edge = &self.graph.edges[edge];
         match edge.resolved {
             Some(node) => self.within(node, name),
-            // R39: a library may be weak and the import from it not.
+            // R39: an import that is not weak still fails when its weak library is absent.
             None if edge.dependency.linkage.may_be_missing() => Err(None),
             None => Err(Some(Doubt::MissingLibrary)),
         }
@@ -240,10 +237,10 @@ impl Binder<'_> {
 
     fn anywhere(&self, client: NodeId, import: Import) -> Lookup {
         // A lazy import is bound when it is called, by which time more may have been opened.
-        let horizon = if import.lazy {
+        let visible_images = if import.lazy {
             self.graph.nodes.len()
         } else {
-            self.dyld.states[client].horizon
+            self.dyld.states[client].visible_images
         };
         let defines_weak = |node| {
             self.dyld
@@ -255,7 +252,7 @@ impl Binder<'_> {
             self.symbols(node)
                 .is_some_and(|symbols| symbols.export(import.name).is_some())
         };
-        if (0..horizon).filter(is_searched).any(has) {
+        if (0..visible_images).filter(is_searched).any(has) {
             Ok(())
         } else {
             Err(self.flat_doubt)

@@ -6,7 +6,7 @@ use std::ops::ControlFlow::{self, Continue};
 use bstr::ByteSlice;
 
 use super::environment::*;
-use super::visit::{Dyld, Request};
+use super::visit::{DyldState, Request};
 use crate::model::macho::Platform;
 use crate::model::{Kind, Name, NodeId, Outcome, Purpose, Rule};
 
@@ -27,6 +27,20 @@ pub fn framework_tail(path: &Name) -> Option<Name> {
     let end = path.rfind(".framework/")?;
     let start = path[..end].rfind_byte(b'/').map_or(0, |slash| slash + 1);
     (path[start..end] == *path.leaf()).then(|| Name::new(&path[start..]))
+}
+
+/// R7: what is appended to the folder of a variable or a fallback.
+pub fn search_tail(path: &Name) -> Name {
+    framework_tail(path).unwrap_or_else(|| path.leaf())
+}
+
+/// R9: the local folder and the system's, which old clients search last.
+pub fn default_folders(is_framework: bool) -> [&'static str; 2] {
+    if is_framework {
+        ["/Library/Frameworks", "/System/Library/Frameworks"]
+    } else {
+        ["/usr/local/lib", "/usr/lib"]
+    }
 }
 
 /// R19: dyld folds the `..`s that follow `@executable_path`, though never the top folder.
@@ -51,7 +65,7 @@ fn under(folder: &Name, rest: &[u8]) -> Name {
     }
 }
 
-/// R11.
+/// R11: an image suffix goes before the last dot of the file name.
 fn with_suffix(path: &Name, suffix: &[u8]) -> Name {
     let leaf = path.len() - path.leaf().len();
     let dot = path[leaf..]
@@ -61,7 +75,7 @@ fn with_suffix(path: &Name, suffix: &[u8]) -> Name {
 }
 
 pub struct Search<'a, T> {
-    pub dyld: &'a Dyld<'a>,
+    pub dyld: &'a DyldState<'a>,
     pub request: &'a Request,
     pub name: &'a Name,
     /// Ends the search by breaking.
@@ -69,7 +83,7 @@ pub struct Search<'a, T> {
 }
 
 impl<T> Search<'_, T> {
-    /// R8, steps 1 to 4.
+    /// R8: the variables, the versioned overrides, and then the name itself.
     pub fn main_steps(&mut self) -> ControlFlow<T> {
         let (dyld, name) = (self.dyld, self.name);
         if self.request.purpose == Purpose::Open && !name.contains(&b'/') {
@@ -115,7 +129,7 @@ impl<T> Search<'_, T> {
         self.variants(name, &Rule::AsWritten, false)
     }
 
-    /// R8, step 5; R9; R14; R15.
+    /// R8, R9: the fallback folders come last. R14, R15: `dlopen` of a path mostly skips them.
     pub fn fallbacks(&mut self) -> ControlFlow<T> {
         let (dyld, name) = (self.dyld, self.name);
         let is_framework = framework_tail(name).is_some();
@@ -148,13 +162,11 @@ impl<T> Search<'_, T> {
 
     fn default_fallbacks(&self, is_framework: bool) -> Vec<Name> {
         let dyld = self.dyld;
-        let (in_home, local, system) = match is_framework {
-            true => (
-                "Library/Frameworks",
-                "/Library/Frameworks",
-                "/System/Library/Frameworks",
-            ),
-            false => ("lib", "/usr/local/lib", "/usr/lib"),
+        let [local, system] = default_folders(is_framework);
+        let in_home = if is_framework {
+            "Library/Frameworks"
+        } else {
+            "lib"
         };
         if dyld.security.no_local_fallbacks {
             return vec![system.into()];
@@ -182,11 +194,7 @@ impl<T> Search<'_, T> {
             Rule::DefaultFallback | Rule::Variable(FALLBACK_LIBRARY_PATH | FALLBACK_FRAMEWORK_PATH)
         );
         for folder in folders {
-            let path = Name::concat(&[
-                folder,
-                b"/",
-                &framework_tail(self.name).unwrap_or_else(|| self.name.leaf()),
-            ]);
+            let path = Name::concat(&[folder, b"/", &search_tail(self.name)]);
             if !is_fallback || path != *self.name {
                 self.variants(&path, rule, false)?;
             }
@@ -247,7 +255,7 @@ impl<T> Search<'_, T> {
         self.emit_unless(path.clone(), Rule::AsWritten, forbidden)
     }
 
-    /// R16. A variable's entry keeps the variable as its rule.
+    /// R16: replaces a leading token. A variable's entry keeps the variable as its rule.
     fn expand(&mut self, path: Name, rule: &Rule) -> ControlFlow<T> {
         let dyld = self.dyld;
         let rule_or = |own| {
@@ -333,7 +341,7 @@ impl<T> Search<'_, T> {
         }
     }
 
-    /// R17.
+    /// R17: the client's own rpaths, then those of each image above it.
     fn through_rpaths(&mut self, tail: &[u8]) -> ControlFlow<T> {
         let dyld = self.dyld;
         let chain =
@@ -359,7 +367,7 @@ impl<T> Search<'_, T> {
         Continue(())
     }
 
-    /// R18, R35.
+    /// R18: an rpath's token is relative to its owner. R35: a restricted process may not use all of them.
     fn through_rpath(&mut self, owner: NodeId, entry: &Name, tail: &[u8]) -> ControlFlow<T> {
         let dyld = self.dyld;
         let rule = Rule::Rpath {
@@ -379,10 +387,10 @@ impl<T> Search<'_, T> {
             self.beside_executable(&path, rest, rule)
         } else if entry.is_absolute() {
             self.emit(path.clone(), rule)?;
-            match dyld.policy.has_cryptex() {
-                true => self.emit(Name::concat(&[CRYPTEX, &path]), Rule::Cryptex),
-                false => Continue(()),
+            if dyld.policy.has_cryptex() {
+                self.emit(Name::concat(&[CRYPTEX, &path]), Rule::Cryptex)?;
             }
+            Continue(())
         } else {
             self.emit_unless(path, rule, forbidden)
         }

@@ -6,13 +6,13 @@ use crate::model::{
     Arch, Attempt, Edge, Graph, Kind, NodeId, Outcome, Purpose, Rule, Unbound, Unreadable,
 };
 
-struct Voice<'a> {
+struct Wording<'a> {
     graph: &'a Graph,
     policy: Policy,
 }
 
 pub fn failure_message(graph: &Graph, index: usize) -> String {
-    let voice = Voice {
+    let wording = Wording {
         graph,
         policy: Policy(graph.context.version),
     };
@@ -20,22 +20,22 @@ pub fn failure_message(graph: &Graph, index: usize) -> String {
     let name = &edge.dependency.name;
     let body = match (edge.purpose, edge.client) {
         (Purpose::Link, Some(client)) => {
-            let (name, client) = (voice.quote(name), voice.client(client));
+            let (name, client) = (wording.quote(name), wording.client(client));
             format!(
                 "Library not loaded: {name}\n  Referenced from: {client}\n  Reason: {}",
-                voice.reason(edge)
+                wording.reason(edge)
             )
         }
-        (Purpose::Insert, _) if voice.policy.is_dyld2() => {
+        (Purpose::Insert, _) if wording.policy.is_dyld2() => {
             format!(
                 "could not load inserted library '{name}' because {}",
-                voice.reason(edge)
+                wording.reason(edge)
             )
         }
         (Purpose::Insert, _) => {
             format!(
                 "terminating because inserted dylib '{name}' could not be loaded: {}",
-                voice.reason(edge)
+                wording.reason(edge)
             )
         }
         // The kernel refuses these before dyld runs, and it is the shell that speaks.
@@ -44,21 +44,21 @@ pub fn failure_message(graph: &Graph, index: usize) -> String {
                 return format!("{name}: Bad CPU type in executable");
             }
             Some(Outcome::Unsigned) | None => return "Killed: 9".into(),
-            Some(outcome) => format!("{outcome} in {name}"),
+            Some(outcome) => format!("{} in {name}", refusal(outcome)),
         },
-        _ => voice.reason(edge),
+        _ => wording.reason(edge),
     };
-    voice.prefix(index) + &body
+    wording.prefix(index) + &body
 }
 
 pub fn unbound(graph: &Graph, missing: &Unbound, is_weak_definition: bool) -> String {
-    let voice = Voice {
+    let wording = Wording {
         graph,
         policy: Policy(graph.context.version),
     };
-    let prefix = voice.prefix(graph.nodes[missing.client].loaded_by);
-    let client = voice.client(missing.client);
-    let symbol = if voice.quotes() {
+    let prefix = wording.prefix(graph.nodes[missing.client].loaded_by);
+    let client = wording.client(missing.client);
+    let symbol = if wording.quotes() {
         format!("({})", missing.symbol)
     } else {
         missing.symbol.to_string()
@@ -66,7 +66,7 @@ pub fn unbound(graph: &Graph, missing: &Unbound, is_weak_definition: bool) -> St
     let head = format!("Symbol not found: {symbol}\n  Referenced from: {client}\n  ");
     let library = missing.expected.map(|edge| graph.edges[edge].resolved);
     let body = match library {
-        _ if voice.policy.is_dyld2() => {
+        _ if wording.policy.is_dyld2() => {
             let lazy = if missing.lazy {
                 "lazy symbol binding failed: "
             } else {
@@ -77,32 +77,45 @@ pub fn unbound(graph: &Graph, missing: &Unbound, is_weak_definition: bool) -> St
             });
             format!("{lazy}{head}Expected in: {place}")
         }
-        _ if missing.lazy && voice.policy.since(15, 4) => "missing lazy symbol called".into(),
+        _ if missing.lazy && wording.policy.since(15, 4) => "missing lazy symbol called".into(),
         _ if missing.lazy => "missing symbol called".into(),
-        None if is_weak_definition && voice.policy.since(15, 0) => {
+        None if is_weak_definition && wording.policy.since(15, 0) => {
             format!("{head}Expected as weak-def export from some loaded dylib")
         }
-        None if !is_weak_definition && voice.quotes() => {
+        None if !is_weak_definition && wording.quotes() => {
             format!("symbol not found in flat namespace {symbol}")
         }
         None if !is_weak_definition => format!("symbol not found in flat namespace '{symbol}'"),
-        _ if voice.policy.since(13, 0) => {
+        _ if wording.policy.since(13, 0) => {
             let place = library
                 .flatten()
-                .map_or("<no uuid> unknown".into(), |node| voice.image(node));
+                .map_or("<no uuid> unknown".into(), |node| wording.image(node));
             format!("{head}Expected in:     {place}")
         }
         _ => format!(
             "{head}Expected in: {}",
             library
                 .flatten()
-                .map_or("unknown".into(), |node| voice.image(node))
+                .map_or("unknown".into(), |node| wording.image(node))
         ),
     };
     prefix + &body
 }
 
-impl Voice<'_> {
+/// The refusals that every version words alike.
+fn refusal(outcome: &Outcome) -> String {
+    match outcome {
+        Outcome::Malformed(reason) => reason.clone(),
+        Outcome::DuplicateRpath(rpath) => format!("duplicate LC_RPATH '{rpath}'"),
+        Outcome::RelativeRefused => "relative path not allowed in hardened program".into(),
+        Outcome::Protected => "cannot override a protected system dylib".into(),
+        Outcome::NotAFile => "not a file".into(),
+        Outcome::WrongPlatform(platform) => format!("wrong platform ({platform})"),
+        _ => "not a loadable mach-o file".into(),
+    }
+}
+
+impl Wording<'_> {
     /// Each edge belongs to the launch, or to the last `dlopen` before it.
     fn prefix(&self, edge: usize) -> String {
         let opened = self.graph.edges[..=edge]
@@ -239,7 +252,7 @@ impl Voice<'_> {
             Outcome::ForeignTeam(_) => {
                 signature("mapping process and mapped file (non-platform) have different Team IDs")
             }
-            other => other.to_string(),
+            other => refusal(other),
         }
     }
 
@@ -323,7 +336,7 @@ impl Voice<'_> {
                         "code signature in ({path}) not valid for use in process using Library Validation"
                     )
                 }
-                other => other.to_string(),
+                other => refusal(other),
             };
             found += &format!("\n\t{path}: {why}");
         }

@@ -3,15 +3,24 @@
 use std::sync::Arc;
 
 use crate::model::macho::{BuildSource, MachO, Platform, Signature};
-use crate::model::{Arch, Binary, Image, Name, Version};
+use crate::model::*;
+
+/// As a compatibility version, it accepts every library.
+const ANY_VERSION: Version = Version::from_packed(u32::MAX);
 
 /// The behaviour of one release's dyld (R47).
 #[derive(Clone, Copy)]
 pub struct Policy(pub Version);
 
 impl Policy {
-    pub const OLDEST: Version = Version::new(10, 11);
+    const OLDEST: Version = Version::new(10, 11);
     pub const NEWEST: Version = Version::new(26, 0);
+    pub(super) const FIRST_TO_REFUSE_REPEATS: Version = Version::new(15, 4);
+
+    /// Apple went from macOS 15 to 26.
+    pub fn is_simulated(version: Version) -> bool {
+        version >= Self::OLDEST && !(17..26).contains(&version.major)
+    }
 
     pub(super) fn since(self, major: u32, minor: u32) -> bool {
         self.0 >= Version::new(major, minor)
@@ -36,22 +45,26 @@ impl Policy {
         !self.since(13, 0) || macos_sdk(client) < Version::new(14, 0)
     }
 
-    /// R20.
+    /// R20: an old framework's `@loader_path` is also tried from outside its `Versions` folder.
     pub(super) fn retries_outside_versions(self, client: &MachO) -> bool {
         !self.is_dyld2() && macos_sdk(client) < Version::new(13, 0)
     }
 
-    /// R13.
+    /// R13: whether `LC_DYLD_ENVIRONMENT` may set variables besides those that end in `_PATH`.
     pub(super) fn embeds_any_variable(self) -> bool {
         self.since(14, 4)
     }
 
-    /// R27.
-    pub fn checks_compatibility_of(self, library: &MachO) -> bool {
-        self.is_dyld2() && (!self.since(10, 14) || library.build().min_os < Version::new(10, 14))
+    /// R27: only dyld2 compares compatibility versions, and from 10.14 only those of old libraries.
+    pub(super) fn version_refusal(self, library: &MachO, need: &Dependency) -> Option<Outcome> {
+        let compares = self.is_dyld2()
+            && (!self.since(10, 14) || library.build().min_os < Version::new(10, 14));
+        let (have, wanted) = (library.compatibility_version, need.compatibility_version);
+        (compares && wanted != ANY_VERSION && have < wanted)
+            .then_some(Outcome::IncompatibleVersion(have))
     }
 
-    /// R28.
+    /// R28: whether odd load commands and segments are refused.
     pub(super) fn validates_headers(self, is_executable: bool) -> bool {
         if is_executable {
             self.since(26, 0)
@@ -60,7 +73,7 @@ impl Policy {
         }
     }
 
-    /// R29.
+    /// R29: whether an odd table of slices is refused.
     pub(super) fn validates_slice_table(self) -> bool {
         self.since(26, 0)
     }
@@ -70,11 +83,11 @@ impl Policy {
         if self.since(26, 0) {
             (Self::NEWEST, Self::NEWEST)
         } else {
-            (Version::new(15, 4), Version::new(15, 0))
+            (Self::FIRST_TO_REFUSE_REPEATS, Version::new(15, 0))
         }
     }
 
-    /// R32.
+    /// R32: where the shared cache is.
     pub(super) fn cache_folder(self) -> &'static str {
         match self.0.major {
             ..11 => "/private/var/db/dyld",
@@ -122,15 +135,40 @@ pub(super) fn loadable_archs(process: Arch) -> Vec<Arch> {
     }
 }
 
-/// The only slice of a library that dyld examines.
-pub fn best_slice(binary: &Binary, process: Arch) -> Option<&Arc<Image>> {
-    loadable_archs(process)
-        .into_iter()
-        .find_map(|arch| binary.images.iter().find(|image| image.arch == arch))
+/// The only slice that a process examines, if it is of a kind and platform that the process can use at all.
+pub(super) fn slice_for(
+    purpose: Purpose,
+    binary: &Binary,
+    arch: Arch,
+    platform: Platform,
+) -> Result<&Arc<Image>, Outcome> {
+    if binary.format() != Format::MachO {
+        return Err(Outcome::Unreadable(Unreadable::Other(
+            FileType::ElfForLinux,
+        )));
+    }
+    // The kernel, which picks the executable's slice, does not prefer arm64e or x86_64h as dyld does.
+    let exact = (purpose == Purpose::Launch).then_some(arch);
+    let mut archs = exact.into_iter().chain(loadable_archs(arch));
+    let image = archs.find_map(|arch| binary.images.iter().find(|image| image.arch == arch));
+    let image = image.ok_or_else(|| Outcome::WrongArch {
+        have: binary.archs(),
+        universal: binary.universal,
+    })?;
+    let macho = image.macho().expect("all slices are Mach-O");
+    match (purpose, image.kind) {
+        _ if !accepts_platform(platform, macho) => {
+            Err(Outcome::WrongPlatform(macho.build().platform))
+        }
+        (Purpose::Launch, Kind::Executable) => Ok(image),
+        (Purpose::Launch, kind) | (_, kind @ Kind::Other(_)) => Err(Outcome::WrongKind(kind)),
+        (Purpose::Open, _) | (_, Kind::Library) => Ok(image),
+        (_, kind) => Err(Outcome::WrongKind(kind)),
+    }
 }
 
-/// R26.
-pub fn accepts_platform(process: Platform, image: &MachO) -> bool {
+/// R26: a process takes libraries of its own platform, and a few of a related one.
+fn accepts_platform(process: Platform, image: &MachO) -> bool {
     image
         .builds
         .iter()
@@ -172,7 +210,7 @@ pub(super) struct Security {
     pub no_at_paths: bool,
     pub no_local_fallbacks: bool,
     /// Why the search variables are ignored. Relative paths are then refused too.
-    pub no_variables: Option<&'static str>,
+    pub no_variables: Option<Restriction>,
     pub no_libsystem_override: bool,
     /// Under library validation, the executable's Team ID if it has one.
     pub validated_team: Option<Option<Name>>,
@@ -185,22 +223,22 @@ impl Security {
         let hardened = signature.has_flag(Signature::HARDENED_RUNTIME);
         let validates = signature.validates_libraries();
         let restricted = if mode & 0o6000 != 0 {
-            Some("is setuid or setgid")
+            Some(Restriction::SetuidOrSetgid)
         } else if executable.restricted {
-            Some("has a __RESTRICT segment")
+            Some(Restriction::RestrictSegment)
         } else {
             None
         };
         let guarded = if signature.platform_binary || is_system(path) {
-            Some("is protected by System Integrity Protection")
+            Some(Restriction::SystemIntegrityProtection)
         } else if hardened
             && !signature.is_entitled("com.apple.security.cs.allow-dyld-environment-variables")
         {
-            Some("uses the hardened runtime")
+            Some(Restriction::HardenedRuntime)
         } else {
             signature
                 .has_flag(Signature::RESTRICT)
-                .then_some("is signed as restricted")
+                .then_some(Restriction::SignedAsRestricted)
         };
         Self {
             no_at_paths: restricted.is_some() && !validates,

@@ -3,13 +3,11 @@
 use std::sync::Arc;
 
 use super::candidates::Candidate;
-use super::policy::{accepts_platform, best_slice, is_system};
-use super::visit::{Dyld, Request};
+use super::policy::{is_system, slice_for};
+use super::visit::{DyldState, Request};
 use super::{system_libraries, validate};
 use crate::model::macho::SignatureFault;
-use crate::model::{
-    Binary, FileRef, Image, Kind, Name, NodeId, Outcome, Purpose, Rule, Unreadable,
-};
+use crate::model::{Binary, FileRef, Image, Name, NodeId, Outcome, Purpose, Rule};
 use crate::target::{Case, LookupError};
 
 /// Not even `DYLD_LIBRARY_PATH` replaces these in a guarded process.
@@ -37,7 +35,7 @@ impl Library {
     }
 }
 
-impl Dyld<'_> {
+impl DyldState<'_> {
     /// Also tells whether the name matched only with letter case ignored.
     pub fn probe(
         &self,
@@ -162,40 +160,12 @@ impl Dyld<'_> {
         })
     }
 
-    /// The slice that this process would use, if it is of a kind and platform that the process can use at all.
     pub fn slice<'b>(
         &self,
         purpose: Purpose,
         binary: &'b Binary,
     ) -> Result<&'b Arc<Image>, Outcome> {
-        if binary.images[0].macho().is_none() {
-            return Err(Outcome::Unreadable(Unreadable::Other(
-                "an ELF file, built for Linux",
-            )));
-        }
-        let arch = self.graph.context.arch;
-        // The kernel, which picks the executable's slice, does not prefer arm64e or x86_64h as dyld does.
-        let exact = binary
-            .images
-            .iter()
-            .find(|image| purpose == Purpose::Launch && image.arch == arch);
-        let wrong_arch = || Outcome::WrongArch {
-            have: binary.archs(),
-            universal: binary.universal,
-        };
-        let image = exact
-            .or_else(|| best_slice(binary, arch))
-            .ok_or_else(wrong_arch)?;
-        let macho = image.macho().expect("all slices are Mach-O");
-        match (purpose, image.kind) {
-            _ if !accepts_platform(self.platform, macho) => {
-                Err(Outcome::WrongPlatform(macho.build().platform))
-            }
-            (Purpose::Launch, Kind::Executable) => Ok(image),
-            (Purpose::Launch, kind) | (_, kind @ Kind::Other(_)) => Err(Outcome::WrongKind(kind)),
-            (Purpose::Open, _) | (_, Kind::Library) => Ok(image),
-            (_, kind) => Err(Outcome::WrongKind(kind)),
-        }
+        slice_for(purpose, binary, self.graph.context.arch, self.platform)
     }
 
     /// Why a suitable slice is refused all the same. A stale page hash is no refusal: the kernel notices it only

@@ -1,7 +1,5 @@
 //! The checks that dyld makes on an image's headers (R28, R29). Reasons are in its words.
 
-use foldhash::HashSet;
-
 use super::policy::{Policy, gating_sdk};
 use crate::model::macho::{MachO, Segment};
 use crate::model::{Image, Kind, Name, Outcome, Version};
@@ -34,7 +32,7 @@ pub fn refusal(policy: Policy, image: &Image) -> Option<Outcome> {
         }
     };
     let repeated_dependency =
-        first_repeat(image.dependencies.iter().map(|dependency| &dependency.name));
+        Name::first_repeat(image.dependencies.iter().map(|dependency| &dependency.name));
     let reason = if let Some(defect) = &macho.command_defect {
         defect.clone()
     } else if macho.uuid.is_none() && gate(12, 0) {
@@ -51,7 +49,7 @@ pub fn refusal(policy: Policy, image: &Image) -> Option<Outcome> {
     {
         "missing LC_LOAD_DYLIB (must link with at least libSystem.dylib)".into()
     } else if let Some(rpath) =
-        first_repeat(image.rpaths.iter().take(64)).filter(|_| sdk >= rpath_gate)
+        Name::first_repeat(image.rpaths.iter().take(64)).filter(|_| sdk >= rpath_gate)
     {
         return Some(Outcome::DuplicateRpath(rpath.clone()));
     } else {
@@ -66,11 +64,6 @@ pub fn is_part_of_libsystem(image: &Image) -> bool {
     name.is_some_and(|name| {
         name.is_under("/usr/lib/system") || name.starts_with(b"/usr/lib/libSystem.")
     })
-}
-
-fn first_repeat<'a>(mut names: impl Iterator<Item = &'a Name>) -> Option<&'a Name> {
-    let mut seen = HashSet::default();
-    names.find(|name| !seen.insert(*name))
 }
 
 fn segment_defect(macho: &MachO, sdk: Version, gate: &dyn Fn(u32, u32) -> bool) -> Option<String> {
@@ -98,8 +91,8 @@ fn segment_defect(macho: &MachO, sdk: Version, gate: &dyn Fn(u32, u32) -> bool) 
         }
         _ => None,
     };
-    let repeated =
-        first_repeat(macho.segments.iter().map(|segment| &segment.name)).filter(|_| gate(26, 0));
+    let repeated = Name::first_repeat(macho.segments.iter().map(|segment| &segment.name))
+        .filter(|_| gate(26, 0));
     let overflows =
         u64::from(macho.commands_size) + if macho.is_64 { 32 } else { 28 } > text.file_size;
     (macho.segments.iter().find_map(of_one))

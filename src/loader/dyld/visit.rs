@@ -1,4 +1,4 @@
-//! One process coming to life: the order in which dyld resolves and visits its images (R1-R5, R10, R14, R15).
+//! The order in which dyld resolves and visits its images (R1-R5, R10, R14, R15).
 
 use std::cell::Cell;
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -21,10 +21,8 @@ use crate::target::Case;
 
 /// A real process makes a few thousand.
 const MAX_ATTEMPTS: usize = 2_000_000;
-/// As a compatibility version, it accepts every library.
-const ANY_VERSION: Version = Version::from_packed(u32::MAX);
 
-pub struct Dyld<'a> {
+pub struct DyldState<'a> {
     pub machine: &'a Machine,
     pub process: &'a Process,
     pub policy: Policy,
@@ -36,7 +34,7 @@ pub struct Dyld<'a> {
     pub cache: Option<Arc<Cache>>,
     pub graph: Graph,
     /// Parallel to the graph's nodes.
-    pub states: Vec<State>,
+    pub states: Vec<NodeState>,
     /// R4: the first image loaded under each real path and install name.
     pub by_name: HashMap<Name, NodeId>,
     pub by_file: HashMap<FileId, NodeId>,
@@ -44,12 +42,12 @@ pub struct Dyld<'a> {
     attempts: Cell<usize>,
 }
 
-pub struct State {
+pub struct NodeState {
     pub reached_as: Name,
     /// The nearest image up the chain that has rpaths.
     pub next_with_rpaths: Option<NodeId>,
     /// How many images were loaded when this one's symbols were bound.
-    pub horizon: usize,
+    pub visible_images: usize,
     visited: bool,
 }
 
@@ -72,7 +70,7 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
     } else {
         host.as_ref()
     };
-    let mut dyld = Dyld::new(machine, process, subject, executable);
+    let mut dyld = DyldState::new(machine, process, subject, executable);
     dyld.launch(executable);
     for name in &process.preload {
         dyld.open(name, None);
@@ -88,7 +86,7 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
     dyld.graph
 }
 
-impl<'a> Dyld<'a> {
+impl<'a> DyldState<'a> {
     fn new(
         machine: &'a Machine,
         process: &'a Process,
@@ -116,21 +114,22 @@ impl<'a> Dyld<'a> {
         let cache = system::cache(machine, policy, arch)
             .filter(|_| matches!(platform, Platform::MACOS | Platform::CATALYST));
         let mut graph = Graph::new(Context {
+            runtime: Runtime::MacOs,
             format: Format::MachO,
             arch,
             version: policy.0,
             platform: Some(platform),
             subject: subject.file.path.clone(),
             executable: None,
-            variables_ignored: security.no_variables,
+            restriction: security.no_variables,
             not_simulated: None,
             cut_short_at: None,
         });
         graph.at_paths_forbidden = security.no_at_paths;
         if let Some((path, Err(why))) = &cache {
-            graph.caveats.push(format!(
-                "the shared cache {path} {why}, so system libraries are assumed"
-            ));
+            graph
+                .caveats
+                .push(Assumption::UnreadableCache(path.clone(), why.clone()));
         }
         let mut dyld = Self {
             machine,
@@ -161,7 +160,7 @@ impl<'a> Dyld<'a> {
         self.graph.nodes[node].image.as_ref()?.macho()
     }
 
-    /// R10.
+    /// R10: a library in a versioned folder replaces the one at its install name, if its version is higher.
     fn scan_versioned(&self) -> HashMap<Name, (Name, &'static str)> {
         let target = &self.machine.target;
         let read = |path: &Name| {
@@ -254,10 +253,10 @@ impl<'a> Dyld<'a> {
         inserted
             .into_iter()
             .for_each(|library| self.visit(library, main, true));
-        self.seal();
+        self.close_scope();
     }
 
-    /// R15, with the executable as the caller.
+    /// R15: `dlopen`, with the executable as the caller.
     fn open(&mut self, name: &Name, subject: Option<&Subject>) {
         let request = Request {
             client: self.graph.context.executable,
@@ -274,7 +273,7 @@ impl<'a> Dyld<'a> {
         {
             self.visit(node, request.client, false);
         }
-        self.seal();
+        self.close_scope();
     }
 
     /// A refused subject is examined all the same, so that one report has all its faults.
@@ -285,13 +284,14 @@ impl<'a> Dyld<'a> {
         ))
     }
 
-    fn seal(&mut self) {
+    /// Records, for the images loaded since the last call, how many images their imports can see.
+    fn close_scope(&mut self) {
         let count = self.states.len();
         self.states
             .iter_mut()
             .rev()
-            .take_while(|state| state.horizon == 0)
-            .for_each(|state| state.horizon = count);
+            .take_while(|state| state.visible_images == 0)
+            .for_each(|state| state.visible_images = count);
     }
 
     /// R1, R2: resolves all of an image's dependencies, then visits each in turn. The chain is the route of the visit.
@@ -313,7 +313,7 @@ impl<'a> Dyld<'a> {
             let Some(image) = self.graph.nodes[node].image.clone() else {
                 continue;
             };
-            // R21.
+            // R21: an image that names no library gets libSystem.
             let implicit = (image.dependencies.is_empty()
                 && !validate::is_part_of_libsystem(&image))
             .then(|| Dependency::required("/usr/lib/libSystem.B.dylib".into()));
@@ -356,13 +356,9 @@ impl<'a> Dyld<'a> {
             Some(Library::File(_, image) | Library::Cached(_, image)) => image.macho(),
             _ => None,
         };
-        let wanted = dependency.compatibility_version;
-        if let (Some(macho), Some(attempt)) = (macho, tried.last_mut())
-            && self.policy.checks_compatibility_of(macho)
-            && wanted != ANY_VERSION
-            && macho.compatibility_version < wanted
-        {
-            attempt.outcome = Outcome::IncompatibleVersion(macho.compatibility_version);
+        let refusal = macho.and_then(|macho| self.policy.version_refusal(macho, &dependency));
+        if let (Some(refusal), Some(attempt)) = (refusal, tried.last_mut()) {
+            attempt.outcome = refusal;
             library = None;
         }
         self.record(request, dependency, tried, library)
@@ -384,7 +380,7 @@ impl<'a> Dyld<'a> {
     }
 
     fn search(&self, request: &Request, name: &Name) -> (Vec<Attempt>, Option<Library>) {
-        // R5, R15.
+        // R5, R15: some names match a loaded image before any path is tried.
         let loaded_name = match request.purpose {
             _ if name.starts_with(b"@rpath/") => Some(name.clone()),
             Purpose::Link if name.is_absolute() => Some(name.clone()),
@@ -402,7 +398,7 @@ impl<'a> Dyld<'a> {
         if let Some(&node) = loaded_name.and_then(|name| self.by_name.get(&name)) {
             return loaded(node);
         }
-        // R30.
+        // R30: the cache knows a library by its install name, its aliases and its real path.
         let real = self.real_path(request, name);
         let cached = self
             .cached_name(name)
@@ -535,10 +531,10 @@ impl<'a> Dyld<'a> {
             folder,
             edges: 0..0,
         });
-        self.states.push(State {
+        self.states.push(NodeState {
             reached_as,
             next_with_rpaths: None,
-            horizon: 0,
+            visible_images: 0,
             visited: false,
         });
         id

@@ -5,229 +5,238 @@ use std::collections::BTreeMap;
 use bstr::ByteSlice;
 use foldhash::HashSet;
 
-use super::resolve::{Needs, framework_of};
-use crate::diagnose::{Scope, layout};
+use super::resolve::Needs;
 use crate::loader::{Machine, Subject};
-use crate::model::{Image, Name};
+use crate::model::{Image, Name, Obstacle};
+use crate::package::{Package, app};
 use crate::repair::Draft;
 use crate::repair::draft::FilePlan;
 use crate::repair::relocate::{Item, contents};
-use crate::target::{Case, FolderOrigin, Target};
-
-/// The folder in which libraries are conventionally kept.
-pub fn library_folder(target: &Target, tree: &Name, needs: &Needs) -> Name {
-    let dist_info = target
-        .list(tree)
-        .unwrap_or_default()
-        .into_iter()
-        .map(|(name, _)| name)
-        .find(|name| name.ends_with(b".dist-info"));
-    if let Some(dist_info) = dist_info {
-        let inside = needs
-            .members
-            .keys()
-            .filter_map(|path| path.ancestors().find(|folder| folder.parent() == *tree));
-        let packages: HashSet<Name> = inside.collect();
-        let distribution = dist_info
-            .split_str("-")
-            .next()
-            .map(Name::new)
-            .unwrap_or_default();
-        return match Vec::from_iter(packages).as_slice() {
-            // A namespace package is shared with other wheels, whose libraries would land in the same folder.
-            [package] if target.entry(&package.join("__init__.py")).is_ok() => {
-                package.join(".dylibs")
-            }
-            _ => tree.join(Name::concat(&[&distribution, b".dylibs"])),
-        };
-    }
-    let home = ["Contents", "Versions/Current"]
-        .into_iter()
-        .find_map(|inner| target.folder(&tree.join(inner)));
-    // An app for a device has no Contents folder.
-    let home = home.or_else(|| tree.ends_with(b".app").then(|| tree.clone()));
-    let folder = home.map_or_else(|| tree.join("lib"), |home| home.join("Frameworks"));
-    target.folder(&folder).unwrap_or(folder)
-}
+use crate::target::{Case, FolderOrigin, Source};
 
 /// Plans the copies, and returns every member's new path by its old one. What one of `links` leads to takes that
 /// link's place, and what an earlier run copied is used again.
 pub fn copy_in(
     draft: &mut Draft,
-    scope: &Scope,
+    package: &Package,
     folder: &Name,
     needs: &Needs,
     links: &[(Name, Name)],
-) -> Result<BTreeMap<Name, Name>, String> {
-    let (inside, outside): (Vec<&Name>, Vec<&Name>) =
-        needs.members.keys().partition(|path| scope.holds(path));
-    // dyld reuses a loaded library by its name alone, so a name must be new to the whole tree, in any letter case.
-    let present = draft
-        .machine
-        .target
-        .list(folder)
-        .unwrap_or_default()
-        .into_iter()
-        .map(|(name, _)| name);
-    let mut taken: HashSet<Name> = present
-        .chain(inside.iter().map(|path| path.leaf()))
-        .map(|name| name.case_folded())
+) -> Result<BTreeMap<Name, Name>, Obstacle> {
+    let (inside, outside): (Vec<&Name>, Vec<&Name>) = needs
+        .members
+        .keys()
+        .partition(|path| path.is_under(package.top()));
+    // The loader reuses a loaded library by its name alone, so a name must be new to the whole tree, in any letter case.
+    let present = draft.target().paths_in(folder);
+    let taken = present
+        .iter()
+        .chain(inside.iter().copied())
+        .map(|path| path.leaf().case_folded())
         .collect();
+    let mut copier = Copier {
+        draft,
+        package,
+        folder,
+        taken,
+        frameworks: BTreeMap::new(),
+    };
     let mut places: BTreeMap<Name, Name> = inside
         .into_iter()
         .map(|path| (path.clone(), path.clone()))
         .collect();
-    let mut frameworks: BTreeMap<Name, Name> = BTreeMap::new();
     for path in outside {
-        let subject = draft
-            .machine
+        let library = copier
+            .draft
+            .machine()
             .subject(path)
-            .map_err(|why| format!("{path} {why}"))?;
-        let mark = |draft: &Draft| {
-            let fingerprint = draft
-                .machine
-                .target
-                .open(&subject.file)
-                .and_then(|source| source.fingerprint());
-            fingerprint
-                .map(|hash| format!("{:08x}", hash as u32))
-                .map_err(|error| format!("{path} cannot be read: {error}"))
-        };
-        let framework = framework_of(path);
-        let own_name = subject.binary.images[0]
-            .install_name
-            .as_ref()
-            .map(Name::leaf);
-        // The name that clients use, such as libz.1.dylib, rather than the file behind the link.
-        let mut leaf = own_name
-            .filter(|name| name.contains(&b'.') && !name.starts_with(b"."))
-            .unwrap_or_else(|| path.leaf());
-        let usual = folder.join(framework.as_ref().map_or_else(
-            || leaf.clone(),
-            |framework| path.relative_to(&framework.parent()),
-        ));
+            .map_err(|why| Obstacle::Unreadable(path.clone(), why))?;
         let link = links
             .iter()
             .find(|(_, end)| end == path)
-            .map(|(link, _)| link)
-            .filter(|_| framework.is_none());
-        let place = if let Some(link) = link {
-            copy_file(draft, FilePlan::of(subject.file), link)?;
-            link.clone()
-        } else if needs.members.contains_key(&usual)
-            && is_same_code(draft.machine, &subject, &usual)
-        {
-            usual
-        } else if let Some(framework) = framework {
-            if !frameworks.contains_key(&framework) {
-                let is_free = taken.insert(framework.leaf().case_folded());
-                let copy = if is_free {
-                    folder.clone()
-                } else {
-                    folder.join(mark(draft)?)
-                }
-                .join(framework.leaf());
-                copy_framework(draft, &framework, &copy)?;
-                frameworks.insert(framework.clone(), copy);
-            }
-            Name::concat(&[&frameworks[&framework], &path[framework.len()..]])
-        } else {
-            while !taken.insert(leaf.case_folded()) {
-                let dot = leaf.find_byte(b'.').unwrap_or(leaf.len());
-                leaf = Name::concat(&[&leaf[..dot], b"-", mark(draft)?.as_bytes(), &leaf[dot..]]);
-            }
-            draft.folder(folder);
-            copy_file(draft, FilePlan::of(subject.file), &folder.join(&leaf))?;
-            folder.join(leaf)
-        };
-        places.insert(path.clone(), place);
+            .map(|(link, _)| link);
+        places.insert(path.clone(), copier.place(&library, link, needs)?);
     }
     Ok(places)
 }
 
-/// Whether two files differ at most in their load commands and signatures.
-fn is_same_code(machine: &Machine, library: &Subject, other: &Name) -> bool {
-    let code = |subject: &Subject| -> Option<Vec<Vec<u8>>> {
-        let source = machine.target.open(&subject.file).ok()?;
-        let slice = |image: &Image| {
-            let macho = image.macho()?;
-            let end = if macho.tables.signature.is_empty() {
-                image.size
-            } else {
-                macho.tables.signature.start
-            };
-            source
-                .read(
-                    image.offset + 32 + u64::from(macho.commands_size) + macho.header_room
-                        ..image.offset + end,
-                )
-                .ok()
-        };
-        subject
-            .binary
-            .images
-            .iter()
-            .map(|image| slice(image))
-            .collect()
-    };
-    machine
-        .subject(other)
-        .is_ok_and(|other| code(library).is_some_and(|ours| Some(ours) == code(&other)))
+struct Copier<'a, 'm> {
+    draft: &'a mut Draft<'m>,
+    package: &'a Package,
+    folder: &'a Name,
+    /// The file names in use, case-folded.
+    taken: HashSet<Name>,
+    /// The copy of each framework that has one so far.
+    frameworks: BTreeMap<Name, Name>,
 }
 
-/// Homebrew's files are read-only, which would trip whoever signs or removes the copy.
-fn copy_file(draft: &mut Draft, plan: FilePlan, to: &Name) -> Result<(), String> {
-    draft
-        .put(
+impl Copier<'_, '_> {
+    fn place(
+        &mut self,
+        library: &Subject,
+        link: Option<&Name>,
+        needs: &Needs,
+    ) -> Result<Name, Obstacle> {
+        let path = &library.file.path;
+        let framework = app::enclosing_framework(path);
+        if let Some(link) = link.filter(|_| framework.is_none()) {
+            self.copy_file(FilePlan::of(library.file.clone()), link)?;
+            return Ok(link.clone());
+        }
+        // The name that clients use, such as libz.1.dylib, rather than the file behind the link.
+        let own_name = library
+            .install_name()
+            .map(Name::leaf)
+            .filter(|name| name.contains(&b'.') && !name.starts_with(b"."));
+        let mut leaf = own_name.unwrap_or_else(|| path.leaf());
+        let usual = self.folder.join(framework.as_ref().map_or_else(
+            || leaf.clone(),
+            |framework| path.relative_to(&framework.parent()),
+        ));
+        if needs.members.contains_key(&usual) && is_same_code(self.draft.machine(), library, &usual)
+        {
+            return Ok(usual);
+        }
+        if let Some(framework) = framework {
+            return Ok(path.moved(&framework, &self.place_framework(&framework, library)?));
+        }
+        while !self.taken.insert(leaf.case_folded()) {
+            let dot = leaf.find_byte(b'.').unwrap_or(leaf.len());
+            leaf = Name::concat(&[
+                &leaf[..dot],
+                b"-",
+                self.short_hash(library)?.as_bytes(),
+                &leaf[dot..],
+            ]);
+        }
+        self.draft.folder(self.folder);
+        self.copy_file(FilePlan::of(library.file.clone()), &self.folder.join(&leaf))?;
+        Ok(self.folder.join(leaf))
+    }
+
+    /// A framework cannot be renamed, so a second of one name goes in a subfolder.
+    fn place_framework(&mut self, framework: &Name, library: &Subject) -> Result<Name, Obstacle> {
+        if let Some(copy) = self.frameworks.get(framework) {
+            return Ok(copy.clone());
+        }
+        let is_free = self.taken.insert(framework.leaf().case_folded());
+        let copy = if is_free {
+            self.folder.clone()
+        } else {
+            self.folder.join(self.short_hash(library)?)
+        }
+        .join(framework.leaf());
+        for (path, item) in contents(self.draft, framework)? {
+            match item {
+                Item::Link(text) => {
+                    self.copy_framework_link(framework, &path, text, &path.moved(framework, &copy))?
+                }
+                other => self.copy_item(other, &path.moved(framework, &copy))?,
+            }
+        }
+        self.frameworks.insert(framework.clone(), copy.clone());
+        Ok(copy)
+    }
+
+    fn copy_framework_link(
+        &mut self,
+        framework: &Name,
+        link: &Name,
+        text: Name,
+        copy: &Name,
+    ) -> Result<(), Obstacle> {
+        let Ok(end) = self
+            .draft
+            .target()
+            .lookup(link, Case::Exact)
+            .map(|found| found.path)
+        else {
+            return Ok(());
+        };
+        if end.is_under(framework) {
+            let stays =
+                !text.is_absolute() && link.parent().join(&text).normalized().is_under(framework);
+            if self.package.keeps_links() {
+                self.draft.link(
+                    copy,
+                    if stays {
+                        text
+                    } else {
+                        end.relative_to(&link.parent())
+                    },
+                );
+            }
+        } else if !framework.is_under(&end) {
+            // A link that leaves the framework would dangle on another machine.
+            for (path, item) in contents(self.draft, &end)? {
+                self.copy_item(item, &path.moved(&end, copy))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn copy_item(&mut self, item: Item, to: &Name) -> Result<(), Obstacle> {
+        match item {
+            Item::Folder(origin) => self
+                .draft
+                .copy_folder(origin.map(FolderOrigin::writable_by_owner), to),
+            Item::File(plan) => self.copy_file(plan, to)?,
+            Item::Link(text) => self.draft.link(to, text),
+        }
+        Ok(())
+    }
+
+    /// Homebrew's files are read-only, which would trip whoever signs or removes the copy.
+    fn copy_file(&mut self, plan: FilePlan, to: &Name) -> Result<(), Obstacle> {
+        let copy = self.draft.put(
             to,
             FilePlan {
                 mode: plan.mode & 0o777 | 0o200,
                 ..plan
             },
-        )
-        .map_err(|error| format!("{} {error}", to.leaf()))
+        );
+        copy.map_err(|error| Obstacle::Edit {
+            file: to.leaf(),
+            error,
+            more_room_possible: false,
+        })
+    }
+
+    fn short_hash(&self, library: &Subject) -> Result<String, Obstacle> {
+        let hash = self
+            .draft
+            .target()
+            .open(&library.file)
+            .and_then(|source| source.fingerprint());
+        let hash =
+            hash.map_err(|error| Obstacle::Unreadable(library.file.path.clone(), error.into()))?;
+        Ok(format!("{:08x}", hash as u32))
+    }
 }
 
-fn copy_framework(draft: &mut Draft, from: &Name, to: &Name) -> Result<(), String> {
-    let holds_links = !to.ancestors().any(|folder| layout::is_wheel(&folder));
-    for (path, item) in contents(draft, from)? {
-        let copy = Name::concat(&[to, &path[from.len()..]]);
-        match item {
-            Item::Folder(origin) => {
-                draft.copy_folder(origin.map(FolderOrigin::writable_by_owner), &copy)
-            }
-            Item::File(plan) => copy_file(draft, plan, &copy)?,
-            Item::Link(text) => match draft.machine.target.lookup(&path, Case::Exact) {
-                Ok(found) if found.path.is_under(from) && holds_links => {
-                    let stays = !text.is_absolute()
-                        && path.parent().join(&text).normalized().is_under(from);
-                    draft.link(
-                        &copy,
-                        if stays {
-                            text
-                        } else {
-                            found.path.relative_to(&path.parent())
-                        },
-                    );
-                }
-                // A link that leaves the framework would dangle on another machine.
-                Ok(found) if !found.path.is_under(from) && !from.is_under(&found.path) => {
-                    for (inner, item) in contents(draft, &found.path)? {
-                        match item {
-                            Item::Folder(origin) => draft.copy_folder(
-                                origin.map(FolderOrigin::writable_by_owner),
-                                &inner.moved(&found.path, &copy),
-                            ),
-                            Item::File(plan) => {
-                                copy_file(draft, plan, &inner.moved(&found.path, &copy))?
-                            }
-                            Item::Link(text) => draft.link(&inner.moved(&found.path, &copy), text),
-                        }
-                    }
-                }
-                _ => {}
-            },
-        }
-    }
-    Ok(())
+/// Whether two files differ at most in their load commands and signatures.
+fn is_same_code(machine: &Machine, library: &Subject, other: &Name) -> bool {
+    machine.subject(other).is_ok_and(|other| {
+        code(machine, library).is_some_and(|ours| Some(ours) == code(machine, &other))
+    })
+}
+
+fn code(machine: &Machine, file: &Subject) -> Option<Vec<Vec<u8>>> {
+    let source = machine.target.open(&file.file).ok()?;
+    file.binary
+        .images
+        .iter()
+        .map(|image| code_of_slice(&*source, image))
+        .collect()
+}
+
+fn code_of_slice(source: &dyn Source, image: &Image) -> Option<Vec<u8>> {
+    let macho = image.macho()?;
+    let start = 32 + u64::from(macho.commands_size) + macho.header_room;
+    let end = if macho.tables.signature.is_empty() {
+        image.size
+    } else {
+        macho.tables.signature.start
+    };
+    source.read(image.offset + start..image.offset + end).ok()
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use foldhash::HashSet;
 
-use crate::diagnose::audit::{Load, is_anchored};
-use crate::diagnose::{Doctor, Scope, layout};
-use crate::loader::{self, Machine};
+use crate::diagnose::audit::{self, Load};
+use crate::diagnose::{self, Scope, Simulation};
+use crate::loader::{Anchor, Machine, VariableRank};
 use crate::model::*;
+use crate::package::{app, builds, folders};
 
 /// One binary of the finished tree, by its real path before any copying.
 #[derive(Default)]
@@ -23,14 +24,6 @@ pub struct Needs {
     pub members: BTreeMap<Name, Member>,
     /// What stands in the way. Nothing may be written unless this is empty.
     pub failures: Vec<Finding>,
-}
-
-/// The outermost framework that holds a library.
-pub fn framework_of(library: &Name) -> Option<Name> {
-    library
-        .ancestors()
-        .filter(|folder| folder.ends_with(b".framework"))
-        .last()
 }
 
 struct Resolver<'a> {
@@ -55,70 +48,55 @@ pub fn needs(machine: &Machine, scope: &Scope, mut loads: Vec<Load>) -> Needs {
         reported: HashSet::default(),
     };
     while let Some(load) = resolver.pending.pop() {
-        load.run(machine)
-            .into_iter()
-            .for_each(|graph| resolver.take(&load, &graph));
+        let Some(graph) = load.run(machine) else {
+            continue;
+        };
+        let sim = Simulation::new(machine, &load.process, scope, &graph);
+        resolver.take_findings(&load, sim);
+        resolver.take_members(&load, sim);
     }
     resolver.settle_among_members();
     resolver.needs
 }
 
 impl Resolver<'_> {
-    fn take(&mut self, load: &Load, graph: &Graph) {
-        let doctor = Doctor {
-            machine: self.machine,
-            process: &load.process,
-            scope: self.scope,
-        };
-        let findings = doctor.findings(graph);
-        // An `@rpath` name that only some host might satisfy has to be shipped like any other.
-        let is_in_doubt = |finding: &Finding| {
-            finding.has_cause(Code::HostUnknown)
-                && finding
-                    .dependency
-                    .as_ref()
-                    .is_some_and(|name| name.is_under("@rpath"))
-        };
-        for finding in findings
-            .into_iter()
-            .filter(|finding| finding.is_error() || is_in_doubt(finding))
-        {
+    fn take_findings(&mut self, load: &Load, sim: Simulation) {
+        for finding in diagnose::findings(sim) {
+            // A searched name that only some host might satisfy has to be shipped like any other.
+            let is_searched = finding
+                .dependency
+                .as_ref()
+                .is_some_and(|name| sim.loader.rpath_tail(name).is_some());
+            if !(finding.is_error() || is_searched && finding.has_cause(Code::HostUnknown)) {
+                continue;
+            }
             // A library that the loader misses but the search finds is as good as any other.
-            let found = finding.library.as_ref();
-            match (
-                found.and_then(|library| self.machine.subject(library).ok()),
-                &finding.image,
-                &finding.dependency,
-            ) {
-                (Some(library), Some(client), Some(name)) => {
-                    self.rename(client, name, &library.file.path);
-                    self.queue(&inheriting(load, graph, client), library.file.path);
-                }
-                // Any edit renews the header's hashes, and drops repeated rpaths.
-                _ if finding.remedies.first().is_some_and(is_part_of_bundling)
-                    && finding.code != Code::LibraryNotLoaded => {}
-                _ => self.fail(Finding {
+            let found = finding
+                .library
+                .as_ref()
+                .and_then(|library| self.machine.subject(library).ok());
+            if let (Some(library), Some(client), Some(name)) =
+                (found, &finding.image, &finding.dependency)
+            {
+                self.rename(client, name, &library.file.path);
+                self.queue(&with_inherited_rpaths(load, sim, client), library.file.path);
+            } else if !is_cured_by_any_edit(&finding) {
+                self.fail(Finding {
                     severity: Severity::Error,
                     ..finding
-                }),
+                });
             }
         }
+    }
+
+    /// What only the host or a preloaded library brings in is not this tree's to ship.
+    fn take_members(&mut self, load: &Load, sim: Simulation) {
+        let graph = sim.graph;
         let supplied = self.scope.supplied_nodes(graph);
-        let is_member = |id: NodeId| {
-            let path = &graph.nodes[id].path;
-            let is_host = graph.edges[graph.nodes[id].loaded_by].purpose != Purpose::Link
-                && *path != graph.context.subject;
-            self.scope.holds(path)
-                || !(supplied[id] || is_host || loader::is_system(Format::MachO, path))
-        };
-        // What only the host or a preloaded library brings in is not this tree's to ship.
-        let mut reached: Vec<NodeId> = graph
-            .files()
-            .filter(|(_, node, _)| {
-                self.scope.holds(&node.path) || node.path == graph.context.subject
-            })
-            .map(|(id, _, _)| id)
-            .collect();
+        let own = graph.files().filter(|(_, node, _)| {
+            self.scope.holds(&node.path) || node.path == graph.context.subject
+        });
+        let mut reached: Vec<NodeId> = own.map(|(id, _, _)| id).collect();
         let mut seen: HashSet<NodeId> = reached.iter().copied().collect();
         while let Some(client) = reached.pop() {
             let path = &graph.nodes[client].path;
@@ -126,93 +104,102 @@ impl Resolver<'_> {
             self.queue_framework(load, path);
             self.queue_other_slices(load, path);
             for edge in graph.edges_of(client) {
-                let library = edge
+                if let Some(library) = edge
                     .resolved
-                    .filter(|&id| graph.nodes[id].origin == Origin::Disk && is_member(id));
-                match library.filter(|&id| {
-                    !self.scope.excludes(&edge.dependency.name)
-                        || self.scope.holds(&graph.nodes[id].path)
-                }) {
-                    Some(library) => {
-                        if !self.can_stay(graph, client, edge, library) {
-                            self.rename(path, &edge.dependency.name, &graph.nodes[library].path);
-                        }
-                        reached.extend(seen.insert(library).then_some(library));
+                    .filter(|&id| self.is_shipped(sim, edge, id, supplied[id]))
+                {
+                    if !self.can_stay(sim, client, edge, library) {
+                        self.rename(path, &edge.dependency.name, &graph.nodes[library].path);
                     }
-                    None if self.scope.excludes(&edge.dependency.name) => {
-                        self.keep_ways_to(graph, edge)
+                    if seen.insert(library) {
+                        reached.push(library);
                     }
-                    // A weak library is shipped if the user says where it is, and otherwise may still turn up.
-                    None if edge.failed() && edge.dependency.linkage.may_be_missing() => {
-                        let is_offered = |library: &Name| {
-                            self.scope
-                                .search
-                                .iter()
-                                .any(|folder| library.is_under(folder))
-                        };
-                        let offered = doctor
-                            .locate(graph, client, &edge.dependency.name)
-                            .filter(is_offered);
-                        match offered.and_then(|library| self.machine.subject(&library).ok()) {
-                            Some(library) => {
-                                self.rename(path, &edge.dependency.name, &library.file.path);
-                                self.queue(load, library.file.path);
-                            }
-                            None => self.keep_ways_to(graph, edge),
-                        }
-                    }
-                    None => {}
+                } else if self.scope.excludes(&edge.dependency.name) {
+                    self.keep_ways_to(sim, edge);
+                } else if edge.failed() && edge.dependency.linkage.may_be_missing() {
+                    self.take_weak_library(load, sim, client, edge);
                 }
             }
         }
     }
 
+    fn is_shipped(&self, sim: Simulation, edge: &Edge, library: NodeId, is_supplied: bool) -> bool {
+        let node = &sim.graph.nodes[library];
+        let is_host = sim.graph.edges[node.loaded_by].purpose != Purpose::Link
+            && node.path != sim.graph.context.subject;
+        let is_others = is_supplied
+            || is_host
+            || sim.loader.is_system(&node.path)
+            || self.scope.excludes(&edge.dependency.name);
+        node.origin == Origin::Disk && (self.scope.holds(&node.path) || !is_others)
+    }
+
+    /// A missing weak library is shipped if the user says where it is, and otherwise may still turn up.
+    fn take_weak_library(&mut self, load: &Load, sim: Simulation, client: NodeId, edge: &Edge) {
+        let found = diagnose::locate(sim, client, &edge.dependency.name);
+        let offered = found.filter(|library| {
+            self.scope
+                .search
+                .iter()
+                .any(|folder| library.is_under(folder))
+        });
+        match offered.and_then(|library| self.machine.subject(&library).ok()) {
+            Some(library) => {
+                self.rename(
+                    &sim.graph.nodes[client].path,
+                    &edge.dependency.name,
+                    &library.file.path,
+                );
+                self.queue(load, library.file.path);
+            }
+            None => self.keep_ways_to(sim, edge),
+        }
+    }
+
     /// Whether a dependency would resolve as it does now with nothing outside the tree left.
-    fn can_stay(&self, graph: &Graph, client: NodeId, edge: &Edge, library: NodeId) -> bool {
-        let holds = |id: NodeId| self.scope.holds(&graph.nodes[id].path);
-        let stays_inside = |winner: &Attempt| match &winner.rule {
-            Rule::LoadedName => {
-                edge.dependency.name.starts_with(b"@")
-                    && graph.nodes[client]
-                        .rpaths()
-                        .iter()
-                        .all(|rpath| rpath.starts_with(b"@"))
-            }
-            Rule::Rpath { owner, .. } if !holds(*owner) => false,
-            Rule::LoaderPath | Rule::ExecutablePath
-                if self.takes_detour(graph, client, &edge.dependency.name) =>
-            {
-                false
-            }
-            _ => is_anchored(Format::MachO, winner) && self.scope.holds(&winner.path.normalized()),
+    fn can_stay(&self, sim: Simulation, client: NodeId, edge: &Edge, library: NodeId) -> bool {
+        let (graph, name) = (sim.graph, &edge.dependency.name);
+        let Some(winner) = edge.winner() else {
+            return false;
         };
-        holds(client) && holds(library) && edge.winner().is_some_and(stays_inside)
+        let stays_inside = match &winner.rule {
+            Rule::LoadedName => std::iter::once(name)
+                .chain(graph.nodes[client].rpaths())
+                .all(|path| starts_with_token(sim, path)),
+            Rule::Rpath { owner, .. } if !self.scope.holds(&graph.nodes[*owner].path) => false,
+            _ => {
+                sim.loader.is_anchored(edge)
+                    && self.scope.holds(&winner.path.normalized())
+                    && !self.takes_detour(sim, client, name)
+            }
+        };
+        stays_inside
+            && [client, library]
+                .iter()
+                .all(|&id| self.scope.holds(&graph.nodes[id].path))
     }
 
     /// Whether a name leaves the tree on its way, and so depends on what the tree is called.
-    fn takes_detour(&self, graph: &Graph, client: NodeId, name: &Name) -> bool {
-        let from_executable = graph.context.executable.zip(name.after("@executable_path"));
-        let Some((start, way)) = name
-            .after("@loader_path")
-            .map(|way| (client, way))
-            .or(from_executable)
-        else {
-            return false;
+    fn takes_detour(&self, sim: Simulation, client: NodeId, name: &Name) -> bool {
+        let (start, way) = match (sim.loader.anchor(name), sim.graph.executable()) {
+            (Anchor::OwnFolder(way), _) => (&sim.graph.nodes[client], way),
+            (Anchor::ExecutablesFolder(way), Some(executable)) => (executable, way),
+            _ => return false,
         };
-        !crate::diagnose::audit::stays_inside(&self.scope.trees[0], &graph.nodes[start].folder, way)
+        !folders::stays_inside(&self.scope.trees[0], &start.folder, way)
     }
 
-    fn keep_ways_to(&mut self, graph: &Graph, edge: &Edge) {
+    fn keep_ways_to(&mut self, sim: Simulation, edge: &Edge) {
         for attempt in edge
             .tried
             .iter()
             .filter(|attempt| edge.failed() || attempt.outcome.is_accepted())
         {
             if let Rule::Rpath { owner, entry } = &attempt.rule
-                && let Some(member) = self.needs.members.get_mut(&graph.nodes[*owner].path)
+                && let Some(member) = self.needs.members.get_mut(&sim.graph.nodes[*owner].path)
                 && (!edge.failed()
-                    || entry.starts_with(b"@")
-                    || entry.is_absolute() && !layout::looks_like_build_path(entry))
+                    || starts_with_token(sim, entry)
+                    || entry.is_absolute() && !builds::looks_like_build_path(entry))
             {
                 member.needed_rpaths.insert(entry.clone());
             }
@@ -231,16 +218,11 @@ impl Resolver<'_> {
             .or_insert_with(|| library.clone())
             .clone();
         if earlier != *library {
-            let message = format!(
-                "{} gets {name} from {earlier} in one process and from {library} in another",
-                client.leaf()
+            self.fail(
+                Finding::error(Issue::TwoSources(earlier, library.clone()), client)
+                    .needing(name)
+                    .advising(Advice::UseOneBuild),
             );
-            let mut finding =
-                Finding::new(Severity::Error, Code::NotPortable, message).about(client, Some(name));
-            finding.fixes.push(Fix::advice(
-                "use one build of the library, a universal one if need be, for every slice and program",
-            ));
-            self.fail(finding);
         }
     }
 
@@ -261,26 +243,30 @@ impl Resolver<'_> {
 
     /// An audit judges every slice of a copy, unless an app's executable decides which can be loaded.
     fn queue_other_slices(&mut self, like: &Load, library: &Name) {
-        let is_app = layout::enclosing_apps(&self.scope.trees[0].join("_"))
-            .next()
-            .is_some();
+        if self.scope.trees[0]
+            .and_ancestors()
+            .any(|folder| app::is_app(&folder))
+        {
+            return;
+        }
         let archs = self
             .machine
             .subject(library)
             .map(|subject| subject.binary.archs())
             .unwrap_or_default();
-        for arch in [Arch::Arm64, Arch::X86_64]
-            .into_iter()
-            .filter(|arch| !is_app && archs.contains(arch) && like.process.arch != Some(*arch))
-        {
-            if !self.tree_archs.contains(&arch) {
+        for arch in [Arch::Arm64, Arch::X86_64] {
+            if archs.contains(&arch)
+                && like.process.arch != Some(arch)
+                && !self.tree_archs.contains(&arch)
+            {
+                let process = Process {
+                    arch: Some(arch),
+                    host: None,
+                    ..like.process.clone()
+                };
                 self.queue(
                     &Load {
-                        process: Process {
-                            arch: Some(arch),
-                            host: None,
-                            ..like.process.clone()
-                        },
+                        process,
                         ..like.clone()
                     },
                     library.clone(),
@@ -289,100 +275,97 @@ impl Resolver<'_> {
         }
     }
 
-    /// A plug-in may count on a library that is being copied for somebody else.
-    fn settle_among_members(&mut self) {
-        let own_name = |path: &Name| {
-            Some((
-                self.machine.subject(path).ok()?.binary.images[0]
-                    .install_name
-                    .clone()?,
-                path.clone(),
-            ))
-        };
-        let by_name: BTreeMap<Name, Name> = self
-            .needs
-            .members
-            .keys()
-            .filter(|path| !self.scope.holds(path))
-            .filter_map(own_name)
-            .collect();
-        for failure in std::mem::take(&mut self.needs.failures) {
-            let library = failure
-                .dependency
-                .as_ref()
-                .and_then(|name| by_name.get(name))
-                .filter(|_| failure.code == Code::LibraryNotLoaded);
-            match (&failure.image, &failure.dependency, library) {
-                (Some(client), Some(name), Some(library)) => self.rename(client, name, library),
-                _ => self.needs.failures.push(failure),
-            }
-        }
-    }
-
     /// A framework is copied whole, so its helpers and plug-ins have to work as well.
     fn queue_framework(&mut self, like: &Load, library: &Name) {
         let Some(framework) =
-            framework_of(library).filter(|framework| !self.scope.holds(framework))
+            app::enclosing_framework(library).filter(|framework| !self.scope.holds(framework))
         else {
             return;
         };
         if !self.queued.insert((framework.clone(), like.process.arch)) {
             return;
         }
-        let has_slice = |subject: &loader::Subject| {
-            subject
-                .binary
-                .images
-                .iter()
-                .any(|image| Some(image.arch) == like.process.arch)
-        };
-        let binaries = crate::diagnose::audit::binaries_in(self.machine, &framework);
-        for subject in binaries
-            .into_iter()
-            .filter(|subject| subject.file.path != *library && has_slice(subject))
-        {
-            self.queue(like, subject.file.path);
+        for file in audit::binaries_in(self.machine, &framework) {
+            if file.file.path != *library
+                && file
+                    .binary
+                    .images
+                    .iter()
+                    .any(|image| Some(image.arch) == like.process.arch)
+            {
+                self.queue(like, file.file.path);
+            }
+        }
+    }
+
+    /// A plug-in may count on a library that is being copied for somebody else.
+    fn settle_among_members(&mut self) {
+        let copied = self
+            .needs
+            .members
+            .keys()
+            .filter(|path| !self.scope.holds(path));
+        let by_name: BTreeMap<Name, Name> = copied
+            .filter_map(|path| {
+                Some((
+                    self.machine.subject(path).ok()?.install_name()?.clone(),
+                    path.clone(),
+                ))
+            })
+            .collect();
+        for failure in std::mem::take(&mut self.needs.failures) {
+            match (&failure.image, &failure.dependency, failure.code()) {
+                (Some(client), Some(name), Code::LibraryNotLoaded)
+                    if by_name.contains_key(name) =>
+                {
+                    self.rename(client, name, &by_name[name])
+                }
+                _ => self.needs.failures.push(failure),
+            }
         }
     }
 }
 
-fn is_part_of_bundling(remedy: &Remedy) -> bool {
-    matches!(
-        remedy.changes[..],
-        [Change::Edit {
-            edit: Edit::RehashHeader | Edit::DropRepeatedRpaths,
-            ..
-        }]
+fn starts_with_token(sim: Simulation, path: &Name) -> bool {
+    !matches!(
+        sim.loader.anchor(path),
+        Anchor::Absolute | Anchor::WorkingDirectory
     )
 }
 
+/// Bundling renews the header's hashes, and drops repeated rpaths, in every file.
+fn is_cured_by_any_edit(finding: &Finding) -> bool {
+    let changes = finding.remedies.first().map(|remedy| &remedy.changes[..]);
+    finding.code() != Code::LibraryNotLoaded
+        && matches!(
+            changes,
+            Some([Change::Edit {
+                edit: Edit::RehashHeader | Edit::DropRepeatedRpaths,
+                ..
+            }])
+        )
+}
+
 /// A load in which a library that was found for `client` still has the use of the rpaths that it would inherit.
-fn inheriting(load: &Load, graph: &Graph, client: &Name) -> Load {
-    let chain = graph
-        .nodes
+fn with_inherited_rpaths(load: &Load, sim: Simulation, client: &Name) -> Load {
+    let Some(client) = sim.graph.nodes.iter().position(|node| node.path == *client) else {
+        return load.clone();
+    };
+    let rpaths = sim.loader.rpaths_for(sim.graph, sim.process, client);
+    let folders: Vec<Name> = rpaths.into_iter().filter_map(|rpath| rpath.place).collect();
+    let fallbacks = sim
+        .loader
+        .search_variables()
         .iter()
-        .position(|node| node.path == *client)
-        .into_iter()
-        .flat_map(|id| graph.rpath_chain(id));
-    let rpaths = chain.flat_map(|id| {
-        graph.nodes[id]
-            .rpaths()
-            .iter()
-            .filter_map(move |entry| loader::rpath_folder(graph, &load.process, id, entry))
-    });
-    let folders: Vec<Name> = rpaths.collect();
-    let mut heir = load.clone();
-    for variable in ["DYLD_FALLBACK_LIBRARY_PATH", "DYLD_FALLBACK_FRAMEWORK_PATH"]
-        .into_iter()
-        .filter(|_| !folders.is_empty())
-    {
-        heir.process.env.push((
-            variable.into(),
+        .filter(|variable| variable.rank == VariableRank::Fallback && !folders.is_empty());
+    let values = fallbacks.map(|variable| {
+        (
+            variable.name,
             Name::new(bstr::join(
                 ":",
-                folders.iter().chain(load.process.variable(variable)),
+                folders.iter().chain(load.process.variable(variable.name)),
             )),
-        ));
-    }
-    heir
+        )
+    });
+    load.with_variables(&values.collect::<Vec<_>>())
 }

@@ -8,12 +8,12 @@ use crate::write::{Attributes, MacAttributes, Owner};
 
 const MAGIC: &[u8] = b"dyldoc journal\n\0";
 const FORMAT: u64 = 1;
-/// Far past any file, and low enough that sums of offsets cannot overflow.
+/// Larger than any real file, and low enough that sums of offsets cannot overflow.
 const MOST_FILE_BYTES: u64 = 1 << 48;
 
 /// One change, to any number of paths.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Story {
+pub struct JournaledChange {
     pub description: String,
     /// In the order in which they are made.
     pub records: Vec<Record>,
@@ -40,24 +40,24 @@ pub enum Stamp {
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Restore {
-    /// Leads from the new file to the old one.
+    /// Rebuilds the old file from the new one.
     pub rewrite: Rewrite,
-    /// Only for a file that was replaced outright. An edited one still has its own.
+    /// Only for a file that was replaced or removed. An edited file still has its attributes.
     pub attributes: Option<Attributes>,
 }
 
-/// Each reads on from the entry's name.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+/// Why the bytes of an entry cannot be decoded.
+#[derive(Debug, PartialEq, Eq)]
 pub enum DecodeError {
-    #[error("is damaged")]
     Damaged,
-    #[error("has format {0}, which takes a later dyldoc")]
-    Later(u64),
+    NewerFormat(u64),
 }
+
+impl std::error::Error for DecodeError {}
 
 use DecodeError::Damaged;
 
-impl Story {
+impl JournaledChange {
     pub fn encode(&self) -> Vec<u8> {
         let mut out = Encoder(MAGIC.to_vec());
         out.number(FORMAT)
@@ -83,7 +83,7 @@ impl Story {
         match input.number()? {
             FORMAT if xxh3_128(body) == u128::from_le_bytes(*checksum) => {}
             ..=FORMAT => return Err(Damaged),
-            later => return Err(DecodeError::Later(later)),
+            later => return Err(DecodeError::NewerFormat(later)),
         }
         let description = String::from_utf8_lossy(input.bytes()?).into_owned();
         let records = input.list(Decoder::record)?;
@@ -178,7 +178,7 @@ impl<'a> Decoder<'a> {
         self.0.split_off(..len).ok_or(Damaged)
     }
 
-    /// Every item takes some bytes, so a false count ends with the input.
+    /// Every item takes some bytes, so a count that is too large fails at the end of the input.
     fn list<T>(
         &mut self,
         item: impl Fn(&mut Self) -> Result<T, DecodeError>,

@@ -10,7 +10,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-pub use format::{Record, Restore, Stamp, Story};
+pub use format::{DecodeError, JournaledChange, Record, Restore, Stamp};
 
 use super::WriteError;
 use crate::model::Name;
@@ -26,19 +26,24 @@ pub struct Journal {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     /// The entry itself is being written, and no other file has been touched.
-    Draft,
+    BeingWritten,
     Pending,
-    /// Found pending and abandoned, and reported.
+    /// It was found pending with no process holding its lock, and the user has been told.
     Interrupted,
     Done,
 }
 
 impl State {
-    const ALL: [Self; 4] = [Self::Draft, Self::Pending, Self::Interrupted, Self::Done];
+    const ALL: [Self; 4] = [
+        Self::BeingWritten,
+        Self::Pending,
+        Self::Interrupted,
+        Self::Done,
+    ];
 
     fn extension(self) -> &'static str {
         match self {
-            Self::Draft => "draft",
+            Self::BeingWritten => "draft",
             Self::Pending => "pending",
             Self::Interrupted => "interrupted",
             Self::Done => "done",
@@ -54,8 +59,8 @@ pub struct Entry {
     pub state: State,
 }
 
-/// An entry that this process holds.
-pub struct Claim {
+/// An entry that this process has locked.
+pub struct LockedEntry {
     entry: Entry,
     file: File,
 }
@@ -66,14 +71,7 @@ impl Journal {
         let chosen = std::env::var_os("DYLDOC_STATE_DIR")
             .filter(|folder| !folder.is_empty())
             .map(PathBuf::from);
-        let usual = || {
-            Some(
-                dirs::state_dir()
-                    .or_else(dirs::data_local_dir)?
-                    .join("dyldoc"),
-            )
-        };
-        chosen.or_else(usual).map(Self::in_folder)
+        chosen.or_else(default_state_folder).map(Self::in_folder)
     }
 
     pub fn in_folder(state: PathBuf) -> Self {
@@ -86,39 +84,23 @@ impl Journal {
     pub fn entries(&self) -> Vec<Entry> {
         self.all()
             .into_iter()
-            .filter(|entry| entry.state != State::Draft)
+            .filter(|entry| entry.state != State::BeingWritten)
             .collect()
     }
 
     fn all(&self) -> Vec<Entry> {
-        let parse = |file: fs::DirEntry| {
-            let name = file.file_name().into_string().ok()?;
-            let (stem, extension) = name.split_once('.')?;
-            let state = State::ALL
-                .into_iter()
-                .find(|state| state.extension() == extension)?;
-            // An entry says what to write where, so root must not take one from the user whose home it shares.
-            let metadata = file.metadata().ok()?;
-            let is_ours =
-                metadata.is_file() && metadata.uid() == rustix::process::geteuid().as_raw();
-            is_ours.then_some(Entry {
-                path: file.path(),
-                time: stem.split_once('-')?.0.parse().ok()?,
-                state,
-            })
-        };
         let mut entries: Vec<_> = fs::read_dir(&self.folder)
             .into_iter()
             .flatten()
             .flatten()
-            .filter_map(parse)
+            .filter_map(Entry::from_file)
             .collect();
         entries.sort_by(|a, b| (b.time, &b.path).cmp(&(a.time, &a.path)));
         entries
     }
 
-    /// Makes a pending entry, safely on disk.
-    pub(super) fn begin(&self, story: &Story) -> io::Result<Claim> {
+    /// Writes a pending entry, and syncs it to disk.
+    pub(super) fn begin(&self, change: &JournaledChange) -> io::Result<LockedEntry> {
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
@@ -141,106 +123,130 @@ impl Journal {
             .mode(0o600)
             .open(&path)?;
         let _ = file.lock();
-        let mut claim = Claim {
+        let mut locked = LockedEntry {
             entry: Entry {
                 path,
                 time,
-                state: State::Draft,
+                state: State::BeingWritten,
             },
             file,
         };
-        match claim.write(story) {
-            Ok(()) => Ok(claim),
-            Err(error) => claim.remove().and(Err(error)),
+        match locked.write(change) {
+            Ok(()) => Ok(locked),
+            Err(error) => locked.remove().and(Err(error)),
         }
     }
 
-    pub(super) fn explain_failure(&self, error: &io::Error) -> String {
-        let folder = Name::from_os(&self.folder);
-        format!(
-            "`dyldoc undo` cannot take this back: the journal in {folder} is not writable: {error}."
-        )
+    pub(super) fn folder(&self) -> Name {
+        Name::from_os(&self.folder)
     }
 
     /// The changes that were interrupted since this was last asked.
-    pub(super) fn take_interrupted(&self) -> Vec<Story> {
-        let take = |entry: Entry| {
-            let mut claim = entry.claim().ok()?;
-            claim.mark(State::Interrupted).ok()?;
-            claim.read().ok()
-        };
+    pub(super) fn take_interrupted(&self) -> Vec<JournaledChange> {
         self.all()
             .into_iter()
             .filter(|entry| entry.state == State::Pending)
-            .filter_map(take)
+            .filter_map(Entry::mark_interrupted)
             .collect()
     }
 
-    /// The newest entry always stays.
+    /// Removes old and abandoned entries. The newest complete entry is never removed for its age or size.
     pub(super) fn prune(&self) {
         let mut bytes = 0;
         for (index, entry) in self.all().into_iter().enumerate() {
             let size = fs::metadata(&entry.path).map_or(0, |metadata| metadata.len());
             bytes += size;
             let is_old = index >= MOST_ENTRIES || bytes > MOST_BYTES || entry.age() > LONGEST_KEPT;
-            // An empty draft may be one whose writer is just about to lock it.
+            // An empty entry may have been created just now, and not yet locked by its writer.
             let may_be_abandoned =
-                entry.state == State::Draft && (size > 0 || entry.age().as_secs() > 60);
+                entry.state == State::BeingWritten && (size > 0 || entry.age().as_secs() > 60);
             if index > 0 && is_old || may_be_abandoned {
-                let _ = entry.claim().map(Claim::remove);
+                let _ = entry.lock().map(LockedEntry::remove);
             }
         }
     }
 }
 
+fn default_state_folder() -> Option<PathBuf> {
+    Some(
+        dirs::state_dir()
+            .or_else(dirs::data_local_dir)?
+            .join("dyldoc"),
+    )
+}
+
 impl Entry {
+    /// `None` if the file is not a journal entry of this user.
+    fn from_file(file: fs::DirEntry) -> Option<Self> {
+        let name = file.file_name().into_string().ok()?;
+        let (stem, extension) = name.split_once('.')?;
+        let state = State::ALL
+            .into_iter()
+            .find(|state| state.extension() == extension)?;
+        // An entry says what to write where, so root must not take one from the user whose home it shares.
+        let metadata = file.metadata().ok()?;
+        let is_ours = metadata.is_file() && metadata.uid() == rustix::process::geteuid().as_raw();
+        is_ours.then_some(Self {
+            path: file.path(),
+            time: stem.split_once('-')?.0.parse().ok()?,
+            state,
+        })
+    }
+
     pub fn age(&self) -> Duration {
         (UNIX_EPOCH + Duration::from_nanos(self.time))
             .elapsed()
             .unwrap_or_default()
     }
 
-    pub fn read(&self) -> Result<Story, WriteError> {
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    pub fn read(&self) -> Result<JournaledChange, WriteError> {
         self.read_from(&File::open(&self.path).map_err(|error| self.unreadable(error))?)
     }
 
-    /// Fails if another dyldoc is at work on it.
-    pub fn claim(self) -> Result<Claim, WriteError> {
+    /// Fails if another process has locked the entry.
+    pub fn lock(self) -> Result<LockedEntry, WriteError> {
         let file = File::open(&self.path).map_err(|error| self.unreadable(error))?;
         // The last holder may have renamed or removed it between our opening and our locking.
         if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) || !self.path.exists() {
-            return Err(self.fault("is in use by another dyldoc".into()));
+            return Err(WriteError::JournalEntryInUse(Name::from_os(&self.path)));
         }
-        Ok(Claim { entry: self, file })
+        Ok(LockedEntry { entry: self, file })
     }
 
-    fn read_from(&self, mut file: &File) -> Result<Story, WriteError> {
+    /// `None` if the entry is still in use, or cannot be read.
+    fn mark_interrupted(self) -> Option<JournaledChange> {
+        let mut locked = self.lock().ok()?;
+        locked.mark(State::Interrupted).ok()?;
+        locked.read().ok()
+    }
+
+    fn read_from(&self, mut file: &File) -> Result<JournaledChange, WriteError> {
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)
             .map_err(|error| self.unreadable(error))?;
-        Story::decode(&bytes).map_err(|why| self.fault(why.to_string()))
+        JournaledChange::decode(&bytes).map_err(|error| WriteError::JournalEntryInvalid {
+            path: Name::from_os(&self.path),
+            error,
+        })
     }
 
     fn unreadable(&self, error: io::Error) -> WriteError {
-        self.fault(format!("cannot be read: {error}"))
-    }
-
-    fn fault(&self, why: String) -> WriteError {
-        WriteError::Journal {
+        WriteError::JournalEntryUnreadable {
             path: Name::from_os(&self.path),
-            why,
+            error,
         }
     }
 }
 
 /// Closing would not be enough: a child that another thread is starting shares the lock until it runs its program.
-impl Drop for Claim {
+impl Drop for LockedEntry {
     fn drop(&mut self) {
         let _ = self.file.unlock();
     }
 }
 
-impl Claim {
+impl LockedEntry {
     pub fn path(&self) -> Name {
         Name::from_os(&self.entry.path)
     }
@@ -253,12 +259,12 @@ impl Claim {
         fs::remove_file(&self.entry.path)
     }
 
-    pub(super) fn read(&self) -> Result<Story, WriteError> {
+    pub(super) fn read(&self) -> Result<JournaledChange, WriteError> {
         self.entry.read_from(&self.file)
     }
 
-    fn write(&mut self, story: &Story) -> io::Result<()> {
-        let bytes = story.encode();
+    fn write(&mut self, change: &JournaledChange) -> io::Result<()> {
+        let bytes = change.encode();
         let most = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
         if most.is_some_and(|most| bytes.len() as u64 > most) {
             return Err(io::ErrorKind::FileTooLarge.into());

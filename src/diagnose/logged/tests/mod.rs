@@ -10,6 +10,8 @@ use serde::Deserialize;
 
 use crate::diagnose::logged;
 use crate::format::log;
+use crate::report::worded;
+use crate::report::words::shell::Shell;
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/logs");
 
@@ -67,6 +69,10 @@ fn noise() -> String {
     std::fs::read_to_string(format!("{FOLDER}/noise.txt")).unwrap()
 }
 
+fn worded(finding: &crate::model::Finding) -> worded::Finding {
+    worded::findings([finding], &Shell::default()).remove(0)
+}
+
 fn summarise(text: impl AsRef<[u8]>) -> Vec<Summary> {
     let log = log::read(text.as_ref()).unwrap();
     let summaries = logged::findings(&log.errors)
@@ -74,9 +80,11 @@ fn summarise(text: impl AsRef<[u8]>) -> Vec<Summary> {
         .map(|(finding, error)| {
             let text = |name: Option<&crate::model::Name>| name.map(|name| name.to_text());
             let subject = logged::subject(error);
+            let finding = worded(&finding);
             Summary {
                 code: finding.code.to_string(),
-                severity: (!finding.is_error()).then(|| finding.severity.as_str().into()),
+                severity: (finding.severity != crate::model::Severity::Error)
+                    .then(|| finding.severity.to_string()),
                 image: text(finding.image.as_ref()),
                 dependency: text(finding.dependency.as_ref()),
                 symbol: text(finding.symbol.as_ref()),
@@ -416,7 +424,7 @@ fn one_image_and_dependency_make_one_finding() {
         library
             .causes
             .iter()
-            .map(|cause| cause.code.as_str())
+            .map(|cause| cause.code().as_str())
             .collect::<Vec<_>>(),
         ["rpath-misses", "incompatible-version"]
     );
@@ -462,7 +470,7 @@ fn endless_distinct_errors_are_cut_short() {
 fn text_from_the_log_stays_text() {
     let text = b"dyld: Library not loaded: @rpath/a\x07.dylib\n  Referenced from: /x/$(id)`id`\xff/b\n  Reason: image not found\n";
     let log = log::read(&text[..]).unwrap();
-    let (finding, _) = &logged::findings(&log.errors)[0];
+    let finding = worded(&logged::findings(&log.errors)[0].0);
     assert_eq!(finding.message, r"b cannot load @rpath/a\x07.dylib");
     assert_eq!(
         finding.fixes[0].commands,
@@ -477,7 +485,7 @@ fn an_ordinary_arm64_process_is_not_called_arm64e() {
         .find(|sample| sample.name == "Node")
         .unwrap();
     let log = log::read(sample.text.as_bytes()).unwrap();
-    let (finding, _) = &logged::findings(&log.errors)[0];
+    let finding = worded(&logged::findings(&log.errors)[0].0);
     assert!(finding.fixes[0].commands[0].starts_with("dyldoc why --arch arm64 /srv"));
     assert!(!format!("{:?}{:?}", finding.causes, finding.fixes).contains("arm64e"));
 }

@@ -1,0 +1,266 @@
+//! Who loads what: the fewest loads that between them put every slice of every binary in its natural setting.
+
+use foldhash::HashMap;
+use rayon::prelude::*;
+
+use super::Inventory;
+use crate::loader::{Loader, Machine, Subject};
+use crate::model::{Arch, Graph, Image, Kind, Name, Process};
+use crate::package::{self, app};
+
+/// How many graphs are held at once.
+const BATCH: usize = 128;
+
+/// One process to simulate.
+#[derive(Clone)]
+pub struct Load {
+    pub path: Name,
+    pub loader: &'static dyn Loader,
+    pub process: Process,
+}
+
+impl Load {
+    /// Reads the file afresh, so that planned changes count.
+    pub fn run(&self, machine: &Machine) -> Option<Graph> {
+        Some(
+            machine
+                .subject(&self.path)
+                .ok()?
+                .load(machine, &self.process),
+        )
+    }
+
+    /// The same load of a copy, once the real path `from` has been copied to `to`.
+    pub fn moved(&self, machine: &Machine, from: &Name, to: &Name) -> Self {
+        let moved = |path: &Name| match machine.subject(path) {
+            Ok(subject) if subject.file.path.is_under(from) => subject.file.path.moved(from, to),
+            _ => path.clone(),
+        };
+        let process = Process {
+            host: self.process.host.as_ref().map(moved),
+            ..self.process.clone()
+        };
+        Self {
+            path: moved(&self.path),
+            loader: self.loader,
+            process,
+        }
+    }
+
+    pub fn with_variables(&self, variables: &[(&'static str, Name)]) -> Self {
+        let mut load = self.clone();
+        load.process.env.extend(
+            variables
+                .iter()
+                .map(|(name, value)| (Name::from(*name), value.clone())),
+        );
+        load
+    }
+}
+
+/// The loads that [`for_each_load`] makes, with those of one file next to each other.
+pub fn loads(machine: &Machine, process: &Process, inventory: &Inventory) -> Vec<Load> {
+    let mut all = Vec::new();
+    for_each_load(machine, &process.without_symbols(), inventory, |loads| {
+        all.extend(loads.into_iter().map(|(load, _)| load))
+    });
+    all.iter_mut()
+        .for_each(|load| load.process.check_symbols = process.check_symbols);
+    all.sort_by(|a, b| a.path.cmp(&b.path));
+    all
+}
+
+/// A slice to be judged.
+struct Unit<'a> {
+    subject: &'a Subject,
+    image: &'a Image,
+    host: Option<Name>,
+}
+
+impl Unit<'_> {
+    /// The file names by which a client may ask for it.
+    fn names(&self) -> impl Iterator<Item = (Arch, Name)> {
+        let names = std::iter::once(&self.subject.file.path).chain(&self.image.install_name);
+        names
+            .map(|name| (self.image.arch.family(), name.leaf()))
+            .filter(|_| self.image.kind == Kind::Library)
+    }
+
+    fn wants(&self) -> impl Iterator<Item = (Arch, Name)> {
+        let wanted = self
+            .image
+            .dependencies
+            .iter()
+            .map(|dependency| (self.image.arch.family(), dependency.name.leaf()));
+        wanted.filter(|name| self.names().all(|own| own != *name))
+    }
+}
+
+/// Executables go first. After that a library waits for as long as a file that is still unjudged might load it, so
+/// that it is judged with the rpaths it would inherit. `visit` gets the loads in batches, in a fixed order.
+pub fn for_each_load(
+    machine: &Machine,
+    process: &Process,
+    inventory: &Inventory,
+    mut visit: impl FnMut(Vec<(Load, Graph)>),
+) {
+    let units: Vec<Unit> = inventory
+        .binaries
+        .par_iter()
+        .flat_map_iter(|subject| {
+            units_of(
+                machine,
+                process,
+                subject,
+                inventory.named.contains(&subject.file.path),
+            )
+        })
+        .collect();
+    let by_slice: HashMap<_, _> = units
+        .iter()
+        .enumerate()
+        .map(|(id, unit)| ((&unit.subject.file.path, unit.image.arch), id))
+        .collect();
+    let mut by_name: HashMap<(Arch, Name), Vec<usize>> = HashMap::default();
+    let mut clients: HashMap<(Arch, Name), usize> = HashMap::default();
+    for (id, unit) in units.iter().enumerate() {
+        unit.names()
+            .for_each(|name| by_name.entry(name).or_default().push(id));
+        unit.wants()
+            .for_each(|name| *clients.entry(name).or_default() += 1);
+    }
+    let is_free = |clients: &HashMap<_, usize>, id: usize| {
+        units[id]
+            .names()
+            .all(|name| clients.get(&name).is_none_or(|&n| n == 0))
+    };
+    let (mut batch, mut ready): (Vec<usize>, Vec<usize>) = (0..units.len())
+        .filter(|&id| is_free(&clients, id))
+        .partition(|&id| units[id].image.kind == Kind::Executable);
+    let mut judged = vec![false; units.len()];
+    let mut in_cycles = 0..units.len();
+    loop {
+        for ids in batch.chunks(BATCH) {
+            let run = |&id: &usize| {
+                let Unit {
+                    subject,
+                    image,
+                    host,
+                } = &units[id];
+                let process = Process {
+                    arch: process.arch.or(Some(image.arch)),
+                    host: host.clone(),
+                    ..process.clone()
+                };
+                let graph = subject.load(machine, &process);
+                let loaded = graph.files().filter_map(|(_, node, image)| {
+                    by_slice.get(&(&node.path, image.arch)).copied()
+                });
+                let covered: Vec<usize> = loaded.chain([id]).collect();
+                (
+                    covered,
+                    (
+                        Load {
+                            path: subject.path.clone(),
+                            loader: subject.loader(),
+                            process,
+                        },
+                        graph,
+                    ),
+                )
+            };
+            let (covered, loads): (Vec<Vec<usize>>, Vec<_>) = ids.par_iter().map(run).unzip();
+            for id in covered
+                .into_iter()
+                .flatten()
+                .filter(|&id| !std::mem::replace(&mut judged[id], true))
+            {
+                for name in units[id].wants() {
+                    let left = clients.get_mut(&name).expect("counted above");
+                    *left -= 1;
+                    ready.extend(
+                        by_name
+                            .get(&name)
+                            .filter(|_| *left == 0)
+                            .into_iter()
+                            .flatten(),
+                    );
+                }
+            }
+            visit(loads);
+        }
+        batch = ready
+            .drain(..)
+            .filter(|&id| !judged[id] && is_free(&clients, id))
+            .collect();
+        batch.sort_unstable();
+        batch.dedup();
+        if batch.is_empty() {
+            let Some(id) = in_cycles.find(|&id| !judged[id]) else {
+                return;
+            };
+            batch.push(id);
+        }
+    }
+}
+
+fn units_of<'a>(
+    machine: &Machine,
+    process: &Process,
+    subject: &'a Subject,
+    is_named: bool,
+) -> Vec<Unit<'a>> {
+    let host = host_of(machine, process, subject, is_named);
+    let host_archs = host
+        .as_ref()
+        .and_then(|host| machine.subject(host).ok())
+        .map(|host| host.binary.archs());
+    let mut images: Vec<&Image> = subject.binary.images.iter().map(|image| &**image).collect();
+    // A slice that is not asked for, that no machine runs any more, or that the host cannot load, matters only when
+    // there is no other.
+    prefer(&mut images, |image| {
+        process
+            .arch
+            .is_none_or(|arch| arch.family() == image.arch.family())
+    });
+    prefer(&mut images, |image| subject.loader().is_current(image.arch));
+    prefer(&mut images, |image| is_hosted(&host_archs, image));
+    let units = images.into_iter().map(|image| Unit {
+        subject,
+        image,
+        host: host
+            .clone()
+            .filter(|_| is_named || is_hosted(&host_archs, image)),
+    });
+    units.collect()
+}
+
+fn host_of(
+    machine: &Machine,
+    process: &Process,
+    subject: &Subject,
+    is_named: bool,
+) -> Option<Name> {
+    match &process.host {
+        _ if subject.binary.kind() == Kind::Executable => None,
+        Some(host) => Some(host.clone()),
+        None if is_named => package::infer_host(machine, subject).map(|(host, _)| host),
+        // An audit of a package must not depend on the Python environment that it happens to lie in.
+        None => app::host(machine, subject),
+    }
+}
+
+fn is_hosted(host_archs: &Option<Vec<Arch>>, image: &Image) -> bool {
+    host_archs.as_ref().is_none_or(|archs| {
+        archs
+            .iter()
+            .any(|arch| arch.family() == image.arch.family())
+    })
+}
+
+/// Keeps only the images that pass a test, if any does.
+fn prefer(images: &mut Vec<&Image>, test: impl Fn(&Image) -> bool) {
+    if images.iter().any(|image| test(image)) {
+        images.retain(|image| test(image));
+    }
+}

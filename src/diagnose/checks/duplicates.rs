@@ -1,0 +1,75 @@
+//! Two copies, in one process, of a library that keeps state for the whole process.
+
+use std::collections::BTreeMap;
+
+use crate::diagnose::locate::LibraryName;
+use crate::loader;
+use crate::model::*;
+
+pub fn check(graph: &Graph) -> Vec<Finding> {
+    let mut copies: BTreeMap<SharedRuntime, Vec<NodeId>> = BTreeMap::new();
+    for (id, node) in graph
+        .nodes
+        .iter()
+        .enumerate()
+        .filter(|(id, _)| graph.context.executable != Some(*id))
+    {
+        // The system's own libraries bring its libc++ into every process, where it does no harm by itself.
+        let client = graph.edges[node.loaded_by]
+            .client
+            .map(|client| &graph.nodes[client]);
+        if client.is_none_or(|client| client.origin == Origin::Disk)
+            && let Some(runtime) = runtime_of(graph, node)
+        {
+            copies.entry(runtime).or_default().push(id);
+        }
+    }
+    copies
+        .into_iter()
+        .filter_map(|(runtime, nodes)| finding(graph, runtime, &nodes))
+        .collect()
+}
+
+fn runtime_of(graph: &Graph, node: &Node) -> Option<SharedRuntime> {
+    let own_name = node
+        .image
+        .as_ref()
+        .and_then(|image| image.install_name.as_ref());
+    std::iter::once(&node.path)
+        .chain(own_name)
+        .find_map(|name| match LibraryName::parse(&name.leaf()).project() {
+            b"libomp" | b"libiomp5" => Some(SharedRuntime::OpenMp),
+            b"qtcore" | b"libqtcore" | b"libqt5core" | b"libqt6core"
+                if !name.ends_with(b"QtCore.so") =>
+            {
+                Some(SharedRuntime::Qt)
+            }
+            b"libc++" => Some(SharedRuntime::LibCxx),
+            // libpython3.so, without a minor version, only forwards to the real one.
+            b"libpython2" | b"libpython3" if name.leaf() != "libpython3.so" => {
+                Some(SharedRuntime::Python)
+            }
+            b"python" | b"python3" if loader::for_graph(graph).is_framework(name) => {
+                Some(SharedRuntime::Python)
+            }
+            _ => None,
+        })
+}
+
+/// It is about the edge that brought in the second copy.
+fn finding(graph: &Graph, runtime: SharedRuntime, copies: &[NodeId]) -> Option<Finding> {
+    let edge = &graph.edges[graph.nodes[*copies.get(1)?].loaded_by];
+    let image = edge
+        .client
+        .map_or(&graph.context.subject, |client| &graph.nodes[client].path);
+    let mut finding = Finding::warning(Issue::SeveralCopies(runtime, copies.len()), image)
+        .needing(&edge.dependency.name);
+    for &copy in copies {
+        let standing = Standing::LoadedThrough(graph.route_paths(copy));
+        finding.found.push(Found {
+            path: graph.nodes[copy].path.clone(),
+            standing,
+        });
+    }
+    Some(finding.advising(Advice::UseOneCopy))
+}

@@ -1,0 +1,164 @@
+//! All that can be wrong besides a missing library. Each check is a plain function in a file of its own.
+
+mod alignment;
+mod duplicates;
+mod interpreter;
+mod letter_case;
+mod newer_system;
+mod orphaned_needs;
+mod quarantine;
+mod rpaths;
+mod shadowing;
+pub mod signatures;
+mod symbol_versions;
+mod symbols;
+mod system_libraries;
+mod working_directory;
+
+use super::Simulation;
+use crate::model::elf::{Objection, ObjectionKind};
+use crate::model::*;
+
+/// A dependency that found its library.
+struct Link<'a> {
+    /// In the graph's edges.
+    index: usize,
+    edge: &'a Edge,
+    client: NodeId,
+    winner: &'a Attempt,
+    library: &'a Node,
+}
+
+const LINK_CHECKS: [fn(Simulation, &Link) -> Option<Finding>; 4] = [
+    shadowing::check,
+    letter_case::check,
+    system_libraries::check,
+    working_directory::check,
+];
+
+type ImageCheck = fn(Simulation, &FileRef, &Image) -> Option<Finding>;
+
+const IMAGE_CHECKS: [ImageCheck; 2] = [signatures::check, quarantine::check];
+
+/// These warn of a cause that has done no harm yet.
+const HAZARD_CHECKS: [ImageCheck; 3] = [newer_system::check, rpaths::repeated, rpaths::foreign];
+
+impl Link<'_> {
+    fn warning(&self, sim: Simulation, issue: Issue) -> Finding {
+        let finding =
+            Finding::warning(issue, sim.path(self.client)).needing(&self.edge.dependency.name);
+        Finding {
+            tried: sim.graph.tried(&self.edge.tried),
+            ..finding
+        }
+    }
+}
+
+pub fn of_link(sim: Simulation, index: usize) -> Vec<Finding> {
+    let edge = &sim.graph.edges[index];
+    let (Purpose::Link, Some(client), Some(winner), Some(library)) =
+        (edge.purpose, edge.client, edge.winner(), edge.resolved)
+    else {
+        return Vec::new();
+    };
+    let link = Link {
+        index,
+        edge,
+        client,
+        winner,
+        library: &sim.graph.nodes[library],
+    };
+    LINK_CHECKS
+        .iter()
+        .filter_map(|check| check(sim, &link))
+        .collect()
+}
+
+/// `blamed` are the causes of the errors found so far.
+pub fn of_image(sim: Simulation, id: NodeId, blamed: &[Code]) -> Vec<Finding> {
+    let node = &sim.graph.nodes[id];
+    let (Some(file), Some(image)) = (&node.file, &node.image) else {
+        return Vec::new();
+    };
+    let mut findings: Vec<Finding> = IMAGE_CHECKS
+        .iter()
+        .filter_map(|check| check(sim, file, image))
+        .collect();
+    let hazards = HAZARD_CHECKS
+        .iter()
+        .filter_map(|check| check(sim, file, image));
+    findings.extend(hazards.filter(|hazard| !blamed.contains(&hazard.code())));
+    let damage = sim
+        .graph
+        .damaged
+        .iter()
+        .filter(|(damaged, _)| *damaged == id);
+    findings.extend(damage.map(|(_, why)| Finding::unreadable(&node.path, why)));
+    findings
+}
+
+/// `supplied` says of each image whether users supply it.
+pub fn of_process(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for objections in sim
+        .graph
+        .objections
+        .chunk_by(|a, b| a.image == b.image)
+        .filter(|all| !supplied[all[0].image])
+    {
+        let mut own: Vec<Finding> = objections
+            .iter()
+            .filter_map(|objection| of_objection(sim, objection))
+            .collect();
+        orphaned_needs::add_removed_dependencies(sim, objections[0].image, &mut own);
+        findings.append(&mut own);
+    }
+    findings.extend(symbols::check(sim, supplied));
+    findings.extend(duplicates::check(sim.graph));
+    findings
+}
+
+fn of_objection(sim: Simulation, objection: &Objection) -> Option<Finding> {
+    let finding = match &objection.kind {
+        ObjectionKind::OrphanedNeed {
+            need,
+            loaded,
+            search,
+        } => orphaned_needs::finding(sim, objection, &need.file, loaded.as_ref(), search),
+        ObjectionKind::MissingVersions(versions) if sim.scope.excludes(&versions.file) => {
+            return None;
+        }
+        ObjectionKind::MissingVersions(versions) => {
+            symbol_versions::finding(sim, objection.image, versions)
+        }
+        ObjectionKind::Misaligned {
+            segments,
+            last_strict_release,
+        } => alignment::finding(sim, objection, segments, *last_strict_release),
+        ObjectionKind::Interpreter { attempt, standard } => {
+            interpreter::finding(sim, objection.image, attempt, standard.as_ref())
+        }
+    };
+    let severity = if objection.fatal {
+        Severity::Error
+    } else {
+        Severity::Warning
+    };
+    Some(Finding {
+        severity,
+        loader_message: objection.loader_message.clone(),
+        ..finding
+    })
+}
+
+/// Advice to make one edit by hand, which is worth giving even where no command can be.
+fn aimed_edit(aim: ManualAim, file: &Name, edit: Edit) -> Advice {
+    Advice::ByHand(ByHand {
+        changes: vec![Change::Edit {
+            file: file.clone(),
+            edit,
+        }],
+        steps: Vec::new(),
+        aim: Some(aim),
+    })
+}

@@ -1,0 +1,19 @@
+//! An image that is built for a newer system than the target's, and is loaded all the same.
+
+use crate::diagnose::Simulation;
+use crate::model::*;
+
+pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> {
+    let (built_for, target) = (
+        sim.loader.tolerated_newer_system(sim.graph, image)?,
+        sim.graph.context.version,
+    );
+    let finding = Finding::warning(Issue::BuiltForNewerSystem { built_for, target }, &file.path);
+    Some(
+        finding
+            .noting(Note::LoadsAllTheSame)
+            .advising(Advice::Build(BuildChange::SetDeploymentTarget(Some(
+                target,
+            )))),
+    )
+}

@@ -1,0 +1,91 @@
+//! A library that the search meets before the one that the client evidently meant.
+
+use super::Link;
+use crate::diagnose::Simulation;
+use crate::loader::VariableRank;
+use crate::model::*;
+
+pub fn check(sim: Simulation, link: &Link) -> Option<Finding> {
+    let issue = Issue::Shadowed {
+        intended: intended(sim, link)?,
+        loaded: link.library.path.clone(),
+    };
+    let note = Note::SearchedFirst(sim.graph.name_rule(&link.winner.rule));
+    Some(
+        link.warning(sim, issue)
+            .noting(note)
+            .advising(Advice::RemoveShadowingFile),
+    )
+}
+
+fn intended(sim: Simulation, link: &Link) -> Option<Name> {
+    let (dependency, name) = (&link.edge.dependency, &link.edge.dependency.name);
+    let file = link
+        .library
+        .file
+        .as_ref()
+        .filter(|_| link.winner.outcome == Outcome::Loaded)?;
+    let later_paths = match &link.winner.rule {
+        Rule::Variable(variable) if overrides(sim, variable) => {
+            if sim.loader.is_system(name) && sim.loader.system_has(sim.graph, name) == Some(true) {
+                return Some(name.clone());
+            }
+            without_variable(sim, link)
+        }
+        Rule::Rpath { owner, entry } => through_later_rpaths(sim, name, *owner, entry),
+        _ => return None,
+    };
+    let mut others = later_paths.iter().filter_map(|path| sim.file(path));
+    let (other, image) = others
+        .find_map(|other| Some((other.clone(), sim.accepted_slice(dependency, &other).ok()?)))?;
+    let got_the_right_one = is_linked_build(link.library.image.as_ref()?, dependency)
+        && !is_linked_build(&image, dependency);
+    (!got_the_right_one && !sim.target().same_content(file, &other)).then_some(other.path)
+}
+
+fn overrides(sim: Simulation, name: &str) -> bool {
+    sim.loader
+        .search_variables()
+        .iter()
+        .any(|variable| variable.name == name && variable.rank == VariableRank::Overrides)
+}
+
+/// The paths that the client's name and rpaths lead to.
+fn without_variable(sim: Simulation, link: &Link) -> Vec<Name> {
+    let name = &link.edge.dependency.name;
+    match sim.loader.rpath_tail(name) {
+        Some(tail) => {
+            let rpaths = sim.loader.rpaths_for(sim.graph, sim.process, link.client);
+            rpaths
+                .into_iter()
+                .filter_map(|rpath| Some(rpath.place?.join(tail)))
+                .collect()
+        }
+        None => Vec::from_iter(
+            sim.place_of(link.client, name)
+                .filter(|_| name.contains(&b'/')),
+        ),
+    }
+}
+
+fn through_later_rpaths(sim: Simulation, name: &Name, owner: NodeId, entry: &Name) -> Vec<Name> {
+    let Some(tail) = sim.loader.rpath_tail(name) else {
+        return Vec::new();
+    };
+    let later = sim.graph.nodes[owner]
+        .rpaths()
+        .iter()
+        .skip_while(|other| *other != entry)
+        .skip(1);
+    // A bundled copy that comes before an installed one is the intended order.
+    let later = later.filter(|other| entry.is_absolute() || !other.is_absolute());
+    later
+        .filter_map(|other| Some(sim.place_of(owner, other)?.join(tail)))
+        .collect()
+}
+
+fn is_linked_build(image: &Image, dependency: &Dependency) -> bool {
+    image
+        .macho()
+        .is_some_and(|macho| macho.current_version == dependency.current_version)
+}

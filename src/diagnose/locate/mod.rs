@@ -1,0 +1,241 @@
+//! Finding the files that might be a missing library, and ranking them by how well each would serve.
+
+mod index;
+mod library_name;
+mod places;
+mod rank;
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+pub use index::{Indexes, libraries_in};
+pub use library_name::LibraryName;
+pub use places::{Depth, Nearness, Place};
+pub use rank::Likeness;
+use rank::Rank;
+
+use super::Simulation;
+use crate::loader::Loader;
+use crate::model::*;
+use crate::package::{Package, managers};
+use crate::target::{Case, Target};
+
+/// How many files of one stem are opened in one place.
+const MAX_PER_PLACE: usize = 256;
+
+/// A library that a client needs.
+pub struct Wanted<'a> {
+    pub client: NodeId,
+    pub dependency: &'a Dependency,
+    /// The edge that asks for it, if there is one.
+    pub edge: Option<usize>,
+}
+
+/// A file that is the wanted library, or is like it.
+pub struct Match {
+    /// By the name that it was found under, which may be a link.
+    pub path: Name,
+    pub file: FileRef,
+    pub likeness: Likeness,
+    pub nearness: Nearness,
+    /// The slice that would be used, or why none can be.
+    pub image: Result<Arc<Image>, Outcome>,
+    coverage: Option<Coverage>,
+    rank: Rank,
+}
+
+impl Match {
+    /// The right library, though perhaps short of symbols.
+    pub fn is_usable(&self) -> bool {
+        self.image.is_ok() && self.likeness != Likeness::OtherVersion
+    }
+
+    pub fn fits(&self) -> bool {
+        self.is_usable() && !self.rank.lacks_symbols
+    }
+
+    pub fn as_found(&self) -> Found {
+        let standing = match &self.image {
+            Err(outcome) => Standing::Unusable(outcome.clone()),
+            Ok(image) if self.likeness == Likeness::OtherVersion => {
+                Standing::OtherVersion(image.arch)
+            }
+            Ok(image) => Standing::Usable(image.arch, self.coverage.clone()),
+        };
+        Found {
+            path: self.path.clone(),
+            standing,
+        }
+    }
+}
+
+/// Best first. `intended` are folders that the file or the user already points to.
+pub fn matches(sim: Simulation, wanted: &Wanted, intended: &[Name]) -> Vec<Match> {
+    let intended = intended
+        .iter()
+        .map(|folder| Place::new(folder.clone(), 0, Nearness::Intended));
+    let mut places: Vec<Place> = intended.chain(places::around(sim, wanted.client)).collect();
+    places.sort_by_key(|place| (place.nearness, place.depth));
+    let search = Search {
+        sim,
+        wanted,
+        name: LibraryName::parse(&wanted.dependency.name.leaf()),
+        places,
+    };
+
+    let mut found = search.gather(|place| index::named_like(sim, place, &search.name.stem));
+    if !found.iter().any(Match::is_usable) {
+        found.extend(search.gather(|place| search.by_install_name(place)));
+    }
+    if found.is_empty() {
+        found = search.gather(|place| search.other_releases(place));
+    }
+    // Of the several ways to one file, the one that ends as the name does needs the smallest edit.
+    let tail = sim.loader.search_tail(&wanted.dependency.name);
+    found.sort_by_cached_key(|one| {
+        (
+            one.rank,
+            !one.path.ends_with(&tail),
+            !managers::is_stable_path(&one.path),
+            one.path.clone(),
+        )
+    });
+    let mut seen = HashSet::default();
+    found.retain(|one| seen.insert(one.file.id));
+    found
+}
+
+pub fn usable_library(sim: Simulation, client: NodeId, name: &Name) -> Option<Name> {
+    let wanted = Wanted {
+        client,
+        dependency: &Dependency::required(name.clone()),
+        edge: None,
+    };
+    matches(sim, &wanted, &[])
+        .into_iter()
+        .find(Match::is_usable)
+        .map(|found| found.path)
+}
+
+/// Where to get a library that is nowhere to be found.
+pub fn source_of(loader: &dyn Loader, name: &Name) -> Source {
+    managers::source_of(loader, name, &LibraryName::parse(&name.leaf()).stem)
+}
+
+/// The files that rank with the best one but have other content.
+pub fn rivals(target: &Target, matches: &[Match]) -> Vec<Name> {
+    let Some((best, rest)) = matches.split_first() else {
+        return Vec::new();
+    };
+    let rivals = rest
+        .iter()
+        .filter(|other| other.rank == best.rank && !target.same_content(&best.file, &other.file));
+    rivals.map(|rival| rival.path.clone()).collect()
+}
+
+struct Search<'a> {
+    sim: Simulation<'a>,
+    wanted: &'a Wanted<'a>,
+    name: LibraryName,
+    places: Vec<Place>,
+}
+
+impl Search<'_> {
+    fn gather(&self, paths_in: impl Fn(&Place) -> Vec<Name>) -> Vec<Match> {
+        let leaf = self.wanted.dependency.name.leaf();
+        let mut found: Vec<Match> = Vec::new();
+        let mut seen = HashSet::default();
+        for place in &self.places {
+            // In a tree of many like packages, each client would otherwise weigh every other package's copy.
+            let is_whole_audit = place.depth == Depth::All && place.nearness != Nearness::Searched;
+            if is_whole_audit
+                && found
+                    .iter()
+                    .any(|near| near.fits() && near.likeness == Likeness::SameName)
+            {
+                continue;
+            }
+            let mut paths = paths_in(place);
+            paths.sort_by_key(|path| !path.ends_with(&leaf));
+            let fresh = paths
+                .into_iter()
+                .take(MAX_PER_PLACE)
+                .filter(|path| seen.insert(path.clone()));
+            found.extend(fresh.filter_map(|path| self.examine(path, place.nearness)));
+        }
+        found
+    }
+
+    /// This opens every library, so only the near places are searched.
+    fn by_install_name(&self, place: &Place) -> Vec<Name> {
+        if place.nearness > Nearness::OwnTree {
+            return Vec::new();
+        }
+        index::installed_like(self.sim, place, &self.name.stem)
+    }
+
+    fn other_releases(&self, place: &Place) -> Vec<Name> {
+        if place.nearness != Nearness::Intended {
+            return Vec::new();
+        }
+        let mut paths = libraries_in(self.sim, place);
+        paths.retain(|path| LibraryName::parse(&path.leaf()).is_release_of(&self.name));
+        paths
+    }
+
+    fn examine(&self, path: Name, nearness: Nearness) -> Option<Match> {
+        let Self { sim, wanted, .. } = *self;
+        let client = sim.path(wanted.client);
+        let file = sim
+            .target()
+            .file(&path, Case::Exact)
+            .filter(|file| file.path != *client)?;
+        if is_another_packages(client, &path, nearness) {
+            return None;
+        }
+        let image = sim.accepted_slice(wanted.dependency, &file);
+        let slice = image.as_deref().ok();
+        let likeness = rank::likeness(
+            sim.loader.letter_case(),
+            wanted.dependency,
+            &file.path,
+            &path,
+            slice,
+        );
+        // A name without an extension, such as a framework's, is shared with headers and programs.
+        let is_no_library = matches!(image, Err(Outcome::Unreadable(_) | Outcome::WrongKind(_)));
+        if is_no_library && (likeness != Likeness::SameName || !path.leaf().contains(&b'.')) {
+            return None;
+        }
+        let coverage = wanted.edge.zip(slice).and_then(|(edge, slice)| {
+            sim.loader
+                .coverage(sim.machine, sim.graph, edge, &file, slice)
+        });
+        let mut found = Match {
+            path,
+            file,
+            likeness,
+            nearness,
+            image,
+            coverage,
+            rank: Rank::default(),
+        };
+        found.rank = rank::of(sim, wanted, &found);
+        found.path = managers::stable_path(sim.target(), &found.path).unwrap_or(found.path);
+        Some(found)
+    }
+}
+
+/// What another app or wheel ships will not be there for this one, unless the user says to look there.
+fn is_another_packages(client: &Name, library: &Name, nearness: Nearness) -> bool {
+    let (Some(_), Some(theirs)) = (Package::around(client), Package::around(library)) else {
+        return false;
+    };
+    match nearness {
+        _ if client.is_under(theirs.top()) => false,
+        Nearness::Intended => false,
+        // Nothing can point into an archive.
+        Nearness::Searched => theirs.is_packed(),
+        _ => true,
+    }
+}

@@ -1,0 +1,230 @@
+//! What to do about a library that was not loaded: the change by hand, the change in the build, and the way out where
+//! no edit helps.
+
+use super::evidence::Missing;
+use crate::diagnose::locate::{self, Match, Nearness};
+use crate::model::*;
+use crate::package::{bazel, builds, managers};
+
+pub fn advice(missing: &Missing, finding: &Finding) -> Vec<Advice> {
+    let mut advice = Vec::from_iter(cache_refresh(missing).or_else(|| homebrew_upgrade(missing)));
+    match finding.remedies.first() {
+        Some(remedy) if !remedy.rivals.is_empty() => {
+            advice.push(Advice::ChooseAmong(remedy.tied_libraries()))
+        }
+        Some(remedy) => advice.extend(for_remedy(missing, remedy)),
+        None => {
+            advice.extend(
+                finding
+                    .causes
+                    .iter()
+                    .filter_map(|cause| way_out(missing, cause)),
+            );
+            advice.extend(missing.best().map(|best| out_of_reach(missing, best)));
+            advice.extend(
+                finding
+                    .causes
+                    .iter()
+                    .find_map(|cause| prevention(missing, cause))
+                    .map(Advice::Build),
+            );
+        }
+    }
+    advice
+}
+
+fn for_remedy(missing: &Missing, remedy: &Remedy) -> Vec<Advice> {
+    let mut advice = vec![Advice::by_hand(remedy.changes.clone())];
+    // Another package's copy works only for as long as that package is installed.
+    let is_borrowed = missing
+        .best()
+        .is_some_and(|best| best.nearness == Nearness::Environment);
+    let source = locate::source_of(missing.sim.loader, missing.name());
+    if is_borrowed && looks_in_homebrew(missing) && matches!(source, Source::Homebrew(_)) {
+        advice.push(Advice::Install {
+            source,
+            then_fix: false,
+        });
+    }
+    // The user does not build a package manager's library, and so cannot give it another name.
+    let is_managed = remedy
+        .library
+        .as_ref()
+        .is_some_and(|library| managers::manager_of(library).is_some());
+    match remedy.changes.last() {
+        Some(Change::Edit {
+            edit: Edit::ChangeDependency { .. },
+            ..
+        }) if is_managed => {}
+        change => advice.extend(change.map(|change| Advice::Build(in_build(missing, change)))),
+    }
+    advice
+}
+
+/// What to do about a library that was found, though no edit can lead the loader to it.
+fn out_of_reach(missing: &Missing, best: &Match) -> Advice {
+    if !best.fits() {
+        Advice::GetBuildWithSymbols
+    } else if missing.will_be_there(&best.path) {
+        Advice::RenameFolder(best.path.parent())
+    } else {
+        Advice::Embed(embedding(missing, best))
+    }
+}
+
+/// The copy that puts a library, or its whole framework, where the app already looks.
+fn embedding(missing: &Missing, library: &Match) -> Option<Embedding> {
+    let tail = Name::new(missing.rpath_tail()?);
+    let top = tail.components().next()?;
+    let source = library
+        .path
+        .ancestors()
+        .find(|folder| *folder.leaf() == *top)
+        .unwrap_or(library.file.path.clone());
+    let tried = missing
+        .edge
+        .tried
+        .iter()
+        .map(|attempt| attempt.path.normalized());
+    let folder = tried
+        .filter(|path| missing.will_be_there(path))
+        .find_map(|path| path.before(&tail))?;
+    Some(Embedding {
+        library: missing.sim.local(&source)?,
+        copy: missing.sim.local(&folder.join(top))?,
+    })
+}
+
+/// A library that was installed where the loader's cache is filled from needs no edit at all.
+fn cache_refresh(missing: &Missing) -> Option<Advice> {
+    let (sim, target) = (missing.sim, missing.sim.target());
+    let best = missing
+        .best()
+        .filter(|best| missing.edge.failed() && missing.rpath_tail().is_some() && best.fits())?;
+    let folder = sim
+        .real_folder(&best.path.parent())
+        .filter(|folder| !missing.tried_folders.contains(folder))?;
+    let is_listed =
+        sim.loader.cached_folders(target).contains(&folder) && !sim.loader.is_system(&folder);
+    is_listed.then(|| Advice::RefreshCache {
+        folder,
+        root: (!target.is_this_machine()).then(|| target.root().clone()),
+    })
+}
+
+/// Homebrew rebuilds a formula when one of its dependencies changes name.
+fn homebrew_upgrade(missing: &Missing) -> Option<Advice> {
+    let client = missing
+        .edge
+        .client
+        .filter(|_| missing.edge.purpose == Purpose::Link && missing.edge.failed())?;
+    Some(Advice::Reinstall {
+        formula: managers::formula_of(missing.sim.path(client))?,
+    })
+}
+
+/// Whether the loader would find a library that Homebrew installed.
+fn looks_in_homebrew(missing: &Missing) -> bool {
+    missing
+        .edge
+        .tried
+        .iter()
+        .any(|attempt| managers::is_in_homebrew_prefix(&attempt.path))
+}
+
+/// The build system that made `file`. `rpath` may give away the library's label.
+fn build_system(missing: &Missing, file: &Name, rpath: Option<&Name>) -> BuildSystem {
+    let client = missing.sim.graph.nodes.get(missing.client);
+    if client.is_some_and(|client| {
+        bazel::is_from_bazel(&client.path) || client.rpaths().iter().any(bazel::is_from_bazel)
+    }) {
+        BuildSystem::Bazel(rpath.and_then(bazel::label_in))
+    } else if builds::is_built_by_cargo(file) {
+        BuildSystem::Cargo
+    } else {
+        BuildSystem::Unknown
+    }
+}
+
+/// The change in the build that does what `change` does to its result.
+fn in_build(missing: &Missing, change: &Change) -> BuildChange {
+    match change {
+        Change::Link { .. } => BuildChange::KeepLinks,
+        Change::Edit {
+            edit: Edit::AddRpath(rpath) | Edit::ChangeRpath { new: rpath, .. },
+            file,
+        } => BuildChange::LinkWithRpath(rpath.clone(), build_system(missing, file, Some(rpath))),
+        Change::Edit {
+            edit: Edit::DropRepeatedRpaths,
+            ..
+        } => BuildChange::PassRpathsOnce,
+        Change::Edit { .. } => plain_name(missing),
+    }
+}
+
+fn plain_name(missing: &Missing) -> BuildChange {
+    let loader = missing.sim.loader;
+    BuildChange::NameLibrary(
+        missing.sim.graph.context.format,
+        loader.searched_name(&loader.search_tail(missing.name())),
+    )
+}
+
+/// The change in the build, when the library's place is not known.
+fn prevention(missing: &Missing, cause: &Cause) -> Option<BuildChange> {
+    let context = &missing.sim.graph.context;
+    let system = build_system(missing, &context.subject, None);
+    match cause {
+        Cause::RelativePath(_) | Cause::StalePath(_) if missing.rpath_tail().is_none() => {
+            Some(plain_name(missing))
+        }
+        Cause::OriginInRpath(_) | Cause::RelativePath(_) => {
+            Some(BuildChange::StartRpathsAtOrigin(context.runtime, system))
+        }
+        Cause::NoRpath(_) => Some(BuildChange::LinkWithSomeRpath(system)),
+        _ => None,
+    }
+}
+
+fn way_out(missing: &Missing, cause: &Cause) -> Option<Advice> {
+    let (sim, context) = (missing.sim, &missing.sim.graph.context);
+    Some(match cause {
+        Cause::NotInstalled(_) => match missing.system_home() {
+            Some(home) => Advice::ShipAgainOrUseSystems {
+                folder: home.folder,
+            },
+            None => Advice::Install {
+                source: locate::source_of(sim.loader, missing.name()),
+                then_fix: !looks_in_homebrew(missing),
+            },
+        },
+        Cause::VersionSkew(_) => Advice::MatchInstalledVersion,
+        Cause::BrokenSymlink(_) => Advice::MendLink,
+        Cause::NotALibrary(_) => {
+            let pointer = Outcome::Unreadable(Unreadable::Other(FileType::GitLfsPointer));
+            match missing
+                .refusals()
+                .find(|attempt| attempt.outcome == pointer)
+            {
+                Some(attempt) => Advice::FetchFromGitLfs {
+                    folder: sim.local(&sim.real_folder(&attempt.path.parent())?),
+                },
+                None => Advice::GetLibraryAgain,
+            }
+        }
+        Cause::WrongArch(_) => {
+            let or_run_natively = missing
+                .translation()
+                .is_some_and(|(_, has_native_slice)| !has_native_slice);
+            Advice::GetBuildFor {
+                arch: context.arch,
+                or_run_natively,
+            }
+        }
+        Cause::WrongPlatform(_) => Advice::GetBuildForPlatform(context.platform?),
+        Cause::IncompatibleVersion(_) => Advice::GetNewerLibrary,
+        Cause::LibraryValidation(_) => Advice::SignWithOneCertificate,
+        Cause::MalformedImage(_) => Advice::LinkAgain,
+        _ => return None,
+    })
+}

@@ -1,0 +1,281 @@
+//! All that is known about one dependency that failed.
+
+use bstr::ByteSlice;
+
+use crate::diagnose::Simulation;
+use crate::diagnose::locate::{self, Likeness, Match, Wanted};
+use crate::loader::{self, Loader, Rpath, SearchVariable, SystemHome};
+use crate::model::*;
+use crate::package::{app, folders};
+
+pub struct Missing<'a> {
+    pub sim: Simulation<'a>,
+    pub edge: &'a Edge,
+    pub client: NodeId,
+    /// Best first.
+    pub matches: Vec<Match>,
+    /// The real folders that the loader looked in.
+    pub tried_folders: Vec<Name>,
+    /// The rpaths that the loader consults for this name, in its order.
+    pub rpaths: Vec<Rpath<'a>>,
+}
+
+/// A folder in a search variable that the loader made no use of.
+pub struct IgnoredFolder {
+    /// The loader whose variable it is.
+    pub reader: &'static dyn Loader,
+    pub variable: &'static SearchVariable,
+    pub folder: Name,
+}
+
+impl<'a> Missing<'a> {
+    pub fn gather(sim: Simulation<'a>, index: usize) -> Self {
+        let edge = &sim.graph.edges[index];
+        let mut tried_folders: Vec<Name> = edge
+            .tried
+            .iter()
+            .filter_map(|attempt| sim.real_folder(&attempt.path.parent()))
+            .collect();
+        tried_folders.sort();
+        tried_folders.dedup();
+        // An edge without a client is not searched for, and has no rpaths to blame. Node 0 only fills the field.
+        let client = edge.client.unwrap_or(0);
+        let mut missing = Self {
+            sim,
+            edge,
+            client,
+            matches: Vec::new(),
+            tried_folders,
+            rpaths: Vec::new(),
+        };
+        if edge.purpose == Purpose::Link {
+            let rpaths = sim.loader.rpaths_for(sim.graph, sim.process, client);
+            let intended = missing.intended_folders(&rpaths);
+            if missing.rpath_tail().is_some() {
+                missing.rpaths = rpaths;
+            }
+            missing.matches = missing.search(index, &intended);
+        }
+        missing
+    }
+
+    /// The folders that the file or the user already points to.
+    fn intended_folders(&self, rpaths: &[Rpath]) -> Vec<Name> {
+        let mut folders = self.tried_folders.clone();
+        for rpath in rpaths {
+            // The loader ignores the rpaths for some forms of name, but they show where the build put its libraries.
+            let is_ignored = self.rpath_tail().is_none();
+            folders.extend(
+                self.meant_by(rpath)
+                    .or_else(|| self.folder_of(rpath).filter(|_| is_ignored)),
+            );
+        }
+        folders.extend(
+            self.ignored_folders()
+                .into_iter()
+                .map(|ignored| ignored.folder),
+        );
+        folders
+    }
+
+    fn search(&self, index: usize, intended: &[Name]) -> Vec<Match> {
+        let wanted = Wanted {
+            client: self.client,
+            dependency: &self.edge.dependency,
+            edge: Some(index),
+        };
+        let mut matches = locate::matches(self.sim, &wanted, intended);
+        // What the loader itself refused is in the list of paths tried.
+        let refused: Vec<FileId> = self
+            .refusals()
+            .filter_map(|attempt| Some(self.sim.file(&attempt.path)?.id))
+            .collect();
+        matches.retain(|found| !refused.contains(&found.file.id));
+        // A link that became text still says which file it led to.
+        let meant = self.text_of_lost_link().and_then(|text| {
+            matches
+                .iter()
+                .position(|found| found.path.leaf() == text.leaf())
+        });
+        match meant {
+            Some(meant) => vec![matches.swap_remove(meant)],
+            None => matches,
+        }
+    }
+
+    pub fn name(&self) -> &'a Name {
+        &self.edge.dependency.name
+    }
+
+    /// The part of the name that follows a search folder, if the loader searches rpaths for it.
+    pub fn rpath_tail(&self) -> Option<&'a [u8]> {
+        self.sim
+            .loader
+            .rpath_tail(self.name())
+            .filter(|_| self.edge.purpose == Purpose::Link)
+    }
+
+    /// The right library, if it was found anywhere.
+    pub fn best(&self) -> Option<&Match> {
+        self.matches.first().filter(|found| found.is_usable())
+    }
+
+    pub fn is_for_device(&self) -> bool {
+        self.sim
+            .graph
+            .context
+            .platform
+            .is_some_and(|platform| platform.is_device())
+    }
+
+    /// Whether a path will be there when the program runs. A device gets only the app, or else the program's own tree.
+    pub fn will_be_there(&self, path: &Name) -> bool {
+        let subject = &self.sim.graph.context.subject;
+        match app::enclosing(subject).last() {
+            _ if !self.is_for_device() => true,
+            Some(app) => path.is_under(app),
+            None => folders::in_one_tree(self.sim.target(), subject, path),
+        }
+    }
+
+    /// The attempts that met something, and could not use it.
+    pub fn refusals(&self) -> impl Iterator<Item = &'a Attempt> + use<'a> {
+        self.edge
+            .tried
+            .iter()
+            .filter(|attempt| is_refusal(&attempt.outcome))
+    }
+
+    fn text_of_lost_link(&self) -> Option<Name> {
+        let remains = self
+            .refusals()
+            .next()
+            .filter(|attempt| link_remains(attempt).is_some())?;
+        let text = self
+            .sim
+            .target()
+            .read_small(&self.sim.process.absolute(&remains.path), 1024)?;
+        Some(Name::new(text.trim_ascii()))
+    }
+
+    /// The best match, if it lies where the loader looks and lacks only the link with the wanted name, and the real
+    /// path that this link would have.
+    pub fn lost_link(&self) -> Option<(&Match, Name)> {
+        let (best, leaf) = (self.best()?, self.name().leaf());
+        let folder = if best.likeness == Likeness::LinkTarget {
+            self.sim
+                .real_folder(&best.path.parent())
+                .filter(|folder| self.tried_folders.contains(folder))?
+        } else {
+            let framework = Name::concat(&[&leaf, b".framework"]);
+            self.tried_folders
+                .iter()
+                .find(|top| top.leaf() == framework && best.file.path.is_under(top))?
+                .clone()
+        };
+        Some((best, folder.join(leaf)))
+    }
+
+    /// The folder of the system that has this library, where only an rpath to it is lacking.
+    pub fn system_home(&self) -> Option<SystemHome> {
+        self.sim.loader.system_home(
+            self.sim.graph,
+            self.rpath_tail().filter(|_| self.best().is_none())?,
+        )
+    }
+
+    /// The real folder that an rpath leads to.
+    pub fn folder_of(&self, rpath: &Rpath) -> Option<Name> {
+        self.sim.target().folder(rpath.place.as_ref()?)
+    }
+
+    /// The real folder that a misspelt or relative rpath was meant to name.
+    pub fn meant_by(&self, rpath: &Rpath) -> Option<Name> {
+        let sim = self.sim;
+        match sim.loader.respell(rpath.entry) {
+            Some((_, entry)) => sim.target().folder(&sim.place_of(rpath.owner, &entry)?),
+            None if sim.loader.is_relative(rpath.entry) => {
+                sim.real_folder(&sim.graph.nodes[rpath.owner].folder.join(rpath.entry))
+            }
+            None => None,
+        }
+    }
+
+    /// Whether a misspelt or relative rpath was meant to lead to the best match.
+    pub fn was_meant_for_best(&self, rpath: &Rpath) -> bool {
+        self.meant_by(rpath)
+            .is_some_and(|folder| self.holds_best(&folder))
+    }
+
+    /// Users set one system's variable on the other, so those of every loader count.
+    pub fn ignored_folders(&self) -> Vec<IgnoredFolder> {
+        let mut ignored = Vec::new();
+        for reader in loader::ALL {
+            for variable in reader.search_variables() {
+                let Some(value) = self.sim.process.variable(variable.name) else {
+                    continue;
+                };
+                if self
+                    .edge
+                    .tried
+                    .iter()
+                    .any(|attempt| attempt.rule == Rule::Variable(variable.name))
+                {
+                    continue;
+                }
+                let entries = value.split_str(":").filter(|entry| !entry.is_empty());
+                let folders = entries.filter_map(|entry| self.sim.real_folder(&Name::new(entry)));
+                ignored.extend(folders.map(|folder| IgnoredFolder {
+                    reader,
+                    variable,
+                    folder,
+                }));
+            }
+        }
+        ignored
+    }
+
+    /// Whether `folder` has the best match where a search variable or a fallback would look.
+    pub fn holds_best(&self, folder: &Name) -> bool {
+        let there = self
+            .sim
+            .file(&folder.join(self.sim.loader.search_tail(self.name())));
+        there
+            .zip(self.best())
+            .is_some_and(|(there, best)| there.id == best.file.id)
+    }
+
+    /// The architecture of the machines that would translate this process, and whether its program has a slice for
+    /// them.
+    pub fn translation(&self) -> Option<(Arch, bool)> {
+        let graph = self.sim.graph;
+        let native = self.sim.loader.translates(graph.context.arch)?;
+        let program = graph
+            .executable()
+            .and_then(|node| self.sim.machine.binary(node.file.as_ref()?).ok());
+        Some((
+            native,
+            program.is_some_and(|program| program.archs().contains(&native)),
+        ))
+    }
+}
+
+fn is_refusal(outcome: &Outcome) -> bool {
+    use Outcome::*;
+    match outcome {
+        Errno(errno) => *errno != rustix::io::Errno::NOTDIR.raw_os_error(),
+        Absent | HostUnknown | Forbidden | RelativeRefused | Outside(_) => false,
+        other => !other.is_accepted(),
+    }
+}
+
+/// An archive that cannot hold links leaves an empty file, or one with the link's text.
+pub fn link_remains(attempt: &Attempt) -> Option<LinkRemains> {
+    match attempt.outcome {
+        Outcome::Unreadable(Unreadable::Empty) => Some(LinkRemains::EmptyFile),
+        Outcome::Unreadable(Unreadable::Other(FileType::Text | FileType::SharedLink)) => {
+            Some(LinkRemains::TextFile)
+        }
+        _ => None,
+    }
+}

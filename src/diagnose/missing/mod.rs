@@ -1,0 +1,133 @@
+//! A library that the loader did not get, as a finding.
+//!
+//! [`Missing`] gathers the evidence once. `causes`, `remedies` and `advice` each draw one kind of conclusion from it.
+
+mod advice;
+mod causes;
+mod evidence;
+mod remedies;
+
+pub use advice::advice;
+pub use evidence::Missing;
+pub use remedies::remedies;
+
+use super::{Simulation, checks, locate};
+use crate::model::*;
+
+/// How many of the files found nearby a finding lists.
+const MAX_FOUND: usize = 6;
+
+/// The finding for an edge that failed, without its search, cause or cure.
+pub fn outline(graph: &Graph, edge: &Edge) -> Finding {
+    let client = edge.client.filter(|_| edge.purpose == Purpose::Link);
+    let image = client.map_or(&graph.context.subject, |client| &graph.nodes[client].path);
+    Finding::error(Issue::NotLoaded(edge.purpose), image).needing(&edge.dependency.name)
+}
+
+pub fn finding(sim: Simulation, index: usize) -> Finding {
+    let (graph, edge) = (sim.graph, &sim.graph.edges[index]);
+    let mut finding = Finding {
+        tried: graph.tried(&edge.tried),
+        ..outline(graph, edge)
+    };
+    if edge.dependency.linkage.may_be_missing() {
+        return about_weak_library(graph, edge, finding);
+    }
+    finding.loader_message = Some(sim.loader.failure_message(graph, index));
+    if let Some(unsigned) = edge
+        .tried
+        .iter()
+        .find(|attempt| attempt.outcome == Outcome::Unsigned)
+    {
+        return checks::signatures::refused(sim, &unsigned.path, finding);
+    }
+    let missing = Missing::gather(sim, index);
+    finding.found = missing
+        .matches
+        .iter()
+        .take(MAX_FOUND)
+        .map(locate::Match::as_found)
+        .collect();
+    finding.causes = causes::causes(&missing);
+    finding.remedies = remedies(&missing);
+    finding.library = chosen_library(&missing, &finding.remedies);
+    finding.advice = advice(&missing, &finding);
+    qualify(&missing, &mut finding);
+    finding
+}
+
+/// The real path of a candidate that is here, and that a clean machine lacks.
+fn outside_file(edge: &Edge) -> Option<&Name> {
+    edge.tried.iter().find_map(|attempt| {
+        if let Outcome::Outside(path) = &attempt.outcome {
+            Some(path)
+        } else {
+            None
+        }
+    })
+}
+
+fn about_weak_library(graph: &Graph, edge: &Edge, finding: Finding) -> Finding {
+    if outside_file(edge).is_none() {
+        return Finding {
+            issue: Issue::WeakLibraryMissing,
+            severity: Severity::Note,
+            ..finding
+        };
+    }
+    let finding = finding.advising(Advice::Bundle(graph.context.format));
+    Finding {
+        issue: Issue::WeakLibraryMissingOnCleanMachine,
+        severity: Severity::Warning,
+        ..finding
+    }
+}
+
+fn chosen_library(missing: &Missing, remedies: &[Remedy]) -> Option<Name> {
+    match remedies.first() {
+        Some(remedy) => remedy.library.clone().filter(|_| remedy.rivals.is_empty()),
+        // No edit leads to it, but it can still be copied, or offered through a link.
+        None => {
+            let best = missing.best().filter(|best| best.fits())?;
+            locate::rivals(missing.sim.target(), &missing.matches)
+                .is_empty()
+                .then(|| best.path.clone())
+        }
+    }
+}
+
+/// Adjusts a finding for what is not known, and for what the loader would say instead.
+fn qualify(missing: &Missing, finding: &mut Finding) {
+    let (graph, edge) = (missing.sim.graph, missing.edge);
+    let is_malformed = edge.tried.iter().any(|attempt| {
+        matches!(
+            attempt.outcome,
+            Outcome::Malformed(_) | Outcome::DuplicateRpath(_)
+        )
+    });
+    if let Some(refused) = edge.resolved.filter(|_| is_malformed) {
+        finding.issue = Issue::HeadersRefused(graph.context.runtime);
+        (finding.image, finding.dependency) = (Some(graph.nodes[refused].path.clone()), None);
+    } else if let Some(path) = outside_file(edge) {
+        finding.issue = Issue::MissingOnCleanMachine;
+        finding.causes = vec![Cause::NotPortable(path.clone())];
+        finding.advice = vec![Advice::Bundle(graph.context.format)];
+    } else if finding.has_cause(Code::HostUnknown) {
+        (finding.issue, finding.severity) = (Issue::DependsOnHost, Severity::Warning);
+        finding.remedies.clear();
+        finding.advice = vec![Advice::NameHost];
+    } else if graph.context.executable.is_none()
+        && edge.purpose == Purpose::Link
+        && missing.refusals().next().is_none()
+    {
+        finding.notes.push(Note::HostCouldSupply);
+    }
+    if let Some(client) = edge
+        .client
+        .filter(|&client| graph.nodes[client].path != graph.context.subject)
+    {
+        finding
+            .notes
+            .push(Note::LoadedThrough(graph.route_paths(client)));
+    }
+}

@@ -1,0 +1,326 @@
+//! The changes that might lead the loader to a library, smallest and safest first.
+
+use std::cmp::Reverse;
+
+use super::evidence::{Missing, link_remains};
+use crate::diagnose::locate::{self, Likeness, Match};
+use crate::loader::{Anchor, Rpath};
+use crate::model::{Change, Edge, Edit, Name, NodeId, Outcome, Remedy, Rule};
+use crate::package::{app, builds, folders, managers};
+
+/// A second choice serves when the first turns out to need something that is not there.
+const MAX_LIBRARIES: usize = 3;
+const MAX_RPATH_OWNERS: usize = 4;
+
+/// Changes that are made together.
+type Changes = Vec<Change>;
+
+pub fn remedies(missing: &Missing) -> Vec<Remedy> {
+    let sim = missing.sim;
+    let repeated = missing
+        .refusals()
+        .filter(|attempt| matches!(attempt.outcome, Outcome::DuplicateRpath(_)));
+    let repeated = repeated
+        .filter_map(|attempt| sim.file(&attempt.path))
+        .take(1);
+    let mut remedies: Vec<Remedy> = repeated
+        .map(|file| Remedy::edit(&file.path, Edit::DropRepeatedRpaths))
+        .collect();
+    if let Some(home) = missing
+        .system_home()
+        .filter(|home| home.is_same_library && missing.refusals().next().is_none())
+    {
+        remedies.push(Remedy::edit(
+            sim.path(missing.client),
+            Edit::AddRpath(home.folder),
+        ));
+    }
+    let rivals = locate::rivals(sim.target(), &missing.matches);
+    let fitting = missing
+        .matches
+        .iter()
+        .filter(|found| found.fits() && missing.will_be_there(&found.path));
+    for library in fitting.take(if rivals.is_empty() { MAX_LIBRARIES } else { 1 }) {
+        for changes in ways_to(missing, library) {
+            remedies.push(Remedy {
+                changes,
+                library: Some(library.path.clone()),
+                rivals: rivals.clone(),
+            });
+        }
+    }
+    remedies
+}
+
+fn ways_to(missing: &Missing, library: &Match) -> Vec<Changes> {
+    let mut ways = Vec::from_iter(restored_link(missing, library));
+    if let Some(folder) = folder_for_rpath(missing, library) {
+        ways.extend(through_rpaths(missing, &folder));
+    }
+    ways.extend(by_renaming(missing, library));
+    ways.extend(by_linking(missing, library));
+    ways.retain(|way| way.iter().all(|change| can_be_written(missing, change)));
+    ways
+}
+
+fn can_be_written(missing: &Missing, change: &Change) -> bool {
+    let (new, is_rpath) = match change {
+        Change::Edit {
+            edit: Edit::AddRpath(new) | Edit::ChangeRpath { new, .. },
+            ..
+        } => (new, true),
+        Change::Edit {
+            edit: Edit::ChangeDependency { new, .. },
+            ..
+        } => (new, false),
+        _ => return true,
+    };
+    // A device installs an app in a folder of its own choosing.
+    let is_lost_on_device = missing.is_for_device() && new.is_absolute();
+    !is_lost_on_device && (!is_rpath || missing.sim.loader.can_be_rpath(new))
+}
+
+fn edit(missing: &Missing, image: NodeId, edit: Edit) -> Change {
+    Change::Edit {
+        file: missing.sim.path(image).clone(),
+        edit,
+    }
+}
+
+/// The ways in which `image` could name `path`, the more lasting first.
+fn spellings(missing: &Missing, image: NodeId, path: &Name) -> [Name; 2] {
+    let (sim, own_path) = (missing.sim, missing.sim.path(image));
+    let relative = sim.loader.relative_spelling(&own_path.parent(), path);
+    let is_forbidden =
+        sim.loader.forbids_origin(sim.graph) && sim.graph.context.executable == Some(image);
+    let is_managed =
+        managers::manager_of(path).is_some() && managers::manager_of(own_path).is_none();
+    if !is_forbidden && !is_managed && folders::folder_in_one_tree(sim.target(), own_path, path) {
+        [relative, path.clone()]
+    } else {
+        [path.clone(), relative]
+    }
+}
+
+fn restored_link(missing: &Missing, library: &Match) -> Option<Changes> {
+    let (_, path) = missing
+        .lost_link()
+        .filter(|(best, _)| best.path == library.path)?;
+    let real = missing
+        .sim
+        .real_folder(&library.path.parent())?
+        .join(library.path.leaf());
+    let is_free = missing.sim.target().entry(&path).is_err();
+    let is_remains = missing.refusals().next().and_then(link_remains).is_some();
+    (is_free || is_remains).then(|| {
+        vec![Change::Link {
+            target: real.relative_to(&path.parent()),
+            path,
+        }]
+    })
+}
+
+/// The folder that an rpath would have to name for the loader to reach `library` by the name as it is.
+fn folder_for_rpath(missing: &Missing, library: &Match) -> Option<Name> {
+    let tail = missing
+        .rpath_tail()
+        .filter(|_| library.likeness == Likeness::SameName)?;
+    let folder = library
+        .path
+        .ancestors()
+        .nth(Name::new(tail).components().count().checked_sub(1)?)?;
+    (missing.sim.file(&folder.join(tail))?.id == library.file.id).then_some(folder)
+}
+
+/// Whether an image is the program that opens the subject. It is somebody else's, unless the user named it too.
+fn is_foreign_host(missing: &Missing, image: NodeId) -> bool {
+    missing.sim.graph.context.executable == Some(image)
+        && !missing.sim.is_named(missing.sim.path(image))
+}
+
+fn through_rpaths(missing: &Missing, folder: &Name) -> Vec<Changes> {
+    let (sim, client) = (missing.sim, missing.client);
+    let real = sim.real_folder(folder);
+    let lenders = sim.graph.rpath_chain(client).skip(1).filter(|&id| {
+        let would_lend = sim.loader.lends_first_rpath() || !sim.graph.nodes[id].rpaths().is_empty();
+        would_lend
+            && sim.loader.lends_rpaths(sim.graph, id, client)
+            && !is_foreign_host(missing, id)
+    });
+    let mut owners: Vec<NodeId> = std::iter::once(client).chain(lenders).collect();
+    // The fault lies in the client if it has a wrong rpath of its own. Otherwise a file that was named comes first.
+    let client_has_wrong_one = wrong_rpath(missing, client, folder).is_some();
+    owners.sort_by_key(|&id| !(sim.is_named(sim.path(id)) || id == client && client_has_wrong_one));
+    let mut ways = Vec::new();
+    for owner in owners.into_iter().take(MAX_RPATH_OWNERS) {
+        let wrong = wrong_rpath(missing, owner, folder);
+        let respelled = wrong
+            .filter(|rpath| missing.meant_by(rpath) == real)
+            .and_then(|rpath| sim.loader.respell(rpath.entry));
+        for new in respelled
+            .map(|(_, entry)| entry)
+            .into_iter()
+            .chain(spellings(missing, owner, folder))
+        {
+            if let Some(wrong) = wrong {
+                ways.push(vec![edit(
+                    missing,
+                    owner,
+                    Edit::ChangeRpath {
+                        old: wrong.entry.clone(),
+                        new: new.clone(),
+                    },
+                )]);
+            }
+            ways.push(vec![edit(missing, owner, Edit::AddRpath(new))]);
+        }
+    }
+    ways
+}
+
+/// The rpath of `owner` that was most likely meant to name `folder`, and can be changed to.
+fn wrong_rpath<'m>(missing: &'m Missing, owner: NodeId, folder: &Name) -> Option<&'m Rpath<'m>> {
+    let real = missing.sim.real_folder(folder);
+    let own = missing.rpaths.iter().filter(|rpath| rpath.owner == owner);
+    let useless =
+        own.filter(|rpath| is_useless(missing, rpath) && !may_yet_serve(missing, rpath, folder));
+    useless.min_by_key(|rpath| {
+        (
+            missing.meant_by(rpath) != real,
+            Reverse(shared_components(rpath.entry, folder)),
+        )
+    })
+}
+
+fn shared_components(entry: &Name, folder: &Name) -> usize {
+    entry
+        .components()
+        .filter(|part| folder.components().any(|other| other == *part))
+        .count()
+}
+
+/// An rpath that nothing can be relying on. One that leads to a real folder may serve a later `dlopen`, and one that
+/// starts at the executable may serve under another host.
+fn is_useless(missing: &Missing, rpath: &Rpath) -> bool {
+    let loader = missing.sim.loader;
+    let depends_on_host = matches!(loader.anchor(rpath.entry), Anchor::ExecutablesFolder(_))
+        && missing.sim.graph.context.executable != Some(rpath.owner);
+    if depends_on_host || loader.is_system(rpath.entry) {
+        return false;
+    }
+    // A misspelt rpath that leads to other libraries is needed for those.
+    let serves_another = missing
+        .meant_by(rpath)
+        .is_some_and(|folder| !missing.holds_best(&folder));
+    !serves_another && (missing.folder_of(rpath).is_none() || loader.is_relative(rpath.entry))
+}
+
+/// An rpath to where a package manager would install the library, or where an app would embed it, is not wrong for
+/// being empty now. It gives way only to another of its kind, and not while another library is still missing.
+fn may_yet_serve(missing: &Missing, rpath: &Rpath, folder: &Name) -> bool {
+    let place = rpath.place.as_ref().map(Name::normalized);
+    let is_of_its_kind =
+        match place.and_then(|place| app::embedding_in(missing.sim.path(rpath.owner), &place)) {
+            Some(app) => folder.is_under(app),
+            None if managers::is_shared_prefix(rpath.entry)
+                && !builds::looks_like_build_path(rpath.entry) =>
+            {
+                managers::is_shared_prefix(folder)
+            }
+            None => return false,
+        };
+    !is_of_its_kind
+        || missing
+            .sim
+            .graph
+            .edges
+            .iter()
+            .any(|edge| would_stay_missing(missing, edge, rpath.entry, folder))
+}
+
+/// Whether an edge was searched for through `rpath`, and `folder` has no library for it either.
+fn would_stay_missing(missing: &Missing, edge: &Edge, rpath: &Name, folder: &Name) -> bool {
+    let name = &edge.dependency.name;
+    let tail = missing.sim.loader.rpath_tail(name).unwrap_or(name);
+    edge.failed()
+        && edge
+            .tried
+            .iter()
+            .any(|attempt| matches!(&attempt.rule, Rule::Rpath { entry, .. } if entry == rpath))
+        && missing.sim.file(&folder.join(tail)).is_none()
+}
+
+fn by_renaming(missing: &Missing, library: &Match) -> Vec<Changes> {
+    let (sim, client) = (missing.sim, missing.client);
+    let tail = sim.loader.search_tail(&library.path);
+    let folder = library.path.before(&tail).unwrap_or_default();
+    let searched = sim.loader.searched_name(&tail);
+    // Each is a new name, and perhaps the rpath that it needs.
+    let mut renamings: Vec<(Name, Option<Name>)> = Vec::new();
+    if is_in_reach(missing, &folder) {
+        renamings.push((searched.clone(), None));
+    }
+    if sim.loader.names_by_path() {
+        renamings.extend(spellings(missing, client, &library.path).map(|path| (path, None)));
+    }
+    // One rpath can take less room than the long names that it replaces.
+    renamings
+        .extend(spellings(missing, client, &folder).map(|rpath| (searched.clone(), Some(rpath))));
+    let ways = renamings
+        .into_iter()
+        .filter(|(new, _)| new != missing.name())
+        .map(|(new, rpath)| {
+            let edits = std::iter::once(Edit::ChangeDependency {
+                old: missing.name().clone(),
+                new,
+            })
+            .chain(rpath.map(Edit::AddRpath));
+            edits.map(|one| edit(missing, client, one)).collect()
+        });
+    ways.collect()
+}
+
+/// Whether the client's search already takes in a folder.
+fn is_in_reach(missing: &Missing, folder: &Name) -> bool {
+    let sim = missing.sim;
+    let Some(real) = sim.real_folder(folder) else {
+        return false;
+    };
+    let mut rpaths = sim
+        .loader
+        .rpaths_for(sim.graph, sim.process, missing.client)
+        .into_iter();
+    missing.rpath_tail().is_some() && missing.tried_folders.contains(&real)
+        || rpaths.any(|rpath| {
+            !is_foreign_host(missing, rpath.owner)
+                && missing.folder_of(&rpath).as_ref() == Some(&real)
+        })
+}
+
+/// A link needs no room in any header. It goes where the loader already looks, inside the client's own tree.
+fn by_linking(missing: &Missing, library: &Match) -> Option<Changes> {
+    let (target, client) = (missing.sim.target(), missing.sim.path(missing.client));
+    let vacant = missing
+        .edge
+        .tried
+        .iter()
+        .filter(|attempt| attempt.outcome == Outcome::Absent && attempt.path.is_absolute());
+    let mut places = vacant.filter_map(|attempt| {
+        Some(
+            target
+                .folder(&attempt.path.parent())?
+                .join(attempt.path.leaf()),
+        )
+    });
+    let path = places.find(|path| {
+        folders::in_one_tree(target, client, path)
+            && !folders::holds_unrelated_things(&path.parent().parent())
+    })?;
+    let is_inside = folders::in_one_tree(target, client, &library.path);
+    let link = if is_inside {
+        library.path.relative_to(&path.parent())
+    } else {
+        library.path.clone()
+    };
+    Some(vec![Change::Link { path, target: link }])
+}

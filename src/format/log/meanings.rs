@@ -1,0 +1,165 @@
+//! What the loaders' reasons mean. No later layer looks at their words.
+
+use bstr::ByteSlice;
+
+use super::reasons::LIST_FOLLOWS;
+use crate::model::log::{LogKind, LoggedError, Meaning};
+use crate::model::{Code, Name, Stated};
+
+/// Words of a reason, and the cause that they name. The first row that matches counts.
+const CAUSES: &[(&[&str], Code)] = &[
+    (&["duplicate LC_RPATH"], Code::DuplicateRpath),
+    (
+        &[
+            "incompatible architecture",
+            "compatible architecture",
+            "wrong architecture",
+            "no matching arch",
+        ],
+        Code::WrongArch,
+    ),
+    (
+        &["wrong ELF class", "ELF file data encoding"],
+        Code::WrongArch,
+    ),
+    (
+        &[
+            "incompatible platform",
+            "not built for",
+            "but built for simulator",
+            "ABI invalid",
+            "ABI version",
+        ],
+        Code::WrongPlatform,
+    ),
+    (&["Incompatible library version"], Code::IncompatibleVersion),
+    (&["disallowed by system policy"], Code::Quarantined),
+    (
+        &["no cdhash", "completely unsigned"],
+        Code::InvalidSignature,
+    ),
+    (
+        &[
+            "Team ID",
+            "Library Validation",
+            "not valid for use in process",
+        ],
+        Code::LibraryValidation,
+    ),
+    (&["code sign", "code sig"], Code::InvalidSignature),
+    (&["relative path", "relative rpath"], Code::RelativePath),
+    (
+        &[
+            "@ path expansion",
+            "restricted binary",
+            "sandbox",
+            "protected system dylib",
+        ],
+        Code::RestrictedProcess,
+    ),
+    (
+        &["errno=62", "levels of symbolic links"],
+        Code::BrokenSymlink,
+    ),
+    (
+        &[
+            "not a mach-o",
+            "not valid mach-o",
+            "file too short",
+            "unknown file type",
+            "invalid ELF header",
+        ],
+        Code::NotALibrary,
+    ),
+    (
+        &[
+            "not a file",
+            "wrong filetype",
+            "cannot link against",
+            "cannot dynamically load",
+            "cannot read file data",
+        ],
+        Code::NotALibrary,
+    ),
+    (
+        &["errno=", "Permission denied", "not permitted"],
+        Code::UnreadableFile,
+    ),
+    (
+        &[
+            "which is newer than running OS",
+            "which was built for",
+            "unknown required load command",
+        ],
+        Code::MinOsTooNew,
+    ),
+    (
+        &[
+            "duplicate ",
+            "missing LC_",
+            "segment",
+            "load command",
+            "LINKEDIT",
+            "malformed",
+            "truncated",
+            "phentsize",
+        ],
+        Code::MalformedImage,
+    ),
+];
+
+/// Fills in `meaning` and `refusals`.
+pub fn interpret(error: &mut LoggedError) {
+    error.meaning = match error.reason.as_deref() {
+        Some(b"no LC_RPATH's found") => Meaning::NoRpaths,
+        Some(b"unknown") => Meaning::WeakLibraryAbsent,
+        Some(reason) if reason.starts_with(LIST_FOLLOWS.as_bytes()) => Meaning::ListOfRefusals,
+        Some(reason) if reason.starts_with(b"cannot open") => Meaning::NotFound,
+        _ => Meaning::Other,
+    };
+    let refused = error.tried.iter().filter(|attempt| !attempt.is_absent());
+    let own_file = error
+        .image
+        .as_ref()
+        .filter(|_| error.kind == LogKind::Malformed);
+    let reasons = refused.map(|attempt| (Some(&attempt.path), &attempt.reason));
+    let reasons = reasons.chain(error.reason.iter().map(|reason| (own_file, reason)));
+    error.refusals = reasons
+        .filter_map(|(file, reason)| refusal(file, reason))
+        .collect();
+}
+
+fn refusal(file: Option<&Name>, reason: &Name) -> Option<(Code, Stated)> {
+    // A reason may repeat the path, whose words prove nothing.
+    let words = file.map_or_else(|| reason.to_vec(), |file| reason.replace(file, ""));
+    let &(_, code) = CAUSES
+        .iter()
+        .find(|(phrases, _)| phrases.iter().any(|phrase| words.contains_str(phrase)))?;
+    let have = quoted_after(
+        reason,
+        if code == Code::DuplicateRpath {
+            "LC_RPATH "
+        } else {
+            "have "
+        },
+    );
+    let reason = match reason.split_once_str(": ") {
+        Some((_, versions)) if code == Code::IncompatibleVersion => Name::new(versions),
+        _ => reason.clone(),
+    };
+    Some((
+        code,
+        Stated {
+            file: file.cloned(),
+            have,
+            need: quoted_after(&reason, "need "),
+            reason,
+        },
+    ))
+}
+
+/// The value in `have 'x86_64'`, or in macOS 12.5's `have (x86_64)`.
+fn quoted_after(reason: &Name, label: &str) -> Option<Name> {
+    let value = reason.split_once_str(label)?.1.get(1..)?;
+    Some(Name::new(&value[..value.find_byteset(b"')")?]))
+}

@@ -1,0 +1,200 @@
+//! glibc's side of the [`Loader`] seam.
+
+use std::sync::Arc;
+
+use bstr::ByteSlice;
+
+use super::candidate::{self, Abi};
+use super::search::{VARIABLE, elf_of};
+use super::{Glibc, bind, ldconfig, logged, policy, walk};
+use crate::loader::elf::tokens;
+use crate::loader::*;
+use crate::model::log::LoggedError;
+use crate::model::*;
+use crate::target::{Case, Target};
+
+const TERMS: Terms = Terms {
+    loader: "ld.so",
+    runtime: "glibc",
+    operating_system: "Linux",
+    origin: "$ORIGIN",
+    foreign_origins: &[
+        "@loader_path",
+        "@executable_path",
+        "$$ORIGIN",
+        "\\$ORIGIN",
+        "RIGIN",
+    ],
+    variable_prefix: "LD_",
+};
+
+impl Loader for Glibc {
+    fn runtime(&self) -> Runtime {
+        Runtime::Glibc
+    }
+
+    fn terms(&self) -> &'static Terms {
+        &TERMS
+    }
+
+    fn load(&self, machine: &Machine, process: &Process, subject: &Subject) -> Graph {
+        walk::load(machine, process, subject)
+    }
+
+    fn accepts(
+        &self,
+        graph: &Graph,
+        _: &Dependency,
+        binary: &Binary,
+    ) -> Result<Arc<Image>, Outcome> {
+        let mut loaded = graph
+            .nodes
+            .iter()
+            .filter_map(|node| node.image.as_ref()?.elf());
+        let abi = Abi {
+            arch: graph.context.arch,
+            big_endian: loaded.next().is_some_and(|elf| elf.big_endian),
+        };
+        let image = candidate::image_for(binary, abi)?;
+        // Old releases would take a program for a library, but that is never what is meant.
+        let wrong_kind = (image.kind != Kind::Library).then_some(Outcome::WrongKind(image.kind));
+        wrong_kind
+            .or_else(|| candidate::refusal(&image, graph.context.version, false))
+            .map_or(Ok(image), Err)
+    }
+
+    fn coverage(
+        &self,
+        machine: &Machine,
+        graph: &Graph,
+        edge: usize,
+        file: &FileRef,
+        candidate: &Image,
+    ) -> Option<Coverage> {
+        bind::coverage(machine, graph, edge, file, candidate)
+    }
+
+    fn failure_message(&self, graph: &Graph, edge: usize) -> String {
+        graph
+            .elf_setting
+            .failures
+            .get(&edge)
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    fn logged_message(&self, error: &LoggedError) -> Option<String> {
+        logged::message(error)
+    }
+
+    fn letter_case(&self) -> Case {
+        Case::Exact
+    }
+
+    fn anchor<'a>(&self, path: &'a Name) -> Anchor<'a> {
+        match path.after("$ORIGIN").or(path.after("${ORIGIN}")) {
+            Some(rest) => Anchor::OwnFolder(rest),
+            None if path.is_absolute() => Anchor::Absolute,
+            None => Anchor::WorkingDirectory,
+        }
+    }
+
+    fn expand(&self, graph: &Graph, owner: NodeId, entry: &Name) -> Option<Name> {
+        tokens::expand(entry, Some(&graph.nodes[owner].folder), &graph.elf_setting)
+    }
+
+    fn rpath_tail<'a>(&self, name: &'a Name) -> Option<&'a [u8]> {
+        (!name.contains(&b'/')).then_some(name)
+    }
+
+    fn searched_name(&self, tail: &[u8]) -> Name {
+        Name::new(tail)
+    }
+
+    /// A `DT_RUNPATH` is not inherited, and also stops its holder from inheriting.
+    fn lends_rpaths(&self, graph: &Graph, owner: NodeId, client: NodeId) -> bool {
+        owner == client
+            || ![owner, client]
+                .iter()
+                .any(|&id| elf_of(graph, Some(id)).is_some_and(|elf| elf.has_runpath))
+    }
+
+    /// A program's first would be a `DT_RUNPATH`.
+    fn lends_first_rpath(&self) -> bool {
+        false
+    }
+
+    /// A run path is split at each colon, and there is no escape for one.
+    fn can_be_rpath(&self, entry: &Name) -> bool {
+        !entry.contains(&b':')
+    }
+
+    fn names_by_path(&self) -> bool {
+        false
+    }
+
+    fn forbids_origin(&self, graph: &Graph) -> bool {
+        graph.context.restriction.is_some()
+    }
+
+    fn search_variables(&self) -> &'static [SearchVariable] {
+        &[SearchVariable {
+            name: VARIABLE,
+            rank: VariableRank::Overrides,
+            is_for_frameworks: false,
+        }]
+    }
+
+    fn launch_variable(&self, _: &Graph, _: &Name) -> LaunchVariable {
+        LaunchVariable {
+            name: VARIABLE,
+            defaults: "",
+        }
+    }
+
+    fn has_default_search(&self) -> bool {
+        true
+    }
+
+    fn cached_folders(&self, target: &Target) -> Vec<Name> {
+        ldconfig::configured_folders(target)
+    }
+
+    fn is_system(&self, path: &Name) -> bool {
+        policy::is_system(path)
+    }
+
+    fn is_part_of_runtime(&self, name: &Name) -> bool {
+        policy::is_part_of_glibc(name)
+    }
+
+    fn release_of(&self, version: &Name) -> Option<Version> {
+        policy::release_of(version)
+    }
+
+    fn oldest_system(&self, image: &Image) -> Option<Version> {
+        let needed = image
+            .elf()?
+            .version_needs
+            .iter()
+            .flat_map(|need| &need.versions);
+        needed
+            .filter_map(|version| {
+                version
+                    .name
+                    .strip_prefix(b"GLIBC_")?
+                    .to_str()
+                    .ok()?
+                    .parse()
+                    .ok()
+            })
+            .max()
+    }
+
+    fn runs_here(&self, binary: &Binary) -> bool {
+        cfg!(target_os = "linux")
+            && std::env::consts::ARCH
+                .parse()
+                .is_ok_and(|own| binary.archs().contains(&own))
+    }
+}

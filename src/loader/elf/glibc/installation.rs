@@ -1,0 +1,177 @@
+//! The glibc that a process would run on, worked out from the target's files.
+
+use std::sync::Arc;
+
+use super::hwcaps::{self, X86};
+use super::policy;
+use crate::format::elf::{LdCache, LdSo};
+use crate::loader::Machine;
+use crate::model::{Arch, FileRef, Image, Name, Process, Version};
+use crate::target::Case;
+
+const MAX_CACHE_BYTES: u64 = 64 << 20;
+
+/// A library that is in the process before anything asks for it.
+#[derive(Clone)]
+pub struct Resident {
+    /// As the process spells it.
+    pub path: Name,
+    pub file: FileRef,
+    pub image: Arc<Image>,
+}
+
+impl Resident {
+    pub fn at(machine: &Machine, path: &Name, arch: Arch) -> Option<Self> {
+        let file = machine.target.file(path, Case::Exact)?;
+        let image = machine.binary(&file).ok()?.images[0].clone();
+        (image.elf().is_some() && image.arch == arch).then(|| Self {
+            path: path.clone(),
+            file,
+            image,
+        })
+    }
+}
+
+pub struct Installation {
+    /// Whether the target has any for this architecture.
+    pub installed: bool,
+    pub release: Version,
+    pub loader: Option<Resident>,
+    pub built: Arc<LdSo>,
+    pub checks_p_align: bool,
+    pub default_folders: Vec<Name>,
+    pub subfolders: Vec<Name>,
+    pub platform: Name,
+}
+
+impl Installation {
+    /// `loader` is the program's own interpreter, if the target has that.
+    pub fn find(
+        machine: &Machine,
+        process: &Process,
+        arch: Arch,
+        loader: Option<Resident>,
+    ) -> Self {
+        let loader = loader.or_else(|| standard_loader(machine, arch));
+        let built = loader
+            .as_ref()
+            .map_or_else(Arc::default, |Resident { file, .. }| {
+                let read = || LdSo::read(&*machine.target.open(file).ok()?).ok();
+                machine
+                    .glibc
+                    .loaders
+                    .get(&file.id, || Arc::new(read().unwrap_or_default()))
+            });
+        let default_folders = match &built.default_folders[..] {
+            [] => policy::usual_folders(arch),
+            folders => folders.to_vec(),
+        };
+        let libc = || {
+            let beside = loader.iter().map(|loader| loader.file.path.parent());
+            let mut folders = beside.chain(default_folders.iter().cloned());
+            folders.find_map(|folder| Resident::at(machine, &folder.join(policy::LIBC), arch))
+        };
+        let found = || built.version.or_else(|| release_of_libc(&libc()?));
+        let release = process
+            .glibc
+            .or_else(found)
+            .unwrap_or(policy::DEFAULT_RELEASE);
+        let by_wording = built.checks_p_align.filter(|_| process.glibc.is_none());
+        let cpu = *machine.glibc.cpu.get_or_init(X86::of_this_machine);
+        Self {
+            installed: loader.is_some() || libc().is_some(),
+            release,
+            checks_p_align: by_wording.unwrap_or(policy::checks_p_align(release)),
+            subfolders: hwcaps::subfolders(arch, release, cpu),
+            platform: hwcaps::platform(arch, release, cpu).into(),
+            default_folders,
+            loader,
+            built,
+        }
+    }
+
+    /// What `$LIB` stands for: the first default folder, from its `lib` component on.
+    pub fn lib(&self) -> Name {
+        Name::new(bstr::join(
+            "/",
+            self.default_folders[0]
+                .components()
+                .skip_while(|part| !part.starts_with(b"lib")),
+        ))
+    }
+
+    fn cache_path(&self) -> Name {
+        self.built
+            .cache
+            .clone()
+            .unwrap_or_else(|| "/etc/ld.so.cache".into())
+    }
+
+    pub fn cache(&self, machine: &Machine, big_endian: bool) -> Option<Arc<LdCache>> {
+        let file = machine
+            .target
+            .file(&self.cache_path(), Case::Exact)
+            .filter(|f| f.id.len <= MAX_CACHE_BYTES)?;
+        machine.glibc.caches.get(&(file.id, big_endian), || {
+            LdCache::parse(
+                machine
+                    .target
+                    .open(&file)
+                    .ok()?
+                    .head(MAX_CACHE_BYTES)
+                    .ok()?,
+                big_endian,
+            )
+            .map(Arc::new)
+        })
+    }
+
+    pub fn is_in_default_folder(&self, path: &Name) -> bool {
+        self.default_folders
+            .iter()
+            .any(|folder| path.is_under(folder))
+    }
+}
+
+pub fn standard_loader(machine: &Machine, arch: Arch) -> Option<Resident> {
+    policy::standard_interpreters(arch)
+        .iter()
+        .find_map(|&path| Resident::at(machine, &path.into(), arch))
+}
+
+/// Up to 2.33 the file is called `libc-2.17.so`. The newest symbol version is a lower bound: not every release adds one.
+fn release_of_libc(libc: &Resident) -> Option<Version> {
+    let leaf = libc.file.path.leaf().to_text();
+    let by_name = leaf
+        .strip_prefix("libc-")
+        .and_then(|rest| rest.strip_suffix(".so")?.parse().ok());
+    by_name.or_else(|| {
+        libc.image
+            .elf()?
+            .defined_versions()
+            .filter_map(|name| policy::release_of(name))
+            .max()
+    })
+}
+
+/// Whether a target without glibc for `arch` is a Linux system all the same, on which the program was meant to start.
+pub fn has_another_libc(machine: &Machine, arch: Arch) -> bool {
+    let lib = machine.target.folder(&"/lib".into());
+    let names = lib
+        .and_then(|lib| machine.target.list(&lib).ok())
+        .unwrap_or_default();
+    let mut musl = names
+        .iter()
+        .filter(|(name, _)| name.starts_with(b"ld-musl-"));
+    if machine.target.is_this_machine() {
+        // Files for other machines are inspected here all the time; only a native one is expected to run.
+        return musl.any(|(name, _)| {
+            Resident::at(machine, &Name::from("/lib").join(name), arch).is_some()
+        });
+    }
+    let has_glibc = |other| standard_loader(machine, other).is_some();
+    musl.next().is_some()
+        || [Arch::X86_64, Arch::Arm64, Arch::I386]
+            .into_iter()
+            .any(has_glibc)
+}

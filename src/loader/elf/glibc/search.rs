@@ -1,0 +1,385 @@
+//! The search for one name: `DT_RPATH`s, `LD_LIBRARY_PATH`, `DT_RUNPATH`, the cache, the default folders.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use rustix::io::Errno;
+
+use super::candidate::{self, Abi};
+use super::installation::{Installation, Resident};
+use super::policy;
+use crate::loader::Machine;
+use crate::loader::elf::tokens;
+use crate::model::elf::Elf;
+use crate::model::{Attempt, FileRef, Graph, Image, Name, NodeId, Outcome, Process, Rule};
+
+pub const VARIABLE: &str = "LD_LIBRARY_PATH";
+
+/// A Bazel program with 2,000 libraries, each in its own folder, has 2 million.
+pub const MAX_ATTEMPTS: usize = 4_000_000;
+
+#[derive(Default)]
+pub struct Searched {
+    pub tried: Vec<Attempt>,
+    pub found: Option<(FileRef, Arc<Image>)>,
+}
+
+struct Folder {
+    path: Name,
+    rule: Rule,
+    /// Why nothing in it is opened.
+    barred: Option<Outcome>,
+}
+
+/// One image's run path.
+struct RunPath {
+    folders: Rc<[Folder]>,
+    /// The nearest image above this one whose `DT_RPATH` has anything to add.
+    inherits: Option<NodeId>,
+    is_inherited: bool,
+}
+
+pub struct Search<'a> {
+    pub machine: &'a Machine,
+    pub process: &'a Process,
+    pub glibc: &'a Installation,
+    pub abi: Abi,
+    /// A known host is in `dlopen`.
+    pub by_dlopen: bool,
+    /// The candidates so far, by `Attempt::weight`.
+    attempts: usize,
+    variable: Rc<[Folder]>,
+    defaults: Rc<[Folder]>,
+    /// By node.
+    run_paths: Vec<RunPath>,
+    /// The hwcaps subfolders that each folder has.
+    subfolders: HashMap<Name, Rc<[Name]>>,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(
+        machine: &'a Machine,
+        process: &'a Process,
+        glibc: &'a Installation,
+        abi: Abi,
+    ) -> Self {
+        let default = |path: &Name| Folder {
+            path: path.clone(),
+            rule: Rule::DefaultFolder,
+            barred: None,
+        };
+        Self {
+            machine,
+            process,
+            glibc,
+            abi,
+            by_dlopen: false,
+            attempts: 0,
+            variable: Rc::new([]),
+            defaults: glibc.default_folders.iter().map(default).collect(),
+            run_paths: Vec::new(),
+            subfolders: HashMap::default(),
+        }
+    }
+
+    /// Takes in `LD_LIBRARY_PATH`, whose `$ORIGIN` is the executable's.
+    pub fn read_variable(&mut self, graph: &Graph) {
+        let list = self
+            .process
+            .variable(VARIABLE)
+            .filter(|list| !list.is_empty());
+        if let Some(list) = list.filter(|_| graph.context.restriction.is_none()) {
+            let entries: Vec<_> = list
+                .split(|byte| b":;".contains(byte))
+                .map(Name::new)
+                .collect();
+            self.variable = self.folders(graph, graph.context.executable, &entries, |_| {
+                Rule::Variable(VARIABLE)
+            });
+        }
+    }
+
+    /// Takes in the run path of the graph's newest node.
+    pub fn add_node(&mut self, graph: &Graph) {
+        let owner = self.run_paths.len();
+        let node = &graph.nodes[owner];
+        let folders = self.folders(graph, Some(owner), node.rpaths(), |entry| Rule::Rpath {
+            owner,
+            entry: entry.clone(),
+        });
+        let is_inherited =
+            !folders.is_empty() && !elf_of(graph, Some(owner)).is_some_and(|elf| elf.has_runpath);
+        let mut inherits = node.parent.and_then(|parent| self.first_rpath(parent));
+        // A long chain of libraries with one and the same DT_RPATH would otherwise cost its length squared.
+        let repeats = |above: &&RunPath| {
+            above
+                .folders
+                .iter()
+                .map(|f| &f.path)
+                .eq(folders.iter().map(|f| &f.path))
+        };
+        if let Some(above) = inherits
+            .map(|above| &self.run_paths[above])
+            .filter(|_| is_inherited)
+            .filter(repeats)
+        {
+            inherits = above.inherits;
+        }
+        self.run_paths.push(RunPath {
+            folders,
+            inherits,
+            is_inherited,
+        });
+    }
+
+    fn first_rpath(&self, node: NodeId) -> Option<NodeId> {
+        if self.run_paths[node].is_inherited {
+            Some(node)
+        } else {
+            self.run_paths[node].inherits
+        }
+    }
+
+    fn folders(
+        &self,
+        graph: &Graph,
+        owner: Option<NodeId>,
+        entries: &[Name],
+        rule: impl Fn(&Name) -> Rule,
+    ) -> Rc<[Folder]> {
+        let mut seen = HashSet::default();
+        let folders = entries.iter().map(|entry| {
+            let (path, barred) = self.expand(graph, owner, entry);
+            let len = path
+                .iter()
+                .rposition(|&byte| byte != b'/')
+                .map_or(path.len().min(1), |last| last + 1);
+            Folder {
+                path: Name::new(&path[..len]),
+                rule: rule(entry),
+                barred,
+            }
+        });
+        folders
+            .filter(|folder| seen.insert(folder.path.clone()))
+            .collect()
+    }
+
+    /// `text` with its tokens replaced, and why the loader would not use it.
+    pub fn expand(
+        &self,
+        graph: &Graph,
+        owner: Option<NodeId>,
+        text: &Name,
+    ) -> (Name, Option<Outcome>) {
+        let Some(path) = tokens::expand(
+            text,
+            owner.map(|owner| &graph.nodes[owner].folder),
+            &graph.elf_setting,
+        ) else {
+            return (
+                text.clone(),
+                Some(if owner.is_none() {
+                    Outcome::HostUnknown
+                } else {
+                    Outcome::Absent
+                }),
+            );
+        };
+        // A hard link would move a setuid program's $ORIGIN anywhere, so it may lead only into the default folders.
+        let is_trusted = || {
+            owner != graph.context.executable || self.glibc.is_in_default_folder(&path.normalized())
+        };
+        let is_forbidden = graph.context.restriction.is_some()
+            && tokens::uses_origin(text)
+            && !(tokens::only_starts_with_origin(text) && is_trusted());
+        (path, is_forbidden.then_some(Outcome::Forbidden))
+    }
+
+    /// `name` has had its tokens expanded.
+    pub fn find(&mut self, graph: &Graph, client: Option<NodeId>, name: &Name) -> Searched {
+        let mut searched = Searched::default();
+        if name.contains(&b'/') {
+            let _ = self.attempt(&mut searched, name.clone(), &Rule::AsWritten);
+        } else if self
+            .by_name(&mut searched, graph, client, name)
+            .is_continue()
+            && !self.glibc.installed
+            && (policy::is_part_of_glibc(name)
+                || self
+                    .process
+                    .usual_libraries
+                    .iter()
+                    .any(|usual| name == usual))
+        {
+            let path = self.glibc.default_folders[0].join(name);
+            searched
+                .tried
+                .retain(|attempt| attempt.rule != Rule::DefaultFolder);
+            searched
+                .tried
+                .push(Attempt::new(path, Rule::DefaultFolder, Outcome::Assumed));
+        }
+        searched
+    }
+
+    pub fn is_past_limit(&self) -> bool {
+        self.attempts > MAX_ATTEMPTS
+    }
+
+    fn record(&mut self, searched: &mut Searched, attempt: Attempt) -> ControlFlow<()> {
+        self.attempts += Attempt::weight(&attempt.path);
+        searched.tried.push(attempt);
+        if self.is_past_limit() {
+            Break(())
+        } else {
+            Continue(())
+        }
+    }
+
+    fn by_name(
+        &mut self,
+        searched: &mut Searched,
+        graph: &Graph,
+        client: Option<NodeId>,
+        name: &Name,
+    ) -> ControlFlow<()> {
+        let elf = elf_of(graph, client);
+        let has_runpath = elf.is_some_and(|elf| elf.has_runpath);
+        let mut next = client
+            .filter(|_| !has_runpath)
+            .and_then(|client| self.first_rpath(client));
+        while let Some(owner) = next {
+            self.in_folders(searched, self.run_paths[owner].folders.clone(), name)?;
+            next = self.run_paths[owner].inherits;
+        }
+        self.in_folders(searched, self.variable.clone(), name)?;
+        if let Some(client) = client.filter(|_| has_runpath) {
+            self.in_folders(searched, self.run_paths[client].folders.clone(), name)?;
+        }
+        let uses_defaults = !elf.is_some_and(|elf| elf.flags.no_default_folders);
+        if let Some(path) = self
+            .cached(name)
+            .filter(|path| uses_defaults || !self.glibc.is_in_default_folder(path))
+        {
+            self.attempt(searched, path, &Rule::LdCache)?;
+        }
+        if uses_defaults {
+            self.in_folders(searched, self.defaults.clone(), name)
+        } else {
+            Continue(())
+        }
+    }
+
+    fn in_folders(
+        &mut self,
+        searched: &mut Searched,
+        folders: Rc<[Folder]>,
+        name: &Name,
+    ) -> ControlFlow<()> {
+        for Folder {
+            path: folder,
+            rule,
+            barred,
+        } in folders.iter()
+        {
+            let inside = |tail: &Name| {
+                if folder.is_empty() {
+                    tail.clone()
+                } else {
+                    folder.join(tail)
+                }
+            };
+            if let Some(outcome) = barred {
+                self.record(
+                    searched,
+                    Attempt::new(inside(name), rule.clone(), outcome.clone()),
+                )?;
+                continue;
+            }
+            for subfolder in self.subfolders_of(folder).iter() {
+                self.attempt(searched, inside(&subfolder.join(name)), rule)?;
+            }
+            self.attempt(searched, inside(name), rule)?;
+            // `open_path` gives up the rest of a list on any error but ENOENT and EACCES in a folder that exists,
+            // and it takes every relative folder to exist.
+            let is_odd = match searched.tried[searched.tried.len() - 1].outcome {
+                Outcome::BrokenLink { loops, .. } => loops,
+                Outcome::Errno(errno) => errno != Errno::ACCESS.raw_os_error(),
+                _ => false,
+            };
+            if is_odd && (!folder.is_absolute() || self.machine.target.folder(folder).is_some()) {
+                break;
+            }
+        }
+        Continue(())
+    }
+
+    fn subfolders_of(&mut self, folder: &Name) -> Rc<[Name]> {
+        let list = || {
+            let real = self.machine.target.folder(&self.process.absolute(folder));
+            let exists = |sub: &&Name| {
+                real.as_ref()
+                    .is_some_and(|at| self.machine.target.folder(&at.join(sub)).is_some())
+            };
+            self.glibc
+                .subfolders
+                .iter()
+                .filter(exists)
+                .cloned()
+                .collect()
+        };
+        self.subfolders
+            .entry(folder.clone())
+            .or_insert_with(list)
+            .clone()
+    }
+
+    /// The cache offers one path, the best for this processor, and no second if that one fails.
+    fn cached(&self, name: &Name) -> Option<Name> {
+        let cache = self.glibc.cache(self.machine, self.abi.big_endian)?;
+        let subfolders = &self.glibc.subfolders;
+        let ranked = cache.entries(name).filter_map(|entry| {
+            let by_file = || Resident::at(self.machine, &entry.path, self.abi.arch).is_some();
+            let folder = entry.path.parent();
+            let is_in = |sub: &Name| {
+                folder
+                    .strip_suffix(&**sub)
+                    .is_some_and(|above| above.ends_with(b"/"))
+            };
+            let rank = if entry.needs_hwcaps {
+                subfolders.iter().position(is_in)?
+            } else {
+                subfolders.len()
+            };
+            policy::cache_flags_fit(self.abi.arch, entry.flags)
+                .unwrap_or_else(by_file)
+                .then_some((rank, entry.path))
+        });
+        ranked.min_by_key(|(rank, _)| *rank).map(|(_, path)| path)
+    }
+
+    fn attempt(&mut self, searched: &mut Searched, path: Name, rule: &Rule) -> ControlFlow<()> {
+        let outcome = match candidate::open(self.machine, self.process, self.abi, &path) {
+            Ok((file, image)) => candidate::refusal(&image, self.glibc.release, self.by_dlopen)
+                .unwrap_or_else(|| {
+                    searched.found = Some((file, image));
+                    Outcome::Loaded
+                }),
+            Err(outcome) => outcome,
+        };
+        let flow = if candidate::ends_search(&outcome) {
+            Break(())
+        } else {
+            Continue(())
+        };
+        self.record(searched, Attempt::new(path, rule.clone(), outcome))?;
+        flow
+    }
+}
+
+pub fn elf_of(graph: &Graph, node: Option<NodeId>) -> Option<&Elf> {
+    graph.nodes[node?].image.as_ref()?.elf()
+}

@@ -1,0 +1,37 @@
+//! The symbol table of an ELF image, read once for each machine.
+
+use std::sync::Arc;
+
+use crate::format::{self, elf::Symbols};
+use crate::loader::Machine;
+use crate::model::{FileRef, FileType, Image, Node, Unreadable};
+
+#[derive(Clone)]
+pub struct SymbolTable(Arc<format::Symbols>);
+
+impl SymbolTable {
+    pub fn read(machine: &Machine, file: &FileRef, image: &Image) -> Result<Self, Unreadable> {
+        image.elf().ok_or(Unreadable::Other(FileType::NotElf))?;
+        machine.symbols(file, image).map(Self)
+    }
+
+    /// `None` for an assumed library.
+    pub fn of(machine: &Machine, node: &Node) -> Option<Result<Self, Unreadable>> {
+        Some(Self::read(
+            machine,
+            node.file.as_ref()?,
+            node.image.as_ref()?,
+        ))
+    }
+}
+
+impl std::ops::Deref for SymbolTable {
+    type Target = Symbols;
+
+    fn deref(&self) -> &Symbols {
+        let format::Symbols::Elf(symbols) = &*self.0 else {
+            unreachable!("a table is read from an ELF image")
+        };
+        symbols
+    }
+}

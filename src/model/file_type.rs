@@ -1,0 +1,89 @@
+//! What a file is, when it is no binary that a loader takes.
+
+use super::Name;
+
+/// Why a file yields no image. The texts are a parser's or the system's account of the fault.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Unreadable {
+    Empty,
+    Other(FileType),
+    /// An archive that is not opened here.
+    Archive(ArchiveKind),
+    /// On Linux two spellings are two files. This is the one that exists.
+    Miscased(Name),
+    Truncated(String),
+    Damaged(String),
+    TooLarge(String),
+    Io(String),
+}
+
+impl std::error::Error for Unreadable {}
+
+impl From<std::io::Error> for Unreadable {
+    fn from(error: std::io::Error) -> Self {
+        Self::Io(error.to_string())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileType {
+    Script,
+    JavaClass,
+    StaticArchive,
+    GitLfsPointer,
+    TextStub,
+    LinkerScript,
+    /// A symbolic link as a file share stores it.
+    SharedLink,
+    AppleDouble,
+    SharedCache,
+    NoSharedCache,
+    Zip,
+    Gzip,
+    Windows,
+    WebAssembly,
+    Bitcode,
+    WebPage,
+    Text,
+    Unknown,
+    ElfForLinux,
+    MachOForMac,
+    NotElf,
+    Folder,
+    Special,
+    Gone,
+}
+
+/// A Mach-O or ELF file that no loader loads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OtherKind {
+    Object,
+    CoreDump,
+    Dsym,
+    DebugFile,
+    StubLibrary,
+    DynamicLinker,
+    GpuCode,
+    BpfProgram,
+    NoDynamicSection,
+    OtherMachO,
+    OtherElf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ArchiveKind {
+    Zip,
+    Tar,
+    Gzip,
+    Xz,
+    Bzip2,
+    Zstd,
+    Deb,
+    Rpm,
+    SevenZip,
+    Rar,
+    Cpio,
+    Squashfs,
+    InstallerPackage,
+    DiskImage,
+}

@@ -1,0 +1,262 @@
+//! What the user can do about a finding.
+
+use crate::model::macho::Platform;
+use crate::model::{Arch, Change, Format, Name, Runtime, Version};
+
+/// The paths in commands are paths of this machine, or as a log spells them.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Advice {
+    /// A `dyldoc fix` that has been rehearsed.
+    RunFix(FixCommand),
+    ByHand(ByHand),
+    /// A change to the build, which cures the fault for good.
+    Build(BuildChange),
+    /// A step on the machine that a log came from.
+    There(RemoteStep),
+
+    Install {
+        source: Source,
+        then_fix: bool,
+    },
+    Reinstall {
+        formula: Name,
+    },
+    /// The cache has to learn of this folder. `root` is the target's, unless that is this machine.
+    RefreshCache {
+        folder: Name,
+        root: Option<Name>,
+    },
+    FetchFromGitLfs {
+        folder: Option<Name>,
+    },
+    Embed(Option<Embedding>),
+    Sign {
+        file: Option<Name>,
+        approves_content: bool,
+    },
+    Unquarantine {
+        file: Option<Name>,
+    },
+
+    ChooseAmong(Vec<Name>),
+    RenameFolder(Name),
+    ShipAgainOrUseSystems {
+        folder: Name,
+    },
+    MatchInstalledVersion,
+    MendLink,
+    GetLibraryAgain,
+    GetBuildFor {
+        arch: Arch,
+        or_run_natively: bool,
+    },
+    GetBuildForPlatform(Platform),
+    GetNewerLibrary,
+    GetBuildWithSymbols,
+    UseLinkedBuild(Name),
+    LoadDefinerFirst,
+    SignWithOneCertificate,
+    LinkAgain,
+    NameHost,
+    UseNewerSystem(Runtime, Version),
+    InstallWithVersion(Name),
+    ReplaceWithVersion {
+        loaded: Name,
+        version: Name,
+    },
+    InstallRuntime(Runtime, Arch),
+    UseOneCopy,
+    RemoveShadowingFile,
+    SpellAlike,
+    ShipIfMissing,
+    ShipOrExclude,
+    Bundle(Format),
+    CopyIntoFolder,
+    RemoveRpaths(Format),
+    UseOneBuild,
+    UnpackArchive,
+    TryFix,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FixCommand {
+    pub file: Name,
+    /// Each option's long name, and its value if it takes one.
+    pub options: Vec<(&'static str, Option<Name>)>,
+}
+
+/// A change made with the platform's own tools.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ByHand {
+    /// What the finding suggests.
+    pub changes: Vec<Change>,
+    /// What a plan has proved. Empty until then.
+    pub steps: Vec<ManualStep>,
+    pub aim: Option<ManualAim>,
+}
+
+/// An aim that is worth stating even without a command.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ManualAim {
+    RestoreDependency,
+    UseSystemsLoader,
+}
+
+/// All that is done to one path.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ManualStep {
+    Link {
+        path: Name,
+        target: Name,
+    },
+    Edit {
+        file: Name,
+        is_read_only: bool,
+        runs: Vec<ToolRun>,
+        needs_signing: bool,
+    },
+}
+
+/// One run of an editing tool: its flags, each with its values.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ToolRun {
+    pub tool: &'static str,
+    pub flags: Vec<(&'static str, Vec<Name>)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Embedding {
+    pub library: Name,
+    pub copy: Name,
+}
+
+/// Where a library that is not installed comes from.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    OwnPackage,
+    Homebrew(Name),
+    MacPorts,
+    CudaForMac,
+    Cuda,
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum BuildSystem {
+    /// With the label of the library, if its folder gives it away.
+    Bazel(Option<Name>),
+    Cargo,
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum BuildChange {
+    KeepLinks,
+    LinkWithRpath(Name, BuildSystem),
+    LinkWithSomeRpath(BuildSystem),
+    StartRpathsAtOrigin(Runtime, BuildSystem),
+    PassRpathsOnce,
+    /// Give the library this plain name.
+    NameLibrary(Format, Name),
+    PlainSoname,
+    KeepDependency,
+    BuildOnOldestSystem,
+    LinkAgainstSame {
+        or_ship_newer: bool,
+    },
+    OtherPatchelf,
+    BuildForTargetsLibc,
+    SetDeploymentTarget(Option<Version>),
+    BuildEveryArch,
+    KeepPromise(Format, Runtime, Version),
+    SignLast,
+    Notarise,
+    FewerFolders,
+    // For errors from a log.
+    ReplaceForeignToken,
+    ShipWithRpath,
+    RebuildForRelease,
+    RebuildForThatSystem,
+    BuildOnOlderLibc,
+    PadHeader,
+    ImportWeakly,
+    LinkDefiner(Format),
+    EmbedForPlatform,
+    DisableLibraryValidation,
+    UseRpathName,
+    UseAbsolutePath,
+    UseCurrentLinker,
+}
+
+/// A file of `None` is one that the log does not name.
+#[derive(Clone, Debug, PartialEq)]
+pub enum RemoteStep {
+    Diagnose {
+        file: RemoteFile,
+        arch: Option<Arch>,
+        deep: bool,
+    },
+    DiagnoseUnknownFile,
+    ShowHeader(RemoteFile),
+    CheckFolder,
+    FixWithSearch(Option<Name>),
+    Realign(Option<Name>),
+    DropRepeatedRpaths(Option<Name>),
+    DeleteRpath {
+        file: Option<Name>,
+        rpath: Name,
+    },
+    Sign(Option<Name>),
+    SignWithIdentity(Option<Name>),
+    Unquarantine(Option<Name>),
+    Identify(Option<Name>),
+    InstallForArch(Option<(Name, Arch)>),
+    InstallNewer,
+    InstallNewerOrReorder,
+    InstallMatching,
+    InstallAgain,
+    ReinstallClient,
+    UseOnePackageManager,
+    ShortenPaths,
+    CheckPermissions,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RemoteFile {
+    pub name: Name,
+    /// It was started by its bare name.
+    pub is_from_path: bool,
+    /// A crash report hides a part of its path.
+    pub is_redacted: bool,
+}
+
+impl Advice {
+    pub fn by_hand(changes: Vec<Change>) -> Self {
+        Self::ByHand(ByHand {
+            changes,
+            steps: Vec::new(),
+            aim: None,
+        })
+    }
+
+    pub fn is_by_hand(&self) -> bool {
+        matches!(self, Self::ByHand(_))
+    }
+
+    pub fn runs_fix(&self) -> bool {
+        use RemoteStep::{DropRepeatedRpaths, FixWithSearch, Realign};
+        matches!(
+            self,
+            Self::RunFix(_) | Self::There(FixWithSearch(_) | Realign(_) | DropRepeatedRpaths(_))
+        )
+    }
+
+    pub fn is_for_build(&self) -> bool {
+        matches!(self, Self::Build(_))
+    }
+
+    /// A change by hand that no plan has proved is not shown, unless its aim says something by itself.
+    pub fn is_shown(&self) -> bool {
+        !matches!(self, Self::ByHand(by_hand) if by_hand.steps.is_empty() && by_hand.aim.is_none())
+    }
+}

@@ -1,0 +1,65 @@
+//! What else is worth knowing about a finding.
+
+use super::{NamedRule, Obstacle, Verdict};
+use crate::model::elf::{Misalignment, Segment};
+use crate::model::{Arch, Name, OtherKind, Runtime, Unreadable, Version};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Note {
+    /// The images that lead to the client, outermost first.
+    LoadedThrough(Vec<Name>),
+    HostCouldSupply,
+    LoaderNamesOnly(Name),
+    SearchedFirst(NamedRule),
+    LoadsAllTheSame,
+    KilledSilently,
+    ExpectedIn(Name),
+    LazyImport,
+    AlsoMissing(Name),
+    LoadedByAnotherFirst,
+    LoaderAsserts,
+    LoaderCrashes,
+    NameLeftInStringTable,
+    MisalignedSegment(Segment, Misalignment),
+    AcceptedByRelease(Version),
+    LooksLikeMissingProgram,
+    OnlyFor(Vec<Arch>),
+    DependsOnTreesName,
+
+    // Repairs.
+    NotRepaired(Obstacle),
+    FixWouldStop(Obstacle),
+    ExcludedByConfig,
+    #[cfg(feature = "cli")]
+    CouldStartBut(Obstacle),
+    #[cfg(feature = "cli")]
+    CouldStartWithPrivateFiles {
+        folder: Name,
+        but: Obstacle,
+    },
+
+    // Logs.
+    LoadersReason(Runtime, Name),
+    MessageCutOff,
+    PairedByOrder,
+    OnlyProgramNamed,
+    OnlySearchShown,
+    KillHasOtherCauses,
+    FromLogAlone(NotExamined),
+    DoesNotReproduce(Name, Verdict),
+    SettingMayDiffer,
+    StoppedTheProgram,
+}
+
+/// Why the files of a logged error were not examined.
+#[derive(Clone, Debug, PartialEq)]
+pub enum NotExamined {
+    /// Loading them again would not show this kind of error.
+    NoUse,
+    /// This many have been examined already.
+    TooMany(usize),
+    Absent(Option<Name>),
+    ForAnotherSystem(Name),
+    NotLoadable(Name, OtherKind),
+    Unreadable(Name, Unreadable),
+}

@@ -1,0 +1,117 @@
+//! What stands in the way of a repair.
+
+use super::{Cause, Issue};
+use crate::model::{Arch, EditError, Name};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Obstacle {
+    // The choice of a change.
+    Tie(Vec<Name>),
+    NoRemedy(Option<Box<Cause>>),
+    SearchTooLong,
+    OutsideRoot(Name),
+
+    // Consent.
+    NeedsResign,
+    NeedsCertificateConsent(Name),
+    OwnedBy(Name, Manager),
+    BelongsToSystem {
+        path: Name,
+        can_be_copied: bool,
+    },
+    NeedsLink(Name),
+    OutsideCopy(Name),
+
+    // The edit.
+    /// `file` is what the user is to be shown, which may be a whole path or its last part.
+    Edit {
+        file: Name,
+        error: EditError,
+        more_room_possible: bool,
+    },
+    EditInNewPlace(Name, EditError),
+
+    // The proof.
+    DoesNotCure,
+    OtherSliceFails {
+        failing: Arch,
+        cured: Arch,
+    },
+    /// The change leads to a new fault, which cannot be cured in turn.
+    LeadsTo {
+        library: Option<Name>,
+        fault: Box<Summary>,
+        because: Box<Obstacle>,
+    },
+    Diverts {
+        client: Name,
+        dependency: Name,
+        old: Name,
+        new: Name,
+    },
+    Breaks(Box<Summary>),
+    /// Each repair works alone, but together they do this.
+    Together(Box<Obstacle>),
+
+    // Harm to what works today.
+    LibraryLost {
+        client: Name,
+        dependency: Name,
+    },
+    SymbolLost {
+        client: Name,
+        symbol: Name,
+    },
+    NoLongerLoads(Name),
+
+    // Copies and packages.
+    ReplacesLoadedFile(Name),
+    LostInCopy {
+        copy: Name,
+        library: Name,
+    },
+    Unreadable(Name, crate::model::Unreadable),
+    LibraryFolderOutside(Name),
+    LibraryFolderTaken(Name),
+    SingleFile,
+    NothingToBundle,
+    NestedPackage(Name),
+    RecordNotRenewed(String),
+    /// A failure to read, pack or write, as the layer that met it describes it.
+    Io(String),
+    #[cfg(feature = "cli")]
+    ScratchUnwritable(String),
+    #[cfg(feature = "cli")]
+    ScratchNotOwned,
+    /// `dyldoc fix` would not even start: its arguments or settings are at fault, as this says.
+    Invalid(String),
+}
+
+/// As much of a finding as its headline needs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Summary {
+    pub issue: Issue,
+    pub image: Option<Name>,
+    pub dependency: Option<Name>,
+    pub symbols: Vec<Name>,
+}
+
+impl Summary {
+    pub fn of(finding: &super::Finding) -> Self {
+        Self {
+            issue: finding.issue.clone(),
+            image: finding.image.clone(),
+            dependency: finding.dependency.clone(),
+            symbols: finding.symbols.clone(),
+        }
+    }
+}
+
+/// Who installs files, and would undo or resent an edit to them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Manager {
+    Homebrew,
+    MacPorts,
+    Nix,
+    System,
+}

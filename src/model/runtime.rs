@@ -1,0 +1,33 @@
+//! The systems whose loaders are simulated, and those that are not.
+
+/// A loader, and the system libraries that come with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Runtime {
+    MacOs,
+    Glibc,
+}
+
+/// What a file was built for, where no loader of it is simulated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ForeignSystem {
+    Solaris,
+    FreeBsd,
+    OtherOperatingSystem,
+    Musl,
+    Android,
+    MuslOrAndroid,
+    OtherCLibrary,
+}
+
+/// Why a process ignores the loader's variables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Restriction {
+    Setuid,
+    Setgid,
+    SetuidOrSetgid,
+    Capabilities,
+    RestrictSegment,
+    SystemIntegrityProtection,
+    HardenedRuntime,
+    SignedAsRestricted,
+}

@@ -1,0 +1,163 @@
+//! Why dyldoc could not do its job. `report` has the wording.
+
+use std::io;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+
+use crate::model::{Kind, Name, Obstacle, OtherKind, Unreadable, Version};
+use crate::write::WriteError;
+
+/// dyldoc could not do its job. A binary that would fail to load is a finding, not an error.
+#[derive(Debug)]
+pub struct Error(Box<Problem>);
+
+/// The kinds of [`Error`]. Later versions may add more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An option or a setting is invalid, or does not go with another.
+    InvalidOption,
+    /// A file, folder or log that was named is absent, or cannot be read.
+    Unreadable,
+    /// It was read, and is not what the function takes: no binary, say, or a log without a loader's error.
+    InvalidInput,
+    /// A file has changed since it was planned or written. Nothing was done to any file.
+    Conflict,
+    /// A file or the journal cannot be written.
+    Write,
+    /// The journal holds no such change.
+    NothingToUndo,
+    /// The system lacks something else that is needed, such as a thread.
+    System,
+}
+
+/// Paths are as the user gave them.
+#[derive(Debug)]
+pub enum Problem {
+    BadOption {
+        option: &'static str,
+        why: String,
+    },
+    UnknownMacos(Version),
+    BadRoot(Name, io::Error),
+    NoSearchFolder(Name),
+    NoWorkingFolder(Name),
+    HostNotExecutable(Name, Kind),
+    HostForOtherSystem {
+        file: Name,
+        host: Name,
+    },
+    BadConfig {
+        file: Name,
+        line: Option<usize>,
+        why: Name,
+    },
+    BadEpoch(String),
+    NoPaths,
+    PortableFile(Name),
+    PortableCopy,
+    SeveralToCopy,
+    OutputInsideInput(Name),
+    OutputExists(Name),
+
+    Unusable(Name, io::Error),
+    Unread(Name, Unreadable),
+    NoBundle(Name),
+    NotLoadable(Name, OtherKind),
+    NoBinary(Name),
+    ZipToFix(Name),
+    NoErrorInLog(Name),
+    CannotBundle(Name, Obstacle),
+
+    Write(WriteError),
+    NothingToUndo,
+    NoSuchChange {
+        number: usize,
+        count: usize,
+    },
+    NoThreads(rayon::ThreadPoolBuildError),
+
+    #[cfg(feature = "cli")]
+    NotNeeded {
+        subject: Name,
+        library: Name,
+    },
+    #[cfg(feature = "cli")]
+    RunInRoot,
+    #[cfg(feature = "cli")]
+    NoSuchPage(String),
+    #[cfg(feature = "cli")]
+    NotARegularFile(Name),
+    #[cfg(feature = "cli")]
+    EditRefused(Name, crate::repair::install_name::Refusal),
+    #[cfg(feature = "cli")]
+    Output(io::Error),
+}
+
+impl Error {
+    /// What went wrong, for a program to act on. The message may be reworded in any version; this is not.
+    ///
+    /// ```
+    /// let error = dyldoc::why("no-such-file", &dyldoc::Options::default()).unwrap_err();
+    /// assert_eq!(error.kind(), dyldoc::ErrorKind::Unreadable);
+    /// ```
+    pub fn kind(&self) -> ErrorKind {
+        use Problem::*;
+        match self.problem() {
+            BadOption { .. }
+            | UnknownMacos(_)
+            | BadRoot(..)
+            | NoSearchFolder(_)
+            | NoWorkingFolder(_)
+            | HostNotExecutable(..)
+            | HostForOtherSystem { .. }
+            | BadConfig { .. }
+            | BadEpoch(_)
+            | NoPaths
+            | PortableFile(_)
+            | PortableCopy
+            | SeveralToCopy
+            | OutputInsideInput(_)
+            | OutputExists(_) => ErrorKind::InvalidOption,
+            Unusable(..) | Unread(_, Unreadable::Io(_) | Unreadable::Miscased(_)) => {
+                ErrorKind::Unreadable
+            }
+            Unread(..) | NoBundle(_) | NotLoadable(..) | NoBinary(_) | ZipToFix(_)
+            | NoErrorInLog(_) | CannotBundle(..) => ErrorKind::InvalidInput,
+            Write(WriteError::Changed(_) | WriteError::ChangedSince(_)) => ErrorKind::Conflict,
+            Write(_) => ErrorKind::Write,
+            NothingToUndo | NoSuchChange { .. } => ErrorKind::NothingToUndo,
+            NoThreads(_) => ErrorKind::System,
+            #[cfg(feature = "cli")]
+            RunInRoot | NoSuchPage(_) => ErrorKind::InvalidOption,
+            #[cfg(feature = "cli")]
+            NotNeeded { .. } | NotARegularFile(_) | EditRefused(..) => ErrorKind::InvalidInput,
+            #[cfg(feature = "cli")]
+            Output(_) => ErrorKind::Write,
+        }
+    }
+
+    pub(crate) fn problem(&self) -> &Problem {
+        &self.0
+    }
+
+    pub(crate) fn new(problem: Problem) -> Self {
+        Self(Box::new(problem))
+    }
+
+    pub(super) fn writing(error: WriteError) -> Self {
+        Self::new(Problem::Write(error))
+    }
+}
+
+/// The message includes that of any error behind it, so there is no `source`.
+impl std::error::Error for Error {}
+
+// An `io::Error` lacks these two only because it could hold anything. Nothing in an `Error` is ever changed.
+impl UnwindSafe for Error {}
+impl RefUnwindSafe for Error {}
+
+impl Problem {
+    pub(crate) fn fail<T>(self) -> Result<T, Error> {
+        Err(Error::new(self))
+    }
+}

@@ -1,0 +1,85 @@
+//! `fix`.
+
+use std::path::PathBuf;
+
+use super::config::Settings;
+use super::session::Session;
+use super::{Error, Options, Problem, Proposal};
+use crate::diagnose::audit::{Archives, Inventory, Progress};
+use crate::model::{ArchiveKind, Name, Unreadable};
+use crate::repair::{self, Consent, Watch};
+
+pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<Proposal, Error> {
+    let (mut session, inventory) = survey(paths, options, progress)?;
+    let copy = match (
+        &options.output,
+        inventory.trees.iter().chain(&inventory.named).next(),
+    ) {
+        (None, _) => None,
+        (Some(_), _) if options.portable => return Problem::PortableCopy.fail(),
+        (Some(output), Some(from)) if paths.len() == 1 => {
+            Some((from, session.destination(from, output)?))
+        }
+        (Some(_), _) => return Problem::SeveralToCopy.fail(),
+    };
+    if let Some(file) = inventory.named.iter().min().filter(|_| options.portable) {
+        return Problem::PortableFile(file.clone()).fail();
+    }
+    let consent = Consent {
+        resign: options.resign,
+        replace_certificate: options.replace_certificate,
+        edit_managed: options.edit_managed,
+        drop_build_rpaths: options.drop_build_rpaths,
+        drop_optional_commands: options.drop_optional_commands,
+        only_within: copy.as_ref().map(|(from, _)| (*from).clone()),
+        portable: options.portable,
+    };
+    let Session {
+        machine,
+        process,
+        scope,
+    } = &mut session;
+    let watch = Watch {
+        copy: copy.as_ref().map(|(from, to)| (*from, to)),
+        ..Watch::in_place(process, &inventory)
+    };
+    let repair = repair::fix(machine, scope, &consent, &watch);
+    Ok(Proposal::new(
+        "fix",
+        paths,
+        repair,
+        &machine.target,
+        options,
+    ))
+}
+
+/// What there is to repair. Every path must hold something that can be.
+pub(super) fn survey(
+    paths: &[PathBuf],
+    options: &Options,
+    progress: Progress,
+) -> Result<(Session, Inventory), Error> {
+    let Some(first) = paths.first() else {
+        return Problem::NoPaths.fail();
+    };
+    let mut session = Session::new(options)?;
+    // Whoever signs code as it is must first be told of any damage to it.
+    session.scope.deep |= options.resign;
+    session.scope.exclude = Settings::load(options)?.exclude;
+    let (inventory, errors) = session.survey(paths, Archives::None, progress);
+    if let Some(error) = errors.into_iter().next() {
+        return match error.problem() {
+            Problem::Unread(path, Unreadable::Archive(ArchiveKind::Zip)) => {
+                Problem::ZipToFix(path.clone()).fail()
+            }
+            _ => Err(error),
+        };
+    }
+    for file in paths.iter().filter(|path| path.is_file()) {
+        session.loadable(file)?;
+    }
+    if inventory.binaries.is_empty() && inventory.unreadable.is_empty() {
+        return Problem::NoBinary(Name::from_os(first)).fail();
+    }
+    Ok((session, inventory))
+}

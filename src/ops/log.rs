@@ -1,0 +1,220 @@
+//! `why --log`: the findings from a log's text, replaced by a full diagnosis where its files are here.
+
+use std::io::Read;
+
+use bstr::ByteSlice;
+
+use super::offer::offer;
+use super::session::Session;
+use super::{Error, Options, Problem, why};
+use crate::diagnose::logged;
+use crate::format::log::{self, Log};
+use crate::loader::Subject;
+use crate::model::log::{LogKind, LoggedError};
+use crate::model::*;
+use crate::target::Case;
+
+/// Each takes a load and a search of the folders nearby. A log that names more is about one fault, many times over.
+const MOST_EXAMINED: usize = 20;
+
+/// `name` is what an error calls the log.
+pub fn read_log(input: impl Read, name: Name) -> Result<Log, Error> {
+    match log::read(input) {
+        Ok(log) if log.errors.is_empty() => Problem::NoErrorInLog(name).fail(),
+        Ok(log) => Ok(log),
+        Err(error) => Problem::Unread(name, error.into()).fail(),
+    }
+}
+
+pub fn why_log(log: &Log, options: &Options) -> Result<Report, Error> {
+    let session = Session::for_diagnosis(options)?;
+    let mut inquiry = Inquiry {
+        session,
+        options,
+        examined: Vec::new(),
+        report: Report::default(),
+    };
+    for (finding, error) in logged::findings(&log.errors) {
+        inquiry.follow_up(finding, error);
+    }
+    let mut report = inquiry.report;
+    report.findings.sort_by_key(|finding| finding.severity);
+    // A log never shows that something loads.
+    report.verdict = if report.findings.iter().any(Finding::is_error) {
+        Verdict::Fails
+    } else {
+        Verdict::Unknown
+    };
+    report.assumptions.extend(
+        log.overflowed
+            .then_some(Assumption::LogCutShort(log.errors.len())),
+    );
+    Ok(report)
+}
+
+#[derive(PartialEq)]
+struct Setting {
+    path: Name,
+    arch: Option<Arch>,
+    deep: bool,
+}
+
+struct Inquiry<'a> {
+    session: Session,
+    options: &'a Options,
+    /// Each file is loaded once for each setting, however many errors name it.
+    examined: Vec<(Setting, Report)>,
+    report: Report,
+}
+
+impl Inquiry<'_> {
+    fn follow_up(&mut self, logged: Finding, error: &LoggedError) {
+        let examined = self
+            .subject(error)
+            .and_then(|subject| Ok((self.report_on(&subject, error)?, subject)));
+        let (here, subject) = match examined {
+            Ok(examined) => examined,
+            Err(why) => return self.add(logged.noting(Note::FromLogAlone(why))),
+        };
+        // Loaded alone, a library from the middle of a chain may fail in ways that it does not in its program.
+        let is_whole_load = subject.binary.kind() == Kind::Executable
+            || error
+                .opened
+                .as_ref()
+                .is_some_and(|opened| self.session.process.absolute(opened) == subject.path);
+        let (same, others): (Vec<_>, Vec<_>) = here
+            .findings
+            .into_iter()
+            .partition(|found| logged::is_same_fault(&logged, found));
+        let is_fatal = logged.is_error();
+        if same.is_empty() {
+            self.add(
+                logged
+                    .noting(Note::DoesNotReproduce(subject.path, here.verdict))
+                    .noting(Note::SettingMayDiffer),
+            );
+        }
+        for mut found in same {
+            if is_fatal && !found.is_error() {
+                found.severity = Severity::Error;
+                found.notes.push(Note::StoppedTheProgram);
+            }
+            self.add(found);
+        }
+        for other in others
+            .into_iter()
+            .filter(|other| is_whole_load && (is_fatal || !other.is_error()))
+        {
+            self.add(other);
+        }
+    }
+
+    fn add(&mut self, finding: Finding) {
+        let findings = &mut self.report.findings;
+        let is_same = |old: &&mut Finding| {
+            old.key() == finding.key()
+                && old.issue == finding.issue
+                && old.symbols == finding.symbols
+        };
+        match findings.iter_mut().find(is_same) {
+            Some(old) if finding.severity < old.severity => *old = finding,
+            Some(_) => {}
+            None => findings.push(finding),
+        }
+    }
+
+    /// The first file of the error that is here.
+    fn subject(&self, error: &LoggedError) -> Result<Subject, NotExamined> {
+        if matches!(
+            error.kind,
+            LogKind::HeaderFull | LogKind::SecondClass | LogKind::SecondRuntime
+        ) {
+            return Err(NotExamined::NoUse);
+        }
+        let path = logged::subjects(error).find_map(|name| self.locate(name, error));
+        let path =
+            path.ok_or_else(|| NotExamined::Absent(logged::subjects(error).next().cloned()))?;
+        match self.session.machine.subject(&path) {
+            Ok(subject) if subject.binary.format() != error.format() => {
+                Err(NotExamined::ForAnotherSystem(path))
+            }
+            Ok(subject) => match subject.binary.kind() {
+                Kind::Other(what) => Err(NotExamined::NotLoadable(path, what)),
+                _ => Ok(subject),
+            },
+            Err(why) => Err(NotExamined::Unreadable(path, why)),
+        }
+    }
+
+    /// A program that was started by its bare name came from `PATH`.
+    fn locate(&self, name: &Name, error: &LoggedError) -> Option<Name> {
+        let Session {
+            machine, process, ..
+        } = &self.session;
+        let paths: Vec<Name> = if name.contains(&b'/') {
+            vec![name.clone()]
+        } else {
+            let folders = process
+                .variable("PATH")
+                .filter(|_| error.program.as_ref() == Some(name))?;
+            folders
+                .split_str(":")
+                .map(|folder| Name::new(folder).join(name))
+                .collect()
+        };
+        let mut paths = paths.iter().map(|path| process.absolute(path));
+        paths.find(|path| machine.target.file(path, Case::Ignore).is_some())
+    }
+
+    /// What `why FILE` says, in a process like the one in the log.
+    fn report_on(&mut self, subject: &Subject, error: &LoggedError) -> Result<Report, NotExamined> {
+        let can_run_as = |arch: &Arch| {
+            subject.binary.kind() != Kind::Executable || subject.binary.archs().contains(arch)
+        };
+        let setting = Setting {
+            path: subject.path.clone(),
+            arch: self.session.process.arch.or(error.arch.filter(can_run_as)),
+            deep: self.session.scope.deep || error.kind == LogKind::Signature,
+        };
+        if let Some((_, report)) = self.examined.iter().find(|(old, _)| *old == setting) {
+            return Ok(report.clone());
+        }
+        if self.examined.len() == MOST_EXAMINED {
+            return Err(NotExamined::TooMany(MOST_EXAMINED));
+        }
+        let report = self.examine(subject, &setting);
+        let new_images: Vec<_> = report
+            .images
+            .iter()
+            .filter(|image| !self.report.images.contains(image))
+            .cloned()
+            .collect();
+        self.report.images.extend(new_images);
+        self.report.assumptions.push(Assumption::Examined(
+            subject.path.clone(),
+            report.assumptions.clone(),
+        ));
+        self.examined.push((setting, report.clone()));
+        Ok(report)
+    }
+
+    fn examine(&mut self, subject: &Subject, setting: &Setting) -> Report {
+        let session = &mut self.session;
+        let given = (session.process.arch, session.scope.deep);
+        (session.process.arch, session.scope.deep) = (setting.arch, setting.deep);
+        let mut report = why::examine(session, subject).report;
+        if let Some(file) = session.machine.target.local_path(&subject.file.path) {
+            let arch = setting.arch.map(|arch| arch.to_string());
+            let options = Options {
+                arch,
+                deep: setting.deep,
+                ..self.options.clone()
+            };
+            if !offer(&file, &options, &mut report).has_manual_steps {
+                why::advise(session, subject, &mut report);
+            }
+        }
+        (session.process.arch, session.scope.deep) = given;
+        report
+    }
+}

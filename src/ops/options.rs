@@ -1,0 +1,78 @@
+//! What the user asks for.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use crate::write::Journal;
+
+/// The machine and the process to simulate, and what may be done to their files.
+///
+/// Each field is the command-line option of the same name. A function ignores those that its command does not take.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// The folder that is the target machine's `/`.
+    pub root: Option<PathBuf>,
+    /// Whose dyld to simulate, such as `15.4`.
+    pub macos: Option<String>,
+    /// Whose ld.so to simulate, such as `2.28`.
+    pub glibc: Option<String>,
+    /// The process's architecture, such as `arm64`.
+    pub arch: Option<String>,
+    /// Variables to add to the environment.
+    pub env: Vec<(OsString, OsString)>,
+    /// Start from no variables, rather than from this process's. A `root` implies it.
+    pub clean_env: bool,
+    /// The working directory, on the target.
+    pub cwd: Option<PathBuf>,
+    /// The program that opens a library or plug-in.
+    pub host: Option<PathBuf>,
+    /// What the program has opened before.
+    pub preload: Vec<PathBuf>,
+    /// More folders to search for a missing library.
+    pub search: Vec<PathBuf>,
+    /// Check the hash of every signed page, not only of the headers.
+    pub deep: bool,
+    /// For `why`, `why_log` and `check`: do not look symbols up.
+    pub no_symbols: bool,
+
+    /// For `check` and `fix`: the target is a clean machine, which has only the tree and the system.
+    pub portable: bool,
+    /// For `check`, `fix` and `bundle`: libraries that users supply. Each is a part of a name, or a pattern with `*`
+    /// and `?`.
+    pub exclude: Vec<String>,
+    /// For `check`: leave out the findings with one of these codes or main causes.
+    pub allow: Vec<String>,
+    /// For `check`: make errors of the findings with one of these codes or main causes.
+    pub deny: Vec<String>,
+    /// For `check`, `fix` and `bundle`: a `dyldoc.toml` to read. Unlike the program, the library looks for none.
+    pub config: Option<PathBuf>,
+
+    /// For `fix` and `bundle`: write a copy here, and leave the input alone.
+    pub output: Option<PathBuf>,
+    /// For `fix`: sign unsigned or changed arm64 code as it is now, which also approves any damage to it.
+    pub resign: bool,
+    /// For `fix`: edit files that are signed with a certificate, leaving them signed ad hoc.
+    pub replace_certificate: bool,
+    /// For `fix`: edit files that belong to a package manager.
+    pub edit_managed: bool,
+    /// For `fix`: where an edit does not fit, drop rpaths that point into a build machine.
+    pub drop_build_rpaths: bool,
+    /// For `fix`: where an edit does not fit, drop `LC_SOURCE_VERSION` and an empty `LC_DATA_IN_CODE`.
+    pub drop_optional_commands: bool,
+
+    /// Keep no record for `undo`.
+    pub no_journal: bool,
+    /// Where the record for `undo` is kept. The default is `DYLDOC_STATE_DIR`, or else the user's state folder.
+    pub state_dir: Option<PathBuf>,
+}
+
+impl Options {
+    /// `None` if there is no folder to keep one in.
+    pub(super) fn journal(&self) -> Option<Journal> {
+        self.state_dir
+            .clone()
+            .map(Journal::in_folder)
+            .or_else(Journal::in_state_folder)
+    }
+}

@@ -1,0 +1,128 @@
+//! What `fix` and `bundle` return: a proved plan that has not been written yet.
+
+use std::path::PathBuf;
+
+use super::{Error, Options};
+use crate::model::Name;
+use crate::package::Package;
+use crate::repair::{Plan, Repair};
+use crate::target::Target;
+use crate::write::{self, Journal, Notice, WriteError};
+
+pub struct Proposal {
+    pub repair: Repair,
+    /// What the plan costs.
+    pub remarks: Vec<Remark>,
+    /// What `undo --list` will show.
+    description: String,
+    recorder: Recorder,
+}
+
+/// Something that the user has to know about a change.
+pub enum Remark {
+    /// `local` is where a command on this machine finds the bundle, unless it is inside an archive.
+    SealBroken {
+        bundle: Name,
+        local: Option<Name>,
+    },
+    SignatureDropped(Name),
+    NoStateFolder,
+    Written(Notice),
+}
+
+#[derive(Default)]
+pub struct Committed {
+    pub remarks: Vec<Remark>,
+    pub can_be_undone: bool,
+}
+
+impl Proposal {
+    pub(super) fn new(
+        command: &str,
+        paths: &[PathBuf],
+        repair: Repair,
+        target: &Target,
+        options: &Options,
+    ) -> Self {
+        let seals = repair.diff.broken_seals.iter().map(|bundle| {
+            let is_packed = Package::around(bundle).is_some_and(|package| package.is_packed());
+            let local = target
+                .local_path(bundle)
+                .filter(|_| !is_packed)
+                .map(Name::from_os);
+            Remark::SealBroken {
+                bundle: bundle.clone(),
+                local,
+            }
+        });
+        let signatures = repair
+            .diff
+            .dropped_signatures
+            .iter()
+            .cloned()
+            .map(Remark::SignatureDropped);
+        let words: Vec<String> = paths
+            .iter()
+            .map(|path| Name::from_os(path).quoted())
+            .collect();
+        Self {
+            remarks: seals.chain(signatures).collect(),
+            repair,
+            description: format!("{command} {}", words.join(" ")),
+            recorder: Recorder::new(options),
+        }
+    }
+
+    /// What is written or removed.
+    pub fn paths(&self) -> impl Iterator<Item = &Name> {
+        self.repair
+            .plan
+            .iter()
+            .flat_map(|plan| plan.target().planned())
+            .map(|(path, _)| path)
+    }
+
+    /// Whether there is nothing to write.
+    #[cfg(feature = "cli")]
+    pub fn is_empty(&self) -> bool {
+        self.repair.plan.as_ref().is_none_or(Plan::is_empty)
+    }
+
+    /// Writes all of the plan, or none of it.
+    pub fn commit(&self) -> Result<Committed, Error> {
+        let Some(plan) = &self.repair.plan else {
+            return Ok(Committed::default());
+        };
+        self.recorder
+            .commit(plan, &self.description)
+            .map_err(Error::writing)
+    }
+}
+
+/// Commits plans, and keeps the record for `undo` that the user asked for.
+pub(super) struct Recorder {
+    is_wanted: bool,
+    journal: Option<Journal>,
+}
+
+impl Recorder {
+    pub fn new(options: &Options) -> Self {
+        let is_wanted = !options.no_journal;
+        Self {
+            is_wanted,
+            journal: is_wanted.then(|| options.journal()).flatten(),
+        }
+    }
+
+    pub fn commit(&self, plan: &Plan, description: &str) -> Result<Committed, WriteError> {
+        let receipt = write::commit(plan.target(), self.journal.as_ref(), description)?;
+        let mut remarks: Vec<Remark> = receipt.notes.into_iter().map(Remark::Written).collect();
+        if self.is_wanted && self.journal.is_none() && !plan.is_empty() {
+            remarks.push(Remark::NoStateFolder);
+        }
+        Ok(Committed {
+            remarks,
+            can_be_undone: receipt.journaled,
+        })
+    }
+}

@@ -1,0 +1,147 @@
+//! Apple's bundles: apps, frameworks and their kin.
+
+use bstr::ByteSlice;
+
+use super::{Promise, can_host, has_extension};
+use crate::format::property_list::{self, PropertyList};
+use crate::loader::{Machine, Subject};
+use crate::model::{Arch, Name, Promiser};
+use crate::target::{Case, Target};
+
+/// Whether a folder is a bundle that runs as a program.
+pub fn is_app(folder: &Name) -> bool {
+    has_extension(folder, &[".app", ".appex", ".xpc"])
+}
+
+/// The apps around a path, innermost first.
+pub fn enclosing(path: &Name) -> impl Iterator<Item = Name> + use<> {
+    path.ancestors().filter(is_app)
+}
+
+/// The outermost framework that holds a path.
+pub fn enclosing_framework(path: &Name) -> Option<Name> {
+    path.ancestors()
+        .filter(|folder| folder.ends_with(b".framework"))
+        .last()
+}
+
+/// The version folder that a framework's binary lies in, unless that is the link `Current`.
+pub fn framework_version(binary: &Name) -> Option<Name> {
+    let folder = binary.parent();
+    (folder.parent().leaf() == "Versions" && folder.leaf() != "Current").then(|| folder.leaf())
+}
+
+fn info_plist(target: &Target, bundle: &Name) -> Option<PropertyList> {
+    let places = [
+        "Contents/Info.plist",
+        "Resources/Info.plist",
+        "Versions/Current/Resources/Info.plist",
+        "Info.plist",
+    ];
+    let bytes = places
+        .iter()
+        .find_map(|place| target.read_small(&bundle.join(place), property_list::MAX_SIZE))?;
+    PropertyList::parse(&bytes)
+}
+
+/// The main binary of an `.app`, a `.framework` or any other bundle.
+pub fn main_binary(target: &Target, bundle: &Name) -> Option<Name> {
+    let named = info_plist(target, bundle)
+        .and_then(|list| list.string("CFBundleExecutable").map(Name::from));
+    let leaf = bundle.leaf();
+    let name = named.or_else(|| Some(Name::new(leaf.rsplit_once_str(".")?.0)))?;
+    // A framework that came through a wheel has lost its links, `Current` among them.
+    let versions = target
+        .folder(&bundle.join("Versions"))
+        .and_then(|folder| target.list(&folder).ok());
+    let versioned = versions
+        .into_iter()
+        .flatten()
+        .rev()
+        .map(|(version, _)| bundle.join("Versions").join(version));
+    let folders = [
+        bundle.join("Contents/MacOS"),
+        bundle.clone(),
+        bundle.join("Versions/Current"),
+    ];
+    let mut paths = folders
+        .into_iter()
+        .chain(versioned)
+        .map(|folder| folder.join(&name));
+    let first = paths
+        .clone()
+        .find(|path| target.file(path, Case::Ignore).is_some());
+    // A tiny file is what is left of a link.
+    paths
+        .find(|path| {
+            target
+                .file(path, Case::Ignore)
+                .is_some_and(|file| file.id.len > 256)
+        })
+        .or(first)
+}
+
+/// The executable of the nearest app around a library or plug-in.
+pub fn host(machine: &Machine, subject: &Subject) -> Option<Name> {
+    let mut programs =
+        enclosing(&subject.file.path).filter_map(|app| main_binary(&machine.target, &app));
+    programs.find(|program| can_host(machine, program, subject))
+}
+
+pub(super) fn promise(machine: &Machine, app: &Name) -> Option<Promise> {
+    let main = machine.subject(&main_binary(&machine.target, app)?).ok()?;
+    let info = info_plist(&machine.target, app);
+    Some(Promise {
+        by: Promiser::App,
+        runtime: main.loader().runtime(),
+        oldest_system: info.and_then(|list| list.string("LSMinimumSystemVersion")?.parse().ok()),
+        archs: main
+            .binary
+            .archs()
+            .into_iter()
+            .filter(|arch| matches!(arch, Arch::Arm64 | Arch::X86_64))
+            .collect(),
+    })
+}
+
+/// `None` for a folder that is no bundle.
+pub(super) fn frameworks_folder(target: &Target, bundle: &Name) -> Option<Name> {
+    let home = ["Contents", "Versions/Current"]
+        .into_iter()
+        .find_map(|inner| target.folder(&bundle.join(inner)));
+    // An app for a device has no Contents folder.
+    Some(
+        home.or_else(|| bundle.ends_with(b".app").then(|| bundle.clone()))?
+            .join("Frameworks"),
+    )
+}
+
+/// The app around `binary`, if `folder` is where that app embeds its libraries.
+pub fn embedding_in(binary: &Name, folder: &Name) -> Option<Name> {
+    enclosing(binary)
+        .next()
+        .filter(|app| *folder == app.join("Contents/Frameworks"))
+}
+
+/// The signed bundles around a real path, innermost first, which is the order to sign them in.
+///
+/// A seal records the hash of all nested code, so it breaks even when that code's own signature is good.
+pub fn sealed_around(target: &Target, path: &Name) -> Vec<Name> {
+    let sealed = path.ancestors().filter(|folder| {
+        target
+            .lookup(&folder.join("_CodeSignature"), Case::Ignore)
+            .is_ok()
+    });
+    let mut bundles: Vec<Name> = sealed.map(bundle_sealed_in).collect();
+    bundles.dedup();
+    bundles
+}
+
+/// An app is sealed in Contents, a framework in Versions/A, and a flat bundle at its top.
+fn bundle_sealed_in(folder: Name) -> Name {
+    match folder.parent() {
+        parent if folder.leaf() == "Contents" => parent,
+        parent if parent.leaf() == "Versions" => parent.parent(),
+        _ => folder,
+    }
+}

@@ -1,0 +1,189 @@
+//! The shapes in which software is shipped, installed and built, and what each of them promises.
+//!
+//! [`Package`] is what is shipped. The other files here know the places where it is built and installed.
+
+pub mod app;
+pub mod bazel;
+pub mod builds;
+pub mod folders;
+pub mod installed;
+pub mod managers;
+pub mod manylinux;
+mod owners;
+pub mod python;
+pub mod wheel;
+
+use std::collections::BTreeSet;
+
+pub use owners::owner_of;
+
+use crate::loader::{Machine, Subject};
+use crate::model::{Arch, HostHint, Kind, Name, Promiser, Runtime, Version};
+use crate::target::{Target, Unpacking};
+
+/// A tree of files that is shipped as one. Each holds the real path of its top.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Package {
+    App(Name),
+    /// A `.whl` file, which is mounted as a folder.
+    Wheel(Name),
+    UnpackedWheel(Name),
+    /// A plain folder, or a framework.
+    Folder(Name),
+}
+
+/// What a package says that it runs on.
+#[derive(Clone)]
+pub struct Promise {
+    pub by: Promiser,
+    pub runtime: Runtime,
+    pub oldest_system: Option<Version>,
+    pub archs: Vec<Arch>,
+}
+
+impl Package {
+    /// What the tree at a real path is.
+    pub fn at(target: &Target, top: &Name) -> Self {
+        if wheel::is_wheel(top) {
+            Self::Wheel(top.clone())
+        } else if wheel::metadata_folders(target, top).next().is_some() {
+            Self::UnpackedWheel(top.clone())
+        } else if app::is_app(top) {
+            Self::App(top.clone())
+        } else {
+            Self::Folder(top.clone())
+        }
+    }
+
+    /// The packed wheel or the outermost app that a path lies in. This reads no file.
+    pub fn around(path: &Name) -> Option<Self> {
+        path.ancestors()
+            .find(wheel::is_wheel)
+            .map(Self::Wheel)
+            .or_else(|| app::enclosing(path).last().map(Self::App))
+    }
+
+    pub fn top(&self) -> &Name {
+        match self {
+            Self::App(top) | Self::Wheel(top) | Self::UnpackedWheel(top) | Self::Folder(top) => top,
+        }
+    }
+
+    pub fn is_packed(&self) -> bool {
+        matches!(self, Self::Wheel(_))
+    }
+
+    pub fn keeps_links(&self) -> bool {
+        !self.is_packed()
+    }
+
+    /// Whether its libraries and another package's can be in one process. Wheels meet in an interpreter; apps do not.
+    pub fn meets_others(&self) -> bool {
+        self.is_packed()
+    }
+
+    pub fn promise(&self, machine: &Machine) -> Option<Promise> {
+        match self {
+            Self::App(top) => app::promise(machine, top),
+            Self::Wheel(top) => wheel::promise_of_name(top),
+            Self::UnpackedWheel(top) => wheel::promise_of_metadata(&machine.target, top),
+            Self::Folder(_) => None,
+        }
+    }
+
+    /// Where libraries that are copied in belong. `binaries` are the real paths of its own.
+    pub fn library_folder<'a>(
+        &self,
+        target: &Target,
+        binaries: impl Iterator<Item = &'a Name>,
+    ) -> Name {
+        let top = self.top();
+        let folder = match self {
+            Self::Wheel(_) | Self::UnpackedWheel(_) => wheel::library_folder(target, top, binaries),
+            Self::App(_) | Self::Folder(_) => app::frameworks_folder(target, top),
+        };
+        let folder = folder.unwrap_or_else(|| top.join("lib"));
+        target.folder(&folder).unwrap_or(folder)
+    }
+}
+
+/// The packages that make a promise about `binaries`, the more binding last. `metadata` are the folders that
+/// [`is_metadata_folder`] picked out.
+pub fn with_promises<'a>(
+    binaries: impl Iterator<Item = &'a Name>,
+    archives: &[Name],
+    metadata: &[Name],
+) -> Vec<Package> {
+    let unpacked: BTreeSet<Name> = metadata.iter().map(Name::parent).collect();
+    let apps: BTreeSet<Name> = binaries.flat_map(app::enclosing).collect();
+    let wheels = archives
+        .iter()
+        .filter(|path| wheel::is_wheel(path))
+        .cloned();
+    // An installer goes by a wheel's file name, whatever its metadata says.
+    (unpacked.into_iter().map(Package::UnpackedWheel))
+        .chain(wheels.map(Package::Wheel))
+        .chain(apps.into_iter().map(Package::App))
+        .collect()
+}
+
+/// Whether a folder describes a package, and holds none of its code.
+pub fn is_metadata_folder(path: &[u8]) -> bool {
+    wheel::is_metadata_folder(path)
+}
+
+/// Whether a file's name alone says that it is a package, so that it is a fault if it cannot be opened.
+pub fn is_packed(path: &Name) -> bool {
+    wheel::is_wheel(path) && !path.leaf().starts_with(b"._")
+}
+
+/// How the archive at `path` is laid out once it is installed.
+pub fn unpacking_of(path: &Name) -> Unpacking {
+    if wheel::is_wheel(path) {
+        wheel::UNPACKING
+    } else {
+        Unpacking::PLAIN
+    }
+}
+
+/// Whether only an installer knows how far a file will lie from the rest of its package.
+pub fn is_installed_apart(path: &Name) -> bool {
+    wheel::is_installed_apart(path)
+}
+
+/// Whether an archive is data of the package or environment that holds it, so that nothing is loaded from it.
+/// `top` is the folder that was asked about, and `metadata` are the metadata folders in it.
+pub fn holds_as_data(target: &Target, top: &Name, metadata: &[Name], archive: &Name) -> bool {
+    let is_in_unpacked_wheel =
+        |folder: &Name| archive.is_under(folder.parent()) && wheel::has_record(target, folder);
+    Package::around(archive).is_some()
+        || app::enclosing_framework(archive).is_some()
+        || python::site_packages(archive).is_some()
+        || archive.ancestors().any(|folder| folder.leaf() == "node_modules")
+        // A project may lie in an environment's folder without being installed in it.
+        || python::prefix(target, archive).is_some_and(|(prefix, _)| prefix.is_under(top))
+        || !wheel::is_wheel(archive) && metadata.iter().any(is_in_unpacked_wheel)
+}
+
+/// The program that presumably opens a library or plug-in, and what suggests it.
+pub fn infer_host(machine: &Machine, subject: &Subject) -> Option<(Name, HostHint)> {
+    app::host(machine, subject)
+        .map(|host| (host, HostHint::Bundle))
+        .or_else(|| python::host(machine, subject))
+}
+
+fn can_host(machine: &Machine, program: &Name, subject: &Subject) -> bool {
+    machine.subject(program).is_ok_and(|program| {
+        program.binary.kind() == Kind::Executable
+            && program.binary.format() == subject.binary.format()
+    })
+}
+
+fn has_extension(path: &Name, extensions: &[&str]) -> bool {
+    let ends_in = |extension: &&str| {
+        path.len()
+            .checked_sub(extension.len())
+            .is_some_and(|at| path[at..].eq_ignore_ascii_case(extension.as_bytes()))
+    };
+    extensions.iter().any(ends_in)
+}

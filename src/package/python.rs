@@ -1,0 +1,58 @@
+//! Python environments: a venv, a conda prefix, and their `site-packages`.
+
+use bstr::ByteSlice;
+
+use super::can_host;
+use crate::loader::{Machine, Subject};
+use crate::model::{HostHint, Kind, Name};
+use crate::target::{Case, Target};
+
+pub fn site_packages(path: &Name) -> Option<Name> {
+    path.ancestors()
+        .find(|folder| folder.leaf() == "site-packages" || folder.leaf() == "dist-packages")
+}
+
+/// The venv or conda prefix that holds a path, and which of the two it is.
+pub fn prefix(target: &Target, path: &Name) -> Option<(Name, HostHint)> {
+    const MARKERS: [(&str, HostHint); 2] = [
+        ("pyvenv.cfg", HostHint::Venv),
+        ("conda-meta", HostHint::CondaPrefix),
+    ];
+    path.ancestors().find_map(|folder| {
+        let (_, kind) = MARKERS
+            .iter()
+            .find(|(marker, _)| target.entry(&folder.join(marker)).is_ok())?;
+        Some((folder, *kind))
+    })
+}
+
+/// The interpreter of the environment around a module.
+pub(super) fn host(machine: &Machine, module: &Subject) -> Option<(Name, HostHint)> {
+    let (prefix, kind) = prefix(&machine.target, &module.file.path)?;
+    let mut programs = ["bin/python", "bin/python3"]
+        .into_iter()
+        .map(|name| prefix.join(name));
+    let python = programs.find(|program| can_host(machine, program, module))?;
+    // In a framework build, bin/python only starts the real interpreter.
+    let real = machine.target.file(&python, Case::Exact)?.path;
+    let inner = real
+        .parent()
+        .parent()
+        .join("Resources/Python.app/Contents/MacOS/Python");
+    Some((
+        if can_host(machine, &inner, module) {
+            inner
+        } else {
+            python
+        },
+        kind,
+    ))
+}
+
+/// Whether Python imports a file, as opposed to linking against it or running it.
+pub fn is_extension_module(file: &Subject) -> bool {
+    let leaf = file.file.path.leaf();
+    leaf.contains_str(".cpython-")
+        || leaf.contains_str(".abi3.")
+        || file.binary.kind() == Kind::Plugin
+}

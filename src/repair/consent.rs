@@ -1,0 +1,68 @@
+//! What the user has agreed to, and the changes that need it.
+
+use super::Draft;
+use crate::loader::Loader;
+use crate::model::{Change, Edit, Name, Obstacle};
+use crate::package::owner_of;
+use crate::target::Target;
+
+#[derive(Clone, Default)]
+pub struct Consent {
+    pub resign: bool,
+    pub replace_certificate: bool,
+    pub edit_managed: bool,
+    pub drop_build_rpaths: bool,
+    pub drop_optional_commands: bool,
+    /// The changes go into a copy of this file or folder, and nothing else may change.
+    pub only_within: Option<Name>,
+    /// The files are to be shipped. So their own libraries win over the system's, and no link is made, since not every
+    /// way of packing keeps links.
+    pub portable: bool,
+}
+
+impl Consent {
+    pub(super) fn allows(
+        &self,
+        target: &Target,
+        loader: &dyn Loader,
+        change: &Change,
+    ) -> Result<(), Obstacle> {
+        match change {
+            Change::Edit {
+                edit: Edit::Resign, ..
+            } if !self.resign => Err(Obstacle::NeedsResign),
+            Change::Link { path, .. } if self.portable => Err(Obstacle::NeedsLink(path.clone())),
+            _ => self.allows_changing(target, loader, change.path()),
+        }
+    }
+
+    pub(super) fn allows_changing(
+        &self,
+        target: &Target,
+        loader: &dyn Loader,
+        path: &Name,
+    ) -> Result<(), Obstacle> {
+        match &self.only_within {
+            Some(copied) if path.is_under(copied) => Ok(()),
+            Some(_) => Err(Obstacle::OutsideCopy(path.clone())),
+            None if loader.is_system(path) => Err(Obstacle::BelongsToSystem {
+                path: path.clone(),
+                can_be_copied: !self.portable,
+            }),
+            None if self.edit_managed => Ok(()),
+            None => owner_of(target, path)
+                .map_or(Ok(()), |owner| Err(Obstacle::OwnedBy(path.clone(), owner))),
+        }
+    }
+
+    /// Whether an edit voids a certificate shows only once it has been made.
+    pub(super) fn allows_signatures(&self, draft: &Draft) -> Result<(), Obstacle> {
+        let voided = draft
+            .files()
+            .iter()
+            .find(|(_, plan)| plan.voids_certificate && !self.replace_certificate);
+        voided.map_or(Ok(()), |(path, _)| {
+            Err(Obstacle::NeedsCertificateConsent(path.clone()))
+        })
+    }
+}

@@ -1,0 +1,115 @@
+//! A Mach-O file's plan as runs of Apple's `install_name_tool`.
+
+use super::{Flag, flag, renamed_dependencies};
+use crate::model::{Binary, Edit, Name, ToolRun};
+use crate::repair::draft::FilePlan;
+
+pub fn runs(plan: &FilePlan, before: &Binary, after: &Binary) -> Option<Vec<ToolRun>> {
+    // The tool makes no room in a header, and wants each rpath that it is given in every slice.
+    let makes_room = plan
+        .edits
+        .iter()
+        .any(|edit| matches!(edit, Edit::TrimCommands | Edit::DropOptionalCommands));
+    let slices: Vec<_> = before.images.iter().zip(&after.images).collect();
+    let (old, new) = slices[0];
+    let rpaths_change = slices.iter().any(|(old, new)| old.rpaths != new.rpaths);
+    if makes_room || rpaths_change && before.images.iter().any(|slice| slice.rpaths != old.rpaths) {
+        return None;
+    }
+    let mut runs = rpath_runs(&old.rpaths, &new.rpaths);
+    let mut seen = foldhash::HashSet::default();
+    let renamed = slices
+        .iter()
+        .flat_map(|(old, new)| renamed_dependencies(old, new))
+        .filter(|(old, _)| seen.insert(*old));
+    runs.main
+        .extend(renamed.map(|(old, new)| flag("-change", &[old, new])));
+    let all = runs
+        .first
+        .into_iter()
+        .map(|flag| vec![flag])
+        .chain([runs.main, runs.last]);
+    Some(
+        all.filter(|flags| !flags.is_empty())
+            .map(|flags| ToolRun {
+                tool: "install_name_tool",
+                flags,
+            })
+            .collect(),
+    )
+}
+
+/// One run may name an rpath only once, so some changes take several.
+#[derive(Default)]
+struct Runs {
+    /// A run each: the tool deletes the first copy of a repeated rpath.
+    first: Vec<Flag>,
+    main: Vec<Flag>,
+    /// The rpaths that were deleted in order to come back later in the list.
+    last: Vec<Flag>,
+}
+
+fn rpath_runs(old: &[Name], new: &[Name]) -> Runs {
+    let mut runs = Runs::default();
+    let mut present = Vec::new();
+    for (index, rpath) in old.iter().enumerate() {
+        if old[index + 1..].contains(rpath) && new.iter().filter(|kept| *kept == rpath).count() < 2
+        {
+            runs.first.push(flag("-delete_rpath", &[rpath]));
+        } else {
+            present.push(rpath);
+        }
+    }
+    let mut wanted = new.iter().peekable();
+    for rpath in &present {
+        if wanted.next_if_eq(rpath).is_none() {
+            runs.main.push(
+                match wanted.next_if(|next| !present.contains(next) && !new.contains(rpath)) {
+                    Some(replacement) => flag("-rpath", &[rpath, replacement]),
+                    None => flag("-delete_rpath", &[rpath]),
+                },
+            );
+        }
+    }
+    let added: Vec<&Name> = wanted.collect();
+    let run = if added.iter().any(|rpath| present.contains(rpath)) {
+        &mut runs.last
+    } else {
+        &mut runs.main
+    };
+    run.extend(added.iter().map(|rpath| flag("-add_rpath", &[rpath])));
+    runs
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn runs(old: &str, new: &str) -> [String; 3] {
+        let [old, new] =
+            [old, new].map(|list| list.split_whitespace().map(Name::from).collect::<Vec<_>>());
+        let Runs { first, main, last } = rpath_runs(&old, &new);
+        [first, main, last].map(|flags| {
+            let words = flags
+                .iter()
+                .map(|(name, values)| format!("{name} {}", Name::new(bstr::join(" ", values))));
+            words.collect::<Vec<_>>().join(" ")
+        })
+    }
+
+    #[test]
+    fn rpaths_change_in_their_place_and_no_run_names_one_twice() {
+        assert_eq!(
+            runs("a b c", "a x c y"),
+            ["", "-rpath b x -add_rpath y", ""]
+        );
+        assert_eq!(
+            runs("a a a", "a"),
+            ["-delete_rpath a -delete_rpath a", "", ""]
+        );
+        assert_eq!(
+            runs("a b a", "a b"),
+            ["-delete_rpath a", "-delete_rpath b", "-add_rpath b"]
+        );
+    }
+}

@@ -1,0 +1,193 @@
+//! The steps that make a repair with the platform's own tools.
+//!
+//! They are never taken from a finding's own guess, which may clash with another's or not fit. They are read off a
+//! proved plan, one step for each file, from what the file says before and after.
+
+mod install_name_tool;
+mod patchelf;
+
+use foldhash::HashMap;
+
+use super::planner::{self, Constraints, Cures, Effort};
+use super::{Consent, Draft, Watch};
+use crate::diagnose::Scope;
+use crate::diagnose::audit::{Inventory, Load};
+use crate::loader::Machine;
+use crate::model::macho::Signature;
+use crate::model::*;
+use crate::target::{Case, Entry};
+
+pub fn is_wanted(findings: &[Finding]) -> bool {
+    findings
+        .iter()
+        .flat_map(|finding| &finding.advice)
+        .any(Advice::is_by_hand)
+}
+
+/// Plans and proves the changes that `findings` suggest, and gives them their steps. `loads` are those that fail.
+pub fn advise(
+    machine: &mut Machine,
+    scope: &Scope,
+    process: &Process,
+    loads: &[Load],
+    findings: &mut [Finding],
+) {
+    if !is_wanted(findings) {
+        return;
+    }
+    let on_disk: Vec<Load> = loads
+        .iter()
+        .filter(|load| machine.target.local_path(&load.path).is_some())
+        .cloned()
+        .collect();
+    let inventory = Inventory::of(
+        on_disk
+            .iter()
+            .filter_map(|load| machine.subject(&load.path).ok())
+            .collect(),
+        Default::default(),
+    );
+    // Whoever types the command gives the consent.
+    let consent = Consent {
+        replace_certificate: true,
+        edit_managed: true,
+        ..Consent::default()
+    };
+    let mut draft = Draft::new(machine);
+    let mut cures = planner::cure(
+        &mut draft,
+        Constraints {
+            scope,
+            consent: &consent,
+            effort: Effort::Quick,
+        },
+        &on_disk,
+    );
+    if draft.check(&Watch::in_place(process, &inventory)).is_err() {
+        cures = Cures::default();
+    }
+    fill_in(&mut draft, scope, &cures, findings);
+}
+
+/// Gives each change by hand its steps, where the plan in `draft` has proved it.
+pub fn fill_in(draft: &mut Draft, scope: &Scope, cures: &Cures, findings: &mut [Finding]) {
+    drop_repeated_rpaths(draft, findings);
+    let mut steps: HashMap<Name, Option<ManualStep>> = HashMap::default();
+    for finding in findings
+        .iter_mut()
+        .filter(|finding| finding.advice.iter().any(Advice::is_by_hand))
+    {
+        let key = (finding.image.clone(), finding.dependency.clone());
+        let cured_by = cures
+            .results
+            .changed_for
+            .get(&key)
+            .filter(|_| finding.has_remedy());
+        for advice in &mut finding.advice {
+            let Advice::ByHand(by_hand) = advice else {
+                continue;
+            };
+            let paths: Vec<&Name> = match cured_by {
+                Some(paths) => paths.iter().collect(),
+                None if by_hand.changes.iter().all(|change| draft.has(change)) => {
+                    by_hand.changes.iter().map(Change::path).collect()
+                }
+                None => Vec::new(),
+            };
+            let all = paths.into_iter().map(|path| {
+                steps
+                    .entry(path.clone())
+                    .or_insert_with(|| step_for(draft, path))
+                    .clone()
+            });
+            by_hand.steps = all.collect::<Option<_>>().unwrap_or_default();
+        }
+        if finding
+            .advice
+            .iter()
+            .all(|advice| !advice.is_shown() || advice.is_for_build())
+        {
+            finding
+                .advice
+                .splice(0..0, next_step(draft, scope, finding));
+        }
+    }
+}
+
+/// Dropping a repeated rpath changes no search, so it needs no proof.
+fn drop_repeated_rpaths(draft: &mut Draft, findings: &[Finding]) {
+    for advice in findings.iter().flat_map(|finding| &finding.advice) {
+        if let Advice::ByHand(by_hand) = advice
+            && let [
+                Change::Edit {
+                    file,
+                    edit: Edit::DropRepeatedRpaths,
+                },
+            ] = &by_hand.changes[..]
+        {
+            let _ = draft.edit(file, &[Edit::DropRepeatedRpaths]);
+        }
+    }
+}
+
+/// What an audit suggests where it has no command of its own. `why` has said by now what stops a repair.
+fn next_step(draft: &Draft, scope: &Scope, finding: &Finding) -> Option<Advice> {
+    if finding
+        .image
+        .as_ref()
+        .is_some_and(|path| draft.target().local_path(path).is_none())
+    {
+        return Some(Advice::UnpackArchive);
+    }
+    (finding.has_remedy() && !scope.trees.is_empty()).then_some(Advice::TryFix)
+}
+
+/// `None` if the platform's tools cannot do what the plan does to a path, or would damage the file.
+fn step_for(draft: &Draft, path: &Name) -> Option<ManualStep> {
+    let machine = draft.machine();
+    let local = Name::from_os(machine.target.local_path(path)?);
+    if let Ok(Entry::Link(target)) = machine.target.entry(path) {
+        return Some(ManualStep::Link {
+            path: local,
+            target,
+        });
+    }
+    let plan = draft.files().get(path)?;
+    let before = machine.binary(&plan.origin).ok()?;
+    let after = machine
+        .binary(&machine.target.file(path, Case::Exact)?)
+        .ok()?;
+    let runs = match before.format() {
+        Format::MachO => install_name_tool::runs(plan, &before, &after)?,
+        Format::Elf => patchelf::runs(machine, plan, &before.images[0], &after.images[0])?,
+    };
+    // install_name_tool signs again only what the linker signed.
+    let mut signatures = before.images.iter().filter_map(|image| image.signature());
+    let needs_signing = signatures
+        .any(|signature| runs.is_empty() || !signature.has_flag(Signature::LINKER_SIGNED));
+    let is_read_only = plan.mode & 0o200 == 0 && !runs.is_empty();
+    (needs_signing || !runs.is_empty()).then_some(ManualStep::Edit {
+        file: local,
+        is_read_only,
+        runs,
+        needs_signing,
+    })
+}
+
+type Flag = (&'static str, Vec<Name>);
+
+fn flag(name: &'static str, values: &[&Name]) -> Flag {
+    (name, values.iter().copied().cloned().collect())
+}
+
+fn renamed_dependencies<'a>(
+    old: &'a Image,
+    new: &'a Image,
+) -> impl Iterator<Item = (&'a Name, &'a Name)> {
+    let pairs = old
+        .dependencies
+        .iter()
+        .zip(&new.dependencies)
+        .map(|(old, new)| (&old.name, &new.name));
+    pairs.filter(|(old, new)| old != new)
+}

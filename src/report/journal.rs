@@ -1,0 +1,88 @@
+//! What `undo` prints.
+
+use std::time::Duration;
+
+use super::words::plural;
+use crate::model::Name;
+use crate::ops::undo::{Listed, State};
+use crate::write::Undone;
+
+/// How many of a change's paths a list shows.
+const MOST_PATHS: usize = 5;
+
+pub fn list(changes: &[Listed]) -> String {
+    if changes.is_empty() {
+        return "There is nothing to take back.\n".into();
+    }
+    (1..)
+        .zip(changes)
+        .map(|(number, listed)| entry(number, listed))
+        .collect()
+}
+
+fn entry(number: usize, listed: &Listed) -> String {
+    let head = format!("{number:>3}  {} ago", roughly(listed.age));
+    let change = match &listed.change {
+        Ok(change) => change,
+        Err(error) => return format!("{head}  {error}\n"),
+    };
+    let state = match listed.state {
+        State::Done => String::new(),
+        State::UnderWay => "  (under way)".into(),
+        State::Interrupted => format!("  (interrupted; `dyldoc undo {number}` takes it back)"),
+    };
+    let mut text = format!("{head}  {}{state}\n", Name::new(&change.description));
+    for record in change.records.iter().take(MOST_PATHS) {
+        text += &format!("       {}\n", record.path);
+    }
+    if change.records.len() > MOST_PATHS {
+        text += &format!("       and {} more\n", change.records.len() - MOST_PATHS);
+    }
+    text
+}
+
+fn roughly(age: Duration) -> String {
+    let seconds = age.as_secs() as usize;
+    match seconds {
+        ..60 => plural(seconds, "second"),
+        60..3600 => plural(seconds / 60, "minute"),
+        3600..86_400 => plural(seconds / 3600, "hour"),
+        86_400.. => plural(seconds / 86_400, "day"),
+    }
+}
+
+pub fn undone(undone: &Undone) -> String {
+    let mut text = format!("Took back: {}\n", Name::new(&undone.description));
+    for (path, is_removed) in &undone.paths {
+        text += &format!(
+            "  {}  {path}\n",
+            if *is_removed { "removed " } else { "restored" }
+        );
+    }
+    if undone.paths.is_empty() && undone.notes.is_empty() {
+        text += "  Every file was already as it had been.\n";
+    }
+    text
+}
+
+pub fn forgotten(number: usize) -> String {
+    format!("Forgot change {number}. Its files stay as they are.\n")
+}
+
+pub fn how_to_forget(number: usize) -> String {
+    format!("`dyldoc undo --forget {number}` drops this change from the journal")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_age_is_given_in_its_largest_unit() {
+        let ages = [1, 59, 60, 7200, 200_000].map(|seconds| roughly(Duration::from_secs(seconds)));
+        assert_eq!(
+            ages,
+            ["1 second", "59 seconds", "1 minute", "2 hours", "2 days"]
+        );
+    }
+}

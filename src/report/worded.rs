@@ -1,0 +1,205 @@
+//! A report with its values put into words. Every output is made from this, and its serialised fields are the JSON
+//! interface: add to them, rename none.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::words::remote::Parties;
+use super::words::shell::Shell;
+use super::words::{advice, causes, issues, notes, search};
+use crate::model::{self, Advice, Code, ImageEntry, Name, Severity, Verdict};
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Report {
+    pub verdict: Verdict,
+    /// In load order.
+    pub images: Vec<ImageEntry>,
+    pub findings: Vec<Finding>,
+    /// What was taken for granted: the host, the system's version, the architecture.
+    pub assumptions: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Finding {
+    #[schemars(with = "String")]
+    pub code: Code,
+    pub severity: Severity,
+    pub message: String,
+    /// The file that asks.
+    pub image: Option<Name>,
+    /// The name as that file records it.
+    pub dependency: Option<Name>,
+    /// The first missing symbol, as the file records it.
+    pub symbol: Option<Name>,
+    /// Every symbol that this image misses in this dependency.
+    #[serde(skip_serializing_if = "Vec::is_empty", default)]
+    pub symbols: Vec<Name>,
+    pub tried: Vec<Tried>,
+    /// Where the library, or something like it, really is.
+    pub found: Vec<Found>,
+    /// The main one first.
+    pub causes: Vec<Cause>,
+    pub fixes: Vec<Fix>,
+    pub notes: Vec<String>,
+    /// What the loader itself would print.
+    pub loader_message: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Tried {
+    pub path: Name,
+    pub rule: String,
+    pub outcome: String,
+    #[serde(skip)]
+    #[cfg(feature = "cli")]
+    pub interest: model::Interest,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Found {
+    pub path: Name,
+    /// Whether it would serve: "x86_64, has all 14 symbols needed".
+    pub remark: String,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Cause {
+    #[schemars(with = "String")]
+    pub code: Code,
+    pub message: String,
+    #[serde(skip)]
+    #[cfg(feature = "cli")]
+    pub evidence: Option<causes::Evidence>,
+    /// It repeats the cause before it under another code, which only programs need.
+    #[serde(skip)]
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    pub is_alias: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct Fix {
+    pub summary: String,
+    /// Quoted for a shell.
+    pub commands: Vec<String>,
+    /// The change belongs in the build, where it cures the fault for good.
+    pub at_source: bool,
+    /// The summary must be read before a command is run.
+    #[serde(skip)]
+    pub is_conditional: bool,
+    #[serde(skip)]
+    pub is_by_hand: bool,
+    /// The command is `dyldoc fix`, so that what follows it is an alternative.
+    #[serde(skip)]
+    pub runs_fix: bool,
+}
+
+impl Report {
+    pub fn new(report: &model::Report, shell: &Shell) -> Self {
+        Self {
+            verdict: report.verdict,
+            images: report.images.clone(),
+            findings: findings(&report.findings, shell),
+            assumptions: report.assumptions.iter().map(notes::assumption).collect(),
+        }
+    }
+}
+
+pub fn findings<'a>(
+    findings: impl IntoIterator<Item = &'a model::Finding>,
+    shell: &Shell,
+) -> Vec<Finding> {
+    findings
+        .into_iter()
+        .map(|finding| Finding::new(finding, shell))
+        .collect()
+}
+
+impl Finding {
+    fn new(finding: &model::Finding, shell: &Shell) -> Self {
+        let parties = Parties::of(finding);
+        let found = finding.found.iter().map(|found| Found {
+            path: found.path.clone(),
+            remark: search::standing(&found.standing),
+        });
+        let advice = finding.advice.iter().filter(|advice| advice.is_shown());
+        Self {
+            code: finding.code(),
+            severity: finding.severity,
+            message: issues::headline(finding),
+            image: finding.image.clone(),
+            dependency: finding.dependency.clone(),
+            symbol: finding.symbols.first().cloned(),
+            symbols: finding.symbols.clone(),
+            tried: finding.tried.iter().map(Tried::new).collect(),
+            found: found.collect(),
+            causes: finding
+                .causes
+                .iter()
+                .flat_map(|cause| Cause::under_each_code(cause, &parties))
+                .collect(),
+            fixes: advice
+                .map(|advice| Fix::new(advice, &parties, shell))
+                .collect(),
+            notes: finding.notes.iter().map(notes::note).collect(),
+            loader_message: finding.loader_message.clone(),
+        }
+    }
+
+    /// Each cause once.
+    #[cfg(feature = "cli")]
+    pub fn distinct_causes(&self) -> impl Iterator<Item = &Cause> {
+        self.causes.iter().filter(|cause| !cause.is_alias)
+    }
+}
+
+impl Tried {
+    pub fn new(tried: &model::Tried) -> Self {
+        let (rule, outcome) = search::rule_and_outcome(tried);
+        Self {
+            path: tried.path().clone(),
+            rule,
+            outcome,
+            #[cfg(feature = "cli")]
+            interest: tried.interest(),
+        }
+    }
+}
+
+impl Cause {
+    fn under_each_code(
+        cause: &model::Cause,
+        parties: &Parties,
+    ) -> impl Iterator<Item = Self> + use<> {
+        let first = Self {
+            code: cause.code(),
+            message: causes::sentence(cause, parties),
+            #[cfg(feature = "cli")]
+            evidence: causes::evidence(cause),
+            is_alias: false,
+        };
+        let second = cause.second_code().map(|code| Self {
+            code,
+            is_alias: true,
+            ..first.clone()
+        });
+        std::iter::once(first).chain(second)
+    }
+}
+
+impl Fix {
+    fn new(advice: &Advice, parties: &Parties, shell: &Shell) -> Self {
+        let advice::Suggestion {
+            summary,
+            commands,
+            is_conditional,
+        } = advice::suggestion(advice, parties, shell);
+        Self {
+            summary,
+            commands,
+            at_source: advice.is_for_build(),
+            is_conditional,
+            is_by_hand: advice.is_by_hand(),
+            runs_fix: advice.runs_fix(),
+        }
+    }
+}

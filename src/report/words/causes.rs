@@ -1,0 +1,393 @@
+//! A cause in a sentence, and the line of the binary that shows it.
+
+use super::remote::Parties;
+use super::{list, optional, terms};
+use crate::model::*;
+
+/// A line of the binary to point at: `LC_RPATH  $ORIGIN/lib`, with a part of it underlined.
+#[derive(Clone, Debug)]
+#[cfg(feature = "cli")]
+pub struct Evidence {
+    pub label: &'static str,
+    pub text: Name,
+    /// Byte offsets into `text`.
+    pub underline: std::ops::Range<usize>,
+    pub remark: String,
+}
+
+#[cfg(feature = "cli")]
+pub fn evidence(cause: &Cause) -> Option<Evidence> {
+    let whole = |Quoted { tag, text }: &Quoted, remark: &str| Evidence {
+        label: tag,
+        text: text.clone(),
+        underline: 0..text.len(),
+        remark: remark.into(),
+    };
+    Some(match cause {
+        Cause::OriginInRpath(Some(token)) => {
+            let terms = terms(token.runtime);
+            let speller = if token.is_mangled {
+                "the loader"
+            } else {
+                terms.operating_system
+            };
+            let remark = format!("{speller} spells this {}", terms.origin);
+            Evidence {
+                underline: 0..token.len,
+                ..whole(&token.rpath, &remark)
+            }
+        }
+        Cause::RelativePath(
+            RelativePath::FromWorkingDirectory(Some(path))
+            | RelativePath::Refused(path, _)
+            | RelativePath::ForeignToken { name: path, .. },
+        ) => whole(path, ""),
+        Cause::RpathMisses(RpathMisses::Known {
+            first, leads_to, ..
+        }) => {
+            let remark = match leads_to {
+                RpathEnd::OtherFolder => "the library is not in this folder",
+                RpathEnd::ListOfFolders => "taken for one folder; each needs an rpath of its own",
+                RpathEnd::Nowhere => "no such folder",
+            };
+            whole(first, remark)
+        }
+        Cause::DuplicateRpath(Some(RepeatedRpath::Simulated { rpath, .. })) => whole(
+            &Quoted {
+                tag: "LC_RPATH",
+                text: rpath.clone(),
+            },
+            "twice",
+        ),
+        _ => return None,
+    })
+}
+
+/// Only the causes that come from a log mention `parties`.
+pub fn sentence(cause: &Cause, parties: &Parties) -> String {
+    let asker = &parties.asker;
+    match cause {
+        Cause::NoRpath(how) => no_rpath(*how, parties),
+        Cause::RpathMisses(how) => rpath_misses(how, parties),
+        Cause::OriginInRpath(Some(token)) => foreign_token(token),
+        Cause::OriginInRpath(None) if parties.is_from_log => "$ORIGIN is Linux's word. dyld takes it for a folder name.".into(),
+        Cause::OriginInRpath(None) => "$ORIGIN is Linux's word. macOS spells it @loader_path.".into(),
+        Cause::RelativePath(how) => relative_path(how, parties),
+        Cause::StalePath(how) => stale_path(*how, parties),
+        Cause::FallbackRemoved { folder, sdk } => format!(
+            "It is in {folder}, where dyld looks only for files built with an SDK before 14. This one's is {sdk}."
+        ),
+        Cause::LostSymlink { link, real_file, remains } => {
+            let fate = match remains {
+                LinkRemains::Nothing => "is missing",
+                LinkRemains::EmptyFile => "has become an empty file",
+                LinkRemains::TextFile => "has become a text file",
+            };
+            format!("The link {} {fate}; the real file, {real_file}, is there. Zip files and wheels lose links.", link.leaf())
+        }
+        Cause::DuplicateRpath(None) => "From macOS 15.4, dyld refuses that in files built with a recent SDK.".into(),
+        Cause::DuplicateRpath(Some(RepeatedRpath::Simulated { file, refused_by, .. })) => {
+            format!("{} has one rpath twice, which macOS {refused_by} refuses.", file.leaf())
+        }
+        Cause::DuplicateRpath(Some(RepeatedRpath::Logged(stated))) => {
+            format!("{} has one rpath twice, which dyld refuses from macOS 15.4 on.", parties.refused(stated))
+        }
+        Cause::EnvIgnored { variable, why } => format!("{variable} leads to it, but {}.", ignored_because(*why)),
+        Cause::VersionSkew(how) => version_skew(how, parties),
+        Cause::IncompatibleVersion(how) => incompatible_version(how),
+        Cause::BrokenSymlink(BrokenSymlink::Simulated { link, target, loops }) => {
+            let end = if *loops { "leads in a circle" } else { "does not exist" };
+            format!("{link} is a link to {target}, which {end}.")
+        }
+        Cause::BrokenSymlink(BrokenSymlink::Logged(stated)) => {
+            format!("{} is a symbolic link that leads in a circle.", parties.refused(stated))
+        }
+        Cause::NotInstalled(how) => not_installed(how, parties),
+        Cause::NotALibrary(Refused::Simulated(path, outcome)) => not_a_library(path, outcome),
+        Cause::NotALibrary(Refused::Logged(stated)) => format!(
+            "{} is no library that this loader can use ({}). It may be a Git LFS pointer, a link that an archive \
+             turned into text, a cut-off download or a build for another system.",
+            parties.refused(stated),
+            stated.reason
+        ),
+        Cause::WrongArch(Refused::Simulated(path, mismatch)) => wrong_arch(&path.leaf(), mismatch),
+        Cause::WrongArch(Refused::Logged(stated)) => match (&stated.have, parties.arch) {
+            (Some(have), Some(need)) => format!("{} is built for {have}, but the process is {need}.", parties.refused(stated)),
+            _ => format!("{} is built for another architecture than the process ({}).", parties.refused(stated), stated.reason),
+        },
+        Cause::WrongPlatform(Refused::Simulated(path, (have, process))) => {
+            let process = optional(*process, |platform| platform.to_string());
+            format!("{} is the odd one: it is built for {have}, and the process for {process}.", path.leaf())
+        }
+        Cause::WrongPlatform(Refused::Logged(stated)) => match (&stated.have, &stated.need) {
+            (Some(have), Some(need)) => format!("{} is built for {have}, but the process is for {need}.", parties.refused(stated)),
+            _ => format!("{} is built for another platform than the process ({}).", parties.refused(stated), stated.reason),
+        },
+        Cause::MalformedImage(Refused::Simulated(path, (runtime, reason))) => {
+            format!("{} refuses the headers of {}: {reason}.", terms(*runtime).loader, path.leaf())
+        }
+        Cause::MalformedImage(Refused::Logged(stated)) => {
+            format!("The loader refuses the headers of {}: {}.", parties.refused(stated), stated.reason)
+        }
+        Cause::LibraryValidation(Refused::Simulated(path, teams)) => {
+            let own = teams.program.as_ref().map_or(", having no team of its own".into(), |own| format!(" and those of team {own}"));
+            let team = teams.library.as_ref().map_or("no team".into(), |team| format!("team {team}"));
+            format!("The program loads only Apple's libraries{own}, and {} is signed by {team}.", path.leaf())
+        }
+        Cause::LibraryValidation(Refused::Logged(stated)) => format!(
+            "The program accepts only libraries from Apple or its own team, and {} is from neither.",
+            parties.refused(stated)
+        ),
+        Cause::Quarantined(Quarantined::Certified) => "It was downloaded, so Gatekeeper blocks it unless it is notarised.".into(),
+        Cause::Quarantined(Quarantined::Uncertified) => {
+            "It was downloaded and has no developer's signature, so Gatekeeper will block it.".into()
+        }
+        Cause::Quarantined(Quarantined::Logged(stated)) => {
+            format!("Gatekeeper refused {}. Most likely it was downloaded and is not notarized.", parties.refused(stated))
+        }
+        Cause::InvalidSignature(Some(stated)) => format!("{} is unsigned, or was changed after it was signed.", parties.refused(stated)),
+        Cause::InvalidSignature(None) => "Most likely the program or one of its libraries was changed after it was \
+             signed, as install_name_tool, strip and copying over a file in place all do."
+            .into(),
+        Cause::RestrictedProcess(RestrictedProcess::Simulated(why)) => format!("The program {why}, so only absolute rpaths count in it."),
+        Cause::RestrictedProcess(RestrictedProcess::Logged(stated)) => {
+            format!("The process's security policy forbids this load: {}.", stated.reason)
+        }
+        Cause::UnreadableFile(stated) => format!("The process may not read {} ({}).", parties.refused(stated), stated.reason),
+        Cause::MinOsTooNew(MinOsTooNew::BuiltFor(version)) => {
+            format!("{asker} was built for macOS {version}, which is newer than the one that ran it.")
+        }
+        Cause::MinOsTooNew(MinOsTooNew::Logged(stated)) => {
+            format!("{} was built for a newer macOS ({}).", parties.refused(stated), stated.reason)
+        }
+        Cause::NotPortable(path) => format!("It loads here only because {path} is installed."),
+        Cause::HostUnknown => "@executable_path is the folder of whichever program opens it.".into(),
+        Cause::WeakLibraryMissing => {
+            "The symbol is expected in a weak library that was not found, but is not itself a weak import.".into()
+        }
+        Cause::DuplicateLibrary => "Two parts of the program each bring their own copy, and both are loaded.".into(),
+        Cause::HeaderFull => "The new name or rpath is longer than the room that the linker left after the load commands.".into(),
+        Cause::OrphanedVersionNeed => "A file needs symbol versions from a library that it no longer lists, as after \
+             `patchelf --remove-needed`, and nothing else had loaded that library."
+            .into(),
+        Cause::MisalignedSegment => "A segment's address and file offset disagree with its alignment, most likely \
+             after patchelf 0.18.0 or strip rewrote the file. glibc up to 2.34 refuses files that later ones load."
+            .into(),
+    }
+}
+
+fn no_rpath(how: NoRpath, Parties { asker, .. }: &Parties) -> String {
+    match how {
+        NoRpath::InProcess => {
+            "@rpath stands for a list of folders, and this process has none.".into()
+        }
+        NoRpath::NotInherited => {
+            "It has no run path of its own, and a DT_RUNPATH is not inherited.".into()
+        }
+        NoRpath::NorDefaultFolder => {
+            "It has no run path, and the library is in no default folder.".into()
+        }
+        NoRpath::LogSaysSo => {
+            format!("Neither {asker} nor what loads it has an rpath, so @rpath stands for nothing.")
+        }
+        NoRpath::LogShowsOnlyDefaults => {
+            format!("Only dyld's default folders were tried, so most likely {asker} has no rpath.")
+        }
+    }
+}
+
+fn rpath_misses(how: &RpathMisses, Parties { library, .. }: &Parties) -> String {
+    match how {
+        RpathMisses::Known { count: 1, .. } => {
+            "The only rpath does not lead to the library.".into()
+        }
+        RpathMisses::Known { count, .. } => {
+            format!("None of the {count} rpaths leads to the library.")
+        }
+        RpathMisses::LogShowsSome => format!("There are rpaths, but none leads to {library}."),
+        RpathMisses::LogShowsNone => format!(
+            "No rpath leads to {library}, or there is none; the message does not say which."
+        ),
+        RpathMisses::IfInstalled => {
+            "If it is, no run path, LD_LIBRARY_PATH or ld.so.cache leads to its folder.".into()
+        }
+    }
+}
+
+fn foreign_token(token: &ForeignToken) -> String {
+    let (word, terms) = (
+        Name::new(&token.rpath.text[..token.len]),
+        terms(token.runtime),
+    );
+    if token.is_mangled {
+        format!("{word} is what make leaves of Linux's $ORIGIN.")
+    } else if terms.origin.starts_with('@') {
+        format!(
+            "{word} is Linux's word. {} takes it for a folder name.",
+            terms.loader
+        )
+    } else {
+        format!(
+            "{word} means nothing to {}, which takes it for a folder name.",
+            terms.loader
+        )
+    }
+}
+
+fn relative_path(how: &RelativePath, Parties { name, .. }: &Parties) -> String {
+    match how {
+        RelativePath::FromWorkingDirectory(_) => "A relative path starts at the working directory, not at the file.".into(),
+        RelativePath::Refused(_, why) => format!("A relative path is refused, because the program {why}."),
+        RelativePath::ForeignToken { name, len, runtime } => {
+            let word = Name::new(&name.text[..*len]);
+            format!("{word} is taken for a folder name; here it is spelt {}.", terms(*runtime).origin)
+        }
+        RelativePath::LoggedCandidate(path) => format!("An rpath is relative, so {path} depends on the working directory."),
+        RelativePath::LoggedName => format!("{name} is a relative name, which depends on the working directory."),
+        RelativePath::LoggedRefusal => {
+            "The path is relative to the working directory, which a hardened or restricted program may not use.".into()
+        }
+    }
+}
+
+fn stale_path(how: StalePath, Parties { asker, library, .. }: &Parties) -> String {
+    match how {
+        StalePath::FromBuildMachine => "That path is from the machine that built it.".into(),
+        StalePath::LibraryMoved => {
+            "The library is no longer where it was when this was linked.".into()
+        }
+        StalePath::WrongWayFromFile => {
+            "The library does not lie there, as seen from this file.".into()
+        }
+        StalePath::Interpreter => "PT_INTERP names the loader of the machine that built it.".into(),
+        StalePath::Rpaths => "Where such a folder exists, libraries are taken from it.".into(),
+        StalePath::Logged => {
+            format!(
+                "{asker} names {library} by an absolute path, which may have been right only where it was built."
+            )
+        }
+    }
+}
+
+fn ignored_because(why: IgnoredBecause) -> String {
+    match why {
+        IgnoredBecause::OtherSystems { owner, reader } => {
+            format!(
+                "that is {}'s variable, and {} ignores it",
+                terms(owner).operating_system,
+                terms(reader).loader
+            )
+        }
+        IgnoredBecause::Restricted(why) => format!("the program {why}, so the variable is ignored"),
+        IgnoredBecause::OtherKindOfLibrary => {
+            "frameworks and libraries have separate variables".into()
+        }
+    }
+}
+
+fn version_skew(how: &VersionSkew, Parties { asker, library, .. }: &Parties) -> String {
+    match how {
+        VersionSkew::OtherRelease { wanted, found } => {
+            format!("It was linked to {wanted}, and what is here is {found}.")
+        }
+        VersionSkew::LoggedUpgrade => format!(
+            "Most likely an upgrade replaced {library} with another version, after {asker} was built."
+        ),
+        VersionSkew::LoggedSymbolVersion => {
+            format!("{asker} was built against a newer {library} than the one that was loaded.")
+        }
+        VersionSkew::LoggedSystemLibrary => format!(
+            "The system's {library} lacks it. Most likely {asker} was built for a newer macOS, or against another \
+             {library}."
+        ),
+        VersionSkew::LoggedLibrary => format!(
+            "The {library} that was loaded is not the version that {asker} was built against."
+        ),
+        VersionSkew::LoggedAnyImage => format!(
+            "No loaded image has it. Most likely {asker} was built against another version of a library or of its \
+             host, or was linked without the library that has it."
+        ),
+    }
+}
+
+fn incompatible_version(how: &IncompatibleVersion) -> String {
+    match how {
+        IncompatibleVersion::Compatibility { file, have, wanted } => {
+            let (file, have, wanted) = (file.leaf(), have.in_full(), wanted.in_full());
+            format!(
+                "{file} is too old: its compatibility version is {have}, and the client was linked to {wanted}."
+            )
+        }
+        IncompatibleVersion::SymbolVersion { library, is_older } => {
+            let other = if *is_older {
+                "a newer"
+            } else {
+                "a different build of"
+            };
+            format!("It was linked against {other} {library} than the one that is loaded.")
+        }
+        IncompatibleVersion::Logged(stated) => format!("{}.", stated.reason),
+    }
+}
+
+fn not_installed(
+    how: &NotInstalled,
+    Parties {
+        asker,
+        library,
+        name,
+        ..
+    }: &Parties,
+) -> String {
+    match how {
+        NotInstalled::NowhereNear => "No such library is nearby or in the usual places.".into(),
+        NotInstalled::NotFound(name) => format!("{name} cannot be found."),
+        NotInstalled::NoLoader(arch) => format!("The target has no glibc loader for {arch}."),
+        NotInstalled::LoggedBesideClient => {
+            format!(
+                "{library} is not at that place. Most likely it was not copied in, or {asker} was moved without it."
+            )
+        }
+        NotInstalled::LoggedOpened => {
+            format!("The program asked for {name}, and no such file is there.")
+        }
+        NotInstalled::LoggedBareName => format!("Most likely {library} is not installed."),
+        NotInstalled::LoggedSystemLibrary => format!(
+            "That system has no {library}: it came with a later release, or has been removed."
+        ),
+        NotInstalled::LoggedPackage => {
+            "The package that has it may not be installed, or not under this prefix.".into()
+        }
+        NotInstalled::LoggedAbsolutePath => {
+            format!("Or {library} belongs there, and is not installed.")
+        }
+    }
+}
+
+fn not_a_library(path: &Name, outcome: &Outcome) -> String {
+    match outcome {
+        Outcome::Unreadable(why) => format!("{} {why}.", path.leaf()),
+        Outcome::WrongKind(kind) => format!("{} is {kind}, not a library.", path.leaf()),
+        Outcome::NotAFile => format!("{path} is not a regular file."),
+        other => format!("{path} cannot be used: {other}."),
+    }
+}
+
+fn wrong_arch(library: &Name, mismatch: &ArchMismatch) -> String {
+    let (have, process) = (list(&mismatch.have), mismatch.process);
+    match mismatch
+        .translated
+        .as_ref()
+        .map(|(program, is_universal)| (program.leaf(), is_universal))
+    {
+        Some((program, true)) => format!(
+            "{library} is the odd one: it is {have}, and {program} also has an {process} slice."
+        ),
+        Some((program, false)) => {
+            format!(
+                "{library} is {have}, but {program} runs as {process}. On Apple silicon, {program} is the odd one."
+            )
+        }
+        None => format!("{library} is the odd one: it is {have}, and the process is {process}."),
+    }
+}

@@ -1,0 +1,148 @@
+//! The flags, warnings and refusals of `edit`.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::{optional, plural};
+use crate::model::Name;
+use crate::repair::install_name::{Clash, Flag, Refusal, Request, Surprise, Warning};
+
+impl Display for Flag {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        match self {
+            Self::Id(name) => write!(f, "-id {}", name.quoted()),
+            Self::Change { old, new } => write!(f, "-change {} {}", old.quoted(), new.quoted()),
+            Self::Rpath { old, new } => write!(f, "-rpath {} {}", old.quoted(), new.quoted()),
+            Self::AddRpath(rpath) => write!(f, "-add_rpath {}", rpath.quoted()),
+            Self::DeleteRpath(rpath) => write!(f, "-delete_rpath {}", rpath.quoted()),
+        }
+    }
+}
+
+impl Display for Request {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let words = self
+            .flags()
+            .iter()
+            .map(Flag::to_string)
+            .chain(self.resign.then(|| "--resign".into()));
+        f.write_str(&words.collect::<Vec<_>>().join(" "))
+    }
+}
+
+impl Display for Clash {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let Self { earlier, later } = self;
+        if earlier == later {
+            write!(f, "{later} is given more than once")
+        } else {
+            write!(f, "{earlier} and {later} cannot go together")
+        }
+    }
+}
+
+/// It reads on from the file's name.
+impl Display for Refusal {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        match self {
+            Self::Elf => write!(f, "is an ELF file, not a Mach-O file"),
+            Self::RpathExists {
+                rpath,
+                slice: Some(arch),
+            } => {
+                write!(
+                    f,
+                    "already has the rpath {rpath} in its {arch} slice, and a second copy would stop dyld"
+                )
+            }
+            Self::RpathExists { rpath, slice: None } => {
+                write!(f, "already has {rpath} in its run path")
+            }
+            Self::NoSuchRpath {
+                rpath,
+                slice: Some(arch),
+                nearest,
+            } => write!(
+                f,
+                "has no LC_RPATH {rpath} in its {arch} slice{}",
+                hint(nearest)
+            ),
+            Self::NoSuchRpath {
+                rpath,
+                slice: None,
+                nearest,
+            } => write!(f, "has no {rpath} in its run path{}", hint(nearest)),
+            Self::Edit(error) => error.fmt(f),
+        }
+    }
+}
+
+fn hint(nearest: &Option<Name>) -> String {
+    optional(nearest.as_ref(), |name| format!("; the nearest is {name}"))
+}
+
+pub fn warning(warning: &Warning, file: &Name) -> String {
+    match warning {
+        Warning::Flag(flag, what) => format!("{flag} {}.", surprise(what, file)),
+        Warning::CertificateVoided {
+            team,
+            validates_libraries,
+        } => {
+            let team = optional(team.as_ref(), |team| format!(" of team {team}"));
+            let consequence = if *validates_libraries {
+                " Until then library validation lets it load only Apple's libraries."
+            } else {
+                ""
+            };
+            format!(
+                "{file} was signed with a certificate{team}, which an edit voids. It now has an ad-hoc signature; \
+                 sign it again before you distribute it.{consequence}"
+            )
+        }
+        Warning::StillDamaged(arch, why) => {
+            format!(
+                "The {arch} slice of {file} is still not validly signed: {why}. `dyldoc edit --resign` replaces it."
+            )
+        }
+        Warning::CodeHadChanged {
+            slice,
+            pages,
+            is_resigned,
+        } => {
+            let outcome = if *is_resigned {
+                "The new signature vouches for that change, whatever it was"
+            } else {
+                "If that was meant, `dyldoc edit --resign` renews every hash"
+            };
+            let pages = plural(*pages, "page");
+            format!(
+                "The {slice} slice of {file} had changed in {pages} of code or data since it was signed. {outcome}."
+            )
+        }
+        Warning::SealBroken(bundle) => format!(
+            "The seal of {bundle} no longer holds; sign that bundle again, after any that it contains."
+        ),
+    }
+}
+
+fn surprise(surprise: &Surprise, file: &Name) -> String {
+    match surprise {
+        Surprise::NoInstallName(kind) => {
+            format!("does nothing: {file} is {kind}, which has no install name")
+        }
+        Surprise::IsOwnInstallName => {
+            format!("matches nothing in {file}; that is its own install name, which -id sets")
+        }
+        Surprise::MatchesNothing { nearest } => {
+            format!("matches nothing in {file}{}", hint(nearest))
+        }
+        Surprise::ChangedByEarlierFlag => {
+            "does nothing: an earlier -change has the same library".into()
+        }
+        Surprise::WouldRepeatRpath => {
+            format!("would give {file} that rpath twice, which dyld refuses; the earlier one stays")
+        }
+        Surprise::TakesFirstCopyOnly => {
+            format!("takes only the first copy of that rpath; {file} has another")
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! A finding's headline.
+
+use super::symbols::readable;
+use super::{list, plural, remote, series, terms};
+use crate::model::elf::Misalignment;
+use crate::model::*;
+
+pub fn headline(finding: &Finding) -> String {
+    sentence(
+        &finding.issue,
+        &finding.image,
+        &finding.dependency,
+        &finding.symbols,
+    )
+}
+
+pub fn of_summary(summary: &Summary) -> String {
+    sentence(
+        &summary.issue,
+        &summary.image,
+        &summary.dependency,
+        &summary.symbols,
+    )
+}
+
+fn sentence(
+    issue: &Issue,
+    image: &Option<Name>,
+    dependency: &Option<Name>,
+    symbols: &[Name],
+) -> String {
+    use Issue::*;
+    let file = image.as_ref().map(Name::leaf).unwrap_or_default();
+    let name = dependency.clone().unwrap_or_default();
+    let symbol = || symbols.first().map(readable).unwrap_or_default();
+    let more_symbols = symbols.len().saturating_sub(1);
+    match issue {
+        NotLoaded(Purpose::Link) => format!("{file} cannot load {name}"),
+        NotLoaded(Purpose::Launch) => format!("{} cannot start", name.leaf()),
+        NotLoaded(Purpose::Insert) => format!("the inserted library {name} cannot be loaded"),
+        NotLoaded(Purpose::Open) => format!("{} cannot be opened", name.leaf()),
+        WeakLibraryMissing => format!("{file} does without its weak library {name}"),
+        DependsOnHost => format!("whether {file} can load {name} depends on its host"),
+        HeadersRefused(runtime) => format!("{} refuses {file}", terms(*runtime).loader),
+        InterpreterMissing { .. } => format!("{file} cannot start without its interpreter, {name}"),
+
+        Unsigned { damage: Some(why) } => format!("{file} is arm64 code, and {why}"),
+        Unsigned { damage: None } => format!("{file} is arm64 code without a signature"),
+        CodeChanged {
+            pages,
+            first_offset,
+        } => {
+            let pages = plural(*pages, "page");
+            format!(
+                "{file} was changed after it was signed, in {pages} from offset {first_offset:#x}"
+            )
+        }
+        HeaderChanged => format!("the load commands of {file} were changed after it was signed"),
+        SignatureDamaged(why) => format!("{file} is signed, but {why}"),
+        Quarantined => format!("{file} is in quarantine"),
+
+        SymbolsMissing(expected) => {
+            let others = if more_symbols > 0 {
+                format!(" and {more_symbols} more")
+            } else {
+                String::new()
+            };
+            format!(
+                "{file} needs {}{others}, which {}",
+                symbol(),
+                lack_of(expected)
+            )
+        }
+        SymbolsUnchecked(doubt) => {
+            let supplier = if *doubt == Doubt::UnknownHost {
+                "its host"
+            } else {
+                "the system's libraries"
+            };
+            format!(
+                "{file} leaves {} to {supplier}, such as {}",
+                plural(symbols.len(), "symbol"),
+                symbol()
+            )
+        }
+        VersionMissing { wanted, instead } => format!(
+            "{file} needs {wanted} of {name}, {}",
+            versions_present(instead)
+        ),
+        VersionNeedOrphaned { holds_token: true } => {
+            format!("{file} needs versions of {name}, but a version need cannot hold a $ token")
+        }
+        VersionNeedOrphaned { holds_token: false } => {
+            format!("{file} needs versions of {name}, but has no DT_NEEDED entry for it")
+        }
+        DependencyRemoved => {
+            format!("{file} seems to have had its DT_NEEDED entry for {name} removed too")
+        }
+
+        SeveralCopies(runtime, count) => {
+            format!("{count} different copies of {runtime} are loaded into one process")
+        }
+        Shadowed { loaded, intended } => format!("{file} gets {loaded} in place of {intended}"),
+        Miscased { file: real } => {
+            format!("{file} finds {name} only because letter case is ignored: the file is {real}")
+        }
+        UnknownSystemLibrary(version) => {
+            format!("{file} needs {name}, which macOS {version} is not known to have")
+        }
+        FoundFromHereOnly => format!("{file} finds {name} only from this working directory"),
+        BuiltForNewerSystem { built_for, target } => {
+            format!("{file} is built for macOS {built_for}, and the target runs {target}")
+        }
+        RepeatedRpath(rpath) => format!("{file} has the rpath {rpath} twice"),
+        ForeignRpaths(rpaths) => {
+            format!("{file} has rpaths that dyld cannot use: {}", list(rpaths))
+        }
+        Misaligned {
+            index,
+            how,
+            by_kernel,
+            last_strict_release,
+        } => {
+            let refusers = match how {
+                _ if *by_kernel => "the kernel refuses".into(),
+                Misalignment::WithinPage => "every glibc refuses".into(),
+                _ => format!("glibc {last_strict_release} and older refuse"),
+            };
+            format!("{file} has a misaligned segment, number {index}, which {refusers}")
+        }
+        NeedsPreload => format!("{file} finds {name} only if that is loaded first"),
+        InstalledApart => {
+            format!("whether {file} finds {name} depends on where the installer puts the two")
+        }
+
+        MissingOnCleanMachine => format!("{file} needs {name}, which a clean machine lacks"),
+        WeakLibraryMissingOnCleanMachine => {
+            format!("on a clean machine, {file} does without its weak library {name}")
+        }
+        NotOnEverySystem => format!("{file} needs {name}, which not every Linux system has"),
+        LoadsFromOutside(library) => format!("{file} loads {library}, from outside the tree"),
+        NamedByAbsolutePath => {
+            format!("{file} names {name} by its absolute path, which a move would break")
+        }
+        Detour(way) => {
+            format!("{file} finds {name} through {way}, which leaves the tree and comes back")
+        }
+        OutsideRpaths(rpaths) if rpaths.iter().all(Name::is_absolute) => {
+            format!(
+                "{file} keeps an rpath of the machine that built it: {}",
+                list(rpaths)
+            )
+        }
+        OutsideRpaths(rpaths) => format!(
+            "{file} keeps an rpath that leads out of the tree: {}",
+            list(rpaths)
+        ),
+        LooseLink {
+            end,
+            is_inside: true,
+        } => {
+            format!("{file} is a link to {end}, by an absolute path, which a move would break")
+        }
+        LooseLink {
+            end,
+            is_inside: false,
+        } => format!("{file} is a link to {end}, outside the tree"),
+
+        ArchLacking { has, promised, by } => format!(
+            "{file} is {}, but {by} promises {}",
+            list(has),
+            list(promised)
+        ),
+        NewerThanPromised {
+            runtime,
+            needs,
+            promised,
+            by,
+        } => {
+            format!(
+                "{file} is built for {} {needs}, but {by} promises {promised}",
+                terms(*runtime).runtime
+            )
+        }
+
+        Unreadable(why) => format!("{file} {why}"),
+        ArchiveNotOpened(why) => format!("{file} was not checked: it {why}"),
+        NotSimulated(system) => {
+            format!(
+                "{file} was not simulated: it is built for {system}, and only glibc's loader is simulated"
+            )
+        }
+        SearchCutShort { limit } => {
+            format!(
+                "{file} was checked only in part: its search passes the limit of {limit} candidates"
+            )
+        }
+
+        UnreadableAfterEdit => format!("{file} can no longer be read"),
+        NothingChanged(obstacle) => format!("nothing was changed: {obstacle}"),
+        NoCopyWritten(obstacle) => format!("no copy is written: {obstacle}"),
+        CannotBeRewritten(error) => format!("{file} {error}"),
+        NoRelativePath => {
+            format!(
+                "{file} and its library are installed apart, under .data, so no relative path between them is known"
+            )
+        }
+        TwoSources(one, other) => {
+            format!("{file} gets {name} from {one} in one process and from {other} in another")
+        }
+
+        Logged(error) if more_symbols > 0 => {
+            format!("{}, and {more_symbols} more", remote::headline(error))
+        }
+        Logged(error) => remote::headline(error),
+    }
+}
+
+fn lack_of(expected: &ExpectedIn) -> String {
+    match expected {
+        ExpectedIn::Library(library) => format!("{} lacks", library.leaf()),
+        ExpectedIn::AbsentWeakLibrary(name) => {
+            format!("was to come from the absent weak library {name}")
+        }
+        ExpectedIn::AnyImage => "no loaded image has".into(),
+    }
+}
+
+fn versions_present(present: &VersionsPresent) -> String {
+    match present {
+        VersionsPresent::Release(release) => format!("but the target is glibc {release}"),
+        VersionsPresent::NewestOfFamily(newest) => format!("whose newest is {newest}"),
+        VersionsPresent::Others(others) if others.is_empty() => {
+            "which has no symbol versions".into()
+        }
+        VersionsPresent::Others(others) => format!("which has only {}", series(others)),
+    }
+}

@@ -1,0 +1,70 @@
+//! Every sentence that dyldoc says, with one file for each kind of value.
+
+pub mod advice;
+pub mod causes;
+#[cfg(feature = "cli")]
+pub mod editing;
+mod errors;
+pub mod issues;
+pub mod notes;
+mod nouns;
+mod obstacles;
+pub mod plans;
+pub mod remote;
+pub mod search;
+pub mod shell;
+pub mod symbols;
+mod writing;
+
+use std::fmt::Display;
+
+use crate::loader::{self, Terms};
+use crate::model::{Name, Runtime};
+
+pub fn plural(count: usize, noun: &str) -> String {
+    match (count, noun.strip_suffix("ry")) {
+        (1, _) => format!("1 {noun}"),
+        (_, Some(stem)) => format!("{count} {stem}ries"),
+        (_, None) => format!("{count} {noun}s"),
+    }
+}
+
+/// `a, b and c`. A long list is cut short.
+pub fn list<T: Display>(items: &[T]) -> String {
+    let mut words: Vec<String> = items.iter().take(5).map(T::to_string).collect();
+    if items.len() > 5 {
+        words[4] = format!("{} more", items.len() - 4);
+    }
+    match words.split_last() {
+        Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
+        _ => words.concat(),
+    }
+}
+
+/// `a, b, c`, for a list of versions or architectures. A long one is cut short.
+fn series<T: Display>(items: &[T]) -> String {
+    const SHOWN: usize = 4;
+    let words: Vec<String> = items.iter().take(SHOWN).map(T::to_string).collect();
+    match items.len().saturating_sub(SHOWN) {
+        0 => words.join(", "),
+        more => format!("{} and {more} more", words.join(", ")),
+    }
+}
+
+/// How an image came to be loaded: `app -> libqt.dylib -> libz.dylib`.
+pub fn route(images: &[Name]) -> String {
+    let mut names: Vec<String> = images.iter().map(|path| path.leaf().to_string()).collect();
+    if names.len() > 8 {
+        names.splice(3..names.len() - 3, ["...".into()]);
+    }
+    names.join(" -> ")
+}
+
+/// A clause that is there only if its subject is.
+fn optional<T>(value: Option<T>, clause: impl FnOnce(T) -> String) -> String {
+    value.map(clause).unwrap_or_default()
+}
+
+fn terms(runtime: Runtime) -> &'static Terms {
+    loader::for_runtime(runtime).terms()
+}

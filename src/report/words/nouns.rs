@@ -1,0 +1,197 @@
+//! What files and systems are called. Each noun has its article, and each predicate reads on from a file's name.
+
+use std::fmt::{self, Display, Formatter};
+
+use crate::model::*;
+
+impl Display for Severity {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Error => "error",
+            Self::Warning => "warning",
+            Self::Note => "note",
+        })
+    }
+}
+
+impl Display for Kind {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        match self {
+            Self::Executable => f.write_str("an executable"),
+            Self::Library => f.write_str("a library"),
+            Self::Plugin => f.write_str("a bundle"),
+            Self::Other(kind) => kind.fmt(f),
+        }
+    }
+}
+
+impl Display for OtherKind {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Object => "an object file",
+            Self::CoreDump => "a core dump",
+            Self::Dsym => "a dSYM file of debug symbols",
+            Self::DebugFile => "a file of debug symbols",
+            Self::StubLibrary => "a stub library, which serves only for linking",
+            Self::DynamicLinker => "a dynamic linker",
+            Self::GpuCode => "code for a GPU",
+            Self::BpfProgram => "a BPF program",
+            Self::NoDynamicSection => "an ELF file with no dynamic section",
+            Self::OtherMachO => "a Mach-O file of a kind that dyld does not load",
+            Self::OtherElf => "an ELF file of a kind that ld.so does not load",
+        })
+    }
+}
+
+impl Display for FileType {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Script => "a script",
+            Self::JavaClass => "a Java class file",
+            Self::StaticArchive => "a static archive",
+            Self::GitLfsPointer => "a Git LFS pointer",
+            Self::TextStub => "a text stub (.tbd), which serves only for linking",
+            Self::LinkerScript => "a linker script, which serves only for linking",
+            Self::SharedLink => "a symlink that a file share turned into text",
+            Self::AppleDouble => "an AppleDouble file of attributes",
+            Self::SharedCache => "a dyld shared cache",
+            Self::NoSharedCache => "no dyld shared cache",
+            Self::Zip => "a zip archive",
+            Self::Gzip => "a gzip archive",
+            Self::Windows => "a Windows program or DLL",
+            Self::WebAssembly => "a WebAssembly module",
+            Self::Bitcode => "LLVM bitcode",
+            Self::WebPage => "a web page",
+            Self::Text => "a text file",
+            Self::Unknown => "neither Mach-O nor ELF",
+            Self::ElfForLinux => "an ELF file, built for Linux",
+            Self::MachOForMac => "a Mach-O file, built for macOS",
+            Self::NotElf => "not an ELF file",
+            Self::Folder => "a folder",
+            Self::Special => "a FIFO, socket or device",
+            Self::Gone => "no longer there",
+        })
+    }
+}
+
+impl Display for ArchiveKind {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Zip => "a zip archive",
+            Self::Tar => "a tar archive",
+            Self::Gzip => "a gzip archive",
+            Self::Xz => "an xz archive",
+            Self::Bzip2 => "a bzip2 archive",
+            Self::Zstd => "a zstd archive",
+            Self::Deb => "a Debian package",
+            Self::Rpm => "an RPM package",
+            Self::SevenZip => "a 7z archive",
+            Self::Rar => "a RAR archive",
+            Self::Cpio => "a cpio archive",
+            Self::Squashfs => "a SquashFS image",
+            Self::InstallerPackage => "an installer package",
+            Self::DiskImage => "a disk image",
+        })
+    }
+}
+
+impl Display for ForeignSystem {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Solaris => "Solaris",
+            Self::FreeBsd => "FreeBSD",
+            Self::OtherOperatingSystem => "another operating system",
+            Self::Musl => "musl",
+            Self::Android => "Android",
+            Self::MuslOrAndroid => "musl or Android",
+            Self::OtherCLibrary => "another C library",
+        })
+    }
+}
+
+impl Display for Manager {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Homebrew => "Homebrew",
+            Self::MacPorts => "MacPorts",
+            Self::Nix => "Nix",
+            Self::System => "the system's package manager",
+        })
+    }
+}
+
+impl Display for Promiser {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::WheelTag => "the wheel's tag",
+            Self::App => "the app",
+        })
+    }
+}
+
+impl Display for SharedRuntime {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Python => "Python",
+            Self::Qt => "Qt",
+            Self::LibCxx => "libc++",
+            Self::OpenMp => "the OpenMP runtime",
+        })
+    }
+}
+
+impl Display for HostHint {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Bundle => "bundle",
+            Self::Venv => "venv",
+            Self::CondaPrefix => "conda prefix",
+        })
+    }
+}
+
+impl Display for Restriction {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Setuid => "is setuid",
+            Self::Setgid => "is setgid",
+            Self::SetuidOrSetgid => "is setuid or setgid",
+            Self::Capabilities => "has file capabilities",
+            Self::RestrictSegment => "has a __RESTRICT segment",
+            Self::SystemIntegrityProtection => "is protected by System Integrity Protection",
+            Self::HardenedRuntime => "uses the hardened runtime",
+            Self::SignedAsRestricted => "is signed as restricted",
+        })
+    }
+}
+
+impl Display for Unreadable {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        match self {
+            Self::Empty => write!(f, "is empty"),
+            Self::Other(what) => write!(f, "is {what}"),
+            Self::Archive(what) => write!(f, "is {what}; unpack it first"),
+            Self::Miscased(other) => {
+                write!(f, "does not exist; {other} differs from it in letter case")
+            }
+            Self::Truncated(why) => write!(f, "is cut short: {why}"),
+            Self::Damaged(why) => write!(f, "is damaged: {why}"),
+            Self::TooLarge(why) => write!(f, "is past a limit: {why}"),
+            Self::Io(why) => write!(f, "cannot be read: {why}"),
+        }
+    }
+}
+
+impl Display for EditError {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        match self {
+            Self::NoRoom { arch, shortfall } => write!(
+                f,
+                "has no room for the new load commands: its {arch} header is {shortfall} bytes short. \
+                 Link it again with -Wl,-headerpad_max_install_names"
+            ),
+            Self::Refused(why) => write!(f, "cannot be edited: {why}"),
+            Self::Unreadable(why) => why.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! What stands in the way of a repair, as a clause.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::remote::Parties;
+use super::{causes, issues, list};
+use crate::model::{EditError, Obstacle};
+
+impl Display for Obstacle {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        use Obstacle::*;
+        match self {
+            Tie(files) => write!(f, "{} fit equally well", list(files)),
+            NoRemedy(Some(cause)) => f.write_str(&causes::sentence(cause, &Parties::default())),
+            NoRemedy(None) => write!(f, "no edit cures it"),
+            SearchTooLong => write!(f, "the search for a plan passed its limit"),
+            OutsideRoot(library) => {
+                write!(
+                    f,
+                    "{library} is outside --root, so the target has no such file; copy it in, or use `dyldoc bundle`"
+                )
+            }
+
+            NeedsResign => write!(
+                f,
+                "signing it as it is would also approve any damage to it; --resign allows that"
+            ),
+            NeedsCertificateConsent(path) => {
+                write!(
+                    f,
+                    "{} is signed with a certificate, which an edit voids; --replace-certificate allows that",
+                    path.leaf()
+                )
+            }
+            OwnedBy(path, manager) => write!(
+                f,
+                "{path} belongs to {manager}; --edit-managed allows changing it"
+            ),
+            BelongsToSystem {
+                path,
+                can_be_copied: true,
+            } => write!(f, "{path} belongs to the system; -o writes a repaired copy"),
+            BelongsToSystem {
+                path,
+                can_be_copied: false,
+            } => write!(f, "{path} belongs to the system"),
+            NeedsLink(path) => write!(f, "that needs a link at {path}, and --portable makes none"),
+            OutsideCopy(path) => write!(
+                f,
+                "that needs a change to {path}, which is no part of the copy"
+            ),
+
+            Edit {
+                file,
+                error: error @ EditError::NoRoom { .. },
+                more_room_possible: true,
+            } => {
+                write!(
+                    f,
+                    "{file} {error}, or try --drop-build-rpaths and --drop-optional-commands"
+                )
+            }
+            Edit { file, error, .. } => write!(f, "{file} {error}"),
+            EditInNewPlace(file, error) => write!(f, "in its new place, {} {error}", file.leaf()),
+
+            DoesNotCure => write!(f, "the change was simulated, and does not cure it"),
+            OtherSliceFails { failing, cured } => {
+                write!(
+                    f,
+                    "the {failing} slice would still fail; pass --arch {cured} to repair just that slice"
+                )
+            }
+            LeadsTo {
+                library: Some(library),
+                fault,
+                because,
+            } => {
+                write!(
+                    f,
+                    "{library} was found, but then {}: {because}",
+                    issues::of_summary(fault)
+                )
+            }
+            LeadsTo {
+                library: None,
+                fault,
+                because,
+            } => write!(
+                f,
+                "after the change, {}: {because}",
+                issues::of_summary(fault)
+            ),
+            Diverts {
+                client,
+                dependency,
+                old,
+                new,
+            } => {
+                write!(
+                    f,
+                    "{} would get {dependency} from {new} instead of {old}",
+                    client.leaf()
+                )
+            }
+            Breaks(fault) => f.write_str(&issues::of_summary(fault)),
+            Together(harm) => write!(
+                f,
+                "with all the repairs made, {harm}; repair the files one by one"
+            ),
+
+            LibraryLost { client, dependency } => {
+                write!(f, "{client} loads {dependency} now, and no longer would")
+            }
+            SymbolLost { client, symbol } => write!(
+                f,
+                "{client} loads now, and would then lack the symbol {symbol}"
+            ),
+            NoLongerLoads(file) => write!(f, "{file} loads now, and no longer would"),
+
+            ReplacesLoadedFile(path) => write!(f, "it would replace {path}, which the load uses"),
+            LostInCopy { copy, library } => {
+                write!(f, "from {copy}, {library} would no longer be found")
+            }
+            Unreadable(path, why) => write!(f, "{path} {why}"),
+            LibraryFolderOutside(folder) => write!(
+                f,
+                "its folder for libraries is a link to {folder}, outside it"
+            ),
+            LibraryFolderTaken(folder) => {
+                write!(f, "{folder}, where libraries go, is not a folder")
+            }
+            NestedPackage(inner) => write!(
+                f,
+                "{inner} must hold its own libraries; bundle it by itself first"
+            ),
+            RecordNotRenewed(why) => write!(f, "RECORD cannot be renewed: {why}"),
+            SingleFile => write!(
+                f,
+                "it is a single file; name the app, wheel or folder that holds it"
+            ),
+            NothingToBundle => write!(f, "only trees of Mach-O files can be"),
+            #[cfg(feature = "cli")]
+            ScratchUnwritable(why) => write!(f, "that cannot be written: {why}"),
+            #[cfg(feature = "cli")]
+            ScratchNotOwned => write!(f, "that is not this user's own folder"),
+            Io(why) | Invalid(why) => f.write_str(why),
+        }
+    }
+}

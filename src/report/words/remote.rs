@@ -1,0 +1,169 @@
+//! An error from a log: its headline, and the steps to take on the machine that it came from.
+
+use super::advice::Suggestion;
+use super::symbols::readable;
+use super::{optional, shell, terms};
+use crate::model::log::{LogKind, LoggedError};
+use crate::model::*;
+
+/// The files of a finding, as a sentence names them.
+#[derive(Default)]
+pub struct Parties {
+    /// The file that asks.
+    pub asker: String,
+    /// The last part of the library's name.
+    pub library: String,
+    /// The library's whole name.
+    pub name: Name,
+    /// The process's architecture, if a log tells it.
+    pub arch: Option<Arch>,
+    pub is_from_log: bool,
+}
+
+impl Parties {
+    pub fn of(finding: &Finding) -> Self {
+        if let Issue::Logged(error) = &finding.issue {
+            return Self::of_log(error);
+        }
+        let name = finding
+            .dependency
+            .as_ref()
+            .or(finding.image.as_ref())
+            .cloned()
+            .unwrap_or_default();
+        Self {
+            asker: optional(finding.image.as_ref(), |image| image.leaf().to_string()),
+            library: name.leaf().to_string(),
+            name,
+            ..Self::default()
+        }
+    }
+
+    fn of_log(error: &LoggedError) -> Self {
+        let opener = error
+            .opened
+            .as_ref()
+            .filter(|_| !error.is_opened_directly());
+        let asker = error.image.as_ref().or(opener).map(Name::leaf);
+        Self {
+            asker: or_else(&asker, "the program"),
+            library: or_else(&error.dependency.as_ref().map(Name::leaf), "the library"),
+            name: error.dependency.clone().unwrap_or_default(),
+            arch: error.arch,
+            is_from_log: true,
+        }
+    }
+
+    /// The file that a refusal is about.
+    pub fn refused(&self, stated: &Stated) -> String {
+        or_else(&stated.file, &self.library)
+    }
+}
+
+fn or_else(name: &Option<Name>, otherwise: &str) -> String {
+    name.as_ref()
+        .map_or_else(|| otherwise.into(), Name::to_string)
+}
+
+pub fn headline(error: &LoggedError) -> String {
+    let Parties { asker, library, .. } = Parties::of_log(error);
+    let dependency = or_else(&error.dependency, "a library");
+    let symbol = error
+        .symbol
+        .as_ref()
+        .map_or_else(|| "a symbol".into(), readable);
+    let terms = terms(error.runtime);
+    match error.kind {
+        LogKind::Library if error.is_opened_directly() => format!("{library} cannot be opened"),
+        LogKind::Library => format!("{asker} cannot load {dependency}"),
+        LogKind::Inserted => format!("the inserted library {dependency} cannot be loaded"),
+        LogKind::InsertionIgnored => {
+            format!("the program ran without the preloaded library {dependency}")
+        }
+        LogKind::Searched => format!("the search for {dependency} found nothing"),
+        LogKind::Symbol if error.dependency.is_some() => {
+            format!("{asker} needs {symbol}, which {library} lacks")
+        }
+        LogKind::Symbol => format!("{asker} needs {symbol}, which no loaded library has"),
+        LogKind::Version => format!("{asker} needs version {symbol}, which {library} lacks"),
+        LogKind::Malformed => format!(
+            "{} refuses {asker}: {}",
+            terms.loader,
+            or_else(&error.reason, "")
+        ),
+        LogKind::Signature => format!("{asker} was killed for an invalid code signature"),
+        LogKind::Killed => {
+            format!("{asker} was killed with no message, as for an invalid code signature")
+        }
+        LogKind::SecondRuntime => {
+            format!("a second OpenMP runtime, {library}, was loaded beside the first")
+        }
+        LogKind::SecondClass => format!(
+            "{} and {dependency} both define the class {symbol}",
+            or_else(&error.image, "")
+        ),
+        LogKind::HeaderFull => format!("{asker} has no room for longer load commands"),
+        LogKind::OrphanedVersionNeed => format!(
+            "{} aborted on a version need whose library is not loaded",
+            terms.runtime
+        ),
+        LogKind::MisalignedSegment => {
+            format!("{} refuses a misaligned segment of {asker}", terms.runtime)
+        }
+    }
+}
+
+pub fn step(step: &RemoteStep, Parties { asker, library, .. }: &Parties) -> Suggestion {
+    use RemoteStep::*;
+    let word = |file: &Option<Name>| file.as_ref().map_or_else(|| "FILE".into(), shell::argument);
+    match step {
+        Diagnose { file, arch, deep } => {
+            let arch = optional(*arch, |arch| format!(" --arch {arch}"));
+            examine(&format!("why{arch}{}", if *deep { " --deep" } else { "" }), file)
+        }
+        ShowHeader(file) => examine("show", file),
+        DiagnoseUnknownFile => Suggestion::new("on the machine that failed, if FILE is the program or module that was being loaded")
+            .run_if_so("dyldoc why FILE"),
+        CheckFolder => Suggestion::new("on the machine that failed, if FOLDER holds the program or package that was being loaded")
+            .run_if_so("dyldoc check FOLDER"),
+        FixWithSearch(file) => Suggestion::new(format!("lead the loader to {library}, if it is somewhere under FOLDER"))
+            .run_if_so(format!("dyldoc fix --search FOLDER {}", word(file))),
+        Realign(file) => Suggestion::new("realign the segment").run(format!("dyldoc fix {}", word(file))),
+        DropRepeatedRpaths(file) => Suggestion::new("drop the repeats").run(format!("dyldoc fix {}", word(file))),
+        DeleteRpath { file, rpath } => Suggestion::new("or delete one copy")
+            .run(format!("install_name_tool -delete_rpath {} {}", rpath.quoted(), word(file))),
+        Sign(file) => Suggestion::new("sign it again, if you trust it as it is").run_if_so(shell::sign("-", &word(file))),
+        SignWithIdentity(file) => {
+            Suggestion::new("sign it, if you hold the program's IDENTITY").run_if_so(shell::sign("IDENTITY", &word(file)))
+        }
+        Unquarantine(file) => Suggestion::new("clear the mark, if you trust the file").run_if_so(shell::unquarantine(&word(file))),
+        Identify(file) => Suggestion::new("see what it is").run(format!("file {}", word(file))),
+        InstallForArch(Some((have, need))) => Suggestion::new(format!("install {library} for {need}, or run the whole program as {have}")),
+        InstallForArch(None) => Suggestion::new(format!("install the build of {library} that has the program's architecture")),
+        InstallNewer => Suggestion::new(format!("install a newer {library}, or rebuild {asker} against this one")),
+        InstallNewerOrReorder => Suggestion::new(format!("install a newer {library}, or make sure that no older one is found first")),
+        InstallMatching => Suggestion::new(format!("install the matching {library}, or rebuild against this one")),
+        InstallAgain => Suggestion::new(format!("install {library} again")),
+        ReinstallClient => Suggestion::new(format!("reinstall or rebuild {asker}, or install the old version")),
+        UseOnePackageManager => Suggestion::new("install those parts from one package manager, so that they share one copy"),
+        ShortenPaths => Suggestion::new("use a shorter path, or delete an rpath that is not needed"),
+        CheckPermissions => Suggestion::new("check the permissions of the file and its folders, and any sandbox"),
+    }
+}
+
+fn examine(command: &str, file: &RemoteFile) -> Suggestion {
+    let word = if file.is_from_path {
+        format!("\"$(command -v -- {})\"", file.name.quoted())
+    } else {
+        shell::argument(&file.name)
+    };
+    let command = format!("dyldoc {command} {word}");
+    if file.is_redacted {
+        Suggestion::new(
+            "on the machine that failed, if you know the part of the path that the report hides",
+        )
+        .run_if_so(command)
+    } else {
+        Suggestion::new("on the machine that failed, run this for the full diagnosis").run(command)
+    }
+}

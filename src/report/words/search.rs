@@ -1,0 +1,112 @@
+//! The loader's search, and the files that were found instead.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::{plural, route, series, terms};
+use crate::model::*;
+
+impl Display for NamedRule {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let (rule, runtime) = match self {
+            Self::Rpath { tag, entry, owner } => {
+                return write!(f, "{tag} {entry} of {}", owner.leaf());
+            }
+            Self::Other(rule, runtime) => (rule, *runtime),
+        };
+        f.write_str(match rule {
+            Rule::AsWritten => "as written",
+            Rule::OnDisk => "as written, on disk",
+            Rule::LoadedName => "name of a loaded image",
+            Rule::Variable(name) => name,
+            Rule::Rpath { .. } => "an rpath",
+            Rule::LoaderPath => terms(runtime).origin,
+            Rule::ExecutablePath => "@executable_path",
+            Rule::Cryptex => "cryptex",
+            Rule::IosSupport => "iOSSupport",
+            Rule::DefaultFallback => "default fallback",
+            Rule::LdCache => "ld.so.cache",
+            Rule::DefaultFolder => "default folder",
+        })
+    }
+}
+
+impl Display for Outcome {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        match self {
+            Self::Loaded => f.write_str("loaded"),
+            Self::AlreadyLoaded => f.write_str("already loaded"),
+            Self::InCache => f.write_str("in the shared cache"),
+            Self::Assumed => f.write_str("assumed present"),
+            Self::Absent => f.write_str("no such file"),
+            Self::BrokenLink { loops: true, .. } => f.write_str("symlink loop"),
+            Self::BrokenLink { target, .. } => write!(f, "broken symlink to {target}"),
+            Self::NotAFile => f.write_str("not a file"),
+            Self::Errno(errno) => write!(f, "{}", std::io::Error::from_raw_os_error(*errno)),
+            Self::Unreadable(why) => write!(f, "it {why}"),
+            Self::WrongArch { have, .. } => write!(f, "wrong architecture ({})", series(have)),
+            Self::WrongPlatform(platform) => write!(f, "wrong platform ({platform})"),
+            Self::WrongKind(kind) => write!(f, "{kind}, not a library"),
+            Self::IncompatibleVersion(version) => {
+                write!(f, "incompatible version ({})", version.in_full())
+            }
+            Self::Malformed(reason) => f.write_str(reason),
+            Self::DuplicateRpath(rpath) => write!(f, "duplicate LC_RPATH '{rpath}'"),
+            Self::Unsigned => f.write_str("no valid code signature"),
+            Self::ForeignTeam(_) => f.write_str("refused by library validation"),
+            Self::RelativeRefused => f.write_str("relative path not allowed in hardened program"),
+            Self::Protected => f.write_str("cannot override a protected system dylib"),
+            Self::Outside(_) => f.write_str("not on a clean machine"),
+            Self::HostUnknown => f.write_str("not tried: the executable is unknown"),
+            Self::Forbidden => f.write_str("not tried: forbidden by security policy"),
+        }
+    }
+}
+
+/// What suggested a path, and what came of it.
+pub fn rule_and_outcome(tried: &Tried) -> (String, String) {
+    match tried {
+        Tried::Simulated { rule, outcome, .. } => (rule.to_string(), outcome.to_string()),
+        Tried::Logged(attempt) => (
+            attempt
+                .rule
+                .as_ref()
+                .map_or_else(|| "from the log".into(), Name::to_string),
+            if attempt.reason.is_empty() {
+                "not taken".into()
+            } else {
+                attempt.reason.to_string()
+            },
+        ),
+    }
+}
+
+pub fn standing(standing: &Standing) -> String {
+    match standing {
+        Standing::Unusable(outcome) => outcome.to_string(),
+        Standing::OtherVersion(arch) => format!("{arch}, another version"),
+        Standing::Usable(arch, None | Some(Coverage { needed: 0, .. })) => arch.to_string(),
+        Standing::Usable(arch, Some(Coverage { needed, missing })) => {
+            match (missing.first(), needed) {
+                (None, 1) => format!("{arch}, has the 1 symbol needed"),
+                (None, _) => format!("{arch}, has all {needed} symbols needed"),
+                (Some(first), _) => format!(
+                    "{arch}, lacks {} of {} needed: {first}",
+                    missing.len(),
+                    plural(*needed, "symbol")
+                ),
+            }
+        }
+        Standing::LoadedThrough(images) => format!("by way of {}", route(images)),
+        Standing::LoadedWithSymbol => "is loaded, and has it".into(),
+        Standing::HasSymbol => "has it, but is not loaded".into(),
+        Standing::HasInstallName => "has that name".into(),
+        Standing::LoadedByAnother => "loaded by something else".into(),
+        Standing::OnSearchPath(rule) => format!("the loader would find it: {rule}"),
+        Standing::OffSearchPath => "not on the loader's search path".into(),
+        Standing::Supplies(count) => {
+            format!("has {count} of the symbols that nothing else supplies")
+        }
+        Standing::LoadedWithoutVersions(versions) => format!("loaded; lacks {}", series(versions)),
+        Standing::SystemsOwnLoader => "the target's own loader".into(),
+    }
+}

@@ -1,0 +1,86 @@
+//! Commands for the user to paste. Every name in them is quoted.
+
+use crate::model::{FixCommand, ManualStep, Name, ToolRun};
+
+/// Where the commands will be typed.
+#[derive(Clone, Default)]
+pub struct Shell {
+    /// Paths under this folder are given relative to it.
+    pub folder: Option<Name>,
+}
+
+impl Shell {
+    /// A path of this machine as one word.
+    pub fn word(&self, path: &Name) -> String {
+        // A relative path must not be taken for an option.
+        let relative = self
+            .folder
+            .as_ref()
+            .and_then(|folder| path.inside(folder))
+            .filter(|rest| !rest.starts_with(b"-"));
+        relative.as_ref().unwrap_or(path).quoted()
+    }
+
+    /// One line, so that a step is pasted whole or not at all.
+    pub fn manual_step(&self, step: &ManualStep) -> String {
+        match step {
+            ManualStep::Link { path, target } => {
+                format!("ln -sf -- {} {}", target.quoted(), self.word(path))
+            }
+            ManualStep::Edit {
+                file,
+                is_read_only,
+                runs,
+                needs_signing,
+            } => {
+                let file = self.word(file);
+                let mut commands =
+                    Vec::from_iter(is_read_only.then(|| format!("chmod u+w {file}")));
+                commands.extend(runs.iter().map(|run| format!("{} {file}", tool_run(run))));
+                commands.extend(needs_signing.then(|| sign("-", &file)));
+                commands.join(" && ")
+            }
+        }
+    }
+}
+
+fn tool_run(run: &ToolRun) -> String {
+    let mut words = vec![run.tool.to_owned()];
+    for (flag, values) in &run.flags {
+        words.push((*flag).into());
+        words.extend(values.iter().map(Name::quoted));
+    }
+    words.join(" ")
+}
+
+/// A path as one word, which no program will take for an option.
+pub fn argument(path: &Name) -> String {
+    if path.starts_with(b"-") {
+        Name::concat(&[b"./", path]).quoted()
+    } else {
+        path.quoted()
+    }
+}
+
+pub fn fix(command: &FixCommand) -> String {
+    let mut line = format!("dyldoc fix {}", argument(&command.file));
+    for (option, value) in &command.options {
+        line += &match value {
+            Some(value) if value.starts_with(b"-") => format!(" --{option}={}", value.quoted()),
+            Some(value) => format!(" --{option} {}", value.quoted()),
+            None => format!(" --{option}"),
+        };
+    }
+    line
+}
+
+/// Without the last flag, codesign drops the entitlements and the hardened runtime.
+pub fn sign(identity: &str, file: &str) -> String {
+    format!(
+        "codesign --force --sign {identity} --preserve-metadata=identifier,entitlements,flags {file}"
+    )
+}
+
+pub fn unquarantine(file: &str) -> String {
+    format!("xattr -d com.apple.quarantine {file}")
+}

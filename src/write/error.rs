@@ -1,0 +1,116 @@
+//! The ways in which writing or undoing can fail. Their wording is in `report::writing`.
+
+use std::error::Error;
+use std::io;
+
+use super::DecodeError;
+use crate::model::Name;
+
+/// Paths are those of this machine, except in `InsideArchive`. Except with `RollbackFailed`, no file has been changed.
+#[derive(Debug)]
+pub enum WriteError {
+    /// The path changed between planning and writing.
+    Changed(Name),
+    /// The path changed between writing and undoing.
+    ChangedSince(Name),
+    InsideArchive(Name),
+    NotAFolder(Name),
+    IsAFolder(Name),
+    NotARegularFile(Name),
+    /// The new file is larger than `RLIMIT_FSIZE`.
+    OverFileSizeLimit(Name),
+    /// The new file, when read back, did not have the planned fingerprint.
+    VerificationFailed(Name),
+    /// The journal entry lacks what it takes to restore the path.
+    NotInJournal(Name),
+    /// Permission to create a temporary in `folder` was denied. `path` itself may be writable.
+    FolderNotWritable {
+        path: Name,
+        folder: Name,
+        error: io::Error,
+    },
+    Io {
+        path: Name,
+        error: io::Error,
+    },
+    /// Another process has locked the journal entry at this path.
+    JournalEntryInUse(Name),
+    JournalEntryUnreadable {
+        path: Name,
+        error: io::Error,
+    },
+    JournalEntryInvalid {
+        path: Name,
+        error: DecodeError,
+    },
+    /// A step failed with `cause`, and then `path` could not be restored. Each file is wholly old or wholly new.
+    RollbackFailed {
+        cause: Box<WriteError>,
+        path: Name,
+        error: io::Error,
+    },
+}
+
+impl Error for WriteError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        match self {
+            Self::FolderNotWritable { error, .. }
+            | Self::Io { error, .. }
+            | Self::JournalEntryUnreadable { error, .. } => Some(error),
+            Self::JournalEntryInvalid { error, .. } => Some(error),
+            Self::RollbackFailed { cause, .. } => Some(&**cause),
+            Self::Changed(_)
+            | Self::ChangedSince(_)
+            | Self::InsideArchive(_)
+            | Self::NotAFolder(_)
+            | Self::IsAFolder(_)
+            | Self::NotARegularFile(_)
+            | Self::OverFileSizeLimit(_)
+            | Self::VerificationFailed(_)
+            | Self::NotInJournal(_)
+            | Self::JournalEntryInUse(_) => None,
+        }
+    }
+}
+
+/// Why a temporary could not be created or filled.
+#[derive(Debug)]
+pub enum TemporaryError {
+    FolderNotWritable { folder: Name, error: io::Error },
+    Io(io::Error),
+}
+
+impl From<io::Error> for TemporaryError {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+/// Turns a lower error into a [`WriteError`] about `path`.
+pub trait At<T> {
+    fn at(self, path: &Name) -> Result<T, WriteError>;
+}
+
+impl<T> At<T> for io::Result<T> {
+    fn at(self, path: &Name) -> Result<T, WriteError> {
+        self.map_err(TemporaryError::Io).at(path)
+    }
+}
+
+impl<T> At<T> for Result<T, TemporaryError> {
+    fn at(self, path: &Name) -> Result<T, WriteError> {
+        self.map_err(|error| {
+            let path = path.clone();
+            match error {
+                TemporaryError::FolderNotWritable { folder, error } => {
+                    WriteError::FolderNotWritable {
+                        path,
+                        folder,
+                        error,
+                    }
+                }
+                TemporaryError::Io(error) => WriteError::Io { path, error },
+            }
+        })
+    }
+}

@@ -1,0 +1,112 @@
+//! What the user should know about a write that succeeded. The wording is in `report::writing`.
+
+use std::io;
+use std::sync::Arc;
+
+use super::TemporaryError;
+use crate::model::Name;
+
+/// Paths are those of this machine.
+#[derive(Debug)]
+pub enum Notice {
+    EarlierChangeInterrupted {
+        description: String,
+    },
+    /// The change was made without a journal entry.
+    JournalNotWritable {
+        folder: Name,
+        error: io::Error,
+    },
+    /// A replaced or removed file had a Mac access list or flags, which the journal cannot hold.
+    MacAttributesNotJournaled {
+        path: Name,
+    },
+    PrivilegeNotCopied {
+        path: Name,
+        privilege: Privilege,
+    },
+    /// The copy's group was given no more rights than other users have.
+    GroupNotCopied {
+        path: Name,
+        group: u32,
+    },
+    GroupNotKept {
+        path: Name,
+        group: u32,
+    },
+    OwnerNotKept {
+        path: Name,
+        user: u32,
+    },
+    AttributeNotKept {
+        path: Name,
+        name: Name,
+        error: io::Error,
+    },
+    ModeNotSet {
+        path: Name,
+        mode: u32,
+        error: io::Error,
+    },
+    FolderAttributesNotSet {
+        path: Name,
+        error: io::Error,
+    },
+    /// An existing folder was made as private as the folder copied into it. Undoing does not reverse this.
+    FolderNarrowed {
+        path: Name,
+        mode: u32,
+    },
+    FolderNotNarrowed {
+        path: Name,
+        error: io::Error,
+    },
+    /// A folder was not removed, because it holds files that the change did not make.
+    FolderNotEmpty {
+        path: Name,
+    },
+    /// The file had hard links outside the plan, which keep the old content.
+    OtherHardLinksUnchanged {
+        path: Name,
+    },
+    /// Two hard links of one file were changed in different ways.
+    HardLinksDiffer {
+        path: Name,
+        other: Name,
+    },
+    /// `path` was written as a separate file.
+    HardLinkFailed {
+        path: Name,
+        other: Name,
+        error: TemporaryError,
+    },
+    #[cfg_attr(not(target_os = "macos"), allow(dead_code))]
+    FlagsNotCopied {
+        path: Name,
+        flags: u32,
+    },
+    #[cfg_attr(not(target_os = "macos"), allow(dead_code))]
+    FlagsNotKept {
+        path: Name,
+        flags: u32,
+        error: io::Error,
+    },
+    #[cfg_attr(not(target_os = "macos"), allow(dead_code))]
+    AccessListNotKept {
+        path: Name,
+        error: Arc<io::Error>,
+    },
+    #[cfg_attr(not(target_os = "macos"), allow(dead_code))]
+    DeletionProtectionNotKept {
+        path: Name,
+        error: io::Error,
+    },
+}
+
+/// What a file may have that its copy is never given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Privilege {
+    Setuid,
+    Setgid,
+    Capabilities,
+}
