@@ -1,21 +1,17 @@
 //! Runs every file under `tests/scenarios/` through the program. The README there describes the format.
 
-#[path = "support/commands.rs"]
-mod commands;
-mod common;
 mod support;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt::Debug;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use commands::Way;
-use common::{Run, Sandbox, project, skip};
 use libtest_mimic::{Arguments, Failed, Trial};
 use serde_json::Value;
+use support::commands::Way;
 use support::scenario::{Case, Finding, Fix, Scenario, staged};
+use support::{Run, Sandbox, items, project, skip, snapshot, text};
 
 const RULE_COUNT: u32 = 47;
 
@@ -362,7 +358,7 @@ impl<'a> Stage<'a> {
             expect_status("fix", &self.dyldoc("fix", flags), self.case.fails().into())?;
             return same(
                 "what `fix` changed",
-                self.changes_since(&before),
+                snapshot(&self.root).changes_since(&before),
                 Vec::new(),
             );
         }
@@ -372,12 +368,12 @@ impl<'a> Stage<'a> {
         })?;
         same(
             "what `fix --dry-run` changed",
-            self.changes_since(&before),
+            snapshot(&self.root).changes_since(&before),
             Vec::new(),
         )?;
 
         expect_status("fix", &self.dyldoc("fix", flags), 0)?;
-        let changes = self.changes_since(&before);
+        let changes = snapshot(&self.root).changes_since(&before);
         ensure(!changes.is_empty(), || "`fix` changed nothing".into())?;
         same_if_given("what `fix` changed", changes, &self.case.fix_changes)?;
         let report = self
@@ -398,13 +394,13 @@ impl<'a> Stage<'a> {
         expect_status("a second fix", &self.dyldoc("fix", flags), 0)?;
         same(
             "what a second `fix` changed",
-            self.changes_since(&repaired),
+            snapshot(&self.root).changes_since(&repaired),
             Vec::new(),
         )?;
         expect_status("undo", &self.sandbox.run(["undo"]), 0)?;
         same(
             "what differs after `undo`",
-            self.changes_since(&before),
+            snapshot(&self.root).changes_since(&before),
             Vec::new(),
         )
     }
@@ -423,16 +419,6 @@ impl<'a> Stage<'a> {
             },
         };
         rpaths.into_iter().map(String::from).collect()
-    }
-
-    fn changes_since(&self, before: &Snapshot) -> Vec<String> {
-        let now = snapshot(&self.root);
-        let paths: BTreeSet<_> = before.keys().chain(now.keys()).collect();
-        paths
-            .into_iter()
-            .filter(|path| before.get(*path) != now.get(*path))
-            .cloned()
-            .collect()
     }
 }
 
@@ -517,46 +503,17 @@ fn images(report: &Value, source: &str) -> Vec<String> {
         .collect()
 }
 
+fn finding_summary(finding: &Value) -> String {
+    let [severity, code, message] =
+        ["severity", "code", "message"].map(|field| text(&finding[field]));
+    let causes: Vec<_> = items(&finding["causes"])
+        .map(|cause| text(&cause["code"]))
+        .collect();
+    format!("    {severity}[{code}] {message} {causes:?}\n")
+}
+
 fn summary(report: &Value) -> String {
-    let line = |finding: &Value| {
-        let [severity, code, message] =
-            ["severity", "code", "message"].map(|field| text(&finding[field]));
-        let causes: Vec<_> = items(&finding["causes"])
-            .map(|cause| text(&cause["code"]))
-            .collect();
-        format!("    {severity}[{code}] {message} {causes:?}\n")
-    };
-    items(&report["findings"]).map(line).collect()
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-/// Each path's type and mode, with its bytes or its link's text.
-type Snapshot = BTreeMap<String, (u32, Vec<u8>)>;
-
-fn snapshot(root: &Path) -> Snapshot {
-    let entry = |path: &Path| {
-        let metadata = path.symlink_metadata().unwrap();
-        let content = match fs::read_link(path) {
-            Ok(target) => target.into_os_string().into_encoded_bytes(),
-            Err(_) if metadata.is_file() => fs::read(path).unwrap(),
-            Err(_) => Vec::new(),
-        };
-        (
-            format!("/{}", path.strip_prefix(root).unwrap().display()),
-            (metadata.permissions().mode(), content),
-        )
-    };
-    walkdir::WalkDir::new(root)
-        .into_iter()
-        .map(|found| entry(found.unwrap().path()))
-        .collect()
+    items(&report["findings"]).map(finding_summary).collect()
 }
 
 fn expect_status(what: &str, run: &Run, status: i32) -> Check {

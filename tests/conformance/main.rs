@@ -1,8 +1,6 @@
 //! Builds scenarios with real linkers and, where this machine can launch them, lets the real loader judge dyldoc.
 //! `docs/macos.md` describes the run.
 
-#[path = "../common/mod.rs"]
-mod common;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -14,10 +12,10 @@ use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use common::{Run, Sandbox, project};
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use recipe::Recipe;
 use support::scenario::{Fix, Scenario, staged};
+use support::{Run, Sandbox, project};
 use toolchain::Toolchain;
 
 /// The program that opens a library which has no host in its scenario.

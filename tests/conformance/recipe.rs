@@ -148,6 +148,46 @@ fn take(table: &mut Table, key: &str) -> Table {
         .map_or_else(Table::new, |value| value.try_into().unwrap())
 }
 
+fn read_case(defaults: &Table, shared: &Table, mut case: Table) -> Result<Recipe, String> {
+    let files: Table = shared
+        .clone()
+        .into_iter()
+        .chain(take(&mut case, "files"))
+        .collect();
+    let case: Case = case.try_into().unwrap();
+    if case.env.contains_key("DYLD_ROOT_PATH") {
+        return Err("DYLD_ROOT_PATH goes before whole paths, and these are moved".into());
+    }
+    Ok(Recipe {
+        case,
+        files: files
+            .into_iter()
+            .map(|(path, keys)| read_file(defaults, path, keys))
+            .collect::<Result<_, String>>()?,
+    })
+}
+
+fn read_file(defaults: &Table, path: String, keys: Value) -> Result<(String, File), String> {
+    if is_system(&path) {
+        return Err(format!("it has a file in a system folder, {path}"));
+    }
+    let keys: Table = defaults
+        .clone()
+        .into_iter()
+        .chain(keys.try_into::<Table>().unwrap())
+        .collect();
+    let file: File = keys.try_into().map_err(|error: toml::de::Error| {
+        format!(
+            "no linker makes {path}: {}",
+            error.message().split(", expected").next().unwrap()
+        )
+    })?;
+    file.obstacle(&path).map_or(Ok(()), |what| {
+        Err(format!("no linker makes {path}: {what}"))
+    })?;
+    Ok((path, file))
+}
+
 impl Recipe {
     /// For each case of a scenario file, its recipe or the reason why it has none.
     pub fn read(path: &Path) -> Vec<Result<Self, String>> {
@@ -156,48 +196,13 @@ impl Recipe {
             take(&mut scenario, "defaults"),
             take(&mut scenario, "files"),
         );
-        let file = |(path, keys): (String, Value)| {
-            if is_system(&path) {
-                return Err(format!("it has a file in a system folder, {path}"));
-            }
-            let keys: Table = defaults
-                .clone()
-                .into_iter()
-                .chain(keys.try_into::<Table>().unwrap())
-                .collect();
-            let file: File = keys.try_into().map_err(|error: toml::de::Error| {
-                format!(
-                    "no linker makes {path}: {}",
-                    error.message().split(", expected").next().unwrap()
-                )
-            })?;
-            file.obstacle(&path).map_or(Ok(()), |what| {
-                Err(format!("no linker makes {path}: {what}"))
-            })?;
-            Ok((path, file))
-        };
-        let recipe = |mut case: Table| {
-            let files: Table = shared
-                .clone()
-                .into_iter()
-                .chain(take(&mut case, "files"))
-                .collect();
-            let case: Case = case.try_into().unwrap();
-            if case.env.contains_key("DYLD_ROOT_PATH") {
-                return Err("DYLD_ROOT_PATH goes before whole paths, and these are moved".into());
-            }
-            Ok(Self {
-                case,
-                files: files.into_iter().map(file).collect::<Result<_, String>>()?,
-            })
-        };
         scenario
             .remove("case")
             .unwrap()
             .try_into::<Vec<Table>>()
             .unwrap()
             .into_iter()
-            .map(recipe)
+            .map(|case| read_case(&defaults, &shared, case))
             .collect()
     }
 

@@ -4,10 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::common::{Run, apple_tool, project, tool};
 use crate::recipe::{Arch, Archs, Binding, File, Named, Stream, is_dylib, relocate, relocate_list};
 use crate::support::macho::LIBSYSTEM;
 use crate::support::scenario::staged;
+use crate::support::{Run, apple_tool, project, tool};
 
 /// Opens its arguments in order. It uses no header, because there is no SDK off a Mac.
 const OPENER: &str = r#"
@@ -45,24 +45,53 @@ struct AppleTools {
     sdk: Option<PathBuf>,
 }
 
+fn cross_toolchain(name: &'static str, linker: Option<PathBuf>) -> Option<Toolchain> {
+    let apple = AppleTools {
+        linker: linker?,
+        lipo: tool("llvm-lipo-19")?,
+        sdk: None,
+    };
+    tool("python3")?;
+    Some(Toolchain {
+        name,
+        compiler: tool("clang-19")?,
+        apple: Some(apple),
+    })
+}
+
+fn elf_link_command(
+    compiler: &Path,
+    root: &Path,
+    scratch: &Path,
+    source: &str,
+    output: &Path,
+    soname: Option<&str>,
+) -> Command {
+    let unit = scratch.join("unit.c");
+    fs::write(&unit, source).unwrap();
+    let mut command = Command::new(compiler);
+    command
+        .args(["-w", "-fPIC", "-Wl,--no-as-needed"])
+        .arg(unit)
+        .arg("-o")
+        .arg(output);
+    if let Some(soname) = soname {
+        command.args([
+            "-shared",
+            "-Xlinker",
+            "-soname",
+            "-Xlinker",
+            &relocate(root, soname),
+        ]);
+    }
+    command
+}
+
 impl Toolchain {
     pub fn available() -> Vec<Self> {
         if cfg!(target_os = "macos") {
             return Self::xcode().into_iter().collect();
         }
-        let cross = |name, linker: Option<PathBuf>| {
-            let apple = AppleTools {
-                linker: linker?,
-                lipo: tool("llvm-lipo-19")?,
-                sdk: None,
-            };
-            tool("python3")?;
-            Some(Self {
-                name,
-                compiler: tool("clang-19")?,
-                apple: Some(apple),
-            })
-        };
         let glibc = cfg!(target_env = "gnu").then(|| {
             Some(Self {
                 name: "glibc",
@@ -71,10 +100,11 @@ impl Toolchain {
             })
         });
         // Apple's older linker takes the flags that a Mac will be given. It takes lld's place when asked for.
-        let ld64 = std::env::var_os("DYLDOC_LD64").and_then(|_| cross("ld64", apple_tool("ld")));
+        let ld64 =
+            std::env::var_os("DYLDOC_LD64").and_then(|_| cross_toolchain("ld64", apple_tool("ld")));
         [
             glibc.flatten(),
-            ld64.or_else(|| cross("lld", tool("ld64.lld-19"))),
+            ld64.or_else(|| cross_toolchain("lld", tool("ld64.lld-19"))),
         ]
         .into_iter()
         .flatten()
@@ -211,26 +241,6 @@ impl Toolchain {
         root: &Path,
         scratch: &Path,
     ) -> Result<(), String> {
-        let link = |source: &str, output: &Path, soname: Option<&str>| {
-            let unit = scratch.join("unit.c");
-            fs::write(&unit, source).unwrap();
-            let mut command = Command::new(&self.compiler);
-            command
-                .args(["-w", "-fPIC", "-Wl,--no-as-needed"])
-                .arg(unit)
-                .arg("-o")
-                .arg(output);
-            if let Some(soname) = soname {
-                command.args([
-                    "-shared",
-                    "-Xlinker",
-                    "-soname",
-                    "-Xlinker",
-                    &relocate(root, soname),
-                ]);
-            }
-            command
-        };
         let mut stubs = Vec::new();
         for need in file.needs() {
             let stub = scratch.join(format!("stub{}.so", stubs.len()));
@@ -238,7 +248,14 @@ impl Toolchain {
                 .imports_from(&need.name)
                 .map(|name| format!("void {name}(void) {{}}\n"))
                 .collect();
-            run(&mut link(&code, &stub, Some(&need.name)))?;
+            run(&mut elf_link_command(
+                &self.compiler,
+                root,
+                scratch,
+                &code,
+                &stub,
+                Some(&need.name),
+            ))?;
             stubs.push(stub);
         }
         let soname = file
@@ -246,7 +263,14 @@ impl Toolchain {
             .as_deref()
             .or(path.rsplit('/').next())
             .filter(|_| self.is_library(path));
-        let mut command = link(source, &staged(root, path), soname);
+        let mut command = elf_link_command(
+            &self.compiler,
+            root,
+            scratch,
+            source,
+            &staged(root, path),
+            soname,
+        );
         command.args(
             file.rpaths
                 .iter()
@@ -259,6 +283,22 @@ impl Toolchain {
         });
         run(command.args(stubs).arg("-ldl"))
     }
+}
+
+fn write_stub(
+    scratch: &Path,
+    leaf: String,
+    name: &str,
+    compatibility: &str,
+    symbols: Vec<&str>,
+) -> PathBuf {
+    let targets = "targets: [ arm64-macos, x86_64-macos ]";
+    let text = format!(
+        "--- !tapi-tbd\ntbd-version: 4\n{targets}\ninstall-name: {name:?}\ncompatibility-version: {compatibility}\n\
+                 exports:\n  - {targets}\n    symbols: {symbols:?}\n...\n"
+    );
+    fs::write(scratch.join(&leaf), text).unwrap();
+    scratch.join(leaf)
 }
 
 impl AppleTools {
@@ -329,15 +369,6 @@ impl AppleTools {
         }
         command.args(file.imports_from("flat").flat_map(|name| ["-U", name]));
 
-        let stub = |leaf: String, name: &str, compatibility: &str, symbols: Vec<&str>| {
-            let targets = "targets: [ arm64-macos, x86_64-macos ]";
-            let text = format!(
-                "--- !tapi-tbd\ntbd-version: 4\n{targets}\ninstall-name: {name:?}\ncompatibility-version: {compatibility}\n\
-                 exports:\n  - {targets}\n    symbols: {symbols:?}\n...\n"
-            );
-            fs::write(scratch.join(&leaf), text).unwrap();
-            scratch.join(leaf)
-        };
         for (index, need) in file
             .needs()
             .enumerate()
@@ -352,7 +383,8 @@ impl AppleTools {
                 relocate(root, &need.name),
                 file.imports_from(&need.name).collect(),
             );
-            command.arg(stub(
+            command.arg(write_stub(
+                scratch,
                 format!("stub{index}.tbd"),
                 &name,
                 need.compatibility.as_deref().unwrap_or("1"),
@@ -362,7 +394,8 @@ impl AppleTools {
         let from_system = ["_dlopen", "_dlerror", "_dprintf", "dyld_stub_binder"].into_iter();
         match &self.sdk {
             Some(sdk) => command.arg("-syslibroot").arg(sdk).arg("-lSystem"),
-            None => command.arg(stub(
+            None => command.arg(write_stub(
+                scratch,
                 "System.tbd".into(),
                 LIBSYSTEM,
                 "1",

@@ -1,13 +1,10 @@
 //! The module in `bazel/` and its example, under real Bazel: offline, sandboxed, and with one server for everything.
-#![cfg(target_os = "linux")]
-
-mod common;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use common::{Run, Sandbox, installed, project, tool};
+use crate::support::{Run, Sandbox, assert_says, dyldoc_path, installed, project, tool};
 
 const GENERATED: &str = "// generated for CUDA 7050, 0 devices\n";
 
@@ -91,7 +88,7 @@ impl Workspace {
         command
             .current_dir(self.path(""))
             .env("JAVA_HOME", self.prefix.join("lib/jvm"));
-        command.env("DYLDOC", env!("CARGO_BIN_EXE_dyldoc")).args([
+        command.env("DYLDOC", dyldoc_path()).args([
             "--nosystem_rc",
             "--nohome_rc",
             "--max_idle_secs=120",
@@ -160,11 +157,6 @@ impl Drop for Workspace {
     }
 }
 
-#[track_caller]
-fn assert_says(text: &str, phrase: &str) {
-    assert!(text.contains(phrase), "no {phrase:?} in:\n{text}");
-}
-
 #[test]
 fn the_rules_work_under_real_bazel() {
     let Some(workspace) = Workspace::new() else {
@@ -183,14 +175,14 @@ fn the_plain_genrule_fails_and_the_wrapped_one_builds(workspace: &Workspace) {
     let plain = workspace.bazel("build", &["//cc:ops_plain"]).expect(1);
     assert_says(
         &plain.stderr,
-        "error while loading shared libraries: libcudart.so.7.5",
+        &["error while loading shared libraries: libcudart.so.7.5"],
     );
     let wrapped = workspace.bazel("build", &["//cc:ops"]).expect(0);
     assert_says(
         &wrapped.stderr,
-        "dyldoc: gen_ops cannot load libcudart.so.7.5; starting it with LD_LIBRARY_PATH.",
+        &["dyldoc: gen_ops cannot load libcudart.so.7.5; starting it with LD_LIBRARY_PATH."],
     );
-    assert_says(&wrapped.stderr, "-sandbox");
+    assert_says(&wrapped.stderr, &["-sandbox"]);
     assert_eq!(workspace.output("cc/ops.h"), GENERATED);
 }
 
@@ -203,7 +195,7 @@ fn tools_are_wrapped_wherever_they_are_commands_and_nowhere_else(workspace: &Wor
         workspace.output("forms/data.txt"),
         workspace.output("forms/data_plain.txt")
     );
-    assert_says(&workspace.output("forms/data.txt"), "bin/cc/gen_ops");
+    assert_says(&workspace.output("forms/data.txt"), &["bin/cc/gen_ops"]);
     for output in [
         "forms/selected.h",
         "forms/cc_library.h",
@@ -297,13 +289,13 @@ fn the_test_rule_judges_what_is_shipped(workspace: &Workspace) {
     let log = |test: &str| {
         fs::read_to_string(workspace.path(&format!("bazel-testlogs/mac/{test}/test.log"))).unwrap()
     };
-    assert_says(&log("original_test"), "cause[origin-in-rpath]");
+    assert_says(&log("original_test"), &["cause[origin-in-rpath]"]);
     assert_says(
         &log("undeclared_test"),
-        "client cannot load @rpath/libshapes.dylib",
+        &["client cannot load @rpath/libshapes.dylib"],
     );
-    assert_says(&log("denied_test"), "error[not-portable]");
-    assert_says(&log("no_binary_test"), "has no binary to check");
+    assert_says(&log("denied_test"), &["error[not-portable]"]);
+    assert_says(&log("no_binary_test"), &["has no binary to check"]);
 }
 
 fn two_clean_builds_give_the_same_bytes(workspace: &Workspace) {
@@ -351,7 +343,7 @@ fn what_cannot_be_repaired_fails_with_the_diagnosis(workspace: &Workspace) {
         let failed = workspace.bazel("build", &[target]).expect(1);
         assert_says(
             &failed.stderr,
-            "error[library-not-loaded]: gen_ops cannot load libcudart.so.7.5",
+            &["error[library-not-loaded]: gen_ops cannot load libcudart.so.7.5"],
         );
         assert!(
             !failed.stderr.contains("error while loading"),
@@ -365,7 +357,7 @@ fn what_cannot_be_repaired_fails_with_the_diagnosis(workspace: &Workspace) {
             .bazel("build", &["//mac:fixed_text"])
             .expect(1)
             .stderr,
-        "BUILD.bazel is ",
+        &["BUILD.bazel is "],
     );
 }
 
@@ -376,15 +368,14 @@ fn a_registered_toolchain_supplies_the_program(workspace: &Workspace) {
             .bazel("build", &[absent, "//cc:ops"])
             .expect(1)
             .stderr,
-        "register a dyldoc_toolchain",
+        &["register a dyldoc_toolchain"],
     );
     workspace
         .sandbox
         .copy(project("tests/bazel/toolchain"), "module/example/toolchain");
-    workspace.sandbox.copy(
-        env!("CARGO_BIN_EXE_dyldoc"),
-        "module/example/toolchain/dyldoc",
-    );
+    workspace
+        .sandbox
+        .copy(dyldoc_path(), "module/example/toolchain/dyldoc");
     workspace
         .bazel(
             "test",

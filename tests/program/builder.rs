@@ -1,16 +1,14 @@
-//! The test files are only worth what their builder is, so other readers check it.
-
-mod common;
-mod support;
+//! The Mach-O builder of `tests/support`, checked by readers that others wrote.
 
 use std::process::Command;
 
-use common::{Run, Sandbox, tool};
 use object::read::macho::DyldCache;
 use object::{LittleEndian, Object};
-use support::macho::{
+
+use crate::support::macho::{
     Arch, Binding, CacheLayout, Export, Import, Macho, SharedCache, Signing, Stream, Universal,
 };
+use crate::support::{Run, Sandbox, tool};
 
 fn rich(base: Macho) -> Macho {
     base.needs("@rpath/liba.dylib")

@@ -1,53 +1,43 @@
 //! `dyldoc bundle`.
 
-mod common;
-mod support;
-
 use std::path::Path;
 use std::process::Command;
 
-use common::{Run, Sandbox, installed, project, tool};
-use serde_json::Value;
-use support::macho::{Arch, Macho, Signing, Universal};
-use support::packages::{self, info_plist, state_of};
+use crate::support::macho::{Arch, Macho, Signing, Universal};
+use crate::support::packages::{self, WHEEL, info_plist};
+use crate::support::{Run, Sandbox, corpus_wheel, installed, project, snapshot, tool};
 
-const WHEEL: &str = "demo-1.0-py3-none-macosx_11_0_arm64.whl";
 const APP: &str = "mac/Users/me/My App.app";
 
-fn slice(sandbox: &Sandbox, file: &str) -> Value {
-    sandbox
-        .run(["show", "--format", "json", file])
-        .expect(0)
-        .json()["files"][0]["slices"][0]
-        .clone()
+/// Puts a library where Homebrew would, with its link under `opt`.
+fn install_keg(sandbox: &Sandbox, formula: &str, file: &str, bytes: Vec<u8>) {
+    sandbox.write(
+        format!("mac/opt/homebrew/Cellar/{formula}/1.0/lib/{file}"),
+        bytes,
+    );
+    if !sandbox
+        .path(format!("mac/opt/homebrew/opt/{formula}"))
+        .is_symlink()
+    {
+        sandbox.link(
+            format!("mac/opt/homebrew/opt/{formula}"),
+            format!("../Cellar/{formula}/1.0"),
+        );
+    }
 }
 
 /// An app with a helper and a plug-in. Between them they need a framework, two libraries of one name, and a library
 /// that only an inherited rpath finds, all behind Homebrew's links.
 fn app_on_a_developers_mac() -> Sandbox {
     let sandbox = Sandbox::new();
-    let keg = |formula: &str, file: &str, bytes: Vec<u8>| {
-        sandbox.write(
-            format!("mac/opt/homebrew/Cellar/{formula}/1.0/lib/{file}"),
-            bytes,
-        );
-        if !sandbox
-            .path(format!("mac/opt/homebrew/opt/{formula}"))
-            .is_symlink()
-        {
-            sandbox.link(
-                format!("mac/opt/homebrew/opt/{formula}"),
-                format!("../Cellar/{formula}/1.0"),
-            );
-        }
-    };
     let (png, z1, z2) = (
         "/opt/homebrew/opt/png/lib/libpng.16.dylib",
         "/opt/homebrew/opt/z1/lib/libz.dylib",
         "/opt/homebrew/opt/z2/lib/libz.dylib",
     );
     let qt = "/opt/homebrew/opt/qt/lib/Qt.framework/Versions/A/Qt";
-    keg(
+    install_keg(
+        &sandbox,
         "png",
         "libpng.16.2.dylib",
         Macho::dylib(png)
@@ -60,7 +50,8 @@ fn app_on_a_developers_mac() -> Sandbox {
         "mac/opt/homebrew/Cellar/png/1.0/lib/libpng.16.dylib",
         "libpng.16.2.dylib",
     );
-    keg(
+    install_keg(
+        &sandbox,
         "z1",
         "libz.dylib",
         Macho::dylib(z1)
@@ -68,18 +59,26 @@ fn app_on_a_developers_mac() -> Sandbox {
             .signed(Signing::by_team("TEAM"))
             .bytes(),
     );
-    keg("z2", "libz.dylib", Macho::dylib(z2).exports("_two").bytes());
-    keg(
+    install_keg(
+        &sandbox,
+        "z2",
+        "libz.dylib",
+        Macho::dylib(z2).exports("_two").bytes(),
+    );
+    install_keg(
+        &sandbox,
         "deep",
         "libdeep.dylib",
         Macho::dylib("@rpath/libdeep.dylib").bytes(),
     );
-    keg(
+    install_keg(
+        &sandbox,
         "qt",
         "libbeside.dylib",
         Macho::dylib("@rpath/libbeside.dylib").bytes(),
     );
-    keg(
+    install_keg(
+        &sandbox,
         "qt",
         "Qt.framework/Versions/A/Qt",
         Macho::dylib(qt)
@@ -87,12 +86,14 @@ fn app_on_a_developers_mac() -> Sandbox {
             .needs("@rpath/libbeside.dylib")
             .bytes(),
     );
-    keg(
+    install_keg(
+        &sandbox,
         "qt",
         "Qt.framework/Versions/A/Helpers/render",
         Macho::executable().needs(z2).bytes(),
     );
-    keg(
+    install_keg(
+        &sandbox,
         "qt",
         "Qt.framework/Versions/A/Resources/Info.plist",
         info_plist("Qt", "11.0").into(),
@@ -139,20 +140,20 @@ fn app_on_a_developers_mac() -> Sandbox {
 #[test]
 fn a_bundled_app_works_in_an_empty_root() {
     let sandbox = app_on_a_developers_mac();
-    let (before, sources) = (state_of(&sandbox.dir), state_of(&sandbox.path("mac/opt")));
+    let (before, sources) = (snapshot(&sandbox.dir), snapshot(&sandbox.path("mac/opt")));
     sandbox
         .run(["check", "--portable", "--root", "mac", APP])
         .expect(1);
     sandbox
         .run(["bundle", "--root", "mac", APP, "--dry-run"])
         .expect(0);
-    assert!(state_of(&sandbox.dir) == before);
+    assert!(snapshot(&sandbox.dir) == before);
 
     sandbox.run(["bundle", "--root", "mac", APP]).expect(0);
-    assert!(state_of(&sandbox.path("mac/opt")) == sources);
-    let bundled = state_of(&sandbox.dir);
+    assert!(snapshot(&sandbox.path("mac/opt")) == sources);
+    let bundled = snapshot(&sandbox.dir);
     sandbox.run(["bundle", "--root", "mac", APP]).expect(0);
-    assert!(state_of(&sandbox.dir) == bundled);
+    assert!(snapshot(&sandbox.dir) == bundled);
 
     let other = Sandbox::new();
     let moved = other.copy(sandbox.path(APP), "Applications/Moved.app");
@@ -178,19 +179,20 @@ fn a_bundled_app_works_in_an_empty_root() {
             .join("Contents/Frameworks/Qt.framework/Resources/Info.plist")
             .is_file()
     );
-    let rpaths = &slice(&other, "Applications/Moved.app/Contents/MacOS/main")["rpaths"];
+    let rpaths = &other.first_slice("Applications/Moved.app/Contents/MacOS/main")["rpaths"];
     assert_eq!(
         *rpaths,
         serde_json::json!(["/usr/lib/swift", "@executable_path/../Frameworks"])
     );
-    let binaries: Vec<_> = state_of(&moved)
-        .into_iter()
-        .filter(|(_, (_, bytes))| bytes.starts_with(b"\xcf\xfa"))
+    let everything = snapshot(&moved);
+    let binaries: Vec<_> = everything
+        .iter()
+        .filter(|(_, entry)| entry.content.starts_with(b"\xcf\xfa"))
         .collect();
     assert!(
         binaries
             .iter()
-            .all(|(_, (_, bytes))| !bytes.windows(8).any(|text| text == b"homebrew"))
+            .all(|(_, entry)| !entry.content.windows(8).any(|text| text == b"homebrew"))
     );
     if let Some(python) = tool("python3") {
         let files = binaries.iter().map(|(path, _)| moved.join(path));
@@ -203,17 +205,17 @@ fn a_bundled_app_works_in_an_empty_root() {
     }
 
     sandbox.run(["undo"]).expect(0);
-    assert!(state_of(&sandbox.dir) == before);
+    assert!(snapshot(&sandbox.dir) == before);
 }
 
 #[test]
 fn a_copy_is_bundled_and_the_input_left_alone() {
     let sandbox = app_on_a_developers_mac();
-    let before = state_of(&sandbox.path("mac"));
+    let before = snapshot(&sandbox.path("mac"));
     sandbox
         .run(["bundle", "--root", "mac", APP, "-o", "out/Copy.app"])
         .expect(0);
-    assert!(state_of(&sandbox.path("mac")) == before);
+    assert!(snapshot(&sandbox.path("mac")) == before);
     sandbox
         .run(["check", "--portable", "--root", "out", "out/Copy.app"])
         .expect(0);
@@ -242,7 +244,7 @@ fn nothing_is_written_when_a_library_is_missing_unless_it_is_excluded() {
             .rpath("/usr/local/cuda/lib")
             .bytes(),
     );
-    let before = state_of(&sandbox.dir);
+    let before = snapshot(&sandbox.dir);
     let errors = sandbox
         .run([
             "bundle",
@@ -258,7 +260,7 @@ fn nothing_is_written_when_a_library_is_missing_unless_it_is_excluded() {
         (errors.len(), &errors[0]["dependency"]),
         (1, &"@rpath/libcudart.dylib".into())
     );
-    assert!(state_of(&sandbox.dir) == before);
+    assert!(snapshot(&sandbox.dir) == before);
     sandbox
         .run([
             "bundle",
@@ -271,7 +273,7 @@ fn nothing_is_written_when_a_library_is_missing_unless_it_is_excluded() {
         .expect(0);
     assert!(sandbox.path("ship/dist/lib/liba.dylib").is_file());
     assert_eq!(
-        slice(&sandbox, "ship/dist/bin/tool")["rpaths"],
+        sandbox.first_slice("ship/dist/bin/tool")["rpaths"],
         serde_json::json!(["/usr/local/cuda/lib"])
     );
 }
@@ -295,9 +297,31 @@ fn short_names_share_an_rpath_where_direct_ones_do_not_fit() {
     std::fs::remove_file(sandbox.path("dist/bin/tool")).unwrap();
     sandbox.run(["bundle", "--root", ".", "dist"]).expect(0);
     assert_eq!(
-        slice(&sandbox, "dist/a/very/deep/folder/tool")["rpaths"],
+        sandbox.first_slice("dist/a/very/deep/folder/tool")["rpaths"],
         serde_json::json!(["@loader_path/../../../../lib"])
     );
+}
+
+fn bundle_at_epoch(sandbox: &Sandbox, epoch: &str, folder: &str) -> Vec<u8> {
+    Run::of(
+        sandbox
+            .command()
+            .env("SOURCE_DATE_EPOCH", epoch)
+            .args(["bundle", "--root", ".", WHEEL, "-o", folder]),
+    )
+    .expect(0);
+    sandbox.read(&format!("{folder}/{WHEEL}"))
+}
+
+fn mode_and_year(zip: &mut zip::ZipArchive<std::io::Cursor<Vec<u8>>>, name: &str) -> (u32, u16) {
+    zip.by_name(name)
+        .map(|file| {
+            (
+                file.unix_mode().unwrap() & 0o777,
+                file.last_modified().unwrap().year(),
+            )
+        })
+        .unwrap()
 }
 
 #[test]
@@ -315,31 +339,15 @@ fn a_wheel_keeps_its_modes_and_comes_out_the_same_each_time() {
         ("demo/a,b.txt", b"x".into()),
     ]);
     sandbox.write(WHEEL, &original);
-    let bundle = |epoch: &str, folder: &str| {
-        Run::of(
-            sandbox
-                .command()
-                .env("SOURCE_DATE_EPOCH", epoch)
-                .args(["bundle", "--root", ".", WHEEL, "-o", folder]),
-        )
-        .expect(0);
-        std::fs::read(sandbox.path(folder).join(WHEEL)).unwrap()
-    };
-    let first = bundle("1700000000", "one");
-    assert!(first == bundle("1700000000", "two") && first != bundle("1600000000", "three"));
+    let first = bundle_at_epoch(&sandbox, "1700000000", "one");
+    assert!(
+        first == bundle_at_epoch(&sandbox, "1700000000", "two")
+            && first != bundle_at_epoch(&sandbox, "1600000000", "three")
+    );
     let mut zip = zip::ZipArchive::new(std::io::Cursor::new(first)).unwrap();
-    let mut facts = |name| {
-        zip.by_name(name)
-            .map(|file| {
-                (
-                    file.unix_mode().unwrap() & 0o777,
-                    file.last_modified().unwrap().year(),
-                )
-            })
-            .unwrap()
-    };
     assert_eq!(
-        ["demo/ext.so", "demo/a,b.txt", "demo/.dylibs/liba.dylib"].map(&mut facts),
+        ["demo/ext.so", "demo/a,b.txt", "demo/.dylibs/liba.dylib"]
+            .map(|name| mode_and_year(&mut zip, name)),
         [(0o755, 2023), (0o640, 1980), (0o644, 2023)]
     );
     if let Some(venv) = installed("venv") {
@@ -360,7 +368,7 @@ fn a_wheel_keeps_its_modes_and_comes_out_the_same_each_time() {
 #[test]
 fn lightgbm_is_bundled_with_a_real_libomp() {
     let (Some(wheel), Some(torch), Some(venv)) = (
-        common::wheel("lightgbm"),
+        corpus_wheel("lightgbm"),
         installed("corpus/unpacked/torch"),
         installed("venv"),
     ) else {
@@ -426,9 +434,10 @@ fn assert_self_contained(tree: &Path) {
     };
     let is_binary =
         |bytes: &[u8]| bytes.starts_with(b"\xcf\xfa") || bytes.starts_with(b"\xca\xfe\xba\xbe");
-    let files: Vec<_> = state_of(tree)
-        .into_iter()
-        .filter(|(_, (_, bytes))| is_binary(bytes))
+    let everything = snapshot(tree);
+    let files: Vec<_> = everything
+        .iter()
+        .filter(|(_, entry)| is_binary(&entry.content))
         .collect();
     assert!(!files.is_empty());
     let mut needs = Vec::new();
@@ -546,12 +555,12 @@ fn an_unpacked_wheel_gets_a_true_record() {
     };
     run("bin/wheel", &["pack", "tree"]);
     run("bin/wheel", &["unpack", WHEEL]);
-    let before = state_of(&sandbox.dir);
+    let before = snapshot(&sandbox.dir);
     sandbox.run(["bundle", "--root", ".", "demo-1.0"]).expect(0);
     let bundled = Sandbox::new();
     bundled.copy(sandbox.path("demo-1.0"), "tree");
     sandbox.run(["undo"]).expect(0);
-    assert!(state_of(&sandbox.dir) == before);
+    assert!(snapshot(&sandbox.dir) == before);
     // `wheel unpack` checks each file against RECORD, which `zipfile` packs as it is.
     let parts = ["demo", "demo-1.0.dist-info"]
         .map(|part| bundled.path("tree").join(part).display().to_string());
@@ -614,7 +623,7 @@ fn links_that_a_move_would_break_are_mended() {
             .needs("@loader_path/lib/liba.1.dylib")
             .bytes(),
     );
-    let before = state_of(&sandbox.dir);
+    let before = snapshot(&sandbox.dir);
     assert_eq!(
         sandbox
             .run([
@@ -638,7 +647,7 @@ fn links_that_a_move_would_break_are_mended() {
             .is_file()
     );
     sandbox.run(["undo"]).expect(0);
-    assert!(state_of(&sandbox.dir) == before);
+    assert!(snapshot(&sandbox.dir) == before);
 }
 
 #[test]
@@ -765,8 +774,8 @@ fn no_path_is_written_through_a_wheels_data_folder() {
             ),
         ]),
     );
-    let before = state_of(&sandbox.dir);
+    let before = snapshot(&sandbox.dir);
     sandbox.run(["check", WHEEL]).expect(0);
     sandbox.run(["bundle", WHEEL]).expect(1);
-    assert!(state_of(&sandbox.dir) == before);
+    assert!(snapshot(&sandbox.dir) == before);
 }

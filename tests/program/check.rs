@@ -1,42 +1,39 @@
 //! `dyldoc check`.
 
-mod common;
-mod support;
-
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::process::Command;
 
-use common::{Run, Sandbox, apple_tool, installed};
 use serde_json::Value;
-use support::macho::{Arch, Kind, Macho, Universal};
-use support::packages::{self, Member, info_plist};
 
-const WHEEL: &str = "demo-1.0-py3-none-macosx_11_0_arm64.whl";
+use crate::support::macho::{Arch, Kind, Macho, Universal};
+use crate::support::packages::{self, Member, WHEEL, info_plist};
+use crate::support::{Run, Sandbox, apple_tool, corpus_wheel, installed, snapshot, text};
 
 fn check(sandbox: &Sandbox, args: &[&str]) -> Run {
     sandbox.run([&["check", "--format", "json"], args].concat())
 }
 
+fn finding_line(finding: &Value) -> String {
+    let words = ["severity", "code", "image", "dependency"].map(|key| text(&finding[key]));
+    [
+        words[0],
+        words[1],
+        words[2].rsplit('/').next().unwrap(),
+        words[3],
+    ]
+    .join(" ")
+    .trim_end()
+    .to_owned()
+}
+
 /// Each finding as `severity code image dependency`, with the image's file name only.
-fn told(run: &Run) -> Vec<String> {
-    let line = |finding: &Value| {
-        let words = ["severity", "code", "image", "dependency"]
-            .map(|key| finding[key].as_str().unwrap_or_default());
-        [
-            words[0],
-            words[1],
-            words[2].rsplit('/').next().unwrap(),
-            words[3],
-        ]
-        .join(" ")
-        .trim_end()
-        .to_owned()
-    };
+fn finding_lines(run: &Run) -> Vec<String> {
     run.json()["findings"]
         .as_array()
         .unwrap()
         .iter()
-        .map(line)
+        .map(finding_line)
         .collect()
 }
 
@@ -74,7 +71,7 @@ fn a_library_is_judged_through_its_client_and_a_plugin_under_its_app() {
         b"\xca\xfe\xba\xbe\0\0\0\x34",
     );
     let run = check(&sandbox, &["--portable", "A.app"]).expect(0);
-    assert_eq!(told(&run), [""; 0]);
+    assert_eq!(finding_lines(&run), [""; 0]);
     assert_eq!(
         run.json()["images"]
             .as_array()
@@ -111,7 +108,7 @@ fn a_dependency_elsewhere_in_the_tree_is_a_warning_only_for_a_non_executable() {
         Macho::bundle().needs("@rpath/libcore.dylib").bytes(),
     );
     assert_eq!(
-        told(&check(&sandbox, &["t"]).expect(0)),
+        finding_lines(&check(&sandbox, &["t"]).expect(0)),
         ["warning needs-preload ext.so @rpath/libcore.dylib"]
     );
     sandbox.write(
@@ -126,7 +123,7 @@ fn a_dependency_elsewhere_in_the_tree_is_a_warning_only_for_a_non_executable() {
         "error library-not-loaded ext.so @rpath/libnone.dylib",
         "error library-not-loaded tool @rpath/libcore.dylib",
     ];
-    assert_eq!(told(&check(&sandbox, &["t"]).expect(1)), expected);
+    assert_eq!(finding_lines(&check(&sandbox, &["t"]).expect(1)), expected);
 }
 
 #[test]
@@ -146,7 +143,7 @@ fn libraries_that_need_only_each_other_are_judged() {
             .bytes(),
     );
     assert_eq!(
-        told(&check(&sandbox, &["t"]).expect(1)),
+        finding_lines(&check(&sandbox, &["t"]).expect(1)),
         ["error library-not-loaded libb.dylib /no/libc.dylib"]
     );
 }
@@ -196,15 +193,15 @@ fn an_outside_dependency_is_an_error_only_on_a_clean_machine() {
         ]
     };
     assert_eq!(
-        told(&check(&sandbox, &["--root", ".", "dist"]).expect(0)),
+        finding_lines(&check(&sandbox, &["--root", ".", "dist"]).expect(0)),
         expected("warning")
     );
     assert_eq!(
-        told(&check(&sandbox, &["--root", ".", "dist", "--portable"]).expect(1)),
+        finding_lines(&check(&sandbox, &["--root", ".", "dist", "--portable"]).expect(1)),
         expected("error")
     );
     assert_eq!(
-        told(&check(&sandbox, &["--root", ".", "dist/bin/tool", "--portable"]).expect(1)),
+        finding_lines(&check(&sandbox, &["--root", ".", "dist/bin/tool", "--portable"]).expect(1)),
         expected("error")
     );
 }
@@ -294,7 +291,7 @@ fn binaries_are_held_to_the_wheels_tag_and_the_apps_minimum() {
     ];
     sandbox.write(format!("dist/{WHEEL}"), packages::wheel(files));
     assert_eq!(
-        told(&check(&sandbox, &["dist"]).expect(1)),
+        finding_lines(&check(&sandbox, &["dist"]).expect(1)),
         ["error wrong-arch old.so", "warning min-os-too-new new.so"]
     );
     sandbox.write(
@@ -303,7 +300,7 @@ fn binaries_are_held_to_the_wheels_tag_and_the_apps_minimum() {
     );
     sandbox.write("A.app/Contents/Info.plist", info_plist("main", "12.0"));
     assert_eq!(
-        told(&check(&sandbox, &["A.app"]).expect(0)),
+        finding_lines(&check(&sandbox, &["A.app"]).expect(0)),
         ["warning min-os-too-new main"]
     );
 }
@@ -360,7 +357,7 @@ fn bad_archives_are_refused_by_name() {
     ];
     for (archive, name) in cases {
         sandbox.write(WHEEL, archive);
-        let before = packages::state_of(&sandbox.dir);
+        let before = snapshot(&sandbox.dir);
         for command in ["check", "bundle"] {
             let stderr = sandbox.run([command, WHEEL]).expect(2).stderr;
             assert!(
@@ -368,7 +365,7 @@ fn bad_archives_are_refused_by_name() {
                 "{stderr}"
             );
         }
-        assert_eq!(packages::state_of(&sandbox.dir), before);
+        assert_eq!(snapshot(&sandbox.dir), before);
     }
 }
 
@@ -384,11 +381,14 @@ fn a_bad_file_does_not_end_the_audit() {
         "error malformed-image cut",
         "error library-not-loaded tool /no/liba.dylib",
     ];
-    assert_eq!(told(&check(&sandbox, &["t"]).expect(1)), expected);
-    assert_eq!(told(&check(&sandbox, &["absent", "t"]).expect(2)), expected);
+    assert_eq!(finding_lines(&check(&sandbox, &["t"]).expect(1)), expected);
+    assert_eq!(
+        finding_lines(&check(&sandbox, &["absent", "t"]).expect(2)),
+        expected
+    );
     sandbox.write("t/z.whl", "PK\x03\x04 and no more");
     expected.push("error unreadable-file z.whl");
-    assert_eq!(told(&check(&sandbox, &["t"]).expect(2)), expected);
+    assert_eq!(finding_lines(&check(&sandbox, &["t"]).expect(2)), expected);
 }
 
 #[test]
@@ -414,6 +414,16 @@ fn github_annotations_have_one_line_each() {
     );
 }
 
+fn validate_sarif(sandbox: &Sandbox, venv: &Path, schema: &Path, text: String) -> Run {
+    let script = "import json, sys, jsonschema; jsonschema.validate(*(json.load(open(f)) for f in sys.argv[1:]))";
+    Run::of(
+        Command::new(venv.join("bin/python"))
+            .args(["-c", script])
+            .arg(sandbox.write("out.sarif", text))
+            .arg(schema),
+    )
+}
+
 #[test]
 fn sarif_validates_against_its_schema() {
     let (Some(schema), Some(venv)) = (installed("sarif-schema.json"), installed("venv")) else {
@@ -430,17 +440,11 @@ fn sarif_validates_against_its_schema() {
     let sarif = sandbox
         .run(["check", "--format", "sarif", "dist"])
         .expect(1);
-    let validate = |text: String| {
-        let script = "import json, sys, jsonschema; jsonschema.validate(*(json.load(open(f)) for f in sys.argv[1:]))";
-        Run::of(
-            Command::new(venv.join("bin/python"))
-                .args(["-c", script])
-                .arg(sandbox.write("out.sarif", text))
-                .arg(&schema),
-        )
-    };
-    validate(sarif.stdout.clone()).expect(0);
-    validate(
+    validate_sarif(&sandbox, &venv, &schema, sarif.stdout.clone()).expect(0);
+    validate_sarif(
+        &sandbox,
+        &venv,
+        &schema,
         sarif
             .stdout
             .replace("\"level\": \"error\"", "\"level\": \"fatal\""),
@@ -458,7 +462,7 @@ fn healthy_wheels_pass_alike_packed_and_unpacked() {
     let sandbox = Sandbox::new();
     for name in ["torch", "scipy", "opencv_python_headless", "pillow"] {
         let (Some(wheel), Some(folder)) = (
-            common::wheel(name),
+            corpus_wheel(name),
             installed(&format!("corpus/unpacked/{name}")),
         ) else {
             return;
@@ -576,7 +580,7 @@ fn portable_is_never_the_more_lenient() {
         Macho::executable().needs_weakly("/opt/libw.dylib").bytes(),
     );
     assert_eq!(
-        told(&check(&sandbox, &["--root", ".", "--portable", "t"]).expect(0)),
+        finding_lines(&check(&sandbox, &["--root", ".", "--portable", "t"]).expect(0)),
         ["warning not-portable tool /opt/libw.dylib"]
     );
     check(&sandbox, &["--root", ".", "--arch", "x86_64", "t"]).expect(1);

@@ -1,15 +1,12 @@
-//! The program as a script or a terminal meets it: arguments, exit statuses, pipes, colour and hostile names.
-
-mod common;
-mod support;
+//! The command line: arguments, exit statuses, pipes, colour and hostile names.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use common::{Run, Sandbox, project, tool};
-use support::macho::{Arch, Kind, Macho, Universal};
+use crate::support::macho::{Arch, Kind, Macho, Universal};
+use crate::support::{Run, Sandbox, assert_says, dyldoc_path, project, tool};
 
 const READERS: [&str; 4] = ["why", "tree", "show", "fix"];
 
@@ -25,13 +22,6 @@ fn broken_app() -> Sandbox {
         Macho::dylib("@rpath/libx.dylib").bytes(),
     );
     sandbox
-}
-
-#[track_caller]
-fn assert_says(text: &str, phrases: &[&str]) {
-    for phrase in phrases {
-        assert!(text.contains(phrase), "{phrase:?} is not in\n{text}");
-    }
 }
 
 #[track_caller]
@@ -273,6 +263,23 @@ fn output_that_cannot_be_written_exits_2() {
     .expect(2);
 }
 
+#[cfg(target_os = "linux")]
+fn has_colour_on_a_terminal(sandbox: &Sandbox, script: &Path, variables: &[(&str, &str)]) -> bool {
+    let mut command = Command::new(script);
+    command
+        .args(["-qec", r#""$DYLDOC" why app/bin/main"#, "/dev/null"])
+        .current_dir(&sandbox.dir)
+        .env_clear();
+    command
+        .env("DYLDOC", dyldoc_path())
+        .env("TERM", "xterm")
+        .envs(variables.iter().copied());
+    Run::of(command.stdin(Stdio::null()))
+        .expect(1)
+        .stdout
+        .contains('\x1b')
+}
+
 #[test]
 #[cfg(target_os = "linux")]
 fn colour_is_for_terminals_and_yields_to_no_color() {
@@ -287,43 +294,33 @@ fn colour_is_for_terminals_and_yields_to_no_color() {
     assert!(!piped.stdout.contains('\x1b'));
 
     let Some(script) = tool("script") else { return };
-    let has_colour_on_a_terminal = |variables: &[(&str, &str)]| {
-        let mut command = Command::new(&script);
+    assert!(has_colour_on_a_terminal(&sandbox, &script, &[]));
+    assert!(!has_colour_on_a_terminal(
+        &sandbox,
+        &script,
+        &[("NO_COLOR", "1")]
+    ));
+}
+
+fn status_with_library_path(sandbox: &Sandbox, flags: &[&str]) -> i32 {
+    let mut command = sandbox.command();
+    Run::of(
         command
-            .args(["-qec", r#""$DYLDOC" why app/bin/main"#, "/dev/null"])
-            .current_dir(&sandbox.dir)
-            .env_clear();
-        command
-            .env("DYLDOC", env!("CARGO_BIN_EXE_dyldoc"))
-            .env("TERM", "xterm")
-            .envs(variables.iter().copied());
-        Run::of(command.stdin(Stdio::null()))
-            .expect(1)
-            .stdout
-            .contains('\x1b')
-    };
-    assert!(has_colour_on_a_terminal(&[]));
-    assert!(!has_colour_on_a_terminal(&[("NO_COLOR", "1")]));
+            .env("DYLD_LIBRARY_PATH", sandbox.path("app/lib"))
+            .args(["why", "app/bin/main"])
+            .args(flags),
+    )
+    .status
 }
 
 #[test]
 fn the_environment_is_inherited_unless_it_is_cleared() {
     let sandbox = broken_app();
-    let status = |flags: &[&str]| {
-        let mut command = sandbox.command();
-        Run::of(
-            command
-                .env("DYLD_LIBRARY_PATH", sandbox.path("app/lib"))
-                .args(["why", "app/bin/main"])
-                .args(flags),
-        )
-        .status
-    };
     assert_eq!(
         [
-            status(&[]),
-            status(&["--clean-env"]),
-            status(&["--root", "/"])
+            status_with_library_path(&sandbox, &[]),
+            status_with_library_path(&sandbox, &["--clean-env"]),
+            status_with_library_path(&sandbox, &["--root", "/"])
         ],
         [0, 1, 1]
     );
@@ -381,7 +378,7 @@ fn explain_knows_every_code() {
     let sandbox = Sandbox::new();
     let index = sandbox.run(["explain"]).expect(0).stdout;
     let mut texts = std::collections::BTreeSet::new();
-    for code in support::codes() {
+    for code in crate::support::codes() {
         assert_says(&index, &[code]);
         let text = sandbox.run(["explain", code]).expect(0).stdout;
         assert!(
@@ -514,8 +511,8 @@ fn printed(sandbox: &Sandbox, name: &[u8], command: &str) -> String {
 fn every_suggested_command_cures_the_fault_when_bash_runs_it() {
     let Some(bash) = tool("bash") else { return };
     let tools = Sandbox::new();
-    tools.link("dyldoc", env!("CARGO_BIN_EXE_dyldoc"));
-    tools.link("install_name_tool", env!("CARGO_BIN_EXE_dyldoc"));
+    tools.link("dyldoc", dyldoc_path());
+    tools.link("install_name_tool", dyldoc_path());
     // `dyldoc edit` has signed already.
     tools.link("codesign", tool("true").unwrap());
     let path = format!("{}:/usr/bin:/bin", tools.dir.display());

@@ -1,44 +1,29 @@
 //! Real Mac binaries, from the wheels of `scripts/corpus.tsv`: dyldoc reads them as LLVM does, and judges them rightly.
 
-mod common;
-mod support;
-
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use common::{Run, Sandbox, installed, project, tool};
 use rayon::prelude::*;
 use serde_json::{Value, json};
-use support::macho::Macho;
+
+use crate::support::macho::Macho;
+use crate::support::macho_reader::macho_files;
+use crate::support::{Run, Sandbox, installed, project, strings, tool};
 
 const CRYPTEX: &str = "/System/Volumes/Preboot/Cryptexes/OS";
 
-fn unpacked(relative: &str) -> Option<PathBuf> {
-    installed(&format!("corpus/unpacked/{relative}"))
+/// The Mach-O files under a folder, without static archives.
+fn images(folder: &Path) -> Vec<PathBuf> {
+    let mut files = macho_files(folder);
+    files.retain(|path| path.extension().is_none_or(|extension| extension != "a"));
+    files
 }
 
-fn macho_files(folder: &Path) -> Vec<PathBuf> {
-    let is_macho = |path: &PathBuf| {
-        let mut magic = [0; 4];
-        let was_read = std::fs::File::open(path)
-            .and_then(|mut file| file.read_exact(&mut magic))
-            .is_ok();
-        was_read
-            && matches!(
-                u32::from_le_bytes(magic),
-                0xfeed_face | 0xfeed_facf | 0xbeba_feca | 0xbfba_feca
-            )
-    };
-    let is_archive = |path: &PathBuf| path.extension().is_some_and(|extension| extension == "a");
-    let paths = walkdir::WalkDir::new(folder)
-        .into_iter()
-        .map(|entry| entry.unwrap().path().to_owned());
-    paths
-        .filter(|path| is_macho(path) && !is_archive(path))
-        .collect()
+fn unpacked(relative: &str) -> Option<PathBuf> {
+    installed(&format!("corpus/unpacked/{relative}"))
 }
 
 /// What an LLVM tool prints for each file. One run serves many, because starting it takes longer than its work.
@@ -221,6 +206,22 @@ fn symbols(dump: &str) -> [BTreeSet<&str>; 2] {
     [imports, exports]
 }
 
+fn compare_names(shown: &Value, key: &str, wanted: BTreeSet<&str>, file: &str) -> usize {
+    let listed: BTreeSet<_> = shown[key]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|name| name.as_str().unwrap())
+        .collect();
+    let differing: Vec<_> = listed.symmetric_difference(&wanted).take(5).collect();
+    assert!(
+        differing.is_empty(),
+        "{key} of {file} {}: {differing:?}",
+        shown["install_name"]
+    );
+    wanted.len()
+}
+
 /// Returns how many symbols were compared.
 fn compare_slice(shown: &Value, listing: &str, dump: &str) -> usize {
     let file = listing.lines().next().unwrap();
@@ -246,21 +247,6 @@ fn compare_slice(shown: &Value, listing: &str, dump: &str) -> usize {
     if !is_loadable {
         return 0;
     }
-    let compare = |(key, wanted): (&str, BTreeSet<&str>)| {
-        let listed: BTreeSet<_> = shown[key]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|name| name.as_str().unwrap())
-            .collect();
-        let differing: Vec<_> = listed.symmetric_difference(&wanted).take(5).collect();
-        assert!(
-            differing.is_empty(),
-            "{key} of {file} {}: {differing:?}",
-            shown["install_name"]
-        );
-        wanted.len()
-    };
     let undefined;
     let [mut imports, exports] = symbols(dump);
     // LLVM 19 misreads the names in this format. The symbol table has them, but for the image's own weak definitions.
@@ -281,63 +267,64 @@ fn compare_slice(shown: &Value, listing: &str, dump: &str) -> usize {
     }
     [("imports", imports), ("exports", exports)]
         .into_iter()
-        .map(compare)
+        .map(|(key, wanted)| compare_names(shown, key, wanted, file))
         .sum()
+}
+
+fn compare_batch(otool: &Path, objdump: &Path, files: &[PathBuf]) -> (usize, usize) {
+    let scratch = Sandbox::new();
+    let report = Run::of(
+        scratch
+            .command()
+            .args(["show", "--format=json", "--symbols"])
+            .args(files),
+    )
+    .expect(0)
+    .json();
+    let shown = report["files"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|file| file["slices"].as_array().unwrap());
+    let thin: Vec<_> = files
+        .iter()
+        .zip(0..)
+        .flat_map(|(file, number)| thinned(file, &scratch, number))
+        .collect();
+    assert_eq!(shown.clone().count(), thin.len());
+    let commands = listings(otool, &["-h", "-l"], &thin);
+    let tables = listings(
+        objdump,
+        &[
+            "--macho",
+            "--bind",
+            "--lazy-bind",
+            "--chained-fixups",
+            "--exports-trie",
+        ],
+        &thin,
+    );
+    let counts = shown
+        .zip(commands)
+        .zip(tables)
+        .map(|((slice, listing), dump)| compare_slice(slice, &listing, &dump));
+    (thin.len(), counts.sum::<usize>())
 }
 
 /// Returns how many slices and symbols were compared.
 fn compare_with_llvm(files: &[PathBuf]) -> Option<(usize, usize)> {
     let (otool, objdump) = (tool("llvm-otool-19")?, tool("llvm-objdump-19")?);
-    let compare = |files: &[PathBuf]| {
-        let scratch = Sandbox::new();
-        let report = Run::of(
-            scratch
-                .command()
-                .args(["show", "--format=json", "--symbols"])
-                .args(files),
-        )
-        .expect(0)
-        .json();
-        let shown = report["files"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .flat_map(|file| file["slices"].as_array().unwrap());
-        let thin: Vec<_> = files
-            .iter()
-            .zip(0..)
-            .flat_map(|(file, number)| thinned(file, &scratch, number))
-            .collect();
-        assert_eq!(shown.clone().count(), thin.len());
-        let commands = listings(&otool, &["-h", "-l"], &thin);
-        let tables = listings(
-            &objdump,
-            &[
-                "--macho",
-                "--bind",
-                "--lazy-bind",
-                "--chained-fixups",
-                "--exports-trie",
-            ],
-            &thin,
-        );
-        let counts = shown
-            .zip(commands)
-            .zip(tables)
-            .map(|((slice, listing), dump)| compare_slice(slice, &listing, &dump));
-        (thin.len(), counts.sum::<usize>())
-    };
     Some(
         files
             .par_chunks(32)
-            .map(compare)
+            .map(|batch| compare_batch(&otool, &objdump, batch))
             .reduce(|| (0, 0), |a, b| (a.0 + b.0, a.1 + b.1)),
     )
 }
 
 #[test]
 fn show_agrees_with_llvm_on_the_corpus() {
-    let Some(files) = unpacked("").map(|corpus| macho_files(&corpus)) else {
+    let Some(files) = unpacked("").map(|corpus| images(&corpus)) else {
         return;
     };
     let Some((slices, symbols)) = compare_with_llvm(&files) else {
@@ -351,7 +338,7 @@ fn show_agrees_with_llvm_on_the_corpus() {
 
 #[test]
 fn show_agrees_with_llvm_on_the_fixtures() {
-    let compared = compare_with_llvm(&macho_files(&project("fixtures-macho")));
+    let compared = compare_with_llvm(&images(&project("fixtures-macho")));
     assert!(compared.is_none_or(|(slices, symbols)| slices > 10 && symbols > 30));
 }
 
@@ -364,14 +351,6 @@ fn why(sandbox: &Sandbox, file: impl AsRef<OsStr>, flags: &[&str]) -> Run {
             .arg("--format=json")
             .args(flags),
     )
-}
-
-/// A string field of each item of a list.
-fn each<'a>(items: impl IntoIterator<Item = &'a Value>, field: &str) -> Vec<&'a str> {
-    items
-        .into_iter()
-        .map(|item| item[field].as_str().unwrap())
-        .collect()
 }
 
 #[test]
@@ -388,7 +367,7 @@ fn tensorflow_misses_six_cuda_libraries_and_says_so_on_one_screen() {
         "@rpath/libcurand.8.0.dylib",
         "@rpath/libcudart.8.0.dylib",
     ];
-    assert_eq!(each(&errors, "dependency"), wanted);
+    assert_eq!(strings(&errors, "dependency"), wanted);
     let text = sandbox
         .run([OsStr::new("why"), module.as_ref()])
         .expect(1)
@@ -417,13 +396,13 @@ fn lightgbm_needs_libomp_at_one_of_its_rpaths() {
         let errors = why(&sandbox, &subject, &["--root=."])
             .expect(1)
             .findings("error");
-        assert_eq!(each(&errors, "dependency"), ["@rpath/libomp.dylib"]);
+        assert_eq!(strings(&errors, "dependency"), ["@rpath/libomp.dylib"]);
         // An opened image's rpaths come twice, and its SDK, 14.0, gets no fallbacks.
         let once = places
             .map(|place| [place.to_owned(), format!("{CRYPTEX}{place}")])
             .concat();
         assert_eq!(
-            each(errors[0]["tried"].as_array().unwrap(), "path"),
+            strings(errors[0]["tried"].as_array().unwrap(), "path"),
             [&once[..], &once].concat()
         );
         assert!(
@@ -463,11 +442,11 @@ fn opencv_loads_all_its_images() {
         .unwrap()
         .iter()
         .filter(|image| image["source"] == "disk");
-    let loaded: BTreeSet<_> = each(from_disk, "path")
+    let loaded: BTreeSet<_> = strings(from_disk, "path")
         .into_iter()
         .map(PathBuf::from)
         .collect();
-    let mut shipped = macho_files(&folder);
+    let mut shipped = images(&folder);
     // Two links to libOrbbecSDK.1.9.dylib became copies in the wheel, and nothing names them.
     shipped.retain(|path| {
         !path.ends_with("libOrbbecSDK.dylib") && !path.ends_with("libOrbbecSDK.1.9.4.dylib")
@@ -481,7 +460,7 @@ fn every_module_of_a_healthy_wheel_loads_with_no_warning() {
         let Some(folder) = unpacked(wheel) else {
             return;
         };
-        let mut modules = macho_files(&folder);
+        let mut modules = images(&folder);
         modules.retain(|path| path.extension().is_some_and(|extension| extension == "so"));
         assert!(!modules.is_empty());
         modules.par_iter().for_each(|module| {
@@ -489,7 +468,7 @@ fn every_module_of_a_healthy_wheel_loads_with_no_warning() {
             // torch and scipy really do repeat rpaths.
             let mut warnings = run.findings("warning");
             warnings.retain(|warning| warning["code"] != "duplicate-rpath");
-            assert_eq!(each(&warnings, "message"), [""; 0], "{module:?}");
+            assert_eq!(strings(&warnings, "message"), [""; 0], "{module:?}");
         });
     }
 }
@@ -504,7 +483,7 @@ fn torchvision_loads_only_after_torch() {
     };
     let sandbox = Sandbox::new();
     let errors = why(&sandbox, &module, &[]).expect(1).findings("error");
-    assert!(each(&errors, "dependency").contains(&"@rpath/libc10.dylib"));
+    assert!(strings(&errors, "dependency").contains(&"@rpath/libc10.dylib"));
     why(
         &sandbox,
         &module,
@@ -531,9 +510,24 @@ fn a_build_that_lacks_one_symbol_gives_exactly_that_symbol() {
         )
         .unwrap();
         let errors = why(&sandbox, "app/client", &[]).expect(1).findings("error");
-        assert_eq!(each(&errors, "code"), ["symbol-not-found"]);
+        assert_eq!(strings(&errors, "code"), ["symbol-not-found"]);
         assert_eq!(errors[0]["symbols"], json!(["_shape_corners"]));
     }
+}
+
+fn errors_after_flipping(
+    sandbox: &Sandbox,
+    original: &[u8],
+    offset: usize,
+    flags: &[&str],
+) -> (i32, String) {
+    let mut bytes = original.to_vec();
+    bytes[offset] ^= 1;
+    let run = why(sandbox, sandbox.write("libomp.dylib", bytes), flags);
+    (
+        run.status,
+        strings(&run.findings("error"), "code").join(" "),
+    )
 }
 
 #[test]
@@ -543,21 +537,18 @@ fn one_changed_byte_voids_a_real_signature() {
     };
     let original = std::fs::read(libomp).unwrap();
     let sandbox = Sandbox::new();
-    let errors = |offset: usize, flags: &[&str]| {
-        let mut bytes = original.clone();
-        bytes[offset] ^= 1;
-        let run = why(&sandbox, sandbox.write("libomp.dylib", bytes), flags);
-        (run.status, each(&run.findings("error"), "code").join(" "))
-    };
     let in_install_name = memchr::memmem::find(&original, b"libomp.dylib").unwrap();
     let in_code = 0x2_0000;
     assert_eq!(
-        errors(in_install_name, &[]),
+        errors_after_flipping(&sandbox, &original, in_install_name, &[]),
         (1, "invalid-signature".into())
     );
-    assert_eq!(errors(in_code, &[]), (0, String::new()));
     assert_eq!(
-        errors(in_code, &["--deep"]),
+        errors_after_flipping(&sandbox, &original, in_code, &[]),
+        (0, String::new())
+    );
+    assert_eq!(
+        errors_after_flipping(&sandbox, &original, in_code, &["--deep"]),
         (1, "invalid-signature".into())
     );
 }

@@ -1,16 +1,13 @@
 //! Damaged files, and files that are small but spell out a great deal. `docs/limits.md` has the limits.
 
-mod common;
-mod editing;
-mod support;
-
 use std::io::{Cursor, Write};
 
-use common::Sandbox;
-use editing::*;
-use support::macho::{Arch, Binding, Macho, Signing};
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
+
+use crate::support::macho::{Arch, Binding, Macho, Signing};
+use crate::support::macho_reader::{assert_validly_signed, big, little, slices};
+use crate::support::{Sandbox, edit};
 
 const LC_SYMTAB: u32 = 0x2;
 const LC_DYLD_CHAINED_FIXUPS: u32 = 0x8000_0034;
@@ -45,7 +42,7 @@ fn assert_refused(file: &[u8], command: &str, status: i32, words: &str) {
         run.stdout,
         run.stderr
     );
-    assert!(read(&sandbox, "file") == file);
+    assert!(sandbox.read("file") == file);
 }
 
 #[test]
@@ -345,8 +342,8 @@ fn an_elf_edit_that_would_not_read_back_is_refused() {
 mod linux {
     use std::process::Command;
 
-    use super::common::{Run, installed, project, tool};
     use super::*;
+    use crate::support::{Run, dyldoc_path, installed, project, tool, wrapped};
 
     #[test]
     fn a_machine_with_many_cores_fits_in_a_limited_address_space() {
@@ -377,9 +374,7 @@ mod linux {
             "--seconds",
             "300",
         ]);
-        command
-            .arg(env!("CARGO_BIN_EXE_dyldoc"))
-            .arg(project("fixtures-macho"));
+        command.arg(dyldoc_path()).arg(project("fixtures-macho"));
         command.args(
             ["corpus/unpacked/pillow", "corpus/wheels", "glibc-2.34"]
                 .into_iter()

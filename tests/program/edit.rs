@@ -1,18 +1,20 @@
 //! `dyldoc edit` has `install_name_tool`'s results and statuses.
 
-mod common;
-mod editing;
-mod support;
+mod corpus;
+mod signing;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
-use common::{Run, Sandbox, apple_tool, installed, project};
-use editing::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use support::macho::{Arch, Kind, Link, LinkCommand, Macho, Signing, Universal};
+
+use crate::support::macho::{Arch, Kind, Link, LinkCommand, Macho, Signing, Universal};
+use crate::support::macho_reader::{
+    assert_only_commands_and_hashes_differ, assert_validly_signed, paths, slices,
+};
+use crate::support::{Run, Sandbox, apple_tool, dyldoc_path, edit, installed, project, snapshot};
 
 fn library() -> Macho {
     Macho::dylib("me")
@@ -109,7 +111,7 @@ fn hold_to_the_table(tool: impl Fn(&Sandbox) -> Command) {
         match expected {
             Some(expected) => assert_eq!(paths(&sandbox, "lib"), *expected, "{flags}"),
             None => assert!(
-                read(&sandbox, "lib") == original && !run.stderr.is_empty(),
+                sandbox.read("lib") == original && !run.stderr.is_empty(),
                 "{flags}"
             ),
         }
@@ -140,7 +142,7 @@ fn so_does_the_program_under_apples_names() {
         "install_name_tool",
         "arm64-apple-darwin20.0.0-install_name_tool",
     ] {
-        links.link(name, env!("CARGO_BIN_EXE_dyldoc"));
+        links.link(name, dyldoc_path());
         hold_to_the_table(|sandbox| {
             let mut command = Command::new(links.path(name));
             command.env("DYLDOC_STATE_DIR", &sandbox.state);
@@ -185,7 +187,7 @@ fn a_flag_that_does_nothing_warns() {
             run.stderr
         );
     }
-    assert_eq!(read(&sandbox, "plugin"), original);
+    assert_eq!(sandbox.read("plugin"), original);
     assert!(
         !sandbox.state.exists(),
         "nothing was written, so there is nothing to journal"
@@ -239,38 +241,46 @@ fn only_the_first_copy_of_an_rpath_is_taken() {
     }
 }
 
+fn with_every_kind_of_link(names: [&str; 5], arch: Arch) -> Vec<u8> {
+    let upward = Link::new(names[2], LinkCommand::Upward);
+    let links = Macho::dylib("me")
+        .reexports(names[0])
+        .uses(names[1], 0b1001)
+        .links(upward)
+        .needs(names[3]);
+    links
+        .links(Link::new(names[4], LinkCommand::Lazy))
+        .arch(arch)
+        .bytes()
+}
+
+fn link_commands(file: &[u8]) -> Vec<Vec<u8>> {
+    let is_link = |command: &&[u8]| matches!(command[0], 0x0c | 0x18 | 0x1f | 0x20 | 0x23);
+    slices(file)[0]
+        .commands()
+        .into_iter()
+        .filter(is_link)
+        .map(<[u8]>::to_vec)
+        .collect()
+}
+
 /// The builder lays the wanted commands out by itself, so its file says what every byte of them has to be.
 #[test]
 fn every_kind_of_link_keeps_its_fields() {
-    let with = |names: [&str; 5], arch| {
-        let upward = Link::new(names[2], LinkCommand::Upward);
-        let links = Macho::dylib("me")
-            .reexports(names[0])
-            .uses(names[1], 0b1001)
-            .links(upward)
-            .needs(names[3]);
-        links
-            .links(Link::new(names[4], LinkCommand::Lazy))
-            .arch(arch)
-            .bytes()
-    };
-    let links = |file: &[u8]| -> Vec<Vec<u8>> {
-        let is_link = |command: &&[u8]| matches!(command[0], 0x0c | 0x18 | 0x1f | 0x20 | 0x23);
-        slices(file)[0]
-            .commands()
-            .into_iter()
-            .filter(is_link)
-            .map(<[u8]>::to_vec)
-            .collect()
-    };
     let sandbox = Sandbox::new();
     for arch in [Arch::Arm64, Arch::I386] {
-        sandbox.write("lib", with(["a", "b", "c", "/a/long/name", "e"], arch));
+        sandbox.write(
+            "lib",
+            with_every_kind_of_link(["a", "b", "c", "/a/long/name", "e"], arch),
+        );
         edit(&sandbox, "-change a 1234567 -change b 1234 -change c 12345678 -change /a/long/name d -change e 12 lib")
             .expect(0);
         assert_eq!(
-            links(&read(&sandbox, "lib")),
-            links(&with(["1234567", "1234", "12345678", "d", "12"], arch))
+            link_commands(&sandbox.read("lib")),
+            link_commands(&with_every_kind_of_link(
+                ["1234567", "1234", "12345678", "d", "12"],
+                arch
+            ))
         );
     }
 }
@@ -288,10 +298,10 @@ fn all_slices_change_or_none() {
             &format!("-id {}", "n".repeat(99)),
         ] {
             edit(&sandbox, &format!("{flags} lib")).expect(1);
-            assert_eq!(read(&sandbox, "lib"), original);
+            assert_eq!(sandbox.read("lib"), original);
         }
         edit(&sandbox, "-id a-longer-name -change A C lib").expect(0);
-        let edited = read(&sandbox, "lib");
+        let edited = sandbox.read("lib");
         assert!(
             slices(&edited)
                 .iter()
@@ -311,9 +321,9 @@ fn assert_room_is_48(sandbox: &Sandbox, original: &[u8]) {
         "{}",
         run.stderr
     );
-    assert_eq!(read(sandbox, "tight"), original);
+    assert_eq!(sandbox.read("tight"), original);
     edit(sandbox, &format!("-add_rpath {} tight", "p".repeat(35))).expect(0);
-    assert_only_commands_and_hashes_differ(original, &read(sandbox, "tight"));
+    assert_only_commands_and_hashes_differ(original, &sandbox.read("tight"));
     assert_validly_signed(&path);
 }
 
@@ -399,11 +409,11 @@ fn hostile_names_are_written_as_bytes_and_shown_as_text() {
 fn a_copy_leaves_the_original_alone() {
     let sandbox = Sandbox::new();
     sandbox.copy(project("fixtures-macho/universal/libshapes.dylib"), "lib");
-    let original = read(&sandbox, "lib");
+    let original = sandbox.read("lib");
     edit(&sandbox, "-o copy -id q lib").expect(0);
     edit(&sandbox, "-change no such lib -o same").expect(0);
     assert!(paths(&sandbox, "copy").contains("id:q"));
-    assert!(read(&sandbox, "lib") == original && read(&sandbox, "same") == original);
+    assert!(sandbox.read("lib") == original && sandbox.read("same") == original);
     assert_validly_signed(&sandbox.path("copy"));
 
     sandbox.write("folder/file", "");
@@ -486,17 +496,17 @@ proptest! {
         let sandbox = Sandbox::new();
         let path = sandbox.write("lib", &original);
         edit(&sandbox, &format!("{} lib", there.join(" "))).expect(0);
-        let edited = read(&sandbox, "lib");
+        let edited = sandbox.read("lib");
         prop_assert!(edited != original);
         assert_only_commands_and_hashes_differ(&original, &edited);
         if deletes {
             // It would be added again in another place, so only `undo` is the inverse of this one.
             edit(&sandbox, "-delete_rpath last lib").expect(0);
-            assert_only_commands_and_hashes_differ(&edited, &read(&sandbox, "lib"));
+            assert_only_commands_and_hashes_differ(&edited, &sandbox.read("lib"));
             sandbox.run(["undo"]).expect(0);
         }
         assert_validly_signed(&path);
         edit(&sandbox, &format!("{} lib", back.join(" "))).expect(0);
-        prop_assert!(read(&sandbox, "lib") == original);
+        prop_assert!(sandbox.read("lib") == original);
     }
 }

@@ -1,30 +1,27 @@
 //! `dyldoc fix` on real files, on folders, and with `-o`. Each cause has a scenario of its own in `tests/scenarios`.
 
-mod common;
-mod support;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod portable;
 
 use std::process::Command;
 
-use common::{Run, Sandbox, installed, project, tool};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
-use support::macho::{Arch, Macho, Signing, Universal};
-use support::packages::{info_plist, state_of};
+
+use crate::support::macho::{Arch, Macho, Signing, Universal};
+use crate::support::packages::info_plist;
+use crate::support::{Run, Sandbox, apple_tool, installed, project, snapshot, tool};
 
 fn rpaths(sandbox: &Sandbox, file: &str) -> Value {
-    sandbox
-        .run(["show", "--format", "json", file])
-        .expect(0)
-        .json()["files"][0]["slices"][0]["rpaths"]
-        .clone()
+    sandbox.first_slice(file)["rpaths"].clone()
 }
 
 #[test]
 fn the_shipped_fixture_is_cured_by_the_command_that_why_offers() {
     let sandbox = Sandbox::new();
     sandbox.copy(project("fixtures-macho/bazel-tree/bazel-bin"), "bazel-bin");
-    let before = state_of(&sandbox.dir);
+    let before = snapshot(&sandbox.dir);
     assert!(
         sandbox
             .run(["why", "bazel-bin/cc/gen_ops"])
@@ -37,7 +34,7 @@ fn the_shipped_fixture_is_cured_by_the_command_that_why_offers() {
         .run(["why", "--deep", "bazel-bin/cc/gen_ops"])
         .expect(0);
     sandbox.run(["undo"]).expect(0);
-    assert!(state_of(&sandbox.dir) == before);
+    assert!(snapshot(&sandbox.dir) == before);
 }
 
 #[test]
@@ -118,11 +115,11 @@ fn a_copy_has_paths_that_are_right_in_its_new_place() {
         "t/bin/tool",
         tool.needs("@executable_path/libc.dylib").bytes(),
     );
-    let before = state_of(&sandbox.path("t"));
+    let before = snapshot(&sandbox.path("t"));
     sandbox
         .run(["fix", "t/bin/tool", "-o", "out/deep/tool"])
         .expect(0);
-    assert!(state_of(&sandbox.path("t")) == before);
+    assert!(snapshot(&sandbox.path("t")) == before);
     assert_eq!(
         rpaths(&sandbox, "out/deep/tool"),
         json!(["@loader_path/../../t/lib", "@loader_path/../../t/lib/more"])
@@ -130,7 +127,7 @@ fn a_copy_has_paths_that_are_right_in_its_new_place() {
     sandbox.run(["why", "out/deep/tool"]).expect(0);
 
     sandbox.run(["fix", "t", "-o", "t2"]).expect(0);
-    assert!(state_of(&sandbox.path("t")) == before);
+    assert!(snapshot(&sandbox.path("t")) == before);
     assert_eq!(
         rpaths(&sandbox, "t2/bin/tool"),
         json!(["@loader_path/../lib", "@loader_path/../lib/more"])
@@ -153,7 +150,7 @@ fn a_copy_may_not_change_anything_else() {
             .bytes(),
     );
     sandbox.write("t/libb.dylib", Macho::dylib("/gone/libb.dylib").bytes());
-    let before = state_of(&sandbox.dir);
+    let before = snapshot(&sandbox.dir);
     assert!(
         sandbox
             .run(["fix", "t/tool", "-o", "copy"])
@@ -161,7 +158,7 @@ fn a_copy_may_not_change_anything_else() {
             .stdout
             .contains("no part of the copy")
     );
-    assert!(state_of(&sandbox.dir) == before);
+    assert!(snapshot(&sandbox.dir) == before);
     assert!(
         sandbox
             .run(["fix", "t/tool"])
@@ -183,7 +180,7 @@ fn a_plan_must_serve_every_slice() {
         "found/arm/liba.dylib",
         Macho::dylib("@rpath/liba.dylib").bytes(),
     );
-    let before = state_of(&sandbox.dir);
+    let before = snapshot(&sandbox.dir);
     assert!(
         sandbox
             .run(["fix", "app/tool", "--search", "found"])
@@ -191,7 +188,7 @@ fn a_plan_must_serve_every_slice() {
             .stdout
             .contains("the x86_64 slice would still fail")
     );
-    assert!(state_of(&sandbox.dir) == before);
+    assert!(snapshot(&sandbox.dir) == before);
     sandbox.write(
         "found/both/liba.dylib",
         both(Macho::dylib("@rpath/liba.dylib")),
@@ -294,7 +291,7 @@ fn fix_claims_nothing_that_it_has_not_shown() {
     );
     sandbox.write("here/liba.dylib", Macho::dylib("@rpath/liba.dylib").bytes());
     sandbox.link("links/tool", "../root/app/tool");
-    let before = state_of(&sandbox.dir);
+    let before = snapshot(&sandbox.dir);
     assert!(
         sandbox
             .run(["fix", "--root", "root", "root/app/tool", "--search", "here"])
@@ -323,12 +320,12 @@ fn fix_claims_nothing_that_it_has_not_shown() {
             .stdout
             .contains("which the load uses")
     );
-    assert!(state_of(&sandbox.dir) == before);
+    assert!(snapshot(&sandbox.dir) == before);
 }
 
 #[test]
 fn the_commands_by_hand_work_when_two_libraries_blame_one_rpath() {
-    let Some(apple) = common::apple_tool("install_name_tool") else {
+    let Some(apple) = apple_tool("install_name_tool") else {
         return;
     };
     let sandbox = Sandbox::new();
@@ -397,16 +394,16 @@ proptest! {
             }
             sandbox.write(path, image.bytes());
         }
-        let before = state_of(&sandbox.dir);
+        let before = snapshot(&sandbox.dir);
         let named = if images[0].0 % 2 == 0 { "t" } else { "t/bin/tool" };
         sandbox.run(["fix", named]).expect(0);
         sandbox.run(["why", "--deep", "t/bin/tool"]).expect(0);
-        let fixed = state_of(&sandbox.dir);
+        let fixed = snapshot(&sandbox.dir);
         sandbox.run(["fix", named]).expect(0);
-        prop_assert!(state_of(&sandbox.dir) == fixed);
+        prop_assert!(snapshot(&sandbox.dir) == fixed);
         if fixed != before {
             sandbox.run(["undo"]).expect(0);
-            prop_assert!(state_of(&sandbox.dir) == before);
+            prop_assert!(snapshot(&sandbox.dir) == before);
         }
     }
 }

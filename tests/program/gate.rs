@@ -1,30 +1,10 @@
-//! Status 0 means that it was checked.
-
-mod common;
-mod support;
+//! `check` as a gate in CI: it exits with 0 only if it has really checked everything.
 
 use std::io::Write;
 
-use common::{Run, Sandbox};
-use support::macho::{Macho, Signing};
-use support::packages::{self, Member};
-
-const WHEEL: &str = "demo-1.0-py3-none-macosx_11_0_arm64.whl";
-
-fn check(sandbox: &Sandbox, line: &str) -> Run {
-    sandbox.run(
-        ["check", "--format=json"]
-            .into_iter()
-            .chain(line.split(' ')),
-    )
-}
-
-fn codes(run: &Run, severity: &str) -> Vec<String> {
-    run.findings(severity)
-        .iter()
-        .map(|finding| finding["code"].as_str().unwrap().to_owned())
-        .collect()
-}
+use crate::support::Sandbox;
+use crate::support::macho::{Macho, Signing};
+use crate::support::packages::{self, Member, WHEEL};
 
 fn broken_wheel() -> Vec<u8> {
     packages::wheel([(
@@ -56,7 +36,10 @@ fn archives_in_plain_folders_and_archives_are_opened() {
     );
     for path in ["dist", "dist/artifact.zip"] {
         assert_eq!(
-            codes(&check(&sandbox, path).expect(1), "error"),
+            sandbox
+                .run_json(&format!("check {path}"))
+                .expect(1)
+                .codes("error"),
             ["library-not-loaded"]
         );
     }
@@ -82,16 +65,19 @@ fn an_archive_that_was_not_read_is_no_pass() {
     for (name, content) in unread {
         let sandbox = Sandbox::new();
         sandbox.write(format!("dist/{name}"), content);
-        let run = check(&sandbox, "dist").expect(0);
+        let run = sandbox.run_json("check dist").expect(0);
         assert_eq!(
-            (codes(&run, "warning"), &run.json()["verdict"]),
+            (run.codes("warning"), &run.json()["verdict"]),
             (vec!["unreadable-file".into()], &"unknown".into())
         );
         assert_eq!(
-            codes(&check(&sandbox, "dist --portable").expect(2), "error"),
+            sandbox
+                .run_json("check dist --portable")
+                .expect(2)
+                .codes("error"),
             ["unreadable-file"]
         );
-        let named = check(&sandbox, &format!("dist/{name}")).expect(2);
+        let named = sandbox.run_json(&format!("check dist/{name}")).expect(2);
         assert!((named.stdout + &named.stderr).contains(name));
     }
 }
@@ -139,11 +125,15 @@ fn a_search_that_passes_its_limit_keeps_its_faults_and_is_never_a_pass() {
             .bytes(),
     );
     sandbox.write("weak/tool", program.needs_weakly(&endless).bytes());
-    let errors = check(&sandbox, "required").expect(1).findings("error");
+    let errors = sandbox
+        .run_json("check required")
+        .expect(1)
+        .findings("error");
     assert_eq!(errors[0]["dependency"], "@rpath/lib0.dylib");
     assert_eq!(errors.last().unwrap()["code"], "not-simulated");
     assert_eq!(
-        check(&sandbox, "weak --allow not-simulated")
+        sandbox
+            .run_json("check weak --allow not-simulated")
             .expect(2)
             .json()["verdict"],
         "unknown"
@@ -167,7 +157,7 @@ fn a_relative_rpath_that_leaves_the_tree_is_reported() {
             Vec::new()
         };
         assert_eq!(
-            codes(&check(&sandbox, "dist").expect(0), "warning"),
+            sandbox.run_json("check dist").expect(0).codes("warning"),
             expected,
             "{rpath}"
         );
@@ -180,7 +170,8 @@ fn the_working_directory_must_exist() {
     sandbox.write("tool", Macho::executable().bytes());
     for options in ["--cwd nowhere", "--cwd tool", "--root . --cwd /nowhere"] {
         assert!(
-            check(&sandbox, &format!("tool {options}"))
+            sandbox
+                .run_json(&format!("check tool {options}"))
                 .expect(2)
                 .stderr
                 .contains("working directory")
@@ -197,8 +188,8 @@ fn exclude_covers_a_librarys_symbols() {
         Macho::executable().needs(name).imports("_f", name).bytes(),
     );
     sandbox.write("dist/libx.dylib", Macho::dylib("@rpath/libx.dylib").bytes());
-    check(&sandbox, "dist").expect(1);
-    check(&sandbox, "dist --exclude libx").expect(0);
+    sandbox.run_json("check dist").expect(1);
+    sandbox.run_json("check dist --exclude libx").expect(0);
 }
 
 #[test]
@@ -214,7 +205,7 @@ fn a_refusal_is_json_too() {
         .run(["fix", "--portable", "pack", "--format=json"])
         .expect(1);
     assert_eq!(
-        (&run.json()["plan"]["written"], codes(&run, "error")),
+        (&run.json()["plan"]["written"], run.codes("error")),
         (&false.into(), vec!["not-portable".into()])
     );
 }

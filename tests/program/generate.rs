@@ -1,10 +1,9 @@
 //! Man pages, completions and the JSON Schema, each put before a program that reads them.
 
-mod common;
-
+use std::path::Path;
 use std::process::Command;
 
-use common::{Run, Sandbox, installed, project, tool};
+use crate::support::{Run, Sandbox, installed, project, tool};
 
 const COMMANDS: [&str; 11] = [
     "why", "tree", "show", "check", "fix", "bundle", "run", "edit", "undo", "explain", "generate",
@@ -18,6 +17,19 @@ fn the_published_schema_is_current() {
         generated == published,
         "run `cargo run -- generate schema > docs/schema.json`, and remove no field"
     );
+}
+
+fn validate(sandbox: &Sandbox, bin: &Path, documents: &[serde_json::Value]) -> Run {
+    let mut command = Command::new(bin.join("python"));
+    command
+        .args(["-m", "jsonschema"])
+        .arg(project("docs/schema.json"));
+    for (index, document) in documents.iter().enumerate() {
+        command
+            .arg("-i")
+            .arg(sandbox.write(format!("{index}.json"), document.to_string()));
+    }
+    Run::of(&mut command)
 }
 
 #[test]
@@ -68,23 +80,11 @@ fn real_outputs_fit_the_schema() {
         );
         documents.push(document);
     }
-    let validate = |documents: &[serde_json::Value]| {
-        let mut command = Command::new(bin.join("python"));
-        command
-            .args(["-m", "jsonschema"])
-            .arg(project("docs/schema.json"));
-        for (index, document) in documents.iter().enumerate() {
-            command
-                .arg("-i")
-                .arg(sandbox.write(format!("{index}.json"), document.to_string()));
-        }
-        Run::of(&mut command)
-    };
-    validate(&documents).expect(0);
+    validate(&sandbox, &bin, &documents).expect(0);
 
     documents[0]["findings"][0]["severity"] = "fatal".into();
     documents[1].as_object_mut().unwrap().remove("verdict");
-    let complaints = validate(&documents[..2]).expect(1).stderr;
+    let complaints = validate(&sandbox, &bin, &documents[..2]).expect(1).stderr;
     assert!(
         complaints.contains("'fatal'") && complaints.contains("'verdict' is a required"),
         "{complaints}"

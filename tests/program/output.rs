@@ -1,12 +1,9 @@
-//! Snapshots of the output for people. `INSTA_UPDATE=always cargo test --test output` renews them.
+//! Snapshots of the output for people. `INSTA_UPDATE=always cargo test --test program output::` renews them.
 
-mod common;
-mod support;
+use crate::support::macho::Macho;
+use crate::support::{Sandbox, project};
 
-use common::{Sandbox, project};
-use support::macho::Macho;
-
-fn session(sandbox: &Sandbox, commands: &[&str]) -> String {
+fn transcript(sandbox: &Sandbox, commands: &[&str]) -> String {
     let run = |command: &&str| {
         let run = sandbox.run(command.split(' '));
         format!(
@@ -38,7 +35,7 @@ fn the_bazel_fixture_from_failure_to_cure() {
     let commands = commands.map(|command| format!("{command} bazel-bin/cc/gen_ops"));
     let mut commands: Vec<&str> = commands.iter().map(String::as_str).collect();
     commands.push("why bazel-bin/cc/gen_ops cudart");
-    insta::assert_snapshot!(session(&sandbox, &commands));
+    insta::assert_snapshot!(transcript(&sandbox, &commands));
 }
 
 #[test]
@@ -77,7 +74,7 @@ fn several_causes_in_one_tree() {
         "app/lib/x/libb.dylib",
         Macho::dylib("@rpath/libb.dylib").bytes(),
     );
-    insta::assert_snapshot!(session(
+    insta::assert_snapshot!(transcript(
         &sandbox,
         &[
             "why --root . app/bin/tool",

@@ -1,22 +1,16 @@
 //! `dyldoc run`: real ELF programs under the real loader, and the Mach-O decisions through `--dry-run`.
-#![cfg(all(target_os = "linux", target_env = "gnu"))]
-
-mod common;
-#[path = "support/elf.rs"]
-mod elf;
-mod support;
 
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 
-use common::{Run, Sandbox, tool};
-use elf::Workshop;
 use serde_json::{Value, json};
-use support::macho::{Macho, Signing};
+
+use crate::support::elf::ElfSandbox;
+use crate::support::macho::{Macho, Signing};
+use crate::support::{Run, Sandbox, dyldoc_path, snapshot, tool};
 
 /// Prints its library's answer, and then does what its first argument says.
 const TOOL: &str = r#"#define _GNU_SOURCE
@@ -67,65 +61,65 @@ fn answer(value: u32) -> String {
 }
 
 /// `app/bin/tool`, which loads.
-fn healthy() -> Option<Workshop> {
-    let shop = Workshop::new()?;
-    shop.library("sdk/libanswer.so", &answer(42), "");
-    shop.compile(
+fn healthy() -> Option<ElfSandbox> {
+    let sandbox = ElfSandbox::new()?;
+    sandbox.library("sdk/libanswer.so", &answer(42), "");
+    sandbox.compile(
         "gcc",
         "app/bin/tool",
         TOOL,
         "sdk/libanswer.so -Wl,-rpath,$ORIGIN/../../sdk",
     );
-    Some(shop)
+    Some(sandbox)
 }
 
 /// The tool has no rpath.
-fn lost() -> Option<Workshop> {
-    let shop = Workshop::new()?;
-    shop.library("sdk/libanswer.so", &answer(42), "");
-    shop.compile("gcc", "app/bin/tool", TOOL, "sdk/libanswer.so");
-    shop.start("app/bin/tool").expect(127);
-    Some(shop)
+fn lost() -> Option<ElfSandbox> {
+    let sandbox = ElfSandbox::new()?;
+    sandbox.library("sdk/libanswer.so", &answer(42), "");
+    sandbox.compile("gcc", "app/bin/tool", TOOL, "sdk/libanswer.so");
+    sandbox.start("app/bin/tool").expect(127);
+    Some(sandbox)
 }
 
 /// Beside the lost library lies a namesake of one that the tool finds by its `DT_RUNPATH`, which a variable outranks.
-fn shadowed() -> Option<Workshop> {
-    let shop = Workshop::new()?;
-    shop.library("app/lib/libbase.so", "int base(void) { return 40; }", "");
-    shop.library("sdk/libbase.so", "int base(void) { return 90; }", "");
-    shop.library(
+fn shadowed() -> Option<ElfSandbox> {
+    let sandbox = ElfSandbox::new()?;
+    sandbox.library("app/lib/libbase.so", "int base(void) { return 40; }", "");
+    sandbox.library("sdk/libbase.so", "int base(void) { return 90; }", "");
+    sandbox.library(
         "sdk/libanswer.so",
         "int base(void); int answer(void) { return base() + 2; }",
         "",
     );
     let flags = "sdk/libanswer.so app/lib/libbase.so -Wl,--enable-new-dtags,-rpath,$ORIGIN/../lib";
-    shop.compile("gcc", "app/bin/tool", TOOL, flags);
+    sandbox.compile("gcc", "app/bin/tool", TOOL, flags);
     assert_eq!(
-        Run::of(shop.real("app/bin/tool").env("LD_LIBRARY_PATH", "sdk")).stdout,
+        Run::of(sandbox.real("app/bin/tool").env("LD_LIBRARY_PATH", "sdk")).stdout,
         "92\n"
     );
-    Some(shop)
+    Some(sandbox)
 }
 
 /// The tool names one library by a path that is gone, which no variable changes, and finds another by `$ORIGIN`.
-fn stale() -> Option<Workshop> {
-    let shop = Workshop::new()?;
-    shop.library("app/lib/libbase.so", "int base(void) { return 40; }", "");
+fn stale() -> Option<ElfSandbox> {
+    let sandbox = ElfSandbox::new()?;
+    sandbox.library("app/lib/libbase.so", "int base(void) { return 40; }", "");
     let source = "int base(void); int answer(void) { return base() + 2; }";
-    shop.compile(
+    sandbox.compile(
         "gcc",
         "sdk/libanswer.so",
         source,
         "-shared -fPIC -Wl,-soname,/gone/libanswer.so",
     );
-    shop.compile(
+    sandbox.compile(
         "gcc",
         "app/bin/tool",
         TOOL,
         "sdk/libanswer.so app/lib/libbase.so -Wl,-rpath,$ORIGIN/../lib",
     );
-    Run::of(shop.real("app/bin/tool").env("LD_LIBRARY_PATH", "sdk")).expect(127);
-    Some(shop)
+    Run::of(sandbox.real("app/bin/tool").env("LD_LIBRARY_PATH", "sdk")).expect(127);
+    Some(sandbox)
 }
 
 /// `dyldoc run`, with a temporary folder of its own.
@@ -143,51 +137,38 @@ fn run(sandbox: &Sandbox, line: &str) -> Run {
     Run::of(&mut wrapper(sandbox, line))
 }
 
-fn script(sandbox: &Sandbox, path: &str, text: &str) {
-    fs::set_permissions(sandbox.write(path, text), fs::Permissions::from_mode(0o755)).unwrap();
-}
-
-fn contents(sandbox: &Sandbox) -> Vec<(std::path::PathBuf, Option<Vec<u8>>)> {
-    let entries = walkdir::WalkDir::new(&sandbox.dir)
-        .sort_by_file_name()
-        .into_iter()
-        .map(Result::unwrap);
-    entries
-        .map(|entry| (entry.path().into(), fs::read(entry.path()).ok()))
-        .collect()
-}
-
 fn is_unused(sandbox: &Sandbox) -> bool {
     fs::read_dir(&sandbox.state).unwrap().next().is_none()
 }
 
 #[test]
 fn a_healthy_tool_is_started_untouched() {
-    let Some(shop) = healthy() else { return };
-    let started = run(&shop, "--search sdk --search absent -- app/bin/tool env").expect(0);
-    let state = shop.state.display();
+    let Some(sandbox) = healthy() else { return };
+    let started = run(&sandbox, "--search sdk --search absent -- app/bin/tool env").expect(0);
+    let state = sandbox.state.display();
     assert_eq!(
         started.stdout,
         format!("42\nDYLDOC_STATE_DIR={state}\nTMPDIR={state}\n")
     );
     assert_eq!(started.stderr, "");
-    assert!(is_unused(&shop));
+    assert!(is_unused(&sandbox));
 }
 
 #[test]
 fn a_variable_leads_to_the_library() {
-    let Some(shop) = lost() else { return };
-    let started =
-        Run::of(wrapper(&shop, "--search sdk -- app/bin/tool env").env("LD_LIBRARY_PATH", "/mine"))
-            .expect(0);
+    let Some(sandbox) = lost() else { return };
+    let started = Run::of(
+        wrapper(&sandbox, "--search sdk -- app/bin/tool env").env("LD_LIBRARY_PATH", "/mine"),
+    )
+    .expect(0);
     assert!(started.stdout.starts_with("42\n"));
     assert!(started.stdout.contains(&format!(
         "LD_LIBRARY_PATH=/mine:{}\n",
-        shop.path("sdk").display()
+        sandbox.path("sdk").display()
     )));
-    assert!(is_unused(&shop));
+    assert!(is_unused(&sandbox));
     assert_eq!(
-        run(&shop, "--quiet --search sdk -- app/bin/tool")
+        run(&sandbox, "--quiet --search sdk -- app/bin/tool")
             .expect(0)
             .stderr,
         ""
@@ -202,41 +183,45 @@ fn a_variable_leads_to_the_library() {
         "dyldoc: tool cannot load libanswer.so; starting it with LD_LIBRARY_PATH."
     );
     assert_eq!(cure.lines().count(), 1);
-    shop.run(cure.split_whitespace()).expect(0);
-    assert_eq!(shop.start("app/bin/tool").expect(0).stdout, "42\n");
+    sandbox.run(cure.split_whitespace()).expect(0);
+    assert_eq!(sandbox.start("app/bin/tool").expect(0).stdout, "42\n");
 }
 
 #[test]
 fn the_libraries_of_a_found_library_are_found_too() {
-    let Some(shop) = Workshop::new() else { return };
-    shop.library("sdk/b/libbase.so", "int base(void) { return 40; }", "");
-    shop.library(
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("sdk/b/libbase.so", "int base(void) { return 40; }", "");
+    sandbox.library(
         "sdk/a/libanswer.so",
         "int base(void); int answer(void) { return base() + 2; }",
         "sdk/b/libbase.so",
     );
-    shop.compile(
+    sandbox.compile(
         "gcc",
         "app/bin/tool",
         TOOL,
         "sdk/a/libanswer.so -Wl,-rpath-link,sdk/b",
     );
     assert_eq!(
-        run(&shop, "--search sdk -- app/bin/tool").expect(0).stdout,
+        run(&sandbox, "--search sdk -- app/bin/tool")
+            .expect(0)
+            .stdout,
         "42\n"
     );
 }
 
 #[test]
 fn under_bazel_a_declared_library_outranks_one_that_happens_to_be_built() {
-    for shop in [lost(), stale()].into_iter().flatten() {
-        fs::rename(shop.path("app"), shop.path("bazel-out")).unwrap();
-        shop.library("bazel-out/bin/other/libanswer.so", &answer(13), "");
-        shop.link(
+    for sandbox in [lost(), stale()].into_iter().flatten() {
+        fs::rename(sandbox.path("app"), sandbox.path("bazel-out")).unwrap();
+        sandbox.library("bazel-out/bin/other/libanswer.so", &answer(13), "");
+        sandbox.link(
             "sandbox/bazel-out/bin/tool",
-            shop.path("bazel-out/bin/tool"),
+            sandbox.path("bazel-out/bin/tool"),
         );
-        let started = run(&shop, "--search sdk -- sandbox/bazel-out/bin/tool").expect(0);
+        let started = run(&sandbox, "--search sdk -- sandbox/bazel-out/bin/tool").expect(0);
         assert_eq!(started.stdout, "42\n");
         assert!(
             started
@@ -250,55 +235,62 @@ fn under_bazel_a_declared_library_outranks_one_that_happens_to_be_built() {
 
 #[test]
 fn a_sandboxed_tool_gets_only_the_repositories_of_its_sandbox() {
-    let Some(shop) = lost() else { return };
-    shop.copy(shop.path("app"), "execroot/_main/bazel-out");
-    shop.copy(shop.path("sdk"), "execroot/_main/external/sdk+");
-    shop.link(
+    let Some(sandbox) = lost() else { return };
+    sandbox.copy(sandbox.path("app"), "execroot/_main/bazel-out");
+    sandbox.copy(sandbox.path("sdk"), "execroot/_main/external/sdk+");
+    sandbox.link(
         "sandbox/execroot/_main/bazel-out/bin/tool",
-        shop.path("execroot/_main/bazel-out/bin/tool"),
+        sandbox.path("execroot/_main/bazel-out/bin/tool"),
     );
     let start = || {
         Run::of(
-            wrapper(&shop, "-- bazel-out/bin/tool")
-                .current_dir(shop.path("sandbox/execroot/_main")),
+            wrapper(&sandbox, "-- bazel-out/bin/tool")
+                .current_dir(sandbox.path("sandbox/execroot/_main")),
         )
     };
     start().expect(127);
-    shop.link(
+    sandbox.link(
         "sandbox/execroot/_main/external/sdk+/libanswer.so",
-        shop.path("sdk/libanswer.so"),
+        sandbox.path("sdk/libanswer.so"),
     );
     assert_eq!(start().expect(0).stdout, "42\n");
 }
 
 #[test]
 fn a_folder_whose_name_a_variable_cannot_hold_is_reached_by_links() {
-    let Some(shop) = lost() else { return };
-    fs::rename(shop.path("sdk"), shop.path("s:dk")).unwrap();
+    let Some(sandbox) = lost() else { return };
+    fs::rename(sandbox.path("sdk"), sandbox.path("s:dk")).unwrap();
     assert_eq!(
-        run(&shop, "--search s:dk -- app/bin/tool").expect(0).stdout,
+        run(&sandbox, "--search s:dk -- app/bin/tool")
+            .expect(0)
+            .stdout,
         "42\n"
     );
 }
 
 #[test]
 fn what_already_resolved_is_not_shadowed() {
-    let Some(shop) = shadowed() else { return };
-    let before = contents(&shop);
-    let started = run(&shop, "--search sdk -- app/bin/tool").expect(0);
+    let Some(sandbox) = shadowed() else { return };
+    let before = snapshot(&sandbox.dir);
+    let started = run(&sandbox, "--search sdk -- app/bin/tool").expect(0);
     assert_eq!(started.stdout, "42\n");
     assert!(
         started.stderr.contains("starting it with LD_LIBRARY_PATH"),
         "{}",
         started.stderr
     );
-    assert!(contents(&shop) == before);
+    assert!(snapshot(&sandbox.dir) == before);
 }
 
 #[test]
 fn a_private_copy_finds_its_neighbours_and_runfiles() {
-    let Some(shop) = stale() else { return };
-    let read = |path: &str| run(&shop, &format!("--search sdk -- app/bin/tool read {path}"));
+    let Some(sandbox) = stale() else { return };
+    let read = |path: &str| {
+        run(
+            &sandbox,
+            &format!("--search sdk -- app/bin/tool read {path}"),
+        )
+    };
     let files = [
         ("app/bin/", "table.txt"),
         ("app/bin/", "tool.runfiles/_main/data.txt"),
@@ -308,8 +300,8 @@ fn a_private_copy_finds_its_neighbours_and_runfiles() {
     for (folder, file) in files.into_iter().chain([("app/bin/../../", "top.txt")]) {
         let relative = format!("{}{file}", &folder["app/bin/".len()..]);
         read(&relative).expect(1);
-        shop.write(format!("{folder}{file}"), file);
-        let before = contents(&shop);
+        sandbox.write(format!("{folder}{file}"), file);
+        let before = snapshot(&sandbox.dir);
         let started = read(&relative).expect(0);
         assert_eq!(started.stdout, format!("42\n{file}"));
         assert!(
@@ -317,9 +309,9 @@ fn a_private_copy_finds_its_neighbours_and_runfiles() {
             "{}",
             started.stderr
         );
-        assert!(contents(&shop) == before);
+        assert!(snapshot(&sandbox.dir) == before);
     }
-    let kept = walkdir::WalkDir::new(&shop.state)
+    let kept = walkdir::WalkDir::new(&sandbox.state)
         .into_iter()
         .map(Result::unwrap);
     let kept: Vec<_> = kept
@@ -330,18 +322,22 @@ fn a_private_copy_finds_its_neighbours_and_runfiles() {
 
 #[test]
 fn nothing_stale_is_used_after_a_rebuild() {
-    for shop in [shadowed(), stale()].into_iter().flatten() {
-        let start = || run(&shop, "--search sdk -- app/bin/tool").expect(0).stdout;
+    for sandbox in [shadowed(), stale()].into_iter().flatten() {
+        let start = || {
+            run(&sandbox, "--search sdk -- app/bin/tool")
+                .expect(0)
+                .stdout
+        };
         assert_eq!(start(), "42\n");
-        fs::remove_file(shop.path("sdk/libanswer.so")).unwrap();
-        shop.library("sdk/libanswer.so", &answer(43), "");
+        fs::remove_file(sandbox.path("sdk/libanswer.so")).unwrap();
+        sandbox.library("sdk/libanswer.so", &answer(43), "");
         assert_eq!(start(), "43\n");
 
         // Now it lies elsewhere, and needs a further library.
-        fs::remove_file(shop.path("sdk/libanswer.so")).unwrap();
-        shop.library("sdk/libmore.so", "int more(void) { return 44; }", "");
+        fs::remove_file(sandbox.path("sdk/libanswer.so")).unwrap();
+        sandbox.library("sdk/libmore.so", "int more(void) { return 44; }", "");
         let source = "int more(void); int answer(void) { return more(); }";
-        shop.library(
+        sandbox.library(
             "sdk/new/libanswer.so",
             source,
             "sdk/libmore.so -Wl,-rpath,$ORIGIN/..",
@@ -349,13 +345,13 @@ fn nothing_stale_is_used_after_a_rebuild() {
         assert_eq!(start(), "44\n");
 
         // The tool changes in place, and keeps its size and time.
-        let time = shop
+        let time = sandbox
             .path("app/bin/tool")
             .metadata()
             .unwrap()
             .modified()
             .unwrap();
-        shop.patch("app/bin/tool", |bytes| {
+        sandbox.patch("app/bin/tool", |bytes| {
             let format = bytes
                 .0
                 .windows(5)
@@ -363,7 +359,7 @@ fn nothing_stale_is_used_after_a_rebuild() {
                 .unwrap();
             bytes.0[format + 1] = b'x';
         });
-        fs::File::open(shop.path("app/bin/tool"))
+        fs::File::open(sandbox.path("app/bin/tool"))
             .unwrap()
             .set_modified(time)
             .unwrap();
@@ -373,9 +369,9 @@ fn nothing_stale_is_used_after_a_rebuild() {
 
 #[test]
 fn many_runs_can_start_at_once() {
-    for shop in [shadowed(), stale()].into_iter().flatten() {
+    for sandbox in [shadowed(), stale()].into_iter().flatten() {
         let spawn = |_| {
-            wrapper(&shop, "-q --search sdk -- app/bin/tool")
+            wrapper(&sandbox, "-q --search sdk -- app/bin/tool")
                 .stdout(Stdio::piped())
                 .spawn()
                 .unwrap()
@@ -392,16 +388,16 @@ fn many_runs_can_start_at_once() {
 
 #[test]
 fn a_private_folder_that_others_can_write_is_not_used() {
-    let Some(shop) = stale() else { return };
-    run(&shop, "--search sdk -- app/bin/tool").expect(0);
-    let folder = fs::read_dir(&shop.state)
+    let Some(sandbox) = stale() else { return };
+    run(&sandbox, "--search sdk -- app/bin/tool").expect(0);
+    let folder = fs::read_dir(&sandbox.state)
         .unwrap()
         .next()
         .unwrap()
         .unwrap()
         .path();
-    fs::set_permissions(folder, fs::Permissions::from_mode(0o777)).unwrap();
-    let refused = run(&shop, "--search sdk -- app/bin/tool").expect(127);
+    sandbox.chmod(folder, 0o777);
+    let refused = run(&sandbox, "--search sdk -- app/bin/tool").expect(127);
     assert!(
         refused.stdout.is_empty() && refused.stderr.contains("own folder"),
         "{}",
@@ -411,10 +407,10 @@ fn a_private_folder_that_others_can_write_is_not_used() {
 
 #[test]
 fn a_setuid_tool_is_not_copied() {
-    let Some(shop) = stale() else { return };
-    shop.chmod("app/bin/tool", 0o4755);
+    let Some(sandbox) = stale() else { return };
+    sandbox.chmod("app/bin/tool", 0o4755);
     assert_eq!(
-        run(&shop, "--search sdk -- app/bin/tool")
+        run(&sandbox, "--search sdk -- app/bin/tool")
             .expect(127)
             .stdout,
         ""
@@ -423,9 +419,9 @@ fn a_setuid_tool_is_not_copied() {
 
 #[test]
 fn an_incurable_tool_is_diagnosed_and_not_started() {
-    let Some(shop) = lost() else { return };
-    fs::remove_file(shop.path("sdk/libanswer.so")).unwrap();
-    let refused = run(&shop, "--quiet --search sdk -- app/bin/tool").expect(127);
+    let Some(sandbox) = lost() else { return };
+    fs::remove_file(sandbox.path("sdk/libanswer.so")).unwrap();
+    let refused = run(&sandbox, "--quiet --search sdk -- app/bin/tool").expect(127);
     assert_eq!(refused.stdout, "");
     assert!(
         refused
@@ -435,15 +431,39 @@ fn an_incurable_tool_is_diagnosed_and_not_started() {
         refused.stderr
     );
     assert!(!refused.stderr.contains("error while loading"));
-    assert!(is_unused(&shop));
+    assert!(is_unused(&sandbox));
 
-    shop.library("sdk/libanswer.so", "int other(void) { return 0; }", "");
+    sandbox.library("sdk/libanswer.so", "int other(void) { return 0; }", "");
     assert!(
-        run(&shop, "--search sdk -- app/bin/tool")
+        run(&sandbox, "--search sdk -- app/bin/tool")
             .expect(127)
             .stderr
             .contains("lacks 1 of 1 symbol")
     );
+}
+
+/// Starts the tool with a lowered limit, an extra descriptor, and some signals ignored or blocked.
+fn start_in_unusual_state(
+    sandbox: &ElfSandbox,
+    prefix: &[&str],
+    words: &[&OsStr],
+) -> std::process::Output {
+    let setting = r#"ulimit -Sn 100; exec 3</dev/null
+            exec env --ignore-signal=HUP,INT,QUIT,CHLD,SEGV --block-signal=USR1,ALRM "$@""#;
+    let mut command = Command::new("sh");
+    command
+        .args(["-c", setting, "sh"])
+        .args(prefix)
+        .arg("app/bin/tool")
+        .args(words);
+    let input = fs::File::open(sandbox.write("input", b"in\0put\xfe")).unwrap();
+    fs::create_dir_all(&sandbox.state).unwrap();
+    command
+        .current_dir(&sandbox.dir)
+        .env("TMPDIR", &sandbox.state)
+        .stdin(input)
+        .output()
+        .unwrap()
 }
 
 /// A healthy tool that is started directly is the judge.
@@ -461,45 +481,25 @@ fn the_process_is_passed_on_exactly() {
         b"\xff\n*",
     ]
     .map(OsStr::from_bytes);
-    let start = |shop: &Workshop, prefix: &[&str], words: &[&OsStr]| {
-        let setting = r#"ulimit -Sn 100; exec 3</dev/null
-            exec env --ignore-signal=HUP,INT,QUIT,CHLD,SEGV --block-signal=USR1,ALRM "$@""#;
-        let mut command = Command::new("sh");
-        command
-            .args(["-c", setting, "sh"])
-            .args(prefix)
-            .arg("app/bin/tool")
-            .args(words);
-        let input = fs::File::open(shop.write("input", b"in\0put\xfe")).unwrap();
-        fs::create_dir_all(&shop.state).unwrap();
-        command
-            .current_dir(&shop.dir)
-            .env("TMPDIR", &shop.state)
-            .stdin(input)
-            .output()
-            .unwrap()
-    };
-    let expected = start(&reference, &[], &words);
+    let expected = start_in_unusual_state(&reference, &[], &words);
     assert_eq!(expected.status.code(), Some(77));
     assert!(
         expected.stdout.starts_with(b"42\nI-I-I-") && expected.stdout.ends_with(b"]in\0put\xfe")
     );
-    let prefix = [
-        env!("CARGO_BIN_EXE_dyldoc"),
-        "run",
-        "--quiet",
-        "--search",
-        "sdk",
-        "--",
-    ];
-    for shop in [healthy(), lost(), shadowed(), stale()]
+    let prefix = [dyldoc_path(), "run", "--quiet", "--search", "sdk", "--"];
+    for sandbox in [healthy(), lost(), shadowed(), stale()]
         .into_iter()
         .flatten()
     {
-        assert_eq!(start(&shop, &prefix, &words), expected);
-        assert_eq!(start(&shop, &prefix[..5], &words), expected);
+        assert_eq!(start_in_unusual_state(&sandbox, &prefix, &words), expected);
         assert_eq!(
-            start(&shop, &prefix, &["kill".as_ref()]).status.signal(),
+            start_in_unusual_state(&sandbox, &prefix[..5], &words),
+            expected
+        );
+        assert_eq!(
+            start_in_unusual_state(&sandbox, &prefix, &["kill".as_ref()])
+                .status
+                .signal(),
             Some(15)
         );
     }
@@ -507,20 +507,22 @@ fn the_process_is_passed_on_exactly() {
 
 #[test]
 fn what_cannot_be_judged_is_started() {
-    let Some(shop) = Workshop::new() else { return };
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
     let source = "int main(void) { return 5; }";
-    shop.compile("gcc", "static", source, "-static");
-    shop.compile("gcc", "static-pie", source, "-static-pie");
-    script(&shop, "script", "#!/bin/sh\nexit 5\n");
-    script(&shop, "bare-script", "exit 5\n");
+    sandbox.compile("gcc", "static", source, "-static");
+    sandbox.compile("gcc", "static-pie", source, "-static-pie");
+    sandbox.write_script("script", "#!/bin/sh\nexit 5\n");
+    sandbox.write_script("bare-script", "exit 5\n");
     let mut programs = vec!["static", "static-pie", "script", "bare-script"];
     if tool("musl-gcc").is_some() {
-        shop.compile("musl-gcc", "musl", source, "");
+        sandbox.compile("musl-gcc", "musl", source, "");
         programs.push("musl");
     }
     for program in programs {
         assert_eq!(
-            run(&shop, &format!("--search . -- ./{program}"))
+            run(&sandbox, &format!("--search . -- ./{program}"))
                 .expect(5)
                 .stderr,
             "",
@@ -531,14 +533,16 @@ fn what_cannot_be_judged_is_started() {
 
 #[test]
 fn a_function_that_is_missing_but_never_called_stops_nothing() {
-    let Some(shop) = lost() else { return };
-    shop.library(
+    let Some(sandbox) = lost() else { return };
+    sandbox.library(
         "sdk/libanswer.so",
         "int absent(void); int unused(void) { return absent(); } int answer(void) { return 42; }",
         "-Wl,-z,lazy",
     );
     assert_eq!(
-        run(&shop, "--search sdk -- app/bin/tool").expect(0).stdout,
+        run(&sandbox, "--search sdk -- app/bin/tool")
+            .expect(0)
+            .stdout,
         "42\n"
     );
 }
@@ -548,8 +552,8 @@ fn the_command_is_found_as_a_shell_finds_it() {
     let sandbox = Sandbox::new();
     sandbox.write("first/tool", "not executable");
     sandbox.write("second/tool/a-folder", "");
-    script(&sandbox, "third/tool", "#!/bin/sh\necho $0\n");
-    script(&sandbox, "tool", "#!/bin/sh\necho here\n");
+    sandbox.write_script("third/tool", "#!/bin/sh\necho $0\n");
+    sandbox.write_script("tool", "#!/bin/sh\necho here\n");
     let with_path =
         |path: &str, name: &str| Run::of(wrapper(&sandbox, "--").arg(name).env("PATH", path));
     assert_eq!(
@@ -571,10 +575,10 @@ fn the_command_is_found_as_a_shell_finds_it() {
 
 #[test]
 fn a_tool_that_may_not_be_executed_is_not_repaired() {
-    let Some(shop) = stale() else { return };
-    shop.chmod("app/bin/tool", 0o644);
-    run(&shop, "--search sdk -- app/bin/tool").expect(126);
-    assert!(is_unused(&shop));
+    let Some(sandbox) = stale() else { return };
+    sandbox.chmod("app/bin/tool", 0o644);
+    run(&sandbox, "--search sdk -- app/bin/tool").expect(126);
+    assert!(is_unused(&sandbox));
 }
 
 const CUDART: &str = "@rpath/libcudart.dylib";
@@ -602,14 +606,14 @@ fn mac(tool: Macho, signing: Signing) -> Sandbox {
 
 #[track_caller]
 fn dry_run(sandbox: &Sandbox, line: &str) -> Value {
-    let before = contents(sandbox);
+    let before = snapshot(&sandbox.dir);
     let start = run(
         sandbox,
         &format!("--dry-run --format json --root . --search sdk {line}"),
     )
     .expect(0)
     .json();
-    assert!(contents(sandbox) == before && is_unused(sandbox));
+    assert!(snapshot(&sandbox.dir) == before && is_unused(sandbox));
     start
 }
 
@@ -754,8 +758,7 @@ fn a_script_is_started_as_it_is_with_a_word_on_protected_interpreters() {
         ("/usr/bin/env python3", true),
         ("/opt/homebrew/bin/bash", false),
     ] {
-        script(
-            &sandbox,
+        sandbox.write_script(
             "build/gen.sh",
             &format!("#! {interpreter}\nbuild/bin/gen\n"),
         );

@@ -1,16 +1,12 @@
 //! `dyldoc undo` and the journal, from outside.
 
-mod common;
-mod editing;
-mod support;
-
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use common::{Run, Sandbox};
-use editing::*;
-use support::macho::Macho;
+use crate::support::macho::Macho;
+use crate::support::macho_reader::paths;
+use crate::support::{Run, Sandbox, edit, snapshot};
 
 fn with_libraries() -> Sandbox {
     let sandbox = Sandbox::new();
@@ -77,7 +73,7 @@ fn the_journal_holds_only_the_changed_ranges_and_is_private() {
 fn a_file_that_has_changed_since_is_refused() {
     let sandbox = with_libraries();
     edit(&sandbox, "-id a one").expect(0);
-    let edited = read(&sandbox, "one");
+    let edited = sandbox.read("one");
     // One bit, far from the edit, under the same size and time.
     let (path, mut tampered) = (sandbox.path("one"), edited.clone());
     let time = path.metadata().unwrap().modified().unwrap();
@@ -96,7 +92,7 @@ fn a_file_that_has_changed_since_is_refused() {
             .stderr
             .contains("one has changed since")
     );
-    assert!(read(&sandbox, "one") == tampered);
+    assert!(sandbox.read("one") == tampered);
 
     fs::remove_file(&path).unwrap();
     sandbox.run(["undo"]).expect(1);
@@ -121,7 +117,7 @@ fn an_earlier_change_can_be_chosen_or_a_stuck_one_forgotten() {
     assert_eq!(
         (
             paths(&sandbox, "one").as_str(),
-            read(&sandbox, "two").as_slice()
+            sandbox.read("two").as_slice()
         ),
         ("id:1", &b"rebuilt"[..])
     );

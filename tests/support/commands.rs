@@ -1,12 +1,10 @@
 //! Runs the commands that a report prints, from the user's folder and with the real tools.
-#![allow(dead_code)]
 
-use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use serde_json::Value;
 
-use crate::common::{Run, Sandbox, apple_tool, tool};
+use super::{Run, Sandbox, apple_tool, dyldoc_path, items, tool};
 
 /// The two alternatives that a report offers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +33,18 @@ const XATTR: &str = r#"#!/bin/bash
 [[ $1 == -d ]] && exec python3 -c 'import os, sys; os.removexattr(sys.argv[2], "user." + sys.argv[1])' "$2" "$3"
 "#;
 
+fn has_command(finding: &Value, way: Way) -> bool {
+    let commands = items(&finding["fixes"]).flat_map(|fix| items(&fix["commands"]));
+    let mut commands = commands
+        .map(|command| command.as_str().unwrap())
+        .inspect(|command| {
+            let is_known = Way::of(command).is_some()
+                || NOT_RUN.iter().any(|start| command.starts_with(start));
+            assert!(is_known, "no test runs {command}");
+        });
+    commands.any(|command| Way::of(command) == Some(way))
+}
+
 impl Way {
     fn of(command: &str) -> Option<Self> {
         if command.starts_with("dyldoc fix ") {
@@ -49,25 +59,15 @@ impl Way {
 
     /// The findings of a JSON report that have a command of this way.
     pub fn findings_in(self, report: &Value) -> Vec<&Value> {
-        let has_command = |finding: &&Value| {
-            let commands = items(&finding["fixes"]).flat_map(|fix| items(&fix["commands"]));
-            let mut commands =
-                commands
-                    .map(|command| command.as_str().unwrap())
-                    .inspect(|command| {
-                        let is_known = Self::of(command).is_some()
-                            || NOT_RUN.iter().any(|start| command.starts_with(start));
-                        assert!(is_known, "no test runs {command}");
-                    });
-            commands.any(|command| Self::of(command) == Some(self))
-        };
-        items(&report["findings"]).filter(has_command).collect()
+        items(&report["findings"])
+            .filter(|finding| has_command(finding, self))
+            .collect()
     }
 
     /// Runs this way's commands in the order in which they are printed. `None` if a tool is lacking.
     pub fn follow(self, sandbox: &Sandbox, printed: &str) -> Option<Result<(), String>> {
         let tools = Sandbox::new();
-        tools.link("dyldoc", env!("CARGO_BIN_EXE_dyldoc"));
+        tools.link("dyldoc", dyldoc_path());
         if self == Self::ByHand {
             tools.link("patchelf", tool("patchelf")?);
             tools.link("python3", tool("python3")?);
@@ -83,11 +83,7 @@ impl Way {
                 ("xattr", XATTR),
                 ("install_name_tool", &real),
             ] {
-                std::fs::set_permissions(
-                    tools.write(name, script),
-                    PermissionsExt::from_mode(0o755),
-                )
-                .unwrap();
+                tools.write_script(name, script);
             }
         }
         // A command stands after a label column of ten characters.
@@ -142,8 +138,4 @@ impl Way {
             None => Ok(()),
         }
     }
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }

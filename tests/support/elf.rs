@@ -1,14 +1,10 @@
 //! Builds ELF files with gcc, damages them in known ways, and asks the real loader about them.
-#![allow(dead_code)]
 
 use std::ops::Deref;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use serde_json::Value;
-
-use crate::common::{Run, Sandbox, installed, tool};
+use super::{Run, Sandbox, installed, text, tool};
 
 /// Exits with 0 if `answer()` is 42. It needs no start files, and so runs on any glibc.
 pub const MAIN: &str = "int answer(void); void _exit(int);
@@ -22,37 +18,26 @@ const OPENER: &str = "#include <dlfcn.h>\n#include <stdio.h>
             if (!dlopen(names[i], RTLD_NOW | RTLD_GLOBAL)) return fprintf(stderr, \"%s\\n\", dlerror()), 1;
     }";
 
-pub struct Workshop(Sandbox);
+/// A sandbox on a machine that has gcc.
+pub struct ElfSandbox(Sandbox);
 
-impl Deref for Workshop {
+impl Deref for ElfSandbox {
     type Target = Sandbox;
     fn deref(&self) -> &Sandbox {
         &self.0
     }
 }
 
-impl Workshop {
+impl ElfSandbox {
     pub fn new() -> Option<Self> {
         tool("gcc").map(|_| Self(Sandbox::new()))
-    }
-
-    /// Runs a tool in the sandbox. The words of `line` are split at spaces.
-    #[track_caller]
-    pub fn sh(&self, line: &str) -> Run {
-        let mut words = line.split_whitespace();
-        Run::of(
-            Command::new(words.next().unwrap())
-                .args(words)
-                .current_dir(&self.dir),
-        )
-        .expect(0)
     }
 
     #[track_caller]
     pub fn compile(&self, compiler: &str, output: &str, source: &str, flags: &str) {
         let file = self.write("source.c", source);
         std::fs::create_dir_all(self.path(output).parent().unwrap()).unwrap();
-        self.sh(&format!(
+        self.run_tool(&format!(
             "{compiler} -fno-stack-protector source.c -o {output} -Wl,--no-as-needed {flags}"
         ));
         std::fs::remove_file(file).unwrap();
@@ -111,25 +96,6 @@ impl Workshop {
         )
     }
 
-    /// dyldoc, with JSON output where the command has it. The words of `line` are split at spaces.
-    pub fn doctor(&self, line: &str) -> Run {
-        let has_json = ["why", "check", "fix", "tree"]
-            .iter()
-            .any(|command| line.starts_with(command));
-        self.run(
-            line.split_whitespace()
-                .chain(has_json.then_some("--format=json")),
-        )
-    }
-
-    pub fn read(&self, file: &str) -> Vec<u8> {
-        std::fs::read(self.path(file)).unwrap()
-    }
-
-    pub fn chmod(&self, file: &str, mode: u32) {
-        std::fs::set_permissions(self.path(file), std::fs::Permissions::from_mode(mode)).unwrap();
-    }
-
     pub fn patch(&self, file: &str, change: impl FnOnce(&mut Bytes)) {
         let mut bytes = Bytes(self.read(file));
         change(&mut bytes);
@@ -138,7 +104,7 @@ impl Workshop {
 
     /// The values that `readelf -d` shows for a tag such as `NEEDED`.
     pub fn dynamic(&self, file: &str, tag: &str) -> Vec<String> {
-        let listing = self.sh(&format!("readelf -dW {file}")).stdout;
+        let listing = self.run_tool(&format!("readelf -dW {file}")).stdout;
         let lines = listing
             .lines()
             .filter(|line| line.contains(&format!("({tag})")));
@@ -182,26 +148,6 @@ pub fn libraries(run: &Run) -> Vec<PathBuf> {
         .skip(1)
         .map(|image| text(&image["path"]).into())
         .collect()
-}
-
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-/// The one finding of a severity, which must have this code.
-#[track_caller]
-pub fn only(run: &Run, severity: &str, code: &str) -> Value {
-    let mut findings = run.findings(severity);
-    assert_eq!(
-        findings
-            .iter()
-            .map(|finding| text(&finding["code"]))
-            .collect::<Vec<_>>(),
-        [code],
-        "{}",
-        run.stdout
-    );
-    findings.remove(0)
 }
 
 /// A 64-bit little-endian ELF file.
@@ -297,25 +243,5 @@ impl Bytes {
         self.0.truncate(ends.max().unwrap());
         self.set(40, 0);
         self.0[60..64].fill(0);
-    }
-}
-
-/// SplitMix64.
-pub struct Dice(pub u64);
-
-impl Dice {
-    pub fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        (mixed ^ mixed >> 31) as usize % bound
-    }
-
-    pub fn one_in(&mut self, odds: usize) -> bool {
-        self.below(odds) == 0
-    }
-
-    pub fn pick<T: Clone>(&mut self, items: &[T]) -> T {
-        items[self.below(items.len())].clone()
     }
 }

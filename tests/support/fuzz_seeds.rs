@@ -4,9 +4,10 @@
 mod support;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use support::macho::*;
+use support::project;
 
 const LIBRARY: &str = "/usr/lib/liba.dylib";
 
@@ -43,10 +44,6 @@ fn main() {
             fs::write(corpus.join(target).join(format!("seed-{index}")), input).unwrap();
         }
     }
-}
-
-fn project(relative: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
 }
 
 fn files_in(relative: &str) -> impl Iterator<Item = Vec<u8>> {
@@ -174,29 +171,30 @@ fn signatures() -> Vec<Vec<u8>> {
     seeds
 }
 
+fn joined_cache_files(cache: &SharedCache, layout: CacheLayout) -> Vec<u8> {
+    let files = cache
+        .clone()
+        .alias("/usr/lib/libalias.dylib", LIBRARY)
+        .layout(layout)
+        .files();
+    files
+        .into_iter()
+        .map(|(_, bytes)| bytes)
+        .collect::<Vec<_>>()
+        .join(&b"<next file>"[..])
+}
+
 fn shared_caches() -> Vec<Vec<u8>> {
     let cache = SharedCache::new(Arch::X86_64)
         .library(library(LIBRARY))
         .library(library("/usr/lib/libb.dylib"));
-    let joined = |layout| {
-        let files = cache
-            .clone()
-            .alias("/usr/lib/libalias.dylib", LIBRARY)
-            .layout(layout)
-            .files();
-        files
-            .into_iter()
-            .map(|(_, bytes)| bytes)
-            .collect::<Vec<_>>()
-            .join(&b"<next file>"[..])
-    };
     [
         CacheLayout::Old,
         CacheLayout::Single,
         CacheLayout::Numbered,
         CacheLayout::Named,
     ]
-    .map(joined)
+    .map(|layout| joined_cache_files(&cache, layout))
     .to_vec()
 }
 

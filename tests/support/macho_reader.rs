@@ -1,15 +1,12 @@
-//! What the tests of `edit` and `undo` share: a reader of their own, the judge of signatures, and snapshots.
-#![allow(dead_code)]
+//! The tests' own reader of Mach-O files, and checks of their signatures.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use sha2::{Digest, Sha256};
-
-use crate::common::{Run, Sandbox, project, tool};
+use super::{Run, Sandbox, project, tool};
 
 pub const LC_CODE_SIGNATURE: u32 = 0x1d;
 
@@ -49,6 +46,21 @@ pub fn slices(file: &[u8]) -> Vec<Slice<'_>> {
     (0..big(file, 4) as usize).map(slice).collect()
 }
 
+fn describe_path_command(command: &[u8]) -> Option<String> {
+    let label = match little(command, 0) & 0xff {
+        0x0c => "load",
+        0x0d => "id",
+        0x18 => "weak",
+        0x1c => "rpath",
+        0x1f => "reexport",
+        0x20 => "lazy",
+        0x23 => "upward",
+        _ => return None,
+    };
+    let name = c_string(&command[little(command, 8) as usize..]);
+    (name != b"/usr/lib/libSystem.B.dylib").then(|| format!("{label}:{}", name.escape_ascii()))
+}
+
 impl<'a> Slice<'a> {
     fn header_size(&self) -> usize {
         if self.bytes[0] == 0xcf { 32 } else { 28 }
@@ -69,24 +81,9 @@ impl<'a> Slice<'a> {
 
     /// The path commands but libSystem's, as `id:NAME load:NAME rpath:NAME`.
     pub fn paths(&self) -> String {
-        let describe = |command: &[u8]| {
-            let label = match little(command, 0) & 0xff {
-                0x0c => "load",
-                0x0d => "id",
-                0x18 => "weak",
-                0x1c => "rpath",
-                0x1f => "reexport",
-                0x20 => "lazy",
-                0x23 => "upward",
-                _ => return None,
-            };
-            let name = c_string(&command[little(command, 8) as usize..]);
-            (name != b"/usr/lib/libSystem.B.dylib")
-                .then(|| format!("{label}:{}", name.escape_ascii()))
-        };
         self.commands()
             .into_iter()
-            .filter_map(describe)
+            .filter_map(describe_path_command)
             .collect::<Vec<_>>()
             .join(" ")
     }
@@ -191,70 +188,26 @@ pub fn assert_validly_signed(file: &Path) {
     }
 }
 
-/// Runs `edit` with flags that have no spaces in them.
-pub fn edit(sandbox: &Sandbox, words: &str) -> Run {
-    sandbox.run(["edit"].into_iter().chain(words.split_whitespace()))
-}
-
-pub fn read(sandbox: &Sandbox, relative: &str) -> Vec<u8> {
-    std::fs::read(sandbox.path(relative)).unwrap()
-}
-
 pub fn paths(sandbox: &Sandbox, relative: &str) -> String {
-    slices(&read(sandbox, relative))[0].paths()
+    slices(&sandbox.read(relative))[0].paths()
 }
 
-/// Everything under a folder: each file's mode and SHA-256, and each link's target.
-pub fn snapshot(folder: &Path) -> BTreeMap<PathBuf, String> {
-    let describe = |entry: walkdir::DirEntry| {
-        let what = match entry.file_type() {
-            kind if kind.is_dir() => "folder".into(),
-            kind if kind.is_symlink() => {
-                format!("-> {}", entry.path().read_link().unwrap().display())
-            }
-            _ => {
-                let digest = Sha256::digest(std::fs::read(entry.path()).unwrap());
-                let hex: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
-                format!(
-                    "{:o} {hex}",
-                    entry.path().symlink_metadata().unwrap().mode()
-                )
-            }
-        };
-        (entry.path().strip_prefix(folder).unwrap().to_owned(), what)
-    };
+fn has_macho_magic(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    let read = std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut magic));
+    read.is_ok()
+        && matches!(
+            big(&magic, 0),
+            0xcefa_edfe | 0xcffa_edfe | 0xcafe_babe | 0xcafe_babf
+        )
+}
+
+/// The files under a folder that start as a thin or universal Mach-O file does, and the links to them, in order of name.
+pub fn macho_files(folder: &Path) -> Vec<PathBuf> {
     walkdir::WalkDir::new(folder)
-        .min_depth(1)
+        .sort_by_file_name()
         .into_iter()
-        .map(Result::unwrap)
-        .map(describe)
+        .map(|entry| entry.unwrap().into_path())
+        .filter(|path| has_macho_magic(path))
         .collect()
-}
-
-/// dyldoc, started by another program that is given `arguments` first.
-pub fn wrapped(sandbox: &Sandbox, wrapper: impl AsRef<Path>, arguments: &[&str]) -> Command {
-    let mut command = Command::new(wrapper.as_ref());
-    command
-        .args(arguments)
-        .arg(env!("CARGO_BIN_EXE_dyldoc"))
-        .current_dir(&sandbox.dir)
-        .env_clear();
-    command
-        .env("PATH", "/usr/bin:/bin")
-        .env("DYLDOC_STATE_DIR", &sandbox.state);
-    command
-}
-
-/// dyldoc, with `fault` (in strace's words) at the `nth` use, by one thread, of a call that matches `calls`.
-#[cfg(target_os = "linux")]
-pub fn with_fault(sandbox: &Sandbox, calls: &str, fault: &str, nth: usize) -> Option<Command> {
-    let (trace, inject) = (
-        format!("trace=/{calls}"),
-        format!("inject=/{calls}:{fault}:when={nth}"),
-    );
-    Some(wrapped(
-        sandbox,
-        tool("strace")?,
-        &["-f", "-o", "/dev/null", "-e", &trace, "-e", &inject],
-    ))
 }

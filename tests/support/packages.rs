@@ -1,11 +1,11 @@
 //! Apps, wheels and zips.
 
-use std::collections::BTreeMap;
 use std::io::{Cursor, Write};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 
 use zip::write::SimpleFileOptions;
+
+/// The file name of a wheel that [`wheel`] makes.
+pub const WHEEL: &str = "demo-1.0-py3-none-macosx_11_0_arm64.whl";
 
 pub fn info_plist(executable: &str, min_os: &str) -> String {
     format!(
@@ -52,26 +52,4 @@ pub fn wheel(files: impl IntoIterator<Item = (&'static str, Vec<u8>)>) -> Vec<u8
         .into_iter()
         .chain(fixed.map(|(name, text)| (name, text.into())))
         .map(|(name, bytes)| (name, Member::File(bytes))))
-}
-
-/// Every path under a folder, with its mode and its content or link.
-pub fn state_of(top: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
-    let describe = |entry: walkdir::DirEntry| {
-        let content = match entry.file_type() {
-            kind if kind.is_symlink() => std::fs::read_link(entry.path())
-                .unwrap()
-                .into_os_string()
-                .into_encoded_bytes(),
-            kind if kind.is_file() => std::fs::read(entry.path()).unwrap(),
-            _ => Vec::new(),
-        };
-        (
-            entry.path().strip_prefix(top).unwrap().to_owned(),
-            (entry.path().symlink_metadata().unwrap().mode(), content),
-        )
-    };
-    walkdir::WalkDir::new(top)
-        .into_iter()
-        .map(|entry| describe(entry.unwrap()))
-        .collect()
 }

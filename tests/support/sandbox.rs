@@ -1,56 +1,15 @@
-//! What the integration tests share: running the program, and finding outside tools.
-#![allow(dead_code)]
+//! A scratch folder for one test, and the ways to run dyldoc and other programs in it.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
 
-pub struct Run {
-    pub status: i32,
-    pub stdout: String,
-    pub stderr: String,
-}
-
-impl Run {
-    pub fn of(command: &mut Command) -> Self {
-        let output = command
-            .output()
-            .unwrap_or_else(|error| panic!("{command:?}: {error}"));
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Self {
-            status: output.status.code().unwrap_or(-1),
-            stdout: text(&output.stdout),
-            stderr: text(&output.stderr),
-        }
-    }
-
-    #[track_caller]
-    pub fn expect(self, status: i32) -> Self {
-        assert_eq!(self.status, status, "\n{}{}", self.stdout, self.stderr);
-        self
-    }
-
-    #[track_caller]
-    pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout)
-            .unwrap_or_else(|error| panic!("{error}\n{}{}", self.stdout, self.stderr))
-    }
-
-    /// The findings of one severity, from JSON output.
-    #[track_caller]
-    pub fn findings(&self, severity: &str) -> Vec<Value> {
-        self.json()["findings"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter(|f| f["severity"] == severity)
-            .cloned()
-            .collect()
-    }
-}
+use super::{Run, dyldoc_path};
 
 /// A scratch folder in which the program runs with an empty environment and a journal of its own.
 pub struct Sandbox {
@@ -76,7 +35,7 @@ impl Sandbox {
     }
 
     pub fn command(&self) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_dyldoc"));
+        let mut command = Command::new(dyldoc_path());
         command
             .current_dir(&self.dir)
             .env_clear()
@@ -88,11 +47,63 @@ impl Sandbox {
         Run::of(self.command().args(args))
     }
 
+    /// Writes a file, which can be executed as soon as this returns.
+    ///
+    /// A child that another thread forks meanwhile holds the file open for writing until it calls `exec`, and to execute
+    /// the file in that time fails with `ETXTBSY`. The child also shares the lock, so taking it again waits for the child.
     pub fn write(&self, relative: impl AsRef<Path>, bytes: impl AsRef<[u8]>) -> PathBuf {
         let path = self.path(relative);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-        std::fs::write(&path, bytes).unwrap();
+        let mut file = File::create(&path).unwrap();
+        file.write_all(bytes.as_ref()).unwrap();
+        file.lock().unwrap();
+        drop(file);
+        File::open(&path).unwrap().lock_shared().unwrap();
         path
+    }
+
+    pub fn write_script(&self, relative: &str, text: &str) {
+        self.chmod(self.write(relative, text), 0o755);
+    }
+
+    /// Runs a tool in the sandbox. The words of `line` are split at spaces.
+    #[track_caller]
+    pub fn run_tool(&self, line: &str) -> Run {
+        let mut words = line.split_whitespace();
+        Run::of(
+            Command::new(words.next().unwrap())
+                .args(words)
+                .current_dir(&self.dir),
+        )
+        .expect(0)
+    }
+
+    /// dyldoc, with JSON output where the command has it. The words of `line` are split at spaces.
+    pub fn run_json(&self, line: &str) -> Run {
+        let has_json = ["why", "check", "fix", "tree"]
+            .iter()
+            .any(|command| line.starts_with(command));
+        self.run(
+            line.split_whitespace()
+                .chain(has_json.then_some("--format=json")),
+        )
+    }
+
+    pub fn read(&self, file: &str) -> Vec<u8> {
+        std::fs::read(self.path(file)).unwrap()
+    }
+
+    pub fn chmod(&self, file: impl AsRef<Path>, mode: u32) {
+        std::fs::set_permissions(self.path(file), std::fs::Permissions::from_mode(mode)).unwrap();
+    }
+
+    /// What `show` says of a file's first slice.
+    #[track_caller]
+    pub fn first_slice(&self, file: &str) -> Value {
+        self.run(["show", "--format", "json", file])
+            .expect(0)
+            .json()["files"][0]["slices"][0]
+            .clone()
     }
 
     /// Copies a file or folder in, with its links and modes.
@@ -110,63 +121,35 @@ impl Sandbox {
     }
 }
 
-pub fn project(relative: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
+/// Runs `edit` with flags that have no spaces in them.
+pub fn edit(sandbox: &Sandbox, words: &str) -> Run {
+    sandbox.run(["edit"].into_iter().chain(words.split_whitespace()))
 }
 
-/// Where `scripts/install-tools.sh` puts what it fetches.
-pub fn tools_dir() -> PathBuf {
-    let default =
-        || PathBuf::from(std::env::var_os("HOME").unwrap_or_default()).join(".cache/dyldoc-dev");
-    std::env::var_os("DYLDOC_TOOLS").map_or_else(default, PathBuf::from)
+/// dyldoc, started by another program that is given `arguments` first.
+pub fn wrapped(sandbox: &Sandbox, wrapper: impl AsRef<Path>, arguments: &[&str]) -> Command {
+    let mut command = Command::new(wrapper.as_ref());
+    command
+        .args(arguments)
+        .arg(dyldoc_path())
+        .current_dir(&sandbox.dir)
+        .env_clear();
+    command
+        .env("PATH", "/usr/bin:/bin")
+        .env("DYLDOC_STATE_DIR", &sandbox.state);
+    command
 }
 
-/// Says that a test is skipped, past the harness's capture. In CI nothing may be skipped.
-#[allow(clippy::explicit_write)]
-pub fn skip<T>(lacking: &str) -> Option<T> {
-    assert!(
-        std::env::var_os("DYLDOC_NO_SKIP").is_none(),
-        "{lacking} is missing; scripts/install-tools.sh installs it"
+/// dyldoc, with `fault` (in strace's words) at the `nth` use, by one thread, of a call that matches `calls`.
+#[cfg(target_os = "linux")]
+pub fn with_fault(sandbox: &Sandbox, calls: &str, fault: &str, nth: usize) -> Option<Command> {
+    let (trace, inject) = (
+        format!("trace=/{calls}"),
+        format!("inject=/{calls}:{fault}:when={nth}"),
     );
-    let test = std::thread::current().name().unwrap_or("a test").to_owned();
-    writeln!(std::io::stderr(), "skipped: {test} needs {lacking}").unwrap();
-    None
-}
-
-/// A program on `PATH`.
-pub fn tool(name: &str) -> Option<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&path)
-        .map(|dir| dir.join(name))
-        .find(|file| file.is_file())
-        .or_else(|| skip(name))
-}
-
-/// Something under [`tools_dir`], such as `corpus/unpacked/torch`.
-pub fn installed(relative: &str) -> Option<PathBuf> {
-    tools_dir()
-        .join(relative)
-        .canonicalize()
-        .ok()
-        .or_else(|| skip(relative))
-}
-
-/// One of Apple's own tools, built for this machine.
-pub fn apple_tool(name: &str) -> Option<PathBuf> {
-    installed("cctools/bin").map(|bin| bin.join(format!("arm64-apple-darwin20.0.0-{name}")))
-}
-
-/// A wheel of the corpus, by the name of its unpacked folder.
-pub fn wheel(name: &str) -> Option<PathBuf> {
-    let wheels = std::fs::read_dir(installed("corpus/wheels")?)
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    let is_wanted = |path: &PathBuf| {
-        path.file_name()
-            .unwrap()
-            .to_string_lossy()
-            .to_lowercase()
-            .starts_with(&format!("{name}-"))
-    };
-    wheels.into_iter().find(is_wanted).or_else(|| skip(name))
+    Some(wrapped(
+        sandbox,
+        super::tool("strace")?,
+        &["-f", "-o", "/dev/null", "-e", &trace, "-e", &inject],
+    ))
 }

@@ -1,31 +1,19 @@
 //! Real binaries, edited by dyldoc and by Apple's `install_name_tool`, and read back by Apple's `otool`.
 
-mod common;
-mod editing;
-
 use std::fs;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use common::{Run, Sandbox, apple_tool, installed};
-use editing::*;
+use crate::support::macho_reader::{
+    assert_only_commands_and_hashes_differ, macho_files, slices, verify,
+};
+use crate::support::{Run, Sandbox, apple_tool, installed};
 
 /// In CI every image; otherwise every eighth of those under 4 MB, which takes seconds.
 fn images(corpus: &Path) -> Vec<PathBuf> {
-    let is_macho = |path: &PathBuf| {
-        let mut magic = [0; 4];
-        let read = fs::File::open(path).and_then(|mut file| file.read_exact(&mut magic));
-        read.is_ok() && matches!(big(&magic, 0), 0xcffa_edfe | 0xcafe_babe)
-    };
-    let files = walkdir::WalkDir::new(corpus)
-        .sort_by_file_name()
+    let all = macho_files(corpus)
         .into_iter()
-        .map(Result::unwrap);
-    let all = files
-        .filter(|entry| entry.file_type().is_file())
-        .map(walkdir::DirEntry::into_path)
-        .filter(is_macho);
+        .filter(|path| !path.is_symlink());
     match std::env::var_os("DYLDOC_NO_SKIP") {
         Some(_) => all.collect(),
         None => all
@@ -70,6 +58,17 @@ fn flags_for(file: &[u8], is_odd: bool) -> Vec<String> {
     flags.split(' ').map(String::from).collect()
 }
 
+fn describe_command(command: &str) -> String {
+    let is_linkedit = command.contains("segname __LINKEDIT");
+    let is_size =
+        |line: &str| is_linkedit && (line.contains("vmsize") || line.contains("filesize"));
+    let fields = command
+        .lines()
+        .skip(1)
+        .filter(|line| !line.contains("(architecture ") && !is_size(line));
+    fields.collect::<Vec<_>>().join("\n")
+}
+
 /// `otool -l` without what depends on the signature: this build of Apple's tool signs in a way of its own.
 fn load_commands(otool: &Path, file: &Path) -> Vec<String> {
     let listing = Run::of(Command::new(otool).args(["-arch", "all", "-l"]).arg(file))
@@ -79,17 +78,7 @@ fn load_commands(otool: &Path, file: &Path) -> Vec<String> {
         .split("Load command ")
         .skip(1)
         .filter(|command| !command.contains("LC_CODE_SIGNATURE"));
-    let describe = |command: &str| {
-        let is_linkedit = command.contains("segname __LINKEDIT");
-        let is_size =
-            |line: &str| is_linkedit && (line.contains("vmsize") || line.contains("filesize"));
-        let fields = command
-            .lines()
-            .skip(1)
-            .filter(|line| !line.contains("(architecture ") && !is_size(line));
-        fields.collect::<Vec<_>>().join("\n")
-    };
-    commands.map(describe).collect()
+    commands.map(describe_command).collect()
 }
 
 #[test]
@@ -135,14 +124,14 @@ fn edit_gives_the_load_commands_that_apples_tool_gives() {
             )
             .unwrap();
             if !run.stderr.contains("certificate") {
-                assert_only_commands_and_hashes_differ(&original, &read(&sandbox, "ours"));
+                assert_only_commands_and_hashes_differ(&original, &sandbox.read("ours"));
             }
             sandbox.run(["undo"]).expect(0);
             compared += 1;
         } else {
             refused += 1;
         }
-        assert!(read(&sandbox, "ours") == original, "{image:?}");
+        assert!(sandbox.read("ours") == original, "{image:?}");
     }
     if let Some(verdict) = verify(
         fs::read_dir(sandbox.path("results"))

@@ -1,14 +1,12 @@
 //! Signatures after an edit, as `scripts/verify-signature.py` and the tests' own reader see them.
 
-mod common;
-mod editing;
-mod support;
-
 use std::process::Command;
 
-use common::{Run, Sandbox, project, tool};
-use editing::*;
-use support::macho::{Arch, Macho, Signing, Stale, Universal};
+use crate::support::macho::{Arch, Macho, Signing, Stale, Universal};
+use crate::support::macho_reader::{
+    assert_only_commands_and_hashes_differ, assert_validly_signed, big, slices, verify,
+};
+use crate::support::{Run, Sandbox, edit, project, tool};
 
 const JIT: &str = "com.apple.security.cs.allow-jit";
 const CMS: u32 = 0x1_0000;
@@ -66,7 +64,7 @@ fn an_ad_hoc_signature_keeps_all_but_the_headers_hashes() {
                 .stderr,
             ""
         );
-        assert_only_commands_and_hashes_differ(&original, &read(&sandbox, "program"));
+        assert_only_commands_and_hashes_differ(&original, &sandbox.read("program"));
         assert_validly_signed(&path);
     }
 }
@@ -87,7 +85,7 @@ fn commands_may_grow_into_a_second_page_and_shrink_out_of_it() {
         ] {
             edit(&sandbox, &format!("{flags} program")).expect(0);
             assert_eq!(
-                slices(&read(&sandbox, "program"))[0]
+                slices(&sandbox.read("program"))[0]
                     .commands_end()
                     .div_ceil(page_size),
                 pages
@@ -106,7 +104,7 @@ fn unsigned_slices_stay_unsigned() {
     );
     edit(&sandbox, "-add_rpath y program").expect(0);
     assert!(
-        slices(&read(&sandbox, "program"))
+        slices(&sandbox.read("program"))
             .iter()
             .all(|slice| slice.signature().is_none())
     );
@@ -133,7 +131,7 @@ fn a_certificate_gives_way_to_an_ad_hoc_signature() {
                 .stderr,
             ""
         );
-        assert!(read(&sandbox, "program") == original, "{harmless}");
+        assert!(sandbox.read("program") == original, "{harmless}");
     }
 
     let warning = edit(&sandbox, "-add_rpath y program").expect(0).stderr;
@@ -144,7 +142,7 @@ fn a_certificate_gives_way_to_an_ad_hoc_signature() {
         "{warning}"
     );
     assert_validly_signed(&path);
-    let edited = read(&sandbox, "program");
+    let edited = sandbox.read("program");
     assert_eq!(edited.len(), original.len());
     assert!(!edited.windows(10).any(|window| window == b"TEAM123456"));
     for (old, new) in slices(&original).iter().zip(slices(&edited)) {
@@ -166,7 +164,7 @@ fn a_certificate_gives_way_to_an_ad_hoc_signature() {
         }
     }
     sandbox.run(["undo"]).expect(0);
-    assert!(read(&sandbox, "program") == original);
+    assert!(sandbox.read("program") == original);
 }
 
 #[test]
@@ -179,7 +177,7 @@ fn an_edit_approves_no_other_change_but_resign_does() {
             .bytes(),
     );
     edit(&sandbox, "-add_rpath y program").expect(0);
-    assert_rejected(&sandbox, &read(&sandbox, "program"), "stale");
+    assert_rejected(&sandbox, &sandbox.read("program"), "stale");
     assert!(
         edit(&sandbox, "--resign program")
             .expect(0)
@@ -203,7 +201,7 @@ fn resign_signs_arm64_and_moves_the_slices_behind_it() {
         let path = sandbox.write("program", &original);
         edit(&sandbox, "--resign program").expect(0);
         assert_validly_signed(&path);
-        let signed = read(&sandbox, "program");
+        let signed = sandbox.read("program");
         let (old, new) = (slices(&original), slices(&signed));
         assert_eq!(
             new[0].identity(),
@@ -225,9 +223,9 @@ fn resign_signs_arm64_and_moves_the_slices_behind_it() {
             .expect(0);
         }
         edit(&sandbox, "--resign program").expect(0);
-        assert!(read(&sandbox, "program") == signed);
+        assert!(sandbox.read("program") == signed);
         sandbox.run(["undo"]).expect(0);
-        assert!(read(&sandbox, "program") == original);
+        assert!(sandbox.read("program") == original);
     }
 }
 
@@ -241,7 +239,7 @@ fn a_new_signature_names_the_executable_segment_as_lld_does() {
         let path = sandbox.write("file", wiped);
         edit(&sandbox, "--resign file").expect(0);
         assert_validly_signed(&path);
-        let signed = read(&sandbox, "file");
+        let signed = sandbox.read("file");
         let (ours, llds) = (
             slices(&signed)[0].blob(0).unwrap(),
             slices(&original)[0].blob(0).unwrap(),
@@ -272,7 +270,7 @@ fn resign_keeps_what_a_damaged_signature_still_says() {
             .contains("certificate")
     );
     assert_validly_signed(&path);
-    let signed = read(&sandbox, "program");
+    let signed = sandbox.read("program");
     let (old, new) = (&slices(&damaged)[0], &slices(&signed)[0]);
     assert_eq!(
         new.identity(),
@@ -308,7 +306,7 @@ fn resign_refuses_what_it_would_harm() {
                 .stderr
                 .contains(complaint)
         );
-        assert!(read(&sandbox, "program") == original);
+        assert!(sandbox.read("program") == original);
     }
 }
 

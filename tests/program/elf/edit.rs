@@ -1,32 +1,32 @@
 //! Edited ELF files must still run, and look sound to binutils. Damaged ones must get a clean answer.
-#![cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
 
-mod common;
-#[path = "support/elf.rs"]
-mod elf;
-
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
-use common::{Run, skip, tool};
-use elf::{ANSWER, Dice, Workshop, sysroot, trace};
+use crate::support::elf::{ANSWER, Bytes, ElfSandbox, MAIN, sysroot, trace};
+use crate::support::{Random, Run, skip, tool};
 
 fn long_path(tag: usize) -> String {
     format!("/opt/{tag}{}", "/a-long-way-down".repeat(100))
 }
 
-fn complaints(shop: &Workshop, file: &str) -> String {
-    shop.sh(&format!("readelf -aW {file}")).stderr
+fn complaints(sandbox: &ElfSandbox, file: &str) -> String {
+    sandbox.run_tool(&format!("readelf -aW {file}")).stderr
 }
 
-fn run_path(shop: &Workshop, file: &str) -> String {
-    [shop.dynamic(file, "RUNPATH"), shop.dynamic(file, "RPATH")]
-        .concat()
-        .concat()
+fn run_path(sandbox: &ElfSandbox, file: &str) -> String {
+    [
+        sandbox.dynamic(file, "RUNPATH"),
+        sandbox.dynamic(file, "RPATH"),
+    ]
+    .concat()
+    .concat()
 }
 
-fn load_count(shop: &Workshop, file: &str) -> usize {
-    shop.sh(&format!("readelf -lW {file}"))
+fn load_count(sandbox: &ElfSandbox, file: &str) -> usize {
+    sandbox
+        .run_tool(&format!("readelf -lW {file}"))
         .stdout
         .matches(" LOAD ")
         .count()
@@ -34,8 +34,10 @@ fn load_count(shop: &Workshop, file: &str) -> usize {
 
 #[test]
 fn real_programs_and_libraries_work_with_a_long_run_path() {
-    let Some(shop) = Workshop::new() else { return };
-    shop.opener("");
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.opener("");
     let programs = ["ls", "bash", "grep", "sed", "tar", "find", "gcc", "readelf"];
     let Some(programs) = programs.map(tool).into_iter().collect::<Option<Vec<_>>>() else {
         return;
@@ -47,7 +49,8 @@ fn real_programs_and_libraries_work_with_a_long_run_path() {
         "libresolv.so.2",
     ];
     let libraries = libraries.map(|name| {
-        shop.sh(&format!("gcc -print-file-name={name}"))
+        sandbox
+            .run_tool(&format!("gcc -print-file-name={name}"))
             .stdout
             .trim()
             .into()
@@ -57,28 +60,33 @@ fn real_programs_and_libraries_work_with_a_long_run_path() {
             return skip(&original.to_string_lossy()).unwrap_or(());
         }
         let file = &format!("copies/{}", original.file_name().unwrap().display());
-        shop.write(file, std::fs::read(original).unwrap());
-        shop.chmod(file, 0o755);
+        sandbox.write(file, std::fs::read(original).unwrap());
+        sandbox.chmod(file, 0o755);
         let works = || match index < programs.len() {
-            true => Run::of(shop.real(file).arg("--version")).expect(0).stdout,
-            false => Run::of(shop.real("opener").arg(file)).expect(0).stdout,
+            true => {
+                Run::of(sandbox.real(file).arg("--version"))
+                    .expect(0)
+                    .stdout
+            }
+            false => Run::of(sandbox.real("opener").arg(file)).expect(0).stdout,
         };
-        let before = (works(), complaints(&shop, file));
-        shop.doctor(&format!("edit -add_rpath {} {file}", long_path(0)))
+        let before = (works(), complaints(&sandbox, file));
+        sandbox
+            .run_json(&format!("edit -add_rpath {} {file}", long_path(0)))
             .expect(0);
-        assert!(run_path(&shop, file).ends_with(&long_path(0)), "{file}");
-        assert_eq!((works(), complaints(&shop, file)), before, "{file}");
+        assert!(run_path(&sandbox, file).ends_with(&long_path(0)), "{file}");
+        assert_eq!((works(), complaints(&sandbox, file)), before, "{file}");
     }
 }
 
 #[test]
 fn every_linkers_output_survives_repeated_edits_and_strip() {
-    let (Some(shop), Some(lld), Some(oldest)) =
-        (Workshop::new(), tool("ld.lld-19"), sysroot("2.17"))
+    let (Some(sandbox), Some(lld), Some(oldest)) =
+        (ElfSandbox::new(), tool("ld.lld-19"), sysroot("2.17"))
     else {
         return;
     };
-    shop.link("linkers/ld.lld", lld);
+    sandbox.link("linkers/ld.lld", lld);
     let linkers = [
         "",
         "-Wl,-z,noseparate-code,--hash-style=sysv,--build-id=none",
@@ -89,43 +97,44 @@ fn every_linkers_output_survives_repeated_edits_and_strip() {
         .flat_map(|linker| [(linker, "-pie"), (linker, "-no-pie")])
     {
         for has_sections in [true, false] {
-            shop.library(
+            sandbox.library(
                 "lib/libx.so",
                 &format!("{ANSWER} char room[1 << 20];"),
                 linker,
             );
-            shop.program("app", &format!("{linker} {kind} lib/libx.so"));
+            sandbox.program("app", &format!("{linker} {kind} lib/libx.so"));
             let files = ["app", "lib/libx.so"];
             if !has_sections {
                 files
                     .iter()
-                    .for_each(|file| shop.patch(file, elf::Bytes::drop_section_headers));
+                    .for_each(|file| sandbox.patch(file, Bytes::drop_section_headers));
             }
-            let loads = files.map(|file| load_count(&shop, file));
+            let loads = files.map(|file| load_count(&sandbox, file));
             for file in files {
                 for path in [long_path(0), long_path(1), "$ORIGIN/lib".into()] {
-                    shop.doctor(&format!("edit -add_rpath {path} {file}"))
+                    sandbox
+                        .run_json(&format!("edit -add_rpath {path} {file}"))
                         .expect(0);
                 }
                 assert_eq!(
-                    run_path(&shop, file),
+                    run_path(&sandbox, file),
                     format!("{}:{}:$ORIGIN/lib", long_path(0), long_path(1))
                 );
-                assert_eq!(complaints(&shop, file), "", "{linker} {kind} {file}");
+                assert_eq!(complaints(&sandbox, file), "", "{linker} {kind} {file}");
             }
             assert_eq!(
-                files.map(|file| load_count(&shop, file)),
+                files.map(|file| load_count(&sandbox, file)),
                 loads.map(|count| count + 1)
             );
-            shop.start("app").expect(0);
-            shop.start_on(&oldest, "app").expect(0);
+            sandbox.start("app").expect(0);
+            sandbox.start_on(&oldest, "app").expect(0);
             if has_sections {
                 assert_eq!(
-                    shop.sh("strip app lib/libx.so").stderr,
+                    sandbox.run_tool("strip app lib/libx.so").stderr,
                     "",
                     "{linker} {kind}"
                 );
-                shop.start("app").expect(0);
+                sandbox.start("app").expect(0);
             }
         }
     }
@@ -133,15 +142,17 @@ fn every_linkers_output_survives_repeated_edits_and_strip() {
 
 #[test]
 fn section_headers_right_after_the_program_headers_make_way() {
-    let Some(shop) = Workshop::new() else { return };
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
     // A large build ID reserves the room that Go's linker gives to the section headers.
-    shop.library(
+    sandbox.library(
         "libx.so",
         ANSWER,
         &format!("-Wl,--build-id=0x{}", "00".repeat(2048)),
     );
-    shop.program("app", "libx.so -Wl,-rpath,$ORIGIN");
-    shop.patch("libx.so", |file| {
+    sandbox.program("app", "libx.so -Wl,-rpath,$ORIGIN");
+    sandbox.patch("libx.so", |file| {
         let (table, len, end) = (
             file.get(40, 8),
             64 * file.get(60, 2),
@@ -165,86 +176,110 @@ fn section_headers_right_after_the_program_headers_make_way() {
         file.set(40, end);
     });
     let before = (
-        complaints(&shop, "libx.so"),
-        load_count(&shop, "libx.so") + 1,
+        complaints(&sandbox, "libx.so"),
+        load_count(&sandbox, "libx.so") + 1,
     );
-    shop.doctor(&format!("edit -add_rpath {} libx.so", long_path(0)))
+    sandbox
+        .run_json(&format!("edit -add_rpath {} libx.so", long_path(0)))
         .expect(0);
     assert_eq!(
-        (complaints(&shop, "libx.so"), load_count(&shop, "libx.so")),
+        (
+            complaints(&sandbox, "libx.so"),
+            load_count(&sandbox, "libx.so")
+        ),
         before
     );
-    assert!(shop.sh("readelf -lW libx.so").stdout.contains("GNU_RELRO"));
-    shop.start("app").expect(0);
+    assert!(
+        sandbox
+            .run_tool("readelf -lW libx.so")
+            .stdout
+            .contains("GNU_RELRO")
+    );
+    sandbox.start("app").expect(0);
 }
 
 #[test]
 fn a_run_path_keeps_its_kind() {
-    let Some(shop) = Workshop::new() else { return };
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
     for (tags, kept, other) in [
         ("disable", "RPATH", "RUNPATH"),
         ("enable", "RUNPATH", "RPATH"),
     ] {
-        shop.library(
+        sandbox.library(
             "libx.so",
             ANSWER,
             &format!("-Wl,--{tags}-new-dtags,-rpath,/a:/b:/c"),
         );
-        shop.doctor("edit -rpath /a /longer -delete_rpath /b -add_rpath /d libx.so")
+        sandbox
+            .run_json("edit -rpath /a /longer -delete_rpath /b -add_rpath /d libx.so")
             .expect(0);
-        assert_eq!(shop.dynamic("libx.so", kept), ["/longer:/c:/d"]);
-        assert!(shop.dynamic("libx.so", other).is_empty());
-        shop.doctor("edit -delete_rpath /longer -delete_rpath /c -delete_rpath /d libx.so")
+        assert_eq!(sandbox.dynamic("libx.so", kept), ["/longer:/c:/d"]);
+        assert!(sandbox.dynamic("libx.so", other).is_empty());
+        sandbox
+            .run_json("edit -delete_rpath /longer -delete_rpath /c -delete_rpath /d libx.so")
             .expect(0);
-        assert_eq!(run_path(&shop, "libx.so"), "");
+        assert_eq!(run_path(&sandbox, "libx.so"), "");
     }
 }
 
 #[test]
 fn a_first_run_path_does_not_cut_a_library_off_from_its_clients() {
-    let Some(shop) = Workshop::new() else { return };
-    shop.library("lib/liby.so", ANSWER, "");
-    shop.library("lib/libx.so", "", "lib/liby.so");
-    shop.program("app", "lib/libx.so -Wl,--disable-new-dtags,-rpath,$ORIGIN/lib,--copy-dt-needed-entries lib/liby.so");
-    shop.patch("app", |file| file.remove_needed("liby.so"));
-    shop.doctor("edit -add_rpath /elsewhere lib/libx.so")
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("lib/liby.so", ANSWER, "");
+    sandbox.library("lib/libx.so", "", "lib/liby.so");
+    sandbox.program("app", "lib/libx.so -Wl,--disable-new-dtags,-rpath,$ORIGIN/lib,--copy-dt-needed-entries lib/liby.so");
+    sandbox.patch("app", |file| file.remove_needed("liby.so"));
+    sandbox
+        .run_json("edit -add_rpath /elsewhere lib/libx.so")
         .expect(0);
-    shop.start("app").expect(0);
+    sandbox.start("app").expect(0);
 }
 
 #[test]
 fn a_renamed_dependency_takes_its_version_need_along() {
-    let Some(shop) = Workshop::new() else { return };
-    shop.versioned_library("libx.so", ANSWER, "X_1 { global: *; };");
-    shop.program("app", "libx.so -Wl,-rpath,$ORIGIN");
-    shop.sh("mv libx.so libx-renamed.so");
-    shop.doctor("edit -id libx-renamed.so libx-renamed.so")
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.versioned_library("libx.so", ANSWER, "X_1 { global: *; };");
+    sandbox.program("app", "libx.so -Wl,-rpath,$ORIGIN");
+    sandbox.run_tool("mv libx.so libx-renamed.so");
+    sandbox
+        .run_json("edit -id libx-renamed.so libx-renamed.so")
         .expect(0);
-    shop.doctor("edit -change libx.so libc.so.6 -change libc.so.6 libx.so app -o swapped")
-        .expect(0);
-    assert_eq!(shop.dynamic("swapped", "NEEDED"), ["libc.so.6", "libx.so"]);
-    shop.doctor("edit -change libx.so libx-renamed.so app")
+    sandbox
+        .run_json("edit -change libx.so libc.so.6 -change libc.so.6 libx.so app -o swapped")
         .expect(0);
     assert_eq!(
-        shop.dynamic("libx-renamed.so", "SONAME"),
+        sandbox.dynamic("swapped", "NEEDED"),
+        ["libc.so.6", "libx.so"]
+    );
+    sandbox
+        .run_json("edit -change libx.so libx-renamed.so app")
+        .expect(0);
+    assert_eq!(
+        sandbox.dynamic("libx-renamed.so", "SONAME"),
         ["libx-renamed.so"]
     );
     assert_eq!(
-        trace(&mut shop.real("app")).unwrap()[0],
-        shop.path("libx-renamed.so")
+        trace(&mut sandbox.real("app")).unwrap()[0],
+        sandbox.path("libx-renamed.so")
     );
-    shop.start("app").expect(0);
+    sandbox.start("app").expect(0);
 }
 
 #[test]
 fn narrow_and_big_endian_files_are_read_and_edited() {
-    let (Some(shop), Some(_)) = (Workshop::new(), tool("aarch64-linux-gnu-gcc")) else {
+    let (Some(sandbox), Some(_)) = (ElfSandbox::new(), tool("aarch64-linux-gnu-gcc")) else {
         return;
     };
     for compiler in ["gcc -m32", "aarch64-linux-gnu-gcc -mbig-endian"] {
-        shop.write("versions.map", "X_1 { global: *; };");
+        sandbox.write("versions.map", "X_1 { global: *; };");
         let build = |output, source, flags| {
-            shop.compile(
+            sandbox.compile(
                 compiler,
                 output,
                 source,
@@ -258,15 +293,20 @@ fn narrow_and_big_endian_files_are_read_and_edited() {
             "int answer(void); int f(void) { return answer(); }",
             "lib/libx.so",
         );
-        shop.doctor("why liby.so").expect(1);
-        shop.doctor("fix liby.so").expect(0);
+        sandbox.run_json("why liby.so").expect(1);
+        sandbox.run_json("fix liby.so").expect(0);
         assert_eq!(
-            (run_path(&shop, "liby.so"), complaints(&shop, "liby.so")),
+            (
+                run_path(&sandbox, "liby.so"),
+                complaints(&sandbox, "liby.so")
+            ),
             ("$ORIGIN/lib".into(), String::new())
         );
         build("lib/libx.so", "int other;", dependency);
         assert_eq!(
-            elf::only(&shop.doctor("why liby.so"), "error", "symbol-not-found")["symbol"],
+            sandbox
+                .run_json("why liby.so")
+                .only("error", "symbol-not-found")["symbol"],
             "answer"
         );
     }
@@ -274,14 +314,16 @@ fn narrow_and_big_endian_files_are_read_and_edited() {
 
 #[test]
 fn a_file_that_an_edit_could_break_is_left_alone() {
-    let Some(shop) = Workshop::new() else { return };
-    shop.compile("gcc", "static", "int main(void) {}", "-static-pie");
-    shop.compile("gcc", "packed", "int main(void) {}", "");
-    shop.patch("packed", |file| {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.compile("gcc", "static", "int main(void) {}", "-static-pie");
+    sandbox.compile("gcc", "packed", "int main(void) {}", "");
+    sandbox.patch("packed", |file| {
         file.0
             .extend(b"an archive that the program finds from the end")
     });
-    shop.write(
+    sandbox.write(
         "loader",
         std::fs::read(Path::new("/lib64/ld-linux-x86-64.so.2")).unwrap(),
     );
@@ -290,14 +332,14 @@ fn a_file_that_an_edit_could_break_is_left_alone() {
         ("packed", "appended"),
         ("loader", "the loader itself"),
     ] {
-        let before = shop.read(file);
-        let run = shop.doctor(&format!("edit -add_rpath /opt/lib {file}"));
+        let before = sandbox.read(file);
+        let run = sandbox.run_json(&format!("edit -add_rpath /opt/lib {file}"));
         assert!(
             run.status != 0 && run.stderr.contains(reason),
             "{}",
             run.stderr
         );
-        assert!(shop.read(file) == before);
+        assert!(sandbox.read(file) == before);
     }
 }
 
@@ -315,7 +357,7 @@ const LONGER_INTERPRETER: &str =
 /// With the spare entries that linkers leave, a dynamic section would not have to move.
 const NO_SPARE_ENTRIES: &str = "-Wl,--spare-dynamic-tags=0";
 
-fn matrix_shop() -> Option<Workshop> {
+fn sandbox_with_elf_tools() -> Option<ElfSandbox> {
     [
         "strip",
         "llvm-strip-19",
@@ -326,12 +368,12 @@ fn matrix_shop() -> Option<Workshop> {
     .map(tool)
     .into_iter()
     .collect::<Option<Vec<_>>>()?;
-    Workshop::new()
+    ElfSandbox::new()
 }
 
 /// A file that the linker made, and how it is tried.
 struct Subject<'a> {
-    shop: &'a Workshop,
+    sandbox: &'a ElfSandbox,
     is_library: bool,
 }
 
@@ -339,15 +381,15 @@ impl Subject<'_> {
     fn succeeds(&self, line: &str, file: &str) -> bool {
         let mut words = line.split_whitespace();
         let mut command = Command::new(words.next().unwrap());
-        Run::of(command.args(words).arg(file).current_dir(&self.shop.dir)).status == 0
+        Run::of(command.args(words).arg(file).current_dir(&self.sandbox.dir)).status == 0
     }
 
     fn runs(&self, file: &str) -> bool {
         let mut command = self
-            .shop
+            .sandbox
             .real(if self.is_library { "client" } else { file });
         if self.is_library {
-            command.env("LD_PRELOAD", self.shop.path(file));
+            command.env("LD_PRELOAD", self.sandbox.path(file));
         }
         command
             .output()
@@ -355,7 +397,9 @@ impl Subject<'_> {
     }
 
     fn duplicate(&self, from: &str, to: &str) {
-        std::fs::copy(self.shop.path(from), self.shop.path(to)).unwrap();
+        let mode = self.sandbox.path(from).metadata().unwrap().mode();
+        self.sandbox.write(to, self.sandbox.read(from));
+        self.sandbox.chmod(to, mode);
     }
 
     fn survives(&self, file: &str, steps: &[&str]) -> bool {
@@ -428,12 +472,12 @@ impl Subject<'_> {
         for (name, runs) in edits {
             self.duplicate("original", "edited");
             for options in runs {
-                self.shop
-                    .doctor(&format!("edit {options} edited"))
+                self.sandbox
+                    .run_json(&format!("edit {options} edited"))
                     .expect(0);
             }
             assert!(
-                self.shop.read("edited").len() > self.shop.read("original").len(),
+                self.sandbox.read("edited").len() > self.sandbox.read("original").len(),
                 "{name}"
             );
             let passed = self.passed("edited");
@@ -448,8 +492,8 @@ impl Subject<'_> {
     }
 }
 
-fn dynamic_address(shop: &Workshop, file: &str) -> u64 {
-    let listing = shop.sh(&format!("readelf -lW {file}")).stdout;
+fn dynamic_address(sandbox: &ElfSandbox, file: &str) -> u64 {
+    let listing = sandbox.run_tool(&format!("readelf -lW {file}")).stdout;
     let line = listing
         .lines()
         .find(|line| line.trim_start().starts_with("DYNAMIC"))
@@ -458,27 +502,27 @@ fn dynamic_address(shop: &Workshop, file: &str) -> u64 {
 }
 
 /// Whatever works on the linker's own file must work on the edited one.
-fn try_matrix(shop: &Workshop, linker: &str, no_spare_entries: &str) {
+fn try_matrix(sandbox: &ElfSandbox, linker: &str, no_spare_entries: &str) {
     let main = "int answer(void); int printf(const char *, ...); int main(void) { printf(\"%d\\n\", answer()); }";
-    shop.library("libdefault.so", "int answer(void) { return 0; }", "");
-    shop.compile("gcc", "client", main, "libdefault.so -Wl,-rpath,$ORIGIN");
+    sandbox.library("libdefault.so", "int answer(void) { return 0; }", "");
+    sandbox.compile("gcc", "client", main, "libdefault.so -Wl,-rpath,$ORIGIN");
     let mut losses = Vec::new();
     for kind in ["-pie", "-no-pie", "-shared -fPIC"] {
         let subject = Subject {
-            shop,
+            sandbox,
             is_library: kind.starts_with("-shared"),
         };
         let source = format!(
             "{ANSWER} char room[1 << 20]; {}",
             if subject.is_library { "" } else { main }
         );
-        shop.compile(
+        sandbox.compile(
             "gcc",
             "roomy",
             &source,
             &format!("{linker} {kind} -Wl,-rpath,/opt/old"),
         );
-        shop.compile(
+        sandbox.compile(
             "gcc",
             "tight",
             &source,
@@ -491,7 +535,7 @@ fn try_matrix(shop: &Workshop, linker: &str, no_spare_entries: &str) {
             for sections in ["with sections", "without sections"] {
                 subject.duplicate(file, "original");
                 if sections == "without sections" {
-                    shop.sh("llvm-objcopy-19 --strip-sections original");
+                    sandbox.run_tool("llvm-objcopy-19 --strip-sections original");
                 }
                 losses.extend(
                     subject
@@ -500,7 +544,7 @@ fn try_matrix(shop: &Workshop, linker: &str, no_spare_entries: &str) {
                         .map(|loss| format!("{kind}, {sections}, {loss}")),
                 );
                 assert_eq!(
-                    dynamic_address(shop, "edited") != dynamic_address(shop, "original"),
+                    dynamic_address(sandbox, "edited") != dynamic_address(sandbox, "original"),
                     file == "tight"
                 );
             }
@@ -511,44 +555,50 @@ fn try_matrix(shop: &Workshop, linker: &str, no_spare_entries: &str) {
 
 #[test]
 fn edited_files_from_bfd_stay_usable_by_other_tools() {
-    let Some(shop) = matrix_shop() else { return };
-    try_matrix(&shop, "-fuse-ld=bfd", NO_SPARE_ENTRIES);
+    let Some(sandbox) = sandbox_with_elf_tools() else {
+        return;
+    };
+    try_matrix(&sandbox, "-fuse-ld=bfd", NO_SPARE_ENTRIES);
 }
 
 #[test]
 fn edited_files_from_gold_stay_usable_by_other_tools() {
-    let (Some(shop), Some(_)) = (matrix_shop(), tool("ld.gold")) else {
+    let (Some(sandbox), Some(_)) = (sandbox_with_elf_tools(), tool("ld.gold")) else {
         return;
     };
-    try_matrix(&shop, "-fuse-ld=gold", NO_SPARE_ENTRIES);
+    try_matrix(&sandbox, "-fuse-ld=gold", NO_SPARE_ENTRIES);
 }
 
 #[test]
 fn edited_files_from_lld_stay_usable_by_other_tools() {
-    let (Some(shop), Some(lld)) = (matrix_shop(), tool("ld.lld-19")) else {
+    let (Some(sandbox), Some(lld)) = (sandbox_with_elf_tools(), tool("ld.lld-19")) else {
         return;
     };
-    shop.link("linkers/ld.lld", lld);
-    try_matrix(&shop, "-fuse-ld=lld -Blinkers", "");
+    sandbox.link("linkers/ld.lld", lld);
+    try_matrix(&sandbox, "-fuse-ld=lld -Blinkers", "");
 }
 
 #[test]
 fn a_payload_after_the_last_segment_stays_at_the_end() {
-    let Some(shop) = Workshop::new() else { return };
-    shop.compile("gcc", "padded", "int main(void) {}", "");
-    shop.patch("padded", elf::Bytes::drop_section_headers);
-    let packed = [&shop.read("padded")[..], b"PAYLOAD!"].concat();
-    shop.write("packed", &packed);
-    let run = shop.doctor("edit -add_rpath /opt/lib packed");
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.compile("gcc", "padded", "int main(void) {}", "");
+    sandbox.patch("padded", Bytes::drop_section_headers);
+    let packed = [&sandbox.read("padded")[..], b"PAYLOAD!"].concat();
+    sandbox.write("packed", &packed);
+    let run = sandbox.run_json("edit -add_rpath /opt/lib packed");
     assert!(
         run.status != 0 && run.stderr.contains("appended"),
         "{}",
         run.stderr
     );
-    assert!(shop.read("packed") == packed);
-    shop.patch("padded", |file| file.0.extend([0; 100]));
-    shop.doctor("edit -add_rpath /opt/lib padded").expect(0);
-    shop.start("padded").expect(0);
+    assert!(sandbox.read("packed") == packed);
+    sandbox.patch("padded", |file| file.0.extend([0; 100]));
+    sandbox
+        .run_json("edit -add_rpath /opt/lib padded")
+        .expect(0);
+    sandbox.start("padded").expect(0);
 }
 
 #[test]
@@ -561,7 +611,10 @@ fn an_aarch64_program_without_sections_survives_llvm_strip() {
         "qemu-aarch64",
         "aarch64-linux-gnu-gcc",
     ];
-    let (Some(shop), true) = (Workshop::new(), tools.map(tool).iter().all(Option::is_some)) else {
+    let (Some(sandbox), true) = (
+        ElfSandbox::new(),
+        tools.map(tool).iter().all(Option::is_some),
+    ) else {
         return;
     };
     let source =
@@ -570,29 +623,29 @@ fn an_aarch64_program_without_sections_survives_llvm_strip() {
         "clang-19 -target aarch64-linux-gnu -fuse-ld=lld",
         "aarch64-linux-gnu-gcc -no-pie",
     ] {
-        shop.compile(compiler, "app", source, "");
-        shop.sh("llvm-objcopy-19 --strip-sections app");
-        shop.doctor("edit -add_rpath /x app").expect(0);
-        shop.sh("qemu-aarch64 -L /usr/aarch64-linux-gnu app");
-        shop.sh("llvm-strip-19 app");
-        shop.sh("qemu-aarch64 -L /usr/aarch64-linux-gnu app");
+        sandbox.compile(compiler, "app", source, "");
+        sandbox.run_tool("llvm-objcopy-19 --strip-sections app");
+        sandbox.run_json("edit -add_rpath /x app").expect(0);
+        sandbox.run_tool("qemu-aarch64 -L /usr/aarch64-linux-gnu app");
+        sandbox.run_tool("llvm-strip-19 app");
+        sandbox.run_tool("qemu-aarch64 -L /usr/aarch64-linux-gnu app");
     }
 }
 
 #[test]
 fn symbols_move_with_their_sections() {
-    let (Some(shop), Some(_)) = (Workshop::new(), tool("eu-elflint")) else {
+    let (Some(sandbox), Some(_)) = (ElfSandbox::new(), tool("eu-elflint")) else {
         return;
     };
-    shop.compile("gcc", "app", "int main(void) {}", NO_SPARE_ENTRIES);
-    shop.sh("eu-elflint --gnu-ld app");
-    shop.doctor("edit -add_rpath /opt/x app").expect(0);
-    shop.sh("eu-elflint --gnu-ld app");
-    let symbols = shop.sh("nm app").stdout;
+    sandbox.compile("gcc", "app", "int main(void) {}", NO_SPARE_ENTRIES);
+    sandbox.run_tool("eu-elflint --gnu-ld app");
+    sandbox.run_json("edit -add_rpath /opt/x app").expect(0);
+    sandbox.run_tool("eu-elflint --gnu-ld app");
+    let symbols = sandbox.run_tool("nm app").stdout;
     assert!(
         symbols.contains(&format!(
             "{:016x} d _DYNAMIC",
-            dynamic_address(&shop, "app")
+            dynamic_address(&sandbox, "app")
         )),
         "{symbols}"
     );
@@ -600,108 +653,115 @@ fn symbols_move_with_their_sections() {
 
 #[test]
 fn a_relocation_to_a_large_symbol_does_not_look_like_a_text_relocation() {
-    let (Some(shop), Some(_)) = (Workshop::new(), tool("eu-elflint")) else {
+    let (Some(sandbox), Some(_)) = (ElfSandbox::new(), tool("eu-elflint")) else {
         return;
     };
-    shop.library(
+    sandbox.library(
         "libx.so",
         "const char large[1 << 16] = {1}; const char *pointer = large;",
         "",
     );
-    shop.sh("eu-elflint --gnu-ld libx.so");
-    shop.doctor("edit -add_rpath /opt/x libx.so").expect(0);
-    shop.sh("eu-elflint --gnu-ld libx.so");
+    sandbox.run_tool("eu-elflint --gnu-ld libx.so");
+    sandbox.run_json("edit -add_rpath /opt/x libx.so").expect(0);
+    sandbox.run_tool("eu-elflint --gnu-ld libx.so");
 }
 
 #[test]
 fn an_exported_note_is_found_after_it_has_moved() {
-    let Some(shop) = Workshop::new() else { return };
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
     let note = r#"__attribute__((section(".note.mine"), aligned(4))) const int note[] = {4, 4, 1, 'x', 42};"#;
     for has_sections in [true, false] {
-        shop.library("libnote.so", note, "-Wl,--build-id=none");
-        shop.library(
+        sandbox.library("libnote.so", note, "-Wl,--build-id=none");
+        sandbox.library(
             "libx.so",
             "extern const int note[]; int answer(void) { return note[4]; }",
             "",
         );
-        shop.program("app", "libx.so libnote.so -Wl,-rpath,$ORIGIN");
+        sandbox.program("app", "libx.so libnote.so -Wl,-rpath,$ORIGIN");
         if !has_sections {
-            shop.patch("libnote.so", elf::Bytes::drop_section_headers);
+            sandbox.patch("libnote.so", Bytes::drop_section_headers);
         }
-        shop.doctor("edit -add_rpath /opt/x libnote.so").expect(0);
-        shop.start("app").expect(0);
+        sandbox
+            .run_json("edit -add_rpath /opt/x libnote.so")
+            .expect(0);
+        sandbox.start("app").expect(0);
     }
 }
 
 #[test]
 fn patchelf_and_dyldoc_take_turns_on_a_non_pie_program() {
-    let (Some(shop), Some(_)) = (Workshop::new(), tool("patchelf")) else {
+    let (Some(sandbox), Some(_)) = (ElfSandbox::new(), tool("patchelf")) else {
         return;
     };
-    shop.write("versions.map", "X_1 { global: main; };");
+    sandbox.write("versions.map", "X_1 { global: main; };");
     for flags in ["", "-rdynamic -Wl,--version-script=versions.map"] {
-        shop.compile(
+        sandbox.compile(
             "gcc",
             "app",
             "int main(void) {}",
             &format!("-no-pie {flags}"),
         );
         for (turn, library) in ["libdl.so.2", "libm.so.6"].into_iter().enumerate() {
-            shop.doctor(&format!("edit -add_rpath /opt/dyldoc/{turn} app"))
+            sandbox
+                .run_json(&format!("edit -add_rpath /opt/dyldoc/{turn} app"))
                 .expect(0);
-            shop.start("app").expect(0);
+            sandbox.start("app").expect(0);
             let path = format!("/opt/a{}", "/longer/lib".repeat(3 * turn + 1));
-            shop.sh(&format!("patchelf --set-rpath {path} app"));
-            shop.sh(&format!("patchelf --add-needed {library} app"));
-            assert_eq!(run_path(&shop, "app"), path);
-            shop.start("app").expect(0);
+            sandbox.run_tool(&format!("patchelf --set-rpath {path} app"));
+            sandbox.run_tool(&format!("patchelf --add-needed {library} app"));
+            assert_eq!(run_path(&sandbox, "app"), path);
+            sandbox.start("app").expect(0);
         }
     }
 }
 
 #[test]
 fn a_segment_that_held_only_the_dynamic_section_survives_strip() {
-    let (Some(shop), Some(lld)) = (matrix_shop(), tool("ld.lld-19")) else {
+    let (Some(sandbox), Some(lld)) = (sandbox_with_elf_tools(), tool("ld.lld-19")) else {
         return;
     };
-    shop.link("linkers/ld.lld", lld);
-    shop.library(
+    sandbox.link("linkers/ld.lld", lld);
+    sandbox.library(
         "libx.so",
         "int answer(void) { return 42; }",
         "-fuse-ld=lld -Blinkers",
     );
-    shop.program("app", "libx.so -Wl,-rpath,$ORIGIN");
+    sandbox.program("app", "libx.so -Wl,-rpath,$ORIGIN");
     let before = Run::of(
         Command::new("eu-elflint")
             .arg("--gnu-ld")
-            .arg(shop.path("libx.so")),
+            .arg(sandbox.path("libx.so")),
     )
     .stdout;
-    shop.doctor("edit -add_rpath /opt/x libx.so").expect(0);
+    sandbox.run_json("edit -add_rpath /opt/x libx.so").expect(0);
     assert_eq!(
         Run::of(
             Command::new("eu-elflint")
                 .arg("--gnu-ld")
-                .arg(shop.path("libx.so"))
+                .arg(sandbox.path("libx.so"))
         )
         .stdout,
         before
     );
-    assert_eq!(shop.sh("strip libx.so").stderr, "");
-    shop.start("app").expect(0);
+    assert_eq!(sandbox.run_tool("strip libx.so").stderr, "");
+    sandbox.start("app").expect(0);
 }
 
 #[test]
 fn data_right_after_the_program_headers_is_never_overwritten() {
-    let Some(shop) = matrix_shop() else { return };
-    let script = shop
-        .sh("ld --verbose -shared")
+    let Some(sandbox) = sandbox_with_elf_tools() else {
+        return;
+    };
+    let script = sandbox
+        .run_tool("ld --verbose -shared")
         .stdout
         .split("==================================================")
         .nth(1)
         .unwrap()
         .to_owned();
-    shop.write(
+    sandbox.write(
         "first.ld",
         script.replacen(
             "SIZEOF_HEADERS;",
@@ -711,67 +771,71 @@ fn data_right_after_the_program_headers_is_never_overwritten() {
     );
     let source = r#"__attribute__((section(".first"))) const int first[40] = {1, 42};
         int answer(void) { return ((const volatile int *)first)[1]; }"#;
-    shop.library("libx.so", source, "-Wl,-T,first.ld,-Bsymbolic");
-    shop.program("app", "libx.so -Wl,-rpath,$ORIGIN");
-    shop.compile(
+    sandbox.library("libx.so", source, "-Wl,-T,first.ld,-Bsymbolic");
+    sandbox.program("app", "libx.so -Wl,-rpath,$ORIGIN");
+    sandbox.compile(
         "gcc",
         "program",
-        &format!("{source} {}", elf::MAIN),
+        &format!("{source} {}", MAIN),
         "-pie -nostartfiles -Wl,-T,first.ld",
     );
-    shop.sh("llvm-objcopy-19 --strip-sections program bare");
+    sandbox.run_tool("llvm-objcopy-19 --strip-sections program bare");
     for file in ["libx.so", "program", "bare"] {
-        let before = shop.read(file);
-        let run = shop.doctor(&format!("edit -add_rpath /opt/lib {file}"));
+        let before = sandbox.read(file);
+        let run = sandbox.run_json(&format!("edit -add_rpath /opt/lib {file}"));
         assert!(
             run.status != 0 && run.stderr.contains("cannot move"),
             "{file}: {}",
             run.stderr
         );
-        assert!(shop.read(file) == before);
+        assert!(sandbox.read(file) == before);
     }
     // The headers of a library without sections can move instead.
-    shop.sh("llvm-objcopy-19 --strip-sections libx.so");
-    shop.doctor("edit -add_rpath /opt/lib libx.so").expect(0);
-    shop.start("app").expect(0);
-    shop.sh("llvm-strip-19 libx.so");
-    shop.start("app").expect(0);
+    sandbox.run_tool("llvm-objcopy-19 --strip-sections libx.so");
+    sandbox
+        .run_json("edit -add_rpath /opt/lib libx.so")
+        .expect(0);
+    sandbox.start("app").expect(0);
+    sandbox.run_tool("llvm-strip-19 libx.so");
+    sandbox.start("app").expect(0);
 }
 
 /// `DYLDOC_MUTANTS` sets how many damaged files are tried.
 #[test]
 fn damaged_files_get_an_answer() {
-    let Some(shop) = Workshop::new() else { return };
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
     let source = "int puts(const char *); int answer(void) { return puts(\"\"); }";
-    shop.write("versions.map", "X_1 { global: *; };");
+    sandbox.write("versions.map", "X_1 { global: *; };");
     let flags = "-lc -s -Wl,-z,noseparate-code,-z,norelro,--version-script=versions.map,-rpath,$ORIGIN,--hash-style";
     let mut seeds = Vec::new();
     for style in ["gnu", "sysv"] {
-        shop.library("libx.so", source, &format!("{flags}={style}"));
-        seeds.push(shop.read("libx.so"));
-        shop.patch("libx.so", elf::Bytes::drop_section_headers);
-        seeds.push(shop.read("libx.so"));
+        sandbox.library("libx.so", source, &format!("{flags}={style}"));
+        seeds.push(sandbox.read("libx.so"));
+        sandbox.patch("libx.so", Bytes::drop_section_headers);
+        seeds.push(sandbox.read("libx.so"));
     }
-    let mut dice = Dice(1);
+    let mut random = Random(1);
     let count = std::env::var("DYLDOC_MUTANTS").map_or(300, |text| text.parse().unwrap());
     for index in 0..count {
-        let mut file = elf::Bytes(dice.pick(&seeds));
-        for _ in 0..1 + dice.below(4) {
-            let at = 4 + dice.below(file.0.len() - 12);
-            match dice.below(3) {
+        let mut file = Bytes(random.pick(&seeds));
+        for _ in 0..1 + random.below(4) {
+            let at = 4 + random.below(file.0.len() - 12);
+            match random.below(3) {
                 0 => file.set(
                     at - at % 8 + 8 * usize::from(at < 8),
-                    dice.pick(&[0, 1, 0x100, 1 << 31, 1 << 61, usize::MAX]),
+                    random.pick(&[0, 1, 0x100, 1 << 31, 1 << 61, usize::MAX]),
                 ),
-                _ => file.0[at] = dice.below(256) as u8,
+                _ => file.0[at] = random.below(256) as u8,
             }
         }
-        file.0.truncate(if dice.one_in(10) {
-            dice.below(file.0.len())
+        file.0.truncate(if random.one_in(10) {
+            random.below(file.0.len())
         } else {
             usize::MAX
         });
-        shop.write(format!("all/lib{index}.so"), file.0);
+        sandbox.write(format!("all/lib{index}.so"), file.0);
     }
     let edits = (0..count)
         .step_by(3)
@@ -780,7 +844,7 @@ fn damaged_files_get_an_answer() {
         .into_iter()
         .chain(edits)
     {
-        let run = shop.doctor(&line);
+        let run = sandbox.run_json(&line);
         assert!(
             (0..=2).contains(&run.status) && !run.stderr.contains("panicked"),
             "{line}: {}",

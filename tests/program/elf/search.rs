@@ -1,39 +1,34 @@
 //! The parts of glibc's search that random trees do not reach, and this machine's own programs.
-#![cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
-
-mod common;
-#[path = "support/elf.rs"]
-mod elf;
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use common::{Run, Sandbox, skip, tool};
-use elf::{ANSWER, Workshop, libraries, only, text, trace};
+use crate::support::elf::{ANSWER, Bytes, ElfSandbox, libraries, trace};
+use crate::support::{Run, Sandbox, skip, text, tool};
 
 const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 
 /// A root with this machine's loader and libc, and /bin/app, which needs the libx.so that is in /opt/x.
-fn container(flags: &str) -> Option<Workshop> {
-    let shop = Workshop::new()?;
-    shop.library("root/opt/x/libx.so", ANSWER, "");
-    shop.program("root/bin/app", &format!("root/opt/x/libx.so {flags}"));
-    let listed = trace(&mut shop.real("root/bin/app")).unwrap();
+fn container(flags: &str) -> Option<ElfSandbox> {
+    let sandbox = ElfSandbox::new()?;
+    sandbox.library("root/opt/x/libx.so", ANSWER, "");
+    sandbox.program("root/bin/app", &format!("root/opt/x/libx.so {flags}"));
+    let listed = trace(&mut sandbox.real("root/bin/app")).unwrap();
     let libc = listed
         .iter()
         .find(|path| path.to_string_lossy().contains("/libc"))
         .unwrap();
-    shop.write(
+    sandbox.write(
         format!("root{}", libc.with_file_name("libc.so.6").display()),
         std::fs::read(libc).unwrap(),
     );
-    shop.write(format!("root{LOADER}"), std::fs::read(LOADER).unwrap());
-    shop.write(
+    sandbox.write(format!("root{LOADER}"), std::fs::read(LOADER).unwrap());
+    sandbox.write(
         "root/etc/ld.so.conf",
         "include ld.so.conf.d/*.conf\ninclude ld.so.conf\n",
     );
-    shop.write("root/etc/ld.so.conf.d/x.conf", "/opt/x # vendor\n");
-    Some(shop)
+    sandbox.write("root/etc/ld.so.conf.d/x.conf", "/opt/x # vendor\n");
+    Some(sandbox)
 }
 
 /// Writes the cache as `ldconfig` would, which itself needs privileges to enter a root.
@@ -77,15 +72,15 @@ fn cache(layout: &str, entries: &[(u32, &str, u64)]) -> Vec<u8> {
 
 #[test]
 fn the_cache_is_read_in_each_layout_and_the_conf_file_is_not() {
-    let Some(shop) = container("") else { return };
-    let why = || shop.doctor("why root/bin/app --root root");
-    let finding = only(&why().expect(1), "error", "library-not-loaded");
+    let Some(sandbox) = container("") else { return };
+    let why = || sandbox.run_json("why root/bin/app --root root");
+    let finding = why().expect(1).only("error", "library-not-loaded");
     assert!(
         finding["fixes"].to_string().contains("sudo ldconfig -r"),
         "{finding:#}"
     );
     for layout in ["old", "new", "both"] {
-        shop.write(
+        sandbox.write(
             "root/etc/ld.so.cache",
             cache(
                 layout,
@@ -102,37 +97,38 @@ fn the_cache_is_read_in_each_layout_and_the_conf_file_is_not() {
         "/opt/x/glibc-hwcaps/x86-64-v2/libx.so",
         "/opt/x/glibc-hwcaps/x86-64-v9/libx.so",
     );
-    shop.copy(shop.path("root/opt/x/libx.so"), format!("root{common}"));
+    sandbox.copy(sandbox.path("root/opt/x/libx.so"), format!("root{common}"));
     let entries = [
         (0x303, rare, 1 << 62),
         (0x303, common, 1 << 62 | 1),
         (0x303, "/opt/x/libx.so", 0),
     ];
-    shop.write("root/etc/ld.so.cache", cache("new", &entries));
+    sandbox.write("root/etc/ld.so.cache", cache("new", &entries));
     assert_eq!(
-        libraries(&shop.doctor("why root/bin/app --root root --glibc 2.35"))[0],
+        libraries(&sandbox.run_json("why root/bin/app --root root --glibc 2.35"))[0],
         Path::new(common)
     );
     assert_eq!(
-        libraries(&shop.doctor("why root/bin/app --root root --glibc 2.31"))[0],
+        libraries(&sandbox.run_json("why root/bin/app --root root --glibc 2.31"))[0],
         Path::new("/opt/x/libx.so")
     );
-    shop.write("root/etc/ld.so.cache", &cache("new", &entries)[..60]);
+    sandbox.write("root/etc/ld.so.cache", &cache("new", &entries)[..60]);
     why().expect(1);
 }
 
 #[test]
 fn only_the_basic_system_libraries_are_portable() {
-    let Some(shop) = container("") else { return };
-    shop.sh("mkdir -p root/usr/lib root/dist");
-    shop.sh("mv root/opt/x/libx.so root/usr/lib");
-    shop.sh("mv root/bin/app root/dist");
+    let Some(sandbox) = container("") else { return };
+    sandbox.run_tool("mkdir -p root/usr/lib root/dist");
+    sandbox.run_tool("mv root/opt/x/libx.so root/usr/lib");
+    sandbox.run_tool("mv root/bin/app root/dist");
     let check = |more| {
-        shop.doctor(&format!("check root/dist --root root --portable {more}"))
+        sandbox
+            .run_json(&format!("check root/dist --root root --portable {more}"))
             .expect(0)
     };
     assert_eq!(
-        only(&check(""), "warning", "not-portable")["dependency"],
+        check("").only("warning", "not-portable")["dependency"],
         "libx.so"
     );
     assert!(check("--exclude libx.so").findings("warning").is_empty());
@@ -140,28 +136,29 @@ fn only_the_basic_system_libraries_are_portable() {
 
 #[test]
 fn nodeflib_shuts_out_the_default_folders() {
-    let Some(shop) = Workshop::new() else { return };
-    shop.compile("gcc", "app", "int main(void) {}", "-Wl,-z,nodefaultlib");
-    let finding = only(
-        &shop.doctor("why app").expect(1),
-        "error",
-        "library-not-loaded",
-    );
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.compile("gcc", "app", "int main(void) {}", "-Wl,-z,nodefaultlib");
+    let finding = sandbox
+        .run_json("why app")
+        .expect(1)
+        .only("error", "library-not-loaded");
     assert_eq!(
         text(&finding["loader_message"]),
-        shop.start("app").stderr.trim()
+        sandbox.start("app").stderr.trim()
     );
 }
 
 #[test]
 fn a_setuid_program_ignores_variables_and_its_origin() {
-    let Some(shop) = container("-Wl,-rpath,$ORIGIN/../opt/x") else {
+    let Some(sandbox) = container("-Wl,-rpath,$ORIGIN/../opt/x") else {
         return;
     };
-    let why = || shop.doctor("why root/bin/app --root root --env LD_LIBRARY_PATH=/opt/x");
+    let why = || sandbox.run_json("why root/bin/app --root root --env LD_LIBRARY_PATH=/opt/x");
     why().expect(0);
-    shop.chmod("root/bin/app", 0o4755);
-    let finding = only(&why().expect(1), "error", "library-not-loaded");
+    sandbox.chmod("root/bin/app", 0o4755);
+    let finding = why().expect(1).only("error", "library-not-loaded");
     assert!(
         finding["causes"]
             .as_array()
@@ -173,25 +170,27 @@ fn a_setuid_program_ignores_variables_and_its_origin() {
 
 #[test]
 fn a_root_without_glibc_fails_only_if_it_has_another_libc() {
-    let Some(shop) = Workshop::new() else { return };
-    shop.compile("gcc", "root/bin/app", "int main(void) {}", "-lm");
-    let run = shop.doctor("why root/bin/app --root root").expect(0);
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.compile("gcc", "root/bin/app", "int main(void) {}", "-lm");
+    let run = sandbox.run_json("why root/bin/app --root root").expect(0);
     assert_eq!(run.json()["images"][1]["source"], "assumed");
-    shop.write("root/lib/ld-musl-x86_64.so.1", "");
-    let run = shop.doctor("why root/bin/app --root root").expect(1);
+    sandbox.write("root/lib/ld-musl-x86_64.so.1", "");
+    let run = sandbox.run_json("why root/bin/app --root root").expect(1);
     assert_eq!(
-        only(&run, "error", "library-not-loaded")["dependency"],
+        run.only("error", "library-not-loaded")["dependency"],
         LOADER
     );
 }
 
 #[test]
 fn aarch64_files_are_judged_against_their_own_root() {
-    let (Some(shop), Some(_)) = (Workshop::new(), tool("aarch64-linux-gnu-gcc")) else {
+    let (Some(sandbox), Some(_)) = (ElfSandbox::new(), tool("aarch64-linux-gnu-gcc")) else {
         return;
     };
     let cross =
-        |output, source, flags| shop.compile("aarch64-linux-gnu-gcc", output, source, flags);
+        |output, source, flags| sandbox.compile("aarch64-linux-gnu-gcc", output, source, flags);
     cross(
         "root/opt/lib/libx.so",
         ANSWER,
@@ -203,22 +202,23 @@ fn aarch64_files_are_judged_against_their_own_root() {
         "root/opt/lib/libx.so",
     );
     for name in ["libc.so.6", "ld-linux-aarch64.so.1"] {
-        let path = shop
-            .sh(&format!("aarch64-linux-gnu-gcc -print-file-name={name}"))
+        let path = sandbox
+            .run_tool(&format!("aarch64-linux-gnu-gcc -print-file-name={name}"))
             .stdout;
-        shop.write(
+        sandbox.write(
             format!("root/lib/{name}"),
             std::fs::read(path.trim()).unwrap(),
         );
     }
     // The loader passes over a library for another machine.
-    shop.library("root/lib/libx.so", ANSWER, "");
-    only(
-        &shop.doctor("why root/opt/bin/app --root root").expect(1),
-        "error",
-        "library-not-loaded",
-    );
-    shop.doctor("fix root/opt/bin/app --root root").expect(0);
+    sandbox.library("root/lib/libx.so", ANSWER, "");
+    sandbox
+        .run_json("why root/opt/bin/app --root root")
+        .expect(1)
+        .only("error", "library-not-loaded");
+    sandbox
+        .run_json("fix root/opt/bin/app --root root")
+        .expect(0);
     let expected = [
         "/opt/lib/libx.so",
         "/lib/libc.so.6",
@@ -226,11 +226,15 @@ fn aarch64_files_are_judged_against_their_own_root() {
     ]
     .map(PathBuf::from);
     assert_eq!(
-        libraries(&shop.doctor("why root/opt/bin/app --root root").expect(0)),
+        libraries(
+            &sandbox
+                .run_json("why root/opt/bin/app --root root")
+                .expect(0)
+        ),
         expected
     );
     // Its new segment must suit a kernel with 64 KiB pages.
-    let headers = shop.sh("readelf -lW root/opt/bin/app").stdout;
+    let headers = sandbox.run_tool("readelf -lW root/opt/bin/app").stdout;
     assert!(
         headers
             .lines()
@@ -242,28 +246,29 @@ fn aarch64_files_are_judged_against_their_own_root() {
 
 #[test]
 fn what_is_no_library_is_refused_in_the_loaders_words() {
-    let Some(shop) = Workshop::new() else { return };
-    shop.library("lib/libx.so", ANSWER, "-g");
-    shop.program("app", "lib/libx.so -Wl,-rpath,$ORIGIN/lib");
-    shop.sh("objcopy --only-keep-debug lib/libx.so debug");
-    shop.compile("gcc", "pie", "int main(void) {}", "-pie");
-    shop.compile("gcc", "fixed", "int main(void) {}", "-no-pie");
-    shop.compile("gcc", "object", ANSWER, "-c");
-    shop.library("narrow", ANSWER, "-m32");
-    shop.write("script", "/* GNU ld script */\n".repeat(9));
-    shop.write("empty", "");
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("lib/libx.so", ANSWER, "-g");
+    sandbox.program("app", "lib/libx.so -Wl,-rpath,$ORIGIN/lib");
+    sandbox.run_tool("objcopy --only-keep-debug lib/libx.so debug");
+    sandbox.compile("gcc", "pie", "int main(void) {}", "-pie");
+    sandbox.compile("gcc", "fixed", "int main(void) {}", "-no-pie");
+    sandbox.compile("gcc", "object", ANSWER, "-c");
+    sandbox.library("narrow", ANSWER, "-m32");
+    sandbox.write("script", "/* GNU ld script */\n".repeat(9));
+    sandbox.write("empty", "");
     for decoy in [
         "debug", "pie", "fixed", "object", "narrow", "script", "empty",
     ] {
-        shop.write("lib/libx.so", shop.read(decoy));
-        let finding = only(
-            &shop.doctor("why app").expect(1),
-            "error",
-            "library-not-loaded",
-        );
+        sandbox.write("lib/libx.so", sandbox.read(decoy));
+        let finding = sandbox
+            .run_json("why app")
+            .expect(1)
+            .only("error", "library-not-loaded");
         assert_eq!(
             text(&finding["loader_message"]),
-            shop.start("app").stderr.trim(),
+            sandbox.start("app").stderr.trim(),
             "{decoy}"
         );
     }
@@ -271,57 +276,64 @@ fn what_is_no_library_is_refused_in_the_loaders_words() {
 
 #[test]
 fn a_plugin_inherits_its_hosts_rpath_but_not_its_runpath() {
-    let Some(shop) = Workshop::new() else { return };
-    shop.library("far/away/libx.so", ANSWER, "");
-    shop.library("plugin.so", "", "far/away/libx.so");
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("far/away/libx.so", ANSWER, "");
+    sandbox.library("plugin.so", "", "far/away/libx.so");
     for (tags, status) in [("disable", 0), ("enable", 1)] {
-        shop.opener(&format!("-Wl,--{tags}-new-dtags,-rpath,$ORIGIN/far/away"));
-        Run::of(shop.real("opener").arg("./plugin.so")).expect(status);
-        shop.doctor("why plugin.so --host opener").expect(status);
+        sandbox.opener(&format!("-Wl,--{tags}-new-dtags,-rpath,$ORIGIN/far/away"));
+        Run::of(sandbox.real("opener").arg("./plugin.so")).expect(status);
+        sandbox
+            .run_json("why plugin.so --host opener")
+            .expect(status);
     }
 }
 
 #[test]
 fn a_long_chain_inherits_the_programs_rpath_and_symbols() {
     const LENGTH: usize = 2000;
-    let Some(shop) = Workshop::new() else { return };
-    shop.library("libNEXT.so", "", "");
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("libNEXT.so", "", "");
     let flags = "-shared -fPIC -nostdlib -s libNEXT.so -Wl,-z,noseparate-code,--disable-new-dtags,-rpath,/nowhere";
-    shop.compile("gcc", "link", "extern int value; int *use = &value;", flags);
-    let link = shop.read("link");
+    sandbox.compile("gcc", "link", "extern int value; int *use = &value;", flags);
+    let link = sandbox.read("link");
     let name = link
         .windows(4)
         .position(|window| window == b"NEXT")
         .unwrap();
     for index in 0..LENGTH {
         let next = format!("{:04}", (index + 1) % LENGTH);
-        shop.write(
+        sandbox.write(
             format!("lib{index:04}.so"),
             [&link[..name], next.as_bytes(), &link[name + 4..]].concat(),
         );
     }
     let flags = "-rdynamic -L. -l0000 -Wl,--disable-new-dtags,-rpath,$ORIGIN,--allow-shlib-undefined,-rpath-link,/nowhere";
-    shop.compile("gcc", "app", "int value; int main(void) {}", flags);
+    sandbox.compile("gcc", "app", "int value; int main(void) {}", flags);
     assert_eq!(
-        libraries(&shop.doctor("why app").expect(0)),
-        trace(&mut shop.real("app")).unwrap()
+        libraries(&sandbox.run_json("why app").expect(0)),
+        trace(&mut sandbox.real("app")).unwrap()
     );
+}
+
+fn is_traceable(path: &Path) -> bool {
+    let mut start = [0; 2048];
+    let read = std::fs::File::open(path)
+        .and_then(|mut file| std::io::Read::read_exact(&mut file, &mut start));
+    let Ok(elf) = read.map(|()| Bytes(start.to_vec())) else {
+        return false;
+    };
+    let mode = path.metadata().unwrap().permissions().mode();
+    start.starts_with(b"\x7fELF\x02")
+        && mode & 0o6001 == 1
+        && elf.interpreter() == Some(LOADER.as_bytes())
 }
 
 /// The programs in /usr/bin that glibc's loader starts, so that asking for a trace runs none of their code.
 fn system_programs() -> Option<Vec<PathBuf>> {
-    let is_traceable = |path: &PathBuf| {
-        let mut start = [0; 2048];
-        let read = std::fs::File::open(path)
-            .and_then(|mut file| std::io::Read::read_exact(&mut file, &mut start));
-        let Ok(elf) = read.map(|()| elf::Bytes(start.to_vec())) else {
-            return false;
-        };
-        let mode = path.metadata().unwrap().permissions().mode();
-        start.starts_with(b"\x7fELF\x02")
-            && mode & 0o6001 == 1
-            && elf.interpreter() == Some(LOADER.as_bytes())
-    };
     let mut programs: Vec<_> = std::fs::read_dir("/usr/bin")
         .ok()?
         .map(|entry| entry.unwrap().path())

@@ -1,15 +1,11 @@
 //! Random trees of libraries, on which the verdict and the files must be the real loader's.
-#![cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
-
-mod common;
-#[path = "support/elf.rs"]
-mod elf;
 
 use std::path::Path;
 
-use common::Run;
-use elf::{Dice, Workshop, libraries, text, trace};
 use rayon::prelude::*;
+
+use crate::support::elf::{ANSWER, ElfSandbox, MAIN, libraries, trace};
+use crate::support::{Random, Run, text};
 
 const LIBRARIES: usize = 4;
 /// `link` is a symlink to `c/deep`, so that `..` from it is not what it seems.
@@ -23,10 +19,10 @@ const SUBFOLDERS: [&str; 5] = [
 ];
 
 /// Objects and stubs to link against. Odd libraries have symbol versions.
-fn parts() -> Option<Workshop> {
-    let parts = Workshop::new()?;
-    parts.compile("gcc", "start.o", elf::MAIN, "-c -fPIC");
-    parts.compile("gcc", "answer.o", elf::ANSWER, "-c -fPIC");
+fn parts() -> Option<ElfSandbox> {
+    let parts = ElfSandbox::new()?;
+    parts.compile("gcc", "start.o", MAIN, "-c -fPIC");
+    parts.compile("gcc", "answer.o", ANSWER, "-c -fPIC");
     parts.write("old.map", "OLD { global: *; };");
     parts.write("new.map", "NEW { global: *; };");
     for n in 0..LIBRARIES {
@@ -57,17 +53,17 @@ fn parts() -> Option<Workshop> {
 }
 
 struct Tree<'a> {
-    shop: Workshop,
+    sandbox: ElfSandbox,
     parts: &'a Path,
-    dice: Dice,
+    random: Random,
 }
 
 impl Tree<'_> {
     /// One way to name a folder, from a file in `from`.
     fn folder(&mut self, from: &str) -> String {
-        let (top, to) = (self.shop.dir.display(), self.dice.pick(&FOLDERS));
+        let (top, to) = (self.sandbox.dir.display(), self.random.pick(&FOLDERS));
         let up = "/..".repeat(from.split('/').count());
-        match self.dice.below(20) {
+        match self.random.below(20) {
             0..6 => format!("{top}/{to}"),
             6..10 => format!("$ORIGIN{up}/{to}"),
             10 => format!("${{ORIGIN}}{up}/{to}//"),
@@ -83,7 +79,7 @@ impl Tree<'_> {
     }
 
     fn list(&mut self, from: &str, separator: &str) -> String {
-        (0..2 + self.dice.below(8))
+        (0..2 + self.random.below(8))
             .map(|_| self.folder(from))
             .collect::<Vec<_>>()
             .join(separator)
@@ -95,30 +91,30 @@ impl Tree<'_> {
         let mut line =
             format!("gcc -nostdlib -o {output} -Wl,--no-as-needed,--allow-shlib-undefined");
         for n in first..LIBRARIES {
-            line += &match self.dice.below(30) {
+            line += &match self.random.below(30) {
                 0..14 => format!(" {parts}/use{n}.o {parts}/lib{n}.so"),
                 14 => format!(" {parts}/lib{n}.so"),
                 15 if first > 0 => format!(" {parts}/use{n}.o"),
                 _ => String::new(),
             };
         }
-        if first == 0 || !self.dice.one_in(3) {
-            let tags = self.dice.pick(&["enable", "disable"]);
+        if first == 0 || !self.random.one_in(3) {
+            let tags = self.random.pick(&["enable", "disable"]);
             line += &format!(" -Wl,--{tags}-new-dtags,-rpath={}", self.list(folder, ":"));
         }
-        self.shop.sh(&format!("{line} {flags}"));
+        self.sandbox.run_tool(&format!("{line} {flags}"));
     }
 
     /// A path for a library's name at which there is nothing yet.
     fn vacancy(&mut self, n: usize) -> String {
         loop {
-            let mut folder = self.dice.pick(&FOLDERS).to_owned();
-            if self.dice.one_in(6) {
-                folder = format!("{folder}/{}", self.dice.pick(&SUBFOLDERS));
+            let mut folder = self.random.pick(&FOLDERS).to_owned();
+            if self.random.one_in(6) {
+                folder = format!("{folder}/{}", self.random.pick(&SUBFOLDERS));
             }
-            std::fs::create_dir_all(self.shop.path(&folder)).unwrap();
+            std::fs::create_dir_all(self.sandbox.path(&folder)).unwrap();
             let path = format!("{folder}/lib{n}.so");
-            if self.shop.path(&path).symlink_metadata().is_err() {
+            if self.sandbox.path(&path).symlink_metadata().is_err() {
                 return path;
             }
         }
@@ -128,25 +124,25 @@ impl Tree<'_> {
         let (path, parts) = (self.vacancy(n), self.parts.display());
         let mut flags = format!(
             "-shared -Wl,--hash-style={}",
-            self.dice.pick(&["gnu", "sysv"])
+            self.random.pick(&["gnu", "sysv"])
         );
         flags += &format!(
             " {parts}/{}.o",
-            if self.dice.one_in(25) {
+            if self.random.one_in(25) {
                 "answer".into()
             } else {
                 format!("define{n}")
             }
         );
-        match self.dice.below(12) {
+        match self.random.below(12) {
             0 => {}
-            1 => flags += &format!(" -Wl,-soname,lib{}.so", self.dice.below(n + 1)),
+            1 => flags += &format!(" -Wl,-soname,lib{}.so", self.random.below(n + 1)),
             _ => flags += &format!(" -Wl,-soname,lib{n}.so"),
         }
         if n % 2 == 1 {
             flags += &format!(
                 " -Wl,--version-script={parts}/{}.map",
-                if self.dice.one_in(15) { "old" } else { "new" }
+                if self.random.one_in(15) { "old" } else { "new" }
             );
         }
         self.link(&path, n + 1, &flags);
@@ -156,17 +152,20 @@ impl Tree<'_> {
     fn decoy(&mut self, n: usize, real: &str) {
         let path = self.vacancy(n);
         let altered = |at: usize, value| {
-            self.shop.write(&path, self.shop.read(real));
-            self.shop.patch(&path, |file| file.0[at] = value);
+            self.sandbox.write(&path, self.sandbox.read(real));
+            self.sandbox.patch(&path, |file| file.0[at] = value);
         };
-        match self.dice.below(16) {
+        match self.random.below(16) {
             0..3 => altered(4, 1),
             3..6 => altered(18, 183),
-            6..11 => self.shop.link(&path, self.shop.path(real)),
-            11 => self.shop.link(&path, "gone"),
-            12 | 13 => self.shop.link(&path, format!("lib{n}.so")),
-            14 => drop(self.shop.write(&path, "text ".repeat(self.dice.below(30)))),
-            _ => std::fs::create_dir(self.shop.path(&path)).unwrap(),
+            6..11 => self.sandbox.link(&path, self.sandbox.path(real)),
+            11 => self.sandbox.link(&path, "gone"),
+            12 | 13 => self.sandbox.link(&path, format!("lib{n}.so")),
+            14 => drop(
+                self.sandbox
+                    .write(&path, "text ".repeat(self.random.below(30))),
+            ),
+            _ => std::fs::create_dir(self.sandbox.path(&path)).unwrap(),
         }
     }
 
@@ -174,32 +173,36 @@ impl Tree<'_> {
     fn build(&mut self) -> (&'static str, &'static str, Vec<(&'static str, String)>) {
         FOLDERS
             .iter()
-            .for_each(|folder| std::fs::create_dir_all(self.shop.path(folder)).unwrap());
-        self.shop.link("link", "c/deep");
-        self.shop.link("c/deep/alias", "../../bin/app");
+            .for_each(|folder| std::fs::create_dir_all(self.sandbox.path(folder)).unwrap());
+        self.sandbox.link("link", "c/deep");
+        self.sandbox.link("c/deep/alias", "../../bin/app");
         let mut files = Vec::new();
         for n in 0..LIBRARIES {
-            files.extend((0..1 + self.dice.below(2)).map(|_| self.library(n)));
-            (0..self.dice.below(3)).for_each(|_| self.decoy(n, &files[files.len() - 1]));
+            files.extend((0..1 + self.random.below(2)).map(|_| self.library(n)));
+            (0..self.random.below(3)).for_each(|_| self.decoy(n, &files[files.len() - 1]));
         }
-        let (parts, kind) = (self.parts.display(), self.dice.pick(&["-pie", "-no-pie"]));
+        let (parts, kind) = (self.parts.display(), self.random.pick(&["-pie", "-no-pie"]));
         self.link(
             "bin/app",
             0,
             &format!("{kind} {parts}/start.o {parts}/answer.o -lc"),
         );
         let mut env = Vec::new();
-        if self.dice.one_in(2) {
-            let separator = self.dice.pick(&[":", ";"]);
+        if self.random.one_in(2) {
+            let separator = self.random.pick(&[":", ";"]);
             env.push(("LD_LIBRARY_PATH", self.list("bin", separator)));
         }
-        if self.dice.one_in(5) {
-            let by_path = self.shop.path(self.dice.pick(&files)).display().to_string();
-            env.push(("LD_PRELOAD", self.dice.pick(&[by_path, "lib2.so".into()])));
+        if self.random.one_in(5) {
+            let by_path = self
+                .sandbox
+                .path(self.random.pick(&files))
+                .display()
+                .to_string();
+            env.push(("LD_PRELOAD", self.random.pick(&[by_path, "lib2.so".into()])));
         }
         (
-            self.dice.pick(&["bin/app", "bin/app", "link/alias"]),
-            self.dice.pick(&FOLDERS),
+            self.random.pick(&["bin/app", "bin/app", "link/alias"]),
+            self.random.pick(&FOLDERS),
             env,
         )
     }
@@ -208,29 +211,29 @@ impl Tree<'_> {
 /// Returns whether the tree loads.
 fn compare(parts: &Path, seed: u64) -> bool {
     let mut tree = Tree {
-        shop: Workshop::new().unwrap(),
+        sandbox: ElfSandbox::new().unwrap(),
         parts,
-        dice: Dice(seed),
+        random: Random(seed),
     };
     let (program, cwd, env) = tree.build();
-    let shop = &tree.shop;
-    let mut real = shop.real(program);
-    let truth = Run::of(real.current_dir(shop.path(cwd)).envs(env.clone()));
-    let mut doctor = shop.command();
-    doctor
+    let sandbox = &tree.sandbox;
+    let mut real = sandbox.real(program);
+    let truth = Run::of(real.current_dir(sandbox.path(cwd)).envs(env.clone()));
+    let mut command = sandbox.command();
+    command
         .args(["why", program, "--format=json", "--cwd"])
-        .arg(shop.path(cwd));
+        .arg(sandbox.path(cwd));
     let ours = Run::of(
-        doctor.args(
+        command.args(
             env.iter()
                 .map(|(name, value)| format!("--env={name}={value}")),
         ),
     );
-    let story = format!(
+    let context = format!(
         "seed {seed}, {env:?}\n{}{}{}",
         truth.stderr, ours.stdout, ours.stderr
     );
-    assert_eq!(ours.status, i32::from(truth.status != 0), "{story}");
+    assert_eq!(ours.status, i32::from(truth.status != 0), "{context}");
     if let Some(mut listed) = trace(&mut real) {
         let mut found = libraries(&ours);
         // With a library missing, the listing puts the loader's own line elsewhere.
@@ -238,7 +241,7 @@ fn compare(parts: &Path, seed: u64) -> bool {
             listed.sort();
             found.sort();
         }
-        assert_eq!(found, listed, "{story}");
+        assert_eq!(found, listed, "{context}");
     }
     if let Some(complaint) = truth
         .stderr
@@ -249,18 +252,43 @@ fn compare(parts: &Path, seed: u64) -> bool {
             ours.findings("error")
                 .iter()
                 .any(|finding| text(&finding["loader_message"]) == complaint),
-            "{story}"
+            "{context}"
         );
     }
     truth.status == 0
 }
 
+/// Whether `program` and `b/other` start, each with the variables and without.
+fn which_start(
+    sandbox: &ElfSandbox,
+    program: &str,
+    cwd: &str,
+    env: &[(&str, String)],
+) -> Vec<bool> {
+    let mut started = Vec::new();
+    for (program, env) in [
+        (program, env),
+        (program, &[]),
+        ("b/other", env),
+        ("b/other", &[]),
+    ] {
+        let run = Run::of(
+            sandbox
+                .real(program)
+                .current_dir(sandbox.path(cwd))
+                .envs(env.to_vec()),
+        );
+        started.push(run.status == 0);
+    }
+    started
+}
+
 /// Runs `fix` and `fix --portable` on one tree. Returns how many of the two wrote something while a program started.
 fn repair(parts: &Path, seed: u64) -> usize {
     let mut tree = Tree {
-        shop: Workshop::new().unwrap(),
+        sandbox: ElfSandbox::new().unwrap(),
         parts,
-        dice: Dice(seed),
+        random: Random(seed),
     };
     let (program, cwd, env) = tree.build();
     let parts = parts.display();
@@ -269,43 +297,24 @@ fn repair(parts: &Path, seed: u64) -> usize {
         0,
         &format!("{parts}/start.o {parts}/answer.o -lc"),
     );
-    let named = tree.dice.pick(&[".", ".", "bin/app"]);
-    let shop = &tree.shop;
-    let starts = || -> Vec<bool> {
-        let start = |(program, env): (&str, &[(&str, String)])| {
-            Run::of(
-                shop.real(program)
-                    .current_dir(shop.path(cwd))
-                    .envs(env.to_vec()),
-            )
-            .status
-                == 0
-        };
-        [
-            (program, &env[..]),
-            (program, &[]),
-            ("b/other", &env),
-            ("b/other", &[]),
-        ]
-        .map(start)
-        .to_vec()
-    };
-    let before = starts();
+    let named = tree.random.pick(&[".", ".", "bin/app"]);
+    let sandbox = &tree.sandbox;
+    let before = which_start(sandbox, program, cwd, &env);
     let mut writes = 0;
     for words in [vec!["fix", named], vec!["fix", "--portable", "."]] {
-        let mut doctor = shop.command();
-        doctor
+        let mut command = sandbox.command();
+        command
             .args(&words)
             .args(["--format=json", "--cwd"])
-            .arg(shop.path(cwd));
+            .arg(sandbox.path(cwd));
         let run = Run::of(
-            doctor.args(
+            command.args(
                 env.iter()
                     .map(|(name, value)| format!("--env={name}={value}")),
             ),
         );
-        let after = starts();
-        let story = format!(
+        let after = which_start(sandbox, program, cwd, &env);
+        let context = format!(
             "seed {seed}, {words:?}, {env:?}: {before:?}, then {after:?}\n{}{}",
             run.stdout, run.stderr
         );
@@ -314,11 +323,11 @@ fn repair(parts: &Path, seed: u64) -> usize {
                 .iter()
                 .zip(&after)
                 .all(|(before, after)| before <= after),
-            "{story}"
+            "{context}"
         );
         if run.json()["plan"]["written"] == true {
             writes += usize::from(before.contains(&true));
-            shop.run(["undo"]).expect(0);
+            sandbox.run(["undo"]).expect(0);
         }
     }
     writes

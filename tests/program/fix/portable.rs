@@ -1,48 +1,45 @@
 //! `fix --portable`, on which Bazel's `dyldoc_fixed_copy` rests.
-#![cfg(all(target_os = "linux", target_env = "gnu"))]
-
-mod common;
-#[path = "support/elf.rs"]
-mod elf;
-mod support;
 
 use std::fs;
 
-use common::Sandbox;
-use elf::{ANSWER, Workshop};
-use support::macho::{Macho, Signing};
+use crate::support::Sandbox;
+use crate::support::elf::{ANSWER, ElfSandbox};
+use crate::support::macho::{Macho, Signing};
 
 fn holds(sandbox: &Sandbox, file: &str, name: &str) -> bool {
     let name = format!("{name}\0");
-    fs::read(sandbox.path(file))
-        .unwrap()
+    sandbox
+        .read(file)
         .windows(name.len())
         .any(|bytes| bytes == name.as_bytes())
 }
 
 #[test]
 fn a_program_that_loads_from_outside_is_led_to_the_folders_own_library() {
-    let Some(shop) = Workshop::new() else { return };
-    shop.library("outside/libanswer.so.1", ANSWER, "");
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("outside/libanswer.so.1", ANSWER, "");
     let rpaths = format!(
         "-Wl,-rpath,{}:$ORIGIN/../outside:$ORIGIN/../pack",
-        shop.path("outside").display()
+        sandbox.path("outside").display()
     );
-    shop.program("pack/tool", &format!("outside/libanswer.so.1 {rpaths}"));
-    let status = shop.start("pack/tool").status;
+    sandbox.program("pack/tool", &format!("outside/libanswer.so.1 {rpaths}"));
+    let status = sandbox.start("pack/tool").status;
     assert_ne!(status, 127);
-    shop.doctor("fix --portable --dry-run pack").expect(1);
+    sandbox.run_json("fix --portable --dry-run pack").expect(1);
 
     // The copy's file name is not its DT_SONAME, and no link may stand in for that.
-    shop.copy(shop.path("outside/libanswer.so.1"), "pack/libanswer.so");
-    shop.doctor("fix --portable pack").expect(0);
-    assert_eq!(shop.dynamic("pack/tool", "RUNPATH"), ["$ORIGIN"]);
-    assert_eq!(fs::read_dir(shop.path("pack")).unwrap().count(), 2);
-    fs::remove_dir_all(shop.path("outside")).unwrap();
-    fs::rename(shop.path("pack"), shop.path("moved")).unwrap();
-    shop.start("moved/tool").expect(status);
+    sandbox.copy(sandbox.path("outside/libanswer.so.1"), "pack/libanswer.so");
+    sandbox.run_json("fix --portable pack").expect(0);
+    assert_eq!(sandbox.dynamic("pack/tool", "RUNPATH"), ["$ORIGIN"]);
+    assert_eq!(fs::read_dir(sandbox.path("pack")).unwrap().count(), 2);
+    fs::remove_dir_all(sandbox.path("outside")).unwrap();
+    fs::rename(sandbox.path("pack"), sandbox.path("moved")).unwrap();
+    sandbox.start("moved/tool").expect(status);
     assert!(
-        shop.run(["fix", "--portable", "moved"])
+        sandbox
+            .run(["fix", "--portable", "moved"])
             .expect(0)
             .stdout
             .starts_with("nothing to change")

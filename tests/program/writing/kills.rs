@@ -1,17 +1,11 @@
 //! A `fix` of many files, and its `undo`, killed or failed at any moment, lose nothing.
 
-mod common;
-mod editing;
-mod support;
-
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use common::Sandbox;
-use editing::*;
-use support::macho::Macho;
+use crate::support::macho::Macho;
+use crate::support::{Sandbox, Snapshot, snapshot};
 
 const FIX: [&str; 2] = ["fix", "tree"];
 const UNDO: [&str; 1] = ["undo"];
@@ -19,8 +13,8 @@ const UNDO: [&str; 1] = ["undo"];
 /// Programs in several folders, each with Linux's `$ORIGIN` in its rpath.
 struct Tree {
     sandbox: Sandbox,
-    broken: BTreeMap<PathBuf, String>,
-    fixed: BTreeMap<PathBuf, String>,
+    broken: Snapshot,
+    fixed: Snapshot,
     /// How long `fix` and `undo` take.
     times: [Duration; 2],
 }
@@ -68,7 +62,7 @@ impl Tree {
     /// Holds each file to being wholly old or wholly new, and counts the new ones and the temporaries.
     fn inspect(&self) -> (usize, usize) {
         let now = snapshot(&self.sandbox.dir);
-        for (path, old) in &self.broken {
+        for (path, old) in self.broken.iter() {
             assert!(
                 [old, &self.fixed[path]].contains(&&now[path]),
                 "{path:?} is neither old nor new"
@@ -185,8 +179,8 @@ fn kills_at_random_moments_lose_nothing() {
 /// The renames are over in a moment, which chance seldom hits. strace hits each of them.
 #[cfg(target_os = "linux")]
 mod at_each_rename {
-    use super::common::Run;
     use super::*;
+    use crate::support::{Run, tool, with_fault, wrapped};
 
     const PROGRAMS: usize = 4;
     /// The journal entry is renamed before the files and after them.
@@ -236,7 +230,7 @@ mod at_each_rename {
     #[test]
     fn a_failed_rename_is_rolled_back_even_without_hard_links() {
         let tree = Tree::new(PROGRAMS);
-        let Some(strace) = common::tool("strace") else {
+        let Some(strace) = tool("strace") else {
             return;
         };
         for (nth, links) in

@@ -1,16 +1,13 @@
 //! How `edit` treats the file system: links, modes, attributes, rivals and faults.
 
-mod common;
-mod editing;
-mod support;
+use std::fs::{self};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::{Child, Stdio};
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::process::Stdio;
-
-use common::{Run, Sandbox, skip};
-use editing::*;
-use support::macho::Macho;
+use crate::support::macho::Macho;
+use crate::support::macho_reader::{assert_validly_signed, paths};
+use crate::support::{Run, Sandbox, edit, skip, snapshot, wrapped};
 
 fn with_library() -> (Sandbox, Vec<u8>) {
     let (sandbox, original) = (
@@ -41,9 +38,19 @@ fn other_hard_links_keep_the_old_content() {
             .contains("hard link")
     );
     assert_eq!(
-        (paths(&sandbox, "lib").as_str(), read(&sandbox, "cached")),
+        (paths(&sandbox, "lib").as_str(), sandbox.read("cached")),
         ("id:q", original)
     );
+}
+
+fn mode_owner_and_origin(path: &Path) -> (u32, u32, u32, Option<Vec<u8>>) {
+    let metadata = path.metadata().unwrap();
+    (
+        metadata.mode(),
+        metadata.uid(),
+        metadata.gid(),
+        xattr::get(path, "user.origin").unwrap(),
+    )
 }
 
 #[test]
@@ -56,20 +63,14 @@ fn mode_owner_and_attributes_survive_an_edit_and_its_undoing() {
         }
         // Only root can give a file away. For anyone else the owner to keep is their own.
         let _ = std::os::unix::fs::chown(&path, Some(4321), Some(8765));
-        fs::set_permissions(&path, Permissions::from_mode(mode)).unwrap();
-        let state = || {
-            let metadata = path.metadata().unwrap();
-            (
-                metadata.mode(),
-                metadata.uid(),
-                metadata.gid(),
-                xattr::get(&path, "user.origin").unwrap(),
-            )
-        };
-        let (before, inode) = (state(), path.metadata().unwrap().ino());
+        sandbox.chmod(&path, mode);
+        let (before, inode) = (mode_owner_and_origin(&path), path.metadata().unwrap().ino());
         assert_eq!(edit(&sandbox, "-id q lib").expect(0).stderr, "");
         assert_eq!(
-            (paths(&sandbox, "lib").as_str(), state()),
+            (
+                paths(&sandbox, "lib").as_str(),
+                mode_owner_and_origin(&path)
+            ),
             ("id:q", before.clone())
         );
         assert_ne!(
@@ -79,25 +80,32 @@ fn mode_owner_and_attributes_survive_an_edit_and_its_undoing() {
         );
         sandbox.run(["undo"]).expect(0);
         assert_eq!(
-            (paths(&sandbox, "lib").as_str(), state()),
+            (
+                paths(&sandbox, "lib").as_str(),
+                mode_owner_and_origin(&path)
+            ),
             ("id:me", before)
         );
     }
 }
 
+fn start_adding_rpath(sandbox: &Sandbox, index: usize) -> Child {
+    let arguments = ["edit", "-add_rpath", &format!("/{index}"), "lib"];
+    sandbox
+        .command()
+        .args(arguments)
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap()
+}
+
 #[test]
 fn racing_edits_all_land_and_can_all_be_undone() {
     let (sandbox, original) = with_library();
-    let start = |index| {
-        let arguments = ["edit", "-add_rpath", &format!("/{index}"), "lib"];
-        sandbox
-            .command()
-            .args(arguments)
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap()
-    };
-    for racer in (0..12).map(start).collect::<Vec<_>>() {
+    for racer in (0..12)
+        .map(|index| start_adding_rpath(&sandbox, index))
+        .collect::<Vec<_>>()
+    {
         let output = racer.wait_with_output().unwrap();
         assert!(
             output.status.success() && output.stderr.is_empty(),
@@ -107,7 +115,7 @@ fn racing_edits_all_land_and_can_all_be_undone() {
     assert_eq!(paths(&sandbox, "lib").matches("rpath:").count(), 12);
     assert_validly_signed(&sandbox.path("lib"));
     (0..12).for_each(|_| drop(sandbox.run(["undo"]).expect(0)));
-    assert!(read(&sandbox, "lib") == original);
+    assert!(sandbox.read("lib") == original);
     assert_eq!(snapshot(&sandbox.dir).len(), 1);
 }
 
@@ -142,8 +150,8 @@ fn a_limit_on_file_size_is_an_error_and_no_signal() {
 mod linux {
     use std::process::Command;
 
-    use super::common::tool;
     use super::*;
+    use crate::support::{tool, with_fault};
 
     /// Runs a script in a mount namespace of its own, with a 400 KB volume at `disk` and the program as `$0`.
     fn on_a_small_disk(sandbox: &Sandbox, script: &str) -> Option<Run> {
@@ -223,7 +231,7 @@ mod linux {
         let (sandbox, _) = with_library();
         let old = snapshot(&sandbox.dir);
         edit(&sandbox, "-id q lib").expect(0);
-        let (new, lib) = (snapshot(&sandbox.dir), std::path::Path::new("lib"));
+        let (new, lib) = (snapshot(&sandbox.dir), Path::new("lib"));
         let mut outcomes = std::collections::BTreeSet::new();
         for (calls, nth) in WRITING_CALLS
             .iter()

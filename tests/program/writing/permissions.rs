@@ -1,16 +1,11 @@
 //! A write keeps what the user had, or says what is lost: permissions, access lists, privileges and hard links.
 
-mod common;
-mod editing;
-mod support;
+use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
 
-use std::fs::{self, Metadata, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::process::Command;
-
-use common::{Run, Sandbox, skip, tool};
-use editing::*;
-use support::macho::Macho;
+use crate::support::macho::Macho;
+use crate::support::macho_reader::paths;
+use crate::support::{Sandbox, edit, skip, snapshot, tool};
 
 const COPY: [&str; 4] = ["fix", "tree", "-o", "copy"];
 
@@ -40,10 +35,6 @@ fn mode(sandbox: &Sandbox, path: &str) -> u32 {
     metadata(sandbox, path).mode() & 0o7777
 }
 
-fn set_mode(sandbox: &Sandbox, path: &str, mode: u32) {
-    fs::set_permissions(sandbox.path(path), Permissions::from_mode(mode)).unwrap();
-}
-
 fn hard_link(sandbox: &Sandbox, file: &str, link: &str) {
     fs::hard_link(sandbox.path(file), sandbox.path(link)).unwrap();
 }
@@ -60,18 +51,11 @@ fn assert_one_file(sandbox: &Sandbox, names: &[&str]) {
     }
 }
 
-/// Runs an outside tool in the sandbox, and gives what it printed. No word has a space in it.
+/// What an outside tool prints in the sandbox, or `None` if it is not installed.
 #[track_caller]
-fn run_tool(sandbox: &Sandbox, name: &str, words: &str) -> Option<String> {
-    Some(
-        Run::of(
-            Command::new(tool(name)?)
-                .args(words.split(' '))
-                .current_dir(&sandbox.dir),
-        )
-        .expect(0)
-        .stdout,
-    )
+fn tool_output(sandbox: &Sandbox, name: &str, words: &str) -> Option<String> {
+    tool(name)?;
+    Some(sandbox.run_tool(&format!("{name} {words}")).stdout)
 }
 
 #[test]
@@ -87,7 +71,7 @@ fn a_copied_folder_has_the_mode_and_attributes_of_its_original() {
         ("/bin", 0o711),
     ];
     for (folder, wanted) in modes {
-        set_mode(&sandbox, &format!("tree{folder}"), wanted);
+        sandbox.chmod(format!("tree{folder}"), wanted);
     }
     sandbox.run(COPY).expect(0);
     for (folder, wanted) in modes {
@@ -106,8 +90,8 @@ fn an_existing_folder_is_narrowed_for_a_private_tree_and_never_widened() {
     for (original, existing, is_noted) in [(0o700, 0o755, true), (0o755, 0o700, false)] {
         let sandbox = broken_tree();
         fs::create_dir(sandbox.path("copy")).unwrap();
-        set_mode(&sandbox, "tree", original);
-        set_mode(&sandbox, "copy", existing);
+        sandbox.chmod("tree", original);
+        sandbox.chmod("copy", existing);
         assert_eq!(
             sandbox.run(COPY).expect(0).stdout.contains("narrowed"),
             is_noted
@@ -125,7 +109,7 @@ fn a_bundled_framework_keeps_its_privacy_and_is_writable_by_its_owner() {
         let library = "/opt/x/F.framework/Versions/A/F";
         sandbox.write(&library[1..], Macho::dylib(library).bytes());
         sandbox.write("dist/tool", Macho::executable().needs(library).bytes());
-        set_mode(&sandbox, "opt/x/F.framework/Versions", 0o550);
+        sandbox.chmod("opt/x/F.framework/Versions", 0o550);
         sandbox
             .run(["bundle", "--root", ".", "dist"].iter().chain(output))
             .expect(0);
@@ -133,7 +117,7 @@ fn a_bundled_framework_keeps_its_privacy_and_is_writable_by_its_owner() {
             mode(&sandbox, &format!("{top}/lib/F.framework/Versions")),
             0o750
         );
-        set_mode(&sandbox, "opt/x/F.framework/Versions", 0o750);
+        sandbox.chmod("opt/x/F.framework/Versions", 0o750);
     }
 }
 
@@ -146,9 +130,12 @@ fn a_copy_says_that_it_lost_setuid_and_setgid() {
         Some(rustix::process::getegid().as_raw()),
     )
     .unwrap();
-    set_mode(&sandbox, "tree/bin/p", 0o6755);
-    let told = sandbox.run(COPY).expect(0).stdout;
-    assert!(told.contains("setuid") && told.contains("setgid"), "{told}");
+    sandbox.chmod("tree/bin/p", 0o6755);
+    let printed = sandbox.run(COPY).expect(0).stdout;
+    assert!(
+        printed.contains("setuid") && printed.contains("setgid"),
+        "{printed}"
+    );
     assert_eq!(mode(&sandbox, "copy/bin/p"), 0o755);
     assert!(
         edit(&sandbox, "-add_rpath /x tree/bin/p -o single")
@@ -186,7 +173,7 @@ fn a_hard_link_that_is_left_out_is_told_of_once() {
     let sandbox = broken_tree();
     hard_link(&sandbox, "tree/bin/p", "tree/bin/q");
     hard_link(&sandbox, "tree/bin/p", "outside");
-    let old = read(&sandbox, "outside");
+    let old = sandbox.read("outside");
     assert_eq!(
         sandbox
             .run(["fix", "tree"])
@@ -197,7 +184,7 @@ fn a_hard_link_that_is_left_out_is_told_of_once() {
         1
     );
     assert_one_file(&sandbox, &["tree/bin/p", "tree/bin/q"]);
-    assert!(read(&sandbox, "outside") == old);
+    assert!(sandbox.read("outside") == old);
 }
 
 #[test]
@@ -212,10 +199,10 @@ fn hard_links_that_need_different_contents_part_with_a_note() {
         Macho::executable().needs("@rpath/liba.dylib").bytes(),
     );
     hard_link(&sandbox, "tree/bin/p", "tree/q");
-    let told = sandbox.run(["fix", "tree"]).expect(0).stdout;
+    let printed = sandbox.run(["fix", "tree"]).expect(0).stdout;
     assert!(
-        told.contains("no longer a hard link") && !told.contains("keep the old content"),
-        "{told}"
+        printed.contains("no longer a hard link") && !printed.contains("keep the old content"),
+        "{printed}"
     );
     assert_ne!(paths(&sandbox, "tree/bin/p"), paths(&sandbox, "tree/q"));
 }
@@ -236,7 +223,10 @@ fn a_copied_tree_has_the_hard_links_of_its_original_and_no_others() {
 
 #[cfg(target_os = "linux")]
 mod linux {
+    use std::process::Command;
+
     use super::*;
+    use crate::support::{Run, dyldoc_path, with_fault, wrapped};
 
     const NOBODY: u32 = 65534;
 
@@ -249,9 +239,9 @@ mod linux {
         if !is_root() {
             return Some(sandbox.run(words));
         }
-        run_tool(sandbox, "chown", &format!("-R {NOBODY} .."))?;
+        tool_output(sandbox, "chown", &format!("-R {NOBODY} .."))?;
         // That user may be unable to reach the build folder.
-        let program = sandbox.copy(env!("CARGO_BIN_EXE_dyldoc"), "../dyldoc");
+        let program = sandbox.copy(dyldoc_path(), "../dyldoc");
         let mut command = Command::new(tool("setpriv")?);
         command
             .args([format!("--reuid={NOBODY}"), format!("--regid={NOBODY}")])
@@ -266,7 +256,7 @@ mod linux {
     }
 
     fn access_list(sandbox: &Sandbox, path: &str) -> Option<String> {
-        run_tool(sandbox, "getfacl", &format!("-cn {path}"))
+        tool_output(sandbox, "getfacl", &format!("-cn {path}"))
     }
 
     #[test]
@@ -275,7 +265,7 @@ mod linux {
         let folders = ["tree", "tree/bin", "tree/secret"];
         folders
             .iter()
-            .for_each(|folder| set_mode(&sandbox, folder, 0o555));
+            .for_each(|folder| sandbox.chmod(folder, 0o555));
         let before = snapshot(&sandbox.dir);
         let Some(copying) = run_unprivileged(&sandbox, &COPY) else {
             return;
@@ -289,7 +279,7 @@ mod linux {
         assert_eq!(snapshot(&sandbox.dir), before);
         folders
             .iter()
-            .for_each(|folder| set_mode(&sandbox, folder, 0o755));
+            .for_each(|folder| sandbox.chmod(folder, 0o755));
     }
 
     #[test]
@@ -297,7 +287,7 @@ mod linux {
         let sandbox = broken_tree();
         sandbox.run(COPY).expect(0);
         sandbox.write("copy/secret/mine", "keep me");
-        set_mode(&sandbox, "copy/secret", 0o500);
+        sandbox.chmod("copy/secret", 0o500);
         let Some(undoing) = run_unprivileged(&sandbox, &["undo"]) else {
             return;
         };
@@ -309,7 +299,7 @@ mod linux {
             ),
             (0o500, 2)
         );
-        set_mode(&sandbox, "copy/secret", 0o700);
+        sandbox.chmod("copy/secret", 0o700);
     }
 
     #[test]
@@ -319,7 +309,7 @@ mod linux {
         }
         let sandbox = broken_tree();
         std::os::unix::fs::chown(sandbox.path("tree/secret"), None, Some(8765)).unwrap();
-        set_mode(&sandbox, "tree/secret", 0o750);
+        sandbox.chmod("tree/secret", 0o750);
         sandbox.run(COPY).expect(0);
         assert_eq!(
             (
@@ -343,19 +333,19 @@ mod linux {
     #[test]
     fn a_copy_has_the_access_lists_of_its_original_and_not_of_its_destination() {
         let sandbox = broken_tree();
-        let Some(_) = run_tool(
+        let Some(_) = tool_output(
             &sandbox,
             "setfacl",
             "-m u:4321:rw,g::-,o::- tree/secret/key tree/bin/p",
         ) else {
             return;
         };
-        run_tool(
+        tool_output(
             &sandbox,
             "setfacl",
             "-m u:4321:rx,g::-,d:u:1234:r tree/secret",
         );
-        run_tool(&sandbox, "setfacl", "-m d:u:999:rwx .");
+        tool_output(&sandbox, "setfacl", "-m d:u:999:rwx .");
         sandbox.run(COPY).expect(0);
         for path in [
             "",
@@ -375,7 +365,7 @@ mod linux {
     #[test]
     fn a_refused_access_list_does_not_give_the_group_the_mask() {
         let sandbox = broken_tree();
-        let Some(_) = run_tool(
+        let Some(_) = tool_output(
             &sandbox,
             "setfacl",
             "-m u:4321:rw,g::-,o::- tree/secret/key",
@@ -435,8 +425,8 @@ mod linux {
     #[test]
     fn a_private_file_lies_open_at_no_moment_of_a_copy_or_its_undoing() {
         let sandbox = broken_tree();
-        set_mode(&sandbox, "tree/secret", 0o700);
-        set_mode(&sandbox, "tree/secret/key", 0o644);
+        sandbox.chmod("tree/secret", 0o700);
+        sandbox.chmod("tree/secret/key", 0o644);
         let before = snapshot(&sandbox.dir);
         for calls in ["^rename", "^mkdir", "^fchmod", "^unlink"] {
             for nth in 1..=5 {
@@ -460,7 +450,7 @@ mod linux {
     #[test]
     fn a_failed_undo_puts_folders_back_as_they_were() {
         let sandbox = broken_tree();
-        set_mode(&sandbox, "tree/secret", 0o710);
+        sandbox.chmod("tree/secret", 0o710);
         sandbox.run(COPY).expect(0);
         let before = snapshot(&sandbox.dir);
         let Some(strace) = tool("strace") else { return };
@@ -526,7 +516,7 @@ mod macos {
     fn an_access_list_and_flags_survive_an_edit_and_its_undoing() {
         let sandbox = broken_tree();
         deny_everyone(&sandbox, "tree/bin/p", Perm::EXECUTE);
-        let Some(_) = run_tool(&sandbox, "chflags", "hidden tree/bin/p") else {
+        let Some(_) = tool_output(&sandbox, "chflags", "hidden tree/bin/p") else {
             return;
         };
         let before = list_and_flags(&sandbox, "tree/bin/p");
@@ -553,6 +543,6 @@ mod macos {
         );
         sandbox.run(["undo"]).expect(0);
         assert!(!sandbox.path("copy").exists());
-        run_tool(&sandbox, "chmod", "-RN tree");
+        tool_output(&sandbox, "chmod", "-RN tree");
     }
 }

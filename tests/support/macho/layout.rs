@@ -182,35 +182,48 @@ impl Layout {
     }
 }
 
+fn paged_segment(
+    page: u64,
+    name: &'static str,
+    protection: u32,
+    size: u64,
+    sections: Vec<Section>,
+) -> Segment {
+    let size = size.max(1).next_multiple_of(page);
+    Segment {
+        name,
+        memory_size: size,
+        file_size: size,
+        protection,
+        sections,
+        ..Segment::default()
+    }
+}
+
+fn pointer_section(
+    macho: &Macho,
+    name: &'static str,
+    flags: u32,
+    first: usize,
+    count: usize,
+) -> Option<Section> {
+    let [start, size] = [first, count].map(|number| (number * macho.arch.pointer_size()) as u64);
+    (count > 0).then_some(Section {
+        name,
+        start,
+        size,
+        flags,
+        first_indirect_symbol: first as u32,
+    })
+}
+
 /// The segments before `__LINKEDIT`, not yet placed.
 fn body_segments(macho: &Macho, code: u64) -> Vec<Segment> {
     let page = macho.arch.page_size() as u64;
-    let segment = |name, protection, size: u64, sections| {
-        let size = size.max(1).next_multiple_of(page);
-        Segment {
-            name,
-            memory_size: size,
-            file_size: size,
-            protection,
-            sections,
-            ..Segment::default()
-        }
-    };
-    let pointers = |name, flags, first: usize, count: usize| {
-        let [start, size] =
-            [first, count].map(|number| (number * macho.arch.pointer_size()) as u64);
-        (count > 0).then_some(Section {
-            name,
-            start,
-            size,
-            flags,
-            first_indirect_symbol: first as u32,
-        })
-    };
     let (lazy, all) = (macho.lazy_count(), macho.imports.len());
     let data = [
-        pointers("__got", 6, 0, all - lazy),
-        pointers("__la_symbol_ptr", 7, all - lazy, lazy),
+        pointer_section(macho, "__got", 6, 0, all - lazy),
+        pointer_section(macho, "__la_symbol_ptr", 7, all - lazy, lazy),
     ];
     let size = macho.code_size as u64;
     let text = Section {
@@ -221,7 +234,7 @@ fn body_segments(macho: &Macho, code: u64) -> Vec<Segment> {
         ..Section::default()
     };
 
-    let mut segments = vec![segment("__TEXT", 5, code + size, vec![text])];
+    let mut segments = vec![paged_segment(page, "__TEXT", 5, code + size, vec![text])];
     let unordered = [Defect::FileOrder, Defect::AddressOrder]
         .iter()
         .any(|defect| macho.has(*defect));
@@ -233,23 +246,25 @@ fn body_segments(macho: &Macho, code: u64) -> Vec<Segment> {
         };
         segments.push(Segment {
             flags,
-            ..segment("__DATA_CONST", 3, 0, Vec::new())
+            ..paged_segment(page, "__DATA_CONST", 3, 0, Vec::new())
         });
     }
-    segments.push(segment(
+    segments.push(paged_segment(
+        page,
         "__DATA",
         3,
         (all * macho.arch.pointer_size()) as u64,
         data.into_iter().flatten().collect(),
     ));
     if macho.has(Defect::DuplicateSegment) {
-        segments.push(segment("__DATA", 3, 0, Vec::new()));
+        segments.push(paged_segment(page, "__DATA", 3, 0, Vec::new()));
     }
     if macho.has(Defect::LinkeditNotLast) {
-        segments.push(segment("__EXTRA", 1, 0, Vec::new()));
+        segments.push(paged_segment(page, "__EXTRA", 1, 0, Vec::new()));
     }
     if macho.restricted {
-        segments.push(segment(
+        segments.push(paged_segment(
+            page,
             "__RESTRICT",
             3,
             0,

@@ -1,0 +1,30 @@
+//! The tests that run the `dyldoc` program, with a module for each topic.
+//!
+//! They are threads of one process. A test sets variables, limits and the working directory only on the commands that it
+//! starts, and writes anything that will be executed with `Sandbox::write`.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+#[cfg(target_os = "linux")]
+mod bazel;
+mod builder;
+mod bundle;
+mod check;
+mod cli;
+mod corpus;
+mod damaged;
+mod edit;
+#[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
+mod elf;
+mod fix;
+mod gate;
+mod generate;
+#[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
+mod harm;
+mod log;
+mod output;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod run;
+mod undo;
+mod writing;
