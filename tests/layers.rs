@@ -1,21 +1,13 @@
-//! Holds the crate to its shape: imports go one way, and only `cli` prints.
+//! Holds the crate to its shape: imports go one way, and each kind of knowledge stays in its layer.
 
 use std::path::Path;
 
-/// Each layer may name only itself and those before it.
-const LAYERS: [&str; 11] = [
-    "model", "target", "format", "loader", "diagnose", "write", "repair", "session", "api",
-    "report", "cli",
-];
+use regex::bytes::RegexBuilder;
 
-const PRINTING: [&str; 7] = [
-    "print!",
-    "println!",
-    "eprint!",
-    "eprintln!",
-    "dbg!",
-    "io::stdout",
-    "io::stderr",
+/// Each layer may name only itself and those before it.
+const LAYERS: [&str; 12] = [
+    "model", "target", "format", "loader", "package", "diagnose", "repair", "write", "ops",
+    "report", "api", "cli",
 ];
 
 struct Module {
@@ -46,7 +38,7 @@ fn modules() -> Vec<Module> {
                 .split('/')
                 .filter(|part| *part != "mod")
                 .collect();
-            if matches!(parts[..], ["lib" | "main" | "fuzzing"] | [.., "tests"]) {
+            if matches!(parts[..], ["lib" | "main" | "fuzzing"]) || parts.contains(&"tests") {
                 return None;
             }
             let layer = LAYERS
@@ -112,15 +104,113 @@ fn imports_go_one_way() {
     assert!(faults.is_empty(), "{faults:#?}");
 }
 
-#[test]
-fn only_cli_prints() {
+/// Fails if code in one of `layers` matches `pattern`, outside the files that are `excepted`.
+#[track_caller]
+fn forbid(pattern: &str, layers: &[&str], excepted: &[&str]) {
+    let pattern = RegexBuilder::new(pattern).unicode(false).build().unwrap();
     let mut faults = Vec::new();
-    for module in modules()
-        .iter()
-        .filter(|module| LAYERS[module.layer] != "cli")
-    {
-        let used = PRINTING.iter().filter(|word| module.code.contains(*word));
-        faults.extend(used.map(|word| format!("{} uses {word}", module.path)));
+    for module in modules() {
+        if layers.contains(&LAYERS[module.layer]) && !excepted.contains(&&*module.path) {
+            faults.extend(
+                pattern
+                    .find_iter(module.code.as_bytes())
+                    .map(|found| format!("{}: {}", module.path, &module.code[found.range()])),
+            );
+        }
     }
     assert!(faults.is_empty(), "{faults:#?}");
+}
+
+fn all_but(layer: &str) -> Vec<&'static str> {
+    LAYERS.into_iter().filter(|other| *other != layer).collect()
+}
+
+#[test]
+fn only_cli_prints() {
+    forbid(r"print(ln)?!|dbg!|io::std(out|err)", &all_but("cli"), &[]);
+}
+
+#[test]
+fn only_cli_changes_the_process() {
+    forbid(
+        r"setrlimit|build_global|set_current_dir|set_var|umask\(|\.exec\(\)",
+        &all_but("cli"),
+        &[],
+    );
+}
+
+#[test]
+fn the_shells_reach_the_work_only_through_ops() {
+    for module in modules()
+        .iter()
+        .filter(|module| ["api", "cli"].contains(&LAYERS[module.layer]))
+    {
+        let names = named_from_root(&module.code, module.depth);
+        for layer in [
+            "target", "format", "loader", "package", "diagnose", "repair",
+        ] {
+            assert!(!names.contains(&layer), "{} imports {layer}", module.path);
+        }
+    }
+}
+
+#[test]
+fn later_layers_name_no_particular_loader() {
+    let module =
+        r"(?:dyld|glibc|musl)::|loader::(?:dyld|elf)|use crate::loader::\{[^}]*\b(?:dyld|elf)\b";
+    let value = r"Dyld|Glibc|Runtime::MacOs|Policy";
+    forbid(
+        &format!("{module}|{value}"),
+        &["diagnose", "repair", "report", "cli"],
+        &[],
+    );
+}
+
+#[test]
+fn no_code_inspects_a_message() {
+    let text = r"(?:\.message|\.summary|\.remark|\.outcome|\.to_string\(\)|\.0)";
+    let test = r"(?:contains|starts_with|ends_with|strip_prefix|strip_suffix|split_once)(?:_str)?";
+    forbid(
+        &format!(r#"{text}\s*(?:\.{test}\(\s*b?"|[=!]= ")"#),
+        &LAYERS,
+        &[],
+    );
+}
+
+#[test]
+fn only_a_draft_plans_and_only_edit_skips_the_guard() {
+    forbid(
+        r"(?:target|\.0)\s*\.plan\(",
+        &LAYERS,
+        &["repair/draft.rs", "repair/plan.rs"],
+    );
+    forbid(
+        "finish_unchecked",
+        &LAYERS,
+        &["repair/draft.rs", "repair/install_name.rs"],
+    );
+}
+
+#[test]
+fn only_write_changes_the_disk() {
+    let calls = r"File::create|OpenOptions|DirBuilder|fs::(?:write|copy|rename|remove_|create_|hard_link|set_)|\bsymlink\(";
+    forbid(calls, &all_but("write"), &[]);
+}
+
+#[test]
+fn every_rule_that_the_code_cites_is_in_the_manual() {
+    let top = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let manual = std::fs::read_to_string(top.join("docs/dyld-rules.md")).unwrap();
+    let mut cited: Vec<String> = (1..=47).map(|number| format!("R{number}")).collect();
+    let citation = regex::Regex::new(r"(?-u)\bR[0-9]{1,2}\b").unwrap();
+    for module in modules() {
+        let text = std::fs::read_to_string(top.join("src").join(&module.path)).unwrap();
+        cited.extend(
+            citation
+                .find_iter(&text)
+                .map(|rule| rule.as_str().to_owned()),
+        );
+    }
+    cited.retain(|rule| !manual.contains(&format!("\n{rule}. ")));
+    assert!(cited.is_empty(), "{cited:?}");
 }

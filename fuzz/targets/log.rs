@@ -1,11 +1,12 @@
 //! A log, read and diagnosed.
 #![no_main]
 
-use dyldoc::fuzzing::{log, logged_findings};
+use dyldoc::fuzzing::{Shell, log, logged_findings, worded_findings};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let log = log::read(bytes).expect("any bytes are a log");
-    for (finding, _) in logged_findings(&log.errors) {
+    let findings = logged_findings(&log.errors);
+    for finding in worded_findings(findings.iter().map(|(finding, _)| finding), &Shell::default()) {
         assert!(
             !finding.message.contains(['\x1b', '\r', '\0']),
             "{:?} is not safe on a terminal",

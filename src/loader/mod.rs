@@ -7,6 +7,7 @@ pub mod elf;
 mod machine;
 mod seam;
 
+pub use elf::SymbolTable;
 pub use machine::Machine;
 pub use seam::{
     Anchor, LaunchVariable, Loader, Rpath, SearchVariable, SystemHome, Terms, VariableRank,

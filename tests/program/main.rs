@@ -22,6 +22,7 @@ mod gate;
 mod generate;
 #[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
 mod harm;
+mod library;
 mod log;
 mod output;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]

@@ -5,7 +5,7 @@ use foldhash::HashSet;
 
 use super::aimed_edit;
 use crate::diagnose::{Simulation, locate};
-use crate::loader::elf::SymbolTable;
+use crate::loader::SymbolTable;
 use crate::model::elf::Objection;
 use crate::model::*;
 use crate::target::Case;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::diagnose::Simulation;
-use crate::loader::elf::SymbolTable;
+use crate::loader::SymbolTable;
 use crate::model::elf::{MissingVersions, split_version};
 use crate::model::*;
 

@@ -156,7 +156,7 @@ pub enum BuildChange {
     LinkWithSomeRpath(BuildSystem),
     StartRpathsAtOrigin(Runtime, BuildSystem),
     PassRpathsOnce,
-    /// Give the library this plain name.
+    /// Give the library this name, which is searched for in rpaths.
     NameLibrary(Format, Name),
     PlainSoname,
     KeepDependency,

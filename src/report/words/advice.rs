@@ -173,11 +173,11 @@ fn build_change(change: &BuildChange, Parties { library, name, .. }: &Parties) -
         LinkWithSomeRpath(system) => format!("link with -Wl,-rpath and the library's folder ({})", where_rpaths_are_set(system)),
         StartRpathsAtOrigin(runtime, system) => format!("start the rpaths with {} ({})", terms(*runtime).origin, where_rpaths_are_set(system)),
         PassRpathsOnce => "pass each -rpath once; LDFLAGS and the build system often both add it".into(),
-        NameLibrary(Format::MachO, tail) => {
-            let flag = flag("-Wl,-install_name,@rpath/", tail);
+        NameLibrary(Format::MachO, own_name) => {
+            let flag = flag("-Wl,-install_name,", own_name);
             format!("link the library with {flag} (CMake: MACOSX_RPATH), and its clients with an rpath")
         }
-        NameLibrary(Format::Elf, tail) => format!("link the library with {}, and its clients with an rpath", flag("-Wl,-soname,", tail)),
+        NameLibrary(Format::Elf, own_name) => format!("link the library with {}, and its clients with an rpath", flag("-Wl,-soname,", own_name)),
         PlainSoname => "give the library a plain DT_SONAME, and put the token in a run path".into(),
         KeepDependency => "keep the entry instead of using patchelf --remove-needed; `auditwheel repair --exclude` \
              and `dyldoc check --exclude` accept libraries that users supply"

@@ -1,4 +1,4 @@
-//! The edits that `fix` makes and `edit` has no flag for. `tests/edit*.rs` have the rest.
+//! The edits that `fix` makes and `edit` has no flag for. `tests/program/edit.rs` has the rest.
 
 #[path = "../../../../tests/support/mod.rs"]
 mod support;

@@ -1,0 +1,224 @@
+//! The library beside the program: the same answers, the same files and one journal.
+
+use std::path::Path;
+
+use dyldoc::{ErrorKind, Options, Report, Verdict};
+use serde_json::{Value, json};
+
+use crate::support::Sandbox;
+
+const PROGRAM: &str = "tree/bazel-bin/cc/gen_ops";
+
+fn broken_tree() -> (Sandbox, Options) {
+    let sandbox = Sandbox::new();
+    sandbox.copy(
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures-macho/bazel-tree"),
+        "tree",
+    );
+    let mut options = Options::default();
+    options.clean_env = true;
+    options.cwd = Some(sandbox.path(""));
+    options.state_dir = Some(sandbox.state.clone());
+    (sandbox, options)
+}
+
+/// Runs the program with the same options as [`broken_tree`], and returns its JSON.
+fn program(sandbox: &Sandbox, words: &[&str], path: &Path) -> Value {
+    let cwd = sandbox.path("");
+    let options = [
+        path.to_str().unwrap(),
+        "--clean-env",
+        "--cwd",
+        cwd.to_str().unwrap(),
+        "--format=json",
+    ];
+    sandbox.run(words.iter().chain(&options)).json()
+}
+
+#[track_caller]
+fn assert_same(report: &Report, document: &Value) {
+    assert_eq!(
+        format!("{:?}", report.verdict()).to_lowercase(),
+        document["verdict"]
+    );
+    assert_eq!(
+        json!(report.assumptions().collect::<Vec<_>>()),
+        document["assumptions"]
+    );
+    assert_eq!(
+        report.images().len(),
+        document["images"].as_array().unwrap().len()
+    );
+    let expected = document["findings"].as_array().unwrap();
+    assert_eq!(report.findings().len(), expected.len());
+    for (finding, expected) in report.findings().zip(expected) {
+        assert_eq!(finding.message(), expected["message"]);
+        let causes = finding
+            .causes()
+            .map(|cause| json!({ "code": cause.code(), "message": cause.message() }));
+        assert_eq!(causes.collect::<Value>(), expected["causes"]);
+        let commands = finding
+            .fixes()
+            .map(|fix| json!(fix.commands().collect::<Vec<_>>()));
+        let expected = expected["fixes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|fix| fix["commands"].clone());
+        assert_eq!(commands.collect::<Value>(), expected.collect::<Value>());
+    }
+}
+
+#[test]
+fn a_diagnosis_is_the_programs() {
+    let (sandbox, mut options) = broken_tree();
+    let (file, tree) = (sandbox.path(PROGRAM), sandbox.path("tree"));
+    let report = dyldoc::why(&file, &options).unwrap();
+    assert_same(&report, &program(&sandbox, &["why"], &file));
+    let first_fix = report.findings().next().unwrap().fixes().next().unwrap();
+    assert!(
+        first_fix
+            .commands()
+            .next()
+            .unwrap()
+            .starts_with("dyldoc fix ")
+    );
+
+    let text = format!(
+        "dyld: Library not loaded: @rpath/libcudart.7.5.dylib\n  Referenced from: {}\n  Reason: image not found\n",
+        file.display()
+    );
+    let log = sandbox.write("log.txt", &text);
+    let report = dyldoc::why_log(text.as_bytes(), &options).unwrap();
+    assert_same(&report, &program(&sandbox, &["why", "--log"], &log));
+    assert_eq!(
+        report
+            .findings()
+            .next()
+            .unwrap()
+            .causes()
+            .next()
+            .unwrap()
+            .code(),
+        "origin-in-rpath"
+    );
+
+    assert_same(
+        &dyldoc::check([&tree], &options).unwrap(),
+        &program(&sandbox, &["check"], &tree),
+    );
+    options.allow = vec!["origin-in-rpath".into()];
+    let report = dyldoc::check([&tree], &options).unwrap();
+    assert_same(
+        &report,
+        &program(&sandbox, &["check", "--allow=origin-in-rpath"], &tree),
+    );
+    assert_eq!(report.verdict(), Verdict::Loads);
+}
+
+#[test]
+fn a_plan_writes_what_the_program_writes_and_either_takes_it_back() {
+    let (sandbox, options) = broken_tree();
+    let (file, original) = (sandbox.path(PROGRAM), sandbox.read(PROGRAM));
+    let plan = dyldoc::fix([&file], &options).unwrap();
+    assert_same(plan.report(), &program(&sandbox, &["fix", "-n"], &file));
+    assert_eq!(plan.paths().collect::<Vec<_>>(), [&file]);
+    assert_eq!(sandbox.read(PROGRAM), original);
+
+    assert!(plan.commit().unwrap().can_be_undone());
+    let repaired = sandbox.read(PROGRAM);
+    assert_ne!(repaired, original);
+    sandbox.run(["undo"]).expect(0);
+    assert_eq!(sandbox.read(PROGRAM), original);
+
+    program(&sandbox, &["fix"], &file);
+    assert_eq!(sandbox.read(PROGRAM), repaired);
+    assert_eq!(
+        dyldoc::undo(&options).unwrap().paths().collect::<Vec<_>>(),
+        [&file]
+    );
+    assert_eq!(sandbox.read(PROGRAM), original);
+    assert_eq!(
+        dyldoc::undo(&options).unwrap_err().kind(),
+        ErrorKind::NothingToUndo
+    );
+}
+
+#[test]
+fn a_bundle_is_the_programs() {
+    let (sandbox, mut options) = broken_tree();
+    let folder = sandbox.path("tree/bazel-bin/cc");
+    options.output = Some(sandbox.path("by-library"));
+    let plan = dyldoc::bundle(&folder, &options).unwrap();
+    assert_eq!(plan.report().verdict(), Verdict::Loads);
+    plan.commit().unwrap();
+    program(&sandbox, &["bundle", "-o", "by-program"], &folder);
+    assert_eq!(
+        sandbox.read("by-library/gen_ops"),
+        sandbox.read("by-program/gen_ops")
+    );
+    assert_ne!(sandbox.read("by-library/gen_ops"), sandbox.read(PROGRAM));
+    sandbox.run(["check", "--portable", "by-library"]).expect(0);
+}
+
+#[test]
+fn a_file_that_changes_after_it_was_planned_is_left_alone() {
+    let (sandbox, options) = broken_tree();
+    let plan = dyldoc::fix([sandbox.path(PROGRAM)], &options).unwrap();
+    std::fs::remove_file(sandbox.path(PROGRAM)).unwrap();
+    sandbox.write(PROGRAM, "a newer build");
+    assert_eq!(plan.commit().unwrap_err().kind(), ErrorKind::Conflict);
+    assert_eq!(sandbox.read(PROGRAM), b"a newer build");
+}
+
+#[test]
+fn an_error_has_a_kind() {
+    let (sandbox, mut options) = broken_tree();
+    let why = |path| dyldoc::why(path, &options).unwrap_err().kind();
+    assert_eq!(why(sandbox.path("absent")), ErrorKind::Unreadable);
+    assert_eq!(
+        why(sandbox.write("notes.txt", "no binary")),
+        ErrorKind::InvalidInput
+    );
+    assert_eq!(
+        dyldoc::why_log(&b"all is well"[..], &options)
+            .unwrap_err()
+            .kind(),
+        ErrorKind::InvalidInput
+    );
+    assert_eq!(
+        dyldoc::fix([""; 0], &options).unwrap_err().kind(),
+        ErrorKind::InvalidOption
+    );
+    options.deny = vec!["no-such-code".into()];
+    assert_eq!(
+        dyldoc::check([sandbox.path("tree")], &options)
+            .unwrap_err()
+            .kind(),
+        ErrorKind::InvalidOption
+    );
+}
+
+#[test]
+fn the_process_keeps_its_limits_and_its_choice_of_threads() {
+    use rustix::process::{Resource, getrlimit};
+    let (sandbox, options) = broken_tree();
+    let limit = getrlimit(Resource::Nofile);
+    dyldoc::check([sandbox.path("tree")], &options).unwrap();
+    dyldoc::fix([sandbox.path("tree")], &options)
+        .unwrap()
+        .commit()
+        .unwrap();
+    dyldoc::undo(&options).unwrap();
+    assert_eq!(getrlimit(Resource::Nofile), limit);
+    // This fails if anything in the process has used the global pool.
+    rayon::ThreadPoolBuilder::new().build_global().unwrap();
+}
+
+#[test]
+fn plans_and_errors_cross_threads_and_unwinding() {
+    fn sendable<T: Send + Sync + 'static>() {}
+    fn unwind_safe<T: std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}
+    sendable::<(dyldoc::Plan, dyldoc::Receipt)>();
+    unwind_safe::<(dyldoc::Error, Options, Report)>();
+}
