@@ -84,8 +84,10 @@ impl Machine {
         };
         let file = found.file().ok_or(Unreadable::Other(what))?;
         let binary = self.binary(&file)?;
-        if found.miscased && super::for_image(&binary.images[0]).letter_case() == Case::Exact {
-            return Err(Unreadable::Miscased(file.path));
+        if let Some(why) = found.misspelling()
+            && super::for_image(&binary.images[0]).letter_case() == Case::Exact
+        {
+            return Err(why);
         }
         Ok(Subject {
             path: path.clone(),

@@ -11,6 +11,7 @@ pub enum Unreadable {
     Archive(ArchiveKind),
     /// On Linux two spellings are two files. This is the one that exists.
     Miscased(Name),
+    OtherAccents(Name),
     Truncated(String),
     Damaged(String),
     TooLarge(String),

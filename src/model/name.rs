@@ -9,6 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bstr::ByteSlice;
+use unicode_normalization::UnicodeNormalization;
 
 /// A byte string that is cheap to clone.
 ///
@@ -159,9 +160,18 @@ impl Name {
     /// A key that is equal for names which a Mac's volume takes to be the same.
     pub fn case_folded(&self) -> Name {
         match self.to_str() {
-            Ok(text) => Name::new(text.to_lowercase()),
-            Err(_) => Name::new(self.to_ascii_lowercase()),
+            Ok(text) if !text.is_ascii() => Name::new(text.to_lowercase()).decomposed(),
+            _ => Name::new(self.to_ascii_lowercase()),
         }
+    }
+
+    /// With each accent as a character of its own. Every Mac volume takes `é` as one character or as two to be the
+    /// same, even one that minds letter case.
+    pub fn decomposed(&self) -> Name {
+        self.to_str().map_or_else(
+            |_| self.clone(),
+            |text| Name::new(text.nfd().collect::<String>()),
+        )
     }
 
     /// One word for a shell. Unprintable bytes take the `$'…'` form, so that a pasted command stays on one line.

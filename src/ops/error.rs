@@ -118,9 +118,11 @@ impl Error {
             | SeveralToCopy
             | OutputInsideInput(_)
             | OutputExists(_) => ErrorKind::InvalidOption,
-            Unusable(..) | Unread(_, Unreadable::Io(_) | Unreadable::Miscased(_)) => {
-                ErrorKind::Unreadable
-            }
+            Unusable(..)
+            | Unread(
+                _,
+                Unreadable::Io(_) | Unreadable::Miscased(_) | Unreadable::OtherAccents(_),
+            ) => ErrorKind::Unreadable,
             Unread(..) | NoBundle(_) | NotLoadable(..) | NoBinary(_) | ZipToFix(_)
             | NoErrorInLog(_) | CannotBundle(..) => ErrorKind::InvalidInput,
             Write(WriteError::Changed(_) | WriteError::ChangedSince(_)) => ErrorKind::Conflict,

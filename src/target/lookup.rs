@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use rustix::io::Errno;
 
 use super::{Entry, Target};
-use crate::model::{FileRef, Name};
+use crate::model::{FileRef, Name, Unreadable};
 
 /// Linux's limit; macOS stops at 32.
 const MAX_LINKS: usize = 40;
@@ -23,10 +23,23 @@ pub struct Resolved {
     pub path: Name,
     /// Never a link.
     pub entry: Entry,
+    /// It was found only because letter case is ignored.
     pub miscased: bool,
+    /// It was found only because the encoding of accents is ignored.
+    pub has_other_accents: bool,
 }
 
 impl Resolved {
+    /// Why a system that takes names byte for byte would not have found it.
+    pub fn misspelling(&self) -> Option<Unreadable> {
+        if self.miscased {
+            Some(Unreadable::Miscased(self.path.clone()))
+        } else {
+            self.has_other_accents
+                .then(|| Unreadable::OtherAccents(self.path.clone()))
+        }
+    }
+
     pub fn file(&self) -> Option<FileRef> {
         match self.entry {
             Entry::File { id, mode } => Some(FileRef {
@@ -92,6 +105,7 @@ impl Target {
         let mut at = if path.starts_with(b"/") {
             Resolved {
                 miscased: start.miscased,
+                has_other_accents: start.has_other_accents,
                 ..top()
             }
         } else {
@@ -130,10 +144,16 @@ impl Target {
             Err(_) | Ok(Entry::Link(_)) => None,
             Ok(_) => self.stored_spelling(&path),
         };
-        let miscased = folder.miscased || stored.is_some();
+        let is_other_case = stored
+            .as_ref()
+            .is_some_and(|stored| stored.decomposed() != Name::new(leaf).decomposed());
+        let miscased = folder.miscased || is_other_case;
+        // Where this machine's own volume ignores the accents, so do its programs.
+        let has_other_accents =
+            folder.has_other_accents || stored.is_some() && !is_other_case && found.is_err();
         if let Some(stored) = stored {
             path = folder.path.join(stored);
-            found = if case == Case::Ignore {
+            found = if case == Case::Ignore || !is_other_case {
                 self.entry(&path)
             } else {
                 Err(LookupError::Absent)
@@ -146,6 +166,7 @@ impl Target {
                     path,
                     entry,
                     miscased,
+                    has_other_accents,
                 });
             }
         };
@@ -158,12 +179,21 @@ impl Target {
         if *links > MAX_LINKS {
             return Err(broken(true));
         }
-        self.follow(Resolved { miscased, ..folder }, &target, case, links)
-            .map_err(|error| match error {
-                LookupError::Absent => broken(false),
-                LookupError::BrokenLink { loops: true, .. } => broken(true),
-                other => other,
-            })
+        self.follow(
+            Resolved {
+                miscased,
+                has_other_accents,
+                ..folder
+            },
+            &target,
+            case,
+            links,
+        )
+        .map_err(|error| match error {
+            LookupError::Absent => broken(false),
+            LookupError::BrokenLink { loops: true, .. } => broken(true),
+            other => other,
+        })
     }
 
     fn other_spelling(&self, path: &Name) -> Option<Name> {
@@ -189,6 +219,7 @@ fn top() -> Resolved {
         path: "/".into(),
         entry: Entry::Folder,
         miscased: false,
+        has_other_accents: false,
     }
 }
 

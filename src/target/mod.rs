@@ -5,6 +5,7 @@ mod archive;
 mod disk;
 mod lookup;
 mod memo;
+mod open_files;
 mod overlay;
 mod rewrite;
 mod source;
@@ -21,6 +22,7 @@ pub use disk::{READING, entry_at, file_id, is_temporary};
 use foldhash::HashMap;
 pub use lookup::{Case, LookupError, Resolved};
 pub use memo::Memo;
+use open_files::{OpenFiles, Reopened};
 pub use overlay::{FolderOrigin, Planned};
 pub use rewrite::{Piece, Rewrite, Rewritten};
 pub use source::{FileSource, Reader, Source};
@@ -45,6 +47,7 @@ pub struct Target {
     folders: Memo<(Name, Case), Result<Resolved, LookupError>>,
     /// For each folder, its names by their case-folded form.
     spellings: Memo<Name, Arc<HashMap<Name, Name>>>,
+    open_files: Arc<OpenFiles>,
 }
 
 impl Target {
@@ -59,6 +62,7 @@ impl Target {
             listings: Memo::default(),
             folders: Memo::default(),
             spellings: Memo::default(),
+            open_files: Arc::default(),
         })
     }
 
@@ -128,7 +132,18 @@ impl Target {
 
     /// Shows an archive as a folder at its own path.
     pub fn mount_archive(&mut self, file: &FileRef, unpacking: Unpacking) -> io::Result<()> {
-        let archive = Archive::open(self.open(file)?, unpacking)?;
+        let on_disk = self
+            .local_path(&file.path)
+            .filter(|_| !self.overlay.contains_key(&file.path));
+        let source = match on_disk {
+            Some(path) => Arc::new(Reopened {
+                path,
+                id: file.id,
+                open_files: self.open_files.clone(),
+            }),
+            None => self.open(file)?,
+        };
+        let archive = Archive::open(source, unpacking)?;
         self.mount(file.path.clone(), Arc::new(archive));
         Ok(())
     }

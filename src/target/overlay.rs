@@ -93,6 +93,7 @@ impl Target {
             listings: Memo::default(),
             folders: Memo::default(),
             spellings: Memo::default(),
+            open_files: self.open_files.clone(),
         }
     }
 

@@ -585,3 +585,42 @@ fn portable_is_never_the_more_lenient() {
     );
     check(&sandbox, &["--root", ".", "--arch", "x86_64", "t"]).expect(1);
 }
+
+#[test]
+fn more_wheels_than_a_mac_has_descriptors_are_all_checked() {
+    let sandbox = Sandbox::new();
+    let wheel = packages::wheel([(
+        "fern/libfern.dylib",
+        Macho::dylib("@rpath/libfern.dylib").bytes(),
+    )]);
+    for number in 0..300 {
+        sandbox.write(format!("wheels/{number}/{WHEEL}"), &wheel);
+    }
+    let mut command = crate::support::wrapped(
+        &sandbox,
+        "/bin/sh",
+        &["-c", r#"ulimit -n 256 && exec "$@""#, "sh"],
+    );
+    let run = Run::of(command.args(["check", "wheels"])).expect(0);
+    assert!(
+        run.stdout.contains("checked 300 binaries"),
+        "{}",
+        run.stdout
+    );
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn on_linux_accents_count_as_they_are_encoded() {
+    let sandbox = Sandbox::new();
+    sandbox.write("cafe\u{301}/sh", std::fs::read("/bin/sh").unwrap());
+    for arguments in [["why", "caf\u{e9}/sh"], ["check", "caf\u{e9}"]] {
+        assert!(
+            sandbox
+                .run(arguments)
+                .expect(2)
+                .stderr
+                .contains("how accents are encoded")
+        );
+    }
+}

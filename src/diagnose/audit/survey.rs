@@ -103,13 +103,13 @@ impl Inventory {
             starts_in_archive: kind.is_some(),
         };
         self.walk(machine, &walk, &found.path, usize::from(kind.is_some()));
-        if found.miscased
+        if let Some(why) = found.misspelling()
             && self.binaries[first..]
                 .iter()
                 .any(|file| file.loader().letter_case() == Case::Exact)
         {
             self.binaries.truncate(first);
-            return Err(Unreadable::Miscased(found.path));
+            return Err(why);
         }
         Ok(())
     }

@@ -174,6 +174,10 @@ impl Display for Unreadable {
             Self::Miscased(other) => {
                 write!(f, "does not exist; {other} differs from it in letter case")
             }
+            Self::OtherAccents(other) => write!(
+                f,
+                "does not exist; {other} differs from it in how accents are encoded"
+            ),
             Self::Truncated(why) => write!(f, "is cut short: {why}"),
             Self::Damaged(why) => write!(f, "is damaged: {why}"),
             Self::TooLarge(why) => write!(f, "is past a limit: {why}"),

@@ -2,7 +2,10 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use rustix::io::Errno;
+
 use crate::model::Name;
+use crate::package::app;
 use crate::write::{DecodeError, Notice, Privilege, TemporaryError, WriteError};
 
 impl Display for Notice {
@@ -135,9 +138,14 @@ impl Display for WriteError {
                 error,
             } => write!(
                 f,
-                "{path} cannot be written: no new file can be made in {folder}: {error}"
+                "{path} cannot be written: no new file can be made in {folder}: {error}{}",
+                app_hint(path, error)
             ),
-            Self::Io { path, error } => write!(f, "{path} cannot be written: {error}"),
+            Self::Io { path, error } => write!(
+                f,
+                "{path} cannot be written: {error}{}",
+                app_hint(path, error)
+            ),
             Self::JournalEntryInUse(path) => {
                 write!(f, "the journal entry {path} is in use by another dyldoc")
             }
@@ -152,6 +160,18 @@ impl Display for WriteError {
                 "{cause}; then {path} could not be put back: {error}. Each file is whole, and `dyldoc undo` may finish"
             ),
         }
+    }
+}
+
+/// Since macOS 13, only a program with the App Management permission may change an app that has been opened. The
+/// refusal is `EPERM`, even for root.
+fn app_hint(path: &Name, error: &std::io::Error) -> &'static str {
+    let is_forbidden = Errno::from_io_error(error) == Some(Errno::PERM);
+    if is_forbidden && app::enclosing(path).next().is_some() {
+        ". On a Mac, allow your terminal in System Settings > Privacy & Security > App Management, or write a copy \
+         with -o"
+    } else {
+        ""
     }
 }
 

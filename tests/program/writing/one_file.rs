@@ -275,6 +275,28 @@ mod linux {
     }
 
     #[test]
+    fn a_refusal_inside_an_app_names_the_permission_that_a_mac_wants() {
+        for (file, fault, has_hint) in [
+            ("A.app/lib", "error=EPERM", true),
+            ("A.app/lib", "error=EIO", false),
+            ("A/lib", "error=EPERM", false),
+        ] {
+            let sandbox = Sandbox::new();
+            sandbox.write(file, Macho::dylib("me").bytes());
+            let Some(mut command) = with_fault(&sandbox, "^rename", fault, 1) else {
+                return;
+            };
+            let run = Run::of(command.args(["edit", "--no-journal", "-id", "q", file])).expect(1);
+            assert_eq!(
+                run.stderr.contains("App Management"),
+                has_hint,
+                "{}",
+                run.stderr
+            );
+        }
+    }
+
+    #[test]
     fn the_next_run_reports_an_interrupted_change_once() {
         let (sandbox, _) = with_library();
         sandbox.write("elsewhere/lib", Macho::dylib("me").bytes());
