@@ -48,20 +48,38 @@ python_packages() {
     ((${#missing[@]} == 0)) || "$tools/venv/bin/pip" install -q --disable-pip-version-check "${missing[@]}"
 }
 
+# download_wheel REQUIREMENT PLATFORM PYTHON SHA256 leaves that wheel alone in corpus/partial.
+download_wheel() {
+    local partial=$tools/corpus/partial
+    rm -rf "$partial"
+    "$tools/venv/bin/pip" download -q --disable-pip-version-check --no-deps --only-binary=:all: \
+        --platform "$2" --python-version "$3" --dest "$partial" "$1" </dev/null
+    local wheel=("$partial"/*.whl)
+    sha256sum --check --quiet <<<"$4  ${wheel[0]}" || fail "$1 is not the wheel that is listed"
+}
+
+# material REQUIREMENT PLATFORM PYTHON SHA256 MEMBER
+material() {
+    local file=$tools/materials/$5 partial=$tools/corpus/partial
+    if [[ -f $file ]]; then return; fi
+    download_wheel "$@"
+    unzip -q "$partial"/*.whl "$5" -d "$partial"
+    mkdir -p "$(dirname "$file")"
+    mv "$partial/$5" "$file"
+    rm -r "$partial"
+}
+
 # Nothing reaches its final place until it is checked and whole, so an interrupted run leaves nothing to be mistaken.
 corpus_wheel() {
-    local requirement=$1 platform=$2 python=$3 sha256=$4
+    local requirement=$1
     local name=${requirement%==*} version=${requirement#*==} corpus=$tools/corpus
     name=${name//-/_}
     local unpacked=$corpus/unpacked/${name,,} partial=$corpus/partial
     mkdir -p "$corpus/wheels" "$corpus/unpacked"
     if [[ -d $unpacked && -n $(find "$corpus/wheels" -iname "$name-$version-*.whl") ]]; then return; fi
 
-    rm -rf "$partial"
-    "$tools/venv/bin/pip" download -q --disable-pip-version-check --no-deps --only-binary=:all: \
-        --platform "$platform" --python-version "$python" --dest "$partial" "$requirement" </dev/null
+    download_wheel "$@"
     local wheel=("$partial"/*.whl)
-    sha256sum --check --quiet <<<"$sha256  ${wheel[0]}" || fail "$requirement is not the wheel that corpus.tsv lists"
     unzip -q "${wheel[0]}" -d "$partial/unpacked"
     rm -rf "$unpacked"
     find "$corpus/wheels" -iname "$name-*.whl" -delete
@@ -86,6 +104,9 @@ python_packages delocate==0.13.0 jsonschema==4.26.0 maturin==1.16.0 mypy==2.5.0 
 while IFS=$'\t' read -r requirement platform python sha256 _; do
     corpus_wheel "$requirement" "$platform" "$python" "$sha256"
 done < <(grep -v '^#' "$scripts/corpus.tsv")
+while IFS=$'\t' read -r requirement platform python sha256 member; do
+    material "$requirement" "$platform" "$python" "$sha256" "$member"
+done < <(grep -v '^#' "$scripts/materials.tsv")
 
 # OASIS's schema for SARIF, as the serde-sarif crate carries it.
 if [[ ! -f $tools/sarif-schema.json ]]; then

@@ -154,3 +154,19 @@ fn results_cross_threads() {
     fn shareable<T: Send + Sync + 'static>() {}
     shareable::<(Options, dyldoc::Report, dyldoc::Error)>();
 }
+
+/// No other test in this program may use rayon's global pool.
+#[test]
+fn the_process_keeps_its_limits_and_its_choice_of_threads() {
+    use rustix::process::{Resource, getrlimit};
+    let folder = tempfile::tempdir().unwrap();
+    let mut options = Options::default();
+    options.state_dir = Some(folder.path().join("state"));
+    options.output = Some(folder.path().join("copy"));
+    let (tree, limit) = ([fixture("bazel-tree")], getrlimit(Resource::Nofile));
+    dyldoc::check(&tree, &options).unwrap();
+    dyldoc::fix(&tree, &options).unwrap().commit().unwrap();
+    dyldoc::undo(&options).unwrap();
+    assert_eq!(getrlimit(Resource::Nofile), limit);
+    rayon::ThreadPoolBuilder::new().build_global().unwrap();
+}

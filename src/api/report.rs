@@ -48,6 +48,8 @@ pub enum Source {
     Cache,
     /// A system library that cannot be inspected from here, and is taken to be present.
     Assumed,
+    /// A system library that is known from its stub in [`Options::sdk`](crate::Options::sdk).
+    Sdk,
 }
 
 /// A program or library that is loaded.
@@ -111,6 +113,7 @@ impl<'a> Image<'a> {
         match self.0.source {
             model::Origin::Disk => Source::Disk,
             model::Origin::Cache => Source::Cache,
+            model::Origin::Sdk => Source::Sdk,
             model::Origin::Assumed => Source::Assumed,
         }
     }

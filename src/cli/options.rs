@@ -25,9 +25,12 @@ pub struct TargetArgs {
     /// DIR is the target machine's /; absolute symlinks and .. stay inside it
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
-    /// Whose dyld to simulate [default: the target's, else 26]
+    /// Whose dyld to simulate [default: the SDK's, else the target's, else 26]
     #[arg(long, value_name = "VERSION")]
     macos: Option<String>,
+    /// Take macOS's libraries and symbols from this SDK's .tbd stubs
+    #[arg(long, value_name = "DIR")]
+    sdk: Option<PathBuf>,
     /// Whose ld.so to simulate [default: the target's]
     #[arg(long, value_name = "VERSION")]
     glibc: Option<String>,
@@ -71,6 +74,7 @@ impl TargetArgs {
         let Self {
             root,
             macos,
+            sdk,
             glibc,
             arch,
             env,
@@ -83,6 +87,7 @@ impl TargetArgs {
         Options {
             root,
             macos,
+            sdk,
             glibc,
             arch,
             env,

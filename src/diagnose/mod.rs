@@ -155,6 +155,12 @@ fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
     }
     findings.extend(checks::of_process(sim, &supplied));
 
+    for (stub, why) in &sim.graph.damaged_stubs {
+        findings.push(Finding {
+            is_unchecked: true,
+            ..Finding::error(Issue::StubUnreadable(why.clone()), stub)
+        });
+    }
     if let Some(limit) = context.cut_short_at {
         // No repair can be proved on a part of the load.
         findings

@@ -29,6 +29,11 @@ impl Machine {
         }
     }
 
+    /// Takes macOS's libraries from the stubs of the SDK that is the root of `files`.
+    pub fn use_sdk(&mut self, files: Target) {
+        self.dyld.sdk = Some(dyld::Sdk::new(files));
+    }
+
     pub fn binary(&self, file: &FileRef) -> Result<Arc<Binary>, Unreadable> {
         self.binaries.get(&file.id, || {
             format::read(&*self.target.open(file)?).map(Arc::new)

@@ -24,6 +24,8 @@ pub struct Graph {
     pub unbound: Vec<Unbound>,
     /// Images whose symbols cannot be read.
     pub damaged: Vec<(NodeId, Unreadable)>,
+    /// The stubs that could not be read, by their paths on this machine.
+    pub damaged_stubs: Vec<(Name, Unreadable)>,
     pub objections: Vec<elf::Objection>,
     pub elf_setting: elf::Setting,
     /// The process may not use `@executable_path`, nor `@loader_path` in its executable's rpaths.
@@ -82,6 +84,8 @@ pub enum Origin {
     Cache,
     /// A system library that cannot be inspected from here.
     Assumed,
+    /// A system library that is known from its stub in an SDK.
+    Sdk,
 }
 
 #[derive(Clone, Debug)]
@@ -183,6 +187,7 @@ pub enum Outcome {
     Loaded,
     AlreadyLoaded,
     InCache,
+    InSdk,
     Assumed,
     Absent,
     /// A symbolic link, at `link`, that leads nowhere or in a circle.
@@ -223,7 +228,7 @@ impl Outcome {
     pub fn is_accepted(&self) -> bool {
         matches!(
             self,
-            Self::Loaded | Self::AlreadyLoaded | Self::InCache | Self::Assumed
+            Self::Loaded | Self::AlreadyLoaded | Self::InCache | Self::InSdk | Self::Assumed
         )
     }
 }
@@ -260,6 +265,7 @@ impl Graph {
             fatal_edge: None,
             unbound: Vec::new(),
             damaged: Vec::new(),
+            damaged_stubs: Vec::new(),
             objections: Vec::new(),
             elf_setting: elf::Setting::default(),
             at_paths_forbidden: false,

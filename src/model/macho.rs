@@ -49,7 +49,7 @@ pub enum BuildSource {
 }
 
 /// A `PLATFORM_*` number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Platform(pub u32);
 
 impl Platform {

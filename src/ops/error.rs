@@ -39,6 +39,7 @@ pub enum Problem {
     },
     UnknownMacos(Version),
     BadRoot(Name, io::Error),
+    BadSdk(Name, io::Error),
     NoSearchFolder(Name),
     NoWorkingFolder(Name),
     HostNotExecutable(Name, Kind),
@@ -106,6 +107,7 @@ impl Error {
             BadOption { .. }
             | UnknownMacos(_)
             | BadRoot(..)
+            | BadSdk(..)
             | NoSearchFolder(_)
             | NoWorkingFolder(_)
             | HostNotExecutable(..)

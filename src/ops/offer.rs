@@ -43,6 +43,7 @@ fn rehearse(file: &Path, asked: &Options, report: &mut Report) -> Result<Offer, 
     let Options {
         root,
         macos,
+        sdk,
         glibc,
         arch,
         env,
@@ -58,6 +59,7 @@ fn rehearse(file: &Path, asked: &Options, report: &mut Report) -> Result<Offer, 
     let options = Options {
         root,
         macos,
+        sdk,
         glibc,
         arch,
         env,
@@ -117,6 +119,7 @@ fn command(file: &Path, options: &Options) -> FixCommand {
     let mut all = Vec::new();
     for (option, paths) in [
         ("root", options.root.as_slice()),
+        ("sdk", options.sdk.as_slice()),
         ("cwd", options.cwd.as_slice()),
         ("host", options.host.as_slice()),
         ("preload", &options.preload),

@@ -15,6 +15,8 @@ pub struct Options {
     pub root: Option<PathBuf>,
     /// Whose dyld to simulate, such as `15.4`.
     pub macos: Option<String>,
+    /// An Apple SDK, whose `.tbd` stubs stand in for the system's libraries.
+    pub sdk: Option<PathBuf>,
     /// Whose ld.so to simulate, such as `2.28`.
     pub glibc: Option<String>,
     /// The process's architecture, such as `arm64`.

@@ -76,6 +76,11 @@ impl Session {
             scope: Scope::default(),
         };
         session.scope.deep = options.deep;
+        if let Some(sdk) = &options.sdk {
+            let files = Target::new(sdk)
+                .map_err(|error| Error::new(Problem::BadSdk(Name::from_os(sdk), error)))?;
+            session.machine.use_sdk(files);
+        }
         if let Some(cwd) = &options.cwd {
             session.check_working_folder(cwd)?;
         }

@@ -101,6 +101,7 @@ fn describe(graph: &Graph, edge: &Edge, style: &Style) -> String {
     };
     let rule = match graph.nodes[node].origin {
         Origin::Assumed => "assumed".into(),
+        Origin::Sdk => "SDK".into(),
         Origin::Cache => "shared cache".into(),
         Origin::Disk if edge.purpose != Purpose::Link && arrow.is_empty() => {
             return format!("{}{labels}", style.bold(name));

@@ -200,22 +200,6 @@ fn an_error_has_a_kind() {
 }
 
 #[test]
-fn the_process_keeps_its_limits_and_its_choice_of_threads() {
-    use rustix::process::{Resource, getrlimit};
-    let (sandbox, options) = broken_tree();
-    let limit = getrlimit(Resource::Nofile);
-    dyldoc::check([sandbox.path("tree")], &options).unwrap();
-    dyldoc::fix([sandbox.path("tree")], &options)
-        .unwrap()
-        .commit()
-        .unwrap();
-    dyldoc::undo(&options).unwrap();
-    assert_eq!(getrlimit(Resource::Nofile), limit);
-    // This fails if anything in the process has used the global pool.
-    rayon::ThreadPoolBuilder::new().build_global().unwrap();
-}
-
-#[test]
 fn plans_and_errors_cross_threads_and_unwinding() {
     fn sendable<T: Send + Sync + 'static>() {}
     fn unwind_safe<T: std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}

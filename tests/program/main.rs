@@ -27,5 +27,6 @@ mod log;
 mod output;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod run;
+mod sdk;
 mod undo;
 mod writing;

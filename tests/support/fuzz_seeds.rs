@@ -28,6 +28,14 @@ fn main() {
         ("shared_cache", shared_caches()),
         ("ld_cache", ld_caches()),
         ("log", logs()),
+        (
+            "stub",
+            vec![
+                include_bytes!("../stubs/v3.tbd").to_vec(),
+                include_bytes!("../stubs/v4.tbd").to_vec(),
+                include_bytes!("../stubs/v5.tbd").to_vec(),
+            ],
+        ),
         ("journal", vec![journal[..journal.len() - 16].to_vec()]),
         (
             "demangle",

@@ -105,6 +105,12 @@ fn missing(sim: Simulation, group: &[&Unbound]) -> Finding {
             .map(Note::AlsoMissing),
     );
     finding.found = suppliers(sim, first);
+    let expected = edge.and_then(|edge| edge.resolved);
+    if expected.is_some_and(|node| sim.graph.nodes[node].origin == Origin::Sdk) {
+        return finding
+            .noting(Note::JudgedByStub)
+            .advising(Advice::AvoidNewerCalls);
+    }
     finding.advising(library.map_or(Advice::LoadDefinerFirst, Advice::UseLinkedBuild))
 }
 

@@ -10,7 +10,7 @@ use scroll::{LE, Pread};
 use super::commands::Commands;
 use super::{Symbols, image, trie};
 use crate::format::until_nul;
-use crate::model::{FileType, Image, Name, Unreadable};
+use crate::model::{FileType, Image, Name, Unreadable, Version};
 use crate::target::Source;
 
 /// macOS has about 3,500 libraries, in some tens of files with a few mappings each.
@@ -19,6 +19,8 @@ const MAX_PARTS: u64 = 256;
 const MAX_TRIE_SIZE: u64 = 256 << 20;
 
 pub struct SharedCache {
+    /// The release that it was built for. Caches say so from macOS 12 on.
+    pub os_version: Option<Version>,
     mappings: Vec<Mapping>,
     /// Each library's install name and address.
     images: Vec<(Name, u64)>,
@@ -68,7 +70,13 @@ impl SharedCache {
     pub fn read(open: impl Fn(&[u8]) -> io::Result<Arc<dyn Source>>) -> Result<Self, Unreadable> {
         let main = open(b"")?;
         let header = Header::read(&*main)?;
+        let os_version = header
+            .0
+            .pread_with(0x16c, LE)
+            .ok()
+            .filter(|packed| *packed != 0);
         let mut cache = Self {
+            os_version: os_version.map(Version::from_packed),
             mappings: Vec::new(),
             images: Vec::new(),
             by_name: HashMap::default(),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::message;
+use super::sdk::Exports;
 use super::visit::DyldState;
 use crate::format::Symbols;
 use crate::format::macho::{self, Export, Import, Provider};
@@ -27,6 +28,7 @@ struct Binder<'a> {
     dyld: &'a DyldState<'a>,
     graph: &'a Graph,
     symbols: Vec<OnceCell<Option<Read>>>,
+    stubs: Vec<Option<Arc<Exports>>>,
     /// What a search of every image may overlook.
     flat_doubt: Option<Doubt>,
     /// How many edges come before the first `dlopen`.
@@ -44,7 +46,8 @@ pub fn check(dyld: &DyldState) -> (Vec<Unbound>, Vec<(NodeId, Unreadable)>) {
         graph
             .nodes
             .iter()
-            .any(|node| node.origin == Origin::Assumed)
+            // A stub does not say what else its library loads.
+            .any(|node| matches!(node.origin, Origin::Assumed | Origin::Sdk))
             .then_some(Doubt::AssumedLibrary)
     };
     let launch_edges = graph
@@ -57,6 +60,9 @@ pub fn check(dyld: &DyldState) -> (Vec<Unbound>, Vec<(NodeId, Unreadable)>) {
         dyld,
         graph,
         symbols: vec![OnceCell::new(); graph.nodes.len()],
+        stubs: (0..graph.nodes.len())
+            .map(|node| dyld.stubbed_exports(node))
+            .collect(),
         flat_doubt,
     };
     let (mut unbound, mut damaged) = (Vec::new(), Vec::new());
@@ -89,6 +95,10 @@ impl Binder<'_> {
 
     fn symbols(&self, id: NodeId) -> Option<&macho::Symbols> {
         as_macho(self.read(id)?.as_ref().ok()?)
+    }
+
+    fn stub_has(&self, id: NodeId, name: &[u8]) -> bool {
+        self.stubs[id].as_ref().is_some_and(|stub| stub.has(name))
     }
 
     fn bind(&self, client: NodeId, unbound: &mut Vec<Unbound>) -> Result<(), Unreadable> {
@@ -152,9 +162,12 @@ impl Binder<'_> {
     /// libraries, so all the loads of an audit share the answer.
     fn unsettled(&self, client: NodeId, symbols: &macho::Symbols) -> Arc<[usize]> {
         let edges = self.graph.edges_of(client);
-        let address = |node: Option<NodeId>| match node.map(|node| &self.graph.nodes[node].image) {
-            Some(Some(image)) => Arc::as_ptr(image).addr(),
-            Some(None) => 1,
+        let address = |node: Option<NodeId>| match node
+            .map(|node| (&self.graph.nodes[node].image, &self.stubs[node]))
+        {
+            Some((Some(image), _)) => Arc::as_ptr(image).addr(),
+            Some((_, Some(stub))) => Arc::as_ptr(stub).addr(),
+            Some((None, None)) => 1,
             None => 0,
         };
         let key = std::iter::once(Some(client))
@@ -163,6 +176,7 @@ impl Binder<'_> {
             .collect();
         let plainly_has = |node: NodeId, name: &[u8]| match self.graph.nodes[node].origin {
             Origin::Assumed => true,
+            Origin::Sdk => self.stub_has(node, name),
             _ => matches!(
                 self.symbols(node).and_then(|symbols| symbols.export(name)),
                 Some(Export::Here)
@@ -203,6 +217,13 @@ impl Binder<'_> {
         let mut seen = HashSet::default();
         let mut pending = vec![(library, name)];
         while let Some((node, name)) = pending.pop() {
+            if let Some(stub) = &self.stubs[node] {
+                if stub.has(name) {
+                    return Ok(());
+                }
+                doubt = doubt.or(stub.is_partial.then_some(Doubt::AssumedLibrary));
+                continue;
+            }
             let Some(symbols) = self.symbols(node) else {
                 let assumed = self.graph.nodes[node].origin == Origin::Assumed;
                 doubt = doubt.or(Some(if assumed {
@@ -252,7 +273,8 @@ impl Binder<'_> {
             self.symbols(node)
                 .is_some_and(|symbols| symbols.export(import.name).is_some())
         };
-        if (0..visible_images).filter(is_searched).any(has) {
+        let is_in_stub = (0..visible_images).any(|node| self.stub_has(node, import.name));
+        if is_in_stub || (0..visible_images).filter(is_searched).any(has) {
             Ok(())
         } else {
             Err(self.flat_doubt)

@@ -8,12 +8,15 @@ mod logged;
 mod message;
 mod policy;
 mod probe;
+mod sdk;
+mod stubs;
 mod system;
 mod system_libraries;
 pub mod validate;
 mod visit;
 
 pub use policy::Policy;
+pub use sdk::Sdk;
 pub use system::Shared;
 
 pub struct Dyld;

@@ -21,6 +21,7 @@ pub enum Library {
     Loaded(NodeId),
     File(FileRef, Arc<Image>),
     Cached(Name, Arc<Image>),
+    Stubbed(Name),
     Assumed(Name),
 }
 
@@ -30,6 +31,7 @@ impl Library {
             Self::Loaded(_) => Outcome::AlreadyLoaded,
             Self::File(..) => Outcome::Loaded,
             Self::Cached(..) => Outcome::InCache,
+            Self::Stubbed(_) => Outcome::InSdk,
             Self::Assumed(_) => Outcome::Assumed,
         }
     }
@@ -83,7 +85,9 @@ impl DyldState<'_> {
                 .file
                 .index_of(path)
                 .map(|index| cache.file.install_name(index).clone()),
-            None => system_libraries::install_name(path, self.policy.0).cloned(),
+            None => self
+                .stubbed_name(path)
+                .or_else(|| system_libraries::install_name(path, self.policy.0).cloned()),
         }
     }
 
@@ -101,7 +105,12 @@ impl DyldState<'_> {
             return Ok(Library::Loaded(node));
         }
         let Some(cache) = &self.cache else {
-            return Ok(Library::Assumed(name));
+            let is_stubbed = self.stubbed_name(&name).is_some();
+            return Ok(if is_stubbed {
+                Library::Stubbed(name)
+            } else {
+                Library::Assumed(name)
+            });
         };
         let index = cache.file.index_of(&name).ok_or(Outcome::Absent)?;
         Ok(Library::Cached(

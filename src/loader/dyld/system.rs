@@ -3,17 +3,19 @@
 use std::io;
 use std::sync::{Arc, OnceLock};
 
-use super::Policy;
+use super::{Policy, Sdk};
 use crate::format::Symbols;
 use crate::format::macho::SharedCache;
 use crate::format::property_list::{self, PropertyList};
 use crate::loader::Machine;
-use crate::model::{Arch, Binary, Image, Name, Process, Unreadable, Version};
+use crate::model::macho::Platform;
+use crate::model::{Arch, Assumption, Binary, Image, Name, Process, Unreadable, Version};
 use crate::target::{Case, Memo, Target};
 
 /// What every load on one machine shares.
 #[derive(Default)]
 pub struct Shared {
+    pub sdk: Option<Sdk>,
     installed: OnceLock<Option<Version>>,
     caches: Memo<Name, Result<Arc<Cache>, Unreadable>>,
     /// For a client and its libraries, by address, the imports that no direct lookup settles.
@@ -42,22 +44,29 @@ impl Cache {
 }
 
 pub(super) fn policy(machine: &Machine, process: &Process) -> Policy {
-    let read = || {
+    let version = process
+        .macos
+        .or_else(|| machine.dyld.sdk.as_ref()?.version())
+        .or_else(|| installed_version(machine));
+    Policy(version.map_or(Policy::NEWEST, true_version))
+}
+
+fn installed_version(machine: &Machine) -> Option<Version> {
+    *machine.dyld.installed.get_or_init(|| {
         let path = "/System/Library/CoreServices/SystemVersion.plist".into();
         let list =
             PropertyList::parse(&machine.target.read_small(&path, property_list::MAX_SIZE)?)?;
         list.string("ProductVersion")?.parse().ok()
-    };
-    let version = process
-        .macos
-        .or_else(|| *machine.dyld.installed.get_or_init(read))
-        .unwrap_or(Policy::NEWEST);
-    // To programs built with an older SDK, 11 calls itself 10.16 and 26 calls itself 16.
-    Policy(match (version.major, version.minor) {
+    })
+}
+
+/// To programs built with an older SDK, 11 calls itself 10.16 and 26 calls itself 16.
+fn true_version(version: Version) -> Version {
+    match (version.major, version.minor) {
         (10, 16) => Version::new(11, 0),
         (16, _) => Policy::NEWEST,
         _ => version,
-    })
+    }
 }
 
 fn cache_path(target: &Target, policy: Policy, arch: &str) -> Option<Name> {
@@ -69,8 +78,60 @@ fn cache_path(target: &Target, policy: Policy, arch: &str) -> Option<Name> {
     paths.find(|path| target.file(path, Case::Exact).is_some())
 }
 
+/// Where one process gets the system's libraries from. With neither, the built-in list stands in.
+#[derive(Default)]
+pub(super) struct Libraries<'a> {
+    pub cache: Option<Arc<Cache>>,
+    pub sdk: Option<&'a Sdk>,
+    pub caveats: Vec<Assumption>,
+}
+
+/// The cache comes first, unless it is of another macOS than the simulated one and an SDK can take its place.
+pub(super) fn libraries(
+    machine: &Machine,
+    policy: Policy,
+    arch: Arch,
+    platform: Platform,
+) -> Libraries<'_> {
+    let mut libraries = Libraries {
+        sdk: machine.dyld.sdk.as_ref(),
+        ..Libraries::default()
+    };
+    // Other platforms have caches of their own, which are not on a Mac's system volume.
+    let is_for_mac = matches!(platform, Platform::MACOS | Platform::CATALYST);
+    match cache(machine, policy, arch).filter(|_| is_for_mac) {
+        None => {}
+        Some((path, Err(why))) => libraries
+            .caveats
+            .push(Assumption::UnreadableCache(path, why)),
+        Some((_, Ok(cache))) => {
+            let release = cache
+                .file
+                .os_version
+                .or_else(|| installed_version(machine))
+                .map(true_version);
+            let other = release.filter(|release| !is_same_release(*release, policy.0));
+            if other.is_none() || libraries.sdk.is_none() {
+                libraries
+                    .caveats
+                    .extend(other.map(Assumption::CacheOfOtherRelease));
+                libraries
+                    .caveats
+                    .extend(libraries.sdk.take().map(|_| Assumption::SdkNotNeeded));
+                libraries.cache = Some(cache);
+            }
+        }
+    }
+    libraries
+}
+
+/// Until macOS 11, a release was a minor version.
+fn is_same_release(a: Version, b: Version) -> bool {
+    a.major == b.major && (a.major > 10 || a.minor == b.minor)
+}
+
 /// The cache that a process would map, and its path.
-pub(super) fn cache(
+fn cache(
     machine: &Machine,
     policy: Policy,
     arch: Arch,

@@ -13,7 +13,7 @@ use super::environment::{
 use super::policy::{Policy, Security};
 use super::probe::Library;
 use super::system::{self, Cache};
-use super::{bind, validate};
+use super::{Sdk, bind, validate};
 use crate::loader::{Machine, Subject};
 use crate::model::macho::{MachO, Platform};
 use crate::model::*;
@@ -32,6 +32,7 @@ pub struct DyldState<'a> {
     /// From an install name to the newer file that a versioned variable puts in its place.
     pub versioned: HashMap<Name, (Name, &'static str)>,
     pub cache: Option<Arc<Cache>>,
+    pub sdk: Option<&'a Sdk>,
     pub graph: Graph,
     /// Parallel to the graph's nodes.
     pub states: Vec<NodeState>,
@@ -78,6 +79,7 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
     if !is_program {
         dyld.open(&subject.path, Some(subject));
     }
+    dyld.account_for_stubs();
     if dyld.is_past_limit() {
         dyld.graph.context.cut_short_at = Some(MAX_ATTEMPTS);
     } else if process.check_symbols {
@@ -110,9 +112,7 @@ impl<'a> DyldState<'a> {
             .map(|main| Security::of(&first.file.path, first.file.mode, main))
             .unwrap_or_default();
         let embedded = main.map_or(&[][..], |main| &main.environment);
-        // Other platforms have caches of their own, which are not on a Mac's system volume.
-        let cache = system::cache(machine, policy, arch)
-            .filter(|_| matches!(platform, Platform::MACOS | Platform::CATALYST));
+        let libraries = system::libraries(machine, policy, arch, platform);
         let mut graph = Graph::new(Context {
             runtime: Runtime::MacOs,
             format: Format::MachO,
@@ -126,11 +126,7 @@ impl<'a> DyldState<'a> {
             cut_short_at: None,
         });
         graph.at_paths_forbidden = security.no_at_paths;
-        if let Some((path, Err(why))) = &cache {
-            graph
-                .caveats
-                .push(Assumption::UnreadableCache(path.clone(), why.clone()));
-        }
+        graph.caveats = libraries.caveats;
         let mut dyld = Self {
             machine,
             process,
@@ -145,7 +141,8 @@ impl<'a> DyldState<'a> {
             ),
             security,
             versioned: HashMap::default(),
-            cache: cache.and_then(|(_, cache)| cache.ok()),
+            cache: libraries.cache,
+            sdk: libraries.sdk,
             graph,
             states: Vec::new(),
             by_name: HashMap::default(),
@@ -511,6 +508,7 @@ impl<'a> DyldState<'a> {
                 (file.path.clone(), Origin::Disk, Some(image), Some(file))
             }
             Library::Cached(path, image) => (path, Origin::Cache, Some(image), None),
+            Library::Stubbed(path) => (path, Origin::Sdk, None, None),
             Library::Assumed(path) => (path, Origin::Assumed, None, None),
         };
         let id = self.graph.nodes.len();

@@ -54,6 +54,8 @@ pub enum Advice {
     GetNewerLibrary,
     GetBuildWithSymbols,
     UseLinkedBuild(Name),
+    /// The symbol is missing from a library of the system.
+    AvoidNewerCalls,
     LoadDefinerFirst,
     SignWithOneCertificate,
     LinkAgain,

@@ -98,6 +98,7 @@ pub enum Issue {
     // What could not be judged.
     Unreadable(Unreadable),
     ArchiveNotOpened(Unreadable),
+    StubUnreadable(Unreadable),
     NotSimulated(ForeignSystem),
     SearchCutShort {
         limit: usize,
@@ -158,9 +159,9 @@ impl Issue {
                 is_installed_here: false,
             } => Code::LibraryNotLoaded,
             WeakLibraryMissing => Code::WeakLibraryMissing,
-            Unreadable(crate::model::Unreadable::Io(_)) | ArchiveNotOpened(_) => {
-                Code::UnreadableFile
-            }
+            Unreadable(crate::model::Unreadable::Io(_))
+            | ArchiveNotOpened(_)
+            | StubUnreadable(_) => Code::UnreadableFile,
             HeadersRefused(_) | Unreadable(_) | UnreadableAfterEdit => Code::MalformedImage,
             Unsigned { .. } | CodeChanged { .. } | HeaderChanged | SignatureDamaged(_) => {
                 Code::InvalidSignature

@@ -100,6 +100,11 @@ pub enum Assumption {
     /// The file lies outside `--root`.
     OutsideRoot,
     UnreadableCache(Name, Unreadable),
+    /// The cache is of this macOS, which is not the simulated one.
+    CacheOfOtherRelease(Version),
+    Sdk(Name),
+    SdkLacksAll(Name, Arch),
+    SdkNotNeeded,
     /// A file that a log names was loaded here, with these assumptions.
     Examined(Name, Vec<Assumption>),
     /// The log was read only as far as this many errors.

@@ -14,6 +14,7 @@ pub enum Note {
     LoadsAllTheSame,
     KilledSilently,
     ExpectedIn(Name),
+    JudgedByStub,
     LazyImport,
     AlsoMissing(Name),
     LoadedByAnotherFirst,

@@ -105,6 +105,7 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
         GetNewerLibrary => format!("install a newer {library}, or rebuild against this one"),
         GetBuildWithSymbols => "get a build of the library that has the missing symbols, or rebuild against this one".into(),
         UseLinkedBuild(library) => format!("use the build of {} that it was linked against, or rebuild against this one", library.leaf()),
+        AvoidNewerCalls => "build it for an older macOS (MACOSX_DEPLOYMENT_TARGET), or import the symbol weakly and check it".into(),
         LoadDefinerFirst => "load the library that defines it first, or link against that library".into(),
         SignWithOneCertificate => format!("sign both with one certificate, or {ENTITLE}"),
         LinkAgain => format!("link {library} again with a current linker; no edit of its paths cures this"),

@@ -21,6 +21,7 @@ impl Display for Error {
                 "--macos: {version} is not simulated; the versions are 10.11 to 15, and 26"
             ),
             BadRoot(root, error) => write!(f, "{root} cannot be the root: {error}"),
+            BadSdk(sdk, error) => write!(f, "{sdk} cannot be the SDK: {error}"),
             NoSearchFolder(folder) => write!(f, "{folder} is not a folder to search"),
             NoWorkingFolder(folder) => write!(
                 f,

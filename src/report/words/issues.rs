@@ -185,6 +185,9 @@ fn sentence(
 
         Unreadable(why) => format!("{file} {why}"),
         ArchiveNotOpened(why) => format!("{file} was not checked: it {why}"),
+        StubUnreadable(why) => {
+            format!("the symbols of a system library were not checked: its stub, {file}, {why}")
+        }
         NotSimulated(system) => {
             format!(
                 "{file} was not simulated: it is built for {system}, and only glibc's loader is simulated"

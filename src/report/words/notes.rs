@@ -18,6 +18,9 @@ pub fn note(note: &Note) -> String {
         LoadsAllTheSame => "dyld loads it all the same; it fails if it uses anything newer".into(),
         KilledSilently => "the kernel kills the process, and dyld prints nothing".into(),
         ExpectedIn(library) => format!("expected in {library}"),
+        JudgedByStub => {
+            "this is by the SDK's stub, which may leave out the system's private symbols".into()
+        }
         LazyImport => "the import is lazy: the program starts, and aborts at the first call".into(),
         AlsoMissing(symbol) => format!("also missing: {}", readable(symbol)),
         LoadedByAnotherFirst => {
@@ -144,6 +147,16 @@ pub fn assumption(what: &Assumption) -> String {
         Assumption::UnreadableCache(path, why) => {
             format!("the shared cache {path} {why}, so system libraries are assumed")
         }
+        Assumption::CacheOfOtherRelease(version) => {
+            format!(
+                "the system's libraries are those of macOS {version}, from the target's cache; --sdk takes another release's"
+            )
+        }
+        Assumption::Sdk(folder) => format!("the system's libraries are from the SDK {folder}"),
+        Assumption::SdkLacksAll(folder, arch) => format!(
+            "the SDK {folder} has no {arch} stub of a library that is needed, so it was not used"
+        ),
+        Assumption::SdkNotNeeded => "the target's own shared cache is used, and not the SDK".into(),
         Assumption::Examined(path, assumed) => {
             let parts =
                 std::iter::once(format!("examined {path}")).chain(assumed.iter().map(assumption));

@@ -36,6 +36,7 @@ impl Display for Outcome {
             Self::Loaded => f.write_str("loaded"),
             Self::AlreadyLoaded => f.write_str("already loaded"),
             Self::InCache => f.write_str("in the shared cache"),
+            Self::InSdk => f.write_str("in the SDK"),
             Self::Assumed => f.write_str("assumed present"),
             Self::Absent => f.write_str("no such file"),
             Self::BrokenLink { loops: true, .. } => f.write_str("symlink loop"),

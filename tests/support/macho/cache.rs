@@ -15,6 +15,8 @@ const PAGE: usize = 0x4000;
 pub struct SharedCache {
     pub arch: Arch,
     pub layout: CacheLayout,
+    /// Packed. Zero says nothing.
+    pub os_version: u32,
     pub libraries: Vec<Macho>,
     /// Each with the install name that it stands for.
     pub aliases: Vec<(String, String)>,
@@ -43,6 +45,7 @@ struct Mapping {
 impl SharedCache {
     pub fn new(arch: Arch) -> Self {
         Self {
+            os_version: 0,
             arch,
             layout: CacheLayout::default(),
             libraries: Vec::new(),
@@ -52,6 +55,13 @@ impl SharedCache {
 
     pub fn layout(self, layout: CacheLayout) -> Self {
         Self { layout, ..self }
+    }
+
+    pub fn os_version(self, text: &str) -> Self {
+        Self {
+            os_version: super::version(text),
+            ..self
+        }
     }
 
     pub fn library(mut self, library: Macho) -> Self {
@@ -199,6 +209,7 @@ impl SharedCache {
             0x138,
             &Vec::new().u32s(&[size + 32 * count, count]),
         );
+        place(&mut header, 0x16c, &self.os_version.to_le_bytes());
         header.resize(size as usize, 0);
         // The table is repeated in a longer form that has room for slide information.
         for slide_fields in [&[][..], &[0; 3]] {

@@ -246,6 +246,7 @@ impl Cache {
             .try_into()
             .map_err(io::Error::other)?;
         let cache = SharedCache {
+            os_version: 0,
             arch,
             layout: self.layout,
             libraries: self

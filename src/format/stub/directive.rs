@@ -1,0 +1,57 @@
+//! Symbols that start with `$ld$`. They tell a linker how a library differed on older systems.
+
+use std::ops::Range;
+
+use crate::model::Version;
+use crate::model::macho::Platform;
+
+#[derive(Debug, PartialEq)]
+pub enum Directive<'a> {
+    /// That release lacks the symbol: `hide`, or `weak`, which makes its clients check for it.
+    Absent { release: Version, symbol: &'a str },
+    /// That release has it, though the stub does not list it.
+    Added { release: Version, symbol: &'a str },
+    /// In those releases the symbol was in another library.
+    Previously {
+        library: &'a str,
+        platform: Platform,
+        releases: Range<Version>,
+        symbol: &'a str,
+    },
+    /// It says nothing about a symbol.
+    Other,
+}
+
+impl<'a> Directive<'a> {
+    /// `None` for an ordinary symbol.
+    pub fn parse(symbol: &'a str) -> Option<Self> {
+        Some(Self::about_symbol(symbol.strip_prefix("$ld$")?).unwrap_or(Self::Other))
+    }
+
+    /// A symbol may itself hold a `$`, as those of Swift and Objective-C do.
+    fn about_symbol(text: &'a str) -> Option<Self> {
+        let (action, rest) = text.split_once('$')?;
+        if action == "previous" {
+            let [library, _compatibility, platform, start, end, symbol] =
+                rest.splitn(6, '$').collect::<Vec<_>>()[..]
+            else {
+                return None;
+            };
+            return Some(Self::Previously {
+                library,
+                platform: Platform(platform.parse().ok()?),
+                releases: start.parse().ok()?..end.parse().ok()?,
+                symbol: symbol
+                    .strip_suffix('$')
+                    .filter(|symbol| !symbol.is_empty())?,
+            });
+        }
+        let (release, symbol) = rest.strip_prefix("os")?.split_once('$')?;
+        let release = release.parse().ok()?;
+        match action {
+            "hide" | "weak" => Some(Self::Absent { release, symbol }),
+            "add" => Some(Self::Added { release, symbol }),
+            _ => None,
+        }
+    }
+}
