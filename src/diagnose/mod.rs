@@ -181,7 +181,13 @@ fn edge_findings(sim: Simulation, judged: &[bool]) -> Vec<Finding> {
     for (index, edge) in sim.graph.edges.iter().enumerate() {
         let is_wanted = edge.client.is_some_and(|client| judged[client])
             && !sim.scope.excludes(&edge.dependency.name);
-        if edge.purpose == Purpose::Link && !is_wanted {
+        // What the system's own libraries do without is nothing that a user can act on.
+        let is_systems_choice = edge.failed()
+            && !edge.is_fatal()
+            && edge
+                .client
+                .is_some_and(|client| sim.graph.nodes[client].origin == Origin::Cache);
+        if edge.purpose == Purpose::Link && !is_wanted || is_systems_choice {
             continue;
         }
         if !edge.failed() {

@@ -71,6 +71,11 @@ pub trait Loader: Sync {
     /// Whether a first rpath, given to an image that has none, would count for the images below it.
     fn lends_first_rpath(&self) -> bool;
 
+    /// Whether a dependency's name starts with something like a token, which the loader does not know.
+    fn has_unknown_token(&self, _name: &Name) -> bool {
+        false
+    }
+
     fn can_be_rpath(&self, _entry: &Name) -> bool {
         true
     }

@@ -31,6 +31,8 @@ codes! {
     NotPortable "not-portable",
     MinOsTooNew "min-os-too-new",
     WeakLibraryMissing "weak-library-missing",
+    LibrarySkipped "library-skipped",
+    SearchPathLost "search-path-lost",
     OrphanedVersionNeed "orphaned-version-need",
     VersionNotFound "version-not-found",
     MisalignedSegment "misaligned-segment",

@@ -26,6 +26,8 @@ pub struct Graph {
     pub damaged: Vec<(NodeId, Unreadable)>,
     /// The stubs that could not be read, by their paths on this machine.
     pub damaged_stubs: Vec<(Name, Unreadable)>,
+    pub halts: Vec<Halt>,
+    pub lost_entries: Vec<LostEntry>,
     pub objections: Vec<elf::Objection>,
     pub elf_setting: elf::Setting,
     /// The process may not use `@executable_path`, nor `@loader_path` in its executable's rpaths.
@@ -123,9 +125,16 @@ impl Edge {
         self.winner().is_none()
     }
 
+    /// Whether the loader goes on without a library that is not weak.
+    pub fn is_skipped(&self) -> bool {
+        self.tried
+            .last()
+            .is_some_and(|attempt| attempt.outcome == Outcome::Skipped)
+    }
+
     /// Whether its failure stops the load.
     pub fn is_fatal(&self) -> bool {
-        self.failed() && !self.dependency.linkage.may_be_missing()
+        self.failed() && !self.dependency.linkage.may_be_missing() && !self.is_skipped()
     }
 }
 
@@ -222,6 +231,8 @@ pub enum Outcome {
     HostUnknown,
     /// Not opened, because the process's security policy forbids this form of path.
     Forbidden,
+    /// The name has no candidate at all, which the loader does not take for an error.
+    Skipped,
 }
 
 impl Outcome {
@@ -231,6 +242,41 @@ impl Outcome {
             Self::Loaded | Self::AlreadyLoaded | Self::InCache | Self::InSdk | Self::Assumed
         )
     }
+}
+
+/// A fault that stops a load after its libraries have been found.
+#[derive(Clone, Debug)]
+pub struct Halt {
+    pub image: NodeId,
+    pub reason: HaltReason,
+    pub loader_message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HaltReason {
+    SecondUuid,
+    NoEntryPoint,
+    /// Nothing in the process loads the system's own library.
+    NoSystemLibrary,
+}
+
+/// A place that a search variable names, and that the loader leaves out without a word.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LostEntry {
+    pub variable: &'static str,
+    pub entry: Name,
+    pub reason: LossReason,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LossReason {
+    /// The executable's own list mixes entries with and without a token.
+    MixedList,
+    /// It starts with a token, which the process may not use.
+    Forbidden,
+    UnknownToken,
+    /// It is a symbolic link in a folder of versioned overrides.
+    Link,
 }
 
 /// An import that no inspected image supplies.
@@ -266,6 +312,8 @@ impl Graph {
             unbound: Vec::new(),
             damaged: Vec::new(),
             damaged_stubs: Vec::new(),
+            halts: Vec::new(),
+            lost_entries: Vec::new(),
             objections: Vec::new(),
             elf_setting: elf::Setting::default(),
             at_paths_forbidden: false,

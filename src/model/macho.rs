@@ -11,6 +11,12 @@ pub struct MachO {
     /// The header's `MH_*` flags.
     pub flags: u32,
     pub uuid: Option<[u8; 16]>,
+    pub has_second_uuid: bool,
+    /// How many `LC_MAIN` and `LC_UNIXTHREAD` commands it has.
+    pub main_commands: usize,
+    pub thread_commands: usize,
+    /// Has an `LC_SEGMENT_SPLIT_INFO` that is not empty, as a library made for the shared cache does.
+    pub has_split_info: bool,
     pub current_version: Version,
     pub compatibility_version: Version,
     /// One for each platform; a zippered library has two.
@@ -61,7 +67,9 @@ impl Platform {
     pub const IOS_SIMULATOR: Self = Self(7);
     pub const TVOS_SIMULATOR: Self = Self(8);
     pub const WATCHOS_SIMULATOR: Self = Self(9);
+    pub const DRIVERKIT: Self = Self(10);
     pub const VISIONOS: Self = Self(11);
+    pub const VISIONOS_SIMULATOR: Self = Self(12);
 
     /// Whether its programs run on a device, which has none of the files of the Mac that built them.
     pub fn is_device(self) -> bool {

@@ -21,7 +21,8 @@ pub use edit::{Change, ChangeNote, Edit, EditError, FileChange, Line, Remedy};
 pub use file_type::{ArchiveKind, FileType, OtherKind, Unreadable};
 pub use finding::*;
 pub use graph::{
-    Attempt, Context, Doubt, Edge, Graph, Node, NodeId, Origin, Outcome, Purpose, Rule, Unbound,
+    Attempt, Context, Doubt, Edge, Graph, Halt, HaltReason, LossReason, LostEntry, Node, NodeId,
+    Origin, Outcome, Purpose, Rule, Unbound,
 };
 pub use image::{Binary, Dependency, Detail, FileId, FileRef, Format, Image, Kind, Linkage};
 pub use name::Name;

@@ -10,13 +10,13 @@
 //! binds by opcodes, has 1024 spare bytes after its load commands, and is signed ad hoc if it is for arm64.
 #![allow(unused_imports)]
 
-mod buffer;
+pub mod buffer;
 mod cache;
 mod commands;
 mod layout;
 mod linkedit;
 mod signing;
-mod trie;
+pub mod trie;
 mod universal;
 
 use serde::Deserialize;
@@ -160,6 +160,13 @@ pub enum Defect {
     FileOrder,
     AddressOrder,
     DataConstNotReadOnly,
+    /// The same, in a library that has split-segment info and so is excused.
+    DataConstWithSplitInfo,
+    ExecutableData,
+    /// An unmapped `__DWARF` at address 0, before `__LINKEDIT`.
+    DwarfNotLast,
+    NoEntryPoint,
+    SecondEntryPoint,
     DuplicateSegment,
     SegmentPastEnd,
     FileSizeOverMemorySize,

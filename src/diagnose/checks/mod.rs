@@ -2,8 +2,10 @@
 
 mod alignment;
 mod duplicates;
+mod halts;
 mod interpreter;
 mod letter_case;
+mod lost_entries;
 mod newer_system;
 mod orphaned_needs;
 mod quarantine;
@@ -113,6 +115,9 @@ pub fn of_process(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
         orphaned_needs::add_removed_dependencies(sim, objections[0].image, &mut own);
         findings.append(&mut own);
     }
+    let halts = sim.graph.halts.iter().filter(|halt| !supplied[halt.image]);
+    findings.extend(halts.map(|halt| halts::finding(sim, halt)));
+    findings.extend(lost_entries::check(sim.graph));
     findings.extend(symbols::check(sim, supplied));
     findings.extend(duplicates::check(sim.graph));
     findings

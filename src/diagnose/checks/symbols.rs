@@ -81,6 +81,9 @@ fn missing(sim: Simulation, group: &[&Unbound]) -> Finding {
         .map(|node| sim.path(node).clone());
     let expected = match (&library, edge) {
         (Some(library), _) => ExpectedIn::Library(library.clone()),
+        (None, Some(edge)) if edge.is_skipped() => {
+            ExpectedIn::SkippedLibrary(edge.dependency.name.clone())
+        }
         (None, Some(edge)) => ExpectedIn::AbsentWeakLibrary(edge.dependency.name.clone()),
         (None, None) => ExpectedIn::AnyImage,
     };
@@ -105,6 +108,10 @@ fn missing(sim: Simulation, group: &[&Unbound]) -> Finding {
             .map(Note::AlsoMissing),
     );
     finding.found = suppliers(sim, first);
+    if edge.is_some_and(Edge::is_skipped) {
+        // The cure stands with the finding about the library.
+        return finding;
+    }
     let expected = edge.and_then(|edge| edge.resolved);
     if expected.is_some_and(|node| sim.graph.nodes[node].origin == Origin::Sdk) {
         return finding

@@ -59,6 +59,7 @@ fn without_library(missing: &Missing) -> Vec<Cause> {
     match foreign_token(missing).or_else(|| hopeless_way(missing).filter(|_| nearest.is_none())) {
         None => vec![absence],
         // A way that could never work is the first thing to know. Otherwise it is the file's absence.
+        Some(way @ Cause::StalePath(StalePath::UnknownToken)) => vec![way, absence],
         Some(way) if nearest.is_none() && way.code() != Code::StalePath => vec![way, absence],
         Some(way) => vec![absence, way],
     }
@@ -238,7 +239,7 @@ fn hopeless_way(missing: &Missing) -> Option<Cause> {
     let is_hopeless = match way {
         _ if missing.edge.purpose != Purpose::Link => false,
         Cause::NoRpath(_) => !missing.sim.loader.has_default_search(),
-        Cause::RelativePath(_) => true,
+        Cause::RelativePath(_) | Cause::StalePath(StalePath::UnknownToken) => true,
         Cause::StalePath(_) => builds::looks_like_build_path(missing.name()),
         _ => false,
     };
@@ -266,6 +267,8 @@ fn wrong_name(missing: &Missing) -> Cause {
             len,
             runtime: loader.runtime(),
         })
+    } else if loader.has_unknown_token(name) {
+        Cause::StalePath(StalePath::UnknownToken)
     } else if loader.is_relative(name) {
         relative(missing, quoted)
     } else if !name.is_absolute() {

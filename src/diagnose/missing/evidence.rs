@@ -264,7 +264,7 @@ fn is_refusal(outcome: &Outcome) -> bool {
     use Outcome::*;
     match outcome {
         Errno(errno) => *errno != rustix::io::Errno::NOTDIR.raw_os_error(),
-        Absent | HostUnknown | Forbidden | RelativeRefused | Outside(_) => false,
+        Absent | HostUnknown | Forbidden | Skipped | RelativeRefused | Outside(_) => false,
         other => !other.is_accepted(),
     }
 }

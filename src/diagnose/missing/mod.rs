@@ -33,7 +33,18 @@ pub fn finding(sim: Simulation, index: usize) -> Finding {
     if edge.dependency.linkage.may_be_missing() {
         return about_weak_library(graph, edge, finding);
     }
-    finding.loader_message = Some(sim.loader.failure_message(graph, index));
+    if edge.is_skipped() {
+        (finding.issue, finding.severity) =
+            (Issue::LibrarySkipped(edge.purpose), Severity::Warning);
+    } else {
+        finding.loader_message = Some(sim.loader.failure_message(graph, index));
+    }
+    if edge.purpose == Purpose::Insert && edge.is_skipped() {
+        return finding.advising(Advice::InsertByPath);
+    } else if edge.purpose == Purpose::Insert && edge.dependency.name.is_empty() {
+        finding.issue = Issue::EmptyInsertion;
+        return finding.advising(Advice::RemoveEmptyEntry);
+    }
     if let Some(unsigned) = edge
         .tried
         .iter()

@@ -71,7 +71,8 @@ pub fn interpret(commands: &Commands, slice: Range<u64>) -> Result<Image, Unread
         rpaths: Vec::new(),
         content_start: size,
     };
-    for (index, command) in commands.iter().enumerate() {
+    // dyld counts them from 1 in these messages.
+    for (index, command) in (1..).zip(commands.iter()) {
         let short = |_| {
             Unreadable::Damaged(format!(
                 "load command #{index} {} size wrong",
@@ -187,7 +188,7 @@ impl Interpreter {
                 self.macho.lazy_libraries.push(name);
             }
             LC_ID_DYLIB if self.install_name.is_some() => {
-                self.defect("too many LC_ID_DYLIB load commands".into())
+                self.defect("multiple LC_ID_DYLIB found".into())
             }
             LC_ID_DYLIB => {
                 (self.macho.current_version, self.macho.compatibility_version) =
@@ -203,9 +204,7 @@ impl Interpreter {
                 self.macho.environment.push(setting);
             }
             LC_SEGMENT | LC_SEGMENT_64 => self.segment(command)?,
-            LC_UUID if self.macho.uuid.is_some() => {
-                self.defect("too many LC_UUID load commands".into())
-            }
+            LC_UUID if self.macho.uuid.is_some() => self.macho.has_second_uuid = true,
             LC_UUID => {
                 self.macho.uuid = Some(
                     command
@@ -243,7 +242,10 @@ impl Interpreter {
                 );
             }
             LC_CODE_SIGNATURE => tables.signature = table(8, 1)?,
-            LC_MAIN | LC_FILESET_ENTRY => {}
+            LC_SEGMENT_SPLIT_INFO => self.macho.has_split_info = !table(8, 1)?.is_empty(),
+            LC_MAIN => self.macho.main_commands += 1,
+            LC_UNIXTHREAD => self.macho.thread_commands += 1,
+            LC_FILESET_ENTRY => {}
             kind if kind & LC_REQ_DYLD != 0 => {
                 self.defect(format!(
                     "load command #{index} unknown required load command {kind:#010X}"

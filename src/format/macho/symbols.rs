@@ -14,7 +14,7 @@ use super::trie;
 use crate::format::allowance::Allowance;
 use crate::format::until_nul;
 use crate::model::macho::MachO;
-use crate::model::{Image, Name, Unreadable};
+use crate::model::{Arch, Image, Name, Unreadable};
 use crate::target::Source;
 
 /// The largest real tables hold some tens of megabytes.
@@ -91,7 +91,10 @@ impl Symbols {
         } else if tables.compressed {
             // The weak-bind stream is left out: dyld ignores its failures.
             symbols.add_opcodes(&table(&tables.binds)?, false)?;
-            symbols.add_opcodes(&table(&tables.lazy_binds)?, true)?;
+            // In arm64e code the opcodes describe chains, which have no lazy imports.
+            if image.arch != Arch::Arm64e {
+                symbols.add_opcodes(&table(&tables.lazy_binds)?, true)?;
+            }
         } else {
             symbols.add_symbol_table(macho, &table(&tables.symbols)?, &table(&tables.strings)?)?;
         }

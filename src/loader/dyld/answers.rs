@@ -78,6 +78,7 @@ impl Loader for Dyld {
     ) -> Result<Arc<Image>, Outcome> {
         let context = &graph.context;
         let image = policy::slice_for(
+            Policy(context.version),
             Purpose::Link,
             binary,
             context.arch,
@@ -153,6 +154,10 @@ impl Loader for Dyld {
 
     fn lends_first_rpath(&self) -> bool {
         true
+    }
+
+    fn has_unknown_token(&self, name: &Name) -> bool {
+        has_unknown_token(name)
     }
 
     fn names_by_path(&self) -> bool {

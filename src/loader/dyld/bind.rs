@@ -12,8 +12,7 @@ use crate::format::Symbols;
 use crate::format::macho::{self, Export, Import, Provider};
 use crate::loader::Machine;
 use crate::model::{
-    Coverage, Doubt, Edge, FileRef, Graph, Image, Name, NodeId, Origin, Purpose, Unbound,
-    Unreadable,
+    Coverage, Doubt, FileRef, Graph, Image, Name, NodeId, Origin, Purpose, Unbound, Unreadable,
 };
 
 /// A lookup of a weak definition skips the images without this header flag.
@@ -29,8 +28,10 @@ struct Binder<'a> {
     graph: &'a Graph,
     symbols: Vec<OnceCell<Option<Read>>>,
     stubs: Vec<Option<Arc<Exports>>>,
-    /// What a search of every image may overlook.
+    /// What a search of every image may overlook, besides a library that failed to load.
     flat_doubt: Option<Doubt>,
+    /// The first load that failed, by how many images there were at its end.
+    first_failed_load: Option<usize>,
     /// How many edges come before the first `dlopen`.
     launch_edges: usize,
 }
@@ -38,9 +39,19 @@ struct Binder<'a> {
 /// The imports that nothing supplies, and the images whose tables are damaged.
 pub fn check(dyld: &DyldState) -> (Vec<Unbound>, Vec<(NodeId, Unreadable)>) {
     let graph = &dyld.graph;
-    let flat_doubt = if graph.edges.iter().any(Edge::is_fatal) {
-        Some(Doubt::MissingLibrary)
-    } else if graph.context.executable.is_none() {
+    let failed_loads = graph
+        .edges
+        .iter()
+        .filter(|edge| edge.is_fatal())
+        .map(|edge| {
+            match (edge.purpose, edge.client) {
+                (Purpose::Link, Some(client)) => dyld.states[client].visible_images,
+                // What was to be opened comes after every image that was loaded until then.
+                (Purpose::Open, Some(main)) => dyld.states[main].visible_images + 1,
+                _ => 0,
+            }
+        });
+    let flat_doubt = if graph.context.executable.is_none() {
         Some(Doubt::UnknownHost)
     } else {
         graph
@@ -64,6 +75,7 @@ pub fn check(dyld: &DyldState) -> (Vec<Unbound>, Vec<(NodeId, Unreadable)>) {
             .map(|node| dyld.stubbed_exports(node))
             .collect(),
         flat_doubt,
+        first_failed_load: failed_loads.min(),
     };
     let (mut unbound, mut damaged) = (Vec::new(), Vec::new());
     for (client, _, _) in graph.files() {
@@ -190,6 +202,7 @@ impl Binder<'_> {
                     .and_then(|edge| edge.resolved)
                     .is_some_and(|node| plainly_has(node, import.name)),
                 Provider::Executable => false,
+                Provider::WeakDefinition if !self.defines_weak(client) => false,
                 _ => matches!(symbols.export(import.name), Some(Export::Here)),
             };
             symbols
@@ -206,7 +219,7 @@ impl Binder<'_> {
         match edge.resolved {
             Some(node) => self.within(node, name),
             // R39: an import that is not weak still fails when its weak library is absent.
-            None if edge.dependency.linkage.may_be_missing() => Err(None),
+            None if !edge.is_fatal() => Err(None),
             None => Err(Some(Doubt::MissingLibrary)),
         }
     }
@@ -248,7 +261,9 @@ impl Binder<'_> {
                     (Some(name), Some(next)) if seen.insert((next, name)) => {
                         pending.push((next, name))
                     }
-                    (Some(_), None) => doubt = doubt.or(Some(Doubt::MissingLibrary)),
+                    (Some(_), None) if edge.is_fatal() => {
+                        doubt = doubt.or(Some(Doubt::MissingLibrary))
+                    }
                     _ => {}
                 }
             }
@@ -263,22 +278,35 @@ impl Binder<'_> {
         } else {
             self.dyld.states[client].visible_images
         };
-        let defines_weak = |node| {
-            self.dyld
-                .macho(node)
-                .is_some_and(|macho| macho.flags & MH_WEAK_DEFINES != 0)
-        };
-        let is_searched = |node: &NodeId| import.provider == Provider::Flat || defines_weak(*node);
-        let has = |node| {
-            self.symbols(node)
-                .is_some_and(|symbols| symbols.export(import.name).is_some())
-        };
+        let is_searched =
+            |node: &NodeId| import.provider == Provider::Flat || self.defines_weak(*node);
+        let mut nodes = (0..visible_images).filter(is_searched);
         let is_in_stub = (0..visible_images).any(|node| self.stub_has(node, import.name));
-        if is_in_stub || (0..visible_images).filter(is_searched).any(has) {
+        if is_in_stub || nodes.any(|node| self.has_own_export(node, import.name)) {
             Ok(())
+        } else if self
+            .first_failed_load
+            .is_some_and(|images| import.lazy || images <= visible_images)
+        {
+            Err(Some(Doubt::MissingLibrary))
         } else {
             Err(self.flat_doubt)
         }
+    }
+
+    /// Whether the image's own table has the symbol, and one that it passes on is really there.
+    fn has_own_export(&self, node: NodeId, name: &[u8]) -> bool {
+        match self.symbols(node).and_then(|symbols| symbols.export(name)) {
+            Some(Export::Here) => true,
+            Some(Export::From(..)) => self.within(node, name) != Err(None),
+            None => false,
+        }
+    }
+
+    fn defines_weak(&self, node: NodeId) -> bool {
+        self.dyld
+            .macho(node)
+            .is_some_and(|macho| macho.flags & MH_WEAK_DEFINES != 0)
     }
 }
 

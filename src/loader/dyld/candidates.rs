@@ -24,9 +24,16 @@ pub struct Candidate {
 
 /// R7: for `…/N.framework/…/N`, the part from that folder on.
 pub fn framework_tail(path: &Name) -> Option<Name> {
+    suffixed_framework_tail(path, b"")
+}
+
+/// R7: the last component may also be N followed by the image suffix.
+fn suffixed_framework_tail(path: &Name, suffix: &[u8]) -> Option<Name> {
     let end = path.rfind(".framework/")?;
     let start = path[..end].rfind_byte(b'/').map_or(0, |slash| slash + 1);
-    (path[start..end] == *path.leaf()).then(|| Name::new(&path[start..]))
+    let leaf = path.leaf();
+    let rest = leaf.strip_prefix(&path[start..end])?;
+    (rest.is_empty() || rest == suffix).then(|| Name::new(&path[start..]))
 }
 
 /// R7: what is appended to the folder of a variable or a fallback.
@@ -83,6 +90,10 @@ pub struct Search<'a, T> {
 }
 
 impl<T> Search<'_, T> {
+    fn framework_tail(&self) -> Option<Name> {
+        suffixed_framework_tail(self.name, self.dyld.variables.only_suffix())
+    }
+
     /// R8: the variables, the versioned overrides, and then the name itself.
     pub fn main_steps(&mut self) -> ControlFlow<T> {
         let (dyld, name) = (self.dyld, self.name);
@@ -104,7 +115,7 @@ impl<T> Search<'_, T> {
                 false,
             )?;
         }
-        let variable = if framework_tail(name).is_some() {
+        let variable = if self.framework_tail().is_some() {
             FRAMEWORK_PATH
         } else {
             LIBRARY_PATH
@@ -132,7 +143,7 @@ impl<T> Search<'_, T> {
     /// R8, R9: the fallback folders come last. R14, R15: `dlopen` of a path mostly skips them.
     pub fn fallbacks(&mut self) -> ControlFlow<T> {
         let (dyld, name) = (self.dyld, self.name);
-        let is_framework = framework_tail(name).is_some();
+        let is_framework = self.framework_tail().is_some();
         let opens_path = self.request.purpose == Purpose::Open && name.contains(&b'/');
         let is_12 = dyld.policy.0.major == 12;
         if dyld.versioned.contains_key(name) || (opens_path && !is_framework && !is_12) {
@@ -168,11 +179,20 @@ impl<T> Search<'_, T> {
         } else {
             "lib"
         };
+        if dyld.platform != Platform::MACOS {
+            let policy = dyld.policy;
+            let (has_local, has_system) = match dyld.platform {
+                Platform::DRIVERKIT => (false, false),
+                _ if is_framework => (false, true),
+                device if device.is_device() => (true, !policy.since(15, 4) || policy.since(15, 5)),
+                Platform::CATALYST => (policy.since(15, 5), !policy.since(15, 5)),
+                _ => (policy.since(15, 4), !policy.since(15, 5)),
+            };
+            let folders = [has_local.then_some(local), has_system.then_some(system)];
+            return folders.into_iter().flatten().map(Name::from).collect();
+        }
         if dyld.security.no_local_fallbacks {
             return vec![system.into()];
-        }
-        if dyld.platform == Platform::CATALYST {
-            return vec![if is_framework { system } else { local }.into()];
         }
         let is_dyld2 = dyld.policy.is_dyld2();
         let home = dyld
@@ -194,7 +214,8 @@ impl<T> Search<'_, T> {
             Rule::DefaultFallback | Rule::Variable(FALLBACK_LIBRARY_PATH | FALLBACK_FRAMEWORK_PATH)
         );
         for folder in folders {
-            let path = Name::concat(&[folder, b"/", &search_tail(self.name)]);
+            let tail = self.framework_tail().unwrap_or_else(|| self.name.leaf());
+            let path = Name::concat(&[folder, b"/", &tail]);
             if !is_fallback || path != *self.name {
                 self.variants(&path, rule, false)?;
             }
@@ -223,8 +244,8 @@ impl<T> Search<'_, T> {
             .variables
             .list(IMAGE_SUFFIX)
             .iter()
-            .map(|suffix| with_suffix(path, suffix));
-        for path in suffixed.chain([path.clone()]) {
+            .map(|suffix| (with_suffix(path, suffix), true));
+        for (path, has_suffix) in suffixed.chain([(path.clone(), false)]) {
             match rule {
                 _ if disk_only => (self.offer)(Candidate {
                     path,
@@ -234,6 +255,7 @@ impl<T> Search<'_, T> {
                 })?,
                 Rule::AsWritten
                     if self.request.purpose == Purpose::Open
+                        && (!has_suffix || self.dyld.policy.is_dyld2())
                         && !path.is_absolute()
                         && !path.starts_with(b"@") =>
                 {
@@ -269,7 +291,12 @@ impl<T> Search<'_, T> {
             .request
             .client
             .filter(|_| self.request.purpose != Purpose::Insert);
-        if let (Some(rest), Some(client)) = (path.after("@loader_path"), client) {
+        if path.is_under("@loader_path")
+            && self.request.client.is_none()
+            && self.request.purpose == Purpose::Open
+        {
+            self.emit_unless(path, rule.clone(), Some(Outcome::HostUnknown))
+        } else if let (Some(rest), Some(client)) = (path.after("@loader_path"), client) {
             self.as_loaded(client, rest, rule_or(Rule::LoaderPath))?;
             self.emit(
                 under(&dyld.graph.nodes[client].folder, rest),
@@ -298,6 +325,9 @@ impl<T> Search<'_, T> {
             ld_folders.iter().try_for_each(|folder| {
                 self.emit(folder.join(tail), Rule::Variable(LD_LIBRARY_PATH))
             })
+        } else if path.starts_with(b"@") && !path.starts_with(b"@rpath/") && !dyld.policy.is_dyld2()
+        {
+            Continue(())
         } else {
             self.emit(path, rule.clone())
         }
@@ -386,6 +416,9 @@ impl<T> Search<'_, T> {
         } else if let Some(rest) = path.after("@executable_path") {
             self.beside_executable(&path, rest, rule)
         } else if entry.is_absolute() {
+            if dyld.platform == Platform::IOS && !dyld.policy.is_dyld2() {
+                self.emit(Name::concat(&[IOS_SUPPORT, &path]), Rule::IosSupport)?;
+            }
             self.emit(path.clone(), rule)?;
             if dyld.policy.has_cryptex() {
                 self.emit(Name::concat(&[CRYPTEX, &path]), Rule::Cryptex)?;

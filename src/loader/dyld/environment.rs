@@ -4,7 +4,7 @@ use bstr::ByteSlice;
 use foldhash::HashMap;
 
 use super::policy::{Policy, Security};
-use crate::model::{Name, Process};
+use crate::model::{LossReason, LostEntry, Name, Process};
 
 pub const LIBRARY_PATH: &str = "DYLD_LIBRARY_PATH";
 pub const FRAMEWORK_PATH: &str = "DYLD_FRAMEWORK_PATH";
@@ -30,17 +30,23 @@ const ALL: [&str; 10] = [
     LD_LIBRARY_PATH,
 ];
 
+const TOKENS: [&str; 3] = ["@executable_path", "@loader_path", "@rpath"];
+
 #[derive(Default)]
-pub struct Variables(HashMap<&'static str, Vec<Name>>);
+pub struct Variables {
+    lists: HashMap<&'static str, Vec<Name>>,
+    /// The entries that have no effect, though they were meant to.
+    pub lost: Vec<LostEntry>,
+}
 
 impl Variables {
-    /// `embedded` are the executable's own settings, and `folder` is where it is.
+    /// `embedded` are the executable's own settings, and `executable` is its real path.
     pub fn new(
         policy: Policy,
         security: &Security,
         process: &Process,
         embedded: &[Name],
-        folder: &Name,
+        executable: &Name,
     ) -> Self {
         let mut variables = Self::default();
         for name in ALL
@@ -51,45 +57,110 @@ impl Variables {
                 .variable(name)
                 .filter(|_| security.no_variables.is_none())
             {
-                variables.0.entry(name).or_default().extend(entries(value));
+                variables
+                    .lists
+                    .entry(name)
+                    .or_default()
+                    .extend(entries(value));
             }
             if !name.starts_with("DYLD_")
                 || !(name.ends_with("_PATH") || policy.embeds_any_variable())
             {
                 continue;
             }
-            let expand = |entry: Name| match entry
-                .after("@executable_path")
-                .or(entry.after("@loader_path"))
-            {
-                Some(rest) => (!security.no_at_paths).then(|| Name::concat(&[folder, rest])),
-                None => Some(entry),
-            };
             for value in embedded
                 .iter()
                 .filter_map(|setting| setting.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
             {
-                variables
-                    .0
-                    .entry(name)
-                    .or_default()
-                    .extend(entries(value).filter_map(expand));
+                let list = variables.embedded_list(policy, security, name, value, executable);
+                variables.lists.entry(name).or_default().extend(list);
             }
+        }
+        for name in [
+            LIBRARY_PATH,
+            FRAMEWORK_PATH,
+            FALLBACK_LIBRARY_PATH,
+            FALLBACK_FRAMEWORK_PATH,
+        ] {
+            let list = variables.list(name).iter();
+            let unknown: Vec<_> = list
+                .filter(|entry| has_unknown_token(entry))
+                .cloned()
+                .collect();
+            variables.lose(name, unknown, LossReason::UnknownToken);
         }
         variables
     }
 
+    /// R13: one `LC_DYLD_ENVIRONMENT` value, with its tokens expanded.
+    fn embedded_list(
+        &mut self,
+        policy: Policy,
+        security: &Security,
+        variable: &'static str,
+        value: &[u8],
+        executable: &Name,
+    ) -> Vec<Name> {
+        if !value.contains(&b'@') {
+            return entries(value).collect();
+        }
+        let (mut list, mut written) = (Vec::new(), Vec::new());
+        for entry in entries(value) {
+            let tokens = [&b"@executable_path/"[..], b"@loader_path/"];
+            if security.no_at_paths && entry.starts_with(b"@") {
+                self.lose(variable, [entry], LossReason::Forbidden);
+            } else if let Some(rest) = tokens.iter().find_map(|token| entry.strip_prefix(*token)) {
+                let folder = &executable[..executable.len() - executable.leaf().len()];
+                list.push(Name::concat(&[folder, rest]));
+                written.push(entry);
+            } else if policy.spoils_mixed_lists() {
+                list = vec![executable.clone()];
+                let lost = written.drain(..).chain([entry]);
+                self.lose(variable, lost, LossReason::MixedList);
+            } else {
+                list.push(entry);
+            }
+        }
+        // What is left is then an empty value, which has one empty entry.
+        if list.is_empty() {
+            list.push(Name::default());
+        }
+        list
+    }
+
+    fn lose(
+        &mut self,
+        variable: &'static str,
+        entries: impl IntoIterator<Item = Name>,
+        reason: LossReason,
+    ) {
+        let meant = entries.into_iter().filter(|entry| !entry.is_empty());
+        self.lost.extend(meant.map(|entry| LostEntry {
+            variable,
+            entry,
+            reason,
+        }));
+    }
+
+    /// R7: the image suffix, if there is just one.
+    pub fn only_suffix(&self) -> &[u8] {
+        match self.list(IMAGE_SUFFIX) {
+            [suffix] => suffix,
+            _ => b"",
+        }
+    }
+
     pub fn is_set(&self, name: &str) -> bool {
-        self.0.contains_key(name)
+        self.lists.contains_key(name)
     }
 
     pub fn list(&self, name: &str) -> &[Name] {
-        self.0.get(name).map_or(&[], Vec::as_slice)
+        self.lists.get(name).map_or(&[], Vec::as_slice)
     }
 
     /// R31: with none of these, dyld trusts its cache without a look at the disk.
     pub fn may_override_cache(&self) -> bool {
-        self.0
+        self.lists
             .keys()
             .any(|name| !name.starts_with("DYLD_FALLBACK_"))
     }
@@ -97,4 +168,9 @@ impl Variables {
 
 fn entries(value: &[u8]) -> impl Iterator<Item = Name> {
     value.split_str(":").map(Name::new)
+}
+
+/// R16: whether a path starts with an `@` word that dyld does not expand.
+pub fn has_unknown_token(path: &Name) -> bool {
+    path.starts_with(b"@") && !TOKENS.iter().any(|token| path.is_under(token))
 }

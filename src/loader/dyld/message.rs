@@ -1,9 +1,13 @@
 //! What each version of dyld prints when a load fails (R41-R45).
 
+use goblin::mach::header::{MH_CORE, MH_DSYM, MH_DYLIB_STUB, MH_DYLINKER, MH_OBJECT};
+
+use super::platforms;
 use super::policy::{Policy, loadable_archs};
 use crate::model::macho::Platform;
 use crate::model::{
-    Arch, Attempt, Edge, Graph, Kind, NodeId, Outcome, Purpose, Rule, Unbound, Unreadable,
+    Arch, Attempt, Edge, Graph, HaltReason, Kind, NodeId, OtherKind, Outcome, Purpose, Rule,
+    Unbound, Unreadable,
 };
 
 struct Wording<'a> {
@@ -82,10 +86,12 @@ pub fn unbound(graph: &Graph, missing: &Unbound, is_weak_definition: bool) -> St
         None if is_weak_definition && wording.policy.since(15, 0) => {
             format!("{head}Expected as weak-def export from some loaded dylib")
         }
-        None if !is_weak_definition && wording.quotes() => {
-            format!("symbol not found in flat namespace {symbol}")
+        None if is_weak_definition && wording.quotes() => {
+            format!("weak-def symbol not found {symbol}")
         }
-        None if !is_weak_definition => format!("symbol not found in flat namespace '{symbol}'"),
+        None if is_weak_definition => format!("weak-def symbol not found '{symbol}'"),
+        None if wording.quotes() => format!("symbol not found in flat namespace {symbol}"),
+        None => format!("symbol not found in flat namespace '{symbol}'"),
         _ if wording.policy.since(13, 0) => {
             let place = library
                 .flatten()
@@ -100,6 +106,31 @@ pub fn unbound(graph: &Graph, missing: &Unbound, is_weak_definition: bool) -> St
         ),
     };
     prefix + &body
+}
+
+pub fn halt(graph: &Graph, image: NodeId, reason: HaltReason) -> String {
+    let wording = Wording {
+        graph,
+        policy: Policy(graph.context.version),
+    };
+    wording.prefix(graph.nodes[image].loaded_by)
+        + match reason {
+            HaltReason::SecondUuid => "multiple LC_UUID load commands",
+            HaltReason::NoEntryPoint => "main executable has no entry point",
+            HaltReason::NoSystemLibrary => "libdyld.dylib not found",
+        }
+}
+
+/// The `MH_*` number of a file that is no library, plug-in or program.
+fn file_type(kind: OtherKind) -> Option<u32> {
+    match kind {
+        OtherKind::Object => Some(MH_OBJECT),
+        OtherKind::CoreDump => Some(MH_CORE),
+        OtherKind::DynamicLinker => Some(MH_DYLINKER),
+        OtherKind::StubLibrary => Some(MH_DYLIB_STUB),
+        OtherKind::Dsym => Some(MH_DSYM),
+        _ => None,
+    }
 }
 
 /// The refusals that every version words alike.
@@ -232,6 +263,7 @@ impl Wording<'_> {
             Outcome::Unreadable(Unreadable::Truncated(why) | Unreadable::Damaged(why)) => {
                 why.clone()
             }
+            Outcome::Unreadable(Unreadable::Empty) => String::new(),
             Outcome::Unreadable(_) if self.policy.since(15, 4) => {
                 "slice is not valid mach-o file".into()
             }
@@ -239,6 +271,8 @@ impl Wording<'_> {
             Outcome::WrongArch { have, universal } => self.wrong_arch(have, *universal),
             Outcome::WrongPlatform(have) => {
                 let need = self.graph.context.platform.unwrap_or(Platform::MACOS);
+                let [have, need] =
+                    [*have, need].map(|platform| platforms::name(self.policy, platform));
                 format!(
                     "mach-o file ({path}), but incompatible platform (have '{have}', need '{need}')"
                 )
@@ -246,6 +280,9 @@ impl Wording<'_> {
             Outcome::WrongKind(Kind::Plugin) => format!("cannot link against bundle '{path}'"),
             Outcome::WrongKind(Kind::Executable) => {
                 format!("cannot link against a main executable '{path}'")
+            }
+            Outcome::WrongKind(Kind::Other(kind)) if let Some(number) = file_type(*kind) => {
+                format!("unloadable mach-o file type {number} '{path}'")
             }
             Outcome::WrongKind(_) => format!("unloadable mach-o file type '{path}'"),
             Outcome::Unsigned => format!("missing code signature in <no uuid> '{path}'"),

@@ -4,8 +4,10 @@ mod answers;
 mod bind;
 mod candidates;
 mod environment;
+mod halts;
 mod logged;
 mod message;
+mod platforms;
 mod policy;
 mod probe;
 mod sdk;
@@ -13,6 +15,7 @@ mod stubs;
 mod system;
 mod system_libraries;
 pub mod validate;
+mod versioned;
 mod visit;
 
 pub use policy::Policy;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::platforms;
 use crate::model::macho::{BuildSource, MachO, Platform, Signature};
 use crate::model::*;
 
@@ -53,6 +54,11 @@ impl Policy {
     /// R13: whether `LC_DYLD_ENVIRONMENT` may set variables besides those that end in `_PATH`.
     pub(super) fn embeds_any_variable(self) -> bool {
         self.since(14, 4)
+    }
+
+    /// R13: whether a plain entry spoils an `LC_DYLD_ENVIRONMENT` list that has tokens.
+    pub(super) fn spoils_mixed_lists(self) -> bool {
+        !self.is_dyld2() && !self.since(26, 0)
     }
 
     /// R27: only dyld2 compares compatibility versions, and from 10.14 only those of old libraries.
@@ -118,10 +124,11 @@ fn macos_sdk(image: &MachO) -> Version {
 pub(super) fn gating_sdk(image: &MachO) -> Version {
     let build = image.build();
     let underflows = build.source == BuildSource::BuildVersion && build.sdk == Version::default();
-    if underflows {
-        Version::new(u32::MAX, 0)
-    } else {
-        macos_sdk(image)
+    match macos_sdk(image) {
+        _ if underflows => Version::new(u32::MAX, 0),
+        // The year of 16 is that of 26.
+        sdk if (16..26).contains(&sdk.major) => Policy::NEWEST,
+        sdk => sdk,
     }
 }
 
@@ -137,6 +144,7 @@ pub(super) fn loadable_archs(process: Arch) -> Vec<Arch> {
 
 /// The only slice that a process examines, if it is of a kind and platform that the process can use at all.
 pub(super) fn slice_for(
+    policy: Policy,
     purpose: Purpose,
     binary: &Binary,
     arch: Arch,
@@ -157,7 +165,7 @@ pub(super) fn slice_for(
     })?;
     let macho = image.macho().expect("all slices are Mach-O");
     match (purpose, image.kind) {
-        _ if !accepts_platform(platform, macho) => {
+        _ if !platforms::accepts(policy, platform, image) => {
             Err(Outcome::WrongPlatform(macho.build().platform))
         }
         (Purpose::Launch, Kind::Executable) => Ok(image),
@@ -165,17 +173,6 @@ pub(super) fn slice_for(
         (Purpose::Open, _) | (_, Kind::Library) => Ok(image),
         (_, kind) => Err(Outcome::WrongKind(kind)),
     }
-}
-
-/// R26: a process takes libraries of its own platform, and a few of a related one.
-fn accepts_platform(process: Platform, image: &MachO) -> bool {
-    image
-        .builds
-        .iter()
-        .any(|build| match (process, build.platform) {
-            (Platform::CATALYST, Platform::MACOS) | (Platform::IOS, Platform::CATALYST) => true,
-            (process, image) => process == image,
-        })
 }
 
 /// Whether System Integrity Protection covers a real path.

@@ -120,6 +120,9 @@ impl DyldState<'_> {
     }
 
     fn on_disk(&self, path: &Name) -> Result<(FileRef, bool), Outcome> {
+        if path.is_empty() {
+            return Err(Outcome::Absent);
+        }
         let found = self
             .machine
             .target
@@ -174,7 +177,13 @@ impl DyldState<'_> {
         purpose: Purpose,
         binary: &'b Binary,
     ) -> Result<&'b Arc<Image>, Outcome> {
-        slice_for(purpose, binary, self.graph.context.arch, self.platform)
+        slice_for(
+            self.policy,
+            purpose,
+            binary,
+            self.graph.context.arch,
+            self.platform,
+        )
     }
 
     /// Why a suitable slice is refused all the same. A stale page hash is no refusal: the kernel notices it only

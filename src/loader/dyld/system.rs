@@ -56,7 +56,11 @@ fn installed_version(machine: &Machine) -> Option<Version> {
         let path = "/System/Library/CoreServices/SystemVersion.plist".into();
         let list =
             PropertyList::parse(&machine.target.read_small(&path, property_list::MAX_SIZE)?)?;
-        list.string("ProductVersion")?.parse().ok()
+        let stated: Version = list.string("ProductVersion")?.parse().ok()?;
+        // Under `SYSTEM_VERSION_COMPAT=1` the file shows a stand-in version, beside the true build.
+        let is_stand_in = matches!((stated.major, stated.minor), (10, 16) | (16, _));
+        let build = list.string("ProductBuildVersion").filter(|_| is_stand_in);
+        Some(build.and_then(release_of_build).unwrap_or(stated))
     })
 }
 
@@ -67,6 +71,20 @@ fn true_version(version: Version) -> Version {
         (16, _) => Policy::NEWEST,
         _ => version,
     }
+}
+
+/// R47: a build such as `24E248` starts with Darwin's major version, and a letter for the update.
+fn release_of_build(build: &str) -> Option<Version> {
+    let (darwin, rest) = build.split_at_checked(2)?;
+    let letter = rest.bytes().next().filter(u8::is_ascii_uppercase)?;
+    let update = u32::from(letter - b'A');
+    Some(match darwin.parse().ok()? {
+        // Until macOS 13, both A and B were the first release.
+        darwin @ 20..23 => Version::new(darwin - 9, update.saturating_sub(1)),
+        darwin @ 23..25 => Version::new(darwin - 9, update),
+        darwin @ 25.. => Version::new(darwin + 1, update),
+        _ => return None,
+    })
 }
 
 fn cache_path(target: &Target, policy: Policy, arch: &str) -> Option<Name> {

@@ -1,12 +1,16 @@
 //! The checks that dyld makes on an image's headers (R28, R29). Reasons are in its words.
 
+use super::platforms;
 use super::policy::{Policy, gating_sdk};
-use crate::model::macho::{MachO, Segment};
-use crate::model::{Image, Kind, Name, Outcome, Version};
+use crate::model::macho::{MachO, Platform, Segment};
+use crate::model::{Arch, Image, Kind, Name, Outcome, Version};
 
 const READ: u32 = 1;
+const READ_WRITE: u32 = 3;
 const READ_EXECUTE: u32 = 5;
 const SG_READ_ONLY: u32 = 0x10;
+const MH_PIE: u32 = 0x20_0000;
+const SECOND_UUID: &str = "too many LC_UUID load commands";
 
 pub fn refusal(policy: Policy, image: &Image) -> Option<Outcome> {
     let macho = image.macho()?;
@@ -15,6 +19,7 @@ pub fn refusal(policy: Policy, image: &Image) -> Option<Outcome> {
         return macho
             .command_defect
             .clone()
+            .or_else(|| macho.has_second_uuid.then(|| SECOND_UUID.into()))
             .or_else(|| dyld2_defect(macho))
             .map(Outcome::Malformed);
     }
@@ -35,6 +40,11 @@ pub fn refusal(policy: Policy, image: &Image) -> Option<Outcome> {
         Name::first_repeat(image.dependencies.iter().map(|dependency| &dependency.name));
     let reason = if let Some(defect) = &macho.command_defect {
         defect.clone()
+    } else if let Some([first, second]) = platforms::clash(macho) {
+        let [first, second] = [first, second].map(|platform| platforms::name(policy, platform));
+        format!("incompatible platforms: {first} - {second}")
+    } else if macho.has_second_uuid {
+        SECOND_UUID.into()
     } else if macho.uuid.is_none() && gate(12, 0) {
         "missing LC_UUID load command".into()
     } else if image.kind == Kind::Library && image.install_name.is_none() {
@@ -53,8 +63,19 @@ pub fn refusal(policy: Policy, image: &Image) -> Option<Outcome> {
     {
         return Some(Outcome::DuplicateRpath(rpath.clone()));
     } else {
-        segment_defect(macho, sdk, &gate)
-            .or_else(|| layout_defect(&macho.segments, gate(10, 15)))?
+        let is_fixed_intel =
+            is_executable && image.arch.family() == Arch::X86_64 && macho.flags & MH_PIE == 0;
+        segment_defect(image, macho, sdk, &gate)
+            .or_else(|| overlap(&macho.segments))
+            .or_else(|| {
+                repeated_segment(&macho.segments).filter(|_| policy.since(26, 0) && gate(26, 0))
+            })
+            .or_else(|| disorder(&macho.segments, is_fixed_intel).filter(|_| gate(10, 15)))
+            .or_else(|| {
+                entry_defect(macho)
+                    .filter(|_| is_executable)
+                    .map(String::from)
+            })?
     };
     Some(Outcome::Malformed(reason))
 }
@@ -66,7 +87,12 @@ pub fn is_part_of_libsystem(image: &Image) -> bool {
     })
 }
 
-fn segment_defect(macho: &MachO, sdk: Version, gate: &dyn Fn(u32, u32) -> bool) -> Option<String> {
+fn segment_defect(
+    image: &Image,
+    macho: &MachO,
+    sdk: Version,
+    gate: &dyn Fn(u32, u32) -> bool,
+) -> Option<String> {
     let Some(text) = macho
         .segments
         .iter()
@@ -74,11 +100,13 @@ fn segment_defect(macho: &MachO, sdk: Version, gate: &dyn Fn(u32, u32) -> bool) 
     else {
         return Some("missing __TEXT segment".into());
     };
+    // A library that is made for the shared cache gets the flag there.
+    let may_lack_flag = image.kind == Kind::Library && macho.has_split_info;
     let of_one = |segment: &Segment| match &*segment.name {
-        _ if segment.file_size > segment.memory_size && segment.memory_size > 0 => Some(format!(
-            "segment '{}' filesize exceeds vmsize",
-            segment.name
-        )),
+        _ if segment.file_size > segment.memory_size => {
+            let is_unmapped = segment.memory_size == 0 && segment.protection == 0;
+            (!is_unmapped).then(|| format!("segment '{}' filesize exceeds vmsize", segment.name))
+        }
         b"__TEXT" if segment.offset != 0 => Some("__TEXT segment fileoffset is not zero".into()),
         b"__TEXT" if segment.protection != READ_EXECUTE && sdk >= Version::new(10, 15) => {
             Some("__TEXT segment permissions is not 'r-x'".into())
@@ -86,27 +114,32 @@ fn segment_defect(macho: &MachO, sdk: Version, gate: &dyn Fn(u32, u32) -> bool) 
         b"__LINKEDIT" if segment.protection != READ && gate(10, 11) => {
             Some("__LINKEDIT segment permissions is not 'r--'".into())
         }
-        b"__DATA_CONST" if segment.flags & SG_READ_ONLY == 0 && gate(26, 0) => {
+        b"__DATA" | b"__DATA_CONST" if segment.protection != READ_WRITE && gate(26, 0) => {
+            Some(format!("{} segment permissions is not 'rw-'", segment.name))
+        }
+        b"__DATA_CONST" if segment.flags & SG_READ_ONLY == 0 && !may_lack_flag && gate(26, 0) => {
             Some("__DATA_CONST segment missing SG_READ_ONLY flag".into())
         }
         _ => None,
     };
-    let repeated = Name::first_repeat(macho.segments.iter().map(|segment| &segment.name))
-        .filter(|_| gate(26, 0));
     let overflows =
         u64::from(macho.commands_size) + if macho.is_64 { 32 } else { 28 } > text.file_size;
     (macho.segments.iter().find_map(of_one))
         .or_else(|| overflows.then(|| "load commands do not fit in __TEXT segment filesize".into()))
-        .or_else(|| repeated.map(|name| format!("duplicate segment name '{name}'")))
 }
 
-fn layout_defect(segments: &[Segment], must_be_ordered: bool) -> Option<String> {
-    let overlap = |space: &str, extent: fn(&Segment) -> (u64, u64)| {
+fn repeated_segment(segments: &[Segment]) -> Option<String> {
+    Name::first_repeat(segments.iter().map(|segment| &segment.name))
+        .map(|name| format!("duplicate segment name '{name}'"))
+}
+
+fn overlap(segments: &[Segment]) -> Option<String> {
+    let within = |space: &str, extent: fn(&Segment) -> (u64, u64)| {
         let mut sorted: Vec<_> = segments
             .iter()
             .filter(|segment| extent(segment).1 > 0)
             .collect();
-        sorted.sort_by_key(|segment| extent(segment));
+        sorted.sort_by_key(|segment| extent(segment).0);
         let pair = sorted
             .windows(2)
             .find(|pair| extent(pair[1]).0 - extent(pair[0]).0 < extent(pair[0]).1)?;
@@ -115,30 +148,35 @@ fn layout_defect(segments: &[Segment], must_be_ordered: bool) -> Option<String> 
             pair[0].name, pair[1].name
         ))
     };
-    let disorder = |(index, pair): (usize, &[Segment])| {
-        let (before, segment) = (&pair[0], &pair[1]);
-        // Go's linker puts an unmapped __DWARF wherever it likes.
-        if segment.name == "__DWARF" || before.name == "__DWARF" || index + 2 == segments.len() {
-            None
-        } else if segment.offset < before.offset && segment.offset != 0 {
+    within("vm", |segment| (segment.address, segment.memory_size))
+        .or_else(|| within("file", |segment| (segment.offset, segment.file_size)))
+}
+
+/// The last segment may lie anywhere, which is what lets Go's linker append `__DWARF`.
+fn disorder(segments: &[Segment], any_address: bool) -> Option<String> {
+    let (_, ordered) = segments.split_last()?;
+    ordered.array_windows().find_map(|[before, segment]| {
+        if segment.offset < before.offset && segment.file_size > 0 {
             Some(format!(
                 "segment '{}' file offset out of order",
-                segment.name
+                before.name
             ))
         } else {
-            (segment.address < before.address)
+            (segment.address < before.address && !any_address)
                 .then(|| format!("segment '{}' vm address out of order", segment.name))
         }
-    };
-    overlap("vm", |segment| (segment.address, segment.memory_size))
-        .or_else(|| overlap("file", |segment| (segment.offset, segment.file_size)))
-        .or_else(|| {
-            segments
-                .windows(2)
-                .enumerate()
-                .find_map(disorder)
-                .filter(|_| must_be_ordered)
-        })
+    })
+}
+
+fn entry_defect(macho: &MachO) -> Option<&'static str> {
+    let is_driver = macho.build().platform == Platform::DRIVERKIT;
+    match (macho.main_commands, macho.thread_commands) {
+        (2.., _) => Some("multiple LC_MAIN load commands"),
+        (_, 2..) => Some("multiple LC_UNIXTHREAD load commands"),
+        (1, 1) => Some("can't have LC_MAIN and LC_UNIXTHREAD load commands"),
+        (0, 0) => (!is_driver).then_some("missing LC_MAIN or LC_UNIXTHREAD in main executable"),
+        _ => is_driver.then_some("LC_MAIN not allowed for driverkit"),
+    }
 }
 
 fn dyld2_defect(macho: &MachO) -> Option<String> {

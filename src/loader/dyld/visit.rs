@@ -7,13 +7,12 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::candidates::{Candidate, Search};
-use super::environment::{
-    INSERT_LIBRARIES, VERSIONED_FRAMEWORK_PATH, VERSIONED_LIBRARY_PATH, Variables,
-};
+use super::environment::{INSERT_LIBRARIES, Variables};
 use super::policy::{Policy, Security};
 use super::probe::Library;
 use super::system::{self, Cache};
-use super::{Sdk, bind, validate};
+use super::versioned::{self, Overrides};
+use super::{Sdk, bind, halts, validate};
 use crate::loader::{Machine, Subject};
 use crate::model::macho::{MachO, Platform};
 use crate::model::*;
@@ -29,8 +28,7 @@ pub struct DyldState<'a> {
     pub platform: Platform,
     pub security: Security,
     pub variables: Variables,
-    /// From an install name to the newer file that a versioned variable puts in its place.
-    pub versioned: HashMap<Name, (Name, &'static str)>,
+    pub versioned: Overrides,
     pub cache: Option<Arc<Cache>>,
     pub sdk: Option<&'a Sdk>,
     pub graph: Graph,
@@ -39,6 +37,8 @@ pub struct DyldState<'a> {
     /// R4: the first image loaded under each real path and install name.
     pub by_name: HashMap<Name, NodeId>,
     pub by_file: HashMap<FileId, NodeId>,
+    /// A library has failed to load, so dyld itself goes no deeper.
+    has_failed: bool,
     /// By `Attempt::weight`.
     attempts: Cell<usize>,
 }
@@ -82,7 +82,12 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
     dyld.account_for_stubs();
     if dyld.is_past_limit() {
         dyld.graph.context.cut_short_at = Some(MAX_ATTEMPTS);
-    } else if process.check_symbols {
+        return dyld.graph;
+    }
+    dyld.graph.halts = halts::find(&dyld);
+    let links = versioned::lost_links(&dyld);
+    dyld.graph.lost_entries = [std::mem::take(&mut dyld.variables.lost), links].concat();
+    if process.check_symbols {
         (dyld.graph.unbound, dyld.graph.damaged) = bind::check(&dyld);
     }
     dyld.graph
@@ -132,13 +137,7 @@ impl<'a> DyldState<'a> {
             process,
             policy,
             platform,
-            variables: Variables::new(
-                policy,
-                &security,
-                process,
-                embedded,
-                &first.file.path.parent(),
-            ),
+            variables: Variables::new(policy, &security, process, embedded, &first.file.path),
             security,
             versioned: HashMap::default(),
             cache: libraries.cache,
@@ -147,60 +146,15 @@ impl<'a> DyldState<'a> {
             states: Vec::new(),
             by_name: HashMap::default(),
             by_file: HashMap::default(),
+            has_failed: false,
             attempts: Cell::new(0),
         };
-        dyld.versioned = dyld.scan_versioned();
+        dyld.versioned = versioned::overrides(&dyld);
         dyld
     }
 
     pub fn macho(&self, node: NodeId) -> Option<&MachO> {
         self.graph.nodes[node].image.as_ref()?.macho()
-    }
-
-    /// R10: a library in a versioned folder replaces the one at its install name, if its version is higher.
-    fn scan_versioned(&self) -> HashMap<Name, (Name, &'static str)> {
-        let target = &self.machine.target;
-        let read = |path: &Name| {
-            let binary = self
-                .machine
-                .binary(&target.file(&self.process.absolute(path), Case::Ignore)?)
-                .ok()?;
-            self.slice(Purpose::Link, &binary).ok().cloned()
-        };
-        let cached = |name: &Name| {
-            self.cache
-                .as_ref()
-                .and_then(|cache| cache.image(cache.file.index_of(name)?).ok())
-        };
-        let version = |image: &Image| image.macho().map(|macho| macho.current_version);
-        let mut overrides: HashMap<Name, (Name, &'static str)> = HashMap::default();
-        for variable in [VERSIONED_LIBRARY_PATH, VERSIONED_FRAMEWORK_PATH] {
-            for folder in self.variables.list(variable) {
-                let real = target.folder(&self.process.absolute(folder));
-                for (leaf, _) in real
-                    .and_then(|real| target.list(&real).ok())
-                    .unwrap_or_default()
-                {
-                    let path = match leaf.strip_suffix(b".framework") {
-                        Some(stem) if variable == VERSIONED_FRAMEWORK_PATH => {
-                            folder.join(&leaf).join(stem)
-                        }
-                        None if variable == VERSIONED_LIBRARY_PATH => folder.join(&leaf),
-                        _ => continue,
-                    };
-                    let Some(image) = read(&path) else { continue };
-                    let Some(name) = &image.install_name else {
-                        continue;
-                    };
-                    let rival = read(overrides.get(name).map_or(name, |(path, _)| path))
-                        .or_else(|| cached(name));
-                    if rival.is_none_or(|rival| version(&image) > version(&rival)) {
-                        overrides.insert(name.clone(), (path, variable));
-                    }
-                }
-            }
-        }
-        overrides
     }
 
     /// R1: inserted libraries load before the executable's, and are visited after it.
@@ -234,13 +188,11 @@ impl<'a> DyldState<'a> {
             purpose: Purpose::Insert,
             under_insertion: true,
         };
-        let names: Vec<Name> = self
-            .variables
-            .list(INSERT_LIBRARIES)
-            .iter()
-            .filter(|name| !name.is_empty())
-            .cloned()
-            .collect();
+        let mut names = self.variables.list(INSERT_LIBRARIES).to_vec();
+        // R14: dyld4 ignores an empty value, but not an empty entry of a list.
+        if names.len() == 1 || self.policy.is_dyld2() {
+            names.retain(|name| !name.is_empty());
+        }
         let inserted: Vec<_> = names
             .into_iter()
             .filter_map(|name| self.link(&request, Dependency::required(name)))
@@ -293,8 +245,8 @@ impl<'a> DyldState<'a> {
 
     /// R1, R2: resolves all of an image's dependencies, then visits each in turn. The chain is the route of the visit.
     fn visit(&mut self, root: NodeId, parent: Option<NodeId>, under_insertion: bool) {
-        // R3: after a failure dyld4 still looks at the siblings that were pending, and their errors replace the first.
-        let mut pending = vec![(root, parent, self.graph.fatal_edge.is_none())];
+        // R3: after a failure dyld4 still looks at the siblings that were pending.
+        let mut pending = vec![(root, parent, !self.has_failed)];
         while let Some((node, parent, dyld_gets_here)) = pending.pop() {
             if std::mem::replace(&mut self.states[node].visited, true) || self.is_past_limit() {
                 continue;
@@ -328,24 +280,42 @@ impl<'a> DyldState<'a> {
             self.graph.nodes[node].edges = start..self.graph.edges.len();
             if let Some(index) = self.graph.edges[start..].iter().position(Edge::is_fatal)
                 && dyld_gets_here
-                && !(self.policy.is_dyld2() && self.graph.fatal_edge.is_some())
             {
-                self.graph.fatal_edge = Some(start + index);
+                self.note_failure(start + index);
             }
             let children = self.graph.edges[start..]
                 .iter()
                 .rev()
                 .filter_map(|edge| edge.resolved);
-            pending
-                .extend(children.map(|child| (child, Some(node), self.graph.fatal_edge.is_none())));
+            pending.extend(children.map(|child| (child, Some(node), !self.has_failed)));
         }
     }
 
+    /// R3: of several failures, dyld2 names the first, macOS 26 the last, and the releases between them each one.
+    fn note_failure(&mut self, edge: usize) {
+        if !self.has_failed || self.policy.since(26, 0) {
+            self.graph.fatal_edge = Some(edge);
+        } else if !self.policy.is_dyld2() {
+            self.graph.fatal_edge = None;
+        }
+        self.has_failed = true;
+    }
+
     fn link(&mut self, request: &Request, dependency: Dependency) -> Option<NodeId> {
+        if self.is_left_out_of_cache(request, &dependency) {
+            return self.record(request, dependency, Vec::new(), None);
+        }
         let (mut tried, mut library) = self.search(request, &dependency.name);
         if self.is_past_limit() {
             // This search was not finished, so it has not failed.
             return None;
+        }
+        if tried.is_empty() && self.skips_without_candidates(&dependency) {
+            tried.push(Attempt::new(
+                dependency.name.clone(),
+                Rule::AsWritten,
+                Outcome::Skipped,
+            ));
         }
         // R27: dyld2 checks the library that it has chosen, and tries no other.
         let macho = match &library {
@@ -359,6 +329,26 @@ impl<'a> DyldState<'a> {
             library = None;
         }
         self.record(request, dependency, tried, library)
+    }
+
+    /// R42: dyld4 makes its error from the paths that it tried. With none, it has one only in two cases.
+    fn skips_without_candidates(&self, dependency: &Dependency) -> bool {
+        // An unknown host may well have rpaths.
+        let misses_rpaths = dependency.name.starts_with(b"@rpath/")
+            && (self.policy.since(14, 0) || self.graph.context.executable.is_none());
+        !(self.policy.is_dyld2()
+            || dependency.linkage.may_be_missing()
+            || misses_rpaths
+            || self.security.no_at_paths)
+    }
+
+    /// R30: a cached library's weak link to something outside the cache is not searched for.
+    fn is_left_out_of_cache(&self, request: &Request, dependency: &Dependency) -> bool {
+        let is_cached = |client: NodeId| self.graph.nodes[client].origin == Origin::Cache;
+        !self.policy.is_dyld2()
+            && dependency.linkage.may_be_missing()
+            && request.client.is_some_and(is_cached)
+            && self.cached_name(&dependency.name).is_none()
     }
 
     fn is_past_limit(&self) -> bool {
@@ -475,7 +465,19 @@ impl<'a> DyldState<'a> {
                 .ok()
                 .map(|found| found.path)
         };
-        real(&path).or_else(|| Some(real(&path.parent())?.join(path.leaf())))
+        let in_real_folder = || {
+            let slash = name.iter().rposition(|&byte| byte == b'/');
+            let folder = match slash {
+                Some(0) => return None,
+                Some(slash) => self.process.absolute(&Name::new(&name[..slash])),
+                None => self.process.cwd.clone(),
+            };
+            // dyld adds the slash even after the root folder.
+            Some(Name::concat(&[&real(&folder)?, b"/", &name.leaf()]))
+        };
+        real(&path)
+            .filter(|_| !name.is_empty())
+            .or_else(in_real_folder)
     }
 
     fn record(

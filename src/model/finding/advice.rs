@@ -1,7 +1,7 @@
 //! What the user can do about a finding.
 
 use crate::model::macho::Platform;
-use crate::model::{Arch, Change, Format, Name, Runtime, Version};
+use crate::model::{Arch, Change, Format, LossReason, Name, Runtime, Version};
 
 /// The paths in commands are paths of this machine, or as a log spells them.
 #[derive(Clone, Debug, PartialEq)]
@@ -59,6 +59,10 @@ pub enum Advice {
     LoadDefinerFirst,
     SignWithOneCertificate,
     LinkAgain,
+    LinkSystemLibrary,
+    RemoveEmptyEntry,
+    InsertByPath,
+    RestateEntries(LossReason),
     NameHost,
     UseNewerSystem(Runtime, Version),
     InstallWithVersion(Name),

@@ -134,6 +134,7 @@ pub enum StalePath {
     FromBuildMachine,
     LibraryMoved,
     WrongWayFromFile,
+    UnknownToken,
     Interpreter,
     Rpaths,
     Logged,

@@ -3,15 +3,22 @@
 use super::Obstacle;
 use crate::model::elf::Misalignment;
 use crate::model::log::{LogKind, LoggedError};
-use crate::model::{Arch, Code, Doubt, ForeignSystem, Name, Purpose, Runtime, Unreadable, Version};
+use crate::model::{
+    Arch, Code, Doubt, ForeignSystem, HaltReason, LossReason, Name, Purpose, Runtime, Unreadable,
+    Version,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Issue {
     // A library that the loader does not get.
     NotLoaded(Purpose),
+    /// The list of inserted libraries has an empty entry.
+    EmptyInsertion,
+    LibrarySkipped(Purpose),
     WeakLibraryMissing,
     DependsOnHost,
     HeadersRefused(Runtime),
+    Halted(HaltReason),
     InterpreterMissing {
         is_installed_here: bool,
     },
@@ -64,6 +71,11 @@ pub enum Issue {
         how: Misalignment,
         by_kernel: bool,
         last_strict_release: Version,
+    },
+    EntriesLost {
+        variable: &'static str,
+        entries: Vec<Name>,
+        reason: LossReason,
     },
     NeedsPreload,
     InstalledApart,
@@ -121,6 +133,7 @@ pub enum Issue {
 pub enum ExpectedIn {
     Library(Name),
     AbsentWeakLibrary(Name),
+    SkippedLibrary(Name),
     AnyImage,
 }
 
@@ -153,16 +166,21 @@ impl Issue {
         use Issue::*;
         match self {
             NotLoaded(_)
+            | EmptyInsertion
             | DependsOnHost
             | InstalledApart
             | InterpreterMissing {
                 is_installed_here: false,
             } => Code::LibraryNotLoaded,
+            LibrarySkipped(_) => Code::LibrarySkipped,
+            EntriesLost { .. } => Code::SearchPathLost,
             WeakLibraryMissing => Code::WeakLibraryMissing,
             Unreadable(crate::model::Unreadable::Io(_))
             | ArchiveNotOpened(_)
             | StubUnreadable(_) => Code::UnreadableFile,
-            HeadersRefused(_) | Unreadable(_) | UnreadableAfterEdit => Code::MalformedImage,
+            HeadersRefused(_) | Halted(_) | Unreadable(_) | UnreadableAfterEdit => {
+                Code::MalformedImage
+            }
             Unsigned { .. } | CodeChanged { .. } | HeaderChanged | SignatureDamaged(_) => {
                 Code::InvalidSignature
             }

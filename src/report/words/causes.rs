@@ -259,6 +259,9 @@ fn stale_path(how: StalePath, Parties { asker, library, .. }: &Parties) -> Strin
         StalePath::WrongWayFromFile => {
             "The library does not lie there, as seen from this file.".into()
         }
+        StalePath::UnknownToken => {
+            "The name starts with none of @rpath, @loader_path and @executable_path, so dyld does not open it.".into()
+        }
         StalePath::Interpreter => "PT_INTERP names the loader of the machine that built it.".into(),
         StalePath::Rpaths => "Where such a folder exists, libraries are taken from it.".into(),
         StalePath::Logged => {

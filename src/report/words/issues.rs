@@ -39,6 +39,29 @@ fn sentence(
         NotLoaded(Purpose::Launch) => format!("{} cannot start", name.leaf()),
         NotLoaded(Purpose::Insert) => format!("the inserted library {name} cannot be loaded"),
         NotLoaded(Purpose::Open) => format!("{} cannot be opened", name.leaf()),
+        EmptyInsertion => "the list of inserted libraries has an empty entry".into(),
+        LibrarySkipped(Purpose::Insert) => {
+            format!("dyld silently skips the inserted library {name}")
+        }
+        LibrarySkipped(_) => format!("dyld silently skips {name}, which {file} links"),
+        Halted(HaltReason::SecondUuid) => {
+            format!("{file} has more than one UUID, which stops dyld")
+        }
+        Halted(HaltReason::NoEntryPoint) => format!("{file} has no entry point"),
+        Halted(HaltReason::NoSystemLibrary) => {
+            format!("{file} cannot start, because nothing in it loads libSystem")
+        }
+        EntriesLost {
+            variable,
+            entries,
+            reason,
+        } => {
+            format!(
+                "dyld leaves {} out of {variable}: {}",
+                super::list(entries),
+                why_lost(*reason)
+            )
+        }
         WeakLibraryMissing => format!("{file} does without its weak library {name}"),
         DependsOnHost => format!("whether {file} can load {name} depends on its host"),
         HeadersRefused(runtime) => format!("{} refuses {file}", terms(*runtime).loader),
@@ -219,12 +242,24 @@ fn sentence(
     }
 }
 
+fn why_lost(reason: LossReason) -> &'static str {
+    match reason {
+        LossReason::MixedList => {
+            "before macOS 26, a plain entry spoils an LC_DYLD_ENVIRONMENT list that has a token"
+        }
+        LossReason::Forbidden => "a restricted program may not use tokens there",
+        LossReason::UnknownToken => "it does not know the token",
+        LossReason::Link => "it ignores symbolic links there",
+    }
+}
+
 fn lack_of(expected: &ExpectedIn) -> String {
     match expected {
         ExpectedIn::Library(library) => format!("{} lacks", library.leaf()),
         ExpectedIn::AbsentWeakLibrary(name) => {
             format!("was to come from the absent weak library {name}")
         }
+        ExpectedIn::SkippedLibrary(name) => format!("was to come from the skipped library {name}"),
         ExpectedIn::AnyImage => "no loaded image has".into(),
     }
 }

@@ -58,6 +58,9 @@ impl Display for Outcome {
             Self::Protected => f.write_str("cannot override a protected system dylib"),
             Self::Outside(_) => f.write_str("not on a clean machine"),
             Self::HostUnknown => f.write_str("not tried: the executable is unknown"),
+            Self::Skipped => {
+                f.write_str("not tried: it leads to no path, so the library is skipped")
+            }
             Self::Forbidden => f.write_str("not tried: forbidden by security policy"),
         }
     }

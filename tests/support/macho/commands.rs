@@ -19,6 +19,7 @@ const LC_SEGMENT_64: u32 = 0x19;
 const LC_UUID: u32 = 0x1b;
 const LC_RPATH: u32 = 0x1c | REQUIRED;
 const LC_CODE_SIGNATURE: u32 = 0x1d;
+const LC_SEGMENT_SPLIT_INFO: u32 = 0x1e;
 const LC_REEXPORT_DYLIB: u32 = 0x1f | REQUIRED;
 const LC_LAZY_LOAD_DYLIB: u32 = 0x20;
 const LC_DYLD_INFO_ONLY: u32 = 0x22 | REQUIRED;
@@ -238,10 +239,10 @@ fn identity(macho: &Macho, layout: &Layout) -> Vec<Command> {
         }
     }));
     if macho.kind == Kind::Executable {
-        commands.extend([
-            with_string(LC_LOAD_DYLINKER, "/usr/lib/dyld"),
-            (LC_MAIN, Vec::new().u64s(&[layout.code, 0])),
-        ]);
+        commands.push(with_string(LC_LOAD_DYLINKER, "/usr/lib/dyld"));
+        let count = usize::from(!macho.has(Defect::NoEntryPoint))
+            + usize::from(macho.has(Defect::SecondEntryPoint));
+        commands.extend(vec![(LC_MAIN, Vec::new().u64s(&[layout.code, 0])); count]);
     }
     commands
 }
@@ -273,6 +274,12 @@ fn extras(macho: &Macho, layout: &Layout) -> Vec<Command> {
     }
     if macho.has(Defect::UnknownRequiredCommand) {
         commands.push((UNASSIGNED | REQUIRED, vec![0; 8]));
+    }
+    if macho.has(Defect::DataConstWithSplitInfo) {
+        commands.push((
+            LC_SEGMENT_SPLIT_INFO,
+            Vec::new().u32s(&[layout.linkedit_offset, 8]),
+        ));
     }
     if macho.optional_commands {
         commands.extend([

@@ -238,12 +238,10 @@ fn body_segments(macho: &Macho, code: u64) -> Vec<Segment> {
     let unordered = [Defect::FileOrder, Defect::AddressOrder]
         .iter()
         .any(|defect| macho.has(*defect));
-    if unordered || macho.has(Defect::DataConstNotReadOnly) {
-        let flags = if macho.has(Defect::DataConstNotReadOnly) {
-            0
-        } else {
-            0x10
-        };
+    let lacks_flag =
+        macho.has(Defect::DataConstNotReadOnly) || macho.has(Defect::DataConstWithSplitInfo);
+    if unordered || lacks_flag {
+        let flags = if lacks_flag { 0 } else { 0x10 };
         segments.push(Segment {
             flags,
             ..paged_segment(page, "__DATA_CONST", 3, 0, Vec::new())
@@ -258,6 +256,9 @@ fn body_segments(macho: &Macho, code: u64) -> Vec<Segment> {
     ));
     if macho.has(Defect::DuplicateSegment) {
         segments.push(paged_segment(page, "__DATA", 3, 0, Vec::new()));
+    }
+    if macho.has(Defect::DwarfNotLast) {
+        segments.push(paged_segment(page, "__DWARF", 0, 0, Vec::new()));
     }
     if macho.has(Defect::LinkeditNotLast) {
         segments.push(paged_segment(page, "__EXTRA", 1, 0, Vec::new()));
@@ -288,6 +289,11 @@ fn damage(segments: &mut [Segment], defect: Defect, page: u64) {
     match defect {
         Defect::WritableText => segments[text].protection = 7,
         Defect::WritableLinkedit => segments[linkedit].protection = 3,
+        Defect::ExecutableData => segments[data].protection = 7,
+        Defect::DwarfNotLast => {
+            segments[data + 1].at.address = 0;
+            segments[data + 1].memory_size = 0;
+        }
         Defect::FileOrder => {
             segments[data - 1].at.offset += page;
             segments[data].at.offset -= page;

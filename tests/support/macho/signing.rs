@@ -123,7 +123,7 @@ impl Signing {
     }
 
     /// The signature for `code`. Its length depends only on the length of `code`.
-    pub(super) fn superblob(&self, code: &[u8], text_size: u64, is_main: bool) -> Vec<u8> {
+    pub fn superblob(&self, code: &[u8], text_size: u64, is_main: bool) -> Vec<u8> {
         let special = self.special_blobs();
         let slots = [0, 0x1000, 0x1001].into_iter().zip(&self.hashes);
         let mut blobs: Vec<_> = slots

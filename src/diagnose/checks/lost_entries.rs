@@ -1,0 +1,26 @@
+//! Places that a search variable names, and that the loader leaves out without a word.
+
+use crate::model::*;
+
+/// One finding for each variable and reason.
+pub fn check(graph: &Graph) -> impl Iterator<Item = Finding> {
+    let image = graph
+        .executable()
+        .map_or(&graph.context.subject, |node| &node.path);
+    let groups = graph
+        .lost_entries
+        .chunk_by(|a, b| (a.variable, a.reason) == (b.variable, b.reason));
+    groups.map(move |group| {
+        let (variable, reason) = (group[0].variable, group[0].reason);
+        let entries = group.iter().map(|lost| lost.entry.clone()).collect();
+        Finding::warning(
+            Issue::EntriesLost {
+                variable,
+                entries,
+                reason,
+            },
+            image,
+        )
+        .advising(Advice::RestateEntries(reason))
+    })
+}

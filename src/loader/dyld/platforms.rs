@@ -1,0 +1,64 @@
+//! Which platforms go together, and what dyld calls them (R26).
+
+use super::policy::Policy;
+use crate::model::macho::{MachO, Platform};
+use crate::model::{Arch, Image, Kind};
+
+/// Whether a process of this platform takes the image.
+pub fn accepts(policy: Policy, process: Platform, image: &Image) -> bool {
+    let Some(macho) = image.macho() else {
+        return false;
+    };
+    // Where headers are validated, a platform that clashes with the first is not seen.
+    let is_seen =
+        |platform| !policy.since(15, 4) || go_together(macho.builds[0].platform, platform);
+    let platforms = || {
+        let all = macho.builds.iter().map(|build| build.platform);
+        all.filter(|&platform| is_seen(platform))
+    };
+    let has = |wanted| platforms().any(|platform| platform == wanted);
+    let has_only = |wanted| platforms().all(|platform| platform == wanted);
+    let is_apple_silicon = image.arch.family() == Arch::Arm64;
+    let knows_visionos = policy.since(15, 0);
+    has(process)
+        || match process {
+            Platform::MACOS => {
+                image.kind == Kind::Executable
+                    && (has_only(Platform::CATALYST) || is_apple_silicon && has_only(Platform::IOS))
+            }
+            Platform::CATALYST => has_only(Platform::MACOS),
+            Platform::IOS => {
+                has(Platform::CATALYST)
+                    || is_apple_silicon && has_only(Platform::MACOS)
+                    || knows_visionos && has_only(Platform::VISIONOS)
+            }
+            Platform::IOS_SIMULATOR => knows_visionos && has_only(Platform::VISIONOS_SIMULATOR),
+            _ => false,
+        }
+}
+
+/// R28: two platforms of one slice that cannot share it.
+pub fn clash(macho: &MachO) -> Option<[Platform; 2]> {
+    let first = macho.builds[0].platform;
+    let mut platforms = macho.builds.iter().map(|build| build.platform);
+    Some([first, platforms.find(|&other| !go_together(first, other))?])
+}
+
+fn go_together(one: Platform, other: Platform) -> bool {
+    let can_zip = |platform| matches!(platform, Platform::MACOS | Platform::CATALYST);
+    one == other || can_zip(one) && can_zip(other)
+}
+
+/// R43: a platform as this version's messages spell it.
+pub fn name(policy: Policy, platform: Platform) -> String {
+    let has_long_names = policy.since(15, 4);
+    match platform {
+        Platform::DRIVERKIT => "driverKit".into(),
+        Platform::CATALYST if has_long_names => "macCatalyst".into(),
+        Platform::IOS_SIMULATOR if has_long_names => "iOS-simulator".into(),
+        Platform::TVOS_SIMULATOR if has_long_names => "tvOS-simulator".into(),
+        Platform::WATCHOS_SIMULATOR if has_long_names => "watchOS-simulator".into(),
+        Platform::VISIONOS_SIMULATOR if has_long_names => "visionOS-simulator".into(),
+        other => other.to_string(),
+    }
+}
