@@ -25,6 +25,7 @@ mod harm;
 mod library;
 mod log;
 mod output;
+mod recorded;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod run;
 mod sdk;
