@@ -13,10 +13,9 @@ pub fn inspect(file: &dyn Source) -> Option<Binary> {
     let binary = fuzzing::read(file).ok()?;
     for image in &binary.images {
         assert!(image.offset + image.size <= file.len());
-        for version in [Policy::OLDEST, Version::new(15, 4), Policy::NEWEST] {
+        for version in [Version::new(10, 11), Version::new(15, 4), Policy::NEWEST] {
             fuzzing::refusal(Policy(version), image);
         }
-        image.elf().map(|elf| elf.facts());
         let Ok(symbols) = fuzzing::read_symbols(file, image) else {
             continue;
         };

@@ -22,7 +22,7 @@
 //! # Ok::<(), dyldoc::Error>(())
 //! ```
 
-#![cfg_attr(fuzzing, allow(missing_docs))]
+#![cfg_attr(fuzzing, allow(missing_docs, unfulfilled_lint_expectations))]
 
 mod api;
 #[cfg(feature = "cli")]

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use dyldoc::fuzzing::{Rewritten, Source, JournaledChange};
+use dyldoc::fuzzing::{JournaledChange, Rewritten, Source};
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     let _ = JournaledChange::decode(body);
@@ -11,7 +11,10 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     let Ok(change) = JournaledChange::decode(&entry) else {
         return;
     };
-    assert_eq!(JournaledChange::decode(&change.encode()).as_ref(), Ok(&change));
+    assert_eq!(
+        JournaledChange::decode(&change.encode()).as_ref(),
+        Ok(&change)
+    );
     for restore in change
         .records
         .into_iter()

@@ -6,7 +6,10 @@ use dyldoc::fuzzing::{Shell, log, logged_findings, worded_findings};
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let log = log::read(bytes).expect("any bytes are a log");
     let findings = logged_findings(&log.errors);
-    for finding in worded_findings(findings.iter().map(|(finding, _)| finding), &Shell::default()) {
+    for finding in worded_findings(
+        findings.iter().map(|(finding, _)| finding),
+        &Shell::default(),
+    ) {
         assert!(
             !finding.message.contains(['\x1b', '\r', '\0']),
             "{:?} is not safe on a terminal",

@@ -47,7 +47,7 @@ impl Symbols {
         }
     }
 
-    #[cfg(feature = "cli")]
+    #[cfg(any(feature = "cli", fuzzing))]
     pub fn import_names(&self) -> Vec<Name> {
         match self {
             Self::MachO(symbols) => symbols
@@ -62,7 +62,7 @@ impl Symbols {
         }
     }
 
-    #[cfg(feature = "cli")]
+    #[cfg(any(feature = "cli", fuzzing))]
     pub fn export_names(&self) -> Result<Vec<Name>, Unreadable> {
         match self {
             Self::MachO(symbols) => symbols.exports(),

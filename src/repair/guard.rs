@@ -197,6 +197,7 @@ impl Use {
 fn starts(graph: &Graph) -> bool {
     graph.is_complete()
         && !graph.edges.iter().any(Edge::is_fatal)
+        && graph.halts.is_empty()
         && graph
             .unbound
             .iter()

@@ -35,7 +35,11 @@ pub enum Method {
 /// Whether anything could be wrong. It spares a healthy tool the cost of a diagnosis.
 pub fn is_plainly_healthy(graph: &Graph) -> bool {
     let mut signatures = graph.files().filter_map(|(_, _, image)| image.signature());
-    !graph.edges.iter().any(Edge::is_fatal)
+    !graph
+        .edges
+        .iter()
+        .any(|edge| edge.is_fatal() || edge.is_skipped())
+        && graph.halts.is_empty()
         && graph.objections.is_empty()
         && signatures.all(|signature| signature.fault.is_none())
 }

@@ -83,6 +83,8 @@ fn describe(graph: &Graph, edge: &Edge, style: &Style) -> String {
     let Some((winner, node)) = edge.winner().zip(edge.resolved) else {
         let severity = if edge.dependency.linkage.may_be_missing() {
             Severity::Note
+        } else if edge.is_skipped() {
+            Severity::Warning
         } else {
             Severity::Error
         };

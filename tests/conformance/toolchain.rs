@@ -293,8 +293,10 @@ fn write_stub(
     symbols: Vec<&str>,
 ) -> PathBuf {
     let targets = "targets: [ arm64-macos, x86_64-macos ]";
+    // YAML reads JSON's strings. It does not read Rust's escape for a combining accent.
+    let quoted = serde_json::json!(name);
     let text = format!(
-        "--- !tapi-tbd\ntbd-version: 4\n{targets}\ninstall-name: {name:?}\ncompatibility-version: {compatibility}\n\
+        "--- !tapi-tbd\ntbd-version: 4\n{targets}\ninstall-name: {quoted}\ncompatibility-version: {compatibility}\n\
                  exports:\n  - {targets}\n    symbols: {symbols:?}\n...\n"
     );
     fs::write(scratch.join(&leaf), text).unwrap();

@@ -779,3 +779,37 @@ fn no_path_is_written_through_a_wheels_data_folder() {
     sandbox.run(["bundle", WHEEL]).expect(1);
     assert!(snapshot(&sandbox.dir) == before);
 }
+
+/// macOS 13.3 to 13.x go on without an `@rpath` library when there is no rpath at all, and stop only at its symbols.
+#[test]
+fn a_library_that_dyld_skips_is_bundled_and_supplied_all_the_same() {
+    let sandbox = Sandbox::new();
+    let name = "@rpath/libfern.dylib";
+    let program = Macho::executable().needs(name);
+    sandbox.write("tree/tool", program.bytes());
+    sandbox.write("importer", program.imports("_fern", name).bytes());
+    let options = ["--macos=13.5", "--search=libs"];
+    std::fs::create_dir(sandbox.path("libs")).unwrap();
+    sandbox
+        .run([&["bundle", "tree"][..], &options].concat())
+        .expect(1);
+
+    sandbox.write(
+        "libs/libfern.dylib",
+        Macho::dylib(name).exports("_fern").bytes(),
+    );
+    sandbox
+        .run([&["bundle", "tree"][..], &options].concat())
+        .expect(0);
+    sandbox
+        .run(["check", "--portable", "--macos=26", "tree"])
+        .expect(0);
+    let run = sandbox
+        .run([&["run", "-n"][..], &options, &["./importer"]].concat())
+        .expect(0);
+    assert!(
+        run.stderr.contains("cannot load libfern.dylib; starting"),
+        "{}",
+        run.stderr
+    );
+}

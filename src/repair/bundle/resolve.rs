@@ -67,7 +67,10 @@ impl Resolver<'_> {
                 .dependency
                 .as_ref()
                 .is_some_and(|name| sim.loader.rpath_tail(name).is_some());
-            if !(finding.is_error() || is_searched && finding.has_cause(Code::HostUnknown)) {
+            // A library that this release of the loader skips stops the next one.
+            let is_missing = finding.code() == Code::LibrarySkipped
+                || is_searched && finding.has_cause(Code::HostUnknown);
+            if !(finding.is_error() || is_missing) {
                 continue;
             }
             // A library that the loader misses but the search finds is as good as any other.
@@ -315,7 +318,7 @@ impl Resolver<'_> {
             .collect();
         for failure in std::mem::take(&mut self.needs.failures) {
             match (&failure.image, &failure.dependency, failure.code()) {
-                (Some(client), Some(name), Code::LibraryNotLoaded)
+                (Some(client), Some(name), Code::LibraryNotLoaded | Code::LibrarySkipped)
                     if by_name.contains_key(name) =>
                 {
                     self.rename(client, name, &by_name[name])
