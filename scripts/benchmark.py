@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times dyldoc beside its peers, in one run, and prints the table of docs/benchmarks.md.
 
-usage: scripts/benchmark.py [why] [edit] [log] [check] [run] [scale]
+usage: scripts/benchmark.py [why] [edit] [log] [check] [run] [scale] [cache]
 
 Needs a release build and what scripts/install-tools.sh installs.
 """
@@ -172,8 +172,21 @@ def scale() -> None:
         row(job.format(size), large, f"a tenth of it, {small.megabytes:.0f} MB", small)
 
 
+def cache() -> None:
+    def make(*words: str) -> None:
+        cargo: Words = ["cargo", "run", "--quiet", "--locked", "--manifest-path", PROJECT / "Cargo.toml"]
+        subprocess.run([*cargo, "--example", "made-up-mac", "--", *words], check=True)
+
+    make("apple-silicon", "mac", "26.0")
+    costs = []
+    for root in ("mac", "bare"):
+        make("plug-ins", f"{root}/plug-ins", "1000")
+        costs.append(measure([DYLDOC, "check", "--root", root, f"{root}/plug-ins"], runs=30))
+    row("`check`, 1,000 plug-ins and a cache of 600", costs[0], f"no cache, {costs[1].megabytes:.0f} MB", costs[1])
+
+
 def main() -> None:
-    benchmarks = {benchmark.__name__: benchmark for benchmark in (why, edit, log, check, run, scale)}
+    benchmarks = {benchmark.__name__: benchmark for benchmark in (why, edit, log, check, run, scale, cache)}
     if not set(sys.argv[1:]) <= benchmarks.keys():
         sys.exit(__doc__)
     print("| Job | dyldoc | Peak memory | Beside | Its time | Ratio |\n|---|---|---|---|---|---|")

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::options::{self, TargetArgs};
 use super::{Error, Status, output};
 use crate::model::Verdict;
-use crate::ops::{self, Examination};
+use crate::ops::{self, Examination, Options};
 use crate::report::json::{self, Document};
 use crate::report::{findings, graph, worded};
 
@@ -31,7 +31,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status, Error> {
-    let options = args.target.options();
+    let options = Options {
+        unfolds_system: args.verbose,
+        ..args.target.options()
+    };
     let Examination { graph, report } =
         ops::tree(&args.file, &options, args.format == Format::Json)?;
     let style = options::style(&options, args.format == Format::Human, args.verbose);

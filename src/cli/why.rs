@@ -40,6 +40,7 @@ pub fn run(args: Args) -> Result<Status, Error> {
     let options = Options {
         deep: args.deep,
         no_symbols: args.no_symbols,
+        unfolds_system: args.library.is_some(),
         ..args.target.options()
     };
     let style = options::style(&options, args.format == Format::Human, args.verbose);

@@ -102,12 +102,16 @@ pub fn report(sim: Simulation) -> Report {
             graph.edges[edge].dependency.name.clone(),
         ));
     }
-    let images = graph
-        .nodes
-        .iter()
-        .map(|node| ImageEntry {
-            path: node.path.clone(),
-            source: node.origin,
+    let own = graph.nodes.iter().map(|node| (&node.path, node.origin));
+    let mut listed: foldhash::HashSet<&Name> = own.clone().map(|(path, _)| path).collect();
+    let folded = (graph.folded.iter().flat_map(|(_, below)| below.iter()))
+        .filter(|path| listed.insert(path))
+        .map(|path| (path, Origin::Cache));
+    let images = own
+        .chain(folded)
+        .map(|(path, source)| ImageEntry {
+            path: path.clone(),
+            source,
         })
         .collect();
     Report {

@@ -40,6 +40,13 @@ pub enum Symbols {
 }
 
 impl Symbols {
+    pub fn macho(&self) -> Option<&macho::Symbols> {
+        match self {
+            Self::MachO(symbols) => Some(symbols),
+            Self::Elf(_) => None,
+        }
+    }
+
     pub fn exports(&self, name: &Name) -> bool {
         match self {
             Self::MachO(symbols) => symbols.export(name).is_some(),

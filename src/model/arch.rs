@@ -8,6 +8,8 @@ pub enum Arch {
     /// Also ELF's aarch64.
     Arm64,
     Arm64e,
+    /// For the processors that came with macOS 27.
+    Arm64eX1,
     X86_64,
     X86_64h,
     I386,
@@ -19,13 +21,13 @@ pub enum Arch {
 
 impl Arch {
     pub fn is_arm64(self) -> bool {
-        matches!(self, Self::Arm64 | Self::Arm64e)
+        matches!(self, Self::Arm64 | Self::Arm64e | Self::Arm64eX1)
     }
 
     /// The plain member of this architecture's family.
     pub fn family(self) -> Self {
         match self {
-            Self::Arm64e => Self::Arm64,
+            Self::Arm64e | Self::Arm64eX1 => Self::Arm64,
             Self::X86_64h => Self::X86_64,
             other => other,
         }
@@ -37,6 +39,7 @@ impl fmt::Display for Arch {
         match *self {
             Self::Arm64 => f.write_str("arm64"),
             Self::Arm64e => f.write_str("arm64e"),
+            Self::Arm64eX1 => f.write_str("arm64e.x1"),
             Self::X86_64 => f.write_str("x86_64"),
             Self::X86_64h => f.write_str("x86_64h"),
             Self::I386 => f.write_str("i386"),
@@ -62,11 +65,12 @@ impl FromStr for Arch {
         match text.to_ascii_lowercase().as_str() {
             "arm64" | "aarch64" => Ok(Self::Arm64),
             "arm64e" => Ok(Self::Arm64e),
+            "arm64e.x1" | "arm64e_x1" => Ok(Self::Arm64eX1),
             "x86_64" | "x86-64" | "amd64" => Ok(Self::X86_64),
             "x86_64h" => Ok(Self::X86_64h),
             "i386" | "i686" => Ok(Self::I386),
             _ => Err(format!(
-                "{text:?} is not one of arm64, arm64e, x86_64, x86_64h and i386"
+                "{text:?} is not one of arm64, arm64e, arm64e.x1, x86_64, x86_64h and i386"
             )),
         }
     }

@@ -19,6 +19,8 @@ pub struct Graph {
     pub nodes: Vec<Node>,
     /// In the order the loader resolved them.
     pub edges: Vec<Edge>,
+    /// The system's libraries whose edges are left out, each with all that it loads.
+    pub folded: Vec<(NodeId, Arc<[Name]>)>,
     /// The one failure that the loader itself would name, where that need not be the first.
     pub fatal_edge: Option<usize>,
     pub unbound: Vec<Unbound>,
@@ -308,6 +310,7 @@ impl Graph {
             context,
             nodes: Vec::new(),
             edges: Vec::new(),
+            folded: Vec::new(),
             fatal_edge: None,
             unbound: Vec::new(),
             damaged: Vec::new(),

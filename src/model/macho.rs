@@ -185,6 +185,11 @@ impl MachO {
             .unwrap_or(&self.builds[0])
     }
 
+    /// `MH_WEAK_DEFINES`. A lookup of a weak definition skips the images without it.
+    pub fn defines_weak(&self) -> bool {
+        self.flags & 0x8000 != 0
+    }
+
     pub fn uuid_text(&self) -> Option<String> {
         let hex: String = self
             .uuid?

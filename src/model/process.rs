@@ -20,6 +20,8 @@ pub struct Process {
     /// What the process opens before the subject: paths, or bare names to search for.
     pub preload: Vec<Name>,
     pub check_symbols: bool,
+    /// Record the links among the system's own libraries too, even where they cannot matter.
+    pub unfolds_system: bool,
     /// When set, the target is a clean machine: only these files and folders and the system's exist.
     pub confined_to: Option<Arc<HashSet<Name>>>,
     /// Besides the C library, what a Linux target is taken to have when its libraries cannot be inspected.
@@ -37,6 +39,7 @@ impl Default for Process {
             host: None,
             preload: Vec::new(),
             check_symbols: true,
+            unfolds_system: false,
             confined_to: None,
             usual_libraries: &[],
         }
@@ -66,6 +69,13 @@ impl Process {
     pub fn without_symbols(&self) -> Self {
         Self {
             check_symbols: false,
+            ..self.clone()
+        }
+    }
+
+    pub fn unfolded(&self) -> Self {
+        Self {
+            unfolds_system: true,
             ..self.clone()
         }
     }

@@ -37,6 +37,8 @@ pub struct Options {
     pub deep: bool,
     /// For `why`, `why_log` and `check`: do not look symbols up.
     pub no_symbols: bool,
+    /// Record the links among the system's own libraries too. Only the program shows a graph.
+    pub(crate) unfolds_system: bool,
 
     /// For `check` and `fix`: the target is a clean machine, which has only the tree and the system.
     pub portable: bool,

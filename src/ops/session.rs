@@ -116,6 +116,7 @@ impl Session {
     pub fn for_diagnosis(options: &Options) -> Result<Self, Error> {
         let mut session = Self::new(options)?;
         session.process.check_symbols = !options.no_symbols;
+        session.process.unfolds_system = options.unfolds_system;
         Ok(session)
     }
 

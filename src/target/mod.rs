@@ -47,6 +47,7 @@ pub struct Target {
     folders: Memo<(Name, Case), Result<Resolved, LookupError>>,
     /// For each folder, its names by their case-folded form.
     spellings: Memo<Name, Arc<HashMap<Name, Name>>>,
+    layout_revision: u64,
     open_files: Arc<OpenFiles>,
 }
 
@@ -62,6 +63,7 @@ impl Target {
             listings: Memo::default(),
             folders: Memo::default(),
             spellings: Memo::default(),
+            layout_revision: 0,
             open_files: Arc::default(),
         })
     }
@@ -176,7 +178,13 @@ impl Target {
         self.forget_layout();
     }
 
+    /// It changes whenever a path may have come to be, or have gone.
+    pub fn layout_revision(&self) -> u64 {
+        self.layout_revision
+    }
+
     fn forget_layout(&mut self) {
+        self.layout_revision += 1;
         self.folders.clear();
         self.spellings.clear();
     }

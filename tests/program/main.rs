@@ -10,6 +10,7 @@ mod support;
 mod bazel;
 mod builder;
 mod bundle;
+mod cache;
 mod check;
 mod cli;
 mod corpus;

@@ -75,6 +75,8 @@ pub enum Arch {
     /// arm64e without the versioned-ABI bit in its subtype.
     #[serde(rename = "arm64e.old")]
     Arm64eOld,
+    #[serde(rename = "arm64e.x1", alias = "arm64e_x1")]
+    Arm64eX1,
     X86_64,
     X86_64h,
     I386,
@@ -88,6 +90,7 @@ impl Arch {
             Self::Arm64 => (0x0100_000c, 0),
             Self::Arm64e => (0x0100_000c, 0x8000_0002),
             Self::Arm64eOld => (0x0100_000c, 2),
+            Self::Arm64eX1 => (0x0100_000c, 0x8000_000c),
             Self::X86_64 => (0x0100_0007, 3),
             Self::X86_64h => (0x0100_0007, 8),
             Self::I386 => (7, 3),

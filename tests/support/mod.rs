@@ -5,6 +5,7 @@
 pub mod commands;
 pub mod elf;
 mod json;
+pub mod mac;
 pub mod macho;
 pub mod macho_reader;
 pub mod packages;

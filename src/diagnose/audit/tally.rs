@@ -40,6 +40,9 @@ impl Tally {
             {
                 self.list(&node.path, node.origin);
             }
+            for (_, below) in graph.folded.iter().filter(|(node, _)| unjudged[*node]) {
+                below.iter().for_each(|path| self.list(path, Origin::Cache));
+            }
             all.push(unjudged);
         }
         all

@@ -47,6 +47,7 @@ pub fn arch_of(cpu: u32, subtype: u32) -> Arch {
         // For arm64 the high byte holds the ABI version, which dyld compares too.
         (CPU_TYPE_ARM64, _) if subtype <= 1 => Arch::Arm64,
         (CPU_TYPE_ARM64, _) if subtype == 0x8000_0002 => Arch::Arm64e,
+        (CPU_TYPE_ARM64, 12) => Arch::Arm64eX1,
         (CPU_TYPE_ARM64, _) => Arch::OtherMachO(cpu, subtype),
         (CPU_TYPE_X86_64, 3) => Arch::X86_64,
         (CPU_TYPE_X86_64, 8) => Arch::X86_64h,

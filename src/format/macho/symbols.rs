@@ -92,7 +92,7 @@ impl Symbols {
             // The weak-bind stream is left out: dyld ignores its failures.
             symbols.add_opcodes(&table(&tables.binds)?, false)?;
             // In arm64e code the opcodes describe chains, which have no lazy imports.
-            if image.arch != Arch::Arm64e {
+            if !matches!(image.arch, Arch::Arm64e | Arch::Arm64eX1) {
                 symbols.add_opcodes(&table(&tables.lazy_binds)?, true)?;
             }
         } else {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
+use super::folding::Among;
 use super::message;
 use super::sdk::Exports;
 use super::visit::DyldState;
@@ -14,9 +15,6 @@ use crate::loader::Machine;
 use crate::model::{
     Coverage, Doubt, FileRef, Graph, Image, Name, NodeId, Origin, Purpose, Unbound, Unreadable,
 };
-
-/// A lookup of a weak definition skips the images without this header flag.
-const MH_WEAK_DEFINES: u32 = 0x8000;
 
 /// `Ok` when the symbol is there; otherwise what might supply it all the same.
 type Lookup = Result<(), Option<Doubt>>;
@@ -86,14 +84,6 @@ pub fn check(dyld: &DyldState) -> (Vec<Unbound>, Vec<(NodeId, Unreadable)>) {
     (unbound, damaged)
 }
 
-fn as_macho(symbols: &Symbols) -> Option<&macho::Symbols> {
-    if let Symbols::MachO(symbols) = symbols {
-        Some(symbols)
-    } else {
-        None
-    }
-}
-
 impl Binder<'_> {
     fn read(&self, id: NodeId) -> Option<&Read> {
         let node = &self.graph.nodes[id];
@@ -106,11 +96,17 @@ impl Binder<'_> {
     }
 
     fn symbols(&self, id: NodeId) -> Option<&macho::Symbols> {
-        as_macho(self.read(id)?.as_ref().ok()?)
+        self.read(id)?.as_ref().ok()?.macho()
     }
 
     fn stub_has(&self, id: NodeId, name: &[u8]) -> bool {
         self.stubs[id].as_ref().is_some_and(|stub| stub.has(name))
+    }
+
+    /// `None` unless the library is folded.
+    fn folded_has(&self, id: NodeId, name: &[u8], among: Among) -> Option<bool> {
+        let closure = self.dyld.states[id].closure.as_ref()?;
+        Some(closure.exports(name, among))
     }
 
     fn bind(&self, client: NodeId, unbound: &mut Vec<Unbound>) -> Result<(), Unreadable> {
@@ -174,13 +170,15 @@ impl Binder<'_> {
     /// libraries, so all the loads of an audit share the answer.
     fn unsettled(&self, client: NodeId, symbols: &macho::Symbols) -> Arc<[usize]> {
         let edges = self.graph.edges_of(client);
-        let address = |node: Option<NodeId>| match node
-            .map(|node| (&self.graph.nodes[node].image, &self.stubs[node]))
-        {
-            Some((Some(image), _)) => Arc::as_ptr(image).addr(),
-            Some((_, Some(stub))) => Arc::as_ptr(stub).addr(),
-            Some((None, None)) => 1,
-            None => 0,
+        let address = |node: Option<NodeId>| {
+            let Some(node) = node else { return 0 };
+            let image = &self.graph.nodes[node].image;
+            match (&self.dyld.states[node].closure, image, &self.stubs[node]) {
+                (Some(closure), _, _) => Arc::as_ptr(closure).addr(),
+                (_, Some(image), _) => Arc::as_ptr(image).addr(),
+                (_, _, Some(stub)) => Arc::as_ptr(stub).addr(),
+                (None, None, None) => 1,
+            }
         };
         let key = std::iter::once(Some(client))
             .chain(edges.iter().map(|edge| edge.resolved))
@@ -189,6 +187,7 @@ impl Binder<'_> {
         let plainly_has = |node: NodeId, name: &[u8]| match self.graph.nodes[node].origin {
             Origin::Assumed => true,
             Origin::Sdk => self.stub_has(node, name),
+            _ if self.folded_has(node, name, Among::Reexported) == Some(true) => true,
             _ => matches!(
                 self.symbols(node).and_then(|symbols| symbols.export(name)),
                 Some(Export::Here)
@@ -237,6 +236,11 @@ impl Binder<'_> {
                 doubt = doubt.or(stub.is_partial.then_some(Doubt::AssumedLibrary));
                 continue;
             }
+            match self.folded_has(node, name, Among::Reexported) {
+                Some(true) => return Ok(()),
+                Some(false) => continue,
+                None => {}
+            }
             let Some(symbols) = self.symbols(node) else {
                 let assumed = self.graph.nodes[node].origin == Origin::Assumed;
                 doubt = doubt.or(Some(if assumed {
@@ -282,7 +286,15 @@ impl Binder<'_> {
             |node: &NodeId| import.provider == Provider::Flat || self.defines_weak(*node);
         let mut nodes = (0..visible_images).filter(is_searched);
         let is_in_stub = (0..visible_images).any(|node| self.stub_has(node, import.name));
-        if is_in_stub || nodes.any(|node| self.has_own_export(node, import.name)) {
+        let among = match import.provider {
+            Provider::Flat => Among::All,
+            _ => Among::WeakDefiners,
+        };
+        let is_folded_away = |node| self.folded_has(node, import.name, among) == Some(true);
+        if is_in_stub
+            || nodes.any(|node| self.has_own_export(node, import.name))
+            || (0..visible_images).any(is_folded_away)
+        {
             Ok(())
         } else if self
             .first_failed_load
@@ -306,7 +318,7 @@ impl Binder<'_> {
     fn defines_weak(&self, node: NodeId) -> bool {
         self.dyld
             .macho(node)
-            .is_some_and(|macho| macho.flags & MH_WEAK_DEFINES != 0)
+            .is_some_and(|macho| macho.defines_weak())
     }
 }
 
@@ -323,7 +335,7 @@ pub fn coverage(
         .symbols(client.file.as_ref()?, client.image.as_ref()?)
         .ok()?;
     let exports = machine.symbols(file, candidate).ok()?;
-    let (imports, exports) = (as_macho(&imports)?, as_macho(&exports)?);
+    let (imports, exports) = (imports.macho()?, exports.macho()?);
     let mut needed: Vec<_> = imports
         .imports()
         .filter(|i| i.provider == provider && !i.weak)

@@ -160,10 +160,20 @@ impl Variables {
 
     /// R31: with none of these, dyld trusts its cache without a look at the disk.
     pub fn may_override_cache(&self) -> bool {
-        self.lists
-            .keys()
-            .any(|name| !name.starts_with("DYLD_FALLBACK_"))
+        self.lists.keys().any(|name| overrides(name))
     }
+
+    /// The lists that are searched before the cache, in a fixed order.
+    pub fn overriding(&self) -> Vec<(&'static str, Vec<Name>)> {
+        let names = ALL.into_iter().filter(|name| overrides(name));
+        names
+            .filter_map(|name| Some((name, self.lists.get(name)?.clone())))
+            .collect()
+    }
+}
+
+fn overrides(variable: &str) -> bool {
+    !variable.starts_with("DYLD_FALLBACK_")
 }
 
 fn entries(value: &[u8]) -> impl Iterator<Item = Name> {

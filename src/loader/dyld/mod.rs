@@ -4,6 +4,7 @@ mod answers;
 mod bind;
 mod candidates;
 mod environment;
+mod folding;
 mod halts;
 mod logged;
 mod message;

@@ -136,6 +136,7 @@ pub(super) fn gating_sdk(image: &MachO) -> Version {
 pub(super) fn loadable_archs(process: Arch) -> Vec<Arch> {
     match process.family() {
         _ if process == Arch::Arm64e => vec![Arch::Arm64e],
+        _ if process == Arch::Arm64eX1 => vec![Arch::Arm64eX1, Arch::Arm64e],
         Arch::Arm64 => vec![Arch::Arm64e, Arch::Arm64],
         Arch::X86_64 => vec![Arch::X86_64h, Arch::X86_64],
         other => vec![other],

@@ -119,7 +119,7 @@ impl DyldState<'_> {
         ))
     }
 
-    fn on_disk(&self, path: &Name) -> Result<(FileRef, bool), Outcome> {
+    pub fn on_disk(&self, path: &Name) -> Result<(FileRef, bool), Outcome> {
         if path.is_empty() {
             return Err(Outcome::Absent);
         }

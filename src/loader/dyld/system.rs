@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::{Arc, OnceLock};
 
+use super::folding::{Foldable, Setting};
 use super::{Policy, Sdk};
 use crate::format::Symbols;
 use crate::format::macho::SharedCache;
@@ -12,12 +13,16 @@ use crate::model::macho::Platform;
 use crate::model::{Arch, Assumption, Binary, Image, Name, Process, Unreadable, Version};
 use crate::target::{Case, Memo, Target};
 
+/// R32: from macOS 27, the newest processors have a cache of their own.
+const APPLE_SILICON_CACHES: [&str; 2] = ["arm64e", "arm64e_x1"];
+
 /// What every load on one machine shares.
 #[derive(Default)]
 pub struct Shared {
     pub sdk: Option<Sdk>,
     installed: OnceLock<Option<Version>>,
     caches: Memo<Name, Result<Arc<Cache>, Unreadable>>,
+    pub(super) foldable: Memo<Setting, Arc<Foldable>>,
     /// For a client and its libraries, by address, the imports that no direct lookup settles.
     pub(super) unsettled: Memo<Vec<usize>, Arc<[usize]>>,
 }
@@ -155,7 +160,7 @@ fn cache(
     arch: Arch,
 ) -> Option<(Name, Result<Arc<Cache>, Unreadable>)> {
     let names: &[&str] = match arch.family() {
-        Arch::Arm64 => &["arm64e"],
+        Arch::Arm64 => &APPLE_SILICON_CACHES,
         Arch::X86_64 => &["x86_64h", "x86_64"],
         Arch::I386 => &["i386"],
         _ => &[],
@@ -190,14 +195,14 @@ pub(super) fn default_arch(target: &Target, policy: Policy, binary: &Binary) -> 
             .to_string_lossy()
             .contains("ARM64"),
         false => {
-            cache_path(target, policy, "x86_64h").is_some()
-                && cache_path(target, policy, "arm64e").is_none()
+            let has_cache = |arch| cache_path(target, policy, arch).is_some();
+            has_cache("x86_64h") && !APPLE_SILICON_CACHES.into_iter().any(has_cache)
         }
     };
     let intel = [Arch::X86_64, Arch::X86_64h, Arch::I386]
         .into_iter()
         .find(|arch| has.contains(arch));
-    let apple = [Arch::Arm64, Arch::Arm64e]
+    let apple = [Arch::Arm64, Arch::Arm64e, Arch::Arm64eX1]
         .into_iter()
         .find(|arch| has.contains(arch));
     match (is_intel_mac, policy.since(11, 0)) {

@@ -58,7 +58,7 @@ pub fn install_name(path: &[u8], macos: Version) -> Option<&'static Name> {
 }
 
 /// Whether an absolute load path is one that macOS is known to have. Nobody lists the private frameworks or the parts
-/// of an umbrella framework, so those pass.
+/// of an umbrella framework, so those pass. So does an overlay of known frameworks.
 pub fn is_known_system_library(path: &Name, macos: Version) -> bool {
     let path = Name::new(path.after("/System/iOSSupport").unwrap_or(path));
     let umbrella = || {
@@ -71,5 +71,25 @@ pub fn is_known_system_library(path: &Name, macos: Version) -> bool {
         .filter(|_| is_part)
     };
     install_name(&path, macos).or_else(umbrella).is_some()
+        || is_overlay(&path, macos)
         || path.is_under("/System/Library/PrivateFrameworks")
+}
+
+/// Swift links `_A_B.framework` into code that imports both A and B.
+fn is_overlay(path: &Name, macos: Version) -> bool {
+    let leaf = path.leaf();
+    let is_framework = |name: &[u8]| {
+        let path = Name::concat(&[FRAMEWORKS.as_bytes(), b"/", name, b".framework/", name]);
+        install_name(&path, macos).is_some()
+    };
+    let is_in_place = path.is_under(Name::concat(&[
+        FRAMEWORKS.as_bytes(),
+        b"/",
+        &leaf,
+        b".framework",
+    ]));
+    let parts = leaf
+        .strip_prefix(b"_")
+        .and_then(|name| name.split_once_str("_"));
+    is_in_place && parts.is_some_and(|(first, second)| is_framework(first) && is_framework(second))
 }

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 
 use super::candidates::{Candidate, Search};
 use super::environment::{INSERT_LIBRARIES, Variables};
+use super::folding::{Closure, Foldable};
 use super::policy::{Policy, Security};
 use super::probe::Library;
 use super::system::{self, Cache};
@@ -31,6 +32,8 @@ pub struct DyldState<'a> {
     pub versioned: Overrides,
     pub cache: Option<Arc<Cache>>,
     pub sdk: Option<&'a Sdk>,
+    /// `None` if every cached library is to be walked.
+    pub foldable: Option<Arc<Foldable>>,
     pub graph: Graph,
     /// Parallel to the graph's nodes.
     pub states: Vec<NodeState>,
@@ -49,6 +52,8 @@ pub struct NodeState {
     pub next_with_rpaths: Option<NodeId>,
     /// How many images were loaded when this one's symbols were bound.
     pub visible_images: usize,
+    /// What lies below it, if it is folded.
+    pub closure: Option<Arc<Closure>>,
     visited: bool,
 }
 
@@ -79,6 +84,9 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
     if !is_program {
         dyld.open(&subject.path, Some(subject));
     }
+    if dyld.has_folded_too_much() {
+        return load(machine, &process.unfolded(), subject);
+    }
     dyld.account_for_stubs();
     if dyld.is_past_limit() {
         dyld.graph.context.cut_short_at = Some(MAX_ATTEMPTS);
@@ -91,6 +99,13 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
         (dyld.graph.unbound, dyld.graph.damaged) = bind::check(&dyld);
     }
     dyld.graph
+}
+
+/// R21: an image that names no library gets libSystem.
+pub fn needs_of(image: &Image) -> impl Iterator<Item = Dependency> {
+    let implicit = (image.dependencies.is_empty() && !validate::is_part_of_libsystem(image))
+        .then(|| Dependency::required("/usr/lib/libSystem.B.dylib".into()));
+    image.dependencies.iter().cloned().chain(implicit)
 }
 
 impl<'a> DyldState<'a> {
@@ -142,6 +157,7 @@ impl<'a> DyldState<'a> {
             versioned: HashMap::default(),
             cache: libraries.cache,
             sdk: libraries.sdk,
+            foldable: None,
             graph,
             states: Vec::new(),
             by_name: HashMap::default(),
@@ -150,6 +166,7 @@ impl<'a> DyldState<'a> {
             attempts: Cell::new(0),
         };
         dyld.versioned = versioned::overrides(&dyld);
+        dyld.foldable = dyld.foldable().filter(|_| !process.unfolds_system);
         dyld
     }
 
@@ -262,17 +279,18 @@ impl<'a> DyldState<'a> {
             let Some(image) = self.graph.nodes[node].image.clone() else {
                 continue;
             };
-            // R21: an image that names no library gets libSystem.
-            let implicit = (image.dependencies.is_empty()
-                && !validate::is_part_of_libsystem(&image))
-            .then(|| Dependency::required("/usr/lib/libSystem.B.dylib".into()));
+            if let Some(closure) = self.closure_of(node) {
+                self.graph.folded.push((node, closure.names.clone()));
+                self.states[node].closure = Some(closure);
+                continue;
+            }
             let request = Request {
                 client: Some(node),
                 purpose: Purpose::Link,
                 under_insertion,
             };
             let start = self.graph.edges.len();
-            for dependency in image.dependencies.iter().cloned().chain(implicit) {
+            for dependency in needs_of(&image) {
                 if !self.is_past_limit() {
                     self.link(&request, dependency);
                 }
@@ -535,6 +553,7 @@ impl<'a> DyldState<'a> {
             reached_as,
             next_with_rpaths: None,
             visible_images: 0,
+            closure: None,
             visited: false,
         });
         id

@@ -156,7 +156,8 @@ impl SharedCache {
             );
             self.add_subcache_table(&mut files[0], suffixes);
         }
-        let name = |suffix| format!("dyld_shared_cache_{}{suffix}", self.arch_name());
+        let arch = self.arch_name().replace("x1", "_x1");
+        let name = |suffix| format!("dyld_shared_cache_{arch}{suffix}");
         [""].iter().chain(suffixes).map(name).zip(files).collect()
     }
 
@@ -194,7 +195,7 @@ impl SharedCache {
         };
         let count = mappings.len() as u32;
         let mut header = Vec::new()
-            .c_string(format!("dyld_v1{:>8}", self.arch_name()))
+            .fixed_string(16, &format!("dyld_v1{:>8}", self.arch_name()))
             .u32s(&[size, count]);
         place(&mut header, 0x58, &uuid(number));
         place(
