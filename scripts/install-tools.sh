@@ -58,12 +58,12 @@ download_wheel() {
     sha256sum --check --quiet <<<"$4  ${wheel[0]}" || fail "$1 is not the wheel that is listed"
 }
 
-# material REQUIREMENT PLATFORM PYTHON SHA256 MEMBER
+# material REQUIREMENT PLATFORM PYTHON SHA256 MEMBER, where the member is a file or a folder.
 material() {
     local file=$tools/materials/$5 partial=$tools/corpus/partial
-    if [[ -f $file ]]; then return; fi
+    if [[ -e $file ]]; then return; fi
     download_wheel "$@"
-    unzip -q "$partial"/*.whl "$5" -d "$partial"
+    unzip -q "$partial"/*.whl "$5*" -d "$partial"
     mkdir -p "$(dirname "$file")"
     mv "$partial/$5" "$file"
     rm -r "$partial"
@@ -98,6 +98,10 @@ conda_prefix glibc-2.34 sysroot_linux-64=2.34
 conda_prefix bazel bazel=9.0.0
 conda_prefix actionlint actionlint=1.7.12
 conda_prefix apple-rust rust=1.96.0 rust-std-aarch64-apple-darwin=1.96.0
+
+# A second sealer. It is not optimised, which would take longer than all its runs.
+[[ -x $tools/rcodesign/bin/rcodesign ]] || CARGO_PROFILE_DEV_DEBUG=false \
+    cargo install --quiet --locked --debug --no-default-features --root "$tools/rcodesign" apple-codesign@0.29.0
 
 python_packages delocate==0.13.0 jsonschema==4.26.0 maturin==1.16.0 mypy==2.5.0 ruff==0.17.8 wheel==0.48.0
 

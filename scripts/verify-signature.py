@@ -45,7 +45,8 @@ def slices(data: memoryview) -> Iterator[memoryview]:
         yield data[offset:end]
 
 
-def check_slice(code: memoryview) -> None:
+def check_slice(code: memoryview) -> dict[int, memoryview]:
+    """Returns the signature's blobs by slot, which are none if it is unsigned."""
     order = ">" if code[0] == 0xFE else "<"
     magic, cpu, count = struct.unpack_from(order + "II8xI", code)
     require(magic in (0xFEEDFACE, 0xFEEDFACF), "not a Mach-O file")
@@ -63,7 +64,7 @@ def check_slice(code: memoryview) -> None:
         at += size
     if not places:
         require(cpu != ARM64, "arm64 code is unsigned")
-        return
+        return {}
     require(len(places) == 1, "more than one LC_CODE_SIGNATURE")
     start, size = places[0]
     require(b"__LINKEDIT" in segments, "no __LINKEDIT")
@@ -78,6 +79,7 @@ def check_slice(code: memoryview) -> None:
     for slot, blob in blobs.items():
         if slot == 0 or 0x1000 <= slot <= 0x1004:
             check_directory(blob, code[:start], blobs)
+    return blobs
 
 
 def split_superblob(signature: memoryview) -> dict[int, memoryview]:

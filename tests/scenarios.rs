@@ -17,6 +17,7 @@ const RULE_COUNT: u32 = 47;
 
 /// The codes that `why` never gives for a Mach-O file.
 const TESTED_ELSEWHERE: &[&str] = &[
+    "broken-seal",
     "header-full",
     "misaligned-segment",
     "needs-preload",

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use dyldoc::fuzzing::model::Edit;
+use dyldoc::fuzzing::model::{Edit, Sealing};
 use dyldoc::fuzzing::property_list::PropertyList;
 use dyldoc::fuzzing::{Source, macho, read};
 
@@ -48,5 +48,17 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         &binary,
         &[Edit::AddRpath("/new".into()), Edit::RehashHeader],
     );
-    dyldoc_fuzz::check_edit(&file, &binary, &[Edit::Resign]);
+    let _ = macho::Vouching::of_slice(&*file, &binary.images[0]);
+    let sealing = Sealing {
+        identifier: "a".into(),
+        info: None,
+        resources: Some([1; 32]),
+    };
+    for edit in [
+        Edit::Resign,
+        Edit::Seal(sealing),
+        Edit::DropRestrictedEntitlements,
+    ] {
+        dyldoc_fuzz::check_edit(&file, &binary, &[edit]);
+    }
 });

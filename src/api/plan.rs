@@ -7,7 +7,6 @@ use super::{Report, on_own_threads};
 use crate::model::Name;
 use crate::ops::{Error, Proposal};
 use crate::report::words::plans::remark;
-use crate::report::words::shell::Shell;
 use crate::write::Undone;
 
 /// The changes that [`fix`](crate::fix) or [`bundle`](crate::bundle) has proved. Dropping it writes nothing.
@@ -66,9 +65,7 @@ impl Plan {
         let remarks = self.proposal.remarks.iter().chain(&committed.remarks);
         Ok(Receipt {
             paths: self.proposal.paths().cloned().collect(),
-            notes: remarks
-                .map(|note| remark(note, &Shell::default()))
-                .collect(),
+            notes: remarks.map(remark).collect(),
             can_be_undone: committed.can_be_undone,
         })
     }

@@ -6,7 +6,6 @@ use super::{Error, Status, descriptors, output};
 use crate::model::Name;
 use crate::ops::Options;
 use crate::ops::edit::{self, Edited, Flag, Request};
-use crate::report::words::shell::Shell;
 use crate::report::words::{editing, plans};
 
 const USAGE: &str = "dyldoc edit [-id NAME] [-change OLD NEW]... [-rpath OLD NEW]... [-add_rpath PATH]... \
@@ -78,7 +77,7 @@ pub fn run(args: Args) -> Result<Status, Error> {
                 .for_each(|warning| output::warning(editing::warning(warning, &job.input)));
             remarks
                 .iter()
-                .for_each(|remark| output::warning(plans::remark(remark, &Shell::default())));
+                .for_each(|remark| output::warning(plans::remark(remark)));
             Status::Success
         }
         Err(error) => {

@@ -8,6 +8,7 @@ pub mod log;
 mod lookalike;
 pub mod macho;
 pub mod property_list;
+pub mod seal;
 pub mod stub;
 
 pub use editing::{Edited, edit};

@@ -17,28 +17,7 @@ pub struct PropertyList(Dictionary);
 
 impl PropertyList {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        use plist::stream::Event;
-        let (mut depth, mut values, mut text) = (0_usize, 0, 0);
-        for event in plist::stream::Reader::new(Cursor::new(bytes)) {
-            match event.ok()? {
-                // A binary list's reader holds the references of every open collection, so they count at once.
-                Event::StartArray(len) | Event::StartDictionary(len) => {
-                    (depth, values) = (depth + 1, values + len.unwrap_or(0).min(MAX_VALUES));
-                }
-                Event::String(string) => text += string.len() as u64,
-                Event::Data(data) => text += data.len() as u64,
-                Event::EndCollection => depth = depth.saturating_sub(1),
-                _ => {}
-            }
-            values += 1;
-            if depth > MAX_DEPTH || values > MAX_VALUES || text > MAX_SIZE {
-                return None;
-            }
-        }
-        Value::from_reader(Cursor::new(bytes))
-            .ok()?
-            .into_dictionary()
-            .map(Self)
+        dictionary(bytes, MAX_SIZE).map(Self)
     }
 
     pub fn string(&self, key: &str) -> Option<&str> {
@@ -52,6 +31,32 @@ impl PropertyList {
             .map(|(key, value)| (Name::new(key), Name::new(render(value))))
             .collect()
     }
+}
+
+/// `None` unless it is a dictionary within the limits, which grow with the most text that it may hold.
+pub(super) fn dictionary(bytes: &[u8], most_text: u64) -> Option<Dictionary> {
+    let most_values = MAX_VALUES.max(most_text / 32);
+    use plist::stream::Event;
+    let (mut depth, mut values, mut text) = (0_usize, 0, 0);
+    for event in plist::stream::Reader::new(Cursor::new(bytes)) {
+        match event.ok()? {
+            // A binary list's reader holds the references of every open collection, so they count at once.
+            Event::StartArray(len) | Event::StartDictionary(len) => {
+                (depth, values) = (depth + 1, values + len.unwrap_or(0).min(most_values));
+            }
+            Event::String(string) => text += string.len() as u64,
+            Event::Data(data) => text += data.len() as u64,
+            Event::EndCollection => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        values += 1;
+        if depth > MAX_DEPTH || values > most_values || text > most_text {
+            return None;
+        }
+    }
+    Value::from_reader(Cursor::new(bytes))
+        .ok()?
+        .into_dictionary()
 }
 
 fn render(value: &Value) -> String {

@@ -34,6 +34,11 @@ impl Machine {
         self.dyld.sdk = Some(dyld::Sdk::new(files));
     }
 
+    /// Judges Mach-O files as a machine without macOS would.
+    pub fn ignore_installed_macos(&mut self) {
+        self.dyld.ignores_installed = true;
+    }
+
     pub fn binary(&self, file: &FileRef) -> Result<Arc<Binary>, Unreadable> {
         self.binaries.get(&file.id, || {
             format::read(&*self.target.open(file)?).map(Arc::new)

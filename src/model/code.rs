@@ -25,6 +25,8 @@ codes! {
     SymbolNotFound "symbol-not-found",
     MalformedImage "malformed-image",
     InvalidSignature "invalid-signature",
+    BrokenSeal "broken-seal",
+    RestrictedEntitlement "restricted-entitlement",
     DuplicateLibrary "duplicate-library",
     ShadowedLibrary "shadowed-library",
     NeedsPreload "needs-preload",

@@ -32,10 +32,24 @@ pub enum Edit {
     Resign,
     /// Mach-O: turns the hardened runtime and library validation off. Only for a private copy that loses its team.
     Unharden,
+    /// Mach-O: gives every slice a new ad-hoc signature. Of several, the last counts.
+    Seal(Sealing),
+    /// Mach-O: drops the entitlements that ad-hoc code may not claim.
+    DropRestrictedEntitlements,
     /// ELF: adds a `DT_NEEDED` entry.
     AddDependency(Name),
     /// ELF: makes every `PT_LOAD` acceptable to every glibc.
     AlignSegments,
+}
+
+/// What the signature of a bundle's code says of the bundle.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sealing {
+    /// For code that has none of its own yet.
+    pub identifier: Name,
+    /// For the main executable, the SHA-256 of `Info.plist` and of `CodeResources`.
+    pub info: Option<[u8; 32]>,
+    pub resources: Option<[u8; 32]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -127,7 +141,7 @@ pub struct FileChange {
 }
 
 /// What a diff of names does not show.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ChangeNote {
     CommandsTrimmed,
     OptionalCommandsDropped,
@@ -135,6 +149,10 @@ pub enum ChangeNote {
     Resigned,
     SegmentsAligned,
     CertificateReplaced,
+    EntitlementsDropped(Vec<Name>),
+    SignedForSeal,
+    /// The file is a bundle's new `CodeResources`.
+    IsSeal,
     /// The user did not name this file, but the fault lies in it.
     NotNamed,
 }

@@ -168,6 +168,13 @@ impl Signature {
             && !self.is_entitled("com.apple.security.cs.disable-library-validation")
     }
 
+    pub fn restricted_entitlements(&self) -> Vec<Name> {
+        let keys = self.entitlements.iter().map(|(key, _)| key);
+        keys.filter(|key| is_restricted_entitlement(key))
+            .cloned()
+            .collect()
+    }
+
     pub fn is_entitled(&self, key: &str) -> bool {
         self.entitlements
             .iter()
@@ -175,7 +182,38 @@ impl Signature {
     }
 }
 
+/// R37: whether an entitlement needs a provisioning profile. Those of the sandbox and the hardened runtime, which start
+/// with `com.apple.security.`, do not.
+pub fn is_restricted_entitlement(key: &[u8]) -> bool {
+    const FAMILIES: [&str; 4] = [
+        "com.apple.developer.",
+        "com.apple.private.",
+        "com.apple.rootless.",
+        "com.apple.vm.",
+    ];
+    const KEYS: [&str; 7] = [
+        "application-identifier",
+        "aps-environment",
+        "beta-reports-active",
+        "com.apple.application-identifier",
+        "com.apple.system-task-ports",
+        "keychain-access-groups",
+        "platform-application",
+    ];
+    FAMILIES
+        .iter()
+        .any(|family| key.starts_with(family.as_bytes()))
+        || KEYS.iter().any(|known| key == known.as_bytes())
+}
+
 impl MachO {
+    /// Code for a device has to be signed with a profile in any case, and needs them kept for that.
+    pub fn claims_restricted_entitlements(&self) -> bool {
+        matches!(self.build().platform, Platform::MACOS | Platform::CATALYST)
+            && (self.signature.as_ref())
+                .is_some_and(|own| !own.restricted_entitlements().is_empty())
+    }
+
     /// The macOS build of a zippered image, otherwise the only one.
     pub fn build(&self) -> Build {
         *self

@@ -17,7 +17,7 @@ mod version;
 
 pub use arch::Arch;
 pub use code::Code;
-pub use edit::{Change, ChangeNote, Edit, EditError, FileChange, Line, Remedy};
+pub use edit::{Change, ChangeNote, Edit, EditError, FileChange, Line, Remedy, Sealing};
 pub use file_type::{ArchiveKind, FileType, OtherKind, Unreadable};
 pub use finding::*;
 pub use graph::{

@@ -66,13 +66,7 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
     // Edits reach every slice, so every slice has to be resolved.
     process.arch = None;
     let repair = repair::bundle(machine, scope, process, &job).map_err(refusal)?;
-    Ok(Proposal::new(
-        "bundle",
-        &paths,
-        repair,
-        &machine.target,
-        options,
-    ))
+    Ok(Proposal::new("bundle", &paths, repair, options))
 }
 
 fn source_date_epoch() -> Result<Option<i64>, Error> {

@@ -7,7 +7,7 @@ use super::session::Session;
 use super::{Error, Options};
 use crate::diagnose::audit::{self, Archives, Audit, Destination, Inventory, Progress};
 use crate::model::{Code, Finding, Report, Severity, Verdict};
-use crate::repair::manual;
+use crate::repair::{self, Watch, manual};
 
 pub struct Checked {
     pub report: Report,
@@ -37,6 +37,11 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
         curable,
     } = audit::audit(machine, process, scope, &inventory, destination);
     manual::advise(machine, scope, process, &curable, &mut report.findings);
+    repair::advise_on_seals(
+        machine,
+        &Watch::in_place(process, &inventory),
+        &mut report.findings,
+    );
 
     report
         .findings

@@ -44,13 +44,7 @@ pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<P
         ..Watch::in_place(process, &inventory)
     };
     let repair = repair::fix(machine, scope, &consent, &watch);
-    Ok(Proposal::new(
-        "fix",
-        paths,
-        repair,
-        &machine.target,
-        options,
-    ))
+    Ok(Proposal::new("fix", paths, repair, options))
 }
 
 /// What there is to repair. Every path must hold something that can be.

@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use super::config::nearest_config;
 use super::{Error, NO_PROGRESS, Options, fix};
 use crate::model::*;
-use crate::repair::{self, Consent, Draft, Watch, manual};
+use crate::repair::{self, Consent, Draft, Drafted, Extent, Watch, manual};
 
 #[derive(Default)]
 pub struct Offer {
@@ -77,7 +77,13 @@ fn rehearse(file: &Path, asked: &Options, report: &mut Report) -> Result<Offer, 
     let scope = &session.scope;
     let mut draft = Draft::new(&mut session.machine);
     let watch = Watch::in_place(&session.process, &inventory);
-    let (cures, _) = repair::draft_fix(&mut draft, scope, &Consent::default(), &watch);
+    let Drafted { cures, .. } = repair::draft_fix(
+        &mut draft,
+        scope,
+        &Consent::default(),
+        &watch,
+        Extent::WithoutSeals,
+    );
 
     let cured: HashSet<FindingKey> = cures.cured.iter().map(Finding::key).collect();
     let mut cures_each = true;

@@ -3,10 +3,8 @@
 use std::path::PathBuf;
 
 use super::{Error, Options};
-use crate::model::Name;
-use crate::package::Package;
+use crate::model::{Name, Obstacle};
 use crate::repair::{Plan, Repair};
-use crate::target::Target;
 use crate::write::{self, Journal, Notice, WriteError};
 
 pub struct Proposal {
@@ -20,11 +18,7 @@ pub struct Proposal {
 
 /// Something that the user has to know about a change.
 pub enum Remark {
-    /// `local` is where a command on this machine finds the bundle, unless it is inside an archive.
-    SealBroken {
-        bundle: Name,
-        local: Option<Name>,
-    },
+    NotSealed { bundle: Name, why: Obstacle },
     SignatureDropped(Name),
     NoStateFolder,
     Written(Notice),
@@ -37,24 +31,9 @@ pub struct Committed {
 }
 
 impl Proposal {
-    pub(super) fn new(
-        command: &str,
-        paths: &[PathBuf],
-        repair: Repair,
-        target: &Target,
-        options: &Options,
-    ) -> Self {
-        let seals = repair.diff.broken_seals.iter().map(|bundle| {
-            let is_packed = Package::around(bundle).is_some_and(|package| package.is_packed());
-            let local = target
-                .local_path(bundle)
-                .filter(|_| !is_packed)
-                .map(Name::from_os);
-            Remark::SealBroken {
-                bundle: bundle.clone(),
-                local,
-            }
-        });
+    pub(super) fn new(command: &str, paths: &[PathBuf], repair: Repair, options: &Options) -> Self {
+        let unsealed = repair.diff.unsealed.iter().cloned();
+        let seals = unsealed.map(|(bundle, why)| Remark::NotSealed { bundle, why });
         let signatures = repair
             .diff
             .dropped_signatures

@@ -76,6 +76,11 @@ impl Session {
             scope: Scope::default(),
         };
         session.scope.deep = options.deep;
+        let ignores_this_mac =
+            std::env::var_os("DYLDOC_IGNORE_THIS_MAC").is_some_and(|value| value == "1");
+        if ignores_this_mac && session.machine.target.is_this_machine() {
+            session.machine.ignore_installed_macos();
+        }
         if let Some(sdk) = &options.sdk {
             let files = Target::new(sdk)
                 .map_err(|error| Error::new(Problem::BadSdk(Name::from_os(sdk), error)))?;

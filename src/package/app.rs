@@ -122,26 +122,3 @@ pub fn embedding_in(binary: &Name, folder: &Name) -> Option<Name> {
         .next()
         .filter(|app| *folder == app.join("Contents/Frameworks"))
 }
-
-/// The signed bundles around a real path, innermost first, which is the order to sign them in.
-///
-/// A seal records the hash of all nested code, so it breaks even when that code's own signature is good.
-pub fn sealed_around(target: &Target, path: &Name) -> Vec<Name> {
-    let sealed = path.ancestors().filter(|folder| {
-        target
-            .lookup(&folder.join("_CodeSignature"), Case::Ignore)
-            .is_ok()
-    });
-    let mut bundles: Vec<Name> = sealed.map(bundle_sealed_in).collect();
-    bundles.dedup();
-    bundles
-}
-
-/// An app is sealed in Contents, a framework in Versions/A, and a flat bundle at its top.
-fn bundle_sealed_in(folder: Name) -> Name {
-    match folder.parent() {
-        parent if folder.leaf() == "Contents" => parent,
-        parent if parent.leaf() == "Versions" => parent.parent(),
-        _ => folder,
-    }
-}

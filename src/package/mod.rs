@@ -11,6 +11,7 @@ pub mod managers;
 pub mod manylinux;
 mod owners;
 pub mod python;
+pub mod sealable;
 pub mod wheel;
 
 use std::collections::BTreeSet;

@@ -1,44 +1,69 @@
 //! A draft as its user is shown it: the load commands that go and come, and what is lost on the way.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashSet;
 
 use super::Draft;
-use crate::model::{Binary, ChangeNote, Edit, FileChange, Format, Image, Line, Name};
-use crate::package::app;
+use super::seal::Seals;
+use crate::model::macho::Signature;
+use crate::model::{
+    Binary, ChangeNote, Edit, FileChange, FileRef, Format, Image, Line, Name, Obstacle,
+};
 use crate::target::{Case, Planned};
 
 #[derive(Default)]
 pub struct Diff {
     /// The links that are made, and the binaries that are edited or copied. The rest of a copied tree is left out.
     pub changes: Vec<FileChange>,
-    /// The signed bundles around what changes, innermost first.
-    pub broken_seals: Vec<Name>,
+    /// The bundles that are left without a good seal, innermost first.
+    pub unsealed: Vec<(Name, Obstacle)>,
     /// The files that signed a wheel's old `RECORD`.
     pub dropped_signatures: Vec<Name>,
 }
 
 impl Diff {
-    pub(super) fn of(draft: &Draft) -> Self {
-        let mut diff = Self::default();
-        for (path, planned) in draft.target().planned() {
-            if let Planned::Link(target) = planned {
-                diff.changes.push(FileChange {
-                    path: path.clone(),
+    pub(super) fn of(draft: &Draft, seals: Seals) -> Self {
+        let change = |(path, planned): (&Name, &Planned)| {
+            let plain = FileChange {
+                path: path.clone(),
+                ..FileChange::default()
+            };
+            match planned {
+                Planned::Link(target) => Some(FileChange {
                     link_to: Some(target.clone()),
-                    ..FileChange::default()
-                });
-            } else if let Some(change) = file_change(draft, path) {
-                diff.changes.push(change);
-                if !draft.files()[path].edits.is_empty() {
-                    diff.broken_seals
-                        .extend(app::sealed_around(draft.target(), path));
-                }
+                    ..plain
+                }),
+                _ if seals.written.contains(path) => Some(FileChange {
+                    notes: vec![ChangeNote::IsSeal],
+                    ..plain
+                }),
+                _ => file_change(draft, path),
             }
+        };
+        Self {
+            changes: draft.target().planned().filter_map(change).collect(),
+            unsealed: seals.failed,
+            dropped_signatures: Vec::new(),
         }
-        diff.broken_seals.sort_by(|a, b| b.cmp(a));
-        diff.broken_seals.dedup();
-        diff
     }
+}
+
+/// The entitlements that a planned file has now, and will not have.
+pub(super) fn dropped_entitlements(draft: &Draft, path: &Name) -> Vec<Name> {
+    let restricted = |file: Option<FileRef>| -> BTreeSet<Name> {
+        let binary = file.and_then(|file| draft.machine().binary(&file).ok());
+        let signatures = binary
+            .iter()
+            .flat_map(|binary| &binary.images)
+            .filter_map(|image| image.signature());
+        signatures
+            .flat_map(Signature::restricted_entitlements)
+            .collect()
+    };
+    let before = restricted(draft.plan_of(path).map(|plan| plan.origin));
+    let after = restricted(draft.target().file(path, Case::Exact));
+    before.difference(&after).cloned().collect()
 }
 
 fn file_change(draft: &Draft, path: &Name) -> Option<FileChange> {
@@ -52,6 +77,8 @@ fn file_change(draft: &Draft, path: &Name) -> Option<FileChange> {
     if plan.voids_certificate {
         notes.push(ChangeNote::CertificateReplaced);
     }
+    let dropped = dropped_entitlements(draft, path);
+    notes.extend((!dropped.is_empty()).then_some(ChangeNote::EntitlementsDropped(dropped)));
     notes.dedup();
     Some(FileChange {
         path: path.clone(),
@@ -69,6 +96,7 @@ fn note_for(edit: &Edit) -> Option<ChangeNote> {
         Edit::DropOptionalCommands => Some(ChangeNote::OptionalCommandsDropped),
         Edit::RehashHeader => Some(ChangeNote::HeaderRehashed),
         Edit::Resign => Some(ChangeNote::Resigned),
+        Edit::Seal(_) => Some(ChangeNote::SignedForSeal),
         Edit::AlignSegments => Some(ChangeNote::SegmentsAligned),
         _ => None,
     }

@@ -229,14 +229,20 @@ impl<'m> Draft<'m> {
 
     /// Plans a file with this content. One that takes another's place keeps its mode and attributes.
     pub fn write(&mut self, path: &Name, content: Vec<u8>) {
-        let old = self.plan_of(path);
-        let mode = old.as_ref().map_or(0o644, |old| old.mode);
+        let earlier = self.target().planned_at(path);
+        let (origin, mode) = match (earlier, self.plan_of(path)) {
+            (Some(Planned::File { origin, mode, .. }), _) => (origin.clone(), *mode),
+            (_, Some(old)) => (Some(old.origin), old.mode),
+            (_, None) => (None, 0o644),
+        };
         let rewrite = Rewrite::from_iter([Piece::New(content.into())]);
-        self.set(
-            path,
-            Some(Planned::file(old.map(|old| old.origin), rewrite, mode)),
-            None,
-        );
+        self.set(path, Some(Planned::file(origin, rewrite, mode)), None);
+    }
+
+    /// Whether a file's content comes from [`Self::write`], and not from another file.
+    pub fn is_written(&self, path: &Name) -> bool {
+        matches!(self.target().planned_at(path), Some(Planned::File { .. }))
+            && !self.files.contains_key(path)
     }
 
     /// Plans a file or link away.

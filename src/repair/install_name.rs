@@ -9,7 +9,7 @@ use crate::format;
 use crate::loader::Machine;
 use crate::model::macho::SignatureFault;
 use crate::model::{Arch, Binary, Edit, EditError, FileRef, Format, Image, Kind, Name};
-use crate::package::app;
+use crate::package::sealable;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Flag {
@@ -65,6 +65,7 @@ pub enum Warning {
         team: Option<Name>,
         validates_libraries: bool,
     },
+    EntitlementsDropped(Vec<Name>),
     StillDamaged(Arch, String),
     /// The slice's code had changed before the edit. `is_resigned` says whether the new signature covers that.
     CodeHadChanged {
@@ -162,13 +163,14 @@ impl Request {
             if plan.voids_certificate {
                 warnings.push(certificate_warning(&binary));
             }
+            let dropped = super::diff::dropped_entitlements(&draft, output);
+            warnings.extend((!dropped.is_empty()).then_some(Warning::EntitlementsDropped(dropped)));
             for image in binary.images.iter().filter(|_| plan.changes_content) {
                 warnings.extend(self.signature_warning(draft.machine(), file, image)?);
             }
             warnings.extend(
-                app::sealed_around(draft.target(), output)
-                    .into_iter()
-                    .map(Warning::SealBroken),
+                sealable::homes_around(draft.target(), output)
+                    .map(|home| Warning::SealBroken(sealable::bundle_of(&home))),
             );
         }
         Ok((draft.finish_unchecked(), warnings))

@@ -18,12 +18,14 @@ mod plan;
 mod planner;
 mod portable;
 mod relocate;
+mod seal;
 mod snapshot;
 
 pub use bundle::{Job, bundle, can_bundle};
 pub use consent::Consent;
 pub use diff::Diff;
 pub use draft::Draft;
-pub use fix::{draft_fix, fix};
+pub use fix::{Drafted, Extent, draft_fix, fix};
 pub use guard::Watch;
 pub use plan::{Plan, Repair};
+pub use seal::advise_on_seals;

@@ -101,8 +101,13 @@ pub(super) fn renew_records(draft: &mut Draft) -> io::Result<Vec<Name>> {
         .files()
         .iter()
         .filter(|(path, file)| file.changes_content || file.origin.path != **path);
+    let written = draft
+        .target()
+        .planned()
+        .map(|(path, _)| path)
+        .filter(|path| draft.is_written(path));
     let mut dropped = Vec::new();
-    for renewal in record::renewals(draft.target(), changed.map(|(path, _)| path))? {
+    for renewal in record::renewals(draft.target(), changed.map(|(path, _)| path).chain(written))? {
         draft.write(&renewal.record, renewal.text);
         renewal
             .void

@@ -10,7 +10,7 @@ use super::snapshot::Snapshot;
 use crate::diagnose::Scope;
 use crate::diagnose::audit::Load;
 use crate::loader::Anchor;
-use crate::model::{Edit, FileType, Graph, Name, NodeId, Obstacle, Unreadable};
+use crate::model::{Edit, FileRef, FileType, Graph, Name, NodeId, Obstacle, Unreadable};
 use crate::package::folders;
 use crate::target::{Entry, FolderOrigin, Target};
 
@@ -19,6 +19,8 @@ pub enum Item {
     Folder(Option<FolderOrigin>),
     Link(Name),
     File(FilePlan),
+    /// A file that the plan makes from nothing.
+    Written(Vec<u8>),
 }
 
 /// Everything at and under a real path, each folder before what it holds.
@@ -54,6 +56,14 @@ fn item_at(
                 Some(Item::Folder(target.folder_origin(path)))
             }
             Entry::Link(to) => Some(Item::Link(to)),
+            Entry::File { id, mode } if draft.is_written(path) => {
+                let file = FileRef {
+                    path: path.clone(),
+                    id,
+                    mode,
+                };
+                Some(Item::Written(target.open(&file)?.head(id.len)?))
+            }
             Entry::File { .. } => Some(Item::File(
                 draft
                     .plan_of(path)
@@ -96,6 +106,7 @@ pub fn relocate(
         match item {
             Item::Folder(origin) => draft.copy_folder(origin, &copy),
             Item::Link(text) => draft.link(&copy, change.link_text(&path, text)),
+            Item::Written(content) => draft.write(&copy, content),
             Item::File(mut plan) => {
                 plan.edits.extend(edits.remove(&path).unwrap_or_default());
                 // A copy belongs to whoever makes it, so a setuid bit would lend that user's rights.

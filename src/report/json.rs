@@ -56,7 +56,7 @@ impl<'a> FileChange<'a> {
             added,
             notes,
         } = change;
-        let notes = notes.iter().map(|note| change_note(*note, path)).collect();
+        let notes = notes.iter().map(|note| change_note(note, path)).collect();
         Self {
             path,
             copy_of,

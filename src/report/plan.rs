@@ -28,7 +28,7 @@ impl Outcome<'_> {
                 .map(json::FileChange::new)
                 .collect(),
             cured: &worded::findings(&repair.cured, &style.shell),
-            notes: &self.notes(style),
+            notes: &self.notes(),
         };
         json::render(
             &Document::new(&worded::Report::new(&repair.report, &style.shell)).with_plan(plan),
@@ -44,13 +44,13 @@ impl Outcome<'_> {
             .filter(|finding| style.verbose || is_worth_telling(finding));
         let mut text = diff(&repair.diff.changes, style);
         text += &findings::render(&worded::findings(left, &style.shell), style, false);
-        for note in self.notes(style) {
+        for note in self.notes() {
             text += &format!("{}: {note}\n", style.severe(Severity::Note, "note"));
         }
         text + &self.closing_line(style)
     }
 
-    fn notes(&self, style: &Style) -> Vec<String> {
+    fn notes(&self) -> Vec<String> {
         let from_writing = self
             .committed
             .iter()
@@ -59,7 +59,7 @@ impl Outcome<'_> {
             .remarks
             .iter()
             .chain(from_writing)
-            .map(|note| remark(note, &style.shell))
+            .map(remark)
             .collect()
     }
 
@@ -106,7 +106,7 @@ fn is_worth_telling(finding: &Finding) -> bool {
     finding.is_error()
         || matches!(
             finding.code(),
-            Code::SymbolNotFound | Code::UnknownSystemLibrary
+            Code::SymbolNotFound | Code::UnknownSystemLibrary | Code::BrokenSeal
         )
         || finding.has_remedy()
         || finding.leaves_verdict_open()
@@ -147,7 +147,7 @@ fn diff(changes: &[FileChange], style: &Style) -> String {
                     change
                         .notes
                         .iter()
-                        .map(|note| change_note(*note, &style.path(&change.path))),
+                        .map(|note| change_note(note, &style.path(&change.path))),
                 )
                 .map(|line| format!("  {line}\n")),
         );

@@ -110,6 +110,10 @@ impl Target {
         }
     }
 
+    pub fn planned_at(&self, path: &Name) -> Option<&Planned> {
+        self.overlay.get(path)
+    }
+
     /// Everything planned, each folder before what it holds.
     pub fn planned(&self) -> impl Iterator<Item = (&Name, &Planned)> {
         self.overlay.iter()

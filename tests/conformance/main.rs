@@ -48,6 +48,11 @@ fn main() {
         } else {
             "tests/scenarios"
         });
+        if !toolchain.is_elf() {
+            let toolchain = toolchain.clone();
+            let name = format!("{}/sealed-app", toolchain.name);
+            trials.push(Trial::test(name, move || sealed_app(&toolchain)));
+        }
         for path in Scenario::paths(&folder) {
             let scenario = path.strip_prefix(&folder).unwrap().with_extension("");
             for (recipe, number) in Recipe::read(&path).into_iter().zip(1..) {
@@ -71,6 +76,18 @@ fn main() {
         conclusion.num_filtered_out > 0 || conclusion.num_passed * 2 >= conclusion.num_ignored,
         "under a third of the cases could be staged, so the toolchain itself is probably at fault"
     );
+}
+
+/// An app with a framework, a helper, resources and links verifies once `bundle` has sealed it, and not once it changes.
+fn sealed_app(toolchain: &Toolchain) -> Result<(), Failed> {
+    let sandbox = Sandbox::new();
+    support::app::write(&sandbox, support::app::as_linked);
+    sandbox.run(["bundle", "A.app"]).expect(0);
+    let verify = || Run::of(toolchain.seal_judge().arg(sandbox.path("A.app")));
+    verify().expect(0);
+    sandbox.write("A.app/Contents/Resources/icon.icns", "changed");
+    verify().expect(1);
+    Ok(())
 }
 
 fn conclude(toolchain: &Toolchain, recipe: Result<Recipe, String>) -> Result<Completion, Failed> {
@@ -269,6 +286,9 @@ impl<'a> Stage<'a> {
     fn dyldoc(&self, subcommand: &str, flags: &[String]) -> Run {
         let case = &self.recipe.case;
         let mut command = self.sandbox.command();
+        if self.toolchain.can_launch() {
+            command.env_remove("DYLDOC_IGNORE_THIS_MAC");
+        }
         command
             .arg(subcommand)
             .arg(staged(&self.root, case.subject()))

@@ -156,6 +156,15 @@ impl Toolchain {
         command
     }
 
+    pub fn seal_judge(&self) -> Command {
+        if !self.can_launch() {
+            return Command::new(project("scripts/verify-seal.py"));
+        }
+        let mut command = Command::new("/usr/bin/codesign");
+        command.args(["--verify", "--deep", "--strict"]);
+        command
+    }
+
     pub fn build(
         &self,
         file: &File,

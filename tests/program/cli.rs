@@ -551,7 +551,7 @@ fn every_suggested_command_cures_the_fault_when_bash_runs_it() {
                 .current_dir(&sandbox.dir)
                 .env_clear()
                 .env("PATH", &path)
-                .env("DYLDOC_STATE_DIR", &sandbox.state);
+                .envs(sandbox.variables());
             let run = Run::of(shell.arg("-ec").arg(&commands));
             assert_eq!(run.status, 0, "{commands:?}: {}", run.stderr);
             assert!(!sandbox.path("injected").exists(), "{commands:?}");

@@ -145,7 +145,7 @@ fn so_does_the_program_under_apples_names() {
         links.link(name, dyldoc_path());
         hold_to_the_table(|sandbox| {
             let mut command = Command::new(links.path(name));
-            command.env("DYLDOC_STATE_DIR", &sandbox.state);
+            command.envs(sandbox.variables());
             command
         });
     }

@@ -231,7 +231,7 @@ fn a_new_rpath_may_not_divert_a_library_that_loads() {
 }
 
 #[test]
-fn an_app_is_repaired_whole_and_its_seal_is_mentioned() {
+fn an_app_is_repaired_whole_and_its_seal_is_renewed() {
     let sandbox = Sandbox::new();
     sandbox.write("A.app/Contents/Info.plist", info_plist("main", "11.0"));
     sandbox.write("A.app/Contents/_CodeSignature/CodeResources", "<plist/>");
@@ -256,7 +256,7 @@ fn an_app_is_repaired_whole_and_its_seal_is_mentioned() {
     );
     let stdout = sandbox.run(["fix", "A.app"]).expect(0).stdout;
     assert!(
-        stdout.contains("codesign --force --sign - ") && stdout.contains("wrote 2 files"),
+        stdout.contains("the bundle is sealed") && stdout.contains("wrote 3 files"),
         "{stdout}"
     );
     sandbox.run(["check", "--portable", "A.app"]).expect(0);

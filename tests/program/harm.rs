@@ -424,7 +424,7 @@ fn every_codesign_command_keeps_entitlements_and_hardening() {
     );
     sandbox.write("A.app/Contents/_CodeSignature/CodeResources", "");
     sandbox.write("log", "zsh: killed     ./tool\n");
-    for line in ["why A.app", "why --log log", "fix A.app"] {
+    for line in ["why A.app", "why --log log"] {
         let printed = sandbox.run(line.split(' ')).stdout;
         let keeping = printed
             .matches("codesign --force --sign - --preserve-metadata=identifier,entitlements,flags");

@@ -5,7 +5,7 @@ use std::path::Path;
 use dyldoc::{ErrorKind, Options, Report, Verdict};
 use serde_json::{Value, json};
 
-use crate::support::Sandbox;
+use crate::support::{Run, Sandbox};
 
 const PROGRAM: &str = "tree/bazel-bin/cc/gen_ops";
 
@@ -17,6 +17,7 @@ fn broken_tree() -> (Sandbox, Options) {
     );
     let mut options = Options::default();
     options.clean_env = true;
+    options.arch = Some("arm64".into());
     options.cwd = Some(sandbox.path(""));
     options.state_dir = Some(sandbox.state.clone());
     (sandbox, options)
@@ -30,9 +31,13 @@ fn program(sandbox: &Sandbox, words: &[&str], path: &Path) -> Value {
         "--clean-env",
         "--cwd",
         cwd.to_str().unwrap(),
+        "--arch=arm64",
         "--format=json",
     ];
-    sandbox.run(words.iter().chain(&options)).json()
+    // The library sees this machine as it is, so the program must too.
+    let mut command = sandbox.command();
+    command.env_remove("DYLDOC_IGNORE_THIS_MAC");
+    Run::of(command.args(words.iter().chain(&options))).json()
 }
 
 #[track_caller]

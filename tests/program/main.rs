@@ -30,5 +30,6 @@ mod recorded;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod run;
 mod sdk;
+mod seal;
 mod undo;
 mod writing;

@@ -148,7 +148,7 @@ fn a_healthy_tool_is_started_untouched() {
     let state = sandbox.state.display();
     assert_eq!(
         started.stdout,
-        format!("42\nDYLDOC_STATE_DIR={state}\nTMPDIR={state}\n")
+        format!("42\nDYLDOC_IGNORE_THIS_MAC=1\nDYLDOC_STATE_DIR={state}\nTMPDIR={state}\n")
     );
     assert_eq!(started.stderr, "");
     assert!(is_unused(&sandbox));

@@ -92,7 +92,7 @@ impl Way {
         let mut shell = Command::new(tool("bash")?);
         shell
             .current_dir(&sandbox.dir)
-            .env("DYLDOC_STATE_DIR", &sandbox.state)
+            .envs(sandbox.variables())
             .env_remove("LD_LIBRARY_PATH");
         shell.env(
             "PATH",

@@ -10,6 +10,13 @@ use support::macho::*;
 use support::project;
 
 const LIBRARY: &str = "/usr/lib/liba.dylib";
+const SEAL: &str = r#"<plist version="1.0"><dict><key>files2</key><dict>
+<key>Resources/a</key><dict><key>hash2</key><data>AAAA</data><key>optional</key><true/></dict>
+<key>Resources/b</key><dict><key>symlink</key><string>a</string></dict>
+<key>MacOS/c</key><dict><key>cdhash</key><data>AAAA</data><key>requirement</key><string>cdhash H"00"</string></dict>
+</dict><key>rules2</key><dict><key>^.*</key><true/>
+<key>^(MacOS|Helpers)/[^/]+$</key><dict><key>nested</key><true/><key>weight</key><real>10</real></dict>
+</dict></dict></plist>"#;
 
 fn main() {
     let corpus = PathBuf::from(std::env::args_os().nth(1).expect("a folder to write to"));
@@ -36,6 +43,7 @@ fn main() {
                 include_bytes!("../stubs/v5.tbd").to_vec(),
             ],
         ),
+        ("seal", vec![SEAL.into()]),
         ("journal", vec![journal[..journal.len() - 16].to_vec()]),
         (
             "demangle",
@@ -153,6 +161,7 @@ fn signatures() -> Vec<Vec<u8>> {
         Signing::by_team("TEAM")
             .hardened()
             .entitled("get-task-allow")
+            .entitled("keychain-access-groups")
     };
     let signature = |signing| {
         let file = library(LIBRARY).signed(signing).bytes();

@@ -2,6 +2,7 @@
 // Each program that includes this module uses only a part of it.
 #![allow(dead_code, unused_imports)]
 
+pub mod app;
 pub mod commands;
 pub mod elf;
 mod json;

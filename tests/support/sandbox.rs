@@ -34,12 +34,20 @@ impl Sandbox {
         self.dir.join(relative)
     }
 
+    /// What every run of dyldoc gets. With these, a test sees the same on a Mac as on Linux.
+    pub fn variables(&self) -> [(&'static str, &OsStr); 2] {
+        [
+            ("DYLDOC_STATE_DIR", self.state.as_os_str()),
+            ("DYLDOC_IGNORE_THIS_MAC", OsStr::new("1")),
+        ]
+    }
+
     pub fn command(&self) -> Command {
         let mut command = Command::new(dyldoc_path());
         command
             .current_dir(&self.dir)
             .env_clear()
-            .env("DYLDOC_STATE_DIR", &self.state);
+            .envs(self.variables());
         command
     }
 
@@ -136,7 +144,7 @@ pub fn wrapped(sandbox: &Sandbox, wrapper: impl AsRef<Path>, arguments: &[&str])
         .env_clear();
     command
         .env("PATH", "/usr/bin:/bin")
-        .env("DYLDOC_STATE_DIR", &sandbox.state);
+        .envs(sandbox.variables());
     command
 }
 

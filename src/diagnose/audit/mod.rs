@@ -4,6 +4,7 @@ mod loads;
 mod portability;
 mod preloading;
 mod promises;
+pub mod seals;
 mod survey;
 mod tally;
 
@@ -149,6 +150,12 @@ impl Tree<'_> {
             .iter()
             .flat_map(|file| promises.broken_by(file))
             .collect();
+        let homes = seals::sealed_homes(machine, inventory);
+        findings.extend(
+            homes
+                .iter()
+                .filter_map(|home| seals::broken_seal(machine, home)),
+        );
         for (link, end) in &inventory.loose_links {
             if !self.scope.excludes(link)
                 && !loader::ALL.iter().any(|loader| loader.is_system(link))

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use crate::format::{self, archive};
 use crate::loader::{Machine, Subject};
 use crate::model::{ArchiveKind, FileType, Kind, Name, Unreadable};
-use crate::package;
+use crate::package::{self, sealable::SIGNATURE_FOLDER};
 use crate::target::{Case, Entry, EntryKind, Resolved};
 
 /// How many archives may lie one inside the other.
@@ -38,6 +38,8 @@ pub struct Inventory {
     pub archives: Vec<Name>,
     /// The folders that describe a package.
     pub metadata_folders: Vec<Name>,
+    /// The folders that hold a `_CodeSignature`.
+    pub sealed: Vec<Name>,
     pub unreadable: Vec<(Name, Unreadable)>,
     pub unopened: Vec<Unopened>,
     /// The links that a move would break, each with the real path that it leads to.
@@ -152,6 +154,10 @@ impl Inventory {
                     Item::Folder(folder) if package::is_metadata_folder(&folder) => {
                         self.metadata_folders.push(folder)
                     }
+                    Item::Folder(folder) if folder.leaf() == SIGNATURE_FOLDER => {
+                        self.sealed.push(folder.parent());
+                        folders.push(folder);
+                    }
                     Item::Folder(folder) => folders.push(folder),
                     Item::Archive(path, kind) => archives.push((path, kind)),
                 }
@@ -205,6 +211,7 @@ impl Inventory {
             // Most jars and documents hold no binary, and each mount keeps a file open.
             machine.target.unmount(&path);
             self.metadata_folders.retain(|info| !info.is_under(&path));
+            self.sealed.retain(|home| !home.is_under(&path));
         } else {
             self.archives.push(path.clone());
             self.trees.push(path);

@@ -2,6 +2,7 @@
 
 mod alignment;
 mod duplicates;
+mod entitlements;
 mod halts;
 mod interpreter;
 mod letter_case;
@@ -40,7 +41,7 @@ const LINK_CHECKS: [fn(Simulation, &Link) -> Option<Finding>; 4] = [
 
 type ImageCheck = fn(Simulation, &FileRef, &Image) -> Option<Finding>;
 
-const IMAGE_CHECKS: [ImageCheck; 2] = [signatures::check, quarantine::check];
+const IMAGE_CHECKS: [ImageCheck; 3] = [signatures::check, entitlements::check, quarantine::check];
 
 /// These warn of a cause that has done no harm yet.
 const HAZARD_CHECKS: [ImageCheck; 3] = [newer_system::check, rpaths::repeated, rpaths::foreign];

@@ -19,8 +19,10 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     };
     let is_header_only = issue == Issue::HeaderChanged;
     let mut finding = Finding::warning(issue, &file.path);
+    // codesign would keep the entitlements for which ad-hoc code is killed.
+    let is_safe_by_hand = signature.restricted_entitlements().is_empty();
     finding.advice.push(Advice::Sign {
-        file: sim.local(&file.path),
+        file: sim.local(&file.path).filter(|_| is_safe_by_hand),
         approves_content: !is_header_only,
     });
     if is_header_only {

@@ -3,6 +3,7 @@
 mod commands;
 mod draft;
 mod edit;
+mod entitlements;
 mod fat;
 mod image;
 mod new_signature;
@@ -11,11 +12,14 @@ mod sign;
 mod signature;
 mod symbols;
 mod trie;
+mod vouching;
 
 pub use edit::edit;
+pub use new_signature::detached_signature;
 pub use shared_cache::SharedCache;
 pub use signature::stale_pages;
 pub use symbols::{Export, Import, Provider, Symbols};
+pub use vouching::{CodeHash, Vouching};
 
 use crate::model::{Binary, Unreadable};
 use crate::target::Source;

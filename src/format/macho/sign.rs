@@ -1,28 +1,29 @@
 //! Keeping an existing signature valid. It stays where it is and as large as it is.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::draft::{Draft, zeros};
+use super::entitlements;
 use super::signature::{Directory, Layout, SLOT_CMS, SLOT_REQUIREMENTS, SUPERBLOB_MAGIC};
 use crate::format::EditError;
 use crate::model::macho::Signature;
 use crate::target::{Piece, Rewrite, Source};
 
 /// A set of no requirements.
-const NO_REQUIREMENTS: [u32; 3] = [0xfade_0c01, 12, 0];
+pub const NO_REQUIREMENTS: [u32; 3] = [0xfade_0c01, 12, 0];
 /// The wrapper of a CMS signature, with nothing in it.
-const NO_CMS: [u32; 2] = [0xfade_0b01, 8];
+pub const NO_CMS: [u32; 2] = [0xfade_0b01, 8];
 
-/// Renews the hashes of the pages that hold the first `size` bytes, and says whether that voided a certificate.
-pub fn renew_start(draft: &mut Draft, layout: &Layout, size: u64) -> Result<bool, EditError> {
-    for directory in &layout.directories {
-        rehash_pages(draft, directory, directory.pages_spanning(size))?;
-    }
-    drop_voided_certificate(draft, layout)
+/// Renews the hashes of the pages that hold the first `size` bytes.
+pub fn renew_start(draft: &mut Draft, layout: &Layout, size: u64) -> Result<(), EditError> {
+    let mut directories = layout.directories.iter();
+    directories
+        .try_for_each(|directory| rehash_pages(draft, directory, directory.pages_spanning(size)))
 }
 
 /// Renews every hash of something in the slice. Those of a bundle's `Info.plist` and resources stay.
-pub fn renew_all(draft: &mut Draft, layout: &Layout) -> Result<bool, EditError> {
+pub fn renew_all(draft: &mut Draft, layout: &Layout) -> Result<(), EditError> {
     for (slot, blob) in layout
         .blobs
         .iter()
@@ -67,11 +68,13 @@ fn rehash_blob(
     Ok(())
 }
 
-/// The CMS blob signs the directories, so any change to them voids it. What is left becomes an ad-hoc signature.
-fn drop_voided_certificate(draft: &mut Draft, layout: &Layout) -> Result<bool, EditError> {
-    if !layout.is_certified() || !draft.is_changed() {
-        return Ok(false);
-    }
+/// The CMS blob signs the directories, so any change to them voids it. What is left has to be an ad-hoc signature,
+/// without the restricted entitlements that it may claim.
+pub fn make_ad_hoc(
+    draft: &mut Draft,
+    layout: &Layout,
+    claims_restricted: bool,
+) -> Result<(), EditError> {
     for directory in &layout.directories {
         let start = draft.local(directory.blob.start);
         draft.patch(
@@ -86,27 +89,35 @@ fn drop_voided_certificate(draft: &mut Draft, layout: &Layout) -> Result<bool, E
             draft.patch(draft.local(team), &vec![0; size])?;
         }
     }
-    // The old requirements name the certificate, which ad-hoc code could never satisfy.
-    if layout.blob(SLOT_REQUIREMENTS).is_some() {
-        rehash_blob(draft, layout, SLOT_REQUIREMENTS, &words(&NO_REQUIREMENTS))?;
+    let mut replaced = BTreeMap::new();
+    for (slot, blob) in &layout.blobs {
+        let new = match *slot {
+            // The old requirements name the certificate, which ad-hoc code could never satisfy.
+            SLOT_REQUIREMENTS if layout.is_certified() => words(&NO_REQUIREMENTS),
+            SLOT_CMS => words(&NO_CMS),
+            _ if claims_restricted && entitlements::is_listed_in(*slot) => {
+                entitlements::without_restricted(*slot, &draft.source.read(blob.clone())?)?
+            }
+            _ => continue,
+        };
+        rehash_blob(draft, layout, *slot, &new)?;
+        replaced.insert(*slot, Rewrite::from_iter([Piece::New(new.into())]));
     }
     let in_slice = |range: &Range<u64>| draft.local(range.start)..draft.local(range.end);
-    let literal = |blob: &[u32]| Rewrite::from_iter([Piece::New(words(blob).into())]);
-    let convert = |(slot, blob): &(u32, Range<u64>)| match *slot {
-        SLOT_REQUIREMENTS => Some((*slot, literal(&NO_REQUIREMENTS))),
-        SLOT_CMS => Some((*slot, literal(&NO_CMS))),
-        ..SLOT_CMS => Some((*slot, draft.pieces(in_slice(blob)).collect())),
-        // A notarisation ticket is as void as the certificate.
-        _ => None,
-    };
-    let mut packed = superblob(&layout.blobs.iter().filter_map(convert).collect::<Vec<_>>());
+    // A notarisation ticket, which follows the CMS blob, is as void as the certificate.
+    let kept = layout.blobs.iter().filter(|(slot, _)| *slot <= SLOT_CMS);
+    let blobs = kept.map(|(slot, blob)| {
+        let old = || draft.pieces(in_slice(blob)).collect();
+        (*slot, replaced.remove(slot).unwrap_or_else(old))
+    });
+    let mut packed = superblob(&blobs.collect::<Vec<_>>());
     let place = in_slice(&layout.place);
     let spare = (place.end - place.start).checked_sub(packed.len());
     packed.push(zeros(spare.ok_or_else(|| {
-        EditError::Refused("the parts of its signature overlap".into())
+        EditError::Refused("its signature has no room for the change".into())
     })?));
     draft.replace(place, packed.slice(0..packed.len()));
-    Ok(true)
+    Ok(())
 }
 
 /// An index, then the blobs with no gap between them.

@@ -16,8 +16,11 @@ use crate::target::Source;
 
 pub const SUPERBLOB_MAGIC: u32 = 0xfade_0cc0;
 pub const DIRECTORY_MAGIC: u32 = 0xfade_0c02;
+pub const SLOT_INFO: u32 = 1;
 pub const SLOT_REQUIREMENTS: u32 = 2;
+pub const SLOT_RESOURCES: u32 = 3;
 pub const SLOT_ENTITLEMENTS: u32 = 5;
+pub const SLOT_DER_ENTITLEMENTS: u32 = 7;
 pub const SLOT_CMS: u32 = 0x1_0000;
 const MAX_BLOBS: u32 = 64;
 
@@ -146,7 +149,7 @@ impl Layout {
 }
 
 impl Directory {
-    fn parse(head: &[u8], blob: Range<u64>, signature_offset: u64) -> Result<Self, Unreadable> {
+    pub fn parse(head: &[u8], blob: Range<u64>, signature_offset: u64) -> Result<Self, Unreadable> {
         let word = |at| head.pread_with::<u32>(at, BE).map(u64::from);
         let byte = |at| head.pread::<u8>(at);
         let code_limit = word(32)?;
@@ -240,7 +243,19 @@ impl Directory {
         slice_start: u64,
         count: u64,
     ) -> std::io::Result<Vec<u64>> {
-        let hashes = source.read(self.hashes..self.hash_at(count))?;
+        self.stale_in(
+            &source.read(self.hashes..self.hash_at(count))?,
+            source,
+            slice_start,
+        )
+    }
+
+    fn stale_in(
+        &self,
+        hashes: &[u8],
+        source: &dyn Source,
+        slice_start: u64,
+    ) -> std::io::Result<Vec<u64>> {
         let mut stale = Vec::new();
         for (number, hash) in (0..).zip(hashes.chunks(self.hash_size as usize)) {
             let page = self.page(number);
@@ -250,6 +265,12 @@ impl Directory {
             }
         }
         Ok(stale)
+    }
+
+    /// For a directory that is a file of its own, `detached`: whether its hashes are those of `main`.
+    pub fn signs(&self, detached: &dyn Source, main: &dyn Source) -> std::io::Result<bool> {
+        let hashes = detached.read(self.hashes..self.hash_at(self.pages))?;
+        Ok(self.stale_in(&hashes, main, 0)?.is_empty())
     }
 
     pub fn string(&self, source: &dyn Source, at: u64) -> std::io::Result<Name> {

@@ -11,7 +11,7 @@ use crate::format::property_list::{self, PropertyList};
 use crate::loader::Machine;
 use crate::model::macho::Platform;
 use crate::model::{Arch, Assumption, Binary, Image, Name, Process, Unreadable, Version};
-use crate::target::{Case, Memo, Target};
+use crate::target::{Case, Memo};
 
 /// R32: from macOS 27, the newest processors have a cache of their own.
 const APPLE_SILICON_CACHES: [&str; 2] = ["arm64e", "arm64e_x1"];
@@ -20,6 +20,8 @@ const APPLE_SILICON_CACHES: [&str; 2] = ["arm64e", "arm64e_x1"];
 #[derive(Default)]
 pub struct Shared {
     pub sdk: Option<Sdk>,
+    /// The target's own macOS is not looked at: not its version, its processor or its cache.
+    pub ignores_installed: bool,
     installed: OnceLock<Option<Version>>,
     caches: Memo<Name, Result<Arc<Cache>, Unreadable>>,
     pub(super) foldable: Memo<Setting, Arc<Foldable>>,
@@ -57,6 +59,9 @@ pub(super) fn policy(machine: &Machine, process: &Process) -> Policy {
 }
 
 fn installed_version(machine: &Machine) -> Option<Version> {
+    if machine.dyld.ignores_installed {
+        return None;
+    }
     *machine.dyld.installed.get_or_init(|| {
         let path = "/System/Library/CoreServices/SystemVersion.plist".into();
         let list =
@@ -92,13 +97,15 @@ fn release_of_build(build: &str) -> Option<Version> {
     })
 }
 
-fn cache_path(target: &Target, policy: Policy, arch: &str) -> Option<Name> {
+fn cache_path(machine: &Machine, policy: Policy, arch: &str) -> Option<Name> {
     // Some releases for Apple silicon keep the Intel cache in a cryptex of its own.
     const ROSETTA: &str = "/System/Volumes/Preboot/Cryptexes/Rosetta/System/Library/dyld";
     let folders =
         std::iter::once(policy.cache_folder()).chain((arch == "x86_64").then_some(ROSETTA));
     let mut paths = folders.map(|folder| Name::new(format!("{folder}/dyld_shared_cache_{arch}")));
-    paths.find(|path| target.file(path, Case::Exact).is_some())
+    paths.find(|path| {
+        !machine.dyld.ignores_installed && machine.target.file(path, Case::Exact).is_some()
+    })
 }
 
 /// Where one process gets the system's libraries from. With neither, the built-in list stands in.
@@ -168,7 +175,7 @@ fn cache(
     let target = &machine.target;
     let path = names
         .iter()
-        .find_map(|name| cache_path(target, policy, name))?;
+        .find_map(|name| cache_path(machine, policy, name))?;
     let open = |suffix: &[u8]| {
         let part = Name::concat(&[&path, suffix]);
         let missing = || io::Error::other(format!("its subcache {} is missing", part.leaf()));
@@ -186,16 +193,19 @@ fn cache(
 }
 
 /// The architecture of a process that starts from `binary`.
-pub(super) fn default_arch(target: &Target, policy: Policy, binary: &Binary) -> Arch {
+pub(super) fn default_arch(machine: &Machine, policy: Policy, binary: &Binary) -> Arch {
     let has = binary.archs();
     // Under Rosetta `uname -m` says x86_64, but the kernel's version string still names the real processor.
-    let is_intel_mac = match cfg!(target_os = "macos") && target.is_this_machine() {
+    let is_this_mac = cfg!(target_os = "macos")
+        && machine.target.is_this_machine()
+        && !machine.dyld.ignores_installed;
+    let is_intel_mac = match is_this_mac {
         true => !rustix::system::uname()
             .version()
             .to_string_lossy()
             .contains("ARM64"),
         false => {
-            let has_cache = |arch| cache_path(target, policy, arch).is_some();
+            let has_cache = |arch| cache_path(machine, policy, arch).is_some();
             has_cache("x86_64h") && !APPLE_SILICON_CACHES.into_iter().any(has_cache)
         }
     };

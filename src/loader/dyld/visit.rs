@@ -119,7 +119,7 @@ impl<'a> DyldState<'a> {
         let first = executable.unwrap_or(subject);
         let arch = process
             .arch
-            .unwrap_or_else(|| system::default_arch(&machine.target, policy, &first.binary));
+            .unwrap_or_else(|| system::default_arch(machine, policy, &first.binary));
         let images = &first.binary.images;
         let macho = images
             .iter()

@@ -8,6 +8,8 @@ use crate::model::{Arch, Change, Format, LossReason, Name, Runtime, Version};
 pub enum Advice {
     /// A `dyldoc fix` that has been rehearsed.
     RunFix(FixCommand),
+    /// A `dyldoc fix` that has been shown to renew a seal.
+    SealAgain(FixCommand),
     ByHand(ByHand),
     /// A change to the build, which cures the fault for good.
     Build(BuildChange),
@@ -58,6 +60,7 @@ pub enum Advice {
     AvoidNewerCalls,
     LoadDefinerFirst,
     SignWithOneCertificate,
+    GetBundleAgain,
     LinkAgain,
     LinkSystemLibrary,
     RemoveEmptyEntry,
@@ -176,6 +179,7 @@ pub enum BuildChange {
     BuildEveryArch,
     KeepPromise(Format, Runtime, Version),
     SignLast,
+    SignWithProfile,
     Notarise,
     FewerFolders,
     // For errors from a log.
@@ -253,7 +257,9 @@ impl Advice {
         use RemoteStep::{DropRepeatedRpaths, FixWithSearch, Realign};
         matches!(
             self,
-            Self::RunFix(_) | Self::There(FixWithSearch(_) | Realign(_) | DropRepeatedRpaths(_))
+            Self::RunFix(_)
+                | Self::SealAgain(_)
+                | Self::There(FixWithSearch(_) | Realign(_) | DropRepeatedRpaths(_))
         )
     }
 

@@ -33,6 +33,8 @@ pub enum Issue {
     },
     HeaderChanged,
     SignatureDamaged(String),
+    RestrictedEntitlements(Vec<Name>),
+    SealBroken(SealDamage),
     Quarantined,
 
     // Symbols and their versions.
@@ -129,6 +131,26 @@ pub enum Issue {
     Logged(Box<LoggedError>),
 }
 
+/// Paths count from the sealed folder.
+#[derive(Clone, Debug, PartialEq)]
+pub enum SealDamage {
+    /// The executable says that there is a seal.
+    Gone,
+    Unreadable(Unreadable),
+    /// This main file has no signature that covers the seal.
+    NotSignedBy(Name),
+    Files(Vec<(Name, Difference)>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Difference {
+    Changed,
+    /// Nested code is unsigned, or has another signature.
+    OtherCode,
+    Added,
+    Missing,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum ExpectedIn {
     Library(Name),
@@ -184,6 +206,8 @@ impl Issue {
             Unsigned { .. } | CodeChanged { .. } | HeaderChanged | SignatureDamaged(_) => {
                 Code::InvalidSignature
             }
+            RestrictedEntitlements(_) => Code::RestrictedEntitlement,
+            SealBroken(_) => Code::BrokenSeal,
             Quarantined => Code::Quarantined,
             SymbolsMissing(_) | SymbolsUnchecked(_) => Code::SymbolNotFound,
             VersionMissing { .. } => Code::VersionNotFound,

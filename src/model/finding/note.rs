@@ -1,6 +1,6 @@
 //! What else is worth knowing about a finding.
 
-use super::{NamedRule, Obstacle, Verdict};
+use super::{Difference, NamedRule, Obstacle, Verdict};
 use crate::model::elf::{Misalignment, Segment};
 use crate::model::{Arch, Name, OtherKind, Runtime, Unreadable, Version};
 
@@ -26,6 +26,8 @@ pub enum Note {
     LooksLikeMissingProgram,
     OnlyFor(Vec<Arch>),
     DependsOnTreesName,
+    AlsoDiffers((Name, Difference)),
+    SealMattersInQuarantine,
 
     // Repairs.
     NotRepaired(Obstacle),

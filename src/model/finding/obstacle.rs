@@ -64,6 +64,13 @@ pub enum Obstacle {
     },
     NoLongerLoads(Name),
 
+    // Seals.
+    NotABundle(Name),
+    NameNotText(Name),
+    DamagedCode(Name),
+    NeedsProfile(crate::model::macho::Platform),
+    WithoutCertificate(Box<Obstacle>),
+
     // Copies and packages.
     ReplacesLoadedFile(Name),
     LostInCopy {

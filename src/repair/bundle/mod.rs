@@ -10,12 +10,13 @@ use resolve::Needs;
 use rewrite::Rewriter;
 
 use super::relocate::{Move, relocate};
-use super::{Diff, Draft, Repair, Watch, plan};
+use super::seal::{self, Seals};
+use super::{Consent, Diff, Draft, Repair, Watch, plan};
 use crate::diagnose::Scope;
 use crate::diagnose::audit::{self, Destination, Inventory};
 use crate::loader::{Machine, Subject};
 use crate::model::*;
-use crate::package::Package;
+use crate::package::{Package, sealable};
 use crate::target::Entry;
 
 /// What is bundled, and where the result goes.
@@ -46,7 +47,9 @@ pub fn bundle(
     let top = job.package.top();
     let mut draft = Draft::new(machine);
     let failures = make_self_contained(&mut draft, scope, process, job)?;
+    let mut seals = Seals::default();
     let report = if failures.is_empty() {
+        seals = seal(&mut draft, process, job);
         prove(&draft, scope, process, job)
     } else {
         Report::of(failures)
@@ -54,7 +57,7 @@ pub fn bundle(
     if report.verdict == Verdict::Fails || !report.is_complete() {
         return Ok(Repair::without_plan(report));
     }
-    let mut diff = Diff::of(&draft);
+    let mut diff = Diff::of(&draft, seals);
     let copy = job
         .output
         .as_ref()
@@ -201,6 +204,29 @@ fn library_folder(draft: &Draft, package: &Package, needs: &Needs) -> Result<Nam
     }
 }
 
+/// An app is always sealed. Elsewhere, only the seals that the plan breaks are renewed.
+fn seal(draft: &mut Draft, process: &Process, job: &Job) -> Seals {
+    let top = job.package.top();
+    let mut homes = seal::homes_around(draft.target(), draft.paths().iter());
+    if let Package::App(_) = job.package {
+        homes.extend(sealable::homes_of(draft.target(), top));
+        homes.extend(job.inventory.sealed.iter().cloned());
+    }
+    let consent = Consent {
+        replace_certificate: true,
+        edit_managed: true,
+        ..Consent::default()
+    };
+    // A bundle around the original does not change when a copy or an archive is written.
+    homes.retain(|home| home.is_under(top) || job.output.is_none() && job.archive.is_none());
+    seal::seal_all(
+        draft,
+        &homes,
+        &consent,
+        &Watch::in_place(process, job.inventory),
+    )
+}
+
 /// The audit of the result on a clean machine.
 fn prove(draft: &Draft, scope: &Scope, process: &Process, job: &Job) -> Report {
     let top = job.package.top();
@@ -235,7 +261,7 @@ fn move_paths(repair: &mut Repair, from: &Name, to: &Name) {
         .changes
         .iter_mut()
         .map(|change| &mut change.path))
-    .chain(&mut repair.diff.broken_seals)
+    .chain(repair.diff.unsealed.iter_mut().map(|(bundle, _)| bundle))
     .chain(repair.report.images.iter_mut().map(|image| &mut image.path))
     .chain(
         repair

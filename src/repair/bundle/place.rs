@@ -181,6 +181,7 @@ impl Copier<'_, '_> {
                 .draft
                 .copy_folder(origin.map(FolderOrigin::writable_by_owner), to),
             Item::File(plan) => self.copy_file(plan, to)?,
+            Item::Written(content) => self.draft.write(to, content),
             Item::Link(text) => self.draft.link(to, text),
         }
         Ok(())

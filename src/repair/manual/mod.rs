@@ -153,6 +153,10 @@ fn step_for(draft: &Draft, path: &Name) -> Option<ManualStep> {
         });
     }
     let plan = draft.files().get(path)?;
+    // codesign keeps all entitlements or none.
+    if !super::diff::dropped_entitlements(draft, path).is_empty() {
+        return None;
+    }
     let before = machine.binary(&plan.origin).ok()?;
     let after = machine
         .binary(&machine.target.file(path, Case::Exact)?)

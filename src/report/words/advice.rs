@@ -46,6 +46,9 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
     let word = |file: &Option<Name>| file.as_ref().map(|file| shell.word(file));
     let summary = match advice {
         RunFix(command) => return Suggestion::new("apply a repair that simulation has proved").run(shell::fix(command)),
+        SealAgain(command) => {
+            return Suggestion::new("seal it again ad hoc, if you trust its content").run_if_so(shell::fix(command));
+        }
         ByHand(by_hand) => {
             let summary = match by_hand.aim {
                 None => "make the change by hand",
@@ -108,6 +111,7 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
         AvoidNewerCalls => "build it for an older macOS (MACOSX_DEPLOYMENT_TARGET), or import the symbol weakly and check it".into(),
         LoadDefinerFirst => "load the library that defines it first, or link against that library".into(),
         SignWithOneCertificate => format!("sign both with one certificate, or {ENTITLE}"),
+        GetBundleAgain => "download it again; if it is your own, sign it after the last change, from the inside out".into(),
         LinkAgain => format!("link {library} again with a current linker; no edit of its paths cures this"),
         LinkSystemLibrary => "link the program again, with -lSystem".into(),
         RemoveEmptyEntry => "remove the colon that is doubled, or at the start or end of DYLD_INSERT_LIBRARIES".into(),
@@ -205,6 +209,7 @@ fn build_change(change: &BuildChange, Parties { library, name, .. }: &Parties) -
             format!("build it against {} {version}, or promise a later system", terms(*runtime).runtime)
         }
         SignLast => "sign after the last edit, not before".into(),
+        SignWithProfile => "sign it with a certificate and a provisioning profile, or leave those entitlements out".into(),
         Notarise => "sign and notarise it".into(),
         FewerFolders => "put the libraries in fewer folders, so that it needs fewer rpaths".into(),
         ReplaceForeignToken => "write @loader_path in place of $ORIGIN when linking for macOS".into(),

@@ -98,6 +98,10 @@ pub fn warning(warning: &Warning, file: &Name) -> String {
                  sign it again before you distribute it.{consequence}"
             )
         }
+        Warning::EntitlementsDropped(keys) => format!(
+            "{file} loses {}, for which macOS kills code that is signed ad hoc.",
+            super::plans::all_of(keys)
+        ),
         Warning::StillDamaged(arch, why) => {
             format!(
                 "The {arch} slice of {file} is still not validly signed: {why}. `dyldoc edit --resign` replaces it."
@@ -119,7 +123,7 @@ pub fn warning(warning: &Warning, file: &Name) -> String {
             )
         }
         Warning::SealBroken(bundle) => format!(
-            "The seal of {bundle} no longer holds; sign that bundle again, after any that it contains."
+            "The seal of {bundle} no longer holds; sign that bundle again, after any that it contains. `dyldoc fix` on the outermost does that ad hoc."
         ),
     }
 }

@@ -80,6 +80,13 @@ fn sentence(
         }
         HeaderChanged => format!("the load commands of {file} were changed after it was signed"),
         SignatureDamaged(why) => format!("{file} is signed, but {why}"),
+        RestrictedEntitlements(keys) => {
+            format!(
+                "{file} is signed ad hoc, but claims {}, which only a provisioning profile grants",
+                list(keys)
+            )
+        }
+        SealBroken(damage) => format!("the seal of {file} is broken: {}", seal_damage(damage)),
         Quarantined => format!("{file} is in quarantine"),
 
         SymbolsMissing(expected) => {
@@ -240,6 +247,31 @@ fn sentence(
         }
         Logged(error) => remote::headline(error),
     }
+}
+
+fn seal_damage(damage: &SealDamage) -> String {
+    match damage {
+        SealDamage::Gone => "_CodeSignature/CodeResources is missing".into(),
+        SealDamage::Unreadable(why @ crate::model::Unreadable::Io(_)) => {
+            format!("one of its files {why}")
+        }
+        SealDamage::Unreadable(why) => format!("_CodeSignature/CodeResources {why}"),
+        SealDamage::NotSignedBy(main) => format!("{main} has no signature that covers it"),
+        SealDamage::Files(files) => match files.len() - 1 {
+            0 => difference(&files[0]),
+            more => format!("{}, and {} more", difference(&files[0]), more),
+        },
+    }
+}
+
+pub fn difference((path, difference): &(Name, Difference)) -> String {
+    let how = match difference {
+        Difference::Changed => "has changed",
+        Difference::OtherCode => "is not the signed code that was sealed",
+        Difference::Added => "was added",
+        Difference::Missing => "is missing",
+    };
+    format!("{path} {how}")
 }
 
 fn why_lost(reason: LossReason) -> &'static str {

@@ -45,6 +45,10 @@ pub fn note(note: &Note) -> String {
             "a shell reports this as if the program itself were missing".into()
         }
         OnlyFor(archs) => format!("only for {}", super::list(archs)),
+        AlsoDiffers(file) => super::issues::difference(file),
+        SealMattersInQuarantine => {
+            "it still starts here, but macOS calls a downloaded copy damaged".into()
+        }
         DependsOnTreesName => "it works only while the tree keeps its name and its place".into(),
 
         NotRepaired(obstacle) => format!("not repaired: {obstacle}"),

@@ -1,21 +1,12 @@
 //! What a plan does beyond its diff, and what is lost by it.
 
-use super::shell::{self, Shell};
 use crate::ops::Remark;
 
-pub fn remark(remark: &Remark, shell: &Shell) -> String {
+pub fn remark(remark: &Remark) -> String {
     match remark {
-        Remark::SealBroken {
-            local: Some(bundle),
-            ..
-        } => {
-            let command = shell::sign("-", &shell.word(bundle));
-            format!("the bundle's seal no longer matches; sign it again: {command}")
-        }
-        Remark::SealBroken {
-            bundle,
-            local: None,
-        } => format!("the seal of {bundle} no longer matches; sign that bundle again"),
+        Remark::NotSealed { bundle, why } => format!(
+            "{bundle} is left without a good seal, so macOS calls a download of it damaged: {why}"
+        ),
         Remark::SignatureDropped(file) => {
             format!("{file} is dropped, since it signs the old RECORD")
         }
@@ -27,7 +18,7 @@ pub fn remark(remark: &Remark, shell: &Shell) -> String {
 }
 
 #[cfg(feature = "cli")]
-pub fn change_note(note: crate::model::ChangeNote, path: &crate::model::Name) -> String {
+pub fn change_note(note: &crate::model::ChangeNote, path: &crate::model::Name) -> String {
     use crate::model::ChangeNote::*;
     match note {
         CommandsTrimmed => "oversized load commands are trimmed, to make room".into(),
@@ -38,6 +29,19 @@ pub fn change_note(note: crate::model::ChangeNote, path: &crate::model::Name) ->
         Resigned => "it is signed again, ad hoc, as it is now".into(),
         SegmentsAligned => "its segments are aligned for every glibc".into(),
         CertificateReplaced => "its certificate's signature is replaced by an ad-hoc one".into(),
+        EntitlementsDropped(keys) => format!(
+            "it loses {}, for which macOS kills code that is signed ad hoc",
+            all_of(keys)
+        ),
+        SignedForSeal => "it is signed ad hoc, for its bundle's seal".into(),
+        IsSeal => "the bundle is sealed, ad hoc".into(),
         NotNamed => format!("{path} was not named, but the fault lies in it"),
     }
+}
+
+/// A list that is never cut short.
+#[cfg(feature = "cli")]
+pub(super) fn all_of(keys: &[crate::model::Name]) -> String {
+    let keys: Vec<String> = keys.iter().map(ToString::to_string).collect();
+    keys.join(", ")
 }

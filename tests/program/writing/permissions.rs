@@ -251,7 +251,7 @@ mod linux {
             .args(words)
             .current_dir(&sandbox.dir)
             .env_clear()
-            .env("DYLDOC_STATE_DIR", &sandbox.state);
+            .envs(sandbox.variables());
         Some(Run::of(&mut command))
     }
 

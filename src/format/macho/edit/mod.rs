@@ -82,8 +82,12 @@ fn edit_slice(
         sign::unharden(draft, layout)?;
     }
     let mut new_signature = None;
-    if resign && layout.is_none() && (is_signed || image.arch.is_arm64()) {
-        let signature = NewSignature::plan(draft, image, leaf)?;
+    let sealing = edits.iter().rev().find_map(|edit| match edit {
+        Edit::Seal(sealing) => Some(sealing),
+        _ => None,
+    });
+    if sealing.is_some() || resign && layout.is_none() && (is_signed || image.arch.is_arm64()) {
+        let signature = NewSignature::plan(draft, image, leaf, sealing)?;
         list.announce(&signature)?;
         new_signature = Some(signature);
     }
@@ -114,13 +118,32 @@ fn edit_slice(
         (None, Some(_)) if macho.tables.signature.start < header.len() as u64 => Err(
             EditError::Refused("its signature overlaps its load commands".into()),
         ),
-        (None, Some(layout)) if resign => sign::renew_all(draft, &layout),
-        (None, Some(layout)) if draft.is_changed() || edits.contains(&Edit::RehashHeader) => {
-            sign::renew_start(draft, &layout, header.len() as u64)
-        }
+        (None, Some(layout)) => renew(draft, macho, &layout, edits, header.len() as u64),
         // An unsigned slice stays unsigned, and a damaged signature stays as invalid as it was.
-        (None, _) => Ok(false),
+        (None, None) => Ok(false),
     }
+}
+
+/// Keeps a signature valid in its place. Says whether a certificate was lost.
+fn renew(
+    draft: &mut Draft,
+    macho: &MachO,
+    layout: &Layout,
+    edits: &[Edit],
+    header_size: u64,
+) -> Result<bool, EditError> {
+    if edits.contains(&Edit::Resign) {
+        sign::renew_all(draft, layout)?;
+    } else if draft.is_changed() || edits.contains(&Edit::RehashHeader) {
+        sign::renew_start(draft, layout, header_size)?;
+    }
+    let claims_restricted = macho.claims_restricted_entitlements();
+    let drops = claims_restricted && edits.contains(&Edit::DropRestrictedEntitlements);
+    let voids = layout.is_certified() && (draft.is_changed() || drops);
+    if voids || drops {
+        sign::make_ad_hoc(draft, layout, claims_restricted)?;
+    }
+    Ok(voids)
 }
 
 /// How far the commands may grow. The kernel decrypts by the page, so an encrypted range may start in the padding.
@@ -268,7 +291,11 @@ impl<'a> List<'a> {
                 LC_DATA_IN_CODE => item.bytes.get(12..16) != Some(&[0; 4]),
                 _ => true,
             }),
-            Edit::RehashHeader | Edit::Resign | Edit::Unharden => {}
+            Edit::RehashHeader
+            | Edit::Resign
+            | Edit::Unharden
+            | Edit::Seal(_)
+            | Edit::DropRestrictedEntitlements => {}
             Edit::AddDependency(_) | Edit::AlignSegments => {
                 return Err(EditError::Refused(
                     "that change can be made only to an ELF file".into(),

@@ -1,0 +1,15 @@
+//! A bundle's `CodeResources`, and the code directory of a script.
+#![no_main]
+
+use dyldoc::fuzzing::macho::Vouching;
+use dyldoc::fuzzing::seal::Seal;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let _ = Vouching::of_detached(&[bytes.to_vec()], false, &b"#!/bin/sh\n".to_vec());
+    match Seal::parse(bytes) {
+        Ok(seal) => seal.entries.keys().take(16).for_each(|path| {
+            seal.rules.find(path);
+        }),
+        Err(why) => assert!(!why.to_string().contains(['\x1b', '\r', '\n', '\0'])),
+    }
+});

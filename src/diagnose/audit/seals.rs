@@ -1,0 +1,183 @@
+//! Whether a bundle's files still match its seal, by the steps of Apple's own verifier.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+use rayon::prelude::*;
+
+use super::Inventory;
+use crate::format::macho::Vouching;
+use crate::format::seal::{self, Content, Seal};
+use crate::loader::Machine;
+use crate::model::*;
+use crate::package::app;
+use crate::package::sealable::{self, Member, SIGNATURE_FOLDER, Sealable};
+use crate::target::{Case, Entry, EntryKind};
+
+/// The sealed folders of a tree whose seals matter, innermost first.
+///
+/// Nothing checks the seal of a framework outside an app. Installers add files to Python's, and wheels lose Qt's links.
+pub fn sealed_homes(machine: &Machine, inventory: &Inventory) -> Vec<Name> {
+    let is_audited = |bundle: &Name| inventory.trees.iter().any(|tree| bundle.is_under(tree));
+    let apps: BTreeSet<Name> = (inventory.binaries.iter())
+        .flat_map(|binary| app::enclosing(&binary.file.path))
+        .collect();
+    // An app that has lost its whole `_CodeSignature` is found by its executable.
+    let of_apps = (apps.iter().filter(|app| is_audited(app)))
+        .flat_map(|app| sealable::homes_of(&machine.target, app));
+    let matters = |home: &&Name| {
+        let bundle = sealable::bundle_of(home);
+        !bundle.ends_with(b".framework")
+            || inventory.trees.contains(&bundle)
+            || app::enclosing(&bundle).next().is_some()
+    };
+    let homes: BTreeSet<Name> = (inventory.sealed.iter().filter(matters).cloned())
+        .chain(of_apps)
+        .collect();
+    homes.into_iter().rev().collect()
+}
+
+/// `None` if the folder's seal holds, or it never had one.
+pub fn broken_seal(machine: &Machine, home: &Name) -> Option<Finding> {
+    let sealable = Sealable::in_home(&machine.target, home)?;
+    let damage = seal_damage(machine, &sealable)?;
+    let mut finding = Finding::warning(
+        Issue::SealBroken(damage.clone()),
+        &sealable::bundle_of(home),
+    );
+    if let SealDamage::Files(files) = damage {
+        finding
+            .notes
+            .extend(files.into_iter().skip(1).map(Note::AlsoDiffers));
+    }
+    Some(finding.noting(Note::SealMattersInQuarantine))
+}
+
+pub fn seal_damage(machine: &Machine, sealable: &Sealable) -> Option<SealDamage> {
+    compare(machine, sealable).unwrap_or_else(|why| Some(SealDamage::Unreadable(why)))
+}
+
+fn compare(machine: &Machine, sealable: &Sealable) -> Result<Option<SealDamage>, Unreadable> {
+    let target = &machine.target;
+    let inside = |path: &Name| path.inside(&sealable.home).unwrap_or(path.clone());
+    let signatures = match sealable.signatures(machine) {
+        Err(Unreadable::Damaged(_)) => None,
+        read => read?,
+    };
+    let signatures = signatures.filter(|all| all.iter().all(Vouching::has_seal));
+    let Some(file) = target.file(&sealable.seal_path(), Case::Ignore) else {
+        return Ok(signatures.map(|_| SealDamage::Gone));
+    };
+    if file.id.len > seal::MAX_SIZE {
+        return Err(Unreadable::TooLarge("a seal may take 256 MiB".into()));
+    }
+    let bytes = target.open(&file)?.head(seal::MAX_SIZE)?;
+    let seal = Seal::parse(&bytes)?;
+    let Some(signatures) = signatures else {
+        return Ok(Some(SealDamage::NotSignedBy(inside(&sealable.main.path))));
+    };
+    let mut differences = differences(machine, sealable, &seal)?;
+    if !signatures
+        .iter()
+        .all(|slice| slice.vouches_for_info(sealable.info.as_deref()))
+    {
+        differences.insert(0, (inside(&sealable.info_path), Difference::Changed));
+    }
+    if !signatures
+        .iter()
+        .all(|slice| slice.vouches_for_seal(&bytes))
+    {
+        let name = Name::from(SIGNATURE_FOLDER).join("CodeResources");
+        differences.insert(0, (name, Difference::Changed));
+    }
+    Ok((!differences.is_empty()).then_some(SealDamage::Files(differences)))
+}
+
+fn differences(
+    machine: &Machine,
+    sealable: &Sealable,
+    seal: &Seal,
+) -> Result<Vec<(Name, Difference)>, Unreadable> {
+    let mut members = sealable.members(&machine.target, &seal.rules)?;
+    members.retain(|member| !(seal.is_legacy && member.kind == EntryKind::Link));
+    // A volume or an archive may spell an accent the other way.
+    let mut unmet: HashMap<Name, _> = (seal.entries.iter())
+        .map(|(name, entry)| (name.decomposed(), (name, entry)))
+        .collect();
+    let pairs: Vec<_> = (members.iter())
+        .map(|member| (member, unmet.remove(&member.name.decomposed())))
+        .collect();
+    let judged = pairs.par_iter().map(|(member, listed)| {
+        let difference = match listed {
+            Some((_, entry)) => difference(machine, member, &entry.content)?,
+            // Unpacking on a Mac turns an archive's `._` files back into attributes.
+            None if member.path.leaf().starts_with(b"._")
+                && machine.target.local_path(&member.path).is_none() =>
+            {
+                None
+            }
+            None => Some(Difference::Added),
+        };
+        Ok(difference.map(|difference| (member.name.clone(), difference)))
+    });
+    let mut all: Vec<_> = judged
+        .filter_map(Result::transpose)
+        .collect::<Result<_, Unreadable>>()?;
+    let missing = unmet.into_values().filter(|(_, entry)| !entry.is_optional);
+    all.extend(missing.map(|(name, _)| (name.clone(), Difference::Missing)));
+    all.sort();
+    Ok(all)
+}
+
+fn difference(
+    machine: &Machine,
+    member: &Member,
+    sealed: &Content,
+) -> Result<Option<Difference>, Unreadable> {
+    let target = &machine.target;
+    let open = || match target.file(&member.path, Case::Exact) {
+        Some(file) => Ok(target.open(&file)?),
+        None => Err(Unreadable::Other(FileType::Gone)),
+    };
+    let is_same = match (sealed, member.kind) {
+        (Content::Link(text), _) => target.entry(&member.path) == Ok(Entry::Link(text.clone())),
+        (Content::Sha1(_), EntryKind::File) => Content::sha1_of(&*open()?)? == *sealed,
+        (Content::Sha256(_), EntryKind::File) => Content::sha256_of(&*open()?)? == *sealed,
+        (Content::Code { .. }, EntryKind::File | EntryKind::Folder) => {
+            return Ok((!is_sealed_code(machine, member, sealed)).then_some(Difference::OtherCode));
+        }
+        _ => false,
+    };
+    Ok((!is_same).then_some(Difference::Changed))
+}
+
+/// Whether nested code meets the requirement that a seal has for it.
+///
+/// A requirement that names a certificate is not evaluated: any certified code is taken to meet it.
+pub fn is_sealed_code(machine: &Machine, member: &Member, sealed: &Content) -> bool {
+    let target = &machine.target;
+    let Content::Code { hash, requirement } = sealed else {
+        return false;
+    };
+    let signatures = match target.file(&member.path, Case::Exact) {
+        Some(file) if sealable::macho_in(machine, &file).is_some() => {
+            sealable::signatures_of(machine, &file)
+        }
+        // codesign keeps a script's signature in attributes, which only a Mac is sure to have kept.
+        Some(_) => return true,
+        None => match Sealable::in_home(target, &sealable::homes_of(target, &member.path)[0]) {
+            Some(bundle) => bundle.signatures(machine),
+            None => Ok(None),
+        },
+    };
+    let Ok(Some(slices)) = signatures else {
+        return false;
+    };
+    if requirement.starts_with("cdhash") {
+        let is_named = |own| requirement.contains(&seal::clause(own));
+        slices.iter().all(|slice| slice.hashes.iter().any(is_named))
+    } else {
+        let mut hashes = slices.iter().flat_map(|slice| &slice.hashes);
+        slices.iter().all(|slice| slice.is_certified) || hashes.any(|own| own[..] == hash[..])
+    }
+}

@@ -1,0 +1,30 @@
+//! R37: only a certificate and a provisioning profile can back a restricted entitlement.
+
+use crate::diagnose::Simulation;
+use crate::model::*;
+
+/// Reports differ on whether macOS merely ignores this one.
+const DOUBTFUL: &str = "com.apple.application-identifier";
+
+pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> {
+    let signature = image
+        .signature()
+        .filter(|own| !own.certified && !own.platform_binary)?;
+    let keys = signature.restricted_entitlements();
+    if !image.macho()?.claims_restricted_entitlements() || sim.loader.is_system(&file.path) {
+        return None;
+    }
+    let is_fatal = image.kind == Kind::Executable && keys.iter().any(|key| *key != DOUBTFUL);
+    let mut finding = Finding::warning(Issue::RestrictedEntitlements(keys), &file.path)
+        .advising(Advice::Build(BuildChange::SignWithProfile));
+    finding
+        .remedies
+        .push(Remedy::edit(&file.path, Edit::DropRestrictedEntitlements));
+    if is_fatal {
+        finding.severity = Severity::Error;
+        finding.loader_message = Some("Killed: 9".into());
+        finding.notes.push(Note::KilledSilently);
+    }
+    // The planner's advice by hand gives `check` its next step.
+    Some(finding.advising(Advice::by_hand(Vec::new())))
+}

@@ -1,0 +1,107 @@
+//! Taking the restricted entitlements out of a signature, which has them twice: as XML, and in DER.
+
+use plist::{Value, XmlWriteOptions};
+
+use super::sign::words;
+use super::signature::{SLOT_DER_ENTITLEMENTS, SLOT_ENTITLEMENTS};
+use crate::format::{EditError, property_list};
+use crate::model::macho::is_restricted_entitlement;
+
+pub fn is_listed_in(slot: u32) -> bool {
+    matches!(slot, SLOT_ENTITLEMENTS | SLOT_DER_ENTITLEMENTS)
+}
+
+/// `blob` starts with its magic and its length.
+pub fn without_restricted(slot: u32, blob: &[u8]) -> Result<Vec<u8>, EditError> {
+    let kept = if slot == SLOT_ENTITLEMENTS {
+        filter_xml(&blob[8..])
+    } else {
+        filter_der(&blob[8..])
+    };
+    let kept = kept.ok_or_else(|| EditError::Refused("its entitlements are damaged".into()))?;
+    Ok([&blob[..4], &words(&[8 + kept.len() as u32]), &kept].concat())
+}
+
+/// It is written without white space, so that it fits where the old list was.
+fn filter_xml(text: &[u8]) -> Option<Vec<u8>> {
+    let mut list = property_list::dictionary(text, property_list::MAX_SIZE)?;
+    list.retain(|key, _| !is_restricted_entitlement(key.as_bytes()));
+    let mut xml = br#"<?xml version="1.0" encoding="UTF-8"?><plist version="1.0">"#.to_vec();
+    let options = XmlWriteOptions::default()
+        .indent(b' ', 0)
+        .root_element(false);
+    Value::from(list)
+        .to_writer_xml_with_options(&mut xml, &options)
+        .ok()?;
+    xml.extend(b"</plist>");
+    Some(xml)
+}
+
+/// The list is a set of key-value sequences. Since macOS 12 it is wrapped, after a version number.
+fn filter_der(mut bytes: &[u8]) -> Option<Vec<u8>> {
+    const WRAPPER: u8 = 0x70;
+    let outer = Element::take(&mut bytes)?;
+    if outer.tag != WRAPPER {
+        return filter_pairs(&outer);
+    }
+    let mut inside = outer.content;
+    let (version, pairs) = (Element::take(&mut inside)?, Element::take(&mut inside)?);
+    Some(encode(
+        WRAPPER,
+        &[version.whole, &filter_pairs(&pairs)?, inside].concat(),
+    ))
+}
+
+fn filter_pairs(pairs: &Element) -> Option<Vec<u8>> {
+    let (mut rest, mut kept) = (pairs.content, Vec::new());
+    while !rest.is_empty() {
+        let pair = Element::take(&mut rest)?;
+        let key = Element::take(&mut { pair.content })?;
+        if !is_restricted_entitlement(key.content) {
+            kept.extend(pair.whole);
+        }
+    }
+    Some(encode(pairs.tag, &kept))
+}
+
+struct Element<'a> {
+    tag: u8,
+    content: &'a [u8],
+    whole: &'a [u8],
+}
+
+impl<'a> Element<'a> {
+    fn take(bytes: &mut &'a [u8]) -> Option<Self> {
+        let ([tag, first], rest) = bytes.split_first_chunk()?;
+        let (len, rest) = match first {
+            ..=0x7f => (usize::from(*first), rest),
+            0x81..=0x84 => {
+                let (digits, rest) = rest.split_at_checked(usize::from(first & 7))?;
+                (
+                    digits
+                        .iter()
+                        .fold(0, |len, &digit| len << 8 | usize::from(digit)),
+                    rest,
+                )
+            }
+            _ => return None,
+        };
+        let (content, rest) = rest.split_at_checked(len)?;
+        let whole = &bytes[..bytes.len() - rest.len()];
+        *bytes = rest;
+        Some(Self {
+            tag: *tag,
+            content,
+            whole,
+        })
+    }
+}
+
+fn encode(tag: u8, content: &[u8]) -> Vec<u8> {
+    let len = (content.len() as u32).to_be_bytes();
+    let digits = &len[len.iter().position(|&digit| digit != 0).unwrap_or(3)..];
+    match content.len() {
+        ..0x80 => [&[tag], digits, content].concat(),
+        _ => [&[tag, 0x80 | digits.len() as u8], digits, content].concat(),
+    }
+}

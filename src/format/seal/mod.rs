@@ -1,0 +1,181 @@
+//! `CodeResources`, a bundle's seal: a hash for each of its files, and the identity of each piece of nested code.
+
+mod rules;
+
+use std::collections::BTreeMap;
+use std::io;
+
+use plist::{Dictionary, Value};
+pub use rules::{Layout, Rule, Rules};
+use sha1::Sha1;
+use sha2::{Digest, Sha256};
+
+use super::macho::CodeHash;
+use super::property_list;
+use crate::model::{Name, Unreadable};
+use crate::target::Source;
+
+/// An app of 100,000 files has a seal of some 30 MB.
+pub const MAX_SIZE: u64 = 256 << 20;
+
+pub struct Seal {
+    pub rules: Rules,
+    pub entries: Entries,
+    /// It has only the form from before OS X 10.9, which knows neither links nor nested code.
+    pub is_legacy: bool,
+}
+
+/// By their paths from the sealed folder.
+pub type Entries = BTreeMap<Name, Entry>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub content: Content,
+    pub is_optional: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Content {
+    Sha1(Vec<u8>),
+    Sha256(Vec<u8>),
+    Link(Name),
+    /// macOS goes by the requirement alone, so that nested code can be updated by its own maker.
+    Code {
+        hash: Vec<u8>,
+        requirement: String,
+    },
+}
+
+impl Content {
+    pub fn sha1_of(source: &dyn Source) -> io::Result<Self> {
+        digest::<Sha1>(source).map(Self::Sha1)
+    }
+
+    pub fn sha256_of(source: &dyn Source) -> io::Result<Self> {
+        digest::<Sha256>(source).map(Self::Sha256)
+    }
+
+    /// Exactly this code: the hashes of every directory of every slice. There is at least one.
+    pub fn code(hashes: &[CodeHash]) -> Self {
+        let clauses: Vec<String> = hashes.iter().map(clause).collect();
+        Self::Code {
+            hash: hashes[0].to_vec(),
+            requirement: clauses.join(" or "),
+        }
+    }
+}
+
+/// How a requirement names one code directory.
+pub fn clause(hash: &CodeHash) -> String {
+    let hex: String = hash.iter().map(|byte| format!("{byte:02x}")).collect();
+    format!("cdhash H\"{hex}\"")
+}
+
+fn digest<D: Digest>(source: &dyn Source) -> io::Result<Vec<u8>> {
+    let mut hasher = D::new();
+    source.stream(0..source.len(), &mut |piece| {
+        hasher.update(piece);
+        Ok(())
+    })?;
+    Ok(hasher.finalize().to_vec())
+}
+
+fn damaged(why: &str) -> Unreadable {
+    Unreadable::Damaged(why.into())
+}
+
+impl Seal {
+    pub fn parse(bytes: &[u8]) -> Result<Self, Unreadable> {
+        let top = property_list::dictionary(bytes, MAX_SIZE)
+            .ok_or_else(|| damaged("it is not a property list"))?;
+        let is_legacy = !top.contains_key("files2");
+        let part = |name: &str| {
+            let key = format!("{name}{}", if is_legacy { "" } else { "2" });
+            let part = top.get(&key).and_then(Value::as_dictionary);
+            part.ok_or_else(|| damaged(&format!("it lists no {name}")))
+        };
+        let entry = |(path, value): (&String, &Value)| {
+            let path = Name::new(path);
+            match Entry::read(value) {
+                Some(entry) => Ok((path, entry)),
+                None => Err(damaged(&format!("its entry for {path} is malformed"))),
+            }
+        };
+        Ok(Self {
+            entries: part("files")?.iter().map(entry).collect::<Result<_, _>>()?,
+            rules: Rules::read(part("rules")?)?,
+            is_legacy,
+        })
+    }
+}
+
+/// A seal with the standard rules. Names and links must be UTF-8.
+pub fn write(layout: Layout, entries: &Entries, legacy_entries: &Entries) -> Vec<u8> {
+    let listed = |entries: &Entries| {
+        let pairs = entries
+            .iter()
+            .map(|(path, entry)| (path.to_text(), entry.written()));
+        Dictionary::from_iter(pairs)
+    };
+    let top = Dictionary::from_iter([
+        ("files", listed(legacy_entries)),
+        ("files2", listed(entries)),
+        ("rules", rules::legacy(layout)),
+        ("rules2", rules::standard(layout)),
+    ]);
+    let mut bytes = Vec::new();
+    Value::from(top)
+        .to_writer_xml(&mut bytes)
+        .expect("writing to memory");
+    bytes.push(b'\n');
+    bytes
+}
+
+impl Entry {
+    fn read(value: &Value) -> Option<Self> {
+        if let Value::Data(hash) = value {
+            return Some(Self {
+                content: Content::Sha1(hash.clone()),
+                is_optional: false,
+            });
+        }
+        let fields = value.as_dictionary()?;
+        let text = |key| fields.get(key).and_then(Value::as_string);
+        let data = |key| fields.get(key).and_then(Value::as_data).map(Vec::from);
+        let content = if let Some(requirement) = text("requirement") {
+            Content::Code {
+                hash: data("cdhash").unwrap_or_default(),
+                requirement: requirement.into(),
+            }
+        } else if let Some(target) = text("symlink") {
+            Content::Link(target.into())
+        } else {
+            (data("hash2").map(Content::Sha256)).or(data("hash").map(Content::Sha1))?
+        };
+        Some(Self {
+            content,
+            is_optional: fields.get("optional") == Some(&Value::Boolean(true)),
+        })
+    }
+
+    fn written(&self) -> Value {
+        let data = |hash: &Vec<u8>| Value::Data(hash.clone());
+        let mut fields = Dictionary::from_iter(match &self.content {
+            Content::Sha1(hash) if !self.is_optional => return data(hash),
+            Content::Sha1(hash) => vec![("hash", data(hash))],
+            Content::Sha256(hash) => vec![("hash2", data(hash))],
+            Content::Link(target) => vec![("symlink", target.to_text().into())],
+            Content::Code { hash, requirement } => {
+                vec![
+                    ("cdhash", data(hash)),
+                    ("requirement", requirement.as_str().into()),
+                ]
+            }
+        });
+        if self.is_optional {
+            fields.insert("optional".into(), true.into());
+        }
+        fields.sort_keys();
+        fields.into()
+    }
+}

@@ -1,0 +1,151 @@
+//! The rules by which a seal treats each path of a bundle.
+
+use plist::{Dictionary, Value};
+use regex::bytes::{RegexSet, RegexSetBuilder};
+
+use super::damaged;
+use crate::model::Unreadable;
+
+/// codesign writes thirteen.
+const MAX_RULES: usize = 256;
+const MAX_PATTERN_SIZE: usize = 1024;
+
+/// The folders of a Mac's bundle in which codesign expects code that has its own signature.
+const CODE_FOLDERS: &str = "^(Frameworks|SharedFrameworks|PlugIns|Plug-ins|XPCServices|Helpers|MacOS|\
+                            Library/(Automator|Spotlight|LoginItems))/";
+
+pub struct Rules {
+    patterns: RegexSet,
+    /// One for each pattern.
+    rules: Vec<Rule>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Rule {
+    /// Of the rules that match a path, the heaviest applies.
+    weight: f64,
+    pub is_omitted: bool,
+    /// The file may be removed, as unwanted languages are.
+    pub is_optional: bool,
+    pub is_nested_code: bool,
+}
+
+/// Where a bundle keeps its resources.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Layout {
+    ResourcesFolder,
+    /// Beside its executable, as on iOS. Nested code is then sealed as plain files.
+    Flat,
+}
+
+impl Rules {
+    pub(super) fn read(listed: &Dictionary) -> Result<Self, Unreadable> {
+        if listed.len() > MAX_RULES || listed.keys().any(|key| key.len() > MAX_PATTERN_SIZE) {
+            return Err(damaged("it has more or longer rules than any seal needs"));
+        }
+        let patterns = RegexSetBuilder::new(listed.keys())
+            .unicode(false)
+            .dot_matches_new_line(true)
+            .build()
+            .map_err(|_| damaged("one of its rules is not a pattern"))?;
+        let rules = listed.values().map(Rule::read).collect::<Option<_>>();
+        Ok(Self {
+            patterns,
+            rules: rules.ok_or_else(|| damaged("one of its rules is malformed"))?,
+        })
+    }
+
+    /// codesign's own.
+    pub fn standard(layout: Layout) -> Self {
+        Self::read(&standard(layout)).expect("they are well formed")
+    }
+
+    /// codesign's own for the first version of the seal, which every seal still carries.
+    pub fn legacy(layout: Layout) -> Self {
+        Self::read(&legacy(layout)).expect("they are well formed")
+    }
+
+    /// `path` counts from the sealed folder.
+    pub fn find(&self, path: &[u8]) -> Option<Rule> {
+        let matching = self.patterns.matches(path).into_iter();
+        matching
+            .map(|index| self.rules[index])
+            .max_by(|a, b| a.weight.total_cmp(&b.weight))
+    }
+}
+
+impl Rule {
+    fn read(value: &Value) -> Option<Self> {
+        let plain = Dictionary::new();
+        let fields = match value {
+            Value::Boolean(_) => &plain,
+            other => other.as_dictionary()?,
+        };
+        let is_set = |key| fields.get(key) == Some(&Value::Boolean(true));
+        let number = |value: &Value| {
+            value
+                .as_real()
+                .or(value.as_signed_integer().map(|n| n as f64))
+        };
+        Some(Self {
+            weight: fields.get("weight").and_then(number).unwrap_or(1.0),
+            is_omitted: is_set("omit") || *value == Value::Boolean(false),
+            is_optional: is_set("optional"),
+            is_nested_code: is_set("nested"),
+        })
+    }
+}
+
+fn weighted(weight: f64, flag: Option<&str>) -> Value {
+    let flag = flag.map(|flag| (flag, Value::Boolean(true)));
+    Dictionary::from_iter(flag.into_iter().chain([("weight", Value::Real(weight))])).into()
+}
+
+/// A language may be removed, but not the one that the others fall back on.
+fn with_languages(mut rules: Dictionary, layout: Layout) -> Dictionary {
+    let folder = match layout {
+        Layout::ResourcesFolder => "Resources/",
+        Layout::Flat => "",
+    };
+    for (pattern, rule) in [
+        (r".*\.lproj/", weighted(1000.0, Some("optional"))),
+        (r"Base\.lproj/", weighted(1010.0, None)),
+        (
+            r".*\.lproj/locversion.plist$",
+            weighted(1100.0, Some("omit")),
+        ),
+    ] {
+        rules.insert(format!("^{folder}{pattern}"), rule);
+    }
+    rules.sort_keys();
+    rules
+}
+
+pub(super) fn standard(layout: Layout) -> Dictionary {
+    let mut rules = vec![
+        ("^.*", Value::Boolean(true)),
+        (r".*\.dSYM($|/)", weighted(11.0, None)),
+        (r"^(.*/)?\.DS_Store$", weighted(2000.0, Some("omit"))),
+        (r"^Info\.plist$", weighted(20.0, Some("omit"))),
+        ("^PkgInfo$", weighted(20.0, Some("omit"))),
+        (r"^version\.plist$", weighted(20.0, None)),
+        (r"^embedded\.provisionprofile$", weighted(20.0, None)),
+    ];
+    if layout == Layout::ResourcesFolder {
+        rules.extend([
+            ("^Resources/", weighted(20.0, None)),
+            ("^[^/]+$", weighted(10.0, Some("nested"))),
+            (CODE_FOLDERS, weighted(10.0, Some("nested"))),
+        ]);
+    }
+    with_languages(Dictionary::from_iter(rules), layout)
+}
+
+pub(super) fn legacy(layout: Layout) -> Dictionary {
+    let resources = match layout {
+        Layout::ResourcesFolder => "^Resources/",
+        Layout::Flat => "^.*",
+    };
+    let rules = [resources, "^version.plist$"].map(|pattern| (pattern, true));
+    with_languages(Dictionary::from_iter(rules), layout)
+}

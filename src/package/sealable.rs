@@ -1,0 +1,213 @@
+//! A bundle as codesign sees it: which folder is sealed, which file signs the seal, and what the seal has to list.
+
+use std::io;
+
+use bstr::ByteSlice;
+
+use crate::format::macho::Vouching;
+use crate::format::property_list::{self, PropertyList};
+use crate::format::seal::{Layout, Rule, Rules};
+use crate::loader::Machine;
+use crate::model::{Binary, FileRef, Format, Name, Unreadable};
+use crate::target::{Case, Entry, EntryKind, Target};
+
+pub const SIGNATURE_FOLDER: &str = "_CodeSignature";
+
+/// Beside the seal's own folder: the ticket of a notarised app, and the App Store's receipt.
+const NEVER_SEALED: [&str; 3] = [SIGNATURE_FOLDER, "CodeResources", "_MASReceipt"];
+/// A code directory takes 32 bytes for each page of its file.
+const MAX_DIRECTORY_SIZE: u64 = 64 << 20;
+
+/// A bundle, or one version of a framework. All paths are real.
+pub struct Sealable {
+    /// The folder that holds `_CodeSignature`, from which the seal's paths count.
+    pub home: Name,
+    pub layout: Layout,
+    pub info: Option<Vec<u8>>,
+    pub info_path: Name,
+    /// Its executable, or else its `Info.plist`.
+    pub main: FileRef,
+    pub identifier: Name,
+}
+
+/// Something that a seal lists.
+pub struct Member {
+    /// From the sealed folder.
+    pub name: Name,
+    pub path: Name,
+    /// A folder is a nested bundle.
+    pub kind: EntryKind,
+    pub rule: Rule,
+}
+
+/// An app is sealed in Contents, a framework in Versions/A, and a flat bundle at its top.
+pub fn bundle_of(home: &Name) -> Name {
+    match home.parent() {
+        parent if home.leaf() == "Contents" => parent,
+        parent if parent.leaf() == "Versions" => parent.parent(),
+        _ => home.clone(),
+    }
+}
+
+/// The folders of a bundle that are sealed. For a framework that is each version, the current one first.
+pub fn homes_of(target: &Target, bundle: &Name) -> Vec<Name> {
+    let inner = |name: &str| {
+        target
+            .folder(&bundle.join(name))
+            .filter(|real| real.is_under(bundle))
+    };
+    if let Some(contents) = inner("Contents") {
+        return vec![contents];
+    }
+    let Some(current) = inner("Versions/Current") else {
+        return vec![bundle.clone()];
+    };
+    let mut versions = target.paths_in(&bundle.join("Versions"));
+    versions.retain(|path| *path != current && target.entry(path) == Ok(Entry::Folder));
+    versions.insert(0, current);
+    versions
+}
+
+/// The sealed folders around a real path, innermost first, which is the order to sign them in.
+///
+/// A seal records the hash of all nested code, so it breaks even when that code's own signature is good.
+pub fn homes_around(target: &Target, path: &Name) -> impl Iterator<Item = Name> {
+    path.ancestors()
+        .filter(|folder| target.folder(&folder.join(SIGNATURE_FOLDER)).is_some())
+}
+
+impl Sealable {
+    /// `None` if the folder has neither an executable nor an `Info.plist` that is a plain file in its place.
+    pub fn in_home(target: &Target, home: &Name) -> Option<Self> {
+        let bundle = bundle_of(home);
+        let is_contents = home.leaf() == "Contents";
+        let has_resources = bundle != *home || target.folder(&home.join("Resources")).is_some();
+        let in_resources = home.join("Resources/Info.plist");
+        let info_path = match target.file(&in_resources, Case::Ignore) {
+            Some(_) if !is_contents => in_resources,
+            _ => home.join("Info.plist"),
+        };
+        let info = target.read_small(&info_path, property_list::MAX_SIZE);
+        let list = info
+            .as_deref()
+            .and_then(PropertyList::parse)
+            .unwrap_or_default();
+        let leaf = bundle.leaf();
+        let stem = Name::new(
+            leaf.rsplit_once_str(".")
+                .map_or(&leaf[..], |(stem, _)| stem),
+        );
+        let name = list
+            .string("CFBundleExecutable")
+            .map_or(stem.clone(), Name::from);
+        let places = [
+            home.join("MacOS").join(&name),
+            home.join(&name),
+            info_path.clone(),
+        ];
+        let (place, main) = (places.into_iter())
+            .find_map(|place| target.file(&place, Case::Ignore).map(|file| (place, file)))?;
+        let identifier = list
+            .string("CFBundleIdentifier")
+            .or(list.string("CFBundleName"));
+        (main.path.case_folded() == place.case_folded()).then(|| Self {
+            home: home.clone(),
+            layout: if has_resources {
+                Layout::ResourcesFolder
+            } else {
+                Layout::Flat
+            },
+            identifier: identifier
+                .filter(|text| !text.is_empty())
+                .map_or(stem, Name::from),
+            info,
+            info_path,
+            main,
+        })
+    }
+
+    /// One of the files in `_CodeSignature`.
+    pub fn signature_file(&self, name: &str) -> Name {
+        self.home.join(SIGNATURE_FOLDER).join(name)
+    }
+
+    pub fn seal_path(&self) -> Name {
+        self.signature_file("CodeResources")
+    }
+
+    /// What `rules` take in, sorted by name.
+    pub fn members(&self, target: &Target, rules: &Rules) -> io::Result<Vec<Member>> {
+        let (mut members, mut folders) = (Vec::new(), vec![self.home.clone()]);
+        while let Some(folder) = folders.pop() {
+            for (leaf, kind) in target.list(&folder)? {
+                let path = folder.join(&leaf);
+                let name = path.inside(&self.home).expect("it was listed there");
+                if path == self.main.path || NEVER_SEALED.iter().any(|never| name == *never) {
+                    continue;
+                }
+                // Where code belongs, codesign takes every folder with a dot in its name for a bundle.
+                let is_bundle = |rule: &Rule| rule.is_nested_code && leaf.contains(&b'.');
+                let rule = rules.find(&name);
+                let rule = match kind {
+                    EntryKind::Folder => rule.filter(is_bundle),
+                    EntryKind::File | EntryKind::Link => rule.filter(|rule| !rule.is_omitted),
+                    _ => None,
+                };
+                match rule {
+                    Some(rule) => members.push(Member {
+                        name,
+                        path,
+                        kind,
+                        rule,
+                    }),
+                    None if kind == EntryKind::Folder => folders.push(path),
+                    None => {}
+                }
+            }
+        }
+        members.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(members)
+    }
+
+    /// The main file's signatures. `None` if a slice lacks one, or a detached one no longer fits.
+    pub fn signatures(&self, machine: &Machine) -> Result<Option<Vec<Vouching>>, Unreadable> {
+        if macho_in(machine, &self.main).is_some() {
+            return signatures_of(machine, &self.main);
+        }
+        let read = |name| {
+            machine
+                .target
+                .read_small(&self.signature_file(name), MAX_DIRECTORY_SIZE)
+        };
+        // The slot of the first alternate directory is named after the wrong thing.
+        let directories: Vec<_> = ["CodeDirectory", "CodeRequirements-1"]
+            .into_iter()
+            .map_while(read)
+            .collect();
+        if directories.is_empty() {
+            return Ok(None);
+        }
+        let is_certified = read("CodeSignature").is_some_and(|cms| !cms.is_empty());
+        let main = machine.target.open(&self.main)?;
+        Ok(Vouching::of_detached(&directories, is_certified, &*main)?.map(|one| vec![one]))
+    }
+}
+
+/// The file's slices, if it is Mach-O code that can be signed.
+pub fn macho_in(machine: &Machine, file: &FileRef) -> Option<std::sync::Arc<Binary>> {
+    machine.binary(file).ok().filter(|binary| {
+        binary.format() == Format::MachO && !matches!(binary.kind(), crate::model::Kind::Other(_))
+    })
+}
+
+/// One for each slice. `None` if one lacks a signature.
+pub fn signatures_of(
+    machine: &Machine,
+    file: &FileRef,
+) -> Result<Option<Vec<Vouching>>, Unreadable> {
+    let (binary, source) = (machine.binary(file)?, machine.target.open(file)?);
+    let slices = binary.images.iter();
+    slices
+        .map(|image| Vouching::of_slice(&*source, image))
+        .collect()
+}

@@ -1,0 +1,425 @@
+//! Sealing bundles ad hoc, from the inside out, as `codesign --deep` would.
+//!
+//! A seal is no part of a load, so one that cannot be made never stops a repair. The user is told instead.
+
+use std::collections::BTreeSet;
+
+use rayon::prelude::*;
+use sha2::{Digest, Sha256};
+
+use super::{Consent, Draft, Watch, guard};
+use crate::diagnose::audit::seals::{is_sealed_code, seal_damage};
+use crate::format::macho::{self, CodeHash, Vouching};
+use crate::format::seal::{self, Content, Entries, Entry, Layout, Rules, Seal};
+use crate::loader::{self, Machine};
+use crate::model::*;
+use crate::package::sealable::{self, Member, SIGNATURE_FOLDER, Sealable};
+use crate::target::{self, Case, EntryKind, Target};
+
+/// Xcode, with its apps in frameworks in plug-ins, gets to six.
+const MAX_NESTING: usize = 32;
+
+#[derive(Default)]
+pub struct Seals {
+    /// The new `CodeResources` files.
+    pub written: Vec<Name>,
+    /// The bundles that are left without a good seal, innermost first.
+    pub failed: Vec<(Name, Obstacle)>,
+}
+
+/// The sealed folders that hold any of the `changed` paths.
+pub fn homes_around<'a>(
+    target: &Target,
+    changed: impl Iterator<Item = &'a Name>,
+) -> BTreeSet<Name> {
+    changed
+        .flat_map(|path| sealable::homes_around(target, path))
+        .collect()
+}
+
+/// Gives each of `homes` a good seal, unless it has one.
+pub fn seal_all(
+    draft: &mut Draft,
+    homes: &BTreeSet<Name>,
+    consent: &Consent,
+    watch: &Watch,
+) -> Seals {
+    let mut seals = Seals::default();
+    for home in homes.iter().rev() {
+        // What only looks like a sealed folder is left alone.
+        let Some(sealable) = Sealable::in_home(draft.target(), home) else {
+            continue;
+        };
+        let voided = |draft: &Draft| {
+            draft
+                .files()
+                .values()
+                .filter(|plan| plan.voids_certificate)
+                .count()
+        };
+        let voided_before = voided(draft);
+        let outcome = draft.attempt(|draft| {
+            let mut sealer = Sealer {
+                draft,
+                consent,
+                written: Vec::new(),
+            };
+            sealer.seal(&sealable, 0)?;
+            let written = sealer.written;
+            // Code that loses its team may lose its libraries to library validation.
+            match (voided(draft) > voided_before).then(|| guard::first_harm(draft, watch)) {
+                Some(Some(harm)) => Err(Obstacle::WithoutCertificate(Box::new(harm))),
+                _ => Ok(written),
+            }
+        });
+        match outcome {
+            Ok(written) => seals.written.extend(written),
+            Err(obstacle) => seals.failed.push((sealable::bundle_of(home), obstacle)),
+        }
+    }
+    seals
+}
+
+/// Whether renewing a broken seal approves nothing but code that has a signature of its own.
+pub fn differs_only_in_code(finding: &Finding) -> bool {
+    matches!(&finding.issue, Issue::SealBroken(SealDamage::Files(files))
+        if files.iter().all(|(_, difference)| *difference == Difference::OtherCode))
+}
+
+/// Offers `dyldoc fix --resign` for each broken seal that it would renew, and says of the others what would stop it.
+pub fn advise_on_seals(machine: &mut Machine, watch: &Watch, findings: &mut [Finding]) {
+    let consent = Consent {
+        resign: true,
+        ..Consent::default()
+    };
+    for finding in findings
+        .iter_mut()
+        .filter(|finding| finding.code() == Code::BrokenSeal)
+    {
+        let target = &machine.target;
+        let bundle = finding.image.clone().unwrap_or_default();
+        finding.advice.push(Advice::GetBundleAgain);
+        let Some(local) = target.local_path(&bundle) else {
+            continue;
+        };
+        let root = (!target.is_this_machine()).then(|| ("root", Some(target.root().clone())));
+        let command = FixCommand {
+            file: Name::from_os(local),
+            options: root.into_iter().chain([("resign", None)]).collect(),
+        };
+        let mut homes = homes_around(target, [&bundle].into_iter());
+        homes.extend(sealable::homes_of(target, &bundle));
+        match seal_all(&mut Draft::new(machine), &homes, &consent, watch)
+            .failed
+            .pop()
+        {
+            None => finding.advice.insert(0, Advice::SealAgain(command)),
+            Some((_, obstacle)) => finding.notes.push(Note::FixWouldStop(obstacle)),
+        }
+    }
+}
+
+struct Sealer<'a, 'm> {
+    draft: &'a mut Draft<'m>,
+    consent: &'a Consent,
+    written: Vec<Name>,
+}
+
+fn unreadable<E: Into<Unreadable>>(path: &Name) -> impl FnOnce(E) -> Obstacle {
+    |why| Obstacle::Unreadable(path.clone(), why.into())
+}
+
+impl Sealer<'_, '_> {
+    fn machine(&self) -> &Machine {
+        self.draft.machine()
+    }
+
+    fn seal(&mut self, sealable: &Sealable, nesting: usize) -> Result<(), Obstacle> {
+        let target = self.draft.target();
+        let old = target.read_small(&sealable.seal_path(), seal::MAX_SIZE);
+        let holds = old.is_some() && seal_damage(self.machine(), sealable).is_none();
+        if holds {
+            return Ok(());
+        }
+        let main = sealable::macho_in(self.machine(), &sealable.main);
+        let platform = main
+            .as_ref()
+            .and_then(|main| Some(main.images[0].macho()?.build().platform));
+        if let Some(platform) = platform.filter(|platform| platform.is_device()) {
+            return Err(Obstacle::NeedsProfile(platform));
+        }
+        let old = old.and_then(|bytes| Seal::parse(&bytes).ok());
+        let entries = self.entries(
+            sealable,
+            old.map(|old| old.entries).unwrap_or_default(),
+            nesting,
+        )?;
+        let legacy = self.members(sealable, &Rules::legacy(sealable.layout))?;
+        let legacy = legacy
+            .par_iter()
+            .filter(|member| member.kind == EntryKind::File);
+        let machine = self.machine();
+        let legacy: Entries = legacy
+            .map(|member| Ok(entry(member, plain(machine, member, Content::sha1_of)?)))
+            .collect::<Result<_, Obstacle>>()?;
+        let bytes = seal::write(sealable.layout, &entries, &legacy);
+        let sealing = Sealing {
+            identifier: sealable.identifier.clone(),
+            info: sealable
+                .info
+                .as_ref()
+                .map(|info| Sha256::digest(info).into()),
+            resources: Some(Sha256::digest(&bytes).into()),
+        };
+        let mut files = vec![("CodeResources", bytes)];
+        match main {
+            Some(_) => self.sign(&sealable.main.path, sealing)?,
+            None => files.extend(self.detached_signature(sealable, &sealing)?),
+        }
+        self.write_signature_folder(sealable, files)?;
+        self.written.push(sealable.seal_path());
+
+        let sealed = Sealable::in_home(self.draft.target(), &sealable.home);
+        match sealed.map(|sealed| seal_damage(self.machine(), &sealed)) {
+            Some(None) => Ok(()),
+            _ => Err(Obstacle::DoesNotCure),
+        }
+    }
+
+    fn members(&self, sealable: &Sealable, rules: &Rules) -> Result<Vec<Member>, Obstacle> {
+        (sealable.members(self.draft.target(), rules)).map_err(unreadable(&sealable.home))
+    }
+
+    /// Nested code is signed first, since signing changes it.
+    fn entries(
+        &mut self,
+        sealable: &Sealable,
+        old: Entries,
+        nesting: usize,
+    ) -> Result<Entries, Obstacle> {
+        if sealable.layout == Layout::Flat {
+            self.seal_flat_contents(sealable, nesting)?;
+        }
+        let (mut entries, mut resources) = (Entries::new(), Vec::new());
+        for member in self.members(sealable, &Rules::standard(sealable.layout))? {
+            let Some(hashes) = self.sign_nested(&member, nesting)? else {
+                resources.push(member);
+                continue;
+            };
+            // A requirement that names a certificate stays, for as long as it is met.
+            let kept = (old.get(&member.name).map(|entry| &entry.content)).filter(|sealed| {
+                matches!(sealed, Content::Code { hash, .. } if hashes.iter().any(|own| own[..] == hash[..]))
+                    && is_sealed_code(self.machine(), &member, sealed)
+            });
+            let content = kept.cloned().unwrap_or_else(|| Content::code(&hashes));
+            entries.extend([entry(&member, content)]);
+        }
+        let machine = self.machine();
+        let hashed = resources
+            .par_iter()
+            .map(|member| Ok(entry(member, plain(machine, member, Content::sha256_of)?)));
+        entries.append(&mut hashed.collect::<Result<_, Obstacle>>()?);
+        Ok(entries)
+    }
+
+    /// A flat bundle lists its frameworks and plug-ins as plain files, but they need signatures all the same.
+    fn seal_flat_contents(&mut self, sealable: &Sealable, nesting: usize) -> Result<(), Obstacle> {
+        let members = self.members(sealable, &Rules::standard(Layout::ResourcesFolder))?;
+        let in_code_folder = |member: &&Member| member.name.contains(&b'/');
+        (members.iter().filter(in_code_folder))
+            .try_for_each(|member| self.sign_nested(member, nesting).map(drop))
+    }
+
+    /// The hashes that identify a member, once it is signed. `None` if it is no code.
+    fn sign_nested(
+        &mut self,
+        member: &Member,
+        nesting: usize,
+    ) -> Result<Option<Vec<CodeHash>>, Obstacle> {
+        let path = &member.path;
+        let slices = match member.kind {
+            EntryKind::Folder => self.seal_nested(path, nesting)?,
+            EntryKind::File if member.rule.is_nested_code => match self.sign_if_needed(path)? {
+                Some(slices) => slices,
+                None => return Ok(None),
+            },
+            _ => return Ok(None),
+        };
+        Ok(Some(
+            slices.into_iter().flat_map(|slice| slice.hashes).collect(),
+        ))
+    }
+
+    /// Every version of a framework has to meet the one requirement that its parent has for it.
+    fn seal_nested(&mut self, bundle: &Name, nesting: usize) -> Result<Vec<Vouching>, Obstacle> {
+        let not_a_bundle = || Obstacle::NotABundle(bundle.clone());
+        let mut slices = Vec::new();
+        for home in sealable::homes_of(self.draft.target(), bundle) {
+            let read =
+                |draft: &Draft| Sealable::in_home(draft.target(), &home).ok_or_else(not_a_bundle);
+            if nesting >= MAX_NESTING {
+                return Err(Obstacle::SearchTooLong);
+            }
+            self.seal(&read(self.draft)?, nesting + 1)?;
+            let signatures = read(self.draft)?.signatures(self.machine());
+            slices.extend(
+                signatures
+                    .map_err(unreadable(&home))?
+                    .ok_or_else(not_a_bundle)?,
+            );
+        }
+        Ok(slices)
+    }
+
+    /// `None` for a file that is not Mach-O. Apple's verifier takes a plain hash for it, even where code belongs.
+    fn sign_if_needed(&mut self, path: &Name) -> Result<Option<Vec<Vouching>>, Obstacle> {
+        let signatures = |machine: &Machine| {
+            let file = machine.target.file(path, Case::Exact)?;
+            sealable::macho_in(machine, &file).map(|_| sealable::signatures_of(machine, &file))
+        };
+        if let Some(Ok(None) | Err(Unreadable::Damaged(_))) = signatures(self.machine()) {
+            self.sign(
+                path,
+                Sealing {
+                    identifier: path.leaf(),
+                    info: None,
+                    resources: None,
+                },
+            )?;
+        }
+        Ok(signatures(self.machine())
+            .transpose()
+            .map_err(unreadable(path))?
+            .flatten())
+    }
+
+    /// A new signature hashes every page afresh, so the old one has to hold unless the user approves any damage.
+    fn sign(&mut self, path: &Name, sealing: Sealing) -> Result<(), Obstacle> {
+        self.allows_changing(path)?;
+        if !self.consent.resign && !self.is_undamaged(path).map_err(unreadable(path))? {
+            return Err(Obstacle::DamagedCode(path.clone()));
+        }
+        let had_voided = self
+            .draft
+            .plan_of(path)
+            .is_some_and(|plan| plan.voids_certificate);
+        (self.draft.edit(path, &[Edit::Seal(sealing)])).map_err(|error| Obstacle::Edit {
+            file: path.leaf(),
+            error,
+            more_room_possible: false,
+        })?;
+        let voids = self
+            .draft
+            .plan_of(path)
+            .is_some_and(|plan| plan.voids_certificate);
+        if voids && !had_voided && !self.consent.replace_certificate {
+            return Err(Obstacle::NeedsCertificateConsent(path.clone()));
+        }
+        Ok(())
+    }
+
+    fn is_undamaged(&self, path: &Name) -> Result<bool, Unreadable> {
+        let subject = self.machine().subject(path)?;
+        let source = self.draft.target().open(&subject.file)?;
+        for image in &subject.binary.images {
+            let has_fault = image
+                .signature()
+                .is_some_and(|signature| signature.fault.is_some());
+            if has_fault || !macho::stale_pages(&*source, image)?.is_empty() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The files that sign a script, or a bundle that has only resources.
+    fn detached_signature(
+        &self,
+        sealable: &Sealable,
+        sealing: &Sealing,
+    ) -> Result<[(&'static str, Vec<u8>); 3], Obstacle> {
+        let (target, main) = (self.draft.target(), &sealable.main);
+        let cms = target.file(&sealable.signature_file("CodeSignature"), Case::Ignore);
+        if cms.is_some_and(|cms| cms.id.len > 0) && !self.consent.replace_certificate {
+            return Err(Obstacle::NeedsCertificateConsent(main.path.clone()));
+        }
+        let source = target.open(main).map_err(unreadable(&main.path))?;
+        macho::detached_signature(&*source, sealing).map_err(|error| Obstacle::Edit {
+            file: main.path.leaf(),
+            error,
+            more_room_possible: false,
+        })
+    }
+
+    /// A strict check fails on any other file in the folder.
+    fn write_signature_folder(
+        &mut self,
+        sealable: &Sealable,
+        files: Vec<(&str, Vec<u8>)>,
+    ) -> Result<(), Obstacle> {
+        let folder = sealable.home.join(SIGNATURE_FOLDER);
+        self.allows_changing(&folder)?;
+        let target = self.draft.target();
+        let old = target.paths_in(&folder);
+        let is_file = |path: &Name| matches!(target.entry(path), Ok(target::Entry::File { .. }));
+        if target
+            .entry(&folder)
+            .is_ok_and(|entry| entry != target::Entry::Folder)
+            || !old.iter().all(is_file)
+        {
+            return Err(Obstacle::NotABundle(sealable::bundle_of(&sealable.home)));
+        }
+        self.draft.folder(&folder);
+        for path in old
+            .iter()
+            .filter(|path| files.iter().all(|(name, _)| path.leaf() != *name))
+        {
+            self.draft.remove(path);
+        }
+        for (name, content) in files {
+            self.draft.write(&folder.join(name), content);
+        }
+        Ok(())
+    }
+
+    fn allows_changing(&self, path: &Name) -> Result<(), Obstacle> {
+        let mut loaders = loader::ALL.into_iter();
+        loaders.try_for_each(|loader| {
+            self.consent
+                .allows_changing(self.draft.target(), loader, path)
+        })
+    }
+}
+
+fn entry(member: &Member, content: Content) -> (Name, Entry) {
+    (
+        member.name.clone(),
+        Entry {
+            content,
+            is_optional: member.rule.is_optional,
+        },
+    )
+}
+
+/// A link's text, or a file's hash.
+fn plain(
+    machine: &Machine,
+    member: &Member,
+    hash: fn(&dyn target::Source) -> std::io::Result<Content>,
+) -> Result<Content, Obstacle> {
+    let (target, path) = (&machine.target, &member.path);
+    let is_text = |name: &Name| {
+        std::str::from_utf8(name)
+            .is_ok_and(|text| !text.contains(|c: char| c.is_control() && c != '\r'))
+    };
+    let content = match (target.entry(path), target.file(path, Case::Exact)) {
+        (Ok(target::Entry::Link(text)), _) if !is_text(&text) => {
+            return Err(Obstacle::NameNotText(path.clone()));
+        }
+        _ if !is_text(&member.name) => return Err(Obstacle::NameNotText(path.clone())),
+        (Ok(target::Entry::Link(text)), _) => Ok(Content::Link(text)),
+        (_, Some(file)) => target.open(&file).and_then(|source| hash(&*source)),
+        (_, None) => Err(std::io::ErrorKind::NotFound.into()),
+    };
+    content.map_err(unreadable(path))
+}
