@@ -14,15 +14,18 @@ fail() {
     exit 1
 }
 
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
 system_packages() {
-    local package missing=() as_root=()
+    local package missing=()
     for package; do
         [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
     done
     ((${#missing[@]})) || return 0
-    ((EUID == 0)) || as_root=(sudo)
-    "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
 }
 
 # conda_prefix FOLDER NAME=VERSION...
@@ -36,6 +39,26 @@ conda_prefix() {
     command -v micromamba >/dev/null || fail "micromamba is not on PATH; it is needed for $*"
     rm -rf "$prefix"
     micromamba create -q -y -p "$prefix" -c conda-forge "$@"
+}
+
+# debian_13 PACKAGE... unpacks packages of that release beside the system's, with lists of its own.
+debian_13() {
+    local root=$tools/debian-13 package
+    local apt=(apt-get -qq -o "Dir::Etc::SourceList=$root/apt/sources.list" -o Dir::Etc::SourceParts=/dev/null
+        -o "Dir::State::Lists=$root/apt/lists" -o "Dir::Cache=$root/apt" -o APT::Sandbox::User=root)
+    for package; do
+        if [[ -e $root/has-$package ]]; then continue; fi
+        mkdir -p "$root/apt/lists/partial"
+        # The same mirror as the system's, which is known once the system has lists.
+        [[ -n $(apt-get indextargets) ]] || as_root apt-get update -qq
+        # shellcheck disable=SC2016
+        apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' |
+            sed -n '1s|.*|deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] & trixie main|p' >"$root/apt/sources.list"
+        "${apt[@]}" update
+        (cd "$root/apt" && "${apt[@]}" download "$package/trixie" && dpkg -x "$package"_*.deb "$root")
+        touch "$root/has-$package"
+    done
+    rm -rf "$root/apt"
 }
 
 # python_packages NAME==VERSION...
@@ -92,6 +115,7 @@ system_packages clang-19 lld-19 llvm-19 gcc g++ libc6-dev gcc-aarch64-linux-gnu 
     patchelf elfutils qemu-user acl libcap2-bin hyperfine strace shellcheck groff-base time zip unzip python3-venv
 command -v node >/dev/null || system_packages nodejs
 
+debian_13 libc6
 conda_prefix cctools cctools_osx-arm64=1030.6.3 ld64_osx-arm64=956.6
 conda_prefix glibc-2.17 sysroot_linux-64=2.17
 conda_prefix glibc-2.34 sysroot_linux-64=2.34

@@ -110,7 +110,9 @@ def check_version(home: Path, stem: str) -> list[bytes]:
     for version in ("", "2"):
         entries = seal["files" + version]
         present = {
-            name for name in covered(home, home, seal["rules" + version], main) if version or not (home / name).is_symlink()
+            name
+            for name in covered(home, home, seal["rules" + version], main)
+            if version or not (home / name).is_symlink()
         }
         required = {name for name, entry in entries.items() if isinstance(entry, bytes) or not entry.get("optional")}
         require(present <= set(entries), f"{home} has gained {sorted(present - set(entries))}")

@@ -6,7 +6,6 @@ pub use crate::loader::dyld::Policy;
 pub use crate::loader::dyld::validate::refusal;
 pub use crate::report::worded::findings as worded_findings;
 pub use crate::report::words::shell::Shell;
-pub use crate::report::words::symbols::demangled;
 pub use crate::target::{Rewrite, Rewritten, Source};
 pub use crate::write::journal::JournaledChange;
 

@@ -12,6 +12,7 @@
 //!
 //! let mut options = Options::default();
 //! options.macos = Some("15.4".into());
+//! # options.arch = Some("arm64".into());
 //! let report = dyldoc::why("fixtures-macho/bazel-tree/bazel-bin/cc/gen_ops", &options)?;
 //! assert_eq!(report.verdict(), Verdict::Fails);
 //!

@@ -18,12 +18,15 @@ const RULE_COUNT: u32 = 47;
 /// The codes that `why` never gives for a Mach-O file.
 const TESTED_ELSEWHERE: &[&str] = &[
     "broken-seal",
+    "executable-stack",
     "header-full",
     "misaligned-segment",
     "needs-preload",
+    "noexec-mount",
     "not-portable",
     "not-simulated",
     "orphaned-version-need",
+    "static-tls",
     "unreadable-file",
     "version-not-found",
 ];

@@ -1,7 +1,7 @@
 //! A symbol's name, as a finding shows it.
 #![no_main]
 
-use dyldoc::fuzzing::demangled;
+use dyldoc::fuzzing::mangling::demangled;
 use dyldoc::fuzzing::model::Name;
 
 libfuzzer_sys::fuzz_target!(|symbol: &[u8]| {

@@ -5,7 +5,7 @@ use dyldoc::fuzzing::{Shell, log, logged_findings, worded_findings};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let log = log::read(bytes).expect("any bytes are a log");
-    let findings = logged_findings(&log.errors);
+    let findings = logged_findings(&log.errors, None);
     for finding in worded_findings(
         findings.iter().map(|(finding, _)| finding),
         &Shell::default(),

@@ -56,6 +56,7 @@ impl Plan {
     /// let copy = folder.path().join("gen_ops");
     /// options.output = Some(copy.clone());
     /// options.no_journal = true;
+    /// # options.arch = Some("arm64".into());
     /// dyldoc::fix(["fixtures-macho/bazel-tree/bazel-bin/cc/gen_ops"], &options)?.commit()?;
     /// assert_eq!(dyldoc::why(copy, &options)?.verdict(), dyldoc::Verdict::Loads);
     /// # Ok::<(), dyldoc::Error>(())

@@ -37,6 +37,9 @@ struct ConsentArgs {
     /// Sign unsigned or changed arm64 code as it is now, which also approves any damage to it
     #[arg(long)]
     resign: bool,
+    /// Clear an ELF library's request for an executable stack, which few really use
+    #[arg(long)]
+    clear_execstack: bool,
     /// Edit files that are signed with a certificate, leaving them signed ad hoc
     #[arg(long)]
     replace_certificate: bool,
@@ -56,6 +59,7 @@ pub fn run(args: Args) -> Result<Status, Error> {
         deep: args.deep,
         portable: args.portable,
         resign: args.consent.resign,
+        clear_execstack: args.consent.clear_execstack,
         replace_certificate: args.consent.replace_certificate,
         edit_managed: args.consent.edit_managed,
         drop_build_rpaths: args.consent.drop_build_rpaths,

@@ -6,21 +6,35 @@ use std::path::{Path, PathBuf};
 
 use super::options::{self, Format, TargetArgs};
 use super::{Error, Status, output};
-use crate::model::Name;
+use crate::model::{Binding, Name, Report};
+use crate::ops::users::{self, Uses};
 use crate::ops::{self, Examination, Options, Problem};
 use crate::report::json::{self, Document};
 use crate::report::{Style, findings, graph, worded};
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("subject").required(true))]
 pub struct Args {
-    /// A program, library or plug-in, or an .app or .framework folder
-    #[arg(required_unless_present = "log")]
+    /// A program, library or plug-in, or an .app or .framework folder; with LIBRARY, also any folder or archive
+    #[arg(group = "subject")]
     file: Option<PathBuf>,
     /// Say who needs this library, and which rule found it
     library: Option<OsString>,
     /// Start from an error message, a build log or a crash report; - is standard input
-    #[arg(long, value_name = "FILE", conflicts_with = "file")]
+    #[arg(long, value_name = "FILE", group = "subject")]
     log: Option<PathBuf>,
+    /// Judge the binaries that importing this Python module, or distribution, loads
+    #[arg(long, value_name = "MODULE", group = "subject")]
+    import: Option<String>,
+    /// The interpreter for --import [default: that of the active venv or conda environment, else the first in PATH]
+    #[arg(long, value_name = "EXE", conflicts_with_all = ["file", "log", "dlopen", "host"])]
+    python: Option<PathBuf>,
+    /// Say what the program given with --host gets when it opens this name
+    #[arg(long, value_name = "NAME", group = "subject", requires = "host")]
+    dlopen: Option<OsString>,
+    /// Say who imports this symbol, and which library supplies it
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["library", "log", "import", "dlopen", "no_symbols"])]
+    symbol: Option<OsString>,
     /// Check the hash of every signed page, not only of the headers
     #[arg(long)]
     deep: bool,
@@ -47,28 +61,112 @@ pub fn run(args: Args) -> Result<Status, Error> {
     if let Some(path) = &args.log {
         return run_on_log(path, &options, args.format, &style);
     }
-    let file = args.file.expect("it is required without --log");
-    let Examination { graph, report } = ops::why(&file, &options)?;
-    let edges = args
-        .library
-        .map(|library| ops::edges_to(&graph, &Name::from_os(library)))
-        .transpose()?;
-    let worded = worded::Report::new(&report, &style.shell);
-    output::print(&match (args.format, edges) {
-        (Format::Json, Some(edges)) => {
-            json::render(&Document::new(&worded).with_edges(&graph, edges))
+    let printer = Printer {
+        format: args.format,
+        style,
+    };
+    if let Some(module) = &args.import {
+        let python = args.python.as_deref().or(options.host.as_deref());
+        let examination = ops::why_import(module, python, &options)?;
+        return printer.print(&examination, Some(&Name::new(module)), Detail::None);
+    }
+    if let Some(name) = args.dlopen.map(Name::from_os) {
+        let (examination, edge) = ops::why_dlopen(&name, &options)?;
+        return printer.print(&examination, Some(&name), Detail::Edges(vec![edge]));
+    }
+    let file = args.file.expect("one of the group is required");
+    match (
+        args.library.map(Name::from_os),
+        args.symbol.map(Name::from_os),
+    ) {
+        (Some(library), _) if users::is_collection(&file, &options)? => {
+            let options = Options {
+                unfolds_system: false,
+                ..options
+            };
+            let (uses, report) = users::users_in(&file, &library, &options)?;
+            printer.print_uses(&uses, &report)
         }
-        (Format::Json, None) => json::render(&Document::new(&worded)),
-        (Format::Human, edges) => [
-            edges
-                .map(|edges| graph::clients(&graph, &edges, &style))
-                .unwrap_or_default(),
-            findings::render(&worded.findings, &style, false),
-            findings::verdict(&worded, &graph.context.subject, &style),
-        ]
-        .concat(),
-    })?;
-    Ok(Status::from(&report))
+        (Some(library), _) => {
+            let examination = ops::why(&file, &options)?;
+            let edges = users::edges_to(&examination.graph, &library)?;
+            printer.print(&examination, None, Detail::Edges(edges))
+        }
+        (None, Some(symbol)) => {
+            let (examination, bindings) = ops::why_symbol(&file, &symbol, &options)?;
+            printer.print(&examination, None, Detail::Bindings(bindings))
+        }
+        (None, None) => printer.print(&ops::why(&file, &options)?, None, Detail::None),
+    }
+}
+
+/// What was asked about, besides the verdict.
+enum Detail {
+    None,
+    Edges(Vec<usize>),
+    Bindings(Vec<Binding>),
+}
+
+struct Printer {
+    format: Format,
+    style: Style,
+}
+
+impl Printer {
+    /// `subject` is what the verdict is about, if that is not the graph's own.
+    fn print(
+        &self,
+        Examination { graph, report }: &Examination,
+        subject: Option<&Name>,
+        detail: Detail,
+    ) -> Result<Status, Error> {
+        let style = &self.style;
+        let worded = worded::Report::new(report, &style.shell);
+        let document = Document::new(&worded);
+        let (document, lead) = match &detail {
+            Detail::None => (document, String::new()),
+            Detail::Edges(edges) => (
+                document.with_edges(graph, edges.iter().map(|&index| &graph.edges[index])),
+                graph::clients(graph, edges, style) + "\n",
+            ),
+            Detail::Bindings(bindings) => (
+                document.with_bindings(graph, bindings),
+                graph::bindings(graph, bindings, style) + "\n",
+            ),
+        };
+        output::print(&match self.format {
+            Format::Json => json::render(&document),
+            Format::Human => [
+                lead,
+                findings::render(&worded.findings, style, false),
+                findings::verdict(&worded, subject.unwrap_or(&graph.context.subject), style),
+            ]
+            .concat(),
+        })?;
+        Ok(Status::from(report))
+    }
+
+    fn print_uses(&self, uses: &[Uses], report: &Report) -> Result<Status, Error> {
+        let style = &self.style;
+        let worded = worded::Report::new(report, &style.shell);
+        output::print(&match self.format {
+            Format::Json => json::render(&uses.iter().fold(
+                Document::new(&worded),
+                |document, Uses { graph, edges }| {
+                    document.with_edges(graph, edges.iter().map(|&index| &graph.edges[index]))
+                },
+            )),
+            Format::Human => {
+                let clients: String = uses
+                    .iter()
+                    .map(|one| graph::clients(&one.graph, &one.edges, style))
+                    .collect();
+                let findings = findings::render(&worded.findings, style, false);
+                format!("{}\n", format!("{clients}\n{findings}").trim_end())
+            }
+        })?;
+        Ok(Status::from(report))
+    }
 }
 
 fn run_on_log(

@@ -1,15 +1,18 @@
 //! Graphs and logs to findings.
 //!
 //! - `missing` explains a library that was not loaded, and `locate` finds and ranks the files that might be it.
+//! - `symbols` explains a symbol or a version that is missing.
 //! - `checks` has one plain function for each other thing that can be wrong.
-//! - `audit` judges a whole tree, and `logged` an error's text.
+//! - `audit` judges a whole tree, `imports` a Python package, and `logged` an error's text.
 
 pub mod audit;
 mod checks;
+pub mod imports;
 mod locate;
 pub mod logged;
 mod missing;
 mod scope;
+mod symbols;
 
 pub use scope::{Pattern, Scope};
 
@@ -74,6 +77,26 @@ impl<'a> Simulation<'a> {
         self.target().local_path(path).map(Name::from_os)
     }
 
+    /// The same load in another process.
+    fn load_again(&self, process: &Process) -> Option<Graph> {
+        // The subject is opened last, or else it is the program. Its path as given may hold links that matter.
+        let roots = self
+            .graph
+            .edges
+            .iter()
+            .filter(|edge| matches!(edge.purpose, Purpose::Launch | Purpose::Open));
+        let subject = { roots }.rfind(|edge| {
+            edge.resolved
+                .is_some_and(|node| *self.path(node) == self.graph.context.subject)
+        })?;
+        Some(
+            self.machine
+                .subject(&subject.dependency.name)
+                .ok()?
+                .load(self.machine, process),
+        )
+    }
+
     /// Whether the user named a file, or a folder that holds it.
     fn is_named(&self, path: &Name) -> bool {
         *path == self.graph.context.subject || self.scope.holds(path)
@@ -134,6 +157,9 @@ pub fn locate(sim: Simulation, client: NodeId, name: &Name) -> Option<Name> {
 /// Leaves out what concerns only the images that are not `wanted`.
 fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
     let context = &sim.graph.context;
+    if let Some(finding) = checks::other_system::check(sim) {
+        return vec![finding];
+    }
     if let Some(system) = context.not_simulated {
         return vec![Finding::warning(
             Issue::NotSimulated(system),

@@ -20,6 +20,8 @@ pub struct Scope {
     /// Check the hash of every signed page.
     pub deep: bool,
     pub(super) indexes: Indexes,
+    /// The format of the target's own programs, once it has been looked up.
+    pub(super) native_format: std::sync::OnceLock<Option<crate::model::Format>>,
 }
 
 impl Scope {
@@ -29,6 +31,11 @@ impl Scope {
             exclude,
             ..Self::default()
         }
+    }
+
+    /// Whether whole folders are judged, and not single files.
+    pub fn is_audit(&self) -> bool {
+        !self.trees.is_empty()
     }
 
     pub fn holds(&self, path: &Name) -> bool {

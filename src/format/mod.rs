@@ -7,9 +7,12 @@ pub mod elf;
 pub mod log;
 mod lookalike;
 pub mod macho;
+pub mod mangling;
 pub mod property_list;
+pub mod python_source;
 pub mod seal;
 pub mod stub;
+pub mod twins;
 
 pub use editing::{Edited, edit};
 
@@ -52,6 +55,16 @@ impl Symbols {
         match self {
             Self::MachO(symbols) => symbols.export(name).is_some(),
             Self::Elf(symbols) => symbols.exports(name),
+        }
+    }
+
+    /// The export that is most like a symbol which it lacks.
+    pub fn twin_of(&self, wanted: &twins::Wanted) -> Option<(Name, crate::model::TwinDiffers)> {
+        match self {
+            Self::MachO(symbols) => {
+                wanted.twin_among(symbols.exports().ok()?.iter().map(|name| &**name))
+            }
+            Self::Elf(symbols) => wanted.twin_among(symbols.export_names().ok()?.into_iter()),
         }
     }
 

@@ -39,6 +39,11 @@ impl Machine {
         self.dyld.ignores_installed = true;
     }
 
+    #[cfg(feature = "cli")]
+    pub fn ignores_installed_macos(&self) -> bool {
+        self.dyld.ignores_installed
+    }
+
     pub fn binary(&self, file: &FileRef) -> Result<Arc<Binary>, Unreadable> {
         self.binaries.get(&file.id, || {
             format::read(&*self.target.open(file)?).map(Arc::new)

@@ -38,8 +38,22 @@ pub trait Loader: Sync {
         candidate: &Image,
     ) -> Option<Coverage>;
 
+    /// Each import whose name `is_meant`, and the image that it is bound to.
+    #[cfg(feature = "cli")]
+    fn bindings(
+        &self,
+        machine: &Machine,
+        graph: &Graph,
+        is_meant: &dyn Fn(&[u8]) -> bool,
+    ) -> Vec<Binding>;
+
     /// What the loader itself would print for a failed edge.
     fn failure_message(&self, graph: &Graph, edge: usize) -> String;
+
+    /// What it would print for an image whose code the kernel refuses to map.
+    fn noexec_message(&self, _graph: &Graph, _node: NodeId) -> Option<String> {
+        None
+    }
 
     /// A logged error in the loader's own words, without what the log added. `None` if the words were another's.
     fn logged_message(&self, error: &LoggedError) -> Option<String>;
@@ -101,8 +115,17 @@ pub trait Loader: Sync {
     fn search_variables(&self) -> &'static [SearchVariable];
 
     /// The variable that offers this name a folder with the least effect on anything else.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
-    fn launch_variable(&self, graph: &Graph, name: &Name) -> LaunchVariable;
+    fn launch_variable(&self, graph: Option<&Graph>, name: &Name) -> LaunchVariable;
+
+    /// The variable whose libraries are loaded first, and then answer to their own names.
+    fn preload_variable(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// The variable and value that let `dlopen` take a library which asks for an executable stack.
+    fn allowing_executable_stack(&self) -> Option<(&'static str, Name)> {
+        None
+    }
 
     /// Whether a name that is searched for in rpaths can also be found with none.
     fn has_default_search(&self) -> bool;
@@ -176,7 +199,6 @@ pub trait Loader: Sync {
     }
 
     /// Whether this very machine starts the binary with this loader, and not through an emulator.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     fn runs_here(&self, binary: &Binary) -> bool;
 }
 
@@ -218,7 +240,6 @@ pub enum VariableRank {
     Fallback,
 }
 
-#[cfg_attr(not(feature = "cli"), expect(dead_code))]
 pub struct LaunchVariable {
     pub name: &'static str,
     /// The folders that are searched while it is not set.

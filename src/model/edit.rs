@@ -40,6 +40,8 @@ pub enum Edit {
     AddDependency(Name),
     /// ELF: makes every `PT_LOAD` acceptable to every glibc.
     AlignSegments,
+    /// ELF: takes the executable flag off `PT_GNU_STACK`.
+    ClearExecutableStack,
 }
 
 /// What the signature of a bundle's code says of the bundle.
@@ -135,7 +137,6 @@ pub struct FileChange {
     pub link_to: Option<Name>,
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub removed: Vec<Line>,
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub added: Vec<Line>,
     pub notes: Vec<ChangeNote>,
 }
@@ -148,11 +149,13 @@ pub enum ChangeNote {
     HeaderRehashed,
     Resigned,
     SegmentsAligned,
+    StackFlagCleared,
     CertificateReplaced,
     EntitlementsDropped(Vec<Name>),
     SignedForSeal,
     /// The file is a bundle's new `CodeResources`.
     IsSeal,
+    IsDetachedSignature,
     /// The user did not name this file, but the fault lies in it.
     NotNamed,
 }

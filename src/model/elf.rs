@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Attempt, Name, NodeId, Outcome, Version};
+use super::{Attempt, Name, NodeId, Version};
 
 #[derive(Debug, Default)]
 pub struct Elf {
@@ -21,6 +21,10 @@ pub struct Elf {
     pub flags: Flags,
     /// The `PT_LOAD`s.
     pub segments: Vec<Segment>,
+    /// Whether `PT_GNU_STACK` asks for one. `None` without that header.
+    pub executable_stack: Option<bool>,
+    /// The size of `PT_TLS`.
+    pub tls_size: u64,
     pub version_needs: Vec<VersionNeed>,
     /// With the base entry, which names the file itself.
     pub version_definitions: Vec<SymbolVersion>,
@@ -141,12 +145,32 @@ pub enum ObjectionKind {
         /// The last release of the loader that holds a segment to its `p_align`.
         last_strict_release: Version,
     },
+    ExecutableStack {
+        request: StackRequest,
+        refused_from: Version,
+        /// The variable and value with which the loader would allow it.
+        allowing: Option<(&'static str, Name)>,
+    },
+    StaticTls {
+        /// The bytes that all the opened libraries need, and those set aside for them.
+        total: u64,
+        reserve: u64,
+        largest: NodeId,
+    },
     /// The kernel cannot use the program's `PT_INTERP`.
     Interpreter {
         attempt: Attempt,
         /// The target's own glibc loader for this architecture.
         standard: Option<Name>,
+        /// The file is there, but only says that the system runs no such program.
+        is_stub: bool,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StackRequest {
+    Flag,
+    NoHeader,
 }
 
 #[derive(Clone, Debug)]
@@ -159,15 +183,6 @@ pub struct MissingVersions {
     pub present: Vec<Name>,
     /// The release that was asked for, if that decided and not the library on the target.
     pub by_release: Option<Version>,
-}
-
-impl ObjectionKind {
-    pub fn interpreter(path: &Name, outcome: Outcome, standard: Option<Name>) -> Self {
-        Self::Interpreter {
-            attempt: Attempt::new(path.clone(), super::Rule::AsWritten, outcome),
-            standard,
-        }
-    }
 }
 
 /// Worst first.

@@ -45,6 +45,8 @@ pub enum FileType {
     WebAssembly,
     Bitcode,
     WebPage,
+    Picture,
+    UnmarkedUtf16,
     Text,
     Unknown,
     ElfForLinux,

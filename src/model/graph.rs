@@ -296,6 +296,18 @@ pub struct Unbound {
     pub loader_message: String,
 }
 
+/// One image's import of a symbol, and where it leads.
+#[derive(Clone, Debug)]
+#[cfg(feature = "cli")]
+pub struct Binding {
+    pub client: NodeId,
+    pub symbol: Name,
+    /// `None` if no image that can be inspected has it.
+    pub supplier: Option<NodeId>,
+    /// The other loaded images that have it.
+    pub also_in: Vec<NodeId>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Doubt {
     UnknownHost,

@@ -33,6 +33,23 @@ pub enum LogKind {
     OrphanedVersionNeed,
     /// glibc refused a `PT_LOAD` of `image`.
     MisalignedSegment,
+    /// `dlopen` refused `image` an executable stack.
+    ExecutableStack,
+    StaticTls,
+    /// The kernel would not map `image`.
+    Unmappable,
+    /// The kernel found `program`, but not its interpreter, which is `dependency` if the message names it.
+    Interpreter,
+    /// The kernel does not know `program`'s format or architecture.
+    Unexecutable,
+}
+
+/// What Python was importing.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Import {
+    /// A name without dots.
+    pub module: Name,
+    pub site_packages: Option<Name>,
 }
 
 /// A path that the loader tried.
@@ -55,6 +72,8 @@ pub enum Meaning {
     /// The library that should have the symbol is a weak one, and was not found.
     WeakLibraryAbsent,
     NotFound,
+    /// NixOS's stand-in for the interpreter spoke.
+    StubLoader,
     Other,
 }
 
@@ -71,6 +90,9 @@ pub struct LoggedError {
     pub dependency: Option<Name>,
     /// The symbol, version or class.
     pub symbol: Option<Name>,
+    /// The version in which an ELF symbol was wanted.
+    pub symbol_version: Option<Name>,
+    pub import: Option<Import>,
     /// The executable of the process.
     pub program: Option<Name>,
     /// The argument of `dlopen`.
@@ -83,6 +105,8 @@ pub struct LoggedError {
     pub meaning: Meaning,
     /// The files that were refused, each with the cause that the reason names.
     pub refusals: Vec<(Code, super::Stated)>,
+    /// A refusal is the one that another operating system's library gets.
+    pub may_be_of_other_system: bool,
     /// The architecture of the process.
     pub arch: Option<Arch>,
     /// The macOS that `image` was built for, which dyld mentions when it is newer than the running one.
@@ -101,12 +125,15 @@ impl LoggedError {
             image: None,
             dependency: None,
             symbol: None,
+            symbol_version: None,
+            import: None,
             program: None,
             opened: None,
             tried: Vec::new(),
             reason: None,
             meaning: Meaning::Other,
             refusals: Vec::new(),
+            may_be_of_other_system: false,
             arch: None,
             built_for: None,
             cut_off: false,

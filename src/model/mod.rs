@@ -20,6 +20,8 @@ pub use code::Code;
 pub use edit::{Change, ChangeNote, Edit, EditError, FileChange, Line, Remedy, Sealing};
 pub use file_type::{ArchiveKind, FileType, OtherKind, Unreadable};
 pub use finding::*;
+#[cfg(feature = "cli")]
+pub use graph::Binding;
 pub use graph::{
     Attempt, Context, Doubt, Edge, Graph, Halt, HaltReason, LossReason, LostEntry, Node, NodeId,
     Origin, Outcome, Purpose, Rule, Unbound,

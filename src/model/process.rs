@@ -24,6 +24,8 @@ pub struct Process {
     pub unfolds_system: bool,
     /// When set, the target is a clean machine: only these files and folders and the system's exist.
     pub confined_to: Option<Arc<HashSet<Name>>>,
+    /// The real path of a file that is taken to be absent, to see what it hides.
+    pub without_file: Option<Name>,
     /// Besides the C library, what a Linux target is taken to have when its libraries cannot be inspected.
     pub usual_libraries: &'static [&'static str],
 }
@@ -41,6 +43,7 @@ impl Default for Process {
             check_symbols: true,
             unfolds_system: false,
             confined_to: None,
+            without_file: None,
             usual_libraries: &[],
         }
     }
@@ -64,6 +67,14 @@ impl Process {
             confined_to: Some(kept),
             ..self.clone()
         }
+    }
+
+    /// With no `value`, the variable is unset.
+    pub fn with_variable(&self, name: &str, value: Option<Name>) -> Self {
+        let mut process = self.clone();
+        process.env.retain(|(key, _)| *key != name);
+        process.env.extend(value.map(|value| (name.into(), value)));
+        process
     }
 
     pub fn without_symbols(&self) -> Self {

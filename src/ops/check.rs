@@ -61,10 +61,13 @@ fn apply_level(finding: &mut Finding, levels: &[(Code, Level)]) -> bool {
     if finding.is_unchecked && finding.code() == Code::NotSimulated {
         return true;
     }
-    let main_cause = finding.causes.first().map(|cause| cause.code());
+    let main_cause = finding.causes.first();
+    let is_main_cause = |code: Code| {
+        main_cause.is_some_and(|cause| cause.code() == code || cause.second_code() == Some(code))
+    };
     match levels
         .iter()
-        .find(|(code, _)| *code == finding.code() || Some(*code) == main_cause)
+        .find(|(code, _)| *code == finding.code() || is_main_cause(*code))
     {
         Some((_, Level::Allow)) => false,
         Some((_, Level::Deny)) => {

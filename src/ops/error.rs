@@ -67,6 +67,12 @@ pub enum Problem {
     NoBinary(Name),
     ZipToFix(Name),
     NoErrorInLog(Name),
+    /// An error, and the command that was probably meant.
+    OtherCommand(Error, super::Instead),
+    NoSuchModule {
+        module: Name,
+        python: Name,
+    },
     CannotBundle(Name, Obstacle),
 
     Write(WriteError),
@@ -82,6 +88,15 @@ pub enum Problem {
         subject: Name,
         library: Name,
     },
+    #[cfg(feature = "cli")]
+    NotImported {
+        subject: Name,
+        symbol: Name,
+    },
+    #[cfg(feature = "cli")]
+    NoPython,
+    #[cfg(feature = "cli")]
+    OpensNothing(Name),
     #[cfg(feature = "cli")]
     RunInRoot,
     #[cfg(feature = "cli")]
@@ -125,16 +140,27 @@ impl Error {
                 _,
                 Unreadable::Io(_) | Unreadable::Miscased(_) | Unreadable::OtherAccents(_),
             ) => ErrorKind::Unreadable,
-            Unread(..) | NoBundle(_) | NotLoadable(..) | NoBinary(_) | ZipToFix(_)
-            | NoErrorInLog(_) | CannotBundle(..) => ErrorKind::InvalidInput,
+            Unread(..)
+            | NoBundle(_)
+            | NotLoadable(..)
+            | NoBinary(_)
+            | ZipToFix(_)
+            | NoErrorInLog(_)
+            | NoSuchModule { .. }
+            | CannotBundle(..) => ErrorKind::InvalidInput,
+            OtherCommand(error, _) => error.kind(),
             Write(WriteError::Changed(_) | WriteError::ChangedSince(_)) => ErrorKind::Conflict,
             Write(_) => ErrorKind::Write,
             NothingToUndo | NoSuchChange { .. } => ErrorKind::NothingToUndo,
             NoThreads(_) => ErrorKind::System,
             #[cfg(feature = "cli")]
-            RunInRoot | NoSuchPage(_) => ErrorKind::InvalidOption,
+            RunInRoot | NoSuchPage(_) | NoPython => ErrorKind::InvalidOption,
             #[cfg(feature = "cli")]
-            NotNeeded { .. } | NotARegularFile(_) | EditRefused(..) => ErrorKind::InvalidInput,
+            NotNeeded { .. }
+            | NotImported { .. }
+            | OpensNothing(_)
+            | NotARegularFile(_)
+            | EditRefused(..) => ErrorKind::InvalidInput,
             #[cfg(feature = "cli")]
             Output(_) => ErrorKind::Write,
         }

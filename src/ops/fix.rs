@@ -27,6 +27,8 @@ pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<P
     }
     let consent = Consent {
         resign: options.resign,
+        seal_any_resources: false,
+        clear_execstack: options.clear_execstack,
         replace_certificate: options.replace_certificate,
         edit_managed: options.edit_managed,
         drop_build_rpaths: options.drop_build_rpaths,
@@ -72,7 +74,10 @@ pub(super) fn survey(
     for file in paths.iter().filter(|path| path.is_file()) {
         session.loadable(file)?;
     }
-    if inventory.binaries.is_empty() && inventory.unreadable.is_empty() {
+    if inventory.binaries.is_empty()
+        && inventory.unreadable.is_empty()
+        && inventory.sealed.is_empty()
+    {
         return Problem::NoBinary(Name::from_os(first)).fail();
     }
     Ok((session, inventory))

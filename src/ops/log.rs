@@ -6,12 +6,14 @@ use bstr::ByteSlice;
 
 use super::offer::offer;
 use super::session::Session;
-use super::{Error, Options, Problem, why};
+use super::why::Examination;
+use super::{Error, Options, Problem, import, why};
 use crate::diagnose::logged;
 use crate::format::log::{self, Log};
 use crate::loader::Subject;
 use crate::model::log::{LogKind, LoggedError};
 use crate::model::*;
+use crate::package::python;
 use crate::target::Case;
 
 /// Each takes a load and a search of the folders nearby. A log that names more is about one fault, many times over.
@@ -22,7 +24,7 @@ pub fn read_log(input: impl Read, name: Name) -> Result<Log, Error> {
     match log::read(input) {
         Ok(log) if log.errors.is_empty() => Problem::NoErrorInLog(name).fail(),
         Ok(log) => Ok(log),
-        Err(error) => Problem::Unread(name, error.into()).fail(),
+        Err(error) => Problem::Unread(name, error).fail(),
     }
 }
 
@@ -32,9 +34,15 @@ pub fn why_log(log: &Log, options: &Options) -> Result<Report, Error> {
         session,
         options,
         examined: Vec::new(),
+        imports_followed: 0,
         report: Report::default(),
     };
-    for (finding, error) in logged::findings(&log.errors) {
+    // Without a root, nothing says that the log is from this machine.
+    let target = options
+        .root
+        .as_ref()
+        .map(|_| &inquiry.session.machine.target);
+    for (finding, error) in logged::findings(&log.errors, target) {
         inquiry.follow_up(finding, error);
     }
     let mut report = inquiry.report;
@@ -64,17 +72,31 @@ struct Inquiry<'a> {
     options: &'a Options,
     /// Each file is loaded once for each setting, however many errors name it.
     examined: Vec<(Setting, Report)>,
+    imports_followed: usize,
     report: Report,
 }
 
 impl Inquiry<'_> {
-    fn follow_up(&mut self, logged: Finding, error: &LoggedError) {
+    fn follow_up(&mut self, mut logged: Finding, error: &LoggedError) {
         let examined = self
             .subject(error)
             .and_then(|subject| Ok((self.report_on(&subject, error)?, subject)));
         let (here, subject) = match examined {
             Ok(examined) => examined,
-            Err(why) => return self.add(logged.noting(Note::FromLogAlone(why))),
+            Err(_) if self.follow_import(&logged, error) => return,
+            Err(why) => {
+                let Session {
+                    machine,
+                    process,
+                    scope,
+                } = &self.session;
+                logged::add_whereabouts(machine, process, scope, error, &mut logged);
+                let is_alone = logged.found.is_empty();
+                logged
+                    .notes
+                    .extend(is_alone.then_some(Note::FromLogAlone(why)));
+                return self.add(logged);
+            }
         };
         // Loaded alone, a library from the middle of a chain may fail in ways that it does not in its program.
         let is_whole_load = subject.binary.kind() == Kind::Executable
@@ -87,7 +109,18 @@ impl Inquiry<'_> {
             .into_iter()
             .partition(|found| logged::is_same_fault(&logged, found));
         let is_fatal = logged.is_error();
-        if same.is_empty() {
+        let is_assumed = |library: &Name| {
+            here.images
+                .iter()
+                .any(|image| image.source == Origin::Assumed && image.path.leaf() == library.leaf())
+        };
+        let unchecked = error
+            .dependency
+            .clone()
+            .filter(|library| error.kind == LogKind::Symbol && is_assumed(library));
+        if let (true, Some(library)) = (same.is_empty(), unchecked) {
+            self.add(logged.noting(Note::NotCheckedHere(library)));
+        } else if same.is_empty() {
             self.add(
                 logged
                     .noting(Note::DoesNotReproduce(subject.path, here.verdict))
@@ -107,6 +140,57 @@ impl Inquiry<'_> {
         {
             self.add(other);
         }
+    }
+
+    /// Whether importing the module of the error's traceback meets the same fault here. If so, that is reported.
+    fn follow_import(&mut self, logged: &Finding, error: &LoggedError) -> bool {
+        let Session {
+            machine, process, ..
+        } = &self.session;
+        let Some(import) = error
+            .import
+            .as_ref()
+            .filter(|_| self.imports_followed < MOST_EXAMINED)
+        else {
+            return false;
+        };
+        self.imports_followed += 1;
+        let of_site = import.site_packages.as_ref().map(python::interpreter_for);
+        let pythons =
+            of_site
+                .into_iter()
+                .chain(python::find_interpreter(&machine.target, process, None));
+        let mut reports = pythons.filter_map(|python| {
+            import::examine(
+                &self.session,
+                &import.module.to_text(),
+                &python,
+                self.options,
+            )
+            .ok()
+        });
+        let is_same = |found: &Finding| logged::is_same_fault(logged, found);
+        let Some(Examination { report, .. }) =
+            reports.find(|here| here.report.findings.iter().any(is_same))
+        else {
+            return false;
+        };
+        for mut found in report
+            .findings
+            .into_iter()
+            .filter(|found| found.is_error() || is_same(found))
+        {
+            if !found.is_error() {
+                found.severity = logged.severity;
+                found.notes.retain(|note| *note != Note::NotNeededByImport);
+            }
+            self.add(found);
+        }
+        self.report.assumptions.push(Assumption::Examined(
+            import.module.clone(),
+            report.assumptions,
+        ));
+        true
     }
 
     fn add(&mut self, finding: Finding) {
@@ -135,7 +219,10 @@ impl Inquiry<'_> {
         let path =
             path.ok_or_else(|| NotExamined::Absent(logged::subjects(error).next().cloned()))?;
         match self.session.machine.subject(&path) {
-            Ok(subject) if subject.binary.format() != error.format() => {
+            Ok(subject)
+                if subject.binary.format() != error.format()
+                    && error.kind != LogKind::Unexecutable =>
+            {
                 Err(NotExamined::ForAnotherSystem(path))
             }
             Ok(subject) => match subject.binary.kind() {

@@ -9,6 +9,8 @@ mod config;
 pub mod edit;
 mod error;
 mod fix;
+mod import;
+mod instead;
 mod log;
 mod offer;
 mod options;
@@ -19,12 +21,15 @@ mod session;
 #[cfg(feature = "cli")]
 pub mod show;
 pub mod undo;
+#[cfg(feature = "cli")]
+pub mod users;
 mod why;
 
 pub use bundle::bundle;
 pub use check::check;
 pub use error::{Error, ErrorKind, Problem};
 pub use fix::fix;
+pub use instead::Instead;
 pub use log::{read_log, why_log};
 pub use options::Options;
 pub use proposal::{Proposal, Remark};
@@ -33,9 +38,10 @@ pub use why::why;
 pub use {
     crate::diagnose::Pattern,
     config::nearest_config,
+    import::why_import,
     proposal::Committed,
     session::current_folder,
-    why::{Examination, edges_to, tree},
+    why::{Examination, tree, why_dlopen, why_symbol},
 };
 
 /// For a caller that shows no progress.

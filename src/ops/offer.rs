@@ -97,6 +97,10 @@ fn rehearse(file: &Path, asked: &Options, report: &mut Report) -> Result<Offer, 
             continue;
         }
         cures_each = false;
+        // Its advice has the flag of consent already.
+        if finding.code() == Code::ExecutableStack {
+            continue;
+        }
         if let Some(obstacle) = cures.results.obstacles.get(&finding.key()) {
             finding
                 .notes

@@ -56,6 +56,8 @@ pub struct Options {
     pub output: Option<PathBuf>,
     /// For `fix`: sign unsigned or changed arm64 code as it is now, which also approves any damage to it.
     pub resign: bool,
+    /// For `fix`: clear an ELF library's request for an executable stack.
+    pub clear_execstack: bool,
     /// For `fix`: edit files that are signed with a certificate, leaving them signed ad hoc.
     pub replace_certificate: bool,
     /// For `fix`: edit files that belong to a package manager.

@@ -282,7 +282,8 @@ fn about_script(session: &Session, path: &Name) -> Option<Remark> {
         .collect();
     let is_mac = cfg!(target_os = "macos")
         || session.process.macos.is_some()
-        || target.folder(&"/System/Library".into()).is_some();
+        || !session.machine.ignores_installed_macos()
+            && target.folder(&"/System/Library".into()).is_some();
     let matters = !variables.is_empty() || is_mac && !session.scope.search.is_empty();
     (matters && loader.is_system(&interpreter)).then(|| Remark::ScriptLosesVariables {
         script: path.leaf(),

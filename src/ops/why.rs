@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::instead::with_suggestion;
 use super::offer::offer;
 use super::session::Session;
 use super::{Error, Options};
@@ -19,13 +20,64 @@ pub struct Examination {
 }
 
 pub fn why(file: &Path, options: &Options) -> Result<Examination, Error> {
-    let mut session = Session::for_diagnosis(options)?;
-    let subject = session.loadable(file)?;
-    let mut examination = examine(&session, &subject);
+    diagnose(&mut Session::for_diagnosis(options)?, file, options)
+}
+
+fn diagnose(session: &mut Session, file: &Path, options: &Options) -> Result<Examination, Error> {
+    let subject = session
+        .loadable(file)
+        .map_err(|error| with_suggestion(session, file, error))?;
+    let mut examination = examine(session, &subject);
     if !offer(file, options, &mut examination.report).has_manual_steps {
-        advise(&mut session, &subject, &mut examination.report);
+        advise(session, &subject, &mut examination.report);
     }
     Ok(examination)
+}
+
+/// Like [`why`], with each import of one symbol.
+#[cfg(feature = "cli")]
+pub fn why_symbol(
+    file: &Path,
+    symbol: &Name,
+    options: &Options,
+) -> Result<(Examination, Vec<Binding>), Error> {
+    let mut session = Session::for_diagnosis(options)?;
+    let examination = diagnose(&mut session, file, options)?;
+    let bindings = super::users::bindings(&session, &examination.graph, symbol)?;
+    Ok((examination, bindings))
+}
+
+/// What `options.host` gets when it opens `name`. The edge for that is the last that `dlopen` adds.
+#[cfg(feature = "cli")]
+pub fn why_dlopen(name: &Name, options: &Options) -> Result<(Examination, usize), Error> {
+    let mut session = Session::for_diagnosis(options)?;
+    let given = session
+        .process
+        .host
+        .take()
+        .expect("the option requires a host");
+    let host = session
+        .machine
+        .subject(&package::python::real_interpreter(&session.machine, &given));
+    let host = host.map_err(|why| Error::new(super::Problem::Unread(given.clone(), why)))?;
+    session.process.preload.push(name.clone());
+    let mut examination = examine(&session, &host);
+    let Examination { graph, report } = &mut examination;
+    let Some(edge) = graph
+        .edges
+        .iter()
+        .rposition(|edge| edge.purpose == Purpose::Open)
+    else {
+        return super::Problem::OpensNothing(given).fail();
+    };
+    report.assumptions.push(Assumption::Host(given, None));
+    let opened = graph.edges[edge]
+        .resolved
+        .and_then(|node| session.machine.target.local_path(&graph.nodes[node].path));
+    if let Some(file) = opened {
+        offer(&file, options, report);
+    }
+    Ok((examination, edge))
 }
 
 /// Like [`why`], but `fix` is not rehearsed. The changes by hand are worked out only `with_advice`.
@@ -56,19 +108,7 @@ pub(super) fn examine(session: &Session, subject: &Subject) -> Examination {
     let graph = subject.load(machine, &process);
     let mut report = diagnose::report(Simulation::new(machine, &process, &session.scope, &graph));
 
-    let Context {
-        arch,
-        runtime,
-        version,
-        platform,
-        ..
-    } = graph.context;
-    let system = (version != Version::default()).then_some(Assumption::System {
-        arch,
-        runtime,
-        version,
-        platform,
-    });
+    let system = system_assumption(&graph);
     let host = process
         .host
         .map_or(Assumption::UnknownHost, |host| Assumption::Host(host, hint));
@@ -83,6 +123,22 @@ pub(super) fn examine(session: &Session, subject: &Subject) -> Examination {
             .flatten(),
     );
     Examination { graph, report }
+}
+
+pub(super) fn system_assumption(graph: &Graph) -> Option<Assumption> {
+    let Context {
+        arch,
+        runtime,
+        version,
+        platform,
+        ..
+    } = graph.context;
+    (version != Version::default()).then_some(Assumption::System {
+        arch,
+        runtime,
+        version,
+        platform,
+    })
 }
 
 /// Gives a report on one file the steps that repair it by hand.
@@ -105,35 +161,4 @@ pub(super) fn advise(session: &mut Session, subject: &Subject, report: &mut Repo
             &mut report.findings,
         );
     }
-}
-
-/// The edges to a library given by its name or path, or failing that by any part of its file name.
-#[cfg(feature = "cli")]
-pub fn edges_to<'a>(graph: &'a Graph, library: &Name) -> Result<Vec<&'a Edge>, Error> {
-    use bstr::ByteSlice;
-
-    let real = library
-        .as_path()
-        .canonicalize()
-        .map_or_else(|_| library.clone(), Name::from_os);
-    let part = library.leaf().case_folded();
-    let exactly = |name: &Name| name == library || *name == real || name.leaf() == *library;
-    let partly = |name: &Name| name.leaf().case_folded().contains_str(&part);
-    for is_match in [&exactly as &dyn Fn(&Name) -> bool, &partly] {
-        let leads_there = |edge: &&Edge| {
-            is_match(&edge.dependency.name)
-                || edge
-                    .resolved
-                    .is_some_and(|node| is_match(&graph.nodes[node].path))
-        };
-        let edges: Vec<&Edge> = graph.edges.iter().filter(leads_there).collect();
-        if !edges.is_empty() {
-            return Ok(edges);
-        }
-    }
-    super::Problem::NotNeeded {
-        subject: graph.context.subject.leaf(),
-        library: library.clone(),
-    }
-    .fail()
 }

@@ -1,13 +1,12 @@
-//! Package managers: their prefixes, and which of their packages has a library.
+//! Package managers: their prefixes, and how Homebrew lays its packages out.
 
 use bstr::ByteSlice;
 
-use crate::loader::{Anchor, Loader};
-use crate::model::{Manager, Name, Runtime, Source};
+use crate::model::{Manager, Name};
 use crate::target::{Case, Target};
 
 pub const HOMEBREW_PREFIXES: [&str; 2] = ["/opt/homebrew", "/usr/local"];
-const MACPORTS_PREFIX: &str = "/opt/local";
+pub const MACPORTS_PREFIX: &str = "/opt/local";
 
 const OWNED: [(&str, Manager); 7] = [
     ("/opt/homebrew", Manager::Homebrew),
@@ -17,50 +16,6 @@ const OWNED: [(&str, Manager); 7] = [
     ("/home/linuxbrew/.linuxbrew", Manager::Homebrew),
     (MACPORTS_PREFIX, Manager::MacPorts),
     ("/nix/store", Manager::Nix),
-];
-
-/// Library stems, and the Homebrew formula that has each, where the name does not give it away.
-const FORMULAE: &[(&[&str], &str)] = &[
-    (&["libomp", "libiomp5"], "libomp"),
-    (
-        &[
-            "libgfortran",
-            "libquadmath",
-            "libgomp",
-            "libgcc_s",
-            "libstdc++",
-        ],
-        "gcc",
-    ),
-    (&["libssl", "libcrypto"], "openssl"),
-    (&["libintl"], "gettext"),
-    (&["libicuuc", "libicui18n", "libicudata"], "icu4c"),
-    (&["liblzma"], "xz"),
-    (&["libjpeg"], "jpeg-turbo"),
-    (&["libpng16"], "libpng"),
-    (&["libpq"], "libpq"),
-    (&["libiodbc"], "libiodbc"),
-    (&["libodbc"], "unixodbc"),
-    (&["libmysqlclient"], "mysql-client"),
-    (&["libreadline"], "readline"),
-    (&["libzstd"], "zstd"),
-    (&["libopenblas"], "openblas"),
-];
-
-const CUDA: [&str; 13] = [
-    "libcuda",
-    "libcublas",
-    "libcudnn",
-    "libcufft",
-    "libcurand",
-    "libcusolver",
-    "libcusparse",
-    "libcupti",
-    "libnvrtc",
-    "libnvinfer",
-    "libnvonnxparser",
-    "libnccl",
-    "libnpp",
 ];
 
 /// The package manager whose prefix holds a real path.
@@ -85,6 +40,13 @@ pub fn is_upgraded_in_place(path: &Name) -> bool {
     )
 }
 
+/// Whether a path looks as if it lay in a conda environment, when only the path is known.
+pub fn is_in_conda(path: &Name) -> bool {
+    ["conda", "mamba", "miniforge"]
+        .iter()
+        .any(|word| path.contains_str(word))
+}
+
 pub fn is_in_homebrew_prefix(path: &Name) -> bool {
     HOMEBREW_PREFIXES.iter().any(|prefix| path.is_under(prefix))
 }
@@ -97,34 +59,18 @@ pub fn formula_of(path: &Name) -> Option<Name> {
     (!formula.starts_with(b"-")).then(|| Name::new(formula))
 }
 
-/// Where to get the library of this name, whose file name has this stem.
-pub fn source_of(loader: &dyn Loader, name: &Name, stem: &Name) -> Source {
-    let is_for_mac = loader.runtime() == Runtime::MacOs;
-    if is_for_mac
-        && matches!(
-            loader.anchor(name),
-            Anchor::OwnFolder(_) | Anchor::ExecutablesFolder(_)
-        )
-    {
-        return Source::OwnPackage;
+/// The link of Homebrew's through which `name` should lead to `library`, which lies in a keg, and that keg.
+pub fn link_to_keg(name: &Name, library: &Name) -> Option<(Name, Name)> {
+    let (prefix, inside) = library.split_once_str("/Cellar/")?;
+    let mut parts = inside.splitn_str(3, "/");
+    let (formula, version, rest) = (parts.next()?, parts.next()?, parts.next()?);
+    let keg = Name::concat(&[prefix, b"/Cellar/", formula, b"/", version]);
+    let opt = Name::concat(&[prefix, b"/opt/", formula]);
+    if *name == opt.join(rest) {
+        Some((opt, keg))
+    } else {
+        (*name == Name::new(prefix).join(rest)).then(|| (name.clone(), keg))
     }
-    if name.is_under(MACPORTS_PREFIX) {
-        return Source::MacPorts;
-    }
-    if CUDA.iter().any(|cuda| stem.starts_with(cuda.as_bytes())) {
-        return if is_for_mac {
-            Source::CudaForMac
-        } else {
-            Source::Cuda
-        };
-    }
-    let listed = FORMULAE
-        .iter()
-        .find(|(stems, _)| stems.iter().any(|known| stem == known));
-    let formula = formula_of(name).or(listed.map(|(_, formula)| Name::from(*formula)));
-    formula
-        .filter(|_| is_for_mac)
-        .map_or(Source::Unknown, Source::Homebrew)
 }
 
 /// Whether a path goes through Homebrew's `opt`, and so survives an upgrade.

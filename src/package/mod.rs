@@ -5,17 +5,22 @@
 pub mod app;
 pub mod bazel;
 pub mod builds;
+mod cuda;
+pub mod distribution;
 pub mod folders;
 pub mod installed;
+mod library_name;
 pub mod managers;
 pub mod manylinux;
 mod owners;
+pub mod providers;
 pub mod python;
 pub mod sealable;
 pub mod wheel;
 
 use std::collections::BTreeSet;
 
+pub use library_name::LibraryName;
 pub use owners::owner_of;
 
 use crate::loader::{Machine, Subject};

@@ -9,6 +9,9 @@ use crate::target::Target;
 #[derive(Clone, Default)]
 pub struct Consent {
     pub resign: bool,
+    /// Sealing resources that differ from their old seal. `resign` includes this.
+    pub seal_any_resources: bool,
+    pub clear_execstack: bool,
     pub replace_certificate: bool,
     pub edit_managed: bool,
     pub drop_build_rpaths: bool,
@@ -31,6 +34,10 @@ impl Consent {
             Change::Edit {
                 edit: Edit::Resign, ..
             } if !self.resign => Err(Obstacle::NeedsResign),
+            Change::Edit {
+                edit: Edit::ClearExecutableStack,
+                ..
+            } if !self.clear_execstack => Err(Obstacle::NeedsStackConsent),
             Change::Link { path, .. } if self.portable => Err(Obstacle::NeedsLink(path.clone())),
             _ => self.allows_changing(target, loader, change.path()),
         }

@@ -35,7 +35,10 @@ impl Diff {
                     ..plain
                 }),
                 _ if seals.written.contains(path) => Some(FileChange {
-                    notes: vec![ChangeNote::IsSeal],
+                    notes: vec![match path.leaf() == "CodeResources" {
+                        true => ChangeNote::IsSeal,
+                        false => ChangeNote::IsDetachedSignature,
+                    }],
                     ..plain
                 }),
                 _ => file_change(draft, path),
@@ -97,6 +100,7 @@ fn note_for(edit: &Edit) -> Option<ChangeNote> {
         Edit::RehashHeader => Some(ChangeNote::HeaderRehashed),
         Edit::Resign => Some(ChangeNote::Resigned),
         Edit::Seal(_) => Some(ChangeNote::SignedForSeal),
+        Edit::ClearExecutableStack => Some(ChangeNote::StackFlagCleared),
         Edit::AlignSegments => Some(ChangeNote::SegmentsAligned),
         _ => None,
     }

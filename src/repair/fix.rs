@@ -7,6 +7,7 @@ use super::seal::{self, Seals};
 use super::snapshot::{Snapshot, distinct_images};
 use super::{Consent, Diff, Draft, Repair, Watch, plan, portable, relocate};
 use crate::diagnose::Scope;
+use crate::diagnose::audit::bundle_layout::malformed_bundle;
 use crate::diagnose::audit::seals::{broken_seal, sealed_homes};
 use crate::diagnose::audit::{self, Load};
 use crate::loader::Machine;
@@ -56,8 +57,14 @@ pub fn fix(machine: &mut Machine, scope: &Scope, consent: &Consent, watch: &Watc
         .filter(|change| change.copy_of.is_none() && change.link_to.is_none())
     {
         let is_for_seal = change.added.is_empty()
-            && (change.notes.iter())
-                .any(|note| matches!(note, ChangeNote::IsSeal | ChangeNote::SignedForSeal));
+            && (change.notes.iter()).any(|note| {
+                matches!(
+                    note,
+                    ChangeNote::IsSeal
+                        | ChangeNote::IsDetachedSignature
+                        | ChangeNote::SignedForSeal
+                )
+            });
         if !is_for_seal
             && !scope.holds(&change.path)
             && !watch.inventory.named.contains(&change.path)
@@ -183,6 +190,11 @@ fn renew_seals(
             cures.cured.push(finding);
         }
     }
+    let sealed = sealed_homes(draft.machine(), watch.inventory);
+    let malformed = sealed
+        .iter()
+        .filter_map(|home| malformed_bundle(draft.target(), &moved(home)));
+    cures.report.findings.extend(malformed);
     seals
 }
 

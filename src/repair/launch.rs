@@ -217,7 +217,7 @@ impl Launcher<'_> {
     }
 
     fn append(&self, variables: &mut Variables, library: &Name, folder: &Name) {
-        let variable = self.load.loader.launch_variable(&self.graph, library);
+        let variable = self.load.loader.launch_variable(Some(&self.graph), library);
         let index = variables
             .iter()
             .position(|(name, _)| *name == variable.name)

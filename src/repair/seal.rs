@@ -21,7 +21,7 @@ const MAX_NESTING: usize = 32;
 
 #[derive(Default)]
 pub struct Seals {
-    /// The new `CodeResources` files.
+    /// The new files in `_CodeSignature`.
     pub written: Vec<Name>,
     /// The bundles that are left without a good seal, innermost first.
     pub failed: Vec<(Name, Obstacle)>,
@@ -62,6 +62,7 @@ pub fn seal_all(
             let mut sealer = Sealer {
                 draft,
                 consent,
+                copy: watch.copy,
                 written: Vec::new(),
             };
             sealer.seal(&sealable, 0)?;
@@ -82,8 +83,13 @@ pub fn seal_all(
 
 /// Whether renewing a broken seal approves nothing but code that has a signature of its own.
 pub fn differs_only_in_code(finding: &Finding) -> bool {
-    matches!(&finding.issue, Issue::SealBroken(SealDamage::Files(files))
-        if files.iter().all(|(_, difference)| *difference == Difference::OtherCode))
+    matches!(&finding.issue, Issue::SealBroken(SealDamage::Files(files)) if are_all_code(files))
+}
+
+fn are_all_code(files: &[(Name, Difference)]) -> bool {
+    files
+        .iter()
+        .all(|(_, difference)| *difference == Difference::OtherCode)
 }
 
 /// Offers `dyldoc fix --resign` for each broken seal that it would renew, and says of the others what would stop it.
@@ -92,29 +98,44 @@ pub fn advise_on_seals(machine: &mut Machine, watch: &Watch, findings: &mut [Fin
         resign: true,
         ..Consent::default()
     };
-    for finding in findings
-        .iter_mut()
-        .filter(|finding| finding.code() == Code::BrokenSeal)
-    {
-        let target = &machine.target;
-        let bundle = finding.image.clone().unwrap_or_default();
+    let is_renewable = |finding: &&mut Finding| matches!(finding.issue, Issue::SealBroken(_));
+    let mut broken: Vec<(&mut Finding, BTreeSet<Name>)> = Vec::new();
+    for finding in findings.iter_mut().filter(is_renewable) {
+        let (target, bundle) = (&machine.target, finding.image.clone().unwrap_or_default());
         finding.advice.push(Advice::GetBundleAgain);
-        let Some(local) = target.local_path(&bundle) else {
-            continue;
+        if target.local_path(&bundle).is_some() {
+            let mut homes = homes_around(target, [&bundle].into_iter());
+            homes.extend(sealable::homes_of(target, &bundle));
+            broken.push((finding, homes));
+        }
+    }
+    // One rehearsal serves them all, since sealing an app takes a read of every file in it.
+    let all = broken
+        .iter()
+        .flat_map(|(_, homes)| homes)
+        .cloned()
+        .collect();
+    let failed = seal_all(&mut Draft::new(machine), &all, &consent, watch).failed;
+    let target = &machine.target;
+    for (finding, homes) in broken {
+        let is_its = |bundle: &Name| {
+            homes
+                .iter()
+                .any(|home| sealable::bundle_of(home) == *bundle)
         };
-        let root = (!target.is_this_machine()).then(|| ("root", Some(target.root().clone())));
-        let command = FixCommand {
-            file: Name::from_os(local),
-            options: root.into_iter().chain([("resign", None)]).collect(),
-        };
-        let mut homes = homes_around(target, [&bundle].into_iter());
-        homes.extend(sealable::homes_of(target, &bundle));
-        match seal_all(&mut Draft::new(machine), &homes, &consent, watch)
-            .failed
-            .pop()
+        if let Some((_, obstacle)) = failed.iter().rfind(|(bundle, _)| is_its(bundle)) {
+            finding.notes.push(Note::FixWouldStop(obstacle.clone()));
+        } else if let Some(local) = finding
+            .image
+            .as_ref()
+            .and_then(|bundle| target.local_path(bundle))
         {
-            None => finding.advice.insert(0, Advice::SealAgain(command)),
-            Some((_, obstacle)) => finding.notes.push(Note::FixWouldStop(obstacle)),
+            let root = (!target.is_this_machine()).then(|| ("root", Some(target.root().clone())));
+            let command = FixCommand {
+                file: Name::from_os(local),
+                options: root.into_iter().chain([("resign", None)]).collect(),
+            };
+            finding.advice.insert(0, Advice::SealAgain(command));
         }
     }
 }
@@ -122,6 +143,8 @@ pub fn advise_on_seals(machine: &mut Machine, watch: &Watch, findings: &mut [Fin
 struct Sealer<'a, 'm> {
     draft: &'a mut Draft<'m>,
     consent: &'a Consent,
+    /// The plan copies the first path to the second.
+    copy: Option<(&'a Name, &'a Name)>,
     written: Vec<Name>,
 }
 
@@ -140,6 +163,12 @@ impl Sealer<'_, '_> {
         let holds = old.is_some() && seal_damage(self.machine(), sealable).is_none();
         if holds {
             return Ok(());
+        }
+        if !self.consent.resign
+            && !self.consent.seal_any_resources
+            && self.had_other_resources(sealable)
+        {
+            return Err(Obstacle::NeedsResign);
         }
         let main = sealable::macho_in(self.machine(), &sealable.main);
         let platform = main
@@ -177,13 +206,23 @@ impl Sealer<'_, '_> {
             None => files.extend(self.detached_signature(sealable, &sealing)?),
         }
         self.write_signature_folder(sealable, files)?;
-        self.written.push(sealable.seal_path());
 
         let sealed = Sealable::in_home(self.draft.target(), &sealable.home);
         match sealed.map(|sealed| seal_damage(self.machine(), &sealed)) {
             Some(None) => Ok(()),
             _ => Err(Obstacle::DoesNotCure),
         }
+    }
+
+    /// Whether its resources differed from its seal before the plan.
+    fn had_other_resources(&mut self, sealable: &Sealable) -> bool {
+        let home = self.copy.map_or(sealable.home.clone(), |(from, to)| {
+            sealable.home.moved(to, from)
+        });
+        let damage = self.draft.without_plan(|machine| {
+            seal_damage(machine, &Sealable::in_home(&machine.target, &home)?)
+        });
+        matches!(damage, Some(SealDamage::Files(files)) if !are_all_code(&files))
     }
 
     fn members(&self, sealable: &Sealable, rules: &Rules) -> Result<Vec<Member>, Obstacle> {
@@ -378,6 +417,7 @@ impl Sealer<'_, '_> {
         }
         for (name, content) in files {
             self.draft.write(&folder.join(name), content);
+            self.written.push(folder.join(name));
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ use foldhash::{HashMap, HashSet};
 use crate::diagnose::audit::Load;
 use crate::diagnose::{self, Scope, Simulation};
 use crate::loader::Machine;
+use crate::model::elf::ObjectionKind;
 use crate::model::*;
 
 /// A finding in one architecture.
@@ -43,10 +44,15 @@ impl Snapshot {
         diagnose::findings(sim)
             .into_iter()
             .for_each(|finding| self.add_finding(arch, finding));
+        // Without its interpreter a program gets no library at all.
+        let has_loader = !graph
+            .objections
+            .iter()
+            .any(|objection| matches!(objection.kind, ObjectionKind::Interpreter { .. }));
         for edge in graph
             .edges
             .iter()
-            .filter(|edge| edge.purpose == Purpose::Link)
+            .filter(|edge| has_loader && edge.purpose == Purpose::Link)
         {
             if let Some((client, library)) = edge.client.zip(edge.resolved) {
                 let [client, library] =

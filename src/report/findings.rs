@@ -369,7 +369,7 @@ impl Block<'_> {
         );
         let mut rows: Vec<(&str, Vec<String>)> = Vec::new();
         let mut follows_our_own = false;
-        for same in fixes.iter().filter(|same| !same[0].at_source).take(4) {
+        for same in fixes.iter().filter(|same| !same[0].at_source).take(6) {
             let mut commands = distinct(same.iter().flat_map(|fix| fix.commands.iter().cloned()));
             if same[0].is_by_hand {
                 commands = self.not_yet_printed(commands);

@@ -2,7 +2,8 @@
 
 use super::Style;
 use super::words::route;
-use crate::model::{Edge, Graph, Name, Origin, Outcome, Purpose, Severity};
+use super::words::symbols::readable;
+use crate::model::{Binding, Edge, Graph, Name, Origin, Outcome, Purpose, Severity};
 
 /// Deeper levels are drawn at this one, or a long chain would take space as its square.
 const MAX_INDENT: usize = 40;
@@ -114,8 +115,9 @@ fn describe(graph: &Graph, edge: &Edge, style: &Style) -> String {
 }
 
 /// Who needs a library, how each came to be loaded, and which rule found it.
-pub fn clients(graph: &Graph, edges: &[&Edge], style: &Style) -> String {
-    let entry = |edge: &&Edge| {
+pub fn clients(graph: &Graph, edges: &[usize], style: &Style) -> String {
+    let entry = |index: &usize| {
+        let edge = &graph.edges[*index];
         let client = edge.client.map_or("the process".into(), |client| {
             route(&graph.route_paths(client))
         });
@@ -126,7 +128,32 @@ pub fn clients(graph: &Graph, edges: &[&Edge], style: &Style) -> String {
             misses(graph, edge, " ", style)
         )
     };
-    edges.iter().map(entry).collect::<String>() + "\n"
+    edges.iter().map(entry).collect()
+}
+
+/// Who imports a symbol, and from where.
+pub fn bindings(graph: &Graph, bindings: &[Binding], style: &Style) -> String {
+    let path = |node: &usize| style.path(&graph.nodes[*node].path);
+    let entry = |binding: &Binding| {
+        let source = match binding.supplier {
+            Some(node) if graph.nodes[node].origin == Origin::Assumed => {
+                format!("from {}  {}", path(&node), style.dim("[assumed]"))
+            }
+            Some(node) => format!("from {}", path(&node)),
+            None => style.severe(Severity::Warning, "from nothing that can be inspected here"),
+        };
+        let others: String = binding
+            .also_in
+            .iter()
+            .map(|node| format!("  also in {}\n", path(node)))
+            .collect();
+        let client = style.bold(route(&graph.route_paths(binding.client)));
+        format!(
+            "{client} imports {}\n  {source}\n{others}",
+            readable(&binding.symbol)
+        )
+    };
+    bindings.iter().map(entry).collect()
 }
 
 pub fn dot(graph: &Graph) -> String {

@@ -15,9 +15,12 @@ pub struct Document<'a> {
     schema: u32,
     #[serde(flatten)]
     report: &'a Report,
-    /// From `tree`, and from `why FILE LIBRARY`.
+    /// From `tree`, and from `why` with a library or `--dlopen`.
     #[serde(skip_serializing_if = "Option::is_none")]
     edges: Option<Vec<EdgeEntry>>,
+    /// From `why FILE --symbol NAME`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bindings: Option<Vec<BindingEntry>>,
     /// From `fix` and `bundle`, whose verdict, images and findings describe the state that the plan leads to.
     #[serde(skip_serializing_if = "Option::is_none")]
     plan: Option<Plan<'a>>,
@@ -80,12 +83,24 @@ struct EdgeEntry {
     tried: Vec<Tried>,
 }
 
+#[derive(Serialize, JsonSchema)]
+struct BindingEntry {
+    /// The file that imports it.
+    image: Name,
+    symbol: Name,
+    /// Null if nothing that can be inspected has it.
+    supplier: Option<Name>,
+    /// The other loaded files that have it.
+    also_in: Vec<Name>,
+}
+
 impl<'a> Document<'a> {
     pub fn new(report: &'a Report) -> Self {
         Self {
             schema: 1,
             report,
             edges: None,
+            bindings: None,
             plan: None,
         }
     }
@@ -97,7 +112,26 @@ impl<'a> Document<'a> {
         }
     }
 
-    pub fn with_edges<'e>(self, graph: &Graph, edges: impl IntoIterator<Item = &'e Edge>) -> Self {
+    pub fn with_bindings(self, graph: &Graph, bindings: &[model::Binding]) -> Self {
+        let path = |node: &usize| graph.nodes[*node].path.clone();
+        let entry = |binding: &model::Binding| BindingEntry {
+            image: path(&binding.client),
+            symbol: binding.symbol.clone(),
+            supplier: binding.supplier.as_ref().map(path),
+            also_in: binding.also_in.iter().map(path).collect(),
+        };
+        Self {
+            bindings: Some(bindings.iter().map(entry).collect()),
+            ..self
+        }
+    }
+
+    /// Adds to the edges that it has.
+    pub fn with_edges<'e>(
+        mut self,
+        graph: &Graph,
+        edges: impl IntoIterator<Item = &'e Edge>,
+    ) -> Self {
         let entry = |edge: &Edge| EdgeEntry {
             image: edge.client.map(|client| graph.nodes[client].path.clone()),
             dependency: edge.dependency.name.clone(),
@@ -111,10 +145,10 @@ impl<'a> Document<'a> {
                 .map(|winner| graph.name_rule(&winner.rule).to_string()),
             tried: graph.tried(&edge.tried).iter().map(Tried::new).collect(),
         };
-        Self {
-            edges: Some(edges.into_iter().map(entry).collect()),
-            ..self
-        }
+        self.edges
+            .get_or_insert_default()
+            .extend(edges.into_iter().map(entry));
+        self
     }
 }
 

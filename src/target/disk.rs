@@ -130,3 +130,18 @@ impl Tree for Disk {
         ))
     }
 }
+
+#[cfg(target_os = "linux")]
+pub(super) fn is_noexec(path: &std::path::Path) -> bool {
+    rustix::fs::statvfs(path).is_ok_and(|volume| {
+        volume
+            .f_flag
+            .contains(rustix::fs::StatVfsMountFlags::NOEXEC)
+    })
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn is_noexec(path: &std::path::Path) -> bool {
+    const MNT_NOEXEC: u32 = 4;
+    rustix::fs::statfs(path).is_ok_and(|volume| volume.f_flags & MNT_NOEXEC != 0)
+}

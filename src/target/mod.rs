@@ -34,7 +34,7 @@ use crate::model::{FileRef, Name};
 /// A file's first bytes, padded with zeros. They reach as far as the mark of a tar file.
 pub type Start = [u8; 262];
 
-type Listing = Vec<(Name, EntryKind)>;
+type Listing = Arc<[(Name, EntryKind)]>;
 
 pub struct Target {
     /// The real path, on this machine, of the target's `/`.
@@ -47,6 +47,7 @@ pub struct Target {
     folders: Memo<(Name, Case), Result<Resolved, LookupError>>,
     /// For each folder, its names by their case-folded form.
     spellings: Memo<Name, Arc<HashMap<Name, Name>>>,
+    noexec_folders: Memo<Name, bool>,
     layout_revision: u64,
     open_files: Arc<OpenFiles>,
 }
@@ -63,6 +64,7 @@ impl Target {
             listings: Memo::default(),
             folders: Memo::default(),
             spellings: Memo::default(),
+            noexec_folders: Memo::default(),
             layout_revision: 0,
             open_files: Arc::default(),
         })
@@ -226,18 +228,16 @@ impl Target {
         if matches!(self.overlay.get(folder), Some(Planned::Removed)) {
             return Err(io::ErrorKind::NotFound.into());
         }
-        let (tree, inner) = self.tree_of(folder);
-        let sorted = || {
-            let mut entries = tree.list(inner).map_err(Arc::new)?;
-            entries.sort_unstable();
-            Ok(entries)
-        };
-        let entries = match self.listings.get(folder, sorted) {
-            Err(_) if self.overlay.contains_key(folder) => Vec::new(),
+        let entries = match self.listing(folder) {
+            Err(_) if self.overlay.contains_key(folder) => Listing::default(),
             listed => listed.map_err(|error| io::Error::new(error.kind(), error))?,
         };
         let mut planned = self.planned_in(folder);
-        planned.extend(entries.into_iter().map(|(name, kind)| (name, Some(kind))));
+        planned.extend(
+            entries
+                .iter()
+                .map(|(name, kind)| (name.clone(), Some(*kind))),
+        );
         // The sort is stable, so a planned entry outlives the one that it replaces.
         planned.sort_by(|a, b| a.0.cmp(&b.0));
         planned.dedup_by(|later, first| later.0 == first.0);
@@ -255,6 +255,32 @@ impl Target {
             .into_iter()
             .map(|(name, _)| folder.join(name))
             .collect()
+    }
+
+    /// Those of [`Self::paths_in`] whose names start with `prefix`. The plan is left out of account.
+    pub fn paths_starting_with(&self, folder: &Name, prefix: &[u8]) -> Vec<Name> {
+        let Some(entries) = self
+            .folder(folder)
+            .and_then(|real| self.listing(&real).ok())
+        else {
+            return Vec::new();
+        };
+        let from = entries.partition_point(|(name, _)| **name < *prefix);
+        let names = entries[from..].iter().map(|(name, _)| name);
+        names
+            .take_while(|name| name.starts_with(prefix))
+            .map(|name| folder.join(name))
+            .collect()
+    }
+
+    /// What a real folder holds before the plan, sorted by name.
+    fn listing(&self, folder: &Name) -> Result<Listing, Arc<io::Error>> {
+        self.listings.get(folder, || {
+            let (tree, inner) = self.tree_of(folder);
+            let mut entries = tree.list(inner).map_err(Arc::new)?;
+            entries.sort_unstable();
+            Ok(entries.into())
+        })
     }
 
     /// The folders that have to be made for `path` to be one, outermost first.
@@ -356,6 +382,14 @@ impl Target {
     pub fn local_path(&self, path: &Name) -> Option<PathBuf> {
         let (tree, inner) = self.tree_of(path);
         tree.local_path(inner)
+    }
+
+    /// Whether this machine has a real folder on a volume that is mounted `noexec`.
+    pub fn forbids_execution(&self, folder: &Name) -> bool {
+        self.noexec_folders.get(folder, || {
+            self.local_path(folder)
+                .is_some_and(|local| disk::is_noexec(&local))
+        })
     }
 
     /// Whether Linux grants capabilities to whoever starts the file.

@@ -93,6 +93,7 @@ impl Target {
             listings: Memo::default(),
             folders: Memo::default(),
             spellings: Memo::default(),
+            noexec_folders: Memo::default(),
             layout_revision: self.layout_revision,
             open_files: self.open_files.clone(),
         }

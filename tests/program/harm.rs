@@ -167,6 +167,7 @@ fn what_the_systems_package_manager_owns_needs_consent() {
             return;
         };
         let program = format!("root/{folder}/bin/prog");
+        sandbox.install_glibc("root");
         sandbox.library("root/srv/libanswer.so", ANSWER, "");
         sandbox.program(&program, "root/srv/libanswer.so");
         sandbox.write(

@@ -18,6 +18,7 @@ mod damaged;
 mod edit;
 #[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
 mod elf;
+mod failures;
 mod fix;
 mod gate;
 mod generate;

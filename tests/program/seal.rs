@@ -9,6 +9,8 @@ use crate::support::app::{self, HELPER, KIT, LIBRARY, MAIN, PLUG_IN, SEAL, TOOL}
 use crate::support::macho::{Macho, Signing, Stale};
 use crate::support::{Run, Sandbox, assert_says, edit, installed, project, snapshot, text, tool};
 
+type Damage<'a> = &'a dyn Fn(&Sandbox);
+
 const ICLOUD: &str = "com.apple.developer.icloud-services";
 const JIT: &str = "com.apple.security.cs.allow-jit";
 const NO_VALIDATION: &str = "com.apple.security.cs.disable-library-validation";
@@ -181,7 +183,7 @@ fn each_kind_of_damage_is_named_and_the_printed_command_cures_it() {
     let remove = |path: &'static str| {
         move |sandbox: &Sandbox| fs::remove_file(sandbox.path("A.app/Contents").join(path)).unwrap()
     };
-    let cases: [(&dyn Fn(&Sandbox), &str); 11] = [
+    let cases: [(Damage, &str); 11] = [
         (
             &write("Resources/icon.icns"),
             "Resources/icon.icns has changed",
@@ -462,4 +464,120 @@ fn a_real_hardened_program_keeps_its_entitlements_under_a_seal() {
     sandbox.run(["bundle", "A.app"]).expect(0);
     assert_sealed(&sandbox, "A.app");
     assert_eq!(entitlements(&sandbox, MAIN), before);
+}
+
+#[test]
+fn fix_approves_no_changed_resource_on_its_way() {
+    for resource in [
+        "Resources/icon.icns",
+        "Frameworks/Kit.framework/Versions/A/Resources/kit.txt",
+    ] {
+        let sandbox = sealed_app();
+        sandbox.write(format!("A.app/Contents/{resource}"), "changed");
+        edit(
+            &sandbox,
+            &format!("-delete_rpath @loader_path/../Frameworks {MAIN}"),
+        )
+        .expect(0);
+        sandbox.write(TOOL, app::as_linked(Macho::executable().code_size(9000)));
+        let run = sandbox.run(["fix", MAIN]).expect(0);
+        assert_says(&(run.stdout + &run.stderr), &["--resign"]);
+        assert_says(
+            &complaints(&sandbox, "A.app"),
+            &[resource.rsplit('/').next().unwrap()],
+        );
+        sandbox.run(["fix", "--resign", "A.app"]).expect(0);
+        assert_sealed(&sandbox, "A.app");
+    }
+}
+
+#[test]
+fn a_library_that_has_become_text_breaks_the_seal() {
+    let sandbox = sealed_app();
+    sandbox.write(LIBRARY, "liba.1.dylib");
+    assert_says(
+        &complaints(&sandbox, "A.app"),
+        &["liba.dylib is not the signed code"],
+    );
+}
+
+#[test]
+fn a_layout_that_a_strict_check_refuses_is_named_and_no_seal_is_offered() {
+    const FRAMEWORK: &str = "A.app/Contents/Frameworks/Kit.framework";
+    let cases: [(Damage, &str); 5] = [
+        (
+            &|sandbox| drop(sandbox.write("A.app/README", "")),
+            "README lies where no seal",
+        ),
+        (
+            &|sandbox| drop(sandbox.write("A.app/Contents/_CodeSignature/old", "")),
+            "old lies where no seal",
+        ),
+        (
+            &|sandbox| {
+                fs::remove_file(sandbox.path(format!("{FRAMEWORK}/Kit"))).unwrap();
+                sandbox.write(format!("{FRAMEWORK}/Kit"), sandbox.read(KIT));
+            },
+            "Kit should be a symbolic link",
+        ),
+        (
+            &|sandbox| {
+                sandbox.link("A.app/Contents/Resources/data", "../../../data");
+                sandbox.write("data", "");
+                sandbox
+                    .run(["fix", "--resign", "A.app"])
+                    .expect(0)
+                    .stdout
+                    .find("out of the bundle")
+                    .unwrap();
+            },
+            "data is a link that leads",
+        ),
+        (
+            &|sandbox| {
+                fs::remove_file(sandbox.path("A.app/Contents/PlugIns/P.bundle/Contents/Info.plist"))
+                    .unwrap()
+            },
+            "P.bundle",
+        ),
+    ];
+    for (damage, phrase) in cases {
+        let sandbox = sealed_app();
+        damage(&sandbox);
+        let complaints = complaints(&sandbox, "A.app");
+        assert_says(&complaints, &[phrase]);
+        assert!(
+            phrase == "P.bundle" || !complaints.contains("--resign"),
+            "{complaints}"
+        );
+    }
+}
+
+#[test]
+fn an_app_that_is_only_a_script_is_sealed_again_as_advised() {
+    let sandbox = sealed_app();
+    fs::remove_dir_all(sandbox.path("A.app/Contents/Helpers")).unwrap();
+    sandbox.write_script(
+        "A.app/Contents/Helpers/S.app/Contents/MacOS/S",
+        "#!/bin/sh\n",
+    );
+    sandbox.write(
+        "A.app/Contents/Helpers/S.app/Contents/Info.plist",
+        app::info("S", "APPL"),
+    );
+    let planned = sandbox.run(["bundle", "--dry-run", "A.app"]).expect(0);
+    assert_says(
+        &planned.stdout,
+        &["S.app/Contents/_CodeSignature/CodeDirectory"],
+    );
+    sandbox.run(["bundle", "A.app"]).expect(0);
+    fs::rename(
+        sandbox.path("A.app/Contents/Helpers/S.app"),
+        sandbox.path("S.app"),
+    )
+    .unwrap();
+    sandbox.write("S.app/Contents/Resources/new.txt", "");
+    assert_says(&complaints(&sandbox, "S.app"), &["dyldoc fix", "--resign"]);
+    sandbox.run(["fix", "--resign", "S.app"]).expect(0);
+    assert_sealed(&sandbox, "S.app");
 }

@@ -13,7 +13,8 @@ pub enum Way {
     ByHand,
 }
 
-const BY_HAND: [&str; 7] = [
+const BY_HAND: [&str; 8] = [
+    "dyldoc edit ",
     "install_name_tool ",
     "patchelf ",
     "ln ",
@@ -22,8 +23,8 @@ const BY_HAND: [&str; 7] = [
     "codesign ",
     "xattr ",
 ];
-/// These need a network, or change the system.
-const NOT_RUN: [&str; 3] = ["brew ", "git ", "sudo "];
+/// These need a network, or change the system. The last three are no repair of a file, and `program/failures` runs them.
+const NOT_RUN: [&str; 6] = ["brew ", "git ", "sudo ", "export ", "unset ", "mv "];
 
 /// Linux has neither of these two. The stand-ins insist on the flags that matter.
 const CODESIGN: &str = r#"#!/bin/bash

@@ -96,6 +96,16 @@ impl ElfSandbox {
         )
     }
 
+    /// Copies this machine's loader and C library into a root.
+    pub fn install_glibc(&self, root: &str) {
+        for path in [
+            "/lib64/ld-linux-x86-64.so.2",
+            "/lib/x86_64-linux-gnu/libc.so.6",
+        ] {
+            self.write(format!("{root}{path}"), std::fs::read(path).unwrap());
+        }
+    }
+
     pub fn patch(&self, file: &str, change: impl FnOnce(&mut Bytes)) {
         let mut bytes = Bytes(self.read(file));
         change(&mut bytes);

@@ -75,6 +75,8 @@ struct Unit<'a> {
     subject: &'a Subject,
     image: &'a Image,
     host: Option<Name>,
+    /// `None` where the host has no slice like it, and so decides.
+    arch: Option<Arch>,
 }
 
 impl Unit<'_> {
@@ -144,11 +146,12 @@ pub fn for_each_load(
             let run = |&id: &usize| {
                 let Unit {
                     subject,
-                    image,
                     host,
+                    arch,
+                    ..
                 } = &units[id];
                 let process = Process {
-                    arch: process.arch.or(Some(image.arch)),
+                    arch: process.arch.or(*arch),
                     host: host.clone(),
                     ..process.clone()
                 };
@@ -231,6 +234,7 @@ fn units_of<'a>(
         host: host
             .clone()
             .filter(|_| is_named || is_hosted(&host_archs, image)),
+        arch: Some(image.arch).filter(|_| !is_named || is_hosted(&host_archs, image)),
     });
     units.collect()
 }

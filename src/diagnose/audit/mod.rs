@@ -1,5 +1,6 @@
 //! `check`: every binary of a tree, judged in the setting in which it would be loaded.
 
+pub mod bundle_layout;
 mod loads;
 mod portability;
 mod preloading;
@@ -155,6 +156,11 @@ impl Tree<'_> {
             homes
                 .iter()
                 .filter_map(|home| seals::broken_seal(machine, home)),
+        );
+        findings.extend(
+            homes
+                .iter()
+                .filter_map(|home| bundle_layout::malformed_bundle(&machine.target, home)),
         );
         for (link, end) in &inventory.loose_links {
             if !self.scope.excludes(link)

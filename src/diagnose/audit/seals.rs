@@ -164,11 +164,17 @@ pub fn is_sealed_code(machine: &Machine, member: &Member, sealed: &Content) -> b
             sealable::signatures_of(machine, &file)
         }
         // codesign keeps a script's signature in attributes, which only a Mac is sure to have kept.
-        Some(_) => return true,
-        None => match Sealable::in_home(target, &sealable::homes_of(target, &member.path)[0]) {
-            Some(bundle) => bundle.signatures(machine),
-            None => Ok(None),
-        },
+        Some(file) => return !is_named_as_library(&file.path),
+        // Every version of a framework has to meet it.
+        None => {
+            let of_version =
+                |home: &Name| Sealable::in_home(target, home)?.signatures(machine).ok()?;
+            let versions: Option<Vec<_>> = sealable::homes_of(target, &member.path)
+                .iter()
+                .map(of_version)
+                .collect();
+            Ok(versions.map(|versions| versions.into_iter().flatten().collect()))
+        }
     };
     let Ok(Some(slices)) = signatures else {
         return false;
@@ -180,4 +186,11 @@ pub fn is_sealed_code(machine: &Machine, member: &Member, sealed: &Content) -> b
         let mut hashes = slices.iter().flat_map(|slice| &slice.hashes);
         slices.iter().all(|slice| slice.is_certified) || hashes.any(|own| own[..] == hash[..])
     }
+}
+
+/// What has such a name was Mach-O when it was sealed.
+fn is_named_as_library(path: &Name) -> bool {
+    [".dylib", ".so", ".node"]
+        .iter()
+        .any(|ending| path.ends_with(ending.as_bytes()))
 }

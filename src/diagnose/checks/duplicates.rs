@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::diagnose::locate::LibraryName;
 use crate::loader;
 use crate::model::*;
+use crate::package::LibraryName;
 
 pub fn check(graph: &Graph) -> Vec<Finding> {
     let mut copies: BTreeMap<SharedRuntime, Vec<NodeId>> = BTreeMap::new();

@@ -3,6 +3,8 @@
 use super::aimed_edit;
 use crate::diagnose::Simulation;
 use crate::model::*;
+use crate::package::distribution::Installers;
+use crate::package::{managers, providers};
 
 /// `standard` is the target's own loader for this architecture.
 pub fn finding(
@@ -10,16 +12,34 @@ pub fn finding(
     program: NodeId,
     attempt: &Attempt,
     standard: Option<&Name>,
+    is_stub: bool,
 ) -> Finding {
     let (path, context) = (sim.path(program), &sim.graph.context);
     let issue = Issue::InterpreterMissing {
         is_installed_here: matches!(attempt.outcome, Outcome::Outside(_)),
     };
-    let mut finding = Finding::error(issue, path)
-        .needing(&attempt.path)
-        .noting(Note::LooksLikeMissingProgram);
+    let mut finding = Finding::error(issue, path).needing(&attempt.path);
+    if is_stub {
+        finding
+            .causes
+            .push(Cause::NotInstalled(NotInstalled::LoaderIsStub));
+    } else {
+        finding.notes.push(Note::LooksLikeMissingProgram);
+    }
+    if is_stub || standard.and_then(managers::manager_of) == Some(Manager::Nix) {
+        finding.advice.push(Advice::EnableNixLd);
+    }
     finding.tried = sim.graph.tried(std::slice::from_ref(attempt));
     let Some(standard) = standard.filter(|standard| **standard != attempt.path) else {
+        if is_stub {
+            return finding;
+        }
+        let installers = Installers::of(&sim.machine.target, Format::Elf, None);
+        finding.advice.extend(providers::of_interpreter(
+            sim.loader,
+            &attempt.path,
+            &installers,
+        ));
         return finding
             .because(Cause::NotInstalled(NotInstalled::NoLoader(context.arch)))
             .advising(Advice::InstallRuntime(context.runtime, context.arch))
@@ -35,6 +55,10 @@ pub fn finding(
     });
     finding.remedies.push(Remedy::edit(path, edit.clone()));
     finding
-        .because(Cause::StalePath(StalePath::Interpreter))
-        .advising(aimed_edit(ManualAim::UseSystemsLoader, path, edit))
+        .causes
+        .extend((!is_stub).then_some(Cause::StalePath(StalePath::Interpreter)));
+    finding
+        .advice
+        .insert(0, aimed_edit(ManualAim::UseSystemsLoader, path, edit));
+    finding
 }

@@ -5,20 +5,22 @@ mod duplicates;
 mod entitlements;
 mod halts;
 mod interpreter;
+mod late_loading;
 mod letter_case;
 mod lost_entries;
+mod mounts;
+pub mod namesakes;
 mod newer_system;
 mod orphaned_needs;
+pub mod other_system;
 mod quarantine;
 mod rpaths;
 mod shadowing;
 pub mod signatures;
-mod symbol_versions;
-mod symbols;
 mod system_libraries;
 mod working_directory;
 
-use super::Simulation;
+use super::{Simulation, symbols};
 use crate::model::elf::{Objection, ObjectionKind};
 use crate::model::*;
 
@@ -32,8 +34,9 @@ struct Link<'a> {
     library: &'a Node,
 }
 
-const LINK_CHECKS: [fn(Simulation, &Link) -> Option<Finding>; 4] = [
+const LINK_CHECKS: [fn(Simulation, &Link) -> Option<Finding>; 5] = [
     shadowing::check,
+    namesakes::check,
     letter_case::check,
     system_libraries::check,
     working_directory::check,
@@ -41,7 +44,12 @@ const LINK_CHECKS: [fn(Simulation, &Link) -> Option<Finding>; 4] = [
 
 type ImageCheck = fn(Simulation, &FileRef, &Image) -> Option<Finding>;
 
-const IMAGE_CHECKS: [ImageCheck; 3] = [signatures::check, entitlements::check, quarantine::check];
+const IMAGE_CHECKS: [ImageCheck; 4] = [
+    mounts::check,
+    signatures::check,
+    entitlements::check,
+    quarantine::check,
+];
 
 /// These warn of a cause that has done no harm yet.
 const HAZARD_CHECKS: [ImageCheck; 3] = [newer_system::check, rpaths::repeated, rpaths::foreign];
@@ -135,15 +143,33 @@ fn of_objection(sim: Simulation, objection: &Objection) -> Option<Finding> {
             return None;
         }
         ObjectionKind::MissingVersions(versions) => {
-            symbol_versions::finding(sim, objection.image, versions)
+            symbols::versions::finding(sim, objection.image, versions)
         }
         ObjectionKind::Misaligned {
             segments,
             last_strict_release,
         } => alignment::finding(sim, objection, segments, *last_strict_release),
-        ObjectionKind::Interpreter { attempt, standard } => {
-            interpreter::finding(sim, objection.image, attempt, standard.as_ref())
-        }
+        ObjectionKind::ExecutableStack {
+            request,
+            refused_from,
+            allowing,
+        } => late_loading::executable_stack(
+            sim,
+            objection,
+            *request,
+            *refused_from,
+            allowing.as_ref(),
+        ),
+        ObjectionKind::StaticTls {
+            total,
+            reserve,
+            largest,
+        } => late_loading::static_tls(sim, objection, *total, *reserve, *largest),
+        ObjectionKind::Interpreter {
+            attempt,
+            standard,
+            is_stub,
+        } => interpreter::finding(sim, objection.image, attempt, standard.as_ref(), *is_stub),
     };
     let severity = if objection.fatal {
         Severity::Error

@@ -8,7 +8,16 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
         sim.loader.tolerated_newer_system(sim.graph, image)?,
         sim.graph.context.version,
     );
-    let finding = Finding::warning(Issue::BuiltForNewerSystem { built_for, target }, &file.path);
+    let mut finding =
+        Finding::warning(Issue::BuiltForNewerSystem { built_for, target }, &file.path);
+    let is_assumed = sim
+        .graph
+        .nodes
+        .iter()
+        .any(|node| node.origin == Origin::Assumed);
+    finding
+        .notes
+        .extend(is_assumed.then_some(Note::SystemWasAssumed));
     Some(
         finding
             .noting(Note::LoadsAllTheSame)

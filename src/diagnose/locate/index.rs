@@ -6,9 +6,10 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 use foldhash::{HashMap, HashSet};
 
-use super::{Depth, LibraryName, Place};
-use crate::diagnose::Simulation;
+use super::{Depth, Place};
+use crate::diagnose::{Scope, Simulation};
 use crate::model::{Name, Runtime};
+use crate::package::LibraryName;
 use crate::target::{Case, EntryKind, Memo, Target};
 
 /// Entries listed in a place that was guessed.
@@ -38,8 +39,8 @@ pub struct Indexes {
 }
 
 /// The files in a place whose names have this stem.
-pub fn named_like(sim: Simulation, place: &Place, stem: &Name) -> Vec<Name> {
-    by_file_name(sim, place)
+pub fn named_like(target: &Target, scope: &Scope, place: &Place, stem: &Name) -> Vec<Name> {
+    by_file_name(target, scope, place)
         .and_then(|index| index.get(stem).cloned())
         .unwrap_or_default()
 }
@@ -58,8 +59,8 @@ pub fn installed_like(sim: Simulation, place: &Place, stem: &Name) -> Vec<Name> 
 }
 
 /// The files in a place that are named as libraries are, up to a limit.
-pub fn libraries_in(sim: Simulation, place: &Place) -> Vec<Name> {
-    let Some(index) = by_file_name(sim, place) else {
+pub fn libraries_in(target: &Target, scope: &Scope, place: &Place) -> Vec<Name> {
+    let Some(index) = by_file_name(target, scope, place) else {
         return Vec::new();
     };
     let mut paths: Vec<Name> = index
@@ -81,7 +82,7 @@ fn is_named_as_library(path: &Name) -> bool {
 
 fn read_install_names(sim: Simulation, place: &Place) -> Index {
     let mut index: HashMap<Name, Vec<Name>> = HashMap::default();
-    for path in libraries_in(sim, place) {
+    for path in libraries_in(sim.target(), sim.scope, place) {
         let binary = sim
             .target()
             .file(&path, Case::Exact)
@@ -99,13 +100,13 @@ fn read_install_names(sim: Simulation, place: &Place) -> Index {
     Arc::new(index)
 }
 
-fn by_file_name(sim: Simulation, place: &Place) -> Option<Index> {
-    let key = (sim.target().folder(&place.folder)?, place.depth);
+fn by_file_name(target: &Target, scope: &Scope, place: &Place) -> Option<Index> {
+    let key = (target.folder(&place.folder)?, place.depth);
     Some(
-        sim.scope
+        scope
             .indexes
             .by_file_name
-            .get(&key, || walk(sim.target(), &key.0, place.depth)),
+            .get(&key, || walk(target, &key.0, place.depth)),
     )
 }
 

@@ -1,7 +1,6 @@
 //! Finding the files that might be a missing library, and ranking them by how well each would serve.
 
 mod index;
-mod library_name;
 mod places;
 mod rank;
 
@@ -9,15 +8,14 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 pub use index::{Indexes, libraries_in};
-pub use library_name::LibraryName;
-pub use places::{Depth, Nearness, Place};
+pub use places::{Depth, Nearness, Place, around as places_around};
 pub use rank::Likeness;
 use rank::Rank;
 
-use super::Simulation;
-use crate::loader::Loader;
+use super::{Scope, Simulation};
+use crate::loader::{Loader, Machine};
 use crate::model::*;
-use crate::package::{Package, managers};
+use crate::package::{LibraryName, Package, managers};
 use crate::target::{Case, Target};
 
 /// How many files of one stem are opened in one place.
@@ -40,7 +38,7 @@ pub struct Match {
     pub nearness: Nearness,
     /// The slice that would be used, or why none can be.
     pub image: Result<Arc<Image>, Outcome>,
-    coverage: Option<Coverage>,
+    pub coverage: Option<Coverage>,
     rank: Rank,
 }
 
@@ -83,7 +81,8 @@ pub fn matches(sim: Simulation, wanted: &Wanted, intended: &[Name]) -> Vec<Match
         places,
     };
 
-    let mut found = search.gather(|place| index::named_like(sim, place, &search.name.stem));
+    let mut found =
+        search.gather(|place| index::named_like(sim.target(), sim.scope, place, &search.name.stem));
     if !found.iter().any(Match::is_usable) {
         found.extend(search.gather(|place| search.by_install_name(place)));
     }
@@ -117,9 +116,63 @@ pub fn usable_library(sim: Simulation, client: NodeId, name: &Name) -> Option<Na
         .map(|found| found.path)
 }
 
-/// Where to get a library that is nowhere to be found.
-pub fn source_of(loader: &dyn Loader, name: &Name) -> Source {
-    managers::source_of(loader, name, &LibraryName::parse(&name.leaf()).stem)
+/// The installed files that a name given to `dlopen` may mean, best first, when not even the program is known.
+pub fn installed_as(
+    machine: &Machine,
+    process: &Process,
+    scope: &Scope,
+    loader: &dyn Loader,
+    name: &Name,
+) -> Vec<Name> {
+    let (target, leaf) = (&machine.target, name.leaf());
+    let wanted = LibraryName::parse(&leaf);
+    let stems = [wanted.stem.clone(), Name::concat(&[b"lib", &wanted.stem])];
+    let places = places::of_machine(target, process, scope, loader);
+    let all = places.iter().flat_map(|place| {
+        stems
+            .iter()
+            .flat_map(move |stem| index::named_like(target, scope, place, stem))
+    });
+    let is_library = |path: &Name| {
+        machine.subject(path).is_ok_and(|file| {
+            file.binary.kind() == Kind::Library && file.loader().runtime() == loader.runtime()
+        })
+    };
+    let is_of_that_version = |path: &Name| {
+        LibraryName::parse(&path.leaf())
+            .version
+            .starts_with(&wanted.version)
+    };
+    let mut paths: Vec<Name> = all
+        .filter(|path| is_library(path) && is_of_that_version(path))
+        .collect();
+    paths.sort_by_key(|path| path.leaf() != leaf);
+    paths
+}
+
+/// The variable, and the value for it, that adds a library's folder to the search with the least other effect.
+pub fn variable_leading_to(
+    loader: &dyn Loader,
+    graph: Option<&Graph>,
+    process: &Process,
+    library: &Name,
+) -> (&'static str, Name) {
+    let variable = loader.launch_variable(graph, library);
+    let folder = library
+        .before(&loader.search_tail(library))
+        .unwrap_or_default();
+    let rest = process
+        .variable(variable.name)
+        .cloned()
+        .unwrap_or(variable.defaults.into());
+    (
+        variable.name,
+        if rest.is_empty() {
+            folder
+        } else {
+            Name::concat(&[&rest, b":", &folder])
+        },
+    )
 }
 
 /// The files that rank with the best one but have other content.
@@ -178,7 +231,7 @@ impl Search<'_> {
         if place.nearness != Nearness::Intended {
             return Vec::new();
         }
-        let mut paths = libraries_in(self.sim, place);
+        let mut paths = libraries_in(self.sim.target(), self.sim.scope, place);
         paths.retain(|path| LibraryName::parse(&path.leaf()).is_release_of(&self.name));
         paths
     }

@@ -1,9 +1,11 @@
 //! The folders in which a missing library is looked for.
 
-use crate::diagnose::Simulation;
-use crate::model::{Name, NodeId};
+use crate::diagnose::{Scope, Simulation};
+use crate::loader::Loader;
+use crate::model::{Name, NodeId, Process};
 use crate::package::folders::holds_unrelated_things;
 use crate::package::{app, bazel, builds, installed, python};
+use crate::target::Target;
 
 /// Best first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,21 +74,35 @@ pub fn around(sim: Simulation, client: NodeId) -> Vec<Place> {
             .iter()
             .map(|tree| Place::whole(tree, Nearness::Environment)),
     );
-    places.extend(
-        sim.scope
-            .search
-            .iter()
-            .map(|folder| Place::whole(folder, Nearness::Searched)),
-    );
-    from_variables(sim, &mut places);
-    places.extend(
-        sim.scope
-            .indexes
-            .installed
-            .get(&sim.loader.runtime(), || installed(sim))
-            .iter()
-            .cloned(),
-    );
+    places.extend(rust_toolchains(sim));
+    // A loader's own libraries lie beside it.
+    let interpreter = sim
+        .graph
+        .executable()
+        .and_then(|node| sim.file(node.image.as_ref()?.elf()?.interpreter.as_ref()?));
+    places.extend(interpreter.map(|file| Place::new(file.path.parent(), 0, Nearness::Installed)));
+    places.extend(of_machine(sim.target(), sim.process, sim.scope, sim.loader));
+    places
+}
+
+/// Where any library might be, whoever needs it.
+pub fn of_machine(
+    target: &Target,
+    process: &Process,
+    scope: &Scope,
+    loader: &dyn Loader,
+) -> Vec<Place> {
+    let searched = scope
+        .search
+        .iter()
+        .map(|folder| Place::whole(folder, Nearness::Searched));
+    let mut places: Vec<Place> = searched.collect();
+    from_variables(process, &mut places);
+    let installed = scope
+        .indexes
+        .installed
+        .get(&loader.runtime(), || installed(target, loader));
+    places.extend(installed.iter().cloned());
     places
 }
 
@@ -124,7 +140,12 @@ fn in_packages(sim: Simulation, image: &Name, places: &mut Vec<Place>) {
     let target = sim.target();
     for app in app::enclosing(image) {
         // Xcode builds a framework beside the app that is to embed it.
-        places.push(Place::new(app.parent(), 0, Nearness::Environment));
+        let is_built_by_xcode = app.parent().parent().ends_with(b"/Build/Products");
+        places.push(Place::new(
+            app.parent(),
+            if is_built_by_xcode { 2 } else { 0 },
+            Nearness::Environment,
+        ));
         places.push(Place::new(app, 8, Nearness::OwnTree));
     }
     let action = sim.scope.in_bazel_action.then_some(&sim.process.cwd);
@@ -151,10 +172,9 @@ fn in_packages(sim: Simulation, image: &Name, places: &mut Vec<Place>) {
     places.extend(own_trees.map(|tree| Place::whole(tree, Nearness::OwnTree)));
 }
 
-fn from_variables(sim: Simulation, places: &mut Vec<Place>) {
+fn from_variables(process: &Process, places: &mut Vec<Place>) {
     for variable in ["CONDA_PREFIX", "VIRTUAL_ENV", "CUDA_HOME", "CUDA_PATH"] {
-        if let Some(prefix) = sim
-            .process
+        if let Some(prefix) = process
             .variable(variable)
             .filter(|prefix| prefix.is_absolute())
         {
@@ -163,23 +183,23 @@ fn from_variables(sim: Simulation, places: &mut Vec<Place>) {
             );
         }
     }
-    // Rust's own libstd, for a program linked with `-C prefer-dynamic`.
-    if let Some(home) = sim
-        .process
-        .variable("HOME")
-        .filter(|_| builds::is_built_by_cargo(&sim.graph.context.subject))
-    {
-        let toolchains = sim.target().paths_in(&home.join(".rustup/toolchains"));
-        places.extend(
-            toolchains
-                .iter()
-                .map(|toolchain| Place::new(toolchain.join("lib"), 3, Nearness::Installed)),
-        );
-    }
 }
 
-fn installed(sim: Simulation) -> std::sync::Arc<[Place]> {
-    let folders = installed::install_folders(sim.target(), sim.loader).into_iter();
+/// Rust's own libstd, for a program linked with `-C prefer-dynamic`.
+fn rust_toolchains(sim: Simulation) -> impl Iterator<Item = Place> {
+    let home = sim
+        .process
+        .variable("HOME")
+        .filter(|_| builds::is_built_by_cargo(&sim.graph.context.subject));
+    let toolchains = home.map(|home| sim.target().paths_in(&home.join(".rustup/toolchains")));
+    toolchains
+        .into_iter()
+        .flatten()
+        .map(|toolchain| Place::new(toolchain.join("lib"), 3, Nearness::Installed))
+}
+
+fn installed(target: &Target, loader: &dyn Loader) -> std::sync::Arc<[Place]> {
+    let folders = installed::install_folders(target, loader).into_iter();
     let places = folders.map(|folder| {
         let nearness = if folder.is_superseded {
             Nearness::Superseded

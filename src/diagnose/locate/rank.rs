@@ -1,9 +1,9 @@
 //! The order among files that might be the missing library.
 
-use super::{LibraryName, Match, Nearness, Wanted};
+use super::{Match, Nearness, Wanted};
 use crate::diagnose::Simulation;
 use crate::model::{Dependency, FileRef, Image, Name};
-use crate::package::app;
+use crate::package::{LibraryName, app};
 use crate::target::Case;
 
 /// Best first.

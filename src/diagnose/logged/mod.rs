@@ -3,22 +3,32 @@
 //! The causes are those that files get too. Here they follow from the form of a name, or from what the loader states.
 
 mod absence;
+mod installed;
 mod other_errors;
 mod refusal;
+mod symbols;
 #[cfg(test)]
 mod tests;
 
 use bstr::ByteSlice;
+pub use installed::add_whereabouts;
 
 use crate::loader;
 use crate::model::log::{LogKind, LoggedError};
 use crate::model::*;
+use crate::package::distribution::Installers;
+use crate::package::python;
+use crate::target::Target;
 
-/// One finding for each image and dependency, with the first error that tells of it.
-pub fn findings(errors: &[LoggedError]) -> Vec<(Finding, &LoggedError)> {
+/// One finding for each image and dependency, with the first error that tells of it. `target` is the machine that the
+/// log is from, if that is known.
+pub fn findings<'a>(
+    errors: &'a [LoggedError],
+    target: Option<&Target>,
+) -> Vec<(Finding, &'a LoggedError)> {
     let mut findings: Vec<(Finding, &LoggedError)> = Vec::new();
     for error in errors {
-        let finding = finding(error);
+        let finding = finding(error, target);
         match findings
             .iter_mut()
             .find(|(old, first)| first.kind == error.kind && old.key() == finding.key())
@@ -69,8 +79,21 @@ pub fn subjects(error: &LoggedError) -> impl Iterator<Item = &Name> {
         .filter(|path| path.contains(&b'/') && !path.starts_with(b"@"));
     opened
         .chain(&error.program)
-        .chain(&error.image)
+        .chain(
+            error
+                .image
+                .iter()
+                .filter(|path| path.contains(&b'/') || !is_about_found_file(error)),
+        )
         .filter(|_| error.kind != LogKind::SecondRuntime)
+}
+
+/// glibc names such a library as it was asked for, which may be no path.
+fn is_about_found_file(error: &LoggedError) -> bool {
+    matches!(
+        error.kind,
+        LogKind::ExecutableStack | LogKind::StaticTls | LogKind::Unmappable
+    )
 }
 
 fn subject(error: &LoggedError) -> Option<&Name> {
@@ -85,6 +108,12 @@ pub fn is_same_fault(logged: &Finding, found: &Finding) -> bool {
     let about = leaf(&found.dependency).or(leaf(&found.image));
     found.severity != Severity::Note
         && match logged.code() {
+            Code::LibraryNotLoaded if logged.dependency.is_none() => {
+                matches!(found.issue, Issue::InterpreterMissing { .. })
+            }
+            Code::WrongSystem => {
+                found.is_error() && found.image == logged.image || found.code() == Code::WrongSystem
+            }
             Code::LibraryNotLoaded if found.code() == Code::LibraryNotLoaded => {
                 about == leaf(&logged.dependency)
             }
@@ -109,7 +138,7 @@ fn leaf(name: &Option<Name>) -> Option<Name> {
     name.as_ref().map(Name::leaf)
 }
 
-fn finding(error: &LoggedError) -> Finding {
+fn finding(error: &LoggedError, target: Option<&Target>) -> Finding {
     let is_survived = matches!(error.kind, LogKind::InsertionIgnored | LogKind::SecondClass);
     let severity = if is_survived {
         Severity::Warning
@@ -130,15 +159,24 @@ fn finding(error: &LoggedError) -> Finding {
         advice: vec![Advice::There(next_step(error))],
         ..Finding::new(severity, Issue::Logged(Box::new(error.clone())))
     };
+    let site = error
+        .import
+        .as_ref()
+        .and_then(|import| import.site_packages.as_ref());
+    let client = subject(error).or(site);
+    let installers = match target {
+        Some(target) => Installers::of(target, error.format(), client),
+        None => Installers::unknown(error.format(), client),
+    };
     match error.kind {
         LogKind::Library | LogKind::Inserted | LogKind::InsertionIgnored | LogKind::Searched => {
             refusal::explain(error, &mut finding);
             if finding.causes.is_empty() {
-                absence::explain(error, &mut finding);
+                absence::explain(error, &installers, &mut finding);
             }
         }
         LogKind::Malformed => refusal::explain(error, &mut finding),
-        _ => other_errors::explain(error, &mut finding),
+        _ => other_errors::explain(error, &installers, &mut finding),
     }
     finding.notes.extend(doubts(error));
     finding
@@ -146,16 +184,30 @@ fn finding(error: &LoggedError) -> Finding {
 
 /// The command that finishes the diagnosis where the files are.
 fn next_step(error: &LoggedError) -> RemoteStep {
-    let file = subject(error).map(|name| RemoteFile {
-        name: name.clone(),
-        is_from_path: !name.contains(&b'/') && error.program.as_ref() == Some(name),
-        is_redacted: name.contains_str("/*/")
-            || name.is_under("/Users/USER")
-            || name.is_under("/Volumes/VOLUME"),
-    });
+    // One of Apple's libraries fails only in the company of the program that loaded it.
+    let is_apples = |name: &Name| {
+        error.kind == LogKind::Symbol
+            && error.format() == Format::MachO
+            && error.program.as_ref() != Some(name)
+            && loader::for_runtime(error.runtime).is_system(name)
+    };
+    let file = subject(error)
+        .filter(|name| !is_apples(name))
+        .map(|name| RemoteFile {
+            name: name.clone(),
+            is_from_path: !name.contains(&b'/') && error.program.as_ref() == Some(name),
+            is_redacted: name.contains_str("/*/")
+                || name.is_under("/Users/USER")
+                || name.is_under("/Volumes/VOLUME"),
+        });
     match (error.kind, file) {
         // The message names neither file, so only an audit finds them.
         (LogKind::OrphanedVersionNeed, _) => RemoteStep::CheckFolder,
+        (_, None) if let Some(import) = &error.import => RemoteStep::DiagnoseImport {
+            module: import.module.clone(),
+            python: import.site_packages.as_ref().map(python::interpreter_for),
+        },
+        (_, None) if let Some(name) = &error.opened => RemoteStep::DiagnoseDlopen(name.clone()),
         (_, None) => RemoteStep::DiagnoseUnknownFile,
         (LogKind::HeaderFull, Some(file)) => RemoteStep::ShowHeader(file),
         (kind, Some(file)) => RemoteStep::Diagnose {

@@ -1,29 +1,67 @@
 //! The likely cause of each logged error that is not about finding a library.
 
-use crate::loader::{self, Loader};
+use super::symbols;
+use crate::loader;
 use crate::model::Advice::{Build, There};
 use crate::model::log::{LogKind, LoggedError, Meaning};
 use crate::model::*;
+use crate::package::distribution::Installers;
+use crate::package::providers;
 
-pub fn explain(error: &LoggedError, finding: &mut Finding) {
+pub fn explain(error: &LoggedError, installers: &Installers, finding: &mut Finding) {
     let loader = loader::for_runtime(error.runtime);
     let (cause, advice) = match error.kind {
-        LogKind::Symbol => of_symbol(loader, error),
-        LogKind::Version => {
-            let is_runtimes = error
-                .symbol
+        LogKind::Symbol => return add(finding, symbols::of_symbol(loader, error)),
+        LogKind::Version => return add(finding, symbols::of_version(loader, error)),
+        LogKind::ExecutableStack => {
+            let file = error.image.clone().filter(|path| path.contains(&b'/'));
+            let mut advice = vec![Advice::ClearExecutableStack(file)];
+            advice.extend(
+                loader
+                    .allowing_executable_stack()
+                    .map(|(variable, value)| Advice::AllowExecutableStack(variable, value)),
+            );
+            advice.push(Build(BuildChange::NoExecutableStack));
+            (Cause::ExecutableStack(None), advice)
+        }
+        LogKind::StaticTls => (
+            Cause::StaticTls(None),
+            vec![
+                Advice::LoadAtStart(error.image.clone()),
+                Build(BuildChange::DynamicTls),
+            ],
+        ),
+        LogKind::Unmappable => {
+            let folder = error
+                .image
                 .as_ref()
-                .is_some_and(|version| loader.release_of(version).is_some());
-            let advice = if is_runtimes {
-                Build(BuildChange::BuildOnOlderLibc)
-            } else {
-                There(RemoteStep::InstallNewerOrReorder)
-            };
+                .filter(|path| path.is_absolute())
+                .map(Name::parent);
+            (Cause::NoexecMount(None), vec![Advice::MoveOffMount(folder)])
+        }
+        LogKind::Interpreter if error.meaning == Meaning::StubLoader => (
+            Cause::NotInstalled(NotInstalled::LoaderIsStub),
+            vec![Advice::EnableNixLd],
+        ),
+        LogKind::Interpreter => {
+            let packages = error
+                .dependency
+                .iter()
+                .flat_map(|path| providers::of_interpreter(loader, path, installers));
+            let advice = packages.chain([Advice::ProvideInterpreter, Advice::EnableNixLd]);
             (
-                Cause::VersionSkew(VersionSkew::LoggedSymbolVersion),
-                vec![advice],
+                Cause::NotInstalled(NotInstalled::LoggedInterpreter),
+                advice.collect(),
             )
         }
+        LogKind::Unexecutable if error.format() == Format::MachO => (
+            Cause::LoggedProgramOfOtherArch,
+            vec![Advice::GetProgramForMachine],
+        ),
+        LogKind::Unexecutable => (
+            Cause::WrongSystem(WrongSystem::LoggedProgram),
+            vec![Advice::GetProgramForMachine],
+        ),
         LogKind::Signature | LogKind::Killed => (
             Cause::InvalidSignature(None),
             vec![There(RemoteStep::Sign(error.image.clone()))],
@@ -54,34 +92,9 @@ pub fn explain(error: &LoggedError, finding: &mut Finding) {
     finding.advice.extend(advice);
 }
 
-fn of_symbol(loader: &dyn Loader, error: &LoggedError) -> (Cause, Vec<Advice>) {
-    let is_systems = error.format() == Format::MachO
-        && error
-            .dependency
-            .as_ref()
-            .is_some_and(|path| loader.is_system(path));
-    let (cause, advice) = if let Some(version) = error.built_for {
-        (
-            Cause::MinOsTooNew(MinOsTooNew::BuiltFor(version)),
-            Build(BuildChange::SetDeploymentTarget(None)),
-        )
-    } else if is_systems {
-        (
-            Cause::VersionSkew(VersionSkew::LoggedSystemLibrary),
-            Build(BuildChange::RebuildForThatSystem),
-        )
-    } else if error.dependency.is_some() {
-        (
-            Cause::VersionSkew(VersionSkew::LoggedLibrary),
-            There(RemoteStep::InstallMatching),
-        )
-    } else if error.meaning == Meaning::WeakLibraryAbsent {
-        (Cause::WeakLibraryMissing, Build(BuildChange::ImportWeakly))
-    } else {
-        (
-            Cause::VersionSkew(VersionSkew::LoggedAnyImage),
-            Build(BuildChange::LinkDefiner(error.format())),
-        )
-    };
-    (cause, vec![advice])
+fn add(finding: &mut Finding, explanations: Vec<(Cause, Advice)>) {
+    for (cause, advice) in explanations {
+        finding.causes.push(cause);
+        finding.advice.push(advice);
+    }
 }

@@ -16,6 +16,12 @@ pub fn explain(error: &LoggedError, finding: &mut Finding) {
             finding.advice.extend(advice);
         }
     }
+    if error.may_be_of_other_system {
+        finding
+            .causes
+            .push(Cause::WrongSystem(WrongSystem::LoggedLibrary));
+        finding.advice.push(Advice::GetBuildForSystem);
+    }
 }
 
 fn cause_and_advice(error: &LoggedError, code: Code, stated: Stated) -> (Cause, Vec<Advice>) {

@@ -4,10 +4,25 @@
 use super::evidence::Missing;
 use crate::diagnose::locate::{self, Match, Nearness};
 use crate::model::*;
+use crate::package::distribution::Installers;
+use crate::package::providers::{self, Lack};
 use crate::package::{bazel, builds, managers};
 
 pub fn advice(missing: &Missing, finding: &Finding) -> Vec<Advice> {
-    let mut advice = Vec::from_iter(cache_refresh(missing).or_else(|| homebrew_upgrade(missing)));
+    if let Some(best) = missing.best().filter(|_| missing.is_opened_by_name()) {
+        return for_dlopen(missing, best);
+    }
+    let mut advice = Vec::from_iter(
+        link_restoring(missing)
+            .or_else(|| cache_refresh(missing))
+            .or_else(|| homebrew_upgrade(missing)),
+    );
+    if finding.has_cause(Code::NotEmbedded) {
+        let library = missing.best().filter(|best| best.fits());
+        advice.push(Advice::Embed(
+            library.and_then(|best| embedding(missing, best)),
+        ));
+    }
     match finding.remedies.first() {
         Some(remedy) if !remedy.rivals.is_empty() => {
             advice.push(Advice::ChooseAmong(remedy.tied_libraries()))
@@ -18,9 +33,10 @@ pub fn advice(missing: &Missing, finding: &Finding) -> Vec<Advice> {
                 finding
                     .causes
                     .iter()
-                    .filter_map(|cause| way_out(missing, cause)),
+                    .flat_map(|cause| ways_out(missing, finding, cause)),
             );
             advice.extend(missing.best().map(|best| out_of_reach(missing, best)));
+            advice.dedup();
             advice.extend(
                 finding
                     .causes
@@ -30,7 +46,83 @@ pub fn advice(missing: &Missing, finding: &Finding) -> Vec<Advice> {
             );
         }
     }
+    if finding
+        .causes
+        .contains(&Cause::RpathMisses(RpathMisses::HoldsColon))
+    {
+        advice.retain(|advice| !advice.is_for_build());
+        advice.push(Advice::Build(BuildChange::OneRpathForEachFolder));
+    }
     advice
+}
+
+/// The variable is offered only if the name is then found.
+fn for_dlopen(missing: &Missing, best: &Match) -> Vec<Advice> {
+    let sim = missing.sim;
+    let (variable, value) =
+        locate::variable_leading_to(sim.loader, Some(sim.graph), sim.process, &best.path);
+    let with_variable = sim.load_again(&sim.process.with_variable(variable, Some(value.clone())));
+    let is_found = |graph: Graph| {
+        graph
+            .edges
+            .iter()
+            .any(|edge| edge.dependency.name == *missing.name() && !edge.failed())
+    };
+    let setting = with_variable
+        .is_some_and(is_found)
+        .then_some(Advice::SetVariable {
+            variable,
+            value: Some(value),
+        });
+    setting
+        .into_iter()
+        .chain([Advice::OpenByPath(best.path.clone())])
+        .collect()
+}
+
+/// Where a package manager's link is all that is gone, its own tool makes it again.
+fn link_restoring(missing: &Missing) -> Option<Advice> {
+    let (sim, target) = (missing.sim, missing.sim.target());
+    if let Some((link, keg)) = missing.lost_keg_link() {
+        let formula = keg.parent().leaf();
+        return Some(if link == *missing.name() {
+            Advice::LinkKeg(formula)
+        } else {
+            Advice::Reinstall { formula }
+        });
+    }
+    let (best, link) = missing.lost_link()?;
+    let is_soname = best
+        .image
+        .as_ref()
+        .is_ok_and(|image| image.install_name.as_ref() == Some(missing.name()));
+    (is_soname && sim.loader.is_system(&link)).then(|| {
+        Advice::RestoreSonameLinks((!target.is_this_machine()).then(|| target.root().clone()))
+    })
+}
+
+/// The packages that have the library.
+fn installs(missing: &Missing) -> Vec<Advice> {
+    let (sim, context) = (missing.sim, &missing.sim.graph.context);
+    let client = sim.graph.nodes.get(missing.client);
+    let needs = client
+        .and_then(|node| node.image.as_ref())
+        .map_or(&[][..], |image| &image.dependencies);
+    let lack = Lack {
+        loader: sim.loader,
+        format: context.format,
+        name: missing.name(),
+        arch: Some(context.arch),
+        siblings: &needs
+            .iter()
+            .map(|need| need.name.clone())
+            .collect::<Vec<_>>(),
+        looks_in_homebrew: looks_in_homebrew(missing),
+    };
+    providers::advice(
+        &lack,
+        &Installers::of(sim.target(), context.format, client.map(|node| &node.path)),
+    )
 }
 
 fn for_remedy(missing: &Missing, remedy: &Remedy) -> Vec<Advice> {
@@ -39,12 +131,9 @@ fn for_remedy(missing: &Missing, remedy: &Remedy) -> Vec<Advice> {
     let is_borrowed = missing
         .best()
         .is_some_and(|best| best.nearness == Nearness::Environment);
-    let source = locate::source_of(missing.sim.loader, missing.name());
-    if is_borrowed && looks_in_homebrew(missing) && matches!(source, Source::Homebrew(_)) {
-        advice.push(Advice::Install {
-            source,
-            then_fix: false,
-        });
+    if is_borrowed && looks_in_homebrew(missing) {
+        let is_from_homebrew = |advice: &Advice| matches!(advice, Advice::InstallPackage(install) if install.installer == Installer::Brew);
+        advice.extend(installs(missing).into_iter().filter(is_from_homebrew));
     }
     // The user does not build a package manager's library, and so cannot give it another name.
     let is_managed = remedy
@@ -52,10 +141,13 @@ fn for_remedy(missing: &Missing, remedy: &Remedy) -> Vec<Advice> {
         .as_ref()
         .is_some_and(|library| managers::manager_of(library).is_some());
     match remedy.changes.last() {
-        Some(Change::Edit {
-            edit: Edit::ChangeDependency { .. },
-            ..
-        }) if is_managed => {}
+        Some(
+            Change::Edit {
+                edit: Edit::ChangeDependency { .. },
+                ..
+            }
+            | Change::Link { .. },
+        ) if is_managed => {}
         change => advice.extend(change.map(|change| Advice::Build(in_build(missing, change)))),
     }
     advice
@@ -86,8 +178,11 @@ fn embedding(missing: &Missing, library: &Match) -> Option<Embedding> {
         .tried
         .iter()
         .map(|attempt| attempt.path.normalized());
+    let app = missing.app_that_lacks_it();
     let folder = tried
-        .filter(|path| missing.will_be_there(path))
+        .filter(|path| {
+            missing.will_be_there(path) && app.as_ref().is_none_or(|app| path.is_under(app))
+        })
         .find_map(|path| path.before(&tail))?;
     Some(Embedding {
         library: missing.sim.local(&source)?,
@@ -186,19 +281,36 @@ fn prevention(missing: &Missing, cause: &Cause) -> Option<BuildChange> {
     }
 }
 
+fn ways_out(missing: &Missing, finding: &Finding, cause: &Cause) -> Vec<Advice> {
+    match cause {
+        Cause::NotInstalled(_) if finding.has_cause(Code::NotEmbedded) => Vec::new(),
+        Cause::NotInstalled(_) => match missing.system_home() {
+            Some(home) => vec![Advice::ShipAgainOrUseSystems {
+                folder: home.folder,
+            }],
+            None => installs(missing),
+        },
+        // A package of the wanted version can stand beside the installed one.
+        Cause::VersionSkew(_) => {
+            let is_sure = |advice: &Advice| matches!(advice, Advice::InstallPackage(Install { package: Provider::Named(_), installer, .. }) if *installer != Installer::Brew);
+            installs(missing)
+                .into_iter()
+                .filter(is_sure)
+                .chain([Advice::MatchInstalledVersion])
+                .collect()
+        }
+        _ => Vec::from_iter(way_out(missing, cause)),
+    }
+}
+
 fn way_out(missing: &Missing, cause: &Cause) -> Option<Advice> {
     let (sim, context) = (missing.sim, &missing.sim.graph.context);
     Some(match cause {
-        Cause::NotInstalled(_) => match missing.system_home() {
-            Some(home) => Advice::ShipAgainOrUseSystems {
-                folder: home.folder,
-            },
-            None => Advice::Install {
-                source: locate::source_of(sim.loader, missing.name()),
-                then_fix: !looks_in_homebrew(missing),
-            },
+        Cause::WrongSystem(_) => Advice::GetBuildForSystem,
+        Cause::AbiMismatch(AbiMismatch::Found(twin)) => Advice::BuildToMatch {
+            library: twin.library.clone(),
+            differs: twin.differs,
         },
-        Cause::VersionSkew(_) => Advice::MatchInstalledVersion,
         Cause::BrokenSymlink(_) => Advice::MendLink,
         Cause::NotALibrary(_) => {
             let pointer = Outcome::Unreadable(Unreadable::Other(FileType::GitLfsPointer));

@@ -1,13 +1,52 @@
 //! Why a library was not loaded.
 
 use super::evidence::{Missing, link_remains};
-use crate::diagnose::locate::{LibraryName, Likeness, Match};
+use crate::diagnose::locate::{Likeness, Match};
+use crate::diagnose::symbols::suppliers;
 use crate::loader::Rpath;
 use crate::model::*;
-use crate::package::{bazel, builds};
+use crate::package::{LibraryName, bazel, builds};
 
 /// The main cause first.
 pub fn causes(missing: &Missing) -> Vec<Cause> {
+    let mut causes = of_search(missing);
+    if causes.contains(&Cause::HostUnknown) {
+        return causes;
+    }
+    let first = (missing
+        .lost_keg_link()
+        .map(|(link, keg)| Cause::KegUnlinked { link, keg }))
+    .or_else(|| {
+        missing.app_that_lacks_it().map(|app| Cause::NotEmbedded {
+            app,
+            is_guess: false,
+        })
+    });
+    causes.splice(0..0, first);
+    let is_list = |rpath: &Rpath| rpath.entry.contains(&b':') && missing.folder_of(rpath).is_none();
+    if missing.rpaths.iter().any(is_list)
+        && causes
+            .iter()
+            .any(|cause| cause.code() == Code::OriginInRpath)
+    {
+        causes.push(Cause::RpathMisses(RpathMisses::HoldsColon));
+    }
+    causes.extend(twin_in_best(missing).map(|twin| Cause::AbiMismatch(AbiMismatch::Found(twin))));
+    causes
+}
+
+/// What the library that was found has in place of a symbol that it lacks.
+fn twin_in_best(missing: &Missing) -> Option<Twin> {
+    let best = missing.best()?;
+    let slice = (best.file.clone(), best.image.clone().ok()?);
+    suppliers::twin(
+        missing.sim,
+        &[slice],
+        best.coverage.as_ref()?.missing.first()?,
+    )
+}
+
+fn of_search(missing: &Missing) -> Vec<Cause> {
     let mut causes = Vec::from_iter(lost_symlink(missing));
     let has_lost_link = !causes.is_empty();
     let refused = missing
@@ -133,6 +172,12 @@ fn refusal(missing: &Missing, path: &Name, outcome: &Outcome) -> Cause {
                 .and_then(|node| node.image.as_ref()?.signature()?.team.clone());
             Cause::LibraryValidation(Refused::Simulated(file, Teams { program, library }))
         }
+        Outcome::Unreadable(Unreadable::Other(FileType::ElfForLinux)) => {
+            Cause::WrongSystem(WrongSystem::Library(file, Format::Elf))
+        }
+        Outcome::Unreadable(Unreadable::Other(FileType::MachOForMac)) => {
+            Cause::WrongSystem(WrongSystem::Library(file, Format::MachO))
+        }
         other => Cause::NotALibrary(Refused::Simulated(file, other)),
     }
 }
@@ -214,10 +259,10 @@ fn foreign_token(missing: &Missing) -> Option<Cause> {
     let loader = missing.sim.loader;
     let stem = LibraryName::parse(&missing.name().leaf()).stem;
     let project = stem.strip_prefix(b"lib").unwrap_or(&stem);
-    let misspelt = missing
-        .rpaths
-        .iter()
-        .filter_map(|rpath| Some((rpath, loader.respell(rpath.entry)?.0)));
+    let misspelt = missing.rpaths.iter().filter_map(|rpath| {
+        let first = rpath.entry.split(|byte| *byte == b':').next()?;
+        Some((rpath, loader.respell(&Name::new(first))?.0))
+    });
     let (rpath, len) = misspelt.min_by_key(|(rpath, _)| {
         let is_named_for_it =
             bazel::label_in(rpath.entry).is_some_and(|label| label.ends_with(project));
@@ -248,7 +293,12 @@ fn hopeless_way(missing: &Missing) -> Option<Cause> {
 
 /// What is wrong with the way to a library that exists.
 fn wrong_way(missing: &Missing) -> Cause {
-    if missing.rpath_tail().is_some() {
+    if let Some(best) = missing.best().filter(|_| missing.is_opened_by_name()) {
+        Cause::RpathMisses(RpathMisses::Opened {
+            library: best.path.clone(),
+            is_spelt_alike: best.likeness == Likeness::SameName,
+        })
+    } else if missing.rpath_tail().is_some() {
         wrong_rpaths(missing)
     } else {
         wrong_name(missing)

@@ -6,7 +6,8 @@ use crate::diagnose::Simulation;
 use crate::diagnose::locate::{self, Likeness, Match, Wanted};
 use crate::loader::{self, Loader, Rpath, SearchVariable, SystemHome};
 use crate::model::*;
-use crate::package::{app, folders};
+use crate::package::{app, folders, managers};
+use crate::target::Case;
 
 pub struct Missing<'a> {
     pub sim: Simulation<'a>,
@@ -55,6 +56,8 @@ impl<'a> Missing<'a> {
                 missing.rpaths = rpaths;
             }
             missing.matches = missing.search(index, &intended);
+        } else if missing.is_opened_by_name() {
+            missing.matches = missing.search(index, &[]);
         }
         missing
     }
@@ -113,6 +116,53 @@ impl<'a> Missing<'a> {
             .loader
             .rpath_tail(self.name())
             .filter(|_| self.edge.purpose == Purpose::Link)
+    }
+
+    /// Whether a known program gave `dlopen` a bare name.
+    pub fn is_opened_by_name(&self) -> bool {
+        self.edge.purpose == Purpose::Open
+            && self.edge.client.is_some()
+            && !self.name().contains(&b'/')
+    }
+
+    /// The app that looks for the library in its own folder for frameworks, and does not hold it anywhere.
+    pub fn app_that_lacks_it(&self) -> Option<Name> {
+        let client = self
+            .edge
+            .client
+            .filter(|_| self.edge.purpose == Purpose::Link)?;
+        let app = app::enclosing(self.sim.path(client)).last()?;
+        let tail = self.sim.loader.search_tail(self.name());
+        let is_place_to_embed = |path: Name| {
+            path.is_under(&app)
+                && path
+                    .before(&tail)
+                    .is_some_and(|folder| folder.leaf() == "Frameworks")
+        };
+        let looks_there = self
+            .edge
+            .tried
+            .iter()
+            .any(|attempt| is_place_to_embed(attempt.path.normalized()));
+        let is_inside = self.matches.iter().any(|found| found.path.is_under(&app));
+        let is_systems = self.system_home().is_some_and(|home| home.is_same_library);
+        (looks_there && !is_inside && !is_systems && self.refusals().next().is_none())
+            .then_some(app)
+    }
+
+    /// Homebrew's link that is gone, and the keg that it led to, which is still there.
+    pub fn lost_keg_link(&self) -> Option<(Name, Name)> {
+        let best = self.best().filter(|best| best.fits())?;
+        let in_keg = self
+            .sim
+            .real_folder(&best.path.parent())?
+            .join(best.path.leaf());
+        let (link, keg) = managers::link_to_keg(self.name(), &in_keg)?;
+        self.sim
+            .target()
+            .lookup(&link, Case::Exact)
+            .is_err()
+            .then_some((link, keg))
     }
 
     /// The right library, if it was found anywhere.
@@ -192,6 +242,18 @@ impl<'a> Missing<'a> {
     /// The real folder that a misspelt or relative rpath was meant to name.
     pub fn meant_by(&self, rpath: &Rpath) -> Option<Name> {
         let sim = self.sim;
+        if rpath.entry.contains(&b':') && self.folder_of(rpath).is_none() {
+            // Of a list, the first folder that has the library.
+            let tail = sim.loader.search_tail(self.name());
+            let mut folders = rpath.entry.split_str(":").filter_map(|part| {
+                let part = sim
+                    .loader
+                    .respell(&Name::new(part))
+                    .map_or(Name::new(part), |(_, entry)| entry);
+                sim.target().folder(&sim.place_of(rpath.owner, &part)?)
+            });
+            return folders.find(|folder| sim.file(&folder.join(&tail)).is_some());
+        }
         match sim.loader.respell(rpath.entry) {
             Some((_, entry)) => sim.target().folder(&sim.place_of(rpath.owner, &entry)?),
             None if sim.loader.is_relative(rpath.entry) => {

@@ -17,6 +17,26 @@ type Changes = Vec<Change>;
 
 pub fn remedies(missing: &Missing) -> Vec<Remedy> {
     let sim = missing.sim;
+    // The name is in the program's code, where no edit reaches.
+    if missing.is_opened_by_name() {
+        return Vec::new();
+    }
+    // An edit would pin the client to a version that the next upgrade removes.
+    if let (Some((path, keg)), Some(best)) = (missing.lost_keg_link(), missing.best()) {
+        let end = if path == *missing.name() {
+            &best.path
+        } else {
+            &keg
+        };
+        return vec![Remedy {
+            changes: vec![Change::Link {
+                target: end.relative_to(&path.parent()),
+                path,
+            }],
+            library: Some(best.path.clone()),
+            rivals: locate::rivals(sim.target(), &missing.matches),
+        }];
+    }
     let repeated = missing
         .refusals()
         .filter(|attempt| matches!(attempt.outcome, Outcome::DuplicateRpath(_)));
@@ -155,7 +175,7 @@ fn through_rpaths(missing: &Missing, folder: &Name) -> Vec<Changes> {
     for owner in owners.into_iter().take(MAX_RPATH_OWNERS) {
         let wrong = wrong_rpath(missing, owner, folder);
         let respelled = wrong
-            .filter(|rpath| missing.meant_by(rpath) == real)
+            .filter(|rpath| missing.meant_by(rpath) == real && !rpath.entry.contains(&b':'))
             .and_then(|rpath| sim.loader.respell(rpath.entry));
         for new in respelled
             .map(|(_, entry)| entry)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use goblin::elf::dynamic::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME, DT_VERNEED, Dyn};
-use goblin::elf::program_header::PT_INTERP;
+use goblin::elf::program_header::{PF_X, PT_GNU_STACK, PT_INTERP};
 use memchr::memmem;
 
 use super::grow::{self, Tables};
@@ -57,6 +57,12 @@ pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrit
     }
     if edits.contains(&Edit::AlignSegments) {
         layout.align_segments()?;
+    }
+    if edits.contains(&Edit::ClearExecutableStack) {
+        let segments = layout.headers.segments.iter_mut();
+        segments
+            .filter(|segment| segment.p_type == PT_GNU_STACK)
+            .for_each(|stack| stack.p_flags &= !PF_X);
     }
     let new = Rewritten {
         old: source,

@@ -2,7 +2,7 @@
 
 use goblin::elf::dynamic::*;
 use goblin::elf::header::{EI_OSABI, EM_AMDGPU, EM_BPF, EM_CUDA, ET_CORE, ET_DYN, ET_EXEC, ET_REL};
-use goblin::elf::program_header::{PT_DYNAMIC, PT_INTERP, PT_LOAD};
+use goblin::elf::program_header::{PT_DYNAMIC, PT_GNU_STACK, PT_INTERP, PT_LOAD, PT_TLS};
 use goblin::elf::section_header::{SHT_NOBITS, SectionHeader};
 
 use super::headers::{Dynamic, Headers, Window, damaged, read_at};
@@ -86,6 +86,10 @@ fn bare_image(source: &dyn Source, headers: &Headers, kind: Kind, elf: Elf) -> I
 fn read_loadable(source: &dyn Source, headers: &Headers) -> Result<Image, Unreadable> {
     let mut elf = Elf {
         segments: segments(source, headers)?,
+        executable_stack: headers
+            .segment(PT_GNU_STACK)
+            .map(|stack| stack.is_executable()),
+        tls_size: headers.segment(PT_TLS).map_or(0, |tls| tls.p_memsz),
         ..outline(headers)
     };
     if let Some(segment) = headers.segment(PT_INTERP) {

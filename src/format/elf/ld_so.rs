@@ -22,6 +22,8 @@ pub struct LdSo {
     pub asserts: bool,
     /// It asserts that a library from which a version is needed has a `DT_VERSYM`.
     pub asserts_symbol_versions: bool,
+    /// A tunable makes its stack executable from the start.
+    pub has_stack_tunable: bool,
 }
 
 impl LdSo {
@@ -57,6 +59,7 @@ impl LdSo {
                 .and_then(|at| path_before(text, at + 12))
                 .map(Name::new),
             checks_p_align: Some(text.contains_str("address/offset not properly aligned")),
+            has_stack_tunable: text.contains_str("executable stack as tunable requires"),
             asserts: text.contains_str("needed != NULL"),
             asserts_symbol_versions: text.contains_str("_dl_name_match_p (version->filename, map)"),
         }

@@ -208,5 +208,9 @@ fn least_len(layout: &Layout, dynamic: &Dynamic, tag: u64) -> Result<u64, Unread
 fn symbol_count(layout: &Layout, dynamic: &Dynamic) -> Result<u64, Unreadable> {
     let hashed = HashTable::read(layout.source, &layout.headers, dynamic)?.symbol_count();
     let uses = relocations::uses(layout.source, &layout.headers, dynamic)?;
-    Ok(hashed.max(uses.last_key_value().map_or(1, |(index, _)| index + 1)) as u64)
+    Ok(hashed.max(
+        uses.symbols
+            .last_key_value()
+            .map_or(1, |(index, _)| index + 1),
+    ) as u64)
 }

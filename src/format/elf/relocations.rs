@@ -1,6 +1,6 @@
 //! Which symbols the relocations name. The loader looks up no others, so an undefined symbol alone proves nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use goblin::elf::dynamic::*;
 use goblin::elf::header::{
@@ -24,13 +24,31 @@ pub enum Use {
     Copy,
 }
 
-/// By index in the symbol table.
-pub fn uses(
-    source: &dyn Source,
-    headers: &Headers,
-    dynamic: &Dynamic,
-) -> Result<BTreeMap<usize, Use>, Unreadable> {
-    let mut uses = BTreeMap::new();
+#[derive(Default)]
+pub struct Uses {
+    /// By index in the symbol table.
+    pub symbols: BTreeMap<usize, Use>,
+    /// The thread-local symbols that are addressed by a fixed offset. Index 0 stands for the file's own variables.
+    pub in_static_tls: BTreeSet<usize>,
+}
+
+/// The kinds of relocation that ask for an offset from the thread pointer.
+fn thread_offsets(machine: u16) -> &'static [u32] {
+    match machine {
+        EM_X86_64 => &[18],
+        EM_386 => &[14, 37],
+        EM_AARCH64 => &[1030],
+        EM_ARM => &[19],
+        EM_RISCV | EM_LOONGARCH => &[10, 11],
+        EM_PPC | EM_PPC64 => &[73],
+        EM_S390 => &[56],
+        _ => &[],
+    }
+}
+
+pub fn uses(source: &dyn Source, headers: &Headers, dynamic: &Dynamic) -> Result<Uses, Unreadable> {
+    let mut uses = Uses::default();
+    let thread_offsets = thread_offsets(headers.header.e_machine);
     let copy = match headers.header.e_machine {
         // MIPS binds through its GOT, and packs its relocations differently.
         EM_MIPS => return Ok(uses),
@@ -84,9 +102,13 @@ pub fn uses(
                     .pread_with::<u32>(0, order)
                     .map(|info| (info >> 8, info & 0xff))?,
             };
+            if thread_offsets.contains(&kind) {
+                uses.in_static_tls.insert(symbol as usize);
+            }
             if symbol != 0 && kind != 0 {
                 let this = if Some(kind) == copy { Use::Copy } else { usual };
-                uses.entry(symbol as usize)
+                uses.symbols
+                    .entry(symbol as usize)
                     .and_modify(|known: &mut Use| *known = this.max(*known))
                     .or_insert(this);
             }

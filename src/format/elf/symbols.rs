@@ -32,6 +32,8 @@ pub struct Import {
 
 pub struct Symbols {
     pub imports: Vec<Import>,
+    /// Its own thread-local variables have to lie at a fixed offset in every thread.
+    pub has_static_tls: bool,
     ctx: Ctx,
     hash: HashTable,
     table: Vec<u8>,
@@ -49,9 +51,11 @@ impl Symbols {
         let dynamic = headers.dynamic(source)?;
         let hash = HashTable::read(source, &headers, &dynamic)?;
         let uses = relocations::uses(source, &headers, &dynamic)?;
-        let count =
-            hash.symbol_count()
-                .max(uses.last_key_value().map_or(0, |(index, _)| index + 1)) as u64;
+        let count = hash.symbol_count().max(
+            uses.symbols
+                .last_key_value()
+                .map_or(0, |(index, _)| index + 1),
+        ) as u64;
         let table = |tag, width: usize, what| match dynamic.get(tag) {
             Some(address) => headers.table(source, address, count * width as u64, what),
             None => Ok(Vec::new()),
@@ -72,6 +76,7 @@ impl Symbols {
             .flat_map(|need| need.versions.iter().map(|v| (v, Some(&need.file))));
         let mut symbols = Self {
             imports: Vec::new(),
+            has_static_tls: false,
             ctx: headers.ctx,
             hash,
             table: table(
@@ -92,7 +97,14 @@ impl Symbols {
                 .collect(),
         };
         let mut allowance = symbols.allowance();
-        for (index, usage) in uses {
+        let is_own = |&index: &usize| {
+            index == 0
+                || symbols
+                    .symbol(index)
+                    .is_some_and(|symbol| symbol.st_shndx != SHN_UNDEF as usize)
+        };
+        symbols.has_static_tls = uses.in_static_tls.iter().any(is_own);
+        for (index, usage) in uses.symbols {
             let Some(import) = symbols.import(index, usage, elf.flags.bind_now)? else {
                 continue;
             };

@@ -93,6 +93,10 @@ fn merge(kept: &mut LoggedError, mut other: LoggedError, has_room: bool) {
     kept.program = kept.program.take().or(other.program);
     kept.opened = kept.opened.take().or(other.opened);
     kept.arch = kept.arch.or(other.arch);
+    kept.import = kept.import.take().or(other.import);
+    if kept.meaning == super::Meaning::Other {
+        kept.meaning = other.meaning;
+    }
     kept.paired_by_order &= other.paired_by_order;
     if may_add {
         kept.reason = kept.reason.take().or(other.reason);

@@ -14,6 +14,8 @@ const REFUSALS: &str = concat!(
     r"|wrong ELF class: ELFCLASS\d*|invalid ELF header|file too short|ELF file (?:OS ABI|ABI version) invalid",
     r"|ELF file data encoding not \w+-endian|ELF file's phentsize not the expected size",
     r"|ELF load command (?:address/offset|alignment) not (?:properly aligned|page-aligned)",
+    r"|cannot enable executable stack as shared object requires(?:: (?:Invalid argument|Permission denied))?",
+    r"|cannot allocate memory in static TLS block|failed to map segment from shared object(?:: Operation not permitted)?",
 );
 
 pub fn errors(text: &[u8]) -> Vec<Located> {
@@ -26,6 +28,13 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
             found.start(),
             LoggedError::glibc(LogKind::OrphanedVersionNeed),
         ));
+    }
+    // In old releases it was the slots for TLS that ran out, and no file was named. People leave the name out too.
+    let nameless = pattern!(
+        "cannot load any more object with static TLS|(?m:^)cannot allocate memory in static TLS block"
+    );
+    for found in nameless.find_iter(text) {
+        errors.push((found.start(), LoggedError::glibc(LogKind::StaticTls)));
     }
     let preloads =
         pattern!(r"ld\.so: object '([^\n]+?)' from \S+ cannot be preloaded(?: \(([^)\n]*)\))?");
@@ -98,7 +107,9 @@ fn refusals(text: &[u8], errors: &mut Vec<Located>) {
             || found[1].starts_with(b"cannot open") && name.starts_with(b"lib");
         if is_named && !is_dyld && !lead.ends_with(AT_LAUNCH.as_bytes()) {
             let opened = opened(lead, &text[whole.end()..])
-                .or_else(|| name.contains(&b'/').then(|| Name::new(name)));
+                .or_else(|| name.contains(&b'/').then(|| Name::new(name)))
+                // ctypes does not say what it opened either, but mostly that is the very name.
+                .or_else(|| lead.ends_with(b"OSError: ").then(|| Name::new(name)));
             errors.push((
                 whole.start(),
                 LoggedError {
@@ -141,11 +152,20 @@ fn refusals(text: &[u8], errors: &mut Vec<Located>) {
 
 fn refused(name: Name, words: Option<&[u8]>) -> LoggedError {
     let reason = words.map(Name::new);
-    if words.is_some_and(|words| words.starts_with(b"ELF load command a")) {
+    const OF_A_FOUND_FILE: [(&str, LogKind); 4] = [
+        ("ELF load command a", LogKind::MisalignedSegment),
+        ("cannot enable executable", LogKind::ExecutableStack),
+        ("cannot allocate memory in static", LogKind::StaticTls),
+        ("failed to map segment", LogKind::Unmappable),
+    ];
+    let mut kinds = OF_A_FOUND_FILE.into_iter();
+    if let Some((_, kind)) =
+        kinds.find(|(start, _)| words.is_some_and(|words| words.starts_with(start.as_bytes())))
+    {
         return LoggedError {
             image: Some(name),
             reason,
-            ..LoggedError::glibc(LogKind::MisalignedSegment)
+            ..LoggedError::glibc(kind)
         };
     }
     // With a slash, the name is that of the very file that was refused.
@@ -189,9 +209,7 @@ fn symbols(text: &[u8], errors: &mut Vec<Located>) {
             image: names::non_empty(name),
             dependency: group(5),
             symbol: group(1).or(group(3)),
-            reason: group(2)
-                .or(group(4))
-                .map(|version| Name::concat(&[b"version ", &version])),
+            symbol_version: group(2).or(group(4)),
             opened: program.is_none().then_some(opened),
             program,
             ..LoggedError::glibc(LogKind::Symbol)

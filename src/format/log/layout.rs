@@ -49,7 +49,10 @@ pub fn unwrap(text: &[u8]) -> (Vec<u8>, bool) {
         );
         let glue = if next.is_empty() || begins_line(next) && !splits_phrase(line, b" ", next) {
             None
-        } else if splits_phrase(line, b"", next) || full.contains(&width) && widths[at] <= width {
+        } else if splits_phrase(line, b"", next)
+            || full.contains(&width) && widths[at] <= width
+            || continues_opened_path(line, next)
+        {
             Some("")
         } else if splits_phrase(line, b" ", next.trim_ascii_start()) || awaits_word(line, next) {
             Some(" ")
@@ -171,9 +174,14 @@ fn closes_bracket(line: &[u8], next: &[u8]) -> bool {
             && pattern!(r#"^[^":]*"(?:\W|$)"#).is_match(next)
 }
 
-/// Whether the loader itself begins a line so.
-fn begins_line(body: &[u8]) -> bool {
-    pattern!(r"^\s*(?:dyld(?:\[\d+\])?: |dyld config|objc\[|Referenced from:|Reason:|Expected (?:in:|as weak)|RPATH [fs]|Identifier: )|^\t").is_match(body)
+/// Whether `line` ends at a hyphen or slash in `dlopen`'s path, where a browser or a mail program would break it.
+fn continues_opened_path(line: &[u8], next: &[u8]) -> bool {
+    pattern!(r"dlopen\([^)]*[-/]$").is_match(line) && pattern!(r"^[^(:]*, \w+\): ").is_match(next)
+}
+
+/// Whether the loader or a shell begins a line so.
+pub fn begins_line(body: &[u8]) -> bool {
+    pattern!(r"^\s*(?:dyld(?:\[\d+\])?: |dyld config|objc\[|Referenced from:|Reason:|Expected (?:in:|as weak)|RPATH [fs]|Identifier: )|^\t|^-?(?:ba|z|da)sh: ").is_match(body)
 }
 
 /// Whether `line` ends inside a quoted candidate, which `next` completes.

@@ -115,7 +115,7 @@ pub fn interpret(error: &mut LoggedError) {
         Some(b"unknown") => Meaning::WeakLibraryAbsent,
         Some(reason) if reason.starts_with(LIST_FOLLOWS.as_bytes()) => Meaning::ListOfRefusals,
         Some(reason) if reason.starts_with(b"cannot open") => Meaning::NotFound,
-        _ => Meaning::Other,
+        _ => error.meaning,
     };
     let refused = error.tried.iter().filter(|attempt| !attempt.is_absent());
     let own_file = error
@@ -127,6 +127,13 @@ pub fn interpret(error: &mut LoggedError) {
     error.refusals = reasons
         .filter_map(|(file, reason)| refusal(file, reason))
         .collect();
+    let foreign = pattern!(
+        "invalid ELF header|not (?:a|valid) mach-o|first eight bytes: (?:0x7F 0x45|0x4D 0x5A)"
+    );
+    error.may_be_of_other_system = error
+        .refusals
+        .iter()
+        .any(|(_, stated)| foreign.is_match(&stated.reason));
 }
 
 fn refusal(file: Option<&Name>, reason: &Name) -> Option<(Code, Stated)> {

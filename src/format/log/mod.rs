@@ -1,6 +1,7 @@
 //! Loader errors in logs, pasted messages and crash reports.
 //!
-//! `scan` skips to the passages that may hold an error. `clean` and `layout` undo what happened to the text on its way
+//! `container` gets at the text, and `scan` skips to the passages that may hold an error. `clean`, `frames` and
+//! `layout` undo what happened to the text on its way
 //! here, the grammars read it, and `distinct` keeps one of each error.
 
 /// A pattern over bytes, compiled when first used.
@@ -14,10 +15,14 @@ macro_rules! pattern {
 }
 
 mod clean;
+mod container;
 mod crash;
 mod distinct;
 mod dyld;
+mod frames;
 mod glibc;
+mod languages;
+mod launches;
 mod layout;
 mod meanings;
 mod names;
@@ -33,7 +38,8 @@ use std::ops::ControlFlow;
 
 use foldhash::HashSet;
 
-use crate::model::log::{LogKind, LoggedAttempt, LoggedError};
+use crate::model::Unreadable;
+use crate::model::log::{LogKind, LoggedAttempt, LoggedError, Meaning};
 
 /// How many messages are remembered by their fingerprints. Forgetting one costs only the time to read it again.
 const MOST_FINGERPRINTS: usize = 100_000;
@@ -48,11 +54,29 @@ pub struct Log {
 }
 
 /// Reads a log of any size in a few megabytes of memory.
-pub fn read(mut input: impl Read) -> io::Result<Log> {
-    let mut errors = distinct::Distinct::default();
+pub fn read(mut input: impl Read) -> Result<Log, Unreadable> {
+    let (mut errors, mut overflowed) = (distinct::Distinct::default(), false);
+    container::for_each_text(&mut input, &mut |start, text| {
+        overflowed =
+            overflowed || read_text(text, start.starts_with(b"{\\rtf"), &mut errors)?.is_break();
+        Ok(())
+    })?;
+    // The writer of a pipe would be killed if its reader left early.
+    io::copy(&mut input, &mut io::sink())?;
+    let mut errors = errors.into_vec();
+    errors.iter_mut().for_each(meanings::interpret);
+    Ok(Log { errors, overflowed })
+}
+
+/// Breaks when there is no room for another error.
+fn read_text(
+    input: &mut dyn Read,
+    is_rtf: bool,
+    errors: &mut distinct::Distinct,
+) -> io::Result<ControlFlow<()>> {
     let mut report = crash::Report::default();
     let mut known = HashSet::<u64>::default();
-    let flow = scan::passages(&mut input, &mut |passage| {
+    scan::passages(input, &mut |passage| {
         if passage
             .fingerprints
             .iter()
@@ -60,10 +84,13 @@ pub fn read(mut input: impl Read) -> io::Result<Log> {
         {
             return ControlFlow::Continue(());
         }
-        let (text, was_wrapped) = restore(passage.text());
+        let (text, was_wrapped) = restore(passage.text(), is_rtf);
         let mut found = dyld::errors(&text);
         found.extend(notices::errors(&text));
         found.extend(glibc::errors(&text));
+        found.extend(launches::errors(&text));
+        languages::join_spellings(&text, &mut found);
+        languages::add_imports(&text, &mut found);
         let is_report = report.annotate(&text, &mut found);
         let is_trace = trace::errors(&text, &mut found);
         // In these three a line's meaning depends on lines that its fingerprint leaves out.
@@ -77,14 +104,6 @@ pub fn read(mut input: impl Read) -> io::Result<Log> {
         found
             .into_iter()
             .try_for_each(|(_, error)| errors.add(error))
-    })?;
-    // The writer of a pipe would be killed if its reader left early.
-    io::copy(&mut input, &mut io::sink())?;
-    let mut errors = errors.into_vec();
-    errors.iter_mut().for_each(meanings::interpret);
-    Ok(Log {
-        errors,
-        overflowed: flow.is_break(),
     })
 }
 
@@ -92,8 +111,11 @@ pub fn read(mut input: impl Read) -> io::Result<Log> {
 type Located = (usize, LoggedError);
 
 /// The text as it was first printed, line prefixes aside, and whether it had been wrapped.
-fn restore(raw: &[u8]) -> (Vec<u8>, bool) {
-    let (mut text, mut was_wrapped) = layout::unwrap(&clean::plain(raw));
+fn restore(raw: &[u8], is_rtf: bool) -> (Vec<u8>, bool) {
+    let plain = clean::plain(raw);
+    let unframed = frames::remove(&plain, is_rtf);
+    let (mut text, mut was_wrapped) = layout::unwrap(&unframed);
+    was_wrapped |= unframed != plain;
     // Text is wrapped before it is put into a string as often as after.
     if let Some(unescaped) = clean::unescape(&text) {
         let (inner, inner_was_wrapped) = layout::unwrap(&clean::plain(&unescaped));

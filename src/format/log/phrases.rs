@@ -34,6 +34,11 @@ const PHRASES: &[&str] = &[
     ": wrong ELF class: ELFCLASS", ": invalid ELF header", ": file too short", "not properly aligned", "not page-aligned",
     ": ELF load command address/offset not ", ": ELF load command alignment not ", " cannot be preloaded (",
     "_dl_check_map_versions: Assertion `needed != NULL' failed", "unable to load shared object '",
+    ": cannot enable executable stack as shared object requires: ", "requires: Invalid argument",
+    ": cannot allocate memory in static TLS block", ": failed to map segment from shared object",
+    "Could not start dynamically linked executable: ", ": cannot execute: required file not found",
+    ": cannot execute binary file: Exec format error", ": Bad CPU type in executable", "Unable to load shared library '",
+    "Unable to load library '",
 ];
 
 static PHRASE_FINDER: LazyLock<AhoCorasick> =

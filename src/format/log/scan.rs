@@ -30,6 +30,10 @@ const OPENING: &[&str] = &[
     ": error while loading sh", ": cannot open sh", "object file: ", ": undefined s", "ymbol: ", ": version `",
     "(required by", ": wrong ELF", "ELFCLASS", ": invalid E", "F header", ": ELF ", "address/offset", "page-aligned",
     ": file to", "o short", "_dl_check_map", "needed != NULL", "=> not found", "003e not found", "&gt; not found", "ld.so: object", "relocation error",
+    ": cannot enable ex", "stack as shared", ": cannot allocate memory in", "static TLS", ": failed to map", "segment from sh",
+    "Could not start dyn", "linked executable:", "required file not", ": cannot execute", "interpreter: No such", ": Could not open '/lib", "rosetta error",
+    "exec /", "exec ./", "exec user process", "xec format error", "ad CPU type",
+    "Unable to load sh", "Unable to load lib", "Unable to load DLL", "library called", "in java.library.path", "load library '", "open library '",
 ];
 /// Words from the middle of a message, whose beginning may be broken or lost.
 const INNER: &[&str] = &[

@@ -139,7 +139,6 @@ impl Symbols {
     }
 
     /// Every export. This expands the trie, so it is for listing only.
-    #[cfg_attr(not(any(feature = "cli", fuzzing)), expect(dead_code))]
     pub fn exports(&self) -> Result<Vec<Name>, Unreadable> {
         let mut names: Vec<Name> = self.listed.iter().cloned().collect();
         let mut command: LinkeditDataCommand<LittleEndian> =

@@ -101,6 +101,16 @@ impl Loader for Dyld {
         bind::coverage(machine, graph, edge, file, candidate)
     }
 
+    #[cfg(feature = "cli")]
+    fn bindings(
+        &self,
+        machine: &Machine,
+        graph: &Graph,
+        is_meant: &dyn Fn(&[u8]) -> bool,
+    ) -> Vec<Binding> {
+        super::suppliers::bindings(machine, graph, is_meant)
+    }
+
     fn failure_message(&self, graph: &Graph, edge: usize) -> String {
         message::failure_message(graph, edge)
     }
@@ -183,7 +193,7 @@ impl Loader for Dyld {
     }
 
     /// The fallback variables are searched last, so they shadow nothing. Setting one drops its defaults, though.
-    fn launch_variable(&self, graph: &Graph, name: &Name) -> LaunchVariable {
+    fn launch_variable(&self, graph: Option<&Graph>, name: &Name) -> LaunchVariable {
         let (variable, defaults) = if framework_tail(name).is_some() {
             (
                 FALLBACK_FRAMEWORK_PATH,
@@ -192,9 +202,10 @@ impl Loader for Dyld {
         } else {
             (FALLBACK_LIBRARY_PATH, "/usr/local/lib:/usr/lib")
         };
-        let policy = Policy(graph.context.version);
-        let mut images = graph.files().filter_map(|(_, _, image)| image.macho());
-        let uses_defaults = images.any(|macho| policy.has_default_fallbacks(macho));
+        let uses_defaults = graph.is_none_or(|graph| {
+            let mut images = graph.files().filter_map(|(_, _, image)| image.macho());
+            images.any(|macho| Policy(graph.context.version).has_default_fallbacks(macho))
+        });
         LaunchVariable {
             name: variable,
             defaults: if uses_defaults { defaults } else { "" },

@@ -140,7 +140,9 @@ impl DyldState<'_> {
 
     /// `None` where the answer depends on the order of the load, or on the image that asks.
     pub fn foldable(&self) -> Option<Arc<Foldable>> {
-        self.cache.as_ref()?;
+        self.cache
+            .as_ref()
+            .filter(|_| self.process.without_file.is_none())?;
         let variables = self.variables.overriding();
         let has_token =
             |(_, list): &(_, Vec<Name>)| list.iter().any(|entry| entry.starts_with(b"@"));

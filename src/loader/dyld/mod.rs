@@ -13,6 +13,8 @@ mod policy;
 mod probe;
 mod sdk;
 mod stubs;
+#[cfg(feature = "cli")]
+mod suppliers;
 mod system;
 mod system_libraries;
 pub mod validate;

@@ -141,6 +141,9 @@ impl DyldState<'_> {
             LookupError::Errno(errno) => Outcome::Errno(errno),
         })?;
         let file = found.file().ok_or(Outcome::NotAFile)?;
+        if self.process.without_file.as_ref() == Some(&file.path) {
+            return Err(Outcome::Absent);
+        }
         if self.process.is_beyond_confines(&file.path) && !is_system(&file.path) {
             return Err(Outcome::Outside(file.path));
         }

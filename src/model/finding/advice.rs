@@ -16,10 +16,45 @@ pub enum Advice {
     /// A step on the machine that a log came from.
     There(RemoteStep),
 
-    Install {
-        source: Source,
-        then_fix: bool,
+    Install(Source),
+    InstallPackage(Install),
+    /// The keg is installed, and only has to be linked.
+    LinkKeg(Name),
+    /// `ldconfig` makes the links of sonames again. With the target's root, unless that is this machine.
+    RestoreSonameLinks(Option<Name>),
+    /// For the process that failed. With no value, it is to be unset.
+    SetVariable {
+        variable: &'static str,
+        value: Option<Name>,
     },
+    /// The same, with a folder that is not known.
+    NameFolderIn(&'static str),
+    TakeFolderOutOf(&'static str, Option<Name>),
+    OpenByPath(Name),
+    /// Move a library out of the way of the one that it hides.
+    SetAside(Option<Name>),
+    /// The client, and the folder that it needs as an rpath.
+    LeadToOwnCopy(Option<(Name, Name)>),
+    BuildToMatch {
+        library: Name,
+        differs: super::TwinDiffers,
+    },
+    BuildForFramework(&'static str),
+    BuildWithSameAbi,
+    RebuildWithArch(Name, Arch),
+    LoadFirst(Name),
+    MatchBuiltAgainst,
+    GetBuildForSystem,
+    InstallForThisPython,
+    ClearExecutableStack(Option<Name>),
+    AllowExecutableStack(&'static str, Name),
+    LoadAtStart(Option<Name>),
+    MoveOffMount(Option<Name>),
+    UpdateCondasRuntime,
+    GetProgramForMachine,
+    EnableNixLd,
+    ProvideInterpreter,
+    UpgradeMacos,
     Reinstall {
         formula: Name,
     },
@@ -58,9 +93,9 @@ pub enum Advice {
     UseLinkedBuild(Name),
     /// The symbol is missing from a library of the system.
     AvoidNewerCalls,
-    LoadDefinerFirst,
     SignWithOneCertificate,
     GetBundleAgain,
+    RestoreBundleLayout,
     LinkAgain,
     LinkSystemLibrary,
     RemoveEmptyEntry,
@@ -143,10 +178,59 @@ pub struct Embedding {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Source {
     OwnPackage,
-    Homebrew(Name),
     MacPorts,
+    XQuartz,
+    FortranForR,
     CudaForMac,
-    Cuda,
+    CudaDriver,
+    /// With its major version.
+    Cuda(Option<u32>),
+    Python,
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Install {
+    pub installer: Installer,
+    pub package: Provider,
+    pub site: Site,
+    /// The loader does not look where it will be installed.
+    pub then_fix: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Installer {
+    Apt { has_t64: bool },
+    Dnf,
+    Zypper,
+    Apk,
+    Pacman,
+    Nix,
+    Brew,
+    Conda { prefix: Option<Name> },
+    Pip { python: Option<Name> },
+}
+
+/// What an installer is asked for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Provider {
+    Named(Name),
+    /// It is right if the program is for this release of CUDA.
+    ForUsualCuda(Name, u32),
+    /// The installer finds the package by this, if there is one.
+    Providing(Name),
+    /// Only a search for this soname tells.
+    ToLookUp(Name),
+}
+
+/// The machine on which a package is to be installed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Site {
+    Here {
+        is_root: bool,
+    },
+    /// The one that `--root` is a copy of.
+    Target,
     Unknown,
 }
 
@@ -180,6 +264,9 @@ pub enum BuildChange {
     KeepPromise(Format, Runtime, Version),
     SignLast,
     SignWithProfile,
+    NoExecutableStack,
+    DynamicTls,
+    OneRpathForEachFolder,
     Notarise,
     FewerFolders,
     // For errors from a log.
@@ -206,6 +293,11 @@ pub enum RemoteStep {
         arch: Option<Arch>,
         deep: bool,
     },
+    DiagnoseImport {
+        module: Name,
+        python: Option<Name>,
+    },
+    DiagnoseDlopen(Name),
     DiagnoseUnknownFile,
     ShowHeader(RemoteFile),
     CheckFolder,

@@ -1,8 +1,10 @@
 //! Why it goes wrong. There is one variant for each code, whether it was found in files or read from a log. Where a
 //! cause can be known in several ways, an enum of its own says which.
 
+use super::NamedRule;
+use crate::model::elf::StackRequest;
 use crate::model::macho::Platform;
-use crate::model::{Arch, Code, Name, Outcome, Restriction, Runtime, Version};
+use crate::model::{Arch, Code, Format, Name, Outcome, Restriction, Runtime, Version};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
@@ -49,6 +51,102 @@ pub enum Cause {
     HeaderFull,
     OrphanedVersionNeed,
     MisalignedSegment,
+    AbiMismatch(AbiMismatch),
+    Shadowed(Shadowed),
+    /// This library has the symbol, and nothing loads it.
+    NotLinked(Name),
+    SymbolOfOtherArch {
+        library: Name,
+        have: Vec<Arch>,
+        process: Arch,
+    },
+    /// The same, as a guess from a log.
+    LoggedLinkerSkipped,
+    /// A program that the kernel does not start.
+    LoggedProgramOfOtherArch,
+    /// The app that lacks it, and whether that is only likely.
+    NotEmbedded {
+        app: Name,
+        is_guess: bool,
+    },
+    /// Homebrew's link to an installed keg, or into one, is gone.
+    KegUnlinked {
+        link: Name,
+        keg: Name,
+    },
+    WrongSystem(WrongSystem),
+    /// `None` from a log, here and below.
+    ExecutableStack(Option<StackRequest>),
+    /// The bytes needed, and those set aside.
+    StaticTls(Option<(u64, u64)>),
+    NoexecMount(Option<Name>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum AbiMismatch {
+    Found(Twin),
+    /// Only the symbol itself tells.
+    Marked(CxxLibrary),
+    OfFramework(&'static str),
+    /// The tags of an extension module and of its interpreter, such as `cpython-311`.
+    OtherPython {
+        built_for: Name,
+        interpreter: Name,
+    },
+}
+
+/// What a library has in place of a symbol.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Twin {
+    pub library: Name,
+    pub wanted: Name,
+    pub found: Name,
+    pub differs: TwinDiffers,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TwinDiffers {
+    Library {
+        wanted: CxxLibrary,
+        found: CxxLibrary,
+    },
+    Signature,
+    /// One is a C name.
+    Linkage,
+}
+
+/// The standard library, as far as it changes the names of symbols.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CxxLibrary {
+    OldGnu,
+    NewGnu,
+    Llvm,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Shadowed {
+    Simulated {
+        loaded: Name,
+        hidden: Name,
+        chosen_by: NamedRule,
+    },
+    /// No rpath led to the library that was `meant`, so the system's was taken.
+    ByFallback {
+        library: Name,
+        meant: Option<Name>,
+    },
+    /// One of the system's libraries got this private copy of its dependency, if the log names it.
+    LoggedForSystem(Option<Name>),
+    LoggedPrivateCopy(Name),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum WrongSystem {
+    /// The file's format is not the root's.
+    InRoot(Format),
+    Library(Name, Format),
+    LoggedLibrary,
+    LoggedProgram,
 }
 
 /// A refusal in the loader's own words, from a log.
@@ -95,6 +193,17 @@ pub enum RpathMisses {
     LogShowsNone,
     /// The log lists no candidates, so the library may be installed out of the loader's sight.
     IfInstalled,
+    /// It is installed here, for a client that is not known.
+    Elsewhere(Name),
+    /// One rpath was meant as a list of folders.
+    HoldsColon,
+    /// `dlopen` was given a bare name, and does not look where this file is.
+    Opened {
+        library: Name,
+        is_spelt_alike: bool,
+    },
+    /// The same, for a library that may be installed anywhere.
+    OpenedIfInstalled(Format),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -171,12 +280,25 @@ pub enum IgnoredBecause {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum VersionSkew {
-    OtherRelease { wanted: Name, found: Name },
+    OtherRelease {
+        wanted: Name,
+        found: Name,
+    },
     LoggedUpgrade,
     LoggedSymbolVersion,
     LoggedSystemLibrary,
     LoggedLibrary,
     LoggedAnyImage,
+    LibraryLacksIt(Name),
+    SystemLacksIt,
+    NothingHasIt,
+    /// The symbol's version tells which library lacks it.
+    LoggedVersioned {
+        library: Name,
+        version: Name,
+    },
+    /// Another version of the soname may be installed. With the one that current systems have, if that is known.
+    LoggedSoname(Option<&'static str>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -208,6 +330,9 @@ pub enum NotInstalled {
     NowhereNear,
     NotFound(Name),
     NoLoader(Arch),
+    /// NixOS has a stand-in at the usual interpreter's path.
+    LoaderIsStub,
+    LoggedInterpreter,
     LoggedBesideClient,
     LoggedOpened,
     LoggedBareName,
@@ -246,6 +371,8 @@ pub enum RestrictedProcess {
 #[derive(Clone, Debug, PartialEq)]
 pub enum MinOsTooNew {
     BuiltFor(Version),
+    /// The missing symbol is named as Apple names its own.
+    SystemSymbol,
     Logged(Stated),
 }
 
@@ -281,17 +408,31 @@ impl Cause {
             Self::DuplicateLibrary => Code::DuplicateLibrary,
             Self::HeaderFull => Code::HeaderFull,
             Self::OrphanedVersionNeed => Code::OrphanedVersionNeed,
+            Self::AbiMismatch(_) => Code::AbiMismatch,
+            Self::Shadowed(_) => Code::ShadowedLibrary,
+            Self::NotLinked(_) => Code::NeedsPreload,
+            Self::SymbolOfOtherArch { .. }
+            | Self::LoggedLinkerSkipped
+            | Self::LoggedProgramOfOtherArch => Code::WrongArch,
+            Self::NotEmbedded { .. } => Code::NotEmbedded,
+            Self::KegUnlinked { .. } => Code::LostSymlink,
+            Self::WrongSystem(_) => Code::WrongSystem,
+            Self::ExecutableStack(_) => Code::ExecutableStack,
+            Self::StaticTls(_) => Code::StaticTls,
+            Self::NoexecMount(_) => Code::NoexecMount,
             Self::MisalignedSegment => Code::MisalignedSegment,
         }
     }
 
-    /// A missing symbol version has two codes, since programs rely on one for files and on the other for logs.
+    /// Programs rely on the codes that these faults had first. A missing symbol version had one for files, and another
+    /// for logs.
     pub fn second_code(&self) -> Option<Code> {
         match self {
             Self::IncompatibleVersion(IncompatibleVersion::SymbolVersion { .. }) => {
                 Some(Code::VersionSkew)
             }
             Self::VersionSkew(VersionSkew::LoggedSymbolVersion) => Some(Code::IncompatibleVersion),
+            Self::WrongSystem(WrongSystem::Library(..)) => Some(Code::NotALibrary),
             _ => None,
         }
     }

@@ -23,6 +23,14 @@ pub enum Issue {
         is_installed_here: bool,
     },
 
+    ForOtherSystem,
+    ForOtherPython,
+    WantsExecutableStack {
+        refused_from: Version,
+    },
+    NeedsStaticTls,
+    OnNoexecMount,
+
     // Signatures.
     Unsigned {
         damage: Option<String>,
@@ -35,10 +43,13 @@ pub enum Issue {
     SignatureDamaged(String),
     RestrictedEntitlements(Vec<Name>),
     SealBroken(SealDamage),
+    BundleMalformed(Vec<(Name, Misplaced)>),
     Quarantined,
 
     // Symbols and their versions.
     SymbolsMissing(ExpectedIn),
+    /// The same as the next, but there is evidence that nothing does.
+    SymbolsLikelyMissing,
     /// Something that cannot be inspected may supply them.
     SymbolsUnchecked(Doubt),
     VersionMissing {
@@ -57,6 +68,7 @@ pub enum Issue {
         loaded: Name,
         intended: Name,
     },
+    FellBackToSystem(Name),
     Miscased {
         file: Name,
     },
@@ -151,6 +163,15 @@ pub enum Difference {
     Missing,
 }
 
+/// What is wrong with one path of a sealed bundle.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Misplaced {
+    OutsideSeal,
+    NotALink,
+    LinkLeadsOut,
+    NoMainFile,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum ExpectedIn {
     Library(Name),
@@ -207,13 +228,18 @@ impl Issue {
                 Code::InvalidSignature
             }
             RestrictedEntitlements(_) => Code::RestrictedEntitlement,
-            SealBroken(_) => Code::BrokenSeal,
+            SealBroken(_) | BundleMalformed(_) => Code::BrokenSeal,
             Quarantined => Code::Quarantined,
-            SymbolsMissing(_) | SymbolsUnchecked(_) => Code::SymbolNotFound,
+            SymbolsMissing(_) | SymbolsLikelyMissing | SymbolsUnchecked(_) => Code::SymbolNotFound,
             VersionMissing { .. } => Code::VersionNotFound,
             VersionNeedOrphaned { .. } | DependencyRemoved => Code::OrphanedVersionNeed,
             SeveralCopies(..) => Code::DuplicateLibrary,
-            Shadowed { .. } => Code::ShadowedLibrary,
+            Shadowed { .. } | FellBackToSystem(_) => Code::ShadowedLibrary,
+            ForOtherSystem => Code::WrongSystem,
+            ForOtherPython => Code::AbiMismatch,
+            WantsExecutableStack { .. } => Code::ExecutableStack,
+            NeedsStaticTls => Code::StaticTls,
+            OnNoexecMount => Code::NoexecMount,
             Miscased { .. } => Code::CaseMismatch,
             UnknownSystemLibrary(_) => Code::UnknownSystemLibrary,
             FoundFromHereOnly => Code::RelativePath,
@@ -248,9 +274,11 @@ impl Issue {
 
 fn code_of_logged(kind: LogKind) -> Code {
     match kind {
-        LogKind::Library | LogKind::Inserted | LogKind::InsertionIgnored | LogKind::Searched => {
-            Code::LibraryNotLoaded
-        }
+        LogKind::Library
+        | LogKind::Inserted
+        | LogKind::InsertionIgnored
+        | LogKind::Searched
+        | LogKind::Interpreter => Code::LibraryNotLoaded,
         LogKind::Symbol => Code::SymbolNotFound,
         LogKind::Version => Code::VersionNotFound,
         LogKind::Malformed => Code::MalformedImage,
@@ -258,6 +286,10 @@ fn code_of_logged(kind: LogKind) -> Code {
         LogKind::SecondRuntime | LogKind::SecondClass => Code::DuplicateLibrary,
         LogKind::HeaderFull => Code::HeaderFull,
         LogKind::OrphanedVersionNeed => Code::OrphanedVersionNeed,
+        LogKind::ExecutableStack => Code::ExecutableStack,
+        LogKind::StaticTls => Code::StaticTls,
+        LogKind::Unmappable => Code::NoexecMount,
+        LogKind::Unexecutable => Code::WrongSystem,
         LogKind::MisalignedSegment => Code::MisalignedSegment,
     }
 }

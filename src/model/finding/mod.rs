@@ -96,6 +96,7 @@ pub enum Assumption {
         platform: Option<Platform>,
     },
     Host(Name, Option<HostHint>),
+    ImportedBy(Name),
     UnknownHost,
     /// The file lies outside `--root`.
     OutsideRoot,
@@ -334,6 +335,9 @@ pub enum Standing {
     LoadedThrough(Vec<Name>),
     LoadedWithSymbol,
     HasSymbol,
+    /// The loader would take it, were it not for another file.
+    Hidden,
+    HiddenAndAssumed,
     HasInstallName,
     LoadedByAnother,
     OnSearchPath(NamedRule),

@@ -28,6 +28,11 @@ pub enum Note {
     DependsOnTreesName,
     AlsoDiffers((Name, Difference)),
     SealMattersInQuarantine,
+    HostMayLoadAtStart,
+    NotNeededByImport,
+    PackageMayPreload,
+    /// The symbols of the system's libraries were not looked up.
+    SystemWasAssumed,
 
     // Repairs.
     NotRepaired(Obstacle),
@@ -51,6 +56,8 @@ pub enum Note {
     FromLogAlone(NotExamined),
     DoesNotReproduce(Name, Verdict),
     SettingMayDiffer,
+    /// The file loads here, but this library, which the log blames, was only assumed.
+    NotCheckedHere(Name),
     StoppedTheProgram,
 }
 

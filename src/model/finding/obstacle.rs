@@ -13,6 +13,7 @@ pub enum Obstacle {
 
     // Consent.
     NeedsResign,
+    NeedsStackConsent,
     NeedsCertificateConsent(Name),
     OwnedBy(Name, Manager),
     BelongsToSystem {

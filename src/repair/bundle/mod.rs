@@ -215,6 +215,7 @@ fn seal(draft: &mut Draft, process: &Process, job: &Job) -> Seals {
     let consent = Consent {
         replace_certificate: true,
         edit_managed: true,
+        seal_any_resources: true,
         ..Consent::default()
     };
     // A bundle around the original does not change when a copy or an archive is written.

@@ -2,7 +2,7 @@
 
 use super::remote::{self, Parties};
 use super::shell::{self, Shell};
-use super::{list, optional, terms};
+use super::{installing, list, optional, terms};
 use crate::model::*;
 
 pub struct Suggestion {
@@ -58,7 +58,52 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
             return Suggestion::new(summary).run_all(by_hand.steps.iter().map(|step| shell.manual_step(step)));
         }
         There(step) => return remote::step(step, parties),
-        Install { source, then_fix } => return install(source, *then_fix),
+        Install(source) => installing::source(source),
+        InstallPackage(install) => return installing::package(install, shell),
+        LinkKeg(formula) => return Suggestion::new(format!("link {formula} again")).run(format!("brew link {}", formula.quoted())),
+        RestoreSonameLinks(root) => {
+            let root = optional(root.as_ref(), |root| format!(" -r {}", root.quoted()));
+            return Suggestion::new("make the link again").run(format!("sudo ldconfig{root}"));
+        }
+        SetVariable { variable, value } => {
+            let setting = Suggestion::new("in the shell that starts the program");
+            return setting.run_if_so(shell::set(variable, value.as_ref()));
+        }
+        NameFolderIn(variable) => {
+            let setting = Suggestion::new(format!("if {library} is installed in FOLDER, set this for the program, or have it open a full path"));
+            return setting.run_if_so(format!("export {variable}=FOLDER"));
+        }
+        TakeFolderOutOf(variable, folder) => {
+            let folder = folder.as_ref().map_or("the folder of the private copy".into(), Name::to_string);
+            let unsetting = Suggestion::new(format!("take {folder} out of {variable}, or if the program needs nothing else from it"));
+            return unsetting.run_if_so(shell::set(variable, None));
+        }
+        SetAside(file) => {
+            let Some(file) = file else { return Suggestion::new("leave the copy that hides it out") };
+            let command = format!("mv -n {} {}", shell.word(file), shell.word(&Name::concat(&[file, b".unused"])));
+            return Suggestion::new("set the copy that hides it aside, if nothing else needs that").run_if_so(command);
+        }
+        LeadToOwnCopy(Some((client, folder))) => {
+            let command = format!("dyldoc edit -add_rpath {} {}", folder.quoted(), shell.word(client));
+            return Suggestion::new("if it was built against that copy, lead it there").run_if_so(command);
+        }
+        ClearExecutableStack(file) => {
+            let clearing = Suggestion::new("clear the flag, if no code in it runs on the stack (few libraries have any)");
+            return clearing.run_if_so(format!("dyldoc fix --clear-execstack {}", word(file).unwrap_or("FILE".into())));
+        }
+        AllowExecutableStack(variable, value) => {
+            let allowing = Suggestion::new("or allow it for the whole process, which is less safe (glibc 2.42, and updates of 2.41)");
+            return allowing.run_if_so(shell::set(variable, Some(value)));
+        }
+        LoadAtStart(file) => {
+            let preloading = Suggestion::new("import it before the other libraries, or load it at the program's start");
+            return preloading.run_if_so(shell::set("LD_PRELOAD", Some(file.as_ref().unwrap_or(name))));
+        }
+        MoveOffMount(folder) => {
+            let moving = Suggestion::new("move it to another volume (if it is unpacked at run time, point TMPDIR there), or mount this one with exec");
+            let Some(folder) = word(folder) else { return moving };
+            return moving.run_if_so(format!("sudo mount -o remount,exec \"$(df -P {folder} | sed -n '2s/.*% *//p')\""));
+        }
         Reinstall { formula } => {
             return Suggestion::new(format!("get a current build of {formula}")).run(format!("brew reinstall {}", formula.quoted()));
         }
@@ -71,7 +116,7 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
             return Suggestion::new("fetch the real file").run_all(word(folder).map(|folder| format!("git -C {folder} lfs pull")));
         }
         Embed(embedding) => {
-            let summary = "embed it in the app (Xcode: Embed & Sign), since a device has none of the Mac's files";
+            let summary = "embed it in the app (Xcode: Embed & Sign; CocoaPods: its embed phase)";
             return Suggestion::new(summary).run_all(embedding.iter().map(|Embedding { library, copy }| {
                 format!("mkdir -p {} && cp -R {} {}", shell.word(&copy.parent()), shell.word(library), shell.word(copy))
             }));
@@ -109,8 +154,23 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
         GetBuildWithSymbols => "get a build of the library that has the missing symbols, or rebuild against this one".into(),
         UseLinkedBuild(library) => format!("use the build of {} that it was linked against, or rebuild against this one", library.leaf()),
         AvoidNewerCalls => "build it for an older macOS (MACOSX_DEPLOYMENT_TARGET), or import the symbol weakly and check it".into(),
-        LoadDefinerFirst => "load the library that defines it first, or link against that library".into(),
+        LeadToOwnCopy(None) => format!("ship the {library} that it was built against, with an rpath to it, or link against the system's by its path"),
+        OpenByPath(path) => format!("have the program open {path}, by that path"),
+        BuildToMatch { library, differs } => build_to_match(parties, library, *differs),
+        BuildForFramework(framework) => format!("get the build of {} that is made for the installed {framework}, or rebuild it against that", parties.asker),
+        BuildWithSameAbi => "get builds of the two that are made for each other, or rebuild with the library's compiler and _GLIBCXX_USE_CXX11_ABI".into(),
+        RebuildWithArch(library, arch) => format!("install {} for {arch}, and build {} again", library.leaf(), parties.asker),
+        LoadFirst(library) => format!("load {library} first, or link against it"),
+        MatchBuiltAgainst => "install the versions of its host and libraries that it was built against, or rebuild it against these".into(),
+        GetBuildForSystem => format!("install the build of {library} for this system; what was installed on another cannot be copied over"),
+        InstallForThisPython => "install the package again with this interpreter, or use the Python that it was built for".into(),
+        UpdateCondasRuntime => return Suggestion::new("update conda's copy, in that environment").run_if_so("conda install -c conda-forge libstdcxx-ng"),
+        GetProgramForMachine => "get the build for that machine's system and architecture (Docker: --platform; an Intel program on Apple silicon needs Rosetta)".into(),
+        UpgradeMacos => "update macOS, or get an older release of the program that supports this one".into(),
+        EnableNixLd => "on NixOS, set programs.nix-ld.enable = true, or package it with autoPatchelfHook".into(),
+        ProvideInterpreter => "run it on a system that has its loader (glibc for a glibc program, in its own architecture), or use a static build".into(),
         SignWithOneCertificate => format!("sign both with one certificate, or {ENTITLE}"),
+        RestoreBundleLayout => "put that right, and sign it again; copy and pack apps in a way that keeps links (ditto, zip -y)".into(),
         GetBundleAgain => "download it again; if it is your own, sign it after the last change, from the inside out".into(),
         LinkAgain => format!("link {library} again with a current linker; no edit of its paths cures this"),
         LinkSystemLibrary => "link the program again, with -lSystem".into(),
@@ -146,34 +206,28 @@ const OR_EXCLUDE: &str = "or pass --exclude if users supply it";
 const ENTITLE: &str =
     "give the program the entitlement com.apple.security.cs.disable-library-validation";
 
-fn install(source: &Source, then_fix: bool) -> Suggestion {
-    Suggestion::new(match source {
-        Source::Homebrew(formula) => {
-            let (summary, command) = (
-                format!("install {formula}"),
-                format!("brew install {}", formula.quoted()),
-            );
-            return if then_fix {
-                Suggestion::new(format!(
-                    "{summary} (Homebrew: {command}), then run `dyldoc fix` to lead the loader to it"
-                ))
-            } else {
-                Suggestion::new(summary).run(command)
-            };
-        }
-        Source::OwnPackage => "install the package again: it should ship this library",
-        Source::MacPorts => {
-            "install the MacPorts port that has it, or pass the folder that holds it to --search"
-        }
-        Source::CudaForMac => {
-            "install NVIDIA's CUDA, in the version named (the last for macOS was 10.2), or use a CPU build; if it is \
-             installed, pass its folder to --search"
-        }
-        Source::Cuda => {
-            "install NVIDIA's libraries, in the versions named; if they are installed, pass their folder to --search"
-        }
-        Source::Unknown => "install the library, or pass the folder that holds it to --search",
-    })
+fn build_to_match(Parties { asker, .. }: &Parties, library: &Name, differs: TwinDiffers) -> String {
+    let how = match differs {
+        TwinDiffers::Library {
+            found: CxxLibrary::Llvm,
+            ..
+        } => "with -stdlib=libc++",
+        TwinDiffers::Library {
+            wanted: CxxLibrary::Llvm,
+            ..
+        } => "with libstdc++",
+        TwinDiffers::Library {
+            found: CxxLibrary::NewGnu,
+            ..
+        } => "with -D_GLIBCXX_USE_CXX11_ABI=1",
+        TwinDiffers::Library { .. } => "with -D_GLIBCXX_USE_CXX11_ABI=0",
+        TwinDiffers::Signature => "against its headers",
+        TwinDiffers::Linkage => "with extern \"C\" on both sides",
+    };
+    format!(
+        "get the build of {asker} that is made for this {}, or rebuild it {how}",
+        library.leaf()
+    )
 }
 
 fn build_change(change: &BuildChange, Parties { library, name, .. }: &Parties) -> String {
@@ -210,6 +264,9 @@ fn build_change(change: &BuildChange, Parties { library, name, .. }: &Parties) -
         }
         SignLast => "sign after the last edit, not before".into(),
         SignWithProfile => "sign it with a certificate and a provisioning profile, or leave those entitlements out".into(),
+        NoExecutableStack => "link with -Wl,-z,noexecstack, and give each assembly file a .note.GNU-stack section".into(),
+        DynamicTls => "build it with -ftls-model=global-dynamic".into(),
+        OneRpathForEachFolder => "give each folder an rpath of its own, starting with @loader_path (CMake: separate them with ;)".into(),
         Notarise => "sign and notarise it".into(),
         FewerFolders => "put the libraries in fewer folders, so that it needs fewer rpaths".into(),
         ReplaceForeignToken => "write @loader_path in place of $ORIGIN when linking for macOS".into(),

@@ -1,7 +1,8 @@
 //! A cause in a sentence, and the line of the binary that shows it.
 
 use super::remote::Parties;
-use super::{list, optional, terms};
+use super::{list, optional, symbols, terms};
+use crate::model::elf::StackRequest;
 use crate::model::*;
 
 /// A line of the binary to point at: `LC_RPATH  $ORIGIN/lib`, with a part of it underlined.
@@ -157,10 +158,45 @@ pub fn sentence(cause: &Cause, parties: &Parties) -> String {
         Cause::MinOsTooNew(MinOsTooNew::BuiltFor(version)) => {
             format!("{asker} was built for macOS {version}, which is newer than the one that ran it.")
         }
+        Cause::MinOsTooNew(MinOsTooNew::SystemSymbol) => {
+            format!("The name is like one of Apple's. Most likely {asker} was built for a newer macOS than the one that ran it.")
+        }
         Cause::MinOsTooNew(MinOsTooNew::Logged(stated)) => {
             format!("{} was built for a newer macOS ({}).", parties.refused(stated), stated.reason)
         }
         Cause::NotPortable(path) => format!("It loads here only because {path} is installed."),
+        Cause::AbiMismatch(how) => symbols::abi_mismatch(how, parties),
+        Cause::Shadowed(how) => shadowed(how, parties),
+        Cause::NotLinked(library) => format!("{} has it, but {asker} does not link that library, and nothing has loaded it.", library.leaf()),
+        Cause::SymbolOfOtherArch { library, have, process } => format!(
+            "{library} has it only for {}, and the process is {process}. A linker skips such a library with only a warning.",
+            list(have)
+        ),
+        Cause::LoggedLinkerSkipped => "Or the library that has it was for another architecture, so the linker skipped it with only a warning.".into(),
+        Cause::LoggedProgramOfOtherArch => format!("{asker} has no code for that Mac's processor."),
+        Cause::NotEmbedded { app, is_guess } => {
+            let did_not = if *is_guess { "most likely did not" } else { "did not" };
+            format!("{} links {}, but its build {did_not} copy that into the app's Frameworks folder.", app.leaf(), parties.library)
+        }
+        Cause::KegUnlinked { link, keg } => format!("It is installed in {keg}. Only Homebrew's link {link} is gone."),
+        Cause::WrongSystem(how) => wrong_system(how, parties),
+        Cause::ExecutableStack(Some(StackRequest::Flag)) => {
+            "Its PT_GNU_STACK is marked executable, most often by an assembly file that lacks a note.".into()
+        }
+        Cause::ExecutableStack(Some(StackRequest::NoHeader)) => "It has no PT_GNU_STACK, which on x86 means an executable stack.".into(),
+        Cause::ExecutableStack(None) => {
+            "The library asks for an executable stack. From glibc 2.41 dlopen refuses that, as SELinux and WSL 1 may.".into()
+        }
+        Cause::StaticTls(sizes) => format!(
+            "It uses initial-exec TLS, for which the room is fixed when the program starts. {}",
+            sizes.map_or("The libraries opened so far have used it up.".into(), |(total, reserve)| {
+                format!("The opened libraries need {total} bytes, and about {reserve} are set aside.")
+            })
+        ),
+        Cause::NoexecMount(Some(folder)) => format!("The file is sound, but the kernel maps no code from {folder}."),
+        Cause::NoexecMount(None) => "Most likely the file is sound, and its folder is on a volume that is mounted noexec. \
+             A limit on memory, or SELinux, gives the same message."
+            .into(),
         Cause::HostUnknown => "@executable_path is the folder of whichever program opens it.".into(),
         Cause::WeakLibraryMissing => {
             "The symbol is expected in a weak library that was not found, but is not itself a weak import.".into()
@@ -173,6 +209,63 @@ pub fn sentence(cause: &Cause, parties: &Parties) -> String {
         Cause::MisalignedSegment => "A segment's address and file offset disagree with its alignment, most likely \
              after patchelf 0.18.0 or strip rewrote the file. glibc up to 2.34 refuses files that later ones load."
             .into(),
+    }
+}
+
+fn shadowed(how: &Shadowed, Parties { asker, library, .. }: &Parties) -> String {
+    match how {
+        Shadowed::Simulated {
+            loaded,
+            hidden,
+            chosen_by,
+        } => format!("{loaded} hides {hidden}, which would serve. It is chosen by {chosen_by}."),
+        Shadowed::ByFallback {
+            library: system,
+            meant,
+        } => format!(
+            "No rpath leads to {}, so dyld falls back on {system}, which may have other symbols.",
+            meant
+                .as_ref()
+                .map_or(format!("its own {library}"), Name::to_string)
+        ),
+        Shadowed::LoggedForSystem(Some(copy)) => {
+            format!(
+                "{asker} belongs to the system, and was given the private {copy}, as a search variable does."
+            )
+        }
+        Shadowed::LoggedForSystem(None) => format!(
+            "{asker} belongs to the system, whose own libraries suit it. Most likely a search variable or the program's \
+             own folder gave it a private copy of one."
+        ),
+        Shadowed::LoggedPrivateCopy(copy) => {
+            format!("{copy} is a private copy, which may hide a newer one of the system's.")
+        }
+    }
+}
+
+fn wrong_system(how: &WrongSystem, Parties { asker, library, .. }: &Parties) -> String {
+    let systems = |format: &Format| match format {
+        Format::MachO => ("a Mach-O file for macOS", "Linux"),
+        Format::Elf => ("an ELF file for Linux", "macOS"),
+    };
+    match how {
+        WrongSystem::InRoot(format) => format!(
+            "It is {}, and the target is {}.",
+            systems(format).0,
+            systems(format).1
+        ),
+        WrongSystem::Library(path, format) => format!(
+            "{} is {}, which {} cannot load.",
+            path.leaf(),
+            systems(format).0,
+            systems(format).1
+        ),
+        WrongSystem::LoggedLibrary => format!(
+            "Most likely {library} was built or installed on another operating system, and copied here."
+        ),
+        WrongSystem::LoggedProgram => format!(
+            "{asker} is built for another architecture or operating system, or is a script without #!."
+        ),
     }
 }
 
@@ -208,6 +301,16 @@ fn rpath_misses(how: &RpathMisses, Parties { library, .. }: &Parties) -> String 
         RpathMisses::LogShowsNone => format!(
             "No rpath leads to {library}, or there is none; the message does not say which."
         ),
+        RpathMisses::Elsewhere(path) => format!("It is installed as {path}, in a folder that the loader did not search."),
+        RpathMisses::HoldsColon => "dyld does not split an rpath at a colon: each folder needs an LC_RPATH of its own.".into(),
+        RpathMisses::Opened { library, is_spelt_alike } => format!(
+            "It is installed as {library}{}, and dlopen of a bare name does not look in that folder.",
+            if *is_spelt_alike { "" } else { ", under another spelling" }
+        ),
+        RpathMisses::OpenedIfInstalled(Format::MachO) => {
+            "If it is installed, dlopen of a bare name misses it: that looks in neither /opt/homebrew nor MacPorts.".into()
+        }
+        RpathMisses::OpenedIfInstalled(Format::Elf) => "If it is installed, neither LD_LIBRARY_PATH nor ld.so.cache leads to its folder.".into(),
         RpathMisses::IfInstalled => {
             "If it is, no run path, LD_LIBRARY_PATH or ld.so.cache leads to its folder.".into()
         }
@@ -293,6 +396,28 @@ fn version_skew(how: &VersionSkew, Parties { asker, library, .. }: &Parties) -> 
         VersionSkew::OtherRelease { wanted, found } => {
             format!("It was linked to {wanted}, and what is here is {found}.")
         }
+        VersionSkew::LibraryLacksIt(library) => {
+            format!("{library} is not the build that {asker} was linked against.")
+        }
+        VersionSkew::SystemLacksIt => {
+            format!("{asker} was built for a newer system, or against another {library}.")
+        }
+        VersionSkew::NothingHasIt => format!(
+            "No library nearby has it. Most likely {asker} was built against another version of its host or of a library."
+        ),
+        VersionSkew::LoggedVersioned { library, version } => {
+            format!(
+                "The version {version} belongs to {library}. The copy that was loaded is not the one that {asker} was built against."
+            )
+        }
+        VersionSkew::LoggedSoname(Some(current)) => {
+            format!(
+                "Systems such as Debian 12 have {current}, which cannot stand in for it: {asker} was built for another release."
+            )
+        }
+        VersionSkew::LoggedSoname(None) => {
+            "Or another version of it is installed, with another number in its name.".into()
+        }
         VersionSkew::LoggedUpgrade => format!(
             "Most likely an upgrade replaced {library} with another version, after {asker} was built."
         ),
@@ -346,6 +471,12 @@ fn not_installed(
         NotInstalled::NowhereNear => "No such library is nearby or in the usual places.".into(),
         NotInstalled::NotFound(name) => format!("{name} cannot be found."),
         NotInstalled::NoLoader(arch) => format!("The target has no glibc loader for {arch}."),
+        NotInstalled::LoaderIsStub => {
+            "On NixOS the usual interpreter is a stub, which only prints a refusal.".into()
+        }
+        NotInstalled::LoggedInterpreter => format!(
+            "If {asker} is there, what is missing is its interpreter: the loader that PT_INTERP names, or the program after #!."
+        ),
         NotInstalled::LoggedBesideClient => {
             format!(
                 "{library} is not at that place. Most likely it was not copied in, or {asker} was moved without it."

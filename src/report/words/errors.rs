@@ -2,10 +2,12 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::model::{ArchiveKind, Unreadable};
-use crate::ops::{Error, Problem};
+use super::optional;
+use super::shell::argument;
+use crate::model::{ArchiveKind, Name, Unreadable};
+use crate::ops::{Error, Instead, Problem};
 
-const SOUGHT_IN_LOGS: &str = r#"Looked for, in UTF-8 text:
+const SOUGHT_IN_LOGS: &str = r#"Looked for:
   from dyld:  "Library not loaded", "Symbol not found", "dlopen(...): " and refusals after "dyld[PID]: "
   from glibc: "cannot open shared object file", "undefined symbol", "version ... not found" and bad ELF files
   in a crash report: termination by DYLD or CODESIGNING
@@ -83,6 +85,11 @@ impl Display for Error {
                 )
             }
             NoErrorInLog(log) => write!(f, "{log} holds no loader error. {SOUGHT_IN_LOGS}"),
+            OtherCommand(error, instead) => write!(f, "{error}{}", suggestion(instead)),
+            NoSuchModule { module, python } => write!(
+                f,
+                "{python} has no module or distribution {module}; --python names another interpreter"
+            ),
             CannotBundle(path, obstacle) => write!(f, "{path} cannot be bundled: {obstacle}"),
 
             Write(error) => error.fmt(f),
@@ -101,6 +108,20 @@ impl Display for Error {
                 )
             }
             #[cfg(feature = "cli")]
+            NotImported { subject, symbol } => {
+                write!(f, "nothing that {subject} loads imports {symbol}")
+            }
+            #[cfg(feature = "cli")]
+            NoPython => write!(
+                f,
+                "no such Python is active or in PATH; name one by its path with --python"
+            ),
+            #[cfg(feature = "cli")]
+            OpensNothing(host) => write!(
+                f,
+                "{host} is linked statically or for another system, so its dlopen is not simulated"
+            ),
+            #[cfg(feature = "cli")]
             RunInRoot => write!(
                 f,
                 "a command can be started only on this machine; --root needs --dry-run"
@@ -118,4 +139,33 @@ impl Display for Error {
             Output(error) => write!(f, "cannot write the output: {error}"),
         }
     }
+}
+
+fn suggestion(instead: &Instead) -> String {
+    let commands = match instead {
+        Instead::Check(path) => vec![format!("check {}", argument(path))],
+        Instead::Log(path) => vec![format!("why --log {}", argument(path))],
+        Instead::Program(path) => vec![format!("why {}", argument(path))],
+        Instead::Dlopen(name) => vec![format!("why --dlopen {} --host PROGRAM", name.quoted())],
+        Instead::Import { modules, python } => {
+            let python = optional(python.as_ref(), |python| {
+                format!(" --python {}", argument(python))
+            });
+            modules
+                .iter()
+                .map(|module| format!("why --import {}{python}", Name::new(module).quoted()))
+                .collect()
+        }
+        Instead::InterpreterAbsent(name) if name.ends_with(b"\r") => {
+            return ". Its first line ends in CRLF, so no system finds its interpreter".into();
+        }
+        Instead::InterpreterAbsent(name) => {
+            return format!(". Its interpreter, {name}, is not there");
+        }
+    };
+    commands
+        .iter()
+        .fold(". You may mean:".into(), |text, command| {
+            format!("{text}\n  dyldoc {command}")
+        })
 }

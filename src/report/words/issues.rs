@@ -1,7 +1,7 @@
 //! A finding's headline.
 
 use super::symbols::readable;
-use super::{list, plural, remote, series, terms};
+use super::{list, optional, plural, remote, series, terms};
 use crate::model::elf::Misalignment;
 use crate::model::*;
 
@@ -67,6 +67,21 @@ fn sentence(
         HeadersRefused(runtime) => format!("{} refuses {file}", terms(*runtime).loader),
         InterpreterMissing { .. } => format!("{file} cannot start without its interpreter, {name}"),
 
+        ForOtherSystem => format!("{file} is built for another operating system"),
+        ForOtherPython => format!("{file} is built for another version of Python"),
+        WantsExecutableStack { refused_from } => format!(
+            "{file} asks for an executable stack, which dlopen refuses from glibc {refused_from}"
+        ),
+        NeedsStaticTls => {
+            format!("{file} needs more static TLS than dlopen is sure to have room for")
+        }
+        OnNoexecMount => format!("{file} lies on a volume that is mounted noexec"),
+        FellBackToSystem(library) => format!("{file} gets the system's {library} for {name}"),
+        SymbolsLikelyMissing => format!(
+            "{file} needs {}, which most likely nothing supplies",
+            symbol()
+        ),
+
         Unsigned { damage: Some(why) } => format!("{file} is arm64 code, and {why}"),
         Unsigned { damage: None } => format!("{file} is arm64 code without a signature"),
         CodeChanged {
@@ -84,6 +99,15 @@ fn sentence(
             format!(
                 "{file} is signed ad hoc, but claims {}, which only a provisioning profile grants",
                 list(keys)
+            )
+        }
+        BundleMalformed(faults) => {
+            let more = optional(Some(faults.len() - 1).filter(|more| *more > 0), |more| {
+                format!(", and {more} more")
+            });
+            format!(
+                "no seal of {file} can hold: {}{more}",
+                misplaced(&faults[0])
             )
         }
         SealBroken(damage) => format!("the seal of {file} is broken: {}", seal_damage(damage)),
@@ -247,6 +271,16 @@ fn sentence(
         }
         Logged(error) => remote::headline(error),
     }
+}
+
+fn misplaced((path, how): &(Name, Misplaced)) -> String {
+    let how = match how {
+        Misplaced::OutsideSeal => "lies where no seal covers it",
+        Misplaced::NotALink => "should be a symbolic link",
+        Misplaced::LinkLeadsOut => "is a link that leads nowhere, or out of the bundle",
+        Misplaced::NoMainFile => "lacks its Info.plist or its executable, as a plain file",
+    };
+    format!("{path} {how}")
 }
 
 fn seal_damage(damage: &SealDamage) -> String {

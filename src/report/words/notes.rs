@@ -49,6 +49,11 @@ pub fn note(note: &Note) -> String {
         SealMattersInQuarantine => {
             "it still starts here, but macOS calls a downloaded copy damaged".into()
         }
+        HostMayLoadAtStart => "no host is known; one that loads it at its start has no such limit".into(),
+        SystemWasAssumed => "the system's libraries were assumed, so its calls into them were not checked; --sdk checks them".into(),
+        NotNeededByImport => "the import itself seems not to need this file, so only what uses it would fail".into(),
+        PackageMayPreload => "the package opens libraries itself and has this one's name in its code, so it may well load it first".into(),
+        NotCheckedHere(library) => format!("this could not be checked here: {library} was only assumed, and its symbols are unknown; see --sdk"),
         DependsOnTreesName => "it works only while the tree keeps its name and its place".into(),
 
         NotRepaired(obstacle) => format!("not repaired: {obstacle}"),
@@ -144,6 +149,7 @@ pub fn assumption(what: &Assumption) -> String {
             format!("opened by {host}, the host inferred from its {hint}")
         }
         Assumption::Host(host, None) => format!("opened by {host}"),
+        Assumption::ImportedBy(python) => format!("imported by {python}"),
         Assumption::UnknownHost => "opened by an unknown host".into(),
         Assumption::OutsideRoot => {
             "taken from outside --root, as if it had the same path there".into()

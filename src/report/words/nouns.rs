@@ -62,6 +62,10 @@ impl Display for FileType {
             Self::WebAssembly => "a WebAssembly module",
             Self::Bitcode => "LLVM bitcode",
             Self::WebPage => "a web page",
+            Self::Picture => "a picture or a PDF, whose text has to be copied out",
+            Self::UnmarkedUtf16 => {
+                "UTF-16 without a byte-order mark, which `iconv -f UTF-16LE` converts"
+            }
             Self::Text => "a text file",
             Self::Unknown => "neither Mach-O nor ELF",
             Self::ElfForLinux => "an ELF file, built for Linux",

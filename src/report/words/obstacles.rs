@@ -25,6 +25,10 @@ impl Display for Obstacle {
                 f,
                 "signing it as it is would also approve any damage to it; --resign allows that"
             ),
+            NeedsStackConsent => write!(
+                f,
+                "code that really runs on the stack would crash without the flag; --clear-execstack allows that"
+            ),
             NeedsCertificateConsent(path) => {
                 write!(
                     f,

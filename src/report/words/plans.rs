@@ -27,6 +27,7 @@ pub fn change_note(note: &crate::model::ChangeNote, path: &crate::model::Name) -
         }
         HeaderRehashed => "the signature's hashes of the header are renewed".into(),
         Resigned => "it is signed again, ad hoc, as it is now".into(),
+        StackFlagCleared => "it no longer asks for an executable stack".into(),
         SegmentsAligned => "its segments are aligned for every glibc".into(),
         CertificateReplaced => "its certificate's signature is replaced by an ad-hoc one".into(),
         EntitlementsDropped(keys) => format!(
@@ -34,6 +35,7 @@ pub fn change_note(note: &crate::model::ChangeNote, path: &crate::model::Name) -
             all_of(keys)
         ),
         SignedForSeal => "it is signed ad hoc, for its bundle's seal".into(),
+        IsDetachedSignature => "a part of the bundle's signature".into(),
         IsSeal => "the bundle is sealed, ad hoc".into(),
         NotNamed => format!("{path} was not named, but the fault lies in it"),
     }

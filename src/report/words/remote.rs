@@ -107,6 +107,19 @@ pub fn headline(error: &LoggedError) -> String {
             "{} aborted on a version need whose library is not loaded",
             terms.runtime
         ),
+        LogKind::ExecutableStack => {
+            format!("{asker} asks for an executable stack, which was refused")
+        }
+        LogKind::StaticTls => format!(
+            "there is no room left for the static TLS of {}",
+            or_else(&error.image.as_ref().map(Name::leaf), "a library")
+        ),
+        LogKind::Unmappable => format!("the code of {asker} cannot be mapped"),
+        LogKind::Interpreter => format!(
+            "{asker} cannot start without its interpreter{}",
+            optional(error.dependency.as_ref(), |path| format!(", {path}"))
+        ),
+        LogKind::Unexecutable => format!("{asker} cannot start on that machine"),
         LogKind::MisalignedSegment => {
             format!("{} refuses a misaligned segment of {asker}", terms.runtime)
         }
@@ -121,6 +134,12 @@ pub fn step(step: &RemoteStep, Parties { asker, library, .. }: &Parties) -> Sugg
             let arch = optional(*arch, |arch| format!(" --arch {arch}"));
             examine(&format!("why{arch}{}", if *deep { " --deep" } else { "" }), file)
         }
+        DiagnoseImport { module, python } => {
+            let python = optional(python.as_ref(), |python| format!(" --python {}", shell::argument(python)));
+            Suggestion::new("on the machine that failed, run this for the full diagnosis").run(format!("dyldoc why --import {}{python}", module.quoted()))
+        }
+        DiagnoseDlopen(name) => Suggestion::new("on the machine that failed, if PROGRAM is the executable that opens it")
+            .run_if_so(format!("dyldoc why --dlopen {} --host PROGRAM", name.quoted())),
         ShowHeader(file) => examine("show", file),
         DiagnoseUnknownFile => Suggestion::new("on the machine that failed, if FILE is the program or module that was being loaded")
             .run_if_so("dyldoc why FILE"),

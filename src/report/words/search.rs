@@ -103,6 +103,8 @@ pub fn standing(standing: &Standing) -> String {
         Standing::LoadedThrough(images) => format!("by way of {}", route(images)),
         Standing::LoadedWithSymbol => "is loaded, and has it".into(),
         Standing::HasSymbol => "has it, but is not loaded".into(),
+        Standing::Hidden => "has it, but is hidden".into(),
+        Standing::HiddenAndAssumed => "is hidden; its symbols are assumed".into(),
         Standing::HasInstallName => "has that name".into(),
         Standing::LoadedByAnother => "loaded by something else".into(),
         Standing::OnSearchPath(rule) => format!("the loader would find it: {rule}"),

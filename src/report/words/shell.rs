@@ -84,3 +84,11 @@ pub fn sign(identity: &str, file: &str) -> String {
 pub fn unquarantine(file: &str) -> String {
     format!("xattr -d com.apple.quarantine {file}")
 }
+
+/// With no `value`, the variable is unset.
+pub fn set(variable: &str, value: Option<&Name>) -> String {
+    match value {
+        Some(value) => format!("export {variable}={}", value.quoted()),
+        None => format!("unset {variable}"),
+    }
+}

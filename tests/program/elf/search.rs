@@ -169,19 +169,27 @@ fn a_setuid_program_ignores_variables_and_its_origin() {
 }
 
 #[test]
-fn a_root_without_glibc_fails_only_if_it_has_another_libc() {
+fn a_root_without_glibc_starts_no_program() {
     let Some(sandbox) = ElfSandbox::new() else {
         return;
     };
     sandbox.compile("gcc", "root/bin/app", "int main(void) {}", "-lm");
-    let run = sandbox.run_json("why root/bin/app --root root").expect(0);
+    let lacks_loader = || {
+        let run = sandbox.run_json("why root/bin/app --root root").expect(1);
+        assert_eq!(
+            run.only("error", "library-not-loaded")["dependency"],
+            LOADER
+        );
+    };
+    lacks_loader();
+    // A library in such a root may be meant for any system.
+    sandbox.library("root/lib/libanswer.so", ANSWER, "-lm");
+    let run = sandbox
+        .run_json("why root/lib/libanswer.so --root root")
+        .expect(0);
     assert_eq!(run.json()["images"][1]["source"], "assumed");
     sandbox.write("root/lib/ld-musl-x86_64.so.1", "");
-    let run = sandbox.run_json("why root/bin/app --root root").expect(1);
-    assert_eq!(
-        run.only("error", "library-not-loaded")["dependency"],
-        LOADER
-    );
+    lacks_loader();
 }
 
 #[test]

@@ -75,7 +75,7 @@ fn worded(finding: &crate::model::Finding) -> worded::Finding {
 
 fn summarise(text: impl AsRef<[u8]>) -> Vec<Summary> {
     let log = log::read(text.as_ref()).unwrap();
-    let summaries = logged::findings(&log.errors)
+    let summaries = logged::findings(&log.errors, None)
         .into_iter()
         .map(|(finding, error)| {
             let text = |name: Option<&crate::model::Name>| name.map(|name| name.to_text());
@@ -417,7 +417,7 @@ fn one_image_and_dependency_make_one_finding() {
     ]
     .concat();
     let log = log::read(text.as_bytes()).unwrap();
-    let [(library, _), (versions, _)] = &logged::findings(&log.errors)[..] else {
+    let [(library, _), (versions, _)] = &logged::findings(&log.errors, None)[..] else {
         panic!("{log:?}")
     };
     assert_eq!(
@@ -470,7 +470,7 @@ fn endless_distinct_errors_are_cut_short() {
 fn text_from_the_log_stays_text() {
     let text = b"dyld: Library not loaded: @rpath/a\x07.dylib\n  Referenced from: /x/$(id)`id`\xff/b\n  Reason: image not found\n";
     let log = log::read(&text[..]).unwrap();
-    let finding = worded(&logged::findings(&log.errors)[0].0);
+    let finding = worded(&logged::findings(&log.errors, None)[0].0);
     assert_eq!(finding.message, r"b cannot load @rpath/a\x07.dylib");
     assert_eq!(
         finding.fixes[0].commands,
@@ -485,7 +485,7 @@ fn an_ordinary_arm64_process_is_not_called_arm64e() {
         .find(|sample| sample.name == "Node")
         .unwrap();
     let log = log::read(sample.text.as_bytes()).unwrap();
-    let finding = worded(&logged::findings(&log.errors)[0].0);
+    let finding = worded(&logged::findings(&log.errors, None)[0].0);
     assert!(finding.fixes[0].commands[0].starts_with("dyldoc why --arch arm64 /srv"));
     assert!(!format!("{:?}{:?}", finding.causes, finding.fixes).contains("arm64e"));
 }

@@ -296,7 +296,7 @@ impl<'a> List<'a> {
             | Edit::Unharden
             | Edit::Seal(_)
             | Edit::DropRestrictedEntitlements => {}
-            Edit::AddDependency(_) | Edit::AlignSegments => {
+            Edit::AddDependency(_) | Edit::AlignSegments | Edit::ClearExecutableStack => {
                 return Err(EditError::Refused(
                     "that change can be made only to an ELF file".into(),
                 ));

@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 
 use super::candidate::{self, Abi};
 use super::search::{VARIABLE, elf_of};
-use super::{Glibc, bind, ldconfig, logged, policy, walk};
+use super::{Glibc, bind, late_loading, ldconfig, logged, message, policy, walk};
 use crate::loader::elf::tokens;
 use crate::loader::*;
 use crate::model::log::LoggedError;
@@ -74,6 +74,16 @@ impl Loader for Glibc {
         bind::coverage(machine, graph, edge, file, candidate)
     }
 
+    #[cfg(feature = "cli")]
+    fn bindings(
+        &self,
+        machine: &Machine,
+        graph: &Graph,
+        is_meant: &dyn Fn(&[u8]) -> bool,
+    ) -> Vec<Binding> {
+        super::suppliers::bindings(machine, graph, is_meant)
+    }
+
     fn failure_message(&self, graph: &Graph, edge: usize) -> String {
         graph
             .elf_setting
@@ -81,6 +91,10 @@ impl Loader for Glibc {
             .get(&edge)
             .cloned()
             .unwrap_or_default()
+    }
+
+    fn noexec_message(&self, graph: &Graph, node: NodeId) -> Option<String> {
+        Some(message::unmappable(graph, node))
     }
 
     fn logged_message(&self, error: &LoggedError) -> Option<String> {
@@ -145,11 +159,22 @@ impl Loader for Glibc {
         }]
     }
 
-    fn launch_variable(&self, _: &Graph, _: &Name) -> LaunchVariable {
+    fn launch_variable(&self, _: Option<&Graph>, _: &Name) -> LaunchVariable {
         LaunchVariable {
             name: VARIABLE,
             defaults: "",
         }
+    }
+
+    fn preload_variable(&self) -> Option<&'static str> {
+        Some("LD_PRELOAD")
+    }
+
+    fn allowing_executable_stack(&self) -> Option<(&'static str, Name)> {
+        Some((
+            late_loading::TUNABLES,
+            late_loading::allowing_executable_stack(None),
+        ))
     }
 
     fn has_default_search(&self) -> bool {

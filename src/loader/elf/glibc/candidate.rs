@@ -46,6 +46,9 @@ pub fn open(
             },
             LookupError::Errno(errno) => Outcome::Errno(errno),
         })?;
+    if process.without_file.as_ref() == Some(&found.path) {
+        return Err(Outcome::Absent);
+    }
     if found.entry != Entry::Folder
         && process.is_beyond_confines(&found.path)
         && !policy::is_system(&found.path)

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use bstr::ByteSlice;
+
 use super::hwcaps::{self, X86};
 use super::policy;
 use crate::format::elf::{LdCache, LdSo};
 use crate::loader::Machine;
+use crate::model::elf::split_version;
 use crate::model::{Arch, FileRef, Image, Name, Process, Version};
 use crate::target::Case;
 
@@ -21,6 +24,12 @@ pub struct Resident {
 }
 
 impl Resident {
+    /// NixOS's stand-ins are programs of their own, and tell nothing about any glibc.
+    pub fn loader_at(machine: &Machine, path: &Name, arch: Arch) -> Option<Self> {
+        Self::at(machine, path, arch)
+            .filter(|loader| !is_stub(&loader.file) && !loader.file.path.contains_str("nix-ld"))
+    }
+
     pub fn at(machine: &Machine, path: &Name, arch: Arch) -> Option<Self> {
         let file = machine.target.file(path, Case::Exact)?;
         let image = machine.binary(&file).ok()?.images[0].clone();
@@ -133,10 +142,35 @@ impl Installation {
     }
 }
 
-pub fn standard_loader(machine: &Machine, arch: Arch) -> Option<Resident> {
+fn standard_loader(machine: &Machine, arch: Arch) -> Option<Resident> {
     policy::standard_interpreters(arch)
         .iter()
-        .find_map(|&path| Resident::at(machine, &path.into(), arch))
+        .find_map(|&path| Resident::loader_at(machine, &path.into(), arch))
+}
+
+/// NixOS puts this at the usual interpreter's path. It only prints a refusal.
+pub fn is_stub(interpreter: &FileRef) -> bool {
+    interpreter.path.is_under("/nix/store") && interpreter.path.contains_str("-stub-ld")
+}
+
+/// The target's loader: the usual one, or else that of the newest glibc in Nix's store.
+pub fn own_loader(machine: &Machine, arch: Arch) -> Option<Name> {
+    let in_store = || {
+        let leaf = Name::from(*policy::standard_interpreters(arch).first()?).leaf();
+        let packages = machine.target.paths_in(&"/nix/store".into()).into_iter();
+        let loaders = packages.filter_map(|package| {
+            let release =
+                split_version(package.split_once_str("-glibc-")?.1.split_str("-").next()?).1;
+            Some((
+                release,
+                Resident::at(machine, &package.join("lib").join(&leaf), arch)?.path,
+            ))
+        });
+        loaders.max().map(|(_, path)| path)
+    };
+    standard_loader(machine, arch)
+        .map(|loader| loader.path)
+        .or_else(in_store)
 }
 
 /// Up to 2.33 the file is called `libc-2.17.so`. The newest symbol version is a lower bound: not every release adds one.
@@ -154,8 +188,8 @@ fn release_of_libc(libc: &Resident) -> Option<Version> {
     })
 }
 
-/// Whether a target without glibc for `arch` is a Linux system all the same, on which the program was meant to start.
-pub fn has_another_libc(machine: &Machine, arch: Arch) -> bool {
+/// Whether a target without glibc for `arch` is all the same the system on which `program` has to start.
+pub fn is_meant_to_start_on(machine: &Machine, arch: Arch, program: &Name) -> bool {
     let lib = machine.target.folder(&"/lib".into());
     let names = lib
         .and_then(|lib| machine.target.list(&lib).ok())
@@ -165,12 +199,17 @@ pub fn has_another_libc(machine: &Machine, arch: Arch) -> bool {
         .filter(|(name, _)| name.starts_with(b"ld-musl-"));
     if machine.target.is_this_machine() {
         // Files for other machines are inspected here all the time; only a native one is expected to run.
-        return musl.any(|(name, _)| {
-            Resident::at(machine, &Name::from("/lib").join(name), arch).is_some()
-        });
+        let is_nixos = machine.target.entry(&"/etc/NIXOS".into()).is_ok()
+            && std::env::consts::ARCH.parse() == Ok(arch);
+        return is_nixos
+            || musl.any(|(name, _)| {
+                Resident::at(machine, &Name::from("/lib").join(name), arch).is_some()
+            });
     }
     let has_glibc = |other| standard_loader(machine, other).is_some();
-    musl.next().is_some()
+    // A root that holds the program is its whole machine, as a container's image is.
+    !machine.target.is_outside_root(program)
+        || musl.next().is_some()
         || [Arch::X86_64, Arch::Arm64, Arch::I386]
             .into_iter()
             .any(has_glibc)

@@ -12,7 +12,11 @@ pub fn message(error: &LoggedError) -> Option<String> {
     };
     let (image, dependency) = (error.image.as_ref(), error.dependency.as_ref());
     Some(match error.kind {
-        LogKind::Library | LogKind::MisalignedSegment => {
+        LogKind::Library
+        | LogKind::MisalignedSegment
+        | LogKind::ExecutableStack
+        | LogKind::StaticTls
+        | LogKind::Unmappable => {
             let lead = lead("error while loading shared libraries: ");
             format!(
                 "{lead}{}: {}",
@@ -22,9 +26,9 @@ pub fn message(error: &LoggedError) -> Option<String> {
         }
         LogKind::Symbol => {
             let version = error
-                .reason
+                .symbol_version
                 .as_ref()
-                .map(|version| format!(", {version}"))
+                .map(|version| format!(", version {version}"))
                 .unwrap_or_default();
             format!(
                 "{}{}: undefined symbol: {}{version}",

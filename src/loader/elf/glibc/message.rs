@@ -180,3 +180,31 @@ pub fn undefined_symbol(graph: &Graph, client: NodeId, import: &Import) -> Strin
         text,
     )
 }
+
+/// The loader names a library as it was asked for until it has mapped it, and by its path from then on.
+fn asked_for(graph: &Graph, node: NodeId) -> &Name {
+    &graph.edges[graph.nodes[node].loaded_by].dependency.name
+}
+
+pub fn executable_stack(graph: &Graph, node: NodeId) -> String {
+    format!(
+        "{}: cannot enable executable stack as shared object requires: Invalid argument",
+        asked_for(graph, node)
+    )
+}
+
+pub fn static_tls(graph: &Graph, node: NodeId) -> String {
+    format!(
+        "{}: cannot allocate memory in static TLS block",
+        opened_as(graph, node)
+    )
+}
+
+pub fn unmappable(graph: &Graph, node: NodeId) -> String {
+    let name = asked_for(graph, node);
+    if graph.context.executable == Some(node) {
+        return format!("{name}: Permission denied");
+    }
+    let text = format!("{name}: failed to map segment from shared object");
+    printed(graph, graph.nodes[node].loaded_by, LOADING, text)
+}

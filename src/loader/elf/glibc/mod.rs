@@ -6,11 +6,14 @@ mod candidate;
 mod checks;
 mod hwcaps;
 mod installation;
+mod late_loading;
 mod ldconfig;
 mod logged;
 mod message;
 mod policy;
 mod search;
+#[cfg(feature = "cli")]
+mod suppliers;
 mod walk;
 
 use std::sync::{Arc, OnceLock};

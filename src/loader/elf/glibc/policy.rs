@@ -12,6 +12,9 @@ pub const DEFAULT_RELEASE: Version = Version::new(2, 39);
 /// The last release that holds a segment to its `p_align`; later ones ask only for the page size.
 pub const LAST_TO_CHECK_P_ALIGN: Version = Version::new(2, 34);
 
+/// From this release on, `dlopen` no longer makes the stack executable for a library.
+pub const FIRST_TO_REFUSE_EXECUTABLE_STACK: Version = Version::new(2, 41);
+
 pub fn checks_p_align(release: Version) -> bool {
     Version {
         patch: 0,

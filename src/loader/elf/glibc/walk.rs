@@ -8,7 +8,7 @@ use super::candidate::{self, Abi};
 use super::installation::{self, Installation, Resident};
 use super::message::{self, Met};
 use super::search::{MAX_ATTEMPTS, Search, Searched};
-use super::{bind, checks, policy};
+use super::{bind, checks, late_loading, policy};
 use crate::loader::{Machine, Subject};
 use crate::model::elf::{Objection, ObjectionKind, Setting};
 use crate::model::*;
@@ -24,6 +24,8 @@ pub struct Walk<'a> {
     by_file: HashMap<FileId, NodeId>,
     /// The interpreter, and an unknown host's libc. Each joins the graph when something first names it.
     pub residents: Vec<Resident>,
+    /// The opened libraries that have taken room for static TLS, and how much.
+    pub static_tls: Vec<(NodeId, u64)>,
     /// The nodes before this one have had their dependencies loaded.
     settled: usize,
 }
@@ -53,8 +55,8 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
         .as_ref()
         .and(main.elf())
         .and_then(|elf| elf.interpreter.as_ref());
-    let loader =
-        interpreter.and_then(|path| Resident::at(machine, &process.absolute(path), abi.arch));
+    let loader = interpreter
+        .and_then(|path| Resident::loader_at(machine, &process.absolute(path), abi.arch));
     let glibc = Installation::find(machine, process, abi.arch, loader);
     let is_static = is_program && interpreter.is_none();
     let foreign = [image, main]
@@ -87,6 +89,7 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
         known: HashMap::default(),
         by_file: HashMap::default(),
         residents: glibc.loader.iter().cloned().collect(),
+        static_tls: Vec::new(),
         settled: 0,
     };
     match &program {
@@ -161,13 +164,22 @@ impl Walk<'_> {
             abi,
             ..
         } = self.search;
-        let Err(outcome) = candidate::open(machine, process, abi, path) else {
-            return;
+        let (outcome, is_stub) = match candidate::open(machine, process, abi, path) {
+            Ok((file, _)) if installation::is_stub(&file) => {
+                (Outcome::WrongKind(Kind::Executable), true)
+            }
+            Ok(_) => return,
+            Err(outcome) => (outcome, false),
         };
-        if glibc.installed || installation::has_another_libc(machine, abi.arch) {
-            let standard =
-                installation::standard_loader(machine, abi.arch).map(|loader| loader.path);
-            let kind = ObjectionKind::interpreter(path, outcome, standard);
+        if is_stub
+            || glibc.installed
+            || installation::is_meant_to_start_on(machine, abi.arch, &self.graph.context.subject)
+        {
+            let kind = ObjectionKind::Interpreter {
+                attempt: Attempt::new(path.clone(), Rule::AsWritten, outcome),
+                standard: installation::own_loader(machine, abi.arch),
+                is_stub,
+            };
             self.graph.objections.push(Objection {
                 image: 0,
                 kind,
@@ -317,6 +329,7 @@ impl Walk<'_> {
         }
         if self.is_simulated() && first < self.settled {
             let explained = checks::check(self, first..self.settled);
+            late_loading::check(self, first..self.settled);
             if self.search.process.check_symbols {
                 bind::bind(self, first..self.settled, &explained);
             }

@@ -43,6 +43,11 @@ impl LibraryName {
         letters(&self.stem).len() >= 10 && letters(&self.stem) == letters(&other.stem)
     }
 
+    /// Whether a wheel's builder has renamed it, so that only that wheel has it.
+    pub fn has_hash(&self) -> bool {
+        self.project().len() < self.stem.len()
+    }
+
     /// The stem without the hash that wheel builders add to tell copies apart.
     pub fn project(&self) -> &[u8] {
         match self.stem.rsplit_once_str("-") {

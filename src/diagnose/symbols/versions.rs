@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
+use super::hiding;
 use crate::diagnose::Simulation;
 use crate::loader::SymbolTable;
-use crate::model::elf::{MissingVersions, split_version};
+use crate::model::elf::{MissingVersions, ObjectionKind, split_version};
 use crate::model::*;
 
 pub fn finding(sim: Simulation, client: NodeId, versions: &MissingVersions) -> Finding {
@@ -46,6 +47,18 @@ pub fn finding(sim: Simulation, client: NodeId, versions: &MissingVersions) -> F
             path: library.clone(),
             standing: Standing::LoadedWithoutVersions(missing),
         });
+    }
+    let is_loaded = |id: &NodeId| sim.path(*id) == library && by_release.is_none();
+    let is_cured = |other: &Graph| {
+        other.objections.iter().all(|objection| !matches!(&objection.kind, ObjectionKind::MissingVersions(still) if still.file == *file))
+    };
+    if let Some((cause, hidden, advice)) =
+        hiding::explain(sim, (0..sim.graph.nodes.len()).filter(is_loaded), is_cured)
+    {
+        finding.causes.push(cause);
+        finding.found.push(hidden);
+        finding.advice.extend(advice);
+        return finding;
     }
     let (now, in_build) = match sim
         .loader

@@ -1,6 +1,11 @@
 //! Python environments: a venv, a conda prefix, and their `site-packages`.
 
+mod environment;
+mod imports;
+
 use bstr::ByteSlice;
+pub use environment::{Environment, Module, behind_shim, find_interpreter};
+pub use imports::Imported;
 
 use super::can_host;
 use crate::loader::{Machine, Subject};
@@ -33,20 +38,29 @@ pub(super) fn host(machine: &Machine, module: &Subject) -> Option<(Name, HostHin
         .into_iter()
         .map(|name| prefix.join(name));
     let python = programs.find(|program| can_host(machine, program, module))?;
-    // In a framework build, bin/python only starts the real interpreter.
-    let real = machine.target.file(&python, Case::Exact)?.path;
-    let inner = real
-        .parent()
-        .parent()
-        .join("Resources/Python.app/Contents/MacOS/Python");
-    Some((
-        if can_host(machine, &inner, module) {
-            inner
-        } else {
-            python
-        },
-        kind,
-    ))
+    Some((real_interpreter(machine, &python), kind))
+}
+
+/// In a framework build, bin/python only starts the real interpreter.
+pub fn real_interpreter(machine: &Machine, python: &Name) -> Name {
+    let prefix = machine
+        .target
+        .file(python, Case::Exact)
+        .map(|file| file.path.parent().parent());
+    let inner = prefix.map(|prefix| prefix.join("Resources/Python.app/Contents/MacOS/Python"));
+    inner
+        .filter(|inner| machine.subject(inner).is_ok())
+        .unwrap_or(python.clone())
+}
+
+/// The interpreter that a `site-packages` folder most likely belongs to.
+pub fn interpreter_for(site_packages: &Name) -> Name {
+    let versioned = site_packages.parent();
+    let prefix = versioned.parent().parent();
+    // Debian's own interpreter has folders of this name under /usr/local too.
+    let is_debians = site_packages.leaf() == "dist-packages";
+    let prefix = if is_debians { "/usr".into() } else { prefix };
+    prefix.join("bin").join(versioned.leaf())
 }
 
 /// Whether Python imports a file, as opposed to linking against it or running it.

@@ -1,0 +1,37 @@
+//! A file on a volume that is mounted `noexec`, from which the kernel maps no code.
+
+use crate::diagnose::Simulation;
+use crate::model::*;
+
+pub fn check(sim: Simulation, file: &FileRef, _: &Image) -> Option<Finding> {
+    let target = sim.target();
+    // How this machine mounts a file says nothing about another machine.
+    let runs_here = target.is_this_machine()
+        && sim.process.confined_to.is_none()
+        && sim
+            .machine
+            .binary(file)
+            .is_ok_and(|binary| sim.loader.runs_here(&binary));
+    if !runs_here || !target.forbids_execution(&file.path.parent()) {
+        return None;
+    }
+    // What is audited may only be passing through.
+    let severity = if sim.scope.holds(&file.path) {
+        Severity::Warning
+    } else {
+        Severity::Error
+    };
+    let node = sim
+        .graph
+        .nodes
+        .iter()
+        .position(|node| node.path == file.path)?;
+    let finding = Finding::error(Issue::OnNoexecMount, &file.path)
+        .because(Cause::NoexecMount(Some(file.path.parent())))
+        .advising(Advice::MoveOffMount(Some(file.path.parent())));
+    Some(Finding {
+        severity,
+        loader_message: sim.loader.noexec_message(sim.graph, node),
+        ..finding
+    })
+}

@@ -1,0 +1,37 @@
+//! A name that was meant for the rpaths, and that a default folder answered with the system's own library.
+
+use super::Link;
+use crate::diagnose::{Simulation, locate};
+use crate::model::*;
+
+pub(super) fn check(sim: Simulation, link: &Link) -> Option<Finding> {
+    let (cause, advice) = explain(sim, link.index)?;
+    let issue = Issue::FellBackToSystem(link.library.path.clone());
+    Some(link.warning(sim, issue).because(cause).advising(advice))
+}
+
+pub fn explain(sim: Simulation, edge: usize) -> Option<(Cause, Advice)> {
+    let edge = &sim.graph.edges[edge];
+    let (client, library, name) = (
+        edge.client?,
+        sim.path(edge.resolved?),
+        &edge.dependency.name,
+    );
+    let fell_back = edge.winner()?.rule == Rule::DefaultFallback
+        && sim.loader.rpath_tail(name).is_some()
+        && sim.loader.is_system(library);
+    if !fell_back {
+        return None;
+    }
+    let meant =
+        locate::usable_library(sim, client, name).filter(|path| !sim.loader.is_system(path));
+    let addition = meant.as_ref().and_then(|path| {
+        let folder = path.before(sim.loader.rpath_tail(name)?)?;
+        Some((sim.local(sim.path(client))?, folder))
+    });
+    let cause = Cause::Shadowed(Shadowed::ByFallback {
+        library: library.clone(),
+        meant,
+    });
+    Some((cause, Advice::LeadToOwnCopy(addition)))
+}

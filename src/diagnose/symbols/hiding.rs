@@ -1,0 +1,104 @@
+//! A library that hides a better copy of itself.
+//!
+//! No search rule is repeated here. The load is simulated again without the file, to see what it would get instead.
+
+use bstr::ByteSlice;
+
+use crate::diagnose::Simulation;
+use crate::model::*;
+
+/// How many images may be loaded, in all, to explain one finding.
+const MAX_IMAGES_LOADED: usize = 4_000;
+
+/// The first of `suspects` without which the load `is_cured`, and what to do about it.
+pub fn explain(
+    sim: Simulation,
+    suspects: impl Iterator<Item = NodeId>,
+    is_cured: impl Fn(&Graph) -> bool,
+) -> Option<(Cause, Found, Vec<Advice>)> {
+    let graph = sim.graph;
+    let failures = |graph: &Graph| graph.edges.iter().filter(|edge| edge.is_fatal()).count();
+    let works = |other: &Graph| {
+        other.is_complete() && failures(other) <= failures(graph) && is_cured(other)
+    };
+    let mut suspects: Vec<(NodeId, &Attempt)> = suspects
+        .filter_map(|id| {
+            let edge = &graph.edges[graph.nodes[id].loaded_by];
+            let is_chosen = edge.purpose == Purpose::Link && graph.nodes[id].origin == Origin::Disk;
+            Some((
+                id,
+                edge.winner()
+                    .filter(|_| is_chosen && !sim.loader.is_system(sim.path(id)))?,
+            ))
+        })
+        .collect();
+    suspects.sort_by_key(|(_, winner)| !matches!(winner.rule, Rule::Variable(_)));
+    suspects.truncate(MAX_IMAGES_LOADED / graph.nodes.len());
+    suspects.into_iter().find_map(|(id, winner)| {
+        let without = Process {
+            without_file: Some(sim.path(id).clone()),
+            ..sim.process.clone()
+        };
+        let other = sim.load_again(&without).filter(works)?;
+        let name = &graph.edges[graph.nodes[id].loaded_by].dependency.name;
+        let instead = other
+            .edges
+            .iter()
+            .find(|edge| edge.dependency.name == *name)?
+            .resolved?;
+        let hidden = &other.nodes[instead];
+        let cause = Cause::Shadowed(Shadowed::Simulated {
+            loaded: sim.path(id).clone(),
+            hidden: hidden.path.clone(),
+            chosen_by: graph.name_rule(&winner.rule),
+        });
+        let standing = match hidden.origin {
+            Origin::Assumed => Standing::HiddenAndAssumed,
+            _ => Standing::Hidden,
+        };
+        let found = Found {
+            path: hidden.path.clone(),
+            standing,
+        };
+        Some((cause, found, advice(sim, winner, &hidden.path, &works)))
+    })
+}
+
+fn advice(
+    sim: Simulation,
+    winner: &Attempt,
+    hidden: &Name,
+    works: &impl Fn(&Graph) -> bool,
+) -> Vec<Advice> {
+    let works_with = |variable: &'static str, value: Option<Name>| {
+        let process = sim.process.with_variable(variable, value.clone());
+        let proved = sim.load_again(&process).is_some_and(|graph| works(&graph));
+        proved.then_some(Advice::SetVariable { variable, value })
+    };
+    let mut advice = Vec::new();
+    if let Rule::Variable(variable) = winner.rule {
+        let folder = sim.real_folder(&winner.path.parent());
+        let entries = sim
+            .process
+            .variable(variable)
+            .map(|list| list.split_str(":"));
+        let kept = entries
+            .into_iter()
+            .flatten()
+            .filter(|entry| sim.real_folder(&Name::new(entry)) != folder);
+        let value = Some(Name::new(bstr::join(":", kept))).filter(|value| !value.is_empty());
+        advice.extend(works_with(variable, value));
+    }
+    if advice.is_empty() {
+        let preloading = sim
+            .loader
+            .preload_variable()
+            .filter(|variable| sim.process.variable(variable).is_none());
+        advice.extend(preloading.and_then(|variable| works_with(variable, Some(hidden.clone()))));
+        let path = sim
+            .real_folder(&winner.path.parent())
+            .map(|folder| folder.join(winner.path.leaf()));
+        advice.push(Advice::SetAside(path.and_then(|path| sim.local(&path))));
+    }
+    advice
+}

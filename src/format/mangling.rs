@@ -1,0 +1,117 @@
+//! Symbols as their source spells them.
+
+use std::fmt::{self, Write};
+
+use bstr::ByteSlice;
+
+use crate::model::Name;
+
+/// Longer names are shown as they are: demangling can multiply their size.
+const MAX_MANGLED: usize = 1024;
+/// The C++ parser backtracks, so its time doubles with every few levels of a malformed name.
+/// Real names stay below this.
+const MAX_NESTING: u32 = 48;
+/// Each back-reference can double the text, so even a short name needs a bound on what it becomes.
+const MAX_DEMANGLED: usize = 16 << 10;
+
+#[derive(Default)]
+struct Bounded(String);
+
+impl Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() > MAX_DEMANGLED {
+            Err(fmt::Error)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// `None` unless it is C++ or Rust.
+pub fn demangled(symbol: &Name) -> Option<Name> {
+    demangle(symbol, &Default::default())
+}
+
+/// Without the parameters and the result.
+pub fn demangled_name(symbol: &Name) -> Option<Name> {
+    demangle(
+        symbol,
+        &cpp_demangle::DemangleOptions::new()
+            .no_params()
+            .no_return_type(),
+    )
+}
+
+fn demangle(symbol: &Name, style: &cpp_demangle::DemangleOptions) -> Option<Name> {
+    let text = symbol
+        .to_str()
+        .ok()
+        .filter(|text| text.len() <= MAX_MANGLED)?;
+    // Mach-O puts an underscore before every name.
+    let text = if text.starts_with("__") {
+        &text[1..]
+    } else {
+        text
+    };
+    let mut plain = Bounded::default();
+    let written = match rustc_demangle::try_demangle(text) {
+        Ok(rust) => write!(plain, "{rust:#}"),
+        Err(_) if text.starts_with("_Z") => {
+            let options = cpp_demangle::ParseOptions::default().recursion_limit(MAX_NESTING);
+            cpp_demangle::Symbol::new_with_options(text, &options)
+                .ok()?
+                .structured_demangle(&mut plain, style)
+        }
+        Err(_) => return None,
+    };
+    written.ok().map(|()| Name::new(plain.0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_demangled_with_or_without_the_underscore() {
+        let plain = |symbol: &str| demangled(&symbol.into()).map(|name| name.to_string());
+        assert_eq!(
+            plain("__ZN4fern4openEi").as_deref(),
+            Some("fern::open(int)")
+        );
+        assert_eq!(
+            plain("_ZN4fern4open17h0123456789abcdefE").as_deref(),
+            Some("fern::open")
+        );
+        assert_eq!(
+            plain("__RNvCs1234_4fern4open").as_deref(),
+            Some("fern::open")
+        );
+        assert_eq!(plain("_i"), None);
+        let nested = "__Z1fNSt3__16vectorINS0_INS_12basic_stringIcNS_11char_traitsIcEENS_9allocatorIcEEEENS4_IS6_EEEENS4_IS8_EEEE";
+        assert!(
+            plain(nested)
+                .is_some_and(|name| name.starts_with("f(std::__1::vector<std::__1::vector<"))
+        );
+        assert_eq!(plain(&format!("_{}", "_ZdaIL4_4_1IaL4".repeat(60))), None);
+    }
+
+    #[test]
+    fn a_name_that_doubles_with_each_reference_stays_mangled() {
+        // f(p<int, int>, p<that, that>, ...), where S_ is the template and S0_, S1_ and so on are the arguments.
+        let doubling = |count| {
+            let arguments = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+                .chars()
+                .map(|n| format!("S_IS{n}_S{n}_E"));
+            Name::new(format!(
+                "_Z1f1pIiiE{}",
+                arguments.take(count).collect::<String>()
+            ))
+        };
+        assert_eq!(
+            demangled(&doubling(1)).unwrap(),
+            "f(p<int, int>, p<p<int, int>, p<int, int> >)"
+        );
+        assert_eq!(demangled(&doubling(20)).map(|name| name.len()), None);
+    }
+}

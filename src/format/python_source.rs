@@ -1,0 +1,197 @@
+//! The import statements of a Python file, read line by line. Nothing is run, and no expression is understood.
+
+use bstr::ByteSlice;
+
+/// One module that a file imports.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Import {
+    /// As it is written, with the dots of a relative import. For `from a import b` there are `a` and `a.b`.
+    pub module: String,
+    /// Importing the file fails if this does. Otherwise it is in a function, under a condition, or its failure is caught.
+    pub is_required: bool,
+}
+
+/// A line of code, with those that its brackets or a backslash join to it.
+struct Statement {
+    indent: usize,
+    text: String,
+}
+
+pub fn imports(source: &[u8]) -> Vec<Import> {
+    let statements = statements(source);
+    let mut imports = Vec::new();
+    // The indentation of each open block, and whether its body must succeed.
+    let mut blocks: Vec<(usize, bool)> = Vec::new();
+    for (index, Statement { indent, text }) in statements.iter().enumerate() {
+        blocks.retain(|(opened_at, _)| opened_at < indent);
+        if text.ends_with(':') {
+            blocks.push((
+                *indent,
+                text == "try:" && passes_failure_on(&statements[index..])
+                    || text.starts_with("with ") && !text.contains("suppress"),
+            ));
+        }
+        let is_required = blocks.iter().all(|(_, must_succeed)| *must_succeed);
+        imports.extend(modules(text).into_iter().map(|module| Import {
+            module,
+            is_required,
+        }));
+    }
+    imports
+}
+
+/// Whether the handlers of a `try` raise, or keep the exception in order to raise it later. With none, nothing is caught.
+fn passes_failure_on(from_try: &[Statement]) -> bool {
+    const MAX_BLOCK: usize = 500;
+    let indent = from_try[0].indent;
+    let is_part = |next: &&Statement| {
+        next.indent > indent || next.indent == indent && next.text.starts_with("except")
+    };
+    let block = from_try[1..].iter().take(MAX_BLOCK).take_while(is_part);
+    let mut handlers = block.skip_while(|next| next.indent > indent).peekable();
+    let kept = handlers.peek().and_then(|first| {
+        Some(format!(
+            "= {}",
+            first.text.split_once(" as ")?.1.trim_end_matches(':')
+        ))
+    });
+    handlers.peek().is_none()
+        || handlers.any(|next| {
+            next.text.starts_with("raise")
+                || kept.as_ref().is_some_and(|kept| next.text.ends_with(kept))
+        })
+}
+
+fn modules(statement: &str) -> Vec<String> {
+    let names = |list: &str| -> Vec<String> {
+        let items = list
+            .split(',')
+            .filter_map(|item| item.trim_matches(['(', ')', ' ']).split(' ').next());
+        items
+            .filter(|name| !["", "*"].contains(name))
+            .map(String::from)
+            .collect()
+    };
+    if let Some(list) = statement.strip_prefix("import ") {
+        return names(list);
+    }
+    let Some((from, list)) = statement
+        .strip_prefix("from ")
+        .and_then(|rest| rest.split_once(" import"))
+    else {
+        return Vec::new();
+    };
+    let (from, dot) = (from.trim(), if from.ends_with('.') { "" } else { "." });
+    let members = names(list)
+        .into_iter()
+        .map(|name| format!("{from}{dot}{name}"));
+    std::iter::once(from.into()).chain(members).collect()
+}
+
+/// Only what is needed is kept whole: comments and the text of strings are dropped.
+fn statements(source: &[u8]) -> Vec<Statement> {
+    let mut statements = Vec::new();
+    let (mut text, mut depth, mut at) = (Vec::new(), 0_usize, 0);
+    while at <= source.len() {
+        let plain = source[at..]
+            .find_byteset(b"\n#'\"\\()[]{}")
+            .map_or(source.len(), |len| at + len);
+        text.extend(&source[at..plain]);
+        at = plain + 1;
+        let rest = source.get(at..).unwrap_or_default();
+        match source.get(plain) {
+            Some(b'#') => at += rest.find_byte(b'\n').unwrap_or(rest.len()),
+            Some(b'\\') => at += rest.find_byte(b'\n').map_or(0, |end| end + 1),
+            Some(&quote @ (b'\'' | b'"')) => at += string_len(quote, rest),
+            Some(b'(' | b'[' | b'{') => {
+                depth += 1;
+                text.push(b' ');
+            }
+            Some(b')' | b']' | b'}') => depth = depth.saturating_sub(1),
+            Some(_) if depth > 0 => text.push(b' '),
+            _ => {
+                let code = text.trim_ascii();
+                if !code.is_empty() {
+                    let indent = text.len() - text.trim_ascii_start().len();
+                    statements.push(Statement {
+                        indent,
+                        text: code.to_str_lossy().into(),
+                    });
+                }
+                text.clear();
+            }
+        }
+    }
+    statements
+}
+
+/// How much of `rest`, which follows an opening quote, belongs to the string.
+fn string_len(quote: u8, rest: &[u8]) -> usize {
+    let closing = &[quote; 3][..if rest.starts_with(&[quote; 2]) { 3 } else { 1 }];
+    let mut at = closing.len() - 1;
+    while let Some(len) = rest
+        .get(at..)
+        .and_then(|text| memchr::memchr3(quote, b'\\', b'\n', text))
+    {
+        at += len;
+        match rest[at] {
+            b'\n' if closing.len() == 1 => return at,
+            _ if rest[at..].starts_with(closing) => return at + closing.len(),
+            b'\\' => at += 2,
+            _ => at += 1,
+        }
+    }
+    rest.len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(source: &str) -> String {
+        let word = |import: Import| import.module + if import.is_required { "" } else { "?" };
+        imports(source.as_bytes())
+            .into_iter()
+            .map(word)
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+
+    #[test]
+    fn every_form_of_statement_is_read() {
+        assert_eq!(
+            read("import a.b as c, d\r\nfrom . import e\n"),
+            "a.b d . .e"
+        );
+        assert_eq!(
+            read("from ..a import (b,  # c\n    d as e,\n)\nfrom f import *"),
+            "..a ..a.b ..a.d f"
+        );
+        assert_eq!(read("from a import b, \\\n    c\n"), "a a.b a.c");
+        assert_eq!(
+            read("'''\nimport a\n'''\nx = \"it's\\\" (\"\n# import b\nimport c"),
+            "c"
+        );
+    }
+
+    #[test]
+    fn an_import_is_required_unless_its_failure_is_survived() {
+        assert_eq!(
+            read("def f():\n    import a\nif x:\n    import b\nimport c"),
+            "a? b? c"
+        );
+        assert_eq!(
+            read("try:\n    import a\nexcept ImportError:\n    import b\nraise X"),
+            "a? b?"
+        );
+        assert_eq!(
+            read("try:\n    import a\nexcept ImportError:\n    raise X"),
+            "a"
+        );
+        assert_eq!(
+            read("try:\n    import a\nexcept Exception as e:\n    error = e"),
+            "a"
+        );
+        assert_eq!(read("try:\n    import a\nfinally:\n    pass"), "a");
+    }
+}

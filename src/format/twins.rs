@@ -1,0 +1,246 @@
+//! C++ symbols that name the same thing in another ABI, or with other parameters.
+
+use bstr::ByteSlice;
+
+use super::mangling::{demangled, demangled_name};
+use crate::model::{CxxLibrary, Name, TwinDiffers};
+
+/// A template may have thousands of instances, and each candidate is demangled.
+const MAX_CANDIDATES: usize = 2_000;
+
+/// The namespaces of frameworks whose extensions are built against one exact release.
+const FRAMEWORKS: [(&[&str], &str); 3] = [
+    (&["at", "c10", "c10d", "caffe2", "torch"], "PyTorch"),
+    (&["tensorflow", "tsl"], "TensorFlow"),
+    (&["v8", "node"], "Node.js"),
+];
+
+/// The standard library that a symbol's types give away.
+pub fn library_of(symbol: &Name) -> Option<CxxLibrary> {
+    let text = demangled(symbol)?;
+    let has = |words: &[&str]| words.iter().any(|word| text.contains_str(word));
+    if has(&["std::__1::", "std::__ndk1::"]) {
+        Some(CxxLibrary::Llvm)
+    } else if has(&["std::__cxx11::", "[abi:cxx11]"]) {
+        Some(CxxLibrary::NewGnu)
+    } else {
+        has(&["std::string", "std::basic_string<", "std::list<"]).then_some(CxxLibrary::OldGnu)
+    }
+}
+
+/// The namespaces, classes and name of what a C++ symbol stands for, without template arguments.
+fn scopes(symbol: &Name) -> Option<Vec<Name>> {
+    let text = without_abi(&demangled_name(symbol)?);
+    let (mut depth, mut outer) = (0_usize, Vec::new());
+    for &byte in text.iter() {
+        match byte {
+            b'<' => depth += 1,
+            b'>' if depth > 0 => depth -= 1,
+            _ if depth == 0 => outer.push(byte),
+            _ => {}
+        }
+    }
+    Some(outer.split_str("::").map(Name::new).collect())
+}
+
+/// The outermost namespace or class.
+pub fn namespace_of(symbol: &Name) -> Option<Name> {
+    let first = scopes(symbol)
+        .filter(|scopes| scopes.len() > 1)?
+        .swap_remove(0);
+    // Before it may stand words such as "vtable for".
+    first
+        .rsplit(|byte| b" ({".contains(byte))
+        .next()
+        .map(Name::new)
+}
+
+pub fn framework_of(symbol: &Name) -> Option<&'static str> {
+    let namespace = namespace_of(symbol)?;
+    let mut frameworks = FRAMEWORKS.into_iter();
+    frameworks.find_map(|(own, name)| own.iter().any(|own| namespace == *own).then_some(name))
+}
+
+/// As every standard library would spell it.
+fn without_abi(text: &Name) -> Name {
+    let marks = ["__cxx11::", "__1::", "__ndk1::", "[abi:cxx11]"];
+    let text = marks
+        .iter()
+        .fold(text.to_vec(), |text, mark| text.replace(mark, ""));
+    // The old ABI has abbreviations for these.
+    let text = text
+        .replace(" >", ">")
+        .replace(
+            "basic_string<char, std::char_traits<char>, std::allocator<char>>",
+            "string",
+        )
+        .replace("basic_ostream<char, std::char_traits<char>>", "ostream")
+        .replace("basic_istream<char, std::char_traits<char>>", "istream");
+    Name::new(text)
+}
+
+/// A symbol whose twin is looked for.
+pub struct Wanted<'a> {
+    symbol: &'a Name,
+    /// Mach-O puts an underscore before every name.
+    prefix: &'static [u8],
+    /// Empty for a C name.
+    scopes: Vec<Name>,
+    /// What every twin's mangled name holds.
+    marks: Vec<Vec<u8>>,
+}
+
+impl<'a> Wanted<'a> {
+    pub fn new(symbol: &'a Name, has_underscore: bool) -> Self {
+        let prefix: &[u8] = if has_underscore { b"_" } else { b"" };
+        let scopes = scopes(symbol).unwrap_or_default();
+        let mark = |name: &[u8]| [name.len().to_string().as_bytes(), name].concat();
+        let is_identifier = |name: &&Name| {
+            name.iter()
+                .all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+                && **name != "std"
+        };
+        let marks = match &scopes[..] {
+            [] => vec![
+                [
+                    b"_Z",
+                    &mark(symbol.strip_prefix(prefix).unwrap_or(symbol))[..],
+                ]
+                .concat(),
+            ],
+            scopes => scopes
+                .iter()
+                .filter(is_identifier)
+                .map(|name| mark(name))
+                .collect(),
+        };
+        Self {
+            symbol,
+            prefix,
+            scopes,
+            marks,
+        }
+    }
+
+    /// The export that is most like it.
+    pub fn twin_among<'e>(
+        &self,
+        exports: impl Iterator<Item = &'e [u8]>,
+    ) -> Option<(Name, TwinDiffers)> {
+        let as_c = match &self.scopes[..] {
+            [name] => Some([self.prefix, name].concat()),
+            _ => None,
+        };
+        let has_marks = |name: &[u8]| {
+            !self.marks.is_empty() && self.marks.iter().all(|mark| name.contains_str(mark))
+        };
+        let candidates = exports.filter(|name| {
+            *name != &**self.symbol && (has_marks(name) || as_c.as_deref() == Some(name))
+        });
+        let twins = candidates.take(MAX_CANDIDATES).filter_map(|name| {
+            let name = Name::new(name);
+            Some((self.difference(&name)?, name))
+        });
+        let (differs, name) = twins.min_by_key(|(differs, name)| {
+            (
+                *differs == TwinDiffers::Signature,
+                strsim::generic_levenshtein(&name.to_vec(), &self.symbol.to_vec()),
+            )
+        })?;
+        Some((name, differs))
+    }
+
+    fn difference(&self, other: &Name) -> Option<TwinDiffers> {
+        let others = scopes(other).unwrap_or_default();
+        if self.scopes.is_empty() || others.is_empty() {
+            return (self.scopes.len() + others.len() == 1).then_some(TwinDiffers::Linkage);
+        }
+        let (own, text) = (demangled(self.symbol)?, demangled(other)?);
+        // A constructor has several symbols with one text.
+        if others != self.scopes || own == text {
+            return None;
+        }
+        let library = |symbol| library_of(symbol).unwrap_or(CxxLibrary::OldGnu);
+        let (wanted, found) = (library(self.symbol), library(other));
+        Some(
+            if wanted != found && without_abi(&own) == without_abi(&text) {
+                TwinDiffers::Library { wanted, found }
+            } else {
+                TwinDiffers::Signature
+            },
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use CxxLibrary::*;
+
+    const OLD: &str = "_ZN4core5ErrorC1ESs";
+    const NEW: &str = "_ZN4core5ErrorC1ENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE";
+    const LLVM: &str =
+        "_ZN4core5ErrorC1ENSt3__112basic_stringIcNS1_11char_traitsIcEENS1_9allocatorIcEEEE";
+
+    fn twin(wanted: &str, exports: &[&str]) -> Option<TwinDiffers> {
+        let exports = exports.iter().map(|name| name.as_bytes());
+        Wanted::new(&wanted.into(), false)
+            .twin_among(exports)
+            .map(|(_, differs)| differs)
+    }
+
+    #[test]
+    fn the_same_function_in_another_abi_beats_an_overload() {
+        let in_library = |wanted, found| Some(TwinDiffers::Library { wanted, found });
+        assert_eq!(
+            twin(OLD, &["_ZN4core5ErrorC1Ei", NEW]),
+            in_library(OldGnu, NewGnu)
+        );
+        assert_eq!(twin(NEW, &[OLD]), in_library(NewGnu, OldGnu));
+        assert_eq!(twin(LLVM, &[NEW]), in_library(Llvm, NewGnu));
+        // Only the tag shows a result's type.
+        assert_eq!(
+            twin("_ZN4core4nameB5cxx11Ev", &["_ZN4core4nameEv"]),
+            in_library(NewGnu, OldGnu)
+        );
+        assert_eq!(
+            twin(OLD, &["_ZN4core5ErrorC1Ei"]),
+            Some(TwinDiffers::Signature)
+        );
+    }
+
+    #[test]
+    fn a_name_is_no_twin_for_merely_holding_the_same_words() {
+        assert_eq!(
+            twin(
+                OLD,
+                &[
+                    "_ZN4core5Error4whatEv",
+                    "_ZN4core5ErrorC2ESs",
+                    "_Z1fN4core5ErrorE"
+                ]
+            ),
+            None
+        );
+        assert_eq!(twin("open", &["_ZN4fern4openEi", "open64"]), None);
+    }
+
+    #[test]
+    fn c_and_cxx_linkage_are_twins() {
+        assert_eq!(twin("_Z4fernv", &["fern"]), Some(TwinDiffers::Linkage));
+        assert_eq!(twin("fern", &["_Z4ferni"]), Some(TwinDiffers::Linkage));
+    }
+
+    #[test]
+    fn a_framework_is_known_by_its_namespace() {
+        assert_eq!(
+            framework_of(&"_ZN3c104cuda9SetDeviceEi".into()),
+            Some("PyTorch")
+        );
+        assert_eq!(
+            framework_of(&"_ZTVN5torch8autograd4NodeE".into()),
+            Some("PyTorch")
+        );
+        assert_eq!(framework_of(&OLD.into()), None);
+    }
+}

@@ -1,0 +1,145 @@
+//! NVIDIA's libraries: which come with the driver, and which of pip's packages has each of the others.
+
+use super::LibraryName;
+use crate::model::Name;
+
+/// A library's stem, the middle of its package's name, and how far its soname's number lags CUDA's. `None` where that
+/// number is the library's own.
+const TOOLKIT: [(&str, &str, Option<u32>); 14] = [
+    ("libcudart", "cuda-runtime", Some(0)),
+    ("libcublas", "cublas", Some(0)),
+    ("libcupti", "cuda-cupti", Some(0)),
+    ("libnvrtc", "cuda-nvrtc", Some(0)),
+    ("libnvjitlink", "nvjitlink", Some(0)),
+    ("libnvjpeg", "nvjpeg", Some(0)),
+    ("libnpp", "npp", Some(0)),
+    ("libcufft", "cufft", Some(1)),
+    ("libcurand", "curand", None),
+    ("libcusolver", "cusolver", None),
+    ("libcusparselt", "cusparselt", None),
+    ("libcusparse", "cusparse", None),
+    ("libcufile", "cufile", None),
+    ("libnvtoolsext", "nvtx", None),
+];
+/// These are released apart from the toolkit, and keep the suffix that its packages dropped with CUDA 13.
+const APART: [(&str, &str); 3] = [
+    ("libcudnn", "cudnn"),
+    ("libnccl", "nccl"),
+    ("libnvshmem", "nvshmem"),
+];
+const TENSORRT: [&str; 3] = ["libnvinfer", "libnvonnxparser", "libnvparsers"];
+
+/// Taken where no library tells.
+const USUAL_RELEASE: u32 = 12;
+const FIRST_ON_PYPI: u32 = 11;
+
+/// These come only with the kernel driver, and must match it.
+pub fn is_of_driver(library: &LibraryName) -> bool {
+    ["libcuda", "libnvcuvid"]
+        .iter()
+        .any(|stem| library.stem == *stem)
+        || library.stem.starts_with(b"libnvidia-")
+}
+
+pub fn is_cuda(library: &LibraryName) -> bool {
+    let stems = TOOLKIT
+        .iter()
+        .map(|(stem, ..)| stem)
+        .chain(APART.iter().map(|(stem, _)| stem));
+    is_of_driver(library)
+        || stems
+            .chain(&TENSORRT)
+            .any(|stem| library.stem.starts_with(stem.as_bytes()))
+}
+
+fn in_toolkit(library: &LibraryName) -> Option<(&'static str, Option<u32>)> {
+    let mut rows = TOOLKIT.into_iter();
+    rows.find_map(|(stem, package, lag)| {
+        library
+            .stem
+            .starts_with(stem.as_bytes())
+            .then_some((package, lag))
+    })
+}
+
+/// The major version of CUDA that a soname belongs to.
+fn release_of(library: &LibraryName) -> Option<u32> {
+    let (number, lag) = (*library.version.first()?, in_toolkit(library)?.1?);
+    // Until CUDA 10, every library had the toolkit's number.
+    Some(
+        if number < 10 || library.version.len() > 1 && number == 10 {
+            number
+        } else {
+            number + lag
+        },
+    )
+}
+
+/// The release that a library is for. `siblings` are the other names that its client needs. Also tells whether that is
+/// more than a guess.
+pub fn release(library: &LibraryName, siblings: &[Name]) -> (u32, bool) {
+    let of_sibling = |name: &Name| release_of(&LibraryName::parse(&name.leaf()));
+    let known = release_of(library).or_else(|| siblings.iter().find_map(of_sibling));
+    (known.unwrap_or(USUAL_RELEASE), known.is_some())
+}
+
+/// What to give `pip install`.
+pub fn requirement(library: &LibraryName, release: u32) -> Option<String> {
+    let starts = |stem: &str| library.stem.starts_with(stem.as_bytes());
+    let major = library
+        .version
+        .first()
+        .map(|major| format!("=={major}.*"))
+        .unwrap_or_default();
+    if release < FIRST_ON_PYPI {
+        None
+    } else if TENSORRT.into_iter().any(starts) {
+        Some(format!("tensorrt-cu{release}-libs{major}"))
+    } else if let Some((_, package)) = APART.into_iter().find(|(stem, _)| starts(stem)) {
+        Some(format!("nvidia-{package}-cu{release}{major}"))
+    } else {
+        let (package, lag) = in_toolkit(library)?;
+        let is_numbered = lag.is_some() || package == "curand";
+        Some(match release {
+            13.. if package != "cusparselt" => {
+                format!("nvidia-{package}{}", if is_numbered { &major } else { "" })
+            }
+            _ => format!("nvidia-{package}-cu{release}"),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_soname_or_its_neighbours_give_the_package() {
+        for (soname, sibling, expected) in [
+            ("libcudart.so.12", "", Some("nvidia-cuda-runtime-cu12")),
+            ("libcudart.so.11.0", "", Some("nvidia-cuda-runtime-cu11")),
+            ("libcublasLt.so.13", "", Some("nvidia-cublas==13.*")),
+            ("libcufft.so.11", "", Some("nvidia-cufft-cu12")),
+            (
+                "libcurand.so.10",
+                "libcublas.so.11",
+                Some("nvidia-curand-cu11"),
+            ),
+            (
+                "libcudnn.so.9",
+                "libcudart.so.13",
+                Some("nvidia-cudnn-cu13==9.*"),
+            ),
+            (
+                "libcudnn_ops_infer.so.8",
+                "",
+                Some("nvidia-cudnn-cu12==8.*"),
+            ),
+            ("libcudart.so.10.1", "", None),
+        ] {
+            let library = LibraryName::parse(&soname.into());
+            let (release, _) = release(&library, &[sibling.into()]);
+            assert_eq!(requirement(&library, release).as_deref(), expected);
+        }
+    }
+}

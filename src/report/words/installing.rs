@@ -1,0 +1,172 @@
+//! How to get a library that is not installed.
+
+use super::advice::Suggestion;
+use super::optional;
+use super::shell::Shell;
+use crate::model::{Install, Installer, Name, Provider, Site, Source};
+
+pub fn source(source: &Source) -> String {
+    match source {
+        Source::OwnPackage => "install the package again: it should ship this library".into(),
+        Source::MacPorts => "install the MacPorts port that has it, or pass the folder that holds it to --search".into(),
+        Source::XQuartz => "install XQuartz, which owns /opt/X11 (with Homebrew: brew install --cask xquartz)".into(),
+        Source::FortranForR => "install the GNU Fortran that the R project offers for this version of R".into(),
+        Source::CudaForMac => "use a build for the CPU: no macOS after 10.13 has CUDA. On 10.13 or older, install the version \
+             that is named, or pass its folder to --search"
+            .into(),
+        Source::CudaDriver => "it comes only with NVIDIA's driver, and with no package of CUDA's: install the driver, start a \
+             container with --gpus all, or use a build for the CPU"
+            .into(),
+        Source::Cuda(release) => format!(
+            "install NVIDIA's CUDA{}, in the versions named; if it is installed, pass its folder to --search",
+            optional(*release, |release| format!(" {release}"))
+        ),
+        Source::Python => "it belongs to that version of Python, built as a shared library; pass its lib folder to --search".into(),
+        Source::Unknown => "if it comes with the program or is installed elsewhere, pass the folder that holds it to --search".into(),
+    }
+}
+
+fn users_of(installer: &Installer) -> &'static str {
+    match installer {
+        Installer::Apt { .. } => "on Debian or Ubuntu",
+        Installer::Dnf => "on Fedora or RHEL",
+        Installer::Zypper => "on SUSE",
+        Installer::Apk => "on Alpine",
+        Installer::Pacman => "on Arch",
+        Installer::Nix => "on NixOS",
+        Installer::Brew => "with Homebrew",
+        Installer::Conda { .. } => "with conda",
+        Installer::Pip { .. } => "with pip",
+    }
+}
+
+pub fn package(install: &Install, shell: &Shell) -> Suggestion {
+    let Install {
+        installer,
+        package,
+        site,
+        then_fix,
+    } = install;
+    let commands = Commands {
+        installer,
+        site: *site,
+        shell,
+    };
+    let (action, command) = match package {
+        Provider::Named(name) => ("install it".into(), commands.install(name)),
+        Provider::ForUsualCuda(name, release) => (
+            format!("install it, if the program is for CUDA {release}"),
+            commands.install(name),
+        ),
+        Provider::Providing(name) => (
+            "install it, if a package has it".into(),
+            commands.install(name),
+        ),
+        Provider::ToLookUp(soname) => (
+            "find the package that has it".into(),
+            commands.look_up(soname),
+        ),
+    };
+    let place = if *site == Site::Target {
+        "on the target, "
+    } else {
+        ""
+    };
+    let as_root = if commands.needs_root() && !matches!(site, Site::Here { .. }) {
+        " as root"
+    } else {
+        ""
+    };
+    let afterwards = if *then_fix {
+        ", and then run `dyldoc fix` to lead the loader to it"
+    } else {
+        ""
+    };
+    let suggestion = Suggestion::new(format!(
+        "{place}{}{as_root}, {action}{afterwards}",
+        users_of(installer)
+    ));
+    let is_plain = matches!(
+        (package, site, then_fix),
+        (Provider::Named(_), Site::Here { .. }, false)
+    ) || matches!((installer, then_fix), (Installer::Brew, false));
+    if is_plain {
+        suggestion.run(command)
+    } else {
+        suggestion.run_if_so(command)
+    }
+}
+
+struct Commands<'a> {
+    installer: &'a Installer,
+    site: Site,
+    shell: &'a Shell,
+}
+
+impl Commands<'_> {
+    fn needs_root(&self) -> bool {
+        !matches!(
+            self.installer,
+            Installer::Nix | Installer::Brew | Installer::Conda { .. } | Installer::Pip { .. }
+        )
+    }
+
+    fn sudo(&self) -> &'static str {
+        if self.site == (Site::Here { is_root: false }) {
+            "sudo "
+        } else {
+            ""
+        }
+    }
+
+    fn word(&self, path: &Name) -> String {
+        if matches!(self.site, Site::Here { .. }) {
+            self.shell.word(path)
+        } else {
+            path.quoted()
+        }
+    }
+
+    fn install(&self, package: &Name) -> String {
+        let (sudo, name) = (self.sudo(), package.quoted());
+        match self.installer {
+            // An image for containers has no lists of packages.
+            Installer::Apt { .. } => {
+                let architecture = optional(package.ends_with(b":i386").then_some(()), |()| {
+                    format!("{sudo}dpkg --add-architecture i386 && ")
+                });
+                format!("{architecture}{sudo}apt-get update && {sudo}apt-get install -y {name}")
+            }
+            Installer::Dnf => format!("{sudo}dnf install {name}"),
+            Installer::Zypper => format!("{sudo}zypper install {name}"),
+            Installer::Apk => format!("{sudo}apk add {name}"),
+            Installer::Pacman => format!("{sudo}pacman -S {name}"),
+            Installer::Nix => format!("nix-shell -p {name}"),
+            Installer::Brew => format!("brew install {name}"),
+            Installer::Conda { prefix } => {
+                let prefix = optional(prefix.as_ref(), |prefix| {
+                    format!(" -p {}", self.word(prefix))
+                });
+                format!("conda install{prefix} -c conda-forge {name}")
+            }
+            Installer::Pip { python } => {
+                let python = python
+                    .as_ref()
+                    .map_or("python3".into(), |python| self.word(python));
+                format!("{python} -m pip install {name}")
+            }
+        }
+    }
+
+    fn look_up(&self, soname: &Name) -> String {
+        let (sudo, name) = (self.sudo(), soname.quoted());
+        match self.installer {
+            Installer::Pacman => format!("{sudo}pacman -Fy {name}"),
+            Installer::Nix => format!("nix-locate {name}"),
+            _ => format!(
+                "{} && {sudo}apt-file update && apt-file search {name}",
+                self.install(&"apt-file".into())
+            ),
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! `why` asked by module, name or symbol. Python and the loader judge the answers.
+
+use std::process::Command;
+
+use super::{causes, command};
+use crate::support::elf::{ANSWER, ElfSandbox};
+use crate::support::{Run, assert_says, tool};
+
+const RELAY: &str = "int answer(void); int relay(void) { return answer(); }";
+
+struct Venv {
+    sandbox: ElfSandbox,
+    site: String,
+}
+
+impl Venv {
+    fn new() -> Option<Self> {
+        let (sandbox, _) = (ElfSandbox::new()?, tool("python3")?);
+        sandbox.run_tool("python3 -m venv --without-pip venv");
+        let version = std::fs::read_dir(sandbox.path("venv/lib"))
+            .unwrap()
+            .next()
+            .unwrap()
+            .unwrap()
+            .file_name();
+        let site = format!("venv/lib/{}/site-packages", version.display());
+        sandbox.library("away/libanswer.so", ANSWER, "");
+        Some(Self { sandbox, site })
+    }
+
+    fn write(&self, file: &str, text: &str) {
+        self.sandbox.write(format!("{}/{file}", self.site), text);
+    }
+
+    /// An empty module that needs `libanswer.so`. Its definition is laid out as in Python's stable ABI.
+    fn extension(&self, file: &str) {
+        let name = file.rsplit('/').next().unwrap().split('.').next().unwrap();
+        let source = format!(
+            r#"{RELAY} void *PyModule_Create2(void *, int);
+            static void *definition[13] = {{ (void *)1, [5] = "{name}" }};
+            void *PyInit_{name}(void) {{ return PyModule_Create2(definition, 3); }}"#
+        );
+        self.sandbox.library(
+            &format!("{}/{file}", self.site),
+            &source,
+            "away/libanswer.so",
+        );
+    }
+
+    /// Also requires that Python agrees.
+    #[track_caller]
+    fn why(&self, name: &str, module: &str, status: i32) -> Run {
+        let real = Run::of(
+            self.sandbox
+                .real("venv/bin/python")
+                .args(["-Bc", &format!("import {module}")]),
+        );
+        assert_eq!(real.status, status, "{}", real.stderr);
+        self.sandbox
+            .run_json(&format!("why --import {name} --python venv/bin/python"))
+            .expect(status)
+    }
+}
+
+#[test]
+fn an_import_fails_only_for_what_it_needs() {
+    let Some(venv) = Venv::new() else { return };
+    venv.extension("kiln/_fire.abi3.so");
+    venv.write(
+        "py_kiln-1.0.dist-info/RECORD",
+        "kiln/__init__.py,,\npy_kiln-1.0.dist-info/RECORD,,\n",
+    );
+    venv.write("kiln/__init__.py", "from . import _fire\n");
+    for name in ["kiln", "Py-Kiln"] {
+        assert_eq!(
+            venv.why(name, "kiln", 1)
+                .only("error", "library-not-loaded")["dependency"],
+            "libanswer.so"
+        );
+    }
+    venv.write(
+        "kiln/__init__.py",
+        "try:\n    from . import _fire\nexcept ImportError:\n    pass\n",
+    );
+    venv.why("kiln", "kiln", 0)
+        .only("warning", "library-not-loaded");
+    venv.why("kiln._fire", "kiln._fire", 1);
+    // The fault may lie in another package.
+    venv.write("potter.py", "import kiln._fire\n");
+    venv.why("potter", "potter", 1);
+
+    let mut active = venv.sandbox.command();
+    Run::of(
+        active
+            .args(["why", "--import", "potter"])
+            .env("VIRTUAL_ENV", venv.sandbox.path("venv")),
+    )
+    .expect(1);
+    let run = venv
+        .sandbox
+        .run(["why", "--import", "absent", "--python", "venv/bin/python"])
+        .expect(2);
+    assert_says(&run.stderr, &["no module or distribution absent"]);
+}
+
+#[test]
+fn what_a_package_opens_itself_is_no_error() {
+    let Some(venv) = Venv::new() else { return };
+    venv.extension("kiln/_fire.abi3.so");
+    venv.sandbox.copy(
+        venv.sandbox.path("away/libanswer.so"),
+        format!("{}/clay/lib/libanswer.so", venv.site),
+    );
+    let preloading = "import ctypes\nctypes.CDLL(__path__[0] + '/../clay/lib/libanswer.so')\nfrom . import _fire\n";
+    venv.write("kiln/__init__.py", preloading);
+    venv.why("kiln", "kiln", 0).only("warning", "needs-preload");
+
+    venv.sandbox.library("away/libdriver.so", ANSWER, "");
+    venv.sandbox.library(
+        &format!("{}/gpu/libprovider.so", venv.site),
+        RELAY,
+        "away/libdriver.so",
+    );
+    venv.write(
+        "gpu/__init__.py",
+        "import ctypes\ndef start():\n    ctypes.CDLL('libprovider.so')\n",
+    );
+    assert_eq!(
+        venv.why("gpu", "gpu", 0)
+            .only("warning", "library-not-loaded")["dependency"],
+        "libdriver.so"
+    );
+}
+
+#[test]
+fn a_module_for_another_python_is_an_abi_mismatch() {
+    let Some(venv) = Venv::new() else { return };
+    venv.extension("kiln/_fire.cpython-35m-x86_64-linux-gnu.so");
+    venv.write("kiln/__init__.py", "from . import _fire\n");
+    assert_eq!(
+        causes(&venv.why("kiln", "kiln", 1).findings("error")[0]),
+        ["abi-mismatch"]
+    );
+}
+
+#[test]
+fn what_is_no_binary_gets_the_command_that_was_meant() {
+    let Some(venv) = Venv::new() else { return };
+    venv.write("kiln/__init__.py", "");
+    let python = venv.sandbox.path("venv/bin/python");
+    venv.sandbox.write(
+        "train.py",
+        format!("#!{}\nimport os, kiln\n", python.display()),
+    );
+    venv.sandbox
+        .write("kiln-1-py3-none-any.whl", b"PK\x03\x04 and more");
+    venv.sandbox.write("notes.txt", "some words\n");
+    for (given, expected) in [
+        ("train.py", "dyldoc why --import kiln"),
+        ("numpy.linalg", "dyldoc why --import numpy.linalg"),
+        (
+            "kiln-1-py3-none-any.whl",
+            "dyldoc check kiln-1-py3-none-any.whl",
+        ),
+        ("notes.txt", "dyldoc why --log notes.txt"),
+        ("libglaze.so.3", "dyldoc why --dlopen libglaze.so.3"),
+    ] {
+        assert_says(
+            &venv.sandbox.run(["why", given]).expect(2).stderr,
+            &[expected],
+        );
+    }
+}
+
+#[test]
+fn a_bare_name_is_found_where_dlopen_does_not_look() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.opener("");
+    sandbox.library("vendor/libanswer.so", ANSWER, "");
+    let open = |before: &str| {
+        let line = format!("{before} ./opener libanswer.so");
+        Run::of(
+            Command::new("/bin/sh")
+                .args(["-c", &line])
+                .env_clear()
+                .current_dir(&sandbox.dir),
+        )
+    };
+    let run = sandbox
+        .run_json("why --dlopen libanswer.so --host opener --search vendor")
+        .expect(1);
+    let error = run.only("error", "library-not-loaded");
+    assert_eq!(
+        error["loader_message"],
+        open("").expect(1).stderr.trim_end()
+    );
+    open(&format!("{};", command(&error, "export LD_LIBRARY_PATH"))).expect(0);
+    sandbox
+        .run_json("why --dlopen libm.so.6 --host opener")
+        .expect(0);
+}
+
+#[test]
+fn a_symbol_and_a_library_are_traced_to_their_users() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("tree/libfirst.so", ANSWER, "");
+    sandbox.library("tree/libsecond.so", ANSWER, "");
+    sandbox.program(
+        "tree/app",
+        "tree/libfirst.so tree/libsecond.so -Wl,-rpath,$ORIGIN",
+    );
+    sandbox.program("tree/other", "tree/libsecond.so -Wl,-rpath,$ORIGIN");
+    let real = Run::of(sandbox.real("tree/app").env("LD_DEBUG", "bindings")).stderr;
+    assert_says(
+        real.lines().find(|line| line.contains("`answer'")).unwrap(),
+        &["libfirst.so"],
+    );
+    let report = sandbox
+        .run_json("why tree/app --symbol answer")
+        .expect(0)
+        .json();
+    assert_says(
+        &report["bindings"][0]["supplier"].to_string(),
+        &["libfirst.so"],
+    );
+    assert_says(
+        &report["bindings"][0]["also_in"].to_string(),
+        &["libsecond.so"],
+    );
+
+    let users = sandbox.run_json("why tree libfirst.so").expect(0).json()["edges"].to_string();
+    assert!(
+        users.contains("tree/app") && !users.contains("tree/other"),
+        "{users}"
+    );
+}
