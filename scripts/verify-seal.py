@@ -28,7 +28,7 @@ UNSEALED = {"_CodeSignature", "CodeResources", "_MASReceipt"}
 
 def digest(directory: bytes, data: bytes) -> bytes:
     name, size = signatures.ALGORITHMS[directory[37]]
-    return hashlib.new(name, data).digest()[:size]
+    return bytes(hashlib.new(name, data).digest()[:size])
 
 
 def special_hash(directory: bytes, slot: int) -> bytes:
@@ -53,7 +53,9 @@ def detached_directory(main: Path, folder: Path) -> bytes:
 
 
 def rule_for(rules: dict[str, Any], name: str) -> dict[str, Any] | None:
-    matching = [{} if rule is True else rule for pattern, rule in rules.items() if re.search(pattern, name)]
+    matching: list[dict[str, Any]] = [
+        {} if rule is True else rule for pattern, rule in rules.items() if re.search(pattern, name)
+    ]
     return max(matching, key=lambda rule: rule.get("weight", 1), default=None)
 
 
@@ -73,7 +75,7 @@ def covered(home: Path, folder: Path, rules: dict[str, Any], main: Path) -> Iter
 
 
 def check_entry(path: Path, entry: bytes | dict[str, Any]) -> None:
-    fields = {"hash": entry} if isinstance(entry, bytes) else entry
+    fields: dict[str, Any] = {"hash": entry} if isinstance(entry, bytes) else entry
     if "symlink" in fields:
         require(os.readlink(path) == fields["symlink"], f"{path} leads elsewhere")
     elif "requirement" in fields:
