@@ -1,17 +1,19 @@
 #!/usr/bin/env python3
 """Times dyldoc beside its peers, in one run, and prints the table of docs/benchmarks.md.
 
-usage: scripts/benchmark.py [why] [edit] [log] [check] [run] [scale] [cache]
+usage: scripts/benchmark.py [why] [edit] [log] [check] [run] [scale] [cache] [archive]
 
 Needs a release build and what scripts/install-tools.sh installs.
 """
 
+import io
 import json
 import os
 import shlex
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -185,8 +187,31 @@ def cache() -> None:
     row("`check`, 1,000 plug-ins and a cache of 600", costs[0], f"no cache, {costs[1].megabytes:.0f} MB", costs[1])
 
 
+def archive() -> None:
+    # Copies of the corpus, until they pack to 500 MB.
+    subprocess.run(["tar", "-czf", "one.tar.gz", "-C", CORPUS, "."], check=True)
+    Path("copies").mkdir()
+    for copy in range(-(-500_000_000 // Path("one.tar.gz").stat().st_size)):
+        subprocess.run(["cp", "-R", CORPUS, f"copies/{copy}"], check=True)
+    subprocess.run(["tar", "-czf", "large.tar.gz", "copies"], check=True)
+    size = Path("large.tar.gz").stat().st_size // 10**6
+    ours = measure([DYLDOC, "check", "large.tar.gz"], status=1, runs=2)
+    row(f"`check`, a `.tar.gz` of {size} MB", ours, "`tar -tzf`", measure(["tar", "-tzf", "large.tar.gz"], runs=2))
+
+    def entries(count: int) -> Cost:
+        with tarfile.open("many.tar.gz", "w:gz") as packed:
+            for n in range(count):
+                entry = tarfile.TarInfo(f"{n // 100}/{n}.txt")
+                entry.size = 5
+                packed.addfile(entry, io.BytesIO(b"text\n"))
+        return measure([DYLDOC, "check", "many.tar.gz"], runs=5)
+
+    large, small = entries(100_000), entries(10_000)
+    row("`check`, a `.tar.gz` of 100,000 entries", large, f"a tenth of it, {small.megabytes:.0f} MB", small)
+
+
 def main() -> None:
-    benchmarks = {benchmark.__name__: benchmark for benchmark in (why, edit, log, check, run, scale, cache)}
+    benchmarks = {benchmark.__name__: benchmark for benchmark in (why, edit, log, check, run, scale, cache, archive)}
     if not set(sys.argv[1:]) <= benchmarks.keys():
         sys.exit(__doc__)
     print("| Job | dyldoc | Peak memory | Beside | Its time | Ratio |\n|---|---|---|---|---|---|")

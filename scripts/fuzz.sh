@@ -21,8 +21,25 @@ elf_seeds() {
     gcc "${small[@]}" $sources/client.c $out/seed-versioned -no-pie -Wl,--spare-dynamic-tags=0 -o $out/seed-fixed
 }
 
+archive_seeds() {
+    local out=$PWD/fuzz/corpus/archive tree=fuzz/corpus/tree
+    mkdir -p "$out" $tree/lib fuzz/corpus/python
+    cp scripts/*.py fuzz/corpus/python
+    echo text >$tree/lib/a
+    truncate -s 64K $tree/lib/a
+    ln -f $tree/lib/a $tree/b
+    ln -sfn lib/../lib $tree/c
+    for format in gnu posix; do tar -cSb1 --format=$format -f "$out/seed-$format" -C $tree .; done
+    for tool in gzip xz bzip2 zstd; do $tool <"$out/seed-gnu" >"$out/seed-$tool"; done
+    (cd $tree && zip -qry - . >"$out/seed-zip")
+    echo 2.0 >fuzz/corpus/debian-binary
+    cp "$out/seed-gnu" fuzz/corpus/data.tar
+    ar rc "$out/seed-deb" fuzz/corpus/{debian-binary,data.tar}
+}
+
 cargo run --quiet --example fuzz-seeds fuzz/corpus
 elf_seeds
+archive_seeds
 
 # The crate has no unsafe code, so overflow checks and debug assertions find more than a sanitizer would.
 cargo +nightly fuzz build --sanitizer none --debug-assertions -O --codegen-units 16

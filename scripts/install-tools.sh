@@ -112,10 +112,11 @@ corpus_wheel() {
 }
 
 system_packages clang-19 lld-19 llvm-19 gcc g++ libc6-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross musl-tools \
+    gcc-i686-linux-gnu libc6-dev-i386-cross xz-utils bzip2 zstd \
     patchelf elfutils qemu-user acl libcap2-bin hyperfine strace shellcheck groff-base time zip unzip python3-venv
 command -v node >/dev/null || system_packages nodejs
 
-debian_13 libc6
+debian_13 libc6 musl
 conda_prefix cctools cctools_osx-arm64=1030.6.3 ld64_osx-arm64=956.6
 conda_prefix glibc-2.17 sysroot_linux-64=2.17
 conda_prefix glibc-2.34 sysroot_linux-64=2.34

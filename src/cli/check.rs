@@ -20,7 +20,7 @@ enum Format {
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Binaries, folders, bundles, wheels and zips
+    /// Binaries, folders, bundles, wheels and other archives
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Judge as on a clean machine: a dependency outside the tree and the system is an error

@@ -25,8 +25,8 @@ use crate::ops::Error;
 
 /// A doctor for dynamic loading: says why a binary will not load, and repairs it.
 ///
-/// dyldoc simulates Apple's dyld and glibc's loader without running anything. It exits with 0 if the file loads or was
-/// repaired, 1 if it would fail, and 2 if dyldoc could not do its job.
+/// dyldoc simulates the loaders of macOS, glibc and musl without running anything. It exits with 0 if the file
+/// loads or was repaired, 1 if it would fail, and 2 if dyldoc could not do its job.
 #[derive(Parser)]
 #[command(name = "dyldoc", version, max_term_width = 110)]
 struct Cli {

@@ -22,7 +22,8 @@ pub enum Format {
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "The target")]
 pub struct TargetArgs {
-    /// DIR is the target machine's /; absolute symlinks and .. stay inside it
+    /// DIR is the target machine's /; absolute symlinks and .. stay inside it. With a saved container image, paths are
+    /// those inside the image
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
     /// Whose dyld to simulate [default: the SDK's, else the target's, else 26]

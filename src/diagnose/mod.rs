@@ -184,6 +184,8 @@ fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
         findings.extend(checks::of_image(sim, id, &blamed));
     }
     findings.extend(checks::of_process(sim, &supplied));
+    checks::other_libc::explain(sim, &mut findings);
+    checks::dockerfile::adapt_advice(sim, &mut findings);
 
     for (stub, why) in &sim.graph.damaged_stubs {
         findings.push(Finding {

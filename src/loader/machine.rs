@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::elf::glibc;
+use super::elf::{glibc, lookup, musl};
 use super::{Subject, dyld};
 use crate::format::{self, Symbols};
 use crate::model::{Binary, FileId, FileRef, FileType, Image, Name, Unreadable};
@@ -16,6 +16,8 @@ pub struct Machine {
     symbols: Memo<(FileId, u64), Result<Arc<Symbols>, Unreadable>>,
     pub(super) dyld: dyld::Shared,
     pub(super) glibc: glibc::Shared,
+    pub(super) musl_releases: musl::Releases,
+    pub(super) elf_leftovers: lookup::Leftovers,
 }
 
 impl Machine {
@@ -26,6 +28,8 @@ impl Machine {
             symbols: Memo::default(),
             dyld: Default::default(),
             glibc: Default::default(),
+            musl_releases: Memo::default(),
+            elf_leftovers: Memo::default(),
         }
     }
 

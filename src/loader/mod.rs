@@ -15,20 +15,26 @@ pub use seam::{
 
 use crate::model::{Binary, FileRef, Format, Graph, Image, Name, Process, Runtime};
 
-pub const ALL: [&dyn Loader; 2] = [&dyld::Dyld, &elf::glibc::Glibc];
+pub const ALL: [&dyn Loader; 3] = [&dyld::Dyld, &elf::glibc::Glibc, &elf::musl::Musl];
 
-/// The loader that would load an image.
+/// The runtime that an image is built for. `None` if it names none, or one that is not simulated.
+pub fn runtime_of(image: &Image) -> Option<Runtime> {
+    match image.format() {
+        Format::MachO => Some(Runtime::MacOs),
+        Format::Elf => elf::libc::built_for(image).ok().flatten(),
+    }
+}
+
+/// The loader that an image is built for. In a process it may get another.
 pub fn for_image(image: &Image) -> &'static dyn Loader {
-    for_runtime(match image.format() {
-        Format::MachO => Runtime::MacOs,
-        Format::Elf => Runtime::Glibc,
-    })
+    for_runtime(runtime_of(image).unwrap_or(Runtime::Glibc))
 }
 
 pub fn for_runtime(runtime: Runtime) -> &'static dyn Loader {
     match runtime {
         Runtime::MacOs => &dyld::Dyld,
         Runtime::Glibc => &elf::glibc::Glibc,
+        Runtime::Musl => &elf::musl::Musl,
     }
 }
 
@@ -52,7 +58,23 @@ impl Subject {
     }
 
     pub fn load(&self, machine: &Machine, process: &Process) -> Graph {
-        self.loader().load(machine, process, self)
+        let load = |runtime| for_runtime(runtime).load(machine, process, self);
+        if self.binary.format() == Format::MachO {
+            return load(Runtime::MacOs);
+        }
+        let graph = load(elf::libc::runtime_for(machine, process, self));
+        // A library that calls no C library is meant for that of the libraries that it links.
+        let is_open =
+            graph.context.executable.is_none() && runtime_of(&self.binary.images[0]).is_none();
+        let linked = graph
+            .files()
+            .find_map(|(_, _, image)| runtime_of(image).filter(|_| is_open));
+        match linked
+            .filter(|linked| *linked != graph.context.runtime && machine.target.is_this_machine())
+        {
+            Some(linked) => load(linked),
+            None => graph,
+        }
     }
 
     pub fn install_name(&self) -> Option<&Name> {

@@ -90,6 +90,11 @@ pub trait Loader: Sync {
         false
     }
 
+    /// One of an image's rpaths for whose sake the loader drops them all.
+    fn voiding_rpath<'a>(&self, _rpaths: &'a [Name]) -> Option<&'a Name> {
+        None
+    }
+
     fn can_be_rpath(&self, _entry: &Name) -> bool {
         true
     }
@@ -150,6 +155,11 @@ pub trait Loader: Sync {
         Vec::new()
     }
 
+    /// Whether the runtime has a tool that makes the links to the system's libraries.
+    fn has_link_maker(&self) -> bool {
+        false
+    }
+
     // The system.
 
     /// Whether a real path belongs to the operating system, so that no repair may touch it.
@@ -168,6 +178,11 @@ pub trait Loader: Sync {
     /// Whether a library comes with the loader, and works only with its own.
     fn is_part_of_runtime(&self, _name: &Name) -> bool {
         false
+    }
+
+    /// The other runtime that a client is built for, if it asks for a library or symbol of this name.
+    fn other_runtime_of(&self, _name: &Name) -> Option<Runtime> {
+        None
     }
 
     /// The release of the runtime that brought a symbol version.

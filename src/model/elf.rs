@@ -1,8 +1,8 @@
-//! The facts that only an ELF image has, and what glibc's loader objects to once the files are found.
+//! The facts that only an ELF image has, and what a loader objects to once the files are found.
 
 use std::collections::BTreeMap;
 
-use super::{Attempt, Name, NodeId, Version};
+use super::{Attempt, Name, NodeId, Runtime, Version};
 
 #[derive(Debug, Default)]
 pub struct Elf {
@@ -160,10 +160,12 @@ pub enum ObjectionKind {
     /// The kernel cannot use the program's `PT_INTERP`.
     Interpreter {
         attempt: Attempt,
-        /// The target's own glibc loader for this architecture.
+        /// The target's own loader of that kind, for this architecture.
         standard: Option<Name>,
         /// The file is there, but only says that the system runs no such program.
         is_stub: bool,
+        /// The only C library that the target has, if it is not the program's.
+        other_libc: Option<Runtime>,
     },
 }
 

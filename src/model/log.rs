@@ -74,6 +74,8 @@ pub enum Meaning {
     NotFound,
     /// NixOS's stand-in for the interpreter spoke.
     StubLoader,
+    /// The library was mapped, and turned out to be for another processor.
+    OtherMachine,
     Other,
 }
 
@@ -150,10 +152,7 @@ impl LoggedError {
     }
 
     pub fn format(&self) -> Format {
-        match self.runtime {
-            Runtime::MacOs => Format::MachO,
-            Runtime::Glibc => Format::Elf,
-        }
+        self.runtime.format()
     }
 
     /// Whether the library that failed is the one that `dlopen` was given.

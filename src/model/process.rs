@@ -24,6 +24,10 @@ pub struct Process {
     pub unfolds_system: bool,
     /// When set, the target is a clean machine: only these files and folders and the system's exist.
     pub confined_to: Option<Arc<HashSet<Name>>>,
+    /// The subject is one of many in an audit, and so need not be meant for this machine.
+    pub is_audited: bool,
+    /// The top of a package whose files count as installed at `/`.
+    pub installed_package: Option<Name>,
     /// The real path of a file that is taken to be absent, to see what it hides.
     pub without_file: Option<Name>,
     /// Besides the C library, what a Linux target is taken to have when its libraries cannot be inspected.
@@ -43,6 +47,8 @@ impl Default for Process {
             check_symbols: true,
             unfolds_system: false,
             confined_to: None,
+            is_audited: false,
+            installed_package: None,
             without_file: None,
             usual_libraries: &[],
         }

@@ -5,6 +5,20 @@
 pub enum Runtime {
     MacOs,
     Glibc,
+    Musl,
+}
+
+impl Runtime {
+    pub fn is_alpines(self) -> bool {
+        self == Self::Musl
+    }
+
+    pub fn format(self) -> super::Format {
+        match self {
+            Self::MacOs => super::Format::MachO,
+            Self::Glibc | Self::Musl => super::Format::Elf,
+        }
+    }
 }
 
 /// What a file was built for, where no loader of it is simulated.
@@ -13,9 +27,7 @@ pub enum ForeignSystem {
     Solaris,
     FreeBsd,
     OtherOperatingSystem,
-    Musl,
     Android,
-    MuslOrAndroid,
     OtherCLibrary,
 }
 

@@ -13,7 +13,7 @@ use crate::target::Case;
 
 pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Proposal, Error> {
     let refusal = |obstacle| Error::new(Problem::CannotBundle(Name::from_os(path), obstacle));
-    let mut session = Session::new(options)?;
+    let mut session = Session::on_disk(options)?;
     session.scope.exclude = Settings::load(options)?.exclude;
     let admitted = session.admit(path)?;
     let archive = session.machine.target.file(&admitted, Case::Exact);

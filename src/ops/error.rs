@@ -65,6 +65,7 @@ pub enum Problem {
     NoBundle(Name),
     NotLoadable(Name, OtherKind),
     NoBinary(Name),
+    ReadOnlyImage(Name),
     ZipToFix(Name),
     NoErrorInLog(Name),
     /// An error, and the command that was probably meant.
@@ -144,6 +145,7 @@ impl Error {
             | NoBundle(_)
             | NotLoadable(..)
             | NoBinary(_)
+            | ReadOnlyImage(_)
             | ZipToFix(_)
             | NoErrorInLog(_)
             | NoSuchModule { .. }

@@ -4,13 +4,16 @@ use std::path::PathBuf;
 
 use super::config::Settings;
 use super::session::Session;
-use super::{Error, Options, Problem, Proposal};
-use crate::diagnose::audit::{Archives, Inventory, Progress};
+use super::{Error, Options, Problem, Proposal, Remark};
+use crate::diagnose::audit::{self, Archives, Audit, Destination, Inventory, Progress};
 use crate::model::{ArchiveKind, Name, Unreadable};
-use crate::repair::{self, Consent, Watch};
+use crate::repair::{self, Consent, Repair, Watch, manual};
 
 pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<Proposal, Error> {
     let (mut session, inventory) = survey(paths, options, progress)?;
+    if session.machine.target.launch().is_some() {
+        return Ok(for_image(session, &inventory, paths, options));
+    }
     let copy = match (
         &options.output,
         inventory.trees.iter().chain(&inventory.named).next(),
@@ -47,6 +50,28 @@ pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<P
     };
     let repair = repair::fix(machine, scope, &consent, &watch);
     Ok(Proposal::new("fix", paths, repair, options))
+}
+
+/// An image is not changed. Each finding gets the lines for its Dockerfile instead.
+fn for_image(
+    mut session: Session,
+    inventory: &Inventory,
+    paths: &[PathBuf],
+    options: &Options,
+) -> Proposal {
+    let Session {
+        machine,
+        process,
+        scope,
+    } = &mut session;
+    let Audit {
+        mut report,
+        curable,
+    } = audit::audit(machine, process, scope, inventory, Destination::Target);
+    manual::advise(machine, scope, process, &curable, &mut report.findings);
+    let mut proposal = Proposal::new("fix", paths, Repair::without_plan(report), options);
+    proposal.remarks.push(Remark::ImageIsReadOnly);
+    proposal
 }
 
 /// What there is to repair. Every path must hold something that can be.

@@ -32,7 +32,9 @@ pub enum Instead {
 pub(super) fn with_suggestion(session: &mut Session, given: &Path, error: Error) -> Error {
     let name = Name::from_os(given);
     let instead = match error.problem() {
-        Problem::Unread(_, Unreadable::Other(FileType::Zip)) => Some(Instead::Check(name)),
+        Problem::Unread(_, Unreadable::Other(FileType::Zip | FileType::Gzip)) => {
+            Some(Instead::Check(name))
+        }
         Problem::Unread(_, Unreadable::Other(FileType::Script)) => of_script(session, given),
         Problem::Unread(_, Unreadable::Other(FileType::Text)) if name.ends_with(b".py") => {
             of_script(session, given)

@@ -8,6 +8,7 @@ use super::config::nearest_config;
 use super::{Error, NO_PROGRESS, Options, fix};
 use crate::model::*;
 use crate::repair::{self, Consent, Draft, Drafted, Extent, Watch, manual};
+use crate::target::is_image;
 
 #[derive(Default)]
 pub struct Offer {
@@ -21,7 +22,9 @@ pub struct Offer {
 /// Puts `dyldoc fix` first in the advice of each finding that it would cure, and says of the others what stands in the
 /// way.
 pub fn offer(file: &Path, options: &Options, report: &mut Report) -> Offer {
-    if !report.findings.iter().any(Finding::has_remedy) {
+    if !report.findings.iter().any(Finding::has_remedy)
+        || options.root.as_deref().is_some_and(is_image)
+    {
         return Offer::default();
     }
     rehearse(file, options, report).unwrap_or_else(|error| {

@@ -21,6 +21,7 @@ pub enum Remark {
     NotSealed { bundle: Name, why: Obstacle },
     SignatureDropped(Name),
     NoStateFolder,
+    ImageIsReadOnly,
     Written(Notice),
 }
 

@@ -67,7 +67,7 @@ pub fn decide(request: &Request, options: &Options) -> Result<Decision, Error> {
     // A build must not fail because a folder to search is absent on this machine.
     let mut options = options.clone();
     options.search.retain(|folder| folder.is_dir());
-    let mut session = Session::new(&options)?;
+    let mut session = Session::on_disk(&options)?;
     let Some(mut program) = find_in_path(&session, request.name) else {
         return Ok(Decision::NotFound);
     };

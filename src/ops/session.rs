@@ -10,7 +10,7 @@ use crate::loader::dyld::Policy;
 use crate::loader::{Machine, Subject};
 use crate::model::{Kind, Name, Process, Version};
 use crate::package::{self, app, manylinux};
-use crate::target::{Case, Target};
+use crate::target::{Case, Target, is_image};
 
 pub struct Session {
     pub machine: Machine,
@@ -68,11 +68,27 @@ fn process(options: &Options) -> Result<Process, Error> {
 impl Session {
     pub fn new(options: &Options) -> Result<Self, Error> {
         let root = options.root.as_deref().unwrap_or(Path::new("/"));
-        let target = Target::new(root)
-            .map_err(|error| Error::new(Problem::BadRoot(Name::from_os(root), error)))?;
+        let mut process = process(options)?;
+        let target = match is_image(root) {
+            true => Target::of_image(root, process.arch, package::PLAIN),
+            false => Target::new(root),
+        };
+        let target =
+            target.map_err(|error| Error::new(Problem::BadRoot(Name::from_os(root), error)))?;
+        if let Some(launch) = target.launch() {
+            let settings = launch.env.iter().flatten().filter(|_| !options.clean_env);
+            let pairs = settings.filter_map(|setting| setting.split_once('='));
+            process
+                .env
+                .splice(0..0, pairs.map(|(key, value)| (key.into(), value.into())));
+            let folder = target.working_folder();
+            process.cwd = options.cwd.as_ref().map_or(folder.clone(), |cwd| {
+                Name::from_os(folder.as_path().join(cwd))
+            });
+        }
         let mut session = Self {
             machine: Machine::new(target),
-            process: process(options)?,
+            process,
             scope: Scope::default(),
         };
         session.scope.deep = options.deep;
@@ -115,6 +131,14 @@ impl Session {
             session.process.preload.push(name);
         }
         Ok(session)
+    }
+
+    /// For the commands that write or start something, which no image allows.
+    pub fn on_disk(options: &Options) -> Result<Self, Error> {
+        match options.root.as_deref().filter(|root| is_image(root)) {
+            Some(image) => Problem::ReadOnlyImage(Name::from_os(image)).fail(),
+            None => Self::new(options),
+        }
     }
 
     /// For the commands that only read. A repair is always proved with its symbols.

@@ -3,7 +3,7 @@
 use bstr::ByteSlice;
 
 use super::{managers, python};
-use crate::model::{Format, HostHint, Installer, Name, Site, Version};
+use crate::model::{Format, HostHint, Installer, Name, Runtime, Site, Version};
 use crate::target::{Case, Target};
 
 /// The ways to get a library onto the machine that needs it, the likeliest first.
@@ -79,23 +79,28 @@ pub fn native_format(target: &Target) -> Option<Format> {
 
 impl Installers {
     /// For a machine of which only the path of a file is known, if that.
-    pub fn unknown(format: Format, client: Option<&Name>) -> Self {
+    pub fn unknown(runtime: Runtime, client: Option<&Name>) -> Self {
         let in_conda = client.is_some_and(managers::is_in_conda);
         Self {
-            system: match format {
-                Format::MachO => vec![Installer::Brew],
-                Format::Elf => vec![Installer::Apt { has_t64: false }, Installer::Dnf],
+            system: match runtime {
+                Runtime::MacOs => vec![Installer::Brew],
+                Runtime::Glibc => vec![Installer::Apt { has_t64: false }, Installer::Dnf],
+                Runtime::Musl => vec![Installer::Apk],
             },
             environment: in_conda.then_some(Installer::Conda { prefix: None }),
             site: Site::Unknown,
         }
     }
 
-    pub fn of(target: &Target, format: Format, client: Option<&Name>) -> Self {
-        let mut installers = Self::unknown(format, client);
+    pub fn of(target: &Target, runtime: Runtime, client: Option<&Name>) -> Self {
+        let mut installers = Self::unknown(runtime, client);
+        let format = runtime.format();
         let own = Release::of(target)
             .and_then(|release| release.installer())
-            .filter(|_| format == Format::Elf);
+            // Only Alpine's packages are built for musl.
+            .filter(|own| {
+                format == Format::Elf && (runtime != Runtime::Musl || *own == Installer::Apk)
+            });
         if let Some(own) = own {
             installers.system = vec![own];
         } else if format == Format::Elf {

@@ -35,7 +35,7 @@ pub fn install_folders(target: &Target, loader: &dyn Loader) -> Vec<InstallFolde
     }
     match loader.runtime() {
         Runtime::MacOs => folders.extend(mac_folders(target)),
-        Runtime::Glibc => folders.push(current("/usr/local/lib64".into(), 1)),
+        Runtime::Glibc | Runtime::Musl => folders.push(current("/usr/local/lib64".into(), 1)),
     }
     folders.extend(
         loader

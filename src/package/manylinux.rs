@@ -26,6 +26,7 @@ pub const LIBRARIES: &[&str] = &[
 pub fn is_on_every_machine(loader: &dyn Loader, name: &Name) -> bool {
     match loader.runtime() {
         Runtime::MacOs => true,
+        Runtime::Musl => loader.is_part_of_runtime(name) || *name == "libz.so.1",
         Runtime::Glibc => {
             loader.is_part_of_runtime(name) || LIBRARIES.iter().any(|known| name == known)
         }

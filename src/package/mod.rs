@@ -6,6 +6,7 @@ pub mod app;
 pub mod bazel;
 pub mod builds;
 mod cuda;
+pub mod declared;
 pub mod distribution;
 pub mod folders;
 pub mod installed;
@@ -25,7 +26,7 @@ pub use owners::owner_of;
 
 use crate::loader::{Machine, Subject};
 use crate::model::{Arch, HostHint, Kind, Name, Promiser, Runtime, Version};
-use crate::target::{Target, Unpacking};
+use crate::target::{Target, Unpacking, identify_archive};
 
 /// A tree of files that is shipped as one. Each holds the real path of its top.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -143,12 +144,30 @@ pub fn is_packed(path: &Name) -> bool {
     wheel::is_wheel(path) && !path.leaf().starts_with(b"._")
 }
 
+/// How any archive but a wheel is laid out.
+pub const PLAIN: Unpacking = Unpacking {
+    keeps_links: true,
+    dropped_folders: |_| 0,
+    is_read_whole: |path, start| {
+        // A seal has the hash of every file in its bundle.
+        let is_bundle = |folder: Name| {
+            matches!(&*folder.leaf(), b"Contents" | b"Versions")
+                || has_extension(&folder, &[".app", ".framework", ".xcframework", ".bundle"])
+        };
+        crate::format::sniff(start).is_some()
+            || identify_archive(b"", start).is_some()
+            || start.starts_with(b"dyld_v1")
+            || path.ancestors().any(is_bundle)
+            || path.ends_with(b"/ld.so.cache")
+    },
+};
+
 /// How the archive at `path` is laid out once it is installed.
 pub fn unpacking_of(path: &Name) -> Unpacking {
     if wheel::is_wheel(path) {
         wheel::UNPACKING
     } else {
-        Unpacking::PLAIN
+        PLAIN
     }
 }
 

@@ -69,6 +69,19 @@ pub fn is_known(name: &Name) -> bool {
         || sonames.any(|soname| LibraryName::parse(&(*soname).into()).stem == library.stem)
 }
 
+/// The names that apt and conda have for the package of a library.
+pub fn packages_with(leaf: &Name) -> impl Iterator<Item = &'static str> {
+    let stem = LibraryName::parse(leaf).stem;
+    let rows = ROWS.iter().filter(move |row| {
+        row.sonames
+            .iter()
+            .any(|soname| LibraryName::parse(&(*soname).into()).stem == stem)
+    });
+    rows.flat_map(|row| [row.apt, row.conda])
+        .flatten()
+        .map(|name| name.trim_end_matches('*'))
+}
+
 /// The product that installs into a folder of its own, where its clients look by absolute path.
 pub fn owner_of_folder(path: &Name) -> Option<Source> {
     [

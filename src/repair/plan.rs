@@ -23,7 +23,7 @@ pub struct Repair {
 }
 
 impl Repair {
-    pub(super) fn without_plan(report: Report) -> Self {
+    pub fn without_plan(report: Report) -> Self {
         Self {
             plan: None,
             diff: Diff::default(),

@@ -179,6 +179,10 @@ impl Target {
         if *links > MAX_LINKS {
             return Err(broken(true));
         }
+        let (tree, inner) = self.tree_of(&path);
+        if tree.leads_out(inner) {
+            return Err(broken(false));
+        }
         self.follow(
             Resolved {
                 miscased,

@@ -16,7 +16,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use archive::{Archive, Unpacking, is_zip};
+pub use archive::image::{Launch, is_image};
+use archive::{Allowance, Spill};
+pub use archive::{Archive, Unpacking, can_be_opened, decompressed, identify_archive};
 use disk::Disk;
 pub use disk::{READING, entry_at, file_id, is_temporary};
 use foldhash::HashMap;
@@ -37,7 +39,7 @@ pub type Start = [u8; 262];
 type Listing = Arc<[(Name, EntryKind)]>;
 
 pub struct Target {
-    /// The real path, on this machine, of the target's `/`.
+    /// The real path, on this machine, of the target's `/`, or of its image.
     root: Name,
     /// By the path at which each appears, longest first, so that `/` is last.
     mounts: Vec<(Name, Arc<dyn Tree>)>,
@@ -50,14 +52,21 @@ pub struct Target {
     noexec_folders: Memo<Name, bool>,
     layout_revision: u64,
     open_files: Arc<OpenFiles>,
+    spill: Arc<Spill>,
+    /// Only a container image has one.
+    launch: Option<Launch>,
 }
 
 impl Target {
     /// The machine whose `/` is the folder `root` of this one.
     pub fn new(root: &Path) -> io::Result<Self> {
         let root = Name::from_os(root.join(".").canonicalize()?);
-        Ok(Self {
-            mounts: vec![("/".into(), Arc::new(Disk { top: root.clone() }))],
+        Ok(Self::of_tree(root.clone(), Arc::new(Disk { top: root })))
+    }
+
+    fn of_tree(root: Name, tree: Arc<dyn Tree>) -> Self {
+        Self {
+            mounts: vec![("/".into(), tree)],
             root,
             overlay: BTreeMap::new(),
             entries: Memo::default(),
@@ -67,7 +76,36 @@ impl Target {
             noexec_folders: Memo::default(),
             layout_revision: 0,
             open_files: Arc::default(),
-        })
+            spill: Arc::default(),
+            launch: None,
+        }
+    }
+
+    /// How the container image that is the root starts a process. `None` if the root is a folder.
+    pub fn launch(&self) -> Option<&Launch> {
+        self.launch.as_ref()
+    }
+
+    /// The folder in which an image starts a process.
+    pub fn working_folder(&self) -> Name {
+        let folder = self
+            .launch()
+            .and_then(|launch| launch.working_dir.as_deref());
+        Name::from("/")
+            .join(folder.unwrap_or_default().trim_start_matches('/'))
+            .normalized()
+    }
+
+    /// How a command names a real path: as this machine does, or in an image as a line of its Dockerfile would.
+    pub fn path_in_commands(&self, path: &Name) -> Option<Name> {
+        let is_images = self.launch.is_some()
+            && self
+                .mounts
+                .iter()
+                .all(|(at, _)| *at == "/" || !path.is_under(at));
+        self.local_path(path)
+            .map(Name::from_os)
+            .or(is_images.then(|| path.clone()))
     }
 
     pub fn is_this_machine(&self) -> bool {
@@ -82,8 +120,12 @@ impl Target {
     /// The path on the target of a path on this machine, which need not exist.
     ///
     /// Something outside the root joins the target under its own path, with the folders around it that the target
-    /// lacks, so that a fresh build can be judged against another machine's libraries.
+    /// lacks, so that a fresh build can be judged against another machine's libraries. With an image, the
+    /// path is one inside it.
     pub fn admit(&mut self, local: &Path) -> io::Result<Name> {
+        if self.launch.is_some() {
+            return Ok(Name::from_os(self.working_folder().as_path().join(local)));
+        }
         let path = Name::from_os(std::path::absolute(local)?);
         if self.is_this_machine() {
             return Ok(path);
@@ -145,9 +187,18 @@ impl Target {
                 id: file.id,
                 open_files: self.open_files.clone(),
             }),
-            None => self.open(file)?,
+            None => self.spill.settle(self.open(file)?)?,
         };
-        let archive = Archive::open(source, unpacking)?;
+        let around = file
+            .path
+            .ancestors()
+            .filter(|folder| *folder != "/")
+            .find_map(|folder| self.mounted(&folder));
+        let allowance = around.map_or_else(
+            || Allowance::for_archive(file.id.len),
+            |(outer, _)| outer.allowance(),
+        );
+        let archive = Archive::open(source, unpacking, self.spill.clone(), allowance)?;
         self.mount(file.path.clone(), Arc::new(archive));
         Ok(())
     }
@@ -394,8 +445,8 @@ impl Target {
 
     /// Whether Linux grants capabilities to whoever starts the file.
     pub fn has_capabilities(&self, path: &Name) -> bool {
-        self.local_path(path)
-            .is_some_and(|local| matches!(xattr::get(local, "security.capability"), Ok(Some(_))))
+        let (tree, inner) = self.tree_of(path);
+        tree.has_capabilities(inner)
     }
 
     pub fn attribute(&self, path: &Name, name: &str) -> Option<Vec<u8>> {

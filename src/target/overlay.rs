@@ -95,6 +95,8 @@ impl Target {
             spellings: Memo::default(),
             noexec_folders: Memo::default(),
             layout_revision: self.layout_revision,
+            spill: self.spill.clone(),
+            launch: self.launch.clone(),
             open_files: self.open_files.clone(),
         }
     }

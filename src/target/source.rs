@@ -46,6 +46,11 @@ pub trait Source: Send + Sync {
         Ok(())
     }
 
+    /// The bytes as they come out of a decompressor, if that is how they are read.
+    fn as_stream(&self) -> Option<Box<dyn Read + Send>> {
+        None
+    }
+
     /// A fast hash of the whole content. It tells files apart; it is no defence against forgery.
     fn fingerprint(&self) -> io::Result<u128> {
         let mut hasher = xxhash_rust::xxh3::Xxh3::new();

@@ -56,6 +56,17 @@ pub trait Tree: std::any::Any + Send + Sync {
         None
     }
 
+    /// Whether a link of an archive would lead to what lies around the archive, which is none of its business.
+    fn leads_out(&self, _link: &[u8]) -> bool {
+        false
+    }
+
+    /// Whether Linux grants capabilities to whoever starts the file.
+    fn has_capabilities(&self, path: &[u8]) -> bool {
+        self.local_path(path)
+            .is_some_and(|local| matches!(xattr::get(local, "security.capability"), Ok(Some(_))))
+    }
+
     /// The last component as it is stored, where the store itself ignores letter case.
     fn stored_spelling(&self, _path: &[u8]) -> Option<Name> {
         None

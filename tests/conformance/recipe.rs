@@ -14,7 +14,8 @@ use crate::support::scenario::{Case, staged};
 use crate::toolchain::Toolchain;
 
 /// What a loader finds here cannot be moved, and a test must not write here.
-const SYSTEM_FOLDERS: [&str; 6] = [
+const SYSTEM_FOLDERS: [&str; 7] = [
+    "/etc",
     "/usr/lib",
     "/usr/bin",
     "/usr/local/lib",

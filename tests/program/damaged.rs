@@ -204,12 +204,7 @@ fn a_few_long_names_in_a_zip_cannot_imply_gigabytes_of_folders() {
             zip.write_all(b"text").unwrap();
         }
     });
-    assert_refused(
-        &file,
-        "check",
-        2,
-        "the paths of its folders take over 256 MiB",
-    );
+    assert_refused(&file, "check", 2, "its paths take over 256 MiB");
 }
 
 #[test]

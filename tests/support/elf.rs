@@ -6,6 +6,10 @@ use std::process::Command;
 
 use super::{Run, Sandbox, installed, text, tool};
 
+/// Debian 12's musl, 1.2.3, and among the installed tools Debian 13's, 1.2.5.
+pub const MUSL: &str = "/lib/ld-musl-x86_64.so.1";
+pub const LATER_MUSL: &str = "debian-13/usr/lib/x86_64-linux-musl/libc.so";
+
 /// Exits with 0 if `answer()` is 42. It needs no start files, and so runs on any glibc.
 pub const MAIN: &str = "int answer(void); void _exit(int);
     __attribute__((force_align_arg_pointer)) void _start(void) { _exit(answer() != 42); }";

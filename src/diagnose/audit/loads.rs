@@ -4,9 +4,9 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::Inventory;
-use crate::loader::{Loader, Machine, Subject};
+use crate::loader::{self, Loader, Machine, Subject};
 use crate::model::{Arch, Graph, Image, Kind, Name, Process};
-use crate::package::{self, app};
+use crate::package::{self, app, declared};
 
 /// How many graphs are held at once.
 const BATCH: usize = 128;
@@ -118,6 +118,11 @@ pub fn for_each_load(
             )
         })
         .collect();
+    let installed_at_root: Vec<Name> = inventory
+        .descriptions
+        .iter()
+        .filter_map(declared::installed_at_root)
+        .collect();
     let by_slice: HashMap<_, _> = units
         .iter()
         .enumerate()
@@ -153,6 +158,11 @@ pub fn for_each_load(
                 let process = Process {
                     arch: process.arch.or(*arch),
                     host: host.clone(),
+                    installed_package: installed_at_root
+                        .iter()
+                        .find(|top| subject.file.path.is_under(top))
+                        .cloned(),
+                    is_audited: !inventory.named.contains(&subject.file.path),
                     ..process.clone()
                 };
                 let graph = subject.load(machine, &process);
@@ -165,7 +175,7 @@ pub fn for_each_load(
                     (
                         Load {
                             path: subject.path.clone(),
-                            loader: subject.loader(),
+                            loader: loader::for_graph(&graph),
                             process,
                         },
                         graph,

@@ -1,6 +1,7 @@
 //! `check`: every binary of a tree, judged in the setting in which it would be loaded.
 
 pub mod bundle_layout;
+mod dependencies;
 mod loads;
 mod portability;
 mod preloading;
@@ -11,6 +12,7 @@ mod tally;
 
 use std::sync::Arc;
 
+use dependencies::Dependencies;
 use foldhash::HashSet;
 pub use loads::{Load, for_each_load, loads};
 use preloading::ByInstallName;
@@ -43,7 +45,7 @@ pub fn drop_foreign(machine: &Machine, inventory: &mut Inventory) {
     inventory.binaries.retain(|file| {
         promises
             .covering(&file.file.path)
-            .is_none_or(|promise| promise.runtime == file.loader().runtime())
+            .is_none_or(|promise| promise.runtime.format() == file.binary.format())
     });
 }
 
@@ -64,6 +66,7 @@ pub fn audit(
         shipped,
         destination,
         by_install_name: ByInstallName::of(inventory),
+        dependencies: Dependencies::gather(machine, inventory),
     };
     let mut tally = Tally::default();
     let (mut curable, mut curable_paths) = (Vec::new(), HashSet::default());
@@ -107,6 +110,7 @@ struct Tree<'a> {
     shipped: Arc<HashSet<Name>>,
     destination: Destination,
     by_install_name: ByInstallName<'a>,
+    dependencies: Dependencies,
 }
 
 impl Tree<'_> {
@@ -133,13 +137,14 @@ impl Tree<'_> {
         findings.retain(|finding| {
             finding.is_error() || finding.image.as_ref().is_none_or(|path| self.ships(path))
         });
-        for (id, _, _) in sim
-            .graph
-            .files()
-            .filter(|(id, node, _)| unjudged[*id] && self.ships(&node.path))
-        {
+        for (id, _, _) in sim.graph.files().filter(|(id, node, _)| {
+            unjudged[*id]
+                && self.ships(&node.path)
+                && !self.dependencies.has_fixed_place(&node.path)
+        }) {
             findings.extend(portability::ties(self, sim, id));
         }
+        findings.retain_mut(|finding| self.dependencies.excuse(sim.graph, finding));
         findings
     }
 
@@ -185,7 +190,14 @@ impl Tree<'_> {
             };
             let finding =
                 Finding::error(Issue::ArchiveNotOpened(archive.why.clone()), &archive.path);
+            let local = machine.target.local_path(&archive.path).map(Name::from_os);
             findings.push(Finding {
+                advice: match (&archive.why, local) {
+                    (Unreadable::Archive(kind), Some(local)) => {
+                        vec![Advice::UnpackWith(*kind, local)]
+                    }
+                    _ => Vec::new(),
+                },
                 severity,
                 is_unchecked,
                 ..finding

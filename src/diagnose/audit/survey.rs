@@ -6,12 +6,12 @@ use rayon::prelude::*;
 use crate::format::{self, archive};
 use crate::loader::{Machine, Subject};
 use crate::model::{ArchiveKind, FileType, Kind, Name, Unreadable};
-use crate::package::{self, sealable::SIGNATURE_FOLDER};
-use crate::target::{Case, Entry, EntryKind, Resolved};
+use crate::package::{self, declared, sealable::SIGNATURE_FOLDER};
+use crate::target::{Case, Entry, EntryKind, Resolved, can_be_opened, identify_archive};
 
 /// How many archives may lie one inside the other.
 const MAX_NESTING: usize = 4;
-/// For all the archives inside other archives, which are inflated into memory.
+/// For all the archives inside other archives, which may have to be spilled.
 const MAX_INNER_ARCHIVES: usize = 10_000;
 const MAX_INNER_BYTES: u64 = 4 << 30;
 
@@ -22,6 +22,7 @@ pub type Progress<'a> = &'a (dyn Fn(usize) + Sync);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Archives {
     None,
+    /// The zips that are named.
     Named,
     /// Also those in plain folders and plain archives. One that cannot be opened is recorded.
     All,
@@ -38,6 +39,8 @@ pub struct Inventory {
     pub archives: Vec<Name>,
     /// The folders that describe a package.
     pub metadata_folders: Vec<Name>,
+    /// The files that describe a Debian, conda or npm package.
+    pub descriptions: Vec<Name>,
     /// The folders that hold a `_CodeSignature`.
     pub sealed: Vec<Name>,
     pub unreadable: Vec<(Name, Unreadable)>,
@@ -89,9 +92,14 @@ impl Inventory {
             .file()
             .and_then(|file| machine.target.peek(&file.path).ok());
         let kind = start.filter(|start| format::sniff(start).is_none());
-        let kind = kind.and_then(|start| archive::identify(&found.path.leaf(), &start));
+        let kind = kind.and_then(|start| identify_archive(&found.path.leaf(), &start));
         match kind {
-            Some(ArchiveKind::Zip) if archives != Archives::None => mount(machine, &found.path)?,
+            Some(kind)
+                if archives == Archives::All && can_be_opened(kind)
+                    || archives == Archives::Named && kind == ArchiveKind::Zip =>
+            {
+                mount(machine, &found.path, kind)?
+            }
             Some(kind) => return Err(Unreadable::Archive(kind)),
             None if found.entry == Entry::Folder => {}
             None => return self.add_file(machine, path, found),
@@ -158,7 +166,11 @@ impl Inventory {
                         self.sealed.push(folder.parent());
                         folders.push(folder);
                     }
-                    Item::Folder(folder) => folders.push(folder),
+                    Item::Folder(folder) => {
+                        self.descriptions
+                            .extend(declared::description_in(&machine.target, &folder));
+                        folders.push(folder);
+                    }
                     Item::Archive(path, kind) => archives.push((path, kind)),
                 }
             }
@@ -192,7 +204,7 @@ impl Inventory {
     ) {
         if let Err(why) = self
             .admit(machine, &path, kind, nesting)
-            .and_then(|()| mount(machine, &path))
+            .and_then(|()| mount(machine, &path, kind))
         {
             let is_required = walk.starts_in_archive || package::is_packed(&path);
             self.unopened.push(Unopened {
@@ -211,6 +223,7 @@ impl Inventory {
             // Most jars and documents hold no binary, and each mount keeps a file open.
             machine.target.unmount(&path);
             self.metadata_folders.retain(|info| !info.is_under(&path));
+            self.descriptions.retain(|folder| !folder.is_under(&path));
             self.sealed.retain(|home| !home.is_under(&path));
         } else {
             self.archives.push(path.clone());
@@ -225,7 +238,7 @@ impl Inventory {
         kind: ArchiveKind,
         nesting: usize,
     ) -> Result<(), Unreadable> {
-        if kind != ArchiveKind::Zip {
+        if !can_be_opened(kind) {
             return Err(Unreadable::Archive(kind));
         }
         if nesting >= MAX_NESTING {
@@ -272,14 +285,19 @@ impl Inventory {
     }
 }
 
-fn mount(machine: &mut Machine, path: &Name) -> Result<(), Unreadable> {
+fn mount(machine: &mut Machine, path: &Name, kind: ArchiveKind) -> Result<(), Unreadable> {
     let file = machine
         .target
         .file(path, Case::Exact)
         .ok_or(Unreadable::Other(FileType::Gone))?;
-    Ok(machine
+    let mounted = machine
         .target
-        .mount_archive(&file, package::unpacking_of(path))?)
+        .mount_archive(&file, package::unpacking_of(path));
+    mounted.map_err(|error| match error.kind() {
+        // What is compressed is a single file.
+        std::io::ErrorKind::Unsupported if kind != ArchiveKind::Zip => Unreadable::Archive(kind),
+        _ => error.into(),
+    })
 }
 
 /// The readable binaries under a real folder, sorted, with archives left closed.
@@ -363,7 +381,7 @@ fn look_at(
     if format::sniff(start).is_none() {
         // A download that failed leaves a package that is empty, or a web page.
         let by_name = package::is_packed(path);
-        let kind = archive::identify(leaf, start).or(by_name.then_some(ArchiveKind::Zip));
+        let kind = identify_archive(leaf, start).or(by_name.then_some(ArchiveKind::Zip));
         return Ok(kind.map(|kind| Item::Archive(path.clone(), kind)));
     }
     let file = machine

@@ -1,6 +1,6 @@
 //! A program whose `PT_INTERP` the kernel cannot use.
 
-use super::aimed_edit;
+use super::{aimed_edit, other_libc};
 use crate::diagnose::Simulation;
 use crate::model::*;
 use crate::package::distribution::Installers;
@@ -34,14 +34,17 @@ pub fn finding(
         if is_stub {
             return finding;
         }
-        let installers = Installers::of(&sim.machine.target, Format::Elf, None);
+        let installers = Installers::of(&sim.machine.target, context.runtime, None);
         finding.advice.extend(providers::of_interpreter(
             sim.loader,
             &attempt.path,
             &installers,
         ));
         return finding
-            .because(Cause::NotInstalled(NotInstalled::NoLoader(context.arch)))
+            .because(Cause::NotInstalled(NotInstalled::NoLoader(
+                context.runtime,
+                context.arch,
+            )))
             .advising(Advice::InstallRuntime(context.runtime, context.arch))
             .advising(Advice::Build(BuildChange::BuildForTargetsLibc));
     };
@@ -61,4 +64,28 @@ pub fn finding(
         .advice
         .insert(0, aimed_edit(ManualAim::UseSystemsLoader, path, edit));
     finding
+}
+
+/// The target has only the C library `given`, and so not the program's loader.
+pub fn of_other_libc(
+    sim: Simulation,
+    program: NodeId,
+    attempt: &Attempt,
+    given: Runtime,
+) -> Finding {
+    let built_for = sim.graph.context.runtime;
+    let mut finding = match sim.process.is_audited && !sim.scope.holds(&"/".into()) {
+        true => Finding::warning(Issue::ForOtherLibc(built_for), sim.path(program)),
+        false => Finding::error(
+            Issue::InterpreterMissing {
+                is_installed_here: false,
+            },
+            sim.path(program),
+        ),
+    };
+    other_libc::blame(&mut finding, built_for, given);
+    finding.tried = sim.graph.tried(std::slice::from_ref(attempt));
+    finding
+        .needing(&attempt.path)
+        .noting(Note::LooksLikeMissingProgram)
 }

@@ -1,6 +1,7 @@
 //! All that can be wrong besides a missing library. Each check is a plain function in a file of its own.
 
 mod alignment;
+pub mod dockerfile;
 mod duplicates;
 mod entitlements;
 mod halts;
@@ -12,6 +13,7 @@ mod mounts;
 pub mod namesakes;
 mod newer_system;
 mod orphaned_needs;
+pub mod other_libc;
 pub mod other_system;
 mod quarantine;
 mod rpaths;
@@ -167,8 +169,21 @@ fn of_objection(sim: Simulation, objection: &Objection) -> Option<Finding> {
         } => late_loading::static_tls(sim, objection, *total, *reserve, *largest),
         ObjectionKind::Interpreter {
             attempt,
+            other_libc: Some(given),
+            ..
+        } => {
+            return Some(interpreter::of_other_libc(
+                sim,
+                objection.image,
+                attempt,
+                *given,
+            ));
+        }
+        ObjectionKind::Interpreter {
+            attempt,
             standard,
             is_stub,
+            ..
         } => interpreter::finding(sim, objection.image, attempt, standard.as_ref(), *is_stub),
     };
     let severity = if objection.fatal {
@@ -192,5 +207,6 @@ fn aimed_edit(aim: ManualAim, file: &Name, edit: Edit) -> Advice {
         }],
         steps: Vec::new(),
         aim: Some(aim),
+        is_for_dockerfile: false,
     })
 }

@@ -135,7 +135,7 @@ pub fn installed_as(
     });
     let is_library = |path: &Name| {
         machine.subject(path).is_ok_and(|file| {
-            file.binary.kind() == Kind::Library && file.loader().runtime() == loader.runtime()
+            file.binary.kind() == Kind::Library && file.binary.format() == loader.runtime().format()
         })
     };
     let is_of_that_version = |path: &Name| {

@@ -13,6 +13,7 @@ mod tests;
 use bstr::ByteSlice;
 pub use installed::add_whereabouts;
 
+use super::checks::other_libc;
 use crate::loader;
 use crate::model::log::{LogKind, LoggedError};
 use crate::model::*;
@@ -165,10 +166,17 @@ fn finding(error: &LoggedError, target: Option<&Target>) -> Finding {
         .and_then(|import| import.site_packages.as_ref());
     let client = subject(error).or(site);
     let installers = match target {
-        Some(target) => Installers::of(target, error.format(), client),
-        None => Installers::unknown(error.format(), client),
+        Some(target) => Installers::of(target, error.runtime, client),
+        None => Installers::unknown(error.runtime, client),
     };
+    let loader = loader::for_runtime(error.runtime);
+    let asked_for = error.symbol.as_ref().or(error.dependency.as_ref());
     match error.kind {
+        LogKind::Library | LogKind::Symbol
+            if let Some(built_for) = asked_for.and_then(|name| loader.other_runtime_of(name)) =>
+        {
+            other_libc::blame(&mut finding, built_for, error.runtime);
+        }
         LogKind::Library | LogKind::Inserted | LogKind::InsertionIgnored | LogKind::Searched => {
             refusal::explain(error, &mut finding);
             if finding.causes.is_empty() {
@@ -220,7 +228,7 @@ fn next_step(error: &LoggedError) -> RemoteStep {
 
 fn doubts(error: &LoggedError) -> impl Iterator<Item = Note> {
     let names_only_program =
-        error.format() == Format::Elf && error.kind == LogKind::Library && error.image.is_some();
+        error.format() == Format::Elf && error.kind == LogKind::Library && error.program.is_some();
     let doubts = [
         (error.cut_off, Note::MessageCutOff),
         (error.paired_by_order, Note::PairedByOrder),

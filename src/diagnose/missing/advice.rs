@@ -96,7 +96,7 @@ fn link_restoring(missing: &Missing) -> Option<Advice> {
         .image
         .as_ref()
         .is_ok_and(|image| image.install_name.as_ref() == Some(missing.name()));
-    (is_soname && sim.loader.is_system(&link)).then(|| {
+    (is_soname && sim.loader.has_link_maker() && sim.loader.is_system(&link)).then(|| {
         Advice::RestoreSonameLinks((!target.is_this_machine()).then(|| target.root().clone()))
     })
 }
@@ -121,7 +121,7 @@ fn installs(missing: &Missing) -> Vec<Advice> {
     };
     providers::advice(
         &lack,
-        &Installers::of(sim.target(), context.format, client.map(|node| &node.path)),
+        &Installers::of(sim.target(), context.runtime, client.map(|node| &node.path)),
     )
 }
 

@@ -23,6 +23,21 @@ pub fn causes(missing: &Missing) -> Vec<Cause> {
         })
     });
     causes.splice(0..0, first);
+    let (loader, nodes) = (missing.sim.loader, &missing.sim.graph.nodes);
+    let mut owners: Vec<NodeId> = missing.rpaths.iter().map(|rpath| rpath.owner).collect();
+    owners.dedup();
+    if let Some(entry) = owners
+        .into_iter()
+        .find_map(|owner| loader.voiding_rpath(nodes[owner].rpaths()))
+    {
+        let is_wrong_way =
+            |cause: &&mut Cause| [Code::RpathMisses, Code::StalePath].contains(&cause.code());
+        causes
+            .iter_mut()
+            .filter(is_wrong_way)
+            .take(1)
+            .for_each(|cause| *cause = Cause::RpathMisses(RpathMisses::Voided(entry.clone())));
+    }
     let is_list = |rpath: &Rpath| rpath.entry.contains(&b':') && missing.folder_of(rpath).is_none();
     if missing.rpaths.iter().any(is_list)
         && causes

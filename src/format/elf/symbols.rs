@@ -163,17 +163,33 @@ impl Symbols {
 
     /// Whether a lookup of `import` would end in this image. It follows `check_match` in glibc's `dl-lookup.c`.
     pub fn supplies(&self, import: &Import) -> bool {
+        self.defines(import, |index, _| {
+            self.version_fits(index, import.version.as_ref())
+        })
+    }
+
+    /// The same for a loader that knows neither versions nor indirect functions, and takes a name's default version.
+    pub fn supplies_by_default(&self, import: &Import) -> bool {
+        self.defines(import, |index, symbol| {
+            symbol.st_type() != STT_GNU_IFUNC
+                && self
+                    .version_index(index)
+                    .is_none_or(|entry| entry & VERSYM_HIDDEN == 0)
+        })
+    }
+
+    fn defines(&self, import: &Import, fits: impl Fn(usize, &Sym) -> bool) -> bool {
+        let is_named = |symbol: &Sym| {
+            let rest = self
+                .strings
+                .get(symbol.st_name..)
+                .and_then(|text| text.strip_prefix(&*import.name));
+            rest.is_some_and(|rest| rest.first() == Some(&0))
+        };
         self.hash.any(&import.name, import.hash, |index| {
-            let is_named = |symbol: &Sym| {
-                let rest = self
-                    .strings
-                    .get(symbol.st_name..)
-                    .and_then(|text| text.strip_prefix(&*import.name));
-                rest.is_some_and(|rest| rest.first() == Some(&0))
-            };
-            self.symbol(index)
-                .is_some_and(|symbol| is_export(&symbol) && is_named(&symbol))
-                && self.version_fits(index, import.version.as_ref())
+            self.symbol(index).is_some_and(|symbol| {
+                is_export(&symbol) && is_named(&symbol) && fits(index, &symbol)
+            })
         })
     }
 

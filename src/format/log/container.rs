@@ -4,8 +4,9 @@ use std::io::{self, Cursor, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use crate::format::{self, archive};
+use crate::format;
 use crate::model::{ArchiveKind, FileType, Unreadable};
+use crate::target::{decompressed, identify_archive};
 
 /// A zip lists its members at its end, so it is held in memory.
 const MAX_ZIP_SIZE: u64 = 512 << 20;
@@ -30,16 +31,21 @@ fn open(
     let mut start = Vec::new();
     input.take(512).read_to_end(&mut start)?;
     let mut whole = start.as_slice().chain(input);
-    match archive::identify(b"", &start) {
+    match identify_archive(b"", &start) {
         Some(_) if nesting == MAX_NESTING => Err(Unreadable::TooLarge(format!(
             "it has archives inside {MAX_NESTING} others"
         ))),
-        Some(ArchiveKind::Gzip) => inflate(
-            &mut flate2::read::MultiGzDecoder::new(whole),
-            nesting,
-            allowance,
-            visit,
-        ),
+        Some(
+            kind @ (ArchiveKind::Gzip | ArchiveKind::Xz | ArchiveKind::Bzip2 | ArchiveKind::Zstd),
+        ) => {
+            let text = decompressed(kind, io::BufReader::new(whole));
+            inflate(
+                &mut text.map_err(|_| Unreadable::Archive(kind))?,
+                nesting,
+                allowance,
+                visit,
+            )
+        }
         Some(ArchiveKind::Zip) => {
             let mut bytes = Vec::new();
             if whole.take(MAX_ZIP_SIZE + 1).read_to_end(&mut bytes)? as u64 > MAX_ZIP_SIZE {

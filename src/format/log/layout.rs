@@ -159,7 +159,7 @@ impl Page<'_> {
 fn is_in_message(line: &[u8]) -> bool {
     pattern!(
         r"dyld(?:\[\d+\])?: |dlopen(?:_preflight)?\(|not (?:loaded|found):|Referenced from:|Expected in:|Reason:|Did find:|\t/",
-        r"|Error: /|shared libraries:|lookup error:|undefined symbol:|required by|RPATH failed|OMP: Error|implemented in",
+        r"|Error: /|shared libraries:|lookup error:|undefined symbol:|required by|Error relocating|Error loading|RPATH failed|OMP: Error|implemented in",
         r"|redone for:|[Kk]illed|procPath|Path:  ",
     )
     .is_match(line)
@@ -194,7 +194,7 @@ fn closes_quote(line: &[u8], next: &[u8]) -> bool {
 fn awaits_word(line: &[u8], next: &[u8]) -> bool {
     let field = pattern!(
         r"(?:Library not loaded:|Symbol not found:|(?:Referenced from|Expected in):(?: +<[^>]*>)?|  Reason:|tried:",
-        r"|shared libraries:|lookup error:|undefined symbol:|\(required by|redone for:|implemented in both",
+        r"|shared libraries:|lookup error:|undefined symbol:|\(required by|\(needed by|Error relocating|loading shared library|redone for:|implemented in both",
         r"|dlopen\([^)]*,|possible path\(.*\):|RPATH failed .* to:) ?$",
     );
     let entry = line

@@ -19,7 +19,11 @@ const CAUSES: &[(&[&str], Code)] = &[
         Code::WrongArch,
     ),
     (
-        &["wrong ELF class", "ELF file data encoding"],
+        &[
+            "wrong ELF class",
+            "ELF file data encoding",
+            "unsupported relocation",
+        ],
         Code::WrongArch,
     ),
     (
@@ -58,7 +62,7 @@ const CAUSES: &[(&[&str], Code)] = &[
         Code::RestrictedProcess,
     ),
     (
-        &["errno=62", "levels of symbolic links"],
+        &["errno=62", "levels of symbolic links", "Symbolic link loop"],
         Code::BrokenSymlink,
     ),
     (
@@ -78,6 +82,8 @@ const CAUSES: &[(&[&str], Code)] = &[
             "cannot link against",
             "cannot dynamically load",
             "cannot read file data",
+            "Is a directory",
+            "Exec format error",
         ],
         Code::NotALibrary,
     ),
@@ -128,7 +134,7 @@ pub fn interpret(error: &mut LoggedError) {
         .filter_map(|(file, reason)| refusal(file, reason))
         .collect();
     let foreign = pattern!(
-        "invalid ELF header|not (?:a|valid) mach-o|first eight bytes: (?:0x7F 0x45|0x4D 0x5A)"
+        "invalid ELF header|Exec format error|not (?:a|valid) mach-o|first eight bytes: (?:0x7F 0x45|0x4D 0x5A)"
     );
     error.may_be_of_other_system = error
         .refusals

@@ -25,6 +25,7 @@ mod languages;
 mod launches;
 mod layout;
 mod meanings;
+mod musl;
 mod names;
 mod notices;
 mod phrases;
@@ -88,6 +89,7 @@ fn read_text(
         let mut found = dyld::errors(&text);
         found.extend(notices::errors(&text));
         found.extend(glibc::errors(&text));
+        found.extend(musl::errors(&text));
         found.extend(launches::errors(&text));
         languages::join_spellings(&text, &mut found);
         languages::add_imports(&text, &mut found);

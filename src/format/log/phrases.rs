@@ -38,7 +38,8 @@ const PHRASES: &[&str] = &[
     ": cannot allocate memory in static TLS block", ": failed to map segment from shared object",
     "Could not start dynamically linked executable: ", ": cannot execute: required file not found",
     ": cannot execute binary file: Exec format error", ": Bad CPU type in executable", "Unable to load shared library '",
-    "Unable to load library '",
+    "Unable to load library '", "Error loading shared library ", ": No such file or directory (needed by ", "Error relocating ",
+    ": symbol not found", ": unsupported relocation type", ": initial-exec TLS resolves to", ": Exec format error (needed by ",
 ];
 
 static PHRASE_FINDER: LazyLock<AhoCorasick> =

@@ -32,6 +32,7 @@ const OPENING: &[&str] = &[
     ": file to", "o short", "_dl_check_map", "needed != NULL", "=> not found", "003e not found", "&gt; not found", "ld.so: object", "relocation error",
     ": cannot enable ex", "stack as shared", ": cannot allocate memory in", "static TLS", ": failed to map", "segment from sh",
     "Could not start dyn", "linked executable:", "required file not", ": cannot execute", "interpreter: No such", ": Could not open '/lib", "rosetta error",
+    "Error loading sh", "(needed by ", "Error relocating", ": symbol not f",
     "exec /", "exec ./", "exec user process", "xec format error", "ad CPU type",
     "Unable to load sh", "Unable to load lib", "Unable to load DLL", "library called", "in java.library.path", "load library '", "open library '",
 ];

@@ -1,7 +1,25 @@
 //! `$ORIGIN`, `$LIB` and `$PLATFORM`. Any other word after a `$` is part of the path.
 
+use crate::loader::Anchor;
 use crate::model::Name;
 use crate::model::elf::Setting;
+
+/// dyld's words for `$ORIGIN`, and what make and shells leave of it.
+pub const FOREIGN_ORIGINS: &[&str] = &[
+    "@loader_path",
+    "@executable_path",
+    "$$ORIGIN",
+    "\\$ORIGIN",
+    "RIGIN",
+];
+
+pub fn anchor(path: &Name) -> Anchor<'_> {
+    match path.after("$ORIGIN").or(path.after("${ORIGIN}")) {
+        Some(rest) => Anchor::OwnFolder(rest),
+        None if path.is_absolute() => Anchor::Absolute,
+        None => Anchor::WorkingDirectory,
+    }
+}
 
 /// What follows the token `word` at the start of `text`, which is just past a `$`.
 fn after_token<'a>(text: &'a [u8], word: &str) -> Option<&'a [u8]> {

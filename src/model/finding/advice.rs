@@ -45,6 +45,12 @@ pub enum Advice {
     LoadFirst(Name),
     MatchBuiltAgainst,
     GetBuildForSystem,
+    GetBuildForLibc {
+        built_for: Runtime,
+        given: Runtime,
+    },
+    /// Give the system a way to run files for this C library.
+    ImitateLibc(Runtime),
     InstallForThisPython,
     ClearExecutableStack(Option<Name>),
     AllowExecutableStack(&'static str, Name),
@@ -119,6 +125,9 @@ pub enum Advice {
     RemoveRpaths(Format),
     UseOneBuild,
     UnpackArchive,
+    /// With its path on this machine.
+    UnpackWith(crate::model::ArchiveKind, Name),
+    InDockerfile(DockerfileLine),
     TryFix,
 }
 
@@ -137,6 +146,14 @@ pub struct ByHand {
     /// What a plan has proved. Empty until then.
     pub steps: Vec<ManualStep>,
     pub aim: Option<ManualAim>,
+    /// The steps name paths inside an image.
+    pub is_for_dockerfile: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum DockerfileLine {
+    Variable(&'static str, Name),
+    RefreshCache,
 }
 
 /// An aim that is worth stating even without a command.
@@ -338,6 +355,7 @@ impl Advice {
             changes,
             steps: Vec::new(),
             aim: None,
+            is_for_dockerfile: false,
         })
     }
 

@@ -145,6 +145,10 @@ pub enum WrongSystem {
     /// The file's format is not the root's.
     InRoot(Format),
     Library(Name, Format),
+    OtherLibc {
+        built_for: Runtime,
+        given: Runtime,
+    },
     LoggedLibrary,
     LoggedProgram,
 }
@@ -197,6 +201,8 @@ pub enum RpathMisses {
     Elsewhere(Name),
     /// One rpath was meant as a list of folders.
     HoldsColon,
+    /// The loader drops all of an image's rpaths for this one.
+    Voided(Name),
     /// `dlopen` was given a bare name, and does not look where this file is.
     Opened {
         library: Name,
@@ -328,8 +334,10 @@ pub enum BrokenSymlink {
 #[derive(Clone, Debug, PartialEq)]
 pub enum NotInstalled {
     NowhereNear,
+    /// The package that is audited declares a dependency on this one.
+    LeftToDependency(Name),
     NotFound(Name),
-    NoLoader(Arch),
+    NoLoader(Runtime, Arch),
     /// NixOS has a stand-in at the usual interpreter's path.
     LoaderIsStub,
     LoggedInterpreter,

@@ -24,6 +24,7 @@ pub enum Issue {
     },
 
     ForOtherSystem,
+    ForOtherLibc(Runtime),
     ForOtherPython,
     WantsExecutableStack {
         refused_from: Version,
@@ -235,7 +236,7 @@ impl Issue {
             VersionNeedOrphaned { .. } | DependencyRemoved => Code::OrphanedVersionNeed,
             SeveralCopies(..) => Code::DuplicateLibrary,
             Shadowed { .. } | FellBackToSystem(_) => Code::ShadowedLibrary,
-            ForOtherSystem => Code::WrongSystem,
+            ForOtherSystem | ForOtherLibc(_) => Code::WrongSystem,
             ForOtherPython => Code::AbiMismatch,
             WantsExecutableStack { .. } => Code::ExecutableStack,
             NeedsStaticTls => Code::StaticTls,

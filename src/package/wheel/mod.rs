@@ -19,6 +19,7 @@ pub(super) const UNPACKING: Unpacking = Unpacking {
         [top, b"platlib" | b"purelib", ..] if top.ends_with(b".data") => 2,
         _ => 0,
     },
+    ..super::PLAIN
 };
 
 pub(super) fn is_wheel(path: &Name) -> bool {

@@ -33,7 +33,12 @@ fn parse(tag: &str) -> Option<Promise> {
             let arch = ["x86_64", "aarch64", "i686"]
                 .into_iter()
                 .find(|arch| tag.ends_with(arch))?;
-            (Runtime::Glibc, glibc_of(tag), arch)
+            let runtime = if tag.starts_with("musl") {
+                Runtime::Musl
+            } else {
+                Runtime::Glibc
+            };
+            (runtime, glibc_of(tag), arch)
         }
         _ => return None,
     };

@@ -37,7 +37,7 @@ pub fn advise(
     }
     let on_disk: Vec<Load> = loads
         .iter()
-        .filter(|load| machine.target.local_path(&load.path).is_some())
+        .filter(|load| machine.target.path_in_commands(&load.path).is_some())
         .cloned()
         .collect();
     let inventory = Inventory::of(
@@ -101,6 +101,7 @@ pub fn fill_in(draft: &mut Draft, scope: &Scope, cures: &Cures, findings: &mut [
                     .clone()
             });
             by_hand.steps = all.collect::<Option<_>>().unwrap_or_default();
+            by_hand.is_for_dockerfile = draft.target().launch().is_some();
         }
         if finding
             .advice
@@ -135,17 +136,18 @@ fn next_step(draft: &Draft, scope: &Scope, finding: &Finding) -> Option<Advice> 
     if finding
         .image
         .as_ref()
-        .is_some_and(|path| draft.target().local_path(path).is_none())
+        .is_some_and(|path| draft.target().path_in_commands(path).is_none())
     {
         return Some(Advice::UnpackArchive);
     }
-    (finding.has_remedy() && !scope.trees.is_empty()).then_some(Advice::TryFix)
+    (finding.has_remedy() && !scope.trees.is_empty() && draft.target().launch().is_none())
+        .then_some(Advice::TryFix)
 }
 
 /// `None` if the platform's tools cannot do what the plan does to a path, or would damage the file.
 fn step_for(draft: &Draft, path: &Name) -> Option<ManualStep> {
     let machine = draft.machine();
-    let local = Name::from_os(machine.target.local_path(path)?);
+    let local = machine.target.path_in_commands(path)?;
     if let Ok(Entry::Link(target)) = machine.target.entry(path) {
         return Some(ManualStep::Link {
             path: local,

@@ -49,6 +49,17 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
         SealAgain(command) => {
             return Suggestion::new("seal it again ad hoc, if you trust its content").run_if_so(shell::fix(command));
         }
+        ByHand(by_hand) if by_hand.is_for_dockerfile && !by_hand.steps.is_empty() => {
+            let lines = by_hand.steps.iter().map(|step| format!("RUN {}", Shell::default().manual_step(step)));
+            return lines.fold(Suggestion::new("add this to the Dockerfile, where the tool that it names is installed"), Suggestion::run_if_so);
+        }
+        InDockerfile(line) => {
+            return Suggestion::new("add this to the Dockerfile").run_if_so(match line {
+                DockerfileLine::Variable(name, value) => format!("ENV {name}={}", value.quoted()),
+                DockerfileLine::RefreshCache => "RUN ldconfig".into(),
+            });
+        }
+        UnpackWith(kind, file) => return Suggestion::new("unpack it, and check what comes out").run_if_so(shell::unpack(*kind, &shell.word(file))),
         ByHand(by_hand) => {
             let summary = match by_hand.aim {
                 None => "make the change by hand",
@@ -163,6 +174,19 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
         LoadFirst(library) => format!("load {library} first, or link against it"),
         MatchBuiltAgainst => "install the versions of its host and libraries that it was built against, or rebuild it against these".into(),
         GetBuildForSystem => format!("install the build of {library} for this system; what was installed on another cannot be copied over"),
+        GetBuildForLibc { built_for, given } => {
+            let image = if built_for.is_alpines() { "Alpine" } else { "Debian's slim" };
+            format!(
+                "install its build for {} on the target itself, or use a base image with {}, such as {image}",
+                terms(*given).runtime,
+                terms(*built_for).runtime
+            )
+        }
+        ImitateLibc(runtime) if runtime.is_alpines() => {
+            let summary = "or on Debian or Ubuntu as root, install musl, which serves a program that needs no other library";
+            return Suggestion::new(summary).run_if_so("apt-get update && apt-get install -y musl");
+        }
+        ImitateLibc(_) => return Suggestion::new("or on Alpine as root, add the layer that imitates much of glibc").run_if_so("apk add gcompat"),
         InstallForThisPython => "install the package again with this interpreter, or use the Python that it was built for".into(),
         UpdateCondasRuntime => return Suggestion::new("update conda's copy, in that environment").run_if_so("conda install -c conda-forge libstdcxx-ng"),
         GetProgramForMachine => "get the build for that machine's system and architecture (Docker: --platform; an Intel program on Apple silicon needs Rosetta)".into(),

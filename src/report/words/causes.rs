@@ -249,6 +249,11 @@ fn wrong_system(how: &WrongSystem, Parties { asker, library, .. }: &Parties) -> 
         Format::Elf => ("an ELF file for Linux", "macOS"),
     };
     match how {
+        WrongSystem::OtherLibc { built_for, given } => format!(
+            "{asker} is built for {}, and the C library here is {}.",
+            terms(*built_for).runtime,
+            terms(*given).runtime
+        ),
         WrongSystem::InRoot(format) => format!(
             "It is {}, and the target is {}.",
             systems(format).0,
@@ -302,6 +307,7 @@ fn rpath_misses(how: &RpathMisses, Parties { library, .. }: &Parties) -> String 
             "No rpath leads to {library}, or there is none; the message does not say which."
         ),
         RpathMisses::Elsewhere(path) => format!("It is installed as {path}, in a folder that the loader did not search."),
+        RpathMisses::Voided(entry) => format!("The loader knows no token but $ORIGIN, and drops the whole run path for {entry}."),
         RpathMisses::HoldsColon => "dyld does not split an rpath at a colon: each folder needs an LC_RPATH of its own.".into(),
         RpathMisses::Opened { library, is_spelt_alike } => format!(
             "It is installed as {library}{}, and dlopen of a bare name does not look in that folder.",
@@ -310,9 +316,9 @@ fn rpath_misses(how: &RpathMisses, Parties { library, .. }: &Parties) -> String 
         RpathMisses::OpenedIfInstalled(Format::MachO) => {
             "If it is installed, dlopen of a bare name misses it: that looks in neither /opt/homebrew nor MacPorts.".into()
         }
-        RpathMisses::OpenedIfInstalled(Format::Elf) => "If it is installed, neither LD_LIBRARY_PATH nor ld.so.cache leads to its folder.".into(),
+        RpathMisses::OpenedIfInstalled(Format::Elf) => "If it is installed, its folder is neither in LD_LIBRARY_PATH nor one that the system searches.".into(),
         RpathMisses::IfInstalled => {
-            "If it is, no run path, LD_LIBRARY_PATH or ld.so.cache leads to its folder.".into()
+            "If it is, its folder is in no run path, not in LD_LIBRARY_PATH, and none that the system searches.".into()
         }
     }
 }
@@ -470,7 +476,13 @@ fn not_installed(
     match how {
         NotInstalled::NowhereNear => "No such library is nearby or in the usual places.".into(),
         NotInstalled::NotFound(name) => format!("{name} cannot be found."),
-        NotInstalled::NoLoader(arch) => format!("The target has no glibc loader for {arch}."),
+        NotInstalled::LeftToDependency(package) => format!(
+            "The package depends on {package}, which may supply it once both are installed."
+        ),
+        NotInstalled::NoLoader(runtime, arch) => format!(
+            "The target has no {} loader for {arch}.",
+            terms(*runtime).runtime
+        ),
         NotInstalled::LoaderIsStub => {
             "On NixOS the usual interpreter is a stub, which only prints a refusal.".into()
         }

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::optional;
+use super::shell;
 use super::shell::argument;
 use crate::model::{ArchiveKind, Name, Unreadable};
 use crate::ops::{Error, Instead, Problem};
@@ -10,6 +11,7 @@ use crate::ops::{Error, Instead, Problem};
 const SOUGHT_IN_LOGS: &str = r#"Looked for:
   from dyld:  "Library not loaded", "Symbol not found", "dlopen(...): " and refusals after "dyld[PID]: "
   from glibc: "cannot open shared object file", "undefined symbol", "version ... not found" and bad ELF files
+  from musl:  "Error loading shared library" and "Error relocating"
   in a crash report: termination by DYLD or CODESIGNING
 If you have the file that fails, run `dyldoc why FILE`."#;
 
@@ -67,6 +69,11 @@ impl Display for Error {
             ),
 
             Unusable(path, error) => write!(f, "{path} cannot be used: {error}"),
+            Unread(path, why @ Unreadable::Archive(kind)) => write!(
+                f,
+                "{path} {why}:\n  {}",
+                shell::unpack(*kind, &shell::argument(path))
+            ),
             Unread(path, why) => write!(f, "{path} {why}"),
             NoBundle(path) => write!(
                 f,
@@ -76,6 +83,10 @@ impl Display for Error {
             NoBinary(path) => write!(
                 f,
                 "{path} holds no binary; symbolic links in a folder are not followed"
+            ),
+            ReadOnlyImage(path) => write!(
+                f,
+                "{path} is an image, which can only be read; --root also takes a folder"
             ),
             ZipToFix(path) => {
                 write!(

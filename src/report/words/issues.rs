@@ -68,6 +68,10 @@ fn sentence(
         InterpreterMissing { .. } => format!("{file} cannot start without its interpreter, {name}"),
 
         ForOtherSystem => format!("{file} is built for another operating system"),
+        ForOtherLibc(runtime) => format!(
+            "{file} is built for {}, and would not get it",
+            terms(*runtime).runtime
+        ),
         ForOtherPython => format!("{file} is built for another version of Python"),
         WantsExecutableStack { refused_from } => format!(
             "{file} asks for an executable stack, which dlopen refuses from glibc {refused_from}"
@@ -244,7 +248,7 @@ fn sentence(
         }
         NotSimulated(system) => {
             format!(
-                "{file} was not simulated: it is built for {system}, and only glibc's loader is simulated"
+                "{file} was not simulated: it is built for {system}, and only the loaders of glibc and musl are simulated"
             )
         }
         SearchCutShort { limit } => {

@@ -105,9 +105,7 @@ impl Display for ForeignSystem {
             Self::Solaris => "Solaris",
             Self::FreeBsd => "FreeBSD",
             Self::OtherOperatingSystem => "another operating system",
-            Self::Musl => "musl",
             Self::Android => "Android",
-            Self::MuslOrAndroid => "musl or Android",
             Self::OtherCLibrary => "another C library",
         })
     }

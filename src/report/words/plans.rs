@@ -10,6 +10,10 @@ pub fn remark(remark: &Remark) -> String {
         Remark::SignatureDropped(file) => {
             format!("{file} is dropped, since it signs the old RECORD")
         }
+        Remark::ImageIsReadOnly => {
+            "an image is not changed; put the repairs into its Dockerfile, and build it again"
+                .into()
+        }
         Remark::NoStateFolder => {
             "there is no state folder, so `dyldoc undo` cannot take this back".into()
         }

@@ -1,6 +1,6 @@
 //! Commands for the user to paste. Every name in them is quoted.
 
-use crate::model::{FixCommand, ManualStep, Name, ToolRun};
+use crate::model::{ArchiveKind, FixCommand, ManualStep, Name, ToolRun};
 
 /// Where the commands will be typed.
 #[derive(Clone, Default)]
@@ -91,4 +91,48 @@ pub fn set(variable: &str, value: Option<&Name>) -> String {
         Some(value) => format!("export {variable}={}", value.quoted()),
         None => format!("unset {variable}"),
     }
+}
+
+/// Unpacks a file into the folder `unpacked`, or a single compressed one beside itself.
+pub fn unpack(kind: ArchiveKind, file: &str) -> String {
+    match kind {
+        ArchiveKind::Zip => format!("unzip {file} -d unpacked"),
+        ArchiveKind::Gzip | ArchiveKind::Xz | ArchiveKind::Bzip2 | ArchiveKind::Zstd
+            if !is_named_as_tar(file) =>
+        {
+            let tool = match kind {
+                ArchiveKind::Gzip => "gzip",
+                ArchiveKind::Xz => "xz",
+                ArchiveKind::Bzip2 => "bzip2",
+                _ => "zstd",
+            };
+            format!("{tool} -dk {file}")
+        }
+        ArchiveKind::Tar
+        | ArchiveKind::Gzip
+        | ArchiveKind::Xz
+        | ArchiveKind::Bzip2
+        | ArchiveKind::Zstd => {
+            format!("mkdir unpacked && tar -xf {file} -C unpacked")
+        }
+        ArchiveKind::Deb => format!("dpkg-deb -R {file} unpacked"),
+        ArchiveKind::Rpm => {
+            format!("rpm2cpio {file} | (mkdir unpacked && cd unpacked && cpio -idm)")
+        }
+        ArchiveKind::Cpio => format!("(mkdir unpacked && cd unpacked && cpio -idm) < {file}"),
+        ArchiveKind::Squashfs => format!("unsquashfs -d unpacked {file}"),
+        ArchiveKind::InstallerPackage => format!("pkgutil --expand-full {file} unpacked"),
+        ArchiveKind::DiskImage if cfg!(target_os = "macos") => {
+            format!("hdiutil attach -readonly -mountpoint unpacked {file}")
+        }
+        ArchiveKind::SevenZip | ArchiveKind::Rar | ArchiveKind::DiskImage => {
+            format!("7z x -ounpacked {file}")
+        }
+    }
+}
+
+fn is_named_as_tar(file: &str) -> bool {
+    [".tar.", ".tgz", ".txz", ".tbz", ".tzst"]
+        .iter()
+        .any(|part| file.contains(part))
 }

@@ -516,8 +516,13 @@ fn other_kinds_of_elf_raise_no_alarm() {
             .stdout
             .contains("debug symbols")
     );
-    sandbox.compile("musl-gcc", "musl", main, "");
-    let run = sandbox.run_json("why musl");
+    sandbox.compile(
+        "gcc",
+        "android",
+        main,
+        "-Wl,--dynamic-linker=/system/bin/linker64",
+    );
+    let run = sandbox.run_json("why android");
     assert_eq!(run.json()["verdict"], "unknown");
-    assert!(text(&run.json()["findings"][0]["message"]).contains("built for musl"));
+    assert!(text(&run.json()["findings"][0]["message"]).contains("built for Android"));
 }

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use rayon::prelude::*;
 
-use crate::support::elf::{ANSWER, ElfSandbox, MAIN, libraries, trace};
-use crate::support::{Random, Run, text};
+use crate::support::elf::{ANSWER, ElfSandbox, LATER_MUSL, MAIN, MUSL, libraries, trace};
+use crate::support::{Random, Run, installed, text, tool};
 
 const LIBRARIES: usize = 4;
 /// `link` is a symlink to `c/deep`, so that `..` from it is not what it seems.
@@ -56,6 +56,8 @@ struct Tree<'a> {
     sandbox: ElfSandbox,
     parts: &'a Path,
     random: Random,
+    /// musl's loader, if the tree is for musl.
+    musl: Option<&'a Path>,
 }
 
 impl Tree<'_> {
@@ -64,6 +66,8 @@ impl Tree<'_> {
         let (top, to) = (self.sandbox.dir.display(), self.random.pick(&FOLDERS));
         let up = "/..".repeat(from.split('/').count());
         match self.random.below(20) {
+            // One of these costs a run path on musl all its entries.
+            15 | 16 if self.musl.is_some() && !self.random.one_in(4) => format!("{top}/{to}"),
             0..6 => format!("{top}/{to}"),
             6..10 => format!("$ORIGIN{up}/{to}"),
             10 => format!("${{ORIGIN}}{up}/{to}//"),
@@ -156,6 +160,8 @@ impl Tree<'_> {
             self.sandbox.patch(&path, |file| file.0[at] = value);
         };
         match self.random.below(16) {
+            // musl does not look at these bytes.
+            0..6 if self.musl.is_some() => {}
             0..3 => altered(4, 1),
             3..6 => altered(18, 183),
             6..11 => self.sandbox.link(&path, self.sandbox.path(real)),
@@ -182,10 +188,17 @@ impl Tree<'_> {
             (0..self.random.below(3)).for_each(|_| self.decoy(n, &files[files.len() - 1]));
         }
         let (parts, kind) = (self.parts.display(), self.random.pick(&["-pie", "-no-pie"]));
+        let libc = match self.musl {
+            Some(loader) => format!(
+                "-Wl,--dynamic-linker={} -L/usr/lib/x86_64-linux-musl -lc",
+                loader.display()
+            ),
+            None => "-lc".into(),
+        };
         self.link(
             "bin/app",
             0,
-            &format!("{kind} {parts}/start.o {parts}/answer.o -lc"),
+            &format!("{kind} {parts}/start.o {parts}/answer.o {libc}"),
         );
         let mut env = Vec::new();
         if self.random.one_in(2) {
@@ -209,11 +222,12 @@ impl Tree<'_> {
 }
 
 /// Returns whether the tree loads.
-fn compare(parts: &Path, seed: u64) -> bool {
+fn compare(parts: &Path, seed: u64, musl: Option<&Path>) -> bool {
     let mut tree = Tree {
         sandbox: ElfSandbox::new().unwrap(),
         parts,
         random: Random(seed),
+        musl,
     };
     let (program, cwd, env) = tree.build();
     let sandbox = &tree.sandbox;
@@ -234,7 +248,42 @@ fn compare(parts: &Path, seed: u64) -> bool {
         truth.stderr, ours.stdout, ours.stderr
     );
     assert_eq!(ours.status, i32::from(truth.status != 0), "{context}");
-    if let Some(mut listed) = trace(&mut real) {
+    if let Some(loader) = musl {
+        let mut listing = sandbox.real(loader);
+        listing
+            .arg("--list")
+            .arg(sandbox.path("bin/app"))
+            .current_dir(sandbox.path(cwd))
+            .envs(env.clone());
+        assert_eq!(libraries(&ours), listed_by_musl(&mut listing), "{context}");
+        let mut messages: Vec<String> = ours
+            .findings("error")
+            .iter()
+            .map(|error| text(&error["loader_message"]).into())
+            .collect();
+        // The loader goes on to complain of each symbol of a missing library. A finding quotes only its first symbol.
+        let lacks_library = truth.stderr.contains("Error loading");
+        let mut complaints: Vec<&str> = truth.stderr.lines().collect();
+        assert!(
+            messages
+                .iter()
+                .all(|message| complaints.contains(&&**message)),
+            "{context}"
+        );
+        complaints.retain(|line| line.starts_with("Error loading") || !lacks_library);
+        let subject = |line: &str| {
+            line.rsplit_once(": f")
+                .map_or(line, |(file, _)| file)
+                .to_owned()
+        };
+        messages = messages.iter().map(|message| subject(message)).collect();
+        assert!(
+            complaints
+                .iter()
+                .all(|line| messages.contains(&subject(line))),
+            "{context}"
+        );
+    } else if let Some(mut listed) = trace(&mut real) {
         let mut found = libraries(&ours);
         // With a library missing, the listing puts the loader's own line elsewhere.
         if truth.status != 0 {
@@ -256,6 +305,17 @@ fn compare(parts: &Path, seed: u64) -> bool {
         );
     }
     truth.status == 0
+}
+
+/// The real paths, in the order of loading.
+fn listed_by_musl(command: &mut std::process::Command) -> Vec<std::path::PathBuf> {
+    let (listing, cwd) = (Run::of(command).stdout, command.get_current_dir().unwrap());
+    let paths = listing
+        .lines()
+        .filter_map(|line| Some(line.split_once(" => ")?.1.rsplit_once(" (0x")?.0));
+    paths
+        .map(|path| cwd.join(path).canonicalize().unwrap())
+        .collect()
 }
 
 /// Whether `program` and `b/other` start, each with the variables and without.
@@ -284,11 +344,12 @@ fn which_start(
 }
 
 /// Runs `fix` and `fix --portable` on one tree. Returns how many of the two wrote something while a program started.
-fn repair(parts: &Path, seed: u64) -> usize {
+fn repair(parts: &Path, seed: u64, musl: Option<&Path>) -> usize {
     let mut tree = Tree {
         sandbox: ElfSandbox::new().unwrap(),
         parts,
         random: Random(seed),
+        musl,
     };
     let (program, cwd, env) = tree.build();
     let parts = parts.display();
@@ -336,11 +397,13 @@ fn repair(parts: &Path, seed: u64) -> usize {
 /// `DYLDOC_REPAIRED_TREES` sets how many trees.
 #[test]
 fn no_repair_stops_a_program_that_started() {
-    let Some(parts) = parts() else { return };
+    let (Some(parts), Some(_)) = (parts(), tool("musl-gcc")) else {
+        return;
+    };
     let count = std::env::var("DYLDOC_REPAIRED_TREES").map_or(500, |text| text.parse().unwrap());
     let writes: usize = (0..count)
         .into_par_iter()
-        .map(|seed| repair(&parts.dir, seed))
+        .map(|seed| repair(&parts.dir, seed, (seed % 4 == 3).then_some(Path::new(MUSL))))
         .sum();
     eprintln!("{count} trees: {writes} repairs were written beside a program that started");
     assert!(
@@ -349,14 +412,34 @@ fn no_repair_stops_a_program_that_started() {
     );
 }
 
-/// `DYLDOC_TREES` sets how many trees, and `DYLDOC_FIRST_TREE` the first seed.
 #[test]
-fn random_trees_load_as_they_really_do() {
+fn random_trees_load_as_they_do_with_glibc() {
+    compare_many(None);
+}
+
+#[test]
+fn random_trees_load_as_they_do_with_musl() {
+    if tool("musl-gcc").is_some() {
+        compare_many(Some(Path::new(MUSL)));
+    }
+}
+
+#[test]
+fn random_trees_load_as_they_do_with_a_later_musl() {
+    let (Some(sandbox), Some(libc)) = (ElfSandbox::new(), installed(LATER_MUSL)) else {
+        return;
+    };
+    compare_many(Some(&sandbox.copy(libc, "lib/ld-musl-x86_64.so.1")));
+}
+
+/// `DYLDOC_TREES` sets how many trees, and `DYLDOC_FIRST_TREE` the first seed.
+fn compare_many(musl: Option<&Path>) {
     let Some(parts) = parts() else { return };
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let (first, count) = (number("DYLDOC_FIRST_TREE", 0), number("DYLDOC_TREES", 50));
     let loading = (first..first + count)
-        .filter(|&seed| compare(&parts.dir, seed))
+        .into_par_iter()
+        .filter(|&seed| compare(&parts.dir, seed, musl))
         .count() as u64;
     eprintln!(
         "{count} trees agree: {loading} load and {} fail",

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 
-use super::candidate::{self, Abi};
-use super::search::{VARIABLE, elf_of};
-use super::{Glibc, bind, late_loading, ldconfig, logged, message, policy, walk};
-use crate::loader::elf::tokens;
+use super::candidate;
+use super::search::elf_of;
+use super::{Glibc, late_loading, ldconfig, logged, message, policy, walk};
+use crate::loader::elf::files::{self, Abi};
+use crate::loader::elf::lookup::{self, Matching};
+use crate::loader::elf::{VARIABLE, libc, tokens};
 use crate::loader::*;
 use crate::model::log::LoggedError;
 use crate::model::*;
@@ -18,13 +20,7 @@ const TERMS: Terms = Terms {
     runtime: "glibc",
     operating_system: "Linux",
     origin: "$ORIGIN",
-    foreign_origins: &[
-        "@loader_path",
-        "@executable_path",
-        "$$ORIGIN",
-        "\\$ORIGIN",
-        "RIGIN",
-    ],
+    foreign_origins: tokens::FOREIGN_ORIGINS,
     variable_prefix: "LD_",
 };
 
@@ -47,15 +43,7 @@ impl Loader for Glibc {
         _: &Dependency,
         binary: &Binary,
     ) -> Result<Arc<Image>, Outcome> {
-        let mut loaded = graph
-            .nodes
-            .iter()
-            .filter_map(|node| node.image.as_ref()?.elf());
-        let abi = Abi {
-            arch: graph.context.arch,
-            big_endian: loaded.next().is_some_and(|elf| elf.big_endian),
-        };
-        let image = candidate::image_for(binary, abi)?;
+        let image = files::image_for(binary, Abi::of(graph))?;
         // Old releases would take a program for a library, but that is never what is meant.
         let wrong_kind = (image.kind != Kind::Library).then_some(Outcome::WrongKind(image.kind));
         wrong_kind
@@ -71,7 +59,7 @@ impl Loader for Glibc {
         file: &FileRef,
         candidate: &Image,
     ) -> Option<Coverage> {
-        bind::coverage(machine, graph, edge, file, candidate)
+        lookup::coverage(machine, graph, edge, file, candidate, Matching::ByVersion)
     }
 
     #[cfg(feature = "cli")]
@@ -81,7 +69,7 @@ impl Loader for Glibc {
         graph: &Graph,
         is_meant: &dyn Fn(&[u8]) -> bool,
     ) -> Vec<Binding> {
-        super::suppliers::bindings(machine, graph, is_meant)
+        lookup::bindings(machine, graph, is_meant, Matching::ByVersion)
     }
 
     fn failure_message(&self, graph: &Graph, edge: usize) -> String {
@@ -106,11 +94,7 @@ impl Loader for Glibc {
     }
 
     fn anchor<'a>(&self, path: &'a Name) -> Anchor<'a> {
-        match path.after("$ORIGIN").or(path.after("${ORIGIN}")) {
-            Some(rest) => Anchor::OwnFolder(rest),
-            None if path.is_absolute() => Anchor::Absolute,
-            None => Anchor::WorkingDirectory,
-        }
+        tokens::anchor(path)
     }
 
     fn expand(&self, graph: &Graph, owner: NodeId, entry: &Name) -> Option<Name> {
@@ -185,12 +169,20 @@ impl Loader for Glibc {
         ldconfig::configured_folders(target)
     }
 
+    fn has_link_maker(&self) -> bool {
+        true
+    }
+
     fn is_system(&self, path: &Name) -> bool {
-        policy::is_system(path)
+        files::is_system(path)
     }
 
     fn is_part_of_runtime(&self, name: &Name) -> bool {
         policy::is_part_of_glibc(name)
+    }
+
+    fn other_runtime_of(&self, name: &Name) -> Option<Runtime> {
+        libc::is_musls_name(&name.leaf()).then_some(Runtime::Musl)
     }
 
     fn release_of(&self, version: &Name) -> Option<Version> {
@@ -217,9 +209,6 @@ impl Loader for Glibc {
     }
 
     fn runs_here(&self, binary: &Binary) -> bool {
-        cfg!(target_os = "linux")
-            && std::env::consts::ARCH
-                .parse()
-                .is_ok_and(|own| binary.archs().contains(&own))
+        binary.archs().into_iter().any(files::is_native)
     }
 }

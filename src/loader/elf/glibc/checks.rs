@@ -7,6 +7,7 @@ use foldhash::HashSet;
 
 use super::walk::Walk;
 use super::{message, policy};
+use crate::loader::elf::files;
 use crate::model::elf::{
     Elf, Misalignment, MissingVersions, Objection, ObjectionKind, VersionNeed,
 };
@@ -141,7 +142,7 @@ fn versions(
 ) -> Vec<Name> {
     // When a release is named, it stands in for the target's glibc. The rest of the system would change with it.
     let client = &walk.graph.nodes[node].path;
-    let is_replaced_too = policy::is_system(client) && *client != walk.graph.context.subject;
+    let is_replaced_too = files::is_system(client) && *client != walk.graph.context.subject;
     let release = walk
         .search
         .process
@@ -178,7 +179,7 @@ fn versions(
     let opened = walk
         .names
         .get(&need.file)
-        .map_or(library, |&node| message::opened_as(&walk.graph, node));
+        .map_or(library, |&node| files::opened_as(&walk.graph, node));
     let loader_message = Some(match is_versioned {
         true => message::missing_version(&walk.graph, node, opened, Some(&missing[0])),
         false if asserts => message::UNVERSIONED_ASSERTION.into(),

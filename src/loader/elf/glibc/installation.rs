@@ -8,6 +8,7 @@ use super::hwcaps::{self, X86};
 use super::policy;
 use crate::format::elf::{LdCache, LdSo};
 use crate::loader::Machine;
+use crate::loader::elf::{files, musl};
 use crate::model::elf::split_version;
 use crate::model::{Arch, FileRef, Image, Name, Process, Version};
 use crate::target::Case;
@@ -188,29 +189,32 @@ fn release_of_libc(libc: &Resident) -> Option<Version> {
     })
 }
 
-/// Whether a target without glibc for `arch` is all the same the system on which `program` has to start.
-pub fn is_meant_to_start_on(machine: &Machine, arch: Arch, program: &Name) -> bool {
-    let lib = machine.target.folder(&"/lib".into());
-    let names = lib
-        .and_then(|lib| machine.target.list(&lib).ok())
-        .unwrap_or_default();
-    let mut musl = names
-        .iter()
-        .filter(|(name, _)| name.starts_with(b"ld-musl-"));
+/// gcompat puts a stand-in at the loader's path, which has none of glibc's symbol versions.
+pub fn is_installed(machine: &Machine, arch: Arch) -> bool {
+    standard_loader(machine, arch).is_some_and(|loader| {
+        loader
+            .image
+            .elf()
+            .is_some_and(|elf| elf.defined_versions().next().is_some())
+    })
+}
+
+/// Whether a target that lacks a program's loader is all the same the system on which the program has to start.
+pub fn is_meant_to_start_on(
+    machine: &Machine,
+    process: &Process,
+    arch: Arch,
+    program: &Name,
+) -> bool {
+    let has_libc = |arch| is_installed(machine, arch) || musl::is_installed(machine, arch);
     if machine.target.is_this_machine() {
         // Files for other machines are inspected here all the time; only a native one is expected to run.
-        let is_nixos = machine.target.entry(&"/etc/NIXOS".into()).is_ok()
-            && std::env::consts::ARCH.parse() == Ok(arch);
-        return is_nixos
-            || musl.any(|(name, _)| {
-                Resident::at(machine, &Name::from("/lib").join(name), arch).is_some()
-            });
+        let is_nixos = machine.target.entry(&"/etc/NIXOS".into()).is_ok();
+        return !process.is_audited && files::is_native(arch) && (is_nixos || has_libc(arch));
     }
-    let has_glibc = |other| standard_loader(machine, other).is_some();
     // A root that holds the program is its whole machine, as a container's image is.
     !machine.target.is_outside_root(program)
-        || musl.next().is_some()
         || [Arch::X86_64, Arch::Arm64, Arch::I386]
             .into_iter()
-            .any(has_glibc)
+            .any(has_libc)
 }

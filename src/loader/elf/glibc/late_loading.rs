@@ -9,6 +9,7 @@ use super::walk::Walk;
 use super::{message, policy};
 use crate::loader::Machine;
 use crate::loader::elf::SymbolTable;
+use crate::loader::elf::files;
 use crate::model::elf::{Objection, ObjectionKind, StackRequest};
 use crate::model::{Arch, Graph, Name, Node, NodeId, Process, Purpose};
 
@@ -87,7 +88,7 @@ fn executable_stack(walk: &Walk, node: NodeId) -> Option<Objection> {
     let is_allowed = can_be_allowed && tunable(graph, process, STACK_TUNABLE) == Some(2);
     let fatal = glibc.release >= policy::FIRST_TO_REFUSE_EXECUTABLE_STACK;
     // The system's own files will be upgraded along with its loader.
-    let is_harmless = !fatal && policy::is_system(&graph.nodes[node].path);
+    let is_harmless = !fatal && files::is_system(&graph.nodes[node].path);
     if is_allowed || is_harmless || at_start.any(|id| stack_request(graph, id).is_some()) {
         return None;
     }

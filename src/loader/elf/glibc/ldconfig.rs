@@ -57,3 +57,18 @@ fn included(target: &Target, from: &Name, pattern: &[u8]) -> Vec<Name> {
         .map(|name| folder.join(name))
         .collect()
 }
+
+/// The folders that the files of a package's `ld.so.conf.d` name.
+pub fn listed_in(target: &Target, folder: &Name) -> Vec<Name> {
+    let texts = target
+        .paths_in(folder)
+        .into_iter()
+        .filter_map(|file| target.read_small(&file, 1 << 16));
+    let lines = texts.flat_map(|text| {
+        Vec::from_iter(
+            text.split(|&byte| byte == b'\n')
+                .map(|line| Name::new(line.trim_ascii())),
+        )
+    });
+    lines.filter(Name::is_absolute).collect()
+}

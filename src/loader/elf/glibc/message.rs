@@ -1,6 +1,7 @@
 //! The loader's own words. At a program's start it prints them; in `dlopen` they are what `dlerror` returns.
 
 use crate::format::elf::Import;
+use crate::loader::elf::files::opened_as;
 use crate::model::elf::{Misalignment, PAGE_SIZE, Segment};
 use crate::model::{
     Arch, Attempt, Graph, Kind, Name, NodeId, OtherKind, Outcome, Purpose, Unreadable,
@@ -11,15 +12,6 @@ pub const UNVERSIONED_ASSERTION: &str = "Inconsistency detected by ld.so: dl-loo
 
 pub fn is_at_launch(graph: &Graph, edge: usize) -> bool {
     edge < graph.elf_setting.launch_edges
-}
-
-/// The path by which the loader knows an image.
-pub fn opened_as(graph: &Graph, node: NodeId) -> &Name {
-    let node = &graph.nodes[node];
-    graph.edges[node.loaded_by]
-        .tried
-        .last()
-        .map_or(&node.path, |attempt| &attempt.path)
 }
 
 fn printed(graph: &Graph, edge: usize, occasion: &str, text: String) -> String {

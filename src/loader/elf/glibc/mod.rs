@@ -12,8 +12,6 @@ mod logged;
 mod message;
 mod policy;
 mod search;
-#[cfg(feature = "cli")]
-mod suppliers;
 mod walk;
 
 use std::sync::{Arc, OnceLock};
@@ -21,6 +19,9 @@ use std::sync::{Arc, OnceLock};
 use crate::format::elf::{LdCache, LdSo};
 use crate::model::FileId;
 use crate::target::Memo;
+
+pub(super) use installation::{is_installed, is_meant_to_start_on};
+pub(super) use policy::{LIBC, accepts_os_abi, is_loader_name, is_part_of_glibc};
 
 pub struct Glibc;
 
@@ -30,7 +31,5 @@ pub struct Shared {
     loaders: Memo<FileId, Arc<LdSo>>,
     /// By file and byte order.
     caches: Memo<(FileId, bool), Option<Arc<LdCache>>>,
-    /// For a client followed by its dependencies, the imports that those do not supply.
-    leftovers: Memo<Vec<FileId>, Arc<[usize]>>,
     cpu: OnceLock<hwcaps::X86>,
 }

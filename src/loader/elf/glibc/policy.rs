@@ -1,10 +1,9 @@
 //! The rules that depend on glibc's release, on the architecture, or on which C library a file was built for.
 
-use bstr::ByteSlice;
 use goblin::elf::header::{ELFOSABI_GNU, ELFOSABI_NONE};
 
 use crate::model::elf::split_version;
-use crate::model::{Arch, ForeignSystem, Image, Name, Version};
+use crate::model::{Arch, Name, Version};
 
 /// Simulated where the target has no glibc to ask.
 pub const DEFAULT_RELEASE: Version = Version::new(2, 39);
@@ -113,46 +112,4 @@ pub fn is_part_of_glibc(name: &Name) -> bool {
 pub fn accepts_os_abi(os_abi: u8) -> bool {
     const ARM_AEABI: u8 = 64;
     matches!(os_abi, ELFOSABI_NONE | ELFOSABI_GNU | ARM_AEABI)
-}
-
-/// The system that an image was built for, if glibc's loader is not the one that loads it.
-pub fn foreign_system(image: &Image) -> Option<ForeignSystem> {
-    let elf = image.elf()?;
-    let needs = |test: &dyn Fn(&Name) -> bool| {
-        image
-            .dependencies
-            .iter()
-            .any(|dependency| test(&dependency.name))
-    };
-    let interpreter = elf.interpreter.as_ref().map(Name::leaf);
-    let starts_with = |start: &str| {
-        interpreter
-            .as_ref()
-            .is_some_and(|leaf| leaf.starts_with(start.as_bytes()))
-    };
-    match elf.os_abi {
-        6 => Some(ForeignSystem::Solaris),
-        9 => Some(ForeignSystem::FreeBsd),
-        other if !accepts_os_abi(other) => Some(ForeignSystem::OtherOperatingSystem),
-        _ if starts_with("ld-musl") || needs(&|name| name.starts_with(b"libc.musl")) => {
-            Some(ForeignSystem::Musl)
-        }
-        _ if starts_with("linker") => Some(ForeignSystem::Android),
-        _ if needs(&|name| name.leaf().starts_with(LIBC.as_bytes())) => None,
-        _ if needs(&|name| *name == "libc.so") => Some(ForeignSystem::MuslOrAndroid),
-        _ if needs(&|name| name.starts_with_str("libc.so."))
-            || interpreter.is_some_and(|leaf| !is_loader_name(&leaf)) =>
-        {
-            Some(ForeignSystem::OtherCLibrary)
-        }
-        _ => None,
-    }
-}
-
-/// Whether a real path is in one of the distribution's library folders.
-pub fn is_system(path: &Name) -> bool {
-    let below = path.after("/usr").map_or_else(|| path.clone(), Name::new);
-    ["/lib", "/lib32", "/lib64", "/libx32"]
-        .iter()
-        .any(|folder| below.is_under(folder))
 }

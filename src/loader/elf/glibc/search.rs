@@ -7,18 +7,15 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use rustix::io::Errno;
 
-use super::candidate::{self, Abi};
+use super::candidate;
 use super::installation::{Installation, Resident};
-use super::policy;
+use super::{ldconfig, policy};
 use crate::loader::Machine;
-use crate::loader::elf::tokens;
+use crate::loader::elf::files::{self, Abi};
+use crate::loader::elf::{MAX_ATTEMPTS, VARIABLE, tokens};
 use crate::model::elf::Elf;
 use crate::model::{Attempt, FileRef, Graph, Image, Name, NodeId, Outcome, Process, Rule};
-
-pub const VARIABLE: &str = "LD_LIBRARY_PATH";
-
-/// A Bazel program with 2,000 libraries, each in its own folder, has 2 million.
-pub const MAX_ATTEMPTS: usize = 4_000_000;
+use crate::target::Case;
 
 #[derive(Default)]
 pub struct Searched {
@@ -260,6 +257,9 @@ impl<'a> Search<'a> {
             self.in_folders(searched, self.run_paths[client].folders.clone(), name)?;
         }
         let uses_defaults = !elf.is_some_and(|elf| elf.flags.no_default_folders);
+        if let Some(path) = self.in_package(name).filter(|_| uses_defaults) {
+            self.attempt(searched, path, &Rule::LdCache)?;
+        }
         if let Some(path) = self
             .cached(name)
             .filter(|path| uses_defaults || !self.glibc.is_in_default_folder(path))
@@ -337,6 +337,27 @@ impl<'a> Search<'a> {
             .clone()
     }
 
+    /// What the cache will offer from a package, once its installation has run `ldconfig`.
+    fn in_package(&self, name: &Name) -> Option<Name> {
+        let (target, package) = (
+            &self.machine.target,
+            self.process.installed_package.as_ref()?,
+        );
+        let own = ldconfig::listed_in(target, &package.join("etc/ld.so.conf.d"));
+        let folders = [
+            own,
+            ldconfig::configured_folders(target),
+            self.glibc.default_folders.clone(),
+        ]
+        .concat();
+        let mut paths = folders.into_iter().map(|folder| folder.join(name));
+        paths.find(|path| {
+            target
+                .file(&Name::concat(&[package, path]), Case::Exact)
+                .is_some()
+        })
+    }
+
     /// The cache offers one path, the best for this processor, and no second if that one fails.
     fn cached(&self, name: &Name) -> Option<Name> {
         let cache = self.glibc.cache(self.machine, self.abi.big_endian)?;
@@ -362,7 +383,7 @@ impl<'a> Search<'a> {
     }
 
     fn attempt(&mut self, searched: &mut Searched, path: Name, rule: &Rule) -> ControlFlow<()> {
-        let outcome = match candidate::open(self.machine, self.process, self.abi, &path) {
+        let outcome = match files::open(self.machine, self.process, self.abi, &path) {
             Ok((file, image)) => candidate::refusal(&image, self.glibc.release, self.by_dlopen)
                 .unwrap_or_else(|| {
                     searched.found = Some((file, image));

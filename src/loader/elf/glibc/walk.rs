@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::candidate::{self, Abi};
+use super::candidate;
 use super::installation::{self, Installation, Resident};
 use super::message::{self, Met};
-use super::search::{MAX_ATTEMPTS, Search, Searched};
+use super::search::{Search, Searched};
 use super::{bind, checks, late_loading, policy};
+use crate::loader::elf::files::{self, Abi};
+use crate::loader::elf::{MAX_ATTEMPTS, libc};
 use crate::loader::{Machine, Subject};
 use crate::model::elf::{Objection, ObjectionKind, Setting};
 use crate::model::*;
@@ -33,17 +35,7 @@ pub struct Walk<'a> {
 pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
     let image = &subject.binary.images[0];
     let is_program = image.kind == Kind::Executable;
-    let host = || {
-        machine
-            .subject(process.host.as_ref()?)
-            .ok()
-            .filter(|host| host.binary.format() == Format::Elf)
-    };
-    let program = if is_program {
-        Some(subject.clone())
-    } else {
-        host()
-    };
+    let program = libc::program_of(machine, process, subject);
     let main = program
         .as_ref()
         .map_or(image, |program| &program.binary.images[0]);
@@ -61,7 +53,7 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
     let is_static = is_program && interpreter.is_none();
     let foreign = [image, main]
         .into_iter()
-        .find_map(|image| policy::foreign_system(image))
+        .find_map(|image| libc::built_for(image).err())
         .filter(|_| !is_static);
     let mut graph = Graph::new(Context {
         runtime: Runtime::Glibc,
@@ -73,7 +65,7 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
         executable: program.as_ref().map(|_| 0),
         restriction: program
             .as_ref()
-            .and_then(|program| privilege(machine, &program.file)),
+            .and_then(|program| files::privilege(machine, &program.file)),
         not_simulated: foreign,
         cut_short_at: None,
     });
@@ -113,20 +105,6 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
     walk.graph
 }
 
-/// Why the kernel would mark the process as secure, when anyone but its owner starts it.
-fn privilege(machine: &Machine, program: &FileRef) -> Option<Restriction> {
-    if program.mode & 0o4000 != 0 {
-        Some(Restriction::Setuid)
-    } else if program.mode & 0o2010 == 0o2010 {
-        Some(Restriction::Setgid)
-    } else {
-        machine
-            .target
-            .has_capabilities(&program.path)
-            .then_some(Restriction::Capabilities)
-    }
-}
-
 impl Walk<'_> {
     fn is_simulated(&self) -> bool {
         self.graph.is_complete()
@@ -138,7 +116,7 @@ impl Walk<'_> {
         let outcome = if fits {
             Outcome::Loaded
         } else {
-            candidate::wrong_arch(image.arch)
+            files::wrong_arch(image.arch)
         };
         self.add_root(None, Purpose::Launch, program, outcome);
         let interpreter = image.elf().and_then(|elf| elf.interpreter.as_ref());
@@ -164,7 +142,7 @@ impl Walk<'_> {
             abi,
             ..
         } = self.search;
-        let (outcome, is_stub) = match candidate::open(machine, process, abi, path) {
+        let (outcome, is_stub) = match files::open(machine, process, abi, path) {
             Ok((file, _)) if installation::is_stub(&file) => {
                 (Outcome::WrongKind(Kind::Executable), true)
             }
@@ -173,12 +151,19 @@ impl Walk<'_> {
         };
         if is_stub
             || glibc.installed
-            || installation::is_meant_to_start_on(machine, abi.arch, &self.graph.context.subject)
+            || installation::is_meant_to_start_on(
+                machine,
+                process,
+                abi.arch,
+                &self.graph.context.subject,
+            )
         {
             let kind = ObjectionKind::Interpreter {
                 attempt: Attempt::new(path.clone(), Rule::AsWritten, outcome),
                 standard: installation::own_loader(machine, abi.arch),
                 is_stub,
+                other_libc: libc::only_one_of(machine, abi.arch)
+                    .filter(|only| *only != Runtime::Glibc),
             };
             self.graph.objections.push(Objection {
                 image: 0,
@@ -271,7 +256,7 @@ impl Walk<'_> {
         let refusal = match fits {
             _ if !self.is_simulated() => None,
             true => candidate::refusal(image, self.search.glibc.release, self.search.by_dlopen),
-            false => Some(candidate::wrong_arch(image.arch)),
+            false => Some(files::wrong_arch(image.arch)),
         };
         self.add_root(
             host,
@@ -407,26 +392,22 @@ impl Walk<'_> {
         opened: &Name,
         found: Option<(FileRef, Arc<Image>)>,
     ) -> NodeId {
-        let (id, (file, image)) = (self.graph.nodes.len(), found.unzip());
+        let id = self.graph.nodes.len();
         self.answer_to(opened.clone(), id);
-        if let Some(soname) = image.as_ref().and_then(|image| image.install_name.clone()) {
-            self.known.entry(soname).or_insert(id);
+        if let Some((file, image)) = &found {
+            self.by_file.insert(file.id, id);
+            if let Some(soname) = &image.install_name {
+                self.known.entry(soname.clone()).or_insert(id);
+            }
         }
-        self.by_file.extend(file.as_ref().map(|file| (file.id, id)));
-        self.graph.nodes.push(Node {
-            path: file.as_ref().map_or(opened, |file| &file.path).clone(),
-            origin: if file.is_some() {
-                Origin::Disk
-            } else {
-                Origin::Assumed
-            },
-            image,
-            file,
-            loaded_by: self.graph.edges.len(),
+        let node = files::node(
+            self.search.process,
+            opened,
+            found,
             parent,
-            folder: self.search.process.absolute(opened).parent(),
-            edges: 0..0,
-        });
+            self.graph.edges.len(),
+        );
+        self.graph.nodes.push(node);
         self.search.add_node(&self.graph);
         id
     }

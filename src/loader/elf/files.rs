@@ -1,0 +1,183 @@
+//! What any ELF loader finds at one path.
+
+use std::sync::Arc;
+
+use crate::format::elf::announced_arch;
+use crate::loader::Machine;
+use crate::loader::elf::PATH_MAX;
+use crate::model::*;
+use crate::target::{Case, Entry, LookupError, Resolved};
+
+/// The demands that a process makes of every library.
+#[derive(Clone, Copy)]
+pub struct Abi {
+    pub arch: Arch,
+    pub big_endian: bool,
+}
+
+impl Abi {
+    pub fn of(graph: &Graph) -> Self {
+        let mut loaded = graph
+            .nodes
+            .iter()
+            .filter_map(|node| node.image.as_ref()?.elf());
+        Self {
+            arch: graph.context.arch,
+            big_endian: loaded.next().is_some_and(|elf| elf.big_endian),
+        }
+    }
+}
+
+/// Whether this very machine runs ELF files of an architecture.
+pub fn is_native(arch: Arch) -> bool {
+    cfg!(target_os = "linux") && std::env::consts::ARCH.parse() == Ok(arch)
+}
+
+/// The ELF file of the right architecture at `path`, or why there is none.
+pub fn open(
+    machine: &Machine,
+    process: &Process,
+    abi: Abi,
+    path: &Name,
+) -> Result<(FileRef, Arc<Image>), Outcome> {
+    if path.len() >= PATH_MAX {
+        return Err(Outcome::Errno(
+            rustix::io::Errno::NAMETOOLONG.raw_os_error(),
+        ));
+    }
+    let found =
+        look_up(machine, process, &process.absolute(path)).map_err(|error| match error {
+            LookupError::Absent => Outcome::Absent,
+            LookupError::BrokenLink {
+                link,
+                target,
+                loops,
+            } => Outcome::BrokenLink {
+                link,
+                target,
+                loops,
+            },
+            LookupError::Errno(errno) => Outcome::Errno(errno),
+        })?;
+    if process.without_file.as_ref() == Some(&found.path) {
+        return Err(Outcome::Absent);
+    }
+    if found.entry != Entry::Folder
+        && process.is_beyond_confines(&found.path)
+        && !is_system(&found.path)
+    {
+        return Err(Outcome::Outside(found.path));
+    }
+    let file = found.file().ok_or(Outcome::NotAFile)?;
+    let binary = machine
+        .binary(&file)
+        .map_err(|why| unreadable(machine, abi, &file, why))?;
+    Ok((file, image_for(&binary, abi)?))
+}
+
+/// A package that is not installed yet lies over the target's own files.
+fn look_up(machine: &Machine, process: &Process, path: &Name) -> Result<Resolved, LookupError> {
+    let at = |path: &Name| machine.target.lookup(path, Case::Exact);
+    let Some(package) = &process.installed_package else {
+        return at(path);
+    };
+    let installed = path
+        .after(package)
+        .map_or(path.clone(), Name::new)
+        .normalized();
+    let own = at(&Name::concat(&[package, &installed]));
+    own.or_else(|error| match error {
+        LookupError::Absent => at(&installed),
+        other => Err(other),
+    })
+}
+
+pub fn image_for(binary: &Binary, abi: Abi) -> Result<Arc<Image>, Outcome> {
+    let image = &binary.images[0];
+    match image.elf() {
+        None => Err(Outcome::Unreadable(Unreadable::Other(
+            FileType::MachOForMac,
+        ))),
+        Some(elf) if image.arch != abi.arch || elf.big_endian != abi.big_endian => {
+            Err(wrong_arch(image.arch))
+        }
+        Some(_) => Ok(image.clone()),
+    }
+}
+
+pub fn wrong_arch(arch: Arch) -> Outcome {
+    Outcome::WrongArch {
+        have: vec![arch],
+        universal: false,
+    }
+}
+
+/// The loader passes over a file that it may not open, or one for another machine, before it could meet any damage.
+fn unreadable(machine: &Machine, abi: Abi, file: &FileRef, why: Unreadable) -> Outcome {
+    match machine.target.open(file).and_then(|source| source.head(64)) {
+        Ok(start) => {
+            let other =
+                announced_arch(&start).filter(|&arch| arch != abi.arch && start.len() == 64);
+            other.map_or(Outcome::Unreadable(why), wrong_arch)
+        }
+        Err(error) => error
+            .raw_os_error()
+            .map_or(Outcome::Unreadable(why), Outcome::Errno),
+    }
+}
+
+/// Whether a real path is in one of the distribution's library folders.
+pub fn is_system(path: &Name) -> bool {
+    let below = path.after("/usr").map_or_else(|| path.clone(), Name::new);
+    ["/lib", "/lib32", "/lib64", "/libx32"]
+        .iter()
+        .any(|folder| below.is_under(folder))
+}
+
+/// Why the kernel would mark the process as secure, when anyone but its owner starts it.
+pub fn privilege(machine: &Machine, program: &FileRef) -> Option<Restriction> {
+    if program.mode & 0o4000 != 0 {
+        Some(Restriction::Setuid)
+    } else if program.mode & 0o2010 == 0o2010 {
+        Some(Restriction::Setgid)
+    } else {
+        machine
+            .target
+            .has_capabilities(&program.path)
+            .then_some(Restriction::Capabilities)
+    }
+}
+
+/// The node for a library that was `opened` by this path. With nothing `found`, it is an assumed one.
+pub fn node(
+    process: &Process,
+    opened: &Name,
+    found: Option<(FileRef, Arc<Image>)>,
+    parent: Option<NodeId>,
+    loaded_by: usize,
+) -> Node {
+    let (file, image) = found.unzip();
+    Node {
+        path: file.as_ref().map_or(opened, |file| &file.path).clone(),
+        origin: if file.is_some() {
+            Origin::Disk
+        } else {
+            Origin::Assumed
+        },
+        image,
+        file,
+        loaded_by,
+        parent,
+        folder: process.absolute(opened).parent(),
+        edges: 0..0,
+    }
+}
+
+/// The path by which the loader knows an image.
+pub fn opened_as(graph: &Graph, node: NodeId) -> &Name {
+    let node = &graph.nodes[node];
+    graph.edges[node.loaded_by]
+        .tried
+        .last()
+        .map_or(&node.path, |attempt| &attempt.path)
+}

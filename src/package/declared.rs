@@ -1,0 +1,234 @@
+//! The packages that a package says it depends on, and which of them may supply a library.
+
+use bstr::ByteSlice;
+
+use super::{LibraryName, cuda, providers, wheel};
+use crate::model::Name;
+use crate::target::Target;
+
+const MAX_SIZE: u64 = 4 << 20;
+
+/// Packages with libraries that are not called after them. Each is the start of a name, with `lib` left off.
+const UNLIKE_NAMES: [(&str, &[&str]); 17] = [
+    ("torch", &["c10", "caffe2", "shm"]),
+    ("pytorch", &["torch", "c10", "caffe2", "shm"]),
+    ("pyarrow", &["arrow", "parquet"]),
+    ("intel-openmp", &["iomp"]),
+    ("llvm-openmp", &["omp"]),
+    ("_openmp_mutex", &["gomp", "omp"]),
+    ("gcc", &["gomp", "atomic", "quadmath"]),
+    ("gfortran", &["quadmath"]),
+    ("stdcxx", &["stdc++"]),
+    ("cxx", &["c++"]),
+    ("zlib", &["z"]),
+    ("ssl", &["crypto"]),
+    ("openssl", &["ssl", "crypto"]),
+    ("ncurses", &["tinfo", "panel", "form", "menu"]),
+    ("krb5", &["com_err", "k5crypto", "gssapi"]),
+    ("glib", &["gobject", "gio", "gmodule", "gthread"]),
+    ("c6", &["c", "m"]),
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Deb,
+    Conda,
+    Npm,
+    Wheel,
+}
+
+pub struct Declared {
+    pub top: Name,
+    kind: Kind,
+    /// In lower case.
+    packages: Vec<Name>,
+}
+
+/// The file that describes a package, if this folder is the place for one. Wheels have folders of their own for that.
+pub fn description_in(target: &Target, folder: &Name) -> Option<Name> {
+    let places = [
+        ("/DEBIAN", "control"),
+        ("/info", "index.json"),
+        ("/package", "package.json"),
+    ];
+    let (_, leaf) = places
+        .into_iter()
+        .find(|(own, _)| folder.ends_with(own.as_bytes()))?;
+    Some(folder.join(leaf)).filter(|file| target.entry(file).is_ok())
+}
+
+/// The top of the package that a description belongs to.
+pub fn top_of(description: &Name) -> Name {
+    match description.ends_with(b"/package.json") || wheel::is_metadata_folder(description) {
+        true => description.parent(),
+        false => description.parent().parent(),
+    }
+}
+
+/// The top of the Debian package that a description belongs to, whose files are installed at `/`.
+pub fn installed_at_root(description: &Name) -> Option<Name> {
+    description
+        .ends_with(b"/DEBIAN/control")
+        .then(|| top_of(description))
+}
+
+fn first_word(text: &[u8]) -> Option<Name> {
+    let mut words = text.split(|byte| !byte.is_ascii_alphanumeric() && !b"+-._".contains(byte));
+    words
+        .find(|word| !word.is_empty())
+        .map(|word| Name::new(word.to_ascii_lowercase()))
+}
+
+fn without_lib(name: &[u8]) -> &[u8] {
+    name.strip_prefix(b"lib").unwrap_or(name)
+}
+
+fn letters(name: &[u8]) -> Vec<u8> {
+    without_lib(name)
+        .iter()
+        .copied()
+        .filter(u8::is_ascii_alphabetic)
+        .collect()
+}
+
+impl Declared {
+    pub fn of(target: &Target, description: &Name) -> Option<Self> {
+        let read = |file: &Name| target.read_small(file, MAX_SIZE);
+        let top = top_of(description);
+        let (kind, packages) = if wheel::is_metadata_folder(description) {
+            let text = read(&description.join("METADATA"))?;
+            let fields = text.lines().take_while(|line| !line.is_empty());
+            (
+                Kind::Wheel,
+                fields
+                    .filter_map(|line| first_word(line.strip_prefix(b"Requires-Dist:")?))
+                    .collect(),
+            )
+        } else if installed_at_root(description).is_some() {
+            // A field goes on in the lines that start with a space.
+            let text = read(description)?.replace("\n ", " ").replace("\n\t", " ");
+            let lists = text.lines().filter_map(|line| {
+                line.strip_prefix(b"Depends:")
+                    .or(line.strip_prefix(b"Pre-Depends:"))
+            });
+            (
+                Kind::Deb,
+                lists
+                    .flat_map(|list| list.split(|byte| b",|".contains(byte)))
+                    .filter_map(first_word)
+                    .collect(),
+            )
+        } else if description.ends_with(b"/package.json") {
+            let package: serde_json::Value = serde_json::from_slice(&read(description)?).ok()?;
+            let lists = ["dependencies", "optionalDependencies", "peerDependencies"]
+                .into_iter()
+                .filter_map(|key| package[key].as_object());
+            (
+                Kind::Npm,
+                lists.flat_map(|list| list.keys()).map(Name::new).collect(),
+            )
+        } else {
+            let index: serde_json::Value = serde_json::from_slice(&read(description)?).ok()?;
+            let entries = index["depends"].as_array()?.iter();
+            (
+                Kind::Conda,
+                entries
+                    .filter_map(|entry| first_word(entry.as_str()?.as_bytes()))
+                    .collect(),
+            )
+        };
+        Some(Self {
+            top,
+            kind,
+            packages,
+        })
+    }
+
+    /// Whether its own files say where they are installed, so that nothing ties them to this machine.
+    pub fn has_fixed_place(&self) -> bool {
+        self.kind == Kind::Deb
+    }
+
+    /// `tried` are the paths at which it was looked for. `needed` are all the libraries that the package's files name.
+    pub fn supplier<'a>(
+        &self,
+        library: &Name,
+        tried: impl Iterator<Item = &'a Name> + Clone,
+        needed: &[Name],
+    ) -> Option<&Name> {
+        // An rpath leads into the other package's folder, in `site-packages` or `node_modules`.
+        let is_in_its_folder = |package: &&Name| {
+            let folder = match self.kind {
+                Kind::Wheel => Name::new(
+                    package
+                        .split(|byte| b"-_.".contains(byte))
+                        .next()
+                        .unwrap_or_default(),
+                ),
+                Kind::Npm => package.leaf(),
+                Kind::Deb | Kind::Conda => return false,
+            };
+            tried.clone().any(|path| {
+                path.after(&self.top).is_some_and(|way| {
+                    way.split_str("/")
+                        .skip_while(|part| *part != b"..")
+                        .any(|part| *folder == *part)
+                })
+            })
+        };
+        // A package of libraries that accounts for none of the others is there for this one.
+        let is_unexplained = |package: &&Name| {
+            let has_libraries = match self.kind {
+                Kind::Deb => package.starts_with(b"lib") && !package.ends_with(b"-perl"),
+                Kind::Conda => !["_", "python", "libgcc", "libstdcxx", "libcxx"]
+                    .iter()
+                    .any(|start| package.starts_with(start.as_bytes())),
+                Kind::Npm | Kind::Wheel => false,
+            };
+            has_libraries
+                && needed
+                    .iter()
+                    .all(|other| !self.is_named_for(package, other))
+        };
+        let packages = || self.packages.iter();
+        (packages().find(|package| self.is_named_for(package, library)))
+            .or_else(|| packages().find(is_in_its_folder))
+            .or_else(|| packages().find(is_unexplained))
+    }
+
+    fn is_named_for(&self, package: &Name, library: &Name) -> bool {
+        let (leaf, name) = (library.leaf(), LibraryName::parse(&library.leaf()));
+        let stem = without_lib(&name.stem);
+        let is_listed = UNLIKE_NAMES.iter().any(|(own, stems)| {
+            let is_its = |start: &&str| {
+                stem == start.as_bytes() || start.len() > 2 && stem.starts_with(start.as_bytes())
+            };
+            without_lib(package).starts_with(own.as_bytes()) && stems.iter().any(is_its)
+        });
+        let is_cudas = cuda::is_cuda(&name)
+            && !cuda::is_of_driver(&name)
+            && ["nvidia", "cuda", "tensorrt"]
+                .iter()
+                .any(|start| package.starts_with(start.as_bytes()));
+        let is_alike = match self.kind {
+            // `pyzmq` has no libzmq for others, so there a whole word has to match.
+            Kind::Npm | Kind::Wheel => {
+                let first = |name: &[u8]| {
+                    name.split(|byte| b"-_.".contains(byte))
+                        .next()
+                        .map(Name::new)
+                };
+                first(without_lib(package)) == first(stem)
+            }
+            Kind::Deb | Kind::Conda => {
+                let (ours, theirs) = (letters(&name.stem), letters(package));
+                ours == theirs
+                    || ours.len().min(theirs.len()) > 2
+                        && (ours.contains_str(&theirs) || theirs.contains_str(&ours))
+                    || providers::packages_with(&leaf)
+                        .any(|known| package.starts_with(known.as_bytes()))
+            }
+        };
+        !name.has_hash() && (is_listed || is_cudas || is_alike)
+    }
+}

@@ -1,0 +1,97 @@
+//! Compressed streams. Each may be several, one after the other, as parallel compressors write them.
+
+use std::io::{self, BufRead, Read};
+
+use flate2::bufread::GzDecoder;
+use ruzstd::decoding::{FrameDecoder, StreamingDecoder};
+
+use crate::model::ArchiveKind;
+
+/// A decoder holds a window of what it has put out. `xz -9` and `zstd --ultra -22` stay within this.
+const MAX_WINDOW: u32 = 256 << 20;
+
+/// Gives `input` back if `kind` is no compression.
+pub fn decompressed<'a, R: BufRead + 'a>(
+    kind: ArchiveKind,
+    input: R,
+) -> Result<Box<dyn Read + 'a>, R> {
+    Ok(match kind {
+        ArchiveKind::Gzip => Box::new(Frames::Gzip(Box::new(GzDecoder::new(input)))),
+        ArchiveKind::Zstd => Box::new(Frames::Between(input)),
+        ArchiveKind::Xz => Box::new(lzma_rust2::XzReader::new_mem_limit(
+            input,
+            true,
+            MAX_WINDOW >> 10,
+        )),
+        ArchiveKind::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(input)),
+        _ => return Err(input),
+    })
+}
+
+/// What follows the last frame is ignored, as gzip itself does with the padding of a tape or a download.
+enum Frames<R: BufRead> {
+    Between(R),
+    Gzip(Box<GzDecoder<R>>),
+    Zstd(Box<StreamingDecoder<R, FrameDecoder>>),
+    Ended,
+}
+
+impl<R: BufRead> Frames<R> {
+    fn next(self) -> io::Result<Self> {
+        let mut input = match self {
+            Self::Between(input) => input,
+            Self::Gzip(frame) => frame.into_inner(),
+            Self::Zstd(frame) => {
+                let (input, decoder) = frame.into_parts();
+                if decoder
+                    .get_checksum_from_data()
+                    .is_some_and(|stored| Some(stored) != decoder.get_calculated_checksum())
+                {
+                    return Err(io::Error::other("its checksum does not match"));
+                }
+                input
+            }
+            Self::Ended => return Ok(self),
+        };
+        Ok(match input.fill_buf()?.first() {
+            Some(0x1f) => Self::Gzip(Box::new(GzDecoder::new(input))),
+            Some(0x28) => {
+                let frame = StreamingDecoder::new_with_max_window_size(input, MAX_WINDOW.into());
+                Self::Zstd(Box::new(frame.map_err(io::Error::other)?))
+            }
+            // A frame of zstd's that holds only notes: a mark, a length, and that many bytes.
+            Some(0x50..=0x5f) => {
+                let mut header = [0; 8];
+                input.read_exact(&mut header)?;
+                io::copy(
+                    &mut input.by_ref().take(u64::from_le_bytes(header) >> 32),
+                    &mut io::sink(),
+                )?;
+                Self::Between(input)
+            }
+            _ => Self::Ended,
+        })
+    }
+}
+
+impl<R: BufRead> Read for Frames<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let count = match self {
+                Self::Gzip(frame) => frame.read(buffer)?,
+                Self::Zstd(frame) => match frame.read(buffer) {
+                    Err(_) if frame.get_mut().fill_buf()?.is_empty() => {
+                        return Err(super::content::cut_off());
+                    }
+                    read => read?,
+                },
+                Self::Between(_) => 0,
+                Self::Ended => return Ok(0),
+            };
+            if count > 0 || buffer.is_empty() {
+                return Ok(count);
+            }
+            *self = std::mem::replace(self, Self::Ended).next()?;
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Where a member's bytes are, and how they are read.
+
+use std::io::{self, BufReader, Read};
+use std::sync::{Arc, Mutex};
+
+use flate2::bufread::DeflateDecoder;
+
+use super::Spill;
+use crate::target::source::past_the_end;
+use crate::target::{Reader, Source};
+
+/// Past this, what is inflated of a member goes to a temporary file.
+const MAX_IN_MEMORY: u64 = 8 << 20;
+
+#[derive(Clone)]
+pub struct Content {
+    pub source: Arc<dyn Source>,
+    pub start: u64,
+    /// Less than the member's length if it is deflated, or if only its start was kept.
+    pub stored_size: u64,
+    pub is_deflated: bool,
+}
+
+pub fn cut_off() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "it is cut off")
+}
+
+/// A range of `source` as a source of its own.
+pub fn part(source: &Arc<dyn Source>, start: u64, len: u64) -> io::Result<Arc<dyn Source>> {
+    let fits = start
+        .checked_add(len)
+        .is_some_and(|end| end <= source.len());
+    fits.then(|| Content::stored(source.clone(), start, len).open(len))
+        .ok_or_else(cut_off)
+}
+
+impl Content {
+    pub fn stored(source: Arc<dyn Source>, start: u64, stored_size: u64) -> Self {
+        Self {
+            source,
+            start,
+            stored_size,
+            is_deflated: false,
+        }
+    }
+
+    pub fn reader(&self) -> Box<dyn Read + Send> {
+        let stored = Reader::new(self.source.clone(), self.start).take(self.stored_size);
+        match self.is_deflated {
+            true => Box::new(DeflateDecoder::new(BufReader::with_capacity(4096, stored))),
+            false => Box::new(stored),
+        }
+    }
+
+    pub fn open(&self, len: u64) -> Arc<dyn Source> {
+        let inflated = self.is_deflated.then(|| {
+            Mutex::new(Inflated {
+                stream: self.reader(),
+                start: Vec::new(),
+                rest: Spill::default(),
+            })
+        });
+        Arc::new(Opened {
+            content: self.clone(),
+            len,
+            inflated,
+        })
+    }
+}
+
+struct Opened {
+    content: Content,
+    len: u64,
+    inflated: Option<Mutex<Inflated>>,
+}
+
+/// A member is inflated only as far as it is read.
+struct Inflated {
+    stream: Box<dyn Read + Send>,
+    start: Vec<u8>,
+    rest: Spill,
+}
+
+impl Source for Opened {
+    fn len(&self) -> u64 {
+        self.len
+    }
+
+    fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        let end = offset
+            .checked_add(buffer.len() as u64)
+            .filter(|&end| end <= self.len)
+            .ok_or_else(past_the_end)?;
+        match &self.inflated {
+            Some(inflated) => inflated
+                .lock()
+                .expect("no panic under the lock")
+                .read_into(offset, end, buffer),
+            None if end > self.content.stored_size => Err(past_the_end()),
+            None => self
+                .content
+                .source
+                .read_into(self.content.start + offset, buffer),
+        }
+    }
+
+    fn as_stream(&self) -> Option<Box<dyn Read + Send>> {
+        self.content.is_deflated.then(|| self.content.reader())
+    }
+}
+
+impl Inflated {
+    fn read_into(&mut self, offset: u64, end: u64, buffer: &mut [u8]) -> io::Result<()> {
+        // A zip can be read where no temporary file can be made.
+        let spills = end > MAX_IN_MEMORY && self.rest.file().is_ok();
+        let lacking =
+            if spills { MAX_IN_MEMORY } else { end }.saturating_sub(Source::len(&self.start));
+        self.start.try_reserve(lacking as usize)?;
+        self.stream
+            .by_ref()
+            .take(lacking)
+            .read_to_end(&mut self.start)?;
+        if !spills {
+            return self.start.read_into(offset, buffer);
+        }
+        self.rest.append(
+            &mut self.stream,
+            (end - MAX_IN_MEMORY).saturating_sub(self.rest.len()),
+        )?;
+        let (early, late) = buffer.split_at_mut(MAX_IN_MEMORY.saturating_sub(offset) as usize);
+        self.start.read_into(offset.min(MAX_IN_MEMORY), early)?;
+        self.rest
+            .read_into(offset.saturating_sub(MAX_IN_MEMORY), late)
+    }
+}

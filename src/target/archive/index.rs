@@ -1,0 +1,251 @@
+//! The members of an archive of any format, and the limits on them.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bstr::ByteSlice;
+use foldhash::HashMap;
+
+use super::content::Content;
+use super::{Spill, Unpacking, links};
+use crate::model::Name;
+use crate::target::{Entry, EntryKind};
+
+const MAX_MEMBERS: usize = 2_000_000;
+const MAX_TOTAL_SIZE: u64 = 64 << 30;
+/// Real archives shrink less than a hundredfold, apart from a few files of zeros. Deflate's own ceiling is about 1,030.
+const FREE_SIZE: u64 = 1 << 30;
+const MAX_RATIO: u64 = 500;
+const MAX_DEPTH: usize = 256;
+/// A long name implies many folders, and a link many steps. This bounds the paths that each of the two spells out.
+pub const MAX_PATH_BYTES: usize = 256 << 20;
+/// About what it takes to keep or look up a path, apart from its text.
+pub const PATH_OVERHEAD: usize = 32;
+
+/// The bytes that an archive, with all those inside it, may still expand to.
+#[derive(Clone)]
+pub struct Allowance(Arc<AtomicU64>);
+
+impl Allowance {
+    pub fn for_archive(len: u64) -> Self {
+        Self(Arc::new(
+            len.saturating_mul(MAX_RATIO)
+                .saturating_add(FREE_SIZE)
+                .min(MAX_TOTAL_SIZE)
+                .into(),
+        ))
+    }
+}
+
+#[derive(Clone)]
+pub struct Member {
+    pub entry: Entry,
+    pub content: Option<Content>,
+    /// Among the entries of a zip.
+    pub position: usize,
+    pub has_capabilities: bool,
+    pub leads_out: bool,
+}
+
+impl Member {
+    pub fn new(entry: Entry, content: Option<Content>) -> Self {
+        Self {
+            entry,
+            content,
+            position: 0,
+            has_capabilities: false,
+            leads_out: false,
+        }
+    }
+
+    pub fn content(&self) -> io::Result<&Content> {
+        Ok(self.content.as_ref().ok_or(io::ErrorKind::InvalidInput)?)
+    }
+}
+
+/// Paths count from the archive's top, which is the empty one.
+pub struct Index {
+    pub unpacking: Unpacking,
+    pub spill: Arc<Spill>,
+    pub allowance: Allowance,
+    /// Its top is a `/`, from which absolute links count and above which none can lead.
+    pub is_root: bool,
+    members: HashMap<Name, Member>,
+    folders: HashMap<Name, BTreeMap<Name, EntryKind>>,
+    count: usize,
+    path_bytes: usize,
+}
+
+pub fn refuse(member: &Name, why: impl std::fmt::Display) -> io::Error {
+    io::Error::new(
+        io::ErrorKind::InvalidData,
+        format!("its entry {member} {why}"),
+    )
+}
+
+pub fn parent_of(path: &[u8]) -> Name {
+    Name::new(&path[..path.rfind_byte(b'/').unwrap_or(0)])
+}
+
+impl Index {
+    pub fn new(unpacking: Unpacking, spill: Arc<Spill>, allowance: Allowance) -> Self {
+        Self {
+            unpacking,
+            spill,
+            allowance,
+            is_root: false,
+            members: HashMap::default(),
+            folders: HashMap::from_iter([(Name::default(), BTreeMap::new())]),
+            count: 0,
+            path_bytes: 0,
+        }
+    }
+
+    pub fn member(&self, path: &[u8]) -> io::Result<&Member> {
+        Ok(self.members.get(path).ok_or(io::ErrorKind::NotFound)?)
+    }
+
+    pub fn folder(&self, path: &[u8]) -> Option<&BTreeMap<Name, EntryKind>> {
+        self.folders.get(path)
+    }
+
+    pub fn link(&self, path: &[u8]) -> Option<&Name> {
+        match &self.members.get(path)?.entry {
+            Entry::Link(target) => Some(target),
+            _ => None,
+        }
+    }
+
+    /// Counts an entry and its announced size, before any of it is read.
+    pub fn admit(&mut self, name: &Name, size: u64) -> io::Result<()> {
+        self.count += 1;
+        if self.count > MAX_MEMBERS {
+            return Err(io::Error::other(format!(
+                "it has more than {MAX_MEMBERS} entries"
+            )));
+        }
+        self.spend_on_path(name)?;
+        let spent = self
+            .allowance
+            .0
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| {
+                left.checked_sub(size)
+            });
+        let limit =
+            "an archive may expand to 1 GiB and 500 times its own size, and to 64 GiB at most";
+        spent.map(drop).map_err(|_| {
+            refuse(
+                name,
+                format!("expands to {size} bytes, past the limit: {limit}"),
+            )
+        })
+    }
+
+    pub fn spend_on_path(&mut self, path: &[u8]) -> io::Result<()> {
+        self.path_bytes += path.len() + PATH_OVERHEAD;
+        match self.path_bytes > MAX_PATH_BYTES {
+            true => Err(io::Error::other("its paths take over 256 MiB")),
+            false => Ok(()),
+        }
+    }
+
+    /// Where a member lands.
+    pub fn path_of(&self, name: &Name) -> io::Result<Name> {
+        let mut parts: Vec<&[u8]> = name.components().filter(|part| *part != b".").collect();
+        let climbs = name
+            .split(|byte| b"/\\".contains(byte))
+            .any(|part| part == b"..");
+        if climbs || !self.is_root && (name.is_absolute() || name.starts_with(b"\\")) {
+            return Err(refuse(name, "would land outside it"));
+        }
+        if parts.len() > MAX_DEPTH {
+            return Err(refuse(
+                name,
+                format!("is more than {MAX_DEPTH} folders deep"),
+            ));
+        }
+        parts.drain(..(self.unpacking.dropped_folders)(&parts));
+        Ok(Name::new(
+            parts
+                .iter()
+                .flat_map(|part| [b"/", *part])
+                .collect::<Vec<_>>()
+                .concat(),
+        ))
+    }
+
+    pub fn add(&mut self, path: Name, member: Member) -> io::Result<()> {
+        let kind = member.entry.kind();
+        if self.folders.contains_key(&path) || self.members.insert(path.clone(), member).is_some() {
+            return Err(refuse(&path.leaf(), "is there twice"));
+        }
+        self.add_to_parent(&path, kind)
+    }
+
+    pub fn add_folder(&mut self, path: &Name) -> io::Result<()> {
+        if self.folders.contains_key(path) {
+            return Ok(());
+        }
+        if self.members.contains_key(path) {
+            return Err(refuse(
+                &Name::new(&path[1..]),
+                "is a file or link, yet other entries lie inside it",
+            ));
+        }
+        self.spend_on_path(path)?;
+        self.folders.insert(path.clone(), BTreeMap::new());
+        self.add_to_parent(path, EntryKind::Folder)
+    }
+
+    fn add_to_parent(&mut self, path: &Name, kind: EntryKind) -> io::Result<()> {
+        let parent = parent_of(path);
+        self.add_folder(&parent)?;
+        self.folders
+            .entry(parent)
+            .or_default()
+            .insert(path.leaf(), kind);
+        Ok(())
+    }
+
+    /// With all that lies below it. The top stays.
+    pub fn remove(&mut self, path: &Name) {
+        if path.is_empty() {
+            return;
+        }
+        if let Some(siblings) = self.folders.get_mut(&parent_of(path)) {
+            siblings.remove(&path.leaf());
+        }
+        let mut pending = vec![path.clone()];
+        while let Some(path) = pending.pop() {
+            self.members.remove(&path);
+            let leaves = self.folders.remove(&path).unwrap_or_default().into_keys();
+            pending.extend(leaves.map(|leaf| Name::concat(&[&path, b"/", &leaf])));
+        }
+    }
+
+    /// Marks the links that must not be followed, once all members are there.
+    pub fn finish(&mut self) -> io::Result<()> {
+        if self.is_root {
+            return Ok(());
+        }
+        let mut walked = 0;
+        let all = self.members.keys().filter(|path| self.link(path).is_some());
+        let outward: Vec<Name> = all
+            .filter(|path| links::end_of(self, path, &mut walked).is_none())
+            .cloned()
+            .collect();
+        if walked > MAX_PATH_BYTES {
+            return Err(io::Error::other(
+                "its links lead through over 256 MiB of paths",
+            ));
+        }
+        for path in outward {
+            self.members
+                .entry(path)
+                .and_modify(|link| link.leads_out = true);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,44 @@
+//! Recognising archives and packages by their first bytes.
+
+use crate::model::ArchiveKind;
+
+const BY_MAGIC: &[(&[u8], ArchiveKind)] = &[
+    (b"\x1f\x8b\x08", ArchiveKind::Gzip),
+    (b"\xfd7zXZ\0", ArchiveKind::Xz),
+    (b"\x28\xb5\x2f\xfd", ArchiveKind::Zstd),
+    // pzstd starts with a frame of notes.
+    (b"\x50\x2a\x4d\x18", ArchiveKind::Zstd),
+    (b"!<arch>\ndebian-binary", ArchiveKind::Deb),
+    (b"\xed\xab\xee\xdb", ArchiveKind::Rpm),
+    (b"7z\xbc\xaf\x27\x1c", ArchiveKind::SevenZip),
+    (b"Rar!\x1a\x07", ArchiveKind::Rar),
+    (b"070701", ArchiveKind::Cpio),
+    (b"hsqs", ArchiveKind::Squashfs),
+    (b"xar!", ArchiveKind::InstallerPackage),
+];
+
+/// The kind of archive that a file's first bytes announce. A disk image has its mark at the end, so its name counts.
+pub fn identify_archive(leaf: &[u8], start: &[u8]) -> Option<ArchiveKind> {
+    if start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06") {
+        Some(ArchiveKind::Zip)
+    } else if start.get(257..262) == Some(b"ustar") {
+        Some(ArchiveKind::Tar)
+    } else if leaf
+        .last_chunk::<4>()
+        .is_some_and(|end| end.eq_ignore_ascii_case(b".dmg"))
+    {
+        Some(ArchiveKind::DiskImage)
+    } else if start.starts_with(b"BZh") && start.get(4..10) == Some(b"1AY&SY") {
+        Some(ArchiveKind::Bzip2)
+    } else {
+        BY_MAGIC
+            .iter()
+            .find(|(magic, _)| start.starts_with(magic))
+            .map(|(_, kind)| *kind)
+    }
+}
+
+pub fn can_be_opened(kind: ArchiveKind) -> bool {
+    use ArchiveKind::*;
+    matches!(kind, Zip | Tar | Gzip | Xz | Bzip2 | Zstd | Deb)
+}

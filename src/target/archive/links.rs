@@ -1,0 +1,35 @@
+//! Following links inside an archive.
+
+use super::index::{Index, MAX_PATH_BYTES, PATH_OVERHEAD, parent_of};
+use crate::model::Name;
+
+/// More than any kernel follows.
+const MAX_LINKS: usize = 64;
+
+/// Where a path ends, through any links on the way. `None` if it leaves the archive. `walked` counts the work.
+pub fn end_of(index: &Index, path: &Name, walked: &mut usize) -> Option<Name> {
+    let mut pending: Vec<&[u8]> = path.components().rev().collect();
+    let (mut at, mut followed) = (Vec::new(), 0);
+    while let Some(part) = pending.pop().filter(|_| *walked <= MAX_PATH_BYTES) {
+        *walked += at.len() + part.len() + PATH_OVERHEAD;
+        let folder_len = at.len();
+        match part {
+            b"." => continue,
+            b".." if at.is_empty() && !index.is_root => return None,
+            b".." => at.truncate(parent_of(&at).len()),
+            _ => at.extend([b"/", part].concat()),
+        }
+        match index.link(&at) {
+            Some(target) if target.is_absolute() && !index.is_root => return None,
+            Some(_) if followed == MAX_LINKS => break,
+            Some(target) => {
+                followed += 1;
+                *walked += target.len();
+                at.truncate(if target.is_absolute() { 0 } else { folder_len });
+                pending.extend(target.components().rev());
+            }
+            None => {}
+        }
+    }
+    Some(Name::new(at))
+}

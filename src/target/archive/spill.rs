@@ -1,0 +1,71 @@
+//! A temporary file for what has come out of a stream. It has no name, so it goes with the process however that ends.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use super::content::{self, Content};
+use crate::target::Source;
+
+const PIECE: u64 = 128 << 10;
+
+#[derive(Default)]
+pub struct Spill {
+    file: OnceLock<Result<File, String>>,
+    len: AtomicU64,
+}
+
+fn cannot_write(error: impl std::fmt::Display) -> io::Error {
+    io::Error::other(format!(
+        "a temporary file for its content cannot be written ({error}); TMPDIR says where"
+    ))
+}
+
+impl Spill {
+    pub(super) fn file(&self) -> io::Result<&File> {
+        let file = self
+            .file
+            .get_or_init(|| tempfile::tempfile().map_err(|error| error.to_string()));
+        file.as_ref().map_err(cannot_write)
+    }
+
+    /// Appends the next `len` bytes of `input`, and tells where they are.
+    pub(super) fn append(&self, input: &mut dyn Read, len: u64) -> io::Result<u64> {
+        let (file, start) = (self.file()?, self.len.fetch_add(len, Ordering::Relaxed));
+        let mut buffer = vec![0; len.min(PIECE) as usize];
+        for at in (0..len).step_by(PIECE as usize) {
+            let piece = &mut buffer[..(len - at).min(PIECE) as usize];
+            input.read_exact(piece)?;
+            // Zeros are left as a hole, unless they end the file.
+            if len - at <= PIECE || piece.iter().any(|&byte| byte != 0) {
+                file.write_all_at(piece, start + at).map_err(cannot_write)?;
+            }
+        }
+        Ok(start)
+    }
+
+    pub(super) fn store(self: &Arc<Self>, input: &mut dyn Read, len: u64) -> io::Result<Content> {
+        Ok(Content::stored(self.clone(), self.append(input, len)?, len))
+    }
+
+    /// The same bytes, where they can be read in any order at no cost in memory.
+    pub fn settle(self: &Arc<Self>, source: Arc<dyn Source>) -> io::Result<Arc<dyn Source>> {
+        let Some(mut stream) = source.as_stream().filter(|_| self.file().is_ok()) else {
+            return Ok(source);
+        };
+        let start = self.append(&mut stream, source.len())?;
+        content::part(&(self.clone() as Arc<dyn Source>), start, source.len())
+    }
+}
+
+impl Source for Spill {
+    fn len(&self) -> u64 {
+        self.len.load(Ordering::Relaxed)
+    }
+
+    fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.file()?.read_exact_at(buffer, offset)
+    }
+}

@@ -1,0 +1,89 @@
+//! Zips, which list their members, so that none is read before it is wanted.
+
+use std::io::{self, BufReader, Read};
+use std::sync::Arc;
+
+use zip::{CompressionMethod, ZipArchive};
+
+use super::content::Content;
+use super::index::{Index, Member, refuse};
+use super::tar;
+use crate::model::Name;
+use crate::target::tree::fresh_id;
+use crate::target::{Entry, Reader, Source};
+
+const MAX_LINK_SIZE: u64 = 4096;
+
+pub fn read(index: &mut Index, source: &Arc<dyn Source>) -> io::Result<()> {
+    let mut zip = ZipArchive::new(BufReader::with_capacity(
+        1024,
+        Reader::new(source.clone(), 0),
+    ))?;
+    // A `.conda` is a zip of two tar files, which are installed as one tree.
+    let is_conda_part = |name: &[u8], start: &str| {
+        name.starts_with(start.as_bytes()) && name.ends_with(b".tar.zst")
+    };
+    let is_conda = zip.len() == 3 && zip.index_for_name("metadata.json").is_some() && {
+        let names = zip.file_names().flatten().collect::<Vec<_>>();
+        ["pkg-", "info-"].iter().all(|start| {
+            names
+                .iter()
+                .any(|name| is_conda_part(name.as_bytes(), start))
+        })
+    };
+    for position in 0..zip.len() {
+        let raw = zip.by_index_raw(position)?;
+        let (name, size) = (Name::new(raw.name_raw()), raw.size());
+        let path = index.path_of(&name)?;
+        index.admit(&name, size)?;
+        if raw.is_dir() {
+            index.add_folder(&path)?;
+            continue;
+        }
+        let content = Content {
+            source: source.clone(),
+            start: raw
+                .data_start()
+                .ok_or_else(|| refuse(&name, "has no data"))?,
+            stored_size: raw.compressed_size(),
+            is_deflated: match raw.compression() {
+                _ if raw.encrypted() => return Err(refuse(&name, "is encrypted")),
+                CompressionMethod::Stored => false,
+                CompressionMethod::Deflated => true,
+                _ => {
+                    return Err(refuse(
+                        &name,
+                        "is compressed with something other than deflate",
+                    ));
+                }
+            },
+        };
+        if is_conda {
+            if is_conda_part(&name, "") {
+                tar::read(index, content.open(size), tar::Role::Archive)?;
+            }
+            continue;
+        }
+        let entry = if raw.is_symlink() && index.unpacking.keeps_links {
+            let mut target = Vec::new();
+            content
+                .reader()
+                .take(MAX_LINK_SIZE)
+                .read_to_end(&mut target)?;
+            Entry::Link(Name::new(target))
+        } else {
+            Entry::File {
+                id: fresh_id(size),
+                mode: raw.unix_mode().unwrap_or(0o644) & 0o777,
+            }
+        };
+        index.add(
+            path,
+            Member {
+                position,
+                ..Member::new(entry, Some(content))
+            },
+        )?;
+    }
+    Ok(())
+}

@@ -1,0 +1,208 @@
+//! Container images as `--root`. The rules are those of OCI's image specification.
+
+use serde_json::{Value, json};
+
+use super::{sandbox, shell};
+use crate::support::elf::{ANSWER, ElfSandbox};
+use crate::support::{assert_says, items, text};
+
+/// The folders `0` to `2` are the layers. The first has glibc and `/app/server`, which needs `libanswer.so`.
+fn layers() -> Option<ElfSandbox> {
+    let sandbox = sandbox()?;
+    sandbox.install_glibc("0/usr");
+    sandbox.link("0/lib", "usr/lib");
+    sandbox.link("0/lib64", "/usr/lib64");
+    sandbox.library("libanswer.so", ANSWER, "");
+    sandbox.program("0/app/server", "libanswer.so");
+    shell(&sandbox, "mkdir 1 2");
+    Some(sandbox)
+}
+
+fn add_library(sandbox: &ElfSandbox, folder: &str) {
+    sandbox.copy(
+        sandbox.path("libanswer.so"),
+        format!("{folder}/libanswer.so"),
+    );
+}
+
+fn blob(sandbox: &ElfSandbox, command: &str) -> Value {
+    let line = format!(
+        "mkdir -p oci/blobs/sha256; ({command}) > blob; s=$(sha256sum < blob | cut -c-64); mv blob oci/blobs/sha256/$s; printf $s"
+    );
+    json!({"digest": format!("sha256:{}", shell(sandbox, &line))})
+}
+
+/// Writes the image in each form. In the layout, an image for arm64 and an attestation stand beside it.
+fn save(sandbox: &ElfSandbox, launch: Value) -> [&'static str; 4] {
+    shell(sandbox, "rm -rf oci docker");
+    let document = |value: Value| blob(sandbox, &format!("echo '{value}'"));
+    let config = json!({"architecture": "amd64", "os": "linux", "config": launch});
+    let packed = [
+        "tar -cz -C 0 .",
+        "tar -c -C 1 . | zstd -q",
+        "cd 2; find . -type f -o -type l | tar -cT -",
+    ]
+    .map(|command| blob(sandbox, command));
+    let manifest = |config: Value, layers: &[Value]| {
+        document(json!({"config": document(config), "layers": layers}))
+    };
+    let platforms = [
+        manifest(json!({"architecture": "arm64", "os": "linux"}), &[]),
+        manifest(config.clone(), &packed),
+        manifest(json!({"architecture": "unknown", "os": "unknown"}), &[]),
+        json!({"digest": "sha256:0000"}),
+    ];
+    sandbox.write(
+        "oci/index.json",
+        json!({"manifests": [document(json!({"manifests": platforms}))]}).to_string(),
+    );
+    sandbox.write("oci/oci-layout", "{}");
+    sandbox.write("docker/c.json", config.to_string());
+    sandbox.write(
+        "docker/manifest.json",
+        json!([{"Config": "c.json", "Layers": ["0.tar", "1.tar", "2/layer.tar"]}]).to_string(),
+    );
+    sandbox.link("docker/2/layer.tar", "../2.tar");
+    shell(sandbox, "tar -cf docker/0.tar -C 0 .; tar -cf docker/1.tar -C 1 .; (cd 2; find . -type f -o -type l | tar -cT -) > docker/2.tar
+         tar -cf docker.tar -C docker .; gzip -1fk docker.tar; tar -cf oci.tar -C oci .");
+    ["docker.tar", "docker.tar.gz", "oci.tar", "oci"]
+}
+
+#[track_caller]
+fn expect(sandbox: &ElfSandbox, launch: Value, words: &str, status: i32) {
+    for image in save(sandbox, launch) {
+        sandbox
+            .run_json(&format!("{words} --root {image}"))
+            .expect(status);
+    }
+}
+
+#[test]
+fn layers_add_and_take_away_in_order() {
+    let Some(sandbox) = layers() else { return };
+    let why = |status| expect(&sandbox, Value::Null, "why /app/server", status);
+    why(1);
+    add_library(&sandbox, "1/usr/lib");
+    why(0);
+    sandbox.write("2/usr/lib/.wh.libanswer.so", "");
+    why(1);
+    // A whiteout hides only what lies below, and an entry may be named through a link.
+    add_library(&sandbox, "2/lib");
+    why(0);
+    shell(&sandbox, "rm -r 2/* 1/*");
+    add_library(&sandbox, "1/opt/kiln/lib");
+    let launch = || json!({"Env": ["LD_LIBRARY_PATH=/opt/kiln/lib"]});
+    expect(&sandbox, launch(), "why /app/server", 0);
+    sandbox.write("2/opt/kiln/lib/other", "");
+    sandbox.write("2/opt/.wh..wh..opq", "");
+    expect(&sandbox, launch(), "why /app/server", 1);
+    add_library(&sandbox, "2/opt/kiln/lib");
+    expect(&sandbox, launch(), "check /app", 0);
+}
+
+#[test]
+fn the_image_gives_the_variables_the_folder_and_the_platform() {
+    let Some(sandbox) = layers() else { return };
+    add_library(&sandbox, "1/app/lib");
+    let launch = || json!({"Env": ["A=b=c", "LD_LIBRARY_PATH=lib"], "WorkingDir": "/app"});
+    expect(&sandbox, launch(), "why server", 0);
+    for (words, status) in [
+        ("server --clean-env", 1),
+        ("server --env LD_LIBRARY_PATH=", 1),
+        ("/app/server --cwd /", 1),
+        ("absent", 2),
+    ] {
+        sandbox
+            .run_json(&format!("why {words} --root oci.tar"))
+            .expect(status);
+    }
+    assert_says(
+        &sandbox
+            .run_json("why /app/server --root oci --arch arm64")
+            .expect(2)
+            .stderr,
+        &["no such file"],
+    );
+    assert_says(
+        &sandbox
+            .run_json("why /app/server --root oci --arch i386")
+            .expect(2)
+            .stderr,
+        &["amd64", "--arch"],
+    );
+    shell(&sandbox, "rm docker/1.tar; tar -cf docker.tar -C docker .");
+    assert_says(
+        &sandbox
+            .run_json("why server --root docker.tar")
+            .expect(2)
+            .stderr,
+        &["docker.tar", "lacks 1.tar"],
+    );
+}
+
+#[test]
+fn a_packed_root_without_a_loader_starts_nothing() {
+    let Some(sandbox) = layers() else { return };
+    add_library(&sandbox, "0/usr/lib");
+    shell(
+        &sandbox,
+        "tar -cJf whole.txz -C 0 .; tar -cf scratch.tar -C 0 app usr/lib/libanswer.so",
+    );
+    sandbox
+        .run_json("why /app/server --root whole.txz")
+        .expect(0);
+    assert_says(
+        &sandbox
+            .run_json("why /app/server --root scratch.tar")
+            .expect(1)
+            .stdout,
+        &["without its interpreter"],
+    );
+}
+
+#[test]
+fn fix_writes_nothing_and_gives_lines_for_the_dockerfile_that_work() {
+    let Some(sandbox) = layers() else { return };
+    add_library(&sandbox, "1/app/lib");
+    save(&sandbox, Value::Null);
+    let before = sandbox.read("docker.tar");
+    let [fixed, asked] = ["fix", "why"].map(|verb| {
+        sandbox
+            .run_json(&format!("{verb} /app/server --root docker.tar"))
+            .expect(1)
+    });
+    assert_says(&fixed.stdout, &["an image is not changed"]);
+    assert!(sandbox.read("docker.tar") == before);
+    let [error, same] = [fixed, asked].map(|run| run.only("error", "library-not-loaded"));
+    assert_eq!(error["fixes"], same["fixes"]);
+    let lines: Vec<&str> = items(&error["fixes"])
+        .flat_map(|fix| items(&fix["commands"]))
+        .map(text)
+        .collect();
+    let [variable, edit] = lines[..] else {
+        panic!("{lines:?}")
+    };
+    expect(
+        &sandbox,
+        json!({"Env": [variable.strip_prefix("ENV ").unwrap()]}),
+        "why /app/server",
+        0,
+    );
+    shell(
+        &sandbox,
+        &format!(
+            "mkdir 2/app; cp 0/app/server 2/app; {}",
+            edit.strip_prefix("RUN ")
+                .unwrap()
+                .replace(" /app/server", " 2/app/server")
+        ),
+    );
+    expect(&sandbox, Value::Null, "why /app/server", 0);
+    assert_says(
+        &sandbox
+            .run_json("bundle /app --root docker.tar")
+            .expect(2)
+            .stderr,
+        &["can only be read"],
+    );
+}
