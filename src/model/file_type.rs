@@ -89,4 +89,5 @@ pub enum ArchiveKind {
     Squashfs,
     InstallerPackage,
     DiskImage,
+    ContainerImage,
 }

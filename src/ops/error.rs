@@ -66,6 +66,7 @@ pub enum Problem {
     NotLoadable(Name, OtherKind),
     NoBinary(Name),
     ReadOnlyImage(Name),
+    IsArchive(Name, crate::model::ArchiveKind),
     ZipToFix(Name),
     NoErrorInLog(Name),
     /// An error, and the command that was probably meant.
@@ -146,6 +147,7 @@ impl Error {
             | NotLoadable(..)
             | NoBinary(_)
             | ReadOnlyImage(_)
+            | IsArchive(..)
             | ZipToFix(_)
             | NoErrorInLog(_)
             | NoSuchModule { .. }

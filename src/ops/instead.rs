@@ -9,7 +9,7 @@ use super::{Error, Problem};
 use crate::format::python_source;
 use crate::model::{FileType, Name, Unreadable};
 use crate::package::python::{self, Environment, Module};
-use crate::target::Case;
+use crate::target::{Case, can_be_opened, identify_archive};
 
 const MAX_SCRIPT_SIZE: u64 = 4 << 20;
 const MAX_MODULES: usize = 4;
@@ -31,9 +31,23 @@ pub enum Instead {
 
 pub(super) fn with_suggestion(session: &mut Session, given: &Path, error: Error) -> Error {
     let name = Name::from_os(given);
+    let start = session.admit(given).ok().and_then(|path| {
+        let target = &session.machine.target;
+        target.peek(&target.file(&path, Case::Exact)?.path).ok()
+    });
     let instead = match error.problem() {
-        Problem::Unread(_, Unreadable::Other(FileType::Zip | FileType::Gzip)) => {
-            Some(Instead::Check(name))
+        Problem::Unread(..)
+            if let Some(kind) = start.and_then(|start| identify_archive(&name.leaf(), &start)) =>
+        {
+            let error = Error::new(Problem::Unread(name.clone(), Unreadable::Archive(kind)));
+            return if can_be_opened(kind) {
+                Error::new(Problem::OtherCommand(
+                    Error::new(Problem::IsArchive(name.clone(), kind)),
+                    Instead::Check(name),
+                ))
+            } else {
+                error
+            };
         }
         Problem::Unread(_, Unreadable::Other(FileType::Script)) => of_script(session, given),
         Problem::Unread(_, Unreadable::Other(FileType::Text)) if name.ends_with(b".py") => {

@@ -104,12 +104,16 @@ pub fn users_in(
         (!all.is_empty()).then_some((all, seen))
     };
     let found = find(true).or_else(|| find(false));
-    let (uses, needs) = found.ok_or_else(|| not_needed(&Name::from_os(path), library))?;
+    let (uses, needs) = found.ok_or_else(|| match inventory.unopened.first() {
+        Some(archive) => Error::new(Problem::Unread(archive.path.clone(), archive.why.clone())),
+        None => not_needed(&Name::from_os(path), library),
+    })?;
 
     let audit = audit::audit(machine, process, scope, &inventory, Destination::Target);
     let mut report = audit.report;
     report.findings.retain(|finding| {
         finding.is_unchecked
+            || matches!(finding.issue, Issue::ArchiveNotOpened(_))
             || finding
                 .image
                 .clone()

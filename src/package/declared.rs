@@ -178,14 +178,19 @@ impl Declared {
         };
         // A package of libraries that accounts for none of the others is there for this one.
         let is_unexplained = |package: &&Name| {
+            // Debian names a package of one library after it, with its number.
+            let is_numbered = package.last().is_some_and(u8::is_ascii_digit);
             let has_libraries = match self.kind {
-                Kind::Deb => package.starts_with(b"lib") && !package.ends_with(b"-perl"),
+                Kind::Deb => {
+                    package.contains_str("lib") && !is_numbered && !package.ends_with(b"-perl")
+                }
                 Kind::Conda => !["_", "python", "libgcc", "libstdcxx", "libcxx"]
                     .iter()
                     .any(|start| package.starts_with(start.as_bytes())),
                 Kind::Npm | Kind::Wheel => false,
             };
             has_libraries
+                && !providers::is_listed_package(package)
                 && needed
                     .iter()
                     .all(|other| !self.is_named_for(package, other))

@@ -190,6 +190,14 @@ pub fn holds_as_data(target: &Target, top: &Name, metadata: &[Name], archive: &N
         || !wheel::is_wheel(archive) && metadata.iter().any(is_in_unpacked_wheel)
 }
 
+/// Whether a file lies where packages keep builds for several systems side by side.
+pub fn is_among_variants(path: &Name) -> bool {
+    python::site_packages(path).is_some()
+        || path.ancestors().any(|folder| {
+            folder.leaf() == "node_modules" || has_extension(&folder, &[".jar", ".whl", ".tgz"])
+        })
+}
+
 /// The program that presumably opens a library or plug-in, and what suggests it.
 pub fn infer_host(machine: &Machine, subject: &Subject) -> Option<(Name, HostHint)> {
     app::host(machine, subject)

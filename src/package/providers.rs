@@ -69,6 +69,12 @@ pub fn is_known(name: &Name) -> bool {
         || sonames.any(|soname| LibraryName::parse(&(*soname).into()).stem == library.stem)
 }
 
+/// Whether it is known which libraries a package of apt's or conda's has.
+pub fn is_listed_package(package: &Name) -> bool {
+    let mut names = ROWS.iter().flat_map(|row| [row.apt, row.conda]).flatten();
+    names.any(|name| *package == name.trim_end_matches('*'))
+}
+
 /// The names that apt and conda have for the package of a library.
 pub fn packages_with(leaf: &Name) -> impl Iterator<Item = &'static str> {
     let stem = LibraryName::parse(leaf).stem;

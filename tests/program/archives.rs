@@ -290,9 +290,14 @@ fn a_deb_is_judged_where_it_installs() {
             [""; 0]
         );
     }
+    sandbox.run_json("check p").expect(0);
+    assert_says(
+        &sandbox.run(["why", "kiln.deb"]).expect(2).stderr,
+        &["is a Debian package", "dyldoc check kiln.deb"],
+    );
     sandbox.library("libglaze.so.3", ANSWER, "");
     sandbox.program("p/usr/bin/glaze", "libglaze.so.3");
-    check("adduser", "gzip")
+    check("adduser, libstdc++6, libssl3", "gzip")
         .expect(1)
         .only("error", "library-not-loaded");
     let warning = check("other | libglaze3t64 (>= 3)", "gzip")
@@ -399,4 +404,29 @@ fn an_npm_package_leaves_a_library_to_the_package_that_its_rpath_names() {
             &["libslip.so"],
         );
     }
+}
+
+#[test]
+fn the_oldest_format_is_read_and_an_unread_archive_is_never_left_unsaid() {
+    let Some(sandbox) = sandbox() else { return };
+    sandbox.library("libgone.so", ANSWER, "");
+    sandbox.program("t/app", "libgone.so");
+    shell(
+        &sandbox,
+        "mkdir d; tar --format=v7 -cf d/old t; gzip -k d/old",
+    );
+    assert_eq!(
+        sandbox
+            .run_json("check d")
+            .expect(1)
+            .findings("error")
+            .len(),
+        2
+    );
+    shell(&sandbox, "tar -cz t > whole; head -c 200 whole > d/cut.tgz");
+    assert_says(&sandbox.run(["why", "d", "libc.so.6"]).stdout, &["cut.tgz"]);
+    assert_says(
+        &sandbox.run(["why", "d", "libother.so"]).expect(2).stderr,
+        &["cut.tgz"],
+    );
 }

@@ -523,11 +523,15 @@ fn broken_wheels_fail_for_their_absent_libraries_and_nothing_else() {
         let run = check(&sandbox, &[folder.to_str().unwrap()]);
         let mut errors = run.findings("error");
         assert_eq!(run.status, i32::from(!errors.is_empty()));
-        // torchvision leaves torch's libraries to that dependency.
-        let is_left_to_torch = |warning: &serde_json::Value| {
-            warning["causes"].to_string().contains("depends on torch,")
+        // torchvision leaves libraries to torch, and PySide one to shiboken.
+        let is_left = |warning: &serde_json::Value| {
+            ["torch", "shiboken6"].iter().any(|package| {
+                warning["causes"]
+                    .to_string()
+                    .contains(&format!("depends on {package},"))
+            })
         };
-        errors.extend(run.findings("warning").into_iter().filter(is_left_to_torch));
+        errors.extend(run.findings("warning").into_iter().filter(is_left));
         assert!(
             errors
                 .iter()

@@ -297,7 +297,12 @@ fn mount(machine: &mut Machine, path: &Name, kind: ArchiveKind) -> Result<(), Un
         // What is compressed is a single file.
         std::io::ErrorKind::Unsupported if kind != ArchiveKind::Zip => Unreadable::Archive(kind),
         _ => error.into(),
-    })
+    })?;
+    if kind != ArchiveKind::Zip && machine.target.holds_image(path) {
+        machine.target.unmount(path);
+        return Err(Unreadable::Archive(ArchiveKind::ContainerImage));
+    }
+    Ok(())
 }
 
 /// The readable binaries under a real folder, sorted, with archives left closed.

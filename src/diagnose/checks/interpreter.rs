@@ -4,7 +4,7 @@ use super::{aimed_edit, other_libc};
 use crate::diagnose::Simulation;
 use crate::model::*;
 use crate::package::distribution::Installers;
-use crate::package::{managers, providers};
+use crate::package::{self, managers, providers};
 
 /// `standard` is the target's own loader for this architecture.
 pub fn finding(
@@ -35,11 +35,13 @@ pub fn finding(
             return finding;
         }
         let installers = Installers::of(&sim.machine.target, context.runtime, None);
-        finding.advice.extend(providers::of_interpreter(
-            sim.loader,
-            &attempt.path,
-            &installers,
-        ));
+        if installers.site != Site::Unknown {
+            finding.advice.extend(providers::of_interpreter(
+                sim.loader,
+                &attempt.path,
+                &installers,
+            ));
+        }
         return finding
             .because(Cause::NotInstalled(NotInstalled::NoLoader(
                 context.runtime,
@@ -74,7 +76,11 @@ pub fn of_other_libc(
     given: Runtime,
 ) -> Finding {
     let built_for = sim.graph.context.runtime;
-    let mut finding = match sim.process.is_audited && !sim.scope.holds(&"/".into()) {
+    let path = sim.path(program);
+    // Packages carry a build for each C library, and start only the right one.
+    let may_be_unused = sim.process.is_audited
+        && (sim.target().is_outside_root(path) || package::is_among_variants(path));
+    let mut finding = match may_be_unused {
         true => Finding::warning(Issue::ForOtherLibc(built_for), sim.path(program)),
         false => Finding::error(
             Issue::InterpreterMissing {

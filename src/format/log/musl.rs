@@ -33,7 +33,15 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
     let relocations = pattern!(
         r"Error relocating ([^\n:%]+): (?:([\w$.@]+): symbol not found|(unsupported relocation type)|\S*: initial-exec TLS resolves)"
     );
+    // After a library that it lacks, the loader goes on to complain of each of that library's symbols.
+    let first_lack = errors
+        .iter()
+        .find(|(_, error)| error.image.is_some())
+        .map(|(at, _)| *at);
     for found in relocations.captures_iter(text) {
+        if found.get(2).is_some() && first_lack.is_some_and(|at| at < found.get_match().start()) {
+            continue;
+        }
         let file = Name::new(found[1].trim_ascii());
         let error = match (found.get(2), found.get(3)) {
             (Some(symbol), _) => LoggedError {

@@ -8,6 +8,8 @@ use crate::loader::elf::PATH_MAX;
 use crate::model::*;
 use crate::target::{Case, Entry, LookupError, Resolved};
 
+const MAX_LINKS: usize = 40;
+
 /// The demands that a process makes of every library.
 #[derive(Clone, Copy)]
 pub struct Abi {
@@ -81,15 +83,21 @@ fn look_up(machine: &Machine, process: &Process, path: &Name) -> Result<Resolved
     let Some(package) = &process.installed_package else {
         return at(path);
     };
-    let installed = path
+    let mut installed = path
         .after(package)
         .map_or(path.clone(), Name::new)
         .normalized();
-    let own = at(&Name::concat(&[package, &installed]));
-    own.or_else(|error| match error {
-        LookupError::Absent => at(&installed),
-        other => Err(other),
-    })
+    // A package's absolute links count from its top too.
+    for _ in 0..MAX_LINKS {
+        let own = Name::concat(&[package, &installed]);
+        let folder = machine.target.folder(&own.parent());
+        match folder.map(|folder| machine.target.entry(&folder.join(own.leaf()))) {
+            Some(Ok(Entry::Link(target))) if target.is_absolute() => installed = target,
+            Some(Ok(_)) => return at(&own),
+            _ => break,
+        }
+    }
+    at(&installed)
 }
 
 pub fn image_for(binary: &Binary, abi: Abi) -> Result<Arc<Image>, Outcome> {

@@ -59,7 +59,7 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
                 DockerfileLine::RefreshCache => "RUN ldconfig".into(),
             });
         }
-        UnpackWith(kind, file) => return Suggestion::new("unpack it, and check what comes out").run_if_so(shell::unpack(*kind, &shell.word(file))),
+        UnpackWith(kind, file) => return Suggestion::new("get at its content, and check that").run_if_so(shell::unpack(*kind, &shell.word(file))),
         ByHand(by_hand) => {
             let summary = match by_hand.aim {
                 None => "make the change by hand",
@@ -108,7 +108,8 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
         }
         LoadAtStart(file) => {
             let preloading = Suggestion::new("import it before the other libraries, or load it at the program's start");
-            return preloading.run_if_so(shell::set("LD_PRELOAD", Some(file.as_ref().unwrap_or(name))));
+            let Some(file) = file.as_ref().or(Some(name)).filter(|file| !file.is_empty()) else { return preloading };
+            return preloading.run_if_so(shell::set("LD_PRELOAD", Some(file)));
         }
         MoveOffMount(folder) => {
             let moving = Suggestion::new("move it to another volume (if it is unpacked at run time, point TMPDIR there), or mount this one with exec");

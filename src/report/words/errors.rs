@@ -84,6 +84,7 @@ impl Display for Error {
                 f,
                 "{path} holds no binary; symbolic links in a folder are not followed"
             ),
+            IsArchive(path, kind) => write!(f, "{path} is {kind}"),
             ReadOnlyImage(path) => write!(
                 f,
                 "{path} is an image, which can only be read; --root also takes a folder"

@@ -6,6 +6,17 @@ use crate::model::elf::Misalignment;
 use crate::model::*;
 
 pub fn headline(finding: &Finding) -> String {
+    // An audit shows only the headline of a warning.
+    match finding.causes.first() {
+        Some(Cause::NotInstalled(NotInstalled::LeftToDependency(package))) => format!(
+            "{}; the dependency {package} may supply it",
+            of_issue(finding)
+        ),
+        _ => of_issue(finding),
+    }
+}
+
+fn of_issue(finding: &Finding) -> String {
     sentence(
         &finding.issue,
         &finding.image,

@@ -95,6 +95,7 @@ impl Display for ArchiveKind {
             Self::Squashfs => "a SquashFS image",
             Self::InstallerPackage => "an installer package",
             Self::DiskImage => "a disk image",
+            Self::ContainerImage => "a container image",
         })
     }
 }
@@ -172,6 +173,9 @@ impl Display for Unreadable {
         match self {
             Self::Empty => write!(f, "is empty"),
             Self::Other(what) => write!(f, "is {what}"),
+            Self::Archive(what @ ArchiveKind::ContainerImage) => {
+                write!(f, "is {what}, which is judged as a whole machine")
+            }
             Self::Archive(what) => write!(f, "is {what}; unpack it first"),
             Self::Miscased(other) => {
                 write!(f, "does not exist; {other} differs from it in letter case")

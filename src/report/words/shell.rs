@@ -93,7 +93,8 @@ pub fn set(variable: &str, value: Option<&Name>) -> String {
     }
 }
 
-/// Unpacks a file into the folder `unpacked`, or a single compressed one beside itself.
+/// Unpacks a file into the folder `unpacked`, or a single compressed one beside itself. An image needs no
+/// unpacking.
 pub fn unpack(kind: ArchiveKind, file: &str) -> String {
     match kind {
         ArchiveKind::Zip => format!("unzip {file} -d unpacked"),
@@ -115,6 +116,7 @@ pub fn unpack(kind: ArchiveKind, file: &str) -> String {
         | ArchiveKind::Zstd => {
             format!("mkdir unpacked && tar -xf {file} -C unpacked")
         }
+        ArchiveKind::ContainerImage => format!("dyldoc check --root {file} /"),
         ArchiveKind::Deb => format!("dpkg-deb -R {file} unpacked"),
         ArchiveKind::Rpm => {
             format!("rpm2cpio {file} | (mkdir unpacked && cd unpacked && cpio -idm)")

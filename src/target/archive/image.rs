@@ -143,6 +143,15 @@ impl Target {
         })
     }
 
+    /// Whether the archive that is mounted at `top` holds an image's layers, which mean nothing one by one.
+    pub fn holds_image(&self, top: &Name) -> bool {
+        let manifest = self.read_small(&top.join("manifest.json"), MAX_DESCRIPTION_SIZE);
+        self.entry(&top.join("oci-layout")).is_ok()
+            || manifest.is_some_and(|text| {
+                serde_json::from_slice::<Vec<Manifest>>(&text).is_ok_and(|list| !list.is_empty())
+            })
+    }
+
     fn open_part(&self, path: &str) -> io::Result<Arc<dyn Source>> {
         let file = self.file(&Name::from("/").join(path), Case::Exact);
         self.open(&file.ok_or_else(|| io::Error::other(format!("it lacks {}", Name::from(path))))?)

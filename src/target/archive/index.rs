@@ -108,7 +108,7 @@ impl Index {
     }
 
     pub fn folder(&self, path: &[u8]) -> Option<&BTreeMap<Name, EntryKind>> {
-        self.folders.get(path)
+        self.folders.get(path.strip_suffix(b"/").unwrap_or(path))
     }
 
     pub fn link(&self, path: &[u8]) -> Option<&Name> {

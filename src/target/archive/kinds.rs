@@ -21,7 +21,7 @@ const BY_MAGIC: &[(&[u8], ArchiveKind)] = &[
 pub fn identify_archive(leaf: &[u8], start: &[u8]) -> Option<ArchiveKind> {
     if start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06") {
         Some(ArchiveKind::Zip)
-    } else if start.get(257..262) == Some(b"ustar") {
+    } else if start.get(257..262) == Some(b"ustar") || has_tar_numbers(start) {
         Some(ArchiveKind::Tar)
     } else if leaf
         .last_chunk::<4>()
@@ -41,4 +41,15 @@ pub fn identify_archive(leaf: &[u8], start: &[u8]) -> Option<ArchiveKind> {
 pub fn can_be_opened(kind: ArchiveKind) -> bool {
     use ArchiveKind::*;
     matches!(kind, Zip | Tar | Gzip | Xz | Bzip2 | Zstd | Deb)
+}
+
+/// The oldest format has no mark. Its header has a name, and then six numbers in octal.
+fn has_tar_numbers(start: &[u8]) -> bool {
+    let is_number = |field: &[u8]| {
+        field.iter().any(u8::is_ascii_digit) && field.ends_with(b"\0") | field.ends_with(b" ")
+    };
+    let fields = [100..108, 108..116, 116..124, 124..136, 136..148, 148..156];
+    start.get(99..156).is_some_and(|numbers| {
+        numbers[0] == 0 && numbers.iter().all(|byte| b"01234567 \0".contains(byte))
+    }) && fields.into_iter().all(|field| is_number(&start[field]))
 }

@@ -97,7 +97,13 @@ fn layers_add_and_take_away_in_order() {
     sandbox.write("2/opt/.wh..wh..opq", "");
     expect(&sandbox, launch(), "why /app/server", 1);
     add_library(&sandbox, "2/opt/kiln/lib");
-    expect(&sandbox, launch(), "check /app", 0);
+    expect(&sandbox, launch(), "check /", 0);
+    for image in ["docker.tar", "oci.tar"] {
+        assert_says(
+            &sandbox.run(["check", image]).expect(2).stderr,
+            &[&format!("dyldoc check --root {image} /")],
+        );
+    }
 }
 
 #[test]

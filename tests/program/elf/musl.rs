@@ -243,7 +243,12 @@ fn a_file_for_glibc_on_musl_is_of_the_wrong_system() {
             ],
         );
     }
-    let audit = sandbox.run_json("check T/srv --root T").expect(0);
+    sandbox
+        .run_json("check T/srv --root T")
+        .expect(1)
+        .only("error", "library-not-loaded");
+    std::fs::rename(sandbox.path("T/srv"), sandbox.path("T/node_modules")).unwrap();
+    let audit = sandbox.run_json("check T/node_modules --root T").expect(0);
     assert_eq!(audit.codes("warning"), ["wrong-system"; 2]);
 }
 
@@ -309,6 +314,7 @@ fn no_advice_is_glibcs() {
         "why --log log",
     ] {
         assert_says(&said(line), &["apk add so:libanswer.so.1"]);
+        assert!(!said(line).contains("symbol-not-found"));
     }
     sandbox.copy(sandbox.path("libanswer.so.1"), "T/usr/lib/libanswer.so.1.0");
     assert_says(&said("why T/bin/app --root T"), &["lost-symlink"]);

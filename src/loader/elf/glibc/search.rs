@@ -15,7 +15,7 @@ use crate::loader::elf::files::{self, Abi};
 use crate::loader::elf::{MAX_ATTEMPTS, VARIABLE, tokens};
 use crate::model::elf::Elf;
 use crate::model::{Attempt, FileRef, Graph, Image, Name, NodeId, Outcome, Process, Rule};
-use crate::target::Case;
+use crate::target::{Case, LookupError};
 
 #[derive(Default)]
 pub struct Searched {
@@ -351,11 +351,13 @@ impl<'a> Search<'a> {
         ]
         .concat();
         let mut paths = folders.into_iter().map(|folder| folder.join(name));
-        paths.find(|path| {
-            target
-                .file(&Name::concat(&[package, path]), Case::Exact)
-                .is_some()
-        })
+        let is_there = |path: &Name| {
+            !matches!(
+                target.lookup(&Name::concat(&[package, path]), Case::Exact),
+                Err(LookupError::Absent)
+            )
+        };
+        paths.find(is_there)
     }
 
     /// The cache offers one path, the best for this processor, and no second if that one fails.
