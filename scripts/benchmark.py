@@ -188,12 +188,9 @@ def cache() -> None:
 
 
 def archive() -> None:
-    # Copies of the corpus, until they pack to 500 MB.
-    subprocess.run(["tar", "-czf", "one.tar.gz", "-C", CORPUS, "."], check=True)
-    Path("copies").mkdir()
-    for copy in range(-(-500_000_000 // Path("one.tar.gz").stat().st_size)):
-        subprocess.run(["cp", "-R", CORPUS, f"copies/{copy}"], check=True)
-    subprocess.run(["tar", "-czf", "large.tar.gz", "copies"], check=True)
+    # The corpus packs to a little under 500 MB, so one wheel goes in twice.
+    parts: Words = ["-C", CORPUS, ".", "-C", CORPUS.parent, "unpacked/scipy"]
+    subprocess.run(["tar", "--hard-dereference", "-czf", "large.tar.gz", *parts], check=True)
     size = Path("large.tar.gz").stat().st_size // 10**6
     ours = measure([DYLDOC, "check", "large.tar.gz"], status=1, runs=2)
     row(f"`check`, a `.tar.gz` of {size} MB", ours, "`tar -tzf`", measure(["tar", "-tzf", "large.tar.gz"], runs=2))

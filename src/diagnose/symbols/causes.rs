@@ -172,7 +172,9 @@ pub fn suspect(sim: Simulation, group: &[&Unbound]) -> Option<(Name, Cause, Advi
     foreign.take(MAX_LISTED).find_map(|Unbound { symbol, .. }| {
         let has_it = |(file, image): &Slice| sim.machine.exports(file, image, symbol);
         let is_in_other_abi = |twin: &Twin| matches!(twin.differs, TwinDiffers::Library { .. });
-        let twin = suppliers::twin(sim, &loaded, symbol)
+        // Only a name that shows its standard library can have a twin in another.
+        let twin = twins::library_of(symbol)
+            .and_then(|_| suppliers::twin(sim, &loaded, symbol))
             .filter(is_in_other_abi)
             .map(mismatch);
         let (cause, advice) = twin.or_else(|| other_arch(sim, &unloaded, symbol))?;

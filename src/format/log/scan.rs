@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::ops::{ControlFlow, Range};
 use std::sync::LazyLock;
 
-use aho_corasick::{AhoCorasick, Input, MatchKind};
+use aho_corasick::{AhoCorasick, Input, MatchKind, packed};
 use bstr::ByteSlice;
 use memchr::{memchr, memchr_iter, memrchr, memrchr_iter};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -72,6 +72,14 @@ static MARKS: LazyLock<AhoCorasick> = LazyLock::new(|| {
         .expect("the marks are few")
 });
 
+/// The same search with vector instructions, where there are any. `AhoCorasick` gives those up past 64 patterns.
+static VECTOR_MARKS: LazyLock<Option<packed::Searcher>> = LazyLock::new(|| {
+    let mut builder = packed::Config::new()
+        .heuristic_pattern_limits(false)
+        .builder();
+    builder.extend([OPENING, INNER, TRAILING].concat()).build()
+});
+
 #[derive(Clone, Copy)]
 struct Mark {
     at: usize,
@@ -80,7 +88,10 @@ struct Mark {
 
 impl Mark {
     fn find(bytes: &[u8], range: Range<usize>) -> Option<Self> {
-        let found = MARKS.find(Input::new(bytes).span(range))?;
+        let found = match &*VECTOR_MARKS {
+            Some(marks) => marks.find_in(bytes, range.into()),
+            None => MARKS.find(Input::new(bytes).span(range)),
+        }?;
         Some(Self {
             at: found.start(),
             index: found.pattern().as_usize(),
