@@ -1,11 +1,13 @@
 #!/usr/bin/env python3
 """Times dyldoc beside its peers, in one run, and prints the table of docs/benchmarks.md.
 
-usage: scripts/benchmark.py [why] [edit] [log] [check] [run] [scale] [cache] [archive]
+usage: scripts/benchmark.py [why] [edit] [log] [check] [run] [scale] [cache] [archive] [bundle] [bazel]
 
 Needs a release build and what scripts/install-tools.sh installs.
 """
 
+import base64
+import hashlib
 import io
 import json
 import os
@@ -15,6 +17,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +26,8 @@ PROJECT = Path(__file__).resolve().parent.parent
 TOOLS = Path(os.environ.get("DYLDOC_TOOLS", Path.home() / ".cache/dyldoc-dev"))
 CORPUS = TOOLS / "corpus/unpacked"
 DYLDOC = Path(os.environ.get("DYLDOC", PROJECT / "target/release/dyldoc"))
-DELOCATE = TOOLS / "venv/bin/delocate-listdeps"
+PEERS = TOOLS / "venv/bin"
+DELOCATE = PEERS / "delocate-listdeps"
 
 Words = list[str | Path]
 
@@ -116,14 +120,13 @@ def run() -> None:
 
 
 def link(output: str, name: str, *flags: str) -> bytes:
-    """An unsigned x86_64 library, whose names can be replaced byte for byte."""
-    Path("f.c").write_text("int f(void) { return 0; }\n")
+    """An unsigned x86_64 library, whose names can be replaced byte for byte. With no name, a program."""
+    Path("f.c").write_text("int f(void) { return 0; }\n" if name else "int main(void) {}\n")
     subprocess.run(["clang-19", "-target", "x86_64-apple-macos11", "-c", "f.c"], check=True)
     stub = PROJECT / "fixtures-macho/sources/libSystem.tbd"
     target = ["-arch", "x86_64", "-platform_version", "macos", "11.0", "14.0"]
-    subprocess.run(
-        ["ld64.lld-19", *target, "-dylib", "-install_name", name, "f.o", stub, *flags, "-o", output], check=True
-    )
+    kind = ["-dylib", "-install_name", name] if name else []
+    subprocess.run(["ld64.lld-19", *target, *kind, "f.o", stub, *flags, "-o", output], check=True)
     return Path(output).read_bytes()
 
 
@@ -207,8 +210,113 @@ def archive() -> None:
     row("`check`, a `.tar.gz` of 100,000 entries", large, f"a tenth of it, {small.megabytes:.0f} MB", small)
 
 
+def wheel(platform: str, files: dict[str, Path]) -> str:
+    name = f"demo-1.0-cp311-abi3-{platform}.whl"
+    with zipfile.ZipFile(name, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as packed:
+        for member, file in files.items():
+            packed.write(file, member)
+        packed.writestr("demo-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: demo\nVersion: 1.0\n")
+        packed.writestr("demo-1.0.dist-info/WHEEL", f"Wheel-Version: 1.0\nTag: cp311-abi3-{platform}\n")
+        rows = [f"{member},{row_of(packed.read(member))}\n" for member in packed.namelist()]
+        packed.writestr("demo-1.0.dist-info/RECORD", "".join(rows) + "demo-1.0.dist-info/RECORD,,\n")
+    return name
+
+
+def row_of(content: bytes) -> str:
+    digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
+    return f"sha256={digest},{len(content)}"
+
+
+def bundle() -> None:
+    def compare(job: str, name: str, runs: int, peers: dict[str, Words]) -> None:
+        fresh: Words = ["rm", "-rf", "out", "state"]
+        ours = measure([DYLDOC, "bundle", "-w", "out", name], runs=3 * runs, prepare=fresh)
+        for peer, words in peers.items():
+            row(job, ours, peer, measure([*words, "out", name], runs=runs, prepare=fresh))
+
+    os.environ["PATH"] += f":{TOOLS / 'cctools/bin'}"
+    Path("patchelf").symlink_to(PEERS / "patchelf")
+    for tool in ("install_name_tool", "lipo"):
+        Path(tool).symlink_to(apple(tool))
+    auditwheel: dict[str, Words] = {"`auditwheel repair`": [PEERS / "auditwheel", "repair", "-w"]}
+    repairwheel: dict[str, Words] = {"`repairwheel`": [PEERS / "repairwheel", "-o"]}
+
+    Path("pq.c").write_text("int PQlibVersion(void); int PyInit_ext(void) { return PQlibVersion(); }\n")
+    subprocess.run(["gcc", "-shared", "-fPIC", "pq.c", "-lpq", "-Wl,--no-as-needed", "-lc", "-o", "pq.so"], check=True)
+    module = {"demo/ext.abi3.so": Path("pq.so")}
+    compare("`bundle`, a module that links libpq", wheel("linux_x86_64", module), 3, auditwheel | repairwheel)
+
+    # The corpus is data here: the first byte of each file is left out.
+    data = {}
+    for number, file in enumerate(sorted(path for path in CORPUS.rglob("*") if path.is_file())):
+        data[f"demo/data/{number}"] = Path(f"data-{number}")
+        Path(f"data-{number}").write_bytes(file.read_bytes()[1:])
+    name = wheel("linux_x86_64", module | data)
+    compare(f"`bundle`, the same in a wheel of {Path(name).stat().st_size // 10**6} MB", name, 1, auditwheel)
+
+    # opencv's module, with its 66 libraries where a build machine would have them.
+    shutil.copytree(CORPUS / "opencv_python_headless/cv2/.dylibs", "built")
+    shutil.copy(CORPUS / "opencv_python_headless/cv2/cv2.abi3.so", "cv2.so")
+    for library in sorted(Path("built").iterdir()):
+        change: Words = ["-change", f"@loader_path/.dylibs/{library.name}", library.resolve()]
+        subprocess.run([DYLDOC, "edit", "--no-journal", *change, "cv2.so"], check=True, capture_output=True)
+    name = wheel("macosx_11_0_arm64", {"demo/cv2.abi3.so": Path("cv2.so")})
+    compare("`bundle`, opencv for macOS", name, 1, {"`delocate-wheel`": [PEERS / "delocate-wheel", "-w"]} | repairwheel)
+
+
+def bazel() -> None:
+    def tree(count: int) -> Path:
+        """Each library lies behind an rpath of its own that starts with $ORIGIN, and the header has no room."""
+        top = Path(tempfile.mkdtemp(dir="."))
+        library = link("library", "@rpath/libXXXXX.dylib")
+        flags: list[str] = []
+        for n in range(count):
+            file = top / f"lib/d{n}/lib{n:05}.dylib"
+            file.parent.mkdir(parents=True)
+            file.write_bytes(library.replace(b"XXXXX", b"%05d" % n))
+            flags += [str(file), "-rpath", f"$ORIGIN/../lib/d{n}"]
+        (top / "bin").mkdir()
+        link(str(top / "bin/p"), "", *flags)
+        return top
+
+    def fix(top: Path, path: str, runs: int) -> Cost:
+        fresh: Words = ["sh", "-c", 'rm -rf copy state && cp -R "$0" copy && sync', top]
+        return measure([DYLDOC, "fix", f"copy/{path}"], runs=runs, prepare=fresh)
+
+    for count, runs in ((200, 10), (1000, 3)):
+        top = tree(count)
+        checked = measure([DYLDOC, "check", top / "bin/p"], status=1, runs=runs)
+        beside = f"`check`, {checked.megabytes:.0f} MB"
+        job = f"{count:,} libraries behind {count:,} rpaths"
+        row(f"`why`, {job}", measure([DYLDOC, "why", top / "bin/p"], status=1, runs=runs), beside, checked)
+        row(f"`fix`, {job}", fix(top, "bin/p", runs), beside, checked)
+
+    def chain(count: int) -> Path:
+        """Each ELF library needs the next, and has only a build machine's run path."""
+        top = Path(tempfile.mkdtemp(dir="."))
+        for folder in ("bin", "lib"):
+            (top / folder).mkdir()
+        for n in range(count):
+            data = Path("linked.so").read_bytes().replace(b"XXXXX", b"%05d" % n).replace(b"YYYYY", b"%05d" % (n + 1))
+            (top / f"lib/lib{n:05}.so").write_bytes(data)
+        (top / f"lib/lib{count:05}.so").write_bytes(Path("last.so").read_bytes().replace(b"YYYYY", b"%05d" % count))
+        (top / "bin/p").write_bytes(Path("program").read_bytes().replace(b"YYYYY", b"00000"))
+        return top
+
+    Path("main.c").write_text("int main(void) {}\n")
+    for output, flags in (
+        ("last.so", "-shared -Wl,-soname,libYYYYY.so"),
+        ("linked.so", "-shared -Wl,-soname,libXXXXX.so,-rpath,/build/x last.so"),
+        ("program", "last.so"),
+    ):
+        subprocess.run(["gcc", "-fPIC", "main.c", "-Wl,--no-as-needed", *flags.split(), "-o", output], check=True)
+    large, small = fix(chain(2000), "", 5), fix(chain(200), "", 5)
+    row("`fix`, a chain of 2,000", large, f"a tenth of it, {small.megabytes:.0f} MB", small)
+
+
 def main() -> None:
-    benchmarks = {benchmark.__name__: benchmark for benchmark in (why, edit, log, check, run, scale, cache, archive)}
+    every = (why, edit, log, check, run, scale, cache, archive, bundle, bazel)
+    benchmarks = {benchmark.__name__: benchmark for benchmark in every}
     if not set(sys.argv[1:]) <= benchmarks.keys():
         sys.exit(__doc__)
     print("| Job | dyldoc | Peak memory | Beside | Its time | Ratio |\n|---|---|---|---|---|---|")

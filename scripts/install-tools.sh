@@ -112,7 +112,7 @@ corpus_wheel() {
 }
 
 system_packages clang-19 lld-19 llvm-19 gcc g++ libc6-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross musl-tools \
-    gcc-i686-linux-gnu libc6-dev-i386-cross xz-utils bzip2 zstd \
+    gcc-i686-linux-gnu libc6-dev-i386-cross xz-utils bzip2 zstd libpq-dev libyaml-dev python3-dev rpm \
     patchelf elfutils qemu-user acl libcap2-bin hyperfine strace shellcheck groff-base time zip unzip python3-venv
 command -v node >/dev/null || system_packages nodejs
 
@@ -128,7 +128,8 @@ conda_prefix apple-rust rust=1.96.0 rust-std-aarch64-apple-darwin=1.96.0
 [[ -x $tools/rcodesign/bin/rcodesign ]] || CARGO_PROFILE_DEV_DEBUG=false \
     cargo install --quiet --locked --debug --no-default-features --root "$tools/rcodesign" apple-codesign@0.29.0
 
-python_packages delocate==0.13.0 jsonschema==4.26.0 maturin==1.16.0 mypy==2.5.0 ruff==0.17.8 wheel==0.48.0
+python_packages auditwheel==6.8.2 delocate==0.13.0 jsonschema==4.26.0 maturin==1.16.0 mypy==2.5.0 patchelf==0.19.3.0 \
+    repairwheel==0.8.0 ruff==0.17.8 wheel==0.48.0
 
 while IFS=$'\t' read -r requirement platform python sha256 _; do
     corpus_wheel "$requirement" "$platform" "$python" "$sha256"

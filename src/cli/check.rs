@@ -65,7 +65,8 @@ pub fn run(args: Args) -> Result<Status, Error> {
     }
     let style = options::style(&options, args.format != Format::Json, args.verbose);
     let report = worded::Report::new(&checked.report, &style.shell);
-    let summary = findings::summary(&report, checked.binaries(), &style);
+    let summary = findings::requirements(&checked.report)
+        + &findings::summary(&report, checked.binaries(), &style);
     output::print(&match args.format {
         Format::Human => findings::render(&report.findings, &style, true) + &summary,
         Format::Json => json::render(&Document::new(&report)),

@@ -76,5 +76,6 @@ pub fn run(args: Args) -> Result<Status, Error> {
             output::error(issues::headline(refusal));
         }
     }
-    args.write.finish(&proposal, &options, false)
+    let outcome = args.write.carry_out(proposal, &options, false)?;
+    args.write.finish(&[outcome], &options)
 }

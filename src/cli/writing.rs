@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::options::{self, Format};
 use super::{Error, Status, descriptors, output};
 use crate::ops::{Options, Proposal};
-use crate::report::plan::Outcome;
+use crate::report::plan::{self, Outcome};
 
 #[derive(clap::Args)]
 pub struct WriteArgs {
@@ -34,24 +34,39 @@ impl WriteArgs {
         }
     }
 
-    pub fn finish(
+    /// Writes a plan, and in the format for people tells of it at once.
+    pub fn carry_out(
         &self,
-        proposal: &Proposal,
+        proposal: Proposal,
         options: &Options,
-        is_for_clean_mac: bool,
-    ) -> Result<Status, Error> {
+        is_for_clean_machine: bool,
+    ) -> Result<Outcome, Error> {
         descriptors::allow_many_open_files();
         let committed = (!self.dry_run).then(|| proposal.commit()).transpose()?;
-        let outcome = Outcome {
+        let mut outcome = Outcome {
+            has_changes: !proposal.is_empty(),
             proposal,
             committed,
-            is_for_clean_mac,
+            is_for_clean_machine,
         };
-        let style = options::style(options, self.format == Format::Human, self.verbose);
-        output::print(&match self.format {
-            Format::Human => outcome.human(&style),
-            Format::Json => outcome.json(&style),
-        })?;
-        Ok(Status::from(&proposal.repair.report))
+        if self.format == Format::Human {
+            output::print(&outcome.human(&options::style(options, true, self.verbose)))?;
+        }
+        // A plan holds memory and temporary files, and many more may follow.
+        outcome.proposal.repair.plan = None;
+        Ok(outcome)
+    }
+
+    pub fn finish(&self, outcomes: &[Outcome], options: &Options) -> Result<Status, Error> {
+        if self.format == Format::Json && !outcomes.is_empty() {
+            output::print(&plan::json(
+                outcomes,
+                &options::style(options, false, self.verbose),
+            ))?;
+        }
+        let statuses = outcomes
+            .iter()
+            .map(|outcome| Status::from(&outcome.proposal.repair.report));
+        Ok(statuses.max().unwrap_or(Status::Trouble))
     }
 }

@@ -13,6 +13,7 @@ pub mod python_source;
 pub mod seal;
 pub mod stub;
 pub mod twins;
+pub mod zip;
 
 pub use editing::{Edited, edit};
 

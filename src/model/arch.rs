@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use goblin::elf::header::{EM_ARM, EM_LOONGARCH, EM_PPC64, EM_RISCV, EM_S390};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Arch {
     /// Also ELF's aarch64.
@@ -13,6 +15,8 @@ pub enum Arch {
     X86_64,
     X86_64h,
     I386,
+    /// The big-endian kind is among the others.
+    Ppc64Le,
     /// Any other Mach-O CPU type and subtype.
     OtherMachO(u32, u32),
     /// Any other ELF machine, and whether the file is 64-bit.
@@ -20,6 +24,12 @@ pub enum Arch {
 }
 
 impl Arch {
+    pub const ARM: Self = Self::OtherElf(EM_ARM, false);
+    pub const PPC64: Self = Self::OtherElf(EM_PPC64, true);
+    pub const S390X: Self = Self::OtherElf(EM_S390, true);
+    pub const RISCV64: Self = Self::OtherElf(EM_RISCV, true);
+    pub const LOONGARCH64: Self = Self::OtherElf(EM_LOONGARCH, true);
+
     pub fn is_arm64(self) -> bool {
         matches!(self, Self::Arm64 | Self::Arm64e | Self::Arm64eX1)
     }
@@ -43,6 +53,10 @@ impl fmt::Display for Arch {
             Self::X86_64 => f.write_str("x86_64"),
             Self::X86_64h => f.write_str("x86_64h"),
             Self::I386 => f.write_str("i386"),
+            Self::Ppc64Le => f.write_str("ppc64le"),
+            Self::S390X => f.write_str("s390x"),
+            Self::RISCV64 => f.write_str("riscv64"),
+            Self::LOONGARCH64 => f.write_str("loongarch64"),
             // arm64e is told from its older, unversioned ABI by the subtype's high byte alone.
             Self::OtherMachO(0x0100_000c, 2) => f.write_str("arm64e.old"),
             Self::OtherMachO(cpu, subtype) => {

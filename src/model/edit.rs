@@ -38,6 +38,8 @@ pub enum Edit {
     DropRestrictedEntitlements,
     /// ELF: adds a `DT_NEEDED` entry.
     AddDependency(Name),
+    /// ELF: removes a `DT_NEEDED` entry, unless a version need names it.
+    RemoveDependency(Name),
     /// ELF: makes every `PT_LOAD` acceptable to every glibc.
     AlignSegments,
     /// ELF: takes the executable flag off `PT_GNU_STACK`.
@@ -156,6 +158,9 @@ pub enum ChangeNote {
     /// The file is a bundle's new `CodeResources`.
     IsSeal,
     IsDetachedSignature,
+    /// The file is a script that starts the program, which has moved to this path.
+    StartsMovedProgram(Name),
+    ListsCopies,
     /// The user did not name this file, but the fault lies in it.
     NotNamed,
 }

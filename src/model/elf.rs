@@ -25,6 +25,8 @@ pub struct Elf {
     pub executable_stack: Option<bool>,
     /// The size of `PT_TLS`.
     pub tls_size: u64,
+    /// The level of x86-64 that its notes ask for, if that is above the baseline: 2, 3 or 4.
+    pub x86_level: Option<u8>,
     pub version_needs: Vec<VersionNeed>,
     /// With the base entry, which names the file itself.
     pub version_definitions: Vec<SymbolVersion>,

@@ -12,6 +12,7 @@ pub mod log;
 pub mod macho;
 mod name;
 mod process;
+mod requirement;
 mod runtime;
 mod version;
 
@@ -29,5 +30,6 @@ pub use graph::{
 pub use image::{Binary, Dependency, Detail, FileId, FileRef, Format, Image, Kind, Linkage};
 pub use name::Name;
 pub use process::Process;
+pub use requirement::{Demand, Requirement, System};
 pub use runtime::{ForeignSystem, Restriction, Runtime};
 pub use version::Version;

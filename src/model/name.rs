@@ -196,6 +196,18 @@ impl Name {
         }
     }
 
+    /// For a URL, in which the bytes `kept` may stand as they are.
+    pub fn percent_encoded(&self, kept: &[u8]) -> String {
+        let is_plain = |byte: u8| {
+            byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) || kept.contains(&byte)
+        };
+        let encode = |&byte: &u8| match is_plain(byte) {
+            true => char::from(byte).to_string(),
+            false => format!("%{byte:02X}"),
+        };
+        self.iter().map(encode).collect()
+    }
+
     /// The text for a data format that has its own escapes: only invalid UTF-8 is spelled out, as `\xNN`.
     pub fn to_text(&self) -> String {
         self.utf8_chunks()

@@ -4,11 +4,12 @@ use std::path::Path;
 
 use super::config::Settings;
 use super::session::Session;
-use super::{Error, Options, Problem, Proposal};
+use super::{Error, Options, Problem, Proposal, Remark};
 use crate::diagnose::audit::{Archives, Progress};
-use crate::model::{Name, Obstacle};
-use crate::package::{self, Package};
-use crate::repair::{self, Job};
+use crate::model::{Arch, Name, Obstacle, Promiser, Runtime, System};
+use crate::package::wheel::tags;
+use crate::package::{self, Package, Promise, Supplier};
+use crate::repair::{self, Bundled, Job};
 use crate::target::Case;
 
 pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Proposal, Error> {
@@ -36,27 +37,31 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
     if let Some((file, why)) = inventory.unreadable.first() {
         return Err(refusal(Obstacle::Unreadable(file.clone(), why.clone())));
     }
-    let can_bundle =
-        inventory.binaries.is_empty() || inventory.binaries.iter().any(repair::can_bundle);
     let top = inventory
         .trees
         .first()
-        .filter(|_| can_bundle)
-        .ok_or_else(|| refusal(Obstacle::NothingToBundle))?;
+        .ok_or_else(|| refusal(Obstacle::SingleFile))?;
+    let output = match (&options.output, &options.wheel_dir) {
+        (Some(_), Some(_)) => return Problem::TwoOutputs.fail(),
+        (Some(output), None) => Some(session.destination(top, output)?),
+        (None, Some(_)) if archive.is_none() => return Err(refusal(Obstacle::NoWheel)),
+        (None, Some(folder)) => Some(session.real_output(folder)?.join(top.leaf())),
+        (None, None) => None,
+    };
     let job = Job {
         package: Package::at(&session.machine.target, top),
         inventory: &inventory,
-        output: options
-            .output
-            .as_ref()
-            .map(|output| session.destination(top, output))
-            .transpose()?,
+        output,
+        retags: options.wheel_dir.is_some(),
+        asked: asked(options)?,
+        allows_x86_level: options.allow_x86_level,
         epoch: if archive.is_some() {
             source_date_epoch()?
         } else {
             None
         },
         archive,
+        progress,
     };
     let Session {
         machine,
@@ -65,15 +70,66 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
     } = &mut session;
     // Edits reach every slice, so every slice has to be resolved.
     process.arch = None;
-    let repair = repair::bundle(machine, scope, process, &job).map_err(refusal)?;
-    Ok(Proposal::new("bundle", &paths, repair, options))
+    let Bundled {
+        repair,
+        output,
+        left_out,
+        dropped_archs,
+    } = repair::bundle(machine, scope, process, &job).map_err(refusal)?;
+    let mut proposal = Proposal::new("bundle", &paths, repair, options);
+    if proposal.repair.plan.is_some() {
+        proposal.wheel = output.filter(|_| job.archive.is_some());
+        proposal
+            .remarks
+            .extend(dropped_archs.into_iter().map(Remark::ArchDropped));
+        for same in Vec::from_iter(left_out).chunk_by(|one, other| one.0 == other.0) {
+            // A wheel's tag says what it leaves to the system.
+            if same[0].0 != Supplier::System || !job.package.is_wheel() {
+                proposal.remarks.push(Remark::LeftOut(
+                    same[0].0,
+                    same.iter().map(|(_, name)| name.clone()).collect(),
+                ));
+            }
+        }
+    }
+    Ok(proposal)
+}
+
+/// `--plat`, and for a Mac's wheel that gets a new tag `MACOSX_DEPLOYMENT_TARGET`.
+fn asked(options: &Options) -> Result<Vec<Promise>, Error> {
+    let mut promises = Vec::new();
+    if let Some(tag) = options.plat.as_ref().filter(|tag| *tag != "auto") {
+        let promise = tags::promise([tag.as_bytes()].into_iter(), Promiser::AskedTag);
+        promises.push(promise.ok_or_else(|| Error::new(Problem::BadTag(tag.as_str().into())))?);
+    }
+
+    if let Some(text) = variable("MACOSX_DEPLOYMENT_TARGET").filter(|_| options.wheel_dir.is_some())
+    {
+        let oldest = Some(
+            text.parse()
+                .map_err(|_| Error::new(Problem::BadDeploymentTarget(text.as_str().into())))?,
+        );
+        let systems = [Arch::Arm64, Arch::X86_64]
+            .map(|arch| System {
+                runtime: Runtime::MacOs,
+                arch,
+                oldest,
+            })
+            .into();
+        promises.push(Promise {
+            by: Promiser::DeploymentTarget,
+            systems,
+        });
+    }
+    Ok(promises)
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|text| !text.is_empty())
 }
 
 fn source_date_epoch() -> Result<Option<i64>, Error> {
-    let Some(text) = std::env::var("SOURCE_DATE_EPOCH")
-        .ok()
-        .filter(|text| !text.is_empty())
-    else {
+    let Some(text) = variable("SOURCE_DATE_EPOCH") else {
         return Ok(None);
     };
     text.trim()

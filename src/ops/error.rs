@@ -53,6 +53,9 @@ pub enum Problem {
         why: Name,
     },
     BadEpoch(String),
+    BadTag(Name),
+    BadDeploymentTarget(Name),
+    TwoOutputs,
     NoPaths,
     PortableFile(Name),
     PortableCopy,
@@ -98,6 +101,10 @@ pub enum Problem {
     #[cfg(feature = "cli")]
     NoPython,
     #[cfg(feature = "cli")]
+    SeveralToBundle,
+    #[cfg(feature = "cli")]
+    SameOutput(Name),
+    #[cfg(feature = "cli")]
     OpensNothing(Name),
     #[cfg(feature = "cli")]
     RunInRoot,
@@ -131,6 +138,9 @@ impl Error {
             | HostForOtherSystem { .. }
             | BadConfig { .. }
             | BadEpoch(_)
+            | BadTag(_)
+            | BadDeploymentTarget(_)
+            | TwoOutputs
             | NoPaths
             | PortableFile(_)
             | PortableCopy
@@ -158,7 +168,9 @@ impl Error {
             NothingToUndo | NoSuchChange { .. } => ErrorKind::NothingToUndo,
             NoThreads(_) => ErrorKind::System,
             #[cfg(feature = "cli")]
-            RunInRoot | NoSuchPage(_) | NoPython => ErrorKind::InvalidOption,
+            RunInRoot | NoSuchPage(_) | NoPython | SeveralToBundle | SameOutput(_) => {
+                ErrorKind::InvalidOption
+            }
             #[cfg(feature = "cli")]
             NotNeeded { .. }
             | NotImported { .. }

@@ -54,6 +54,12 @@ pub struct Options {
 
     /// For `fix` and `bundle`: write a copy here, and leave the input alone.
     pub output: Option<PathBuf>,
+    /// For `bundle`: write the wheel into this folder, under its truest tag.
+    pub wheel_dir: Option<PathBuf>,
+    /// For `bundle`: a platform tag that the result has to meet, such as `manylinux_2_28_x86_64`.
+    pub plat: Option<String>,
+    /// For `bundle`: give a Linux tag to files that need more than the baseline of x86-64.
+    pub allow_x86_level: bool,
     /// For `fix`: sign unsigned or changed arm64 code as it is now, which also approves any damage to it.
     pub resign: bool,
     /// For `fix`: clear an ELF library's request for an executable stack.

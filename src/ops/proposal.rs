@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use super::{Error, Options};
-use crate::model::{Name, Obstacle};
+use crate::model::{Arch, Name, Obstacle};
+use crate::package::Supplier;
 use crate::repair::{Plan, Repair};
 use crate::write::{self, Journal, Notice, WriteError};
 
@@ -11,6 +12,8 @@ pub struct Proposal {
     pub repair: Repair,
     /// What the plan costs.
     pub remarks: Vec<Remark>,
+    /// The path of the wheel that `bundle` writes, unless that is in place.
+    pub wheel: Option<Name>,
     /// What `undo --list` will show.
     description: String,
     recorder: Recorder,
@@ -20,6 +23,8 @@ pub struct Proposal {
 pub enum Remark {
     NotSealed { bundle: Name, why: Obstacle },
     SignatureDropped(Name),
+    LeftOut(Supplier, Vec<Name>),
+    ArchDropped(Arch),
     NoStateFolder,
     ImageIsReadOnly,
     Written(Notice),
@@ -47,6 +52,7 @@ impl Proposal {
             .collect();
         Self {
             remarks: seals.chain(signatures).collect(),
+            wheel: None,
             repair,
             description: format!("{command} {}", words.join(" ")),
             recorder: Recorder::new(options),

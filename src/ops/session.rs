@@ -60,7 +60,7 @@ fn process(options: &Options) -> Result<Process, Error> {
                 .as_ref()
                 .map_or(here.clone(), |cwd| here.join(cwd)),
         ),
-        usual_libraries: manylinux::LIBRARIES,
+        usual_libraries: manylinux::usual_libraries(),
         ..Process::default()
     })
 }
@@ -247,7 +247,7 @@ impl Session {
     }
 
     /// The real path on the target of something that is to be written. The folders above it need not exist.
-    fn real_output(&mut self, local: &Path) -> Result<Name, Error> {
+    pub fn real_output(&mut self, local: &Path) -> Result<Name, Error> {
         let path = self.admit(local)?;
         let real = path.and_ancestors().find_map(|start| {
             let found = self.machine.target.lookup(&start, Case::Exact).ok()?;

@@ -5,7 +5,7 @@ use bstr::ByteSlice;
 use super::{Promise, can_host, has_extension};
 use crate::format::property_list::{self, PropertyList};
 use crate::loader::{Machine, Subject};
-use crate::model::{Arch, Name, Promiser};
+use crate::model::{Arch, Name, Promiser, System};
 use crate::target::{Case, Target};
 
 /// Whether a folder is a bundle that runs as a program.
@@ -29,6 +29,13 @@ pub fn enclosing_framework(path: &Name) -> Option<Name> {
 pub fn framework_version(binary: &Name) -> Option<Name> {
     let folder = binary.parent();
     (folder.parent().leaf() == "Versions" && folder.leaf() != "Current").then(|| folder.leaf())
+}
+
+/// The folder of one version of the outermost framework around a path, if the path lies in one.
+pub fn version_folder(path: &Name) -> Option<Name> {
+    let versions = enclosing_framework(path)?.join("Versions");
+    path.and_ancestors()
+        .find(|folder| folder.parent() == versions)
 }
 
 fn info_plist(target: &Target, bundle: &Name) -> Option<PropertyList> {
@@ -91,16 +98,21 @@ pub fn host(machine: &Machine, subject: &Subject) -> Option<Name> {
 pub(super) fn promise(machine: &Machine, app: &Name) -> Option<Promise> {
     let main = machine.subject(&main_binary(&machine.target, app)?).ok()?;
     let info = info_plist(&machine.target, app);
+    let oldest = info.and_then(|list| list.string("LSMinimumSystemVersion")?.parse().ok());
+    let mut archs = main.binary.archs();
+    let is_common = |arch: &Arch| matches!(arch, Arch::Arm64 | Arch::X86_64);
+    if archs.iter().any(is_common) {
+        archs.retain(is_common);
+    }
+    let runtime = main.loader().runtime();
+    let systems = archs.into_iter().map(|arch| System {
+        runtime,
+        arch: arch.family(),
+        oldest,
+    });
     Some(Promise {
         by: Promiser::App,
-        runtime: main.loader().runtime(),
-        oldest_system: info.and_then(|list| list.string("LSMinimumSystemVersion")?.parse().ok()),
-        archs: main
-            .binary
-            .archs()
-            .into_iter()
-            .filter(|arch| matches!(arch, Arch::Arm64 | Arch::X86_64))
-            .collect(),
+        systems: systems.collect(),
     })
 }
 

@@ -62,6 +62,11 @@ impl Release {
     }
 }
 
+/// The distribution's short name, such as `debian`.
+pub fn id(target: &Target) -> Option<String> {
+    Some(Release::of(target)?.value("ID").to_owned()).filter(|id| !id.is_empty())
+}
+
 /// The format of the programs that a root runs, if it plainly is one system.
 pub fn native_format(target: &Target) -> Option<Format> {
     let is_mac = target

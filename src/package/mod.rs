@@ -13,7 +13,9 @@ pub mod installed;
 mod library_name;
 pub mod managers;
 pub mod manylinux;
+mod needs;
 mod owners;
+mod provenance;
 pub mod providers;
 pub mod python;
 pub mod sealable;
@@ -22,10 +24,11 @@ pub mod wheel;
 use std::collections::BTreeSet;
 
 pub use library_name::LibraryName;
+pub use needs::{Asker, Need, oldest_tagged_system};
 pub use owners::owner_of;
 
-use crate::loader::{Machine, Subject};
-use crate::model::{Arch, HostHint, Kind, Name, Promiser, Runtime, Version};
+use crate::loader::{Loader, Machine, Subject};
+use crate::model::{Arch, Format, HostHint, Kind, Name, Promiser, System};
 use crate::target::{Target, Unpacking, identify_archive};
 
 /// A tree of files that is shipped as one. Each holds the real path of its top.
@@ -43,9 +46,35 @@ pub enum Package {
 #[derive(Clone)]
 pub struct Promise {
     pub by: Promiser,
-    pub runtime: Runtime,
-    pub oldest_system: Option<Version>,
-    pub archs: Vec<Arch>,
+    /// At least one.
+    pub systems: Vec<System>,
+}
+
+impl Promise {
+    pub fn format(&self) -> Format {
+        self.systems[0].runtime.format()
+    }
+
+    /// Sorted, and each once.
+    pub fn archs(&self) -> Vec<Arch> {
+        Vec::from_iter(BTreeSet::from_iter(
+            self.systems.iter().map(|system| system.arch),
+        ))
+    }
+
+    /// Whether it says more than the architecture.
+    pub fn names_a_release(&self) -> bool {
+        self.systems.iter().any(|system| system.oldest.is_some())
+    }
+}
+
+/// Who provides a library that a package must not copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Supplier {
+    System,
+    GraphicsDriver,
+    /// Python has the symbols of `libpython` itself, and often no such library.
+    Interpreter,
 }
 
 impl Package {
@@ -80,6 +109,24 @@ impl Package {
         matches!(self, Self::Wheel(_))
     }
 
+    pub fn is_wheel(&self) -> bool {
+        matches!(self, Self::Wheel(_) | Self::UnpackedWheel(_))
+    }
+
+    /// For the libraries that are told by their names. A Mac's are told by their paths.
+    pub fn supplier_of(&self, loader: &dyn Loader, name: &Name) -> Option<Supplier> {
+        let leaf = name.leaf();
+        if loader.names_by_path() {
+            None
+        } else if manylinux::allows(loader, &leaf) {
+            Some(Supplier::System)
+        } else if manylinux::is_graphics_driver(&leaf) {
+            Some(Supplier::GraphicsDriver)
+        } else {
+            (self.is_wheel() && python::is_libpython(&leaf)).then_some(Supplier::Interpreter)
+        }
+    }
+
     pub fn keeps_links(&self) -> bool {
         !self.is_packed()
     }
@@ -102,11 +149,14 @@ impl Package {
     pub fn library_folder<'a>(
         &self,
         target: &Target,
+        format: Format,
         binaries: impl Iterator<Item = &'a Name>,
     ) -> Name {
         let top = self.top();
         let folder = match self {
-            Self::Wheel(_) | Self::UnpackedWheel(_) => wheel::library_folder(target, top, binaries),
+            Self::Wheel(_) | Self::UnpackedWheel(_) => {
+                wheel::library_folder(target, top, format, binaries)
+            }
             Self::App(_) | Self::Folder(_) => app::frameworks_folder(target, top),
         };
         let folder = folder.unwrap_or_else(|| top.join("lib"));
@@ -173,7 +223,17 @@ pub fn unpacking_of(path: &Name) -> Unpacking {
 
 /// Whether only an installer knows how far a file will lie from the rest of its package.
 pub fn is_installed_apart(path: &Name) -> bool {
-    wheel::is_installed_apart(path)
+    wheel::area_apart(path).is_some()
+}
+
+/// Whether the way between two files of a package is the same once it is installed.
+pub fn stay_together(one: &Name, other: &Name) -> bool {
+    wheel::area_apart(one) == wheel::area_apart(other)
+}
+
+/// The architectures that the packed wheel around a path is installed on. This reads no file.
+pub fn archs_promised_around(path: &Name) -> Option<Vec<Arch>> {
+    Some(wheel::promise_of_name(&path.ancestors().find(wheel::is_wheel)?)?.archs())
 }
 
 /// Whether an archive is data of the package or environment that holds it, so that nothing is loaded from it.

@@ -11,9 +11,10 @@ use rayon::prelude::*;
 use super::Draft;
 use crate::diagnose::audit::{self, Inventory, Load};
 use crate::loader::{self, Machine};
-use crate::model::{Edge, Graph, Kind, Name, Obstacle, Process};
+use crate::model::{Change, Edge, Edit, Graph, Kind, Name, Obstacle, Process};
 
 /// The files that a plan is for, and how they will be used once it is made.
+#[derive(Clone, Copy)]
 pub struct Watch<'a> {
     pub process: &'a Process,
     pub inventory: &'a Inventory,
@@ -41,10 +42,10 @@ pub fn first_harm(draft: &mut Draft, watch: &Watch) -> Option<Obstacle> {
     }
     let changed = draft.paths();
     let uses = draft.without_plan(|machine| present_uses(machine, watch, &changed));
-    let machine = draft.machine();
+    let (draft, machine) = (&*draft, draft.machine());
     uses.par_iter()
         .find_map_first(|present| match present.future_load.run(machine) {
-            Some(graph) => present.lost_in(&graph),
+            Some(graph) => present.lost_in(&graph, draft),
             None => present
                 .starts
                 .then(|| Obstacle::NoLongerLoads(present.subject.clone())),
@@ -57,8 +58,8 @@ struct Use {
     /// The load that takes this one's place.
     future_load: Load,
     starts: bool,
-    /// By each file's future path: its path now, and for each of its dependencies the name, if it is found.
-    found: HashMap<Name, (Name, Vec<Option<Name>>)>,
+    /// By each file's future path: its path now, and for each of its dependencies the name and whether it is found.
+    found: HashMap<Name, (Name, Vec<(Name, bool)>)>,
     /// The symbols that are missing already, and fail only when they are called.
     missing_symbols: HashSet<Name>,
 }
@@ -142,7 +143,7 @@ impl Use {
             let names = graph
                 .edges_of(id)
                 .iter()
-                .map(|edge| edge.winner().map(|_| edge.dependency.name.clone()));
+                .map(|edge| (edge.dependency.name.clone(), !edge.failed()));
             found.insert(future_path, (node.path.clone(), names.collect()));
         }
         Self {
@@ -158,17 +159,25 @@ impl Use {
         }
     }
 
-    fn lost_in(&self, future: &Graph) -> Option<Obstacle> {
-        // An edit may rename a dependency, but it keeps them in order.
+    fn lost_in(&self, future: &Graph, draft: &Draft) -> Option<Obstacle> {
+        // An edit may rename or remove a dependency, but it keeps them in order.
         for (id, node, _) in future.files() {
             let Some((client, names)) = self.found.get(&node.path) else {
                 continue;
             };
-            let lost = names
+            let is_removed = |name: &Name| {
+                draft.has(&Change::Edit {
+                    file: node.path.clone(),
+                    edit: Edit::RemoveDependency(name.clone()),
+                })
+            };
+            let kept = names
                 .iter()
+                .filter(|(name, _)| names.len() == node.edges.len() || !is_removed(name));
+            let lost = kept
                 .zip(future.edges_of(id))
-                .find(|(name, edge)| name.is_some() && edge.failed());
-            if let Some((Some(name), _)) = lost {
+                .find(|((_, is_found), edge)| *is_found && edge.failed());
+            if let Some(((name, _), _)) = lost {
                 return Some(Obstacle::LibraryLost {
                     client: client.clone(),
                     dependency: name.clone(),

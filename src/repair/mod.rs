@@ -21,7 +21,7 @@ mod relocate;
 mod seal;
 mod snapshot;
 
-pub use bundle::{Job, bundle, can_bundle};
+pub use bundle::{Bundled, Job, bundle};
 pub use consent::Consent;
 pub use diff::Diff;
 pub use draft::Draft;

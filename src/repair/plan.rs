@@ -3,9 +3,10 @@
 use std::io;
 
 use super::{Diff, Draft};
+use crate::diagnose::audit::Progress;
 use crate::model::{FileRef, Finding, Name, Report};
 use crate::package::wheel::{pack, record};
-use crate::target::{Planned, Rewrite, Target};
+use crate::target::{Case, Planned, Rewrite, Target};
 
 /// Only a [`Draft`] makes one. It can still be given another form or place, but what will load is settled.
 pub struct Plan(Target);
@@ -62,10 +63,12 @@ impl Plan {
         wheel: &FileRef,
         output: &Name,
         epoch: Option<i64>,
+        progress: Progress,
     ) -> io::Result<(Self, Vec<Name>)> {
-        let pack::Packed { rewrite, dropped } = pack::pack(&self.0, wheel, epoch)?;
+        let pack::Packed { rewrite, dropped } = pack::pack(&self.0, wheel, epoch, progress)?;
         self.take_all();
         self.0.unmount(&wheel.path);
+        let earlier = self.0.file(output, Case::Exact);
         if *output != wheel.path || rewrite != Rewrite::unchanged(wheel.id.len) {
             for folder in self.0.missing_folders(&output.parent()) {
                 self.0.plan(&folder, Some(Planned::Folder));
@@ -78,6 +81,11 @@ impl Plan {
                     wheel.mode & 0o777,
                 )),
             );
+        }
+        if let Some((earlier, new)) = earlier.zip(self.0.file(output, Case::Exact))
+            && self.0.same_content(&earlier, &new)
+        {
+            self.0.plan(output, None);
         }
         Ok((self, dropped))
     }

@@ -26,14 +26,8 @@ fn full_message(finding: &Finding) -> String {
 }
 
 fn uri(path: &Name) -> String {
-    let encode = |&byte: &u8| match byte {
-        _ if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) => {
-            char::from(byte).to_string()
-        }
-        _ => format!("%{byte:02X}"),
-    };
     let scheme = if path.is_absolute() { "file://" } else { "" };
-    scheme.to_owned() + &path.iter().map(encode).collect::<String>()
+    scheme.to_owned() + &path.percent_encoded(b"/")
 }
 
 pub fn sarif(findings: &[Finding], style: &Style) -> Value {

@@ -9,7 +9,8 @@ use super::Style;
 use super::worded::{Finding, Report, Tried};
 use super::words::causes::Evidence;
 use super::words::plural;
-use crate::model::{Code, Interest, Name, Origin, Severity, Verdict};
+use super::words::requirements::runs_on;
+use crate::model::{self, Code, Interest, Name, Origin, Severity, Verdict};
 
 /// Beyond this many from one log, findings with one cause are told together.
 const MOST_TOLD_APART: usize = 12;
@@ -90,6 +91,22 @@ pub fn verdict(report: &Report, subject: &Name, style: &Style) -> String {
         true => format!("{head}\n"),
         false => format!("{head}: {}\n", report.assumptions.join(", ")),
     }
+}
+
+/// A line for each architecture.
+pub fn requirements(report: &model::Report) -> String {
+    let lead = if report.verdict == Verdict::Fails {
+        "without its errors, it "
+    } else {
+        ""
+    };
+    let line = |requirement: &model::Requirement| {
+        format!(
+            "{lead}{}\n",
+            runs_on(requirement, &requirement.image.leaf())
+        )
+    };
+    report.requires.iter().flatten().map(line).collect()
 }
 
 /// The closing line of an audit.

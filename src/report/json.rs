@@ -34,6 +34,9 @@ pub struct Plan<'a> {
     /// The findings that the changes cure.
     pub cured: &'a [Finding],
     pub notes: &'a [String],
+    /// The wheels that `bundle` writes with `-w` or `-o`.
+    #[serde(skip_serializing_if = "Vec::is_empty", default)]
+    pub wheels: Vec<&'a Name>,
 }
 
 /// What a plan does to one path, for the user to read.

@@ -4,37 +4,56 @@ use super::json::{self, Document};
 use super::words::plans::{change_note, remark};
 use super::words::plural;
 use super::{Style, findings, worded};
-use crate::model::{Code, FileChange, Finding, Line, Severity, Verdict};
+use crate::model::{Code, FileChange, Finding, Line, Name, Report, Severity, Verdict};
 use crate::ops::{Committed, Proposal};
 
 /// A plan, and what became of it.
-pub struct Outcome<'a> {
-    pub proposal: &'a Proposal,
+pub struct Outcome {
+    pub proposal: Proposal,
     /// `None` for a dry run.
     pub committed: Option<Committed>,
-    /// It was proved for a Mac that has nothing else installed.
-    pub is_for_clean_mac: bool,
+    pub has_changes: bool,
+    /// It was proved for a machine that has nothing else installed.
+    pub is_for_clean_machine: bool,
 }
 
-impl Outcome<'_> {
-    pub fn json(&self, style: &Style) -> String {
-        let repair = &self.proposal.repair;
-        let plan = json::Plan {
-            written: self.committed.is_some() && !self.proposal.is_empty(),
-            changes: repair
-                .diff
-                .changes
-                .iter()
-                .map(json::FileChange::new)
-                .collect(),
-            cured: &worded::findings(&repair.cured, &style.shell),
-            notes: &self.notes(),
-        };
-        json::render(
-            &Document::new(&worded::Report::new(&repair.report, &style.shell)).with_plan(plan),
-        )
+/// One object, however many wheels were bundled.
+pub fn json(outcomes: &[Outcome], style: &Style) -> String {
+    let repairs = || outcomes.iter().map(|outcome| &outcome.proposal.repair);
+    let mut report = Report::of(
+        repairs()
+            .flat_map(|repair| repair.report.findings.clone())
+            .collect(),
+    );
+    for part in repairs().map(|repair| &repair.report) {
+        report.images.extend_from_slice(&part.images);
+        report.assumptions.extend_from_slice(&part.assumptions);
+        if let Some(requires) = &part.requires {
+            report
+                .requires
+                .get_or_insert_default()
+                .extend_from_slice(requires);
+        }
     }
+    let plan = json::Plan {
+        written: outcomes
+            .iter()
+            .any(|outcome| outcome.committed.is_some() && outcome.has_changes),
+        changes: repairs()
+            .flat_map(|repair| &repair.diff.changes)
+            .map(json::FileChange::new)
+            .collect(),
+        cured: &worded::findings(repairs().flat_map(|repair| &repair.cured), &style.shell),
+        notes: &outcomes.iter().flat_map(Outcome::notes).collect::<Vec<_>>(),
+        wheels: outcomes
+            .iter()
+            .filter_map(|outcome| outcome.proposal.wheel.as_ref())
+            .collect(),
+    };
+    json::render(&Document::new(&worded::Report::new(&report, &style.shell)).with_plan(plan))
+}
 
+impl Outcome {
     pub fn human(&self, style: &Style) -> String {
         let repair = &self.proposal.repair;
         let left = repair
@@ -42,10 +61,13 @@ impl Outcome<'_> {
             .findings
             .iter()
             .filter(|finding| style.verbose || is_worth_telling(finding));
-        let mut text = diff(&repair.diff.changes, style);
+        let mut text = diff(&repair.diff.changes, self.proposal.wheel.as_ref(), style);
         text += &findings::render(&worded::findings(left, &style.shell), style, false);
         for note in self.notes() {
             text += &format!("{}: {note}\n", style.severe(Severity::Note, "note"));
+        }
+        if repair.plan.is_some() && self.is_for_clean_machine {
+            text += &findings::requirements(&repair.report);
         }
         text + &self.closing_line(style)
     }
@@ -71,8 +93,11 @@ impl Outcome<'_> {
             .iter()
             .filter(|finding| finding.is_error())
             .count();
-        let files = plural(repair.diff.changes.len().max(1), "file");
-        let action = match (self.proposal.is_empty(), &self.committed) {
+        let files = match &self.proposal.wheel {
+            Some(wheel) => style.path(wheel).to_string(),
+            None => plural(repair.diff.changes.len().max(1), "file"),
+        };
+        let action = match (!self.has_changes, &self.committed) {
             (true, _) if errors == 0 => "nothing to change".into(),
             (true, _) => "changed nothing".into(),
             (false, None) => format!("would write {files}"),
@@ -83,8 +108,8 @@ impl Outcome<'_> {
                 style.severe(Severity::Error, format!("{} left", plural(errors, "error")))
             }
             Verdict::Unknown => style.severe(Severity::Warning, "whether it loads is unknown"),
-            Verdict::Loads if self.is_for_clean_mac => {
-                style.good("it loads on a clean Mac, by simulation")
+            Verdict::Loads if self.is_for_clean_machine => {
+                style.good("it loads on a clean machine, by simulation")
             }
             Verdict::Loads => style.good("it loads, by simulation"),
         };
@@ -106,13 +131,18 @@ fn is_worth_telling(finding: &Finding) -> bool {
     finding.is_error()
         || matches!(
             finding.code(),
-            Code::SymbolNotFound | Code::UnknownSystemLibrary | Code::BrokenSeal
+            Code::SymbolNotFound
+                | Code::VersionNotFound
+                | Code::UnknownSystemLibrary
+                | Code::BrokenSeal
         )
+        || finding.issue.breaks_promise()
         || finding.has_remedy()
         || finding.leaves_verdict_open()
 }
 
-fn diff(changes: &[FileChange], style: &Style) -> String {
+/// Paths inside the `wheel` count from its top.
+fn diff(changes: &[FileChange], wheel: Option<&Name>, style: &Style) -> String {
     let mut text = String::new();
     for change in changes {
         let origin = match (&change.link_to, &change.copy_of) {
@@ -123,7 +153,11 @@ fn diff(changes: &[FileChange], style: &Style) -> String {
             ),
             _ => String::new(),
         };
-        text += &format!("{}{origin}\n", style.bold(style.path(&change.path)));
+        let inside = wheel.and_then(|wheel| change.path.inside(wheel));
+        text += &format!(
+            "{}{origin}\n",
+            style.bold(inside.unwrap_or_else(|| style.path(&change.path)))
+        );
         let line = |sign, Line { command, value }: &Line| format!("{sign} {command:13} {value}");
         // Each kind of command has its removals next to its additions.
         let removed = change

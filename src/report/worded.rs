@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::words::remote::Parties;
 use super::words::shell::Shell;
-use super::words::{advice, causes, issues, notes, search};
+use super::words::{advice, causes, issues, notes, requirements, search};
 use crate::model::{self, Advice, Code, ImageEntry, Name, Severity, Verdict};
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -17,6 +17,20 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// What was taken for granted: the host, the system's version, the architecture.
     pub assumptions: Vec<String>,
+    /// From `check` and `bundle`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requires: Option<Vec<Requirement>>,
+}
+
+/// The oldest system that runs the files of one architecture.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Requirement {
+    pub arch: String,
+    /// `macos`, `glibc`, `musl`, or another of Apple's platforms, such as `ios`.
+    pub system: String,
+    pub version: String,
+    /// The file that sets it.
+    pub image: Name,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -100,6 +114,10 @@ impl Report {
             images: report.images.clone(),
             findings: findings(&report.findings, shell),
             assumptions: report.assumptions.iter().map(notes::assumption).collect(),
+            requires: report
+                .requires
+                .as_ref()
+                .map(|all| all.iter().map(Requirement::new).collect()),
         }
     }
 }
@@ -149,6 +167,17 @@ impl Finding {
     #[cfg(feature = "cli")]
     pub fn distinct_causes(&self) -> impl Iterator<Item = &Cause> {
         self.causes.iter().filter(|cause| !cause.is_alias)
+    }
+}
+
+impl Requirement {
+    fn new(requirement: &model::Requirement) -> Self {
+        Self {
+            arch: requirement.arch.to_string(),
+            system: requirements::system(requirement).to_lowercase(),
+            version: requirement.version.to_string(),
+            image: requirement.image.clone(),
+        }
     }
 }
 

@@ -26,7 +26,7 @@ pub use lookup::{Case, LookupError, Resolved};
 pub use memo::Memo;
 use open_files::{OpenFiles, Reopened};
 pub use overlay::{FolderOrigin, Planned};
-pub use rewrite::{Piece, Rewrite, Rewritten};
+pub use rewrite::{Excerpt, Piece, Rewrite, Rewritten};
 pub use source::{FileSource, Reader, Source};
 use tree::Tree;
 pub use tree::{Entry, EntryKind};
@@ -381,6 +381,11 @@ impl Target {
     pub fn open_before_plan(&self, file: &FileRef) -> io::Result<Arc<dyn Source>> {
         let (tree, inner) = self.tree_of(&file.path);
         tree.open(inner, file.id.len)
+    }
+
+    /// New bytes as a piece of a planned file, in memory while there are few of them.
+    pub fn hold(&self, bytes: &[u8]) -> io::Result<Piece> {
+        self.spill.hold(bytes)
     }
 
     /// The whole of a small file, such as a property list. `None` if it is absent, unreadable or over `most` bytes.

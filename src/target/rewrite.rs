@@ -11,12 +11,79 @@ pub enum Piece {
     /// These bytes of the old file.
     Keep(Range<u64>),
     New(Arc<[u8]>),
+    /// Like `New`, but too many bytes to hold in memory.
+    Stored(Excerpt),
+}
+
+/// A part of any source, which is read when it is needed.
+#[derive(Clone)]
+pub struct Excerpt {
+    pub source: Arc<dyn Source>,
+    pub range: Range<u64>,
+}
+
+impl PartialEq for Excerpt {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.source, &other.source) && self.range == other.range
+    }
+}
+
+impl Eq for Excerpt {}
+
+impl std::fmt::Debug for Excerpt {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.range.fmt(f)
+    }
 }
 
 impl Piece {
+    /// A copy of a part of `source`. Only a large one keeps its source open.
+    pub fn copy_of(source: &Arc<dyn Source>, range: Range<u64>) -> io::Result<Self> {
+        const MOST_IN_MEMORY: u64 = 4 << 20;
+        if range.end - range.start <= MOST_IN_MEMORY {
+            return Ok(Self::New(source.read(range)?.into()));
+        }
+        Ok(Self::Stored(Excerpt {
+            source: source.clone(),
+            range,
+        }))
+    }
+
+    /// Fills `buffer` from `offset` within the piece.
+    pub fn read_into(
+        &self,
+        old: &(impl Source + ?Sized),
+        offset: u64,
+        buffer: &mut [u8],
+    ) -> io::Result<()> {
+        match self {
+            Self::Keep(range) => old.read_into(range.start + offset, buffer),
+            Self::New(bytes) => {
+                buffer.copy_from_slice(&bytes[offset as usize..][..buffer.len()]);
+                Ok(())
+            }
+            Self::Stored(Excerpt { source, range }) => {
+                source.read_into(range.start + offset, buffer)
+            }
+        }
+    }
+
+    /// Passes its bytes to `visit`, in parts of a bounded size.
+    pub fn stream(
+        &self,
+        old: &dyn Source,
+        visit: &mut dyn FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        match self {
+            Self::Keep(range) => old.stream(range.clone(), visit),
+            Self::New(bytes) => visit(bytes),
+            Self::Stored(Excerpt { source, range }) => source.stream(range.clone(), visit),
+        }
+    }
+
     pub fn len(&self) -> u64 {
         match self {
-            Self::Keep(range) => range.end - range.start,
+            Self::Keep(range) | Self::Stored(Excerpt { range, .. }) => range.end - range.start,
             Self::New(bytes) => bytes.len() as u64,
         }
     }
@@ -26,6 +93,10 @@ impl Piece {
             _ if range.end - range.start == self.len() => self.clone(),
             Self::Keep(kept) => Self::Keep(kept.start + range.start..kept.start + range.end),
             Self::New(bytes) => Self::New(bytes[range.start as usize..range.end as usize].into()),
+            Self::Stored(whole) => Self::Stored(Excerpt {
+                source: whole.source.clone(),
+                range: whole.range.start + range.start..whole.range.start + range.end,
+            }),
         }
     }
 }
@@ -97,10 +168,10 @@ impl Rewrite {
     }
 
     /// The rewrite that leads back from the new file to `old`. It holds only the bytes that this one drops.
-    pub fn inverse(&self, old: &dyn Source) -> io::Result<Self> {
+    pub fn inverse(&self, old: &Arc<dyn Source>) -> io::Result<Self> {
         let kept = |(offset, piece): &(u64, Piece)| match piece {
             Piece::Keep(range) => Some((range.clone(), *offset)),
-            Piece::New(_) => None,
+            Piece::New(_) | Piece::Stored(_) => None,
         };
         let mut kept: Vec<_> = self.pieces.iter().filter_map(kept).collect();
         kept.sort_by_key(|(range, _)| range.start);
@@ -108,13 +179,13 @@ impl Rewrite {
         for (range, offset) in kept {
             let done = inverse.len();
             if range.end > done {
-                inverse.push(Piece::New(old.read(done..range.start.max(done))?.into()));
+                inverse.push(Piece::copy_of(old, done..range.start.max(done))?);
                 inverse.push(Piece::Keep(
                     offset + done.saturating_sub(range.start)..offset + range.end - range.start,
                 ));
             }
         }
-        inverse.push(Piece::New(old.read(inverse.len()..old.len())?.into()));
+        inverse.push(Piece::copy_of(old, inverse.len()..old.len())?);
         Ok(inverse)
     }
 }
@@ -145,12 +216,7 @@ impl<Old: Deref<Target: Source> + Send + Sync> Source for Rewritten<Old> {
             .ok_or_else(past_the_end)?;
         for (piece, part) in self.rewrite.covering(offset..end) {
             let (now, later) = buffer.split_at_mut((part.end - part.start) as usize);
-            match piece {
-                Piece::Keep(range) => self.old.read_into(range.start + part.start, now)?,
-                Piece::New(bytes) => {
-                    now.copy_from_slice(&bytes[part.start as usize..part.end as usize])
-                }
-            }
+            piece.read_into(&*self.old, part.start, now)?;
             buffer = later;
         }
         Ok(())
@@ -177,7 +243,7 @@ mod tests {
                 rewrite.splice(start as u64..end as u64, &bytes);
                 expected.splice(start..end, bytes);
             }
-            let inverse = rewrite.inverse(&old).unwrap();
+            let inverse = rewrite.inverse(&(Arc::new(old.clone()) as Arc<dyn Source>)).unwrap();
             let new = Rewritten { old: Arc::new(old.clone()), rewrite };
             prop_assert_eq!(new.head(u64::MAX).unwrap(), expected);
             prop_assert_eq!(Rewritten { old: Arc::new(new), rewrite: inverse }.head(u64::MAX).unwrap(), old);

@@ -287,6 +287,9 @@ pub(super) fn fingerprints(old: &dyn Source, rewrite: &Rewrite) -> io::Result<(u
     for (_, piece) in rewrite.pieces() {
         match piece {
             Piece::New(bytes) => after.update(bytes),
+            Piece::Stored(stored) => {
+                hash_range(&*stored.source, stored.range.clone(), &mut [&mut after])?
+            }
             Piece::Keep(range) if range.start < reached => {
                 hash_range(old, range.clone(), &mut [&mut after])?
             }
@@ -328,21 +331,15 @@ fn record_old_state(
     let Some(Entry::File { id, .. }) = found else {
         return Ok((writer::stamp(path, found)?, None));
     };
-    let old = staging::open_unchanged(path, id)?;
+    let file = Arc::new(staging::open_unchanged(path, id)?);
+    let old: Arc<dyn Source> = file.clone();
     let (rewrite, attributes, fingerprint) = match edit {
         Some((rewrite, fingerprint)) => (rewrite.inverse(&old).at(path)?, None, fingerprint),
-        None => {
-            let bytes = old.head(id.len).at(path)?;
-            let (attributes, fingerprint) = (
-                Attributes::of(&old.file, path).at(path)?,
-                bytes.fingerprint().at(path)?,
-            );
-            (
-                Rewrite::from_iter([Piece::New(bytes.into())]),
-                Some(attributes),
-                fingerprint,
-            )
-        }
+        None => (
+            Rewrite::from_iter([Piece::copy_of(&old, 0..id.len).at(path)?]),
+            Some(Attributes::of(&file.file, path).at(path)?),
+            old.fingerprint().at(path)?,
+        ),
     };
     Ok((
         Stamp::File {

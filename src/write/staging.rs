@@ -99,7 +99,9 @@ impl NewFile {
         for (offset, piece) in self.rewrite.pieces() {
             file.seek(SeekFrom::Start(*offset))?;
             match piece {
-                Piece::New(bytes) => file.write_all(bytes)?,
+                Piece::New(_) | Piece::Stored(_) => {
+                    piece.stream(&Vec::new(), &mut |bytes| file.write_all(bytes))?
+                }
                 Piece::Keep(range) if is_clone && range.start == *offset => {}
                 Piece::Keep(range) => {
                     old.seek(SeekFrom::Start(range.start))?;
@@ -126,12 +128,7 @@ impl NewFile {
     ) -> Result<(Temporary, File), TemporaryError> {
         let (temporary, mut file) = Temporary::make(folder, create)?;
         for (_, piece) in self.rewrite.pieces() {
-            match piece {
-                Piece::New(bytes) => file.write_all(bytes)?,
-                Piece::Keep(range) => {
-                    old.stream(range.clone(), &mut |bytes| file.write_all(bytes))?
-                }
-            }
+            piece.stream(old, &mut |bytes| file.write_all(bytes))?;
         }
         Ok((temporary, file))
     }

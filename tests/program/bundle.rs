@@ -1,5 +1,11 @@
 //! `dyldoc bundle`.
 
+#[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
+mod linux;
+mod mac_wheels;
+#[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
+mod tags;
+
 use std::path::Path;
 use std::process::Command;
 

@@ -437,7 +437,7 @@ fn every_codesign_command_keeps_entitlements_and_hardening() {
 }
 
 #[test]
-fn the_elf_files_of_a_mixed_folder_are_judged_when_it_is_bundled() {
+fn the_elf_files_of_a_mixed_folder_are_bundled_too() {
     let Some(sandbox) = ElfSandbox::new() else {
         return;
     };
@@ -450,15 +450,9 @@ fn the_elf_files_of_a_mixed_folder_are_judged_when_it_is_bundled() {
             sandbox.path("x/y/outside").display()
         ),
     );
-    assert!(
-        sandbox
-            .run(["bundle", "dist"])
-            .expect(1)
-            .stdout
-            .contains("linux needs libanswer.so")
-    );
-    sandbox.compile("gcc", "dist/linux", "int main(void) {}", "");
     sandbox.run(["bundle", "dist"]).expect(0);
+    std::fs::remove_dir_all(sandbox.path("x")).unwrap();
+    sandbox.start("dist/linux").expect(0);
 }
 
 #[test]

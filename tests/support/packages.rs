@@ -1,7 +1,11 @@
 //! Apps, wheels and zips.
 
-use std::io::{Cursor, Write};
+use std::collections::BTreeMap;
+use std::io::{Cursor, Read, Write};
+use std::path::Path;
 
+use base64::prelude::*;
+use sha2::{Digest, Sha256};
 use zip::write::SimpleFileOptions;
 
 /// The file name of a wheel that [`wheel`] makes.
@@ -52,4 +56,78 @@ pub fn wheel(files: impl IntoIterator<Item = (&'static str, Vec<u8>)>) -> Vec<u8
         .into_iter()
         .chain(fixed.map(|(name, text)| (name, text.into())))
         .map(|(name, bytes)| (name, Member::File(bytes))))
+}
+
+/// A wheel that pip installs, with its file name. Each file is executable.
+pub fn installable_wheel(
+    name: &str,
+    platform: &str,
+    files: &[(&str, Vec<u8>)],
+) -> (String, Vec<u8>) {
+    let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    let options = SimpleFileOptions::default()
+        .last_modified_time(zip::DateTime::default())
+        .unix_permissions(0o755);
+    let tags: String = platform
+        .split('.')
+        .map(|tag| format!("Tag: py3-none-{tag}\n"))
+        .collect();
+    let metadata = [
+        (
+            "METADATA",
+            format!("Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n"),
+        ),
+        (
+            "WHEEL",
+            format!("Wheel-Version: 1.0\nRoot-Is-Purelib: false\n{tags}\n"),
+        ),
+    ];
+    let metadata =
+        metadata.map(|(leaf, text)| (format!("{name}-1.0.dist-info/{leaf}"), text.into_bytes()));
+    let mut record = format!("{name}-1.0.dist-info/RECORD,,\n");
+    for (path, bytes) in files
+        .iter()
+        .map(|(path, bytes)| (path.to_string(), bytes.clone()))
+        .chain(metadata)
+    {
+        zip.start_file(&path, options).unwrap();
+        zip.write_all(&bytes).unwrap();
+        record += &format!(
+            "{path},sha256={},{}\n",
+            BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(&bytes)),
+            bytes.len()
+        );
+    }
+    zip.start_file(format!("{name}-1.0.dist-info/RECORD"), options)
+        .unwrap();
+    zip.write_all(record.as_bytes()).unwrap();
+    (
+        format!("{name}-1.0-py3-none-{platform}.whl"),
+        zip.finish().unwrap().into_inner(),
+    )
+}
+
+pub fn members(zip: &[u8]) -> BTreeMap<String, Vec<u8>> {
+    let mut zip = zip::ZipArchive::new(Cursor::new(zip)).unwrap();
+    let count = zip.len();
+    let member = |index| {
+        let (mut member, mut bytes) = (zip.by_index(index).unwrap(), Vec::new());
+        member.read_to_end(&mut bytes).unwrap();
+        (
+            String::from_utf8(member.name_raw().to_vec()).unwrap(),
+            bytes,
+        )
+    };
+    (0..count).map(member).collect()
+}
+
+/// The name of the one file in a folder.
+#[track_caller]
+pub fn only_file(folder: &Path) -> String {
+    let mut names: Vec<_> = std::fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name())
+        .collect();
+    assert_eq!(names.len(), 1, "{names:?}");
+    names.remove(0).into_string().unwrap()
 }

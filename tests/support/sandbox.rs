@@ -88,7 +88,7 @@ impl Sandbox {
 
     /// dyldoc, with JSON output where the command has it. The words of `line` are split at spaces.
     pub fn run_json(&self, line: &str) -> Run {
-        let has_json = ["why", "check", "fix", "tree"]
+        let has_json = ["why", "check", "fix", "tree", "bundle"]
             .iter()
             .any(|command| line.starts_with(command));
         self.run(

@@ -229,13 +229,18 @@ fn units_of<'a>(
         .and_then(|host| machine.subject(host).ok())
         .map(|host| host.binary.archs());
     let mut images: Vec<&Image> = subject.binary.images.iter().map(|image| &**image).collect();
-    // A slice that is not asked for, that no machine runs any more, or that the host cannot load, matters only when
+    // A slice that is not asked for or promised, that no machine runs any more, or that the host cannot load, matters only when
     // there is no other.
     prefer(&mut images, |image| {
         process
             .arch
             .is_none_or(|arch| arch.family() == image.arch.family())
     });
+    if images.len() > 1
+        && let Some(promised) = package::archs_promised_around(&subject.file.path)
+    {
+        prefer(&mut images, |image| promised.contains(&image.arch.family()));
+    }
     prefer(&mut images, |image| subject.loader().is_current(image.arch));
     prefer(&mut images, |image| is_hosted(&host_archs, image));
     let units = images.into_iter().map(|image| Unit {

@@ -5,7 +5,8 @@ mod dependencies;
 mod loads;
 mod portability;
 mod preloading;
-mod promises;
+pub mod promises;
+mod requirements;
 pub mod seals;
 mod survey;
 mod tally;
@@ -16,8 +17,9 @@ use dependencies::Dependencies;
 use foldhash::HashSet;
 pub use loads::{Load, for_each_load, loads};
 use preloading::ByInstallName;
-use promises::Promises;
+use promises::{Promises, Strictness};
 use rayon::prelude::*;
+pub use requirements::Files;
 pub use survey::{Archives, Inventory, Progress, binaries_beside, binaries_in};
 use tally::Tally;
 
@@ -45,7 +47,7 @@ pub fn drop_foreign(machine: &Machine, inventory: &mut Inventory) {
     inventory.binaries.retain(|file| {
         promises
             .covering(&file.file.path)
-            .is_none_or(|promise| promise.runtime.format() == file.binary.format())
+            .is_none_or(|promise| promise.format() == file.binary.format())
     });
 }
 
@@ -67,6 +69,7 @@ pub fn audit(
         destination,
         by_install_name: ByInstallName::of(inventory),
         dependencies: Dependencies::gather(machine, inventory),
+        promises: Promises::gather(machine, inventory),
     };
     let mut tally = Tally::default();
     let (mut curable, mut curable_paths) = (Vec::new(), HashSet::default());
@@ -93,13 +96,30 @@ pub fn audit(
             tally.assume(caveats);
         }
     });
+    let strictness = match destination {
+        Destination::Target => Strictness::Usual,
+        Destination::CleanMachine => Strictness::Strict,
+    };
+    let mut requires = Vec::new();
+    for (files, promise) in tree.promises.packages(machine, &inventory.binaries) {
+        files.add_requirements(promise, &mut requires);
+        for finding in promise
+            .iter()
+            .flat_map(|promise| promises::broken(&files, promise, strictness))
+        {
+            tally.add(finding, None);
+        }
+    }
     for finding in tree.judge_files(machine, inventory) {
         tally.add(finding, None);
     }
     curable.retain(|load| curable_paths.contains(&load.path));
     curable.sort_by(|a, b| a.path.cmp(&b.path));
     Audit {
-        report: tally.finish(inventory),
+        report: Report {
+            requires: Some(requires),
+            ..tally.finish(inventory)
+        },
         curable,
     }
 }
@@ -111,6 +131,7 @@ struct Tree<'a> {
     destination: Destination,
     by_install_name: ByInstallName<'a>,
     dependencies: Dependencies,
+    promises: Promises,
 }
 
 impl Tree<'_> {
@@ -150,12 +171,7 @@ impl Tree<'_> {
 
     /// The findings that take no load.
     fn judge_files(&self, machine: &Machine, inventory: &Inventory) -> Vec<Finding> {
-        let promises = Promises::gather(machine, inventory);
-        let mut findings: Vec<Finding> = inventory
-            .binaries
-            .iter()
-            .flat_map(|file| promises.broken_by(file))
-            .collect();
+        let mut findings = Vec::new();
         let homes = seals::sealed_homes(machine, inventory);
         findings.extend(
             homes
@@ -171,7 +187,7 @@ impl Tree<'_> {
             if !self.scope.excludes(link)
                 && !loader::ALL.iter().any(|loader| loader.is_system(link))
             {
-                findings.push(portability::loose_link(self, machine, link, end));
+                findings.push(portability::loose_link(self, link, end));
             }
         }
         findings.extend(

@@ -6,7 +6,7 @@ use super::{Inventory, Tree, for_each_load};
 use crate::diagnose::Simulation;
 use crate::loader::{self, Anchor, Machine};
 use crate::model::*;
-use crate::package::{self, Package, folders, manylinux};
+use crate::package::{self, Package, Promise, folders, manylinux};
 
 /// What would be shipped: the trees, and with each binary that was named by itself all it reaches by relative paths.
 pub fn shipped(machine: &Machine, process: &Process, inventory: &Inventory) -> HashSet<Name> {
@@ -67,25 +67,20 @@ fn tie_of_edge(tree: &Tree, sim: Simulation, client: NodeId, edge: &Edge) -> Opt
         .resolved
         .map(|id| &sim.graph.nodes[id])
         .filter(|library| library.origin == Origin::Disk)?;
-    let (path, name, format) = (
-        sim.path(client),
-        &edge.dependency.name,
-        sim.graph.context.format,
-    );
+    let (path, name) = (sim.path(client), &edge.dependency.name);
     let (issue, advice) = if sim.loader.is_system(&library.path) {
-        (!manylinux::is_on_every_machine(sim.loader, name))
-            .then_some((Issue::NotOnEverySystem, Advice::ShipOrExclude))?
+        return tie_to_system_package(tree, sim, path, name);
     } else if !tree.ships(&library.path) {
         (
             Issue::LoadsFromOutside(library.path.clone()),
-            Advice::Bundle(format),
+            Advice::Bundle,
         )
     } else if name.is_absolute()
         && edge
             .winner()
             .is_some_and(|winner| winner.rule != Rule::LoadedName)
     {
-        (Issue::NamedByAbsolutePath, Advice::Bundle(format))
+        (Issue::NamedByAbsolutePath, Advice::Bundle)
     } else {
         let finding = Finding::warning(
             Issue::Detour(detour(sim, edge, &library.path)?.clone()),
@@ -94,13 +89,43 @@ fn tie_of_edge(tree: &Tree, sim: Simulation, client: NodeId, edge: &Edge) -> Opt
         .needing(name);
         let finding = finding
             .noting(Note::DependsOnTreesName)
-            .advising(Advice::RemoveRpaths(format));
+            .advising(Advice::RemoveRpaths);
         return Some(Finding {
             severity: tree.severity_of_ties(),
             ..finding
         });
     };
     Some(Finding::warning(issue, path).needing(name).advising(advice))
+}
+
+/// For a library that this machine has among its system's.
+fn tie_to_system_package(
+    tree: &Tree,
+    sim: Simulation,
+    client: &Name,
+    name: &Name,
+) -> Option<Finding> {
+    if manylinux::is_on_every_machine(sim.loader, name) {
+        return None;
+    }
+    let finding = Finding::warning(Issue::NotOnEverySystem, client).needing(name);
+    if manylinux::is_graphics_driver(name) {
+        return Some(finding.advising(Advice::ShipOrExclude));
+    }
+    // A manylinux or musllinux tag says that no such library is needed.
+    let breaks_tag = tree
+        .promises
+        .covering(client)
+        .is_some_and(Promise::names_a_release)
+        && !tree.by_install_name.has(sim.graph.context.arch, name);
+    Some(Finding {
+        severity: if breaks_tag {
+            tree.severity_of_ties()
+        } else {
+            Severity::Warning
+        },
+        ..finding.advising(Advice::Bundle)
+    })
 }
 
 /// The rpath or name by which a shipped library is found, if that passes outside the tree.
@@ -133,7 +158,7 @@ fn outside_rpaths(sim: Simulation, owner: NodeId) -> Option<Finding> {
     Some(
         finding
             .because(Cause::StalePath(StalePath::Rpaths))
-            .advising(Advice::RemoveRpaths(sim.graph.context.format)),
+            .advising(Advice::RemoveRpaths),
     )
 }
 
@@ -162,10 +187,7 @@ fn leaves_tree(sim: Simulation, owner: NodeId, path: &Name) -> bool {
     }
 }
 
-pub fn loose_link(tree: &Tree, machine: &Machine, link: &Name, end: &Name) -> Finding {
-    let format = machine
-        .subject(end)
-        .map_or(Format::MachO, |file| file.binary.format());
+pub fn loose_link(tree: &Tree, link: &Name, end: &Name) -> Finding {
     let finding = Finding::warning(
         Issue::LooseLink {
             end: end.clone(),
@@ -175,6 +197,6 @@ pub fn loose_link(tree: &Tree, machine: &Machine, link: &Name, end: &Name) -> Fi
     );
     Finding {
         severity: tree.severity_of_ties(),
-        ..finding.advising(Advice::Bundle(format))
+        ..finding.advising(Advice::Bundle)
     }
 }

@@ -27,6 +27,10 @@ impl<'a> ByInstallName<'a> {
         Self(all)
     }
 
+    pub fn has(&self, arch: Arch, name: &Name) -> bool {
+        self.0.contains_key(&(arch.family(), name))
+    }
+
     /// Turns the failure of a plug-in into a warning, if the tree has the library that it could be given beforehand.
     pub fn excuse(&self, graph: &Graph, finding: &mut Finding) {
         let (Some(image), Some(name), Code::LibraryNotLoaded) =

@@ -1,14 +1,26 @@
 //! What a package says that it runs on, against what its binaries need.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashMap;
 
 use super::Inventory;
-use crate::loader::{Machine, Subject};
+use super::requirements::Files;
+use crate::loader::{self, Machine, Subject};
 use crate::model::*;
-use crate::package::{self, Promise, python};
+use crate::package::{self, Need, Promise, python};
 
 /// By the folder that each covers.
 pub struct Promises(HashMap<Name, Promise>);
+
+/// What becomes of a broken promise.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Strictness {
+    /// It is a warning, unless it stops an import on every machine.
+    Usual,
+    /// It is an error wherever a wheel's tag, or what the user asked for, is plainly false.
+    Strict,
+}
 
 impl Promises {
     pub fn gather(machine: &Machine, inventory: &Inventory) -> Self {
@@ -23,70 +35,213 @@ impl Promises {
         )
     }
 
-    pub fn covering(&self, path: &Name) -> Option<&Promise> {
+    fn around(&self, path: &Name) -> Option<(&Name, &Promise)> {
         if self.0.is_empty() {
-            None
-        } else {
-            path.ancestors().find_map(|folder| self.0.get(&folder))
+            return None;
         }
+        path.ancestors()
+            .find_map(|folder| self.0.get_key_value(&folder))
     }
 
-    pub fn broken_by(&self, file: &Subject) -> Vec<Finding> {
-        let Some(promise) = self.covering(&file.file.path) else {
-            return Vec::new();
-        };
-        lacking_arch(promise, file)
+    pub fn covering(&self, path: &Name) -> Option<&Promise> {
+        self.around(path).map(|(_, promise)| promise)
+    }
+
+    /// The files of each package with its promise, and first those that lie in none.
+    pub fn packages<'a>(
+        &'a self,
+        machine: &'a Machine,
+        binaries: &'a [Subject],
+    ) -> Vec<(Files<'a>, Option<&'a Promise>)> {
+        let mut by_top: BTreeMap<Option<&Name>, Vec<&Subject>> = BTreeMap::new();
+        for file in binaries {
+            by_top
+                .entry(self.around(&file.file.path).map(|(top, _)| top))
+                .or_default()
+                .push(file);
+        }
+        by_top
             .into_iter()
-            .chain(newer_system(promise, file))
+            .map(|(top, files)| (Files::new(machine, files), top.map(|top| &self.0[top])))
             .collect()
     }
 }
 
-fn lacking_arch(promise: &Promise, file: &Subject) -> Option<Finding> {
-    let has = file.binary.archs();
-    promise
-        .archs
-        .iter()
-        .find(|arch| has.iter().all(|own| own.family() != **arch))?;
-    let issue = Issue::ArchLacking {
-        has,
-        promised: promise.archs.clone(),
-        by: promise.by,
+/// The findings for the files of one package.
+pub fn broken(files: &Files, promise: &Promise, strictness: Strictness) -> Vec<Finding> {
+    let judge = Judge {
+        files,
+        promise,
+        is_strict: strictness == Strictness::Strict && promise.by != Promiser::App,
+        is_served: promise
+            .systems
+            .iter()
+            .all(|system| files.all.iter().any(|file| suits(file, system))),
     };
-    let mut finding = Finding::warning(issue, &file.file.path)
-        .advising(Advice::Build(BuildChange::BuildEveryArch));
-    // A program may run translated, and a library may have a twin for the other processor. Python has only one file
-    // to import.
-    if promise.by == Promiser::WheelTag && python::is_extension_module(file) {
-        finding.severity = Severity::Error;
-    }
-    Some(finding)
+    let of_file = |file: &&Subject| {
+        let misfit = judge.lacking_arch(file).or_else(|| judge.other_libc(file));
+        misfit.into_iter().chain(judge.unmet_needs(file))
+    };
+    files.all.iter().flat_map(of_file).collect()
 }
 
-fn newer_system(promise: &Promise, file: &Subject) -> Option<Finding> {
-    let loader = file.loader();
-    let mut slices = file
-        .binary
+fn suits(file: &Subject, system: &System) -> bool {
+    file.binary
         .images
         .iter()
-        .filter(|image| promise.archs.contains(&image.arch.family()));
-    let (needs, promised) = slices.find_map(|image| {
-        let promised = promise
-            .oldest_system?
-            .max(loader.first_version_for(image.arch));
-        Some((
-            loader
-                .oldest_system(image)
-                .filter(|&needs| needs > promised)?,
+        .any(|image| image_suits(image, system))
+}
+
+/// A file that names no C library suits any.
+pub fn image_suits(image: &Image, system: &System) -> bool {
+    let is_for_runtime = system.oldest.is_none()
+        || loader::runtime_of(image).is_none_or(|own| own == system.runtime);
+    image.arch.family() == system.arch && is_for_runtime
+}
+
+struct Judge<'a> {
+    files: &'a Files<'a>,
+    promise: &'a Promise,
+    is_strict: bool,
+    /// Each promised system has some file that suits it.
+    is_served: bool,
+}
+
+impl Judge<'_> {
+    /// A program may run translated, and a library may have a twin for the other system. Python has only one file to
+    /// import.
+    fn misfit(&self, file: &Subject, issue: Issue, stops_import: bool) -> Finding {
+        let is_module = self.promise.by != Promiser::App && python::is_extension_module(file);
+        let is_error = is_module && stops_import || self.is_strict && !self.is_served;
+        let severity = if is_error {
+            Severity::Error
+        } else {
+            Severity::Warning
+        };
+        Finding {
+            severity,
+            ..Finding::warning(issue, &file.file.path)
+        }
+    }
+
+    fn lacking_arch(&self, file: &Subject) -> Option<Finding> {
+        let (has, promised) = (file.binary.archs(), self.promise.archs());
+        promised
+            .iter()
+            .find(|arch| has.iter().all(|own| own.family() != **arch))?;
+        let issue = Issue::ArchLacking {
+            has,
             promised,
-        ))
-    })?;
-    let issue = Issue::NewerThanPromised {
-        runtime: promise.runtime,
-        needs,
-        promised,
-        by: promise.by,
-    };
-    let advice = BuildChange::KeepPromise(file.binary.format(), promise.runtime, promised);
-    Some(Finding::warning(issue, &file.file.path).advising(Advice::Build(advice)))
+            by: self.promise.by,
+        };
+        Some(
+            self.misfit(file, issue, true)
+                .advising(Advice::Build(BuildChange::BuildEveryArch)),
+        )
+    }
+
+    fn other_libc(&self, file: &Subject) -> Option<Finding> {
+        let promised = self
+            .promise
+            .systems
+            .iter()
+            .find(|system| !suits(file, system))?
+            .runtime;
+        let issue = Issue::OtherLibcThanPromised {
+            built_for: file.loader().runtime(),
+            promised,
+            by: self.promise.by,
+        };
+        // A module's name says which C library it is for, so a wheel may hold one for each.
+        let has_twin = self
+            .promise
+            .systems
+            .iter()
+            .any(|system| suits(file, system));
+        let finding = self.misfit(file, issue, self.is_strict && !has_twin);
+        Some(self.with_advice(finding, BuildChange::BuildForTargetsLibc))
+    }
+
+    /// The newest thing that the promised release lacks, and each kind of thing that every release may lack.
+    fn unmet_needs(&self, file: &Subject) -> Vec<Finding> {
+        let mut findings: Vec<Finding> = Vec::new();
+        for system in self
+            .promise
+            .systems
+            .iter()
+            .filter(|system| system.oldest.is_some())
+        {
+            for image in file
+                .binary
+                .images
+                .iter()
+                .filter(|image| image_suits(image, system))
+            {
+                let mut needs = self.files.needs_of_tag(file, image, system.runtime);
+                needs.retain(|need| !need.is_met_by(system));
+                needs.sort_by_key(|need| std::cmp::Reverse(need.since));
+                for finding in needs
+                    .into_iter()
+                    .map(|need| self.unmet(file, image, system, need))
+                {
+                    if findings
+                        .iter()
+                        .all(|earlier| earlier.code() != finding.code())
+                    {
+                        findings.push(finding);
+                    }
+                }
+            }
+        }
+        findings
+    }
+
+    fn unmet(&self, file: &Subject, image: &Image, system: &System, need: Need) -> Finding {
+        let (runtime, by) = (system.runtime, self.promise.by);
+        let promised = system
+            .oldest
+            .unwrap_or_default()
+            .max(file.loader().first_version_for(image.arch));
+        let is_false = by == Promiser::DeploymentTarget || !need.is_nearly_met_by(system);
+        let symbols = self.files.symbols_behind(file, image, &need.demand);
+        let change = match (&need.demand, need.since) {
+            (Demand::X86Level(_), _) => BuildChange::BuildForBaseline,
+            (Demand::Symbol(_), None) => BuildChange::AvoidPrivateInterface,
+            _ => BuildChange::KeepPromise(image.format(), runtime, promised),
+        };
+        let finding = Finding {
+            severity: if self.is_strict && is_false {
+                Severity::Error
+            } else {
+                Severity::Warning
+            },
+            symbols,
+            ..match need.since {
+                Some(needs) => Finding::warning(
+                    Issue::NewerThanPromised {
+                        runtime,
+                        needs,
+                        promised,
+                        by,
+                        demand: need.demand,
+                    },
+                    &file.file.path,
+                ),
+                None => {
+                    Finding::warning(Issue::OutsidePolicy(need.demand, runtime), &file.file.path)
+                }
+            }
+        };
+        match need.since.is_some() && is_false {
+            true => self.with_advice(finding, change),
+            false => finding.advising(Advice::Build(change)),
+        }
+    }
+
+    fn with_advice(&self, mut finding: Finding, change: BuildChange) -> Finding {
+        finding
+            .advice
+            .extend((self.promise.by == Promiser::WheelTag).then_some(Advice::Retag));
+        finding.advising(Advice::Build(change))
+    }
 }

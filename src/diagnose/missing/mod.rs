@@ -31,7 +31,7 @@ pub fn finding(sim: Simulation, index: usize) -> Finding {
         ..outline(graph, edge)
     };
     if edge.dependency.linkage.may_be_missing() {
-        return about_weak_library(graph, edge, finding);
+        return about_weak_library(edge, finding);
     }
     if edge.is_skipped() {
         (finding.issue, finding.severity) =
@@ -78,7 +78,7 @@ fn outside_file(edge: &Edge) -> Option<&Name> {
     })
 }
 
-fn about_weak_library(graph: &Graph, edge: &Edge, finding: Finding) -> Finding {
+fn about_weak_library(edge: &Edge, finding: Finding) -> Finding {
     if outside_file(edge).is_none() {
         return Finding {
             issue: Issue::WeakLibraryMissing,
@@ -86,7 +86,7 @@ fn about_weak_library(graph: &Graph, edge: &Edge, finding: Finding) -> Finding {
             ..finding
         };
     }
-    let finding = finding.advising(Advice::Bundle(graph.context.format));
+    let finding = finding.advising(Advice::Bundle);
     Finding {
         issue: Issue::WeakLibraryMissingOnCleanMachine,
         severity: Severity::Warning,
@@ -122,7 +122,7 @@ fn qualify(missing: &Missing, finding: &mut Finding) {
     } else if let Some(path) = outside_file(edge) {
         finding.issue = Issue::MissingOnCleanMachine;
         finding.causes = vec![Cause::NotPortable(path.clone())];
-        finding.advice = vec![Advice::Bundle(graph.context.format)];
+        finding.advice = vec![Advice::Bundle];
     } else if finding.has_cause(Code::HostUnknown) {
         (finding.issue, finding.severity) = (Issue::DependsOnHost, Severity::Warning);
         finding.remedies.clear();

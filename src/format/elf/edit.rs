@@ -184,6 +184,7 @@ impl Names {
         match edit {
             Edit::SetInstallName(name) if self.is_library => self.set(DT_SONAME, name),
             Edit::AddDependency(name) => self.add_dependency(name),
+            Edit::RemoveDependency(name) => self.remove_dependency(name),
             Edit::ChangeDependency { old, new } => {
                 self.change_dependency(old, new);
                 Ok(())
@@ -256,6 +257,23 @@ impl Names {
             let offset = self.intern(name)?;
             self.insert(DT_NEEDED, offset);
         }
+        Ok(())
+    }
+
+    fn remove_dependency(&mut self, name: &Name) -> Result<(), EditError> {
+        self.store_renames()?;
+        if self
+            .version_files
+            .iter()
+            .any(|&(_, file)| self.text(file) == &**name)
+        {
+            return Err(refused(format!(
+                "it needs versions of {name}, so it cannot do without it"
+            )));
+        }
+        let mut entries = std::mem::take(&mut self.dynamic.entries);
+        entries.retain(|entry| entry.d_tag != DT_NEEDED || self.text(entry.d_val) != &**name);
+        self.dynamic.entries = entries;
         Ok(())
     }
 

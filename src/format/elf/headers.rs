@@ -7,7 +7,7 @@ use goblin::elf::dynamic::{DT_NULL, DT_STRSZ, DT_STRTAB, Dyn};
 use goblin::elf::header::{
     EI_CLASS, EI_DATA, ELFCLASS32, ELFCLASS64, ELFDATA2LSB, ELFDATA2MSB, Header,
 };
-use goblin::elf::header::{EM_386, EM_AARCH64, EM_X86_64};
+use goblin::elf::header::{EM_386, EM_AARCH64, EM_PPC64, EM_X86_64};
 use goblin::elf::program_header::{PT_DYNAMIC, PT_LOAD, ProgramHeader};
 use goblin::elf::section_header::SectionHeader;
 use scroll::{Endian, Pread};
@@ -49,6 +49,7 @@ fn arch_of(machine: u16, ctx: Ctx) -> Arch {
         (EM_X86_64, true, true) => Arch::X86_64,
         (EM_AARCH64, true, true) => Arch::Arm64,
         (EM_386, false, true) => Arch::I386,
+        (EM_PPC64, true, true) => Arch::Ppc64Le,
         (machine, is_64, _) => Arch::OtherElf(machine, is_64),
     }
 }

@@ -6,7 +6,7 @@ use goblin::elf::program_header::{PT_DYNAMIC, PT_GNU_STACK, PT_INTERP, PT_LOAD, 
 use goblin::elf::section_header::{SHT_NOBITS, SectionHeader};
 
 use super::headers::{Dynamic, Headers, Window, damaged, read_at};
-use super::versions;
+use super::{properties, versions};
 use crate::format::until_nul;
 use crate::model::elf::{Elf, Flags, Segment};
 use crate::model::{Dependency, Detail, Image, Kind, Linkage, Name, OtherKind, Unreadable};
@@ -90,6 +90,7 @@ fn read_loadable(source: &dyn Source, headers: &Headers) -> Result<Image, Unread
             .segment(PT_GNU_STACK)
             .map(|stack| stack.is_executable()),
         tls_size: headers.segment(PT_TLS).map_or(0, |tls| tls.p_memsz),
+        x86_level: properties::x86_level(source, headers),
         ..outline(headers)
     };
     if let Some(segment) = headers.segment(PT_INTERP) {

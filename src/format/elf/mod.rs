@@ -1,5 +1,6 @@
 //! ELF, read as the loader reads it: through the program headers. Also glibc's `ld.so.cache`, and `ld.so` itself.
 
+mod contents;
 mod edit;
 mod grow;
 mod hash;
@@ -10,6 +11,7 @@ mod ld_cache;
 mod ld_so;
 mod moved_symbols;
 mod occupants;
+mod properties;
 mod relocations;
 mod room;
 mod section_table;
@@ -17,6 +19,7 @@ mod symbols;
 mod trailer;
 mod versions;
 
+pub use contents::code_and_data;
 pub(super) use edit::edit;
 pub use headers::announced_arch;
 pub(super) use image::read;

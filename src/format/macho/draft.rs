@@ -73,10 +73,7 @@ impl Source for Draft<'_> {
     fn read_into(&self, offset: u64, mut buffer: &mut [u8]) -> io::Result<()> {
         for piece in self.pieces(offset..offset + buffer.len() as u64) {
             let (now, later) = buffer.split_at_mut(piece.len() as usize);
-            match piece {
-                Piece::Keep(range) => self.source.read_into(range.start, now)?,
-                Piece::New(bytes) => now.copy_from_slice(&bytes),
-            }
+            piece.read_into(self.source, 0, now)?;
             buffer = later;
         }
         if buffer.is_empty() {

@@ -4,8 +4,8 @@ use super::Obstacle;
 use crate::model::elf::Misalignment;
 use crate::model::log::{LogKind, LoggedError};
 use crate::model::{
-    Arch, Code, Doubt, ForeignSystem, HaltReason, LossReason, Name, Purpose, Runtime, Unreadable,
-    Version,
+    Arch, Code, Demand, Doubt, ForeignSystem, HaltReason, LossReason, Name, Purpose, Runtime,
+    Unreadable, Version,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -120,6 +120,14 @@ pub enum Issue {
         needs: Version,
         promised: Version,
         by: Promiser,
+        demand: Demand,
+    },
+    /// No release of the promised system is sure to meet it.
+    OutsidePolicy(Demand, Runtime),
+    OtherLibcThanPromised {
+        built_for: Runtime,
+        promised: Runtime,
+        by: Promiser,
     },
 
     // What could not be judged.
@@ -202,10 +210,25 @@ pub enum SharedRuntime {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Promiser {
     WheelTag,
+    /// `--plat`.
+    AskedTag,
+    DeploymentTarget,
     App,
 }
 
 impl Issue {
+    #[cfg(feature = "cli")]
+    pub fn breaks_promise(&self) -> bool {
+        use Issue::*;
+        matches!(
+            self,
+            ArchLacking { .. }
+                | NewerThanPromised { .. }
+                | OutsidePolicy(..)
+                | OtherLibcThanPromised { .. }
+        )
+    }
+
     pub fn code(&self) -> Code {
         use Issue::*;
         match self {
@@ -236,7 +259,7 @@ impl Issue {
             VersionNeedOrphaned { .. } | DependencyRemoved => Code::OrphanedVersionNeed,
             SeveralCopies(..) => Code::DuplicateLibrary,
             Shadowed { .. } | FellBackToSystem(_) => Code::ShadowedLibrary,
-            ForOtherSystem | ForOtherLibc(_) => Code::WrongSystem,
+            ForOtherSystem | ForOtherLibc(_) | OtherLibcThanPromised { .. } => Code::WrongSystem,
             ForOtherPython => Code::AbiMismatch,
             WantsExecutableStack { .. } => Code::ExecutableStack,
             NeedsStaticTls => Code::StaticTls,
@@ -249,7 +272,7 @@ impl Issue {
             ForeignRpaths(_) => Code::OriginInRpath,
             Misaligned { .. } => Code::MisalignedSegment,
             NeedsPreload => Code::NeedsPreload,
-            ArchLacking { .. } => Code::WrongArch,
+            ArchLacking { .. } | OutsidePolicy(Demand::X86Level(_), _) => Code::WrongArch,
             NotSimulated(_) | SearchCutShort { .. } => Code::NotSimulated,
             CannotBeRewritten(crate::model::EditError::NoRoom { .. }) => Code::HeaderFull,
             InterpreterMissing {
@@ -258,6 +281,7 @@ impl Issue {
             | MissingOnCleanMachine
             | WeakLibraryMissingOnCleanMachine
             | NotOnEverySystem
+            | OutsidePolicy(..)
             | LoadsFromOutside(_)
             | NamedByAbsolutePath
             | Detour(_)

@@ -22,6 +22,8 @@ pub struct Report {
     pub images: Vec<ImageEntry>,
     pub findings: Vec<Finding>,
     pub assumptions: Vec<Assumption>,
+    /// Only an audit and `bundle` work it out.
+    pub requires: Option<Vec<super::Requirement>>,
 }
 
 impl Report {

@@ -81,8 +81,12 @@ pub enum Obstacle {
     Unreadable(Name, crate::model::Unreadable),
     LibraryFolderOutside(Name),
     LibraryFolderTaken(Name),
+    NotAFolder(Name),
     SingleFile,
-    NothingToBundle,
+    NoWheel,
+    /// `--plat` is for another operating system than its files.
+    OtherOperatingSystem,
+    NoTagForArchs(Vec<Arch>),
     NestedPackage(Name),
     RecordNotRenewed(String),
     /// A failure to read, pack or write, as the layer that met it describes it.

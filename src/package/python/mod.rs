@@ -63,6 +63,11 @@ pub fn interpreter_for(site_packages: &Name) -> Name {
     prefix.join("bin").join(versioned.leaf())
 }
 
+pub fn is_libpython(leaf: &Name) -> bool {
+    leaf.strip_prefix(b"libpython")
+        .is_some_and(|rest| rest.first().is_some_and(u8::is_ascii_digit))
+}
+
 /// Whether Python imports a file, as opposed to linking against it or running it.
 pub fn is_extension_module(file: &Subject) -> bool {
     let leaf = file.file.path.leaf();

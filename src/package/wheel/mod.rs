@@ -2,14 +2,16 @@
 
 pub mod pack;
 pub mod record;
-mod tags;
+pub mod sbom;
+pub mod scripts;
+pub mod tags;
 
 use std::collections::BTreeSet;
 
 use bstr::ByteSlice;
 
 use super::{Promise, has_extension};
-use crate::model::Name;
+use crate::model::{Format, Name, Promiser};
 use crate::target::{Target, Unpacking};
 
 /// An installer moves `*.data/platlib` and `purelib` to the top, and writes a link as a text file.
@@ -42,43 +44,70 @@ pub(super) fn has_record(target: &Target, metadata: &Name) -> bool {
     target.entry(&metadata.join("RECORD")).is_ok()
 }
 
-/// Scripts and data are installed outside `site-packages`.
-pub(super) fn is_installed_apart(path: &Name) -> bool {
-    path.ancestors().any(|folder| {
+/// The folder of scripts or data that a path lies in. Those are installed outside `site-packages`.
+pub(super) fn area_apart(path: &Name) -> Option<Name> {
+    path.ancestors().find(|folder| {
         matches!(&*folder.leaf(), b"scripts" | b"data") && folder.parent().ends_with(b".data")
     })
 }
 
 pub(super) fn promise_of_name(wheel: &Name) -> Option<Promise> {
-    tags::promise(wheel.leaf().rsplit_str("-").take(1))
+    tags::promise(wheel.leaf().rsplit_str("-").take(1), Promiser::WheelTag)
+}
+
+/// Whether a wheel's name says that it is for any platform.
+pub fn is_for_any(wheel: &Name) -> bool {
+    wheel.ends_with(b"-any.whl")
+}
+
+/// `None` in `site-packages`, where no one wheel speaks for the whole folder.
+pub fn own_metadata_folder(target: &Target, top: &Name) -> Option<Name> {
+    let mut folders = metadata_folders(target, top);
+    folders.next().filter(|_| folders.next().is_none())
+}
+
+/// The name and the version of the distribution that a metadata folder is called after.
+fn name_and_version(metadata: &Name) -> (Name, Name) {
+    let leaf = metadata.leaf();
+    let stem = leaf.strip_suffix(b".dist-info").unwrap_or(&leaf);
+    let (name, version) = stem.split_once_str("-").unwrap_or((stem, b""));
+    (Name::new(name), Name::new(version))
+}
+
+/// The path of a wheel's `WHEEL`, and its text.
+pub fn description(target: &Target, top: &Name) -> Option<(Name, Vec<u8>)> {
+    let path = own_metadata_folder(target, top)?.join("WHEEL");
+    let text = target.read_small(&path, 1 << 20)?;
+    Some((path, text))
 }
 
 pub(super) fn promise_of_metadata(target: &Target, top: &Name) -> Option<Promise> {
-    // In site-packages no one wheel speaks for the whole folder.
-    let [metadata] = &metadata_folders(target, top).collect::<Vec<_>>()[..] else {
-        return None;
-    };
-    let text = target.read_small(&metadata.join("WHEEL"), 1 << 20)?;
-    tags::promise(text.lines().filter_map(|line| {
+    let (_, text) = description(target, top)?;
+    let platforms = text.lines().filter_map(|line| {
         line.strip_prefix(b"Tag:")?
             .trim_ascii()
             .rsplit_str("-")
             .next()
-    }))
+    });
+    tags::promise(platforms, Promiser::WheelTag)
 }
 
 pub(super) fn library_folder<'a>(
     target: &Target,
     top: &Name,
+    format: Format,
     binaries: impl Iterator<Item = &'a Name>,
 ) -> Option<Name> {
-    let metadata = metadata_folders(target, top).next()?.leaf();
+    let (name, _) = name_and_version(&metadata_folders(target, top).next()?);
+    if format == Format::Elf {
+        return Some(top.join(Name::concat(&[&name, b".libs"])));
+    }
     let packages: BTreeSet<Name> = binaries
         .filter_map(|path| path.ancestors().find(|folder| folder.parent() == *top))
         .collect();
     Some(match &Vec::from_iter(packages)[..] {
         // A namespace package is shared with other wheels, whose libraries would land in the same folder.
         [package] if target.entry(&package.join("__init__.py")).is_ok() => package.join(".dylibs"),
-        _ => top.join([metadata.split_str("-").next()?, b".dylibs"].concat()),
+        _ => top.join(Name::concat(&[&name, b".dylibs"])),
     })
 }

@@ -1,94 +1,191 @@
-//! Platform tags, such as `macosx_11_0_arm64`, and what they promise.
+//! Platform tags, such as `macosx_11_0_arm64`: what they promise, and how they are written.
+
+use std::collections::BTreeSet;
 
 use bstr::ByteSlice;
 
-use crate::model::{Arch, Promiser, Runtime, Version};
-use crate::package::Promise;
+use crate::model::{Arch, Name, Promiser, Runtime, System, Version};
+use crate::package::{Promise, manylinux};
 
-/// Each item may be several tags, joined by dots. Together they promise the oldest system and every architecture.
-pub fn promise<'a>(tags: impl Iterator<Item = &'a [u8]>) -> Option<Promise> {
-    let mut promises = tags
-        .flat_map(|tags| tags.split_str("."))
-        .filter_map(|tag| parse(tag.to_str().ok()?));
-    let mut all = promises.next()?;
-    for next in promises {
-        all.oldest_system = all.oldest_system.min(next.oldest_system);
-        for arch in next.archs {
-            if !all.archs.contains(&arch) {
-                all.archs.push(arch);
-            }
+/// The names from before PEP 600, which old installers need.
+const LEGACY: [(&str, Version); 3] = [
+    ("manylinux1", Version::new(2, 5)),
+    ("manylinux2010", Version::new(2, 12)),
+    ("manylinux2014", Version::new(2, 17)),
+];
+
+/// Each item may be several tags, joined by dots. `None` if none of them is for macOS or Linux.
+pub fn promise<'a>(tags: impl Iterator<Item = &'a [u8]>, by: Promiser) -> Option<Promise> {
+    let tags = tags.flat_map(|tags| tags.split_str("."));
+    let mut all: Vec<System> = tags
+        .filter_map(|tag| parse(&tag.to_str().ok()?.to_ascii_lowercase()))
+        .flatten()
+        .collect();
+    // Of several tags for one kind of machine, the oldest promises the most.
+    all.sort_by_key(|system| (system.oldest.is_none(), system.oldest));
+    let mut systems: Vec<System> = Vec::new();
+    for system in all {
+        let covers = |other: &System| {
+            other.arch == system.arch
+                && (other.runtime == system.runtime || system.oldest.is_none())
+        };
+        if !systems.iter().any(covers) {
+            systems.push(system);
         }
     }
-    Some(all)
+    (!systems.is_empty()).then_some(Promise { by, systems })
 }
 
-fn parse(tag: &str) -> Option<Promise> {
-    let (runtime, oldest_system, arch) = match tag.splitn(4, '_').collect::<Vec<_>>()[..] {
-        ["macosx", major, minor, arch] => (
-            Runtime::MacOs,
-            format!("{major}.{minor}").parse().ok(),
+fn parse(tag: &str) -> Option<Vec<System>> {
+    let (kind, rest) = tag.split_once('_')?;
+    let numbered = || {
+        let (major, rest) = rest.split_once('_')?;
+        let (minor, arch) = rest.split_once('_')?;
+        Some((
+            Some(Version::new(major.parse().ok()?, minor.parse().ok()?)),
             arch,
+        ))
+    };
+    let (runtime, (oldest, arch)) = match kind {
+        "macosx" => (Runtime::MacOs, numbered()?),
+        "manylinux" => (Runtime::Glibc, numbered()?),
+        "musllinux" => (Runtime::Musl, numbered()?),
+        "linux" => (Runtime::Glibc, (None, rest)),
+        _ => (
+            Runtime::Glibc,
+            (Some(LEGACY.iter().find(|(name, _)| *name == kind)?.1), rest),
         ),
-        _ if tag.contains("linux") => {
-            let arch = ["x86_64", "aarch64", "i686"]
-                .into_iter()
-                .find(|arch| tag.ends_with(arch))?;
-            let runtime = if tag.starts_with("musl") {
-                Runtime::Musl
-            } else {
-                Runtime::Glibc
-            };
-            (runtime, glibc_of(tag), arch)
-        }
-        _ => return None,
     };
-    let archs = if arch == "universal2" {
-        vec![Arch::Arm64, Arch::X86_64]
-    } else {
-        arch.parse().into_iter().collect()
+    let archs = match (runtime, arch) {
+        (Runtime::MacOs, "universal2") => vec![Arch::Arm64, Arch::X86_64],
+        // No current Mac runs their other architectures.
+        (Runtime::MacOs, "intel" | "fat3" | "fat64" | "universal") => vec![Arch::X86_64],
+        (Runtime::MacOs, _) => vec![arch.parse().ok()?],
+        _ => vec![manylinux::ARCHS.iter().find(|(word, _)| *word == arch)?.1],
     };
-    Some(Promise {
-        by: Promiser::WheelTag,
-        runtime,
-        oldest_system,
-        archs,
-    })
+    Some(
+        archs
+            .into_iter()
+            .map(|arch| System {
+                runtime,
+                arch,
+                oldest,
+            })
+            .collect(),
+    )
 }
 
-fn glibc_of(tag: &str) -> Option<Version> {
-    match tag
-        .strip_prefix("manylinux")?
-        .split('_')
-        .collect::<Vec<_>>()[..]
+/// The tags that promise just these systems, in order. `None` if one has no tag.
+pub fn spell(systems: &[System]) -> Option<BTreeSet<String>> {
+    let mac = |arch| {
+        systems
+            .iter()
+            .find(|system| system.runtime == Runtime::MacOs && system.arch == arch)?
+            .oldest
+    };
+    // Installers read an older number in `universal2` as 11.0 for arm64.
+    if let (Some(arm), Some(intel)) = (mac(Arch::Arm64), mac(Arch::X86_64))
+        && arm == intel.max(Version::new(11, 0))
     {
-        ["1", ..] => Some(Version::new(2, 5)),
-        ["2010", ..] => Some(Version::new(2, 12)),
-        ["2014", ..] => Some(Version::new(2, 17)),
-        ["", major, minor, ..] => format!("{major}.{minor}").parse().ok(),
-        _ => None,
+        return Some([format!("macosx_{}_{}_universal2", intel.major, intel.minor)].into());
     }
+    let mut tags = BTreeSet::new();
+    for system in systems {
+        let linux_arch = || {
+            Some(
+                manylinux::ARCHS
+                    .iter()
+                    .find(|(_, arch)| *arch == system.arch)?
+                    .0,
+            )
+        };
+        let (kind, arch) = match system.runtime {
+            Runtime::MacOs => ("macosx", system.arch.to_string()),
+            Runtime::Glibc => ("manylinux", linux_arch()?.into()),
+            Runtime::Musl => ("musllinux", linux_arch()?.into()),
+        };
+        let oldest = system.oldest?;
+        tags.insert(format!("{kind}_{}_{}_{arch}", oldest.major, oldest.minor));
+        let legacy = LEGACY
+            .iter()
+            .find(|(_, release)| system.runtime == Runtime::Glibc && *release == oldest);
+        tags.extend(legacy.map(|(name, _)| format!("{name}_{arch}")));
+    }
+    Some(tags)
+}
+
+/// A wheel's file name with other platform tags.
+pub fn in_file_name(name: &Name, tags: &BTreeSet<String>) -> Option<Name> {
+    let (start, _) = name.rsplit_once_str("-")?;
+    Some(Name::concat(&[
+        start,
+        b"-",
+        &bstr::join(".", tags),
+        b".whl",
+    ]))
+}
+
+/// The text of `WHEEL` with the tags of the file name. It stays as it is if it has those already.
+pub fn in_metadata(text: &[u8], file_name: &Name) -> Option<Vec<u8>> {
+    let mut parts = file_name.strip_suffix(b".whl")?.rsplit_str("-");
+    let (platforms, abis, pythons) = (parts.next()?, parts.next()?, parts.next()?);
+    let mut wanted = BTreeSet::new();
+    for python in pythons.split_str(".") {
+        for abi in abis.split_str(".") {
+            wanted.extend(
+                platforms
+                    .split_str(".")
+                    .map(|platform| [b"Tag: ", python, b"-", abi, b"-", platform].concat()),
+            );
+        }
+    }
+    let (present, mut lines): (Vec<&[u8]>, Vec<&[u8]>) =
+        text.lines().partition(|line| line.starts_with(b"Tag:"));
+    if BTreeSet::from_iter(present.into_iter().map(<[u8]>::to_vec)) == wanted {
+        return Some(text.to_vec());
+    }
+    // An empty line would end the fields.
+    lines.retain(|line| !line.is_empty());
+    lines.extend(wanted.iter().map(Vec::as_slice));
+    let ending = if text.contains_str("\r\n") {
+        "\r\n"
+    } else {
+        "\n"
+    };
+    Some([bstr::join(ending, lines), ending.into()].concat())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn promised(tags: &str) -> Option<(Option<Version>, Vec<Arch>)> {
-        promise([tags.as_bytes()].into_iter()).map(|promise| (promise.oldest_system, promise.archs))
+    fn respelled(tags: &str) -> Option<String> {
+        let systems = promise([tags.as_bytes()].into_iter(), Promiser::WheelTag)?.systems;
+        Some(Vec::from_iter(spell(&systems)?).join("."))
     }
 
     #[test]
-    fn several_tags_promise_the_oldest_system_and_every_architecture() {
-        let both = vec![Arch::X86_64, Arch::Arm64];
-        assert_eq!(
-            promised("macosx_10_9_x86_64.macosx_11_0_universal2.whl"),
-            Some((Some(Version::new(10, 9)), both))
-        );
-        let glibc = Some(Version::new(2, 17));
-        assert_eq!(
-            promised("manylinux_2_28_aarch64.manylinux2014_aarch64"),
-            Some((glibc, vec![Arch::Arm64]))
-        );
-        assert_eq!(promised("any"), None);
+    fn several_tags_promise_the_oldest_of_each_kind_of_machine() {
+        for (tags, expected) in [
+            (
+                "macosx_10_9_x86_64.macosx_11_0_universal2.whl",
+                "macosx_10_9_universal2",
+            ),
+            (
+                "macosx_10_9_x86_64.macosx_12_0_arm64",
+                "macosx_10_9_x86_64.macosx_12_0_arm64",
+            ),
+            (
+                "manylinux_2_28_ppc64le.manylinux2014_ppc64le",
+                "manylinux2014_ppc64le.manylinux_2_17_ppc64le",
+            ),
+            (
+                "linux_i686.musllinux_1_1_i686.manylinux_2_28_i686",
+                "manylinux_2_28_i686.musllinux_1_1_i686",
+            ),
+        ] {
+            assert_eq!(respelled(tags).as_deref(), Some(expected));
+        }
+        assert_eq!(respelled("any"), None);
     }
 }

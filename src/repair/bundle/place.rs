@@ -5,14 +5,16 @@ use std::collections::BTreeMap;
 use bstr::ByteSlice;
 use foldhash::HashSet;
 
+use super::identity::{Hashes, is_same_code};
 use super::resolve::Needs;
-use crate::loader::{Machine, Subject};
-use crate::model::{Image, Name, Obstacle};
-use crate::package::{Package, app};
+use crate::loader::Subject;
+use crate::model::{Format, Kind, Name, Obstacle};
+use crate::package::wheel::scripts;
+use crate::package::{self, Package, app};
 use crate::repair::Draft;
 use crate::repair::draft::FilePlan;
 use crate::repair::relocate::{Item, contents};
-use crate::target::{Case, FolderOrigin, Source};
+use crate::target::{Case, FolderOrigin};
 
 /// Plans the copies, and returns every member's new path by its old one. What one of `links` leads to takes that
 /// link's place, and what an earlier run copied is used again.
@@ -21,7 +23,8 @@ pub fn copy_in(
     package: &Package,
     folder: &Name,
     needs: &Needs,
-    links: &[(Name, Name)],
+    hashes: &Hashes,
+    links: &[&(Name, Name)],
 ) -> Result<BTreeMap<Name, Name>, Obstacle> {
     let (inside, outside): (Vec<&Name>, Vec<&Name>) = needs
         .members
@@ -38,13 +41,15 @@ pub fn copy_in(
         draft,
         package,
         folder,
+        needs,
+        hashes,
         taken,
         frameworks: BTreeMap::new(),
     };
-    let mut places: BTreeMap<Name, Name> = inside
-        .into_iter()
-        .map(|path| (path.clone(), path.clone()))
-        .collect();
+    let mut places = BTreeMap::new();
+    for path in inside {
+        places.insert(path.clone(), copier.place_own(path)?);
+    }
     for path in outside {
         let library = copier
             .draft
@@ -55,7 +60,7 @@ pub fn copy_in(
             .iter()
             .find(|(_, end)| end == path)
             .map(|(link, _)| link);
-        places.insert(path.clone(), copier.place(&library, link, needs)?);
+        places.insert(path.clone(), copier.place(&library, link)?);
     }
     Ok(places)
 }
@@ -64,6 +69,8 @@ struct Copier<'a, 'm> {
     draft: &'a mut Draft<'m>,
     package: &'a Package,
     folder: &'a Name,
+    needs: &'a Needs,
+    hashes: &'a Hashes,
     /// The file names in use, case-folded.
     taken: HashSet<Name>,
     /// The copy of each framework that has one so far.
@@ -71,12 +78,54 @@ struct Copier<'a, 'm> {
 }
 
 impl Copier<'_, '_> {
-    fn place(
-        &mut self,
-        library: &Subject,
-        link: Option<&Name>,
-        needs: &Needs,
-    ) -> Result<Name, Obstacle> {
+    /// A file of the tree stays, unless it is a wheel's script that has to move in with its libraries.
+    fn place_own(&mut self, path: &Name) -> Result<Name, Obstacle> {
+        let needs_others = self.needs.members[path]
+            .renames
+            .values()
+            .any(|library| !package::stay_together(path, library));
+        let place =
+            scripts::place_among_packages(self.package.top(), path).filter(|_| needs_others);
+        let program = self
+            .draft
+            .machine()
+            .subject(path)
+            .ok()
+            .filter(|file| file.binary.kind() == Kind::Executable);
+        let Some((place, program)) = place
+            .zip(program)
+            .filter(|(place, _)| self.draft.target().entry(place).is_err())
+        else {
+            return Ok(path.clone());
+        };
+        super::make_folder(self.draft, &place.parent())?;
+        // An installer makes a script executable whatever its mode was.
+        self.copy_file(
+            FilePlan {
+                mode: 0o755,
+                ..FilePlan::of(program.file)
+            },
+            &place,
+        )?;
+        Ok(place)
+    }
+
+    /// The tree's own copy of an ELF library, which the loader takes for the same by its name.
+    fn own_twin(&self, library: &Subject) -> Option<Name> {
+        let (machine, name) = (self.draft.machine(), library.install_name()?);
+        let own =
+            self.needs.members.keys().filter(|path| {
+                path.is_under(self.package.top()) && !package::is_installed_apart(path)
+            });
+        let mut namesakes = own
+            .filter_map(|path| machine.subject(path).ok())
+            .filter(|own| own.install_name() == Some(name));
+        namesakes
+            .find(|own| is_same_code(machine, library, own))
+            .map(|own| own.file.path)
+    }
+
+    fn place(&mut self, library: &Subject, link: Option<&Name>) -> Result<Name, Obstacle> {
         let path = &library.file.path;
         let framework = app::enclosing_framework(path);
         if let Some(link) = link.filter(|_| framework.is_none()) {
@@ -89,11 +138,26 @@ impl Copier<'_, '_> {
             .map(Name::leaf)
             .filter(|name| name.contains(&b'.') && !name.starts_with(b"."));
         let mut leaf = own_name.unwrap_or_else(|| path.leaf());
+        if library.binary.format() == Format::Elf {
+            if let Some(twin) = self.own_twin(library) {
+                return Ok(twin);
+            }
+            // Wheels meet in one process, where only one library can have a name.
+            if let Some(hash) = self.hashes.for_name(self.needs, path) {
+                leaf = with_hash(&leaf, &hash);
+            }
+        }
         let usual = self.folder.join(framework.as_ref().map_or_else(
             || leaf.clone(),
             |framework| path.relative_to(&framework.parent()),
         ));
-        if needs.members.contains_key(&usual) && is_same_code(self.draft.machine(), library, &usual)
+        let machine = self.draft.machine();
+        let is_placed =
+            self.needs.members.contains_key(&usual) || self.draft.files().contains_key(&usual);
+        if is_placed
+            && machine
+                .subject(&usual)
+                .is_ok_and(|earlier| is_same_code(machine, library, &earlier))
         {
             return Ok(usual);
         }
@@ -101,13 +165,7 @@ impl Copier<'_, '_> {
             return Ok(path.moved(&framework, &self.place_framework(&framework, library)?));
         }
         while !self.taken.insert(leaf.case_folded()) {
-            let dot = leaf.find_byte(b'.').unwrap_or(leaf.len());
-            leaf = Name::concat(&[
-                &leaf[..dot],
-                b"-",
-                self.short_hash(library)?.as_bytes(),
-                &leaf[dot..],
-            ]);
+            leaf = with_hash(&leaf, &self.short_hash(library)?);
         }
         self.draft.folder(self.folder);
         self.copy_file(FilePlan::of(library.file.clone()), &self.folder.join(&leaf))?;
@@ -128,6 +186,7 @@ impl Copier<'_, '_> {
         .join(framework.leaf());
         for (path, item) in contents(self.draft, framework)? {
             match item {
+                _ if self.is_in_unused_version(&path) => {}
                 Item::Link(text) => {
                     self.copy_framework_link(framework, &path, text, &path.moved(framework, &copy))?
                 }
@@ -136,6 +195,23 @@ impl Copier<'_, '_> {
         }
         self.frameworks.insert(framework.clone(), copy.clone());
         Ok(copy)
+    }
+
+    /// A wheel takes only the versions of a framework that it loads.
+    fn is_in_unused_version(&self, path: &Name) -> bool {
+        let real = self
+            .draft
+            .target()
+            .lookup(path, Case::Exact)
+            .map_or(path.clone(), |found| found.path);
+        let version = app::version_folder(&real).filter(|_| self.package.is_wheel());
+        version.is_some_and(|version| {
+            !self
+                .needs
+                .members
+                .keys()
+                .any(|member| member.is_under(&version))
+        })
     }
 
     fn copy_framework_link(
@@ -215,29 +291,8 @@ impl Copier<'_, '_> {
     }
 }
 
-/// Whether two files differ at most in their load commands and signatures.
-fn is_same_code(machine: &Machine, library: &Subject, other: &Name) -> bool {
-    machine.subject(other).is_ok_and(|other| {
-        code(machine, library).is_some_and(|ours| Some(ours) == code(machine, &other))
-    })
-}
-
-fn code(machine: &Machine, file: &Subject) -> Option<Vec<Vec<u8>>> {
-    let source = machine.target.open(&file.file).ok()?;
-    file.binary
-        .images
-        .iter()
-        .map(|image| code_of_slice(&*source, image))
-        .collect()
-}
-
-fn code_of_slice(source: &dyn Source, image: &Image) -> Option<Vec<u8>> {
-    let macho = image.macho()?;
-    let start = 32 + u64::from(macho.commands_size) + macho.header_room;
-    let end = if macho.tables.signature.is_empty() {
-        image.size
-    } else {
-        macho.tables.signature.start
-    };
-    source.read(image.offset + start..image.offset + end).ok()
+/// `libz-1a2b3c4d.so.1` for `libz.so.1`.
+fn with_hash(leaf: &Name, hash: &str) -> Name {
+    let dot = leaf.find_byte(b'.').unwrap_or(leaf.len());
+    Name::concat(&[&leaf[..dot], b"-", hash.as_bytes(), &leaf[dot..]])
 }

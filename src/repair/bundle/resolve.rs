@@ -1,14 +1,15 @@
 //! What a tree needs, worked out while every library is still where it was.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashSet;
 
+use super::proof;
 use crate::diagnose::audit::{self, Load};
 use crate::diagnose::{self, Scope, Simulation};
 use crate::loader::{Anchor, Machine, VariableRank};
 use crate::model::*;
-use crate::package::{app, builds, folders};
+use crate::package::{Package, Supplier, app, builds, folders};
 
 /// One binary of the finished tree, by its real path before any copying.
 #[derive(Default)]
@@ -17,11 +18,15 @@ pub struct Member {
     pub renames: BTreeMap<Name, Name>,
     /// Rpaths that lead out of the tree but are the way to a library that users supply.
     pub needed_rpaths: HashSet<Name>,
+    /// The dependencies that it is to do without.
+    pub dropped: BTreeSet<Name>,
 }
 
 #[derive(Default)]
 pub struct Needs {
     pub members: BTreeMap<Name, Member>,
+    /// What is never copied, besides the C library.
+    pub left_out: BTreeSet<(Supplier, Name)>,
     /// What stands in the way. Nothing may be written unless this is empty.
     pub failures: Vec<Finding>,
 }
@@ -29,6 +34,7 @@ pub struct Needs {
 struct Resolver<'a> {
     machine: &'a Machine,
     scope: &'a Scope,
+    package: &'a Package,
     needs: Needs,
     pending: Vec<Load>,
     queued: HashSet<(Name, Option<Arch>)>,
@@ -36,19 +42,23 @@ struct Resolver<'a> {
     tree_archs: HashSet<Arch>,
 }
 
-pub fn needs(machine: &Machine, scope: &Scope, mut loads: Vec<Load>) -> Needs {
+pub fn needs(machine: &Machine, scope: &Scope, package: &Package, mut loads: Vec<Load>) -> Needs {
     loads.reverse();
     let mut resolver = Resolver {
         tree_archs: loads.iter().filter_map(|load| load.process.arch).collect(),
         machine,
         scope,
+        package,
         needs: Needs::default(),
         pending: loads,
         queued: HashSet::default(),
         reported: HashSet::default(),
     };
     while let Some(load) = resolver.pending.pop() {
-        let Some(graph) = load.run(machine) else {
+        let Some(graph) = load
+            .run(machine)
+            .filter(|graph| graph.context.not_simulated.is_none())
+        else {
             continue;
         };
         let sim = Simulation::new(machine, &load.process, scope, &graph);
@@ -70,7 +80,9 @@ impl Resolver<'_> {
             // A library that this release of the loader skips stops the next one.
             let is_missing = finding.code() == Code::LibrarySkipped
                 || is_searched && finding.has_cause(Code::HostUnknown);
-            if !(finding.is_error() || is_missing) {
+            if !(finding.is_error() || is_missing)
+                || proof::is_about_this_machine(self.machine, sim.process, self.package, &finding)
+            {
                 continue;
             }
             // A library that the loader misses but the search finds is as good as any other.
@@ -119,6 +131,10 @@ impl Resolver<'_> {
                     }
                 } else if self.scope.excludes(&edge.dependency.name) {
                     self.keep_ways_to(sim, edge);
+                } else if let Some(supplier) =
+                    self.package.supplier_of(sim.loader, &edge.dependency.name)
+                {
+                    self.leave_out(sim, client, &edge.dependency.name, supplier);
                 } else if edge.failed() && edge.dependency.linkage.may_be_missing() {
                     self.take_weak_library(load, sim, client, edge);
                 }
@@ -132,9 +148,33 @@ impl Resolver<'_> {
             && node.path != sim.graph.context.subject;
         let is_others = is_supplied
             || is_host
-            || sim.loader.is_system(&node.path)
+            || sim.loader.names_by_path() && sim.loader.is_system(&node.path)
+            || self
+                .package
+                .supplier_of(sim.loader, &edge.dependency.name)
+                .is_some()
             || self.scope.excludes(&edge.dependency.name);
         node.origin == Origin::Disk && (self.scope.holds(&node.path) || !is_others)
+    }
+
+    fn leave_out(&mut self, sim: Simulation, client: NodeId, name: &Name, supplier: Supplier) {
+        let path = &sim.graph.nodes[client].path;
+        if supplier == Supplier::Interpreter {
+            // A program that embeds Python has no interpreter around it.
+            if sim.graph.context.executable == Some(client) {
+                let finding = Finding::error(Issue::NotOnEverySystem, path).needing(name);
+                return self.fail(finding.advising(Advice::ShipOrExclude));
+            }
+            self.needs
+                .members
+                .entry(path.clone())
+                .or_default()
+                .dropped
+                .insert(name.clone());
+        }
+        if !sim.loader.is_part_of_runtime(name) {
+            self.needs.left_out.insert((supplier, name.clone()));
+        }
     }
 
     /// A missing weak library is shipped if the user says where it is, and otherwise may still turn up.
@@ -166,6 +206,8 @@ impl Resolver<'_> {
             return false;
         };
         let stays_inside = match &winner.rule {
+            // An ELF file names no place, and whoever loads the library first is led to it.
+            Rule::LoadedName if !sim.loader.names_by_path() => !name.contains(&b'/'),
             Rule::LoadedName => std::iter::once(name)
                 .chain(graph.nodes[client].rpaths())
                 .all(|path| starts_with_token(sim, path)),
@@ -244,11 +286,11 @@ impl Resolver<'_> {
         }
     }
 
-    /// An audit judges every slice of a copy, unless an app's executable decides which can be loaded.
+    /// An audit judges every slice of a copy, unless an app's executable or a wheel's name decides which can be loaded.
     fn queue_other_slices(&mut self, like: &Load, library: &Name) {
-        if self.scope.trees[0]
-            .and_ancestors()
-            .any(|folder| app::is_app(&folder))
+        let top = self.package.top();
+        if top.and_ancestors().any(|folder| app::is_app(&folder))
+            || self.package.is_packed() && self.package.promise(self.machine).is_some()
         {
             return;
         }
@@ -278,18 +320,26 @@ impl Resolver<'_> {
         }
     }
 
-    /// A framework is copied whole, so its helpers and plug-ins have to work as well.
+    /// A framework is copied whole, or into a wheel a version of it, so its helpers and plug-ins have to work as well.
     fn queue_framework(&mut self, like: &Load, library: &Name) {
         let Some(framework) =
             app::enclosing_framework(library).filter(|framework| !self.scope.holds(framework))
         else {
             return;
         };
-        if !self.queued.insert((framework.clone(), like.process.arch)) {
+        let version = app::version_folder(library).filter(|_| self.package.is_wheel());
+        let is_copied = |path: &Name| {
+            version.is_none() || app::version_folder(path).is_none_or(|own| Some(own) == version)
+        };
+        if !self.queued.insert((
+            version.clone().unwrap_or(framework.clone()),
+            like.process.arch,
+        )) {
             return;
         }
         for file in audit::binaries_in(self.machine, &framework) {
             if file.file.path != *library
+                && is_copied(&file.file.path)
                 && file
                     .binary
                     .images

@@ -49,6 +49,22 @@ impl Display for Error {
                 why,
             } => write!(f, "{file} cannot be used: {why}"),
             BadEpoch(text) => write!(f, "SOURCE_DATE_EPOCH is {text:?}, not a number of seconds"),
+            BadTag(tag) => write!(
+                f,
+                "--plat: {tag} is not a platform tag, such as manylinux_2_28_x86_64, musllinux_1_2_aarch64 or macosx_11_0_arm64"
+            ),
+            BadDeploymentTarget(text) => write!(
+                f,
+                "MACOSX_DEPLOYMENT_TARGET is {text}, not a version such as 11.0"
+            ),
+            TwoOutputs => write!(f, "-w and -o both say where to write; give one of them"),
+            #[cfg(feature = "cli")]
+            SeveralToBundle => write!(f, "several paths can be bundled at once only with -w DIR"),
+            #[cfg(feature = "cli")]
+            SameOutput(wheel) => write!(
+                f,
+                "two of the wheels would both be written as {wheel}; only the first was"
+            ),
             NoPaths => write!(f, "no path is named"),
             PortableFile(file) => write!(f, "--portable repairs folders, and {file} is a file"),
             PortableCopy => write!(

@@ -1,7 +1,7 @@
 //! A finding's headline.
 
 use super::symbols::readable;
-use super::{list, optional, plural, remote, series, terms};
+use super::{list, optional, plural, remote, requirements, series, terms};
 use crate::model::elf::Misalignment;
 use crate::model::*;
 
@@ -245,10 +245,36 @@ fn sentence(
             needs,
             promised,
             by,
+            demand,
+        } => {
+            let system = format!("{} {needs}", terms(*runtime).runtime);
+            match requirements::demand(demand, symbols) {
+                None => format!("{file} is built for {system}, but {by} promises {promised}"),
+                Some(demand) => format!(
+                    "{file} needs {demand}, which takes a system with {system}, but {by} promises {promised}"
+                ),
+            }
+        }
+        OutsidePolicy(demand, runtime) => {
+            let tag = if runtime.is_alpines() {
+                "musllinux"
+            } else {
+                "manylinux"
+            };
+            format!(
+                "{file} needs {}, which no known {tag} tag allows",
+                requirements::demand(demand, symbols).unwrap_or_default()
+            )
+        }
+        OtherLibcThanPromised {
+            built_for,
+            promised,
+            by,
         } => {
             format!(
-                "{file} is built for {} {needs}, but {by} promises {promised}",
-                terms(*runtime).runtime
+                "{file} is built for {}, but {by} promises {}",
+                terms(*built_for).runtime,
+                terms(*promised).runtime
             )
         }
 

@@ -12,6 +12,7 @@ mod nouns;
 mod obstacles;
 pub mod plans;
 pub mod remote;
+pub mod requirements;
 pub mod search;
 pub mod shell;
 pub mod symbols;

@@ -127,6 +127,8 @@ impl Display for Promiser {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         f.write_str(match self {
             Self::WheelTag => "the wheel's tag",
+            Self::AskedTag => "--plat",
+            Self::DeploymentTarget => "MACOSX_DEPLOYMENT_TARGET",
             Self::App => "the app",
         })
     }

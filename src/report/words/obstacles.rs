@@ -154,7 +154,20 @@ impl Display for Obstacle {
                 f,
                 "it is a single file; name the app, wheel or folder that holds it"
             ),
-            NothingToBundle => write!(f, "only trees of Mach-O files can be"),
+            NotAFolder(path) => write!(f, "{path} is in the way of a folder"),
+            NoWheel => write!(
+                f,
+                "-w takes a packed wheel that has a .dist-info/WHEEL and its usual name; -o takes anything else"
+            ),
+            OtherOperatingSystem => write!(
+                f,
+                "its files are for another operating system than --plat names"
+            ),
+            NoTagForArchs(archs) => write!(
+                f,
+                "no platform tag names {}; -o keeps the wheel's name",
+                list(archs)
+            ),
             #[cfg(feature = "cli")]
             ScratchUnwritable(why) => write!(f, "that cannot be written: {why}"),
             #[cfg(feature = "cli")]

@@ -1,6 +1,7 @@
 //! What a plan does beyond its diff, and what is lost by it.
 
 use crate::ops::Remark;
+use crate::package::Supplier;
 
 pub fn remark(remark: &Remark) -> String {
     match remark {
@@ -9,6 +10,19 @@ pub fn remark(remark: &Remark) -> String {
         ),
         Remark::SignatureDropped(file) => {
             format!("{file} is dropped, since it signs the old RECORD")
+        }
+        Remark::LeftOut(Supplier::System, names) => {
+            format!("left to the system, as manylinux does: {}", all_of(names))
+        }
+        Remark::LeftOut(Supplier::GraphicsDriver, names) => {
+            format!("left to the user's graphics driver: {}", all_of(names))
+        }
+        Remark::LeftOut(Supplier::Interpreter, names) => format!(
+            "no longer needed, since Python has its symbols: {}",
+            all_of(names)
+        ),
+        Remark::ArchDropped(arch) => {
+            format!("the new tag leaves {arch} out, since not all of the files have it")
         }
         Remark::ImageIsReadOnly => {
             "an image is not changed; put the repairs into its Dockerfile, and build it again"
@@ -40,13 +54,14 @@ pub fn change_note(note: &crate::model::ChangeNote, path: &crate::model::Name) -
         ),
         SignedForSeal => "it is signed ad hoc, for its bundle's seal".into(),
         IsDetachedSignature => "a part of the bundle's signature".into(),
+        StartsMovedProgram(place) => format!("now a script that starts {place}"),
+        ListsCopies => "lists the copies, and the packages that they came from".into(),
         IsSeal => "the bundle is sealed, ad hoc".into(),
         NotNamed => format!("{path} was not named, but the fault lies in it"),
     }
 }
 
 /// A list that is never cut short.
-#[cfg(feature = "cli")]
 pub(super) fn all_of(keys: &[crate::model::Name]) -> String {
     let keys: Vec<String> = keys.iter().map(ToString::to_string).collect();
     keys.join(", ")

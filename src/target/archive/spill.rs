@@ -7,14 +7,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use super::content::{self, Content};
-use crate::target::Source;
+use crate::target::{Excerpt, Piece, Source};
 
 const PIECE: u64 = 128 << 10;
+/// For all the new content of a plan together.
+const MOST_HELD_IN_MEMORY: u64 = 16 << 20;
 
 #[derive(Default)]
 pub struct Spill {
     file: OnceLock<Result<File, String>>,
     len: AtomicU64,
+    held: AtomicU64,
 }
 
 fn cannot_write(error: impl std::fmt::Display) -> io::Error {
@@ -48,6 +51,22 @@ impl Spill {
 
     pub(super) fn store(self: &Arc<Self>, input: &mut dyn Read, len: u64) -> io::Result<Content> {
         Ok(Content::stored(self.clone(), self.append(input, len)?, len))
+    }
+
+    /// New bytes as a piece of a planned file. Once there are many, they wait in the temporary file.
+    pub fn hold(self: &Arc<Self>, bytes: &[u8]) -> io::Result<Piece> {
+        let len = bytes.len() as u64;
+        if self.held.fetch_add(len, Ordering::Relaxed) + len <= MOST_HELD_IN_MEMORY {
+            return Ok(Piece::New(bytes.into()));
+        }
+        let start = self.len.fetch_add(len, Ordering::Relaxed);
+        self.file()?
+            .write_all_at(bytes, start)
+            .map_err(cannot_write)?;
+        Ok(Piece::Stored(Excerpt {
+            source: self.clone(),
+            range: start..start + len,
+        }))
     }
 
     /// The same bytes, where they can be read in any order at no cost in memory.

@@ -1,6 +1,8 @@
 //! The bytes of a journal entry. `docs/editing.md` has the layout, and every later release must still read format 1.
 
-use xxhash_rust::xxh3::xxh3_128;
+use std::io::{self, Write};
+
+use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use crate::model::Name;
 use crate::target::{Piece, Rewrite};
@@ -58,8 +60,12 @@ impl std::error::Error for DecodeError {}
 use DecodeError::Damaged;
 
 impl JournaledChange {
-    pub fn encode(&self) -> Vec<u8> {
-        let mut out = Encoder(MAGIC.to_vec());
+    /// Fails without writing anything if the entry would take more than `most` bytes.
+    pub fn write_to(&self, file: &mut dyn Write, most: u64) -> io::Result<()> {
+        let mut out = Encoder {
+            earlier: Rewrite::default(),
+            latest: MAGIC.to_vec(),
+        };
         out.number(FORMAT)
             .bytes(self.description.as_bytes())
             .number(self.records.len() as u64);
@@ -72,9 +78,26 @@ impl JournaledChange {
                 .iter()
                 .for_each(|restore| out.restore(restore));
         }
-        let checksum = xxh3_128(&out.0);
-        out.0.extend(checksum.to_le_bytes());
-        out.0
+        let body = out.into_pieces();
+        if body.len() + size_of::<u128>() as u64 > most {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        let mut checksum = Xxh3::new();
+        for (_, piece) in body.pieces() {
+            piece.stream(&Vec::new(), &mut |bytes| {
+                checksum.update(bytes);
+                file.write_all(bytes)
+            })?;
+        }
+        file.write_all(&checksum.digest128().to_le_bytes())
+    }
+
+    #[cfg(any(test, fuzzing))]
+    pub fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.write_to(&mut bytes, u64::MAX)
+            .expect("nothing is read");
+        bytes
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
@@ -98,16 +121,35 @@ impl JournaledChange {
     }
 }
 
-struct Encoder(Vec<u8>);
+/// Large parts of old files are not read until the entry is written.
+struct Encoder {
+    earlier: Rewrite,
+    latest: Vec<u8>,
+}
 
 impl Encoder {
+    fn into_pieces(mut self) -> Rewrite {
+        self.earlier.push(Piece::New(self.latest.into()));
+        self.earlier
+    }
+
+    fn stored(&mut self, piece: &Piece) -> &mut Self {
+        self.number(piece.len());
+        self.earlier
+            .push(Piece::New(std::mem::take(&mut self.latest).into()));
+        self.earlier.push(piece.clone());
+        self
+    }
+
     fn number(&mut self, number: u64) -> &mut Self {
-        self.0.extend(number.to_le_bytes());
+        self.latest.extend(number.to_le_bytes());
         self
     }
 
     fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
-        self.number(bytes.len() as u64).0.extend_from_slice(bytes);
+        self.number(bytes.len() as u64)
+            .latest
+            .extend_from_slice(bytes);
         self
     }
 
@@ -130,6 +172,7 @@ impl Encoder {
             match piece {
                 Piece::Keep(range) => self.number(0).number(range.start).number(piece.len()),
                 Piece::New(bytes) => self.number(1).bytes(bytes),
+                Piece::Stored(_) => self.number(1).stored(piece),
             };
         }
         self.number(restore.attributes.is_some().into());

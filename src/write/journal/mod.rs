@@ -264,12 +264,8 @@ impl LockedEntry {
     }
 
     fn write(&mut self, change: &JournaledChange) -> io::Result<()> {
-        let bytes = change.encode();
         let most = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
-        if most.is_some_and(|most| bytes.len() as u64 > most) {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        io::Write::write_all(&mut self.file, &bytes)?;
+        change.write_to(&mut self.file, most.unwrap_or(u64::MAX))?;
         rustix::fs::fsync(&self.file)?;
         self.mark(State::Pending)?;
         let _ = File::open(self.path().parent().as_path()).map(rustix::fs::fsync);

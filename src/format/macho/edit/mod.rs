@@ -296,7 +296,10 @@ impl<'a> List<'a> {
             | Edit::Unharden
             | Edit::Seal(_)
             | Edit::DropRestrictedEntitlements => {}
-            Edit::AddDependency(_) | Edit::AlignSegments | Edit::ClearExecutableStack => {
+            Edit::AddDependency(_)
+            | Edit::RemoveDependency(_)
+            | Edit::AlignSegments
+            | Edit::ClearExecutableStack => {
                 return Err(EditError::Refused(
                     "that change can be made only to an ELF file".into(),
                 ));

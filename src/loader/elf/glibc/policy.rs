@@ -75,7 +75,7 @@ pub fn usual_folders(arch: Arch) -> Vec<Name> {
         Arch::X86_64 => &["lib/x86_64-linux-gnu", "lib64"],
         Arch::Arm64 => &["lib/aarch64-linux-gnu", "lib64"],
         Arch::I386 => &["lib/i386-linux-gnu", "lib32"],
-        Arch::OtherElf(_, true) => &["lib64"],
+        Arch::Ppc64Le | Arch::OtherElf(_, true) => &["lib64"],
         _ => &[],
     };
     own.iter()

@@ -1,0 +1,238 @@
+//! Which installed package a file came from, by the records of its package manager.
+
+use std::process::{Command, Stdio};
+
+use bstr::ByteSlice;
+use foldhash::HashMap;
+use rayon::prelude::*;
+
+use super::distribution;
+use crate::model::Name;
+use crate::target::Target;
+
+const MAX_RECORD_BYTES: u64 = 64 << 20;
+
+#[derive(Clone)]
+pub struct SystemPackage {
+    /// As a package URL names the manager.
+    pub kind: &'static str,
+    /// The distribution, where the manager serves several.
+    pub vendor: Option<String>,
+    pub name: String,
+    pub version: String,
+}
+
+type Found = Vec<(Name, SystemPackage)>;
+
+struct Records<'a> {
+    target: &'a Target,
+    vendor: Option<String>,
+    /// The files, by each path under which a manager may list them, without the first slash.
+    wanted: HashMap<Name, &'a Name>,
+}
+
+/// Whether the lists of dpkg, apk or pacman have a real path.
+pub fn is_listed(target: &Target, file: &Name) -> bool {
+    !Records::about(target, &[file]).in_lists().is_empty()
+}
+
+/// For those of the real paths `files` that a manager knows.
+pub fn packages_of(target: &Target, files: &[&Name]) -> HashMap<Name, SystemPackage> {
+    let records = Records::about(target, files);
+    let mut packages = HashMap::from_iter(records.in_lists());
+    let rest: Found = (files
+        .par_iter()
+        .filter(|file| !packages.contains_key(**file)))
+    .filter_map(|&file| {
+        Some((
+            file.clone(),
+            homebrew(file)
+                .or_else(|| records.conda(file))
+                .or_else(|| records.rpm(file))?,
+        ))
+    })
+    .collect();
+    packages.extend(rest);
+    packages
+}
+
+fn package(
+    kind: &'static str,
+    vendor: Option<String>,
+    name: &[u8],
+    version: &[u8],
+) -> SystemPackage {
+    SystemPackage {
+        kind,
+        vendor,
+        name: name.to_str_lossy().into(),
+        version: version.to_str_lossy().into(),
+    }
+}
+
+fn field<'t>(record: &'t [u8], start: &str) -> Option<&'t [u8]> {
+    record
+        .lines()
+        .find_map(|line| line.strip_prefix(start.as_bytes()))
+}
+
+fn homebrew(file: &Name) -> Option<SystemPackage> {
+    let mut parts = file.split_once_str("/Cellar/")?.1.split_str("/");
+    Some(package("brew", None, parts.next()?, parts.next()?))
+}
+
+impl<'a> Records<'a> {
+    fn about(target: &'a Target, files: &[&'a Name]) -> Self {
+        let mut wanted = HashMap::default();
+        for &file in files {
+            // Where /lib is a link into /usr, packages still list their files under /lib.
+            let spellings = std::iter::once(&**file).chain(file.after("/usr"));
+            wanted.extend(spellings.filter_map(|path| Some((Name::new(path.get(1..)?), file))));
+        }
+        Self {
+            target,
+            vendor: distribution::id(target),
+            wanted,
+        }
+    }
+
+    fn in_lists(&self) -> Found {
+        [self.dpkg(), self.apk(), self.pacman()].concat()
+    }
+
+    fn read(&self, path: &Name) -> Vec<u8> {
+        self.target
+            .read_small(path, MAX_RECORD_BYTES)
+            .unwrap_or_default()
+    }
+
+    fn listed_in(&self, list: &Name) -> Vec<Name> {
+        let text = self.read(list);
+        let paths = text
+            .lines()
+            .map(|line| line.strip_prefix(b"/").unwrap_or(line));
+        paths
+            .filter_map(|path| self.wanted.get(path))
+            .map(|&file| file.clone())
+            .collect()
+    }
+
+    /// Each package has a list called `NAME.list` or `NAME:ARCH.list`.
+    fn dpkg(&self) -> Found {
+        let status = self.read(&"/var/lib/dpkg/status".into());
+        let of_list = |list: &Name| {
+            let leaf = list.leaf();
+            let name = leaf.strip_suffix(b".list")?.split_str(":").next()?;
+            let files = Some(self.listed_in(list)).filter(|files| !files.is_empty())?;
+            let record = status
+                .split_str("\n\n")
+                .find(|record| field(record, "Package: ") == Some(name));
+            let version = record.and_then(|record| field(record, "Version: "));
+            let package = package(
+                "deb",
+                self.vendor.clone(),
+                name,
+                version.unwrap_or_default(),
+            );
+            Some(files.into_iter().map(move |file| (file, package.clone())))
+        };
+        let lists = self.target.paths_in(&"/var/lib/dpkg/info".into());
+        lists
+            .par_iter()
+            .filter_map(of_list)
+            .flatten_iter()
+            .collect()
+    }
+
+    /// apk names a folder after `F:`, and then each file in it after `R:`.
+    fn apk(&self) -> Found {
+        let mut found = Vec::new();
+        for record in self.read(&"/lib/apk/db/installed".into()).split_str("\n\n") {
+            let mut folder: &[u8] = b"";
+            for line in record.lines() {
+                folder = line.strip_prefix(b"F:").unwrap_or(folder);
+                if let Some(leaf) = line.strip_prefix(b"R:")
+                    && let Some(&file) = self.wanted.get(&[folder, b"/", leaf].concat()[..])
+                {
+                    let [name, version] =
+                        ["P:", "V:"].map(|start| field(record, start).unwrap_or_default());
+                    found.push((
+                        file.clone(),
+                        package("apk", self.vendor.clone(), name, version),
+                    ));
+                }
+            }
+        }
+        found
+    }
+
+    /// Each package has a folder called `NAME-VERSION-RELEASE`.
+    fn pacman(&self) -> Found {
+        let mut found = Vec::new();
+        for folder in self.target.paths_in(&"/var/lib/pacman/local".into()) {
+            let leaf = folder.leaf();
+            let dash = leaf.rfind_iter("-").take(2).last().unwrap_or_default();
+            let package = package(
+                "alpm",
+                self.vendor.clone(),
+                &leaf[..dash],
+                &leaf[dash + 1..],
+            );
+            found.extend(
+                self.listed_in(&folder.join("files"))
+                    .into_iter()
+                    .map(|file| (file, package.clone())),
+            );
+        }
+        found
+    }
+
+    fn conda(&self, file: &Name) -> Option<SystemPackage> {
+        let prefix = file
+            .ancestors()
+            .find(|folder| self.target.folder(&folder.join("conda-meta")).is_some())?;
+        let path = file.relative_to(&prefix).to_text();
+        self.target
+            .paths_in(&prefix.join("conda-meta"))
+            .iter()
+            .find_map(|record| {
+                // Parsing every record would take far longer.
+                let text =
+                    Some(self.read(record)).filter(|text| text.contains_str(&*file.leaf()))?;
+                let record: serde_json::Value = serde_json::from_slice(&text).ok()?;
+                record["files"]
+                    .as_array()?
+                    .iter()
+                    .find(|listed| **listed == *path)?;
+                Some(package(
+                    "conda",
+                    None,
+                    record["name"].as_str()?.as_bytes(),
+                    record["version"].as_str()?.as_bytes(),
+                ))
+            })
+    }
+
+    /// RPM keeps its records in one of three kinds of database, so the machine's own `rpm` is asked.
+    fn rpm(&self, file: &Name) -> Option<SystemPackage> {
+        if !self.target.is_this_machine() {
+            return None;
+        }
+        let mut query = Command::new("rpm");
+        query
+            .args([
+                "--query",
+                "--queryformat",
+                "%{NAME} %{VERSION}-%{RELEASE}\\n",
+                "--file",
+            ])
+            .arg(file.as_path());
+        let answer = query
+            .stdin(Stdio::null())
+            .output()
+            .ok()
+            .filter(|answer| answer.status.success())?;
+        let (name, version) = answer.stdout.lines().next()?.split_once_str(" ")?;
+        Some(package("rpm", self.vendor.clone(), name, version))
+    }
+}

@@ -1,0 +1,105 @@
+//! The list of the libraries that were copied into a wheel: CycloneDX, in the place that PEP 770 gives it.
+//!
+//! It has no time and no path of the build machine, so the same input gives the same bytes anywhere.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::model::Name;
+use crate::package::provenance::{self, SystemPackage};
+use crate::target::Target;
+
+pub struct Copied {
+    /// The real path of the original.
+    pub source: Name,
+    pub sha256: [u8; 32],
+    /// From the top of the wheel.
+    pub place: Name,
+}
+
+/// The path and the text of the list. What an earlier run listed stays.
+pub fn with_copies(target: &Target, metadata: &Name, copies: &[Copied]) -> (Name, Vec<u8>) {
+    let path = metadata.join("sboms/dyldoc.cdx.json");
+    let earlier: Value = (target.read_small(&path, 16 << 20))
+        .and_then(|text| serde_json::from_slice(&text).ok())
+        .unwrap_or_default();
+    let sources: Vec<&Name> = copies.iter().map(|copy| &copy.source).collect();
+    let packages = provenance::packages_of(target, &sources);
+    let new = copies
+        .iter()
+        .map(|copy| component(copy, packages.get(&copy.source)));
+    let all = earlier["components"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .cloned()
+        .chain(new);
+    let components: BTreeMap<String, Value> = all
+        .filter_map(|component| Some((component["bom-ref"].as_str()?.to_owned(), component)))
+        .collect();
+    let (name, version) = super::name_and_version(metadata);
+    let normal_name = name.to_text().to_lowercase().replace('_', "-");
+    let wheel = format!(
+        "pkg:pypi/{}@{}",
+        encoded(&normal_name),
+        encoded(&version.to_text())
+    );
+    let list = json!({
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.5",
+        "version": 1,
+        "metadata": {
+            "component": { "type": "library", "bom-ref": wheel, "name": name, "version": version, "purl": wheel },
+            "tools": { "components": [{ "type": "application", "name": "dyldoc", "version": env!("CARGO_PKG_VERSION") }] },
+        },
+        "components": Vec::from_iter(components.values()),
+        "dependencies": [{ "ref": wheel, "dependsOn": Vec::from_iter(components.keys()) }],
+    });
+    (path, format!("{list:#}\n").into_bytes())
+}
+
+fn component(copy: &Copied, package: Option<&SystemPackage>) -> Value {
+    let hash: String = copy
+        .sha256
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
+    let mut component = json!({
+        "type": "library",
+        "bom-ref": copy.place,
+        "name": copy.source.leaf(),
+        "evidence": { "occurrences": [{ "location": copy.place }] },
+        // The copy is edited, so the hash is its original's.
+        "pedigree": { "ancestors": [{
+            "type": "file",
+            "name": copy.source.leaf(),
+            "hashes": [{ "alg": "SHA-256", "content": hash }],
+        }] },
+    });
+    if let Some(SystemPackage {
+        kind,
+        vendor,
+        name,
+        version,
+    }) = package
+    {
+        let vendor = vendor
+            .as_ref()
+            .map(|vendor| encoded(vendor) + "/")
+            .unwrap_or_default();
+        component["name"] = json!(name);
+        component["version"] = json!(version);
+        component["purl"] = json!(format!(
+            "pkg:{kind}/{vendor}{}@{}",
+            encoded(name),
+            encoded(version)
+        ));
+    }
+    component
+}
+
+/// One part of a package URL.
+fn encoded(part: &str) -> String {
+    Name::from(part).percent_encoded(b":")
+}

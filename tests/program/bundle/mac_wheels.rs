@@ -1,0 +1,169 @@
+//! Wheels for a Mac: their tags, scripts and frameworks.
+
+use serde_json::json;
+
+use crate::support::macho::{Arch, Macho, Universal};
+use crate::support::packages::{installable_wheel, members, only_file};
+use crate::support::{Run, Sandbox, assert_says};
+
+const LIBRARY: &str = "/opt/x/liba.dylib";
+
+fn write_wheel(sandbox: &Sandbox, platform: &str, files: &[(&str, Vec<u8>)]) -> String {
+    let (name, bytes) = installable_wheel("x", platform, files);
+    sandbox.write(&name, bytes);
+    name
+}
+
+/// Each slice with its minimum OS.
+fn slices(make: impl Fn() -> Macho, arm: Option<&str>, intel: Option<&str>) -> Vec<u8> {
+    let slices = [(Arch::Arm64, arm), (Arch::X86_64, intel)].into_iter();
+    Universal::of(slices.filter_map(|(arch, min_os)| Some(make().arch(arch).min_os(min_os?))))
+        .bytes()
+}
+
+fn bundle(sandbox: &Sandbox, wheel: &str, target: &str, flags: &str) -> Run {
+    let line = format!("bundle --root . --format json {wheel} {flags}");
+    Run::of(
+        sandbox
+            .command()
+            .env("MACOSX_DEPLOYMENT_TARGET", target)
+            .args(line.split_whitespace()),
+    )
+}
+
+#[test]
+fn the_tag_has_the_newest_minimum_and_the_architectures_that_all_files_have() {
+    for (old, arm, intel, new) in [
+        ("macosx_11_0_arm64", Some("14.2"), None, "macosx_14_0_arm64"),
+        (
+            "macosx_15_0_arm64",
+            Some("11.0"),
+            Some("10.9"),
+            "macosx_11_0_arm64",
+        ),
+        (
+            "macosx_10_9_universal2",
+            Some("11.0"),
+            Some("10.15"),
+            "macosx_10_15_universal2",
+        ),
+        (
+            "macosx_10_9_universal2",
+            Some("13.0"),
+            Some("10.9"),
+            "macosx_10_9_x86_64.macosx_13_0_arm64",
+        ),
+        (
+            "macosx_10_9_universal2",
+            None,
+            Some("12.0"),
+            "macosx_12_0_x86_64",
+        ),
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.write(&LIBRARY[1..], slices(|| Macho::dylib(LIBRARY), arm, intel));
+        let module = slices(
+            || Macho::bundle().needs(LIBRARY),
+            Some("11.0"),
+            Some("10.9"),
+        );
+        bundle(
+            &sandbox,
+            &write_wheel(&sandbox, old, &[("x/e.so", module)]),
+            "",
+            "-w out",
+        )
+        .expect(0);
+        let name = only_file(&sandbox.path("out"));
+        assert_eq!(name, format!("x-1.0-py3-none-{new}.whl"));
+        sandbox.run(["check", "--portable", "out"]).expect(0);
+        bundle(&sandbox, &format!("out/{name}"), "", "-w again").expect(0);
+        assert!(sandbox.read(&format!("again/{name}")) == sandbox.read(&format!("out/{name}")));
+    }
+}
+
+#[test]
+fn a_newer_library_breaks_the_deployment_target_and_the_old_tag() {
+    let sandbox = Sandbox::new();
+    sandbox.write(&LIBRARY[1..], Macho::dylib(LIBRARY).min_os("14.2").bytes());
+    let wheel = write_wheel(
+        &sandbox,
+        "macosx_11_0_arm64",
+        &[("x/e.so", Macho::bundle().needs(LIBRARY).bytes())],
+    );
+    for (target, flags) in [("14.0", "-w out"), ("", "-w out --plat macosx_13_0_arm64")] {
+        let finding = bundle(&sandbox, &wheel, target, flags)
+            .expect(1)
+            .only("error", "min-os-too-new");
+        assert_says(
+            finding["message"].as_str().unwrap(),
+            &["liba.dylib", "14.2"],
+        );
+    }
+    assert_says(
+        &bundle(&sandbox, &wheel, "", "-w out --plat macosx_14_0_universal2")
+            .expect(1)
+            .stdout,
+        &["wrong-arch"],
+    );
+    bundle(&sandbox, &wheel, "new", "-w out").expect(2);
+    assert!(!sandbox.path("out").exists());
+    bundle(&sandbox, &wheel, "14.2", "-w out").expect(0);
+
+    let run = bundle(&sandbox, &wheel, "11.0", "").expect(0);
+    run.only("warning", "min-os-too-new");
+    let image = format!("/{wheel}/x.dylibs/liba.dylib");
+    assert_eq!(
+        run.json()["requires"],
+        json!([{ "arch": "arm64", "system": "macos", "version": "14.2", "image": image }])
+    );
+    sandbox
+        .run_json(&format!("check --portable {wheel}"))
+        .expect(1)
+        .only("error", "min-os-too-new");
+}
+
+#[test]
+fn a_script_moves_in_with_its_libraries_and_an_unused_framework_version_stays_behind() {
+    let sandbox = Sandbox::new();
+    let (used, unused) = (
+        "/opt/F.framework/Versions/A/F",
+        "/opt/F.framework/Versions/B/F",
+    );
+    sandbox.write(&used[1..], Macho::dylib(used).bytes());
+    sandbox.write(
+        &unused[1..],
+        Macho::dylib(unused).needs("/gone/libgone.dylib").bytes(),
+    );
+    sandbox.link("opt/F.framework/Versions/Current", "B");
+    let wheel = write_wheel(
+        &sandbox,
+        "macosx_11_0_arm64",
+        &[(
+            "x-1.0.data/scripts/tool",
+            Macho::executable().needs(used).bytes(),
+        )],
+    );
+    bundle(&sandbox, &wheel, "", "").expect(0);
+    let files = members(&sandbox.read(&wheel));
+    let paths: Vec<&String> = files
+        .keys()
+        .filter(|path| !path.contains(".dist-info/"))
+        .collect();
+    assert_eq!(
+        paths,
+        [
+            "x-1.0.data/scripts/tool",
+            "x.dylibs/F.framework/Versions/A/F",
+            "x.scripts/tool"
+        ]
+    );
+    assert_says(
+        str::from_utf8(&files[paths[0]]).unwrap(),
+        &["#!python\n", "\"x.scripts/tool\""],
+    );
+    for (path, bytes) in &files {
+        sandbox.write(format!("site/{path}"), bytes);
+    }
+    super::assert_self_contained(&sandbox.path("site"));
+}
