@@ -11,6 +11,7 @@ import hashlib
 import io
 import json
 import os
+import random
 import shlex
 import shutil
 import subprocess
@@ -235,6 +236,7 @@ def bundle() -> None:
             row(job, ours, peer, measure([*words, "out", name], runs=runs, prepare=fresh))
 
     os.environ["PATH"] += f":{TOOLS / 'cctools/bin'}"
+    Path("codesign").symlink_to(TOOLS / "cctools/bin/sigtool-codesign")
     Path("patchelf").symlink_to(PEERS / "patchelf")
     for tool in ("install_name_tool", "lipo"):
         Path(tool).symlink_to(apple(tool))
@@ -251,16 +253,20 @@ def bundle() -> None:
     for number, file in enumerate(sorted(path for path in CORPUS.rglob("*") if path.is_file())):
         data[f"demo/data/{number}"] = Path(f"data-{number}")
         Path(f"data-{number}").write_bytes(file.read_bytes()[1:])
-    name = wheel("linux_x86_64", module | data)
-    compare(f"`bundle`, the same in a wheel of {Path(name).stat().st_size // 10**6} MB", name, 1, auditwheel)
+    Path("noise").write_bytes(random.Random(1).randbytes(50 << 20))
+    name = wheel("linux_x86_64", module | data | {"demo/noise": Path("noise")})
+    job = f"`bundle`, the same in a wheel of {Path(name).stat().st_size // 10**6} MB"
+    ours = measure([DYLDOC, "bundle", "-w", "out", name], runs=3, prepare=["rm", "-rf", "out", "state"])
+    row(job, ours, "`unzip -t`", measure(["unzip", "-tq", name], runs=1))
 
     # opencv's module, with its 66 libraries where a build machine would have them.
     shutil.copytree(CORPUS / "opencv_python_headless/cv2/.dylibs", "built")
     shutil.copy(CORPUS / "opencv_python_headless/cv2/cv2.abi3.so", "cv2.so")
+    beside = {f"demo/{file.name}": file for file in (CORPUS / "opencv_python_headless/cv2").glob("*.dylib")}
     for library in sorted(Path("built").iterdir()):
         change: Words = ["-change", f"@loader_path/.dylibs/{library.name}", library.resolve()]
         subprocess.run([DYLDOC, "edit", "--no-journal", *change, "cv2.so"], check=True, capture_output=True)
-    name = wheel("macosx_11_0_arm64", {"demo/cv2.abi3.so": Path("cv2.so")})
+    name = wheel("macosx_11_0_arm64", beside | {"demo/cv2.abi3.so": Path("cv2.so")})
     compare("`bundle`, opencv for macOS", name, 1, {"`delocate-wheel`": [PEERS / "delocate-wheel", "-w"]} | repairwheel)
 
 

@@ -12,7 +12,7 @@ pub use layout::lay_out;
 use zip::{CompressionMethod, DateTime, ZipArchive};
 
 use crate::model::Name;
-use crate::target::{Piece, Reader, Rewrite, Source};
+use crate::target::{Piece, Reader, Rewrite, Rewritten, Source};
 
 pub const REGULAR_FILE: u32 = 0o100_000;
 
@@ -65,37 +65,57 @@ impl Member {
     pub fn is_folder(&self) -> bool {
         self.name.ends_with(b"/")
     }
+}
 
-    /// Passes its content to `visit`, and fails unless that has the size and checksum which the zip states.
-    pub fn read(&self, zip: &Arc<dyn Source>, visit: &mut dyn FnMut(&[u8])) -> io::Result<()> {
-        const BUFFER: u64 = 128 << 10;
+/// Reads the members of one zip. A new decompressor for each would scatter the heap.
+pub struct MemberReader {
+    zip: Arc<dyn Source>,
+    decoder: DeflateDecoder<BufReader<Reader>>,
+    buffer: Vec<u8>,
+}
+
+impl MemberReader {
+    const BUFFER: u64 = 128 << 10;
+
+    pub fn new(zip: &Arc<dyn Source>) -> Self {
+        let nothing = BufReader::with_capacity(0, Reader::new(zip.clone(), 0));
+        Self {
+            zip: zip.clone(),
+            decoder: DeflateDecoder::new(nothing),
+            buffer: vec![0; Self::BUFFER as usize],
+        }
+    }
+
+    /// Passes a member's content to `visit`, and fails unless that has the size and checksum which the zip states.
+    pub fn read(&mut self, member: &Member, visit: &mut dyn FnMut(&[u8])) -> io::Result<()> {
         let damaged = |why: &dyn std::fmt::Display| {
-            io::Error::other(format!("its entry {} is damaged: {why}", self.name))
+            io::Error::other(format!("its entry {} is damaged: {why}", member.name))
         };
         let Data {
             is_deflated,
             crc,
             size,
             stored,
-        } = &self.data;
-        let capacity = stored.len().min(BUFFER) as usize;
-        let stored = crate::target::Rewritten {
-            old: zip.clone(),
+        } = &member.data;
+        let bytes = Rewritten {
+            old: self.zip.clone(),
             rewrite: stored.clone(),
         };
-        let stored = Reader::new(Arc::new(stored), 0);
-        let content: Box<dyn Read> = match is_deflated {
-            true => Box::new(DeflateDecoder::new(BufReader::with_capacity(
-                capacity, stored,
-            ))),
-            false => Box::new(stored),
+        self.decoder.reset(BufReader::with_capacity(
+            stored.len().min(Self::BUFFER) as usize,
+            Reader::new(Arc::new(bytes), 0),
+        ));
+        let content: &mut dyn Read = match is_deflated {
+            true => &mut self.decoder,
+            false => self.decoder.get_mut(),
         };
-        let most = size.saturating_add(1);
-        let (mut content, mut found) = (content.take(most), flate2::Crc::new());
-        let mut buffer = vec![0; most.min(BUFFER) as usize];
-        while let count @ 1.. = content.read(&mut buffer).map_err(|error| damaged(&error))? {
-            found.update(&buffer[..count]);
-            visit(&buffer[..count]);
+        let (mut content, mut found) = (content.take(size.saturating_add(1)), flate2::Crc::new());
+        while let count @ 1.. = content
+            .read(&mut self.buffer)
+            .map_err(|error| damaged(&error))?
+        {
+            found.update(&self.buffer[..count]);
+            visit(&self.buffer[..count]);
         }
         if content.limit() != 1 {
             Err(damaged(&"it has not the size that it states"))

@@ -1,16 +1,15 @@
 //! Packing a wheel again. Untouched members are kept as they are, without being compressed anew.
 
 use std::io;
-use std::sync::Arc;
 
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 use zip::DateTime;
 
 use super::record::{SIGNATURES, csv_field, row};
-use crate::format::zip::{Data, Member, REGULAR_FILE, deflate, lay_out, members};
+use crate::format::zip::{Data, Member, MemberReader, REGULAR_FILE, deflate, lay_out, members};
 use crate::model::{FileRef, Name};
-use crate::target::{Case, Planned, Rewrite, Source, Target};
+use crate::target::{Case, Planned, Rewrite, Target};
 
 /// 1980, when a zip's clock starts.
 const FIRST_ZIP_TIME: i64 = 315_532_800;
@@ -60,15 +59,15 @@ pub fn pack(
     entries.sort_by_key(|(member, _)| member.name.is_under(&metadata));
 
     record.time = epoch.and_then(zip_time).unwrap_or(record.time);
-    let finish = |entry: &mut Entry| {
-        let row = finish_entry(target, &source, entry, record.time);
+    let finish = |reader: &mut MemberReader, entry: &mut Entry| {
+        let row = finish_entry(target, reader, entry, record.time);
         progress(1);
         row
     };
     let rows: String = entries
         .par_iter_mut()
-        .with_max_len(16)
-        .map(finish)
+        .with_max_len(64)
+        .map_init(|| MemberReader::new(&source), finish)
         .collect::<io::Result<_>>()?;
     let text = format!("{rows}{},,\n", csv_field(&record.name.to_text()));
     record.data = deflate(&text.into_bytes(), &mut |_| {}, &|bytes| target.hold(bytes))?;
@@ -117,7 +116,7 @@ fn entries(target: &Target, wheel: &FileRef) -> io::Result<Vec<Entry>> {
 /// Gives a member its new content, if it has any, and returns its line in `RECORD`.
 fn finish_entry(
     target: &Target,
-    old: &Arc<dyn Source>,
+    old: &mut MemberReader,
     (member, planned): &mut Entry,
     time: DateTime,
 ) -> io::Result<String> {
@@ -130,7 +129,7 @@ fn finish_entry(
             (member.time, member.mode) = (time, Some(REGULAR_FILE | file.mode & 0o777));
         }
         // The hash is taken afresh, since the old `RECORD` may be wrong.
-        None => member.read(old, hash)?,
+        None => old.read(member, hash)?,
     }
     Ok(row(&member.name.to_text(), hasher, member.data.size) + "\n")
 }
