@@ -4,8 +4,8 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use crate::model::{self, Name};
-use crate::report::worded;
 use crate::report::words::shell::Shell;
+use crate::report::{searches, worded};
 
 /// A diagnosis: of one load, of a log, of a tree, or of the state that a [`Plan`](crate::Plan) leads to.
 ///
@@ -62,7 +62,7 @@ pub struct Finding<'a>(&'a worded::Finding);
 
 /// A path that the loader considers.
 #[derive(Clone, Copy, Debug)]
-pub struct Attempt<'a>(&'a worded::Tried);
+pub struct Attempt<'a>(&'a searches::Tried);
 
 /// Why a finding arises.
 #[derive(Clone, Copy, Debug)]
@@ -156,7 +156,7 @@ impl<'a> Finding<'a> {
 
     /// The loader's search, in order.
     pub fn tried(self) -> impl ExactSizeIterator<Item = Attempt<'a>> {
-        self.0.tried.iter().map(Attempt)
+        self.0.tried.all().iter().map(Attempt)
     }
 
     /// The main cause comes first.
@@ -171,7 +171,10 @@ impl<'a> Finding<'a> {
 
     /// What the loader itself would print.
     pub fn loader_message(self) -> Option<&'a str> {
-        self.0.loader_message.as_deref()
+        self.0
+            .loader_message
+            .as_ref()
+            .map(searches::Message::as_str)
     }
 }
 

@@ -6,7 +6,7 @@ use super::options::{self, ConfigArgs, TargetArgs};
 use super::{Error, Status, output};
 use crate::model::Code;
 use crate::ops::{self, Options};
-use crate::report::json::{self, Document};
+use crate::report::json::Document;
 use crate::report::{ci, findings, worded};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -67,12 +67,14 @@ pub fn run(args: Args) -> Result<Status, Error> {
     let report = worded::Report::new(&checked.report, &style.shell);
     let summary = findings::requirements(&checked.report)
         + &findings::summary(&report, checked.binaries(), &style);
-    output::print(&match args.format {
-        Format::Human => findings::render(&report.findings, &style, true) + &summary,
-        Format::Json => json::render(&Document::new(&report)),
-        Format::Sarif => json::render(&ci::sarif(&report.findings, &style)),
-        Format::Github => ci::github(&report.findings, &style) + &summary,
-    })?;
+    match args.format {
+        Format::Human => {
+            output::print(&(findings::render(&report.findings, &style, true) + &summary))
+        }
+        Format::Json => output::print_json(&Document::new(&report)),
+        Format::Sarif => output::print_json(&ci::sarif(&report.findings, &style)),
+        Format::Github => output::print(&(ci::github(&report.findings, &style) + &summary)),
+    }?;
     let status = if checked.left_files_unread() {
         Status::Trouble
     } else {

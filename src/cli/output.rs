@@ -1,7 +1,7 @@
 //! Standard output and standard error.
 
 use std::fmt::Display;
-use std::io::{ErrorKind, IsTerminal, Write};
+use std::io::{BufWriter, ErrorKind, IsTerminal, StdoutLock, Write};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -28,15 +28,26 @@ pub fn style(verbose: bool) -> Style {
 }
 
 /// A reader that has gone away is no error, and does not change the verdict.
-pub fn print(text: &str) -> Result<(), Error> {
-    let mut stdout = std::io::stdout().lock();
-    match stdout
-        .write_all(text.as_bytes())
-        .and_then(|()| stdout.flush())
-    {
+fn write(
+    write: impl FnOnce(&mut BufWriter<StdoutLock>) -> std::io::Result<()>,
+) -> Result<(), Error> {
+    let mut stdout = BufWriter::with_capacity(64 << 10, std::io::stdout().lock());
+    match write(&mut stdout).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Problem::Output(error).fail(),
         _ => Ok(()),
     }
+}
+
+pub fn print(text: &str) -> Result<(), Error> {
+    write(|stdout| stdout.write_all(text.as_bytes()))
+}
+
+/// It is never in memory as a whole.
+pub fn print_json(value: &impl serde::Serialize) -> Result<(), Error> {
+    write(|stdout| {
+        serde_json::to_writer_pretty(&mut *stdout, value)?;
+        stdout.write_all(b"\n")
+    })
 }
 
 /// If standard error fails, there is nowhere left to say so.

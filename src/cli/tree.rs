@@ -6,7 +6,7 @@ use super::options::{self, TargetArgs};
 use super::{Error, Status, output};
 use crate::model::Verdict;
 use crate::ops::{self, Examination, Options};
-use crate::report::json::{self, Document};
+use crate::report::json::Document;
 use crate::report::{findings, graph, worded};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -44,16 +44,20 @@ pub fn run(args: Args) -> Result<Status, Error> {
     } else {
         "`dyldoc why` names the cause\n"
     };
-    output::print(&match args.format {
-        Format::Human => [
-            &graph::tree(&graph, &style),
-            "\n",
-            &findings::verdict(&worded, &graph.context.subject, &style),
-            hint,
-        ]
-        .concat(),
-        Format::Json => json::render(&Document::new(&worded).with_edges(&graph, &graph.edges)),
-        Format::Dot => graph::dot(&graph),
-    })?;
+    match args.format {
+        Format::Human => output::print(
+            &[
+                &graph::tree(&graph, &style),
+                "\n",
+                &findings::verdict(&worded, &graph.context.subject, &style),
+                hint,
+            ]
+            .concat(),
+        ),
+        Format::Json => {
+            output::print_json(&Document::new(&worded).with_edges(&graph, &graph.edges))
+        }
+        Format::Dot => output::print(&graph::dot(&graph)),
+    }?;
     Ok(Status::from(&report))
 }

@@ -9,7 +9,7 @@ use super::{Error, Status, output};
 use crate::model::{Binding, Name, Report};
 use crate::ops::users::{self, Uses};
 use crate::ops::{self, Examination, Options, Problem};
-use crate::report::json::{self, Document};
+use crate::report::json::Document;
 use crate::report::{Style, findings, graph, worded};
 
 #[derive(clap::Args)]
@@ -134,23 +134,25 @@ impl Printer {
                 graph::bindings(graph, bindings, style) + "\n",
             ),
         };
-        output::print(&match self.format {
-            Format::Json => json::render(&document),
-            Format::Human => [
-                lead,
-                findings::render(&worded.findings, style, false),
-                findings::verdict(&worded, subject.unwrap_or(&graph.context.subject), style),
-            ]
-            .concat(),
-        })?;
+        match self.format {
+            Format::Json => output::print_json(&document),
+            Format::Human => output::print(
+                &[
+                    lead,
+                    findings::render(&worded.findings, style, false),
+                    findings::verdict(&worded, subject.unwrap_or(&graph.context.subject), style),
+                ]
+                .concat(),
+            ),
+        }?;
         Ok(Status::from(report))
     }
 
     fn print_uses(&self, uses: &[Uses], report: &Report) -> Result<Status, Error> {
         let style = &self.style;
         let worded = worded::Report::new(report, &style.shell);
-        output::print(&match self.format {
-            Format::Json => json::render(&uses.iter().fold(
+        match self.format {
+            Format::Json => output::print_json(&uses.iter().fold(
                 Document::new(&worded),
                 |document, Uses { graph, edges }| {
                     document.with_edges(graph, edges.iter().map(|&index| &graph.edges[index]))
@@ -162,9 +164,12 @@ impl Printer {
                     .map(|one| graph::clients(&one.graph, &one.edges, style))
                     .collect();
                 let findings = findings::render(&worded.findings, style, false);
-                format!("{}\n", format!("{clients}\n{findings}").trim_end())
+                output::print(&format!(
+                    "{}\n",
+                    format!("{clients}\n{findings}").trim_end()
+                ))
             }
-        })?;
+        }?;
         Ok(Status::from(report))
     }
 }
@@ -185,9 +190,9 @@ fn run_on_log(
     };
     let report = ops::why_log(&log, options)?;
     let worded = worded::Report::new(&report, &style.shell);
-    output::print(&match format {
-        Format::Json => json::render(&Document::new(&worded)),
-        Format::Human => findings::of_log(&worded, style),
-    })?;
+    match format {
+        Format::Json => output::print_json(&Document::new(&worded)),
+        Format::Human => output::print(&findings::of_log(&worded, style)),
+    }?;
     Ok(Status::from(&report))
 }

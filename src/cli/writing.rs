@@ -59,10 +59,8 @@ impl WriteArgs {
 
     pub fn finish(&self, outcomes: &[Outcome], options: &Options) -> Result<Status, Error> {
         if self.format == Format::Json && !outcomes.is_empty() {
-            output::print(&plan::json(
-                outcomes,
-                &options::style(options, false, self.verbose),
-            ))?;
+            let style = options::style(options, false, self.verbose);
+            plan::with_json(outcomes, &style, |document| output::print_json(document))?;
         }
         let statuses = outcomes
             .iter()

@@ -11,6 +11,7 @@ pub mod imports;
 mod locate;
 pub mod logged;
 mod missing;
+mod rpaths;
 mod scope;
 mod symbols;
 
@@ -209,7 +210,7 @@ fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
 }
 
 fn edge_findings(sim: Simulation, judged: &[bool]) -> Vec<Finding> {
-    let mut findings = Vec::new();
+    let (mut findings, rpaths) = (Vec::new(), rpaths::Rpaths::new(sim));
     for (index, edge) in sim.graph.edges.iter().enumerate() {
         let is_wanted = edge.client.is_some_and(|client| judged[client])
             && !sim.scope.excludes(&edge.dependency.name);
@@ -223,9 +224,9 @@ fn edge_findings(sim: Simulation, judged: &[bool]) -> Vec<Finding> {
             continue;
         }
         if !edge.failed() {
-            findings.extend(checks::of_link(sim, index));
+            findings.extend(checks::of_link(sim, &rpaths, index));
         } else if sim.graph.is_complete() || findings.len() < MAX_EXPLAINED_WHEN_CUT_SHORT {
-            findings.push(missing::finding(sim, index));
+            findings.push(missing::finding(&rpaths, index));
         } else if edge.is_fatal() {
             findings.push(missing::outline(sim.graph, edge));
         }

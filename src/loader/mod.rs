@@ -4,14 +4,13 @@
 
 pub mod dyld;
 pub mod elf;
+mod long_run_path;
 mod machine;
 mod seam;
 
 pub use elf::SymbolTable;
 pub use machine::Machine;
-pub use seam::{
-    Anchor, LaunchVariable, Loader, Rpath, SearchVariable, SystemHome, Terms, VariableRank,
-};
+pub use seam::{Anchor, LaunchVariable, Loader, SearchVariable, SystemHome, Terms, VariableRank};
 
 use crate::model::{Binary, FileRef, Format, Graph, Image, Name, Process, Runtime};
 

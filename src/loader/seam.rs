@@ -48,7 +48,7 @@ pub trait Loader: Sync {
     ) -> Vec<Binding>;
 
     /// What the loader itself would print for a failed edge.
-    fn failure_message(&self, graph: &Graph, edge: usize) -> String;
+    fn failure_message(&self, graph: &Graph, edge: usize) -> LoaderMessage;
 
     /// What it would print for an image whose code the kernel refuses to map.
     fn noexec_message(&self, _graph: &Graph, _node: NodeId) -> Option<String> {
@@ -267,38 +267,27 @@ pub struct SystemHome {
     pub is_same_library: bool,
 }
 
-/// One rpath that a client's search uses.
-pub struct Rpath<'a> {
-    pub owner: NodeId,
-    pub entry: &'a Name,
-    /// Where it leads, as an absolute path. `None` if a token's value is not known.
-    pub place: Option<Name>,
-}
-
 /// What follows from the rules above, for every loader alike.
 impl dyn Loader + '_ {
-    /// The client's rpaths and those that it inherits, in the loader's order.
-    pub fn rpaths_for<'a>(
-        &self,
-        graph: &'a Graph,
-        process: &Process,
-        client: NodeId,
-    ) -> Vec<Rpath<'a>> {
-        let owners = graph
+    /// The images whose rpaths count in a client's searches, in the loader's order.
+    pub fn rpath_owners(&self, graph: &Graph, client: NodeId) -> impl Iterator<Item = NodeId> {
+        let has_any = |&owner: &NodeId| !graph.nodes[owner].rpaths().is_empty();
+        graph
             .rpath_chain(client)
-            .filter(|&owner| self.lends_rpaths(graph, owner, client));
-        let entries = owners.flat_map(|owner| {
+            .filter(has_any)
+            .filter(move |&owner| self.lends_rpaths(graph, owner, client))
+    }
+
+    /// Where the client's rpaths and those that it inherits lead, in the loader's order.
+    pub fn rpath_places(&self, graph: &Graph, process: &Process, client: NodeId) -> Vec<Name> {
+        let entries = self.rpath_owners(graph, client).flat_map(|owner| {
             graph.nodes[owner]
                 .rpaths()
                 .iter()
                 .map(move |entry| (owner, entry))
         });
         entries
-            .map(|(owner, entry)| Rpath {
-                owner,
-                entry,
-                place: self.place_of(graph, process, owner, entry),
-            })
+            .filter_map(|(owner, entry)| self.place_of(graph, process, owner, entry))
             .collect()
     }
 

@@ -4,7 +4,7 @@ use super::{Arch, Name, Unreadable};
 
 /// One change to a binary, made in every slice. A slice that it does not concern is left as it is: adding an rpath
 /// that is there, or changing a name that is not, does nothing.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Edit {
     SetInstallName(Name),
     ChangeDependency {
@@ -47,7 +47,7 @@ pub enum Edit {
 }
 
 /// What the signature of a bundle's code says of the bundle.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Sealing {
     /// For code that has none of its own yet.
     pub identifier: Name,
@@ -80,7 +80,7 @@ impl From<std::io::Error> for EditError {
 }
 
 /// Paths are real paths on the target.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Change {
     Edit {
         file: Name,

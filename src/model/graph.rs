@@ -1,13 +1,14 @@
 //! The record of one simulated load: every image, every candidate, and why each won or lost.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::macho::Platform;
+use super::{Absences, Assumption, NamedRule, Restriction, Runtime, SearchFolder, Tried};
 use super::{
     Arch, Dependency, FileRef, ForeignSystem, Format, Image, Kind, Name, Unreadable, Version, elf,
 };
-use super::{Assumption, NamedRule, Restriction, Runtime, Tried};
 
 /// An index into [`Graph::nodes`].
 pub type NodeId = usize;
@@ -98,6 +99,7 @@ pub struct Edge {
     pub client: Option<NodeId>,
     pub purpose: Purpose,
     pub dependency: Dependency,
+    /// Each that met anything is here. [`Self::all_tried`] has the others too.
     pub tried: Vec<Attempt>,
     /// Also set when the subject is refused but readable, so that the rest of its faults are found too.
     pub resolved: Option<NodeId>,
@@ -121,6 +123,31 @@ impl Edge {
         self.tried
             .last()
             .filter(|attempt| attempt.outcome.is_accepted())
+    }
+
+    /// Every candidate, in order.
+    pub fn all_tried(&self) -> impl Iterator<Item = Cow<'_, Attempt>> + Clone {
+        self.tried.iter().flat_map(|attempt| {
+            let earlier = attempt.after.iter().flat_map(|absences| {
+                let spelt = |folder: &SearchFolder| {
+                    Attempt::new(
+                        absences.path_in(folder),
+                        folder.rule.clone(),
+                        Outcome::Absent,
+                    )
+                };
+                absences.folders().iter().map(spelt).map(Cow::Owned)
+            });
+            earlier.chain([Cow::Borrowed(attempt)])
+        })
+    }
+
+    /// The folders of the candidates that are not spelt out in `tried`.
+    pub fn passed_folders(&self) -> impl Iterator<Item = &SearchFolder> {
+        self.tried
+            .iter()
+            .flat_map(|attempt| &attempt.after)
+            .flat_map(|absences| absences.folders())
     }
 
     pub fn failed(&self) -> bool {
@@ -150,6 +177,8 @@ pub struct Attempt {
     pub miscased: bool,
     /// The file is unreadable and shorter than a page, which older versions of dyld word differently.
     pub short: bool,
+    /// The paths that were tried just before it, all in vain. Only a long run path has any.
+    pub after: Option<Box<Absences>>,
 }
 
 impl Attempt {
@@ -160,6 +189,7 @@ impl Attempt {
             outcome,
             miscased: false,
             short: false,
+            after: None,
         }
     }
 
@@ -392,12 +422,16 @@ impl Graph {
 
     /// A search, in a form that can be explained without the graph.
     pub fn tried(&self, attempts: &[Attempt]) -> Vec<Tried> {
-        let tried = attempts.iter().map(|attempt| Tried::Simulated {
-            path: attempt.path.clone(),
-            rule: self.name_rule(&attempt.rule),
-            outcome: attempt.outcome.clone(),
-        });
-        tried.collect()
+        let mut tried = Vec::new();
+        for attempt in attempts {
+            tried.extend(attempt.after.as_deref().cloned().map(Tried::Absent));
+            tried.push(Tried::Simulated {
+                path: attempt.path.clone(),
+                rule: self.name_rule(&attempt.rule),
+                outcome: attempt.outcome.clone(),
+            });
+        }
+        tried
     }
 
     pub fn executable(&self) -> Option<&Node> {

@@ -1,5 +1,6 @@
 //! Plain types shared by every layer. Nothing here touches a file.
 
+mod absences;
 mod arch;
 mod code;
 mod edit;
@@ -16,6 +17,7 @@ mod requirement;
 mod runtime;
 mod version;
 
+pub use absences::{Absences, LoaderMessage, SearchFolder};
 pub use arch::Arch;
 pub use code::Code;
 pub use edit::{Change, ChangeNote, Edit, EditError, FileChange, Line, Remedy, Sealing};

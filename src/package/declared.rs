@@ -150,10 +150,10 @@ impl Declared {
     }
 
     /// `tried` are the paths at which it was looked for. `needed` are all the libraries that the package's files name.
-    pub fn supplier<'a>(
+    pub fn supplier(
         &self,
         library: &Name,
-        tried: impl Iterator<Item = &'a Name> + Clone,
+        tried: impl Iterator<Item = Name> + Clone,
         needed: &[Name],
     ) -> Option<&Name> {
         // An rpath leads into the other package's folder, in `site-packages` or `node_modules`.

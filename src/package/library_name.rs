@@ -30,17 +30,25 @@ impl LibraryName {
     }
 
     /// Whether the two differ only in numbers inside the stem, as `libboost_python311` and `libboost_python312` do.
-    /// Short stems are left out: `libx264` is no release of `libx265`.
     pub fn is_release_of(&self, other: &Self) -> bool {
-        let letters = |stem: &Name| -> Vec<u8> {
-            stem.strip_suffix(b"-mt")
-                .unwrap_or(stem)
-                .iter()
-                .copied()
-                .filter(u8::is_ascii_alphabetic)
-                .collect()
-        };
-        letters(&self.stem).len() >= 10 && letters(&self.stem) == letters(&other.stem)
+        Self::long_letters(&self.stem)
+            .is_some_and(|letters| Some(letters) == Self::long_letters(&other.stem))
+    }
+
+    /// What a stem has in common with those of its other releases.
+    pub fn family_of(stem: &Name) -> Name {
+        Self::long_letters(stem).unwrap_or_else(|| stem.clone())
+    }
+
+    /// Short stems are left out: `libx264` is no release of `libx265`.
+    fn long_letters(stem: &Name) -> Option<Name> {
+        let letters = stem
+            .strip_suffix(b"-mt")
+            .unwrap_or(stem)
+            .iter()
+            .copied()
+            .filter(u8::is_ascii_alphabetic);
+        Some(Name::new(Vec::from_iter(letters))).filter(|letters| letters.len() >= 10)
     }
 
     /// Whether a wheel's builder has renamed it, so that only that wheel has it.

@@ -24,12 +24,8 @@ pub struct Consent {
 }
 
 impl Consent {
-    pub(super) fn allows(
-        &self,
-        target: &Target,
-        loader: &dyn Loader,
-        change: &Change,
-    ) -> Result<(), Obstacle> {
+    /// Whether this kind of change is allowed, to whichever file.
+    pub(super) fn allows(&self, change: &Change) -> Result<(), Obstacle> {
         match change {
             Change::Edit {
                 edit: Edit::Resign, ..
@@ -39,7 +35,7 @@ impl Consent {
                 ..
             } if !self.clear_execstack => Err(Obstacle::NeedsStackConsent),
             Change::Link { path, .. } if self.portable => Err(Obstacle::NeedsLink(path.clone())),
-            _ => self.allows_changing(target, loader, change.path()),
+            _ => Ok(()),
         }
     }
 
@@ -62,14 +58,20 @@ impl Consent {
         }
     }
 
-    /// Whether an edit voids a certificate shows only once it has been made.
     pub(super) fn allows_signatures(&self, draft: &Draft) -> Result<(), Obstacle> {
-        let voided = draft
+        draft
             .files()
-            .iter()
-            .find(|(_, plan)| plan.voids_certificate && !self.replace_certificate);
-        voided.map_or(Ok(()), |(path, _)| {
-            Err(Obstacle::NeedsCertificateConsent(path.clone()))
-        })
+            .keys()
+            .try_for_each(|path| self.allows_signature(draft, path))
+    }
+
+    /// Whether an edit voids a certificate shows only once it has been made.
+    pub(super) fn allows_signature(&self, draft: &Draft, path: &Name) -> Result<(), Obstacle> {
+        match draft.files().get(path) {
+            Some(plan) if plan.voids_certificate && !self.replace_certificate => {
+                Err(Obstacle::NeedsCertificateConsent(path.clone()))
+            }
+            _ => Ok(()),
+        }
     }
 }

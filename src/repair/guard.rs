@@ -11,7 +11,9 @@ use rayon::prelude::*;
 use super::Draft;
 use crate::diagnose::audit::{self, Inventory, Load};
 use crate::loader::{self, Machine};
-use crate::model::{Change, Edge, Edit, Graph, Kind, Name, Obstacle, Process};
+use crate::model::{Arch, Change, Edge, Edit, Graph, Kind, Name, NodeId, Obstacle, Process};
+
+const MAX_BATCH: usize = 128;
 
 /// The files that a plan is for, and how they will be used once it is made.
 #[derive(Clone, Copy)]
@@ -42,26 +44,84 @@ pub fn first_harm(draft: &mut Draft, watch: &Watch) -> Option<Obstacle> {
     }
     let changed = draft.paths();
     let uses = draft.without_plan(|machine| present_uses(machine, watch, &changed));
-    let (draft, machine) = (&*draft, draft.machine());
-    uses.par_iter()
-        .find_map_first(|present| match present.future_load.run(machine) {
-            Some(graph) => present.lost_in(&graph, draft),
-            None => present
-                .starts
-                .then(|| Obstacle::NoLongerLoads(present.subject.clone())),
-        })
+    let draft = &*draft;
+    // What does not start now can only lose a library, which shows in any load that has it. Loading each link of a
+    // long chain by itself would take time as its square.
+    let mut waiting: HashMap<(Arch, &Name), Vec<usize>> = HashMap::default();
+    for (index, present) in uses
+        .iter()
+        .enumerate()
+        .filter(|(_, present)| !present.starts)
+    {
+        waiting
+            .entry((present.arch, &present.future_load.path))
+            .or_default()
+            .push(index);
+    }
+    let mut is_judged = vec![false; uses.len()];
+    let (mut pending, mut batch_size) = (0..uses.len(), 1);
+    loop {
+        let batch: Vec<usize> = pending
+            .by_ref()
+            .filter(|&index| !is_judged[index])
+            .take(batch_size)
+            .collect();
+        if batch.is_empty() {
+            return None;
+        }
+        let judge = |&index: &usize| {
+            let Some(graph) = uses[index].future_load.run(draft.machine()) else {
+                return match uses[index].starts {
+                    true => Err(Obstacle::NoLongerLoads(uses[index].subject.clone())),
+                    false => Ok(Vec::new()),
+                };
+            };
+            let nodes: HashMap<&Name, NodeId> = graph
+                .files()
+                .map(|(id, node, _)| (&node.path, id))
+                .collect();
+            let others = graph
+                .files()
+                .filter_map(|(_, node, _)| waiting.get(&(graph.context.arch, &node.path)));
+            let others: Vec<usize> = others
+                .flatten()
+                .copied()
+                .filter(|&other| other != index && !is_judged[other])
+                .collect();
+            let mut all = std::iter::once(&index).chain(&others);
+            match all.find_map(|&one| uses[one].lost_in(&graph, &nodes, draft)) {
+                Some(harm) => Err(harm),
+                None => Ok(others),
+            }
+        };
+        for judged in batch.par_iter().map(judge).collect::<Vec<_>>() {
+            match judged {
+                Ok(others) => others.into_iter().for_each(|other| is_judged[other] = true),
+                Err(harm) => return Some(harm),
+            }
+        }
+        batch_size = (2 * batch_size).min(MAX_BATCH);
+    }
 }
 
 /// What works in one load today.
 struct Use {
     subject: Name,
+    arch: Arch,
     /// The load that takes this one's place.
     future_load: Load,
     starts: bool,
-    /// By each file's future path: its path now, and for each of its dependencies the name and whether it is found.
-    found: HashMap<Name, (Name, Vec<(Name, bool)>)>,
+    found: Vec<Found>,
     /// The symbols that are missing already, and fail only when they are called.
     missing_symbols: HashSet<Name>,
+}
+
+/// One file of a load.
+struct Found {
+    path: Name,
+    future_path: Name,
+    /// Each with whether it is found.
+    dependencies: Vec<(Name, bool)>,
 }
 
 fn present_uses(machine: &Machine, watch: &Watch, changed: &[Name]) -> Vec<Use> {
@@ -135,7 +195,7 @@ impl Use {
             .copy
             .map_or_else(|| load.clone(), |(from, to)| load.moved(machine, from, to));
         let future_load = moved.with_variables(watch.variables);
-        let mut found = HashMap::default();
+        let mut found = Vec::new();
         for (id, node, _) in graph.files() {
             let future_path = watch
                 .copy
@@ -144,10 +204,15 @@ impl Use {
                 .edges_of(id)
                 .iter()
                 .map(|edge| (edge.dependency.name.clone(), !edge.failed()));
-            found.insert(future_path, (node.path.clone(), names.collect()));
+            found.push(Found {
+                path: node.path.clone(),
+                future_path,
+                dependencies: names.collect(),
+            });
         }
         Self {
             subject: graph.context.subject.clone(),
+            arch: graph.context.arch,
             future_load,
             starts: starts(graph),
             found,
@@ -159,10 +224,20 @@ impl Use {
         }
     }
 
-    fn lost_in(&self, future: &Graph, draft: &Draft) -> Option<Obstacle> {
+    fn lost_in(
+        &self,
+        future: &Graph,
+        nodes: &HashMap<&Name, NodeId>,
+        draft: &Draft,
+    ) -> Option<Obstacle> {
         // An edit may rename or remove a dependency, but it keeps them in order.
-        for (id, node, _) in future.files() {
-            let Some((client, names)) = self.found.get(&node.path) else {
+        for Found {
+            path: client,
+            future_path,
+            dependencies: names,
+        } in &self.found
+        {
+            let Some((id, node)) = nodes.get(future_path).map(|&id| (id, &future.nodes[id])) else {
                 continue;
             };
             let is_removed = |name: &Name| {

@@ -22,6 +22,8 @@ pub struct Snapshot {
     /// For each architecture, client and dependency, the library's real path.
     pub bindings: HashMap<(Arch, Name, Name), Name>,
     pub images: Vec<ImageEntry>,
+    /// The work that it took, in units of about one loaded image.
+    pub cost: usize,
 }
 
 impl Snapshot {
@@ -44,6 +46,14 @@ impl Snapshot {
         diagnose::findings(sim)
             .into_iter()
             .for_each(|finding| self.add_finding(arch, finding));
+        let passed = graph
+            .edges
+            .iter()
+            .flat_map(|edge| &edge.tried)
+            .flat_map(|attempt| &attempt.after);
+        self.cost += graph.edges.len()
+            + 16 * self.findings.len()
+            + passed.map(|absences| absences.weight() / 4).sum::<usize>();
         // Without its interpreter a program gets no library at all.
         let has_loader = !graph
             .objections
@@ -96,6 +106,22 @@ impl Snapshot {
 
     pub fn get(&self, fault: &Fault) -> Option<&Finding> {
         self.places.get(fault).map(|&place| &self.findings[place].1)
+    }
+
+    /// What the dependencies of several loads resolve to, and nothing else.
+    pub fn bindings_of(all: &[Self]) -> Self {
+        let bindings = all.iter().flat_map(|one| one.bindings.clone()).collect();
+        Self {
+            bindings,
+            ..Self::default()
+        }
+    }
+
+    /// The libraries that its dependencies resolve to.
+    pub fn libraries(&self) -> impl Iterator<Item = (Arch, Name)> {
+        self.bindings
+            .iter()
+            .map(|((arch, ..), library)| (*arch, library.clone()))
     }
 
     pub fn has_error(&self) -> bool {

@@ -6,11 +6,12 @@ use console::measure_text_width;
 use foldhash::{HashMap, HashSet};
 
 use super::Style;
-use super::worded::{Finding, Report, Tried};
+use super::searches::Tried;
+use super::worded::{Finding, Report};
 use super::words::causes::Evidence;
 use super::words::plural;
 use super::words::requirements::runs_on;
-use crate::model::{self, Code, Interest, Name, Origin, Severity, Verdict};
+use crate::model::{self, Code, Name, Origin, Severity, Verdict};
 
 /// Beyond this many from one log, findings with one cause are told together.
 const MOST_TOLD_APART: usize = 12;
@@ -314,13 +315,17 @@ impl Block<'_> {
     /// The first finding's search stands for the group's.
     fn paths(&mut self) {
         let style = self.style;
-        let mut tried: Vec<&Tried> = self.group[0].tried.iter().collect();
+        let mut tried: Vec<Tried> = self.group[0].tried.iter().collect();
         if !style.verbose {
             let mut seen = HashSet::default();
-            tried.retain(|step| seen.insert(&step.path) && step.interest != Interest::Routine);
+            // A Mac looks for every absolute path in its cryptex too.
+            let is_routine = |step: &Tried| {
+                step.is_absent && step.path.starts_with(b"/System/Volumes/Preboot/Cryptexes")
+            };
+            tried.retain(|step| seen.insert(step.path.clone()) && !is_routine(step));
             if tried.len() > 7 {
                 // The one path that met a file says more than all those that did not.
-                tried.sort_by_key(|step| step.interest != Interest::MetSomething);
+                tried.sort_by_key(|step| step.is_absent);
             }
         }
         let outcome = |step: &Tried| match style.verbose && !step.rule.is_empty() {
@@ -328,7 +333,7 @@ impl Block<'_> {
             false => step.outcome.clone(),
         };
         let tried: Vec<_> = tried
-            .into_iter()
+            .iter()
             .map(|step| (style.path(&step.path).to_string(), outcome(step)))
             .collect();
         let each = if self.group.len() > 1 { 1 } else { usize::MAX };
@@ -417,7 +422,7 @@ impl Block<'_> {
             .loader_message
             .iter()
             .filter(|_| style.verbose)
-            .flat_map(|message| message.lines());
+            .flat_map(|message| message.as_str().lines());
         rows.push((
             "prints",
             said.map(|line| Name::new(line.replace('\t', "  ")).to_string())

@@ -52,10 +52,12 @@ pub fn tree(graph: &Graph, style: &Style) -> String {
 }
 
 fn misses(graph: &Graph, edge: &Edge, indent: &str, style: &Style) -> String {
+    if !style.verbose {
+        return String::new();
+    }
     let missed = edge
-        .tried
-        .iter()
-        .filter(|attempt| style.verbose && !attempt.outcome.is_accepted());
+        .all_tried()
+        .filter(|attempt| !attempt.outcome.is_accepted());
     missed
         .map(|miss| {
             style.dim(format!(

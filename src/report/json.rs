@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::worded::{Finding, Report, Tried};
+use super::searches::{Search, Tried};
+use super::worded::{Finding, Report};
 use super::words::plans::change_note;
 use crate::model::{self, Edge, Graph, Line, Name};
 
@@ -83,7 +84,8 @@ struct EdgeEntry {
     linkage: Vec<&'static str>,
     resolved: Option<Name>,
     rule: Option<String>,
-    tried: Vec<Tried>,
+    #[schemars(with = "Vec<Tried>")]
+    tried: Search,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -146,7 +148,7 @@ impl<'a> Document<'a> {
             rule: edge
                 .winner()
                 .map(|winner| graph.name_rule(&winner.rule).to_string()),
-            tried: graph.tried(&edge.tried).iter().map(Tried::new).collect(),
+            tried: Search::new(graph.tried(&edge.tried)),
         };
         self.edges
             .get_or_insert_default()

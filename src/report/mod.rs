@@ -19,6 +19,7 @@ pub mod json;
 pub mod launch;
 #[cfg(feature = "cli")]
 pub mod plan;
+pub mod searches;
 #[cfg(feature = "cli")]
 pub mod show;
 #[cfg(feature = "cli")]

@@ -18,7 +18,7 @@ pub struct Outcome {
 }
 
 /// One object, however many wheels were bundled.
-pub fn json(outcomes: &[Outcome], style: &Style) -> String {
+pub fn with_json<T>(outcomes: &[Outcome], style: &Style, print: impl FnOnce(&Document) -> T) -> T {
     let repairs = || outcomes.iter().map(|outcome| &outcome.proposal.repair);
     let mut report = Report::of(
         repairs()
@@ -50,7 +50,7 @@ pub fn json(outcomes: &[Outcome], style: &Style) -> String {
             .filter_map(|outcome| outcome.proposal.wheel.as_ref())
             .collect(),
     };
-    json::render(&Document::new(&worded::Report::new(&report, &style.shell)).with_plan(plan))
+    print(&Document::new(&worded::Report::new(&report, &style.shell)).with_plan(plan))
 }
 
 impl Outcome {

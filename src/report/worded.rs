@@ -4,6 +4,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::searches::{Message, Search, Tried};
 use super::words::remote::Parties;
 use super::words::shell::Shell;
 use super::words::{advice, causes, issues, notes, requirements, search};
@@ -48,7 +49,8 @@ pub struct Finding {
     /// Every symbol that this image misses in this dependency.
     #[serde(skip_serializing_if = "Vec::is_empty", default)]
     pub symbols: Vec<Name>,
-    pub tried: Vec<Tried>,
+    #[schemars(with = "Vec<Tried>")]
+    pub tried: Search,
     /// Where the library, or something like it, really is.
     pub found: Vec<Found>,
     /// The main one first.
@@ -56,17 +58,8 @@ pub struct Finding {
     pub fixes: Vec<Fix>,
     pub notes: Vec<String>,
     /// What the loader itself would print.
-    pub loader_message: Option<String>,
-}
-
-#[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Tried {
-    pub path: Name,
-    pub rule: String,
-    pub outcome: String,
-    #[serde(skip)]
-    #[cfg(feature = "cli")]
-    pub interest: model::Interest,
+    #[schemars(with = "Option<String>")]
+    pub loader_message: Option<Message>,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -148,7 +141,7 @@ impl Finding {
             dependency: finding.dependency.clone(),
             symbol: finding.symbols.first().cloned(),
             symbols: finding.symbols.clone(),
-            tried: finding.tried.iter().map(Tried::new).collect(),
+            tried: Search::new(finding.tried.clone()),
             found: found.collect(),
             causes: finding
                 .causes
@@ -159,7 +152,7 @@ impl Finding {
                 .map(|advice| Fix::new(advice, &parties, shell))
                 .collect(),
             notes: finding.notes.iter().map(notes::note).collect(),
-            loader_message: finding.loader_message.clone(),
+            loader_message: finding.loader_message.clone().map(Message::new),
         }
     }
 
@@ -177,19 +170,6 @@ impl Requirement {
             system: requirements::system(requirement).to_lowercase(),
             version: requirement.version.to_string(),
             image: requirement.image.clone(),
-        }
-    }
-}
-
-impl Tried {
-    pub fn new(tried: &model::Tried) -> Self {
-        let (rule, outcome) = search::rule_and_outcome(tried);
-        Self {
-            path: tried.path().clone(),
-            rule,
-            outcome,
-            #[cfg(feature = "cli")]
-            interest: tried.interest(),
         }
     }
 }

@@ -3,6 +3,7 @@
 
 mod archive;
 mod disk;
+mod folder_index;
 mod lookup;
 mod memo;
 mod open_files;
@@ -21,6 +22,7 @@ use archive::{Allowance, Spill};
 pub use archive::{Archive, Unpacking, can_be_opened, decompressed, identify_archive};
 use disk::Disk;
 pub use disk::{READING, entry_at, file_id, is_temporary};
+pub use folder_index::FolderIndex;
 use foldhash::HashMap;
 pub use lookup::{Case, LookupError, Resolved};
 pub use memo::Memo;

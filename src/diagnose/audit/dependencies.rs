@@ -82,7 +82,7 @@ impl Dependencies {
                     Outcome::Unreadable(_) | Outcome::WrongArch { .. } | Outcome::Malformed(_)
                 )
         });
-        let tried = edge.tried.iter().map(|attempt| &attempt.path);
+        let tried = edge.all_tried().map(|attempt| attempt.path.clone());
         (!is_own && !met_own_file)
             .then(|| declared.supplier(&edge.dependency.name, tried, needed))?
     }

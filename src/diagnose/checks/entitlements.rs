@@ -22,7 +22,7 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
         .push(Remedy::edit(&file.path, Edit::DropRestrictedEntitlements));
     if is_fatal {
         finding.severity = Severity::Error;
-        finding.loader_message = Some("Killed: 9".into());
+        finding.loader_message = Some("Killed: 9".to_owned().into());
         finding.notes.push(Note::KilledSilently);
     }
     // The planner's advice by hand gives `check` its next step.

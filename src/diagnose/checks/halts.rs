@@ -5,7 +5,7 @@ use crate::model::*;
 
 pub fn finding(sim: Simulation, halt: &Halt) -> Finding {
     let finding = Finding {
-        loader_message: Some(halt.loader_message.clone()),
+        loader_message: Some(halt.loader_message.clone().into()),
         ..Finding::error(Issue::Halted(halt.reason), sim.path(halt.image))
     };
     finding.advising(match halt.reason {

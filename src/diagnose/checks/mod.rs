@@ -22,12 +22,14 @@ pub mod signatures;
 mod system_libraries;
 mod working_directory;
 
+use super::rpaths::Rpaths;
 use super::{Simulation, symbols};
 use crate::model::elf::{Objection, ObjectionKind};
 use crate::model::*;
 
 /// A dependency that found its library.
-struct Link<'a> {
+struct Link<'r, 'a> {
+    rpaths: &'r Rpaths<'a>,
     /// In the graph's edges.
     index: usize,
     edge: &'a Edge,
@@ -56,7 +58,7 @@ const IMAGE_CHECKS: [ImageCheck; 4] = [
 /// These warn of a cause that has done no harm yet.
 const HAZARD_CHECKS: [ImageCheck; 3] = [newer_system::check, rpaths::repeated, rpaths::foreign];
 
-impl Link<'_> {
+impl Link<'_, '_> {
     fn warning(&self, sim: Simulation, issue: Issue) -> Finding {
         let finding =
             Finding::warning(issue, sim.path(self.client)).needing(&self.edge.dependency.name);
@@ -67,7 +69,7 @@ impl Link<'_> {
     }
 }
 
-pub fn of_link(sim: Simulation, index: usize) -> Vec<Finding> {
+pub fn of_link<'a>(sim: Simulation<'a>, rpaths: &Rpaths<'a>, index: usize) -> Vec<Finding> {
     let edge = &sim.graph.edges[index];
     let (Purpose::Link, Some(client), Some(winner), Some(library)) =
         (edge.purpose, edge.client, edge.winner(), edge.resolved)
@@ -75,6 +77,7 @@ pub fn of_link(sim: Simulation, index: usize) -> Vec<Finding> {
         return Vec::new();
     };
     let link = Link {
+        rpaths,
         index,
         edge,
         client,
@@ -193,7 +196,7 @@ fn of_objection(sim: Simulation, objection: &Objection) -> Option<Finding> {
     };
     Some(Finding {
         severity,
-        loader_message: objection.loader_message.clone(),
+        loader_message: objection.loader_message.clone().map(Into::into),
         ..finding
     })
 }

@@ -31,7 +31,7 @@ pub fn check(sim: Simulation, file: &FileRef, _: &Image) -> Option<Finding> {
         .advising(Advice::MoveOffMount(Some(file.path.parent())));
     Some(Finding {
         severity,
-        loader_message: sim.loader.noexec_message(sim.graph, node),
+        loader_message: sim.loader.noexec_message(sim.graph, node).map(Into::into),
         ..finding
     })
 }

@@ -32,7 +32,7 @@ fn intended(sim: Simulation, link: &Link) -> Option<Name> {
             }
             without_variable(sim, link)
         }
-        Rule::Rpath { owner, entry } => through_later_rpaths(sim, name, *owner, entry),
+        Rule::Rpath { owner, entry } => through_later_rpaths(sim, link, *owner, entry),
         _ => return None,
     };
     let mut others = later_paths.iter().filter_map(|path| sim.file(path));
@@ -55,10 +55,12 @@ fn without_variable(sim: Simulation, link: &Link) -> Vec<Name> {
     let name = &link.edge.dependency.name;
     match sim.loader.rpath_tail(name) {
         Some(tail) => {
-            let rpaths = sim.loader.rpaths_for(sim.graph, sim.process, link.client);
+            let rpaths = link
+                .rpaths
+                .owners_for(link.client)
+                .flat_map(|owner| link.rpaths.that_may_lead_to(owner, tail));
             rpaths
-                .into_iter()
-                .filter_map(|rpath| Some(rpath.place?.join(tail)))
+                .filter_map(|(_, rpath)| Some(rpath.place.as_ref()?.join(tail)))
                 .collect()
         }
         None => Vec::from_iter(
@@ -68,19 +70,28 @@ fn without_variable(sim: Simulation, link: &Link) -> Vec<Name> {
     }
 }
 
-fn through_later_rpaths(sim: Simulation, name: &Name, owner: NodeId, entry: &Name) -> Vec<Name> {
-    let Some(tail) = sim.loader.rpath_tail(name) else {
+fn through_later_rpaths(sim: Simulation, link: &Link, owner: NodeId, entry: &Name) -> Vec<Name> {
+    let all = sim.graph.nodes[owner].rpaths();
+    let Some(tail) = sim
+        .loader
+        .rpath_tail(&link.edge.dependency.name)
+        .filter(|_| all.len() > 1)
+    else {
         return Vec::new();
     };
-    let later = sim.graph.nodes[owner]
-        .rpaths()
+    let taken = all
         .iter()
-        .skip_while(|other| *other != entry)
-        .skip(1);
+        .position(|other| other == entry)
+        .unwrap_or(all.len());
+    let later = link
+        .rpaths
+        .that_may_lead_to(owner, tail)
+        .into_iter()
+        .filter(|(at, _)| *at > taken);
     // A bundled copy that comes before an installed one is the intended order.
-    let later = later.filter(|other| entry.is_absolute() || !other.is_absolute());
+    let later = later.filter(|(_, other)| entry.is_absolute() || !other.entry.is_absolute());
     later
-        .filter_map(|other| Some(sim.place_of(owner, other)?.join(tail)))
+        .filter_map(|(_, other)| Some(other.place.as_ref()?.join(tail)))
         .collect()
 }
 

@@ -36,7 +36,7 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
         .push(Remedy::edit(&file.path, Edit::Resign));
     if is_fatal {
         finding.severity = Severity::Error;
-        finding.loader_message = Some("Killed: 9".into());
+        finding.loader_message = Some("Killed: 9".to_owned().into());
         finding.notes.push(Note::KilledSilently);
     }
     Some(finding)

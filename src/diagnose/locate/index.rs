@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 use foldhash::{HashMap, HashSet};
 
-use super::{Depth, Place};
+use super::{Depth, Nearness, Place};
 use crate::diagnose::{Scope, Simulation};
 use crate::model::{Name, Runtime};
 use crate::package::LibraryName;
@@ -31,11 +31,56 @@ const HOLD_NO_LIBRARIES: [&[u8]; 7] = [
 /// Paths by the stem of a name.
 type Index = Arc<HashMap<Name, Vec<Name>>>;
 
+/// Which folders of a long list have a library, by their places in it.
+#[derive(Default)]
+struct Holders {
+    by_stem: HashMap<Name, Vec<usize>>,
+    by_family: HashMap<Name, Vec<usize>>,
+}
+
 #[derive(Default)]
 pub struct Indexes {
     by_file_name: Memo<(Name, Depth), Index>,
     by_install_name: Memo<(Name, Depth), Index>,
+    of_lists: Memo<Vec<Name>, Arc<Holders>>,
     pub(super) installed: Memo<Runtime, Arc<[Place]>>,
+}
+
+/// Leaves out of a long list of real folders those that have no library like the wanted one, by its file name or its own.
+pub fn worth_a_look(sim: Simulation, folders: &[Name], wanted: &LibraryName) -> Vec<Name> {
+    const FEWEST_TO_INDEX: usize = 32;
+    if folders.len() < FEWEST_TO_INDEX {
+        return folders.to_vec();
+    }
+    let holders = sim.scope.indexes.of_lists.get(&folders.to_vec(), || {
+        let mut holders = Holders::default();
+        for (at, folder) in folders.iter().enumerate() {
+            let place = Place::new(folder.clone(), 0, Nearness::Intended);
+            let indexes = [
+                by_file_name(sim.target(), sim.scope, &place),
+                by_install_name(sim, &place),
+            ];
+            for stem in indexes.iter().flatten().flat_map(|index| index.keys()) {
+                holders.by_stem.entry(stem.clone()).or_default().push(at);
+                holders
+                    .by_family
+                    .entry(LibraryName::family_of(stem))
+                    .or_default()
+                    .push(at);
+            }
+        }
+        Arc::new(holders)
+    });
+    let places = holders
+        .by_stem
+        .get(&wanted.stem)
+        .or_else(|| holders.by_family.get(&LibraryName::family_of(&wanted.stem)));
+    // A folder may come twice, which costs only a second look.
+    places
+        .into_iter()
+        .flatten()
+        .map(|&at| folders[at].clone())
+        .collect()
 }
 
 /// The files in a place whose names have this stem.
@@ -47,15 +92,19 @@ pub fn named_like(target: &Target, scope: &Scope, place: &Place, stem: &Name) ->
 
 /// The libraries in a place whose install names have this stem, whatever the files are called.
 pub fn installed_like(sim: Simulation, place: &Place, stem: &Name) -> Vec<Name> {
-    let Some(folder) = sim.target().folder(&place.folder) else {
-        return Vec::new();
-    };
-    let index = sim
-        .scope
-        .indexes
-        .by_install_name
-        .get(&(folder, place.depth), || read_install_names(sim, place));
-    index.get(stem).cloned().unwrap_or_default()
+    by_install_name(sim, place)
+        .and_then(|index| index.get(stem).cloned())
+        .unwrap_or_default()
+}
+
+fn by_install_name(sim: Simulation, place: &Place) -> Option<Index> {
+    let key = (sim.target().folder(&place.folder)?, place.depth);
+    Some(
+        sim.scope
+            .indexes
+            .by_install_name
+            .get(&key, || read_install_names(sim, place)),
+    )
 }
 
 /// The files in a place that are named as libraries are, up to a limit.

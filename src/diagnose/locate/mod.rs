@@ -69,15 +69,16 @@ impl Match {
 
 /// Best first. `intended` are folders that the file or the user already points to.
 pub fn matches(sim: Simulation, wanted: &Wanted, intended: &[Name]) -> Vec<Match> {
-    let intended = intended
-        .iter()
-        .map(|folder| Place::new(folder.clone(), 0, Nearness::Intended));
+    let name = LibraryName::parse(&wanted.dependency.name.leaf());
+    let intended = index::worth_a_look(sim, intended, &name)
+        .into_iter()
+        .map(|folder| Place::new(folder, 0, Nearness::Intended));
     let mut places: Vec<Place> = intended.chain(places::around(sim, wanted.client)).collect();
     places.sort_by_key(|place| (place.nearness, place.depth));
     let search = Search {
         sim,
         wanted,
-        name: LibraryName::parse(&wanted.dependency.name.leaf()),
+        name,
         places,
     };
 

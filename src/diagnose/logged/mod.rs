@@ -156,7 +156,9 @@ fn finding(error: &LoggedError, target: Option<&Target>) -> Finding {
                 .filter(|_| matches!(error.kind, LogKind::Symbol | LogKind::Version)),
         ),
         tried: error.tried.iter().cloned().map(Tried::Logged).collect(),
-        loader_message: loader::for_runtime(error.runtime).logged_message(error),
+        loader_message: loader::for_runtime(error.runtime)
+            .logged_message(error)
+            .map(Into::into),
         advice: vec![Advice::There(next_step(error))],
         ..Finding::new(severity, Issue::Logged(Box::new(error.clone())))
     };

@@ -175,8 +175,7 @@ fn embedding(missing: &Missing, library: &Match) -> Option<Embedding> {
         .unwrap_or(library.file.path.clone());
     let tried = missing
         .edge
-        .tried
-        .iter()
+        .all_tried()
         .map(|attempt| attempt.path.normalized());
     let app = missing.app_that_lacks_it();
     let folder = tried
@@ -220,11 +219,14 @@ fn homebrew_upgrade(missing: &Missing) -> Option<Advice> {
 
 /// Whether the loader would find a library that Homebrew installed.
 fn looks_in_homebrew(missing: &Missing) -> bool {
-    missing
+    let passed = missing.edge.passed_folders().map(|folder| &folder.prefix);
+    (missing
         .edge
         .tried
         .iter()
-        .any(|attempt| managers::is_in_homebrew_prefix(&attempt.path))
+        .map(|attempt| &attempt.path)
+        .chain(passed))
+    .any(managers::is_in_homebrew_prefix)
 }
 
 /// The build system that made `file`. `rpath` may give away the library's label.

@@ -2,10 +2,10 @@
 
 use super::evidence::{Missing, link_remains};
 use crate::diagnose::locate::{Likeness, Match};
+use crate::diagnose::rpaths::Rpath;
 use crate::diagnose::symbols::suppliers;
-use crate::loader::Rpath;
 use crate::model::*;
-use crate::package::{LibraryName, bazel, builds};
+use crate::package::{LibraryName, builds};
 
 /// The main cause first.
 pub fn causes(missing: &Missing) -> Vec<Cause> {
@@ -38,8 +38,7 @@ pub fn causes(missing: &Missing) -> Vec<Cause> {
             .take(1)
             .for_each(|cause| *cause = Cause::RpathMisses(RpathMisses::Voided(entry.clone())));
     }
-    let is_list = |rpath: &Rpath| rpath.entry.contains(&b':') && missing.folder_of(rpath).is_none();
-    if missing.rpaths.iter().any(is_list)
+    if missing.rpaths.iter().any(|rpath| rpath.is_list)
         && causes
             .iter()
             .any(|cause| cause.code() == Code::OriginInRpath)
@@ -274,13 +273,15 @@ fn foreign_token(missing: &Missing) -> Option<Cause> {
     let loader = missing.sim.loader;
     let stem = LibraryName::parse(&missing.name().leaf()).stem;
     let project = stem.strip_prefix(b"lib").unwrap_or(&stem);
-    let misspelt = missing.rpaths.iter().filter_map(|rpath| {
-        let first = rpath.entry.split(|byte| *byte == b':').next()?;
-        Some((rpath, loader.respell(&Name::new(first))?.0))
-    });
+    let misspelt = missing
+        .rpaths
+        .iter()
+        .filter_map(|rpath| Some((rpath, rpath.foreign_token?)));
     let (rpath, len) = misspelt.min_by_key(|(rpath, _)| {
-        let is_named_for_it =
-            bazel::label_in(rpath.entry).is_some_and(|label| label.ends_with(project));
+        let is_named_for_it = rpath
+            .bazel_label
+            .as_ref()
+            .is_some_and(|label| label.ends_with(project));
         (!missing.was_meant_for_best(rpath), !is_named_for_it)
     })?;
     // To make, `$O` is an empty variable.
@@ -358,7 +359,8 @@ fn wrong_rpaths(missing: &Missing) -> Cause {
     let (sim, rpaths) = (missing.sim, &missing.rpaths);
     let relatives: Vec<&Rpath> = rpaths
         .iter()
-        .filter(|rpath| sim.loader.is_relative(rpath.entry))
+        .copied()
+        .filter(|rpath| rpath.is_relative)
         .collect();
     let meant = relatives
         .iter()
@@ -380,7 +382,7 @@ fn wrong_rpaths(missing: &Missing) -> Cause {
             (true, false) => NoRpath::NorDefaultFolder,
         });
     };
-    let leads_to = match missing.folder_of(first) {
+    let leads_to = match first.folder {
         Some(_) => RpathEnd::OtherFolder,
         None if first.entry.iter().any(|byte| b":;".contains(byte)) => RpathEnd::ListOfFolders,
         None => RpathEnd::Nowhere,

@@ -4,7 +4,8 @@ use bstr::ByteSlice;
 
 use crate::diagnose::Simulation;
 use crate::diagnose::locate::{self, Likeness, Match, Wanted};
-use crate::loader::{self, Loader, Rpath, SearchVariable, SystemHome};
+use crate::diagnose::rpaths::{Rpath, Rpaths};
+use crate::loader::{self, Loader, SearchVariable, SystemHome};
 use crate::model::*;
 use crate::package::{app, folders, managers};
 use crate::target::Case;
@@ -18,7 +19,11 @@ pub struct Missing<'a> {
     /// The real folders that the loader looked in.
     pub tried_folders: Vec<Name>,
     /// The rpaths that the loader consults for this name, in its order.
-    pub rpaths: Vec<Rpath<'a>>,
+    pub rpaths: Vec<&'a Rpath<'a>>,
+    /// The client's, whether or not they count for this name.
+    pub all_rpaths: Vec<&'a Rpath<'a>>,
+    /// The misspelt or relative ones that were meant to lead to the best match.
+    meant_for_best: Vec<&'a Rpath<'a>>,
 }
 
 /// A folder in a search variable that the loader made no use of.
@@ -30,13 +35,21 @@ pub struct IgnoredFolder {
 }
 
 impl<'a> Missing<'a> {
-    pub fn gather(sim: Simulation<'a>, index: usize) -> Self {
-        let edge = &sim.graph.edges[index];
-        let mut tried_folders: Vec<Name> = edge
+    pub fn gather<'s: 'a>(known: &'a Rpaths<'s>, index: usize) -> Self {
+        let (sim, edge) = (known.sim, &known.sim.graph.edges[index]);
+        // A folder that lacks the first part of a longer name holds none of the candidate's path.
+        let is_leaf = sim
+            .loader
+            .rpath_tail(&edge.dependency.name)
+            .is_none_or(|tail| !tail.contains(&b'/'));
+        let passed = edge
+            .passed_folders()
+            .filter_map(|folder| folder.real.clone().filter(|_| is_leaf));
+        let tried = edge
             .tried
             .iter()
-            .filter_map(|attempt| sim.real_folder(&attempt.path.parent()))
-            .collect();
+            .filter_map(|attempt| sim.real_folder(&attempt.path.parent()));
+        let mut tried_folders: Vec<Name> = tried.chain(passed).collect();
         tried_folders.sort();
         tried_folders.dedup();
         // An edge without a client is not searched for, and has no rpaths to blame. Node 0 only fills the field.
@@ -48,14 +61,25 @@ impl<'a> Missing<'a> {
             matches: Vec::new(),
             tried_folders,
             rpaths: Vec::new(),
+            all_rpaths: Vec::new(),
+            meant_for_best: Vec::new(),
         };
         if edge.purpose == Purpose::Link {
-            let rpaths = sim.loader.rpaths_for(sim.graph, sim.process, client);
-            let intended = missing.intended_folders(&rpaths);
+            missing.all_rpaths = known.of_client(client).collect();
             if missing.rpath_tail().is_some() {
-                missing.rpaths = rpaths;
+                missing.rpaths = missing.all_rpaths.clone();
             }
-            missing.matches = missing.search(index, &intended);
+            missing.matches = missing.search(index, &missing.intended_folders());
+            let tail = sim.loader.search_tail(missing.name());
+            let suspects = known
+                .owners_for(client)
+                .flat_map(|owner| known.that_may_be_meant_for(owner, &tail));
+            let is_meant = |rpath: &&Rpath| {
+                missing
+                    .meant_by(rpath)
+                    .is_some_and(|folder| missing.holds_best(&folder))
+            };
+            missing.meant_for_best = suspects.map(|(_, rpath)| rpath).filter(is_meant).collect();
         } else if missing.is_opened_by_name() {
             missing.matches = missing.search(index, &[]);
         }
@@ -63,14 +87,14 @@ impl<'a> Missing<'a> {
     }
 
     /// The folders that the file or the user already points to.
-    fn intended_folders(&self, rpaths: &[Rpath]) -> Vec<Name> {
+    fn intended_folders(&self) -> Vec<Name> {
         let mut folders = self.tried_folders.clone();
-        for rpath in rpaths {
-            // The loader ignores the rpaths for some forms of name, but they show where the build put its libraries.
-            let is_ignored = self.rpath_tail().is_none();
+        // The loader ignores the rpaths for some forms of name, but they show where the build put its libraries.
+        let is_ignored = self.rpath_tail().is_none();
+        for rpath in &self.all_rpaths {
             folders.extend(
                 self.meant_by(rpath)
-                    .or_else(|| self.folder_of(rpath).filter(|_| is_ignored)),
+                    .or_else(|| rpath.folder.clone().filter(|_| is_ignored)),
             );
         }
         folders.extend(
@@ -141,8 +165,7 @@ impl<'a> Missing<'a> {
         };
         let looks_there = self
             .edge
-            .tried
-            .iter()
+            .all_tried()
             .any(|attempt| is_place_to_embed(attempt.path.normalized()));
         let is_inside = self.matches.iter().any(|found| found.path.is_under(&app));
         let is_systems = self.system_home().is_some_and(|home| home.is_same_library);
@@ -234,39 +257,28 @@ impl<'a> Missing<'a> {
         )
     }
 
-    /// The real folder that an rpath leads to.
-    pub fn folder_of(&self, rpath: &Rpath) -> Option<Name> {
-        self.sim.target().folder(rpath.place.as_ref()?)
-    }
-
     /// The real folder that a misspelt or relative rpath was meant to name.
     pub fn meant_by(&self, rpath: &Rpath) -> Option<Name> {
-        let sim = self.sim;
-        if rpath.entry.contains(&b':') && self.folder_of(rpath).is_none() {
-            // Of a list, the first folder that has the library.
-            let tail = sim.loader.search_tail(self.name());
-            let mut folders = rpath.entry.split_str(":").filter_map(|part| {
-                let part = sim
-                    .loader
-                    .respell(&Name::new(part))
-                    .map_or(Name::new(part), |(_, entry)| entry);
-                sim.target().folder(&sim.place_of(rpath.owner, &part)?)
-            });
-            return folders.find(|folder| sim.file(&folder.join(&tail)).is_some());
+        if !rpath.is_list {
+            return rpath.meant.clone();
         }
-        match sim.loader.respell(rpath.entry) {
-            Some((_, entry)) => sim.target().folder(&sim.place_of(rpath.owner, &entry)?),
-            None if sim.loader.is_relative(rpath.entry) => {
-                sim.real_folder(&sim.graph.nodes[rpath.owner].folder.join(rpath.entry))
-            }
-            None => None,
-        }
+        // Of a list, the first folder that has the library.
+        let (sim, tail) = (self.sim, self.sim.loader.search_tail(self.name()));
+        let mut folders = rpath.entry.split_str(":").filter_map(|part| {
+            let part = sim
+                .loader
+                .respell(&Name::new(part))
+                .map_or(Name::new(part), |(_, entry)| entry);
+            sim.target().folder(&sim.place_of(rpath.owner, &part)?)
+        });
+        folders.find(|folder| sim.file(&folder.join(&tail)).is_some())
     }
 
     /// Whether a misspelt or relative rpath was meant to lead to the best match.
     pub fn was_meant_for_best(&self, rpath: &Rpath) -> bool {
-        self.meant_by(rpath)
-            .is_some_and(|folder| self.holds_best(&folder))
+        self.meant_for_best
+            .iter()
+            .any(|meant| std::ptr::addr_eq(*meant, rpath))
     }
 
     /// Users set one system's variable on the other, so those of every loader count.

@@ -11,7 +11,8 @@ pub use advice::advice;
 pub use evidence::Missing;
 pub use remedies::remedies;
 
-use super::{Simulation, checks, locate};
+use super::rpaths::Rpaths;
+use super::{checks, locate};
 use crate::model::*;
 
 /// How many of the files found nearby a finding lists.
@@ -24,7 +25,8 @@ pub fn outline(graph: &Graph, edge: &Edge) -> Finding {
     Finding::error(Issue::NotLoaded(edge.purpose), image).needing(&edge.dependency.name)
 }
 
-pub fn finding(sim: Simulation, index: usize) -> Finding {
+pub fn finding(rpaths: &Rpaths, index: usize) -> Finding {
+    let sim = rpaths.sim;
     let (graph, edge) = (sim.graph, &sim.graph.edges[index]);
     let mut finding = Finding {
         tried: graph.tried(&edge.tried),
@@ -52,7 +54,7 @@ pub fn finding(sim: Simulation, index: usize) -> Finding {
     {
         return checks::signatures::refused(sim, &unsigned.path, finding);
     }
-    let missing = Missing::gather(sim, index);
+    let missing = Missing::gather(rpaths, index);
     finding.found = missing
         .matches
         .iter()

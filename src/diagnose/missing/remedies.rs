@@ -4,13 +4,16 @@ use std::cmp::Reverse;
 
 use super::evidence::{Missing, link_remains};
 use crate::diagnose::locate::{self, Likeness, Match};
-use crate::loader::{Anchor, Rpath};
-use crate::model::{Change, Edge, Edit, Name, NodeId, Outcome, Remedy, Rule};
-use crate::package::{app, builds, folders, managers};
+use crate::diagnose::rpaths::{Rpath, RpathPurpose};
+use crate::loader::Anchor;
+use crate::model::{Absences, Change, Edge, Edit, Name, NodeId, Outcome, Remedy, Rule};
+use crate::package::{folders, managers};
 
 /// A second choice serves when the first turns out to need something that is not there.
 const MAX_LIBRARIES: usize = 3;
 const MAX_RPATH_OWNERS: usize = 4;
+/// In one stretch of a long run path.
+const MAX_PLACES_FOR_LINK: usize = 32;
 
 /// Changes that are made together.
 type Changes = Vec<Change>;
@@ -79,6 +82,7 @@ fn ways_to(missing: &Missing, library: &Match) -> Vec<Changes> {
     }
     ways.extend(by_renaming(missing, library));
     ways.extend(by_linking(missing, library));
+    ways.extend(in_place_of_rpath(missing, library));
     ways.retain(|way| way.iter().all(|change| can_be_written(missing, change)));
     ways
 }
@@ -201,7 +205,11 @@ fn through_rpaths(missing: &Missing, folder: &Name) -> Vec<Changes> {
 /// The rpath of `owner` that was most likely meant to name `folder`, and can be changed to.
 fn wrong_rpath<'m>(missing: &'m Missing, owner: NodeId, folder: &Name) -> Option<&'m Rpath<'m>> {
     let real = missing.sim.real_folder(folder);
-    let own = missing.rpaths.iter().filter(|rpath| rpath.owner == owner);
+    let own = missing
+        .rpaths
+        .iter()
+        .copied()
+        .filter(|rpath| rpath.owner == owner);
     let useless =
         own.filter(|rpath| is_useless(missing, rpath) && !may_yet_serve(missing, rpath, folder));
     useless.min_by_key(|rpath| {
@@ -222,51 +230,45 @@ fn shared_components(entry: &Name, folder: &Name) -> usize {
 /// An rpath that nothing can be relying on. One that leads to a real folder may serve a later `dlopen`, and one that
 /// starts at the executable may serve under another host.
 fn is_useless(missing: &Missing, rpath: &Rpath) -> bool {
+    // A misspelt rpath that leads to other libraries is needed for those.
+    let is_meant = rpath.meant.is_some() || rpath.is_list && missing.meant_by(rpath).is_some();
+    if is_meant && !missing.was_meant_for_best(rpath)
+        || rpath.folder.is_some() && !rpath.is_relative
+    {
+        return false;
+    }
     let loader = missing.sim.loader;
     let depends_on_host = matches!(loader.anchor(rpath.entry), Anchor::ExecutablesFolder(_))
         && missing.sim.graph.context.executable != Some(rpath.owner);
-    if depends_on_host || loader.is_system(rpath.entry) {
-        return false;
-    }
-    // A misspelt rpath that leads to other libraries is needed for those.
-    let serves_another = missing
-        .meant_by(rpath)
-        .is_some_and(|folder| !missing.holds_best(&folder));
-    !serves_another && (missing.folder_of(rpath).is_none() || loader.is_relative(rpath.entry))
+    !depends_on_host && !loader.is_system(rpath.entry)
 }
 
 /// An rpath to where a package manager would install the library, or where an app would embed it, is not wrong for
 /// being empty now. It gives way only to another of its kind, and not while another library is still missing.
 fn may_yet_serve(missing: &Missing, rpath: &Rpath, folder: &Name) -> bool {
-    let place = rpath.place.as_ref().map(Name::normalized);
-    let is_of_its_kind =
-        match place.and_then(|place| app::embedding_in(missing.sim.path(rpath.owner), &place)) {
-            Some(app) => folder.is_under(app),
-            None if managers::is_shared_prefix(rpath.entry)
-                && !builds::looks_like_build_path(rpath.entry) =>
-            {
-                managers::is_shared_prefix(folder)
-            }
-            None => return false,
-        };
+    let is_of_its_kind = match &rpath.purpose {
+        Some(RpathPurpose::EmbeddedIn(app)) => folder.is_under(app),
+        Some(RpathPurpose::PackageManager) => managers::is_shared_prefix(folder),
+        None => return false,
+    };
     !is_of_its_kind
         || missing
             .sim
             .graph
             .edges
             .iter()
-            .any(|edge| would_stay_missing(missing, edge, rpath.entry, folder))
+            .any(|edge| would_stay_missing(missing, edge, rpath, folder))
 }
 
 /// Whether an edge was searched for through `rpath`, and `folder` has no library for it either.
-fn would_stay_missing(missing: &Missing, edge: &Edge, rpath: &Name, folder: &Name) -> bool {
+fn would_stay_missing(missing: &Missing, edge: &Edge, rpath: &Rpath, folder: &Name) -> bool {
     let name = &edge.dependency.name;
     let tail = missing.sim.loader.rpath_tail(name).unwrap_or(name);
     edge.failed()
         && edge
             .tried
             .iter()
-            .any(|attempt| matches!(&attempt.rule, Rule::Rpath { entry, .. } if entry == rpath))
+            .any(|attempt| matches!(&attempt.rule, Rule::Rpath { owner, entry } if entry == rpath.entry || *owner == rpath.owner))
         && missing.sim.file(&folder.join(tail)).is_none()
 }
 
@@ -300,37 +302,60 @@ fn by_renaming(missing: &Missing, library: &Match) -> Vec<Changes> {
     ways.collect()
 }
 
+/// A direct path takes less room in a header than a searched name and its rpath, as Bazel writes them.
+fn in_place_of_rpath(missing: &Missing, library: &Match) -> Option<Changes> {
+    let client = missing.client;
+    let folder =
+        folder_for_rpath(missing, library).filter(|_| missing.sim.loader.names_by_path())?;
+    let wrong = wrong_rpath(missing, client, &folder)
+        .filter(|rpath| missing.was_meant_for_best(rpath) && !rpath.is_list)?;
+    let [new, _] = spellings(missing, client, &library.path);
+    let edits = [
+        Edit::ChangeDependency {
+            old: missing.name().clone(),
+            new,
+        },
+        Edit::DeleteRpath(wrong.entry.clone()),
+    ];
+    Some(edits.map(|one| edit(missing, client, one)).into())
+}
+
 /// Whether the client's search already takes in a folder.
 fn is_in_reach(missing: &Missing, folder: &Name) -> bool {
     let sim = missing.sim;
     let Some(real) = sim.real_folder(folder) else {
         return false;
     };
-    let mut rpaths = sim
-        .loader
-        .rpaths_for(sim.graph, sim.process, missing.client)
-        .into_iter();
+    let leads_there = |rpath: &&Rpath| {
+        rpath.folder.as_ref() == Some(&real) && !is_foreign_host(missing, rpath.owner)
+    };
     missing.rpath_tail().is_some() && missing.tried_folders.contains(&real)
-        || rpaths.any(|rpath| {
-            !is_foreign_host(missing, rpath.owner)
-                && missing.folder_of(&rpath).as_ref() == Some(&real)
-        })
+        || missing.all_rpaths.iter().any(leads_there)
 }
 
 /// A link needs no room in any header. It goes where the loader already looks, inside the client's own tree.
 fn by_linking(missing: &Missing, library: &Match) -> Option<Changes> {
     let (target, client) = (missing.sim.target(), missing.sim.path(missing.client));
-    let vacant = missing
-        .edge
-        .tried
-        .iter()
-        .filter(|attempt| attempt.outcome == Outcome::Absent && attempt.path.is_absolute());
-    let mut places = vacant.filter_map(|attempt| {
-        Some(
-            target
-                .folder(&attempt.path.parent())?
-                .join(attempt.path.leaf()),
+    let passed = |absences: &Absences| {
+        let folders = absences
+            .folders()
+            .iter()
+            .filter(|folder| folder.prefix.is_absolute() && !absences.tail.contains(&b'/'));
+        Vec::from_iter(
+            folders
+                .filter_map(|folder| Some(folder.real.as_ref()?.join(&absences.tail)))
+                .take(MAX_PLACES_FOR_LINK),
         )
+    };
+    let mut places = missing.edge.tried.iter().flat_map(|attempt| {
+        let is_vacant = attempt.outcome == Outcome::Absent && attempt.path.is_absolute();
+        let folder = is_vacant
+            .then(|| target.folder(&attempt.path.parent()))
+            .flatten();
+        let earlier = attempt.after.as_deref().map(passed).unwrap_or_default();
+        earlier
+            .into_iter()
+            .chain(folder.map(|folder| folder.join(attempt.path.leaf())))
     });
     let path = places.find(|path| {
         folders::in_one_tree(target, client, path)

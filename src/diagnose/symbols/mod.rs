@@ -101,7 +101,7 @@ fn missing(sim: Simulation, group: &[&Unbound]) -> Finding {
         Severity::Error
     };
     let mut finding = outline(sim, group, severity, Issue::SymbolsMissing(expected));
-    finding.loader_message = Some(first.loader_message.clone());
+    finding.loader_message = Some(first.loader_message.clone().into());
     finding.notes.extend(library.clone().map(Note::ExpectedIn));
     if first.lazy {
         finding.notes.push(Note::LazyImport);

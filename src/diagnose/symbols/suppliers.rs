@@ -41,11 +41,12 @@ pub fn other_builds(sim: Simulation, unbound: &Unbound) -> Vec<Found> {
         return Vec::new();
     };
     // The loader stopped at the first file of that name; a later rpath may lead to the right one.
-    let rpaths = sim
+    let places = sim
         .loader
-        .rpaths_for(sim.graph, sim.process, unbound.client);
-    let folders: Vec<Name> = (rpaths.iter())
-        .filter_map(|rpath| sim.real_folder(rpath.place.as_ref()?))
+        .rpath_places(sim.graph, sim.process, unbound.client);
+    let folders: Vec<Name> = places
+        .iter()
+        .filter_map(|place| sim.real_folder(place))
         .collect();
     let wanted = Wanted {
         client: unbound.client,

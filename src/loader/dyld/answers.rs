@@ -111,7 +111,7 @@ impl Loader for Dyld {
         super::suppliers::bindings(machine, graph, is_meant)
     }
 
-    fn failure_message(&self, graph: &Graph, edge: usize) -> String {
+    fn failure_message(&self, graph: &Graph, edge: usize) -> LoaderMessage {
         message::failure_message(graph, edge)
     }
 

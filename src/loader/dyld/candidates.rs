@@ -8,7 +8,7 @@ use bstr::ByteSlice;
 use super::environment::*;
 use super::visit::{DyldState, Request};
 use crate::model::macho::Platform;
-use crate::model::{Kind, Name, NodeId, Outcome, Purpose, Rule};
+use crate::model::{Absences, Kind, Name, NodeId, Outcome, Purpose, Rule};
 
 pub const CRYPTEX: &[u8] = b"/System/Volumes/Preboot/Cryptexes/OS";
 const IOS_SUPPORT: &[u8] = b"/System/iOSSupport";
@@ -20,6 +20,8 @@ pub struct Candidate {
     pub disk_only: bool,
     /// Why dyld does not get to try it, if it does not.
     pub skipped: Option<Outcome>,
+    /// What is tried in vain just before it.
+    pub after: Option<Box<Absences>>,
 }
 
 /// R7: for `…/N.framework/…/N`, the part from that folder on.
@@ -252,6 +254,7 @@ impl<T> Search<'_, T> {
                     rule: rule.clone(),
                     disk_only,
                     skipped: None,
+                    after: None,
                 })?,
                 Rule::AsWritten
                     if self.request.purpose == Purpose::Open
@@ -390,11 +393,21 @@ impl<T> Search<'_, T> {
             } else {
                 1
             };
-            for entry in (0..times).flat_map(|_| node.rpaths()) {
-                self.through_rpath(owner, entry, tail)?;
+            for _ in 0..times {
+                match dyld.long_rpaths(self.request, owner, tail) {
+                    Some(long) => long.offer(tail, self.offer)?,
+                    None => self.through_rpaths_of(owner, tail)?,
+                }
             }
         }
         Continue(())
+    }
+
+    pub fn through_rpaths_of(&mut self, owner: NodeId, tail: &[u8]) -> ControlFlow<T> {
+        let rpaths = self.dyld.graph.nodes[owner].rpaths();
+        rpaths
+            .iter()
+            .try_for_each(|entry| self.through_rpath(owner, entry, tail))
     }
 
     /// R18: an rpath's token is relative to its owner. R35: a restricted process may not use all of them.
@@ -439,6 +452,7 @@ impl<T> Search<'_, T> {
             rule,
             disk_only: false,
             skipped,
+            after: None,
         })
     }
 }

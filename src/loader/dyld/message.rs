@@ -6,8 +6,8 @@ use super::platforms;
 use super::policy::{Policy, loadable_archs};
 use crate::model::macho::Platform;
 use crate::model::{
-    Arch, Attempt, Edge, Graph, HaltReason, Kind, NodeId, OtherKind, Outcome, Purpose, Rule,
-    Unbound, Unreadable,
+    Arch, Attempt, Edge, Graph, HaltReason, Kind, LoaderMessage, NodeId, OtherKind, Outcome,
+    Purpose, Rule, Unbound, Unreadable,
 };
 
 struct Wording<'a> {
@@ -15,7 +15,17 @@ struct Wording<'a> {
     policy: Policy,
 }
 
-pub fn failure_message(graph: &Graph, index: usize) -> String {
+pub fn failure_message(graph: &Graph, index: usize) -> LoaderMessage {
+    // dyld2 names only the paths at which it met something.
+    let listed = graph.edges[index]
+        .tried
+        .iter()
+        .filter(|_| !Policy(graph.context.version).is_dyld2());
+    let absences = listed.filter_map(|attempt| attempt.after.as_deref().cloned());
+    LoaderMessage::new(failure(graph, index), absences.collect())
+}
+
+fn failure(graph: &Graph, index: usize) -> String {
     let wording = Wording {
         graph,
         policy: Policy(graph.context.version),
@@ -210,19 +220,18 @@ impl Wording<'_> {
         if self.policy.is_dyld2() {
             return self.dyld2_reason(edge);
         }
-        let was_tried = |attempt: &&Attempt| {
-            !matches!(attempt.outcome, Outcome::HostUnknown | Outcome::Forbidden)
-        };
-        let tried: Vec<_> = edge
-            .tried
-            .iter()
-            .filter(was_tried)
-            .map(|a| format!("'{}' ({})", a.path, self.why(a)))
-            .collect();
-        let mut reason = if tried.is_empty() {
-            String::new()
-        } else {
-            format!("tried: {}", tried.join(", "))
+        let mut tried = String::new();
+        for attempt in &edge.tried {
+            if attempt.after.is_some() {
+                tried += &LoaderMessage::for_each_path("'", "' (no such file), ");
+            }
+            if !matches!(attempt.outcome, Outcome::HostUnknown | Outcome::Forbidden) {
+                tried += &format!("'{}' ({}), ", attempt.path, self.why(attempt));
+            }
+        }
+        let mut reason = match tried.trim_end_matches(", ") {
+            "" => String::new(),
+            list => format!("tried: {list}"),
         };
         let name = &edge.dependency.name;
         if name.starts_with(b"@") && self.graph.at_paths_forbidden {

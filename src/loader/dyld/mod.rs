@@ -7,6 +7,7 @@ mod environment;
 mod folding;
 mod halts;
 mod logged;
+mod long_rpaths;
 mod message;
 mod platforms;
 mod policy;

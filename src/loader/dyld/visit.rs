@@ -1,14 +1,16 @@
 //! The order in which dyld resolves and visits its images (R1-R5, R10, R14, R15).
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::rc::Rc;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::candidates::{Candidate, Search};
 use super::environment::{INSERT_LIBRARIES, Variables};
 use super::folding::{Closure, Foldable};
+use super::long_rpaths::LongRpaths;
 use super::policy::{Policy, Security};
 use super::probe::Library;
 use super::system::{self, Cache};
@@ -40,6 +42,10 @@ pub struct DyldState<'a> {
     /// R4: the first image loaded under each real path and install name.
     pub by_name: HashMap<Name, NodeId>,
     pub by_file: HashMap<FileId, NodeId>,
+    /// The last components of the paths in `by_name`.
+    pub loaded_leaves: HashSet<Name>,
+    /// By their owners.
+    pub long_rpaths: RefCell<HashMap<NodeId, Rc<LongRpaths>>>,
     /// A library has failed to load, so dyld itself goes no deeper.
     has_failed: bool,
     /// By `Attempt::weight`.
@@ -162,6 +168,8 @@ impl<'a> DyldState<'a> {
             states: Vec::new(),
             by_name: HashMap::default(),
             by_file: HashMap::default(),
+            loaded_leaves: HashSet::default(),
+            long_rpaths: RefCell::default(),
             has_failed: false,
             attempts: Cell::new(0),
         };
@@ -375,8 +383,9 @@ impl<'a> DyldState<'a> {
 
     /// Past the limit, it ends the search with nothing found.
     fn count<T>(&self, candidate: &Candidate) -> ControlFlow<Option<T>> {
+        let passed = candidate.after.as_deref().map_or(0, Absences::weight);
         self.attempts
-            .update(|attempts| attempts + Attempt::weight(&candidate.path));
+            .update(|attempts| attempts + passed + Attempt::weight(&candidate.path));
         if self.is_past_limit() {
             Break(None)
         } else {
@@ -449,6 +458,7 @@ impl<'a> DyldState<'a> {
                     outcome,
                     miscased,
                     short,
+                    after: candidate.after,
                 });
                 probed.map_or(Continue(()), |(library, _)| Break(Some(library)))
             };
@@ -536,6 +546,7 @@ impl<'a> DyldState<'a> {
             .chain(image.iter().filter_map(|image| image.install_name.as_ref()))
         {
             self.by_name.entry(name.clone()).or_insert(id);
+            self.loaded_leaves.insert(name.leaf());
         }
         self.by_file.extend(file.iter().map(|file| (file.id, id)));
         let (folder, loaded_by) = (path.parent(), self.graph.edges.len());

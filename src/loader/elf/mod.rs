@@ -15,5 +15,5 @@ const PATH_MAX: usize = 4096;
 
 const VARIABLE: &str = "LD_LIBRARY_PATH";
 
-/// A Bazel program with 2,000 libraries, each in its own folder, has 2 million candidates.
+/// Those of a long run path that meet nothing count for an eighth.
 const MAX_ATTEMPTS: usize = 4_000_000;

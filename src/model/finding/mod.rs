@@ -13,7 +13,10 @@ pub use note::*;
 pub use obstacle::*;
 
 use super::macho::Platform;
-use super::{Arch, Code, Name, Origin, Outcome, Remedy, Rule, Runtime, Unreadable, Version};
+use super::{
+    Absences, Arch, Code, LoaderMessage, Name, Origin, Outcome, Remedy, Rule, Runtime, Unreadable,
+    Version,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Report {
@@ -141,7 +144,7 @@ pub struct Finding {
     pub advice: Vec<Advice>,
     pub notes: Vec<Note>,
     /// What the loader itself would print.
-    pub loader_message: Option<String>,
+    pub loader_message: Option<LoaderMessage>,
     /// Changes that may cure it, best first. The planner proves them.
     pub remedies: Vec<Remedy>,
     /// The one file that the search takes to be the missing library.
@@ -261,7 +264,7 @@ impl Finding {
     }
 }
 
-/// A path that the loader considered.
+/// A path that the loader considered, or many.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Tried {
     Simulated {
@@ -269,44 +272,8 @@ pub enum Tried {
         rule: NamedRule,
         outcome: Outcome,
     },
+    Absent(Absences),
     Logged(super::log::LoggedAttempt),
-}
-
-/// How much an attempt tells a reader.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg(feature = "cli")]
-pub enum Interest {
-    MetSomething,
-    Absent,
-    /// Nothing was in the system's cryptex, where a Mac looks for every absolute path.
-    Routine,
-}
-
-impl Tried {
-    pub fn path(&self) -> &Name {
-        match self {
-            Self::Simulated { path, .. } => path,
-            Self::Logged(attempt) => &attempt.path,
-        }
-    }
-
-    #[cfg(feature = "cli")]
-    pub fn interest(&self) -> Interest {
-        let is_absent = match self {
-            Self::Simulated { outcome, .. } => *outcome == Outcome::Absent,
-            Self::Logged(attempt) => attempt.is_absent(),
-        };
-        if !is_absent {
-            Interest::MetSomething
-        } else if self
-            .path()
-            .starts_with(b"/System/Volumes/Preboot/Cryptexes")
-        {
-            Interest::Routine
-        } else {
-            Interest::Absent
-        }
-    }
 }
 
 /// A search rule, in a form that can be explained without its graph.

@@ -75,14 +75,7 @@ pub fn is_about_this_machine(
         return false;
     };
     let met_own_file = finding.tried.iter().any(|tried| {
-        tried.path().is_under(package.top())
-            && !matches!(
-                tried,
-                Tried::Simulated {
-                    outcome: Outcome::Absent,
-                    ..
-                }
-            )
+        matches!(tried, Tried::Simulated { path, outcome, .. } if path.is_under(package.top()) && *outcome != Outcome::Absent)
     });
     match (package.supplier_of(client.loader(), name), finding.code()) {
         (Some(_), Code::LibraryNotLoaded | Code::NotPortable) => {

@@ -236,8 +236,7 @@ impl Resolver<'_> {
 
     fn keep_ways_to(&mut self, sim: Simulation, edge: &Edge) {
         for attempt in edge
-            .tried
-            .iter()
+            .all_tried()
             .filter(|attempt| edge.failed() || attempt.outcome.is_accepted())
         {
             if let Rule::Rpath { owner, entry } = &attempt.rule
@@ -404,8 +403,7 @@ fn with_inherited_rpaths(load: &Load, sim: Simulation, client: &Name) -> Load {
     let Some(client) = sim.graph.nodes.iter().position(|node| node.path == *client) else {
         return load.clone();
     };
-    let rpaths = sim.loader.rpaths_for(sim.graph, sim.process, client);
-    let folders: Vec<Name> = rpaths.into_iter().filter_map(|rpath| rpath.place).collect();
+    let folders = sim.loader.rpath_places(sim.graph, sim.process, client);
     let fallbacks = sim
         .loader
         .search_variables()

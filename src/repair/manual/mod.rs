@@ -17,6 +17,9 @@ use crate::model::macho::Signature;
 use crate::model::*;
 use crate::target::{Case, Entry};
 
+/// A longer command could be neither read nor pasted.
+const MAX_FLAGS: usize = 64;
+
 pub fn is_wanted(findings: &[Finding]) -> bool {
     findings
         .iter()
@@ -171,6 +174,9 @@ fn step_for(draft: &Draft, path: &Name) -> Option<ManualStep> {
     let mut signatures = before.images.iter().filter_map(|image| image.signature());
     let needs_signing = signatures
         .any(|signature| runs.is_empty() || !signature.has_flag(Signature::LINKER_SIGNED));
+    if runs.iter().map(|run| run.flags.len()).sum::<usize>() > MAX_FLAGS {
+        return None;
+    }
     let is_read_only = plan.mode & 0o200 == 0 && !runs.is_empty();
     (needs_signing || !runs.is_empty()).then_some(ManualStep::Edit {
         file: local,

@@ -2,25 +2,28 @@
 
 use foldhash::HashSet;
 
+use super::apply::{apply, check_reach, is_lack_of_room};
 use super::room::Room;
-use super::{Constraints, Effort, Results};
+use super::together::Together;
+use super::{Constraints, Effort, MANY_FAULTS, Results};
 use crate::diagnose::audit::Load;
 use crate::model::*;
 use crate::repair::Draft;
 use crate::repair::snapshot::{Fault, Snapshot};
 
-/// How many found libraries in a row may each need a repair of their own.
+/// How many found libraries in a row may each need a repair of their own, where those cannot be made together.
 const MAX_DEPTH: usize = 200;
 /// How many loads one finding may cost, and in a quick plan one file.
 const MAX_TRIALS: usize = 2_000;
 const MAX_QUICK_TRIALS: usize = 64;
-/// With more faults than this in one process, their first remedies are tried all at once.
-const MANY_FAULTS: usize = 16;
 
 pub struct Planner<'a> {
     constraints: Constraints<'a>,
     /// The slices of one file, which every change must suit.
     loads: &'a [Load],
+    results: &'a mut Results,
+    /// What is left for all the files.
+    work: &'a mut usize,
     trials: usize,
 }
 
@@ -39,21 +42,12 @@ enum Retry {
 
 impl From<Obstacle> for Rejection {
     fn from(obstacle: Obstacle) -> Self {
-        let is_full = matches!(
-            obstacle,
-            Obstacle::Edit {
-                error: EditError::NoRoom { .. },
-                ..
-            }
-        );
-        Self {
-            obstacle,
-            retry: if is_full {
-                Retry::WithMoreRoom
-            } else {
-                Retry::AnotherWay
-            },
-        }
+        let retry = if is_lack_of_room(&obstacle) {
+            Retry::WithMoreRoom
+        } else {
+            Retry::AnotherWay
+        };
+        Self { obstacle, retry }
     }
 }
 
@@ -67,28 +61,34 @@ struct Goal<'a> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(constraints: Constraints<'a>, loads: &'a [Load]) -> Self {
+    pub fn new(
+        constraints: Constraints<'a>,
+        loads: &'a [Load],
+        results: &'a mut Results,
+        work: &'a mut usize,
+    ) -> Self {
         Self {
             constraints,
             loads,
+            results,
+            work,
             trials: 0,
         }
     }
 
     fn snapshot(&mut self, draft: &Draft) -> Snapshot {
+        let state = Snapshot::take(draft.machine(), self.constraints.scope, self.loads);
         self.trials += 1;
-        Snapshot::take(draft.machine(), self.constraints.scope, self.loads)
+        *self.work = self.work.saturating_sub(state.cost);
+        state
     }
 
     fn is_quick(&self) -> bool {
         self.constraints.effort == Effort::Quick
     }
 
-    pub fn cure_all(&mut self, draft: &mut Draft, results: &mut Results) {
+    pub fn cure_all(&mut self, draft: &mut Draft) {
         let mut state = self.snapshot(draft);
-        if let Some(after) = self.cure_in_bulk(draft, &state, results) {
-            state = after;
-        }
         if self.is_quick()
             && state
                 .findings()
@@ -99,7 +99,7 @@ impl<'a> Planner<'a> {
             return;
         }
         let mut met = HashSet::default();
-        while let Some(fault) = next_fault(&state, &mut met) {
+        while let Some(fault) = self.next_fault(&state, &mut met) {
             if !self.is_quick() {
                 self.trials = 0;
             }
@@ -118,62 +118,47 @@ impl<'a> Planner<'a> {
                         .faults()
                         .filter(|(fault, _)| after.get(fault).is_none())
                     {
-                        results
+                        self.results
                             .changed_for
                             .insert((gone.key.image, gone.key.dependency), paths.clone());
                     }
                     state = after;
                 }
-                (Err(obstacle), _) => drop(results.obstacles.entry(fault.key).or_insert(obstacle)),
+                (Err(obstacle), _) => {
+                    drop(self.results.obstacles.entry(fault.key).or_insert(obstacle))
+                }
             }
         }
     }
 
-    /// One load for each of a thousand faults would take time as their square.
-    fn cure_in_bulk(
+    /// The first fault with a remedy that has not been `met` yet.
+    fn next_fault(&self, state: &Snapshot, met: &mut HashSet<Fault>) -> Option<Fault> {
+        let open = state
+            .faults()
+            .filter(|(fault, finding)| self.results.is_open(fault, finding));
+        open.map(|(fault, _)| fault)
+            .find(|fault| met.insert(fault.clone()))
+    }
+
+    /// So many libraries in a row have each needed a repair that the rest are likely to as well.
+    fn cure_rest_of_chain(
         &mut self,
         draft: &mut Draft,
-        before: &Snapshot,
-        results: &mut Results,
+        goal: Goal,
+        finding: &Finding,
     ) -> Option<Snapshot> {
-        let first_remedies = before
-            .faults()
-            .filter_map(|(fault, finding)| Some((fault, finding.remedies.first()?)));
-        let goals: Vec<(Fault, &Remedy)> = first_remedies
-            .filter(|(_, remedy)| remedy.rivals.is_empty())
-            .collect();
-        if goals.len() <= MANY_FAULTS {
-            return None;
-        }
-        let changes: Vec<Change> = goals
-            .iter()
-            .flat_map(|(_, remedy)| remedy.changes.iter().cloned())
-            .collect();
-        let after = draft.attempt(|draft| {
-            self.apply(draft, &changes, Room::AsItIs)?;
-            let after = self.snapshot(draft);
-            after.keeps_bindings_of(before, self.constraints.preferred())?;
-            let is_cured = goals.iter().all(|(fault, _)| after.get(fault).is_none())
-                && after.new_faults(before).is_empty();
-            if is_cured {
-                Ok(after)
-            } else {
-                Err(Obstacle::DoesNotCure)
-            }
+        let files = [self.loads];
+        let together = Together::new(self.constraints, &files, std::slice::from_ref(goal.state));
+        let cured = draft.attempt(|draft| {
+            let (_, mut states) = together
+                .cure_chain(draft, goal.fault, finding, self.results)
+                .ok_or(())?;
+            states
+                .pop()
+                .filter(|state| state.get(goal.fault).is_none())
+                .ok_or(())
         });
-        let after = after.ok()?;
-        for (fault, remedy) in goals {
-            let mut paths: Vec<Name> = remedy
-                .changes
-                .iter()
-                .map(|change| change.path().clone())
-                .collect();
-            paths.dedup();
-            results
-                .changed_for
-                .insert((fault.key.image, fault.key.dependency), paths);
-        }
-        Some(after)
+        cured.ok()
     }
 
     /// Tries every remedy as it is, and only then those that did not fit, with more and more room made for them.
@@ -189,17 +174,31 @@ impl<'a> Planner<'a> {
         {
             return Err(Obstacle::Tie(remedy.tied_libraries()));
         }
-        let (rooms, most_trials) = if self.is_quick() {
-            (&Room::ALL[..1], MAX_QUICK_TRIALS)
+        if goal.depth == MANY_FAULTS
+            && *self.work > 0
+            && let Some(after) = self.cure_rest_of_chain(draft, goal, finding)
+        {
+            return Ok(after);
+        }
+        if let Some(obstacle) = self
+            .results
+            .obstacles
+            .get(&goal.fault.key)
+            .filter(|_| self.results.given_up.contains(goal.fault))
+        {
+            return Err(obstacle.clone());
+        }
+        let most_trials = if self.is_quick() {
+            MAX_QUICK_TRIALS
         } else {
-            (&Room::ALL[..], MAX_TRIALS)
+            MAX_TRIALS
         };
         let mut first_obstacle = None;
         let mut ruled_out = Vec::new();
         let mut remedies: Vec<&Remedy> = finding.remedies.iter().collect();
-        for &room in rooms {
+        for &room in self.constraints.rooms() {
             for remedy in std::mem::take(&mut remedies) {
-                if goal.depth > MAX_DEPTH || self.trials > most_trials {
+                if goal.depth > MAX_DEPTH || self.trials > most_trials || *self.work == 0 {
                     return Err(first_obstacle.unwrap_or(Obstacle::SearchTooLong));
                 }
                 if remedy
@@ -232,17 +231,20 @@ impl<'a> Planner<'a> {
         remedy: &Remedy,
         room: Room,
     ) -> Result<Snapshot, Rejection> {
-        let target = draft.target();
-        if let Some(library) = &remedy.library
-            && target.is_outside_root(library)
-            && !target.is_outside_root(&self.loads[0].path)
-        {
-            return Err(Rejection {
-                obstacle: Obstacle::OutsideRoot(library.clone()),
-                retry: Retry::AnotherLibrary,
-            });
-        }
-        self.apply(draft, &remedy.changes, room)?;
+        let Load { path, loader, .. } = &self.loads[0];
+        check_reach(draft, path, remedy.library.as_ref()).map_err(|obstacle| Rejection {
+            obstacle,
+            retry: Retry::AnotherLibrary,
+        })?;
+        // An edit reads the whole header, even if it is then refused.
+        *self.work = self.work.saturating_sub(goal.state.bindings.len() / 4);
+        apply(
+            draft,
+            self.constraints.consent,
+            *loader,
+            remedy.changes.iter(),
+            room,
+        )?;
         let mut state = self.snapshot(draft);
         if state.get(goal.fault).is_some() {
             return Err(Obstacle::DoesNotCure.into());
@@ -271,41 +273,6 @@ impl<'a> Planner<'a> {
         state.keeps_bindings_of(goal.state, self.constraints.preferred())?;
         Ok(state)
     }
-
-    fn apply(&self, draft: &mut Draft, changes: &[Change], room: Room) -> Result<(), Obstacle> {
-        let (consent, loader) = (self.constraints.consent, self.loads[0].loader);
-        let mut by_file: Vec<(&Name, Vec<Edit>)> = Vec::new();
-        for change in changes {
-            consent.allows(draft.target(), loader, change)?;
-            match (
-                change,
-                by_file.iter_mut().rfind(|(file, _)| *file == change.path()),
-            ) {
-                (Change::Link { path, target }, _) => draft.link(path, target.clone()),
-                (Change::Edit { edit, .. }, Some((_, edits))) => edits.push(edit.clone()),
-                (Change::Edit { file, edit }, None) => by_file.push((file, vec![edit.clone()])),
-            }
-        }
-        for (file, mut edits) in by_file {
-            edits.extend(room.edits(draft.machine(), consent, file, &edits));
-            let more_room_possible = !(consent.drop_build_rpaths && consent.drop_optional_commands);
-            draft.edit(file, &edits).map_err(|error| Obstacle::Edit {
-                file: file.leaf(),
-                error,
-                more_room_possible,
-            })?;
-        }
-        consent.allows_signatures(draft)
-    }
-}
-
-/// The first fault with a remedy that has not been `met` yet.
-fn next_fault(state: &Snapshot, met: &mut HashSet<Fault>) -> Option<Fault> {
-    state
-        .faults()
-        .filter(|(_, finding)| finding.has_remedy())
-        .map(|(fault, _)| fault)
-        .find(|fault| met.insert(fault.clone()))
 }
 
 /// The rejection of a remedy that led to the fault `next`, which could not be cured `because` of something.

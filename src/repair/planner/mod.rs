@@ -1,18 +1,23 @@
 //! From findings to the smallest changes that loading again shows to cure them.
 //!
-//! This file goes through the files and sums up. `cure` proves the remedies for one file, and `room` makes room for
-//! them in a full header.
+//! This file goes through the files and sums up. `cure` proves the remedies for one file in turn, and `together` those for
+//! many faults at once, as `choice` picks them. `apply` makes them, and `room` makes room for them in a full header.
 
+mod apply;
+mod choice;
 mod cure;
 mod room;
 #[cfg(test)]
 mod tests;
+mod together;
 
 use cure::Planner;
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
+use room::Room;
+use together::Together;
 
-use super::snapshot::{Snapshot, distinct_images};
+use super::snapshot::{Fault, Snapshot, distinct_images};
 use super::{Consent, Draft};
 use crate::diagnose::Scope;
 use crate::diagnose::audit::Load;
@@ -21,6 +26,11 @@ use crate::model::*;
 
 /// A quick plan is for this many files at most.
 const MAX_QUICK_FILES: usize = 16;
+/// More faults than this are cured together.
+const MANY_FAULTS: usize = 16;
+/// For curing faults one by one, in the units of `Snapshot::cost`: about a second, and this many times the first loads.
+const FREE_WORK: usize = 300_000;
+const WORK_FOR_EACH_LOAD: usize = 30;
 
 /// How hard the planner tries.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,6 +49,13 @@ pub struct Constraints<'a> {
 }
 
 impl Constraints<'_> {
+    fn rooms(&self) -> &'static [Room] {
+        match self.effort {
+            Effort::Full => &Room::ALL,
+            Effort::Quick => &Room::ALL[..1],
+        }
+    }
+
     /// The folders whose libraries may take the place of others.
     fn preferred(&self) -> &[Name] {
         if self.consent.portable {
@@ -49,12 +66,28 @@ impl Constraints<'_> {
     }
 }
 
+/// An image and one of its dependencies.
+type Link = (Option<Name>, Option<Name>);
+
 /// What became of each finding.
 #[derive(Default)]
 pub struct Results {
     pub obstacles: HashMap<FindingKey, Obstacle>,
     /// For each image and dependency that is cured, the paths whose changes cure it.
-    pub changed_for: HashMap<(Option<Name>, Option<Name>), Vec<Name>>,
+    pub changed_for: HashMap<Link, Vec<Name>>,
+    /// The faults that are not worth another try.
+    given_up: HashSet<Fault>,
+}
+
+impl Results {
+    fn give_up(&mut self, fault: Fault, obstacle: Obstacle) {
+        self.obstacles.entry(fault.key.clone()).or_insert(obstacle);
+        self.given_up.insert(fault);
+    }
+
+    fn is_open(&self, fault: &Fault, finding: &Finding) -> bool {
+        finding.has_remedy() && !self.given_up.contains(fault)
+    }
 }
 
 #[derive(Default)]
@@ -138,22 +171,33 @@ pub fn cure(draft: &mut Draft, constraints: Constraints, loads: &[Load]) -> Cure
     let before = snapshots(draft.machine(), constraints.scope, &files);
     let mut results = Results::default();
     let outcome = draft.attempt(|draft| {
-        for (loads, _) in files
-            .iter()
-            .zip(&before)
-            .filter(|(_, state)| state.findings().any(Finding::has_remedy))
-        {
-            Planner::new(constraints, loads).cure_all(draft, &mut results);
-        }
+        let proved = Together::new(constraints, &files, &before).cure_all(draft, &mut results);
+        let (roots, states) = proved.unzip();
+        let roots = roots.unwrap_or_else(|| (0..files.len()).collect());
+        let mut work =
+            FREE_WORK + WORK_FOR_EACH_LOAD * before.iter().map(|state| state.cost).sum::<usize>();
+        let ((), changed) = draft.observe(|draft| {
+            for (&root, state) in roots.iter().zip(states.as_ref().unwrap_or(&before)) {
+                if state
+                    .faults()
+                    .any(|(fault, finding)| results.is_open(&fault, finding))
+                {
+                    Planner::new(constraints, files[root], &mut results, &mut work).cure_all(draft);
+                }
+            }
+        });
         if draft.is_empty() {
             return Ok(None);
         }
         // Each change was proved in one process. A library that several share must suit them all.
-        let after = snapshots(draft.machine(), constraints.scope, &files);
-        before
+        let loads: Vec<&[Load]> = roots.iter().map(|&root| files[root]).collect();
+        let after = states
+            .filter(|_| changed.is_empty())
+            .unwrap_or_else(|| snapshots(draft.machine(), constraints.scope, &loads));
+        roots
             .iter()
             .zip(&after)
-            .try_for_each(|(before, after)| stays_well(before, after, constraints))?;
+            .try_for_each(|(&root, after)| stays_well(&before[root], after, constraints))?;
         Ok(Some(after))
     });
     match outcome {

@@ -66,22 +66,20 @@ impl Display for Outcome {
     }
 }
 
-/// What suggested a path, and what came of it.
-pub fn rule_and_outcome(tried: &Tried) -> (String, String) {
-    match tried {
-        Tried::Simulated { rule, outcome, .. } => (rule.to_string(), outcome.to_string()),
-        Tried::Logged(attempt) => (
-            attempt
-                .rule
-                .as_ref()
-                .map_or_else(|| "from the log".into(), Name::to_string),
-            if attempt.reason.is_empty() {
-                "not taken".into()
-            } else {
-                attempt.reason.to_string()
-            },
-        ),
-    }
+/// What suggested a path that a log names, and what came of it.
+pub fn logged_rule_and_outcome(attempt: &log::LoggedAttempt) -> (String, String) {
+    let rule = attempt
+        .rule
+        .as_ref()
+        .map_or_else(|| "from the log".into(), Name::to_string);
+    (
+        rule,
+        if attempt.reason.is_empty() {
+            "not taken".into()
+        } else {
+            attempt.reason.to_string()
+        },
+    )
 }
 
 pub fn standing(standing: &Standing) -> String {

@@ -72,13 +72,14 @@ impl Loader for Glibc {
         lookup::bindings(machine, graph, is_meant, Matching::ByVersion)
     }
 
-    fn failure_message(&self, graph: &Graph, edge: usize) -> String {
+    fn failure_message(&self, graph: &Graph, edge: usize) -> LoaderMessage {
         graph
             .elf_setting
             .failures
             .get(&edge)
             .cloned()
             .unwrap_or_default()
+            .into()
     }
 
     fn noexec_message(&self, graph: &Graph, node: NodeId) -> Option<String> {

@@ -12,9 +12,12 @@ use super::installation::{Installation, Resident};
 use super::{ldconfig, policy};
 use crate::loader::Machine;
 use crate::loader::elf::files::{self, Abi};
-use crate::loader::elf::{MAX_ATTEMPTS, VARIABLE, tokens};
+use crate::loader::elf::{MAX_ATTEMPTS, PATH_MAX, VARIABLE, tokens};
+use crate::loader::long_run_path::{FEWEST_FOLDERS, Listed, LongRunPath};
 use crate::model::elf::Elf;
-use crate::model::{Attempt, FileRef, Graph, Image, Name, NodeId, Outcome, Process, Rule};
+use crate::model::{
+    Absences, Attempt, FileRef, Graph, Image, Name, NodeId, Outcome, Process, Rule,
+};
 use crate::target::{Case, LookupError};
 
 #[derive(Default)]
@@ -33,6 +36,8 @@ struct Folder {
 /// One image's run path.
 struct RunPath {
     folders: Rc<[Folder]>,
+    /// Made when it is first searched, if it is long.
+    long: Option<Rc<LongRunPath>>,
     /// The nearest image above this one whose `DT_RPATH` has anything to add.
     inherits: Option<NodeId>,
     is_inherited: bool,
@@ -47,6 +52,8 @@ pub struct Search<'a> {
     pub by_dlopen: bool,
     /// The candidates so far, by `Attempt::weight`.
     attempts: usize,
+    /// What was tried in vain since the last attempt that was recorded.
+    passed: Option<Box<Absences>>,
     variable: Rc<[Folder]>,
     defaults: Rc<[Folder]>,
     /// By node.
@@ -74,6 +81,7 @@ impl<'a> Search<'a> {
             abi,
             by_dlopen: false,
             attempts: 0,
+            passed: None,
             variable: Rc::new([]),
             defaults: glibc.default_folders.iter().map(default).collect(),
             run_paths: Vec::new(),
@@ -126,6 +134,7 @@ impl<'a> Search<'a> {
         }
         self.run_paths.push(RunPath {
             folders,
+            long: None,
             inherits,
             is_inherited,
         });
@@ -228,7 +237,10 @@ impl<'a> Search<'a> {
 
     fn record(&mut self, searched: &mut Searched, attempt: Attempt) -> ControlFlow<()> {
         self.attempts += Attempt::weight(&attempt.path);
-        searched.tried.push(attempt);
+        searched.tried.push(Attempt {
+            after: self.passed.take(),
+            ..attempt
+        });
         if self.is_past_limit() {
             Break(())
         } else {
@@ -249,12 +261,16 @@ impl<'a> Search<'a> {
             .filter(|_| !has_runpath)
             .and_then(|client| self.first_rpath(client));
         while let Some(owner) = next {
-            self.in_folders(searched, self.run_paths[owner].folders.clone(), name)?;
+            self.in_run_path(searched, graph, owner, name)?;
             next = self.run_paths[owner].inherits;
         }
-        self.in_folders(searched, self.variable.clone(), name)?;
+        self.in_folders(
+            searched,
+            self.variable.clone().iter().map(|folder| (folder, None)),
+            name,
+        )?;
         if let Some(client) = client.filter(|_| has_runpath) {
-            self.in_folders(searched, self.run_paths[client].folders.clone(), name)?;
+            self.in_run_path(searched, graph, client, name)?;
         }
         let uses_defaults = !elf.is_some_and(|elf| elf.flags.no_default_folders);
         if let Some(path) = self.in_package(name).filter(|_| uses_defaults) {
@@ -267,24 +283,72 @@ impl<'a> Search<'a> {
             self.attempt(searched, path, &Rule::LdCache)?;
         }
         if uses_defaults {
-            self.in_folders(searched, self.defaults.clone(), name)
+            self.in_folders(
+                searched,
+                self.defaults.clone().iter().map(|folder| (folder, None)),
+                name,
+            )
         } else {
             Continue(())
         }
     }
 
-    fn in_folders(
+    fn in_run_path(
         &mut self,
         searched: &mut Searched,
-        folders: Rc<[Folder]>,
+        graph: &Graph,
+        owner: NodeId,
         name: &Name,
     ) -> ControlFlow<()> {
-        for Folder {
-            path: folder,
-            rule,
-            barred,
-        } in folders.iter()
+        let folders = self.run_paths[owner].folders.clone();
+        // A package that is not installed yet adds to every folder.
+        if folders.len() < FEWEST_FOLDERS || self.process.installed_package.is_some() {
+            return self.in_folders(searched, folders.iter().map(|folder| (folder, None)), name);
+        }
+        let long = self.run_paths[owner].long.take().unwrap_or_else(|| {
+            let (target, process) = (&self.machine.target, self.process);
+            let listed = folders.iter().map(|folder| Listed {
+                prefix: if folder.path.is_empty() || folder.path == "/" {
+                    folder.path.clone()
+                } else {
+                    Name::concat(&[&folder.path, b"/"])
+                },
+                rule: folder.rule.clone(),
+                is_plain: folder.barred.is_none() && self.subfolders_of(&folder.path).is_empty(),
+            });
+            Rc::new(LongRunPath::new(target, process, graph, listed))
+        });
+        let stops = self.run_paths[owner]
+            .long
+            .insert(long)
+            .stops(name, PATH_MAX);
+        self.in_folders(
+            searched,
+            stops
+                .into_iter()
+                .map(|(index, after)| (&folders[index], after)),
+            name,
+        )
+    }
+
+    /// Each folder comes with those before it that need no look.
+    fn in_folders<'f>(
+        &mut self,
+        searched: &mut Searched,
+        folders: impl Iterator<Item = (&'f Folder, Option<Box<Absences>>)>,
+        name: &Name,
+    ) -> ControlFlow<()> {
+        for (
+            Folder {
+                path: folder,
+                rule,
+                barred,
+            },
+            after,
+        ) in folders
         {
+            self.attempts += after.as_deref().map_or(0, Absences::weight);
+            self.passed = after;
             let inside = |tail: &Name| {
                 if folder.is_empty() {
                     tail.clone()

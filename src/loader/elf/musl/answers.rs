@@ -75,8 +75,8 @@ impl Loader for Musl {
         lookup::bindings(machine, graph, is_meant, Matching::DefaultVersion)
     }
 
-    fn failure_message(&self, graph: &Graph, edge: usize) -> String {
-        message::failure(graph, &graph.edges[edge])
+    fn failure_message(&self, graph: &Graph, edge: usize) -> LoaderMessage {
+        message::failure(graph, &graph.edges[edge]).into()
     }
 
     fn logged_message(&self, error: &LoggedError) -> Option<String> {

@@ -11,6 +11,7 @@ use super::installation::Installation;
 use crate::loader::Machine;
 use crate::loader::elf::files::{self, Abi};
 use crate::loader::elf::{MAX_ATTEMPTS, PATH_MAX, VARIABLE};
+use crate::loader::long_run_path::{FEWEST_FOLDERS, Listed, LongRunPath};
 use crate::model::*;
 
 /// The loader builds each path in a buffer of this size, and passes over one that does not fit.
@@ -24,14 +25,43 @@ struct Folder {
     is_forbidden: bool,
 }
 
+struct List {
+    folders: Vec<Folder>,
+    long: Option<LongRunPath>,
+}
+
+impl List {
+    fn short(folders: Vec<Folder>) -> Rc<Self> {
+        Rc::new(Self {
+            folders,
+            long: None,
+        })
+    }
+
+    /// The folders to try, each with those before it that need no look.
+    fn stops(
+        &self,
+        name: &Name,
+    ) -> impl Iterator<Item = (&Folder, Option<Box<Absences>>)> + use<'_> {
+        let (listed, each) = match &self.long {
+            Some(long) => (long.stops(name, PATH_BUFFER), &[][..]),
+            None => (Vec::new(), &self.folders[..]),
+        };
+        let listed = listed
+            .into_iter()
+            .map(|(index, after)| (&self.folders[index], after));
+        listed.chain(each.iter().map(|folder| (folder, None)))
+    }
+}
+
 pub struct Search<'a> {
     pub machine: &'a Machine,
     pub process: &'a Process,
     pub abi: Abi,
-    variable: Rc<[Folder]>,
-    defaults: Rc<[Folder]>,
+    variable: Rc<List>,
+    defaults: Rc<List>,
     /// By node: its own folders, and the nearest image above it that has others.
-    run_paths: Vec<(Rc<[Folder]>, Option<NodeId>)>,
+    run_paths: Vec<(Rc<List>, Option<NodeId>)>,
     attempts: usize,
 }
 
@@ -102,8 +132,8 @@ impl<'a> Search<'a> {
             machine,
             process,
             abi,
-            variable: folders(&list, &Rule::Variable(VARIABLE), false).into(),
-            defaults: folders(&musl.folders, &Rule::DefaultFolder, false).into(),
+            variable: List::short(folders(&list, &Rule::Variable(VARIABLE), false)),
+            defaults: List::short(folders(&musl.folders, &Rule::DefaultFolder, false)),
             run_paths: Vec::new(),
             attempts: 0,
         }
@@ -137,7 +167,7 @@ impl<'a> Search<'a> {
             )
         };
         let mut seen = HashSet::default();
-        let own: Rc<[Folder]> = entries
+        let own: Vec<Folder> = entries
             .iter()
             .flat_map(of_entry)
             .filter(|folder| seen.insert(folder.path.clone()))
@@ -145,11 +175,24 @@ impl<'a> Search<'a> {
         // A long chain of libraries with one and the same run path would otherwise cost its length squared.
         let above = node.parent.and_then(|parent| {
             let (theirs, further) = &self.run_paths[parent];
-            let adds_nothing =
-                theirs.iter().all(|folder| seen.contains(&folder.path)) && !is_forbidden;
+            let adds_nothing = theirs
+                .folders
+                .iter()
+                .all(|folder| seen.contains(&folder.path))
+                && !is_forbidden;
             if adds_nothing { *further } else { Some(parent) }
         });
-        self.run_paths.push((own, above));
+        let listed = own.iter().map(|folder| Listed {
+            prefix: Name::concat(&[&folder.path, b"/"]),
+            rule: folder.rule.clone(),
+            is_plain: !folder.is_forbidden,
+        });
+        // A package that is not installed yet adds to every folder.
+        let is_long = own.len() >= FEWEST_FOLDERS && self.process.installed_package.is_none();
+        let long =
+            is_long.then(|| LongRunPath::new(&self.machine.target, self.process, graph, listed));
+        self.run_paths
+            .push((Rc::new(List { folders: own, long }), above));
     }
 
     pub fn is_past_limit(&self) -> bool {
@@ -165,13 +208,13 @@ impl<'a> Search<'a> {
             );
         }
         let owners = std::iter::successors(client, |&owner| self.run_paths[owner].1);
-        let lists: Vec<Rc<[Folder]>> = std::iter::once(&self.variable)
+        let lists: Vec<Rc<List>> = std::iter::once(&self.variable)
             .chain(owners.map(|owner| &self.run_paths[owner].0))
             .chain([&self.defaults])
             .cloned()
             .collect();
         let mut tried = Vec::new();
-        for folder in lists.iter().flat_map(|list| list.iter()) {
+        for (folder, after) in lists.iter().flat_map(|list| list.stops(name)) {
             let path = Name::concat(&[&folder.path, b"/", name]);
             let (outcome, found) = match folder.is_forbidden {
                 true => (Outcome::Forbidden, None),
@@ -180,9 +223,12 @@ impl<'a> Search<'a> {
                 }
                 false => self.open(&path),
             };
-            self.attempts += Attempt::weight(&path);
+            self.attempts += Attempt::weight(&path) + after.as_deref().map_or(0, Absences::weight);
             let is_last = !goes_on_after(&outcome) || self.is_past_limit();
-            tried.push(Attempt::new(path, folder.rule.clone(), outcome));
+            tried.push(Attempt {
+                after,
+                ..Attempt::new(path, folder.rule.clone(), outcome)
+            });
             if is_last {
                 return (tried, found);
             }
