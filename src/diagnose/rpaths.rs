@@ -66,7 +66,7 @@ impl<'a> Rpaths<'a> {
                     match of(rpath) {
                         _ if rpath.is_list => index.push_unlisted(),
                         Some(folder) => {
-                            drop(index.push(self.sim.target(), &self.sim.process.absolute(folder)))
+                            index.push(self.sim.target(), &self.sim.process.absolute(folder));
                         }
                         None => index.push_empty(),
                     }

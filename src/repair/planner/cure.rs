@@ -125,7 +125,7 @@ impl<'a> Planner<'a> {
                     state = after;
                 }
                 (Err(obstacle), _) => {
-                    drop(self.results.obstacles.entry(fault.key).or_insert(obstacle))
+                    self.results.obstacles.entry(fault.key).or_insert(obstacle);
                 }
             }
         }

@@ -245,7 +245,7 @@ impl<'a> Together<'a> {
                     .attempt(|draft| apply(draft, self.constraints.consent, loader, changes, room))
                 {
                     Ok(()) => return Ok(chosen),
-                    Err(obstacle) => drop(first_obstacle.get_or_insert(obstacle)),
+                    Err(obstacle) => first_obstacle = first_obstacle.or(Some(obstacle)),
                 }
             }
             if !first_obstacle.as_ref().is_some_and(is_lack_of_room) {
