@@ -13,7 +13,7 @@ const CHUNK: usize = 256 << 10;
 const CHUNKS_AT_ONCE: usize = 16;
 /// How far back deflate can refer. Each chunk is primed with that much of the one before.
 const WINDOW: usize = 32 << 10;
-/// The next level makes libraries 1% smaller, in a third more time.
+/// One below zlib's default, since packing takes most of `bundle`'s time.
 const LEVEL: u32 = 5;
 
 /// `observe` sees the content in order. `hold` keeps what is compressed.
