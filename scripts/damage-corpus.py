@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Gives damaged copies of real binaries and wheels to `why`, `check` and `edit`.
+"""Gives damaged copies of real binaries, wheels and other archives to `why`, `check` and `edit`.
 
 Each run must end in time with status 0, 1 or 2 under a 2 GiB address-space limit, and only an edit that succeeds may
 change the file. The same seed and originals give the same copies. Exits 1 if any run breaks a rule.
@@ -8,6 +8,8 @@ change the file. The same seed and originals give the same copies. Exits 1 if an
 from __future__ import annotations
 
 import argparse
+import gzip
+import io
 import os
 import random
 import resource
@@ -15,6 +17,7 @@ import shutil
 import struct
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from collections import Counter
@@ -26,8 +29,14 @@ from pathlib import Path
 
 ADDRESS_SPACE = 2 << 30
 LARGEST_ORIGINAL = 8 << 20
-KINDS = {b"\xcf\xfa\xed\xfe": "thin", b"\xca\xfe\xba\xbe": "universal", b"\x7fELF": "elf", b"PK\x03\x04": "wheel"}
-SHARES = {"thin": 35, "universal": 25, "elf": 35, "wheel": 5}
+BINARIES = {b"\xcf\xfa\xed\xfe": "thin", b"\xca\xfe\xba\xbe": "universal", b"\x7fELF": "elf"}
+ARCHIVES = {
+    "zip": (".whl", ".conda", ".jar"),
+    "tar": (".tar",),
+    "stream": (".tgz", ".tar.gz", ".tar.xz", ".tar.bz2", ".tar.zst"),
+    "deb": (".deb",),
+}
+SHARES = {"thin": 35, "universal": 25, "elf": 35, "zip": 8, "tar": 12, "stream": 8, "deb": 5}
 # Where a load command holds the offset and size of a table: symbols and strings, the signature, binds and exports.
 TABLE_FIELDS = {0x2: (8, 16), 0x1D: (8,), 0x80000022: (16, 32, 40), 0x80000033: (8,), 0x80000034: (8,)}
 EDITS = [
@@ -83,6 +92,19 @@ def elf_regions(data: bytes) -> Iterator[Region]:
             yield from [(offset, size)] * 4 if kind == 6 else [(offset, size), (offset, min(size, 32))]
 
 
+def tar_headers(data: bytes) -> list[tarfile.TarInfo]:
+    with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+        return archive.getmembers()
+
+
+def deb_regions(data: bytes) -> Iterator[Region]:
+    at = 8
+    while at < len(data):
+        size = int(data[at + 48 : at + 58])
+        yield from [(at, 60), (at + 60, min(size, 64)), (at + 60, size)]
+        at += 60 + size + size % 2
+
+
 def regions(kind: str, data: bytes) -> Iterator[Region]:
     if kind == "thin":
         yield from macho_regions(data, 0)
@@ -93,6 +115,16 @@ def regions(kind: str, data: bytes) -> Iterator[Region]:
             yield from macho_regions(data, struct.unpack_from(">I", data, 16 + 20 * index)[0])
     elif kind == "elf":
         yield from elf_regions(data)
+    elif kind == "tar":
+        for entry in tar_headers(data):
+            # The name, the numbers and the kind, a link's target, and the start of the content, such as a manifest.
+            header = entry.offset_data - 512
+            yield from [(header, 40), (header + 100, 57), (header + 157, 40), (entry.offset, 1024)]
+            yield (entry.offset_data, min(entry.size, 1024))
+    elif kind == "stream":
+        yield from [(0, 32), (0, len(data)), (len(data) - 32, 32)]
+    elif kind == "deb":
+        yield from deb_regions(data)
     else:
         end = data.rindex(b"PK\x05\x06")
         size, offset = struct.unpack_from("<II", data, end + 12)
@@ -119,6 +151,32 @@ def damage(kind: str, data: bytes, rng: random.Random) -> bytes:
     return bytes(copy) if copy != data else damage(kind, data, rng)
 
 
+def with_right_checksums(damaged: bytes, original: bytes) -> bytes:
+    """A tar reader looks no further than a header whose checksum is wrong."""
+    copy = bytearray(damaged)
+    for at in (entry.offset_data - 512 for entry in tar_headers(original)):
+        if at + 512 <= len(copy):
+            copy[at + 148 : at + 156] = b" " * 8
+            copy[at + 148 : at + 155] = b"%06o\0" % sum(copy[at : at + 512])
+    return bytes(copy)
+
+
+def damaged_copy(kind: str, original: bytes, rng: random.Random) -> bytes:
+    data = damage(kind, original, rng)
+    if kind != "tar":
+        return data
+    data = with_right_checksums(data, original)
+    return gzip.compress(data, 1, mtime=0) if rng.random() < 0.5 else data
+
+
+def kind_of(path: Path) -> str | None:
+    for kind, endings in ARCHIVES.items():
+        if path.name.endswith(endings):
+            return kind
+    with path.open("rb") as file:
+        return None if path.suffix in (".o", ".class") else BINARIES.get(file.read(4))
+
+
 def collect(folders: list[Path], scratch: Path) -> dict[str, list[Original]]:
     """The originals of each kind, smallest first."""
     originals: dict[str, list[Original]] = {}
@@ -127,9 +185,7 @@ def collect(folders: list[Path], scratch: Path) -> dict[str, list[Original]]:
         shutil.copytree(folder, mirror, symlinks=True, copy_function=os.symlink)
         for path in sorted(folder.rglob("*")):
             if path.is_file() and not path.is_symlink() and (size := path.stat().st_size) <= LARGEST_ORIGINAL:
-                with path.open("rb") as file:
-                    kind = KINDS.get(file.read(4))
-                if kind and path.suffix not in (".o", ".class") and (kind == "wheel") == (path.suffix == ".whl"):
+                if kind := kind_of(path):
                     beside = mirror / path.parent.relative_to(folder)
                     originals.setdefault(kind, []).append(Original(path, beside, size))
     return {kind: sorted(originals[kind], key=lambda original: original.size) for kind in sorted(originals)}
@@ -149,13 +205,16 @@ def try_copy(args: argparse.Namespace, originals: dict[str, list[Original]], scr
     rng = random.Random(f"{args.seed}/{number}")
     (kind,) = rng.choices(list(originals), [SHARES[kind] for kind in originals])
     original = originals[kind][int(len(originals[kind]) * rng.random() ** 3)]
-    data = damage(kind, original.path.read_bytes(), rng)
+    data = damaged_copy(kind, original.path.read_bytes(), rng)
     own = scratch / "copies" / str(number) / "alone"
     own.mkdir(parents=True)
     copy = (original.mirror if rng.random() < 0.25 else own) / f"{number}-{original.path.name}"
     copy.write_bytes(data)
     runs = []
-    for verb, *flags in (["why"], ["check"], ["edit", *rng.choice(EDITS)]):
+    commands = [["why"], ["check"], ["edit", *rng.choice(EDITS)]]
+    if kind in ("tar", "stream"):
+        commands[0] = ["check", "/", "--root"]
+    for verb, *flags in commands:
         started = time.monotonic()
         status, complaint = execute([str(args.dyldoc), verb, *flags, str(copy)], own.parent, args.seconds)
         seconds = time.monotonic() - started

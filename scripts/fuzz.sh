@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the fuzz targets side by side: fuzz.sh [SECONDS [TARGET...]]. Needs nightly Rust, cargo-fuzz and gcc.
+# Runs the fuzz targets, one on each core: fuzz.sh [SECONDS [TARGET...]]. Needs nightly Rust, cargo-fuzz and gcc.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -45,21 +45,19 @@ archive_seeds
 cargo +nightly fuzz build --sanitizer none --debug-assertions -O --codegen-units 16
 built=fuzz/target/$(rustc +nightly --print host-tuple)/release
 
-declare -A jobs
-for target in "${targets[@]}"; do
-    mkdir -p "fuzz/artifacts/$target"
-    "$built/$target" "fuzz/corpus/$target" -artifact_prefix="fuzz/artifacts/$target/" -max_total_time="$seconds" \
-        -timeout=20 -rss_limit_mb=2048 >"fuzz/artifacts/$target.log" 2>&1 &
-    jobs[$target]=$!
-done
-
-status=0
-for target in "${targets[@]}"; do
-    if wait "${jobs[$target]}"; then
-        echo "$target: $(tail -n 1 "fuzz/artifacts/$target.log")"
+fuzz() {
+    local log=fuzz/artifacts/$1.log
+    mkdir -p "fuzz/artifacts/$1"
+    if "$built/$1" "fuzz/corpus/$1" -artifact_prefix="fuzz/artifacts/$1/" -max_total_time="$seconds" \
+        -timeout=20 -rss_limit_mb=2048 >"$log" 2>&1; then
+        echo "$1: $(tail -n 1 "$log")"
     else
-        echo "$target: FAILED, see fuzz/artifacts/$target.log"
-        status=1
+        echo "$1: FAILED, see $log"
+        return 1
     fi
-done
-exit $status
+}
+export -f fuzz
+export built seconds
+
+# Targets that shared a core would each get only a part of their time.
+printf '%s\n' "${targets[@]}" | xargs -P "$(getconf _NPROCESSORS_ONLN)" -I TARGET bash -c 'fuzz TARGET'
