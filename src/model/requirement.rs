@@ -24,6 +24,7 @@ pub struct Requirement {
     pub version: Version,
     /// The file that sets it, and by what.
     pub image: Name,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub demand: Demand,
     pub x86_level: Option<u8>,
 }

@@ -173,7 +173,10 @@ fn a_bundled_app_works_in_an_empty_root() {
             "Applications/Moved.app",
         ])
         .expect(0);
-    assert_eq!(audit.stdout, "checked 11 binaries: 0 errors, 0 warnings\n");
+    assert_eq!(
+        audit.stdout,
+        "runs on macOS 11.0 and later (arm64; set by render)\nchecked 11 binaries: 0 errors, 0 warnings\n"
+    );
     assert_eq!(
         std::fs::read_link(moved.join("Contents/Frameworks/Qt.framework/Versions/Current"))
             .unwrap(),
@@ -396,7 +399,7 @@ fn lightgbm_is_bundled_with_a_real_libomp() {
             .run(["check", "--portable", "--deep", name])
             .expect(0)
             .stdout,
-        "checked 2 binaries: 0 errors, 0 warnings\n"
+        "runs on macOS 12.0 and later (arm64; set by lib_lightgbm.dylib)\nchecked 2 binaries: 0 errors, 0 warnings\n"
     );
     Run::of(
         Command::new(venv.join("bin/wheel"))

@@ -92,7 +92,7 @@ fn a_library_is_judged_through_its_client_and_a_plugin_under_its_app() {
     check(&sandbox, &["A.app/Contents/Info.plist"]).expect(2);
     assert_eq!(
         sandbox.run(["check", "A.app"]).stdout,
-        "checked 5 binaries: 0 errors, 0 warnings\n"
+        "runs on macOS 11.0 and later (arm64; set by b)\nchecked 5 binaries: 0 errors, 0 warnings\n"
     );
 }
 
