@@ -65,8 +65,8 @@ pub fn run(args: Args) -> Result<Status, Error> {
     }
     let style = options::style(&options, args.format != Format::Json, args.verbose);
     let report = worded::Report::new(&checked.report, &style.shell);
-    let summary = findings::requirements(&checked.report)
-        + &findings::summary(&report, checked.binaries(), &style);
+    let summary = findings::requirements(&checked.report, &style)
+        + &findings::tally(&report, checked.binaries(), &style);
     match args.format {
         Format::Human => {
             output::print(&(findings::render(&report.findings, &style, true) + &summary))

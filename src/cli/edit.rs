@@ -28,7 +28,7 @@ pub struct Args {
     /// Write a copy, and leave the input alone
     #[arg(short, long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
     output: Option<OsString>,
-    /// Renew every hash, replace a damaged signature, and sign unsigned arm64 slices
+    /// Renew every hash, replace a damaged signature, and sign unsigned arm64 code
     #[arg(long)]
     resign: bool,
     /// Keep no record for `dyldoc undo`

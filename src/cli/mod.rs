@@ -32,6 +32,8 @@ use crate::ops::Error;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    manner: output::Manner,
 }
 
 #[derive(Subcommand)]
@@ -40,9 +42,9 @@ enum Command {
     Why(why::Args),
     /// Print the resolved graph, each edge with the rule that found it
     Tree(tree::Args),
-    /// Print what a file says: slices, names, rpaths, OS and SDK, signature, header room
+    /// Print what a file says: architectures, names, rpaths, OS and SDK, signature, header room
     Show(show::Args),
-    /// Audit files, folders, bundles and wheels, every slice
+    /// Audit files, folders, bundles and wheels, in every architecture
     Check(check::Args),
     /// Plan repairs, prove them by loading again, and apply them
     Fix(fix::Args),
@@ -54,7 +56,7 @@ enum Command {
     Edit(edit::Args),
     /// Take back the last fix, edit or bundle
     Undo(undo::Args),
-    /// Print the long help for a finding or a cause
+    /// Print the long help for a finding, a cause or a term
     Explain(explain::Args),
     /// Print man pages, shell completions or the JSON Schema
     Generate(generate::Args),
@@ -90,7 +92,11 @@ pub fn main() -> ExitCode {
         Some(program) if edit::is_install_name_tool(&program) => {
             edit::run_as_install_name_tool(words.collect())
         }
-        _ => run(Cli::parse().command),
+        _ => {
+            let Cli { command, manner } = Cli::parse();
+            manner.adopt();
+            run(command)
+        }
     };
     let status = result.unwrap_or_else(|error| {
         output::error(&error);

@@ -35,7 +35,7 @@ pub struct TargetArgs {
     /// Whose ld.so to simulate [default: the target's]
     #[arg(long, value_name = "VERSION")]
     glibc: Option<String>,
-    /// The process's architecture [default: the slice that the target would run]
+    /// The process's architecture [default: the one that the target would run]
     #[arg(long)]
     arch: Option<String>,
     /// Add a variable to the process's environment

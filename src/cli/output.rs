@@ -2,8 +2,11 @@
 
 use std::fmt::Display;
 use std::io::{BufWriter, ErrorKind, IsTerminal, StdoutLock, Write};
+use std::sync::OnceLock;
 use std::time::Duration;
 
+use clap::ColorChoice;
+use console::Term;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::Error;
@@ -11,20 +14,61 @@ use crate::model::Severity;
 use crate::ops::Problem;
 use crate::report::Style;
 
-/// Colour is for terminals only.
-pub fn wants_color(stream: &impl IsTerminal) -> bool {
-    let is_refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-    stream.is_terminal()
-        && !is_refused
-        && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+/// The options of every command that say how to print.
+#[derive(Clone, Copy, Default, clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct Manner {
+    /// When to use colour; auto means on a terminal, unless NO_COLOR is set
+    #[arg(long, global = true, value_name = "WHEN", value_enum, default_value_t)]
+    color: ColorChoice,
+    /// Tell only of errors
+    #[arg(short, long, global = true)]
+    quiet: bool,
+}
+
+static MANNER: OnceLock<Manner> = OnceLock::new();
+
+impl Manner {
+    pub fn adopt(self) {
+        MANNER.get_or_init(|| self);
+    }
+}
+
+pub fn is_quiet() -> bool {
+    MANNER.get().is_some_and(|manner| manner.quiet)
+}
+
+/// Text that goes to a file or a pipe has no colour and is not wrapped, unless the user asks.
+fn style_for(stream: &Term) -> Style {
+    let variable = |name| std::env::var(name).unwrap_or_default();
+    let color = match MANNER.get().copied().unwrap_or_default().color {
+        ColorChoice::Always => true,
+        ColorChoice::Never => false,
+        ColorChoice::Auto => {
+            stream.is_term() && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb"
+        }
+    };
+    let columns = variable("COLUMNS")
+        .parse()
+        .ok()
+        .filter(|&columns| columns > 0);
+    Style {
+        color,
+        quiet: is_quiet(),
+        width: columns.or_else(|| stream.size_checked().map(|(_, columns)| columns.into())),
+        ..Style::default()
+    }
 }
 
 pub fn style(verbose: bool) -> Style {
     Style {
-        color: wants_color(&std::io::stdout()),
         verbose,
-        ..Style::default()
+        ..style_for(&Term::stdout())
     }
+}
+
+pub fn error_style() -> Style {
+    style_for(&Term::stderr())
 }
 
 /// A reader that has gone away is no error, and does not change the verdict.
@@ -55,15 +99,12 @@ pub fn eprint(text: &str) {
     let _ = std::io::stderr().write_all(text.as_bytes());
 }
 
+/// Lines after the first are commands.
 fn say(severity: Severity, message: impl Display) {
-    let style = Style {
-        color: wants_color(&std::io::stderr()),
-        ..Style::default()
-    };
-    eprint(&format!(
-        "dyldoc: {}: {message}\n",
-        style.severe(severity, severity)
-    ));
+    let style = error_style();
+    let text = format!("dyldoc: {}: {message}\n", style.severe(severity, severity));
+    let (first, rest) = text.split_once('\n').expect("it ends in one");
+    eprint(&(style.prose(first, 2) + rest));
 }
 
 pub fn error(message: impl Display) {
@@ -71,12 +112,14 @@ pub fn error(message: impl Display) {
 }
 
 pub fn warning(message: impl Display) {
-    say(Severity::Warning, message);
+    if !is_quiet() {
+        say(Severity::Warning, message);
+    }
 }
 
 /// Shows a count of files on standard error while `work` runs, if that is a terminal.
 pub fn with_progress<T>(work: impl FnOnce(&(dyn Fn(usize) + Sync)) -> T) -> T {
-    if !std::io::stderr().is_terminal() {
+    if is_quiet() || !std::io::stderr().is_terminal() {
         return work(&|_| {});
     }
     let style =

@@ -17,9 +17,6 @@ pub struct Args {
     /// Print what would be started, and start nothing
     #[arg(short = 'n', long)]
     dry_run: bool,
-    /// Do not say what was done to make it load
-    #[arg(short, long)]
-    quiet: bool,
     /// How --dry-run prints
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -36,7 +33,7 @@ pub fn run(args: Args) -> Result<Status, Error> {
     let request = Request {
         name: &name,
         is_dry_run: args.dry_run,
-        wants_remark: args.dry_run || !args.quiet,
+        wants_remark: args.dry_run || !output::is_quiet(),
     };
     let start = match run::decide(&request, &options)? {
         Decision::Start(start) => start,
@@ -45,8 +42,10 @@ pub fn run(args: Args) -> Result<Status, Error> {
             return Ok(Status::NotFound);
         }
         Decision::Fails(tool, report) => {
+            let Style { color, width, .. } = output::error_style();
             let style = Style {
-                color: output::wants_color(&std::io::stderr()),
+                color,
+                width,
                 ..options::style(&options, true, false)
             };
             let report = worded::Report::new(&report, &style.shell);
@@ -55,7 +54,7 @@ pub fn run(args: Args) -> Result<Status, Error> {
             return Ok(Status::NotFound);
         }
     };
-    if let Some(remark) = launch::remark(&start).filter(|_| !args.quiet) {
+    if let Some(remark) = launch::remark(&start).filter(|_| !output::is_quiet()) {
         output::eprint(&format!("dyldoc: {remark}\n"));
     }
     if args.dry_run {

@@ -7,7 +7,7 @@ use super::{Error, Status, output};
 use crate::model::Verdict;
 use crate::ops::{self, Examination, Options};
 use crate::report::json::Document;
-use crate::report::{findings, graph, worded};
+use crate::report::{findings, graph, tree, worded};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -21,7 +21,7 @@ enum Format {
 pub struct Args {
     /// A program, library or plug-in, or an .app or .framework folder
     file: PathBuf,
-    /// List every candidate, and what the system's libraries need
+    /// Show every link with its full path, every candidate, and what the system's libraries need
     #[arg(short, long)]
     verbose: bool,
     #[arg(long, value_enum, default_value_t)]
@@ -47,7 +47,7 @@ pub fn run(args: Args) -> Result<Status, Error> {
     match args.format {
         Format::Human => output::print(
             &[
-                &graph::tree(&graph, &style),
+                &tree::tree(&graph, &style),
                 "\n",
                 &findings::verdict(&worded, &graph.context.subject, &style),
                 hint,

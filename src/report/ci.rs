@@ -1,6 +1,7 @@
 //! Findings for CI services: SARIF 2.1.0, and GitHub's annotations.
 
 use serde_json::{Value, json};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::Style;
 use super::explain::explanation;
@@ -30,17 +31,39 @@ fn uri(path: &Name) -> String {
     scheme.to_owned() + &path.percent_encoded(b"/")
 }
 
+/// A binary has no lines, but GitHub shows no result without one.
+fn location(file: &Name) -> Value {
+    let region = json!({ "startLine": 1, "startColumn": 1, "endLine": 1, "endColumn": 1 });
+    json!({ "physicalLocation": { "artifactLocation": { "uri": uri(file) }, "region": region } })
+}
+
+/// It lets a service know a finding again in the next run, so it must not depend on the wording.
+fn fingerprint(finding: &Finding, file: Option<&Name>) -> String {
+    let code = Name::new(finding.code.to_string());
+    let parts = [Some(&code), file, finding.dependency.as_ref()];
+    let parts = parts.map(|part| part.map_or(&[][..], |name| name));
+    format!("{:016x}:1", xxh3_64(&parts.join(&0)))
+}
+
 pub fn sarif(findings: &[Finding], style: &Style) -> Value {
     let mut codes: Vec<Code> = findings.iter().map(|finding| finding.code).collect();
     codes.sort();
     codes.dedup();
     let rule = |&code: &Code| {
         let text = explanation(code);
-        let summary = text.split("\n\n").next().unwrap_or(text);
-        json!({ "id": code, "shortDescription": { "text": summary }, "help": { "text": text, "markdown": text } })
+        let paragraphs: Vec<String> = text
+            .split("\n\n")
+            .map(|lines| lines.replace('\n', " "))
+            .collect();
+        // GitHub takes up to 1,024 characters.
+        let (summary, full) = (
+            &paragraphs[0],
+            console::truncate_str(&paragraphs.join(" "), 1000, "...").into_owned(),
+        );
+        json!({ "id": code, "shortDescription": { "text": summary }, "fullDescription": { "text": full }, "help": { "text": text, "markdown": text } })
     };
     let result = |finding: &Finding| {
-        let location = |image| json!({ "physicalLocation": { "artifactLocation": { "uri": uri(&style.path(image)) } } });
+        let file = finding.image.as_ref().map(|image| style.path(image));
         // SARIF reads braces as placeholders, and brackets as links.
         let text = full_message(finding)
             .replace('{', "{{")
@@ -51,7 +74,8 @@ pub fn sarif(findings: &[Finding], style: &Style) -> Value {
             "ruleIndex": codes.binary_search(&finding.code).expect("collected above"),
             "level": finding.severity,
             "message": { "text": text },
-            "locations": finding.image.iter().map(location).collect::<Vec<_>>(),
+            "locations": file.iter().map(location).collect::<Vec<_>>(),
+            "partialFingerprints": { "primaryLocationLineHash": fingerprint(finding, file.as_ref()) },
         })
     };
     let rules: Vec<Value> = codes.iter().map(rule).collect();

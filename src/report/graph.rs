@@ -1,57 +1,11 @@
-//! The resolved graph: as a tree, as DOT, and from one library's point of view.
+//! The resolved graph: an edge as a line, the whole as DOT, and from one library's point of view.
 
 use super::Style;
 use super::words::route;
 use super::words::symbols::readable;
 use crate::model::{Binding, Edge, Graph, Name, Origin, Outcome, Purpose, Severity};
 
-/// Deeper levels are drawn at this one, or a long chain would take space as its square.
-const MAX_INDENT: usize = 40;
-
-pub fn tree(graph: &Graph, style: &Style) -> String {
-    let mut text = String::new();
-    let mut expanded = vec![false; graph.nodes.len()];
-    let roots = graph
-        .edges
-        .iter()
-        .filter(|edge| edge.purpose != Purpose::Link);
-    let mut pending: Vec<(&Edge, String, &str)> =
-        roots.rev().map(|edge| (edge, String::new(), "")).collect();
-    while let Some((edge, indent, branch)) = pending.pop() {
-        // What the system's libraries need among themselves is noise.
-        let node = edge
-            .resolved
-            .filter(|&node| style.verbose || graph.nodes[node].origin == Origin::Disk);
-        let node = node.filter(|&node| !std::mem::replace(&mut expanded[node], true));
-        text += &format!(
-            "{}{}\n",
-            style.dim(format!("{indent}{branch}")),
-            describe(graph, edge, style)
-        );
-        let step = match branch {
-            _ if branch.is_empty() || indent.chars().count() >= 3 * MAX_INDENT => "",
-            "└─ " => "   ",
-            _ => "│  ",
-        };
-        let indent = indent + step;
-        text += &misses(graph, edge, &indent, style);
-        let last_first = node
-            .map_or(&[][..], |node| graph.edges_of(node))
-            .iter()
-            .rev()
-            .enumerate();
-        pending.extend(last_first.map(|(from_end, child)| {
-            (
-                child,
-                indent.clone(),
-                if from_end == 0 { "└─ " } else { "├─ " },
-            )
-        }));
-    }
-    text
-}
-
-fn misses(graph: &Graph, edge: &Edge, indent: &str, style: &Style) -> String {
+pub(super) fn misses(graph: &Graph, edge: &Edge, indent: &str, style: &Style) -> String {
     if !style.verbose {
         return String::new();
     }
@@ -70,19 +24,23 @@ fn misses(graph: &Graph, edge: &Edge, indent: &str, style: &Style) -> String {
         .collect()
 }
 
-fn describe(graph: &Graph, edge: &Edge, style: &Style) -> String {
-    let name = style.path(&edge.dependency.name);
+/// How it is linked or opened, in brackets, if that is not the usual way.
+pub(super) fn labels(edge: &Edge) -> String {
     let mut labels = edge.dependency.linkage.labels();
     labels.extend(match edge.purpose {
         Purpose::Insert => Some("inserted"),
         Purpose::Open => Some("dlopen"),
         _ => None,
     });
-    let labels = if labels.is_empty() {
+    if labels.is_empty() {
         String::new()
     } else {
         format!(" ({})", labels.join(", "))
-    };
+    }
+}
+
+pub(super) fn describe(graph: &Graph, edge: &Edge, style: &Style) -> String {
+    let (name, labels) = (style.path(&edge.dependency.name), labels(edge));
     let Some((winner, node)) = edge.winner().zip(edge.resolved) else {
         let severity = if edge.dependency.linkage.may_be_missing() {
             Severity::Note

@@ -24,8 +24,12 @@ pub mod searches;
 pub mod show;
 #[cfg(feature = "cli")]
 mod style;
+#[cfg(feature = "cli")]
+pub mod tree;
 pub mod worded;
 pub mod words;
+#[cfg(feature = "cli")]
+mod wrap;
 
 #[cfg(feature = "cli")]
 pub use style::Style;

@@ -61,13 +61,24 @@ impl Outcome {
             .findings
             .iter()
             .filter(|finding| style.verbose || is_worth_telling(finding));
-        let mut text = diff(&repair.diff.changes, self.proposal.wheel.as_ref(), style);
-        text += &findings::render(&worded::findings(left, &style.shell), style, false);
+        let changed = repair.diff.changes.iter().map(|change| &change.path);
+        let style = &style.naming(changed.chain(&self.proposal.wheel));
+        let left = findings::render(&worded::findings(left, &style.shell), style, false);
+        if style.quiet {
+            return match repair.report.verdict {
+                Verdict::Loads => left,
+                _ => left + &self.closing_line(style),
+            };
+        }
+        let mut text = diff(&repair.diff.changes, self.proposal.wheel.as_ref(), style) + &left;
         for note in self.notes() {
-            text += &format!("{}: {note}\n", style.severe(Severity::Note, "note"));
+            text += &style.prose(
+                &format!("{}: {note}", style.severe(Severity::Note, "note")),
+                2,
+            );
         }
         if repair.plan.is_some() && self.is_for_clean_machine {
-            text += &findings::requirements(&repair.report);
+            text += &findings::requirements(&repair.report, style);
         }
         text + &self.closing_line(style)
     }
@@ -122,7 +133,7 @@ impl Outcome {
         } else {
             ""
         };
-        format!("{action}: {state}{undo}\n")
+        style.prose(&format!("{action}: {state}{undo}"), 2)
     }
 }
 
@@ -173,18 +184,11 @@ fn diff(changes: &[FileChange], wheel: Option<&Name>, style: &Style) -> String {
             )
             .collect();
         lines.sort_by_key(|(command, _)| *command);
-        text.extend(
-            lines
-                .into_iter()
-                .map(|(_, line)| line)
-                .chain(
-                    change
-                        .notes
-                        .iter()
-                        .map(|note| change_note(note, &style.path(&change.path))),
-                )
-                .map(|line| format!("  {line}\n")),
-        );
+        text.extend(lines.iter().map(|(_, line)| format!("  {line}\n")));
+        for note in &change.notes {
+            let note = change_note(note, &style.path(&change.path));
+            text += &style.prose(&format!("  {note}"), 4);
+        }
     }
     if text.is_empty() { text } else { text + "\n" }
 }

@@ -52,7 +52,7 @@ pub fn human(path: &Name, binary: &Binary, symbols: &[SymbolLists], style: &Styl
             "ELF"
         };
         let slice = if binary.universal {
-            format!(", slice {} of {}", index + 1, binary.images.len())
+            format!(", architecture {} of {}", index + 1, binary.images.len())
         } else {
             String::new()
         };

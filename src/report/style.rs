@@ -1,8 +1,10 @@
-//! Colour, brevity and short paths, for a terminal.
+//! Colour, width, brevity and short paths, for a terminal.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use super::words::shell::Shell;
+use super::wrap::wrap;
 use crate::model::{Name, Severity};
 
 /// How text for people is to look.
@@ -11,9 +13,15 @@ pub struct Style {
     pub color: bool,
     /// Leave nothing out.
     pub verbose: bool,
+    /// Tell only of what fails.
+    pub quiet: bool,
+    /// Prose is wrapped to this many columns.
+    pub width: Option<usize>,
     /// Paths under this folder are shown relative to it.
     pub shown_from: Option<Name>,
     pub shell: Shell,
+    /// File and folder names that have spaces, and that prose may hold.
+    pub spaced_names: Vec<String>,
 }
 
 impl Style {
@@ -23,6 +31,32 @@ impl Style {
             .as_ref()
             .and_then(|folder| path.inside(folder));
         inside.unwrap_or_else(|| path.clone())
+    }
+
+    /// The style for text that may speak of these paths.
+    pub(super) fn naming<'a>(&self, paths: impl Iterator<Item = &'a Name>) -> Self {
+        let components = paths.flat_map(Name::components);
+        let spaced = components.filter(|name| self.width.is_some() && name.contains(&b' '));
+        let names: BTreeSet<&[u8]> = spaced.collect();
+        Self {
+            spaced_names: names
+                .iter()
+                .map(|name| Name::new(name).to_string())
+                .collect(),
+            ..self.clone()
+        }
+    }
+
+    /// A line of prose, with its end. If it must be wrapped, later lines start at the column `hang`.
+    pub fn prose(&self, line: &str, hang: usize) -> String {
+        match self.width {
+            Some(width) => wrap(line, width, hang, &self.spaced_names) + "\n",
+            None => format!("{line}\n"),
+        }
+    }
+
+    pub(super) fn fits(&self, columns: usize) -> bool {
+        self.width.is_none_or(|width| columns <= width)
     }
 
     fn paint(&self, style: console::Style, text: impl Display) -> String {
@@ -52,10 +86,10 @@ impl Style {
     }
 
     /// The first `most` of `lines`, and a line that counts the rest.
-    pub(super) fn abridge(&self, mut lines: Vec<String>, most: usize) -> Vec<String> {
+    pub(super) fn abridge<T: From<String>>(&self, mut lines: Vec<T>, most: usize) -> Vec<T> {
         if !self.verbose && lines.len() > most + 1 {
             let rest = lines.split_off(most).len();
-            lines.push(self.dim(format!("and {rest} more (-v shows all)")));
+            lines.push(self.dim(format!("and {rest} more (-v shows all)")).into());
         }
         lines
     }

@@ -8,7 +8,9 @@ use super::searches::{Message, Search, Tried};
 use super::words::remote::Parties;
 use super::words::shell::Shell;
 use super::words::{advice, causes, issues, notes, requirements, search};
-use crate::model::{self, Advice, Code, ImageEntry, Name, Severity, Verdict};
+use crate::model::{
+    self, Advice, Code, ImageEntry, Name, Provider, Severity, Source, Stops, Verdict,
+};
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Report {
@@ -60,6 +62,9 @@ pub struct Finding {
     /// What the loader itself would print.
     #[schemars(with = "Option<String>")]
     pub loader_message: Option<Message>,
+    #[serde(skip)]
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    pub stops: Stops,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -98,6 +103,32 @@ pub struct Fix {
     /// The command is `dyldoc fix`, so that what follows it is an alternative.
     #[serde(skip)]
     pub runs_fix: bool,
+    #[serde(skip)]
+    pub kinship: Kinship,
+}
+
+/// What makes two fixes one cure, which is told once for all the findings that have it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kinship {
+    /// The same summary. The commands say which file each is for.
+    Summary,
+    /// The same command, since a package's name need not tell which library it has.
+    Command,
+    /// The same summary, but it only looks for a cure.
+    Search,
+}
+
+impl Kinship {
+    fn of(advice: &Advice) -> Self {
+        match advice {
+            Advice::InstallPackage(install) => match install.package {
+                Provider::ToLookUp(_) => Self::Search,
+                _ => Self::Command,
+            },
+            Advice::Install(Source::Unknown) => Self::Search,
+            _ => Self::Summary,
+        }
+    }
 }
 
 impl Report {
@@ -153,7 +184,14 @@ impl Finding {
                 .collect(),
             notes: finding.notes.iter().map(notes::note).collect(),
             loader_message: finding.loader_message.clone().map(Message::new),
+            stops: finding.stops,
         }
+    }
+
+    /// The first fix that needs no new build.
+    #[cfg(feature = "cli")]
+    pub fn first_cure(&self) -> Option<&Fix> {
+        self.fixes.iter().find(|fix| !fix.at_source)
     }
 
     /// Each cause once.
@@ -209,6 +247,7 @@ impl Fix {
             is_conditional,
             is_by_hand: advice.is_by_hand(),
             runs_fix: advice.runs_fix(),
+            kinship: Kinship::of(advice),
         }
     }
 }

@@ -26,6 +26,7 @@ use tally::Tally;
 use super::{Scope, Simulation, findings_about};
 use crate::loader::{self, Machine};
 use crate::model::*;
+use crate::package::python;
 
 /// On which machine a tree is to work.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -166,7 +167,27 @@ impl Tree<'_> {
             findings.extend(portability::ties(self, sim, id));
         }
         findings.retain_mut(|finding| self.dependencies.excuse(sim.graph, finding));
+        for finding in &mut findings {
+            if finding.is_error() {
+                finding.stops = stopped_by_errors(sim);
+            }
+            self.excuse_if_installed(sim.machine, finding);
+        }
         findings
+    }
+
+    /// An installed environment stays where it is, and its packages load their libraries in the right order.
+    fn excuse_if_installed(&self, machine: &Machine, finding: &mut Finding) {
+        let is_installed = |path: &Name| python::is_installed(&machine.target, path);
+        if self.destination == Destination::Target
+            && finding.severity == Severity::Warning
+            && matches!(finding.code(), Code::NotPortable | Code::NeedsPreload)
+            && finding.image.as_ref().is_some_and(is_installed)
+        {
+            finding.severity = Severity::Note;
+            finding.remedies.clear();
+            finding.advice.clear();
+        }
     }
 
     /// The findings that take no load.
@@ -187,7 +208,9 @@ impl Tree<'_> {
             if !self.scope.excludes(link)
                 && !loader::ALL.iter().any(|loader| loader.is_system(link))
             {
-                findings.push(portability::loose_link(self, link, end));
+                let mut finding = portability::loose_link(self, link, end);
+                self.excuse_if_installed(machine, &mut finding);
+                findings.push(finding);
             }
         }
         findings.extend(
@@ -220,5 +243,13 @@ impl Tree<'_> {
             });
         }
         findings
+    }
+}
+
+fn stopped_by_errors(sim: Simulation) -> Stops {
+    match sim.machine.subject(&sim.graph.context.subject) {
+        Ok(file) if file.binary.kind() == Kind::Executable => Stops::Program,
+        Ok(file) if python::is_named_as_module(&file.file.path) => Stops::PythonImport,
+        _ => Stops::Other,
     }
 }

@@ -151,6 +151,8 @@ fn outside_rpaths(sim: Simulation, owner: NodeId) -> Option<Finding> {
             leaves_tree(sim, owner, rpath)
         }
     });
+    let mut seen = HashSet::default();
+    rpaths.retain(|rpath| seen.insert(rpath.clone()));
     if rpaths.is_empty() {
         return None;
     }

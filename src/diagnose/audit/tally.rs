@@ -99,7 +99,7 @@ impl Tally {
         match findings.get_mut(*place) {
             None => findings.push(finding),
             Some(earlier) if finding.severity < earlier.severity => *earlier = finding,
-            Some(_) => {}
+            Some(earlier) => earlier.stops = earlier.stops.min(finding.stops),
         }
     }
 

@@ -151,6 +151,17 @@ pub struct Finding {
     pub library: Option<Name>,
     /// It tells of something that had to be checked and was not, so the run cannot count as a pass.
     pub is_unchecked: bool,
+    /// Only an audit, whose findings come from many loads, tells them apart by this.
+    pub stops: Stops,
+}
+
+/// What an error keeps from working, the gravest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stops {
+    Program,
+    PythonImport,
+    /// A library or plug-in, which may never be opened.
+    Other,
 }
 
 /// What makes two findings the same one, whichever load met them.
@@ -178,6 +189,7 @@ impl Finding {
             remedies: Vec::new(),
             library: None,
             is_unchecked: false,
+            stops: Stops::Other,
         }
     }
 

@@ -31,6 +31,21 @@ pub fn prefix(target: &Target, path: &Name) -> Option<(Name, HostHint)> {
     })
 }
 
+/// Whether an installer put a file into a venv or conda environment. conda's builds and caches lie in its prefix too,
+/// and a venv may be made in a project's own folder.
+pub fn is_installed(target: &Target, path: &Name) -> bool {
+    let Some((prefix, kind)) = prefix(target, path) else {
+        return false;
+    };
+    let inside = path.inside(&prefix).unwrap_or_default();
+    let top = inside.components().next().unwrap_or_default();
+    let is_installers = match kind {
+        HostHint::CondaPrefix => !matches!(top, b"conda-bld" | b"pkgs"),
+        _ => matches!(top, b"bin" | b"lib" | b"lib64"),
+    };
+    is_installers && !path.ancestors().any(|above| super::is_packed(&above))
+}
+
 /// The interpreter of the environment around a module.
 pub(super) fn host(machine: &Machine, module: &Subject) -> Option<(Name, HostHint)> {
     let (prefix, kind) = prefix(&machine.target, &module.file.path)?;
@@ -70,8 +85,10 @@ pub fn is_libpython(leaf: &Name) -> bool {
 
 /// Whether Python imports a file, as opposed to linking against it or running it.
 pub fn is_extension_module(file: &Subject) -> bool {
-    let leaf = file.file.path.leaf();
-    leaf.contains_str(".cpython-")
-        || leaf.contains_str(".abi3.")
-        || file.binary.kind() == Kind::Plugin
+    is_named_as_module(&file.file.path) || file.binary.kind() == Kind::Plugin
+}
+
+pub fn is_named_as_module(path: &Name) -> bool {
+    let leaf = path.leaf();
+    leaf.contains_str(".cpython-") || leaf.contains_str(".abi3.")
 }

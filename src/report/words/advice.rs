@@ -173,7 +173,7 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
         BuildWithSameAbi => "get builds of the two that are made for each other, or rebuild with the library's compiler and _GLIBCXX_USE_CXX11_ABI".into(),
         RebuildWithArch(library, arch) => format!("install {} for {arch}, and build {} again", library.leaf(), parties.asker),
         LoadFirst(library) => format!("load {library} first, or link against it"),
-        MatchBuiltAgainst => "install the versions of its host and libraries that it was built against, or rebuild it against these".into(),
+        MatchBuiltAgainst => "install the versions of the program and the libraries that it was built against, or rebuild it against these".into(),
         GetBuildForSystem => format!("install the build of {library} for this system; what was installed on another cannot be copied over"),
         GetBuildForLibc { built_for, given } => {
             let image = if built_for.is_alpines() { "Alpine" } else { "Debian's slim" };
@@ -219,7 +219,7 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
         Retag => "`dyldoc bundle -w DIR` writes the wheel under its true tag".into(),
         CopyIntoFolder => format!("copy the library into the folder, {OR_EXCLUDE}"),
         RemoveRpaths => "`dyldoc bundle` removes them, as does `dyldoc edit -delete_rpath`".into(),
-        UseOneBuild => "use one build of the library, a universal one if need be, for every slice and program".into(),
+        UseOneBuild => "use one build of the library, a universal one if need be, for every architecture and program".into(),
         UnpackArchive => "unpack the archive, and check the folder to get the commands".into(),
         TryFix => "run `dyldoc fix` on it, which looks further for a repair".into(),
     };

@@ -409,7 +409,7 @@ fn version_skew(how: &VersionSkew, Parties { asker, library, .. }: &Parties) -> 
             format!("{asker} was built for a newer system, or against another {library}.")
         }
         VersionSkew::NothingHasIt => format!(
-            "No library nearby has it. Most likely {asker} was built against another version of its host or of a library."
+            "No library nearby has it. Most likely {asker} was built against another version of a library, or of the program that opens it."
         ),
         VersionSkew::LoggedVersioned { library, version } => {
             format!(
@@ -438,8 +438,8 @@ fn version_skew(how: &VersionSkew, Parties { asker, library, .. }: &Parties) -> 
             "The {library} that was loaded is not the version that {asker} was built against."
         ),
         VersionSkew::LoggedAnyImage => format!(
-            "No loaded image has it. Most likely {asker} was built against another version of a library or of its \
-             host, or was linked without the library that has it."
+            "No loaded file has it. Most likely {asker} was built against another version of a library or of the \
+             program that opens it, or was linked without the library that has it."
         ),
     }
 }
@@ -527,7 +527,7 @@ fn wrong_arch(library: &Name, mismatch: &ArchMismatch) -> String {
         .map(|(program, is_universal)| (program.leaf(), is_universal))
     {
         Some((program, true)) => format!(
-            "{library} is the odd one: it is {have}, and {program} also has an {process} slice."
+            "{library} is the odd one: it is {have}, and {program} is also built for {process}."
         ),
         Some((program, false)) => {
             format!(

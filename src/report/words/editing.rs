@@ -51,7 +51,7 @@ impl Display for Refusal {
             } => {
                 write!(
                     f,
-                    "already has the rpath {rpath} in its {arch} slice, and a second copy would stop dyld"
+                    "already has the rpath {rpath} for {arch}, and a second copy would stop dyld"
                 )
             }
             Self::RpathExists { rpath, slice: None } => {
@@ -61,11 +61,7 @@ impl Display for Refusal {
                 rpath,
                 slice: Some(arch),
                 nearest,
-            } => write!(
-                f,
-                "has no LC_RPATH {rpath} in its {arch} slice{}",
-                hint(nearest)
-            ),
+            } => write!(f, "has no LC_RPATH {rpath} for {arch}{}", hint(nearest)),
             Self::NoSuchRpath {
                 rpath,
                 slice: None,
@@ -104,7 +100,7 @@ pub fn warning(warning: &Warning, file: &Name) -> String {
         ),
         Warning::StillDamaged(arch, why) => {
             format!(
-                "The {arch} slice of {file} is still not validly signed: {why}. `dyldoc edit --resign` replaces it."
+                "The {arch} part of {file} is still not validly signed: {why}. `dyldoc edit --resign` replaces it."
             )
         }
         Warning::CodeHadChanged {
@@ -119,7 +115,7 @@ pub fn warning(warning: &Warning, file: &Name) -> String {
             };
             let pages = plural(*pages, "page");
             format!(
-                "The {slice} slice of {file} had changed in {pages} of code or data since it was signed. {outcome}."
+                "The {slice} part of {file} had changed in {pages} of code or data since it was signed. {outcome}."
             )
         }
         Warning::SealBroken(bundle) => format!(

@@ -32,11 +32,11 @@ impl Display for Error {
                 "{folder} cannot be the working directory: the target has no such folder"
             ),
             HostNotExecutable(host, kind) => {
-                write!(f, "{host} is {kind}, and a host must be an executable")
+                write!(f, "{host} is {kind}, and --host takes a program")
             }
             HostForOtherSystem { file, host } => write!(
                 f,
-                "{file} and its host {host} are for different operating systems"
+                "{file} and the program {host} are for different operating systems"
             ),
             BadConfig {
                 file,

@@ -74,7 +74,9 @@ fn sentence(
             )
         }
         WeakLibraryMissing => format!("{file} does without its weak library {name}"),
-        DependsOnHost => format!("whether {file} can load {name} depends on its host"),
+        DependsOnHost => {
+            format!("whether {file} can load {name} depends on the program that opens it")
+        }
         HeadersRefused(runtime) => format!("{} refuses {file}", terms(*runtime).loader),
         InterpreterMissing { .. } => format!("{file} cannot start without its interpreter, {name}"),
 
@@ -142,7 +144,7 @@ fn sentence(
         }
         SymbolsUnchecked(doubt) => {
             let supplier = if *doubt == Doubt::UnknownHost {
-                "its host"
+                "the program that opens it"
             } else {
                 "the system's libraries"
             };
@@ -367,7 +369,7 @@ fn lack_of(expected: &ExpectedIn) -> String {
             format!("was to come from the absent weak library {name}")
         }
         ExpectedIn::SkippedLibrary(name) => format!("was to come from the skipped library {name}"),
-        ExpectedIn::AnyImage => "no loaded image has".into(),
+        ExpectedIn::AnyImage => "no loaded file has".into(),
     }
 }
 

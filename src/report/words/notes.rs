@@ -11,7 +11,7 @@ pub fn note(note: &Note) -> String {
     match note {
         LoadedThrough(images) => format!("loaded by way of {}", route(images)),
         HostCouldSupply => {
-            "no host is known; one could supply the library (see --host and --preload)".into()
+            "the program that opens it is not known, and might supply the library (see --host and --preload)".into()
         }
         LoaderNamesOnly(name) => format!("dyld's own message names only {name}"),
         SearchedFirst(rule) => format!("{rule} comes first in the search"),
@@ -49,7 +49,7 @@ pub fn note(note: &Note) -> String {
         SealMattersInQuarantine => {
             "it still starts here, but macOS calls a downloaded copy damaged".into()
         }
-        HostMayLoadAtStart => "no host is known; one that loads it at its start has no such limit".into(),
+        HostMayLoadAtStart => "the program that opens it is not known; one that loads it at its start has no such limit".into(),
         SystemWasAssumed => "the system's libraries were assumed, so its calls into them were not checked; --sdk checks them".into(),
         NotNeededByImport => "the import itself seems not to need this file, so only what uses it would fail".into(),
         PackageMayPreload => "the package opens libraries itself and has this one's name in its code, so it may well load it first".into(),
@@ -146,11 +146,11 @@ pub fn assumption(what: &Assumption) -> String {
             }
         }
         Assumption::Host(host, Some(hint)) => {
-            format!("opened by {host}, the host inferred from its {hint}")
+            format!("opened by {host}, the program of its {hint}")
         }
         Assumption::Host(host, None) => format!("opened by {host}"),
         Assumption::ImportedBy(python) => format!("imported by {python}"),
-        Assumption::UnknownHost => "opened by an unknown host".into(),
+        Assumption::UnknownHost => "opened by an unknown program".into(),
         Assumption::OutsideRoot => {
             "taken from outside --root, as if it had the same path there".into()
         }

@@ -71,7 +71,7 @@ impl Display for Obstacle {
             OtherSliceFails { failing, cured } => {
                 write!(
                     f,
-                    "the {failing} slice would still fail; pass --arch {cured} to repair just that slice"
+                    "it would still fail on {failing}; pass --arch {cured} to repair just that architecture"
                 )
             }
             LeadsTo {

@@ -16,7 +16,7 @@ impl Display for NamedRule {
         f.write_str(match rule {
             Rule::AsWritten => "as written",
             Rule::OnDisk => "as written, on disk",
-            Rule::LoadedName => "name of a loaded image",
+            Rule::LoadedName => "name of a loaded library",
             Rule::Variable(name) => name,
             Rule::Rpath { .. } => "an rpath",
             Rule::LoaderPath => terms(runtime).origin,

@@ -1,0 +1,119 @@
+//! The last lines of a report.
+
+use super::group::{Group, gravest_first};
+use crate::model::{self, Name, Origin, Severity, Verdict};
+use crate::report::Style;
+use crate::report::worded::{Finding, Report};
+use crate::report::words::plural;
+use crate::report::words::requirements::runs_on;
+
+/// The closing line of `why` and `tree`.
+pub fn verdict(report: &Report, subject: &Name, style: &Style) -> String {
+    let leaf = subject.leaf();
+    let head = match report.verdict {
+        Verdict::Loads if style.quiet => return String::new(),
+        Verdict::Loads => {
+            let images = report.images.iter();
+            let assumed = match images
+                .filter(|image| image.source == Origin::Assumed)
+                .count()
+            {
+                0 => String::new(),
+                count => format!(", {count} assumed"),
+            };
+            let files = plural(report.images.len(), "file");
+            format!("{} ({files}{assumed})", style.good(format!("{leaf} loads")))
+        }
+        Verdict::Fails => style.severe(Severity::Error, format!("{leaf} does not load")),
+        Verdict::Unknown => style.severe(
+            Severity::Warning,
+            format!("whether {leaf} loads is unknown"),
+        ),
+    };
+    let line = match report.assumptions.is_empty() {
+        true => head,
+        false => format!("{head}: {}", report.assumptions.join(", ")),
+    };
+    let paths = report.images.iter().map(|image| &image.path);
+    style.naming(paths.chain([subject])).prose(&line, 2)
+}
+
+/// A line for each architecture.
+pub fn requirements(report: &model::Report, style: &Style) -> String {
+    let lead = if report.verdict == Verdict::Fails {
+        "without its errors, it "
+    } else {
+        ""
+    };
+    let line = |requirement: &model::Requirement| {
+        let sentence = runs_on(requirement, &requirement.image.leaf());
+        let style = style.naming([&requirement.image].into_iter());
+        style.prose(&format!("{lead}{sentence}"), 2)
+    };
+    let all = report.requires.iter().flatten();
+    all.filter(|_| !style.quiet).map(line).collect()
+}
+
+/// The closing line of an audit.
+pub fn tally(report: &Report, binaries: usize, style: &Style) -> String {
+    let count = |severity| {
+        let findings = report.findings.iter();
+        findings
+            .filter(|finding| finding.severity == severity)
+            .count()
+    };
+    let (errors, warnings) = (count(Severity::Error), count(Severity::Warning));
+    let counts = format!(
+        "{}, {}",
+        plural(errors, "error"),
+        plural(warnings, "warning")
+    );
+    let counts = match errors {
+        0 if style.quiet => return String::new(),
+        0 => style.good(counts),
+        _ => style.severe(Severity::Error, counts),
+    };
+    let caveats = report.assumptions.iter();
+    let caveats: String = caveats
+        .map(|caveat| style.prose(&format!("note: {caveat}"), 2))
+        .collect();
+    format!(
+        "{caveats}checked {}: {counts}\n",
+        plural(binaries, "binary")
+    )
+}
+
+/// A line for each kind of error and warning, for the end of a long report.
+pub fn summary(findings: &[Finding], style: &Style) -> String {
+    const MOST_KINDS: usize = 8;
+    let least = if style.quiet {
+        Severity::Error
+    } else {
+        Severity::Warning
+    };
+    let told = gravest_first(findings.iter().filter(|finding| finding.severity <= least));
+    let line = |group: Group| {
+        let first = group.first();
+        let count = plural(group.0.len(), &first.severity.to_string());
+        let cause = first.causes.first().map(|cause| cause.code);
+        let cause = cause.filter(|cause| *cause != first.code);
+        let cause = cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
+        let files = match group.files()[..] {
+            [None] => String::new(),
+            [Some(file)] => format!(" in {}", file.leaf()),
+            ref files => format!(" in {}", plural(files.len(), "file")),
+        };
+        let count = style.severe(first.severity, format!("{count:12}"));
+        format!("{count}  {}{cause}{files}", first.code)
+    };
+    let lines: Vec<String> = Group::by_cause(told).into_iter().map(line).collect();
+    if lines.is_empty() {
+        return String::new();
+    }
+    let style = &style.naming(findings.iter().flat_map(|finding| &finding.image));
+    let lines = style.abridge(lines, MOST_KINDS).into_iter();
+    let lines: String = lines
+        .map(|line| style.prose(&format!("  {line}"), 16))
+        .collect();
+    format!("{}\n{lines}\n", style.bold("summary"))
+}
