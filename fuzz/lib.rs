@@ -67,7 +67,7 @@ pub fn check_edit(file: &Arc<dyn Source>, binary: &Binary, edits: &[Edit]) {
     let Ok(edited) = fuzzing::edit(&**file, binary, b"leaf", edits) else {
         return;
     };
-    let inverse = edited.rewrite.inverse(&**file).unwrap();
+    let inverse = edited.rewrite.inverse(file).unwrap();
     let new = Arc::new(Rewritten {
         old: file.clone(),
         rewrite: edited.rewrite,
