@@ -69,6 +69,27 @@ impl Name {
         .skip(1)
     }
 
+    /// Those of [`Self::ancestors`] whose names end in one of these, in any letter case.
+    pub fn ancestors_ending_in(
+        &self,
+        endings: &'static [&str],
+    ) -> impl Iterator<Item = Name> + use<> {
+        let (path, mut end) = (self.clone(), self.len());
+        std::iter::from_fn(move || {
+            loop {
+                end = path[..end].rfind_byte(b'/')?;
+                if ends_in(&path[..end], endings) {
+                    return Some(Name::new(&path[..end]));
+                }
+            }
+        })
+    }
+
+    /// Whatever its letter case.
+    pub fn ends_in(&self, endings: &[&str]) -> bool {
+        ends_in(self, endings)
+    }
+
     /// This absolute path, and then its [`Self::ancestors`].
     pub fn and_ancestors(&self) -> impl Iterator<Item = Name> + use<> {
         std::iter::once(self.clone()).chain(self.ancestors())
@@ -146,15 +167,22 @@ impl Name {
 
     /// This absolute path with `.` and `..` folded away, as if it crossed no link.
     pub fn normalized(&self) -> Name {
-        let mut parts = Vec::new();
+        let mut path = Vec::with_capacity(self.len() + 1);
         for part in self.components() {
             match part {
                 b"." => {}
-                b".." => drop(parts.pop()),
-                _ => parts.push(part),
+                b".." => path.truncate(path.rfind_byte(b'/').unwrap_or(0)),
+                _ => {
+                    path.push(b'/');
+                    path.extend_from_slice(part);
+                }
             }
         }
-        Name::concat(&[b"/", &bstr::join("/", parts)])
+        if path.is_empty() {
+            "/".into()
+        } else {
+            Name::new(path)
+        }
     }
 
     /// A key that is equal for names which a Mac's volume takes to be the same.
@@ -240,6 +268,13 @@ impl fmt::Debug for Name {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "\"{self}\"")
     }
+}
+
+fn ends_in(path: &[u8], endings: &[&str]) -> bool {
+    endings.iter().any(|ending| {
+        let start = path.len().checked_sub(ending.len());
+        start.is_some_and(|start| path[start..].eq_ignore_ascii_case(ending.as_bytes()))
+    })
 }
 
 impl Deref for Name {

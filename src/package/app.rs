@@ -2,20 +2,22 @@
 
 use bstr::ByteSlice;
 
-use super::{Promise, can_host, has_extension};
+use super::{Promise, can_host};
 use crate::format::property_list::{self, PropertyList};
 use crate::loader::{Machine, Subject};
 use crate::model::{Arch, Name, Promiser, System};
 use crate::target::{Case, Target};
 
+const APP_ENDINGS: [&str; 3] = [".app", ".appex", ".xpc"];
+
 /// Whether a folder is a bundle that runs as a program.
 pub fn is_app(folder: &Name) -> bool {
-    has_extension(folder, &[".app", ".appex", ".xpc"])
+    folder.ends_in(&APP_ENDINGS)
 }
 
 /// The apps around a path, innermost first.
 pub fn enclosing(path: &Name) -> impl Iterator<Item = Name> + use<> {
-    path.ancestors().filter(is_app)
+    path.ancestors_ending_in(&APP_ENDINGS)
 }
 
 /// The outermost framework that holds a path.

@@ -14,7 +14,11 @@ impl LibraryName {
     pub fn parse(leaf: &Name) -> Self {
         let folded = leaf.case_folded();
         let (mut stem, mut version) = (&*folded, Vec::new());
-        while let Some(dot) = stem.rfind_byteset(".-").filter(|&dot| dot > 0) {
+        while let Some(dot) = stem
+            .iter()
+            .rposition(|byte| matches!(byte, b'.' | b'-'))
+            .filter(|&dot| dot > 0)
+        {
             let part = &stem[dot + 1..];
             match part.to_str().ok().and_then(|digits| digits.parse().ok()) {
                 Some(number) => version.insert(0, number),
@@ -29,19 +33,14 @@ impl LibraryName {
         }
     }
 
-    /// Whether the two differ only in numbers inside the stem, as `libboost_python311` and `libboost_python312` do.
-    pub fn is_release_of(&self, other: &Self) -> bool {
-        Self::long_letters(&self.stem)
-            .is_some_and(|letters| Some(letters) == Self::long_letters(&other.stem))
-    }
-
     /// What a stem has in common with those of its other releases.
     pub fn family_of(stem: &Name) -> Name {
         Self::long_letters(stem).unwrap_or_else(|| stem.clone())
     }
 
-    /// Short stems are left out: `libx264` is no release of `libx265`.
-    fn long_letters(stem: &Name) -> Option<Name> {
+    /// What `libboost_python311` and `libboost_python312` share. Short stems are left out: `libx264` is no release of
+    /// `libx265`.
+    pub fn long_letters(stem: &Name) -> Option<Name> {
         let letters = stem
             .strip_suffix(b"-mt")
             .unwrap_or(stem)

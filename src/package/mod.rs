@@ -93,8 +93,7 @@ impl Package {
 
     /// The packed wheel or the outermost app that a path lies in. This reads no file.
     pub fn around(path: &Name) -> Option<Self> {
-        path.ancestors()
-            .find(wheel::is_wheel)
+        wheel::enclosing(path)
             .map(Self::Wheel)
             .or_else(|| app::enclosing(path).last().map(Self::App))
     }
@@ -202,7 +201,7 @@ pub const PLAIN: Unpacking = Unpacking {
         // A seal has the hash of every file in its bundle.
         let is_bundle = |folder: Name| {
             matches!(&*folder.leaf(), b"Contents" | b"Versions")
-                || has_extension(&folder, &[".app", ".framework", ".xcframework", ".bundle"])
+                || folder.ends_in(&[".app", ".framework", ".xcframework", ".bundle"])
         };
         crate::format::sniff(start).is_some()
             || identify_archive(b"", start).is_some()
@@ -254,7 +253,7 @@ pub fn holds_as_data(target: &Target, top: &Name, metadata: &[Name], archive: &N
 pub fn is_among_variants(path: &Name) -> bool {
     python::site_packages(path).is_some()
         || path.ancestors().any(|folder| {
-            folder.leaf() == "node_modules" || has_extension(&folder, &[".jar", ".whl", ".tgz"])
+            folder.leaf() == "node_modules" || folder.ends_in(&[".jar", ".whl", ".tgz"])
         })
 }
 
@@ -270,13 +269,4 @@ fn can_host(machine: &Machine, program: &Name, subject: &Subject) -> bool {
         program.binary.kind() == Kind::Executable
             && program.binary.format() == subject.binary.format()
     })
-}
-
-fn has_extension(path: &Name, extensions: &[&str]) -> bool {
-    let ends_in = |extension: &&str| {
-        path.len()
-            .checked_sub(extension.len())
-            .is_some_and(|at| path[at..].eq_ignore_ascii_case(extension.as_bytes()))
-    };
-    extensions.iter().any(ends_in)
 }

@@ -11,6 +11,8 @@ use crate::model::{Advice, Arch, Format, Install, Installer, Name, Provider, Sou
 
 struct Row {
     sonames: Vec<&'static str>,
+    /// One for each soname.
+    stems: Vec<Name>,
     apt: Option<&'static str>,
     pacman: Option<&'static str>,
     brew: Option<&'static str>,
@@ -23,11 +25,16 @@ static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
         .filter(|line| !line.starts_with('#'));
     let row = |line: &'static str| {
         let mut fields = line.split('\t');
-        let sonames = fields.next().unwrap_or_default().split(' ').collect();
+        let sonames: Vec<&str> = fields.next().unwrap_or_default().split(' ').collect();
+        let stems = sonames
+            .iter()
+            .map(|&soname| LibraryName::parse(&soname.into()).stem)
+            .collect();
         let [apt, pacman, brew, conda] =
             [(); 4].map(|()| fields.next().filter(|name| *name != "-"));
         Row {
             sonames,
+            stems,
             apt,
             pacman,
             brew,
@@ -64,9 +71,7 @@ pub fn current_soname(name: &Name) -> Option<&'static str> {
 /// Whether it is one of the libraries that people often lack.
 pub fn is_known(name: &Name) -> bool {
     let library = LibraryName::parse(&name.leaf());
-    let mut sonames = ROWS.iter().flat_map(|row| &row.sonames);
-    cuda::is_cuda(&library)
-        || sonames.any(|soname| LibraryName::parse(&(*soname).into()).stem == library.stem)
+    cuda::is_cuda(&library) || ROWS.iter().any(|row| row.stems.contains(&library.stem))
 }
 
 /// Whether it is known which libraries a package of apt's or conda's has.
@@ -78,11 +83,7 @@ pub fn is_listed_package(package: &Name) -> bool {
 /// The names that apt and conda have for the package of a library.
 pub fn packages_with(leaf: &Name) -> impl Iterator<Item = &'static str> {
     let stem = LibraryName::parse(leaf).stem;
-    let rows = ROWS.iter().filter(move |row| {
-        row.sonames
-            .iter()
-            .any(|soname| LibraryName::parse(&(*soname).into()).stem == stem)
-    });
+    let rows = ROWS.iter().filter(move |row| row.stems.contains(&stem));
     rows.flat_map(|row| [row.apt, row.conda])
         .flatten()
         .map(|name| name.trim_end_matches('*'))

@@ -286,6 +286,9 @@ impl Target {
             listed => listed.map_err(|error| io::Error::new(error.kind(), error))?,
         };
         let mut planned = self.planned_in(folder);
+        if planned.is_empty() {
+            return Ok(entries.to_vec());
+        }
         planned.extend(
             entries
                 .iter()

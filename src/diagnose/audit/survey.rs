@@ -364,11 +364,10 @@ fn look_into(machine: &Machine, folder: &Name, progress: Progress) -> Vec<Item> 
         EntryKind::Folder => Some(Item::Folder(folder.join(name))),
         EntryKind::Link => Some(Item::Link(folder.join(name))),
         EntryKind::File => {
-            let path = folder.join(name);
             let item = peek(name)
                 .map_err(Unreadable::from)
-                .and_then(|start| look_at(machine, &path, name, &start));
-            item.unwrap_or_else(|why| Some(Item::Unreadable(path, why)))
+                .and_then(|start| look_at(machine, folder, name, &start));
+            item.unwrap_or_else(|why| Some(Item::Unreadable(folder.join(name), why)))
         }
         _ => None,
     };
@@ -379,16 +378,17 @@ fn look_into(machine: &Machine, folder: &Name, progress: Progress) -> Vec<Item> 
 
 fn look_at(
     machine: &Machine,
-    path: &Name,
-    leaf: &[u8],
+    folder: &Name,
+    leaf: &Name,
     start: &[u8],
 ) -> Result<Option<Item>, Unreadable> {
     if format::sniff(start).is_none() {
         // A download that failed leaves a package that is empty, or a web page.
-        let by_name = package::is_packed(path);
+        let by_name = package::is_packed(leaf);
         let kind = identify_archive(leaf, start).or(by_name.then_some(ArchiveKind::Zip));
-        return Ok(kind.map(|kind| Item::Archive(path.clone(), kind)));
+        return Ok(kind.map(|kind| Item::Archive(folder.join(leaf), kind)));
     }
+    let path = &folder.join(leaf);
     let file = machine
         .target
         .file(path, Case::Exact)

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use bstr::ByteSlice;
 use foldhash::{HashMap, HashSet};
 
 use super::{Depth, Nearness, Place};
@@ -28,8 +27,21 @@ const HOLD_NO_LIBRARIES: [&[u8]; 7] = [
     b"proc",
 ];
 
+/// Most files of a large tree are sources and pictures, which are not worth indexing.
+const NO_LIBRARIES: [&str; 14] = [
+    ".h", ".hpp", ".cuh", ".c", ".py", ".pyi", ".pyc", ".js", ".qml", ".qm", ".json", ".html",
+    ".png", ".svg",
+];
+
 /// Paths by the stem of a name.
-type Index = Arc<HashMap<Name, Vec<Name>>>;
+type ByStem = HashMap<Name, Vec<Name>>;
+
+#[derive(Default)]
+struct Files {
+    by_stem: ByStem,
+    /// Those that are named as libraries are, in order and up to a limit, each with its stem's family.
+    libraries: Vec<(Name, Option<Name>)>,
+}
 
 /// Which folders of a long list have a library, by their places in it.
 #[derive(Default)]
@@ -40,8 +52,8 @@ struct Holders {
 
 #[derive(Default)]
 pub struct Indexes {
-    by_file_name: Memo<(Name, Depth), Index>,
-    by_install_name: Memo<(Name, Depth), Index>,
+    by_file_name: Memo<(Name, Depth), Arc<Files>>,
+    by_install_name: Memo<(Name, Depth), Arc<ByStem>>,
     of_lists: Memo<Vec<Name>, Arc<Holders>>,
     pub(super) installed: Memo<Runtime, Arc<[Place]>>,
 }
@@ -56,11 +68,15 @@ pub fn worth_a_look(sim: Simulation, folders: &[Name], wanted: &LibraryName) -> 
         let mut holders = Holders::default();
         for (at, folder) in folders.iter().enumerate() {
             let place = Place::new(folder.clone(), 0, Nearness::Intended);
-            let indexes = [
+            let (files, installed) = (
                 by_file_name(sim.target(), sim.scope, &place),
                 by_install_name(sim, &place),
-            ];
-            for stem in indexes.iter().flatten().flat_map(|index| index.keys()) {
+            );
+            let indexes = files
+                .iter()
+                .map(|files| &files.by_stem)
+                .chain(installed.as_deref());
+            for stem in indexes.flat_map(ByStem::keys) {
                 holders.by_stem.entry(stem.clone()).or_default().push(at);
                 holders
                     .by_family
@@ -86,7 +102,7 @@ pub fn worth_a_look(sim: Simulation, folders: &[Name], wanted: &LibraryName) -> 
 /// The files in a place whose names have this stem.
 pub fn named_like(target: &Target, scope: &Scope, place: &Place, stem: &Name) -> Vec<Name> {
     by_file_name(target, scope, place)
-        .and_then(|index| index.get(stem).cloned())
+        .and_then(|files| files.by_stem.get(stem).cloned())
         .unwrap_or_default()
 }
 
@@ -97,7 +113,7 @@ pub fn installed_like(sim: Simulation, place: &Place, stem: &Name) -> Vec<Name> 
         .unwrap_or_default()
 }
 
-fn by_install_name(sim: Simulation, place: &Place) -> Option<Index> {
+fn by_install_name(sim: Simulation, place: &Place) -> Option<Arc<ByStem>> {
     let key = (sim.target().folder(&place.folder)?, place.depth);
     Some(
         sim.scope
@@ -109,27 +125,31 @@ fn by_install_name(sim: Simulation, place: &Place) -> Option<Index> {
 
 /// The files in a place that are named as libraries are, up to a limit.
 pub fn libraries_in(target: &Target, scope: &Scope, place: &Place) -> Vec<Name> {
-    let Some(index) = by_file_name(target, scope, place) else {
+    let files = by_file_name(target, scope, place).unwrap_or_default();
+    files
+        .libraries
+        .iter()
+        .map(|(path, _)| path.clone())
+        .collect()
+}
+
+/// The libraries in a place whose names differ from the wanted one only in the numbers inside its stem.
+pub fn other_releases(sim: Simulation, place: &Place, wanted: &LibraryName) -> Vec<Name> {
+    let Some(family) = LibraryName::long_letters(&wanted.stem) else {
         return Vec::new();
     };
-    let mut paths: Vec<Name> = index
-        .values()
-        .flatten()
-        .filter(|path| is_named_as_library(path))
-        .cloned()
-        .collect();
-    paths.sort();
-    paths.truncate(MAX_OPENED);
-    paths
+    let files = by_file_name(sim.target(), sim.scope, place).unwrap_or_default();
+    let libraries = files.libraries.iter();
+    let releases = libraries.filter(|(_, other)| other.as_ref() == Some(&family));
+    releases.map(|(path, _)| path.clone()).collect()
 }
 
-fn is_named_as_library(path: &Name) -> bool {
-    [".dylib", ".so"]
-        .iter()
-        .any(|extension| path.leaf().contains_str(extension))
+fn is_named_as_library(leaf: &Name) -> bool {
+    let mut endings = leaf.split(|&byte| byte == b'.').skip(1);
+    endings.any(|ending| ending.starts_with(b"so") || ending.starts_with(b"dylib"))
 }
 
-fn read_install_names(sim: Simulation, place: &Place) -> Index {
+fn read_install_names(sim: Simulation, place: &Place) -> Arc<ByStem> {
     let mut index: HashMap<Name, Vec<Name>> = HashMap::default();
     for path in libraries_in(sim.target(), sim.scope, place) {
         let binary = sim
@@ -149,7 +169,7 @@ fn read_install_names(sim: Simulation, place: &Place) -> Index {
     Arc::new(index)
 }
 
-fn by_file_name(target: &Target, scope: &Scope, place: &Place) -> Option<Index> {
+fn by_file_name(target: &Target, scope: &Scope, place: &Place) -> Option<Arc<Files>> {
     let key = (target.folder(&place.folder)?, place.depth);
     Some(
         scope
@@ -159,17 +179,20 @@ fn by_file_name(target: &Target, scope: &Scope, place: &Place) -> Option<Index> 
     )
 }
 
-fn walk(target: &Target, top: &Name, depth: Depth) -> Index {
+fn walk(target: &Target, top: &Name, depth: Depth) -> Arc<Files> {
     let (levels, mut budget) = match depth {
         Depth::Levels(levels) => (levels, MAX_ENTRIES),
         Depth::All => (u8::MAX, MAX_NAMED_ENTRIES),
     };
-    let mut index: HashMap<Name, Vec<Name>> = HashMap::default();
+    let mut files = Files::default();
     let mut seen = HashSet::from_iter([top.clone()]);
     let mut pending = VecDeque::from([(top.clone(), levels)]);
     while let Some((folder, levels)) = pending.pop_front().filter(|_| budget > 0) {
         for (name, kind) in target.list(&folder).unwrap_or_default() {
             budget = budget.saturating_sub(1);
+            if kind == EntryKind::File && name.ends_in(&NO_LIBRARIES) {
+                continue;
+            }
             let path = folder.join(&name);
             let inner = match kind {
                 EntryKind::Folder => Some(path.clone()),
@@ -177,10 +200,13 @@ fn walk(target: &Target, top: &Name, depth: Depth) -> Index {
                 _ => None,
             };
             let Some(inner) = inner else {
-                index
-                    .entry(LibraryName::parse(&name).stem)
-                    .or_default()
-                    .push(path);
+                let stem = LibraryName::parse(&name).stem;
+                if is_named_as_library(&name) {
+                    files
+                        .libraries
+                        .push((path.clone(), LibraryName::long_letters(&stem)));
+                }
+                files.by_stem.entry(stem).or_default().push(path);
                 continue;
             };
             // A framework stands for one library, so the way down to its binary counts as no level.
@@ -194,5 +220,7 @@ fn walk(target: &Target, top: &Name, depth: Depth) -> Index {
             }
         }
     }
-    Arc::new(index)
+    files.libraries.sort();
+    files.libraries.truncate(MAX_OPENED);
+    Arc::new(files)
 }

@@ -232,9 +232,7 @@ impl Search<'_> {
         if place.nearness != Nearness::Intended {
             return Vec::new();
         }
-        let mut paths = libraries_in(self.sim.target(), self.sim.scope, place);
-        paths.retain(|path| LibraryName::parse(&path.leaf()).is_release_of(&self.name));
-        paths
+        index::other_releases(self.sim, place, &self.name)
     }
 
     fn examine(&self, path: Name, nearness: Nearness) -> Option<Match> {

@@ -40,6 +40,7 @@ pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrit
         names.apply(edit)?;
     }
     names.store_renames()?;
+    names.store_run_path()?;
     let intended = names.listing();
     let strings_grew = names.strings.len() > old_len;
     let new_interpreter = names.interpreter.filter(|new| Some(new) != interpreter);
@@ -101,6 +102,8 @@ struct Names {
     renames: BTreeMap<Name, Name>,
     /// The table is searched once for a name, however many entries take it.
     interned: BTreeMap<Name, u64>,
+    /// The entries of a run path that has been changed. Only the last of a series of lists is stored.
+    run_path: Option<Vec<Name>>,
 }
 
 impl Names {
@@ -127,6 +130,7 @@ impl Names {
             interpreter: image.elf().and_then(|elf| elf.interpreter.clone()),
             renames: BTreeMap::new(),
             interned: BTreeMap::new(),
+            run_path: None,
         })
     }
 
@@ -317,33 +321,49 @@ impl Names {
         Ok(())
     }
 
-    fn change_run_path(&mut self, change: impl FnOnce(&mut Vec<Name>)) -> Result<(), EditError> {
+    fn run_path_tag(&self) -> u64 {
         // A first DT_RUNPATH would cut a library off from the DT_RPATHs that it inherits. A program inherits none.
         let existing = [DT_RUNPATH, DT_RPATH]
             .into_iter()
             .find(|&tag| self.dynamic.get(tag).is_some());
-        let tag = existing.unwrap_or(if self.is_library {
+        existing.unwrap_or(if self.is_library {
             DT_RPATH
         } else {
             DT_RUNPATH
-        });
-        let old = self
-            .dynamic
-            .get(tag)
-            .map_or_else(Vec::new, |offset| split_run_path(self.text(offset)));
-        let mut entries = old.clone();
+        })
+    }
+
+    fn stored_run_path(&self) -> Vec<Name> {
+        let offset = self.dynamic.get(self.run_path_tag());
+        offset.map_or_else(Vec::new, |offset| split_run_path(self.text(offset)))
+    }
+
+    fn change_run_path(&mut self, change: impl FnOnce(&mut Vec<Name>)) -> Result<(), EditError> {
+        let mut entries = self
+            .run_path
+            .take()
+            .unwrap_or_else(|| self.stored_run_path());
+        let had_some = !entries.is_empty();
         change(&mut entries);
-        match &entries[..] {
-            _ if entries == old => Ok(()),
+        match &mut entries[..] {
             // Both tags go: a DT_RPATH that was ignored must not come into force.
-            [] => {
-                self.dynamic
-                    .entries
-                    .retain(|entry| !matches!(entry.d_tag, DT_RPATH | DT_RUNPATH));
-                Ok(())
+            [] if had_some => self
+                .dynamic
+                .entries
+                .retain(|entry| !matches!(entry.d_tag, DT_RPATH | DT_RUNPATH)),
+            [only] if only.is_empty() => *only = ".".into(),
+            _ => {}
+        }
+        self.run_path = Some(entries);
+        Ok(())
+    }
+
+    fn store_run_path(&mut self) -> Result<(), EditError> {
+        match self.run_path.take() {
+            Some(entries) if entries != self.stored_run_path() => {
+                self.set(self.run_path_tag(), &bstr::join(":", &entries))
             }
-            [only] if only.is_empty() => self.set(tag, b"."),
-            _ => self.set(tag, &bstr::join(":", &entries)),
+            _ => Ok(()),
         }
     }
 }

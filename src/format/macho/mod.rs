@@ -19,6 +19,7 @@ pub use new_signature::detached_signature;
 pub use shared_cache::SharedCache;
 pub use signature::stale_pages;
 pub use symbols::{Export, Import, Provider, Symbols};
+pub use trie::Cursor;
 pub use vouching::{CodeHash, Vouching};
 
 use crate::model::{Binary, Unreadable};

@@ -10,7 +10,7 @@ use object::read::macho::{BindOperation, DyldChainedFixups};
 use object::{LittleEndian, U32};
 use scroll::{LE, Pread};
 
-use super::trie;
+use super::trie::{self, Cursor};
 use crate::format::allowance::Allowance;
 use crate::format::until_nul;
 use crate::model::macho::MachO;
@@ -86,6 +86,12 @@ impl Symbols {
         };
         let tables = &macho.tables;
         let mut symbols = Self::exporting(table(&tables.exports)?);
+        // The names cannot take much more than their tables, and growing by steps is slow.
+        let sizes = [&tables.chained_fixups, &tables.binds, &tables.lazy_binds]
+            .map(|range| range.end.saturating_sub(range.start).min(image.size));
+        symbols
+            .names
+            .reserve(sizes.iter().sum::<u64>().min(16 << 20) as usize);
         if !tables.chained_fixups.is_empty() {
             symbols.add_chained(&table(&tables.chained_fixups)?)?;
         } else if tables.compressed {
@@ -98,6 +104,7 @@ impl Symbols {
         } else {
             symbols.add_symbol_table(macho, &table(&tables.symbols)?, &table(&tables.strings)?)?;
         }
+        symbols.names.shrink_to_fit();
         Ok(symbols)
     }
 
@@ -123,10 +130,23 @@ impl Symbols {
     }
 
     pub fn export<'a>(&'a self, name: &'a [u8]) -> Option<Export<'a>> {
+        self.export_from(trie::lookup(&self.trie, name), name)
+    }
+
+    /// For one of many names in order. A cursor serves one image only.
+    pub fn next_export<'a>(
+        &'a self,
+        cursor: &mut Cursor<'a>,
+        name: &'a [u8],
+    ) -> Option<Export<'a>> {
+        self.export_from(cursor.lookup(&self.trie, name), name)
+    }
+
+    fn export_from<'a>(&self, payload: Option<&'a [u8]>, name: &'a [u8]) -> Option<Export<'a>> {
         if self.trie.is_empty() {
             return self.listed.contains(name).then_some(Export::Here);
         }
-        let mut payload = trie::lookup(&self.trie, name)?;
+        let mut payload = payload?;
         if trie::take_number(&mut payload)? & EXPORT_IS_REEXPORT == 0 {
             return Some(Export::Here);
         }

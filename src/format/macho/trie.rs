@@ -14,8 +14,48 @@ pub fn take_number(bytes: &mut &[u8]) -> Option<u64> {
 }
 
 /// The payload stored for `name`.
-pub fn lookup<'a>(trie: &'a [u8], mut name: &[u8]) -> Option<&'a [u8]> {
-    let mut node = trie;
+pub fn lookup<'a>(trie: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
+    descend(trie, trie, name, |_, _| {})
+}
+
+/// Looks many names up. Linkers sort imports, so each starts as the one before it does, and its walk can start
+/// where the two part.
+#[derive(Default)]
+pub struct Cursor<'a> {
+    last: &'a [u8],
+    /// The nodes on the way to the last name, each with the length of the name up to it.
+    way: Vec<(usize, &'a [u8])>,
+}
+
+impl<'a> Cursor<'a> {
+    /// `trie` must be the same in every call.
+    pub fn lookup(&mut self, trie: &'a [u8], name: &'a [u8]) -> Option<&'a [u8]> {
+        let shared = shared_length(self.last, name);
+        self.last = name;
+        self.way
+            .truncate(self.way.partition_point(|(length, _)| *length <= shared));
+        let (length, node) = self.way.last().copied().unwrap_or((0, trie));
+        descend(trie, node, &name[length..], |rest, node| {
+            self.way.push((name.len() - rest, node))
+        })
+    }
+}
+
+fn shared_length(a: &[u8], b: &[u8]) -> usize {
+    let words = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0);
+    let whole = 8 * words.take_while(|(a, b)| a == b).count();
+    let bytes = a[whole..].iter().zip(&b[whole..]);
+    whole + bytes.take_while(|(a, b)| a == b).count()
+}
+
+/// `passed` gets each node that every name with the same start would reach, and how much of the name is left there.
+fn descend<'a>(
+    trie: &'a [u8],
+    mut node: &'a [u8],
+    mut name: &[u8],
+    mut passed: impl FnMut(usize, &'a [u8]),
+) -> Option<&'a [u8]> {
+    let mut took_empty_label = false;
     // ld64 may hang a name, and the longer ones that begin with it, on an edge with an empty label. At least every
     // second edge uses up some of the name, which bounds the walk of a damaged trie.
     for _ in 0..2 * name.len() + 2 {
@@ -26,7 +66,7 @@ pub fn lookup<'a>(trie: &'a [u8], mut name: &[u8]) -> Option<&'a [u8]> {
         }
         let mut next = None;
         for _ in 0..*node.split_off_first()? {
-            let label = node.split_off(..node.iter().position(|&byte| byte == 0)?)?;
+            let label = node.split_off(..label_length(node)?)?;
             node = &node[1..];
             let child = take_number(&mut node)?;
             if label.is_empty() {
@@ -37,9 +77,19 @@ pub fn lookup<'a>(trie: &'a [u8], mut name: &[u8]) -> Option<&'a [u8]> {
             }
         }
         let (rest, child) = next?;
+        took_empty_label |= rest.len() == name.len();
         (name, node) = (rest, trie.get(usize::try_from(child).ok()?..)?);
+        if !took_empty_label {
+            passed(name.len(), node);
+        }
     }
     None
+}
+
+/// Most labels are a byte or two, and the rest are the long tails of C++ names.
+fn label_length(bytes: &[u8]) -> Option<usize> {
+    let short = bytes.iter().take(4).position(|&byte| byte == 0);
+    short.or_else(|| memchr::memchr(0, bytes))
 }
 
 #[cfg(test)]
@@ -64,6 +114,28 @@ mod tests {
             ["ab", "a", "ac"].map(|name| lookup(trie, name.as_bytes())),
             [Some(&[1][..]), Some(&[2]), Some(&[3])]
         );
+    }
+
+    #[test]
+    fn a_cursor_finds_each_name_whichever_came_before() {
+        let trie = b"\0\x01a\0\x05\0\x02b\0\x0c\0\x0f\x01\x01\0\x01\x02\x01c\0\x15\x01\x03\0";
+        let cases = [
+            ("ab", Some(1)),
+            ("a", Some(2)),
+            ("ac", Some(3)),
+            ("abc", None),
+            ("", None),
+        ];
+        for (before, _) in cases {
+            for (name, payload) in cases {
+                let mut cursor = Cursor::default();
+                cursor.lookup(trie, before.as_bytes());
+                let found = cursor
+                    .lookup(trie, name.as_bytes())
+                    .map(|payload| payload[0]);
+                assert_eq!(found, payload, "{name} after {before}");
+            }
+        }
     }
 
     #[test]

@@ -10,7 +10,7 @@ use super::message;
 use super::sdk::Exports;
 use super::visit::DyldState;
 use crate::format::Symbols;
-use crate::format::macho::{self, Export, Import, Provider};
+use crate::format::macho::{self, Cursor, Export, Import, Provider};
 use crate::loader::Machine;
 use crate::model::{
     Coverage, Doubt, FileRef, Graph, Image, Name, NodeId, Origin, Purpose, Unbound, Unreadable,
@@ -168,7 +168,7 @@ impl Binder<'_> {
 
     /// Nearly every import is plainly in the library that it names. That depends only on the client and its direct
     /// libraries, so all the loads of an audit share the answer.
-    fn unsettled(&self, client: NodeId, symbols: &macho::Symbols) -> Arc<[usize]> {
+    fn unsettled<'s>(&'s self, client: NodeId, symbols: &'s macho::Symbols) -> Arc<[usize]> {
         let edges = self.graph.edges_of(client);
         let address = |node: Option<NodeId>| {
             let Some(node) = node else { return 0 };
@@ -184,25 +184,19 @@ impl Binder<'_> {
             .chain(edges.iter().map(|edge| edge.resolved))
             .map(address)
             .collect();
-        let plainly_has = |node: NodeId, name: &[u8]| match self.graph.nodes[node].origin {
-            Origin::Assumed => true,
-            Origin::Sdk => self.stub_has(node, name),
-            _ if self.folded_has(node, name, Among::Reexported) == Some(true) => true,
-            _ => matches!(
-                self.symbols(node).and_then(|symbols| symbols.export(name)),
-                Some(Export::Here)
-            ),
-        };
         self.dyld.machine.dyld.unsettled.get(&key, || {
-            let settled = |import: &Import| match import.provider {
+            let mut cursors: Vec<Cursor> = (0..=edges.len()).map(|_| Cursor::default()).collect();
+            let (own, cursors) = cursors.split_last_mut().expect("one more than the edges");
+            let defines_weak = self.defines_weak(client);
+            let mut settled = |import: &Import<'s>| match import.provider {
                 _ if import.weak => true,
                 Provider::Dependency(ordinal) => edges
                     .get(ordinal)
                     .and_then(|edge| edge.resolved)
-                    .is_some_and(|node| plainly_has(node, import.name)),
+                    .is_some_and(|node| self.plainly_has(node, &mut cursors[ordinal], import.name)),
                 Provider::Executable => false,
-                Provider::WeakDefinition if !self.defines_weak(client) => false,
-                _ => matches!(symbols.export(import.name), Some(Export::Here)),
+                Provider::WeakDefinition if !defines_weak => false,
+                _ => matches!(symbols.next_export(own, import.name), Some(Export::Here)),
             };
             symbols
                 .imports()
@@ -211,6 +205,19 @@ impl Binder<'_> {
                 .map(|(index, _)| index)
                 .collect()
         })
+    }
+
+    fn plainly_has<'s>(&'s self, node: NodeId, cursor: &mut Cursor<'s>, name: &'s [u8]) -> bool {
+        match self.graph.nodes[node].origin {
+            Origin::Assumed => true,
+            Origin::Sdk => self.stub_has(node, name),
+            _ if self.folded_has(node, name, Among::Reexported) == Some(true) => true,
+            _ => matches!(
+                self.symbols(node)
+                    .and_then(|symbols| symbols.next_export(cursor, name)),
+                Some(Export::Here)
+            ),
+        }
     }
 
     fn through(&self, edge: usize, name: &[u8]) -> Lookup {

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 
 use bstr::ByteSlice;
 
-use super::{Promise, has_extension};
+use super::Promise;
 use crate::model::{Format, Name, Promiser};
 use crate::target::{Target, Unpacking};
 
@@ -25,7 +25,11 @@ pub(super) const UNPACKING: Unpacking = Unpacking {
 };
 
 pub(super) fn is_wheel(path: &Name) -> bool {
-    has_extension(path, &[".whl"])
+    path.ends_in(&[".whl"])
+}
+
+pub(super) fn enclosing(path: &Name) -> Option<Name> {
+    path.ancestors_ending_in(&[".whl"]).next()
 }
 
 pub(super) fn is_metadata_folder(path: &[u8]) -> bool {
