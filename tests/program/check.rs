@@ -446,6 +446,23 @@ fn sarif_validates_against_its_schema() {
             .stdout
             .contains("\"uri\": \"dist/odd%20name%20%7B0%7D.so\"")
     );
+    // What GitHub's code scanning requires, beyond the schema.
+    let run = &sarif.json()["runs"][0];
+    for rule in run["tool"]["driver"]["rules"].as_array().unwrap() {
+        let description = rule["fullDescription"]["text"].as_str().unwrap();
+        assert!((1..=1024).contains(&description.chars().count()));
+    }
+    let results = run["results"].as_array().unwrap();
+    let mut fingerprints = std::collections::BTreeSet::new();
+    for result in results {
+        assert_eq!(
+            result["locations"][0]["physicalLocation"]["region"]["startLine"],
+            1
+        );
+        let fingerprint = &result["partialFingerprints"]["primaryLocationLineHash"];
+        fingerprints.insert(fingerprint.as_str().unwrap());
+    }
+    assert!(results.len() > 2 && fingerprints.len() == results.len());
 }
 
 #[test]

@@ -1,11 +1,23 @@
 //! Snapshots of the output for people. `INSTA_UPDATE=always cargo test --test program output::` renews them.
 
+#[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
+mod linux;
+
 use crate::support::macho::Macho;
-use crate::support::{Sandbox, project};
+use crate::support::{Run, Sandbox, assert_says, installed, project};
+
+fn at_80_columns(sandbox: &Sandbox, command: &str) -> Run {
+    Run::of(
+        sandbox
+            .command()
+            .args(command.split(' '))
+            .env("COLUMNS", "80"),
+    )
+}
 
 fn transcript(sandbox: &Sandbox, commands: &[&str]) -> String {
     let run = |command: &&str| {
-        let run = sandbox.run(command.split(' '));
+        let run = at_80_columns(sandbox, command);
         format!(
             "$ dyldoc {command}\n{}{}[{}]\n\n",
             run.stdout, run.stderr, run.status
@@ -82,4 +94,109 @@ fn several_causes_in_one_tree() {
             "fix --root . app"
         ]
     ));
+}
+
+#[test]
+fn the_tree_of_opencv_shows_each_file_once() {
+    let Some(package) = installed("corpus/unpacked/opencv_python_headless/cv2") else {
+        return;
+    };
+    let sandbox = Sandbox::new();
+    sandbox.copy(package, "cv2");
+    let tree = transcript(&sandbox, &["tree --root . cv2/cv2.abi3.so"]);
+    let graph = sandbox.run_json("tree --root . cv2/cv2.abi3.so").json();
+    let files = graph["images"].as_array().unwrap().iter();
+    for path in files.filter_map(|file| file["path"].as_str()?.strip_prefix("/cv2/.dylibs/")) {
+        assert_eq!(tree.matches(path).count(), 1, "{path}\n{tree}");
+    }
+    insta::assert_snapshot!(tree);
+}
+
+/// A tool with one error and one warning.
+fn broken_tool() -> Sandbox {
+    let sandbox = Sandbox::new();
+    let tool = Macho::executable()
+        .rpath("$ORIGIN/../a folder with a long name, and with spaces in it/and another")
+        .needs("@rpath/liba.dylib")
+        .needs_weakly("/opt/libweak.dylib");
+    sandbox.write("bin/tool", tool.bytes());
+    sandbox.write(
+        "a folder with a long name, and with spaces in it/and another/liba.dylib",
+        Macho::dylib("@rpath/liba.dylib").bytes(),
+    );
+    sandbox
+}
+
+#[test]
+fn a_narrow_terminal_breaks_prose_but_no_path_or_command() {
+    let sandbox = broken_tool();
+    let whole = sandbox.run(["why", "bin/tool"]).expect(1).stdout;
+    let narrow = Run::of(
+        sandbox
+            .command()
+            .args(["why", "bin/tool"])
+            .env("COLUMNS", "40"),
+    )
+    .stdout;
+    assert!(
+        narrow.split_whitespace().eq(whole.split_whitespace()),
+        "{narrow}"
+    );
+    let command = whole
+        .lines()
+        .find(|line| line.contains("install_name_tool"));
+    assert_says(&narrow, &[command.unwrap().trim()]);
+    for line in narrow.lines() {
+        if line.contains("a folder with") {
+            assert_says(line, &["and with spaces in it/and another"]);
+        } else if !line.contains(['/', '^']) {
+            assert!(line.chars().count() <= 40, "{line}");
+        }
+    }
+}
+
+#[test]
+fn quiet_tells_only_of_errors() {
+    let sandbox = broken_tool();
+    for command in ["why", "check"] {
+        assert_says(
+            &sandbox.run([command, "bin/tool"]).stdout,
+            &["error[", "warning["],
+        );
+        let quiet = sandbox.run([command, "-q", "bin/tool"]).expect(1).stdout;
+        assert!(
+            quiet.contains("error[") && !quiet.contains("warning["),
+            "{quiet}"
+        );
+    }
+    for command in ["fix", "why", "check"] {
+        let quiet = sandbox.run([command, "-q", "bin/tool"]).expect(0);
+        assert_eq!(quiet.stdout + &quiet.stderr, "");
+    }
+}
+
+#[test]
+fn color_is_given_on_request_and_changes_no_word() {
+    let sandbox = broken_tool();
+    let why = |when| {
+        sandbox
+            .run(["why", "--color", when, "bin/tool"])
+            .expect(1)
+            .stdout
+    };
+    assert!(why("always").contains("\x1b[") && !why("auto").contains('\x1b'));
+    assert_eq!(console::strip_ansi_codes(&why("always")), why("never"));
+    sandbox.run_json("why --color always bin/tool").json();
+}
+
+#[test]
+fn explain_teaches_the_terms() {
+    let sandbox = Sandbox::new();
+    for (term, meaning) in [
+        ("slice", "architecture"),
+        ("host", "program"),
+        ("image", "library"),
+    ] {
+        assert_says(&sandbox.run(["explain", term]).expect(0).stdout, &[meaning]);
+    }
 }
