@@ -186,7 +186,7 @@ fn a_plan_must_serve_every_slice() {
             .run(["fix", "app/tool", "--search", "found"])
             .expect(1)
             .stdout
-            .contains("the x86_64 slice would still fail")
+            .contains("would still fail on x86_64")
     );
     assert!(snapshot(&sandbox.dir) == before);
     sandbox.write(

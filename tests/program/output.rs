@@ -112,7 +112,7 @@ fn the_tree_of_opencv_shows_each_file_once() {
     insta::assert_snapshot!(tree);
 }
 
-/// A tool with one error and one warning.
+/// A tool with one error and one note.
 fn broken_tool() -> Sandbox {
     let sandbox = Sandbox::new();
     let tool = Macho::executable()
@@ -158,14 +158,14 @@ fn a_narrow_terminal_breaks_prose_but_no_path_or_command() {
 #[test]
 fn quiet_tells_only_of_errors() {
     let sandbox = broken_tool();
+    assert_says(
+        &sandbox.run(["why", "bin/tool"]).stdout,
+        &["error[", "note["],
+    );
     for command in ["why", "check"] {
-        assert_says(
-            &sandbox.run([command, "bin/tool"]).stdout,
-            &["error[", "warning["],
-        );
         let quiet = sandbox.run([command, "-q", "bin/tool"]).expect(1).stdout;
         assert!(
-            quiet.contains("error[") && !quiet.contains("warning["),
+            quiet.contains("error[") && !quiet.contains("note["),
             "{quiet}"
         );
     }

@@ -50,9 +50,11 @@ fn many_lacking_libraries_are_grouped_by_cure() {
     for (path, needs) in files {
         library(&sandbox, &format!("qt/{path}"), needs, "$ORIGIN/../lib");
     }
-    sandbox.program(
+    sandbox.compile(
+        "gcc",
         "root/qt/bin/designer",
-        "root/qt/lib/libQt6Core.so.6 -Wl,-rpath,$ORIGIN/../lib",
+        "void _start(void) {}",
+        "-nostartfiles root/qt/lib/libQt6Core.so.6 -Wl,--allow-shlib-undefined,-rpath,$ORIGIN/../lib",
     );
     insta::assert_snapshot!(transcript(
         &sandbox,
