@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::searches::{Message, Search, Tried};
+use super::words::installing::{Installation, installation};
 use super::words::remote::Parties;
 use super::words::shell::Shell;
 use super::words::{advice, causes, issues, notes, requirements, search};
@@ -105,6 +106,8 @@ pub struct Fix {
     pub runs_fix: bool,
     #[serde(skip)]
     pub kinship: Kinship,
+    #[serde(skip)]
+    pub installation: Option<Installation>,
 }
 
 /// What makes two fixes one cure, which is told once for all the findings that have it.
@@ -248,6 +251,10 @@ impl Fix {
             is_by_hand: advice.is_by_hand(),
             runs_fix: advice.runs_fix(),
             kinship: Kinship::of(advice),
+            installation: match advice {
+                Advice::InstallPackage(install) => installation(install, shell),
+                _ => None,
+            },
         }
     }
 }

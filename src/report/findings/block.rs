@@ -77,6 +77,7 @@ impl<'a> Block<'a> {
                 let pointer = Row::new("fix", ["-v has each one's cure".to_owned()]);
                 self.section(&[self.members(&rest, group), pointer]);
             }
+            last.push(cures::all_packages(group));
         }
         last.extend([cures::at_source(group), notes(group), self.prints(group)]);
         self.section(&last);

@@ -86,6 +86,28 @@ impl Cures<'_> {
     }
 }
 
+/// One command for all the packages that an installer is asked for, if there are several.
+pub fn all_packages(group: &Group) -> Row {
+    let first_choices = group.0.iter().filter_map(|finding| finding.fixes.first());
+    let installations = first_choices.filter_map(|fix| fix.installation.as_ref());
+    let mut lines = Vec::new();
+    for same in grouped(installations, |each| &each.installer) {
+        let packages = distinct(same.iter().map(|each| each.package.as_str()));
+        if packages.len() > 1 {
+            lines.push(Line::Prose(format!(
+                "these {} packages in one command",
+                packages.len()
+            )));
+            lines.push(Line::Verbatim(format!(
+                "{} {}",
+                same[0].installer,
+                packages.join(" ")
+            )));
+        }
+    }
+    Row::new("all", lines)
+}
+
 /// The change to the build that cures the fault for good.
 pub fn at_source(group: &Group) -> Row {
     let mut fixes = group.0.iter().flat_map(|finding| &finding.fixes);

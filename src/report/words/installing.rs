@@ -97,6 +97,29 @@ pub fn package(install: &Install, shell: &Shell) -> Suggestion {
     }
 }
 
+/// A command that installs a package, in two parts, so that those with one installer can be joined.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Installation {
+    pub installer: String,
+    pub package: String,
+}
+
+/// `None` unless the package is known, and installing it is the whole cure.
+pub fn installation(install: &Install, shell: &Shell) -> Option<Installation> {
+    let (Provider::Named(package), false) = (&install.package, install.then_fix) else {
+        return None;
+    };
+    let commands = Commands {
+        installer: &install.installer,
+        site: install.site,
+        shell,
+    };
+    Some(Installation {
+        installer: commands.installer_for(package),
+        package: package.quoted(),
+    })
+}
+
 struct Commands<'a> {
     installer: &'a Installer,
     site: Site,
@@ -128,32 +151,37 @@ impl Commands<'_> {
     }
 
     fn install(&self, package: &Name) -> String {
-        let (sudo, name) = (self.sudo(), package.quoted());
+        format!("{} {}", self.installer_for(package), package.quoted())
+    }
+
+    /// The words before the package's name.
+    fn installer_for(&self, package: &Name) -> String {
+        let sudo = self.sudo();
         match self.installer {
             // An image for containers has no lists of packages.
             Installer::Apt { .. } => {
                 let architecture = optional(package.ends_with(b":i386").then_some(()), |()| {
                     format!("{sudo}dpkg --add-architecture i386 && ")
                 });
-                format!("{architecture}{sudo}apt-get update && {sudo}apt-get install -y {name}")
+                format!("{architecture}{sudo}apt-get update && {sudo}apt-get install -y")
             }
-            Installer::Dnf => format!("{sudo}dnf install {name}"),
-            Installer::Zypper => format!("{sudo}zypper install {name}"),
-            Installer::Apk => format!("{sudo}apk add {name}"),
-            Installer::Pacman => format!("{sudo}pacman -S {name}"),
-            Installer::Nix => format!("nix-shell -p {name}"),
-            Installer::Brew => format!("brew install {name}"),
+            Installer::Dnf => format!("{sudo}dnf install"),
+            Installer::Zypper => format!("{sudo}zypper install"),
+            Installer::Apk => format!("{sudo}apk add"),
+            Installer::Pacman => format!("{sudo}pacman -S"),
+            Installer::Nix => "nix-shell -p".into(),
+            Installer::Brew => "brew install".into(),
             Installer::Conda { prefix } => {
                 let prefix = optional(prefix.as_ref(), |prefix| {
                     format!(" -p {}", self.word(prefix))
                 });
-                format!("conda install{prefix} -c conda-forge {name}")
+                format!("conda install{prefix} -c conda-forge")
             }
             Installer::Pip { python } => {
                 let python = python
                     .as_ref()
                     .map_or("python3".into(), |python| self.word(python));
-                format!("{python} -m pip install {name}")
+                format!("{python} -m pip install")
             }
         }
     }

@@ -5,7 +5,7 @@ pub mod causes;
 #[cfg(feature = "cli")]
 pub mod editing;
 mod errors;
-mod installing;
+pub mod installing;
 pub mod issues;
 pub mod notes;
 mod nouns;

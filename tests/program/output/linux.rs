@@ -1,11 +1,17 @@
 //! Long reports about Linux files: a toolkit whose plug-ins lack many libraries, and a conda environment.
 
 use super::transcript;
-use crate::support::elf::ElfSandbox;
+use crate::support::elf::{ElfSandbox, sysroot};
 
 fn debian() -> Option<ElfSandbox> {
     let sandbox = ElfSandbox::new()?;
-    sandbox.install_glibc("root");
+    let glibc = sysroot("2.34")?;
+    for file in ["lib64/ld-linux-x86-64.so.2", "lib64/libc.so.6"] {
+        sandbox.write(
+            format!("root/{file}"),
+            std::fs::read(glibc.join(file)).unwrap(),
+        );
+    }
     sandbox.write("root/etc/os-release", "ID=debian\nVERSION_ID=12\n");
     Some(sandbox)
 }
