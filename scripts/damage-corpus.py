@@ -184,10 +184,10 @@ def collect(folders: list[Path], scratch: Path) -> dict[str, list[Original]]:
         mirror = scratch / "mirrors" / str(index)
         shutil.copytree(folder, mirror, symlinks=True, copy_function=os.symlink)
         for path in sorted(folder.rglob("*")):
-            if path.is_file() and not path.is_symlink() and (size := path.stat().st_size) <= LARGEST_ORIGINAL:
-                if kind := kind_of(path):
-                    beside = mirror / path.parent.relative_to(folder)
-                    originals.setdefault(kind, []).append(Original(path, beside, size))
+            is_small_file = path.is_file() and not path.is_symlink() and path.stat().st_size <= LARGEST_ORIGINAL
+            if is_small_file and (kind := kind_of(path)):
+                beside = mirror / path.parent.relative_to(folder)
+                originals.setdefault(kind, []).append(Original(path, beside, path.stat().st_size))
     return {kind: sorted(originals[kind], key=lambda original: original.size) for kind in sorted(originals)}
 
 
