@@ -267,7 +267,8 @@ def bundle() -> None:
         change: Words = ["-change", f"@loader_path/.dylibs/{library.name}", library.resolve()]
         subprocess.run([DYLDOC, "edit", "--no-journal", *change, "cv2.so"], check=True, capture_output=True)
     name = wheel("macosx_11_0_arm64", beside | {"demo/cv2.abi3.so": Path("cv2.so")})
-    compare("`bundle`, opencv for macOS", name, 1, {"`delocate-wheel`": [PEERS / "delocate-wheel", "-w"]} | repairwheel)
+    delocate: dict[str, Words] = {"`delocate-wheel`": [PEERS / "delocate-wheel", "-w"]}
+    compare("`bundle`, opencv for macOS", name, 1, delocate | repairwheel)
 
 
 def bazel() -> None:
