@@ -150,6 +150,11 @@ pub trait Loader: Sync {
         None
     }
 
+    /// Whether a library that was just installed may be found only after a cache has been refreshed.
+    fn has_cache_of_names(&self) -> bool {
+        false
+    }
+
     /// The real folders whose libraries are found once the loader's cache has been refreshed.
     fn cached_folders(&self, _target: &Target) -> Vec<Name> {
         Vec::new()

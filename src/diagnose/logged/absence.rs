@@ -164,7 +164,10 @@ fn advice_for(
     cause: &Cause,
     installers: &Installers,
 ) -> Vec<Advice> {
-    let fix = Advice::There(RemoteStep::FixWithSearch(super::subject(error).cloned()));
+    let fix = Advice::There(RemoteStep::FixWithSearch(super::remote_subject(error)));
+    // A package manager refreshes the cache itself, and `make install` does not.
+    let refresh = (loader.has_cache_of_names() && !providers::is_known(name))
+        .then_some(Advice::There(RemoteStep::RefreshCache));
     let lack = Lack {
         loader,
         format: error.format(),
@@ -187,9 +190,16 @@ fn advice_for(
         Cause::RpathMisses(RpathMisses::HoldsColon) => {
             vec![Advice::Build(BuildChange::OneRpathForEachFolder)]
         }
-        Cause::RpathMisses(RpathMisses::OpenedIfInstalled(_)) => vec![Advice::NameFolderIn(
-            loader.launch_variable(None, name).name,
-        )],
+        Cause::RpathMisses(RpathMisses::OpenedIfInstalled(_)) => {
+            let variable = loader.launch_variable(None, name).name;
+            refresh
+                .into_iter()
+                .chain([Advice::NameFolderIn(variable)])
+                .collect()
+        }
+        Cause::RpathMisses(RpathMisses::IfInstalled) if refresh.is_some() => {
+            refresh.into_iter().chain([fix]).collect()
+        }
         Cause::NotEmbedded { .. } => vec![Advice::Embed(None)],
         Cause::VersionSkew(VersionSkew::LoggedSoname(None)) => Vec::new(),
         // No edit could lead a device to a file outside the app.

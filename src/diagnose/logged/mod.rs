@@ -101,6 +101,16 @@ fn subject(error: &LoggedError) -> Option<&Name> {
     subjects(error).next()
 }
 
+fn remote_subject(error: &LoggedError) -> Option<RemoteFile> {
+    subject(error).map(|name| RemoteFile {
+        name: name.clone(),
+        is_from_path: !name.contains(&b'/') && error.program.as_ref() == Some(name),
+        is_redacted: name.contains_str("/*/")
+            || name.is_under("/Users/USER")
+            || name.is_under("/Volumes/VOLUME"),
+    })
+}
+
 /// Whether a finding from a simulated load is the fault that a log told of.
 ///
 /// Only file names are compared: a message gives a path as it was searched for, and a finding as the file records it.
@@ -201,15 +211,7 @@ fn next_step(error: &LoggedError) -> RemoteStep {
             && error.program.as_ref() != Some(name)
             && loader::for_runtime(error.runtime).is_system(name)
     };
-    let file = subject(error)
-        .filter(|name| !is_apples(name))
-        .map(|name| RemoteFile {
-            name: name.clone(),
-            is_from_path: !name.contains(&b'/') && error.program.as_ref() == Some(name),
-            is_redacted: name.contains_str("/*/")
-                || name.is_under("/Users/USER")
-                || name.is_under("/Volumes/VOLUME"),
-        });
+    let file = remote_subject(error).filter(|file| !is_apples(&file.name));
     match (error.kind, file) {
         // The message names neither file, so only an audit finds them.
         (LogKind::OrphanedVersionNeed, _) => RemoteStep::CheckFolder,

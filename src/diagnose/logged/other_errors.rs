@@ -80,7 +80,7 @@ pub fn explain(error: &LoggedError, installers: &Installers, finding: &mut Findi
         LogKind::OrphanedVersionNeed => (Cause::OrphanedVersionNeed, Vec::new()),
         LogKind::MisalignedSegment => (
             Cause::MisalignedSegment,
-            vec![There(RemoteStep::Realign(super::subject(error).cloned()))],
+            vec![There(RemoteStep::Realign(super::remote_subject(error)))],
         ),
         LogKind::Library
         | LogKind::Inserted

@@ -84,7 +84,10 @@ fn cause_and_advice(error: &LoggedError, code: Code, stated: Stated) -> (Cause, 
         ),
         Code::MinOsTooNew => (
             Cause::MinOsTooNew(MinOsTooNew::Logged(stated)),
-            vec![Build(BuildChange::SetDeploymentTarget(None))],
+            vec![
+                Advice::UpgradeMacos,
+                Build(BuildChange::SetDeploymentTarget(None)),
+            ],
         ),
         _ => (
             Cause::MalformedImage(Refused::Logged(stated)),

@@ -96,6 +96,8 @@ const CAUSES: &[(&[&str], Code)] = &[
             "which is newer than running OS",
             "which was built for",
             "unknown required load command",
+            // dyld2's words for that.
+            " is unknown)",
         ],
         Code::MinOsTooNew,
     ),

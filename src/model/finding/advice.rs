@@ -321,8 +321,9 @@ pub enum RemoteStep {
     DiagnoseUnknownFile,
     ShowHeader(RemoteFile),
     CheckFolder,
-    FixWithSearch(Option<Name>),
-    Realign(Option<Name>),
+    FixWithSearch(Option<RemoteFile>),
+    Realign(Option<RemoteFile>),
+    RefreshCache,
     DropRepeatedRpaths(Option<Name>),
     DeleteRpath {
         file: Option<Name>,

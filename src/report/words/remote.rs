@@ -129,6 +129,7 @@ pub fn headline(error: &LoggedError) -> String {
 pub fn step(step: &RemoteStep, Parties { asker, library, .. }: &Parties) -> Suggestion {
     use RemoteStep::*;
     let word = |file: &Option<Name>| file.as_ref().map_or_else(|| "FILE".into(), shell::argument);
+    let subject = |file: &Option<RemoteFile>| file.as_ref().map_or_else(|| "FILE".into(), path_of);
     match step {
         Diagnose { file, arch, deep } => {
             let arch = optional(*arch, |arch| format!(" --arch {arch}"));
@@ -146,8 +147,10 @@ pub fn step(step: &RemoteStep, Parties { asker, library, .. }: &Parties) -> Sugg
         CheckFolder => Suggestion::new("on the machine that failed, if FOLDER holds the program or package that was being loaded")
             .run_if_so("dyldoc check FOLDER"),
         FixWithSearch(file) => Suggestion::new(format!("lead the loader to {library}, if it is somewhere under FOLDER"))
-            .run_if_so(format!("dyldoc fix --search FOLDER {}", word(file))),
-        Realign(file) => Suggestion::new("realign the segment").run(format!("dyldoc fix {}", word(file))),
+            .run_if_so(format!("dyldoc fix --search FOLDER {}", subject(file))),
+        RefreshCache => Suggestion::new("if it was just installed in a folder such as /usr/local/lib, refresh the loader's cache")
+            .run_if_so("sudo ldconfig"),
+        Realign(file) => Suggestion::new("realign the segment").run(format!("dyldoc fix {}", subject(file))),
         DropRepeatedRpaths(file) => Suggestion::new("drop the repeats").run(format!("dyldoc fix {}", word(file))),
         DeleteRpath { file, rpath } => Suggestion::new("or delete one copy")
             .run(format!("install_name_tool -delete_rpath {} {}", rpath.quoted(), word(file))),
@@ -170,13 +173,17 @@ pub fn step(step: &RemoteStep, Parties { asker, library, .. }: &Parties) -> Sugg
     }
 }
 
-fn examine(command: &str, file: &RemoteFile) -> Suggestion {
-    let word = if file.is_from_path {
+/// A word for the shell.
+fn path_of(file: &RemoteFile) -> String {
+    if file.is_from_path {
         format!("\"$(command -v -- {})\"", file.name.quoted())
     } else {
         shell::argument(&file.name)
-    };
-    let command = format!("dyldoc {command} {word}");
+    }
+}
+
+fn examine(command: &str, file: &RemoteFile) -> Suggestion {
+    let command = format!("dyldoc {command} {}", path_of(file));
     if file.is_redacted {
         Suggestion::new(
             "on the machine that failed, if you know the part of the path that the report hides",

@@ -166,6 +166,10 @@ impl Loader for Glibc {
         true
     }
 
+    fn has_cache_of_names(&self) -> bool {
+        true
+    }
+
     fn cached_folders(&self, target: &Target) -> Vec<Name> {
         ldconfig::configured_folders(target)
     }
