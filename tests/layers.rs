@@ -158,7 +158,7 @@ fn the_shells_reach_the_work_only_through_ops() {
 fn later_layers_name_no_particular_loader() {
     let module =
         r"(?:dyld|glibc|musl)::|loader::(?:dyld|elf)|use crate::loader::\{[^}]*\b(?:dyld|elf)\b";
-    let value = r"Dyld|Glibc|Runtime::MacOs|\bPolicy";
+    let value = r"Dyld|Glibc|Runtime::MacOs|Policy";
     forbid(
         &format!("{module}|{value}"),
         &["diagnose", "repair", "report", "cli"],

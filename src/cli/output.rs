@@ -99,6 +99,11 @@ pub fn eprint(text: &str) {
     let _ = std::io::stderr().write_all(text.as_bytes());
 }
 
+/// Says what was done, unless the user wants to hear only of errors.
+pub fn confirm(text: &str) -> Result<(), Error> {
+    if is_quiet() { Ok(()) } else { print(text) }
+}
+
 /// Lines after the first are commands.
 fn say(severity: Severity, message: impl Display) {
     let style = error_style();

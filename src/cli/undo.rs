@@ -43,17 +43,11 @@ fn carry_out(args: &Args) -> Result<(), Error> {
     }
     if args.forget {
         undo::forget(args.number, &options)?;
-        return if output::is_quiet() {
-            Ok(())
-        } else {
-            output::print(&journal::forgotten(args.number.get()))
-        };
+        return output::confirm(&journal::forgotten(args.number.get()));
     }
     descriptors::allow_many_open_files();
     let undone = undo::undo(args.number, &options)?;
-    if !output::is_quiet() {
-        output::print(&journal::undone(&undone))?;
-    }
+    output::confirm(&journal::undone(&undone))?;
     undone.notes.iter().for_each(output::warning);
     Ok(())
 }

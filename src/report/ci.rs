@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Style;
-use super::explain::explanation;
+use super::explain::{explanation, paragraphs};
 use super::worded::Finding;
 use crate::model::{Code, Name, Severity};
 
@@ -51,10 +51,7 @@ pub fn sarif(findings: &[Finding], style: &Style) -> Value {
     codes.dedup();
     let rule = |&code: &Code| {
         let text = explanation(code);
-        let paragraphs: Vec<String> = text
-            .split("\n\n")
-            .map(|lines| lines.replace('\n', " "))
-            .collect();
+        let paragraphs: Vec<String> = paragraphs(code).collect();
         // GitHub takes up to 1,024 characters.
         let (summary, full) = (
             &paragraphs[0],

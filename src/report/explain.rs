@@ -1,5 +1,9 @@
 //! The long help for each code and term. The text is the manual's, so that it and the program cannot disagree.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use super::Style;
 use crate::model::Code;
 
@@ -12,6 +16,13 @@ pub fn explanation(code: Code) -> &'static str {
         .split_once(&format!("\n### {code}\n"))
         .map_or("", |(_, rest)| rest);
     section.split("\n##").next().unwrap_or_default().trim()
+}
+
+/// The paragraphs of an [`explanation`], each on one line.
+pub fn paragraphs(code: Code) -> impl Iterator<Item = String> {
+    explanation(code)
+        .split("\n\n")
+        .map(|lines| lines.replace('\n', " "))
 }
 
 /// A row of the manual's table of terms.
@@ -66,9 +77,9 @@ pub fn of_code(code: Code, style: &Style) -> String {
 /// Every code with its summary, and the names of the terms.
 pub fn index(style: &Style) -> String {
     let line = |&code: &Code| {
-        let summary = explanation(code).split("\n\n").next().unwrap_or_default();
+        let summary = paragraphs(code).next().unwrap_or_default();
         let code = style.bold(format!("{code:23}"));
-        style.prose(&format!("{code} {}", summary.replace('\n', " ")), 24)
+        style.prose(&format!("{code} {summary}"), 24)
     };
     let codes: String = Code::ALL.iter().map(line).collect();
     let names: Vec<&str> = terms().map(|term| term.names).collect();
@@ -77,8 +88,9 @@ pub fn index(style: &Style) -> String {
 }
 
 fn without_links(markdown: &str) -> String {
-    let link = regex::Regex::new(r"\[([^\]]+)\]\([^)]+\)").expect("a valid pattern");
-    link.replace_all(markdown, "$1").into_owned()
+    static LINK: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\[([^\]]+)\]\([^)]+\)").expect("a valid pattern"));
+    LINK.replace_all(markdown, "$1").into_owned()
 }
 
 #[cfg(test)]

@@ -135,19 +135,21 @@ fn folded(graph: &Graph, is_drawn: &[bool], style: &Style) -> String {
             names.push((node, edge.dependency.name.leaf()));
         }
     }
+    let listed = |are_assumed: bool| -> Vec<String> {
+        let is_listed = |id: NodeId| (graph.nodes[id].origin == Origin::Assumed) == are_assumed;
+        let names = names.iter().filter(|(id, _)| is_listed(*id));
+        names.map(|(_, name)| name.to_string()).collect()
+    };
+    let (mut present, assumed) = (listed(false), listed(true));
+    let below = is_named.iter().filter(|is_named| !**is_named).count();
+    if below > 0 && !present.is_empty() {
+        present.push(format!("and {} below them", plural(below, "library")));
+    }
     let mut text = String::new();
-    for (label, are_assumed) in [("from the system", false), ("assumed on the system", true)] {
-        let names = names
-            .iter()
-            .filter(|(id, _)| (graph.nodes[*id].origin == Origin::Assumed) == are_assumed);
-        let mut names: Vec<String> = names.map(|(_, name)| name.to_string()).collect();
-        let below = is_named
-            .iter()
-            .filter(|is_named| !are_assumed && !**is_named)
-            .count();
-        if below > 0 && !names.is_empty() {
-            names.push(format!("and {} below them", plural(below, "library")));
-        }
+    for (label, names) in [
+        ("from the system", present),
+        ("assumed on the system", assumed),
+    ] {
         if !names.is_empty() {
             text += &style.prose(&format!("{}: {}", style.bold(label), names.join(", ")), 2);
         }

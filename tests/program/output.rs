@@ -6,18 +6,18 @@ mod linux;
 use crate::support::macho::Macho;
 use crate::support::{Run, Sandbox, assert_says, installed, project};
 
-fn at_80_columns(sandbox: &Sandbox, command: &str) -> Run {
+fn at_width(sandbox: &Sandbox, columns: &str, command: &str) -> Run {
     Run::of(
         sandbox
             .command()
             .args(command.split(' '))
-            .env("COLUMNS", "80"),
+            .env("COLUMNS", columns),
     )
 }
 
 fn transcript(sandbox: &Sandbox, commands: &[&str]) -> String {
     let run = |command: &&str| {
-        let run = at_80_columns(sandbox, command);
+        let run = at_width(sandbox, "80", command);
         format!(
             "$ dyldoc {command}\n{}{}[{}]\n\n",
             run.stdout, run.stderr, run.status
@@ -131,13 +131,7 @@ fn broken_tool() -> Sandbox {
 fn a_narrow_terminal_breaks_prose_but_no_path_or_command() {
     let sandbox = broken_tool();
     let whole = sandbox.run(["why", "bin/tool"]).expect(1).stdout;
-    let narrow = Run::of(
-        sandbox
-            .command()
-            .args(["why", "bin/tool"])
-            .env("COLUMNS", "40"),
-    )
-    .stdout;
+    let narrow = at_width(&sandbox, "40", "why bin/tool").stdout;
     assert!(
         narrow.split_whitespace().eq(whole.split_whitespace()),
         "{narrow}"

@@ -11,6 +11,7 @@ pub mod seals;
 mod survey;
 mod tally;
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use dependencies::Dependencies;
@@ -167,9 +168,10 @@ impl Tree<'_> {
             findings.extend(portability::ties(self, sim, id));
         }
         findings.retain_mut(|finding| self.dependencies.excuse(sim.graph, finding));
+        let stops = LazyCell::new(|| stopped_by_errors(sim));
         for finding in &mut findings {
             if finding.is_error() {
-                finding.stops = stopped_by_errors(sim);
+                finding.stops = *stops;
             }
             self.excuse_if_installed(sim.machine, finding);
         }

@@ -228,7 +228,7 @@ impl Judge<'_> {
                     &file.file.path,
                 ),
                 None => {
-                    Finding::warning(Issue::OutsidePolicy(need.demand, runtime), &file.file.path)
+                    Finding::warning(Issue::UnfitForAnyTag(need.demand, runtime), &file.file.path)
                 }
             }
         };

@@ -123,7 +123,7 @@ pub enum Issue {
         demand: Demand,
     },
     /// No release of the promised system is sure to meet it.
-    OutsidePolicy(Demand, Runtime),
+    UnfitForAnyTag(Demand, Runtime),
     OtherLibcThanPromised {
         built_for: Runtime,
         promised: Runtime,
@@ -224,7 +224,7 @@ impl Issue {
             self,
             ArchLacking { .. }
                 | NewerThanPromised { .. }
-                | OutsidePolicy(..)
+                | UnfitForAnyTag(..)
                 | OtherLibcThanPromised { .. }
         )
     }
@@ -272,7 +272,7 @@ impl Issue {
             ForeignRpaths(_) => Code::OriginInRpath,
             Misaligned { .. } => Code::MisalignedSegment,
             NeedsPreload => Code::NeedsPreload,
-            ArchLacking { .. } | OutsidePolicy(Demand::X86Level(_), _) => Code::WrongArch,
+            ArchLacking { .. } | UnfitForAnyTag(Demand::X86Level(_), _) => Code::WrongArch,
             NotSimulated(_) | SearchCutShort { .. } => Code::NotSimulated,
             CannotBeRewritten(crate::model::EditError::NoRoom { .. }) => Code::HeaderFull,
             InterpreterMissing {
@@ -281,7 +281,7 @@ impl Issue {
             | MissingOnCleanMachine
             | WeakLibraryMissingOnCleanMachine
             | NotOnEverySystem
-            | OutsidePolicy(..)
+            | UnfitForAnyTag(..)
             | LoadsFromOutside(_)
             | NamedByAbsolutePath
             | Detour(_)

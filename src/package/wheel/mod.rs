@@ -24,12 +24,14 @@ pub(super) const UNPACKING: Unpacking = Unpacking {
     ..super::PLAIN
 };
 
+const ENDINGS: [&str; 1] = [".whl"];
+
 pub(super) fn is_wheel(path: &Name) -> bool {
-    path.ends_in(&[".whl"])
+    path.ends_in(&ENDINGS)
 }
 
 pub(super) fn enclosing(path: &Name) -> Option<Name> {
-    path.ancestors_ending_in(&[".whl"]).next()
+    path.ancestors_ending_in(&ENDINGS).next()
 }
 
 pub(super) fn is_metadata_folder(path: &[u8]) -> bool {

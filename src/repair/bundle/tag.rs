@@ -159,7 +159,7 @@ pub fn settle(
     }
     findings.retain(|finding| {
         !job.allows_x86_level
-            || !matches!(finding.issue, Issue::OutsidePolicy(Demand::X86Level(_), _))
+            || !matches!(finding.issue, Issue::UnfitForAnyTag(Demand::X86Level(_), _))
     });
     findings.sort_by_key(|finding| finding.severity);
     let mut seen = foldhash::HashSet::default();

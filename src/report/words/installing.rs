@@ -47,11 +47,7 @@ pub fn package(install: &Install, shell: &Shell) -> Suggestion {
         site,
         then_fix,
     } = install;
-    let commands = Commands {
-        installer,
-        site: *site,
-        shell,
-    };
+    let commands = Commands::new(install, shell);
     let (action, command) = match package {
         Provider::Named(name) => ("install it".into(), commands.install(name)),
         Provider::ForUsualCuda(name, release) => (
@@ -109,13 +105,8 @@ pub fn installation(install: &Install, shell: &Shell) -> Option<Installation> {
     let (Provider::Named(package), false) = (&install.package, install.then_fix) else {
         return None;
     };
-    let commands = Commands {
-        installer: &install.installer,
-        site: install.site,
-        shell,
-    };
     Some(Installation {
-        installer: commands.installer_for(package),
+        installer: Commands::new(install, shell).installer_for(package),
         package: package.quoted(),
     })
 }
@@ -126,7 +117,15 @@ struct Commands<'a> {
     shell: &'a Shell,
 }
 
-impl Commands<'_> {
+impl<'a> Commands<'a> {
+    fn new(install: &'a Install, shell: &'a Shell) -> Self {
+        Self {
+            installer: &install.installer,
+            site: install.site,
+            shell,
+        }
+    }
+
     fn needs_root(&self) -> bool {
         !matches!(
             self.installer,

@@ -257,7 +257,7 @@ fn sentence(
                 ),
             }
         }
-        OutsidePolicy(demand, runtime) => {
+        UnfitForAnyTag(demand, runtime) => {
             let tag = if runtime.is_alpines() {
                 "musllinux"
             } else {
