@@ -55,10 +55,14 @@ impl Name {
 
     /// What precedes the last slash: `/` at the top, and empty for a bare name.
     pub fn parent(&self) -> Name {
-        Name::new(
-            self.rfind_byte(b'/')
-                .map_or(&b""[..], |slash| &self[..slash.max(1)]),
-        )
+        Name::new(self.parent_and_leaf().0)
+    }
+
+    pub fn parent_and_leaf(&self) -> (&[u8], &[u8]) {
+        match self.rfind_byte(b'/') {
+            Some(slash) => (&self[..slash.max(1)], &self[slash + 1..]),
+            None => (b"", self),
+        }
     }
 
     /// The folders that hold this absolute path, nearest first and `/` last.
@@ -187,10 +191,12 @@ impl Name {
 
     /// A key that is equal for names which a Mac's volume takes to be the same.
     pub fn case_folded(&self) -> Name {
-        match self.to_str() {
-            Ok(text) if !text.is_ascii() => Name::new(text.to_lowercase()).decomposed(),
-            _ => Name::new(self.to_ascii_lowercase()),
+        if !self.is_ascii()
+            && let Ok(text) = self.to_str()
+        {
+            return Name::new(text.to_lowercase()).decomposed();
         }
+        Self(self.iter().map(u8::to_ascii_lowercase).collect())
     }
 
     /// With each accent as a character of its own. Every Mac volume takes `é` as one character or as two to be the
@@ -252,6 +258,9 @@ fn is_unprintable(c: char) -> bool {
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.iter().all(|byte| matches!(byte, b' '..=b'~')) {
+            return f.pad(&self.to_str_lossy());
+        }
         let mut text = String::with_capacity(self.len());
         for c in self.to_text().chars() {
             match c {

@@ -19,6 +19,13 @@ struct Row {
     conda: Option<&'static str>,
 }
 
+impl Row {
+    /// Each soname with its stem.
+    fn libraries(&self) -> impl Iterator<Item = (&'static str, &Name)> + Clone {
+        self.sonames.iter().copied().zip(&self.stems)
+    }
+}
+
 static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
     let lines = include_str!("libraries.tsv")
         .lines()
@@ -59,13 +66,15 @@ pub struct Lack<'a> {
 
 /// The listed soname of the same library, if `name` is a versioned one and not that.
 pub fn current_soname(name: &Name) -> Option<&'static str> {
-    let library = LibraryName::parse(&name.leaf());
-    let mut sonames = ROWS.iter().flat_map(|row| &row.sonames).copied();
-    let is_listed = sonames.clone().any(|soname| name.leaf() == soname);
-    let is_versioned = name.leaf().contains_str(".so.");
-    sonames.find(|soname| {
-        is_versioned && !is_listed && LibraryName::parse(&(*soname).into()).stem == library.stem
-    })
+    let leaf = name.leaf();
+    let stem = LibraryName::parse(&leaf).stem;
+    let mut listed = ROWS.iter().flat_map(Row::libraries);
+    if !leaf.contains_str(".so.") || listed.clone().any(|(soname, _)| leaf == soname) {
+        return None;
+    }
+    listed
+        .find(|(_, own)| **own == stem)
+        .map(|(soname, _)| soname)
 }
 
 /// Whether it is one of the libraries that people often lack.
@@ -180,12 +189,10 @@ fn package(lack: &Lack, library: &LibraryName, installer: &Installer) -> Option<
     } else {
         Name::concat(&[b"lib", &library.stem])
     };
-    let is_meant = |soname: &&&str| {
-        leaf == **soname || by_stem && LibraryName::parse(&(**soname).into()).stem == stem
-    };
+    let is_meant = |(soname, own): &(&str, &Name)| leaf == *soname || by_stem && **own == stem;
     let listed = ROWS
         .iter()
-        .find_map(|row| Some((row, *row.sonames.iter().find(is_meant)?)));
+        .find_map(|row| Some((row, row.libraries().find(is_meant)?.0)));
     let (row, soname) = listed.map_or((None, leaf.clone()), |(row, soname)| {
         (Some(row), soname.into())
     });

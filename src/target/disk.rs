@@ -78,10 +78,9 @@ pub fn entry_at(path: &Path) -> io::Result<Entry> {
 
 pub fn peek_in(folder: &File, leaf: &[u8]) -> io::Result<Start> {
     let mut start = [0; size_of::<Start>()];
-    rustix::io::read(
-        rustix::fs::openat(folder, leaf, READING, Mode::empty())?,
-        &mut start,
-    )?;
+    let file = rustix::fs::openat(folder, leaf, READING, Mode::empty())?;
+    // Unlike `read`, it takes no lock on the file's position.
+    rustix::io::pread(file, &mut start, 0)?;
     Ok(start)
 }
 

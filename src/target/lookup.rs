@@ -69,15 +69,16 @@ pub enum LookupError {
 impl Target {
     /// Follows an absolute path to its end.
     pub fn lookup(&self, path: &Name, case: Case) -> Result<Resolved, LookupError> {
-        let key = (path.parent(), case);
-        let start = self
-            .folders
-            .get(&key, || self.follow(top(), &key.0, case, &mut 0))?;
+        let (folders, (parent, leaf)) = (&self.folders[case as usize], path.parent_and_leaf());
+        let start = folders.known(parent).unwrap_or_else(|| {
+            folders.get(&Name::new(parent), || {
+                self.follow(top(), parent, case, &mut 0)
+            })
+        })?;
         // A trailing slash leaves an empty leaf, and asks for a folder.
-        let leaf = path.leaf();
         self.follow(
             start,
-            if leaf.is_empty() { b"." } else { &leaf },
+            if leaf.is_empty() { b"." } else { leaf },
             case,
             &mut 0,
         )
@@ -140,7 +141,9 @@ impl Target {
         let mut path = folder.path.join(leaf);
         let mut found = self.entry(&path);
         let stored = match &found {
-            Err(LookupError::Absent) if case == Case::Ignore => self.other_spelling(&path),
+            Err(LookupError::Absent) if case == Case::Ignore => {
+                self.other_spelling(&folder.path, leaf)
+            }
             Err(_) | Ok(Entry::Link(_)) => None,
             Ok(_) => self.stored_spelling(&path),
         };
@@ -200,13 +203,12 @@ impl Target {
         })
     }
 
-    fn other_spelling(&self, path: &Name) -> Option<Name> {
-        let folder = path.parent();
-        let index = self.spellings.get(&folder, || {
-            let names = self.list(&folder).unwrap_or_default().into_iter().rev();
+    fn other_spelling(&self, folder: &Name, leaf: &[u8]) -> Option<Name> {
+        let index = self.spellings.get(folder, || {
+            let names = self.list(folder).unwrap_or_default().into_iter().rev();
             std::sync::Arc::new(names.map(|(name, _)| (name.case_folded(), name)).collect())
         });
-        index.get(&path.leaf().case_folded()).cloned()
+        index.get(&Name::new(leaf).case_folded()).cloned()
     }
 
     fn stored_spelling(&self, path: &Name) -> Option<Name> {

@@ -1,5 +1,6 @@
 //! A map that threads fill as they go.
 
+use std::borrow::Borrow;
 use std::hash::Hash;
 use std::sync::{Arc, OnceLock, RwLock};
 
@@ -16,21 +17,22 @@ impl<K, V> Default for Memo<K, V> {
 impl<K: Hash + Eq + Clone, V: Clone> Memo<K, V> {
     /// Each value is computed once; a second thread that wants it waits. `compute` must not ask for the same key.
     pub fn get(&self, key: &K, compute: impl FnOnce() -> V) -> V {
-        let known = self
-            .0
-            .read()
-            .expect("no panic under the lock")
-            .get(key)
-            .cloned();
-        let cell = known.unwrap_or_else(|| {
-            self.0
-                .write()
-                .expect("no panic under the lock")
-                .entry(key.clone())
-                .or_default()
-                .clone()
-        });
+        if let Some(value) = self.known(key) {
+            return value;
+        }
+        let mut cells = self.0.write().expect("no panic under the lock");
+        let cell = cells.entry(key.clone()).or_default().clone();
+        drop(cells);
         cell.get_or_init(compute).clone()
+    }
+
+    /// A value that has been computed. The key may be borrowed, which spares making one.
+    pub fn known<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<V>
+    where
+        K: Borrow<Q>,
+    {
+        let cells = self.0.read().expect("no panic under the lock");
+        cells.get(key)?.get().cloned()
     }
 
     pub fn clear(&mut self) {

@@ -48,7 +48,8 @@ pub struct Target {
     overlay: BTreeMap<Name, Planned>,
     entries: Memo<Name, Result<Entry, LookupError>>,
     listings: Memo<Name, Result<Listing, Arc<io::Error>>>,
-    folders: Memo<(Name, Case), Result<Resolved, LookupError>>,
+    /// One for each [`Case`].
+    folders: [Memo<Name, Result<Resolved, LookupError>>; 2],
     /// For each folder, its names by their case-folded form.
     spellings: Memo<Name, Arc<HashMap<Name, Name>>>,
     noexec_folders: Memo<Name, bool>,
@@ -73,7 +74,7 @@ impl Target {
             overlay: BTreeMap::new(),
             entries: Memo::default(),
             listings: Memo::default(),
-            folders: Memo::default(),
+            folders: Default::default(),
             spellings: Memo::default(),
             noexec_folders: Memo::default(),
             layout_revision: 0,
@@ -240,7 +241,7 @@ impl Target {
 
     fn forget_layout(&mut self) {
         self.layout_revision += 1;
-        self.folders.clear();
+        self.folders.iter_mut().for_each(Memo::clear);
         self.spellings.clear();
     }
 

@@ -91,7 +91,7 @@ impl Target {
             overlay: std::mem::take(&mut self.overlay),
             entries,
             listings: Memo::default(),
-            folders: Memo::default(),
+            folders: Default::default(),
             spellings: Memo::default(),
             noexec_folders: Memo::default(),
             layout_revision: self.layout_revision,

@@ -63,9 +63,12 @@ pub fn finding(
                 .push(Cause::NotInstalled(NotInstalled::NotFound(name.clone()))),
         }
     }
-    finding
-        .remedies
-        .push(Remedy::edit(path, Edit::AddDependency(name.clone())));
+    // With the library nowhere, the entry would only turn one failure into another.
+    if !finding.found.is_empty() || sim.scope.excludes(name) {
+        finding
+            .remedies
+            .push(Remedy::edit(path, Edit::AddDependency(name.clone())));
+    }
     finding
         .advising(restoring(path, name))
         .advising(Advice::Build(BuildChange::KeepDependency))

@@ -24,12 +24,21 @@ const EXPORT_IS_REEXPORT: u64 = 0x08;
 
 #[derive(Default)]
 pub struct Symbols {
-    /// The imports' names, end to end.
-    names: Vec<u8>,
-    imports: Vec<(Range<u32>, Provider, bool, bool)>,
+    /// The tables in which the imports' names lie. Only lazy binds have the second.
+    names: [Vec<u8>; 2],
+    imports: Vec<Entry>,
     trie: Vec<u8>,
     /// The exports of an image from before the trie.
     listed: HashSet<Name>,
+}
+
+/// An [`Import`] as it is kept.
+struct Entry {
+    table: u8,
+    name: Range<u32>,
+    provider: Provider,
+    weak: bool,
+    lazy: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -86,25 +95,24 @@ impl Symbols {
         };
         let tables = &macho.tables;
         let mut symbols = Self::exporting(table(&tables.exports)?);
-        // The names cannot take much more than their tables, and growing by steps is slow.
-        let sizes = [&tables.chained_fixups, &tables.binds, &tables.lazy_binds]
-            .map(|range| range.end.saturating_sub(range.start).min(image.size));
-        symbols
-            .names
-            .reserve(sizes.iter().sum::<u64>().min(16 << 20) as usize);
         if !tables.chained_fixups.is_empty() {
-            symbols.add_chained(&table(&tables.chained_fixups)?)?;
+            let fixups = table(&tables.chained_fixups)?;
+            symbols.add_chained(&fixups)?;
+            symbols.names[0] = fixups;
         } else if tables.compressed {
             // The weak-bind stream is left out: dyld ignores its failures.
-            symbols.add_opcodes(&table(&tables.binds)?, false)?;
+            let binds = table(&tables.binds)?;
+            symbols.add_opcodes(&binds, false)?;
+            symbols.names[0] = binds;
             // In arm64e code the opcodes describe chains, which have no lazy imports.
             if !matches!(image.arch, Arch::Arm64e | Arch::Arm64eX1) {
-                symbols.add_opcodes(&table(&tables.lazy_binds)?, true)?;
+                let binds = table(&tables.lazy_binds)?;
+                symbols.add_opcodes(&binds, true)?;
+                symbols.names[1] = binds;
             }
         } else {
             symbols.add_symbol_table(macho, &table(&tables.symbols)?, &table(&tables.strings)?)?;
         }
-        symbols.names.shrink_to_fit();
         Ok(symbols)
     }
 
@@ -120,12 +128,13 @@ impl Symbols {
     }
 
     pub fn import(&self, index: usize) -> Import<'_> {
-        let (ref name, provider, weak, lazy) = self.imports[index];
+        let entry = &self.imports[index];
+        let table = &self.names[usize::from(entry.table)];
         Import {
-            name: &self.names[name.start as usize..name.end as usize],
-            provider,
-            weak,
-            lazy,
+            name: &table[entry.name.start as usize..entry.name.end as usize],
+            provider: entry.provider,
+            weak: entry.weak,
+            lazy: entry.lazy,
         }
     }
 
@@ -177,15 +186,15 @@ impl Symbols {
         Ok(names)
     }
 
-    fn add(&mut self, import: Import) {
-        let start = self.names.len();
-        self.names.extend_from_slice(import.name);
-        self.imports.push((
-            start as u32..self.names.len() as u32,
-            import.provider,
-            import.weak,
-            import.lazy,
-        ));
+    /// The import's name starts at `start` of a table.
+    fn add(&mut self, import: Import, table: u8, start: usize) {
+        self.imports.push(Entry {
+            table,
+            name: start as u32..(start + import.name.len()) as u32,
+            provider: import.provider,
+            weak: import.weak,
+            lazy: import.lazy,
+        });
     }
 
     fn add_chained(&mut self, fixups: &[u8]) -> Result<(), Unreadable> {
@@ -194,12 +203,13 @@ impl Symbols {
             let import = import?;
             allowance.spend(import.name)?;
             let provider = Provider::from_ordinal(import.dylib.0.into());
-            self.add(Import {
+            let import = Import {
                 name: import.name,
                 provider,
                 weak: import.weak_import,
                 lazy: false,
-            });
+            };
+            self.add(import, 0, start_in(fixups, import.name));
         }
         Ok(())
     }
@@ -238,7 +248,7 @@ impl Symbols {
                     if !recorded =>
                 {
                     allowance.spend(import.name)?;
-                    self.add(import);
+                    self.add(import, lazy.into(), start_in(stream, import.name));
                     recorded = true;
                 }
                 _ => {}
@@ -274,13 +284,23 @@ impl Symbols {
                 0xff => Provider::Executable,
                 ordinal => Provider::from_ordinal(ordinal.into()),
             };
-            self.add(Import {
+            let import = Import {
                 name,
                 provider,
                 weak: description & N_WEAK_REF != 0,
                 lazy: description & 7 == 1,
-            });
+            };
+            // The strings hold every local symbol too, so they are not worth keeping.
+            self.add(import, 0, self.names[0].len());
+            self.names[0].extend_from_slice(name);
         }
         Ok(())
     }
+}
+
+/// Where a name that was read from `table` lies in it.
+fn start_in(table: &[u8], name: &[u8]) -> usize {
+    name.first()
+        .and_then(|first| table.element_offset(first))
+        .unwrap_or(0)
 }
