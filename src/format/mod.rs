@@ -18,7 +18,7 @@ pub mod zip;
 pub use editing::{Edited, edit};
 
 use crate::model::{Binary, EditError, Format, Image, Name, Unreadable};
-use crate::target::Source;
+use crate::target::{Prefetched, Source};
 
 /// The format that a file's first bytes announce.
 pub fn sniff(start: &[u8]) -> Option<Format> {
@@ -30,6 +30,7 @@ pub fn sniff(start: &[u8]) -> Option<Format> {
 }
 
 pub fn read(source: &dyn Source) -> Result<Binary, Unreadable> {
+    let source = &Prefetched::at(source, 0)?;
     let start = source.head(512)?;
     match sniff(&start) {
         Some(Format::MachO) => macho::read(source),

@@ -170,6 +170,11 @@ pub trait Loader: Sync {
     /// Whether a real path belongs to the operating system, so that no repair may touch it.
     fn is_system(&self, path: &Name) -> bool;
 
+    /// Whether a candidate is one that this loader tries for any name, so that a miss there tells nothing.
+    fn tries_by_routine(&self, _path: &Name) -> bool {
+        false
+    }
+
     /// Whether this version of the system is known to have a library. `None` where systems differ too much to say.
     fn system_has(&self, _graph: &Graph, _path: &Name) -> Option<bool> {
         None

@@ -111,8 +111,10 @@ impl Name {
 
     /// The first name that comes a second time.
     pub fn first_repeat<'a>(names: impl IntoIterator<Item = &'a Name>) -> Option<&'a Name> {
-        let mut seen = foldhash::HashSet::default();
-        names.into_iter().find(|name| !seen.insert(*name))
+        let mut names = names.into_iter();
+        let room = names.size_hint().0;
+        let mut seen = foldhash::HashSet::with_capacity_and_hasher(room, Default::default());
+        names.find(|name| !seen.insert(*name))
     }
 
     pub fn join(&self, tail: impl AsRef<[u8]>) -> Name {

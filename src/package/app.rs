@@ -64,8 +64,8 @@ pub fn main_binary(target: &Target, bundle: &Name) -> Option<Name> {
         .folder(&bundle.join("Versions"))
         .and_then(|folder| target.list(&folder).ok());
     let versioned = versions
-        .into_iter()
-        .flatten()
+        .iter()
+        .flat_map(|entries| entries.iter())
         .rev()
         .map(|(version, _)| bundle.join("Versions").join(version));
     let folders = [

@@ -19,11 +19,8 @@ pub fn is_from_bazel(path: &Name) -> bool {
 pub fn library_folders(target: &Target, path: &Name, action: Option<&Name>) -> Vec<Name> {
     let mut folders = vec![Name::concat(&[path, b".runfiles"])];
     for folder in path.ancestors().take_while(is_from_bazel) {
-        let names = target
-            .list(&folder)
-            .unwrap_or_default()
-            .into_iter()
-            .map(|(name, _)| name);
+        let entries = target.list(&folder).unwrap_or_default();
+        let names = entries.iter().map(|(name, _)| name.clone());
         for name in names.filter(|name| name.starts_with(b"_solib") || *name == "external") {
             let place = folder.join(&name);
             folders.push(match (execroot(&place), action.and_then(execroot)) {

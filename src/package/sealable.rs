@@ -139,7 +139,7 @@ impl Sealable {
     pub fn members(&self, target: &Target, rules: &Rules) -> io::Result<Vec<Member>> {
         let (mut members, mut folders) = (Vec::new(), vec![self.home.clone()]);
         while let Some(folder) = folders.pop() {
-            for (leaf, kind) in target.list(&folder)? {
+            for (leaf, kind) in target.list(&folder)?.iter().cloned() {
                 let path = folder.join(&leaf);
                 let name = path.inside(&self.home).expect("it was listed there");
                 if path == self.main.path || NEVER_SEALED.iter().any(|never| name == *never) {

@@ -88,6 +88,16 @@ impl<'m> Draft<'m> {
         &self.files
     }
 
+    /// Whether it adds and removes no path, so that only the loads of the edited files can differ.
+    pub fn only_edits(&self) -> bool {
+        let is_edit = |path: &Name| {
+            self.files
+                .get(path)
+                .is_some_and(|plan| plan.origin.path == *path)
+        };
+        self.target().planned().all(|(path, _)| is_edit(path))
+    }
+
     pub fn has(&self, change: &Change) -> bool {
         matches!(change, Change::Edit { file, edit } if self.files.get(file).is_some_and(|plan| plan.edits.contains(edit)))
     }

@@ -47,12 +47,7 @@ fn item_at(
             .map_err(|error| Unreadable::Io(error.to_string()))?
         {
             Entry::Folder => {
-                pending.extend(
-                    target
-                        .list(path)?
-                        .into_iter()
-                        .map(|(name, _)| path.join(name)),
-                );
+                pending.extend(target.list(path)?.iter().map(|(name, _)| path.join(name)));
                 Some(Item::Folder(target.folder_origin(path)))
             }
             Entry::Link(to) => Some(Item::Link(to)),

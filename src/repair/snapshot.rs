@@ -15,7 +15,7 @@ pub struct Fault {
     pub key: FindingKey,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Snapshot {
     findings: Vec<(Arch, Finding)>,
     places: HashMap<Fault, usize>,
@@ -122,6 +122,19 @@ impl Snapshot {
         self.bindings
             .iter()
             .map(|((arch, ..), library)| (*arch, library.clone()))
+    }
+
+    /// Whether a file is loaded, or is one that a remedy would change.
+    pub fn involves(&self, is_meant: impl Fn(&Name) -> bool) -> bool {
+        let remedies = self.findings().flat_map(|finding| &finding.remedies);
+        let changed = remedies
+            .flat_map(|remedy| &remedy.changes)
+            .map(Change::path);
+        self.images
+            .iter()
+            .map(|image| &image.path)
+            .chain(changed)
+            .any(is_meant)
     }
 
     pub fn has_error(&self) -> bool {

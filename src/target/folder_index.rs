@@ -36,7 +36,7 @@ impl FolderIndex {
             .mounts
             .iter()
             .filter_map(|(at, _)| Some(Name::new(at.inside(&found.path)?.components().next()?)));
-        for name in entries.into_iter().map(|(name, _)| name).chain(mounts) {
+        for name in entries.iter().map(|(name, _)| name.clone()).chain(mounts) {
             self.holders
                 .entry(name.case_folded())
                 .or_default()

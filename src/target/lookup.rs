@@ -205,8 +205,12 @@ impl Target {
 
     fn other_spelling(&self, folder: &Name, leaf: &[u8]) -> Option<Name> {
         let index = self.spellings.get(folder, || {
-            let names = self.list(folder).unwrap_or_default().into_iter().rev();
-            std::sync::Arc::new(names.map(|(name, _)| (name.case_folded(), name)).collect())
+            let entries = self.list(folder).unwrap_or_default();
+            let names = entries
+                .iter()
+                .rev()
+                .map(|(name, _)| (name.case_folded(), name.clone()));
+            std::sync::Arc::new(names.collect())
         });
         index.get(&Name::new(leaf).case_folded()).cloned()
     }

@@ -15,7 +15,7 @@ mod tree;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 pub use archive::image::{Launch, is_image};
 use archive::{Allowance, Spill};
@@ -29,7 +29,7 @@ pub use memo::Memo;
 use open_files::{OpenFiles, Reopened};
 pub use overlay::{FolderOrigin, Planned};
 pub use rewrite::{Excerpt, Piece, Rewrite, Rewritten};
-pub use source::{FileSource, Reader, Source};
+pub use source::{FileSource, Prefetched, Reader, Source};
 use tree::Tree;
 pub use tree::{Entry, EntryKind};
 
@@ -278,7 +278,7 @@ impl Target {
     }
 
     /// The contents of a real folder, sorted by name.
-    pub fn list(&self, folder: &Name) -> io::Result<Vec<(Name, EntryKind)>> {
+    pub fn list(&self, folder: &Name) -> io::Result<Listing> {
         if matches!(self.overlay.get(folder), Some(Planned::Removed)) {
             return Err(io::ErrorKind::NotFound.into());
         }
@@ -288,7 +288,7 @@ impl Target {
         };
         let mut planned = self.planned_in(folder);
         if planned.is_empty() {
-            return Ok(entries.to_vec());
+            return Ok(entries);
         }
         planned.extend(
             entries
@@ -309,7 +309,7 @@ impl Target {
         let entries = self.folder(folder).and_then(|real| self.list(&real).ok());
         entries
             .unwrap_or_default()
-            .into_iter()
+            .iter()
             .map(|(name, _)| folder.join(name))
             .collect()
     }
@@ -424,11 +424,13 @@ impl Target {
     /// [`Self::peek`] for the files of one real folder, by their names. Walking the whole path again for each file
     /// would be a tenth of an audit's time.
     pub fn peeker<'a>(&'a self, folder: &'a Name) -> impl Fn(&Name) -> io::Result<Start> + 'a {
-        let opened = self
-            .local_path(folder)
-            .filter(|_| self.overlay.is_empty())
-            .and_then(|local| std::fs::File::open(local).ok());
-        move |leaf| match &opened {
+        let opened = LazyLock::new(|| {
+            let local = self
+                .local_path(folder)
+                .filter(|_| self.overlay.is_empty())?;
+            std::fs::File::open(local).ok()
+        });
+        move |leaf| match &*opened {
             Some(opened) => disk::peek_in(opened, leaf),
             None => self.peek(&folder.join(leaf)),
         }

@@ -103,6 +103,43 @@ impl Source for FileSource {
     }
 }
 
+/// A source of which one stretch has been read, for a parser that makes many small reads there.
+pub struct Prefetched<'a> {
+    source: &'a dyn Source,
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+impl<'a> Prefetched<'a> {
+    /// Reads up to a page from `start` on, where the source has anything there.
+    pub fn at(source: &'a dyn Source, start: u64) -> io::Result<Self> {
+        let start = start.min(source.len());
+        let bytes = source.read(start..source.len().min(start + 4096))?;
+        Ok(Self {
+            source,
+            start,
+            bytes,
+        })
+    }
+}
+
+impl Source for Prefetched<'_> {
+    fn len(&self) -> u64 {
+        self.source.len()
+    }
+
+    fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        match offset.checked_sub(self.start) {
+            Some(inner)
+                if inner.saturating_add(buffer.len() as u64) <= Source::len(&self.bytes) =>
+            {
+                self.bytes.read_into(inner, buffer)
+            }
+            _ => self.source.read_into(offset, buffer),
+        }
+    }
+}
+
 /// A source as a stream, for the crates that want one.
 #[derive(Clone)]
 pub struct Reader {

@@ -92,7 +92,7 @@ fn loose_links(target: &Target, home: &Name) -> Vec<(Name, Misplaced)> {
         .unwrap_or(home.clone());
     let (mut faults, mut folders) = (Vec::new(), vec![home.clone()]);
     while let Some(folder) = folders.pop() {
-        for (leaf, kind) in target.list(&folder).unwrap_or_default() {
+        for (leaf, kind) in target.list(&folder).unwrap_or_default().iter().cloned() {
             let path = folder.join(leaf);
             match (kind, target.entry(&path)) {
                 // A nested bundle answers for itself.

@@ -4,12 +4,13 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::Inventory;
+use super::order::{Order, Slice};
 use crate::loader::{self, Loader, Machine, Subject};
 use crate::model::{Arch, Graph, Image, Kind, Name, Process};
 use crate::package::{self, app, declared};
 
-/// How many graphs are held at once.
-const BATCH: usize = 128;
+/// How many graphs each thread makes before they are handed on.
+const BATCH_FOR_A_THREAD: usize = 16;
 
 /// One process to simulate.
 #[derive(Clone)]
@@ -80,31 +81,32 @@ struct Unit<'a> {
 }
 
 impl Unit<'_> {
-    /// The file names by which a client may ask for it.
-    fn names(&self) -> impl Iterator<Item = (Arch, Name)> {
+    fn slice(&self) -> Slice {
+        let key = |name: &Name| (self.image.arch.family(), name.leaf());
         let names = std::iter::once(&self.subject.file.path).chain(&self.image.install_name);
-        names
-            .map(|name| (self.image.arch.family(), name.leaf()))
+        let names: Vec<_> = names
             .filter(|_| self.image.kind == Kind::Library)
-    }
-
-    fn wants(&self) -> impl Iterator<Item = (Arch, Name)> {
+            .map(key)
+            .collect();
         let wanted = self
             .image
             .dependencies
             .iter()
-            .map(|dependency| (self.image.arch.family(), dependency.name.leaf()));
-        wanted.filter(|name| self.names().all(|own| own != *name))
+            .map(|dependency| key(&dependency.name));
+        Slice {
+            is_program: self.image.kind == Kind::Executable,
+            wants: wanted.filter(|name| !names.contains(name)).collect(),
+            names,
+        }
     }
 }
 
-/// Executables go first. After that a library waits for as long as a file that is still unjudged might load it, so
-/// that it is judged with the rpaths it would inherit. `visit` gets the loads in batches, in a fixed order.
+/// `visit` gets the loads in batches, in a fixed [`Order`].
 pub fn for_each_load(
     machine: &Machine,
     process: &Process,
     inventory: &Inventory,
-    mut visit: impl FnMut(Vec<(Load, Graph)>),
+    mut visit: impl FnMut(Vec<(Load, Graph)>) + Send,
 ) {
     let units: Vec<Unit> = inventory
         .binaries
@@ -128,93 +130,51 @@ pub fn for_each_load(
         .enumerate()
         .map(|(id, unit)| ((&unit.subject.file.path, unit.image.arch), id))
         .collect();
-    let mut by_name: HashMap<(Arch, Name), Vec<usize>> = HashMap::default();
-    let mut clients: HashMap<(Arch, Name), usize> = HashMap::default();
-    for (id, unit) in units.iter().enumerate() {
-        unit.names()
-            .for_each(|name| by_name.entry(name).or_default().push(id));
-        unit.wants()
-            .for_each(|name| *clients.entry(name).or_default() += 1);
-    }
-    let is_free = |clients: &HashMap<_, usize>, id: usize| {
-        units[id]
-            .names()
-            .all(|name| clients.get(&name).is_none_or(|&n| n == 0))
-    };
-    let (mut batch, mut ready): (Vec<usize>, Vec<usize>) = (0..units.len())
-        .filter(|&id| is_free(&clients, id))
-        .partition(|&id| units[id].image.kind == Kind::Executable);
-    let mut judged = vec![false; units.len()];
-    let mut in_cycles = 0..units.len();
-    loop {
-        for ids in batch.chunks(BATCH) {
-            let run = |&id: &usize| {
-                let Unit {
-                    subject,
-                    host,
-                    arch,
-                    ..
-                } = &units[id];
-                let process = Process {
-                    arch: process.arch.or(*arch),
-                    host: host.clone(),
-                    installed_package: installed_at_root
-                        .iter()
-                        .find(|top| subject.file.path.is_under(top))
-                        .cloned(),
-                    is_audited: !inventory.named.contains(&subject.file.path),
-                    ..process.clone()
-                };
-                let graph = subject.load(machine, &process);
-                let loaded = graph.files().filter_map(|(_, node, image)| {
-                    by_slice.get(&(&node.path, image.arch)).copied()
-                });
-                let covered: Vec<usize> = loaded.chain([id]).collect();
-                (
-                    covered,
-                    (
-                        Load {
-                            path: subject.path.clone(),
-                            loader: loader::for_graph(&graph),
-                            process,
-                        },
-                        graph,
-                    ),
-                )
-            };
-            let (covered, loads): (Vec<Vec<usize>>, Vec<_>) = ids.par_iter().map(run).unzip();
-            for id in covered
-                .into_iter()
-                .flatten()
-                .filter(|&id| !std::mem::replace(&mut judged[id], true))
-            {
-                for name in units[id].wants() {
-                    let left = clients.get_mut(&name).expect("counted above");
-                    *left -= 1;
-                    ready.extend(
-                        by_name
-                            .get(&name)
-                            .filter(|_| *left == 0)
-                            .into_iter()
-                            .flatten(),
-                    );
-                }
-            }
-            visit(loads);
-        }
-        batch = ready
-            .drain(..)
-            .filter(|&id| !judged[id] && is_free(&clients, id))
+    // Also returns the units that the load has covered.
+    let run = |&id: &usize| {
+        let Unit {
+            subject,
+            host,
+            arch,
+            ..
+        } = &units[id];
+        let process = Process {
+            arch: process.arch.or(*arch),
+            host: host.clone(),
+            installed_package: installed_at_root
+                .iter()
+                .find(|top| subject.file.path.is_under(top))
+                .cloned(),
+            is_audited: !inventory.named.contains(&subject.file.path),
+            ..process.clone()
+        };
+        let graph = subject.load(machine, &process);
+        let covered: Vec<usize> = graph
+            .files()
+            .filter_map(|(_, node, image)| by_slice.get(&(&node.path, image.arch)).copied())
             .collect();
-        batch.sort_unstable();
-        batch.dedup();
-        if batch.is_empty() {
-            let Some(id) = in_cycles.find(|&id| !judged[id]) else {
-                return;
-            };
-            batch.push(id);
+        let load = Load {
+            path: subject.path.clone(),
+            loader: loader::for_graph(&graph),
+            process,
+        };
+        (covered, (load, graph))
+    };
+    let mut order = Order::of(units.iter().map(Unit::slice).collect());
+    let mut unvisited = Vec::new();
+    while let Some(round) = order.next_round() {
+        for ids in round.chunks(BATCH_FOR_A_THREAD * rayon::current_num_threads()) {
+            // A thread that has no load left to make finds work in the batch before.
+            let ((), made): (_, Vec<_>) = rayon::join(
+                || visit(std::mem::take(&mut unvisited)),
+                || ids.par_iter().map(run).collect(),
+            );
+            for (&id, (covered, load)) in ids.iter().zip(made) {
+                unvisited.extend(order.admit(id, &covered).then_some(load));
+            }
         }
     }
+    visit(unvisited);
 }
 
 fn units_of<'a>(

@@ -3,6 +3,7 @@
 pub mod bundle_layout;
 mod dependencies;
 mod loads;
+mod order;
 mod portability;
 mod preloading;
 pub mod promises;
@@ -73,50 +74,18 @@ pub fn audit(
         dependencies: Dependencies::gather(machine, inventory),
         promises: Promises::gather(machine, inventory),
     };
-    let mut tally = Tally::default();
-    let (mut curable, mut curable_paths) = (Vec::new(), HashSet::default());
-    for_each_load(machine, &process, inventory, |loads| {
-        let unjudged = tally.admit(&loads);
-        let judged = loads
-            .into_par_iter()
-            .zip(unjudged)
-            .map(|((load, graph), unjudged)| {
-                let findings = tree.judge(
-                    Simulation::new(machine, &load.process, scope, &graph),
-                    &unjudged,
-                );
-                (load, graph.context.arch, findings, graph.caveats)
-            });
-        for (load, arch, findings, caveats) in judged.collect::<Vec<_>>() {
-            if findings.iter().any(Finding::has_remedy) {
-                curable_paths.insert(load.path.clone());
-            }
-            curable.push(load);
-            findings
-                .into_iter()
-                .for_each(|finding| tally.add(finding, Some(arch)));
-            tally.assume(caveats);
-        }
-    });
-    let strictness = match destination {
-        Destination::Target => Strictness::Usual,
-        Destination::CleanMachine => Strictness::Strict,
-    };
-    let mut requires = Vec::new();
-    for (files, promise) in tree.promises.packages(machine, &inventory.binaries) {
-        files.add_requirements(promise, &mut requires);
-        for finding in promise
-            .iter()
-            .flat_map(|promise| promises::broken(&files, promise, strictness))
-        {
-            tally.add(finding, None);
-        }
-    }
-    for finding in tree.judge_files(machine, inventory) {
+    let ((mut tally, curable), ((requires, of_packages), of_files)) = rayon::join(
+        || tree.judge_loads(machine, &process, inventory),
+        || {
+            (
+                tree.judge_packages(machine, inventory),
+                tree.judge_files(machine, inventory),
+            )
+        },
+    );
+    for finding in of_packages.into_iter().chain(of_files) {
         tally.add(finding, None);
     }
-    curable.retain(|load| curable_paths.contains(&load.path));
-    curable.sort_by(|a, b| a.path.cmp(&b.path));
     Audit {
         report: Report {
             requires: Some(requires),
@@ -148,6 +117,61 @@ impl Tree<'_> {
         } else {
             Severity::Warning
         }
+    }
+
+    /// Also returns [`Audit::curable`].
+    fn judge_loads(
+        &self,
+        machine: &Machine,
+        process: &Process,
+        inventory: &Inventory,
+    ) -> (Tally, Vec<Load>) {
+        let mut tally = Tally::default();
+        let (mut curable, mut curable_paths) = (Vec::new(), HashSet::default());
+        for_each_load(machine, process, inventory, |loads| {
+            let unjudged = tally.admit(&loads);
+            let judged = loads
+                .into_par_iter()
+                .zip(unjudged)
+                .map(|((load, graph), unjudged)| {
+                    let sim = Simulation::new(machine, &load.process, self.scope, &graph);
+                    let findings = self.judge(sim, &unjudged);
+                    (load, graph.context.arch, findings, graph.caveats)
+                });
+            for (load, arch, findings, caveats) in judged.collect::<Vec<_>>() {
+                if findings.iter().any(Finding::has_remedy) {
+                    curable_paths.insert(load.path.clone());
+                }
+                curable.push(load);
+                findings
+                    .into_iter()
+                    .for_each(|finding| tally.add(finding, Some(arch)));
+                tally.assume(caveats);
+            }
+        });
+        curable.retain(|load| curable_paths.contains(&load.path));
+        curable.sort_by(|a, b| a.path.cmp(&b.path));
+        (tally, curable)
+    }
+
+    /// What the packages require, and the promises that they break.
+    fn judge_packages(
+        &self,
+        machine: &Machine,
+        inventory: &Inventory,
+    ) -> (Vec<Requirement>, Vec<Finding>) {
+        let strictness = match self.destination {
+            Destination::Target => Strictness::Usual,
+            Destination::CleanMachine => Strictness::Strict,
+        };
+        let (mut requires, mut findings) = (Vec::new(), Vec::new());
+        for (files, promise) in self.promises.packages(machine, &inventory.binaries) {
+            files.add_requirements(promise, &mut requires);
+            if let Some(promise) = promise {
+                findings.extend(promises::broken(&files, promise, strictness));
+            }
+        }
+        (requires, findings)
     }
 
     /// The findings of one load about the images that are `unjudged`.

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use bstr::ByteSlice;
 use foldhash::HashMap;
+use rayon::prelude::*;
 
 use super::Inventory;
 use super::requirements::Files;
@@ -29,7 +31,7 @@ impl Promises {
             package::with_promises(binaries, &inventory.archives, &inventory.metadata_folders);
         Self(
             packages
-                .iter()
+                .par_iter()
                 .filter_map(|package| Some((package.top().clone(), package.promise(machine)?)))
                 .collect(),
         )
@@ -39,8 +41,8 @@ impl Promises {
         if self.0.is_empty() {
             return None;
         }
-        path.ancestors()
-            .find_map(|folder| self.0.get_key_value(&folder))
+        let mut folders = path.rfind_iter("/").map(|slash| &path[..slash.max(1)]);
+        folders.find_map(|folder| self.0.get_key_value(folder))
     }
 
     pub fn covering(&self, path: &Name) -> Option<&Promise> {

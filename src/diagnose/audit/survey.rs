@@ -371,7 +371,12 @@ fn look_into(machine: &Machine, folder: &Name, progress: Progress) -> Vec<Item> 
         }
         _ => None,
     };
-    let items = entries.par_iter().filter_map(item).collect();
+    // One entry may be a library that takes as long as a thousand others.
+    let items = entries
+        .par_iter()
+        .with_max_len(32)
+        .filter_map(item)
+        .collect();
     progress(entries.len());
     items
 }

@@ -29,7 +29,7 @@ const HOLD_NO_LIBRARIES: [&[u8]; 7] = [
 
 /// Most files of a large tree are sources and pictures, which are not worth indexing.
 const NO_LIBRARIES: [&str; 14] = [
-    ".h", ".hpp", ".cuh", ".c", ".py", ".pyi", ".pyc", ".js", ".qml", ".qm", ".json", ".html",
+    ".py", ".h", ".pyc", ".hpp", ".cuh", ".c", ".pyi", ".js", ".qml", ".qm", ".json", ".html",
     ".png", ".svg",
 ];
 
@@ -188,20 +188,20 @@ fn walk(target: &Target, top: &Name, depth: Depth) -> Arc<Files> {
     let mut seen = HashSet::from_iter([top.clone()]);
     let mut pending = VecDeque::from([(top.clone(), levels)]);
     while let Some((folder, levels)) = pending.pop_front().filter(|_| budget > 0) {
-        for (name, kind) in target.list(&folder).unwrap_or_default() {
+        for &(ref name, kind) in target.list(&folder).unwrap_or_default().iter() {
             budget = budget.saturating_sub(1);
             if kind == EntryKind::File && name.ends_in(&NO_LIBRARIES) {
                 continue;
             }
-            let path = folder.join(&name);
+            let path = folder.join(name);
             let inner = match kind {
                 EntryKind::Folder => Some(path.clone()),
                 EntryKind::Link => target.folder(&path),
                 _ => None,
             };
             let Some(inner) = inner else {
-                let stem = LibraryName::parse(&name).stem;
-                if is_named_as_library(&name) {
+                let stem = LibraryName::parse(name).stem;
+                if is_named_as_library(name) {
                     files
                         .libraries
                         .push((path.clone(), LibraryName::long_letters(&stem)));
@@ -211,8 +211,8 @@ fn walk(target: &Target, top: &Name, depth: Depth) -> Arc<Files> {
             };
             // A framework stands for one library, so the way down to its binary counts as no level.
             let is_free =
-                name.ends_with(b".framework") || name == "Versions" || folder.leaf() == "Versions";
-            let is_skipped = HOLD_NO_LIBRARIES.contains(&&*name)
+                name.ends_with(b".framework") || *name == "Versions" || folder.leaf() == "Versions";
+            let is_skipped = HOLD_NO_LIBRARIES.contains(&&**name)
                 || name.ends_with(b".dSYM")
                 || top.is_under(&inner);
             if (is_free || levels > 0) && !is_skipped && seen.insert(inner.clone()) {

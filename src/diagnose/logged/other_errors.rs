@@ -97,4 +97,6 @@ fn add(finding: &mut Finding, explanations: Vec<(Cause, Advice)>) {
         finding.causes.push(cause);
         finding.advice.push(advice);
     }
+    // A cause comes once for each of its cures.
+    finding.causes.dedup();
 }

@@ -30,10 +30,12 @@ type Explanation = (Cause, Advice);
 
 pub fn of_symbol(loader: &dyn Loader, error: &LoggedError) -> Vec<Explanation> {
     if let Some(version) = error.built_for {
-        return vec![(
-            Cause::MinOsTooNew(MinOsTooNew::BuiltFor(version)),
+        let cause = Cause::MinOsTooNew(MinOsTooNew::BuiltFor(version));
+        let ways = [
+            Advice::UpgradeMacos,
             Build(BuildChange::SetDeploymentTarget(None)),
-        )];
+        ];
+        return ways.map(|advice| (cause.clone(), advice)).into();
     }
     let is_systems = |path: &Option<Name>| {
         path.as_ref()

@@ -186,14 +186,13 @@ impl Names {
 
     fn apply(&mut self, edit: &Edit) -> Result<(), EditError> {
         match edit {
-            Edit::SetInstallName(name) if self.is_library => self.set(DT_SONAME, name),
-            Edit::AddDependency(name) => self.add_dependency(name),
-            Edit::RemoveDependency(name) => self.remove_dependency(name),
-            Edit::ChangeDependency { old, new } => {
-                self.change_dependency(old, new);
-                Ok(())
+            Edit::SetInstallName(name) if self.is_library => self.set(DT_SONAME, name)?,
+            Edit::AddDependency(name) => self.add_dependency(name)?,
+            Edit::RemoveDependency(name) => self.remove_dependency(name)?,
+            Edit::ChangeDependency { old, new } => self.change_dependency(old, new),
+            Edit::AddRpath(new) if new.is_empty() => {
+                return Err(refused("a run path cannot be empty"));
             }
-            Edit::AddRpath(new) if new.is_empty() => Err(refused("a run path cannot be empty")),
             Edit::AddRpath(new) => self.change_run_path(|entries| {
                 for entry in split_run_path(new) {
                     if !entries.contains(&entry) {
@@ -217,8 +216,9 @@ impl Names {
                 let mut seen = foldhash::HashSet::default();
                 entries.retain(|entry| seen.insert(entry.clone()));
             }),
-            _ => Ok(()),
+            _ => {}
         }
+        Ok(())
     }
 
     /// After the last `DT_NEEDED`, so that a new library takes no symbol away from an old one.
@@ -338,7 +338,7 @@ impl Names {
         offset.map_or_else(Vec::new, |offset| split_run_path(self.text(offset)))
     }
 
-    fn change_run_path(&mut self, change: impl FnOnce(&mut Vec<Name>)) -> Result<(), EditError> {
+    fn change_run_path(&mut self, change: impl FnOnce(&mut Vec<Name>)) {
         let mut entries = self
             .run_path
             .take()
@@ -355,7 +355,6 @@ impl Names {
             _ => {}
         }
         self.run_path = Some(entries);
-        Ok(())
     }
 
     fn store_run_path(&mut self) -> Result<(), EditError> {

@@ -17,13 +17,14 @@ use crate::model::macho::{Build, BuildSource, MachO, Platform, Segment};
 use crate::model::{
     Arch, Dependency, Detail, Image, Kind, Linkage, Name, OtherKind, Unreadable, Version,
 };
-use crate::target::Source;
+use crate::target::{Prefetched, Source};
 
 /// In the timestamp's place, it marks a `dylib_use_command`, whose flags word then decides the linkage.
 const DYLIB_USE_MARKER: u32 = 0x1a74_1800;
 
 /// Reads the image that occupies `slice` of the file.
 pub fn read(source: &dyn Source, slice: Range<u64>) -> Result<Image, Unreadable> {
+    let source = &Prefetched::at(source, slice.start)?;
     let commands = Commands::read(source, slice.clone())?;
     let mut image = interpret(&commands, slice)?;
     let Detail::MachO(macho) = &mut image.detail else {
@@ -45,7 +46,7 @@ pub fn read(source: &dyn Source, slice: Range<u64>) -> Result<Image, Unreadable>
     if !macho.tables.signature.is_empty() {
         let slice = image.offset..image.offset + image.size;
         macho.signature = Some(signature::read(
-            source,
+            &Prefetched::at(source, slice.start + macho.tables.signature.start)?,
             slice,
             &macho.tables.signature,
             commands.bytes.len() as u64,

@@ -36,7 +36,7 @@ pub struct Symbols {
 struct Entry {
     table: u8,
     name: Range<u32>,
-    provider: Provider,
+    ordinal: i32,
     weak: bool,
     lazy: bool,
 }
@@ -70,6 +70,16 @@ impl Provider {
             -1 => Self::Executable,
             -3 => Self::WeakDefinition,
             _ => Self::Flat,
+        }
+    }
+
+    fn ordinal(self) -> i32 {
+        match self {
+            Self::Dependency(index) => i32::try_from(index + 1).unwrap_or(i32::MAX),
+            Self::Itself => 0,
+            Self::Executable => -1,
+            Self::Flat => -2,
+            Self::WeakDefinition => -3,
         }
     }
 }
@@ -132,7 +142,7 @@ impl Symbols {
         let table = &self.names[usize::from(entry.table)];
         Import {
             name: &table[entry.name.start as usize..entry.name.end as usize],
-            provider: entry.provider,
+            provider: Provider::from_ordinal(entry.ordinal.into()),
             weak: entry.weak,
             lazy: entry.lazy,
         }
@@ -191,7 +201,7 @@ impl Symbols {
         self.imports.push(Entry {
             table,
             name: start as u32..(start + import.name.len()) as u32,
-            provider: import.provider,
+            ordinal: import.provider.ordinal(),
             weak: import.weak,
             lazy: import.lazy,
         });

@@ -68,15 +68,17 @@ fn descend<'a>(
         for _ in 0..*node.split_off_first()? {
             let label = node.split_off(..label_length(node)?)?;
             node = &node[1..];
-            let child = take_number(&mut node)?;
             if label.is_empty() {
-                next = Some((name, child));
+                next = Some((name, node));
             } else if label.first() == name.first() && name.starts_with(label) {
-                next = Some((&name[label.len()..], child));
+                next = Some((&name[label.len()..], node));
                 break;
             }
+            // Only the offset of the edge that is taken is worth decoding.
+            node = &node[node.iter().position(|byte| byte & 0x80 == 0)? + 1..];
         }
-        let (rest, child) = next?;
+        let (rest, mut offset) = next?;
+        let child = take_number(&mut offset)?;
         took_empty_label |= rest.len() == name.len();
         (name, node) = (rest, trie.get(usize::try_from(child).ok()?..)?);
         if !took_empty_label {
@@ -88,8 +90,15 @@ fn descend<'a>(
 
 /// Most labels are a byte or two, and the rest are the long tails of C++ names.
 fn label_length(bytes: &[u8]) -> Option<usize> {
-    let short = bytes.iter().take(4).position(|&byte| byte == 0);
-    short.or_else(|| memchr::memchr(0, bytes))
+    const ONES: u64 = u64::MAX / 0xff;
+    // The lowest bit that is left marks the first zero among eight bytes.
+    let word = bytes
+        .first_chunk()
+        .map_or(u64::MAX, |start| u64::from_le_bytes(*start));
+    match word.wrapping_sub(ONES) & !word & (ONES << 7) {
+        0 => memchr::memchr(0, bytes),
+        zeros => Some(zeros.trailing_zeros() as usize / 8),
+    }
 }
 
 #[cfg(test)]
@@ -135,6 +144,19 @@ mod tests {
                     .map(|payload| payload[0]);
                 assert_eq!(found, payload, "{name} after {before}");
             }
+        }
+    }
+
+    #[test]
+    fn a_label_ends_at_its_first_zero_whatever_its_bytes() {
+        for (filler, length) in [1, 0x7f, 0x80, 0xff]
+            .into_iter()
+            .flat_map(|byte| (0..20).map(move |n| (byte, n)))
+        {
+            let mut bytes = vec![filler; length];
+            assert_eq!(label_length(&bytes), None);
+            bytes.extend([0, 1, 0, 0x80]);
+            assert_eq!(label_length(&bytes), Some(length));
         }
     }
 

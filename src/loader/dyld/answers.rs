@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 
-use super::candidates::{default_folders, framework_tail, from_executable};
+use super::candidates::{CRYPTEX, default_folders, framework_tail, from_executable};
 use super::environment::*;
 use super::policy::{self, Policy};
 use super::system_libraries::is_known_system_library;
@@ -241,6 +241,10 @@ impl Loader for Dyld {
 
     fn is_system(&self, path: &Name) -> bool {
         policy::is_system(path)
+    }
+
+    fn tries_by_routine(&self, path: &Name) -> bool {
+        path.starts_with(CRYPTEX)
     }
 
     fn system_has(&self, graph: &Graph, path: &Name) -> Option<bool> {

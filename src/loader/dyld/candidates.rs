@@ -2,8 +2,10 @@
 //! usually wins and an rpath chain can be long.
 
 use std::ops::ControlFlow::{self, Continue};
+use std::sync::LazyLock;
 
 use bstr::ByteSlice;
+use memchr::memmem::FinderRev;
 
 use super::environment::*;
 use super::visit::{DyldState, Request};
@@ -31,9 +33,10 @@ pub fn framework_tail(path: &Name) -> Option<Name> {
 
 /// R7: the last component may also be N followed by the image suffix.
 fn suffixed_framework_tail(path: &Name, suffix: &[u8]) -> Option<Name> {
-    let end = path.rfind(".framework/")?;
+    static ENDING: LazyLock<FinderRev> = LazyLock::new(|| FinderRev::new(".framework/"));
+    let end = ENDING.rfind(&**path)?;
     let start = path[..end].rfind_byte(b'/').map_or(0, |slash| slash + 1);
-    let leaf = path.leaf();
+    let (_, leaf) = path.parent_and_leaf();
     let rest = leaf.strip_prefix(&path[start..end])?;
     (rest.is_empty() || rest == suffix).then(|| Name::new(&path[start..]))
 }

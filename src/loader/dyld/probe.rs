@@ -95,9 +95,10 @@ impl DyldState<'_> {
     /// not, or every missing library would turn up in /usr/lib.
     fn may_assume(&self, candidate: &Candidate) -> bool {
         let path = &candidate.path;
-        let in_system = (path.is_under("/usr/lib") || path.is_under("/System"))
-            && is_system(&path.normalized());
-        self.cache.is_none() && candidate.rule == Rule::AsWritten && in_system
+        self.cache.is_none()
+            && candidate.rule == Rule::AsWritten
+            && (path.is_under("/usr/lib") || path.is_under("/System"))
+            && is_system(&path.normalized())
     }
 
     fn system_library(&self, name: Name) -> Result<Library, Outcome> {

@@ -95,16 +95,17 @@ fn offers(dyld: &DyldState) -> Vec<Offer> {
             for (leaf, kind) in real
                 .and_then(|real| target.list(&real).ok())
                 .unwrap_or_default()
+                .iter()
             {
                 let path = match leaf.strip_suffix(b".framework") {
-                    _ if variable == VERSIONED_LIBRARY_PATH => folder.join(&leaf),
-                    Some(stem) => folder.join(&leaf).join(stem),
+                    _ if variable == VERSIONED_LIBRARY_PATH => folder.join(leaf),
+                    Some(stem) => folder.join(leaf).join(stem),
                     None => continue,
                 };
                 offers.extend(on_disk(dyld, &path).map(|library| Offer {
                     variable,
                     path,
-                    is_link: kind == EntryKind::Link,
+                    is_link: *kind == EntryKind::Link,
                     library,
                 }));
             }

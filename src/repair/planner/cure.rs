@@ -87,8 +87,15 @@ impl<'a> Planner<'a> {
         self.constraints.effort == Effort::Quick
     }
 
-    pub fn cure_all(&mut self, draft: &mut Draft) {
-        let mut state = self.snapshot(draft);
+    /// `before` is the file's state without the draft.
+    pub fn cure_all(&mut self, draft: &mut Draft, before: &Snapshot) {
+        let is_outdated =
+            before.involves(|path| draft.files().contains_key(path)) || !draft.only_edits();
+        let mut state = if is_outdated {
+            self.snapshot(draft)
+        } else {
+            before.clone()
+        };
         if self.is_quick()
             && state
                 .findings()

@@ -182,7 +182,8 @@ pub fn cure(draft: &mut Draft, constraints: Constraints, loads: &[Load]) -> Cure
                     .faults()
                     .any(|(fault, finding)| results.is_open(&fault, finding))
                 {
-                    Planner::new(constraints, files[root], &mut results, &mut work).cure_all(draft);
+                    Planner::new(constraints, files[root], &mut results, &mut work)
+                        .cure_all(draft, &before[root]);
                 }
             }
         });

@@ -4,6 +4,7 @@ use foldhash::HashSet;
 
 use super::group::{Group, distinct};
 use super::rows::{Line, Row};
+use crate::loader;
 use crate::report::Style;
 use crate::report::searches::Tried;
 
@@ -12,9 +13,11 @@ pub fn tried(group: &Group, style: &Style) -> Row {
     let mut tried: Vec<Tried> = group.first().tried.iter().collect();
     if !style.verbose {
         let mut seen = HashSet::default();
-        // A Mac looks for every absolute path in its cryptex too.
         let is_routine = |step: &Tried| {
-            step.is_absent && step.path.starts_with(b"/System/Volumes/Preboot/Cryptexes")
+            step.is_absent
+                && loader::ALL
+                    .iter()
+                    .any(|loader| loader.tries_by_routine(&step.path))
         };
         tried.retain(|step| seen.insert(step.path.clone()) && !is_routine(step));
     }

@@ -100,7 +100,10 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
         }
         ClearExecutableStack(file) => {
             let clearing = Suggestion::new("clear the flag, if no code in it runs on the stack (few libraries have any)");
-            return clearing.run_if_so(format!("dyldoc fix --clear-execstack {}", word(file).unwrap_or("FILE".into())));
+            let Some(file) = word(file) else {
+                return Suggestion::new("run `dyldoc fix --clear-execstack` on the file before it is packed or shipped, if no code in it runs on the stack (few libraries have any)");
+            };
+            return clearing.run_if_so(format!("dyldoc fix --clear-execstack {file}"));
         }
         AllowExecutableStack(variable, value) => {
             let allowing = Suggestion::new("or allow it for the whole process, which is less safe (glibc 2.42, and updates of 2.41)");

@@ -47,11 +47,8 @@ fn included(target: &Target, from: &Name, pattern: &[u8]) -> Vec<Name> {
     ) else {
         return Vec::new();
     };
-    let names = target
-        .list(&folder)
-        .unwrap_or_default()
-        .into_iter()
-        .map(|(name, _)| name);
+    let entries = target.list(&folder).unwrap_or_default();
+    let names = entries.iter().map(|(name, _)| name);
     names
         .filter(|name| glob.matches(&name.to_text()))
         .map(|name| folder.join(name))
