@@ -4,7 +4,8 @@
 use dyldoc::fuzzing::{Shell, log, logged_findings, worded_findings};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let log = log::read(bytes).expect("any bytes are a log");
+    // A picture, a binary or a damaged archive is refused.
+    let Ok(log) = log::read(bytes) else { return };
     let findings = logged_findings(&log.errors, None);
     for finding in worded_findings(
         findings.iter().map(|(finding, _)| finding),

@@ -194,4 +194,11 @@ fn a_symbol_of_an_assumed_library_is_not_said_to_be_there() {
         &["min-os-too-new", "only assumed"],
     );
     assert!(!run.stdout.contains("reproduce"), "{}", run.stdout);
+
+    // Whoever cannot rebuild it can still update the Mac.
+    sandbox.write("log", log.replace("/sim/", "/elsewhere/"));
+    let run = sandbox.run_json("why --log log").expect(1);
+    let finding = run.only("error", "symbol-not-found");
+    assert_says(&finding["fixes"][0].to_string(), &["update macOS"]);
+    assert_eq!(finding["causes"].as_array().unwrap().len(), 1);
 }
