@@ -17,7 +17,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             .map(|()| top.clone()),
     );
     while let Some(folder) = folders.pop() {
-        for (leaf, kind) in target.list(&folder).unwrap() {
+        for (leaf, kind) in target.list(&folder).unwrap().iter().cloned() {
             let path = folder.join(leaf);
             if kind == EntryKind::Folder {
                 folders.push(path);
