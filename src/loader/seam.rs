@@ -171,6 +171,7 @@ pub trait Loader: Sync {
     fn is_system(&self, path: &Name) -> bool;
 
     /// Whether a candidate is one that this loader tries for any name, so that a miss there tells nothing.
+    #[cfg(feature = "cli")]
     fn tries_by_routine(&self, _path: &Name) -> bool {
         false
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 
-use super::candidates::{CRYPTEX, default_folders, framework_tail, from_executable};
+use super::candidates::{default_folders, framework_tail, from_executable};
 use super::environment::*;
 use super::policy::{self, Policy};
 use super::system_libraries::is_known_system_library;
@@ -243,8 +243,9 @@ impl Loader for Dyld {
         policy::is_system(path)
     }
 
+    #[cfg(feature = "cli")]
     fn tries_by_routine(&self, path: &Name) -> bool {
-        path.starts_with(CRYPTEX)
+        path.starts_with(super::candidates::CRYPTEX)
     }
 
     fn system_has(&self, graph: &Graph, path: &Name) -> Option<bool> {
