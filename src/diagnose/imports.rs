@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use super::{Scope, Simulation, audit};
+use super::{Scope, Simulation, audit, ctypes};
 use crate::loader::{Machine, Subject};
 use crate::model::*;
 use crate::package::python::{Environment, Imported, Module};
@@ -52,6 +52,19 @@ pub fn report(
         .findings
         .iter_mut()
         .for_each(|finding| excuse_preloaded(imported, finding));
+    for (source, library) in ctypes::absent_libraries(machine, process, scope, python, imported) {
+        let is_about_it = |finding: &Finding| finding.dependency.as_ref() == Some(&library);
+        if !report.findings.iter().any(is_about_it) {
+            let opening = judge(vec![library.clone()]).1.findings.into_iter();
+            report
+                .findings
+                .extend(opening.filter(is_about_it).map(|finding| Finding {
+                    severity: Severity::Warning,
+                    image: Some(source.clone()),
+                    ..finding.noting(Note::SoughtByCode(source.clone()))
+                }));
+        }
+    }
     for (path, tag) in &imported.for_other_python {
         let cause = AbiMismatch::OtherPython {
             built_for: tag.clone(),

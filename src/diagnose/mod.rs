@@ -7,6 +7,7 @@
 
 pub mod audit;
 mod checks;
+mod ctypes;
 pub mod imports;
 mod locate;
 pub mod logged;

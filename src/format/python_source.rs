@@ -1,4 +1,4 @@
-//! The import statements of a Python file, read line by line. Nothing is run, and no expression is understood.
+//! The import statements of a Python file, and the libraries that it looks for. Nothing is run, and no expression is understood.
 
 use bstr::ByteSlice;
 
@@ -38,6 +38,35 @@ pub fn imports(source: &[u8]) -> Vec<Import> {
         }));
     }
     imports
+}
+
+/// The names that a file may give to ctypes' `find_library`. Where it passes a variable, any quoted word may be one.
+pub fn sought_libraries(source: &[u8]) -> Vec<&[u8]> {
+    const CALL: &str = "find_library(";
+    let mut names = Vec::new();
+    for call in source.find_iter(CALL) {
+        let argument = source[call + CALL.len()..].trim_ascii_start();
+        if !matches!(argument.first(), Some(b'\'' | b'"')) {
+            let quotes = source
+                .iter()
+                .enumerate()
+                .filter(|(_, byte)| b"'\"".contains(byte));
+            return quotes
+                .filter_map(|(at, _)| quoted_word(&source[at..]))
+                .collect();
+        }
+        names.extend(quoted_word(argument));
+    }
+    names
+}
+
+/// `text` starts with a quote.
+fn quoted_word(text: &[u8]) -> Option<&[u8]> {
+    let (quote, rest) = text.split_first()?;
+    let len = rest
+        .iter()
+        .position(|byte| !byte.is_ascii_alphanumeric() && !b"_-+.".contains(byte))?;
+    (len > 0 && rest[len] == *quote).then_some(&rest[..len])
 }
 
 /// Whether the handlers of a `try` raise, or keep the exception in order to raise it later. With none, nothing is caught.
@@ -172,6 +201,20 @@ mod tests {
             read("'''\nimport a\n'''\nx = \"it's\\\" (\"\n# import b\nimport c"),
             "c"
         );
+    }
+
+    #[test]
+    fn a_library_is_sought_by_its_argument_or_else_by_any_quoted_word() {
+        let sought = |source: &str| bstr::join(" ", sought_libraries(source.as_bytes()));
+        assert_eq!(
+            sought("x = 'a'\nfind_library(\n  'b') or find_library(\"c-1.0\")"),
+            b"b c-1.0"
+        );
+        assert_eq!(
+            sought("for n in ('a', 'x/y', 'b'):\n  _find_library(n)"),
+            b"a b"
+        );
+        assert_eq!(sought("x = 'a'\nfind_library('"), b"");
     }
 
     #[test]

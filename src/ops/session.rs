@@ -9,7 +9,7 @@ use crate::diagnose::audit::{self, Archives, Inventory, Progress};
 use crate::loader::dyld::Policy;
 use crate::loader::{Machine, Subject};
 use crate::model::{Kind, Name, Process, Version};
-use crate::package::{self, app, manylinux};
+use crate::package::{self, app, manylinux, python};
 use crate::target::{Case, Target, is_image};
 
 pub struct Session {
@@ -113,7 +113,7 @@ impl Session {
             session.scope.search.push(real);
         }
         if let Some(host) = &options.host {
-            let subject = session.subject(host)?;
+            let subject = session.program(host)?;
             if subject.binary.kind() != Kind::Executable {
                 return Problem::HostNotExecutable(Name::from_os(host), subject.binary.kind())
                     .fail();
@@ -176,6 +176,21 @@ impl Session {
         }
         let subject = self.machine.subject(&path);
         subject.map_err(|why| Error::new(Problem::Unread(Name::from_os(local), why)))
+    }
+
+    /// Like [`Self::subject`], but a bare name that is no file here is looked for as a shell would.
+    fn program(&mut self, given: &Path) -> Result<Subject, Error> {
+        let (target, name) = (&self.machine.target, Name::from_os(given));
+        let is_bare = !name.contains(&b'/') && given.symlink_metadata().is_err();
+        let found =
+            python::find_interpreter(target, &self.process, Some(&name)).filter(|_| is_bare);
+        let Some(path) = found else {
+            return self.subject(given);
+        };
+        let path = python::behind_shim(target, &self.process, &path).unwrap_or(path);
+        self.machine
+            .subject(&path)
+            .map_err(|why| Error::new(Problem::Unread(path, why)))
     }
 
     /// Like [`Self::subject`], but only what a loader can load.

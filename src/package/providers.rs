@@ -83,6 +83,19 @@ pub fn is_known(name: &Name) -> bool {
     cuda::is_cuda(&library) || ROWS.iter().any(|row| row.stems.contains(&library.stem))
 }
 
+/// The file name of a listed library, given the short name by which a linker knows it: `z` for `libz.so.1`.
+pub fn file_of(short_name: &Name, format: Format) -> Option<Name> {
+    let stem = LibraryName::parse(&Name::concat(&[b"lib", short_name])).stem;
+    let (soname, _) = ROWS
+        .iter()
+        .flat_map(Row::libraries)
+        .find(|(_, own)| **own == stem)?;
+    Some(match format {
+        Format::Elf => soname.into(),
+        Format::MachO => Name::concat(&[b"lib", short_name, b".dylib"]),
+    })
+}
+
 /// Whether it is known which libraries a package of apt's or conda's has.
 pub fn is_listed_package(package: &Name) -> bool {
     let mut names = ROWS.iter().flat_map(|row| [row.apt, row.conda]).flatten();

@@ -122,7 +122,14 @@ impl Outcome {
             Verdict::Loads if self.is_for_clean_machine => {
                 style.good("it loads on a clean machine, by simulation")
             }
-            Verdict::Loads => style.good("it loads, by simulation"),
+            Verdict::Loads => {
+                let left = repair
+                    .report
+                    .findings
+                    .iter()
+                    .map(|finding| (finding.code(), finding.severity));
+                style.good("it loads, by simulation") + &findings::reservation(left, style)
+            }
         };
         let can_be_undone = self
             .committed

@@ -82,6 +82,19 @@ impl<'a> Missing<'a> {
             missing.meant_for_best = suspects.map(|(_, rpath)| rpath).filter(is_meant).collect();
         } else if missing.is_opened_by_name() {
             missing.matches = missing.search(index, &[]);
+            // People give `dlopen` the name that they would give a linker.
+            if missing.matches.is_empty() {
+                let dependency = &Dependency::required(Name::concat(&[b"lib", missing.name()]));
+                missing.matches = locate::matches(
+                    sim,
+                    &Wanted {
+                        client,
+                        dependency,
+                        edge: None,
+                    },
+                    &[],
+                );
+            }
         }
         missing
     }
@@ -235,7 +248,11 @@ impl<'a> Missing<'a> {
     /// path that this link would have.
     pub fn lost_link(&self) -> Option<(&Match, Name)> {
         let (best, leaf) = (self.best()?, self.name().leaf());
-        let folder = if best.likeness == Likeness::LinkTarget {
+        let lacks_prefix = best
+            .path
+            .leaf()
+            .starts_with(&Name::concat(&[b"lib", &leaf]));
+        let folder = if best.likeness == Likeness::LinkTarget && !lacks_prefix {
             self.sim
                 .real_folder(&best.path.parent())
                 .filter(|folder| self.tried_folders.contains(folder))?

@@ -118,7 +118,7 @@ pub fn join_spellings(text: &[u8], errors: &mut Vec<Located>) {
 /// Gives each error under a traceback the module that was being imported.
 pub fn add_imports(text: &[u8], errors: &mut [Located]) {
     let frames = pattern!(
-        r#"File "([^"\n]+)", line \d+[^\n]*(?:\n[^\n"]*?\b(?:from|import) ([A-Za-z_][\w.]*))?"#
+        r#"File "([^"\n]+)", line \d+[^\n]*(?:\n[^\n"]*?\b(?:from|import) ([A-Za-z_.][\w.]*))?"#
     );
     for (at, error) in errors
         .iter_mut()
@@ -135,9 +135,11 @@ pub fn add_imports(text: &[u8], errors: &mut [Located]) {
         let traceback = &before[before[..start].rfind("Error: ").unwrap_or(0)..start];
         let import = |frame: regex::bytes::Captures| {
             let installed = pattern!(r"^(/.*/(?:site|dist)-packages)/(\w+)").captures(&frame[1]);
+            // A relative import stays inside the package of the frame's file.
             let module = frame
                 .get(2)
                 .map(|name| name.as_bytes())
+                .filter(|name| !name.starts_with(b"."))
                 .or(installed.as_ref().map(|found| &found[2]))?;
             Some(Import {
                 module: Name::new(module.split_str(".").next()?),

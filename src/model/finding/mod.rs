@@ -265,6 +265,10 @@ impl Finding {
     pub fn leaves_verdict_open(&self) -> bool {
         matches!(self.code(), Code::NotSimulated | Code::UnreadableFile)
             || self.has_cause(Code::HostUnknown)
+            || self
+                .notes
+                .iter()
+                .any(|note| matches!(note, Note::SoughtByCode(_)))
     }
 
     pub fn key(&self) -> FindingKey {

@@ -31,6 +31,8 @@ pub enum Note {
     HostMayLoadAtStart,
     NotNeededByImport,
     PackageMayPreload,
+    /// This Python source looks for the library by name.
+    SoughtByCode(Name),
     /// The symbols of the system's libraries were not looked up.
     SystemWasAssumed,
 

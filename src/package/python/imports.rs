@@ -22,6 +22,8 @@ pub struct Imported {
     pub for_other_python: Vec<(Name, Name)>,
     /// The real paths of the top-level modules that were asked about.
     pub tops: Vec<Name>,
+    /// Each source that looks for libraries with ctypes, and the names that it may try.
+    pub sought: Vec<(Name, Vec<Name>)>,
     /// The sources that open libraries themselves.
     opening_sources: Vec<Vec<u8>>,
 }
@@ -130,6 +132,11 @@ impl Walk<'_> {
             return;
         };
         let imports = python_source::imports(&source);
+        let sought = python_source::sought_libraries(&source);
+        if !sought.is_empty() {
+            let names = sought.into_iter().map(Name::new).collect();
+            self.imported.sought.push((file.clone(), names));
+        }
         if ["CDLL(", "LoadLibrary(", "load_library(", "dlopen("]
             .iter()
             .any(|call| source.contains_str(call))

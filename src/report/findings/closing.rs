@@ -1,7 +1,7 @@
 //! The last lines of a report.
 
 use super::group::{Group, gravest_first};
-use crate::model::{self, Name, Origin, Severity, Verdict};
+use crate::model::{self, Code, Name, Origin, Severity, Verdict};
 use crate::report::Style;
 use crate::report::worded::{Finding, Report};
 use crate::report::words::plural;
@@ -22,7 +22,17 @@ pub fn verdict(report: &Report, subject: &Name, style: &Style) -> String {
                 count => format!(", {count} assumed"),
             };
             let files = plural(report.images.len(), "file");
-            format!("{} ({files}{assumed})", style.good(format!("{leaf} loads")))
+            let loads = style.good(format!("{leaf} loads"));
+            format!(
+                "{loads} ({files}{assumed}){}",
+                reservation(
+                    report
+                        .findings
+                        .iter()
+                        .map(|finding| (finding.code, finding.severity)),
+                    style
+                )
+            )
         }
         Verdict::Fails => style.severe(Severity::Error, format!("{leaf} does not load")),
         Verdict::Unknown => style.severe(
@@ -36,6 +46,17 @@ pub fn verdict(report: &Report, subject: &Name, style: &Style) -> String {
     };
     let paths = report.images.iter().map(|image| &image.path);
     style.naming(paths.chain([subject])).prose(&line, 2)
+}
+
+/// What must follow "it loads", so that it is not taken for "it works".
+pub fn reservation(mut findings: impl Iterator<Item = (Code, Severity)>, style: &Style) -> String {
+    match findings.any(|kind| kind == (Code::SymbolNotFound, Severity::Warning)) {
+        true => style.severe(
+            Severity::Warning,
+            ", but fails once it needs the missing symbol",
+        ),
+        false => String::new(),
+    }
 }
 
 /// A line for each architecture.

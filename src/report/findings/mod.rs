@@ -10,7 +10,7 @@ mod rows;
 mod search;
 
 use block::Block;
-pub use closing::{requirements, tally, verdict};
+pub use closing::{requirements, reservation, tally, verdict};
 use foldhash::HashSet;
 use group::Group;
 

@@ -309,10 +309,10 @@ fn rpath_misses(how: &RpathMisses, Parties { library, .. }: &Parties) -> String 
         RpathMisses::Elsewhere(path) => format!("It is installed as {path}, in a folder that the loader did not search."),
         RpathMisses::Voided(entry) => format!("The loader knows no token but $ORIGIN, and drops the whole run path for {entry}."),
         RpathMisses::HoldsColon => "dyld does not split an rpath at a colon: each folder needs an LC_RPATH of its own.".into(),
-        RpathMisses::Opened { library, is_spelt_alike } => format!(
-            "It is installed as {library}{}, and dlopen of a bare name does not look in that folder.",
-            if *is_spelt_alike { "" } else { ", under another spelling" }
-        ),
+        RpathMisses::Opened { library, is_spelt_alike: true } => {
+            format!("It is installed as {library}, and dlopen of a bare name does not look in that folder.")
+        }
+        RpathMisses::Opened { library, .. } => format!("It is installed as {library}, under another spelling. dlopen tries only the one that it is given."),
         RpathMisses::OpenedIfInstalled(Format::MachO) => {
             "If it is installed, dlopen of a bare name misses it: that looks in neither /opt/homebrew nor MacPorts.".into()
         }

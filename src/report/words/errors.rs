@@ -13,7 +13,8 @@ const SOUGHT_IN_LOGS: &str = r#"Looked for:
   from glibc: "cannot open shared object file", "undefined symbol", "version ... not found" and bad ELF files
   from musl:  "Error loading shared library" and "Error relocating"
   in a crash report: termination by DYLD or CODESIGNING
-If you have the file that fails, run `dyldoc why FILE`."#;
+If you have the file that fails, run `dyldoc why FILE`.
+If a Python import fails, run `dyldoc why --import MODULE`."#;
 
 impl Display for Error {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {

@@ -22,7 +22,7 @@ pub fn source(source: &Source) -> String {
             optional(*release, |release| format!(" {release}"))
         ),
         Source::Python => "it belongs to that version of Python, built as a shared library; pass its lib folder to --search".into(),
-        Source::Unknown => "if it comes with the program or is installed elsewhere, pass the folder that holds it to --search".into(),
+        Source::Unknown => "if it is your own, comes with the program or is installed elsewhere, add --search FOLDER to this dyldoc command".into(),
     }
 }
 
@@ -59,7 +59,7 @@ pub fn package(install: &Install, shell: &Shell) -> Suggestion {
             commands.install(name),
         ),
         Provider::ToLookUp(soname) => (
-            "find the package that has it".into(),
+            "find the package that has it, and then install that".into(),
             commands.look_up(soname),
         ),
     };

@@ -21,7 +21,8 @@ pub fn note(note: &Note) -> String {
         JudgedByStub => {
             "this is by the SDK's stub, which may leave out the system's private symbols".into()
         }
-        LazyImport => "the import is lazy: the program starts, and aborts at the first call".into(),
+        SoughtByCode(source) => format!("{} looks for it with ctypes, so the import fails unless that code can do without it", source.leaf()),
+        LazyImport => "it is looked up only at its first call (lazy binding): the program starts, and aborts then".into(),
         AlsoMissing(symbol) => format!("also missing: {}", readable(symbol)),
         LoadedByAnotherFirst => {
             "it loads only while something else asks for that library first, by that name".into()

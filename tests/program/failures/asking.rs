@@ -133,6 +133,84 @@ fn what_a_package_opens_itself_is_no_error() {
 }
 
 #[test]
+fn a_library_that_ctypes_would_not_find_leaves_the_verdict_open() {
+    let Some(venv) = Venv::new() else { return };
+    let seeking = |name: &str| {
+        format!("from ctypes.util import find_library\nassert find_library('{name}')\n")
+    };
+    let why = || {
+        venv.sandbox
+            .run_json("why --import tiles --python venv/bin/python")
+            .expect(0)
+    };
+    venv.write("tiles.py", &seeking("z"));
+    assert_eq!(venv.why("tiles", "tiles", 0).json()["verdict"], "loads");
+
+    let is_absent = |name: &&str| {
+        venv.write("tiles.py", &seeking(name));
+        Run::of(
+            venv.sandbox
+                .real("venv/bin/python")
+                .args(["-Bc", "import tiles"]),
+        )
+        .status
+            != 0
+    };
+    let absent = ["spatialindex_c", "zbar", "vips", "portaudio"]
+        .into_iter()
+        .find(is_absent);
+    let name = absent.expect("no machine has them all");
+    let run = why();
+    assert_eq!(run.json()["verdict"], "unknown");
+    let warning = run.only("warning", "library-not-loaded");
+    assert_says(
+        &warning.to_string(),
+        &[&format!("lib{name}.so."), "tiles.py looks for it"],
+    );
+    // A package that ships a library looks for the system's only as a last resort.
+    let shipped = format!("{}/Tiles.libs/libown-0a1b2c3d.so", venv.site);
+    venv.sandbox.library(&shipped, ANSWER, "");
+    assert_eq!(why().json()["verdict"], "loads");
+}
+
+#[test]
+fn a_traceback_through_a_relative_import_leads_to_its_package() {
+    let Some(venv) = Venv::new() else { return };
+    venv.extension("kiln/_fire.abi3.so");
+    for statement in ["from ._fire import heat", "from . import _fire"] {
+        venv.write("kiln/__init__.py", statement);
+        let real = Run::of(
+            venv.sandbox
+                .real("venv/bin/python")
+                .args(["-Bc", "import kiln"]),
+        );
+        venv.sandbox.write("log", &real.expect(1).stderr);
+        let run = venv.sandbox.run_json("why --log log").expect(1);
+        let error = run.only("error", "library-not-loaded");
+        assert_says(error["image"].as_str().unwrap(), &["kiln/_fire.abi3.so"]);
+    }
+}
+
+#[test]
+fn a_symbol_that_is_missing_at_its_call_is_in_the_last_line() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("libanswer.so", ANSWER, "");
+    sandbox.write(
+        "main.c",
+        "int answer(void); int main(void) { return answer(); }",
+    );
+    sandbox.run_tool("gcc main.c -L. -lanswer -Wl,-z,lazy,-rpath,$ORIGIN -o app");
+    sandbox.library("libanswer.so", "int other;", "");
+    Run::of(&mut sandbox.real("app")).expect(127);
+    for command in ["why", "fix"] {
+        let run = sandbox.run([command, "app"]).expect(0);
+        assert_says(&run.stdout, &["but fails once it needs the missing symbol"]);
+    }
+}
+
+#[test]
 fn a_module_for_another_python_is_an_abi_mismatch() {
     let Some(venv) = Venv::new() else { return };
     venv.extension("kiln/_fire.cpython-35m-x86_64-linux-gnu.so");
@@ -200,6 +278,25 @@ fn a_bare_name_is_found_where_dlopen_does_not_look() {
     sandbox
         .run_json("why --dlopen libm.so.6 --host opener")
         .expect(0);
+
+    let run = sandbox
+        .run_json("why --dlopen answer --host opener --search vendor")
+        .expect(1);
+    let found = &run.only("error", "library-not-loaded")["found"][0]["path"];
+    assert_says(found.as_str().unwrap(), &["vendor/libanswer.so"]);
+    let run = sandbox.run_json("why --dlopen m --host opener").expect(1);
+    assert_eq!(
+        causes(&run.only("error", "library-not-loaded")),
+        ["rpath-misses"]
+    );
+    let mut by_path = sandbox.command();
+    by_path.args(["why", "--dlopen", "libm.so.6", "--host", "opener"]);
+    Run::of(
+        by_path
+            .env("PATH", &sandbox.dir)
+            .current_dir(sandbox.path("vendor")),
+    )
+    .expect(0);
 }
 
 #[test]
