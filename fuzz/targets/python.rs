@@ -1,8 +1,9 @@
-//! A Python source, read for its imports.
+//! A Python source, read for its imports and the libraries that it looks for.
 #![no_main]
 
 use dyldoc::fuzzing::python_source;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     assert!(python_source::imports(bytes).len() <= bytes.len());
+    assert!(python_source::sought_libraries(bytes).len() <= bytes.len());
 });

@@ -105,10 +105,10 @@ pub fn main() -> ExitCode {
     ExitCode::from(status as u8)
 }
 
-/// glibc reserves up to 128 MiB of addresses for each thread's heap, so under `ulimit -v` a thread for each core of a
-/// large machine would leave none to work with.
+/// mimalloc reserves a GiB of addresses if it can, and glibc up to 128 MiB for each thread. Under `ulimit -v`, a thread
+/// for each core of a large machine would leave none to work with, and there may be no room for even one more stack.
 fn fit_threads_to_address_space() {
-    const BYTES_FOR_A_THREAD: u64 = 512 << 20;
+    const BYTES_FOR_A_THREAD: u64 = 1 << 30;
     let Some(limit) = rustix::process::getrlimit(rustix::process::Resource::As).current else {
         return;
     };
@@ -117,6 +117,7 @@ fn fit_threads_to_address_space() {
     // It fails only if no thread can be started, which matters to no command that needs none.
     let _ = rayon::ThreadPoolBuilder::new()
         .num_threads(threads)
+        .use_current_thread()
         .build_global();
 }
 

@@ -358,6 +358,17 @@ mod linux {
     }
 
     #[test]
+    fn a_limit_that_the_allocator_nearly_fills_leaves_room_to_work() {
+        let sandbox = Sandbox::new();
+        sandbox.write("liba.dylib", Macho::dylib("liba.dylib").bytes());
+        for mebibytes in (1024..1200).step_by(2) {
+            let line = format!("ulimit -v {} && exec \"$@\"", mebibytes << 10);
+            Run::of(wrapped(&sandbox, "/bin/sh", &["-c", &line, "sh"]).args(["check", "."]))
+                .expect(0);
+        }
+    }
+
+    #[test]
     fn damaged_copies_of_real_files_end_with_a_status() {
         let Some(python) = tool("python3") else {
             return;

@@ -132,7 +132,8 @@ impl Walk<'_> {
             return;
         };
         let imports = python_source::imports(&source);
-        let sought = python_source::sought_libraries(&source);
+        let (mut sought, mut seen) = (python_source::sought_libraries(&source), HashSet::default());
+        sought.retain(|name| seen.insert(*name));
         if !sought.is_empty() {
             let names = sought.into_iter().map(Name::new).collect();
             self.imported.sought.push((file.clone(), names));
