@@ -121,7 +121,7 @@ impl Session {
             session.process.host = Some(subject.path);
         }
         for library in &options.preload {
-            // A name that is no file here is searched for, as `dlopen` would.
+            // A name that is no binary here is searched for, as `dlopen` would.
             let is_file = library.is_absolute() || library.symlink_metadata().is_ok();
             let name = if is_file {
                 session.subject(library)?.path
@@ -180,12 +180,13 @@ impl Session {
 
     /// Like [`Self::subject`], but a bare name that is no file here is looked for as a shell would.
     fn program(&mut self, given: &Path) -> Result<Subject, Error> {
-        let (target, name) = (&self.machine.target, Name::from_os(given));
-        let is_bare = !name.contains(&b'/') && given.symlink_metadata().is_err();
-        let found =
-            python::find_interpreter(target, &self.process, Some(&name)).filter(|_| is_bare);
-        let Some(path) = found else {
-            return self.subject(given);
+        let (as_given, name) = (self.subject(given), Name::from_os(given));
+        if as_given.is_ok() || name.contains(&b'/') {
+            return as_given;
+        }
+        let target = &self.machine.target;
+        let Some(path) = python::find_interpreter(target, &self.process, Some(&name)) else {
+            return as_given;
         };
         let path = python::behind_shim(target, &self.process, &path).unwrap_or(path);
         self.machine
