@@ -7,6 +7,7 @@ mod edit;
 mod explain;
 mod fix;
 mod generate;
+mod misplaced;
 mod options;
 mod output;
 mod run;
@@ -18,7 +19,7 @@ mod writing;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::model::{Report, Verdict};
 use crate::ops::Error;
@@ -93,7 +94,8 @@ pub fn main() -> ExitCode {
             edit::run_as_install_name_tool(words.collect())
         }
         _ => {
-            let Cli { command, manner } = Cli::parse();
+            let Cli { command, manner } = Cli::try_parse()
+                .unwrap_or_else(|error| misplaced::name_owners(error, &Cli::command()).exit());
             manner.adopt();
             run(command)
         }

@@ -184,6 +184,19 @@ fn color_is_given_on_request_and_changes_no_word() {
 }
 
 #[test]
+fn a_flag_of_another_command_names_that_command() {
+    let sandbox = Sandbox::new();
+    let refusal = |command, flag| sandbox.run([command, flag, "cv2"]).expect(2).stderr;
+    for command in ["fix", "check", "tree"] {
+        let said = refusal(command, "--import");
+        assert_says(&said, &["'--import' is a flag of 'dyldoc why'\n"]);
+        assert!(!said.contains("--portable"), "{said}");
+    }
+    // A slip of the hand still gets the nearest flag.
+    assert_says(&refusal("check", "--portabel"), &["'--portable'"]);
+}
+
+#[test]
 fn explain_teaches_the_terms() {
     let sandbox = Sandbox::new();
     for (term, meaning) in [
