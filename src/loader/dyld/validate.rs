@@ -211,7 +211,31 @@ fn dyld2_defect(macho: &MachO) -> Option<String> {
     .into_iter()
     .any(|table| {
         !table.is_empty()
-            && (table.start < linkedit.offset || table.end > linkedit.offset + linkedit.file_size)
+            && (table.start < linkedit.offset || table.end - linkedit.offset > linkedit.file_size)
     });
     strays.then(|| "malformed mach-o image: a table lies outside __LINKEDIT".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_is_measured_against_a_linkedit_of_any_size() {
+        let strays = |file_size| {
+            let mut macho = MachO::default();
+            macho.tables.symbols = 4096..4112;
+            macho.segments.push(Segment {
+                name: "__LINKEDIT".into(),
+                address: 4096,
+                memory_size: file_size,
+                offset: 4096,
+                file_size,
+                protection: READ,
+                flags: 0,
+            });
+            dyld2_defect(&macho).is_some()
+        };
+        assert_eq!([15, 16, u64::MAX].map(strays), [true, false, false]);
+    }
 }
