@@ -257,6 +257,7 @@ fn elf(dynamic: &[(u64, u64)], tables: &[u8]) -> Vec<u8> {
 }
 
 const TABLES: u64 = 512;
+const PT_GNU_STACK: u64 = 0x6474_e551;
 const DT_NEEDED: u64 = 1;
 const DT_HASH: u64 = 4;
 const DT_STRTAB: u64 = 5;
@@ -331,6 +332,22 @@ fn an_elf_edit_that_would_not_read_back_is_refused() {
     // The string table starts at the dynamic section, and the name is the bytes of the second entry's tag.
     let file = elf(&[(DT_STRTAB, 176), (DT_SONAME, 16)], b"/lib\0");
     assert_refused(&file, "edit -add_rpath /lib", 1, "its tables overlap");
+}
+
+#[test]
+fn an_elf_edit_that_would_spoil_the_header_is_refused() {
+    let mut file = elf(&[(DT_STRTAB, TABLES)], b"\0");
+    // The program headers start at byte 8, so the first of three is a part of the ELF header. It asks for a stack that
+    // can be executed.
+    put(&mut file, 32, &[8]);
+    put(&mut file, 56, &[3]);
+    put(&mut file, 8, &(7 << 32 | PT_GNU_STACK).to_le_bytes());
+    assert_refused(
+        &file,
+        "fix --clear-execstack --glibc 2.41",
+        1,
+        "its tables overlap",
+    );
 }
 
 #[cfg(target_os = "linux")]

@@ -65,13 +65,14 @@ pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrit
             .filter(|segment| segment.p_type == PT_GNU_STACK)
             .for_each(|stack| stack.p_flags &= !PF_X);
     }
+    let (rewrite, headers) = layout.finish()?;
     let new = Rewritten {
         old: source,
-        rewrite: layout.finish()?,
+        rewrite,
     };
     // In a damaged file two tables can share bytes, so that writing one spoils the other.
     match read_back(&new) {
-        Ok((kind, listing)) if kind == image.kind && listing == intended => Ok(new.rewrite),
+        Ok(found) if found == (image.kind, headers, intended) => Ok(new.rewrite),
         Err(error @ EditError::Unreadable(Unreadable::Io(_))) => Err(error),
         _ => Err(refused(
             "its tables overlap, so it would not read back as it was written",
@@ -79,12 +80,10 @@ pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrit
     }
 }
 
-fn read_back(source: &dyn Source) -> Result<(Kind, Listing), EditError> {
-    let image = image::read(source)?;
-    Ok((
-        image.kind,
-        Names::read(source, &Headers::read(source)?, &image)?.listing(),
-    ))
+fn read_back(source: &dyn Source) -> Result<(Kind, Headers, Listing), EditError> {
+    let (image, headers) = (image::read(source)?, Headers::read(source)?);
+    let listing = Names::read(source, &headers, &image)?.listing();
+    Ok((image.kind, headers, listing))
 }
 
 /// Each name that an edit can change, after the tag that leads to it.

@@ -60,7 +60,7 @@ pub fn announced_arch(start: &[u8]) -> Option<Arch> {
     Some(arch_of(start.pread_with(18, ctx.le).ok()?, ctx))
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Headers {
     pub header: Header,
     pub ctx: Ctx,

@@ -229,7 +229,8 @@ impl<'a> Layout<'a> {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<Rewrite, EditError> {
+    /// The new bytes, and the headers that they should hold.
+    pub fn finish(mut self) -> Result<(Rewrite, Headers), EditError> {
         let (old, old_sections) = (&self.old_headers, &self.old_sections);
         let Headers {
             mut header,
@@ -263,6 +264,13 @@ impl<'a> Layout<'a> {
             self.rewrite
                 .overwrite(header.e_shoff, &encode(&self.sections, ctx)?);
         }
-        Ok(self.rewrite)
+        Ok((
+            self.rewrite,
+            Headers {
+                header,
+                ctx,
+                segments,
+            },
+        ))
     }
 }
