@@ -100,12 +100,11 @@ impl Installers {
     pub fn of(target: &Target, runtime: Runtime, client: Option<&Name>) -> Self {
         let mut installers = Self::unknown(runtime, client);
         let format = runtime.format();
-        let own = Release::of(target)
-            .and_then(|release| release.installer())
+        let own = (format == Format::Elf)
+            .then(|| Release::of(target)?.installer())
+            .flatten()
             // Only Alpine's packages are built for musl.
-            .filter(|own| {
-                format == Format::Elf && (runtime != Runtime::Musl || *own == Installer::Apk)
-            });
+            .filter(|own| runtime != Runtime::Musl || *own == Installer::Apk);
         if let Some(own) = own {
             installers.system = vec![own];
         } else if format == Format::Elf {

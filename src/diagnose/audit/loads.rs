@@ -167,7 +167,8 @@ pub fn for_each_load(
             // A thread that has no load left to make finds work in the batch before.
             let ((), made): (_, Vec<_>) = rayon::join(
                 || visit(std::mem::take(&mut unvisited)),
-                || ids.par_iter().map(run).collect(),
+                // One load may take as long as all the others.
+                || ids.par_iter().with_max_len(1).map(run).collect(),
             );
             for (&id, (covered, load)) in ids.iter().zip(made) {
                 unvisited.extend(order.admit(id, &covered).then_some(load));

@@ -130,14 +130,13 @@ impl Tree<'_> {
         let (mut curable, mut curable_paths) = (Vec::new(), HashSet::default());
         for_each_load(machine, process, inventory, |loads| {
             let unjudged = tally.admit(&loads);
-            let judged = loads
-                .into_par_iter()
-                .zip(unjudged)
-                .map(|((load, graph), unjudged)| {
+            let judged = loads.into_par_iter().zip(unjudged).with_max_len(1).map(
+                |((load, graph), unjudged)| {
                     let sim = Simulation::new(machine, &load.process, self.scope, &graph);
                     let findings = self.judge(sim, &unjudged);
                     (load, graph.context.arch, findings, graph.caveats)
-                });
+                },
+            );
             for (load, arch, findings, caveats) in judged.collect::<Vec<_>>() {
                 if findings.iter().any(Finding::has_remedy) {
                     curable_paths.insert(load.path.clone());

@@ -149,6 +149,7 @@ impl Inventory {
         while !folders.is_empty() {
             let items: Vec<Item> = folders
                 .par_iter()
+                .with_max_len(1)
                 .flat_map(|folder| look_into(machine, folder, walk.progress))
                 .collect();
             folders.clear();

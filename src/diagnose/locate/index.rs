@@ -149,6 +149,13 @@ fn is_named_as_library(leaf: &Name) -> bool {
     endings.any(|ending| ending.starts_with(b"so") || ending.starts_with(b"dylib"))
 }
 
+/// `libz.so.1.3` and `libz.1.dylib` do. A folder such as `ld.so.conf.d` does not.
+fn ends_as_library(leaf: &Name) -> bool {
+    let mut parts = leaf.rsplit(|&byte| byte == b'.');
+    let ending = parts.find(|part| !part.iter().all(u8::is_ascii_digit));
+    matches!(ending, Some(b"so" | b"dylib")) && parts.next().is_some()
+}
+
 fn read_install_names(sim: Simulation, place: &Place) -> Arc<ByStem> {
     let mut index: HashMap<Name, Vec<Name>> = HashMap::default();
     for path in libraries_in(sim.target(), sim.scope, place) {
@@ -196,7 +203,8 @@ fn walk(target: &Target, top: &Name, depth: Depth) -> Arc<Files> {
             let path = folder.join(name);
             let inner = match kind {
                 EntryKind::Folder => Some(path.clone()),
-                EntryKind::Link => target.folder(&path),
+                // A system has hundreds of links to libraries, and following each costs three calls.
+                EntryKind::Link if !ends_as_library(name) => target.folder(&path),
                 _ => None,
             };
             let Some(inner) = inner else {
@@ -223,4 +231,19 @@ fn walk(target: &Target, top: &Name, depth: Depth) -> Arc<Files> {
     files.libraries.sort();
     files.libraries.truncate(MAX_OPENED);
     Arc::new(files)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_link_that_ends_as_a_library_is_taken_for_a_file() {
+        for leaf in ["libz.so", "libz.so.1.3", "libz.1.dylib"] {
+            assert!(ends_as_library(&leaf.into()), "{leaf}");
+        }
+        for leaf in ["ld.so.conf.d", "libz.so.runfiles", "org.sound", "so", "1.3"] {
+            assert!(!ends_as_library(&leaf.into()), "{leaf}");
+        }
+    }
 }
