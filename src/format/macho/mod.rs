@@ -1,5 +1,6 @@
 //! Mach-O: thin, universal and fat64 files, their signatures and symbols, and the shared cache.
 
+mod bind_opcodes;
 mod commands;
 mod draft;
 mod edit;

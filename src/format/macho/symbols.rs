@@ -5,11 +5,12 @@ use std::ops::Range;
 use foldhash::HashSet;
 use goblin::mach::header::MH_TWOLEVEL;
 use goblin::mach::symbols::{N_EXT, N_PEXT, N_STAB, N_TYPE, N_UNDF};
-use object::macho::{DyldInfoCommand, LinkeditDataCommand};
-use object::read::macho::{BindOperation, DyldChainedFixups};
+use object::macho::LinkeditDataCommand;
+use object::read::macho::DyldChainedFixups;
 use object::{LittleEndian, U32};
 use scroll::{LE, Pread};
 
+use super::bind_opcodes;
 use super::trie::{self, Cursor};
 use crate::format::allowance::Allowance;
 use crate::format::until_nul;
@@ -63,7 +64,7 @@ pub enum Provider {
 }
 
 impl Provider {
-    fn from_ordinal(ordinal: i64) -> Self {
+    pub(super) fn from_ordinal(ordinal: i64) -> Self {
         match ordinal {
             1.. => Self::Dependency(ordinal as usize - 1),
             0 => Self::Itself,
@@ -225,46 +226,12 @@ impl Symbols {
     }
 
     fn add_opcodes(&mut self, stream: &[u8], lazy: bool) -> Result<(), Unreadable> {
-        // `object` hands out its opcode reader only through a command.
-        let mut command: DyldInfoCommand<LittleEndian> =
-            *object::from_bytes(&[0; 48]).expect("its size").0;
-        command.bind_size = U32::new(LittleEndian, stream.len() as u32);
-        let mut import = Import {
-            name: b"",
-            provider: Provider::Itself,
-            weak: false,
-            lazy,
-        };
-        let mut recorded = true;
         let mut allowance = Allowance::for_tables(stream.len());
-        for operation in command.bind_operations(LittleEndian, stream)? {
-            match operation?.1 {
-                // Lazy binds are separated by it.
-                BindOperation::Done if !lazy => break,
-                BindOperation::SetDylibOrdinal { ordinal } => {
-                    (import.provider, recorded) =
-                        (Provider::from_ordinal(ordinal.min(1 << 32) as i64), false);
-                }
-                BindOperation::SetDylibSpecial { ordinal } => {
-                    (import.provider, recorded) = (Provider::from_ordinal(ordinal.0.into()), false);
-                }
-                BindOperation::SetSymbol { flags, name } => {
-                    (import.name, import.weak, recorded) = (name, flags.0 & 1 != 0, false);
-                }
-                BindOperation::DoBind
-                | BindOperation::DoBindAddAddr { .. }
-                | BindOperation::DoBindAddAddrScaled { .. }
-                | BindOperation::DoBindTimesSkipping { .. }
-                    if !recorded =>
-                {
-                    allowance.spend(import.name)?;
-                    self.add(import, lazy.into(), start_in(stream, import.name));
-                    recorded = true;
-                }
-                _ => {}
-            }
-        }
-        Ok(())
+        bind_opcodes::for_each_import(stream, lazy, |import| {
+            allowance.spend(import.name)?;
+            self.add(import, lazy.into(), start_in(stream, import.name));
+            Ok(())
+        })
     }
 
     fn add_symbol_table(

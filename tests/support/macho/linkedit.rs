@@ -1,7 +1,7 @@
 //! The tables of `__LINKEDIT`, and the pointers that they bind.
 
 use super::buffer::Buffer;
-use super::{Binding, Export, Import, Kind, Macho, Stream, trie};
+use super::{Arch, Binding, Export, Import, Kind, Macho, Stream, trie};
 
 /// Where the tables' subjects lie.
 pub struct Sites {
@@ -172,6 +172,8 @@ fn opcodes(macho: &Macho, imports: &[Import], stream: Stream, sites: &Sites) -> 
     const SET_TYPE_POINTER: u8 = 0x51;
     const SET_SEGMENT_AND_OFFSET: u8 = 0x70;
     const BIND: u8 = 0x90;
+    const THREADED_TABLE_SIZE: u8 = 0xd0;
+    const THREADED_APPLY: u8 = 0xd1;
 
     let mut out = Vec::new();
     for (index, import) in imports
@@ -199,6 +201,17 @@ fn opcodes(macho: &Macho, imports: &[Import], stream: Stream, sites: &Sites) -> 
     }
     if out.is_empty() {
         out
+    } else if macho.arch == Arch::Arm64e && stream == Stream::Bind {
+        // The binds fill a table, which a chain of pointers then refers to.
+        let count = imports
+            .iter()
+            .filter(|import| import.stream == stream)
+            .count();
+        let table = Vec::new()
+            .raw(&[THREADED_TABLE_SIZE])
+            .uleb(count as u64)
+            .raw(&out);
+        table.raw(&[THREADED_APPLY, DONE])
     } else {
         out.raw(&[DONE])
     }
