@@ -230,6 +230,8 @@ pub enum Stream {
 #[serde(rename_all = "kebab-case")]
 pub enum Binding {
     Opcodes,
+    /// The opcodes of older arm64e code, which LLVM 19 does not read.
+    Threaded,
     Chained,
     ChainedAddend,
     /// The chained format with 16-bit ordinals.

@@ -174,7 +174,7 @@ fn tables(macho: &Macho, layout: &Layout) -> Vec<Command> {
     };
     let mut commands = match macho.binding {
         Binding::SymbolTable => Vec::new(),
-        Binding::Opcodes => {
+        Binding::Opcodes | Binding::Threaded => {
             let all = [
                 Table::default(),
                 linkedit.binds,

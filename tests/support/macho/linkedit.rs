@@ -1,7 +1,7 @@
 //! The tables of `__LINKEDIT`, and the pointers that they bind.
 
 use super::buffer::Buffer;
-use super::{Arch, Binding, Export, Import, Kind, Macho, Stream, trie};
+use super::{Binding, Export, Import, Kind, Macho, Stream, trie};
 
 /// Where the tables' subjects lie.
 pub struct Sites {
@@ -40,7 +40,10 @@ pub struct Table {
 
 impl Macho {
     pub(super) fn is_chained(&self) -> bool {
-        !matches!(self.binding, Binding::Opcodes | Binding::SymbolTable)
+        !matches!(
+            self.binding,
+            Binding::Opcodes | Binding::Threaded | Binding::SymbolTable
+        )
     }
 
     pub(super) fn lazy_count(&self) -> usize {
@@ -74,7 +77,7 @@ impl Linkedit {
                 |index: usize| 1 << 63 | u64::from(index + 1 < imports.len()) << 52 | index as u64;
             linkedit.pointers =
                 Vec::new().u64s(&(0..imports.len()).map(pointer).collect::<Vec<_>>());
-        } else if macho.binding == Binding::Opcodes {
+        } else if matches!(macho.binding, Binding::Opcodes | Binding::Threaded) {
             linkedit.binds = linkedit.add(opcodes(macho, &imports, Stream::Bind, sites));
             linkedit.weak_binds = linkedit.add(opcodes(macho, &imports, Stream::WeakBind, sites));
             linkedit.lazy_binds = linkedit.add(opcodes(macho, &imports, Stream::Lazy, sites));
@@ -201,7 +204,7 @@ fn opcodes(macho: &Macho, imports: &[Import], stream: Stream, sites: &Sites) -> 
     }
     if out.is_empty() {
         out
-    } else if macho.arch == Arch::Arm64e && stream == Stream::Bind {
+    } else if macho.binding == Binding::Threaded && stream == Stream::Bind {
         // The binds fill a table, which a chain of pointers then refers to.
         let count = imports
             .iter()
