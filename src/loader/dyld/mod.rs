@@ -13,6 +13,7 @@ mod platforms;
 mod policy;
 mod probe;
 mod sdk;
+mod search;
 mod stubs;
 #[cfg(feature = "cli")]
 mod suppliers;
