@@ -5,6 +5,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::searches::{Message, Search, Tried};
+#[cfg(feature = "cli")]
+use super::words::evidence;
 use super::words::installing::{Installation, installation};
 use super::words::remote::Parties;
 use super::words::shell::Shell;
@@ -82,7 +84,7 @@ pub struct Cause {
     pub message: String,
     #[serde(skip)]
     #[cfg(feature = "cli")]
-    pub evidence: Option<causes::Evidence>,
+    pub evidence: Option<evidence::Evidence>,
     /// It repeats the cause before it under another code, which only programs need.
     #[serde(skip)]
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
@@ -224,7 +226,7 @@ impl Cause {
             code: cause.code(),
             message: causes::sentence(cause, parties),
             #[cfg(feature = "cli")]
-            evidence: causes::evidence(cause),
+            evidence: evidence::evidence(cause),
             is_alias: false,
         };
         let second = cause.second_code().map(|code| Self {

@@ -9,7 +9,7 @@ use super::rows::{self, Line, Row};
 use super::search;
 use crate::model::{Name, Severity};
 use crate::report::Style;
-use crate::report::words::causes::Evidence;
+use crate::report::words::evidence::Evidence;
 
 /// The findings of further cures are only listed.
 const MOST_CURES: usize = 12;

@@ -1,68 +1,9 @@
-//! A cause in a sentence, and the line of the binary that shows it.
+//! A cause in a sentence.
 
 use super::remote::Parties;
 use super::{list, optional, symbols, terms};
 use crate::model::elf::StackRequest;
 use crate::model::*;
-
-/// A line of the binary to point at: `LC_RPATH  $ORIGIN/lib`, with a part of it underlined.
-#[derive(Clone, Debug)]
-#[cfg(feature = "cli")]
-pub struct Evidence {
-    pub label: &'static str,
-    pub text: Name,
-    /// Byte offsets into `text`.
-    pub underline: std::ops::Range<usize>,
-    pub remark: String,
-}
-
-#[cfg(feature = "cli")]
-pub fn evidence(cause: &Cause) -> Option<Evidence> {
-    let whole = |Quoted { tag, text }: &Quoted, remark: &str| Evidence {
-        label: tag,
-        text: text.clone(),
-        underline: 0..text.len(),
-        remark: remark.into(),
-    };
-    Some(match cause {
-        Cause::OriginInRpath(Some(token)) => {
-            let terms = terms(token.runtime);
-            let speller = if token.is_mangled {
-                "the loader"
-            } else {
-                terms.operating_system
-            };
-            let remark = format!("{speller} spells this {}", terms.origin);
-            Evidence {
-                underline: 0..token.len,
-                ..whole(&token.rpath, &remark)
-            }
-        }
-        Cause::RelativePath(
-            RelativePath::FromWorkingDirectory(Some(path))
-            | RelativePath::Refused(path, _)
-            | RelativePath::ForeignToken { name: path, .. },
-        ) => whole(path, ""),
-        Cause::RpathMisses(RpathMisses::Known {
-            first, leads_to, ..
-        }) => {
-            let remark = match leads_to {
-                RpathEnd::OtherFolder => "the library is not in this folder",
-                RpathEnd::ListOfFolders => "taken for one folder; each needs an rpath of its own",
-                RpathEnd::Nowhere => "no such folder",
-            };
-            whole(first, remark)
-        }
-        Cause::DuplicateRpath(Some(RepeatedRpath::Simulated { rpath, .. })) => whole(
-            &Quoted {
-                tag: "LC_RPATH",
-                text: rpath.clone(),
-            },
-            "twice",
-        ),
-        _ => return None,
-    })
-}
 
 /// Only the causes that come from a log mention `parties`.
 pub fn sentence(cause: &Cause, parties: &Parties) -> String {

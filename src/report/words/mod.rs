@@ -5,6 +5,8 @@ pub mod causes;
 #[cfg(feature = "cli")]
 pub mod editing;
 mod errors;
+#[cfg(feature = "cli")]
+pub mod evidence;
 pub mod installing;
 pub mod issues;
 pub mod notes;
