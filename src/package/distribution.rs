@@ -99,16 +99,15 @@ impl Installers {
 
     pub fn of(target: &Target, runtime: Runtime, client: Option<&Name>) -> Self {
         let mut installers = Self::unknown(runtime, client);
-        let format = runtime.format();
-        let own = (format == Format::Elf)
-            .then(|| Release::of(target)?.installer())
-            .flatten()
-            // Only Alpine's packages are built for musl.
-            .filter(|own| runtime != Runtime::Musl || *own == Installer::Apk);
-        if let Some(own) = own {
+        if runtime.format() == Format::Elf {
+            let own = Release::of(target)
+                .and_then(|release| release.installer())
+                // Only Alpine's packages are built for musl.
+                .filter(|own| runtime != Runtime::Musl || *own == Installer::Apk);
+            let Some(own) = own else {
+                return installers;
+            };
             installers.system = vec![own];
-        } else if format == Format::Elf {
-            return installers;
         }
         installers.site = match target.is_this_machine() {
             true => Site::Here {
