@@ -69,7 +69,9 @@ pub fn seal_all(
             let written = sealer.written;
             // Code that loses its team may lose its libraries to library validation.
             match (voided(draft) > voided_before).then(|| guard::first_harm(draft, watch)) {
-                Some(Some(harm)) => Err(Obstacle::WithoutCertificate(Box::new(harm))),
+                Some(Some(harm)) => Err(Obstacle::Seal(SealObstacle::WithoutCertificate(
+                    Box::new(harm),
+                ))),
                 _ => Ok(written),
             }
         });
@@ -83,7 +85,7 @@ pub fn seal_all(
 
 /// Whether renewing a broken seal approves nothing but code that has a signature of its own.
 pub fn differs_only_in_code(finding: &Finding) -> bool {
-    matches!(&finding.issue, Issue::SealBroken(SealDamage::Files(files)) if are_all_code(files))
+    matches!(&finding.issue, Issue::Seal(SealIssue::Broken(SealDamage::Files(files))) if are_all_code(files))
 }
 
 fn are_all_code(files: &[(Name, Difference)]) -> bool {
@@ -98,7 +100,8 @@ pub fn advise_on_seals(machine: &mut Machine, watch: &Watch, findings: &mut [Fin
         resign: true,
         ..Consent::default()
     };
-    let is_renewable = |finding: &&mut Finding| matches!(finding.issue, Issue::SealBroken(_));
+    let is_renewable =
+        |finding: &&mut Finding| matches!(finding.issue, Issue::Seal(SealIssue::Broken(_)));
     let mut broken: Vec<(&mut Finding, BTreeSet<Name>)> = Vec::new();
     for finding in findings.iter_mut().filter(is_renewable) {
         let (target, bundle) = (&machine.target, finding.image.clone().unwrap_or_default());
@@ -175,7 +178,7 @@ impl Sealer<'_, '_> {
             .as_ref()
             .and_then(|main| Some(main.images[0].macho()?.build().platform));
         if let Some(platform) = platform.filter(|platform| platform.is_device()) {
-            return Err(Obstacle::NeedsProfile(platform));
+            return Err(Obstacle::Seal(SealObstacle::NeedsProfile(platform)));
         }
         let old = old.and_then(|bytes| Seal::parse(&bytes).ok());
         let entries = self.entries(
@@ -291,7 +294,7 @@ impl Sealer<'_, '_> {
 
     /// Every version of a framework has to meet the one requirement that its parent has for it.
     fn seal_nested(&mut self, bundle: &Name, nesting: usize) -> Result<Vec<Vouching>, Obstacle> {
-        let not_a_bundle = || Obstacle::NotABundle(bundle.clone());
+        let not_a_bundle = || Obstacle::Seal(SealObstacle::NotABundle(bundle.clone()));
         let mut slices = Vec::new();
         for home in sealable::homes_of(self.draft.target(), bundle) {
             let read =
@@ -336,7 +339,7 @@ impl Sealer<'_, '_> {
     fn sign(&mut self, path: &Name, sealing: Sealing) -> Result<(), Obstacle> {
         self.allows_changing(path)?;
         if !self.consent.resign && !self.is_undamaged(path).map_err(unreadable(path))? {
-            return Err(Obstacle::DamagedCode(path.clone()));
+            return Err(Obstacle::Seal(SealObstacle::DamagedCode(path.clone())));
         }
         let had_voided = self
             .draft
@@ -406,7 +409,9 @@ impl Sealer<'_, '_> {
             .is_ok_and(|entry| entry != target::Entry::Folder)
             || !old.iter().all(is_file)
         {
-            return Err(Obstacle::NotABundle(sealable::bundle_of(&sealable.home)));
+            return Err(Obstacle::Seal(SealObstacle::NotABundle(
+                sealable::bundle_of(&sealable.home),
+            )));
         }
         self.draft.folder(&folder);
         for path in old
@@ -454,9 +459,11 @@ fn plain(
     };
     let content = match (target.entry(path), target.file(path, Case::Exact)) {
         (Ok(target::Entry::Link(text)), _) if !is_text(&text) => {
-            return Err(Obstacle::NameNotText(path.clone()));
+            return Err(Obstacle::Seal(SealObstacle::NameNotText(path.clone())));
         }
-        _ if !is_text(&member.name) => return Err(Obstacle::NameNotText(path.clone())),
+        _ if !is_text(&member.name) => {
+            return Err(Obstacle::Seal(SealObstacle::NameNotText(path.clone())));
+        }
         (Ok(target::Entry::Link(text)), _) => Ok(Content::Link(text)),
         (_, Some(file)) => target.open(&file).and_then(|source| hash(&*source)),
         (_, None) => Err(std::io::ErrorKind::NotFound.into()),

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::searches::{Search, Tried};
 use super::worded::{Finding, Report};
-use super::words::plans::change_note;
+use super::words::changes::change_note;
 use crate::model::{self, Edge, Graph, Line, Name};
 
 /// The output of dyldoc's `--format json`.

@@ -1,7 +1,8 @@
 //! What `fix` and `bundle` print: a diff of load commands, what is left, and a closing line.
 
 use super::json::{self, Document};
-use super::words::plans::{change_note, remark};
+use super::words::changes::change_note;
+use super::words::plans::remark;
 use super::words::plural;
 use super::{Style, findings, worded};
 use crate::model::{Code, FileChange, Finding, Line, Name, Report, Severity, Verdict};

@@ -40,7 +40,7 @@ pub fn malformed_bundle(target: &Target, home: &Name) -> Option<Finding> {
     (!faults.is_empty()).then(|| Finding {
         // A seal of the same bundle may be broken too, which is another finding.
         dependency: Some(faults[0].0.clone()),
-        ..Finding::warning(Issue::BundleMalformed(faults), &bundle)
+        ..Finding::warning(Issue::Seal(SealIssue::Malformed(faults)), &bundle)
             .advising(Advice::RestoreBundleLayout)
             .noting(Note::SealMattersInQuarantine)
     })

@@ -217,18 +217,7 @@ impl Tree<'_> {
 
     /// The findings that take no load.
     fn judge_files(&self, machine: &Machine, inventory: &Inventory) -> Vec<Finding> {
-        let mut findings = Vec::new();
-        let homes = seals::sealed_homes(machine, inventory);
-        findings.extend(
-            homes
-                .iter()
-                .filter_map(|home| seals::broken_seal(machine, home)),
-        );
-        findings.extend(
-            homes
-                .iter()
-                .filter_map(|home| bundle_layout::malformed_bundle(&machine.target, home)),
-        );
+        let mut findings = seals::findings(machine, inventory);
         for (link, end) in &inventory.loose_links {
             if !self.scope.excludes(link)
                 && !loader::ALL.iter().any(|loader| loader.is_system(link))

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::Inventory;
+use super::bundle_layout::malformed_bundle;
 use crate::format::macho::Vouching;
 use crate::format::seal::{self, Content, Seal};
 use crate::loader::Machine;
@@ -13,6 +14,16 @@ use crate::model::*;
 use crate::package::app;
 use crate::package::sealable::{self, Member, SIGNATURE_FOLDER, Sealable};
 use crate::target::{Case, Entry, EntryKind};
+
+/// All that Apple's verifier would refuse in a tree.
+pub fn findings(machine: &Machine, inventory: &Inventory) -> Vec<Finding> {
+    let homes = sealed_homes(machine, inventory);
+    let broken = homes.iter().filter_map(|home| broken_seal(machine, home));
+    let malformed = homes
+        .iter()
+        .filter_map(|home| malformed_bundle(&machine.target, home));
+    broken.chain(malformed).collect()
+}
 
 /// The sealed folders of a tree whose seals matter, innermost first.
 ///
@@ -42,7 +53,7 @@ pub fn broken_seal(machine: &Machine, home: &Name) -> Option<Finding> {
     let sealable = Sealable::in_home(&machine.target, home)?;
     let damage = seal_damage(machine, &sealable)?;
     let mut finding = Finding::warning(
-        Issue::SealBroken(damage.clone()),
+        Issue::Seal(SealIssue::Broken(damage.clone())),
         &sealable::bundle_of(home),
     );
     if let SealDamage::Files(files) = damage {

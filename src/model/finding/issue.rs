@@ -1,6 +1,6 @@
 //! What goes wrong. The file and the library that it concerns are in the finding.
 
-use super::Obstacle;
+use super::{Obstacle, SealIssue};
 use crate::model::elf::Misalignment;
 use crate::model::log::{LogKind, LoggedError};
 use crate::model::{
@@ -43,8 +43,7 @@ pub enum Issue {
     HeaderChanged,
     SignatureDamaged(String),
     RestrictedEntitlements(Vec<Name>),
-    SealBroken(SealDamage),
-    BundleMalformed(Vec<(Name, Misplaced)>),
+    Seal(SealIssue),
     Quarantined,
 
     // Symbols and their versions.
@@ -152,35 +151,6 @@ pub enum Issue {
     Logged(Box<LoggedError>),
 }
 
-/// Paths count from the sealed folder.
-#[derive(Clone, Debug, PartialEq)]
-pub enum SealDamage {
-    /// The executable says that there is a seal.
-    Gone,
-    Unreadable(Unreadable),
-    /// This main file has no signature that covers the seal.
-    NotSignedBy(Name),
-    Files(Vec<(Name, Difference)>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Difference {
-    Changed,
-    /// Nested code is unsigned, or has another signature.
-    OtherCode,
-    Added,
-    Missing,
-}
-
-/// What is wrong with one path of a sealed bundle.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Misplaced {
-    OutsideSeal,
-    NotALink,
-    LinkLeadsOut,
-    NoMainFile,
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub enum ExpectedIn {
     Library(Name),
@@ -252,7 +222,7 @@ impl Issue {
                 Code::InvalidSignature
             }
             RestrictedEntitlements(_) => Code::RestrictedEntitlement,
-            SealBroken(_) | BundleMalformed(_) => Code::BrokenSeal,
+            Seal(issue) => issue.code(),
             Quarantined => Code::Quarantined,
             SymbolsMissing(_) | SymbolsLikelyMissing | SymbolsUnchecked(_) => Code::SymbolNotFound,
             VersionMissing { .. } => Code::VersionNotFound,

@@ -5,12 +5,14 @@ mod cause;
 mod issue;
 mod note;
 mod obstacle;
+mod seal;
 
 pub use advice::*;
 pub use cause::*;
 pub use issue::*;
 pub use note::*;
 pub use obstacle::*;
+pub use seal::*;
 
 use super::macho::Platform;
 use super::{

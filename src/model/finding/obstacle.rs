@@ -65,12 +65,7 @@ pub enum Obstacle {
     },
     NoLongerLoads(Name),
 
-    // Seals.
-    NotABundle(Name),
-    NameNotText(Name),
-    DamagedCode(Name),
-    NeedsProfile(crate::model::macho::Platform),
-    WithoutCertificate(Box<Obstacle>),
+    Seal(super::SealObstacle),
 
     // Copies and packages.
     ReplacesLoadedFile(Name),

@@ -1,7 +1,7 @@
 //! A finding's headline.
 
 use super::symbols::readable;
-use super::{list, optional, plural, remote, requirements, series, terms};
+use super::{list, plural, remote, requirements, series, terms};
 use crate::model::elf::Misalignment;
 use crate::model::*;
 
@@ -118,16 +118,7 @@ fn sentence(
                 list(keys)
             )
         }
-        BundleMalformed(faults) => {
-            let more = optional(Some(faults.len() - 1).filter(|more| *more > 0), |more| {
-                format!(", and {more} more")
-            });
-            format!(
-                "no seal of {file} can hold: {}{more}",
-                misplaced(&faults[0])
-            )
-        }
-        SealBroken(damage) => format!("the seal of {file} is broken: {}", seal_damage(damage)),
+        Seal(issue) => super::seals::headline(issue, &file),
         Quarantined => format!("{file} is in quarantine"),
 
         SymbolsMissing(expected) => {
@@ -314,41 +305,6 @@ fn sentence(
         }
         Logged(error) => remote::headline(error),
     }
-}
-
-fn misplaced((path, how): &(Name, Misplaced)) -> String {
-    let how = match how {
-        Misplaced::OutsideSeal => "lies where no seal covers it",
-        Misplaced::NotALink => "should be a symbolic link",
-        Misplaced::LinkLeadsOut => "is a link that leads nowhere, or out of the bundle",
-        Misplaced::NoMainFile => "lacks its Info.plist or its executable, as a plain file",
-    };
-    format!("{path} {how}")
-}
-
-fn seal_damage(damage: &SealDamage) -> String {
-    match damage {
-        SealDamage::Gone => "_CodeSignature/CodeResources is missing".into(),
-        SealDamage::Unreadable(why @ crate::model::Unreadable::Io(_)) => {
-            format!("one of its files {why}")
-        }
-        SealDamage::Unreadable(why) => format!("_CodeSignature/CodeResources {why}"),
-        SealDamage::NotSignedBy(main) => format!("{main} has no signature that covers it"),
-        SealDamage::Files(files) => match files.len() - 1 {
-            0 => difference(&files[0]),
-            more => format!("{}, and {} more", difference(&files[0]), more),
-        },
-    }
-}
-
-pub fn difference((path, difference): &(Name, Difference)) -> String {
-    let how = match difference {
-        Difference::Changed => "has changed",
-        Difference::OtherCode => "is not the signed code that was sealed",
-        Difference::Added => "was added",
-        Difference::Missing => "is missing",
-    };
-    format!("{path} {how}")
 }
 
 fn why_lost(reason: LossReason) -> &'static str {

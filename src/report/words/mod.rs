@@ -3,6 +3,8 @@
 pub mod advice;
 pub mod causes;
 #[cfg(feature = "cli")]
+pub mod changes;
+#[cfg(feature = "cli")]
 pub mod editing;
 mod errors;
 #[cfg(feature = "cli")]
@@ -15,6 +17,7 @@ mod obstacles;
 pub mod plans;
 pub mod remote;
 pub mod requirements;
+mod seals;
 pub mod search;
 pub mod shell;
 pub mod symbols;

@@ -46,7 +46,7 @@ pub fn note(note: &Note) -> String {
             "a shell reports this as if the program itself were missing".into()
         }
         OnlyFor(archs) => format!("only for {}", super::list(archs)),
-        AlsoDiffers(file) => super::issues::difference(file),
+        AlsoDiffers(file) => super::seals::difference(file),
         SealMattersInQuarantine => {
             "it still starts here, but macOS calls a downloaded copy damaged".into()
         }

@@ -121,17 +121,7 @@ impl Display for Obstacle {
             ),
             NoLongerLoads(file) => write!(f, "{file} loads now, and no longer would"),
 
-            NotABundle(folder) => write!(
-                f,
-                "codesign would take {folder} for a bundle, and it is not laid out as one; move it to Resources"
-            ),
-            NameNotText(path) => write!(f, "a seal cannot hold the name of {path}"),
-            DamagedCode(path) => write!(
-                f,
-                "{path} was changed after it was signed; `dyldoc fix --resign` approves that"
-            ),
-            NeedsProfile(platform) => write!(f, "{platform} runs nothing that is signed ad hoc"),
-            WithoutCertificate(harm) => write!(f, "without its certificate, {harm}"),
+            Seal(obstacle) => obstacle.fmt(f),
 
             ReplacesLoadedFile(path) => write!(f, "it would replace {path}, which the load uses"),
             LostInCopy { copy, library } => {

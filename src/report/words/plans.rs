@@ -35,32 +35,6 @@ pub fn remark(remark: &Remark) -> String {
     }
 }
 
-#[cfg(feature = "cli")]
-pub fn change_note(note: &crate::model::ChangeNote, path: &crate::model::Name) -> String {
-    use crate::model::ChangeNote::*;
-    match note {
-        CommandsTrimmed => "oversized load commands are trimmed, to make room".into(),
-        OptionalCommandsDropped => {
-            "LC_SOURCE_VERSION and an empty LC_DATA_IN_CODE are dropped, to make room".into()
-        }
-        HeaderRehashed => "the signature's hashes of the header are renewed".into(),
-        Resigned => "it is signed again, ad hoc, as it is now".into(),
-        StackFlagCleared => "it no longer asks for an executable stack".into(),
-        SegmentsAligned => "its segments are aligned for every glibc".into(),
-        CertificateReplaced => "its certificate's signature is replaced by an ad-hoc one".into(),
-        EntitlementsDropped(keys) => format!(
-            "it loses {}, for which macOS kills code that is signed ad hoc",
-            all_of(keys)
-        ),
-        SignedForSeal => "it is signed ad hoc, for its bundle's seal".into(),
-        IsDetachedSignature => "a part of the bundle's signature".into(),
-        StartsMovedProgram(place) => format!("now a script that starts {place}"),
-        ListsCopies => "lists the copies, and the packages that they came from".into(),
-        IsSeal => "the bundle is sealed, ad hoc".into(),
-        NotNamed => format!("{path} was not named, but the fault lies in it"),
-    }
-}
-
 /// A list that is never cut short.
 pub(super) fn all_of(keys: &[crate::model::Name]) -> String {
     let keys: Vec<String> = keys.iter().map(ToString::to_string).collect();
