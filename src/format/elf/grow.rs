@@ -289,7 +289,7 @@ fn add_segment(layout: &mut Layout, dynamic: &mut Dynamic) -> Result<usize, Edit
         .map_or(0, |room| room.block.start % TABLE_ALIGN);
     let (p_offset, p_align) = (
         layout.rewrite.len().next_multiple_of(TABLE_ALIGN) + skew,
-        layout.page_size(),
+        layout.segment_alignment(),
     );
     let p_vaddr =
         (memory_end(layout) + clearance(layout)?).next_multiple_of(p_align) + p_offset % p_align;

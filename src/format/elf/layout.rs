@@ -99,6 +99,16 @@ impl<'a> Layout<'a> {
         }
     }
 
+    /// What a new segment must have: the largest page size, and the alignment that the linker gave the others.
+    pub fn segment_alignment(&self) -> u64 {
+        /// Above the largest that linkers use, which is 2 MiB. More would waste a 32-bit process's addresses.
+        const MAX_ALIGNMENT: u64 = 1 << 26;
+        let stated = self.headers.loads().map(|load| load.p_align);
+        stated
+            .filter(|align| align.is_power_of_two() && *align <= MAX_ALIGNMENT)
+            .fold(self.page_size(), u64::max)
+    }
+
     pub fn program_headers_len(&self) -> u64 {
         (self.headers.segments.len() * ProgramHeader::size(self.headers.ctx)) as u64
     }
