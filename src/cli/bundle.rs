@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::options::{ConfigArgs, TargetArgs};
-use super::writing::WriteArgs;
+use super::writing::{ConsentArgs, WriteArgs};
 use super::{Error, Status, output};
 use crate::ops::{self, Options, Problem};
 use crate::report::plan::Outcome;
@@ -27,6 +27,8 @@ pub struct Args {
     #[command(flatten)]
     config: ConfigArgs,
     #[command(flatten)]
+    consent: ConsentArgs,
+    #[command(flatten)]
     target: TargetArgs,
 }
 
@@ -38,9 +40,10 @@ pub fn run(args: Args) -> Result<Status, Error> {
         wheel_dir: args.wheel_dir,
         plat: args.plat,
         allow_x86_level: args.allow_x86_level,
-        ..args
-            .write
-            .added_to(args.config.added_to(args.target.options()))
+        ..args.consent.added_to(
+            args.write
+                .added_to(args.config.added_to(args.target.options())),
+        )
     };
     let mut outcomes: Vec<Outcome> = Vec::new();
     for path in &args.paths {

@@ -25,6 +25,43 @@ pub struct WriteArgs {
     pub format: Format,
 }
 
+#[derive(clap::Args)]
+#[command(next_help_heading = "Consent")]
+pub struct ConsentArgs {
+    /// Sign unsigned or changed arm64 code as it is now, which also approves any damage to it
+    #[arg(long)]
+    resign: bool,
+    /// Clear an ELF library's request for an executable stack, which few really use
+    #[arg(long)]
+    clear_execstack: bool,
+    /// Edit files that are signed with a certificate, leaving them signed ad hoc
+    #[arg(long)]
+    replace_certificate: bool,
+    /// Edit files that belong to Homebrew, MacPorts, Nix or the system's package manager
+    #[arg(long)]
+    edit_managed: bool,
+    /// Where an edit does not fit, drop rpaths that point into a build machine
+    #[arg(long)]
+    drop_build_rpaths: bool,
+    /// Where an edit does not fit, drop LC_SOURCE_VERSION and an empty LC_DATA_IN_CODE
+    #[arg(long)]
+    drop_optional_commands: bool,
+}
+
+impl ConsentArgs {
+    pub fn added_to(&self, options: Options) -> Options {
+        Options {
+            resign: self.resign,
+            clear_execstack: self.clear_execstack,
+            replace_certificate: self.replace_certificate,
+            edit_managed: self.edit_managed,
+            drop_build_rpaths: self.drop_build_rpaths,
+            drop_optional_commands: self.drop_optional_commands,
+            ..options
+        }
+    }
+}
+
 impl WriteArgs {
     pub fn added_to(&self, options: Options) -> Options {
         Options {

@@ -3,6 +3,7 @@
 //! - `missing` explains a library that was not loaded, and `locate` finds and ranks the files that might be it.
 //! - `symbols` explains a symbol or a version that is missing.
 //! - `checks` has one plain function for each other thing that can be wrong.
+//! - `reach` says where a path leads from a tree, and so whether it survives a move.
 //! - `audit` judges a whole tree, `imports` a Python package, and `logged` an error's text.
 
 pub mod audit;
@@ -12,10 +13,12 @@ pub mod imports;
 mod locate;
 pub mod logged;
 mod missing;
+mod reach;
 mod rpaths;
 mod scope;
 mod symbols;
 
+pub use reach::{Reach, Trees};
 pub use scope::{Pattern, Scope};
 
 use crate::loader::{self, Loader, Machine};
@@ -56,7 +59,7 @@ impl<'a> Simulation<'a> {
     }
 
     /// The file at a path that may be relative, found as the loader would find it.
-    fn file(&self, path: &Name) -> Option<FileRef> {
+    pub fn file(&self, path: &Name) -> Option<FileRef> {
         self.target()
             .file(&self.process.absolute(path), self.loader.letter_case())
     }
@@ -70,7 +73,7 @@ impl<'a> Simulation<'a> {
         self.loader.place_of(self.graph, self.process, owner, entry)
     }
 
-    fn path(&self, node: NodeId) -> &'a Name {
+    pub fn path(&self, node: NodeId) -> &'a Name {
         &self.graph.nodes[node].path
     }
 

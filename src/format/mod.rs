@@ -11,6 +11,7 @@ pub mod mangling;
 pub mod property_list;
 pub mod python_source;
 pub mod seal;
+pub mod strings;
 pub mod stub;
 pub mod twins;
 pub mod zip;
@@ -70,7 +71,6 @@ impl Symbols {
         }
     }
 
-    #[cfg(any(feature = "cli", fuzzing))]
     pub fn import_names(&self) -> Vec<Name> {
         match self {
             Self::MachO(symbols) => symbols

@@ -86,3 +86,10 @@ pub fn is_variable(name: &[u8]) -> bool {
     ALL.iter()
         .any(|loader| name.starts_with(loader.terms().variable_prefix.as_bytes()))
 }
+
+/// The same process with none of those variables. `None` if it has none anyway.
+pub fn without_variables(process: &Process) -> Option<Process> {
+    let mut plain = process.clone();
+    plain.env.retain(|(name, _)| !is_variable(name));
+    (plain.env.len() < process.env.len()).then_some(plain)
+}

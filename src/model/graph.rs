@@ -154,6 +154,11 @@ impl Edge {
         self.winner().is_none()
     }
 
+    /// The library that the loader took.
+    pub fn library(&self) -> Option<NodeId> {
+        self.winner().and(self.resolved)
+    }
+
     /// Whether the loader goes on without a library that is not weak.
     pub fn is_skipped(&self) -> bool {
         self.tried
@@ -369,6 +374,15 @@ impl Graph {
     /// Whether the load was simulated to its end.
     pub fn is_complete(&self) -> bool {
         self.context.not_simulated.is_none() && self.context.cut_short_at.is_none()
+    }
+
+    /// Whether the loader gets through the load. A symbol that fails only when it is called does not stop it.
+    pub fn works(&self) -> bool {
+        self.is_complete()
+            && !self.edges.iter().any(Edge::is_fatal)
+            && self.halts.is_empty()
+            && (self.unbound.iter()).all(|unbound| unbound.lazy || unbound.doubt.is_some())
+            && self.objections.iter().all(|objection| !objection.fatal)
     }
 
     pub fn edges_of(&self, node: NodeId) -> &[Edge] {

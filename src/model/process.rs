@@ -24,6 +24,8 @@ pub struct Process {
     pub unfolds_system: bool,
     /// When set, the target is a clean machine: only these files and folders and the system's exist.
     pub confined_to: Option<Arc<HashSet<Name>>>,
+    /// The processor is the plainest of its architecture, and not this machine's.
+    pub has_baseline_cpu: bool,
     /// The subject is one of many in an audit, and so need not be meant for this machine.
     pub is_audited: bool,
     /// The top of a package whose files count as installed at `/`.
@@ -47,6 +49,7 @@ impl Default for Process {
             check_symbols: true,
             unfolds_system: false,
             confined_to: None,
+            has_baseline_cpu: false,
             is_audited: false,
             installed_package: None,
             without_file: None,
@@ -71,6 +74,7 @@ impl Process {
             env: Vec::new(),
             cwd: "/".into(),
             confined_to: Some(kept),
+            has_baseline_cpu: true,
             ..self.clone()
         }
     }

@@ -8,7 +8,7 @@ use super::{Error, Options, Problem, Proposal, Remark};
 use crate::diagnose::audit::{Archives, Progress};
 use crate::model::{Arch, Name, Obstacle, Promiser, Runtime, System};
 use crate::package::wheel::tags;
-use crate::package::{self, Package, Promise, Supplier};
+use crate::package::{self, Package, Promise};
 use crate::repair::{self, Bundled, Job};
 use crate::target::Case;
 
@@ -51,6 +51,7 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
     let job = Job {
         package: Package::at(&session.machine.target, top),
         inventory: &inventory,
+        consent: &options.consent(output.as_ref().map(|_| top)),
         output,
         retags: options.wheel_dir.is_some(),
         asked: asked(options)?,
@@ -73,7 +74,6 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
     let Bundled {
         repair,
         output,
-        left_out,
         dropped_archs,
     } = repair::bundle(machine, scope, process, &job).map_err(refusal)?;
     let mut proposal = Proposal::new("bundle", &paths, repair, options);
@@ -82,15 +82,6 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
         proposal
             .remarks
             .extend(dropped_archs.into_iter().map(Remark::ArchDropped));
-        for same in Vec::from_iter(left_out).chunk_by(|one, other| one.0 == other.0) {
-            // A wheel's tag says what it leaves to the system.
-            if same[0].0 != Supplier::System || !job.package.is_wheel() {
-                proposal.remarks.push(Remark::LeftOut(
-                    same[0].0,
-                    same.iter().map(|(_, name)| name.clone()).collect(),
-                ));
-            }
-        }
     }
     Ok(proposal)
 }

@@ -58,7 +58,6 @@ pub enum Problem {
     TwoOutputs,
     NoPaths,
     PortableFile(Name),
-    PortableCopy,
     SeveralToCopy,
     OutputInsideInput(Name),
     OutputExists(Name),
@@ -143,7 +142,6 @@ impl Error {
             | TwoOutputs
             | NoPaths
             | PortableFile(_)
-            | PortableCopy
             | SeveralToCopy
             | OutputInsideInput(_)
             | OutputExists(_) => ErrorKind::InvalidOption,

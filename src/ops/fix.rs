@@ -7,7 +7,7 @@ use super::session::Session;
 use super::{Error, Options, Problem, Proposal, Remark};
 use crate::diagnose::audit::{self, Archives, Audit, Destination, Inventory, Progress};
 use crate::model::{ArchiveKind, Name, Unreadable};
-use crate::repair::{self, Consent, Repair, Watch, manual};
+use crate::repair::{self, Repair, Request, Watch, manual};
 
 pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<Proposal, Error> {
     let (mut session, inventory) = survey(paths, options, progress)?;
@@ -19,7 +19,6 @@ pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<P
         inventory.trees.iter().chain(&inventory.named).next(),
     ) {
         (None, _) => None,
-        (Some(_), _) if options.portable => return Problem::PortableCopy.fail(),
         (Some(output), Some(from)) if paths.len() == 1 => {
             Some((from, session.destination(from, output)?))
         }
@@ -28,17 +27,7 @@ pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<P
     if let Some(file) = inventory.named.iter().min().filter(|_| options.portable) {
         return Problem::PortableFile(file.clone()).fail();
     }
-    let consent = Consent {
-        resign: options.resign,
-        seal_any_resources: false,
-        clear_execstack: options.clear_execstack,
-        replace_certificate: options.replace_certificate,
-        edit_managed: options.edit_managed,
-        drop_build_rpaths: options.drop_build_rpaths,
-        drop_optional_commands: options.drop_optional_commands,
-        only_within: copy.as_ref().map(|(from, _)| (*from).clone()),
-        portable: options.portable,
-    };
+    let consent = options.consent(copy.as_ref().map(|(from, _)| *from));
     let Session {
         machine,
         process,
@@ -48,7 +37,15 @@ pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<P
         copy: copy.as_ref().map(|(from, to)| (*from, to)),
         ..Watch::in_place(process, &inventory)
     };
-    let repair = repair::fix(machine, scope, &consent, &watch);
+    let repair = repair::fix(
+        machine,
+        Request {
+            scope,
+            consent: &consent,
+            watch: &watch,
+            portable: options.portable,
+        },
+    );
     Ok(Proposal::new("fix", paths, repair, options))
 }
 

@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use super::config::nearest_config;
 use super::{Error, NO_PROGRESS, Options, fix};
 use crate::model::*;
-use crate::repair::{self, Consent, Draft, Drafted, Extent, Watch, manual};
+use crate::repair::{self, Consent, Draft, Drafted, Extent, Request, Watch, manual};
 use crate::target::is_image;
 
 #[derive(Default)]
@@ -80,13 +80,13 @@ fn rehearse(file: &Path, asked: &Options, report: &mut Report) -> Result<Offer, 
     let scope = &session.scope;
     let mut draft = Draft::new(&mut session.machine);
     let watch = Watch::in_place(&session.process, &inventory);
-    let Drafted { cures, .. } = repair::draft_fix(
-        &mut draft,
+    let request = Request {
         scope,
-        &Consent::default(),
-        &watch,
-        Extent::WithoutSeals,
-    );
+        consent: &Consent::default(),
+        watch: &watch,
+        portable: false,
+    };
+    let Drafted { cures, .. } = repair::draft_fix(&mut draft, request, Extent::WithoutSeals);
 
     let cured: HashSet<FindingKey> = cures.cured.iter().map(Finding::key).collect();
     let mut cures_each = true;

@@ -3,6 +3,8 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use crate::model::Name;
+use crate::repair::Consent;
 use crate::write::Journal;
 
 /// The machine and the process to simulate, and what may be done to their files.
@@ -60,17 +62,17 @@ pub struct Options {
     pub plat: Option<String>,
     /// For `bundle`: give a Linux tag to files that need more than the baseline of x86-64.
     pub allow_x86_level: bool,
-    /// For `fix`: sign unsigned or changed arm64 code as it is now, which also approves any damage to it.
+    /// For `fix` and `bundle`: sign unsigned or changed arm64 code as it is now, which also approves any damage to it.
     pub resign: bool,
-    /// For `fix`: clear an ELF library's request for an executable stack.
+    /// For `fix` and `bundle`: clear an ELF library's request for an executable stack.
     pub clear_execstack: bool,
-    /// For `fix`: edit files that are signed with a certificate, leaving them signed ad hoc.
+    /// For `fix` and `bundle`: edit files that are signed with a certificate, leaving them signed ad hoc.
     pub replace_certificate: bool,
-    /// For `fix`: edit files that belong to a package manager.
+    /// For `fix` and `bundle`: edit files that belong to a package manager.
     pub edit_managed: bool,
-    /// For `fix`: where an edit does not fit, drop rpaths that point into a build machine.
+    /// For `fix` and `bundle`: where an edit does not fit, drop rpaths that point into a build machine.
     pub drop_build_rpaths: bool,
-    /// For `fix`: where an edit does not fit, drop `LC_SOURCE_VERSION` and an empty `LC_DATA_IN_CODE`.
+    /// For `fix` and `bundle`: where an edit does not fit, drop `LC_SOURCE_VERSION` and an empty `LC_DATA_IN_CODE`.
     pub drop_optional_commands: bool,
 
     /// Keep no record for `undo`.
@@ -80,6 +82,20 @@ pub struct Options {
 }
 
 impl Options {
+    /// `copied` is the real path of what `output` is a copy of.
+    pub(super) fn consent(&self, copied: Option<&Name>) -> Consent {
+        Consent {
+            resign: self.resign,
+            seal_any_resources: false,
+            clear_execstack: self.clear_execstack,
+            replace_certificate: self.replace_certificate,
+            edit_managed: self.edit_managed,
+            drop_build_rpaths: self.drop_build_rpaths,
+            drop_optional_commands: self.drop_optional_commands,
+            only_within: copied.cloned(),
+        }
+    }
+
     /// `None` if there is no folder to keep one in.
     pub(super) fn journal(&self) -> Option<Journal> {
         self.state_dir

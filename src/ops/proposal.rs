@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use super::{Error, Options};
-use crate::model::{Arch, Name, Obstacle};
-use crate::package::Supplier;
-use crate::repair::{Plan, Repair};
+use crate::model::{Arch, Name, Obstacle, Swap};
+use crate::repair::{Plan, RelocationRemark, Repair};
 use crate::write::{self, Journal, Notice, WriteError};
 
 pub struct Proposal {
@@ -23,7 +22,8 @@ pub struct Proposal {
 pub enum Remark {
     NotSealed { bundle: Name, why: Obstacle },
     SignatureDropped(Name),
-    LeftOut(Supplier, Vec<Name>),
+    Swapped(Swap),
+    Relocation(RelocationRemark),
     ArchDropped(Arch),
     NoStateFolder,
     ImageIsReadOnly,
@@ -46,12 +46,18 @@ impl Proposal {
             .iter()
             .cloned()
             .map(Remark::SignatureDropped);
+        let swaps = repair.swaps.iter().cloned().map(Remark::Swapped);
+        let of_relocation = repair.remarks.iter().cloned().map(Remark::Relocation);
         let words: Vec<String> = paths
             .iter()
             .map(|path| Name::from_os(path).quoted())
             .collect();
         Self {
-            remarks: seals.chain(signatures).collect(),
+            remarks: swaps
+                .chain(seals)
+                .chain(signatures)
+                .chain(of_relocation)
+                .collect(),
             wheel: None,
             repair,
             description: format!("{command} {}", words.join(" ")),

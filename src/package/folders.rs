@@ -54,33 +54,3 @@ pub fn in_one_tree(target: &Target, client: &Name, library: &Name) -> bool {
 pub fn folder_in_one_tree(target: &Target, client: &Name, folder: &Name) -> bool {
     in_one_tree(target, client, &folder.join("_"))
 }
-
-/// Whether a way that starts at `folder` stays in `tree` at each step. One that leaves and comes back depends on the
-/// tree's own name.
-pub fn stays_inside(tree: &Name, folder: &Name, way: &[u8]) -> bool {
-    let Some(inside) = folder.after(tree) else {
-        return false;
-    };
-    let mut depth = Name::new(inside).components().count();
-    for part in Name::new(way).components() {
-        match part {
-            b".." if depth == 0 => return false,
-            b".." => depth -= 1,
-            b"." => {}
-            _ => depth += 1,
-        }
-    }
-    true
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_way_that_leaves_and_comes_back_does_not_stay_inside() {
-        let stays = |way: &str| stays_inside(&"/dist".into(), &"/dist/bin".into(), way.as_bytes());
-        assert!(stays("") && stays("/../lib") && stays("/./a/../.."));
-        assert!(!stays("/../..") && !stays("/../../dist/lib"));
-    }
-}

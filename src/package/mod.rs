@@ -23,6 +23,7 @@ pub mod wheel;
 
 use std::collections::BTreeSet;
 
+use bstr::ByteSlice;
 pub use library_name::LibraryName;
 pub use needs::{Asker, Need, oldest_tagged_system};
 pub use owners::owner_of;
@@ -181,6 +182,28 @@ pub fn with_promises<'a>(
         .chain(wheels.map(Package::Wheel))
         .chain(apps.into_iter().map(Package::App))
         .collect()
+}
+
+/// Whether a directory is one that a distribution keeps every package's libraries in, such as `/usr/lib64` or
+/// `/lib/x86_64-linux-gnu`, and not one package's own.
+pub fn is_default_library_folder(folder: &Name) -> bool {
+    let below = folder.after("/usr").map_or(folder.clone(), Name::new);
+    match below.components().collect::<Vec<_>>()[..] {
+        [b"lib" | b"lib32" | b"lib64" | b"libx32"] => true,
+        [b"lib", triple] => triple.contains_str("-linux-"),
+        _ => false,
+    }
+}
+
+/// Whether a library is one of the builds that glibc chooses among by the processor.
+pub fn is_for_newer_cpu(library: &Name) -> bool {
+    library.parent().parent().leaf() == "glibc-hwcaps"
+}
+
+/// Whether a library is in every process that can load its clients. A Java launcher picks one of several virtual
+/// machines and opens it, and only that opens the rest.
+pub fn is_loaded_before_its_clients(name: &Name) -> bool {
+    LibraryName::parse(&name.leaf()).stem == "libjvm"
 }
 
 /// Whether a folder describes a package, and holds none of its code.

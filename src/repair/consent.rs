@@ -1,10 +1,10 @@
-//! What the user has agreed to, and the changes that need it.
+//! What the user has agreed to, and the changes that need it. [`Draft::check`] holds every plan to this.
 
 use super::Draft;
-use crate::loader::Loader;
-use crate::model::{Change, Edit, Name, Obstacle};
+use crate::loader;
+use crate::model::{Edit, Name, Obstacle};
 use crate::package::owner_of;
-use crate::target::Target;
+use crate::target::Planned;
 
 #[derive(Clone, Default)]
 pub struct Consent {
@@ -18,60 +18,72 @@ pub struct Consent {
     pub drop_optional_commands: bool,
     /// The changes go into a copy of this file or folder, and nothing else may change.
     pub only_within: Option<Name>,
-    /// The files are to be shipped. So their own libraries win over the system's, and no link is made, since not every
-    /// way of packing keeps links.
-    pub portable: bool,
 }
 
 impl Consent {
-    /// Whether this kind of change is allowed, to whichever file.
-    pub(super) fn allows(&self, change: &Change) -> Result<(), Obstacle> {
-        match change {
-            Change::Edit {
-                edit: Edit::Resign, ..
-            } if !self.resign => Err(Obstacle::NeedsResign),
-            Change::Edit {
-                edit: Edit::ClearExecutableStack,
-                ..
-            } if !self.clear_execstack => Err(Obstacle::NeedsStackConsent),
-            Change::Link { path, .. } if self.portable => Err(Obstacle::NeedsLink(path.clone())),
-            _ => Ok(()),
+    /// The same consent, once the draft's changes have moved to a copy at `to`.
+    pub(super) fn for_copy_at(&self, to: &Name) -> Self {
+        Self {
+            only_within: Some(to.clone()),
+            ..self.clone()
         }
+    }
+
+    /// Whether what the draft plans for a path is allowed.
+    pub(super) fn allows(&self, draft: &Draft, path: &Name) -> Result<(), Obstacle> {
+        // A new directory harms nobody, and what goes into it is asked about in its turn.
+        if matches!(
+            draft.target().planned_at(path),
+            None | Some(Planned::Folder)
+        ) {
+            return Ok(());
+        }
+        let plan = draft.files().get(path);
+        let has = |edit| plan.is_some_and(|plan| plan.edits.contains(&edit));
+        if has(Edit::Resign) && !self.resign {
+            return Err(Obstacle::NeedsResign);
+        }
+        if has(Edit::ClearExecutableStack) && !self.clear_execstack {
+            return Err(Obstacle::NeedsStackConsent);
+        }
+        self.allows_writing(draft, path)?;
+        // A library that is copied in leaves its original as it is, certificate and all.
+        let loses_certificate =
+            plan.is_some_and(|plan| plan.voids_certificate && !plan.is_copied_in);
+        if loses_certificate && !self.replace_certificate {
+            return Err(Obstacle::NeedsCertificateConsent(path.clone()));
+        }
+        Ok(())
     }
 
     pub(super) fn allows_changing(
         &self,
-        target: &Target,
-        loader: &dyn Loader,
-        path: &Name,
+        _: &crate::target::Target,
+        _: &dyn loader::Loader,
+        _: &Name,
     ) -> Result<(), Obstacle> {
+        Ok(())
+    }
+
+    fn allows_writing(&self, draft: &Draft, path: &Name) -> Result<(), Obstacle> {
         match &self.only_within {
-            Some(copied) if path.is_under(copied) => Ok(()),
-            Some(_) => Err(Obstacle::OutsideCopy(path.clone())),
-            None if loader.is_system(path) => Err(Obstacle::BelongsToSystem {
-                path: path.clone(),
-                can_be_copied: !self.portable,
-            }),
-            None if self.edit_managed => Ok(()),
-            None => owner_of(target, path)
-                .map_or(Ok(()), |owner| Err(Obstacle::OwnedBy(path.clone(), owner))),
+            Some(copied) if path.is_under(copied) => return Ok(()),
+            Some(_) => return Err(Obstacle::OutsideCopy(path.clone())),
+            None => {}
         }
-    }
-
-    pub(super) fn allows_signatures(&self, draft: &Draft) -> Result<(), Obstacle> {
-        draft
-            .files()
-            .keys()
-            .try_for_each(|path| self.allows_signature(draft, path))
-    }
-
-    /// Whether an edit voids a certificate shows only once it has been made.
-    pub(super) fn allows_signature(&self, draft: &Draft, path: &Name) -> Result<(), Obstacle> {
-        match draft.files().get(path) {
-            Some(plan) if plan.voids_certificate && !self.replace_certificate => {
-                Err(Obstacle::NeedsCertificateConsent(path.clone()))
-            }
-            _ => Ok(()),
+        let is_system = match draft.machine().subject(path) {
+            Ok(binary) => binary.loader().is_system(path),
+            Err(_) => loader::ALL.iter().any(|loader| loader.is_system(path)),
+        };
+        if is_system {
+            return Err(Obstacle::BelongsToSystem(path.clone()));
+        }
+        if self.edit_managed {
+            return Ok(());
+        }
+        match owner_of(draft.target(), path) {
+            Some(owner) => Err(Obstacle::OwnedBy(path.clone(), owner)),
+            None => Ok(()),
         }
     }
 }

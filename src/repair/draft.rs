@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::{Plan, Watch, guard};
+use foldhash::HashSet;
+
+use super::regression::{Moved, moved};
+use super::{Consent, Plan, Watch, guard};
 use crate::format;
 use crate::loader::Machine;
-use crate::model::{Change, Edit, EditError, FileRef, FileType, Name, Obstacle, Unreadable};
+use crate::model::{Change, Edit, EditError, FileRef, FileType, Name, Obstacle, Swap, Unreadable};
 use crate::target::{Case, FolderOrigin, Piece, Planned, Rewrite, Target};
 
 /// A file that is edited, copied, or both.
@@ -15,6 +18,8 @@ pub struct FilePlan {
     pub origin: FileRef,
     pub mode: u32,
     pub edits: Vec<Edit>,
+    /// It comes from outside the tree.
+    pub is_copied_in: bool,
     /// What the edits turned out to do.
     pub voids_certificate: bool,
     pub changes_content: bool,
@@ -26,6 +31,7 @@ impl FilePlan {
             mode: origin.mode,
             origin,
             edits: Vec::new(),
+            is_copied_in: false,
             voids_certificate: false,
             changes_content: false,
         }
@@ -44,8 +50,11 @@ pub struct Draft<'m> {
     machine: &'m mut Machine,
     files: BTreeMap<Name, FilePlan>,
     history: Vec<Step>,
-    /// The guard has passed the draft as it stands.
-    is_checked: bool,
+    /// The swaps that are the repair: a client and its dependency, as they are today, and the library that it is to
+    /// get. `None` stands for the system's.
+    intended: HashSet<(Name, Name, Option<Name>)>,
+    /// The swaps that the check has found, if it has passed the draft as it stands.
+    checked: Option<Vec<Swap>>,
 }
 
 impl Drop for Draft<'_> {
@@ -60,7 +69,8 @@ impl<'m> Draft<'m> {
             machine,
             files: BTreeMap::new(),
             history: Vec::new(),
-            is_checked: false,
+            intended: HashSet::default(),
+            checked: None,
         }
     }
 
@@ -112,7 +122,7 @@ impl<'m> Draft<'m> {
     pub fn observe<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> (T, Vec<Name>) {
         let start = self.history.len();
         let result = step(self);
-        let mut seen = foldhash::HashSet::default();
+        let mut seen = HashSet::default();
         let paths = self.history[start..].iter().map(|step| step.path.clone());
         (
             result,
@@ -129,21 +139,45 @@ impl<'m> Draft<'m> {
         seen
     }
 
-    /// Fails, and drops the whole draft, if something that loads now would no longer load.
-    pub fn check(&mut self, watch: &Watch) -> Result<(), Obstacle> {
-        if !self.is_checked
-            && let Some(harm) = guard::first_harm(self, watch)
-        {
-            self.clear();
-            return Err(harm);
+    /// Lets a dependency resolve to `library`, or with `None` to the system's, whatever it resolves to today.
+    pub fn intend(&mut self, client: &Name, dependency: &Name, library: Option<&Name>) {
+        self.intended
+            .insert((client.clone(), dependency.clone(), library.cloned()));
+    }
+
+    pub(super) fn intends(&self, swap: &Swap, copy: Moved) -> bool {
+        let new = moved(&swap.new, copy.map(|(from, to)| (to, from)));
+        let is_system = crate::loader::ALL
+            .iter()
+            .any(|loader| loader.is_system(&new));
+        let has = |library| {
+            self.intended
+                .contains(&(swap.client.clone(), swap.dependency.clone(), library))
+        };
+        has(Some(new)) || is_system && has(None)
+    }
+
+    /// Fails, and drops the whole draft, if it goes beyond the user's consent or makes a load worse. Returns the
+    /// libraries that it swaps on purpose, of which the user has to be told.
+    pub fn check(&mut self, watch: &Watch, consent: &Consent) -> Result<Vec<Swap>, Obstacle> {
+        if let Some(swaps) = &self.checked {
+            return Ok(swaps.clone());
         }
-        self.is_checked = true;
-        Ok(())
+        // What is edited says more about a refusal than what is copied in beside it.
+        let mut paths = self.paths();
+        paths.sort_by_key(|path| self.target().entry_before_plan(path).is_err());
+        let allowed = paths.iter().try_for_each(|path| consent.allows(self, path));
+        let outcome = allowed.and_then(|()| guard::check(self, watch));
+        match &outcome {
+            Ok(swaps) => self.checked = Some(swaps.clone()),
+            Err(_) => self.clear(),
+        }
+        outcome
     }
 
     /// The way to a plan, for every command but `edit`.
-    pub fn finish(mut self, watch: &Watch) -> Result<Plan, Obstacle> {
-        self.check(watch)?;
+    pub fn finish(mut self, watch: &Watch, consent: &Consent) -> Result<Plan, Obstacle> {
+        self.check(watch, consent)?;
         Ok(self.finish_unchecked())
     }
 
@@ -168,7 +202,7 @@ impl<'m> Draft<'m> {
             file,
         }: Step,
     ) -> Step {
-        self.is_checked = false;
+        self.checked = None;
         let file = match file {
             Some(file) => self.files.insert(path.clone(), file),
             None => self.files.remove(&path),

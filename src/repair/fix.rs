@@ -1,18 +1,18 @@
 //! The plan of `fix`: the planner's cures, for a clean machine or in a copy if that is asked for.
 
-use std::sync::Arc;
-
-use super::planner::{self, Constraints, Cures, Effort};
+use super::planner::{self, Constraints, Cures};
+use super::portable::{self, audit_on_clean_machine, make_portable};
+use super::relocation::{self, Move, Refusal, Relocation, RelocationRemark};
 use super::seal::{self, Seals};
 use super::snapshot::{Snapshot, distinct_images};
-use super::{Consent, Diff, Draft, Repair, Watch, plan, portable, relocate};
+use super::{Consent, Diff, Draft, Repair, Watch, plan};
 use crate::diagnose::Scope;
+use crate::diagnose::audit;
 use crate::diagnose::audit::bundle_layout::malformed_bundle;
 use crate::diagnose::audit::seals::{broken_seal, sealed_homes};
-use crate::diagnose::audit::{self, Load};
 use crate::loader::Machine;
 use crate::model::*;
-use crate::package::sealable;
+use crate::package::{Package, sealable};
 
 /// How much of the plan is made.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,21 +22,45 @@ pub enum Extent {
     WithoutSeals,
 }
 
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub scope: &'a Scope,
+    pub consent: &'a Consent,
+    pub watch: &'a Watch<'a>,
+    /// The trees are to work on a clean machine, wherever they are moved.
+    pub portable: bool,
+}
+
+impl Request<'_> {
+    /// The consent for the plan in its final place.
+    fn final_consent(&self) -> Consent {
+        match self.watch.copy {
+            Some((_, to)) => self.consent.for_copy_at(to),
+            None => self.consent.clone(),
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Drafted {
     pub cures: Cures,
     seals: Seals,
     /// Those of the `RECORD`s that change.
     dropped_signatures: Vec<Name>,
+    swaps: Vec<Swap>,
+    remarks: Vec<RelocationRemark>,
 }
 
-pub fn fix(machine: &mut Machine, scope: &Scope, consent: &Consent, watch: &Watch) -> Repair {
+pub fn fix(machine: &mut Machine, request: Request) -> Repair {
+    let Request { scope, watch, .. } = request;
     let mut draft = Draft::new(machine);
     let Drafted {
         cures,
         seals,
         dropped_signatures,
-    } = draft_fix(&mut draft, scope, consent, watch, Extent::WithSeals);
+        swaps,
+        remarks,
+    } = draft_fix(&mut draft, request, Extent::WithSeals);
     let Cures {
         cured, mut report, ..
     } = cures;
@@ -73,76 +97,90 @@ pub fn fix(machine: &mut Machine, scope: &Scope, consent: &Consent, watch: &Watc
         }
     }
     Repair {
-        plan: draft.finish(watch).ok(),
+        plan: draft.finish(watch, &request.final_consent()).ok(),
         diff,
         cured,
         report,
+        swaps,
+        remarks,
     }
 }
 
 /// Leaves in `draft` all that `fix` would write, checked.
-pub fn draft_fix(
-    draft: &mut Draft,
-    scope: &Scope,
-    consent: &Consent,
-    watch: &Watch,
-    extent: Extent,
-) -> Drafted {
-    let inventory = watch.inventory;
-    let process = if consent.portable {
-        watch
-            .process
-            .on_clean_machine(Arc::new(inventory.trees.iter().cloned().collect()))
-    } else {
-        watch.process.clone()
-    };
-    let mut loads = audit::loads(draft.machine(), &process, inventory);
-    let (mut cures, mut seals) = (Cures::default(), Seals::default());
-    let outcome = draft.attempt(|draft| {
-        if consent.portable {
-            portable::cut_ties(draft, scope, consent, watch.process, inventory)?;
-        }
-        cures = planner::cure(
+pub fn draft_fix(draft: &mut Draft, request: Request, extent: Extent) -> Drafted {
+    let Request {
+        scope,
+        consent,
+        watch,
+        ..
+    } = request;
+    let mut drafted = Drafted::default();
+    let before = request.portable.then(|| {
+        audit_on_clean_machine(
             draft,
-            Constraints {
-                scope,
-                consent,
-                effort: Effort::Full,
-            },
-            &loads,
-        );
+            watch.process,
+            scope,
+            &portable::with_draft(draft, watch.inventory),
+        )
+    });
+    let outcome = draft.attempt(|draft| {
+        let mut loads = audit::loads(draft.machine(), watch.process, watch.inventory);
+        match &before {
+            Some(before) => {
+                let package = Package::at(draft.target(), &scope.trees[0]);
+                let job = Relocation {
+                    scope,
+                    process: watch.process,
+                    consent,
+                    inventory: watch.inventory,
+                    package: &package,
+                    copies_in: false,
+                };
+                let portable = make_portable(draft, job, scope.deep)?;
+                drafted.cures = Cures::between(before.clone(), portable.report);
+                drafted.remarks = portable.relocated.remarks;
+            }
+            None => drafted.cures = planner::cure(draft, Constraints::new(scope, consent), &loads),
+        }
+        let cures = &mut drafted.cures;
         let mut changed = draft.paths();
         // A copy that is broken, and no different, is of no use.
-        if let Some((from, to)) = watch
-            .copy
-            .filter(|_| cures.report.verdict != Verdict::Fails || !draft.is_empty())
+        if let Some((from, to)) = watch.copy
+            && (Verdict::of(&cures.report.findings) != Verdict::Fails || !draft.is_empty())
         {
-            cures.report.images = copy(draft, scope, consent, &mut loads, from, to)?;
-            changed
-                .iter_mut()
-                .for_each(|path| *path = path.moved(from, to));
+            relocation::copy_to(
+                draft,
+                &mut loads,
+                &Move {
+                    from,
+                    to,
+                    is_temporary: false,
+                },
+            )?;
+            cures.report.images =
+                distinct_images(&[Snapshot::take(draft.machine(), scope, &loads)]);
+            for path in &mut changed {
+                *path = path.moved(from, to);
+            }
             let edited = draft
                 .files()
                 .iter()
                 .filter(|(_, plan)| plan.changes_content);
             changed.extend(edited.map(|(path, _)| path.clone()));
         }
+        let consent = request.final_consent();
         if extent == Extent::WithSeals {
-            seals = renew_seals(draft, consent, watch, &changed, &mut cures);
+            drafted.seals = renew_seals(draft, &consent, watch, &changed, cures);
         }
-        let dropped = plan::renew_records(draft)
+        drafted.dropped_signatures = plan::renew_records(draft)
             .map_err(|error| Obstacle::RecordNotRenewed(error.to_string()))?;
-        draft.check(watch)?;
-        Ok(dropped)
+        drafted.swaps = draft.check(watch, &consent)?;
+        Ok(())
     });
     match outcome {
-        Ok(dropped_signatures) => Drafted {
-            cures,
-            seals,
-            dropped_signatures,
-        },
-        Err(obstacle) => Drafted {
-            cures: refused(cures, consent, watch, obstacle),
+        Ok(()) => drafted,
+        Err(refusal) => Drafted {
+            cures: refused(drafted.cures, before, watch, refusal),
             ..Drafted::default()
         },
     }
@@ -156,11 +194,7 @@ fn renew_seals(
     changed: &[Name],
     cures: &mut Cures,
 ) -> Seals {
-    let moved = |path: &Name| {
-        watch
-            .copy
-            .map_or(path.clone(), |(from, to)| path.moved(from, to))
-    };
+    let moved = |path: &Name| super::regression::moved(path, watch.copy);
     let mut homes = seal::homes_around(draft.target(), changed.iter());
     let broken: Vec<(Name, Finding)> = draft.without_plan(|machine| {
         let homes = sealed_homes(machine, watch.inventory).into_iter();
@@ -174,11 +208,7 @@ fn renew_seals(
             homes.extend(seal::homes_around(draft.target(), [home].into_iter()));
         }
     }
-    let consent = Consent {
-        only_within: consent.only_within.as_ref().map(moved),
-        ..consent.clone()
-    };
-    let seals = seal::seal_all(draft, &homes, &consent, watch);
+    let seals = seal::seal_all(draft, &homes, consent, watch);
     for (home, finding) in broken {
         let bundle = sealable::bundle_of(&home);
         if !homes.contains(&home) {
@@ -198,52 +228,30 @@ fn renew_seals(
     seals
 }
 
-/// Returns the images that the copy loads.
-fn copy(
-    draft: &mut Draft,
-    scope: &Scope,
-    consent: &Consent,
-    loads: &mut [Load],
-    from: &Name,
-    to: &Name,
-) -> Result<Vec<ImageEntry>, Obstacle> {
-    relocate::relocate(
-        draft,
-        scope,
-        loads,
-        &relocate::Move {
-            from,
-            to,
-            is_temporary: false,
-        },
-    )?;
-    consent.allows_signatures(draft)?;
-    Ok(distinct_images(&[Snapshot::take(
-        draft.machine(),
-        scope,
-        loads,
-    )]))
-}
-
-/// The outcome when the plan as a whole cannot be carried out.
-fn refused(mut cures: Cures, consent: &Consent, watch: &Watch, obstacle: Obstacle) -> Cures {
-    let refusal = match (watch.copy, watch.inventory.trees.first()) {
-        (Some((from, _)), _) => Finding::error(Issue::NoCopyWritten(obstacle), from),
-        (None, Some(tree)) if consent.portable => {
+/// The outcome when the plan as a whole cannot be carried out. `before` is the audit that `--portable` started from.
+fn refused(mut cures: Cures, before: Option<Report>, watch: &Watch, refusal: Refusal) -> Cures {
+    let errors = match (refusal, watch.copy, watch.inventory.trees.first()) {
+        (Refusal::Findings(findings), ..) => findings,
+        (Refusal::Obstacle(obstacle), Some((from, _)), _) => {
+            vec![Finding::error(Issue::NoCopyWritten(obstacle), from)]
+        }
+        (Refusal::Obstacle(obstacle), None, Some(tree)) if before.is_some() => {
             let lacks_library = matches!(
                 obstacle,
-                Obstacle::LibraryLost { .. } | Obstacle::SymbolLost { .. }
+                Obstacle::LibraryLost { .. } | Obstacle::SymbolLost { .. } | Obstacle::Diverts(_)
             );
-            let finding = Finding::error(Issue::NothingChanged(obstacle), tree);
+            let mut finding = Finding::error(Issue::NothingChanged(obstacle), tree);
             if lacks_library {
-                finding.advising(Advice::CopyIntoFolder)
-            } else {
-                finding
+                finding.advice.push(Advice::CopyIntoFolder);
             }
+            vec![finding]
         }
-        _ => return cures.abandoned(&obstacle),
+        (Refusal::Obstacle(obstacle), ..) => return cures.abandoned(&obstacle),
     };
-    cures.report.findings.insert(0, refusal);
+    if let Some(before) = before {
+        cures.report = before;
+    }
+    cures.report.findings.splice(0..0, errors);
     cures.cured.clear();
     cures
 }

@@ -1,7 +1,4 @@
-//! The last check before any plan is written: whatever loads now must still load afterwards.
-//!
-//! The planners judge their changes by findings, which leave out excluded libraries and may assume a clean machine.
-//! This check compares the loader's own records, on the machine as it is.
+//! The regression check of a whole plan: which loads are compared, before and after, on the machine as it is.
 
 use std::collections::BTreeSet;
 
@@ -9,9 +6,10 @@ use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::Draft;
+use super::regression::{LoadState, Moved, moved, regressions};
 use crate::diagnose::audit::{self, Inventory, Load};
 use crate::loader::{self, Machine};
-use crate::model::{Arch, Change, Edge, Edit, Graph, Kind, Name, NodeId, Obstacle, Process};
+use crate::model::{Arch, Kind, Name, Obstacle, Process, Swap};
 
 const MAX_BATCH: usize = 128;
 
@@ -20,8 +18,7 @@ const MAX_BATCH: usize = 128;
 pub struct Watch<'a> {
     pub process: &'a Process,
     pub inventory: &'a Inventory,
-    /// The plan copies the first path to the second, and the copy will be used instead.
-    pub copy: Option<(&'a Name, &'a Name)>,
+    pub copy: Moved<'a>,
     /// Variables that will be set from then on.
     pub variables: &'a [(&'static str, Name)],
 }
@@ -37,94 +34,76 @@ impl<'a> Watch<'a> {
     }
 }
 
-/// Something that works now, and would not once the draft is written.
-pub fn first_harm(draft: &mut Draft, watch: &Watch) -> Option<Obstacle> {
+/// Fails on the first regression. Returns the libraries that are swapped because that is the repair, each once.
+pub fn check(draft: &mut Draft, watch: &Watch) -> Result<Vec<Swap>, Obstacle> {
     if draft.is_empty() {
-        return None;
+        return Ok(Vec::new());
     }
     let changed = draft.paths();
     let uses = draft.without_plan(|machine| present_uses(machine, watch, &changed));
     let draft = &*draft;
-    // What does not start now can only lose a library, which shows in any load that has it. Loading each link of a
+    // What does not work now can only lose a library, which shows in any load that has it. Loading each link of a
     // long chain by itself would take time as its square.
-    let mut waiting: HashMap<(Arch, &Name), Vec<usize>> = HashMap::default();
-    for (index, present) in uses
-        .iter()
-        .enumerate()
-        .filter(|(_, present)| !present.starts)
-    {
-        waiting
-            .entry((present.arch, &present.future_load.path))
-            .or_default()
-            .push(index);
+    let mut waiting: HashMap<(Arch, Name), Vec<usize>> = HashMap::default();
+    for (index, (before, _)) in uses.iter().enumerate() {
+        if !before.works {
+            let key = (before.arch, moved(&before.subject, watch.copy));
+            waiting.entry(key).or_default().push(index);
+        }
     }
-    let mut is_judged = vec![false; uses.len()];
+    let mut is_compared = vec![false; uses.len()];
     let (mut pending, mut batch_size) = (0..uses.len(), 1);
+    let (mut swaps, mut seen) = (Vec::new(), HashSet::default());
     loop {
         let batch: Vec<usize> = pending
             .by_ref()
-            .filter(|&index| !is_judged[index])
+            .filter(|&index| !is_compared[index])
             .take(batch_size)
             .collect();
         if batch.is_empty() {
-            return None;
+            return Ok(swaps);
         }
-        let judge = |&index: &usize| {
-            let Some(graph) = uses[index].future_load.run(draft.machine()) else {
-                return match uses[index].starts {
-                    true => Err(Obstacle::NoLongerLoads(uses[index].subject.clone())),
-                    false => Ok(Vec::new()),
-                };
+        let compare = |&index: &usize| {
+            let (before, load) = &uses[index];
+            let after = match load.run(draft.machine()) {
+                Some(graph) => LoadState::of(&graph),
+                None => LoadState::of_unreadable(&moved(&before.subject, watch.copy), before.arch),
             };
-            let nodes: HashMap<&Name, NodeId> = graph
-                .files()
-                .map(|(id, node, _)| (&node.path, id))
-                .collect();
-            let others = graph
-                .files()
-                .filter_map(|(_, node, _)| waiting.get(&(graph.context.arch, &node.path)));
-            let others: Vec<usize> = others
+            let included = (after.files().iter())
+                .filter_map(|path| waiting.get(&(after.arch, path.clone())))
                 .flatten()
-                .copied()
-                .filter(|&other| other != index && !is_judged[other])
+                .filter(|&&other| other != index && !is_compared[other]);
+            let all: Vec<usize> = std::iter::once(&index).chain(included).copied().collect();
+            let found: Vec<Obstacle> = (all.iter())
+                .flat_map(|&one| regressions(draft, &uses[one].0, &after, watch.copy))
                 .collect();
-            let mut all = std::iter::once(&index).chain(&others);
-            match all.find_map(|&one| uses[one].lost_in(&graph, &nodes, draft)) {
-                Some(harm) => Err(harm),
-                None => Ok(others),
-            }
+            (all, found)
         };
-        for judged in batch.par_iter().map(judge).collect::<Vec<_>>() {
-            match judged {
-                Ok(others) => others.into_iter().for_each(|other| is_judged[other] = true),
-                Err(harm) => return Some(harm),
+        for (compared, found) in batch.par_iter().map(compare).collect::<Vec<_>>() {
+            for index in compared {
+                is_compared[index] = true;
+            }
+            for regression in found {
+                match regression {
+                    Obstacle::Diverts(swap) if draft.intends(&swap, watch.copy) => {
+                        if seen.insert((swap.old.clone(), swap.new.clone())) {
+                            swaps.push(swap);
+                        }
+                    }
+                    harm => return Err(harm),
+                }
             }
         }
         batch_size = (2 * batch_size).min(MAX_BATCH);
     }
 }
 
-/// What works in one load today.
-struct Use {
-    subject: Name,
-    arch: Arch,
-    /// The load that takes this one's place.
-    future_load: Load,
-    starts: bool,
-    found: Vec<Found>,
-    /// The symbols that are missing already, and fail only when they are called.
-    missing_symbols: HashSet<Name>,
+pub fn first_harm(draft: &mut Draft, watch: &Watch) -> Option<Obstacle> {
+    check(draft, watch).err()
 }
 
-/// One file of a load.
-struct Found {
-    path: Name,
-    future_path: Name,
-    /// Each with whether it is found.
-    dependencies: Vec<(Name, bool)>,
-}
-
-fn present_uses(machine: &Machine, watch: &Watch, changed: &[Name]) -> Vec<Use> {
+/// Each load as it is today, and the load that takes its place.
+fn present_uses(machine: &Machine, watch: &Watch, changed: &[Name]) -> Vec<(LoadState, Load)> {
     let mut inventory = Inventory::of(
         watch.inventory.binaries.clone(),
         watch.inventory.named.clone(),
@@ -144,15 +123,22 @@ fn present_uses(machine: &Machine, watch: &Watch, changed: &[Name]) -> Vec<Use> 
         check_symbols: true,
         ..watch.process.clone()
     };
-    let mut plain = given.clone();
-    plain.env.retain(|(name, _)| !loader::is_variable(name));
-    let plain = (plain.env.len() < given.env.len() && watch.variables.is_empty()).then_some(plain);
+    let plain = if watch.variables.is_empty() {
+        loader::without_variables(&given)
+    } else {
+        None
+    };
 
     let mut uses = Vec::new();
     for process in std::iter::once(given).chain(plain) {
         audit::for_each_load(machine, &process, &inventory, |loads| {
-            let simulated = loads.iter().filter(|(_, graph)| graph.is_complete());
-            uses.extend(simulated.map(|(load, graph)| Use::of(machine, watch, load, graph)));
+            for (load, graph) in loads.iter().filter(|(_, graph)| graph.is_complete()) {
+                let future = match watch.copy {
+                    Some((from, to)) => load.moved(machine, from, to),
+                    None => load.clone(),
+                };
+                uses.push((LoadState::of(graph), future.with_variables(watch.variables)));
+            }
         });
     }
     uses
@@ -187,104 +173,4 @@ fn neighbouring_folders(machine: &Machine, watch: &Watch, changed: &[Name]) -> B
             .any(|tree| folder.is_under(tree))
     });
     folders
-}
-
-impl Use {
-    fn of(machine: &Machine, watch: &Watch, load: &Load, graph: &Graph) -> Self {
-        let moved = watch
-            .copy
-            .map_or_else(|| load.clone(), |(from, to)| load.moved(machine, from, to));
-        let future_load = moved.with_variables(watch.variables);
-        let mut found = Vec::new();
-        for (id, node, _) in graph.files() {
-            let future_path = watch
-                .copy
-                .map_or_else(|| node.path.clone(), |(from, to)| node.path.moved(from, to));
-            let names = graph
-                .edges_of(id)
-                .iter()
-                .map(|edge| (edge.dependency.name.clone(), !edge.failed()));
-            found.push(Found {
-                path: node.path.clone(),
-                future_path,
-                dependencies: names.collect(),
-            });
-        }
-        Self {
-            subject: graph.context.subject.clone(),
-            arch: graph.context.arch,
-            future_load,
-            starts: starts(graph),
-            found,
-            missing_symbols: graph
-                .unbound
-                .iter()
-                .map(|unbound| unbound.symbol.clone())
-                .collect(),
-        }
-    }
-
-    fn lost_in(
-        &self,
-        future: &Graph,
-        nodes: &HashMap<&Name, NodeId>,
-        draft: &Draft,
-    ) -> Option<Obstacle> {
-        // An edit may rename or remove a dependency, but it keeps them in order.
-        for Found {
-            path: client,
-            future_path,
-            dependencies: names,
-        } in &self.found
-        {
-            let Some((id, node)) = nodes.get(future_path).map(|&id| (id, &future.nodes[id])) else {
-                continue;
-            };
-            let is_removed = |name: &Name| {
-                draft.has(&Change::Edit {
-                    file: node.path.clone(),
-                    edit: Edit::RemoveDependency(name.clone()),
-                })
-            };
-            let kept = names
-                .iter()
-                .filter(|(name, _)| names.len() == node.edges.len() || !is_removed(name));
-            let lost = kept
-                .zip(future.edges_of(id))
-                .find(|((_, is_found), edge)| *is_found && edge.failed());
-            if let Some(((name, _), _)) = lost {
-                return Some(Obstacle::LibraryLost {
-                    client: client.clone(),
-                    dependency: name.clone(),
-                });
-            }
-        }
-        if !self.starts {
-            return None;
-        }
-        let mut missing = future
-            .unbound
-            .iter()
-            .filter(|unbound| unbound.doubt.is_none());
-        if let Some(lost) = missing.find(|unbound| !self.missing_symbols.contains(&unbound.symbol))
-        {
-            let client = future.nodes[lost.client].path.clone();
-            return Some(Obstacle::SymbolLost {
-                client,
-                symbol: lost.symbol.clone(),
-            });
-        }
-        (!starts(future)).then(|| Obstacle::NoLongerLoads(self.subject.clone()))
-    }
-}
-
-fn starts(graph: &Graph) -> bool {
-    graph.is_complete()
-        && !graph.edges.iter().any(Edge::is_fatal)
-        && graph.halts.is_empty()
-        && graph
-            .unbound
-            .iter()
-            .all(|unbound| unbound.lazy || unbound.doubt.is_some())
-        && graph.objections.iter().all(|fault| !fault.fatal)
 }

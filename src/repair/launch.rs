@@ -1,12 +1,11 @@
 //! `run`: the least change with which a tool starts. The tool's own files are never modified.
 
-use std::collections::BTreeSet;
 use std::io;
 
 use bstr::ByteSlice;
 
-use super::planner::{self, Constraints, Effort};
-use super::relocate::{Move, relocate};
+use super::planner::{self, Constraints};
+use super::relocation::{Move, copy_to};
 use super::snapshot::Snapshot;
 use super::{Consent, Draft, Plan, Watch};
 use crate::diagnose::Scope;
@@ -35,11 +34,8 @@ pub enum Method {
 /// Whether anything could be wrong. It spares a healthy tool the cost of a diagnosis.
 pub fn is_plainly_healthy(graph: &Graph) -> bool {
     let mut signatures = graph.files().filter_map(|(_, _, image)| image.signature());
-    !graph
-        .edges
-        .iter()
-        .any(|edge| edge.is_fatal() || edge.is_skipped())
-        && graph.halts.is_empty()
+    graph.works()
+        && !graph.edges.iter().any(Edge::is_skipped)
         && graph.objections.is_empty()
         && signatures.all(|signature| signature.fault.is_none())
 }
@@ -79,7 +75,22 @@ pub fn plan(
             ..Watch::in_place(process, &inventory)
         },
     };
-    Ok((draft.finish(&watch).map_err(Some)?, method))
+    Ok((
+        draft
+            .finish(&watch, &consent_within(scratch))
+            .map_err(Some)?,
+        method,
+    ))
+}
+
+/// A private copy is nobody else's to protect.
+fn consent_within(path: &Name) -> Consent {
+    Consent {
+        replace_certificate: true,
+        drop_optional_commands: true,
+        only_within: Some(path.clone()),
+        ..Consent::default()
+    }
 }
 
 /// Moves what is planned to a folder that is named after its content, and leaves out what an earlier run put there.
@@ -177,7 +188,7 @@ impl Launcher<'_> {
             );
             if !state.has_error() {
                 return state
-                    .keeps_bindings_of(&self.before, &[])
+                    .no_worse_than(&self.before, draft, None)
                     .ok()
                     .map(|()| variables);
             }
@@ -237,14 +248,18 @@ impl Launcher<'_> {
 
     /// The copy sits among links to all that surrounds the original, so it finds its data and runfiles as before.
     fn copy(&self, draft: &mut Draft, program: &Name, paths: RelativePaths) -> Option<Name> {
-        let repaired = self.repair(draft, program)?;
+        self.repair(draft, program)?;
+        let repaired = Snapshot::take(
+            draft.machine(),
+            self.scope,
+            std::slice::from_ref(&self.load),
+        );
         let copy = self.mirror(program);
         let mut loads = [self.load.clone()];
         match paths {
             RelativePaths::MadeAbsolute => {
-                relocate(
+                copy_to(
                     draft,
-                    self.scope,
                     &mut loads,
                     &Move {
                         from: program,
@@ -276,22 +291,19 @@ impl Launcher<'_> {
             }
         }
         let state = Snapshot::take(draft.machine(), self.scope, &loads);
-        (!state.has_error() && libraries(&state.images, &copy) == libraries(&repaired, program))
-            .then_some(copy)
+        let is_as_good = state
+            .no_worse_than(&repaired, draft, Some((program, &copy)))
+            .is_ok();
+        (!state.has_error() && is_as_good).then_some(copy)
     }
 
     fn mirror(&self, path: &Name) -> Name {
         Name::concat(&[&self.home, path])
     }
 
-    /// Repairs the program in its own place, and returns what it then loads.
-    fn repair(&self, draft: &mut Draft, program: &Name) -> Option<Vec<ImageEntry>> {
-        let consent = Consent {
-            replace_certificate: true,
-            drop_optional_commands: true,
-            only_within: Some(program.clone()),
-            ..Consent::default()
-        };
+    /// Repairs the program in its own place.
+    fn repair(&self, draft: &mut Draft, program: &Name) -> Option<()> {
+        let consent = consent_within(program);
         // An edited copy loses its team, and would refuse its own team's libraries. So it gives up library validation,
         // and may have only what the original would have accepted.
         let team = signature_of(draft.machine(), program)
@@ -300,11 +312,7 @@ impl Launcher<'_> {
         if team.is_some() {
             draft.edit(program, &[Edit::Unharden]).ok()?;
         }
-        let constraints = Constraints {
-            scope: self.scope,
-            consent: &consent,
-            effort: Effort::Full,
-        };
+        let constraints = Constraints::new(self.scope, &consent);
         let report = planner::cure(draft, constraints, std::slice::from_ref(&self.load)).report;
         let mut from_disk = report
             .images
@@ -315,16 +323,8 @@ impl Launcher<'_> {
                 !self.load.loader.is_system(&image.path)
                     && signature_of(draft.machine(), &image.path).and_then(|own| own.team) != team
             });
-        (report.verdict != Verdict::Fails && !has_foreign_library).then_some(report.images)
+        (report.verdict != Verdict::Fails && !has_foreign_library).then_some(())
     }
-}
-
-fn libraries<'a>(images: &'a [ImageEntry], program: &Name) -> BTreeSet<&'a Name> {
-    images
-        .iter()
-        .map(|image| &image.path)
-        .filter(|path| *path != program)
-        .collect()
 }
 
 fn signature_of(machine: &Machine, path: &Name) -> Option<Signature> {

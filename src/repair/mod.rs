@@ -1,7 +1,8 @@
 //! Findings to a proved [`Plan`]. Nothing here writes.
 //!
-//! Every change is made in a [`Draft`], where loads see it. `planner` cures findings; `fix`, `bundle` and `launch`
-//! build the plans of the three commands around it; and `guard` has the last word on each of them.
+//! Every change is made in a [`Draft`], where loads see it. `planner` cures findings, and `relocation` frees a tree from
+//! its place; `fix`, `bundle` and `launch` build the plans of the commands around them. A draft becomes a plan only if
+//! it keeps within the user's [`Consent`], and `guard` finds no `regression`.
 
 mod bundle;
 mod consent;
@@ -9,6 +10,7 @@ mod diff;
 mod draft;
 mod fix;
 mod guard;
+mod identity;
 #[cfg(feature = "cli")]
 pub mod install_name;
 #[cfg(feature = "cli")]
@@ -17,7 +19,9 @@ pub mod manual;
 mod plan;
 mod planner;
 mod portable;
-mod relocate;
+mod regression;
+mod relocation;
+mod room;
 mod seal;
 mod snapshot;
 
@@ -25,7 +29,8 @@ pub use bundle::{Bundled, Job, bundle};
 pub use consent::Consent;
 pub use diff::Diff;
 pub use draft::Draft;
-pub use fix::{Drafted, Extent, draft_fix, fix};
+pub use fix::{Drafted, Extent, Request, draft_fix, fix};
 pub use guard::Watch;
 pub use plan::{Plan, Repair};
+pub use relocation::RelocationRemark;
 pub use seal::advise_on_seals;

@@ -2,9 +2,9 @@
 
 use std::io;
 
-use super::{Diff, Draft};
+use super::{Diff, Draft, RelocationRemark};
 use crate::diagnose::audit::Progress;
-use crate::model::{FileRef, Finding, Name, Report};
+use crate::model::{FileRef, Finding, Name, Report, Swap};
 use crate::package::wheel::{pack, record};
 use crate::target::{Case, Planned, Rewrite, Target};
 
@@ -21,6 +21,9 @@ pub struct Repair {
     pub cured: Vec<Finding>,
     /// The state that it leads to.
     pub report: Report,
+    /// The dependencies that resolve to other content afterwards, because that is the repair.
+    pub swaps: Vec<Swap>,
+    pub remarks: Vec<RelocationRemark>,
 }
 
 impl Repair {
@@ -30,6 +33,8 @@ impl Repair {
             diff: Diff::default(),
             cured: Vec::new(),
             report,
+            swaps: Vec::new(),
+            remarks: Vec::new(),
         }
     }
 }

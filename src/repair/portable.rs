@@ -1,243 +1,217 @@
-//! `fix --portable`: takes the building machine's names out of a folder. The planner then leads each file to the
-//! folder's own libraries.
+//! What `fix --portable` and `bundle` share: the relocation, the planner's cures for what is wrong besides paths, and
+//! the proof, which is the audit of `check --portable`.
 
-use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
-use super::{Consent, Draft};
+use super::Draft;
+use super::planner::{self, Constraints};
+use super::relocation::{Refusal, Relocated, Relocation, relocate};
 use crate::diagnose::Scope;
-use crate::diagnose::audit::{self, Inventory};
-use crate::loader::{self, Anchor, Machine, Subject};
-use crate::model::{Edge, Edit, Graph, Kind, Name, Obstacle, Process, Rule};
-use crate::package::folders;
-use crate::target::{Case, Target};
+use crate::diagnose::audit::{self, Destination, Inventory};
+use crate::model::*;
+use crate::target::Planned;
 
-/// What an rpath is good for today.
-#[derive(Default)]
-struct RpathUse {
-    /// It is the way to a library that users supply.
-    leads_to_excluded: bool,
-    /// The folders with the shipped copies of the libraries that were looked for through it. Without a way there, the
-    /// system's copies would be loaded instead, and nothing would show it.
-    shipped_in: BTreeSet<Name>,
+pub struct Portable {
+    pub relocated: Relocated,
+    /// What the trees hold with the draft made.
+    pub inventory: Inventory,
+    /// Of a clean machine. It leaves out the seals, which are renewed later.
+    pub report: Report,
 }
 
-/// By the file that holds each rpath, and its text.
-type RpathUses = HashMap<(Name, Name), RpathUse>;
+/// `deep` has every signed page checked.
+pub fn make_portable(draft: &mut Draft, job: Relocation, deep: bool) -> Result<Portable, Refusal> {
+    let relocated = relocate(draft, job)?;
+    let inventory = with_draft(draft, job.inventory);
+    // What was listed before the copies were planned is out of date.
+    let mut scope = Scope::within(job.scope.trees.clone(), job.scope.exclude.clone());
+    scope.deep = deep;
+    let mut report = audit_on_clean_machine(draft, job.process, &scope, &inventory);
 
-/// The folder's libraries, by the file names that they answer to.
-type Libraries<'a> = HashMap<Name, Vec<&'a Subject>>;
-
-pub fn cut_ties(
-    draft: &mut Draft,
-    scope: &Scope,
-    consent: &Consent,
-    process: &Process,
-    inventory: &Inventory,
-) -> Result<(), Obstacle> {
-    let uses = rpath_uses(draft.machine(), scope, process, inventory);
-    let renamings: Vec<_> = inventory
-        .binaries
-        .iter()
-        .map(|subject| renaming(draft.target(), subject))
-        .collect();
-    // Where two libraries had one name, the planner has to choose between them.
-    let mut new_names: HashMap<&Name, Option<&Name>> = HashMap::default();
-    for (old, new) in renamings.iter().flatten() {
-        new_names
-            .entry(old)
-            .and_modify(|name| *name = name.filter(|name| *name == new))
-            .or_insert(Some(new));
-    }
-    for (subject, renaming) in inventory.binaries.iter().zip(&renamings) {
-        let mut renames = Vec::from_iter(
-            renaming
-                .iter()
-                .map(|(_, new)| Edit::SetInstallName(new.clone())),
-        );
-        for old in subject
-            .binary
-            .images
+    let in_new_place = |key: &FindingKey| FindingKey {
+        image: key
+            .image
+            .as_ref()
+            .map(|path| relocated.places.get(path).unwrap_or(path).clone()),
+        ..key.clone()
+    };
+    let left_alone: Vec<FindingKey> = relocated.left_alone.iter().map(in_new_place).collect();
+    let is_left_alone = |finding: &Finding| {
+        left_alone
             .iter()
-            .flat_map(|image| &image.dependencies)
-            .map(|needed| &needed.name)
-        {
-            let new = new_names.get(old).copied().flatten();
-            renames.extend(new.map(|new| Edit::ChangeDependency {
-                old: old.clone(),
-                new: new.clone(),
-            }));
-        }
-        let (path, mut replacements, mut deletions) = (&subject.file.path, Vec::new(), Vec::new());
-        for rpath in subject.binary.images.iter().flat_map(|image| &image.rpaths) {
-            let used = uses.get(&(path.clone(), rpath.clone()));
-            if !survives_move(draft.target(), scope, subject, rpath)
-                && !used.is_some_and(|used| used.leads_to_excluded)
-            {
-                replacements.extend(replacement(subject, rpath, used));
-                deletions.push(Edit::DeleteRpath(rpath.clone()));
-            }
-        }
-        if renames.is_empty() && deletions.is_empty() {
-            continue;
-        }
-        consent.allows_changing(draft.target(), subject.loader(), path)?;
-        // Where the new rpaths do not fit, the planner looks for shorter ways.
-        draft
-            .edit(path, &[replacements, renames.clone()].concat())
-            .or_else(|_| draft.edit(path, &[deletions, renames].concat()))
-            .map_err(|error| Obstacle::Edit {
-                file: path.clone(),
-                error,
-                more_room_possible: false,
-            })?;
-    }
-    consent.allows_signatures(draft)
-}
-
-fn survives_move(target: &Target, scope: &Scope, subject: &Subject, rpath: &Name) -> bool {
-    let (loader, folder) = (subject.loader(), subject.file.path.parent());
-    match loader.anchor(rpath) {
-        Anchor::Absolute => loader.is_system(&rpath.normalized()),
-        // Only the host knows where this leads.
-        Anchor::ExecutablesFolder(_) if subject.binary.kind() != Kind::Executable => true,
-        Anchor::OwnFolder(way) | Anchor::ExecutablesFolder(way) => {
-            let end = target.lookup(&Name::concat(&[&folder, way]), Case::Exact);
-            scope
-                .trees
-                .iter()
-                .any(|tree| folders::stays_inside(tree, &folder, way))
-                && end.is_ok_and(|end| scope.holds(&end.path))
-        }
-        Anchor::Rpaths | Anchor::WorkingDirectory => false,
-    }
-}
-
-/// The edits that put the folders of the tree in the place of an rpath that has to go.
-fn replacement(subject: &Subject, old: &Name, used: Option<&RpathUse>) -> Vec<Edit> {
-    let folders = used.iter().flat_map(|used| &used.shipped_in);
-    let mut rpaths = folders.map(|folder| {
-        subject
-            .loader()
-            .relative_spelling(&subject.file.path.parent(), folder)
-    });
-    let first = rpaths.next().map_or_else(
-        || Edit::DeleteRpath(old.clone()),
-        |new| Edit::ChangeRpath {
-            old: old.clone(),
-            new,
-        },
-    );
-    std::iter::once(first)
-        .chain(rpaths.map(Edit::AddRpath))
-        .collect()
-}
-
-fn rpath_uses(
-    machine: &Machine,
-    scope: &Scope,
-    process: &Process,
-    inventory: &Inventory,
-) -> RpathUses {
-    let mut libraries = Libraries::default();
-    for subject in inventory
-        .binaries
+            .any(|key| key.image == finding.image && key.dependency == finding.dependency)
+    };
+    if report
+        .findings
         .iter()
-        .filter(|subject| subject.binary.kind() == Kind::Library)
+        .any(|finding| finding.has_remedy() && !is_left_alone(finding))
     {
-        let leaves: BTreeSet<Name> = subject
-            .install_name()
-            .into_iter()
-            .chain([&subject.file.path])
-            .map(Name::leaf)
-            .collect();
-        leaves
-            .into_iter()
-            .for_each(|leaf| libraries.entry(leaf).or_default().push(subject));
-    }
-    let mut uses = RpathUses::default();
-    let process = Process {
-        env: Vec::new(),
-        ..process.without_symbols()
-    };
-    audit::for_each_load(machine, &process, inventory, |loads| {
-        for (_, graph) in &loads {
-            for edge in graph.edges.iter().filter(|edge| !edge.failed()) {
-                // The last rpath that was tried is the winner, or stands nearest to it in the search.
-                let Some(last) = edge
-                    .tried
-                    .iter()
-                    .rfind(|attempt| matches!(attempt.rule, Rule::Rpath { .. }))
-                else {
-                    continue;
-                };
-                let Rule::Rpath { owner, entry } = &last.rule else {
-                    continue;
-                };
-                let used = uses
-                    .entry((graph.nodes[*owner].path.clone(), entry.clone()))
-                    .or_default();
-                if scope.excludes(&edge.dependency.name) {
-                    used.leads_to_excluded |= last.outcome.is_accepted();
-                } else {
-                    used.shipped_in.extend(shipped_folder(
-                        &machine.target,
-                        scope,
-                        graph,
-                        edge,
-                        &libraries,
-                    ));
-                }
+        let process = job
+            .process
+            .on_clean_machine(Arc::new(scope.trees.iter().cloned().collect()));
+        let loads = audit::loads(draft.machine(), &process, &inventory);
+        let constraints = Constraints {
+            makes_links: false,
+            left_alone: &left_alone,
+            ..Constraints::new(&scope, job.consent)
+        };
+        let (cures, changed) = draft.observe(|draft| planner::cure(draft, constraints, &loads));
+        if !changed.is_empty() {
+            report = audit_on_clean_machine(
+                draft,
+                job.process,
+                &scope,
+                &with_draft(draft, job.inventory),
+            );
+        }
+        for finding in &mut report.findings {
+            if let Some(obstacle) = cures.results.obstacles.get(&finding.key()) {
+                finding.notes.insert(0, Note::NotRepaired(obstacle.clone()));
             }
         }
+    }
+    // That is by design, and nothing is left to do about it.
+    report.findings.retain(|finding| {
+        finding.code() != Code::NeedsPreload
+            || !finding
+                .dependency
+                .as_ref()
+                .is_some_and(crate::package::is_loaded_before_its_clients)
     });
-    uses
+    let still_failing = relocated.without_room.iter().filter(|lack| {
+        let path = lack
+            .image
+            .as_ref()
+            .and_then(|old| relocated.places.get(old))
+            .or(lack.image.as_ref());
+        let mut failures = report
+            .findings
+            .iter()
+            .filter(|finding| finding.dependency.is_some() && finding.severity != Severity::Note);
+        failures.any(|finding| finding.image.as_ref() == path)
+    });
+    let still_failing: Vec<Finding> = still_failing.cloned().collect();
+    if !still_failing.is_empty() {
+        return Err(Refusal::Findings(still_failing));
+    }
+    Ok(Portable {
+        inventory: with_draft(draft, job.inventory),
+        relocated,
+        report,
+    })
 }
 
-/// The one folder of the tree in which a search would find the library of a dependency that resolves.
-fn shipped_folder(
-    target: &Target,
+pub fn audit_on_clean_machine(
+    draft: &Draft,
+    process: &Process,
     scope: &Scope,
-    graph: &Graph,
-    edge: &Edge,
-    libraries: &Libraries,
-) -> Option<Name> {
-    let (loader, name) = (loader::for_graph(graph), &edge.dependency.name);
-    let tail = loader.rpath_tail(name)?;
-    if scope.holds(&graph.nodes[edge.resolved?].path) {
-        return target
-            .folder(&edge.winner()?.path.before(tail)?)
-            .filter(|folder| scope.holds(folder));
-    }
-    if loader.is_part_of_runtime(name) {
-        return None;
-    }
-    let copies = libraries
-        .get(&name.leaf())?
-        .iter()
-        .filter(|copy| copy.binary.archs().contains(&graph.context.arch));
-    let [folder] = &copies
-        .map(|copy| copy.file.path.parent())
-        .collect::<Vec<_>>()[..]
-    else {
-        return None;
-    };
-    target
-        .file(&folder.join(tail), Case::Exact)
-        .map(|_| folder.clone())
+    inventory: &Inventory,
+) -> Report {
+    let mut report = audit::audit(
+        draft.machine(),
+        process,
+        scope,
+        inventory,
+        Destination::CleanMachine,
+    )
+    .report;
+    report
+        .findings
+        .retain(|finding| !matches!(finding.issue, Issue::Seal(_)));
+    report
 }
 
-/// A library's old and new install name, unless a search of its folder would find it by the old one.
-fn renaming(target: &Target, subject: &Subject) -> Option<(Name, Name)> {
-    let (loader, path) = (subject.loader(), &subject.file.path);
-    let old = subject
-        .install_name()
-        .filter(|_| subject.binary.kind() == Kind::Library)?;
-    let found = loader
-        .rpath_tail(old)
-        .and_then(|tail| target.file(&path.parent().join(Name::new(tail).leaf()), Case::Exact));
-    found
-        .is_none_or(|found| found.path != *path)
-        .then(|| (old.clone(), loader.searched_name(&loader.search_tail(path))))
+/// The binaries and links of `old` as the draft has them, and the new ones.
+pub fn with_draft(draft: &Draft, old: &Inventory) -> Inventory {
+    let own: HashSet<&Name> = old.binaries.iter().map(|file| &file.file.path).collect();
+    let added = draft.files().keys().filter(|path| !own.contains(path));
+    let files = own
+        .iter()
+        .copied()
+        .chain(added)
+        .filter_map(|path| draft.machine().subject(path).ok());
+    let mut inventory = old.clone();
+    inventory.binaries = files
+        .filter(|file| !matches!(file.binary.kind(), Kind::Other(_)))
+        .collect();
+    let new_links = draft
+        .target()
+        .planned()
+        .filter(|(_, planned)| matches!(planned, Planned::Link(_)));
+    inventory
+        .links
+        .extend(new_links.map(|(path, _)| path.clone()));
+    inventory.sealed.clear();
+    inventory.unreadable.clear();
+    inventory.tidy();
+    inventory
+}
+
+/// Restates the errors of a plan that will not be written, so that they name no copy which does not exist.
+pub fn about_originals(
+    draft: &mut Draft,
+    job: Relocation,
+    relocated: &Relocated,
+    findings: &mut [Finding],
+) {
+    let copies = relocated.places.iter().filter(|(old, new)| old != new);
+    let originals: HashMap<&Name, &Name> = copies.map(|(old, new)| (new, old)).collect();
+    if originals.is_empty() {
+        return;
+    }
+    let today = draft.without_plan(|machine| {
+        let members = relocated
+            .places
+            .keys()
+            .filter_map(|path| machine.subject(path).ok());
+        let mut scope = Scope::within(job.scope.trees.clone(), job.scope.exclude.clone());
+        scope.deep = true;
+        let inventory = Inventory::of(members.collect(), HashSet::default());
+        audit::audit(
+            machine,
+            job.process,
+            &scope,
+            &inventory,
+            Destination::Target,
+        )
+        .report
+        .findings
+    });
+    for finding in findings.iter_mut().filter(|finding| finding.is_error()) {
+        let original = finding
+            .image
+            .as_ref()
+            .and_then(|path| originals.get(path).copied());
+        let image = original.or(finding.image.as_ref()).cloned();
+        let is_same = |other: &&Finding| {
+            other.image == image
+                && other.code() == finding.code()
+                && other.symbols == finding.symbols
+        };
+        let same = today
+            .iter()
+            .filter(is_same)
+            .max_by_key(|other| other.dependency == finding.dependency);
+        match same.filter(|other| other.is_error() || original.is_some()) {
+            Some(same) => {
+                let obstacles = finding
+                    .notes
+                    .drain(..)
+                    .filter(|note| matches!(note, Note::NotRepaired(_)));
+                let notes = obstacles.chain(same.notes.iter().cloned()).collect();
+                *finding = Finding {
+                    severity: Severity::Error,
+                    notes,
+                    ..same.clone()
+                };
+            }
+            None if original.is_some() => {
+                finding.image = image;
+                finding.advice.retain(Advice::is_for_build);
+            }
+            None => {}
+        }
+    }
 }

@@ -1,9 +1,9 @@
 //! Making room in a Mach-O header, for an edit that does not fit.
 
+use super::Consent;
 use crate::loader::Machine;
 use crate::model::{Edit, Name};
 use crate::package::{builds, managers};
-use crate::repair::Consent;
 
 /// From the harmless to what needs consent. Each includes those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

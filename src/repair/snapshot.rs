@@ -1,11 +1,14 @@
 //! The state of some loads over the overlay, and whether a change made it better or worse.
 
+use std::sync::Arc;
+
 use foldhash::{HashMap, HashSet};
 
+use super::Draft;
+use super::regression::{LoadState, Moved, regressions};
 use crate::diagnose::audit::Load;
 use crate::diagnose::{self, Scope, Simulation};
 use crate::loader::Machine;
-use crate::model::elf::ObjectionKind;
 use crate::model::*;
 
 /// A finding in one architecture.
@@ -19,8 +22,8 @@ pub struct Fault {
 pub struct Snapshot {
     findings: Vec<(Arch, Finding)>,
     places: HashMap<Fault, usize>,
-    /// For each architecture, client and dependency, the library's real path.
-    pub bindings: HashMap<(Arch, Name, Name), Name>,
+    /// One for each load.
+    pub states: Vec<Arc<LoadState>>,
     pub images: Vec<ImageEntry>,
     /// The work that it took, in units of about one loaded image.
     pub cost: usize,
@@ -34,7 +37,10 @@ impl Snapshot {
                 Some(graph) => snapshot.add(Simulation::new(machine, &load.process, scope, &graph)),
                 None => {
                     let finding = Finding::error(Issue::UnreadableAfterEdit, &load.path);
-                    snapshot.add_finding(load.process.arch.unwrap_or(Arch::Arm64), finding);
+                    let arch = load.process.arch.unwrap_or(Arch::Arm64);
+                    snapshot.add_finding(arch, finding);
+                    let state = LoadState::of_unreadable(&load.path, arch);
+                    snapshot.states.push(Arc::new(state));
                 }
             }
         }
@@ -54,23 +60,7 @@ impl Snapshot {
         self.cost += graph.edges.len()
             + 16 * self.findings.len()
             + passed.map(|absences| absences.weight() / 4).sum::<usize>();
-        // Without its interpreter a program gets no library at all.
-        let has_loader = !graph
-            .objections
-            .iter()
-            .any(|objection| matches!(objection.kind, ObjectionKind::Interpreter { .. }));
-        for edge in graph
-            .edges
-            .iter()
-            .filter(|edge| has_loader && edge.purpose == Purpose::Link)
-        {
-            if let Some((client, library)) = edge.client.zip(edge.resolved) {
-                let [client, library] =
-                    [client, library].map(|node| graph.nodes[node].path.clone());
-                self.bindings
-                    .insert((arch, client, edge.dependency.name.clone()), library);
-            }
-        }
+        self.states.push(Arc::new(LoadState::of(graph)));
         self.images
             .extend(graph.nodes.iter().map(|node| ImageEntry {
                 path: node.path.clone(),
@@ -108,20 +98,11 @@ impl Snapshot {
         self.places.get(fault).map(|&place| &self.findings[place].1)
     }
 
-    /// What the dependencies of several loads resolve to, and nothing else.
-    pub fn bindings_of(all: &[Self]) -> Self {
-        let bindings = all.iter().flat_map(|one| one.bindings.clone()).collect();
-        Self {
-            bindings,
-            ..Self::default()
-        }
-    }
-
-    /// The libraries that its dependencies resolve to.
-    pub fn libraries(&self) -> impl Iterator<Item = (Arch, Name)> {
-        self.bindings
+    /// The files that it loads.
+    pub fn files(&self) -> impl Iterator<Item = (Arch, Name)> {
+        self.states
             .iter()
-            .map(|((arch, ..), library)| (*arch, library.clone()))
+            .flat_map(|state| state.files().iter().map(|path| (state.arch, path.clone())))
     }
 
     /// Whether a file is loaded, or is one that a remedy would change.
@@ -152,23 +133,11 @@ impl Snapshot {
             .collect()
     }
 
-    /// Fails if a dependency resolved in `before`, and now resolves to another file. A library in one of the
-    /// `preferred` folders may take the place of one from elsewhere.
-    pub fn keeps_bindings_of(&self, before: &Self, preferred: &[Name]) -> Result<(), Obstacle> {
-        let changed = before.bindings.iter().filter_map(|(key, old)| {
-            Some((key, old, self.bindings.get(key).filter(|new| *new != old)?))
-        });
-        let diverted = changed
-            .filter(|(_, old, new)| is_under_any(old, preferred) || !is_under_any(new, preferred));
-        match diverted.min() {
-            None => Ok(()),
-            Some(((_, client, dependency), old, new)) => Err(Obstacle::Diverts {
-                client: client.clone(),
-                dependency: dependency.clone(),
-                old: old.clone(),
-                new: new.clone(),
-            }),
-        }
+    /// Fails on the first regression from `before`, which is of the same loads.
+    pub fn no_worse_than(&self, before: &Self, draft: &Draft, copy: Moved) -> Result<(), Obstacle> {
+        let pairs = before.states.iter().zip(&self.states);
+        let mut all = pairs.flat_map(|(before, after)| regressions(draft, before, after, copy));
+        all.next().map_or(Ok(()), Err)
     }
 }
 
@@ -176,10 +145,6 @@ impl Snapshot {
 fn is_grave(finding: &Finding) -> bool {
     finding.is_error()
         || finding.code() == Code::SymbolNotFound && finding.severity != Severity::Note
-}
-
-fn is_under_any(path: &Name, folders: &[Name]) -> bool {
-    folders.iter().any(|folder| path.is_under(folder))
 }
 
 /// Each image once, in load order.

@@ -2,6 +2,7 @@
 
 pub mod bundle_layout;
 mod dependencies;
+mod links;
 mod loads;
 mod order;
 mod portability;
@@ -17,16 +18,19 @@ use std::sync::Arc;
 
 use dependencies::Dependencies;
 use foldhash::HashSet;
+pub use links::{LinkEnd, LooseLink, loose_link};
 pub use loads::{Load, for_each_load, loads};
-use preloading::ByInstallName;
+pub use preloading::ByInstallName;
 use promises::{Promises, Strictness};
 use rayon::prelude::*;
 pub use requirements::Files;
-pub use survey::{Archives, Inventory, Progress, binaries_beside, binaries_in};
+pub use survey::{
+    Archives, Inventory, Progress, binaries_beside, binaries_in, binaries_reached_in,
+};
 use tally::Tally;
 
 use super::{Scope, Simulation, findings_about};
-use crate::loader::{self, Machine};
+use crate::loader::Machine;
 use crate::model::*;
 use crate::package::python;
 
@@ -218,11 +222,13 @@ impl Tree<'_> {
     /// The findings that take no load.
     fn judge_files(&self, machine: &Machine, inventory: &Inventory) -> Vec<Finding> {
         let mut findings = seals::findings(machine, inventory);
-        for (link, end) in &inventory.loose_links {
-            if !self.scope.excludes(link)
-                && !loader::ALL.iter().any(|loader| loader.is_system(link))
-            {
-                let mut finding = portability::loose_link(self, link, end);
+        let links = inventory
+            .links
+            .par_iter()
+            .filter(|link| !self.scope.excludes(link));
+        let loose = links.filter_map(|link| loose_link(machine, &self.scope.trees, link));
+        for link in loose.collect::<Vec<_>>() {
+            if let Some(mut finding) = portability::about_link(self, &link) {
                 self.excuse_if_installed(machine, &mut finding);
                 findings.push(finding);
             }

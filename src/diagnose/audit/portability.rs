@@ -2,11 +2,11 @@
 
 use foldhash::HashSet;
 
-use super::{Inventory, Tree, for_each_load};
-use crate::diagnose::Simulation;
+use super::{Destination, Inventory, LinkEnd, LooseLink, Tree, for_each_load};
+use crate::diagnose::{Reach, Simulation};
 use crate::loader::{self, Anchor, Machine};
 use crate::model::*;
-use crate::package::{self, Package, Promise, folders, manylinux};
+use crate::package::{self, Promise, manylinux};
 
 /// What would be shipped: the trees, and with each binary that was named by itself all it reaches by relative paths.
 pub fn shipped(machine: &Machine, process: &Process, inventory: &Inventory) -> HashSet<Name> {
@@ -59,6 +59,7 @@ pub fn ties(tree: &Tree, sim: Simulation, client: NodeId) -> Vec<Finding> {
     edges
         .filter_map(|edge| tie_of_edge(tree, sim, client, edge))
         .chain(outside_rpaths(sim, client))
+        .chain(own_interpreter(tree, sim, client))
         .collect()
 }
 
@@ -80,16 +81,13 @@ fn tie_of_edge(tree: &Tree, sim: Simulation, client: NodeId, edge: &Edge) -> Opt
             .winner()
             .is_some_and(|winner| winner.rule != Rule::LoadedName)
     {
-        (Issue::NamedByAbsolutePath, Advice::Bundle)
+        (Issue::NamedByAbsolutePath, Advice::MakeRelative)
     } else {
-        let finding = Finding::warning(
-            Issue::Detour(detour(sim, edge, &library.path)?.clone()),
-            path,
-        )
-        .needing(name);
+        let finding =
+            Finding::warning(Issue::Detour(detour(sim, edge)?.clone()), path).needing(name);
         let finding = finding
             .noting(Note::DependsOnTreesName)
-            .advising(Advice::RemoveRpaths);
+            .advising(Advice::MakeRelative);
         return Some(Finding {
             severity: tree.severity_of_ties(),
             ..finding
@@ -128,31 +126,40 @@ fn tie_to_system_package(
     })
 }
 
-/// The rpath or name by which a shipped library is found, if that passes outside the tree.
-fn detour<'a>(sim: Simulation, edge: &'a Edge, library: &Name) -> Option<&'a Name> {
-    let (owner, way) = sim
-        .loader
-        .way_taken(edge)
-        .filter(|_| sim.loader.is_anchored(edge))?;
-    let is_one_tree = sim
-        .scope
-        .trees
-        .iter()
-        .any(|tree| library.is_under(tree) && sim.path(owner).is_under(tree));
-    (is_one_tree && leaves_tree(sim, owner, way)).then_some(way)
+/// The rpath or name by which a shipped library is found, if that starts at a file and passes outside the tree.
+fn detour<'a>(sim: Simulation, edge: &'a Edge) -> Option<&'a Name> {
+    let (owner, way) = sim.loader.way_taken(edge)?;
+    let reach = sim.classify_route(edge)?;
+    let is_detour = sim.loader.is_anchored(edge) && reach.is_inside() && !reach.moves_with_tree();
+    (is_detour && has_tree(sim, owner)).then_some(way)
+}
+
+/// Nothing says what a file that was named by itself is shipped with, or where an installer puts a wheel's scripts.
+fn has_tree(sim: Simulation, image: NodeId) -> bool {
+    sim.scope.holds(sim.path(image)) && !package::is_installed_apart(sim.path(image))
 }
 
 fn outside_rpaths(sim: Simulation, owner: NodeId) -> Option<Finding> {
-    let mut rpaths = sim.graph.nodes[owner].rpaths().to_vec();
-    rpaths.retain(|rpath| {
-        if rpath.is_absolute() {
-            !sim.loader.is_system(&rpath.normalized())
-        } else {
-            leaves_tree(sim, owner, rpath)
+    let (mut rpaths, mut seen) = (Vec::new(), HashSet::default());
+    let mut advice = Advice::RemoveRpaths;
+    for rpath in sim.graph.nodes[owner].rpaths() {
+        // A misspelt token is a finding of its own.
+        let is_judged = sim.loader.anchor(rpath) == Anchor::Absolute
+            || has_tree(sim, owner) && sim.loader.respell(rpath).is_none();
+        if !is_judged || !seen.insert(rpath) {
+            continue;
         }
-    });
-    let mut seen = HashSet::default();
-    rpaths.retain(|rpath| seen.insert(rpath.clone()));
+        match sim.classify(owner, rpath) {
+            Reach::Inside {
+                is_relative: true, ..
+            }
+            | Reach::System(_)
+            | Reach::DependsOnHost => continue,
+            Reach::Inside { .. } => advice = Advice::MakeRelative,
+            Reach::Outside(_) => {}
+        }
+        rpaths.push(rpath.clone());
+    }
     if rpaths.is_empty() {
         return None;
     }
@@ -160,45 +167,48 @@ fn outside_rpaths(sim: Simulation, owner: NodeId) -> Option<Finding> {
     Some(
         finding
             .because(Cause::StalePath(StalePath::Rpaths))
-            .advising(Advice::RemoveRpaths),
+            .advising(advice),
     )
 }
 
-/// Whether a name or rpath that starts at a file's own folder, or at the working directory, leads out of its tree.
-fn leaves_tree(sim: Simulation, owner: NodeId, path: &Name) -> bool {
-    let file = sim.path(owner);
-    let trees = sim
-        .scope
-        .trees
-        .iter()
-        .filter(|tree| file.is_under(tree) && !package::is_installed_apart(file));
-    let Some(outermost) = trees.min_by_key(|tree| tree.len()) else {
-        return false;
-    };
-    // A packed package is installed by itself, wherever it lies now.
-    let packed = Package::around(file).filter(Package::is_packed);
-    let tree = packed.as_ref().map_or(outermost, Package::top);
-    match sim.loader.anchor(path) {
-        Anchor::OwnFolder(way) => !folders::stays_inside(tree, &file.parent(), way),
-        Anchor::ExecutablesFolder(way) if sim.graph.context.executable == Some(owner) => {
-            !folders::stays_inside(tree, &file.parent(), way)
-        }
-        // A misspelt token is a finding of its own.
-        Anchor::WorkingDirectory => sim.loader.respell(path).is_none(),
-        _ => false,
+/// The kernel takes no token in `PT_INTERP`, so a program that names a loader in its own tree cannot move.
+fn own_interpreter(tree: &Tree, sim: Simulation, image: NodeId) -> Option<Finding> {
+    let interpreter = sim.graph.nodes[image]
+        .image
+        .as_ref()?
+        .elf()?
+        .interpreter
+        .as_ref()?;
+    let reach = sim.classify(image, interpreter);
+    if sim.graph.context.executable != Some(image) || !reach.is_inside() || reach.moves_with_tree()
+    {
+        return None;
     }
+    let finding = Finding::new(tree.severity_of_ties(), Issue::NamedByAbsolutePath);
+    Some(Finding {
+        image: Some(sim.path(image).clone()),
+        ..finding.needing(interpreter)
+    })
 }
 
-pub fn loose_link(tree: &Tree, link: &Name, end: &Name) -> Finding {
-    let finding = Finding::warning(
-        Issue::LooseLink {
-            end: end.clone(),
-            is_inside: tree.ships(end),
-        },
-        link,
-    );
-    Finding {
-        severity: tree.severity_of_ties(),
-        ..finding.advising(Advice::Bundle)
-    }
+pub fn about_link(tree: &Tree, link: &LooseLink) -> Option<Finding> {
+    let (severity, advice) = match link.leads_to {
+        LinkEnd::Inside => (tree.severity_of_ties(), Advice::MakeRelative),
+        LinkEnd::Binary | LinkEnd::Binaries => (tree.severity_of_ties(), Advice::Bundle),
+        _ if tree.destination == Destination::Target
+            || tree.dependencies.has_fixed_place(&link.path) =>
+        {
+            return None;
+        }
+        LinkEnd::SystemLibrary => (Severity::Warning, Advice::Bundle),
+        LinkEnd::Data => (Severity::Warning, Advice::ReplaceLink),
+    };
+    let issue = Issue::LooseLink {
+        end: link.end.clone(),
+        is_inside: link.leads_to == LinkEnd::Inside,
+    };
+    Some(Finding {
+        severity,
+        ..Finding::warning(issue, &link.path).advising(advice)
+    })
 }

@@ -28,7 +28,7 @@ pub enum Archives {
     All,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Inventory {
     /// Sorted by path.
     pub binaries: Vec<Subject>,
@@ -45,13 +45,14 @@ pub struct Inventory {
     pub sealed: Vec<Name>,
     pub unreadable: Vec<(Name, Unreadable)>,
     pub unopened: Vec<Unopened>,
-    /// The links that a move would break, each with the real path that it leads to.
-    pub loose_links: Vec<(Name, Name)>,
+    /// The symbolic links in the trees.
+    pub links: Vec<Name>,
     inner_archives: usize,
     inner_bytes: u64,
 }
 
 /// An archive that may hold binaries, and was not looked into.
+#[derive(Clone)]
 pub struct Unopened {
     pub path: Name,
     pub why: Unreadable,
@@ -156,9 +157,7 @@ impl Inventory {
             for item in items {
                 match item {
                     Item::Binary(subject) => self.binaries.push(subject),
-                    Item::Link(link) => self
-                        .loose_links
-                        .extend(loose_end(machine, top, &link).map(|end| (link, end))),
+                    Item::Link(link) => self.links.push(link),
                     Item::Unreadable(path, why) => self.unreadable.push((path, why)),
                     Item::Folder(folder) if package::is_metadata_folder(&folder) => {
                         self.metadata_folders.push(folder)
@@ -267,6 +266,8 @@ impl Inventory {
     pub fn tidy(&mut self) {
         self.binaries.sort_by(|a, b| a.file.path.cmp(&b.file.path));
         self.binaries.dedup_by(|a, b| a.file.path == b.file.path);
+        self.links.sort();
+        self.links.dedup();
     }
 
     /// Binaries that were not found by a walk. Those in `named` count as named by the user.
@@ -308,18 +309,37 @@ fn mount(machine: &mut Machine, path: &Name, kind: ArchiveKind) -> Result<(), Un
 
 /// The readable binaries under a real folder, sorted, with archives left closed.
 pub fn binaries_in(machine: &Machine, top: &Name) -> Vec<Subject> {
-    let (mut binaries, mut folders) = (Vec::new(), vec![top.clone()]);
+    binaries_and_links(machine, top).0
+}
+
+/// [`binaries_in`], and after them the binaries elsewhere that its links lead to.
+pub fn binaries_reached_in(machine: &Machine, top: &Name) -> Vec<Subject> {
+    let (mut binaries, links) = binaries_and_links(machine, top);
+    let ends = links
+        .iter()
+        .filter_map(|link| machine.subject(&machine.subject(link).ok()?.file.path).ok());
+    binaries.extend(ends.filter(|end| {
+        !end.path.is_under(top)
+            && !end.loader().is_system(&end.path)
+            && !matches!(end.binary.kind(), Kind::Other(_))
+    }));
+    binaries
+}
+
+fn binaries_and_links(machine: &Machine, top: &Name) -> (Vec<Subject>, Vec<Name>) {
+    let (mut binaries, mut links, mut folders) = (Vec::new(), Vec::new(), vec![top.clone()]);
     while let Some(folder) = folders.pop() {
         for item in look_into(machine, &folder, &|_| {}) {
             match item {
                 Item::Binary(subject) => binaries.push(subject),
                 Item::Folder(inner) => folders.push(inner),
-                Item::Link(_) | Item::Archive(..) | Item::Unreadable(..) => {}
+                Item::Link(link) => links.push(link),
+                Item::Archive(..) | Item::Unreadable(..) => {}
             }
         }
     }
     binaries.sort_by(|a, b| a.file.path.cmp(&b.file.path));
-    binaries
+    (binaries, links)
 }
 
 /// The readable binaries in a real folder itself.
@@ -333,24 +353,6 @@ pub fn binaries_beside(machine: &Machine, folder: &Name) -> impl Iterator<Item =
                 None
             }
         })
-}
-
-/// Where a link leads, if that is a binary outside the tree, or anything inside it by an absolute path.
-fn loose_end(machine: &Machine, top: &Name, link: &Name) -> Option<Name> {
-    let (Entry::Link(text), end) = (
-        machine.target.entry(link).ok()?,
-        machine.target.lookup(link, Case::Exact).ok()?,
-    ) else {
-        return None;
-    };
-    let is_loose = if end.path.is_under(top) {
-        text.is_absolute()
-    } else {
-        machine
-            .subject(&end.path)
-            .is_ok_and(|binary| !binary.loader().is_system(&end.path))
-    };
-    is_loose.then_some(end.path)
 }
 
 /// Links are not followed: what they lead to is either met by itself or is no part of the tree.

@@ -112,17 +112,23 @@ fn edit(missing: &Missing, image: NodeId, edit: Edit) -> Change {
 }
 
 /// The ways in which `image` could name `path`, the more lasting first.
-fn spellings(missing: &Missing, image: NodeId, path: &Name) -> [Name; 2] {
+fn spellings(missing: &Missing, image: NodeId, path: &Name) -> Vec<Name> {
     let (sim, own_path) = (missing.sim, missing.sim.path(image));
     let relative = sim.loader.relative_spelling(&own_path.parent(), path);
     let is_forbidden =
         sim.loader.forbids_origin(sim.graph) && sim.graph.context.executable == Some(image);
     let is_managed =
         managers::manager_of(path).is_some() && managers::manager_of(own_path).is_none();
-    if !is_forbidden && !is_managed && folders::folder_in_one_tree(sim.target(), own_path, path) {
-        [relative, path.clone()]
+    if sim.process.confined_to.is_some() && sim.scope.holds(path) {
+        // The tree is going to be moved.
+        vec![relative]
+    } else if !is_forbidden
+        && !is_managed
+        && folders::folder_in_one_tree(sim.target(), own_path, path)
+    {
+        vec![relative, path.clone()]
     } else {
-        [path.clone(), relative]
+        vec![path.clone(), relative]
     }
 }
 
@@ -283,11 +289,18 @@ fn by_renaming(missing: &Missing, library: &Match) -> Vec<Changes> {
         renamings.push((searched.clone(), None));
     }
     if sim.loader.names_by_path() {
-        renamings.extend(spellings(missing, client, &library.path).map(|path| (path, None)));
+        renamings.extend(
+            spellings(missing, client, &library.path)
+                .into_iter()
+                .map(|path| (path, None)),
+        );
     }
     // One rpath can take less room than the long names that it replaces.
-    renamings
-        .extend(spellings(missing, client, &folder).map(|rpath| (searched.clone(), Some(rpath))));
+    renamings.extend(
+        spellings(missing, client, &folder)
+            .into_iter()
+            .map(|rpath| (searched.clone(), Some(rpath))),
+    );
     let ways = renamings
         .into_iter()
         .filter(|(new, _)| new != missing.name())
@@ -309,7 +322,7 @@ fn in_place_of_rpath(missing: &Missing, library: &Match) -> Option<Changes> {
         folder_for_rpath(missing, library).filter(|_| missing.sim.loader.names_by_path())?;
     let wrong = wrong_rpath(missing, client, &folder)
         .filter(|rpath| missing.was_meant_for_best(rpath) && !rpath.is_list)?;
-    let [new, _] = spellings(missing, client, &library.path);
+    let new = spellings(missing, client, &library.path).swap_remove(0);
     let edits = [
         Edit::ChangeDependency {
             old: missing.name().clone(),

@@ -124,6 +124,8 @@ pub enum Advice {
     Retag,
     CopyIntoFolder,
     RemoveRpaths,
+    MakeRelative,
+    ReplaceLink,
     UseOneBuild,
     UnpackArchive,
     /// With its path on this machine.

@@ -16,10 +16,7 @@ pub enum Obstacle {
     NeedsStackConsent,
     NeedsCertificateConsent(Name),
     OwnedBy(Name, Manager),
-    BelongsToSystem {
-        path: Name,
-        can_be_copied: bool,
-    },
+    BelongsToSystem(Name),
     NeedsLink(Name),
     OutsideCopy(Name),
 
@@ -44,12 +41,7 @@ pub enum Obstacle {
         fault: Box<Summary>,
         because: Box<Obstacle>,
     },
-    Diverts {
-        client: Name,
-        dependency: Name,
-        old: Name,
-        new: Name,
-    },
+    Diverts(Swap),
     Breaks(Box<Summary>),
     /// Each repair works alone, but together they do this.
     Together(Box<Obstacle>),
@@ -69,10 +61,6 @@ pub enum Obstacle {
 
     // Copies and packages.
     ReplacesLoadedFile(Name),
-    LostInCopy {
-        copy: Name,
-        library: Name,
-    },
     Unreadable(Name, crate::model::Unreadable),
     LibraryFolderOutside(Name),
     LibraryFolderTaken(Name),
@@ -92,6 +80,25 @@ pub enum Obstacle {
     ScratchNotOwned,
     /// `dyldoc fix` would not even start: its arguments or settings are at fault, as this says.
     Invalid(String),
+}
+
+impl Obstacle {
+    /// Whether the user has only to pass a flag, or to ask for a copy.
+    pub fn is_lack_of_consent(&self) -> bool {
+        matches!(
+            self,
+            Self::NeedsCertificateConsent(_) | Self::OwnedBy(..) | Self::BelongsToSystem(_)
+        )
+    }
+}
+
+/// A dependency that resolves to other content after a change.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Swap {
+    pub client: Name,
+    pub dependency: Name,
+    pub old: Name,
+    pub new: Name,
 }
 
 /// As much of a finding as its headline needs.

@@ -1,30 +1,20 @@
-//! The plan of `bundle`: outside libraries are copied in, and every path is rewritten so that the tree can be moved.
+//! The plan of `bundle`: a relocation that copies libraries in, and then what each kind of package needs besides.
 //!
-//! `resolve` works out what is needed, `place` copies it, and `rewrite` edits each binary for its new neighbours. `proof`
-//! judges the result, and `tag` says which systems it is for.
+//! `proof` weighs the audit of the result, and `tag` says which systems it is for.
 
-mod identity;
-mod place;
 mod proof;
-mod resolve;
-mod rewrite;
 mod tag;
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use resolve::Needs;
-use rewrite::Rewriter;
-
-use super::relocate::{Move, relocate};
+use super::portable::{Portable, about_originals, make_portable};
+use super::relocation::{Move, Refusal, Relocated, Relocation, copy_to, make_folder};
 use super::seal::{self, Seals};
 use super::{Consent, Diff, Draft, Repair, Watch, plan};
 use crate::diagnose::Scope;
-use crate::diagnose::audit::{self, Inventory, Progress};
-use crate::loader::{Machine, Subject};
+use crate::diagnose::audit::{Inventory, Progress, seals};
+use crate::loader::Machine;
 use crate::model::*;
 use crate::package::wheel::{self, sbom, scripts};
-use crate::package::{Package, Promise, Supplier, sealable};
-use crate::target::Entry;
+use crate::package::{Package, Promise, sealable};
 
 /// What is bundled, and where the result goes.
 pub struct Job<'a> {
@@ -33,6 +23,7 @@ pub struct Job<'a> {
     /// The file that it is mounted from, if it is packed.
     pub archive: Option<FileRef>,
     pub inventory: &'a Inventory,
+    pub consent: &'a Consent,
     /// The real path of the copy, unless it is changed in place.
     pub output: Option<Name>,
     /// The copy of a wheel gets its truest tag, in `WHEEL` and in place of the one in `output`.
@@ -50,8 +41,6 @@ pub struct Bundled {
     pub repair: Repair,
     /// Where the result goes, unless that is in place.
     pub output: Option<Name>,
-    /// The libraries that it still needs from outside, besides the C library.
-    pub left_out: BTreeSet<(Supplier, Name)>,
     /// What the old tag promised, and the new one does not.
     pub dropped_archs: Vec<Arch>,
 }
@@ -61,7 +50,6 @@ impl Bundled {
         Self {
             repair: Repair::without_plan(report),
             output: None,
-            left_out: BTreeSet::new(),
             dropped_archs: Vec::new(),
         }
     }
@@ -118,216 +106,119 @@ fn bundle_for(
     job: &Job,
 ) -> Result<Bundled, Obstacle> {
     let top = job.package.top();
-    let own = tag::meant_files(machine, job);
+    // What a wheel promises is for `tag` to judge, since the promise may be about to change.
+    let mut inventory = Inventory::of(tag::meant_files(machine, job), job.inventory.named.clone());
+    inventory.trees.clone_from(&job.inventory.trees);
+    inventory.links.clone_from(&job.inventory.links);
+    let relocation = Relocation {
+        scope,
+        process,
+        consent: job.consent,
+        inventory: &inventory,
+        package: &job.package,
+        copies_in: true,
+    };
     let mut draft = Draft::new(machine);
-    let needs = resolve(draft.machine(), scope, process, job, &own);
-    if !needs.failures.is_empty() {
-        return Ok(Bundled::refused(Report::of(needs.failures)));
-    }
-    let places = copy_in(&mut draft, scope, job, &needs)?;
-    let failures = places.rewrite_members(&mut draft, job, &needs);
-    if !failures.is_empty() {
-        return Ok(Bundled::refused(Report::of(failures)));
-    }
-    let written = places.describe(&mut draft, job)?;
-    // A program that has made way for a script is judged by the proof, in its new place.
-    let staying = job
-        .inventory
-        .binaries
-        .iter()
-        .filter(|file| !draft.is_written(&file.file.path));
-    let mut watched = Inventory::of(staying.cloned().collect(), job.inventory.named.clone());
-    watched.trees.clone_from(&job.inventory.trees);
-    let watch = Watch::in_place(process, &watched);
-    let seals = seal(&mut draft, job, &watch);
-
-    let result = proof::binaries(&draft, top, &own);
-    let mut report = proof::prove(draft.machine(), scope, process, job, &result);
-    let tagged = tag::settle(&mut draft, process, job, &result, &mut report)?;
+    let Portable {
+        relocated,
+        inventory: result,
+        mut report,
+    } = match make_portable(&mut draft, relocation, true) {
+        Ok(portable) => portable,
+        Err(Refusal::Findings(failures)) => return Ok(Bundled::refused(Report::of(failures))),
+        Err(Refusal::Obstacle(obstacle)) => return Err(obstacle),
+    };
+    let written = describe(&mut draft, top, &relocated)?;
+    proof::weigh(draft.machine(), process, &job.package, &mut report);
+    let tagged = tag::settle(&mut draft, process, job, &result.binaries, &mut report)?;
     report.verdict = Verdict::of(&report.findings);
     if report.verdict == Verdict::Fails || !report.is_complete() {
+        about_originals(&mut draft, relocation, &relocated, &mut report.findings);
         return Ok(Bundled::refused(report));
     }
-    let mut diff = Diff::of(&draft, seals);
+
+    // A program that has made way for a script was judged by the proof, in its new place.
+    let mut watched = job.inventory.clone();
+    watched
+        .binaries
+        .retain(|file| !draft.is_written(&file.file.path));
+    let watch = Watch::in_place(process, &watched);
+    let sealed = seal(&mut draft, job, &watch);
+    let refusal = |obstacle| {
+        Ok(Bundled::refused(Report::of(vec![Finding::error(
+            Issue::NothingChanged(obstacle),
+            top,
+        )])))
+    };
+    if let Some((_, obstacle)) = sealed
+        .failed
+        .iter()
+        .find(|(_, obstacle)| obstacle.is_lack_of_consent())
+    {
+        return refusal(obstacle.clone());
+    }
+    report
+        .findings
+        .extend(seals::findings(draft.machine(), &result));
+    let mut diff = Diff::of(&draft, sealed);
     diff.changes.extend(written);
-    let mut repair = finish(draft, job, tagged.output.as_ref(), &watch, diff, report)?;
-    if let Some(output) = tagged.output.as_ref().filter(|_| repair.plan.is_some()) {
+    let repair = Repair {
+        diff,
+        remarks: relocated.remarks,
+        ..Repair::without_plan(report)
+    };
+    let mut repair = match finish(draft, job, tagged.output.as_ref(), &watch, repair)? {
+        Ok(repair) => repair,
+        Err(harm) => return refusal(harm),
+    };
+    if let Some(output) = &tagged.output {
         move_paths(&mut repair, top, output);
     }
     Ok(Bundled {
         repair,
         output: tagged.output,
-        left_out: needs.left_out,
         dropped_archs: tagged.dropped_archs,
     })
 }
 
-fn loose_links<'j>(scope: &Scope, job: &'j Job) -> Vec<&'j (Name, Name)> {
-    job.inventory
-        .loose_links
-        .iter()
-        .filter(|(link, _)| !scope.excludes(link))
-        .collect()
-}
-
-fn resolve(
-    machine: &Machine,
-    scope: &Scope,
-    process: &Process,
-    job: &Job,
-    own: &[Subject],
-) -> Needs {
-    let outside = loose_links(scope, job)
-        .into_iter()
-        .filter(|(_, end)| !end.is_under(job.package.top()));
-    let binaries = own
-        .iter()
-        .cloned()
-        .chain(outside.filter_map(|(_, end)| machine.subject(end).ok()));
-    let loads = audit::loads(
-        machine,
-        process,
-        &Inventory::of(binaries.collect(), Default::default()),
-    );
-    resolve::needs(machine, scope, &job.package, loads)
-}
-
-/// Where everything is to lie.
-struct Places {
-    /// The folder that copies go to.
-    libraries: Name,
-    /// Every member's new path, by its old one.
-    by_old_path: BTreeMap<Name, Name>,
-    hashes: identity::Hashes,
-}
-
-fn copy_in(draft: &mut Draft, scope: &Scope, job: &Job, needs: &Needs) -> Result<Places, Obstacle> {
-    let links = loose_links(scope, job);
-    let libraries = library_folder(draft, &job.package, needs)?;
-    let hashes = identity::Hashes::of(draft.machine(), &job.package, needs)?;
-    let by_old_path = place::copy_in(draft, &job.package, &libraries, needs, &hashes, &links)?;
-    for (link, end) in links {
-        let end = by_old_path.get(end).unwrap_or(end);
-        if end != link {
-            draft.link(link, end.relative_to(&link.parent()));
-        }
-    }
-    Ok(Places {
-        libraries,
-        by_old_path,
-        hashes,
-    })
-}
-
-impl Places {
-    /// Returns the findings that stand in the way.
-    fn rewrite_members(&self, draft: &mut Draft, job: &Job, needs: &Needs) -> Vec<Finding> {
-        let mut failures = Vec::new();
-        for (old, member) in &needs.members {
-            let new = &self.by_old_path[old];
-            // A library that the tree has already is rewritten as the member that it is.
-            if new == old || !needs.members.contains_key(new) {
-                let rewriter = Rewriter {
-                    package: &job.package,
-                    libraries: &self.libraries,
-                    places: &self.by_old_path,
-                    old,
-                    new,
-                    member,
-                };
-                failures.extend(
-                    rewriter
-                        .rewrite(draft)
-                        .map(|issue| Finding::error(issue, old)),
-                );
-            }
-        }
-        failures
-    }
-
-    /// Plans the scripts for the programs that have moved, and a wheel's list of its copies.
-    fn describe(&self, draft: &mut Draft, job: &Job) -> Result<Vec<FileChange>, Obstacle> {
-        let top = job.package.top();
-        let noted = |path: &Name, note| FileChange {
-            path: path.clone(),
-            notes: vec![note],
-            ..FileChange::default()
-        };
-        let (mut written, mut copies) = (Vec::new(), Vec::new());
-        for (old, new) in self.by_old_path.iter().filter(|(old, new)| old != new) {
-            let place = new.relative_to(top);
-            if old.is_under(top) {
-                draft.write(old, scripts::starter(&place));
-                written.push(noted(old, ChangeNote::StartsMovedProgram(place)));
-            } else if draft
-                .files()
-                .get(new)
-                .is_some_and(|plan| plan.origin.path == *old)
-            {
-                copies.extend(self.hashes.of_content(old).map(|sha256| sbom::Copied {
-                    source: old.clone(),
-                    sha256,
-                    place,
-                }));
-            }
-        }
-        if let Some(metadata) =
-            wheel::own_metadata_folder(draft.target(), top).filter(|_| !copies.is_empty())
+/// Plans the scripts for the programs that have moved, and a wheel's list of its copies.
+fn describe(
+    draft: &mut Draft,
+    top: &Name,
+    relocated: &Relocated,
+) -> Result<Vec<FileChange>, Obstacle> {
+    let noted = |path: &Name, note| FileChange {
+        path: path.clone(),
+        notes: vec![note],
+        ..FileChange::default()
+    };
+    let (mut written, mut copies) = (Vec::new(), Vec::new());
+    for (old, new) in relocated.places.iter().filter(|(old, new)| old != new) {
+        let place = new.relative_to(top);
+        if old.is_under(top) {
+            draft.write(old, scripts::starter(&place));
+            written.push(noted(old, ChangeNote::StartsMovedProgram(place)));
+        } else if draft
+            .files()
+            .get(new)
+            .is_some_and(|plan| plan.origin.path == *old)
         {
-            let (path, text) = sbom::with_copies(draft.target(), &metadata, &copies);
-            make_folder(draft, &path.parent())?;
-            draft.write(&path, text);
-            written.push(noted(&path, ChangeNote::ListsCopies));
+            copies.extend(relocated.hashes.of_content(old).map(|sha256| sbom::Copied {
+                source: old.clone(),
+                sha256,
+                place,
+            }));
         }
-        Ok(written)
     }
-}
-
-fn make_folder(draft: &mut Draft, folder: &Name) -> Result<(), Obstacle> {
-    draft.folder(folder);
-    match draft.target().entry(folder) {
-        Ok(Entry::Folder) => Ok(()),
-        _ => Err(Obstacle::NotAFolder(folder.clone())),
-    }
-}
-
-fn library_folder(draft: &Draft, package: &Package, needs: &Needs) -> Result<Name, Obstacle> {
-    let top = package.top();
-    let is_macho = |path: &Name| {
-        draft
-            .machine()
-            .subject(path)
-            .is_ok_and(|file| file.binary.format() == Format::MachO)
-    };
-    let format = if needs.members.keys().any(is_macho) {
-        Format::MachO
-    } else {
-        Format::Elf
-    };
-    let folder = package.library_folder(draft.target(), format, needs.members.keys());
-    let clients = needs.members.iter().filter(|(_, member)| {
-        member
-            .renames
-            .values()
-            .any(|library| !library.is_under(top))
-    });
-    if !folder.is_under(top) {
-        return Err(Obstacle::LibraryFolderOutside(folder));
-    }
-    if draft
-        .target()
-        .entry(&folder)
-        .is_ok_and(|entry| entry != Entry::Folder)
+    if !copies.is_empty()
+        && let Some(metadata) = wheel::own_metadata_folder(draft.target(), top)
     {
-        return Err(Obstacle::LibraryFolderTaken(folder));
+        let (path, text) = sbom::with_copies(draft.target(), &metadata, &copies);
+        make_folder(draft, &path.parent())?;
+        draft.write(&path, text);
+        written.push(noted(&path, ChangeNote::ListsCopies));
     }
-    match clients
-        .filter_map(|(path, _)| Package::around(path))
-        .find(|inner| inner.top().parent().is_under(top))
-    {
-        Some(inner) => Err(Obstacle::NestedPackage(inner.top().clone())),
-        None => Ok(folder),
-    }
+    Ok(written)
 }
 
 /// An app is always sealed. Elsewhere, only the seals that the plan breaks are renewed.
@@ -339,63 +230,54 @@ fn seal(draft: &mut Draft, job: &Job, watch: &Watch) -> Seals {
         homes.extend(job.inventory.sealed.iter().cloned());
     }
     let consent = Consent {
-        replace_certificate: true,
-        edit_managed: true,
         seal_any_resources: true,
-        ..Consent::default()
+        ..job.consent.clone()
     };
     // A bundle around the original does not change when a copy or an archive is written.
     homes.retain(|home| home.is_under(top) || job.output.is_none() && job.archive.is_none());
     seal::seal_all(draft, &homes, &consent, watch)
 }
 
-/// Gives the proved draft its place and form, unless the guard objects.
+/// Gives the proved draft its place and form. The inner error is what the last check has against it.
 fn finish(
     mut draft: Draft,
     job: &Job,
     output: Option<&Name>,
     watch: &Watch,
-    mut diff: Diff,
-    report: Report,
-) -> Result<Repair, Obstacle> {
+    mut repair: Repair,
+) -> Result<Result<Repair, Obstacle>, Obstacle> {
     let top = job.package.top();
     let unwritable = |error: std::io::Error| Obstacle::Io(error.to_string());
-    let copy = output.filter(|_| job.archive.is_none()).map(|to| (top, to));
-    if let Some((from, to)) = copy {
-        // The tree is self-contained by now, so a plain copy of it works anywhere.
-        relocate(
-            &mut draft,
-            &Scope::default(),
-            &mut [],
-            &Move {
-                from,
-                to,
-                is_temporary: false,
-            },
-        )?;
-    }
+    let (mut watch, mut consent) = (*watch, job.consent.clone());
     if job.archive.is_none() {
-        diff.dropped_signatures = plan::renew_records(&mut draft).map_err(unwritable)?;
-    }
-    let mut plan = match draft.finish(&Watch { copy, ..*watch }) {
-        Ok(plan) => plan,
-        Err(harm) => {
-            return Ok(Repair::without_plan(Report::of(vec![Finding::error(
-                Issue::NothingChanged(harm),
-                top,
-            )])));
+        if let Some(to) = output {
+            // The tree is self-contained by now, so a plain copy of it works anywhere.
+            copy_to(
+                &mut draft,
+                &mut [],
+                &Move {
+                    from: top,
+                    to,
+                    is_temporary: false,
+                },
+            )?;
+            (watch.copy, consent) = (Some((top, to)), consent.for_copy_at(to));
         }
+        repair.diff.dropped_signatures = plan::renew_records(&mut draft).map_err(unwritable)?;
+    }
+    repair.swaps = match draft.check(&watch, &consent) {
+        Ok(swaps) => swaps,
+        Err(harm) => return Ok(Err(harm)),
     };
+    let mut plan = draft.finish(&watch, &consent)?;
     if let Some(archive) = &job.archive {
         let packed = plan.packed(archive, output.unwrap_or(top), job.epoch, job.progress);
-        (plan, diff.dropped_signatures) = packed.map_err(unwritable)?;
+        (plan, repair.diff.dropped_signatures) = packed.map_err(unwritable)?;
     }
-    Ok(Repair {
+    Ok(Ok(Repair {
         plan: Some(plan),
-        diff,
-        cured: Vec::new(),
-        report,
-    })
+        ..repair
+    }))
 }
 
 /// For a plan that was made in `from`, and is written to `to`.

@@ -60,13 +60,15 @@ pub fn advise(
     let mut cures = planner::cure(
         &mut draft,
         Constraints {
-            scope,
-            consent: &consent,
             effort: Effort::Quick,
+            ..Constraints::new(scope, &consent)
         },
         &on_disk,
     );
-    if draft.check(&Watch::in_place(process, &inventory)).is_err() {
+    if draft
+        .check(&Watch::in_place(process, &inventory), &consent)
+        .is_err()
+    {
         cures = Cures::default();
     }
     fill_in(&mut draft, scope, &cures, findings);

@@ -2,28 +2,30 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::room::Room;
-use crate::loader::Loader;
+use super::Constraints;
 use crate::model::{Change, Edit, EditError, Name, Obstacle};
-use crate::repair::{Consent, Draft};
+use crate::repair::Draft;
+use crate::repair::room::Room;
 
-/// A change that comes twice is made once.
+/// A change that comes twice is made once. Consent is asked at once, so that another remedy can be tried.
 pub fn apply<'c>(
     draft: &mut Draft,
-    consent: &Consent,
-    loader: &dyn Loader,
+    constraints: Constraints,
     changes: impl Iterator<Item = &'c Change>,
     room: Room,
 ) -> Result<(), Obstacle> {
+    let consent = constraints.consent;
     let (mut seen, mut paths) = (HashSet::default(), Vec::new());
     let mut edits: HashMap<&Name, Vec<Edit>> = HashMap::default();
     for change in changes.filter(|change| seen.insert(*change)) {
-        consent.allows(change)?;
-        if !edits.contains_key(change.path()) {
-            consent.allows_changing(draft.target(), loader, change.path())?;
-        }
         match change {
-            Change::Link { path, target } => draft.link(path, target.clone()),
+            Change::Link { path, .. } if !constraints.makes_links => {
+                return Err(Obstacle::NeedsLink(path.clone()));
+            }
+            Change::Link { path, target } => {
+                draft.link(path, target.clone());
+                consent.allows(draft, path)?;
+            }
             Change::Edit { file, edit } => {
                 paths.extend((!edits.contains_key(file)).then_some(file));
                 edits.entry(file).or_default().push(edit.clone());
@@ -39,7 +41,7 @@ pub fn apply<'c>(
             error,
             more_room_possible,
         })?;
-        consent.allows_signature(draft, file)?;
+        consent.allows(draft, file)?;
     }
     Ok(())
 }

@@ -3,12 +3,12 @@
 use foldhash::HashSet;
 
 use super::apply::{apply, check_reach, is_lack_of_room};
-use super::room::Room;
 use super::together::Together;
 use super::{Constraints, Effort, MANY_FAULTS, Results};
 use crate::diagnose::audit::Load;
 use crate::model::*;
 use crate::repair::Draft;
+use crate::repair::room::Room;
 use crate::repair::snapshot::{Fault, Snapshot};
 
 /// How many found libraries in a row may each need a repair of their own, where those cannot be made together.
@@ -238,20 +238,20 @@ impl<'a> Planner<'a> {
         remedy: &Remedy,
         room: Room,
     ) -> Result<Snapshot, Rejection> {
-        let Load { path, loader, .. } = &self.loads[0];
+        let path = &self.loads[0].path;
         check_reach(draft, path, remedy.library.as_ref()).map_err(|obstacle| Rejection {
             obstacle,
             retry: Retry::AnotherLibrary,
         })?;
         // An edit reads the whole header, even if it is then refused.
-        *self.work = self.work.saturating_sub(goal.state.bindings.len() / 4);
-        apply(
-            draft,
-            self.constraints.consent,
-            *loader,
-            remedy.changes.iter(),
-            room,
-        )?;
+        let dependencies: usize = goal
+            .state
+            .states
+            .iter()
+            .map(|state| state.dependency_count())
+            .sum();
+        *self.work = self.work.saturating_sub(dependencies / 4);
+        apply(draft, self.constraints, remedy.changes.iter(), room)?;
         let mut state = self.snapshot(draft);
         if state.get(goal.fault).is_some() {
             return Err(Obstacle::DoesNotCure.into());
@@ -277,7 +277,7 @@ impl<'a> Planner<'a> {
             );
             state = cured.map_err(|because| consequence(goal, remedy, &next, finding, because))?;
         }
-        state.keeps_bindings_of(goal.state, self.constraints.preferred())?;
+        state.no_worse_than(goal.state, draft, None)?;
         Ok(state)
     }
 }

@@ -1,12 +1,11 @@
 //! From findings to the smallest changes that loading again shows to cure them.
 //!
 //! This file goes through the files and sums up. `cure` proves the remedies for one file in turn, and `together` those for
-//! many faults at once, as `choice` picks them. `apply` makes them, and `room` makes room for them in a full header.
+//! many faults at once, as `choice` picks them. `apply` makes them.
 
 mod apply;
 mod choice;
 mod cure;
-mod room;
 #[cfg(test)]
 mod tests;
 mod together;
@@ -14,9 +13,9 @@ mod together;
 use cure::Planner;
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
-use room::Room;
 use together::Together;
 
+use super::room::Room;
 use super::snapshot::{Fault, Snapshot, distinct_images};
 use super::{Consent, Draft};
 use crate::diagnose::Scope;
@@ -46,22 +45,27 @@ pub struct Constraints<'a> {
     pub scope: &'a Scope,
     pub consent: &'a Consent,
     pub effort: Effort,
+    /// Not every way of packing a tree keeps links.
+    pub makes_links: bool,
+    /// The findings that are not to be cured.
+    pub left_alone: &'a [FindingKey],
 }
 
-impl Constraints<'_> {
+impl<'a> Constraints<'a> {
+    pub fn new(scope: &'a Scope, consent: &'a Consent) -> Self {
+        Self {
+            scope,
+            consent,
+            effort: Effort::Full,
+            makes_links: true,
+            left_alone: &[],
+        }
+    }
+
     fn rooms(&self) -> &'static [Room] {
         match self.effort {
             Effort::Full => &Room::ALL,
             Effort::Quick => &Room::ALL[..1],
-        }
-    }
-
-    /// The folders whose libraries may take the place of others.
-    fn preferred(&self) -> &[Name] {
-        if self.consent.portable {
-            &self.scope.trees
-        } else {
-            &[]
         }
     }
 }
@@ -121,6 +125,19 @@ impl Cures {
         }
     }
 
+    /// What has become of the findings in `before`, by another way than the planner's.
+    pub fn between(before: Report, after: Report) -> Self {
+        let left: HashSet<FindingKey> = after.findings.iter().map(Finding::key).collect();
+        let mut cured = before.findings;
+        cured
+            .retain(|finding| finding.severity != Severity::Note && !left.contains(&finding.key()));
+        Self {
+            cured,
+            report: after,
+            ..Self::default()
+        }
+    }
+
     /// The outcome once the whole plan has been dropped.
     pub fn abandoned(self, why: &Obstacle) -> Self {
         let curable = self
@@ -170,6 +187,14 @@ pub fn cure(draft: &mut Draft, constraints: Constraints, loads: &[Load]) -> Cure
         .collect();
     let before = snapshots(draft.machine(), constraints.scope, &files);
     let mut results = Results::default();
+    let left_alone: HashSet<&FindingKey> = constraints.left_alone.iter().collect();
+    let faults = before
+        .iter()
+        .flat_map(Snapshot::faults)
+        .map(|(fault, _)| fault);
+    results
+        .given_up
+        .extend(faults.filter(|fault| left_alone.contains(&fault.key)));
     let outcome = draft.attempt(|draft| {
         let proved = Together::new(constraints, &files, &before).cure_all(draft, &mut results);
         let (roots, states) = proved.unzip();
@@ -198,7 +223,7 @@ pub fn cure(draft: &mut Draft, constraints: Constraints, loads: &[Load]) -> Cure
         roots
             .iter()
             .zip(&after)
-            .try_for_each(|(&root, after)| stays_well(&before[root], after, constraints))?;
+            .try_for_each(|(&root, after)| stays_well(draft, &before[root], after))?;
         Ok(Some(after))
     });
     match outcome {
@@ -222,11 +247,7 @@ fn snapshots(machine: &Machine, scope: &Scope, files: &[&[Load]]) -> Vec<Snapsho
     }
 }
 
-fn stays_well(
-    before: &Snapshot,
-    after: &Snapshot,
-    constraints: Constraints,
-) -> Result<(), Obstacle> {
+fn stays_well(draft: &Draft, before: &Snapshot, after: &Snapshot) -> Result<(), Obstacle> {
     match after
         .new_faults(before)
         .first()
@@ -235,6 +256,6 @@ fn stays_well(
         Some(finding) if !before.has_error() => {
             Err(Obstacle::Breaks(Box::new(Summary::of(finding))))
         }
-        _ => after.keeps_bindings_of(before, constraints.preferred()),
+        _ => after.no_worse_than(before, draft, None),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Constraints, Cures, Effort, cure};
+use super::{Constraints, Cures, cure};
 use crate::diagnose::Scope;
 use crate::diagnose::audit::{self, Inventory};
 use crate::loader::Machine;
@@ -53,15 +53,7 @@ impl Root {
         let mut scope = Scope::default();
         scope.search.push("/sdk".into());
         let mut draft = Draft::new(&mut machine);
-        let cures = cure(
-            &mut draft,
-            Constraints {
-                scope: &scope,
-                consent,
-                effort: Effort::Full,
-            },
-            &loads,
-        );
+        let cures = cure(&mut draft, Constraints::new(&scope, consent), &loads);
         let edits = draft
             .files()
             .iter()

@@ -13,6 +13,7 @@ use super::{Constraints, Link, MANY_FAULTS, Results, snapshots};
 use crate::diagnose::audit::Load;
 use crate::model::*;
 use crate::repair::Draft;
+use crate::repair::regression::{LoadState, regressions};
 use crate::repair::snapshot::{Fault, Snapshot};
 
 const MAX_ROUNDS: usize = 8;
@@ -65,7 +66,11 @@ impl<'a> Together<'a> {
     /// For all the faults of the files. `None` if they are few, or are better cured one by one.
     pub fn cure_all(mut self, draft: &mut Draft, results: &mut Results) -> Option<Proved> {
         for (fault, finding) in self.before.iter().flat_map(Snapshot::faults) {
-            self.take_in(fault, finding);
+            if results.given_up.contains(&fault) {
+                self.met.insert(fault);
+            } else {
+                self.take_in(fault, finding);
+            }
         }
         self.cure(draft, results)
     }
@@ -148,19 +153,7 @@ impl<'a> Together<'a> {
             return Err(Next::GiveUp);
         }
         let (roots, after) = self.load_roots(draft);
-        let bindings = Snapshot::bindings_of(&after);
-        let mut state_of = vec![&bindings; self.before.len()];
-        roots
-            .iter()
-            .zip(&after)
-            .for_each(|(&root, state)| state_of[root] = state);
-        let preferred = self.constraints.preferred();
-        if self
-            .before
-            .iter()
-            .zip(state_of)
-            .any(|(before, after)| after.keeps_bindings_of(before, preferred).is_err())
-        {
+        if self.diverts_a_library(draft, &roots, &after) {
             return Err(Next::GiveUp);
         }
         let left: HashSet<Fault> = after
@@ -187,6 +180,32 @@ impl<'a> Together<'a> {
         }
         results.changed_for.extend(changed_for);
         Ok((roots, after))
+    }
+
+    /// A library that is lost shows as a new fault. A file that is no root is compared in a load that includes it.
+    fn diverts_a_library(&self, draft: &Draft, roots: &[usize], after: &[Snapshot]) -> bool {
+        let mut including: HashMap<(Arch, &Name), &LoadState> = HashMap::default();
+        for state in after.iter().flat_map(|snapshot| &snapshot.states) {
+            including.extend(
+                state
+                    .files()
+                    .iter()
+                    .map(|path| ((state.arch, path), &**state)),
+            );
+        }
+        let own: HashMap<usize, &Snapshot> = roots.iter().copied().zip(after).collect();
+        self.before.iter().enumerate().any(|(file, snapshot)| {
+            snapshot.states.iter().enumerate().any(|(load, before)| {
+                let after = match own.get(&file) {
+                    Some(snapshot) => Some(&*snapshot.states[load]),
+                    None => including.get(&(before.arch, &before.subject)).copied(),
+                };
+                let mut all = after
+                    .into_iter()
+                    .flat_map(|after| regressions(draft, before, after, None));
+                all.any(|regression| matches!(regression, Obstacle::Diverts(_)))
+            })
+        })
     }
 
     /// Drops the goals whose remedies cannot be made. Returns the paths that change for each of the others.
@@ -232,8 +251,6 @@ impl<'a> Together<'a> {
         goals: &'g [Goal],
     ) -> Result<Vec<&'g Remedy>, Obstacle> {
         let offers: Vec<&[Remedy]> = goals.iter().map(|goal| &goal.remedies[..]).collect();
-        let file = draft.machine().subject(offers[0][0].changes[0].path());
-        let loader = file.map_or(self.files[0][0].loader, |file| file.loader());
         let mut first_obstacle = None;
         for &room in self.constraints.rooms() {
             for chosen in Choice::ALL
@@ -241,9 +258,7 @@ impl<'a> Together<'a> {
                 .filter_map(|choice| choice.among(&offers))
             {
                 let changes = chosen.iter().flat_map(|remedy| &remedy.changes);
-                match draft
-                    .attempt(|draft| apply(draft, self.constraints.consent, loader, changes, room))
-                {
+                match draft.attempt(|draft| apply(draft, self.constraints, changes, room)) {
                     Ok(()) => return Ok(chosen),
                     Err(obstacle) => first_obstacle = first_obstacle.or(Some(obstacle)),
                 }
@@ -285,13 +300,12 @@ impl<'a> Together<'a> {
             (0..self.files.len()).partition(|&index| is_among(index, &reached));
         let mut states = load(&roots);
         // Libraries that need each other in a circle are reached from no root.
-        let mut loaded: HashSet<(Arch, Name)> =
-            states.iter().flat_map(Snapshot::libraries).collect();
+        let mut loaded: HashSet<(Arch, Name)> = states.iter().flat_map(Snapshot::files).collect();
         for index in inner {
             if !is_among(index, &loaded) {
                 roots.push(index);
                 states.extend(load(&[index]));
-                loaded.extend(states[states.len() - 1].libraries());
+                loaded.extend(states[states.len() - 1].files());
             }
         }
         (roots, states)

@@ -5,64 +5,143 @@ use std::collections::BTreeMap;
 use bstr::ByteSlice;
 use foldhash::HashSet;
 
-use super::identity::{Hashes, is_same_code};
+use super::contents::{Item, contents};
 use super::resolve::Needs;
+use super::{Hashes, Relocation};
+use crate::diagnose::Trees;
+use crate::diagnose::audit::LinkEnd;
 use crate::loader::Subject;
 use crate::model::{Format, Kind, Name, Obstacle};
 use crate::package::wheel::scripts;
 use crate::package::{self, Package, app};
 use crate::repair::Draft;
 use crate::repair::draft::FilePlan;
-use crate::repair::relocate::{Item, contents};
-use crate::target::{Case, FolderOrigin};
+use crate::repair::identity::is_same_code;
+use crate::target::{Case, Entry, FolderOrigin};
 
-/// Plans the copies, and returns every member's new path by its old one. What one of `links` leads to takes that
-/// link's place, and what an earlier run copied is used again.
-pub fn copy_in(
+/// Below the directory for libraries, for what would hide or be hidden by something in that.
+const SUBFOLDER: &str = "bundled";
+/// Of directories with one name.
+const MAX_EARLIER_COPIES: usize = 100;
+
+/// Where everything is to lie.
+#[derive(Default)]
+pub struct Places {
+    /// The directory that copies go to, if any are made.
+    pub libraries: Option<Name>,
+    /// Every member's new path, by its old one.
+    pub members: BTreeMap<Name, Name>,
+    /// The copy of each directory that is copied whole.
+    pub plugin_folders: BTreeMap<Name, Name>,
+    frameworks: BTreeMap<Name, Name>,
+}
+
+impl Places {
+    pub fn of_member<'a>(&'a self, old: &'a Name) -> &'a Name {
+        self.members.get(old).unwrap_or(old)
+    }
+
+    /// The copy of something that lies in a directory which is copied whole.
+    pub fn of_folder(&self, old: &Name) -> Option<Name> {
+        let mut copied = self.plugin_folders.iter().chain(&self.frameworks);
+        copied
+            .find(|(from, _)| old.is_under(from))
+            .map(|(from, to)| old.moved(from, to))
+    }
+}
+
+/// Plans the copies, and mends the links. A binary takes the place of a link to it, and what an earlier run copied is
+/// used again.
+pub fn place(
     draft: &mut Draft,
-    package: &Package,
-    folder: &Name,
+    job: Relocation,
     needs: &Needs,
     hashes: &Hashes,
-    links: &[&(Name, Name)],
-) -> Result<BTreeMap<Name, Name>, Obstacle> {
-    let (inside, outside): (Vec<&Name>, Vec<&Name>) = needs
-        .members
-        .keys()
-        .partition(|path| path.is_under(package.top()));
-    // The loader reuses a loaded library by its name alone, so a name must be new to the whole tree, in any letter case.
-    let present = draft.target().paths_in(folder);
-    let taken = present
-        .iter()
-        .chain(inside.iter().copied())
-        .map(|path| path.leaf().case_folded())
-        .collect();
-    let mut copier = Copier {
-        draft,
-        package,
-        folder,
-        needs,
-        hashes,
-        taken,
-        frameworks: BTreeMap::new(),
+) -> Result<Places, Obstacle> {
+    let places = if job.copies_in {
+        let folder = library_folder(draft, job, needs)?;
+        Copier::new(draft, job.package, &folder, needs, hashes).copy_all()?
+    } else {
+        Places::default()
     };
-    let mut places = BTreeMap::new();
-    for path in inside {
-        places.insert(path.clone(), copier.place_own(path)?);
+    for link in &needs.links {
+        let end = places
+            .of_folder(&link.end)
+            .unwrap_or_else(|| places.of_member(&link.end).clone());
+        if end != link.path && job.scope.holds(&end) {
+            draft.link(&link.path, way_to(&end, &link.path));
+        }
     }
-    for path in outside {
-        let library = copier
-            .draft
-            .machine()
-            .subject(path)
-            .map_err(|why| Obstacle::Unreadable(path.clone(), why))?;
-        let link = links
-            .iter()
-            .find(|(_, end)| end == path)
-            .map(|(link, _)| link);
-        places.insert(path.clone(), copier.place(&library, link)?);
+    for (name, library) in needs.members.values().flat_map(|member| &member.opens) {
+        let place = places.of_member(library);
+        let by_name = place.parent().join(name);
+        if job.copies_in && draft.target().entry(&by_name).is_err() {
+            draft.link(&by_name, place.leaf());
+        }
     }
     Ok(places)
+}
+
+/// The text for a link that is to lead to `end`.
+fn way_to(end: &Name, link: &Name) -> Name {
+    Some(end.relative_to(&link.parent()))
+        .filter(|way| !way.is_empty())
+        .unwrap_or(".".into())
+}
+
+pub fn make_folder(draft: &mut Draft, folder: &Name) -> Result<(), Obstacle> {
+    draft.folder(folder);
+    match draft.target().entry(folder) {
+        Ok(Entry::Folder) => Ok(()),
+        _ => Err(Obstacle::NotAFolder(folder.clone())),
+    }
+}
+
+fn library_folder(draft: &Draft, job: Relocation, needs: &Needs) -> Result<Name, Obstacle> {
+    let (target, top) = (draft.target(), job.package.top());
+    let is_macho = |path: &Name| {
+        draft
+            .machine()
+            .subject(path)
+            .is_ok_and(|file| file.binary.format() == Format::MachO)
+    };
+    let format = if needs.members.keys().any(is_macho) {
+        Format::MachO
+    } else {
+        Format::Elf
+    };
+    let folder = job
+        .package
+        .library_folder(target, format, needs.members.keys());
+    if !folder.is_under(top) {
+        return Err(Obstacle::LibraryFolderOutside(folder));
+    }
+    if needs.members.keys().all(|path| path.is_under(top)) {
+        return Ok(folder);
+    }
+    if target
+        .entry(&folder)
+        .is_ok_and(|entry| entry != Entry::Folder)
+    {
+        return Err(Obstacle::LibraryFolderTaken(folder));
+    }
+    let clients = needs
+        .members
+        .iter()
+        .filter(|(_, member)| member.pins.values().any(|pin| !pin.library.is_under(top)));
+    let mut packages = clients.filter_map(|(path, _)| Package::around(path));
+    if let Some(inner) = packages.find(|inner| inner.top().parent().is_under(top)) {
+        return Err(Obstacle::NestedPackage(inner.top().clone()));
+    }
+    // An rpath to it would also bring into reach a library that lies there unused.
+    let mut names = needs
+        .from_elsewhere
+        .iter()
+        .filter(|name| !name.contains(&b'/'));
+    if names.any(|name| target.entry(&folder.join(name)).is_ok()) {
+        return Ok(folder.join(SUBFOLDER));
+    }
+    Ok(folder)
 }
 
 struct Copier<'a, 'm> {
@@ -73,17 +152,125 @@ struct Copier<'a, 'm> {
     hashes: &'a Hashes,
     /// The file names in use, case-folded.
     taken: HashSet<Name>,
-    /// The copy of each framework that has one so far.
-    frameworks: BTreeMap<Name, Name>,
+    places: Places,
 }
 
-impl Copier<'_, '_> {
+impl<'a, 'm> Copier<'a, 'm> {
+    fn new(
+        draft: &'a mut Draft<'m>,
+        package: &'a Package,
+        folder: &'a Name,
+        needs: &'a Needs,
+        hashes: &'a Hashes,
+    ) -> Self {
+        // The loader reuses a loaded library by its name alone, so a name must be new to the whole tree, in any letter case.
+        let mut taken: HashSet<Name> = draft
+            .target()
+            .paths_in(folder)
+            .iter()
+            .map(Name::leaf)
+            .collect();
+        for path in needs
+            .members
+            .keys()
+            .filter(|path| path.is_under(package.top()))
+        {
+            let file = draft.machine().subject(path).ok();
+            taken.extend(file.and_then(|file| file.install_name().map(Name::leaf)));
+            taken.insert(path.leaf());
+        }
+        Self {
+            taken: taken.iter().map(Name::case_folded).collect(),
+            places: Places {
+                libraries: Some(folder.clone()),
+                ..Places::default()
+            },
+            draft,
+            package,
+            folder,
+            needs,
+            hashes,
+        }
+    }
+
+    fn copy_all(mut self) -> Result<Places, Obstacle> {
+        let needs = self.needs;
+        let is_in_folder = |path: &Name| needs.folders.keys().any(|folder| path.is_under(folder));
+        let (inside, outside): (Vec<&Name>, Vec<&Name>) = needs
+            .members
+            .keys()
+            .partition(|path| path.is_under(self.package.top()));
+        for path in inside {
+            let place = self.place_own(path)?;
+            self.places.members.insert(path.clone(), place);
+        }
+        for path in outside.iter().filter(|path| !is_in_folder(path)) {
+            let library = self
+                .draft
+                .machine()
+                .subject(path)
+                .map_err(|why| Obstacle::Unreadable((*path).clone(), why))?;
+            let place = self.place(&library)?;
+            self.places.members.insert((*path).clone(), place);
+        }
+        for (folder, how) in &needs.folders {
+            if self.places.of_folder(folder).is_none() {
+                let copy = self.place_for_folder(folder, how.found_by.as_ref())?;
+                self.copy_folder(folder, &copy)?;
+                self.places.plugin_folders.insert(folder.clone(), copy);
+            }
+        }
+        for path in outside {
+            if let Some(place) = self.places.of_folder(path).filter(|_| is_in_folder(path)) {
+                self.places.members.insert(path.clone(), place);
+            }
+        }
+        Ok(self.places)
+    }
+
+    /// Where the member that finds it will look, if that is free.
+    fn place_for_folder(
+        &self,
+        folder: &Name,
+        found_by: Option<&(Name, Name)>,
+    ) -> Result<Name, Obstacle> {
+        let target = self.draft.target();
+        let trees = Trees {
+            target,
+            tops: std::slice::from_ref(self.package.top()),
+            case: Case::Exact,
+        };
+        let is_free = |place: &Name| {
+            target.entry(place).is_err()
+                && place.ancestors().all(|above| {
+                    target
+                        .entry(&above)
+                        .ok()
+                        .is_none_or(|entry| entry == Entry::Folder)
+                })
+        };
+        let expected = found_by
+            .map(|(finder, way)| trees.follow(&self.places.of_member(finder).parent(), way));
+        let expected = expected
+            .filter(|reach| reach.moves_with_tree())
+            .and_then(|reach| reach.place().cloned());
+        let numbered = (2..=self.needs.folders.len() + MAX_EARLIER_COPIES)
+            .map(|count| format!("{SUBFOLDER}-{count}"));
+        let others = std::iter::once(SUBFOLDER.into()).chain(numbered);
+        let mut places = expected
+            .into_iter()
+            .chain(others.map(|name| self.folder.join(name).join(folder.leaf())));
+        places
+            .find(is_free)
+            .ok_or_else(|| Obstacle::LibraryFolderTaken(self.folder.clone()))
+    }
+
     /// A file of the tree stays, unless it is a wheel's script that has to move in with its libraries.
     fn place_own(&mut self, path: &Name) -> Result<Name, Obstacle> {
         let needs_others = self.needs.members[path]
-            .renames
+            .pins
             .values()
-            .any(|library| !package::stay_together(path, library));
+            .any(|pin| !package::stay_together(path, &pin.library));
         let place =
             scripts::place_among_packages(self.package.top(), path).filter(|_| needs_others);
         let program = self
@@ -98,7 +285,7 @@ impl Copier<'_, '_> {
         else {
             return Ok(path.clone());
         };
-        super::make_folder(self.draft, &place.parent())?;
+        make_folder(self.draft, &place.parent())?;
         // An installer makes a script executable whatever its mode was.
         self.copy_file(
             FilePlan {
@@ -121,22 +308,26 @@ impl Copier<'_, '_> {
             .filter_map(|path| machine.subject(path).ok())
             .filter(|own| own.install_name() == Some(name));
         namesakes
-            .find(|own| is_same_code(machine, library, own))
+            .find(|own| is_same_code(machine, &library.file, &own.file))
             .map(|own| own.file.path)
     }
 
-    fn place(&mut self, library: &Subject, link: Option<&Name>) -> Result<Name, Obstacle> {
+    fn place(&mut self, library: &Subject) -> Result<Name, Obstacle> {
         let path = &library.file.path;
         let framework = app::enclosing_framework(path);
+        let links = self
+            .needs
+            .links
+            .iter()
+            .filter(|link| link.end == *path && link.leads_to != LinkEnd::Inside);
+        let own_name = library.install_name().map(Name::leaf);
+        let link = links.min_by_key(|link| (Some(link.path.leaf()) != own_name, &link.path));
         if let Some(link) = link.filter(|_| framework.is_none()) {
-            self.copy_file(FilePlan::of(library.file.clone()), link)?;
-            return Ok(link.clone());
+            self.copy_file(FilePlan::of(library.file.clone()), &link.path)?;
+            return Ok(link.path.clone());
         }
         // The name that clients use, such as libz.1.dylib, rather than the file behind the link.
-        let own_name = library
-            .install_name()
-            .map(Name::leaf)
-            .filter(|name| name.contains(&b'.') && !name.starts_with(b"."));
+        let own_name = own_name.filter(|name| name.contains(&b'.') && !name.starts_with(b"."));
         let mut leaf = own_name.unwrap_or_else(|| path.leaf());
         if library.binary.format() == Format::Elf {
             if let Some(twin) = self.own_twin(library) {
@@ -157,44 +348,57 @@ impl Copier<'_, '_> {
         if is_placed
             && machine
                 .subject(&usual)
-                .is_ok_and(|earlier| is_same_code(machine, library, &earlier))
+                .is_ok_and(|earlier| is_same_code(machine, &library.file, &earlier.file))
         {
             return Ok(usual);
         }
         if let Some(framework) = framework {
             return Ok(path.moved(&framework, &self.place_framework(&framework, library)?));
         }
-        while !self.taken.insert(leaf.case_folded()) {
-            leaf = with_hash(&leaf, &self.short_hash(library)?);
+        let mut folder = self.folder.clone();
+        if library.binary.format() == Format::MachO || self.package.is_wheel() {
+            while !self.taken.insert(leaf.case_folded()) {
+                leaf = with_hash(&leaf, &self.short_hash(library)?);
+            }
+        } else if !self.taken.insert(leaf.case_folded()) {
+            // Under its own name, a process that has its namesake already goes on using that, as it does today.
+            folder = folder.join(self.short_hash(library)?);
         }
-        self.draft.folder(self.folder);
-        self.copy_file(FilePlan::of(library.file.clone()), &self.folder.join(&leaf))?;
-        Ok(self.folder.join(leaf))
+        make_folder(self.draft, &folder)?;
+        self.copy_file(FilePlan::of(library.file.clone()), &folder.join(&leaf))?;
+        Ok(folder.join(leaf))
     }
 
     /// A framework cannot be renamed, so a second of one name goes in a subfolder.
     fn place_framework(&mut self, framework: &Name, library: &Subject) -> Result<Name, Obstacle> {
-        if let Some(copy) = self.frameworks.get(framework) {
+        if let Some(copy) = self.places.frameworks.get(framework) {
             return Ok(copy.clone());
         }
         let is_free = self.taken.insert(framework.leaf().case_folded());
-        let copy = if is_free {
+        let folder = if is_free {
             self.folder.clone()
         } else {
             self.folder.join(self.short_hash(library)?)
-        }
-        .join(framework.leaf());
-        for (path, item) in contents(self.draft, framework)? {
+        };
+        let copy = folder.join(framework.leaf());
+        self.copy_folder(framework, &copy)?;
+        self.places
+            .frameworks
+            .insert(framework.clone(), copy.clone());
+        Ok(copy)
+    }
+
+    fn copy_folder(&mut self, folder: &Name, copy: &Name) -> Result<(), Obstacle> {
+        for (path, item) in contents(self.draft, folder)? {
             match item {
                 _ if self.is_in_unused_version(&path) => {}
                 Item::Link(text) => {
-                    self.copy_framework_link(framework, &path, text, &path.moved(framework, &copy))?
+                    self.copy_link(folder, &path, text, &path.moved(folder, copy))?
                 }
-                other => self.copy_item(other, &path.moved(framework, &copy))?,
+                other => self.copy_item(other, &path.moved(folder, copy))?,
             }
         }
-        self.frameworks.insert(framework.clone(), copy.clone());
-        Ok(copy)
+        Ok(())
     }
 
     /// A wheel takes only the versions of a framework that it loads.
@@ -214,36 +418,38 @@ impl Copier<'_, '_> {
         })
     }
 
-    fn copy_framework_link(
+    /// `folder` is being copied whole, and holds `link`.
+    fn copy_link(
         &mut self,
-        framework: &Name,
+        folder: &Name,
         link: &Name,
         text: Name,
         copy: &Name,
     ) -> Result<(), Obstacle> {
-        let Ok(end) = self
-            .draft
-            .target()
-            .lookup(link, Case::Exact)
-            .map(|found| found.path)
-        else {
+        let target = self.draft.target();
+        let Ok(end) = target.lookup(link, Case::Exact).map(|found| found.path) else {
             return Ok(());
         };
-        if end.is_under(framework) {
-            let stays =
-                !text.is_absolute() && link.parent().join(&text).normalized().is_under(framework);
+        if end.is_under(folder) {
+            let trees = Trees {
+                target,
+                tops: std::slice::from_ref(folder),
+                case: Case::Exact,
+            };
+            let stays = trees
+                .classify_link(link)
+                .is_some_and(|reach| reach.moves_with_tree());
             if self.package.keeps_links() {
-                self.draft.link(
-                    copy,
-                    if stays {
-                        text
-                    } else {
-                        end.relative_to(&link.parent())
-                    },
-                );
+                self.draft
+                    .link(copy, if stays { text } else { way_to(&end, link) });
             }
-        } else if !framework.is_under(&end) {
-            // A link that leaves the framework would dangle on another machine.
+        } else if let Some(member) = self.places.members.get(&end) {
+            self.draft.link(copy, way_to(member, copy));
+        } else if app::enclosing_framework(link).is_none() {
+            // The proof tells of it.
+            self.draft.link(copy, end);
+        } else if !folder.is_under(&end) {
+            // A link that leaves a framework would dangle on another machine, and break its seal.
             for (path, item) in contents(self.draft, &end)? {
                 self.copy_item(item, &path.moved(&end, copy))?;
             }
@@ -269,6 +475,7 @@ impl Copier<'_, '_> {
             to,
             FilePlan {
                 mode: plan.mode & 0o777 | 0o200,
+                is_copied_in: !plan.origin.path.is_under(self.package.top()),
                 ..plan
             },
         );

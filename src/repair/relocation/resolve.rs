@@ -2,282 +2,488 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
-use super::proof;
-use crate::diagnose::audit::{self, Load};
-use crate::diagnose::{self, Scope, Simulation};
-use crate::loader::{Anchor, Machine, VariableRank};
+use super::missing::{Missing, Programs};
+use super::run_time::{Opener, Reachable};
+use super::shipped::Shipped;
+use super::{Relocation, RelocationRemark};
+use crate::diagnose::audit::{self, ByInstallName, LinkEnd, Load, LooseLink};
+use crate::diagnose::{Reach, Simulation};
+use crate::loader::{self, Anchor, Machine};
 use crate::model::*;
-use crate::package::{Package, Supplier, app, builds, folders};
+use crate::package::{self, Supplier, app, builds, manylinux};
+use crate::repair::identity::is_same_code;
 
-/// One binary of the finished tree, by its real path before any copying.
 #[derive(Default)]
 pub struct Member {
-    /// The dependencies that must be renamed, and the real path of each one's library.
-    pub renames: BTreeMap<Name, Name>,
-    /// Rpaths that lead out of the tree but are the way to a library that users supply.
+    /// The real directories of the tree that `@loader_path` or `$ORIGIN` has stood for.
+    pub origins: BTreeSet<Name>,
+    /// Where each of its rpaths leads today.
+    pub rpaths: HashMap<Name, Reach>,
+    /// The rpaths that lead out of the tree, and have to stay.
     pub needed_rpaths: HashSet<Name>,
+    /// The rpaths through which a library was found that the tree will have.
+    pub spent_rpaths: HashSet<Name>,
+    /// By the dependency's name.
+    pub pins: BTreeMap<Name, Pin>,
+    /// The libraries that it opens at run time, by the names that it asks for.
+    pub opens: BTreeMap<Name, Name>,
     /// The dependencies that it is to do without.
     pub dropped: BTreeSet<Name>,
+}
+
+pub struct Pin {
+    /// A member.
+    pub library: Name,
+    /// The loader did not search for it, since the process had it already. Another process may know better.
+    pub was_loaded: bool,
+}
+
+/// A directory outside that is copied whole.
+pub struct Folder {
+    /// The member that finds it by a relative path, and that path.
+    pub found_by: Option<(Name, Name)>,
 }
 
 #[derive(Default)]
 pub struct Needs {
     pub members: BTreeMap<Name, Member>,
-    /// What is never copied, besides the C library.
+    pub folders: BTreeMap<Name, Folder>,
+    /// The links that are mended.
+    pub links: Vec<LooseLink>,
+    /// A client and its dependency, and the member that may take the place of today's library. `None` is the system's.
+    pub replacements: BTreeSet<(Name, Name, Option<Name>)>,
+    /// The dependencies of the tree's binaries that the tree does not supply, and will not.
+    pub from_elsewhere: HashSet<Name>,
     pub left_out: BTreeSet<(Supplier, Name)>,
+    pub private_builds: BTreeSet<Name>,
+    pub left_alone: Vec<FindingKey>,
+    pub run_time_remarks: Vec<RelocationRemark>,
     /// What stands in the way. Nothing may be written unless this is empty.
     pub failures: Vec<Finding>,
 }
 
-struct Resolver<'a> {
-    machine: &'a Machine,
-    scope: &'a Scope,
-    package: &'a Package,
-    needs: Needs,
+pub struct Resolver<'a> {
+    pub machine: &'a Machine,
+    pub job: Relocation<'a>,
+    pub needs: Needs,
+    pub by_install_name: ByInstallName<'a>,
+    pub shipped: Shipped,
+    pub programs: Programs,
+    pub missing: Vec<Missing>,
+    /// The members whose strings have not been read yet.
+    pub openers: Vec<Opener>,
+    pub reachable: Reachable,
     pending: Vec<Load>,
     queued: HashSet<(Name, Option<Arch>)>,
     reported: HashSet<FindingKey>,
     tree_archs: HashSet<Arch>,
+    /// The clients and dependencies that the tree supplies by itself. A variable that is set now does not change that.
+    self_supplied: HashSet<(Name, Name)>,
 }
 
-pub fn needs(machine: &Machine, scope: &Scope, package: &Package, mut loads: Vec<Load>) -> Needs {
+pub fn needs(machine: &Machine, job: Relocation) -> Needs {
+    // What is shipped has to suit every processor.
+    let process = Process {
+        has_baseline_cpu: true,
+        ..job.process.without_symbols()
+    };
+    let mut loads = audit::loads(machine, &process, job.inventory);
     loads.reverse();
     let mut resolver = Resolver {
-        tree_archs: loads.iter().filter_map(|load| load.process.arch).collect(),
         machine,
-        scope,
-        package,
+        job,
         needs: Needs::default(),
+        by_install_name: ByInstallName::of(job.inventory),
+        shipped: Shipped::of(machine, job.inventory),
+        programs: Programs::default(),
+        missing: Vec::new(),
+        openers: Vec::new(),
+        reachable: Reachable::default(),
+        tree_archs: loads.iter().filter_map(|load| load.process.arch).collect(),
         pending: loads,
         queued: HashSet::default(),
         reported: HashSet::default(),
+        self_supplied: self_supplied(machine, job, &process),
     };
-    while let Some(load) = resolver.pending.pop() {
-        let Some(graph) = load
-            .run(machine)
-            .filter(|graph| graph.context.not_simulated.is_none())
-        else {
-            continue;
-        };
-        let sim = Simulation::new(machine, &load.process, scope, &graph);
-        resolver.take_findings(&load, sim);
-        resolver.take_members(&load, sim);
+    resolver.take_links(&process);
+    // Each of the later steps may find libraries that have to be loaded in their turn.
+    while !resolver.pending.is_empty() {
+        while let Some(load) = resolver.pending.pop() {
+            if let Some(graph) = load
+                .run(machine)
+                .filter(|graph| graph.context.not_simulated.is_none())
+            {
+                resolver.take_members(
+                    &load,
+                    Simulation::new(machine, &load.process, job.scope, &graph),
+                );
+            }
+        }
+        resolver.settle_missing();
+        if resolver.pending.is_empty() {
+            resolver.take_run_time_files();
+        }
     }
-    resolver.settle_among_members();
+    resolver.give_up_on_missing();
+    resolver.report_run_time_files();
     resolver.needs
 }
 
+fn self_supplied(machine: &Machine, job: Relocation, process: &Process) -> HashSet<(Name, Name)> {
+    let mut supplied = HashSet::default();
+    let Some(plain) = loader::without_variables(process) else {
+        return supplied;
+    };
+    audit::for_each_load(machine, &plain, job.inventory, |loads| {
+        for (load, graph) in &loads {
+            let sim = Simulation::new(machine, &load.process, job.scope, graph);
+            for (client, node, _) in graph.files() {
+                for edge in graph
+                    .edges_of(client)
+                    .iter()
+                    .filter(|edge| route_holds(sim, client, edge))
+                {
+                    supplied.insert((node.path.clone(), edge.dependency.name.clone()));
+                }
+            }
+        }
+    });
+    supplied
+}
+
+/// Whether a dependency will still resolve as it does now, once the tree's rpaths are relative and it has moved.
+fn route_holds(sim: Simulation, client: NodeId, edge: &Edge) -> bool {
+    let (Some(winner), Some(library)) = (edge.winner(), edge.library()) else {
+        return false;
+    };
+    let is_own = |image| sim.scope.holds(sim.path(image));
+    if !is_own(client) || !is_own(library) {
+        return false;
+    }
+    match &winner.rule {
+        // Whoever loads the library first is led to it. But a way of its own that the client loses needs another.
+        Rule::LoadedName => sim.loader.rpath_tail(&edge.dependency.name).is_some_and(|tail| {
+            !sim.graph.nodes[client].rpaths().iter().any(|rpath| {
+                matches!(sim.classify(client, rpath), Reach::Outside(folder) if sim.file(&folder.join(tail)).is_some())
+            })
+        }),
+        Rule::Rpath { owner, entry } => {
+            let will_be_relative = sim.classify(*owner, entry).is_inside()
+                || sim.classify_here(*owner, entry).moves_with_tree();
+            is_own(*owner) && will_be_relative && sim.classify_route(edge).is_some_and(|reach| reach.is_inside())
+        }
+        _ => sim.classify_route(edge).is_some_and(|reach| reach.moves_with_tree()),
+    }
+}
+
 impl Resolver<'_> {
-    fn take_findings(&mut self, load: &Load, sim: Simulation) {
-        for finding in diagnose::findings(sim) {
-            // A searched name that only some host might satisfy has to be shipped like any other.
-            let is_searched = finding
-                .dependency
-                .as_ref()
-                .is_some_and(|name| sim.loader.rpath_tail(name).is_some());
-            // A library that this release of the loader skips stops the next one.
-            let is_missing = finding.code() == Code::LibrarySkipped
-                || is_searched && finding.has_cause(Code::HostUnknown);
-            if !(finding.is_error() || is_missing)
-                || proof::is_about_this_machine(self.machine, sim.process, self.package, &finding)
-            {
-                continue;
-            }
-            // A library that the loader misses but the search finds is as good as any other.
-            let found = finding
-                .library
-                .as_ref()
-                .and_then(|library| self.machine.subject(library).ok());
-            if let (Some(library), Some(client), Some(name)) =
-                (found, &finding.image, &finding.dependency)
-            {
-                self.rename(client, name, &library.file.path);
-                self.queue(&with_inherited_rpaths(load, sim, client), library.file.path);
-            } else if !is_cured_by_any_edit(&finding) {
-                self.fail(Finding {
-                    severity: Severity::Error,
-                    ..finding
-                });
-            }
+    pub fn holds(&self, path: &Name) -> bool {
+        self.job.scope.holds(path)
+    }
+
+    pub fn member(&mut self, path: &Name) -> &mut Member {
+        self.needs.members.entry(path.clone()).or_default()
+    }
+
+    fn take_links(&mut self, process: &Process) {
+        let (machine, scope) = (self.machine, self.job.scope);
+        let links = self
+            .job
+            .inventory
+            .links
+            .iter()
+            .filter(|link| !scope.excludes(link));
+        for link in links.filter_map(|link| audit::loose_link(machine, &scope.trees, link)) {
+            let binaries = match link.leads_to {
+                LinkEnd::Inside => Vec::new(),
+                LinkEnd::Data => {
+                    self.reachable.leave_behind(&link.path, &link.end);
+                    continue;
+                }
+                _ if !self.job.copies_in => continue,
+                LinkEnd::Binary | LinkEnd::SystemLibrary => {
+                    Vec::from_iter(machine.subject(&link.end))
+                }
+                LinkEnd::Binaries => {
+                    self.needs
+                        .folders
+                        .insert(link.end.clone(), Folder { found_by: None });
+                    audit::binaries_reached_in(machine, &link.end)
+                }
+            };
+            let inventory = audit::Inventory::of(binaries, HashSet::default());
+            // The tree's own loads come first, since they show how these are opened.
+            self.pending
+                .splice(0..0, audit::loads(machine, process, &inventory));
+            self.needs.links.push(link);
         }
     }
 
     /// What only the host or a preloaded library brings in is not this tree's to ship.
     fn take_members(&mut self, load: &Load, sim: Simulation) {
         let graph = sim.graph;
-        let supplied = self.scope.supplied_nodes(graph);
-        let own = graph.files().filter(|(_, node, _)| {
-            self.scope.holds(&node.path) || node.path == graph.context.subject
-        });
+        self.programs.take(sim);
+        let supplied = self.job.scope.supplied_nodes(graph);
+        let own = graph
+            .files()
+            .filter(|(_, node, _)| self.holds(&node.path) || node.path == graph.context.subject);
         let mut reached: Vec<NodeId> = own.map(|(id, _, _)| id).collect();
         let mut seen: HashSet<NodeId> = reached.iter().copied().collect();
+        let mut failed = Vec::new();
         while let Some(client) = reached.pop() {
-            let path = &graph.nodes[client].path;
-            self.needs.members.entry(path.clone()).or_default();
-            self.queue_framework(load, path);
-            self.queue_other_slices(load, path);
+            self.take_member(load, sim, client);
             for edge in graph.edges_of(client) {
-                if let Some(library) = edge
-                    .resolved
-                    .filter(|&id| self.is_shipped(sim, edge, id, supplied[id]))
+                let name = &edge.dependency.name;
+                if self
+                    .self_supplied
+                    .contains(&(sim.path(client).clone(), name.clone()))
                 {
-                    if !self.can_stay(sim, client, edge, library) {
-                        self.rename(path, &edge.dependency.name, &graph.nodes[library].path);
+                    continue;
+                }
+                match edge.library() {
+                    Some(library) if self.is_wanted(sim, edge, library, supplied[library]) => {
+                        let is_member = self.take_library(sim, client, edge, library);
+                        if is_member && seen.insert(library) {
+                            reached.push(library);
+                        }
                     }
-                    if seen.insert(library) {
-                        reached.push(library);
+                    _ if self.job.scope.excludes(name) => self.keep_ways_to(sim, edge),
+                    Some(library) => self.leave_out(sim, client, edge, Some(library)),
+                    None if self.supplier_of(sim, name).is_some() => {
+                        self.leave_out(sim, client, edge, None)
                     }
-                } else if self.scope.excludes(&edge.dependency.name) {
-                    self.keep_ways_to(sim, edge);
-                } else if let Some(supplier) =
-                    self.package.supplier_of(sim.loader, &edge.dependency.name)
-                {
-                    self.leave_out(sim, client, &edge.dependency.name, supplier);
-                } else if edge.failed() && edge.dependency.linkage.may_be_missing() {
-                    self.take_weak_library(load, sim, client, edge);
+                    None => failed.push((client, edge)),
                 }
             }
         }
+        self.take_missing(load, sim, failed);
     }
 
-    fn is_shipped(&self, sim: Simulation, edge: &Edge, library: NodeId, is_supplied: bool) -> bool {
-        let node = &sim.graph.nodes[library];
-        let is_host = sim.graph.edges[node.loaded_by].purpose != Purpose::Link
-            && node.path != sim.graph.context.subject;
-        let is_others = is_supplied
-            || is_host
-            || sim.loader.names_by_path() && sim.loader.is_system(&node.path)
-            || self
-                .package
-                .supplier_of(sim.loader, &edge.dependency.name)
-                .is_some()
-            || self.scope.excludes(&edge.dependency.name);
-        node.origin == Origin::Disk && (self.scope.holds(&node.path) || !is_others)
+    fn take_member(&mut self, load: &Load, sim: Simulation, id: NodeId) {
+        let (path, origin) = (sim.path(id), sim.origin_of(id));
+        let is_origin_own = self.holds(&origin);
+        self.openers.extend(self.reachable.opener(load, sim, id));
+        let member = self.member(path);
+        if is_origin_own {
+            member.origins.insert(origin);
+        }
+        for rpath in sim.graph.nodes[id].rpaths() {
+            if !member.rpaths.get(rpath).is_some_and(Reach::moves_with_tree) {
+                member.rpaths.insert(rpath.clone(), sim.classify(id, rpath));
+            }
+        }
+        if self.job.copies_in {
+            self.queue_framework(load, path);
+            self.queue_other_slices(load, path);
+        }
     }
 
-    fn leave_out(&mut self, sim: Simulation, client: NodeId, name: &Name, supplier: Supplier) {
-        let path = &sim.graph.nodes[client].path;
-        if supplier == Supplier::Interpreter {
+    pub fn supplier_of(&self, sim: Simulation, name: &Name) -> Option<Supplier> {
+        let supplier = self.job.package.supplier_of(sim.loader, name);
+        // Only a wheel that is being bundled does without libpython.
+        supplier.filter(|supplier| self.job.copies_in || *supplier != Supplier::Interpreter)
+    }
+
+    /// Whether the finished tree should have a library that a load has found.
+    fn is_wanted(&self, sim: Simulation, edge: &Edge, library: NodeId, is_supplied: bool) -> bool {
+        let (node, name) = (&sim.graph.nodes[library], &edge.dependency.name);
+        if node.origin != Origin::Disk {
+            return false;
+        }
+        if self.holds(&node.path) {
+            return true;
+        }
+        let is_hosts = sim.graph.edges[node.loaded_by].purpose != Purpose::Link
+            && node.path != sim.graph.context.subject
+            && !self.needs.members.contains_key(&node.path);
+        if is_supplied || is_hosts || self.job.scope.excludes(name) {
+            return false;
+        }
+        match self.supplier_of(sim, name) {
+            // A wheel's tag says that these come from the system, and so does each other wheel in the process.
+            Some(Supplier::System)
+                if self.job.package.is_wheel() || sim.loader.is_part_of_runtime(name) =>
+            {
+                false
+            }
+            Some(Supplier::System) => !package::is_default_library_folder(&node.path.parent()),
+            Some(_) => false,
+            None if sim.loader.is_system(&node.path) => {
+                !sim.loader.names_by_path()
+                    && (self.job.copies_in || !manylinux::is_on_every_machine(sim.loader, name))
+            }
+            None => true,
+        }
+    }
+
+    /// Returns whether the library itself is a member.
+    fn take_library(
+        &mut self,
+        sim: Simulation,
+        client: NodeId,
+        edge: &Edge,
+        library: NodeId,
+    ) -> bool {
+        let (name, found) = (&edge.dependency.name, sim.path(library));
+        self.reachable.linked_from(found.parent());
+        if route_holds(sim, client, edge) {
+            return true;
+        }
+        let Some(member) = self.member_for(sim.path(client), name, found, sim.graph.context.arch)
+        else {
+            return false;
+        };
+        let rule = edge.winner().map(|winner| &winner.rule);
+        if let Some(Rule::Rpath { owner, entry }) = rule
+            && let Some(owner) = self.needs.members.get_mut(sim.path(*owner))
+        {
+            owner.spent_rpaths.insert(entry.clone());
+        }
+        let was_loaded = rule == Some(&Rule::LoadedName) && !sim.loader.names_by_path();
+        self.pin(sim.path(client), name, &member, was_loaded);
+        member == *found
+    }
+
+    /// The member that is to serve for the library at the real path `found`. `None` if the tree will have none.
+    pub fn member_for(
+        &mut self,
+        client: &Name,
+        name: &Name,
+        found: &Name,
+        arch: Arch,
+    ) -> Option<Name> {
+        if self.holds(found) {
+            return Some(found.clone());
+        }
+        let member = if self.job.copies_in {
+            found.clone()
+        } else {
+            self.shipped.in_place_of(self.machine, name, found, arch)?
+        };
+        self.needs
+            .replacements
+            .insert((client.clone(), name.clone(), Some(member.clone())));
+        Some(member)
+    }
+
+    /// For a library that users' machines supply.
+    fn leave_out(&mut self, sim: Simulation, client: NodeId, edge: &Edge, library: Option<NodeId>) {
+        let (path, name) = (sim.path(client), &edge.dependency.name);
+        self.needs.from_elsewhere.insert(name.clone());
+        let supplier = self.supplier_of(sim, name);
+        let is_runtime = sim.loader.is_part_of_runtime(name);
+        if !self.job.copies_in && !is_runtime && supplier != Some(Supplier::GraphicsDriver) {
+            // A new rpath for another library may bring the tree's copy of this one into reach.
+            for copy in self.shipped.answering_to(name) {
+                self.needs
+                    .replacements
+                    .insert((path.clone(), name.clone(), Some(copy.clone())));
+            }
+        }
+        let Some(supplier) = supplier else {
+            return;
+        };
+        let private_build = library
+            .map(|id| sim.path(id))
+            .filter(|found| !sim.loader.is_system(found));
+        match (supplier, private_build) {
             // A program that embeds Python has no interpreter around it.
-            if sim.graph.context.executable == Some(client) {
+            (Supplier::Interpreter, _) if sim.graph.context.executable == Some(client) => {
                 let finding = Finding::error(Issue::NotOnEverySystem, path).needing(name);
                 return self.fail(finding.advising(Advice::ShipOrExclude));
             }
-            self.needs
-                .members
-                .entry(path.clone())
-                .or_default()
-                .dropped
-                .insert(name.clone());
+            (Supplier::Interpreter, _) => {
+                self.member(path).dropped.insert(name.clone());
+            }
+            (Supplier::GraphicsDriver, Some(_)) => self.keep_ways_to(sim, edge),
+            (Supplier::GraphicsDriver, None) => {
+                let finding = Finding::error(Issue::NotLoaded(Purpose::Link), path).needing(name);
+                self.needs.left_alone.push(finding.key());
+            }
+            (Supplier::System, Some(found)) => {
+                self.needs.private_builds.insert(found.clone());
+            }
+            _ => {}
         }
-        if !sim.loader.is_part_of_runtime(name) {
+        if supplier == Supplier::System {
+            self.needs
+                .replacements
+                .insert((path.clone(), name.clone(), None));
+        }
+        if !is_runtime {
             self.needs.left_out.insert((supplier, name.clone()));
         }
     }
 
-    /// A missing weak library is shipped if the user says where it is, and otherwise may still turn up.
-    fn take_weak_library(&mut self, load: &Load, sim: Simulation, client: NodeId, edge: &Edge) {
-        let found = diagnose::locate(sim, client, &edge.dependency.name);
-        let offered = found.filter(|library| {
-            self.scope
-                .search
-                .iter()
-                .any(|folder| library.is_under(folder))
-        });
-        match offered.and_then(|library| self.machine.subject(&library).ok()) {
-            Some(library) => {
-                self.rename(
-                    &sim.graph.nodes[client].path,
-                    &edge.dependency.name,
-                    &library.file.path,
-                );
-                self.queue(load, library.file.path);
+    /// Keeps the rpath that finds a library which stays outside, or if none does, each that may on another machine.
+    pub fn keep_ways_to(&mut self, sim: Simulation, edge: &Edge) {
+        self.needs
+            .from_elsewhere
+            .insert(edge.dependency.name.clone());
+        for attempt in edge.all_tried() {
+            let Rule::Rpath { owner, entry } = &attempt.rule else {
+                continue;
+            };
+            let may_serve = match sim.loader.anchor(entry) {
+                Anchor::Absolute => !builds::looks_like_build_path(entry),
+                Anchor::WorkingDirectory => false,
+                _ => true,
+            };
+            if attempt.outcome.is_accepted() || edge.failed() && may_serve {
+                self.keep_rpath(sim.path(*owner), entry);
             }
-            None => self.keep_ways_to(sim, edge),
         }
     }
 
-    /// Whether a dependency would resolve as it does now with nothing outside the tree left.
-    fn can_stay(&self, sim: Simulation, client: NodeId, edge: &Edge, library: NodeId) -> bool {
-        let (graph, name) = (sim.graph, &edge.dependency.name);
-        let Some(winner) = edge.winner() else {
-            return false;
-        };
-        let stays_inside = match &winner.rule {
-            // An ELF file names no place, and whoever loads the library first is led to it.
-            Rule::LoadedName if !sim.loader.names_by_path() => !name.contains(&b'/'),
-            Rule::LoadedName => std::iter::once(name)
-                .chain(graph.nodes[client].rpaths())
-                .all(|path| starts_with_token(sim, path)),
-            Rule::Rpath { owner, .. } if !self.scope.holds(&graph.nodes[*owner].path) => false,
+    pub fn keep_rpath(&mut self, owner: &Name, entry: &Name) {
+        if self.holds(owner) || self.needs.members.contains_key(owner) {
+            self.member(owner).needed_rpaths.insert(entry.clone());
+        }
+    }
+
+    pub fn pin(&mut self, client: &Name, name: &Name, library: &Name, was_loaded: bool) {
+        let earlier = self
+            .member(client)
+            .pins
+            .get(name)
+            .map(|pin| (pin.library.clone(), pin.was_loaded));
+        match earlier {
+            Some((earlier, false)) if !was_loaded && !self.is_same_library(&earlier, library) => {
+                let finding = Finding::error(Issue::TwoSources(earlier, library.clone()), client);
+                self.fail(finding.needing(name).advising(Advice::UseOneBuild));
+            }
+            Some((_, earlier_was_loaded)) if was_loaded || !earlier_was_loaded => {}
             _ => {
-                sim.loader.is_anchored(edge)
-                    && self.scope.holds(&winner.path.normalized())
-                    && !self.takes_detour(sim, client, name)
-            }
-        };
-        stays_inside
-            && [client, library]
-                .iter()
-                .all(|&id| self.scope.holds(&graph.nodes[id].path))
-    }
-
-    /// Whether a name leaves the tree on its way, and so depends on what the tree is called.
-    fn takes_detour(&self, sim: Simulation, client: NodeId, name: &Name) -> bool {
-        let (start, way) = match (sim.loader.anchor(name), sim.graph.executable()) {
-            (Anchor::OwnFolder(way), _) => (&sim.graph.nodes[client], way),
-            (Anchor::ExecutablesFolder(way), Some(executable)) => (executable, way),
-            _ => return false,
-        };
-        !folders::stays_inside(&self.scope.trees[0], &start.folder, way)
-    }
-
-    fn keep_ways_to(&mut self, sim: Simulation, edge: &Edge) {
-        for attempt in edge
-            .all_tried()
-            .filter(|attempt| edge.failed() || attempt.outcome.is_accepted())
-        {
-            if let Rule::Rpath { owner, entry } = &attempt.rule
-                && let Some(member) = self.needs.members.get_mut(&sim.graph.nodes[*owner].path)
-                && (!edge.failed()
-                    || starts_with_token(sim, entry)
-                    || entry.is_absolute() && !builds::looks_like_build_path(entry))
-            {
-                member.needed_rpaths.insert(entry.clone());
+                let library = library.clone();
+                self.member(client).pins.insert(
+                    name.clone(),
+                    Pin {
+                        library,
+                        was_loaded,
+                    },
+                );
             }
         }
     }
 
-    fn rename(&mut self, client: &Name, name: &Name, library: &Name) {
-        let renames = &mut self
-            .needs
-            .members
-            .entry(client.clone())
-            .or_default()
-            .renames;
-        let earlier = renames
-            .entry(name.clone())
-            .or_insert_with(|| library.clone())
-            .clone();
-        if earlier != *library {
-            self.fail(
-                Finding::error(Issue::TwoSources(earlier, library.clone()), client)
-                    .needing(name)
-                    .advising(Advice::UseOneBuild),
-            );
+    fn is_same_library(&self, one: &Name, other: &Name) -> bool {
+        match (self.machine.subject(one), self.machine.subject(other)) {
+            (Ok(one), Ok(other)) => is_same_code(self.machine, &one.file, &other.file),
+            _ => false,
         }
     }
 
-    fn fail(&mut self, finding: Finding) {
+    pub fn fail(&mut self, finding: Finding) {
         if self.reported.insert(finding.key()) {
             self.needs.failures.push(finding);
         }
     }
 
-    fn queue(&mut self, like: &Load, path: Name) {
-        if !self.scope.holds(&path) && self.queued.insert((path.clone(), like.process.arch)) {
+    /// Has a binary outside the tree loaded by itself, in a process `like` another.
+    pub fn queue(&mut self, like: &Load, path: Name) {
+        if !self.holds(&path) && self.queued.insert((path.clone(), like.process.arch)) {
             self.pending.push(Load {
                 path,
                 ..like.clone()
@@ -287,9 +493,9 @@ impl Resolver<'_> {
 
     /// An audit judges every slice of a copy, unless an app's executable or a wheel's name decides which can be loaded.
     fn queue_other_slices(&mut self, like: &Load, library: &Name) {
-        let top = self.package.top();
+        let top = self.job.package.top();
         if top.and_ancestors().any(|folder| app::is_app(&folder))
-            || self.package.is_packed() && self.package.promise(self.machine).is_some()
+            || self.job.package.is_packed() && self.job.package.promise(self.machine).is_some()
         {
             return;
         }
@@ -322,11 +528,11 @@ impl Resolver<'_> {
     /// A framework is copied whole, or into a wheel a version of it, so its helpers and plug-ins have to work as well.
     fn queue_framework(&mut self, like: &Load, library: &Name) {
         let Some(framework) =
-            app::enclosing_framework(library).filter(|framework| !self.scope.holds(framework))
+            app::enclosing_framework(library).filter(|framework| !self.holds(framework))
         else {
             return;
         };
-        let version = app::version_folder(library).filter(|_| self.package.is_wheel());
+        let version = app::version_folder(library).filter(|_| self.job.package.is_wheel());
         let is_copied = |path: &Name| {
             version.is_none() || app::version_folder(path).is_none_or(|own| Some(own) == version)
         };
@@ -349,74 +555,4 @@ impl Resolver<'_> {
             }
         }
     }
-
-    /// A plug-in may count on a library that is being copied for somebody else.
-    fn settle_among_members(&mut self) {
-        let copied = self
-            .needs
-            .members
-            .keys()
-            .filter(|path| !self.scope.holds(path));
-        let by_name: BTreeMap<Name, Name> = copied
-            .filter_map(|path| {
-                Some((
-                    self.machine.subject(path).ok()?.install_name()?.clone(),
-                    path.clone(),
-                ))
-            })
-            .collect();
-        for failure in std::mem::take(&mut self.needs.failures) {
-            match (&failure.image, &failure.dependency, failure.code()) {
-                (Some(client), Some(name), Code::LibraryNotLoaded | Code::LibrarySkipped)
-                    if by_name.contains_key(name) =>
-                {
-                    self.rename(client, name, &by_name[name])
-                }
-                _ => self.needs.failures.push(failure),
-            }
-        }
-    }
-}
-
-fn starts_with_token(sim: Simulation, path: &Name) -> bool {
-    !matches!(
-        sim.loader.anchor(path),
-        Anchor::Absolute | Anchor::WorkingDirectory
-    )
-}
-
-/// Bundling renews the header's hashes, and drops repeated rpaths, in every file.
-fn is_cured_by_any_edit(finding: &Finding) -> bool {
-    let changes = finding.remedies.first().map(|remedy| &remedy.changes[..]);
-    finding.code() != Code::LibraryNotLoaded
-        && matches!(
-            changes,
-            Some([Change::Edit {
-                edit: Edit::RehashHeader | Edit::DropRepeatedRpaths,
-                ..
-            }])
-        )
-}
-
-/// A load in which a library that was found for `client` still has the use of the rpaths that it would inherit.
-fn with_inherited_rpaths(load: &Load, sim: Simulation, client: &Name) -> Load {
-    let Some(client) = sim.graph.nodes.iter().position(|node| node.path == *client) else {
-        return load.clone();
-    };
-    let folders = sim.loader.rpath_places(sim.graph, sim.process, client);
-    let fallbacks = sim
-        .loader
-        .search_variables()
-        .iter()
-        .filter(|variable| variable.rank == VariableRank::Fallback && !folders.is_empty());
-    let values = fallbacks.map(|variable| {
-        (
-            variable.name,
-            Name::new(bstr::join(
-                ":",
-                folders.iter().chain(load.process.variable(variable.name)),
-            )),
-        )
-    });
-    load.with_variables(&values.collect::<Vec<_>>())
 }

@@ -1,206 +1,435 @@
-//! The edits that lead one binary of a bundled tree to its libraries, and nowhere else.
+//! The fewest edits that lead one member to its libraries by relative paths, and nowhere else.
 
-use std::collections::BTreeMap;
-
-use super::resolve::Member;
-use crate::loader::{self, Anchor, Loader};
-use crate::model::macho::SignatureFault;
+use super::Relocation;
+use super::place::Places;
+use super::resolve::{Member, Needs};
+use crate::diagnose::{Reach, Trees};
+use crate::loader::{Anchor, Loader, Subject};
 use crate::model::*;
-use crate::package::{self, Package, builds, folders, manylinux};
-use crate::repair::Draft;
-use crate::target::{Case, Target};
+use crate::package::{self, app, builds, manylinux};
+use crate::repair::room::Room;
+use crate::repair::{Consent, Draft};
+use crate::target::Target;
 
 pub struct Rewriter<'a> {
-    pub package: &'a Package,
-    /// The folder that copies go to.
-    pub libraries: &'a Name,
-    /// Every member's new path, by its old one.
-    pub places: &'a BTreeMap<Name, Name>,
+    pub job: Relocation<'a>,
+    pub needs: &'a Needs,
+    pub places: &'a Places,
     pub old: &'a Name,
     pub new: &'a Name,
     pub member: &'a Member,
 }
 
+/// An rpath that the member will have.
+struct Rpath {
+    entry: Name,
+    /// Where it will lead.
+    reach: Reach,
+}
+
+/// What becomes of a member's rpaths.
+#[derive(Default)]
+struct Rpaths {
+    remaining: Vec<Rpath>,
+    /// Without these the tree would not work after a move.
+    changes: Vec<Edit>,
+    /// These only tidy up.
+    deletions: Vec<Edit>,
+}
+
+/// The ways to pin a dependency, in the order in which they are tried.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Way {
+    /// In Mach-O a path needs no rpath, and cannot be confused with a namesake.
+    ByPath,
+    /// Short names share one rpath.
+    ByRpath,
+    /// The last resort in a full header. Another file has to lend the rpath.
+    ByNameAlone,
+}
+
+/// Whether a file is signed with a certificate that the user has not agreed to lose.
+pub fn keeps_certificate(consent: &Consent, file: &Subject) -> bool {
+    let mut signatures = file
+        .binary
+        .images
+        .iter()
+        .filter_map(|image| image.signature());
+    !consent.replace_certificate && signatures.any(|signature| signature.certified)
+}
+
 impl Rewriter<'_> {
-    /// Returns what stands in the way, if anything does.
-    ///
-    /// In Mach-O a direct path needs no rpath and cannot be confused with a namesake. Where those do not fit, and in
-    /// ELF, short names share one rpath.
-    pub fn rewrite(&self, draft: &mut Draft) -> Option<Issue> {
-        let subject = match draft.machine().subject(self.new) {
-            Ok(subject) => subject,
-            Err(why) => return Some(Issue::Unreadable(why)),
+    /// Returns the lack of room, if that has left it without a way of its own to some library.
+    pub fn rewrite(&self, draft: &mut Draft) -> Result<Option<Issue>, Issue> {
+        let file = draft
+            .machine()
+            .subject(self.new)
+            .map_err(Issue::Unreadable)?;
+        let loader = file.loader();
+        let rpaths = self.rpaths(draft.target(), &file);
+        let ways: &[Way] = if loader.names_by_path() {
+            &[Way::ByPath, Way::ByRpath]
+        } else {
+            &[Way::ByRpath]
         };
-        let (loader, folder) = (subject.loader(), self.new.parent());
-        let own: Vec<Edit> = subject
-            .binary
-            .images
+        let pins = |draft: &Draft, way| self.pins(draft.target(), loader, &rpaths.remaining, way);
+        let required = [rpaths.changes.clone(), self.required_renames(&file)].concat();
+        let is_required = !required.is_empty() || !pins(draft, ways[0])?.is_empty();
+        let mut tidying = rpaths.deletions.clone();
+        let is_edited = is_required || !tidying.is_empty();
+        tidying.extend(self.tidier_install_name(&file, is_edited));
+        if !is_required {
+            // A file that cannot be edited, or only at the cost of its certificate, works as it is.
+            if !tidying.is_empty() && !keeps_certificate(self.job.consent, &file) {
+                let _ = draft.edit(self.new, &tidying);
+            }
+            return Ok(None);
+        }
+        let mut lack_of_room = None;
+        for (room, way) in (Room::ALL
             .iter()
-            .flat_map(|image| self.own_edits(draft.target(), image))
-            .collect();
-        let (mut direct, mut short) = (Vec::new(), Vec::new());
-        let renames = self.member.renames.iter();
-        for (old, place) in
-            renames.filter_map(|(old, library)| Some((old, self.places.get(library)?)))
+            .flat_map(|&room| ways.iter().map(move |&way| (room, way))))
+        .chain([(Room::Trimmed, Way::ByNameAlone)])
         {
-            if !package::stay_together(place, self.new) {
-                return Some(Issue::NoRelativePath);
-            }
-            let change = |new| Edit::ChangeDependency {
-                old: old.clone(),
-                new,
-            };
-            direct.push(change(loader.relative_spelling(&folder, place)));
-            let (home, mut new) = self.searched_name(loader, place);
-            // The link that a soname names stays in use.
-            let beside = draft.target().file(&home.join(old), Case::Exact);
-            if !old.contains(&b'/')
-                && !loader.names_by_path()
-                && beside.is_some_and(|file| file.path == *place)
-            {
-                new = old.clone();
-            }
-            short.extend([
-                change(new),
-                Edit::AddRpath(loader.relative_spelling(&folder, &home)),
-            ]);
-        }
-        let ways = match loader.names_by_path() {
-            true => vec![
-                [&own[..], &direct].concat(),
-                [&own[..], &short].concat(),
-                [own, short, vec![Edit::TrimCommands]].concat(),
-            ],
-            false => vec![self.with_new_run_path_first(&subject.binary.images[0], short, own)],
-        };
-        let mut result = Ok(());
-        for edits in ways {
-            result = draft.edit(self.new, &edits);
-            if !matches!(result, Err(EditError::NoRoom { .. })) {
-                break;
+            // The deletions come last: an ELF run path that was emptied could come back under the other tag.
+            let mut edits = [required.clone(), pins(draft, way)?, tidying.clone()].concat();
+            edits.extend(room.edits(draft.machine(), self.job.consent, self.new, &edits));
+            match draft.edit(self.new, &edits) {
+                Ok(()) if way == Way::ByNameAlone => return Ok(lack_of_room),
+                Ok(()) => return Ok(None),
+                Err(error @ EditError::NoRoom { .. }) if way != Way::ByNameAlone => {
+                    lack_of_room = Some(Issue::CannotBeRewritten(error));
+                }
+                Err(error) => return Err(lack_of_room.unwrap_or(Issue::CannotBeRewritten(error))),
             }
         }
-        result.err().map(Issue::CannotBeRewritten)
+        Ok(lack_of_room)
     }
 
-    /// A run path that was emptied on the way could come back under the other tag, which is inherited differently. And
-    /// the folder of an excluded library must not hide the tree's own.
-    fn with_new_run_path_first(
-        &self,
-        image: &Image,
-        renames: Vec<Edit>,
-        own: Vec<Edit>,
-    ) -> Vec<Edit> {
-        let kept = image.rpaths.iter().filter(|rpath| {
-            !renames.is_empty() && rpath.is_absolute() && self.member.needed_rpaths.contains(*rpath)
-        });
-        let to_the_end = kept
-            .flat_map(|rpath| {
-                [
-                    Edit::DeleteRpath(rpath.clone()),
-                    Edit::AddRpath(rpath.clone()),
-                ]
-            })
-            .collect();
-        [renames, own, to_the_end].concat()
-    }
-
-    fn is_copy(&self) -> bool {
+    fn is_moved(&self) -> bool {
         self.old != self.new
     }
 
-    /// The edits of an image's own name, rpaths and signature.
-    fn own_edits(&self, target: &Target, image: &Image) -> Vec<Edit> {
-        let loader = loader::for_image(image);
-        let mut edits = Vec::new();
-        if let Some(name) = &image.install_name {
-            let names_outside = name.is_absolute()
-                && !name.is_under(builds::PLACEHOLDER_FOLDER)
-                && !loader.is_system(name);
-            if self.is_copy() || names_outside {
-                edits.push(Edit::SetInstallName(self.searched_name(loader, self.new).1));
+    /// The directories that `@loader_path` or `$ORIGIN` will stand for.
+    fn origins(&self) -> Vec<Name> {
+        let mut origins: Vec<Name> = self.member.origins.iter().cloned().collect();
+        if self.is_moved() {
+            origins.retain(|origin| *origin != self.old.parent() && *origin != self.new.parent());
+        }
+        if self.is_moved() || origins.is_empty() {
+            origins.insert(0, self.new.parent());
+        }
+        origins
+    }
+
+    fn rpaths_to(&self, loader: &dyn Loader, folder: &Name) -> Vec<Rpath> {
+        let rpath = |origin: &Name| Rpath {
+            entry: loader.relative_spelling(origin, folder),
+            reach: Reach::Inside {
+                place: folder.clone(),
+                is_relative: true,
+            },
+        };
+        self.origins().iter().map(rpath).collect()
+    }
+
+    fn rpaths(&self, target: &Target, file: &Subject) -> Rpaths {
+        let mut all = Rpaths::default();
+        for image in &file.binary.images {
+            let mut seen = foldhash::HashSet::default();
+            for old in &image.rpaths {
+                // A slice that no machine loads is left as it is.
+                let Some(reach) = self.member.rpaths.get(old) else {
+                    continue;
+                };
+                let new = self.successors(target, file, old, reach);
+                let stays = new.iter().any(|rpath| rpath.entry == *old);
+                let mut others = new
+                    .iter()
+                    .map(|rpath| rpath.entry.clone())
+                    .filter(|entry| entry != old);
+                if !stays {
+                    match others.next().filter(|_| seen.insert(old)) {
+                        Some(new) => all.changes.push(Edit::ChangeRpath {
+                            old: old.clone(),
+                            new,
+                        }),
+                        None => all.deletions.push(Edit::DeleteRpath(old.clone())),
+                    }
+                }
+                all.changes.extend(others.map(Edit::AddRpath));
+                all.remaining.extend(new);
             }
         }
-        edits.extend(
+        all
+    }
+
+    /// The rpaths that take the place of one which leads to `reach` today. It may be among them.
+    fn successors(
+        &self,
+        target: &Target,
+        file: &Subject,
+        entry: &Name,
+        reach: &Reach,
+    ) -> Vec<Rpath> {
+        let loader = file.loader();
+        let unchanged = |reach: &Reach| Rpath {
+            entry: entry.clone(),
+            reach: reach.clone(),
+        };
+        let Some(place) = reach.place() else {
+            return vec![unchanged(reach)];
+        };
+        let way = match loader.anchor(entry) {
+            Anchor::OwnFolder(way) | Anchor::ExecutablesFolder(way) => Some(way),
+            _ => None,
+        };
+        if reach.moves_with_tree() && !self.is_moved() {
+            return vec![unchanged(reach)];
+        }
+        // What the same text means in the member's new place, if that is a directory of the tree.
+        let trees = Trees {
+            target,
+            tops: &self.job.scope.trees,
+            case: loader.letter_case(),
+        };
+        let from_new_place = way
+            .map(|way| trees.follow(&self.new.parent(), way))
+            .filter(|reach| {
+                reach.moves_with_tree()
+                    && reach
+                        .place()
+                        .is_some_and(|place| target.folder(place).is_some())
+            });
+        // An rpath that starts at the working directory means nothing, unless there is a directory there.
+        let is_meant = !loader.is_relative(entry) || target.folder(place).is_some();
+        let new_place = if reach.is_inside() {
+            Some(place.clone())
+        } else {
+            self.places.of_folder(place)
+        };
+        if let Some(new_place) = new_place.filter(|_| is_meant) {
+            return match from_new_place.filter(|reach| reach.place() == Some(&new_place)) {
+                Some(reach) => vec![unchanged(&reach)],
+                None if !loader.can_be_rpath(&new_place.relative_to(&self.new.parent())) => {
+                    vec![unchanged(reach)]
+                }
+                None => self.rpaths_to(loader, &new_place),
+            };
+        }
+        let mut successors = Vec::from_iter(from_new_place.as_ref().map(unchanged));
+        let is_needed = self.member.needed_rpaths.contains(entry);
+        let is_systems =
+            matches!(reach, Reach::System(_)) && !self.member.spent_rpaths.contains(entry);
+        if is_needed && way.is_some() && self.is_moved() && target.folder(place).is_some() {
+            successors.push(Rpath {
+                entry: place.clone(),
+                reach: reach.clone(),
+            });
+        } else if (is_needed || is_systems) && successors.is_empty() {
+            successors.push(unchanged(reach));
+        }
+        successors
+    }
+
+    /// The edits that lead it to the members that it links or opens. `rpaths` are those that it has anyway.
+    fn pins(
+        &self,
+        target: &Target,
+        loader: &dyn Loader,
+        rpaths: &[Rpath],
+        way: Way,
+    ) -> Result<Vec<Edit>, Issue> {
+        let file_at = |path: &Name| {
+            target
+                .file(path, loader.letter_case())
+                .map(|file| file.path)
+        };
+        // The first rpath that has the name, or that may have it on another machine.
+        let finds = |tail: &[u8], library: &Name| {
+            let mut found = rpaths.iter().filter_map(|rpath| match &rpath.reach {
+                Reach::Inside { place, .. } => file_at(&place.join(tail)).map(Some),
+                Reach::Outside(_) => Some(None),
+                Reach::System(_) if !loader.names_by_path() => Some(None),
+                _ => None,
+            });
+            found.next().flatten().as_ref() == Some(library)
+        };
+        let (mut edits, mut wanted) = (Vec::new(), Vec::new());
+        for (old, pin) in &self.member.pins {
+            let place = self.places.of_member(&pin.library);
+            if !package::stay_together(place, self.new) {
+                return Err(Issue::NoRelativePath);
+            }
+            let old_tail = loader.rpath_tail(old);
+            if old_tail.is_some_and(|tail| finds(tail, place))
+                || self.is_path_to(target, loader, old, place)
+            {
+                continue;
+            }
+            let (home, mut tail) = self.home_and_tail(loader, place);
+            // The link that a soname names stays in use.
+            if let Some(old_tail) =
+                old_tail.filter(|tail| file_at(&home.join(tail)).as_ref() == Some(place))
+            {
+                tail = Name::new(old_tail);
+            }
+            let is_in_reach = finds(&tail, place) && (way != Way::ByPath || *place == pin.library);
+            let new = if way == Way::ByPath && !is_in_reach {
+                loader.relative_spelling(&self.new.parent(), place)
+            } else {
+                loader.searched_name(&tail)
+            };
+            if new != *old {
+                edits.push(Edit::ChangeDependency {
+                    old: old.clone(),
+                    new,
+                });
+            }
+            if way == Way::ByRpath && !is_in_reach {
+                wanted.push((home, tail, place));
+            }
+        }
+        for (name, library) in &self.member.opens {
+            let place = self.places.of_member(library);
+            if !finds(name, place) {
+                wanted.push((place.parent(), name.clone(), place));
+            }
+        }
+        // A second library of one name lies in a subdirectory, which has to come first.
+        wanted.sort_by_key(|(home, ..)| std::cmp::Reverse(home.components().count()));
+        let mut added: Vec<Name> = Vec::new();
+        for rpath in wanted
+            .iter()
+            .flat_map(|(home, ..)| self.rpaths_to(loader, home))
+        {
+            if !added.contains(&rpath.entry) {
+                edits.push(Edit::AddRpath(rpath.entry.clone()));
+                added.push(rpath.entry);
+            }
+        }
+        let hides_one = |rpath: &&Rpath| match &rpath.reach {
+            Reach::Inside { place, .. } => wanted.iter().any(|(_, tail, library)| {
+                file_at(&place.join(tail)).is_some_and(|found| found != **library)
+            }),
+            Reach::Outside(_) => !wanted.is_empty(),
+            Reach::System(_) => !wanted.is_empty() && !loader.names_by_path(),
+            Reach::DependsOnHost => false,
+        };
+        for rpath in rpaths.iter().filter(hides_one) {
+            edits.extend([
+                Edit::DeleteRpath(rpath.entry.clone()),
+                Edit::AddRpath(rpath.entry.clone()),
+            ]);
+        }
+        Ok(edits)
+    }
+
+    /// Whether a dependency's name is a relative path that leads to `library` from the member's new place.
+    fn is_path_to(
+        &self,
+        target: &Target,
+        loader: &dyn Loader,
+        name: &Name,
+        library: &Name,
+    ) -> bool {
+        let Anchor::OwnFolder(way) = loader.anchor(name) else {
+            return false;
+        };
+        let trees = Trees {
+            target,
+            tops: &self.job.scope.trees,
+            case: loader.letter_case(),
+        };
+        let reach = trees.follow(&self.new.parent(), way);
+        let file = reach
+            .place()
+            .and_then(|place| target.file(place, loader.letter_case()));
+        reach.moves_with_tree() && file.is_some_and(|file| file.path == *library)
+    }
+
+    /// The changes of names that do not come from a pin.
+    fn required_renames(&self, file: &Subject) -> Vec<Edit> {
+        let loader = file.loader();
+        let mut edits = Vec::from_iter(
             self.member
                 .dropped
                 .iter()
                 .cloned()
                 .map(Edit::RemoveDependency),
         );
-        for old in image
-            .dependencies
-            .iter()
-            .map(|need| &need.name)
-            .filter(|_| self.package.is_wheel())
-        {
-            let new = manylinux::policys_name(loader.runtime(), image.arch, old);
-            edits.extend(new.map(|new| Edit::ChangeDependency {
-                old: old.clone(),
-                new,
-            }));
+        if let Some(old) = file.install_name().filter(|_| self.is_moved()) {
+            let new = self.install_name(loader);
+            // Outside a wheel, an ELF library keeps the soname by which a process knows that it has it already.
+            let is_renamed =
+                loader.names_by_path() || self.job.package.is_wheel() || old.contains(&b'/');
+            if is_renamed && new != *old {
+                edits.push(Edit::SetInstallName(new));
+            }
         }
-        let rpaths = image
-            .rpaths
-            .iter()
-            .filter(|rpath| !self.member.needed_rpaths.contains(*rpath));
-        edits.extend(rpaths.filter_map(|rpath| self.rpath_edit(target, image, rpath)));
-        if image
-            .signature()
-            .is_some_and(|signature| signature.fault == Some(SignatureFault::StaleHeader))
-        {
-            edits.push(Edit::RehashHeader);
-        }
-        // A static program takes no edit at all.
-        if !image.rpaths.is_empty() {
-            edits.push(Edit::DropRepeatedRpaths);
+        if self.job.copies_in && self.job.package.is_wheel() {
+            let image = &file.binary.images[0];
+            for old in image.dependencies.iter().map(|need| &need.name) {
+                let new = manylinux::policys_name(loader.runtime(), image.arch, old);
+                edits.extend(new.map(|new| Edit::ChangeDependency {
+                    old: old.clone(),
+                    new,
+                }));
+            }
         }
         edits
     }
 
-    /// `None` for an rpath that can stay.
-    fn rpath_edit(&self, target: &Target, image: &Image, rpath: &Name) -> Option<Edit> {
-        let (loader, own_folder) = (loader::for_image(image), self.new.parent());
-        let folder = match loader.anchor(rpath) {
-            Anchor::ExecutablesFolder(_) if image.kind != Kind::Executable || self.is_copy() => {
-                return None;
+    /// No load depends on an install name that is a path of the build machine. It matters to what is linked later.
+    fn tidier_install_name(&self, file: &Subject, is_edited: bool) -> Option<Edit> {
+        let (loader, old) = (
+            file.loader(),
+            file.install_name().filter(|_| !self.is_moved())?,
+        );
+        let is_build_machines = match loader.anchor(old) {
+            Anchor::Absolute => {
+                !old.is_under(builds::PLACEHOLDER_FOLDER)
+                    && !(loader.names_by_path() && loader.is_system(old))
             }
-            Anchor::OwnFolder(way) | Anchor::ExecutablesFolder(way) => {
-                let folder = target.folder(&Name::concat(&[&own_folder, way]).normalized());
-                if folders::stays_inside(self.package.top(), &own_folder, way)
-                    && (!self.is_copy() || folder.is_some())
-                {
-                    return None;
-                }
-                folder
-            }
-            Anchor::Absolute if loader.names_by_path() && loader.is_system(rpath) => return None,
-            Anchor::Absolute => target.folder(rpath),
-            Anchor::Rpaths | Anchor::WorkingDirectory => None,
+            Anchor::WorkingDirectory => loader.names_by_path() || old.contains(&b'/'),
+            _ => false,
         };
-        Some(
-            match folder.filter(|folder| folder.is_under(self.package.top())) {
-                Some(folder) => Edit::ChangeRpath {
-                    old: rpath.clone(),
-                    new: loader.relative_spelling(&own_folder, &folder),
-                },
-                None => Edit::DeleteRpath(rpath.clone()),
-            },
-        )
+        if !is_build_machines {
+            return None;
+        }
+        let was_linked_so = self.needs.members.values().any(|client| {
+            client
+                .pins
+                .get(old)
+                .is_some_and(|pin| pin.library == *self.old)
+        });
+        let is_for_linking = (self.old.ends_in(&[".dylib"])
+            || app::enclosing_framework(self.old).is_some()
+            || !loader.names_by_path())
+            && !self.job.package.is_wheel()
+            && !self
+                .job
+                .inventory
+                .binaries
+                .iter()
+                .any(|file| file.binary.kind() == Kind::Executable);
+        (is_edited || was_linked_so || is_for_linking)
+            .then(|| Edit::SetInstallName(self.install_name(loader)))
     }
 
-    /// The folder that an rpath must name, and the name that then leads to `place`. A framework that was put in a
-    /// subfolder keeps that in its name, or the loader would take it for its namesake.
-    fn searched_name(&self, loader: &dyn Loader, place: &Name) -> (Name, Name) {
-        let is_copied_framework = loader.is_framework(place) && place.is_under(self.libraries);
-        let tail = if is_copied_framework {
-            place.relative_to(self.libraries)
-        } else {
-            loader.search_tail(place)
+    fn install_name(&self, loader: &dyn Loader) -> Name {
+        loader.searched_name(&self.home_and_tail(loader, self.new).1)
+    }
+
+    /// The directory that an rpath must name, and the rest of the way to `place`. A framework that was put in a
+    /// subdirectory keeps that in its name, or the loader would take it for its namesake.
+    fn home_and_tail(&self, loader: &dyn Loader, place: &Name) -> (Name, Name) {
+        let tail = match &self.places.libraries {
+            Some(folder) if loader.is_framework(place) && place.is_under(folder) => {
+                place.relative_to(folder)
+            }
+            _ => loader.search_tail(place),
         };
-        (
-            place.before(&tail).unwrap_or_default(),
-            loader.searched_name(&tail),
-        )
+        (place.before(&tail).unwrap_or_default(), tail)
     }
 }

@@ -68,10 +68,6 @@ impl Display for Error {
             ),
             NoPaths => write!(f, "no path is named"),
             PortableFile(file) => write!(f, "--portable repairs folders, and {file} is a file"),
-            PortableCopy => write!(
-                f,
-                "--portable repairs in place, and cannot go with --output"
-            ),
             SeveralToCopy => write!(
                 f,
                 "-o writes a copy of one file or folder, and several are named"

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::remote::Parties;
 use super::{causes, issues, list};
-use crate::model::{EditError, Obstacle};
+use crate::model::{EditError, Obstacle, Swap};
 
 impl Display for Obstacle {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
@@ -40,15 +40,13 @@ impl Display for Obstacle {
                 f,
                 "{path} belongs to {manager}; --edit-managed allows changing it"
             ),
-            BelongsToSystem {
-                path,
-                can_be_copied: true,
-            } => write!(f, "{path} belongs to the system; -o writes a repaired copy"),
-            BelongsToSystem {
-                path,
-                can_be_copied: false,
-            } => write!(f, "{path} belongs to the system"),
-            NeedsLink(path) => write!(f, "that needs a link at {path}, and --portable makes none"),
+            BelongsToSystem(path) => {
+                write!(f, "{path} belongs to the system; -o writes a repaired copy")
+            }
+            NeedsLink(path) => write!(
+                f,
+                "that needs a link at {path}, and not every way of packing keeps links"
+            ),
             OutsideCopy(path) => write!(
                 f,
                 "that needs a change to {path}, which is no part of the copy"
@@ -94,12 +92,12 @@ impl Display for Obstacle {
                 "after the change, {}: {because}",
                 issues::of_summary(fault)
             ),
-            Diverts {
+            Diverts(Swap {
                 client,
                 dependency,
                 old,
                 new,
-            } => {
+            }) => {
                 write!(
                     f,
                     "{} would get {dependency} from {new} instead of {old}",
@@ -124,9 +122,6 @@ impl Display for Obstacle {
             Seal(obstacle) => obstacle.fmt(f),
 
             ReplacesLoadedFile(path) => write!(f, "it would replace {path}, which the load uses"),
-            LostInCopy { copy, library } => {
-                write!(f, "from {copy}, {library} would no longer be found")
-            }
             Unreadable(path, why) => write!(f, "{path} {why}"),
             LibraryFolderOutside(folder) => write!(
                 f,

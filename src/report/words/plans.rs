@@ -1,7 +1,9 @@
 //! What a plan does beyond its diff, and what is lost by it.
 
+use crate::model::Swap;
 use crate::ops::Remark;
 use crate::package::Supplier;
+use crate::repair::RelocationRemark;
 
 pub fn remark(remark: &Remark) -> String {
     match remark {
@@ -11,16 +13,18 @@ pub fn remark(remark: &Remark) -> String {
         Remark::SignatureDropped(file) => {
             format!("{file} is dropped, since it signs the old RECORD")
         }
-        Remark::LeftOut(Supplier::System, names) => {
-            format!("left to the system, as manylinux does: {}", all_of(names))
+        Remark::Swapped(Swap {
+            client,
+            dependency,
+            old,
+            new,
+        }) => {
+            format!(
+                "{} now gets {dependency} from {new}, which is another build than {old}",
+                client.leaf()
+            )
         }
-        Remark::LeftOut(Supplier::GraphicsDriver, names) => {
-            format!("left to the user's graphics driver: {}", all_of(names))
-        }
-        Remark::LeftOut(Supplier::Interpreter, names) => format!(
-            "no longer needed, since Python has its symbols: {}",
-            all_of(names)
-        ),
+        Remark::Relocation(remark) => of_relocation(remark),
         Remark::ArchDropped(arch) => {
             format!("the new tag leaves {arch} out, since not all of the files have it")
         }
@@ -32,6 +36,46 @@ pub fn remark(remark: &Remark) -> String {
             "there is no state folder, so `dyldoc undo` cannot take this back".into()
         }
         Remark::Written(notice) => notice.to_string(),
+    }
+}
+
+fn of_relocation(remark: &RelocationRemark) -> String {
+    use RelocationRemark::*;
+    match remark {
+        LeftOut(Supplier::System, names) => {
+            format!("left to the system, as manylinux does: {}", all_of(names))
+        }
+        LeftOut(Supplier::GraphicsDriver, names) => {
+            format!("left to the user's graphics driver: {}", all_of(names))
+        }
+        LeftOut(Supplier::Interpreter, names) => format!(
+            "no longer needed, since Python has its symbols: {}",
+            all_of(names)
+        ),
+        PrivateBuildLeftOut(library) => {
+            format!("{library} is not shipped; the system's own build is used in its place")
+        }
+        FolderCopied { from, to } => format!("the plug-ins in {from} are copied to {to}"),
+        NotShipped { client, paths } => {
+            format!(
+                "not shipped, though {} may open it at run time: {}",
+                client.leaf(),
+                all_of(paths)
+            )
+        }
+        CompiledIn { client, paths } => {
+            format!(
+                "{} has a path compiled in, and will not find its plug-ins there after a move: {}",
+                client.leaf(),
+                all_of(paths)
+            )
+        }
+        RpathKept { client, folder } => {
+            format!(
+                "{} keeps its rpath to {folder}, whose libraries it may open at run time; they are not shipped",
+                client.leaf()
+            )
+        }
     }
 }
 

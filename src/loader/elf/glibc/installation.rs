@@ -87,7 +87,11 @@ impl Installation {
             .or_else(found)
             .unwrap_or(policy::DEFAULT_RELEASE);
         let by_wording = built.checks_p_align.filter(|_| process.glibc.is_none());
-        let cpu = *machine.glibc.cpu.get_or_init(X86::of_this_machine);
+        let cpu = if process.has_baseline_cpu {
+            X86::default()
+        } else {
+            *machine.glibc.cpu.get_or_init(X86::of_this_machine)
+        };
         Self {
             installed: loader.is_some() || libc().is_some(),
             release,

@@ -1,0 +1,94 @@
+//! The symbolic links of a tree that a move would break.
+
+use super::binaries_reached_in;
+use crate::diagnose::{Reach, Trees};
+use crate::loader::{self, Machine};
+use crate::model::{Kind, Name};
+use crate::package::{self, folders, manylinux};
+use crate::target::{Case, Entry};
+
+#[derive(Clone)]
+pub struct LooseLink {
+    pub path: Name,
+    /// Outside the tree, it is a real path.
+    pub end: Name,
+    pub leads_to: LinkEnd,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LinkEnd {
+    /// A place in the tree, by a path that depends on where the tree is.
+    Inside,
+    Binary,
+    /// A directory that holds binaries.
+    Binaries,
+    /// A library that this system has, and not every one.
+    SystemLibrary,
+    /// Any other file or directory. It may be private or huge, so it is never copied.
+    Data,
+}
+
+/// These describe or belong to the running system, so a link to them is meant to stay one.
+const OF_ANY_MACHINE: [&str; 6] = ["/dev", "/proc", "/sys", "/run", "/var/run", "/var/log"];
+
+/// `None` for a link that survives a move of the trees at `tops`, or that leads nowhere even now.
+pub fn loose_link(machine: &Machine, tops: &[Name], link: &Name) -> Option<LooseLink> {
+    let target = &machine.target;
+    let trees = Trees {
+        target,
+        tops,
+        case: Case::Exact,
+    };
+    let reach = trees.classify_link(link)?;
+    if reach.moves_with_tree() || loader::ALL.iter().any(|loader| loader.is_system(link)) {
+        return None;
+    }
+    let found = target.lookup(link, Case::Exact).ok()?;
+    let (end, leads_to) = match reach {
+        Reach::Inside { place, .. } => (place, LinkEnd::Inside),
+        _ if OF_ANY_MACHINE.iter().any(|top| found.path.is_under(top)) => return None,
+        _ if found.entry == Entry::Folder => {
+            let end = folder_end(machine, tops, &found.path);
+            (found.path, end)
+        }
+        _ => {
+            let end = file_end(machine, &found.path)?;
+            (found.path, end)
+        }
+    };
+    Some(LooseLink {
+        path: link.clone(),
+        end,
+        leads_to,
+    })
+}
+
+fn folder_end(machine: &Machine, tops: &[Name], folder: &Name) -> LinkEnd {
+    let is_shared = folders::holds_unrelated_things(folder)
+        || package::is_default_library_folder(folder)
+        || folder.is_under("/System")
+        || tops.iter().any(|top| top.is_under(folder));
+    if is_shared || binaries_reached_in(machine, folder).is_empty() {
+        LinkEnd::Data
+    } else {
+        LinkEnd::Binaries
+    }
+}
+
+/// `None` for what every machine has.
+fn file_end(machine: &Machine, file: &Name) -> Option<LinkEnd> {
+    let Ok(binary) = machine.subject(file) else {
+        return Some(LinkEnd::Data);
+    };
+    let loader = binary.loader();
+    if matches!(binary.binary.kind(), Kind::Other(_)) {
+        Some(LinkEnd::Data)
+    } else if !loader.is_system(file) {
+        Some(LinkEnd::Binary)
+    } else {
+        let name = binary.install_name().cloned().unwrap_or(file.leaf());
+        let is_everywhere =
+            manylinux::is_on_every_machine(loader, &name) || manylinux::is_graphics_driver(&name);
+        (!is_everywhere).then_some(LinkEnd::SystemLibrary)
+    }
+}

@@ -1,0 +1,47 @@
+//! The C strings in a binary's constant data. They hint at the files that it opens at run time.
+
+use std::io;
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+use super::elf;
+use crate::model::{Image, Name};
+use crate::target::Source;
+
+/// A larger section holds models or GPU code, and no file names.
+const MAX_SECTION_SIZE: u64 = 64 << 20;
+const MAX_PATH_LENGTH: usize = 1024;
+
+/// Those that could be a file's name or path. A list with colons is split.
+pub fn possible_paths(source: &dyn Source, image: &Image) -> io::Result<Vec<Name>> {
+    static C_STRING: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?-u)[\w./%@$][^\x00-\x1f\x7f]{2,}\x00").expect("a constant pattern")
+    });
+    let mut paths = Vec::new();
+    for range in constants(source, image) {
+        if range.end.saturating_sub(range.start) > MAX_SECTION_SIZE {
+            continue;
+        }
+        let bytes = source.read(range)?;
+        for found in C_STRING.find_iter(&bytes) {
+            let text = &found.as_bytes()[..found.len() - 1];
+            if text.len() <= MAX_PATH_LENGTH && (text[0] == b'/' || !text.contains(&b' ')) {
+                paths.extend(text.split(|&byte| byte == b':').map(Name::new));
+            }
+        }
+    }
+    Ok(paths)
+}
+
+fn constants(source: &dyn Source, image: &Image) -> Vec<Range<u64>> {
+    let Some(macho) = image.macho() else {
+        return elf::constants(source);
+    };
+    let header_end = 32 + u64::from(macho.commands_size);
+    let text = macho.segments.iter().filter(|one| one.name == "__TEXT");
+    text.map(|text| image.offset + header_end..image.offset + text.file_size.min(image.size))
+        .filter(|range| !range.is_empty())
+        .collect()
+}

@@ -1,0 +1,170 @@
+//! The only definition of "it still works".
+//!
+//! A load has regressed if a dependency that resolved no longer does, or resolves to other content; or if the load
+//! worked, and now fails or lacks a symbol. The two sides are compared file by file, from the loader's own records, so
+//! excluded libraries count. Where a dependency now leads to a copy, the copy's dependencies are compared with the
+//! original's in turn.
+
+use foldhash::{HashMap, HashSet};
+
+use super::Draft;
+use super::identity::is_same_code;
+use crate::model::elf::ObjectionKind;
+use crate::model::*;
+
+/// What one load came to.
+pub struct LoadState {
+    pub arch: Arch,
+    pub subject: Name,
+    pub works: bool,
+    /// The files from disk, in load order.
+    order: Vec<Name>,
+    dependencies: HashMap<Name, Vec<Resolution>>,
+    /// Each with its client, and whether it is certainly missing.
+    missing_symbols: Vec<(Name, Name, bool)>,
+}
+
+struct Resolution {
+    name: Name,
+    library: Option<Library>,
+}
+
+struct Library {
+    path: Name,
+    /// `None` unless it came from disk.
+    file: Option<FileRef>,
+}
+
+impl LoadState {
+    pub fn of(graph: &Graph) -> Self {
+        let resolution = |edge: &Edge| Resolution {
+            name: edge.dependency.name.clone(),
+            library: edge.library().map(|id| Library {
+                path: graph.nodes[id].path.clone(),
+                file: graph.nodes[id].file.clone(),
+            }),
+        };
+        let mut state = Self::of_unreadable(&graph.context.subject, graph.context.arch);
+        state.works = graph.works();
+        // Without its interpreter a program gets no library at all.
+        let lacks_loader = (graph.objections.iter())
+            .any(|objection| matches!(objection.kind, ObjectionKind::Interpreter { .. }));
+        if lacks_loader {
+            return state;
+        }
+        for (id, node, _) in graph.files() {
+            let resolutions = graph.edges_of(id).iter().map(resolution).collect();
+            state.order.push(node.path.clone());
+            state.dependencies.insert(node.path.clone(), resolutions);
+        }
+        for unbound in &graph.unbound {
+            let client = graph.nodes[unbound.client].path.clone();
+            let missing = (unbound.symbol.clone(), client, unbound.doubt.is_none());
+            state.missing_symbols.push(missing);
+        }
+        state
+    }
+
+    pub fn of_unreadable(subject: &Name, arch: Arch) -> Self {
+        Self {
+            arch,
+            subject: subject.clone(),
+            works: false,
+            order: Vec::new(),
+            dependencies: HashMap::default(),
+            missing_symbols: Vec::new(),
+        }
+    }
+
+    pub fn files(&self) -> &[Name] {
+        &self.order
+    }
+
+    pub fn dependency_count(&self) -> usize {
+        self.dependencies.values().map(Vec::len).sum()
+    }
+}
+
+/// The first path is copied to the second, and the copy is used from then on.
+pub type Moved<'a> = Option<(&'a Name, &'a Name)>;
+
+pub fn moved(path: &Name, copy: Moved) -> Name {
+    copy.map_or_else(|| path.clone(), |(from, to)| path.moved(from, to))
+}
+
+/// All that is worse in `after`, which is the same load with the draft made, or another load that includes it.
+pub fn regressions(
+    draft: &Draft,
+    before: &LoadState,
+    after: &LoadState,
+    copy: Moved,
+) -> Vec<Obstacle> {
+    let mut found = Vec::new();
+    let mut pending: Vec<(&Name, Name)> = (before.order.iter().rev())
+        .map(|path| (path, moved(path, copy)))
+        .collect();
+    let mut seen = HashSet::default();
+    while let Some((client, new_client)) = pending.pop() {
+        let (Some(old), Some(new)) = (
+            before.dependencies.get(client),
+            after.dependencies.get(&new_client),
+        ) else {
+            continue;
+        };
+        if !seen.insert((client, new_client.clone())) {
+            continue;
+        }
+        // An edit may rename, add or remove a dependency, but it keeps them in order.
+        let is_removed = |name: &Name| {
+            draft.has(&Change::Edit {
+                file: new_client.clone(),
+                edit: Edit::RemoveDependency(name.clone()),
+            })
+        };
+        let kept = (old.iter()).filter(|one| old.len() == new.len() || !is_removed(&one.name));
+        for (was, now) in kept.zip(new) {
+            let (client, dependency) = (client.clone(), was.name.clone());
+            match (&was.library, &now.library) {
+                (None, _) => {}
+                (Some(_), None) => found.push(Obstacle::LibraryLost { client, dependency }),
+                (Some(old), Some(new)) if new.path == moved(&old.path, copy) => {}
+                (Some(old), Some(new)) if is_same_content(draft, old, new) => {
+                    pending.push((&old.path, new.path.clone()))
+                }
+                (Some(old), Some(new)) => found.push(Obstacle::Diverts(Swap {
+                    client,
+                    dependency,
+                    old: old.path.clone(),
+                    new: new.path.clone(),
+                })),
+            }
+        }
+    }
+    if before.works && after.subject == moved(&before.subject, copy) {
+        found.extend(lost_symbol(before, after));
+        if !after.works {
+            found.push(Obstacle::NoLongerLoads(before.subject.clone()));
+        }
+    }
+    found
+}
+
+fn is_same_content(draft: &Draft, old: &Library, new: &Library) -> bool {
+    let is_copy = (draft.files().get(&new.path)).is_some_and(|plan| plan.origin.path == old.path);
+    match (&old.file, &new.file) {
+        (Some(old), Some(new)) => is_copy || is_same_code(draft.machine(), old, new),
+        _ => false,
+    }
+}
+
+fn lost_symbol(before: &LoadState, after: &LoadState) -> Option<Obstacle> {
+    let missed: HashSet<&Name> = (before.missing_symbols.iter())
+        .map(|(symbol, ..)| symbol)
+        .collect();
+    let (symbol, client, _) = (after.missing_symbols.iter())
+        .find(|(symbol, _, is_certain)| *is_certain && !missed.contains(symbol))?;
+    Some(Obstacle::SymbolLost {
+        client: client.clone(),
+        symbol: symbol.clone(),
+    })
+}

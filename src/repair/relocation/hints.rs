@@ -1,0 +1,196 @@
+//! What a binary's imports and strings say about the files that it may open at run time. None of it is certain.
+
+use bstr::ByteSlice;
+use foldhash::HashSet;
+
+use crate::format::strings::possible_paths;
+use crate::loader::{Machine, Subject};
+use crate::model::Name;
+use crate::package::{self, folders};
+use crate::target::{Entry, EntryKind, Target};
+
+/// The calls that open a library, by how their names start. Mach-O puts an underscore before each.
+const OPENING_CALLS: [&str; 7] = [
+    "dlopen",
+    "dlmopen",
+    "lt_dlopen",
+    "g_module_open",
+    "uv_dlopen",
+    "apr_dso_load",
+    "PR_LoadLibrary",
+];
+/// The calls with which a library finds out where it lies.
+const LOCATING_CALLS: [&str; 4] = [
+    "dladdr",
+    "dl_iterate_phdr",
+    "dlinfo",
+    "_dyld_get_image_name",
+];
+/// What a program puts before a relative path.
+const OWN_FOLDER_PREFIXES: [&str; 5] = ["@rpath/", "@loader_path/", "$ORIGIN/", "%s/", "/"];
+/// They belong to the machine that runs the program, whichever that is.
+const MACHINES_OWN: [&str; 11] = [
+    "/dev",
+    "/proc",
+    "/sys",
+    "/run",
+    "/var",
+    "/etc",
+    "/System",
+    "/Library",
+    "/private/var",
+    "/private/etc",
+    "/usr/include",
+];
+/// Every machine has its own, or a program does without them.
+const COMMON_FOLDERS: [&str; 12] = [
+    "bin", "sbin", "lib", "share", "include", "locale", "zoneinfo", "terminfo", "fonts", "icons",
+    "man", "doc",
+];
+/// How many entries of a directory, and of those below it, are looked at for a plug-in.
+const MAX_ENTRIES: usize = 4_000;
+
+#[derive(Default)]
+pub struct Hints {
+    pub opens_libraries: bool,
+    /// The file names of libraries that it does not link.
+    pub library_names: Vec<Name>,
+    /// The absolute paths that it holds, and that exist.
+    pub absolute: Vec<Name>,
+    /// The paths that it may append to its own directory, and that exist there.
+    pub relative: Vec<Name>,
+}
+
+/// Whether a binary imports one of the calls that open a library.
+pub fn opens_libraries(machine: &Machine, file: &Subject) -> bool {
+    imports_any(machine, file, &OPENING_CALLS)
+}
+
+fn imports_any(machine: &Machine, file: &Subject, calls: &[&str]) -> bool {
+    let image = &file.binary.images[0];
+    let skipped = usize::from(image.macho().is_some());
+    let is_call = |name: &Name| {
+        let name = name.get(skipped..).unwrap_or_default();
+        calls.iter().any(|call| name.starts_with(call.as_bytes()))
+    };
+    machine
+        .symbols(&file.file, image)
+        .is_ok_and(|symbols| symbols.import_names().iter().any(is_call))
+}
+
+impl Hints {
+    /// `origin` is the directory that it was opened in.
+    pub fn of(machine: &Machine, file: &Subject, origin: &Name) -> Self {
+        let (target, image) = (&machine.target, &file.binary.images[0]);
+        let strings = target
+            .open(&file.file)
+            .and_then(|source| possible_paths(&*source, image));
+        let mut strings = strings.unwrap_or_default();
+        let mut seen = HashSet::default();
+        strings.retain(|text| seen.insert(text.clone()));
+        let mut hints = Self {
+            opens_libraries: opens_libraries(machine, file),
+            ..Self::default()
+        };
+        let locates_itself = imports_any(machine, file, &LOCATING_CALLS)
+            || seen.contains(&Name::from("/proc/self/maps"));
+        let neighbors: HashSet<Name> = if locates_itself {
+            target.paths_in(origin).iter().map(Name::leaf).collect()
+        } else {
+            HashSet::default()
+        };
+        let linked: HashSet<Name> = (image.dependencies.iter().map(|one| &one.name))
+            .chain(&image.install_name)
+            .chain([&file.file.path])
+            .map(Name::leaf)
+            .collect();
+        for text in strings {
+            if let Some(path) = existing_path(target, &text) {
+                hints.absolute.push(path);
+                continue;
+            }
+            let way = OWN_FOLDER_PREFIXES
+                .iter()
+                .find_map(|prefix| text.strip_prefix(prefix.as_bytes()));
+            let way = way.unwrap_or(&text).trim_end_with(|last| last == '/');
+            if !way.contains(&b'/') && is_named_as_library(way) {
+                if hints.opens_libraries && !linked.contains(way) {
+                    hints.library_names.push(Name::new(way));
+                }
+            } else if locates_itself
+                && may_be_beside(&neighbors, way)
+                && target.entry(&origin.join(way).normalized()).is_ok()
+            {
+                hints.relative.push(Name::new(way));
+            }
+        }
+        hints
+    }
+}
+
+/// The file or directory that an absolute path names, up to the first placeholder in it.
+fn existing_path(target: &Target, text: &Name) -> Option<Name> {
+    if !text.is_absolute() {
+        return None;
+    }
+    let path = match text.find_byteset(b"%*") {
+        Some(placeholder) => Name::new(&text[..placeholder]).parent(),
+        None => text.clone(),
+    };
+    let path = path.normalized();
+    let is_telling = path.components().count() > 1
+        && !folders::holds_unrelated_things(&path)
+        && !package::is_default_library_folder(&path)
+        && !MACHINES_OWN.iter().any(|top| path.is_under(top))
+        && !is_common(&path)
+        && !matches!(&*path.parent().leaf(), b"bin" | b"sbin");
+    (is_telling && target.lookup(&path, crate::target::Case::Exact).is_ok()).then_some(path)
+}
+
+fn is_common(path: &Name) -> bool {
+    COMMON_FOLDERS.iter().any(|name| path.leaf() == *name)
+}
+
+fn may_be_beside(neighbors: &HashSet<Name>, way: &[u8]) -> bool {
+    let mut parts = way.split_str("/").filter(|part| *part != b".");
+    let is_there = match parts.next() {
+        Some(b"..") => parts.any(|part| !matches!(part, b".." | b"")),
+        Some(first) => neighbors.contains(first),
+        None => false,
+    };
+    is_there && !is_common(&Name::new(way))
+}
+
+pub fn is_named_as_library(leaf: &[u8]) -> bool {
+    let versioned = leaf.rsplit_once_str(".so.");
+    let stem = match versioned {
+        Some((stem, version)) if version.first().is_some_and(u8::is_ascii_digit) => Some(stem),
+        _ => [".so", ".dylib", ".bundle", ".node"]
+            .iter()
+            .find_map(|ending| leaf.strip_suffix(ending.as_bytes())),
+    };
+    stem.is_some_and(|stem| !stem.is_empty() && !stem.contains(&b'%'))
+}
+
+/// Whether a path is a library, or a directory with a library in it or below it, that passes a test.
+pub fn has_library(target: &Target, path: &Name, is_meant: impl Fn(&Name) -> bool) -> bool {
+    let Some(top) = target.folder(path) else {
+        return is_named_as_library(&path.leaf()) && is_meant(path);
+    };
+    let (mut folders, mut left) = (std::collections::VecDeque::from([top]), MAX_ENTRIES);
+    while let Some(folder) = folders.pop_front() {
+        for (name, kind) in target.list(&folder).unwrap_or_default().iter().take(left) {
+            left -= 1;
+            if *kind == EntryKind::Folder {
+                folders.push_back(folder.join(name));
+            } else if is_named_as_library(name) && is_meant(&folder.join(name)) {
+                return true;
+            }
+        }
+    }
+    false
+}
+
+pub fn is_folder(target: &Target, path: &Name) -> bool {
+    target.entry(path) == Ok(Entry::Folder)
+}

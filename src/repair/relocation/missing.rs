@@ -1,0 +1,314 @@
+//! The libraries that a binary does not find when it is loaded by itself, and where they come from all the same.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+
+use super::resolve::Resolver;
+use crate::diagnose::audit::Load;
+use crate::diagnose::{self, Reach, Simulation};
+use crate::loader::VariableRank;
+use crate::model::*;
+use crate::package::{self, python};
+
+pub struct Missing {
+    client: Name,
+    name: Name,
+    /// What an rpath would have to lead to. `None` for a name that is a path.
+    tail: Option<Name>,
+    arch: Arch,
+    /// The process in which a library that is found for it has to load.
+    like: Load,
+    finding: Finding,
+    /// The tree has a library with this install name, which serves if it is loaded first.
+    may_be_preloaded: bool,
+}
+
+/// What the tree's programs offer to the plug-ins that they open.
+#[derive(Default)]
+pub struct Programs {
+    /// The real paths of what they load at launch, by the names that they ask for.
+    loaded: HashMap<(Arch, Name), BTreeSet<Name>>,
+    /// Each program, an rpath of its own, and the directory that it leads to.
+    rpaths: BTreeSet<(Arch, Name, Name, Name)>,
+}
+
+impl Programs {
+    pub fn take(&mut self, sim: Simulation) {
+        let (graph, arch) = (sim.graph, sim.graph.context.arch);
+        let is_subject = |&id: &NodeId| *sim.path(id) == graph.context.subject;
+        let Some(program) = graph.context.executable.filter(is_subject) else {
+            return;
+        };
+        for edge in graph
+            .edges
+            .iter()
+            .filter(|edge| edge.purpose == Purpose::Link)
+        {
+            if let Some(library) = edge
+                .library()
+                .filter(|&id| graph.nodes[id].origin == Origin::Disk)
+            {
+                let key = (arch, edge.dependency.name.clone());
+                self.loaded
+                    .entry(key)
+                    .or_default()
+                    .insert(sim.path(library).clone());
+            }
+        }
+        for rpath in graph.nodes[program].rpaths() {
+            if let Some(folder) = sim.classify(program, rpath).place() {
+                self.rpaths.insert((
+                    arch,
+                    sim.path(program).clone(),
+                    rpath.clone(),
+                    folder.clone(),
+                ));
+            }
+        }
+    }
+
+    /// `None` also if they load different files by that name.
+    fn library(&self, missing: &Missing) -> Option<&Name> {
+        let all = self.loaded.get(&(missing.arch, missing.name.clone()))?;
+        all.first().filter(|_| all.len() == 1)
+    }
+}
+
+impl Resolver<'_> {
+    /// `failed` are the edges of one load that found no library, each with its client.
+    pub fn take_missing(&mut self, load: &Load, sim: Simulation, failed: Vec<(NodeId, &Edge)>) {
+        let mut findings = None;
+        for (id, edge) in failed {
+            let (client, name) = (sim.path(id), &edge.dependency.name);
+            let like = with_inherited_rpaths(load, sim, id);
+            // The planner cures these, in the library's new place.
+            let refused = (edge.tried.iter()).find(|attempt| {
+                matches!(
+                    attempt.outcome,
+                    Outcome::Unsigned | Outcome::DuplicateRpath(_)
+                )
+            });
+            if let Some(library) = refused.and_then(|attempt| sim.file(&attempt.path)) {
+                self.supply(client, name, &library.path, sim.graph.context.arch, &like);
+                continue;
+            }
+            if edge.dependency.linkage.may_be_missing() {
+                self.take_weak_library(&like, sim, id, edge);
+                continue;
+            }
+            let findings: &HashMap<_, _> = findings.get_or_insert_with(|| {
+                let all = diagnose::findings(sim).into_iter().rev();
+                all.map(|finding| ((finding.image.clone(), finding.dependency.clone()), finding))
+                    .collect()
+            });
+            let tail = sim.loader.rpath_tail(name).map(Name::new);
+            // A searched name that only some host might satisfy has to be shipped like any other, and a library that
+            // this release of the loader skips stops the next one.
+            let counts = |finding: &&Finding| {
+                finding.is_error()
+                    || finding.code() == Code::LibrarySkipped
+                    || tail.is_some() && finding.has_cause(Code::HostUnknown)
+            };
+            let Some(finding) = findings
+                .get(&(Some(client.clone()), Some(name.clone())))
+                .filter(counts)
+            else {
+                continue;
+            };
+            let mut excused = finding.clone();
+            self.by_install_name.excuse(sim.graph, &mut excused);
+            self.missing.push(Missing {
+                client: client.clone(),
+                name: name.clone(),
+                may_be_preloaded: tail.is_some() && excused.issue == Issue::NeedsPreload,
+                tail,
+                arch: sim.graph.context.arch,
+                like,
+                finding: finding.clone(),
+            });
+        }
+    }
+
+    /// A missing weak library is shipped if the user says where it is, and otherwise may still turn up.
+    fn take_weak_library(&mut self, like: &Load, sim: Simulation, client: NodeId, edge: &Edge) {
+        let name = &edge.dependency.name;
+        let is_offered = |library: &Name| {
+            self.job
+                .scope
+                .search
+                .iter()
+                .any(|folder| library.is_under(folder))
+        };
+        let offered = diagnose::locate(sim, client, name).filter(is_offered);
+        let is_supplied = offered.is_some_and(|library| {
+            self.supply(
+                sim.path(client),
+                name,
+                &library,
+                sim.graph.context.arch,
+                like,
+            )
+        });
+        if !is_supplied {
+            self.keep_ways_to(sim, edge);
+        }
+    }
+
+    /// Leads a client to `library`, or to the member that serves for it. Returns whether there is one.
+    fn supply(
+        &mut self,
+        client: &Name,
+        name: &Name,
+        library: &Name,
+        arch: Arch,
+        like: &Load,
+    ) -> bool {
+        let Some(library) = self
+            .machine
+            .subject(library)
+            .ok()
+            .map(|found| found.file.path)
+        else {
+            return false;
+        };
+        let member = self.member_for(client, name, &library, arch);
+        let Some(member) = member.filter(|member| !package::is_for_newer_cpu(member)) else {
+            return false;
+        };
+        self.pin(client, name, &member, false);
+        self.queue(like, member);
+        true
+    }
+
+    /// Those that cannot be settled yet stay in the list.
+    pub fn settle_missing(&mut self) {
+        for missing in std::mem::take(&mut self.missing) {
+            if self.is_loaded_first(&missing) {
+                let key = FindingKey {
+                    code: Code::LibraryNotLoaded,
+                    ..missing.finding.key()
+                };
+                self.needs.left_alone.push(key);
+                continue;
+            }
+            let Missing {
+                client,
+                name,
+                arch,
+                like,
+                ..
+            } = &missing;
+            let lent = self.lent_by_a_program(&missing);
+            let mut sources = (self.programs.library(&missing).cloned().into_iter())
+                .chain(lent.as_ref().map(|(.., library)| library.clone()))
+                .chain(missing.finding.library.clone())
+                .chain(self.copied_as(name))
+                .collect::<Vec<_>>()
+                .into_iter();
+            if sources.any(|library| self.supply(client, name, &library, *arch, like)) {
+                continue;
+            }
+            // The plug-in works in that program today, and must go on doing so.
+            if let Some((program, rpath, _)) = lent {
+                self.keep_rpath(&program, &rpath);
+            }
+            self.missing.push(missing);
+        }
+    }
+
+    /// Without copying, the proof tells of what is still missing, and the rest of the repair is made.
+    pub fn give_up_on_missing(&mut self) {
+        if self.job.copies_in {
+            for Missing { finding, .. } in std::mem::take(&mut self.missing) {
+                self.fail(Finding {
+                    severity: Severity::Error,
+                    ..finding
+                });
+            }
+        }
+    }
+
+    /// Whether there is evidence that a plug-in works as it is, because its library is in the process before it.
+    fn is_loaded_first(&self, missing: &Missing) -> bool {
+        let (Ok(client), true) = (
+            self.machine.subject(&missing.client),
+            missing.may_be_preloaded,
+        ) else {
+            return false;
+        };
+        if package::is_loaded_before_its_clients(&missing.name) {
+            return true;
+        }
+        if !self.holds(&missing.client) {
+            return false;
+        }
+        // Its vendor has shipped it like this.
+        if super::rewrite::keeps_certificate(self.job.consent, &client) {
+            return true;
+        }
+        let member = &self.needs.members[&missing.client];
+        let is_relocatable = member.pins.is_empty()
+            && (member.rpaths.values()).all(|reach| {
+                reach.moves_with_tree()
+                    || !matches!(reach, Reach::Inside { .. } | Reach::Outside(_))
+            });
+        let is_for_program = !self.job.package.is_wheel()
+            && !python::is_extension_module(&client)
+            && self
+                .programs
+                .library(missing)
+                .is_some_and(|library| self.holds(library));
+        is_relocatable
+            && (is_for_program || python::is_installed(&self.machine.target, &missing.client))
+    }
+
+    /// A program, its rpath, and the library that a plug-in of that program would find through it.
+    fn lent_by_a_program(&self, missing: &Missing) -> Option<(Name, Name, Name)> {
+        let tail = missing.tail.as_ref()?;
+        let mut rpaths = self
+            .programs
+            .rpaths
+            .iter()
+            .filter(|(arch, ..)| *arch == missing.arch);
+        rpaths.find_map(|(_, program, rpath, folder)| {
+            let library = self.machine.subject(&folder.join(tail)).ok()?;
+            let fits = library.binary.kind() == Kind::Library
+                && library.binary.archs().contains(&missing.arch);
+            fits.then(|| (program.clone(), rpath.clone(), library.file.path))
+        })
+    }
+
+    /// A plug-in may count on a library that is being copied for somebody else.
+    fn copied_as(&self, name: &Name) -> Option<Name> {
+        let mut copies = self.needs.members.keys().filter(|path| !self.holds(path));
+        let has_name = |path: &&Name| {
+            self.machine
+                .subject(path)
+                .is_ok_and(|copy| copy.install_name() == Some(name))
+        };
+        copies.find(has_name).cloned()
+    }
+}
+
+/// A load in which a library that was found for `client` still has the use of the rpaths that it would inherit.
+fn with_inherited_rpaths(load: &Load, sim: Simulation, client: NodeId) -> Load {
+    let mut variables = sim
+        .loader
+        .search_variables()
+        .iter()
+        .filter(|variable| variable.rank == VariableRank::Fallback)
+        .peekable();
+    if variables.peek().is_none() {
+        return load.clone();
+    }
+    let folders = sim.loader.rpath_places(sim.graph, sim.process, client);
+    if folders.is_empty() {
+        return load.clone();
+    }
+    let values = variables.map(|variable| {
+        let all = folders.iter().chain(load.process.variable(variable.name));
+        (variable.name, Name::new(bstr::join(":", all)))
+    });
+    load.with_variables(&values.collect::<Vec<_>>())
+}

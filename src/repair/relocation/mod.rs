@@ -1,0 +1,170 @@
+//! The one way in which a tree is made independent of where it lies.
+//!
+//! 1. `resolve` loads every binary where it is, and records what each dependency and rpath leads to. `missing` settles
+//!    the libraries that those loads do not find, and `run_time` those that only `dlopen` would.
+//! 2. `place` copies in what lies outside, if that is asked for. Otherwise `shipped` picks the tree's own copy.
+//! 3. `rewrite` gives each binary the fewest edits that lead it to the same libraries by relative paths.
+//!
+//! `destination` then puts the result elsewhere, if that is asked for. A *member* is a binary of the finished tree, and
+//! is known by its real path before any copying. To *pin* a dependency is to give it a new way to its library.
+
+mod contents;
+mod destination;
+mod hashes;
+mod hints;
+mod missing;
+mod place;
+mod resolve;
+mod rewrite;
+mod run_time;
+mod shipped;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use destination::{Move, copy_to};
+pub use hashes::Hashes;
+pub use place::make_folder;
+use rewrite::Rewriter;
+
+use super::{Consent, Draft};
+use crate::diagnose::Scope;
+use crate::diagnose::audit::Inventory;
+use crate::model::*;
+use crate::package::{Package, Supplier};
+
+#[derive(Clone, Copy)]
+pub struct Relocation<'a> {
+    /// Its trees are what is relocated.
+    pub scope: &'a Scope,
+    pub process: &'a Process,
+    pub consent: &'a Consent,
+    pub inventory: &'a Inventory,
+    /// What the first of the trees is.
+    pub package: &'a Package,
+    /// Libraries are copied in from outside. Otherwise the trees' own copies take their places.
+    pub copies_in: bool,
+}
+
+#[derive(Default)]
+pub struct Relocated {
+    /// Every member's new path, by its old one.
+    pub places: BTreeMap<Name, Name>,
+    pub hashes: Hashes,
+    pub remarks: Vec<RelocationRemark>,
+    /// The libraries that are not found, and are not meant to be: they are loaded first, or are the user's driver.
+    pub left_alone: Vec<FindingKey>,
+    /// The files that had no room for a new rpath. Another file's rpath may yet serve them.
+    pub without_room: Vec<Finding>,
+}
+
+/// What a relocation does, or leaves undone, that its diff does not show.
+#[derive(Clone)]
+pub enum RelocationRemark {
+    /// Libraries that are never copied, besides the C library.
+    LeftOut(Supplier, Vec<Name>),
+    /// A private build of a library, for which the system's will stand in.
+    PrivateBuildLeftOut(Name),
+    FolderCopied {
+        from: Name,
+        to: Name,
+    },
+    /// What a binary may open at run time, outside the tree.
+    NotShipped {
+        client: Name,
+        paths: Vec<Name>,
+    },
+    /// The absolute paths into the tree that a binary holds as data, where no edit reaches.
+    CompiledIn {
+        client: Name,
+        paths: Vec<Name>,
+    },
+    RpathKept {
+        client: Name,
+        folder: Name,
+    },
+}
+
+pub enum Refusal {
+    /// What is wrong with the binaries.
+    Findings(Vec<Finding>),
+    /// Why the job cannot be done at all.
+    Obstacle(Obstacle),
+}
+
+impl From<Obstacle> for Refusal {
+    fn from(obstacle: Obstacle) -> Self {
+        Self::Obstacle(obstacle)
+    }
+}
+
+/// Leaves the copies and the edits in `draft`, which must be empty.
+pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, Refusal> {
+    let needs = resolve::needs(draft.machine(), job);
+    if !needs.failures.is_empty() {
+        return Err(Refusal::Findings(needs.failures));
+    }
+    let hashes = Hashes::of(draft.machine(), job, &needs)?;
+    let places = place::place(draft, job, &needs, &hashes)?;
+    for (client, dependency, library) in &needs.replacements {
+        let library = library.as_ref().map(|path| places.of_member(path));
+        draft.intend(client, dependency, library);
+    }
+    let (mut failures, mut without_room) = (Vec::new(), Vec::new());
+    let mut rewritten = BTreeSet::new();
+    // A library that the tree has already is rewritten as the member that it is.
+    let (own, copies): (Vec<_>, Vec<_>) =
+        (needs.members.iter()).partition(|(old, _)| places.of_member(old) == *old);
+    for (old, member) in own.into_iter().chain(copies) {
+        let new = places.of_member(old);
+        if !rewritten.insert(new) {
+            continue;
+        }
+        let rewriter = Rewriter {
+            job,
+            needs: &needs,
+            places: &places,
+            old,
+            new,
+            member,
+        };
+        match rewriter.rewrite(draft) {
+            Ok(lack_of_room) => {
+                without_room.extend(lack_of_room.map(|why| Finding::error(why, old)))
+            }
+            Err(issue) => failures.push(Finding::error(issue, old)),
+        }
+    }
+    if !failures.is_empty() {
+        return Err(Refusal::Findings(failures));
+    }
+    Ok(Relocated {
+        remarks: remarks(&needs, &places, job),
+        places: places.members,
+        hashes,
+        left_alone: needs.left_alone,
+        without_room,
+    })
+}
+
+fn remarks(
+    needs: &resolve::Needs,
+    places: &place::Places,
+    job: Relocation,
+) -> Vec<RelocationRemark> {
+    let mut remarks = Vec::new();
+    for (from, to) in &places.plugin_folders {
+        let (from, to) = (from.clone(), to.clone());
+        remarks.push(RelocationRemark::FolderCopied { from, to });
+    }
+    for same in Vec::from_iter(&needs.left_out).chunk_by(|one, other| one.0 == other.0) {
+        // A wheel's tag says what it leaves to the system.
+        if job.copies_in && (same[0].0 != Supplier::System || !job.package.is_wheel()) {
+            let names = same.iter().map(|(_, name)| name.clone()).collect();
+            remarks.push(RelocationRemark::LeftOut(same[0].0, names));
+        }
+    }
+    let private_builds = needs.private_builds.iter().cloned();
+    remarks.extend(private_builds.map(RelocationRemark::PrivateBuildLeftOut));
+    remarks.extend(needs.run_time_remarks.iter().cloned());
+    remarks
+}

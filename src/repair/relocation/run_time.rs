@@ -1,0 +1,409 @@
+//! What the members can reach at run time, and would not after a move. It is brought along, or reported.
+//!
+//! Only code is brought along, on evidence that it is a member's own: a library that the member names and finds through
+//! an rpath, or a directory of plug-ins that it finds from its own place. Data may be private or huge, and a wheel
+//! carries only what it links, so those are reported.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashSet;
+use rayon::prelude::*;
+
+use super::RelocationRemark;
+use super::hints::{self, Hints};
+use super::resolve::{Folder, Resolver};
+use crate::diagnose::audit::{self, Load};
+use crate::diagnose::{Reach, Simulation};
+use crate::loader::{Anchor, Subject};
+use crate::model::*;
+use crate::package::{self, LibraryName, Supplier};
+use crate::target::Case;
+
+/// A member, and where its `dlopen` searches.
+pub struct Opener {
+    path: Name,
+    origin: Name,
+    /// A process that has it, in which to open its plug-ins.
+    host: Load,
+    rpaths: Vec<Rpath>,
+    /// Where the system's libraries are.
+    system_folder: Option<Name>,
+}
+
+struct Rpath {
+    owner: Name,
+    entry: Name,
+    reach: Reach,
+}
+
+#[derive(Default)]
+pub struct Reachable {
+    scanned: HashSet<Name>,
+    /// The directories in which libraries were found for dependencies. Any other is there for plug-ins.
+    linked_from: HashSet<Name>,
+    /// By the file that may open them.
+    left_behind: BTreeMap<Name, BTreeSet<Name>>,
+    compiled_in: BTreeMap<Name, BTreeSet<Name>>,
+    kept_rpaths: BTreeSet<(Name, Name)>,
+}
+
+impl Reachable {
+    pub fn linked_from(&mut self, folder: Name) {
+        self.linked_from.insert(folder);
+    }
+
+    pub fn leave_behind(&mut self, client: &Name, path: &Name) {
+        self.left_behind
+            .entry(client.clone())
+            .or_default()
+            .insert(path.clone());
+    }
+
+    /// `None` for a member that has been seen before.
+    pub fn opener(&mut self, load: &Load, sim: Simulation, id: NodeId) -> Option<Opener> {
+        let graph = sim.graph;
+        if !self.scanned.insert(sim.path(id).clone()) {
+            return None;
+        }
+        let file = sim.machine.subject(sim.path(id)).ok()?;
+        let mut rpaths = Vec::new();
+        if hints::opens_libraries(sim.machine, &file) {
+            for owner in sim.loader.rpath_owners(graph, id) {
+                rpaths.extend(graph.nodes[owner].rpaths().iter().map(|entry| Rpath {
+                    owner: sim.path(owner).clone(),
+                    entry: entry.clone(),
+                    reach: sim.classify(owner, entry),
+                }));
+            }
+        }
+        let mut host = load.clone();
+        host.process.host = graph.executable().map(|node| node.path.clone());
+        if host.process.host.as_ref() != Some(&graph.context.subject) {
+            host.process.preload.push(graph.context.subject.clone());
+        }
+        let of_runtime = graph
+            .edges_of(id)
+            .iter()
+            .filter(|edge| sim.loader.is_part_of_runtime(&edge.dependency.name));
+        let system_folder =
+            { of_runtime }.find_map(|edge| Some(sim.path(edge.library()?).parent()));
+        Some(Opener {
+            path: file.file.path,
+            origin: sim.origin_of(id),
+            host,
+            rpaths,
+            system_folder,
+        })
+    }
+}
+
+impl Resolver<'_> {
+    pub fn take_run_time_files(&mut self) {
+        let mut openers = std::mem::take(&mut self.openers);
+        // What stays where it is keeps all that it can reach, unless it loses an rpath.
+        let reads_all = self.job.copies_in && !self.job.package.is_wheel();
+        openers.retain(|opener| {
+            reads_all
+                || !self.holds(&opener.path)
+                || opener.rpaths.iter().any(|rpath| self.is_lost(rpath))
+        });
+        let machine = self.machine;
+        let read = openers.par_iter().filter_map(|opener| {
+            let file = machine.subject(&opener.path).ok()?;
+            Some((opener, Hints::of(machine, &file, &opener.origin), file))
+        });
+        for (opener, hints, file) in read.collect::<Vec<_>>() {
+            for name in &hints.library_names {
+                self.take_named_library(opener, &file, name);
+            }
+            for rpath in &opener.rpaths {
+                self.take_searched_folder(opener, rpath);
+            }
+            for path in &hints.absolute {
+                self.take_absolute_path(opener, path);
+            }
+            if !self.holds(&opener.path) {
+                for way in &hints.relative {
+                    self.take_neighbor(opener, &file, way);
+                }
+            }
+        }
+    }
+
+    fn brings_along(&self) -> bool {
+        self.job.copies_in && !self.job.package.is_wheel()
+    }
+
+    /// The real directory outside the tree that an rpath leads to.
+    fn outside_folder(&self, rpath: &Rpath) -> Option<Name> {
+        let (Reach::Outside(place) | Reach::System(place)) = &rpath.reach else {
+            return None;
+        };
+        let folder = self.machine.target.folder(place);
+        folder.filter(|folder| {
+            !package::is_default_library_folder(folder) && !folder.is_under("/usr/lib/swift")
+        })
+    }
+
+    fn is_lost(&self, rpath: &Rpath) -> bool {
+        self.outside_folder(rpath).is_some()
+    }
+
+    fn take_named_library(&mut self, opener: &Opener, file: &Subject, name: &Name) {
+        let supplier = self.job.package.supplier_of(file.loader(), name);
+        if file.loader().is_part_of_runtime(name) || self.job.scope.excludes(name) {
+            return;
+        }
+        let library_in = |folder: &Name| {
+            let library = self.machine.subject(&folder.join(name)).ok()?;
+            let fits = library.binary.format() == file.binary.format()
+                && matches!(library.binary.kind(), Kind::Library | Kind::Plugin)
+                && library
+                    .binary
+                    .archs()
+                    .iter()
+                    .any(|arch| file.binary.archs().contains(arch));
+            fits.then_some(library.file.path)
+        };
+        let by_rpath = opener
+            .rpaths
+            .iter()
+            .find_map(|rpath| Some((Some(rpath), library_in(rpath.reach.place()?)?)));
+        let beside = || Some((None, library_in(&opener.origin)?));
+        let of_system = || Some((None, library_in(opener.system_folder.as_ref()?)?));
+        let Some((rpath, library)) = by_rpath.or_else(beside).or_else(of_system) else {
+            return;
+        };
+        if self.holds(&library) {
+            // A copy may have found it through an rpath of its own that it loses.
+            if !self.holds(&opener.path) {
+                self.member(&opener.path)
+                    .opens
+                    .insert(name.clone(), library);
+            }
+            return;
+        }
+        if package::is_default_library_folder(&library.parent()) {
+            if supplier.is_none() {
+                self.reachable
+                    .leave_behind(&opener.path, &library.parent().join(name));
+            }
+            return;
+        }
+        let arch = opener
+            .host
+            .process
+            .arch
+            .unwrap_or(file.binary.images[0].arch);
+        let member = if supplier == Some(Supplier::GraphicsDriver) {
+            None
+        } else if !self.job.copies_in {
+            self.shipped.in_place_of(self.machine, name, &library, arch)
+        } else {
+            (self.brings_along() && self.can_be_opened(opener, &library)).then(|| library.clone())
+        };
+        match (member, rpath) {
+            (Some(member), _) => {
+                self.queue(&opener.host, member.clone());
+                self.member(&opener.path).opens.insert(name.clone(), member);
+            }
+            (None, Some(rpath)) if !self.job.package.is_wheel() || !self.job.copies_in => {
+                self.keep_for_dlopen(rpath)
+            }
+            (None, _) => self
+                .reachable
+                .leave_behind(&opener.path, &library.parent().join(name)),
+        }
+    }
+
+    /// For the names that are put together at run time.
+    fn take_searched_folder(&mut self, opener: &Opener, rpath: &Rpath) {
+        let Some(folder) = self.outside_folder(rpath) else {
+            return;
+        };
+        let mut entries = self.machine.target.paths_in(&folder).into_iter();
+        if !entries.any(|path| hints::is_named_as_library(&path.leaf()) && !self.is_shipped(&path))
+        {
+            return;
+        }
+        let is_for_plugins =
+            !self.reachable.linked_from.contains(&folder) && folder != opener.origin;
+        let is_relative = matches!(
+            opener.host.loader.anchor(&rpath.entry),
+            Anchor::OwnFolder(_)
+        );
+        let owner_folder = rpath.owner.parent();
+        // Beside a copy's own directory lie those of other packages.
+        let is_private =
+            is_relative && (folder.is_under(&owner_folder) || !folder.leaf().starts_with(b"lib"));
+        if is_for_plugins && is_private && self.bring_folder(opener, &rpath.owner, &folder) {
+            return;
+        }
+        if is_for_plugins && (!self.job.package.is_wheel() || !self.job.copies_in) {
+            self.keep_for_dlopen(rpath);
+        } else {
+            self.reachable.leave_behind(&opener.path, &folder);
+        }
+    }
+
+    fn keep_for_dlopen(&mut self, rpath: &Rpath) {
+        self.keep_rpath(&rpath.owner, &rpath.entry);
+        if let Some(folder) = rpath.reach.place() {
+            self.reachable
+                .kept_rpaths
+                .insert((rpath.owner.clone(), folder.clone()));
+        }
+    }
+
+    fn take_absolute_path(&mut self, opener: &Opener, path: &Name) {
+        let target = &self.machine.target;
+        let Ok(found) = target.lookup(path, Case::Exact) else {
+            return;
+        };
+        let has_library = hints::has_library(target, path, |_| true);
+        if self.holds(&found.path) {
+            if has_library {
+                self.reachable
+                    .compiled_in
+                    .entry(opener.path.clone())
+                    .or_default()
+                    .insert(path.clone());
+            }
+            return;
+        }
+        let loader = opener.host.loader;
+        if loader.names_by_path() && loader.is_system(&found.path) {
+            return;
+        }
+        // A copy's data was installed with it, under the same prefix.
+        let prefix = if loader.is_system(&opener.path) {
+            Name::from("/usr")
+        } else {
+            opener.origin.parent()
+        };
+        let is_data = !self.holds(&opener.path)
+            && ["share", "lib", "libexec"]
+                .iter()
+                .any(|part| found.path.is_under(prefix.join(part)));
+        if has_library || is_data {
+            self.reachable.leave_behind(&opener.path, path);
+        }
+    }
+
+    /// `way` leads from the directory of a library that is copied away from it.
+    fn take_neighbor(&mut self, opener: &Opener, file: &Subject, way: &Name) {
+        let (machine, path) = (self.machine, opener.origin.join(way).normalized());
+        let stem = LibraryName::parse(&file.file.path.leaf()).stem;
+        let stem = stem.strip_prefix(b"lib").unwrap_or(&stem);
+        let has_its_name = way
+            .case_folded()
+            .windows(stem.len().max(3))
+            .any(|part| part == stem);
+        let links_it = |plugin: &Name| {
+            let (Ok(plugin), Some(name)) = (machine.subject(plugin), file.install_name()) else {
+                return false;
+            };
+            plugin.binary.images[0]
+                .dependencies
+                .iter()
+                .any(|one| one.name == *name)
+        };
+        let is_shared_folder = package::is_default_library_folder(&opener.origin);
+        let is_plugin_folder = hints::is_folder(&machine.target, &path)
+            && hints::has_library(&machine.target, &path, |plugin| {
+                has_its_name || links_it(plugin)
+            });
+        if is_plugin_folder && self.bring_folder(opener, &opener.path, &path) {
+            return;
+        }
+        // In a directory that all packages share, any word may happen to be the name of something.
+        if is_plugin_folder || has_its_name || !is_shared_folder {
+            self.reachable.leave_behind(&opener.path, &path);
+        }
+    }
+
+    /// Returns whether the folder is copied. A plug-in that does not load today is no reason to refuse the whole tree.
+    fn bring_folder(&mut self, opener: &Opener, finder: &Name, folder: &Name) -> bool {
+        let is_too_wide =
+            finder.is_under(folder) || self.job.scope.trees.iter().any(|top| top.is_under(folder));
+        if !self.brings_along() || is_too_wide || self.job.scope.excludes(folder) {
+            return false;
+        }
+        let plugins = audit::binaries_reached_in(self.machine, folder);
+        if !plugins
+            .iter()
+            .all(|plugin| self.can_be_opened(opener, &plugin.file.path))
+        {
+            return false;
+        }
+        for plugin in plugins {
+            self.queue(&opener.host, plugin.file.path);
+        }
+        let found_by = Some((finder.clone(), folder.relative_to(&finder.parent())));
+        self.needs
+            .folders
+            .entry(folder.clone())
+            .or_insert(Folder { found_by });
+        true
+    }
+
+    fn can_be_opened(&self, opener: &Opener, library: &Name) -> bool {
+        let mut load = Load {
+            path: library.clone(),
+            ..opener.host.clone()
+        };
+        load.process.check_symbols = true;
+        load.run(self.machine).is_some_and(|graph| {
+            graph.works() && graph.unbound.iter().all(|symbol| symbol.doubt.is_some())
+        })
+    }
+
+    fn is_shipped(&self, path: &Name) -> bool {
+        let Ok(found) = self.machine.target.lookup(path, Case::Exact) else {
+            return false;
+        };
+        self.needs.members.contains_key(&found.path)
+            || self
+                .needs
+                .folders
+                .keys()
+                .any(|folder| found.path.is_under(folder))
+            || self.job.scope.excludes(path)
+    }
+
+    pub fn report_run_time_files(&mut self) {
+        let reachable = std::mem::take(&mut self.reachable);
+        let mut remarks = Vec::new();
+        for (client, folder) in reachable.kept_rpaths {
+            remarks.push(RelocationRemark::RpathKept { client, folder });
+        }
+        for (client, paths) in reachable.left_behind {
+            // A library that is linked is found by its name, but not by its old path.
+            let is_supplied = |path: &Name| {
+                self.shipped.answering_to(path).next().is_some()
+                    && package::is_default_library_folder(&path.parent())
+                    || self.is_shipped(path)
+            };
+            let paths = outermost(paths.into_iter().filter(|path| !is_supplied(path)));
+            if !paths.is_empty() {
+                remarks.push(RelocationRemark::NotShipped { client, paths });
+            }
+        }
+        for (client, paths) in reachable.compiled_in {
+            remarks.push(RelocationRemark::CompiledIn {
+                client,
+                paths: paths.into_iter().collect(),
+            });
+        }
+        self.needs.run_time_remarks = remarks;
+    }
+}
+
+/// Leaves out the files of a directory that is named too.
+fn outermost(paths: impl Iterator<Item = Name>) -> Vec<Name> {
+    let all: BTreeSet<Name> = paths.collect();
+    all.iter()
+        .filter(|path| !all.contains(&path.parent()))
+        .cloned()
+        .collect()
+}
