@@ -12,7 +12,7 @@ mod rewrite;
 mod source;
 mod tree;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
@@ -46,6 +46,8 @@ pub struct Target {
     /// By the path at which each appears, longest first, so that `/` is last.
     mounts: Vec<(Name, Arc<dyn Tree>)>,
     overlay: BTreeMap<Name, Planned>,
+    /// The links in whose places folders are planned. What the disk shows through them is no part of those.
+    replaced_links: BTreeSet<Name>,
     entries: Memo<Name, Result<Entry, LookupError>>,
     listings: Memo<Name, Result<Listing, Arc<io::Error>>>,
     /// One for each [`Case`].
@@ -72,6 +74,7 @@ impl Target {
             mounts: vec![("/".into(), tree)],
             root,
             overlay: BTreeMap::new(),
+            replaced_links: BTreeSet::new(),
             entries: Memo::default(),
             listings: Memo::default(),
             folders: Default::default(),
@@ -261,6 +264,9 @@ impl Target {
     }
 
     pub fn entry_before_plan(&self, path: &Name) -> Result<Entry, LookupError> {
+        if self.is_in_replaced_link(path) {
+            return Err(LookupError::Absent);
+        }
         self.entries.get(path, || {
             let (tree, inner) = self.tree_of(path);
             match tree.entry(inner) {
@@ -282,7 +288,9 @@ impl Target {
         if matches!(self.overlay.get(folder), Some(Planned::Removed)) {
             return Err(io::ErrorKind::NotFound.into());
         }
+        let is_new = self.replaced_links.contains(folder) || self.is_in_replaced_link(folder);
         let entries = match self.listing(folder) {
+            _ if is_new => Listing::default(),
             Err(_) if self.overlay.contains_key(folder) => Listing::default(),
             listed => listed.map_err(|error| io::Error::new(error.kind(), error))?,
         };

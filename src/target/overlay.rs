@@ -67,6 +67,12 @@ impl Target {
     pub fn plan(&mut self, path: &Name, planned: Option<Planned>) -> Option<Planned> {
         let kind = |target: &Self| target.entry(path).map(|entry| entry.kind());
         let was_file = kind(self) == Ok(EntryKind::File);
+        let is_folder = matches!(planned, Some(Planned::Folder | Planned::CopiedFolder(_)));
+        if is_folder && matches!(self.entry_before_plan(path), Ok(Entry::Link(_))) {
+            self.replaced_links.insert(path.clone());
+        } else {
+            self.replaced_links.remove(path);
+        }
         let previous = match planned {
             Some(planned) => self.overlay.insert(path.clone(), planned),
             None => self.overlay.remove(path),
@@ -89,6 +95,7 @@ impl Target {
             root: self.root.clone(),
             mounts: self.mounts.clone(),
             overlay: std::mem::take(&mut self.overlay),
+            replaced_links: std::mem::take(&mut self.replaced_links),
             entries,
             listings: Memo::default(),
             folders: Default::default(),
@@ -99,6 +106,13 @@ impl Target {
             launch: self.launch.clone(),
             open_files: self.open_files.clone(),
         }
+    }
+
+    /// Whether a path lies in a folder that is planned where the disk has a link.
+    pub fn is_in_replaced_link(&self, path: &Name) -> bool {
+        self.replaced_links
+            .iter()
+            .any(|link| path != link && path.is_under(link))
     }
 
     /// What a copy of the folder at `path` would be made from. `None` for a new folder that copies no other.

@@ -127,7 +127,11 @@ pub(super) fn prepare(
     planned: &Planned,
     journal: Option<&Journal>,
 ) -> Result<Option<Prepared>, WriteError> {
-    let found = current_entry(&local).at(&local)?;
+    let found = if target.is_in_replaced_link(path) {
+        None
+    } else {
+        current_entry(&local).at(&local)?
+    };
     let mut edit = None;
     match (planned, &found) {
         (Planned::Folder, Some(Entry::Folder)) => return Ok(None),
@@ -138,7 +142,7 @@ pub(super) fn prepare(
         _ if found != target.entry_before_plan(path).ok() => {
             return Err(WriteError::Changed(local));
         }
-        (Planned::Folder | Planned::CopiedFolder(_), Some(_)) => {
+        (Planned::Folder | Planned::CopiedFolder(_), Some(Entry::File { .. } | Entry::Special)) => {
             return Err(WriteError::NotAFolder(local));
         }
         (Planned::Removed, None) => return Ok(None),

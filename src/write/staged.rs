@@ -39,11 +39,10 @@ impl<'a> Staged<'a> {
         } else {
             None
         };
-        let old_mac = match (&step.found, &step.wanted) {
-            (Some(Entry::File { .. } | Entry::Folder), Wanted::Nothing) => {
-                MacAttributes::of(path, &fs::symlink_metadata(path.as_path()).at(path)?)
-            }
-            _ => MacAttributes::default(),
+        let old_mac = if step.removes_copy() {
+            MacAttributes::of(path, &fs::symlink_metadata(path.as_path()).at(path)?)
+        } else {
+            MacAttributes::default()
         };
         Ok(Self {
             step,
@@ -95,7 +94,9 @@ impl<'a> Staged<'a> {
     /// Lifts the protection that a copy took from its original, so that undoing can remove the copy.
     pub fn allow_removal(&self) {
         self.old_mac.allow_removal(&self.step.path);
-        if let (Wanted::Nothing, Some(old)) = (&self.step.wanted, &self.old_folder) {
+        if self.step.removes_copy()
+            && let Some(old) = &self.old_folder
+        {
             folders::allow_emptying(&self.step.path, old.mode);
         }
     }
@@ -134,6 +135,18 @@ impl<'a> Staged<'a> {
         // The locks keep out only other dyldocs, not a linker.
         if current_entry(path).at(path)? != *found {
             return Err(WriteError::Changed(path.clone()));
+        }
+        // No rename exchanges a link and a folder. From here on, a failure has something to revert.
+        match (found, wanted) {
+            (Some(Entry::Link(_)), Wanted::Folder(_)) => {
+                fs::remove_file(path.as_path()).at(path)?;
+                self.progress = Progress::Taken;
+            }
+            (Some(Entry::Folder), Wanted::Link(_)) => {
+                fs::remove_dir(path.as_path()).at(path)?;
+                self.progress = Progress::Taken;
+            }
+            _ => {}
         }
         match (self.new.take(), wanted) {
             (Some(new), _) => new.rename_to(path).at(path)?,
@@ -174,7 +187,16 @@ impl<'a> Staged<'a> {
         }
         let path = &self.step.path;
         match (self.old.take(), &self.step.wanted, &self.old_folder) {
+            (Some(old), Wanted::Folder(_), _) => {
+                // It is absent if making it is what failed.
+                let _ = fs::remove_dir(path.as_path());
+                old.rename_to(path)
+            }
             (Some(old), ..) => old.rename_to(path),
+            (None, Wanted::Link(_), Some(_)) => {
+                let _ = fs::remove_file(path.as_path());
+                folders::create_private(path)
+            }
             (None, Wanted::NarrowerFolder { .. }, Some(old)) => folders::set_mode(path, old.mode),
             (None, Wanted::Nothing, _) => folders::create_private(path),
             (None, Wanted::Folder(_), _) => fs::remove_dir(path.as_path()),
@@ -195,10 +217,10 @@ impl<'a> Staged<'a> {
                 folders::give_attributes(path, attributes, notes)
             }
             (Progress::Taken, ..) => {}
-            (Progress::Reverted, Wanted::Nothing, Some(old)) => {
+            (Progress::Reverted, Wanted::Nothing | Wanted::Link(_), Some(old)) => {
                 folders::give_attributes(path, old, notes)
             }
-            (Progress::NotTaken, Wanted::Nothing, Some(old)) => {
+            (Progress::NotTaken, Wanted::Nothing | Wanted::Link(_), Some(old)) => {
                 let _ = folders::set_mode(path, old.mode);
                 self.old_mac.give_in_place(path, notes);
             }

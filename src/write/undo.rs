@@ -61,8 +61,31 @@ pub fn forget(entry: LockedEntry) -> Result<(), WriteError> {
 }
 
 fn reverse(change: &JournaledChange) -> Result<Vec<Step>, WriteError> {
-    let steps: Vec<_> = change.records.par_iter().rev().map(reverse_step).collect();
+    // While such a link is in place, the paths below it lead to the originals of the change's copies.
+    let links = change.records.iter().filter(|record| {
+        replaces_link_with_folder(record)
+            && current_entry(&record.path).ok().flatten() != Some(Entry::Folder)
+    });
+    let links: Vec<&Name> = links.map(|record| &record.path).collect();
+    let is_reached_through_link = |path: &Name| {
+        links
+            .iter()
+            .any(|link| path != *link && path.is_under(link))
+    };
+    let records = change
+        .records
+        .par_iter()
+        .rev()
+        .filter(|record| !is_reached_through_link(&record.path));
+    let steps: Vec<_> = records.map(reverse_step).collect();
     steps.into_iter().filter_map(Result::transpose).collect()
+}
+
+fn replaces_link_with_folder(record: &Record) -> bool {
+    matches!(
+        (&record.before, &record.after),
+        (Stamp::Link(_), Stamp::Folder)
+    )
 }
 
 fn reverse_step(record: &Record) -> Result<Option<Step>, WriteError> {
@@ -70,6 +93,8 @@ fn reverse_step(record: &Record) -> Result<Option<Step>, WriteError> {
     let found = current_entry(path).at(path)?;
     match writer::stamp(path, found.as_ref())? {
         now if now == record.before => return Ok(None),
+        // A kill fell between the removal of the one and the making of the other.
+        Stamp::Absent if replaces_link_with_folder(record) => {}
         now if now != record.after => return Err(WriteError::ChangedSince(path.clone())),
         _ => {}
     }
@@ -109,5 +134,6 @@ fn reverse_step(record: &Record) -> Result<Option<Step>, WriteError> {
 }
 
 fn left_folder_in_place(step: &Step) -> bool {
-    step.found == Some(Entry::Folder) && step.path.as_path().exists()
+    step.found == Some(Entry::Folder)
+        && matches!(current_entry(&step.path), Ok(Some(Entry::Folder)))
 }

@@ -24,10 +24,19 @@ pub struct Step {
 }
 
 impl Step {
+    /// Whether an undo takes away the file or folder that is there, however that is protected.
+    pub fn removes_copy(&self) -> bool {
+        matches!(
+            (&self.found, &self.wanted),
+            (Some(Entry::File { .. } | Entry::Folder), Wanted::Nothing)
+                | (Some(Entry::Folder), Wanted::Link(_))
+        )
+    }
+
     pub fn makes_or_removes_folder(&self) -> bool {
         matches!(
             (&self.found, &self.wanted),
-            (_, Wanted::Folder(_)) | (Some(Entry::Folder), Wanted::Nothing)
+            (_, Wanted::Folder(_)) | (Some(Entry::Folder), Wanted::Nothing | Wanted::Link(_))
         )
     }
 }
@@ -146,7 +155,7 @@ fn install(staged: &mut [Staged]) -> Result<(), WriteError> {
     }
     for index in 0..staged.len() {
         if let Err(cause) = staged[index].install() {
-            return Err(roll_back(&mut staged[..index], cause));
+            return Err(roll_back(&mut staged[..=index], cause));
         }
     }
     Ok(())

@@ -104,7 +104,8 @@ impl Hints {
             .chain([&file.file.path])
             .map(Name::leaf)
             .collect();
-        for text in strings {
+        let interpreter = image.elf().and_then(|elf| elf.interpreter.as_ref());
+        for text in strings.into_iter().filter(|text| Some(text) != interpreter) {
             if let Some(path) = existing_path(target, &text) {
                 hints.absolute.push(path);
                 continue;

@@ -215,7 +215,16 @@ impl<'a, 'm> Copier<'a, 'm> {
         }
         for (folder, how) in &needs.folders {
             if self.places.of_folder(folder).is_none() {
-                let copy = self.place_for_folder(folder, how.found_by.as_ref())?;
+                let link = needs
+                    .links
+                    .iter()
+                    .filter(|link| link.end == *folder)
+                    .map(|link| &link.path)
+                    .min();
+                let copy = match link {
+                    Some(link) => link.clone(),
+                    None => self.place_for_folder(folder, how.found_by.as_ref())?,
+                };
                 self.copy_folder(folder, &copy)?;
                 self.places.plugin_folders.insert(folder.clone(), copy);
             }
