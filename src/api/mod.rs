@@ -4,7 +4,6 @@ mod plan;
 mod report;
 
 use std::io::Read;
-use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 pub use plan::{Plan, Receipt};
@@ -121,7 +120,8 @@ pub fn bundle(path: impl AsRef<Path>, options: &Options) -> Result<Plan, Error> 
     on_own_threads(|| ops::bundle(path, options, NO_PROGRESS).map(Plan::new))
 }
 
-/// Takes back the last change in the journal, whether the library or the program made it. Like `dyldoc undo`.
+/// Takes back a change, whether the library or the program made it. Like `dyldoc undo`, that is the last one made from
+/// the current directory or to a file in it. With [`Options::state_dir`] it is the last one in that journal.
 ///
 /// # Errors
 ///
@@ -136,7 +136,11 @@ pub fn bundle(path: impl AsRef<Path>, options: &Options) -> Result<Plan, Error> 
 /// assert_eq!(error.kind(), dyldoc::ErrorKind::NothingToUndo);
 /// ```
 pub fn undo(options: &Options) -> Result<Receipt, Error> {
-    on_own_threads(|| ops::undo::undo(NonZeroUsize::MIN, options).map(Receipt::of_undo))
+    on_own_threads(|| {
+        ops::undo::choose(None, options)?
+            .undo()
+            .map(Receipt::of_undo)
+    })
 }
 
 fn owned(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Vec<PathBuf> {

@@ -62,12 +62,12 @@ impl Plan {
     /// # Ok::<(), dyldoc::Error>(())
     /// ```
     pub fn commit(self) -> Result<Receipt, Error> {
-        let committed = on_own_threads(|| self.proposal.commit())?;
+        let committed = on_own_threads(|| self.proposal.commit(None))?;
         let remarks = self.proposal.remarks.iter().chain(&committed.remarks);
         Ok(Receipt {
             paths: self.proposal.paths().cloned().collect(),
             notes: remarks.map(remark).collect(),
-            can_be_undone: committed.can_be_undone,
+            can_be_undone: committed.entry.is_some(),
         })
     }
 }

@@ -56,7 +56,7 @@ pub fn run(args: Args) -> Result<Status, Error> {
             {
                 Problem::SameOutput(wheel.clone()).fail()
             }
-            _ => args.write.carry_out(proposal, &options, true),
+            _ => args.write.carry_out(proposal, &options, true, &outcomes),
         });
         // One bad wheel does not stop the others.
         outcomes.extend(outcome.inspect_err(|error| output::error(error)));

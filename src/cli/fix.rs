@@ -48,6 +48,6 @@ pub fn run(args: Args) -> Result<Status, Error> {
             output::error(issues::headline(refusal));
         }
     }
-    let outcome = args.write.carry_out(proposal, &options, args.portable)?;
+    let outcome = args.write.carry_out(proposal, &options, false, &[])?;
     args.write.finish(&[outcome], &options)
 }

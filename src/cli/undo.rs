@@ -8,9 +8,8 @@ use crate::report::journal;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Which change, by its number in --list; 1 is the last
-    #[arg(default_value = "1")]
-    number: NonZeroUsize,
+    /// Which change, by its number in --list [default: the last one made from this directory, or to a file in it]
+    number: Option<NonZeroUsize>,
     /// List the changes that can be taken back, newest first
     #[arg(long, conflicts_with_all = ["number", "forget"])]
     list: bool,
@@ -20,34 +19,42 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status, Error> {
-    let Err(error) = carry_out(&args) else {
-        return Ok(Status::Success);
-    };
-    if matches!(error.problem(), Problem::NothingToUndo) {
-        output::error(error);
-    } else if error.kind() == ErrorKind::Conflict {
-        output::error(format!(
-            "{error}. {}",
-            journal::how_to_forget(args.number.get())
-        ));
-    } else {
-        return Err(error);
-    }
-    Ok(Status::Failure)
-}
-
-fn carry_out(args: &Args) -> Result<(), Error> {
     let options = Options::default();
     if args.list {
-        return output::print(&journal::list(&undo::list(&options)));
-    }
-    if args.forget {
-        undo::forget(args.number, &options)?;
-        return output::confirm(&journal::forgotten(args.number.get()));
+        output::print(&journal::list(&undo::list(&options)))?;
+        return Ok(Status::Success);
     }
     descriptors::allow_many_open_files();
-    let undone = undo::undo(args.number, &options)?;
-    output::confirm(&journal::undone(&undone))?;
-    undone.notes.iter().for_each(output::warning);
-    Ok(())
+    let chosen = match undo::choose(args.number, &options) {
+        Ok(chosen) => chosen,
+        Err(error)
+            if error.kind() == ErrorKind::Conflict
+                || matches!(
+                    error.problem(),
+                    Problem::NothingToUndo | Problem::NothingToUndoHere { .. }
+                ) =>
+        {
+            output::error(error);
+            return Ok(Status::Failure);
+        }
+        Err(error) => return Err(error),
+    };
+    let number = chosen.number;
+    if args.forget {
+        chosen.forget()?;
+        output::confirm(&journal::forgotten(number))?;
+        return Ok(Status::Success);
+    }
+    match chosen.undo() {
+        Ok(undone) => {
+            output::confirm(&journal::undone(&undone))?;
+            undone.notes.iter().for_each(output::warning);
+            Ok(Status::Success)
+        }
+        Err(error) if error.kind() == ErrorKind::Conflict => {
+            output::error(format!("{error}. {}", journal::how_to_forget(number)));
+            Ok(Status::Failure)
+        }
+        Err(error) => Err(error),
+    }
 }

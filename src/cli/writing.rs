@@ -71,15 +71,23 @@ impl WriteArgs {
         }
     }
 
-    /// Writes a plan, and in the format for people tells of it at once.
+    /// Writes a plan, and in the format for people tells of it at once. One `undo` takes it back together with
+    /// the `earlier` ones.
     pub fn carry_out(
         &self,
         proposal: Proposal,
         options: &Options,
         is_for_clean_machine: bool,
+        earlier: &[Outcome],
     ) -> Result<Outcome, Error> {
         descriptors::allow_many_open_files();
-        let committed = (!self.dry_run).then(|| proposal.commit()).transpose()?;
+        let last_entry = earlier
+            .iter()
+            .rev()
+            .find_map(|outcome| outcome.committed.as_ref()?.entry);
+        let committed = (!self.dry_run)
+            .then(|| proposal.commit(last_entry))
+            .transpose()?;
         let mut outcome = Outcome {
             has_changes: !proposal.is_empty(),
             proposal,

@@ -27,7 +27,7 @@ pub fn edit(input: &Name, request: &Request, options: &Options) -> Result<Edited
     let mut attempts = 1;
     loop {
         let (plan, warnings) = plan(input, request, options)?;
-        match recorder.commit(&plan, &description) {
+        match recorder.commit(&plan, &description, None) {
             Ok(committed) => {
                 return Ok(Edited {
                     warnings,

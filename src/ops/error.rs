@@ -81,6 +81,10 @@ pub enum Problem {
 
     Write(WriteError),
     NothingToUndo,
+    /// With the description of the last change, which was made elsewhere.
+    NothingToUndoHere {
+        latest: Name,
+    },
     NoSuchChange {
         number: usize,
         count: usize,
@@ -163,7 +167,9 @@ impl Error {
             OtherCommand(error, _) => error.kind(),
             Write(WriteError::Changed(_) | WriteError::ChangedSince(_)) => ErrorKind::Conflict,
             Write(_) => ErrorKind::Write,
-            NothingToUndo | NoSuchChange { .. } => ErrorKind::NothingToUndo,
+            NothingToUndo | NothingToUndoHere { .. } | NoSuchChange { .. } => {
+                ErrorKind::NothingToUndo
+            }
             NoThreads(_) => ErrorKind::System,
             #[cfg(feature = "cli")]
             RunInRoot | NoSuchPage(_) | NoPython | SeveralToBundle | SameOutput(_) => {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::{Error, Options};
 use crate::model::{Arch, Name, Obstacle, Swap};
 use crate::repair::{Plan, RelocationRemark, Repair};
-use crate::write::{self, Journal, Notice, WriteError};
+use crate::write::{self, EntryId, Journal, Notice, WriteError};
 
 pub struct Proposal {
     pub repair: Repair,
@@ -33,7 +33,8 @@ pub enum Remark {
 #[derive(Default)]
 pub struct Committed {
     pub remarks: Vec<Remark>,
-    pub can_be_undone: bool,
+    /// Its record in the journal, if it has one.
+    pub entry: Option<EntryId>,
 }
 
 impl Proposal {
@@ -80,13 +81,13 @@ impl Proposal {
         self.repair.plan.as_ref().is_none_or(Plan::is_empty)
     }
 
-    /// Writes all of the plan, or none of it.
-    pub fn commit(&self) -> Result<Committed, Error> {
+    /// Writes all of the plan, or none of it. `earlier` is the last record of the same command.
+    pub fn commit(&self, earlier: Option<EntryId>) -> Result<Committed, Error> {
         let Some(plan) = &self.repair.plan else {
             return Ok(Committed::default());
         };
         self.recorder
-            .commit(plan, &self.description)
+            .commit(plan, &self.description, earlier)
             .map_err(Error::writing)
     }
 }
@@ -106,15 +107,20 @@ impl Recorder {
         }
     }
 
-    pub fn commit(&self, plan: &Plan, description: &str) -> Result<Committed, WriteError> {
-        let receipt = write::commit(plan.target(), self.journal.as_ref(), description)?;
+    pub fn commit(
+        &self,
+        plan: &Plan,
+        description: &str,
+        earlier: Option<EntryId>,
+    ) -> Result<Committed, WriteError> {
+        let receipt = write::commit(plan.target(), self.journal.as_ref(), description, earlier)?;
         let mut remarks: Vec<Remark> = receipt.notes.into_iter().map(Remark::Written).collect();
         if self.is_wanted && self.journal.is_none() && !plan.is_empty() {
             remarks.push(Remark::NoStateFolder);
         }
         Ok(Committed {
             remarks,
-            can_be_undone: receipt.journaled,
+            entry: receipt.entry,
         })
     }
 }

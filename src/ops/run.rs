@@ -245,7 +245,7 @@ fn prepare(
     let named = launch::name_folder(plan, method, &folder);
     let (plan, method) = named.map_err(|error| note(Obstacle::Io(error.to_string())))?;
     if lock.is_some() && !plan.is_empty() {
-        write::commit(plan.target(), None, "run")
+        write::commit(plan.target(), None, "run", None)
             .map_err(|error| note(Obstacle::Io(error.to_string())))?;
     }
     Ok(method)

@@ -1,19 +1,68 @@
-//! `undo`. Changes are numbered from 1, newest first.
+//! `undo`. Changes are numbered from 1, newest first, and each is all that one command wrote.
 
 use std::num::NonZeroUsize;
 
 use super::{Error, Options, Problem};
+use crate::model::Name;
 use crate::write::journal::LockedEntry;
-use crate::write::{self, JournalEntry, Undone};
+use crate::write::{self, JournaledCommand, Undone};
 
-pub fn undo(number: NonZeroUsize, options: &Options) -> Result<Undone, Error> {
-    write::undo(lock(number, options)?).map_err(Error::writing)
+/// A change that nobody else can take back meanwhile.
+pub struct Chosen {
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    pub number: usize,
+    entries: Vec<LockedEntry>,
 }
 
-/// Drops a change from the journal, and leaves its files as they are.
-#[cfg(feature = "cli")]
-pub fn forget(number: NonZeroUsize, options: &Options) -> Result<(), Error> {
-    write::forget(lock(number, options)?).map_err(Error::writing)
+/// Without a number, it is the last change that was made from the current directory or below, or to a file there. A
+/// journal that the caller has named is the caller's own, and there it is simply the last.
+pub fn choose(number: Option<NonZeroUsize>, options: &Options) -> Result<Chosen, Error> {
+    let mut commands = commands(options);
+    let count = commands.len();
+    let number = match number {
+        _ if count == 0 => return Problem::NothingToUndo.fail(),
+        Some(number) => number.get(),
+        None if options.state_dir.is_some() => 1,
+        None => last_made_here(&commands)?,
+    };
+    if number > count {
+        return Problem::NoSuchChange { number, count }.fail();
+    }
+    let entries = commands
+        .swap_remove(number - 1)
+        .lock()
+        .map_err(Error::writing)?;
+    Ok(Chosen { number, entries })
+}
+
+fn last_made_here(commands: &[JournaledCommand]) -> Result<usize, Error> {
+    let here = std::env::current_dir().ok().map(Name::from_os);
+    let mut latest = None;
+    for (number, command) in (1..).zip(commands) {
+        match command.read() {
+            Ok(change) if !here.as_ref().is_some_and(|here| change.concerns(here)) => {
+                latest.get_or_insert(change.description);
+            }
+            // One that cannot be read may be the one that is meant, so no earlier one is taken in its place.
+            _ => return Ok(number),
+        }
+    }
+    Problem::NothingToUndoHere {
+        latest: Name::new(latest.unwrap_or_default()),
+    }
+    .fail()
+}
+
+impl Chosen {
+    pub fn undo(self) -> Result<Undone, Error> {
+        write::undo(self.entries).map_err(Error::writing)
+    }
+
+    /// Drops it from the journal, and leaves its files as they are.
+    #[cfg(feature = "cli")]
+    pub fn forget(self) -> Result<(), Error> {
+        write::forget(self.entries).map_err(Error::writing)
+    }
 }
 
 /// A change in the journal.
@@ -33,31 +82,27 @@ pub enum State {
 
 #[cfg(feature = "cli")]
 pub fn list(options: &Options) -> Vec<Listed> {
-    let listed = |entry: JournalEntry| Listed {
-        age: entry.age(),
-        change: entry.read(),
-        state: match entry.state {
-            write::JournalState::Done => State::Done,
-            _ if entry.lock().is_err() => State::UnderWay,
-            _ => State::Interrupted,
+    let listed = |command: JournaledCommand| Listed {
+        age: command.age(),
+        change: command.read(),
+        state: if command
+            .0
+            .iter()
+            .all(|entry| entry.state == write::JournalState::Done)
+        {
+            State::Done
+        } else if command.lock().is_err() {
+            State::UnderWay
+        } else {
+            State::Interrupted
         },
     };
-    entries(options).into_iter().map(listed).collect()
+    commands(options).into_iter().map(listed).collect()
 }
 
-fn entries(options: &Options) -> Vec<JournalEntry> {
+fn commands(options: &Options) -> Vec<JournaledCommand> {
     options
         .journal()
-        .map(|journal| journal.entries())
+        .map(|journal| journal.commands())
         .unwrap_or_default()
-}
-
-fn lock(number: NonZeroUsize, options: &Options) -> Result<LockedEntry, Error> {
-    let entries = entries(options);
-    let (number, count) = (number.get(), entries.len());
-    match entries.into_iter().nth(number - 1) {
-        Some(entry) => entry.lock().map_err(Error::writing),
-        None if count == 0 => Problem::NothingToUndo.fail(),
-        None => Problem::NoSuchChange { number, count }.fail(),
-    }
 }

@@ -135,7 +135,7 @@ impl Outcome {
         let can_be_undone = self
             .committed
             .as_ref()
-            .is_some_and(|committed| committed.can_be_undone);
+            .is_some_and(|committed| committed.entry.is_some());
         let undo = if can_be_undone {
             " (`dyldoc undo` takes this back)"
         } else {

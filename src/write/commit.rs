@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::journal::{LockedEntry, Record, Restore, Stamp};
+use super::journal::{EntryId, LockedEntry, Record, Restore, Stamp};
 use super::locks::Locks;
 use super::staging::{self, Base, NewFile};
 use super::writer::{self, Step, Wanted, current_entry};
@@ -18,19 +18,21 @@ use crate::target::{Entry, FolderOrigin, Piece, Planned, Rewrite, Source, Target
 #[derive(Debug, Default)]
 pub struct Receipt {
     pub notes: Vec<Notice>,
-    /// `undo` can take the change back.
-    pub journaled: bool,
+    /// The entry by which `undo` can take the change back.
+    pub entry: Option<EntryId>,
 }
 
 /// Writes everything that `target` has planned, or nothing. `description` is what `undo --list` will show.
+/// `earlier` is the last entry of the same command.
 pub fn commit(
     target: &Target,
     journal: Option<&Journal>,
     description: &str,
+    earlier: Option<EntryId>,
 ) -> Result<Receipt, WriteError> {
     let mut receipt = Receipt {
         notes: journal.map(report_interrupted).unwrap_or_default(),
-        journaled: false,
+        entry: None,
     };
     let mut plan = Vec::new();
     for (path, planned) in target.planned() {
@@ -63,11 +65,13 @@ pub fn commit(
 
     let change = JournaledChange {
         description: description.into(),
+        working_folder: std::env::current_dir().ok().map(Name::from_os),
         records,
     };
-    let entry = journal.and_then(|journal| begin_entry(journal, &change, &mut receipt.notes));
+    let entry =
+        journal.and_then(|journal| begin_entry(journal, &change, earlier, &mut receipt.notes));
     let outcome = writer::apply(&steps);
-    receipt.journaled = entry.is_some();
+    receipt.entry = entry.as_ref().map(LockedEntry::id);
     match (entry, &outcome) {
         (Some(entry), Ok(_)) => entry.finish(),
         (None, _) | (_, Err(WriteError::RollbackFailed { .. })) => {}
@@ -75,9 +79,7 @@ pub fn commit(
     }
     receipt.notes.extend(losses);
     receipt.notes.extend(outcome?);
-    if let Some(journal) = journal {
-        journal.prune();
-    }
+    receipt.notes.extend(journal.and_then(Journal::prune));
     Ok(receipt)
 }
 
@@ -85,9 +87,10 @@ pub fn commit(
 fn begin_entry(
     journal: &Journal,
     change: &JournaledChange,
+    earlier: Option<EntryId>,
     notes: &mut Vec<Notice>,
 ) -> Option<LockedEntry> {
-    match journal.begin(change) {
+    match journal.begin(change, earlier) {
         Ok(entry) => Some(entry),
         Err(error) => {
             notes.push(Notice::JournalNotWritable {

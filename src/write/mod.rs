@@ -29,7 +29,7 @@ use attributes::{Attributes, Owner};
 pub use commit::commit;
 use error::At;
 pub use error::{TemporaryError, WriteError};
-pub use journal::{DecodeError, Entry as JournalEntry, Journal, JournaledChange};
+pub use journal::{Command as JournaledCommand, DecodeError, EntryId, Journal, JournaledChange};
 use mac::MacAttributes;
 pub use notice::{Notice, Privilege};
 pub use undo::{Undone, undo};

@@ -12,6 +12,12 @@ pub enum Notice {
     EarlierChangeInterrupted {
         description: String,
     },
+    /// These earlier changes can no longer be undone.
+    JournalPruned {
+        descriptions: Vec<String>,
+        /// The files whose old content only the journal had.
+        only_copies: Vec<Name>,
+    },
     /// The change was made without a journal entry.
     JournalNotWritable {
         folder: Name,

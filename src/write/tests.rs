@@ -137,11 +137,11 @@ impl Fixture {
     }
 
     fn commit(&self) -> super::commit::Receipt {
-        commit(&self.plan(), Some(&self.journal), "a test").unwrap()
+        commit(&self.plan(), Some(&self.journal), "a test", None).unwrap()
     }
 
     fn undo(&self) -> Result<Undone, WriteError> {
-        undo(self.journal.entries().remove(0).lock()?)
+        undo(self.journal.commands().remove(0).lock()?)
     }
 
     fn steps(&self) -> Vec<Step> {
@@ -165,12 +165,15 @@ fn steps_of(target: &Target) -> Vec<Step> {
 fn every_kind_of_step_is_taken_and_taken_back() {
     let fixture = Fixture::new(&BEFORE);
     let receipt = fixture.commit();
-    assert!(receipt.journaled && receipt.notes.is_empty(), "{receipt:?}");
+    assert!(
+        receipt.entry.is_some() && receipt.notes.is_empty(),
+        "{receipt:?}"
+    );
     assert_eq!(fixture.listing(), AFTER);
-    assert_eq!(fixture.journal.entries()[0].state, JournalState::Done);
+    assert_eq!(fixture.journal.commands()[0].0[0].state, JournalState::Done);
     fixture.undo().unwrap();
     assert_eq!(fixture.listing(), BEFORE);
-    assert!(fixture.journal.entries().is_empty());
+    assert!(fixture.journal.commands().is_empty());
 }
 
 #[test]
@@ -188,13 +191,13 @@ fn a_change_after_planning_stops_the_whole_plan() {
         let expected = fixture.listing();
         assert!(
             matches!(
-                commit(&target, Some(&fixture.journal), ""),
+                commit(&target, Some(&fixture.journal), "", None),
                 Err(WriteError::Changed(_))
             ),
             "{change}"
         );
         assert_eq!(fixture.listing(), expected);
-        assert!(fixture.journal.entries().is_empty());
+        assert!(fixture.journal.commands().is_empty());
     }
 }
 
@@ -236,14 +239,16 @@ fn a_plan_that_stopped_at_any_step_is_reported_and_taken_back() {
     for taken in 0..AFTER.len() {
         let fixture = Fixture::new(&BEFORE);
         fixture.commit();
-        let change = fixture.journal.entries()[0].read().unwrap();
+        let change = fixture.journal.commands()[0].read().unwrap();
         fixture.undo().unwrap();
 
-        drop(fixture.journal.begin(&change).unwrap());
+        drop(fixture.journal.begin(&change, None).unwrap());
         writer::apply(&fixture.steps()[..taken]).unwrap();
         fixture.put(".dyldoc-1-1.tmp 600 half");
         let nothing = Target::new("/".as_ref()).unwrap();
-        let notes = commit(&nothing, Some(&fixture.journal), "").unwrap().notes;
+        let notes = commit(&nothing, Some(&fixture.journal), "", None)
+            .unwrap()
+            .notes;
         assert!(
             matches!(&notes[..], [Notice::EarlierChangeInterrupted { description }] if description == "a test")
         );
@@ -276,10 +281,14 @@ fn an_entry_in_use_is_neither_interrupted_nor_free_to_undo() {
     let fixture = Fixture::new(&BEFORE);
     let _held = fixture
         .journal
-        .begin(&JournaledChange {
-            description: "under way".into(),
-            records: Vec::new(),
-        })
+        .begin(
+            &JournaledChange {
+                description: "under way".into(),
+                working_folder: None,
+                records: Vec::new(),
+            },
+            None,
+        )
         .unwrap();
     assert!(matches!(
         fixture.undo(),
@@ -332,10 +341,13 @@ fn a_removal_is_journaled_and_undone_with_its_attributes() {
     let file = fixture.top.join("replaced");
     let has_attribute = xattr::set(file.as_path(), "user.mark", b"kept").is_ok();
     let target = fixture.plan_removal(&["link", "never-there", "replaced"]);
-    let receipt = commit(&target, Some(&fixture.journal), "").unwrap();
-    assert!(receipt.journaled && receipt.notes.is_empty(), "{receipt:?}");
+    let receipt = commit(&target, Some(&fixture.journal), "", None).unwrap();
+    assert!(
+        receipt.entry.is_some() && receipt.notes.is_empty(),
+        "{receipt:?}"
+    );
     assert_eq!(fixture.listing(), [BEFORE[0], BEFORE[3], BEFORE[4]]);
-    let records = fixture.journal.entries()[0].read().unwrap().records;
+    let records = fixture.journal.commands()[0].read().unwrap().records;
     assert_eq!(records.len(), 2);
     assert!(
         records
@@ -365,7 +377,7 @@ fn removals_are_rolled_back_when_a_later_one_fails() {
     let expected = fixture.listing();
     assert!(matches!(writer::apply(&steps), Err(WriteError::Changed(_))));
     assert!(matches!(
-        commit(&target, None, ""),
+        commit(&target, None, "", None),
         Err(WriteError::Changed(_))
     ));
     assert_eq!(fixture.listing(), expected);
@@ -376,7 +388,7 @@ fn a_folder_is_not_removed() {
     let fixture = Fixture::new(&AFTER);
     let target = fixture.plan_removal(&["new", "sub"]);
     assert!(matches!(
-        commit(&target, None, ""),
+        commit(&target, None, "", None),
         Err(WriteError::IsAFolder(_))
     ));
     assert_eq!(fixture.listing(), AFTER);
@@ -389,7 +401,7 @@ fn a_removed_hard_link_is_not_reported_as_keeping_the_old_content() {
     fs::hard_link(fixture.top.join("edited").as_path(), twin.as_path()).unwrap();
     let mut target = fixture.plan();
     target.plan(&twin, Some(Planned::Removed));
-    assert!(commit(&target, None, "").unwrap().notes.is_empty());
+    assert!(commit(&target, None, "", None).unwrap().notes.is_empty());
     assert_eq!(fixture.listing(), AFTER);
 }
 
@@ -400,7 +412,7 @@ fn a_taken_plan_is_committed_and_its_old_target_reads_the_disk_again() {
     target.list(&fixture.top).unwrap();
     let plan = target.take_plan();
     assert_eq!(target.planned().count(), 0);
-    commit(&plan, None, "").unwrap();
+    commit(&plan, None, "", None).unwrap();
     assert_eq!(fixture.listing(), AFTER);
     assert_eq!(
         target.read_small(&fixture.top.join("edited"), 99).unwrap(),
@@ -428,7 +440,7 @@ fn a_taken_plan_notices_a_change_made_before_it_was_taken() {
         let expected = fixture.listing();
         assert!(
             matches!(
-                commit(&target.take_plan(), None, ""),
+                commit(&target.take_plan(), None, "", None),
                 Err(WriteError::Changed(_))
             ),
             "{line}"
@@ -444,11 +456,12 @@ const FORMAT_1: &[u8] = include_bytes!("../../tests/journals/format-1.done");
 fn an_entry_of_format_1_can_still_be_undone() {
     let fixture = Fixture::new(&AFTER);
     let mut change = JournaledChange::decode(FORMAT_1).unwrap();
-    assert_eq!(change.encode(), FORMAT_1);
+    assert_eq!(change.working_folder, None);
+    assert!(change.concerns(&"/project".into()) && !change.concerns(&"/other".into()));
     for record in &mut change.records {
         record.path = Name::concat(&[&fixture.top, record.path.after("/project").unwrap()]);
     }
-    fixture.journal.begin(&change).unwrap().finish();
+    fixture.journal.begin(&change, None).unwrap().finish();
     fixture.undo().unwrap();
     assert_eq!(fixture.listing(), BEFORE);
 }
@@ -456,10 +469,10 @@ fn an_entry_of_format_1_can_still_be_undone() {
 #[test]
 fn a_later_format_is_told_from_damage() {
     let mut later = FORMAT_1.to_vec();
-    later[16] = 2;
+    later[16] = 3;
     assert_eq!(
         JournaledChange::decode(&later),
-        Err(DecodeError::NewerFormat(2))
+        Err(DecodeError::NewerFormat(3))
     );
     assert!((0..FORMAT_1.len()).all(|len| JournaledChange::decode(&FORMAT_1[..len]).is_err()));
 }
@@ -489,5 +502,38 @@ proptest! {
         if let Ok(change) = JournaledChange::decode(&bytes) {
             prop_assert_eq!(JournaledChange::decode(&change.encode()), Ok(change));
         }
+    }
+}
+
+/// While the link is in place, the paths of the copies lead through it to their originals.
+#[test]
+fn a_folder_takes_the_place_of_a_link_and_no_undo_touches_what_that_led_to() {
+    const LINKED: [&str; 3] = ["link -> outside", "outside", "outside/file 644 text"];
+    // How far a run that was killed had come: to the end, to the removal of the link, or nowhere.
+    for state in ["done", "removed", "linked"] {
+        let fixture = Fixture::new(&LINKED);
+        let (link, mut target) = (fixture.top.join("link"), Target::new("/".as_ref()).unwrap());
+        let origin = target.file(&link.join("file"), Case::Exact).unwrap();
+        target.plan(&link, Some(Planned::Folder));
+        assert!(target.list(&link).unwrap().is_empty());
+        let copy = Planned::file(
+            Some(origin.clone()),
+            Rewrite::unchanged(origin.id.len),
+            origin.mode,
+        );
+        target.plan(&link.join("file"), Some(copy));
+        commit(&target.take_plan(), Some(&fixture.journal), "", None).unwrap();
+        assert_eq!(
+            fixture.listing(),
+            [&["link", "link/file 644 text"], &LINKED[1..]].concat()
+        );
+        if state != "done" {
+            fs::remove_dir_all(link.as_path()).unwrap();
+        }
+        if state == "linked" {
+            fixture.put(LINKED[0]);
+        }
+        fixture.undo().unwrap();
+        assert_eq!(fixture.listing(), LINKED, "{state}");
     }
 }

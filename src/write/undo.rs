@@ -19,23 +19,27 @@ pub struct Undone {
     pub notes: Vec<Notice>,
 }
 
-/// Takes back a change, whole or not at all, and removes its entry.
+/// Takes back a change, whole or not at all, and removes its entries.
 ///
 /// A path that is already as it was is skipped. So this also undoes an interrupted change, and finishes an
 /// interrupted undo.
-pub fn undo(mut entry: LockedEntry) -> Result<Undone, WriteError> {
-    let change = entry.read()?;
+pub fn undo(mut entries: Vec<LockedEntry>) -> Result<Undone, WriteError> {
+    let parts: Result<_, _> = entries.iter().map(LockedEntry::read).collect();
+    let change = JournaledChange::joined(parts?);
     let _locks = Locks::around(change.records.iter().map(|record| &record.path));
     let steps = reverse(&change)?;
-    let state = entry.state();
-    entry.mark(State::Pending).at(&entry.path())?;
+    let states: Vec<State> = entries.iter().map(LockedEntry::state).collect();
+    for entry in &mut entries {
+        entry.mark(State::Pending).at(&entry.path())?;
+    }
     let notes = writer::apply(&steps).inspect_err(|error| {
         if !matches!(error, WriteError::RollbackFailed { .. }) {
-            let _ = entry.mark(state);
+            for (entry, state) in entries.iter_mut().zip(states) {
+                let _ = entry.mark(state);
+            }
         }
     })?;
-    let path = entry.path();
-    entry.remove().at(&path)?;
+    remove(entries)?;
     let changed = steps
         .into_iter()
         .rev()
@@ -50,14 +54,20 @@ pub fn undo(mut entry: LockedEntry) -> Result<Undone, WriteError> {
     })
 }
 
-/// Drops an entry, even a damaged one. An interrupted change's temporaries go with it, as nothing else knows of them.
+/// Drops entries, even damaged ones. An interrupted change's temporaries go with it, as nothing else knows of them.
 #[cfg(feature = "cli")]
-pub fn forget(entry: LockedEntry) -> Result<(), WriteError> {
-    if let Ok(change) = entry.read() {
+pub fn forget(entries: Vec<LockedEntry>) -> Result<(), WriteError> {
+    for change in entries.iter().flat_map(LockedEntry::read) {
         Locks::remove_temporaries_around(change.records.iter().map(|record| &record.path));
     }
-    let path = entry.path();
-    entry.remove().at(&path)
+    remove(entries)
+}
+
+fn remove(entries: Vec<LockedEntry>) -> Result<(), WriteError> {
+    entries.into_iter().rev().try_for_each(|entry| {
+        let path = entry.path();
+        entry.remove().at(&path)
+    })
 }
 
 fn reverse(change: &JournaledChange) -> Result<Vec<Step>, WriteError> {

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use crate::support::macho::Macho;
 use crate::support::macho_reader::paths;
-use crate::support::{Run, Sandbox, edit, snapshot};
+use crate::support::packages::installable_wheel;
+use crate::support::{Run, Sandbox, assert_says, edit, snapshot};
 
 fn with_libraries() -> Sandbox {
     let sandbox = Sandbox::new();
@@ -196,23 +197,121 @@ fn the_journal_is_in_the_users_state_folder() {
 }
 
 #[test]
-fn old_and_surplus_entries_are_pruned() {
+fn pruning_spares_recent_changes_and_tells_of_the_others() {
+    const DAY: u64 = 86_400;
     let sandbox = with_libraries();
     edit(&sandbox, "-id a two").expect(0);
-    let first = entries(&sandbox).remove(0);
+    edit(&sandbox, "-id a two -o one").expect(0);
+    let [of_edit, of_replacement] = entries(&sandbox).try_into().unwrap();
     let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
-    let plant = |seconds_ago: u64| {
-        let path = first.with_file_name(format!(
+    let plant = |like: &PathBuf, seconds_ago: u64| {
+        let path = like.with_file_name(format!(
             "{:020}-1.done",
             (now - seconds_ago) * 1_000_000_000
         ));
-        fs::copy(&first, &path).map(|_| path).unwrap()
+        fs::copy(like, &path).map(|_| path).unwrap()
     };
-    let (recent, old) = (plant(29 * 86_400), plant(31 * 86_400));
-    edit(&sandbox, "-id b two").expect(0);
-    assert!(recent.exists() && !old.exists());
+    let (kept, expired) = (plant(&of_edit, 29 * DAY), plant(&of_edit, 31 * DAY));
+    assert_eq!(edit(&sandbox, "-id b two").expect(0).stderr, "");
+    assert!(kept.exists() && !expired.exists());
 
-    (60..360).for_each(|seconds_ago| drop(plant(seconds_ago)));
+    let only_copy = plant(&of_replacement, 31 * DAY);
+    let said = edit(&sandbox, "-id c two").expect(0).stderr;
+    assert_says(&said, &[sandbox.path("one").to_str().unwrap()]);
+    assert!(!only_copy.exists());
+
+    let recent: Vec<PathBuf> = (60..360)
+        .map(|seconds_ago| plant(&of_edit, seconds_ago))
+        .collect();
+    assert_says(
+        &edit(&sandbox, "-id d two").expect(0).stderr,
+        &["can no longer be undone", "-id a"],
+    );
+    assert!(!kept.exists() && recent.iter().all(|entry| entry.exists()));
+}
+
+#[test]
+fn a_large_change_pushes_no_recent_one_out() {
+    let sandbox = with_libraries();
+    edit(&sandbox, "-id a one").expect(0);
+    edit(&sandbox, "-id b two").expect(0);
+    let [first, large] = entries(&sandbox).try_into().unwrap();
+    fs::File::options()
+        .write(true)
+        .open(&large)
+        .unwrap()
+        .set_len(2 << 30)
+        .unwrap();
     edit(&sandbox, "-id c two").expect(0);
-    assert!(entries(&sandbox).len() == 200 && first.exists() && !recent.exists());
+    assert!(first.exists() && large.exists());
+}
+
+#[test]
+fn a_bare_undo_keeps_to_the_current_directory() {
+    let sandbox = Sandbox::new();
+    let run_in = |folder: &str, line: &str| {
+        Run::of(
+            sandbox
+                .command()
+                .current_dir(sandbox.path(folder))
+                .args(line.split(' ')),
+        )
+    };
+    for file in ["a/lib/x", "b/x", "shared/x"] {
+        sandbox.write(file, Macho::dylib("old").bytes());
+    }
+    run_in("", "edit -id new a/lib/x").expect(0);
+    run_in("b", "edit -id new ../shared/x").expect(0);
+    fs::create_dir(sandbox.path("other")).unwrap();
+    let before = snapshot(&sandbox.dir);
+    for line in ["undo", "undo --forget"] {
+        assert_says(&run_in("other", line).expect(1).stderr, &["undo NUMBER"]);
+    }
+    assert!(snapshot(&sandbox.dir) == before);
+
+    // By its file, and past a later change of another project.
+    run_in("a", "undo").expect(0);
+    assert_eq!(
+        [paths(&sandbox, "a/lib/x"), paths(&sandbox, "shared/x")],
+        ["id:old", "id:new"]
+    );
+    // By where it was made from.
+    run_in("b", "undo").expect(0);
+    assert_eq!(paths(&sandbox, "shared/x"), "id:old");
+
+    run_in("b", "edit -id new x").expect(0);
+    run_in("other", "undo 1").expect(0);
+    assert_eq!(paths(&sandbox, "b/x"), "id:old");
+}
+
+#[test]
+fn one_command_is_one_change_however_many_wheels_it_writes() {
+    let sandbox = Sandbox::new();
+    let wheels = ["a", "b", "c"].map(|name| {
+        let module = [(&*format!("{name}/ext.so"), Macho::bundle().bytes())];
+        let (file, bytes) = installable_wheel(name, "macosx_11_0_arm64", &module);
+        sandbox.write(&file, bytes);
+        file
+    });
+    let before = snapshot(&sandbox.dir);
+    sandbox
+        .run_json(&format!("bundle -w out {}", wheels.join(" ")))
+        .expect(0);
+    let list = sandbox.run(["undo", "--list"]).expect(0).stdout;
+    assert_eq!(list.matches(" ago ").count(), 1, "{list}");
+
+    // It is taken back whole or not at all.
+    let first = fs::read_dir(sandbox.path("out"))
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .path();
+    let written = fs::read(&first).unwrap();
+    fs::write(&first, "rebuilt").unwrap();
+    sandbox.run(["undo"]).expect(1);
+    assert_eq!(fs::read_dir(sandbox.path("out")).unwrap().count(), 3);
+    fs::write(&first, written).unwrap();
+    sandbox.run(["undo"]).expect(0);
+    assert!(snapshot(&sandbox.dir) == before && entries(&sandbox).is_empty());
 }

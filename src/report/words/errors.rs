@@ -119,6 +119,10 @@ impl Display for Error {
 
             Write(error) => error.fmt(f),
             NothingToUndo => write!(f, "there is nothing to take back"),
+            NothingToUndoHere { latest } => write!(
+                f,
+                "no change was made from this directory, or to a file in it. `dyldoc undo NUMBER` takes back one that `dyldoc undo --list` shows; `dyldoc undo 1` is for the last: {latest}"
+            ),
             NoSuchChange { number, count } => write!(
                 f,
                 "there is no change {number}; the last in the list is {count}"

@@ -19,6 +19,25 @@ impl Display for Notice {
                     "An earlier change was interrupted ({description}). `dyldoc undo --list` shows how to take it back."
                 )
             }
+            Self::JournalPruned {
+                descriptions,
+                only_copies,
+            } => {
+                let changes: Vec<Name> = descriptions.iter().map(Name::new).collect();
+                write!(
+                    f,
+                    "Old changes have left the journal, and can no longer be undone: {}",
+                    super::list(&changes)
+                )?;
+                if only_copies.is_empty() {
+                    return Ok(());
+                }
+                write!(
+                    f,
+                    ". The content that they replaced is gone for {}",
+                    super::plans::all_of(only_copies)
+                )
+            }
             Self::JournalNotWritable { folder, error } => write!(
                 f,
                 "`dyldoc undo` cannot take this back: the journal in {folder} is not writable: {error}."

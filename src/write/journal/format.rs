@@ -1,4 +1,4 @@
-//! The bytes of a journal entry. `docs/editing.md` has the layout, and every later release must still read format 1.
+//! The bytes of a journal entry. `docs/editing.md` has the layout, and every later release must still read each format.
 
 use std::io::{self, Write};
 
@@ -9,7 +9,8 @@ use crate::target::{Piece, Rewrite};
 use crate::write::{Attributes, MacAttributes, Owner};
 
 const MAGIC: &[u8] = b"dyldoc journal\n\0";
-const FORMAT: u64 = 1;
+/// Format 1 lacks the working directory, and is otherwise the same.
+const FORMAT: u64 = 2;
 /// Larger than any real file, and low enough that sums of offsets cannot overflow.
 const MOST_FILE_BYTES: u64 = 1 << 48;
 
@@ -17,6 +18,8 @@ const MOST_FILE_BYTES: u64 = 1 << 48;
 #[derive(Debug, PartialEq, Eq)]
 pub struct JournaledChange {
     pub description: String,
+    /// The real path of the directory that it was made from, if that is known.
+    pub working_folder: Option<Name>,
     /// In the order in which they are made.
     pub records: Vec<Record>,
 }
@@ -60,6 +63,38 @@ impl std::error::Error for DecodeError {}
 use DecodeError::Damaged;
 
 impl JournaledChange {
+    /// Whether it was made from `folder` or below, or to a path there.
+    pub fn concerns(&self, folder: &Name) -> bool {
+        let paths = self.records.iter().map(|record| &record.path);
+        paths
+            .chain(&self.working_folder)
+            .any(|path| path.is_under(folder))
+    }
+
+    /// The files that it replaced outright or removed, whose old content is nowhere else.
+    pub fn replaced_files(&self) -> impl Iterator<Item = &Name> {
+        let is_replaced = |record: &&Record| {
+            record
+                .restore
+                .as_ref()
+                .is_some_and(|restore| restore.attributes.is_some())
+        };
+        self.records
+            .iter()
+            .filter(is_replaced)
+            .map(|record| &record.path)
+    }
+
+    /// One command's changes as one. There is at least one, and the first comes first.
+    pub fn joined(parts: Vec<Self>) -> Self {
+        let descriptions: Vec<&str> = parts.iter().map(|part| &*part.description).collect();
+        Self {
+            description: descriptions.join("; "),
+            working_folder: parts[0].working_folder.clone(),
+            records: parts.into_iter().flat_map(|part| part.records).collect(),
+        }
+    }
+
     /// Fails without writing anything if the entry would take more than `most` bytes.
     pub fn write_to(&self, file: &mut dyn Write, most: u64) -> io::Result<()> {
         let mut out = Encoder {
@@ -68,6 +103,7 @@ impl JournaledChange {
         };
         out.number(FORMAT)
             .bytes(self.description.as_bytes())
+            .bytes(self.working_folder.as_deref().unwrap_or_default())
             .number(self.records.len() as u64);
         for record in &self.records {
             out.bytes(&record.path)
@@ -103,16 +139,20 @@ impl JournaledChange {
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         let (body, checksum) = bytes.split_last_chunk().ok_or(Damaged)?;
         let mut input = Decoder(body.strip_prefix(MAGIC).ok_or(Damaged)?);
-        match input.number()? {
-            FORMAT if xxh3_128(body) == u128::from_le_bytes(*checksum) => {}
-            ..=FORMAT => return Err(Damaged),
-            later => return Err(DecodeError::NewerFormat(later)),
+        let format = input.number()?;
+        if format > FORMAT {
+            return Err(DecodeError::NewerFormat(format));
+        }
+        if format == 0 || xxh3_128(body) != u128::from_le_bytes(*checksum) {
+            return Err(Damaged);
         }
         let description = String::from_utf8_lossy(input.bytes()?).into_owned();
+        let working_folder = Name::new(if format == 1 { &[] } else { input.bytes()? });
         let records = input.list(Decoder::record)?;
         if input.0.is_empty() {
             Ok(Self {
                 description,
+                working_folder: Some(working_folder).filter(Name::is_absolute),
                 records,
             })
         } else {

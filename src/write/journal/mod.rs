@@ -1,8 +1,12 @@
-//! The journal: a folder with one file for each change, named by its time and ending in its state.
+//! The journal: a folder with one file for each commit, named by its time and ending in its state.
+//!
+//! A command that commits several times, as `bundle` does for several wheels, numbers its later files and gives them
+//! the time of its first. Together they are one [`Command`], which is listed, undone and pruned as a whole.
 //!
 //! Whoever is making or undoing a change holds a lock on its file. A pending entry that nobody holds was interrupted.
 
 mod format;
+mod pruning;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Read};
@@ -14,10 +18,6 @@ pub use format::{DecodeError, JournaledChange, Record, Restore, Stamp};
 
 use super::WriteError;
 use crate::model::Name;
-
-const MOST_ENTRIES: usize = 200;
-const MOST_BYTES: u64 = 1 << 30;
-const LONGEST_KEPT: Duration = Duration::from_secs(30 * 24 * 3600);
 
 pub struct Journal {
     folder: PathBuf,
@@ -54,9 +54,37 @@ impl State {
 #[derive(Clone)]
 pub struct Entry {
     path: PathBuf,
+    id: EntryId,
+    pub state: State,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct EntryId {
     /// Nanoseconds since 1970.
     time: u64,
-    pub state: State,
+    process: u32,
+    /// How many entries its command made before it.
+    part: u32,
+}
+
+/// The entries of one command, oldest first. Never empty.
+#[derive(Clone)]
+pub struct Command(pub Vec<Entry>);
+
+impl Command {
+    pub fn age(&self) -> Duration {
+        self.0[0].age()
+    }
+
+    pub fn read(&self) -> Result<JournaledChange, WriteError> {
+        let parts: Result<_, _> = self.0.iter().map(Entry::read).collect();
+        parts.map(JournaledChange::joined)
+    }
+
+    /// Fails if another process has locked any of it.
+    pub fn lock(self) -> Result<Vec<LockedEntry>, WriteError> {
+        self.0.into_iter().map(Entry::lock).collect()
+    }
 }
 
 /// An entry that this process has locked.
@@ -80,11 +108,15 @@ impl Journal {
         }
     }
 
-    /// The changes that can be taken back, newest first.
-    pub fn entries(&self) -> Vec<Entry> {
-        self.all()
-            .into_iter()
-            .filter(|entry| entry.state != State::BeingWritten)
+    /// The commands that can be taken back, newest first.
+    pub fn commands(&self) -> Vec<Command> {
+        let mut entries = self.all();
+        entries.retain(|entry| entry.state != State::BeingWritten);
+        let of_one_command =
+            |a: &Entry, b: &Entry| (a.id.time, a.id.process) == (b.id.time, b.id.process);
+        let commands = entries.chunk_by(of_one_command);
+        commands
+            .map(|parts| Command(parts.iter().rev().cloned().collect()))
             .collect()
     }
 
@@ -95,28 +127,35 @@ impl Journal {
             .flatten()
             .filter_map(Entry::from_file)
             .collect();
-        entries.sort_by(|a, b| (b.time, &b.path).cmp(&(a.time, &a.path)));
+        entries.sort_by(|a, b| (b.id, &b.path).cmp(&(a.id, &a.path)));
         entries
     }
 
-    /// Writes a pending entry, and syncs it to disk.
-    pub(super) fn begin(&self, change: &JournaledChange) -> io::Result<LockedEntry> {
+    /// Writes a pending entry, and syncs it to disk. `earlier` is the last one that the same command made.
+    pub(super) fn begin(
+        &self,
+        change: &JournaledChange,
+        earlier: Option<EntryId>,
+    ) -> io::Result<LockedEntry> {
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
             .create(&self.folder)?;
-        let now = SystemTime::now()
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or_default()
-            .as_nanos() as u64;
-        // Entries stay in order even if the clock is set back.
-        let time = self
-            .all()
-            .first()
-            .map_or(now, |newest| now.max(newest.time.saturating_add(1)));
+        let id = match earlier {
+            Some(earlier) => EntryId {
+                part: earlier.part + 1,
+                ..earlier
+            },
+            None => self.next_id(),
+        };
+        let part = if id.part == 0 {
+            String::new()
+        } else {
+            format!("-{}", id.part)
+        };
         let path = self
             .folder
-            .join(format!("{time:020}-{}.draft", std::process::id()));
+            .join(format!("{:020}-{}{part}.draft", id.time, id.process));
         let file = File::options()
             .write(true)
             .create_new(true)
@@ -126,7 +165,7 @@ impl Journal {
         let mut locked = LockedEntry {
             entry: Entry {
                 path,
-                time,
+                id,
                 state: State::BeingWritten,
             },
             file,
@@ -134,6 +173,21 @@ impl Journal {
         match locked.write(change) {
             Ok(()) => Ok(locked),
             Err(error) => locked.remove().and(Err(error)),
+        }
+    }
+
+    fn next_id(&self) -> EntryId {
+        let now = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_nanos() as u64;
+        // Entries stay in order even if the clock is set back.
+        let time =
+            (self.all().first()).map_or(now, |newest| now.max(newest.id.time.saturating_add(1)));
+        EntryId {
+            time,
+            process: std::process::id(),
+            part: 0,
         }
     }
 
@@ -148,22 +202,6 @@ impl Journal {
             .filter(|entry| entry.state == State::Pending)
             .filter_map(Entry::mark_interrupted)
             .collect()
-    }
-
-    /// Removes old and abandoned entries. The newest complete entry is never removed for its age or size.
-    pub(super) fn prune(&self) {
-        let mut bytes = 0;
-        for (index, entry) in self.all().into_iter().enumerate() {
-            let size = fs::metadata(&entry.path).map_or(0, |metadata| metadata.len());
-            bytes += size;
-            let is_old = index >= MOST_ENTRIES || bytes > MOST_BYTES || entry.age() > LONGEST_KEPT;
-            // An empty entry may have been created just now, and not yet locked by its writer.
-            let may_be_abandoned =
-                entry.state == State::BeingWritten && (size > 0 || entry.age().as_secs() > 60);
-            if index > 0 && is_old || may_be_abandoned {
-                let _ = entry.lock().map(LockedEntry::remove);
-            }
-        }
     }
 }
 
@@ -186,21 +224,26 @@ impl Entry {
         // An entry says what to write where, so root must not take one from the user whose home it shares.
         let metadata = file.metadata().ok()?;
         let is_ours = metadata.is_file() && metadata.uid() == rustix::process::geteuid().as_raw();
+        let mut numbers = stem.split('-');
+        let id = EntryId {
+            time: numbers.next()?.parse().ok()?,
+            process: numbers.next()?.parse().ok()?,
+            part: numbers.next().unwrap_or("0").parse().ok()?,
+        };
         is_ours.then_some(Self {
             path: file.path(),
-            time: stem.split_once('-')?.0.parse().ok()?,
+            id,
             state,
         })
     }
 
     pub fn age(&self) -> Duration {
-        (UNIX_EPOCH + Duration::from_nanos(self.time))
+        (UNIX_EPOCH + Duration::from_nanos(self.id.time))
             .elapsed()
             .unwrap_or_default()
     }
 
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
-    pub fn read(&self) -> Result<JournaledChange, WriteError> {
+    fn read(&self) -> Result<JournaledChange, WriteError> {
         self.read_from(&File::open(&self.path).map_err(|error| self.unreadable(error))?)
     }
 
@@ -249,6 +292,10 @@ impl Drop for LockedEntry {
 impl LockedEntry {
     pub fn path(&self) -> Name {
         Name::from_os(&self.entry.path)
+    }
+
+    pub(super) fn id(&self) -> EntryId {
+        self.entry.id
     }
 
     pub fn state(&self) -> State {
