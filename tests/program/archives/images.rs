@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{sandbox, shell};
 use crate::support::elf::{ANSWER, ElfSandbox};
-use crate::support::{assert_says, items, text};
+use crate::support::{assert_says, items, text, tool};
 
 /// The folders `0` to `2` are the layers. The first has glibc and `/app/server`, which needs `libanswer.so`.
 fn layers() -> Option<ElfSandbox> {
@@ -168,7 +168,9 @@ fn a_packed_root_without_a_loader_starts_nothing() {
 
 #[test]
 fn fix_writes_nothing_and_gives_lines_for_the_dockerfile_that_work() {
-    let Some(sandbox) = layers() else { return };
+    let Some((sandbox, _)) = layers().zip(tool("patchelf")) else {
+        return;
+    };
     add_library(&sandbox, "1/app/lib");
     save(&sandbox, Value::Null);
     let before = sandbox.read("docker.tar");
