@@ -37,11 +37,9 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
         curable,
     } = audit::audit(machine, process, scope, &inventory, destination);
     manual::advise(machine, scope, process, &curable, &mut report.findings);
-    repair::advise_on_seals(
-        machine,
-        &Watch::in_place(process, &inventory),
-        &mut report.findings,
-    );
+    let watch = Watch::in_place(process, &inventory);
+    manual::withdraw_harmful(machine, &watch, &mut report.findings);
+    repair::advise_on_seals(machine, &watch, &mut report.findings);
 
     report
         .findings

@@ -11,7 +11,7 @@ use crate::diagnose::{self, Simulation};
 use crate::loader::Subject;
 use crate::model::*;
 use crate::package;
-use crate::repair::manual;
+use crate::repair::{Watch, manual};
 
 pub struct Examination {
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
@@ -28,7 +28,9 @@ fn diagnose(session: &mut Session, file: &Path, options: &Options) -> Result<Exa
         .loadable(file)
         .map_err(|error| with_suggestion(session, file, error))?;
     let mut examination = examine(session, &subject);
-    if !offer(file, options, &mut examination.report).has_manual_steps {
+    if offer(file, options, &mut examination.report).has_manual_steps {
+        withdraw_harmful(session, &subject, &mut examination.report);
+    } else {
         advise(session, &subject, &mut examination.report);
     }
     Ok(examination)
@@ -143,6 +145,7 @@ pub(super) fn system_assumption(graph: &Graph) -> Option<Assumption> {
 
 /// Gives a report on one file the steps that repair it by hand.
 pub(super) fn advise(session: &mut Session, subject: &Subject, report: &mut Report) {
+    withdraw_harmful(session, subject, report);
     if manual::is_wanted(&report.findings) {
         let process = Process {
             check_symbols: true,
@@ -161,4 +164,10 @@ pub(super) fn advise(session: &mut Session, subject: &Subject, report: &mut Repo
             &mut report.findings,
         );
     }
+}
+
+fn withdraw_harmful(session: &mut Session, subject: &Subject, report: &mut Report) {
+    let inventory = Inventory::of_one(subject.clone());
+    let watch = Watch::in_place(&session.process, &inventory);
+    manual::withdraw_harmful(&mut session.machine, &watch, &mut report.findings);
 }

@@ -21,6 +21,15 @@ pub struct Consent {
 }
 
 impl Consent {
+    /// Whoever types a command that names the file agrees to its being changed.
+    pub(super) fn of_typed_command() -> Self {
+        Self {
+            replace_certificate: true,
+            edit_managed: true,
+            ..Self::default()
+        }
+    }
+
     /// The same consent, once the draft's changes have moved to a copy at `to`.
     pub(super) fn for_copy_at(&self, to: &Name) -> Self {
         Self {

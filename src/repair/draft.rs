@@ -53,6 +53,8 @@ pub struct Draft<'m> {
     /// The swaps that are the repair: a client and its dependency, as they are today, and the library that it is to
     /// get. `None` stands for the system's.
     intended: HashSet<(Name, Name, Option<Name>)>,
+    /// The libraries that any client may do without, if it works with another.
+    released: HashSet<Name>,
     /// The swaps that the check has found, if it has passed the draft as it stands.
     checked: Option<Vec<Swap>>,
 }
@@ -70,6 +72,7 @@ impl<'m> Draft<'m> {
             files: BTreeMap::new(),
             history: Vec::new(),
             intended: HashSet::default(),
+            released: HashSet::default(),
             checked: None,
         }
     }
@@ -145,6 +148,10 @@ impl<'m> Draft<'m> {
             .insert((client.clone(), dependency.clone(), library.cloned()));
     }
 
+    pub fn release(&mut self, library: &Name) {
+        self.released.insert(library.clone());
+    }
+
     pub(super) fn intends(&self, swap: &Swap, copy: Moved) -> bool {
         let new = moved(&swap.new, copy.map(|(from, to)| (to, from)));
         let is_system = crate::loader::ALL
@@ -154,7 +161,7 @@ impl<'m> Draft<'m> {
             self.intended
                 .contains(&(swap.client.clone(), swap.dependency.clone(), library))
         };
-        has(Some(new)) || is_system && has(None)
+        self.released.contains(&swap.old) || has(Some(new)) || is_system && has(None)
     }
 
     /// Fails, and drops the whole draft, if it goes beyond the user's consent or makes a load worse. Returns the

@@ -10,6 +10,7 @@ use super::regression::{LoadState, Moved, moved, regressions};
 use crate::diagnose::audit::{self, Inventory, Load};
 use crate::loader::{self, Machine};
 use crate::model::{Arch, Kind, Name, Obstacle, Process, Swap};
+use crate::target::Planned;
 
 const MAX_BATCH: usize = 128;
 
@@ -40,7 +41,13 @@ pub fn check(draft: &mut Draft, watch: &Watch) -> Result<Vec<Swap>, Obstacle> {
         return Ok(Vec::new());
     }
     let changed = draft.paths();
-    let uses = draft.without_plan(|machine| present_uses(machine, watch, &changed));
+    let mut uses = draft.without_plan(|machine| present_uses(machine, watch, &changed));
+    uses.retain(|(before, _)| {
+        !matches!(
+            draft.target().planned_at(&before.subject),
+            Some(Planned::Removed)
+        )
+    });
     let draft = &*draft;
     // What does not work now can only lose a library, which shows in any load that has it. Loading each link of a
     // long chain by itself would take time as its square.

@@ -24,7 +24,15 @@ pub struct Portable {
 /// `deep` has every signed page checked.
 pub fn make_portable(draft: &mut Draft, job: Relocation, deep: bool) -> Result<Portable, Refusal> {
     let relocated = relocate(draft, job)?;
-    let inventory = with_draft(draft, job.inventory);
+    // A program that has moved makes way for a script.
+    let mut staying = job.inventory.clone();
+    staying.binaries.retain(|file| {
+        relocated
+            .places
+            .get(&file.file.path)
+            .is_none_or(|new| *new == file.file.path)
+    });
+    let inventory = with_draft(draft, &staying);
     // What was listed before the copies were planned is out of date.
     let mut scope = Scope::within(job.scope.trees.clone(), job.scope.exclude.clone());
     scope.deep = deep;
@@ -59,12 +67,8 @@ pub fn make_portable(draft: &mut Draft, job: Relocation, deep: bool) -> Result<P
         };
         let (cures, changed) = draft.observe(|draft| planner::cure(draft, constraints, &loads));
         if !changed.is_empty() {
-            report = audit_on_clean_machine(
-                draft,
-                job.process,
-                &scope,
-                &with_draft(draft, job.inventory),
-            );
+            report =
+                audit_on_clean_machine(draft, job.process, &scope, &with_draft(draft, &staying));
         }
         for finding in &mut report.findings {
             if let Some(obstacle) = cures.results.obstacles.get(&finding.key()) {
@@ -97,7 +101,7 @@ pub fn make_portable(draft: &mut Draft, job: Relocation, deep: bool) -> Result<P
         return Err(Refusal::Findings(still_failing));
     }
     Ok(Portable {
-        inventory: with_draft(draft, job.inventory),
+        inventory: with_draft(draft, &staying),
         relocated,
         report,
     })

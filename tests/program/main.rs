@@ -30,6 +30,7 @@ mod library;
 mod log;
 mod output;
 mod recorded;
+mod relocation;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod run;
 mod sdk;

@@ -5,8 +5,10 @@
 
 mod install_name_tool;
 mod patchelf;
+mod rehearsal;
 
 use foldhash::HashMap;
+pub use rehearsal::withdraw_harmful;
 
 use super::planner::{self, Constraints, Cures, Effort};
 use super::{Consent, Draft, Watch};
@@ -50,12 +52,7 @@ pub fn advise(
             .collect(),
         Default::default(),
     );
-    // Whoever types the command gives the consent.
-    let consent = Consent {
-        replace_certificate: true,
-        edit_managed: true,
-        ..Consent::default()
-    };
+    let consent = Consent::of_typed_command();
     let mut draft = Draft::new(machine);
     let mut cures = planner::cure(
         &mut draft,

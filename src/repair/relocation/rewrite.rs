@@ -40,6 +40,8 @@ struct Rpaths {
 /// The ways to pin a dependency, in the order in which they are tried.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Way {
+    /// A name that is searched for stays, and gets an rpath to the tree's own library. The others go by path.
+    Least,
     /// In Mach-O a path needs no rpath, and cannot be confused with a namesake.
     ByPath,
     /// Short names share one rpath.
@@ -68,16 +70,19 @@ impl Rewriter<'_> {
         let loader = file.loader();
         let rpaths = self.rpaths(draft.target(), &file);
         let ways: &[Way] = if loader.names_by_path() {
-            &[Way::ByPath, Way::ByRpath]
+            &[Way::Least, Way::ByPath, Way::ByRpath]
         } else {
             &[Way::ByRpath]
         };
         let pins = |draft: &Draft, way| self.pins(draft.target(), loader, &rpaths.remaining, way);
         let required = [rpaths.changes.clone(), self.required_renames(&file)].concat();
-        let is_required = !required.is_empty() || !pins(draft, ways[0])?.is_empty();
+        let has_work = !required.is_empty() || !pins(draft, ways[0])?.is_empty();
         let mut tidying = rpaths.deletions.clone();
-        let is_edited = is_required || !tidying.is_empty();
-        tidying.extend(self.tidier_install_name(&file, is_edited));
+        let renaming = self.tidier_install_name(&file, has_work || !tidying.is_empty());
+        // Without copying, a library that nothing here links is shipped to be linked, and its name is the repair.
+        let is_required =
+            has_work || renaming.is_some() && !self.job.copies_in && self.is_for_linking(&file);
+        tidying.extend(renaming);
         if !is_required {
             // A file that cannot be edited, or only at the cost of its certificate, works as it is.
             if !tidying.is_empty() && !keeps_certificate(self.job.consent, &file) {
@@ -219,8 +224,13 @@ impl Rewriter<'_> {
         }
         let mut successors = Vec::from_iter(from_new_place.as_ref().map(unchanged));
         let is_needed = self.member.needed_rpaths.contains(entry);
-        let is_systems =
-            matches!(reach, Reach::System(_)) && !self.member.spent_rpaths.contains(entry);
+        // The loader searches its default directories anyway, and must not get to them before the tree's.
+        let is_in_the_way = !loader.names_by_path()
+            && package::is_default_library_folder(place)
+            && !self.member.pins.is_empty();
+        let is_systems = matches!(reach, Reach::System(_))
+            && !is_in_the_way
+            && !self.member.spent_rpaths.contains(entry);
         if is_needed && way.is_some() && self.is_moved() && target.folder(place).is_some() {
             successors.push(Rpath {
                 entry: place.clone(),
@@ -274,6 +284,11 @@ impl Rewriter<'_> {
             {
                 tail = Name::new(old_tail);
             }
+            let way = match way {
+                Way::Least if *place == pin.library && old_tail == Some(&tail) => Way::ByRpath,
+                Way::Least => Way::ByPath,
+                other => other,
+            };
             let is_in_reach = finds(&tail, place) && (way != Way::ByPath || *place == pin.library);
             let new = if way == Way::ByPath && !is_in_reach {
                 loader.relative_spelling(&self.new.parent(), place)
@@ -403,18 +418,24 @@ impl Rewriter<'_> {
                 .get(old)
                 .is_some_and(|pin| pin.library == *self.old)
         });
-        let is_for_linking = (self.old.ends_in(&[".dylib"])
-            || app::enclosing_framework(self.old).is_some()
-            || !loader.names_by_path())
-            && !self.job.package.is_wheel()
-            && !self
-                .job
-                .inventory
-                .binaries
-                .iter()
-                .any(|file| file.binary.kind() == Kind::Executable);
-        (is_edited || was_linked_so || is_for_linking)
+        (is_edited || was_linked_so || self.is_for_linking(file))
             .then(|| Edit::SetInstallName(self.install_name(loader)))
+    }
+
+    /// Whether it is a library in a tree with no program, and no client of it.
+    fn is_for_linking(&self, file: &Subject) -> bool {
+        let is_library = !file.loader().names_by_path()
+            || self.old.ends_in(&[".dylib"])
+            || app::enclosing_framework(self.old).is_some();
+        let names = [Some(self.old.leaf()), file.install_name().map(Name::leaf)];
+        let is_program_or_client = |other: &Subject| {
+            let mut dependencies = other.binary.images[0].dependencies.iter();
+            other.binary.kind() == Kind::Executable
+                || dependencies.any(|one| names.contains(&Some(one.name.leaf())))
+        };
+        is_library
+            && !self.job.package.is_wheel()
+            && !self.job.inventory.binaries.iter().any(is_program_or_client)
     }
 
     fn install_name(&self, loader: &dyn Loader) -> Name {

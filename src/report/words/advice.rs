@@ -221,7 +221,7 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
         Bundle => format!("copy the library in with `dyldoc bundle`, {OR_EXCLUDE}"),
         Retag => "`dyldoc bundle -w DIR` writes the wheel under its true tag".into(),
         CopyIntoFolder => format!("copy the library into the folder, {OR_EXCLUDE}"),
-        RemoveRpaths => "`dyldoc bundle` removes them, and copies in the libraries that were found through them".into(),
+        RemoveRpaths => "`dyldoc bundle` removes them, and ships what they lead to".into(),
         MakeRelative => "`dyldoc fix --portable` on the directory makes the path relative".into(),
         ReplaceLink => "if the program needs what it leads to, put a copy of that in the link's place".into(),
         UseOneBuild => "use one build of the library, a universal one if need be, for every architecture and program".into(),

@@ -1,0 +1,356 @@
+//! The real loader says which build of a library a program gets, before a write and after a move.
+
+use std::fs;
+
+use super::WRITES;
+use crate::support::elf::ElfSandbox;
+use crate::support::{Run, assert_says, skip, snapshot};
+
+/// Its status is what its library answers.
+const ASKER: &str = "int answer(void); int main(void) { return answer(); }";
+
+fn answering(number: u8) -> String {
+    format!("int answer(void) {{ return {number}; }}")
+}
+
+/// Answers what the library of this name does, or 99 if that cannot be opened. The name is in two parts.
+fn opening(start: &str, end: &str) -> String {
+    format!(
+        r#"#define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <stdio.h>
+        int answer_of_plugin(void) {{
+            char name[4096]; const char *volatile start = "{start}", *volatile end = "{end}";
+            sprintf(name, "%s%s", start, end);
+            void *plugin = dlopen(name, RTLD_NOW);
+            return plugin ? ((int (*)(void))dlsym(plugin, "answer"))() : 99;
+        }}"#
+    )
+}
+
+const MAIN_OF_OPENER: &str =
+    "int answer_of_plugin(void); int main(void) { return answer_of_plugin(); }";
+
+fn rpath(sandbox: &ElfSandbox, folder: &str) -> String {
+    format!("-Wl,-rpath,{}", sandbox.path(folder).display())
+}
+
+/// Moves `t`, takes `ext` away, and returns the status of the program.
+fn after_move(sandbox: &ElfSandbox, program: &str) -> i32 {
+    let _ = fs::rename(sandbox.path("t"), sandbox.path("moved"));
+    let _ = fs::remove_dir_all(sandbox.path("ext"));
+    sandbox.start(&format!("moved/{program}")).status
+}
+
+#[test]
+fn an_older_file_with_the_same_soname_is_not_taken() {
+    for (command, folder) in WRITES
+        .into_iter()
+        .flat_map(|command| ["t/lib", "ext"].map(|folder| (command, folder)))
+    {
+        let Some(sandbox) = ElfSandbox::new() else {
+            return;
+        };
+        for version in [1, 2] {
+            sandbox.library(
+                &format!("t/lib/libv.so.1.{version}"),
+                &answering(version),
+                "-Wl,-soname,libv.so.1",
+            );
+        }
+        sandbox.link("t/lib/libv.so.1", "libv.so.1.2");
+        sandbox.copy(sandbox.path("t/lib/libv.so.1.2"), "ext/libv.so.1");
+        sandbox.compile(
+            "gcc",
+            "t/bin/p",
+            ASKER,
+            &format!("t/lib/libv.so.1 {}", rpath(&sandbox, folder)),
+        );
+        let libraries = snapshot(&sandbox.path("t/lib"));
+        sandbox.run_json(&format!("{command} t")).expect(0);
+        assert!(
+            snapshot(&sandbox.path("t/lib")) == libraries,
+            "{command} {folder}"
+        );
+        assert_eq!(after_move(&sandbox, "bin/p"), 2, "{command} {folder}");
+    }
+}
+
+#[test]
+fn another_build_in_the_tree_is_taken_only_without_copying_and_is_named() {
+    for (command, answer) in [("fix --portable", 1), ("bundle", 2)] {
+        let Some(sandbox) = ElfSandbox::new() else {
+            return;
+        };
+        sandbox.library("t/lib/libv.so", &answering(1), "");
+        sandbox.library("ext/libv.so", &answering(2), "");
+        sandbox.compile(
+            "gcc",
+            "t/bin/p",
+            ASKER,
+            &format!("ext/libv.so {}", rpath(&sandbox, "ext")),
+        );
+        sandbox.compile(
+            "gcc",
+            "t/bin/own",
+            ASKER,
+            "t/lib/libv.so -Wl,-rpath,$ORIGIN/../lib",
+        );
+        let notes =
+            sandbox.run_json(&format!("{command} t")).expect(0).json()["plan"]["notes"].to_string();
+        assert_eq!(
+            notes.contains("ext/libv.so") && notes.contains("t/lib/libv.so"),
+            answer == 1,
+            "{notes}"
+        );
+        assert_eq!(
+            [
+                after_move(&sandbox, "bin/p"),
+                after_move(&sandbox, "bin/own")
+            ],
+            [answer, 1]
+        );
+    }
+}
+
+#[test]
+fn a_private_build_of_a_system_library_is_shipped() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    let source = "const char *zlibVersion(void) { return \"*\"; }";
+    sandbox.library("ext/libz.so.1", source, "");
+    let main = "const char *zlibVersion(void); int main(void) { return *zlibVersion(); }";
+    sandbox.compile(
+        "gcc",
+        "t/bin/p",
+        main,
+        &format!("ext/libz.so.1 {}", rpath(&sandbox, "ext")),
+    );
+    let before = snapshot(&sandbox.dir);
+    sandbox.run_json("fix --portable t").expect(1);
+    assert!(snapshot(&sandbox.dir) == before);
+    sandbox.run_json("bundle t").expect(0);
+    assert_eq!(after_move(&sandbox, "bin/p"), i32::from(b'*'));
+}
+
+#[test]
+fn an_unused_library_beside_the_copies_stays_unused() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    let abort = "void _exit(int); __attribute__((constructor)) void stale(void) { _exit(13); }";
+    sandbox.library("t/lib/libgcc_s.so.1", abort, "");
+    sandbox.library("ext/libv.so", &answering(2), "");
+    sandbox.compile(
+        "gcc",
+        "t/bin/p",
+        ASKER,
+        &format!("ext/libv.so -lgcc_s {}", rpath(&sandbox, "ext")),
+    );
+    sandbox.run_json("bundle t").expect(0);
+    assert_eq!(after_move(&sandbox, "bin/p"), 2);
+}
+
+#[test]
+fn a_variable_does_not_displace_the_trees_own_library() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("t/lib/libv.so", &answering(1), "");
+    sandbox.library("ext/libv.so", &answering(2), "");
+    sandbox.compile(
+        "gcc",
+        "t/bin/p",
+        ASKER,
+        "t/lib/libv.so -Wl,-rpath,$ORIGIN/../lib",
+    );
+    let before = snapshot(&sandbox.dir);
+    for command in WRITES {
+        sandbox
+            .run_json(&format!("{command} t --env LD_LIBRARY_PATH=ext"))
+            .expect(0);
+        assert!(snapshot(&sandbox.dir) == before);
+    }
+}
+
+#[test]
+fn an_rpath_into_the_tree_that_only_dlopen_uses_is_made_relative() {
+    for command in WRITES {
+        let Some(sandbox) = ElfSandbox::new() else {
+            return;
+        };
+        sandbox.library("t/plugins/libplug.so", &answering(7), "");
+        let source = opening("libpl", "ug.so") + MAIN_OF_OPENER;
+        sandbox.compile("gcc", "t/bin/p", &source, &rpath(&sandbox, "t/plugins"));
+        sandbox.run_json(&format!("{command} t")).expect(0);
+        assert_eq!(after_move(&sandbox, "bin/p"), 7, "{command}");
+    }
+}
+
+#[test]
+fn a_copied_library_brings_its_plugins_along() {
+    let locating = r#"#define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <libgen.h>
+        #include <stdio.h>
+        #include <string.h>
+        int answer_of_plugin(void) {
+            Dl_info own; char path[4096]; const char *volatile folder = "host-1.0";
+            dladdr(answer_of_plugin, &own);
+            sprintf(path, "%s/%s/libplug.so", dirname(strdup(own.dli_fname)), folder);
+            void *plugin = dlopen(path, RTLD_NOW);
+            return plugin ? ((int (*)(void))dlsym(plugin, "answer"))() : 99;
+        }"#;
+    for (source, flags, plugin) in [
+        (
+            opening("libpl", "ug.so"),
+            "-Wl,-rpath,$ORIGIN/plugins",
+            "ext/plugins/libplug.so",
+        ),
+        (
+            opening("libplug.so", ""),
+            "-Wl,-rpath,$ORIGIN",
+            "ext/libplug.so",
+        ),
+        (locating.to_owned(), "", "ext/host-1.0/libplug.so"),
+    ] {
+        let Some(sandbox) = ElfSandbox::new() else {
+            return;
+        };
+        sandbox.library("ext/deep/libbase.so", "int base(void) { return 7; }", "");
+        let of_plugin = format!("ext/deep/libbase.so {}", rpath(&sandbox, "ext/deep"));
+        sandbox.library(
+            plugin,
+            "int base(void); int answer(void) { return base(); }",
+            &of_plugin,
+        );
+        sandbox.library("ext/libunrelated.so", "", "");
+        sandbox.library("ext/libhost.so", &source, &format!("-lc {flags}"));
+        sandbox.compile(
+            "gcc",
+            "t/bin/p",
+            MAIN_OF_OPENER,
+            &format!("ext/libhost.so {}", rpath(&sandbox, "ext")),
+        );
+        sandbox.start("t/bin/p").expect(7);
+        sandbox.run_json("bundle t").expect(0);
+        assert!(!sandbox.path("t/lib/libunrelated.so").exists());
+        assert_eq!(after_move(&sandbox, "bin/p"), 7, "{plugin}");
+    }
+}
+
+#[test]
+fn plugins_that_are_not_shipped_stay_in_reach_and_are_named() {
+    for (command, is_by_path) in [
+        ("fix --portable", false),
+        ("bundle", false),
+        ("bundle", true),
+    ] {
+        let Some(sandbox) = ElfSandbox::new() else {
+            return;
+        };
+        sandbox.library("ext/modules/libplug.so", &answering(7), "");
+        let folder = sandbox.path("ext/modules").display().to_string();
+        let (source, flags) = if is_by_path {
+            (opening(&folder, "/libplug.so"), String::new())
+        } else {
+            (opening("libpl", "ug.so"), rpath(&sandbox, "ext/modules"))
+        };
+        sandbox.compile("gcc", "t/bin/p", &(source + MAIN_OF_OPENER), &flags);
+        let run = sandbox.run_json(&format!("{command} t")).expect(0);
+        assert_says(&run.json()["plan"]["notes"].to_string(), &[&folder]);
+        sandbox.start("t/bin/p").expect(7);
+    }
+}
+
+#[test]
+fn the_build_for_every_processor_is_copied() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("ext/libv.so", &answering(1), "");
+    sandbox.library("ext/glibc-hwcaps/x86-64-v2/libv.so", &answering(2), "");
+    sandbox.compile(
+        "gcc",
+        "t/bin/p",
+        ASKER,
+        &format!("ext/libv.so {}", rpath(&sandbox, "ext")),
+    );
+    if sandbox.start("t/bin/p").status != 2 {
+        return skip("a loader that searches glibc-hwcaps").unwrap_or(());
+    }
+    fs::rename(sandbox.path("ext/libv.so"), sandbox.path("aside")).unwrap();
+    sandbox.run_json("bundle t").expect(1);
+    fs::rename(sandbox.path("aside"), sandbox.path("ext/libv.so")).unwrap();
+    assert_says(
+        &sandbox.run_json("bundle t").expect(0).stdout,
+        &["glibc-hwcaps/x86-64-v2/libv.so"],
+    );
+    assert_eq!(after_move(&sandbox, "bin/p"), 1);
+}
+
+#[test]
+fn a_new_segment_has_the_alignment_of_the_others() {
+    for align in ["0x4000", "0x200000"] {
+        let Some(sandbox) = ElfSandbox::new() else {
+            return;
+        };
+        sandbox.library(
+            "libv.so",
+            &answering(5),
+            &format!("-Wl,-z,max-page-size={align}"),
+        );
+        sandbox.compile("gcc", "p", ASKER, "libv.so -Wl,-rpath,$ORIGIN");
+        let alignments = || -> Vec<String> {
+            let listing = sandbox.run_tool("readelf -lW libv.so").stdout;
+            let loads = listing
+                .lines()
+                .filter(|line| line.trim_start().starts_with("LOAD"));
+            loads
+                .map(|line| line.rsplit(' ').next().unwrap().to_owned())
+                .collect()
+        };
+        let count = alignments().len();
+        sandbox
+            .run([
+                "edit",
+                "-add_rpath",
+                "$ORIGIN/a/name/that/does/not/fit",
+                "libv.so",
+            ])
+            .expect(0);
+        assert_eq!(alignments(), vec![align; count + 1]);
+        Run::of(&mut sandbox.real("p")).expect(5);
+    }
+}
+
+#[test]
+fn no_command_is_printed_that_would_break_another_program() {
+    for is_needed in [false, true] {
+        let Some(sandbox) = ElfSandbox::new() else {
+            return;
+        };
+        sandbox.library("t/first/libv.so", "int other(void) { return 3; }", "");
+        sandbox.library("t/second/libv.so", &answering(4), "");
+        sandbox.compile(
+            "gcc",
+            "t/bin/p",
+            ASKER,
+            "t/second/libv.so -Wl,-z,now,-rpath,$ORIGIN/../first:$ORIGIN/../second",
+        );
+        if is_needed {
+            let main = "int other(void); int main(void) { return other(); }";
+            sandbox.compile(
+                "gcc",
+                "t/bin/q",
+                main,
+                "t/first/libv.so -Wl,-rpath,$ORIGIN/../first",
+            );
+        }
+        for line in ["why t/bin/p", "check t"] {
+            let printed = sandbox.run(line.split(' ')).expect(1).stdout;
+            assert_eq!(printed.contains("mv -n"), !is_needed, "{printed}");
+        }
+    }
+}
