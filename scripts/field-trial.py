@@ -1,0 +1,117 @@
+#!/usr/bin/env python3
+"""Runs fix, fix --portable and bundle on real programs, and judges the results with the real loader.
+
+Exits with 0 if every case passes, 1 if one fails, and 2 if one could not be tried. See docs/field-trial.md.
+"""
+
+import argparse
+import os
+import shutil
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+
+from field_trial.judge import COMMANDS, Result, run_case
+from field_trial.machine import POLICY_PACKAGES
+from field_trial.programs import NotTried, Program, fetch, install_system, read_programs, system_packages
+
+
+def parse_arguments() -> tuple[argparse.Namespace, list[Program]]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("dyldoc", metavar="DYLDOC", type=Path, help="the build to try")
+    parser.add_argument("names", metavar="NAME", nargs="*", default=[], help="programs of field-trial.toml")
+    parser.add_argument("--quick", action="store_true", help="the small programs that are marked as quick")
+    parser.add_argument("--keep", action="store_true", help="keep each case's tree, root, reports and loader logs")
+    arguments = parser.parse_intermixed_args()
+    programs = read_programs()
+    if unknown := set(arguments.names) - {program.name for program in programs}:
+        parser.error(f"no such program: {', '.join(sorted(unknown))}")
+    if not (arguments.dyldoc.is_file() and os.access(arguments.dyldoc, os.X_OK)):
+        parser.error(f"{arguments.dyldoc} is not a program")
+    if os.geteuid() != 0:
+        parser.error("the trial needs root, for apt, mount and chroot")
+    if arguments.names or arguments.quick:
+        programs = [item for item in programs if item.name in arguments.names or (arguments.quick and item.quick)]
+    return arguments, programs
+
+
+def fetch_all(programs: list[Program]) -> dict[str, str]:
+    """Fetches from the sources side by side. Returns why, for each program that could not be had."""
+    errors = {}
+
+    def fetch_from(source: str) -> None:
+        for program in programs:
+            if program.source == source:
+                try:
+                    fetch(program)
+                except (NotTried, OSError) as error:
+                    errors[program.name] = f"not fetched: {error}"
+
+    install_system(POLICY_PACKAGES.split() + [name for program in programs for name in system_packages(program)])
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(fetch_from, {program.source for program in programs}))
+    return errors
+
+
+def verdict(result: Result) -> str:
+    return "ERROR" if result.outcome == "not tried" else "FAIL" if result.failures else "ok"
+
+
+def try_case(dyldoc: Path, program: Program, command: str, scratch: Path, keep: bool) -> Result:
+    folder = scratch / program.name / command.replace(" --", "-")
+    folder.mkdir(parents=True)
+    try:
+        with ProcessPoolExecutor(1, max_tasks_per_child=1) as process:
+            return process.submit(run_case, dyldoc, program, command, folder).result()
+    finally:
+        if not keep:
+            shutil.rmtree(folder)
+
+
+def try_all(dyldoc: Path, programs: list[Program], scratch: Path, keep: bool) -> list[Result]:
+    errors = fetch_all(programs)
+    cases = [(program, command) for program in programs for command in COMMANDS]
+
+    def attempt(case: tuple[Program, str]) -> Result:
+        program, command = case
+        if program.name in errors:
+            return Result(notes=[errors[program.name]])
+        return try_case(dyldoc, program, command, scratch, keep)
+
+    results = []
+    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 8)) as pool:
+        for (program, command), result in zip(cases, pool.map(attempt, cases), strict=True):
+            lines = [f"{verdict(result):5} {program.name:21} {command:15} {result.outcome}"]
+            lines += [f"failure: {text}" for text in result.failures] + [f"note: {text}" for text in result.notes]
+            print("\n        ".join(lines).replace(f"{program.home}/", ""), flush=True)
+            results.append(result)
+    return results
+
+
+def main() -> int:
+    arguments, programs = parse_arguments()
+    scratch = Path(tempfile.mkdtemp(prefix="field-trial-")).resolve()
+    try:
+        # A copy, so that a new build does not take its place halfway.
+        dyldoc = Path(shutil.copy(arguments.dyldoc, scratch / "dyldoc"))
+        results = try_all(dyldoc, programs, scratch, arguments.keep)
+    except NotTried as error:
+        print(f"field-trial: {error}", file=sys.stderr)
+        return 2
+    finally:
+        if arguments.keep:
+            print(f"kept in {scratch}")
+        else:
+            shutil.rmtree(scratch)
+
+    verdicts, outcomes = Counter(map(verdict, results)), Counter(result.outcome for result in results)
+    kinds = ("wrote", "wrote nothing", "refused", "crashed", "not tried")
+    counts = ", ".join(f"{outcomes[kind]} {kind}" for kind in kinds)
+    print(f"\n{verdicts['ok']} / {len(results)} cases passed, of {len(programs)} programs: {counts}")
+    return 2 if verdicts["ERROR"] else 1 if verdicts["FAIL"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

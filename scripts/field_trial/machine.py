@@ -1,0 +1,196 @@
+"""The places where a program runs: a private view of this machine, and a minimal root."""
+
+import ctypes
+import hashlib
+import os
+import re
+import shutil
+import signal
+import subprocess
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from .loads import Loads, identity, read_loads, resolve
+from .programs import CACHE, PROJECT, PYTHON, NotTried, Program, call, package_files
+
+SYSTEM_LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")
+# The Debian packages of the libraries that dyldoc leaves to the system. libGL is used if it is there.
+POLICY_PACKAGES = "libatomic1 libexpat1 libglib2.0-0 libice6 libsm6 libstdc++6 libx11-6 libxext6 libxrender1 zlib1g"
+MOVED = Path("/srv/moved")
+CLONE_NEWNS = 0x20000
+SMOKE_SECONDS = 120
+
+
+@dataclass
+class Exit:
+    status: int | None
+    """None if it ran out of time."""
+    stdout: str
+    stderr: str
+
+    def __str__(self) -> str:
+        said = self.stderr.strip().splitlines() or self.stdout.strip().splitlines() or ["no output"]
+        errors = [line for line in said if re.search("error|cannot|can't|failed|not found", line, re.IGNORECASE)]
+        how = "timed out" if self.status is None else f"status {self.status}"
+        return f"{how}: {(errors or said)[0].strip()[:300]}"
+
+
+@dataclass
+class Smoke:
+    exit: Exit
+    works: bool
+    loads: Loads
+
+
+def execute(words: list[str | Path], env: dict[str, str], cwd: Path, seconds: int) -> Exit:
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        words, env=env, cwd=cwd, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, start_new_session=True
+    ) as process:
+        try:
+            stdout, stderr = process.communicate(timeout=seconds)
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            return Exit(None, "", "")
+    return Exit(process.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
+
+
+def walk(folder: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder):
+        yield from (Path(parent, name) for name in folders + files)
+
+
+def describe(path: Path) -> str:
+    """The mode and content of a file, link or folder."""
+    content = ""
+    if path.is_symlink():
+        content = os.readlink(path)
+    elif path.is_file():
+        with path.open("rb") as file:
+            content = hashlib.file_digest(file, "sha256").hexdigest()
+    return f"{path.lstat().st_mode:o} {content}"
+
+
+def policy_libraries() -> set[str]:
+    rows = [line.split() for line in (PROJECT / "src/package/manylinux.tsv").read_text().splitlines()]
+    return {name for row in rows if row[:1] == ["library"] for name in row[2:]}
+
+
+def host_files(host: str) -> list[Path]:
+    """The interpreter that loads a program's modules, then the folders that it needs."""
+    if host == "python":
+        library = Path(call(PYTHON, "-I", "-c", "import os; print(os.path.dirname(os.__file__))").strip())
+        return [Path(PYTHON), library]
+    if host == "node":
+        # Debian's build keeps some of its own modules in files.
+        shared = [Path("/usr/share/nodejs", name) for name in ("acorn", "acorn-walk", "cjs-module-lexer", "undici")]
+        return [Path(shutil.which("node") or "/usr/bin/node"), *filter(Path.exists, shared)]
+    return []
+
+
+class Machine:
+    """This process's own view of the machine, in which a fresh copy of the program lies where it was installed.
+
+    Writes to the system and the cache go to layers in memory. The mounts end with the process.
+    """
+
+    def __init__(self, program: Program, scratch: Path) -> None:
+        self.program, self.scratch = program, scratch
+        self.copy, self.root = scratch / "tree", scratch / "root"
+        self.host = host_files(program.host)
+        self.layers: dict[Path, Path] = {}
+        self.runs = 0
+        call("cp", "-a", program.tree, self.copy)
+
+        if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNS):
+            raise NotTried(f"no mount namespace: {os.strerror(ctypes.get_errno())}")
+        call("mount", "--make-rprivate", "/")
+        call("mount", "--mkdir", "-t", "tmpfs", "tmpfs", scratch / "layers")
+        for folder in (Path("/usr"), Path("/etc"), program.home):
+            self.cover(folder)
+        # dyldoc looks around for a missing library, and must not find it in the tree of another program.
+        call("mount", "--mkdir", "--bind", program.home, scratch / "home")
+        call("mount", "-t", "tmpfs", "tmpfs", CACHE)
+        call("mount", "--mkdir", "--bind", scratch / "home", program.home)
+        call("mount", "--bind", self.copy, program.tree)
+
+    def cover(self, folder: Path) -> None:
+        upper, work = (self.scratch / "layers" / f"{kind}-{len(self.layers)}" for kind in ("upper", "work"))
+        upper.mkdir()
+        work.mkdir()
+        call("mount", "-t", "overlay", "-o", f"lowerdir={folder},upperdir={upper},workdir={work}", "overlay", folder)
+        self.layers[folder] = upper
+
+    def snapshot(self) -> dict[Path, str]:
+        """The tree, and the files that were written outside it."""
+        state = {path: describe(path) for path in walk(self.program.tree)}
+        for folder, upper in self.layers.items():
+            state |= {folder / path.relative_to(upper): describe(path) for path in walk(upper) if not path.is_dir()}
+        return state
+
+    def smoke(self, library_path: str = "", is_moved: bool = False) -> Smoke:
+        """Runs the smoke test in an empty folder, in place or in the minimal root."""
+        program = self.program
+        root, tree = (self.root, MOVED) if is_moved else (Path("/"), program.tree)
+        self.runs += 1
+        work, logs = self.scratch / f"work-{self.runs}", self.scratch / f"logs-{self.runs}"
+        for folder in (work, logs):
+            (root / folder.relative_to("/")).mkdir(parents=True)
+
+        path = [str(file.parent) for file in self.host[:1]] + ["/usr/bin", "/bin"]
+        env = {"TREE": str(tree), "HOME": str(work), "PATH": ":".join(path), "PYTHONDONTWRITEBYTECODE": "1"}
+        if program.host:
+            env |= {"PYTHONPATH": str(tree), "NODE_PATH": str(tree / "node_modules")}
+        env |= {name: value.replace("$TREE", str(tree)) for name, value in program.env.items()}
+        # The shell sets these, so that they do not apply to the shell itself.
+        loader = f"LD_DEBUG=files LD_DEBUG_OUTPUT='{logs}/log'"
+        loader += f" LD_LIBRARY_PATH='{library_path}'" if library_path else ""
+        words: list[str | Path] = ["/usr/sbin/chroot", root] if is_moved else []
+        words += ["/bin/sh", "-ec", f"cd; export {loader}\n{program.smoke}"]
+
+        done = execute(words, env, self.scratch, SMOKE_SECONDS)
+        works = done.status == 0 and program.expect in done.stdout
+        return Smoke(done, works, read_loads(root / logs.relative_to("/"), root, work))
+
+    def move_to_root(self, loads: Loads) -> set[str]:
+        """Makes the minimal root and moves the tree there. Returns the identities of all the code in it."""
+        for name in ("bin", "lib", "lib64"):
+            (self.root / "usr" / name).mkdir(parents=True)
+            (self.root / name).symlink_to(f"usr/{name}")
+        (self.root / "tmp").mkdir()
+        self.supply(package_files("libc6"))
+
+        # What these libraries need in turn could hide a lack, so the root gets only those that the program uses.
+        used = {library.name for library in loads.libraries.values()} & policy_libraries()
+        files = [Path("/bin/sh"), *self.host[:1], *filter(Path.exists, (SYSTEM_LIBRARIES / name for name in used))]
+        for folder in self.host[1:]:
+            shutil.copytree(folder, self.root / folder.relative_to("/"), symlinks=True)
+            files += [library.real for library in loads.libraries.values() if library.real.is_relative_to(folder)]
+        listing = execute(["/usr/bin/ldd", *files], {"PATH": "/usr/bin"}, self.scratch, SMOKE_SECONDS).stdout
+        self.supply(files + [Path(path) for path in re.findall(r"=> (/\S+)", listing)])
+
+        moved = self.root / MOVED.relative_to("/")
+        moved.parent.mkdir(exist_ok=True)
+        self.copy.rename(moved)
+        codes = {identity(path) for path in walk(self.root) if not path.is_symlink() and path.is_file()}
+
+        call("mount", "--mkdir", "-t", "proc", "proc", self.root / "proc")
+        (self.root / "dev").mkdir()
+        for name in ("null", "zero", "random", "urandom"):
+            (self.root / "dev" / name).touch()
+            call("mount", "--bind", f"/dev/{name}", self.root / "dev" / name)
+        return {code for code in codes if code}
+
+    def supply(self, files: Iterable[Path]) -> None:
+        for file in files:
+            target = self.root / resolve(self.root, file).relative_to("/")
+            if not target.exists():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(file, target)
+
+    def link_old_place(self) -> None:
+        """Makes the path that the tree had lead to it again, in the minimal root."""
+        link = self.root / self.program.tree.relative_to("/")
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(MOVED)
