@@ -378,11 +378,15 @@ mod linux {
     fn a_limit_that_the_allocator_nearly_fills_leaves_room_to_work() {
         let sandbox = Sandbox::new();
         sandbox.write("liba.dylib", Macho::dylib("liba.dylib").bytes());
-        for mebibytes in (1024..1200).step_by(2) {
+        let fails_at = |mebibytes: &u32| {
             let line = format!("ulimit -v {} && exec \"$@\"", mebibytes << 10);
-            Run::of(wrapped(&sandbox, "/bin/sh", &["-c", &line, "sh"]).args(["check", "."]))
-                .expect(0);
-        }
+            Run::of(wrapped(&sandbox, "/bin/sh", &["-c", &line, "sh"]).args(["check", "."])).status
+                != 0
+        };
+        let failures: Vec<u32> = (1024..1200).filter(fails_at).collect();
+        // mimalloc itself fails, before `main`, where its GiB fits with under 256 KiB to spare. The program's size
+        // decides whether a whole MiB falls there. A thread's stack would take two.
+        assert!(failures.len() <= 1, "{failures:?}");
     }
 
     #[test]

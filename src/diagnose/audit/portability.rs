@@ -70,7 +70,14 @@ fn tie_of_edge(tree: &Tree, sim: Simulation, client: NodeId, edge: &Edge) -> Opt
         .filter(|library| library.origin == Origin::Disk)?;
     let (path, name) = (sim.path(client), &edge.dependency.name);
     let (issue, advice) = if sim.loader.is_system(&library.path) {
-        return tie_to_system_package(tree, sim, path, name);
+        // One of the system's own libraries has brought it in first. Where that does not, the tree's copy serves.
+        let has_copy = edge.winner()?.rule == Rule::LoadedName
+            && tree.by_install_name.has(sim.graph.context.arch, name);
+        return if has_copy {
+            None
+        } else {
+            tie_to_system_package(tree, sim, path, name)
+        };
     } else if !tree.ships(&library.path) {
         (
             Issue::LoadsFromOutside(library.path.clone()),

@@ -254,7 +254,7 @@ impl Resolver<'_> {
                     || !matches!(reach, Reach::Inside { .. } | Reach::Outside(_))
             });
         let is_for_program = !self.job.package.is_wheel()
-            && !python::is_extension_module(&client)
+            && !python::is_named_as_module(&missing.client)
             && self
                 .programs
                 .library(missing)

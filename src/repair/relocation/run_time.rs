@@ -23,6 +23,7 @@ use crate::target::Case;
 pub struct Opener {
     path: Name,
     origin: Name,
+    opens_libraries: bool,
     /// A process that has it, in which to open its plug-ins.
     host: Load,
     rpaths: Vec<Rpath>,
@@ -67,7 +68,8 @@ impl Reachable {
         }
         let file = sim.machine.subject(sim.path(id)).ok()?;
         let mut rpaths = Vec::new();
-        if hints::opens_libraries(sim.machine, &file) {
+        let opens_libraries = hints::opens_libraries(sim.machine, &file);
+        if opens_libraries {
             for owner in sim.loader.rpath_owners(graph, id) {
                 rpaths.extend(graph.nodes[owner].rpaths().iter().map(|entry| Rpath {
                     owner: sim.path(owner).clone(),
@@ -90,6 +92,7 @@ impl Reachable {
         Some(Opener {
             path: file.file.path,
             origin: sim.origin_of(id),
+            opens_libraries,
             host,
             rpaths,
             system_folder,
@@ -100,12 +103,15 @@ impl Reachable {
 impl Resolver<'_> {
     pub fn take_run_time_files(&mut self) {
         let mut openers = std::mem::take(&mut self.openers);
-        // What stays where it is keeps all that it can reach, unless it loses an rpath.
-        let reads_all = self.job.copies_in && !self.job.package.is_wheel();
+        // Without copying, a file keeps all that it can reach unless it loses an rpath.
         openers.retain(|opener| {
-            reads_all
-                || !self.holds(&opener.path)
-                || opener.rpaths.iter().any(|rpath| self.is_lost(rpath))
+            let loses_rpath = opener
+                .rpaths
+                .iter()
+                .any(|rpath| self.outside_folder(rpath).is_some());
+            loses_rpath
+                || self.brings_along()
+                || self.job.copies_in && (opener.opens_libraries || !self.holds(&opener.path))
         });
         let machine = self.machine;
         let read = openers.par_iter().filter_map(|opener| {
@@ -143,10 +149,6 @@ impl Resolver<'_> {
         folder.filter(|folder| {
             !package::is_default_library_folder(folder) && !folder.is_under("/usr/lib/swift")
         })
-    }
-
-    fn is_lost(&self, rpath: &Rpath) -> bool {
-        self.outside_folder(rpath).is_some()
     }
 
     fn take_named_library(&mut self, opener: &Opener, file: &Subject, name: &Name) {
