@@ -107,7 +107,10 @@ impl Hints {
         let interpreter = image.elf().and_then(|elf| elf.interpreter.as_ref());
         for text in strings.into_iter().filter(|text| Some(text) != interpreter) {
             if let Some(path) = existing_path(target, &text) {
-                hints.absolute.push(path);
+                // Build tools record the paths of what a file links.
+                if !linked.contains(&path.leaf()) {
+                    hints.absolute.push(path);
+                }
                 continue;
             }
             let way = OWN_FOLDER_PREFIXES

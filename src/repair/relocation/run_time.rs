@@ -44,6 +44,8 @@ pub struct Reachable {
     linked_from: HashSet<Name>,
     /// By the file that may open them.
     left_behind: BTreeMap<Name, BTreeSet<Name>>,
+    /// The libraries of this system that a member opens by name: the member, the name and the real path.
+    of_system: BTreeSet<(Name, Name, Name)>,
     compiled_in: BTreeMap<Name, BTreeSet<Name>>,
     kept_rpaths: BTreeSet<(Name, Name)>,
 }
@@ -188,7 +190,8 @@ impl Resolver<'_> {
         if package::is_default_library_folder(&library.parent()) {
             if supplier.is_none() {
                 self.reachable
-                    .leave_behind(&opener.path, &library.parent().join(name));
+                    .of_system
+                    .insert((opener.path.clone(), name.clone(), library));
             }
             return;
         }
@@ -374,19 +377,34 @@ impl Resolver<'_> {
     }
 
     pub fn report_run_time_files(&mut self) {
-        let reachable = std::mem::take(&mut self.reachable);
+        let mut reachable = std::mem::take(&mut self.reachable);
+        for (client, name, library) in std::mem::take(&mut reachable.of_system) {
+            // Another member links it.
+            if self.brings_along() && self.needs.members.contains_key(&library) {
+                self.member(&client).opens.insert(name, library);
+            } else {
+                reachable.leave_behind(&client, &library.parent().join(name));
+            }
+        }
         let mut remarks = Vec::new();
         for (client, folder) in reachable.kept_rpaths {
             remarks.push(RelocationRemark::RpathKept { client, folder });
         }
         for (client, paths) in reachable.left_behind {
-            // A library that is linked is found by its name, but not by its old path.
-            let is_supplied = |path: &Name| {
-                self.shipped.answering_to(path).next().is_some()
-                    && package::is_default_library_folder(&path.parent())
-                    || self.is_shipped(path)
+            // The copy of a library is not found by the original's path, but a directory is copied to where it is sought.
+            let is_settled = |path: &Name| {
+                let real = self
+                    .machine
+                    .target
+                    .lookup(path, Case::Exact)
+                    .map_or(path.clone(), |found| found.path);
+                self.needs
+                    .folders
+                    .get(&real)
+                    .is_some_and(|folder| folder.found_by.is_some())
+                    || self.job.scope.excludes(path)
             };
-            let paths = outermost(paths.into_iter().filter(|path| !is_supplied(path)));
+            let paths = outermost(paths.into_iter().filter(|path| !is_settled(path)));
             if !paths.is_empty() {
                 remarks.push(RelocationRemark::NotShipped { client, paths });
             }
