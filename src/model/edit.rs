@@ -1,5 +1,6 @@
 //! Changes to files, as data.
 
+use super::macho::Constraint;
 use super::{Arch, Name, Unreadable};
 
 /// One change to a binary, made in every slice. A slice that it does not concern is left as it is: adding an rpath
@@ -28,7 +29,7 @@ pub enum Edit {
     DropOptionalCommands,
     /// Mach-O: renews the hashes of the pages that hold the load commands.
     RehashHeader,
-    /// Mach-O: renews every hash, and signs arm64 slices that are unsigned.
+    /// Mach-O: renews every hash, signs arm64 slices that are unsigned, and repairs the layout.
     Resign,
     /// Mach-O: turns the hardened runtime and library validation off. Only for a private copy that loses its team.
     Unharden,
@@ -154,10 +155,15 @@ pub enum ChangeNote {
     StackFlagCleared,
     CertificateReplaced,
     EntitlementsDropped(Vec<Name>),
+    ConstraintsDropped(Vec<Constraint>),
     SignedForSeal,
     /// The file is a bundle's new `CodeResources`.
     IsSeal,
     IsDetachedSignature,
+    /// The file is a new `Info.plist` for a copied framework that had none.
+    IsMinimalInfo,
+    /// The file lies in `_CodeSignature` without being part of the signature, and is removed.
+    StrayRemoved,
     /// The file is a script that starts the program, which has moved to this path.
     StartsMovedProgram(Name),
     ListsCopies,

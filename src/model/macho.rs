@@ -35,6 +35,9 @@ pub struct MachO {
     /// What is wrong with the load commands themselves, in dyld's words.
     pub command_defect: Option<String>,
     pub tables: Tables,
+    /// Its file type is one that holds its own signature. That includes some that dyld does not
+    /// load, such as a kernel extension.
+    pub is_signable: bool,
     pub signature: Option<Signature>,
 }
 
@@ -141,7 +144,17 @@ pub struct Signature {
     pub platform_binary: bool,
     /// Each entitlement's key and a rendering of its value.
     pub entitlements: Vec<(Name, Name)>,
+    pub constraints: Vec<Constraint>,
     pub fault: Option<SignatureFault>,
+}
+
+/// A condition in a signature, which the kernel tests when it starts the program or maps a library.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Constraint {
+    OnItself,
+    OnParent,
+    OnResponsibleProcess,
+    OnLibraries,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,19 +4,19 @@ use std::io;
 
 use bstr::ByteSlice;
 
-use crate::format::macho::Vouching;
+use crate::format::macho::{self, Vouching};
 use crate::format::property_list::{self, PropertyList};
 use crate::format::seal::{Layout, Rule, Rules};
 use crate::loader::Machine;
-use crate::model::{Binary, FileRef, Format, Name, Unreadable};
-use crate::target::{Case, Entry, EntryKind, Target};
+use crate::model::{Binary, CodeFlaw, FileRef, ForbiddenAttribute, Name, Unreadable};
+use crate::target::{Case, Entry, EntryKind, Planned, Target};
 
 pub const SIGNATURE_FOLDER: &str = "_CodeSignature";
 
 /// Beside the seal's own folder: the ticket of a notarised app, and the App Store's receipt.
-const NEVER_SEALED: [&str; 3] = [SIGNATURE_FOLDER, "CodeResources", "_MASReceipt"];
+pub const NEVER_SEALED: [&str; 3] = [SIGNATURE_FOLDER, "CodeResources", "_MASReceipt"];
 /// A code directory takes 32 bytes for each page of its file.
-const MAX_DIRECTORY_SIZE: u64 = 64 << 20;
+pub const MAX_DIRECTORY_SIZE: u64 = 64 << 20;
 
 /// A bundle, or one version of a framework. All paths are real.
 pub struct Sealable {
@@ -46,6 +46,38 @@ pub fn bundle_of(home: &Name) -> Name {
         parent if home.leaf() == "Contents" => parent,
         parent if parent.leaf() == "Versions" => parent.parent(),
         _ => home.clone(),
+    }
+}
+
+/// Whether a sealed folder is one version of a framework.
+pub fn is_version(home: &Name) -> bool {
+    home.leaf() != "Contents" && home.parent().leaf() == "Versions"
+}
+
+/// A bundle's name without its extension.
+pub fn stem_of(bundle: &Name) -> Name {
+    let leaf = bundle.leaf();
+    Name::new(
+        leaf.rsplit_once_str(".")
+            .map_or(&leaf[..], |(stem, _)| stem),
+    )
+}
+
+/// Where a sealed folder has its `Info.plist`, or would have it.
+pub fn info_path_in(target: &Target, home: &Name) -> Name {
+    let in_resources = home.join("Resources/Info.plist");
+    if home.leaf() != "Contents" && target.file(&in_resources, Case::Ignore).is_some() {
+        in_resources
+    } else {
+        home.join("Info.plist")
+    }
+}
+
+pub fn layout_of(target: &Target, home: &Name) -> Layout {
+    if home.leaf() == "Contents" || target.folder(&home.join("Resources")).is_some() {
+        Layout::ResourcesFolder
+    } else {
+        Layout::Flat
     }
 }
 
@@ -79,32 +111,24 @@ pub fn homes_around(target: &Target, path: &Name) -> impl Iterator<Item = Name> 
 impl Sealable {
     /// `None` if the folder has neither an executable nor an `Info.plist` that is a plain file in its place.
     pub fn in_home(target: &Target, home: &Name) -> Option<Self> {
-        let bundle = bundle_of(home);
-        let is_contents = home.leaf() == "Contents";
-        let has_resources = bundle != *home || target.folder(&home.join("Resources")).is_some();
-        let in_resources = home.join("Resources/Info.plist");
-        let info_path = match target.file(&in_resources, Case::Ignore) {
-            Some(_) if !is_contents => in_resources,
-            _ => home.join("Info.plist"),
-        };
+        let info_path = info_path_in(target, home);
         let info = target.read_small(&info_path, property_list::MAX_SIZE);
         let list = info
             .as_deref()
             .and_then(PropertyList::parse)
             .unwrap_or_default();
-        let leaf = bundle.leaf();
-        let stem = Name::new(
-            leaf.rsplit_once_str(".")
-                .map_or(&leaf[..], |(stem, _)| stem),
-        );
-        let name = list
-            .string("CFBundleExecutable")
-            .map_or(stem.clone(), Name::from);
-        let places = [
-            home.join("MacOS").join(&name),
-            home.join(&name),
-            info_path.clone(),
-        ];
+        let stem = stem_of(&bundle_of(home));
+        let name = match list.string("CFBundleExecutable") {
+            Some(name) => Some(Name::from(name)),
+            // A version is opened as a bundle of its own, whose name is not the framework's.
+            None if is_version(home) => None,
+            None => Some(stem.clone()),
+        };
+        let mut places = Vec::new();
+        if let Some(name) = name {
+            places.extend([home.join("MacOS").join(&name), home.join(&name)]);
+        }
+        places.push(info_path.clone());
         let (place, main) = (places.into_iter())
             .find_map(|place| target.file(&place, Case::Ignore).map(|file| (place, file)))?;
         let identifier = list
@@ -112,11 +136,7 @@ impl Sealable {
             .or(list.string("CFBundleName"));
         (main.path.case_folded() == place.case_folded()).then(|| Self {
             home: home.clone(),
-            layout: if has_resources {
-                Layout::ResourcesFolder
-            } else {
-                Layout::Flat
-            },
+            layout: layout_of(target, home),
             identifier: identifier
                 .filter(|text| !text.is_empty())
                 .map_or(stem, Name::from),
@@ -145,11 +165,9 @@ impl Sealable {
                 if path == self.main.path || NEVER_SEALED.iter().any(|never| name == *never) {
                     continue;
                 }
-                // Where code belongs, codesign takes every folder with a dot in its name for a bundle.
-                let is_bundle = |rule: &Rule| rule.is_nested_code && leaf.contains(&b'.');
                 let rule = rules.find(&name);
                 let rule = match kind {
-                    EntryKind::Folder => rule.filter(is_bundle),
+                    EntryKind::Folder => rule.filter(|rule| rule.makes_bundle_of(&leaf)),
                     EntryKind::File | EntryKind::Link => rule.filter(|rule| !rule.is_omitted),
                     _ => None,
                 };
@@ -195,9 +213,72 @@ impl Sealable {
 
 /// The file's slices, if it is Mach-O code that can be signed.
 pub fn macho_in(machine: &Machine, file: &FileRef) -> Option<std::sync::Arc<Binary>> {
-    machine.binary(file).ok().filter(|binary| {
-        binary.format() == Format::MachO && !matches!(binary.kind(), crate::model::Kind::Other(_))
+    machine
+        .binary(file)
+        .ok()
+        .filter(|binary| is_signable(binary))
+}
+
+/// The first slice decides, as it does for codesign.
+pub fn is_signable(binary: &Binary) -> bool {
+    binary.images[0]
+        .macho()
+        .is_some_and(|macho| macho.is_signable)
+}
+
+/// What strict validation refuses in a file. `None` for one that is not Mach-O code.
+pub fn flaw_in(machine: &Machine, file: &FileRef) -> Result<Option<CodeFlaw>, Unreadable> {
+    match macho_in(machine, file) {
+        Some(binary) => macho::first_flaw(&*machine.target.open(file)?, &binary),
+        None => Ok(None),
+    }
+}
+
+/// As [`flaw_in`], for a file that `sealable` lists as nested code.
+pub fn flaw_in_nested(
+    machine: &Machine,
+    sealable: &Sealable,
+    file: &FileRef,
+) -> Result<Option<CodeFlaw>, Unreadable> {
+    if macho_in(machine, file).is_none() {
+        return Ok(None);
+    }
+    let mut inner = homes_around(&machine.target, &file.path);
+    let has_own_seal = inner
+        .next()
+        .is_some_and(|home| home != sealable.home && home.is_under(&sealable.home));
+    let signatures = signatures_of(machine, file)
+        .ok()
+        .flatten()
+        .unwrap_or_default();
+    if !has_own_seal && signatures.iter().any(Vouching::has_seal) {
+        return Ok(Some(CodeFlaw::SignsAbsentSeal));
+    }
+    flaw_in(machine, file)
+}
+
+/// An attribute of a real path that codesign refuses. A planned copy has those of its original.
+pub fn forbidden_attribute(target: &Target, path: &Name) -> Option<ForbiddenAttribute> {
+    let holder = match target.planned_at(path) {
+        Some(Planned::File { origin, .. }) => &origin.as_ref()?.path,
+        Some(Planned::CopiedFolder(origin)) => &origin.path,
+        _ => path,
+    };
+    ForbiddenAttribute::ALL.into_iter().find(|attribute| {
+        let value = target
+            .attribute(holder, attribute.name())
+            .unwrap_or_default();
+        // macOS does not store an empty fork, or Finder information that is all zeros.
+        match attribute {
+            ForbiddenAttribute::FinderInfo => value.iter().any(|&byte| byte != 0),
+            ForbiddenAttribute::ResourceFork => !value.is_empty(),
+        }
     })
+}
+
+/// Whether a path is an archive's `._` file, which unpacking on a Mac turns back into attributes.
+pub fn is_packed_attribute_file(target: &Target, path: &Name) -> bool {
+    path.leaf().starts_with(b"._") && target.local_path(path).is_none()
 }
 
 /// One for each slice. `None` if one lacks a signature.

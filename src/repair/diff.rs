@@ -6,7 +6,7 @@ use foldhash::HashSet;
 
 use super::Draft;
 use super::seal::Seals;
-use crate::model::macho::Signature;
+use crate::model::macho::{Constraint, Signature};
 use crate::model::{
     Binary, ChangeNote, Edit, FileChange, FileRef, Format, Image, Line, Name, Obstacle,
 };
@@ -35,10 +35,7 @@ impl Diff {
                     ..plain
                 }),
                 _ if seals.written.contains(path) => Some(FileChange {
-                    notes: vec![match path.leaf() == "CodeResources" {
-                        true => ChangeNote::IsSeal,
-                        false => ChangeNote::IsDetachedSignature,
-                    }],
+                    notes: vec![note_for_sealing(path, planned)],
                     ..plain
                 }),
                 _ => file_change(draft, path),
@@ -52,20 +49,36 @@ impl Diff {
     }
 }
 
+fn note_for_sealing(path: &Name, planned: &Planned) -> ChangeNote {
+    match (planned, &path.leaf()[..]) {
+        (Planned::Removed, _) => ChangeNote::StrayRemoved,
+        (_, b"CodeResources") => ChangeNote::IsSeal,
+        (_, b"Info.plist") => ChangeNote::IsMinimalInfo,
+        _ => ChangeNote::IsDetachedSignature,
+    }
+}
+
 /// The entitlements that a planned file has now, and will not have.
 pub(super) fn dropped_entitlements(draft: &Draft, path: &Name) -> Vec<Name> {
-    let restricted = |file: Option<FileRef>| -> BTreeSet<Name> {
+    dropped(draft, path, Signature::restricted_entitlements)
+}
+
+pub(super) fn dropped_constraints(draft: &Draft, path: &Name) -> Vec<Constraint> {
+    dropped(draft, path, |signature| signature.constraints.clone())
+}
+
+/// The `parts` that a planned file's signatures have now, and will not have.
+fn dropped<T: Ord + Clone>(draft: &Draft, path: &Name, parts: fn(&Signature) -> Vec<T>) -> Vec<T> {
+    let parts_of = |file: Option<FileRef>| -> BTreeSet<T> {
         let binary = file.and_then(|file| draft.machine().binary(&file).ok());
-        let signatures = binary
-            .iter()
-            .flat_map(|binary| &binary.images)
-            .filter_map(|image| image.signature());
-        signatures
-            .flat_map(Signature::restricted_entitlements)
+        let images = binary.iter().flat_map(|binary| &binary.images);
+        images
+            .filter_map(|image| image.signature())
+            .flat_map(parts)
             .collect()
     };
-    let before = restricted(draft.plan_of(path).map(|plan| plan.origin));
-    let after = restricted(draft.target().file(path, Case::Exact));
+    let before = parts_of(draft.plan_of(path).map(|plan| plan.origin));
+    let after = parts_of(draft.target().file(path, Case::Exact));
     before.difference(&after).cloned().collect()
 }
 
@@ -82,6 +95,10 @@ fn file_change(draft: &Draft, path: &Name) -> Option<FileChange> {
     }
     let dropped = dropped_entitlements(draft, path);
     notes.extend((!dropped.is_empty()).then_some(ChangeNote::EntitlementsDropped(dropped)));
+    let constraints = dropped_constraints(draft, path);
+    if !constraints.is_empty() {
+        notes.push(ChangeNote::ConstraintsDropped(constraints));
+    }
     notes.dedup();
     Some(FileChange {
         path: path.clone(),

@@ -7,9 +7,10 @@ use super::draft::FilePlan;
 use super::{Draft, Plan};
 use crate::format;
 use crate::loader::Machine;
-use crate::model::macho::SignatureFault;
-use crate::model::{Arch, Binary, Edit, EditError, FileRef, Format, Image, Kind, Name};
+use crate::model::macho::{Constraint, SignatureFault};
+use crate::model::{Arch, Binary, CodeFlaw, Edit, EditError, FileRef, Format, Image, Kind, Name};
 use crate::package::sealable;
+use crate::target::Case;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Flag {
@@ -66,6 +67,9 @@ pub enum Warning {
         validates_libraries: bool,
     },
     EntitlementsDropped(Vec<Name>),
+    ConstraintsDropped(Vec<Constraint>),
+    /// The file was signed again, and strict validation refuses it all the same.
+    StillRefused(CodeFlaw),
     StillDamaged(Arch, String),
     /// The slice's code had changed before the edit. `is_resigned` says whether the new signature covers that.
     CodeHadChanged {
@@ -165,6 +169,10 @@ impl Request {
             }
             let dropped = super::diff::dropped_entitlements(&draft, output);
             warnings.extend((!dropped.is_empty()).then_some(Warning::EntitlementsDropped(dropped)));
+            let constraints = super::diff::dropped_constraints(&draft, output);
+            if !constraints.is_empty() {
+                warnings.push(Warning::ConstraintsDropped(constraints));
+            }
             for image in binary.images.iter().filter(|_| plan.changes_content) {
                 warnings.extend(self.signature_warning(draft.machine(), file, image)?);
             }
@@ -172,6 +180,14 @@ impl Request {
                 sealable::homes_around(draft.target(), output)
                     .map(|home| Warning::SealBroken(sealable::bundle_of(&home))),
             );
+        }
+        if self.resign
+            || draft
+                .files()
+                .get(output)
+                .is_some_and(|plan| plan.voids_certificate)
+        {
+            warnings.extend(lasting_flaw(draft.machine(), output).map(Warning::StillRefused));
         }
         Ok((draft.finish_unchecked(), warnings))
     }
@@ -254,6 +270,12 @@ impl Request {
             }
         })
     }
+}
+
+/// An unsigned slice and a fat64 table are left out, since `edit` keeps them on purpose.
+fn lasting_flaw(machine: &Machine, path: &Name) -> Option<CodeFlaw> {
+    let flaw = sealable::flaw_in(machine, &machine.target.file(path, Case::Exact)?).ok()?;
+    flaw.filter(|flaw| !matches!(flaw, CodeFlaw::UnsignedSlice(_) | CodeFlaw::WideTable))
 }
 
 fn surprise(binary: &Binary, earlier: &[Flag], flag: &Flag) -> Option<Surprise> {

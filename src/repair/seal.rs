@@ -8,7 +8,8 @@ use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
 use super::{Consent, Draft, Watch, guard};
-use crate::diagnose::audit::seals::{is_sealed_code, seal_damage};
+use crate::diagnose::audit::bundle_layout::faults_in;
+use crate::diagnose::audit::seals::{are_all_code, is_sealed_code, seal_damage, signature_folder};
 use crate::format::macho::{self, CodeHash, Vouching};
 use crate::format::seal::{self, Content, Entries, Entry, Layout, Rules, Seal};
 use crate::loader::{self, Machine};
@@ -21,7 +22,7 @@ const MAX_NESTING: usize = 32;
 
 #[derive(Default)]
 pub struct Seals {
-    /// The new files in `_CodeSignature`.
+    /// The files in `_CodeSignature` that are written or removed, and each new `Info.plist`.
     pub written: Vec<Name>,
     /// The bundles that are left without a good seal, innermost first.
     pub failed: Vec<(Name, Obstacle)>,
@@ -47,9 +48,11 @@ pub fn seal_all(
     let mut seals = Seals::default();
     for home in homes.iter().rev() {
         // What only looks like a sealed folder is left alone.
-        let Some(sealable) = Sealable::in_home(draft.target(), home) else {
+        if Sealable::in_home(draft.target(), home).is_none()
+            && faults_in(draft.target(), home).is_empty()
+        {
             continue;
-        };
+        }
         let voided = |draft: &Draft| {
             draft
                 .files()
@@ -65,7 +68,7 @@ pub fn seal_all(
                 copy: watch.copy,
                 written: Vec::new(),
             };
-            sealer.seal(&sealable, 0)?;
+            sealer.seal(home, 0)?;
             let written = sealer.written;
             // Code that loses its team may lose its libraries to library validation.
             match (voided(draft) > voided_before).then(|| guard::first_harm(draft, watch)) {
@@ -85,13 +88,11 @@ pub fn seal_all(
 
 /// Whether renewing a broken seal approves nothing but code that has a signature of its own.
 pub fn differs_only_in_code(finding: &Finding) -> bool {
-    matches!(&finding.issue, Issue::Seal(SealIssue::Broken(SealDamage::Files(files))) if are_all_code(files))
-}
-
-fn are_all_code(files: &[(Name, Difference)]) -> bool {
-    files
-        .iter()
-        .all(|(_, difference)| *difference == Difference::OtherCode)
+    match &finding.issue {
+        Issue::Seal(SealIssue::Broken(SealDamage::Files(files))) => are_all_code(files),
+        Issue::Seal(SealIssue::Broken(SealDamage::Code(..))) => true,
+        _ => false,
+    }
 }
 
 /// Offers `dyldoc fix --resign` for each broken seal that it would renew, and says of the others what would stop it.
@@ -160,12 +161,25 @@ impl Sealer<'_, '_> {
         self.draft.machine()
     }
 
-    fn seal(&mut self, sealable: &Sealable, nesting: usize) -> Result<(), Obstacle> {
-        let target = self.draft.target();
-        let old = target.read_small(&sealable.seal_path(), seal::MAX_SIZE);
-        let holds = old.is_some() && seal_damage(self.machine(), sealable).is_none();
-        if holds {
-            return Ok(());
+    fn seal(&mut self, home: &Name, nesting: usize) -> Result<(), Obstacle> {
+        self.supply_info(home)?;
+        let bundle = sealable::bundle_of(home);
+        let faults = faults_in(self.draft.target(), home);
+        if !faults.is_empty() {
+            return Err(Obstacle::Seal(SealObstacle::Malformed(bundle, faults)));
+        }
+        let Some(sealable) = &Sealable::in_home(self.draft.target(), home) else {
+            return Err(Obstacle::Seal(SealObstacle::NotABundle(bundle)));
+        };
+        let old = self
+            .draft
+            .target()
+            .read_small(&sealable.seal_path(), seal::MAX_SIZE);
+        let old = old.and_then(|bytes| Seal::parse(&bytes).ok());
+        if let Some(old) = &old
+            && self.still_holds(sealable, old, nesting)?
+        {
+            return self.remove_stray_files(sealable);
         }
         if !self.consent.resign
             && !self.consent.seal_any_resources
@@ -180,7 +194,6 @@ impl Sealer<'_, '_> {
         if let Some(platform) = platform.filter(|platform| platform.is_device()) {
             return Err(Obstacle::Seal(SealObstacle::NeedsProfile(platform)));
         }
-        let old = old.and_then(|bytes| Seal::parse(&bytes).ok());
         let entries = self.entries(
             sealable,
             old.map(|old| old.entries).unwrap_or_default(),
@@ -213,11 +226,77 @@ impl Sealer<'_, '_> {
         let sealed = Sealable::in_home(self.draft.target(), &sealable.home);
         match sealed.map(|sealed| seal_damage(self.machine(), &sealed)) {
             Some(None) => Ok(()),
+            Some(Some(SealDamage::Code(name, flaw))) => {
+                Err(Obstacle::Seal(SealObstacle::Refused(home.join(name), flaw)))
+            }
             _ => Err(Obstacle::DoesNotCure),
         }
     }
 
-    /// Whether its resources differed from its seal before the plan.
+    /// Apple takes a framework without `Info.plist` for no bundle. One that the plan copies in gets
+    /// one; the user's own is not added to.
+    fn supply_info(&mut self, home: &Name) -> Result<(), Obstacle> {
+        let target = self.draft.target();
+        let name = sealable::stem_of(&sealable::bundle_of(home));
+        let library = home.join(&name);
+        let is_copied_in = self.draft.files().get(&library).is_some_and(|plan| {
+            let origin = &plan.origin.path;
+            *origin != library && self.copy.is_none_or(|(from, _)| !origin.is_under(from))
+        });
+        let (resources, info) = (home.join("Resources"), home.join("Resources/Info.plist"));
+        let is_free = match target.entry(&resources) {
+            Ok(entry) => entry == target::Entry::Folder && target.entry(&info).is_err(),
+            Err(_) => true,
+        };
+        let lacks_info = target
+            .file(&sealable::info_path_in(target, home), Case::Ignore)
+            .is_none();
+        if sealable::is_version(home) && is_copied_in && lacks_info && is_free {
+            self.allows_changing(&info)?;
+            self.draft.folder(&resources);
+            self.draft.write(&info, seal::minimal_info(&name.to_text()));
+            self.written.push(info);
+        }
+        Ok(())
+    }
+
+    /// Apple validates to any depth. So a seal that an outer one is about to rest on holds only if
+    /// the bundles nested in it pass too.
+    fn still_holds(
+        &mut self,
+        sealable: &Sealable,
+        old: &Seal,
+        nesting: usize,
+    ) -> Result<bool, Obstacle> {
+        if seal_damage(self.machine(), sealable).is_some() {
+            return Ok(false);
+        }
+        if nesting == 0 {
+            return Ok(true);
+        }
+        let written_before = self.written.len();
+        for name in old.nested_code() {
+            let path = sealable.home.join(name);
+            let is_inside = path.parent().is_under(&sealable.home)
+                && self.draft.target().folder(&path).as_ref() == Some(&path);
+            if is_inside {
+                self.seal_nested(&path, nesting)?;
+            }
+        }
+        Ok(self.written.len() == written_before || seal_damage(self.machine(), sealable).is_none())
+    }
+
+    /// The signature stays as it is, with any certificate.
+    fn remove_stray_files(&mut self, sealable: &Sealable) -> Result<(), Obstacle> {
+        for path in signature_folder::stray_files(self.draft.target(), sealable) {
+            self.allows_changing(&path)?;
+            self.draft.remove(&path);
+            self.written.push(path);
+        }
+        Ok(())
+    }
+
+    /// Whether its resources differed from its seal before the plan, or that seal left some out.
     fn had_other_resources(&mut self, sealable: &Sealable) -> bool {
         let home = self.copy.map_or(sealable.home.clone(), |(from, to)| {
             sealable.home.moved(to, from)
@@ -225,7 +304,11 @@ impl Sealer<'_, '_> {
         let damage = self.draft.without_plan(|machine| {
             seal_damage(machine, &Sealable::in_home(&machine.target, &home)?)
         });
-        matches!(damage, Some(SealDamage::Files(files)) if !are_all_code(&files))
+        match damage {
+            Some(SealDamage::Files(files)) => !are_all_code(&files),
+            Some(SealDamage::Obsolete(_)) => true,
+            _ => false,
+        }
     }
 
     fn members(&self, sealable: &Sealable, rules: &Rules) -> Result<Vec<Member>, Obstacle> {
@@ -243,8 +326,8 @@ impl Sealer<'_, '_> {
             self.seal_flat_contents(sealable, nesting)?;
         }
         let (mut entries, mut resources) = (Entries::new(), Vec::new());
-        for member in self.members(sealable, &Rules::standard(sealable.layout))? {
-            let Some(hashes) = self.sign_nested(&member, nesting)? else {
+        for member in self.members(sealable, Rules::standard(sealable.layout))? {
+            let Some(hashes) = self.sign_nested(sealable, &member, nesting)? else {
                 resources.push(member);
                 continue;
             };
@@ -266,25 +349,28 @@ impl Sealer<'_, '_> {
 
     /// A flat bundle lists its frameworks and plug-ins as plain files, but they need signatures all the same.
     fn seal_flat_contents(&mut self, sealable: &Sealable, nesting: usize) -> Result<(), Obstacle> {
-        let members = self.members(sealable, &Rules::standard(Layout::ResourcesFolder))?;
+        let members = self.members(sealable, Rules::standard(Layout::ResourcesFolder))?;
         let in_code_folder = |member: &&Member| member.name.contains(&b'/');
         (members.iter().filter(in_code_folder))
-            .try_for_each(|member| self.sign_nested(member, nesting).map(drop))
+            .try_for_each(|member| self.sign_nested(sealable, member, nesting).map(drop))
     }
 
     /// The hashes that identify a member, once it is signed. `None` if it is no code.
     fn sign_nested(
         &mut self,
+        sealable: &Sealable,
         member: &Member,
         nesting: usize,
     ) -> Result<Option<Vec<CodeHash>>, Obstacle> {
         let path = &member.path;
         let slices = match member.kind {
             EntryKind::Folder => self.seal_nested(path, nesting)?,
-            EntryKind::File if member.rule.is_nested_code => match self.sign_if_needed(path)? {
-                Some(slices) => slices,
-                None => return Ok(None),
-            },
+            EntryKind::File if member.rule.is_nested_code => {
+                match self.sign_if_needed(sealable, path)? {
+                    Some(slices) => slices,
+                    None => return Ok(None),
+                }
+            }
             _ => return Ok(None),
         };
         Ok(Some(
@@ -296,14 +382,26 @@ impl Sealer<'_, '_> {
     fn seal_nested(&mut self, bundle: &Name, nesting: usize) -> Result<Vec<Vouching>, Obstacle> {
         let not_a_bundle = || Obstacle::Seal(SealObstacle::NotABundle(bundle.clone()));
         let mut slices = Vec::new();
-        for home in sealable::homes_of(self.draft.target(), bundle) {
-            let read =
-                |draft: &Draft| Sealable::in_home(draft.target(), &home).ok_or_else(not_a_bundle);
+        let target = self.draft.target();
+        let homes = sealable::homes_of(target, bundle);
+        let has_versions = target.folder(&bundle.join("Versions")).is_some();
+        if homes == [bundle.clone()] && Sealable::in_home(target, bundle).is_none() {
+            if !has_versions {
+                return Err(not_a_bundle());
+            }
+            let fault = ("Versions/Current".into(), Misplaced::NoCurrentVersion);
+            return Err(Obstacle::Seal(SealObstacle::Malformed(
+                bundle.clone(),
+                vec![fault],
+            )));
+        }
+        for home in homes {
             if nesting >= MAX_NESTING {
                 return Err(Obstacle::SearchTooLong);
             }
-            self.seal(&read(self.draft)?, nesting + 1)?;
-            let signatures = read(self.draft)?.signatures(self.machine());
+            self.seal(&home, nesting + 1)?;
+            let sealed = Sealable::in_home(self.draft.target(), &home).ok_or_else(not_a_bundle)?;
+            let signatures = sealed.signatures(self.machine());
             slices.extend(
                 signatures
                     .map_err(unreadable(&home))?
@@ -314,12 +412,31 @@ impl Sealer<'_, '_> {
     }
 
     /// `None` for a file that is not Mach-O. Apple's verifier takes a plain hash for it, even where code belongs.
-    fn sign_if_needed(&mut self, path: &Name) -> Result<Option<Vec<Vouching>>, Obstacle> {
+    fn sign_if_needed(
+        &mut self,
+        sealable: &Sealable,
+        path: &Name,
+    ) -> Result<Option<Vec<Vouching>>, Obstacle> {
         let signatures = |machine: &Machine| {
             let file = machine.target.file(path, Case::Exact)?;
             sealable::macho_in(machine, &file).map(|_| sealable::signatures_of(machine, &file))
         };
-        if let Some(Ok(None) | Err(Unreadable::Damaged(_))) = signatures(self.machine()) {
+        let is_flawed = self
+            .draft
+            .target()
+            .file(path, Case::Exact)
+            .is_some_and(|file| {
+                matches!(
+                    sealable::flaw_in_nested(self.machine(), sealable, &file),
+                    Ok(Some(_))
+                )
+            });
+        if is_flawed
+            || matches!(
+                signatures(self.machine()),
+                Some(Ok(None) | Err(Unreadable::Damaged(_)))
+            )
+        {
             self.sign(
                 path,
                 Sealing {
@@ -367,7 +484,10 @@ impl Sealer<'_, '_> {
             let has_fault = image
                 .signature()
                 .is_some_and(|signature| signature.fault.is_some());
-            if has_fault || !macho::stale_pages(&*source, image)?.is_empty() {
+            if has_fault
+                || macho::has_stale_blob(&*source, image)?
+                || !macho::stale_pages(&*source, image)?.is_empty()
+            {
                 return Ok(false);
             }
         }

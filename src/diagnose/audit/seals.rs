@@ -1,8 +1,13 @@
 //! Whether a bundle's files still match its seal, by the steps of Apple's own verifier.
 
+pub(super) mod contents;
+mod files;
+pub mod signature_folder;
+pub(super) mod top;
+
 use std::collections::BTreeSet;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::Inventory;
@@ -18,11 +23,24 @@ use crate::target::{Case, Entry, EntryKind};
 /// All that Apple's verifier would refuse in a tree.
 pub fn findings(machine: &Machine, inventory: &Inventory) -> Vec<Finding> {
     let homes = sealed_homes(machine, inventory);
-    let broken = homes.iter().filter_map(|home| broken_seal(machine, home));
-    let malformed = homes
-        .iter()
-        .filter_map(|home| malformed_bundle(&machine.target, home));
-    broken.chain(malformed).collect()
+    let mut findings = Vec::new();
+    let mut flawed_files = HashSet::default();
+    for home in &homes {
+        let Some(finding) = broken_seal(machine, home) else {
+            continue;
+        };
+        if let Issue::Seal(SealIssue::Broken(SealDamage::Code(name, _))) = &finding.issue {
+            flawed_files.insert(home.join(name));
+        }
+        findings.push(finding);
+    }
+    findings.extend(
+        homes
+            .iter()
+            .filter_map(|home| malformed_bundle(&machine.target, home)),
+    );
+    findings.extend(files::findings(machine, &inventory.binaries, &flawed_files));
+    findings
 }
 
 /// The sealed folders of a tree whose seals matter, innermost first.
@@ -101,7 +119,58 @@ fn compare(machine: &Machine, sealable: &Sealable) -> Result<Option<SealDamage>,
         let name = Name::from(SIGNATURE_FOLDER).join("CodeResources");
         differences.insert(0, (name, Difference::Changed));
     }
-    Ok((!differences.is_empty()).then_some(SealDamage::Files(differences)))
+    // What needs the user's approval to be sealed again comes first.
+    if are_all_code(&differences)
+        && let Some(weakness) = seal.weakness(sealable.layout)
+        && !may_have_weak_rules(machine, sealable)
+    {
+        return Ok(Some(SealDamage::Obsolete(weakness)));
+    }
+    if !differences.is_empty() {
+        return Ok(Some(SealDamage::Files(differences)));
+    }
+    flawed_code(machine, sealable, &seal)
+}
+
+pub fn are_all_code(files: &[(Name, Difference)]) -> bool {
+    files
+        .iter()
+        .all(|(_, difference)| *difference == Difference::OtherCode)
+}
+
+/// Apple exempts the system's own bundles, and a device has no Gatekeeper.
+fn may_have_weak_rules(machine: &Machine, sealable: &Sealable) -> bool {
+    let main = sealable::macho_in(machine, &sealable.main);
+    let macho = main.as_ref().and_then(|main| main.images[0].macho());
+    sealable.home.is_under("/System")
+        || macho.is_some_and(|macho| {
+            macho.build().platform.is_device()
+                || macho
+                    .signature
+                    .as_ref()
+                    .is_some_and(|own| own.platform_binary)
+        })
+}
+
+/// The first flaw of the main executable or of a nested file. A nested bundle answers for itself.
+fn flawed_code(
+    machine: &Machine,
+    sealable: &Sealable,
+    seal: &Seal,
+) -> Result<Option<SealDamage>, Unreadable> {
+    if let Some(flaw) = sealable::flaw_in(machine, &sealable.main)? {
+        let main = &sealable.main.path;
+        let name = main.inside(&sealable.home).unwrap_or(main.clone());
+        return Ok(Some(SealDamage::Code(name, flaw)));
+    }
+    for name in seal.nested_code() {
+        if let Some(file) = machine.target.file(&sealable.home.join(name), Case::Ignore)
+            && let Some(flaw) = sealable::flaw_in_nested(machine, sealable, &file)?
+        {
+            return Ok(Some(SealDamage::Code(name.clone(), flaw)));
+        }
+    }
+    Ok(None)
 }
 
 fn differences(
@@ -121,12 +190,7 @@ fn differences(
     let judged = pairs.par_iter().map(|(member, listed)| {
         let difference = match listed {
             Some((_, entry)) => difference(machine, member, &entry.content)?,
-            // Unpacking on a Mac turns an archive's `._` files back into attributes.
-            None if member.path.leaf().starts_with(b"._")
-                && machine.target.local_path(&member.path).is_none() =>
-            {
-                None
-            }
+            None if sealable::is_packed_attribute_file(&machine.target, &member.path) => None,
             None => Some(Difference::Added),
         };
         Ok(difference.map(|difference| (member.name.clone(), difference)))

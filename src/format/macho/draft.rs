@@ -84,6 +84,15 @@ impl Source for Draft<'_> {
     }
 }
 
+pub fn is_blank(source: &dyn Source, range: Range<u64>) -> io::Result<bool> {
+    let mut is_blank = true;
+    source.stream(range, &mut |bytes| {
+        is_blank &= bytes.iter().all(|&byte| byte == 0);
+        Ok(())
+    })?;
+    Ok(is_blank)
+}
+
 pub fn zeros(count: u64) -> Piece {
     Piece::New(vec![0; count as usize].into())
 }

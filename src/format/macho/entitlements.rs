@@ -2,6 +2,7 @@
 
 use plist::{Value, XmlWriteOptions};
 
+use super::der::{Element, encode};
 use super::sign::words;
 use super::signature::{SLOT_DER_ENTITLEMENTS, SLOT_ENTITLEMENTS};
 use crate::format::{EditError, property_list};
@@ -62,46 +63,4 @@ fn filter_pairs(pairs: &Element) -> Option<Vec<u8>> {
         }
     }
     Some(encode(pairs.tag, &kept))
-}
-
-struct Element<'a> {
-    tag: u8,
-    content: &'a [u8],
-    whole: &'a [u8],
-}
-
-impl<'a> Element<'a> {
-    fn take(bytes: &mut &'a [u8]) -> Option<Self> {
-        let ([tag, first], rest) = bytes.split_first_chunk()?;
-        let (len, rest) = match first {
-            ..=0x7f => (usize::from(*first), rest),
-            0x81..=0x84 => {
-                let (digits, rest) = rest.split_at_checked(usize::from(first & 7))?;
-                (
-                    digits
-                        .iter()
-                        .fold(0, |len, &digit| len << 8 | usize::from(digit)),
-                    rest,
-                )
-            }
-            _ => return None,
-        };
-        let (content, rest) = rest.split_at_checked(len)?;
-        let whole = &bytes[..bytes.len() - rest.len()];
-        *bytes = rest;
-        Some(Self {
-            tag: *tag,
-            content,
-            whole,
-        })
-    }
-}
-
-fn encode(tag: u8, content: &[u8]) -> Vec<u8> {
-    let len = (content.len() as u32).to_be_bytes();
-    let digits = &len[len.iter().position(|&digit| digit != 0).unwrap_or(3)..];
-    match content.len() {
-        ..0x80 => [&[tag], digits, content].concat(),
-        _ => [&[tag, 0x80 | digits.len() as u8], digits, content].concat(),
-    }
 }

@@ -2,24 +2,27 @@
 
 use std::ops::Range;
 
+use goblin::mach::cputype::CPU_TYPE_ARM64;
 use scroll::{BE, Pread};
 
 use super::commands::arch_of;
-use super::draft::zeros;
-use super::new_signature::narrow;
-use crate::format::EditError;
 use crate::model::{Arch, Unreadable};
-use crate::target::{Piece, Rewrite, Source};
+use crate::target::Source;
 
-const MAGIC: u32 = 0xcafe_babe;
+pub const MAGIC: u32 = 0xcafe_babe;
 const MAGIC_64: u32 = 0xcafe_babf;
 /// A Java class has the same magic, and in the count's place a version that began at 45.
 const MAX_SLICES: u32 = 44;
+/// The most that strict validation accepts, as a power of two.
+const MAX_ALIGNMENT: u32 = 30;
 
 pub struct Table {
     /// fat64: offsets and sizes have 64 bits.
     pub wide: bool,
     pub slices: Vec<Slice>,
+    /// An arm64 entry after the counted ones, as some early iOS files have. Only Apple's signing
+    /// code looks for it.
+    pub uncounted: Option<Slice>,
 }
 
 pub struct Slice {
@@ -36,6 +39,22 @@ pub fn announces(start: &[u8]) -> bool {
     }
 }
 
+fn cut(_: scroll::Error) -> Unreadable {
+    Unreadable::Truncated("the table of slices is incomplete".into())
+}
+
+impl Slice {
+    /// The size of a page for its architecture, as a power of two.
+    pub fn page_shift(&self) -> u32 {
+        if self.arch.is_arm64() { 14 } else { 12 }
+    }
+
+    /// Whether strict validation allows this much padding between the previous slice and this one.
+    pub fn allows_gap(&self, size: u64) -> bool {
+        self.alignment <= MAX_ALIGNMENT && size < 1 << self.alignment
+    }
+}
+
 impl Table {
     /// `None` for a thin file.
     pub fn read(source: &dyn Source) -> Result<Option<Self>, Unreadable> {
@@ -43,11 +62,11 @@ impl Table {
         if !announces(&bytes) {
             return Ok(None);
         }
-        let cut = |_| Unreadable::Truncated("the table of slices is incomplete".into());
         let word = |at| bytes.pread_with::<u32>(at, BE).map_err(cut);
         let mut table = Self {
             wide: word(0)? == MAGIC_64,
             slices: Vec::new(),
+            uncounted: None,
         };
         let count = word(4)?;
         if !(1..=MAX_SLICES).contains(&count) {
@@ -56,26 +75,10 @@ impl Table {
             )));
         }
         for index in 0..count as usize {
-            let at = table.entry_offset(index);
-            let arch = arch_of(word(at)?, word(at + 4)?);
-            let (offset, size): (u64, u64) = match table.wide {
-                true => (
-                    bytes.pread_with(at + 8, BE).map_err(cut)?,
-                    bytes.pread_with(at + 16, BE).map_err(cut)?,
-                ),
-                false => (word(at + 8)?.into(), word(at + 12)?.into()),
-            };
-            if offset.saturating_add(size) > source.len() {
-                return Err(Unreadable::Truncated(format!(
-                    "slice {arch} extends beyond end of file"
-                )));
-            }
-            let alignment = word(at + if table.wide { 24 } else { 16 })?;
-            table.slices.push(Slice {
-                arch,
-                range: offset..offset + size,
-                alignment,
-            });
+            table.slices.push(table.entry(&bytes, index, source.len())?);
+        }
+        if !table.wide && word(table.entry_offset(count as usize)) == Ok(CPU_TYPE_ARM64) {
+            table.uncounted = table.entry(&bytes, count as usize, source.len()).ok();
         }
         // dyld refuses any overlap. A little can still be described; more would have one slice read many times.
         if table
@@ -91,59 +94,53 @@ impl Table {
         Ok(Some(table))
     }
 
+    fn entry(&self, table: &[u8], index: usize, file_size: u64) -> Result<Slice, Unreadable> {
+        let start = self.entry_offset(index);
+        let word = |at| table.pread_with::<u32>(start + at, BE).map_err(cut);
+        let long = |at| table.pread_with::<u64>(start + at, BE).map_err(cut);
+        let arch = arch_of(word(0)?, word(4)?);
+        let (offset, size, alignment) = if self.wide {
+            (long(8)?, long(16)?, word(24)?)
+        } else {
+            (word(8)?.into(), word(12)?.into(), word(16)?)
+        };
+        if offset.saturating_add(size) > file_size {
+            return Err(Unreadable::Truncated(format!(
+                "slice {arch} extends beyond end of file"
+            )));
+        }
+        Ok(Slice {
+            arch,
+            range: offset..offset + size,
+            alignment,
+        })
+    }
+
     pub fn entry_offset(&self, index: usize) -> usize {
         8 + index * if self.wide { 32 } else { 20 }
     }
 
-    /// The file with `contents` in place of its slices. One moves only if the one before it has grown into it.
-    pub fn assemble(
-        &self,
-        source: &dyn Source,
-        contents: Vec<Rewrite>,
-    ) -> Result<Rewrite, EditError> {
-        let mut in_file_order: Vec<_> = self.slices.iter().zip(contents).enumerate().collect();
-        in_file_order.sort_by_key(|(_, (slice, _))| slice.range.start);
-        let mut old_end = self.entry_offset(self.slices.len()) as u64;
-        let mut file = Rewrite::unchanged(old_end);
-        for (index, (slice, content)) in in_file_order {
-            let old = &slice.range;
-            if old.start < old_end {
-                return Err(EditError::Refused("its slices overlap".into()));
-            }
-            if file.len() <= old.start {
-                file.push(zeros(old_end.saturating_sub(file.len())));
-                file.push(Piece::Keep(file.len()..old.start));
-            } else {
-                // Never less than arm64's page, and never more than lipo allows.
-                file.push(zeros(
-                    file.len()
-                        .next_multiple_of(1 << slice.alignment.clamp(14, 15))
-                        - file.len(),
-                ));
-            }
-            let (start, size) = (file.len(), content.len());
-            content.slice(0..size).for_each(|piece| file.push(piece));
-            if (start..start + size) != *old {
-                let fields = match self.wide {
-                    true => [start.to_be_bytes(), size.to_be_bytes()].concat(),
-                    false => [narrow(start)?.to_be_bytes(), narrow(size)?.to_be_bytes()].concat(),
-                };
-                file.overwrite(self.entry_offset(index) as u64 + 8, &fields);
-            }
-            old_end = old.end;
-        }
-        file.push(Piece::Keep(old_end..source.len()));
-        Ok(file)
+    /// Every slice with the index of its entry, the uncounted one included.
+    pub fn in_file_order(&self) -> Vec<(usize, &Slice)> {
+        let mut slices: Vec<_> = self
+            .slices
+            .iter()
+            .chain(&self.uncounted)
+            .enumerate()
+            .collect();
+        slices.sort_by_key(|(_, slice)| slice.range.start);
+        slices
+    }
+
+    /// The offset after the last entry.
+    pub fn end(&self) -> u64 {
+        self.entry_offset(self.slices.len() + usize::from(self.uncounted.is_some())) as u64
     }
 
     pub fn defect(&self) -> Option<String> {
         self.slices.iter().enumerate().find_map(|(index, slice)| {
             let earlier = &self.slices[..index];
-            let page = if slice.arch.is_arm64() {
-                0x4000
-            } else {
-                0x1000
-            };
+            let page = 1 << slice.page_shift();
             if earlier.iter().any(|other| other.arch == slice.arch) {
                 Some(format!("duplicate {} slices", slice.arch))
             } else if earlier

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use goblin::mach::constants::{S_GB_ZEROFILL, S_THREAD_LOCAL_ZEROFILL, S_ZEROFILL, SECTION_TYPE};
 use goblin::mach::header::{
-    MH_BUNDLE, MH_CORE, MH_DSYM, MH_DYLIB, MH_DYLIB_STUB, MH_DYLINKER, MH_EXECUTE, MH_OBJECT,
+    MH_BUNDLE, MH_CORE, MH_DSYM, MH_DYLIB, MH_DYLIB_STUB, MH_DYLINKER, MH_EXECUTE, MH_KEXT_BUNDLE,
+    MH_OBJECT, MH_PRELOAD,
 };
 use goblin::mach::load_command::*;
 use goblin::mach::segment::Section;
@@ -22,6 +23,16 @@ use crate::target::{Prefetched, Source};
 /// In the timestamp's place, it marks a `dylib_use_command`, whose flags word then decides the linkage.
 const DYLIB_USE_MARKER: u32 = 0x1a74_1800;
 
+/// The file types that codesign signs as Mach-O (`MachORep::candidate`). It takes any other for data.
+const SIGNABLE_TYPES: [u32; 6] = [
+    MH_EXECUTE,
+    MH_DYLIB,
+    MH_BUNDLE,
+    MH_DYLINKER,
+    MH_KEXT_BUNDLE,
+    MH_PRELOAD,
+];
+
 /// Reads the image that occupies `slice` of the file.
 pub fn read(source: &dyn Source, slice: Range<u64>) -> Result<Image, Unreadable> {
     let source = &Prefetched::at(source, slice.start)?;
@@ -30,15 +41,13 @@ pub fn read(source: &dyn Source, slice: Range<u64>) -> Result<Image, Unreadable>
     let Detail::MachO(macho) = &mut image.detail else {
         unreachable!("interpret makes Mach-O images")
     };
-    if matches!(image.kind, Kind::Other(_)) {
+    let truncated = (macho.segments.iter())
+        .find(|segment| segment.offset.saturating_add(segment.file_size) > image.size);
+    macho.is_signable = truncated.is_none() && SIGNABLE_TYPES.contains(&commands.header.filetype);
+    if matches!(image.kind, Kind::Other(_)) && !macho.is_signable {
         return Ok(image);
     }
-    if let Some(segment) = macho
-        .segments
-        .iter()
-        .find(|s| s.offset.saturating_add(s.file_size) > image.size)
-    {
-        let name = &segment.name;
+    if let Some(Segment { name, .. }) = truncated {
         return Err(Unreadable::Truncated(format!(
             "segment '{name}' load command content extends beyond end of file"
         )));

@@ -2,6 +2,8 @@
 
 mod bind_opcodes;
 mod commands;
+mod constraints;
+mod der;
 mod draft;
 mod edit;
 mod entitlements;
@@ -11,6 +13,7 @@ mod new_signature;
 mod shared_cache;
 mod sign;
 mod signature;
+mod strict;
 mod symbols;
 mod trie;
 mod vouching;
@@ -18,7 +21,8 @@ mod vouching;
 pub use edit::edit;
 pub use new_signature::detached_signature;
 pub use shared_cache::SharedCache;
-pub use signature::stale_pages;
+pub use signature::{special_slots_of, stale_pages};
+pub use strict::{first_flaw, has_stale_blob};
 pub use symbols::{Export, Import, Provider, Symbols};
 pub use trie::Cursor;
 pub use vouching::{CodeHash, Vouching};

@@ -6,12 +6,11 @@ use std::io;
 use scroll::{BE, Pread};
 use sha2::{Digest, Sha256};
 
-use super::draft::{Draft, zeros};
+use super::draft::{Draft, is_blank, zeros};
 use super::entitlements;
 use super::sign::{NO_CMS, NO_REQUIREMENTS, superblob, words};
 use super::signature::{
-    self, DIRECTORY_MAGIC, SLOT_CMS, SLOT_ENTITLEMENTS, SLOT_INFO, SLOT_REQUIREMENTS,
-    SLOT_RESOURCES,
+    self, DIRECTORY_MAGIC, SLOT_CMS, SLOT_INFO, SLOT_REQUIREMENTS, SLOT_RESOURCES,
 };
 use crate::format::{EditError, until_nul};
 use crate::model::macho::{MachO, Segment, Signature};
@@ -47,7 +46,7 @@ struct Identity {
     executable: [u64; 3],
     /// The SDK whose rules the hardened runtime applies.
     runtime: Option<u32>,
-    /// Entitlements and launch constraints, by slot.
+    /// Requirements, entitlements and the empty CMS wrapper, by slot.
     blobs: BTreeMap<u32, Vec<u8>>,
     special_hashes: BTreeMap<u32, Vec<u8>>,
     was_certified: bool,
@@ -188,17 +187,12 @@ fn content_end(draft: &Draft, macho: &MachO, linkedit: &Segment) -> Result<u64, 
     }
     // A damaged command may point anywhere, so the old place is given up only if it is plainly the tail.
     let is_tail = !old.is_empty() && (tables_end..=end).contains(&old.start) && old.end >= end;
-    let mut has_payload = false;
     let known_end = if is_tail && old.end <= draft.len() {
         old.end
     } else {
         end
     };
-    draft.stream(known_end..draft.len(), &mut |bytes| {
-        has_payload |= bytes.iter().any(|&byte| byte != 0);
-        Ok(())
-    })?;
-    if has_payload {
+    if !is_blank(draft, known_end..draft.len())? {
         return Err(unsignable("data has been appended to it"));
     }
     Ok(if is_tail { old.start } else { end })
@@ -270,7 +264,9 @@ impl Identity {
         self.set_blob(SLOT_REQUIREMENTS, words(&NO_REQUIREMENTS));
         self.blobs.insert(SLOT_CMS, words(&NO_CMS));
         // A tool outside a bundle may have its Info.plist in a section, whose hash stays.
-        if sealing.resources.is_some() {
+        // One that has left its bundle must stop signing that bundle's files.
+        let had_seal = self.special_hashes.remove(&SLOT_RESOURCES).is_some();
+        if had_seal || sealing.resources.is_some() {
             self.special_hashes.remove(&SLOT_INFO);
         }
         for (slot, hash) in [
@@ -289,9 +285,10 @@ impl Identity {
         self.was_certified = blobs
             .iter()
             .any(|(slot, blob)| *slot == SLOT_CMS && blob.end - blob.start > 8);
+        // Constraints go, as with codesign: they name teams and hashes that signing changes.
         for (slot, blob) in blobs
             .iter()
-            .filter(|(slot, _)| matches!(*slot, SLOT_ENTITLEMENTS | 7..=11))
+            .filter(|(slot, _)| entitlements::is_listed_in(*slot))
         {
             self.set_blob(*slot, draft.source.read(blob.clone())?);
             self.flags = Signature::AD_HOC;
@@ -322,6 +319,7 @@ impl Identity {
                 let start = (word(16)? as usize).checked_sub(slot as usize * HASH_SIZE as usize);
                 let hash = start.and_then(|start| bytes.get(start..start + HASH_SIZE as usize));
                 if let Some(hash) = hash
+                    && hash.iter().any(|&byte| byte != 0)
                     && slot <= word(24)?
                     && bytes.pread::<u8>(37)? == HASH_TYPE_SHA256
                 {

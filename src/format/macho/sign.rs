@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::draft::{Draft, zeros};
-use super::entitlements;
-use super::signature::{Directory, Layout, SLOT_CMS, SLOT_REQUIREMENTS, SUPERBLOB_MAGIC};
+use super::signature::{
+    Directory, EMBEDDED_SLOTS, Layout, SLOT_CMS, SLOT_REQUIREMENTS, SUPERBLOB_MAGIC,
+};
+use super::{constraints, entitlements};
 use crate::format::EditError;
 use crate::model::macho::Signature;
 use crate::target::{Piece, Rewrite, Source};
@@ -31,6 +33,11 @@ pub fn renew_all(draft: &mut Draft, layout: &Layout) -> Result<(), EditError> {
     {
         let bytes = draft.source.read(blob.clone())?;
         rehash_blob(draft, layout, *slot, &bytes)?;
+    }
+    for slot in EMBEDDED_SLOTS {
+        if layout.blob(slot).is_none() {
+            clear_hash(draft, layout, slot)?;
+        }
     }
     renew_start(draft, layout, draft.len())
 }
@@ -68,8 +75,18 @@ fn rehash_blob(
     Ok(())
 }
 
+/// Marks a special slot as unused.
+fn clear_hash(draft: &mut Draft, layout: &Layout, slot: u32) -> Result<(), EditError> {
+    for directory in &layout.directories {
+        if let Some(at) = directory.special_hash_at(slot) {
+            draft.patch(draft.local(at), &vec![0; directory.hash_size as usize])?;
+        }
+    }
+    Ok(())
+}
+
 /// The CMS blob signs the directories, so any change to them voids it. What is left has to be an ad-hoc signature,
-/// without the restricted entitlements that it may claim.
+/// without its constraints and the restricted entitlements that it may claim.
 pub fn make_ad_hoc(
     draft: &mut Draft,
     layout: &Layout,
@@ -95,6 +112,10 @@ pub fn make_ad_hoc(
             // The old requirements name the certificate, which ad-hoc code could never satisfy.
             SLOT_REQUIREMENTS if layout.is_certified() => words(&NO_REQUIREMENTS),
             SLOT_CMS => words(&NO_CMS),
+            _ if constraints::in_slot(*slot).is_some() => {
+                clear_hash(draft, layout, *slot)?;
+                continue;
+            }
             _ if claims_restricted && entitlements::is_listed_in(*slot) => {
                 entitlements::without_restricted(*slot, &draft.source.read(blob.clone())?)?
             }
@@ -105,7 +126,10 @@ pub fn make_ad_hoc(
     }
     let in_slice = |range: &Range<u64>| draft.local(range.start)..draft.local(range.end);
     // A notarisation ticket, which follows the CMS blob, is as void as the certificate.
-    let kept = layout.blobs.iter().filter(|(slot, _)| *slot <= SLOT_CMS);
+    let kept = layout
+        .blobs
+        .iter()
+        .filter(|(slot, _)| *slot <= SLOT_CMS && constraints::in_slot(*slot).is_none());
     let blobs = kept.map(|(slot, blob)| {
         let old = || draft.pieces(in_slice(blob)).collect();
         (*slot, replaced.remove(slot).unwrap_or_else(old))

@@ -8,6 +8,7 @@ use scroll::{BE, Pread};
 use sha1::Sha1;
 use sha2::{Digest, Sha256, Sha384};
 
+use super::constraints;
 use crate::format::property_list::{self, PropertyList};
 use crate::format::until_nul;
 use crate::model::macho::{Signature, SignatureFault};
@@ -22,6 +23,16 @@ pub const SLOT_RESOURCES: u32 = 3;
 pub const SLOT_ENTITLEMENTS: u32 = 5;
 pub const SLOT_DER_ENTITLEMENTS: u32 = 7;
 pub const SLOT_CMS: u32 = 0x1_0000;
+/// The special slots whose content is a blob of the signature. That of the others is in the bundle.
+pub const EMBEDDED_SLOTS: [u32; 7] = [
+    SLOT_REQUIREMENTS,
+    SLOT_ENTITLEMENTS,
+    SLOT_DER_ENTITLEMENTS,
+    8,
+    9,
+    10,
+    11,
+];
 const MAX_BLOBS: u32 = 64;
 
 /// Where a signature's parts lie. All offsets are from the start of the file.
@@ -57,6 +68,11 @@ fn damaged(why: &str) -> Unreadable {
 
 pub fn holds_directory(slot: u32) -> bool {
     matches!(slot, 0 | 0x1000..=0x1004)
+}
+
+/// How many special slots a code directory has.
+pub fn special_slots_of(directory: &[u8]) -> Option<u32> {
+    directory.pread_with(24, BE).ok()
 }
 
 /// Each blob's slot and extent in the file. `place` is what `LC_CODE_SIGNATURE` says, from the start of `slice`.
@@ -140,7 +156,7 @@ impl Layout {
     }
 
     /// The directory that the kernel goes by.
-    fn strongest(&self) -> &Directory {
+    pub fn strongest(&self) -> &Directory {
         self.directories
             .iter()
             .max_by_key(|directory| directory.hash_size)
@@ -216,6 +232,15 @@ impl Directory {
     /// Where the hash of the blob in `slot` is, if the directory has one.
     pub fn special_hash_at(&self, slot: u32) -> Option<u64> {
         (slot <= self.special_slots).then(|| self.hashes - u64::from(slot) * self.hash_size)
+    }
+
+    /// The hash of a special slot. `None` if the slot is not in use, which zeros also mean.
+    pub fn special_hash(&self, source: &dyn Source, slot: u32) -> std::io::Result<Option<Vec<u8>>> {
+        let Some(at) = self.special_hash_at(slot) else {
+            return Ok(None);
+        };
+        let hash = source.read(at..at + self.hash_size)?;
+        Ok(hash.iter().any(|&byte| byte != 0).then_some(hash))
     }
 
     /// The part of the slice that a page's hash covers. The last page is not padded.
@@ -315,6 +340,9 @@ pub fn read(
             certified: layout.is_certified(),
             platform_binary: directory.platform != 0,
             entitlements,
+            constraints: (layout.blobs.iter())
+                .filter_map(|(slot, _)| constraints::in_slot(*slot))
+                .collect(),
             fault: (!stale.is_empty()).then_some(SignatureFault::StaleHeader),
         })
     };

@@ -64,18 +64,11 @@ impl Vouching {
             hashes.push(*digest.first_chunk().expect("no kind of hash is shorter"));
         }
         let (source, strongest) = directories.swap_remove(0);
-        let slot = |slot| {
-            let at = strongest.special_hash_at(slot);
-            let hash = at
-                .map(|at| source.read(at..at + strongest.hash_size))
-                .transpose();
-            hash.map(|hash| hash.filter(|hash| hash.iter().any(|&byte| byte != 0)))
-        };
         Ok(Self {
             hashes,
             is_certified,
-            info: slot(SLOT_INFO)?,
-            resources: slot(SLOT_RESOURCES)?,
+            info: strongest.special_hash(source, SLOT_INFO)?,
+            resources: strongest.special_hash(source, SLOT_RESOURCES)?,
             strongest,
         })
     }

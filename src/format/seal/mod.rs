@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::macho::CodeHash;
 use super::property_list;
-use crate::model::{Name, Unreadable};
+use crate::model::{Name, Unreadable, Weakness};
 use crate::target::Source;
 
 /// An app of 100,000 files has a seal of some 30 MB.
@@ -107,6 +107,41 @@ impl Seal {
             is_legacy,
         })
     }
+
+    /// The paths that it lists as code with a signature of its own.
+    pub fn nested_code(&self) -> impl Iterator<Item = &Name> {
+        let code = (self.entries.iter())
+            .filter(|(_, entry)| matches!(entry.content, Content::Code { .. }));
+        code.map(|(name, _)| name)
+    }
+
+    /// Why strict validation calls it obsolete in a bundle of this layout.
+    pub fn weakness(&self, layout: Layout) -> Option<Weakness> {
+        if self.is_legacy {
+            Some(Weakness::FirstVersion)
+        } else {
+            self.rules.weakness(layout)
+        }
+    }
+}
+
+/// The least `Info.plist` that makes a framework of a directory with the library `name` in it.
+pub fn minimal_info(name: &str) -> Vec<u8> {
+    let identifier: String = (name.chars())
+        .map(|c| {
+            if c.is_ascii_alphanumeric() || c == '.' {
+                c
+            } else {
+                '-'
+            }
+        })
+        .collect();
+    to_xml(Dictionary::from_iter([
+        ("CFBundleExecutable", name),
+        ("CFBundleIdentifier", &format!("local.{identifier}")),
+        ("CFBundleName", name),
+        ("CFBundlePackageType", "FMWK"),
+    ]))
 }
 
 /// A seal with the standard rules. Names and links must be UTF-8.
@@ -117,12 +152,15 @@ pub fn write(layout: Layout, entries: &Entries, legacy_entries: &Entries) -> Vec
             .map(|(path, entry)| (path.to_text(), entry.written()));
         Dictionary::from_iter(pairs)
     };
-    let top = Dictionary::from_iter([
+    to_xml(Dictionary::from_iter([
         ("files", listed(legacy_entries)),
         ("files2", listed(entries)),
         ("rules", rules::legacy(layout)),
         ("rules2", rules::standard(layout)),
-    ]);
+    ]))
+}
+
+fn to_xml(top: Dictionary) -> Vec<u8> {
     let mut bytes = Vec::new();
     Value::from(top)
         .to_writer_xml(&mut bytes)

@@ -1,14 +1,18 @@
 //! The rules by which a seal treats each path of a bundle.
 
+use std::sync::LazyLock;
+
 use plist::{Dictionary, Value};
 use regex::bytes::{RegexSet, RegexSetBuilder};
 
 use super::damaged;
-use crate::model::Unreadable;
+use crate::model::{Unreadable, Weakness};
 
 /// codesign writes thirteen.
 const MAX_RULES: usize = 256;
 const MAX_PATTERN_SIZE: usize = 1024;
+
+const EVERY_PATH: &str = "^.*";
 
 /// The folders of a Mac's bundle in which codesign expects code that has its own signature.
 const CODE_FOLDERS: &str = "^(Frameworks|SharedFrameworks|PlugIns|Plug-ins|XPCServices|Helpers|MacOS|\
@@ -18,6 +22,8 @@ pub struct Rules {
     patterns: RegexSet,
     /// One for each pattern.
     rules: Vec<Rule>,
+    /// It has the plain rule that takes in every path.
+    covers_all: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -52,12 +58,39 @@ impl Rules {
         Ok(Self {
             patterns,
             rules: rules.ok_or_else(|| damaged("one of its rules is malformed"))?,
+            covers_all: listed.get(EVERY_PATH) == Some(&Value::Boolean(true)),
         })
     }
 
     /// codesign's own.
-    pub fn standard(layout: Layout) -> Self {
-        Self::read(&standard(layout)).expect("they are well formed")
+    pub fn standard(layout: Layout) -> &'static Self {
+        fn compile(layout: Layout) -> Rules {
+            Rules::read(&standard(layout)).expect("they are well formed")
+        }
+        static WITH_RESOURCES: LazyLock<Rules> = LazyLock::new(|| compile(Layout::ResourcesFolder));
+        static FLAT: LazyLock<Rules> = LazyLock::new(|| compile(Layout::Flat));
+        match layout {
+            Layout::ResourcesFolder => &WITH_RESOURCES,
+            Layout::Flat => &FLAT,
+        }
+    }
+
+    /// `SecStaticCode::hasWeakResourceRules`: only codesign's own patterns may omit anything, and
+    /// they are compared as text.
+    pub(super) fn weakness(&self, layout: Layout) -> Option<Weakness> {
+        let allowed: Vec<_> = Self::standard(layout).omissions().collect();
+        match self.omissions().find(|pattern| !allowed.contains(pattern)) {
+            Some(pattern) => Some(Weakness::Omits(pattern.into())),
+            None if self.covers_all => None,
+            None => Some(Weakness::NoRuleForAll),
+        }
+    }
+
+    fn omissions(&self) -> impl Iterator<Item = &str> {
+        let rules = self.patterns.patterns().iter().zip(&self.rules);
+        rules
+            .filter(|(_, rule)| rule.is_omitted)
+            .map(|(pattern, _)| pattern.as_str())
     }
 
     /// codesign's own for the first version of the seal, which every seal still carries.
@@ -75,6 +108,11 @@ impl Rules {
 }
 
 impl Rule {
+    /// Where code belongs, codesign takes every folder with a dot in its name for a bundle.
+    pub fn makes_bundle_of(&self, folder_name: &[u8]) -> bool {
+        self.is_nested_code && folder_name.contains(&b'.')
+    }
+
     fn read(value: &Value) -> Option<Self> {
         let plain = Dictionary::new();
         let fields = match value {
@@ -123,7 +161,7 @@ fn with_languages(mut rules: Dictionary, layout: Layout) -> Dictionary {
 
 pub(super) fn standard(layout: Layout) -> Dictionary {
     let mut rules = vec![
-        ("^.*", Value::Boolean(true)),
+        (EVERY_PATH, Value::Boolean(true)),
         (r".*\.dSYM($|/)", weighted(11.0, None)),
         (r"^(.*/)?\.DS_Store$", weighted(2000.0, Some("omit"))),
         (r"^Info\.plist$", weighted(20.0, Some("omit"))),

@@ -1,6 +1,6 @@
 //! What else is worth knowing about a finding.
 
-use super::{Difference, NamedRule, Obstacle, Verdict};
+use super::{Difference, Misplaced, NamedRule, Obstacle, Verdict};
 use crate::model::elf::{Misalignment, Segment};
 use crate::model::{Arch, Name, OtherKind, Runtime, Unreadable, Version};
 
@@ -27,7 +27,10 @@ pub enum Note {
     OnlyFor(Vec<Arch>),
     DependsOnTreesName,
     AlsoDiffers((Name, Difference)),
+    AlsoMisplaced((Name, Misplaced)),
     SealMattersInQuarantine,
+    ResignRepairsLayout,
+    ResignDropsConstraint,
     HostMayLoadAtStart,
     NotNeededByImport,
     PackageMayPreload,

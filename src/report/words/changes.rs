@@ -1,6 +1,7 @@
 //! What a plan does to a file, beyond its load commands.
 
 use super::plans::all_of;
+use crate::model::macho::Constraint;
 use crate::model::{ChangeNote, Name};
 
 pub fn change_note(note: &ChangeNote, path: &Name) -> String {
@@ -19,6 +20,11 @@ pub fn change_note(note: &ChangeNote, path: &Name) -> String {
             "it loses {}, for which macOS kills code that is signed ad hoc",
             all_of(keys)
         ),
+        ConstraintsDropped(dropped) => format!("it {}", loses_constraints(dropped)),
+        IsMinimalInfo => {
+            "a minimal Info.plist, without which the framework cannot be sealed".into()
+        }
+        StrayRemoved => "removed, since the signature does not use it".into(),
         SignedForSeal => "it is signed ad hoc, for its bundle's seal".into(),
         IsDetachedSignature => "a part of the bundle's signature".into(),
         StartsMovedProgram(place) => format!("now a script that starts {place}"),
@@ -26,4 +32,20 @@ pub fn change_note(note: &ChangeNote, path: &Name) -> String {
         IsSeal => "the bundle is sealed, ad hoc".into(),
         NotNamed => format!("{path} was not named, but the fault lies in it"),
     }
+}
+
+pub(super) fn loses_constraints(dropped: &[Constraint]) -> String {
+    let names: Vec<_> = dropped
+        .iter()
+        .map(|constraint| match constraint {
+            Constraint::OnItself => "self launch",
+            Constraint::OnParent => "parent launch",
+            Constraint::OnResponsibleProcess => "responsible launch",
+            Constraint::OnLibraries => "library",
+        })
+        .collect();
+    format!(
+        "loses its constraints ({}), as it would if codesign signed it again",
+        names.join(", ")
+    )
 }

@@ -98,6 +98,12 @@ pub fn warning(warning: &Warning, file: &Name) -> String {
             "{file} loses {}, for which macOS kills code that is signed ad hoc.",
             super::plans::all_of(keys)
         ),
+        Warning::ConstraintsDropped(dropped) => {
+            format!("{file} {}.", super::changes::loses_constraints(dropped))
+        }
+        Warning::StillRefused(flaw) => {
+            format!("{file} {flaw}, so `codesign --verify --strict` would refuse it.")
+        }
         Warning::StillDamaged(arch, why) => {
             format!(
                 "The {arch} part of {file} is still not validly signed: {why}. `dyldoc edit --resign` replaces it."

@@ -47,6 +47,9 @@ pub fn note(note: &Note) -> String {
         }
         OnlyFor(archs) => format!("only for {}", super::list(archs)),
         AlsoDiffers(file) => super::seals::difference(file),
+        AlsoMisplaced(fault) => super::seals::misplaced(fault),
+        ResignRepairsLayout => "`dyldoc edit --resign` repairs the layout, and keeps a certificate whose hashes hold".into(),
+        ResignDropsConstraint => "`dyldoc edit --resign` drops the constraint".into(),
         SealMattersInQuarantine => {
             "it still starts here, but macOS calls a downloaded copy damaged".into()
         }

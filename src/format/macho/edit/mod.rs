@@ -1,4 +1,6 @@
 //! Edits to load commands. They stay inside the padding after the commands, so nothing else in a slice moves.
+//!
+//! A file that changes also gets the layout and the single team that strict validation demands.
 
 use std::borrow::Cow;
 
@@ -6,16 +8,19 @@ use foldhash::HashSet;
 use goblin::mach::load_command::*;
 use scroll::Pwrite;
 
+use self::slices::{Signed, Slice, agree_on_team};
 use super::commands::{Command, Commands};
 use super::draft::Draft;
 use super::new_signature::{self, NewSignature};
 use super::signature::Layout;
-use super::{fat, sign};
+use super::{fat, sign, strict};
 use crate::format::{EditError, Edited};
 use crate::model::macho::MachO;
 use crate::model::{Binary, Edit, Image, Kind, Name, Unreadable};
-use crate::target::Source;
+use crate::target::{Rewrite, Source};
 
+mod assemble;
+mod slices;
 #[cfg(test)]
 mod tests;
 
@@ -28,26 +33,48 @@ pub fn edit(
     edits: &[Edit],
 ) -> Result<Edited, EditError> {
     let mut slices = Vec::new();
-    let mut voids_certificate = false;
     let mut tightest = None;
     for image in &binary.images {
         let mut draft = Draft::new(source, image);
         match edit_slice(&mut draft, image, leaf, edits) {
-            Ok(voided) => voids_certificate |= voided,
+            Ok(signed) => slices.push(Slice {
+                image,
+                draft,
+                signed,
+            }),
             // The largest shortfall is the one that a new link has to make up.
             Err(EditError::NoRoom { arch, shortfall }) => {
                 tightest = tightest.max(Some((shortfall, arch)))
             }
             Err(error) => return Err(error),
         }
-        slices.push(draft.finish());
     }
     if let Some((shortfall, arch)) = tightest {
         return Err(EditError::NoRoom { arch, shortfall });
     }
+    if !edits.contains(&Edit::Resign)
+        && !slices.iter().any(|slice| slice.draft.is_changed())
+        && !edits.iter().any(is_seal)
+    {
+        return Ok(Edited {
+            rewrite: Rewrite::unchanged(source.len()),
+            voids_certificate: false,
+        });
+    }
+    agree_on_team(&mut slices)?;
+    slices.iter_mut().try_for_each(Slice::trim_zeros)?;
+    let voids_certificate = slices.iter().any(Slice::lost_certificate);
+    let mut contents: Vec<_> = slices
+        .into_iter()
+        .map(|slice| slice.draft.finish())
+        .collect();
     let rewrite = match fat::Table::read(source)? {
-        Some(table) => table.assemble(source, slices)?,
-        None => slices.remove(0),
+        Some(table) => {
+            // Apple's signing code does not read fat64, so a seal cannot rest on such a file.
+            let wide = table.wide && !edits.iter().any(is_seal);
+            assemble::assemble(source, &table, contents, wide)?
+        }
+        None => contents.remove(0),
     };
     Ok(Edited {
         rewrite,
@@ -55,17 +82,24 @@ pub fn edit(
     })
 }
 
-/// Says whether a certificate's signature was lost.
+fn is_seal(edit: &Edit) -> bool {
+    matches!(edit, Edit::Seal(_))
+}
+
 fn edit_slice(
     draft: &mut Draft,
     image: &Image,
     leaf: &[u8],
     edits: &[Edit],
-) -> Result<bool, EditError> {
+) -> Result<Signed, EditError> {
     let macho = image
         .macho()
         .expect("every slice of a Mach-O file is Mach-O");
-    if let Kind::Other(what) = image.kind {
+    // A kernel extension is no business of dyld's, but it signs its bundle's seal.
+    let only_seals = macho.is_signable && !edits.is_empty() && edits.iter().all(is_seal);
+    if let Kind::Other(what) = image.kind
+        && !only_seals
+    {
         return Err(EditError::Refused(format!("it is {what}")));
     }
     let commands = Commands::read(draft.source, draft.original.clone())?;
@@ -114,36 +148,44 @@ fn edit_slice(
         (Some(signature), _) if signature.linkedit.offset < header.len() as u64 => Err(
             EditError::Refused("its __LINKEDIT overlaps its load commands".into()),
         ),
-        (Some(signature), _) => signature.write(draft),
+        (Some(signature), _) => Ok(Signed::Anew {
+            lost_certificate: signature.write(draft)?,
+        }),
         (None, Some(_)) if macho.tables.signature.start < header.len() as u64 => Err(
             EditError::Refused("its signature overlaps its load commands".into()),
         ),
-        (None, Some(layout)) => renew(draft, macho, &layout, edits, header.len() as u64),
+        (None, Some(layout)) => renew(draft, image, macho, layout, edits, header.len() as u64),
         // An unsigned slice stays unsigned, and a damaged signature stays as invalid as it was.
-        (None, None) => Ok(false),
+        (None, None) => Ok(Signed::No),
     }
 }
 
-/// Keeps a signature valid in its place. Says whether a certificate was lost.
+/// Keeps a signature valid in its place.
 fn renew(
     draft: &mut Draft,
+    image: &Image,
     macho: &MachO,
-    layout: &Layout,
+    layout: Layout,
     edits: &[Edit],
     header_size: u64,
-) -> Result<bool, EditError> {
-    if edits.contains(&Edit::Resign) {
-        sign::renew_all(draft, layout)?;
+) -> Result<Signed, EditError> {
+    let resign = edits.contains(&Edit::Resign);
+    if resign {
+        sign::renew_all(draft, &layout)?;
     } else if draft.is_changed() || edits.contains(&Edit::RehashHeader) {
-        sign::renew_start(draft, layout, header_size)?;
+        sign::renew_start(draft, &layout, header_size)?;
     }
     let claims_restricted = macho.claims_restricted_entitlements();
-    let drops = claims_restricted && edits.contains(&Edit::DropRestrictedEntitlements);
-    let voids = layout.is_certified() && (draft.is_changed() || drops);
-    if voids || drops {
-        sign::make_ad_hoc(draft, layout, claims_restricted)?;
+    let drops_entitlements = claims_restricted && edits.contains(&Edit::DropRestrictedEntitlements);
+    let drops_constraints = (resign || draft.is_changed())
+        && strict::lacks_demanded_team(draft.source, image, &layout)?;
+    if drops_entitlements || drops_constraints || layout.is_certified() && draft.is_changed() {
+        sign::make_ad_hoc(draft, &layout, claims_restricted)?;
+        return Ok(Signed::InPlace {
+            lost_certificate: layout.is_certified(),
+        });
     }
-    Ok(voids)
+    Ok(Signed::AsBefore(layout))
 }
 
 /// How far the commands may grow. The kernel decrypts by the page, so an encrypted range may start in the padding.

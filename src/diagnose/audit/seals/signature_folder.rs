@@ -1,0 +1,80 @@
+//! What `_CodeSignature` may hold: `BundleDiskRep::validateMetaDirectory`.
+
+use crate::diagnose::audit::bundle_layout::Fault;
+use crate::format;
+use crate::format::macho::special_slots_of;
+use crate::model::{Misplaced, Name};
+use crate::package::sealable::{self, MAX_DIRECTORY_SIZE, SIGNATURE_FOLDER, Sealable};
+use crate::target::{Entry, Target};
+
+/// The files that stand for special slots when the main file is not Mach-O.
+const SLOT_FILES: [(u32, &str); 9] = [
+    (2, "CodeRequirements"),
+    (4, "CodeTopDirectory"),
+    (5, "CodeEntitlements"),
+    (6, "CodeRepSpecific"),
+    (7, "CodeEntitlementDER"),
+    (8, "LaunchConstraintSelf"),
+    (9, "LaunchConstraintParent"),
+    (10, "LaunchConstraintResponsible"),
+    (11, "LibraryConstraint"),
+];
+
+/// Whatever in it is no regular file.
+pub fn faults(target: &Target, home: &Name) -> Vec<Fault> {
+    let mut paths = target.paths_in(&home.join(SIGNATURE_FOLDER));
+    paths.retain(|path| target.entry(path).is_ok() && size_of(target, path).is_none());
+    paths
+        .into_iter()
+        .map(|path| (path, Misplaced::NotAPlainFile))
+        .collect()
+}
+
+/// The regular files in it that the signature does not use.
+pub fn stray_files(target: &Target, sealable: &Sealable) -> Vec<Name> {
+    let mut paths = target.paths_in(&sealable.home.join(SIGNATURE_FOLDER));
+    paths.retain(|path| match size_of(target, path) {
+        None => false,
+        Some(0) if path.leaf() == "CodeSignature" => false,
+        Some(_) => {
+            path.leaf() != "CodeResources" && !sealable::is_packed_attribute_file(target, path)
+        }
+    });
+    if !paths.is_empty() && !holds_own_signature(target, sealable) {
+        let used = detached_files(target, sealable);
+        paths.retain(|path| !used.contains(&path.leaf()));
+    }
+    paths
+}
+
+fn size_of(target: &Target, path: &Name) -> Option<u64> {
+    match target.entry(path) {
+        Ok(Entry::File { id, .. }) => Some(id.len),
+        _ => None,
+    }
+}
+
+fn holds_own_signature(target: &Target, sealable: &Sealable) -> bool {
+    let source = target.open(&sealable.main).ok();
+    let binary = source.and_then(|source| format::read(&*source).ok());
+    binary.is_some_and(|binary| sealable::is_signable(&binary))
+}
+
+fn detached_files(target: &Target, sealable: &Sealable) -> Vec<Name> {
+    let directory = target.read_small(
+        &sealable.signature_file("CodeDirectory"),
+        MAX_DIRECTORY_SIZE,
+    );
+    let slots = directory
+        .and_then(|bytes| special_slots_of(&bytes))
+        .unwrap_or(u32::MAX);
+    let mut names = vec![Name::from("CodeDirectory"), Name::from("CodeSignature")];
+    let in_use = SLOT_FILES.iter().filter(|(slot, _)| *slot <= slots);
+    names.extend(in_use.map(|(_, name)| Name::from(*name)));
+    // The alternate code directories, which are read up to the first that is absent.
+    let alternates = (1..=5).map(|number| format!("CodeRequirements-{number}"));
+    let present =
+        alternates.take_while(|name| target.entry(&sealable.signature_file(name)).is_ok());
+    names.extend(present.map(Name::new));
+    names
+}

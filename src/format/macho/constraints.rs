@@ -1,0 +1,45 @@
+//! Launch and library constraints, which a signature holds as DER dictionaries in slots 8 to 11.
+
+use super::der::Element;
+use crate::model::macho::Constraint;
+
+pub const SLOT_ON_ITSELF: u32 = 8;
+
+pub fn in_slot(slot: u32) -> Option<Constraint> {
+    match slot {
+        SLOT_ON_ITSELF => Some(Constraint::OnItself),
+        9 => Some(Constraint::OnParent),
+        10 => Some(Constraint::OnResponsibleProcess),
+        11 => Some(Constraint::OnLibraries),
+        _ => None,
+    }
+}
+
+/// Whether a constraint's blob has a team among the facts that must all hold. A team that is only
+/// one alternative, under `$or`, does not count.
+pub fn demands_team(blob: &[u8]) -> bool {
+    let mut facts = required_facts(blob);
+    while let Some(dictionary) = facts {
+        if value_of(dictionary, b"team-identifier").is_some() {
+            return true;
+        }
+        facts = value_of(dictionary, b"$and");
+    }
+    false
+}
+
+/// After the blob's header comes a wrapper around a version and a dictionary.
+fn required_facts(blob: &[u8]) -> Option<&[u8]> {
+    let mut wrapped = Element::take(&mut blob.get(8..)?)?.content;
+    let _version = Element::take(&mut wrapped)?;
+    value_of(Element::take(&mut wrapped)?.content, b"reqs")
+}
+
+fn value_of<'a>(mut dictionary: &'a [u8], key: &[u8]) -> Option<&'a [u8]> {
+    loop {
+        let mut pair = Element::take(&mut dictionary)?.content;
+        if Element::take(&mut pair)?.content == key {
+            return Some(Element::take(&mut pair)?.content);
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! As much of DER as entitlements and constraints need.
+
+pub struct Element<'a> {
+    pub tag: u8,
+    pub content: &'a [u8],
+    pub whole: &'a [u8],
+}
+
+impl<'a> Element<'a> {
+    /// Takes the first element off `bytes`.
+    pub fn take(bytes: &mut &'a [u8]) -> Option<Self> {
+        let ([tag, first], rest) = bytes.split_first_chunk()?;
+        let (len, rest) = match first {
+            ..=0x7f => (usize::from(*first), rest),
+            0x81..=0x84 => {
+                let (digits, rest) = rest.split_at_checked(usize::from(first & 7))?;
+                (
+                    digits
+                        .iter()
+                        .fold(0, |len, &digit| len << 8 | usize::from(digit)),
+                    rest,
+                )
+            }
+            _ => return None,
+        };
+        let (content, rest) = rest.split_at_checked(len)?;
+        let whole = &bytes[..bytes.len() - rest.len()];
+        *bytes = rest;
+        Some(Self {
+            tag: *tag,
+            content,
+            whole,
+        })
+    }
+}
+
+pub fn encode(tag: u8, content: &[u8]) -> Vec<u8> {
+    let len = (content.len() as u32).to_be_bytes();
+    let digits = &len[len.iter().position(|&digit| digit != 0).unwrap_or(3)..];
+    match content.len() {
+        ..0x80 => [&[tag], digits, content].concat(),
+        _ => [&[tag, 0x80 | digits.len() as u8], digits, content].concat(),
+    }
+}
