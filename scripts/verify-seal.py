@@ -192,7 +192,9 @@ def check_version(home: Path, stem: str | None, outer: list[Scope]) -> list[byte
     require(info is None or is_plain(info), f"{info} is not a regular file")
     name = plistlib.loads(info.read_bytes()).get("CFBundleExecutable", stem) if info else stem
     executables = [home / "MacOS" / name, home / name] if name else []
-    main = next(path for path in (*executables, info) if path and path.is_file())
+    main = next((path for path in (*executables, info) if path and path.is_file()), None)
+    if main is None:
+        raise signatures.Invalid(f"{home} has neither an executable nor an Info.plist")
     require(is_plain(main), f"{main} is not a regular file")
     signatures.check_attributes(main)
     folder = home / "_CodeSignature"
@@ -280,7 +282,7 @@ def main(paths: list[str]) -> int:
     for path in paths:
         try:
             check_bundle(Path(path).resolve(), [])
-        except (signatures.Invalid, OSError, LookupError, ValueError, StopIteration, struct.error) as error:
+        except (signatures.Invalid, OSError, LookupError, ValueError, struct.error) as error:
             print(f"{path}: {error!r}", file=sys.stderr)
             status = 1
     return status

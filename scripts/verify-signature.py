@@ -89,8 +89,10 @@ def has_certificate(blobs: dict[int, memoryview]) -> bool:
 def team_of(blobs: dict[int, memoryview]) -> bytes | None:
     if not blobs:
         return None
-    version, offset = struct.unpack_from(">8xI36xI", blobs[0])
-    return bytes(blobs[0][offset:]).split(b"\0")[0] if version >= 0x20200 and offset else None
+    directories = [blob for slot, blob in blobs.items() if slot == 0 or 0x1000 <= slot <= 0x1004]
+    strongest = max(directories, key=lambda directory: directory[36])
+    version, offset = struct.unpack_from(">8xI36xI", strongest)
+    return bytes(strongest[offset:]).split(b"\0")[0] if version >= 0x20200 and offset else None
 
 
 def check_attributes(path: Path) -> None:

@@ -4,13 +4,14 @@
 use std::sync::Arc;
 
 use dyldoc::fuzzing::model::Format;
-use dyldoc::fuzzing::{Source, sniff};
+use dyldoc::fuzzing::{Source, macho, sniff};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let file: Arc<dyn Source> = Arc::new(bytes.to_vec());
     if sniff(bytes) != Some(Format::Elf)
         && let Some(binary) = dyldoc_fuzz::inspect(&*file)
     {
+        let _ = macho::first_flaw(&*file, &binary);
         dyldoc_fuzz::edit_in_every_way(&file, &binary);
     }
 });

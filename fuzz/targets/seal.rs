@@ -2,14 +2,17 @@
 #![no_main]
 
 use dyldoc::fuzzing::macho::Vouching;
-use dyldoc::fuzzing::seal::Seal;
+use dyldoc::fuzzing::seal::{Layout, Seal};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = Vouching::of_detached(&[bytes.to_vec()], false, &b"#!/bin/sh\n".to_vec());
     match Seal::parse(bytes) {
-        Ok(seal) => seal.entries.keys().take(16).for_each(|path| {
-            seal.rules.find(path);
-        }),
+        Ok(seal) => {
+            seal.weakness(Layout::ResourcesFolder);
+            for path in seal.entries.keys().take(16) {
+                seal.rules.find(path);
+            }
+        }
         Err(why) => assert!(!why.to_string().contains(['\x1b', '\r', '\n', '\0'])),
     }
 });

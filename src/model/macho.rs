@@ -151,10 +151,10 @@ pub struct Signature {
 /// A condition in a signature, which the kernel tests when it starts the program or maps a library.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Constraint {
-    OnItself,
-    OnParent,
-    OnResponsibleProcess,
-    OnLibraries,
+    OwnLaunch,
+    Parent,
+    ResponsibleProcess,
+    Libraries,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

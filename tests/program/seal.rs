@@ -1,5 +1,9 @@
 //! Seals and entitlements, judged by `scripts/verify-seal.py`, by rcodesign and by an app that Apple's codesign sealed.
 
+mod developer_id;
+mod strict_bundles;
+mod strict_files;
+
 use std::fs;
 use std::process::Command;
 

@@ -65,6 +65,7 @@ pub enum Kind {
     Executable = 2,
     Dylib = 6,
     Bundle = 8,
+    Kext = 11,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

@@ -211,3 +211,26 @@ pub fn macho_files(folder: &Path) -> Vec<PathBuf> {
         .filter(|path| has_macho_magic(path))
         .collect()
 }
+
+/// A universal file of these thin ones, at 16 KiB boundaries as codesign puts them. Each later
+/// slice starts `extra` bytes after that.
+pub fn join(thin: &[&[u8]], extra: usize) -> Vec<u8> {
+    let mut table = vec![0xcafe_babe, thin.len() as u32];
+    let mut file = vec![0; 0x4000];
+    for (index, bytes) in thin.iter().enumerate() {
+        if index > 0 {
+            file.resize(file.len().next_multiple_of(0x4000) + extra, 0);
+        }
+        table.extend([
+            little(bytes, 4),
+            little(bytes, 8),
+            file.len() as u32,
+            bytes.len() as u32,
+            14,
+        ]);
+        file.extend(*bytes);
+    }
+    let table: Vec<u8> = table.into_iter().flat_map(u32::to_be_bytes).collect();
+    file[..table.len()].copy_from_slice(&table);
+    file
+}

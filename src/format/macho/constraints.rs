@@ -3,14 +3,14 @@
 use super::der::Element;
 use crate::model::macho::Constraint;
 
-pub const SLOT_ON_ITSELF: u32 = 8;
+pub const SLOT_OWN_LAUNCH: u32 = 8;
 
 pub fn in_slot(slot: u32) -> Option<Constraint> {
     match slot {
-        SLOT_ON_ITSELF => Some(Constraint::OnItself),
-        9 => Some(Constraint::OnParent),
-        10 => Some(Constraint::OnResponsibleProcess),
-        11 => Some(Constraint::OnLibraries),
+        SLOT_OWN_LAUNCH => Some(Constraint::OwnLaunch),
+        9 => Some(Constraint::Parent),
+        10 => Some(Constraint::ResponsibleProcess),
+        11 => Some(Constraint::Libraries),
         _ => None,
     }
 }

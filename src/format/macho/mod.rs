@@ -22,7 +22,7 @@ pub use edit::edit;
 pub use new_signature::detached_signature;
 pub use shared_cache::SharedCache;
 pub use signature::{special_slots_of, stale_pages};
-pub use strict::{first_flaw, has_stale_blob};
+pub use strict::{first_flaw, has_stale_blob, unmet_constraint};
 pub use symbols::{Export, Import, Provider, Symbols};
 pub use trie::Cursor;
 pub use vouching::{CodeHash, Vouching};

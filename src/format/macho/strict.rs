@@ -30,10 +30,8 @@ pub fn first_flaw(source: &dyn Source, binary: &Binary) -> Result<Option<CodeFla
         if stated_size(source, image, macho)? != Some(image.size) {
             return Ok(Some(CodeFlaw::DataAfterLinkEdit(image.arch)));
         }
-        let slice = image.offset..image.offset + image.size;
-        let layout = match Layout::read(source, &slice, &macho.tables.signature) {
-            Err(Unreadable::Damaged(_)) => continue,
-            layout => layout?,
+        let Some(layout) = layout_of(source, image)? else {
+            continue;
         };
         if !blobs_match(source, &layout)? {
             return Ok(Some(CodeFlaw::StaleBlob(image.arch)));
@@ -91,14 +89,10 @@ fn stated_size(
 
 /// Whether a slice's entitlements, requirements or constraints have changed since it was signed.
 pub fn has_stale_blob(source: &dyn Source, image: &Image) -> Result<bool, Unreadable> {
-    let Some(macho) = image.macho().filter(|macho| macho.signature.is_some()) else {
-        return Ok(false);
-    };
-    let slice = image.offset..image.offset + image.size;
-    Ok(!blobs_match(
-        source,
-        &Layout::read(source, &slice, &macho.tables.signature)?,
-    )?)
+    match layout_of(source, image)? {
+        Some(layout) => Ok(!blobs_match(source, &layout)?),
+        None => Ok(false),
+    }
 }
 
 /// `SecStaticCode::validateNonResourceComponents`. A blob without a hash is ignored.
@@ -116,6 +110,33 @@ fn blobs_match(source: &dyn Source, layout: &Layout) -> Result<bool, Unreadable>
     Ok(true)
 }
 
+/// The one flaw that also matters for code that never meets Gatekeeper.
+pub fn unmet_constraint(
+    source: &dyn Source,
+    binary: &Binary,
+) -> Result<Option<CodeFlaw>, Unreadable> {
+    for image in &binary.images {
+        if let Some(layout) = layout_of(source, image)?
+            && lacks_demanded_team(source, image, &layout)?
+        {
+            return Ok(Some(CodeFlaw::NeedsTeam(image.arch)));
+        }
+    }
+    Ok(None)
+}
+
+/// `None` for a slice whose signature is missing or cannot be read.
+fn layout_of(source: &dyn Source, image: &Image) -> Result<Option<Layout>, Unreadable> {
+    let Some(macho) = image.macho().filter(|macho| macho.signature.is_some()) else {
+        return Ok(None);
+    };
+    let slice = image.offset..image.offset + image.size;
+    match Layout::read(source, &slice, &macho.tables.signature) {
+        Err(Unreadable::Damaged(_)) => Ok(None),
+        layout => layout.map(Some),
+    }
+}
+
 /// Whether a program cannot meet its own launch constraint, for lack of a team.
 pub(super) fn lacks_demanded_team(
     source: &dyn Source,
@@ -123,7 +144,7 @@ pub(super) fn lacks_demanded_team(
     layout: &Layout,
 ) -> Result<bool, Unreadable> {
     let could_lack = image.kind == Kind::Executable && !layout.is_certified();
-    match layout.blob(constraints::SLOT_ON_ITSELF) {
+    match layout.blob(constraints::SLOT_OWN_LAUNCH) {
         Some(blob) if could_lack => Ok(constraints::demands_team(&source.read(blob)?)),
         _ => Ok(false),
     }

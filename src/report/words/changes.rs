@@ -38,10 +38,10 @@ pub(super) fn loses_constraints(dropped: &[Constraint]) -> String {
     let names: Vec<_> = dropped
         .iter()
         .map(|constraint| match constraint {
-            Constraint::OnItself => "self launch",
-            Constraint::OnParent => "parent launch",
-            Constraint::OnResponsibleProcess => "responsible launch",
-            Constraint::OnLibraries => "library",
+            Constraint::OwnLaunch => "self launch",
+            Constraint::Parent => "parent launch",
+            Constraint::ResponsibleProcess => "responsible launch",
+            Constraint::Libraries => "library",
         })
         .collect();
     format!(

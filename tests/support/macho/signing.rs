@@ -18,6 +18,11 @@ pub struct Signing {
     pub apple: bool,
     /// The keys that are set to true.
     pub entitlements: Vec<String>,
+    /// The slots, from 8 to 11, that hold a constraint which demands the team `TEAM`.
+    pub constraints: Vec<u32>,
+    /// The content of a bundle's `Info.plist` and `CodeResources`, by slot.
+    #[serde(skip)]
+    pub bundle_files: Vec<(u32, Vec<u8>)>,
     /// One code directory for each.
     pub hashes: Vec<Hash>,
     pub page_size: usize,
@@ -49,6 +54,8 @@ impl Default for Signing {
             team: None,
             apple: false,
             entitlements: Vec::new(),
+            constraints: Vec::new(),
+            bundle_files: Vec::new(),
             hashes: vec![Hash::Sha256],
             page_size: 4096,
             stale: None,
@@ -100,6 +107,21 @@ impl Signing {
         self
     }
 
+    pub fn constrained(self, slots: &[u32]) -> Self {
+        Self {
+            constraints: slots.into(),
+            ..self
+        }
+    }
+
+    /// As a bundle's main executable.
+    pub fn sealing(self, info: &[u8], seal: &[u8]) -> Self {
+        Self {
+            bundle_files: vec![(1, info.into()), (3, seal.into())],
+            ..self
+        }
+    }
+
     pub fn with_sha1(self) -> Self {
         Self {
             hashes: vec![Hash::Sha1, Hash::Sha256],
@@ -125,12 +147,14 @@ impl Signing {
     /// The signature for `code`. Its length depends only on the length of `code`.
     pub fn superblob(&self, code: &[u8], text_size: u64, is_main: bool) -> Vec<u8> {
         let special = self.special_blobs();
+        let mut hashed = [&special[..], &self.bundle_files].concat();
+        hashed.sort();
         let slots = [0, 0x1000, 0x1001].into_iter().zip(&self.hashes);
         let mut blobs: Vec<_> = slots
             .map(|(slot, hash)| {
                 (
                     slot,
-                    self.directory(*hash, code, &special, text_size, is_main),
+                    self.directory(*hash, code, &hashed, text_size, is_main),
                 )
             })
             .collect();
@@ -156,7 +180,7 @@ impl Signing {
         blob(0xfade_0cc0, &index.raw(&contents)).align(16)
     }
 
-    /// The requirements and entitlements, by slot.
+    /// The requirements, entitlements and constraints, by slot.
     fn special_blobs(&self) -> Vec<(u32, Vec<u8>)> {
         let mut blobs = Vec::new();
         if self.is_certified() {
@@ -194,6 +218,11 @@ impl Signing {
                 ),
             ));
         }
+        blobs.extend(
+            self.constraints
+                .iter()
+                .map(|slot| (*slot, team_constraint())),
+        );
         blobs
     }
 
@@ -250,6 +279,21 @@ impl Signing {
             .big_u32s(if has_runtime { &[15 << 16, 0] } else { &[] });
         blob(0xfade_0c02, &fields.raw(&tail))
     }
+}
+
+fn team_constraint() -> Vec<u8> {
+    let pair = |key: &str, value: Vec<u8>| der(0x30, &der(0x0c, key.as_bytes()).raw(&value));
+    let facts = der(0xb0, &pair("team-identifier", der(0x0c, b"TEAM")));
+    let pairs = [
+        pair("ccat", der(0x02, &[0])),
+        pair("comp", der(0x02, &[1])),
+        pair("reqs", facts),
+        pair("vers", der(0x02, &[1])),
+    ];
+    blob(
+        0xfade_8181,
+        &der(0x70, &der(0x02, &[1]).raw(&der(0xb0, &pairs.concat()))),
+    )
 }
 
 fn blob(magic: u32, content: &[u8]) -> Vec<u8> {

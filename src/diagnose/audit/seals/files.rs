@@ -3,6 +3,7 @@
 use foldhash::HashSet;
 use rayon::prelude::*;
 
+use crate::format::macho;
 use crate::loader::{Machine, Subject};
 use crate::model::macho::Constraint;
 use crate::model::*;
@@ -47,9 +48,8 @@ fn flaw(machine: &Machine, subject: &Subject) -> Option<CodeFlaw> {
             return flaw;
         }
         sealable::forbidden_attribute(target, &file.path).map(CodeFlaw::Attribute)
-    } else if signatures().any(|signature| signature.constraints.contains(&Constraint::OnItself)) {
-        let flaw = sealable::flaw_in(machine, file).ok()?;
-        flaw.filter(|flaw| matches!(flaw, CodeFlaw::NeedsTeam(_)))
+    } else if signatures().any(|signature| signature.constraints.contains(&Constraint::OwnLaunch)) {
+        macho::unmet_constraint(&*target.open(file).ok()?, &subject.binary).ok()?
     } else {
         None
     }

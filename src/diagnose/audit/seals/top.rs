@@ -4,7 +4,7 @@
 use crate::diagnose::audit::bundle_layout::Fault;
 use crate::format::seal::Rules;
 use crate::model::{Misplaced, Name};
-use crate::package::sealable;
+use crate::package::sealable::{self, Sealable};
 use crate::target::{Entry, Target};
 
 /// What the Finder and installers leave beside `Contents`.
@@ -36,7 +36,10 @@ pub fn faults(target: &Target, home: &Name) -> Vec<Fault> {
     let current = &sealable::homes_of(target, &bundle)[0];
     if current == home {
         in_framework(target, &bundle, home)
-    } else if *current == bundle && is_opened_at_top(target, &bundle) {
+    } else if *current == bundle
+        && Sealable::in_home(target, &bundle).is_none()
+        && is_opened_at_top(target, &bundle)
+    {
         vec![(bundle.join("Versions/Current"), Misplaced::NoCurrentVersion)]
     } else {
         Vec::new()

@@ -69,6 +69,11 @@ pub fn edit(
         .map(|slice| slice.draft.finish())
         .collect();
     let rewrite = match fat::Table::read(source)? {
+        Some(table) if table.uncounted.is_some() && edits.iter().any(is_seal) => {
+            return Err(EditError::Refused(
+                "it has a slice that its table does not count".into(),
+            ));
+        }
         Some(table) => {
             // Apple's signing code does not read fat64, so a seal cannot rest on such a file.
             let wide = table.wide && !edits.iter().any(is_seal);
