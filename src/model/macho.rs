@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use super::{Name, Version};
+use super::{CodeFlaw, Name, Version};
 
 #[derive(Debug, Default)]
 pub struct MachO {
@@ -39,6 +39,9 @@ pub struct MachO {
     /// load, such as a kernel extension.
     pub is_signable: bool,
     pub signature: Option<Signature>,
+    /// What strict validation refuses in the whole file. It is set only in the first slice, and only
+    /// if some slice has a certificate.
+    pub flaw_of_certified_file: Option<CodeFlaw>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

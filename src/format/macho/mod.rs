@@ -27,7 +27,9 @@ pub use symbols::{Export, Import, Provider, Symbols};
 pub use trie::Cursor;
 pub use vouching::{CodeHash, Vouching};
 
-use crate::model::{Binary, Unreadable};
+use std::sync::Arc;
+
+use crate::model::{Binary, Detail, Unreadable};
 use crate::target::Source;
 
 pub(super) fn announces(start: &[u8]) -> bool {
@@ -35,6 +37,23 @@ pub(super) fn announces(start: &[u8]) -> bool {
 }
 
 pub(super) fn read(source: &dyn Source) -> Result<Binary, Unreadable> {
+    let mut binary = read_slices(source)?;
+    // This is done while the file is open, or a member of an archive would be inflated again.
+    if binary
+        .images
+        .iter()
+        .any(|image| image.signature().is_some_and(|own| own.certified))
+    {
+        let flaw = first_flaw(source, &binary)?;
+        let first = Arc::get_mut(&mut binary.images[0]).expect("it is not shared yet");
+        if let Detail::MachO(macho) = &mut first.detail {
+            macho.flaw_of_certified_file = flaw;
+        }
+    }
+    Ok(binary)
+}
+
+fn read_slices(source: &dyn Source) -> Result<Binary, Unreadable> {
     let Some(table) = fat::Table::read(source)? else {
         return image::read(source, 0..source.len()).map(Binary::single);
     };

@@ -42,7 +42,7 @@ fn flaw(machine: &Machine, subject: &Subject) -> Option<CodeFlaw> {
             .filter_map(|image| image.signature())
     };
     if signatures().any(|signature| signature.certified) {
-        let flaw = sealable::flaw_in(machine, file).ok()?;
+        let flaw = subject.binary.images[0].macho()?.flaw_of_certified_file;
         // A bundle's layout takes in the attributes of its files.
         if flaw.is_some() || sealable::homes_around(target, &file.path).next().is_some() {
             return flaw;
