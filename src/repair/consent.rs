@@ -4,7 +4,8 @@ use super::Draft;
 use crate::loader;
 use crate::model::{Edit, Name, Obstacle};
 use crate::package::owner_of;
-use crate::target::Planned;
+use crate::package::sealable::SIGNATURE_FOLDER;
+use crate::target::{Entry, Planned};
 
 #[derive(Clone, Default)]
 pub struct Consent {
@@ -59,18 +60,10 @@ impl Consent {
         // A library that is copied in leaves its original as it is, certificate and all.
         let loses_certificate =
             plan.is_some_and(|plan| plan.voids_certificate && !plan.is_copied_in);
-        if loses_certificate && !self.replace_certificate {
+        if (loses_certificate || is_detached_certificate(draft, path)) && !self.replace_certificate
+        {
             return Err(Obstacle::NeedsCertificateConsent(path.clone()));
         }
-        Ok(())
-    }
-
-    pub(super) fn allows_changing(
-        &self,
-        _: &crate::target::Target,
-        _: &dyn loader::Loader,
-        _: &Name,
-    ) -> Result<(), Obstacle> {
         Ok(())
     }
 
@@ -95,4 +88,11 @@ impl Consent {
             None => Ok(()),
         }
     }
+}
+
+/// A bundle whose main file is no binary keeps its certificate in a file of its own.
+fn is_detached_certificate(draft: &Draft, path: &Name) -> bool {
+    path.leaf() == "CodeSignature"
+        && path.parent().leaf() == SIGNATURE_FOLDER
+        && matches!(draft.target().entry_before_plan(path), Ok(Entry::File { id, .. }) if id.len > 0)
 }

@@ -105,10 +105,6 @@ pub fn check(draft: &mut Draft, watch: &Watch) -> Result<Vec<Swap>, Obstacle> {
     }
 }
 
-pub fn first_harm(draft: &mut Draft, watch: &Watch) -> Option<Obstacle> {
-    check(draft, watch).err()
-}
-
 /// Each load as it is today, and the load that takes its place.
 fn present_uses(machine: &Machine, watch: &Watch, changed: &[Name]) -> Vec<(LoadState, Load)> {
     let mut inventory = Inventory::of(

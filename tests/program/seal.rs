@@ -465,7 +465,9 @@ fn a_real_hardened_program_keeps_its_entitlements_under_a_seal() {
     sandbox.write("A.app/Contents/Info.plist", app::info("A", "APPL"));
     let before = entitlements(&sandbox, MAIN);
     assert!(before.contains(JIT));
-    sandbox.run(["bundle", "A.app"]).expect(0);
+    sandbox
+        .run(["bundle", "--replace-certificate", "A.app"])
+        .expect(0);
     assert_sealed(&sandbox, "A.app");
     assert_eq!(entitlements(&sandbox, MAIN), before);
 }

@@ -56,6 +56,8 @@ pub struct Needs {
     pub replacements: BTreeSet<(Name, Name, Option<Name>)>,
     /// The dependencies of the tree's binaries that the tree does not supply, and will not.
     pub from_elsewhere: HashSet<Name>,
+    /// The file names and install names that several members share.
+    pub ambiguous_names: HashSet<Name>,
     pub left_out: BTreeSet<(Supplier, Name)>,
     pub private_builds: BTreeSet<Name>,
     pub left_alone: Vec<FindingKey>,
@@ -128,7 +130,25 @@ pub fn needs(machine: &Machine, job: Relocation) -> Needs {
     }
     resolver.give_up_on_missing();
     resolver.report_run_time_files();
+    resolver.needs.ambiguous_names = ambiguous_names(machine, &resolver.needs);
     resolver.needs
+}
+
+fn ambiguous_names(machine: &Machine, needs: &Needs) -> HashSet<Name> {
+    let (mut seen, mut ambiguous) = (HashSet::default(), HashSet::default());
+    for member in needs
+        .members
+        .keys()
+        .filter_map(|path| machine.subject(path).ok())
+    {
+        let names = member.install_name().into_iter().chain([&member.file.path]);
+        for name in names.map(Name::leaf).collect::<BTreeSet<_>>() {
+            if !seen.insert(name.clone()) {
+                ambiguous.insert(name);
+            }
+        }
+    }
+    ambiguous
 }
 
 fn self_supplied(machine: &Machine, job: Relocation, process: &Process) -> HashSet<(Name, Name)> {

@@ -284,12 +284,15 @@ impl Rewriter<'_> {
             {
                 tail = Name::new(old_tail);
             }
+            // dyld would take a loaded namesake for a name that is searched for.
+            let is_own_and_unique =
+                *place == pin.library && !self.needs.ambiguous_names.contains(&tail.leaf());
             let way = match way {
-                Way::Least if *place == pin.library && old_tail == Some(&tail) => Way::ByRpath,
+                Way::Least if is_own_and_unique && old_tail == Some(&tail) => Way::ByRpath,
                 Way::Least => Way::ByPath,
                 other => other,
             };
-            let is_in_reach = finds(&tail, place) && (way != Way::ByPath || *place == pin.library);
+            let is_in_reach = finds(&tail, place) && (way != Way::ByPath || is_own_and_unique);
             let new = if way == Way::ByPath && !is_in_reach {
                 loader.relative_spelling(&self.new.parent(), place)
             } else {
@@ -403,13 +406,14 @@ impl Rewriter<'_> {
         );
         let is_build_machines = match loader.anchor(old) {
             Anchor::Absolute => {
-                !old.is_under(builds::PLACEHOLDER_FOLDER)
-                    && !(loader.names_by_path() && loader.is_system(old))
+                !(old.is_under(builds::PLACEHOLDER_FOLDER)
+                    || loader.names_by_path() && loader.is_system(old))
             }
             Anchor::WorkingDirectory => loader.names_by_path() || old.contains(&b'/'),
             _ => false,
         };
-        if !is_build_machines {
+        // Under a new name, it could be taken for its namesake.
+        if !is_build_machines || self.needs.ambiguous_names.contains(&self.old.leaf()) {
             return None;
         }
         let was_linked_so = self.needs.members.values().any(|client| {

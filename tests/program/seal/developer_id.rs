@@ -66,7 +66,9 @@ fn an_app_around_it_is_sealed_and_sealed_again() {
     sandbox.write(MAIN, &real);
     sandbox.write(TOOL, &real);
     sandbox.write("A.app/Contents/Info.plist", app::info("A", "APPL"));
-    sandbox.run(["bundle", "A.app"]).expect(0);
+    sandbox
+        .run(["bundle", "--replace-certificate", "A.app"])
+        .expect(0);
     assert_sealed(&sandbox, "A.app");
     // The smaller signature is what makes the second slice move.
     assert!(slices(&sandbox.read(MAIN))[1].start < slices(&real)[1].start);

@@ -186,7 +186,10 @@ fn a_flawed_nested_file_is_signed_again_or_stops_the_seal() {
         let sandbox = Sandbox::new();
         app::write(&sandbox, app::as_linked);
         sandbox.write(TOOL, &control.bytes);
-        let stdout = sandbox.run(["bundle", "A.app"]).expect(0).stdout;
+        let stdout = sandbox
+            .run(["bundle", "--replace-certificate", "A.app"])
+            .expect(0)
+            .stdout;
         if control.has_payload || control.check == "changed after signing" {
             assert_says(&stdout, &["left without a good seal", "tool"]);
             assert!(!sandbox.path(SEAL).exists() && sandbox.read(TOOL) == control.bytes);
@@ -258,7 +261,7 @@ fn constraints_go_with_the_certificate_and_each_command_says_so() {
     for (words, phrase) in [
         (&["edit", "-add_rpath", "/b", MAIN][..], "self launch"),
         (&["fix", "--replace-certificate", MAIN], "parent launch"),
-        (&["bundle", "A.app"], "library"),
+        (&["bundle", "--replace-certificate", "A.app"], "library"),
     ] {
         let sandbox = Sandbox::new();
         sandbox.write(MAIN, &program);
@@ -317,7 +320,9 @@ fn another_bundles_executable_is_signed_again_as_a_tool() {
     sandbox.write(TOOL, code);
     strict_bundles::assert_refused(&sandbox, "of another bundle", "a seal that it lacks");
 
-    sandbox.run(["bundle", "A.app"]).expect(0);
+    sandbox
+        .run(["bundle", "--replace-certificate", "A.app"])
+        .expect(0);
     assert_sealed(&sandbox, "A.app");
     assert_eq!(is_certified(&sandbox, TOOL), [false, false]);
 }
@@ -340,7 +345,9 @@ fn a_kernel_extension_holds_its_own_signature() {
     assert!(sandbox.read(&main) == code);
 
     sandbox.write(format!("{HOME}/Resources/new"), "");
-    sandbox.run(["bundle", "A.app"]).expect(0);
+    sandbox
+        .run(["bundle", "--replace-certificate", "A.app"])
+        .expect(0);
     assert_sealed(&sandbox, "A.app");
     assert_eq!(is_certified(&sandbox, &main), [false, false]);
 }

@@ -2,8 +2,11 @@
 //!
 //! A seal is no part of a load, so one that cannot be made never stops a repair. The user is told instead.
 
+mod advice;
+
 use std::collections::BTreeSet;
 
+pub use advice::advise_on_seals;
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
@@ -12,7 +15,7 @@ use crate::diagnose::audit::bundle_layout::faults_in;
 use crate::diagnose::audit::seals::{are_all_code, is_sealed_code, seal_damage, signature_folder};
 use crate::format::macho::{self, CodeHash, Vouching};
 use crate::format::seal::{self, Content, Entries, Entry, Layout, Rules, Seal};
-use crate::loader::{self, Machine};
+use crate::loader::Machine;
 use crate::model::*;
 use crate::package::sealable::{self, Member, SIGNATURE_FOLDER, Sealable};
 use crate::target::{self, Case, EntryKind, Target};
@@ -62,21 +65,29 @@ pub fn seal_all(
         };
         let voided_before = voided(draft);
         let outcome = draft.attempt(|draft| {
-            let mut sealer = Sealer {
-                draft,
-                consent,
-                copy: watch.copy,
-                written: Vec::new(),
-            };
-            sealer.seal(home, 0)?;
-            let written = sealer.written;
+            let (outcome, changed) = draft.observe(|draft| {
+                let mut sealer = Sealer {
+                    draft,
+                    consent,
+                    copy: watch.copy,
+                    written: Vec::new(),
+                };
+                sealer.seal(home, 0).map(|()| sealer.written)
+            });
+            // Asked now, a lack of consent costs only this seal.
+            changed
+                .iter()
+                .try_for_each(|path| consent.allows(draft, path))?;
+            let written = outcome?;
             // Code that loses its team may lose its libraries to library validation.
-            match (voided(draft) > voided_before).then(|| guard::first_harm(draft, watch)) {
-                Some(Some(harm)) => Err(Obstacle::Seal(SealObstacle::WithoutCertificate(
-                    Box::new(harm),
-                ))),
-                _ => Ok(written),
+            if voided(draft) > voided_before
+                && let Err(harm) = guard::check(draft, watch)
+            {
+                return Err(Obstacle::Seal(SealObstacle::WithoutCertificate(Box::new(
+                    harm,
+                ))));
             }
+            Ok(written)
         });
         match outcome {
             Ok(written) => seals.written.extend(written),
@@ -92,55 +103,6 @@ pub fn differs_only_in_code(finding: &Finding) -> bool {
         Issue::Seal(SealIssue::Broken(SealDamage::Files(files))) => are_all_code(files),
         Issue::Seal(SealIssue::Broken(SealDamage::Code(..))) => true,
         _ => false,
-    }
-}
-
-/// Offers `dyldoc fix --resign` for each broken seal that it would renew, and says of the others what would stop it.
-pub fn advise_on_seals(machine: &mut Machine, watch: &Watch, findings: &mut [Finding]) {
-    let consent = Consent {
-        resign: true,
-        ..Consent::default()
-    };
-    let is_renewable =
-        |finding: &&mut Finding| matches!(finding.issue, Issue::Seal(SealIssue::Broken(_)));
-    let mut broken: Vec<(&mut Finding, BTreeSet<Name>)> = Vec::new();
-    for finding in findings.iter_mut().filter(is_renewable) {
-        let (target, bundle) = (&machine.target, finding.image.clone().unwrap_or_default());
-        finding.advice.push(Advice::GetBundleAgain);
-        if target.local_path(&bundle).is_some() {
-            let mut homes = homes_around(target, [&bundle].into_iter());
-            homes.extend(sealable::homes_of(target, &bundle));
-            broken.push((finding, homes));
-        }
-    }
-    // One rehearsal serves them all, since sealing an app takes a read of every file in it.
-    let all = broken
-        .iter()
-        .flat_map(|(_, homes)| homes)
-        .cloned()
-        .collect();
-    let failed = seal_all(&mut Draft::new(machine), &all, &consent, watch).failed;
-    let target = &machine.target;
-    for (finding, homes) in broken {
-        let is_its = |bundle: &Name| {
-            homes
-                .iter()
-                .any(|home| sealable::bundle_of(home) == *bundle)
-        };
-        if let Some((_, obstacle)) = failed.iter().rfind(|(bundle, _)| is_its(bundle)) {
-            finding.notes.push(Note::FixWouldStop(obstacle.clone()));
-        } else if let Some(local) = finding
-            .image
-            .as_ref()
-            .and_then(|bundle| target.local_path(bundle))
-        {
-            let root = (!target.is_this_machine()).then(|| ("root", Some(target.root().clone())));
-            let command = FixCommand {
-                file: Name::from_os(local),
-                options: root.into_iter().chain([("resign", None)]).collect(),
-            };
-            finding.advice.insert(0, Advice::SealAgain(command));
-        }
     }
 }
 
@@ -239,10 +201,11 @@ impl Sealer<'_, '_> {
         let target = self.draft.target();
         let name = sealable::stem_of(&sealable::bundle_of(home));
         let library = home.join(&name);
-        let is_copied_in = self.draft.files().get(&library).is_some_and(|plan| {
-            let origin = &plan.origin.path;
-            *origin != library && self.copy.is_none_or(|(from, _)| !origin.is_under(from))
-        });
+        let is_copied_in = self
+            .draft
+            .files()
+            .get(&library)
+            .is_some_and(|plan| plan.is_copied_in);
         let (resources, info) = (home.join("Resources"), home.join("Resources/Info.plist"));
         let is_free = match target.entry(&resources) {
             Ok(entry) => entry == target::Entry::Folder && target.entry(&info).is_err(),
@@ -252,7 +215,6 @@ impl Sealer<'_, '_> {
             .file(&sealable::info_path_in(target, home), Case::Ignore)
             .is_none();
         if sealable::is_version(home) && is_copied_in && lacks_info && is_free {
-            self.allows_changing(&info)?;
             self.draft.folder(&resources);
             self.draft.write(&info, seal::minimal_info(&name.to_text()));
             self.written.push(info);
@@ -289,7 +251,6 @@ impl Sealer<'_, '_> {
     /// The signature stays as it is, with any certificate.
     fn remove_stray_files(&mut self, sealable: &Sealable) -> Result<(), Obstacle> {
         for path in signature_folder::stray_files(self.draft.target(), sealable) {
-            self.allows_changing(&path)?;
             self.draft.remove(&path);
             self.written.push(path);
         }
@@ -454,27 +415,14 @@ impl Sealer<'_, '_> {
 
     /// A new signature hashes every page afresh, so the old one has to hold unless the user approves any damage.
     fn sign(&mut self, path: &Name, sealing: Sealing) -> Result<(), Obstacle> {
-        self.allows_changing(path)?;
         if !self.consent.resign && !self.is_undamaged(path).map_err(unreadable(path))? {
             return Err(Obstacle::Seal(SealObstacle::DamagedCode(path.clone())));
         }
-        let had_voided = self
-            .draft
-            .plan_of(path)
-            .is_some_and(|plan| plan.voids_certificate);
         (self.draft.edit(path, &[Edit::Seal(sealing)])).map_err(|error| Obstacle::Edit {
             file: path.leaf(),
             error,
             more_room_possible: false,
-        })?;
-        let voids = self
-            .draft
-            .plan_of(path)
-            .is_some_and(|plan| plan.voids_certificate);
-        if voids && !had_voided && !self.consent.replace_certificate {
-            return Err(Obstacle::NeedsCertificateConsent(path.clone()));
-        }
-        Ok(())
+        })
     }
 
     fn is_undamaged(&self, path: &Name) -> Result<bool, Unreadable> {
@@ -501,10 +449,6 @@ impl Sealer<'_, '_> {
         sealing: &Sealing,
     ) -> Result<[(&'static str, Vec<u8>); 3], Obstacle> {
         let (target, main) = (self.draft.target(), &sealable.main);
-        let cms = target.file(&sealable.signature_file("CodeSignature"), Case::Ignore);
-        if cms.is_some_and(|cms| cms.id.len > 0) && !self.consent.replace_certificate {
-            return Err(Obstacle::NeedsCertificateConsent(main.path.clone()));
-        }
         let source = target.open(main).map_err(unreadable(&main.path))?;
         macho::detached_signature(&*source, sealing).map_err(|error| Obstacle::Edit {
             file: main.path.leaf(),
@@ -520,7 +464,6 @@ impl Sealer<'_, '_> {
         files: Vec<(&str, Vec<u8>)>,
     ) -> Result<(), Obstacle> {
         let folder = sealable.home.join(SIGNATURE_FOLDER);
-        self.allows_changing(&folder)?;
         let target = self.draft.target();
         let old = target.paths_in(&folder);
         let is_file = |path: &Name| matches!(target.entry(path), Ok(target::Entry::File { .. }));
@@ -545,14 +488,6 @@ impl Sealer<'_, '_> {
             self.written.push(folder.join(name));
         }
         Ok(())
-    }
-
-    fn allows_changing(&self, path: &Name) -> Result<(), Obstacle> {
-        let mut loaders = loader::ALL.into_iter();
-        loaders.try_for_each(|loader| {
-            self.consent
-                .allows_changing(self.draft.target(), loader, path)
-        })
     }
 }
 
