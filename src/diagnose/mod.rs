@@ -159,6 +159,12 @@ pub fn locate(sim: Simulation, client: NodeId, name: &Name) -> Option<Name> {
     locate::usable_library(sim, client, name)
 }
 
+/// [`locate`], in the `--search` folders alone.
+pub fn offered(sim: Simulation, client: NodeId, name: &Name) -> Option<Name> {
+    let is_offered = |path: &Name| sim.scope.search.iter().any(|folder| path.is_under(folder));
+    locate::usable_libraries(sim, client, name).find(is_offered)
+}
+
 /// Leaves out what concerns only the images that are not `wanted`.
 fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
     let context = &sim.graph.context;

@@ -148,6 +148,20 @@ impl<'a> Simulation<'a> {
         self.classify_here(owner, entry)
     }
 
+    /// [`Self::classify`], for a file that may also be opened through one of `links`. An entry may be meant for that.
+    pub fn classify_behind(&self, links: &[Name], owner: NodeId, entry: &Name) -> Reach {
+        let reach = self.classify(owner, entry);
+        let (Anchor::OwnFolder(way), false) = (self.loader.anchor(entry), reach.moves_with_tree())
+        else {
+            return reach;
+        };
+        let is_there = |place: &Name| self.target().folder(place).is_some();
+        (links.iter())
+            .map(|link| self.trees().follow(&link.parent(), way))
+            .find(|other| other.moves_with_tree() && other.place().is_some_and(is_there))
+            .unwrap_or(reach)
+    }
+
     /// Where one of `owner`'s entries leads in this process.
     pub fn classify_here(&self, owner: NodeId, entry: &Name) -> Reach {
         let Some(expanded) = self.place_of(owner, entry) else {

@@ -43,3 +43,13 @@ pub enum Restriction {
     HardenedRuntime,
     SignedAsRestricted,
 }
+
+impl Restriction {
+    /// Whether the process has more rights than its user.
+    pub fn is_privilege(self) -> bool {
+        matches!(
+            self,
+            Self::Setuid | Self::Setgid | Self::SetuidOrSetgid | Self::Capabilities
+        )
+    }
+}

@@ -1,13 +1,14 @@
 //! The plan of `fix`: the planner's cures, for a clean machine or in a copy if that is asked for.
 
+use std::collections::BTreeSet;
+
 use super::planner::{self, Constraints, Cures};
 use super::portable::{self, audit_on_clean_machine, make_portable};
 use super::relocation::{self, Move, Refusal, Relocation, RelocationRemark};
 use super::seal::{self, Seals};
 use super::snapshot::{Snapshot, distinct_images};
-use super::{Consent, Diff, Draft, Repair, Watch, plan};
+use super::{Consent, Diff, Draft, Repair, Watch, hosts, plan};
 use crate::diagnose::Scope;
-use crate::diagnose::audit;
 use crate::diagnose::audit::bundle_layout::malformed_bundle;
 use crate::diagnose::audit::seals::{broken_seal, sealed_homes};
 use crate::loader::Machine;
@@ -124,7 +125,7 @@ pub fn draft_fix(draft: &mut Draft, request: Request, extent: Extent) -> Drafted
         )
     });
     let outcome = draft.attempt(|draft| {
-        let mut loads = audit::loads(draft.machine(), watch.process, watch.inventory);
+        let mut loads = hosts::loads_with_guests(draft.machine(), watch.process, watch.inventory);
         match &before {
             Some(before) => {
                 let package = Package::at(draft.target(), &scope.trees[0]);
@@ -137,8 +138,11 @@ pub fn draft_fix(draft: &mut Draft, request: Request, extent: Extent) -> Drafted
                     copies_in: false,
                 };
                 let portable = make_portable(draft, job, scope.deep)?;
-                drafted.cures = Cures::between(before.clone(), portable.report);
                 drafted.remarks = portable.relocated.remarks;
+                drafted
+                    .remarks
+                    .extend(left_to_this_system(&portable.report));
+                drafted.cures = Cures::between(before.clone(), portable.report);
             }
             None => drafted.cures = planner::cure(draft, Constraints::new(scope, consent), &loads),
         }
@@ -184,6 +188,16 @@ pub fn draft_fix(draft: &mut Draft, request: Request, extent: Extent) -> Drafted
             ..Drafted::default()
         },
     }
+}
+
+fn left_to_this_system(report: &Report) -> Option<RelocationRemark> {
+    let ties = (report.findings.iter()).filter(|finding| {
+        finding.issue == Issue::NotOnEverySystem && finding.severity == Severity::Warning
+    });
+    let names: BTreeSet<Name> = ties
+        .filter_map(|finding| finding.dependency.clone())
+        .collect();
+    (!names.is_empty()).then(|| RelocationRemark::NotOnEverySystem(names.into_iter().collect()))
 }
 
 /// Renews the seals that the plan breaks, and those in the named folders that were broken before.

@@ -6,10 +6,11 @@ use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::Draft;
+use super::hosts::Guests;
 use super::regression::{LoadState, Moved, moved, regressions};
-use crate::diagnose::audit::{self, Inventory, Load};
+use crate::diagnose::audit::{self, Inventory, LinkedFrom, Load};
 use crate::loader::{self, Machine};
-use crate::model::{Arch, Kind, Name, Obstacle, Process, Swap};
+use crate::model::{Arch, Graph, Kind, Name, Obstacle, Process, Swap};
 use crate::target::Planned;
 
 const MAX_BATCH: usize = 128;
@@ -132,17 +133,40 @@ fn present_uses(machine: &Machine, watch: &Watch, changed: &[Name]) -> Vec<(Load
         None
     };
 
+    let linked_from = LinkedFrom::of(machine, watch.inventory);
     let mut uses = Vec::new();
+    let mut add = |graph: &Graph, future: Load| {
+        uses.push((LoadState::of(graph), future.with_variables(watch.variables)));
+    };
+    let future_of = |load: &Load| match watch.copy {
+        Some((from, to)) => load.moved(machine, from, to),
+        None => load.clone(),
+    };
     for process in std::iter::once(given).chain(plain) {
+        let mut guests = Guests::default();
         audit::for_each_load(machine, &process, &inventory, |loads| {
             for (load, graph) in loads.iter().filter(|(_, graph)| graph.is_complete()) {
-                let future = match watch.copy {
-                    Some((from, to)) => load.moved(machine, from, to),
-                    None => load.clone(),
-                };
-                uses.push((LoadState::of(graph), future.with_variables(watch.variables)));
+                guests.take(machine, load, graph);
+                let future = future_of(load);
+                // A plug-in may be opened through a link, if it works that way.
+                for link in linked_from.links_to(&graph.context.subject) {
+                    let through = |load: &Load, path| Load {
+                        path,
+                        ..load.clone()
+                    };
+                    if let Some(graph) = through(load, link.clone())
+                        .run(machine)
+                        .filter(Graph::works)
+                    {
+                        add(&graph, through(&future, moved(link, watch.copy)));
+                    }
+                }
+                add(graph, future);
             }
         });
+        for (load, graph) in guests.hosted(machine) {
+            add(&graph, future_of(&load));
+        }
     }
     uses
 }

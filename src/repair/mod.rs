@@ -10,6 +10,7 @@ mod diff;
 mod draft;
 mod fix;
 mod guard;
+mod hosts;
 mod identity;
 #[cfg(feature = "cli")]
 pub mod install_name;

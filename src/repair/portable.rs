@@ -84,6 +84,21 @@ pub fn make_portable(draft: &mut Draft, job: Relocation, deep: bool) -> Result<P
                 .as_ref()
                 .is_some_and(crate::package::is_loaded_before_its_clients)
     });
+    for finding in report
+        .findings
+        .iter_mut()
+        .filter(|one| one.dependency.is_some())
+    {
+        let privileged =
+            (finding.image.as_ref()).and_then(|path| relocated.privileged.get_key_value(path));
+        if let Some((program, why)) = privileged {
+            finding.advice.retain(|advice| *advice != Advice::Bundle);
+            finding.notes.insert(
+                0,
+                Note::NotRepaired(Obstacle::Privileged(program.clone(), *why)),
+            );
+        }
+    }
     let still_failing = relocated.without_room.iter().filter(|lack| {
         let path = lack
             .image

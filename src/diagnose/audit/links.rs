@@ -1,9 +1,11 @@
-//! The symbolic links of a tree that a move would break.
+//! The symbolic links of a tree that a move would break, and those that give a library another `$ORIGIN`.
 
-use super::binaries_reached_in;
+use std::collections::BTreeMap;
+
+use super::{Inventory, binaries_reached_in};
 use crate::diagnose::{Reach, Trees};
 use crate::loader::{self, Machine};
-use crate::model::{Kind, Name};
+use crate::model::{Format, Kind, Name};
 use crate::package::{self, folders, manylinux};
 use crate::target::{Case, Entry};
 
@@ -90,5 +92,36 @@ fn file_end(machine: &Machine, file: &Name) -> Option<LinkEnd> {
         let is_everywhere =
             manylinux::is_on_every_machine(loader, &name) || manylinux::is_graphics_driver(&name);
         (!is_everywhere).then_some(LinkEnd::SystemLibrary)
+    }
+}
+
+/// The links that lead to an ELF library from another directory, by the library's real path. `$ORIGIN` stands for the
+/// directory of the link that was opened, where dyld takes that of the file.
+#[derive(Default)]
+pub struct LinkedFrom(BTreeMap<Name, Vec<Name>>);
+
+impl LinkedFrom {
+    pub fn of(machine: &Machine, inventory: &Inventory) -> Self {
+        let mut all = Self::default();
+        for link in &inventory.links {
+            let end = machine.target.file(link, Case::Exact);
+            let library = (end.filter(|end| end.path.parent() != link.parent()))
+                .filter(|end| inventory.trees.iter().any(|top| end.path.is_under(top)))
+                .and_then(|end| machine.subject(&end.path).ok())
+                .filter(|file| {
+                    file.binary.format() == Format::Elf && file.binary.kind() == Kind::Library
+                });
+            if let Some(library) = library {
+                all.0
+                    .entry(library.file.path)
+                    .or_default()
+                    .push(link.clone());
+            }
+        }
+        all
+    }
+
+    pub fn links_to(&self, library: &Name) -> &[Name] {
+        self.0.get(library).map_or(&[], Vec::as_slice)
     }
 }

@@ -65,10 +65,16 @@ pub fn loads(machine: &Machine, process: &Process, inventory: &Inventory) -> Vec
     for_each_load(machine, &process.without_symbols(), inventory, |loads| {
         all.extend(loads.into_iter().map(|(load, _)| load))
     });
-    all.iter_mut()
-        .for_each(|load| load.process.check_symbols = process.check_symbols);
-    all.sort_by(|a, b| a.path.cmp(&b.path));
-    all
+    in_order(all, process)
+}
+
+/// Puts the loads of one file next to each other, and has them check symbols if `process` does.
+pub fn in_order(mut loads: Vec<Load>, process: &Process) -> Vec<Load> {
+    for load in &mut loads {
+        load.process.check_symbols = process.check_symbols;
+    }
+    loads.sort_by(|a, b| a.path.cmp(&b.path));
+    loads
 }
 
 /// A slice to be judged.

@@ -18,8 +18,8 @@ use std::sync::Arc;
 
 use dependencies::Dependencies;
 use foldhash::HashSet;
-pub use links::{LinkEnd, LooseLink, loose_link};
-pub use loads::{Load, for_each_load, loads};
+pub use links::{LinkEnd, LinkedFrom, LooseLink, loose_link};
+pub use loads::{Load, for_each_load, in_order, loads};
 pub use preloading::ByInstallName;
 use promises::{Promises, Strictness};
 use rayon::prelude::*;
@@ -77,6 +77,7 @@ pub fn audit(
         by_install_name: ByInstallName::of(inventory),
         dependencies: Dependencies::gather(machine, inventory),
         promises: Promises::gather(machine, inventory),
+        linked_from: LinkedFrom::of(machine, inventory),
     };
     let ((mut tally, curable), ((requires, of_packages), of_files)) = rayon::join(
         || tree.judge_loads(machine, &process, inventory),
@@ -107,6 +108,7 @@ struct Tree<'a> {
     by_install_name: ByInstallName<'a>,
     dependencies: Dependencies,
     promises: Promises,
+    linked_from: LinkedFrom,
 }
 
 impl Tree<'_> {

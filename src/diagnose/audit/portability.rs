@@ -58,7 +58,7 @@ pub fn ties(tree: &Tree, sim: Simulation, client: NodeId) -> Vec<Finding> {
         .filter(|edge| !sim.scope.excludes(&edge.dependency.name));
     edges
         .filter_map(|edge| tie_of_edge(tree, sim, client, edge))
-        .chain(outside_rpaths(sim, client))
+        .chain(outside_rpaths(tree, sim, client))
         .chain(own_interpreter(tree, sim, client))
         .collect()
 }
@@ -146,7 +146,7 @@ fn has_tree(sim: Simulation, image: NodeId) -> bool {
     sim.scope.holds(sim.path(image)) && !package::is_installed_apart(sim.path(image))
 }
 
-fn outside_rpaths(sim: Simulation, owner: NodeId) -> Option<Finding> {
+fn outside_rpaths(tree: &Tree, sim: Simulation, owner: NodeId) -> Option<Finding> {
     let (mut rpaths, mut seen) = (Vec::new(), HashSet::default());
     let mut advice = Advice::RemoveRpaths;
     for rpath in sim.graph.nodes[owner].rpaths() {
@@ -156,7 +156,7 @@ fn outside_rpaths(sim: Simulation, owner: NodeId) -> Option<Finding> {
         if !is_judged || !seen.insert(rpath) {
             continue;
         }
-        match sim.classify(owner, rpath) {
+        match sim.classify_behind(tree.linked_from.links_to(sim.path(owner)), owner, rpath) {
             Reach::Inside {
                 is_relative: true, ..
             }

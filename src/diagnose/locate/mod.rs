@@ -106,15 +106,22 @@ pub fn matches(sim: Simulation, wanted: &Wanted, intended: &[Name]) -> Vec<Match
 }
 
 pub fn usable_library(sim: Simulation, client: NodeId, name: &Name) -> Option<Name> {
+    usable_libraries(sim, client, name).next()
+}
+
+/// Best first.
+pub fn usable_libraries(
+    sim: Simulation,
+    client: NodeId,
+    name: &Name,
+) -> impl Iterator<Item = Name> + use<> {
     let wanted = Wanted {
         client,
         dependency: &Dependency::required(name.clone()),
         edge: None,
     };
-    matches(sim, &wanted, &[])
-        .into_iter()
-        .find(Match::is_usable)
-        .map(|found| found.path)
+    let all = matches(sim, &wanted, &[]).into_iter();
+    all.filter(Match::is_usable).map(|found| found.path)
 }
 
 /// The installed files that a name given to `dlopen` may mean, best first, when not even the program is known.

@@ -1,7 +1,9 @@
 //! Program headers and the dynamic section to an [`Image`].
 
 use goblin::elf::dynamic::*;
-use goblin::elf::header::{EI_OSABI, EM_AMDGPU, EM_BPF, EM_CUDA, ET_CORE, ET_DYN, ET_EXEC, ET_REL};
+use goblin::elf::header::{
+    EI_OSABI, EM_AMDGPU, EM_BPF, EM_CUDA, EM_NONE, ET_CORE, ET_DYN, ET_EXEC, ET_REL,
+};
 use goblin::elf::program_header::{PT_DYNAMIC, PT_GNU_STACK, PT_INTERP, PT_LOAD, PT_TLS};
 use goblin::elf::section_header::{SHT_NOBITS, SectionHeader};
 
@@ -36,6 +38,8 @@ pub fn read(source: &dyn Source) -> Result<Image, Unreadable> {
         (_, EM_BPF) => return other(OtherKind::BpfProgram),
         (ET_REL, _) => return other(OtherKind::Object),
         (ET_CORE, _) => return other(OtherKind::CoreDump),
+        // Such as Guile's bytecode, which no loader of the system opens.
+        (_, EM_NONE) => return other(OtherKind::OtherElf),
         (ET_EXEC | ET_DYN, _) => {}
         _ => return other(OtherKind::OtherElf),
     }

@@ -126,6 +126,7 @@ pub enum Advice {
     RemoveRpaths,
     MakeRelative,
     ReplaceLink,
+    ShipWholeProgram,
     UseOneBuild,
     UnpackArchive,
     /// With its path on this machine.

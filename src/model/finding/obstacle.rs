@@ -71,6 +71,13 @@ pub enum Obstacle {
     OtherOperatingSystem,
     NoTagForArchs(Vec<Arch>),
     NestedPackage(Name),
+    /// A program may find its files from its own path, and a copy would not.
+    FindsItsFiles {
+        program: Name,
+        home: Name,
+    },
+    /// The loader ignores a relative path in a privileged program.
+    Privileged(Name, crate::model::Restriction),
     RecordNotRenewed(String),
     /// A failure to read, pack or write, as the layer that met it describes it.
     Io(String),

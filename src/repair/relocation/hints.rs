@@ -4,8 +4,8 @@ use bstr::ByteSlice;
 use foldhash::HashSet;
 
 use crate::format::strings::possible_paths;
-use crate::loader::{Machine, Subject};
-use crate::model::Name;
+use crate::loader::{Anchor, Machine, Subject};
+use crate::model::{Kind, Name};
 use crate::package::{self, folders};
 use crate::target::{Entry, EntryKind, Target};
 
@@ -25,6 +25,16 @@ const LOCATING_CALLS: [&str; 4] = [
     "dl_iterate_phdr",
     "dlinfo",
     "_dyld_get_image_name",
+];
+/// The calls with which a program finds out where it lies.
+const PROGRAM_LOCATING_CALLS: [&str; 7] = [
+    "readlink",
+    "realpath",
+    "__readlink_chk",
+    "__realpath_chk",
+    "canonicalize_file_name",
+    "_NSGetExecutablePath",
+    "proc_pidpath",
 ];
 /// What a program puts before a relative path.
 const OWN_FOLDER_PREFIXES: [&str; 5] = ["@rpath/", "@loader_path/", "$ORIGIN/", "%s/", "/"];
@@ -55,6 +65,10 @@ pub struct Hints {
     pub opens_libraries: bool,
     /// The file names of libraries that it does not link.
     pub library_names: Vec<Name>,
+    /// What it asks its rpaths for, in a directory below them: `plugins/m.so` for `@rpath/plugins/m.so`.
+    pub below_rpaths: Vec<Name>,
+    /// The paths that start with the loader's token for its own directory, and that exist.
+    pub anchored: Vec<Name>,
     /// The absolute paths that it holds, and that exist.
     pub absolute: Vec<Name>,
     /// The paths that it may append to its own directory, and that exist there.
@@ -64,6 +78,11 @@ pub struct Hints {
 /// Whether a binary imports one of the calls that open a library.
 pub fn opens_libraries(machine: &Machine, file: &Subject) -> bool {
     imports_any(machine, file, &OPENING_CALLS)
+}
+
+/// Whether a binary imports one of the calls that tell where the running program lies.
+pub fn locates_program(machine: &Machine, file: &Subject) -> bool {
+    imports_any(machine, file, &PROGRAM_LOCATING_CALLS)
 }
 
 fn imports_any(machine: &Machine, file: &Subject, calls: &[&str]) -> bool {
@@ -93,7 +112,8 @@ impl Hints {
             ..Self::default()
         };
         let locates_itself = imports_any(machine, file, &LOCATING_CALLS)
-            || seen.contains(&Name::from("/proc/self/maps"));
+            || seen.contains(&Name::from("/proc/self/maps"))
+            || image.kind == Kind::Executable && locates_program(machine, file);
         let neighbors: HashSet<Name> = if locates_itself {
             target.paths_in(origin).iter().map(Name::leaf).collect()
         } else {
@@ -108,10 +128,32 @@ impl Hints {
         for text in strings.into_iter().filter(|text| Some(text) != interpreter) {
             if let Some(path) = existing_path(target, &text) {
                 // Build tools record the paths of what a file links.
-                if !linked.contains(&path.leaf()) {
+                let may_be_opened = hints.opens_libraries && path.leaf() != file.file.path.leaf();
+                if may_be_opened || !linked.contains(&path.leaf()) {
                     hints.absolute.push(path);
                 }
                 continue;
+            }
+            match file.loader().anchor(&text) {
+                _ if !hints.opens_libraries => {}
+                Anchor::Rpaths => {
+                    let tail = file
+                        .loader()
+                        .rpath_tail(&text)
+                        .filter(|tail| tail.contains(&b'/'));
+                    hints
+                        .below_rpaths
+                        .extend(tail.map(|tail| before_placeholder(&Name::new(tail))));
+                }
+                Anchor::OwnFolder(way) => {
+                    let path =
+                        before_placeholder(&origin.join(way.trim_start_with(|first| first == '/')))
+                            .normalized();
+                    if !origin.is_under(&path) && target.entry(&path).is_ok() {
+                        hints.anchored.push(path);
+                    }
+                }
+                _ => {}
             }
             let way = OWN_FOLDER_PREFIXES
                 .iter()
@@ -137,11 +179,7 @@ fn existing_path(target: &Target, text: &Name) -> Option<Name> {
     if !text.is_absolute() {
         return None;
     }
-    let path = match text.find_byteset(b"%*") {
-        Some(placeholder) => Name::new(&text[..placeholder]).parent(),
-        None => text.clone(),
-    };
-    let path = path.normalized();
+    let path = before_placeholder(text).normalized();
     let is_telling = path.components().count() > 1
         && !folders::holds_unrelated_things(&path)
         && !package::is_default_library_folder(&path)
@@ -149,6 +187,14 @@ fn existing_path(target: &Target, text: &Name) -> Option<Name> {
         && !is_common(&path)
         && !matches!(&*path.parent().leaf(), b"bin" | b"sbin");
     (is_telling && target.lookup(&path, crate::target::Case::Exact).is_ok()).then_some(path)
+}
+
+/// The whole components before the first placeholder.
+fn before_placeholder(path: &Name) -> Name {
+    let Some(placeholder) = path.find_byteset(b"%*") else {
+        return path.clone();
+    };
+    Name::new(&path[..path[..placeholder].rfind_byte(b'/').unwrap_or(0)])
 }
 
 fn is_common(path: &Name) -> bool {

@@ -1,7 +1,5 @@
 //! The libraries that a binary does not find when it is loaded by itself, and where they come from all the same.
 
-use std::collections::BTreeSet;
-
 use foldhash::HashMap;
 
 use super::resolve::Resolver;
@@ -22,57 +20,6 @@ pub struct Missing {
     finding: Finding,
     /// The tree has a library with this install name, which serves if it is loaded first.
     may_be_preloaded: bool,
-}
-
-/// What the tree's programs offer to the plug-ins that they open.
-#[derive(Default)]
-pub struct Programs {
-    /// The real paths of what they load at launch, by the names that they ask for.
-    loaded: HashMap<(Arch, Name), BTreeSet<Name>>,
-    /// Each program, an rpath of its own, and the directory that it leads to.
-    rpaths: BTreeSet<(Arch, Name, Name, Name)>,
-}
-
-impl Programs {
-    pub fn take(&mut self, sim: Simulation) {
-        let (graph, arch) = (sim.graph, sim.graph.context.arch);
-        let is_subject = |&id: &NodeId| *sim.path(id) == graph.context.subject;
-        let Some(program) = graph.context.executable.filter(is_subject) else {
-            return;
-        };
-        for edge in graph
-            .edges
-            .iter()
-            .filter(|edge| edge.purpose == Purpose::Link)
-        {
-            if let Some(library) = edge
-                .library()
-                .filter(|&id| graph.nodes[id].origin == Origin::Disk)
-            {
-                let key = (arch, edge.dependency.name.clone());
-                self.loaded
-                    .entry(key)
-                    .or_default()
-                    .insert(sim.path(library).clone());
-            }
-        }
-        for rpath in graph.nodes[program].rpaths() {
-            if let Some(folder) = sim.classify(program, rpath).place() {
-                self.rpaths.insert((
-                    arch,
-                    sim.path(program).clone(),
-                    rpath.clone(),
-                    folder.clone(),
-                ));
-            }
-        }
-    }
-
-    /// `None` also if they load different files by that name.
-    fn library(&self, missing: &Missing) -> Option<&Name> {
-        let all = self.loaded.get(&(missing.arch, missing.name.clone()))?;
-        all.first().filter(|_| all.len() == 1)
-    }
 }
 
 impl Resolver<'_> {
@@ -132,27 +79,22 @@ impl Resolver<'_> {
 
     /// A missing weak library is shipped if the user says where it is, and otherwise may still turn up.
     fn take_weak_library(&mut self, like: &Load, sim: Simulation, client: NodeId, edge: &Edge) {
-        let name = &edge.dependency.name;
-        let is_offered = |library: &Name| {
-            self.job
-                .scope
-                .search
-                .iter()
-                .any(|folder| library.is_under(folder))
-        };
-        let offered = diagnose::locate(sim, client, name).filter(is_offered);
-        let is_supplied = offered.is_some_and(|library| {
-            self.supply(
-                sim.path(client),
-                name,
-                &library,
-                sim.graph.context.arch,
-                like,
-            )
-        });
-        if !is_supplied {
+        if !self.take_offered(like, sim, client, &edge.dependency.name) {
             self.keep_ways_to(sim, edge);
         }
+    }
+
+    /// Returns whether a `--search` folder has supplied the library.
+    pub fn take_offered(
+        &mut self,
+        like: &Load,
+        sim: Simulation,
+        client: NodeId,
+        name: &Name,
+    ) -> bool {
+        let arch = sim.graph.context.arch;
+        diagnose::offered(sim, client, name)
+            .is_some_and(|library| self.supply(sim.path(client), name, &library, arch, like))
     }
 
     /// Leads a client to `library`, or to the member that serves for it. Returns whether there is one.
@@ -199,9 +141,14 @@ impl Resolver<'_> {
                 like,
                 ..
             } = &missing;
-            let lent = self.lent_by_a_program(&missing);
-            let mut sources = (self.programs.library(&missing).cloned().into_iter())
-                .chain(lent.as_ref().map(|(.., library)| library.clone()))
+            let lent = (missing.tail.as_ref()).and_then(|tail| {
+                self.programs
+                    .lent(self.machine, *arch, tail)
+                    .into_iter()
+                    .next()
+            });
+            let mut sources = (self.of_programs(&missing).cloned().into_iter())
+                .chain(lent.as_ref().map(|lent| lent.library.clone()))
                 .chain(missing.finding.library.clone())
                 .chain(self.copied_as(name))
                 .collect::<Vec<_>>()
@@ -210,8 +157,8 @@ impl Resolver<'_> {
                 continue;
             }
             // The plug-in works in that program today, and must go on doing so.
-            if let Some((program, rpath, _)) = lent {
-                self.keep_rpath(&program, &rpath);
+            if let Some(lent) = lent {
+                self.keep_rpath(&lent.program, &lent.rpath);
             }
             self.missing.push(missing);
         }
@@ -256,27 +203,15 @@ impl Resolver<'_> {
         let is_for_program = !self.job.package.is_wheel()
             && !python::is_named_as_module(&missing.client)
             && self
-                .programs
-                .library(missing)
+                .of_programs(missing)
                 .is_some_and(|library| self.holds(library));
         is_relocatable
             && (is_for_program || python::is_installed(&self.machine.target, &missing.client))
     }
 
-    /// A program, its rpath, and the library that a plug-in of that program would find through it.
-    fn lent_by_a_program(&self, missing: &Missing) -> Option<(Name, Name, Name)> {
-        let tail = missing.tail.as_ref()?;
-        let mut rpaths = self
-            .programs
-            .rpaths
-            .iter()
-            .filter(|(arch, ..)| *arch == missing.arch);
-        rpaths.find_map(|(_, program, rpath, folder)| {
-            let library = self.machine.subject(&folder.join(tail)).ok()?;
-            let fits = library.binary.kind() == Kind::Library
-                && library.binary.archs().contains(&missing.arch);
-            fits.then(|| (program.clone(), rpath.clone(), library.file.path))
-        })
+    /// The library that the tree's programs load by that name.
+    fn of_programs(&self, missing: &Missing) -> Option<&Name> {
+        Some(self.programs.library(missing.arch, &missing.name)?.0)
     }
 
     /// A plug-in may count on a library that is being copied for somebody else.

@@ -12,11 +12,13 @@ mod contents;
 mod destination;
 mod hashes;
 mod hints;
+mod links;
 mod missing;
 mod place;
 mod resolve;
 mod rewrite;
 mod run_time;
+mod searched;
 mod shipped;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,7 +32,7 @@ use super::{Consent, Draft};
 use crate::diagnose::Scope;
 use crate::diagnose::audit::Inventory;
 use crate::model::*;
-use crate::package::{Package, Supplier};
+use crate::package::{Package, Supplier, app};
 
 #[derive(Clone, Copy)]
 pub struct Relocation<'a> {
@@ -53,6 +55,8 @@ pub struct Relocated {
     pub remarks: Vec<RelocationRemark>,
     /// The libraries that are not found, and are not meant to be: they are loaded first, or are the user's driver.
     pub left_alone: Vec<FindingKey>,
+    /// The programs that run with more rights than their user, and that were given relative paths.
+    pub privileged: BTreeMap<Name, Restriction>,
     /// The files that had no room for a new rpath. Another file's rpath may yet serve them.
     pub without_room: Vec<Finding>,
 }
@@ -62,6 +66,8 @@ pub struct Relocated {
 pub enum RelocationRemark {
     /// Libraries that are never copied, besides the C library.
     LeftOut(Supplier, Vec<Name>),
+    /// Libraries that this system has, and not every one. Only `bundle` copies them.
+    NotOnEverySystem(Vec<Name>),
     /// A private build of a library, for which the system's will stand in.
     PrivateBuildLeftOut(Name),
     FolderCopied {
@@ -137,7 +143,10 @@ pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, Refusal
     if !failures.is_empty() {
         return Err(Refusal::Findings(failures));
     }
+    let mut privileged = needs.privileged.clone();
+    privileged.retain(|program, _| draft.files().contains_key(program));
     Ok(Relocated {
+        privileged,
         remarks: remarks(&needs, &places, job),
         places: places.members,
         hashes,
@@ -162,6 +171,13 @@ fn remarks(
             let names = same.iter().map(|(_, name)| name.clone()).collect();
             remarks.push(RelocationRemark::LeftOut(same[0].0, names));
         }
+    }
+    for (link, end) in &places.dropped_links {
+        let framework = app::enclosing_framework(link);
+        remarks.push(RelocationRemark::NotShipped {
+            client: framework.unwrap_or_else(|| link.clone()),
+            paths: vec![end.clone()],
+        });
     }
     let private_builds = needs.private_builds.iter().cloned();
     remarks.extend(private_builds.map(RelocationRemark::PrivateBuildLeftOut));

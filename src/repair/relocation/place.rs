@@ -33,6 +33,8 @@ pub struct Places {
     pub members: BTreeMap<Name, Name>,
     /// The copy of each directory that is copied whole.
     pub plugin_folders: BTreeMap<Name, Name>,
+    /// The links that lead out of a copied framework and are left out of the copy, each with its end.
+    pub dropped_links: Vec<(Name, Name)>,
     frameworks: BTreeMap<Name, Name>,
 }
 
@@ -457,7 +459,12 @@ impl<'a, 'm> Copier<'a, 'm> {
         } else if app::enclosing_framework(link).is_none() {
             // The proof tells of it.
             self.draft.link(copy, end);
-        } else if !folder.is_under(&end) {
+        } else if folder.is_under(&end)
+            || target.folder(&end).is_some() && !is_part_of_layout(folder, link)
+        {
+            // Such as Python's site-packages: it may be private or huge.
+            self.places.dropped_links.push((link.clone(), end));
+        } else {
             // A link that leaves a framework would dangle on another machine, and break its seal.
             for (path, item) in contents(self.draft, &end)? {
                 self.copy_item(item, &path.moved(&end, copy))?;
@@ -505,6 +512,13 @@ impl<'a, 'm> Copier<'a, 'm> {
             hash.map_err(|error| Obstacle::Unreadable(library.file.path.clone(), error.into()))?;
         Ok(format!("{:08x}", hash as u32))
     }
+}
+
+/// Whether a path stands where a framework has its `Resources` or `Headers`.
+fn is_part_of_layout(framework: &Name, path: &Name) -> bool {
+    path.parent() == *framework
+        || app::version_folder(path)
+            .is_some_and(|version| path.parent() == version || *path == version)
 }
 
 /// `libz-1a2b3c4d.so.1` for `libz.so.1`.

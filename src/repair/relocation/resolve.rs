@@ -4,15 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
 
-use super::missing::{Missing, Programs};
+use super::hints;
+use super::missing::Missing;
 use super::run_time::{Opener, Reachable};
 use super::shipped::Shipped;
 use super::{Relocation, RelocationRemark};
-use crate::diagnose::audit::{self, ByInstallName, LinkEnd, Load, LooseLink};
+use crate::diagnose::audit::{self, ByInstallName, LinkedFrom, Load, LooseLink};
 use crate::diagnose::{Reach, Simulation};
 use crate::loader::{self, Anchor, Machine};
 use crate::model::*;
 use crate::package::{self, Supplier, app, builds, manylinux};
+use crate::repair::hosts::Programs;
 use crate::repair::identity::is_same_code;
 
 #[derive(Default)]
@@ -61,6 +63,8 @@ pub struct Needs {
     pub left_out: BTreeSet<(Supplier, Name)>,
     pub private_builds: BTreeSet<Name>,
     pub left_alone: Vec<FindingKey>,
+    /// The programs that run with more rights than their user.
+    pub privileged: BTreeMap<Name, Restriction>,
     pub run_time_remarks: Vec<RelocationRemark>,
     /// What stands in the way. Nothing may be written unless this is empty.
     pub failures: Vec<Finding>,
@@ -72,12 +76,13 @@ pub struct Resolver<'a> {
     pub needs: Needs,
     pub by_install_name: ByInstallName<'a>,
     pub shipped: Shipped,
+    linked_from: LinkedFrom,
     pub programs: Programs,
     pub missing: Vec<Missing>,
     /// The members whose strings have not been read yet.
     pub openers: Vec<Opener>,
     pub reachable: Reachable,
-    pending: Vec<Load>,
+    pub pending: Vec<Load>,
     queued: HashSet<(Name, Option<Arch>)>,
     reported: HashSet<FindingKey>,
     tree_archs: HashSet<Arch>,
@@ -92,6 +97,13 @@ pub fn needs(machine: &Machine, job: Relocation) -> Needs {
         ..job.process.without_symbols()
     };
     let mut loads = audit::loads(machine, &process, job.inventory);
+    // The programs come first, since they show what a plug-in finds in the process.
+    let is_program = |load: &Load| {
+        machine
+            .subject(&load.path)
+            .is_ok_and(|file| file.binary.kind() == Kind::Executable)
+    };
+    loads.sort_by_cached_key(|load| !is_program(load));
     loads.reverse();
     let mut resolver = Resolver {
         machine,
@@ -99,6 +111,7 @@ pub fn needs(machine: &Machine, job: Relocation) -> Needs {
         needs: Needs::default(),
         by_install_name: ByInstallName::of(job.inventory),
         shipped: Shipped::of(machine, job.inventory),
+        linked_from: LinkedFrom::of(machine, job.inventory),
         programs: Programs::default(),
         missing: Vec::new(),
         openers: Vec::new(),
@@ -207,44 +220,15 @@ impl Resolver<'_> {
         self.needs.members.entry(path.clone()).or_default()
     }
 
-    fn take_links(&mut self, process: &Process) {
-        let (machine, scope) = (self.machine, self.job.scope);
-        let links = self
-            .job
-            .inventory
-            .links
-            .iter()
-            .filter(|link| !scope.excludes(link));
-        for link in links.filter_map(|link| audit::loose_link(machine, &scope.trees, link)) {
-            let binaries = match link.leads_to {
-                LinkEnd::Inside => Vec::new(),
-                LinkEnd::Data => {
-                    self.reachable.leave_behind(&link.path, &link.end);
-                    continue;
-                }
-                _ if !self.job.copies_in => continue,
-                LinkEnd::Binary | LinkEnd::SystemLibrary => {
-                    Vec::from_iter(machine.subject(&link.end))
-                }
-                LinkEnd::Binaries => {
-                    self.needs
-                        .folders
-                        .insert(link.end.clone(), Folder { found_by: None });
-                    audit::binaries_reached_in(machine, &link.end)
-                }
-            };
-            let inventory = audit::Inventory::of(binaries, HashSet::default());
-            // The tree's own loads come first, since they show how these are opened.
-            self.pending
-                .splice(0..0, audit::loads(machine, process, &inventory));
-            self.needs.links.push(link);
-        }
-    }
-
     /// What only the host or a preloaded library brings in is not this tree's to ship.
     fn take_members(&mut self, load: &Load, sim: Simulation) {
         let graph = sim.graph;
         self.programs.take(sim);
+        if let Some(restriction) = graph.context.restriction.filter(|why| why.is_privilege()) {
+            self.needs
+                .privileged
+                .insert(graph.context.subject.clone(), restriction);
+        }
         let supplied = self.job.scope.supplied_nodes(graph);
         let own = graph
             .files()
@@ -259,6 +243,10 @@ impl Resolver<'_> {
                 if self
                     .self_supplied
                     .contains(&(sim.path(client).clone(), name.clone()))
+                {
+                    continue;
+                }
+                if self.is_stand_in(sim, client, edge) && self.take_offered(load, sim, client, name)
                 {
                     continue;
                 }
@@ -281,17 +269,48 @@ impl Resolver<'_> {
         self.take_missing(load, sim, failed);
     }
 
+    /// Whether a search has merely run into the system's build of a library: in dyld's last resort, or for a program
+    /// that does not start. If the user says where the libraries are, the client is meant for those.
+    fn is_stand_in(&self, sim: Simulation, client: NodeId, edge: &Edge) -> bool {
+        let name = &edge.dependency.name;
+        let (Some(winner), Some(library)) = (edge.winner(), edge.library()) else {
+            return false;
+        };
+        if !self.job.copies_in || self.job.scope.search.is_empty() || self.job.scope.excludes(name)
+        {
+            return false;
+        }
+        if sim.loader.names_by_path() {
+            return winner.rule == Rule::DefaultFallback
+                && sim.loader.rpath_tail(name).is_some()
+                && sim.loader.is_system(sim.path(library));
+        }
+        let is_replaceable = match self.supplier_of(sim, name) {
+            Some(Supplier::System) => !self.job.package.is_wheel(),
+            supplier => supplier.is_none(),
+        };
+        is_replaceable
+            && sim.graph.context.executable == Some(client)
+            && !sim.loader.is_part_of_runtime(name)
+            && package::is_default_library_folder(&sim.path(library).parent())
+            && !sim.graph.works()
+    }
+
     fn take_member(&mut self, load: &Load, sim: Simulation, id: NodeId) {
         let (path, origin) = (sim.path(id), sim.origin_of(id));
         let is_origin_own = self.holds(&origin);
         self.openers.extend(self.reachable.opener(load, sim, id));
-        let member = self.member(path);
+        let links = self.linked_from.links_to(path);
+        let member = self.needs.members.entry(path.clone()).or_default();
         if is_origin_own {
             member.origins.insert(origin);
         }
+        member.origins.extend(links.iter().map(Name::parent));
         for rpath in sim.graph.nodes[id].rpaths() {
             if !member.rpaths.get(rpath).is_some_and(Reach::moves_with_tree) {
-                member.rpaths.insert(rpath.clone(), sim.classify(id, rpath));
+                member
+                    .rpaths
+                    .insert(rpath.clone(), sim.classify_behind(links, id, rpath));
             }
         }
         if self.job.copies_in {
@@ -347,11 +366,21 @@ impl Resolver<'_> {
         library: NodeId,
     ) -> bool {
         let (name, found) = (&edge.dependency.name, sim.path(library));
-        self.reachable.linked_from(found.parent());
+        let framework = app::enclosing_framework(found);
+        self.reachable
+            .linked_names
+            .insert(framework.as_ref().unwrap_or(name).leaf());
         if route_holds(sim, client, edge) {
             return true;
         }
-        let Some(member) = self.member_for(sim.path(client), name, found, sim.graph.context.arch)
+        let meant = self
+            .of_its_program(sim, name, found)
+            .unwrap_or(found.clone());
+        if meant != *found {
+            let replacement = (sim.path(client).clone(), name.clone(), Some(meant.clone()));
+            self.needs.replacements.insert(replacement);
+        }
+        let Some(member) = self.member_for(sim.path(client), name, &meant, sim.graph.context.arch)
         else {
             return false;
         };
@@ -364,6 +393,23 @@ impl Resolver<'_> {
         let was_loaded = rule == Some(&Rule::LoadedName) && !sim.loader.names_by_path();
         self.pin(sim.path(client), name, &member, was_loaded);
         member == *found
+    }
+
+    /// A plug-in shares what its program has loaded by that name, and never gets to the build that it finds outside. A
+    /// path to that build would put both in the process.
+    fn of_its_program(&self, sim: Simulation, name: &Name, found: &Name) -> Option<Name> {
+        let (library, programs) = self.programs.library(sim.graph.context.arch, name)?;
+        let opens = |program: &Name| {
+            (self.machine.subject(program))
+                .is_ok_and(|file| hints::opens_libraries(self.machine, &file))
+        };
+        let is_shared = sim.loader.names_by_path()
+            && sim.graph.context.executable.is_none()
+            && sim.loader.rpath_tail(name).is_some()
+            && !self.holds(found)
+            && self.machine.subject(library).ok()?.install_name() == Some(name)
+            && programs.iter().any(opens);
+        is_shared.then(|| library.clone())
     }
 
     /// The member that is to serve for the library at the real path `found`. `None` if the tree will have none.
@@ -382,6 +428,9 @@ impl Resolver<'_> {
         } else {
             self.shipped.in_place_of(self.machine, name, found, arch)?
         };
+        self.reachable
+            .displaced
+            .insert(found.clone(), member.clone());
         self.needs
             .replacements
             .insert((client.clone(), name.clone(), Some(member.clone())));
@@ -488,7 +537,7 @@ impl Resolver<'_> {
         }
     }
 
-    fn is_same_library(&self, one: &Name, other: &Name) -> bool {
+    pub fn is_same_library(&self, one: &Name, other: &Name) -> bool {
         match (self.machine.subject(one), self.machine.subject(other)) {
             (Ok(one), Ok(other)) => is_same_code(self.machine, &one.file, &other.file),
             _ => false,

@@ -1,5 +1,7 @@
 //! The fewest edits that lead one member to its libraries by relative paths, and nowhere else.
 
+use foldhash::HashSet;
+
 use super::Relocation;
 use super::place::Places;
 use super::resolve::{Member, Needs};
@@ -74,7 +76,7 @@ impl Rewriter<'_> {
         } else {
             &[Way::ByRpath]
         };
-        let pins = |draft: &Draft, way| self.pins(draft.target(), loader, &rpaths.remaining, way);
+        let pins = |draft: &Draft, way| self.pins(draft.target(), &file, &rpaths.remaining, way);
         let required = [rpaths.changes.clone(), self.required_renames(&file)].concat();
         let has_work = !required.is_empty() || !pins(draft, ways[0])?.is_empty();
         let mut tidying = rpaths.deletions.clone();
@@ -141,7 +143,7 @@ impl Rewriter<'_> {
     fn rpaths(&self, target: &Target, file: &Subject) -> Rpaths {
         let mut all = Rpaths::default();
         for image in &file.binary.images {
-            let mut seen = foldhash::HashSet::default();
+            let mut seen = HashSet::default();
             for old in &image.rpaths {
                 // A slice that no machine loads is left as it is.
                 let Some(reach) = self.member.rpaths.get(old) else {
@@ -193,11 +195,7 @@ impl Rewriter<'_> {
             return vec![unchanged(reach)];
         }
         // What the same text means in the member's new place, if that is a directory of the tree.
-        let trees = Trees {
-            target,
-            tops: &self.job.scope.trees,
-            case: loader.letter_case(),
-        };
+        let trees = self.trees(target, loader);
         let from_new_place = way
             .map(|way| trees.follow(&self.new.parent(), way))
             .filter(|reach| {
@@ -242,30 +240,64 @@ impl Rewriter<'_> {
         successors
     }
 
+    /// Where the rpaths lead from each of the member's origins.
+    fn views(&self, target: &Target, loader: &dyn Loader, rpaths: &[Rpath]) -> Vec<Vec<Reach>> {
+        let (origins, trees) = (self.origins(), self.trees(target, loader));
+        let seen_from = |origin: &Name| {
+            let reach = |rpath: &Rpath| match loader.anchor(&rpath.entry) {
+                // One that is meant for another origin may lead anywhere.
+                Anchor::OwnFolder(way) if origins.len() > 1 && rpath.reach.is_inside() => {
+                    Some(trees.follow(origin, way)).filter(Reach::moves_with_tree)
+                }
+                _ => Some(rpath.reach.clone()),
+            };
+            rpaths.iter().filter_map(reach).collect()
+        };
+        origins.iter().map(seen_from).collect()
+    }
+
+    fn trees<'t>(&'t self, target: &'t Target, loader: &dyn Loader) -> Trees<'t> {
+        Trees {
+            target,
+            tops: &self.job.scope.trees,
+            case: loader.letter_case(),
+        }
+    }
+
     /// The edits that lead it to the members that it links or opens. `rpaths` are those that it has anyway.
     fn pins(
         &self,
         target: &Target,
-        loader: &dyn Loader,
+        file: &Subject,
         rpaths: &[Rpath],
         way: Way,
     ) -> Result<Vec<Edit>, Issue> {
+        let loader = file.loader();
         let file_at = |path: &Name| {
             target
                 .file(path, loader.letter_case())
                 .map(|file| file.path)
         };
+        let views = self.views(target, loader, rpaths);
         // The first rpath that has the name, or that may have it on another machine.
         let finds = |tail: &[u8], library: &Name| {
-            let mut found = rpaths.iter().filter_map(|rpath| match &rpath.reach {
-                Reach::Inside { place, .. } => file_at(&place.join(tail)).map(Some),
-                Reach::Outside(_) => Some(None),
-                Reach::System(_) if !loader.names_by_path() => Some(None),
-                _ => None,
-            });
-            found.next().flatten().as_ref() == Some(library)
+            views.iter().all(|reaches| {
+                let mut found = reaches.iter().filter_map(|reach| match reach {
+                    Reach::Inside { place, .. } => file_at(&place.join(tail)).map(Some),
+                    Reach::Outside(_) => Some(None),
+                    Reach::System(_) if !loader.names_by_path() => Some(None),
+                    _ => None,
+                });
+                found.next().flatten().as_ref() == Some(library)
+            })
         };
         let (mut edits, mut wanted) = (Vec::new(), Vec::new());
+        let dependencies = file
+            .binary
+            .images
+            .iter()
+            .flat_map(|image| &image.dependencies);
+        let mut names: HashSet<Name> = dependencies.map(|one| one.name.clone()).collect();
         for (old, pin) in &self.member.pins {
             let place = self.places.of_member(&pin.library);
             if !package::stay_together(place, self.new) {
@@ -293,11 +325,15 @@ impl Rewriter<'_> {
                 other => other,
             };
             let is_in_reach = finds(&tail, place) && (way != Way::ByPath || is_own_and_unique);
-            let new = if way == Way::ByPath && !is_in_reach {
+            let mut new = if way == Way::ByPath && !is_in_reach {
                 loader.relative_spelling(&self.new.parent(), place)
             } else {
                 loader.searched_name(&tail)
             };
+            // Two names may lead to one library, as BLAS and LAPACK do, but dyld refuses one name twice.
+            while loader.names_by_path() && new != *old && !names.insert(new.clone()) {
+                new = Name::concat(&[&new.parent(), b"/./", &new.leaf()]);
+            }
             if new != *old {
                 edits.push(Edit::ChangeDependency {
                     old: old.clone(),
@@ -316,7 +352,7 @@ impl Rewriter<'_> {
         }
         // A second library of one name lies in a subdirectory, which has to come first.
         wanted.sort_by_key(|(home, ..)| std::cmp::Reverse(home.components().count()));
-        let mut added: Vec<Name> = Vec::new();
+        let mut added: Vec<Name> = rpaths.iter().map(|rpath| rpath.entry.clone()).collect();
         for rpath in wanted
             .iter()
             .flat_map(|(home, ..)| self.rpaths_to(loader, home))
@@ -354,11 +390,7 @@ impl Rewriter<'_> {
         let Anchor::OwnFolder(way) = loader.anchor(name) else {
             return false;
         };
-        let trees = Trees {
-            target,
-            tops: &self.job.scope.trees,
-            case: loader.letter_case(),
-        };
+        let trees = self.trees(target, loader);
         let reach = trees.follow(&self.new.parent(), way);
         let file = reach
             .place()

@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use bstr::ByteSlice;
 use foldhash::HashSet;
 use rayon::prelude::*;
 
@@ -14,34 +15,54 @@ use super::hints::{self, Hints};
 use super::resolve::{Folder, Resolver};
 use crate::diagnose::audit::{self, Load};
 use crate::diagnose::{Reach, Simulation};
-use crate::loader::{Anchor, Subject};
+use crate::loader::Subject;
 use crate::model::*;
 use crate::package::{self, LibraryName, Supplier};
 use crate::target::Case;
 
 /// A member, and where its `dlopen` searches.
+#[derive(Clone)]
 pub struct Opener {
-    path: Name,
-    origin: Name,
+    pub path: Name,
+    pub origin: Name,
     opens_libraries: bool,
     /// A process that has it, in which to open its plug-ins.
-    host: Load,
+    pub host: Load,
+    /// The file names that its process links.
+    pub linked: HashSet<Name>,
     rpaths: Vec<Rpath>,
     /// Where the system's libraries are.
     system_folder: Option<Name>,
 }
 
-struct Rpath {
-    owner: Name,
-    entry: Name,
+impl Opener {
+    /// Where the data lies that was installed with it, under the same prefix.
+    fn data_folders(&self) -> [Name; 3] {
+        let prefix = if self.host.loader.is_system(&self.path) {
+            Name::from("/usr")
+        } else {
+            self.origin.parent()
+        };
+        ["share", "lib", "libexec"].map(|part| prefix.join(part))
+    }
+}
+
+#[derive(Clone)]
+pub struct Rpath {
+    pub owner: Name,
+    pub entry: Name,
     reach: Reach,
 }
 
 #[derive(Default)]
 pub struct Reachable {
     scanned: HashSet<Name>,
-    /// The directories in which libraries were found for dependencies. Any other is there for plug-ins.
-    linked_from: HashSet<Name>,
+    /// The file names that the members link. A directory with none of them is there for plug-ins.
+    pub linked_names: HashSet<Name>,
+    /// The member that serves for each library outside that is linked.
+    pub displaced: BTreeMap<Name, Name>,
+    /// The directories outside in which `dlopen` searches, each with who does so and by which rpath.
+    pub searched: BTreeMap<Name, Vec<(Opener, Rpath)>>,
     /// By the file that may open them.
     left_behind: BTreeMap<Name, BTreeSet<Name>>,
     /// The libraries of this system that a member opens by name: the member, the name and the real path.
@@ -51,10 +72,6 @@ pub struct Reachable {
 }
 
 impl Reachable {
-    pub fn linked_from(&mut self, folder: Name) {
-        self.linked_from.insert(folder);
-    }
-
     pub fn leave_behind(&mut self, client: &Name, path: &Name) {
         self.left_behind
             .entry(client.clone())
@@ -91,7 +108,9 @@ impl Reachable {
             .filter(|edge| sim.loader.is_part_of_runtime(&edge.dependency.name));
         let system_folder =
             { of_runtime }.find_map(|edge| Some(sim.path(edge.library()?).parent()));
+        let linked = graph.edges.iter().filter(|_| !rpaths.is_empty());
         Some(Opener {
+            linked: linked.map(|edge| edge.dependency.name.leaf()).collect(),
             path: file.file.path,
             origin: sim.origin_of(id),
             opens_libraries,
@@ -126,24 +145,39 @@ impl Resolver<'_> {
             }
             for rpath in &opener.rpaths {
                 self.take_searched_folder(opener, rpath);
+                let has = |folder: Name| {
+                    let mut paths = hints.below_rpaths.iter().map(|tail| folder.join(tail));
+                    paths.find(|path| machine.target.lookup(path, Case::Exact).is_ok())
+                };
+                match self.outside_folder(rpath).and_then(has) {
+                    Some(path) if self.job.copies_in && !self.brings_along() => {
+                        self.reachable.leave_behind(&opener.path, &path)
+                    }
+                    Some(_) => self.keep_for_dlopen(rpath),
+                    None => {}
+                }
             }
             for path in &hints.absolute {
                 self.take_absolute_path(opener, path);
+            }
+            for path in &hints.anchored {
+                self.take_anchored_path(opener, path);
             }
             if !self.holds(&opener.path) {
                 for way in &hints.relative {
                     self.take_neighbor(opener, &file, way);
                 }
+                self.take_namesake_folders(opener);
             }
         }
     }
 
-    fn brings_along(&self) -> bool {
+    pub fn brings_along(&self) -> bool {
         self.job.copies_in && !self.job.package.is_wheel()
     }
 
     /// The real directory outside the tree that an rpath leads to.
-    fn outside_folder(&self, rpath: &Rpath) -> Option<Name> {
+    pub fn outside_folder(&self, rpath: &Rpath) -> Option<Name> {
         let (Reach::Outside(place) | Reach::System(place)) = &rpath.reach else {
             return None;
         };
@@ -205,7 +239,8 @@ impl Resolver<'_> {
         } else if !self.job.copies_in {
             self.shipped.in_place_of(self.machine, name, &library, arch)
         } else {
-            (self.brings_along() && self.can_be_opened(opener, &library)).then(|| library.clone())
+            let can_be_shipped = self.is_shipped(&library) || self.can_be_opened(opener, &library);
+            (self.brings_along() && can_be_shipped).then(|| library.clone())
         };
         match (member, rpath) {
             (Some(member), _) => {
@@ -221,37 +256,7 @@ impl Resolver<'_> {
         }
     }
 
-    /// For the names that are put together at run time.
-    fn take_searched_folder(&mut self, opener: &Opener, rpath: &Rpath) {
-        let Some(folder) = self.outside_folder(rpath) else {
-            return;
-        };
-        let mut entries = self.machine.target.paths_in(&folder).into_iter();
-        if !entries.any(|path| hints::is_named_as_library(&path.leaf()) && !self.is_shipped(&path))
-        {
-            return;
-        }
-        let is_for_plugins =
-            !self.reachable.linked_from.contains(&folder) && folder != opener.origin;
-        let is_relative = matches!(
-            opener.host.loader.anchor(&rpath.entry),
-            Anchor::OwnFolder(_)
-        );
-        let owner_folder = rpath.owner.parent();
-        // Beside a copy's own directory lie those of other packages.
-        let is_private =
-            is_relative && (folder.is_under(&owner_folder) || !folder.leaf().starts_with(b"lib"));
-        if is_for_plugins && is_private && self.bring_folder(opener, &rpath.owner, &folder) {
-            return;
-        }
-        if is_for_plugins && (!self.job.package.is_wheel() || !self.job.copies_in) {
-            self.keep_for_dlopen(rpath);
-        } else {
-            self.reachable.leave_behind(&opener.path, &folder);
-        }
-    }
-
-    fn keep_for_dlopen(&mut self, rpath: &Rpath) {
+    pub fn keep_for_dlopen(&mut self, rpath: &Rpath) {
         self.keep_rpath(&rpath.owner, &rpath.entry);
         if let Some(folder) = rpath.reach.place() {
             self.reachable
@@ -280,17 +285,46 @@ impl Resolver<'_> {
         if loader.names_by_path() && loader.is_system(&found.path) {
             return;
         }
-        // A copy's data was installed with it, under the same prefix.
-        let prefix = if loader.is_system(&opener.path) {
-            Name::from("/usr")
-        } else {
-            opener.origin.parent()
-        };
         let is_data = !self.holds(&opener.path)
-            && ["share", "lib", "libexec"]
-                .iter()
-                .any(|part| found.path.is_under(prefix.join(part)));
+            && (opener.data_folders().iter()).any(|folder| found.path.is_under(folder));
         if has_library || is_data {
+            self.reachable.leave_behind(&opener.path, path);
+        }
+    }
+
+    /// An interpreter puts the path of its modules together at run time: `lib/python3.11` for `libpython3.11.so.1.0`.
+    fn take_namesake_folders(&mut self, opener: &Opener) {
+        let leaf = opener.path.leaf();
+        let name = leaf.strip_prefix(b"lib").unwrap_or(&leaf);
+        let end = [".so", ".dylib"]
+            .iter()
+            .find_map(|ending| name.find(ending));
+        for folder in opener
+            .data_folders()
+            .iter()
+            .filter(|_| opener.opens_libraries)
+        {
+            let path = folder.join(&name[..end.unwrap_or(name.len())]);
+            if path != *folder && hints::is_folder(&self.machine.target, &path) {
+                self.reachable.leave_behind(&opener.path, &path);
+            }
+        }
+    }
+
+    /// A copy looks for it from its new place. From the tree's own files, only a path that leaves the tree is lost.
+    fn take_anchored_path(&mut self, opener: &Opener, path: &Name) {
+        let is_folder = hints::is_folder(&self.machine.target, path);
+        let folder = if is_folder {
+            path.clone()
+        } else {
+            path.parent()
+        };
+        let is_brought = !self.holds(&opener.path)
+            && !self.holds(path)
+            && is_private_folder(&opener.path, &folder)
+            && hints::has_library(&self.machine.target, path, |_| true)
+            && self.bring_folder(opener, &opener.path, &folder);
+        if !is_brought && !self.holds(path) && !self.is_shipped(path) {
             self.reachable.leave_behind(&opener.path, path);
         }
     }
@@ -328,7 +362,7 @@ impl Resolver<'_> {
     }
 
     /// Returns whether the folder is copied. A plug-in that does not load today is no reason to refuse the whole tree.
-    fn bring_folder(&mut self, opener: &Opener, finder: &Name, folder: &Name) -> bool {
+    pub fn bring_folder(&mut self, opener: &Opener, finder: &Name, folder: &Name) -> bool {
         let is_too_wide =
             finder.is_under(folder) || self.job.scope.trees.iter().any(|top| top.is_under(folder));
         if !self.brings_along() || is_too_wide || self.job.scope.excludes(folder) {
@@ -358,12 +392,17 @@ impl Resolver<'_> {
             ..opener.host.clone()
         };
         load.process.check_symbols = true;
-        load.run(self.machine).is_some_and(|graph| {
-            graph.works() && graph.unbound.iter().all(|symbol| symbol.doubt.is_some())
-        })
+        // The opener may be a plug-in that does not load without a host of its own.
+        let mut alone = load.clone();
+        alone.process.preload.clear();
+        let mut graphs = [load, alone]
+            .into_iter()
+            .filter_map(|load| load.run(self.machine));
+        graphs
+            .any(|graph| graph.works() && graph.unbound.iter().all(|symbol| symbol.doubt.is_some()))
     }
 
-    fn is_shipped(&self, path: &Name) -> bool {
+    pub fn is_shipped(&self, path: &Name) -> bool {
         let Ok(found) = self.machine.target.lookup(path, Case::Exact) else {
             return false;
         };
@@ -377,6 +416,7 @@ impl Resolver<'_> {
     }
 
     pub fn report_run_time_files(&mut self) {
+        self.settle_searched_folders();
         let mut reachable = std::mem::take(&mut self.reachable);
         for (client, name, library) in std::mem::take(&mut reachable.of_system) {
             // Another member links it.
@@ -417,6 +457,11 @@ impl Resolver<'_> {
         }
         self.needs.run_time_remarks = remarks;
     }
+}
+
+/// Whether a directory that `finder` reaches by a relative path may be its own. In a `lib`, other packages lie too.
+pub fn is_private_folder(finder: &Name, folder: &Name) -> bool {
+    folder.is_under(finder.parent()) || !folder.leaf().starts_with(b"lib")
 }
 
 /// Leaves out the files of a directory that is named too.

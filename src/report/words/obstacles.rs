@@ -130,6 +130,16 @@ impl Display for Obstacle {
             LibraryFolderTaken(folder) => {
                 write!(f, "{folder}, where libraries go, is not a folder")
             }
+            FindsItsFiles { program, home } => write!(
+                f,
+                "{} asks where it lies, and a copy of it would not find its files in {home}",
+                program.leaf()
+            ),
+            Privileged(program, why) => write!(
+                f,
+                "{} {why}, so the loader takes no path that is relative to it",
+                program.leaf()
+            ),
             NestedPackage(inner) => write!(
                 f,
                 "{inner} must hold its own libraries; bundle it by itself first"

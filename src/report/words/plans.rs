@@ -52,6 +52,10 @@ fn of_relocation(remark: &RelocationRemark) -> String {
             "no longer needed, since Python has its symbols: {}",
             all_of(names)
         ),
+        NotOnEverySystem(names) => format!(
+            "not shipped, though not every Linux system has it; `dyldoc bundle` copies it in: {}",
+            all_of(names)
+        ),
         PrivateBuildLeftOut(library) => {
             format!("{library} is not shipped; the system's own build is used in its place")
         }

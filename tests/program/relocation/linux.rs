@@ -354,3 +354,220 @@ fn no_command_is_printed_that_would_break_another_program() {
         }
     }
 }
+
+/// Answers what the library that it is told to open does, or 99.
+const HOST: &str = r#"#include <dlfcn.h>
+    int main(int count, char **words) {
+        void *plugin = dlopen(words[1], RTLD_NOW);
+        return plugin ? ((int (*)(void))dlsym(plugin, "answer"))() : 99;
+    }"#;
+
+fn opened(sandbox: &ElfSandbox, host: &str, plugin: &str) -> Option<i32> {
+    sandbox.real(host).arg(plugin).status().unwrap().code()
+}
+
+#[test]
+fn a_plugin_loads_through_a_link_at_another_depth_too() {
+    for (command, link, text) in WRITES.into_iter().flat_map(|command| {
+        [
+            (command, "mods/q.so", "../lib/deep/libq.so"),
+            (command, "a/b/c/d/q.so", "../../../../lib/deep/libq.so"),
+        ]
+    }) {
+        let Some(sandbox) = ElfSandbox::new() else {
+            return;
+        };
+        sandbox.library("ext/libv.so", "int v(void) { return 5; }", "");
+        sandbox.copy(sandbox.path("ext/libv.so"), "t/lib/libv.so");
+        let source = "int v(void); int answer(void) { return v(); }";
+        sandbox.library(
+            "t/lib/deep/libq.so",
+            source,
+            &format!("-Lext -lv {}", rpath(&sandbox, "ext")),
+        );
+        sandbox.link(&format!("t/{link}"), text);
+        sandbox.compile("gcc", "t/bin/host", HOST, "");
+        sandbox.run_json(&format!("{command} t")).expect(0);
+        let written = snapshot(&sandbox.path("t"));
+        sandbox.run_json(&format!("{command} t")).expect(0);
+        assert!(snapshot(&sandbox.path("t")) == written, "{command} {link}");
+        let checked = sandbox.run_json("check --portable t").expect(0).json();
+        assert_eq!(
+            checked["findings"],
+            serde_json::json!([]),
+            "{command} {link}"
+        );
+        fs::remove_dir_all(sandbox.path("ext")).unwrap();
+        for path in [link, "lib/deep/libq.so"] {
+            let answer = opened(&sandbox, "t/bin/host", &format!("t/{path}"));
+            assert_eq!(answer, Some(5), "{command} {path}");
+        }
+    }
+}
+
+#[test]
+fn a_plugin_beside_linked_libraries_or_under_any_name_stays_in_reach() {
+    for (command, plugin) in WRITES
+        .into_iter()
+        .flat_map(|command| ["libplug.so", "codec.plugin"].map(|plugin| (command, plugin)))
+    {
+        let Some(sandbox) = ElfSandbox::new() else {
+            return;
+        };
+        sandbox.library(&format!("ext/{plugin}"), &answering(7), "");
+        sandbox.library("ext/libcore.so", &answering(1), "");
+        sandbox.copy(sandbox.path("ext/libcore.so"), "t/lib/libcore.so");
+        let flags = format!("-Wl,--no-as-needed -Lext -lcore {}", rpath(&sandbox, "ext"));
+        sandbox.compile("gcc", "t/bin/host", HOST, &flags);
+        let run = sandbox.run_json(&format!("{command} t")).expect(0);
+        let folder = sandbox.path("ext").display().to_string();
+        assert_says(&run.json()["plan"]["notes"].to_string(), &[&folder]);
+        assert_eq!(
+            opened(&sandbox, "t/bin/host", plugin),
+            Some(7),
+            "{command} {plugin}"
+        );
+        fs::remove_dir_all(sandbox.path("ext")).unwrap();
+        assert_eq!(opened(&sandbox, "t/bin/host", "libcore.so"), Some(1));
+    }
+}
+
+#[test]
+fn a_plugin_that_another_program_links_is_found_where_it_is_shipped() {
+    for command in WRITES {
+        let Some(sandbox) = ElfSandbox::new() else {
+            return;
+        };
+        sandbox.library("ext/libplug.so", &answering(7), "");
+        if command != "bundle" {
+            sandbox.copy(sandbox.path("ext/libplug.so"), "t/lib/libplug.so");
+        }
+        let rpath = rpath(&sandbox, "ext");
+        sandbox.compile("gcc", "t/bin/host", HOST, &rpath);
+        sandbox.compile("gcc", "t/bin/p", ASKER, &format!("-Lext -lplug {rpath}"));
+        sandbox.run_json(&format!("{command} t")).expect(0);
+        assert_eq!(after_move(&sandbox, "bin/p"), 7);
+        assert_eq!(
+            opened(&sandbox, "moved/bin/host", "libplug.so"),
+            Some(7),
+            "{command}"
+        );
+    }
+}
+
+#[test]
+fn a_link_to_a_program_that_finds_its_own_files_gives_way_to_no_copy() {
+    let reader = r#"#include <stdio.h>
+        #include <string.h>
+        #include <unistd.h>
+        int main(void) {
+            char path[4096] = "";
+            readlink("/proc/self/exe", path, 4000);
+            strcpy(strrchr(path, '/'), "/../share/data");
+            return fopen(path, "r") ? 0 : 1;
+        }"#;
+    for (source, link, text, status) in [
+        (reader, "t/bin/p", "../../ext/bin/p", 1),
+        (reader, "t/bin", "../ext/bin", 1),
+        (reader, "t/whole", "../ext", 0),
+        (
+            "int main(void) { return 0; }",
+            "t/bin/p",
+            "../../ext/bin/p",
+            0,
+        ),
+    ] {
+        let Some(sandbox) = ElfSandbox::new() else {
+            return;
+        };
+        sandbox.compile("gcc", "ext/bin/p", source, "");
+        sandbox.copy(sandbox.path("ext/bin/p"), "t/other");
+        sandbox.write("ext/share/data", "");
+        sandbox.link(link, text);
+        let run = sandbox.run(["bundle", "t"]).expect(status);
+        assert_eq!(sandbox.path(link).is_symlink(), status == 1, "{link}");
+        if status == 1 {
+            assert_says(&run.stdout, &["would not find its files in"]);
+        }
+        let program = if link == "t/whole" {
+            "t/whole/bin/p"
+        } else {
+            "t/bin/p"
+        };
+        sandbox.start(program).expect(0);
+    }
+}
+
+#[test]
+fn a_program_that_does_not_start_gets_its_libraries_from_the_search_folder() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    let source = "int answer(void); int zlibVersion(void); int main(void) { return answer() + zlibVersion(); }";
+    sandbox.library(
+        "ext/libz.so.1",
+        "int zlibVersion(void) { return 4; }",
+        "-Wl,-soname,libz.so.1",
+    );
+    let flags = "-Wl,--no-as-needed ext/libz.so.1 -Wl,-rpath,$ORIGIN";
+    sandbox.library("ext/libv.so", &answering(3), flags);
+    sandbox.compile("gcc", "t/bin/p", source, "ext/libz.so.1 -Lext -lv");
+    sandbox.run_json("bundle --search ext t").expect(0);
+    assert_eq!(after_move(&sandbox, "bin/p"), 7);
+}
+
+#[test]
+fn a_setuid_program_is_refused_with_the_reason() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("ext/libv.so", &answering(3), "");
+    sandbox.compile(
+        "gcc",
+        "t/bin/p",
+        ASKER,
+        &format!("-Lext -lv {}", rpath(&sandbox, "ext")),
+    );
+    fs::set_permissions(sandbox.path("t/bin/p"), fs::Permissions::from_mode(0o4755)).unwrap();
+    let before = snapshot(&sandbox.path("t"));
+    assert_says(
+        &sandbox.run(["bundle", "t"]).expect(1).stdout,
+        &["is setuid"],
+    );
+    assert!(snapshot(&sandbox.path("t")) == before);
+}
+
+#[test]
+fn the_modules_of_a_copied_interpreter_are_named() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("ext/lib/liblang2.1.so", &opening("x", "y"), "");
+    sandbox.write("ext/lib/lang2.1/start.txt", "");
+    let flags = format!("-Lext/lib -llang2.1 {}", rpath(&sandbox, "ext/lib"));
+    sandbox.compile("gcc", "t/bin/p", MAIN_OF_OPENER, &flags);
+    let run = sandbox.run_json("bundle t").expect(0);
+    assert_says(
+        &run.json()["plan"]["notes"].to_string(),
+        &["ext/lib/lang2.1"],
+    );
+}
+
+#[test]
+fn bytecode_in_an_elf_container_is_no_binary() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.compile("gcc", "t/bin/p", "int main(void) { return 0; }", "");
+    sandbox.library("ext/libv.so", &answering(3), "");
+    sandbox.library("t/module.go", ASKER, "-Lext -lv");
+    let mut bytes = fs::read(sandbox.path("t/module.go")).unwrap();
+    // e_machine becomes EM_NONE.
+    bytes[18..20].fill(0);
+    fs::write(sandbox.path("t/module.go"), bytes).unwrap();
+    for command in ["check --portable", "bundle"] {
+        sandbox.run_json(&format!("{command} t")).expect(0);
+    }
+}
