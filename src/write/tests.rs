@@ -450,20 +450,23 @@ fn a_taken_plan_notices_a_change_made_before_it_was_taken() {
 }
 
 const FORMAT_1: &[u8] = include_bytes!("../../tests/journals/format-1.done");
+const FORMAT_2: &[u8] = include_bytes!("../../tests/journals/format-2.done");
 
-/// The entry was written for `Fixture::plan` in a folder called /project.
+/// The entries are for `Fixture::plan` in a folder called /project.
 #[test]
-fn an_entry_of_format_1_can_still_be_undone() {
-    let fixture = Fixture::new(&AFTER);
-    let mut change = JournaledChange::decode(FORMAT_1).unwrap();
-    assert_eq!(change.working_folder, None);
-    assert!(change.concerns(&"/project".into()) && !change.concerns(&"/other".into()));
-    for record in &mut change.records {
-        record.path = Name::concat(&[&fixture.top, record.path.after("/project").unwrap()]);
+fn an_entry_of_each_format_can_still_be_undone() {
+    for (entry, working_folder) in [(FORMAT_1, None), (FORMAT_2, Some("/home".into()))] {
+        let fixture = Fixture::new(&AFTER);
+        let mut change = JournaledChange::decode(entry).unwrap();
+        assert_eq!(change.working_folder, working_folder);
+        assert!(change.concerns(&"/project".into()) && !change.concerns(&"/other".into()));
+        for record in &mut change.records {
+            record.path = Name::concat(&[&fixture.top, record.path.after("/project").unwrap()]);
+        }
+        fixture.journal.begin(&change, None).unwrap().finish();
+        fixture.undo().unwrap();
+        assert_eq!(fixture.listing(), BEFORE);
     }
-    fixture.journal.begin(&change, None).unwrap().finish();
-    fixture.undo().unwrap();
-    assert_eq!(fixture.listing(), BEFORE);
 }
 
 #[test]

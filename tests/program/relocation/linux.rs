@@ -385,7 +385,7 @@ fn a_plugin_loads_through_a_link_at_another_depth_too() {
             source,
             &format!("-Lext -lv {}", rpath(&sandbox, "ext")),
         );
-        sandbox.link(&format!("t/{link}"), text);
+        sandbox.link(format!("t/{link}"), text);
         sandbox.compile("gcc", "t/bin/host", HOST, "");
         sandbox.run_json(&format!("{command} t")).expect(0);
         let written = snapshot(&sandbox.path("t"));

@@ -109,7 +109,7 @@ fn several_names_for_one_library_stay_several() {
         sandbox.write(format!("{folder}/libx.dylib"), Macho::dylib(X).bytes());
         let mut program = Macho::executable().padding(1024);
         for name in ["blas", "cblas", "lapack"] {
-            sandbox.link(&format!("{folder}/lib{name}.dylib"), "libx.dylib");
+            sandbox.link(format!("{folder}/lib{name}.dylib"), "libx.dylib");
             program = program.needs(format!("/{folder}/lib{name}.dylib"));
         }
         sandbox.write("t/bin/p", program.bytes());
