@@ -137,7 +137,7 @@ pub fn draft_fix(draft: &mut Draft, request: Request, extent: Extent) -> Drafted
                     package: &package,
                     copies_in: false,
                 };
-                let portable = make_portable(draft, job, scope.deep)?;
+                let portable = make_portable(draft, job)?;
                 drafted.remarks = portable.relocated.remarks;
                 drafted
                     .remarks

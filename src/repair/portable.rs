@@ -21,8 +21,8 @@ pub struct Portable {
     pub report: Report,
 }
 
-/// `deep` has every signed page checked.
-pub fn make_portable(draft: &mut Draft, job: Relocation, deep: bool) -> Result<Portable, Refusal> {
+/// The proof checks every signed page: an edit renews the hashes of the header, which alone would show a stale signature.
+pub fn make_portable(draft: &mut Draft, job: Relocation) -> Result<Portable, Refusal> {
     let relocated = relocate(draft, job)?;
     // A program that has moved makes way for a script.
     let mut staying = job.inventory.clone();
@@ -35,7 +35,7 @@ pub fn make_portable(draft: &mut Draft, job: Relocation, deep: bool) -> Result<P
     let inventory = with_draft(draft, &staying);
     // What was listed before the copies were planned is out of date.
     let mut scope = Scope::within(job.scope.trees.clone(), job.scope.exclude.clone());
-    scope.deep = deep;
+    scope.deep = true;
     let mut report = audit_on_clean_machine(draft, job.process, &scope, &inventory);
 
     let in_new_place = |key: &FindingKey| FindingKey {

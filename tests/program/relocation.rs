@@ -218,3 +218,20 @@ fn a_copy_of_a_tree_uses_its_own_libraries() {
         sandbox.run_json("why --root . copy/bin/app").expect(0);
     }
 }
+
+#[test]
+fn an_edit_hides_no_stale_signature() {
+    let sandbox = Sandbox::new();
+    let mut program = Macho::executable()
+        .rpath("/build")
+        .code_size(1 << 16)
+        .bytes();
+    program[40_000] ^= 1;
+    sandbox.write("t/tool", program);
+    sandbox
+        .run_json("fix --portable t")
+        .expect(1)
+        .only("error", "invalid-signature");
+    sandbox.run_json("fix --portable --resign t").expect(0);
+    sandbox.run_json("check --portable --deep t").expect(0);
+}

@@ -123,7 +123,7 @@ fn bundle_for(
         relocated,
         inventory: result,
         mut report,
-    } = match make_portable(&mut draft, relocation, true) {
+    } = match make_portable(&mut draft, relocation) {
         Ok(portable) => portable,
         Err(Refusal::Findings(failures)) => return Ok(Bundled::refused(Report::of(failures))),
         Err(Refusal::Obstacle(obstacle)) => return Err(obstacle),

@@ -129,7 +129,7 @@ impl Hints {
             if let Some(path) = existing_path(target, &text) {
                 // Build tools record the paths of what a file links.
                 let may_be_opened = hints.opens_libraries && path.leaf() != file.file.path.leaf();
-                if may_be_opened || !linked.contains(&path.leaf()) {
+                if may_be_opened || !linked.contains(&path.leaf()) || is_folder(target, &path) {
                     hints.absolute.push(path);
                 }
                 continue;

@@ -79,26 +79,16 @@ impl Resolver<'_> {
 
     /// A missing weak library is shipped if the user says where it is, and otherwise may still turn up.
     fn take_weak_library(&mut self, like: &Load, sim: Simulation, client: NodeId, edge: &Edge) {
-        if !self.take_offered(like, sim, client, &edge.dependency.name) {
+        let (name, arch) = (&edge.dependency.name, sim.graph.context.arch);
+        let offered = diagnose::offered(sim, client, name);
+        if !offered.is_some_and(|library| self.supply(sim.path(client), name, &library, arch, like))
+        {
             self.keep_ways_to(sim, edge);
         }
     }
 
-    /// Returns whether a `--search` folder has supplied the library.
-    pub fn take_offered(
-        &mut self,
-        like: &Load,
-        sim: Simulation,
-        client: NodeId,
-        name: &Name,
-    ) -> bool {
-        let arch = sim.graph.context.arch;
-        diagnose::offered(sim, client, name)
-            .is_some_and(|library| self.supply(sim.path(client), name, &library, arch, like))
-    }
-
     /// Leads a client to `library`, or to the member that serves for it. Returns whether there is one.
-    fn supply(
+    pub fn supply(
         &mut self,
         client: &Name,
         name: &Name,

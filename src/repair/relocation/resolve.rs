@@ -8,6 +8,7 @@ use super::hints;
 use super::missing::Missing;
 use super::run_time::{Opener, Reachable};
 use super::shipped::Shipped;
+use super::stand_ins::{StandIns, is_program};
 use super::{Relocation, RelocationRemark};
 use crate::diagnose::audit::{self, ByInstallName, LinkedFrom, Load, LooseLink};
 use crate::diagnose::{Reach, Simulation};
@@ -76,6 +77,7 @@ pub struct Resolver<'a> {
     pub needs: Needs,
     pub by_install_name: ByInstallName<'a>,
     pub shipped: Shipped,
+    pub stand_ins: StandIns,
     linked_from: LinkedFrom,
     pub programs: Programs,
     pub missing: Vec<Missing>,
@@ -97,13 +99,14 @@ pub fn needs(machine: &Machine, job: Relocation) -> Needs {
         ..job.process.without_symbols()
     };
     let mut loads = audit::loads(machine, &process, job.inventory);
+    let stand_ins = StandIns::of(machine, job, &loads);
     // The programs come first, since they show what a plug-in finds in the process.
-    let is_program = |load: &Load| {
-        machine
-            .subject(&load.path)
-            .is_ok_and(|file| file.binary.kind() == Kind::Executable)
-    };
-    loads.sort_by_cached_key(|load| !is_program(load));
+    loads.sort_by_cached_key(|load| {
+        (
+            !stand_ins.does_not_start(&load.path),
+            !is_program(machine, load),
+        )
+    });
     loads.reverse();
     let mut resolver = Resolver {
         machine,
@@ -112,6 +115,7 @@ pub fn needs(machine: &Machine, job: Relocation) -> Needs {
         by_install_name: ByInstallName::of(job.inventory),
         shipped: Shipped::of(machine, job.inventory),
         linked_from: LinkedFrom::of(machine, job.inventory),
+        stand_ins,
         programs: Programs::default(),
         missing: Vec::new(),
         openers: Vec::new(),
@@ -246,8 +250,7 @@ impl Resolver<'_> {
                 {
                     continue;
                 }
-                if self.is_stand_in(sim, client, edge) && self.take_offered(load, sim, client, name)
-                {
+                if self.replace_stand_in(load, sim, client, edge) {
                     continue;
                 }
                 match edge.library() {
@@ -267,33 +270,6 @@ impl Resolver<'_> {
             }
         }
         self.take_missing(load, sim, failed);
-    }
-
-    /// Whether a search has merely run into the system's build of a library: in dyld's last resort, or for a program
-    /// that does not start. If the user says where the libraries are, the client is meant for those.
-    fn is_stand_in(&self, sim: Simulation, client: NodeId, edge: &Edge) -> bool {
-        let name = &edge.dependency.name;
-        let (Some(winner), Some(library)) = (edge.winner(), edge.library()) else {
-            return false;
-        };
-        if !self.job.copies_in || self.job.scope.search.is_empty() || self.job.scope.excludes(name)
-        {
-            return false;
-        }
-        if sim.loader.names_by_path() {
-            return winner.rule == Rule::DefaultFallback
-                && sim.loader.rpath_tail(name).is_some()
-                && sim.loader.is_system(sim.path(library));
-        }
-        let is_replaceable = match self.supplier_of(sim, name) {
-            Some(Supplier::System) => !self.job.package.is_wheel(),
-            supplier => supplier.is_none(),
-        };
-        is_replaceable
-            && sim.graph.context.executable == Some(client)
-            && !sim.loader.is_part_of_runtime(name)
-            && package::is_default_library_folder(&sim.path(library).parent())
-            && !sim.graph.works()
     }
 
     fn take_member(&mut self, load: &Load, sim: Simulation, id: NodeId) {

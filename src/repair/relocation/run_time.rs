@@ -18,7 +18,7 @@ use crate::diagnose::{Reach, Simulation};
 use crate::loader::Subject;
 use crate::model::*;
 use crate::package::{self, LibraryName, Supplier};
-use crate::target::Case;
+use crate::target::{Case, Target};
 
 /// A member, and where its `dlopen` searches.
 #[derive(Clone)]
@@ -36,6 +36,16 @@ pub struct Opener {
 }
 
 impl Opener {
+    /// `python3.11` for `libpython3.11.so.1.0`.
+    fn short_name(&self) -> Name {
+        let leaf = self.path.leaf();
+        let name = leaf.strip_prefix(b"lib").unwrap_or(&leaf);
+        let end = [".so", ".dylib"]
+            .iter()
+            .find_map(|ending| name.find(ending));
+        Name::new(&name[..end.unwrap_or(name.len())])
+    }
+
     /// Where the data lies that was installed with it, under the same prefix.
     fn data_folders(&self) -> [Name; 3] {
         let prefix = if self.host.loader.is_system(&self.path) {
@@ -270,9 +280,14 @@ impl Resolver<'_> {
         let Ok(found) = target.lookup(path, Case::Exact) else {
             return;
         };
-        let has_library = hints::has_library(target, path, |_| true);
+        // A directory of its own may hold the script that names its plug-ins.
+        let is_its_own = opener.opens_libraries
+            && !opener.host.loader.is_system(&found.path)
+            && path.leaf() == opener.short_name()
+            && hints::is_folder(target, &found.path);
+        let leads_to_plugins = is_its_own || hints::has_library(target, path, |_| true);
         if self.holds(&found.path) {
-            if has_library {
+            if leads_to_plugins {
                 self.reachable
                     .compiled_in
                     .entry(opener.path.clone())
@@ -287,24 +302,19 @@ impl Resolver<'_> {
         }
         let is_data = !self.holds(&opener.path)
             && (opener.data_folders().iter()).any(|folder| found.path.is_under(folder));
-        if has_library || is_data {
+        if leads_to_plugins || is_data {
             self.reachable.leave_behind(&opener.path, path);
         }
     }
 
-    /// An interpreter puts the path of its modules together at run time: `lib/python3.11` for `libpython3.11.so.1.0`.
+    /// An interpreter puts the path of its modules together at run time.
     fn take_namesake_folders(&mut self, opener: &Opener) {
-        let leaf = opener.path.leaf();
-        let name = leaf.strip_prefix(b"lib").unwrap_or(&leaf);
-        let end = [".so", ".dylib"]
-            .iter()
-            .find_map(|ending| name.find(ending));
         for folder in opener
             .data_folders()
             .iter()
             .filter(|_| opener.opens_libraries)
         {
-            let path = folder.join(&name[..end.unwrap_or(name.len())]);
+            let path = folder.join(opener.short_name());
             if path != *folder && hints::is_folder(&self.machine.target, &path) {
                 self.reachable.leave_behind(&opener.path, &path);
             }
@@ -444,7 +454,10 @@ impl Resolver<'_> {
                     .is_some_and(|folder| folder.found_by.is_some())
                     || self.job.scope.excludes(path)
             };
-            let paths = outermost(paths.into_iter().filter(|path| !is_settled(path)));
+            let paths = outermost(
+                &self.machine.target,
+                paths.into_iter().filter(|path| !is_settled(path)),
+            );
             if !paths.is_empty() {
                 remarks.push(RelocationRemark::NotShipped { client, paths });
             }
@@ -465,10 +478,10 @@ pub fn is_private_folder(finder: &Name, folder: &Name) -> bool {
 }
 
 /// Leaves out the files of a directory that is named too.
-fn outermost(paths: impl Iterator<Item = Name>) -> Vec<Name> {
+fn outermost(target: &Target, paths: impl Iterator<Item = Name>) -> Vec<Name> {
     let all: BTreeSet<Name> = paths.collect();
     all.iter()
-        .filter(|path| !all.contains(&path.parent()))
+        .filter(|path| !all.contains(&path.parent()) || hints::is_folder(target, path))
         .cloned()
         .collect()
 }

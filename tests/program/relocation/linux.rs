@@ -499,7 +499,7 @@ fn a_link_to_a_program_that_finds_its_own_files_gives_way_to_no_copy() {
 }
 
 #[test]
-fn a_program_that_does_not_start_gets_its_libraries_from_the_search_folder() {
+fn a_program_that_does_not_start_gets_the_libraries_that_it_was_meant_for() {
     let Some(sandbox) = ElfSandbox::new() else {
         return;
     };
@@ -512,8 +512,21 @@ fn a_program_that_does_not_start_gets_its_libraries_from_the_search_folder() {
     let flags = "-Wl,--no-as-needed ext/libz.so.1 -Wl,-rpath,$ORIGIN";
     sandbox.library("ext/libv.so", &answering(3), flags);
     sandbox.compile("gcc", "t/bin/p", source, "ext/libz.so.1 -Lext -lv");
+    // This one may start on the system's libz.
+    let other = "int zlibVersion(void); int main(void) { return zlibVersion(); }";
+    sandbox.compile(
+        "gcc",
+        "t/bin/a",
+        other,
+        "ext/libz.so.1 -Wl,-rpath,$ORIGIN/../lib",
+    );
+    sandbox.copy(sandbox.path("t/bin/p"), "staged/bin/p");
+    sandbox.copy(sandbox.path("ext"), "staged/usr/lib");
     sandbox.run_json("bundle --search ext t").expect(0);
     assert_eq!(after_move(&sandbox, "bin/p"), 7);
+    assert_eq!(after_move(&sandbox, "bin/a"), 4);
+    sandbox.run_json("bundle staged").expect(0);
+    sandbox.start("staged/bin/p").expect(7);
 }
 
 #[test]
@@ -544,8 +557,14 @@ fn the_modules_of_a_copied_interpreter_are_named() {
     let Some(sandbox) = ElfSandbox::new() else {
         return;
     };
-    sandbox.library("ext/lib/liblang2.1.so", &opening("x", "y"), "");
+    sandbox.library(
+        "ext/lib/liblang2.1.so",
+        &opening("x", "y"),
+        "-Wl,-rpath,$ORIGIN",
+    );
     sandbox.write("ext/lib/lang2.1/start.txt", "");
+    // So the directory that holds them is named too.
+    sandbox.library("ext/lib/libother.so", &answering(1), "");
     let flags = format!("-Lext/lib -llang2.1 {}", rpath(&sandbox, "ext/lib"));
     sandbox.compile("gcc", "t/bin/p", MAIN_OF_OPENER, &flags);
     let run = sandbox.run_json("bundle t").expect(0);
@@ -569,5 +588,24 @@ fn bytecode_in_an_elf_container_is_no_binary() {
     fs::write(sandbox.path("t/module.go"), bytes).unwrap();
     for command in ["check --portable", "bundle"] {
         sandbox.run_json(&format!("{command} t")).expect(0);
+    }
+}
+
+#[test]
+fn a_compiled_in_directory_of_a_program_with_plugins_is_named() {
+    for folder in ["t/share/p", "ext/share/p"] {
+        let Some(sandbox) = ElfSandbox::new() else {
+            return;
+        };
+        sandbox.write(format!("{folder}/start.txt"), "");
+        let path = sandbox.path(folder).display().to_string();
+        sandbox.compile(
+            "gcc",
+            "t/bin/p",
+            &(opening(&path, "y") + MAIN_OF_OPENER),
+            "",
+        );
+        let run = sandbox.run_json("bundle t").expect(0);
+        assert_says(&run.json()["plan"]["notes"].to_string(), &[&path]);
     }
 }
