@@ -12,9 +12,9 @@ use super::stand_ins::{StandIns, is_program};
 use super::{Relocation, RelocationRemark};
 use crate::diagnose::audit::{self, ByInstallName, LinkedFrom, Load, LooseLink};
 use crate::diagnose::{Reach, Simulation};
-use crate::loader::{self, Anchor, Machine};
+use crate::loader::{self, Machine};
 use crate::model::*;
-use crate::package::{self, Supplier, app, builds, manylinux};
+use crate::package::{Supplier, app};
 use crate::repair::hosts::Programs;
 use crate::repair::identity::is_same_code;
 
@@ -85,9 +85,9 @@ pub struct Resolver<'a> {
     pub openers: Vec<Opener>,
     pub reachable: Reachable,
     pub pending: Vec<Load>,
-    queued: HashSet<(Name, Option<Arch>)>,
+    pub queued: HashSet<(Name, Option<Arch>)>,
     reported: HashSet<FindingKey>,
-    tree_archs: HashSet<Arch>,
+    pub tree_archs: HashSet<Arch>,
     /// The clients and dependencies that the tree supplies by itself. A variable that is set now does not change that.
     self_supplied: HashSet<(Name, Name)>,
 }
@@ -295,44 +295,6 @@ impl Resolver<'_> {
         }
     }
 
-    pub fn supplier_of(&self, sim: Simulation, name: &Name) -> Option<Supplier> {
-        let supplier = self.job.package.supplier_of(sim.loader, name);
-        // Only a wheel that is being bundled does without libpython.
-        supplier.filter(|supplier| self.job.copies_in || *supplier != Supplier::Interpreter)
-    }
-
-    /// Whether the finished tree should have a library that a load has found.
-    fn is_wanted(&self, sim: Simulation, edge: &Edge, library: NodeId, is_supplied: bool) -> bool {
-        let (node, name) = (&sim.graph.nodes[library], &edge.dependency.name);
-        if node.origin != Origin::Disk {
-            return false;
-        }
-        if self.holds(&node.path) {
-            return true;
-        }
-        let is_hosts = sim.graph.edges[node.loaded_by].purpose != Purpose::Link
-            && node.path != sim.graph.context.subject
-            && !self.needs.members.contains_key(&node.path);
-        if is_supplied || is_hosts || self.job.scope.excludes(name) {
-            return false;
-        }
-        match self.supplier_of(sim, name) {
-            // A wheel's tag says that these come from the system, and so does each other wheel in the process.
-            Some(Supplier::System)
-                if self.job.package.is_wheel() || sim.loader.is_part_of_runtime(name) =>
-            {
-                false
-            }
-            Some(Supplier::System) => !package::is_default_library_folder(&node.path.parent()),
-            Some(_) => false,
-            None if sim.loader.is_system(&node.path) => {
-                !sim.loader.names_by_path()
-                    && (self.job.copies_in || !manylinux::is_on_every_machine(sim.loader, name))
-            }
-            None => true,
-        }
-    }
-
     /// Returns whether the library itself is a member.
     fn take_library(
         &mut self,
@@ -413,81 +375,6 @@ impl Resolver<'_> {
         Some(member)
     }
 
-    /// For a library that users' machines supply.
-    fn leave_out(&mut self, sim: Simulation, client: NodeId, edge: &Edge, library: Option<NodeId>) {
-        let (path, name) = (sim.path(client), &edge.dependency.name);
-        self.needs.from_elsewhere.insert(name.clone());
-        let supplier = self.supplier_of(sim, name);
-        let is_runtime = sim.loader.is_part_of_runtime(name);
-        if !self.job.copies_in && !is_runtime && supplier != Some(Supplier::GraphicsDriver) {
-            // A new rpath for another library may bring the tree's copy of this one into reach.
-            for copy in self.shipped.answering_to(name) {
-                self.needs
-                    .replacements
-                    .insert((path.clone(), name.clone(), Some(copy.clone())));
-            }
-        }
-        let Some(supplier) = supplier else {
-            return;
-        };
-        let private_build = library
-            .map(|id| sim.path(id))
-            .filter(|found| !sim.loader.is_system(found));
-        match (supplier, private_build) {
-            // A program that embeds Python has no interpreter around it.
-            (Supplier::Interpreter, _) if sim.graph.context.executable == Some(client) => {
-                let finding = Finding::error(Issue::NotOnEverySystem, path).needing(name);
-                return self.fail(finding.advising(Advice::ShipOrExclude));
-            }
-            (Supplier::Interpreter, _) => {
-                self.member(path).dropped.insert(name.clone());
-            }
-            (Supplier::GraphicsDriver, Some(_)) => self.keep_ways_to(sim, edge),
-            (Supplier::GraphicsDriver, None) => {
-                let finding = Finding::error(Issue::NotLoaded(Purpose::Link), path).needing(name);
-                self.needs.left_alone.push(finding.key());
-            }
-            (Supplier::System, Some(found)) => {
-                self.needs.private_builds.insert(found.clone());
-            }
-            _ => {}
-        }
-        if supplier == Supplier::System {
-            self.needs
-                .replacements
-                .insert((path.clone(), name.clone(), None));
-        }
-        if !is_runtime {
-            self.needs.left_out.insert((supplier, name.clone()));
-        }
-    }
-
-    /// Keeps the rpath that finds a library which stays outside, or if none does, each that may on another machine.
-    pub fn keep_ways_to(&mut self, sim: Simulation, edge: &Edge) {
-        self.needs
-            .from_elsewhere
-            .insert(edge.dependency.name.clone());
-        for attempt in edge.all_tried() {
-            let Rule::Rpath { owner, entry } = &attempt.rule else {
-                continue;
-            };
-            let may_serve = match sim.loader.anchor(entry) {
-                Anchor::Absolute => !builds::looks_like_build_path(entry),
-                Anchor::WorkingDirectory => false,
-                _ => true,
-            };
-            if attempt.outcome.is_accepted() || edge.failed() && may_serve {
-                self.keep_rpath(sim.path(*owner), entry);
-            }
-        }
-    }
-
-    pub fn keep_rpath(&mut self, owner: &Name, entry: &Name) {
-        if self.holds(owner) || self.needs.members.contains_key(owner) {
-            self.member(owner).needed_rpaths.insert(entry.clone());
-        }
-    }
-
     pub fn pin(&mut self, client: &Name, name: &Name, library: &Name, was_loaded: bool) {
         let earlier = self
             .member(client)
@@ -523,81 +410,6 @@ impl Resolver<'_> {
     pub fn fail(&mut self, finding: Finding) {
         if self.reported.insert(finding.key()) {
             self.needs.failures.push(finding);
-        }
-    }
-
-    /// Has a binary outside the tree loaded by itself, in a process `like` another.
-    pub fn queue(&mut self, like: &Load, path: Name) {
-        if !self.holds(&path) && self.queued.insert((path.clone(), like.process.arch)) {
-            self.pending.push(Load {
-                path,
-                ..like.clone()
-            });
-        }
-    }
-
-    /// An audit judges every slice of a copy, unless an app's executable or a wheel's name decides which can be loaded.
-    fn queue_other_slices(&mut self, like: &Load, library: &Name) {
-        let top = self.job.package.top();
-        if top.and_ancestors().any(|folder| app::is_app(&folder))
-            || self.job.package.is_packed() && self.job.package.promise(self.machine).is_some()
-        {
-            return;
-        }
-        let archs = self
-            .machine
-            .subject(library)
-            .map(|subject| subject.binary.archs())
-            .unwrap_or_default();
-        for arch in [Arch::Arm64, Arch::X86_64] {
-            if archs.contains(&arch)
-                && like.process.arch != Some(arch)
-                && !self.tree_archs.contains(&arch)
-            {
-                let process = Process {
-                    arch: Some(arch),
-                    host: None,
-                    ..like.process.clone()
-                };
-                self.queue(
-                    &Load {
-                        process,
-                        ..like.clone()
-                    },
-                    library.clone(),
-                );
-            }
-        }
-    }
-
-    /// A framework is copied whole, or into a wheel a version of it, so its helpers and plug-ins have to work as well.
-    fn queue_framework(&mut self, like: &Load, library: &Name) {
-        let Some(framework) =
-            app::enclosing_framework(library).filter(|framework| !self.holds(framework))
-        else {
-            return;
-        };
-        let version = app::version_folder(library).filter(|_| self.job.package.is_wheel());
-        let is_copied = |path: &Name| {
-            version.is_none() || app::version_folder(path).is_none_or(|own| Some(own) == version)
-        };
-        if !self.queued.insert((
-            version.clone().unwrap_or(framework.clone()),
-            like.process.arch,
-        )) {
-            return;
-        }
-        for file in audit::binaries_in(self.machine, &framework) {
-            if file.file.path != *library
-                && is_copied(&file.file.path)
-                && file
-                    .binary
-                    .images
-                    .iter()
-                    .any(|image| Some(image.arch) == like.process.arch)
-            {
-                self.queue(like, file.file.path);
-            }
         }
     }
 }

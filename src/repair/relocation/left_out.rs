@@ -1,0 +1,134 @@
+//! The libraries that users' machines supply, and the ways to them that have to stay.
+
+use super::resolve::Resolver;
+use crate::diagnose::Simulation;
+use crate::loader::Anchor;
+use crate::model::*;
+use crate::package::{self, Supplier, builds, manylinux};
+
+impl Resolver<'_> {
+    pub fn supplier_of(&self, sim: Simulation, name: &Name) -> Option<Supplier> {
+        let supplier = self.job.package.supplier_of(sim.loader, name);
+        // Only a wheel that is being bundled does without libpython.
+        supplier.filter(|supplier| self.job.copies_in || *supplier != Supplier::Interpreter)
+    }
+
+    /// Whether the finished tree should have a library that a load has found.
+    pub fn is_wanted(
+        &self,
+        sim: Simulation,
+        edge: &Edge,
+        library: NodeId,
+        is_supplied: bool,
+    ) -> bool {
+        let (node, name) = (&sim.graph.nodes[library], &edge.dependency.name);
+        if node.origin != Origin::Disk {
+            return false;
+        }
+        if self.holds(&node.path) {
+            return true;
+        }
+        let is_hosts = sim.graph.edges[node.loaded_by].purpose != Purpose::Link
+            && node.path != sim.graph.context.subject
+            && !self.needs.members.contains_key(&node.path);
+        if is_supplied || is_hosts || self.job.scope.excludes(name) {
+            return false;
+        }
+        match self.supplier_of(sim, name) {
+            // A wheel's tag says that these come from the system, and so does each other wheel in the process.
+            Some(Supplier::System)
+                if self.job.package.is_wheel() || sim.loader.is_part_of_runtime(name) =>
+            {
+                false
+            }
+            Some(Supplier::System) => !package::is_default_library_folder(&node.path.parent()),
+            Some(_) => false,
+            None if sim.loader.is_system(&node.path) => {
+                !sim.loader.names_by_path()
+                    && (self.job.copies_in || !manylinux::is_on_every_machine(sim.loader, name))
+            }
+            None => true,
+        }
+    }
+
+    /// For a library that users' machines supply.
+    pub fn leave_out(
+        &mut self,
+        sim: Simulation,
+        client: NodeId,
+        edge: &Edge,
+        library: Option<NodeId>,
+    ) {
+        let (path, name) = (sim.path(client), &edge.dependency.name);
+        self.needs.from_elsewhere.insert(name.clone());
+        let supplier = self.supplier_of(sim, name);
+        let is_runtime = sim.loader.is_part_of_runtime(name);
+        if !self.job.copies_in && !is_runtime && supplier != Some(Supplier::GraphicsDriver) {
+            // A new rpath for another library may bring the tree's copy of this one into reach.
+            for copy in self.shipped.answering_to(name) {
+                self.needs
+                    .replacements
+                    .insert((path.clone(), name.clone(), Some(copy.clone())));
+            }
+        }
+        let Some(supplier) = supplier else {
+            return;
+        };
+        let private_build = library
+            .map(|id| sim.path(id))
+            .filter(|found| !sim.loader.is_system(found));
+        match (supplier, private_build) {
+            // A program that embeds Python has no interpreter around it.
+            (Supplier::Interpreter, _) if sim.graph.context.executable == Some(client) => {
+                let finding = Finding::error(Issue::NotOnEverySystem, path).needing(name);
+                return self.fail(finding.advising(Advice::ShipOrExclude));
+            }
+            (Supplier::Interpreter, _) => {
+                self.member(path).dropped.insert(name.clone());
+            }
+            (Supplier::GraphicsDriver, Some(_)) => self.keep_ways_to(sim, edge),
+            (Supplier::GraphicsDriver, None) => {
+                let finding = Finding::error(Issue::NotLoaded(Purpose::Link), path).needing(name);
+                self.needs.left_alone.push(finding.key());
+            }
+            (Supplier::System, Some(found)) => {
+                self.needs.private_builds.insert(found.clone());
+            }
+            _ => {}
+        }
+        if supplier == Supplier::System {
+            self.needs
+                .replacements
+                .insert((path.clone(), name.clone(), None));
+        }
+        if !is_runtime {
+            self.needs.left_out.insert((supplier, name.clone()));
+        }
+    }
+
+    /// Keeps the rpath that finds a library which stays outside, or if none does, each that may on another machine.
+    pub fn keep_ways_to(&mut self, sim: Simulation, edge: &Edge) {
+        self.needs
+            .from_elsewhere
+            .insert(edge.dependency.name.clone());
+        for attempt in edge.all_tried() {
+            let Rule::Rpath { owner, entry } = &attempt.rule else {
+                continue;
+            };
+            let may_serve = match sim.loader.anchor(entry) {
+                Anchor::Absolute => !builds::looks_like_build_path(entry),
+                Anchor::WorkingDirectory => false,
+                _ => true,
+            };
+            if attempt.outcome.is_accepted() || edge.failed() && may_serve {
+                self.keep_rpath(sim.path(*owner), entry);
+            }
+        }
+    }
+
+    pub fn keep_rpath(&mut self, owner: &Name, entry: &Name) {
+        if self.holds(owner) || self.needs.members.contains_key(owner) {
+            self.member(owner).needed_rpaths.insert(entry.clone());
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The binaries outside the tree that are copied in, and so have to be loaded in their turn.
+
+use super::resolve::Resolver;
+use crate::diagnose::audit::{self, Load};
+use crate::model::{Arch, Name, Process};
+use crate::package::app;
+
+impl Resolver<'_> {
+    /// Has a binary outside the tree loaded by itself, in a process `like` another.
+    pub fn queue(&mut self, like: &Load, path: Name) {
+        if !self.holds(&path) && self.queued.insert((path.clone(), like.process.arch)) {
+            self.pending.push(Load {
+                path,
+                ..like.clone()
+            });
+        }
+    }
+
+    /// An audit judges every slice of a copy, unless an app's executable or a wheel's name decides which can be loaded.
+    pub fn queue_other_slices(&mut self, like: &Load, library: &Name) {
+        let top = self.job.package.top();
+        if top.and_ancestors().any(|folder| app::is_app(&folder))
+            || self.job.package.is_packed() && self.job.package.promise(self.machine).is_some()
+        {
+            return;
+        }
+        let archs = self
+            .machine
+            .subject(library)
+            .map(|subject| subject.binary.archs())
+            .unwrap_or_default();
+        for arch in [Arch::Arm64, Arch::X86_64] {
+            if archs.contains(&arch)
+                && like.process.arch != Some(arch)
+                && !self.tree_archs.contains(&arch)
+            {
+                let process = Process {
+                    arch: Some(arch),
+                    host: None,
+                    ..like.process.clone()
+                };
+                self.queue(
+                    &Load {
+                        process,
+                        ..like.clone()
+                    },
+                    library.clone(),
+                );
+            }
+        }
+    }
+
+    /// A framework is copied whole, or into a wheel a version of it, so its helpers and plug-ins have to work as well.
+    pub fn queue_framework(&mut self, like: &Load, library: &Name) {
+        let Some(framework) =
+            app::enclosing_framework(library).filter(|framework| !self.holds(framework))
+        else {
+            return;
+        };
+        let version = app::version_folder(library).filter(|_| self.job.package.is_wheel());
+        let is_copied = |path: &Name| {
+            version.is_none() || app::version_folder(path).is_none_or(|own| Some(own) == version)
+        };
+        if !self.queued.insert((
+            version.clone().unwrap_or(framework.clone()),
+            like.process.arch,
+        )) {
+            return;
+        }
+        for file in audit::binaries_in(self.machine, &framework) {
+            if file.file.path != *library
+                && is_copied(&file.file.path)
+                && file
+                    .binary
+                    .images
+                    .iter()
+                    .any(|image| Some(image.arch) == like.process.arch)
+            {
+                self.queue(like, file.file.path);
+            }
+        }
+    }
+}
