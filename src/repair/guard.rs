@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::Draft;
 use super::hosts::Guests;
-use super::regression::{LoadState, Moved, moved, regressions};
+use super::regression::{LoadState, Moved, moved, regressions, swaps_below};
 use crate::diagnose::audit::{self, Inventory, LinkedFrom, Load};
 use crate::loader::{self, Machine};
 use crate::model::{Arch, Graph, Kind, Name, Obstacle, Process, Swap};
@@ -82,8 +82,8 @@ pub fn check(draft: &mut Draft, watch: &Watch) -> Result<Vec<Swap>, Obstacle> {
                 .flatten()
                 .filter(|&&other| other != index && !is_compared[other]);
             let all: Vec<usize> = std::iter::once(&index).chain(included).copied().collect();
-            let found: Vec<Obstacle> = (all.iter())
-                .flat_map(|&one| regressions(draft, &uses[one].0, &after, watch.copy))
+            let found: Result<Vec<Vec<Swap>>, Obstacle> = (all.iter())
+                .map(|&one| intended_swaps(draft, &uses[one].0, &after, watch.copy))
                 .collect();
             (all, found)
         };
@@ -91,19 +91,32 @@ pub fn check(draft: &mut Draft, watch: &Watch) -> Result<Vec<Swap>, Obstacle> {
             for index in compared {
                 is_compared[index] = true;
             }
-            for regression in found {
-                match regression {
-                    Obstacle::Diverts(swap) if draft.intends(&swap, watch.copy) => {
-                        if seen.insert((swap.old.clone(), swap.new.clone())) {
-                            swaps.push(swap);
-                        }
-                    }
-                    harm => return Err(harm),
-                }
-            }
+            let found = found?.into_iter().flatten();
+            swaps.extend(found.filter(|swap| seen.insert((swap.old.clone(), swap.new.clone()))));
         }
         batch_size = (2 * batch_size).min(MAX_BATCH);
     }
+}
+
+/// Fails on any other regression.
+fn intended_swaps(
+    draft: &Draft,
+    before: &LoadState,
+    after: &LoadState,
+    copy: Moved,
+) -> Result<Vec<Swap>, Obstacle> {
+    let mut swaps = Vec::new();
+    for regression in regressions(draft, before, after, copy) {
+        match regression {
+            Obstacle::Diverts(swap) if draft.intends(&swap, copy) => {
+                let below = swaps_below(draft, before, after, &swap);
+                swaps.push(swap);
+                swaps.extend(below);
+            }
+            harm => return Err(harm),
+        }
+    }
+    Ok(swaps)
 }
 
 /// Each load as it is today, and the load that takes its place.

@@ -80,6 +80,11 @@ impl LoadState {
         &self.order
     }
 
+    fn libraries_of(&self, client: &Name) -> impl Iterator<Item = (&Name, &Library)> {
+        let all = self.dependencies.get(client).into_iter().flatten();
+        all.filter_map(|one| Some((&one.name, one.library.as_ref()?)))
+    }
+
     pub fn dependency_count(&self) -> usize {
         self.dependencies.values().map(Vec::len).sum()
     }
@@ -144,6 +149,36 @@ pub fn regressions(
         found.extend(lost_symbol(before, after));
         if !after.works {
             found.push(Obstacle::NoLongerLoads(before.subject.clone()));
+        }
+    }
+    found
+}
+
+/// The libraries that change along with `swap`, because the new build finds others by the names that both builds link.
+pub fn swaps_below(draft: &Draft, before: &LoadState, after: &LoadState, swap: &Swap) -> Vec<Swap> {
+    let mut found = Vec::new();
+    let mut pending = vec![(&swap.old, &swap.new)];
+    let mut seen: HashSet<_> = pending.iter().copied().collect();
+    while let Some((client, new_client)) = pending.pop() {
+        let now: HashMap<Name, &Library> = (after.libraries_of(new_client))
+            .map(|(name, library)| (name.leaf(), library))
+            .collect();
+        for (name, old) in before.libraries_of(client) {
+            let Some(new) = now.get(&name.leaf()).filter(|new| new.path != old.path) else {
+                continue;
+            };
+            if !seen.insert((&old.path, &new.path)) {
+                continue;
+            }
+            pending.push((&old.path, &new.path));
+            if !is_same_content(draft, old, new) {
+                found.push(Swap {
+                    client: client.clone(),
+                    dependency: name.clone(),
+                    old: old.path.clone(),
+                    new: new.path.clone(),
+                });
+            }
         }
     }
     found

@@ -1,5 +1,7 @@
 //! What a binary's imports and strings say about the files that it may open at run time. None of it is certain.
 
+use std::collections::BTreeSet;
+
 use bstr::ByteSlice;
 use foldhash::HashSet;
 
@@ -7,7 +9,7 @@ use crate::format::strings::possible_paths;
 use crate::loader::{Anchor, Machine, Subject};
 use crate::model::{Kind, Name};
 use crate::package::{self, folders};
-use crate::target::{Entry, EntryKind, Target};
+use crate::target::{Case, Entry, EntryKind, Target};
 
 /// The calls that open a library, by how their names start. Mach-O puts an underscore before each.
 const OPENING_CALLS: [&str; 7] = [
@@ -59,6 +61,8 @@ const COMMON_FOLDERS: [&str; 12] = [
 ];
 /// How many entries of a directory, and of those below it, are looked at for a plug-in.
 const MAX_ENTRIES: usize = 4_000;
+/// A shorter word is part of a name by chance.
+pub const MIN_NAME_LENGTH: usize = 3;
 
 #[derive(Default)]
 pub struct Hints {
@@ -71,8 +75,12 @@ pub struct Hints {
     pub anchored: Vec<Name>,
     /// The absolute paths that it holds, and that exist.
     pub absolute: Vec<Name>,
+    /// The absolute paths that it holds, and that do not exist. It may have been built for another place.
+    pub absent: Vec<Name>,
     /// The paths that it may append to its own directory, and that exist there.
     pub relative: Vec<Name>,
+    /// The directories beside it whose names it holds, whole or as a template: `m-1.2` for `%s/m-%d.%d`.
+    pub named_folders: BTreeSet<Name>,
 }
 
 /// Whether a binary imports one of the calls that open a library.
@@ -114,10 +122,10 @@ impl Hints {
         let locates_itself = imports_any(machine, file, &LOCATING_CALLS)
             || seen.contains(&Name::from("/proc/self/maps"))
             || image.kind == Kind::Executable && locates_program(machine, file);
-        let neighbors: HashSet<Name> = if locates_itself {
+        let neighbors: BTreeSet<Name> = if locates_itself || hints.opens_libraries {
             target.paths_in(origin).iter().map(Name::leaf).collect()
         } else {
-            HashSet::default()
+            BTreeSet::new()
         };
         let linked: HashSet<Name> = (image.dependencies.iter().map(|one| &one.name))
             .chain(&image.install_name)
@@ -126,13 +134,18 @@ impl Hints {
             .collect();
         let interpreter = image.elf().and_then(|elf| elf.interpreter.as_ref());
         for text in strings.into_iter().filter(|text| Some(text) != interpreter) {
-            if let Some(path) = existing_path(target, &text) {
-                // Build tools record the paths of what a file links.
-                let may_be_opened = hints.opens_libraries && path.leaf() != file.file.path.leaf();
-                if may_be_opened || !linked.contains(&path.leaf()) || is_folder(target, &path) {
-                    hints.absolute.push(path);
+            match telling_path(&text) {
+                Some(path) if target.lookup(&path, Case::Exact).is_ok() => {
+                    // Build tools record the paths of what a file links.
+                    let may_be_opened =
+                        hints.opens_libraries && path.leaf() != file.file.path.leaf();
+                    if may_be_opened || !linked.contains(&path.leaf()) || is_folder(target, &path) {
+                        hints.absolute.push(path);
+                    }
+                    continue;
                 }
-                continue;
+                Some(path) if hints.opens_libraries => hints.absent.push(path),
+                _ => {}
             }
             match file.loader().anchor(&text) {
                 _ if !hints.opens_libraries => {}
@@ -168,14 +181,17 @@ impl Hints {
                 && target.entry(&origin.join(way).normalized()).is_ok()
             {
                 hints.relative.push(Name::new(way));
+            } else if hints.opens_libraries {
+                let named = named_by(&neighbors, way).map(|name| origin.join(name));
+                (hints.named_folders).extend(named.filter(|path| is_folder(target, path)));
             }
         }
         hints
     }
 }
 
-/// The file or directory that an absolute path names, up to the first placeholder in it.
-fn existing_path(target: &Target, text: &Name) -> Option<Name> {
+/// An absolute path up to the first placeholder in it, unless any program might hold that path.
+fn telling_path(text: &Name) -> Option<Name> {
     if !text.is_absolute() {
         return None;
     }
@@ -186,7 +202,18 @@ fn existing_path(target: &Target, text: &Name) -> Option<Name> {
         && !MACHINES_OWN.iter().any(|top| path.is_under(top))
         && !is_common(&path)
         && !matches!(&*path.parent().leaf(), b"bin" | b"sbin");
-    (is_telling && target.lookup(&path, crate::target::Case::Exact).is_ok()).then_some(path)
+    is_telling.then_some(path)
+}
+
+/// The entries that the first component of `way` stands for.
+fn named_by<'a>(entries: &'a BTreeSet<Name>, way: &[u8]) -> impl Iterator<Item = &'a Name> {
+    let first = way.split_str("/").next().unwrap_or_default();
+    let placeholder = first.find_byte(b'%');
+    let start = Name::new(&first[..placeholder.unwrap_or(first.len())]);
+    let is_telling = start.len() >= MIN_NAME_LENGTH && !is_common(&start);
+    entries.range(start.clone()..).take_while(move |entry| {
+        is_telling && (**entry == start || placeholder.is_some() && entry.starts_with(&start))
+    })
 }
 
 /// The whole components before the first placeholder.
@@ -201,11 +228,11 @@ fn is_common(path: &Name) -> bool {
     COMMON_FOLDERS.iter().any(|name| path.leaf() == *name)
 }
 
-fn may_be_beside(neighbors: &HashSet<Name>, way: &[u8]) -> bool {
+fn may_be_beside(neighbors: &BTreeSet<Name>, way: &[u8]) -> bool {
     let mut parts = way.split_str("/").filter(|part| *part != b".");
     let is_there = match parts.next() {
         Some(b"..") => parts.any(|part| !matches!(part, b".." | b"")),
-        Some(first) => neighbors.contains(first),
+        Some(first) => neighbors.contains(&Name::new(first)),
         None => false,
     };
     is_there && !is_common(&Name::new(way))

@@ -89,6 +89,11 @@ impl Reachable {
             .insert(path.clone());
     }
 
+    fn add_compiled_in(&mut self, client: &Name, path: &Name) {
+        let paths = self.compiled_in.entry(client.clone()).or_default();
+        paths.insert(path.clone());
+    }
+
     /// `None` for a member that has been seen before.
     pub fn opener(&mut self, load: &Load, sim: Simulation, id: NodeId) -> Option<Opener> {
         let graph = sim.graph;
@@ -173,12 +178,21 @@ impl Resolver<'_> {
             for path in &hints.anchored {
                 self.take_anchored_path(opener, path);
             }
-            if !self.holds(&opener.path) {
-                for way in &hints.relative {
-                    self.take_neighbor(opener, &file, way);
+            if self.holds(&opener.path) {
+                for path in &hints.absent {
+                    self.take_install_path(opener, path);
                 }
-                self.take_namesake_folders(opener);
+                continue;
             }
+            for way in &hints.relative {
+                self.take_neighbor(opener, &file, way);
+            }
+            for folder in &hints.named_folders {
+                if self.has_plugins_of(&file, folder, &folder.leaf()) {
+                    self.reachable.leave_behind(&opener.path, folder);
+                }
+            }
+            self.take_namesake_folders(opener);
         }
     }
 
@@ -288,11 +302,7 @@ impl Resolver<'_> {
         let leads_to_plugins = is_its_own || hints::has_library(target, path, |_| true);
         if self.holds(&found.path) {
             if leads_to_plugins {
-                self.reachable
-                    .compiled_in
-                    .entry(opener.path.clone())
-                    .or_default()
-                    .insert(path.clone());
+                self.reachable.add_compiled_in(&opener.path, path);
             }
             return;
         }
@@ -304,6 +314,24 @@ impl Resolver<'_> {
             && (opener.data_folders().iter()).any(|folder| found.path.is_under(folder));
         if leads_to_plugins || is_data {
             self.reachable.leave_behind(&opener.path, path);
+        }
+    }
+
+    /// A staged or unpacked installation has plug-ins that it will look for where it was meant to be installed.
+    fn take_install_path(&mut self, opener: &Opener, path: &Name) {
+        let tails: Vec<Name> = (path.ancestors().skip(1))
+            .filter_map(|prefix| path.inside(&prefix))
+            .collect();
+        let is_in_tree = (opener.path.ancestors())
+            .take_while(|prefix| self.holds(prefix))
+            .flat_map(|prefix| tails.iter().map(move |tail| prefix.join(tail)))
+            .any(|here| {
+                let target = &self.machine.target;
+                target.entry(&here).is_ok()
+                    && hints::has_library(target, &here, |plugin| *plugin != opener.path)
+            });
+        if is_in_tree {
+            self.reachable.add_compiled_in(&opener.path, path);
         }
     }
 
@@ -341,34 +369,30 @@ impl Resolver<'_> {
 
     /// `way` leads from the directory of a library that is copied away from it.
     fn take_neighbor(&mut self, opener: &Opener, file: &Subject, way: &Name) {
-        let (machine, path) = (self.machine, opener.origin.join(way).normalized());
-        let stem = LibraryName::parse(&file.file.path.leaf()).stem;
-        let stem = stem.strip_prefix(b"lib").unwrap_or(&stem);
-        let has_its_name = way
-            .case_folded()
-            .windows(stem.len().max(3))
-            .any(|part| part == stem);
-        let links_it = |plugin: &Name| {
-            let (Ok(plugin), Some(name)) = (machine.subject(plugin), file.install_name()) else {
-                return false;
-            };
-            plugin.binary.images[0]
-                .dependencies
-                .iter()
-                .any(|one| one.name == *name)
-        };
+        let path = opener.origin.join(way).normalized();
         let is_shared_folder = package::is_default_library_folder(&opener.origin);
-        let is_plugin_folder = hints::is_folder(&machine.target, &path)
-            && hints::has_library(&machine.target, &path, |plugin| {
-                has_its_name || links_it(plugin)
-            });
+        let is_plugin_folder = self.has_plugins_of(file, &path, way);
         if is_plugin_folder && self.bring_folder(opener, &opener.path, &path) {
             return;
         }
         // In a directory that all packages share, any word may happen to be the name of something.
-        if is_plugin_folder || has_its_name || !is_shared_folder {
+        if is_plugin_folder || has_name_of(file, way) || !is_shared_folder {
             self.reachable.leave_behind(&opener.path, &path);
         }
+    }
+
+    /// Whether a directory has libraries that link `file`, or any libraries if the `way` to it has that file's name.
+    fn has_plugins_of(&self, file: &Subject, folder: &Name, way: &Name) -> bool {
+        let links_it = |plugin: &Name| {
+            let (Ok(plugin), Some(name)) = (self.machine.subject(plugin), file.install_name())
+            else {
+                return false;
+            };
+            (plugin.binary.images[0].dependencies.iter()).any(|one| one.name == *name)
+        };
+        let (target, has_its_name) = (&self.machine.target, has_name_of(file, way));
+        hints::is_folder(target, folder)
+            && hints::has_library(target, folder, |plugin| has_its_name || links_it(plugin))
     }
 
     /// Returns whether the folder is copied. A plug-in that does not load today is no reason to refuse the whole tree.
@@ -470,6 +494,12 @@ impl Resolver<'_> {
         }
         self.needs.run_time_remarks = remarks;
     }
+}
+
+fn has_name_of(file: &Subject, way: &Name) -> bool {
+    let stem = LibraryName::parse(&file.file.path.leaf()).stem;
+    let stem = stem.strip_prefix(b"lib").unwrap_or(&stem);
+    stem.len() >= hints::MIN_NAME_LENGTH && way.case_folded().contains_str(stem)
 }
 
 /// Whether a directory that `finder` reaches by a relative path may be its own. In a `lib`, other packages lie too.

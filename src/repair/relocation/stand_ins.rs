@@ -25,6 +25,11 @@ pub fn is_program(machine: &Machine, load: &Load) -> bool {
 
 impl StandIns {
     pub fn of(machine: &Machine, job: Relocation, loads: &[Load]) -> Self {
+        let with_symbols = |load: &Load| {
+            let mut load = load.clone();
+            load.process.check_symbols = true;
+            load
+        };
         let fails = |load: &&Load| {
             let is_excused = |edge: &Edge| {
                 let name = &edge.dependency.name;
@@ -35,7 +40,7 @@ impl StandIns {
             job.copies_in
                 && !load.loader.names_by_path()
                 && is_program(machine, load)
-                && (load.run(machine))
+                && (with_symbols(load).run(machine))
                     .is_some_and(|graph| !graph.works() && !graph.edges.iter().any(is_excused))
         };
         let failing: Vec<Name> = loads

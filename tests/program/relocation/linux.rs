@@ -609,3 +609,68 @@ fn a_compiled_in_directory_of_a_program_with_plugins_is_named() {
         assert_says(&run.json()["plan"]["notes"].to_string(), &[&path]);
     }
 }
+
+#[test]
+fn the_libraries_below_another_build_are_named_too() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    for (folder, number) in [("t/lib", 1), ("ext", 2)] {
+        sandbox.library(&format!("{folder}/libbelow.so"), &answering(number), "");
+        let flags = format!("-Wl,--no-as-needed,-rpath,$ORIGIN {folder}/libbelow.so");
+        sandbox.library(&format!("{folder}/libv.so"), &answering(number), &flags);
+    }
+    let flags = format!("ext/libv.so {}", rpath(&sandbox, "ext"));
+    sandbox.compile("gcc", "t/bin/p", ASKER, &flags);
+    let run = sandbox.run_json("fix --portable t").expect(0);
+    assert_says(
+        &run.json()["plan"]["notes"].to_string(),
+        &["ext/libv.so", "ext/libbelow.so", "t/lib/libbelow.so"],
+    );
+}
+
+#[test]
+fn a_program_that_lacks_only_a_symbol_gets_the_library_that_it_was_meant_for() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("ext/libz.so.1", &answering(4), "-Wl,-soname,libz.so.1");
+    sandbox.compile("gcc", "t/bin/p", ASKER, "ext/libz.so.1 -Wl,-z,now");
+    sandbox.start("t/bin/p").expect(127);
+    sandbox.run_json("bundle --search ext t").expect(0);
+    assert_eq!(after_move(&sandbox, "bin/p"), 4);
+}
+
+#[test]
+fn plugins_whose_path_is_put_together_at_run_time_are_named() {
+    for (part, folder) in [("parts-2.0", "parts-2.0"), ("%s/parts-%d.%d", "parts-8.18")] {
+        let Some(sandbox) = ElfSandbox::new() else {
+            return;
+        };
+        sandbox.library("ext/libcore.so", &opening(part, "other"), "");
+        let links_it = "-Wl,--no-as-needed ext/libcore.so";
+        sandbox.library(&format!("ext/{folder}/1/m.so"), "", links_it);
+        sandbox.library("ext/other/m.so", "", "");
+        let flags = format!("ext/libcore.so {}", rpath(&sandbox, "ext"));
+        sandbox.compile("gcc", "t/bin/p", MAIN_OF_OPENER, &flags);
+        let run = sandbox.run_json("bundle t").expect(0);
+        let notes = run.json()["plan"]["notes"].to_string();
+        assert_says(&notes, &[&format!("ext/{folder}")]);
+        assert!(!notes.contains("ext/other"), "{notes}");
+    }
+}
+
+#[test]
+fn a_staged_installation_is_told_of_the_path_that_it_was_built_for() {
+    for prefix in ["t/opt/made-up", "t"] {
+        let Some(sandbox) = ElfSandbox::new() else {
+            return;
+        };
+        let path = "/opt/made-up/lib/server";
+        sandbox.library(&format!("{prefix}/lib/server/m.so"), &answering(3), "");
+        let source = opening(path, "/m.so") + MAIN_OF_OPENER;
+        sandbox.compile("gcc", &format!("{prefix}/bin/p"), &source, "");
+        let run = sandbox.run_json("bundle t").expect(0);
+        assert_says(&run.json()["plan"]["notes"].to_string(), &[path]);
+    }
+}
