@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashSet;
 
-use super::regression::{Moved, moved};
+use super::intent::Intent;
 use super::{Consent, Plan, Watch, guard};
 use crate::format;
 use crate::loader::Machine;
@@ -50,11 +50,7 @@ pub struct Draft<'m> {
     machine: &'m mut Machine,
     files: BTreeMap<Name, FilePlan>,
     history: Vec<Step>,
-    /// The swaps that are the repair: a client and its dependency, as they are today, and the library that it is to
-    /// get. `None` stands for the system's.
-    intended: HashSet<(Name, Name, Option<Name>)>,
-    /// The libraries that any client may do without, if it works with another.
-    released: HashSet<Name>,
+    pub intent: Intent,
     /// The swaps that the check has found, if it has passed the draft as it stands.
     checked: Option<Vec<Swap>>,
 }
@@ -71,8 +67,7 @@ impl<'m> Draft<'m> {
             machine,
             files: BTreeMap::new(),
             history: Vec::new(),
-            intended: HashSet::default(),
-            released: HashSet::default(),
+            intent: Intent::default(),
             checked: None,
         }
     }
@@ -140,28 +135,6 @@ impl<'m> Draft<'m> {
         let seen = look(self.machine);
         self.roll_back_to(start);
         seen
-    }
-
-    /// Lets a dependency resolve to `library`, or with `None` to the system's, whatever it resolves to today.
-    pub fn intend(&mut self, client: &Name, dependency: &Name, library: Option<&Name>) {
-        self.intended
-            .insert((client.clone(), dependency.clone(), library.cloned()));
-    }
-
-    pub fn release(&mut self, library: &Name) {
-        self.released.insert(library.clone());
-    }
-
-    pub(super) fn intends(&self, swap: &Swap, copy: Moved) -> bool {
-        let new = moved(&swap.new, copy.map(|(from, to)| (to, from)));
-        let is_system = crate::loader::ALL
-            .iter()
-            .any(|loader| loader.is_system(&new));
-        let has = |library| {
-            self.intended
-                .contains(&(swap.client.clone(), swap.dependency.clone(), library))
-        };
-        self.released.contains(&swap.old) || has(Some(new)) || is_system && has(None)
     }
 
     /// Fails, and drops the whole draft, if it goes beyond the user's consent or makes a load worse. Returns the

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::Draft;
 use super::hosts::Guests;
-use super::regression::{LoadState, Moved, moved, regressions, swaps_below};
+use super::regression::{LoadState, Moved, intended_swaps, moved};
 use crate::diagnose::audit::{self, Inventory, LinkedFrom, Load};
 use crate::loader::{self, Machine};
 use crate::model::{Arch, Graph, Kind, Name, Obstacle, Process, Swap};
@@ -96,27 +96,6 @@ pub fn check(draft: &mut Draft, watch: &Watch) -> Result<Vec<Swap>, Obstacle> {
         }
         batch_size = (2 * batch_size).min(MAX_BATCH);
     }
-}
-
-/// Fails on any other regression.
-fn intended_swaps(
-    draft: &Draft,
-    before: &LoadState,
-    after: &LoadState,
-    copy: Moved,
-) -> Result<Vec<Swap>, Obstacle> {
-    let mut swaps = Vec::new();
-    for regression in regressions(draft, before, after, copy) {
-        match regression {
-            Obstacle::Diverts(swap) if draft.intends(&swap, copy) => {
-                let below = swaps_below(draft, before, after, &swap);
-                swaps.push(swap);
-                swaps.extend(below);
-            }
-            harm => return Err(harm),
-        }
-    }
-    Ok(swaps)
 }
 
 /// Each load as it is today, and the load that takes its place.

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
+use rayon::prelude::*;
 
 use crate::diagnose::audit::{self, Inventory, Load};
 use crate::diagnose::{Scope, Simulation};
@@ -147,4 +148,28 @@ pub fn loads_with_guests(machine: &Machine, process: &Process, inventory: &Inven
     });
     all.extend(guests.hosted(machine).into_iter().map(|(load, _)| load));
     audit::in_order(all, process)
+}
+
+pub fn is_program(machine: &Machine, load: &Load) -> bool {
+    (machine.subject(&load.path)).is_ok_and(|file| file.binary.kind() == Kind::Executable)
+}
+
+/// The programs that do not start, leaving out any that lacks a library which its users supply.
+pub fn failing_programs<'a>(
+    machine: &Machine,
+    loads: impl Iterator<Item = &'a Load>,
+    is_supplied: impl Fn(&Load, &Name) -> bool + Sync,
+) -> HashSet<Name> {
+    let fails = |load: &Load| {
+        let is_excused = |edge: &Edge| edge.failed() && is_supplied(load, &edge.dependency.name);
+        (load.run(machine))
+            .is_some_and(|graph| !graph.works() && !graph.edges.iter().any(is_excused))
+    };
+    let programs: Vec<&Load> = loads.filter(|load| is_program(machine, load)).collect();
+    let failing = programs.into_par_iter().filter_map(|load| {
+        let mut load = load.clone();
+        load.process.check_symbols = true;
+        fails(&load).then_some(load.path)
+    });
+    HashSet::from_iter(failing.collect::<Vec<_>>())
 }

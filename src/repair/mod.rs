@@ -14,6 +14,7 @@ mod hosts;
 mod identity;
 #[cfg(feature = "cli")]
 pub mod install_name;
+mod intent;
 #[cfg(feature = "cli")]
 pub mod launch;
 pub mod manual;

@@ -154,8 +154,29 @@ pub fn regressions(
     found
 }
 
+/// The libraries that the draft swaps on purpose. Fails on the first of any other regression.
+pub fn intended_swaps(
+    draft: &Draft,
+    before: &LoadState,
+    after: &LoadState,
+    copy: Moved,
+) -> Result<Vec<Swap>, Obstacle> {
+    let mut swaps = Vec::new();
+    for regression in regressions(draft, before, after, copy) {
+        match regression {
+            Obstacle::Diverts(swap) if draft.intent.allows(before, &swap, copy) => {
+                let below = swaps_below(draft, before, after, &swap);
+                swaps.push(swap);
+                swaps.extend(below);
+            }
+            harm => return Err(harm),
+        }
+    }
+    Ok(swaps)
+}
+
 /// The libraries that change along with `swap`, because the new build finds others by the names that both builds link.
-pub fn swaps_below(draft: &Draft, before: &LoadState, after: &LoadState, swap: &Swap) -> Vec<Swap> {
+fn swaps_below(draft: &Draft, before: &LoadState, after: &LoadState, swap: &Swap) -> Vec<Swap> {
     let mut found = Vec::new();
     let mut pending = vec![(&swap.old, &swap.new)];
     let mut seen: HashSet<_> = pending.iter().copied().collect();

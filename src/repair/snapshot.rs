@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::Draft;
-use super::regression::{LoadState, Moved, regressions};
+use super::regression::{LoadState, Moved, intended_swaps};
 use crate::diagnose::audit::Load;
 use crate::diagnose::{self, Scope, Simulation};
 use crate::loader::Machine;
@@ -135,9 +135,8 @@ impl Snapshot {
 
     /// Fails on the first regression from `before`, which is of the same loads.
     pub fn no_worse_than(&self, before: &Self, draft: &Draft, copy: Moved) -> Result<(), Obstacle> {
-        let pairs = before.states.iter().zip(&self.states);
-        let mut all = pairs.flat_map(|(before, after)| regressions(draft, before, after, copy));
-        all.next().map_or(Ok(()), Err)
+        (before.states.iter().zip(&self.states))
+            .try_for_each(|(before, after)| intended_swaps(draft, before, after, copy).map(drop))
     }
 }
 

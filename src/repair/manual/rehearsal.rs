@@ -56,7 +56,7 @@ fn rehearse(
     let root = machine.target.root().clone();
     let on_target = |local: &Name| local.moved(&root, &Name::default());
     let mut draft = Draft::new(machine);
-    draft.release(replaced);
+    draft.intent.release(replaced);
     match advice {
         Advice::SetAside(Some(file)) => draft.remove(&on_target(file)),
         Advice::LeadToOwnCopy(Some((client, folder))) => {

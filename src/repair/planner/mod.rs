@@ -15,6 +15,7 @@ use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 use together::Together;
 
+use super::hosts::failing_programs;
 use super::room::Room;
 use super::snapshot::{Fault, Snapshot, distinct_images};
 use super::{Consent, Draft};
@@ -185,7 +186,13 @@ pub fn cure(draft: &mut Draft, constraints: Constraints, loads: &[Load]) -> Cure
         .chunk_by(|a, b| a.path == b.path)
         .take(most_files)
         .collect();
-    let before = snapshots(draft.machine(), constraints.scope, &files);
+    let scope = constraints.scope;
+    if !scope.search.is_empty() {
+        let loads = files.iter().copied().flatten();
+        let takers = failing_programs(draft.machine(), loads, |_, name| scope.excludes(name));
+        draft.intent.offer(&scope.search, takers);
+    }
+    let before = snapshots(draft.machine(), scope, &files);
     let mut results = Results::default();
     let left_alone: HashSet<&FindingKey> = constraints.left_alone.iter().collect();
     let faults = before

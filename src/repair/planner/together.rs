@@ -203,7 +203,7 @@ impl<'a> Together<'a> {
                 let mut all = after
                     .into_iter()
                     .flat_map(|after| regressions(draft, before, after, None));
-                all.any(|regression| matches!(regression, Obstacle::Diverts(_)))
+                all.any(|regression| matches!(regression, Obstacle::Diverts(swap) if !draft.intent.allows(before, &swap, None)))
             })
         })
     }

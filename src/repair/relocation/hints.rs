@@ -249,10 +249,19 @@ pub fn is_named_as_library(leaf: &[u8]) -> bool {
     stem.is_some_and(|stem| !stem.is_empty() && !stem.contains(&b'%'))
 }
 
-/// Whether a path is a library, or a directory with a library in it or below it, that passes a test.
-pub fn has_library(target: &Target, path: &Name, is_meant: impl Fn(&Name) -> bool) -> bool {
+/// Whether a path is a library, or a directory with a library in it or below it.
+pub fn has_library(target: &Target, path: &Name) -> bool {
+    find_library(target, path, |_| true).is_some()
+}
+
+/// The nearest library at or below a path that passes a test.
+pub fn find_library(
+    target: &Target,
+    path: &Name,
+    is_meant: impl Fn(&Name) -> bool,
+) -> Option<Name> {
     let Some(top) = target.folder(path) else {
-        return is_named_as_library(&path.leaf()) && is_meant(path);
+        return (is_named_as_library(&path.leaf()) && is_meant(path)).then(|| path.clone());
     };
     let (mut folders, mut left) = (std::collections::VecDeque::from([top]), MAX_ENTRIES);
     while let Some(folder) = folders.pop_front() {
@@ -261,11 +270,11 @@ pub fn has_library(target: &Target, path: &Name, is_meant: impl Fn(&Name) -> boo
             if *kind == EntryKind::Folder {
                 folders.push_back(folder.join(name));
             } else if is_named_as_library(name) && is_meant(&folder.join(name)) {
-                return true;
+                return Some(folder.join(name));
             }
         }
     }
-    false
+    None
 }
 
 pub fn is_folder(target: &Target, path: &Name) -> bool {

@@ -117,7 +117,7 @@ pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, Refusal
     let places = place::place(draft, job, &needs, &hashes)?;
     for (client, dependency, library) in &needs.replacements {
         let library = library.as_ref().map(|path| places.of_member(path));
-        draft.intend(client, dependency, library);
+        draft.intent.replace(client, dependency, library);
     }
     let (mut failures, mut without_room) = (Vec::new(), Vec::new());
     let mut rewritten = BTreeSet::new();

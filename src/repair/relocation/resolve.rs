@@ -8,14 +8,14 @@ use super::hints;
 use super::missing::Missing;
 use super::run_time::{Opener, Reachable};
 use super::shipped::Shipped;
-use super::stand_ins::{StandIns, is_program};
+use super::stand_ins::StandIns;
 use super::{Relocation, RelocationRemark};
 use crate::diagnose::audit::{self, ByInstallName, LinkedFrom, Load, LooseLink};
 use crate::diagnose::{Reach, Simulation};
 use crate::loader::{self, Machine};
 use crate::model::*;
 use crate::package::{Supplier, app};
-use crate::repair::hosts::Programs;
+use crate::repair::hosts::{Programs, is_program};
 use crate::repair::identity::is_same_code;
 
 #[derive(Default)]

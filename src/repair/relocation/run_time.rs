@@ -188,8 +188,8 @@ impl Resolver<'_> {
                 self.take_neighbor(opener, &file, way);
             }
             for folder in &hints.named_folders {
-                if self.has_plugins_of(&file, folder, &folder.leaf()) {
-                    self.reachable.leave_behind(&opener.path, folder);
+                if let Some(plugin) = self.plugin_of(&file, folder, &folder.leaf()) {
+                    self.reachable.leave_behind(&opener.path, &plugin.parent());
                 }
             }
             self.take_namesake_folders(opener);
@@ -299,7 +299,7 @@ impl Resolver<'_> {
             && !opener.host.loader.is_system(&found.path)
             && path.leaf() == opener.short_name()
             && hints::is_folder(target, &found.path);
-        let leads_to_plugins = is_its_own || hints::has_library(target, path, |_| true);
+        let leads_to_plugins = is_its_own || hints::has_library(target, path);
         if self.holds(&found.path) {
             if leads_to_plugins {
                 self.reachable.add_compiled_in(&opener.path, path);
@@ -328,7 +328,7 @@ impl Resolver<'_> {
             .any(|here| {
                 let target = &self.machine.target;
                 target.entry(&here).is_ok()
-                    && hints::has_library(target, &here, |plugin| *plugin != opener.path)
+                    && hints::find_library(target, &here, |plugin| *plugin != opener.path).is_some()
             });
         if is_in_tree {
             self.reachable.add_compiled_in(&opener.path, path);
@@ -360,7 +360,7 @@ impl Resolver<'_> {
         let is_brought = !self.holds(&opener.path)
             && !self.holds(path)
             && is_private_folder(&opener.path, &folder)
-            && hints::has_library(&self.machine.target, path, |_| true)
+            && hints::has_library(&self.machine.target, path)
             && self.bring_folder(opener, &opener.path, &folder);
         if !is_brought && !self.holds(path) && !self.is_shipped(path) {
             self.reachable.leave_behind(&opener.path, path);
@@ -371,7 +371,7 @@ impl Resolver<'_> {
     fn take_neighbor(&mut self, opener: &Opener, file: &Subject, way: &Name) {
         let path = opener.origin.join(way).normalized();
         let is_shared_folder = package::is_default_library_folder(&opener.origin);
-        let is_plugin_folder = self.has_plugins_of(file, &path, way);
+        let is_plugin_folder = self.plugin_of(file, &path, way).is_some();
         if is_plugin_folder && self.bring_folder(opener, &opener.path, &path) {
             return;
         }
@@ -381,8 +381,8 @@ impl Resolver<'_> {
         }
     }
 
-    /// Whether a directory has libraries that link `file`, or any libraries if the `way` to it has that file's name.
-    fn has_plugins_of(&self, file: &Subject, folder: &Name, way: &Name) -> bool {
+    /// A library in a directory that links `file`, or any library if the `way` to the directory has that file's name.
+    fn plugin_of(&self, file: &Subject, folder: &Name, way: &Name) -> Option<Name> {
         let links_it = |plugin: &Name| {
             let (Ok(plugin), Some(name)) = (self.machine.subject(plugin), file.install_name())
             else {
@@ -391,8 +391,8 @@ impl Resolver<'_> {
             (plugin.binary.images[0].dependencies.iter()).any(|one| one.name == *name)
         };
         let (target, has_its_name) = (&self.machine.target, has_name_of(file, way));
-        hints::is_folder(target, folder)
-            && hints::has_library(target, folder, |plugin| has_its_name || links_it(plugin))
+        hints::find_library(target, folder, |plugin| has_its_name || links_it(plugin))
+            .filter(|_| hints::is_folder(target, folder))
     }
 
     /// Returns whether the folder is copied. A plug-in that does not load today is no reason to refuse the whole tree.

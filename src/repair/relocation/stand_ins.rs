@@ -2,7 +2,6 @@
 //! reach. `bundle` ships the one that was meant, if a `--search` folder or the tree has it.
 
 use foldhash::HashSet;
-use rayon::prelude::*;
 
 use super::Relocation;
 use super::resolve::Resolver;
@@ -11,6 +10,7 @@ use crate::diagnose::{self, Simulation};
 use crate::loader::Machine;
 use crate::model::*;
 use crate::package::{self, Supplier};
+use crate::repair::hosts::failing_programs;
 
 pub struct StandIns {
     /// The ELF programs that do not start, for another reason than a library that users supply.
@@ -19,37 +19,14 @@ pub struct StandIns {
     replaced: HashSet<(Name, Name)>,
 }
 
-pub fn is_program(machine: &Machine, load: &Load) -> bool {
-    (machine.subject(&load.path)).is_ok_and(|file| file.binary.kind() == Kind::Executable)
-}
-
 impl StandIns {
     pub fn of(machine: &Machine, job: Relocation, loads: &[Load]) -> Self {
-        let with_symbols = |load: &Load| {
-            let mut load = load.clone();
-            load.process.check_symbols = true;
-            load
+        let loads = (loads.iter()).filter(|load| job.copies_in && !load.loader.names_by_path());
+        let is_supplied = |load: &Load, name: &Name| {
+            job.scope.excludes(name) || job.package.supplier_of(load.loader, name).is_some()
         };
-        let fails = |load: &&Load| {
-            let is_excused = |edge: &Edge| {
-                let name = &edge.dependency.name;
-                edge.failed()
-                    && (job.scope.excludes(name)
-                        || job.package.supplier_of(load.loader, name).is_some())
-            };
-            job.copies_in
-                && !load.loader.names_by_path()
-                && is_program(machine, load)
-                && (with_symbols(load).run(machine))
-                    .is_some_and(|graph| !graph.works() && !graph.edges.iter().any(is_excused))
-        };
-        let failing: Vec<Name> = loads
-            .par_iter()
-            .filter(fails)
-            .map(|load| load.path.clone())
-            .collect();
         Self {
-            failing: failing.into_iter().collect(),
+            failing: failing_programs(machine, loads, is_supplied),
             replaced: HashSet::default(),
         }
     }

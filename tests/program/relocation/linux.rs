@@ -522,6 +522,10 @@ fn a_program_that_does_not_start_gets_the_libraries_that_it_was_meant_for() {
     );
     sandbox.copy(sandbox.path("t/bin/p"), "staged/bin/p");
     sandbox.copy(sandbox.path("ext"), "staged/usr/lib");
+    sandbox.copy(sandbox.path("t/bin/p"), "fixed/p");
+    let run = sandbox.run_json("fix --search ext fixed/p").expect(0);
+    assert_says(&run.json()["plan"]["notes"].to_string(), &["ext/libz.so.1"]);
+    sandbox.start("fixed/p").expect(7);
     sandbox.run_json("bundle --search ext t").expect(0);
     assert_eq!(after_move(&sandbox, "bin/p"), 7);
     assert_eq!(after_move(&sandbox, "bin/a"), 4);
@@ -655,7 +659,7 @@ fn plugins_whose_path_is_put_together_at_run_time_are_named() {
         sandbox.compile("gcc", "t/bin/p", MAIN_OF_OPENER, &flags);
         let run = sandbox.run_json("bundle t").expect(0);
         let notes = run.json()["plan"]["notes"].to_string();
-        assert_says(&notes, &[&format!("ext/{folder}")]);
+        assert_says(&notes, &[&format!("ext/{folder}/1")]);
         assert!(!notes.contains("ext/other"), "{notes}");
     }
 }

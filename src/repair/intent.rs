@@ -1,0 +1,55 @@
+//! The swaps of one build of a library for another that are the repair. Any other swap is a regression.
+
+use foldhash::HashSet;
+
+use super::regression::{LoadState, Moved, moved};
+use crate::loader;
+use crate::model::{Name, Swap};
+
+#[derive(Default)]
+pub struct Intent {
+    /// A client and its dependency, as they are today, and the library that it is to get. `None` is the system's.
+    replacements: HashSet<(Name, Name, Option<Name>)>,
+    /// The libraries that any client may do without, if it works with another.
+    released: HashSet<Name>,
+    /// The directories that the user has named as the source of libraries.
+    offered: Vec<Name>,
+    /// The programs that may take an offered library in place of the system's.
+    takers: HashSet<Name>,
+}
+
+impl Intent {
+    /// Lets a dependency resolve to `library`, or with `None` to the system's, whatever it resolves to today.
+    pub fn replace(&mut self, client: &Name, dependency: &Name, library: Option<&Name>) {
+        self.replacements
+            .insert((client.clone(), dependency.clone(), library.cloned()));
+    }
+
+    pub fn release(&mut self, library: &Name) {
+        self.released.insert(library.clone());
+    }
+
+    /// Lets programs that do not start take the libraries in `folders` in place of the system's.
+    pub fn offer(&mut self, folders: &[Name], programs: HashSet<Name>) {
+        (self.offered, self.takers) = (folders.to_vec(), programs);
+    }
+
+    /// `before` is the load in which the old library is found.
+    pub fn allows(&self, before: &LoadState, swap: &Swap, copy: Moved) -> bool {
+        let new = moved(&swap.new, copy.map(|(from, to)| (to, from)));
+        let is_system = |path| loader::ALL.iter().any(|loader| loader.is_system(path));
+        let is_replaced_by = |library| {
+            self.replacements
+                .contains(&(swap.client.clone(), swap.dependency.clone(), library))
+        };
+        let takes_offer = !before.works
+            && self.takers.contains(&before.subject)
+            && is_system(&swap.old)
+            && self.offered.iter().any(|folder| new.is_under(folder))
+            && !(loader::ALL.iter()).any(|loader| loader.is_part_of_runtime(&swap.dependency));
+        takes_offer
+            || self.released.contains(&swap.old)
+            || is_replaced_by(Some(new.clone()))
+            || is_system(&new) && is_replaced_by(None)
+    }
+}
