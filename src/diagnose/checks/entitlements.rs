@@ -3,24 +3,26 @@
 use crate::diagnose::Simulation;
 use crate::model::*;
 
-/// Reports differ on whether macOS merely ignores this one.
-const DOUBTFUL: &str = "com.apple.application-identifier";
+/// macOS ignores this one where no profile grants it. Sparkle ships its tools signed ad hoc with it.
+const IGNORED: &str = "com.apple.application-identifier";
 
 pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> {
     let signature = image
         .signature()
         .filter(|own| !own.certified && !own.platform_binary)?;
     let keys = signature.restricted_entitlements();
-    if !image.macho()?.claims_restricted_entitlements() || sim.loader.is_system(&file.path) {
+    if !image.macho()?.claims_restricted_entitlements()
+        || keys.iter().all(|key| *key == IGNORED)
+        || sim.loader.is_system(&file.path)
+    {
         return None;
     }
-    let is_fatal = image.kind == Kind::Executable && keys.iter().any(|key| *key != DOUBTFUL);
     let mut finding = Finding::warning(Issue::RestrictedEntitlements(keys), &file.path)
         .advising(Advice::Build(BuildChange::SignWithProfile));
     finding
         .remedies
         .push(Remedy::edit(&file.path, Edit::DropRestrictedEntitlements));
-    if is_fatal {
+    if image.kind == Kind::Executable {
         finding.severity = Severity::Error;
         finding.loader_message = Some("Killed: 9".to_owned().into());
         finding.notes.push(Note::KilledSilently);

@@ -1,8 +1,8 @@
 //! The one way in which a tree is made independent of where it lies.
 //!
 //! 1. `resolve` loads every binary where it is, and records what each dependency and rpath leads to. `missing` settles
-//!    the libraries that those loads do not find, `stand_ins` those that they find only by accident, and `run_time` and
-//!    `searched` those that only `dlopen` would. `links` takes the links that leave the tree.
+//!    the libraries that those loads do not find, `stand_ins` those that they find only by accident, and `run_time`,
+//!    `searched` and `held_paths` those that only `dlopen` would. `links` takes the links that leave the tree.
 //! 2. `place` copies in what lies outside, if that is asked for. Otherwise `shipped` picks the tree's own copy.
 //! 3. `rewrite` gives each binary the fewest edits that lead it to the same libraries by relative paths.
 //!
@@ -12,6 +12,7 @@
 mod contents;
 mod destination;
 mod hashes;
+mod held_paths;
 mod hints;
 mod left_out;
 mod links;

@@ -6,7 +6,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bstr::ByteSlice;
 use foldhash::HashSet;
 use rayon::prelude::*;
 
@@ -17,7 +16,7 @@ use crate::diagnose::audit::{self, Load};
 use crate::diagnose::{Reach, Simulation};
 use crate::loader::Subject;
 use crate::model::*;
-use crate::package::{self, LibraryName, Supplier};
+use crate::package::{self, Supplier};
 use crate::target::{Case, Target};
 
 /// A member, and where its `dlopen` searches.
@@ -25,7 +24,7 @@ use crate::target::{Case, Target};
 pub struct Opener {
     pub path: Name,
     pub origin: Name,
-    opens_libraries: bool,
+    pub opens_libraries: bool,
     /// A process that has it, in which to open its plug-ins.
     pub host: Load,
     /// The file names that its process links.
@@ -33,28 +32,6 @@ pub struct Opener {
     rpaths: Vec<Rpath>,
     /// Where the system's libraries are.
     system_folder: Option<Name>,
-}
-
-impl Opener {
-    /// `python3.11` for `libpython3.11.so.1.0`.
-    fn short_name(&self) -> Name {
-        let leaf = self.path.leaf();
-        let name = leaf.strip_prefix(b"lib").unwrap_or(&leaf);
-        let end = [".so", ".dylib"]
-            .iter()
-            .find_map(|ending| name.find(ending));
-        Name::new(&name[..end.unwrap_or(name.len())])
-    }
-
-    /// Where the data lies that was installed with it, under the same prefix.
-    fn data_folders(&self) -> [Name; 3] {
-        let prefix = if self.host.loader.is_system(&self.path) {
-            Name::from("/usr")
-        } else {
-            self.origin.parent()
-        };
-        ["share", "lib", "libexec"].map(|part| prefix.join(part))
-    }
 }
 
 #[derive(Clone)]
@@ -89,7 +66,7 @@ impl Reachable {
             .insert(path.clone());
     }
 
-    fn add_compiled_in(&mut self, client: &Name, path: &Name) {
+    pub fn add_compiled_in(&mut self, client: &Name, path: &Name) {
         let paths = self.compiled_in.entry(client.clone()).or_default();
         paths.insert(path.clone());
     }
@@ -172,27 +149,7 @@ impl Resolver<'_> {
                     None => {}
                 }
             }
-            for path in &hints.absolute {
-                self.take_absolute_path(opener, path);
-            }
-            for path in &hints.anchored {
-                self.take_anchored_path(opener, path);
-            }
-            if self.holds(&opener.path) {
-                for path in &hints.absent {
-                    self.take_install_path(opener, path);
-                }
-                continue;
-            }
-            for way in &hints.relative {
-                self.take_neighbor(opener, &file, way);
-            }
-            for folder in &hints.named_folders {
-                if let Some(plugin) = self.plugin_of(&file, folder, &folder.leaf()) {
-                    self.reachable.leave_behind(&opener.path, &plugin.parent());
-                }
-            }
-            self.take_namesake_folders(opener);
+            self.take_held_paths(opener, &file, &hints);
         }
     }
 
@@ -287,112 +244,6 @@ impl Resolver<'_> {
                 .kept_rpaths
                 .insert((rpath.owner.clone(), folder.clone()));
         }
-    }
-
-    fn take_absolute_path(&mut self, opener: &Opener, path: &Name) {
-        let target = &self.machine.target;
-        let Ok(found) = target.lookup(path, Case::Exact) else {
-            return;
-        };
-        // A directory of its own may hold the script that names its plug-ins.
-        let is_its_own = opener.opens_libraries
-            && !opener.host.loader.is_system(&found.path)
-            && path.leaf() == opener.short_name()
-            && hints::is_folder(target, &found.path);
-        let leads_to_plugins = is_its_own || hints::has_library(target, path);
-        if self.holds(&found.path) {
-            if leads_to_plugins {
-                self.reachable.add_compiled_in(&opener.path, path);
-            }
-            return;
-        }
-        let loader = opener.host.loader;
-        if loader.names_by_path() && loader.is_system(&found.path) {
-            return;
-        }
-        let is_data = !self.holds(&opener.path)
-            && (opener.data_folders().iter()).any(|folder| found.path.is_under(folder));
-        if leads_to_plugins || is_data {
-            self.reachable.leave_behind(&opener.path, path);
-        }
-    }
-
-    /// A staged or unpacked installation has plug-ins that it will look for where it was meant to be installed.
-    fn take_install_path(&mut self, opener: &Opener, path: &Name) {
-        let tails: Vec<Name> = (path.ancestors().skip(1))
-            .filter_map(|prefix| path.inside(&prefix))
-            .collect();
-        let is_in_tree = (opener.path.ancestors())
-            .take_while(|prefix| self.holds(prefix))
-            .flat_map(|prefix| tails.iter().map(move |tail| prefix.join(tail)))
-            .any(|here| {
-                let target = &self.machine.target;
-                target.entry(&here).is_ok()
-                    && hints::find_library(target, &here, |plugin| *plugin != opener.path).is_some()
-            });
-        if is_in_tree {
-            self.reachable.add_compiled_in(&opener.path, path);
-        }
-    }
-
-    /// An interpreter puts the path of its modules together at run time.
-    fn take_namesake_folders(&mut self, opener: &Opener) {
-        for folder in opener
-            .data_folders()
-            .iter()
-            .filter(|_| opener.opens_libraries)
-        {
-            let path = folder.join(opener.short_name());
-            if path != *folder && hints::is_folder(&self.machine.target, &path) {
-                self.reachable.leave_behind(&opener.path, &path);
-            }
-        }
-    }
-
-    /// A copy looks for it from its new place. From the tree's own files, only a path that leaves the tree is lost.
-    fn take_anchored_path(&mut self, opener: &Opener, path: &Name) {
-        let is_folder = hints::is_folder(&self.machine.target, path);
-        let folder = if is_folder {
-            path.clone()
-        } else {
-            path.parent()
-        };
-        let is_brought = !self.holds(&opener.path)
-            && !self.holds(path)
-            && is_private_folder(&opener.path, &folder)
-            && hints::has_library(&self.machine.target, path)
-            && self.bring_folder(opener, &opener.path, &folder);
-        if !is_brought && !self.holds(path) && !self.is_shipped(path) {
-            self.reachable.leave_behind(&opener.path, path);
-        }
-    }
-
-    /// `way` leads from the directory of a library that is copied away from it.
-    fn take_neighbor(&mut self, opener: &Opener, file: &Subject, way: &Name) {
-        let path = opener.origin.join(way).normalized();
-        let is_shared_folder = package::is_default_library_folder(&opener.origin);
-        let is_plugin_folder = self.plugin_of(file, &path, way).is_some();
-        if is_plugin_folder && self.bring_folder(opener, &opener.path, &path) {
-            return;
-        }
-        // In a directory that all packages share, any word may happen to be the name of something.
-        if is_plugin_folder || has_name_of(file, way) || !is_shared_folder {
-            self.reachable.leave_behind(&opener.path, &path);
-        }
-    }
-
-    /// A library in a directory that links `file`, or any library if the `way` to the directory has that file's name.
-    fn plugin_of(&self, file: &Subject, folder: &Name, way: &Name) -> Option<Name> {
-        let links_it = |plugin: &Name| {
-            let (Ok(plugin), Some(name)) = (self.machine.subject(plugin), file.install_name())
-            else {
-                return false;
-            };
-            (plugin.binary.images[0].dependencies.iter()).any(|one| one.name == *name)
-        };
-        let (target, has_its_name) = (&self.machine.target, has_name_of(file, way));
-        hints::find_library(target, folder, |plugin| has_its_name || links_it(plugin))
-            .filter(|_| hints::is_folder(target, folder))
     }
 
     /// Returns whether the folder is copied. A plug-in that does not load today is no reason to refuse the whole tree.
@@ -494,12 +345,6 @@ impl Resolver<'_> {
         }
         self.needs.run_time_remarks = remarks;
     }
-}
-
-fn has_name_of(file: &Subject, way: &Name) -> bool {
-    let stem = LibraryName::parse(&file.file.path.leaf()).stem;
-    let stem = stem.strip_prefix(b"lib").unwrap_or(&stem);
-    stem.len() >= hints::MIN_NAME_LENGTH && way.case_folded().contains_str(stem)
 }
 
 /// Whether a directory that `finder` reaches by a relative path may be its own. In a `lib`, other packages lie too.

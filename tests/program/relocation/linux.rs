@@ -678,3 +678,23 @@ fn a_staged_installation_is_told_of_the_path_that_it_was_built_for() {
         assert_says(&run.json()["plan"]["notes"].to_string(), &[path]);
     }
 }
+
+#[test]
+fn the_plugins_of_a_copy_are_named_although_it_was_built_for_another_prefix() {
+    let path = "/opt/made-up/lib/core";
+    for (prefix, named) in [("ext", "ext/opt/made-up/lib/core"), ("t", path)] {
+        let Some(sandbox) = ElfSandbox::new() else {
+            return;
+        };
+        sandbox.library(&format!("{prefix}{path}/m.so"), &answering(3), "");
+        sandbox.library("ext/opt/made-up/lib/libv.so", &opening(path, "/m.so"), "");
+        sandbox.compile(
+            "gcc",
+            "t/bin/p",
+            MAIN_OF_OPENER,
+            "-Lext/opt/made-up/lib -lv",
+        );
+        let run = sandbox.run_json("bundle t --search ext").expect(0);
+        assert_says(&run.json()["plan"]["notes"].to_string(), &[named]);
+    }
+}

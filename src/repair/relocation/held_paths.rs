@@ -1,0 +1,178 @@
+//! The paths that a member holds as data, whole or in parts, and the plug-ins and data that they lead to.
+
+use bstr::ByteSlice;
+
+use super::hints::{self, Hints};
+use super::resolve::Resolver;
+use super::run_time::{Opener, is_private_folder};
+use crate::loader::Subject;
+use crate::model::Name;
+use crate::package::{self, LibraryName, folders};
+use crate::target::Case;
+
+impl Opener {
+    /// `python3.11` for `libpython3.11.so.1.0`.
+    fn short_name(&self) -> Name {
+        let leaf = self.path.leaf();
+        let name = leaf.strip_prefix(b"lib").unwrap_or(&leaf);
+        let end = [".so", ".dylib"]
+            .iter()
+            .find_map(|ending| name.find(ending));
+        Name::new(&name[..end.unwrap_or(name.len())])
+    }
+
+    /// Where the data lies that was installed with it, under the same prefix.
+    fn data_folders(&self) -> [Name; 3] {
+        let prefix = if self.host.loader.is_system(&self.path) {
+            Name::from("/usr")
+        } else {
+            self.origin.parent()
+        };
+        ["share", "lib", "libexec"].map(|part| prefix.join(part))
+    }
+}
+
+impl Resolver<'_> {
+    pub fn take_held_paths(&mut self, opener: &Opener, file: &Subject, hints: &Hints) {
+        for path in &hints.absolute {
+            self.take_absolute_path(opener, path);
+        }
+        for path in &hints.absent {
+            self.take_install_path(opener, path);
+        }
+        for path in &hints.anchored {
+            self.take_anchored_path(opener, path);
+        }
+        if self.holds(&opener.path) {
+            return;
+        }
+        for way in &hints.relative {
+            self.take_neighbor(opener, file, way);
+        }
+        for folder in &hints.named_folders {
+            if let Some(plugin) = self.plugin_of(file, folder, &folder.leaf()) {
+                self.reachable.leave_behind(&opener.path, &plugin.parent());
+            }
+        }
+        self.take_namesake_folders(opener);
+    }
+
+    fn take_absolute_path(&mut self, opener: &Opener, path: &Name) {
+        let target = &self.machine.target;
+        let Ok(found) = target.lookup(path, Case::Exact) else {
+            return;
+        };
+        // A directory of its own may hold the script that names its plug-ins.
+        let is_its_own = opener.opens_libraries
+            && !opener.host.loader.is_system(&found.path)
+            && path.leaf() == opener.short_name()
+            && hints::is_folder(target, &found.path);
+        let leads_to_plugins = is_its_own || hints::has_library(target, path);
+        if self.holds(&found.path) {
+            if leads_to_plugins {
+                self.reachable.add_compiled_in(&opener.path, path);
+            }
+            return;
+        }
+        let loader = opener.host.loader;
+        if loader.names_by_path() && loader.is_system(&found.path) {
+            return;
+        }
+        let is_data = !self.holds(&opener.path)
+            && (opener.data_folders().iter()).any(|folder| found.path.is_under(folder));
+        if leads_to_plugins || is_data {
+            self.reachable.leave_behind(&opener.path, path);
+        }
+    }
+
+    /// An installation that is staged, unpacked or moved has its plug-ins under another prefix than it was built for.
+    fn take_install_path(&mut self, opener: &Opener, path: &Name) {
+        let (target, scope) = (&self.machine.target, self.job.scope);
+        let tails: Vec<Name> = (path.ancestors().skip(1))
+            .filter_map(|prefix| path.inside(&prefix))
+            .collect();
+        let own_prefixes = opener.path.ancestors().take_while(|prefix| {
+            if self.holds(&opener.path) {
+                self.holds(prefix)
+            } else {
+                !folders::holds_unrelated_things(prefix)
+            }
+        });
+        let named = scope.trees.iter().chain(&scope.search).cloned();
+        let found = (named.chain(own_prefixes))
+            .flat_map(|prefix| tails.iter().map(move |tail| prefix.join(tail)))
+            .filter(|place| target.entry(place).is_ok())
+            .find(|place| hints::find_library(target, place, |one| *one != opener.path).is_some());
+        match found {
+            Some(place) if self.holds(&place) => self.reachable.add_compiled_in(&opener.path, path),
+            Some(place) => self.reachable.leave_behind(&opener.path, &place),
+            None => {}
+        }
+    }
+
+    /// An interpreter puts the path of its modules together at run time.
+    fn take_namesake_folders(&mut self, opener: &Opener) {
+        for folder in opener
+            .data_folders()
+            .iter()
+            .filter(|_| opener.opens_libraries)
+        {
+            let path = folder.join(opener.short_name());
+            if path != *folder && hints::is_folder(&self.machine.target, &path) {
+                self.reachable.leave_behind(&opener.path, &path);
+            }
+        }
+    }
+
+    /// A copy looks for it from its new place. From the tree's own files, only a path that leaves the tree is lost.
+    fn take_anchored_path(&mut self, opener: &Opener, path: &Name) {
+        let is_folder = hints::is_folder(&self.machine.target, path);
+        let folder = if is_folder {
+            path.clone()
+        } else {
+            path.parent()
+        };
+        let is_brought = !self.holds(&opener.path)
+            && !self.holds(path)
+            && is_private_folder(&opener.path, &folder)
+            && hints::has_library(&self.machine.target, path)
+            && self.bring_folder(opener, &opener.path, &folder);
+        if !is_brought && !self.holds(path) && !self.is_shipped(path) {
+            self.reachable.leave_behind(&opener.path, path);
+        }
+    }
+
+    /// `way` leads from the directory of a library that is copied away from it.
+    fn take_neighbor(&mut self, opener: &Opener, file: &Subject, way: &Name) {
+        let path = opener.origin.join(way).normalized();
+        let is_shared_folder = package::is_default_library_folder(&opener.origin);
+        let is_plugin_folder = self.plugin_of(file, &path, way).is_some();
+        if is_plugin_folder && self.bring_folder(opener, &opener.path, &path) {
+            return;
+        }
+        // In a directory that all packages share, any word may happen to be the name of something.
+        if is_plugin_folder || has_name_of(file, way) || !is_shared_folder {
+            self.reachable.leave_behind(&opener.path, &path);
+        }
+    }
+
+    /// A library in a directory that links `file`, or any library if the `way` to the directory has that file's name.
+    fn plugin_of(&self, file: &Subject, folder: &Name, way: &Name) -> Option<Name> {
+        let links_it = |plugin: &Name| {
+            let (Ok(plugin), Some(name)) = (self.machine.subject(plugin), file.install_name())
+            else {
+                return false;
+            };
+            (plugin.binary.images[0].dependencies.iter()).any(|one| one.name == *name)
+        };
+        let (target, has_its_name) = (&self.machine.target, has_name_of(file, way));
+        hints::find_library(target, folder, |plugin| has_its_name || links_it(plugin))
+            .filter(|_| hints::is_folder(target, folder))
+    }
+}
+
+fn has_name_of(file: &Subject, way: &Name) -> bool {
+    let stem = LibraryName::parse(&file.file.path.leaf()).stem;
+    let stem = stem.strip_prefix(b"lib").unwrap_or(&stem);
+    stem.len() >= hints::MIN_NAME_LENGTH && way.case_folded().contains_str(stem)
+}
