@@ -18,6 +18,7 @@ mod rpaths;
 mod scope;
 mod symbols;
 
+pub use locate::given_as;
 pub use reach::{Reach, Trees};
 pub use scope::{Pattern, Scope};
 

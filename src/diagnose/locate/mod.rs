@@ -124,6 +124,24 @@ pub fn usable_libraries(
     all.filter(Match::is_usable).map(|found| found.path)
 }
 
+/// The files of this name in the directories that the user has given, with `--search` or in the loader's variables.
+pub fn given_as(
+    target: &Target,
+    process: &Process,
+    scope: &Scope,
+    loader: &dyn Loader,
+    leaf: &Name,
+) -> Vec<Name> {
+    let values = (loader.search_variables().iter()).filter_map(|one| process.variable(one.name));
+    let folders = values.flat_map(|value| value.split(|&byte| byte == b':').map(Name::new));
+    let places = (folders.filter(Name::is_absolute))
+        .map(|folder| Place::new(folder, 0, Nearness::Intended))
+        .chain(places::searched(scope));
+    let stem = LibraryName::parse(leaf).stem;
+    let all = places.flat_map(|place| index::named_like(target, scope, &place, &stem));
+    all.filter(|path| path.leaf() == *leaf).collect()
+}
+
 /// The installed files that a name given to `dlopen` may mean, best first, when not even the program is known.
 pub fn installed_as(
     machine: &Machine,

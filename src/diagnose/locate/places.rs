@@ -85,6 +85,11 @@ pub fn around(sim: Simulation, client: NodeId) -> Vec<Place> {
     places
 }
 
+/// The `--search` folders.
+pub fn searched(scope: &Scope) -> impl Iterator<Item = Place> {
+    (scope.search.iter()).map(|folder| Place::whole(folder, Nearness::Searched))
+}
+
 /// Where any library might be, whoever needs it.
 pub fn of_machine(
     target: &Target,
@@ -92,11 +97,7 @@ pub fn of_machine(
     scope: &Scope,
     loader: &dyn Loader,
 ) -> Vec<Place> {
-    let searched = scope
-        .search
-        .iter()
-        .map(|folder| Place::whole(folder, Nearness::Searched));
-    let mut places: Vec<Place> = searched.collect();
+    let mut places: Vec<Place> = searched(scope).collect();
     from_variables(process, &mut places);
     let installed = scope
         .indexes

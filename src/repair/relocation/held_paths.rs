@@ -91,15 +91,12 @@ impl Resolver<'_> {
         let tails: Vec<Name> = (path.ancestors().skip(1))
             .filter_map(|prefix| path.inside(&prefix))
             .collect();
-        let own_prefixes = opener.path.ancestors().take_while(|prefix| {
-            if self.holds(&opener.path) {
-                self.holds(prefix)
-            } else {
-                !folders::holds_unrelated_things(prefix)
-            }
-        });
-        let named = scope.trees.iter().chain(&scope.search).cloned();
-        let found = (named.chain(own_prefixes))
+        // Around the tree itself lie the user's other things.
+        let is_own = self.holds(&opener.path);
+        let own = (opener.path.ancestors()).take_while(|prefix| !is_own || self.holds(prefix));
+        let around = own.chain(scope.search.iter().flat_map(Name::and_ancestors));
+        let prefixes = around.filter(|prefix| !folders::holds_unrelated_things(prefix));
+        let found = (scope.trees.iter().cloned().chain(prefixes))
             .flat_map(|prefix| tails.iter().map(move |tail| prefix.join(tail)))
             .filter(|place| target.entry(place).is_ok())
             .find(|place| hints::find_library(target, place, |one| *one != opener.path).is_some());

@@ -13,7 +13,7 @@ use super::RelocationRemark;
 use super::hints::{self, Hints};
 use super::resolve::{Folder, Resolver};
 use crate::diagnose::audit::{self, Load};
-use crate::diagnose::{Reach, Simulation};
+use crate::diagnose::{self, Reach, Simulation};
 use crate::loader::Subject;
 use crate::model::*;
 use crate::package::{self, Supplier};
@@ -191,6 +191,15 @@ impl Resolver<'_> {
         let beside = || Some((None, library_in(&opener.origin)?));
         let of_system = || Some((None, library_in(opener.system_folder.as_ref()?)?));
         let Some((rpath, library)) = by_rpath.or_else(beside).or_else(of_system) else {
+            // Nothing shows how it would get there, so a copy might not be found.
+            let (target, job) = (&self.machine.target, self.job);
+            let given = diagnose::given_as(target, job.process, job.scope, file.loader(), name);
+            let library = (given.into_iter()).find(|path| library_in(&path.parent()).is_some());
+            if let Some(path) = library.filter(|_| supplier.is_none() && job.copies_in)
+                && self.shipped.answering_to(name).next().is_none()
+            {
+                self.reachable.leave_behind(&opener.path, &path);
+            }
             return;
         };
         if self.holds(&library) {

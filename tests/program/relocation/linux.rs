@@ -698,3 +698,29 @@ fn the_plugins_of_a_copy_are_named_although_it_was_built_for_another_prefix() {
         assert_says(&run.json()["plan"]["notes"].to_string(), &[named]);
     }
 }
+
+#[test]
+fn what_a_program_opens_is_named_if_a_directory_that_the_user_gave_has_it() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("ext/usr/lib/codecs.so", &answering(3), "");
+    sandbox.library("ext/usr/lib/made-up/m.so", &answering(3), "");
+    let variable = format!(
+        "--env=LD_LIBRARY_PATH={}",
+        sandbox.path("ext/usr/lib").display()
+    );
+    for (held, flags, named) in [
+        ("codecs.so", "--search ext", "ext/usr/lib/codecs.so"),
+        ("codecs.so", &variable, "ext/usr/lib/codecs.so"),
+        (
+            "/usr/lib/made-up",
+            "--search ext/usr/lib",
+            "ext/usr/lib/made-up",
+        ),
+    ] {
+        sandbox.compile("gcc", "t/bin/p", &(opening(held, "") + MAIN_OF_OPENER), "");
+        let run = sandbox.run_json(&format!("bundle t {flags}")).expect(0);
+        assert_says(&run.json()["plan"]["notes"].to_string(), &[named]);
+    }
+}
