@@ -145,12 +145,13 @@ impl Outcome {
     }
 }
 
-/// Warnings are for `why` and `check` to tell, unless a repair of one was given up.
+/// Warnings are for `why` and `check` to tell, unless something is still missing or a repair of one was given up.
 fn is_worth_telling(finding: &Finding) -> bool {
     finding.is_error()
         || matches!(
             finding.code(),
-            Code::SymbolNotFound
+            Code::LibraryNotLoaded
+                | Code::SymbolNotFound
                 | Code::VersionNotFound
                 | Code::UnknownSystemLibrary
                 | Code::BrokenSeal

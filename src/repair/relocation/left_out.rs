@@ -106,23 +106,13 @@ impl Resolver<'_> {
         }
     }
 
-    /// Keeps the rpath that finds a library which stays outside, or if none does, each that may on another machine.
+    /// For a library that stays outside.
     pub fn keep_ways_to(&mut self, sim: Simulation, edge: &Edge) {
         self.needs
             .from_elsewhere
             .insert(edge.dependency.name.clone());
-        for attempt in edge.all_tried() {
-            let Rule::Rpath { owner, entry } = &attempt.rule else {
-                continue;
-            };
-            let may_serve = match sim.loader.anchor(entry) {
-                Anchor::Absolute => !builds::looks_like_build_path(entry),
-                Anchor::WorkingDirectory => false,
-                _ => true,
-            };
-            if attempt.outcome.is_accepted() || edge.failed() && may_serve {
-                self.keep_rpath(sim.path(*owner), entry);
-            }
+        for (owner, entry) in ways_to(sim, edge) {
+            self.keep_rpath(&owner, &entry);
         }
     }
 
@@ -131,4 +121,21 @@ impl Resolver<'_> {
             self.member(owner).needed_rpaths.insert(entry.clone());
         }
     }
+}
+
+/// The rpath that finds a library, or if none does, each that may on another machine. Each follows the file that has it.
+pub fn ways_to(sim: Simulation, edge: &Edge) -> Vec<(Name, Name)> {
+    let ways = edge.all_tried().filter_map(|attempt| {
+        let Rule::Rpath { owner, entry } = &attempt.rule else {
+            return None;
+        };
+        let may_serve = match sim.loader.anchor(entry) {
+            Anchor::Absolute => !builds::looks_like_build_path(entry),
+            Anchor::WorkingDirectory => false,
+            _ => true,
+        };
+        (attempt.outcome.is_accepted() || edge.failed() && may_serve)
+            .then(|| (sim.path(*owner).clone(), entry.clone()))
+    });
+    ways.collect()
 }

@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use super::left_out::ways_to;
 use super::resolve::Resolver;
 use crate::diagnose::audit::Load;
 use crate::diagnose::{self, Reach, Simulation};
@@ -20,6 +21,8 @@ pub struct Missing {
     finding: Finding,
     /// The tree has a library with this install name, which serves if it is loaded first.
     may_be_preloaded: bool,
+    /// The rpaths that may lead to it once it is installed, each after the file that has it.
+    ways: Vec<(Name, Name)>,
 }
 
 impl Resolver<'_> {
@@ -73,6 +76,7 @@ impl Resolver<'_> {
                 arch: sim.graph.context.arch,
                 like,
                 finding: finding.clone(),
+                ways: ways_to(sim, edge),
             });
         }
     }
@@ -156,12 +160,15 @@ impl Resolver<'_> {
 
     /// Without copying, the proof tells of what is still missing, and the rest of the repair is made.
     pub fn give_up_on_missing(&mut self) {
-        if self.job.copies_in {
-            for Missing { finding, .. } in std::mem::take(&mut self.missing) {
+        for Missing { finding, ways, .. } in std::mem::take(&mut self.missing) {
+            if self.job.copies_in {
                 self.fail(Finding {
                     severity: Severity::Error,
                     ..finding
                 });
+            }
+            for (owner, entry) in ways {
+                self.keep_rpath(&owner, &entry);
             }
         }
     }

@@ -724,3 +724,23 @@ fn what_a_program_opens_is_named_if_a_directory_that_the_user_gave_has_it() {
         assert_says(&run.json()["plan"]["notes"].to_string(), &[named]);
     }
 }
+
+#[test]
+fn the_way_to_a_library_that_is_not_installed_yet_is_kept() {
+    for (requirement, status) in [("clay", 0), ("numpy", 1)] {
+        let Some(sandbox) = ElfSandbox::new() else {
+            return;
+        };
+        sandbox.library("later/libclay.so", &answering(3), "");
+        let flags = "-Llater -lclay -Wl,-rpath,$ORIGIN/../../clay";
+        sandbox.compile("gcc", "t/kiln/p", ASKER, flags);
+        let metadata = format!("Name: kiln\nRequires-Dist: {requirement}\n");
+        sandbox.write("t/kiln-1.dist-info/METADATA", metadata);
+        let library = fs::read(sandbox.path("later/libclay.so")).unwrap();
+        fs::remove_dir_all(sandbox.path("later")).unwrap();
+        let run = sandbox.run(["fix", "--portable", "t"]).expect(status);
+        assert_says(&run.stdout, &["libclay.so"]);
+        sandbox.write("clay/libclay.so", library);
+        sandbox.start("t/kiln/p").expect(3);
+    }
+}
