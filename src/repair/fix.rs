@@ -176,7 +176,7 @@ pub fn draft_fix(draft: &mut Draft, request: Request, extent: Extent) -> Drafted
         if extent == Extent::WithSeals {
             drafted.seals = renew_seals(draft, &consent, watch, &changed, cures);
         }
-        drafted.dropped_signatures = plan::renew_records(draft)
+        drafted.dropped_signatures = plan::renew_records(draft, watch.copy)
             .map_err(|error| Obstacle::RecordNotRenewed(error.to_string()))?;
         drafted.swaps = draft.check(watch, &consent)?;
         Ok(())

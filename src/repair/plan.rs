@@ -2,6 +2,7 @@
 
 use std::io;
 
+use super::regression::{Moved, moved};
 use super::{Diff, Draft, RelocationRemark};
 use crate::diagnose::audit::Progress;
 use crate::model::{FileRef, Finding, Name, Report, Swap};
@@ -109,7 +110,7 @@ impl Plan {
 }
 
 /// Plans a true `RECORD` for each unpacked wheel whose files change. Returns the signatures that have to go for it.
-pub(super) fn renew_records(draft: &mut Draft) -> io::Result<Vec<Name>> {
+pub(super) fn renew_records(draft: &mut Draft, copy: Moved) -> io::Result<Vec<Name>> {
     let changed = draft
         .files()
         .iter()
@@ -119,8 +120,15 @@ pub(super) fn renew_records(draft: &mut Draft) -> io::Result<Vec<Name>> {
         .planned()
         .map(|(path, _)| path)
         .filter(|path| draft.is_written(path));
+    let is_copied_with = |top: &Name, path: &Name| {
+        copy.is_some_and(|(_, to)| top.is_under(to))
+            && (draft.files().get(path)).is_some_and(|file| {
+                !file.changes_content && moved(&file.origin.path, copy) == *path
+            })
+    };
+    let paths = changed.map(|(path, _)| path).chain(written);
     let mut dropped = Vec::new();
-    for renewal in record::renewals(draft.target(), changed.map(|(path, _)| path).chain(written))? {
+    for renewal in record::renewals(draft.target(), paths, is_copied_with)? {
         draft.write(&renewal.record, renewal.text);
         renewal
             .void

@@ -235,3 +235,40 @@ fn an_edit_hides_no_stale_signature() {
     sandbox.run_json("fix --portable --resign t").expect(0);
     sandbox.run_json("check --portable --deep t").expect(0);
 }
+
+#[test]
+fn a_copy_of_a_wheel_renews_only_the_rows_of_the_files_that_change() {
+    for command in ["fix", "fix --portable", "bundle"] {
+        let sandbox = Sandbox::new();
+        let name = "@rpath/liba.dylib";
+        sandbox.write("t/demo/lib/liba.dylib", Macho::dylib(name).bytes());
+        let module = Macho::bundle().padding(1024).rpath("/nowhere").needs(name);
+        sandbox.write("t/demo/ext.so", module.rpath("/t/demo/lib").bytes());
+        for file in ["demo/edited.py", "demo/a.pyc", "demo/unlisted.txt"] {
+            sandbox.write(format!("t/{file}"), "");
+        }
+        let kept = "demo/edited.py,sha256=old,9\ndemo/a.pyc,,\ndemo-1.0.dist-info/RECORD,,\n";
+        let record = "demo-1.0.dist-info/RECORD";
+        sandbox.write(format!("t/{record}"), format!("{kept}demo/ext.so,,\n"));
+        sandbox.write(
+            "t/demo-1.0.dist-info/WHEEL",
+            "Wheel-Version: 1.0\nTag: py3-none-macosx_15_0_arm64\n",
+        );
+        sandbox
+            .run_json(&format!("{command} --root . t -o copy"))
+            .expect(0);
+        let text = fs::read_to_string(sandbox.path("copy").join(record)).unwrap();
+        let size = fs::metadata(sandbox.path("copy/demo/ext.so"))
+            .unwrap()
+            .len();
+        let last = text
+            .strip_prefix(kept)
+            .unwrap_or_else(|| panic!("{command}: {text}"));
+        assert!(
+            last.starts_with("demo/ext.so,sha256=")
+                && last.ends_with(&format!(",{size}\n"))
+                && last.lines().count() == 1,
+            "{command}: {text}"
+        );
+    }
+}

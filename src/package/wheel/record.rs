@@ -41,10 +41,12 @@ pub struct Renewal {
     pub void: Vec<Name>,
 }
 
-/// The new `RECORD` of each unpacked or installed wheel that holds one of the `changed` files.
+/// The new `RECORD` of each unpacked or installed wheel that holds one of the `changed` files. `is_as_recorded` is asked
+/// about a wheel's top and such a file, which it may rule out.
 pub fn renewals<'a>(
     target: &Target,
     changed: impl Iterator<Item = &'a Name>,
+    is_as_recorded: impl Fn(&Name, &Name) -> bool,
 ) -> io::Result<Vec<Renewal>> {
     let mut by_top: BTreeMap<Name, Vec<Name>> = BTreeMap::new();
     let mut records: foldhash::HashMap<Name, Vec<Name>> = foldhash::HashMap::default();
@@ -56,7 +58,7 @@ pub fn renewals<'a>(
                 .or_insert_with(|| records_in(target, top))
                 .is_empty()
         });
-        if let Some(top) = top {
+        if let Some(top) = top.filter(|top| !is_as_recorded(top, path)) {
             by_top.entry(top).or_default().push(path.clone());
         }
     }

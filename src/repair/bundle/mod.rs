@@ -263,7 +263,8 @@ fn finish(
             )?;
             (watch.copy, consent) = (Some((top, to)), consent.for_copy_at(to));
         }
-        repair.diff.dropped_signatures = plan::renew_records(&mut draft).map_err(unwritable)?;
+        repair.diff.dropped_signatures =
+            plan::renew_records(&mut draft, watch.copy).map_err(unwritable)?;
     }
     repair.swaps = match draft.check(&watch, &consent) {
         Ok(swaps) => swaps,

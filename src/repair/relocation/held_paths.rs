@@ -26,7 +26,13 @@ impl Opener {
         let prefix = if self.host.loader.is_system(&self.path) {
             Name::from("/usr")
         } else {
-            self.origin.parent()
+            // The libraries may lie one level down, as in `lib/x86_64-linux-gnu`.
+            let above = self.origin.parent();
+            if above.leaf() == "lib" {
+                above.parent()
+            } else {
+                above
+            }
         };
         ["share", "lib", "libexec"].map(|part| prefix.join(part))
     }
@@ -37,11 +43,14 @@ impl Resolver<'_> {
         for path in &hints.absolute {
             self.take_absolute_path(opener, path);
         }
-        for path in &hints.absent {
-            self.take_install_path(opener, path);
+        for path in hints.absent.iter().filter_map(hints::telling_path) {
+            self.take_install_path(opener, &path);
         }
         for path in &hints.anchored {
             self.take_anchored_path(opener, path);
+        }
+        if opener.opens_libraries {
+            self.take_namesake_folders(opener, hints);
         }
         if self.holds(&opener.path) {
             return;
@@ -54,7 +63,6 @@ impl Resolver<'_> {
                 self.reachable.leave_behind(&opener.path, &plugin.parent());
             }
         }
-        self.take_namesake_folders(opener);
     }
 
     fn take_absolute_path(&mut self, opener: &Opener, path: &Name) {
@@ -107,16 +115,35 @@ impl Resolver<'_> {
         }
     }
 
-    /// An interpreter puts the path of its modules together at run time.
-    fn take_namesake_folders(&mut self, opener: &Opener) {
-        for folder in opener
-            .data_folders()
-            .iter()
-            .filter(|_| opener.opens_libraries)
-        {
-            let path = folder.join(opener.short_name());
-            if path != *folder && hints::is_folder(&self.machine.target, &path) {
-                self.reachable.leave_behind(&opener.path, &path);
+    /// The path of its plug-ins may be put together at run time. If the compiler has moved the path's end into the code,
+    /// the rest runs on into the next string.
+    fn take_namesake_folders(&mut self, opener: &Opener, hints: &Hints) {
+        let (target, name) = (&self.machine.target, opener.short_name());
+        let stem = LibraryName::parse(&name).stem;
+        let is_copy = !self.holds(&opener.path);
+        for folder in opener.data_folders().iter().chain([&opener.origin]) {
+            let start = Name::concat(&[b"/", &folder.leaf(), b"/"]);
+            let prefix = hints.absent.iter().find_map(|text| {
+                let at = text.find(Name::concat(&[&start, &stem]))?;
+                Some(Name::new(&text[..at + start.len()]))
+            });
+            if !is_copy && prefix.is_none() {
+                continue;
+            }
+            let namesakes = target.paths_in(folder).into_iter().filter(|path| {
+                LibraryName::parse(&path.leaf()).stem == stem
+                    && hints::is_folder(target, path)
+                    && (is_copy && path.leaf() == name || hints::has_library(target, path))
+            });
+            for path in namesakes {
+                match &prefix {
+                    _ if is_copy => self.reachable.leave_behind(&opener.path, &path),
+                    Some(prefix) if self.holds(&path) => {
+                        let held = Name::concat(&[prefix, &path.leaf()]);
+                        self.reachable.add_compiled_in(&opener.path, &held);
+                    }
+                    _ => {}
+                }
             }
         }
     }

@@ -75,7 +75,7 @@ pub struct Hints {
     pub anchored: Vec<Name>,
     /// The absolute paths that it holds, and that exist.
     pub absolute: Vec<Name>,
-    /// The absolute paths that it holds, and that do not exist. It may have been built for another place.
+    /// Its other strings that start as an absolute path does. It may have been built for another place.
     pub absent: Vec<Name>,
     /// The paths that it may append to its own directory, and that exist there.
     pub relative: Vec<Name>,
@@ -144,7 +144,7 @@ impl Hints {
                     }
                     continue;
                 }
-                Some(path) if hints.opens_libraries => hints.absent.push(path),
+                _ if hints.opens_libraries && text.is_absolute() => hints.absent.push(text.clone()),
                 _ => {}
             }
             match file.loader().anchor(&text) {
@@ -191,7 +191,7 @@ impl Hints {
 }
 
 /// An absolute path up to the first placeholder in it, unless any program might hold that path.
-fn telling_path(text: &Name) -> Option<Name> {
+pub fn telling_path(text: &Name) -> Option<Name> {
     if !text.is_absolute() {
         return None;
     }

@@ -744,3 +744,33 @@ fn the_way_to_a_library_that_is_not_installed_yet_is_kept() {
         sandbox.start("t/kiln/p").expect(3);
     }
 }
+
+#[test]
+fn a_directory_of_plugins_with_the_name_of_a_copy_is_named() {
+    for folder in ["ext/lib/arch/core-0.1", "ext/lib/core", "ext/libexec/core"] {
+        let Some(sandbox) = ElfSandbox::new() else {
+            return;
+        };
+        sandbox.library("ext/lib/arch/libcore.so", &opening("x", "y"), "");
+        sandbox.library(&format!("{folder}/m.so"), &answering(3), "");
+        let flags = format!("-Lext/lib/arch -lcore {}", rpath(&sandbox, "ext/lib/arch"));
+        sandbox.compile("gcc", "t/bin/p", MAIN_OF_OPENER, &flags);
+        let run = sandbox.run_json("bundle t").expect(0);
+        assert_says(&run.json()["plan"]["notes"].to_string(), &[folder]);
+    }
+}
+
+#[test]
+fn a_path_that_runs_into_the_next_string_is_named() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    let source = opening("/opt/made-up/lib/core-0next string", "y");
+    sandbox.library("t/lib/libcore.so", &source, "");
+    sandbox.library("t/lib/core-0.1/m.so", &answering(3), "");
+    let run = sandbox.run_json("bundle t").expect(0);
+    assert_says(
+        &run.json()["plan"]["notes"].to_string(),
+        &["/opt/made-up/lib/core-0.1"],
+    );
+}
