@@ -182,16 +182,11 @@ impl Resolver<'_> {
 
     /// A library in a directory that links `file`, or any library if the `way` to the directory has that file's name.
     fn plugin_of(&self, file: &Subject, folder: &Name, way: &Name) -> Option<Name> {
-        let links_it = |plugin: &Name| {
-            let (Ok(plugin), Some(name)) = (self.machine.subject(plugin), file.install_name())
-            else {
-                return false;
-            };
-            (plugin.binary.images[0].dependencies.iter()).any(|one| one.name == *name)
-        };
         let (target, has_its_name) = (&self.machine.target, has_name_of(file, way));
-        hints::find_library(target, folder, |plugin| has_its_name || links_it(plugin))
-            .filter(|_| hints::is_folder(target, folder))
+        hints::find_library(target, folder, |plugin| {
+            has_its_name || hints::links(self.machine, plugin, file)
+        })
+        .filter(|_| hints::is_folder(target, folder))
     }
 }
 

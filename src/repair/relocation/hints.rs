@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use bstr::ByteSlice;
 use foldhash::HashSet;
 
+use super::templates::Template;
 use crate::format::strings::possible_paths;
 use crate::loader::{Anchor, Machine, Subject};
 use crate::model::{Kind, Name};
@@ -69,6 +70,8 @@ pub struct Hints {
     pub opens_libraries: bool,
     /// The file names of libraries that it does not link.
     pub library_names: Vec<Name>,
+    /// The file names of libraries with placeholders in them.
+    pub templates: Vec<Template>,
     /// What it asks its rpaths for, in a directory below them: `plugins/m.so` for `@rpath/plugins/m.so`.
     pub below_rpaths: Vec<Name>,
     /// The paths that start with the loader's token for its own directory, and that exist.
@@ -172,6 +175,9 @@ impl Hints {
                 .iter()
                 .find_map(|prefix| text.strip_prefix(prefix.as_bytes()));
             let way = way.unwrap_or(&text).trim_end_with(|last| last == '/');
+            if hints.opens_libraries {
+                hints.templates.extend(Template::of(way));
+            }
             if !way.contains(&b'/') && is_named_as_library(way) {
                 if hints.opens_libraries && !linked.contains(way) {
                     hints.library_names.push(Name::new(way));
@@ -275,6 +281,14 @@ pub fn find_library(
         }
     }
     None
+}
+
+/// Whether the binary at `path` links `library`.
+pub fn links(machine: &Machine, path: &Name, library: &Subject) -> bool {
+    let (Ok(client), Some(name)) = (machine.subject(path), library.install_name()) else {
+        return false;
+    };
+    (client.binary.images[0].dependencies.iter()).any(|one| one.name == *name)
 }
 
 pub fn is_folder(target: &Target, path: &Name) -> bool {

@@ -25,6 +25,7 @@ mod run_time;
 mod searched;
 mod shipped;
 mod stand_ins;
+mod templates;
 
 use std::collections::{BTreeMap, BTreeSet};
 

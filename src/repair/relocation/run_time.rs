@@ -12,6 +12,7 @@ use rayon::prelude::*;
 use super::RelocationRemark;
 use super::hints::{self, Hints};
 use super::resolve::{Folder, Resolver};
+use super::templates;
 use crate::diagnose::audit::{self, Load};
 use crate::diagnose::{self, Reach, Simulation};
 use crate::loader::Subject;
@@ -129,7 +130,14 @@ impl Resolver<'_> {
         let machine = self.machine;
         let read = openers.par_iter().filter_map(|opener| {
             let file = machine.subject(&opener.path).ok()?;
-            Some((opener, Hints::of(machine, &file, &opener.origin), file))
+            let mut hints = Hints::of(machine, &file, &opener.origin);
+            let by_rpath = opener.rpaths.iter().filter_map(|rpath| rpath.reach.place());
+            let folders = by_rpath
+                .chain([&opener.origin])
+                .chain(&opener.system_folder);
+            let names = templates::names(machine, &file, &hints.templates, folders);
+            hints.library_names.extend(names);
+            Some((opener, hints, file))
         });
         for (opener, hints, file) in read.collect::<Vec<_>>() {
             for name in &hints.library_names {

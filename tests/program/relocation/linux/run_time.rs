@@ -363,3 +363,29 @@ fn a_path_that_runs_into_the_next_string_is_named() {
         &["/opt/made-up/lib/core-0.1"],
     );
 }
+
+#[test]
+fn a_library_whose_name_comes_from_a_template_is_brought_along() {
+    for (template, word) in [("libback-%s.so", "one"), ("lib%s.so", "core-one")] {
+        let Some(sandbox) = ElfSandbox::new() else {
+            return;
+        };
+        let source = opening("", word).replace("%s%s\", start,", &format!("{template}\","));
+        sandbox.library(
+            "ext/libcore.so",
+            &source,
+            "-Wl,-soname,libcore.so,-rpath,$ORIGIN",
+        );
+        let links_it = "-Wl,--no-as-needed,-rpath,$ORIGIN ext/libcore.so";
+        let backend = template.replace("%s", word);
+        sandbox.library(&format!("ext/{backend}"), &answering(3), links_it);
+        sandbox.library("ext/libuser.so", "", links_it);
+        sandbox.library("ext/libcore-other.so", "", "");
+        let flags = format!("ext/libcore.so {}", rpath(&sandbox, "ext"));
+        sandbox.compile("gcc", "t/bin/p", MAIN_OF_OPENER, &flags);
+        sandbox.start("t/bin/p").expect(3);
+        sandbox.run_json("bundle t").expect(0);
+        assert_eq!(fs::read_dir(sandbox.path("t/lib")).unwrap().count(), 2);
+        assert_eq!(after_move(&sandbox, "bin/p"), 3, "{template}");
+    }
+}
