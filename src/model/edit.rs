@@ -154,6 +154,8 @@ pub enum ChangeNote {
     SegmentsAligned,
     StackFlagCleared,
     CertificateReplaced,
+    /// It no longer has, or no longer matches, the file with its checksum.
+    ChecksumLost(Name),
     EntitlementsDropped(Vec<Name>),
     ConstraintsDropped(Vec<Constraint>),
     SignedForSeal,

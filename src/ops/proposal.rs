@@ -1,5 +1,6 @@
 //! What `fix` and `bundle` return: a proved plan that has not been written yet.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::{Error, Options};
@@ -20,9 +21,13 @@ pub struct Proposal {
 
 /// Something that the user has to know about a change.
 pub enum Remark {
-    NotSealed { bundle: Name, why: Obstacle },
+    NotSealed {
+        bundle: Name,
+        why: Obstacle,
+    },
     SignatureDropped(Name),
-    Swapped(Swap),
+    /// One library for another, in each of its clients.
+    Swapped(Vec<Swap>),
     Relocation(RelocationRemark),
     ArchDropped(Arch),
     NoStateFolder,
@@ -47,7 +52,12 @@ impl Proposal {
             .iter()
             .cloned()
             .map(Remark::SignatureDropped);
-        let swaps = repair.swaps.iter().cloned().map(Remark::Swapped);
+        let mut swaps = BTreeMap::<_, Vec<Swap>>::new();
+        for swap in &repair.swaps {
+            let same = swaps.entry((&swap.old, &swap.new)).or_default();
+            same.push(swap.clone());
+        }
+        let swaps = swaps.into_values().map(Remark::Swapped);
         let of_relocation = repair.remarks.iter().cloned().map(Remark::Relocation);
         let words: Vec<String> = paths
             .iter()

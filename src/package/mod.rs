@@ -5,6 +5,7 @@
 pub mod app;
 pub mod bazel;
 pub mod builds;
+pub mod checksums;
 mod cuda;
 pub mod declared;
 pub mod distribution;

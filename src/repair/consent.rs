@@ -3,6 +3,7 @@
 use super::Draft;
 use crate::loader;
 use crate::model::{Edit, Name, Obstacle};
+use crate::package::checksums::checksum_file;
 use crate::package::owner_of;
 use crate::package::sealable::SIGNATURE_FOLDER;
 use crate::target::{Entry, Planned};
@@ -63,6 +64,12 @@ impl Consent {
         if (loses_certificate || is_detached_certificate(draft, path)) && !self.replace_certificate
         {
             return Err(Obstacle::NeedsCertificateConsent(path.clone()));
+        }
+        if let Some(plan) = plan.filter(|plan| plan.changes_content && !plan.is_copied_in)
+            && !self.replace_certificate
+            && let Some(checksum) = checksum_file(draft.target(), &plan.origin.path)
+        {
+            return Err(Obstacle::NeedsChecksumConsent(path.clone(), checksum));
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ use crate::model::macho::{Constraint, Signature};
 use crate::model::{
     Binary, ChangeNote, Edit, FileChange, FileRef, Format, Image, Line, Name, Obstacle,
 };
+use crate::package::checksums::checksum_file;
 use crate::target::{Case, Planned};
 
 #[derive(Default)]
@@ -92,6 +93,10 @@ fn file_change(draft: &Draft, path: &Name) -> Option<FileChange> {
     let mut notes: Vec<ChangeNote> = plan.edits.iter().filter_map(note_for).collect();
     if plan.voids_certificate {
         notes.push(ChangeNote::CertificateReplaced);
+    }
+    if plan.changes_content || plan.is_copied_in {
+        let checksum = checksum_file(draft.target(), &plan.origin.path);
+        notes.extend(checksum.map(ChangeNote::ChecksumLost));
     }
     let dropped = dropped_entitlements(draft, path);
     notes.extend((!dropped.is_empty()).then_some(ChangeNote::EntitlementsDropped(dropped)));

@@ -92,7 +92,7 @@ pub fn check(draft: &mut Draft, watch: &Watch) -> Result<Vec<Swap>, Obstacle> {
                 is_compared[index] = true;
             }
             let found = found?.into_iter().flatten();
-            swaps.extend(found.filter(|swap| seen.insert((swap.old.clone(), swap.new.clone()))));
+            swaps.extend(found.filter(|swap| seen.insert(swap.clone())));
         }
         batch_size = (2 * batch_size).min(MAX_BATCH);
     }

@@ -11,6 +11,7 @@ use super::Draft;
 use super::identity::is_same_code;
 use crate::model::elf::ObjectionKind;
 use crate::model::*;
+use crate::package::LibraryName;
 
 /// What one load came to.
 pub struct LoadState {
@@ -175,17 +176,18 @@ pub fn intended_swaps(
     Ok(swaps)
 }
 
-/// The libraries that change along with `swap`, because the new build finds others by the names that both builds link.
+/// The libraries that change along with `swap`, because the new build gets another build or release of one that both link.
 fn swaps_below(draft: &Draft, before: &LoadState, after: &LoadState, swap: &Swap) -> Vec<Swap> {
     let mut found = Vec::new();
     let mut pending = vec![(&swap.old, &swap.new)];
     let mut seen: HashSet<_> = pending.iter().copied().collect();
     while let Some((client, new_client)) = pending.pop() {
-        let now: HashMap<Name, &Library> = (after.libraries_of(new_client))
-            .map(|(name, library)| (name.leaf(), library))
-            .collect();
+        let stem = |name: &Name| LibraryName::parse(&name.leaf()).stem;
+        let now: Vec<_> = after.libraries_of(new_client).collect();
         for (name, old) in before.libraries_of(client) {
-            let Some(new) = now.get(&name.leaf()).filter(|new| new.path != old.path) else {
+            let namesake = (now.iter().find(|(other, _)| other.leaf() == name.leaf()))
+                .or_else(|| now.iter().find(|(other, _)| stem(other) == stem(name)));
+            let Some(&(_, new)) = namesake.filter(|(_, new)| new.path != old.path) else {
                 continue;
             };
             if !seen.insert((&old.path, &new.path)) {

@@ -15,6 +15,8 @@ pub enum Obstacle {
     NeedsResign,
     NeedsStackConsent,
     NeedsCertificateConsent(Name),
+    /// A library, and the file with its checksum.
+    NeedsChecksumConsent(Name, Name),
     OwnedBy(Name, Manager),
     BelongsToSystem(Name),
     NeedsLink(Name),
@@ -94,13 +96,16 @@ impl Obstacle {
     pub fn is_lack_of_consent(&self) -> bool {
         matches!(
             self,
-            Self::NeedsCertificateConsent(_) | Self::OwnedBy(..) | Self::BelongsToSystem(_)
+            Self::NeedsCertificateConsent(_)
+                | Self::NeedsChecksumConsent(..)
+                | Self::OwnedBy(..)
+                | Self::BelongsToSystem(_)
         )
     }
 }
 
 /// A dependency that resolves to other content after a change.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Swap {
     pub client: Name,
     pub dependency: Name,

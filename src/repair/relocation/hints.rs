@@ -109,8 +109,8 @@ fn imports_any(machine: &Machine, file: &Subject, calls: &[&str]) -> bool {
 }
 
 impl Hints {
-    /// `origin` is the directory that it was opened in.
-    pub fn of(machine: &Machine, file: &Subject, origin: &Name) -> Self {
+    /// `origin` is the directory that it was opened in, and `lib` is what `$LIB` stands for.
+    pub fn of(machine: &Machine, file: &Subject, origin: &Name, lib: &Name) -> Self {
         let (target, image) = (&machine.target, &file.binary.images[0]);
         let strings = target
             .open(&file.file)
@@ -137,6 +137,12 @@ impl Hints {
             .collect();
         let interpreter = image.elf().and_then(|elf| elf.interpreter.as_ref());
         for text in strings.into_iter().filter(|text| Some(text) != interpreter) {
+            // The loader expands it in what a program opens, or preloads into another.
+            let is_for_loader = !lib.is_empty() && text.contains_str("/$LIB/");
+            let text = match is_for_loader {
+                true => Name::new(text.replace("$LIB", lib)),
+                false => text,
+            };
             match telling_path(&text) {
                 Some(path) if target.lookup(&path, Case::Exact).is_ok() => {
                     // Build tools record the paths of what a file links.
@@ -147,7 +153,9 @@ impl Hints {
                     }
                     continue;
                 }
-                _ if hints.opens_libraries && text.is_absolute() => hints.absent.push(text.clone()),
+                _ if (hints.opens_libraries || is_for_loader) && text.is_absolute() => {
+                    hints.absent.push(text.clone())
+                }
                 _ => {}
             }
             match file.loader().anchor(&text) {

@@ -85,7 +85,10 @@ impl Resolver<'_> {
                 (machine.subject(&node.path))
                     .is_ok_and(|file| hints::locates_program(machine, &file))
             });
-        let has_files = is_installed || !Hints::of(machine, program, &folder).relative.is_empty();
+        let has_files = is_installed
+            || !Hints::of(machine, program, &folder, &Name::default())
+                .relative
+                .is_empty();
         (may_ask && has_files).then_some(home)
     }
 }

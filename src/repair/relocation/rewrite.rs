@@ -8,6 +8,7 @@ use super::resolve::{Member, Needs};
 use crate::diagnose::{Reach, Trees};
 use crate::loader::{Anchor, Loader, Subject};
 use crate::model::*;
+use crate::package::checksums::checksum_file;
 use crate::package::{self, app, builds, manylinux};
 use crate::repair::room::Room;
 use crate::repair::{Consent, Draft};
@@ -86,8 +87,11 @@ impl Rewriter<'_> {
             has_work || renaming.is_some() && !self.job.copies_in && self.is_for_linking(&file);
         tidying.extend(renaming);
         if !is_required {
-            // A file that cannot be edited, or only at the cost of its certificate, works as it is.
-            if !tidying.is_empty() && !keeps_certificate(self.job.consent, &file) {
+            // A file that cannot be edited, or only at the cost of its certificate or checksum, works as it is.
+            if !tidying.is_empty()
+                && !keeps_certificate(self.job.consent, &file)
+                && checksum_file(draft.target(), self.new).is_none()
+            {
                 let _ = draft.edit(self.new, &tidying);
             }
             return Ok(None);

@@ -25,6 +25,8 @@ use crate::target::{Case, Target};
 pub struct Opener {
     pub path: Name,
     pub origin: Name,
+    /// What `$LIB` stands for.
+    lib: Name,
     pub opens_libraries: bool,
     /// A process that has it, in which to open its plug-ins.
     pub host: Load,
@@ -106,6 +108,7 @@ impl Reachable {
             linked: linked.map(|edge| edge.dependency.name.leaf()).collect(),
             path: file.file.path,
             origin: sim.origin_of(id),
+            lib: graph.elf_setting.lib.clone(),
             opens_libraries,
             host,
             rpaths,
@@ -130,7 +133,7 @@ impl Resolver<'_> {
         let machine = self.machine;
         let read = openers.par_iter().filter_map(|opener| {
             let file = machine.subject(&opener.path).ok()?;
-            let mut hints = Hints::of(machine, &file, &opener.origin);
+            let mut hints = Hints::of(machine, &file, &opener.origin, &opener.lib);
             let by_rpath = opener.rpaths.iter().filter_map(|rpath| rpath.reach.place());
             let folders = by_rpath
                 .chain([&opener.origin])

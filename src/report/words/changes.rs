@@ -16,6 +16,10 @@ pub fn change_note(note: &ChangeNote, path: &Name) -> String {
         StackFlagCleared => "it no longer asks for an executable stack".into(),
         SegmentsAligned => "its segments are aligned for every glibc".into(),
         CertificateReplaced => "its certificate's signature is replaced by an ad-hoc one".into(),
+        ChecksumLost(checksum) => format!(
+            "it will not load in FIPS mode until you make a new {} for it",
+            checksum.leaf()
+        ),
         EntitlementsDropped(keys) => format!(
             "it loses {}, for which macOS kills code that is signed ad hoc",
             all_of(keys)

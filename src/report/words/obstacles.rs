@@ -29,6 +29,12 @@ impl Display for Obstacle {
                 f,
                 "code that really runs on the stack would crash without the flag; --clear-execstack allows that"
             ),
+            NeedsChecksumConsent(path, checksum) => write!(
+                f,
+                "{} checks itself against {} in FIPS mode, and would fail that after an edit; --replace-certificate allows the edit",
+                path.leaf(),
+                checksum.leaf()
+            ),
             NeedsCertificateConsent(path) => {
                 write!(
                     f,

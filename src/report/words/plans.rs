@@ -13,15 +13,12 @@ pub fn remark(remark: &Remark) -> String {
         Remark::SignatureDropped(file) => {
             format!("{file} is dropped, since it signs the old RECORD")
         }
-        Remark::Swapped(Swap {
-            client,
-            dependency,
-            old,
-            new,
-        }) => {
+        Remark::Swapped(swaps) => {
+            let clients: Vec<_> = swaps.iter().map(|swap| swap.client.leaf()).collect();
+            let Swap { old, new, .. } = &swaps[0];
             format!(
-                "{} now gets {dependency} from {new}, which is another build than {old}",
-                client.leaf()
+                "{new} takes the place of another build, {old}, for {}",
+                all_of(&clients)
             )
         }
         Remark::Relocation(remark) => of_relocation(remark),

@@ -374,16 +374,23 @@ fn the_libraries_below_another_build_are_named_too() {
         return;
     };
     for (folder, number) in [("t/lib", 1), ("ext", 2)] {
-        sandbox.library(&format!("{folder}/libbelow.so"), &answering(number), "");
-        let flags = format!("-Wl,--no-as-needed,-rpath,$ORIGIN {folder}/libbelow.so");
+        let below = format!("{folder}/libbelow.so.{number}");
+        sandbox.library(&below, &answering(number), "");
+        let flags = format!("-Wl,--no-as-needed,-rpath,$ORIGIN {below}");
         sandbox.library(&format!("{folder}/libv.so"), &answering(number), &flags);
     }
     let flags = format!("ext/libv.so {}", rpath(&sandbox, "ext"));
     sandbox.compile("gcc", "t/bin/p", ASKER, &flags);
+    sandbox.compile("gcc", "t/bin/second", ASKER, &flags);
     let run = sandbox.run_json("fix --portable t").expect(0);
     assert_says(
         &run.json()["plan"]["notes"].to_string(),
-        &["ext/libv.so", "ext/libbelow.so", "t/lib/libbelow.so"],
+        &[
+            "ext/libv.so",
+            "ext/libbelow.so.2",
+            "t/lib/libbelow.so.1",
+            "second",
+        ],
     );
 }
 
@@ -416,5 +423,34 @@ fn the_way_to_a_library_that_is_not_installed_yet_is_kept() {
         assert_says(&run.stdout, &["libclay.so"]);
         sandbox.write("clay/libclay.so", library);
         sandbox.start("t/kiln/p").expect(3);
+    }
+}
+
+#[test]
+fn a_library_with_a_checksum_file_is_edited_only_with_consent() {
+    for command in ["fix", "fix --portable", "bundle"] {
+        for checksum in ["libv.chk", ".libv.so.hmac"] {
+            let Some(sandbox) = ElfSandbox::new() else {
+                return;
+            };
+            sandbox.library("t/lib/below/libbelow.so", &answering(3), "");
+            sandbox.library(
+                "t/lib/libv.so",
+                "",
+                "-Wl,--no-as-needed t/lib/below/libbelow.so",
+            );
+            sandbox.write(format!("t/lib/{checksum}"), "");
+            let before = fs::read(sandbox.path("t/lib/libv.so")).unwrap();
+            assert_says(
+                &sandbox.run_json(&format!("{command} t")).stdout,
+                &[checksum],
+            );
+            assert!(
+                fs::read(sandbox.path("t/lib/libv.so")).unwrap() == before,
+                "{command}"
+            );
+            let run = sandbox.run_json(&format!("{command} t --replace-certificate"));
+            assert_says(&run.expect(0).stdout, &[checksum]);
+        }
     }
 }

@@ -389,3 +389,20 @@ fn a_library_whose_name_comes_from_a_template_is_brought_along() {
         assert_eq!(after_move(&sandbox, "bin/p"), 3, "{template}");
     }
 }
+
+#[test]
+fn a_path_with_the_loaders_token_for_lib_is_named() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    for lib in ["lib", "lib64", "lib/x86_64-linux-gnu"] {
+        sandbox.library(&format!("t/usr/{lib}/made-up/libv.so"), &answering(3), "");
+    }
+    let source = r#"int puts(const char *); int main(void) { puts("/usr/$LIB/made-up/libv.so"); }"#;
+    sandbox.compile("gcc", "t/usr/bin/p", source, "");
+    let run = sandbox.run_json("bundle t").expect(0);
+    assert_says(
+        &run.json()["plan"]["notes"].to_string(),
+        &["/made-up/libv.so"],
+    );
+}
