@@ -113,9 +113,7 @@ impl Trees<'_> {
             return None;
         };
         Some(if text.is_absolute() {
-            self.follow_absolute(&text, |place| {
-                loader::ALL.iter().any(|loader| loader.is_system(place))
-            })
+            self.follow_absolute(&text, loader::is_system_of_any)
         } else {
             self.follow(&link.parent(), &text)
         })

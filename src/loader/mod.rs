@@ -81,6 +81,11 @@ impl Subject {
     }
 }
 
+/// Whether a path is the system's for some loader, where no binary says which loader to ask.
+pub fn is_system_of_any(path: &Name) -> bool {
+    ALL.iter().any(|loader| loader.is_system(path))
+}
+
 /// Whether a variable of this name can change what some loader loads.
 pub fn is_variable(name: &[u8]) -> bool {
     ALL.iter()

@@ -67,6 +67,11 @@ impl Binary {
         self.images[0].kind
     }
 
+    /// Whether some slice is signed with a certificate.
+    pub fn is_certified(&self) -> bool {
+        (self.images.iter()).any(|image| image.signature().is_some_and(|own| own.certified))
+    }
+
     pub fn archs(&self) -> Vec<Arch> {
         self.images.iter().map(|image| image.arch).collect()
     }

@@ -82,7 +82,7 @@ impl Consent {
         }
         let is_system = match draft.machine().subject(path) {
             Ok(binary) => binary.loader().is_system(path),
-            Err(_) => loader::ALL.iter().any(|loader| loader.is_system(path)),
+            Err(_) => loader::is_system_of_any(path),
         };
         if is_system {
             return Err(Obstacle::BelongsToSystem(path.clone()));

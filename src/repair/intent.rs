@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use super::regression::{LoadState, Moved, moved};
+use super::regression::{LoadState, Moved, moved_back};
 use crate::loader;
 use crate::model::{Name, Swap};
 
@@ -36,20 +36,19 @@ impl Intent {
 
     /// `before` is the load in which the old library is found.
     pub fn allows(&self, before: &LoadState, swap: &Swap, copy: Moved) -> bool {
-        let new = moved(&swap.new, copy.map(|(from, to)| (to, from)));
-        let is_system = |path| loader::ALL.iter().any(|loader| loader.is_system(path));
+        let new = moved_back(&swap.new, copy);
         let is_replaced_by = |library| {
             self.replacements
                 .contains(&(swap.client.clone(), swap.dependency.clone(), library))
         };
         let takes_offer = !before.works
             && self.takers.contains(&before.subject)
-            && is_system(&swap.old)
+            && loader::is_system_of_any(&swap.old)
             && self.offered.iter().any(|folder| new.is_under(folder))
             && !(loader::ALL.iter()).any(|loader| loader.is_part_of_runtime(&swap.dependency));
         takes_offer
             || self.released.contains(&swap.old)
             || is_replaced_by(Some(new.clone()))
-            || is_system(&new) && is_replaced_by(None)
+            || loader::is_system_of_any(&new) && is_replaced_by(None)
     }
 }

@@ -98,6 +98,11 @@ pub fn moved(path: &Name, copy: Moved) -> Name {
     copy.map_or_else(|| path.clone(), |(from, to)| path.moved(from, to))
 }
 
+/// The original of a path in the copy.
+pub fn moved_back(path: &Name, copy: Moved) -> Name {
+    moved(path, copy.map(|(from, to)| (to, from)))
+}
+
 /// All that is worse in `after`, which is the same load with the draft made, or another load that includes it.
 pub fn regressions(
     draft: &Draft,

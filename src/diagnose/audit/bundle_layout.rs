@@ -69,6 +69,5 @@ fn is_link(target: &Target, path: &Name) -> bool {
 }
 
 fn from_top(bundle: &Name, (path, how): Fault) -> Fault {
-    let inside = path.inside(bundle).filter(|inside| !inside.is_empty());
-    (inside.unwrap_or(path.leaf()), how)
+    (path.inside(bundle).unwrap_or(path.leaf()), how)
 }

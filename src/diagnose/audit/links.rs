@@ -42,7 +42,7 @@ pub fn loose_link(machine: &Machine, tops: &[Name], link: &Name) -> Option<Loose
         case: Case::Exact,
     };
     let reach = trees.classify_link(link)?;
-    if reach.moves_with_tree() || loader::ALL.iter().any(|loader| loader.is_system(link)) {
+    if reach.moves_with_tree() || loader::is_system_of_any(link) {
         return None;
     }
     let found = target.lookup(link, Case::Exact).ok()?;

@@ -39,11 +39,7 @@ pub(super) fn announces(start: &[u8]) -> bool {
 pub(super) fn read(source: &dyn Source) -> Result<Binary, Unreadable> {
     let mut binary = read_slices(source)?;
     // This is done while the file is open, or a member of an archive would be inflated again.
-    if binary
-        .images
-        .iter()
-        .any(|image| image.signature().is_some_and(|own| own.certified))
-    {
+    if binary.is_certified() {
         let flaw = first_flaw(source, &binary)?;
         let first = Arc::get_mut(&mut binary.images[0]).expect("it is not shared yet");
         if let Detail::MachO(macho) = &mut first.detail {

@@ -222,7 +222,7 @@ impl Issue {
                 Code::InvalidSignature
             }
             RestrictedEntitlements(_) => Code::RestrictedEntitlement,
-            Seal(issue) => issue.code(),
+            Seal(_) => Code::BrokenSeal,
             Quarantined => Code::Quarantined,
             SymbolsMissing(_) | SymbolsLikelyMissing | SymbolsUnchecked(_) => Code::SymbolNotFound,
             VersionMissing { .. } => Code::VersionNotFound,

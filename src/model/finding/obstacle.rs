@@ -92,6 +92,15 @@ pub enum Obstacle {
 }
 
 impl Obstacle {
+    /// For an edit that no flag would make room for.
+    pub fn of_edit(path: &Name, error: EditError) -> Self {
+        Self::Edit {
+            file: path.leaf(),
+            error,
+            more_room_possible: false,
+        }
+    }
+
     /// Whether the user has only to pass a flag, or to ask for a copy.
     pub fn is_lack_of_consent(&self) -> bool {
         matches!(

@@ -2,7 +2,7 @@
 
 use super::Obstacle;
 use crate::model::macho::Platform;
-use crate::model::{Arch, Code, Name, Unreadable};
+use crate::model::{Arch, Name, Unreadable};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum SealIssue {
@@ -10,12 +10,6 @@ pub enum SealIssue {
     Malformed(Vec<(Name, Misplaced)>),
     /// About one file, apart from any bundle.
     Refused(CodeFlaw),
-}
-
-impl SealIssue {
-    pub fn code(&self) -> Code {
-        Code::BrokenSeal
-    }
 }
 
 /// Paths count from the sealed folder.

@@ -61,11 +61,7 @@ fn rehearse(
         Advice::SetAside(Some(file)) => draft.remove(&on_target(file)),
         Advice::LeadToOwnCopy(Some((client, folder))) => {
             let edited = draft.edit(&on_target(client), &[Edit::AddRpath(folder.clone())]);
-            edited.map_err(|error| Obstacle::Edit {
-                file: client.leaf(),
-                error,
-                more_room_possible: false,
-            })?;
+            edited.map_err(|error| Obstacle::of_edit(client, error))?;
         }
         _ => {}
     }

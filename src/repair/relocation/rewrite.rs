@@ -55,12 +55,7 @@ enum Way {
 
 /// Whether a file is signed with a certificate that the user has not agreed to lose.
 pub fn keeps_certificate(consent: &Consent, file: &Subject) -> bool {
-    let mut signatures = file
-        .binary
-        .images
-        .iter()
-        .filter_map(|image| image.signature());
-    !consent.replace_certificate && signatures.any(|signature| signature.certified)
+    !consent.replace_certificate && file.binary.is_certified()
 }
 
 impl Rewriter<'_> {

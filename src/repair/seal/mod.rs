@@ -10,6 +10,7 @@ pub use advice::advise_on_seals;
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
+use super::regression::{Moved, moved_back};
 use super::{Consent, Draft, Watch, guard};
 use crate::diagnose::audit::bundle_layout::faults_in;
 use crate::diagnose::audit::seals::{are_all_code, is_sealed_code, seal_damage, signature_folder};
@@ -109,8 +110,7 @@ pub fn differs_only_in_code(finding: &Finding) -> bool {
 struct Sealer<'a, 'm> {
     draft: &'a mut Draft<'m>,
     consent: &'a Consent,
-    /// The plan copies the first path to the second.
-    copy: Option<(&'a Name, &'a Name)>,
+    copy: Moved<'a>,
     written: Vec<Name>,
 }
 
@@ -259,9 +259,7 @@ impl Sealer<'_, '_> {
 
     /// Whether its resources differed from its seal before the plan, or that seal left some out.
     fn had_other_resources(&mut self, sealable: &Sealable) -> bool {
-        let home = self.copy.map_or(sealable.home.clone(), |(from, to)| {
-            sealable.home.moved(to, from)
-        });
+        let home = moved_back(&sealable.home, self.copy);
         let damage = self.draft.without_plan(|machine| {
             seal_damage(machine, &Sealable::in_home(&machine.target, &home)?)
         });
@@ -418,11 +416,8 @@ impl Sealer<'_, '_> {
         if !self.consent.resign && !self.is_undamaged(path).map_err(unreadable(path))? {
             return Err(Obstacle::Seal(SealObstacle::DamagedCode(path.clone())));
         }
-        (self.draft.edit(path, &[Edit::Seal(sealing)])).map_err(|error| Obstacle::Edit {
-            file: path.leaf(),
-            error,
-            more_room_possible: false,
-        })
+        (self.draft.edit(path, &[Edit::Seal(sealing)]))
+            .map_err(|error| Obstacle::of_edit(path, error))
     }
 
     fn is_undamaged(&self, path: &Name) -> Result<bool, Unreadable> {
@@ -450,11 +445,8 @@ impl Sealer<'_, '_> {
     ) -> Result<[(&'static str, Vec<u8>); 3], Obstacle> {
         let (target, main) = (self.draft.target(), &sealable.main);
         let source = target.open(main).map_err(unreadable(&main.path))?;
-        macho::detached_signature(&*source, sealing).map_err(|error| Obstacle::Edit {
-            file: main.path.leaf(),
-            error,
-            more_room_possible: false,
-        })
+        macho::detached_signature(&*source, sealing)
+            .map_err(|error| Obstacle::of_edit(&main.path, error))
     }
 
     /// A strict check fails on any other file in the folder.

@@ -34,21 +34,15 @@ fn finding(machine: &Machine, subject: &Subject) -> Option<Finding> {
 /// A launch constraint holds for ad-hoc code too.
 fn flaw(machine: &Machine, subject: &Subject) -> Option<CodeFlaw> {
     let (target, file) = (&machine.target, &subject.file);
-    let signatures = || {
-        subject
-            .binary
-            .images
-            .iter()
-            .filter_map(|image| image.signature())
-    };
-    if signatures().any(|signature| signature.certified) {
+    let mut signatures = (subject.binary.images.iter()).filter_map(|image| image.signature());
+    if subject.binary.is_certified() {
         let flaw = subject.binary.images[0].macho()?.flaw_of_certified_file;
         // A bundle's layout takes in the attributes of its files.
         if flaw.is_some() || sealable::homes_around(target, &file.path).next().is_some() {
             return flaw;
         }
         sealable::forbidden_attribute(target, &file.path).map(CodeFlaw::Attribute)
-    } else if signatures().any(|signature| signature.constraints.contains(&Constraint::OwnLaunch)) {
+    } else if signatures.any(|signature| signature.constraints.contains(&Constraint::OwnLaunch)) {
         macho::unmet_constraint(&*target.open(file).ok()?, &subject.binary).ok()?
     } else {
         None

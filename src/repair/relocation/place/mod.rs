@@ -495,11 +495,7 @@ impl<'a, 'm> Copier<'a, 'm> {
                 ..plan
             },
         );
-        copy.map_err(|error| Obstacle::Edit {
-            file: to.leaf(),
-            error,
-            more_room_possible: false,
-        })
+        copy.map_err(|error| Obstacle::of_edit(to, error))
     }
 
     fn short_hash(&self, library: &Subject) -> Result<String, Obstacle> {
