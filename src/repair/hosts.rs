@@ -63,7 +63,10 @@ impl Programs {
     /// The library that they load by a name, and those that do. `None` also if they load different files.
     pub fn library(&self, arch: Arch, name: &Name) -> Option<(&Name, &BTreeSet<Name>)> {
         let all = self.loaded.get(&(arch, name.clone()))?;
-        all.first_key_value().filter(|_| all.len() == 1)
+        if all.len() > 1 {
+            return None;
+        }
+        all.first_key_value()
     }
 
     /// One for each directory that has the library.

@@ -183,10 +183,12 @@ impl Resolver<'_> {
     /// A library in a directory that links `file`, or any library if the `way` to the directory has that file's name.
     fn plugin_of(&self, file: &Subject, folder: &Name, way: &Name) -> Option<Name> {
         let (target, has_its_name) = (&self.machine.target, has_name_of(file, way));
+        if !hints::is_folder(target, folder) {
+            return None;
+        }
         hints::find_library(target, folder, |plugin| {
             has_its_name || hints::links(self.machine, plugin, file)
         })
-        .filter(|_| hints::is_folder(target, folder))
     }
 }
 

@@ -136,13 +136,12 @@ impl Hints {
             .map(Name::leaf)
             .collect();
         let interpreter = image.elf().and_then(|elf| elf.interpreter.as_ref());
-        for text in strings.into_iter().filter(|text| Some(text) != interpreter) {
+        for mut text in strings.into_iter().filter(|text| Some(text) != interpreter) {
             // The loader expands it in what a program opens, or preloads into another.
             let is_for_loader = !lib.is_empty() && text.contains_str("/$LIB/");
-            let text = match is_for_loader {
-                true => Name::new(text.replace("$LIB", lib)),
-                false => text,
-            };
+            if is_for_loader {
+                text = Name::new(text.replace("$LIB", lib));
+            }
             match telling_path(&text) {
                 Some(path) if target.lookup(&path, Case::Exact).is_ok() => {
                     // Build tools record the paths of what a file links.

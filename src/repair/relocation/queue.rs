@@ -57,7 +57,11 @@ impl Resolver<'_> {
         else {
             return;
         };
-        let version = app::version_folder(library).filter(|_| self.job.package.is_wheel());
+        let version = if self.job.package.is_wheel() {
+            app::version_folder(library)
+        } else {
+            None
+        };
         let is_copied = |path: &Name| {
             version.is_none() || app::version_folder(path).is_none_or(|own| Some(own) == version)
         };

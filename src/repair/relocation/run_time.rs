@@ -202,13 +202,17 @@ impl Resolver<'_> {
         let beside = || Some((None, library_in(&opener.origin)?));
         let of_system = || Some((None, library_in(opener.system_folder.as_ref()?)?));
         let Some((rpath, library)) = by_rpath.or_else(beside).or_else(of_system) else {
+            if !self.job.copies_in
+                || supplier.is_some()
+                || self.shipped.answering_to(name).next().is_some()
+            {
+                return;
+            }
             // Nothing shows how it would get there, so a copy might not be found.
             let (target, job) = (&self.machine.target, self.job);
             let given = diagnose::given_as(target, job.process, job.scope, file.loader(), name);
             let library = (given.into_iter()).find(|path| library_in(&path.parent()).is_some());
-            if let Some(path) = library.filter(|_| supplier.is_none() && job.copies_in)
-                && self.shipped.answering_to(name).next().is_none()
-            {
+            if let Some(path) = library {
                 self.reachable.leave_behind(&opener.path, &path);
             }
             return;

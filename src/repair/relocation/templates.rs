@@ -52,6 +52,9 @@ pub fn names<'a>(
     templates: &[Template],
     folders: impl Iterator<Item = &'a Name>,
 ) -> BTreeSet<Name> {
+    if templates.is_empty() {
+        return BTreeSet::new();
+    }
     let stem = LibraryName::parse(&file.file.path.leaf()).stem;
     let is_meant = |path: &Name| {
         let leaf = path.leaf();
@@ -66,7 +69,7 @@ pub fn names<'a>(
             && templates.iter().any(fits)
             && LibraryName::parse(&leaf).stem != stem
     };
-    let folders: BTreeSet<&Name> = folders.filter(|_| !templates.is_empty()).collect();
+    let folders: BTreeSet<&Name> = folders.collect();
     let paths = folders
         .into_iter()
         .flat_map(|folder| machine.target.paths_in(folder));

@@ -1,11 +1,12 @@
-//! Where each outside library goes, and the copying.
+//! Where each outside library goes. `folders` copies a directory that goes whole.
+
+mod folders;
 
 use std::collections::BTreeMap;
 
 use bstr::ByteSlice;
 use foldhash::HashSet;
 
-use super::contents::{Item, contents};
 use super::resolve::Needs;
 use super::{Hashes, Relocation};
 use crate::diagnose::Trees;
@@ -17,7 +18,7 @@ use crate::package::{self, Package, app};
 use crate::repair::Draft;
 use crate::repair::draft::FilePlan;
 use crate::repair::identity::is_same_code;
-use crate::target::{Case, Entry, FolderOrigin};
+use crate::target::{Case, Entry};
 
 /// Below the directory for libraries, for what would hide or be hidden by something in that.
 const SUBFOLDER: &str = "bundled";
@@ -231,8 +232,8 @@ impl<'a, 'm> Copier<'a, 'm> {
                 self.places.plugin_folders.insert(folder.clone(), copy);
             }
         }
-        for path in outside {
-            if let Some(place) = self.places.of_folder(path).filter(|_| is_in_folder(path)) {
+        for path in outside.into_iter().filter(|path| is_in_folder(path)) {
+            if let Some(place) = self.places.of_folder(path) {
                 self.places.members.insert(path.clone(), place);
             }
         }
@@ -282,8 +283,10 @@ impl<'a, 'm> Copier<'a, 'm> {
             .pins
             .values()
             .any(|pin| !package::stay_together(path, &pin.library));
-        let place =
-            scripts::place_among_packages(self.package.top(), path).filter(|_| needs_others);
+        if !needs_others {
+            return Ok(path.clone());
+        }
+        let place = scripts::place_among_packages(self.package.top(), path);
         let program = self
             .draft
             .machine()
@@ -333,7 +336,9 @@ impl<'a, 'm> Copier<'a, 'm> {
             .filter(|link| link.end == *path && link.leads_to != LinkEnd::Inside);
         let own_name = library.install_name().map(Name::leaf);
         let link = links.min_by_key(|link| (Some(link.path.leaf()) != own_name, &link.path));
-        if let Some(link) = link.filter(|_| framework.is_none()) {
+        if framework.is_none()
+            && let Some(link) = link
+        {
             self.copy_file(FilePlan::of(library.file.clone()), &link.path)?;
             return Ok(link.path.clone());
         }
@@ -399,92 +404,6 @@ impl<'a, 'm> Copier<'a, 'm> {
         Ok(copy)
     }
 
-    fn copy_folder(&mut self, folder: &Name, copy: &Name) -> Result<(), Obstacle> {
-        for (path, item) in contents(self.draft, folder)? {
-            match item {
-                _ if self.is_in_unused_version(&path) => {}
-                Item::Link(text) => {
-                    self.copy_link(folder, &path, text, &path.moved(folder, copy))?
-                }
-                other => self.copy_item(other, &path.moved(folder, copy))?,
-            }
-        }
-        Ok(())
-    }
-
-    /// A wheel takes only the versions of a framework that it loads.
-    fn is_in_unused_version(&self, path: &Name) -> bool {
-        let real = self
-            .draft
-            .target()
-            .lookup(path, Case::Exact)
-            .map_or(path.clone(), |found| found.path);
-        let version = app::version_folder(&real).filter(|_| self.package.is_wheel());
-        version.is_some_and(|version| {
-            !self
-                .needs
-                .members
-                .keys()
-                .any(|member| member.is_under(&version))
-        })
-    }
-
-    /// `folder` is being copied whole, and holds `link`.
-    fn copy_link(
-        &mut self,
-        folder: &Name,
-        link: &Name,
-        text: Name,
-        copy: &Name,
-    ) -> Result<(), Obstacle> {
-        let target = self.draft.target();
-        let Ok(end) = target.lookup(link, Case::Exact).map(|found| found.path) else {
-            return Ok(());
-        };
-        if end.is_under(folder) {
-            let trees = Trees {
-                target,
-                tops: std::slice::from_ref(folder),
-                case: Case::Exact,
-            };
-            let stays = trees
-                .classify_link(link)
-                .is_some_and(|reach| reach.moves_with_tree());
-            if self.package.keeps_links() {
-                self.draft
-                    .link(copy, if stays { text } else { way_to(&end, link) });
-            }
-        } else if let Some(member) = self.places.members.get(&end) {
-            self.draft.link(copy, way_to(member, copy));
-        } else if app::enclosing_framework(link).is_none() {
-            // The proof tells of it.
-            self.draft.link(copy, end);
-        } else if folder.is_under(&end)
-            || target.folder(&end).is_some() && !is_part_of_layout(folder, link)
-        {
-            // Such as Python's site-packages: it may be private or huge.
-            self.places.dropped_links.push((link.clone(), end));
-        } else {
-            // A link that leaves a framework would dangle on another machine, and break its seal.
-            for (path, item) in contents(self.draft, &end)? {
-                self.copy_item(item, &path.moved(&end, copy))?;
-            }
-        }
-        Ok(())
-    }
-
-    fn copy_item(&mut self, item: Item, to: &Name) -> Result<(), Obstacle> {
-        match item {
-            Item::Folder(origin) => self
-                .draft
-                .copy_folder(origin.map(FolderOrigin::writable_by_owner), to),
-            Item::File(plan) => self.copy_file(plan, to)?,
-            Item::Written(content) => self.draft.write(to, content),
-            Item::Link(text) => self.draft.link(to, text),
-        }
-        Ok(())
-    }
-
     /// Homebrew's files are read-only, which would trip whoever signs or removes the copy.
     fn copy_file(&mut self, plan: FilePlan, to: &Name) -> Result<(), Obstacle> {
         let copy = self.draft.put(
@@ -508,13 +427,6 @@ impl<'a, 'm> Copier<'a, 'm> {
             hash.map_err(|error| Obstacle::Unreadable(library.file.path.clone(), error.into()))?;
         Ok(format!("{:08x}", hash as u32))
     }
-}
-
-/// Whether a path stands where a framework has its `Resources` or `Headers`.
-fn is_part_of_layout(framework: &Name, path: &Name) -> bool {
-    path.parent() == *framework
-        || app::version_folder(path)
-            .is_some_and(|version| path.parent() == version || *path == version)
 }
 
 /// `libz-1a2b3c4d.so.1` for `libz.so.1`.

@@ -1,0 +1,105 @@
+//! Copying a framework or a directory of plug-ins whole, with its links.
+
+use super::{Copier, way_to};
+use crate::diagnose::Trees;
+use crate::model::{Name, Obstacle};
+use crate::package::app;
+use crate::repair::relocation::contents::{Item, contents};
+use crate::target::{Case, FolderOrigin};
+
+impl Copier<'_, '_> {
+    pub(super) fn copy_folder(&mut self, folder: &Name, copy: &Name) -> Result<(), Obstacle> {
+        for (path, item) in contents(self.draft, folder)? {
+            match item {
+                _ if self.is_in_unused_version(&path) => {}
+                Item::Link(text) => {
+                    self.copy_link(folder, &path, text, &path.moved(folder, copy))?
+                }
+                other => self.copy_item(other, &path.moved(folder, copy))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// A wheel takes only the versions of a framework that it loads.
+    fn is_in_unused_version(&self, path: &Name) -> bool {
+        if !self.package.is_wheel() {
+            return false;
+        }
+        let real = self
+            .draft
+            .target()
+            .lookup(path, Case::Exact)
+            .map_or(path.clone(), |found| found.path);
+        app::version_folder(&real).is_some_and(|version| {
+            !self
+                .needs
+                .members
+                .keys()
+                .any(|member| member.is_under(&version))
+        })
+    }
+
+    /// `folder` is being copied whole, and holds `link`.
+    fn copy_link(
+        &mut self,
+        folder: &Name,
+        link: &Name,
+        text: Name,
+        copy: &Name,
+    ) -> Result<(), Obstacle> {
+        let target = self.draft.target();
+        let Ok(end) = target.lookup(link, Case::Exact).map(|found| found.path) else {
+            return Ok(());
+        };
+        if end.is_under(folder) {
+            let trees = Trees {
+                target,
+                tops: std::slice::from_ref(folder),
+                case: Case::Exact,
+            };
+            let stays = trees
+                .classify_link(link)
+                .is_some_and(|reach| reach.moves_with_tree());
+            if self.package.keeps_links() {
+                self.draft
+                    .link(copy, if stays { text } else { way_to(&end, link) });
+            }
+        } else if let Some(member) = self.places.members.get(&end) {
+            self.draft.link(copy, way_to(member, copy));
+        } else if app::enclosing_framework(link).is_none() {
+            // The proof tells of it.
+            self.draft.link(copy, end);
+        } else if folder.is_under(&end)
+            || target.folder(&end).is_some() && !is_part_of_layout(folder, link)
+        {
+            // Such as Python's site-packages: it may be private or huge.
+            self.places.dropped_links.push((link.clone(), end));
+        } else {
+            // A link that leaves a framework would dangle on another machine, and break its seal.
+            for (path, item) in contents(self.draft, &end)? {
+                self.copy_item(item, &path.moved(&end, copy))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn copy_item(&mut self, item: Item, to: &Name) -> Result<(), Obstacle> {
+        match item {
+            Item::Folder(origin) => self
+                .draft
+                .copy_folder(origin.map(FolderOrigin::writable_by_owner), to),
+            Item::File(plan) => self.copy_file(plan, to)?,
+            Item::Written(content) => self.draft.write(to, content),
+            Item::Link(text) => self.draft.link(to, text),
+        }
+        Ok(())
+    }
+}
+
+/// Whether a path stands where a framework has its `Resources` or `Headers`.
+fn is_part_of_layout(framework: &Name, path: &Name) -> bool {
+    path.parent() == *framework
+        || app::version_folder(path)
+            .is_some_and(|version| path.parent() == version || *path == version)
+}
