@@ -34,7 +34,7 @@ pub struct ConsentArgs {
     /// Clear an ELF library's request for an executable stack, which few really use
     #[arg(long)]
     clear_execstack: bool,
-    /// Edit files that are signed with a certificate, leaving them signed ad hoc
+    /// Edit files that are signed with a certificate, leaving them signed ad hoc, or that have a FIPS checksum file
     #[arg(long)]
     replace_certificate: bool,
     /// Edit files that belong to Homebrew, MacPorts, Nix or the system's package manager

@@ -66,7 +66,8 @@ pub struct Options {
     pub resign: bool,
     /// For `fix` and `bundle`: clear an ELF library's request for an executable stack.
     pub clear_execstack: bool,
-    /// For `fix` and `bundle`: edit files that are signed with a certificate, leaving them signed ad hoc.
+    /// For `fix` and `bundle`: edit files that are signed with a certificate, leaving them signed ad hoc, or that have a
+    /// FIPS checksum file.
     pub replace_certificate: bool,
     /// For `fix` and `bundle`: edit files that belong to a package manager.
     pub edit_managed: bool,

@@ -257,11 +257,11 @@ fn a_bare_undo_keeps_to_the_current_directory() {
                 .args(line.split(' ')),
         )
     };
-    for file in ["a/lib/x", "b/x", "shared/x"] {
+    for file in ["a/lib/x", "b/x", "common/x"] {
         sandbox.write(file, Macho::dylib("old").bytes());
     }
     run_in("", "edit -id new a/lib/x").expect(0);
-    run_in("b", "edit -id new ../shared/x").expect(0);
+    run_in("b", "edit -id new ../common/x").expect(0);
     fs::create_dir(sandbox.path("other")).unwrap();
     let before = snapshot(&sandbox.dir);
     for line in ["undo", "undo --forget"] {
@@ -272,12 +272,12 @@ fn a_bare_undo_keeps_to_the_current_directory() {
     // By its file, and past a later change of another project.
     run_in("a", "undo").expect(0);
     assert_eq!(
-        [paths(&sandbox, "a/lib/x"), paths(&sandbox, "shared/x")],
+        [paths(&sandbox, "a/lib/x"), paths(&sandbox, "common/x")],
         ["id:old", "id:new"]
     );
     // By where it was made from.
     run_in("b", "undo").expect(0);
-    assert_eq!(paths(&sandbox, "shared/x"), "id:old");
+    assert_eq!(paths(&sandbox, "common/x"), "id:old");
 
     run_in("b", "edit -id new x").expect(0);
     run_in("other", "undo 1").expect(0);
