@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +42,7 @@ class Smoke:
     exit: Exit
     works: bool
     loads: Loads
+    logs: Path
 
 
 def execute(words: list[str | Path], env: dict[str, str], cwd: Path, seconds: int) -> Exit:
@@ -89,6 +91,14 @@ def host_files(host: str) -> list[Path]:
     return []
 
 
+def supply(root: Path, files: Iterable[Path]) -> None:
+    for file in files:
+        target = root / resolve(root, file).relative_to("/")
+        if not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, target)
+
+
 class Machine:
     """This process's own view of the machine, in which a fresh copy of the program lies where it was installed.
 
@@ -101,6 +111,8 @@ class Machine:
         self.host = host_files(program.host)
         self.layers: dict[Path, Path] = {}
         self.runs = 0
+        self.place = MOVED
+        """Where the tree lies in the minimal root."""
         call("cp", "-a", program.tree, self.copy)
 
         if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNS):
@@ -129,10 +141,10 @@ class Machine:
             state |= {folder / path.relative_to(upper): describe(path) for path in walk(upper) if not path.is_dir()}
         return state
 
-    def smoke(self, library_path: str = "", is_moved: bool = False) -> Smoke:
+    def smoke(self, library_path: str = "", is_moved: bool = False, debug: str = "files") -> Smoke:
         """Runs the smoke test in an empty folder, in place or in the minimal root."""
         program = self.program
-        root, tree = (self.root, MOVED) if is_moved else (Path("/"), program.tree)
+        root, tree = (self.root, self.place) if is_moved else (Path("/"), program.tree)
         self.runs += 1
         work, logs = self.scratch / f"work-{self.runs}", self.scratch / f"logs-{self.runs}"
         for folder in (work, logs):
@@ -144,33 +156,41 @@ class Machine:
             env |= {"PYTHONPATH": str(tree), "NODE_PATH": str(tree / "node_modules")}
         env |= {name: value.replace("$TREE", str(tree)) for name, value in program.env.items()}
         # The shell sets these, so that they do not apply to the shell itself.
-        loader = f"LD_DEBUG=files LD_DEBUG_OUTPUT='{logs}/log'"
+        loader = f"LD_DEBUG={debug} LD_DEBUG_OUTPUT='{logs}/log'"
         loader += f" LD_LIBRARY_PATH='{library_path}'" if library_path else ""
         words: list[str | Path] = ["/usr/sbin/chroot", root] if is_moved else []
         words += ["/bin/sh", "-ec", f"cd; export {loader}\n{program.smoke}"]
 
         done = execute(words, env, self.scratch, SMOKE_SECONDS)
         works = done.status == 0 and program.expect in done.stdout
-        return Smoke(done, works, read_loads(root / logs.relative_to("/"), root, work))
+        logs = root / logs.relative_to("/")
+        return Smoke(done, works, read_loads(logs, root, work), logs)
+
+    def in_root(self, path: Path) -> Path:
+        """This machine's path for a file of the minimal root."""
+        return self.root / path.relative_to("/")
+
+    def make_root(self, root: Path, files: list[Path]) -> None:
+        """Gives a root glibc, a shell, the files, and the libraries that those need."""
+        for name in ("bin", "lib", "lib64"):
+            (root / "usr" / name).mkdir(parents=True, exist_ok=True)
+            (root / name).symlink_to(f"usr/{name}")
+        (root / "tmp").mkdir()
+        files = [Path("/bin/sh"), *files]
+        listing = execute(["/usr/bin/ldd", *files], {"PATH": "/usr/bin"}, self.scratch, SMOKE_SECONDS).stdout
+        supply(root, package_files("libc6") + files + [Path(path) for path in re.findall(r"=> (/\S+)", listing)])
 
     def move_to_root(self, loads: Loads) -> set[str]:
         """Makes the minimal root and moves the tree there. Returns the identities of all the code in it."""
-        for name in ("bin", "lib", "lib64"):
-            (self.root / "usr" / name).mkdir(parents=True)
-            (self.root / name).symlink_to(f"usr/{name}")
-        (self.root / "tmp").mkdir()
-        self.supply(package_files("libc6"))
-
         # What these libraries need in turn could hide a lack, so the root gets only those that the program uses.
         used = {library.name for library in loads.libraries.values()} & policy_libraries()
-        files = [Path("/bin/sh"), *self.host[:1], *filter(Path.exists, (SYSTEM_LIBRARIES / name for name in used))]
+        files = [*self.host[:1], *filter(Path.exists, (SYSTEM_LIBRARIES / name for name in used))]
         for folder in self.host[1:]:
             shutil.copytree(folder, self.root / folder.relative_to("/"), symlinks=True)
             files += [library.real for library in loads.libraries.values() if library.real.is_relative_to(folder)]
-        listing = execute(["/usr/bin/ldd", *files], {"PATH": "/usr/bin"}, self.scratch, SMOKE_SECONDS).stdout
-        self.supply(files + [Path(path) for path in re.findall(r"=> (/\S+)", listing)])
+        self.make_root(self.root, files)
 
-        moved = self.root / MOVED.relative_to("/")
+        moved = self.in_root(MOVED)
         moved.parent.mkdir(exist_ok=True)
         self.copy.rename(moved)
         codes = {identity(path) for path in walk(self.root) if not path.is_symlink() and path.is_file()}
@@ -182,15 +202,21 @@ class Machine:
             call("mount", "--bind", f"/dev/{name}", self.root / "dev" / name)
         return {code for code in codes if code}
 
-    def supply(self, files: Iterable[Path]) -> None:
-        for file in files:
-            target = self.root / resolve(self.root, file).relative_to("/")
-            if not target.exists():
-                target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(file, target)
+    @contextmanager
+    def moved_back(self) -> Iterator[None]:
+        """For a while, the tree lies in the minimal root at the path where it was installed."""
+        old = self.in_root(self.program.tree)
+        old.parent.mkdir(parents=True, exist_ok=True)
+        self.in_root(MOVED).rename(old)
+        self.place = self.program.tree
+        try:
+            yield
+        finally:
+            old.rename(self.in_root(MOVED))
+            self.place = MOVED
 
     def link_old_place(self) -> None:
         """Makes the path that the tree had lead to it again, in the minimal root."""
-        link = self.root / self.program.tree.relative_to("/")
+        link = self.in_root(self.program.tree)
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(MOVED)

@@ -33,6 +33,7 @@ class Program:
     libraries: str = ""
     host: str = ""
     opens: str = ""
+    static: str = ""
     quick: bool = False
 
     @property
