@@ -20,6 +20,7 @@ const TESTED_ELSEWHERE: &[&str] = &[
     "broken-seal",
     "executable-stack",
     "header-full",
+    "no-binary",
     "misaligned-segment",
     "needs-preload",
     "noexec-mount",
@@ -194,7 +195,7 @@ impl<'a> Stage<'a> {
             }
             staging => staging.map_err(|error| format!("staging: {error}"))?,
         }
-        let report = self.report("why", self.case.fails())?;
+        let report = self.report("why", self.case.status())?;
         self.check_report(&report)
             .map_err(|fault| format!("{fault}\n{}", summary(&report)))?;
         self.check_edges()?;
@@ -268,14 +269,14 @@ impl<'a> Stage<'a> {
         command
     }
 
-    fn report(&self, subcommand: &str, fails: bool) -> Result<Value, String> {
+    fn report(&self, subcommand: &str, status: i32) -> Result<Value, String> {
         let run = self.dyldoc(subcommand, &[]);
-        expect_status(subcommand, &run, fails.into())?;
+        expect_status(subcommand, &run, status)?;
         let report = run.json();
         same(
-            "whether the verdict is `fails`",
-            report["verdict"] == "fails",
-            fails,
+            "the verdict",
+            text(&report["verdict"]),
+            ["loads", "fails", "unknown"][status as usize],
         )?;
         Ok(report)
     }
@@ -341,7 +342,7 @@ impl<'a> Stage<'a> {
         if self.case.edges.is_empty() {
             return Ok(());
         }
-        let tree = self.report("tree", self.case.fails())?;
+        let tree = self.report("tree", self.case.status())?;
         self.case.edges.iter().try_for_each(|wanted| {
             let edge = items(&tree["edges"]).find(|edge| {
                 edge["image"] == wanted.image && edge["dependency"] == wanted.dependency
@@ -359,7 +360,7 @@ impl<'a> Stage<'a> {
     fn check_fix(&self, fix: Fix) -> Check {
         let (flags, before) = (&self.case.fix_flags, snapshot(&self.root));
         if fix == Fix::Nothing {
-            expect_status("fix", &self.dyldoc("fix", flags), self.case.fails().into())?;
+            expect_status("fix", &self.dyldoc("fix", flags), self.case.status())?;
             return same(
                 "what `fix` changed",
                 snapshot(&self.root).changes_since(&before),
@@ -381,7 +382,7 @@ impl<'a> Stage<'a> {
         ensure(!changes.is_empty(), || "`fix` changed nothing".into())?;
         same_if_given("what `fix` changed", changes, &self.case.fix_changes)?;
         let report = self
-            .report("why", false)
+            .report("why", 0)
             .map_err(|fault| format!("after `fix`: {fault}"))?;
         same_if_given(
             "the libraries loaded after `fix`",

@@ -21,10 +21,6 @@ judge() {{
     echo "== $1"
     cd "$shipped"
     "$runfiles"/{dyldoc} check "${{options[@]}}" . || status=1
-    if [[ $("$runfiles"/{dyldoc} check --no-symbols --config=/dev/null --format=json . || :) == *'"images": []'* ]]; then
-        echo "$1 has no binary to check"
-        status=1
-    fi
     cd "$TEST_TMPDIR"
     chmod -R u+w "$shipped"
     rm -rf "$shipped"

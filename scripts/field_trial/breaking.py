@@ -10,7 +10,7 @@ from .questions import CHECK, FAILS, LOADS, UNKNOWN, WHY, Answer, Questions
 from .reference import is_lazy, loader_failure, unbound_client
 from .routes import Entry, Route, read_routes
 from .unbroken import false_errors
-from .ways import TREE_MOVED, WAYS, Breakage, applied, plan
+from .ways import FOREIGN, TREE_MOVED, WAYS, Breakage, applied, plan
 
 
 @dataclass
@@ -109,7 +109,10 @@ class Breaker:
             loader = loader_failure(self.machine, breakage, self.intact, smoke)
             # A plug-in may be the first to miss a symbol of a library that its host had loaded.
             client = unbound_client(self.machine, self.routes, loader)
-            answers = {WHY: self.questions.why((client or breakage.victim).entry), CHECK: self.questions.check()}
+            # A tree whose only binary has another architecture is a sound tree for another machine.
+            is_alone = breakage.way == FOREIGN and self.machine.is_only_binary(breakage.file)
+            check = self.questions.check("--arch=x86_64") if is_alone else self.questions.check()
+            answers = {WHY: self.questions.why((client or breakage.victim).entry), CHECK: check}
         ending = "works" if smoke.works else str(smoke.exit)
         lazy = client is not None and is_lazy(self.machine, client, loader)
         self.trial.cases.append(Broken(breakage.way, str(breakage), answers, ending, loader, lazy))

@@ -215,6 +215,11 @@ class Machine:
             old.rename(self.in_root(MOVED))
             self.place = MOVED
 
+    def is_only_binary(self, file: Path) -> bool:
+        """Whether the moved tree has no other ELF file than this one."""
+        others = (path for path in walk(self.in_root(MOVED)) if path != self.in_root(file))
+        return not any(path.is_file() and not path.is_symlink() and identity(path) for path in others)
+
     def link_old_place(self) -> None:
         """Makes the path that the tree had lead to it again, in the minimal root."""
         link = self.in_root(self.program.tree)

@@ -24,6 +24,11 @@ class Answer:
         return self.exit.status not in (LOADS, FAILS, UNKNOWN)
 
     @property
+    def is_refusal(self) -> bool:
+        """The file that was named is no usable binary. That is an error with a cause, and no verdict."""
+        return self.exit.status == UNKNOWN and not self.exit.stdout
+
+    @property
     def errors(self) -> list[dict[str, Any]]:
         try:
             findings = json.loads(self.exit.stdout)["findings"]
@@ -47,9 +52,9 @@ class Questions:
         done = execute(command, {"PATH": "/usr/bin:/bin", "HOME": str(scratch)}, scratch, DYLDOC_SECONDS)
         return Answer(shlex.join(map(str, command)), done)
 
-    def check(self) -> Answer:
+    def check(self, *options: str) -> Answer:
         """Asked as a release gate would: on this machine, where the tree was installed. The mount there shows it."""
-        return self.ask("check", "--portable", self.machine.program.tree)
+        return self.ask("check", "--portable", *options, self.machine.program.tree)
 
     def why(self, entry: Entry) -> Answer:
         machine = self.machine

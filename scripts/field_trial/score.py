@@ -33,7 +33,8 @@ def describe_trial(name: str, trial: Trial, is_verbose: bool) -> str:
 
 
 def count_unknown(cases: list[Broken], command: str) -> int:
-    return sum(case.answers[command].exit.status == UNKNOWN for case in cases)
+    answers = [case.answers[command] for case in cases]
+    return sum(answer.exit.status == UNKNOWN and not answer.is_refusal for answer in answers)
 
 
 def table_row(title: str, cases: list[Broken]) -> str:
@@ -63,6 +64,7 @@ def summary(trials: list[Trial]) -> str:
     unknown = ", ".join(f"{sum(name in trial.unknown for trial in tried)} unknown to {name}" for name in (WHY, CHECK))
     lines = [
         f"{passed} / {len(cases)} breakage cases passed, of {len(tried)} programs: {in_all_ways} broken in all six ways",
+        f"{sum(case.answers[WHY].is_refusal for case in cases)} times, {WHY} refuses a damaged file that it is given",
         f"{rejected} cases are of trees that {CHECK} fails even when they are unbroken",
         f"{len(tried)} unbroken trees, of which {working} pass the smoke test: {false} false errors, {unknown}",
     ]

@@ -18,11 +18,11 @@ pub struct Report(worded::Report);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Verdict {
-    /// There is no error. There may be warnings.
+    /// Everything was checked, and there is no error. There may be warnings.
     Loads,
     /// There is an error.
     Fails,
-    /// It depends on something that could not be seen, such as the program that opens a plug-in.
+    /// Nothing has failed, but something could not be checked, such as the program that opens a plug-in.
     Unknown,
 }
 

@@ -23,18 +23,21 @@ pub struct Args {
     /// Binaries, folders, bundles, wheels and other archives
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Judge as on a clean machine: a dependency outside the tree and the system is an error
+    /// Fail whatever would not work on a clean machine, after it is moved
     #[arg(long)]
     portable: bool,
     #[command(flatten)]
     config: ConfigArgs,
-    /// Leave out the findings with this code or main cause
-    #[arg(long, value_name = "CODE", value_delimiter = ',')]
-    allow: Vec<Code>,
     /// Make errors of the findings with this code or main cause
     #[arg(long, value_name = "CODE", value_delimiter = ',')]
     deny: Vec<Code>,
-    /// Check the hash of every signed page, not only of the headers
+    /// Accept the findings that FILE lists, and report only new ones
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// Record today's findings in FILE, for --baseline
+    #[arg(long, value_name = "FILE", conflicts_with = "baseline")]
+    write_baseline: Option<PathBuf>,
+    /// Check the hash of every signed page, not only of the headers; --portable implies it
     #[arg(long)]
     deep: bool,
     /// Do not look symbols up
@@ -52,7 +55,8 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Status, Error> {
     let options = Options {
         portable: args.portable,
-        allow: args.allow.iter().map(Code::to_string).collect(),
+        baseline: args.baseline,
+        write_baseline: args.write_baseline,
         deny: args.deny.iter().map(Code::to_string).collect(),
         deep: args.deep,
         no_symbols: args.no_symbols,
@@ -60,7 +64,7 @@ pub fn run(args: Args) -> Result<Status, Error> {
     };
     let checked = output::with_progress(|progress| ops::check(&args.paths, &options, progress))?;
     checked.errors.iter().for_each(output::error);
-    if checked.errors.len() == args.paths.len() {
+    if checked.errors.len() == args.paths.len() && args.format == Format::Human {
         return Ok(Status::Trouble);
     }
     let style = options::style(&options, args.format != Format::Json, args.verbose);
@@ -72,14 +76,10 @@ pub fn run(args: Args) -> Result<Status, Error> {
             output::print(&(findings::render(&report.findings, &style, true) + &summary))
         }
         Format::Json => output::print_json(&Document::new(&report)),
-        Format::Sarif => output::print_json(&ci::sarif(&report.findings, &style)),
+        Format::Sarif => output::print_json(&ci::sarif(&report, &style)),
         Format::Github => output::print(&(ci::github(&report.findings, &style) + &summary)),
     }?;
-    let status = if checked.left_files_unread() {
-        Status::Trouble
-    } else {
-        Status::from(&checked.report)
-    };
+    let status = Status::from(&checked.report);
     // Freeing all that was read would only delay the exit.
     std::mem::forget((checked, report));
     Ok(status)

@@ -27,7 +27,7 @@ use crate::ops::Error;
 /// A doctor for dynamic loading: says why a binary will not load, and repairs it.
 ///
 /// dyldoc simulates the loaders of macOS, glibc and musl without running anything. It exits with 0 if the file
-/// loads or was repaired, 1 if it would fail, and 2 if dyldoc could not do its job.
+/// was checked and loads, 1 if it would fail, and 2 if something could not be checked.
 #[derive(Parser)]
 #[command(name = "dyldoc", version, max_term_width = 110)]
 struct Cli {
@@ -68,7 +68,7 @@ enum Status {
     Success = 0,
     /// It would fail to load, or an error remains.
     Failure = 1,
-    /// dyldoc could not do its job.
+    /// Something is unchecked, or dyldoc could not do its job.
     Trouble = 2,
     /// `run` could not start its command. These two are the shell's.
     CannotExecute = 126,
@@ -77,10 +77,10 @@ enum Status {
 
 impl From<&Report> for Status {
     fn from(report: &Report) -> Self {
-        match report.verdict {
+        match report.verdict() {
+            Verdict::Loads => Self::Success,
             Verdict::Fails => Self::Failure,
-            _ if report.is_complete() => Self::Success,
-            _ => Self::Trouble,
+            Verdict::Unknown => Self::Trouble,
         }
     }
 }

@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use super::output;
-use crate::model::Name;
+use crate::model::{Code, Name};
 use crate::ops::{self, Options, Pattern};
 use crate::report::Style;
 use crate::report::words::shell::Shell;
@@ -107,6 +107,12 @@ pub struct ConfigArgs {
     /// A library that users supply, even if it is absent here: a part of its name, or a pattern with * and ?
     #[arg(long, value_name = "PATTERN")]
     exclude: Vec<Pattern>,
+    /// Leave out the files and directories whose paths end in this pattern; fix and bundle waive only what is unchecked
+    #[arg(long, value_name = "PATTERN")]
+    ignore: Vec<String>,
+    /// Leave out the findings with this code or main cause; fix and bundle waive only what is unchecked
+    #[arg(long, value_name = "CODE", value_delimiter = ',')]
+    allow: Vec<Code>,
     /// The settings to read [default: the nearest dyldoc.toml, from the current folder upwards]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -120,6 +126,8 @@ impl ConfigArgs {
                 .iter()
                 .map(|pattern| pattern.as_str().into())
                 .collect(),
+            ignore: self.ignore,
+            allow: self.allow.iter().map(Code::to_string).collect(),
             config: self.config.or_else(ops::nearest_config),
             ..options
         }

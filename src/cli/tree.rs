@@ -39,7 +39,7 @@ pub fn run(args: Args) -> Result<Status, Error> {
         ops::tree(&args.file, &options, args.format == Format::Json)?;
     let style = options::style(&options, args.format == Format::Human, args.verbose);
     let worded = worded::Report::new(&report, &style.shell);
-    let hint = if report.verdict == Verdict::Loads {
+    let hint = if report.verdict() == Verdict::Loads {
         ""
     } else {
         "`dyldoc why` names the cause\n"

@@ -13,10 +13,10 @@ use crate::report::json::Document;
 use crate::report::{Style, findings, graph, worded};
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("subject").required(true))]
 pub struct Args {
     /// A program, library or plug-in, or an .app or .framework folder; with LIBRARY, also any folder or archive
-    #[arg(group = "subject")]
+    /// [default: the entry point of an image that is the --root]
+    #[arg(group = "subject", required_unless_present_any = ["root", "log", "import", "dlopen"])]
     file: Option<PathBuf>,
     /// Say who needs this library, and which rule found it
     library: Option<OsString>,
@@ -74,7 +74,10 @@ pub fn run(args: Args) -> Result<Status, Error> {
         let (examination, edge) = ops::why_dlopen(&name, &options)?;
         return printer.print(&examination, Some(&name), Detail::Edges(vec![edge]));
     }
-    let file = args.file.expect("one of the group is required");
+    let file = match args.file {
+        Some(file) => file,
+        None => ops::entry_point::entry_point(&options)?,
+    };
     match (
         args.library.map(Name::from_os),
         args.symbol.map(Name::from_os),

@@ -1,11 +1,14 @@
 //! `why --import`: a Python package's binaries, loaded into its interpreter in the order of its imports.
 
+use std::collections::BTreeSet;
+
+use bstr::ByteSlice;
 use foldhash::HashSet;
 
-use super::{Scope, Simulation, audit, ctypes};
-use crate::loader::{Machine, Subject};
+use super::{Scope, Simulation, Surroundings, audit, ctypes};
+use crate::loader::{self, Machine, Subject};
 use crate::model::*;
-use crate::package::python::{Environment, Imported, Module};
+use crate::package::python::{self, Environment, Imported, Module};
 
 /// The report, and for each of its findings the file whose opening led to it.
 pub fn report(
@@ -16,68 +19,103 @@ pub fn report(
     environment: &Environment,
     imported: &Imported,
 ) -> (Graph, Report, Vec<Option<Name>>) {
-    let (mut preloaded, mut optional) = openings(machine, environment, imported);
-    let judge = |opened: Vec<Name>| {
+    let (mut preloaded, mut others) = openings(machine, python, environment, imported);
+    let judge = |opened: &[Name], question| {
         let process = Process {
-            preload: [process.preload.clone(), opened].concat(),
+            preload: [&process.preload, opened].concat(),
             ..process.clone()
         };
         let graph = python.load(machine, &process);
-        let report = super::report(Simulation::new(machine, &process, scope, &graph));
-        (graph, report)
-    };
-    // The sources only mention these. One that fails may never be opened, or its failure may be caught.
-    let failing = preloaded.extract_if(.., |path| {
-        judge(vec![path.clone()]).1.verdict == Verdict::Fails
-    });
-    optional.extend(failing);
-    let required = [preloaded, imported.required.clone()].concat();
-    let (mut graph, mut report) = judge(required.clone());
-    report
-        .findings
-        .retain(|finding| finding.severity != Severity::Note);
-    if !optional.is_empty() {
-        let known: HashSet<FindingKey> = report.findings.iter().map(Finding::key).collect();
-        let (whole, with_optional) = judge([required, optional].concat());
-        let new = with_optional
-            .findings
-            .into_iter()
-            .filter(|finding| !known.contains(&finding.key()));
+        let sim = Simulation::new(machine, &process, scope, &graph);
+        let mut report = super::report(sim.asking(question, imported));
         report
             .findings
-            .extend(new.filter_map(|finding| as_optional(environment, finding)));
-        (graph, report.images) = (whole, with_optional.images);
+            .retain(|finding| finding.severity() != Severity::Note);
+        (graph, report)
+    };
+    let fails = |path: &Name| {
+        judge(std::slice::from_ref(path), Question::Loads)
+            .1
+            .verdict()
+            == Verdict::Fails
+    };
+    // The sources only mention these. One that fails may never be opened, or its failure may be caught.
+    others.extend(preloaded.extract_if(.., |path| fails(path)));
+    let damaged = imported
+        .tops
+        .iter()
+        .flat_map(|top| audit::damaged_in(machine, top));
+    others.extend(
+        damaged
+            .filter(|path| !imported.required.contains(path) && !imported.possible.contains(path)),
+    );
+    others.extend(imported_by_binaries(machine, environment, imported, fails));
+    let mut opened = [preloaded, imported.required.clone()].concat();
+    let (mut graph, mut report) = judge(&opened, Question::Loads);
+    let (optional, others) =
+        (others.into_iter()).partition(|path| imported.optional.contains(path));
+    for (files, question, note) in [
+        (
+            [imported.possible.clone(), others].concat(),
+            Question::PossibleImport,
+            Note::MayBeNeededByImport,
+        ),
+        (optional, Question::OptionalImport, Note::NotNeededByImport),
+    ] {
+        if files.is_empty() {
+            continue;
+        }
+        opened.extend(files);
+        let (
+            whole,
+            Report {
+                mut findings,
+                images,
+                ..
+            },
+        ) = judge(&opened, question);
+        let known: HashSet<FindingKey> = report.findings.iter().map(Finding::key).collect();
+        findings.retain(|finding| {
+            !known.contains(&finding.key()) && !is_left_to_opener(environment, &whole, finding)
+        });
+        for finding in &mut findings {
+            finding.notes.insert(0, note.clone());
+        }
+        report.add(findings);
+        (graph, report.images) = (whole, images);
     }
-    report
-        .findings
-        .iter_mut()
-        .for_each(|finding| excuse_preloaded(imported, finding));
     for (source, library) in ctypes::absent_libraries(machine, process, scope, python, imported) {
         let is_about_it = |finding: &Finding| finding.dependency.as_ref() == Some(&library);
         if !report.findings.iter().any(is_about_it) {
-            let opening = judge(vec![library.clone()]).1.findings.into_iter();
-            report
-                .findings
-                .extend(opening.filter(is_about_it).map(|finding| Finding {
-                    severity: Severity::Warning,
-                    image: Some(source.clone()),
-                    ..finding.noting(Note::SoughtByCode(source.clone()))
-                }));
+            let (_, opening) = judge(std::slice::from_ref(&library), Question::PossibleImport);
+            report.add(
+                opening
+                    .findings
+                    .into_iter()
+                    .filter(is_about_it)
+                    .map(|finding| Finding {
+                        image: Some(source.clone()),
+                        ..finding.noting(Note::SoughtByCode(source.clone()))
+                    }),
+            );
         }
+    }
+    if imported.is_cut_short {
+        report.add([
+            Finding::new(Question::Loads, Issue::ImportsCutShort, &imported.tops[0])
+                .advising(Advice::TryImport),
+        ]);
     }
     for (path, tag) in &imported.for_other_python {
         let cause = AbiMismatch::OtherPython {
             built_for: tag.clone(),
             interpreter: environment.tag().unwrap_or_default(),
         };
-        let finding =
-            Finding::error(Issue::ForOtherPython, path).because(Cause::AbiMismatch(cause));
-        report
-            .findings
-            .push(finding.advising(Advice::InstallForThisPython));
+        let finding = Finding::new(Question::Loads, Issue::ForOtherPython, path);
+        report.add([finding
+            .because(Cause::AbiMismatch(cause))
+            .advising(Advice::InstallForThisPython)]);
     }
-    report.findings.sort_by_key(|finding| finding.severity);
-    report.verdict = Verdict::of(&report.findings);
     let roots = report
         .findings
         .iter()
@@ -89,6 +127,7 @@ pub fn report(
 /// The package's binaries that nothing in it links or imports: those that its code may preload, and the others.
 fn openings(
     machine: &Machine,
+    python: &Subject,
     environment: &Environment,
     imported: &Imported,
 ) -> (Vec<Name>, Vec<Name>) {
@@ -97,6 +136,29 @@ fn openings(
         .iter()
         .flat_map(|top| audit::binaries_in(machine, top))
         .collect();
+    // Of another package, only the libraries count, which its code may open.
+    let others = imported
+        .opening_packages
+        .iter()
+        .filter(|package| !imported.tops.contains(package));
+    let theirs = others.flat_map(|package| audit::binaries_in(machine, package));
+    own.extend(theirs.filter(|file| file.path.leaf().starts_with(b"lib")));
+    // Many packages carry a build for each platform.
+    own.retain(|file| {
+        let (theirs, image) = (&python.binary, &file.binary.images[0]);
+        let is_for_platform = file.binary.format() == theirs.format()
+            && file.binary.archs().iter().any(|arch| {
+                theirs
+                    .archs()
+                    .iter()
+                    .any(|own| own.family() == arch.family())
+            })
+            && loader::runtime_of(image).is_none_or(|runtime| runtime == python.loader().runtime());
+        is_for_platform
+            || !audit::is_labeled_build(file)
+                && (file.binary.format() == theirs.format()
+                    || python::is_named_as_module(&file.path))
+    });
     let needs = own
         .iter()
         .flat_map(|file| &file.binary.images[0].dependencies);
@@ -115,35 +177,68 @@ fn openings(
             && !is_linked
             && !is_for_other_python
             && !imported.required.contains(&file.path)
+            && !imported.possible.contains(&file.path)
     });
     // What a package opens with ctypes in order to preload, it opens before its extensions.
     (own.into_iter().map(|file| file.path))
         .partition(|path| path.leaf().starts_with(b"lib") && imported.may_preload(path))
 }
 
+/// The top-level extensions that fail, and whose name is in a needed binary. Those that cffi builds import its backend.
+fn imported_by_binaries(
+    machine: &Machine,
+    environment: &Environment,
+    imported: &Imported,
+    fails: impl Fn(&Name) -> bool,
+) -> Vec<Name> {
+    const MAX_SIZE: u64 = 256 << 20;
+    let (target, needed) = (&machine.target, || {
+        imported.required.iter().chain(&imported.possible)
+    });
+    let sites: BTreeSet<Name> = needed().filter_map(python::site_packages).collect();
+    let mut modules: Vec<Name> = sites
+        .iter()
+        .flat_map(|site| target.paths_in(site))
+        .collect();
+    modules.retain(|path| {
+        let leaf = path.leaf();
+        let name = leaf.split_str(".").next().unwrap_or_default();
+        let has_name = |binary: &Name| {
+            target
+                .read_if_small(binary, MAX_SIZE)
+                .is_some_and(|bytes| bytes.contains_str(name))
+        };
+        python::is_named_as_module(path)
+            && matches!(
+                environment.as_extension(path.clone()),
+                Some(Module::Extension(_))
+            )
+            && needed()
+                .chain(&imported.optional)
+                .all(|other| other != path)
+            && fails(path)
+            && needed().any(has_name)
+    });
+    modules
+}
+
 /// A plug-in may take its symbols from whatever opens it, so only a module's are judged.
-fn as_optional(environment: &Environment, mut finding: Finding) -> Option<Finding> {
-    let is_module = |path: &Name| {
-        !path.leaf().starts_with(b"lib") && environment.as_extension(path.clone()).is_some()
-    };
-    let is_about_symbols = finding.code() == Code::SymbolNotFound;
-    if !finding.is_error() || is_about_symbols && !finding.image.as_ref().is_some_and(is_module) {
-        return None;
-    }
-    finding.severity = Severity::Warning;
-    finding.notes.insert(0, Note::NotNeededByImport);
-    Some(finding)
+fn is_left_to_opener(environment: &Environment, graph: &Graph, finding: &Finding) -> bool {
+    let is_module =
+        |path: Name| !path.leaf().starts_with(b"lib") && environment.as_extension(path).is_some();
+    finding.code() == Code::SymbolNotFound
+        && finding.dependency.is_none()
+        && !opened_for(graph, finding).is_some_and(is_module)
 }
 
 /// A library that is installed, and that the package's own code knows by name, is most likely opened by that code.
-fn excuse_preloaded(imported: &Imported, finding: &mut Finding) {
-    let is_preloaded = finding
-        .library
-        .as_ref()
-        .is_some_and(|library| imported.may_preload(library));
-    if finding.code() == Code::LibraryNotLoaded && is_preloaded {
-        (finding.issue, finding.severity) = (Issue::NeedsPreload, Severity::Warning);
-        finding.notes.insert(0, Note::PackageMayPreload);
+impl Surroundings for Imported {
+    fn preloaded(&self, _: Simulation, edge: &Edge, failure: &Finding) -> Option<(Issue, Name)> {
+        let library = failure.library.clone()?;
+        let is_opened_first = edge.purpose == Purpose::Link
+            && self.may_preload(&library)
+            && !failure.has_cause(Code::LostSymlink);
+        is_opened_first.then_some((Issue::NeedsPreload { is_by_code: true }, library))
     }
 }
 

@@ -13,14 +13,19 @@ pub mod imports;
 mod locate;
 pub mod logged;
 mod missing;
+mod patterns;
 mod reach;
 mod rpaths;
 mod scope;
+mod surroundings;
 mod symbols;
 
+pub use checks::unreadable;
 pub use locate::given_as;
+pub use patterns::{PathPattern, Pattern};
 pub use reach::{Reach, Trees};
-pub use scope::{Pattern, Scope};
+pub use scope::Scope;
+use surroundings::Surroundings;
 
 use crate::loader::{self, Loader, Machine};
 use crate::model::*;
@@ -37,6 +42,8 @@ pub struct Simulation<'a> {
     pub scope: &'a Scope,
     pub graph: &'a Graph,
     pub loader: &'static dyn Loader,
+    question: Question,
+    surroundings: Option<&'a dyn Surroundings>,
 }
 
 impl<'a> Simulation<'a> {
@@ -52,7 +59,21 @@ impl<'a> Simulation<'a> {
             scope,
             graph,
             loader: loader::for_graph(graph),
+            question: Question::Loads,
+            surroundings: None,
         }
+    }
+
+    fn asking(self, question: Question, surroundings: &'a dyn Surroundings) -> Self {
+        Self {
+            question,
+            surroundings: Some(surroundings),
+            ..self
+        }
+    }
+
+    fn finding(&self, issue: Issue, image: &Name) -> Finding {
+        Finding::new(self.question, issue, image)
     }
 
     fn target(&self) -> &'a Target {
@@ -173,10 +194,10 @@ fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
         return vec![finding];
     }
     if let Some(system) = context.not_simulated {
-        return vec![Finding::warning(
-            Issue::NotSimulated(system),
-            &context.subject,
-        )];
+        return vec![
+            sim.finding(Issue::NotSimulated(system), &context.subject)
+                .advising(Advice::CheckOnItsSystem),
+        ];
     }
     let supplied = sim.scope.supplied_nodes(sim.graph);
     let judged: Vec<bool> = wanted
@@ -199,24 +220,22 @@ fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
     checks::other_libc::explain(sim, &mut findings);
     checks::dockerfile::adapt_advice(sim, &mut findings);
 
-    for (stub, why) in &sim.graph.damaged_stubs {
-        findings.push(Finding {
-            is_unchecked: true,
-            ..Finding::error(Issue::StubUnreadable(why.clone()), stub)
-        });
+    for (path, issue) in &sim.graph.unchecked {
+        let advice = match issue {
+            Issue::OptionUnused(option, _) => Advice::DropOption(option),
+            _ => Advice::RepairUnread,
+        };
+        findings.push(sim.finding(issue.clone(), path).advising(advice));
     }
     if let Some(limit) = context.cut_short_at {
         // No repair can be proved on a part of the load.
         findings
             .iter_mut()
             .for_each(|finding| finding.remedies.clear());
-        let finding = Finding::error(Issue::SearchCutShort { limit }, &context.subject);
-        findings.push(Finding {
-            is_unchecked: true,
-            ..finding.advising(Advice::Build(BuildChange::FewerFolders))
-        });
+        let finding = sim.finding(Issue::SearchCutShort { limit }, &context.subject);
+        findings.push(finding.advising(Advice::Build(BuildChange::FewerFolders)));
     }
-    findings.sort_by_key(|finding| finding.severity);
+    findings.sort_by_key(Finding::severity);
     findings
 }
 
@@ -239,7 +258,7 @@ fn edge_findings(sim: Simulation, judged: &[bool]) -> Vec<Finding> {
         } else if sim.graph.is_complete() || findings.len() < MAX_EXPLAINED_WHEN_CUT_SHORT {
             findings.push(missing::finding(&rpaths, index));
         } else if edge.is_fatal() {
-            findings.push(missing::outline(sim.graph, edge));
+            findings.push(missing::outline(sim, edge));
         }
     }
     findings

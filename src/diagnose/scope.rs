@@ -1,11 +1,9 @@
 //! What the user asked for, beyond the process to simulate.
 
-use std::str::FromStr;
-
-use bstr::ByteSlice;
-
+use super::Pattern;
 use super::locate::Indexes;
 use crate::model::{Graph, Name, Purpose};
+use crate::package::Package;
 
 #[derive(Default)]
 pub struct Scope {
@@ -17,6 +15,8 @@ pub struct Scope {
     pub trees: Vec<Name>,
     /// Libraries that users supply themselves.
     pub exclude: Vec<Pattern>,
+    /// The package that `bundle` is making. It is never given the system's libraries or a graphics driver.
+    pub bundled: Option<Package>,
     /// Check the hash of every signed page.
     pub deep: bool,
     pub(super) indexes: Indexes,
@@ -62,35 +62,5 @@ impl Scope {
             }));
         }
         supplied
-    }
-}
-
-/// With wildcards it must match a whole name or its last component. Without, any part of the name will do.
-#[derive(Clone, Debug)]
-pub struct Pattern(glob::Pattern);
-
-impl Pattern {
-    #[cfg(feature = "cli")]
-    pub fn as_str(&self) -> &str {
-        self.0.as_str()
-    }
-
-    fn matches(&self, name: &Name) -> bool {
-        name.contains_str(self.0.as_str())
-            || self.0.matches(&name.to_text())
-            || self.0.matches(&name.leaf().to_text())
-    }
-}
-
-impl FromStr for Pattern {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match glob::Pattern::new(text) {
-            _ if text.is_empty() => Err("an empty pattern would exclude everything".into()),
-            pattern => pattern
-                .map(Self)
-                .map_err(|error| format!("{text:?} is not a pattern: {}", error.msg)),
-        }
     }
 }

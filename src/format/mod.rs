@@ -8,6 +8,7 @@ pub mod log;
 mod lookalike;
 pub mod macho;
 pub mod mangling;
+pub mod payload;
 pub mod property_list;
 pub mod python_source;
 pub mod seal;
@@ -17,6 +18,7 @@ pub mod twins;
 pub mod zip;
 
 pub use editing::{Edited, edit};
+pub use lookalike::identify;
 
 use crate::model::{Binary, EditError, Format, Image, Name, Unreadable};
 use crate::target::{Prefetched, Source};
@@ -36,7 +38,7 @@ pub fn read(source: &dyn Source) -> Result<Binary, Unreadable> {
     match sniff(&start) {
         Some(Format::MachO) => macho::read(source),
         Some(Format::Elf) => elf::read(source).map(Binary::single),
-        None => Err(lookalike::identify(&start)),
+        None => Err(identify(&start)),
     }
 }
 

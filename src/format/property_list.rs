@@ -1,7 +1,8 @@
 //! Property lists, XML or binary: `Info.plist`, `SystemVersion.plist` and entitlements.
 
-use std::io::Cursor;
+use std::io::{Cursor, Read};
 
+use encoding_rs_io::DecodeReaderBytes;
 use plist::{Dictionary, Value};
 
 use crate::model::Name;
@@ -17,7 +18,12 @@ pub struct PropertyList(Dictionary);
 
 impl PropertyList {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        dictionary(bytes, MAX_SIZE).map(Self)
+        // Only text with a byte order mark is changed.
+        let mut decoded = Vec::new();
+        DecodeReaderBytes::new(bytes)
+            .read_to_end(&mut decoded)
+            .ok()?;
+        dictionary(&decoded, MAX_SIZE).map(Self)
     }
 
     pub fn string(&self, key: &str) -> Option<&str> {

@@ -7,8 +7,21 @@ use bstr::ByteSlice;
 pub struct Import {
     /// As it is written, with the dots of a relative import. For `from a import b` there are `a` and `a.b`.
     pub module: String,
-    /// Importing the file fails if this does. Otherwise it is in a function, under a condition, or its failure is caught.
-    pub is_required: bool,
+    pub need: Need,
+}
+
+/// How far importing a file depends on one of its imports. The innermost block does not decide, but the weakest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    /// Importing the file fails if this does.
+    #[default]
+    Required,
+    /// It is under a condition.
+    Possible,
+    /// Its failure is caught.
+    Caught,
+    /// It is in a function, or in a block that no import runs.
+    Deferred,
 }
 
 /// A line of code, with those that its brackets or a backslash join to it.
@@ -20,24 +33,41 @@ struct Statement {
 pub fn imports(source: &[u8]) -> Vec<Import> {
     let statements = statements(source);
     let mut imports = Vec::new();
-    // The indentation of each open block, and whether its body must succeed.
-    let mut blocks: Vec<(usize, bool)> = Vec::new();
+    // The indentation of each open block, and the need for its body.
+    let mut blocks: Vec<(usize, Need)> = Vec::new();
     for (index, Statement { indent, text }) in statements.iter().enumerate() {
         blocks.retain(|(opened_at, _)| opened_at < indent);
         if text.ends_with(':') {
-            blocks.push((
-                *indent,
-                text == "try:" && passes_failure_on(&statements[index..])
-                    || text.starts_with("with ") && !text.contains("suppress"),
-            ));
+            blocks.push((*indent, need_of_block(&statements[index..])));
         }
-        let is_required = blocks.iter().all(|(_, must_succeed)| *must_succeed);
-        imports.extend(modules(text).into_iter().map(|module| Import {
-            module,
-            is_required,
-        }));
+        let need = blocks
+            .iter()
+            .map(|(_, need)| *need)
+            .max()
+            .unwrap_or_default();
+        imports.extend(
+            modules(text)
+                .into_iter()
+                .map(|module| Import { module, need }),
+        );
     }
     imports
+}
+
+fn need_of_block(from_start: &[Statement]) -> Need {
+    let text = &from_start[0].text;
+    let starts = |starts: &[&str]| starts.iter().any(|start| text.starts_with(start));
+    match text.as_str() {
+        "try:" if passes_failure_on(from_start) => Need::Required,
+        "try:" => Need::Caught,
+        _ if starts(&["with "]) && text.contains("suppress") => Need::Caught,
+        _ if starts(&["with "]) => Need::Required,
+        _ if starts(&["def ", "async def ", "if __name__"]) => Need::Deferred,
+        _ if starts(&["if "]) && text.ends_with("TYPE_CHECKING:") && !text.contains("not ") => {
+            Need::Deferred
+        }
+        _ => Need::Possible,
+    }
 }
 
 /// The names that a file may give to ctypes' `find_library`. Where it passes a variable, any quoted word may be one.
@@ -178,7 +208,14 @@ mod tests {
     use super::*;
 
     fn read(source: &str) -> String {
-        let word = |import: Import| import.module + if import.is_required { "" } else { "?" };
+        let word = |import: Import| {
+            import.module
+                + if import.need == Need::Required {
+                    ""
+                } else {
+                    "?"
+                }
+        };
         imports(source.as_bytes())
             .into_iter()
             .map(word)

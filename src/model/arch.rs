@@ -82,10 +82,19 @@ impl FromStr for Arch {
             "arm64e.x1" | "arm64e_x1" => Ok(Self::Arm64eX1),
             "x86_64" | "x86-64" | "amd64" => Ok(Self::X86_64),
             "x86_64h" => Ok(Self::X86_64h),
-            "i386" | "i686" => Ok(Self::I386),
-            _ => Err(format!(
-                "{text:?} is not one of arm64, arm64e, arm64e.x1, x86_64, x86_64h and i386"
-            )),
+            "i386" | "i686" | "386" => Ok(Self::I386),
+            "ppc64le" => Ok(Self::Ppc64Le),
+            "ppc64" => Ok(Self::PPC64),
+            "s390x" => Ok(Self::S390X),
+            "riscv64" => Ok(Self::RISCV64),
+            "loongarch64" | "loong64" => Ok(Self::LOONGARCH64),
+            "arm" | "armv7l" | "armhf" => Ok(Self::ARM),
+            name => match goblin::mach::cputype::get_arch_from_flag(name) {
+                Some((cpu, subtype)) => Ok(Self::OtherMachO(cpu, subtype)),
+                None => Err(format!(
+                    "{text:?} is not an architecture, such as arm64, arm64e, x86_64, i386, arm, ppc64le, s390x or riscv64"
+                )),
+            },
         }
     }
 }

@@ -47,6 +47,8 @@ codes! {
     HostUnknown "host-unknown",
     NotSimulated "not-simulated",
     UnreadableFile "unreadable-file",
+    NoBinary "no-binary",
+    UnusedOption "unused-option",
     NoRpath "no-rpath",
     RpathMisses "rpath-misses",
     OriginInRpath "origin-in-rpath",

@@ -18,6 +18,13 @@ pub enum Unreadable {
     Io(String),
 }
 
+impl Unreadable {
+    /// Whether a loader would refuse the file too. Otherwise only dyldoc has failed to read it.
+    pub fn is_fault_of_file(&self) -> bool {
+        !matches!(self, Self::Io(_) | Self::TooLarge(_))
+    }
+}
+
 impl std::error::Error for Unreadable {}
 
 impl From<std::io::Error> for Unreadable {
@@ -81,6 +88,8 @@ pub enum ArchiveKind {
     Xz,
     Bzip2,
     Zstd,
+    /// A tar file by its name, in a form that is not read.
+    OtherTar,
     Deb,
     Rpm,
     SevenZip,

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::macho::Platform;
-use super::{Absences, Assumption, NamedRule, Restriction, Runtime, SearchFolder, Tried};
+use super::{Absences, Assumption, Issue, NamedRule, Restriction, Runtime, SearchFolder, Tried};
 use super::{
     Arch, Dependency, FileRef, ForeignSystem, Format, Image, Kind, Name, Unreadable, Version, elf,
 };
@@ -27,15 +27,15 @@ pub struct Graph {
     pub unbound: Vec<Unbound>,
     /// Images whose symbols cannot be read.
     pub damaged: Vec<(NodeId, Unreadable)>,
-    /// The stubs that could not be read, by their paths on this machine.
-    pub damaged_stubs: Vec<(Name, Unreadable)>,
+    /// What had to be used and could not be, such as a stub or the shared cache, each with its path.
+    pub unchecked: Vec<(Name, Issue)>,
     pub halts: Vec<Halt>,
     pub lost_entries: Vec<LostEntry>,
     pub objections: Vec<elf::Objection>,
     pub elf_setting: elf::Setting,
     /// The process may not use `@executable_path`, nor `@loader_path` in its executable's rpaths.
     pub at_paths_forbidden: bool,
-    /// What got in the simulation's way without stopping it.
+    /// Where the system's libraries came from.
     pub caveats: Vec<Assumption>,
 }
 
@@ -346,7 +346,13 @@ pub struct Binding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Doubt {
     UnknownHost,
+    /// The file says that it is to come from the host's executable, which is not known.
+    UnknownExecutable,
+    /// The host is not known, and the file links nothing else that could be meant to have it.
+    OnlyHostIsLeft,
     AssumedLibrary,
+    /// The linker did not find it in the system's libraries, which cannot be inspected here.
+    UnlinkedLibrary,
     /// A library failed to load, which is reported by itself.
     MissingLibrary,
 }
@@ -361,7 +367,7 @@ impl Graph {
             fatal_edge: None,
             unbound: Vec::new(),
             damaged: Vec::new(),
-            damaged_stubs: Vec::new(),
+            unchecked: Vec::new(),
             halts: Vec::new(),
             lost_entries: Vec::new(),
             objections: Vec::new(),

@@ -147,6 +147,7 @@ pub struct Signature {
     pub platform_binary: bool,
     /// Each entitlement's key and a rendering of its value.
     pub entitlements: Vec<(Name, Name)>,
+    pub has_unread_entitlements: bool,
     pub constraints: Vec<Constraint>,
     pub fault: Option<SignatureFault>,
 }
@@ -237,6 +238,11 @@ impl MachO {
             .iter()
             .find(|build| build.platform == Platform::MACOS)
             .unwrap_or(&self.builds[0])
+    }
+
+    /// Whether its imports can name their libraries.
+    pub fn has_two_levels(&self) -> bool {
+        self.flags & goblin::mach::header::MH_TWOLEVEL != 0
     }
 
     /// `MH_WEAK_DEFINES`. A lookup of a weak definition skips the images without it.

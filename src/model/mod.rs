@@ -31,7 +31,7 @@ pub use graph::{
 };
 pub use image::{Binary, Dependency, Detail, FileId, FileRef, Format, Image, Kind, Linkage};
 pub use name::Name;
-pub use process::Process;
+pub use process::{Process, User};
 pub use requirement::{Demand, Requirement, System};
 pub use runtime::{ForeignSystem, Restriction, Runtime};
 pub use version::Version;

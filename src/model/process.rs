@@ -28,6 +28,10 @@ pub struct Process {
     pub has_baseline_cpu: bool,
     /// The subject is one of many in an audit, and so need not be meant for this machine.
     pub is_audited: bool,
+    /// The modules of an installed Python environment are opened by its interpreter.
+    pub infers_interpreter: bool,
+    /// Whose permissions count. Only a container image names one.
+    pub user: Option<super::User>,
     /// The top of a package whose files count as installed at `/`.
     pub installed_package: Option<Name>,
     /// The real path of a file that is taken to be absent, to see what it hides.
@@ -51,6 +55,8 @@ impl Default for Process {
             confined_to: None,
             has_baseline_cpu: false,
             is_audited: false,
+            infers_interpreter: false,
+            user: None,
             installed_package: None,
             without_file: None,
             usual_libraries: &[],
@@ -115,4 +121,13 @@ impl Process {
             !kept.contains(path) && !path.ancestors().any(|folder| kept.contains(&folder))
         })
     }
+}
+
+/// The user that a container image runs as.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct User {
+    /// As the image spells it.
+    pub name: Name,
+    pub id: u64,
+    pub groups: Vec<u64>,
 }

@@ -24,6 +24,8 @@ pub struct Requirement {
     pub version: Version,
     /// The file that sets it, and by what.
     pub image: Name,
+    /// How many files need this version, that one included.
+    pub files: usize,
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub demand: Demand,
     pub x86_level: Option<u8>,

@@ -28,6 +28,7 @@ pub enum ForeignSystem {
     FreeBsd,
     OtherOperatingSystem,
     Android,
+    Windows,
     OtherCLibrary,
 }
 

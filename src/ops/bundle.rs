@@ -4,9 +4,9 @@ use std::path::Path;
 
 use super::config::Settings;
 use super::session::Session;
-use super::{Error, Options, Problem, Proposal, Remark};
-use crate::diagnose::audit::{Archives, Progress};
-use crate::model::{Arch, Name, Obstacle, Promiser, Runtime, System};
+use super::{Error, Options, Problem, Proposal, Remark, unchecked};
+use crate::diagnose::audit::{self, Archives, Progress};
+use crate::model::{Arch, Name, Obstacle, Promiser, Question, Runtime, System};
 use crate::package::wheel::tags;
 use crate::package::{self, Package, Promise};
 use crate::repair::{self, Bundled, Job};
@@ -15,7 +15,11 @@ use crate::target::Case;
 pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Proposal, Error> {
     let refusal = |obstacle| Error::new(Problem::CannotBundle(Name::from_os(path), obstacle));
     let mut session = Session::on_disk(options)?;
-    session.scope.exclude = Settings::load(options)?.exclude;
+    let paths = [path.to_owned()];
+    let settings = Settings::load(options, &paths)?;
+    session.scope.exclude = settings.exclude();
+    // Edits reach every slice, so every slice has to be resolved.
+    session.process.arch = None;
     let admitted = session.admit(path)?;
     let archive = session.machine.target.file(&admitted, Case::Exact);
     if archive
@@ -24,7 +28,6 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
     {
         return Err(refusal(Obstacle::SingleFile));
     }
-    let paths = [path.to_owned()];
     let archives = if archive.is_some() {
         Archives::Named
     } else {
@@ -69,13 +72,25 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
         process,
         scope,
     } = &mut session;
-    // Edits reach every slice, so every slice has to be resolved.
-    process.arch = None;
     let Bundled {
-        repair,
+        mut repair,
         output,
         dropped_archs,
     } = repair::bundle(machine, scope, process, &job).map_err(refusal)?;
+    let (report, question) = (&mut repair.report, Question::Portable);
+    report.add(audit::unread::without_binaries(
+        machine, &inventory, question,
+    ));
+    report.add(unchecked::findings(
+        &session,
+        options,
+        &inventory.binaries,
+        question,
+    ));
+    report.add(unchecked::in_closed_archives(
+        &session, &inventory, options, question,
+    )?);
+    settings.waive_unchecked(report);
     let mut proposal = Proposal::new("bundle", &paths, repair, options);
     if proposal.repair.plan.is_some() {
         proposal.wheel = output.filter(|_| job.archive.is_some());

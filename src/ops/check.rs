@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use super::config::{Level, Settings};
+use super::baseline::Baseline;
+use super::config::Settings;
 use super::session::Session;
-use super::{Error, Options};
-use crate::diagnose::audit::{self, Archives, Audit, Destination, Inventory, Progress};
-use crate::model::{Code, Finding, Report, Severity, Verdict};
+use super::{Error, Options, unchecked};
+use crate::diagnose::audit::{self, Archives, Audit, Inventory, Progress};
+use crate::model::{Assumption, Question, Report};
 use crate::repair::{self, Watch, manual};
 
 pub struct Checked {
@@ -18,15 +19,19 @@ pub struct Checked {
 }
 
 pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<Checked, Error> {
-    let settings = Settings::load(options)?;
+    let settings = Settings::load(options, paths)?;
+    let question = settings.question();
+    let mut baseline = options
+        .baseline
+        .as_deref()
+        .map(Baseline::read)
+        .transpose()?;
     let mut session = Session::for_diagnosis(options)?;
-    session.scope.exclude = settings.exclude;
-    let (inventory, errors) = session.survey(paths, Archives::All, progress);
-    let destination = if settings.portable {
-        Destination::CleanMachine
-    } else {
-        Destination::Target
-    };
+    session.scope.exclude = settings.exclude();
+    // The kernel of a clean machine checks every page that it maps.
+    session.scope.deep |= question == Question::Portable;
+    let ignoring = Inventory::ignoring(settings.ignore());
+    let (inventory, errors) = session.survey_into(ignoring, paths, Archives::All, progress);
     let Session {
         machine,
         process,
@@ -35,17 +40,48 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
     let Audit {
         mut report,
         curable,
-    } = audit::audit(machine, process, scope, &inventory, destination);
+    } = audit::audit(machine, process, scope, &inventory, question);
     manual::advise(machine, scope, process, &curable, &mut report.findings);
     let watch = Watch::in_place(process, &inventory);
     manual::withdraw_harmful(machine, &watch, &mut report.findings);
     repair::advise_on_seals(machine, &watch, &mut report.findings);
 
-    report
-        .findings
-        .retain_mut(|finding| apply_level(finding, &settings.levels));
-    report.findings.sort_by_key(|finding| finding.severity);
-    report.verdict = Verdict::of(&report.findings);
+    if errors.is_empty() {
+        report.add(audit::unread::without_binaries(
+            machine, &inventory, question,
+        ));
+    }
+    report.add(unchecked::findings(
+        &session,
+        options,
+        &inventory.binaries,
+        question,
+    ));
+    if !inventory.for_other_platforms.is_empty() {
+        let count = inventory.for_other_platforms.len();
+        report.assumptions.push(Assumption::OtherPlatforms(count));
+    }
+    if inventory.ignored > 0 {
+        report
+            .assumptions
+            .push(Assumption::Ignored(inventory.ignored));
+    }
+
+    settings.apply(&mut report);
+    if let Some(file) = &options.write_baseline
+        && errors.is_empty()
+    {
+        baseline = Some(Baseline::write(file, &report, &inventory)?);
+    }
+    if let Some(baseline) = baseline {
+        baseline.apply(&mut report, &inventory);
+    }
+    // No setting waives a path that was named.
+    report.add(
+        errors
+            .iter()
+            .filter_map(|error| unchecked::of_error(error, question)),
+    );
     Ok(Checked {
         report,
         errors,
@@ -53,41 +89,9 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
     })
 }
 
-/// Returns whether the finding stays.
-fn apply_level(finding: &mut Finding, levels: &[(Code, Level)]) -> bool {
-    // A limit is never a pass.
-    if finding.is_unchecked && finding.code() == Code::NotSimulated {
-        return true;
-    }
-    let main_cause = finding.causes.first();
-    let is_main_cause = |code: Code| {
-        main_cause.is_some_and(|cause| cause.code() == code || cause.second_code() == Some(code))
-    };
-    match levels
-        .iter()
-        .find(|(code, _)| *code == finding.code() || is_main_cause(*code))
-    {
-        Some((_, Level::Allow)) => false,
-        Some((_, Level::Deny)) => {
-            finding.is_unchecked |= finding.code() == Code::UnreadableFile;
-            finding.severity = Severity::Error;
-            true
-        }
-        None => true,
-    }
-}
-
 #[cfg(feature = "cli")]
 impl Checked {
     pub fn binaries(&self) -> usize {
         self._read.1.binaries.len()
-    }
-
-    /// Whether a file that had to be checked could not even be read.
-    pub fn left_files_unread(&self) -> bool {
-        let mut findings = self.report.findings.iter();
-        !self.errors.is_empty()
-            || findings
-                .any(|finding| finding.is_unchecked && finding.code() == Code::UnreadableFile)
     }
 }

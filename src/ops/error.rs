@@ -57,6 +57,11 @@ pub enum Problem {
     BadDeploymentTarget(Name),
     TwoOutputs,
     NoPaths,
+    UnknownUser(Name),
+    #[cfg(feature = "cli")]
+    NoEntryPoint,
+    #[cfg(feature = "cli")]
+    NotOnImagesPath(Name),
     PortableFile(Name),
     SeveralToCopy,
     OutputInsideInput(Name),
@@ -158,6 +163,7 @@ impl Error {
             | NoBundle(_)
             | NotLoadable(..)
             | NoBinary(_)
+            | UnknownUser(_)
             | ReadOnlyImage(_)
             | IsArchive(..)
             | ZipToFix(_)
@@ -172,9 +178,8 @@ impl Error {
             }
             NoThreads(_) => ErrorKind::System,
             #[cfg(feature = "cli")]
-            RunInRoot | NoSuchPage(_) | NoPython | SeveralToBundle | SameOutput(_) => {
-                ErrorKind::InvalidOption
-            }
+            NoEntryPoint | NotOnImagesPath(_) | RunInRoot | NoSuchPage(_) | NoPython
+            | SeveralToBundle | SameOutput(_) => ErrorKind::InvalidOption,
             #[cfg(feature = "cli")]
             NotNeeded { .. }
             | NotImported { .. }

@@ -4,13 +4,14 @@ use std::path::PathBuf;
 
 use super::config::Settings;
 use super::session::Session;
-use super::{Error, Options, Problem, Proposal, Remark};
-use crate::diagnose::audit::{self, Archives, Audit, Destination, Inventory, Progress};
-use crate::model::{ArchiveKind, Name, Unreadable};
+use super::{Error, Options, Problem, Proposal, Remark, unchecked};
+use crate::diagnose::audit::{self, Archives, Audit, Inventory, Progress};
+use crate::model::{ArchiveKind, Name, Question, Unreadable};
 use crate::repair::{self, Repair, Request, Watch, manual};
 
 pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<Proposal, Error> {
-    let (mut session, inventory) = survey(paths, options, progress)?;
+    let settings = Settings::load(options, paths)?;
+    let (mut session, inventory) = survey(paths, options, &settings, progress)?;
     if session.machine.target.launch().is_some() {
         return Ok(for_image(session, &inventory, paths, options));
     }
@@ -37,7 +38,7 @@ pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<P
         copy: copy.as_ref().map(|(from, to)| (*from, to)),
         ..Watch::in_place(process, &inventory)
     };
-    let repair = repair::fix(
+    let mut repair = repair::fix(
         machine,
         Request {
             scope,
@@ -46,6 +47,22 @@ pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<P
             portable: options.portable,
         },
     );
+    let question = if options.portable {
+        Question::Portable
+    } else {
+        Question::InPlace
+    };
+    let report = &mut repair.report;
+    report.add(unchecked::findings(
+        &session,
+        options,
+        &inventory.binaries,
+        question,
+    ));
+    report.add(unchecked::in_closed_archives(
+        &session, &inventory, options, question,
+    )?);
+    settings.waive_unchecked(report);
     Ok(Proposal::new("fix", paths, repair, options))
 }
 
@@ -64,7 +81,7 @@ fn for_image(
     let Audit {
         mut report,
         curable,
-    } = audit::audit(machine, process, scope, inventory, Destination::Target);
+    } = audit::audit(machine, process, scope, inventory, Question::InPlace);
     manual::advise(machine, scope, process, &curable, &mut report.findings);
     let mut proposal = Proposal::new("fix", paths, Repair::without_plan(report), options);
     proposal.remarks.push(Remark::ImageIsReadOnly);
@@ -75,6 +92,7 @@ fn for_image(
 pub(super) fn survey(
     paths: &[PathBuf],
     options: &Options,
+    settings: &Settings,
     progress: Progress,
 ) -> Result<(Session, Inventory), Error> {
     let Some(first) = paths.first() else {
@@ -83,7 +101,7 @@ pub(super) fn survey(
     let mut session = Session::new(options)?;
     // Whoever signs code as it is must first be told of any damage to it.
     session.scope.deep |= options.resign;
-    session.scope.exclude = Settings::load(options)?.exclude;
+    session.scope.exclude = settings.exclude();
     let (inventory, errors) = session.survey(paths, Archives::None, progress);
     if let Some(error) = errors.into_iter().next() {
         return match error.problem() {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::offer::offer;
 use super::session::Session;
-use super::why::{Examination, system_assumption};
+use super::why::{Examination, add_unchecked, system_assumption};
 use super::{Error, Options, Problem};
 use crate::diagnose::imports;
 use crate::model::*;
@@ -86,6 +86,11 @@ pub(super) fn examine(
         0..0,
         system_assumption(&graph).into_iter().chain([interpreter]),
     );
+    let without_host = Options {
+        host: None,
+        ..options.clone()
+    };
+    add_unchecked(session, &without_host, &host, &mut report);
     let options = Options {
         host: target.local_path(&host.path),
         ..options.clone()
@@ -129,7 +134,7 @@ fn offer_repairs(
         for finding in own
             .findings
             .iter_mut()
-            .filter(|finding| finding.issue == Issue::NeedsPreload)
+            .filter(|finding| matches!(finding.issue, Issue::NeedsPreload { .. }))
         {
             finding.issue = Issue::NotLoaded(Purpose::Link);
         }

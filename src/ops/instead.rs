@@ -98,7 +98,7 @@ fn of_word(session: &Session, word: Name) -> Option<Instead> {
 fn of_script(session: &mut Session, given: &Path) -> Option<Instead> {
     let path = session.admit(given).ok()?;
     let (target, process) = (&session.machine.target, &session.process);
-    let source = target.read_small(&path, MAX_SCRIPT_SIZE)?;
+    let source = target.read_if_small(&path, MAX_SCRIPT_SIZE)?;
     // The kernel ends the line only at a line feed, so a carriage return is part of the name.
     let first_line = source
         .split_str("\n")

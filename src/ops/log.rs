@@ -46,17 +46,18 @@ pub fn why_log(log: &Log, options: &Options) -> Result<Report, Error> {
         inquiry.follow_up(finding, error);
     }
     let mut report = inquiry.report;
-    report.findings.sort_by_key(|finding| finding.severity);
-    // A log never shows that something loads.
-    report.verdict = if report.findings.iter().any(Finding::is_error) {
-        Verdict::Fails
-    } else {
-        Verdict::Unknown
-    };
-    report.assumptions.extend(
-        log.overflowed
-            .then_some(Assumption::LogCutShort(log.errors.len())),
-    );
+    report.findings.sort_by_key(Finding::severity);
+    let about_log =
+        |issue, advice| [Finding::without_file(Question::Loads, issue).advising(advice)];
+    if log.overflowed {
+        report.add(about_log(
+            Issue::LogCutShort(log.errors.len()),
+            Advice::ReadRestOfLog,
+        ));
+    }
+    if report.verdict() == Verdict::Loads {
+        report.add(about_log(Issue::LogShowsNoFailure, Advice::DiagnoseFile));
+    }
     Ok(report)
 }
 
@@ -104,6 +105,7 @@ impl Inquiry<'_> {
                 .opened
                 .as_ref()
                 .is_some_and(|opened| self.session.process.absolute(opened) == subject.path);
+        let verdict = here.verdict();
         let (same, others): (Vec<_>, Vec<_>) = here
             .findings
             .into_iter()
@@ -123,13 +125,13 @@ impl Inquiry<'_> {
         } else if same.is_empty() {
             self.add(
                 logged
-                    .noting(Note::DoesNotReproduce(subject.path, here.verdict))
+                    .noting(Note::DoesNotReproduce(subject.path, verdict))
                     .noting(Note::SettingMayDiffer),
             );
         }
         for mut found in same {
             if is_fatal && !found.is_error() {
-                found.severity = Severity::Error;
+                found.question = Question::Logged;
                 found.notes.push(Note::StoppedTheProgram);
             }
             self.add(found);
@@ -180,9 +182,11 @@ impl Inquiry<'_> {
             .into_iter()
             .filter(|found| found.is_error() || is_same(found))
         {
-            if !found.is_error() {
-                found.severity = logged.severity;
-                found.notes.retain(|note| *note != Note::NotNeededByImport);
+            if !found.is_error() && logged.is_error() {
+                found.question = Question::Logged;
+                found.notes.retain(|note| {
+                    !matches!(note, Note::NotNeededByImport | Note::MayBeNeededByImport)
+                });
             }
             self.add(found);
         }
@@ -201,7 +205,7 @@ impl Inquiry<'_> {
                 && old.symbols == finding.symbols
         };
         match findings.iter_mut().find(is_same) {
-            Some(old) if finding.severity < old.severity => *old = finding,
+            Some(old) if finding.weight() < old.weight() => *old = finding,
             Some(_) => {}
             None => findings.push(finding),
         }

@@ -2,11 +2,13 @@
 //!
 //! The program and the library are both thin shells over this layer, so their answers are the same.
 
+mod baseline;
 mod bundle;
 mod check;
 mod config;
 #[cfg(feature = "cli")]
 pub mod edit;
+pub mod entry_point;
 mod error;
 mod fix;
 mod import;
@@ -20,6 +22,7 @@ pub mod run;
 mod session;
 #[cfg(feature = "cli")]
 pub mod show;
+mod unchecked;
 pub mod undo;
 #[cfg(feature = "cli")]
 pub mod users;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use foldhash::HashSet;
 
-use super::config::nearest_config;
+use super::config::{Settings, nearest_config};
 use super::{Error, NO_PROGRESS, Options, fix};
 use crate::model::*;
 use crate::repair::{self, Consent, Draft, Drafted, Extent, Request, Watch, manual};
@@ -76,7 +76,12 @@ fn rehearse(file: &Path, asked: &Options, report: &mut Report) -> Result<Offer, 
         ..Options::default()
     };
     let command = command(file, &options);
-    let (mut session, inventory) = fix::survey(&[file.into()], &options, NO_PROGRESS)?;
+    let (mut session, inventory) = fix::survey(
+        &[file.into()],
+        &options,
+        &Settings::load(&options, &[])?,
+        NO_PROGRESS,
+    )?;
     let scope = &session.scope;
     let mut draft = Draft::new(&mut session.machine);
     let watch = Watch::in_place(&session.process, &inventory);
@@ -123,7 +128,7 @@ fn rehearse(file: &Path, asked: &Options, report: &mut Report) -> Result<Offer, 
     }
     Ok(Offer {
         #[cfg(feature = "cli")]
-        cure: (cures_each && cures.report.verdict != Verdict::Fails).then_some(command),
+        cure: (cures_each && cures.report.verdict() != Verdict::Fails).then_some(command),
         has_manual_steps,
     })
 }

@@ -51,6 +51,13 @@ pub struct Options {
     pub allow: Vec<String>,
     /// For `check`: make errors of the findings with one of these codes or main causes.
     pub deny: Vec<String>,
+    /// For `check`: leave out the files and directories that match one of these patterns. For `fix` and `bundle`, this
+    /// and `allow` waive only what is unchecked.
+    pub ignore: Vec<String>,
+    /// For `check`: leave out the findings that this file lists.
+    pub baseline: Option<PathBuf>,
+    /// For `check`: list the findings in this file, and take it as the `baseline`.
+    pub write_baseline: Option<PathBuf>,
     /// For `check`, `fix` and `bundle`: a `dyldoc.toml` to read. Unlike the program, the library looks for none.
     pub config: Option<PathBuf>,
 

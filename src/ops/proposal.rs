@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::{Error, Options};
-use crate::model::{Arch, Name, Obstacle, Swap};
+use crate::model::{Arch, Name, Swap};
 use crate::repair::{Plan, RelocationRemark, Repair};
 use crate::write::{self, EntryId, Journal, Notice, WriteError};
 
@@ -21,10 +21,6 @@ pub struct Proposal {
 
 /// Something that the user has to know about a change.
 pub enum Remark {
-    NotSealed {
-        bundle: Name,
-        why: Obstacle,
-    },
     SignatureDropped(Name),
     /// One library for another, in each of its clients.
     Swapped(Vec<Swap>),
@@ -44,8 +40,6 @@ pub struct Committed {
 
 impl Proposal {
     pub(super) fn new(command: &str, paths: &[PathBuf], repair: Repair, options: &Options) -> Self {
-        let unsealed = repair.diff.unsealed.iter().cloned();
-        let seals = unsealed.map(|(bundle, why)| Remark::NotSealed { bundle, why });
         let signatures = repair
             .diff
             .dropped_signatures
@@ -64,11 +58,7 @@ impl Proposal {
             .map(|path| Name::from_os(path).quoted())
             .collect();
         Self {
-            remarks: swaps
-                .chain(seals)
-                .chain(signatures)
-                .chain(of_relocation)
-                .collect(),
+            remarks: swaps.chain(signatures).chain(of_relocation).collect(),
             wheel: None,
             repair,
             description: format!("{command} {}", words.join(" ")),

@@ -151,7 +151,7 @@ fn help(
     // A sandboxed tool is a link into the output tree, where libraries that the action never declared may lie near it.
     session.scope.in_bazel_action = bazel::is_from_bazel(&tool.path);
     let mut report = why::examine(session, &tool).report;
-    if report.verdict != Verdict::Fails {
+    if report.verdict() != Verdict::Fails {
         return None;
     }
     let (mut start, is_copy) = match prepare(session, request, &tool) {

@@ -81,6 +81,10 @@ impl Session {
             process
                 .env
                 .splice(0..0, pairs.map(|(key, value)| (key.into(), value.into())));
+            if let Some(name) = &launch.user {
+                let unknown = || Error::new(Problem::UnknownUser(name.as_str().into()));
+                process.user = Some(target.user(name).ok_or_else(unknown)?);
+            }
             let folder = target.working_folder();
             process.cwd = options.cwd.as_ref().map_or(folder.clone(), |cwd| {
                 Name::from_os(folder.as_path().join(cwd))
@@ -224,7 +228,16 @@ impl Session {
         archives: Archives,
         progress: Progress,
     ) -> (Inventory, Vec<Error>) {
-        let mut inventory = Inventory::default();
+        self.survey_into(Inventory::default(), paths, archives, progress)
+    }
+
+    pub fn survey_into(
+        &mut self,
+        mut inventory: Inventory,
+        paths: &[PathBuf],
+        archives: Archives,
+        progress: Progress,
+    ) -> (Inventory, Vec<Error>) {
         let mut errors = Vec::new();
         for local in paths {
             let added = self.admit(local).and_then(|path| {
@@ -234,7 +247,8 @@ impl Session {
             errors.extend(added.err());
         }
         inventory.tidy();
-        audit::drop_foreign(&self.machine, &mut inventory);
+        audit::drop_unpromised(&self.machine, &mut inventory);
+        audit::drop_other_platforms(&self.machine, &self.process, &mut inventory);
         self.scope.trees.clone_from(&inventory.trees);
         (inventory, errors)
     }

@@ -7,7 +7,7 @@ use foldhash::HashSet;
 
 use super::session::Session;
 use super::{Error, NO_PROGRESS, Options, Problem};
-use crate::diagnose::audit::{self, Archives, Destination};
+use crate::diagnose::audit::{self, Archives};
 use crate::format::mangling::{demangled, demangled_name};
 use crate::loader;
 use crate::model::*;
@@ -109,18 +109,18 @@ pub fn users_in(
         None => not_needed(&Name::from_os(path), library),
     })?;
 
-    let audit = audit::audit(machine, process, scope, &inventory, Destination::Target);
+    let audit = audit::audit(machine, process, scope, &inventory, Question::InPlace);
     let mut report = audit.report;
     report.findings.retain(|finding| {
-        finding.is_unchecked
-            || matches!(finding.issue, Issue::ArchiveNotOpened(_))
+        // What was not read may need the library too.
+        finding.is_unchecked()
+            && matches!(finding.code(), Code::UnreadableFile | Code::NotSimulated)
             || finding
                 .image
                 .clone()
                 .zip(finding.dependency.clone())
                 .is_some_and(|need| needs.contains(&need))
     });
-    report.verdict = Verdict::of(&report.findings);
     manual::advise(
         machine,
         scope,

@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use super::entry_point::on_images_path;
 use super::instead::with_suggestion;
 use super::offer::offer;
 use super::session::Session;
-use super::{Error, Options};
+use super::{Error, Options, unchecked};
 use crate::diagnose::audit::{self, Inventory};
 use crate::diagnose::{self, Simulation};
 use crate::loader::Subject;
@@ -24,10 +25,13 @@ pub fn why(file: &Path, options: &Options) -> Result<Examination, Error> {
 }
 
 fn diagnose(session: &mut Session, file: &Path, options: &Options) -> Result<Examination, Error> {
+    let on_path = on_images_path(session, file);
+    let file = on_path.as_deref().unwrap_or(file);
     let subject = session
         .loadable(file)
         .map_err(|error| with_suggestion(session, file, error))?;
     let mut examination = examine(session, &subject);
+    add_unchecked(session, options, &subject, &mut examination.report);
     if offer(file, options, &mut examination.report).has_manual_steps {
         withdraw_harmful(session, &subject, &mut examination.report);
     } else {
@@ -73,6 +77,11 @@ pub fn why_dlopen(name: &Name, options: &Options) -> Result<(Examination, usize)
         return super::Problem::OpensNothing(given).fail();
     };
     report.assumptions.push(Assumption::Host(given, None));
+    let without_host = Options {
+        host: None,
+        ..options.clone()
+    };
+    add_unchecked(&session, &without_host, &host, report);
     let opened = graph.edges[edge]
         .resolved
         .and_then(|node| session.machine.target.local_path(&graph.nodes[node].path));
@@ -86,12 +95,27 @@ pub fn why_dlopen(name: &Name, options: &Options) -> Result<(Examination, usize)
 #[cfg(feature = "cli")]
 pub fn tree(file: &Path, options: &Options, with_advice: bool) -> Result<Examination, Error> {
     let mut session = Session::for_diagnosis(options)?;
-    let subject = session.loadable(file)?;
+    let subject = session.loadable(on_images_path(&session, file).as_deref().unwrap_or(file))?;
     let mut examination = examine(&session, &subject);
+    add_unchecked(&session, options, &subject, &mut examination.report);
     if with_advice {
         advise(&mut session, &subject, &mut examination.report);
     }
     Ok(examination)
+}
+
+pub(super) fn add_unchecked(
+    session: &Session,
+    options: &Options,
+    subject: &Subject,
+    report: &mut Report,
+) {
+    report.add(unchecked::findings(
+        session,
+        options,
+        std::slice::from_ref(subject),
+        Question::Loads,
+    ));
 }
 
 /// Loads a file in the process that would load it.
@@ -107,6 +131,7 @@ pub(super) fn examine(session: &Session, subject: &Subject) -> Examination {
         host: inferred.or(session.process.host.clone()),
         ..session.process.clone()
     };
+    let process = package::launchers::launched(&machine.target, subject, process);
     let graph = subject.load(machine, &process);
     let mut report = diagnose::report(Simulation::new(machine, &process, &session.scope, &graph));
 

@@ -5,7 +5,7 @@ use bstr::ByteSlice;
 use super::{Promise, can_host};
 use crate::format::property_list::{self, PropertyList};
 use crate::loader::{Machine, Subject};
-use crate::model::{Arch, Name, Promiser, System};
+use crate::model::{Arch, Name, Promiser, System, Unreadable};
 use crate::target::{Case, Target};
 
 const APP_ENDINGS: [&str; 3] = [".app", ".appex", ".xpc"];
@@ -47,10 +47,13 @@ fn info_plist(target: &Target, bundle: &Name) -> Option<PropertyList> {
         "Versions/Current/Resources/Info.plist",
         "Info.plist",
     ];
-    let bytes = places
-        .iter()
-        .find_map(|place| target.read_small(&bundle.join(place), property_list::MAX_SIZE))?;
-    PropertyList::parse(&bytes)
+    let file = (places.iter()).find_map(|place| target.file(&bundle.join(place), Case::Ignore))?;
+    let list = PropertyList::parse(&target.read_small(&file.path, property_list::MAX_SIZE)?);
+    if list.is_none() {
+        let why = "it is no property list, or is past the limits on one";
+        target.record_unread(&file.path, Unreadable::Damaged(why.into()));
+    }
+    list
 }
 
 /// The main binary of an `.app`, a `.framework` or any other bundle.

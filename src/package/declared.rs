@@ -9,7 +9,13 @@ use crate::target::Target;
 const MAX_SIZE: u64 = 4 << 20;
 
 /// Packages with libraries that are not called after them. Each is the start of a name, with `lib` left off.
-const UNLIKE_NAMES: [(&str, &[&str]); 17] = [
+const UNLIKE_NAMES: [(&str, &[&str]); 23] = [
+    ("xcrypt", &["crypt"]),
+    ("qt", &["qt5", "qt6"]),
+    ("bzip2", &["bz2"]),
+    ("xz", &["lzma"]),
+    ("openjpeg", &["openjp2"]),
+    ("r-base", &["r", "rblas", "rlapack"]),
     ("torch", &["c10", "caffe2", "shm"]),
     ("pytorch", &["torch", "c10", "caffe2", "shm"]),
     ("pyarrow", &["arrow", "parquet"]),
@@ -40,6 +46,8 @@ enum Kind {
 pub struct Declared {
     pub top: Name,
     kind: Kind,
+    /// Only a wheel's is known.
+    name: Option<Name>,
     /// In lower case.
     packages: Vec<Name>,
 }
@@ -79,6 +87,10 @@ fn first_word(text: &[u8]) -> Option<Name> {
         .map(|word| Name::new(word.to_ascii_lowercase()))
 }
 
+fn words(package: &[u8]) -> impl Iterator<Item = &[u8]> {
+    package.split(|byte| b"-_.".contains(byte))
+}
+
 fn without_lib(name: &[u8]) -> &[u8] {
     name.strip_prefix(b"lib").unwrap_or(name)
 }
@@ -96,8 +108,14 @@ impl Declared {
         let read = |file: &Name| target.read_small(file, MAX_SIZE);
         let top = top_of(description);
         let (kind, packages) = if wheel::is_metadata_folder(description) {
+            if wheel::is_installed(target, description) {
+                return None;
+            }
             let text = read(&description.join("METADATA"))?;
             let fields = text.lines().take_while(|line| !line.is_empty());
+            // What only an extra asks for is not installed with the package.
+            let fields = fields
+                .filter(|line| !line.contains_str("extra ==") && !line.contains_str("extra=="));
             (
                 Kind::Wheel,
                 fields
@@ -138,6 +156,7 @@ impl Declared {
             )
         };
         Some(Self {
+            name: (kind == Kind::Wheel).then(|| wheel::name_and_version(description).0),
             top,
             kind,
             packages,
@@ -149,12 +168,28 @@ impl Declared {
         self.kind == Kind::Deb
     }
 
-    /// `tried` are the paths at which it was looked for. `needed` are all the libraries that the package's files name.
+    pub fn is_of_distribution(&self) -> bool {
+        matches!(self.kind, Kind::Deb | Kind::Conda)
+    }
+
+    pub fn depends_on(&self, other: &Self) -> bool {
+        let spelled = |name: &Name| {
+            name.to_ascii_lowercase()
+                .replace("-", "_")
+                .replace(".", "_")
+        };
+        (other.name.as_ref()).is_some_and(|name| {
+            self.packages
+                .iter()
+                .any(|own| spelled(own) == spelled(name))
+        })
+    }
+
+    /// The dependency that evidently ships a library. `tried` are the paths at which it was looked for.
     pub fn supplier(
         &self,
         library: &Name,
         tried: impl Iterator<Item = Name> + Clone,
-        needed: &[Name],
     ) -> Option<&Name> {
         // An rpath leads into the other package's folder, in `site-packages` or `node_modules`.
         let is_in_its_folder = |package: &&Name| {
@@ -176,29 +211,43 @@ impl Declared {
                 })
             })
         };
-        // A package of libraries that accounts for none of the others is there for this one.
-        let is_unexplained = |package: &&Name| {
+        // Or to the place in the package's own folder where the other installs, as `PyQt6-Qt6` does in `PyQt6/Qt6`.
+        let is_at_its_place = |package: &&Name| {
+            let place = Name::concat(&[b"/", &bstr::join("/", words(package)), b"/"]);
+            let mut ways = tried
+                .clone()
+                .filter_map(|path| path.normalized().after(&self.top).map(Name::new));
+            self.kind == Kind::Wheel && ways.any(|way| way.to_ascii_lowercase().starts_with(&place))
+        };
+        let packages = || self.packages.iter();
+        (packages().find(|package| self.is_named_for(package, library)))
+            .or_else(|| packages().find(is_in_its_folder))
+            .or_else(|| packages().find(is_at_its_place))
+    }
+
+    /// A package of unknown libraries that accounts for none of those that are `needed`. It may have any.
+    pub fn unexplained(&self, needed: &[Name]) -> Option<&Name> {
+        self.packages.iter().find(|package| {
+            // The wheels of one project often install into one folder.
+            if let Some(own) = &self.name {
+                return words(&own.to_ascii_lowercase()).next() == words(package).next();
+            }
             // Debian names a package of one library after it, with its number.
             let is_numbered = package.last().is_some_and(u8::is_ascii_digit);
             let has_libraries = match self.kind {
-                Kind::Deb => {
-                    package.contains_str("lib") && !is_numbered && !package.ends_with(b"-perl")
-                }
-                Kind::Conda => !["_", "python", "libgcc", "libstdcxx", "libcxx"]
+                Kind::Deb => !is_numbered && !package.ends_with(b"-perl"),
+                Kind::Conda => !["_", "libgcc", "libstdcxx", "libcxx"]
                     .iter()
                     .any(|start| package.starts_with(start.as_bytes())),
                 Kind::Npm | Kind::Wheel => false,
             };
             has_libraries
+                && words(package).any(|word| word.starts_with(b"lib") || word.ends_with(b"libs"))
                 && !providers::is_listed_package(package)
                 && needed
                     .iter()
                     .all(|other| !self.is_named_for(package, other))
-        };
-        let packages = || self.packages.iter();
-        (packages().find(|package| self.is_named_for(package, library)))
-            .or_else(|| packages().find(is_in_its_folder))
-            .or_else(|| packages().find(is_unexplained))
+        })
     }
 
     fn is_named_for(&self, package: &Name, library: &Name) -> bool {
@@ -227,9 +276,10 @@ impl Declared {
             }
             Kind::Deb | Kind::Conda => {
                 let (ours, theirs) = (letters(&name.stem), letters(package));
+                let mut parts = words(package).map(letters).filter(|word| word.len() > 2);
                 ours == theirs
-                    || ours.len().min(theirs.len()) > 2
-                        && (ours.contains_str(&theirs) || theirs.contains_str(&ours))
+                    || parts.any(|word| ours.starts_with(&word))
+                    || ours.len() > 2 && package.starts_with(b"lib") && theirs.starts_with(&ours)
                     || providers::packages_with(&leaf)
                         .any(|known| package.starts_with(known.as_bytes()))
             }

@@ -22,7 +22,7 @@ impl Release {
         let places = ["/etc/os-release", "/usr/lib/os-release"];
         places
             .into_iter()
-            .find_map(|path| target.read_small(&path.into(), 1 << 16))
+            .find_map(|path| target.read_if_small(&path.into(), 1 << 16))
             .map(Self)
     }
 

@@ -129,15 +129,17 @@ pub fn allows(loader: &dyn Loader, name: &Name) -> bool {
         }
 }
 
+/// Whether a library is a part of the C or C++ runtime, all of whose symbols have versions under glibc.
+pub fn has_symbol_versions(loader: &dyn Loader, name: &Name) -> bool {
+    loader.is_part_of_runtime(name)
+        || ["libstdc++.so.6", "libgcc_s.so.1"]
+            .iter()
+            .any(|own| name == own)
+}
+
 /// Whether every machine has a library that this one has among its system's.
 pub fn is_on_every_machine(loader: &dyn Loader, name: &Name) -> bool {
-    match loader.runtime() {
-        Runtime::MacOs => true,
-        Runtime::Musl => allows(loader, name),
-        Runtime::Glibc => {
-            allows(loader, name) || usual_libraries().iter().any(|usual| name == usual)
-        }
-    }
+    loader.runtime() == Runtime::MacOs || allows(loader, name)
 }
 
 /// Whether a library has to match the machine's graphics card and kernel, so that a copy would not work elsewhere.

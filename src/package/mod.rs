@@ -10,12 +10,15 @@ mod cuda;
 pub mod declared;
 pub mod distribution;
 pub mod folders;
+pub mod hosts;
 pub mod installed;
+pub mod launchers;
 mod library_name;
 pub mod managers;
 pub mod manylinux;
 mod needs;
 mod owners;
+pub mod platforms;
 mod provenance;
 pub mod providers;
 pub mod python;
@@ -196,6 +199,21 @@ pub fn is_default_library_folder(folder: &Name) -> bool {
     }
 }
 
+/// Whether a file lies where the system's own packages are installed.
+pub fn is_installed_system(path: &Name) -> bool {
+    const TOPS: [&str; 8] = [
+        "/bin",
+        "/sbin",
+        "/etc",
+        "/usr/bin",
+        "/usr/sbin",
+        "/usr/libexec",
+        "/usr/share",
+        "/usr/games",
+    ];
+    TOPS.iter().any(|top| path.is_under(top)) || crate::loader::is_system_of_any(path)
+}
+
 /// Whether a library is one of the builds that glibc chooses among by the processor.
 pub fn is_for_newer_cpu(library: &Name) -> bool {
     library.parent().parent().leaf() == "glibc-hwcaps"
@@ -205,6 +223,12 @@ pub fn is_for_newer_cpu(library: &Name) -> bool {
 /// machines and opens it, and only that opens the rest.
 pub fn is_loaded_before_its_clients(name: &Name) -> bool {
     LibraryName::parse(&name.leaf()).stem == "libjvm"
+}
+
+/// Whether a directory is an unpacked wheel, and not a `site-packages` with several.
+pub fn is_one_wheel(target: &Target, top: &Name) -> bool {
+    wheel::own_metadata_folder(target, top)
+        .is_some_and(|metadata| !wheel::is_installed(target, &metadata))
 }
 
 /// Whether a folder describes a package, and holds none of its code.
@@ -268,6 +292,8 @@ pub fn holds_as_data(target: &Target, top: &Name, metadata: &[Name], archive: &N
         || app::enclosing_framework(archive).is_some()
         || python::site_packages(archive).is_some()
         || archive.ancestors().any(|folder| folder.leaf() == "node_modules")
+        // conda installs nothing of a package's description, which has its tests.
+        || archive.ancestors().any(|folder| folder.leaf() == "info" && declared::description_in(target, &folder).is_some())
         // A project may lie in an environment's folder without being installed in it.
         || python::prefix(target, archive).is_some_and(|(prefix, _)| prefix.is_under(top))
         || !wheel::is_wheel(archive) && metadata.iter().any(is_in_unpacked_wheel)

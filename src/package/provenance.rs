@@ -102,7 +102,7 @@ impl<'a> Records<'a> {
 
     fn read(&self, path: &Name) -> Vec<u8> {
         self.target
-            .read_small(path, MAX_RECORD_BYTES)
+            .read_if_small(path, MAX_RECORD_BYTES)
             .unwrap_or_default()
     }
 

@@ -109,6 +109,12 @@ pub fn homes_around(target: &Target, path: &Name) -> impl Iterator<Item = Name> 
 }
 
 impl Sealable {
+    /// Then nothing says which file is its executable.
+    pub fn has_damaged_info(&self, target: &Target) -> bool {
+        target.file(&self.info_path, Case::Ignore).is_some()
+            && self.info.as_deref().and_then(PropertyList::parse).is_none()
+    }
+
     /// `None` if the folder has neither an executable nor an `Info.plist` that is a plain file in its place.
     pub fn in_home(target: &Target, home: &Name) -> Option<Self> {
         let info_path = info_path_in(target, home);

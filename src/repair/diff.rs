@@ -7,9 +7,7 @@ use foldhash::HashSet;
 use super::Draft;
 use super::seal::Seals;
 use crate::model::macho::{Constraint, Signature};
-use crate::model::{
-    Binary, ChangeNote, Edit, FileChange, FileRef, Format, Image, Line, Name, Obstacle,
-};
+use crate::model::{Binary, ChangeNote, Edit, FileChange, FileRef, Format, Image, Line, Name};
 use crate::package::checksums::checksum_file;
 use crate::target::{Case, Planned};
 
@@ -17,8 +15,6 @@ use crate::target::{Case, Planned};
 pub struct Diff {
     /// The links that are made, and the binaries that are edited or copied. The rest of a copied tree is left out.
     pub changes: Vec<FileChange>,
-    /// The bundles that are left without a good seal, innermost first.
-    pub unsealed: Vec<(Name, Obstacle)>,
     /// The files that signed a wheel's old `RECORD`.
     pub dropped_signatures: Vec<Name>,
 }
@@ -44,7 +40,6 @@ impl Diff {
         };
         Self {
             changes: draft.target().planned().filter_map(change).collect(),
-            unsealed: seals.failed,
             dropped_signatures: Vec::new(),
         }
     }

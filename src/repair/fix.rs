@@ -1,6 +1,6 @@
 //! The plan of `fix`: the planner's cures, for a clean machine or in a copy if that is asked for.
 
-use std::collections::BTreeSet;
+use foldhash::HashSet;
 
 use super::planner::{self, Constraints, Cures};
 use super::portable::{self, audit_on_clean_machine, make_portable};
@@ -8,9 +8,9 @@ use super::relocation::{self, Move, Refusal, Relocation, RelocationRemark};
 use super::seal::{self, Seals};
 use super::snapshot::{Snapshot, distinct_images};
 use super::{Consent, Diff, Draft, Repair, Watch, hosts, plan};
-use crate::diagnose::Scope;
 use crate::diagnose::audit::bundle_layout::malformed_bundle;
 use crate::diagnose::audit::seals::{broken_seal, sealed_homes};
+use crate::diagnose::{Scope, audit};
 use crate::loader::Machine;
 use crate::model::*;
 use crate::package::{Package, sealable};
@@ -33,6 +33,14 @@ pub struct Request<'a> {
 }
 
 impl Request<'_> {
+    fn question(&self) -> Question {
+        if self.portable {
+            Question::Portable
+        } else {
+            Question::InPlace
+        }
+    }
+
     /// The consent for the plan in its final place.
     fn final_consent(&self) -> Consent {
         match self.watch.copy {
@@ -54,6 +62,7 @@ pub struct Drafted {
 
 pub fn fix(machine: &mut Machine, request: Request) -> Repair {
     let Request { scope, watch, .. } = request;
+    let unread = audit::unread::findings(machine, watch.inventory, request.question());
     let mut draft = Draft::new(machine);
     let Drafted {
         cures,
@@ -65,13 +74,7 @@ pub fn fix(machine: &mut Machine, request: Request) -> Repair {
     let Cures {
         cured, mut report, ..
     } = cures;
-    let unreadable = watch
-        .inventory
-        .unreadable
-        .iter()
-        .map(|(path, why)| Finding::unreadable(path, why));
-    report.findings.splice(0..0, unreadable);
-    report.verdict = Verdict::of(&report.findings);
+    report.findings.splice(0..0, unread);
     let mut diff = Diff {
         dropped_signatures,
         ..Diff::of(&draft, seals)
@@ -139,18 +142,19 @@ pub fn draft_fix(draft: &mut Draft, request: Request, extent: Extent) -> Drafted
                 };
                 let portable = make_portable(draft, job)?;
                 drafted.remarks = portable.relocated.remarks;
-                drafted
-                    .remarks
-                    .extend(left_to_this_system(&portable.report));
                 drafted.cures = Cures::between(before.clone(), portable.report);
             }
             None => drafted.cures = planner::cure(draft, Constraints::new(scope, consent), &loads),
         }
         let cures = &mut drafted.cures;
+        if before.is_none() && extent == Extent::WithSeals && scope.is_audit() {
+            let open = left_open(draft, request, &cures.report);
+            cures.report.add(open);
+        }
         let mut changed = draft.paths();
         // A copy that is broken, and no different, is of no use.
         if let Some((from, to)) = watch.copy
-            && (Verdict::of(&cures.report.findings) != Verdict::Fails || !draft.is_empty())
+            && (cures.report.verdict() != Verdict::Fails || !draft.is_empty())
         {
             relocation::copy_to(
                 draft,
@@ -174,7 +178,7 @@ pub fn draft_fix(draft: &mut Draft, request: Request, extent: Extent) -> Drafted
         }
         let consent = request.final_consent();
         if extent == Extent::WithSeals {
-            drafted.seals = renew_seals(draft, &consent, watch, &changed, cures);
+            drafted.seals = renew_seals(draft, &consent, request, &changed, cures);
         }
         drafted.dropped_signatures = plan::renew_records(draft, watch.copy)
             .map_err(|error| Obstacle::RecordNotRenewed(error.to_string()))?;
@@ -190,30 +194,38 @@ pub fn draft_fix(draft: &mut Draft, request: Request, extent: Extent) -> Drafted
     }
 }
 
-fn left_to_this_system(report: &Report) -> Option<RelocationRemark> {
-    let ties = (report.findings.iter()).filter(|finding| {
-        finding.issue == Issue::NotOnEverySystem && finding.severity == Severity::Warning
-    });
-    let names: BTreeSet<Name> = ties
-        .filter_map(|finding| finding.dependency.clone())
-        .collect();
-    (!names.is_empty()).then(|| RelocationRemark::NotOnEverySystem(names.into_iter().collect()))
+/// What only an audit of the whole tree can tell. The planner's trial loads leave it out.
+fn left_open(draft: &Draft, request: Request, known: &Report) -> Vec<Finding> {
+    let Request { scope, watch, .. } = request;
+    let inventory = portable::with_draft(draft, watch.inventory);
+    let audit = audit::audit(
+        draft.machine(),
+        watch.process,
+        scope,
+        &inventory,
+        Question::InPlace,
+    );
+    let known: HashSet<FindingKey> = known.findings.iter().map(Finding::key).collect();
+    let mut findings = audit.report.findings;
+    findings.retain(|finding| finding.state() != State::Passed && !known.contains(&finding.key()));
+    findings
 }
 
 /// Renews the seals that the plan breaks, and those in the named folders that were broken before.
 fn renew_seals(
     draft: &mut Draft,
     consent: &Consent,
-    watch: &Watch,
+    request: Request,
     changed: &[Name],
     cures: &mut Cures,
 ) -> Seals {
+    let (watch, question) = (request.watch, request.question());
     let moved = |path: &Name| super::regression::moved(path, watch.copy);
     let mut homes = seal::homes_around(draft.target(), changed.iter());
     let broken: Vec<(Name, Finding)> = draft.without_plan(|machine| {
         let homes = sealed_homes(machine, watch.inventory).into_iter();
         homes
-            .filter_map(|home| Some((moved(&home), broken_seal(machine, &home)?)))
+            .filter_map(|home| Some((moved(&home), broken_seal(machine, &home, question)?)))
             .collect()
     });
     for (home, finding) in &broken {
@@ -237,8 +249,9 @@ fn renew_seals(
     let sealed = sealed_homes(draft.machine(), watch.inventory);
     let malformed = sealed
         .iter()
-        .filter_map(|home| malformed_bundle(draft.target(), &moved(home)));
-    cures.report.findings.extend(malformed);
+        .filter_map(|home| malformed_bundle(draft.target(), &moved(home), question));
+    cures.report.add(malformed);
+    cures.report.add(seals.failures(question));
     seals
 }
 
@@ -247,14 +260,14 @@ fn refused(mut cures: Cures, before: Option<Report>, watch: &Watch, refusal: Ref
     let errors = match (refusal, watch.copy, watch.inventory.trees.first()) {
         (Refusal::Findings(findings), ..) => findings,
         (Refusal::Obstacle(obstacle), Some((from, _)), _) => {
-            vec![Finding::error(Issue::NoCopyWritten(obstacle), from)]
+            vec![Finding::refusal(Issue::NoCopyWritten(obstacle), from)]
         }
         (Refusal::Obstacle(obstacle), None, Some(tree)) if before.is_some() => {
             let lacks_library = matches!(
                 obstacle,
                 Obstacle::LibraryLost { .. } | Obstacle::SymbolLost { .. } | Obstacle::Diverts(_)
             );
-            let mut finding = Finding::error(Issue::NothingChanged(obstacle), tree);
+            let mut finding = Finding::refusal(Issue::NothingChanged(obstacle), tree);
             if lacks_library {
                 finding.advice.push(Advice::CopyIntoFolder);
             }

@@ -323,7 +323,7 @@ impl Launcher<'_> {
                 !self.load.loader.is_system(&image.path)
                     && signature_of(draft.machine(), &image.path).and_then(|own| own.team) != team
             });
-        (report.verdict != Verdict::Fails && !has_foreign_library).then_some(())
+        (report.verdict() != Verdict::Fails && !has_foreign_library).then_some(())
     }
 }
 

@@ -9,7 +9,7 @@ use super::Draft;
 use super::planner::{self, Constraints};
 use super::relocation::{Refusal, Relocated, Relocation, relocate};
 use crate::diagnose::Scope;
-use crate::diagnose::audit::{self, Destination, Inventory};
+use crate::diagnose::audit::{self, Inventory};
 use crate::model::*;
 use crate::target::Planned;
 
@@ -36,6 +36,7 @@ pub fn make_portable(draft: &mut Draft, job: Relocation) -> Result<Portable, Ref
     // What was listed before the copies were planned is out of date.
     let mut scope = Scope::within(job.scope.trees.clone(), job.scope.exclude.clone());
     scope.deep = true;
+    scope.bundled = job.copies_in.then(|| job.package.clone());
     let mut report = audit_on_clean_machine(draft, job.process, &scope, &inventory);
 
     let in_new_place = |key: &FindingKey| FindingKey {
@@ -76,14 +77,6 @@ pub fn make_portable(draft: &mut Draft, job: Relocation) -> Result<Portable, Ref
             }
         }
     }
-    // That is by design, and nothing is left to do about it.
-    report.findings.retain(|finding| {
-        finding.code() != Code::NeedsPreload
-            || !finding
-                .dependency
-                .as_ref()
-                .is_some_and(crate::package::is_loaded_before_its_clients)
-    });
     for finding in report
         .findings
         .iter_mut()
@@ -108,7 +101,7 @@ pub fn make_portable(draft: &mut Draft, job: Relocation) -> Result<Portable, Ref
         let mut failures = report
             .findings
             .iter()
-            .filter(|finding| finding.dependency.is_some() && finding.severity != Severity::Note);
+            .filter(|finding| finding.dependency.is_some() && finding.severity() != Severity::Note);
         failures.any(|finding| finding.image.as_ref() == path)
     });
     let still_failing: Vec<Finding> = still_failing.cloned().collect();
@@ -133,7 +126,7 @@ pub fn audit_on_clean_machine(
         process,
         scope,
         inventory,
-        Destination::CleanMachine,
+        Question::Portable,
     )
     .report;
     report
@@ -188,15 +181,9 @@ pub fn about_originals(
         let mut scope = Scope::within(job.scope.trees.clone(), job.scope.exclude.clone());
         scope.deep = true;
         let inventory = Inventory::of(members.collect(), HashSet::default());
-        audit::audit(
-            machine,
-            job.process,
-            &scope,
-            &inventory,
-            Destination::Target,
-        )
-        .report
-        .findings
+        audit::audit(machine, job.process, &scope, &inventory, Question::InPlace)
+            .report
+            .findings
     });
     for finding in findings.iter_mut().filter(|finding| finding.is_error()) {
         let original = finding
@@ -213,7 +200,7 @@ pub fn about_originals(
             .iter()
             .filter(is_same)
             .max_by_key(|other| other.dependency == finding.dependency);
-        match same.filter(|other| other.is_error() || original.is_some()) {
+        match same.filter(|other| other.is_error()) {
             Some(same) => {
                 let obstacles = finding
                     .notes
@@ -221,7 +208,6 @@ pub fn about_originals(
                     .filter(|note| matches!(note, Note::NotRepaired(_)));
                 let notes = obstacles.chain(same.notes.iter().cloned()).collect();
                 *finding = Finding {
-                    severity: Severity::Error,
                     notes,
                     ..same.clone()
                 };

@@ -36,7 +36,7 @@ impl Snapshot {
             match load.run(machine) {
                 Some(graph) => snapshot.add(Simulation::new(machine, &load.process, scope, &graph)),
                 None => {
-                    let finding = Finding::error(Issue::UnreadableAfterEdit, &load.path);
+                    let finding = Finding::refusal(Issue::UnreadableAfterEdit, &load.path);
                     let arch = load.process.arch.unwrap_or(Arch::Arm64);
                     snapshot.add_finding(arch, finding);
                     let state = LoadState::of_unreadable(&load.path, arch);
@@ -143,7 +143,10 @@ impl Snapshot {
 /// A symbol that is missing only at its call counts too.
 fn is_grave(finding: &Finding) -> bool {
     finding.is_error()
-        || finding.code() == Code::SymbolNotFound && finding.severity != Severity::Note
+        || matches!(
+            finding.issue,
+            Issue::LazySymbolsMissing(..) | Issue::SymbolsLikelyMissing
+        )
 }
 
 /// Each image once, in load order.

@@ -5,7 +5,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Style;
 use super::explain::{explanation, paragraphs};
-use super::worded::Finding;
+use super::findings::is_shown;
+use super::worded::{Finding, Report};
 use crate::model::{Code, Name, Severity};
 
 fn full_message(finding: &Finding) -> String {
@@ -24,6 +25,21 @@ fn full_message(finding: &Finding) -> String {
         .chain(fixes)
         .collect::<Vec<_>>()
         .join("\n")
+}
+
+fn shown<'a>(findings: &'a [Finding], style: &Style) -> impl Iterator<Item = &'a Finding> {
+    findings
+        .iter()
+        .filter(|finding| is_shown(finding, style, true))
+}
+
+/// SARIF reads braces as placeholders, and brackets as links.
+fn message(text: &str) -> Value {
+    json!({ "text": text.replace('{', "{{").replace('}', "}}").replace("](", "\\](") })
+}
+
+fn notification(text: impl AsRef<str>) -> Value {
+    json!({ "level": "note", "message": message(text.as_ref()) })
 }
 
 fn uri(path: &Name) -> String {
@@ -45,7 +61,8 @@ fn fingerprint(finding: &Finding, file: Option<&Name>) -> String {
     format!("{:016x}:1", xxh3_64(&parts.join(&0)))
 }
 
-pub fn sarif(findings: &[Finding], style: &Style) -> Value {
+pub fn sarif(report: &Report, style: &Style) -> Value {
+    let findings: Vec<&Finding> = shown(&report.findings, style).collect();
     let mut codes: Vec<Code> = findings.iter().map(|finding| finding.code).collect();
     codes.sort();
     codes.dedup();
@@ -61,16 +78,11 @@ pub fn sarif(findings: &[Finding], style: &Style) -> Value {
     };
     let result = |finding: &Finding| {
         let file = finding.image.as_ref().map(|image| style.path(image));
-        // SARIF reads braces as placeholders, and brackets as links.
-        let text = full_message(finding)
-            .replace('{', "{{")
-            .replace('}', "}}")
-            .replace("](", "\\](");
         json!({
             "ruleId": finding.code,
             "ruleIndex": codes.binary_search(&finding.code).expect("collected above"),
             "level": finding.severity,
-            "message": { "text": text },
+            "message": message(&full_message(finding)),
             "locations": file.iter().map(location).collect::<Vec<_>>(),
             "partialFingerprints": { "primaryLocationLineHash": fingerprint(finding, file.as_ref()) },
         })
@@ -81,7 +93,11 @@ pub fn sarif(findings: &[Finding], style: &Style) -> Value {
         "version": "2.1.0",
         "runs": [{
             "tool": { "driver": { "name": "dyldoc", "version": env!("CARGO_PKG_VERSION"), "rules": rules } },
-            "results": findings.iter().map(result).collect::<Vec<_>>(),
+            "invocations": [{
+                "executionSuccessful": report.unchecked.is_empty(),
+                "toolExecutionNotifications": report.assumptions.iter().map(notification).collect::<Vec<_>>(),
+            }],
+            "results": findings.into_iter().map(result).collect::<Vec<_>>(),
         }],
     })
 }
@@ -110,5 +126,5 @@ pub fn github(findings: &[Finding], style: &Style) -> String {
             data(&full_message(finding))
         )
     };
-    findings.iter().map(line).collect()
+    shown(findings, style).map(line).collect()
 }

@@ -3,9 +3,11 @@
 use super::json::{self, Document};
 use super::words::changes::change_note;
 use super::words::plans::remark;
-use super::words::plural;
+use super::words::{notes, plural};
 use super::{Style, findings, worded};
-use crate::model::{Code, FileChange, Finding, Line, Name, Report, Severity, Verdict};
+use crate::model::{
+    Assumption, Code, FileChange, Finding, Issue, Line, Name, Report, Severity, Verdict,
+};
 use crate::ops::{Committed, Proposal};
 
 /// A plan, and what became of it.
@@ -66,7 +68,7 @@ impl Outcome {
         let style = &style.naming(changed.chain(&self.proposal.wheel));
         let left = findings::render(&worded::findings(left, &style.shell), style, false);
         if style.quiet {
-            return match repair.report.verdict {
+            return match repair.report.verdict() {
                 Verdict::Loads => left,
                 _ => left + &self.closing_line(style),
             };
@@ -77,6 +79,11 @@ impl Outcome {
                 &format!("{}: {note}", style.severe(Severity::Note, "note")),
                 2,
             );
+        }
+        for assumption in &repair.report.assumptions {
+            if matches!(assumption, Assumption::Config(_)) {
+                text += &style.prose(&format!("note: {}", notes::assumption(assumption)), 2);
+            }
         }
         if repair.plan.is_some() && self.is_for_clean_machine {
             text += &findings::requirements(&repair.report, style);
@@ -115,7 +122,7 @@ impl Outcome {
             (false, None) => format!("would write {files}"),
             (false, Some(_)) => format!("wrote {files}"),
         };
-        let state = match repair.report.verdict {
+        let state = match repair.report.verdict() {
             Verdict::Fails => {
                 style.severe(Severity::Error, format!("{} left", plural(errors, "error")))
             }
@@ -128,7 +135,7 @@ impl Outcome {
                     .report
                     .findings
                     .iter()
-                    .map(|finding| (finding.code(), finding.severity));
+                    .map(|finding| (finding.code(), finding.severity()));
                 style.good("it loads, by simulation") + &findings::reservation(left, style)
             }
         };
@@ -141,24 +148,31 @@ impl Outcome {
         } else {
             ""
         };
-        style.prose(&format!("{action}: {state}{undo}"), 2)
+        let unchecked = repair
+            .report
+            .findings
+            .iter()
+            .filter(|finding| finding.is_unchecked());
+        findings::waivers(unchecked.map(Finding::code), style)
+            + &style.prose(&format!("{action}: {state}{undo}"), 2)
     }
 }
 
 /// Warnings are for `why` and `check` to tell, unless something is still missing or a repair of one was given up.
 fn is_worth_telling(finding: &Finding) -> bool {
     finding.is_error()
-        || matches!(
-            finding.code(),
-            Code::LibraryNotLoaded
-                | Code::SymbolNotFound
-                | Code::VersionNotFound
-                | Code::UnknownSystemLibrary
-                | Code::BrokenSeal
-        )
-        || finding.issue.breaks_promise()
+        || finding.severity() != Severity::Note
+            && matches!(
+                finding.code(),
+                Code::LibraryNotLoaded
+                    | Code::SymbolNotFound
+                    | Code::VersionNotFound
+                    | Code::UnknownSystemLibrary
+                    | Code::BrokenSeal
+            )
+        || matches!(finding.issue, Issue::BrokenPromise(..))
         || finding.has_remedy()
-        || finding.leaves_verdict_open()
+        || finding.is_unchecked()
 }
 
 /// Paths inside the `wheel` count from its top.

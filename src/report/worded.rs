@@ -21,11 +21,23 @@ pub struct Report {
     /// In load order.
     pub images: Vec<ImageEntry>,
     pub findings: Vec<Finding>,
+    /// What was not checked. Unless something fails, any entry makes the verdict `unknown`.
+    pub unchecked: Vec<Unchecked>,
     /// What was taken for granted: the host, the system's version, the architecture.
     pub assumptions: Vec<String>,
     /// From `check` and `bundle`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub requires: Option<Vec<Requirement>>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Unchecked {
+    /// Null if it is about no file, as for an option that had no effect.
+    pub path: Option<Name>,
+    pub reason: String,
+    /// That of its finding, which `--allow` takes.
+    #[schemars(with = "String")]
+    pub code: Code,
 }
 
 /// The oldest system that runs the files of one architecture.
@@ -35,8 +47,10 @@ pub struct Requirement {
     /// `macos`, `glibc`, `musl`, or another of Apple's platforms, such as `ios`.
     pub system: String,
     pub version: String,
-    /// The file that sets it.
+    /// A file that sets it.
     pub image: Name,
+    /// How many files need this version.
+    pub files: usize,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -68,6 +82,8 @@ pub struct Finding {
     #[serde(skip)]
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub stops: Stops,
+    #[serde(skip)]
+    pub is_unchecked: bool,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -138,10 +154,13 @@ impl Kinship {
 
 impl Report {
     pub fn new(report: &model::Report, shell: &Shell) -> Self {
+        let findings = findings(&report.findings, shell);
+        let unchecked = findings.iter().filter(|finding| finding.is_unchecked);
         Self {
-            verdict: report.verdict,
+            verdict: report.verdict(),
             images: report.images.clone(),
-            findings: findings(&report.findings, shell),
+            unchecked: unchecked.map(Unchecked::new).collect(),
+            findings,
             assumptions: report.assumptions.iter().map(notes::assumption).collect(),
             requires: report
                 .requires
@@ -171,7 +190,7 @@ impl Finding {
         let advice = finding.advice.iter().filter(|advice| advice.is_shown());
         Self {
             code: finding.code(),
-            severity: finding.severity,
+            severity: finding.severity(),
             message: issues::headline(finding),
             image: finding.image.clone(),
             dependency: finding.dependency.clone(),
@@ -190,6 +209,7 @@ impl Finding {
             notes: finding.notes.iter().map(notes::note).collect(),
             loader_message: finding.loader_message.clone().map(Message::new),
             stops: finding.stops,
+            is_unchecked: finding.is_unchecked(),
         }
     }
 
@@ -206,6 +226,16 @@ impl Finding {
     }
 }
 
+impl Unchecked {
+    fn new(finding: &Finding) -> Self {
+        Self {
+            path: finding.image.clone(),
+            reason: finding.message.clone(),
+            code: finding.code,
+        }
+    }
+}
+
 impl Requirement {
     fn new(requirement: &model::Requirement) -> Self {
         Self {
@@ -213,6 +243,7 @@ impl Requirement {
             system: requirements::system(requirement).to_lowercase(),
             version: requirement.version.to_string(),
             image: requirement.image.clone(),
+            files: requirement.files,
         }
     }
 }

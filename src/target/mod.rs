@@ -8,6 +8,7 @@ mod lookup;
 mod memo;
 mod open_files;
 mod overlay;
+mod permissions;
 mod rewrite;
 mod source;
 mod tree;
@@ -15,7 +16,7 @@ mod tree;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 
 pub use archive::image::{Launch, is_image};
 use archive::{Allowance, Spill};
@@ -28,12 +29,14 @@ pub use lookup::{Case, LookupError, Resolved};
 pub use memo::Memo;
 use open_files::{OpenFiles, Reopened};
 pub use overlay::{FolderOrigin, Planned};
+pub use permissions::Access;
+use permissions::Permissions;
 pub use rewrite::{Excerpt, Piece, Rewrite, Rewritten};
 pub use source::{FileSource, Prefetched, Reader, Source};
 use tree::Tree;
 pub use tree::{Entry, EntryKind};
 
-use crate::model::{FileRef, Name};
+use crate::model::{FileRef, Name, Unreadable};
 
 /// A file's first bytes, padded with zeros. They reach as far as the mark of a tar file.
 pub type Start = [u8; 262];
@@ -60,6 +63,7 @@ pub struct Target {
     spill: Arc<Spill>,
     /// Only a container image has one.
     launch: Option<Launch>,
+    unread: Mutex<BTreeMap<Name, Unreadable>>,
 }
 
 impl Target {
@@ -84,6 +88,7 @@ impl Target {
             open_files: Arc::default(),
             spill: Arc::default(),
             launch: None,
+            unread: Mutex::default(),
         }
     }
 
@@ -402,12 +407,34 @@ impl Target {
         self.spill.hold(bytes)
     }
 
-    /// The whole of a small file, such as a property list. `None` if it is absent, unreadable or over `most` bytes.
+    /// The whole of a small file that an answer rests on, such as a property list. One that is there, and is unreadable
+    /// or over `most` bytes, is recorded as [`Self::unread`].
     pub fn read_small(&self, path: &Name, most: u64) -> Option<Vec<u8>> {
-        let file = self
-            .file(path, Case::Ignore)
-            .filter(|file| file.id.len <= most)?;
-        self.open(&file).ok()?.head(most).ok()
+        let file = self.file(path, Case::Ignore)?;
+        let read = self.read_whole(&file, most);
+        read.map_err(|why| self.record_unread(&file.path, why)).ok()
+    }
+
+    /// [`Self::read_small`], for a file that may be anything.
+    pub fn read_if_small(&self, path: &Name, most: u64) -> Option<Vec<u8>> {
+        self.read_whole(&self.file(path, Case::Ignore)?, most).ok()
+    }
+
+    fn read_whole(&self, file: &FileRef, most: u64) -> Result<Vec<u8>, Unreadable> {
+        if file.id.len > most {
+            return Err(Unreadable::TooLarge(format!("it has over {most} bytes")));
+        }
+        Ok(self.open(file)?.head(most)?)
+    }
+
+    pub fn record_unread(&self, path: &Name, why: Unreadable) {
+        let mut unread = self.unread.lock().expect("no panic under the lock");
+        unread.insert(path.clone(), why);
+    }
+
+    /// The files that something has needed, and has had to do without.
+    pub fn unread(&self) -> BTreeMap<Name, Unreadable> {
+        self.unread.lock().expect("no panic under the lock").clone()
     }
 
     /// The first bytes of the regular file at a real path, padded with zeros.

@@ -104,6 +104,7 @@ impl Target {
             layout_revision: self.layout_revision,
             spill: self.spill.clone(),
             launch: self.launch.clone(),
+            unread: self.unread().into(),
             open_files: self.open_files.clone(),
         }
     }

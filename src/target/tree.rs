@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::Source;
+use super::{Permissions, Source};
 use crate::model::{FileId, Name};
 
 /// What is at a path, without following a last link.
@@ -65,6 +65,10 @@ pub trait Tree: std::any::Any + Send + Sync {
     fn has_capabilities(&self, path: &[u8]) -> bool {
         self.local_path(path)
             .is_some_and(|local| matches!(xattr::get(local, "security.capability"), Ok(Some(_))))
+    }
+
+    fn permissions(&self, _path: &[u8]) -> Option<Permissions> {
+        None
     }
 
     /// The last component as it is stored, where the store itself ignores letter case.

@@ -14,6 +14,7 @@ mod locks;
 #[cfg_attr(not(target_os = "macos"), path = "not_mac.rs")]
 mod mac;
 mod notice;
+mod plain_file;
 mod posix_acl;
 #[cfg(feature = "cli")]
 pub mod scratch;
@@ -32,6 +33,7 @@ pub use error::{TemporaryError, WriteError};
 pub use journal::{Command as JournaledCommand, DecodeError, EntryId, Journal, JournaledChange};
 use mac::MacAttributes;
 pub use notice::{Notice, Privilege};
+pub use plain_file::replace_file;
 pub use undo::{Undone, undo};
 #[cfg(feature = "cli")]
 pub use {journal::State as JournalState, undo::forget};

@@ -179,7 +179,8 @@ impl<'a> Stage<'a> {
     fn compare(&self, when: &str) -> Result<Outcome, Stop> {
         let why = self.dyldoc("why", &[]);
         let predicted = match why.status {
-            0 => {
+            // What is unchecked is taken to be there.
+            0 | 2 if !why.stdout.is_empty() => {
                 let report = why.json();
                 let images = report["images"]
                     .as_array()

@@ -231,7 +231,7 @@ fn what_cannot_be_read_is_refused_by_name() {
     }
     sandbox.write("images/A.dmg", "any");
     assert_says(
-        &sandbox.run(["check", "images"]).expect(0).stdout,
+        &sandbox.run(["check", "images"]).expect(2).stdout,
         &["a disk image", "7z x -ounpacked images/A.dmg"],
     );
 }
@@ -429,4 +429,36 @@ fn the_oldest_format_is_read_and_an_unread_archive_is_never_left_unsaid() {
         &sandbox.run(["why", "d", "libother.so"]).expect(2).stderr,
         &["cut.tgz"],
     );
+}
+
+#[test]
+fn padding_after_bzip2_is_ignored() {
+    let Some(sandbox) = sandbox() else { return };
+    sandbox.write("s/tool", Macho::executable().bytes());
+    shell(
+        &sandbox,
+        "tar -cj s > a.tar.bz2; head -c 5000 /dev/zero >> a.tar.bz2",
+    );
+    sandbox.run_json("check a.tar.bz2").expect(0);
+}
+
+#[test]
+fn the_name_of_a_damaged_entry_stays_text() {
+    let Some(sandbox) = sandbox() else { return };
+    sandbox.write("s/a", "");
+    sandbox.write("s/b\x1b[31m\n::error::x", "");
+    shell(
+        &sandbox,
+        "mkdir dist; cd s; tar --format=ustar -cf ../dist/a.tar a b*",
+    );
+    // The second entry's checksum is no number.
+    sandbox.patch("dist/a.tar", |bytes| bytes.0[660..666].fill(b'z'));
+    for line in ["check dist", "check dist/a.tar", "why --root dist/a.tar /a"] {
+        let run = sandbox.run(line.split(' ')).expect(2);
+        let told = run.stdout + &run.stderr;
+        assert!(
+            told.contains("::error::x") && !told.contains('\x1b') && !told.contains("\n::"),
+            "{told}"
+        );
+    }
 }

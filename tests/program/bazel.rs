@@ -295,7 +295,7 @@ fn the_test_rule_judges_what_is_shipped(workspace: &Workspace) {
         &["client cannot load @rpath/libshapes.dylib"],
     );
     assert_says(&log("denied_test"), &["error[not-portable]"]);
-    assert_says(&log("no_binary_test"), &["has no binary to check"]);
+    assert_says(&log("no_binary_test"), &["no binary was checked"]);
 }
 
 fn two_clean_builds_give_the_same_bytes(workspace: &Workspace) {

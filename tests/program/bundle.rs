@@ -175,7 +175,7 @@ fn a_bundled_app_works_in_an_empty_root() {
         .expect(0);
     assert_eq!(
         audit.stdout,
-        "runs on macOS 11.0 and later (arm64; set by render)\nchecked 11 binaries: 0 errors, 0 warnings\n"
+        "runs on macOS 11.0 and later (arm64; set by render and 10 other files)\nchecked 11 binaries: 0 errors, 0 warnings\n"
     );
     assert_eq!(
         std::fs::read_link(moved.join("Contents/Frameworks/Qt.framework/Versions/Current"))
@@ -784,7 +784,7 @@ fn no_path_is_written_through_a_wheels_data_folder() {
         ]),
     );
     let before = snapshot(&sandbox.dir);
-    sandbox.run(["check", WHEEL]).expect(0);
+    sandbox.run(["check", WHEEL]).expect(2);
     sandbox.run(["bundle", WHEEL]).expect(1);
     assert!(snapshot(&sandbox.dir) == before);
 }

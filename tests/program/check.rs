@@ -88,11 +88,12 @@ fn a_library_is_judged_through_its_client_and_a_plugin_under_its_app() {
             "A.app/Contents/Resources/x.o",
         ],
     )
-    .expect(0);
+    .expect(2)
+    .only("warning", "no-binary");
     check(&sandbox, &["A.app/Contents/Info.plist"]).expect(2);
     assert_eq!(
         sandbox.run(["check", "A.app"]).stdout,
-        "runs on macOS 11.0 and later (arm64; set by b)\nchecked 5 binaries: 0 errors, 0 warnings\n"
+        "runs on macOS 11.0 and later (arm64; set by b and 4 other files)\nchecked 5 binaries: 0 errors, 0 warnings\n"
     );
 }
 
@@ -107,10 +108,14 @@ fn a_dependency_elsewhere_in_the_tree_is_a_warning_only_for_a_non_executable() {
         "t/ext/ext.so",
         Macho::bundle().needs("@rpath/libcore.dylib").bytes(),
     );
-    assert_eq!(
-        finding_lines(&check(&sandbox, &["t"]).expect(0)),
-        ["warning needs-preload ext.so @rpath/libcore.dylib"]
-    );
+    let expected = ["warning needs-preload ext.so @rpath/libcore.dylib"];
+    assert_eq!(finding_lines(&check(&sandbox, &["t"]).expect(2)), expected);
+    // It passes once something is seen to load the library.
+    let first = Macho::bundle()
+        .needs("@rpath/libcore.dylib")
+        .rpath("@loader_path");
+    sandbox.write("t/core/first.so", first.bytes());
+    assert_eq!(finding_lines(&check(&sandbox, &["t"]).expect(0)), expected);
     sandbox.write(
         "t/ext/ext.so",
         Macho::bundle().needs("@rpath/libnone.dylib").bytes(),
@@ -374,12 +379,12 @@ fn a_bad_file_does_not_end_the_audit() {
     ];
     assert_eq!(finding_lines(&check(&sandbox, &["t"]).expect(1)), expected);
     assert_eq!(
-        finding_lines(&check(&sandbox, &["absent", "t"]).expect(2)),
-        expected
+        finding_lines(&check(&sandbox, &["absent", "t"]).expect(1)),
+        [&expected[..], &["error unreadable-file absent"]].concat()
     );
     sandbox.write("t/z.whl", "PK\x03\x04 and no more");
     expected.push("error unreadable-file z.whl");
-    assert_eq!(finding_lines(&check(&sandbox, &["t"]).expect(2)), expected);
+    assert_eq!(finding_lines(&check(&sandbox, &["t"]).expect(1)), expected);
 }
 
 #[test]

@@ -65,7 +65,7 @@ fn an_archive_that_was_not_read_is_no_pass() {
     for (name, content) in unread {
         let sandbox = Sandbox::new();
         sandbox.write(format!("dist/{name}"), content);
-        let run = sandbox.run_json("check dist").expect(0);
+        let run = sandbox.run_json("check dist").expect(2);
         assert_eq!(
             (run.codes("warning"), &run.json()["verdict"]),
             (vec!["unreadable-file".into()], &"unknown".into())
@@ -105,7 +105,9 @@ fn an_archive_in_a_package_or_an_environment_is_data() {
     sandbox.write("dist/env/pyvenv.cfg", "");
     sandbox.write("dist/unpacked/demo-1.0.dist-info/RECORD", "");
     sandbox.write("dist/man/tool.1.gz", gzip(b".TH TOOL 1"));
-    let run = sandbox.run(["check", "--portable", "dist"]).expect(0);
+    let run = sandbox
+        .run(["check", "--portable", "--allow=no-binary", "dist"])
+        .expect(0);
     assert_eq!(run.stdout, "checked 0 binaries: 0 errors, 0 warnings\n");
 }
 

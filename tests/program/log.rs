@@ -88,10 +88,10 @@ fn a_log_without_an_error_says_what_was_looked_for() {
 }
 
 #[test]
-fn warnings_alone_are_no_failure() {
+fn warnings_alone_leave_the_verdict_open() {
     let log = "objc[7]: Class Glaze is implemented in both /no/a.dylib (0x1000) and /no/b.dylib (0x2000).\n";
     assert_eq!(
-        why(&Sandbox::new(), log, &[]).expect(0).findings("warning")[0]["code"],
+        why(&Sandbox::new(), log, &[]).expect(2).findings("warning")[0]["code"],
         "duplicate-library"
     );
 }
@@ -199,4 +199,19 @@ fn a_file_here_that_is_no_binary_leaves_the_logs_finding() {
             .contains("from the log alone: here /app/lib/libslip.dylib"),
         "{error}"
     );
+}
+
+#[test]
+fn the_spaces_of_a_web_page_are_spaces() {
+    let glibc = "./potter: error while loading shared libraries: libglaze.so.1: cannot open shared object file: No such file or directory\n";
+    let sandbox = Sandbox::new();
+    for log in [MAC_ERROR, glibc] {
+        let plain = only_error(why(&sandbox, log, &[]));
+        for space in ["\u{a0}", "\u{202f}", "&nbsp;"] {
+            assert_eq!(
+                only_error(why(&sandbox, &log.replace(' ', space), &[])),
+                plain
+            );
+        }
+    }
 }

@@ -36,4 +36,5 @@ mod run;
 mod sdk;
 mod seal;
 mod undo;
+mod verdict;
 mod writing;

@@ -184,16 +184,16 @@ fn what_the_sdk_cannot_tell_is_no_error() {
         &invented,
         &[],
     )
-    .expect(0);
+    .expect(2);
     assert_eq!(source_of(&run, FERN), "assumed");
     assert_says(&run.stdout, &["has no arm64 stub"]);
     // A flat lookup sees libraries that no stub lists.
     let flat = client(FERN, &[])
         .imports("_open", "flat")
         .imports("_invented", "flat");
-    let run = why(&with_stub(STUBS[1]), &flat, &[]).expect(0);
+    let run = why(&with_stub(STUBS[1]), &flat, &[]).expect(2);
     assert_eq!(
-        run.only("note", "symbol-not-found")["symbols"],
+        run.only("warning", "symbol-not-found")["symbols"],
         json!(["_invented"])
     );
 }
@@ -260,7 +260,7 @@ fn a_cache_of_another_release_is_named_or_gives_way_to_the_sdk() {
     }
     let program = client(FERN, &["_new"]);
     assert_eq!(
-        source_of(&why(&sandbox, &program, &[]).expect(0), FERN),
+        source_of(&why(&sandbox, &program, &[]).expect(2), FERN),
         "cache"
     );
     assert_eq!(

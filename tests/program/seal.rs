@@ -393,8 +393,8 @@ fn an_app_that_cannot_be_sealed_says_why_and_keeps_no_part_of_a_seal() {
     let sandbox = Sandbox::new();
     app::write(&sandbox, app::as_linked);
     sandbox.write("A.app/Contents/PlugIns/python3.12/os.py", "");
-    let stdout = sandbox.run(["bundle", "A.app"]).expect(0).stdout;
-    assert_says(&stdout, &["python3.12 for a bundle", "nothing to change"]);
+    let stdout = sandbox.run(["bundle", "-q", "A.app"]).expect(1).stdout;
+    assert_says(&stdout, &["python3.12 for a bundle", "changed nothing"]);
 }
 
 #[test]

@@ -49,6 +49,8 @@ pub struct Case {
     pub cached: Vec<String>,
     pub assumed: Vec<String>,
     pub quiet: bool,
+    /// Without an error, the verdict is `unknown`.
+    pub unchecked: bool,
     #[serde(rename = "finding")]
     pub findings: Vec<Finding>,
     #[serde(rename = "edge")]
@@ -158,6 +160,14 @@ impl Scenario {
 impl Case {
     pub fn subject(&self) -> &str {
         self.subject.as_deref().unwrap_or("/app/main")
+    }
+
+    pub fn status(&self) -> i32 {
+        if self.fails() {
+            1
+        } else {
+            2 * i32::from(self.unchecked)
+        }
     }
 
     pub fn fails(&self) -> bool {

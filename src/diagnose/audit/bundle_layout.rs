@@ -10,7 +10,7 @@ use crate::target::{Case, Entry, Target};
 pub type Fault = (Name, Misplaced);
 
 /// No new seal cures this, so it is a finding of its own.
-pub fn malformed_bundle(target: &Target, home: &Name) -> Option<Finding> {
+pub fn malformed_bundle(target: &Target, home: &Name, question: Question) -> Option<Finding> {
     let bundle = sealable::bundle_of(home);
     target.file(
         &home.join(SIGNATURE_FOLDER).join("CodeResources"),
@@ -22,7 +22,11 @@ pub fn malformed_bundle(target: &Target, home: &Name) -> Option<Finding> {
         faults.extend(strays.map(|path| from_top(&bundle, (path, Misplaced::OutsideSeal))));
     }
     let (first, others) = faults.split_first()?;
-    let mut finding = Finding::warning(Issue::Seal(SealIssue::Malformed(faults.clone())), &bundle);
+    let mut finding = Finding::new(
+        question,
+        Issue::Seal(SealIssue::Malformed(faults.clone())),
+        &bundle,
+    );
     // A seal of the same bundle may be broken too, which is another finding.
     finding.dependency = Some(first.0.clone());
     finding
@@ -49,6 +53,11 @@ pub fn faults_in(target: &Target, home: &Name) -> Vec<Fault> {
         faults.push((info, Misplaced::NotAPlainFile));
     } else if sealable::is_version(home) && target.file(&info, Case::Ignore).is_none() {
         faults.push((home.join("Resources/Info.plist"), Misplaced::NoInfo));
+    } else if sealable
+        .as_ref()
+        .is_some_and(|sealable| sealable.has_damaged_info(target))
+    {
+        faults.push((info, Misplaced::DamagedInfo));
     } else if sealable.is_none() {
         faults.push((home.clone(), Misplaced::NoMainFile));
     }

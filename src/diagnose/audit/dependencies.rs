@@ -32,6 +32,15 @@ impl Dependencies {
             ))
         });
         let mut all: HashMap<Name, (Declared, Vec<Name>)> = declared.collect();
+        // A wheel's metadata inside a Debian or conda package is only a part of its files.
+        let outer: Vec<Name> = all
+            .iter()
+            .filter(|(_, (declared, _))| declared.is_of_distribution())
+            .map(|(top, _)| top.clone())
+            .collect();
+        all.retain(|top, (declared, _)| {
+            declared.is_of_distribution() || !outer.iter().any(|outer| top.is_under(outer))
+        });
         if all.is_empty() {
             return Self(all);
         }
@@ -69,73 +78,40 @@ impl Dependencies {
             .is_some_and(|(declared, _)| declared.has_fixed_place())
     }
 
-    /// The dependency that may bring the library of an edge, unless the package has that itself.
-    fn supplier(&self, graph: &Graph, edge: &Edge) -> Option<&Name> {
+    /// Whether two files can be in one process. Those of two packages can if the first depends on the second.
+    pub fn may_meet(&self, client: &Name, library: &Name) -> bool {
+        match (self.around(client), self.around(library)) {
+            (Some((ours, _)), Some((theirs, _))) => {
+                ours.top == theirs.top || ours.depends_on(theirs)
+            }
+            _ => true,
+        }
+    }
+
+    /// The issue in place of `fault`, if a dependency brings the library of an edge and the package has none itself.
+    pub fn supplying(&self, graph: &Graph, edge: &Edge, fault: &Finding) -> Option<Issue> {
         let (declared, needed) = self.around(&graph.nodes[edge.client?].path)?;
-        let is_own = edge
-            .resolved
-            .is_some_and(|node| graph.nodes[node].path.is_under(&declared.top));
+        let is_own = |path: &Name| path.is_under(&declared.top);
         let met_own_file = edge.tried.iter().any(|attempt| {
-            attempt.path.is_under(&declared.top)
+            is_own(&attempt.path)
                 && matches!(
                     attempt.outcome,
                     Outcome::Unreadable(_) | Outcome::WrongArch { .. } | Outcome::Malformed(_)
                 )
         });
+        let resolved = edge.resolved.map(|node| &graph.nodes[node].path);
+        if met_own_file || resolved.into_iter().chain(&fault.library).any(is_own) {
+            return None;
+        }
         let tried = edge.all_tried().map(|attempt| attempt.path.clone());
-        (!is_own && !met_own_file)
-            .then(|| declared.supplier(&edge.dependency.name, tried, needed))?
-    }
-
-    /// Makes a warning of an error that a dependency may cure. Returns whether the finding is still worth telling.
-    pub fn excuse(&self, graph: &Graph, finding: &mut Finding) -> bool {
-        let Some((client, (declared, _))) = finding
-            .image
-            .as_ref()
-            .and_then(|path| Some((path, self.around(path)?)))
-        else {
-            return true;
-        };
-        let is_meant = |edge: &&Edge| {
-            edge.client
-                .is_some_and(|id| graph.nodes[id].path == *client)
-                && match &finding.dependency {
-                    Some(name) => edge.dependency.name == *name,
-                    None => {
-                        finding.code() == Code::SymbolNotFound
-                            && !crate::loader::for_graph(graph)
-                                .is_part_of_runtime(&edge.dependency.name)
-                    }
-                }
-        };
-        let is_shipped = finding
-            .library
-            .as_ref()
-            .is_some_and(|library| library.is_under(&declared.top));
-        let supplier = || {
-            graph
-                .edges
-                .iter()
-                .filter(is_meant)
-                .find_map(|edge| self.supplier(graph, edge))
-                .filter(|_| !is_shipped)
-        };
-        match finding.code() {
-            Code::NotPortable => supplier().is_none(),
-            Code::LibraryNotLoaded | Code::SymbolNotFound | Code::VersionNotFound
-                if finding.is_error() =>
-            {
-                if let Some(package) = supplier().cloned() {
-                    finding.severity = Severity::Warning;
-                    finding.causes =
-                        vec![Cause::NotInstalled(NotInstalled::LeftToDependency(package))];
-                    finding.advice.clear();
-                    finding.remedies.clear();
-                    finding.notes.clear();
-                }
-                true
-            }
-            _ => true,
+        let issue = Box::new(fault.issue.clone());
+        match declared.supplier(&edge.dependency.name, tried) {
+            Some(package) => Some(Issue::LeftToDependency(issue, package.clone())),
+            None if fault.code() == Code::SymbolNotFound => None,
+            None => Some(Issue::MayBeInDependency(
+                issue,
+                declared.unexplained(needed)?.clone(),
+            )),
         }
     }
 }

@@ -3,11 +3,12 @@
 use foldhash::HashMap;
 use rayon::prelude::*;
 
-use super::Inventory;
 use super::order::{Order, Slice};
+use super::{Inventory, is_labeled_build};
+use crate::diagnose::checks::permissions;
 use crate::loader::{self, Loader, Machine, Subject};
-use crate::model::{Arch, Graph, Image, Kind, Name, Process};
-use crate::package::{self, app, declared};
+use crate::model::{Arch, Graph, Image, Kind, Name, Process, User};
+use crate::package::{self, app, declared, launchers, python};
 
 /// How many graphs each thread makes before they are handed on.
 const BATCH_FOR_A_THREAD: usize = 16;
@@ -144,6 +145,7 @@ pub fn for_each_load(
             arch,
             ..
         } = &units[id];
+        let is_audited = !inventory.named.contains(&subject.file.path);
         let process = Process {
             arch: process.arch.or(*arch),
             host: host.clone(),
@@ -151,9 +153,13 @@ pub fn for_each_load(
                 .iter()
                 .find(|top| subject.file.path.is_under(top))
                 .cloned(),
-            is_audited: !inventory.named.contains(&subject.file.path),
+            is_audited,
+            // What the image's user may not use is there for another.
+            user: (process.user.clone())
+                .filter(|user| !is_audited || may_use(machine, user, subject)),
             ..process.clone()
         };
+        let process = launchers::launched(&machine.target, subject, process);
         let graph = subject.load(machine, &process);
         let covered: Vec<usize> = graph
             .files()
@@ -184,6 +190,14 @@ pub fn for_each_load(
     visit(unvisited);
 }
 
+fn may_use(machine: &Machine, user: &User, file: &Subject) -> bool {
+    let access = permissions::access_to(file.binary.kind());
+    machine
+        .target
+        .barrier(user, &file.file.path, access)
+        .is_none()
+}
+
 fn units_of<'a>(
     machine: &Machine,
     process: &Process,
@@ -210,13 +224,19 @@ fn units_of<'a>(
     }
     prefer(&mut images, |image| subject.loader().is_current(image.arch));
     prefer(&mut images, |image| is_hosted(&host_archs, image));
+    // An interpreter imports the module of its environment, whatever that is built for.
+    let is_bound = is_named
+        || python::is_named_as_module(&subject.file.path)
+            && host.is_some()
+            && python::is_installed(&machine.target, &subject.file.path)
+            && !is_labeled_build(subject);
     let units = images.into_iter().map(|image| Unit {
         subject,
         image,
         host: host
             .clone()
-            .filter(|_| is_named || is_hosted(&host_archs, image)),
-        arch: Some(image.arch).filter(|_| !is_named || is_hosted(&host_archs, image)),
+            .filter(|_| is_bound || is_hosted(&host_archs, image)),
+        arch: Some(image.arch).filter(|_| !is_bound || is_hosted(&host_archs, image)),
     });
     units.collect()
 }
@@ -231,7 +251,9 @@ fn host_of(
         _ if subject.binary.kind() == Kind::Executable => None,
         Some(host) => Some(host.clone()),
         None if is_named => package::infer_host(machine, subject).map(|(host, _)| host),
-        // An audit of a package must not depend on the Python environment that it happens to lie in.
+        None if process.infers_interpreter => {
+            app::host(machine, subject).or_else(|| python::installed_host(machine, subject))
+        }
         None => app::host(machine, subject),
     }
 }

@@ -5,6 +5,7 @@ mod dependencies;
 mod links;
 mod loads;
 mod order;
+mod platforms;
 mod portability;
 mod preloading;
 pub mod promises;
@@ -12,35 +13,26 @@ mod requirements;
 pub mod seals;
 mod survey;
 mod tally;
+mod tree;
+pub mod unread;
 
-use std::cell::LazyCell;
-use std::sync::Arc;
-
-use dependencies::Dependencies;
 use foldhash::HashSet;
 pub use links::{LinkEnd, LinkedFrom, LooseLink, loose_link};
 pub use loads::{Load, for_each_load, in_order, loads};
+pub use platforms::{drop_other_platforms, drop_unpromised, is_labeled_build};
 pub use preloading::ByInstallName;
-use promises::{Promises, Strictness};
 use rayon::prelude::*;
 pub use requirements::Files;
 pub use survey::{
-    Archives, Inventory, Progress, binaries_beside, binaries_in, binaries_reached_in,
+    Archives, Inventory, Progress, binaries_beside, binaries_in, binaries_reached_in, damaged_in,
 };
 use tally::Tally;
+use tree::Tree;
 
 use super::{Scope, Simulation, findings_about};
 use crate::loader::Machine;
 use crate::model::*;
 use crate::package::python;
-
-/// On which machine a tree is to work.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Destination {
-    Target,
-    /// One that has only the system and what is audited.
-    CleanMachine,
-}
 
 pub struct Audit {
     pub report: Report,
@@ -48,224 +40,167 @@ pub struct Audit {
     pub curable: Vec<Load>,
 }
 
-/// Leaves out the binaries for another system that a package carries along, such as a Linux helper in an app.
-pub fn drop_foreign(machine: &Machine, inventory: &mut Inventory) {
-    let promises = Promises::gather(machine, inventory);
-    inventory.binaries.retain(|file| {
-        promises
-            .covering(&file.file.path)
-            .is_none_or(|promise| promise.format() == file.binary.format())
-    });
-}
+/// A load, and which of its images are in a setting that has not been judged yet.
+type Unjudged = ((Load, Graph), Vec<bool>);
 
 pub fn audit(
     machine: &Machine,
     process: &Process,
     scope: &Scope,
     inventory: &Inventory,
-    destination: Destination,
+    question: Question,
 ) -> Audit {
-    let shipped = Arc::new(portability::shipped(machine, process, inventory));
-    let process = match destination {
-        Destination::Target => process.clone(),
-        Destination::CleanMachine => process.on_clean_machine(shipped.clone()),
-    };
-    let tree = Tree {
-        scope,
-        shipped,
-        destination,
-        by_install_name: ByInstallName::of(inventory),
-        dependencies: Dependencies::gather(machine, inventory),
-        promises: Promises::gather(machine, inventory),
-        linked_from: LinkedFrom::of(machine, inventory),
-    };
-    let ((mut tally, curable), ((requires, of_packages), of_files)) = rayon::join(
-        || tree.judge_loads(machine, &process, inventory),
-        || {
-            (
-                tree.judge_packages(machine, inventory),
-                tree.judge_files(machine, inventory),
-            )
+    let mut tree = Tree::new(machine, process, scope, inventory, question);
+    let process = match question {
+        Question::Portable => process.on_clean_machine(tree.shipped.clone()),
+        _ => Process {
+            infers_interpreter: true,
+            ..process.clone()
         },
+    };
+    let mut tally = Tally::default();
+    let ((usage, waiting), of_files) = rayon::join(
+        || judge_loads(&tree, machine, &process, &mut tally),
+        || judge_files(&tree, machine),
     );
+    tree.usage = usage;
+    judge_batch(&tree, machine, waiting, &mut tally);
+    let (requires, of_packages) = judge_packages(&tree, machine);
     for finding in of_packages.into_iter().chain(of_files) {
         tally.add(finding, None);
     }
+    let (report, curable) = tally.finish(inventory);
     Audit {
         report: Report {
             requires: Some(requires),
-            ..tally.finish(inventory)
+            ..report
         },
         curable,
     }
 }
 
-/// What is audited.
-struct Tree<'a> {
-    scope: &'a Scope,
-    shipped: Arc<HashSet<Name>>,
-    destination: Destination,
-    by_install_name: ByInstallName<'a>,
-    dependencies: Dependencies,
-    promises: Promises,
-    linked_from: LinkedFrom,
+/// Which libraries the loads of a tree take.
+#[derive(Default)]
+struct Usage {
+    /// The real paths of those that some file links and finds.
+    linked: HashSet<Name>,
+    /// The names by which a shipped file gets a library that is not shipped.
+    from_outside: HashSet<Name>,
 }
 
-impl Tree<'_> {
-    fn ships(&self, path: &Name) -> bool {
-        self.scope.holds(path) || self.shipped.contains(path)
-    }
-
-    /// The severity of what works here, and would not on a clean machine.
-    fn severity_of_ties(&self) -> Severity {
-        if self.destination == Destination::CleanMachine {
-            Severity::Error
-        } else {
-            Severity::Warning
-        }
-    }
-
-    /// Also returns [`Audit::curable`].
-    fn judge_loads(
-        &self,
-        machine: &Machine,
-        process: &Process,
-        inventory: &Inventory,
-    ) -> (Tally, Vec<Load>) {
-        let mut tally = Tally::default();
-        let (mut curable, mut curable_paths) = (Vec::new(), HashSet::default());
-        for_each_load(machine, process, inventory, |loads| {
-            let unjudged = tally.admit(&loads);
-            let judged = loads.into_par_iter().zip(unjudged).with_max_len(1).map(
-                |((load, graph), unjudged)| {
-                    let sim = Simulation::new(machine, &load.process, self.scope, &graph);
-                    let findings = self.judge(sim, &unjudged);
-                    (load, graph.context.arch, findings, graph.caveats)
-                },
-            );
-            for (load, arch, findings, caveats) in judged.collect::<Vec<_>>() {
-                if findings.iter().any(Finding::has_remedy) {
-                    curable_paths.insert(load.path.clone());
-                }
-                curable.push(load);
-                findings
-                    .into_iter()
-                    .for_each(|finding| tally.add(finding, Some(arch)));
-                tally.assume(caveats);
-            }
-        });
-        curable.retain(|load| curable_paths.contains(&load.path));
-        curable.sort_by(|a, b| a.path.cmp(&b.path));
-        (tally, curable)
-    }
-
-    /// What the packages require, and the promises that they break.
-    fn judge_packages(
-        &self,
-        machine: &Machine,
-        inventory: &Inventory,
-    ) -> (Vec<Requirement>, Vec<Finding>) {
-        let strictness = match self.destination {
-            Destination::Target => Strictness::Usual,
-            Destination::CleanMachine => Strictness::Strict,
-        };
-        let (mut requires, mut findings) = (Vec::new(), Vec::new());
-        for (files, promise) in self.promises.packages(machine, &inventory.binaries) {
-            files.add_requirements(promise, &mut requires);
-            if let Some(promise) = promise {
-                findings.extend(promises::broken(&files, promise, strictness));
-            }
-        }
-        (requires, findings)
-    }
-
-    /// The findings of one load about the images that are `unjudged`.
-    fn judge(&self, sim: Simulation, unjudged: &[bool]) -> Vec<Finding> {
-        let mut findings = findings_about(sim, unjudged);
-        findings
-            .iter_mut()
-            .for_each(|finding| self.by_install_name.excuse(sim.graph, finding));
-        // What merely might go wrong in somebody else's library is not this tree's business.
-        findings.retain(|finding| {
-            finding.is_error() || finding.image.as_ref().is_none_or(|path| self.ships(path))
-        });
-        for (id, _, _) in sim.graph.files().filter(|(id, node, _)| {
-            unjudged[*id]
-                && self.ships(&node.path)
-                && !self.dependencies.has_fixed_place(&node.path)
-        }) {
-            findings.extend(portability::ties(self, sim, id));
-        }
-        findings.retain_mut(|finding| self.dependencies.excuse(sim.graph, finding));
-        let stops = LazyCell::new(|| stopped_by_errors(sim));
-        for finding in &mut findings {
-            if finding.is_error() {
-                finding.stops = *stops;
-            }
-            self.excuse_if_installed(sim.machine, finding);
-        }
-        findings
-    }
-
-    /// An installed environment stays where it is, and its packages load their libraries in the right order.
-    fn excuse_if_installed(&self, machine: &Machine, finding: &mut Finding) {
-        let is_installed = |path: &Name| python::is_installed(&machine.target, path);
-        if self.destination == Destination::Target
-            && finding.severity == Severity::Warning
-            && matches!(finding.code(), Code::NotPortable | Code::NeedsPreload)
-            && finding.image.as_ref().is_some_and(is_installed)
-        {
-            finding.severity = Severity::Note;
-            finding.remedies.clear();
-            finding.advice.clear();
-        }
-    }
-
-    /// The findings that take no load.
-    fn judge_files(&self, machine: &Machine, inventory: &Inventory) -> Vec<Finding> {
-        let mut findings = seals::findings(machine, inventory);
-        let links = inventory
-            .links
-            .par_iter()
-            .filter(|link| !self.scope.excludes(link));
-        let loose = links.filter_map(|link| loose_link(machine, &self.scope.trees, link));
-        for link in loose.collect::<Vec<_>>() {
-            if let Some(mut finding) = portability::about_link(self, &link) {
-                self.excuse_if_installed(machine, &mut finding);
-                findings.push(finding);
-            }
-        }
-        findings.extend(
-            inventory
-                .unreadable
-                .iter()
-                .map(|(path, why)| Finding::unreadable(path, why)),
-        );
-        for archive in &inventory.unopened {
-            // An archive that merely lies in a folder may be anything. One that is to be shipped counts.
-            let is_unchecked = archive.is_required || self.destination == Destination::CleanMachine;
-            let severity = if is_unchecked {
-                Severity::Error
+/// Returns the loads that cannot be judged until it is known what all the others take.
+fn judge_loads(
+    tree: &Tree,
+    machine: &Machine,
+    process: &Process,
+    tally: &mut Tally,
+) -> (Usage, Vec<Unjudged>) {
+    let (mut usage, mut waiting) = (Usage::default(), Vec::new());
+    for_each_load(machine, process, tree.inventory, |loads| {
+        let unjudged = tally.admit(&loads);
+        let mut ready = Vec::new();
+        for load in loads.into_iter().zip(unjudged) {
+            let ((_, graph), unjudged) = &load;
+            usage.take_in(tree, graph, unjudged);
+            if tree.by_install_name.may_rely_on_others(graph) {
+                waiting.push(load);
             } else {
-                Severity::Warning
-            };
-            let finding =
-                Finding::error(Issue::ArchiveNotOpened(archive.why.clone()), &archive.path);
-            let local = machine.target.local_path(&archive.path).map(Name::from_os);
-            findings.push(Finding {
-                advice: match (&archive.why, local) {
-                    (Unreadable::Archive(kind), Some(local)) => {
-                        vec![Advice::UnpackWith(*kind, local)]
-                    }
-                    _ => Vec::new(),
-                },
-                severity,
-                is_unchecked,
-                ..finding
-            });
+                ready.push(load);
+            }
         }
-        findings
+        judge_batch(tree, machine, ready, tally);
+    });
+    (usage, waiting)
+}
+
+impl Usage {
+    fn take_in(&mut self, tree: &Tree, graph: &Graph, unjudged: &[bool]) {
+        let clients = graph
+            .files()
+            .filter(|(id, node, _)| unjudged[*id] && tree.ships(&node.path));
+        for edge in clients.flat_map(|(id, _, _)| graph.edges_of(id)) {
+            match edge.library().map(|id| &graph.nodes[id].path) {
+                Some(library) if tree.ships(library) => self.linked.insert(library.clone()),
+                Some(_) => self.from_outside.insert(edge.dependency.name.clone()),
+                None => false,
+            };
+        }
     }
+}
+
+fn judge_batch(tree: &Tree, machine: &Machine, loads: Vec<Unjudged>, tally: &mut Tally) {
+    let judged = loads
+        .into_par_iter()
+        .with_max_len(1)
+        .map(|((load, graph), unjudged)| {
+            let sim = Simulation::new(machine, &load.process, tree.scope, &graph);
+            let findings = judge(tree, sim.asking(tree.question, tree), &unjudged);
+            (load, graph.context.arch, findings, graph.caveats)
+        });
+    for (load, arch, findings, caveats) in judged.collect::<Vec<_>>() {
+        tally.add_load(load, arch, findings);
+        tally.assume(caveats);
+    }
+}
+
+/// The findings of one load about the images that are `unjudged`.
+fn judge(tree: &Tree, sim: Simulation, unjudged: &[bool]) -> Vec<Finding> {
+    let mut findings = findings_about(sim, unjudged);
+    // What merely might go wrong in somebody else's library is not this tree's business.
+    findings.retain(|finding| {
+        finding.state() != State::Passed
+            || finding.image.as_ref().is_none_or(|path| tree.ships(path))
+    });
+    for (id, node, _) in sim.graph.files() {
+        if unjudged[id] && tree.ships(&node.path) && !tree.has_fixed_place(&node.path) {
+            findings.extend(portability::ties(tree, sim, id));
+        }
+    }
+    if findings.iter().any(Finding::is_error) {
+        let stops = stopped_by_errors(sim);
+        for error in findings.iter_mut().filter(|finding| finding.is_error()) {
+            error.stops = stops;
+        }
+    }
+    findings
+}
+
+/// What the packages require, and the promises that they break.
+fn judge_packages(tree: &Tree, machine: &Machine) -> (Vec<Requirement>, Vec<Finding>) {
+    let (mut requires, mut findings) = (Vec::new(), Vec::new());
+    for (files, promise) in tree.promises.packages(machine, &tree.inventory.binaries) {
+        let files = files.taking_from_outside(&tree.usage.from_outside);
+        files.add_requirements(promise, &mut requires);
+        match promise {
+            Some(promise) => findings.extend(promises::broken(&files, promise, tree.question)),
+            None => findings.extend(platforms::misfits(tree, &files.all)),
+        }
+    }
+    (requires, findings)
+}
+
+/// The findings that take no load.
+fn judge_files(tree: &Tree, machine: &Machine) -> Vec<Finding> {
+    let Tree {
+        scope,
+        inventory,
+        question,
+        ..
+    } = *tree;
+    let mut findings = seals::findings(machine, inventory, question);
+    let links = inventory
+        .links
+        .par_iter()
+        .filter(|link| !scope.excludes(link));
+    let loose = links.filter_map(|link| loose_link(machine, &scope.trees, link));
+    let loose: Vec<LooseLink> = loose.collect();
+    findings.extend(
+        loose
+            .iter()
+            .filter_map(|link| portability::about_link(tree, machine, link)),
+    );
+    findings.extend(unread::findings(machine, inventory, question));
+    findings
 }
 
 fn stopped_by_errors(sim: Simulation) -> Stops {

@@ -2,11 +2,11 @@
 
 use foldhash::HashSet;
 
-use super::{Destination, Inventory, LinkEnd, LooseLink, Tree, for_each_load};
-use crate::diagnose::{Reach, Simulation};
+use super::{Inventory, LinkEnd, LooseLink, Tree, for_each_load};
+use crate::diagnose::{Reach, Simulation, missing};
 use crate::loader::{self, Anchor, Machine};
 use crate::model::*;
-use crate::package::{self, Promise, manylinux};
+use crate::package::{self, manylinux, python};
 
 /// What would be shipped: the trees, and with each binary that was named by itself all it reaches by relative paths.
 pub fn shipped(machine: &Machine, process: &Process, inventory: &Inventory) -> HashSet<Name> {
@@ -48,9 +48,6 @@ fn reached_relatively(graph: &Graph) -> Vec<Name> {
 
 /// The findings for one image that is shipped.
 pub fn ties(tree: &Tree, sim: Simulation, client: NodeId) -> Vec<Finding> {
-    if sim.loader.is_system(sim.path(client)) {
-        return Vec::new();
-    }
     let edges = sim
         .graph
         .edges_of(client)
@@ -63,82 +60,95 @@ pub fn ties(tree: &Tree, sim: Simulation, client: NodeId) -> Vec<Finding> {
         .collect()
 }
 
+/// An installed environment stays where it is, so its ties need no cure.
+fn tie(
+    tree: &Tree,
+    machine: &Machine,
+    issue: Issue,
+    path: &Name,
+    advice: Option<Advice>,
+) -> Finding {
+    let mut finding = Finding::new(tree.question, issue, path);
+    finding.is_installed = python::is_installed(&machine.target, path);
+    if !finding.is_installed || finding.severity() != Severity::Note {
+        finding.advice.extend(advice);
+    }
+    finding
+}
+
 fn tie_of_edge(tree: &Tree, sim: Simulation, client: NodeId, edge: &Edge) -> Option<Finding> {
     let library = edge
         .resolved
         .map(|id| &sim.graph.nodes[id])
         .filter(|library| library.origin == Origin::Disk)?;
     let (path, name) = (sim.path(client), &edge.dependency.name);
-    let (issue, advice) = if sim.loader.is_system(&library.path) {
-        // One of the system's own libraries has brought it in first. Where that does not, the tree's copy serves.
-        let has_copy = edge.winner()?.rule == Rule::LoadedName
-            && tree.by_install_name.has(sim.graph.context.arch, name);
-        return if has_copy {
-            None
-        } else {
-            tie_to_system_package(tree, sim, path, name)
+    let was_loaded = edge.winner()?.rule == Rule::LoadedName;
+    let tie = |issue, advice| tie(tree, sim.machine, issue, path, Some(advice)).needing(name);
+    if tree.ships(&library.path)
+        && !(sim.loader.is_system(&library.path) && sim.loader.way_taken(edge).is_none())
+    {
+        return match fragile_way(sim, edge) {
+            _ if name.is_absolute() && !was_loaded => {
+                Some(tie(Issue::NamedByAbsolutePath, Advice::MakeRelative))
+            }
+            Some(way) if way.is_absolute() => Some(tie(
+                Issue::FoundByAbsoluteRpath(way.clone()),
+                Advice::MakeRelative,
+            )),
+            Some(way) => Some(
+                tie(Issue::Detour(way.clone()), Advice::MakeRelative)
+                    .noting(Note::DependsOnTreesName),
+            ),
+            None => None,
         };
-    } else if !tree.ships(&library.path) {
-        (
+    }
+    let finding = if !sim.loader.is_system(&library.path) {
+        tie(
             Issue::LoadsFromOutside(library.path.clone()),
             Advice::Bundle,
         )
-    } else if name.is_absolute()
-        && edge
-            .winner()
-            .is_some_and(|winner| winner.rule != Rule::LoadedName)
+    } else if manylinux::is_on_every_machine(sim.loader, name)
+        || tree.leaves_to_system(sim, name)
+        // One of the system's own libraries has brought it in first. Where that does not, the tree's copy serves.
+        || was_loaded && tree.by_install_name.has(sim.graph.context.arch, name)
     {
-        (Issue::NamedByAbsolutePath, Advice::MakeRelative)
-    } else {
-        let finding =
-            Finding::warning(Issue::Detour(detour(sim, edge)?.clone()), path).needing(name);
-        let finding = finding
-            .noting(Note::DependsOnTreesName)
-            .advising(Advice::MakeRelative);
-        return Some(Finding {
-            severity: tree.severity_of_ties(),
-            ..finding
-        });
-    };
-    Some(Finding::warning(issue, path).needing(name).advising(advice))
-}
-
-/// For a library that this machine has among its system's.
-fn tie_to_system_package(
-    tree: &Tree,
-    sim: Simulation,
-    client: &Name,
-    name: &Name,
-) -> Option<Finding> {
-    if manylinux::is_on_every_machine(sim.loader, name) {
         return None;
+    } else if manylinux::is_graphics_driver(name) {
+        tie(Issue::NotOnEverySystem, Advice::SupplyDriver)
+    } else {
+        tie(Issue::NotOnEverySystem, Advice::Bundle)
+    };
+    if finding.is_error()
+        && let Some(preloaded) = missing::as_preloaded(sim, edge, &finding)
+    {
+        return Some(preloaded);
     }
-    let finding = Finding::warning(Issue::NotOnEverySystem, client).needing(name);
-    if manylinux::is_graphics_driver(name) {
-        return Some(finding.advising(Advice::ShipOrExclude));
+    match sim.left_to_others(edge, &finding) {
+        Some(left) if left.state() == State::Passed => None,
+        Some(unsure) if finding.is_error() => Some(unsure),
+        _ => Some(finding),
     }
-    // A manylinux or musllinux tag says that no such library is needed.
-    let breaks_tag = tree
-        .promises
-        .covering(client)
-        .is_some_and(Promise::names_a_release)
-        && !tree.by_install_name.has(sim.graph.context.arch, name);
-    Some(Finding {
-        severity: if breaks_tag {
-            tree.severity_of_ties()
-        } else {
-            Severity::Warning
-        },
-        ..finding.advising(Advice::Bundle)
-    })
 }
 
-/// The rpath or name by which a shipped library is found, if that starts at a file and passes outside the tree.
-fn detour<'a>(sim: Simulation, edge: &'a Edge) -> Option<&'a Name> {
+/// The rpath or name by which a shipped library is found, if that depends on where the tree is and no other rpath
+/// would lead there after a move.
+fn fragile_way<'a>(sim: Simulation, edge: &'a Edge) -> Option<&'a Name> {
     let (owner, way) = sim.loader.way_taken(edge)?;
     let reach = sim.classify_route(edge)?;
-    let is_detour = sim.loader.is_anchored(edge) && reach.is_inside() && !reach.moves_with_tree();
-    (is_detour && has_tree(sim, owner)).then_some(way)
+    let is_from_file = sim.loader.is_anchored(edge) && has_tree(sim, owner);
+    if !reach.is_inside() || reach.moves_with_tree() || !(is_from_file || way.is_absolute()) {
+        return None;
+    }
+    let Some(tail) = sim.loader.rpath_tail(&edge.dependency.name) else {
+        return Some(way);
+    };
+    let lasts = |owner: NodeId| {
+        sim.graph.nodes[owner].rpaths().iter().any(|rpath| {
+            let reach = sim.classify_here(owner, &rpath.join(tail));
+            reach.moves_with_tree() && reach.place().and_then(|place| sim.file(place)).is_some()
+        })
+    };
+    (!sim.loader.rpath_owners(sim.graph, edge.client?).any(lasts)).then_some(way)
 }
 
 /// Nothing says what a file that was named by itself is shipped with, or where an installer puts a wheel's scripts.
@@ -170,12 +180,14 @@ fn outside_rpaths(tree: &Tree, sim: Simulation, owner: NodeId) -> Option<Finding
     if rpaths.is_empty() {
         return None;
     }
-    let finding = Finding::warning(Issue::OutsideRpaths(rpaths), sim.path(owner));
-    Some(
-        finding
-            .because(Cause::StalePath(StalePath::Rpaths))
-            .advising(advice),
-    )
+    let finding = tie(
+        tree,
+        sim.machine,
+        Issue::OutsideRpaths(rpaths),
+        sim.path(owner),
+        Some(advice),
+    );
+    Some(finding.because(Cause::StalePath(StalePath::Rpaths)))
 }
 
 /// The kernel takes no token in `PT_INTERP`, so a program that names a loader in its own tree cannot move.
@@ -191,31 +203,29 @@ fn own_interpreter(tree: &Tree, sim: Simulation, image: NodeId) -> Option<Findin
     {
         return None;
     }
-    let finding = Finding::new(tree.severity_of_ties(), Issue::NamedByAbsolutePath);
-    Some(Finding {
-        image: Some(sim.path(image).clone()),
-        ..finding.needing(interpreter)
-    })
+    let finding = tie(
+        tree,
+        sim.machine,
+        Issue::NamedByAbsolutePath,
+        sim.path(image),
+        None,
+    );
+    Some(finding.needing(interpreter))
 }
 
-pub fn about_link(tree: &Tree, link: &LooseLink) -> Option<Finding> {
-    let (severity, advice) = match link.leads_to {
-        LinkEnd::Inside => (tree.severity_of_ties(), Advice::MakeRelative),
-        LinkEnd::Binary | LinkEnd::Binaries => (tree.severity_of_ties(), Advice::Bundle),
-        _ if tree.destination == Destination::Target
-            || tree.dependencies.has_fixed_place(&link.path) =>
-        {
-            return None;
-        }
-        LinkEnd::SystemLibrary => (Severity::Warning, Advice::Bundle),
-        LinkEnd::Data => (Severity::Warning, Advice::ReplaceLink),
+pub fn about_link(tree: &Tree, machine: &Machine, link: &LooseLink) -> Option<Finding> {
+    let advice = match link.leads_to {
+        _ if tree.has_fixed_place(&link.path) => return None,
+        LinkEnd::Inside => Advice::MakeRelative,
+        LinkEnd::Binary | LinkEnd::Binaries => Advice::Bundle,
+        _ if tree.question != Question::Portable => return None,
+        LinkEnd::SystemLibrary => Advice::Bundle,
+        LinkEnd::Data => Advice::ReplaceLink,
     };
     let issue = Issue::LooseLink {
         end: link.end.clone(),
         is_inside: link.leads_to == LinkEnd::Inside,
+        is_to_data: link.leads_to == LinkEnd::Data,
     };
-    Some(Finding {
-        severity,
-        ..Finding::warning(issue, &link.path).advising(advice)
-    })
+    Some(tie(tree, machine, issue, &link.path, Some(advice)))
 }

@@ -15,15 +15,6 @@ use crate::package::{self, Need, Promise, python};
 /// By the folder that each covers.
 pub struct Promises(HashMap<Name, Promise>);
 
-/// What becomes of a broken promise.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Strictness {
-    /// It is a warning, unless it stops an import on every machine.
-    Usual,
-    /// It is an error wherever a wheel's tag, or what the user asked for, is plainly false.
-    Strict,
-}
-
 impl Promises {
     pub fn gather(machine: &Machine, inventory: &Inventory) -> Self {
         let binaries = inventory.binaries.iter().map(|subject| &subject.file.path);
@@ -70,11 +61,11 @@ impl Promises {
 }
 
 /// The findings for the files of one package.
-pub fn broken(files: &Files, promise: &Promise, strictness: Strictness) -> Vec<Finding> {
+pub fn broken(files: &Files, promise: &Promise, question: Question) -> Vec<Finding> {
     let judge = Judge {
         files,
         promise,
-        is_strict: strictness == Strictness::Strict && promise.by != Promiser::App,
+        question,
         is_served: promise
             .systems
             .iter()
@@ -104,7 +95,7 @@ pub fn image_suits(image: &Image, system: &System) -> bool {
 struct Judge<'a> {
     files: &'a Files<'a>,
     promise: &'a Promise,
-    is_strict: bool,
+    question: Question,
     /// Each promised system has some file that suits it.
     is_served: bool,
 }
@@ -112,18 +103,22 @@ struct Judge<'a> {
 impl Judge<'_> {
     /// A program may run translated, and a library may have a twin for the other system. Python has only one file to
     /// import.
-    fn misfit(&self, file: &Subject, issue: Issue, stops_import: bool) -> Finding {
-        let is_module = self.promise.by != Promiser::App && python::is_extension_module(file);
-        let is_error = is_module && stops_import || self.is_strict && !self.is_served;
-        let severity = if is_error {
-            Severity::Error
-        } else {
-            Severity::Warning
+    fn is_module(&self, file: &Subject) -> bool {
+        self.promise.by != Promiser::App && python::is_extension_module(file)
+    }
+
+    /// An app's `Info.plist` is no tag: nothing chooses a download by it.
+    fn finding(&self, file: &Subject, misfit: Misfit, is_false: bool) -> Finding {
+        let breach = match misfit {
+            Misfit::ArchLacking { .. } if self.is_module(file) => Breach::Import,
+            _ if is_false && self.promise.by != Promiser::App => Breach::Tag,
+            _ => Breach::Partial,
         };
-        Finding {
-            severity,
-            ..Finding::warning(issue, &file.file.path)
-        }
+        Finding::new(
+            self.question,
+            Issue::BrokenPromise(misfit, breach),
+            &file.file.path,
+        )
     }
 
     fn lacking_arch(&self, file: &Subject) -> Option<Finding> {
@@ -131,13 +126,13 @@ impl Judge<'_> {
         promised
             .iter()
             .find(|arch| has.iter().all(|own| own.family() != **arch))?;
-        let issue = Issue::ArchLacking {
+        let misfit = Misfit::ArchLacking {
             has,
             promised,
             by: self.promise.by,
         };
         Some(
-            self.misfit(file, issue, true)
+            self.finding(file, misfit, !self.is_served)
                 .advising(Advice::Build(BuildChange::BuildEveryArch)),
         )
     }
@@ -149,7 +144,7 @@ impl Judge<'_> {
             .iter()
             .find(|system| !suits(file, system))?
             .runtime;
-        let issue = Issue::OtherLibcThanPromised {
+        let misfit = Misfit::OtherLibc {
             built_for: file.loader().runtime(),
             promised,
             by: self.promise.by,
@@ -160,7 +155,8 @@ impl Judge<'_> {
             .systems
             .iter()
             .any(|system| suits(file, system));
-        let finding = self.misfit(file, issue, self.is_strict && !has_twin);
+        let is_false = self.is_module(file) && !has_twin || !self.is_served;
+        let finding = self.finding(file, misfit, is_false);
         Some(self.with_advice(finding, BuildChange::BuildForTargetsLibc))
     }
 
@@ -211,28 +207,19 @@ impl Judge<'_> {
             (Demand::Symbol(_), None) => BuildChange::AvoidPrivateInterface,
             _ => BuildChange::KeepPromise(image.format(), runtime, promised),
         };
-        let finding = Finding {
-            severity: if self.is_strict && is_false {
-                Severity::Error
-            } else {
-                Severity::Warning
+        let misfit = match need.since {
+            Some(needs) => Misfit::Newer {
+                runtime,
+                needs,
+                promised,
+                by,
+                demand: need.demand,
             },
+            None => Misfit::UnfitForAnyTag(need.demand, runtime),
+        };
+        let finding = Finding {
             symbols,
-            ..match need.since {
-                Some(needs) => Finding::warning(
-                    Issue::NewerThanPromised {
-                        runtime,
-                        needs,
-                        promised,
-                        by,
-                        demand: need.demand,
-                    },
-                    &file.file.path,
-                ),
-                None => {
-                    Finding::warning(Issue::UnfitForAnyTag(need.demand, runtime), &file.file.path)
-                }
-            }
+            ..self.finding(file, misfit, is_false)
         };
         match need.since.is_some() && is_false {
             true => self.with_advice(finding, change),

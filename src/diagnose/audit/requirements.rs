@@ -17,11 +17,22 @@ pub struct Files<'a> {
 
 impl<'a> Files<'a> {
     pub fn new(machine: &'a Machine, all: Vec<&'a Subject>) -> Self {
+        // A copy of the C library works only with its own loader, which no path that moves can name.
+        let own_name = |file: &&'a Subject| {
+            file.install_name()
+                .filter(|name| !file.loader().is_part_of_runtime(name))
+        };
         Self {
             machine,
-            own_names: all.iter().filter_map(|file| file.install_name()).collect(),
+            own_names: all.iter().filter_map(own_name).collect(),
             all,
         }
+    }
+
+    /// The libraries of these names do not count as shipped, since some file gets the system's.
+    pub fn taking_from_outside(mut self, names: &HashSet<Name>) -> Self {
+        self.own_names.retain(|name| !names.contains(*name));
+        self
     }
 
     fn ask(
@@ -95,6 +106,8 @@ impl<'a> Files<'a> {
                     let x86_level = old.x86_level.max(new.x86_level);
                     if new.version > old.version {
                         *old = new;
+                    } else if new.version == old.version {
+                        old.files += 1;
                     }
                     old.x86_level = x86_level;
                 }
@@ -126,6 +139,7 @@ impl<'a> Files<'a> {
             platform: build.map(|build| build.platform),
             version,
             image: file.file.path.clone(),
+            files: 1,
             demand,
             x86_level: image.elf().and_then(|elf| elf.x86_level),
         })

@@ -21,12 +21,12 @@ use crate::package::sealable::{self, Member, SIGNATURE_FOLDER, Sealable};
 use crate::target::{Case, Entry, EntryKind};
 
 /// All that Apple's verifier would refuse in a tree.
-pub fn findings(machine: &Machine, inventory: &Inventory) -> Vec<Finding> {
+pub fn findings(machine: &Machine, inventory: &Inventory, question: Question) -> Vec<Finding> {
     let homes = sealed_homes(machine, inventory);
     let mut findings = Vec::new();
     let mut flawed_files = HashSet::default();
     for home in &homes {
-        let Some(finding) = broken_seal(machine, home) else {
+        let Some(finding) = broken_seal(machine, home, question) else {
             continue;
         };
         if let Issue::Seal(SealIssue::Broken(SealDamage::Code(name, _))) = &finding.issue {
@@ -37,9 +37,14 @@ pub fn findings(machine: &Machine, inventory: &Inventory) -> Vec<Finding> {
     findings.extend(
         homes
             .iter()
-            .filter_map(|home| malformed_bundle(&machine.target, home)),
+            .filter_map(|home| malformed_bundle(&machine.target, home, question)),
     );
-    findings.extend(files::findings(machine, &inventory.binaries, &flawed_files));
+    findings.extend(files::findings(
+        machine,
+        &inventory.binaries,
+        &flawed_files,
+        question,
+    ));
     findings
 }
 
@@ -67,10 +72,17 @@ pub fn sealed_homes(machine: &Machine, inventory: &Inventory) -> Vec<Name> {
 }
 
 /// `None` if the folder's seal holds, or it never had one.
-pub fn broken_seal(machine: &Machine, home: &Name) -> Option<Finding> {
+pub fn broken_seal(machine: &Machine, home: &Name, question: Question) -> Option<Finding> {
     let sealable = Sealable::in_home(&machine.target, home)?;
     let damage = seal_damage(machine, &sealable)?;
-    let mut finding = Finding::warning(
+    if let SealDamage::Unreadable(why) = &damage
+        && !why.is_fault_of_file()
+    {
+        let finding = Finding::new(question, Issue::NotRead(why.clone()), &sealable.seal_path());
+        return Some(finding.advising(Advice::RepairUnread));
+    }
+    let mut finding = Finding::new(
+        question,
         Issue::Seal(SealIssue::Broken(damage.clone())),
         &sealable::bundle_of(home),
     );

@@ -3,10 +3,11 @@
 use foldhash::HashSet;
 use rayon::prelude::*;
 
+use crate::diagnose::PathPattern;
 use crate::format::{self, archive};
 use crate::loader::{Machine, Subject};
 use crate::model::{ArchiveKind, FileType, Kind, Name, Unreadable};
-use crate::package::{self, declared, sealable::SIGNATURE_FOLDER};
+use crate::package::{self, declared, hosts, python, sealable::SIGNATURE_FOLDER};
 use crate::target::{Case, Entry, EntryKind, Resolved, can_be_opened, identify_archive};
 
 /// How many archives may lie one inside the other.
@@ -47,6 +48,13 @@ pub struct Inventory {
     pub unopened: Vec<Unopened>,
     /// The symbolic links in the trees.
     pub links: Vec<Name>,
+    /// The archives in the trees that a command which writes leaves closed.
+    pub closed: Vec<Name>,
+    /// Windows programs and libraries, and the binaries that were dropped for being for another platform.
+    pub for_other_platforms: Vec<Name>,
+    /// The paths to leave out, and how many have been.
+    ignore: Vec<PathPattern>,
+    pub ignored: usize,
     inner_archives: usize,
     inner_bytes: u64,
 }
@@ -64,9 +72,23 @@ pub struct Unopened {
 enum Item {
     Link(Name),
     Binary(Subject),
+    Windows(Name),
     Folder(Name),
     Archive(Name, ArchiveKind),
     Unreadable(Name, Unreadable),
+}
+
+impl Item {
+    fn path(&self) -> &Name {
+        match self {
+            Self::Binary(subject) => &subject.path,
+            Self::Link(path)
+            | Self::Windows(path)
+            | Self::Folder(path)
+            | Self::Archive(path, _)
+            | Self::Unreadable(path, _) => path,
+        }
+    }
 }
 
 /// The walk of one argument.
@@ -77,6 +99,13 @@ struct Walk<'a> {
 }
 
 impl Inventory {
+    pub fn ignoring(ignore: Vec<PathPattern>) -> Self {
+        Self {
+            ignore,
+            ..Self::default()
+        }
+    }
+
     /// Adds what is at an absolute path.
     pub fn add(
         &mut self,
@@ -89,6 +118,10 @@ impl Inventory {
             .target
             .lookup(path, Case::Ignore)
             .map_err(|error| Unreadable::Io(error.to_string()))?;
+        if self.ignores(path) || self.ignores(&found.path) {
+            self.ignored += 1;
+            return Ok(());
+        }
         let start = found
             .file()
             .and_then(|file| machine.target.peek(&file.path).ok());
@@ -156,6 +189,8 @@ impl Inventory {
             folders.clear();
             for item in items {
                 match item {
+                    _ if self.ignores(item.path()) => self.ignored += 1,
+                    Item::Windows(path) => self.for_other_platforms.push(path),
                     Item::Binary(subject) => self.binaries.push(subject),
                     Item::Link(link) => self.links.push(link),
                     Item::Unreadable(path, why) => self.unreadable.push((path, why)),
@@ -175,12 +210,18 @@ impl Inventory {
                 }
             }
         }
-        if walk.archives == Archives::All {
-            archives.retain(|(path, kind)| !self.is_data(machine, top, path, *kind));
-            for (path, kind) in archives {
+        archives.retain(|(path, kind)| !self.is_data(machine, top, path, *kind));
+        for (path, kind) in archives {
+            if walk.archives == Archives::All {
                 self.enter(machine, walk, path, kind, nesting);
+            } else {
+                self.closed.push(path);
             }
         }
+    }
+
+    fn ignores(&self, path: &Name) -> bool {
+        self.ignore.iter().any(|pattern| pattern.matches(path))
     }
 
     fn is_data(&self, machine: &Machine, top: &Name, path: &Name, kind: ArchiveKind) -> bool {
@@ -219,7 +260,7 @@ impl Inventory {
         };
         let before = count(self);
         self.walk(machine, walk, &path, nesting + 1);
-        if count(self) == before {
+        if count(self) == before && !package::is_packed(&path) {
             // Most jars and documents hold no binary, and each mount keeps a file open.
             machine.target.unmount(&path);
             self.metadata_folders.retain(|info| !info.is_under(&path));
@@ -309,12 +350,24 @@ fn mount(machine: &mut Machine, path: &Name, kind: ArchiveKind) -> Result<(), Un
 
 /// The readable binaries under a real folder, sorted, with archives left closed.
 pub fn binaries_in(machine: &Machine, top: &Name) -> Vec<Subject> {
-    binaries_and_links(machine, top).0
+    contents_of(machine, top).binaries
+}
+
+/// The files under a real folder that look like binaries, and cannot be read as any.
+pub fn damaged_in(machine: &Machine, top: &Name) -> impl Iterator<Item = Name> + use<> {
+    let unreadable = contents_of(machine, top).unreadable.into_iter();
+    unreadable
+        .filter(|(_, why)| why.is_fault_of_file())
+        .map(|(path, _)| path)
 }
 
 /// [`binaries_in`], and after them the binaries elsewhere that its links lead to.
 pub fn binaries_reached_in(machine: &Machine, top: &Name) -> Vec<Subject> {
-    let (mut binaries, links) = binaries_and_links(machine, top);
+    let Inventory {
+        mut binaries,
+        links,
+        ..
+    } = contents_of(machine, top);
     let ends = links
         .iter()
         .filter_map(|link| machine.subject(&machine.subject(link).ok()?.file.path).ok());
@@ -326,20 +379,21 @@ pub fn binaries_reached_in(machine: &Machine, top: &Name) -> Vec<Subject> {
     binaries
 }
 
-fn binaries_and_links(machine: &Machine, top: &Name) -> (Vec<Subject>, Vec<Name>) {
-    let (mut binaries, mut links, mut folders) = (Vec::new(), Vec::new(), vec![top.clone()]);
+fn contents_of(machine: &Machine, top: &Name) -> Inventory {
+    let (mut contents, mut folders) = (Inventory::default(), vec![top.clone()]);
     while let Some(folder) = folders.pop() {
         for item in look_into(machine, &folder, &|_| {}) {
             match item {
-                Item::Binary(subject) => binaries.push(subject),
+                Item::Binary(subject) => contents.binaries.push(subject),
                 Item::Folder(inner) => folders.push(inner),
-                Item::Link(link) => links.push(link),
-                Item::Archive(..) | Item::Unreadable(..) => {}
+                Item::Link(link) => contents.links.push(link),
+                Item::Unreadable(path, why) => contents.unreadable.push((path, why)),
+                Item::Archive(..) | Item::Windows(_) => {}
             }
         }
     }
-    binaries.sort_by(|a, b| a.file.path.cmp(&b.file.path));
-    (binaries, links)
+    contents.tidy();
+    contents
 }
 
 /// The readable binaries in a real folder itself.
@@ -394,7 +448,10 @@ fn look_at(
         // A download that failed leaves a package that is empty, or a web page.
         let by_name = package::is_packed(leaf);
         let kind = identify_archive(leaf, start).or(by_name.then_some(ArchiveKind::Zip));
-        return Ok(kind.map(|kind| Item::Archive(folder.join(leaf), kind)));
+        return match kind {
+            Some(kind) => Ok(Some(Item::Archive(folder.join(leaf), kind))),
+            None => in_place_of_binary(machine, folder, leaf, start),
+        };
     }
     let path = &folder.join(leaf);
     let file = machine
@@ -411,5 +468,37 @@ fn look_at(
         // A universal static archive.
         Err(Unreadable::Other(_)) => Ok(None),
         Err(why) => Err(why),
+    }
+}
+
+/// For a file that is no Mach-O or ELF file. If only a plug-in's name says what it was to be, no load would meet it.
+fn in_place_of_binary(
+    machine: &Machine,
+    folder: &Name,
+    leaf: &Name,
+    start: &[u8],
+) -> Result<Option<Item>, Unreadable> {
+    if !leaf.ends_in(&[".so", ".dylib", ".node", ".pyd", ".dll", ".exe"]) || leaf.starts_with(b"._")
+    {
+        return Ok(None);
+    }
+    let (path, is_for_windows) = (folder.join(leaf), leaf.ends_in(&[".pyd", ".dll", ".exe"]));
+    let is_empty = || {
+        machine
+            .target
+            .file(&path, Case::Exact)
+            .is_some_and(|file| file.id.len == 0)
+    };
+    match format::identify(start) {
+        why @ Unreadable::Other(FileType::Windows)
+            if python::is_named_as_module(leaf) && !is_for_windows =>
+        {
+            Err(why)
+        }
+        Unreadable::Other(FileType::Windows) => Ok(Some(Item::Windows(path))),
+        _ if is_for_windows => Ok(None),
+        why @ Unreadable::Other(FileType::GitLfsPointer | FileType::WebPage) => Err(why),
+        _ if hosts::by_file_name(&path).is_some() && is_empty() => Err(Unreadable::Empty),
+        _ => Ok(None),
     }
 }

@@ -17,6 +17,9 @@ pub struct Tally {
     images: HashSet<Name>,
     /// Each finding's place in the report, and the architectures in which it arose.
     findings: HashMap<FindingKey, (usize, Vec<Arch>)>,
+    loads: Vec<Load>,
+    /// The files in whose loads something has a remedy.
+    curable: HashSet<Name>,
 }
 
 impl Tally {
@@ -56,11 +59,17 @@ impl Tally {
             .iter()
             .take_while(|edge| edge.purpose != Purpose::Open)
             .count();
+        let loader = crate::loader::for_graph(graph);
         let settings = graph.nodes.iter().enumerate().map(|(id, node)| {
             let resolved: Vec<_> = graph
                 .edges_of(id)
                 .iter()
-                .map(|edge| edge.resolved.map(|library| &graph.nodes[library].path))
+                .map(|edge| {
+                    (
+                        edge.resolved.map(|library| &graph.nodes[library].path),
+                        loader.is_anchored(edge),
+                    )
+                })
                 .collect();
             self.hasher.hash_one((
                 &node.path,
@@ -89,6 +98,16 @@ impl Tally {
         }
     }
 
+    pub fn add_load(&mut self, load: Load, arch: Arch, findings: Vec<Finding>) {
+        if findings.iter().any(Finding::has_remedy) {
+            self.curable.insert(load.path.clone());
+        }
+        self.loads.push(load);
+        for finding in findings {
+            self.add(finding, Some(arch));
+        }
+    }
+
     pub fn add(&mut self, finding: Finding, arch: Option<Arch>) {
         let findings = &mut self.report.findings;
         let (place, archs) = self
@@ -98,12 +117,13 @@ impl Tally {
         archs.extend(arch.filter(|arch| !archs.contains(arch)));
         match findings.get_mut(*place) {
             None => findings.push(finding),
-            Some(earlier) if finding.severity < earlier.severity => *earlier = finding,
+            Some(earlier) if finding.weight() < earlier.weight() => *earlier = finding,
             Some(earlier) => earlier.stops = earlier.stops.min(finding.stops),
         }
     }
 
-    pub fn finish(mut self, inventory: &Inventory) -> Report {
+    /// Also returns the loads that a repair might help.
+    pub fn finish(mut self, inventory: &Inventory) -> (Report, Vec<Load>) {
         inventory
             .binaries
             .iter()
@@ -132,8 +152,9 @@ impl Tally {
         });
         report
             .findings
-            .sort_by(|a, b| (a.severity, &a.image).cmp(&(b.severity, &b.image)));
-        report.verdict = Verdict::of(&report.findings);
-        report
+            .sort_by(|a, b| (a.severity(), &a.image).cmp(&(b.severity(), &b.image)));
+        self.loads.retain(|load| self.curable.contains(&load.path));
+        self.loads.sort_by(|a, b| a.path.cmp(&b.path));
+        (report, self.loads)
     }
 }

@@ -15,7 +15,7 @@ pub fn finding(
     let (path, context) = (sim.path(objection.image), &sim.graph.context);
     let (Segment { index, .. }, how) = segments[0];
     let by_kernel = context.executable == Some(objection.image);
-    let mut finding = Finding::error(
+    let mut finding = sim.finding(
         Issue::Misaligned {
             index,
             how,

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use crate::diagnose::Simulation;
 use crate::loader;
 use crate::model::*;
 use crate::package::LibraryName;
 
-pub fn check(graph: &Graph) -> Vec<Finding> {
+pub fn check(sim: Simulation) -> Vec<Finding> {
+    let graph = sim.graph;
     let mut copies: BTreeMap<SharedRuntime, Vec<NodeId>> = BTreeMap::new();
     for (id, node) in graph
         .nodes
@@ -26,7 +28,7 @@ pub fn check(graph: &Graph) -> Vec<Finding> {
     }
     copies
         .into_iter()
-        .filter_map(|(runtime, nodes)| finding(graph, runtime, &nodes))
+        .filter_map(|(runtime, nodes)| finding(sim, runtime, &nodes))
         .collect()
 }
 
@@ -57,12 +59,14 @@ fn runtime_of(graph: &Graph, node: &Node) -> Option<SharedRuntime> {
 }
 
 /// It is about the edge that brought in the second copy.
-fn finding(graph: &Graph, runtime: SharedRuntime, copies: &[NodeId]) -> Option<Finding> {
+fn finding(sim: Simulation, runtime: SharedRuntime, copies: &[NodeId]) -> Option<Finding> {
+    let graph = sim.graph;
     let edge = &graph.edges[graph.nodes[*copies.get(1)?].loaded_by];
     let image = edge
         .client
         .map_or(&graph.context.subject, |client| &graph.nodes[client].path);
-    let mut finding = Finding::warning(Issue::SeveralCopies(runtime, copies.len()), image)
+    let mut finding = sim
+        .finding(Issue::SeveralCopies(runtime, copies.len()), image)
         .needing(&edge.dependency.name);
     for &copy in copies {
         let standing = Standing::LoadedThrough(graph.route_paths(copy));

@@ -7,6 +7,15 @@ use crate::model::*;
 const IGNORED: &str = "com.apple.application-identifier";
 
 pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> {
+    if image.signature()?.has_unread_entitlements {
+        let why = Unreadable::Damaged(
+            "its entitlements are no property list, or are past the limits on one".into(),
+        );
+        return Some(
+            sim.finding(Issue::NotRead(why), &file.path)
+                .advising(Advice::RepairUnread),
+        );
+    }
     let signature = image
         .signature()
         .filter(|own| !own.certified && !own.platform_binary)?;
@@ -17,13 +26,14 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     {
         return None;
     }
-    let mut finding = Finding::warning(Issue::RestrictedEntitlements(keys), &file.path)
+    let mut finding = sim
+        .finding(Issue::RestrictedEntitlements(keys), &file.path)
         .advising(Advice::Build(BuildChange::SignWithProfile));
     finding
         .remedies
         .push(Remedy::edit(&file.path, Edit::DropRestrictedEntitlements));
+    finding.is_tolerated = image.kind != Kind::Executable;
     if image.kind == Kind::Executable {
-        finding.severity = Severity::Error;
         finding.loader_message = Some("Killed: 9".to_owned().into());
         finding.notes.push(Note::KilledSilently);
     }

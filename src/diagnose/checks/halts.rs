@@ -6,7 +6,7 @@ use crate::model::*;
 pub fn finding(sim: Simulation, halt: &Halt) -> Finding {
     let finding = Finding {
         loader_message: Some(halt.loader_message.clone().into()),
-        ..Finding::error(Issue::Halted(halt.reason), sim.path(halt.image))
+        ..sim.finding(Issue::Halted(halt.reason), sim.path(halt.image))
     };
     finding.advising(match halt.reason {
         HaltReason::NoSystemLibrary => Advice::LinkSystemLibrary,

@@ -18,7 +18,7 @@ pub fn finding(
     let issue = Issue::InterpreterMissing {
         is_installed_here: matches!(attempt.outcome, Outcome::Outside(_)),
     };
-    let mut finding = Finding::error(issue, path).needing(&attempt.path);
+    let mut finding = sim.finding(issue, path).needing(&attempt.path);
     if is_stub {
         finding
             .causes
@@ -77,12 +77,12 @@ pub fn of_other_libc(
 ) -> Finding {
     let built_for = sim.graph.context.runtime;
     let path = sim.path(program);
-    // Packages carry a build for each C library, and start only the right one.
+    // Nothing says that anything starts it.
     let may_be_unused = sim.process.is_audited
         && (sim.target().is_outside_root(path) || package::is_among_variants(path));
     let mut finding = match may_be_unused {
-        true => Finding::warning(Issue::ForOtherLibc(built_for), sim.path(program)),
-        false => Finding::error(
+        true => sim.finding(Issue::ForOtherLibc(built_for), sim.path(program)),
+        false => sim.finding(
             Issue::InterpreterMissing {
                 is_installed_here: false,
             },

@@ -12,7 +12,8 @@ pub fn executable_stack(
     allowing: Option<&(&'static str, Name)>,
 ) -> Finding {
     let path = sim.path(objection.image);
-    let mut finding = Finding::error(Issue::WantsExecutableStack { refused_from }, path)
+    let mut finding = sim
+        .finding(Issue::WantsExecutableStack { refused_from }, path)
         .because(Cause::ExecutableStack(Some(request)));
     if request == StackRequest::Flag {
         finding
@@ -42,7 +43,8 @@ pub fn static_tls(
     reserve: u64,
     largest: NodeId,
 ) -> Finding {
-    let mut finding = Finding::error(Issue::NeedsStaticTls, sim.path(objection.image))
+    let mut finding = sim
+        .finding(Issue::NeedsStaticTls, sim.path(objection.image))
         .because(Cause::StaticTls(Some((total, reserve))))
         .advising(Advice::LoadAtStart(Some(sim.path(largest).clone())));
     if sim.graph.context.executable.is_none() {

@@ -1,9 +1,11 @@
 //! Places that a search variable names, and that the loader leaves out without a word.
 
+use crate::diagnose::Simulation;
 use crate::model::*;
 
 /// One finding for each variable and reason.
-pub fn check(graph: &Graph) -> impl Iterator<Item = Finding> {
+pub fn check(sim: Simulation) -> impl Iterator<Item = Finding> {
+    let graph = sim.graph;
     let image = graph
         .executable()
         .map_or(&graph.context.subject, |node| &node.path);
@@ -13,7 +15,7 @@ pub fn check(graph: &Graph) -> impl Iterator<Item = Finding> {
     groups.map(move |group| {
         let (variable, reason) = (group[0].variable, group[0].reason);
         let entries = group.iter().map(|lost| lost.entry.clone()).collect();
-        Finding::warning(
+        sim.finding(
             Issue::EntriesLost {
                 variable,
                 entries,

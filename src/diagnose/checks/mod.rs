@@ -15,6 +15,8 @@ mod newer_system;
 mod orphaned_needs;
 pub mod other_libc;
 pub mod other_system;
+mod payload;
+pub mod permissions;
 mod quarantine;
 mod rpaths;
 mod shadowing;
@@ -48,7 +50,10 @@ const LINK_CHECKS: [fn(Simulation, &Link) -> Option<Finding>; 5] = [
 
 type ImageCheck = fn(Simulation, &FileRef, &Image) -> Option<Finding>;
 
-const IMAGE_CHECKS: [ImageCheck; 4] = [
+const IMAGE_CHECKS: [ImageCheck; 7] = [
+    other_system::other_processor,
+    payload::check,
+    permissions::check,
     mounts::check,
     signatures::check,
     entitlements::check,
@@ -60,8 +65,9 @@ const HAZARD_CHECKS: [ImageCheck; 3] = [newer_system::check, rpaths::repeated, r
 
 impl Link<'_, '_> {
     fn warning(&self, sim: Simulation, issue: Issue) -> Finding {
-        let finding =
-            Finding::warning(issue, sim.path(self.client)).needing(&self.edge.dependency.name);
+        let finding = sim
+            .finding(issue, sim.path(self.client))
+            .needing(&self.edge.dependency.name);
         Finding {
             tried: sim.graph.tried(&self.edge.tried),
             ..finding
@@ -109,7 +115,7 @@ pub fn of_image(sim: Simulation, id: NodeId, blamed: &[Code]) -> Vec<Finding> {
         .damaged
         .iter()
         .filter(|(damaged, _)| *damaged == id);
-    findings.extend(damage.map(|(_, why)| Finding::unreadable(&node.path, why)));
+    findings.extend(damage.map(|(_, why)| unreadable(sim.question, &node.path, why)));
     findings
 }
 
@@ -131,9 +137,9 @@ pub fn of_process(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
     }
     let halts = sim.graph.halts.iter().filter(|halt| !supplied[halt.image]);
     findings.extend(halts.map(|halt| halts::finding(sim, halt)));
-    findings.extend(lost_entries::check(sim.graph));
+    findings.extend(lost_entries::check(sim));
     findings.extend(symbols::check(sim, supplied));
-    findings.extend(duplicates::check(sim.graph));
+    findings.extend(duplicates::check(sim));
     findings
 }
 
@@ -189,16 +195,25 @@ fn of_objection(sim: Simulation, objection: &Objection) -> Option<Finding> {
             ..
         } => interpreter::finding(sim, objection.image, attempt, standard.as_ref(), *is_stub),
     };
-    let severity = if objection.fatal {
-        Severity::Error
-    } else {
-        Severity::Warning
-    };
-    Some(Finding {
-        severity,
+    let finding = Finding {
+        is_tolerated: !objection.fatal,
         loader_message: objection.loader_message.clone().map(Into::into),
         ..finding
-    })
+    };
+    let edges = sim.graph.edges_of(objection.image);
+    let edge = edges
+        .iter()
+        .find(|edge| Some(&edge.dependency.name) == finding.dependency.as_ref());
+    match edge {
+        Some(edge) if objection.fatal && finding.code() == Code::VersionNotFound => {
+            let outline = Finding {
+                advice: Vec::new(),
+                ..finding.clone()
+            };
+            sim.left_to_others(edge, &outline).or(Some(finding))
+        }
+        _ => Some(finding),
+    }
 }
 
 /// Advice to make one edit by hand, which is worth giving even where no command can be.
@@ -212,4 +227,14 @@ fn aimed_edit(aim: ManualAim, file: &Name, edit: Edit) -> Advice {
         aim: Some(aim),
         is_for_dockerfile: false,
     })
+}
+
+/// A file that was to be judged, and yields no image.
+pub fn unreadable(question: Question, path: &Name, why: &Unreadable) -> Finding {
+    let finding = Finding::new(question, Issue::Unreadable(why.clone()), path);
+    if why.is_fault_of_file() {
+        finding
+    } else {
+        finding.advising(Advice::RepairUnread)
+    }
 }

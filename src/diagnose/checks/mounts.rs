@@ -15,22 +15,18 @@ pub fn check(sim: Simulation, file: &FileRef, _: &Image) -> Option<Finding> {
     if !runs_here || !target.forbids_execution(&file.path.parent()) {
         return None;
     }
-    // What is audited may only be passing through.
-    let severity = if sim.scope.holds(&file.path) {
-        Severity::Warning
-    } else {
-        Severity::Error
-    };
     let node = sim
         .graph
         .nodes
         .iter()
         .position(|node| node.path == file.path)?;
-    let finding = Finding::error(Issue::OnNoexecMount, &file.path)
+    let finding = sim
+        .finding(Issue::OnNoexecMount, &file.path)
         .because(Cause::NoexecMount(Some(file.path.parent())))
         .advising(Advice::MoveOffMount(Some(file.path.parent())));
     Some(Finding {
-        severity,
+        // What is audited may only be passing through.
+        is_tolerated: sim.scope.holds(&file.path),
         loader_message: sim.loader.noexec_message(sim.graph, node).map(Into::into),
         ..finding
     })

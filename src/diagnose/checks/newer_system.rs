@@ -8,8 +8,7 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
         sim.loader.tolerated_newer_system(sim.graph, image)?,
         sim.graph.context.version,
     );
-    let mut finding =
-        Finding::warning(Issue::BuiltForNewerSystem { built_for, target }, &file.path);
+    let mut finding = sim.finding(Issue::BuiltForNewerSystem { built_for, target }, &file.path);
     let is_assumed = sim
         .graph
         .nodes

@@ -32,7 +32,8 @@ pub fn finding(
         (None, Some(_)) => Note::LoaderAsserts,
         (None, None) => Note::LoaderCrashes,
     };
-    let mut finding = Finding::error(Issue::VersionNeedOrphaned { holds_token }, path)
+    let mut finding = sim
+        .finding(Issue::VersionNeedOrphaned { holds_token }, path)
         .needing(name)
         .noting(note);
     if holds_token {
@@ -169,7 +170,8 @@ fn library_stem(text: &[u8]) -> Option<&[u8]> {
 }
 
 fn removed(sim: Simulation, image: NodeId, table: &SymbolTable, name: &Name) -> Finding {
-    let mut finding = Finding::note(Issue::DependencyRemoved, sim.path(image))
+    let mut finding = sim
+        .finding(Issue::DependencyRemoved, sim.path(image))
         .needing(name)
         .noting(Note::NameLeftInStringTable);
     if let Some(path) = locate::usable_library(sim, image, name) {

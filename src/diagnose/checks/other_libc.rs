@@ -30,9 +30,9 @@ pub fn explain(sim: Simulation, findings: &mut Vec<Finding>) {
         };
         let is_its_error =
             |finding: &Finding| finding.is_error() && finding.image.as_ref() == Some(&node.path);
-        let mut warning = Finding::warning(Issue::ForOtherLibc(built_for), &node.path);
+        let mut warning = sim.finding(Issue::ForOtherLibc(built_for), &node.path);
         blame(&mut warning, built_for, given);
-        // Packages carry a build for each C library, and load only the right one.
+        // Nothing says that anything loads it.
         if sim.process.is_audited && node.path == graph.context.subject {
             *findings = vec![warning];
             return;
@@ -53,7 +53,10 @@ pub fn explain(sim: Simulation, findings: &mut Vec<Finding>) {
         if errors.peek().is_some() {
             errors.for_each(|error| blame(error, built_for, given));
         } else if !is_imitated && graph.context.executable != Some(id) {
-            findings.push(warning);
+            findings.push(Finding {
+                is_tolerated: true,
+                ..warning
+            });
         }
     }
 }

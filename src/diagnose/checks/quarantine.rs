@@ -23,13 +23,14 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     if flags.is_some_and(|flags| flags & USER_APPROVED != 0) {
         return None;
     }
-    let finding = if is_certified {
-        Finding::note(Issue::Quarantined, &file.path)
-            .because(Cause::Quarantined(Quarantined::Certified))
+    let cause = if is_certified {
+        Quarantined::Certified
     } else {
-        Finding::warning(Issue::Quarantined, &file.path)
-            .because(Cause::Quarantined(Quarantined::Uncertified))
+        Quarantined::Uncertified
     };
+    let finding = sim
+        .finding(Issue::Quarantined { is_certified }, &file.path)
+        .because(Cause::Quarantined(cause));
     Some(
         finding
             .advising(Advice::Unquarantine {

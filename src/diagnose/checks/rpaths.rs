@@ -7,7 +7,8 @@ pub fn repeated(sim: Simulation, file: &FileRef, image: &Image) -> Option<Findin
     let is_ever_refused = sim.loader.refuses_repeated_rpath(image)?;
     let rpath = Name::first_repeat(&image.rpaths)?;
     let remedy = Remedy::edit(&file.path, Edit::DropRepeatedRpaths);
-    let mut finding = Finding::warning(Issue::RepeatedRpath(rpath.clone()), &file.path)
+    let mut finding = sim
+        .finding(Issue::RepeatedRpath(rpath.clone()), &file.path)
         .because(Cause::DuplicateRpath(None))
         .advising(Advice::by_hand(remedy.changes.clone()));
     if is_ever_refused {
@@ -26,7 +27,7 @@ pub fn foreign(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding
         .cloned()
         .collect();
     (!foreign.is_empty()).then(|| {
-        Finding::warning(Issue::ForeignRpaths(foreign), &file.path)
+        sim.finding(Issue::ForeignRpaths(foreign), &file.path)
             .because(Cause::OriginInRpath(None))
     })
 }

@@ -18,7 +18,7 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
         _ => return None,
     };
     let is_header_only = issue == Issue::HeaderChanged;
-    let mut finding = Finding::warning(issue, &file.path);
+    let mut finding = sim.finding(issue, &file.path);
     // codesign would keep the entitlements for which ad-hoc code is killed.
     let is_safe_by_hand = signature.restricted_entitlements().is_empty();
     finding.advice.push(Advice::Sign {
@@ -34,8 +34,8 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     finding
         .remedies
         .push(Remedy::edit(&file.path, Edit::Resign));
+    finding.is_tolerated = !is_fatal;
     if is_fatal {
-        finding.severity = Severity::Error;
         finding.loader_message = Some("Killed: 9".to_owned().into());
         finding.notes.push(Note::KilledSilently);
     }

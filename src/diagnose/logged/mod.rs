@@ -43,7 +43,7 @@ pub fn findings<'a>(
         .any(|(finding, error)| finding.is_error() && !is_hint(error))
     {
         let hints = findings.iter_mut().filter(|(_, error)| is_hint(error));
-        hints.for_each(|(finding, _)| finding.severity = Severity::Warning);
+        hints.for_each(|(finding, _)| finding.is_tolerated = true);
     }
     findings
 }
@@ -117,7 +117,7 @@ fn remote_subject(error: &LoggedError) -> Option<RemoteFile> {
 pub fn is_same_fault(logged: &Finding, found: &Finding) -> bool {
     let is_about_symbols = matches!(found.code(), Code::SymbolNotFound | Code::VersionNotFound);
     let about = leaf(&found.dependency).or(leaf(&found.image));
-    found.severity != Severity::Note
+    found.severity() != Severity::Note
         && match logged.code() {
             Code::LibraryNotLoaded if logged.dependency.is_none() => {
                 matches!(found.issue, Issue::InterpreterMissing { .. })
@@ -151,11 +151,6 @@ fn leaf(name: &Option<Name>) -> Option<Name> {
 
 fn finding(error: &LoggedError, target: Option<&Target>) -> Finding {
     let is_survived = matches!(error.kind, LogKind::InsertionIgnored | LogKind::SecondClass);
-    let severity = if is_survived {
-        Severity::Warning
-    } else {
-        Severity::Error
-    };
     let mut finding = Finding {
         image: error.image.clone().or_else(|| error.opened.clone()),
         dependency: error.dependency.clone(),
@@ -170,7 +165,8 @@ fn finding(error: &LoggedError, target: Option<&Target>) -> Finding {
             .logged_message(error)
             .map(Into::into),
         advice: vec![Advice::There(next_step(error))],
-        ..Finding::new(severity, Issue::Logged(Box::new(error.clone())))
+        is_tolerated: is_survived,
+        ..Finding::without_file(Question::Loads, Issue::Logged(Box::new(error.clone())))
     };
     let site = error
         .import

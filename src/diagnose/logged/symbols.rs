@@ -9,6 +9,7 @@ use crate::model::Advice::{Build, There};
 use crate::model::elf::split_version;
 use crate::model::log::{LoggedError, Meaning};
 use crate::model::*;
+use crate::package::hosts;
 use crate::package::managers;
 
 /// The families of symbol versions whose library is not simply `lib` and their name.
@@ -91,7 +92,7 @@ pub fn of_symbol(loader: &dyn Loader, error: &LoggedError) -> Vec<Explanation> {
     let is_in_any_library = skew.0 == VersionSkew::LoggedAnyImage;
     if is_in_any_library
         && error.format() == Format::MachO
-        && error.symbol.as_ref().is_some_and(looks_like_apples)
+        && error.symbol.as_ref().is_some_and(hosts::looks_like_apples)
     {
         all.push((
             Cause::MinOsTooNew(MinOsTooNew::SystemSymbol),
@@ -129,35 +130,6 @@ pub fn of_version(loader: &dyn Loader, error: &LoggedError) -> Vec<Explanation> 
         all.push((Cause::Shadowed(Shadowed::LoggedPrivateCopy(copy)), advice));
     }
     all
-}
-
-/// Apple's frameworks put a prefix before a capitalised word, and libSystem's parts before an underscore.
-fn looks_like_apples(symbol: &Name) -> bool {
-    const FRAMEWORKS: [&str; 10] = ["Sec", "CF", "NS", "CG", "CT", "CV", "CM", "AV", "MTL", "IO"];
-    const SYSTEM: [&str; 7] = [
-        "objc_",
-        "dispatch_",
-        "os_",
-        "xpc_",
-        "swift_",
-        "darwin_",
-        "chkstk_darwin",
-    ];
-    let name = symbol
-        .strip_prefix(b"_OBJC_CLASS_$")
-        .unwrap_or(symbol)
-        .trim_start_with(|c| c == '_');
-    let of_framework = |prefix: &&str| {
-        let rest = name
-            .strip_prefix(b"k")
-            .unwrap_or(name)
-            .strip_prefix(prefix.as_bytes());
-        matches!(rest, Some([b'A'..=b'Z', b'a'..=b'z', ..]))
-    };
-    FRAMEWORKS.iter().any(of_framework)
-        || SYSTEM
-            .iter()
-            .any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
 fn overriding_variable(loader: &dyn Loader, library: Option<&Name>) -> &'static str {

@@ -240,7 +240,7 @@ impl<'a> Missing<'a> {
         let text = self
             .sim
             .target()
-            .read_small(&self.sim.process.absolute(&remains.path), 1024)?;
+            .read_if_small(&self.sim.process.absolute(&remains.path), 1024)?;
         Some(Name::new(text.trim_ascii()))
     }
 

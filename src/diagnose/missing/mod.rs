@@ -12,17 +12,19 @@ pub use evidence::Missing;
 pub use remedies::remedies;
 
 use super::rpaths::Rpaths;
-use super::{checks, locate};
+use super::{Simulation, checks, locate};
 use crate::model::*;
 
 /// How many of the files found nearby a finding lists.
 const MAX_FOUND: usize = 6;
 
 /// The finding for an edge that failed, without its search, cause or cure.
-pub fn outline(graph: &Graph, edge: &Edge) -> Finding {
+pub fn outline(sim: Simulation, edge: &Edge) -> Finding {
+    let graph = sim.graph;
     let client = edge.client.filter(|_| edge.purpose == Purpose::Link);
     let image = client.map_or(&graph.context.subject, |client| &graph.nodes[client].path);
-    Finding::error(Issue::NotLoaded(edge.purpose), image).needing(&edge.dependency.name)
+    sim.finding(Issue::NotLoaded(edge.purpose), image)
+        .needing(&edge.dependency.name)
 }
 
 pub fn finding(rpaths: &Rpaths, index: usize) -> Finding {
@@ -30,14 +32,13 @@ pub fn finding(rpaths: &Rpaths, index: usize) -> Finding {
     let (graph, edge) = (sim.graph, &sim.graph.edges[index]);
     let mut finding = Finding {
         tried: graph.tried(&edge.tried),
-        ..outline(graph, edge)
+        ..outline(sim, edge)
     };
     if edge.dependency.linkage.may_be_missing() {
         return about_weak_library(edge, finding);
     }
     if edge.is_skipped() {
-        (finding.issue, finding.severity) =
-            (Issue::LibrarySkipped(edge.purpose), Severity::Warning);
+        finding.issue = Issue::LibrarySkipped(edge.purpose);
     } else {
         finding.loader_message = Some(sim.loader.failure_message(graph, index));
     }
@@ -54,19 +55,62 @@ pub fn finding(rpaths: &Rpaths, index: usize) -> Finding {
     {
         return checks::signatures::refused(sim, &unsigned.path, finding);
     }
-    let missing = Missing::gather(rpaths, index);
-    finding.found = missing
-        .matches
-        .iter()
-        .take(MAX_FOUND)
-        .map(locate::Match::as_found)
-        .collect();
-    finding.causes = causes::causes(&missing);
-    finding.remedies = remedies(&missing);
-    finding.library = chosen_library(&missing, &finding.remedies);
-    finding.advice = advice(&missing, &finding);
-    qualify(&missing, &mut finding);
+    if let Some(denied) = checks::permissions::denied_library(sim, edge, &finding) {
+        return denied;
+    }
+    let mut failure = explained(&Missing::gather(rpaths, index), finding.clone());
+    if let Some(preloaded) = as_preloaded(sim, edge, &failure) {
+        return preloaded;
+    }
+    // A package that has the library itself does not leave it to another.
+    finding.library = failure.library.clone();
+    if let Some(left) = sim.left_to_others(edge, &finding) {
+        return left;
+    }
+    if failure.is_error() && failure.is_unchecked() {
+        failure.advice = vec![Advice::RepairUnread];
+    }
+    failure
+}
+
+fn explained(missing: &Missing, mut finding: Finding) -> Finding {
+    let matches = missing.matches.iter().take(MAX_FOUND);
+    finding.found = matches.map(locate::Match::as_found).collect();
+    finding.causes = causes::causes(missing);
+    finding.remedies = remedies(missing);
+    finding.library = chosen_library(missing, &finding.remedies);
+    finding.advice = advice(missing, &finding);
+    qualify(missing, &mut finding);
     finding
+}
+
+/// The finding in place of `failure`, if something else may load the library first.
+pub fn as_preloaded(sim: Simulation, edge: &Edge, failure: &Finding) -> Option<Finding> {
+    let surroundings = sim.surroundings?;
+    let (issue, library) = surroundings.preloaded(sim, edge, failure)?;
+    let mut finding = Finding {
+        is_installed: surroundings.is_installed(sim, failure.image.as_ref()?),
+        notes: Vec::new(),
+        issue,
+        ..failure.clone()
+    };
+    if finding.found.is_empty() {
+        finding.found.push(Found {
+            path: library,
+            standing: Standing::HasInstallName,
+        });
+    }
+    if finding.severity() == Severity::Note || finding.issue == Issue::InstalledApart {
+        finding.remedies.clear();
+        finding.advice.clear();
+    }
+    match finding.issue {
+        Issue::InstalledApart => finding.advice.push(Advice::CheckInstalled),
+        Issue::NeedsPreload { is_by_code: true } => finding.notes.push(Note::PackageMayPreload),
+        Issue::MayBePreloaded => finding.advice.push(Advice::NameHostOrPreload),
+        _ => {}
+    }
+    Some(finding)
 }
 
 /// The real path of a candidate that is here, and that a clean machine lacks.
@@ -84,14 +128,12 @@ fn about_weak_library(edge: &Edge, finding: Finding) -> Finding {
     if outside_file(edge).is_none() {
         return Finding {
             issue: Issue::WeakLibraryMissing,
-            severity: Severity::Note,
             ..finding
         };
     }
     let finding = finding.advising(Advice::Bundle);
     Finding {
         issue: Issue::WeakLibraryMissingOnCleanMachine,
-        severity: Severity::Warning,
         ..finding
     }
 }
@@ -109,7 +151,7 @@ fn chosen_library(missing: &Missing, remedies: &[Remedy]) -> Option<Name> {
     }
 }
 
-/// Adjusts a finding for what is not known, and for what the loader would say instead.
+/// Settles the issue, by what is not known and by what the loader would say instead.
 fn qualify(missing: &Missing, finding: &mut Finding) {
     let (graph, edge) = (missing.sim.graph, missing.edge);
     let is_malformed = edge.tried.iter().any(|attempt| {
@@ -126,7 +168,7 @@ fn qualify(missing: &Missing, finding: &mut Finding) {
         finding.causes = vec![Cause::NotPortable(path.clone())];
         finding.advice = vec![Advice::Bundle];
     } else if finding.has_cause(Code::HostUnknown) {
-        (finding.issue, finding.severity) = (Issue::DependsOnHost, Severity::Warning);
+        finding.issue = Issue::DependsOnHost;
         finding.remedies.clear();
         finding.advice = vec![Advice::NameHost];
     } else if graph.context.executable.is_none()

@@ -6,14 +6,10 @@ use crate::diagnose::Simulation;
 use crate::diagnose::checks::namesakes;
 use crate::format::twins;
 use crate::model::*;
+use crate::package::hosts;
 
 /// How many files that have the symbol a finding names.
 const MAX_LISTED: usize = 4;
-
-/// How the symbols of interpreters start, which their modules leave undefined on purpose.
-const OF_HOSTS: [&str; 8] = [
-    "Py", "napi_", "node_", "uv_", "rb_", "ruby_", "lua", "Perl_",
-];
 
 /// For a symbol that is surely missing.
 pub fn explain(sim: Simulation, unbound: &Unbound, finding: &mut Finding) {
@@ -154,15 +150,9 @@ fn in_any_library(
 
 /// For a symbol that a host or an assumed library might supply: the evidence, if any, that neither will.
 pub fn suspect(sim: Simulation, group: &[&Unbound]) -> Option<(Name, Cause, Advice)> {
-    let is_hosts = |symbol: &Name| {
-        let name = &symbol[symbol.iter().take_while(|byte| **byte == b'_').count()..];
-        OF_HOSTS
-            .iter()
-            .any(|start| name.starts_with(start.as_bytes()))
-    };
     let mut foreign = group
         .iter()
-        .filter(|unbound| unbound.expected.is_none() && !is_hosts(&unbound.symbol))
+        .filter(|unbound| unbound.expected.is_none() && !hosts::is_in_any_api(&unbound.symbol))
         .peekable();
     let first = *foreign.peek()?;
     let (loaded, unloaded) = (

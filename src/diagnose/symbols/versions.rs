@@ -27,20 +27,21 @@ pub fn finding(sim: Simulation, client: NodeId, versions: &MissingVersions) -> F
         }
         VersionsPresent::Others(_) => false,
     };
-    let mut finding = Finding::error(
-        Issue::VersionMissing {
-            wanted: wanted.clone(),
-            instead,
-        },
-        sim.path(client),
-    )
-    .needing(file)
-    .because(Cause::IncompatibleVersion(
-        IncompatibleVersion::SymbolVersion {
-            library: file.clone(),
-            is_older,
-        },
-    ));
+    let mut finding = sim
+        .finding(
+            Issue::VersionMissing {
+                wanted: wanted.clone(),
+                instead,
+            },
+            sim.path(client),
+        )
+        .needing(file)
+        .because(Cause::IncompatibleVersion(
+            IncompatibleVersion::SymbolVersion {
+                library: file.clone(),
+                is_older,
+            },
+        ));
     finding.symbols = symbols_of(sim, client, file, &missing);
     if by_release.is_none() {
         finding.found.push(Found {

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use goblin::elf::section_header::{SHT_PROGBITS, SectionHeader};
 
-use super::headers::Headers;
+use super::headers::{Headers, read_at};
+use crate::format::until_nul;
 use crate::target::Source;
 
 /// Where its code and data lie. Empty if it has no section headers to tell by.
@@ -29,4 +30,16 @@ fn loaded_sections(source: &dyn Source, is_wanted: fn(&SectionHeader) -> bool) -
         .filter(is_wanted)
         .map(|section| section.sh_offset..section.sh_offset.saturating_add(section.sh_size))
         .collect()
+}
+
+/// Where the section of this name ends in the file.
+pub fn section_end(source: &dyn Source, name: &[u8]) -> Option<u64> {
+    let headers = Headers::read(source).ok()?;
+    let sections = headers.sections(source).ok()?;
+    let names = sections.get(usize::from(headers.header.e_shstrndx))?;
+    let names = read_at(source, names.sh_offset, names.sh_size, "the section names").ok()?;
+    let is_named =
+        |section: &&SectionHeader| names.get(section.sh_name..).map(until_nul) == Some(name);
+    let section = sections.iter().find(is_named)?;
+    section.sh_offset.checked_add(section.sh_size)
 }

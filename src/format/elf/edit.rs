@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use goblin::elf::dynamic::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME, DT_VERNEED, Dyn};
+use goblin::elf::dynamic::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME, DT_STRSZ, DT_VERNEED, Dyn};
 use goblin::elf::program_header::{PF_X, PT_GNU_STACK, PT_INTERP};
 use memchr::memmem;
 
@@ -107,7 +107,17 @@ struct Names {
 
 impl Names {
     fn read(source: &dyn Source, headers: &Headers, image: &Image) -> Result<Self, EditError> {
-        let dynamic = headers.dynamic(source)?;
+        let as_mapped = Headers::read_as_mapped(source)?;
+        let dynamic = as_mapped.dynamic(source)?;
+        let strings_at = as_mapped.strings(&dynamic)?;
+        let lies_in_segments = headers.dynamic(source).is_ok()
+            && (dynamic.get(DT_STRSZ).is_none()
+                || headers.strings(&dynamic).as_ref() == Ok(&strings_at));
+        if !lies_in_segments {
+            return Err(refused(
+                "its dynamic section or string table runs past the end of its segment",
+            ));
+        }
         let strings_at = headers.strings(&dynamic)?;
         let strings = read_at(
             source,

@@ -12,6 +12,7 @@ use goblin::elf::program_header::{PT_DYNAMIC, PT_LOAD, ProgramHeader};
 use goblin::elf::section_header::SectionHeader;
 use scroll::{Endian, Pread};
 
+use crate::model::elf::PAGE_SIZE;
 use crate::model::{Arch, Name, Unreadable};
 use crate::target::Source;
 
@@ -65,6 +66,9 @@ pub struct Headers {
     pub header: Header,
     pub ctx: Ctx,
     pub segments: Vec<ProgramHeader>,
+    /// The file's length, if addresses are to be found as the loader would: it maps whole pages, and a table may run on
+    /// into the next segment. An edit goes only by what each segment declares.
+    pub mapped_len: Option<u64>,
 }
 
 impl Headers {
@@ -84,6 +88,7 @@ impl Headers {
                 header,
                 ctx,
                 segments: Vec::new(),
+                mapped_len: None,
             });
         }
         if usize::from(header.e_phentsize) != size {
@@ -103,6 +108,14 @@ impl Headers {
             header,
             ctx,
             segments,
+            mapped_len: None,
+        })
+    }
+
+    pub fn read_as_mapped(source: &dyn Source) -> Result<Self, Unreadable> {
+        Ok(Self {
+            mapped_len: Some(source.len()),
+            ..Self::read(source)?
         })
     }
 
@@ -120,17 +133,49 @@ impl Headers {
         self.segments.iter().find(|segment| segment.p_type == kind)
     }
 
-    /// The bytes of the file from `address` to the end of the segment that maps it.
+    /// The bytes of the file from `address` to the end of what maps it.
     pub fn mapped(&self, address: u64, what: &str) -> Result<Range<u64>, Unreadable> {
-        let inside = |load: &ProgramHeader| {
-            let skipped = address
-                .checked_sub(load.p_vaddr)
-                .filter(|&skipped| skipped < load.p_filesz)?;
-            Some(load.p_offset.checked_add(skipped)?..load.p_offset.checked_add(load.p_filesz)?)
+        let declared = |load: &ProgramHeader| load.p_offset.checked_add(load.p_filesz);
+        let within = |load: &ProgramHeader, end: u64| {
+            let start = load
+                .p_offset
+                .checked_add(address.checked_sub(load.p_vaddr)?)?;
+            (start < end).then_some(start)
         };
-        self.loads()
-            .find_map(inside)
-            .ok_or_else(|| damaged(format!("no segment holds {what}")))
+        let holder = (self
+            .loads()
+            .find_map(|load| Some((load, within(load, declared(load)?)?))))
+        .or_else(|| {
+            self.loads()
+                .find_map(|load| Some((load, within(load, self.end_of(load)?)?)))
+        });
+        let range = holder.and_then(|(load, start)| Some(start..self.end_with_neighbors(load)?));
+        range.ok_or_else(|| damaged(format!("no segment holds {what}")))
+    }
+
+    /// The rest of the last page is the file's too, unless the segment goes on with zeros.
+    fn end_of(&self, load: &ProgramHeader) -> Option<u64> {
+        let end = load.p_offset.checked_add(load.p_filesz)?;
+        Some(match self.mapped_len {
+            Some(len) if load.p_memsz <= load.p_filesz => {
+                end.checked_next_multiple_of(PAGE_SIZE)?.min(len).max(end)
+            }
+            _ => end,
+        })
+    }
+
+    fn end_with_neighbors(&self, load: &ProgramHeader) -> Option<u64> {
+        let shift = |load: &ProgramHeader| load.p_vaddr.wrapping_sub(load.p_offset);
+        let mut end = self.end_of(load)?;
+        for next in self.loads() {
+            if self.mapped_len.is_some()
+                && shift(next) == shift(load)
+                && (load.p_offset..=end).contains(&next.p_offset)
+            {
+                end = end.max(self.end_of(next)?);
+            }
+        }
+        Some(end)
     }
 
     /// Where the `len` bytes at `address` are in the file.

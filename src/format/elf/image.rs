@@ -24,7 +24,7 @@ const PATH_MAX: u64 = 4096;
 const MAX_RUN_PATH_ENTRIES: usize = 1 << 17;
 
 pub fn read(source: &dyn Source) -> Result<Image, Unreadable> {
-    let headers = Headers::read(source)?;
+    let headers = Headers::read_as_mapped(source)?;
     let other = |what| {
         Ok(bare_image(
             source,

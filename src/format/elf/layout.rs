@@ -246,6 +246,7 @@ impl<'a> Layout<'a> {
             mut header,
             ctx,
             segments,
+            mapped_len,
         } = self.headers;
         let end = segments
             .iter()
@@ -280,6 +281,7 @@ impl<'a> Layout<'a> {
                 header,
                 ctx,
                 segments,
+                mapped_len,
             },
         ))
     }

@@ -47,7 +47,7 @@ pub struct Symbols {
 impl Symbols {
     pub fn read(source: &dyn Source, image: &Image) -> Result<Self, Unreadable> {
         let elf = image.elf().ok_or(Unreadable::Other(FileType::NotElf))?;
-        let headers = Headers::read(source)?;
+        let headers = Headers::read_as_mapped(source)?;
         let dynamic = headers.dynamic(source)?;
         let hash = HashTable::read(source, &headers, &dynamic)?;
         let uses = relocations::uses(source, &headers, &dynamic)?;

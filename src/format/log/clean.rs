@@ -3,7 +3,7 @@
 use bstr::ByteSlice;
 use regex::bytes::Captures;
 
-/// The text without colour codes or typographic spaces and quotes, and with one kind of line end.
+/// The text without colour codes or typographic quotes, and with one kind of line end.
 pub fn plain(text: &[u8]) -> Vec<u8> {
     // A pager or a web page may spell the escape character as ^[, as its picture, or as the replacement character.
     let controls = pattern!(
@@ -12,10 +12,22 @@ pub fn plain(text: &[u8]) -> Vec<u8> {
     );
     let text = controls.replace_all(text, b"");
     let text = pattern!(r"\r+\n?").replace_all(&text, b"\n");
-    let text = pattern!(r"\xc2\xa0").replace_all(&text, b" ");
     pattern!(r"\xe2\x80\x98([^\n]*?)\xe2\x80\x99")
         .replace_all(&text, b"'$1'")
         .into_owned()
+}
+
+/// Turns the non-breaking spaces of a web page into ordinary ones, from `start` on.
+pub fn ordinary_spaces(text: &mut Vec<u8>, start: usize) {
+    // Nearly every log has none, and a search for these bytes is much quicker than one for the pattern.
+    let part = &text[start..];
+    if memchr::memchr3(0xa0, 0xaf, 0x87, part).is_none() && part.find("&nbsp;").is_none() {
+        return;
+    }
+    // In UTF-8, as an entity, and in Latin-1.
+    let spaces = pattern!(r"\xc2\xa0|\xe2\x80[\x87\xaf]|&nbsp;|([\x00-\x7f])\xa0");
+    let plain = spaces.replace_all(part, b"${1} ").into_owned();
+    text.splice(start.., plain);
 }
 
 /// The text with the escapes of JSON, a repr, XML and syslog undone. `None` if it has none.

@@ -159,7 +159,10 @@ pub fn passages(
                 let spent = at.saturating_sub(NEAR_BYTES);
                 bytes.drain(..spent);
                 (at, taken) = (at - spent, taken.saturating_sub(spent));
+                // A space may have been cut in two.
+                let start = bytes.len().saturating_sub("&nbsp".len()).max(at);
                 ended = (input.take(READ_BYTES).read_to_end(&mut bytes)? as u64) < READ_BYTES;
+                super::clean::ordinary_spaces(&mut bytes, start);
             }
         }
     }

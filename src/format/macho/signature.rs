@@ -319,14 +319,12 @@ pub fn read(
     let describe = || -> Result<Signature, Unreadable> {
         let layout = Layout::read(source, &slice, place)?;
         let directory = layout.strongest();
-        let entitlements = match layout
-            .blob(SLOT_ENTITLEMENTS)
-            .filter(|b| b.end - b.start < property_list::MAX_SIZE)
-        {
-            Some(blob) => PropertyList::parse(&source.read(blob.start + 8..blob.end)?)
-                .unwrap_or_default()
-                .entries(),
-            None => Vec::new(),
+        let entitlements = match layout.blob(SLOT_ENTITLEMENTS) {
+            Some(blob) if blob.end - blob.start >= property_list::MAX_SIZE => None,
+            Some(blob) if blob.end > blob.start + 8 => {
+                PropertyList::parse(&source.read(blob.start + 8..blob.end)?)
+            }
+            _ => Some(PropertyList::default()),
         };
         let stale =
             directory.stale_among(source, slice.start, directory.pages_spanning(header_size))?;
@@ -339,7 +337,8 @@ pub fn read(
             flags: directory.flags,
             certified: layout.is_certified(),
             platform_binary: directory.platform != 0,
-            entitlements,
+            has_unread_entitlements: entitlements.is_none(),
+            entitlements: entitlements.unwrap_or_default().entries(),
             constraints: (layout.blobs.iter())
                 .filter_map(|(slot, _)| constraints::in_slot(*slot))
                 .collect(),

@@ -26,8 +26,7 @@ struct Binder<'a> {
     graph: &'a Graph,
     symbols: Vec<OnceCell<Option<Read>>>,
     stubs: Vec<Option<Arc<Exports>>>,
-    /// What a search of every image may overlook, besides a library that failed to load.
-    flat_doubt: Option<Doubt>,
+    has_unseen_libraries: bool,
     /// The first load that failed, by how many images there were at its end.
     first_failed_load: Option<usize>,
     /// How many edges come before the first `dlopen`.
@@ -49,16 +48,9 @@ pub fn check(dyld: &DyldState) -> (Vec<Unbound>, Vec<(NodeId, Unreadable)>) {
                 _ => 0,
             }
         });
-    let flat_doubt = if graph.context.executable.is_none() {
-        Some(Doubt::UnknownHost)
-    } else {
-        graph
-            .nodes
-            .iter()
-            // A stub does not say what else its library loads.
-            .any(|node| matches!(node.origin, Origin::Assumed | Origin::Sdk))
-            .then_some(Doubt::AssumedLibrary)
-    };
+    // A stub does not say what else its library loads.
+    let has_unseen_libraries =
+        (graph.nodes.iter()).any(|node| matches!(node.origin, Origin::Assumed | Origin::Sdk));
     let launch_edges = graph
         .edges
         .iter()
@@ -72,7 +64,7 @@ pub fn check(dyld: &DyldState) -> (Vec<Unbound>, Vec<(NodeId, Unreadable)>) {
         stubs: (0..graph.nodes.len())
             .map(|node| dyld.stubbed_exports(node))
             .collect(),
-        flat_doubt,
+        has_unseen_libraries,
         first_failed_load: failed_loads.min(),
     };
     let (mut unbound, mut damaged) = (Vec::new(), Vec::new());
@@ -139,7 +131,7 @@ impl Binder<'_> {
                         self.within(main, import.name),
                         Some(self.graph.nodes[main].loaded_by),
                     ),
-                    None => (Err(Some(Doubt::UnknownHost)), None),
+                    None => (Err(Some(Doubt::UnknownExecutable)), None),
                 },
                 Provider::Flat | Provider::WeakDefinition => (self.anywhere(client, import), None),
             };
@@ -309,7 +301,21 @@ impl Binder<'_> {
         {
             Err(Some(Doubt::MissingLibrary))
         } else {
-            Err(self.flat_doubt)
+            Err(self.flat_doubt(client, import))
+        }
+    }
+
+    /// What a search of every image may overlook, besides a library that failed to load.
+    fn flat_doubt(&self, client: NodeId, import: Import) -> Option<Doubt> {
+        // With two levels, the linker records the library of each symbol that it finds.
+        let was_not_linked = import.provider == Provider::Flat
+            && (self.dyld.macho(client)).is_some_and(|macho| macho.has_two_levels());
+        if self.has_unseen_libraries && !was_not_linked {
+            Some(Doubt::AssumedLibrary)
+        } else if self.graph.context.executable.is_none() {
+            Some(Doubt::UnknownHost)
+        } else {
+            self.has_unseen_libraries.then_some(Doubt::UnlinkedLibrary)
         }
     }
 

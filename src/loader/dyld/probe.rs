@@ -71,7 +71,7 @@ impl DyldState<'_> {
         match (usable, cached) {
             (Ok(found), _) => Ok(found),
             (Err(_), Some(name)) => Ok((self.system_library(name)?, false)),
-            (Err(Outcome::Absent), None) if self.may_assume(candidate) => {
+            (Err(Outcome::Absent), None) if path == name && self.may_assume(candidate) => {
                 Ok((self.system_library(path.clone())?, false))
             }
             (Err(outcome), None) => Err(outcome),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::sdk::{Exports, Setting};
 use super::visit::DyldState;
-use crate::model::{Assumption, Name, NodeId, Origin};
+use crate::model::{Assumption, Issue, Name, NodeId, Origin, UnusedBecause};
 
 impl DyldState<'_> {
     fn setting(&self) -> Setting {
@@ -42,17 +42,19 @@ impl DyldState<'_> {
         }
         damaged.sort_by(|a, b| a.0.cmp(&b.0));
         damaged.dedup();
-        self.graph.damaged_stubs = damaged;
+        let unread = damaged
+            .into_iter()
+            .map(|(stub, why)| (stub, Issue::StubUnreadable(why)));
+        self.graph.unchecked.extend(unread);
         let has = |origin| self.graph.nodes.iter().any(|node| node.origin == origin);
         if has(Origin::Sdk) {
             self.graph
                 .caveats
                 .push(Assumption::Sdk(sdk.folder().clone()));
         } else if has(Origin::Assumed) {
-            self.graph.caveats.push(Assumption::SdkLacksAll(
-                sdk.folder().clone(),
-                self.graph.context.arch,
-            ));
+            let why = UnusedBecause::SdkLacksAll(self.graph.context.arch);
+            let unused = (sdk.folder().clone(), Issue::OptionUnused("sdk", why));
+            self.graph.unchecked.push(unused);
         }
     }
 }

@@ -10,7 +10,9 @@ use crate::format::macho::SharedCache;
 use crate::format::property_list::{self, PropertyList};
 use crate::loader::Machine;
 use crate::model::macho::Platform;
-use crate::model::{Arch, Assumption, Binary, Image, Name, Process, Unreadable, Version};
+use crate::model::{
+    Arch, Assumption, Binary, Image, Issue, Name, Process, Unreadable, UnusedBecause, Version,
+};
 use crate::target::{Case, Memo};
 
 /// R32: from macOS 27, the newest processors have a cache of their own.
@@ -114,6 +116,7 @@ pub(super) struct Libraries<'a> {
     pub cache: Option<Arc<Cache>>,
     pub sdk: Option<&'a Sdk>,
     pub caveats: Vec<Assumption>,
+    pub unchecked: Vec<(Name, Issue)>,
 }
 
 /// The cache comes first, unless it is of another macOS than the simulated one and an SDK can take its place.
@@ -131,9 +134,7 @@ pub(super) fn libraries(
     let is_for_mac = matches!(platform, Platform::MACOS | Platform::CATALYST);
     match cache(machine, policy, arch).filter(|_| is_for_mac) {
         None => {}
-        Some((path, Err(why))) => libraries
-            .caveats
-            .push(Assumption::UnreadableCache(path, why)),
+        Some((path, Err(why))) => libraries.unchecked.push((path, Issue::CacheNotRead(why))),
         Some((_, Ok(cache))) => {
             let release = cache
                 .file
@@ -145,9 +146,10 @@ pub(super) fn libraries(
                 libraries
                     .caveats
                     .extend(other.map(Assumption::CacheOfOtherRelease));
-                libraries
-                    .caveats
-                    .extend(libraries.sdk.take().map(|_| Assumption::SdkNotNeeded));
+                if let Some(sdk) = libraries.sdk.take() {
+                    let unused = Issue::OptionUnused("sdk", UnusedBecause::TargetHasCache);
+                    libraries.unchecked.push((sdk.folder().clone(), unused));
+                }
                 libraries.cache = Some(cache);
             }
         }

@@ -60,7 +60,8 @@ pub fn install_name(path: &[u8], macos: Version) -> Option<&'static Name> {
 /// Whether an absolute load path is one that macOS is known to have. Nobody lists the private frameworks or the parts
 /// of an umbrella framework, so those pass. So does an overlay of known frameworks.
 pub fn is_known_system_library(path: &Name, macos: Version) -> bool {
-    let path = Name::new(path.after("/System/iOSSupport").unwrap_or(path));
+    let path = path.normalized();
+    let path = Name::new(path.after("/System/iOSSupport").unwrap_or(&path));
     let umbrella = || {
         let (outer, inner) = path.split_once_str(".framework/")?;
         let is_part = inner.contains_str("Frameworks/") || inner.contains_str("Libraries/");

@@ -148,6 +148,7 @@ impl<'a> DyldState<'a> {
         });
         graph.at_paths_forbidden = security.no_at_paths;
         graph.caveats = libraries.caveats;
+        graph.unchecked = libraries.unchecked;
         let mut dyld = Self {
             machine,
             process,

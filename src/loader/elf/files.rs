@@ -1,12 +1,13 @@
 //! What any ELF loader finds at one path.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use crate::format::elf::announced_arch;
-use crate::loader::Machine;
 use crate::loader::elf::PATH_MAX;
+use crate::loader::{Machine, Subject};
 use crate::model::*;
-use crate::target::{Case, Entry, LookupError, Resolved};
+use crate::target::{Access, Case, Entry, LookupError, Resolved};
 
 const MAX_LINKS: usize = 40;
 
@@ -71,6 +72,14 @@ pub fn open(
         return Err(Outcome::Outside(found.path));
     }
     let file = found.file().ok_or(Outcome::NotAFile)?;
+    if let Some(user) = &process.user
+        && machine
+            .target
+            .barrier(user, &process.absolute(path), Access::Read)
+            .is_some()
+    {
+        return Err(Outcome::Errno(rustix::io::Errno::ACCESS.raw_os_error()));
+    }
     let binary = machine
         .binary(&file)
         .map_err(|why| unreadable(machine, abi, &file, why))?;
@@ -143,8 +152,9 @@ pub fn is_system(path: &Name) -> bool {
 }
 
 /// Why the kernel would mark the process as secure, when anyone but its owner starts it.
-pub fn privilege(machine: &Machine, program: &FileRef) -> Option<Restriction> {
-    if program.mode & 0o4000 != 0 {
+pub fn privilege(machine: &Machine, process: &Process, program: &FileRef) -> Option<Restriction> {
+    let is_owner = |user: &User| machine.target.owner(&program.path) == Some(user.id);
+    if program.mode & 0o4000 != 0 && !process.user.as_ref().is_some_and(is_owner) {
         Some(Restriction::Setuid)
     } else if program.mode & 0o2010 == 0o2010 {
         Some(Restriction::Setgid)
@@ -153,6 +163,25 @@ pub fn privilege(machine: &Machine, program: &FileRef) -> Option<Restriction> {
             .target
             .has_capabilities(&program.path)
             .then_some(Restriction::Capabilities)
+    }
+}
+
+/// A setuid program opens its libraries with the rights of its owner.
+pub fn with_rights_of<'a>(
+    machine: &Machine,
+    process: &'a Process,
+    program: Option<&Subject>,
+) -> Cow<'a, Process> {
+    let setuid = program.filter(|program| program.file.mode & 0o4000 != 0);
+    match (
+        &process.user,
+        setuid.and_then(|program| machine.target.owner(&program.file.path)),
+    ) {
+        (Some(user), Some(id)) => Cow::Owned(Process {
+            user: Some(User { id, ..user.clone() }),
+            ..process.clone()
+        }),
+        _ => Cow::Borrowed(process),
     }
 }
 

@@ -74,6 +74,32 @@ pub fn only_one_of(machine: &Machine, arch: Arch) -> Option<Runtime> {
     }
 }
 
+/// The processor of a Linux target, if it has a C library for only one of the usual two.
+pub fn processor_of(machine: &Machine) -> Option<Arch> {
+    let has_libc =
+        |arch: &Arch| glibc::is_installed(machine, *arch) || musl::is_installed(machine, *arch);
+    let mut installed = [Arch::X86_64, Arch::Arm64].into_iter().filter(has_libc);
+    installed.next().filter(|_| installed.next().is_none())
+}
+
+/// Whether an image is for the target's processor and C library. Another's loader may be installed for development.
+pub fn is_for_target(machine: &Machine, process: &Process, image: &Image) -> bool {
+    let has_glibc = process.glibc.is_some() || glibc::is_installed(machine, image.arch);
+    let has_musl = musl::is_installed(machine, image.arch);
+    let is_for_processor = match process.arch {
+        Some(_) => true,
+        None if machine.target.is_this_machine() => super::files::is_native(image.arch),
+        None => has_glibc || has_musl,
+    };
+    is_for_processor
+        && match built_for(image) {
+            Ok(Some(Runtime::Musl)) => has_musl && !has_glibc,
+            Ok(Some(_)) => has_glibc || !has_musl,
+            Ok(None) => true,
+            Err(_) => false,
+        }
+}
+
 /// A program brings its loader. A library gets its host's, which on a system with one C library can only be that.
 pub fn runtime_for(machine: &Machine, process: &Process, subject: &Subject) -> Runtime {
     let program = program_of(machine, process, subject);

@@ -68,11 +68,14 @@ pub fn general_doubt(graph: &Graph) -> Option<Doubt> {
     let is_assumed = |node: &Node| node.origin == Origin::Assumed;
     if graph.edges.iter().any(Edge::is_fatal) {
         Some(Doubt::MissingLibrary)
-    } else if graph.context.executable.is_none() {
-        Some(Doubt::UnknownHost)
+    } else if !graph.damaged.is_empty() || graph.nodes.iter().any(is_assumed) {
+        Some(Doubt::AssumedLibrary)
     } else {
-        (!graph.damaged.is_empty() || graph.nodes.iter().any(is_assumed))
-            .then_some(Doubt::AssumedLibrary)
+        graph
+            .context
+            .executable
+            .is_none()
+            .then_some(Doubt::UnknownHost)
     }
 }
 

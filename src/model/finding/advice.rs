@@ -108,6 +108,17 @@ pub enum Advice {
     InsertByPath,
     RestateEntries(LossReason),
     NameHost,
+    NameHostOrPreload,
+    /// Check the package with its dependencies installed.
+    CheckInstalled,
+    CheckUnpacked(super::Packer),
+    CheckOnItsSystem,
+    NameBinaries,
+    DropOption(&'static str),
+    RepairUnread,
+    TryImport,
+    ReadRestOfLog,
+    DiagnoseFile,
     UseNewerSystem(Runtime, Version),
     InstallWithVersion(Name),
     ReplaceWithVersion {
@@ -120,6 +131,8 @@ pub enum Advice {
     SpellAlike,
     ShipIfMissing,
     ShipOrExclude,
+    SupplyDriver,
+    RebuildOrIgnore(Arch),
     Bundle,
     Retag,
     CopyIntoFolder,
@@ -158,6 +171,8 @@ pub struct ByHand {
 pub enum DockerfileLine {
     Variable(&'static str, Name),
     RefreshCache,
+    /// Let every user at this path.
+    Permit(Name),
 }
 
 /// An aim that is worth stating even without a command.

@@ -42,6 +42,12 @@ pub enum Cause {
     InvalidSignature(Option<Stated>),
     RestrictedProcess(RestrictedProcess),
     UnreadableFile(Stated),
+    /// The file, or a directory above it, keeps the user of a container image out.
+    NoPermission {
+        user: Name,
+        barrier: Name,
+        is_directory: bool,
+    },
     MinOsTooNew(MinOsTooNew),
     /// The library loads only because this file is installed.
     NotPortable(Name),
@@ -408,7 +414,7 @@ impl Cause {
             Self::Quarantined(_) => Code::Quarantined,
             Self::InvalidSignature(_) => Code::InvalidSignature,
             Self::RestrictedProcess(_) => Code::RestrictedProcess,
-            Self::UnreadableFile(_) => Code::UnreadableFile,
+            Self::UnreadableFile(_) | Self::NoPermission { .. } => Code::UnreadableFile,
             Self::MinOsTooNew(_) => Code::MinOsTooNew,
             Self::NotPortable(_) => Code::NotPortable,
             Self::HostUnknown => Code::HostUnknown,

@@ -4,8 +4,8 @@ use super::{Obstacle, SealIssue};
 use crate::model::elf::Misalignment;
 use crate::model::log::{LogKind, LoggedError};
 use crate::model::{
-    Arch, Code, Demand, Doubt, ForeignSystem, HaltReason, LossReason, Name, Purpose, Runtime,
-    Unreadable, Version,
+    Arch, Code, Demand, Doubt, ForeignSystem, Format, HaltReason, LossReason, Name, Purpose,
+    Runtime, Unreadable, Version,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,7 +23,16 @@ pub enum Issue {
         is_installed_here: bool,
     },
 
-    ForOtherSystem,
+    /// The user of a container image may not start the program.
+    AccessDenied(Name),
+
+    ForOtherSystem {
+        is_in_tree: bool,
+    },
+    ForOtherProcessor {
+        has: Arch,
+        target: Arch,
+    },
     ForOtherLibc(Runtime),
     ForOtherPython,
     WantsExecutableStack {
@@ -44,14 +53,21 @@ pub enum Issue {
     SignatureDamaged(String),
     RestrictedEntitlements(Vec<Name>),
     Seal(SealIssue),
-    Quarantined,
+    Quarantined {
+        is_certified: bool,
+    },
 
     // Symbols and their versions.
     SymbolsMissing(ExpectedIn),
-    /// The same as the next, but there is evidence that nothing does.
+    LazySymbolsMissing(ExpectedIn, Format),
+    /// Something that cannot be inspected could supply them, and there is evidence that it does not.
     SymbolsLikelyMissing,
-    /// Something that cannot be inspected may supply them.
-    SymbolsUnchecked(Doubt),
+    /// No loaded file has them, and nothing says that the host does.
+    SymbolsOfUnknownOrigin,
+    /// They are the host's own API, or an assumed library's.
+    SymbolsAssumed(Doubt),
+    /// This file of the tree has them, and has to be loaded first.
+    SymbolsOfSibling(Name),
     VersionMissing {
         wanted: Name,
         instead: VersionsPresent,
@@ -91,8 +107,21 @@ pub enum Issue {
         entries: Vec<Name>,
         reason: LossReason,
     },
-    NeedsPreload,
+
+    // A library that the loader does not find by itself, and that something else supplies.
+    /// Another binary loads it, or Python code does.
+    NeedsPreload {
+        is_by_code: bool,
+    },
+    PreloadedByLauncher,
+    /// The tree has it, and nothing is seen to load it.
+    MayBePreloaded,
     InstalledApart,
+    /// The package evidently has the library or the version that the inner issue is about.
+    LeftToDependency(Box<Issue>, Name),
+    MayBeInDependency(Box<Issue>, Name),
+    /// This machine lacks it, and the machines that the tree is for have it.
+    LeftToSystem(Box<Issue>),
 
     // What ties a tree to this machine.
     MissingOnCleanMachine,
@@ -100,38 +129,47 @@ pub enum Issue {
     NotOnEverySystem,
     LoadsFromOutside(Name),
     NamedByAbsolutePath,
+    FoundByAbsoluteRpath(Name),
     /// This name or rpath leaves the tree and comes back.
     Detour(Name),
     OutsideRpaths(Vec<Name>),
     LooseLink {
         end: Name,
         is_inside: bool,
+        is_to_data: bool,
     },
 
-    // What a package promises.
-    ArchLacking {
+    BrokenPromise(Misfit, Breach),
+    /// Its path names another architecture than it has.
+    MisnamedArch {
         has: Vec<Arch>,
-        promised: Vec<Arch>,
-        by: Promiser,
+        named: Arch,
+        /// A program may run translated.
+        is_plugin: bool,
     },
-    NewerThanPromised {
-        runtime: Runtime,
-        needs: Version,
-        promised: Version,
-        by: Promiser,
-        demand: Demand,
-    },
-    /// No release of the promised system is sure to meet it.
-    UnfitForAnyTag(Demand, Runtime),
-    OtherLibcThanPromised {
-        built_for: Runtime,
-        promised: Runtime,
-        by: Promiser,
+    /// The rest of its tree is for another architecture.
+    OddArch {
+        has: Vec<Arch>,
+        others: Arch,
     },
 
     // What could not be judged.
     Unreadable(Unreadable),
-    ArchiveNotOpened(Unreadable),
+    /// A file that is no binary, and that the answer rests on.
+    NotRead(Unreadable),
+    CacheNotRead(Unreadable),
+    ArchiveNotOpened {
+        why: Unreadable,
+        /// It is a package by its name, or part of an archive that the user named.
+        is_required: bool,
+    },
+    PayloadNotRead(Packer),
+    NoBinary,
+    OptionUnused(&'static str, UnusedBecause),
+    ImportsCutShort,
+    /// The log was read only as far as this many errors.
+    LogCutShort(usize),
+    LogShowsNoFailure,
     StubUnreadable(Unreadable),
     NotSimulated(ForeignSystem),
     SearchCutShort {
@@ -142,6 +180,7 @@ pub enum Issue {
     UnreadableAfterEdit,
     NothingChanged(Obstacle),
     NoCopyWritten(Obstacle),
+    NotSealed(Obstacle),
     CannotBeRewritten(crate::model::EditError),
     /// A wheel's installer decides how far apart the file and its library lie.
     NoRelativePath,
@@ -149,6 +188,56 @@ pub enum Issue {
 
     /// An error as a log tells it.
     Logged(Box<LoggedError>),
+}
+
+/// How a file differs from what its package promises.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Misfit {
+    ArchLacking {
+        has: Vec<Arch>,
+        promised: Vec<Arch>,
+        by: Promiser,
+    },
+    Newer {
+        runtime: Runtime,
+        needs: Version,
+        promised: Version,
+        by: Promiser,
+        demand: Demand,
+    },
+    /// No release of the promised system is sure to meet it.
+    UnfitForAnyTag(Demand, Runtime),
+    OtherLibc {
+        built_for: Runtime,
+        promised: Runtime,
+        by: Promiser,
+    },
+}
+
+/// What a misfit breaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Breach {
+    /// An import fails on every machine of a promised kind.
+    Import,
+    /// A wheel's tag, or what the user asked for, is plainly false.
+    Tag,
+    /// Another file may serve in its place, or no tag could say more.
+    Partial,
+}
+
+/// What has packed binaries into a program, which unpacks them when it starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Packer {
+    PyInstaller,
+    AppImage,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum UnusedBecause {
+    NoFileFor(Runtime),
+    NothingToOpen,
+    SdkLacksAll(Arch),
+    TargetHasCache,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -184,26 +273,17 @@ pub enum Promiser {
     AskedTag,
     DeploymentTarget,
     App,
+    /// The name of a module, or of its directory.
+    Path,
 }
 
 impl Issue {
-    #[cfg(feature = "cli")]
-    pub fn breaks_promise(&self) -> bool {
-        use Issue::*;
-        matches!(
-            self,
-            ArchLacking { .. }
-                | NewerThanPromised { .. }
-                | UnfitForAnyTag(..)
-                | OtherLibcThanPromised { .. }
-        )
-    }
-
     pub fn code(&self) -> Code {
         use Issue::*;
         match self {
             NotLoaded(_)
             | EmptyInsertion
+            | AccessDenied(_)
             | DependsOnHost
             | InstalledApart
             | InterpreterMissing {
@@ -212,9 +292,17 @@ impl Issue {
             LibrarySkipped(_) => Code::LibrarySkipped,
             EntriesLost { .. } => Code::SearchPathLost,
             WeakLibraryMissing => Code::WeakLibraryMissing,
-            Unreadable(crate::model::Unreadable::Io(_))
-            | ArchiveNotOpened(_)
+            LeftToDependency(issue, _) | MayBeInDependency(issue, _) | LeftToSystem(issue) => {
+                issue.code()
+            }
+            Unreadable(why) if !why.is_fault_of_file() => Code::UnreadableFile,
+            NotRead(_)
+            | CacheNotRead(_)
+            | ArchiveNotOpened { .. }
+            | PayloadNotRead(_)
             | StubUnreadable(_) => Code::UnreadableFile,
+            NoBinary => Code::NoBinary,
+            OptionUnused(..) => Code::UnusedOption,
             HeadersRefused(_) | Halted(_) | Unreadable(_) | UnreadableAfterEdit => {
                 Code::MalformedImage
             }
@@ -222,14 +310,20 @@ impl Issue {
                 Code::InvalidSignature
             }
             RestrictedEntitlements(_) => Code::RestrictedEntitlement,
-            Seal(_) => Code::BrokenSeal,
-            Quarantined => Code::Quarantined,
-            SymbolsMissing(_) | SymbolsLikelyMissing | SymbolsUnchecked(_) => Code::SymbolNotFound,
+            Seal(_) | NotSealed(_) => Code::BrokenSeal,
+            Quarantined { .. } => Code::Quarantined,
+            SymbolsMissing(_)
+            | LazySymbolsMissing(..)
+            | SymbolsLikelyMissing
+            | SymbolsOfUnknownOrigin
+            | SymbolsAssumed(_) => Code::SymbolNotFound,
             VersionMissing { .. } => Code::VersionNotFound,
             VersionNeedOrphaned { .. } | DependencyRemoved => Code::OrphanedVersionNeed,
             SeveralCopies(..) => Code::DuplicateLibrary,
             Shadowed { .. } | FellBackToSystem(_) => Code::ShadowedLibrary,
-            ForOtherSystem | ForOtherLibc(_) | OtherLibcThanPromised { .. } => Code::WrongSystem,
+            ForOtherSystem { .. }
+            | ForOtherLibc(_)
+            | BrokenPromise(Misfit::OtherLibc { .. }, _) => Code::WrongSystem,
             ForOtherPython => Code::AbiMismatch,
             WantsExecutableStack { .. } => Code::ExecutableStack,
             NeedsStaticTls => Code::StaticTls,
@@ -237,13 +331,27 @@ impl Issue {
             Miscased { .. } => Code::CaseMismatch,
             UnknownSystemLibrary(_) => Code::UnknownSystemLibrary,
             FoundFromHereOnly => Code::RelativePath,
-            BuiltForNewerSystem { .. } | NewerThanPromised { .. } => Code::MinOsTooNew,
+            BuiltForNewerSystem { .. } | BrokenPromise(Misfit::Newer { .. }, _) => {
+                Code::MinOsTooNew
+            }
             RepeatedRpath(_) => Code::DuplicateRpath,
             ForeignRpaths(_) => Code::OriginInRpath,
             Misaligned { .. } => Code::MisalignedSegment,
-            NeedsPreload => Code::NeedsPreload,
-            ArchLacking { .. } | UnfitForAnyTag(Demand::X86Level(_), _) => Code::WrongArch,
-            NotSimulated(_) | SearchCutShort { .. } => Code::NotSimulated,
+            NeedsPreload { .. } | PreloadedByLauncher | MayBePreloaded | SymbolsOfSibling(_) => {
+                Code::NeedsPreload
+            }
+            BrokenPromise(
+                Misfit::ArchLacking { .. } | Misfit::UnfitForAnyTag(Demand::X86Level(_), _),
+                _,
+            )
+            | ForOtherProcessor { .. }
+            | MisnamedArch { .. }
+            | OddArch { .. } => Code::WrongArch,
+            NotSimulated(_)
+            | SearchCutShort { .. }
+            | ImportsCutShort
+            | LogCutShort(_)
+            | LogShowsNoFailure => Code::NotSimulated,
             CannotBeRewritten(crate::model::EditError::NoRoom { .. }) => Code::HeaderFull,
             InterpreterMissing {
                 is_installed_here: true,
@@ -251,7 +359,8 @@ impl Issue {
             | MissingOnCleanMachine
             | WeakLibraryMissingOnCleanMachine
             | NotOnEverySystem
-            | UnfitForAnyTag(..)
+            | BrokenPromise(Misfit::UnfitForAnyTag(..), _)
+            | FoundByAbsoluteRpath(_)
             | LoadsFromOutside(_)
             | NamedByAbsolutePath
             | Detour(_)

@@ -6,6 +6,7 @@ mod issue;
 mod note;
 mod obstacle;
 mod seal;
+mod verdict;
 
 pub use advice::*;
 pub use cause::*;
@@ -13,16 +14,15 @@ pub use issue::*;
 pub use note::*;
 pub use obstacle::*;
 pub use seal::*;
+pub use verdict::*;
 
 use super::macho::Platform;
 use super::{
-    Absences, Arch, Code, LoaderMessage, Name, Origin, Outcome, Remedy, Rule, Runtime, Unreadable,
-    Version,
+    Absences, Arch, Code, LoaderMessage, Name, Origin, Outcome, Remedy, Rule, Runtime, Version,
 };
 
 #[derive(Clone, Debug, Default)]
 pub struct Report {
-    pub verdict: Verdict,
     /// In load order.
     pub images: Vec<ImageEntry>,
     pub findings: Vec<Finding>,
@@ -34,43 +34,19 @@ pub struct Report {
 impl Report {
     pub fn of(findings: Vec<Finding>) -> Self {
         Self {
-            verdict: Verdict::of(&findings),
             findings,
             ..Self::default()
         }
     }
 
-    /// Whether all that had to be checked was checked.
-    pub fn is_complete(&self) -> bool {
-        !self.findings.iter().any(|finding| finding.is_unchecked)
-            && !self
-                .assumptions
-                .iter()
-                .any(|assumption| matches!(assumption, Assumption::LogCutShort(_)))
+    pub fn verdict(&self) -> Verdict {
+        Verdict::of(&self.findings)
     }
-}
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    #[default]
-    Loads,
-    Fails,
-    Unknown,
-}
-
-impl Verdict {
-    pub fn of(findings: &[Finding]) -> Self {
-        if findings
-            .iter()
-            .any(|finding| finding.is_error() && !finding.is_unchecked)
-        {
-            Self::Fails
-        } else if findings.iter().any(Finding::leaves_verdict_open) {
-            Self::Unknown
-        } else {
-            Self::Loads
-        }
+    /// Keeps the gravest findings first.
+    pub fn add(&mut self, findings: impl IntoIterator<Item = Finding>) {
+        self.findings.extend(findings);
+        self.findings.sort_by_key(Finding::severity);
     }
 }
 
@@ -81,16 +57,6 @@ pub struct ImageEntry {
     /// The real path on the target.
     pub path: Name,
     pub source: Origin,
-}
-
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, schemars::JsonSchema,
-)]
-#[serde(rename_all = "lowercase")]
-pub enum Severity {
-    Error,
-    Warning,
-    Note,
 }
 
 /// Something that was taken for granted.
@@ -107,16 +73,23 @@ pub enum Assumption {
     UnknownHost,
     /// The file lies outside `--root`.
     OutsideRoot,
-    UnreadableCache(Name, Unreadable),
     /// The cache is of this macOS, which is not the simulated one.
     CacheOfOtherRelease(Version),
     Sdk(Name),
-    SdkLacksAll(Name, Arch),
-    SdkNotNeeded,
     /// A file that a log names was loaded here, with these assumptions.
     Examined(Name, Vec<Assumption>),
-    /// The log was read only as far as this many errors.
-    LogCutShort(usize),
+    /// The settings in this `dyldoc.toml` changed the result.
+    Config(Name),
+    /// So many findings are in the baseline, and so many of its lines match none.
+    Baseline {
+        file: Name,
+        known: usize,
+        stale: usize,
+    },
+    /// So many files are for other platforms, and were left out.
+    OtherPlatforms(usize),
+    /// So many paths match `--ignore`.
+    Ignored(usize),
 }
 
 /// What suggested a host that the user did not name.
@@ -131,7 +104,13 @@ pub enum HostHint {
 #[derive(Clone, Debug)]
 pub struct Finding {
     pub issue: Issue,
-    pub severity: Severity,
+    pub question: Question,
+    /// The loader goes on in spite of it, or may never meet it.
+    pub is_tolerated: bool,
+    /// It is about where a file lies, and the file is installed in an environment that stays where it is.
+    pub is_installed: bool,
+    /// By the user's `--deny`.
+    pub is_denied: bool,
     /// The file that asks, or is at fault.
     pub image: Option<Name>,
     /// The name as that file records it.
@@ -151,8 +130,6 @@ pub struct Finding {
     pub remedies: Vec<Remedy>,
     /// The one file that the search takes to be the missing library.
     pub library: Option<Name>,
-    /// It tells of something that had to be checked and was not, so the run cannot count as a pass.
-    pub is_unchecked: bool,
     /// Only an audit, whose findings come from many loads, tells them apart by this.
     pub stops: Stops,
 }
@@ -175,10 +152,20 @@ pub struct FindingKey {
 }
 
 impl Finding {
-    pub fn new(severity: Severity, issue: Issue) -> Self {
+    pub fn new(question: Question, issue: Issue, image: &Name) -> Self {
+        Self {
+            image: Some(image.clone()),
+            ..Self::without_file(question, issue)
+        }
+    }
+
+    pub fn without_file(question: Question, issue: Issue) -> Self {
         Self {
             issue,
-            severity,
+            question,
+            is_tolerated: false,
+            is_installed: false,
+            is_denied: false,
             image: None,
             dependency: None,
             symbols: Vec::new(),
@@ -190,39 +177,13 @@ impl Finding {
             loader_message: None,
             remedies: Vec::new(),
             library: None,
-            is_unchecked: false,
             stops: Stops::Other,
         }
     }
 
-    pub fn error(issue: Issue, image: &Name) -> Self {
-        Self {
-            image: Some(image.clone()),
-            ..Self::new(Severity::Error, issue)
-        }
-    }
-
-    pub fn warning(issue: Issue, image: &Name) -> Self {
-        Self {
-            severity: Severity::Warning,
-            ..Self::error(issue, image)
-        }
-    }
-
-    pub fn note(issue: Issue, image: &Name) -> Self {
-        Self {
-            severity: Severity::Note,
-            ..Self::error(issue, image)
-        }
-    }
-
-    /// A file that was to be judged, and yields no image.
-    pub fn unreadable(path: &Name, why: &Unreadable) -> Self {
-        let finding = Self::error(Issue::Unreadable(why.clone()), path);
-        Self {
-            is_unchecked: finding.code() == Code::UnreadableFile,
-            ..finding
-        }
+    /// What keeps a repair from being made.
+    pub fn refusal(issue: Issue, image: &Name) -> Self {
+        Self::new(Question::Portable, issue, image)
     }
 
     pub fn needing(self, dependency: &Name) -> Self {
@@ -252,7 +213,7 @@ impl Finding {
     }
 
     pub fn is_error(&self) -> bool {
-        self.severity == Severity::Error
+        self.severity() == Severity::Error
     }
 
     pub fn has_cause(&self, code: Code) -> bool {
@@ -263,14 +224,8 @@ impl Finding {
         !self.remedies.is_empty()
     }
 
-    /// Whether the load depends on something that could not be seen.
-    pub fn leaves_verdict_open(&self) -> bool {
-        matches!(self.code(), Code::NotSimulated | Code::UnreadableFile)
-            || self.has_cause(Code::HostUnknown)
-            || self
-                .notes
-                .iter()
-                .any(|note| matches!(note, Note::SoughtByCode(_)))
+    pub fn is_unchecked(&self) -> bool {
+        self.state() == State::Unchecked
     }
 
     pub fn key(&self) -> FindingKey {

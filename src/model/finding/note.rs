@@ -33,6 +33,9 @@ pub enum Note {
     ResignDropsConstraint,
     HostMayLoadAtStart,
     NotNeededByImport,
+    MayBeNeededByImport,
+    /// The host is this one, which has only its own API.
+    NotInApiOf(&'static str),
     PackageMayPreload,
     /// This Python source looks for the library by name.
     SoughtByCode(Name),

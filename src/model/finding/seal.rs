@@ -97,6 +97,7 @@ pub enum Misplaced {
     LinkToUnsealed,
     NoMainFile,
     NoInfo,
+    DamagedInfo,
     Attribute(ForbiddenAttribute),
 }
 

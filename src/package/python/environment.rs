@@ -61,7 +61,7 @@ pub fn behind_shim(target: &Target, process: &Process, shim: &Name) -> Option<Na
     let chosen = process
         .variable("PYENV_VERSION")
         .map(|version| version.to_vec());
-    let chosen = chosen.or_else(|| files.find_map(|file| target.read_small(&file, 1 << 10)))?;
+    let chosen = chosen.or_else(|| files.find_map(|file| target.read_if_small(&file, 1 << 10)))?;
     let python = pyenv
         .join("versions")
         .join(chosen.lines().next()?.trim_ascii())
@@ -299,7 +299,7 @@ impl Environment {
         };
         let listings = ["top_level.txt", "RECORD"].map(|file| {
             target
-                .read_small(&metadata.join(file), MAX_TEXT_SIZE)
+                .read_if_small(&metadata.join(file), MAX_TEXT_SIZE)
                 .unwrap_or_default()
         });
         let tops = listings

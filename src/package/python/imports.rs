@@ -1,16 +1,17 @@
 //! The binaries that importing a module loads, as far as the sources tell.
 
-use bstr::ByteSlice;
+use std::collections::BTreeMap;
+
 use foldhash::HashSet;
 
 use super::environment::{Environment, Module};
-use crate::format::python_source;
+use crate::format::python_source::{self, Need};
 use crate::model::Name;
 use crate::target::Target;
 
 /// `import tensorflow` reads some 3,000.
 const MAX_SOURCES: usize = 20_000;
-const MAX_SOURCE_SIZE: u64 = 4 << 20;
+pub const MAX_SOURCE_SIZE: u64 = 4 << 20;
 /// Python's own limit on recursion stops a chain of imports sooner.
 const MAX_DEPTH: usize = 250;
 
@@ -18,12 +19,20 @@ const MAX_DEPTH: usize = 250;
 pub struct Imported {
     /// The extension modules without which the import fails, in the order in which they are loaded.
     pub required: Vec<Name>,
+    /// Those that are reached under a condition, in any package.
+    pub possible: Vec<Name>,
+    /// Those that are reached only where a failure is caught.
+    pub optional: Vec<Name>,
+    /// The sources were not read to their end.
+    pub is_cut_short: bool,
     /// Those that are needed, and exist only for another interpreter, with their tags.
     pub for_other_python: Vec<(Name, Name)>,
     /// The real paths of the top-level modules that were asked about.
     pub tops: Vec<Name>,
     /// Each source that looks for libraries with ctypes, and the names that it may try.
     pub sought: Vec<(Name, Vec<Name>)>,
+    /// The needed packages whose code opens libraries.
+    pub opening_packages: Vec<Name>,
     /// The sources that open libraries themselves.
     opening_sources: Vec<Vec<u8>>,
 }
@@ -36,24 +45,26 @@ impl Imported {
             environment,
             imported: Self::default(),
             seen: HashSet::default(),
+            need: Need::Required,
+            waiting: BTreeMap::new(),
         };
         for name in names {
             walk.import(None, name, 0)?;
             let top = environment.top_level(target, name.split('.').next()?)?;
             walk.imported.tops.push(path_of(&top).clone());
         }
+        while let Some((need, imports)) = walk.waiting.pop_first() {
+            walk.need = need;
+            for (folder, module) in imports {
+                let _ = walk.import(Some(&folder), &module, 0);
+            }
+        }
         Some(walk.imported)
     }
 
     /// Whether a source that opens libraries has this one's name in it.
     pub fn may_preload(&self, library: &Name) -> bool {
-        let leaf = library.leaf();
-        let stem = leaf.split_str(".").next().unwrap_or_default();
-        stem.len() > "lib".len()
-            && self
-                .opening_sources
-                .iter()
-                .any(|source| source.contains_str(stem))
+        (self.opening_sources.iter()).any(|source| super::mentions(source, library))
     }
 }
 
@@ -70,6 +81,10 @@ struct Walk<'a> {
     environment: &'a Environment,
     imported: Imported,
     seen: HashSet<Name>,
+    /// The need for what is being imported now.
+    need: Need,
+    /// The weaker imports, each with the directory of its source. They wait, so that the strongest need counts.
+    waiting: BTreeMap<Need, Vec<(Name, String)>>,
 }
 
 impl Walk<'_> {
@@ -99,18 +114,24 @@ impl Walk<'_> {
     }
 
     fn run(&mut self, module: &Module, depth: usize) {
-        if depth > MAX_DEPTH
-            || self.seen.len() > MAX_SOURCES
-            || !self.seen.insert(path_of(module).clone())
-        {
+        if depth > MAX_DEPTH || self.seen.len() > MAX_SOURCES {
+            self.imported.is_cut_short |= self.need != Need::Caught;
+            return;
+        }
+        if !self.seen.insert(path_of(module).clone()) {
             return;
         }
         match module {
-            Module::Extension(path) => self.imported.required.push(path.clone()),
-            Module::ForOtherPython(path, tag) => self
+            Module::Extension(path) => match self.need {
+                Need::Required => self.imported.required.push(path.clone()),
+                Need::Possible => self.imported.possible.push(path.clone()),
+                Need::Caught | Need::Deferred => self.imported.optional.push(path.clone()),
+            },
+            Module::ForOtherPython(path, tag) if self.need == Need::Required => self
                 .imported
                 .for_other_python
                 .push((path.clone(), tag.clone())),
+            Module::ForOtherPython(..) => {}
             Module::Source(path) => self.read(path, depth),
             Module::Package(folder) => {
                 self.read(&folder.join("__init__.py"), depth);
@@ -134,20 +155,30 @@ impl Walk<'_> {
         let imports = python_source::imports(&source);
         let (mut sought, mut seen) = (python_source::sought_libraries(&source), HashSet::default());
         sought.retain(|name| seen.insert(*name));
-        if !sought.is_empty() {
+        if !sought.is_empty() && self.need == Need::Required {
             let names = sought.into_iter().map(Name::new).collect();
             self.imported.sought.push((file.clone(), names));
         }
-        if ["CDLL(", "LoadLibrary(", "load_library(", "dlopen("]
-            .iter()
-            .any(|call| source.contains_str(call))
-        {
+        if super::opens_libraries(&source) {
             self.imported.opening_sources.push(source);
+            let package = super::site_packages(file)
+                .and_then(|site| file.ancestors().find(|above| above.parent() == site));
+            if let Some(package) = package
+                && self.need == Need::Required
+                && !self.imported.opening_packages.contains(&package)
+            {
+                self.imported.opening_packages.push(package);
+            }
         }
         let folder = file.parent();
-        for import in imports.iter().filter(|import| import.is_required) {
-            // Many of the names are of functions, and some modules are built into the interpreter.
-            let _ = self.import(Some(&folder), &import.module, depth + 1);
+        for import in imports {
+            if import.need <= self.need {
+                // Many of the names are of functions, and some modules are built into the interpreter.
+                let _ = self.import(Some(&folder), &import.module, depth + 1);
+            } else if import.need != Need::Deferred {
+                let waiting = self.waiting.entry(import.need).or_default();
+                waiting.push((folder.clone(), import.module));
+            }
         }
     }
 }

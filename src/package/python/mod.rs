@@ -78,6 +78,65 @@ pub fn interpreter_for(site_packages: &Name) -> Name {
     prefix.join("bin").join(versioned.leaf())
 }
 
+/// Whether Python source opens libraries itself.
+fn opens_libraries(source: &[u8]) -> bool {
+    ["CDLL(", "LoadLibrary(", "load_library(", "dlopen("]
+        .iter()
+        .any(|call| source.contains_str(call))
+}
+
+fn mentions(source: &[u8], library: &Name) -> bool {
+    let leaf = library.leaf();
+    let stem = leaf.split_str(".").next().unwrap_or_default();
+    stem.len() > "lib".len() && source.contains_str(stem)
+}
+
+/// Whether a source in one of the packages around `client` opens libraries, and has this one's name in it. Only the
+/// directories under `trees` count.
+pub fn is_opened_by_code_around(
+    target: &Target,
+    trees: &[Name],
+    client: &Name,
+    library: &Name,
+) -> bool {
+    let directories = (client.ancestors())
+        .take_while(|directory| trees.iter().any(|top| directory.is_under(top)));
+    let packages =
+        directories.filter(|directory| target.entry(&directory.join("__init__.py")).is_ok());
+    let sources = packages
+        .flat_map(|package| target.paths_in(&package))
+        .filter(|path| path.ends_with(b".py"));
+    sources
+        .filter_map(|path| target.read_if_small(&path, imports::MAX_SOURCE_SIZE))
+        .any(|source| opens_libraries(&source) && mentions(&source, library))
+}
+
+/// Outside `site-packages`, nothing tells two packages apart. Inside, `name` and `name.libs` are one.
+pub fn are_in_one_package(one: &Name, other: &Name) -> bool {
+    let package = |path: &Name| {
+        let inside = path.inside(&site_packages(path)?)?;
+        Some(Name::new(inside.split(|byte| b"/.".contains(byte)).next()?))
+    };
+    package(one) == package(other)
+}
+
+/// The interpreter of the installed environment around a module, unless the module is for another version.
+pub fn installed_host(machine: &Machine, module: &Subject) -> Option<Name> {
+    let path = &module.file.path;
+    if !is_named_as_module(path) || !is_installed(&machine.target, path) {
+        return None;
+    }
+    let (python, _) = host(machine, module)?;
+    let (prefix, _) = prefix(&machine.target, path)?;
+    let versioned = path.inside(&prefix)?;
+    let version = versioned
+        .components()
+        .find_map(|part| part.strip_prefix(b"python"))?;
+    let tag = Name::concat(&[b".cpython-", &version.replace(".", ""), b"-"]);
+    let is_its = path.leaf().contains_str(&tag) || path.leaf().contains_str(".abi3.");
+    is_its.then_some(python)
+}
+
 pub fn is_libpython(leaf: &Name) -> bool {
     leaf.strip_prefix(b"libpython")
         .is_some_and(|rest| rest.first().is_some_and(u8::is_ascii_digit))

@@ -66,6 +66,25 @@ pub fn is_for_any(wheel: &Name) -> bool {
     wheel.ends_with(b"-any.whl")
 }
 
+/// A wheel's file name, with `*` for its version.
+pub fn without_version(leaf: &Name) -> Name {
+    match leaf.splitn_str(3, "-").collect::<Vec<_>>()[..] {
+        [name, _, tags] => Name::concat(&[name, b"-*-", tags]),
+        _ => leaf.clone(),
+    }
+}
+
+/// Whether a wheel, packed or not, is for any platform, and so need not have a binary.
+pub fn is_pure(target: &Target, top: &Name) -> bool {
+    if is_wheel(top) {
+        return is_for_any(top);
+    }
+    description(target, top).is_some_and(|(_, text)| {
+        (text.lines())
+            .any(|line| line.starts_with(b"Tag:") && line.trim_ascii_end().ends_with(b"-any"))
+    })
+}
+
 /// `None` in `site-packages`, where no one wheel speaks for the whole folder.
 pub fn own_metadata_folder(target: &Target, top: &Name) -> Option<Name> {
     let mut folders = metadata_folders(target, top);
@@ -73,7 +92,7 @@ pub fn own_metadata_folder(target: &Target, top: &Name) -> Option<Name> {
 }
 
 /// The name and the version of the distribution that a metadata folder is called after.
-fn name_and_version(metadata: &Name) -> (Name, Name) {
+pub(super) fn name_and_version(metadata: &Name) -> (Name, Name) {
     let leaf = metadata.leaf();
     let stem = leaf.strip_suffix(b".dist-info").unwrap_or(&leaf);
     let (name, version) = stem.split_once_str("-").unwrap_or((stem, b""));
@@ -87,8 +106,16 @@ pub fn description(target: &Target, top: &Name) -> Option<(Name, Vec<u8>)> {
     Some((path, text))
 }
 
+/// What an installer has written describes one distribution among the files around it, and no longer a wheel.
+pub fn is_installed(target: &Target, metadata: &Name) -> bool {
+    target.entry(&metadata.join("INSTALLER")).is_ok()
+}
+
 pub(super) fn promise_of_metadata(target: &Target, top: &Name) -> Option<Promise> {
-    let (_, text) = description(target, top)?;
+    let (path, text) = description(target, top)?;
+    if is_installed(target, &path.parent()) {
+        return None;
+    }
     let platforms = text.lines().filter_map(|line| {
         line.strip_prefix(b"Tag:")?
             .trim_ascii()

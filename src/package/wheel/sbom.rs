@@ -21,7 +21,7 @@ pub struct Copied {
 /// The path and the text of the list. What an earlier run listed stays.
 pub fn with_copies(target: &Target, metadata: &Name, copies: &[Copied]) -> (Name, Vec<u8>) {
     let path = metadata.join("sboms/dyldoc.cdx.json");
-    let earlier: Value = (target.read_small(&path, 16 << 20))
+    let earlier: Value = (target.read_if_small(&path, 16 << 20))
         .and_then(|text| serde_json::from_slice(&text).ok())
         .unwrap_or_default();
     let sources: Vec<&Name> = copies.iter().map(|copy| &copy.source).collect();

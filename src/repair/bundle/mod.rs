@@ -1,8 +1,7 @@
 //! The plan of `bundle`: a relocation that copies libraries in, and then what each kind of package needs besides.
 //!
-//! `proof` weighs the audit of the result, and `tag` says which systems it is for.
+//! `tag` says which systems the result is for.
 
-mod proof;
 mod tag;
 
 use super::portable::{Portable, about_originals, make_portable};
@@ -110,6 +109,12 @@ fn bundle_for(
     let mut inventory = Inventory::of(tag::meant_files(machine, job), job.inventory.named.clone());
     inventory.trees.clone_from(&job.inventory.trees);
     inventory.links.clone_from(&job.inventory.links);
+    let inner_wheels = job
+        .inventory
+        .metadata_folders
+        .iter()
+        .filter(|folder| folder.parent() != *top);
+    inventory.metadata_folders.extend(inner_wheels.cloned());
     let relocation = Relocation {
         scope,
         process,
@@ -129,10 +134,8 @@ fn bundle_for(
         Err(Refusal::Obstacle(obstacle)) => return Err(obstacle),
     };
     let written = describe(&mut draft, top, &relocated)?;
-    proof::weigh(draft.machine(), process, &job.package, &mut report);
     let tagged = tag::settle(&mut draft, process, job, &result.binaries, &mut report)?;
-    report.verdict = Verdict::of(&report.findings);
-    if report.verdict == Verdict::Fails || !report.is_complete() {
+    if report.findings.iter().any(Finding::is_error) {
         about_originals(&mut draft, relocation, &relocated, &mut report.findings);
         return Ok(Bundled::refused(report));
     }
@@ -145,7 +148,7 @@ fn bundle_for(
     let watch = Watch::in_place(process, &watched);
     let sealed = seal(&mut draft, job, &watch);
     let refusal = |obstacle| {
-        Ok(Bundled::refused(Report::of(vec![Finding::error(
+        Ok(Bundled::refused(Report::of(vec![Finding::refusal(
             Issue::NothingChanged(obstacle),
             top,
         )])))
@@ -157,9 +160,14 @@ fn bundle_for(
     {
         return refusal(obstacle.clone());
     }
-    report
-        .findings
-        .extend(seals::findings(draft.machine(), &result));
+    let mut of_seals = seals::findings(draft.machine(), &result, Question::Portable);
+    of_seals.retain(|finding| {
+        sealed
+            .failed
+            .iter()
+            .all(|(bundle, _)| finding.image.as_ref() != Some(bundle))
+    });
+    report.add(sealed.failures(Question::Portable).chain(of_seals));
     let mut diff = Diff::of(&draft, sealed);
     diff.changes.extend(written);
     let repair = Repair {
@@ -285,7 +293,6 @@ fn finish(
 fn move_paths(repair: &mut Repair, from: &Name, to: &Name) {
     let Repair { diff, report, .. } = repair;
     let paths = (diff.changes.iter_mut().map(|change| &mut change.path))
-        .chain(diff.unsealed.iter_mut().map(|(bundle, _)| bundle))
         .chain(report.images.iter_mut().map(|image| &mut image.path))
         .chain(
             report

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Job;
 use crate::diagnose::audit::Files;
-use crate::diagnose::audit::promises::{self, Strictness, image_suits};
+use crate::diagnose::audit::promises::{self, image_suits};
 use crate::loader::{self, Machine, Subject};
 use crate::model::*;
 use crate::package::wheel::{self, tags};
@@ -138,37 +138,30 @@ pub fn settle(
             .iter()
             .any(|file| file.binary.format() == asked.format())
         {
-            true => findings.extend(promises::broken(&files, &asked, Strictness::Strict)),
+            true => findings.extend(promises::broken(&files, &asked, Question::Portable)),
             false if asked.by == Promiser::AskedTag && !binaries.is_empty() => {
                 return Err(Obstacle::OtherOperatingSystem);
             }
             false => {}
         }
     }
-    match (&new, &old) {
-        (Some(new), _) => findings.extend(promises::broken(&files, new, Strictness::Strict)),
-        // The name stays, so a false tag is only reported.
-        (None, Some(old)) => {
-            let broken = promises::broken(&files, old, Strictness::Usual).into_iter();
-            findings.extend(broken.map(|finding| Finding {
-                severity: Severity::Warning,
-                ..finding
-            }));
-        }
-        (None, None) => {}
+    if let Some(promise) = new.as_ref().or(old.as_ref()) {
+        findings.extend(promises::broken(&files, promise, Question::Portable));
     }
     findings.retain(|finding| {
         !job.allows_x86_level
-            || !matches!(finding.issue, Issue::UnfitForAnyTag(Demand::X86Level(_), _))
+            || !matches!(
+                finding.issue,
+                Issue::BrokenPromise(Misfit::UnfitForAnyTag(Demand::X86Level(_), _), _)
+            )
     });
-    findings.sort_by_key(|finding| finding.severity);
+    findings.sort_by_key(Finding::weight);
     let mut seen = foldhash::HashSet::default();
-    report.findings.extend(
+    report.add(
         findings
             .into_iter()
             .filter(|finding| seen.insert(finding.key())),
     );
-    report.findings.sort_by_key(|finding| finding.severity);
     let mut requires = Vec::new();
     files.add_requirements(new.as_ref().or(old.as_ref()), &mut requires);
     report.requires = Some(requires);

@@ -130,8 +130,9 @@ impl Cures {
     pub fn between(before: Report, after: Report) -> Self {
         let left: HashSet<FindingKey> = after.findings.iter().map(Finding::key).collect();
         let mut cured = before.findings;
-        cured
-            .retain(|finding| finding.severity != Severity::Note && !left.contains(&finding.key()));
+        cured.retain(|finding| {
+            finding.severity() != Severity::Note && !left.contains(&finding.key())
+        });
         Self {
             cured,
             report: after,
@@ -165,9 +166,9 @@ fn unseen_findings(snapshots: &[Snapshot], seen: &mut HashSet<FindingKey>) -> Ve
     let mut findings: Vec<&Finding> = snapshots
         .iter()
         .flat_map(Snapshot::findings)
-        .filter(|finding| finding.severity != Severity::Note)
+        .filter(|finding| finding.severity() != Severity::Note)
         .collect();
-    findings.sort_by_key(|finding| finding.severity);
+    findings.sort_by_key(|finding| finding.weight());
     findings
         .into_iter()
         .filter(|finding| seen.insert(finding.key()))

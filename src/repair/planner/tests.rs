@@ -75,7 +75,7 @@ fn one_edit_leads_to_the_library_and_the_disk_is_left_alone() {
     let root = Root::new().with_library("/app/lib", b"");
     let (cures, edits) = root.plan(&Consent::default());
     assert_eq!(
-        (cures.report.verdict, cures.cured[0].code()),
+        (cures.report.verdict(), cures.cured[0].code()),
         (Verdict::Loads, Code::LibraryNotLoaded)
     );
     let [(file, edits)] = &edits[..] else {
@@ -95,7 +95,7 @@ fn one_edit_leads_to_the_library_and_the_disk_is_left_alone() {
 fn without_a_library_nothing_is_planned() {
     let (cures, edits) = Root::new().plan(&Consent::default());
     assert_eq!(
-        (cures.report.verdict, cures.cured.len(), edits.len()),
+        (cures.report.verdict(), cures.cured.len(), edits.len()),
         (Verdict::Fails, 0, 0)
     );
 }
@@ -114,7 +114,7 @@ fn two_builds_that_fit_equally_are_left_to_the_user_and_two_copies_are_not() {
         (obstacles(&cures), edits.len()),
         (vec![&Obstacle::Tie(builds.to_vec())], 0)
     );
-    assert_eq!(with_second(b"").0.report.verdict, Verdict::Loads);
+    assert_eq!(with_second(b"").0.report.verdict(), Verdict::Loads);
 }
 
 #[test]
@@ -139,7 +139,7 @@ fn an_abandoned_plan_reports_the_state_before_it() {
         .plan(&Consent::default());
     let cures = cures.abandoned(&Obstacle::DoesNotCure);
     assert_eq!(
-        (cures.report.verdict, cures.cured.len()),
+        (cures.report.verdict(), cures.cured.len()),
         (Verdict::Fails, 0)
     );
     assert_eq!(obstacles(&cures), [&Obstacle::DoesNotCure]);

@@ -80,7 +80,7 @@ impl Resolver<'_> {
         match (supplier, private_build) {
             // A program that embeds Python has no interpreter around it.
             (Supplier::Interpreter, _) if sim.graph.context.executable == Some(client) => {
-                let finding = Finding::error(Issue::NotOnEverySystem, path).needing(name);
+                let finding = Finding::refusal(Issue::NotOnEverySystem, path).needing(name);
                 return self.fail(finding.advising(Advice::ShipOrExclude));
             }
             (Supplier::Interpreter, _) => {
@@ -88,7 +88,7 @@ impl Resolver<'_> {
             }
             (Supplier::GraphicsDriver, Some(_)) => self.keep_ways_to(sim, edge),
             (Supplier::GraphicsDriver, None) => {
-                let finding = Finding::error(Issue::NotLoaded(Purpose::Link), path).needing(name);
+                let finding = Finding::refusal(Issue::NotLoaded(Purpose::Link), path).needing(name);
                 self.needs.left_alone.push(finding.key());
             }
             (Supplier::System, Some(found)) => {

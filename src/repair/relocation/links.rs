@@ -40,9 +40,10 @@ impl Resolver<'_> {
                 let issue = Issue::LooseLink {
                     end: link.end.clone(),
                     is_inside: false,
+                    is_to_data: false,
                 };
                 let program = program.file.path.clone();
-                let finding = Finding::error(issue, &link.path)
+                let finding = Finding::refusal(issue, &link.path)
                     .noting(Note::NotRepaired(Obstacle::FindsItsFiles { program, home }));
                 self.fail(finding.advising(Advice::ShipWholeProgram));
                 continue;

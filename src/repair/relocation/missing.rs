@@ -66,12 +66,13 @@ impl Resolver<'_> {
             else {
                 continue;
             };
-            let mut excused = finding.clone();
-            self.by_install_name.excuse(sim.graph, &mut excused);
+            let is_apart = package::is_installed_apart(&sim.graph.context.subject);
             self.missing.push(Missing {
                 client: client.clone(),
                 name: name.clone(),
-                may_be_preloaded: tail.is_some() && excused.issue == Issue::NeedsPreload,
+                may_be_preloaded: tail.is_some()
+                    && !is_apart
+                    && self.by_install_name.could_serve(sim.graph, edge),
                 tail,
                 arch: sim.graph.context.arch,
                 like,
@@ -162,8 +163,14 @@ impl Resolver<'_> {
     pub fn give_up_on_missing(&mut self) {
         for Missing { finding, ways, .. } in std::mem::take(&mut self.missing) {
             if self.job.copies_in {
+                // Whichever program opens the file, the library has to be shipped.
+                let issue = match finding.issue {
+                    Issue::DependsOnHost => Issue::NotLoaded(Purpose::Link),
+                    other => other,
+                };
                 self.fail(Finding {
-                    severity: Severity::Error,
+                    issue,
+                    question: Question::Portable,
                     ..finding
                 });
             }

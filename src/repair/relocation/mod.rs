@@ -72,8 +72,6 @@ pub struct Relocated {
 pub enum RelocationRemark {
     /// Libraries that are never copied, besides the C library.
     LeftOut(Supplier, Vec<Name>),
-    /// Libraries that this system has, and not every one. Only `bundle` copies them.
-    NotOnEverySystem(Vec<Name>),
     /// A private build of a library, for which the system's will stand in.
     PrivateBuildLeftOut(Name),
     FolderCopied {
@@ -141,9 +139,9 @@ pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, Refusal
         };
         match rewriter.rewrite(draft) {
             Ok(lack_of_room) => {
-                without_room.extend(lack_of_room.map(|why| Finding::error(why, old)))
+                without_room.extend(lack_of_room.map(|why| Finding::refusal(why, old)))
             }
-            Err(issue) => failures.push(Finding::error(issue, old)),
+            Err(issue) => failures.push(Finding::refusal(issue, old)),
         }
     }
     if !failures.is_empty() {

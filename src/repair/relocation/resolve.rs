@@ -383,7 +383,7 @@ impl Resolver<'_> {
             .map(|pin| (pin.library.clone(), pin.was_loaded));
         match earlier {
             Some((earlier, false)) if !was_loaded && !self.is_same_library(&earlier, library) => {
-                let finding = Finding::error(Issue::TwoSources(earlier, library.clone()), client);
+                let finding = Finding::refusal(Issue::TwoSources(earlier, library.clone()), client);
                 self.fail(finding.needing(name).advising(Advice::UseOneBuild));
             }
             Some((_, earlier_was_loaded)) if was_loaded || !earlier_was_loaded => {}

@@ -1,8 +1,8 @@
-//! What `check` advises for a broken seal.
+//! What is reported and advised for a seal that is broken or cannot be written.
 
 use std::collections::BTreeSet;
 
-use super::{homes_around, seal_all};
+use super::{Seals, homes_around, seal_all};
 use crate::loader::Machine;
 use crate::model::*;
 use crate::package::sealable;
@@ -54,5 +54,14 @@ pub fn advise_on_seals(machine: &mut Machine, watch: &Watch, findings: &mut [Fin
             };
             finding.advice.insert(0, Advice::SealAgain(command));
         }
+    }
+}
+
+impl Seals {
+    /// A finding for each bundle that a plan leaves without a good seal.
+    pub fn failures(&self, question: Question) -> impl Iterator<Item = Finding> {
+        let failed = self.failed.iter();
+        failed
+            .map(move |(bundle, why)| Finding::new(question, Issue::NotSealed(why.clone()), bundle))
     }
 }

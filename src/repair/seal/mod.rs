@@ -136,7 +136,7 @@ impl Sealer<'_, '_> {
         let old = self
             .draft
             .target()
-            .read_small(&sealable.seal_path(), seal::MAX_SIZE);
+            .read_if_small(&sealable.seal_path(), seal::MAX_SIZE);
         let old = old.and_then(|bytes| Seal::parse(&bytes).ok());
         if let Some(old) = &old
             && self.still_holds(sealable, old, nesting)?

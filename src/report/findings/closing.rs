@@ -1,5 +1,7 @@
 //! The last lines of a report.
 
+use std::collections::BTreeSet;
+
 use super::group::{Group, gravest_first};
 use crate::model::{self, Code, Name, Origin, Severity, Verdict};
 use crate::report::Style;
@@ -23,21 +25,13 @@ pub fn verdict(report: &Report, subject: &Name, style: &Style) -> String {
             };
             let files = plural(report.images.len(), "file");
             let loads = style.good(format!("{leaf} loads"));
-            format!(
-                "{loads} ({files}{assumed}){}",
-                reservation(
-                    report
-                        .findings
-                        .iter()
-                        .map(|finding| (finding.code, finding.severity)),
-                    style
-                )
-            )
+            let kinds = (report.findings.iter()).map(|finding| (finding.code, finding.severity));
+            format!("{loads} ({files}{assumed}){}", reservation(kinds, style))
         }
         Verdict::Fails => style.severe(Severity::Error, format!("{leaf} does not load")),
         Verdict::Unknown => style.severe(
             Severity::Warning,
-            format!("whether {leaf} loads is unknown"),
+            format!("whether {leaf} {} is unknown", what_is_open(report)),
         ),
     };
     let line = match report.assumptions.is_empty() {
@@ -59,12 +53,25 @@ pub fn reservation(mut findings: impl Iterator<Item = (Code, Severity)>, style: 
     }
 }
 
+/// A program that lacks only a lazily bound symbol does load.
+fn what_is_open(report: &Report) -> &'static str {
+    if report
+        .unchecked
+        .iter()
+        .all(|one| one.code == Code::SymbolNotFound)
+    {
+        "works"
+    } else {
+        "loads"
+    }
+}
+
 /// A line for each architecture.
 pub fn requirements(report: &model::Report, style: &Style) -> String {
-    let lead = if report.verdict == Verdict::Fails {
-        "without its errors, it "
-    } else {
-        ""
+    let lead = match report.verdict() {
+        Verdict::Loads => "",
+        Verdict::Fails => "without its errors, it ",
+        Verdict::Unknown => "as far as it was checked, it ",
     };
     let line = |requirement: &model::Requirement| {
         let sentence = runs_on(requirement, &requirement.image.leaf());
@@ -89,19 +96,42 @@ pub fn tally(report: &Report, binaries: usize, style: &Style) -> String {
         plural(errors, "error"),
         plural(warnings, "warning")
     );
-    let counts = match errors {
-        0 if style.quiet => return String::new(),
-        0 => style.good(counts),
-        _ => style.severe(Severity::Error, counts),
+    let unchecked = report.unchecked.len();
+    let counts = match report.verdict {
+        Verdict::Loads if style.quiet => return String::new(),
+        Verdict::Loads => style.good(counts),
+        Verdict::Fails if unchecked == 0 => style.severe(Severity::Error, counts),
+        Verdict::Fails => style.severe(Severity::Error, format!("{counts}; {unchecked} unchecked")),
+        Verdict::Unknown => style.severe(
+            Severity::Warning,
+            format!("{counts}; {unchecked} unchecked, so the result is unknown"),
+        ),
     };
+    let waivers = waivers(report.unchecked.iter().map(|one| one.code), style);
     let caveats = report.assumptions.iter();
     let caveats: String = caveats
         .map(|caveat| style.prose(&format!("note: {caveat}"), 2))
         .collect();
     format!(
-        "{caveats}checked {}: {counts}\n",
+        "{caveats}{waivers}checked {}: {counts}\n",
         plural(binaries, "binary")
     )
+}
+
+/// How to do without an answer, given the codes of what is unchecked.
+pub fn waivers(codes: impl Iterator<Item = Code>, style: &Style) -> String {
+    let codes: Vec<&str> = BTreeSet::from_iter(codes)
+        .into_iter()
+        .map(Code::as_str)
+        .collect();
+    if codes.is_empty() {
+        return String::new();
+    }
+    let line = format!(
+        "note: to waive what is unchecked, pass --ignore with its path, or --allow {}",
+        codes.join(",")
+    );
+    style.prose(&line, 2)
 }
 
 /// A line for each kind of error and warning, for the end of a long report.

@@ -16,7 +16,13 @@ pub struct Group<'a>(pub Vec<&'a Finding>);
 /// Errors come first, and among them those that stop a program.
 pub fn gravest_first<'a>(findings: impl Iterator<Item = &'a Finding>) -> Vec<&'a Finding> {
     let mut findings: Vec<_> = findings.collect();
-    findings.sort_by_key(|finding| (finding.severity, finding.stops));
+    findings.sort_by_key(|finding| {
+        (
+            finding.severity,
+            !finding.is_unchecked && finding.severity != Severity::Error,
+            finding.stops,
+        )
+    });
     findings
 }
 
@@ -24,7 +30,7 @@ impl<'a> Group<'a> {
     pub fn by_cause(findings: Vec<&'a Finding>) -> Vec<Self> {
         let groups = grouped(findings.into_iter(), |finding| {
             let cause = finding.causes.first().map(|cause| cause.code);
-            (finding.severity, finding.code, cause)
+            (finding.severity, finding.is_unchecked, finding.code, cause)
         });
         groups.into_iter().map(Self).collect()
     }

@@ -10,7 +10,7 @@ mod rows;
 mod search;
 
 use block::Block;
-pub use closing::{requirements, reservation, tally, verdict};
+pub use closing::{requirements, reservation, tally, verdict, waivers};
 use foldhash::HashSet;
 use group::Group;
 
@@ -43,13 +43,21 @@ pub fn of_log(report: &Report, style: &Style) -> String {
     })
 }
 
-fn blocks(findings: &[Finding], style: &Style, terse: bool) -> String {
-    let is_shown = |finding: &&Finding| match finding.severity {
+/// Every format for people shows the same findings. What decides the verdict is always among them.
+pub fn is_shown(finding: &Finding, style: &Style, terse: bool) -> bool {
+    match finding.severity {
         Severity::Error => true,
-        Severity::Warning => !style.quiet,
+        Severity::Warning => !style.quiet || finding.is_unchecked,
         Severity::Note => !style.quiet && (style.verbose || !terse),
-    };
-    let shown = group::gravest_first(findings.iter().filter(is_shown));
+    }
+}
+
+fn blocks(findings: &[Finding], style: &Style, terse: bool) -> String {
+    let shown = group::gravest_first(
+        findings
+            .iter()
+            .filter(|finding| is_shown(finding, style, terse)),
+    );
     let groups = match style.verbose {
         true => shown.into_iter().map(|one| Group(vec![one])).collect(),
         false => Group::by_cause(shown),

@@ -95,6 +95,10 @@ pub fn sentence(cause: &Cause, parties: &Parties) -> String {
         Cause::RestrictedProcess(RestrictedProcess::Logged(stated)) => {
             format!("The process's security policy forbids this load: {}.", stated.reason)
         }
+        Cause::NoPermission { user, barrier, is_directory } => {
+            let what = if *is_directory { "enter" } else { "use" };
+            format!("The image runs as user {user}, who has no permission to {what} {barrier}.")
+        }
         Cause::UnreadableFile(stated) => format!("The process may not read {} ({}).", parties.refused(stated), stated.reason),
         Cause::MinOsTooNew(MinOsTooNew::BuiltFor(version)) => {
             format!("{asker} was built for macOS {version}, which is newer than the one that ran it.")

@@ -25,7 +25,11 @@ impl Display for Error {
                 f,
                 "--macos: {version} is not simulated; the versions are 10.11 to 15, and 26"
             ),
-            BadRoot(root, error) => write!(f, "{root} cannot be the root: {error}"),
+            BadRoot(root, error) => write!(
+                f,
+                "{root} cannot be the root: {}",
+                Name::new(error.to_string())
+            ),
             BadSdk(sdk, error) => write!(f, "{sdk} cannot be the SDK: {error}"),
             NoSearchFolder(folder) => write!(f, "{folder} is not a folder to search"),
             NoWorkingFolder(folder) => write!(
@@ -65,6 +69,20 @@ impl Display for Error {
             SameOutput(wheel) => write!(
                 f,
                 "two of the wheels would both be written as {wheel}; only the first was"
+            ),
+            UnknownUser(user) => write!(
+                f,
+                "the image runs as {user}, who is not in its /etc/passwd or /etc/group, so it starts nothing"
+            ),
+            #[cfg(feature = "cli")]
+            NoEntryPoint => write!(
+                f,
+                "name a file: the root is no image whose Entrypoint and Cmd start one program"
+            ),
+            #[cfg(feature = "cli")]
+            NotOnImagesPath(name) => write!(
+                f,
+                "the image cannot start: {name} is no program in its PATH"
             ),
             NoPaths => write!(f, "no path is named"),
             PortableFile(file) => write!(f, "--portable repairs folders, and {file} is a file"),

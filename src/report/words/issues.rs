@@ -6,17 +6,6 @@ use crate::model::elf::Misalignment;
 use crate::model::*;
 
 pub fn headline(finding: &Finding) -> String {
-    // An audit shows only the headline of a warning.
-    match finding.causes.first() {
-        Some(Cause::NotInstalled(NotInstalled::LeftToDependency(package))) => format!(
-            "{}; the dependency {package} may supply it",
-            of_issue(finding)
-        ),
-        _ => of_issue(finding),
-    }
-}
-
-fn of_issue(finding: &Finding) -> String {
     sentence(
         &finding.issue,
         &finding.image,
@@ -45,6 +34,7 @@ fn sentence(
     let name = dependency.clone().unwrap_or_default();
     let symbol = || symbols.first().map(readable).unwrap_or_default();
     let more_symbols = symbols.len().saturating_sub(1);
+    let of = |inner| sentence(inner, image, dependency, symbols);
     match issue {
         NotLoaded(Purpose::Link) => format!("{file} cannot load {name}"),
         NotLoaded(Purpose::Launch) => format!("{} cannot start", name.leaf()),
@@ -80,7 +70,8 @@ fn sentence(
         HeadersRefused(runtime) => format!("{} refuses {file}", terms(*runtime).loader),
         InterpreterMissing { .. } => format!("{file} cannot start without its interpreter, {name}"),
 
-        ForOtherSystem => format!("{file} is built for another operating system"),
+        AccessDenied(user) => format!("the image's user, {user}, may not use {file}"),
+        ForOtherSystem { .. } => format!("{file} is built for another operating system"),
         ForOtherLibc(runtime) => format!(
             "{file} is built for {}, and would not get it",
             terms(*runtime).runtime
@@ -119,9 +110,9 @@ fn sentence(
             )
         }
         Seal(issue) => super::seals::headline(issue, &file),
-        Quarantined => format!("{file} is in quarantine"),
+        Quarantined { .. } => format!("{file} is in quarantine"),
 
-        SymbolsMissing(expected) => {
+        SymbolsMissing(expected) | LazySymbolsMissing(expected, _) => {
             let others = if more_symbols > 0 {
                 format!(" and {more_symbols} more")
             } else {
@@ -133,11 +124,21 @@ fn sentence(
                 lack_of(expected)
             )
         }
-        SymbolsUnchecked(doubt) => {
-            let supplier = if *doubt == Doubt::UnknownHost {
-                "the program that opens it"
-            } else {
+        SymbolsOfUnknownOrigin => format!(
+            "{file} needs {} that no loaded file has, such as {}; the program that opens it may or may not",
+            plural(symbols.len(), "symbol"),
+            symbol()
+        ),
+        SymbolsOfSibling(other) => format!(
+            "{file} finds {} only if {} is loaded first",
+            symbol(),
+            other.leaf()
+        ),
+        SymbolsAssumed(doubt) => {
+            let supplier = if *doubt == Doubt::AssumedLibrary {
                 "the system's libraries"
+            } else {
+                "the program that opens it"
             };
             format!(
                 "{file} leaves {} to {supplier}, such as {}",
@@ -190,7 +191,19 @@ fn sentence(
             };
             format!("{file} has a misaligned segment, number {index}, which {refusers}")
         }
-        NeedsPreload => format!("{file} finds {name} only if that is loaded first"),
+        NeedsPreload { .. } => format!("{file} finds {name} only if that is loaded first"),
+        PreloadedByLauncher => format!("{file} gets {name} from its launcher"),
+        MayBePreloaded => format!(
+            "{file} finds {name} only if that is loaded first, and nothing is seen to load it"
+        ),
+        LeftToDependency(issue, package) => {
+            format!("{}; the dependency {package} may supply it", of(issue))
+        }
+        MayBeInDependency(issue, package) => format!(
+            "{}; whether the dependency {package} has it is not known",
+            of(issue)
+        ),
+        LeftToSystem(issue) => format!("{}; the user's system is taken to have it", of(issue)),
         InstalledApart => {
             format!("whether {file} finds {name} depends on where the installer puts the two")
         }
@@ -204,6 +217,9 @@ fn sentence(
         NamedByAbsolutePath => {
             format!("{file} names {name} by its absolute path, which a move would break")
         }
+        FoundByAbsoluteRpath(rpath) => format!(
+            "{file} finds {name} only through the absolute rpath {rpath}, which a move would break"
+        ),
         Detour(way) => {
             format!("{file} finds {name} through {way}, which leaves the tree and comes back")
         }
@@ -220,65 +236,59 @@ fn sentence(
         LooseLink {
             end,
             is_inside: true,
+            ..
         } => {
             format!("{file} is a link to {end}, by an absolute path, which a move would break")
         }
         LooseLink {
             end,
             is_inside: false,
+            ..
         } => format!("{file} is a link to {end}, outside the tree"),
 
-        ArchLacking { has, promised, by } => format!(
-            "{file} is {}, but {by} promises {}",
-            list(has),
-            list(promised)
+        BrokenPromise(misfit, _) => of_misfit(misfit, &file, symbols),
+        ForOtherProcessor { has, target } => format!("{file} is {has}, and the target is {target}"),
+        MisnamedArch { has, named, .. } => {
+            format!("{file} is {}, but its path says {named}", list(has))
+        }
+        OddArch { has, others } => format!(
+            "{file} is {}, and the rest of its tree is {others}",
+            list(has)
         ),
-        NewerThanPromised {
-            runtime,
-            needs,
-            promised,
-            by,
-            demand,
-        } => {
-            let system = format!("{} {needs}", terms(*runtime).runtime);
-            match requirements::demand(demand, symbols) {
-                None => format!("{file} is built for {system}, but {by} promises {promised}"),
-                Some(demand) => format!(
-                    "{file} needs {demand}, which takes a system with {system}, but {by} promises {promised}"
-                ),
-            }
-        }
-        UnfitForAnyTag(demand, runtime) => {
-            let tag = if runtime.is_alpines() {
-                "musllinux"
-            } else {
-                "manylinux"
-            };
-            format!(
-                "{file} needs {}, which no known {tag} tag allows",
-                requirements::demand(demand, symbols).unwrap_or_default()
-            )
-        }
-        OtherLibcThanPromised {
-            built_for,
-            promised,
-            by,
-        } => {
-            format!(
-                "{file} is built for {}, but {by} promises {}",
-                terms(*built_for).runtime,
-                terms(*promised).runtime
-            )
-        }
 
         Unreadable(why) => format!("{file} {why}"),
-        ArchiveNotOpened(why) => format!("{file} was not checked: it {why}"),
+        ArchiveNotOpened { why, .. } | NotRead(why) => format!("{file} was not checked: it {why}"),
+        CacheNotRead(why) => {
+            format!("the system's libraries were not checked: the shared cache {file} {why}")
+        }
+        PayloadNotRead(Packer::PyInstaller) => {
+            format!("the libraries that PyInstaller has packed into {file} were not checked")
+        }
+        PayloadNotRead(Packer::AppImage) => {
+            format!("the files inside the AppImage {file} were not checked")
+        }
+        NoBinary if file.is_empty() => "no binary was checked".into(),
+        NoBinary => format!("no binary was checked in {file}"),
+        OptionUnused(option, why) => format!("--{option} had no effect: {}", why_unused(why)),
+        ImportsCutShort => {
+            format!("the imports of {file} were followed only in part, since they pass a limit")
+        }
+        LogCutShort(count) => format!(
+            "the log was read only as far as its first {}",
+            plural(*count, "error")
+        ),
+        LogShowsNoFailure => {
+            "the log shows no error that stops a program, and cannot show that one loads".into()
+        }
+        NotSealed(why) => format!(
+            "{file} is left without a good seal, so macOS calls a download of it damaged: {why}"
+        ),
         StubUnreadable(why) => {
             format!("the symbols of a system library were not checked: its stub, {file}, {why}")
         }
         NotSimulated(system) => {
             format!(
-                "{file} was not simulated: it is built for {system}, and only the loaders of glibc and musl are simulated"
+                "{file} was not simulated: it is built for {system}, and only the loaders of macOS, glibc and musl are simulated"
             )
         }
         SearchCutShort { limit } => {
@@ -304,6 +314,69 @@ fn sentence(
             format!("{}, and {more_symbols} more", remote::headline(error))
         }
         Logged(error) => remote::headline(error),
+    }
+}
+
+fn of_misfit(misfit: &Misfit, file: &Name, symbols: &[Name]) -> String {
+    use Misfit::*;
+    match misfit {
+        ArchLacking { has, promised, by } => format!(
+            "{file} is {}, but {by} promises {}",
+            list(has),
+            list(promised)
+        ),
+        Newer {
+            runtime,
+            needs,
+            promised,
+            by,
+            demand,
+        } => {
+            let system = format!("{} {needs}", terms(*runtime).runtime);
+            match requirements::demand(demand, symbols) {
+                None => format!("{file} is built for {system}, but {by} promises {promised}"),
+                Some(demand) => format!(
+                    "{file} needs {demand}, which takes a system with {system}, but {by} promises {promised}"
+                ),
+            }
+        }
+        UnfitForAnyTag(demand, runtime) => {
+            let tag = if runtime.is_alpines() {
+                "musllinux"
+            } else {
+                "manylinux"
+            };
+            format!(
+                "{file} needs {}, which no known {tag} tag allows",
+                requirements::demand(demand, symbols).unwrap_or_default()
+            )
+        }
+        OtherLibc {
+            built_for,
+            promised,
+            by,
+        } => {
+            format!(
+                "{file} is built for {}, but {by} promises {}",
+                terms(*built_for).runtime,
+                terms(*promised).runtime
+            )
+        }
+    }
+}
+
+fn why_unused(why: &UnusedBecause) -> String {
+    match why {
+        UnusedBecause::NoFileFor(runtime) => format!("no file is for {}", terms(*runtime).runtime),
+        UnusedBecause::NothingToOpen => {
+            "no file is a library or plug-in that this program could open".into()
+        }
+        UnusedBecause::SdkLacksAll(arch) => {
+            format!("the SDK has no {arch} stub of a library that is needed")
+        }
+        UnusedBecause::TargetHasCache => {
+            "the target's own shared cache is used, and not the SDK".into()
+        }
     }
 }
 

@@ -55,7 +55,9 @@ pub fn note(note: &Note) -> String {
         }
         HostMayLoadAtStart => "the program that opens it is not known; one that loads it at its start has no such limit".into(),
         SystemWasAssumed => "the system's libraries were assumed, so its calls into them were not checked; --sdk checks them".into(),
-        NotNeededByImport => "the import itself seems not to need this file, so only what uses it would fail".into(),
+        NotNeededByImport => "the package catches the failure of this import, so only what uses the file would fail".into(),
+        MayBeNeededByImport => "the sources do not show whether the import needs this file; `python -c 'import MODULE'` settles it".into(),
+        NotInApiOf(host) => format!("{host} opens it, and supplies only its own API"),
         PackageMayPreload => "the package opens libraries itself and has this one's name in its code, so it may well load it first".into(),
         NotCheckedHere(library) => format!("this could not be checked here: {library} was only assumed, and its symbols are unknown; see --sdk"),
         DependsOnTreesName => "it works only while the tree keeps its name and its place".into(),
@@ -158,27 +160,32 @@ pub fn assumption(what: &Assumption) -> String {
         Assumption::OutsideRoot => {
             "taken from outside --root, as if it had the same path there".into()
         }
-        Assumption::UnreadableCache(path, why) => {
-            format!("the shared cache {path} {why}, so system libraries are assumed")
-        }
         Assumption::CacheOfOtherRelease(version) => {
             format!(
                 "the system's libraries are those of macOS {version}, from the target's cache; --sdk takes another release's"
             )
         }
         Assumption::Sdk(folder) => format!("the system's libraries are from the SDK {folder}"),
-        Assumption::SdkLacksAll(folder, arch) => format!(
-            "the SDK {folder} has no {arch} stub of a library that is needed, so it was not used"
-        ),
-        Assumption::SdkNotNeeded => "the target's own shared cache is used, and not the SDK".into(),
         Assumption::Examined(path, assumed) => {
             let parts =
                 std::iter::once(format!("examined {path}")).chain(assumed.iter().map(assumption));
             parts.collect::<Vec<_>>().join(", ")
         }
-        Assumption::LogCutShort(count) => format!(
-            "the log was read only as far as its first {}",
-            plural(*count, "error")
-        ),
+        Assumption::Config(file) => format!("the settings in {file} changed this result"),
+        Assumption::Baseline { file, known, stale } => {
+            let stale = if *stale > 0 {
+                format!("; {} no longer needed", plural(*stale, "line"))
+            } else {
+                String::new()
+            };
+            format!(
+                "the baseline {file} accepts {}{stale}",
+                plural(*known, "finding")
+            )
+        }
+        Assumption::OtherPlatforms(count) => {
+            format!("skipped {} for other platforms", plural(*count, "file"))
+        }
+        Assumption::Ignored(count) => format!("ignored {}", plural(*count, "path")),
     }
 }

@@ -87,6 +87,7 @@ impl Display for ArchiveKind {
             Self::Xz => "an xz archive",
             Self::Bzip2 => "a bzip2 archive",
             Self::Zstd => "a zstd archive",
+            Self::OtherTar => "named as a tar archive, and is in no format that dyldoc reads",
             Self::Deb => "a Debian package",
             Self::Rpm => "an RPM package",
             Self::SevenZip => "a 7z archive",
@@ -107,6 +108,7 @@ impl Display for ForeignSystem {
             Self::FreeBsd => "FreeBSD",
             Self::OtherOperatingSystem => "another operating system",
             Self::Android => "Android",
+            Self::Windows => "Windows",
             Self::OtherCLibrary => "another C library",
         })
     }
@@ -130,6 +132,7 @@ impl Display for Promiser {
             Self::AskedTag => "--plat",
             Self::DeploymentTarget => "MACOSX_DEPLOYMENT_TARGET",
             Self::App => "the app",
+            Self::Path => "its path",
         })
     }
 }
@@ -189,7 +192,7 @@ impl Display for Unreadable {
             Self::Truncated(why) => write!(f, "is cut short: {why}"),
             Self::Damaged(why) => write!(f, "is damaged: {why}"),
             Self::TooLarge(why) => write!(f, "is past a limit: {why}"),
-            Self::Io(why) => write!(f, "cannot be read: {why}"),
+            Self::Io(why) => write!(f, "cannot be read: {}", Name::new(why)),
         }
     }
 }

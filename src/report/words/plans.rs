@@ -7,9 +7,6 @@ use crate::repair::RelocationRemark;
 
 pub fn remark(remark: &Remark) -> String {
     match remark {
-        Remark::NotSealed { bundle, why } => format!(
-            "{bundle} is left without a good seal, so macOS calls a download of it damaged: {why}"
-        ),
         Remark::SignatureDropped(file) => {
             format!("{file} is dropped, since it signs the old RECORD")
         }
@@ -43,14 +40,13 @@ fn of_relocation(remark: &RelocationRemark) -> String {
             format!("left to the system, as manylinux does: {}", all_of(names))
         }
         LeftOut(Supplier::GraphicsDriver, names) => {
-            format!("left to the user's graphics driver: {}", all_of(names))
+            format!(
+                "left to the user's graphics driver, which `dyldoc check` takes as --exclude: {}",
+                all_of(names)
+            )
         }
         LeftOut(Supplier::Interpreter, names) => format!(
             "no longer needed, since Python has its symbols: {}",
-            all_of(names)
-        ),
-        NotOnEverySystem(names) => format!(
-            "not shipped, though not every Linux system has it; `dyldoc bundle` copies it in: {}",
             all_of(names)
         ),
         PrivateBuildLeftOut(library) => {

@@ -46,8 +46,12 @@ pub fn runs_on(requirement: &Requirement, image: &Name) -> String {
     let why = optional(demand(&requirement.demand, &[]), |demand| {
         format!("{demand} in ")
     });
+    let others = match requirement.files - 1 {
+        0 => String::new(),
+        count => format!(" and {}", super::plural(count, "other file")),
+    };
     format!(
-        "runs on {} {version}{meaning} ({arch}{level}; set by {why}{image})",
+        "runs on {} {version}{meaning} ({arch}{level}; set by {why}{image}{others})",
         system(requirement)
     )
 }

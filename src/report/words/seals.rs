@@ -36,6 +36,7 @@ pub fn misplaced((path, how): &(Name, Misplaced)) -> String {
         Misplaced::LinkLeadsOut => "is a link that leads nowhere, or out of the bundle",
         Misplaced::LinkToUnsealed => "is a link to a file that the seal leaves out",
         Misplaced::NoMainFile => "lacks its Info.plist or its executable, as a plain file",
+        Misplaced::DamagedInfo => "is no property list, so nothing names the bundle's executable",
         Misplaced::NoInfo => "is missing, and without it a framework is not a bundle",
         Misplaced::Attribute(attribute) => {
             return format!("{path} {}", CodeFlaw::Attribute(*attribute));

@@ -110,6 +110,7 @@ pub fn unpack(kind: ArchiveKind, file: &str) -> String {
             format!("{tool} -dk {file}")
         }
         ArchiveKind::Tar
+        | ArchiveKind::OtherTar
         | ArchiveKind::Gzip
         | ArchiveKind::Xz
         | ArchiveKind::Bzip2

@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, Read};
 
+use bzip2::bufread::BzDecoder;
 use flate2::bufread::GzDecoder;
 use ruzstd::decoding::{FrameDecoder, StreamingDecoder};
 
@@ -17,13 +18,12 @@ pub fn decompressed<'a, R: BufRead + 'a>(
 ) -> Result<Box<dyn Read + 'a>, R> {
     Ok(match kind {
         ArchiveKind::Gzip => Box::new(Frames::Gzip(Box::new(GzDecoder::new(input)))),
-        ArchiveKind::Zstd => Box::new(Frames::Between(input)),
+        ArchiveKind::Zstd | ArchiveKind::Bzip2 => Box::new(Frames::Between(input)),
         ArchiveKind::Xz => Box::new(lzma_rust2::XzReader::new_mem_limit(
             input,
             true,
             MAX_WINDOW >> 10,
         )),
-        ArchiveKind::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(input)),
         _ => return Err(input),
     })
 }
@@ -32,6 +32,7 @@ pub fn decompressed<'a, R: BufRead + 'a>(
 enum Frames<R: BufRead> {
     Between(R),
     Gzip(Box<GzDecoder<R>>),
+    Bzip2(Box<BzDecoder<R>>),
     Zstd(Box<StreamingDecoder<R, FrameDecoder>>),
     Ended,
 }
@@ -41,6 +42,7 @@ impl<R: BufRead> Frames<R> {
         let mut input = match self {
             Self::Between(input) => input,
             Self::Gzip(frame) => frame.into_inner(),
+            Self::Bzip2(frame) => frame.into_inner(),
             Self::Zstd(frame) => {
                 let (input, decoder) = frame.into_parts();
                 if decoder
@@ -55,6 +57,7 @@ impl<R: BufRead> Frames<R> {
         };
         Ok(match input.fill_buf()?.first() {
             Some(0x1f) => Self::Gzip(Box::new(GzDecoder::new(input))),
+            Some(b'B') => Self::Bzip2(Box::new(BzDecoder::new(input))),
             Some(0x28) => {
                 let frame = StreamingDecoder::new_with_max_window_size(input, MAX_WINDOW.into());
                 Self::Zstd(Box::new(frame.map_err(io::Error::other)?))
@@ -79,6 +82,7 @@ impl<R: BufRead> Read for Frames<R> {
         loop {
             let count = match self {
                 Self::Gzip(frame) => frame.read(buffer)?,
+                Self::Bzip2(frame) => frame.read(buffer)?,
                 Self::Zstd(frame) => match frame.read(buffer) {
                     Err(_) if frame.get_mut().fill_buf()?.is_empty() => {
                         return Err(super::content::cut_off());

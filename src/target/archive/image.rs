@@ -22,6 +22,12 @@ pub struct Launch {
     /// Each is `KEY=VALUE`.
     pub env: Option<Vec<String>>,
     pub working_dir: Option<String>,
+    /// `None` for a root that is simply packed, which may be started as anybody.
+    pub user: Option<String>,
+    pub entrypoint: Option<Vec<String>>,
+    pub cmd: Option<Vec<String>>,
+    #[serde(skip)]
+    pub arch: Option<Arch>,
 }
 
 #[derive(Deserialize)]
@@ -103,13 +109,10 @@ impl Target {
             .iter()
             .map(|layer| stored.open_part(layer))
             .collect::<io::Result<Vec<_>>>()?;
-        Self::of_layers(
-            root,
-            &layers,
-            tar::Role::Layer,
-            unpacking,
-            config.config.unwrap_or_default(),
-        )
+        let mut launch = config.config.unwrap_or_default();
+        launch.user.get_or_insert_default();
+        launch.arch = config.architecture.parse().ok();
+        Self::of_layers(root, &layers, tar::Role::Layer, unpacking, launch)
     }
 
     fn of_layers(
@@ -145,7 +148,7 @@ impl Target {
 
     /// Whether the archive that is mounted at `top` holds an image's layers, which mean nothing one by one.
     pub fn holds_image(&self, top: &Name) -> bool {
-        let manifest = self.read_small(&top.join("manifest.json"), MAX_DESCRIPTION_SIZE);
+        let manifest = self.read_if_small(&top.join("manifest.json"), MAX_DESCRIPTION_SIZE);
         self.entry(&top.join("oci-layout")).is_ok()
             || manifest.is_some_and(|text| {
                 serde_json::from_slice::<Vec<Manifest>>(&text).is_ok_and(|list| !list.is_empty())
@@ -169,12 +172,18 @@ impl Target {
         let has = |path: &str| self.entry(&path.into()).is_ok();
         // A root may have a `manifest.json` of its own.
         let is_root = ["/usr", "/bin", "/lib", "/etc"].into_iter().any(has);
-        if has("/manifest.json") && !is_root {
-            return self.json("manifest.json").map(Some);
-        } else if !has("/oci-layout") {
+        let (is_saved, is_layout) = (has("/manifest.json") && !is_root, has("/oci-layout"));
+        if !is_saved && !is_layout {
             return Ok(None);
         }
-        let (mut manifests, mut pending) = (Vec::new(), vec!["index.json".to_owned()]);
+        // Where there are both, `manifest.json` may list only one of the platforms.
+        let (mut manifests, mut pending) = (Vec::new(), Vec::new());
+        if is_saved {
+            manifests = self.json("manifest.json")?;
+        }
+        if is_layout && (!is_saved || has("/index.json")) {
+            pending.push("index.json".to_owned());
+        }
         for _ in 0..MAX_DESCRIPTIONS {
             let Some(path) = pending.pop() else { break };
             let Description {
@@ -205,6 +214,17 @@ impl Target {
         // One image may be listed under several tags.
         manifests.sort_by(|a, b| a.config.cmp(&b.config));
         manifests.dedup_by(|a, b| a.config == b.config);
+        // A layout may have only the manifest of a platform that was not pulled.
+        let is_whole = |manifest: &Manifest| {
+            manifest
+                .layers
+                .iter()
+                .chain([&manifest.config])
+                .all(|part| self.open_part(part).is_ok())
+        };
+        if manifests.iter().any(is_whole) {
+            manifests.retain(is_whole);
+        }
         let with_config =
             |manifest: Manifest| Ok((self.json::<Config>(&manifest.config)?, manifest));
         let mut images = manifests
@@ -226,7 +246,7 @@ impl Target {
                 .filter(|_| images.len() > 1)
         });
         images.retain(|(config, _)| {
-            arch.is_none_or(|arch| arch_of(&config.architecture) == Some(arch.family()))
+            arch.is_none_or(|arch| config.architecture.parse() == Ok(arch.family()))
         });
         match images.pop() {
             Some((config, manifest)) if images.is_empty() => Ok((manifest, config)),
@@ -238,13 +258,5 @@ impl Target {
                 "it has images only for {names}; --arch chooses one"
             ))),
         }
-    }
-}
-
-fn arch_of(name: &str) -> Option<Arch> {
-    match name {
-        "amd64" => Some(Arch::X86_64),
-        "386" => Some(Arch::I386),
-        other => other.parse().ok(),
     }
 }

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use super::content::Content;
 use super::{Spill, Unpacking, links};
 use crate::model::Name;
-use crate::target::{Entry, EntryKind};
+use crate::target::{Entry, EntryKind, Permissions};
 
 const MAX_MEMBERS: usize = 2_000_000;
 const MAX_TOTAL_SIZE: u64 = 64 << 30;
@@ -72,6 +72,8 @@ pub struct Index {
     pub allowance: Allowance,
     /// Its top is a `/`, from which absolute links count and above which none can lead.
     pub is_root: bool,
+    /// Only a root has them.
+    pub permissions: HashMap<Name, Permissions>,
     members: HashMap<Name, Member>,
     folders: HashMap<Name, BTreeMap<Name, EntryKind>>,
     count: usize,
@@ -96,6 +98,7 @@ impl Index {
             spill,
             allowance,
             is_root: false,
+            permissions: HashMap::default(),
             members: HashMap::default(),
             folders: HashMap::from_iter([(Name::default(), BTreeMap::new())]),
             count: 0,
@@ -220,6 +223,7 @@ impl Index {
         let mut pending = vec![path.clone()];
         while let Some(path) = pending.pop() {
             self.members.remove(&path);
+            self.permissions.remove(&path);
             let leaves = self.folders.remove(&path).unwrap_or_default().into_keys();
             pending.extend(leaves.map(|leaf| Name::concat(&[&path, b"/", &leaf])));
         }

@@ -19,7 +19,10 @@ const BY_MAGIC: &[(&[u8], ArchiveKind)] = &[
 
 /// The kind of archive that a file's first bytes announce. A disk image has its mark at the end, so its name counts.
 pub fn identify_archive(leaf: &[u8], start: &[u8]) -> Option<ArchiveKind> {
-    if start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06") {
+    // Python's executable zips start with the line of a script.
+    let is_runnable_zip =
+        start.starts_with(b"#!") && (leaf.ends_with(b".pyz") || leaf.ends_with(b".pex"));
+    if start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06") || is_runnable_zip {
         Some(ArchiveKind::Zip)
     } else if start.get(257..262) == Some(b"ustar") || has_tar_numbers(start) {
         Some(ArchiveKind::Tar)
@@ -35,7 +38,19 @@ pub fn identify_archive(leaf: &[u8], start: &[u8]) -> Option<ArchiveKind> {
             .iter()
             .find(|(magic, _)| start.starts_with(magic))
             .map(|(_, kind)| *kind)
+            .or_else(|| is_named_as_tar(leaf).then_some(ArchiveKind::OtherTar))
     }
+}
+
+/// Some compressions have no mark, and a download that failed leaves an empty file or a web page.
+fn is_named_as_tar(leaf: &[u8]) -> bool {
+    const ENDINGS: &str = ".tar.lzma .tar.lz .tar.lz4 .tar.lzo .tar.br .tar.z .tlz .taz \
+        .tar.gz .tar.xz .tar.bz2 .tar.zst .tgz .txz .tbz2";
+    let leaf = leaf.to_ascii_lowercase();
+    !leaf.starts_with(b"._")
+        && ENDINGS
+            .split_whitespace()
+            .any(|ending| leaf.ends_with(ending.as_bytes()))
 }
 
 pub fn can_be_opened(kind: ArchiveKind) -> bool {

@@ -20,7 +20,7 @@ use index::Index;
 pub use kinds::{can_be_opened, identify_archive};
 pub use spill::Spill;
 
-use super::{Entry, EntryKind, Reader, Source, Tree};
+use super::{Entry, EntryKind, Permissions, Reader, Source, Tree};
 use crate::model::{ArchiveKind, Name};
 
 /// How an archive is laid out when it is unpacked or installed.
@@ -124,6 +124,10 @@ impl Tree for Archive {
 
     fn leads_out(&self, link: &[u8]) -> bool {
         self.index.member(link).is_ok_and(|member| member.leads_out)
+    }
+
+    fn permissions(&self, path: &[u8]) -> Option<Permissions> {
+        self.index.permissions.get(path).copied()
     }
 
     fn has_capabilities(&self, path: &[u8]) -> bool {

@@ -13,7 +13,7 @@ use super::sparse::Sparse;
 use super::{decompressed, identify_archive, links};
 use crate::model::{ArchiveKind, Name};
 use crate::target::tree::fresh_id;
-use crate::target::{Entry, Reader, Source};
+use crate::target::{Entry, Permissions, Reader, Source};
 
 const BLOCK: usize = 512;
 /// Lists, settings and sources are smaller than this, so every such file is kept.
@@ -117,6 +117,14 @@ pub fn read(index: &mut Index, source: Arc<dyn Source>, role: Role) -> io::Resul
     })
 }
 
+fn permissions_of(header: &tar::Header) -> Option<Permissions> {
+    Some(Permissions {
+        mode: header.mode().ok()?,
+        owner: header.uid().ok()?,
+        group: header.gid().ok()?,
+    })
+}
+
 struct Reading<'a> {
     index: &'a mut Index,
     role: Role,
@@ -185,15 +193,18 @@ impl Reading<'_> {
         }
         let target = Name::new(entry.link_name_bytes().unwrap_or_default());
         self.index.spend_on_path(&target)?;
+        let mut permissions = permissions_of(entry.header());
         let member = match kind {
             _ if kind.is_dir() || name.ends_with(b"/") || path.is_empty() => {
                 if self.index.member(&path).is_ok() {
                     self.index.remove(&path);
                 }
+                self.keep_permissions(&path, permissions);
                 return self.index.add_folder(&path);
             }
             EntryType::Link => {
                 let original = self.path_of(&target)?;
+                permissions = self.index.permissions.get(&original).copied();
                 let member = self.index.member(&original).cloned();
                 member.map_err(|_| {
                     refuse(
@@ -250,7 +261,18 @@ impl Reading<'_> {
         if self.index.member(&path).is_ok() || self.index.folder(&path).is_some() {
             self.index.remove(&path);
         }
+        self.keep_permissions(&path, permissions);
         self.index.add(path, member)
+    }
+
+    fn keep_permissions(&mut self, path: &Name, permissions: Option<Permissions>) {
+        // A container's `/` is open to all, whatever a layer says of it.
+        if let Some(permissions) = permissions
+            && self.index.is_root
+            && !path.is_empty()
+        {
+            self.index.permissions.insert(path.clone(), permissions);
+        }
     }
 
     /// An entry that is named by way of a link lands where that leads.

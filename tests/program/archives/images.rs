@@ -214,3 +214,110 @@ fn fix_writes_nothing_and_gives_lines_for_the_dockerfile_that_work() {
         &["can only be read"],
     );
 }
+
+#[test]
+fn the_images_user_needs_permission() {
+    let Some(sandbox) = layers() else { return };
+    add_library(&sandbox, "1/private/lib");
+    let group = shell(&sandbox, "id -g");
+    sandbox.write(
+        "1/etc/passwd",
+        "potter:x:54321:54321::/:/bin/sh\nfriend:x:54322:54322::/:/bin/sh\n",
+    );
+    sandbox.write("1/etc/group", format!("kiln:x:{}:friend\n", group.trim()));
+    shell(
+        &sandbox,
+        "chmod -R a+rX 0 1; chmod 755 0/app/server 0/usr/lib64/ld-*; chmod 750 1/private",
+    );
+    let launch = |user| json!({"User": user, "Env": ["LD_LIBRARY_PATH=/private/lib"]});
+    for (user, status) in [
+        ("", 0),
+        ("potter", 1),
+        ("54323:54323", 1),
+        ("potter:kiln", 0),
+        ("friend", 0),
+        ("nobody", 2),
+    ] {
+        expect(&sandbox, launch(user), "why /app/server", status);
+    }
+    expect(&sandbox, launch("potter"), "check /app", 1);
+    let told = sandbox.run(["why", "--root", "oci", "/app/server"]).stdout;
+    assert_says(&told, &["user potter", "RUN chmod a+rx /private"]);
+    // A setuid program has its owner's rights, and ignores the environment.
+    shell(
+        &sandbox,
+        "chmod 4755 0/app/server; mkdir -p 1/usr/lib; cp libanswer.so 1/usr/lib; chmod 600 1/usr/lib/*",
+    );
+    expect(&sandbox, launch("potter"), "why /app/server", 0);
+    shell(&sandbox, "chmod 744 0/usr/lib64/ld-*");
+    expect(&sandbox, launch("potter"), "why /app/server", 1);
+    shell(&sandbox, "chmod 644 0/app/server");
+    expect(&sandbox, launch("root"), "why /app/server", 1);
+}
+
+#[test]
+fn why_takes_the_entry_point_or_a_name_on_the_images_path() {
+    let Some(sandbox) = layers() else { return };
+    for program in ["1/bin/sh", "1/bin/env", "1/sbin/tini"] {
+        sandbox.compile("gcc", program, "int main(void) {}", "");
+    }
+    sandbox.write("1/bin/server", "");
+    sandbox.chmod("1/bin/server", 0o644);
+    for (entry_point, command, status) in [
+        (json!(["server"]), json!(["--help"]), 1),
+        (
+            json!(null),
+            json!(["/bin/sh", "-c", "exec server --port 80"]),
+            1,
+        ),
+        (json!(["/sbin/tini", "--"]), json!(["/app/server"]), 1),
+        (json!(["env", "server"]), json!(null), 1),
+        (json!(null), json!(["sh"]), 0),
+        (json!(null), json!(["/bin/bash", "-c", "sh"]), 2),
+        (json!(null), json!(["sh", "-c", "sh && server"]), 2),
+        (json!(null), json!(null), 2),
+    ] {
+        let launch = json!({"Env": ["PATH=/bin:/app"], "Entrypoint": entry_point, "Cmd": command});
+        expect(&sandbox, launch, "why", status);
+    }
+    expect(&sandbox, json!({"Env": ["PATH=/app"]}), "why server", 1);
+}
+
+#[test]
+fn a_static_program_must_be_for_the_images_processor() {
+    let Some(sandbox) = layers() else { return };
+    sandbox.compile("gcc", "1/tool", "void _start(void) {}", "-static -nostdlib");
+    expect(&sandbox, Value::Null, "why /tool", 0);
+    sandbox.patch("1/tool", |bytes| bytes.0[18] = 183);
+    sandbox.chmod("1/tool", 0o755);
+    expect(&sandbox, Value::Null, "why /tool", 1);
+}
+
+#[test]
+fn a_platform_is_found_in_the_index_whatever_else_is_listed_or_lacking() {
+    let Some(sandbox) = layers() else { return };
+    add_library(&sandbox, "1/usr/lib");
+    save(&sandbox, Value::Null);
+    let document = |value: Value| blob(&sandbox, &format!("echo '{value}'"));
+    let mut index: Value = serde_json::from_slice(&sandbox.read("oci/index.json")).unwrap();
+    let not_pulled = document(
+        json!({"config": {"digest": "sha256:1111"}, "layers": [{"digest": "sha256:2222"}]}),
+    );
+    index["manifests"].as_array_mut().unwrap().push(not_pulled);
+    sandbox.write("oci/index.json", index.to_string());
+    sandbox.write(
+        "oci/c.json",
+        json!({"architecture": "s390x", "os": "linux"}).to_string(),
+    );
+    sandbox.write(
+        "oci/manifest.json",
+        json!([{"Config": "c.json", "Layers": []}]).to_string(),
+    );
+    sandbox
+        .run_json("why --root oci --arch x86_64 /app/server")
+        .expect(0);
+    let run = sandbox
+        .run_json("why --root oci --arch s390x /app/server")
+        .expect(2);
+    assert_says(&run.stderr, &["no such file"]);
+}

@@ -110,17 +110,14 @@ fn a_newer_library_breaks_the_deployment_target_and_the_old_tag() {
     assert!(!sandbox.path("out").exists());
     bundle(&sandbox, &wheel, "14.2", "-w out").expect(0);
 
-    let run = bundle(&sandbox, &wheel, "11.0", "").expect(0);
-    run.only("warning", "min-os-too-new");
-    let image = format!("/{wheel}/x.dylibs/liba.dylib");
-    assert_eq!(
-        run.json()["requires"],
-        json!([{ "arch": "arm64", "system": "macos", "version": "14.2", "image": image }])
-    );
-    sandbox
-        .run_json(&format!("check --portable {wheel}"))
-        .expect(1)
-        .only("error", "min-os-too-new");
+    // In place it would keep a name that is false.
+    let before = sandbox.read(&wheel);
+    let run = bundle(&sandbox, &wheel, "11.0", "").expect(1);
+    run.only("error", "min-os-too-new");
+    assert_eq!(run.json()["requires"][0]["version"], "14.2");
+    assert_eq!(sandbox.read(&wheel), before);
+    bundle(&sandbox, &wheel, "14.2", "-w out").expect(0);
+    sandbox.run_json("check --portable out").expect(0);
 }
 
 #[test]

@@ -191,10 +191,11 @@ fn a_promise_that_is_not_met_names_the_file_and_the_symbol() {
     run("bundle -w out --plat macosx_11_0_arm64").expect(2);
     run("bundle -w out --plat manylinux").expect(2);
     assert!(!sandbox.path("out").exists());
-    for line in ["check", "bundle", "bundle -o out"] {
-        run(line).expect(0).only("warning", "min-os-too-new");
+    run("check").expect(0).only("warning", "min-os-too-new");
+    for line in ["check --portable", "bundle", "bundle -o out"] {
+        run(line).expect(1).only("error", "min-os-too-new");
     }
-    assert_eq!(only_file(&sandbox.path("out")), wheel);
+    assert!(!sandbox.path("out").exists());
 }
 
 #[test]
@@ -211,7 +212,7 @@ fn a_false_tag_fails_the_gate() {
     let unbundled = sandbox.read("ext.so");
     for (platform, module, codes) in [
         ("manylinux_2_17_x86_64", plain.clone(), &[][..]),
-        ("linux_x86_64", unbundled.clone(), &[]),
+        ("linux_x86_64", unbundled.clone(), &["not-portable"]),
         ("manylinux_2_17_x86_64", unbundled, &["not-portable"]),
         ("musllinux_1_2_x86_64", plain.clone(), &["wrong-system"]),
         ("manylinux_2_17_ppc64le", plain.clone(), &["wrong-arch"]),
@@ -294,8 +295,8 @@ fn the_oldest_system_is_that_of_the_most_demanding_file() {
             .expect(0)
             .json()["requires"],
         json!([
-            { "arch": "x86_64", "system": "musl", "version": "1.2.2", "image": "/tree/musl.so" },
-            { "arch": "x86_64", "system": "glibc", "version": "2.28", "image": "/tree/new.so" },
+            { "arch": "x86_64", "system": "musl", "version": "1.2.2", "image": "/tree/musl.so", "files": 1 },
+            { "arch": "x86_64", "system": "glibc", "version": "2.28", "image": "/tree/new.so", "files": 1 },
         ])
     );
     let text = sandbox.run(["check", "--root", "root", "root/tree"]).stdout;

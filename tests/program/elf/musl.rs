@@ -248,7 +248,7 @@ fn a_file_for_glibc_on_musl_is_of_the_wrong_system() {
         .expect(1)
         .only("error", "library-not-loaded");
     std::fs::rename(sandbox.path("T/srv"), sandbox.path("T/node_modules")).unwrap();
-    let audit = sandbox.run_json("check T/node_modules --root T").expect(0);
+    let audit = sandbox.run_json("check T/node_modules --root T").expect(2);
     assert_eq!(audit.codes("warning"), ["wrong-system"; 2]);
 }
 

@@ -122,16 +122,14 @@ fn only_the_basic_system_libraries_are_portable() {
     sandbox.run_tool("mkdir -p root/usr/lib root/dist");
     sandbox.run_tool("mv root/opt/x/libx.so root/usr/lib");
     sandbox.run_tool("mv root/bin/app root/dist");
-    let check = |more| {
-        sandbox
-            .run_json(&format!("check root/dist --root root --portable {more}"))
-            .expect(0)
-    };
+    let check = |more| sandbox.run_json(&format!("check root/dist --root root {more}"));
     assert_eq!(
-        check("").only("warning", "not-portable")["dependency"],
+        check("--portable").expect(1).only("error", "not-portable")["dependency"],
         "libx.so"
     );
-    assert!(check("--exclude libx.so").findings("warning").is_empty());
+    for more in ["", "--portable --exclude libx.so"] {
+        assert!(check(more).expect(0).findings("warning").is_empty());
+    }
 }
 
 #[test]

@@ -126,10 +126,99 @@ fn what_a_package_opens_itself_is_no_error() {
         "import ctypes\ndef start():\n    ctypes.CDLL('libprovider.so')\n",
     );
     assert_eq!(
-        venv.why("gpu", "gpu", 0)
+        venv.sandbox
+            .run_json("why --import gpu --python venv/bin/python")
+            .expect(2)
             .only("warning", "library-not-loaded")["dependency"],
         "libdriver.so"
     );
+}
+
+#[test]
+fn an_import_is_not_said_to_load_unless_its_broken_binary_is_shown_to_be_optional() {
+    let Some(venv) = Venv::new() else { return };
+    venv.extension("kiln/_fire.abi3.so");
+    venv.write("potter.py", "import kiln\n");
+    for (source, names) in [
+        (
+            "if False:\n    pass\nelse:\n    from . import _fire\n",
+            &["kiln", "potter"][..],
+        ),
+        (
+            "def start():\n    from . import _fire\nstart()\n",
+            &["kiln"],
+        ),
+        ("__import__('kiln._fire')\n", &["kiln"]),
+    ] {
+        venv.write("kiln/__init__.py", source);
+        for name in names {
+            let import = format!("import {name}");
+            Run::of(venv.sandbox.real("venv/bin/python").args(["-Bc", &import])).expect(1);
+            let line = format!("why --import {name} --python venv/bin/python");
+            venv.sandbox
+                .run_json(&line)
+                .expect(2)
+                .only("warning", "library-not-loaded");
+        }
+    }
+}
+
+#[test]
+fn what_a_binary_imports_or_another_package_opens_counts() {
+    let Some(venv) = Venv::new() else { return };
+    venv.extension("_backend.abi3.so");
+    let importing = r#"void *PyImport_ImportModule(char *); void *PyInit_kiln(void) { return PyImport_ImportModule("_backend"); }"#;
+    venv.sandbox
+        .library(&format!("{}/kiln.abi3.so", venv.site), importing, "");
+    venv.sandbox.library(
+        &format!("{}/raw/libclay.so", venv.site),
+        RELAY,
+        "away/libanswer.so",
+    );
+    venv.write(
+        "raw/__init__.py",
+        "import ctypes\nctypes.CDLL(__path__[0] + '/lib' + 'clay.so')\n",
+    );
+    venv.write("potter.py", "import raw\n");
+    for name in ["kiln", "potter"] {
+        Run::of(
+            venv.sandbox
+                .real("venv/bin/python")
+                .args(["-Bc", &format!("import {name}")]),
+        )
+        .expect(1);
+        let run = venv
+            .sandbox
+            .run_json(&format!("why --import {name} --python venv/bin/python"));
+        assert_eq!(
+            run.expect(2).only("warning", "library-not-loaded")["dependency"],
+            "libanswer.so"
+        );
+    }
+}
+
+#[test]
+fn no_try_catches_a_module_that_is_cut_short() {
+    let Some(venv) = Venv::new() else { return };
+    venv.extension("kiln/_fire.abi3.so");
+    let module = format!("{}/kiln/_fire.abi3.so", venv.site);
+    venv.sandbox
+        .patch(&module, |bytes| bytes.0.truncate(0x1000));
+    for source in [
+        "try:\n    from . import _fire\nexcept ImportError:\n    pass\n",
+        "__import__('kiln._fire')\n",
+    ] {
+        venv.write("kiln/__init__.py", source);
+        let real = venv
+            .sandbox
+            .real("venv/bin/python")
+            .args(["-Bc", "import kiln"])
+            .status();
+        assert!(!real.unwrap().success());
+        venv.sandbox
+            .run_json("why --import kiln --python venv/bin/python")
+            .expect(2);
+    }
 }
 
 #[test]
@@ -138,10 +227,10 @@ fn a_library_that_ctypes_would_not_find_leaves_the_verdict_open() {
     let seeking = |name: &str| {
         format!("from ctypes.util import find_library\nassert find_library('{name}')\n")
     };
-    let why = || {
+    let why = |status| {
         venv.sandbox
             .run_json("why --import tiles --python venv/bin/python")
-            .expect(0)
+            .expect(status)
     };
     venv.write("tiles.py", &seeking("z"));
     assert_eq!(venv.why("tiles", "tiles", 0).json()["verdict"], "loads");
@@ -160,7 +249,7 @@ fn a_library_that_ctypes_would_not_find_leaves_the_verdict_open() {
         .into_iter()
         .find(is_absent);
     let name = absent.expect("no machine has them all");
-    let run = why();
+    let run = why(2);
     assert_eq!(run.json()["verdict"], "unknown");
     let warning = run.only("warning", "library-not-loaded");
     assert_says(
@@ -170,7 +259,7 @@ fn a_library_that_ctypes_would_not_find_leaves_the_verdict_open() {
     // A package that ships a library looks for the system's only as a last resort.
     let shipped = format!("{}/Tiles.libs/libown-0a1b2c3d.so", venv.site);
     venv.sandbox.library(&shipped, ANSWER, "");
-    assert_eq!(why().json()["verdict"], "loads");
+    assert_eq!(why(0).json()["verdict"], "loads");
 }
 
 #[test]
@@ -192,7 +281,7 @@ fn a_traceback_through_a_relative_import_leads_to_its_package() {
 }
 
 #[test]
-fn a_symbol_that_is_missing_at_its_call_is_in_the_last_line() {
+fn a_symbol_that_is_missing_at_its_call_leaves_the_last_line_open() {
     let Some(sandbox) = ElfSandbox::new() else {
         return;
     };
@@ -205,8 +294,8 @@ fn a_symbol_that_is_missing_at_its_call_is_in_the_last_line() {
     sandbox.library("libanswer.so", "int other;", "");
     Run::of(&mut sandbox.real("app")).expect(127);
     for command in ["why", "fix"] {
-        let run = sandbox.run([command, "app"]).expect(0);
-        assert_says(&run.stdout, &["but fails once it needs the missing symbol"]);
+        let run = sandbox.run([command, "app"]).expect(2);
+        assert_says(run.stdout.lines().last().unwrap(), &["unknown"]);
     }
 }
 

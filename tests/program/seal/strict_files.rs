@@ -186,11 +186,10 @@ fn a_flawed_nested_file_is_signed_again_or_stops_the_seal() {
         let sandbox = Sandbox::new();
         app::write(&sandbox, app::as_linked);
         sandbox.write(TOOL, &control.bytes);
-        let stdout = sandbox
-            .run(["bundle", "--replace-certificate", "A.app"])
-            .expect(0)
-            .stdout;
-        if control.has_payload || control.check == "changed after signing" {
+        let is_refused = control.has_payload || control.check == "changed after signing";
+        let run = sandbox.run(["bundle", "--replace-certificate", "A.app"]);
+        let stdout = run.expect(is_refused.into()).stdout;
+        if is_refused {
             assert_says(&stdout, &["left without a good seal", "tool"]);
             assert!(!sandbox.path(SEAL).exists() && sandbox.read(TOOL) == control.bytes);
         } else {

@@ -10,16 +10,25 @@ use crate::model::*;
 use crate::package::sealable;
 
 /// The files in `reported` already have a finding, about their bundle.
-pub fn findings(machine: &Machine, binaries: &[Subject], reported: &HashSet<Name>) -> Vec<Finding> {
+pub fn findings(
+    machine: &Machine,
+    binaries: &[Subject],
+    reported: &HashSet<Name>,
+    question: Question,
+) -> Vec<Finding> {
     let unreported = (binaries.par_iter()).filter(|subject| !reported.contains(&subject.file.path));
     unreported
-        .filter_map(|subject| finding(machine, subject))
+        .filter_map(|subject| finding(machine, subject, question))
         .collect()
 }
 
-fn finding(machine: &Machine, subject: &Subject) -> Option<Finding> {
+fn finding(machine: &Machine, subject: &Subject, question: Question) -> Option<Finding> {
     let flaw = flaw(machine, subject)?;
-    let mut finding = Finding::warning(Issue::Seal(SealIssue::Refused(flaw)), &subject.file.path);
+    let mut finding = Finding::new(
+        question,
+        Issue::Seal(SealIssue::Refused(flaw)),
+        &subject.file.path,
+    );
     match flaw {
         CodeFlaw::GapBefore(_) | CodeFlaw::DataBefore(_) => {
             finding.notes.push(Note::ResignRepairsLayout)

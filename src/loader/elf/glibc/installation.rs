@@ -7,10 +7,10 @@ use bstr::ByteSlice;
 use super::hwcaps::{self, X86};
 use super::policy;
 use crate::format::elf::{LdCache, LdSo};
-use crate::loader::Machine;
 use crate::loader::elf::{files, musl};
+use crate::loader::{Machine, Subject};
 use crate::model::elf::split_version;
-use crate::model::{Arch, FileRef, Image, Name, Process, Version};
+use crate::model::{Arch, FileRef, Format, Image, Name, Process, Version};
 use crate::target::Case;
 
 const MAX_CACHE_BYTES: u64 = 64 << 20;
@@ -122,18 +122,10 @@ impl Installation {
     }
 
     pub fn cache(&self, machine: &Machine, big_endian: bool) -> Option<Arc<LdCache>> {
-        let file = machine
-            .target
-            .file(&self.cache_path(), Case::Exact)
-            .filter(|f| f.id.len <= MAX_CACHE_BYTES)?;
+        let file = machine.target.file(&self.cache_path(), Case::Exact)?;
         machine.glibc.caches.get(&(file.id, big_endian), || {
             LdCache::parse(
-                machine
-                    .target
-                    .open(&file)
-                    .ok()?
-                    .head(MAX_CACHE_BYTES)
-                    .ok()?,
+                machine.target.read_small(&file.path, MAX_CACHE_BYTES)?,
                 big_endian,
             )
             .map(Arc::new)
@@ -151,6 +143,19 @@ fn standard_loader(machine: &Machine, arch: Arch) -> Option<Resident> {
     policy::standard_interpreters(arch)
         .iter()
         .find_map(|&path| Resident::loader_at(machine, &path.into(), arch))
+}
+
+/// The target's library of this name: for `arch`, or else for the target's own processor, where it has much the same
+/// symbols.
+pub fn system_library(machine: &Machine, arch: Arch, name: &Name) -> Option<Subject> {
+    [arch, Arch::X86_64, Arch::Arm64]
+        .into_iter()
+        .find_map(|arch| {
+            let glibc = Installation::find(machine, &Process::default(), arch, None);
+            let mut files = (glibc.default_folders.iter())
+                .filter_map(|folder| machine.subject(&folder.join(name)).ok());
+            files.find(|file| file.binary.format() == Format::Elf && file.binary.archs() == [arch])
+        })
 }
 
 /// NixOS puts this at the usual interpreter's path. It only prints a refusal.

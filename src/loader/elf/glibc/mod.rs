@@ -14,6 +14,8 @@ mod policy;
 mod search;
 mod walk;
 
+pub use installation::system_library;
+
 use std::sync::{Arc, OnceLock};
 
 use crate::format::elf::{LdCache, LdSo};

@@ -65,7 +65,7 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
         executable: program.as_ref().map(|_| 0),
         restriction: program
             .as_ref()
-            .and_then(|program| files::privilege(machine, &program.file)),
+            .and_then(|program| files::privilege(machine, process, &program.file)),
         not_simulated: foreign,
         cut_short_at: None,
     });
@@ -74,6 +74,7 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
         platform: glibc.platform.clone(),
         ..Setting::default()
     };
+    let process = &*files::with_rights_of(machine, process, program.as_ref());
     let mut walk = Walk {
         graph,
         search: Search::new(machine, process, &glibc, abi),

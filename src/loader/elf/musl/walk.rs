@@ -50,7 +50,7 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
     );
     let restriction = program
         .as_ref()
-        .and_then(|program| files::privilege(machine, &program.file));
+        .and_then(|program| files::privilege(machine, process, &program.file));
     let graph = Graph::new(Context {
         runtime: Runtime::Musl,
         format: Format::Elf,
@@ -65,6 +65,7 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
     });
     // A glibc system may have musl for building with, and none of a musl system's libraries.
     let is_guest = machine.target.is_this_machine() && glibc::is_installed(machine, abi.arch);
+    let process = &*files::with_rights_of(machine, process, program.as_ref());
     let mut walk = Walk {
         graph,
         search: Search::new(machine, process, &musl, abi, restriction.is_some()),

@@ -1,0 +1,61 @@
+//! A program or library that the user of its container image may not start or read.
+
+use crate::diagnose::Simulation;
+use crate::model::*;
+use crate::target::Access;
+
+pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> {
+    if file.path != sim.graph.context.subject {
+        return None;
+    }
+    let user = sim.process.user.as_ref()?;
+    // The way to it may lead through links, and a user needs the right to start its interpreter too.
+    let node = sim.graph.nodes.iter().find(|node| node.path == file.path)?;
+    let spelled = sim
+        .process
+        .absolute(&sim.graph.edges[node.loaded_by].dependency.name);
+    let interpreter = image
+        .elf()?
+        .interpreter
+        .as_ref()
+        .filter(|_| image.kind == Kind::Executable && user.id != 0);
+    [&spelled].into_iter().chain(interpreter).find_map(|path| {
+        let barrier = sim.target().barrier(user, path, access_to(image.kind))?;
+        let finding = sim.finding(Issue::AccessDenied(user.name.clone()), &file.path);
+        Some(explained(finding, user, &sim.file(path)?.path, barrier))
+    })
+}
+
+pub fn access_to(kind: Kind) -> Access {
+    if kind == Kind::Executable {
+        Access::Execute
+    } else {
+        Access::Read
+    }
+}
+
+/// `outline` with its cause, if the search met a library that the user may not read.
+pub fn denied_library(sim: Simulation, edge: &Edge, outline: &Finding) -> Option<Finding> {
+    let user = sim.process.user.as_ref()?;
+    let mut refused =
+        (edge.tried.iter()).filter(|attempt| matches!(attempt.outcome, Outcome::Errno(_)));
+    refused.find_map(|attempt| {
+        let file = sim.file(&attempt.path)?;
+        let barrier =
+            sim.target()
+                .barrier(user, &sim.process.absolute(&attempt.path), Access::Read)?;
+        Some(explained(outline.clone(), user, &file.path, barrier))
+    })
+}
+
+/// `barrier` is `file`, or the directory above it that keeps the user out.
+fn explained(finding: Finding, user: &User, file: &Name, barrier: Name) -> Finding {
+    let line = DockerfileLine::Permit(barrier.clone());
+    let is_directory = barrier != *file;
+    let finding = finding.because(Cause::NoPermission {
+        user: user.name.clone(),
+        barrier,
+        is_directory,
+    });
+    finding.advising(Advice::InDockerfile(line))
+}

@@ -1,0 +1,93 @@
+//! The patterns of `--exclude` and `--ignore`. Each remembers whether it has matched.
+
+use std::str::FromStr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bstr::ByteSlice;
+
+use crate::model::Name;
+
+/// For a library. With wildcards it must match a whole name or its last component. Without, any part will do.
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    glob: glob::Pattern,
+    has_matched: Arc<AtomicBool>,
+}
+
+impl Pattern {
+    #[cfg(feature = "cli")]
+    pub fn as_str(&self) -> &str {
+        self.glob.as_str()
+    }
+
+    pub fn has_matched(&self) -> bool {
+        self.has_matched.load(Ordering::Relaxed)
+    }
+
+    fn record(&self, is_match: bool) -> bool {
+        if is_match {
+            self.has_matched.store(true, Ordering::Relaxed);
+        }
+        is_match
+    }
+
+    pub(super) fn matches(&self, name: &Name) -> bool {
+        self.record(
+            name.contains_str(self.glob.as_str())
+                || self.glob.matches(&name.to_text())
+                || self.glob.matches(&name.leaf().to_text()),
+        )
+    }
+}
+
+impl FromStr for Pattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.is_empty() {
+            return Err("an empty pattern would leave everything out".into());
+        }
+        let glob = glob::Pattern::new(text)
+            .map_err(|error| format!("{text:?} is not a pattern: {}", error.msg))?;
+        Ok(Self {
+            glob,
+            has_matched: Arc::default(),
+        })
+    }
+}
+
+/// For a file or directory. It has to match the last components of a path, each whole; only `**` crosses a slash.
+#[derive(Clone, Debug)]
+pub struct PathPattern {
+    pub pattern: Pattern,
+    /// The directories of the project. What lies above them differs from one checkout to the next, and is not matched.
+    bases: Vec<Name>,
+}
+
+impl PathPattern {
+    pub fn new(text: &str, bases: &[Name]) -> Result<Self, String> {
+        let plain = text.trim_start_matches("./").trim_end_matches('/');
+        Ok(Self {
+            pattern: Name::from(plain).decomposed().to_text().parse()?,
+            bases: bases.to_vec(),
+        })
+    }
+
+    pub fn matches(&self, path: &Name) -> bool {
+        let options = glob::MatchOptions {
+            require_literal_separator: true,
+            ..glob::MatchOptions::new()
+        };
+        let glob = &self.pattern.glob;
+        let is_in_project = |above: &Name| self.bases.iter().any(|base| above.is_under(base));
+        let tails = path
+            .ancestors()
+            .take_while(is_in_project)
+            .filter_map(|above| path.inside(&above));
+        let whole = glob.as_str().starts_with('/').then(|| path.clone());
+        let mut texts = tails.chain(whole).map(|tail| tail.decomposed().to_text());
+        self.pattern
+            .record(texts.any(|text| text == glob.as_str() || glob.matches_with(&text, options)))
+    }
+}

@@ -1,0 +1,191 @@
+//! The programs that open plug-ins, and the symbols that each offers them.
+
+use bstr::ByteSlice;
+
+use super::python;
+use crate::model::Name;
+
+/// Each list has the starts of names, without their leading underscores.
+pub struct Host {
+    pub name: &'static str,
+    /// A plug-in that imports one of these is meant for this host.
+    marks: &'static str,
+    other_symbols: &'static str,
+    /// How the name of the library starts that has the API, in builds that have one.
+    library: &'static str,
+    /// Its plug-ins can count on nothing else.
+    pub is_listed_whole: bool,
+}
+
+const fn host(name: &'static str, library: &'static str, marks: &'static str) -> Host {
+    Host {
+        name,
+        marks,
+        other_symbols: "",
+        library,
+        is_listed_whole: false,
+    }
+}
+
+pub static PYTHON: &Host = &ALL[0];
+static NODE: &Host = &ALL[1];
+
+pub static ALL: [Host; 10] = [
+    Host {
+        is_listed_whole: true,
+        ..host("Python", "libpython3.", "Py")
+    },
+    Host {
+        // Node.js exports libuv, OpenSSL and zlib on purpose.
+        other_symbols: "uv_ node_ ZN2v8 ZNK2v8 ZTVN2v8 ZN4node ZNK4node ZTVN4node ZN5cppgc ZNK5cppgc V8_ v8_ \
+            AES_ ASN1_ BIO_ BN_ CRYPTO_ DH_ DSA_ EC_ ECDH_ ECDSA_ ERR_ EVP_ HMAC MD5 OBJ_ OPENSSL_ OSSL_ OpenSSL_ PEM_ \
+            PKCS RAND_ RSA_ SHA SSL_ TLS_ X509 d2i_ i2d_ adler32 compress crc32 deflate gz inflate uncompress zError \
+            zlib",
+        is_listed_whole: true,
+        ..host(
+            "Node.js",
+            "libnode.",
+            "napi_ node_api_ node_module_register ZN2v8 ZN4node",
+        )
+    },
+    Host {
+        other_symbols: "st_ onig",
+        ..host("Ruby", "libruby", "rb_ ruby_")
+    },
+    Host {
+        other_symbols: "Perl perl",
+        ..host("Perl", "libperl", "Perl_ PL_")
+    },
+    Host {
+        other_symbols: "uv_ utf",
+        ..host("Bare", "libbare", "js_ bare_")
+    },
+    host("Lua", "liblua", "lua_ luaL_"),
+    host("R", "libR.", "Rf_ R_"),
+    Host {
+        other_symbols: "emalloc efree erealloc ecalloc estr safe_e zval_ std_object executor_globals",
+        ..host("PHP", "libphp", "zend_ php_")
+    },
+    host("Erlang", "liberts", "enif_"),
+    host(
+        "a debugger",
+        "libthread_db_",
+        "ps_pd ps_pglobal ps_l ps_get",
+    ),
+];
+
+fn starts_with_any(symbol: &Name, starts: &str) -> bool {
+    let name = symbol.trim_start_with(|character| character == '_');
+    (starts.split_whitespace()).any(|start| name.starts_with(start.as_bytes()))
+}
+
+impl Host {
+    pub fn is_marked_by(&self, symbol: &Name) -> bool {
+        starts_with_any(symbol, self.marks)
+    }
+
+    pub fn has(&self, symbol: &Name) -> bool {
+        self.is_marked_by(symbol) || starts_with_any(symbol, self.other_symbols)
+    }
+
+    pub fn is_its_library(&self, path: &Name) -> bool {
+        let leaf = path.leaf();
+        // That one only forwards to the real library, if there is one.
+        leaf.starts_with(self.library.as_bytes()) && leaf != "libpython3.so"
+    }
+}
+
+pub fn by_file_name(plugin: &Name) -> Option<&'static Host> {
+    if python::is_named_as_module(plugin) {
+        Some(PYTHON)
+    } else {
+        plugin.ends_with(b".node").then_some(NODE)
+    }
+}
+
+pub fn is_in_any_api(symbol: &Name) -> bool {
+    ALL.iter().any(|host| host.has(symbol))
+}
+
+/// The linker defines these in an executable.
+pub fn is_in_every_program(symbol: &Name) -> bool {
+    [
+        "__mh_execute_header",
+        "___progname",
+        "_environ",
+        "_NXArgc",
+        "_NXArgv",
+        "_end",
+        "_edata",
+        "__bss_start",
+    ]
+    .iter()
+    .any(|own| symbol == own)
+}
+
+/// The libraries of a Linux system that are loaded before any plug-in.
+pub fn libraries_of(host: Option<&Host>) -> impl Iterator<Item = &'static str> {
+    let is_in_cxx = host.is_some_and(|host| std::ptr::eq(host, NODE));
+    let of_cxx: &[&str] = if is_in_cxx {
+        &["libstdc++.so.6", "libgcc_s.so.1"]
+    } else {
+        &[]
+    };
+    let of_c = [
+        "libm.so.6",
+        "libdl.so.2",
+        "libpthread.so.0",
+        "librt.so.1",
+        "libutil.so.1",
+    ];
+    of_c.into_iter().chain(of_cxx.iter().copied())
+}
+
+/// Whether a Mach-O symbol is named as those of macOS's own libraries are.
+pub fn looks_like_apples(symbol: &Name) -> bool {
+    const FRAMEWORKS: [&str; 10] = ["Sec", "CF", "NS", "CG", "CT", "CV", "CM", "AV", "MTL", "IO"];
+    const SYSTEM: [&str; 7] = [
+        "objc_",
+        "dispatch_",
+        "os_",
+        "xpc_",
+        "swift_",
+        "darwin_",
+        "chkstk_darwin",
+    ];
+    let name = symbol
+        .strip_prefix(b"_OBJC_CLASS_$")
+        .unwrap_or(symbol)
+        .trim_start_with(|c| c == '_');
+    let of_framework = |prefix: &&str| {
+        let rest = name
+            .strip_prefix(b"k")
+            .unwrap_or(name)
+            .strip_prefix(prefix.as_bytes());
+        matches!(rest, Some([b'A'..=b'Z', b'a'..=b'z', ..]))
+    };
+    FRAMEWORKS.iter().any(of_framework)
+        || SYSTEM
+            .iter()
+            .any(|prefix| name.starts_with(prefix.as_bytes()))
+}
+
+/// Every process on a Mac has the runtimes of C++ and Objective-C loaded, and most hosts have the common frameworks,
+/// whose names start with two capitals.
+pub fn is_in_every_mac_process(symbol: &Name) -> bool {
+    looks_like_apples(symbol)
+        || matches!(&**symbol, [b'_', b'A'..=b'Z', b'A'..=b'Z', ..])
+        || starts_with_any(
+            symbol,
+            "ZNSt ZNKSt ZSt ZTISt ZTVSt ZTVN10__cxxabi Zn Zd cxa_ gxx_ Unwind_",
+        )
+}
+
+/// Whether a C library may have a symbol although glibc for another processor does not.
+pub fn may_be_particular_to_libc(symbol: &Name) -> bool {
+    const OF_MUSL: &str = "strlcpy strlcat issetugid getdents fgetln posix_close posix_getdents tcgetwinsize \
+        tcsetwinsize membarrier cachectl cacheflush riscv_ arm_ mq_ gethostid getwd ulckpwdf crypt encrypt setkey";
+    symbol.starts_with(b"_") && !symbol.starts_with(b"_ZN")
+        || starts_with_any(symbol, "ZNSt ZNKSt")
+        || starts_with_any(symbol, OF_MUSL)
+}

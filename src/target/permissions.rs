@@ -1,0 +1,103 @@
+//! Who may read or start a file of a container image. No other store records an owner.
+
+use bstr::ByteSlice;
+
+use super::{Case, Target};
+use crate::model::{Name, User};
+
+const MAX_DATABASE_SIZE: u64 = 16 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Permissions {
+    pub mode: u32,
+    pub owner: u64,
+    pub group: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read = 4,
+    /// For a directory, the right to enter it.
+    Execute = 1,
+}
+
+impl Permissions {
+    fn allow(self, user: &User, access: Access) -> bool {
+        let bits = if user.id == self.owner {
+            self.mode >> 6
+        } else if user.groups.contains(&self.group) {
+            self.mode >> 3
+        } else {
+            self.mode
+        };
+        bits & access as u32 != 0
+    }
+}
+
+impl Target {
+    /// The real path that keeps a user from the file at an absolute path: a directory on the way, or the file itself.
+    pub fn barrier(&self, user: &User, path: &Name, access: Access) -> Option<Name> {
+        let permissions = |path: &Name| {
+            let (tree, inner) = self.tree_of(path);
+            tree.permissions(inner)
+        };
+        let file = self.file(path, Case::Exact)?.path;
+        if user.id == 0 {
+            // Even root starts only a file that somebody may start.
+            let is_barred = access == Access::Execute && permissions(&file)?.mode & 0o111 == 0;
+            return is_barred.then_some(file);
+        }
+        let denies =
+            |path: &Name, access| permissions(path).is_some_and(|own| !own.allow(user, access));
+        let as_spelled = path.ancestors().filter_map(|above| self.folder(&above));
+        let directories = as_spelled.chain(file.ancestors());
+        let closed = directories.filter(|directory| denies(directory, Access::Execute));
+        closed
+            .min_by_key(|directory| directory.len())
+            .or_else(|| denies(&file, access).then_some(file))
+    }
+
+    pub fn owner(&self, path: &Name) -> Option<u64> {
+        let (tree, inner) = self.tree_of(path);
+        Some(tree.permissions(inner)?.owner)
+    }
+
+    /// The user that an image names as `USER[:GROUP]`, each by name or number. `None` if a name is not in the image.
+    pub fn user(&self, text: &str) -> Option<User> {
+        let table = |path: &str| {
+            self.read_small(&path.into(), MAX_DATABASE_SIZE)
+                .unwrap_or_default()
+        };
+        let (passwd, groups) = (table("/etc/passwd"), table("/etc/group"));
+        let number = |field: &[u8]| field.to_str().ok()?.parse::<u64>().ok();
+        let (name, group) = text.split_once(':').unwrap_or((text, ""));
+        let name = if name.is_empty() { "0" } else { name };
+        let account = row(&passwd, name);
+        let id = number(name.as_bytes()).or_else(|| number(account.as_ref()?[2]));
+        let id = id.or((name == "root").then_some(0))?;
+        let groups = match (group, &account) {
+            ("", None) => vec![0],
+            ("", Some(account)) => {
+                let lists_it =
+                    |row: &Vec<&[u8]>| row[3].split_str(",").any(|member| member == account[0]);
+                let others = rows(&groups).filter(lists_it).map(|row| row[2]);
+                others.chain([account[3]]).filter_map(number).collect()
+            }
+            _ => vec![number(group.as_bytes()).or_else(|| number(row(&groups, group)?[2]))?],
+        };
+        let name = account.map_or(name.into(), |account| Name::new(account[0]));
+        Some(User { name, id, groups })
+    }
+}
+
+fn rows(table: &[u8]) -> impl Iterator<Item = Vec<&[u8]>> {
+    let rows = table
+        .lines()
+        .map(|line| line.split_str(":").collect::<Vec<_>>());
+    rows.filter(|fields| fields.len() >= 4)
+}
+
+/// The row with this name or number.
+fn row<'a>(table: &'a [u8], key: &str) -> Option<Vec<&'a [u8]>> {
+    rows(table).find(|fields| [fields[0], fields[2]].contains(&key.as_bytes()))
+}

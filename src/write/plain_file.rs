@@ -1,0 +1,21 @@
+//! A file of dyldoc's own making, such as a baseline. It needs no journal.
+
+use std::fs::Permissions;
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+/// Leaves either the old file or the whole new one. A link stays, and the file behind it is replaced.
+pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    let permissions = path
+        .metadata()
+        .map_or(Permissions::from_mode(0o666), |old| old.permissions());
+    let directory = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
+    let mut file = tempfile::Builder::new()
+        .permissions(permissions)
+        .tempfile_in(directory)?;
+    file.write_all(content)?;
+    file.persist(&path)?;
+    Ok(())
+}

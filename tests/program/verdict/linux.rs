@@ -1,0 +1,433 @@
+//! The verdict on ELF files, with glibc's loader as the judge.
+
+use super::{assert_quiet, assert_unknown};
+use crate::support::elf::{ANSWER, ElfSandbox};
+use crate::support::macho::{Macho, Platform};
+use crate::support::packages::installable_wheel;
+use crate::support::{Run, assert_says};
+
+const RELAY: &str = "int answer(void); int relay(void) { return answer(); }";
+const ORIGIN: &str = "-Wl,-rpath,$ORIGIN";
+
+fn opens(sandbox: &ElfSandbox, files: &[&str]) -> bool {
+    Run::of(sandbox.real("opener").args(files)).status == 0
+}
+
+fn for_arm64(sandbox: &ElfSandbox, file: &str) {
+    sandbox.patch(file, |bytes| bytes.0[18] = 183);
+}
+
+#[test]
+fn a_function_that_is_missing_at_its_first_call_is_no_pass() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("dist/libanswer.so", ANSWER, "");
+    sandbox.program(
+        "dist/app",
+        &format!("dist/libanswer.so -Wl,-z,lazy {ORIGIN}"),
+    );
+    sandbox.library("dist/libanswer.so", "int other;", "");
+    sandbox.start("dist/app").expect(127);
+    for line in ["why dist/app", "check dist"] {
+        assert_unknown(sandbox.run_json(line), &["symbol-not-found"]);
+    }
+    sandbox
+        .run_json("check --portable dist")
+        .expect(1)
+        .only("error", "symbol-not-found");
+}
+
+#[test]
+fn python_supplies_its_own_api_and_nothing_else() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    let source = "int answer(void), PyModule_Create2(void); double cos(double);
+        int PyInit_m(double x) { return answer() + cos(x) + PyModule_Create2(); }";
+    sandbox.library("libanswer.so", ANSWER, "");
+    sandbox.library("m.abi3.so", source, &format!("libanswer.so {ORIGIN}"));
+    for (library, status) in [(ANSWER, 0), ("int older;", 1)] {
+        sandbox.library("libanswer.so", library, "");
+        let files = ["x/m.abi3.so", "x/libanswer.so"].map(|path| (path, sandbox.read(&path[2..])));
+        let (name, bytes) = installable_wheel("x", "linux_x86_64", &files);
+        sandbox.write(&name, bytes);
+        for line in [
+            format!("check {name}"),
+            format!("bundle -w out {name}"),
+            "why m.abi3.so".into(),
+        ] {
+            let run = sandbox.run_json(&line).expect(status);
+            if status == 1 {
+                assert_eq!(
+                    run.only("error", "symbol-not-found")["symbols"],
+                    serde_json::json!(["answer"])
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn an_environments_interpreter_is_the_host_of_its_modules() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.write("env/conda-meta/history", "");
+    sandbox.compile(
+        "gcc",
+        "env/bin/python",
+        "int PyOld; int main(void) {}",
+        "-rdynamic",
+    );
+    let module = |tag: &str, symbol: &str| {
+        let source = format!("extern int {symbol}; int *get(void) {{ return &{symbol}; }}");
+        sandbox.library(
+            &format!("env/lib/python3.12/lib-dynload/m.cpython-{tag}-x86_64-linux-gnu.so"),
+            &source,
+            "",
+        );
+    };
+    module("312", "PyOld");
+    module("313", "PyNew");
+    assert_quiet(sandbox.run_json("check env"));
+    let foreign = "env/lib/python3.12/site-packages/x/_x_linux.abi3.so";
+    sandbox.library(foreign, ANSWER, "");
+    for_arm64(&sandbox, foreign);
+    sandbox
+        .run_json("check env")
+        .expect(1)
+        .only("error", "library-not-loaded");
+    std::fs::remove_file(sandbox.path(foreign)).unwrap();
+    module("312", "PyNew");
+    sandbox
+        .run_json("check env")
+        .expect(1)
+        .only("error", "symbol-not-found");
+}
+
+#[test]
+fn a_symbol_of_an_unknown_host_needs_evidence() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.opener("");
+    sandbox.library("dist/libother.so", "int other;", "");
+    sandbox.library(
+        "dist/plugin.so",
+        RELAY,
+        &format!("dist/libother.so {ORIGIN}"),
+    );
+    assert!(!opens(&sandbox, &["dist/plugin.so"]));
+    for line in [
+        "why dist/plugin.so",
+        "check dist",
+        "fix dist",
+        "check --portable dist",
+    ] {
+        assert_unknown(sandbox.run_json(line), &["symbol-not-found"]);
+    }
+    sandbox
+        .run_json("why dist/plugin.so --host opener")
+        .expect(1);
+    sandbox.compile(
+        "gcc",
+        "dist/host",
+        &format!("{ANSWER} int main(void) {{}}"),
+        "-rdynamic",
+    );
+    assert_quiet(sandbox.run_json("check --portable dist"));
+}
+
+#[test]
+fn a_library_whose_link_is_lost_is_not_taken_to_be_preloaded() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.opener("");
+    sandbox.library("dist/libanswer.so.1", ANSWER, "");
+    sandbox.library(
+        "dist/plugin.so",
+        RELAY,
+        &format!("dist/libanswer.so.1 {ORIGIN}"),
+    );
+    sandbox.run_tool("mv dist/libanswer.so.1 dist/libanswer.so.1.2");
+    assert!(!opens(&sandbox, &["dist/plugin.so"]));
+    sandbox
+        .run_json("check dist")
+        .expect(1)
+        .only("error", "library-not-loaded");
+}
+
+#[test]
+fn a_dependency_excuses_a_library_only_on_evidence() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("gone/libwidget.so.1", ANSWER, "");
+    sandbox.program("pkg/bin/app", "gone/libwidget.so.1");
+    sandbox.run_tool("rm -r gone");
+    sandbox.write("pkg/bin/app-1.dist-info/METADATA", "Name: app\n");
+    for (dependency, status) in [
+        ("requests", 1),
+        ("ipywidgets", 1),
+        ("libgadgets", 2),
+        ("libwidget >=1", 0),
+    ] {
+        sandbox.write(
+            "pkg/info/index.json",
+            format!(r#"{{"depends": ["python", "{dependency}"]}}"#),
+        );
+        sandbox.run_json("check --portable pkg").expect(status);
+    }
+}
+
+#[test]
+fn a_whole_root_and_the_systems_own_files_are_quiet() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.install_glibc("root");
+    sandbox.library("root/usr/lib/libanswer.so", ANSWER, "");
+    sandbox.program("root/usr/bin/app", "root/usr/lib/libanswer.so");
+    sandbox.link(
+        "root/etc/alternatives/libanswer.so",
+        "/usr/lib/libanswer.so",
+    );
+    for words in ["root", "root --portable", "root/usr/bin"] {
+        let run = sandbox
+            .run_json(&format!("check --root root {words}"))
+            .expect(0);
+        assert_eq!(run.json()["findings"], serde_json::json!([]));
+    }
+    sandbox
+        .run_json("check --root root --portable root/usr/bin")
+        .expect(1);
+}
+
+#[test]
+fn a_build_for_another_platform_is_skipped_only_beside_one_for_the_target() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    let build = |platform: &str| format!("node_modules/x/prebuilds/{platform}/x.node");
+    sandbox.library(&build("linux-x64"), ANSWER, "");
+    sandbox.library(&build("linux-arm64"), RELAY, &build("linux-x64"));
+    for_arm64(&sandbox, &build("linux-arm64"));
+    sandbox.write(
+        build("ios-arm64"),
+        Macho::bundle().platform(Platform::Ios).unsigned().bytes(),
+    );
+    sandbox.write(
+        build("darwin-arm64"),
+        Macho::bundle().needs("/no/liba.dylib").bytes(),
+    );
+    sandbox.write(build("win32-x64"), "MZ");
+    let run = assert_quiet(sandbox.run_json("check --portable node_modules"));
+    assert_says(&run.stdout, &["skipped 4 files for other platforms"]);
+    let on_mac = sandbox.run_json("check node_modules --macos 15").expect(1);
+    assert_eq!(
+        on_mac.only("error", "library-not-loaded")["dependency"],
+        "/no/liba.dylib"
+    );
+
+    for_arm64(&sandbox, &build("linux-x64"));
+    let errors = sandbox
+        .run_json("check node_modules")
+        .expect(1)
+        .codes("error");
+    assert!(errors.contains(&"wrong-arch".into()));
+}
+
+#[test]
+fn a_plugin_that_no_program_of_its_tree_could_open_is_no_pass() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.opener("");
+    sandbox.copy(sandbox.path("opener"), "dist/host");
+    sandbox.library("dist/plugins/a.so", ANSWER, "");
+    for_arm64(&sandbox, "dist/plugins/a.so");
+    assert!(!opens(&sandbox, &["dist/plugins/a.so"]));
+    assert_unknown(sandbox.run_json("check dist"), &["wrong-arch"]);
+    sandbox.run_tool("mv dist/plugins dist/aarch64");
+    assert_quiet(sandbox.run_json("check dist"));
+}
+
+/// PyInstaller's archive with one entry of this kind, and no content.
+fn pyinstaller_archive(kind: u8) -> Vec<u8> {
+    let words = |words: [u32; 4]| words.map(u32::to_be_bytes).concat();
+    let entry = [&words([32, 0, 0, 0])[..], &[0, kind], b"libanswer.so\0\0"].concat();
+    [
+        &entry[..],
+        b"MEI\x0c\x0b\x0a\x0b\x0e",
+        &words([120, 0, 32, 312]),
+        &[0; 64],
+    ]
+    .concat()
+}
+
+#[test]
+fn pyinstallers_directory_is_checked_and_its_single_file_is_not() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.opener("");
+    let pack = |kind, output: &str| {
+        sandbox.write("archive", pyinstaller_archive(kind));
+        sandbox.run_tool(&format!(
+            "objcopy --add-section pydata=archive opener {output}"
+        ));
+    };
+    pack(b'b', "single");
+    for line in ["why single", "check --portable single"] {
+        assert_unknown(sandbox.run_json(line), &["unreadable-file"]);
+    }
+    sandbox.library("dist/_internal/libanswer.so", ANSWER, "");
+    sandbox.library(
+        "dist/_internal/x/librelay.so",
+        RELAY,
+        "dist/_internal/libanswer.so",
+    );
+    sandbox.write("dist/_internal/base_library.zip", "");
+    pack(b's', "dist/app");
+    for line in ["why dist/_internal/x/librelay.so", "check --portable dist"] {
+        assert_quiet(sandbox.run_json(line));
+    }
+}
+
+#[test]
+fn tables_past_the_declared_end_of_a_segment_are_read_and_not_edited() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library(
+        "dist/libanswer.so",
+        "int answer(void) { return 42; }",
+        "-Wl,-z,norelro",
+    );
+    sandbox.program("dist/app", &format!("dist/libanswer.so {ORIGIN}"));
+    // The last segment now ends after the first entry of the dynamic section.
+    sandbox.patch("dist/libanswer.so", |bytes| {
+        let last = *bytes.loads().last().unwrap();
+        bytes.set(last + 32, 16);
+        bytes.set(last + 40, 16);
+    });
+    sandbox.start("dist/app").expect(0);
+    assert_quiet(sandbox.run_json("check dist"));
+    let run = sandbox.run_json("edit -add_rpath /x dist/libanswer.so");
+    assert_says(&run.stderr, &["past the end of its segment"]);
+}
+
+#[test]
+fn a_c_library_in_the_tree_does_not_lower_what_it_runs_on() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.compile("gcc", "env/bin/app", "int main(void) {}", "");
+    sandbox.install_glibc("env/sysroot");
+    let listed = sandbox.run_tool("readelf -V env/bin/app").stdout;
+    let run = sandbox.run_json("check env").expect(0).json();
+    let version = run["requires"][0]["version"].as_str().unwrap();
+    assert!(
+        listed.contains("GLIBC_2.34") && version >= "2.34",
+        "{version}"
+    );
+}
+
+#[test]
+fn every_architecture_that_is_printed_can_be_asked_for() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("libanswer.so", "int answer;", "");
+    for (machine, name) in [
+        (21, "ppc64le"),
+        (22, "s390x"),
+        (243, "riscv64"),
+        (258, "loongarch64"),
+    ] {
+        sandbox.patch("libanswer.so", |bytes| {
+            bytes.0[18..20].copy_from_slice(&u16::to_le_bytes(machine))
+        });
+        assert_says(
+            &sandbox
+                .run_json(&format!("why libanswer.so --arch {name}"))
+                .expect(0)
+                .stdout,
+            &[name],
+        );
+        sandbox.run_json("why libanswer.so --arch x86_64").expect(1);
+    }
+}
+
+#[test]
+fn a_module_must_be_what_its_name_and_its_wheel_say() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("libanswer.so", ANSWER, "");
+    let native = ("x/a.abi3.so", Macho::bundle().bytes());
+    for (path, content, status) in [
+        ("x/m.cpython-312-darwin.so", sandbox.read("libanswer.so"), 1),
+        ("x/m.abi3.so", b"MZ".to_vec(), 1),
+        (
+            "x/m.cpython-312-x86_64-linux-gnu.so",
+            sandbox.read("libanswer.so"),
+            0,
+        ),
+    ] {
+        let (name, bytes) =
+            installable_wheel("x", "macosx_11_0_arm64", &[native.clone(), (path, content)]);
+        sandbox.write(&name, bytes);
+        sandbox.run_json(&format!("check {name}")).expect(status);
+    }
+    sandbox.opener("");
+    sandbox.library("libc.musl-x86_64.so.1", "int stand_in;", "");
+    let addon = "node_modules/x-linux-x64-glibc/x.node";
+    sandbox.library(addon, ANSWER, "libc.musl-x86_64.so.1");
+    assert!(!opens(&sandbox, &[addon]));
+    sandbox
+        .run_json("check node_modules")
+        .expect(1)
+        .only("error", "wrong-system");
+}
+
+#[test]
+fn an_assumed_c_library_has_the_symbols_of_this_machines() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    for (call, status) in [("dlopen() + fmod()", 0), ("glaze()", 2)] {
+        let source = format!("int dlopen(), fmod(), glaze(); int f(void) {{ return {call}; }}");
+        sandbox.library("empty/libc.so.6", "int stand_in;", "");
+        sandbox.library("dist/m.abi3.so", &source, "-fno-builtin empty/libc.so.6");
+        // No machine that runs these tests has a C library for LoongArch.
+        sandbox.patch("dist/m.abi3.so", |bytes| {
+            bytes.0[18..20].copy_from_slice(&258_u16.to_le_bytes())
+        });
+        sandbox.run_json("check --portable dist").expect(status);
+    }
+}
+
+#[test]
+fn an_installed_distribution_promises_nothing_about_its_neighbors() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.compile("gcc", "dist/app", "int main(void) {}", "");
+    sandbox.write(
+        "dist/x-1.dist-info/WHEEL",
+        "Tag: py3-none-manylinux_2_5_x86_64\n",
+    );
+    sandbox.write("outer/other", sandbox.read("dist/app"));
+    sandbox.run_tool("cp -r dist outer");
+    for line in ["check --portable dist", "bundle dist", "bundle outer"] {
+        sandbox
+            .run_json(line)
+            .expect(1)
+            .only("error", "min-os-too-new");
+    }
+    sandbox.write("dist/x-1.dist-info/INSTALLER", "pip\n");
+    assert_quiet(sandbox.run_json("check --portable dist"));
+}

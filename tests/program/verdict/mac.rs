@@ -1,0 +1,123 @@
+//! What `--portable` fails in Mach-O files, by dyld's rules.
+
+use super::{assert_quiet, assert_unknown};
+use crate::support::macho::Macho;
+use crate::support::{Sandbox, app, assert_says};
+
+#[test]
+fn a_tree_that_needs_its_own_place_is_not_portable() {
+    let sandbox = Sandbox::new();
+    let lib = sandbox.path("stage/lib").display().to_string();
+    sandbox.write(
+        "stage/lib/libf.dylib",
+        Macho::dylib("@rpath/libf.dylib").bytes(),
+    );
+    let by_rpath = || Macho::executable().needs("@rpath/libf.dylib").rpath(&lib);
+    for (program, status) in [
+        (by_rpath(), 1),
+        (Macho::executable().needs(format!("{lib}/libf.dylib")), 1),
+        (by_rpath().rpath("@loader_path/../lib"), 0),
+    ] {
+        sandbox.write("stage/bin/app", program.bytes());
+        sandbox.run_json("check stage").expect(0);
+        sandbox.run_json("check --portable stage").expect(status);
+        std::fs::rename(sandbox.path("stage"), sandbox.path("moved")).unwrap();
+        sandbox.run_json("why moved/bin/app").expect(status);
+        std::fs::rename(sandbox.path("moved"), sandbox.path("stage")).unwrap();
+    }
+}
+
+#[test]
+fn a_library_that_is_skipped_or_not_known_to_be_apples_fails_the_gate() {
+    for (name, code, in_place) in [
+        (
+            "@@HOMEBREW_PREFIX@@/opt/f/lib/libf.dylib",
+            "library-skipped",
+            0,
+        ),
+        ("/usr/lib/libmadeup.dylib", "unknown-system-library", 2),
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.write("dist/app", Macho::executable().needs(name).bytes());
+        sandbox
+            .run_json("check dist")
+            .expect(in_place)
+            .only("warning", code);
+        sandbox
+            .run_json("check --portable dist")
+            .expect(1)
+            .only("error", code);
+        assert_quiet(sandbox.run_json(&format!("check --portable dist --exclude {name}")));
+    }
+}
+
+#[test]
+fn a_broken_seal_fails_the_gate() {
+    let sandbox = Sandbox::new();
+    app::write(&sandbox, app::as_linked);
+    sandbox.run_json("bundle A.app").expect(0);
+    assert_quiet(sandbox.run_json("check --portable A.app"));
+    sandbox.write("A.app/Contents/Resources/added", "");
+    sandbox
+        .run_json("check A.app")
+        .expect(0)
+        .only("warning", "broken-seal");
+    for command in ["check", "fix"] {
+        let run = sandbox.run_json(&format!("{command} --portable A.app"));
+        run.expect(1).only("error", "broken-seal");
+    }
+}
+
+#[test]
+fn a_flat_symbol_is_assumed_only_if_it_is_pythons_or_the_systems() {
+    let sandbox = Sandbox::new();
+    let module = || {
+        Macho::bundle()
+            .imports("_PyModule_Create2", "flat")
+            .imports("_objc_msgSend", "flat")
+    };
+    sandbox.write("p/m.abi3.so", module().bytes());
+    assert_quiet(sandbox.run_json("check --portable p"));
+    sandbox.write("p/m.abi3.so", module().imports("_glaze", "flat").bytes());
+    for line in ["check --portable p", "check p", "why p/m.abi3.so"] {
+        assert_unknown(sandbox.run_json(line), &["symbol-not-found"]);
+    }
+}
+
+#[test]
+fn runs_on_counts_the_files_that_set_it() {
+    let sandbox = Sandbox::new();
+    for (name, min_os) in [("a", "14.0"), ("b", "12.0"), ("c", "14.0"), ("d", "14.0")] {
+        let library = Macho::dylib(format!("@rpath/lib{name}.dylib")).min_os(min_os);
+        sandbox.write(format!("p/lib{name}.dylib"), library.bytes());
+    }
+    assert_says(
+        &sandbox.run(["check", "p"]).stdout,
+        &["macOS 14.0", "liba.dylib and 2 other files"],
+    );
+    assert_eq!(
+        sandbox.run_json("check p").json()["requires"][0]["files"],
+        3
+    );
+}
+
+#[test]
+fn a_wheel_may_leave_a_part_of_its_own_directory_to_a_dependency() {
+    let sandbox = Sandbox::new();
+    let module = Macho::bundle()
+        .needs("@rpath/libfire.dylib")
+        .rpath("@loader_path/Glaze/lib");
+    sandbox.write("w/Kiln/m.abi3.so", module.bytes());
+    for (dependency, status) in [
+        ("Kiln-Glaze", 0),
+        ("kiln-sip", 2),
+        ("clay", 1),
+        ("Kiln-Glaze; extra == 'all'", 1),
+    ] {
+        sandbox.write(
+            "w/kiln-1.dist-info/METADATA",
+            format!("Name: Kiln\nRequires-Dist: {dependency}\n"),
+        );
+        sandbox.run_json("check --portable w").expect(status);
+    }
+}

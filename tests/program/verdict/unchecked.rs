@@ -1,0 +1,154 @@
+//! What was not checked is `unknown`, in every command.
+
+use super::{assert_quiet, assert_unknown};
+use crate::support::macho::Macho;
+use crate::support::packages::{self, Member, info_plist, installable_wheel};
+use crate::support::{Sandbox, assert_says};
+
+#[test]
+fn nothing_checked_is_no_pass() {
+    let sandbox = Sandbox::new();
+    sandbox.write("dist/README", "");
+    for command in ["check", "check --portable", "bundle"] {
+        assert_unknown(sandbox.run_json(&format!("{command} dist")), &["no-binary"]);
+        assert_quiet(sandbox.run_json(&format!("{command} dist --allow no-binary")));
+    }
+    sandbox.write("full/app", Macho::executable().bytes());
+    std::fs::create_dir(sandbox.path("empty")).unwrap();
+    assert_quiet(sandbox.run_json("check full dist"));
+    assert_unknown(sandbox.run_json("check full empty"), &["no-binary"]);
+    assert_unknown(sandbox.run_json("check full --ignore app"), &["no-binary"]);
+}
+
+#[test]
+fn only_a_wheel_for_any_platform_passes_without_a_binary() {
+    for (platform, file, code) in [
+        ("any", "x/launcher.exe", None),
+        ("win_amd64", "x/module.pyd", Some("not-simulated")),
+        ("macosx_11_0_arm64", "x/data", Some("no-binary")),
+    ] {
+        let sandbox = Sandbox::new();
+        let (name, bytes) = installable_wheel("x", platform, &[(file, b"MZ".to_vec())]);
+        sandbox.write(format!("dist/{name}"), bytes);
+        for line in [
+            "check --portable dist".into(),
+            format!("bundle -w out dist/{name}"),
+        ] {
+            match code {
+                Some(code) => assert_unknown(sandbox.run_json(&line), &[code]),
+                None => drop(assert_quiet(sandbox.run_json(&line))),
+            }
+        }
+    }
+}
+
+#[test]
+fn an_archive_is_checked_or_unchecked_even_by_a_repair() {
+    let sandbox = Sandbox::new();
+    sandbox.write("dist/app", Macho::executable().bytes());
+    sandbox.write("dist/more.tar.lzma", b"\x5d\0\0\x80\0");
+    for command in ["check", "check --portable", "fix", "bundle"] {
+        assert_unknown(
+            sandbox.run_json(&format!("{command} dist")),
+            &["unreadable-file"],
+        );
+        assert_quiet(sandbox.run_json(&format!("{command} dist --ignore *.lzma")));
+    }
+    let told = sandbox.run(["check", "-q", "dist"]).stdout;
+    assert_says(
+        &told,
+        &["more.tar.lzma", "--allow unreadable-file", "unknown"],
+    );
+
+    let broken = Macho::executable().needs("/no/liba.dylib").bytes();
+    sandbox.write(
+        "dist/more.zip",
+        packages::zip([("tool", Member::File(broken))]),
+    );
+    for command in ["check", "fix --portable", "bundle"] {
+        sandbox.run_json(&format!("{command} dist")).expect(1);
+    }
+}
+
+#[test]
+fn an_info_plist_is_read_or_reported() {
+    let sandbox = Sandbox::new();
+    let plist = info_plist("run", "10.13");
+    sandbox.write(
+        "A.app/Contents/MacOS/run",
+        Macho::executable().min_os("13.0").bytes(),
+    );
+    let write = |bytes: &[u8]| sandbox.write("A.app/Contents/Info.plist", bytes);
+    let wide = format!("\u{feff}{plist}");
+    write(
+        &wide
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect::<Vec<_>>(),
+    );
+    sandbox
+        .run_json("check A.app")
+        .expect(0)
+        .only("warning", "min-os-too-new");
+    for unread in [plist[..80].to_owned(), plist + &" ".repeat(4 << 20)] {
+        write(unread.as_bytes());
+        assert_unknown(sandbox.run_json("check A.app"), &["unreadable-file"]);
+        assert_ne!(sandbox.run_json("bundle A.app").status, 0);
+        assert!(!sandbox.path("A.app/Contents/_CodeSignature").exists());
+    }
+}
+
+#[test]
+fn an_option_without_effect_is_no_answer() {
+    let sandbox = Sandbox::new();
+    sandbox.write("dist/app", Macho::executable().bytes());
+    for command in [
+        "why dist/app",
+        "tree dist/app",
+        "check dist",
+        "fix dist",
+        "bundle dist",
+    ] {
+        assert_unknown(
+            sandbox.run_json(&format!("{command} --glibc 2.17")),
+            &["unused-option"],
+        );
+        assert_quiet(sandbox.run_json(&format!("{command} --macos 14")));
+    }
+}
+
+#[test]
+fn a_plugin_that_is_no_binary_at_all_is_found_by_its_name() {
+    for content in ["", "version https://git-lfs.github.com/spec/v1\n"] {
+        let sandbox = Sandbox::new();
+        sandbox.write("dist/app", Macho::executable().bytes());
+        sandbox.write("dist/addon.node", content);
+        sandbox
+            .run_json("check dist")
+            .expect(1)
+            .only("error", "malformed-image");
+    }
+}
+
+#[test]
+fn the_config_file_is_named_only_if_it_changed_the_result() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "dist/app",
+        Macho::executable().needs("/no/liba.dylib").bytes(),
+    );
+    sandbox.write("dist/other", Macho::executable().bytes());
+    for (settings, status) in [
+        ("exclude = ['liba']", 0),
+        ("ignore = ['dist/app']", 0),
+        ("allow = ['library-not-loaded']", 0),
+        (
+            "exclude = ['libb']\nignore = ['tests']\nallow = ['broken-seal']",
+            1,
+        ),
+    ] {
+        sandbox.write("dyldoc.toml", settings);
+        let told = sandbox.run(["check", "dist"]).expect(status).stdout;
+        assert_eq!(told.contains("dyldoc.toml"), status == 0, "{told}");
+    }
+}
