@@ -81,15 +81,7 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
     report.add(audit::unread::without_binaries(
         machine, &inventory, question,
     ));
-    report.add(unchecked::findings(
-        &session,
-        options,
-        &inventory.binaries,
-        question,
-    ));
-    report.add(unchecked::in_closed_archives(
-        &session, &inventory, options, question,
-    )?);
+    unchecked::after_repair(report, &session, &inventory, options, question)?;
     settings.waive_unchecked(report);
     let mut proposal = Proposal::new("bundle", &paths, repair, options);
     if proposal.repair.plan.is_some() {

@@ -12,9 +12,32 @@ use crate::repair::{self, Repair, Request, Watch, manual};
 pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<Proposal, Error> {
     let settings = Settings::load(options, paths)?;
     let (mut session, inventory) = survey(paths, options, &settings, progress)?;
-    if session.machine.target.launch().is_some() {
-        return Ok(for_image(session, &inventory, paths, options));
-    }
+    let is_image = session.machine.target.launch().is_some();
+    let mut repair = if is_image {
+        for_image(&mut session, &inventory)
+    } else {
+        on_disk(&mut session, &inventory, paths, options)?
+    };
+    let question = if options.portable {
+        Question::Portable
+    } else {
+        Question::InPlace
+    };
+    unchecked::after_repair(&mut repair.report, &session, &inventory, options, question)?;
+    settings.waive_unchecked(&mut repair.report);
+    let mut proposal = Proposal::new("fix", paths, repair, options);
+    proposal
+        .remarks
+        .extend(is_image.then_some(Remark::ImageIsReadOnly));
+    Ok(proposal)
+}
+
+fn on_disk(
+    session: &mut Session,
+    inventory: &Inventory,
+    paths: &[PathBuf],
+    options: &Options,
+) -> Result<Repair, Error> {
     let copy = match (
         &options.output,
         inventory.trees.iter().chain(&inventory.named).next(),
@@ -33,59 +56,33 @@ pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<P
         machine,
         process,
         scope,
-    } = &mut session;
+    } = session;
     let watch = Watch {
         copy: copy.as_ref().map(|(from, to)| (*from, to)),
-        ..Watch::in_place(process, &inventory)
+        ..Watch::in_place(process, inventory)
     };
-    let mut repair = repair::fix(
-        machine,
-        Request {
-            scope,
-            consent: &consent,
-            watch: &watch,
-            portable: options.portable,
-        },
-    );
-    let question = if options.portable {
-        Question::Portable
-    } else {
-        Question::InPlace
+    let request = Request {
+        scope,
+        consent: &consent,
+        watch: &watch,
+        portable: options.portable,
     };
-    let report = &mut repair.report;
-    report.add(unchecked::findings(
-        &session,
-        options,
-        &inventory.binaries,
-        question,
-    ));
-    report.add(unchecked::in_closed_archives(
-        &session, &inventory, options, question,
-    )?);
-    settings.waive_unchecked(report);
-    Ok(Proposal::new("fix", paths, repair, options))
+    Ok(repair::fix(machine, request))
 }
 
 /// An image is not changed. Each finding gets the lines for its Dockerfile instead.
-fn for_image(
-    mut session: Session,
-    inventory: &Inventory,
-    paths: &[PathBuf],
-    options: &Options,
-) -> Proposal {
+fn for_image(session: &mut Session, inventory: &Inventory) -> Repair {
     let Session {
         machine,
         process,
         scope,
-    } = &mut session;
+    } = session;
     let Audit {
         mut report,
         curable,
     } = audit::audit(machine, process, scope, inventory, Question::InPlace);
     manual::advise(machine, scope, process, &curable, &mut report.findings);
-    let mut proposal = Proposal::new("fix", paths, Repair::without_plan(report), options);
-    proposal.remarks.push(Remark::ImageIsReadOnly);
-    proposal
+    Repair::without_plan(report)
 }
 
 /// What there is to repair. Every path must hold something that can be.

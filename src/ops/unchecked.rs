@@ -89,8 +89,21 @@ pub fn of_error(error: &Error, question: Question) -> Option<Finding> {
     Some(Finding::new(question, issue, path))
 }
 
+/// Completes the report of `fix` or `bundle`.
+pub fn after_repair(
+    report: &mut Report,
+    session: &Session,
+    inventory: &Inventory,
+    options: &Options,
+    question: Question,
+) -> Result<(), Error> {
+    report.add(findings(session, options, &inventory.binaries, question));
+    report.add(in_closed_archives(session, inventory, options, question)?);
+    Ok(())
+}
+
 /// A repair leaves the archives in its tree as they are. What is wrong in them is still wrong afterwards.
-pub fn in_closed_archives(
+fn in_closed_archives(
     session: &Session,
     inventory: &Inventory,
     options: &Options,

@@ -10,6 +10,7 @@ mod open_files;
 mod overlay;
 mod permissions;
 mod rewrite;
+mod small_files;
 mod source;
 mod tree;
 
@@ -405,36 +406,6 @@ impl Target {
     /// New bytes as a piece of a planned file, in memory while there are few of them.
     pub fn hold(&self, bytes: &[u8]) -> io::Result<Piece> {
         self.spill.hold(bytes)
-    }
-
-    /// The whole of a small file that an answer rests on, such as a property list. One that is there, and is unreadable
-    /// or over `most` bytes, is recorded as [`Self::unread`].
-    pub fn read_small(&self, path: &Name, most: u64) -> Option<Vec<u8>> {
-        let file = self.file(path, Case::Ignore)?;
-        let read = self.read_whole(&file, most);
-        read.map_err(|why| self.record_unread(&file.path, why)).ok()
-    }
-
-    /// [`Self::read_small`], for a file that may be anything.
-    pub fn read_if_small(&self, path: &Name, most: u64) -> Option<Vec<u8>> {
-        self.read_whole(&self.file(path, Case::Ignore)?, most).ok()
-    }
-
-    fn read_whole(&self, file: &FileRef, most: u64) -> Result<Vec<u8>, Unreadable> {
-        if file.id.len > most {
-            return Err(Unreadable::TooLarge(format!("it has over {most} bytes")));
-        }
-        Ok(self.open(file)?.head(most)?)
-    }
-
-    pub fn record_unread(&self, path: &Name, why: Unreadable) {
-        let mut unread = self.unread.lock().expect("no panic under the lock");
-        unread.insert(path.clone(), why);
-    }
-
-    /// The files that something has needed, and has had to do without.
-    pub fn unread(&self) -> BTreeMap<Name, Unreadable> {
-        self.unread.lock().expect("no panic under the lock").clone()
     }
 
     /// The first bytes of the regular file at a real path, padded with zeros.

@@ -230,13 +230,18 @@ fn units_of<'a>(
             && host.is_some()
             && python::is_installed(&machine.target, &subject.file.path)
             && !is_labeled_build(subject);
-    let units = images.into_iter().map(|image| Unit {
-        subject,
-        image,
-        host: host
-            .clone()
-            .filter(|_| is_bound || is_hosted(&host_archs, image)),
-        arch: Some(image.arch).filter(|_| !is_bound || is_hosted(&host_archs, image)),
+    let units = images.into_iter().map(|image| {
+        let (host, arch) = match (is_hosted(&host_archs, image), is_bound) {
+            (true, _) => (host.clone(), Some(image.arch)),
+            (false, true) => (host.clone(), None),
+            (false, false) => (None, Some(image.arch)),
+        };
+        Unit {
+            subject,
+            image,
+            host,
+            arch,
+        }
     });
     units.collect()
 }

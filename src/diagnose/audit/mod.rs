@@ -3,6 +3,7 @@
 pub mod bundle_layout;
 mod dependencies;
 mod links;
+mod listing;
 mod loads;
 mod order;
 mod platforms;
@@ -18,14 +19,13 @@ pub mod unread;
 
 use foldhash::HashSet;
 pub use links::{LinkEnd, LinkedFrom, LooseLink, loose_link};
+pub use listing::{binaries_beside, binaries_in, binaries_reached_in, damaged_in};
 pub use loads::{Load, for_each_load, in_order, loads};
 pub use platforms::{drop_other_platforms, drop_unpromised, is_labeled_build};
 pub use preloading::ByInstallName;
 use rayon::prelude::*;
 pub use requirements::Files;
-pub use survey::{
-    Archives, Inventory, Progress, binaries_beside, binaries_in, binaries_reached_in, damaged_in,
-};
+pub use survey::{Archives, Inventory, Progress};
 use tally::Tally;
 use tree::Tree;
 

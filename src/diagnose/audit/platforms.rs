@@ -155,7 +155,10 @@ fn misnamed_arch(file: &Subject, path: &[u8]) -> Option<Arch> {
             .iter()
             .any(|image| image.arch.family() == *arch)
     };
-    named.first().copied().filter(|_| !named.iter().any(has))
+    if named.iter().any(has) {
+        return None;
+    }
+    named.first().copied()
 }
 
 /// For each format and architecture, how many programs a tree has, and how many binaries in all.

@@ -1,14 +1,15 @@
-//! Finding the binaries in files, folders and archives, by their content.
+//! The inventory of what a command was given: files, folders, and the archives in them.
 
 use foldhash::HashSet;
 use rayon::prelude::*;
 
+use super::listing::{Item, look_into};
 use crate::diagnose::PathPattern;
 use crate::format::{self, archive};
 use crate::loader::{Machine, Subject};
 use crate::model::{ArchiveKind, FileType, Kind, Name, Unreadable};
-use crate::package::{self, declared, hosts, python, sealable::SIGNATURE_FOLDER};
-use crate::target::{Case, Entry, EntryKind, Resolved, can_be_opened, identify_archive};
+use crate::package::{self, declared, sealable::SIGNATURE_FOLDER};
+use crate::target::{Case, Entry, Resolved, can_be_opened, identify_archive};
 
 /// How many archives may lie one inside the other.
 const MAX_NESTING: usize = 4;
@@ -66,29 +67,6 @@ pub struct Unopened {
     pub why: Unreadable,
     /// It is a package by its name, or part of an archive that the user named.
     pub is_required: bool,
-}
-
-/// What a folder's listing turned up.
-enum Item {
-    Link(Name),
-    Binary(Subject),
-    Windows(Name),
-    Folder(Name),
-    Archive(Name, ArchiveKind),
-    Unreadable(Name, Unreadable),
-}
-
-impl Item {
-    fn path(&self) -> &Name {
-        match self {
-            Self::Binary(subject) => &subject.path,
-            Self::Link(path)
-            | Self::Windows(path)
-            | Self::Folder(path)
-            | Self::Archive(path, _)
-            | Self::Unreadable(path, _) => path,
-        }
-    }
 }
 
 /// The walk of one argument.
@@ -346,159 +324,4 @@ fn mount(machine: &mut Machine, path: &Name, kind: ArchiveKind) -> Result<(), Un
         return Err(Unreadable::Archive(ArchiveKind::ContainerImage));
     }
     Ok(())
-}
-
-/// The readable binaries under a real folder, sorted, with archives left closed.
-pub fn binaries_in(machine: &Machine, top: &Name) -> Vec<Subject> {
-    contents_of(machine, top).binaries
-}
-
-/// The files under a real folder that look like binaries, and cannot be read as any.
-pub fn damaged_in(machine: &Machine, top: &Name) -> impl Iterator<Item = Name> + use<> {
-    let unreadable = contents_of(machine, top).unreadable.into_iter();
-    unreadable
-        .filter(|(_, why)| why.is_fault_of_file())
-        .map(|(path, _)| path)
-}
-
-/// [`binaries_in`], and after them the binaries elsewhere that its links lead to.
-pub fn binaries_reached_in(machine: &Machine, top: &Name) -> Vec<Subject> {
-    let Inventory {
-        mut binaries,
-        links,
-        ..
-    } = contents_of(machine, top);
-    let ends = links
-        .iter()
-        .filter_map(|link| machine.subject(&machine.subject(link).ok()?.file.path).ok());
-    binaries.extend(ends.filter(|end| {
-        !end.path.is_under(top)
-            && !end.loader().is_system(&end.path)
-            && !matches!(end.binary.kind(), Kind::Other(_))
-    }));
-    binaries
-}
-
-fn contents_of(machine: &Machine, top: &Name) -> Inventory {
-    let (mut contents, mut folders) = (Inventory::default(), vec![top.clone()]);
-    while let Some(folder) = folders.pop() {
-        for item in look_into(machine, &folder, &|_| {}) {
-            match item {
-                Item::Binary(subject) => contents.binaries.push(subject),
-                Item::Folder(inner) => folders.push(inner),
-                Item::Link(link) => contents.links.push(link),
-                Item::Unreadable(path, why) => contents.unreadable.push((path, why)),
-                Item::Archive(..) | Item::Windows(_) => {}
-            }
-        }
-    }
-    contents.tidy();
-    contents
-}
-
-/// The readable binaries in a real folder itself.
-pub fn binaries_beside(machine: &Machine, folder: &Name) -> impl Iterator<Item = Subject> {
-    look_into(machine, folder, &|_| {})
-        .into_iter()
-        .filter_map(|item| {
-            if let Item::Binary(subject) = item {
-                Some(subject)
-            } else {
-                None
-            }
-        })
-}
-
-/// Links are not followed: what they lead to is either met by itself or is no part of the tree.
-fn look_into(machine: &Machine, folder: &Name, progress: Progress) -> Vec<Item> {
-    let entries = match machine.target.list(folder) {
-        Ok(entries) => entries,
-        Err(error) => return vec![Item::Unreadable(folder.clone(), error.into())],
-    };
-    let peek = machine.target.peeker(folder);
-    let item = |(name, kind): &(Name, EntryKind)| match kind {
-        EntryKind::Folder if name.ends_with(b".dSYM") => None,
-        EntryKind::Folder => Some(Item::Folder(folder.join(name))),
-        EntryKind::Link => Some(Item::Link(folder.join(name))),
-        EntryKind::File => {
-            let item = peek(name)
-                .map_err(Unreadable::from)
-                .and_then(|start| look_at(machine, folder, name, &start));
-            item.unwrap_or_else(|why| Some(Item::Unreadable(folder.join(name), why)))
-        }
-        _ => None,
-    };
-    // One entry may be a library that takes as long as a thousand others.
-    let items = entries
-        .par_iter()
-        .with_max_len(32)
-        .filter_map(item)
-        .collect();
-    progress(entries.len());
-    items
-}
-
-fn look_at(
-    machine: &Machine,
-    folder: &Name,
-    leaf: &Name,
-    start: &[u8],
-) -> Result<Option<Item>, Unreadable> {
-    if format::sniff(start).is_none() {
-        // A download that failed leaves a package that is empty, or a web page.
-        let by_name = package::is_packed(leaf);
-        let kind = identify_archive(leaf, start).or(by_name.then_some(ArchiveKind::Zip));
-        return match kind {
-            Some(kind) => Ok(Some(Item::Archive(folder.join(leaf), kind))),
-            None => in_place_of_binary(machine, folder, leaf, start),
-        };
-    }
-    let path = &folder.join(leaf);
-    let file = machine
-        .target
-        .file(path, Case::Exact)
-        .ok_or(Unreadable::Other(FileType::Gone))?;
-    match machine.binary_with_symbols(&file) {
-        Ok(binary) if matches!(binary.kind(), Kind::Other(_)) => Ok(None),
-        Ok(binary) => Ok(Some(Item::Binary(Subject {
-            path: path.clone(),
-            file,
-            binary,
-        }))),
-        // A universal static archive.
-        Err(Unreadable::Other(_)) => Ok(None),
-        Err(why) => Err(why),
-    }
-}
-
-/// For a file that is no Mach-O or ELF file. If only a plug-in's name says what it was to be, no load would meet it.
-fn in_place_of_binary(
-    machine: &Machine,
-    folder: &Name,
-    leaf: &Name,
-    start: &[u8],
-) -> Result<Option<Item>, Unreadable> {
-    if !leaf.ends_in(&[".so", ".dylib", ".node", ".pyd", ".dll", ".exe"]) || leaf.starts_with(b"._")
-    {
-        return Ok(None);
-    }
-    let (path, is_for_windows) = (folder.join(leaf), leaf.ends_in(&[".pyd", ".dll", ".exe"]));
-    let is_empty = || {
-        machine
-            .target
-            .file(&path, Case::Exact)
-            .is_some_and(|file| file.id.len == 0)
-    };
-    match format::identify(start) {
-        why @ Unreadable::Other(FileType::Windows)
-            if python::is_named_as_module(leaf) && !is_for_windows =>
-        {
-            Err(why)
-        }
-        Unreadable::Other(FileType::Windows) => Ok(Some(Item::Windows(path))),
-        _ if is_for_windows => Ok(None),
-        why @ Unreadable::Other(FileType::GitLfsPointer | FileType::WebPage) => Err(why),
-        _ if hosts::by_file_name(&path).is_some() && is_empty() => Err(Unreadable::Empty),
-        _ => Ok(None),
-    }
 }

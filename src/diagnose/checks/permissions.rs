@@ -14,12 +14,11 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     let spelled = sim
         .process
         .absolute(&sim.graph.edges[node.loaded_by].dependency.name);
-    let interpreter = image
-        .elf()?
-        .interpreter
-        .as_ref()
-        .filter(|_| image.kind == Kind::Executable && user.id != 0);
-    [&spelled].into_iter().chain(interpreter).find_map(|path| {
+    let mut paths = vec![spelled];
+    if image.kind == Kind::Executable && user.id != 0 {
+        paths.extend(image.elf()?.interpreter.clone());
+    }
+    paths.iter().find_map(|path| {
         let barrier = sim.target().barrier(user, path, access_to(image.kind))?;
         let finding = sim.finding(Issue::AccessDenied(user.name.clone()), &file.path);
         Some(explained(finding, user, &sim.file(path)?.path, barrier))

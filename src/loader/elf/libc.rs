@@ -78,8 +78,11 @@ pub fn only_one_of(machine: &Machine, arch: Arch) -> Option<Runtime> {
 pub fn processor_of(machine: &Machine) -> Option<Arch> {
     let has_libc =
         |arch: &Arch| glibc::is_installed(machine, *arch) || musl::is_installed(machine, *arch);
-    let mut installed = [Arch::X86_64, Arch::Arm64].into_iter().filter(has_libc);
-    installed.next().filter(|_| installed.next().is_none())
+    match [Arch::X86_64, Arch::Arm64].map(|arch| has_libc(&arch)) {
+        [true, false] => Some(Arch::X86_64),
+        [false, true] => Some(Arch::Arm64),
+        _ => None,
+    }
 }
 
 /// Whether an image is for the target's processor and C library. Another's loader may be installed for development.

@@ -24,7 +24,9 @@ pub struct Launch {
     pub working_dir: Option<String>,
     /// `None` for a root that is simply packed, which may be started as anybody.
     pub user: Option<String>,
+    #[cfg(feature = "cli")]
     pub entrypoint: Option<Vec<String>>,
+    #[cfg(feature = "cli")]
     pub cmd: Option<Vec<String>>,
     #[serde(skip)]
     pub arch: Option<Arch>,

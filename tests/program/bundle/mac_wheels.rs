@@ -1,7 +1,5 @@
 //! Wheels for a Mac: their tags, scripts and frameworks.
 
-use serde_json::json;
-
 use crate::support::macho::{Arch, Macho, Universal};
 use crate::support::packages::{installable_wheel, members, only_file};
 use crate::support::{Run, Sandbox, assert_says};

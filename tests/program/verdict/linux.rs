@@ -431,3 +431,20 @@ fn an_installed_distribution_promises_nothing_about_its_neighbors() {
     sandbox.write("dist/x-1.dist-info/INSTALLER", "pip\n");
     assert_quiet(sandbox.run_json("check --portable dist"));
 }
+
+#[test]
+fn a_file_past_a_limit_is_not_called_damaged() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    let entries: Vec<String> = (0..=1 << 17).map(|number| format!("/{number}")).collect();
+    sandbox.write("arguments", format!("-rpath {}", entries.join(":")));
+    sandbox.library("dist/libanswer.so", ANSWER, "-Wl,@arguments");
+    sandbox.program("dist/app", &format!("dist/libanswer.so {ORIGIN}"));
+    sandbox.start("dist/app").expect(0);
+    assert_unknown(sandbox.run_json("why dist/app"), &["library-not-loaded"]);
+    assert_unknown(
+        sandbox.run_json("check dist"),
+        &["library-not-loaded", "unreadable-file"],
+    );
+}

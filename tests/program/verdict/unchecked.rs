@@ -1,7 +1,9 @@
 //! What was not checked is `unknown`, in every command.
 
+use bstr::ByteSlice;
+
 use super::{assert_quiet, assert_unknown};
-use crate::support::macho::Macho;
+use crate::support::macho::{Macho, Signing};
 use crate::support::packages::{self, Member, info_plist, installable_wheel};
 use crate::support::{Sandbox, assert_says};
 
@@ -151,4 +153,18 @@ fn the_config_file_is_named_only_if_it_changed_the_result() {
         let told = sandbox.run(["check", "dist"]).expect(status).stdout;
         assert_eq!(told.contains("dyldoc.toml"), status == 0, "{told}");
     }
+}
+
+#[test]
+fn entitlements_are_read_or_reported() {
+    let sandbox = Sandbox::new();
+    let signing = Signing {
+        entitlements: vec!["com.apple.security.cs.allow-jit".into()],
+        ..Signing::default()
+    };
+    let whole = Macho::executable().signed(signing).bytes();
+    sandbox.write("app", &whole);
+    assert_quiet(sandbox.run_json("why app"));
+    sandbox.write("app", whole.replace("</dict>", "</tcid>"));
+    assert_unknown(sandbox.run_json("why app"), &["unreadable-file"]);
 }
