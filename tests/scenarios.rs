@@ -21,6 +21,7 @@ const TESTED_ELSEWHERE: &[&str] = &[
     "executable-stack",
     "header-full",
     "no-binary",
+    "missing-plugin",
     "misaligned-segment",
     "needs-preload",
     "noexec-mount",

@@ -8,6 +8,7 @@ use foldhash::HashSet;
 use super::{Scope, Simulation, Surroundings, audit, ctypes};
 use crate::loader::{self, Machine, Subject};
 use crate::model::*;
+use crate::package;
 use crate::package::python::{self, Environment, Imported, Module};
 
 /// The report, and for each of its findings the file whose opening led to it.
@@ -41,26 +42,37 @@ pub fn report(
     };
     // The sources only mention these. One that fails may never be opened, or its failure may be caught.
     others.extend(preloaded.extract_if(.., |path| fails(path)));
-    let damaged = imported
-        .tops
-        .iter()
-        .flat_map(|top| audit::damaged_in(machine, top));
-    others.extend(
-        damaged
-            .filter(|path| !imported.required.contains(path) && !imported.possible.contains(path)),
-    );
+    let own = directories(imported)
+        .into_iter()
+        .map(|(directory, _)| directory);
+    let reached = imported.reached.iter();
+    let installed =
+        reached.flat_map(|top| [vec![top.clone()], imported.distributions.beside(top)].concat());
+    for directory in own.chain(installed).collect::<BTreeSet<_>>() {
+        others.extend(audit::damaged_in(machine, &directory));
+        others.extend(
+            imported
+                .lost
+                .iter()
+                .filter(|path| path.is_under(&directory))
+                .cloned(),
+        );
+    }
     others.extend(imported_by_binaries(machine, environment, imported, fails));
     let mut opened = [preloaded, imported.required.clone()].concat();
     let (mut graph, mut report) = judge(&opened, Question::Loads);
-    let (optional, others) =
-        (others.into_iter()).partition(|path| imported.optional.contains(path));
+    others.retain(|path| !imported.reaches(path));
     for (files, question, note) in [
         (
             [imported.possible.clone(), others].concat(),
             Question::PossibleImport,
             Note::MayBeNeededByImport,
         ),
-        (optional, Question::OptionalImport, Note::NotNeededByImport),
+        (
+            imported.optional.clone(),
+            Question::OptionalImport,
+            Note::NotNeededByImport,
+        ),
     ] {
         if files.is_empty() {
             continue;
@@ -116,12 +128,33 @@ pub fn report(
             .because(Cause::AbiMismatch(cause))
             .advising(Advice::InstallForThisPython)]);
     }
+    for finding in &mut report.findings {
+        if (finding.dependency.as_ref()).is_some_and(|path| imported.lost.contains(path)) {
+            finding.advice = vec![Advice::InstallForThisPython];
+        }
+    }
     let roots = report
         .findings
         .iter()
         .map(|finding| opened_for(&graph, finding))
         .collect();
     (graph, report, roots)
+}
+
+/// The packages whose binaries may be opened without an `import`, and whether each is one that was asked about. With
+/// each come the other directories of its distribution.
+fn directories(imported: &Imported) -> Vec<(Name, bool)> {
+    let others = (imported.opening_packages.iter()).filter(|other| !imported.tops.contains(other));
+    let mut all = Vec::new();
+    for package in imported.tops.iter().chain(others) {
+        let mut beside = imported.distributions.beside(package);
+        beside.retain(|other| !imported.tops.contains(other));
+        all.push((package.clone(), imported.tops.contains(package)));
+        all.extend(beside.into_iter().map(|path| (path, false)));
+    }
+    all.sort();
+    all.dedup();
+    all
 }
 
 /// The package's binaries that nothing in it links or imports: those that its code may preload, and the others.
@@ -131,18 +164,12 @@ fn openings(
     environment: &Environment,
     imported: &Imported,
 ) -> (Vec<Name>, Vec<Name>) {
-    let mut own: Vec<Subject> = imported
-        .tops
-        .iter()
-        .flat_map(|top| audit::binaries_in(machine, top))
-        .collect();
-    // Of another package, only the libraries count, which its code may open.
-    let others = imported
-        .opening_packages
-        .iter()
-        .filter(|package| !imported.tops.contains(package));
-    let theirs = others.flat_map(|package| audit::binaries_in(machine, package));
-    own.extend(theirs.filter(|file| file.path.leaf().starts_with(b"lib")));
+    let mut own: Vec<Subject> = Vec::new();
+    for (directory, is_asked_for) in directories(imported) {
+        // Of another package, only the libraries count, which its code may open.
+        let files = audit::binaries_in(machine, &directory).into_iter();
+        own.extend(files.filter(|file| is_asked_for || file.path.leaf().starts_with(b"lib")));
+    }
     // Many packages carry a build for each platform.
     own.retain(|file| {
         let (theirs, image) = (&python.binary, &file.binary.images[0]);
@@ -176,8 +203,7 @@ fn openings(
         file.binary.kind() != Kind::Executable
             && !is_linked
             && !is_for_other_python
-            && !imported.required.contains(&file.path)
-            && !imported.possible.contains(&file.path)
+            && !imported.reaches(&file.path)
     });
     // What a package opens with ctypes in order to preload, it opens before its extensions.
     (own.into_iter().map(|file| file.path))
@@ -213,9 +239,7 @@ fn imported_by_binaries(
                 environment.as_extension(path.clone()),
                 Some(Module::Extension(_))
             )
-            && needed()
-                .chain(&imported.optional)
-                .all(|other| other != path)
+            && !imported.reaches(path)
             && fails(path)
             && needed().any(has_name)
     });
@@ -235,6 +259,9 @@ fn is_left_to_opener(environment: &Environment, graph: &Graph, finding: &Finding
 impl Surroundings for Imported {
     fn preloaded(&self, _: Simulation, edge: &Edge, failure: &Finding) -> Option<(Issue, Name)> {
         let library = failure.library.clone()?;
+        if package::is_loaded_before_its_clients(&edge.dependency.name) {
+            return Some((Issue::PreloadedByLauncher, library));
+        }
         let is_opened_first = edge.purpose == Purpose::Link
             && self.may_preload(&library)
             && !failure.has_cause(Code::LostSymlink);

@@ -1,6 +1,6 @@
 //! Telling the archives that may hold binaries from compressed files of data.
 
-use std::io::{BufReader, Read};
+use std::io::{self, BufReader, Read};
 use std::sync::Arc;
 
 use bstr::ByteSlice;
@@ -22,15 +22,21 @@ pub fn is_compressed_data(kind: ArchiveKind, leaf: &Name, source: Arc<dyn Source
                 .iter()
                 .any(|ending| inner_name.ends_with(ending.as_bytes()))
     };
-    let Ok(content) = decompressed(kind, BufReader::new(Reader::new(source, 0))) else {
-        return false;
+    !is_named_as_tar
+        && holds_data(kind, inner_name, &mut Reader::new(source, 0), 1)
+            .unwrap_or_else(|_| is_named_as_data())
+}
+
+/// Debian compresses documents that are compressed already, so `more` further layers are looked through.
+fn holds_data(kind: ArchiveKind, name: &[u8], input: &mut dyn Read, more: u8) -> io::Result<bool> {
+    let Ok(mut content) = decompressed(kind, BufReader::new(input)) else {
+        return Ok(false);
     };
     let mut start = Vec::new();
-    !is_named_as_tar
-        && match content.take(512).read_to_end(&mut start) {
-            Ok(_) => {
-                super::sniff(&start).is_none() && identify_archive(inner_name, &start).is_none()
-            }
-            Err(_) => is_named_as_data(),
-        }
+    content.by_ref().take(512).read_to_end(&mut start)?;
+    match identify_archive(name, &start) {
+        Some(_) if more == 0 => Ok(false),
+        Some(inner) => holds_data(inner, name, &mut start.chain(content), more - 1),
+        None => Ok(super::sniff(&start).is_none()),
+    }
 }

@@ -59,7 +59,10 @@ fn need_of_block(from_start: &[Statement]) -> Need {
     let starts = |starts: &[&str]| starts.iter().any(|start| text.starts_with(start));
     match text.as_str() {
         "try:" if passes_failure_on(from_start) => Need::Required,
-        "try:" => Need::Caught,
+        "try:" if catches_import_error(from_start) && !handlers(from_start).any(is_raise) => {
+            Need::Caught
+        }
+        "try:" => Need::Possible,
         _ if starts(&["with "]) && text.contains("suppress") => Need::Caught,
         _ if starts(&["with "]) => Need::Required,
         _ if starts(&["def ", "async def ", "if __name__"]) => Need::Deferred,
@@ -99,15 +102,36 @@ fn quoted_word(text: &[u8]) -> Option<&[u8]> {
     (len > 0 && rest[len] == *quote).then_some(&rest[..len])
 }
 
-/// Whether the handlers of a `try` raise, or keep the exception in order to raise it later. With none, nothing is caught.
-fn passes_failure_on(from_try: &[Statement]) -> bool {
+/// The `except` clauses of a `try`, with their bodies.
+fn handlers(from_try: &[Statement]) -> impl Iterator<Item = &Statement> {
     const MAX_BLOCK: usize = 500;
     let indent = from_try[0].indent;
-    let is_part = |next: &&Statement| {
+    let is_part = move |next: &&Statement| {
         next.indent > indent || next.indent == indent && next.text.starts_with("except")
     };
     let block = from_try[1..].iter().take(MAX_BLOCK).take_while(is_part);
-    let mut handlers = block.skip_while(|next| next.indent > indent).peekable();
+    block.skip_while(move |next| next.indent > indent)
+}
+
+fn is_raise(statement: &Statement) -> bool {
+    statement.text.starts_with("raise")
+}
+
+/// A failed load raises `ImportError`, which its subclass `ModuleNotFoundError` does not catch.
+fn catches_import_error(from_try: &[Statement]) -> bool {
+    let mut clauses = handlers(from_try).filter(|next| next.indent == from_try[0].indent);
+    clauses.any(|clause| {
+        let mut words = clause.text.split([' ', ',', ':']);
+        clause.text.starts_with("except:")
+            || words.any(|word| ["ImportError", "Exception", "BaseException"].contains(&word))
+    })
+}
+
+/// Whether the handlers of a `try` raise, or keep the exception in order to raise it later. With none, nothing is caught.
+fn passes_failure_on(from_try: &[Statement]) -> bool {
+    let mut handlers = handlers(from_try).peekable();
+    // A `raise` that is nested deeper than the body of its handler may not be reached.
+    let body = from_try.get(1).map(|first| first.indent);
     let kept = handlers.peek().and_then(|first| {
         Some(format!(
             "= {}",
@@ -116,7 +140,7 @@ fn passes_failure_on(from_try: &[Statement]) -> bool {
     });
     handlers.peek().is_none()
         || handlers.any(|next| {
-            next.text.starts_with("raise")
+            is_raise(next) && Some(next.indent) <= body
                 || kept.as_ref().is_some_and(|kept| next.text.ends_with(kept))
         })
 }
@@ -273,5 +297,21 @@ mod tests {
             "a"
         );
         assert_eq!(read("try:\n    import a\nfinally:\n    pass"), "a");
+    }
+
+    #[test]
+    fn only_a_handler_of_import_error_catches_a_failed_load() {
+        for (clause, need) in [
+            ("except:", Need::Caught),
+            ("except (OSError, ImportError) as e:", Need::Caught),
+            ("except ModuleNotFoundError:", Need::Possible),
+            (
+                "except ImportError:\n    if x:\n        raise",
+                Need::Possible,
+            ),
+        ] {
+            let source = format!("try:\n    import a\n{clause}\n    pass");
+            assert_eq!(imports(source.as_bytes())[0].need, need);
+        }
     }
 }

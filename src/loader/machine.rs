@@ -85,6 +85,20 @@ impl Machine {
             .is_ok_and(|symbols| symbols.exports(symbol))
     }
 
+    /// Whether a file imports a symbol that starts with one of these, less Mach-O's underscore.
+    pub fn imports_any(&self, file: &Subject, starts: &[&str]) -> bool {
+        let image = &file.binary.images[0];
+        let skipped = usize::from(image.macho().is_some());
+        let is_one = |name: &Name| {
+            let name = name.get(skipped..).unwrap_or_default();
+            starts
+                .iter()
+                .any(|start| name.starts_with(start.as_bytes()))
+        };
+        (self.symbols(&file.file, image))
+            .is_ok_and(|symbols| symbols.import_names().iter().any(is_one))
+    }
+
     /// Whether a program runs with rights that its user lacks, which a copy of it would not have.
     pub fn is_privileged(&self, program: &FileRef) -> bool {
         program.mode & 0o6000 != 0 || self.target.has_capabilities(&program.path)

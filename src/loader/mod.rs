@@ -10,7 +10,7 @@ mod seam;
 
 pub use elf::SymbolTable;
 pub use elf::glibc::system_library;
-pub use elf::libc::{built_for, is_for_target, processor_of};
+pub use elf::libc::{built_for, is_for_target, processor_of, usual_libc};
 pub use machine::Machine;
 pub use seam::{Anchor, LaunchVariable, Loader, SearchVariable, SystemHome, Terms, VariableRank};
 

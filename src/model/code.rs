@@ -47,6 +47,7 @@ codes! {
     HostUnknown "host-unknown",
     NotSimulated "not-simulated",
     UnreadableFile "unreadable-file",
+    MissingPlugin "missing-plugin",
     NoBinary "no-binary",
     UnusedOption "unused-option",
     NoRpath "no-rpath",

@@ -51,6 +51,7 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
             machine, &inventory, question,
         ));
     }
+    report.add(audit::unread::lost_modules(machine, &inventory, question));
     report.add(unchecked::findings(
         &session,
         options,

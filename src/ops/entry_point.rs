@@ -56,24 +56,35 @@ pub fn entry_point(options: &super::Options) -> Result<PathBuf, super::Error> {
         .into_iter()
         .flatten()
         .flatten();
-    let programs = started_by(&words.map(String::as_str).collect::<Vec<_>>());
+    let words: Vec<&str> = words.map(String::as_str).collect();
     let mut last = Err(Error::new(Problem::NoEntryPoint));
-    for program in programs.unwrap_or_default() {
+    for program in started_by(&words).unwrap_or_default() {
         let name = Name::from(program);
         let path = match search_path(&session, &name) {
             Some(path) => path,
             None if program.contains('/') => program.into(),
             None => return Problem::NotOnImagesPath(name).fail(),
         };
-        if !session
-            .loadable(&path)
-            .is_ok_and(|file| file.load(&session.machine, &session.process).works())
-        {
+        if loads(&mut session, &path) != Some(true) {
             return Ok(path);
         }
         last = Ok(path);
     }
+    // The program may be a wrapper that is not known here, and start one that its arguments name.
+    for word in words {
+        let path = search_path(&session, &word.into()).unwrap_or(word.into());
+        if loads(&mut session, &path) == Some(false) {
+            return Problem::NoEntryPoint.fail();
+        }
+    }
     last
+}
+
+/// `None` if the path is not that of a binary.
+#[cfg(feature = "cli")]
+fn loads(session: &mut Session, path: &Path) -> Option<bool> {
+    let file = session.loadable(path).ok()?;
+    Some(file.load(&session.machine, &session.process).works())
 }
 
 /// The programs that start one another. `None` for a command line that may start several, or change their setting.
@@ -84,10 +95,11 @@ fn started_by<'a>(words: &[&'a str]) -> Option<Vec<&'a str>> {
     let inner = match (first.rsplit('/').next()?, rest) {
         _ if first.contains(['$', '=', '"', '\'']) || first.starts_with('-') => return None,
         ("exec", _) => return started_by(rest),
-        ("sh" | "bash" | "dash" | "ash", ["-c", line, ..]) if is_shells(line) => return None,
-        ("sh" | "bash" | "dash" | "ash", ["-c", line, ..]) => {
+        ("sh" | "bash" | "dash" | "ash" | "zsh" | "ksh", [_, ..]) => {
+            let line = command_string(rest).filter(|line| !is_shells(line))?;
             started_by(&line.split_whitespace().collect::<Vec<_>>())?
         }
+        ("busybox", [_, ..]) => started_by(rest).map(|inner| inner[1..].to_vec())?,
         ("tini" | "dumb-init" | "catatonit", [_, ..]) => {
             started_by(&rest[rest.iter().position(|word| !word.starts_with('-'))?..])?
         }
@@ -96,4 +108,20 @@ fn started_by<'a>(words: &[&'a str]) -> Option<Vec<&'a str>> {
         _ => Vec::new(),
     };
     Some([vec![first], inner].concat())
+}
+
+/// What a shell is given with `-c`. `None` if it reads a script or a profile.
+#[cfg(feature = "cli")]
+fn command_string<'a>(arguments: &[&'a str]) -> Option<&'a str> {
+    let (first, rest) = arguments.split_first()?;
+    let letters = first.strip_prefix('-')?;
+    if letters.contains(|letter| !"ceuxo".contains(letter)) {
+        return None;
+    }
+    let rest = rest.get(usize::from(letters.contains('o'))..)?;
+    if letters.contains('c') {
+        rest.first().copied()
+    } else {
+        command_string(rest)
+    }
 }

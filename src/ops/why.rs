@@ -131,7 +131,7 @@ pub(super) fn examine(session: &Session, subject: &Subject) -> Examination {
         host: inferred.or(session.process.host.clone()),
         ..session.process.clone()
     };
-    let process = package::launchers::launched(&machine.target, subject, process);
+    let process = package::launchers::launched(machine, subject, process);
     let graph = subject.load(machine, &process);
     let mut report = diagnose::report(Simulation::new(machine, &process, &session.scope, &graph));
 

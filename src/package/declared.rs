@@ -8,8 +8,12 @@ use crate::target::Target;
 
 const MAX_SIZE: u64 = 4 << 20;
 
-/// Packages with libraries that are not called after them. Each is the start of a name, with `lib` left off.
-const UNLIKE_NAMES: [(&str, &[&str]); 23] = [
+/// Packages whose names do not show that they have these libraries. Each is the start of a name, with `lib` left off.
+const UNLIKE_NAMES: [(&str, &[&str]); 27] = [
+    ("gettext", &["intl", "asprintf", "textstyle"]),
+    ("aec", &["sz"]),
+    ("tbb", &["tbb"]),
+    ("openldap", &["lber"]),
     ("xcrypt", &["crypt"]),
     ("qt", &["qt5", "qt6"]),
     ("bzip2", &["bz2"]),
@@ -31,7 +35,10 @@ const UNLIKE_NAMES: [(&str, &[&str]); 23] = [
     ("openssl", &["ssl", "crypto"]),
     ("ncurses", &["tinfo", "panel", "form", "menu"]),
     ("krb5", &["com_err", "k5crypto", "gssapi"]),
-    ("glib", &["gobject", "gio", "gmodule", "gthread"]),
+    (
+        "glib",
+        &["gobject", "gio", "gmodule", "gthread", "girepository"],
+    ),
     ("c6", &["c", "m"]),
 ];
 
@@ -50,6 +57,8 @@ pub struct Declared {
     name: Option<Name>,
     /// In lower case.
     packages: Vec<Name>,
+    /// The binaries in which conda's installer replaces a path by the environment's, each after that path.
+    placeholders: Vec<(Name, Name)>,
 }
 
 /// The file that describes a package, if this folder is the place for one. Wheels have folders of their own for that.
@@ -80,11 +89,40 @@ pub fn installed_at_root(description: &Name) -> Option<Name> {
         .then(|| top_of(description))
 }
 
+/// Whether a description is a conda package's. Its directory also has the package's tests, and is not installed.
+pub fn is_conda_info(description: &Name) -> bool {
+    description.ends_with(b"/info/index.json")
+}
+
+/// Whether a Debian or conda package says that it is the same for every machine.
+pub fn is_for_any_platform(target: &Target, description: &Name) -> bool {
+    let text = target.read_small(description, MAX_SIZE).unwrap_or_default();
+    if is_conda_info(description) {
+        let index = serde_json::from_slice::<serde_json::Value>(&text);
+        return index.is_ok_and(|index| index["subdir"] == "noarch");
+    }
+    let mut values = (text.lines()).filter_map(|line| line.strip_prefix(b"Architecture:"));
+    values.any(|value| value.trim_ascii() == b"all")
+}
+
 fn first_word(text: &[u8]) -> Option<Name> {
     let mut words = text.split(|byte| !byte.is_ascii_alphanumeric() && !b"+-._".contains(byte));
     words
         .find(|word| !word.is_empty())
         .map(|word| Name::new(word.to_ascii_lowercase()))
+}
+
+/// What a wheel's metadata directory lists as always installed with it, in lower case.
+pub fn required_distributions(target: &Target, metadata: &Name) -> Option<Vec<Name>> {
+    let text = target.read_small(&metadata.join("METADATA"), MAX_SIZE)?;
+    let fields = text.lines().take_while(|line| !line.is_empty());
+    let always =
+        fields.filter(|line| !line.contains_str("extra ==") && !line.contains_str("extra=="));
+    Some(
+        always
+            .filter_map(|line| first_word(line.strip_prefix(b"Requires-Dist:")?))
+            .collect(),
+    )
 }
 
 fn words(package: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -111,17 +149,7 @@ impl Declared {
             if wheel::is_installed(target, description) {
                 return None;
             }
-            let text = read(&description.join("METADATA"))?;
-            let fields = text.lines().take_while(|line| !line.is_empty());
-            // What only an extra asks for is not installed with the package.
-            let fields = fields
-                .filter(|line| !line.contains_str("extra ==") && !line.contains_str("extra=="));
-            (
-                Kind::Wheel,
-                fields
-                    .filter_map(|line| first_word(line.strip_prefix(b"Requires-Dist:")?))
-                    .collect(),
-            )
+            (Kind::Wheel, required_distributions(target, description)?)
         } else if installed_at_root(description).is_some() {
             // A field goes on in the lines that start with a space.
             let text = read(description)?.replace("\n ", " ").replace("\n\t", " ");
@@ -155,7 +183,14 @@ impl Declared {
                     .collect(),
             )
         };
+        let has_prefix = (kind == Kind::Conda).then(|| read(&top.join("info/has_prefix")));
+        let has_prefix = has_prefix.flatten().unwrap_or_default();
+        let placeholders = has_prefix.lines().filter_map(|line| {
+            let (placeholder, file) = line.split_once_str(" binary ")?;
+            Some((Name::new(placeholder), top.join(file)))
+        });
         Some(Self {
+            placeholders: placeholders.collect(),
             name: (kind == Kind::Wheel).then(|| wheel::name_and_version(description).0),
             top,
             kind,
@@ -166,6 +201,12 @@ impl Declared {
     /// Whether its own files say where they are installed, so that nothing ties them to this machine.
     pub fn has_fixed_place(&self) -> bool {
         self.kind == Kind::Deb
+    }
+
+    /// The package's own file that a client's absolute path will lead to, once it is installed.
+    pub fn once_installed(&self, client: &Name, path: &Name) -> Option<Name> {
+        let (placeholder, _) = self.placeholders.iter().find(|(_, file)| file == client)?;
+        Some(self.top.join(path.inside(placeholder)?))
     }
 
     pub fn is_of_distribution(&self) -> bool {
@@ -225,7 +266,7 @@ impl Declared {
             .or_else(|| packages().find(is_at_its_place))
     }
 
-    /// A package of unknown libraries that accounts for none of those that are `needed`. It may have any.
+    /// A package of unknown libraries, which may have any. One of Debian's that accounts for a `needed` library has no other.
     pub fn unexplained(&self, needed: &[Name]) -> Option<&Name> {
         self.packages.iter().find(|package| {
             // The wheels of one project often install into one folder.
@@ -244,9 +285,10 @@ impl Declared {
             has_libraries
                 && words(package).any(|word| word.starts_with(b"lib") || word.ends_with(b"libs"))
                 && !providers::is_listed_package(package)
-                && needed
-                    .iter()
-                    .all(|other| !self.is_named_for(package, other))
+                && (self.kind == Kind::Conda
+                    || needed
+                        .iter()
+                        .all(|other| !self.is_named_for(package, other)))
         })
     }
 
@@ -272,13 +314,17 @@ impl Declared {
                         .next()
                         .map(Name::new)
                 };
+                // The namesake of a well-known library, such as `lz4`, is only a binding.
                 first(without_lib(package)) == first(stem)
+                    && providers::packages_with(&leaf).next().is_none()
             }
             Kind::Deb | Kind::Conda => {
                 let (ours, theirs) = (letters(&name.stem), letters(package));
                 let mut parts = words(package).map(letters).filter(|word| word.len() > 2);
                 ours == theirs
                     || parts.any(|word| ours.starts_with(&word))
+                    || (theirs.strip_prefix(b"open"))
+                        .is_some_and(|rest| rest.len() > 2 && ours.starts_with(rest))
                     || ours.len() > 2 && package.starts_with(b"lib") && theirs.starts_with(&ours)
                     || providers::packages_with(&leaf)
                         .any(|known| package.starts_with(known.as_bytes()))

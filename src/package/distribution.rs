@@ -75,7 +75,9 @@ pub fn native_format(target: &Target) -> Option<Format> {
             Case::Exact,
         )
         .is_some();
-    match (is_mac, Release::of(target).is_some()) {
+    // A container image may have nothing but its program.
+    let is_linux = Release::of(target).is_some() || target.launch().is_some();
+    match (is_mac, is_linux) {
         (true, false) => Some(Format::MachO),
         (false, true) => Some(Format::Elf),
         _ => None,

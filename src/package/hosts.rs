@@ -144,7 +144,9 @@ pub fn libraries_of(host: Option<&Host>) -> impl Iterator<Item = &'static str> {
 /// Whether a Mach-O symbol is named as those of macOS's own libraries are.
 pub fn looks_like_apples(symbol: &Name) -> bool {
     const FRAMEWORKS: [&str; 10] = ["Sec", "CF", "NS", "CG", "CT", "CV", "CM", "AV", "MTL", "IO"];
-    const SYSTEM: [&str; 7] = [
+    const SYSTEM: [&str; 9] = [
+        "vImage",
+        "vDSP_",
         "objc_",
         "dispatch_",
         "os_",
@@ -174,18 +176,27 @@ pub fn looks_like_apples(symbol: &Name) -> bool {
 /// whose names start with two capitals.
 pub fn is_in_every_mac_process(symbol: &Name) -> bool {
     looks_like_apples(symbol)
-        || matches!(&**symbol, [b'_', b'A'..=b'Z', b'A'..=b'Z', ..])
+        || matches!(
+            &**symbol,
+            [b'_', b'A'..=b'Z', b'A'..=b'Z', ..] | [b'_', b'k', b'A'..=b'Z', b'A'..=b'Z', ..]
+        )
         || starts_with_any(
             symbol,
-            "ZNSt ZNKSt ZSt ZTISt ZTVSt ZTVN10__cxxabi Zn Zd cxa_ gxx_ Unwind_",
+            "ZNSt ZNKSt ZSt ZTISt ZTVSt ZTVN10__cxxabi Zn Zd cxa_ gxx_ Unwind_ \
+             class_add class_copy class_get class_replace ivar_get method_exchange method_get method_set \
+             object_get object_set protocol_ sel_",
         )
 }
 
 /// Whether a C library may have a symbol although glibc for another processor does not.
 pub fn may_be_particular_to_libc(symbol: &Name) -> bool {
     const OF_MUSL: &str = "strlcpy strlcat issetugid getdents fgetln posix_close posix_getdents tcgetwinsize \
-        tcsetwinsize membarrier cachectl cacheflush riscv_ arm_ mq_ gethostid getwd ulckpwdf crypt encrypt setkey";
+        tcsetwinsize membarrier cachectl cacheflush riscv_ arm_ mq_ gethostid getwd ulckpwdf crypt encrypt setkey \
+        fpurge h_errno optreset res_init";
+    // glibc has these as macros, or links them into each client.
+    const NOT_SHARED: &str = "atexit at_quick_exit pthread_atfork sigsetjmp";
     symbol.starts_with(b"_") && !symbol.starts_with(b"_ZN")
         || starts_with_any(symbol, "ZNSt ZNKSt")
         || starts_with_any(symbol, OF_MUSL)
+        || starts_with_any(symbol, NOT_SHARED)
 }

@@ -1,7 +1,8 @@
-//! The layouts whose launcher sets `LD_LIBRARY_PATH` before any of their libraries is loaded.
+//! The layouts whose launcher sets `LD_LIBRARY_PATH`, or opens a library, before any of their code runs.
 
-use crate::loader::Subject;
-use crate::model::{Format, Name, Process};
+use crate::format::payload::Frozen;
+use crate::loader::{Machine, Subject};
+use crate::model::{Format, Kind, Name, Process};
 use crate::target::{Case, Target};
 
 const VARIABLE: &str = "LD_LIBRARY_PATH";
@@ -19,13 +20,23 @@ fn searched_in(target: &Target, top: &Name) -> Option<Name> {
     }
 }
 
+/// The Python library that a PyInstaller program opens.
+fn opened_by(machine: &Machine, file: &Subject) -> Option<Name> {
+    let image = (file.binary.images.last()).filter(|image| image.kind == Kind::Executable)?;
+    let frozen = Frozen::of(&*machine.target.open(&file.file).ok()?, image)?;
+    let library = frozen.python_library_of(&file.file.path)?;
+    machine.imports_any(file, &["dlopen"]).then_some(library)
+}
+
 /// The process in which a file is loaded, once its launcher has run.
-pub fn launched(target: &Target, file: &Subject, process: Process) -> Process {
+pub fn launched(machine: &Machine, file: &Subject, mut process: Process) -> Process {
+    let opened = opened_by(machine, file);
+    process.preload.extend(opened.clone());
     if file.binary.format() != Format::Elf {
         return process;
     }
-    let mut tops = file.file.path.ancestors();
-    let Some(directory) = tops.find_map(|top| searched_in(target, &top)) else {
+    let mut tops = opened.as_ref().unwrap_or(&file.file.path).ancestors();
+    let Some(directory) = tops.find_map(|top| searched_in(&machine.target, &top)) else {
         return process;
     };
     let inherited = process.variable(VARIABLE).filter(|old| !old.is_empty());

@@ -292,8 +292,6 @@ pub fn holds_as_data(target: &Target, top: &Name, metadata: &[Name], archive: &N
         || app::enclosing_framework(archive).is_some()
         || python::site_packages(archive).is_some()
         || archive.ancestors().any(|folder| folder.leaf() == "node_modules")
-        // conda installs nothing of a package's description, which has its tests.
-        || archive.ancestors().any(|folder| folder.leaf() == "info" && declared::description_in(target, &folder).is_some())
         // A project may lie in an environment's folder without being installed in it.
         || python::prefix(target, archive).is_some_and(|(prefix, _)| prefix.is_under(top))
         || !wheel::is_wheel(archive) && metadata.iter().any(is_in_unpacked_wheel)

@@ -83,7 +83,7 @@ pub fn archs_named(path: &[u8]) -> Vec<Arch> {
 /// platform. The builds of one library have it in common. Also the file's path within the collection of packages.
 pub fn among_builds(path: &Name) -> Option<(Vec<Name>, Name)> {
     let holds_packages = |directory: &Name| {
-        directory.ends_with(b".jar")
+        directory.ends_in(&[".jar", "-any.whl"])
             || ["node_modules", "prebuilds", "gems", "runtimes"]
                 .iter()
                 .any(|name| directory.leaf() == *name)

@@ -8,7 +8,7 @@ use crate::format::macho::{self, Vouching};
 use crate::format::property_list::{self, PropertyList};
 use crate::format::seal::{Layout, Rule, Rules};
 use crate::loader::Machine;
-use crate::model::{Binary, CodeFlaw, FileRef, ForbiddenAttribute, Name, Unreadable};
+use crate::model::{Binary, CodeFlaw, FileRef, FileType, ForbiddenAttribute, Name, Unreadable};
 use crate::target::{Case, Entry, EntryKind, Planned, Target};
 
 pub const SIGNATURE_FOLDER: &str = "_CodeSignature";
@@ -297,4 +297,30 @@ pub fn signatures_of(
     slices
         .map(|image| Vouching::of_slice(&*source, image))
         .collect()
+}
+
+/// The executable that a bundle's `Info.plist` names, if it is gone or empty. Other bundles than apps may have no code,
+/// so theirs counts only if it held the signature.
+pub fn lost_executable(target: &Target, home: &Name) -> Option<(Name, Unreadable)> {
+    let has = |name: &str| {
+        target
+            .entry(&home.join(SIGNATURE_FOLDER).join(name))
+            .is_ok()
+    };
+    if !home.ends_with(b".app/Contents") && (!has("CodeResources") || has("CodeDirectory")) {
+        return None;
+    }
+    let info = target.read_small(&info_path_in(target, home), property_list::MAX_SIZE)?;
+    let name = Name::from(PropertyList::parse(&info)?.string("CFBundleExecutable")?);
+    let places = [home.join("MacOS").join(&name), home.join(&name)];
+    match places
+        .iter()
+        .find_map(|place| target.file(place, Case::Ignore))
+    {
+        Some(file) => (file.id.len == 0).then_some((file.path, Unreadable::Empty)),
+        None => {
+            let place = &places[usize::from(home.leaf() != "Contents")];
+            Some((place.clone(), Unreadable::Other(FileType::Gone)))
+        }
+    }
 }

@@ -251,7 +251,7 @@ fn renew_seals(
         .iter()
         .filter_map(|home| malformed_bundle(draft.target(), &moved(home), question));
     cures.report.add(malformed);
-    cures.report.add(seals.failures(question));
+    cures.report.add(seals.failures(watch.inventory, question));
     seals
 }
 

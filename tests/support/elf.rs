@@ -106,7 +106,8 @@ impl ElfSandbox {
             "/lib64/ld-linux-x86-64.so.2",
             "/lib/x86_64-linux-gnu/libc.so.6",
         ] {
-            self.write(format!("{root}{path}"), std::fs::read(path).unwrap());
+            let copy = self.write(format!("{root}{path}"), std::fs::read(path).unwrap());
+            self.chmod(copy, 0o755);
         }
     }
 

@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 
 use super::Inventory;
+use crate::diagnose::Simulation;
 use crate::loader::Machine;
 use crate::model::*;
 use crate::package::declared::{self, Declared};
@@ -89,8 +90,16 @@ impl Dependencies {
     }
 
     /// The issue in place of `fault`, if a dependency brings the library of an edge and the package has none itself.
-    pub fn supplying(&self, graph: &Graph, edge: &Edge, fault: &Finding) -> Option<Issue> {
-        let (declared, needed) = self.around(&graph.nodes[edge.client?].path)?;
+    pub fn supplying(&self, sim: Simulation, edge: &Edge, fault: &Finding) -> Option<Issue> {
+        let graph = sim.graph;
+        let client = &graph.nodes[edge.client?].path;
+        let (declared, needed) = self.around(client)?;
+        let issue = Box::new(fault.issue.clone());
+        let installed = declared.once_installed(client, &edge.dependency.name);
+        let installed = installed.and_then(|path| Some(sim.file(&path)?.path));
+        if installed.is_some() && installed == fault.library {
+            return Some(Issue::LeftToInstaller(issue));
+        }
         let is_own = |path: &Name| path.is_under(&declared.top);
         let met_own_file = edge.tried.iter().any(|attempt| {
             is_own(&attempt.path)
@@ -104,7 +113,6 @@ impl Dependencies {
             return None;
         }
         let tried = edge.all_tried().map(|attempt| attempt.path.clone());
-        let issue = Box::new(fault.issue.clone());
         match declared.supplier(&edge.dependency.name, tried) {
             Some(package) => Some(Issue::LeftToDependency(issue, package.clone())),
             None if fault.code() == Code::SymbolNotFound => None,

@@ -37,9 +37,16 @@ pub fn binaries_in(machine: &Machine, top: &Name) -> Vec<Subject> {
     contents_of(machine, top).binaries
 }
 
-/// The files under a real folder that look like binaries, and cannot be read as any.
+/// The files at or under a real path that look like binaries, and cannot be read as any.
 pub fn damaged_in(machine: &Machine, top: &Name) -> impl Iterator<Item = Name> + use<> {
-    let unreadable = contents_of(machine, top).unreadable.into_iter();
+    let unreadable = match machine.target.folder(top) {
+        Some(_) => contents_of(machine, top).unreadable,
+        None if top.ends_with(b".so") => {
+            Vec::from_iter(machine.subject(top).err().map(|why| (top.clone(), why)))
+        }
+        None => Vec::new(),
+    };
+    let unreadable = unreadable.into_iter();
     unreadable
         .filter(|(_, why)| why.is_fault_of_file())
         .map(|(path, _)| path)
@@ -182,7 +189,10 @@ fn in_place_of_binary(
         Unreadable::Other(FileType::Windows) => Ok(Some(Item::Windows(path))),
         _ if is_for_windows => Ok(None),
         why @ Unreadable::Other(FileType::GitLfsPointer | FileType::WebPage) => Err(why),
-        _ if hosts::by_file_name(&path).is_some() && is_empty() => Err(Unreadable::Empty),
+        // An empty library may be a place where a container engine mounts the host's.
+        _ if (!leaf.starts_with(b"lib") || hosts::by_file_name(&path).is_some()) && is_empty() => {
+            Err(Unreadable::Empty)
+        }
         _ => Ok(None),
     }
 }

@@ -3,8 +3,8 @@
 use foldhash::HashMap;
 use rayon::prelude::*;
 
+use super::Inventory;
 use super::order::{Order, Slice};
-use super::{Inventory, is_labeled_build};
 use crate::diagnose::checks::permissions;
 use crate::loader::{self, Loader, Machine, Subject};
 use crate::model::{Arch, Graph, Image, Kind, Name, Process, User};
@@ -40,6 +40,7 @@ impl Load {
         };
         let process = Process {
             host: self.process.host.as_ref().map(moved),
+            preload: self.process.preload.iter().map(moved).collect(),
             ..self.process.clone()
         };
         Self {
@@ -154,12 +155,11 @@ pub fn for_each_load(
                 .find(|top| subject.file.path.is_under(top))
                 .cloned(),
             is_audited,
-            // What the image's user may not use is there for another.
             user: (process.user.clone())
-                .filter(|user| !is_audited || may_use(machine, user, subject)),
+                .filter(|user| !is_audited || is_meant_for(machine, user, subject)),
             ..process.clone()
         };
-        let process = launchers::launched(&machine.target, subject, process);
+        let process = launchers::launched(machine, subject, process);
         let graph = subject.load(machine, &process);
         let covered: Vec<usize> = graph
             .files()
@@ -190,12 +190,16 @@ pub fn for_each_load(
     visit(unvisited);
 }
 
-fn may_use(machine: &Machine, user: &User, file: &Subject) -> bool {
+/// What an image's user may not use is there for another, unless it is a command that nobody may start.
+fn is_meant_for(machine: &Machine, user: &User, file: &Subject) -> bool {
     let access = permissions::access_to(file.binary.kind());
-    machine
-        .target
-        .barrier(user, &file.file.path, access)
-        .is_none()
+    let is_dead_command =
+        permissions::is_command(&file.file.path, file.binary.kind()) && file.file.mode & 0o111 == 0;
+    is_dead_command
+        || machine
+            .target
+            .barrier(user, &file.file.path, access)
+            .is_none()
 }
 
 fn units_of<'a>(
@@ -228,8 +232,7 @@ fn units_of<'a>(
     let is_bound = is_named
         || python::is_named_as_module(&subject.file.path)
             && host.is_some()
-            && python::is_installed(&machine.target, &subject.file.path)
-            && !is_labeled_build(subject);
+            && python::is_installed(&machine.target, &subject.file.path);
     let units = images.into_iter().map(|image| {
         let (host, arch) = match (is_hosted(&host_archs, image), is_bound) {
             (true, _) => (host.clone(), Some(image.arch)),

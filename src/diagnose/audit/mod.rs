@@ -7,6 +7,7 @@ mod listing;
 mod loads;
 mod order;
 mod platforms;
+mod plugins;
 mod portability;
 mod preloading;
 pub mod promises;
@@ -65,7 +66,7 @@ pub fn audit(
     );
     tree.usage = usage;
     judge_batch(&tree, machine, waiting, &mut tally);
-    let (requires, of_packages) = judge_packages(&tree, machine);
+    let (requires, of_packages) = judge_packages(&tree, machine, &process);
     for finding in of_packages.into_iter().chain(of_files) {
         tally.add(finding, None);
     }
@@ -166,14 +167,18 @@ fn judge(tree: &Tree, sim: Simulation, unjudged: &[bool]) -> Vec<Finding> {
 }
 
 /// What the packages require, and the promises that they break.
-fn judge_packages(tree: &Tree, machine: &Machine) -> (Vec<Requirement>, Vec<Finding>) {
+fn judge_packages(
+    tree: &Tree,
+    machine: &Machine,
+    process: &Process,
+) -> (Vec<Requirement>, Vec<Finding>) {
     let (mut requires, mut findings) = (Vec::new(), Vec::new());
     for (files, promise) in tree.promises.packages(machine, &tree.inventory.binaries) {
         let files = files.taking_from_outside(&tree.usage.from_outside);
         files.add_requirements(promise, &mut requires);
         match promise {
             Some(promise) => findings.extend(promises::broken(&files, promise, tree.question)),
-            None => findings.extend(platforms::misfits(tree, &files.all)),
+            None => findings.extend(platforms::misfits(tree, machine, process, &files.all)),
         }
     }
     (requires, findings)
@@ -200,6 +205,7 @@ fn judge_files(tree: &Tree, machine: &Machine) -> Vec<Finding> {
             .filter_map(|link| portability::about_link(tree, machine, link)),
     );
     findings.extend(unread::findings(machine, inventory, question));
+    findings.extend(plugins::missing(tree, machine));
     findings
 }
 

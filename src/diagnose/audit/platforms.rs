@@ -10,6 +10,7 @@ use foldhash::HashSet;
 use super::promises::Promises;
 use super::{Inventory, Tree};
 use crate::diagnose::checks::other_system::is_simulated_on_purpose;
+use crate::diagnose::checks::permissions::is_command;
 use crate::loader::{self, Machine, Subject};
 use crate::model::macho::Platform;
 use crate::model::*;
@@ -78,10 +79,11 @@ pub fn drop_other_platforms(machine: &Machine, process: &Process, inventory: &mu
         if named.contains(path) || is_native(machine, process, root_format, file) {
             return false;
         }
-        // What a root of another system holds is data, unless it is named as a plug-in.
+        // What a root of another system holds is data, unless it is a command or is named as a plug-in.
         let is_data = root_format.is_some_and(|own| own != format)
             && !is_simulated_on_purpose(&machine.target, process, format)
-            && hosts::by_file_name(path).is_none();
+            && hosts::by_file_name(path).is_none()
+            && !is_command(path, file.binary.kind());
         let has_twin = platforms::among_builds(path).is_some_and(|(key, _)| {
             let other_format = if format == Format::Elf {
                 Format::MachO
@@ -91,7 +93,10 @@ pub fn drop_other_platforms(machine: &Machine, process: &Process, inventory: &mu
             let is_for_device = image
                 .macho()
                 .is_some_and(|macho| macho.build().platform != Platform::MACOS);
-            is_labeled_build(file) && (is_for_device || served.contains(&(key.clone(), format)))
+            let is_obsolete =
+                (file.binary.archs().iter()).all(|arch| !file.loader().is_current(*arch));
+            is_labeled_build(file)
+                && (is_for_device || is_obsolete || served.contains(&(key.clone(), format)))
                 || served.contains(&(key, other_format))
         });
         // An unknown interpreter or C library may just as well be a mistake.
@@ -114,9 +119,10 @@ fn is_native(
     };
     file.binary.format() == format
         && file.binary.images.iter().any(|image| {
-            let is_wanted = process
-                .arch
-                .is_none_or(|arch| arch.family() == image.arch.family());
+            let is_wanted = match process.arch {
+                Some(arch) => arch.family() == image.arch.family(),
+                None => file.loader().is_current(image.arch),
+            };
             is_wanted
                 && match image.macho() {
                     Some(macho) => macho.build().platform == Platform::MACOS,
@@ -170,7 +176,18 @@ fn kind_of(image: &Image) -> (bool, Arch) {
 
 /// The files whose architecture does not suit their path or their tree. A linked library is judged through its
 /// clients instead.
-pub fn misfits(tree: &Tree, files: &[&Subject]) -> Vec<Finding> {
+pub fn misfits(
+    tree: &Tree,
+    machine: &Machine,
+    process: &Process,
+    files: &[&Subject],
+) -> Vec<Finding> {
+    let runs_here = |file: &Subject| {
+        let image = &file.binary.images[0];
+        image.elf().is_some() && loader::is_for_target(machine, process, image)
+    };
+    // A tree with nothing for the target may be meant for another machine.
+    let is_for_target = process.glibc.is_some() || files.iter().any(|file| runs_here(file));
     let mut counts = Counts::new();
     for image in files.iter().flat_map(|file| &file.binary.images) {
         let (programs, all) = counts.entry(kind_of(image)).or_default();
@@ -183,11 +200,55 @@ pub fn misfits(tree: &Tree, files: &[&Subject]) -> Vec<Finding> {
         if tree.usage.linked.contains(path) {
             return None;
         }
-        let (issue, advice) =
-            against_its_name(file).or_else(|| against_its_tree(tree, file, top, &counts))?;
+        let is_labeled_for_target = runs_here(file) && is_labeled_build(file);
+        let (issue, advice) = against_its_name(file)
+            .or_else(|| {
+                against_its_tree(tree, file, top, files, &counts).filter(|_| !is_labeled_for_target)
+            })
+            .or_else(|| {
+                let given = loader::usual_libc(machine, process, file.binary.images[0].arch)?;
+                against_its_libc(file, given).filter(|_| is_for_target)
+            })?;
         Some(Finding::new(tree.question, issue, path).advising(advice))
     };
-    files.iter().filter_map(finding).collect()
+    let unserved = without_build_for_target(machine, process, files).map(|path| {
+        Finding::new(tree.question, Issue::NoBuildForTarget, path)
+            .advising(Advice::GetBuildForSystem)
+    });
+    let mut findings: Vec<Finding> = unserved.collect();
+    findings.extend(files.iter().filter_map(finding));
+    findings
+}
+
+/// One addon of each package that chooses among builds for several machines, and has none for a Linux target.
+fn without_build_for_target<'a>(
+    machine: &Machine,
+    process: &Process,
+    files: &[&'a Subject],
+) -> impl Iterator<Item = &'a Name> {
+    let mut groups: BTreeMap<Vec<Name>, Vec<&Subject>> = BTreeMap::new();
+    if process.macos.is_none() && distribution::native_format(&machine.target) == Some(Format::Elf)
+    {
+        for file in files
+            .iter()
+            .filter(|file| file.file.path.ends_with(b".node"))
+        {
+            if let Some((key, _)) = platforms::among_builds(&file.file.path) {
+                groups.entry(key).or_default().push(file);
+            }
+        }
+    }
+    groups.into_values().filter_map(move |builds| {
+        let first = builds
+            .iter()
+            .find(|file| file.binary.format() == Format::Elf)?;
+        let kind = |file: &Subject| kind_of(&file.binary.images[0]);
+        let is_lacking = builds.iter().any(|other| kind(other) != kind(first))
+            && !builds
+                .iter()
+                .any(|file| is_native(machine, process, Some(Format::Elf), file));
+        is_lacking.then_some(&first.file.path)
+    })
 }
 
 /// A module is chosen by its path, and an npm package by its name.
@@ -224,11 +285,23 @@ fn against_its_name(file: &Subject) -> Option<(Issue, Advice)> {
     ))
 }
 
-/// No program of the tree could open it, and no path says that it is for another machine.
+/// A package's addon for the other C library. One with a twin for the target's has been dropped by now.
+fn against_its_libc(file: &Subject, given: Runtime) -> Option<(Issue, Advice)> {
+    let built_for = loader::runtime_of(&file.binary.images[0])?;
+    let is_addon = hosts::by_file_name(&file.file.path).is_some()
+        && platforms::npm_package(&file.file.path).is_some();
+    (is_addon && built_for != given && built_for.format() == Format::Elf).then_some((
+        Issue::ForOtherLibc(built_for),
+        Advice::GetBuildForLibc { built_for, given },
+    ))
+}
+
+/// No program of the tree could open it, and it is not one of the builds for several machines.
 fn against_its_tree(
     tree: &Tree,
     file: &Subject,
     top: &Name,
+    files: &[&Subject],
     counts: &Counts,
 ) -> Option<(Issue, Advice)> {
     let (path, images) = (&file.file.path, &file.binary.images);
@@ -240,10 +313,21 @@ fn against_its_tree(
         .iter()
         .filter(|(kind, _)| is_rival(kind))
         .max_by_key(|(_, count)| **count)?;
-    let is_odd = own.0 == 0
-        && own <= most
-        && !is_labeled(file, &path.inside(top)?)
-        && !tree.has_fixed_place(path);
+    let group = |file: &Subject| Some(platforms::among_builds(&file.file.path)?.0);
+    let is_twin = |other: &&Subject| {
+        other
+            .binary
+            .archs()
+            .iter()
+            .any(|arch| arch.family() == others)
+            && group(other) == group(file)
+    };
+    let inside = path.inside(top)?;
+    let is_one_of_several = || {
+        is_labeled(file, &inside)
+            && (hosts::by_file_name(path).is_none() || files.iter().any(is_twin))
+    };
+    let is_odd = own.0 == 0 && own <= most && !is_one_of_several() && !tree.has_fixed_place(path);
     let has = file.binary.archs();
     is_odd.then_some((
         Issue::OddArch { has, others },

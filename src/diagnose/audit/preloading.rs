@@ -112,7 +112,7 @@ pub fn preloaded(
         return Some((Issue::NeedsPreload { is_by_code }, library.clone()));
     }
     let is_plainly_broken = failure.has_cause(Code::LostSymlink) || is_private || !edge.failed();
-    let has_supplier = tree.dependencies.supplying(graph, edge, failure).is_some();
+    let has_supplier = tree.dependencies.supplying(sim, edge, failure).is_some();
     let library = libraries
         .iter()
         .find(|library| tree.dependencies.may_meet(client, library))?;

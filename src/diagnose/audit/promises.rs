@@ -10,7 +10,7 @@ use super::Inventory;
 use super::requirements::Files;
 use crate::loader::{self, Machine, Subject};
 use crate::model::*;
-use crate::package::{self, Need, Promise, python};
+use crate::package::{self, Need, Promise, app, platforms, python};
 
 /// By the folder that each covers.
 pub struct Promises(HashMap<Name, Promise>);
@@ -107,12 +107,30 @@ impl Judge<'_> {
         self.promise.by != Promiser::App && python::is_extension_module(file)
     }
 
+    /// One whose path names a platform is chosen by that.
+    fn is_apps_plugin(&self, file: &Subject) -> bool {
+        let path = &file.file.path;
+        let images = self.files.all.iter().flat_map(|file| &file.binary.images);
+        let mut needs = images.flat_map(|image| &image.dependencies);
+        let inside = app::enclosing(path)
+            .next()
+            .and_then(|top| path.inside(&top));
+        self.promise.by == Promiser::App
+            && file.binary.kind() != Kind::Executable
+            && !inside.is_some_and(|inside| platforms::names_a_platform(&inside))
+            && !needs.any(|need| {
+                file.install_name() == Some(&need.name) || need.name.leaf() == path.leaf()
+            })
+    }
+
     /// An app's `Info.plist` is no tag: nothing chooses a download by it.
     fn finding(&self, file: &Subject, misfit: Misfit, is_false: bool) -> Finding {
         let breach = match misfit {
             Misfit::ArchLacking { .. } if self.is_module(file) => Breach::Import,
-            _ if is_false && self.promise.by != Promiser::App => Breach::Tag,
-            _ => Breach::Partial,
+            Misfit::ArchLacking { .. } if self.is_apps_plugin(file) => Breach::Plugin,
+            _ if !is_false || self.promise.by == Promiser::App => Breach::Partial,
+            Misfit::ArchLacking { .. } | Misfit::OtherLibc { .. } => Breach::Unserved,
+            _ => Breach::Tag,
         };
         Finding::new(
             self.question,

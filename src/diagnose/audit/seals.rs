@@ -48,9 +48,14 @@ pub fn findings(machine: &Machine, inventory: &Inventory, question: Question) ->
     findings
 }
 
-/// The sealed folders of a tree whose seals matter, innermost first.
-///
 /// Nothing checks the seal of a framework outside an app. Installers add files to Python's, and wheels lose Qt's links.
+pub fn seal_matters(inventory: &Inventory, bundle: &Name) -> bool {
+    !bundle.ends_with(b".framework")
+        || inventory.trees.contains(bundle)
+        || app::enclosing(bundle).next().is_some()
+}
+
+/// The sealed folders of a tree whose seals matter, innermost first.
 pub fn sealed_homes(machine: &Machine, inventory: &Inventory) -> Vec<Name> {
     let is_audited = |bundle: &Name| inventory.trees.iter().any(|tree| bundle.is_under(tree));
     let apps: BTreeSet<Name> = (inventory.binaries.iter())
@@ -59,12 +64,7 @@ pub fn sealed_homes(machine: &Machine, inventory: &Inventory) -> Vec<Name> {
     // An app that has lost its whole `_CodeSignature` is found by its executable.
     let of_apps = (apps.iter().filter(|app| is_audited(app)))
         .flat_map(|app| sealable::homes_of(&machine.target, app));
-    let matters = |home: &&Name| {
-        let bundle = sealable::bundle_of(home);
-        !bundle.ends_with(b".framework")
-            || inventory.trees.contains(&bundle)
-            || app::enclosing(&bundle).next().is_some()
-    };
+    let matters = |home: &&Name| seal_matters(inventory, &sealable::bundle_of(home));
     let homes: BTreeSet<Name> = (inventory.sealed.iter().filter(matters).cloned())
         .chain(of_apps)
         .collect();

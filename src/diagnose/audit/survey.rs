@@ -8,7 +8,8 @@ use crate::diagnose::PathPattern;
 use crate::format::{self, archive};
 use crate::loader::{Machine, Subject};
 use crate::model::{ArchiveKind, FileType, Kind, Name, Unreadable};
-use crate::package::{self, declared, sealable::SIGNATURE_FOLDER};
+use crate::package::sealable::{SIGNATURE_FOLDER, lost_executable};
+use crate::package::{self, declared};
 use crate::target::{Case, Entry, Resolved, can_be_opened, identify_archive};
 
 /// How many archives may lie one inside the other.
@@ -166,6 +167,8 @@ impl Inventory {
                 .collect();
             folders.clear();
             for item in items {
+                self.unreadable
+                    .extend(self.lost_executable_of(machine, &item));
                 match item {
                     _ if self.ignores(item.path()) => self.ignored += 1,
                     Item::Windows(path) => self.for_other_platforms.push(path),
@@ -180,9 +183,11 @@ impl Inventory {
                         folders.push(folder);
                     }
                     Item::Folder(folder) => {
-                        self.descriptions
-                            .extend(declared::description_in(&machine.target, &folder));
-                        folders.push(folder);
+                        let description = declared::description_in(&machine.target, &folder);
+                        if !description.as_ref().is_some_and(declared::is_conda_info) {
+                            folders.push(folder);
+                        }
+                        self.descriptions.extend(description);
                     }
                     Item::Archive(path, kind) => archives.push((path, kind)),
                 }
@@ -196,6 +201,19 @@ impl Inventory {
                 self.closed.push(path);
             }
         }
+    }
+
+    fn lost_executable_of(&self, machine: &Machine, item: &Item) -> Option<(Name, Unreadable)> {
+        let home = match item {
+            Item::Folder(folder) if folder.leaf() == SIGNATURE_FOLDER => {
+                Some(folder.parent()).filter(|home| !home.ends_with(b".app/Contents"))?
+            }
+            Item::Folder(folder) if folder.ends_with(b".app/Contents") => folder.clone(),
+            _ => return None,
+        };
+        // The system's own are in dyld's shared cache.
+        lost_executable(&machine.target, &home)
+            .filter(|(path, _)| !path.is_under("/System") && !self.ignores(path))
     }
 
     fn ignores(&self, path: &Name) -> bool {

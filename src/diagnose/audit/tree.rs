@@ -124,7 +124,7 @@ impl Surroundings for Tree<'_> {
         if is_left_to_system {
             return Some(Issue::LeftToSystem(Box::new(fault.issue.clone())));
         }
-        self.dependencies.supplying(sim.graph, edge, fault)
+        self.dependencies.supplying(sim, edge, fault)
     }
 
     fn exporter(&self, sim: Simulation, symbol: &Name) -> Option<&Subject> {

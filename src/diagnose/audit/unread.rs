@@ -1,10 +1,12 @@
 //! What a survey met and could not read.
 
+use bstr::ByteSlice;
+
 use super::Inventory;
 use crate::diagnose::unreadable;
 use crate::loader::Machine;
 use crate::model::*;
-use crate::package::{self, wheel};
+use crate::package::{self, declared, python, wheel};
 
 pub fn findings(machine: &Machine, inventory: &Inventory, question: Question) -> Vec<Finding> {
     let files = inventory.unreadable.iter();
@@ -26,7 +28,17 @@ pub fn findings(machine: &Machine, inventory: &Inventory, question: Question) ->
     findings
 }
 
-/// A pass has to rest on a binary, or on a wheel that says that it needs none.
+/// The modules that a wheel lists, and lacks.
+pub fn lost_modules(machine: &Machine, inventory: &Inventory, question: Question) -> Vec<Finding> {
+    let wheels = inventory.metadata_folders.iter();
+    let lost = wheels
+        .filter(|metadata| !wheel::is_installed(&machine.target, metadata))
+        .flat_map(|metadata| python::lost_modules(&machine.target, metadata));
+    lost.map(|path| Finding::new(question, Issue::ModuleLost, &path).advising(Advice::RepairUnread))
+        .collect()
+}
+
+/// A pass has to rest on a binary, or on a package that says that it needs none.
 pub fn without_binaries(
     machine: &Machine,
     inventory: &Inventory,
@@ -44,7 +56,9 @@ pub fn without_binaries(
         .any(|path| path.is_under(top))
     };
     let without = |top: &Name| {
+        // A package for Linux or macOS may have a Windows program among its examples.
         let is_for_windows = (inventory.for_other_platforms.iter())
+            .filter(|path| !path.contains_str("/share/"))
             .any(|path| path.is_under(top) && path.ends_in(&[".pyd", ".dll", ".exe"]));
         if is_for_windows {
             Finding::new(question, Issue::NotSimulated(ForeignSystem::Windows), top)
@@ -54,10 +68,15 @@ pub fn without_binaries(
         }
     };
     let is_wheel = |top: &Name| package::is_packed(top) || package::is_one_wheel(target, top);
-    let is_pure_wheel = |top: &Name| is_wheel(top) && wheel::is_pure(target, top);
+    let is_pure = |top: &Name| {
+        let says_so = |file: &Name| {
+            declared::top_of(file) == *top && declared::is_for_any_platform(target, file)
+        };
+        is_wheel(top) && wheel::is_pure(target, top) || inventory.descriptions.iter().any(says_so)
+    };
     let is_lacking = |top: &&Name| {
         let is_empty = || target.list(top).is_ok_and(|entries| entries.is_empty());
-        (is_wheel(top) && !is_pure_wheel(top) || is_empty()) && !holds_something(top)
+        (is_wheel(top) && !is_pure(top) || is_empty()) && !holds_something(top)
     };
     let mut findings: Vec<Finding> = inventory
         .trees
@@ -67,7 +86,7 @@ pub fn without_binaries(
         .collect();
     let has_answer = holds_something(&"/".into())
         || !inventory.sealed.is_empty()
-        || inventory.trees.iter().any(is_pure_wheel);
+        || inventory.trees.iter().any(is_pure);
     if findings.is_empty() && !has_answer {
         let first = inventory.trees.first().or(inventory.named.iter().min());
         findings.push(first.map_or_else(

@@ -3,10 +3,19 @@
 use super::Link;
 use crate::diagnose::{Simulation, locate};
 use crate::model::*;
+use crate::package::LibraryName;
 
 pub(super) fn check(sim: Simulation, link: &Link) -> Option<Finding> {
     let (cause, advice) = explain(sim, link.index)?;
-    let issue = Issue::FellBackToSystem(link.library.path.clone());
+    let path = link.library.path.clone();
+    // Every build of these has the same symbols. GNU's libiconv, for one, has other names than Apple's.
+    let is_alike = ["libc++", "libz"]
+        .iter()
+        .any(|stem| LibraryName::parse(&path.leaf()).stem == *stem);
+    let issue = Issue::FellBackToSystem {
+        path,
+        has_symbols: is_alike || link.library.origin != Origin::Assumed,
+    };
     Some(link.warning(sim, issue).because(cause).advising(advice))
 }
 

@@ -1,5 +1,6 @@
 //! A file in a root of another operating system or processor.
 
+use super::permissions;
 use crate::diagnose::Simulation;
 use crate::loader;
 use crate::model::*;
@@ -36,14 +37,14 @@ pub fn is_simulated_on_purpose(target: &Target, process: &Process, format: Forma
 /// A static program has no interpreter whose absence would show that it is for another processor than the root.
 pub fn other_processor(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> {
     let is_static = image.kind == Kind::Executable && image.elf()?.interpreter.is_none();
+    let of_image = sim.target().launch().and_then(|launch| launch.arch);
     if !is_static
         || sim.target().is_this_machine()
-        || sim.process.is_audited
-        || sim.process.arch.is_some()
+        || sim.process.is_audited && !permissions::is_command(&file.path, image.kind)
+        || sim.process.arch.is_some() && of_image.is_none()
     {
         return None;
     }
-    let of_image = sim.target().launch().and_then(|launch| launch.arch);
     let (has, target) = (
         image.arch,
         of_image.or_else(|| loader::processor_of(sim.machine))?,

@@ -15,7 +15,7 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
         .process
         .absolute(&sim.graph.edges[node.loaded_by].dependency.name);
     let mut paths = vec![spelled];
-    if image.kind == Kind::Executable && user.id != 0 {
+    if image.kind == Kind::Executable {
         paths.extend(image.elf()?.interpreter.clone());
     }
     paths.iter().find_map(|path| {
@@ -23,6 +23,12 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
         let finding = sim.finding(Issue::AccessDenied(user.name.clone()), &file.path);
         Some(explained(finding, user, &sim.file(path)?.path, barrier))
     })
+}
+
+/// Whether a file is a program in a place from which programs are started. Elsewhere it may be a template, or be for
+/// another machine.
+pub fn is_command(path: &Name, kind: Kind) -> bool {
+    kind == Kind::Executable && path.parent().ends_in(&["/bin", "/sbin"])
 }
 
 pub fn access_to(kind: Kind) -> Access {

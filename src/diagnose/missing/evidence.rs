@@ -248,6 +248,11 @@ impl<'a> Missing<'a> {
     /// path that this link would have.
     pub fn lost_link(&self) -> Option<(&Match, Name)> {
         let (best, leaf) = (self.best()?, self.name().leaf());
+        // One with none of the symbols is another library, whatever its name.
+        if (best.coverage.as_ref()).is_some_and(|of| of.needed > 0 && of.missing.len() == of.needed)
+        {
+            return None;
+        }
         let lacks_prefix = best
             .path
             .leaf()

@@ -140,11 +140,13 @@ impl<'a> Origins<'a> {
 
     /// Where the host's own library is loaded, its API has been looked up there.
     fn is_in_hosts_api(&self, symbol: &Name) -> bool {
+        let graph = self.sim.graph;
         let is_loaded = |host: &Host| {
-            self.sim
-                .graph
-                .files()
-                .any(|(_, node, _)| host.is_its_library(&node.path))
+            // A plug-in may be named like that library, as `liblua5.4-lpeg` is.
+            let imports_api = |id| {
+                (graph.unbound.iter()).any(|one| one.client == id && host.is_marked_by(&one.symbol))
+            };
+            (graph.files()).any(|(id, node, _)| host.is_its_library(&node.path) && !imports_api(id))
         };
         hosts::is_in_every_program(symbol)
             || self

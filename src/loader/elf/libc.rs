@@ -85,19 +85,26 @@ pub fn processor_of(machine: &Machine) -> Option<Arch> {
     }
 }
 
-/// Whether an image is for the target's processor and C library. Another's loader may be installed for development.
+/// The C library that the target's own programs use. Another's loader may be installed for development.
+pub fn usual_libc(machine: &Machine, process: &Process, arch: Arch) -> Option<Runtime> {
+    if process.glibc.is_some() || glibc::is_installed(machine, arch) {
+        Some(Runtime::Glibc)
+    } else {
+        musl::is_installed(machine, arch).then_some(Runtime::Musl)
+    }
+}
+
+/// Whether an image is for the target's processor and C library.
 pub fn is_for_target(machine: &Machine, process: &Process, image: &Image) -> bool {
-    let has_glibc = process.glibc.is_some() || glibc::is_installed(machine, image.arch);
-    let has_musl = musl::is_installed(machine, image.arch);
+    let usual = usual_libc(machine, process, image.arch);
     let is_for_processor = match process.arch {
         Some(_) => true,
         None if machine.target.is_this_machine() => super::files::is_native(image.arch),
-        None => has_glibc || has_musl,
+        None => usual.is_some(),
     };
     is_for_processor
         && match built_for(image) {
-            Ok(Some(Runtime::Musl)) => has_musl && !has_glibc,
-            Ok(Some(_)) => has_glibc || !has_musl,
+            Ok(Some(own)) => own == usual.unwrap_or(Runtime::Glibc),
             Ok(None) => true,
             Err(_) => false,
         }
@@ -114,7 +121,8 @@ pub fn runtime_for(machine: &Machine, process: &Process, subject: &Subject) -> R
     let is_here = machine.target.is_this_machine();
     match (own, &program) {
         (Some(Runtime::Glibc), Some(_))
-            if musl::imitates_glibc(machine, image) && native() == Some(Runtime::Musl) =>
+            if musl::is_interpreter_of(machine, image)
+                || musl::imitates_glibc(machine, image) && native() == Some(Runtime::Musl) =>
         {
             Runtime::Musl
         }

@@ -111,6 +111,7 @@ pub enum Advice {
     NameHostOrPreload,
     /// Check the package with its dependencies installed.
     CheckInstalled,
+    ShipQtPlatformPlugin(crate::model::Format),
     CheckUnpacked(super::Packer),
     CheckOnItsSystem,
     NameBinaries,

@@ -35,6 +35,9 @@ pub enum Issue {
     },
     ForOtherLibc(Runtime),
     ForOtherPython,
+    NoBuildForTarget,
+    /// A wheel's `RECORD` lists it.
+    ModuleLost,
     WantsExecutableStack {
         refused_from: Version,
     },
@@ -84,7 +87,11 @@ pub enum Issue {
         loaded: Name,
         intended: Name,
     },
-    FellBackToSystem(Name),
+    FellBackToSystem {
+        path: Name,
+        /// Its symbols were looked up, or are known.
+        has_symbols: bool,
+    },
     Miscased {
         file: Name,
     },
@@ -122,8 +129,14 @@ pub enum Issue {
     MayBeInDependency(Box<Issue>, Name),
     /// This machine lacks it, and the machines that the tree is for have it.
     LeftToSystem(Box<Issue>),
+    /// The path is a placeholder, which conda replaces.
+    LeftToInstaller(Box<Issue>),
 
     // What ties a tree to this machine.
+    /// The program is seen to open one, or only links the library that would.
+    NoQtPlatformPlugin {
+        is_opened: bool,
+    },
     MissingOnCleanMachine,
     WeakLibraryMissingOnCleanMachine,
     NotOnEverySystem,
@@ -219,8 +232,12 @@ pub enum Misfit {
 pub enum Breach {
     /// An import fails on every machine of a promised kind.
     Import,
+    /// A promised kind of machine has no build that it could load in this file's place.
+    Unserved,
     /// A wheel's tag, or what the user asked for, is plainly false.
     Tag,
+    /// Nothing shows that an app does without this plug-in on its other architecture.
+    Plugin,
     /// Another file may serve in its place, or no tag could say more.
     Partial,
 }
@@ -292,16 +309,19 @@ impl Issue {
             LibrarySkipped(_) => Code::LibrarySkipped,
             EntriesLost { .. } => Code::SearchPathLost,
             WeakLibraryMissing => Code::WeakLibraryMissing,
-            LeftToDependency(issue, _) | MayBeInDependency(issue, _) | LeftToSystem(issue) => {
-                issue.code()
-            }
+            LeftToDependency(issue, _)
+            | MayBeInDependency(issue, _)
+            | LeftToSystem(issue)
+            | LeftToInstaller(issue) => issue.code(),
             Unreadable(why) if !why.is_fault_of_file() => Code::UnreadableFile,
             NotRead(_)
             | CacheNotRead(_)
             | ArchiveNotOpened { .. }
             | PayloadNotRead(_)
             | StubUnreadable(_) => Code::UnreadableFile,
-            NoBinary => Code::NoBinary,
+            NoBinary | ModuleLost => Code::NoBinary,
+            NoBuildForTarget => Code::WrongSystem,
+            NoQtPlatformPlugin { .. } => Code::MissingPlugin,
             OptionUnused(..) => Code::UnusedOption,
             HeadersRefused(_) | Halted(_) | Unreadable(_) | UnreadableAfterEdit => {
                 Code::MalformedImage
@@ -320,7 +340,7 @@ impl Issue {
             VersionMissing { .. } => Code::VersionNotFound,
             VersionNeedOrphaned { .. } | DependencyRemoved => Code::OrphanedVersionNeed,
             SeveralCopies(..) => Code::DuplicateLibrary,
-            Shadowed { .. } | FellBackToSystem(_) => Code::ShadowedLibrary,
+            Shadowed { .. } | FellBackToSystem { .. } => Code::ShadowedLibrary,
             ForOtherSystem { .. }
             | ForOtherLibc(_)
             | BrokenPromise(Misfit::OtherLibc { .. }, _) => Code::WrongSystem,

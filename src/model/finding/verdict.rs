@@ -130,7 +130,7 @@ impl Finding {
             MayBeInDependency(..)                             => [UNSURE; 3],
             LeftToDependency(..) | NeedsPreload { .. }        => [WARNING; 3],
             LeftToSystem(issue) if matches!(**issue, VersionMissing { .. }) => [WARNING; 3],
-            PreloadedByLauncher | LeftToSystem(_)             => [NOTE; 3],
+            PreloadedByLauncher | LeftToSystem(_) | LeftToInstaller(_) => [NOTE; 3],
             WeakLibraryMissing | DependencyRemoved            => [NOTE; 3],
             WeakLibraryMissingOnCleanMachine                  => [WARNING; 3],
 
@@ -146,11 +146,13 @@ impl Finding {
             // Files for another platform, with no build for the target beside them.
             ForOtherSystem { is_in_tree: false }              => [FAILED; 3],
             ForOtherSystem { .. } | ForOtherLibc(_) | OddArch { .. } => [UNSURE; 3],
+            NoBuildForTarget | ModuleLost                     => [UNSURE; 3],
             MisnamedArch { is_plugin: false, .. }             => [UNSURE; 3],
             MisnamedArch { .. } | ForOtherProcessor { .. }    => [FAILED; 3],
 
             // It loads, and may go wrong later or elsewhere.
-            SeveralCopies(..) | Shadowed { .. } | FellBackToSystem(_) | Miscased { .. }
+            FellBackToSystem { has_symbols: false, .. }       => [WARNING, WARNING, UNSURE],
+            SeveralCopies(..) | Shadowed { .. } | FellBackToSystem { .. } | Miscased { .. }
             | FoundFromHereOnly | BuiltForNewerSystem { .. } | RepeatedRpath(_) | ForeignRpaths(_)
             | EntriesLost { .. }                              => [WARNING; 3],
             Quarantined { is_certified: true }                => [NOTE; 3],
@@ -167,10 +169,14 @@ impl Finding {
             LoadsFromOutside(_) | NamedByAbsolutePath | Detour(_)
             | LooseLink { is_to_data: false, .. }             => [WARNING, WARNING, FAILED],
             OutsideRpaths(_) | LooseLink { .. }               => [WARNING; 3],
+            NoQtPlatformPlugin { is_opened: true }            => [FAILED; 3],
+            NoQtPlatformPlugin { .. }                         => [WARNING; 3],
 
             // What a package promises.
             BrokenPromise(_, Breach::Import)                  => [FAILED; 3],
+            BrokenPromise(_, Breach::Unserved)                => [UNSURE,  UNSURE,  FAILED],
             BrokenPromise(_, Breach::Tag)                     => [WARNING, WARNING, FAILED],
+            BrokenPromise(_, Breach::Plugin)                  => [WARNING, WARNING, UNSURE],
             BrokenPromise(_, Breach::Partial)                 => [WARNING; 3],
 
             // What was not checked.

@@ -1,9 +1,10 @@
 //! The binaries that importing a module loads, as far as the sources tell.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashSet;
 
+use super::distributions::{Distributions, lost_from_conda};
 use super::environment::{Environment, Module};
 use crate::format::python_source::{self, Need};
 use crate::model::Name;
@@ -31,8 +32,13 @@ pub struct Imported {
     pub tops: Vec<Name>,
     /// Each source that looks for libraries with ctypes, and the names that it may try.
     pub sought: Vec<(Name, Vec<Name>)>,
-    /// The needed packages whose code opens libraries.
+    /// The packages that may be needed and whose code opens libraries.
     pub opening_packages: Vec<Name>,
+    /// The installed top-level modules of which any source is read.
+    pub reached: BTreeSet<Name>,
+    pub distributions: Distributions,
+    /// The binaries that were installed, and are gone.
+    pub lost: Vec<Name>,
     /// The sources that open libraries themselves.
     opening_sources: Vec<Vec<u8>>,
 }
@@ -40,10 +46,19 @@ pub struct Imported {
 impl Imported {
     /// `None` if one of the dotted `names` is not installed.
     pub fn by(target: &Target, environment: &Environment, names: &[String]) -> Option<Self> {
+        let distributions = Distributions::of(target, &environment.folders);
         let mut walk = Walk {
             target,
             environment,
-            imported: Self::default(),
+            imported: Self {
+                lost: [
+                    distributions.lost(target),
+                    lost_from_conda(target, &environment.python),
+                ]
+                .concat(),
+                distributions,
+                ..Self::default()
+            },
             seen: HashSet::default(),
             need: Need::Required,
             waiting: BTreeMap::new(),
@@ -53,6 +68,7 @@ impl Imported {
             let top = environment.top_level(target, name.split('.').next()?)?;
             walk.imported.tops.push(path_of(&top).clone());
         }
+        walk.expect_dependencies();
         while let Some((need, imports)) = walk.waiting.pop_first() {
             walk.need = need;
             for (folder, module) in imports {
@@ -60,6 +76,13 @@ impl Imported {
             }
         }
         Some(walk.imported)
+    }
+
+    /// Whether an `import` statement leads to this extension module.
+    pub fn reaches(&self, path: &Name) -> bool {
+        [&self.required, &self.possible, &self.optional]
+            .iter()
+            .any(|modules| modules.contains(path))
     }
 
     /// Whether a source that opens libraries has this one's name in it.
@@ -101,9 +124,10 @@ impl Walk<'_> {
             .peekable();
         while let Some(part) = parts.next() {
             let module = match &folder {
-                Some(folder) => self.environment.inside(self.target, folder, part)?,
-                None => self.environment.top_level(self.target, part)?,
+                Some(folder) => self.environment.inside(self.target, folder, part),
+                None => self.environment.top_level(self.target, part),
             };
+            let module = module.or_else(|| self.lost_extension(folder.as_ref(), part))?;
             self.run(&module, depth);
             match module {
                 Module::Package(path) => folder = Some(path),
@@ -111,6 +135,41 @@ impl Walk<'_> {
             }
         }
         Some(())
+    }
+
+    fn lost_extension(&self, package: Option<&Name>, name: &str) -> Option<Module> {
+        let places = package.map_or(&self.environment.folders[..], std::slice::from_ref);
+        let is_it = |path: &&Name| {
+            places.contains(&path.parent())
+                && path.leaf().starts_with(format!("{name}.").as_bytes())
+        };
+        let paths = self.imported.lost.iter().filter(is_it);
+        paths
+            .cloned()
+            .find_map(|path| self.environment.as_extension(path))
+    }
+
+    /// Compiled code imports too, and most likely what its distribution depends on.
+    fn expect_dependencies(&mut self) {
+        let Imported {
+            required,
+            distributions,
+            ..
+        } = &self.imported;
+        let is_top = |path: &Name| self.environment.folders.contains(&path.parent());
+        let tops = required
+            .iter()
+            .filter_map(|module| module.and_ancestors().find(is_top));
+        let tops: BTreeSet<Name> = tops.collect();
+        for top in tops {
+            for name in distributions.required_by(self.target, &top) {
+                let modules = self
+                    .environment
+                    .modules_of_distribution(self.target, &name.to_text());
+                let waiting = self.waiting.entry(Need::Possible).or_default();
+                waiting.extend(modules.into_iter().map(|module| (top.clone(), module)));
+            }
+        }
     }
 
     fn run(&mut self, module: &Module, depth: usize) {
@@ -159,12 +218,14 @@ impl Walk<'_> {
             let names = sought.into_iter().map(Name::new).collect();
             self.imported.sought.push((file.clone(), names));
         }
+        let package = super::site_packages(file)
+            .and_then(|site| file.and_ancestors().find(|above| above.parent() == site));
+        self.imported.reached.extend(package.clone());
         if super::opens_libraries(&source) {
             self.imported.opening_sources.push(source);
-            let package = super::site_packages(file)
-                .and_then(|site| file.ancestors().find(|above| above.parent() == site));
+
             if let Some(package) = package
-                && self.need == Need::Required
+                && self.need <= Need::Possible
                 && !self.imported.opening_packages.contains(&package)
             {
                 self.imported.opening_packages.push(package);

@@ -1,9 +1,11 @@
 //! Python environments: a venv, a conda prefix, and their `site-packages`.
 
+mod distributions;
 mod environment;
 mod imports;
 
 use bstr::ByteSlice;
+pub use distributions::lost_modules;
 pub use environment::{Environment, Module, behind_shim, find_interpreter};
 pub use imports::Imported;
 

@@ -167,7 +167,7 @@ fn bundle_for(
             .iter()
             .all(|(bundle, _)| finding.image.as_ref() != Some(bundle))
     });
-    report.add(sealed.failures(Question::Portable).chain(of_seals));
+    report.add(sealed.failures(&result, Question::Portable).chain(of_seals));
     let mut diff = Diff::of(&draft, sealed);
     diff.changes.extend(written);
     let repair = Repair {

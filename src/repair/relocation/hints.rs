@@ -88,24 +88,12 @@ pub struct Hints {
 
 /// Whether a binary imports one of the calls that open a library.
 pub fn opens_libraries(machine: &Machine, file: &Subject) -> bool {
-    imports_any(machine, file, &OPENING_CALLS)
+    machine.imports_any(file, &OPENING_CALLS)
 }
 
 /// Whether a binary imports one of the calls that tell where the running program lies.
 pub fn locates_program(machine: &Machine, file: &Subject) -> bool {
-    imports_any(machine, file, &PROGRAM_LOCATING_CALLS)
-}
-
-fn imports_any(machine: &Machine, file: &Subject, calls: &[&str]) -> bool {
-    let image = &file.binary.images[0];
-    let skipped = usize::from(image.macho().is_some());
-    let is_call = |name: &Name| {
-        let name = name.get(skipped..).unwrap_or_default();
-        calls.iter().any(|call| name.starts_with(call.as_bytes()))
-    };
-    machine
-        .symbols(&file.file, image)
-        .is_ok_and(|symbols| symbols.import_names().iter().any(is_call))
+    machine.imports_any(file, &PROGRAM_LOCATING_CALLS)
 }
 
 impl Hints {
@@ -122,7 +110,7 @@ impl Hints {
             opens_libraries: opens_libraries(machine, file),
             ..Self::default()
         };
-        let locates_itself = imports_any(machine, file, &LOCATING_CALLS)
+        let locates_itself = machine.imports_any(file, &LOCATING_CALLS)
             || seen.contains(&Name::from("/proc/self/maps"))
             || image.kind == Kind::Executable && locates_program(machine, file);
         let neighbors: BTreeSet<Name> = if locates_itself || hints.opens_libraries {

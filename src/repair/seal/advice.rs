@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{Seals, homes_around, seal_all};
+use crate::diagnose::audit::Inventory;
+use crate::diagnose::audit::seals::seal_matters;
 use crate::loader::Machine;
 use crate::model::*;
 use crate::package::sealable;
@@ -59,9 +61,19 @@ pub fn advise_on_seals(machine: &mut Machine, watch: &Watch, findings: &mut [Fin
 
 impl Seals {
     /// A finding for each bundle that a plan leaves without a good seal.
-    pub fn failures(&self, question: Question) -> impl Iterator<Item = Finding> {
-        let failed = self.failed.iter();
-        failed
-            .map(move |(bundle, why)| Finding::new(question, Issue::NotSealed(why.clone()), bundle))
+    pub fn failures(
+        &self,
+        inventory: &Inventory,
+        question: Question,
+    ) -> impl Iterator<Item = Finding> {
+        // Where it is not a part of the verdict, the user is only told.
+        self.failed.iter().map(move |(bundle, why)| {
+            let question = if seal_matters(inventory, bundle) {
+                question
+            } else {
+                Question::InPlace
+            };
+            Finding::new(question, Issue::NotSealed(why.clone()), bundle)
+        })
     }
 }

@@ -212,6 +212,8 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
         NameHost => "name the program that opens it with --host".into(),
         NameHostOrPreload => "name the program that opens it with --host, and what that opens first with --preload".into(),
         CheckInstalled => "install the package with its dependencies, and check that".into(),
+        ShipQtPlatformPlugin(Format::MachO) => "copy Qt's plugins/platforms/libqcocoa.dylib to Contents/PlugIns/platforms, add a qt.conf, and then bundle".into(),
+        ShipQtPlatformPlugin(Format::Elf) => "copy Qt's directory plugins/platforms next to the program, and then bundle".into(),
         CheckUnpacked(Packer::PyInstaller) => "build it with --onedir, and check that directory".into(),
         CheckUnpacked(Packer::AppImage) => "unpack it with its --appimage-extract option, and check squashfs-root".into(),
         CheckOnItsSystem => "check it with a tool for that system".into(),

@@ -84,7 +84,9 @@ fn sentence(
             format!("{file} needs more static TLS than dlopen is sure to have room for")
         }
         OnNoexecMount => format!("{file} lies on a volume that is mounted noexec"),
-        FellBackToSystem(library) => format!("{file} gets the system's {library} for {name}"),
+        FellBackToSystem { path: library, .. } => {
+            format!("{file} gets the system's {library} for {name}")
+        }
         SymbolsLikelyMissing => format!(
             "{file} needs {}, which most likely nothing supplies",
             symbol()
@@ -204,6 +206,10 @@ fn sentence(
             of(issue)
         ),
         LeftToSystem(issue) => format!("{}; the user's system is taken to have it", of(issue)),
+        LeftToInstaller(issue) => format!(
+            "{}; conda corrects that path when it installs the file",
+            of(issue)
+        ),
         InstalledApart => {
             format!("whether {file} finds {name} depends on where the installer puts the two")
         }
@@ -267,6 +273,13 @@ fn sentence(
         PayloadNotRead(Packer::AppImage) => {
             format!("the files inside the AppImage {file} were not checked")
         }
+        NoQtPlatformPlugin { .. } => {
+            format!("{file} cannot open a window: Qt is shipped without a platform plug-in")
+        }
+        NoBuildForTarget => {
+            format!("{file} is one of a package's builds, and none of them is for the target")
+        }
+        ModuleLost => format!("{file} is listed in the wheel's RECORD, and is not there"),
         NoBinary if file.is_empty() => "no binary was checked".into(),
         NoBinary => format!("no binary was checked in {file}"),
         OptionUnused(option, why) => format!("--{option} had no effect: {}", why_unused(why)),

@@ -251,14 +251,23 @@ fn the_images_user_needs_permission() {
     expect(&sandbox, launch("potter"), "why /app/server", 0);
     shell(&sandbox, "chmod 744 0/usr/lib64/ld-*");
     expect(&sandbox, launch("potter"), "why /app/server", 1);
-    shell(&sandbox, "chmod 644 0/app/server");
+    shell(&sandbox, "chmod 644 0/usr/lib64/ld-*");
     expect(&sandbox, launch("root"), "why /app/server", 1);
+    shell(
+        &sandbox,
+        "chmod 755 0/usr/lib64/ld-*; chmod 644 0/app/server",
+    );
+    expect(&sandbox, launch("root"), "why /app/server", 1);
+    // Elsewhere, a program that nobody may start is taken for a template.
+    expect(&sandbox, launch("root"), "check /", 0);
+    shell(&sandbox, "mkdir 1/bin; cp 0/app/server 1/bin");
+    expect(&sandbox, launch("root"), "check /", 1);
 }
 
 #[test]
 fn why_takes_the_entry_point_or_a_name_on_the_images_path() {
     let Some(sandbox) = layers() else { return };
-    for program in ["1/bin/sh", "1/bin/env", "1/sbin/tini"] {
+    for program in ["1/bin/sh", "1/bin/env", "1/sbin/tini", "1/bin/wrapper"] {
         sandbox.compile("gcc", program, "int main(void) {}", "");
     }
     sandbox.write("1/bin/server", "");
@@ -275,6 +284,16 @@ fn why_takes_the_entry_point_or_a_name_on_the_images_path() {
         (json!(null), json!(["sh"]), 0),
         (json!(null), json!(["/bin/bash", "-c", "sh"]), 2),
         (json!(null), json!(["sh", "-c", "sh && server"]), 2),
+        (json!(null), json!(["sh", "-ec", "server"]), 1),
+        (
+            json!(null),
+            json!(["sh", "-o", "pipefail", "-c", "server"]),
+            1,
+        ),
+        (json!(null), json!(["sh", "-lc", "server"]), 2),
+        (json!(null), json!(["sh", "/app/start.sh"]), 2),
+        (json!(["wrapper", "-v"]), json!(["server"]), 2),
+        (json!(["wrapper", "-v"]), json!(["sh"]), 0),
         (json!(null), json!(null), 2),
     ] {
         let launch = json!({"Env": ["PATH=/bin:/app"], "Entrypoint": entry_point, "Cmd": command});
@@ -291,6 +310,19 @@ fn a_static_program_must_be_for_the_images_processor() {
     sandbox.patch("1/tool", |bytes| bytes.0[18] = 183);
     sandbox.chmod("1/tool", 0o755);
     expect(&sandbox, Value::Null, "why /tool", 1);
+    expect(&sandbox, Value::Null, "check /tool", 1);
+    add_library(&sandbox, "1/usr/lib");
+    expect(&sandbox, Value::Null, "check /", 0);
+    shell(&sandbox, "mkdir 1/bin; mv 1/tool 1/bin");
+    expect(&sandbox, Value::Null, "check /", 1);
+    sandbox.write(
+        "1/bin/tool",
+        crate::support::macho::Macho::executable().bytes(),
+    );
+    sandbox.chmod("1/bin/tool", 0o755);
+    for line in ["why /bin/tool", "check /bin/tool"] {
+        expect(&sandbox, Value::Null, line, 1);
+    }
 }
 
 #[test]

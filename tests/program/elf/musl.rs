@@ -329,3 +329,23 @@ fn run_starts_a_tool_whose_library_is_elsewhere() {
         .run(["run", "--search", "away", "--", "bin/app"])
         .expect(0);
 }
+
+#[test]
+fn a_link_from_glibcs_loader_to_musls_starts_musls() {
+    let Some(sandbox) = sandbox() else { return };
+    alpine(&sandbox);
+    sandbox.install_glibc("T");
+    let source = "int gnu_get_libc_version(); int main(void) { return !gnu_get_libc_version(); }";
+    sandbox.compile("gcc", "T/bin/tool", source, "-w");
+    sandbox.run_json("why T/bin/tool --root T").expect(0);
+    let mut real = sandbox.real(MUSL);
+    assert_says(
+        &Run::of(real.arg("T/bin/tool")).stderr,
+        &["symbol not found"],
+    );
+    sandbox.run_tool(&format!("ln -sf {MUSL} T/lib64/ld-linux-x86-64.so.2"));
+    sandbox
+        .run_json("why T/bin/tool --root T")
+        .expect(1)
+        .only("error", "symbol-not-found");
+}

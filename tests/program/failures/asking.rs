@@ -222,6 +222,78 @@ fn no_try_catches_a_module_that_is_cut_short() {
 }
 
 #[test]
+fn a_library_that_is_cut_short_counts_wherever_the_import_meets_it() {
+    let Some(venv) = Venv::new() else { return };
+    venv.extension("_fire.abi3.so");
+    let library = format!("{}/raw.libs/libclay.so", venv.site);
+    venv.sandbox.library(&library, RELAY, "");
+    venv.write(
+        "kiln.py",
+        "try:\n    import _fire\nexcept ImportError:\n    pass\n",
+    );
+    venv.write(
+        "raw/__init__.py",
+        "import ctypes\nctypes.CDLL(__path__[0] + '.libs/libclay.so')\n",
+    );
+    venv.write(
+        "raw-1.dist-info/RECORD",
+        "raw/__init__.py,,\nraw.libs/libclay.so,,\n",
+    );
+    venv.write("potter.py", "import raw\n");
+    for (name, file) in [
+        ("kiln", format!("{}/_fire.abi3.so", venv.site)),
+        ("potter", library),
+    ] {
+        venv.sandbox.patch(&file, |bytes| bytes.0.truncate(0x1000));
+        let mut python = venv.sandbox.real("venv/bin/python");
+        assert!(
+            !python
+                .args(["-Bc", &format!("import {name}")])
+                .status()
+                .unwrap()
+                .success()
+        );
+        venv.sandbox
+            .run_json(&format!("why --import {name} --python venv/bin/python"))
+            .expect(2);
+    }
+}
+
+#[test]
+fn a_record_shows_what_is_lost_and_what_compiled_code_may_import() {
+    let Some(venv) = Venv::new() else { return };
+    venv.write("kiln/__init__.py", "from . import _fire\n");
+    venv.write(
+        "kiln-1.dist-info/RECORD",
+        "kiln/__init__.py,,\nkiln/_fire.abi3.so,,\n",
+    );
+    venv.why("kiln", "kiln", 1);
+
+    let importing = r#"void *PyImport_ImportModule(char *); void *PyInit__fire(void) { return PyImport_ImportModule("clay"); }"#;
+    venv.sandbox
+        .library(&format!("{}/kiln/_fire.abi3.so", venv.site), importing, "");
+    venv.write(
+        "kiln-1.dist-info/METADATA",
+        "Name: kiln\nRequires-Dist: py-clay>=1\n",
+    );
+    venv.write("py_clay-1.dist-info/RECORD", "clay/__init__.py,,\n");
+    venv.write("clay/__init__.py", "from . import _wet\n");
+    venv.extension("clay/_wet.abi3.so");
+    Run::of(
+        venv.sandbox
+            .real("venv/bin/python")
+            .args(["-Bc", "import kiln"]),
+    )
+    .expect(1);
+    let line = "why --import kiln --python venv/bin/python";
+    venv.sandbox.run_json(line).expect(2);
+    venv.write("clay/__init__.py", "");
+    venv.sandbox.run_json(line).expect(0);
+    venv.write("clay/_wet.abi3.so", "");
+    venv.sandbox.run_json(line).expect(2);
+}
+
+#[test]
 fn a_library_that_ctypes_would_not_find_leaves_the_verdict_open() {
     let Some(venv) = Venv::new() else { return };
     let seeking = |name: &str| {

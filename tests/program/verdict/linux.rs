@@ -98,7 +98,10 @@ fn an_environments_interpreter_is_the_host_of_its_modules() {
         .run_json("check env")
         .expect(1)
         .only("error", "library-not-loaded");
-    std::fs::remove_file(sandbox.path(foreign)).unwrap();
+    let labeled = foreign.replace("_linux.abi3", ".cpython-312-aarch64-linux-gnu");
+    sandbox.run_tool(&format!("mv {foreign} {labeled}"));
+    sandbox.run_json("check env").expect(1);
+    std::fs::remove_file(sandbox.path(labeled)).unwrap();
     module("312", "PyNew");
     sandbox
         .run_json("check env")
@@ -173,6 +176,7 @@ fn a_dependency_excuses_a_library_only_on_evidence() {
         ("ipywidgets", 1),
         ("libgadgets", 2),
         ("libwidget >=1", 0),
+        ("openwidget", 0),
     ] {
         sandbox.write(
             "pkg/info/index.json",
@@ -231,6 +235,28 @@ fn a_build_for_another_platform_is_skipped_only_beside_one_for_the_target() {
         "/no/liba.dylib"
     );
 
+    let alone = "node_modules/y-linux-arm64/y.node";
+    sandbox.library(alone, ANSWER, "");
+    for_arm64(&sandbox, alone);
+    assert_unknown(sandbox.run_json("check node_modules"), &["wrong-arch"]);
+
+    sandbox.run_tool("rm -r node_modules/y-linux-arm64");
+    sandbox.library("libc.musl-x86_64.so.1", "int stand_in;", "");
+    sandbox.library(
+        "node_modules/z-linux-x64-musl/z.node",
+        ANSWER,
+        "libc.musl-x86_64.so.1",
+    );
+    assert_unknown(sandbox.run_json("check node_modules"), &["wrong-system"]);
+
+    sandbox.run_tool("mv node_modules/x/prebuilds/linux-x64 away");
+    sandbox.run_tool("rm -r node_modules/z-linux-x64-musl");
+    sandbox.write(build("darwin-arm64"), Macho::bundle().bytes());
+    sandbox.library(&build("linux-arm64"), ANSWER, "");
+    for_arm64(&sandbox, &build("linux-arm64"));
+    assert_unknown(sandbox.run_json("check node_modules"), &["wrong-system"]);
+    sandbox.run_tool("mv away node_modules/x/prebuilds/linux-x64");
+
     for_arm64(&sandbox, &build("linux-x64"));
     let errors = sandbox
         .run_json("check node_modules")
@@ -260,9 +286,12 @@ fn pyinstaller_archive(kind: u8) -> Vec<u8> {
     let entry = [&words([32, 0, 0, 0])[..], &[0, kind], b"libanswer.so\0\0"].concat();
     [
         &entry[..],
+        &words([64, 0, 0, 0]),
+        b"\0opyi-contents-directory _internal\0\0\0\0\0\0\0\0\0\0\0\0\0\0",
         b"MEI\x0c\x0b\x0a\x0b\x0e",
-        &words([120, 0, 32, 312]),
-        &[0; 64],
+        &words([184, 0, 96, 312]),
+        b"libanswer.so",
+        &[0; 52],
     ]
     .concat()
 }
@@ -293,6 +322,14 @@ fn pyinstallers_directory_is_checked_and_its_single_file_is_not() {
     pack(b's', "dist/app");
     for line in ["why dist/_internal/x/librelay.so", "check --portable dist"] {
         assert_quiet(sandbox.run_json(line));
+    }
+    // The archive names it as Python's library, which the program opens first.
+    sandbox.run_tool("rm -r dist/_internal/libanswer.so dist/_internal/x");
+    for line in ["why dist/app", "check dist"] {
+        sandbox
+            .run_json(line)
+            .expect(1)
+            .only("error", "library-not-loaded");
     }
 }
 
@@ -398,8 +435,14 @@ fn an_assumed_c_library_has_the_symbols_of_this_machines() {
     let Some(sandbox) = ElfSandbox::new() else {
         return;
     };
-    for (call, status) in [("dlopen() + fmod()", 0), ("glaze()", 2)] {
-        let source = format!("int dlopen(), fmod(), glaze(); int f(void) {{ return {call}; }}");
+    for (call, status) in [
+        ("dlopen() + fmod()", 0),
+        ("sigsetjmp() + h_errno()", 0),
+        ("glaze()", 2),
+    ] {
+        let source = format!(
+            "int dlopen(), fmod(), sigsetjmp(), h_errno(), glaze(); int f(void) {{ return {call}; }}"
+        );
         sandbox.library("empty/libc.so.6", "int stand_in;", "");
         sandbox.library("dist/m.abi3.so", &source, "-fno-builtin empty/libc.so.6");
         // No machine that runs these tests has a C library for LoongArch.
@@ -447,4 +490,14 @@ fn a_file_past_a_limit_is_not_called_damaged() {
         sandbox.run_json("check dist"),
         &["library-not-loaded", "unreadable-file"],
     );
+}
+
+#[test]
+fn a_plugin_that_is_named_like_its_hosts_library_is_not_that_library() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    let source = "int lua_gettop(); int f(void) { return lua_gettop(); }";
+    sandbox.library("dist/liblua5.4-kiln.so.2", source, "");
+    assert_quiet(sandbox.run_json("check --portable dist"));
 }

@@ -121,10 +121,15 @@ fn an_option_without_effect_is_no_answer() {
 
 #[test]
 fn a_plugin_that_is_no_binary_at_all_is_found_by_its_name() {
-    for content in ["", "version https://git-lfs.github.com/spec/v1\n"] {
+    let pointer = "version https://git-lfs.github.com/spec/v1\n";
+    for (name, content) in [
+        ("addon.node", ""),
+        ("POSIX.so", ""),
+        ("addon.node", pointer),
+    ] {
         let sandbox = Sandbox::new();
         sandbox.write("dist/app", Macho::executable().bytes());
-        sandbox.write("dist/addon.node", content);
+        sandbox.write(format!("dist/{name}"), content);
         sandbox
             .run_json("check dist")
             .expect(1)
@@ -167,4 +172,61 @@ fn entitlements_are_read_or_reported() {
     assert_quiet(sandbox.run_json("why app"));
     sandbox.write("app", whole.replace("</dict>", "</tcid>"));
     assert_unknown(sandbox.run_json("why app"), &["unreadable-file"]);
+}
+
+#[test]
+fn a_package_for_every_machine_needs_no_binary_and_condas_tests_are_none() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "conda/info/test/bench",
+        Macho::executable().needs("/no/liba.dylib").bytes(),
+    );
+    for (description, any, one) in [
+        (
+            "conda/info/index.json",
+            r#"{"subdir": "noarch"}"#,
+            r#"{"subdir": "osx-64"}"#,
+        ),
+        (
+            "deb/DEBIAN/control",
+            "Architecture: all\r\n",
+            "Architecture: amd64\n",
+        ),
+    ] {
+        let line = format!(
+            "check --portable {}",
+            description.split('/').next().unwrap()
+        );
+        sandbox.write(description, any);
+        assert_quiet(sandbox.run_json(&line));
+        sandbox.write(description, one);
+        assert_unknown(sandbox.run_json(&line), &["no-binary"]);
+    }
+}
+
+#[test]
+fn a_wheel_with_no_binary_for_its_tag_is_no_pass() {
+    let sandbox = Sandbox::new();
+    let library = Macho::dylib("@rpath/liba.dylib").bytes();
+    let (name, bytes) = installable_wheel("x", "macosx_11_0_x86_64", &[("x/liba.dylib", library)]);
+    sandbox.write(&name, bytes);
+    assert_unknown(sandbox.run_json(&format!("check {name}")), &["wrong-arch"]);
+    sandbox
+        .run_json(&format!("check --portable {name}"))
+        .expect(1);
+}
+
+#[test]
+fn what_is_compressed_twice_is_judged_by_its_content() {
+    let gzip = |bytes: &[u8]| {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+        std::io::Write::write_all(&mut encoder, bytes).unwrap();
+        encoder.finish().unwrap()
+    };
+    let (sandbox, program) = (Sandbox::new(), Macho::executable().bytes());
+    sandbox.write("dist/app", &program);
+    sandbox.write("dist/NEWS.rds.gz", gzip(&gzip(b"Changes")));
+    assert_quiet(sandbox.run_json("check dist"));
+    sandbox.write("dist/NEWS.rds.gz", gzip(&gzip(&program)));
+    assert_unknown(sandbox.run_json("check dist"), &["unreadable-file"]);
 }

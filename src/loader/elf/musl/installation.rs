@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 
 use crate::loader::Machine;
+use crate::loader::elf::glibc;
 use crate::model::{Arch, FileRef, Image, Name, Process, Version};
 use crate::target::{Case, LookupError};
 
@@ -79,6 +80,18 @@ pub fn own_loader(machine: &Machine, arch: Arch) -> Option<Name> {
 
 pub fn is_installed(machine: &Machine, arch: Arch) -> bool {
     own_loader(machine, arch).is_some()
+}
+
+/// Whether a program's interpreter is musl's loader, if only through a link with the name of glibc's.
+pub fn is_interpreter_of(machine: &Machine, program: &Image) -> bool {
+    let real = |path: &Name| Some(machine.target.file(path, Case::Exact)?.path);
+    let interpreter = program
+        .elf()
+        .and_then(|elf| real(elf.interpreter.as_ref()?));
+    interpreter.is_some_and(|interpreter| {
+        !glibc::is_loader_name(&interpreter.leaf())
+            && own_loader(machine, program.arch).and_then(|own| real(&own)) == Some(interpreter)
+    })
 }
 
 /// gcompat puts a program at the path of glibc's loader, which starts musl's with its own library preloaded.

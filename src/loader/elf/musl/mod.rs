@@ -7,7 +7,7 @@ mod names;
 mod search;
 mod walk;
 
-pub(super) use installation::{imitates_glibc, is_installed};
+pub(super) use installation::{imitates_glibc, is_installed, is_interpreter_of};
 
 use crate::model::{FileId, Version};
 use crate::target::Memo;

@@ -1,0 +1,130 @@
+//! The installed distributions of an environment, and the binaries that each one's `RECORD` lists.
+
+use std::collections::BTreeSet;
+
+use bstr::ByteSlice;
+use rayon::prelude::*;
+
+use crate::model::Name;
+use crate::package::{declared, wheel};
+use crate::target::{Case, Target};
+
+const MAX_RECORD_SIZE: u64 = 64 << 20;
+
+struct Distribution {
+    metadata: Name,
+    /// Its files and directories in `site-packages`.
+    tops: BTreeSet<Name>,
+    binaries: Vec<Name>,
+}
+
+#[derive(Default)]
+pub struct Distributions(Vec<Distribution>);
+
+impl Distribution {
+    fn read(target: &Target, metadata: Name) -> Option<Self> {
+        let (site, record) = (metadata.parent(), metadata.join("RECORD"));
+        let text = target.read_small(&record, MAX_RECORD_SIZE)?;
+        let paths = || {
+            let all = text.lines().filter_map(|row| row.split_str(",").next());
+            all.filter(|path| !path.starts_with(b"../"))
+        };
+        let tops: BTreeSet<&[u8]> = paths()
+            .filter_map(|path| path.split_str("/").next())
+            .collect();
+        let is_binary = |path: &&[u8]| path.ends_with(b".so") || path.ends_with(b".dylib");
+        Some(Self {
+            tops: tops.into_iter().map(|top| site.join(top)).collect(),
+            binaries: paths()
+                .filter(is_binary)
+                .map(|path| site.join(path))
+                .collect(),
+            metadata,
+        })
+    }
+
+    fn lost(&self, target: &Target) -> impl Iterator<Item = Name> {
+        (self.binaries.iter())
+            .filter(|path| is_gone(target, path))
+            .cloned()
+    }
+}
+
+impl Distributions {
+    pub fn of(target: &Target, sites: &[Name]) -> Self {
+        let all = sites
+            .iter()
+            .flat_map(|site| wheel::metadata_folders(target, site));
+        let all = all.collect::<Vec<_>>().into_par_iter();
+        Self(
+            all.filter_map(|metadata| Distribution::read(target, metadata))
+                .collect(),
+        )
+    }
+
+    /// The one that a top-level module belongs to. A namespace such as `google` belongs to none.
+    fn owning(&self, top: &Name) -> Option<&Distribution> {
+        let mut owners = self.0.iter().filter(|one| one.tops.contains(top));
+        owners.next().filter(|_| owners.next().is_none())
+    }
+
+    /// The other directories that were installed with a top-level module, such as `NAME.libs`.
+    pub fn beside(&self, top: &Name) -> Vec<Name> {
+        let all = self.owning(top).into_iter().flat_map(|one| &one.tops);
+        all.filter(|other| *other != top && self.owning(other).is_some())
+            .cloned()
+            .collect()
+    }
+
+    /// The names of the distributions that a top-level module's own depends on.
+    pub fn required_by(&self, target: &Target, top: &Name) -> Vec<Name> {
+        let owner = self.owning(top);
+        let names = owner.and_then(|one| declared::required_distributions(target, &one.metadata));
+        names.unwrap_or_default()
+    }
+
+    /// The binaries that were installed, and are gone.
+    pub fn lost(&self, target: &Target) -> Vec<Name> {
+        self.0.iter().flat_map(|one| one.lost(target)).collect()
+    }
+}
+
+/// The extension modules that a wheel lists, and lacks. An installer moves those in its `.data` directory.
+pub fn lost_modules(target: &Target, metadata: &Name) -> Vec<Name> {
+    let wheel = Distribution::read(target, metadata.clone());
+    let lost = wheel.iter().flat_map(|wheel| wheel.lost(target));
+    let is_moved = |path: &Name| {
+        path.inside(&metadata.parent())
+            .is_some_and(|inner| inner.contains_str(".data/"))
+    };
+    lost.filter(|path| super::is_named_as_module(path) && !is_moved(path))
+        .collect()
+}
+
+/// The modules of the standard library that conda has installed with an interpreter, and that are gone.
+pub fn lost_from_conda(target: &Target, python: &Name) -> Vec<Name> {
+    let Some(prefix) = target
+        .file(python, Case::Exact)
+        .map(|real| real.path.parent().parent())
+    else {
+        return Vec::new();
+    };
+    let lists = target.paths_starting_with(&prefix.join("conda-meta"), b"python-3.");
+    let texts = lists
+        .iter()
+        .filter_map(|list| target.read_small(list, MAX_RECORD_SIZE));
+    let mut lost = Vec::new();
+    for package in texts.filter_map(|text| serde_json::from_slice::<serde_json::Value>(&text).ok())
+    {
+        let files = package["files"].as_array().into_iter().flatten();
+        let paths = files.filter_map(|file| Some(prefix.join(file.as_str()?)));
+        lost.extend(paths.filter(|path| {
+            super::is_named_as_module(path) && path.ends_with(b".so") && is_gone(target, path)
+        }));
+    }
+    lost
+}
+
+fn is_gone(target: &Target, path: &Name) -> bool {
+    target.lookup(path, Case::Exact).is_err()
+}
