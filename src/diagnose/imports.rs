@@ -50,6 +50,14 @@ pub fn report(
         reached.flat_map(|top| [vec![top.clone()], imported.distributions.beside(top)].concat());
     for directory in own.chain(installed).collect::<BTreeSet<_>>() {
         others.extend(audit::damaged_in(machine, &directory));
+        // A distribution's top-level extension, such as cffi's backend, is often imported in a function.
+        let module = environment.as_extension(directory.clone());
+        if matches!(module, Some(Module::Extension(_)))
+            && !imported.reaches(&directory)
+            && fails(&directory)
+        {
+            others.push(directory.clone());
+        }
         others.extend(
             imported
                 .lost

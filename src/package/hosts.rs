@@ -63,7 +63,9 @@ pub static ALL: [Host; 10] = [
     host("Lua", "liblua", "lua_ luaL_"),
     host("R", "libR.", "Rf_ R_"),
     Host {
-        other_symbols: "emalloc efree erealloc ecalloc estr safe_e zval_ std_object executor_globals",
+        other_symbols: "emalloc efree erealloc ecalloc estr safe_e zval_ std_object executor_globals \
+            convert_to_ compiler_globals core_globals sapi_ object_init object_properties add_assoc_ add_index_ \
+            add_next_index_ add_property_ array_init ap_php_ instanceof_function spl_ smart_str try_convert_to_",
         ..host("PHP", "libphp", "zend_ php_")
     },
     host("Erlang", "liberts", "enif_"),

@@ -97,6 +97,8 @@ pub fn among_builds(path: &Name) -> Option<(Vec<Name>, Name)> {
     let mut key = words(inside.parent_and_leaf().0);
     key.retain(|word| !is_platform(word));
     key.push(top);
+    // An addon for Bare is none for Node.js.
+    key.extend(path.ends_with(b".node").then(|| ".node".into()));
     Some((key, inside))
 }
 

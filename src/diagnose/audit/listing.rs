@@ -37,16 +37,9 @@ pub fn binaries_in(machine: &Machine, top: &Name) -> Vec<Subject> {
     contents_of(machine, top).binaries
 }
 
-/// The files at or under a real path that look like binaries, and cannot be read as any.
+/// The files under a real folder that look like binaries, and cannot be read as any.
 pub fn damaged_in(machine: &Machine, top: &Name) -> impl Iterator<Item = Name> + use<> {
-    let unreadable = match machine.target.folder(top) {
-        Some(_) => contents_of(machine, top).unreadable,
-        None if top.ends_with(b".so") => {
-            Vec::from_iter(machine.subject(top).err().map(|why| (top.clone(), why)))
-        }
-        None => Vec::new(),
-    };
-    let unreadable = unreadable.into_iter();
+    let unreadable = contents_of(machine, top).unreadable.into_iter();
     unreadable
         .filter(|(_, why)| why.is_fault_of_file())
         .map(|(path, _)| path)

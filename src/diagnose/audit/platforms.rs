@@ -211,7 +211,7 @@ pub fn misfits(
             })?;
         Some(Finding::new(tree.question, issue, path).advising(advice))
     };
-    let unserved = without_build_for_target(machine, process, files).map(|path| {
+    let unserved = without_build_for_target(machine, process, files, is_for_target).map(|path| {
         Finding::new(tree.question, Issue::NoBuildForTarget, path)
             .advising(Advice::GetBuildForSystem)
     });
@@ -220,28 +220,30 @@ pub fn misfits(
     findings
 }
 
-/// One addon of each package that chooses among builds for several machines, and has none for a Linux target.
+/// One addon of each npm package that has builds for several machines, and none for a Linux target.
 fn without_build_for_target<'a>(
     machine: &Machine,
     process: &Process,
     files: &[&'a Subject],
+    is_for_target: bool,
 ) -> impl Iterator<Item = &'a Name> {
-    let mut groups: BTreeMap<Vec<Name>, Vec<&Subject>> = BTreeMap::new();
+    let mut groups: BTreeMap<Name, Vec<&Subject>> = BTreeMap::new();
     if process.macos.is_none() && distribution::native_format(&machine.target) == Some(Format::Elf)
     {
         for file in files
             .iter()
             .filter(|file| file.file.path.ends_with(b".node"))
         {
-            if let Some((key, _)) = platforms::among_builds(&file.file.path) {
-                groups.entry(key).or_default().push(file);
+            if let Some(package) = platforms::npm_package(&file.file.path) {
+                groups.entry(package).or_default().push(file);
             }
         }
     }
     groups.into_values().filter_map(move |builds| {
+        // Builds for Macs alone may be just what a tree for Macs needs.
         let first = builds
             .iter()
-            .find(|file| file.binary.format() == Format::Elf)?;
+            .find(|file| is_for_target || file.binary.format() == Format::Elf)?;
         let kind = |file: &Subject| kind_of(&file.binary.images[0]);
         let is_lacking = builds.iter().any(|other| kind(other) != kind(first))
             && !builds
@@ -313,7 +315,11 @@ fn against_its_tree(
         .iter()
         .filter(|(kind, _)| is_rival(kind))
         .max_by_key(|(_, count)| **count)?;
-    let group = |file: &Subject| Some(platforms::among_builds(&file.file.path)?.0);
+    // npm compiles the target's build into another directory of the package.
+    let group = |file: &Subject| {
+        let package = platforms::npm_package(&file.file.path).map(|package| vec![package]);
+        package.or_else(|| Some(platforms::among_builds(&file.file.path)?.0))
+    };
     let is_twin = |other: &&Subject| {
         other
             .binary

@@ -291,6 +291,17 @@ fn a_record_shows_what_is_lost_and_what_compiled_code_may_import() {
     venv.sandbox.run_json(line).expect(0);
     venv.write("clay/_wet.abi3.so", "");
     venv.sandbox.run_json(line).expect(2);
+    std::fs::remove_file(
+        venv.sandbox
+            .path(format!("{}/clay/_wet.abi3.so", venv.site)),
+    )
+    .unwrap();
+    venv.extension("_backend.abi3.so");
+    venv.write(
+        "py_clay-1.dist-info/RECORD",
+        "clay/__init__.py,,\n_backend.abi3.so,,\n",
+    );
+    venv.sandbox.run_json(line).expect(2);
 }
 
 #[test]

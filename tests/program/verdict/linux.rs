@@ -255,6 +255,11 @@ fn a_build_for_another_platform_is_skipped_only_beside_one_for_the_target() {
     sandbox.library(&build("linux-arm64"), ANSWER, "");
     for_arm64(&sandbox, &build("linux-arm64"));
     assert_unknown(sandbox.run_json("check node_modules"), &["wrong-system"]);
+    sandbox.library("node_modules/x/prebuilds/linux-x64/x.bare", ANSWER, "");
+    assert_unknown(sandbox.run_json("check node_modules"), &["wrong-system"]);
+    sandbox.library("node_modules/x/build/Release/x.node", ANSWER, "");
+    assert_quiet(sandbox.run_json("check node_modules"));
+    sandbox.run_tool("rm -r node_modules/x/build node_modules/x/prebuilds/linux-x64");
     sandbox.run_tool("mv away node_modules/x/prebuilds/linux-x64");
 
     for_arm64(&sandbox, &build("linux-x64"));
