@@ -28,11 +28,17 @@ pub fn findings(machine: &Machine, inventory: &Inventory, question: Question) ->
     findings
 }
 
-/// The modules that a wheel lists, and lacks.
+/// The modules that a wheel lists, and lacks. Other packagers than pip leave files out, and keep the list.
 pub fn lost_modules(machine: &Machine, inventory: &Inventory, question: Question) -> Vec<Finding> {
+    let is_in_venv = |path: &Name| {
+        matches!(
+            python::prefix(&machine.target, path),
+            Some((_, HostHint::Venv))
+        )
+    };
     let wheels = inventory.metadata_folders.iter();
     let lost = wheels
-        .filter(|metadata| !wheel::is_installed(&machine.target, metadata))
+        .filter(|metadata| !wheel::is_installed(&machine.target, metadata) || is_in_venv(metadata))
         .flat_map(|metadata| python::lost_modules(&machine.target, metadata));
     lost.map(|path| Finding::new(question, Issue::ModuleLost, &path).advising(Advice::RepairUnread))
         .collect()

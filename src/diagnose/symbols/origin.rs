@@ -6,6 +6,8 @@
 
 use std::cell::OnceCell;
 
+use bstr::ByteSlice;
+
 use crate::diagnose::Simulation;
 use crate::loader::{self, Subject};
 use crate::model::*;
@@ -73,6 +75,15 @@ impl<'a> Origins<'a> {
         }
         let is_doubtful_on_mac = doubt.is_some() && sim.graph.context.format == Format::MachO;
         if is_doubtful_on_mac && hosts::is_in_every_mac_process(symbol) {
+            return Some(Source::Assumed(Doubt::AssumedLibrary));
+        }
+        let is_accelerates = |node: &Node| {
+            node.origin == Origin::Assumed && node.path.contains_str("/Accelerate.framework/")
+        };
+        if is_doubtful_on_mac
+            && symbol.starts_with(b"_cblas_")
+            && sim.graph.nodes.iter().any(is_accelerates)
+        {
             return Some(Source::Assumed(Doubt::AssumedLibrary));
         }
         if !has_host && self.is_in_hosts_libraries(symbol) {

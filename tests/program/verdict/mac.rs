@@ -239,4 +239,18 @@ fn a_wheel_has_the_modules_that_it_lists() {
     for line in ["check w", "fix w", "bundle w --dry-run"] {
         assert_unknown(sandbox.run_json(line), &["no-binary"]);
     }
+    sandbox.write("w/x-1.dist-info/INSTALLER", "pip\n");
+    sandbox.write("pyvenv.cfg", "");
+    assert_unknown(sandbox.run_json("check w"), &["no-binary"]);
+}
+
+#[test]
+fn a_flat_lookup_finds_cblas_only_where_accelerate_is_loaded() {
+    let sandbox = Sandbox::new();
+    let module = || Macho::bundle().imports("_cblas_caxpy", "flat");
+    sandbox.write("p/m.abi3.so", module().bytes());
+    assert_unknown(sandbox.run_json("check p"), &["symbol-not-found"]);
+    let accelerate = "/System/Library/Frameworks/Accelerate.framework/Versions/A/Accelerate";
+    sandbox.write("p/m.abi3.so", module().needs(accelerate).bytes());
+    assert_quiet(sandbox.run_json("check p"));
 }
