@@ -17,7 +17,7 @@ const ARCHS: [(Arch, &str); 8] = [
     (Arch::ARM, "armv6 armv7 armv7l armhf"),
     (Arch::Ppc64Le, "ppc64le"),
     (Arch::S390X, "s390x"),
-    (Arch::RISCV64, "riscv64"),
+    (Arch::RISCV64, "riscv64 riscv64d"),
     (Arch::LOONGARCH64, "loong64 loongarch64"),
 ];
 const OTHER_ARCHS: &str = "x86 arm armel ppc ppc64 mips64 mips64el sparc sparcv9";
@@ -59,6 +59,11 @@ pub fn names_system_of(path: &[u8], format: Format) -> bool {
         Format::MachO => "darwin mac macos macosx osx ios",
     };
     words(path).iter().any(|word| is_in(list, word))
+}
+
+/// Whether a path names a system that has ELF files, and is not Linux.
+pub fn names_other_unix(path: &[u8]) -> bool {
+    (words(path).iter()).any(|word| is_in("freebsd openbsd netbsd sunos solaris", word))
 }
 
 /// The C library that a path names, if it names just one.

@@ -102,8 +102,15 @@ pub fn drop_other_platforms(machine: &Machine, process: &Process, inventory: &mu
         // An unknown interpreter or C library may just as well be a mistake.
         let is_for_other_system =
             loader::built_for(image).is_err_and(|system| system != ForeignSystem::OtherCLibrary);
-        is_data || has_twin || is_for_other_system
+        is_data || has_twin || is_for_other_system || is_labeled_for_other_unix(file)
     });
+}
+
+/// OpenBSD's libraries name neither their system nor a C library, so only their path tells.
+fn is_labeled_for_other_unix(file: &Subject) -> bool {
+    loader::runtime_of(&file.binary.images[0]).is_none()
+        && platforms::among_builds(&file.file.path)
+            .is_some_and(|(_, inside)| platforms::names_other_unix(&inside))
 }
 
 fn is_native(
@@ -118,6 +125,7 @@ fn is_native(
         _ => root_format.unwrap_or(file.binary.format()),
     };
     file.binary.format() == format
+        && !is_labeled_for_other_unix(file)
         && file.binary.images.iter().any(|image| {
             let is_wanted = match process.arch {
                 Some(arch) => arch.family() == image.arch.family(),

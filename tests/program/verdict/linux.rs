@@ -227,8 +227,9 @@ fn a_build_for_another_platform_is_skipped_only_beside_one_for_the_target() {
         Macho::bundle().needs("/no/liba.dylib").bytes(),
     );
     sandbox.write(build("win32-x64"), "MZ");
+    sandbox.library(&build("openbsd-x64"), RELAY, &build("linux-x64"));
     let run = assert_quiet(sandbox.run_json("check --portable node_modules"));
-    assert_says(&run.stdout, &["skipped 4 files for other platforms"]);
+    assert_says(&run.stdout, &["skipped 5 files for other platforms"]);
     let on_mac = sandbox.run_json("check node_modules --macos 15").expect(1);
     assert_eq!(
         on_mac.only("error", "library-not-loaded")["dependency"],
