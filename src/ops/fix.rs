@@ -26,9 +26,9 @@ pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<P
     unchecked::after_repair(&mut repair.report, &session, &inventory, options, question)?;
     settings.waive_unchecked(&mut repair.report);
     let mut proposal = Proposal::new("fix", paths, repair, options);
-    proposal
-        .remarks
-        .extend(is_image.then_some(Remark::ImageIsReadOnly));
+    if is_image {
+        proposal.remarks.push(Remark::ImageIsReadOnly);
+    }
     Ok(proposal)
 }
 

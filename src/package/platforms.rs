@@ -103,7 +103,9 @@ pub fn among_builds(path: &Name) -> Option<(Vec<Name>, Name)> {
     key.retain(|word| !is_platform(word));
     key.push(top);
     // An addon for Bare is none for Node.js.
-    key.extend(path.ends_with(b".node").then(|| ".node".into()));
+    if path.ends_with(b".node") {
+        key.push(".node".into());
+    }
     Some((key, inside))
 }
 

@@ -208,15 +208,15 @@ pub fn misfits(
         if tree.usage.linked.contains(path) {
             return None;
         }
-        let is_labeled_for_target = runs_here(file) && is_labeled_build(file);
-        let (issue, advice) = against_its_name(file)
-            .or_else(|| {
-                against_its_tree(tree, file, top, files, &counts).filter(|_| !is_labeled_for_target)
-            })
-            .or_else(|| {
-                let given = loader::usual_libc(machine, process, file.binary.images[0].arch)?;
-                against_its_libc(file, given).filter(|_| is_for_target)
-            })?;
+        let mut misfit = against_its_name(file);
+        if misfit.is_none() && !(runs_here(file) && is_labeled_build(file)) {
+            misfit = against_its_tree(tree, file, top, files, &counts);
+        }
+        if misfit.is_none() && is_for_target {
+            let given = loader::usual_libc(machine, process, file.binary.images[0].arch)?;
+            misfit = against_its_libc(file, given);
+        }
+        let (issue, advice) = misfit?;
         Some(Finding::new(tree.question, issue, path).advising(advice))
     };
     let unserved = without_build_for_target(machine, process, files, is_for_target).map(|path| {

@@ -65,7 +65,10 @@ impl Distributions {
     /// The one that a top-level module belongs to. A namespace such as `google` belongs to none.
     fn owning(&self, top: &Name) -> Option<&Distribution> {
         let mut owners = self.0.iter().filter(|one| one.tops.contains(top));
-        owners.next().filter(|_| owners.next().is_none())
+        match (owners.next(), owners.next()) {
+            (only, None) => only,
+            _ => None,
+        }
     }
 
     /// The other directories that were installed with a top-level module, such as `NAME.libs`.
