@@ -1,52 +1,78 @@
-//! The libraries that a Python package looks for with `ctypes.util.find_library`. No binary names them.
+//! The libraries that a Python package opens with ctypes or cffi. No binary names them.
+
+use std::collections::BTreeSet;
 
 use bstr::ByteSlice;
 
 use super::{Scope, audit, locate};
 use crate::loader::{Machine, Subject};
-use crate::model::{Name, Process};
-use crate::package::{LibraryName, providers, python};
+use crate::model::{Format, Name, Process};
+use crate::package::python::{self, Seeker};
+use crate::package::{LibraryName, providers};
 
-/// Each source that would find none of its libraries, with the first of them.
-///
-/// Only well-known libraries count, since sources name those of every system, and try several spellings.
-pub fn absent_libraries(
+pub enum Doubt {
+    /// The source names this library, which is not installed.
+    Absent(Name),
+    /// It opens one whose name it computes.
+    Unnamed,
+}
+
+/// Why a source may fail to open its library. What a package ships itself is judged with its other binaries.
+pub fn doubt(
     machine: &Machine,
     process: &Process,
     scope: &Scope,
     python: &Subject,
-    imported: &python::Imported,
-) -> Vec<(Name, Name)> {
-    let absent = |(source, names): &(Name, Vec<Name>)| {
-        let site = python::site_packages(source)?;
-        let files: Vec<Name> = names
-            .iter()
-            .filter_map(|name| providers::file_of(name, python.binary.format()))
-            .collect();
-        let first = files.first()?;
-        // `find_library` takes any version.
-        let is_installed = |file: &Name| {
-            let stem = LibraryName::parse(file).stem;
-            !locate::installed_as(machine, process, scope, python.loader(), &stem).is_empty()
-        };
-        let is_absent = !files.iter().any(is_installed) && !ships_libraries(machine, &site, source);
-        is_absent.then(|| (source.clone(), first.clone()))
+    seeker: &Seeker,
+) -> Option<Doubt> {
+    let shipped = shipped_with(machine, &seeker.source);
+    // Such a package looks for the system's only as a last resort.
+    if (shipped.iter()).any(|file| file.path.leaf().starts_with(b"lib")) {
+        return None;
+    }
+    // `find_library` takes any version, and code that names one often tries others.
+    let is_installed = |name: &Name| {
+        let stem = LibraryName::parse(name).stem;
+        !locate::installed_as(machine, process, scope, python.loader(), &stem).is_empty()
     };
-    imported.sought.iter().filter_map(absent).collect()
+    // Sources name the libraries of every system, in several spellings. So only the well-known ones count.
+    let format = python.binary.format();
+    let known = (seeker.sought.iter()).filter_map(|name| providers::file_of(name, format));
+    let known: Vec<Name> = known.collect();
+    if !known.is_empty() && !known.iter().any(is_installed) {
+        return Some(Doubt::Absent(known[0].clone()));
+    }
+    if !seeker.opens_on_import || !shipped.is_empty() {
+        return None;
+    }
+    let files: BTreeSet<&Name> = (seeker.quoted.iter())
+        .filter(|word| is_named_as_library(word, format))
+        .collect();
+    match files.iter().find(|file| !is_installed(file)) {
+        Some(&file) => Some(Doubt::Absent(file.clone())),
+        None if files.is_empty() && !seeker.sought.iter().any(is_installed) => Some(Doubt::Unnamed),
+        None => None,
+    }
 }
 
-/// A package that has libraries, in itself or in a folder such as `_name_data` or `name.libs`, looks for the system's
-/// only as a last resort.
-fn ships_libraries(machine: &Machine, site: &Name, source: &Name) -> bool {
-    let inner = source.inside(site).unwrap_or_default().case_folded();
+fn is_named_as_library(word: &Name, format: Format) -> bool {
+    word.starts_with(b"lib")
+        && match format {
+            Format::Elf => word.ends_with(b".so") || word.contains_str(".so."),
+            Format::MachO => word.ends_with(b".dylib"),
+        }
+}
+
+/// The binaries in a source's package, and in a directory such as `_name_data` or `name.libs`.
+fn shipped_with(machine: &Machine, source: &Name) -> Vec<Subject> {
+    let site = python::site_packages(source).unwrap_or_default();
+    let inner = source.inside(&site).unwrap_or_default().case_folded();
     let package = inner
         .split(|byte| b"/.".contains(byte))
         .next()
         .unwrap_or_default();
-    let mut folders = machine.target.paths_in(site);
-    folders.retain(|folder| folder.leaf().case_folded().contains_str(package));
-    let mut binaries = folders
-        .iter()
-        .flat_map(|folder| audit::binaries_in(machine, folder));
-    binaries.any(|binary| binary.path.leaf().starts_with(b"lib"))
+    let mut directories = machine.target.paths_in(&site);
+    directories.retain(|directory| directory.leaf().case_folded().contains_str(package));
+    let binaries = (directories.iter()).flat_map(|path| audit::binaries_in(machine, path));
+    binaries.collect()
 }

@@ -21,6 +21,8 @@ pub fn report(
     imported: &Imported,
 ) -> (Graph, Report, Vec<Option<Name>>) {
     let (mut preloaded, mut others) = openings(machine, python, environment, imported);
+    let modules = imported.possible.iter().chain(&imported.optional);
+    preloaded.extend((modules.filter(|path| imported.may_share_symbols_of(path))).cloned());
     let judge = |opened: &[Name], question| {
         let process = Process {
             preload: [&process.preload, opened].concat(),
@@ -104,21 +106,33 @@ pub fn report(
         report.add(findings);
         (graph, report.images) = (whole, images);
     }
-    for (source, library) in ctypes::absent_libraries(machine, process, scope, python, imported) {
-        let is_about_it = |finding: &Finding| finding.dependency.as_ref() == Some(&library);
-        if !report.findings.iter().any(is_about_it) {
-            let (_, opening) = judge(std::slice::from_ref(&library), Question::PossibleImport);
-            report.add(
-                opening
-                    .findings
-                    .into_iter()
-                    .filter(is_about_it)
-                    .map(|finding| Finding {
-                        image: Some(source.clone()),
-                        ..finding.noting(Note::SoughtByCode(source.clone()))
-                    }),
-            );
+    for seeker in &imported.seekers {
+        let source = &seeker.source;
+        match ctypes::doubt(machine, process, scope, python, seeker) {
+            Some(ctypes::Doubt::Absent(library)) => {
+                let is_about_it = |one: &Finding| one.dependency.as_ref() == Some(&library);
+                if report.findings.iter().any(is_about_it) {
+                    continue;
+                }
+                let (_, opening) = judge(std::slice::from_ref(&library), Question::PossibleImport);
+                let findings = opening.findings.into_iter().filter(is_about_it);
+                report.add(findings.map(|finding| Finding {
+                    image: Some(source.clone()),
+                    ..finding.noting(Note::SoughtByCode(source.clone()))
+                }));
+            }
+            Some(ctypes::Doubt::Unnamed) => {
+                let finding = Finding::new(Question::Loads, Issue::OpensUnnamedLibrary, source);
+                report.add([finding.advising(Advice::NameOpenedLibrary)]);
+            }
+            None => {}
         }
+    }
+    for (module, importer) in &imported.absent {
+        let issue = Issue::NotInstalledForImport(module.clone());
+        report
+            .add([Finding::new(Question::Loads, issue, importer)
+                .advising(Advice::InstallRequirements)]);
     }
     if imported.is_cut_short {
         report.add([
@@ -225,7 +239,6 @@ fn imported_by_binaries(
     imported: &Imported,
     fails: impl Fn(&Name) -> bool,
 ) -> Vec<Name> {
-    const MAX_SIZE: u64 = 256 << 20;
     let (target, needed) = (&machine.target, || {
         imported.required.iter().chain(&imported.possible)
     });
@@ -239,7 +252,7 @@ fn imported_by_binaries(
         let name = leaf.split_str(".").next().unwrap_or_default();
         let has_name = |binary: &Name| {
             target
-                .read_if_small(binary, MAX_SIZE)
+                .read_if_small(binary, python::MAX_BINARY_SIZE)
                 .is_some_and(|bytes| bytes.contains_str(name))
         };
         python::is_named_as_module(path)

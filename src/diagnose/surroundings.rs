@@ -21,6 +21,11 @@ pub trait Surroundings: Sync {
         None
     }
 
+    /// Whether a file may take symbols from a dependency of its package, which is not there to look at.
+    fn may_get_symbols_from_dependency(&self, _sim: Simulation, _client: &Name) -> bool {
+        false
+    }
+
     /// Whether a file is installed in an environment, whose packages load their libraries in the right order.
     fn is_installed(&self, _sim: Simulation, _path: &Name) -> bool {
         false

@@ -1,5 +1,7 @@
 //! The import statements of a Python file, and the libraries that it looks for. Nothing is run, and no expression is understood.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use bstr::ByteSlice;
 
 /// One module that a file imports.
@@ -31,27 +33,80 @@ struct Statement {
 }
 
 pub fn imports(source: &[u8]) -> Vec<Import> {
-    let statements = statements(source);
     let mut imports = Vec::new();
-    // The indentation of each open block, and the need for its body.
-    let mut blocks: Vec<(usize, Need)> = Vec::new();
-    for (index, Statement { indent, text }) in statements.iter().enumerate() {
-        blocks.retain(|(opened_at, _)| opened_at < indent);
-        if text.ends_with(':') {
-            blocks.push((*indent, need_of_block(&statements[index..])));
-        }
-        let need = blocks
-            .iter()
-            .map(|(_, need)| *need)
-            .max()
-            .unwrap_or_default();
-        imports.extend(
-            modules(text)
-                .into_iter()
-                .map(|module| Import { module, need }),
-        );
-    }
+    for_each_statement(source, |text, need, _| {
+        let modules = modules(text).into_iter();
+        imports.extend(modules.map(|module| Import { module, need }));
+    });
     imports
+}
+
+/// The functions of ctypes and cffi that open a library, and their usual wrapper.
+pub const OPENERS: [&str; 4] = ["CDLL", "LoadLibrary", "load_library", "dlopen"];
+
+/// Whether importing a file may open a library. `wrappers` are the functions of its package that open one. Those that
+/// this file defines are added.
+pub fn opens_on_import(source: &[u8], wrappers: &mut BTreeSet<String>) -> bool {
+    let mut calls: Vec<(String, Need, Option<String>)> = Vec::new();
+    for_each_statement(source, |text, need, function| {
+        if defined_by(text).is_none() && !text.to_ascii_lowercase().contains("windll") {
+            calls.extend(called_in(text).map(|name| (name.into(), need, function.map(Into::into))));
+        }
+    });
+    let mut callers: BTreeMap<&str, Vec<(Need, &Option<String>)>> = BTreeMap::new();
+    for (name, need, function) in &calls {
+        callers.entry(name).or_default().push((*need, function));
+    }
+    let mut waiting: Vec<String> = OPENERS.map(String::from).into();
+    waiting.extend(wrappers.iter().cloned());
+    let mut opens = false;
+    while let Some(name) = waiting.pop() {
+        for (need, function) in callers.remove(&*name).unwrap_or_default() {
+            opens |= need <= Need::Possible;
+            waiting.extend(
+                function
+                    .clone()
+                    .filter(|name| wrappers.insert(name.clone())),
+            );
+        }
+    }
+    opens
+}
+
+/// `visit` also gets the name by which the innermost function around the statement is called.
+fn for_each_statement(source: &[u8], mut visit: impl FnMut(&str, Need, Option<&str>)) {
+    let statements = statements(source);
+    // Each open block: its first statement, and the need for its body.
+    let mut blocks: Vec<(&Statement, Need)> = Vec::new();
+    for (index, statement) in statements.iter().enumerate() {
+        blocks.retain(|(first, _)| first.indent < statement.indent);
+        if statement.text.ends_with(':') {
+            blocks.push((statement, need_of_block(&statements[index..])));
+        }
+        let need = blocks.iter().map(|(_, need)| *need).max();
+        let mut names = (blocks.iter().rev()).filter_map(|(first, _)| defined_by(&first.text));
+        let function = names.find(|name| *name != "__init__");
+        visit(&statement.text, need.unwrap_or_default(), function);
+    }
+}
+
+fn is_outside_name(character: char) -> bool {
+    !character.is_alphanumeric() && character != '_'
+}
+
+/// The function or class that a statement defines.
+fn defined_by(text: &str) -> Option<&str> {
+    let mut keywords = ["def ", "async def ", "class "].into_iter();
+    let rest = keywords.find_map(|keyword| text.strip_prefix(keyword))?;
+    rest.split(is_outside_name).next()
+}
+
+/// `CDLL(None)` opens nothing, so a call with that argument first is left out.
+fn called_in(text: &str) -> impl Iterator<Item = &str> {
+    let brackets = text.match_indices('(').map(|(at, _)| at);
+    brackets
+        .filter(|at| !text[at + 1..].trim_start().starts_with("None"))
+        .filter_map(|at| text[..at].rsplit(is_outside_name).next())
 }
 
 fn need_of_block(from_start: &[Statement]) -> Need {
@@ -80,17 +135,16 @@ pub fn sought_libraries(source: &[u8]) -> Vec<&[u8]> {
     for call in source.find_iter(CALL) {
         let argument = source[call + CALL.len()..].trim_ascii_start();
         if !matches!(argument.first(), Some(b'\'' | b'"')) {
-            let quotes = source
-                .iter()
-                .enumerate()
-                .filter(|(_, byte)| b"'\"".contains(byte));
-            return quotes
-                .filter_map(|(at, _)| quoted_word(&source[at..]))
-                .collect();
+            return quoted_words(source).collect();
         }
         names.extend(quoted_word(argument));
     }
     names
+}
+
+/// The strings that could be a file's name.
+pub fn quoted_words(source: &[u8]) -> impl Iterator<Item = &[u8]> {
+    memchr::memchr2_iter(b'\'', b'"', source).filter_map(|at| quoted_word(&source[at..]))
 }
 
 /// `text` starts with a quote.
@@ -121,7 +175,7 @@ fn is_raise(statement: &Statement) -> bool {
 fn catches_import_error(from_try: &[Statement]) -> bool {
     let mut clauses = handlers(from_try).filter(|next| next.indent == from_try[0].indent);
     clauses.any(|clause| {
-        let mut words = clause.text.split([' ', ',', ':']);
+        let mut words = clause.text.split(is_outside_name);
         clause.text.starts_with("except:")
             || words.any(|word| ["ImportError", "Exception", "BaseException"].contains(&word))
     })
@@ -186,9 +240,9 @@ fn statements(source: &[u8]) -> Vec<Statement> {
             Some(b'#') => at += rest.find_byte(b'\n').unwrap_or(rest.len()),
             Some(b'\\') => at += rest.find_byte(b'\n').map_or(0, |end| end + 1),
             Some(&quote @ (b'\'' | b'"')) => at += string_len(quote, rest),
-            Some(b'(' | b'[' | b'{') => {
+            Some(&bracket @ (b'(' | b'[' | b'{')) => {
                 depth += 1;
-                text.push(b' ');
+                text.extend([bracket, b' ']);
             }
             Some(b')' | b']' | b'}') => depth = depth.saturating_sub(1),
             Some(_) if depth > 0 => text.push(b' '),
@@ -276,6 +330,29 @@ mod tests {
             b"a b"
         );
         assert_eq!(sought("x = 'a'\nfind_library('"), b"");
+    }
+
+    #[test]
+    fn a_library_is_opened_on_import_by_a_call_that_the_import_reaches() {
+        for (source, opens) in [
+            ("lib = ffi.dlopen(name)", true),
+            (
+                "def a():\n  return CDLL(x)\ndef b():\n  a()\nif y:\n  b()",
+                true,
+            ),
+            (
+                "class A:\n  def __init__(self):\n    CDLL(x)\na = A()",
+                true,
+            ),
+            ("class A:\n  def start(self):\n    CDLL(x)\na = A()", false),
+            ("def load_library(x):\n  CDLL(x)", false),
+            ("from ctypes import CDLL\nown = CDLL(None)", false),
+            ("if nt:\n  windll.LoadLibrary(x)", false),
+            ("try:\n  CDLL(x)\nexcept(Exception):\n  pass", false),
+        ] {
+            let found = opens_on_import(source.as_bytes(), &mut BTreeSet::new());
+            assert_eq!(found, opens, "{source}");
+        }
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use bstr::ByteSlice;
 
-use super::{LibraryName, cuda, providers, wheel};
+use super::{LibraryName, cuda, providers, python, wheel};
 use crate::model::Name;
 use crate::target::Target;
 
@@ -56,9 +56,11 @@ pub struct Declared {
     /// Only a wheel's is known.
     name: Option<Name>,
     /// In lower case.
-    packages: Vec<Name>,
+    pub packages: Vec<Name>,
     /// The binaries in which conda's installer replaces a path by the environment's, each after that path.
     placeholders: Vec<(Name, Name)>,
+    /// The binaries that a wheel lists as its own, and lacks.
+    pub lost: Vec<Name>,
 }
 
 /// The file that describes a package, if this folder is the place for one. Wheels have folders of their own for that.
@@ -76,9 +78,10 @@ pub fn description_in(target: &Target, folder: &Name) -> Option<Name> {
 
 /// The top of the package that a description belongs to.
 pub fn top_of(description: &Name) -> Name {
-    match description.ends_with(b"/package.json") || wheel::is_metadata_folder(description) {
-        true => description.parent(),
-        false => description.parent().parent(),
+    if description.ends_with(b"/package.json") || wheel::is_metadata_folder(description) {
+        description.parent()
+    } else {
+        description.parent().parent()
     }
 }
 
@@ -153,9 +156,12 @@ impl Declared {
         } else if installed_at_root(description).is_some() {
             // A field goes on in the lines that start with a space.
             let text = read(description)?.replace("\n ", " ").replace("\n\t", " ");
-            let lists = text.lines().filter_map(|line| {
-                line.strip_prefix(b"Depends:")
-                    .or(line.strip_prefix(b"Pre-Depends:"))
+            // apt installs what is recommended, and that is where the libraries of optional plug-ins are listed.
+            let fields = ["Depends:", "Pre-Depends:", "Recommends:"];
+            let lists = (text.lines()).filter_map(|line| {
+                fields
+                    .iter()
+                    .find_map(|field| line.strip_prefix(field.as_bytes()))
             });
             (
                 Kind::Deb,
@@ -191,6 +197,7 @@ impl Declared {
         });
         Some(Self {
             placeholders: placeholders.collect(),
+            lost: python::lost_from_wheel(target, description),
             name: (kind == Kind::Wheel).then(|| wheel::name_and_version(description).0),
             top,
             kind,

@@ -17,6 +17,7 @@ mod library_name;
 pub mod managers;
 pub mod manylinux;
 mod needs;
+pub mod npm;
 mod owners;
 pub mod platforms;
 mod provenance;

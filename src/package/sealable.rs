@@ -132,7 +132,7 @@ impl Sealable {
         };
         let mut places = Vec::new();
         if let Some(name) = name {
-            places.extend([home.join("MacOS").join(&name), home.join(&name)]);
+            places.extend(places_of_executable(home, &name));
         }
         places.push(info_path.clone());
         let (place, main) = (places.into_iter())
@@ -299,6 +299,10 @@ pub fn signatures_of(
         .collect()
 }
 
+fn places_of_executable(home: &Name, name: &Name) -> [Name; 2] {
+    [home.join("MacOS").join(name), home.join(name)]
+}
+
 /// The executable that a bundle's `Info.plist` names, if it is gone or empty. Other bundles than apps may have no code,
 /// so theirs counts only if it held the signature.
 pub fn lost_executable(target: &Target, home: &Name) -> Option<(Name, Unreadable)> {
@@ -312,7 +316,7 @@ pub fn lost_executable(target: &Target, home: &Name) -> Option<(Name, Unreadable
     }
     let info = target.read_small(&info_path_in(target, home), property_list::MAX_SIZE)?;
     let name = Name::from(PropertyList::parse(&info)?.string("CFBundleExecutable")?);
-    let places = [home.join("MacOS").join(&name), home.join(&name)];
+    let places = places_of_executable(home, &name);
     match places
         .iter()
         .find_map(|place| target.file(place, Case::Ignore))

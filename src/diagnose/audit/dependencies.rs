@@ -74,6 +74,12 @@ impl Dependencies {
         path.ancestors().find_map(|folder| self.0.get(&folder))
     }
 
+    /// The packages that the one around a file depends on.
+    pub fn declared_for(&self, path: &Name) -> &[Name] {
+        self.around(path)
+            .map_or(&[], |(declared, _)| &declared.packages)
+    }
+
     pub fn has_fixed_place(&self, path: &Name) -> bool {
         self.around(path)
             .is_some_and(|(declared, _)| declared.has_fixed_place())
@@ -109,7 +115,8 @@ impl Dependencies {
                 )
         });
         let resolved = edge.resolved.map(|node| &graph.nodes[node].path);
-        if met_own_file || resolved.into_iter().chain(&fault.library).any(is_own) {
+        let was_own = (declared.lost.iter()).any(|path| path.leaf() == edge.dependency.name.leaf());
+        if met_own_file || was_own || resolved.into_iter().chain(&fault.library).any(is_own) {
             return None;
         }
         let tried = edge.all_tried().map(|attempt| attempt.path.clone());

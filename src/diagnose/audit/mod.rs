@@ -5,6 +5,7 @@ mod dependencies;
 mod links;
 mod listing;
 mod loads;
+mod misfits;
 mod order;
 mod platforms;
 mod plugins;
@@ -178,7 +179,7 @@ fn judge_packages(
         files.add_requirements(promise, &mut requires);
         match promise {
             Some(promise) => findings.extend(promises::broken(&files, promise, tree.question)),
-            None => findings.extend(platforms::misfits(tree, machine, process, &files.all)),
+            None => findings.extend(misfits::findings(tree, machine, process, &files.all)),
         }
     }
     (requires, findings)

@@ -9,7 +9,7 @@ use crate::format::{self, archive};
 use crate::loader::{Machine, Subject};
 use crate::model::{ArchiveKind, FileType, Kind, Name, Unreadable};
 use crate::package::sealable::{SIGNATURE_FOLDER, lost_executable};
-use crate::package::{self, declared};
+use crate::package::{self, declared, npm};
 use crate::target::{Case, Entry, Resolved, can_be_opened, identify_archive};
 
 /// How many archives may lie one inside the other.
@@ -44,6 +44,7 @@ pub struct Inventory {
     pub metadata_folders: Vec<Name>,
     /// The files that describe a Debian, conda or npm package.
     pub descriptions: Vec<Name>,
+    pub npm_packages: Vec<Name>,
     /// The folders that hold a `_CodeSignature`.
     pub sealed: Vec<Name>,
     pub unreadable: Vec<(Name, Unreadable)>,
@@ -165,7 +166,8 @@ impl Inventory {
                 .with_max_len(1)
                 .flat_map(|folder| look_into(machine, folder, walk.progress))
                 .collect();
-            folders.clear();
+            folders.retain(npm::is_installed_package);
+            self.npm_packages.append(&mut folders);
             for item in items {
                 self.unreadable
                     .extend(self.lost_executable_of(machine, &item));

@@ -143,6 +143,12 @@ impl Surroundings for Tree<'_> {
         })
     }
 
+    fn may_get_symbols_from_dependency(&self, sim: Simulation, client: &Name) -> bool {
+        let packages = self.dependencies.declared_for(client);
+        !packages.is_empty()
+            && python::shares_symbols_of_any(sim.target(), &self.scope.trees, client, packages)
+    }
+
     fn is_installed(&self, sim: Simulation, path: &Name) -> bool {
         python::is_installed(sim.target(), path)
     }

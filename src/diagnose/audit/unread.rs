@@ -1,11 +1,13 @@
 //! What a survey met and could not read.
 
 use bstr::ByteSlice;
+use rayon::prelude::*;
 
 use super::Inventory;
 use crate::diagnose::unreadable;
 use crate::loader::Machine;
 use crate::model::*;
+use crate::package::npm::{self, Lack};
 use crate::package::{self, declared, python, wheel};
 
 pub fn findings(machine: &Machine, inventory: &Inventory, question: Question) -> Vec<Finding> {
@@ -28,7 +30,7 @@ pub fn findings(machine: &Machine, inventory: &Inventory, question: Question) ->
     findings
 }
 
-/// The modules that a wheel lists, and lacks. Other packagers than pip leave files out, and keep the list.
+/// The modules that a wheel or npm package lists, and lacks. Other packagers than pip leave files out, and keep the list.
 pub fn lost_modules(machine: &Machine, inventory: &Inventory, question: Question) -> Vec<Finding> {
     let is_in_venv = |path: &Name| {
         matches!(
@@ -39,8 +41,29 @@ pub fn lost_modules(machine: &Machine, inventory: &Inventory, question: Question
     let wheels = inventory.metadata_folders.iter();
     let lost = wheels
         .filter(|metadata| !wheel::is_installed(&machine.target, metadata) || is_in_venv(metadata))
-        .flat_map(|metadata| python::lost_modules(&machine.target, metadata));
+        .flat_map(|metadata| python::lost_from_wheel(&machine.target, metadata))
+        .filter(python::is_named_as_module);
     lost.map(|path| Finding::new(question, Issue::ModuleLost, &path).advising(Advice::RepairUnread))
+        .chain(lost_addons(machine, inventory, question))
+        .collect()
+}
+
+fn lost_addons(machine: &Machine, inventory: &Inventory, question: Question) -> Vec<Finding> {
+    let finding = |package: &Name| {
+        // It may have compiled a build of its own.
+        let has_binary =
+            || (inventory.binaries.iter()).any(|file| file.file.path.is_under(package));
+        let finding = match npm::lack_of(&machine.target, package)? {
+            Lack::Addon(path) => Finding::new(question, Issue::AddonLost, &path),
+            Lack::Builds if has_binary() => return None,
+            Lack::Builds => Finding::new(question, Issue::NoBuildInstalled, package),
+        };
+        Some(finding.advising(Advice::InstallWithNpm))
+    };
+    inventory
+        .npm_packages
+        .par_iter()
+        .filter_map(finding)
         .collect()
 }
 

@@ -42,6 +42,7 @@ pub struct Origins<'a> {
     sim: Simulation<'a>,
     host: OnceCell<Option<&'static Host>>,
     hosts_libraries: OnceCell<Vec<Subject>>,
+    libraries_of_host_in_tree: OnceCell<Vec<Subject>>,
     namesakes: OnceCell<Option<Vec<Subject>>>,
 }
 
@@ -51,6 +52,7 @@ impl<'a> Origins<'a> {
             sim,
             host: OnceCell::new(),
             hosts_libraries: OnceCell::new(),
+            libraries_of_host_in_tree: OnceCell::new(),
             namesakes: OnceCell::new(),
         }
     }
@@ -104,6 +106,14 @@ impl<'a> Origins<'a> {
                 // More likely that file has a static copy of the library that lacks it.
                 Source::Unknown
             });
+        }
+        if !has_host && self.is_in_libraries_of_host_in_tree(symbol) {
+            return Some(Source::Assumed(Doubt::UnknownHost));
+        }
+        let client = sim.path(unbound.client);
+        if (sim.surroundings).is_some_and(|tree| tree.may_get_symbols_from_dependency(sim, client))
+        {
+            return Some(Source::Unknown);
         }
         Some(match (doubt, self.host()) {
             (None, _) => Source::Nothing { host: None },
@@ -174,6 +184,29 @@ impl<'a> Origins<'a> {
                 .collect()
         });
         self.sim.graph.context.format == Format::Elf && self.is_in(libraries, symbol)
+    }
+
+    /// A program of the tree that has one of a plug-in's imports is its host, and has loaded its own libraries.
+    fn is_in_libraries_of_host_in_tree(&self, symbol: &Name) -> bool {
+        let sim = self.sim;
+        let libraries = self.libraries_of_host_in_tree.get_or_init(|| {
+            let imports = sim
+                .graph
+                .unbound
+                .iter()
+                .filter(|one| one.expected.is_none());
+            let mut exporters =
+                imports.filter_map(|one| sim.surroundings?.exporter(sim, &one.symbol));
+            let Some(host) = exporters.find(|file| file.binary.kind() == Kind::Executable) else {
+                return Vec::new();
+            };
+            let graph = host.load(sim.machine, &sim.process.without_symbols());
+            let files = graph
+                .files()
+                .map(|(_, node, _)| sim.machine.subject(&node.path));
+            files.flatten().collect()
+        });
+        self.is_in(libraries, symbol)
     }
 
     /// An assumed ELF library has the symbols of its namesake for this machine, if there is one to look at.

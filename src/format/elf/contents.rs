@@ -6,6 +6,7 @@ use goblin::elf::section_header::{SHT_PROGBITS, SectionHeader};
 
 use super::headers::{Headers, read_at};
 use crate::format::until_nul;
+use crate::model::Unreadable;
 use crate::target::Source;
 
 /// Where its code and data lie. Empty if it has no section headers to tell by.
@@ -42,4 +43,10 @@ pub fn section_end(source: &dyn Source, name: &[u8]) -> Option<u64> {
         |section: &&SectionHeader| names.get(section.sh_name..).map(until_nul) == Some(name);
     let section = sections.iter().find(is_named)?;
     section.sh_offset.checked_add(section.sh_size)
+}
+
+/// Whether the section headers, which a linker writes last, lie past the file's end.
+pub fn is_cut_short(source: &dyn Source) -> bool {
+    let sections = Headers::read(source).and_then(|headers| headers.sections(source));
+    matches!(sections, Err(Unreadable::Truncated(_)))
 }

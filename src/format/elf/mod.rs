@@ -19,7 +19,7 @@ mod symbols;
 mod trailer;
 mod versions;
 
-pub use contents::{code_and_data, constants, section_end};
+pub use contents::{code_and_data, constants, is_cut_short, section_end};
 pub(super) use edit::edit;
 pub use headers::announced_arch;
 pub(super) use image::read;

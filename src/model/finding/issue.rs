@@ -38,6 +38,10 @@ pub enum Issue {
     NoBuildForTarget,
     /// A wheel's `RECORD` lists it.
     ModuleLost,
+    /// An npm package's `main` names it.
+    AddonLost,
+    /// An npm package has none of the packages that hold its builds.
+    NoBuildInstalled,
     WantsExecutableStack {
         refused_from: Version,
     },
@@ -177,9 +181,14 @@ pub enum Issue {
         is_required: bool,
     },
     PayloadNotRead(Packer),
+    /// A program has lost its end, which the loader does not map.
+    ProgramCutShort,
     NoBinary,
     OptionUnused(&'static str, UnusedBecause),
     ImportsCutShort,
+    OpensUnnamedLibrary,
+    /// A Python module or distribution that the file imports.
+    NotInstalledForImport(Name),
     /// The log was read only as far as this many errors.
     LogCutShort(usize),
     LogShowsNoFailure,
@@ -318,8 +327,9 @@ impl Issue {
             | CacheNotRead(_)
             | ArchiveNotOpened { .. }
             | PayloadNotRead(_)
+            | ProgramCutShort
             | StubUnreadable(_) => Code::UnreadableFile,
-            NoBinary | ModuleLost => Code::NoBinary,
+            NoBinary | ModuleLost | AddonLost | NoBuildInstalled => Code::NoBinary,
             NoBuildForTarget => Code::WrongSystem,
             NoQtPlatformPlugin { .. } => Code::MissingPlugin,
             OptionUnused(..) => Code::UnusedOption,
@@ -370,6 +380,8 @@ impl Issue {
             NotSimulated(_)
             | SearchCutShort { .. }
             | ImportsCutShort
+            | OpensUnnamedLibrary
+            | NotInstalledForImport(_)
             | LogCutShort(_)
             | LogShowsNoFailure => Code::NotSimulated,
             CannotBeRewritten(crate::model::EditError::NoRoom { .. }) => Code::HeaderFull,

@@ -146,7 +146,7 @@ impl Finding {
             // Files for another platform, with no build for the target beside them.
             ForOtherSystem { is_in_tree: false }              => [FAILED; 3],
             ForOtherSystem { .. } | ForOtherLibc(_) | OddArch { .. } => [UNSURE; 3],
-            NoBuildForTarget | ModuleLost                     => [UNSURE; 3],
+            NoBuildForTarget                                  => [UNSURE; 3],
             MisnamedArch { is_plugin: false, .. }             => [UNSURE; 3],
             MisnamedArch { .. } | ForOtherProcessor { .. }    => [FAILED; 3],
 
@@ -184,7 +184,8 @@ impl Finding {
             Unreadable(_) | StubUnreadable(_) | SearchCutShort { .. } | LogCutShort(_) => [UNREAD; 3],
             ArchiveNotOpened { is_required: true, .. }        => [UNREAD; 3],
             ArchiveNotOpened { .. }                           => [UNSURE,  UNSURE,  UNREAD],
-            NotSimulated(_) | NotRead(_) | PayloadNotRead(_) | NoBinary | OptionUnused(..)
+            ModuleLost | AddonLost | NoBuildInstalled | ProgramCutShort | OpensUnnamedLibrary
+            | NotInstalledForImport(_) | NotSimulated(_) | NotRead(_) | PayloadNotRead(_) | NoBinary | OptionUnused(..)
             | ImportsCutShort | CacheNotRead(_) | LogShowsNoFailure => [UNSURE; 3],
 
             // What stops a repair.

@@ -32,7 +32,12 @@ impl Distribution {
         let tops: BTreeSet<&[u8]> = paths()
             .filter_map(|path| path.split_str("/").next())
             .collect();
-        let is_binary = |path: &&[u8]| path.ends_with(b".so") || path.ends_with(b".dylib");
+        let is_binary = |path: &&[u8]| {
+            let version = path.rsplit_once_str(".so.").map(|(_, version)| version);
+            path.ends_with(b".so")
+                || path.ends_with(b".dylib")
+                || version.is_some_and(|rest| rest.iter().all(|byte| b"0123456789.".contains(byte)))
+        };
         Some(Self {
             tops: tops.into_iter().map(|top| site.join(top)).collect(),
             binaries: paths()
@@ -92,16 +97,15 @@ impl Distributions {
     }
 }
 
-/// The extension modules that a wheel lists, and lacks. An installer moves those in its `.data` directory.
-pub fn lost_modules(target: &Target, metadata: &Name) -> Vec<Name> {
+/// The binaries that a wheel lists, and lacks. An installer moves those in its `.data` directory.
+pub fn lost_from_wheel(target: &Target, metadata: &Name) -> Vec<Name> {
     let wheel = Distribution::read(target, metadata.clone());
     let lost = wheel.iter().flat_map(|wheel| wheel.lost(target));
     let is_moved = |path: &Name| {
         path.inside(&metadata.parent())
             .is_some_and(|inner| inner.contains_str(".data/"))
     };
-    lost.filter(|path| super::is_named_as_module(path) && !is_moved(path))
-        .collect()
+    lost.filter(|path| !is_moved(path)).collect()
 }
 
 /// The modules of the standard library that conda has installed with an interpreter, and that are gone.

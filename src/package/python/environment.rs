@@ -82,6 +82,21 @@ fn normalized(name: &[u8]) -> Vec<u8> {
         .replace(".", "_")
 }
 
+impl Module {
+    /// A directory without `__init__.py`, which any module of its name outranks.
+    pub fn is_namespace(&self, target: &Target) -> bool {
+        matches!(self, Self::Package(path) if target.entry(&path.join("__init__.py")).is_err())
+    }
+}
+
+/// Whether a module of the standard library may be compiled into the interpreter, and so have no file.
+pub fn may_be_built_in(name: &str) -> bool {
+    const NAMES: &str = "array atexit audioop binascii builtins cmath errno faulthandler fcntl gc grp itertools \
+        marshal math mmap nis ossaudiodev parser posix pwd pyexpat readline resource select spwd sys syslog termios \
+        time unicodedata zipimport zlib";
+    name.starts_with('_') || NAMES.split_whitespace().any(|known| known == name)
+}
+
 impl Environment {
     pub fn of(target: &Target, process: &Process, python: &Name) -> Option<Self> {
         let real = target.file(python, Case::Exact)?.path;
@@ -230,8 +245,8 @@ impl Environment {
         let all: Vec<Module> = (self.folders.iter().cloned().chain(editable))
             .filter_map(|folder| self.inside(target, &folder, name))
             .collect();
-        let is_regular = |module: &&Module| !matches!(module, Module::Package(folder) if target.entry(&folder.join("__init__.py")).is_err());
-        all.iter().find(is_regular).or(all.last()).cloned()
+        let regular = all.iter().find(|module| !module.is_namespace(target));
+        regular.or(all.last()).cloned()
     }
 
     pub fn inside(&self, target: &Target, folder: &Name, name: &str) -> Option<Module> {

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use bstr::ByteSlice;
 use foldhash::HashSet;
 
 use super::distributions::{Distributions, lost_from_conda};
-use super::environment::{Environment, Module};
+use super::environment::{Environment, Module, may_be_built_in};
 use crate::format::python_source::{self, Need};
 use crate::model::Name;
 use crate::target::Target;
@@ -13,6 +14,7 @@ use crate::target::Target;
 /// `import tensorflow` reads some 3,000.
 const MAX_SOURCES: usize = 20_000;
 pub const MAX_SOURCE_SIZE: u64 = 4 << 20;
+pub const MAX_BINARY_SIZE: u64 = 256 << 20;
 /// Python's own limit on recursion stops a chain of imports sooner.
 const MAX_DEPTH: usize = 250;
 
@@ -30,8 +32,8 @@ pub struct Imported {
     pub for_other_python: Vec<(Name, Name)>,
     /// The real paths of the top-level modules that were asked about.
     pub tops: Vec<Name>,
-    /// Each source that looks for libraries with ctypes, and the names that it may try.
-    pub sought: Vec<(Name, Vec<Name>)>,
+    /// The needed sources that look for libraries with ctypes, or open one while they are imported.
+    pub seekers: Vec<Seeker>,
     /// The packages that may be needed and whose code opens libraries.
     pub opening_packages: Vec<Name>,
     /// The installed top-level modules of which any source is read.
@@ -39,8 +41,19 @@ pub struct Imported {
     pub distributions: Distributions,
     /// The binaries that were installed, and are gone.
     pub lost: Vec<Name>,
-    /// The sources that open libraries themselves.
-    opening_sources: Vec<Vec<u8>>,
+    /// The modules and distributions that are needed and not installed, each with the first file that imports it.
+    pub absent: BTreeMap<Name, Name>,
+    /// The sources that open libraries themselves, each after its path.
+    opening_sources: Vec<(Name, Vec<u8>)>,
+}
+
+pub struct Seeker {
+    pub source: Name,
+    pub opens_on_import: bool,
+    /// The names that it may give to `find_library`.
+    pub sought: BTreeSet<Name>,
+    /// Any string in it that could name a file.
+    pub quoted: BTreeSet<Name>,
 }
 
 impl Imported {
@@ -62,6 +75,7 @@ impl Imported {
             seen: HashSet::default(),
             need: Need::Required,
             waiting: BTreeMap::new(),
+            wrappers: BTreeMap::new(),
         };
         for name in names {
             walk.import(None, name, 0)?;
@@ -75,6 +89,7 @@ impl Imported {
                 let _ = walk.import(Some(&folder), &module, 0);
             }
         }
+        walk.imported.opening_packages = walk.wrappers.into_keys().collect();
         Some(walk.imported)
     }
 
@@ -87,8 +102,35 @@ impl Imported {
 
     /// Whether a source that opens libraries has this one's name in it.
     pub fn may_preload(&self, library: &Name) -> bool {
-        (self.opening_sources.iter()).any(|source| super::mentions(source, library))
+        (self.opening_sources.iter()).any(|(_, source)| super::mentions(source, library))
     }
+
+    /// Whether a source opens a library with `RTLD_GLOBAL`, and names this file or its package.
+    pub fn may_share_symbols_of(&self, file: &Name) -> bool {
+        let package = package_of(file).unwrap_or(file.clone());
+        self.opening_sources.iter().any(|(_, source)| {
+            super::shares_symbols(source)
+                && (super::mentions(source, file) || super::mentions(source, &package))
+        })
+    }
+}
+
+/// The entry of `site-packages` that holds a file.
+fn package_of(file: &Name) -> Option<Name> {
+    let site = super::site_packages(file)?;
+    file.and_ancestors().find(|above| above.parent() == site)
+}
+
+/// Whether a binary has a string such as `name`, `name.core` or `_name_backend`.
+fn names_module_of(target: &Target, binary: &Name, distribution: &Name) -> bool {
+    let name = distribution.replace("-", "_");
+    let bytes = target
+        .read_if_small(binary, MAX_BINARY_SIZE)
+        .unwrap_or_default();
+    bytes.find_iter(&name).any(|at| {
+        matches!(bytes[..at], [.., 0] | [.., 0, b'_'])
+            && matches!(bytes.get(at + name.len()), Some(0 | b'.' | b'_'))
+    })
 }
 
 fn path_of(module: &Module) -> &Name {
@@ -108,6 +150,8 @@ struct Walk<'a> {
     need: Need,
     /// The weaker imports, each with the directory of its source. They wait, so that the strongest need counts.
     waiting: BTreeMap<Need, Vec<(Name, String)>>,
+    /// For each package that opens libraries, its functions that do.
+    wrappers: BTreeMap<Name, BTreeSet<String>>,
 }
 
 impl Walk<'_> {
@@ -127,7 +171,10 @@ impl Walk<'_> {
                 Some(folder) => self.environment.inside(self.target, folder, part),
                 None => self.environment.top_level(self.target, part),
             };
-            let module = module.or_else(|| self.lost_extension(folder.as_ref(), part))?;
+            let module = match module {
+                Some(module) if !module.is_namespace(self.target) => module,
+                namespace => self.lost_extension(folder.as_ref(), part).or(namespace)?,
+            };
             self.run(&module, depth);
             match module {
                 Module::Package(path) => folder = Some(path),
@@ -151,21 +198,24 @@ impl Walk<'_> {
 
     /// Compiled code imports too, and most likely what its distribution depends on.
     fn expect_dependencies(&mut self) {
-        let Imported {
-            required,
-            distributions,
-            ..
-        } = &self.imported;
         let is_top = |path: &Name| self.environment.folders.contains(&path.parent());
-        let tops = required
-            .iter()
-            .filter_map(|module| module.and_ancestors().find(is_top));
-        let tops: BTreeSet<Name> = tops.collect();
-        for top in tops {
-            for name in distributions.required_by(self.target, &top) {
-                let modules = self
-                    .environment
-                    .modules_of_distribution(self.target, &name.to_text());
+        let mut by_top: BTreeMap<Name, Vec<&Name>> = BTreeMap::new();
+        for module in &self.imported.required {
+            if let Some(top) = module.and_ancestors().find(is_top) {
+                by_top.entry(top).or_default().push(module);
+            }
+        }
+        for (top, binaries) in by_top {
+            for name in self.imported.distributions.required_by(self.target, &top) {
+                let modules =
+                    (self.environment).modules_of_distribution(self.target, &name.to_text());
+                // A requirement may be only for other systems, so there has to be a sign that it is imported.
+                if modules.is_empty()
+                    && let Some(&importer) =
+                        (binaries.iter()).find(|path| names_module_of(self.target, path, &name))
+                {
+                    self.imported.absent.entry(name).or_insert(importer.clone());
+                }
                 let waiting = self.waiting.entry(Need::Possible).or_default();
                 waiting.extend(modules.into_iter().map(|module| (top.clone(), module)));
             }
@@ -211,35 +261,84 @@ impl Walk<'_> {
         let Some(source) = self.target.read_small(file, MAX_SOURCE_SIZE) else {
             return;
         };
-        let imports = python_source::imports(&source);
-        let (mut sought, mut seen) = (python_source::sought_libraries(&source), HashSet::default());
-        sought.retain(|name| seen.insert(*name));
-        if !sought.is_empty() && self.need == Need::Required {
-            let names = sought.into_iter().map(Name::new).collect();
-            self.imported.sought.push((file.clone(), names));
-        }
-        let package = super::site_packages(file)
-            .and_then(|site| file.and_ancestors().find(|above| above.parent() == site));
+        let package = package_of(file);
         self.imported.reached.extend(package.clone());
         if super::opens_libraries(&source) {
-            self.imported.opening_sources.push(source);
-
-            if let Some(package) = package
+            (self.imported.opening_sources).push((file.clone(), source.clone()));
+            if let Some(package) = &package
                 && self.need <= Need::Possible
-                && !self.imported.opening_packages.contains(&package)
             {
-                self.imported.opening_packages.push(package);
+                self.wrappers.entry(package.clone()).or_default();
             }
         }
         let folder = file.parent();
-        for import in imports {
+        for import in python_source::imports(&source) {
             if import.need <= self.need {
                 // Many of the names are of functions, and some modules are built into the interpreter.
-                let _ = self.import(Some(&folder), &import.module, depth + 1);
+                let is_found = self
+                    .import(Some(&folder), &import.module, depth + 1)
+                    .is_some();
+                if let Some(package) = &package
+                    && !is_found
+                    && self.need == Need::Required
+                {
+                    self.note_if_absent(package, file, &import.module);
+                }
             } else if import.need != Need::Deferred {
                 let waiting = self.waiting.entry(import.need).or_default();
                 waiting.push((folder.clone(), import.module));
             }
+        }
+        if let Some(package) = package
+            && (self.need == Need::Required
+                || self.need == Need::Possible && self.imported.tops.contains(&package))
+        {
+            self.note_seeker(&package, file, &source);
+        }
+    }
+
+    fn note_if_absent(&mut self, package: &Name, importer: &Name, module: &str) {
+        let top = module.split('.').next().unwrap_or_default();
+        let is_installed = |name| self.environment.top_level(self.target, name).is_some();
+        // A package that carries a copy of it puts that on the search path itself.
+        let has = |directory: &Name, name: &str| {
+            self.environment
+                .inside(self.target, directory, name)
+                .is_some()
+        };
+        let is_vendored = || has(&package.join("_vendor"), top) || has(package, &format!("_{top}"));
+        // Without the standard library's files, nothing tells its modules from others.
+        if !top.is_empty()
+            && !may_be_built_in(top)
+            && !is_installed(top)
+            && is_installed("os")
+            && !is_vendored()
+        {
+            let absent = self.imported.absent.entry(top.into());
+            absent.or_insert(importer.clone());
+        }
+    }
+
+    fn note_seeker(&mut self, package: &Name, file: &Name, source: &[u8]) {
+        let opens_on_import = (self.wrappers.get_mut(package))
+            .is_some_and(|wrappers| python_source::opens_on_import(source, wrappers));
+        let mut texts = vec![source];
+        if opens_on_import {
+            // The name may stand in the function that opens it.
+            let all = self.imported.opening_sources.iter();
+            texts.extend((all.filter(|(path, _)| path.is_under(package))).map(|(_, text)| &**text));
+        }
+        let sought = (texts.iter()).flat_map(|text| python_source::sought_libraries(text));
+        let sought: BTreeSet<Name> = sought.map(Name::new).collect();
+        if opens_on_import || !sought.is_empty() {
+            let quoted = (texts.iter()).flat_map(|text| python_source::quoted_words(text));
+            let quoted = quoted.map(Name::new).collect();
+            self.imported.seekers.push(Seeker {
+                source: file.clone(),
+                opens_on_import,
+                sought,
+                quoted,
+            });
         }
     }
 }

@@ -5,11 +5,12 @@ mod environment;
 mod imports;
 
 use bstr::ByteSlice;
-pub use distributions::lost_modules;
+pub use distributions::lost_from_wheel;
 pub use environment::{Environment, Module, behind_shim, find_interpreter};
-pub use imports::Imported;
+pub use imports::{Imported, MAX_BINARY_SIZE, Seeker};
 
 use super::can_host;
+use crate::format::python_source;
 use crate::loader::{Machine, Subject};
 use crate::model::{HostHint, Kind, Name};
 use crate::target::{Case, Target};
@@ -82,9 +83,13 @@ pub fn interpreter_for(site_packages: &Name) -> Name {
 
 /// Whether Python source opens libraries itself.
 fn opens_libraries(source: &[u8]) -> bool {
-    ["CDLL(", "LoadLibrary(", "load_library(", "dlopen("]
-        .iter()
-        .any(|call| source.contains_str(call))
+    let mut calls = python_source::OPENERS.iter().map(|name| format!("{name}("));
+    calls.any(|call| source.contains_str(call))
+}
+
+/// Whether Python source opens a library so that later ones can take its symbols.
+fn shares_symbols(source: &[u8]) -> bool {
+    opens_libraries(source) && source.contains_str("RTLD_GLOBAL")
 }
 
 fn mentions(source: &[u8], library: &Name) -> bool {
@@ -93,24 +98,39 @@ fn mentions(source: &[u8], library: &Name) -> bool {
     stem.len() > "lib".len() && source.contains_str(stem)
 }
 
-/// Whether a source in one of the packages around `client` opens libraries, and has this one's name in it. Only the
-/// directories under `trees` count.
+/// The sources of the packages around `client`. Only the directories under `trees` count.
+fn sources_around(target: &Target, trees: &[Name], client: &Name) -> impl Iterator<Item = Vec<u8>> {
+    let directories = (client.ancestors())
+        .take_while(|directory| trees.iter().any(|top| directory.is_under(top)));
+    directories
+        .filter(|directory| target.entry(&directory.join("__init__.py")).is_ok())
+        .flat_map(|package| target.paths_in(&package))
+        .filter(|path| path.ends_with(b".py"))
+        .filter_map(|path| target.read_if_small(&path, imports::MAX_SOURCE_SIZE))
+}
+
+/// Whether a source around `client` opens libraries, and has this one's name in it.
 pub fn is_opened_by_code_around(
     target: &Target,
     trees: &[Name],
     client: &Name,
     library: &Name,
 ) -> bool {
-    let directories = (client.ancestors())
-        .take_while(|directory| trees.iter().any(|top| directory.is_under(top)));
-    let packages =
-        directories.filter(|directory| target.entry(&directory.join("__init__.py")).is_ok());
-    let sources = packages
-        .flat_map(|package| target.paths_in(&package))
-        .filter(|path| path.ends_with(b".py"));
-    sources
-        .filter_map(|path| target.read_if_small(&path, imports::MAX_SOURCE_SIZE))
+    sources_around(target, trees, client)
         .any(|source| opens_libraries(&source) && mentions(&source, library))
+}
+
+/// Whether a source around `client` opens a library with `RTLD_GLOBAL`, and has one of these packages' names in it.
+pub fn shares_symbols_of_any(
+    target: &Target,
+    trees: &[Name],
+    client: &Name,
+    packages: &[Name],
+) -> bool {
+    let is_named = |source: &[u8], name: &Name| source.contains_str(name.replace("-", "_"));
+    sources_around(target, trees, client).any(|source| {
+        shares_symbols(&source) && packages.iter().any(|name| is_named(&source, name))
+    })
 }
 
 /// Outside `site-packages`, nothing tells two packages apart. Inside, `name` and `name.libs` are one.

@@ -280,6 +280,19 @@ fn sentence(
             format!("{file} is one of a package's builds, and none of them is for the target")
         }
         ModuleLost => format!("{file} is listed in the wheel's RECORD, and is not there"),
+        AddonLost => format!("{file} is the main file of its npm package, and is not there"),
+        NoBuildInstalled => format!(
+            "the npm package {file} has its binaries in a package for each platform, and none of those is installed"
+        ),
+        ProgramCutShort => format!(
+            "{file} is cut short; the loader takes it, but any data that was packed at its end is lost"
+        ),
+        OpensUnnamedLibrary => format!(
+            "{file} opens a library by a name that it computes, and that library was not checked"
+        ),
+        NotInstalledForImport(name) => {
+            format!("{file} imports {name}, which is not on Python's search path")
+        }
         NoBinary if file.is_empty() => "no binary was checked".into(),
         NoBinary => format!("no binary was checked in {file}"),
         OptionUnused(option, why) => format!("--{option} had no effect: {}", why_unused(why)),

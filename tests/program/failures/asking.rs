@@ -32,19 +32,20 @@ impl Venv {
         self.sandbox.write(format!("{}/{file}", self.site), text);
     }
 
-    /// An empty module that needs `libanswer.so`. Its definition is laid out as in Python's stable ABI.
+    /// A module that needs `libanswer.so`.
     fn extension(&self, file: &str) {
+        self.module(file, RELAY, "away/libanswer.so");
+    }
+
+    /// An empty module, whose definition is laid out as in Python's stable ABI.
+    fn module(&self, file: &str, code: &str, flags: &str) {
         let name = file.rsplit('/').next().unwrap().split('.').next().unwrap();
         let source = format!(
-            r#"{RELAY} void *PyModule_Create2(void *, int);
+            r#"{code} void *PyModule_Create2(void *, int);
             static void *definition[13] = {{ (void *)1, [5] = "{name}" }};
             void *PyInit_{name}(void) {{ return PyModule_Create2(definition, 3); }}"#
         );
-        self.sandbox.library(
-            &format!("{}/{file}", self.site),
-            &source,
-            "away/libanswer.so",
-        );
+        (self.sandbox).library(&format!("{}/{file}", self.site), &source, flags);
     }
 
     /// Also requires that Python agrees.
@@ -268,6 +269,10 @@ fn a_record_shows_what_is_lost_and_what_compiled_code_may_import() {
         "kiln/__init__.py,,\nkiln/_fire.abi3.so,,\n",
     );
     venv.why("kiln", "kiln", 1);
+    venv.write("kiln/_fire/heat.pyi", "");
+    venv.write("kiln/__init__.py", "from ._fire import cool\n");
+    venv.why("kiln", "kiln", 1);
+    venv.write("kiln/__init__.py", "from . import _fire\n");
 
     let importing = r#"void *PyImport_ImportModule(char *); void *PyInit__fire(void) { return PyImport_ImportModule("clay"); }"#;
     venv.sandbox
@@ -343,6 +348,115 @@ fn a_library_that_ctypes_would_not_find_leaves_the_verdict_open() {
     let shipped = format!("{}/Tiles.libs/libown-0a1b2c3d.so", venv.site);
     venv.sandbox.library(&shipped, ANSWER, "");
     assert_eq!(why(0).json()["verdict"], "loads");
+}
+
+#[test]
+fn a_library_that_the_import_opens_is_found_or_unchecked() {
+    let Some(venv) = Venv::new() else { return };
+    venv.write(
+        "tiles/__init__.py",
+        "from . import loader\nloader.start()\n",
+    );
+    for (name, real, status) in [
+        ("'libm.so.6'", 0, 0),
+        ("'libglaze.so.3'", 1, 2),
+        ("'lib%s.so' % 'glaze'", 1, 2),
+    ] {
+        let source = format!("import ctypes\ndef start():\n    ctypes.CDLL({name})\n");
+        venv.write("tiles/loader.py", &source);
+        let mut python = venv.sandbox.real("venv/bin/python");
+        Run::of(python.args(["-Bc", "import tiles"])).expect(real);
+        (venv.sandbox)
+            .run_json("why --import tiles --python venv/bin/python")
+            .expect(status);
+    }
+    venv.write("tiles/__init__.py", "from . import loader\n");
+    venv.why("tiles", "tiles", 0);
+}
+
+#[test]
+fn a_module_that_is_opened_globally_shares_its_symbols() {
+    let Some(venv) = Venv::new() else { return };
+    venv.module("clay.abi3.so", ANSWER, "");
+    venv.module("kiln/_fire.abi3.so", RELAY, "");
+    venv.sandbox
+        .write("wheel/kiln-1.dist-info/METADATA", "Requires-Dist: clay\n");
+    for (mode, status, of_wheel) in [("RTLD_GLOBAL", 0, 2), ("RTLD_LOCAL", 1, 1)] {
+        let source = format!(
+            "try:\n    import clay, ctypes\n    ctypes.CDLL(clay.__file__, ctypes.{mode})\n\
+            except ImportError:\n    pass\nfrom . import _fire\n"
+        );
+        venv.write("kiln/__init__.py", &source);
+        venv.why("kiln", "kiln", status);
+        venv.sandbox
+            .run_tool(&format!("cp -r {}/kiln wheel", venv.site));
+        venv.sandbox.run_json("check wheel").expect(of_wheel);
+    }
+}
+
+#[test]
+fn an_import_of_what_is_not_installed_is_no_pass() {
+    let Some(venv) = Venv::new() else { return };
+    venv.write(
+        "kiln/__init__.py",
+        "import sys, time, json\nfrom . import _fire\n",
+    );
+    venv.write("kiln-1.dist-info/RECORD", "kiln/__init__.py,,\n");
+    venv.write(
+        "kiln-1.dist-info/METADATA",
+        "Requires-Dist: clay; os_name == 'posix'\n",
+    );
+    venv.module("kiln/_fire.abi3.so", "", "");
+    venv.why("kiln", "kiln", 0);
+    let importing = r#"void *PyImport_ImportModule(char *); void *PyInit__fire(void) { return PyImport_ImportModule("_clay_backend"); }"#;
+    (venv.sandbox).library(&format!("{}/kiln/_fire.abi3.so", venv.site), importing, "");
+    venv.write("wheel/_vendor/glaze.py", "");
+    let vendoring = "import sys\nsys.path.append(__path__[0] + '/_vendor')\nimport glaze\n";
+    venv.write("wheel/__init__.py", vendoring);
+    venv.why("wheel", "wheel", 0);
+    venv.write("potter.py", "from glaze import color\n");
+    for name in ["kiln", "potter"] {
+        let mut python = venv.sandbox.real("venv/bin/python");
+        Run::of(python.args(["-Bc", &format!("import {name}")])).expect(1);
+        let line = format!("why --import {name} --python venv/bin/python");
+        venv.sandbox
+            .run_json(&line)
+            .expect(2)
+            .only("warning", "not-simulated");
+    }
+}
+
+#[test]
+fn a_packages_libjvm_is_loaded_before_its_clients() {
+    let Some(venv) = Venv::new() else { return };
+    let jvm = format!("{}/jdk/lib/server/libjvm.so", venv.site);
+    venv.sandbox.library(&jvm, ANSWER, "");
+    (venv.sandbox).library(&format!("{}/jdk/lib/libjava.so", venv.site), RELAY, &jvm);
+    venv.write("jdk/__init__.py", "");
+    venv.why("jdk", "jdk", 0);
+}
+
+#[test]
+fn conda_lists_the_modules_of_its_standard_library() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.compile("gcc", "env/bin/python3.12", "int main(void) {}", "");
+    sandbox.write("env/lib/python3.12/os.py", "");
+    sandbox.write(
+        "env/lib/python3.12/site-packages/db.py",
+        "import _sqlite3\n",
+    );
+    let module = "lib/python3.12/lib-dynload/_sqlite3.cpython-312-x86_64-linux-gnu.so";
+    sandbox.library(&format!("env/{module}"), ANSWER, "");
+    sandbox.write(
+        "env/conda-meta/python-3.12.1-0.json",
+        format!(r#"{{"files": ["{module}"]}}"#),
+    );
+    let line = "why --import db --python env/bin/python3.12";
+    sandbox.run_json(line).expect(0);
+    sandbox.run_tool(&format!("rm env/{module}"));
+    sandbox.run_json(line).expect(1);
 }
 
 #[test]

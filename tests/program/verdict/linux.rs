@@ -507,3 +507,52 @@ fn a_plugin_that_is_named_like_its_hosts_library_is_not_that_library() {
     sandbox.library("dist/liblua5.4-kiln.so.2", source, "");
     assert_quiet(sandbox.run_json("check --portable dist"));
 }
+
+#[test]
+fn a_program_that_has_lost_its_end_is_no_pass() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.compile("gcc", "app", "int main(void) {}", "");
+    sandbox.patch("app", |bytes| bytes.0.truncate(bytes.0.len() - 100));
+    sandbox.start("app").expect(0);
+    for line in ["why app", "check app"] {
+        assert_unknown(sandbox.run_json(line), &["unreadable-file"]);
+    }
+}
+
+#[test]
+fn a_plugin_may_use_the_libraries_of_its_host() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("system/libanswer.so", ANSWER, "");
+    let host = r#"void *dlopen(char *, int); int answer(void), api;
+        int main(void) { return !dlopen("dist/plugin.so", 2); }"#;
+    let flags = "-rdynamic -Wl,--no-as-needed system/libanswer.so -Wl,-rpath,$ORIGIN/../system";
+    sandbox.compile("gcc", "dist/host", host, flags);
+    sandbox.library("dist/libother.so", "int other;", "");
+    sandbox.library(
+        "dist/plugin.so",
+        &format!("{RELAY} extern int api; int *use(void) {{ return &api; }}"),
+        &format!("dist/libother.so {ORIGIN}"),
+    );
+    sandbox.start("dist/host").expect(0);
+    sandbox.run_json("check dist").expect(0);
+    sandbox.library("system/libanswer.so", "int older;", "");
+    sandbox.start("dist/host").expect(1);
+    assert_unknown(sandbox.run_json("check dist"), &["symbol-not-found"]);
+}
+
+#[test]
+fn a_recommended_package_may_ship_a_library() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("libwidget.so.1", ANSWER, "");
+    sandbox.library("deb/usr/lib/x/plugin.so", RELAY, "libwidget.so.1");
+    for (field, status) in [("Depends", 0), ("Recommends", 0), ("Breaks", 1)] {
+        sandbox.write("deb/DEBIAN/control", format!("{field}: libwidget1\n"));
+        sandbox.run_json("check deb").expect(status);
+    }
+}

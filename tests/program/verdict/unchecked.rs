@@ -230,3 +230,35 @@ fn what_is_compressed_twice_is_judged_by_its_content() {
     sandbox.write("dist/NEWS.rds.gz", gzip(&gzip(&program)));
     assert_unknown(sandbox.run_json("check dist"), &["unreadable-file"]);
 }
+
+#[test]
+fn an_npm_package_without_the_binary_that_it_names_is_no_pass() {
+    let sandbox = Sandbox::new();
+    let addon = Macho::bundle().bytes();
+    sandbox.write("node_modules/other/other.node", &addon);
+    sandbox.write(
+        "node_modules/x/package.json",
+        r#"{"optionalDependencies": {"@x/darwin-arm64": "1", "@x/linux-x64-gnu": "1"}}"#,
+    );
+    assert_unknown(sandbox.run_json("check node_modules"), &["no-binary"]);
+    let build = "node_modules/@x/darwin-arm64";
+    sandbox.write(format!("{build}/package.json"), r#"{"main": "./x.node"}"#);
+    assert_unknown(sandbox.run_json("check node_modules"), &["no-binary"]);
+    assert_quiet(sandbox.run_json("check node_modules --ignore @x"));
+    sandbox.write(format!("{build}/x.node"), &addon);
+    assert_quiet(sandbox.run_json("check node_modules"));
+}
+
+#[test]
+fn no_dependency_excuses_a_library_that_the_wheel_lists_as_its_own() {
+    let sandbox = Sandbox::new();
+    let module = Macho::bundle().needs("@loader_path/libclay.dylib");
+    sandbox.write("wheel/kiln/m.abi3.so", module.bytes());
+    sandbox.write(
+        "wheel/kiln-1.dist-info/METADATA",
+        "Requires-Dist: kiln-extras\n",
+    );
+    assert_unknown(sandbox.run_json("check wheel"), &["library-not-loaded"]);
+    sandbox.write("wheel/kiln-1.dist-info/RECORD", "kiln/libclay.dylib,,\n");
+    sandbox.run_json("check wheel").expect(1);
+}

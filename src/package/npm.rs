@@ -1,0 +1,45 @@
+//! The binaries that an installed npm package says it has.
+
+use bstr::ByteSlice;
+
+use super::platforms;
+use crate::model::Name;
+use crate::target::{Case, Target};
+
+const MAX_MANIFEST_SIZE: u64 = 4 << 20;
+
+pub fn is_installed_package(directory: &Name) -> bool {
+    let mut parent = directory.parent();
+    if parent.leaf().starts_with(b"@") {
+        parent = parent.parent();
+    }
+    parent.leaf() == "node_modules"
+}
+
+pub enum Lack {
+    /// The addon that is its `main`.
+    Addon(Name),
+    /// Each of the optional dependencies that hold its builds.
+    Builds,
+}
+
+pub fn lack_of(target: &Target, package: &Name) -> Option<Lack> {
+    let text = target.read_if_small(&package.join("package.json"), MAX_MANIFEST_SIZE)?;
+    if !text.contains_str(".node\"") && !text.contains_str("optionalDependencies") {
+        return None;
+    }
+    let manifest: serde_json::Value = serde_json::from_slice(&text).ok()?;
+    let exists = |path: &Name| target.lookup(path, Case::Exact).is_ok();
+    if let Some(main) = (manifest["main"].as_str()).filter(|main| main.ends_with(".node")) {
+        let addon = package.join(main).normalized();
+        return (!exists(&addon)).then_some(Lack::Addon(addon));
+    }
+    let optional = manifest["optionalDependencies"].as_object()?.keys();
+    let builds: Vec<&String> = optional
+        .filter(|name| !platforms::archs_named(name.as_bytes()).is_empty())
+        .collect();
+    let is_installed = |name: &&String| {
+        (package.and_ancestors()).any(|above| exists(&above.join("node_modules").join(name)))
+    };
+    (builds.len() > 1 && !builds.iter().any(is_installed)).then_some(Lack::Builds)
+}
