@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use bstr::ByteSlice;
 use foldhash::HashSet;
 
 use super::{Scope, Simulation, Surroundings, audit, ctypes};
@@ -68,7 +67,6 @@ pub fn report(
                 .cloned(),
         );
     }
-    others.extend(imported_by_binaries(machine, environment, imported, fails));
     let mut opened = [preloaded, imported.required.clone()].concat();
     let (mut graph, mut report) = judge(&opened, Question::Loads);
     others.retain(|path| !imported.reaches(path));
@@ -230,41 +228,6 @@ fn openings(
     // What a package opens with ctypes in order to preload, it opens before its extensions.
     (own.into_iter().map(|file| file.path))
         .partition(|path| path.leaf().starts_with(b"lib") && imported.may_preload(path))
-}
-
-/// The top-level extensions that fail, and whose name is in a needed binary. Those that cffi builds import its backend.
-fn imported_by_binaries(
-    machine: &Machine,
-    environment: &Environment,
-    imported: &Imported,
-    fails: impl Fn(&Name) -> bool,
-) -> Vec<Name> {
-    let (target, needed) = (&machine.target, || {
-        imported.required.iter().chain(&imported.possible)
-    });
-    let sites: BTreeSet<Name> = needed().filter_map(python::site_packages).collect();
-    let mut modules: Vec<Name> = sites
-        .iter()
-        .flat_map(|site| target.paths_in(site))
-        .collect();
-    modules.retain(|path| {
-        let leaf = path.leaf();
-        let name = leaf.split_str(".").next().unwrap_or_default();
-        let has_name = |binary: &Name| {
-            target
-                .read_if_small(binary, python::MAX_BINARY_SIZE)
-                .is_some_and(|bytes| bytes.contains_str(name))
-        };
-        python::is_named_as_module(path)
-            && matches!(
-                environment.as_extension(path.clone()),
-                Some(Module::Extension(_))
-            )
-            && !imported.reaches(path)
-            && fails(path)
-            && needed().any(has_name)
-    });
-    modules
 }
 
 /// A plug-in may take its symbols from whatever opens it, so only a module's are judged.

@@ -21,11 +21,15 @@ pub enum Lack {
     Addon(Name),
     /// Each of the optional dependencies that hold its builds.
     Builds,
+    /// It is named for one architecture, so it should hold a binary.
+    MaybeBinary,
 }
 
 pub fn lack_of(target: &Target, package: &Name) -> Option<Lack> {
     let text = target.read_if_small(&package.join("package.json"), MAX_MANIFEST_SIZE)?;
-    if !text.contains_str(".node\"") && !text.contains_str("optionalDependencies") {
+    let names_arch = |name: &[u8]| !platforms::archs_named(name).is_empty();
+    let is_build = names_arch(&package.leaf()) && text.contains_str("\"cpu\"");
+    if !is_build && !text.contains_str(".node\"") && !text.contains_str("optionalDependencies") {
         return None;
     }
     let manifest: serde_json::Value = serde_json::from_slice(&text).ok()?;
@@ -34,9 +38,12 @@ pub fn lack_of(target: &Target, package: &Name) -> Option<Lack> {
         let addon = package.join(main).normalized();
         return (!exists(&addon)).then_some(Lack::Addon(addon));
     }
+    if is_build {
+        return Some(Lack::MaybeBinary);
+    }
     let optional = manifest["optionalDependencies"].as_object()?.keys();
     let builds: Vec<&String> = optional
-        .filter(|name| !platforms::archs_named(name.as_bytes()).is_empty())
+        .filter(|name| names_arch(name.as_bytes()))
         .collect();
     let is_installed = |name: &&String| {
         (package.and_ancestors()).any(|above| exists(&above.join("node_modules").join(name)))

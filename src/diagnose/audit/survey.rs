@@ -45,6 +45,7 @@ pub struct Inventory {
     /// The files that describe a Debian, conda or npm package.
     pub descriptions: Vec<Name>,
     pub npm_packages: Vec<Name>,
+    pub conda_prefixes: Vec<Name>,
     /// The folders that hold a `_CodeSignature`.
     pub sealed: Vec<Name>,
     pub unreadable: Vec<(Name, Unreadable)>,
@@ -179,6 +180,9 @@ impl Inventory {
                     Item::Unreadable(path, why) => self.unreadable.push((path, why)),
                     Item::Folder(folder) if package::is_metadata_folder(&folder) => {
                         self.metadata_folders.push(folder)
+                    }
+                    Item::Folder(folder) if folder.leaf() == "conda-meta" => {
+                        self.conda_prefixes.push(folder.parent())
                     }
                     Item::Folder(folder) if folder.leaf() == SIGNATURE_FOLDER => {
                         self.sealed.push(folder.parent());

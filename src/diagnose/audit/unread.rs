@@ -30,7 +30,7 @@ pub fn findings(machine: &Machine, inventory: &Inventory, question: Question) ->
     findings
 }
 
-/// The modules that a wheel or npm package lists, and lacks. Other packagers than pip leave files out, and keep the list.
+/// The modules that a package lists, and lacks. Other packagers than pip leave files out of a wheel, and keep its list.
 pub fn lost_modules(machine: &Machine, inventory: &Inventory, question: Question) -> Vec<Finding> {
     let is_in_venv = |path: &Name| {
         matches!(
@@ -43,19 +43,25 @@ pub fn lost_modules(machine: &Machine, inventory: &Inventory, question: Question
         .filter(|metadata| !wheel::is_installed(&machine.target, metadata) || is_in_venv(metadata))
         .flat_map(|metadata| python::lost_from_wheel(&machine.target, metadata))
         .filter(python::is_named_as_module);
-    lost.map(|path| Finding::new(question, Issue::ModuleLost, &path).advising(Advice::RepairUnread))
+    let prefixes = inventory.conda_prefixes.iter();
+    lost.chain(prefixes.flat_map(|prefix| python::lost_from_conda(&machine.target, prefix, "")))
+        .map(|path| Finding::new(question, Issue::ModuleLost, &path).advising(Advice::RepairUnread))
         .chain(lost_addons(machine, inventory, question))
         .collect()
 }
 
 fn lost_addons(machine: &Machine, inventory: &Inventory, question: Question) -> Vec<Finding> {
     let finding = |package: &Name| {
-        // It may have compiled a build of its own.
-        let has_binary =
-            || (inventory.binaries.iter()).any(|file| file.file.path.is_under(package));
+        let has_binary = || {
+            let binaries = inventory.binaries.iter().map(|file| &file.file.path);
+            let unread = inventory.unreadable.iter().map(|(path, _)| path);
+            (binaries.chain(unread).chain(&inventory.for_other_platforms))
+                .any(|path| path.is_under(package))
+        };
         let finding = match npm::lack_of(&machine.target, package)? {
             Lack::Addon(path) => Finding::new(question, Issue::AddonLost, &path),
-            Lack::Builds if has_binary() => return None,
+            Lack::Builds | Lack::MaybeBinary if has_binary() => return None,
+            Lack::MaybeBinary => Finding::new(question, Issue::NoBinary, package),
             Lack::Builds => Finding::new(question, Issue::NoBuildInstalled, package),
         };
         Some(finding.advising(Advice::InstallWithNpm))

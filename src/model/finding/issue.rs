@@ -36,7 +36,7 @@ pub enum Issue {
     ForOtherLibc(Runtime),
     ForOtherPython,
     NoBuildForTarget,
-    /// A wheel's `RECORD` lists it.
+    /// A wheel's `RECORD` or conda's lists it.
     ModuleLost,
     /// An npm package's `main` names it.
     AddonLost,

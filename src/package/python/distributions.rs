@@ -108,28 +108,34 @@ pub fn lost_from_wheel(target: &Target, metadata: &Name) -> Vec<Name> {
     lost.filter(|path| !is_moved(path)).collect()
 }
 
-/// The modules of the standard library that conda has installed with an interpreter, and that are gone.
-pub fn lost_from_conda(target: &Target, python: &Name) -> Vec<Name> {
-    let Some(prefix) = target
-        .file(python, Case::Exact)
-        .map(|real| real.path.parent().parent())
-    else {
-        return Vec::new();
-    };
-    let lists = target.paths_starting_with(&prefix.join("conda-meta"), b"python-3.");
-    let texts = lists
-        .iter()
-        .filter_map(|list| target.read_small(list, MAX_RECORD_SIZE));
-    let mut lost = Vec::new();
-    for package in texts.filter_map(|text| serde_json::from_slice::<serde_json::Value>(&text).ok())
-    {
-        let files = package["files"].as_array().into_iter().flatten();
-        let paths = files.filter_map(|file| Some(prefix.join(file.as_str()?)));
-        lost.extend(paths.filter(|path| {
-            super::is_named_as_module(path) && path.ends_with(b".so") && is_gone(target, path)
-        }));
+/// The extension modules that conda has installed in a prefix, and that are gone. Only the packages count whose names
+/// start with `start`.
+pub fn lost_from_conda(target: &Target, prefix: &Name, start: &str) -> Vec<Name> {
+    #[derive(serde::Deserialize)]
+    struct Record {
+        files: Vec<String>,
     }
-    lost
+    let lost_from = |record: &Name| {
+        let text = target.read_small(record, MAX_RECORD_SIZE)?;
+        let Record { files } = serde_json::from_slice(&text).ok()?;
+        let paths = || files.iter().map(|file| prefix.join(file));
+        // pip removes the metadata of a package that it replaces, and leaves conda's record.
+        let mut metadata = paths().filter(|path| {
+            path.ends_in(&[".dist-info/METADATA", ".egg-info/PKG-INFO", ".egg-info"])
+        });
+        if metadata.any(|path| is_gone(target, &path)) {
+            return None;
+        }
+        let modules =
+            paths().filter(|path| path.ends_with(b".so") && super::is_named_as_module(path));
+        Some(
+            modules
+                .filter(|path| is_gone(target, path))
+                .collect::<Vec<_>>(),
+        )
+    };
+    let records = target.paths_starting_with(&prefix.join("conda-meta"), start.as_bytes());
+    records.par_iter().filter_map(lost_from).flatten().collect()
 }
 
 fn is_gone(target: &Target, path: &Name) -> bool {

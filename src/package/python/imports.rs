@@ -2,19 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bstr::ByteSlice;
 use foldhash::HashSet;
 
+use super::compiled;
 use super::distributions::{Distributions, lost_from_conda};
 use super::environment::{Environment, Module, may_be_built_in};
 use crate::format::python_source::{self, Need};
 use crate::model::Name;
-use crate::target::Target;
+use crate::target::{Case, Target};
 
 /// `import tensorflow` reads some 3,000.
 const MAX_SOURCES: usize = 20_000;
 pub const MAX_SOURCE_SIZE: u64 = 4 << 20;
-pub const MAX_BINARY_SIZE: u64 = 256 << 20;
 /// Python's own limit on recursion stops a chain of imports sooner.
 const MAX_DEPTH: usize = 250;
 
@@ -60,19 +59,25 @@ impl Imported {
     /// `None` if one of the dotted `names` is not installed.
     pub fn by(target: &Target, environment: &Environment, names: &[String]) -> Option<Self> {
         let distributions = Distributions::of(target, &environment.folders);
+        let mut lost = distributions.lost(target);
+        if let Some(python) = target.file(&environment.python, Case::Exact) {
+            lost.extend(lost_from_conda(
+                target,
+                &python.path.parent().parent(),
+                "python-3.",
+            ));
+        }
         let mut walk = Walk {
             target,
             environment,
+            undeclared: compiled::undeclared_modules(target, environment, &lost),
             imported: Self {
-                lost: [
-                    distributions.lost(target),
-                    lost_from_conda(target, &environment.python),
-                ]
-                .concat(),
+                lost,
                 distributions,
                 ..Self::default()
             },
             seen: HashSet::default(),
+            with_binaries: HashSet::default(),
             need: Need::Required,
             waiting: BTreeMap::new(),
             wrappers: BTreeMap::new(),
@@ -82,7 +87,6 @@ impl Imported {
             let top = environment.top_level(target, name.split('.').next()?)?;
             walk.imported.tops.push(path_of(&top).clone());
         }
-        walk.expect_dependencies();
         while let Some((need, imports)) = walk.waiting.pop_first() {
             walk.need = need;
             for (folder, module) in imports {
@@ -121,18 +125,6 @@ fn package_of(file: &Name) -> Option<Name> {
     file.and_ancestors().find(|above| above.parent() == site)
 }
 
-/// Whether a binary has a string such as `name`, `name.core` or `_name_backend`.
-fn names_module_of(target: &Target, binary: &Name, distribution: &Name) -> bool {
-    let name = distribution.replace("-", "_");
-    let bytes = target
-        .read_if_small(binary, MAX_BINARY_SIZE)
-        .unwrap_or_default();
-    bytes.find_iter(&name).any(|at| {
-        matches!(bytes[..at], [.., 0] | [.., 0, b'_'])
-            && matches!(bytes.get(at + name.len()), Some(0 | b'.' | b'_'))
-    })
-}
-
 fn path_of(module: &Module) -> &Name {
     let (Module::Package(path)
     | Module::Source(path)
@@ -146,6 +138,10 @@ struct Walk<'a> {
     environment: &'a Environment,
     imported: Imported,
     seen: HashSet<Name>,
+    /// See [`compiled::undeclared_modules`].
+    undeclared: BTreeSet<Name>,
+    /// The top-level modules of which a binary has been met.
+    with_binaries: HashSet<Name>,
     /// The need for what is being imported now.
     need: Need,
     /// The weaker imports, each with the directory of its source. They wait, so that the strongest need counts.
@@ -196,30 +192,36 @@ impl Walk<'_> {
             .find_map(|path| self.environment.as_extension(path))
     }
 
-    /// Compiled code imports too, and most likely what its distribution depends on.
-    fn expect_dependencies(&mut self) {
+    /// Compiled code imports too: most likely the modules that it names, and what its distribution depends on.
+    fn expect_imports_of(&mut self, binary: &Name) {
         let is_top = |path: &Name| self.environment.folders.contains(&path.parent());
-        let mut by_top: BTreeMap<Name, Vec<&Name>> = BTreeMap::new();
-        for module in &self.imported.required {
-            if let Some(top) = module.and_ancestors().find(is_top) {
-                by_top.entry(top).or_default().push(module);
+        let Some(top) = binary.and_ancestors().find(is_top) else {
+            return;
+        };
+        let names = compiled::names_in(self.target, binary).unwrap_or_default();
+        let named = names.intersection(&self.undeclared);
+        let mut modules: Vec<String> = named.map(|name| name.to_text().into()).collect();
+        modules.extend(compiled::COMMON_MODULES.map(String::from));
+        let is_first = self.with_binaries.insert(top.clone());
+        let requirements = if self.need == Need::Required {
+            self.imported.distributions.required_by(self.target, &top)
+        } else {
+            Vec::new()
+        };
+        for name in requirements {
+            let is_named = compiled::has_module_of(&names, &name);
+            if !is_first && !is_named {
+                continue;
             }
-        }
-        for (top, binaries) in by_top {
-            for name in self.imported.distributions.required_by(self.target, &top) {
-                let modules =
-                    (self.environment).modules_of_distribution(self.target, &name.to_text());
-                // A requirement may be only for other systems, so there has to be a sign that it is imported.
-                if modules.is_empty()
-                    && let Some(&importer) =
-                        (binaries.iter()).find(|path| names_module_of(self.target, path, &name))
-                {
-                    self.imported.absent.entry(name).or_insert(importer.clone());
-                }
-                let waiting = self.waiting.entry(Need::Possible).or_default();
-                waiting.extend(modules.into_iter().map(|module| (top.clone(), module)));
+            let own = (self.environment).modules_of_distribution(self.target, &name.to_text());
+            // A requirement may be only for other systems, so there has to be a sign that it is imported.
+            if own.is_empty() && is_named {
+                self.imported.absent.entry(name).or_insert(binary.clone());
             }
+            modules.extend(own);
         }
+        let waiting = self.waiting.entry(Need::Possible).or_default();
+        waiting.extend(modules.into_iter().map(|module| (top.clone(), module)));
     }
 
     fn run(&mut self, module: &Module, depth: usize) {
@@ -229,6 +231,12 @@ impl Walk<'_> {
         }
         if !self.seen.insert(path_of(module).clone()) {
             return;
+        }
+        if let Module::Extension(path) = module
+            && self.need <= Need::Possible
+            && package_of(path).is_some()
+        {
+            self.expect_imports_of(path);
         }
         match module {
             Module::Extension(path) => match self.need {

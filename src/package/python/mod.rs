@@ -1,13 +1,14 @@
 //! Python environments: a venv, a conda prefix, and their `site-packages`.
 
+mod compiled;
 mod distributions;
 mod environment;
 mod imports;
 
 use bstr::ByteSlice;
-pub use distributions::lost_from_wheel;
+pub use distributions::{lost_from_conda, lost_from_wheel};
 pub use environment::{Environment, Module, behind_shim, find_interpreter};
-pub use imports::{Imported, MAX_BINARY_SIZE, Seeker};
+pub use imports::{Imported, Seeker};
 
 use super::can_host;
 use crate::format::python_source;

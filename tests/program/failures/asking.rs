@@ -454,9 +454,26 @@ fn conda_lists_the_modules_of_its_standard_library() {
         format!(r#"{{"files": ["{module}"]}}"#),
     );
     let line = "why --import db --python env/bin/python3.12";
-    sandbox.run_json(line).expect(0);
+    sandbox.write("env/lib/python3.12/sqlite3.py", "import _sqlite3\n");
+    let naming = r#"char *module(void) { return "sqlite3"; }"#;
+    sandbox.library("env/lib/python3.12/site-packages/fast.abi3.so", naming, "");
+    let others = ["why --import fast --python env/bin/python3.12", "check env"];
+    for line in [line, others[0], others[1]] {
+        sandbox.run_json(line).expect(0);
+    }
     sandbox.run_tool(&format!("rm env/{module}"));
     sandbox.run_json(line).expect(1);
+    for line in others {
+        sandbox.run_json(line).expect(2);
+    }
+    sandbox.write("env/lib/python3.12/sqlite3.py", "");
+    sandbox.run_json(others[0]).expect(0);
+    sandbox.write("env/lib/python3.12/struct.py", "import _sqlite3\n");
+    sandbox.run_json(others[0]).expect(2);
+    // pip has replaced this package.
+    let replaced = format!(r#"{{"files": ["{module}", "x-1.dist-info/METADATA"]}}"#);
+    sandbox.write("env/conda-meta/python-3.12.1-0.json", replaced);
+    sandbox.run_json("check env").expect(0);
 }
 
 #[test]

@@ -245,6 +245,8 @@ fn an_npm_package_without_the_binary_that_it_names_is_no_pass() {
     sandbox.write(format!("{build}/package.json"), r#"{"main": "./x.node"}"#);
     assert_unknown(sandbox.run_json("check node_modules"), &["no-binary"]);
     assert_quiet(sandbox.run_json("check node_modules --ignore @x"));
+    sandbox.write(format!("{build}/package.json"), r#"{"cpu": ["arm64"]}"#);
+    assert_unknown(sandbox.run_json("check node_modules"), &["no-binary"]);
     sandbox.write(format!("{build}/x.node"), &addon);
     assert_quiet(sandbox.run_json("check node_modules"));
 }
