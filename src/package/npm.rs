@@ -6,7 +6,7 @@ use super::platforms;
 use crate::model::Name;
 use crate::target::{Case, Target};
 
-const MAX_MANIFEST_SIZE: u64 = 4 << 20;
+const MAX_TEXT_SIZE: u64 = 4 << 20;
 
 pub fn is_installed_package(directory: &Name) -> bool {
     let mut parent = directory.parent();
@@ -17,7 +17,7 @@ pub fn is_installed_package(directory: &Name) -> bool {
 }
 
 pub enum Lack {
-    /// The addon that is its `main`.
+    /// An addon that it names.
     Addon(Name),
     /// Each of the optional dependencies that hold its builds.
     Builds,
@@ -26,7 +26,7 @@ pub enum Lack {
 }
 
 pub fn lack_of(target: &Target, package: &Name) -> Option<Lack> {
-    let text = target.read_if_small(&package.join("package.json"), MAX_MANIFEST_SIZE)?;
+    let text = target.read_if_small(&package.join("package.json"), MAX_TEXT_SIZE)?;
     let names_arch = |name: &[u8]| !platforms::archs_named(name).is_empty();
     let is_build = names_arch(&package.leaf()) && text.contains_str("\"cpu\"");
     if !is_build && !text.contains_str(".node\"") && !text.contains_str("optionalDependencies") {
@@ -45,8 +45,25 @@ pub fn lack_of(target: &Target, package: &Name) -> Option<Lack> {
     let builds: Vec<&String> = optional
         .filter(|name| names_arch(name.as_bytes()))
         .collect();
-    let is_installed = |name: &&String| {
-        (package.and_ancestors()).any(|above| exists(&above.join("node_modules").join(name)))
+    let installed = |name: &String| {
+        let mut places =
+            (package.and_ancestors()).map(|above| above.join("node_modules").join(name));
+        places.find(exists)
     };
-    (builds.len() > 1 && !builds.iter().any(is_installed)).then_some(Lack::Builds)
+    let mut present = (builds.iter())
+        .filter_map(|name| Some((name, installed(name)?)))
+        .peekable();
+    if present.peek().is_none() {
+        return (builds.len() > 1).then_some(Lack::Builds);
+    }
+    // Its code may name the addon, as in `require("NAME-linux-x64/NAME.node")`.
+    let main = package.join(manifest["main"].as_str().unwrap_or("index.js"));
+    let code = target.read_if_small(&main, MAX_TEXT_SIZE)?;
+    present.find_map(|(name, directory)| {
+        let (_, rest) = code.split_once_str(&format!("{name}/"))?;
+        let file = rest.split(|byte| b"'\"`".contains(byte)).next()?;
+        let addon = directory.join(file);
+        (file.ends_with(b".node") && !file.contains(&b'$') && !exists(&addon))
+            .then_some(Lack::Addon(addon))
+    })
 }

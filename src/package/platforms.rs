@@ -106,6 +106,9 @@ pub fn among_builds(path: &Name) -> Option<(Vec<Name>, Name)> {
     if path.ends_with(b".node") {
         key.push(".node".into());
     }
+    if python::is_named_as_module(path) {
+        key.extend(path.leaf().split_str(".").next().map(Name::new));
+    }
     Some((key, inside))
 }
 

@@ -6,7 +6,7 @@ use super::Tree;
 use super::platforms::{is_labeled, is_labeled_build, is_native, misnamed_arch, misnamed_libc};
 use crate::loader::{self, Machine, Subject};
 use crate::model::*;
-use crate::package::{distribution, hosts, platforms};
+use crate::package::{distribution, hosts, platforms, python};
 
 /// For each format and architecture, how many programs a tree has, and how many binaries in all.
 type Counts = BTreeMap<(bool, Arch), (usize, usize)>;
@@ -41,6 +41,9 @@ pub fn findings(
             return None;
         }
         let mut misfit = against_its_name(file);
+        if misfit.is_none() && python::is_stranded(machine, file) {
+            misfit = Some((Issue::NotForItsInterpreter, Advice::InstallForThisPython));
+        }
         if misfit.is_none() && !(runs_here(file) && is_labeled_build(file)) {
             misfit = against_its_tree(tree, file, top, files, &counts);
         }
@@ -60,7 +63,7 @@ pub fn findings(
     findings
 }
 
-/// One addon of each npm package that has builds for several machines, and none for a Linux target.
+/// One addon of each npm package that has builds for several machines or is named for one, and has none for a Linux target.
 fn without_build_for_target<'a>(
     machine: &Machine,
     process: &Process,
@@ -79,13 +82,14 @@ fn without_build_for_target<'a>(
             }
         }
     }
-    groups.into_values().filter_map(move |builds| {
+    groups.into_iter().filter_map(move |(package, builds)| {
         // Builds for Macs alone may be just what a tree for Macs needs.
         let first = builds
             .iter()
             .find(|file| is_for_target || file.binary.format() == Format::Elf)?;
         let kind = |file: &Subject| kind_of(&file.binary.images[0]);
-        let is_lacking = builds.iter().any(|other| kind(other) != kind(first))
+        let is_for_mac = platforms::names_system_of(&package, Format::MachO);
+        let is_lacking = (is_for_mac || builds.iter().any(|other| kind(other) != kind(first)))
             && !builds
                 .iter()
                 .any(|file| is_native(machine, process, Some(Format::Elf), file));

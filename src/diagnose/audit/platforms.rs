@@ -3,7 +3,7 @@
 //! Many packages carry a build for each platform, and load one. The others are no part of the question, and are left
 //! out. A file that is for another platform and has no such twin stays in: it may be the very mistake.
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 
 use super::Inventory;
 use super::promises::Promises;
@@ -59,14 +59,24 @@ pub fn drop_other_platforms(machine: &Machine, process: &Process, inventory: &mu
         .binaries
         .iter()
         .filter(|file| is_native(machine, process, root_format, file));
-    let served: HashSet<(Vec<Name>, Format)> = natives
+    let served: HashMap<(Vec<Name>, Format), Subject> = natives
         .filter_map(|file| {
-            Some((
-                platforms::among_builds(&file.file.path)?.0,
-                file.binary.format(),
-            ))
+            let (key, _) = platforms::among_builds(&file.file.path)?;
+            Some(((key, file.binary.format()), file.clone()))
         })
         .collect();
+    // Only its path says what a damaged file is for.
+    let is_unused = |(path, _): &mut (Name, Unreadable)| {
+        platforms::among_builds(path).is_some_and(|(key, label)| {
+            served.get(&(key, Format::Elf)).is_some_and(|twin| {
+                platforms::names_system_of(&label, Format::MachO)
+                    || misnamed_arch(twin, &label).is_some()
+                    || misnamed_libc(twin, &label).is_some()
+            })
+        })
+    };
+    let unused = inventory.unreadable.extract_if(.., is_unused);
+    (inventory.for_other_platforms).extend(unused.map(|(path, _)| path));
     let named = inventory.named.clone();
     drop_where(inventory, |file| {
         let (path, format, image) = (
@@ -94,8 +104,8 @@ pub fn drop_other_platforms(machine: &Machine, process: &Process, inventory: &mu
             let is_obsolete =
                 (file.binary.archs().iter()).all(|arch| !file.loader().is_current(*arch));
             is_labeled_build(file)
-                && (is_for_device || is_obsolete || served.contains(&(key.clone(), format)))
-                || served.contains(&(key, other_format))
+                && (is_for_device || is_obsolete || served.contains_key(&(key.clone(), format)))
+                || served.contains_key(&(key, other_format))
         });
         // An unknown interpreter or C library may just as well be a mistake.
         let is_for_other_system =

@@ -1,6 +1,9 @@
 //! What a survey met and could not read.
 
+use std::cell::LazyCell;
+
 use bstr::ByteSlice;
+use foldhash::HashSet;
 use rayon::prelude::*;
 
 use super::Inventory;
@@ -8,7 +11,7 @@ use crate::diagnose::unreadable;
 use crate::loader::Machine;
 use crate::model::*;
 use crate::package::npm::{self, Lack};
-use crate::package::{self, declared, python, wheel};
+use crate::package::{self, LibraryName, declared, python, wheel};
 
 pub fn findings(machine: &Machine, inventory: &Inventory, question: Question) -> Vec<Finding> {
     let files = inventory.unreadable.iter();
@@ -30,7 +33,7 @@ pub fn findings(machine: &Machine, inventory: &Inventory, question: Question) ->
     findings
 }
 
-/// The modules that a package lists, and lacks. Other packagers than pip leave files out of a wheel, and keep its list.
+/// The binaries that a package lists, and lacks. Other packagers than pip leave files out of a wheel, and keep its list.
 pub fn lost_modules(machine: &Machine, inventory: &Inventory, question: Question) -> Vec<Finding> {
     let is_in_venv = |path: &Name| {
         matches!(
@@ -38,13 +41,25 @@ pub fn lost_modules(machine: &Machine, inventory: &Inventory, question: Question
             Some((_, HostHint::Venv))
         )
     };
+    // A library that something links is judged through its clients.
+    let linked: LazyCell<HashSet<Name>, _> = LazyCell::new(|| {
+        let images = inventory
+            .binaries
+            .iter()
+            .flat_map(|file| &file.binary.images);
+        let needs = images.flat_map(|image| &image.dependencies);
+        needs
+            .map(|need| LibraryName::parse(&need.name.leaf()).stem)
+            .collect()
+    });
+    let is_linked = |path: &Name| linked.contains(&LibraryName::parse(&path.leaf()).stem);
     let wheels = inventory.metadata_folders.iter();
     let lost = wheels
         .filter(|metadata| !wheel::is_installed(&machine.target, metadata) || is_in_venv(metadata))
-        .flat_map(|metadata| python::lost_from_wheel(&machine.target, metadata))
-        .filter(python::is_named_as_module);
+        .flat_map(|metadata| python::lost_from_wheel(&machine.target, metadata));
     let prefixes = inventory.conda_prefixes.iter();
     lost.chain(prefixes.flat_map(|prefix| python::lost_from_conda(&machine.target, prefix, "")))
+        .filter(|path| !is_linked(path))
         .map(|path| Finding::new(question, Issue::ModuleLost, &path).advising(Advice::RepairUnread))
         .chain(lost_addons(machine, inventory, question))
         .collect()

@@ -36,9 +36,11 @@ pub enum Issue {
     ForOtherLibc(Runtime),
     ForOtherPython,
     NoBuildForTarget,
+    /// A module of an environment is for another Python or system.
+    NotForItsInterpreter,
     /// A wheel's `RECORD` or conda's lists it.
     ModuleLost,
-    /// An npm package's `main` names it.
+    /// An npm package names it.
     AddonLost,
     /// An npm package has none of the packages that hold its builds.
     NoBuildInstalled,
@@ -330,7 +332,7 @@ impl Issue {
             | ProgramCutShort
             | StubUnreadable(_) => Code::UnreadableFile,
             NoBinary | ModuleLost | AddonLost | NoBuildInstalled => Code::NoBinary,
-            NoBuildForTarget => Code::WrongSystem,
+            NoBuildForTarget | NotForItsInterpreter => Code::WrongSystem,
             NoQtPlatformPlugin { .. } => Code::MissingPlugin,
             OptionUnused(..) => Code::UnusedOption,
             HeadersRefused(_) | Halted(_) | Unreadable(_) | UnreadableAfterEdit => {

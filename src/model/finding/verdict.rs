@@ -146,7 +146,7 @@ impl Finding {
             // Files for another platform, with no build for the target beside them.
             ForOtherSystem { is_in_tree: false }              => [FAILED; 3],
             ForOtherSystem { .. } | ForOtherLibc(_) | OddArch { .. } => [UNSURE; 3],
-            NoBuildForTarget                                  => [UNSURE; 3],
+            NoBuildForTarget | NotForItsInterpreter           => [UNSURE; 3],
             MisnamedArch { is_plugin: false, .. }             => [UNSURE; 3],
             MisnamedArch { .. } | ForOtherProcessor { .. }    => [FAILED; 3],
 

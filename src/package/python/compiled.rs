@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use bstr::ByteSlice;
 
 use super::environment::Environment;
-use crate::format::{self, strings};
+use super::imports::MAX_SOURCE_SIZE;
+use crate::format::{self, python_source, strings};
 use crate::model::Name;
 use crate::target::{Case, Target};
 
@@ -21,30 +22,44 @@ pub fn names_in(target: &Target, binary: &Name) -> Option<BTreeSet<Name>> {
     Some(all.iter().map(|name| stem(name)).collect())
 }
 
+/// What the Cython source or the type stubs beside a binary import, with absolute names.
+pub fn imports_beside(target: &Target, binary: &Name) -> Vec<String> {
+    let own = stem(&binary.leaf());
+    let files = [
+        format!("{own}.pyx"),
+        format!("{own}.pyi"),
+        "__init__.pyi".into(),
+    ];
+    let sources = (files.iter())
+        .filter_map(|file| target.read_if_small(&binary.parent().join(file), MAX_SOURCE_SIZE));
+    let imports = sources.flat_map(|source| python_source::imports(&source));
+    imports
+        .map(|import| import.module)
+        .filter(|module| !module.starts_with('.'))
+        .collect()
+}
+
 fn stem(name: &[u8]) -> Name {
     Name::new(name.split_str(".").next().unwrap_or_default())
 }
 
-/// The modules that compiled code imports without a declared requirement: those of the standard library, and top-level
-/// extensions such as cffi's backend. `lost` are the files that were installed, and are gone.
-pub fn undeclared_modules(
+/// The names on the search path. `lost` are the files that were installed, and are gone.
+pub fn top_level_names(
     target: &Target,
     environment: &Environment,
     lost: &[Name],
 ) -> BTreeSet<Name> {
-    let mut names = BTreeSet::new();
-    for directory in &environment.folders {
-        let is_standard = target.entry(&directory.join("os.py")).is_ok();
-        let mut paths = target.paths_in(directory);
-        paths.extend(
-            lost.iter()
-                .filter(|path| path.parent() == *directory)
-                .cloned(),
-        );
-        paths.retain(|path| is_standard || path.ends_with(b".so"));
-        names.extend(paths.iter().map(|path| stem(&path.leaf())));
-    }
-    names
+    let directories = &environment.folders;
+    let present = directories
+        .iter()
+        .flat_map(|directory| target.paths_in(directory));
+    let lost = lost
+        .iter()
+        .filter(|path| directories.contains(&path.parent()));
+    present
+        .chain(lost.cloned())
+        .map(|path| stem(&path.leaf()))
+        .collect()
 }
 
 /// Whether `names` has a distribution's own, or one such as `_name_backend`.

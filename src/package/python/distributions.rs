@@ -32,16 +32,10 @@ impl Distribution {
         let tops: BTreeSet<&[u8]> = paths()
             .filter_map(|path| path.split_str("/").next())
             .collect();
-        let is_binary = |path: &&[u8]| {
-            let version = path.rsplit_once_str(".so.").map(|(_, version)| version);
-            path.ends_with(b".so")
-                || path.ends_with(b".dylib")
-                || version.is_some_and(|rest| rest.iter().all(|byte| b"0123456789.".contains(byte)))
-        };
         Some(Self {
             tops: tops.into_iter().map(|top| site.join(top)).collect(),
             binaries: paths()
-                .filter(is_binary)
+                .filter(|path| is_named_as_binary(path))
                 .map(|path| site.join(path))
                 .collect(),
             metadata,
@@ -108,7 +102,7 @@ pub fn lost_from_wheel(target: &Target, metadata: &Name) -> Vec<Name> {
     lost.filter(|path| !is_moved(path)).collect()
 }
 
-/// The extension modules that conda has installed in a prefix, and that are gone. Only the packages count whose names
+/// The binaries that conda has installed in a prefix, and that are gone. Only the packages count whose names
 /// start with `start`.
 pub fn lost_from_conda(target: &Target, prefix: &Name, start: &str) -> Vec<Name> {
     #[derive(serde::Deserialize)]
@@ -126,16 +120,22 @@ pub fn lost_from_conda(target: &Target, prefix: &Name, start: &str) -> Vec<Name>
         if metadata.any(|path| is_gone(target, &path)) {
             return None;
         }
-        let modules =
-            paths().filter(|path| path.ends_with(b".so") && super::is_named_as_module(path));
+        let binaries = paths().filter(|path| is_named_as_binary(path));
         Some(
-            modules
+            binaries
                 .filter(|path| is_gone(target, path))
                 .collect::<Vec<_>>(),
         )
     };
     let records = target.paths_starting_with(&prefix.join("conda-meta"), start.as_bytes());
     records.par_iter().filter_map(lost_from).flatten().collect()
+}
+
+fn is_named_as_binary(path: &[u8]) -> bool {
+    let version = path.rsplit_once_str(".so.").map(|(_, version)| version);
+    path.ends_with(b".so")
+        || path.ends_with(b".dylib")
+        || version.is_some_and(|rest| rest.iter().all(|byte| b"0123456789.".contains(byte)))
 }
 
 fn is_gone(target: &Target, path: &Name) -> bool {

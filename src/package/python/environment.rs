@@ -70,7 +70,7 @@ pub fn behind_shim(target: &Target, process: &Process, shim: &Name) -> Option<Na
     target.file(&python, Case::Exact).map(|_| python)
 }
 
-fn version_in(name: &[u8]) -> Option<String> {
+pub(super) fn version_in(name: &[u8]) -> Option<String> {
     let version = name.strip_prefix(b"python")?.to_str().ok()?;
     version.contains('.').then(|| version.into())
 }

@@ -70,7 +70,7 @@ impl Imported {
         let mut walk = Walk {
             target,
             environment,
-            undeclared: compiled::undeclared_modules(target, environment, &lost),
+            top_level_names: compiled::top_level_names(target, environment, &lost),
             imported: Self {
                 lost,
                 distributions,
@@ -138,8 +138,7 @@ struct Walk<'a> {
     environment: &'a Environment,
     imported: Imported,
     seen: HashSet<Name>,
-    /// See [`compiled::undeclared_modules`].
-    undeclared: BTreeSet<Name>,
+    top_level_names: BTreeSet<Name>,
     /// The top-level modules of which a binary has been met.
     with_binaries: HashSet<Name>,
     /// The need for what is being imported now.
@@ -199,9 +198,10 @@ impl Walk<'_> {
             return;
         };
         let names = compiled::names_in(self.target, binary).unwrap_or_default();
-        let named = names.intersection(&self.undeclared);
+        let named = names.intersection(&self.top_level_names);
         let mut modules: Vec<String> = named.map(|name| name.to_text().into()).collect();
         modules.extend(compiled::COMMON_MODULES.map(String::from));
+        modules.extend(compiled::imports_beside(self.target, binary));
         let is_first = self.with_binaries.insert(top.clone());
         let requirements = if self.need == Need::Required {
             self.imported.distributions.required_by(self.target, &top)

@@ -150,14 +150,50 @@ pub fn installed_host(machine: &Machine, module: &Subject) -> Option<Name> {
         return None;
     }
     let (python, _) = host(machine, module)?;
-    let (prefix, _) = prefix(&machine.target, path)?;
-    let versioned = path.inside(&prefix)?;
-    let version = versioned
-        .components()
-        .find_map(|part| part.strip_prefix(b"python"))?;
-    let tag = Name::concat(&[b".cpython-", &version.replace(".", ""), b"-"]);
-    let is_its = path.leaf().contains_str(&tag) || path.leaf().contains_str(".abi3.");
-    is_its.then_some(python)
+    is_for_version_around(path).then_some(python)
+}
+
+/// Whether a module's tag suits the `pythonX.Y` directory that holds it.
+fn is_for_version_around(module: &Name) -> bool {
+    let mut versions =
+        (module.ancestors()).filter_map(|above| environment::version_in(&above.leaf()));
+    let has_tag = |version: String| {
+        let tag = format!(".cpython-{}", version.replace('.', ""));
+        let leaf = module.leaf();
+        let rest = leaf.split_once_str(&tag).map(|(_, rest)| rest);
+        rest.is_some_and(|rest| !rest.first().is_some_and(u8::is_ascii_digit))
+    };
+    versions
+        .next()
+        .is_some_and(|version| module.leaf().contains_str(".abi3.") || has_tag(version))
+}
+
+/// Whether a module in an environment's `site-packages` is for another Python or system than its interpreter, and
+/// nothing beside it takes its place.
+pub fn is_stranded(machine: &Machine, module: &Subject) -> bool {
+    let (target, path) = (&machine.target, &module.file.path);
+    if !is_named_as_module(path) || site_packages(path).is_none() || !is_installed(target, path) {
+        return false;
+    }
+    let python = prefix(target, path)
+        .and_then(|(prefix, _)| machine.subject(&prefix.join("bin/python")).ok());
+    let Some(python) = python else {
+        return false;
+    };
+    let is_importable = |file: &Name| {
+        let has_format = || {
+            (machine.subject(file)).is_ok_and(|file| file.binary.format() == python.binary.format())
+        };
+        file.ends_with(b".py")
+            || (!is_named_as_module(file) || is_for_version_around(file)) && has_format()
+    };
+    let leaf = path.leaf();
+    let name = leaf
+        .split_inclusive(|byte| *byte == b'.')
+        .next()
+        .unwrap_or_default();
+    !is_importable(path)
+        && !(target.paths_starting_with(&path.parent(), name).iter()).any(is_importable)
 }
 
 pub fn is_libpython(leaf: &Name) -> bool {

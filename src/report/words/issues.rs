@@ -280,7 +280,7 @@ fn sentence(
             format!("{file} is one of a package's builds, and none of them is for the target")
         }
         ModuleLost => format!("{file} is listed among its package's files, and is not there"),
-        AddonLost => format!("{file} is the main file of its npm package, and is not there"),
+        AddonLost => format!("{file} is required by an npm package, and is not there"),
         NoBuildInstalled => format!(
             "the npm package {file} has its binaries in a package for each platform, and none of those is installed"
         ),
@@ -293,6 +293,9 @@ fn sentence(
         NotInstalledForImport(name) => {
             format!("{file} imports {name}, which is not on Python's search path")
         }
+        NotForItsInterpreter => format!(
+            "{file} is built for another Python or system, so the interpreter of its environment cannot import it"
+        ),
         NoBinary if file.is_empty() => "no binary was checked".into(),
         NoBinary => format!("no binary was checked in {file}"),
         OptionUnused(option, why) => format!("--{option} had no effect: {}", why_unused(why)),

@@ -427,6 +427,17 @@ fn an_import_of_what_is_not_installed_is_no_pass() {
 }
 
 #[test]
+fn a_stub_shows_what_a_binary_imports_without_naming_it() {
+    let Some(venv) = Venv::new() else { return };
+    venv.module("kiln.abi3.so", "", "");
+    venv.extension("clay/_wet.abi3.so");
+    let line = "why --import kiln --python venv/bin/python";
+    venv.sandbox.run_json(line).expect(0);
+    venv.write("kiln.pyi", "from clay import _wet\n");
+    venv.sandbox.run_json(line).expect(2);
+}
+
+#[test]
 fn a_packages_libjvm_is_loaded_before_its_clients() {
     let Some(venv) = Venv::new() else { return };
     let jvm = format!("{}/jdk/lib/server/libjvm.so", venv.site);

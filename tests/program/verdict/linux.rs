@@ -556,3 +556,49 @@ fn a_recommended_package_may_ship_a_library() {
         sandbox.run_json("check deb").expect(status);
     }
 }
+
+#[test]
+fn an_environment_needs_a_build_of_each_module_for_its_interpreter() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.write("env/pyvenv.cfg", "");
+    sandbox.compile("gcc", "env/bin/python", "int main(void) {}", "");
+    let module = |name: &str| format!("env/lib/python3.11/site-packages/{name}.so");
+    sandbox.library(&module("a.cpython-312-x86_64-linux-gnu"), ANSWER, "");
+    assert_unknown(sandbox.run_json("check env"), &["wrong-system"]);
+    sandbox.library(&module("a.cpython-311-x86_64-linux-gnu"), ANSWER, "");
+    assert_quiet(sandbox.run_json("check env"));
+    sandbox.write(module("b.cpython-311-darwin"), Macho::bundle().bytes());
+    assert_unknown(sandbox.run_json("check env"), &["wrong-system"]);
+}
+
+#[test]
+fn a_macs_npm_package_is_no_build_for_linux() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.write(
+        "node_modules/x-darwin-arm64/x.node",
+        Macho::bundle().bytes(),
+    );
+    assert_quiet(sandbox.run_json("check node_modules"));
+    sandbox.library("node_modules/y/build/y.node", ANSWER, "");
+    assert_unknown(sandbox.run_json("check node_modules"), &["wrong-system"]);
+}
+
+#[test]
+fn a_damaged_build_counts_only_if_the_target_could_choose_it() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    let build = |name: &str| format!("node_modules/x/prebuilds/{name}.node");
+    let source = r#"int puts(char *); int f(void) { return puts("x"); }"#;
+    sandbox.library(&build("linux-x64/x"), source, "-lc");
+    for other in ["linux-x64/x.musl", "linux-arm64/x", "darwin-x64/x"] {
+        sandbox.write(build(other), "");
+    }
+    assert_quiet(sandbox.run_json("check node_modules"));
+    sandbox.write(build("linux-x64/x.glibc"), "");
+    sandbox.run_json("check node_modules").expect(1);
+}

@@ -248,7 +248,16 @@ fn an_npm_package_without_the_binary_that_it_names_is_no_pass() {
     sandbox.write(format!("{build}/package.json"), r#"{"cpu": ["arm64"]}"#);
     assert_unknown(sandbox.run_json("check node_modules"), &["no-binary"]);
     sandbox.write(format!("{build}/x.node"), &addon);
+    sandbox.write(
+        "node_modules/x/index.js",
+        "require('@x/darwin-arm64/x.node')",
+    );
     assert_quiet(sandbox.run_json("check node_modules"));
+    sandbox.write(
+        "node_modules/x/index.js",
+        "require('@x/darwin-arm64/y.node')",
+    );
+    assert_unknown(sandbox.run_json("check node_modules"), &["no-binary"]);
 }
 
 #[test]
@@ -263,4 +272,8 @@ fn no_dependency_excuses_a_library_that_the_wheel_lists_as_its_own() {
     assert_unknown(sandbox.run_json("check wheel"), &["library-not-loaded"]);
     sandbox.write("wheel/kiln-1.dist-info/RECORD", "kiln/libclay.dylib,,\n");
     sandbox.run_json("check wheel").expect(1);
+    // Nothing links it now, but ctypes may open it.
+    sandbox.write("wheel/kiln/m.abi3.so", Macho::bundle().bytes());
+    assert_unknown(sandbox.run_json("check wheel"), &["no-binary"]);
+    assert_quiet(sandbox.run_json("check wheel --ignore libclay.dylib"));
 }
