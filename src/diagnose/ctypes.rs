@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use super::{Scope, audit, locate};
 use crate::loader::{Machine, Subject};
 use crate::model::{Format, Name, Process};
-use crate::package::python::{self, Seeker};
+use crate::package::python::Seeker;
 use crate::package::{LibraryName, providers};
 
 pub enum Doubt {
@@ -25,7 +25,7 @@ pub fn doubt(
     python: &Subject,
     seeker: &Seeker,
 ) -> Option<Doubt> {
-    let shipped = shipped_with(machine, &seeker.source);
+    let shipped = shipped_with(machine, &seeker.package);
     // Such a package looks for the system's only as a last resort.
     if (shipped.iter()).any(|file| file.path.leaf().starts_with(b"lib")) {
         return None;
@@ -63,16 +63,12 @@ fn is_named_as_library(word: &Name, format: Format) -> bool {
         }
 }
 
-/// The binaries in a source's package, and in a directory such as `_name_data` or `name.libs`.
-fn shipped_with(machine: &Machine, source: &Name) -> Vec<Subject> {
-    let site = python::site_packages(source).unwrap_or_default();
-    let inner = source.inside(&site).unwrap_or_default().case_folded();
-    let package = inner
-        .split(|byte| b"/.".contains(byte))
-        .next()
-        .unwrap_or_default();
-    let mut directories = machine.target.paths_in(&site);
-    directories.retain(|directory| directory.leaf().case_folded().contains_str(package));
+/// The binaries in a package, and in a directory such as `_name_data` or `name.libs`.
+fn shipped_with(machine: &Machine, package: &Name) -> Vec<Subject> {
+    let leaf = package.leaf().case_folded();
+    let name = leaf.strip_suffix(b".py").unwrap_or(&leaf);
+    let mut directories = machine.target.paths_in(&package.parent());
+    directories.retain(|directory| directory.leaf().case_folded().contains_str(name));
     let binaries = (directories.iter()).flat_map(|path| audit::binaries_in(machine, path));
     binaries.collect()
 }

@@ -21,7 +21,7 @@ pub fn report(
 ) -> (Graph, Report, Vec<Option<Name>>) {
     let (mut preloaded, mut others) = openings(machine, python, environment, imported);
     let modules = imported.possible.iter().chain(&imported.optional);
-    preloaded.extend((modules.filter(|path| imported.may_share_symbols_of(path))).cloned());
+    preloaded.extend((modules.filter(|path| imported.opening.may_share_symbols_of(path))).cloned());
     let judge = |opened: &[Name], question| {
         let process = Process {
             preload: [&process.preload, opened].concat(),
@@ -104,7 +104,7 @@ pub fn report(
         report.add(findings);
         (graph, report.images) = (whole, images);
     }
-    for seeker in &imported.seekers {
+    for seeker in &imported.opening.seekers {
         let source = &seeker.source;
         match ctypes::doubt(machine, process, scope, python, seeker) {
             Some(ctypes::Doubt::Absent(library)) => {
@@ -164,7 +164,10 @@ pub fn report(
 /// The packages whose binaries may be opened without an `import`, and whether each is one that was asked about. With
 /// each come the other directories of its distribution.
 fn directories(imported: &Imported) -> Vec<(Name, bool)> {
-    let others = (imported.opening_packages.iter()).filter(|other| !imported.tops.contains(other));
+    let others = imported
+        .opening
+        .packages()
+        .filter(|other| !imported.tops.contains(other));
     let mut all = Vec::new();
     for package in imported.tops.iter().chain(others) {
         let mut beside = imported.distributions.beside(package);
@@ -227,7 +230,7 @@ fn openings(
     });
     // What a package opens with ctypes in order to preload, it opens before its extensions.
     (own.into_iter().map(|file| file.path))
-        .partition(|path| path.leaf().starts_with(b"lib") && imported.may_preload(path))
+        .partition(|path| path.leaf().starts_with(b"lib") && imported.opening.may_preload(path))
 }
 
 /// A plug-in may take its symbols from whatever opens it, so only a module's are judged.
@@ -247,7 +250,7 @@ impl Surroundings for Imported {
             return Some((Issue::PreloadedByLauncher, library));
         }
         let is_opened_first = edge.purpose == Purpose::Link
-            && self.may_preload(&library)
+            && self.opening.may_preload(&library)
             && !failure.has_cause(Code::LostSymlink);
         is_opened_first.then_some((Issue::NeedsPreload { is_by_code: true }, library))
     }

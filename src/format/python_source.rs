@@ -9,6 +9,8 @@ use bstr::ByteSlice;
 pub struct Import {
     /// As it is written, with the dots of a relative import. For `from a import b` there are `a` and `a.b`.
     pub module: String,
+    /// It follows `from a import`, so it may be a function or a variable as well.
+    pub is_member: bool,
     pub need: Need,
 }
 
@@ -35,8 +37,12 @@ struct Statement {
 pub fn imports(source: &[u8]) -> Vec<Import> {
     let mut imports = Vec::new();
     for_each_statement(source, |text, need, _| {
-        let modules = modules(text).into_iter();
-        imports.extend(modules.map(|module| Import { module, need }));
+        let modules = modules(text).into_iter().enumerate();
+        imports.extend(modules.map(|(index, module)| Import {
+            module,
+            is_member: index > 0 && text.starts_with("from "),
+            need,
+        }));
     });
     imports
 }

@@ -51,7 +51,9 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
             machine, &inventory, question,
         ));
     }
-    report.add(audit::unread::lost_modules(machine, &inventory, question));
+    report.add(audit::unread::lost_binaries(
+        machine, scope, &inventory, &report, question,
+    ));
     report.add(unchecked::findings(
         &session,
         options,

@@ -98,9 +98,11 @@ pub fn after_repair(
     question: Question,
 ) -> Result<(), Error> {
     report.add(findings(session, options, &inventory.binaries, question));
-    report.add(audit::unread::lost_modules(
+    report.add(audit::unread::lost_binaries(
         &session.machine,
+        &session.scope,
         inventory,
+        report,
         question,
     ));
     report.add(in_closed_archives(session, inventory, options, question)?);

@@ -1,12 +1,13 @@
 //! Telling what the entries of a directory are, by their content.
 
+use bstr::ByteSlice;
 use rayon::prelude::*;
 
 use super::{Inventory, Progress};
 use crate::format;
 use crate::loader::{Machine, Subject};
 use crate::model::{ArchiveKind, FileType, Kind, Name, Unreadable};
-use crate::package::{self, hosts, python};
+use crate::package::{self, hosts, platforms, python};
 use crate::target::{Case, EntryKind, identify_archive};
 
 /// What a folder's listing turned up.
@@ -186,6 +187,22 @@ fn in_place_of_binary(
         _ if (!leaf.starts_with(b"lib") || hosts::by_file_name(&path).is_some()) && is_empty() => {
             Err(Unreadable::Empty)
         }
+        why if is_surely_module(&path) => Err(why),
         _ => Ok(None),
+    }
+}
+
+/// A mesh or a Dockerfile may end in `.node` too. AIX's addons have a format of their own.
+fn is_surely_module(path: &Name) -> bool {
+    let is_addon = || {
+        platforms::among_builds(path).is_some_and(|(_, inside)| {
+            (platforms::names_a_platform(&inside) || inside.contains_str("/Release/"))
+                && !inside.contains_str("aix")
+        })
+    };
+    if path.ends_with(b".node") {
+        is_addon()
+    } else {
+        python::is_named_as_module(path) && !path.contains_str("aix")
     }
 }

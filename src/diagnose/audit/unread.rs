@@ -1,13 +1,11 @@
 //! What a survey met and could not read.
 
-use std::cell::LazyCell;
-
 use bstr::ByteSlice;
 use foldhash::HashSet;
 use rayon::prelude::*;
 
 use super::Inventory;
-use crate::diagnose::unreadable;
+use crate::diagnose::{Scope, unreadable};
 use crate::loader::Machine;
 use crate::model::*;
 use crate::package::npm::{self, Lack};
@@ -34,32 +32,37 @@ pub fn findings(machine: &Machine, inventory: &Inventory, question: Question) ->
 }
 
 /// The binaries that a package lists, and lacks. Other packagers than pip leave files out of a wheel, and keep its list.
-pub fn lost_modules(machine: &Machine, inventory: &Inventory, question: Question) -> Vec<Finding> {
+pub fn lost_binaries(
+    machine: &Machine,
+    scope: &Scope,
+    inventory: &Inventory,
+    report: &Report,
+    question: Question,
+) -> Vec<Finding> {
     let is_in_venv = |path: &Name| {
         matches!(
             python::prefix(&machine.target, path),
             Some((_, HostHint::Venv))
         )
     };
-    // A library that something links is judged through its clients.
-    let linked: LazyCell<HashSet<Name>, _> = LazyCell::new(|| {
-        let images = inventory
-            .binaries
-            .iter()
-            .flat_map(|file| &file.binary.images);
-        let needs = images.flat_map(|image| &image.dependencies);
-        needs
-            .map(|need| LibraryName::parse(&need.name.leaf()).stem)
-            .collect()
-    });
-    let is_linked = |path: &Name| linked.contains(&LibraryName::parse(&path.leaf()).stem);
+    let stem = |path: &Name| LibraryName::parse(&path.leaf()).stem;
+    let not_loaded = (report.findings.iter()).filter(|one| one.code() == Code::LibraryNotLoaded);
+    let reported: HashSet<Name> = not_loaded
+        .filter_map(|one| one.dependency.as_ref().map(stem))
+        .collect();
+    let is_accounted_for = |path: &Name| {
+        let has_moved = || (inventory.binaries.iter()).any(|file| file.path.leaf() == path.leaf());
+        reported.contains(&stem(path))
+            || scope.excludes(path)
+            || !python::is_named_as_module(path) && has_moved()
+    };
     let wheels = inventory.metadata_folders.iter();
     let lost = wheels
         .filter(|metadata| !wheel::is_installed(&machine.target, metadata) || is_in_venv(metadata))
         .flat_map(|metadata| python::lost_from_wheel(&machine.target, metadata));
     let prefixes = inventory.conda_prefixes.iter();
     lost.chain(prefixes.flat_map(|prefix| python::lost_from_conda(&machine.target, prefix, "")))
-        .filter(|path| !is_linked(path))
+        .filter(|path| !is_accounted_for(path))
         .map(|path| Finding::new(question, Issue::ModuleLost, &path).advising(Advice::RepairUnread))
         .chain(lost_addons(machine, inventory, question))
         .collect()

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use bstr::ByteSlice;
 
-use super::environment::Environment;
-use super::imports::MAX_SOURCE_SIZE;
+use super::{MAX_SOURCE_SIZE, module_name};
 use crate::format::{self, python_source, strings};
 use crate::model::Name;
 use crate::target::{Case, Target};
@@ -19,13 +18,14 @@ pub fn names_in(target: &Target, binary: &Name) -> Option<BTreeSet<Name>> {
     let source = target.open(&target.file(binary, Case::Exact)?).ok()?;
     let parsed = format::read(&*source).ok()?;
     let all = strings::possible_paths(&*source, parsed.images.first()?).ok()?;
-    Some(all.iter().map(|name| stem(name)).collect())
+    Some(all.iter().map(|name| module_name(name)).collect())
 }
 
-/// What the Cython source or the type stubs beside a binary import, with absolute names.
+/// What the source or the type stubs beside a binary import.
 pub fn imports_beside(target: &Target, binary: &Name) -> Vec<String> {
-    let own = stem(&binary.leaf());
+    let own = module_name(&binary.leaf());
     let files = [
+        format!("{own}.py"),
         format!("{own}.pyx"),
         format!("{own}.pyi"),
         "__init__.pyi".into(),
@@ -33,33 +33,7 @@ pub fn imports_beside(target: &Target, binary: &Name) -> Vec<String> {
     let sources = (files.iter())
         .filter_map(|file| target.read_if_small(&binary.parent().join(file), MAX_SOURCE_SIZE));
     let imports = sources.flat_map(|source| python_source::imports(&source));
-    imports
-        .map(|import| import.module)
-        .filter(|module| !module.starts_with('.'))
-        .collect()
-}
-
-fn stem(name: &[u8]) -> Name {
-    Name::new(name.split_str(".").next().unwrap_or_default())
-}
-
-/// The names on the search path. `lost` are the files that were installed, and are gone.
-pub fn top_level_names(
-    target: &Target,
-    environment: &Environment,
-    lost: &[Name],
-) -> BTreeSet<Name> {
-    let directories = &environment.folders;
-    let present = directories
-        .iter()
-        .flat_map(|directory| target.paths_in(directory));
-    let lost = lost
-        .iter()
-        .filter(|path| directories.contains(&path.parent()));
-    present
-        .chain(lost.cloned())
-        .map(|path| stem(&path.leaf()))
-        .collect()
+    imports.map(|import| import.module).collect()
 }
 
 /// Whether `names` has a distribution's own, or one such as `_name_backend`.

@@ -14,6 +14,8 @@ pub struct Environment {
     pub version: Option<String>,
     /// The real folders that are searched, in order.
     pub folders: Vec<Name>,
+    /// Those of the standard library.
+    standard: Vec<Name>,
     /// The packages that are installed as editable, each with its source folder.
     editable: Vec<(Name, Name)>,
 }
@@ -89,14 +91,6 @@ impl Module {
     }
 }
 
-/// Whether a module of the standard library may be compiled into the interpreter, and so have no file.
-pub fn may_be_built_in(name: &str) -> bool {
-    const NAMES: &str = "array atexit audioop binascii builtins cmath errno faulthandler fcntl gc grp itertools \
-        marshal math mmap nis ossaudiodev parser posix pwd pyexpat readline resource select spwd sys syslog termios \
-        time unicodedata zipimport zlib";
-    name.starts_with('_') || NAMES.split_whitespace().any(|known| known == name)
-}
-
 impl Environment {
     pub fn of(target: &Target, process: &Process, python: &Name) -> Option<Self> {
         let real = target.file(python, Case::Exact)?.path;
@@ -137,9 +131,9 @@ impl Environment {
             .into_iter()
             .flat_map(|list| list.split_str(":"));
         folders.extend(listed.map(|folder| process.absolute(&Name::new(folder))));
-        for standard in ["lib", "lib64"].map(|lib| base.join(lib).join(&own)) {
-            folders.extend([standard.join("lib-dynload"), standard]);
-        }
+        let standard = ["lib", "lib64"].map(|lib| base.join(lib).join(&own));
+        let standard = standard.map(|top| [top.join("lib-dynload"), top]).concat();
+        folders.extend(standard.clone());
         let first_site = folders.len();
         folders.extend(settings.iter().flat_map(|_| sites(&near)));
         if settings.is_none()
@@ -168,6 +162,10 @@ impl Environment {
             python: python.clone(),
             version,
             folders: Vec::new(),
+            standard: standard
+                .iter()
+                .filter_map(|path| target.folder(path))
+                .collect(),
             editable: Vec::new(),
         };
         for (index, folder) in folders.iter().enumerate() {
@@ -225,6 +223,12 @@ impl Environment {
                 );
             }
         }
+    }
+
+    /// The top-level module that a file belongs to, unless that is in the standard library.
+    pub fn package_of(&self, file: &Name) -> Option<Name> {
+        let top = (file.and_ancestors()).find(|above| self.folders.contains(&above.parent()))?;
+        (!self.standard.contains(&top.parent())).then_some(top)
     }
 
     /// Such as `cpython-311`.

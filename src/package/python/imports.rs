@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashSet;
 
-use super::compiled;
 use super::distributions::{Distributions, lost_from_conda};
-use super::environment::{Environment, Module, may_be_built_in};
+use super::environment::{Environment, Module};
+use super::finder::{Finder, start_of};
+use super::opening::Opening;
+use super::{MAX_SOURCE_SIZE, compiled};
 use crate::format::python_source::{self, Need};
 use crate::model::Name;
 use crate::target::{Case, Target};
 
 /// `import tensorflow` reads some 3,000.
 const MAX_SOURCES: usize = 20_000;
-pub const MAX_SOURCE_SIZE: u64 = 4 << 20;
 /// Python's own limit on recursion stops a chain of imports sooner.
 const MAX_DEPTH: usize = 250;
 
@@ -31,10 +32,7 @@ pub struct Imported {
     pub for_other_python: Vec<(Name, Name)>,
     /// The real paths of the top-level modules that were asked about.
     pub tops: Vec<Name>,
-    /// The needed sources that look for libraries with ctypes, or open one while they are imported.
-    pub seekers: Vec<Seeker>,
-    /// The packages that may be needed and whose code opens libraries.
-    pub opening_packages: Vec<Name>,
+    pub opening: Opening,
     /// The installed top-level modules of which any source is read.
     pub reached: BTreeSet<Name>,
     pub distributions: Distributions,
@@ -42,17 +40,6 @@ pub struct Imported {
     pub lost: Vec<Name>,
     /// The modules and distributions that are needed and not installed, each with the first file that imports it.
     pub absent: BTreeMap<Name, Name>,
-    /// The sources that open libraries themselves, each after its path.
-    opening_sources: Vec<(Name, Vec<u8>)>,
-}
-
-pub struct Seeker {
-    pub source: Name,
-    pub opens_on_import: bool,
-    /// The names that it may give to `find_library`.
-    pub sought: BTreeSet<Name>,
-    /// Any string in it that could name a file.
-    pub quoted: BTreeSet<Name>,
 }
 
 impl Imported {
@@ -67,12 +54,18 @@ impl Imported {
                 "python-3.",
             ));
         }
+        let finder = Finder {
+            target,
+            environment,
+            lost: &lost,
+        };
         let mut walk = Walk {
             target,
             environment,
-            top_level_names: compiled::top_level_names(target, environment, &lost),
+            top_level_names: finder.top_level_names(),
+            finder,
             imported: Self {
-                lost,
+                lost: lost.clone(),
                 distributions,
                 ..Self::default()
             },
@@ -80,7 +73,6 @@ impl Imported {
             with_binaries: HashSet::default(),
             need: Need::Required,
             waiting: BTreeMap::new(),
-            wrappers: BTreeMap::new(),
         };
         for name in names {
             walk.import(None, name, 0)?;
@@ -93,7 +85,7 @@ impl Imported {
                 let _ = walk.import(Some(&folder), &module, 0);
             }
         }
-        walk.imported.opening_packages = walk.wrappers.into_keys().collect();
+
         Some(walk.imported)
     }
 
@@ -103,26 +95,6 @@ impl Imported {
             .iter()
             .any(|modules| modules.contains(path))
     }
-
-    /// Whether a source that opens libraries has this one's name in it.
-    pub fn may_preload(&self, library: &Name) -> bool {
-        (self.opening_sources.iter()).any(|(_, source)| super::mentions(source, library))
-    }
-
-    /// Whether a source opens a library with `RTLD_GLOBAL`, and names this file or its package.
-    pub fn may_share_symbols_of(&self, file: &Name) -> bool {
-        let package = package_of(file).unwrap_or(file.clone());
-        self.opening_sources.iter().any(|(_, source)| {
-            super::shares_symbols(source)
-                && (super::mentions(source, file) || super::mentions(source, &package))
-        })
-    }
-}
-
-/// The entry of `site-packages` that holds a file.
-fn package_of(file: &Name) -> Option<Name> {
-    let site = super::site_packages(file)?;
-    file.and_ancestors().find(|above| above.parent() == site)
 }
 
 fn path_of(module: &Module) -> &Name {
@@ -136,40 +108,28 @@ fn path_of(module: &Module) -> &Name {
 struct Walk<'a> {
     target: &'a Target,
     environment: &'a Environment,
+    finder: Finder<'a>,
     imported: Imported,
     seen: HashSet<Name>,
     top_level_names: BTreeSet<Name>,
-    /// The top-level modules of which a binary has been met.
+    /// The top-level modules of which a required binary has been met.
     with_binaries: HashSet<Name>,
     /// The need for what is being imported now.
     need: Need,
     /// The weaker imports, each with the directory of its source. They wait, so that the strongest need counts.
     waiting: BTreeMap<Need, Vec<(Name, String)>>,
-    /// For each package that opens libraries, its functions that do.
-    wrappers: BTreeMap<Name, BTreeSet<String>>,
 }
 
 impl Walk<'_> {
     /// `from` is the folder of the importing file. Each package on the way is imported first.
     fn import(&mut self, from: Option<&Name>, name: &str, depth: usize) -> Option<()> {
-        let absolute = name.trim_start_matches('.');
-        let mut folder = match name.len() - absolute.len() {
-            0 => None,
-            dots => Some(from?.and_ancestors().nth(dots - 1)?),
-        };
+        let (mut folder, absolute) = start_of(from, name)?;
         let mut parts = absolute
             .split('.')
             .filter(|part| !part.is_empty())
             .peekable();
         while let Some(part) = parts.next() {
-            let module = match &folder {
-                Some(folder) => self.environment.inside(self.target, folder, part),
-                None => self.environment.top_level(self.target, part),
-            };
-            let module = match module {
-                Some(module) if !module.is_namespace(self.target) => module,
-                namespace => self.lost_extension(folder.as_ref(), part).or(namespace)?,
-            };
+            let module = self.finder.find(folder.as_ref(), part)?;
             self.run(&module, depth);
             match module {
                 Module::Package(path) => folder = Some(path),
@@ -179,22 +139,9 @@ impl Walk<'_> {
         Some(())
     }
 
-    fn lost_extension(&self, package: Option<&Name>, name: &str) -> Option<Module> {
-        let places = package.map_or(&self.environment.folders[..], std::slice::from_ref);
-        let is_it = |path: &&Name| {
-            places.contains(&path.parent())
-                && path.leaf().starts_with(format!("{name}.").as_bytes())
-        };
-        let paths = self.imported.lost.iter().filter(is_it);
-        paths
-            .cloned()
-            .find_map(|path| self.environment.as_extension(path))
-    }
-
     /// Compiled code imports too: most likely the modules that it names, and what its distribution depends on.
     fn expect_imports_of(&mut self, binary: &Name) {
-        let is_top = |path: &Name| self.environment.folders.contains(&path.parent());
-        let Some(top) = binary.and_ancestors().find(is_top) else {
+        let Some(top) = self.environment.package_of(binary) else {
             return;
         };
         let names = compiled::names_in(self.target, binary).unwrap_or_default();
@@ -202,13 +149,8 @@ impl Walk<'_> {
         let mut modules: Vec<String> = named.map(|name| name.to_text().into()).collect();
         modules.extend(compiled::COMMON_MODULES.map(String::from));
         modules.extend(compiled::imports_beside(self.target, binary));
-        let is_first = self.with_binaries.insert(top.clone());
-        let requirements = if self.need == Need::Required {
-            self.imported.distributions.required_by(self.target, &top)
-        } else {
-            Vec::new()
-        };
-        for name in requirements {
+        let is_first = self.need == Need::Required && self.with_binaries.insert(top.clone());
+        for name in self.imported.distributions.required_by(self.target, &top) {
             let is_named = compiled::has_module_of(&names, &name);
             if !is_first && !is_named {
                 continue;
@@ -221,7 +163,7 @@ impl Walk<'_> {
             modules.extend(own);
         }
         let waiting = self.waiting.entry(Need::Possible).or_default();
-        waiting.extend(modules.into_iter().map(|module| (top.clone(), module)));
+        waiting.extend(modules.into_iter().map(|module| (binary.parent(), module)));
     }
 
     fn run(&mut self, module: &Module, depth: usize) {
@@ -234,7 +176,6 @@ impl Walk<'_> {
         }
         if let Module::Extension(path) = module
             && self.need <= Need::Possible
-            && package_of(path).is_some()
         {
             self.expect_imports_of(path);
         }
@@ -251,13 +192,12 @@ impl Walk<'_> {
             Module::ForOtherPython(..) => {}
             Module::Source(path) => self.read(path, depth),
             Module::Package(folder) => {
+                if let Some(extension) = self.finder.extension_in(folder, "__init__") {
+                    self.run(&extension, depth + 1);
+                }
                 self.read(&folder.join("__init__.py"), depth);
                 // A package that is a shell around its namesake, as OpenCV's is, imports that by tricks of its own.
-                let namesake =
-                    self.environment
-                        .inside(self.target, folder, &folder.leaf().to_text());
-                if let Some(extension @ (Module::Extension(_) | Module::ForOtherPython(..))) =
-                    namesake
+                if let Some(extension) = self.finder.extension_in(folder, &folder.leaf().to_text())
                 {
                     self.run(&extension, depth + 1);
                 }
@@ -269,16 +209,10 @@ impl Walk<'_> {
         let Some(source) = self.target.read_small(file, MAX_SOURCE_SIZE) else {
             return;
         };
-        let package = package_of(file);
+        let package = self.environment.package_of(file);
         self.imported.reached.extend(package.clone());
-        if super::opens_libraries(&source) {
-            (self.imported.opening_sources).push((file.clone(), source.clone()));
-            if let Some(package) = &package
-                && self.need <= Need::Possible
-            {
-                self.wrappers.entry(package.clone()).or_default();
-            }
-        }
+        let needed = package.as_ref().filter(|_| self.need <= Need::Possible);
+        self.imported.opening.add_source(needed, file, &source);
         let folder = file.parent();
         for import in python_source::imports(&source) {
             if import.need <= self.need {
@@ -288,9 +222,14 @@ impl Walk<'_> {
                     .is_some();
                 if let Some(package) = &package
                     && !is_found
+                    && !import.is_member
                     && self.need == Need::Required
+                    && let Some(name) = self.finder.absent(package, file, &import.module)
                 {
-                    self.note_if_absent(package, file, &import.module);
+                    self.imported
+                        .absent
+                        .entry(name.into())
+                        .or_insert(file.clone());
                 }
             } else if import.need != Need::Deferred {
                 let waiting = self.waiting.entry(import.need).or_default();
@@ -301,52 +240,7 @@ impl Walk<'_> {
             && (self.need == Need::Required
                 || self.need == Need::Possible && self.imported.tops.contains(&package))
         {
-            self.note_seeker(&package, file, &source);
-        }
-    }
-
-    fn note_if_absent(&mut self, package: &Name, importer: &Name, module: &str) {
-        let top = module.split('.').next().unwrap_or_default();
-        let is_installed = |name| self.environment.top_level(self.target, name).is_some();
-        // A package that carries a copy of it puts that on the search path itself.
-        let has = |directory: &Name, name: &str| {
-            self.environment
-                .inside(self.target, directory, name)
-                .is_some()
-        };
-        let is_vendored = || has(&package.join("_vendor"), top) || has(package, &format!("_{top}"));
-        // Without the standard library's files, nothing tells its modules from others.
-        if !top.is_empty()
-            && !may_be_built_in(top)
-            && !is_installed(top)
-            && is_installed("os")
-            && !is_vendored()
-        {
-            let absent = self.imported.absent.entry(top.into());
-            absent.or_insert(importer.clone());
-        }
-    }
-
-    fn note_seeker(&mut self, package: &Name, file: &Name, source: &[u8]) {
-        let opens_on_import = (self.wrappers.get_mut(package))
-            .is_some_and(|wrappers| python_source::opens_on_import(source, wrappers));
-        let mut texts = vec![source];
-        if opens_on_import {
-            // The name may stand in the function that opens it.
-            let all = self.imported.opening_sources.iter();
-            texts.extend((all.filter(|(path, _)| path.is_under(package))).map(|(_, text)| &**text));
-        }
-        let sought = (texts.iter()).flat_map(|text| python_source::sought_libraries(text));
-        let sought: BTreeSet<Name> = sought.map(Name::new).collect();
-        if opens_on_import || !sought.is_empty() {
-            let quoted = (texts.iter()).flat_map(|text| python_source::quoted_words(text));
-            let quoted = quoted.map(Name::new).collect();
-            self.imported.seekers.push(Seeker {
-                source: file.clone(),
-                opens_on_import,
-                sought,
-                quoted,
-            });
+            self.imported.opening.add_if_seeker(&package, file, &source);
         }
     }
 }

@@ -3,18 +3,22 @@
 mod compiled;
 mod distributions;
 mod environment;
+mod finder;
 mod imports;
+mod opening;
 
 use bstr::ByteSlice;
 pub use distributions::{lost_from_conda, lost_from_wheel};
 pub use environment::{Environment, Module, behind_shim, find_interpreter};
-pub use imports::{Imported, Seeker};
+pub use imports::Imported;
+pub use opening::{Seeker, is_opened_by_code_around, shares_symbols_of_any};
 
 use super::can_host;
-use crate::format::python_source;
 use crate::loader::{Machine, Subject};
 use crate::model::{HostHint, Kind, Name};
 use crate::target::{Case, Target};
+
+const MAX_SOURCE_SIZE: u64 = 4 << 20;
 
 pub fn site_packages(path: &Name) -> Option<Name> {
     path.ancestors()
@@ -82,56 +86,9 @@ pub fn interpreter_for(site_packages: &Name) -> Name {
     prefix.join("bin").join(versioned.leaf())
 }
 
-/// Whether Python source opens libraries itself.
-fn opens_libraries(source: &[u8]) -> bool {
-    let mut calls = python_source::OPENERS.iter().map(|name| format!("{name}("));
-    calls.any(|call| source.contains_str(call))
-}
-
-/// Whether Python source opens a library so that later ones can take its symbols.
-fn shares_symbols(source: &[u8]) -> bool {
-    opens_libraries(source) && source.contains_str("RTLD_GLOBAL")
-}
-
-fn mentions(source: &[u8], library: &Name) -> bool {
-    let leaf = library.leaf();
-    let stem = leaf.split_str(".").next().unwrap_or_default();
-    stem.len() > "lib".len() && source.contains_str(stem)
-}
-
-/// The sources of the packages around `client`. Only the directories under `trees` count.
-fn sources_around(target: &Target, trees: &[Name], client: &Name) -> impl Iterator<Item = Vec<u8>> {
-    let directories = (client.ancestors())
-        .take_while(|directory| trees.iter().any(|top| directory.is_under(top)));
-    directories
-        .filter(|directory| target.entry(&directory.join("__init__.py")).is_ok())
-        .flat_map(|package| target.paths_in(&package))
-        .filter(|path| path.ends_with(b".py"))
-        .filter_map(|path| target.read_if_small(&path, imports::MAX_SOURCE_SIZE))
-}
-
-/// Whether a source around `client` opens libraries, and has this one's name in it.
-pub fn is_opened_by_code_around(
-    target: &Target,
-    trees: &[Name],
-    client: &Name,
-    library: &Name,
-) -> bool {
-    sources_around(target, trees, client)
-        .any(|source| opens_libraries(&source) && mentions(&source, library))
-}
-
-/// Whether a source around `client` opens a library with `RTLD_GLOBAL`, and has one of these packages' names in it.
-pub fn shares_symbols_of_any(
-    target: &Target,
-    trees: &[Name],
-    client: &Name,
-    packages: &[Name],
-) -> bool {
-    let is_named = |source: &[u8], name: &Name| source.contains_str(name.replace("-", "_"));
-    sources_around(target, trees, client).any(|source| {
-        shares_symbols(&source) && packages.iter().any(|name| is_named(&source, name))
-    })
+/// A file's or a dotted module's name, up to its first dot.
+fn module_name(name: &[u8]) -> Name {
+    Name::new(name.split_str(".").next().unwrap_or_default())
 }
 
 /// Outside `site-packages`, nothing tells two packages apart. Inside, `name` and `name.libs` are one.

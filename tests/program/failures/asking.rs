@@ -414,8 +414,11 @@ fn an_import_of_what_is_not_installed_is_no_pass() {
     let vendoring = "import sys\nsys.path.append(__path__[0] + '/_vendor')\nimport glaze\n";
     venv.write("wheel/__init__.py", vendoring);
     venv.why("wheel", "wheel", 0);
-    venv.write("potter.py", "from glaze import color\n");
-    for name in ["kiln", "potter"] {
+    venv.write("kiln/__init__.py", "if True:\n    from . import _fire\n");
+    // Python also searches the working directory.
+    venv.sandbox.write("potter.py", "from glaze import color\n");
+    venv.write("tiles/__init__.py", "from ._gone import color\n");
+    for name in ["kiln", "potter", "tiles"] {
         let mut python = venv.sandbox.real("venv/bin/python");
         Run::of(python.args(["-Bc", &format!("import {name}")])).expect(1);
         let line = format!("why --import {name} --python venv/bin/python");
@@ -435,6 +438,13 @@ fn a_stub_shows_what_a_binary_imports_without_naming_it() {
     venv.sandbox.run_json(line).expect(0);
     venv.write("kiln.pyi", "from clay import _wet\n");
     venv.sandbox.run_json(line).expect(2);
+}
+
+#[test]
+fn a_package_may_be_compiled_whole() {
+    let Some(venv) = Venv::new() else { return };
+    venv.extension("kiln/__init__.abi3.so");
+    venv.why("kiln", "kiln", 1);
 }
 
 #[test]

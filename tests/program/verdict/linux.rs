@@ -602,3 +602,18 @@ fn a_damaged_build_counts_only_if_the_target_could_choose_it() {
     sandbox.write(build("linux-x64/x.glibc"), "");
     sandbox.run_json("check node_modules").expect(1);
 }
+
+#[test]
+fn a_lost_library_is_reported_although_the_system_has_one_of_its_name() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    let flags = "-Wl,--no-as-needed -lm -Wl,-rpath,$ORIGIN/../lib";
+    sandbox.compile("gcc", "env/bin/app", "int main(void) {}", flags);
+    sandbox.write(
+        "env/conda-meta/m-1-0.json",
+        r#"{"files": ["lib/libm.so.6"]}"#,
+    );
+    assert_unknown(sandbox.run_json("check env"), &["no-binary"]);
+    assert_quiet(sandbox.run_json("check env --exclude libm.so.6"));
+}

@@ -1,0 +1,117 @@
+//! Finding a module by its name, also one that was installed and is gone.
+
+use std::collections::BTreeSet;
+
+use bstr::ByteSlice;
+
+use super::environment::{Environment, Module};
+use super::{MAX_SOURCE_SIZE, module_name};
+use crate::model::Name;
+use crate::target::Target;
+
+/// The modules of the standard library that may be compiled into the interpreter, and so have no file.
+const MAY_BE_BUILT_IN: &str = "__main__ _abc _ast _asyncio _bisect _blake2 _bz2 _codecs _codecs_cn _codecs_hk _codecs_iso2022 _codecs_jp \
+    _codecs_kr _codecs_tw _collections _contextvars _crypt _csv _ctypes _curses _curses_panel _datetime _dbm \
+    _decimal _elementtree _frozen_importlib _frozen_importlib_external _functools _gdbm _hashlib _heapq _imp \
+    _interpchannels _interpqueues _interpreters _io _json _locale _lsprof _lzma _md5 _multibytecodec \
+    _multiprocessing _opcode _operator _peg_parser _pickle _posixshmem _posixsubprocess _queue _random _scproxy \
+    _sha1 _sha2 _sha256 _sha3 _sha512 _signal _socket _sqlite3 _sre _ssl _stat _statistics _string _struct \
+    _suggestions _symtable _sysconfig _thread _tkinter _tokenize _tracemalloc _typing _uuid _warnings _weakref \
+    _zoneinfo _zstd array atexit audioop binascii builtins cmath errno faulthandler fcntl gc grp itertools \
+    marshal math mmap nis ossaudiodev parser posix pwd pyexpat readline resource select spwd sys syslog termios \
+    time unicodedata zlib";
+
+pub struct Finder<'a> {
+    pub target: &'a Target,
+    pub environment: &'a Environment,
+    /// The binaries that were installed, and are gone.
+    pub lost: &'a [Name],
+}
+
+/// The directory at which a relative name starts, and the name without its leading dots.
+pub fn start_of<'a>(from: Option<&Name>, name: &'a str) -> Option<(Option<Name>, &'a str)> {
+    let rest = name.trim_start_matches('.');
+    let directory = match name.len() - rest.len() {
+        0 => None,
+        dots => Some(from?.and_ancestors().nth(dots - 1)?),
+    };
+    Some((directory, rest))
+}
+
+impl Finder<'_> {
+    /// A name without dots, in a package or else on the search path.
+    pub fn find(&self, package: Option<&Name>, name: &str) -> Option<Module> {
+        let present = match package {
+            Some(directory) => self.environment.inside(self.target, directory, name),
+            None => self.environment.top_level(self.target, name),
+        };
+        match present {
+            Some(module) if !module.is_namespace(self.target) => Some(module),
+            namespace => self.lost_extension(package, name).or(namespace),
+        }
+    }
+
+    /// Also if it is for another Python.
+    pub fn extension_in(&self, package: &Name, name: &str) -> Option<Module> {
+        self.find(Some(package), name)
+            .filter(|module| matches!(module, Module::Extension(_) | Module::ForOtherPython(..)))
+    }
+
+    fn lost_extension(&self, package: Option<&Name>, name: &str) -> Option<Module> {
+        let places = package.map_or(&self.environment.folders[..], std::slice::from_ref);
+        (self.lost.iter())
+            .filter(|path| module_name(&path.leaf()) == name && places.contains(&path.parent()))
+            .find_map(|path| self.environment.as_extension(path.clone()))
+    }
+
+    pub fn top_level_names(&self) -> BTreeSet<Name> {
+        let directories = &self.environment.folders;
+        let present = directories
+            .iter()
+            .flat_map(|path| self.target.paths_in(path));
+        let lost = self
+            .lost
+            .iter()
+            .filter(|path| directories.contains(&path.parent()));
+        present
+            .chain(lost.cloned())
+            .map(|path| module_name(&path.leaf()))
+            .collect()
+    }
+
+    /// What is not installed, if a source of `package` imports a module that was not found. `None` if Python may find
+    /// it in another way.
+    pub fn absent<'n>(&self, package: &Name, importer: &Name, module: &'n str) -> Option<&'n str> {
+        let top = module.split('.').next()?;
+        if top.is_empty() || self.find(None, top).is_some() {
+            let directory = self.package_lacking(importer, module)?;
+            let source = self
+                .target
+                .read_small(&directory.join("__init__.py"), MAX_SOURCE_SIZE)?;
+            let makes_modules_up = ["sys.modules", "sys.meta_path", "__path__"]
+                .iter()
+                .any(|word| source.contains_str(word));
+            return (directory.is_under(package) && !makes_modules_up).then_some(module);
+        }
+        // A package that carries a copy of it puts that on the search path itself.
+        let is_vendored = self.find(Some(&package.join("_vendor")), top).is_some()
+            || self.find(Some(package), &format!("_{top}")).is_some();
+        // Without the standard library's files, nothing tells its modules from others.
+        let may_be_standard = MAY_BE_BUILT_IN.split_whitespace().any(|name| name == top)
+            || self.find(None, "os").is_none();
+        (!is_vendored && !may_be_standard).then_some(top)
+    }
+
+    /// The package on the way to a module that lacks the next part of its name.
+    fn package_lacking(&self, importer: &Name, module: &str) -> Option<Name> {
+        let (mut directory, parts) = start_of(Some(&importer.parent()), module)?;
+        for part in parts.split('.') {
+            match self.find(directory.as_ref(), part) {
+                Some(Module::Package(inner)) => directory = Some(inner),
+                Some(_) => return None,
+                None => return directory,
+            }
+        }
+        None
+    }
+}

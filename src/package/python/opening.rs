@@ -1,0 +1,146 @@
+//! The Python sources that open libraries themselves, with ctypes or cffi.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bstr::ByteSlice;
+
+use super::{MAX_SOURCE_SIZE, module_name};
+use crate::format::python_source;
+use crate::model::Name;
+use crate::target::Target;
+
+/// What the sources that an import reads say about opening libraries.
+#[derive(Default)]
+pub struct Opening {
+    pub seekers: Vec<Seeker>,
+    /// The sources that open libraries, each after its path.
+    sources: Vec<(Name, Vec<u8>)>,
+    /// For each package that may be needed and opens libraries, its functions that do.
+    wrappers: BTreeMap<Name, BTreeSet<String>>,
+}
+
+/// A source that looks for libraries, or opens one while it is imported.
+pub struct Seeker {
+    pub source: Name,
+    /// The top-level module that it belongs to.
+    pub package: Name,
+    pub opens_on_import: bool,
+    /// The names that it may give to `find_library`.
+    pub sought: BTreeSet<Name>,
+    /// Any string in it that could name a file.
+    pub quoted: BTreeSet<Name>,
+}
+
+impl Opening {
+    /// `package` is the one of the source, if the import may need it.
+    pub(super) fn add_source(&mut self, package: Option<&Name>, file: &Name, source: &[u8]) {
+        if opens_libraries(source) {
+            self.sources.push((file.clone(), source.into()));
+            if let Some(package) = package {
+                self.wrappers.entry(package.clone()).or_default();
+            }
+        }
+    }
+
+    /// For a source whose own imports have been added, since it may call their functions.
+    pub(super) fn add_if_seeker(&mut self, package: &Name, file: &Name, source: &[u8]) {
+        let opens_on_import = (self.wrappers.get_mut(package))
+            .is_some_and(|wrappers| python_source::opens_on_import(source, wrappers));
+        let mut texts = vec![source];
+        if opens_on_import {
+            // The name may stand in the function that opens it.
+            let own = self
+                .sources
+                .iter()
+                .filter(|(path, _)| path.is_under(package));
+            texts.extend(own.map(|(_, text)| &**text));
+        }
+        let sought = texts
+            .iter()
+            .flat_map(|text| python_source::sought_libraries(text));
+        let sought: BTreeSet<Name> = sought.map(Name::new).collect();
+        if opens_on_import || !sought.is_empty() {
+            let quoted = texts
+                .iter()
+                .flat_map(|text| python_source::quoted_words(text));
+            let quoted = quoted.map(Name::new).collect();
+            self.seekers.push(Seeker {
+                source: file.clone(),
+                package: package.clone(),
+                opens_on_import,
+                sought,
+                quoted,
+            });
+        }
+    }
+
+    /// The packages that may be needed, and open libraries.
+    pub fn packages(&self) -> impl Iterator<Item = &Name> {
+        self.wrappers.keys()
+    }
+
+    /// Whether a source that opens libraries has this one's name in it.
+    pub fn may_preload(&self, library: &Name) -> bool {
+        self.sources
+            .iter()
+            .any(|(_, source)| mentions(source, library))
+    }
+
+    /// Whether a source opens a library with `RTLD_GLOBAL`, and names this file or its directory.
+    pub fn may_share_symbols_of(&self, file: &Name) -> bool {
+        self.sources.iter().any(|(_, source)| {
+            shares_symbols(source) && (mentions(source, file) || mentions(source, &file.parent()))
+        })
+    }
+}
+
+/// Whether Python source opens libraries itself.
+fn opens_libraries(source: &[u8]) -> bool {
+    let mut calls = python_source::OPENERS.iter().map(|name| format!("{name}("));
+    calls.any(|call| source.contains_str(call))
+}
+
+/// Whether Python source opens a library so that later ones can take its symbols.
+fn shares_symbols(source: &[u8]) -> bool {
+    opens_libraries(source) && source.contains_str("RTLD_GLOBAL")
+}
+
+fn mentions(source: &[u8], library: &Name) -> bool {
+    let stem = module_name(&library.leaf());
+    stem.len() > "lib".len() && source.contains_str(stem)
+}
+
+/// The sources of the packages around `client`. Only the directories under `trees` count.
+fn sources_around(target: &Target, trees: &[Name], client: &Name) -> impl Iterator<Item = Vec<u8>> {
+    let directories = (client.ancestors())
+        .take_while(|directory| trees.iter().any(|top| directory.is_under(top)));
+    directories
+        .filter(|directory| target.entry(&directory.join("__init__.py")).is_ok())
+        .flat_map(|package| target.paths_in(&package))
+        .filter(|path| path.ends_with(b".py"))
+        .filter_map(|path| target.read_if_small(&path, MAX_SOURCE_SIZE))
+}
+
+/// Whether a source around `client` opens libraries, and has this one's name in it.
+pub fn is_opened_by_code_around(
+    target: &Target,
+    trees: &[Name],
+    client: &Name,
+    library: &Name,
+) -> bool {
+    sources_around(target, trees, client)
+        .any(|source| opens_libraries(&source) && mentions(&source, library))
+}
+
+/// Whether a source around `client` opens a library with `RTLD_GLOBAL`, and has one of these packages' names in it.
+pub fn shares_symbols_of_any(
+    target: &Target,
+    trees: &[Name],
+    client: &Name,
+    packages: &[Name],
+) -> bool {
+    let is_named = |source: &[u8], name: &Name| source.contains_str(name.replace("-", "_"));
+    sources_around(target, trees, client).any(|source| {
+        shares_symbols(&source) && packages.iter().any(|name| is_named(&source, name))
+    })
+}
