@@ -2,7 +2,7 @@
 
 use bstr::ByteSlice;
 
-use super::{LibraryName, cuda, providers, python, wheel};
+use super::{LibraryName, cuda, listed, providers, wheel};
 use crate::model::Name;
 use crate::target::Target;
 
@@ -59,7 +59,7 @@ pub struct Declared {
     pub packages: Vec<Name>,
     /// The binaries in which conda's installer replaces a path by the environment's, each after that path.
     placeholders: Vec<(Name, Name)>,
-    /// The binaries that a wheel lists as its own, and lacks.
+    /// The binaries that it lists as its own, and lacks.
     pub lost: Vec<Name>,
 }
 
@@ -136,6 +136,19 @@ fn without_lib(name: &[u8]) -> &[u8] {
     name.strip_prefix(b"lib").unwrap_or(name)
 }
 
+fn is_among(starts: &[&str], stem: &[u8]) -> bool {
+    let stem = without_lib(stem);
+    (starts.iter()).any(|start| {
+        stem == start.as_bytes() || start.len() > 2 && stem.starts_with(start.as_bytes())
+    })
+}
+
+fn is_condas_runtime(package: &Name) -> bool {
+    ["_", "libgcc", "libstdcxx", "libcxx"]
+        .iter()
+        .any(|start| package.starts_with(start.as_bytes()))
+}
+
 fn letters(name: &[u8]) -> Vec<u8> {
     without_lib(name)
         .iter()
@@ -197,7 +210,7 @@ impl Declared {
         });
         Some(Self {
             placeholders: placeholders.collect(),
-            lost: python::lost_from_wheel(target, description),
+            lost: listed::lost_from_package(target, description),
             name: (kind == Kind::Wheel).then(|| wheel::name_and_version(description).0),
             top,
             kind,
@@ -284,9 +297,7 @@ impl Declared {
             let is_numbered = package.last().is_some_and(u8::is_ascii_digit);
             let has_libraries = match self.kind {
                 Kind::Deb => !is_numbered && !package.ends_with(b"-perl"),
-                Kind::Conda => !["_", "libgcc", "libstdcxx", "libcxx"]
-                    .iter()
-                    .any(|start| package.starts_with(start.as_bytes())),
+                Kind::Conda => !is_condas_runtime(package),
                 Kind::Npm | Kind::Wheel => false,
             };
             has_libraries
@@ -299,14 +310,23 @@ impl Declared {
         })
     }
 
+    /// A conda package of libraries, whose own dependencies may have a well-known library.
+    pub fn indirect_supplier(&self, library: &Name, needed: &[Name]) -> Option<&Name> {
+        let stem = LibraryName::parse(&library.leaf()).stem;
+        let is_known = providers::packages_with(&library.leaf()).next().is_some()
+            || UNLIKE_NAMES.iter().any(|(_, stems)| is_among(stems, &stem));
+        let has_libraries = |package: &&Name| {
+            !is_condas_runtime(package)
+                && needed.iter().any(|other| self.is_named_for(package, other))
+        };
+        (self.packages.iter().find(has_libraries)).filter(|_| self.kind == Kind::Conda && is_known)
+    }
+
     fn is_named_for(&self, package: &Name, library: &Name) -> bool {
         let (leaf, name) = (library.leaf(), LibraryName::parse(&library.leaf()));
         let stem = without_lib(&name.stem);
         let is_listed = UNLIKE_NAMES.iter().any(|(own, stems)| {
-            let is_its = |start: &&str| {
-                stem == start.as_bytes() || start.len() > 2 && stem.starts_with(start.as_bytes())
-            };
-            without_lib(package).starts_with(own.as_bytes()) && stems.iter().any(is_its)
+            without_lib(package).starts_with(own.as_bytes()) && is_among(stems, &name.stem)
         });
         let is_cudas = cuda::is_cuda(&name)
             && !cuda::is_of_driver(&name)

@@ -14,6 +14,7 @@ pub mod hosts;
 pub mod installed;
 pub mod launchers;
 mod library_name;
+pub mod listed;
 pub mod managers;
 pub mod manylinux;
 mod needs;

@@ -123,10 +123,11 @@ impl Dependencies {
         match declared.supplier(&edge.dependency.name, tried) {
             Some(package) => Some(Issue::LeftToDependency(issue, package.clone())),
             None if fault.code() == Code::SymbolNotFound => None,
-            None => Some(Issue::MayBeInDependency(
-                issue,
-                declared.unexplained(needed)?.clone(),
-            )),
+            None => {
+                let package = (declared.unexplained(needed))
+                    .or_else(|| declared.indirect_supplier(&edge.dependency.name, needed))?;
+                Some(Issue::MayBeInDependency(issue, package.clone()))
+            }
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::diagnose::{Scope, unreadable};
 use crate::loader::Machine;
 use crate::model::*;
 use crate::package::npm::{self, Lack};
-use crate::package::{self, LibraryName, declared, python, wheel};
+use crate::package::{self, LibraryName, declared, listed, python, wheel};
 
 pub fn findings(machine: &Machine, inventory: &Inventory, question: Question) -> Vec<Finding> {
     let files = inventory.unreadable.iter();
@@ -59,9 +59,10 @@ pub fn lost_binaries(
     let wheels = inventory.metadata_folders.iter();
     let lost = wheels
         .filter(|metadata| !wheel::is_installed(&machine.target, metadata) || is_in_venv(metadata))
-        .flat_map(|metadata| python::lost_from_wheel(&machine.target, metadata));
+        .chain(&inventory.descriptions)
+        .flat_map(|description| listed::lost_from_package(&machine.target, description));
     let prefixes = inventory.conda_prefixes.iter();
-    lost.chain(prefixes.flat_map(|prefix| python::lost_from_conda(&machine.target, prefix, "")))
+    lost.chain(prefixes.flat_map(|prefix| listed::lost_from_conda(&machine.target, prefix, "")))
         .filter(|path| !is_accounted_for(path))
         .map(|path| Finding::new(question, Issue::ModuleLost, &path).advising(Advice::RepairUnread))
         .chain(lost_addons(machine, inventory, question))

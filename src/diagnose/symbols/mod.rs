@@ -107,13 +107,25 @@ fn likely_missing(sim: Simulation, group: &[&Unbound]) -> Option<Finding> {
     Some(finding.because(cause).advising(advice))
 }
 
-/// A symbol that names no library may be in any that its client links.
+/// A symbol that names no library may be in any that its client links. So each of those that this machine has supplied
+/// must come from elsewhere.
 fn left_to_others(sim: Simulation, unbound: &Unbound, outline: &Finding) -> Option<Finding> {
     let is_meant = |edge: &&Edge| {
         unbound.expected.is_some() || !sim.loader.is_part_of_runtime(&edge.dependency.name)
     };
-    let mut edges = edges_for(sim, unbound).iter().filter(is_meant);
-    edges.find_map(|edge| sim.left_to_others(edge, outline))
+    let mut first = None;
+    for edge in edges_for(sim, unbound).iter().filter(is_meant) {
+        let left = sim.left_to_others(edge, outline);
+        if left.is_none()
+            && edge
+                .library()
+                .is_some_and(|id| !sim.scope.holds(sim.path(id)))
+        {
+            return None;
+        }
+        first = first.or(left);
+    }
+    first
 }
 
 /// `host` is a program that is not inspected, and whose API is known.

@@ -6,10 +6,9 @@ use bstr::ByteSlice;
 use rayon::prelude::*;
 
 use crate::model::Name;
+use crate::package::listed::{self, MAX_RECORD_SIZE, is_gone, is_named_as_binary};
 use crate::package::{declared, wheel};
-use crate::target::{Case, Target};
-
-const MAX_RECORD_SIZE: u64 = 64 << 20;
+use crate::target::Target;
 
 struct Distribution {
     metadata: Name,
@@ -25,10 +24,7 @@ impl Distribution {
     fn read(target: &Target, metadata: Name) -> Option<Self> {
         let (site, record) = (metadata.parent(), metadata.join("RECORD"));
         let text = target.read_small(&record, MAX_RECORD_SIZE)?;
-        let paths = || {
-            let all = text.lines().filter_map(|row| row.split_str(",").next());
-            all.filter(|path| !path.starts_with(b"../"))
-        };
+        let paths = || listed::paths_in_record(&text);
         let tops: BTreeSet<&[u8]> = paths()
             .filter_map(|path| path.split_str("/").next())
             .collect();
@@ -89,55 +85,4 @@ impl Distributions {
     pub fn lost(&self, target: &Target) -> Vec<Name> {
         self.0.iter().flat_map(|one| one.lost(target)).collect()
     }
-}
-
-/// The binaries that a wheel lists, and lacks. An installer moves those in its `.data` directory.
-pub fn lost_from_wheel(target: &Target, metadata: &Name) -> Vec<Name> {
-    let wheel = Distribution::read(target, metadata.clone());
-    let lost = wheel.iter().flat_map(|wheel| wheel.lost(target));
-    let is_moved = |path: &Name| {
-        path.inside(&metadata.parent())
-            .is_some_and(|inner| inner.contains_str(".data/"))
-    };
-    lost.filter(|path| !is_moved(path)).collect()
-}
-
-/// The binaries that conda has installed in a prefix, and that are gone. Only the packages count whose names
-/// start with `start`.
-pub fn lost_from_conda(target: &Target, prefix: &Name, start: &str) -> Vec<Name> {
-    #[derive(serde::Deserialize)]
-    struct Record {
-        files: Vec<String>,
-    }
-    let lost_from = |record: &Name| {
-        let text = target.read_small(record, MAX_RECORD_SIZE)?;
-        let Record { files } = serde_json::from_slice(&text).ok()?;
-        let paths = || files.iter().map(|file| prefix.join(file));
-        // pip removes the metadata of a package that it replaces, and leaves conda's record.
-        let mut metadata = paths().filter(|path| {
-            path.ends_in(&[".dist-info/METADATA", ".egg-info/PKG-INFO", ".egg-info"])
-        });
-        if metadata.any(|path| is_gone(target, &path)) {
-            return None;
-        }
-        let binaries = paths().filter(|path| is_named_as_binary(path));
-        Some(
-            binaries
-                .filter(|path| is_gone(target, path))
-                .collect::<Vec<_>>(),
-        )
-    };
-    let records = target.paths_starting_with(&prefix.join("conda-meta"), start.as_bytes());
-    records.par_iter().filter_map(lost_from).flatten().collect()
-}
-
-fn is_named_as_binary(path: &[u8]) -> bool {
-    let version = path.rsplit_once_str(".so.").map(|(_, version)| version);
-    path.ends_with(b".so")
-        || path.ends_with(b".dylib")
-        || version.is_some_and(|rest| rest.iter().all(|byte| b"0123456789.".contains(byte)))
-}
-
-fn is_gone(target: &Target, path: &Name) -> bool {
-    target.lookup(path, Case::Exact).is_err()
 }

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashSet;
 
-use super::distributions::{Distributions, lost_from_conda};
+use super::distributions::Distributions;
 use super::environment::{Environment, Module};
 use super::finder::{Finder, start_of};
 use super::opening::Opening;
 use super::{MAX_SOURCE_SIZE, compiled};
 use crate::format::python_source::{self, Need};
 use crate::model::Name;
+use crate::package::listed::lost_from_conda;
 use crate::target::{Case, Target};
 
 /// `import tensorflow` reads some 3,000.

@@ -8,7 +8,6 @@ mod imports;
 mod opening;
 
 use bstr::ByteSlice;
-pub use distributions::{lost_from_conda, lost_from_wheel};
 pub use environment::{Environment, Module, behind_shim, find_interpreter};
 pub use imports::Imported;
 pub use opening::{Seeker, is_opened_by_code_around, shares_symbols_of_any};

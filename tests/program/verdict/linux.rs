@@ -617,3 +617,41 @@ fn a_lost_library_is_reported_although_the_system_has_one_of_its_name() {
     assert_unknown(sandbox.run_json("check env"), &["no-binary"]);
     assert_quiet(sandbox.run_json("check env --exclude libm.so.6"));
 }
+
+#[test]
+fn a_dependency_excuses_no_symbol_of_another_library() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("system/libanswer.so", ANSWER, "");
+    sandbox.library("system/libwidget.so", "int widget;", "");
+    let flags = "system/libanswer.so -Wl,--no-as-needed system/libwidget.so -Wl,-z,now,-rpath,$ORIGIN/../../system";
+    sandbox.program("pkg/bin/app", flags);
+    sandbox.library("system/libanswer.so", "int older;", "");
+    for (depends, status) in [(r#""widget""#, 1), (r#""widget", "answer""#, 0)] {
+        sandbox.write(
+            "pkg/info/index.json",
+            format!(r#"{{"depends": [{depends}]}}"#),
+        );
+        sandbox.run_json("check pkg").expect(status);
+    }
+    sandbox.write("pkg/info/files", "bin/app\nlib/plugin.so\n");
+    assert_unknown(sandbox.run_json("check pkg"), &["no-binary"]);
+}
+
+#[test]
+fn a_conda_package_may_get_a_well_known_library_indirectly() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("gone/libwidget.so.1", "int widget;", "");
+    sandbox.write("pkg/info/index.json", r#"{"depends": ["widget"]}"#);
+    for (library, status) in [("gone/libtinfow.so.99", 2), ("gone/libglaze.so.1", 1)] {
+        sandbox.library(library, ANSWER, "");
+        sandbox.program(
+            "pkg/bin/app",
+            &format!("{library} -Wl,--no-as-needed gone/libwidget.so.1"),
+        );
+        sandbox.run_json("check pkg").expect(status);
+    }
+}
