@@ -120,7 +120,7 @@ fn need_of_block(from_start: &[Statement]) -> Need {
     let starts = |starts: &[&str]| starts.iter().any(|start| text.starts_with(start));
     match text.as_str() {
         "try:" if passes_failure_on(from_start) => Need::Required,
-        "try:" if catches_import_error(from_start) && !handlers(from_start).any(is_raise) => {
+        "try:" if catches_import_error(from_start) && !handlers(from_start).any(may_raise) => {
             Need::Caught
         }
         "try:" => Need::Possible,
@@ -175,6 +175,15 @@ fn handlers(from_try: &[Statement]) -> impl Iterator<Item = &Statement> {
 
 fn is_raise(statement: &Statement) -> bool {
     statement.text.starts_with("raise")
+}
+
+/// Any call may raise or exit, except one that only reports.
+fn may_raise(statement: &Statement) -> bool {
+    const HARMLESS: &str =
+        "except print write warn warning debug info error exception getLogger format str repr";
+    let is_harmless = |name: &str| name.is_empty() || HARMLESS.split(' ').any(|own| own == name);
+    is_raise(statement)
+        || defined_by(&statement.text).is_none() && !called_in(&statement.text).all(is_harmless)
 }
 
 /// A failed load raises `ImportError`, which its subclass `ModuleNotFoundError` does not catch.
@@ -387,6 +396,15 @@ mod tests {
         for (clause, need) in [
             ("except:", Need::Caught),
             ("except (OSError, ImportError) as e:", Need::Caught),
+            (
+                "except ImportError as e:\n    log.warning(str(e))",
+                Need::Caught,
+            ),
+            ("except ImportError:\n    sys.exit(1)", Need::Possible),
+            (
+                "except ImportError:\n    a = load_another_way()",
+                Need::Possible,
+            ),
             ("except ModuleNotFoundError:", Need::Possible),
             (
                 "except ImportError:\n    if x:\n        raise",
