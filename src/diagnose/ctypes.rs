@@ -1,7 +1,5 @@
 //! The libraries that a Python package opens with ctypes or cffi. No binary names them.
 
-use std::collections::BTreeSet;
-
 use bstr::ByteSlice;
 
 use super::{Scope, audit, locate};
@@ -17,42 +15,55 @@ pub enum Doubt {
     Unnamed,
 }
 
-/// Why a source may fail to open its library. What a package ships itself is judged with its other binaries.
-pub fn doubt(
+/// The installed libraries that a source may open while it is imported. What a package ships itself is judged with its
+/// other binaries.
+pub fn sought(
     machine: &Machine,
     process: &Process,
     scope: &Scope,
     python: &Subject,
     seeker: &Seeker,
-) -> Option<Doubt> {
+) -> Result<Vec<Name>, Doubt> {
     let shipped = shipped_with(machine, &seeker.package);
     // Such a package looks for the system's only as a last resort.
     if (shipped.iter()).any(|file| file.path.leaf().starts_with(b"lib")) {
-        return None;
+        return Ok(Vec::new());
     }
-    // `find_library` takes any version, and code that names one often tries others.
-    let is_installed = |name: &Name| {
+    let format = python.binary.format();
+    // `find_library` takes any version, and code that names one often tries others. conda's looks in its prefix first.
+    let installed = |name: &Name| {
         let stem = LibraryName::parse(name).stem;
-        !locate::installed_as(machine, process, scope, python.loader(), &stem).is_empty()
+        let start = Name::concat(&[b"lib", stem.strip_prefix(b"lib").unwrap_or(&stem), b"."]);
+        let own = python.file.path.parent().parent().join("lib");
+        (machine.target.paths_starting_with(&own, &start).into_iter())
+            .find(|path| is_named_as_library(&path.leaf(), format))
+            .or_else(|| {
+                locate::installed_as(machine, process, scope, python.loader(), &stem)
+                    .into_iter()
+                    .next()
+            })
     };
     // Sources name the libraries of every system, in several spellings. So only the well-known ones count.
-    let format = python.binary.format();
     let known = (seeker.sought.iter()).filter_map(|name| providers::file_of(name, format));
     let known: Vec<Name> = known.collect();
-    if !known.is_empty() && !known.iter().any(is_installed) {
-        return Some(Doubt::Absent(known[0].clone()));
+    if !known.is_empty() && known.iter().all(|name| installed(name).is_none()) {
+        return Err(Doubt::Absent(known[0].clone()));
     }
     if !seeker.opens_on_import || !shipped.is_empty() {
-        return None;
+        return Ok(Vec::new());
     }
-    let files: BTreeSet<&Name> = (seeker.quoted.iter())
+    let mut libraries: Vec<Name> = seeker.sought.iter().filter_map(installed).collect();
+    for file in seeker
+        .quoted
+        .iter()
         .filter(|word| is_named_as_library(word, format))
-        .collect();
-    match files.iter().find(|file| !is_installed(file)) {
-        Some(&file) => Some(Doubt::Absent(file.clone())),
-        None if files.is_empty() && !seeker.sought.iter().any(is_installed) => Some(Doubt::Unnamed),
-        None => None,
+    {
+        libraries.push(installed(file).ok_or_else(|| Doubt::Absent(file.clone()))?);
     }
+    if libraries.is_empty() {
+        return Err(Doubt::Unnamed);
+    }
+    Ok(libraries)
 }
 
 fn is_named_as_library(word: &Name, format: Format) -> bool {

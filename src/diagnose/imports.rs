@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use foldhash::HashSet;
+use rayon::prelude::*;
 
 use super::{Scope, Simulation, Surroundings, audit, ctypes};
 use crate::loader::{self, Machine, Subject};
@@ -67,6 +68,20 @@ pub fn report(
                 .cloned(),
         );
     }
+    let mut doubts = Vec::new();
+    for seeker in &imported.opening.seekers {
+        match ctypes::sought(machine, process, scope, python, seeker) {
+            Ok(libraries) => others.extend(libraries),
+            Err(doubt) => doubts.push((&seeker.source, doubt)),
+        }
+    }
+    if imported.has_unseen_imports {
+        // One that is cut short kills the process, whether or not its import is optional.
+        let is_cut_short =
+            |path: &&Name| matches!(machine.subject(path), Err(Unreadable::Truncated(_)));
+        let all: Vec<&Name> = imported.distributions.binaries().collect();
+        others.par_extend(all.into_par_iter().filter(is_cut_short).cloned());
+    }
     let mut opened = [preloaded, imported.required.clone()].concat();
     let (mut graph, mut report) = judge(&opened, Question::Loads);
     others.retain(|path| !imported.reaches(path));
@@ -104,26 +119,31 @@ pub fn report(
         report.add(findings);
         (graph, report.images) = (whole, images);
     }
-    for seeker in &imported.opening.seekers {
-        let source = &seeker.source;
-        match ctypes::doubt(machine, process, scope, python, seeker) {
-            Some(ctypes::Doubt::Absent(library)) => {
+    for (source, doubt) in doubts {
+        match doubt {
+            ctypes::Doubt::Absent(library) => {
                 let is_about_it = |one: &Finding| one.dependency.as_ref() == Some(&library);
                 if report.findings.iter().any(is_about_it) {
                     continue;
                 }
                 let (_, opening) = judge(std::slice::from_ref(&library), Question::PossibleImport);
-                let findings = opening.findings.into_iter().filter(is_about_it);
-                report.add(findings.map(|finding| Finding {
-                    image: Some(source.clone()),
-                    ..finding.noting(Note::SoughtByCode(source.clone()))
+                let known: HashSet<FindingKey> = report.findings.iter().map(Finding::key).collect();
+                let findings = opening
+                    .findings
+                    .into_iter()
+                    .filter(|one| !known.contains(&one.key()));
+                report.add(findings.map(|mut finding| {
+                    if is_about_it(&finding) {
+                        finding.image = Some(source.clone());
+                        finding.notes.push(Note::SoughtByCode(source.clone()));
+                    }
+                    finding
                 }));
             }
-            Some(ctypes::Doubt::Unnamed) => {
+            ctypes::Doubt::Unnamed => {
                 let finding = Finding::new(Question::Loads, Issue::OpensUnnamedLibrary, source);
                 report.add([finding.advising(Advice::NameOpenedLibrary)]);
             }
-            None => {}
         }
     }
     for (module, importer) in &imported.absent {
@@ -250,6 +270,7 @@ impl Surroundings for Imported {
             return Some((Issue::PreloadedByLauncher, library));
         }
         let is_opened_first = edge.purpose == Purpose::Link
+            && edge.met_no_file()
             && self.opening.may_preload(&library)
             && !failure.has_cause(Code::LostSymlink);
         is_opened_first.then_some((Issue::NeedsPreload { is_by_code: true }, library))

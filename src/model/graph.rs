@@ -118,6 +118,16 @@ pub enum Purpose {
 }
 
 impl Edge {
+    /// No other library helps if the loader met a file and refused it.
+    pub fn met_no_file(&self) -> bool {
+        self.tried.iter().all(|attempt| {
+            matches!(
+                attempt.outcome,
+                Outcome::Absent | Outcome::Outside(_) | Outcome::HostUnknown
+            )
+        })
+    }
+
     /// The candidate that the loader took.
     pub fn winner(&self) -> Option<&Attempt> {
         self.tried

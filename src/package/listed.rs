@@ -33,7 +33,7 @@ pub fn lost_from_package(target: &Target, description: &Name) -> Vec<Name> {
         .filter(|path| is_named_as_binary(path) && !path.contains_str(".data/"));
     binaries
         .map(|path| top.join(path))
-        .filter(|path| is_gone(target, path))
+        .filter(|path| is_lost(target, path))
         .collect()
 }
 
@@ -58,7 +58,7 @@ pub fn lost_from_conda(target: &Target, prefix: &Name, start: &str) -> Vec<Name>
         let binaries = paths().filter(|path| is_named_as_binary(path));
         Some(
             binaries
-                .filter(|path| is_gone(target, path))
+                .filter(|path| is_lost(target, path))
                 .collect::<Vec<_>>(),
         )
     };
@@ -73,6 +73,16 @@ pub fn is_named_as_binary(path: &[u8]) -> bool {
         || version.is_some_and(|rest| rest.iter().all(|byte| b"0123456789.".contains(byte)))
 }
 
-pub fn is_gone(target: &Target, path: &Name) -> bool {
+fn is_gone(target: &Target, path: &Name) -> bool {
     target.lookup(path, Case::Exact).is_err()
+}
+
+/// A full disk or a crash leaves a file empty, or filled with zeros.
+pub fn is_lost(target: &Target, binary: &Name) -> bool {
+    match target.lookup(binary, Case::Exact) {
+        Ok(found) => target
+            .peek(&found.path)
+            .is_ok_and(|start| start.iter().all(|byte| *byte == 0)),
+        Err(_) => true,
+    }
 }

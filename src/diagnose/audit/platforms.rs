@@ -61,12 +61,13 @@ pub fn drop_other_platforms(machine: &Machine, process: &Process, inventory: &mu
         .filter(|file| is_native(machine, process, root_format, file));
     let served: HashMap<(Vec<Name>, Format), Subject> = natives
         .filter_map(|file| {
-            let (key, _) = platforms::among_builds(&file.file.path)?;
-            Some(((key, file.binary.format()), file.clone()))
+            let (key, label) = platforms::among_builds(&file.file.path)?;
+            let is_found_there = misnamed_arch(file, &label).is_none();
+            is_found_there.then(|| ((key, file.binary.format()), file.clone()))
         })
         .collect();
-    // Only its path says what a damaged file is for.
-    let is_unused = |(path, _): &mut (Name, Unreadable)| {
+    // A package chooses its build by the path, whatever the file holds.
+    let is_unused = |path: &Name| {
         platforms::among_builds(path).is_some_and(|(key, label)| {
             served.get(&(key, Format::Elf)).is_some_and(|twin| {
                 platforms::names_system_of(&label, Format::MachO)
@@ -75,7 +76,9 @@ pub fn drop_other_platforms(machine: &Machine, process: &Process, inventory: &mu
             })
         })
     };
-    let unused = inventory.unreadable.extract_if(.., is_unused);
+    let unused = inventory
+        .unreadable
+        .extract_if(.., |(path, _)| is_unused(path));
     (inventory.for_other_platforms).extend(unused.map(|(path, _)| path));
     let named = inventory.named.clone();
     drop_where(inventory, |file| {
@@ -85,7 +88,7 @@ pub fn drop_other_platforms(machine: &Machine, process: &Process, inventory: &mu
             &file.binary.images[0],
         );
         if named.contains(path) || is_native(machine, process, root_format, file) {
-            return false;
+            return !named.contains(path) && is_unused(path);
         }
         // What a root of another system holds is data, unless it is a command or is named as a plug-in.
         let is_data = root_format.is_some_and(|own| own != format)

@@ -66,7 +66,7 @@ impl<'a> ByInstallName<'a> {
 
     /// Whether loading a library of the tree first would make an edge work.
     pub fn could_serve(&self, graph: &Graph, edge: &Edge) -> bool {
-        !self.for_edge(graph, edge).is_empty() && is_after_launch(graph, edge) && met_no_file(edge)
+        !self.for_edge(graph, edge).is_empty() && is_after_launch(graph, edge) && edge.met_no_file()
     }
 }
 
@@ -87,7 +87,7 @@ pub fn preloaded(
     {
         return Some((Issue::InstalledApart, first.clone()));
     }
-    if !is_after_launch(graph, edge) || edge.failed() && !met_no_file(edge) || edge.is_skipped() {
+    if !is_after_launch(graph, edge) || edge.failed() && !edge.met_no_file() || edge.is_skipped() {
         return None;
     }
     if package::is_loaded_before_its_clients(name) {
@@ -129,14 +129,4 @@ fn can_share(client: &Name, library: &Name, name: &Name) -> bool {
 fn is_after_launch(graph: &Graph, edge: &Edge) -> bool {
     let mut opened = (graph.edges.iter()).skip_while(|edge| edge.purpose != Purpose::Open);
     opened.any(|other| std::ptr::eq(other, edge))
-}
-
-/// No other library helps if the loader met a file and refused it.
-pub fn met_no_file(edge: &Edge) -> bool {
-    edge.tried.iter().all(|attempt| {
-        matches!(
-            attempt.outcome,
-            Outcome::Absent | Outcome::Outside(_) | Outcome::HostUnknown
-        )
-    })
 }

@@ -118,7 +118,7 @@ impl Surroundings for Tree<'_> {
             (Issue::VersionMissing { .. }, Some(library)) => {
                 !self.ships(sim.path(library)) && self.is_for_newer_system(sim, client, name)
             }
-            (_, None) => preloading::met_no_file(edge) && self.leaves_to_system(sim, name),
+            (_, None) => edge.met_no_file() && self.leaves_to_system(sim, name),
             _ => false,
         };
         if is_left_to_system {

@@ -54,6 +54,8 @@ pub fn lost_binaries(
         let has_moved = || (inventory.binaries.iter()).any(|file| file.path.leaf() == path.leaf());
         reported.contains(&stem(path))
             || scope.excludes(path)
+            || inventory.unreadable.iter().any(|(other, _)| other == path)
+            || inventory.for_other_platforms.contains(path)
             || !python::is_named_as_module(path) && has_moved()
     };
     let wheels = inventory.metadata_folders.iter();

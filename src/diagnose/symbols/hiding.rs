@@ -21,7 +21,12 @@ pub fn explain(
     let works = |other: &Graph| {
         other.is_complete() && failures(other) <= failures(graph) && is_cured(other)
     };
+    let suspects: Vec<NodeId> = suspects.collect();
+    if let Some(lost) = (suspects.iter()).find_map(|&id| behind_lost_link(sim, id, &works)) {
+        return Some(lost);
+    }
     let mut suspects: Vec<(NodeId, &Attempt)> = suspects
+        .into_iter()
         .filter_map(|id| {
             let edge = &graph.edges[graph.nodes[id].loaded_by];
             let is_chosen = edge.purpose == Purpose::Link && graph.nodes[id].origin == Origin::Disk;
@@ -62,6 +67,44 @@ pub fn explain(
         };
         Some((cause, found, advice(sim, winner, &hidden.path, &works)))
     })
+}
+
+/// The search went on to this library because an earlier directory has lost the link to its own copy.
+fn behind_lost_link(
+    sim: Simulation,
+    library: NodeId,
+    works: &impl Fn(&Graph) -> bool,
+) -> Option<(Cause, Found, Vec<Advice>)> {
+    let edge = &sim.graph.edges[sim.graph.nodes[library].loaded_by];
+    let (name, variable) = (&edge.dependency.name, sim.loader.preload_variable()?);
+    let stem = name.split_str(".so").next()?;
+    let absent = edge
+        .tried
+        .iter()
+        .filter(|attempt| attempt.outcome == Outcome::Absent);
+    let mut copies = absent.flat_map(|attempt| {
+        sim.target()
+            .paths_starting_with(&attempt.path.parent(), stem)
+    });
+    let copy = copies.find(|path| {
+        let preloading =
+            || sim.load_again(&sim.process.with_variable(variable, Some(path.clone())));
+        sim.machine
+            .subject(path)
+            .is_ok_and(|file| file.install_name() == Some(name))
+            && preloading().is_some_and(|graph| works(&graph))
+    })?;
+    let copy = sim.file(&copy)?.path;
+    let cause = Cause::LostSymlink {
+        link: name.clone(),
+        real_file: copy.leaf(),
+        remains: LinkRemains::Nothing,
+    };
+    let found = Found {
+        path: copy,
+        standing: Standing::Hidden,
+    };
+    Some((cause, found, vec![Advice::RestoreLink]))
 }
 
 fn advice(

@@ -120,6 +120,7 @@ pub enum Advice {
     TryImport,
     NameOpenedLibrary,
     InstallWithNpm,
+    RestoreLink,
     InstallRequirements,
     ReadRestOfLog,
     DiagnoseFile,

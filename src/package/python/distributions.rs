@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 use rayon::prelude::*;
 
 use crate::model::Name;
-use crate::package::listed::{self, MAX_RECORD_SIZE, is_gone, is_named_as_binary};
+use crate::package::listed::{self, MAX_RECORD_SIZE, is_lost, is_named_as_binary};
 use crate::package::{declared, wheel};
 use crate::target::Target;
 
@@ -40,7 +40,7 @@ impl Distribution {
 
     fn lost(&self, target: &Target) -> impl Iterator<Item = Name> {
         (self.binaries.iter())
-            .filter(|path| is_gone(target, path))
+            .filter(|path| is_lost(target, path))
             .cloned()
     }
 }
@@ -79,6 +79,10 @@ impl Distributions {
         let owner = self.owning(top);
         let names = owner.and_then(|one| declared::required_distributions(target, &one.metadata));
         names.unwrap_or_default()
+    }
+
+    pub fn binaries(&self) -> impl Iterator<Item = &Name> {
+        self.0.iter().flat_map(|one| &one.binaries)
     }
 
     /// The binaries that were installed, and are gone.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use bstr::ByteSlice;
 use foldhash::HashSet;
 
 use super::distributions::Distributions;
@@ -27,6 +28,8 @@ pub struct Imported {
     pub possible: Vec<Name>,
     /// Those that are reached only where a failure is caught.
     pub optional: Vec<Name>,
+    /// Compiled code is reached, or a source that imports by a computed name.
+    pub has_unseen_imports: bool,
     /// The sources were not read to their end.
     pub is_cut_short: bool,
     /// Those that are needed, and exist only for another interpreter, with their tags.
@@ -77,7 +80,7 @@ impl Imported {
         };
         for name in names {
             walk.import(None, name, 0)?;
-            let top = environment.top_level(target, name.split('.').next()?)?;
+            let top = walk.finder.find(None, name.split('.').next()?)?;
             walk.imported.tops.push(path_of(&top).clone());
         }
         while let Some((need, imports)) = walk.waiting.pop_first() {
@@ -145,6 +148,7 @@ impl Walk<'_> {
         let Some(top) = self.environment.package_of(binary) else {
             return;
         };
+        self.imported.has_unseen_imports = true;
         let names = compiled::names_in(self.target, binary).unwrap_or_default();
         let named = names.intersection(&self.top_level_names);
         let mut modules: Vec<String> = named.map(|name| name.to_text().into()).collect();
@@ -213,7 +217,11 @@ impl Walk<'_> {
         let package = self.environment.package_of(file);
         self.imported.reached.extend(package.clone());
         let needed = package.as_ref().filter(|_| self.need <= Need::Possible);
-        self.imported.opening.add_source(needed, file, &source);
+        if package.is_some() {
+            self.imported.opening.add_source(needed, file, &source);
+        }
+        self.imported.has_unseen_imports |= needed.is_some()
+            && (source.contains_str("__import__(") || source.contains_str("import_module("));
         let folder = file.parent();
         for import in python_source::imports(&source) {
             if import.need <= self.need {

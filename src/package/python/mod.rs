@@ -17,7 +17,8 @@ use crate::loader::{Machine, Subject};
 use crate::model::{HostHint, Kind, Name};
 use crate::target::{Case, Target};
 
-const MAX_SOURCE_SIZE: u64 = 4 << 20;
+/// SWIG writes sources of 8 MiB.
+const MAX_SOURCE_SIZE: u64 = 64 << 20;
 
 pub fn site_packages(path: &Name) -> Option<Name> {
     path.ancestors()

@@ -224,6 +224,7 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
         NameOpenedLibrary => "run the import, and pass the library that it names to `dyldoc why --dlopen`".into(),
         InstallWithNpm => "install the packages again on the target, with their optional dependencies and install scripts".into(),
         InstallRequirements => "install it for this interpreter; `pip check` lists the requirements that are missing".into(),
+        RestoreLink => "make the link again beside the real file, or install its package again".into(),
         ReadRestOfLog => "split the log, and pass each part".into(),
         DiagnoseFile => "run `dyldoc why` on the program itself".into(),
         SupplyDriver => format!("{library} comes with the user's graphics driver, and cannot be shipped; say so with --exclude"),

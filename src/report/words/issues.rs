@@ -279,7 +279,7 @@ fn sentence(
         NoBuildForTarget => {
             format!("{file} is one of a package's builds, and none of them is for the target")
         }
-        ModuleLost => format!("{file} is listed among its package's files, and is not there"),
+        ModuleLost => format!("{file} is listed among its package's files, and is gone or blank"),
         AddonLost => format!("{file} is required by an npm package, and is not there"),
         NoBuildInstalled => format!(
             "the npm package {file} has its binaries in a package for each platform, and none of those is installed"

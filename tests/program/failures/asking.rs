@@ -448,6 +448,50 @@ fn a_package_may_be_compiled_whole() {
 }
 
 #[test]
+fn a_library_that_the_import_opens_by_name_has_to_load() {
+    let Some(venv) = Venv::new() else { return };
+    venv.write("tiles.py", "import ctypes\nctypes.CDLL('librelay.so.1')\n");
+    for (flags, real, status) in [("-Wl,-rpath,$ORIGIN/../away", 0, 0), ("", 1, 2)] {
+        (venv.sandbox).library(
+            "own/librelay.so.1",
+            RELAY,
+            &format!("away/libanswer.so {flags}"),
+        );
+        let own = venv.sandbox.path("own");
+        let mut python = venv.sandbox.real("venv/bin/python");
+        Run::of(
+            python
+                .args(["-Bc", "import tiles"])
+                .env("LD_LIBRARY_PATH", &own),
+        )
+        .expect(real);
+        let line = "why --import tiles --python venv/bin/python --env LD_LIBRARY_PATH=";
+        venv.sandbox
+            .run_json(&format!("{line}{}", own.display()))
+            .expect(status);
+    }
+}
+
+#[test]
+fn a_listed_module_counts_when_it_is_cut_short_or_gone() {
+    let Some(venv) = Venv::new() else { return };
+    venv.module("clay.abi3.so", "", "");
+    venv.write("clay-1.dist-info/RECORD", "clay.abi3.so,,\n");
+    venv.write("kiln.py", "__import__('cl' + 'ay')\n");
+    venv.write("potter.py", "");
+    venv.why("kiln", "kiln", 0);
+    let module = format!("{}/clay.abi3.so", venv.site);
+    venv.sandbox
+        .patch(&module, |bytes| bytes.0.truncate(0x1000));
+    venv.sandbox
+        .run_json("why --import kiln --python venv/bin/python")
+        .expect(2);
+    venv.why("potter", "potter", 0);
+    venv.sandbox.run_tool(&format!("rm {module}"));
+    venv.why("clay", "clay", 1);
+}
+
+#[test]
 fn a_packages_libjvm_is_loaded_before_its_clients() {
     let Some(venv) = Venv::new() else { return };
     let jvm = format!("{}/jdk/lib/server/libjvm.so", venv.site);

@@ -598,6 +598,7 @@ fn a_damaged_build_counts_only_if_the_target_could_choose_it() {
     for other in ["linux-x64/x.musl", "linux-arm64/x", "darwin-x64/x"] {
         sandbox.write(build(other), "");
     }
+    sandbox.library(&build("linux-riscv64/x"), source, "-lc");
     assert_quiet(sandbox.run_json("check node_modules"));
     sandbox.write(build("linux-x64/x.glibc"), "");
     sandbox.run_json("check node_modules").expect(1);
@@ -654,4 +655,24 @@ fn a_conda_package_may_get_a_well_known_library_indirectly() {
         );
         sandbox.run_json("check pkg").expect(status);
     }
+}
+
+#[test]
+fn a_lost_link_is_the_cause_when_an_older_copy_loads_instead() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("own/libanswer.so.1", ANSWER, "");
+    sandbox.library("other/libanswer.so.1", "int older;", "");
+    sandbox.program(
+        "app",
+        "own/libanswer.so.1 -Wl,-z,now,-rpath,$ORIGIN/own:$ORIGIN/other",
+    );
+    sandbox.run_tool("mv own/libanswer.so.1 own/libanswer.so.3.2");
+    sandbox.start("app").expect(127);
+    let error = sandbox
+        .run_json("why app")
+        .expect(1)
+        .only("error", "symbol-not-found");
+    assert_eq!(error["causes"][0]["code"], "lost-symlink");
 }

@@ -279,4 +279,8 @@ fn no_dependency_excuses_a_library_that_the_wheel_lists_as_its_own() {
     sandbox.write("wheel/kiln/m.abi3.so", Macho::bundle().bytes());
     assert_unknown(sandbox.run_json("check wheel"), &["no-binary"]);
     assert_quiet(sandbox.run_json("check wheel --ignore libclay.dylib"));
+    for blank in ["", "\0\0\0\0"] {
+        sandbox.write("wheel/kiln/libclay.dylib", blank);
+        assert_unknown(sandbox.run_json("check wheel"), &["no-binary"]);
+    }
 }
