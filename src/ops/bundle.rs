@@ -81,8 +81,8 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
     report.add(audit::unread::without_binaries(
         machine, &inventory, question,
     ));
-    unchecked::after_repair(report, &session, &inventory, options, question)?;
-    settings.waive_unchecked(report);
+    unchecked::after_repair(&mut repair, &session, &inventory, options, question)?;
+    settings.waive_unchecked(&mut repair.report);
     let mut proposal = Proposal::new("bundle", &paths, repair, options);
     if proposal.repair.plan.is_some() {
         proposal.wheel = output.filter(|_| job.archive.is_some());

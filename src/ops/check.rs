@@ -52,7 +52,11 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
         ));
     }
     report.add(audit::unread::lost_binaries(
-        machine, scope, &inventory, &report, question,
+        machine,
+        scope,
+        &inventory,
+        &report.findings,
+        question,
     ));
     report.add(unchecked::findings(
         &session,

@@ -23,7 +23,7 @@ pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<P
     } else {
         Question::InPlace
     };
-    unchecked::after_repair(&mut repair.report, &session, &inventory, options, question)?;
+    unchecked::after_repair(&mut repair, &session, &inventory, options, question)?;
     settings.waive_unchecked(&mut repair.report);
     let mut proposal = Proposal::new("fix", paths, repair, options);
     if is_image {

@@ -7,6 +7,7 @@ use super::{Error, NO_PROGRESS, Options, Problem};
 use crate::diagnose::audit::{self, Archives, Inventory};
 use crate::loader::Subject;
 use crate::model::*;
+use crate::repair::Repair;
 
 /// `files` are those that were asked about.
 pub fn findings(
@@ -91,7 +92,7 @@ pub fn of_error(error: &Error, question: Question) -> Option<Finding> {
 
 /// Completes the report of `fix` or `bundle`.
 pub fn after_repair(
-    report: &mut Report,
+    Repair { report, cured, .. }: &mut Repair,
     session: &Session,
     inventory: &Inventory,
     options: &Options,
@@ -102,7 +103,7 @@ pub fn after_repair(
         &session.machine,
         &session.scope,
         inventory,
-        report,
+        report.findings.iter().chain(&*cured),
         question,
     ));
     report.add(in_closed_archives(session, inventory, options, question)?);

@@ -32,11 +32,12 @@ pub fn findings(machine: &Machine, inventory: &Inventory, question: Question) ->
 }
 
 /// The binaries that a package lists, and lacks. Other packagers than pip leave files out of a wheel, and keep its list.
-pub fn lost_binaries(
+/// A library is left out if one of the `known` findings is that it does not load.
+pub fn lost_binaries<'a>(
     machine: &Machine,
     scope: &Scope,
     inventory: &Inventory,
-    report: &Report,
+    known: impl IntoIterator<Item = &'a Finding>,
     question: Question,
 ) -> Vec<Finding> {
     let is_in_venv = |path: &Name| {
@@ -46,7 +47,9 @@ pub fn lost_binaries(
         )
     };
     let stem = |path: &Name| LibraryName::parse(&path.leaf()).stem;
-    let not_loaded = (report.findings.iter()).filter(|one| one.code() == Code::LibraryNotLoaded);
+    let not_loaded = known
+        .into_iter()
+        .filter(|one| one.code() == Code::LibraryNotLoaded);
     let reported: HashSet<Name> = not_loaded
         .filter_map(|one| one.dependency.as_ref().map(stem))
         .collect();

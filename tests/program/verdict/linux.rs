@@ -676,3 +676,19 @@ fn a_lost_link_is_the_cause_when_an_older_copy_loads_instead() {
         .only("error", "symbol-not-found");
     assert_eq!(error["causes"][0]["code"], "lost-symlink");
 }
+
+#[test]
+fn a_listed_link_that_a_repair_restores_is_not_reported_as_lost() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("env/libanswer.so.1", ANSWER, "");
+    sandbox.program("env/app", &format!("env/libanswer.so.1 {ORIGIN}"));
+    sandbox.write(
+        "env/conda-meta/a-1-0.json",
+        r#"{"files": ["libanswer.so.1"]}"#,
+    );
+    sandbox.run_tool("mv env/libanswer.so.1 env/libanswer.so.1.2");
+    assert_quiet(sandbox.run_json("fix env"));
+    sandbox.start("env/app").expect(0);
+}
