@@ -8,6 +8,9 @@ use crate::target::{Case, Target};
 
 const MAX_TEXT_SIZE: u64 = 4 << 20;
 
+/// The tools with which an install script gets an addon.
+const INSTALLERS: [&str; 4] = ["node-gyp", "node-pre-gyp", "prebuild-install", "cmake-js"];
+
 pub fn is_installed_package(directory: &Name) -> bool {
     let mut parent = directory.parent();
     if parent.leaf().starts_with(b"@") {
@@ -21,7 +24,7 @@ pub enum Lack {
     Addon(Name),
     /// Each of the optional dependencies that hold its builds.
     Builds,
-    /// It is named for one architecture, so it should hold a binary.
+    /// It is named for one architecture, or builds or downloads an addon, so it should hold a binary.
     MaybeBinary,
 }
 
@@ -29,11 +32,18 @@ pub fn lack_of(target: &Target, package: &Name) -> Option<Lack> {
     let text = target.read_if_small(&package.join("package.json"), MAX_TEXT_SIZE)?;
     let names_arch = |name: &[u8]| !platforms::archs_named(name).is_empty();
     let is_build = names_arch(&package.leaf()) && text.contains_str("\"cpu\"");
-    if !is_build && !text.contains_str(".node\"") && !text.contains_str("optionalDependencies") {
+    let exists = |path: &Name| target.lookup(path, Case::Exact).is_ok();
+    let makes_addon = exists(&package.join("binding.gyp"))
+        || text.contains_str("\"install\"")
+            && INSTALLERS.iter().any(|tool| text.contains_str(tool));
+    if !is_build
+        && !makes_addon
+        && !text.contains_str(".node\"")
+        && !text.contains_str("optionalDependencies")
+    {
         return None;
     }
     let manifest: serde_json::Value = serde_json::from_slice(&text).ok()?;
-    let exists = |path: &Name| target.lookup(path, Case::Exact).is_ok();
     if let Some(main) = (manifest["main"].as_str()).filter(|main| main.ends_with(".node")) {
         let addon = package.join(main).normalized();
         return (!exists(&addon)).then_some(Lack::Addon(addon));
@@ -41,8 +51,9 @@ pub fn lack_of(target: &Target, package: &Name) -> Option<Lack> {
     if is_build {
         return Some(Lack::MaybeBinary);
     }
-    let optional = manifest["optionalDependencies"].as_object()?.keys();
+    let optional = manifest["optionalDependencies"].as_object().into_iter();
     let builds: Vec<&String> = optional
+        .flat_map(|list| list.keys())
         .filter(|name| names_arch(name.as_bytes()))
         .collect();
     let installed = |name: &String| {
@@ -54,7 +65,11 @@ pub fn lack_of(target: &Target, package: &Name) -> Option<Lack> {
         .filter_map(|name| Some((name, installed(name)?)))
         .peekable();
     if present.peek().is_none() {
-        return (builds.len() > 1).then_some(Lack::Builds);
+        return if builds.len() > 1 {
+            Some(Lack::Builds)
+        } else {
+            makes_addon.then_some(Lack::MaybeBinary)
+        };
     }
     // Its code may name the addon, as in `require("NAME-linux-x64/NAME.node")`.
     let main = package.join(manifest["main"].as_str().unwrap_or("index.js"));

@@ -151,7 +151,7 @@ impl Walk<'_> {
         self.imported.has_unseen_imports = true;
         let names = compiled::names_in(self.target, binary).unwrap_or_default();
         let named = names.intersection(&self.top_level_names);
-        let mut modules: Vec<String> = named.map(|name| name.to_text().into()).collect();
+        let mut modules: Vec<String> = named.map(Name::to_text).collect();
         modules.extend(compiled::COMMON_MODULES.map(String::from));
         modules.extend(compiled::imports_beside(self.target, binary));
         let is_first = self.need == Need::Required && self.with_binaries.insert(top.clone());

@@ -244,6 +244,17 @@ fn an_npm_package_without_the_binary_that_it_names_is_no_pass() {
         r#"{"optionalDependencies": {"@x/darwin-arm64": "1", "@x/linux-x64-gnu": "1"}}"#,
     );
     assert_unknown(sandbox.run_json("check node_modules"), &["no-binary"]);
+    let unbuilt = "node_modules/unbuilt";
+    for (script, status) in [("echo", 0), ("prebuild-install || node-gyp rebuild", 2)] {
+        sandbox.write(
+            format!("{unbuilt}/package.json"),
+            format!(r#"{{"scripts": {{"install": "{script}"}}}}"#),
+        );
+        sandbox
+            .run_json("check node_modules --ignore x")
+            .expect(status);
+    }
+    sandbox.write(format!("{unbuilt}/build/Release/a.node"), &addon);
     let build = "node_modules/@x/darwin-arm64";
     sandbox.write(format!("{build}/package.json"), r#"{"main": "./x.node"}"#);
     assert_unknown(sandbox.run_json("check node_modules"), &["no-binary"]);
