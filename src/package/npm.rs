@@ -31,24 +31,14 @@ pub enum Lack {
 pub fn lack_of(target: &Target, package: &Name) -> Option<Lack> {
     let text = target.read_if_small(&package.join("package.json"), MAX_TEXT_SIZE)?;
     let names_arch = |name: &[u8]| !platforms::archs_named(name).is_empty();
-    let is_build = names_arch(&package.leaf()) && text.contains_str("\"cpu\"");
+
     let exists = |path: &Name| target.lookup(path, Case::Exact).is_ok();
-    let makes_addon = exists(&package.join("binding.gyp"))
-        || text.contains_str("\"install\"")
-            && INSTALLERS.iter().any(|tool| text.contains_str(tool));
-    if !is_build
-        && !makes_addon
-        && !text.contains_str(".node\"")
-        && !text.contains_str("optionalDependencies")
-    {
-        return None;
-    }
     let manifest: serde_json::Value = serde_json::from_slice(&text).ok()?;
     if let Some(main) = (manifest["main"].as_str()).filter(|main| main.ends_with(".node")) {
         let addon = package.join(main).normalized();
         return (!exists(&addon)).then_some(Lack::Addon(addon));
     }
-    if is_build {
+    if names_arch(&package.leaf()) && !manifest["cpu"].is_null() {
         return Some(Lack::MaybeBinary);
     }
     let optional = manifest["optionalDependencies"].as_object().into_iter();
@@ -68,7 +58,7 @@ pub fn lack_of(target: &Target, package: &Name) -> Option<Lack> {
         return if builds.len() > 1 {
             Some(Lack::Builds)
         } else {
-            makes_addon.then_some(Lack::MaybeBinary)
+            has_addon(target, package, &manifest).then_some(Lack::MaybeBinary)
         };
     }
     // Its code may name the addon, as in `require("NAME-linux-x64/NAME.node")`.
@@ -81,4 +71,17 @@ pub fn lack_of(target: &Target, package: &Name) -> Option<Lack> {
         (file.ends_with(b".node") && !file.contains(&b'$') && !exists(&addon))
             .then_some(Lack::Addon(addon))
     })
+}
+
+/// Whether a package builds an addon, downloads one, or comes with one.
+fn has_addon(target: &Target, package: &Name, manifest: &serde_json::Value) -> bool {
+    let script = manifest["scripts"]["install"].as_str().unwrap_or_default();
+    let mut files = manifest["files"].as_array().into_iter().flatten();
+    INSTALLERS.iter().any(|tool| script.contains(tool))
+        || manifest["addon"] == true
+        || files.any(|file| {
+            file.as_str()
+                .is_some_and(|name| name.starts_with("prebuilds"))
+        })
+        || target.entry(&package.join("binding.gyp")).is_ok()
 }

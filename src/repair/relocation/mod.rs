@@ -61,7 +61,7 @@ pub struct Relocated {
     pub remarks: Vec<RelocationRemark>,
     /// The libraries that are not found, and are not meant to be: they are loaded first, or are the user's driver.
     pub left_alone: Vec<FindingKey>,
-    /// The programs that run with more rights than their user, and that were given relative paths.
+    /// The programs that run with more rights than their user. They are not edited.
     pub privileged: BTreeMap<Name, Restriction>,
     /// The files that had no room for a new rpath. Another file's rpath may yet serve them.
     pub without_room: Vec<Finding>,
@@ -126,7 +126,8 @@ pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, Refusal
         (needs.members.iter()).partition(|(old, _)| places.of_member(old) == *old);
     for (old, member) in own.into_iter().chain(copies) {
         let new = places.of_member(old);
-        if !rewritten.insert(new) {
+        // The loader would ignore a relative path in a privileged program, which may work as it is once it is installed.
+        if !rewritten.insert(new) || needs.privileged.contains_key(old) {
             continue;
         }
         let rewriter = Rewriter {
@@ -147,10 +148,8 @@ pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, Refusal
     if !failures.is_empty() {
         return Err(Refusal::Findings(failures));
     }
-    let mut privileged = needs.privileged.clone();
-    privileged.retain(|program, _| draft.files().contains_key(program));
     Ok(Relocated {
-        privileged,
+        privileged: needs.privileged.clone(),
         remarks: remarks(&needs, &places, job),
         places: places.members,
         hashes,

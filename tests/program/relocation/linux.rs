@@ -352,6 +352,21 @@ fn a_setuid_program_is_refused_with_the_reason() {
 }
 
 #[test]
+fn a_staged_setuid_program_keeps_the_rpath_of_its_installed_place() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("t/opt/kiln/lib/libv.so", &answering(3), "");
+    let flags = "-Lt/opt/kiln/lib -lv -Wl,-rpath,/opt/kiln/lib";
+    sandbox.compile("gcc", "t/opt/kiln/bin/p", ASKER, flags);
+    sandbox.run_tool("chmod 4755 t/opt/kiln/bin/p");
+    let before = sandbox.read("t/opt/kiln/bin/p");
+    let run = sandbox.run(["fix", "--portable", "t"]).expect(1);
+    assert_says(&run.stdout, &["is setuid"]);
+    assert!(sandbox.read("t/opt/kiln/bin/p") == before);
+}
+
+#[test]
 fn bytecode_in_an_elf_container_is_no_binary() {
     let Some(sandbox) = ElfSandbox::new() else {
         return;

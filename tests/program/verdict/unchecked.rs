@@ -254,6 +254,11 @@ fn an_npm_package_without_the_binary_that_it_names_is_no_pass() {
             .run_json("check node_modules --ignore x")
             .expect(status);
     }
+    sandbox.write(
+        format!("{unbuilt}/package.json"),
+        r#"{"files": ["prebuilds/"]}"#,
+    );
+    sandbox.run_json("check node_modules --ignore x").expect(2);
     sandbox.write(format!("{unbuilt}/build/Release/a.node"), &addon);
     let build = "node_modules/@x/darwin-arm64";
     sandbox.write(format!("{build}/package.json"), r#"{"main": "./x.node"}"#);
