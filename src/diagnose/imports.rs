@@ -146,6 +146,15 @@ pub fn report(
             }
         }
     }
+    for (modules, question) in [
+        (&imported.required, Question::Loads),
+        (&imported.possible, Question::PossibleImport),
+    ] {
+        report.add(modules.iter().filter_map(|path| {
+            let issue = Issue::IsOtherModule(python::true_name(machine, path)?);
+            Some(Finding::new(question, issue, path).advising(Advice::InstallForThisPython))
+        }));
+    }
     for (module, importer) in &imported.absent {
         let issue = Issue::NotInstalledForImport(module.clone());
         report

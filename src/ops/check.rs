@@ -52,11 +52,7 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
         ));
     }
     report.add(audit::unread::lost_binaries(
-        machine,
-        scope,
-        &inventory,
-        &report.findings,
-        question,
+        machine, scope, &inventory, &report, question,
     ));
     report.add(unchecked::findings(
         &session,

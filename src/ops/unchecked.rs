@@ -92,20 +92,26 @@ pub fn of_error(error: &Error, question: Question) -> Option<Finding> {
 
 /// Completes the report of `fix` or `bundle`.
 pub fn after_repair(
-    Repair { report, cured, .. }: &mut Repair,
+    Repair { report, plan, .. }: &mut Repair,
     session: &Session,
     inventory: &Inventory,
     options: &Options,
     question: Question,
 ) -> Result<(), Error> {
     report.add(findings(session, options, &inventory.binaries, question));
-    report.add(audit::unread::lost_binaries(
+    let mut lost = audit::unread::lost_binaries(
         &session.machine,
         &session.scope,
         inventory,
-        report.findings.iter().chain(&*cured),
+        report,
         question,
-    ));
+    );
+    if let Some(plan) = plan {
+        lost.retain(|finding| {
+            (finding.image.as_ref()).is_none_or(|path| plan.target().planned_at(path).is_none())
+        });
+    }
+    report.add(lost);
     report.add(in_closed_archives(session, inventory, options, question)?);
     Ok(())
 }

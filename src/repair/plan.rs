@@ -18,6 +18,7 @@ pub struct Repair {
     pub plan: Option<Plan>,
     pub diff: Diff,
     /// The findings that the plan cures.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub cured: Vec<Finding>,
     /// The state that it leads to.
     pub report: Report,

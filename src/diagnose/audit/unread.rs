@@ -32,12 +32,12 @@ pub fn findings(machine: &Machine, inventory: &Inventory, question: Question) ->
 }
 
 /// The binaries that a package lists, and lacks. Other packagers than pip leave files out of a wheel, and keep its list.
-/// A library is left out if one of the `known` findings is that it does not load.
-pub fn lost_binaries<'a>(
+/// A library is left out if the report says already that it does not load.
+pub fn lost_binaries(
     machine: &Machine,
     scope: &Scope,
     inventory: &Inventory,
-    known: impl IntoIterator<Item = &'a Finding>,
+    report: &Report,
     question: Question,
 ) -> Vec<Finding> {
     let is_in_venv = |path: &Name| {
@@ -47,8 +47,9 @@ pub fn lost_binaries<'a>(
         )
     };
     let stem = |path: &Name| LibraryName::parse(&path.leaf()).stem;
-    let not_loaded = known
-        .into_iter()
+    let not_loaded = report
+        .findings
+        .iter()
         .filter(|one| one.code() == Code::LibraryNotLoaded);
     let reported: HashSet<Name> = not_loaded
         .filter_map(|one| one.dependency.as_ref().map(stem))

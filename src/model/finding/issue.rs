@@ -35,6 +35,8 @@ pub enum Issue {
     },
     ForOtherLibc(Runtime),
     ForOtherPython,
+    /// It has the entry point of this Python module, and not of the one that its name says.
+    IsOtherModule(Name),
     NoBuildForTarget,
     /// A module of an environment is for another Python or system.
     NotForItsInterpreter,
@@ -356,7 +358,7 @@ impl Issue {
             ForOtherSystem { .. }
             | ForOtherLibc(_)
             | BrokenPromise(Misfit::OtherLibc { .. }, _) => Code::WrongSystem,
-            ForOtherPython => Code::AbiMismatch,
+            ForOtherPython | IsOtherModule(_) => Code::AbiMismatch,
             WantsExecutableStack { .. } => Code::ExecutableStack,
             NeedsStaticTls => Code::StaticTls,
             OnNoexecMount => Code::NoexecMount,

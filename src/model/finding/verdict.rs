@@ -118,7 +118,8 @@ impl Finding {
             | Unsigned { .. } | CodeChanged { .. } | HeaderChanged | SignatureDamaged(_)
             | RestrictedEntitlements(_) | VersionMissing { .. } | VersionNeedOrphaned { .. }
             | Misaligned { .. } | WantsExecutableStack { .. } | NeedsStaticTls | OnNoexecMount
-            | SymbolsMissing(_) | ForOtherPython | AccessDenied(_) | Logged(_) => [FAILED; 3],
+            | SymbolsMissing(_) | ForOtherPython | IsOtherModule(_) | AccessDenied(_)
+            | Logged(_)                                       => [FAILED; 3],
 
             // Libraries.
             NotLoaded(_) if self.met_file_past_limit()        => [UNREAD; 3],

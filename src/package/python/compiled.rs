@@ -6,6 +6,7 @@ use bstr::ByteSlice;
 
 use super::{MAX_SOURCE_SIZE, module_name};
 use crate::format::{self, python_source, strings};
+use crate::loader::Machine;
 use crate::model::Name;
 use crate::target::{Case, Target};
 
@@ -43,4 +44,27 @@ pub fn has_module_of(names: &BTreeSet<Name>, distribution: &Name) -> bool {
     names
         .iter()
         .any(|name| **name == *own || name.starts_with(&private))
+}
+
+/// The module that a binary is, if it has an entry point for that one and none for its file's name.
+pub fn true_name(machine: &Machine, binary: &Name) -> Option<Name> {
+    let own = match module_name(&binary.leaf()) {
+        name if name == "__init__" => binary.parent().leaf(),
+        name => name,
+    };
+    let file = machine.subject(binary).ok()?;
+    let source = machine.target.open(&file.file).ok()?;
+    let symbols = format::read_symbols(&*source, &file.binary.images[0]).ok()?;
+    let prefix = if symbols.macho().is_some() {
+        "_PyInit_"
+    } else {
+        "PyInit_"
+    };
+    if symbols.exports(&Name::concat(&[prefix.as_bytes(), &own])) {
+        return None;
+    }
+    let exports = symbols.export_names().ok()?;
+    exports
+        .iter()
+        .find_map(|name| name.strip_prefix(prefix.as_bytes()).map(Name::new))
 }

@@ -8,6 +8,7 @@ mod imports;
 mod opening;
 
 use bstr::ByteSlice;
+pub use compiled::true_name;
 pub use environment::{Environment, Module, behind_shim, find_interpreter};
 pub use imports::Imported;
 pub use opening::{Seeker, is_opened_by_code_around, shares_symbols_of_any};

@@ -64,6 +64,10 @@ impl Shipped {
         self.by_file_name.get(&name.leaf()).into_iter().flatten()
     }
 
+    pub fn with_install_name(&self, name: &Name) -> impl Iterator<Item = &Name> {
+        self.by_install_name.get(&name.leaf()).into_iter().flatten()
+    }
+
     /// The one with the same code as `found`; or else the one that has the name, unless several builds have it.
     pub fn in_place_of(
         &self,

@@ -68,7 +68,8 @@ impl Resolver<'_> {
         .or_else(|| {
             self.beside_a_missing_library(sim, name)
                 .filter(|_| does_not_start)
-        });
+        })
+        .or_else(|| self.behind_lost_link(edge));
         let arch = sim.graph.context.arch;
         let Some(library) = meant.filter(|library| self.supply(path, name, library, arch, load))
         else {
@@ -101,6 +102,21 @@ impl Resolver<'_> {
                 Some(Supplier::System) => !self.job.package.is_wheel(),
                 supplier => supplier.is_none(),
             }
+    }
+
+    /// The tree's own build, if the search passed its directory and met no link to it there.
+    fn behind_lost_link(&self, edge: &Edge) -> Option<Name> {
+        let was_searched = |library: &&Name| {
+            let mut tried = edge
+                .tried
+                .iter()
+                .filter(|attempt| attempt.outcome == Outcome::Absent);
+            tried.any(|attempt| {
+                self.machine.target.folder(&attempt.path.parent()) == Some(library.parent())
+            })
+        };
+        let own = self.shipped.with_install_name(&edge.dependency.name);
+        own.filter(was_searched).last().cloned()
     }
 
     /// The tree's own build, if the rpath that will cure the program brings it into reach.

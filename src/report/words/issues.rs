@@ -296,6 +296,9 @@ fn sentence(
         NotForItsInterpreter => format!(
             "{file} is built for another Python or system, so the interpreter of its environment cannot import it"
         ),
+        IsOtherModule(name) => format!(
+            "{file} has no PyInit function for its own name; it was built as the module {name}"
+        ),
         NoBinary if file.is_empty() => "no binary was checked".into(),
         NoBinary => format!("no binary was checked in {file}"),
         OptionUnused(option, why) => format!("--{option} had no effect: {}", why_unused(why)),

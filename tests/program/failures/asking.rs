@@ -492,6 +492,16 @@ fn a_listed_module_counts_when_it_is_cut_short_or_gone() {
 }
 
 #[test]
+fn a_module_cannot_be_renamed() {
+    let Some(venv) = Venv::new() else { return };
+    venv.module("kiln.abi3.so", "", "");
+    venv.why("kiln", "kiln", 0);
+    venv.sandbox
+        .run_tool(&format!("mv {0}/kiln.abi3.so {0}/clay.abi3.so", venv.site));
+    venv.why("clay", "clay", 1).only("error", "abi-mismatch");
+}
+
+#[test]
 fn a_packages_libjvm_is_loaded_before_its_clients() {
     let Some(venv) = Venv::new() else { return };
     let jvm = format!("{}/jdk/lib/server/libjvm.so", venv.site);

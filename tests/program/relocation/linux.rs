@@ -367,6 +367,27 @@ fn a_staged_setuid_program_keeps_the_rpath_of_its_installed_place() {
 }
 
 #[test]
+fn the_trees_own_library_is_shipped_although_its_link_is_lost_and_the_system_has_one() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    // Debian's zlib has this function too.
+    let own = r#"char *zlibVersion(void) { return "own"; }"#;
+    sandbox.library("t/lib/libz.so.1", own, "");
+    let source = "char *zlibVersion(void); int main(void) { return *zlibVersion() != 'o'; }";
+    sandbox.compile(
+        "gcc",
+        "t/bin/p",
+        source,
+        "t/lib/libz.so.1 -Wl,-rpath,$ORIGIN/../lib",
+    );
+    sandbox.run_tool("mv t/lib/libz.so.1 t/lib/libz.so.1.9");
+    sandbox.start("t/bin/p").expect(1);
+    sandbox.run_json("bundle t").expect(0);
+    sandbox.start("t/bin/p").expect(0);
+}
+
+#[test]
 fn bytecode_in_an_elf_container_is_no_binary() {
     let Some(sandbox) = ElfSandbox::new() else {
         return;
