@@ -87,7 +87,6 @@ impl Symbols {
         }
     }
 
-    #[cfg(any(feature = "cli", fuzzing))]
     pub fn export_names(&self) -> Result<Vec<Name>, Unreadable> {
         match self {
             Self::MachO(symbols) => symbols.exports(),
