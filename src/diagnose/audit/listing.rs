@@ -203,6 +203,6 @@ fn is_surely_module(path: &Name) -> bool {
     if path.ends_with(b".node") {
         is_addon()
     } else {
-        python::is_named_as_module(path) && !path.contains_str("aix")
+        python::is_named_as_module(path) && !path.leaf().contains_str("-aix")
     }
 }

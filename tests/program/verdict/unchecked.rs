@@ -128,6 +128,7 @@ fn a_plugin_that_is_no_binary_at_all_is_found_by_its_name() {
         ("addon.node", pointer),
         ("node_modules/x-darwin-arm64/addon.node", "\0\0\0\0\0\0\0\0"),
         ("m.abi3.so", "Not Found"),
+        ("caixa/m.abi3.so", "Not Found"),
     ] {
         let sandbox = Sandbox::new();
         sandbox.write("dist/app", Macho::executable().bytes());
