@@ -53,27 +53,29 @@ pub const OPENERS: [&str; 4] = ["CDLL", "LoadLibrary", "load_library", "dlopen"]
 /// Whether importing a file may open a library. `wrappers` are the functions of its package that open one. Those that
 /// this file defines are added.
 pub fn opens_on_import(source: &[u8], wrappers: &mut BTreeSet<String>) -> bool {
-    let mut calls: Vec<(String, Need, Option<String>)> = Vec::new();
+    // By the name that is called: the need for each call, and the function that holds it.
+    let mut callers: BTreeMap<String, Vec<(Need, Option<String>)>> = BTreeMap::new();
     for_each_statement(source, |text, need, function| {
         if defined_by(text).is_none() && !text.to_ascii_lowercase().contains("windll") {
-            calls.extend(called_in(text).map(|name| (name.into(), need, function.map(Into::into))));
+            for name in called_in(text) {
+                callers
+                    .entry(name.into())
+                    .or_default()
+                    .push((need, function.map(Into::into)));
+            }
         }
     });
-    let mut callers: BTreeMap<&str, Vec<(Need, &Option<String>)>> = BTreeMap::new();
-    for (name, need, function) in &calls {
-        callers.entry(name).or_default().push((*need, function));
-    }
     let mut waiting: Vec<String> = OPENERS.map(String::from).into();
     waiting.extend(wrappers.iter().cloned());
     let mut opens = false;
     while let Some(name) = waiting.pop() {
         for (need, function) in callers.remove(&*name).unwrap_or_default() {
             opens |= need <= Need::Possible;
-            waiting.extend(
-                function
-                    .clone()
-                    .filter(|name| wrappers.insert(name.clone())),
-            );
+            if let Some(function) = function
+                && wrappers.insert(function.clone())
+            {
+                waiting.push(function);
+            }
         }
     }
     opens

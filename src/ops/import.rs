@@ -69,13 +69,13 @@ pub(super) fn examine(
     let by_distribution = || {
         let modules = environment.modules_of_distribution(target, module);
         Imported::by(
-            target,
+            machine,
             &environment,
             Some(&modules).filter(|modules| !modules.is_empty())?,
         )
     };
     let imported = is_dotted_name
-        .then(|| Imported::by(target, &environment, &[module.into()]))
+        .then(|| Imported::by(machine, &environment, &[module.into()]))
         .flatten();
     let imported = imported.or_else(by_distribution).ok_or_else(not_found)?;
 

@@ -315,11 +315,13 @@ impl Declared {
         let stem = LibraryName::parse(&library.leaf()).stem;
         let is_known = providers::packages_with(&library.leaf()).next().is_some()
             || UNLIKE_NAMES.iter().any(|(_, stems)| is_among(stems, &stem));
-        let has_libraries = |package: &&Name| {
+        if self.kind != Kind::Conda || !is_known {
+            return None;
+        }
+        self.packages.iter().find(|package| {
             !is_condas_runtime(package)
                 && needed.iter().any(|other| self.is_named_for(package, other))
-        };
-        (self.packages.iter().find(has_libraries)).filter(|_| self.kind == Kind::Conda && is_known)
+        })
     }
 
     fn is_named_for(&self, package: &Name, library: &Name) -> bool {

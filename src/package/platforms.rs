@@ -107,7 +107,7 @@ pub fn among_builds(path: &Name) -> Option<(Vec<Name>, Name)> {
         key.push(".node".into());
     }
     if python::is_named_as_module(path) {
-        key.extend(path.leaf().split_str(".").next().map(Name::new));
+        key.push(python::module_name(&path.leaf()));
     }
     Some((key, inside))
 }

@@ -87,8 +87,11 @@ pub fn drop_other_platforms(machine: &Machine, process: &Process, inventory: &mu
             file.binary.format(),
             &file.binary.images[0],
         );
-        if named.contains(path) || is_native(machine, process, root_format, file) {
-            return !named.contains(path) && is_unused(path);
+        if named.contains(path) {
+            return false;
+        }
+        if is_native(machine, process, root_format, file) {
+            return is_unused(path);
         }
         // What a root of another system holds is data, unless it is a command or is named as a plug-in.
         let is_data = root_format.is_some_and(|own| own != format)

@@ -4,7 +4,8 @@
 //! turn: the API of a known host, the C libraries that every host has, and the other files of the tree. What is left
 //! is missing if the host is known, and otherwise unchecked.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
 
 use bstr::ByteSlice;
 
@@ -44,6 +45,7 @@ pub struct Origins<'a> {
     hosts_libraries: OnceCell<Vec<Subject>>,
     libraries_of_host_in_tree: OnceCell<Vec<Subject>>,
     namesakes: OnceCell<Option<Vec<Subject>>>,
+    served_by_dependency: RefCell<BTreeMap<NodeId, bool>>,
 }
 
 impl<'a> Origins<'a> {
@@ -54,6 +56,7 @@ impl<'a> Origins<'a> {
             hosts_libraries: OnceCell::new(),
             libraries_of_host_in_tree: OnceCell::new(),
             namesakes: OnceCell::new(),
+            served_by_dependency: RefCell::default(),
         }
     }
 
@@ -110,9 +113,7 @@ impl<'a> Origins<'a> {
         if !has_host && self.is_in_libraries_of_host_in_tree(symbol) {
             return Some(Source::Assumed(Doubt::UnknownHost));
         }
-        let client = sim.path(unbound.client);
-        if (sim.surroundings).is_some_and(|tree| tree.may_get_symbols_from_dependency(sim, client))
-        {
+        if self.may_get_symbols_from_dependency(unbound.client) {
             return Some(Source::Unknown);
         }
         Some(match (doubt, self.host()) {
@@ -184,6 +185,16 @@ impl<'a> Origins<'a> {
                 .collect()
         });
         self.sim.graph.context.format == Format::Elf && self.is_in(libraries, symbol)
+    }
+
+    /// Reads the Python sources around the client, so it is asked once for all its symbols.
+    fn may_get_symbols_from_dependency(&self, client: NodeId) -> bool {
+        let sim = self.sim;
+        let mut answers = self.served_by_dependency.borrow_mut();
+        *answers.entry(client).or_insert_with(|| {
+            sim.surroundings
+                .is_some_and(|tree| tree.may_get_symbols_from_dependency(sim, sim.path(client)))
+        })
     }
 
     /// A program of the tree that has one of a plug-in's imports is its host, and has loaded its own libraries.

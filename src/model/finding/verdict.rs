@@ -186,8 +186,8 @@ impl Finding {
             ArchiveNotOpened { is_required: true, .. }        => [UNREAD; 3],
             ArchiveNotOpened { .. }                           => [UNSURE,  UNSURE,  UNREAD],
             ModuleLost | AddonLost | NoBuildInstalled | ProgramCutShort | OpensUnnamedLibrary
-            | NotInstalledForImport(_) | NotSimulated(_) | NotRead(_) | PayloadNotRead(_) | NoBinary | OptionUnused(..)
-            | ImportsCutShort | CacheNotRead(_) | LogShowsNoFailure => [UNSURE; 3],
+            | NotInstalledForImport(_) | NotSimulated(_) | NotRead(_) | PayloadNotRead(_) | NoBinary
+            | OptionUnused(..) | ImportsCutShort | CacheNotRead(_) | LogShowsNoFailure => [UNSURE; 3],
 
             // What stops a repair.
             UnreadableAfterEdit | NothingChanged(_) | NoCopyWritten(_) | CannotBeRewritten(_)

@@ -5,20 +5,20 @@ use std::collections::BTreeSet;
 use bstr::ByteSlice;
 
 use super::{MAX_SOURCE_SIZE, module_name};
-use crate::format::{self, python_source, strings};
-use crate::loader::Machine;
+use crate::format::{python_source, strings};
+use crate::loader::{Machine, Subject};
 use crate::model::Name;
-use crate::target::{Case, Target};
+use crate::target::Target;
 
 /// Much of the standard library imports these, and so may any binary that does not name them. Cython's compress their
 /// strings.
 pub const COMMON_MODULES: [&str; 4] = ["binascii", "math", "struct", "zlib"];
 
 /// The first part of each dotted name among a binary's strings.
-pub fn names_in(target: &Target, binary: &Name) -> Option<BTreeSet<Name>> {
-    let source = target.open(&target.file(binary, Case::Exact)?).ok()?;
-    let parsed = format::read(&*source).ok()?;
-    let all = strings::possible_paths(&*source, parsed.images.first()?).ok()?;
+pub fn names_in(machine: &Machine, binary: &Name) -> Option<BTreeSet<Name>> {
+    let Subject { file, binary, .. } = machine.subject(binary).ok()?;
+    let source = machine.target.open(&file).ok()?;
+    let all = strings::possible_paths(&*source, &binary.images[0]).ok()?;
     Some(all.iter().map(|name| module_name(name)).collect())
 }
 
@@ -53,8 +53,7 @@ pub fn true_name(machine: &Machine, binary: &Name) -> Option<Name> {
         name => name,
     };
     let file = machine.subject(binary).ok()?;
-    let source = machine.target.open(&file.file).ok()?;
-    let symbols = format::read_symbols(&*source, &file.binary.images[0]).ok()?;
+    let symbols = machine.symbols(&file.file, &file.binary.images[0]).ok()?;
     let prefix = if symbols.macho().is_some() {
         "_PyInit_"
     } else {

@@ -11,9 +11,10 @@ use super::finder::{Finder, start_of};
 use super::opening::Opening;
 use super::{MAX_SOURCE_SIZE, compiled};
 use crate::format::python_source::{self, Need};
+use crate::loader::Machine;
 use crate::model::Name;
 use crate::package::listed::lost_from_conda;
-use crate::target::{Case, Target};
+use crate::target::Case;
 
 /// `import tensorflow` reads some 3,000.
 const MAX_SOURCES: usize = 20_000;
@@ -48,7 +49,8 @@ pub struct Imported {
 
 impl Imported {
     /// `None` if one of the dotted `names` is not installed.
-    pub fn by(target: &Target, environment: &Environment, names: &[String]) -> Option<Self> {
+    pub fn by(machine: &Machine, environment: &Environment, names: &[String]) -> Option<Self> {
+        let target = &machine.target;
         let distributions = Distributions::of(target, &environment.folders);
         let mut lost = distributions.lost(target);
         if let Some(python) = target.file(&environment.python, Case::Exact) {
@@ -64,7 +66,7 @@ impl Imported {
             lost: &lost,
         };
         let mut walk = Walk {
-            target,
+            machine,
             environment,
             top_level_names: finder.top_level_names(),
             finder,
@@ -110,7 +112,7 @@ fn path_of(module: &Module) -> &Name {
 }
 
 struct Walk<'a> {
-    target: &'a Target,
+    machine: &'a Machine,
     environment: &'a Environment,
     finder: Finder<'a>,
     imported: Imported,
@@ -149,18 +151,23 @@ impl Walk<'_> {
             return;
         };
         self.imported.has_unseen_imports = true;
-        let names = compiled::names_in(self.target, binary).unwrap_or_default();
+        let names = compiled::names_in(self.machine, binary).unwrap_or_default();
         let named = names.intersection(&self.top_level_names);
         let mut modules: Vec<String> = named.map(Name::to_text).collect();
         modules.extend(compiled::COMMON_MODULES.map(String::from));
-        modules.extend(compiled::imports_beside(self.target, binary));
+        modules.extend(compiled::imports_beside(&self.machine.target, binary));
         let is_first = self.need == Need::Required && self.with_binaries.insert(top.clone());
-        for name in self.imported.distributions.required_by(self.target, &top) {
+        for name in self
+            .imported
+            .distributions
+            .required_by(&self.machine.target, &top)
+        {
             let is_named = compiled::has_module_of(&names, &name);
             if !is_first && !is_named {
                 continue;
             }
-            let own = (self.environment).modules_of_distribution(self.target, &name.to_text());
+            let own =
+                (self.environment).modules_of_distribution(&self.machine.target, &name.to_text());
             // A requirement may be only for other systems, so there has to be a sign that it is imported.
             if own.is_empty() && is_named {
                 self.imported.absent.entry(name).or_insert(binary.clone());
@@ -211,17 +218,19 @@ impl Walk<'_> {
     }
 
     fn read(&mut self, file: &Name, depth: usize) {
-        let Some(source) = self.target.read_small(file, MAX_SOURCE_SIZE) else {
+        let Some(source) = self.machine.target.read_small(file, MAX_SOURCE_SIZE) else {
             return;
         };
         let package = self.environment.package_of(file);
         self.imported.reached.extend(package.clone());
-        let needed = package.as_ref().filter(|_| self.need <= Need::Possible);
-        if package.is_some() {
-            self.imported.opening.add_source(needed, file, &source);
+        if let Some(package) = &package {
+            let may_be_needed = self.need <= Need::Possible;
+            self.imported
+                .opening
+                .add_source(package, may_be_needed, file, &source);
+            self.imported.has_unseen_imports |= may_be_needed
+                && (source.contains_str("__import__(") || source.contains_str("import_module("));
         }
-        self.imported.has_unseen_imports |= needed.is_some()
-            && (source.contains_str("__import__(") || source.contains_str("import_module("));
         let folder = file.parent();
         for import in python_source::imports(&source) {
             if import.need <= self.need {

@@ -88,7 +88,7 @@ pub fn interpreter_for(site_packages: &Name) -> Name {
 }
 
 /// A file's or a dotted module's name, up to its first dot.
-fn module_name(name: &[u8]) -> Name {
+pub(super) fn module_name(name: &[u8]) -> Name {
     Name::new(name.split_str(".").next().unwrap_or_default())
 }
 
@@ -145,13 +145,9 @@ pub fn is_stranded(machine: &Machine, module: &Subject) -> bool {
         file.ends_with(b".py")
             || (!is_named_as_module(file) || is_for_version_around(file)) && has_format()
     };
-    let leaf = path.leaf();
-    let name = leaf
-        .split_inclusive(|byte| *byte == b'.')
-        .next()
-        .unwrap_or_default();
+    let start = Name::concat(&[&module_name(&path.leaf()), b"."]);
     !is_importable(path)
-        && !(target.paths_starting_with(&path.parent(), name).iter()).any(is_importable)
+        && !(target.paths_starting_with(&path.parent(), &start).iter()).any(is_importable)
 }
 
 pub fn is_libpython(leaf: &Name) -> bool {

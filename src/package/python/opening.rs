@@ -32,11 +32,16 @@ pub struct Seeker {
 }
 
 impl Opening {
-    /// `package` is the one of the source, if the import may need it.
-    pub(super) fn add_source(&mut self, package: Option<&Name>, file: &Name, source: &[u8]) {
+    pub(super) fn add_source(
+        &mut self,
+        package: &Name,
+        may_be_needed: bool,
+        file: &Name,
+        source: &[u8],
+    ) {
         if opens_libraries(source) {
             self.sources.push((file.clone(), source.into()));
-            if let Some(package) = package {
+            if may_be_needed {
                 self.wrappers.entry(package.clone()).or_default();
             }
         }
