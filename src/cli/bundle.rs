@@ -1,5 +1,6 @@
 //! `dyldoc bundle`.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::options::{ConfigArgs, TargetArgs};
@@ -16,9 +17,21 @@ pub struct Args {
     /// Write each wheel into DIR, under its truest tag
     #[arg(short, long, value_name = "DIR", conflicts_with = "output")]
     wheel_dir: Option<PathBuf>,
-    /// Fail unless the result meets this platform tag, such as manylinux_2_28_x86_64
+    /// Fail unless the result meets this platform tag, such as manylinux_2_28_x86_64 [default: $AUDITWHEEL_PLAT]
     #[arg(long, value_name = "TAG")]
     plat: Option<String>,
+    /// Give each wheel the tag of --plat, even if it would run on older systems
+    #[arg(long, requires = "wheel_dir")]
+    only_plat: bool,
+    /// Fail unless every binary has these architectures, such as x86_64,arm64
+    #[arg(long, value_name = "LIST")]
+    require_archs: Option<String>,
+    /// Also ship a library or directory that is only opened at run time; DEST is a directory in the package
+    #[arg(long, value_name = "SRC[:DEST]")]
+    add: Vec<OsString>,
+    /// Strip the copied libraries, with $STRIP or else strip
+    #[arg(long)]
+    strip: bool,
     /// Give a Linux tag even to files that need x86-64-v2 or above
     #[arg(long)]
     allow_x86_level: bool,
@@ -39,6 +52,10 @@ pub fn run(args: Args) -> Result<Status, Error> {
     let options = Options {
         wheel_dir: args.wheel_dir,
         plat: args.plat,
+        only_plat: args.only_plat,
+        require_archs: args.require_archs,
+        add: args.add,
+        strip: args.strip,
         allow_x86_level: args.allow_x86_level,
         ..args.consent.added_to(
             args.write

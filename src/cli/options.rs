@@ -104,7 +104,7 @@ impl TargetArgs {
 
 #[derive(clap::Args)]
 pub struct ConfigArgs {
-    /// A library that users supply, even if it is absent here: a part of its name, or a pattern with * and ?
+    /// A library that users supply, even if it is absent here: a part of its name or path, or a pattern with * and ?
     #[arg(long, value_name = "PATTERN")]
     exclude: Vec<Pattern>,
     /// Leave out the files and directories whose paths end in this pattern; fix and bundle waive only what is unchecked

@@ -18,7 +18,7 @@ pub struct WriteArgs {
     /// Keep no record for `dyldoc undo`
     #[arg(long)]
     no_journal: bool,
-    /// Tell each remaining finding in full
+    /// Print every edit, and each remaining finding in full
     #[arg(short, long)]
     verbose: bool,
     #[arg(long, value_enum, default_value_t)]

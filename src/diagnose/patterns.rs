@@ -1,18 +1,23 @@
 //! The patterns of `--exclude` and `--ignore`. Each remembers whether it has matched.
 
 use std::str::FromStr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, RwLock};
 
 use bstr::ByteSlice;
+use foldhash::HashSet;
 
-use crate::model::Name;
+use crate::model::{Format, Name};
+
+const LOCK: &str = "no panic under the lock";
 
 /// For a library. With wildcards it must match a whole name or its last component. Without, any part will do.
 #[derive(Clone, Debug)]
 pub struct Pattern {
     glob: glob::Pattern,
     has_matched: Arc<AtomicBool>,
+    /// The dependencies that have led to a path which it matches. They stay excluded where they are not found.
+    dependencies: Arc<RwLock<HashSet<Name>>>,
 }
 
 impl Pattern {
@@ -36,8 +41,20 @@ impl Pattern {
         self.record(
             name.contains_str(self.glob.as_str())
                 || self.glob.matches(&name.to_text())
-                || self.glob.matches(&name.leaf().to_text()),
+                || self.glob.matches(&name.leaf().to_text())
+                || self.dependencies.read().expect(LOCK).contains(name),
         )
+    }
+
+    /// Excludes a dependency from now on, if it has led to a `path` that matches. For ELF a plain word does not count,
+    /// since any directory above the library might have it in its name.
+    pub(super) fn match_path(&self, dependency: &Name, path: &Name, format: Format) {
+        let text = self.glob.as_str();
+        let is_part = (format == Format::MachO || text.contains('/')) && path.contains_str(text);
+        if is_part || self.glob.matches(&path.to_text()) {
+            let mut dependencies = self.dependencies.write().expect(LOCK);
+            dependencies.insert(dependency.clone());
+        }
     }
 }
 
@@ -53,6 +70,7 @@ impl FromStr for Pattern {
         Ok(Self {
             glob,
             has_matched: Arc::default(),
+            dependencies: Arc::default(),
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Pattern;
 use super::locate::Indexes;
-use crate::model::{Graph, Name, Purpose};
+use crate::model::{Format, Graph, Name, Purpose};
 use crate::package::Package;
 
 #[derive(Default)]
@@ -46,6 +46,33 @@ impl Scope {
         self.exclude
             .iter()
             .any(|pattern| pattern.matches(dependency))
+    }
+
+    /// Whether a dependency is excluded, now that it is known to lead to `path`.
+    pub fn excludes_at(&self, dependency: &Name, path: &Name, format: Format) -> bool {
+        if self.holds(path) {
+            return false;
+        }
+        for pattern in &self.exclude {
+            pattern.match_path(dependency, path, format);
+        }
+        self.excludes(dependency)
+    }
+
+    /// Excludes the dependencies that a load has found at an excluded path, before or after following links.
+    pub fn exclude_by_path(&self, graph: &Graph) {
+        if self.exclude.is_empty() {
+            return;
+        }
+        for edge in &graph.edges {
+            if let (Some(library), Some(winner)) = (edge.library(), edge.winner())
+                && !self.holds(&graph.nodes[library].path)
+            {
+                for path in [&graph.nodes[library].path, &winner.path] {
+                    self.excludes_at(&edge.dependency.name, path, graph.context.format);
+                }
+            }
+        }
     }
 
     /// For each image, whether it is an excluded library or came in through one.

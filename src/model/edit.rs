@@ -39,8 +39,12 @@ pub enum Edit {
     DropRestrictedEntitlements,
     /// ELF: adds a `DT_NEEDED` entry.
     AddDependency(Name),
-    /// ELF: removes a `DT_NEEDED` entry, unless a version need names it.
+    /// In ELF, unless a version need names it. In Mach-O, its imports become flat lookups.
     RemoveDependency(Name),
+    /// ELF: makes the run path a `DT_RPATH`, which comes before `LD_LIBRARY_PATH`.
+    ForceRpath,
+    /// ELF: if the string table moves, fills its old place with zeros, which an archive stores in no space.
+    ClearOldStrings,
     /// ELF: makes every `PT_LOAD` acceptable to every glibc.
     AlignSegments,
     /// ELF: takes the executable flag off `PT_GNU_STACK`.
@@ -169,8 +173,27 @@ pub enum ChangeNote {
     /// The file is a script that starts the program, which has moved to this path.
     StartsMovedProgram(Name),
     ListsCopies,
+    IsLicense,
+    Stripped,
     /// The user did not name this file, but the fault lies in it.
     NotNamed,
+}
+
+#[cfg(feature = "cli")]
+impl ChangeNote {
+    /// Whether the file loses something, or is no longer what it was.
+    pub fn is_a_cost(&self) -> bool {
+        use ChangeNote::*;
+        matches!(
+            self,
+            CertificateReplaced
+                | ChecksumLost(_)
+                | EntitlementsDropped(_)
+                | ConstraintsDropped(_)
+                | StartsMovedProgram(_)
+                | StrayRemoved
+        )
+    }
 }
 
 /// A load command or dynamic entry: `LC_RPATH` and its path, say.

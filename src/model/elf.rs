@@ -10,6 +10,8 @@ pub struct Elf {
     pub is_64: bool,
     pub big_endian: bool,
     pub os_abi: u8,
+    /// `e_flags`, whose meaning depends on the processor.
+    pub processor_flags: u32,
     /// `ET_EXEC`.
     pub fixed_address: bool,
     /// `PT_INTERP`.

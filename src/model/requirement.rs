@@ -12,6 +12,8 @@ pub enum Demand {
     Library(Name),
     Symbol(Name),
     X86Level(u8),
+    /// The calling convention of ARMv5 and other 32-bit Arm systems without floating-point registers.
+    SoftFloat,
 }
 
 /// The oldest system that runs all the files of one architecture.
@@ -38,4 +40,11 @@ pub struct System {
     pub arch: Arch,
     /// `None` promises only the format and the architecture, as `linux_x86_64` does.
     pub oldest: Option<Version>,
+}
+
+impl System {
+    /// Whether it has the architecture of `kind`, and its C library or operating system if that names a release.
+    pub fn is_of_kind(&self, kind: &Self) -> bool {
+        self.arch == kind.arch && (self.runtime == kind.runtime || kind.oldest.is_none())
+    }
 }

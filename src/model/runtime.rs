@@ -1,7 +1,7 @@
 //! The systems whose loaders are simulated, and those that are not.
 
 /// A loader, and the system libraries that come with it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Runtime {
     MacOs,
     Glibc,

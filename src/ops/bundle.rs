@@ -1,15 +1,18 @@
 //! `bundle`.
 
+use std::ffi::OsStr;
 use std::path::Path;
+
+use bstr::ByteSlice;
 
 use super::config::Settings;
 use super::session::Session;
 use super::{Error, Options, Problem, Proposal, Remark, unchecked};
 use crate::diagnose::audit::{self, Archives, Progress};
-use crate::model::{Arch, Name, Obstacle, Promiser, Question, Runtime, System};
-use crate::package::wheel::tags;
-use crate::package::{self, Package, Promise};
-use crate::repair::{self, Bundled, Job};
+use crate::model::{Arch, Name, Obstacle, Process, Promiser, Question, Runtime, System};
+use crate::package::wheel::{self, tags};
+use crate::package::{self, Package, Promise, app};
+use crate::repair::{self, Addition, Bundled, Job};
 use crate::target::Case;
 
 pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Proposal, Error> {
@@ -27,6 +30,9 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
         .is_some_and(|file| !package::is_packed(&file.path))
     {
         return Err(refusal(Obstacle::SingleFile));
+    }
+    if archive.is_some() {
+        add_auditwheels_path(&mut session.process);
     }
     let archives = if archive.is_some() {
         Archives::Named
@@ -48,16 +54,33 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
         (Some(_), Some(_)) => return Problem::TwoOutputs.fail(),
         (Some(output), None) => Some(session.destination(top, output)?),
         (None, Some(_)) if archive.is_none() => return Err(refusal(Obstacle::NoWheel)),
+        // An installer would go by the link's name.
+        (None, Some(_)) if admitted.leaf().case_folded() != top.leaf().case_folded() => {
+            return Err(refusal(Obstacle::LinkToOtherWheel(top.leaf())));
+        }
         (None, Some(folder)) => Some(session.real_output(folder)?.join(top.leaf())),
         (None, None) => None,
     };
+    let package = Package::at(&session.machine.target, top);
+    if package.is_packed() && wheel::metadata_folders(&session.machine.target, top).count() > 1 {
+        return Err(refusal(Obstacle::SeveralMetadataFolders));
+    }
+    let additions = options
+        .add
+        .iter()
+        .map(|given| addition(&mut session, top, given));
     let job = Job {
-        package: Package::at(&session.machine.target, top),
+        additions: additions.collect::<Result<_, _>>()?,
+        asked: asked(options, &package)?,
+        package,
         inventory: &inventory,
         consent: &options.consent(output.as_ref().map(|_| top)),
         output,
         retags: options.wheel_dir.is_some(),
-        asked: asked(options)?,
+        only_plat: options.only_plat,
+        strip: options
+            .strip
+            .then(|| variable("STRIP").unwrap_or("strip".into()).into()),
         allows_x86_level: options.allow_x86_level,
         epoch: if archive.is_some() {
             source_date_epoch()?
@@ -75,36 +98,116 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
     let Bundled {
         mut repair,
         output,
-        dropped_archs,
+        tag_remark,
     } = repair::bundle(machine, scope, process, &job).map_err(refusal)?;
     let (report, question) = (&mut repair.report, Question::Portable);
-    report.add(audit::unread::without_binaries(
-        machine, &inventory, question,
-    ));
+    if job.additions.iter().all(|added| added.binaries.is_empty()) {
+        report.add(audit::unread::without_binaries(
+            machine, &inventory, question,
+        ));
+    }
     unchecked::after_repair(&mut repair, &session, &inventory, options, question)?;
     settings.waive_unchecked(&mut repair.report);
     let mut proposal = Proposal::new("bundle", &paths, repair, options);
     if proposal.repair.plan.is_some() {
         proposal.wheel = output.filter(|_| job.archive.is_some());
-        proposal
-            .remarks
-            .extend(dropped_archs.into_iter().map(Remark::ArchDropped));
+        proposal.remarks.extend(tag_remark.map(Remark::Tag));
     }
+    proposal.copies_in = true;
     Ok(proposal)
 }
 
-/// `--plat`, and for a Mac's wheel that gets a new tag `MACOSX_DEPLOYMENT_TARGET`.
-fn asked(options: &Options) -> Result<Vec<Promise>, Error> {
-    let mut promises = Vec::new();
-    if let Some(tag) = options.plat.as_ref().filter(|tag| *tag != "auto") {
-        let promise = tags::promise([tag.as_bytes()].into_iter(), Promiser::AskedTag);
-        promises.push(promise.ok_or_else(|| Error::new(Problem::BadTag(tag.as_str().into())))?);
+/// auditwheel searches these directories first, without their affecting the programs of the build.
+fn add_auditwheels_path(process: &mut Process) {
+    const NAME: &str = "LD_LIBRARY_PATH";
+    if let Some(first) = process
+        .variable("AUDITWHEEL_LD_LIBRARY_PATH")
+        .filter(|list| !list.is_empty())
+    {
+        let rest = process.variable(NAME).filter(|list| !list.is_empty());
+        let all = bstr::join(":", [first].into_iter().chain(rest));
+        process.env.push((NAME.into(), Name::new(all)));
     }
+}
 
-    if let Some(text) = variable("MACOSX_DEPLOYMENT_TARGET").filter(|_| options.wheel_dir.is_some())
+/// Reads one `--add SRC[:DEST]`. `top` is the real path of the package.
+fn addition(session: &mut Session, top: &Name, given: &OsStr) -> Result<Addition, Error> {
+    let whole = Name::from_os(given);
+    let (local, destination) = match whole.rsplit_once_str(":") {
+        Some((source, destination)) if !whole.as_path().exists() => {
+            (Name::new(source), Some(Name::new(destination)))
+        }
+        _ => (whole, None),
+    };
+    let path = session.admit(local.as_path())?;
+    let directory = session.machine.target.folder(&path);
+    let is_directory = directory.is_some();
+    let (source, binaries) = match directory {
+        Some(real) if top.is_under(&real) => return Problem::HoldsPackage(local).fail(),
+        Some(real) => {
+            for file in audit::damaged_in(&session.machine, &real) {
+                let read = session.machine.subject(&file);
+                read.map_err(|why| Error::new(Problem::Unread(file, why)))?;
+            }
+            let binaries = audit::binaries_reached_in(&session.machine, &real);
+            (real, binaries)
+        }
+        None => {
+            let library = session.loadable(local.as_path())?;
+            (library.file.path.clone(), vec![library])
+        }
+    };
+    if source.is_under(top) {
+        return Problem::AlreadyInPackage(local).fail();
+    }
+    let (target, name) = (&session.machine.target, path.normalized().leaf());
+    let mut place = None;
+    if let Some(destination) = destination {
+        let mut real = session.real_path(&top.join(&destination));
+        if destination.is_absolute() || !real.is_under(top) {
+            return Problem::OutsidePackage(destination).fail();
+        }
+        // A plain directory's contents go into DEST. A library or a bundle goes there whole.
+        let is_whole = !is_directory || app::main_binary(target, &source).is_some();
+        if is_whole && real.leaf() != name {
+            real = real.join(&name);
+        }
+        place = Some(real);
+    }
+    Ok(Addition {
+        source,
+        name,
+        place,
+        is_directory,
+        binaries,
+    })
+}
+
+/// What the options and environment variables say that the result has to run on.
+fn asked(options: &Options, package: &Package) -> Result<Vec<Promise>, Error> {
+    let mut promises = Vec::new();
+    let plat = match &options.plat {
+        Some(tag) => Some((tag.clone(), Promiser::AskedTag)),
+        None if package.is_wheel() => variable("AUDITWHEEL_PLAT").zip(Some(Promiser::PlatVariable)),
+        None => None,
+    };
+    if let Some((tag, by)) = plat.filter(|(tag, _)| tag != "auto") {
+        let promise = tags::promise([tag.trim().as_bytes()].into_iter(), by);
+        promises.push(promise.ok_or_else(|| Error::new(Problem::BadTag(by, tag.as_str().into())))?);
+    }
+    if let Some(list) = &options.require_archs {
+        let option = "require-archs";
+        promises.push(
+            tags::required_archs(list)
+                .map_err(|why| Error::new(Problem::BadOption { option, why }))?,
+        );
+    }
+    if options.wheel_dir.is_some()
+        && let Some(text) = variable("MACOSX_DEPLOYMENT_TARGET")
     {
         let oldest = Some(
-            text.parse()
+            text.trim()
+                .parse()
                 .map_err(|_| Error::new(Problem::BadDeploymentTarget(text.as_str().into())))?,
         );
         let systems = [Arch::Arm64, Arch::X86_64]

@@ -3,7 +3,7 @@
 use std::io;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
-use crate::model::{Kind, Name, Obstacle, OtherKind, Unreadable, Version};
+use crate::model::{Kind, Name, Obstacle, OtherKind, Promiser, Unreadable, Version};
 use crate::write::WriteError;
 
 /// dyldoc could not do its job. A binary that would fail to load is a finding, not an error.
@@ -53,7 +53,11 @@ pub enum Problem {
         why: Name,
     },
     BadEpoch(String),
-    BadTag(Name),
+    BadTag(Promiser, Name),
+    /// The `DEST` of `--add`.
+    OutsidePackage(Name),
+    AlreadyInPackage(Name),
+    HoldsPackage(Name),
     BadDeploymentTarget(Name),
     TwoOutputs,
     NoPaths,
@@ -146,7 +150,10 @@ impl Error {
             | HostForOtherSystem { .. }
             | BadConfig { .. }
             | BadEpoch(_)
-            | BadTag(_)
+            | BadTag(..)
+            | OutsidePackage(_)
+            | AlreadyInPackage(_)
+            | HoldsPackage(_)
             | BadDeploymentTarget(_)
             | TwoOutputs
             | NoPaths

@@ -44,7 +44,7 @@ pub struct Options {
 
     /// For `check` and `fix`: the target is a clean machine, which has only the tree and the system.
     pub portable: bool,
-    /// For `check`, `fix` and `bundle`: libraries that users supply. Each is a part of a name, or a pattern with `*`
+    /// For `check`, `fix` and `bundle`: libraries that users supply. Each is a part of a name or path, or a pattern with `*`
     /// and `?`.
     pub exclude: Vec<String>,
     /// For `check`: leave out the findings with one of these codes or main causes.
@@ -67,6 +67,14 @@ pub struct Options {
     pub wheel_dir: Option<PathBuf>,
     /// For `bundle`: a platform tag that the result has to meet, such as `manylinux_2_28_x86_64`.
     pub plat: Option<String>,
+    /// For `bundle`: give the wheel the tag of `plat`, even if it would run on older systems.
+    pub only_plat: bool,
+    /// For `bundle`: the architectures that every binary has to have, such as `x86_64,arm64`.
+    pub require_archs: Option<String>,
+    /// For `bundle`: libraries and directories to ship although nothing links them, each as `SRC` or `SRC:DEST`.
+    pub add: Vec<OsString>,
+    /// For `bundle`: run `$STRIP`, or else `strip`, on the copied libraries.
+    pub strip: bool,
     /// For `bundle`: give a Linux tag to files that need more than the baseline of x86-64.
     pub allow_x86_level: bool,
     /// For `fix` and `bundle`: sign unsigned or changed arm64 code as it is now, which also approves any damage to it.

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::{Error, Options};
-use crate::model::{Arch, Name, Swap};
-use crate::repair::{Plan, RelocationRemark, Repair};
+use crate::model::{Name, Swap};
+use crate::repair::{Plan, RelocationRemark, Repair, TagRemark};
 use crate::write::{self, EntryId, Journal, Notice, WriteError};
 
 pub struct Proposal {
@@ -14,6 +14,8 @@ pub struct Proposal {
     pub remarks: Vec<Remark>,
     /// The path of the wheel that `bundle` writes, unless that is in place.
     pub wheel: Option<Name>,
+    /// It is a plan of `bundle`.
+    pub copies_in: bool,
     /// What `undo --list` will show.
     description: String,
     recorder: Recorder,
@@ -25,7 +27,7 @@ pub enum Remark {
     /// One library for another, in each of its clients.
     Swapped(Vec<Swap>),
     Relocation(RelocationRemark),
-    ArchDropped(Arch),
+    Tag(TagRemark),
     NoStateFolder,
     ImageIsReadOnly,
     Written(Notice),
@@ -60,6 +62,7 @@ impl Proposal {
         Self {
             remarks: swaps.chain(signatures).chain(of_relocation).collect(),
             wheel: None,
+            copies_in: false,
             repair,
             description: format!("{command} {}", words.join(" ")),
             recorder: Recorder::new(options),

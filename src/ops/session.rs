@@ -250,6 +250,14 @@ impl Session {
         audit::drop_unpromised(&self.machine, &mut inventory);
         audit::drop_other_platforms(&self.machine, &self.process, &mut inventory);
         self.scope.trees.clone_from(&inventory.trees);
+        if !self.scope.exclude.is_empty() {
+            let (scope, process) = (&self.scope, self.process.without_symbols());
+            audit::for_each_load(&self.machine, &process, &inventory, |loads| {
+                for (_, graph) in &loads {
+                    scope.exclude_by_path(graph);
+                }
+            });
+        }
         (inventory, errors)
     }
 
@@ -279,10 +287,15 @@ impl Session {
     /// The real path on the target of something that is to be written. The folders above it need not exist.
     pub fn real_output(&mut self, local: &Path) -> Result<Name, Error> {
         let path = self.admit(local)?;
+        Ok(self.real_path(&path))
+    }
+
+    /// Follows the links in as much of a path on the target as exists.
+    pub fn real_path(&self, path: &Name) -> Name {
         let real = path.and_ancestors().find_map(|start| {
             let found = self.machine.target.lookup(&start, Case::Exact).ok()?;
             Some(Name::concat(&[&found.path, path.after(&start)?]))
         });
-        Ok(real.unwrap_or(path).normalized())
+        real.as_ref().unwrap_or(path).normalized()
     }
 }

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::{LibraryName, Need, cuda};
 use crate::loader::Loader;
 use crate::model::elf::{VersionNeed, split_version};
-use crate::model::{Arch, Demand, Image, Name, Runtime, Version};
+use crate::model::{Arch, Demand, Image, Kind, Name, Runtime, Version};
 
 /// The architectures that have policies, as tags spell them.
 pub const ARCHS: [(&str, Arch); 9] = [
@@ -266,5 +266,16 @@ pub(super) fn other_needs(
     symbols
         .chain(libraries)
         .chain(level.map(|level| need(Demand::X86Level(level), None)))
+        .chain(is_soft_float(image).then(|| need(Demand::SoftFloat, None)))
         .collect()
+}
+
+/// The policies' `armv7l` is the hard-float ABI. A static program calls no library, and runs under either.
+fn is_soft_float(image: &Image) -> bool {
+    const EF_ARM_ABI_FLOAT_HARD: u32 = 0x400;
+    image.arch == Arch::ARM
+        && image.elf().is_some_and(|elf| {
+            let is_static = image.kind == Kind::Executable && elf.interpreter.is_none();
+            !is_static && elf.processor_flags & EF_ARM_ABI_FLOAT_HARD == 0
+        })
 }

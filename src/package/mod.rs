@@ -14,6 +14,7 @@ pub mod hosts;
 pub mod installed;
 pub mod launchers;
 mod library_name;
+pub mod licenses;
 pub mod listed;
 pub mod managers;
 pub mod manylinux;
@@ -21,7 +22,7 @@ mod needs;
 pub mod npm;
 mod owners;
 pub mod platforms;
-mod provenance;
+pub mod provenance;
 pub mod providers;
 pub mod python;
 pub mod sealable;
@@ -69,6 +70,12 @@ impl Promise {
         ))
     }
 
+    /// Whether it has each kind of machine that `other` has, whatever their releases.
+    pub fn covers(&self, other: &Self) -> bool {
+        let has = |wanted| self.systems.iter().any(|own| own.is_of_kind(wanted));
+        other.systems.iter().all(has)
+    }
+
     /// Whether it says more than the architecture.
     pub fn names_a_release(&self) -> bool {
         self.systems.iter().any(|system| system.oldest.is_some())
@@ -82,6 +89,8 @@ pub enum Supplier {
     GraphicsDriver,
     /// Python has the symbols of `libpython` itself, and often no such library.
     Interpreter,
+    /// It is excluded.
+    User,
 }
 
 impl Package {
@@ -119,17 +128,17 @@ impl Package {
         matches!(self, Self::Wheel(_) | Self::UnpackedWheel(_))
     }
 
-    /// For the libraries that are told by their names. A Mac's are told by their paths.
+    /// Who provides a library, by its name. A Mac's system libraries are told by their paths instead.
     pub fn supplier_of(&self, loader: &dyn Loader, name: &Name) -> Option<Supplier> {
         let leaf = name.leaf();
-        if loader.names_by_path() {
+        if self.is_wheel() && python::is_libpython(name) {
+            Some(Supplier::Interpreter)
+        } else if loader.names_by_path() {
             None
         } else if manylinux::allows(loader, &leaf) {
             Some(Supplier::System)
-        } else if manylinux::is_graphics_driver(&leaf) {
-            Some(Supplier::GraphicsDriver)
         } else {
-            (self.is_wheel() && python::is_libpython(&leaf)).then_some(Supplier::Interpreter)
+            manylinux::is_graphics_driver(&leaf).then_some(Supplier::GraphicsDriver)
         }
     }
 

@@ -109,12 +109,12 @@ fn as_in_tags(runtime: Runtime, release: Version) -> Version {
 
 /// The oldest system that a tag can name and that meets as much of `needs` as any does.
 ///
-/// `built_with` is the release of the C library that the files were built against. musl leaves no trace of that in them.
+/// The result is no older than `built_for`, except for glibc, whose symbol versions show all that a file needs.
 pub fn oldest_tagged_system(
     runtime: Runtime,
     arch: Arch,
     needs: &[Need],
-    built_with: Version,
+    built_for: Version,
 ) -> System {
     let system = |oldest| System {
         runtime,
@@ -127,8 +127,7 @@ pub fn oldest_tagged_system(
         .max()
         .unwrap_or_default();
     match runtime {
-        Runtime::MacOs => system(newest),
-        Runtime::Musl => system(newest.max(built_with)),
+        Runtime::MacOs | Runtime::Musl => system(newest.max(built_for)),
         Runtime::Glibc => (manylinux::releases(arch).map(system))
             .find(|policy| known().all(|need| need.is_met_by(policy)))
             .unwrap_or(system(newest)),

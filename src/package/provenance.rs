@@ -20,6 +20,8 @@ pub struct SystemPackage {
     pub vendor: Option<String>,
     pub name: String,
     pub version: String,
+    /// The files and directories in which it may have its licenses.
+    pub license_places: Vec<Name>,
 }
 
 type Found = Vec<(Name, SystemPackage)>;
@@ -61,12 +63,14 @@ fn package(
     vendor: Option<String>,
     name: &[u8],
     version: &[u8],
+    license_places: Vec<Name>,
 ) -> SystemPackage {
     SystemPackage {
         kind,
         vendor,
         name: name.to_str_lossy().into(),
         version: version.to_str_lossy().into(),
+        license_places,
     }
 }
 
@@ -77,8 +81,15 @@ fn field<'t>(record: &'t [u8], start: &str) -> Option<&'t [u8]> {
 }
 
 fn homebrew(file: &Name) -> Option<SystemPackage> {
-    let mut parts = file.split_once_str("/Cellar/")?.1.split_str("/");
-    Some(package("brew", None, parts.next()?, parts.next()?))
+    let (prefix, rest) = file.split_once_str("/Cellar/")?;
+    let mut parts = rest.split_str("/");
+    let (name, version) = (parts.next()?, parts.next()?);
+    let keg = Name::concat(&[prefix, b"/Cellar/", name, b"/", version]);
+    Some(package("brew", None, name, version, vec![keg]))
+}
+
+fn usual_licenses(package: &[u8]) -> Name {
+    Name::from("/usr/share/licenses").join(package)
 }
 
 impl<'a> Records<'a> {
@@ -133,6 +144,7 @@ impl<'a> Records<'a> {
                 self.vendor.clone(),
                 name,
                 version.unwrap_or_default(),
+                vec![Name::from("/usr/share/doc").join(name)],
             );
             Some(files.into_iter().map(move |file| (file, package.clone())))
         };
@@ -156,9 +168,11 @@ impl<'a> Records<'a> {
                 {
                     let [name, version] =
                         ["P:", "V:"].map(|start| field(record, start).unwrap_or_default());
+                    // They come in the -doc package of the one that it was split from.
+                    let licenses = usual_licenses(field(record, "o:").unwrap_or(name));
                     found.push((
                         file.clone(),
-                        package("apk", self.vendor.clone(), name, version),
+                        package("apk", self.vendor.clone(), name, version, vec![licenses]),
                     ));
                 }
             }
@@ -177,6 +191,7 @@ impl<'a> Records<'a> {
                 self.vendor.clone(),
                 &leaf[..dash],
                 &leaf[dash + 1..],
+                vec![usual_licenses(&leaf[..dash])],
             );
             found.extend(
                 self.listed_in(&folder.join("files"))
@@ -204,11 +219,20 @@ impl<'a> Records<'a> {
                     .as_array()?
                     .iter()
                     .find(|listed| **listed == *path)?;
+                // They stay in the cache from which the package was installed.
+                let cached = record["extracted_package_dir"]
+                    .as_str()
+                    .or(record["link"]["source"].as_str());
+                let info = cached.map(|cached| Name::from(cached).join("info"));
+                let licenses = info
+                    .into_iter()
+                    .flat_map(|info| [info.join("licenses"), info]);
                 Some(package(
                     "conda",
                     None,
                     record["name"].as_str()?.as_bytes(),
                     record["version"].as_str()?.as_bytes(),
+                    licenses.collect(),
                 ))
             })
     }
@@ -223,7 +247,7 @@ impl<'a> Records<'a> {
             .args([
                 "--query",
                 "--queryformat",
-                "%{NAME} %{VERSION}-%{RELEASE}\\n",
+                "%{NAME} %{VERSION}-%{RELEASE}\\n[%{FILEFLAGS:fflags} %{FILENAMES}\\n]",
                 "--file",
             ])
             .arg(file.as_path());
@@ -232,7 +256,21 @@ impl<'a> Records<'a> {
             .output()
             .ok()
             .filter(|answer| answer.status.success())?;
-        let (name, version) = answer.stdout.lines().next()?.split_once_str(" ")?;
-        Some(package("rpm", self.vendor.clone(), name, version))
+        let mut lines = answer
+            .stdout
+            .lines()
+            .filter_map(|line| line.split_once_str(" "));
+        let (name, version) = lines.next()?;
+        // Older packages mark their licenses as documents.
+        let licenses = lines
+            .filter(|(flags, _)| flags.contains(&b'l') || flags.contains(&b'd'))
+            .map(|(_, path)| Name::new(path));
+        Some(package(
+            "rpm",
+            self.vendor.clone(),
+            name,
+            version,
+            licenses.collect(),
+        ))
     }
 }

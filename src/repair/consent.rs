@@ -51,7 +51,8 @@ impl Consent {
         }
         let plan = draft.files().get(path);
         let has = |edit| plan.is_some_and(|plan| plan.edits.contains(&edit));
-        if has(Edit::Resign) && !self.resign {
+        let is_stripped = plan.is_some_and(|plan| plan.stripped.is_some());
+        if has(Edit::Resign) && !self.resign && !is_stripped {
             return Err(Obstacle::NeedsResign);
         }
         if has(Edit::ClearExecutableStack) && !self.clear_execstack {

@@ -86,6 +86,9 @@ fn file_change(draft: &Draft, path: &Name) -> Option<FileChange> {
         .binary(&draft.target().file(path, Case::Exact)?)
         .ok()?;
     let mut notes: Vec<ChangeNote> = plan.edits.iter().filter_map(note_for).collect();
+    if plan.stripped.is_some() {
+        notes.insert(0, ChangeNote::Stripped);
+    }
     if plan.voids_certificate {
         notes.push(ChangeNote::CertificateReplaced);
     }

@@ -1,6 +1,7 @@
 //! A plan in the making. It lives in the target's overlay, where loads see it, and nothing else writes that overlay.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use foldhash::HashSet;
 
@@ -9,7 +10,7 @@ use super::{Consent, Plan, Watch, guard};
 use crate::format;
 use crate::loader::Machine;
 use crate::model::{Change, Edit, EditError, FileRef, FileType, Name, Obstacle, Swap, Unreadable};
-use crate::target::{Case, FolderOrigin, Piece, Planned, Rewrite, Target};
+use crate::target::{Case, FolderOrigin, Piece, Planned, Rewrite, Source, Target};
 
 /// A file that is edited, copied, or both.
 #[derive(Clone)]
@@ -17,6 +18,8 @@ pub struct FilePlan {
     /// The file as it is before the plan: the same one, or the one to copy.
     pub origin: FileRef,
     pub mode: u32,
+    /// What `strip` has made of the origin. The edits are made on this.
+    pub stripped: Option<Arc<dyn Source>>,
     pub edits: Vec<Edit>,
     /// It comes from outside the tree.
     pub is_copied_in: bool,
@@ -30,6 +33,7 @@ impl FilePlan {
         Self {
             mode: origin.mode,
             origin,
+            stripped: None,
             edits: Vec::new(),
             is_copied_in: false,
             voids_certificate: false,
@@ -230,7 +234,12 @@ impl<'m> Draft<'m> {
     pub fn put(&mut self, path: &Name, mut plan: FilePlan) -> Result<(), EditError> {
         let unchanged = Rewrite::unchanged(plan.origin.id.len);
         let mut rewrite = unchanged.clone();
-        if !plan.edits.is_empty() {
+        if let Some(stripped) = &plan.stripped {
+            let binary = format::read(&**stripped)?;
+            let edited = format::edit(&**stripped, &binary, &path.leaf(), &plan.edits)?;
+            rewrite = edited.rewrite.taking_from(stripped);
+            plan.voids_certificate = self.machine.binary(&plan.origin)?.is_certified();
+        } else if !plan.edits.is_empty() {
             let (source, binary) = (
                 self.target().open_before_plan(&plan.origin)?,
                 self.machine.binary(&plan.origin)?,

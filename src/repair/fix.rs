@@ -139,6 +139,8 @@ pub fn draft_fix(draft: &mut Draft, request: Request, extent: Extent) -> Drafted
                     inventory: watch.inventory,
                     package: &package,
                     copies_in: false,
+                    additions: &[],
+                    strip: None,
                 };
                 let portable = make_portable(draft, job)?;
                 drafted.remarks = portable.relocated.remarks;

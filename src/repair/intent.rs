@@ -12,6 +12,8 @@ pub struct Intent {
     replacements: HashSet<(Name, Name, Option<Name>)>,
     /// The libraries that any client may do without, if it works with another.
     released: HashSet<Name>,
+    /// The dependencies that users supply, and that need not be found here any longer.
+    given_up: HashSet<Name>,
     /// The directories that the user has named as the source of libraries.
     offered: Vec<Name>,
     /// The programs that may take an offered library in place of the system's.
@@ -27,6 +29,14 @@ impl Intent {
 
     pub fn release(&mut self, library: &Name) {
         self.released.insert(library.clone());
+    }
+
+    pub fn give_up(&mut self, dependency: &Name) {
+        self.given_up.insert(dependency.clone());
+    }
+
+    pub fn has_given_up(&self, dependency: &Name) -> bool {
+        self.given_up.contains(dependency)
     }
 
     /// Lets programs that do not start take the libraries in `folders` in place of the system's.

@@ -27,12 +27,12 @@ mod room;
 mod seal;
 mod snapshot;
 
-pub use bundle::{Bundled, Job, bundle};
+pub use bundle::{Bundled, Job, TagRemark, bundle};
 pub use consent::Consent;
 pub use diff::Diff;
 pub use draft::Draft;
 pub use fix::{Drafted, Extent, Request, draft_fix, fix};
 pub use guard::Watch;
 pub use plan::{Plan, Repair};
-pub use relocation::RelocationRemark;
+pub use relocation::{Addition, RelocationRemark};
 pub use seal::advise_on_seals;

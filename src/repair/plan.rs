@@ -71,6 +71,9 @@ impl Plan {
         epoch: Option<i64>,
         progress: Progress,
     ) -> io::Result<(Self, Vec<Name>)> {
+        // A wheel that needs no change is not rewritten in place.
+        let is_kept = *output == wheel.path && self.is_empty();
+        let epoch = if is_kept { None } else { epoch };
         let pack::Packed { rewrite, dropped } = pack::pack(&self.0, wheel, epoch, progress)?;
         self.take_all();
         self.0.unmount(&wheel.path);

@@ -110,7 +110,7 @@ pub fn regressions(
     after: &LoadState,
     copy: Moved,
 ) -> Vec<Obstacle> {
-    let mut found = Vec::new();
+    let (mut found, mut must_work) = (Vec::new(), before.works);
     let mut pending: Vec<(&Name, Name)> = (before.order.iter().rev())
         .map(|path| (path, moved(path, copy)))
         .collect();
@@ -137,6 +137,7 @@ pub fn regressions(
             let (client, dependency) = (client.clone(), was.name.clone());
             match (&was.library, &now.library) {
                 (None, _) => {}
+                (Some(_), None) if draft.intent.has_given_up(&dependency) => must_work = false,
                 (Some(_), None) => found.push(Obstacle::LibraryLost { client, dependency }),
                 (Some(old), Some(new)) if new.path == moved(&old.path, copy) => {}
                 (Some(old), Some(new)) if is_same_content(draft, old, new) => {
@@ -151,7 +152,7 @@ pub fn regressions(
             }
         }
     }
-    if before.works && after.subject == moved(&before.subject, copy) {
+    if must_work && after.subject == moved(&before.subject, copy) {
         found.extend(lost_symbol(before, after));
         if !after.works {
             found.push(Obstacle::NoLongerLoads(before.subject.clone()));

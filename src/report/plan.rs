@@ -1,4 +1,4 @@
-//! What `fix` and `bundle` print: a diff of load commands, what is left, and a closing line.
+//! What `fix` and `bundle` print: a diff of load commands or a list of copies, what is left, and a closing line.
 
 use super::json::{self, Document};
 use super::words::changes::change_note;
@@ -73,7 +73,12 @@ impl Outcome {
                 _ => left + &self.closing_line(style),
             };
         }
-        let mut text = diff(&repair.diff.changes, self.proposal.wheel.as_ref(), style) + &left;
+        let is_brief = self.proposal.copies_in && self.committed.is_some() && !style.verbose;
+        let mut text = if is_brief {
+            self.copies(style)
+        } else {
+            self.diff(style)
+        } + &left;
         for note in self.notes() {
             text += &style.prose(
                 &format!("{}: {note}", style.severe(Severity::Note, "note")),
@@ -89,6 +94,36 @@ impl Outcome {
             text += &findings::requirements(&repair.report, style);
         }
         text + &self.closing_line(style)
+    }
+
+    /// A path inside a wheel counts from its top.
+    fn place(&self, change: &FileChange, style: &Style) -> Name {
+        let wheel = self.proposal.wheel.as_ref();
+        let inside = wheel.and_then(|wheel| change.path.inside(wheel));
+        inside.unwrap_or_else(|| style.path(&change.path))
+    }
+
+    /// A line for each copied binary, and for each thing that a file loses.
+    fn copies(&self, style: &Style) -> String {
+        let mut text = String::new();
+        for change in &self.proposal.repair.diff.changes {
+            let place = self.place(change, style);
+            if let Some(source) = &change.copy_of {
+                text += &format!("copied {} to {}\n", style.path(source), style.bold(&place));
+            }
+            for note in change.notes.iter().filter(|note| note.is_a_cost()) {
+                text += &style.prose(&format!("{place}: {}", change_note(note, &place)), 2);
+            }
+        }
+        text
+    }
+
+    fn diff(&self, style: &Style) -> String {
+        let changes = self.proposal.repair.diff.changes.iter();
+        let text: String = changes
+            .map(|change| diff(change, self.place(change, style), style))
+            .collect();
+        if text.is_empty() { text } else { text + "\n" }
     }
 
     fn notes(&self) -> Vec<String> {
@@ -175,43 +210,32 @@ fn is_worth_telling(finding: &Finding) -> bool {
         || finding.is_unchecked()
 }
 
-/// Paths inside the `wheel` count from its top.
-fn diff(changes: &[FileChange], wheel: Option<&Name>, style: &Style) -> String {
-    let mut text = String::new();
-    for change in changes {
-        let origin = match (&change.link_to, &change.copy_of) {
-            (Some(target), _) => format!("  {}", style.dim(format!("a link to {target}"))),
-            (_, Some(source)) => format!(
-                "  {}",
-                style.dim(format!("a copy of {}", style.path(source)))
-            ),
-            _ => String::new(),
-        };
-        let inside = wheel.and_then(|wheel| change.path.inside(wheel));
-        text += &format!(
-            "{}{origin}\n",
-            style.bold(inside.unwrap_or_else(|| style.path(&change.path)))
-        );
-        let line = |sign, Line { command, value }: &Line| format!("{sign} {command:13} {value}");
-        // Each kind of command has its removals next to its additions.
-        let removed = change
-            .removed
-            .iter()
-            .map(|old| (old.command, style.severe(Severity::Error, line('-', old))));
-        let mut lines: Vec<_> = removed
-            .chain(
-                change
-                    .added
-                    .iter()
-                    .map(|new| (new.command, style.good(line('+', new)))),
-            )
-            .collect();
-        lines.sort_by_key(|(command, _)| *command);
-        text.extend(lines.iter().map(|(_, line)| format!("  {line}\n")));
-        for note in &change.notes {
-            let note = change_note(note, &style.path(&change.path));
-            text += &style.prose(&format!("  {note}"), 4);
-        }
+fn diff(change: &FileChange, place: Name, style: &Style) -> String {
+    let origin = match (&change.link_to, &change.copy_of) {
+        (Some(target), _) => format!("  {}", style.dim(format!("a link to {target}"))),
+        (_, Some(source)) => format!(
+            "  {}",
+            style.dim(format!("a copy of {}", style.path(source)))
+        ),
+        _ => String::new(),
+    };
+    let mut text = format!("{}{origin}\n", style.bold(place));
+    let line = |sign, Line { command, value }: &Line| format!("{sign} {command:13} {value}");
+    // Each kind of command has its removals next to its additions.
+    let removed = change
+        .removed
+        .iter()
+        .map(|old| (old.command, style.severe(Severity::Error, line('-', old))));
+    let added = change
+        .added
+        .iter()
+        .map(|new| (new.command, style.good(line('+', new))));
+    let mut lines: Vec<_> = removed.chain(added).collect();
+    lines.sort_by_key(|(command, _)| *command);
+    text.extend(lines.iter().map(|(_, line)| format!("  {line}\n")));
+    for note in &change.notes {
+        let note = change_note(note, &style.path(&change.path));
+        text += &style.prose(&format!("  {note}"), 4);
     }
-    if text.is_empty() { text } else { text + "\n" }
+    text
 }

@@ -167,6 +167,18 @@ impl Rewrite {
         self.splice(offset..offset + bytes.len() as u64, bytes);
     }
 
+    /// The same new file for any old one, where `old` is the one that this was made for.
+    pub fn taking_from(&self, old: &Arc<dyn Source>) -> Self {
+        let piece = |(_, piece): &(u64, Piece)| match piece {
+            Piece::Keep(range) => Piece::Stored(Excerpt {
+                source: old.clone(),
+                range: range.clone(),
+            }),
+            other => other.clone(),
+        };
+        self.pieces.iter().map(piece).collect()
+    }
+
     /// The rewrite that leads back from the new file to `old`. It holds only the bytes that this one drops.
     pub fn inverse(&self, old: &Arc<dyn Source>) -> io::Result<Self> {
         let kept = |(offset, piece): &(u64, Piece)| match piece {

@@ -357,7 +357,7 @@ fn a_wheel_keeps_its_modes_and_comes_out_the_same_each_time() {
     assert_eq!(
         ["demo/ext.so", "demo/a,b.txt", "demo/.dylibs/liba.dylib"]
             .map(|name| mode_and_year(&mut zip, name)),
-        [(0o755, 2023), (0o640, 1980), (0o644, 2023)]
+        [(0o755, 2023), (0o640, 2023), (0o644, 2023)]
     );
     if let Some(venv) = installed("venv") {
         Run::of(

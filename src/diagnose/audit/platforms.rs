@@ -164,14 +164,15 @@ pub(super) fn is_labeled(file: &Subject, path: &[u8]) -> bool {
         && misnamed_libc(file, path).is_none()
 }
 
-/// The C library that a path names, if the file is for the other. Python before 3.11 says `gnu` for both.
+/// The C library that a path names, if the file is for the other.
 pub(super) fn misnamed_libc(file: &Subject, path: &[u8]) -> Option<Runtime> {
-    let (own, named) = (
-        loader::runtime_of(&file.binary.images[0])?,
-        platforms::libc_named(path)?,
-    );
-    let is_other = own != named && own.format() == Format::Elf;
-    (is_other && !python::is_named_as_module(&file.file.path)).then_some(named)
+    let own = loader::runtime_of(&file.binary.images[0])?;
+    let named = if python::is_named_as_module(&file.file.path) {
+        python::platform_of_suffix(&file.file.path).1?
+    } else {
+        platforms::libc_named(path)?
+    };
+    (own != named && own.format() == Format::Elf).then_some(named)
 }
 
 /// The architecture that a path names, if the file has none of those that it names.

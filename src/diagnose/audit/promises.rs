@@ -62,27 +62,30 @@ impl Promises {
 
 /// The findings for the files of one package.
 pub fn broken(files: &Files, promise: &Promise, question: Question) -> Vec<Finding> {
-    let judge = Judge {
-        files,
-        promise,
-        question,
-        is_served: promise
-            .systems
-            .iter()
-            .all(|system| files.all.iter().any(|file| suits(file, system))),
-    };
+    let judge = Judge::new(files, promise, question);
     let of_file = |file: &&Subject| {
-        let misfit = judge.lacking_arch(file).or_else(|| judge.other_libc(file));
-        misfit.into_iter().chain(judge.unmet_needs(file))
+        let mismatch = judge.mismatch(file);
+        mismatch.into_iter().chain(judge.unmet_needs(file))
     };
     files.all.iter().flat_map(of_file).collect()
 }
 
-fn suits(file: &Subject, system: &System) -> bool {
-    file.binary
-        .images
-        .iter()
-        .any(|image| image_suits(image, system))
+/// Those of the findings that are about a file's architecture or C library.
+pub fn mismatches(files: &Files, promise: &Promise, question: Question) -> Vec<Finding> {
+    let judge = Judge::new(files, promise, question);
+    let all = files.all.iter();
+    all.filter_map(|file| judge.mismatch(file)).collect()
+}
+
+/// What a file is built for. A Python module that links no C library may name one in its suffix.
+pub fn runtime_of(file: &Subject) -> Option<Runtime> {
+    loader::runtime_of(&file.binary.images[0]).or(python::platform_of_suffix(&file.file.path).1)
+}
+
+pub fn suits(file: &Subject, system: &System) -> bool {
+    let mut images = file.binary.images.iter();
+    images.any(|image| image_suits(image, system))
+        && (system.oldest.is_none() || runtime_of(file).is_none_or(|own| own == system.runtime))
 }
 
 /// A file that names no C library suits any.
@@ -100,7 +103,38 @@ struct Judge<'a> {
     is_served: bool,
 }
 
-impl Judge<'_> {
+impl<'a> Judge<'a> {
+    fn new(files: &'a Files<'a>, promise: &'a Promise, question: Question) -> Self {
+        let is_served = |system| files.all.iter().any(|file| suits(file, system));
+        Self {
+            files,
+            promise,
+            question,
+            is_served: promise.systems.iter().all(is_served),
+        }
+    }
+
+    fn mismatch(&self, file: &Subject) -> Option<Finding> {
+        self.wrong_suffix(file)
+            .or_else(|| self.lacking_arch(file))
+            .or_else(|| self.other_libc(file))
+    }
+
+    /// Whether each promised system that a file does not suit has another build, and the paths tell the two apart.
+    fn is_one_of_several(&self, file: &Subject) -> bool {
+        let path = &file.file.path;
+        let is_twin = |other: &Name| {
+            let has_name = python::module_name(&other.leaf()) == python::module_name(&path.leaf());
+            (has_name || !self.is_module(file))
+                && platforms::names_a_platform(&path.relative_to(&other.parent()))
+        };
+        self.promise.systems.iter().all(|system| {
+            let mut others = self.files.all.iter();
+            suits(file, system)
+                || others.any(|other| suits(other, system) && is_twin(&other.file.path))
+        })
+    }
+
     /// A program may run translated, and a library may have a twin for the other system. Python has only one file to
     /// import.
     fn is_module(&self, file: &Subject) -> bool {
@@ -126,7 +160,13 @@ impl Judge<'_> {
     /// An app's `Info.plist` is no tag: nothing chooses a download by it.
     fn finding(&self, file: &Subject, misfit: Misfit, is_false: bool) -> Finding {
         let breach = match misfit {
+            Misfit::ArchLacking { .. } | Misfit::OtherLibc { .. }
+                if self.promise.by != Promiser::App && self.is_one_of_several(file) =>
+            {
+                Breach::Partial
+            }
             Misfit::ArchLacking { .. } if self.is_module(file) => Breach::Import,
+            Misfit::ArchLacking { .. } if self.promise.by == Promiser::RequiredArchs => Breach::Tag,
             Misfit::ArchLacking { .. } if self.is_apps_plugin(file) => Breach::Plugin,
             _ if !is_false || self.promise.by == Promiser::App => Breach::Partial,
             Misfit::ArchLacking { .. } | Misfit::OtherLibc { .. } => Breach::Unserved,
@@ -137,6 +177,28 @@ impl Judge<'_> {
             Issue::BrokenPromise(misfit, breach),
             &file.file.path,
         )
+    }
+
+    /// A module whose suffix names another platform than its code is for, as a cross build may leave it.
+    fn wrong_suffix(&self, file: &Subject) -> Option<Finding> {
+        let (path, by) = (&file.file.path, Promiser::Path);
+        let (arch, libc) = python::platform_of_suffix(path);
+        let (has, built_for) = (file.binary.archs(), runtime_of(file));
+        let misfit = match (arch, libc.zip(built_for)) {
+            (Some(named), _) if !has.contains(&named) => {
+                let promised = vec![named];
+                Misfit::ArchLacking { has, promised, by }
+            }
+            (_, Some((promised, built_for))) if promised != built_for => Misfit::OtherLibc {
+                built_for,
+                promised,
+                by,
+            },
+            _ => return None,
+        };
+        let issue = Issue::BrokenPromise(misfit, Breach::Import);
+        let advice = Advice::Build(BuildChange::UseTargetsSuffix);
+        Some(Finding::new(self.question, issue, path).advising(advice))
     }
 
     fn lacking_arch(&self, file: &Subject) -> Option<Finding> {
@@ -163,19 +225,12 @@ impl Judge<'_> {
             .find(|system| !suits(file, system))?
             .runtime;
         let misfit = Misfit::OtherLibc {
-            built_for: file.loader().runtime(),
+            built_for: runtime_of(file)?,
             promised,
             by: self.promise.by,
         };
-        // A module's name says which C library it is for, so a wheel may hold one for each.
-        let has_twin = self
-            .promise
-            .systems
-            .iter()
-            .any(|system| suits(file, system));
-        let is_false = self.is_module(file) && !has_twin || !self.is_served;
-        let finding = self.finding(file, misfit, is_false);
-        Some(self.with_advice(finding, BuildChange::BuildForTargetsLibc))
+        let finding = self.finding(file, misfit, self.is_module(file) || !self.is_served);
+        Some(finding.advising(Advice::Build(BuildChange::BuildForTargetsLibc)))
     }
 
     /// The newest thing that the promised release lacks, and each kind of thing that every release may lack.
@@ -222,6 +277,7 @@ impl Judge<'_> {
         let symbols = self.files.symbols_behind(file, image, &need.demand);
         let change = match (&need.demand, need.since) {
             (Demand::X86Level(_), _) => BuildChange::BuildForBaseline,
+            (Demand::SoftFloat, _) => BuildChange::BuildHardFloat,
             (Demand::Symbol(_), None) => BuildChange::AvoidPrivateInterface,
             _ => BuildChange::KeepPromise(image.format(), runtime, promised),
         };
@@ -235,20 +291,13 @@ impl Judge<'_> {
             },
             None => Misfit::UnfitForAnyTag(need.demand, runtime),
         };
-        let finding = Finding {
+        let mut finding = Finding {
             symbols,
             ..self.finding(file, misfit, is_false)
         };
-        match need.since.is_some() && is_false {
-            true => self.with_advice(finding, change),
-            false => finding.advising(Advice::Build(change)),
+        if need.since.is_some() && is_false && by == Promiser::WheelTag {
+            finding.advice.push(Advice::Retag);
         }
-    }
-
-    fn with_advice(&self, mut finding: Finding, change: BuildChange) -> Finding {
-        finding
-            .advice
-            .extend((self.promise.by == Promiser::WheelTag).then_some(Advice::Retag));
         finding.advising(Advice::Build(change))
     }
 }

@@ -41,6 +41,9 @@ pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrit
     }
     names.store_renames()?;
     names.store_run_path()?;
+    if edits.contains(&Edit::ForceRpath) {
+        names.force_rpath();
+    }
     let intended = names.listing();
     let strings_grew = names.strings.len() > old_len;
     let new_interpreter = names.interpreter.filter(|new| Some(new) != interpreter);
@@ -52,6 +55,7 @@ pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrit
             dynamic: names.dynamic,
             strings: strings_grew.then_some(names.strings),
             old_strings: names.strings_at,
+            clears_old_strings: edits.contains(&Edit::ClearOldStrings),
             interpreter: new_interpreter,
         };
         grow::store(&mut layout, tables)?;
@@ -364,6 +368,16 @@ impl Names {
             _ => {}
         }
         self.run_path = Some(entries);
+    }
+
+    fn force_rpath(&mut self) {
+        if self.dynamic.get(DT_RUNPATH).is_some() {
+            let entries = &mut self.dynamic.entries;
+            entries.retain(|entry| entry.d_tag != DT_RPATH);
+            for entry in entries.iter_mut().filter(|one| one.d_tag == DT_RUNPATH) {
+                entry.d_tag = DT_RPATH;
+            }
+        }
     }
 
     fn store_run_path(&mut self) -> Result<(), EditError> {

@@ -32,6 +32,7 @@ pub struct Tables {
     pub strings: Option<Vec<u8>>,
     /// Where the string table is in the file.
     pub old_strings: Range<u64>,
+    pub clears_old_strings: bool,
     pub interpreter: Option<Name>,
 }
 
@@ -94,10 +95,17 @@ fn grow(layout: &mut Layout, tables: &mut Tables, dynamic_outgrew: bool) -> Resu
         dynamic,
         strings,
         old_strings,
+        clears_old_strings,
         interpreter,
     } = tables;
     layout.section_names = section_table::read_names(layout)?;
     let old_dynamic = dynamic_segment(layout)?;
+    // Without a section to confirm it, `DT_STRSZ` may reach into other tables.
+    let is_only_strings = layout.stored_sections().any(|section| {
+        section.sh_type == SHT_STRTAB
+            && section.sh_offset == old_strings.start
+            && section.sh_size == old_strings.end - old_strings.start
+    });
     let load = match reopen_segment(layout, old_strings) {
         Some(load) => load,
         None => add_segment(layout, dynamic)?,
@@ -126,6 +134,11 @@ fn grow(layout: &mut Layout, tables: &mut Tables, dynamic_outgrew: bool) -> Resu
     // Last, so that a later edit can lengthen it where it is.
     if let Some(strings) = strings {
         append_strings(layout, dynamic, load, strings)?;
+        let has_moved = layout.headers.strings(dynamic)?.start != old_strings.start;
+        if *clears_old_strings && is_only_strings && has_moved {
+            let zeros = vec![0; (old_strings.end - old_strings.start) as usize];
+            layout.rewrite.overwrite(old_strings.start, &zeros);
+        }
     }
     moved_symbols::update(layout, dynamic)?;
     section_table::append(layout)

@@ -69,6 +69,7 @@ fn outline(headers: &Headers) -> Elf {
         is_64: headers.ctx.is_big(),
         big_endian: !headers.ctx.is_little_endian(),
         os_abi: headers.header.e_ident[EI_OSABI],
+        processor_flags: headers.header.e_flags,
         fixed_address: headers.header.e_type == ET_EXEC,
         ..Elf::default()
     }

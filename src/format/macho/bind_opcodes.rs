@@ -1,5 +1,7 @@
 //! The imports that a stream of bind opcodes names. Most of a stream says where they are bound, which is skipped.
 
+use std::ops::Range;
+
 use goblin::mach::bind_opcodes::*;
 
 use super::symbols::{Import, Provider};
@@ -12,10 +14,32 @@ const THREADED_APPLY: u8 = 0xd1;
 
 /// `visit` gets an import once, however many pointers in a row are bound to it.
 pub fn for_each_import<'a>(
+    stream: &'a [u8],
+    lazy: bool,
+    visit: impl FnMut(Import<'a>) -> Result<(), Unreadable>,
+) -> Result<(), Unreadable> {
+    walk(stream, lazy, visit, |_, _| {})
+}
+
+/// Each opcode that names a dependency: where it lies with its operand, and the ordinal.
+pub fn ordinals(stream: &[u8], lazy: bool) -> Result<Vec<(Range<usize>, i64)>, Unreadable> {
+    let mut all = Vec::new();
+    walk(
+        stream,
+        lazy,
+        |_| Ok(()),
+        |at, ordinal| all.push((at, ordinal)),
+    )?;
+    Ok(all)
+}
+
+fn walk<'a>(
     mut stream: &'a [u8],
     lazy: bool,
     mut visit: impl FnMut(Import<'a>) -> Result<(), Unreadable>,
+    mut visit_ordinal: impl FnMut(Range<usize>, i64),
 ) -> Result<(), Unreadable> {
+    let len = stream.len();
     let cut_short = || Unreadable::Damaged("a bind opcode has no valid operand".into());
     let mut import = Import {
         name: b"",
@@ -25,17 +49,19 @@ pub fn for_each_import<'a>(
     };
     let mut is_new = false;
     while let Some(&byte) = stream.split_off_first() {
-        let immediate = byte & BIND_IMMEDIATE_MASK;
+        let (start, immediate) = (len - stream.len() - 1, byte & BIND_IMMEDIATE_MASK);
         let mut number = || take_number(&mut stream).ok_or_else(cut_short);
         let opcode = byte & BIND_OPCODE_MASK;
         match opcode {
             // Lazy binds are separated by it.
             BIND_OPCODE_DONE if !lazy => break,
             BIND_OPCODE_SET_DYLIB_ORDINAL_IMM => {
+                visit_ordinal(start..start + 1, immediate.into());
                 (import.provider, is_new) = (Provider::from_ordinal(immediate.into()), true);
             }
             BIND_OPCODE_SET_DYLIB_ORDINAL_ULEB => {
                 let ordinal = number()?.min(1 << 32) as i64;
+                visit_ordinal(start..len - stream.len(), ordinal);
                 (import.provider, is_new) = (Provider::from_ordinal(ordinal), true);
             }
             BIND_OPCODE_SET_DYLIB_SPECIAL_IMM => {

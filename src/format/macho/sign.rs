@@ -17,11 +17,10 @@ pub const NO_REQUIREMENTS: [u32; 3] = [0xfade_0c01, 12, 0];
 /// The wrapper of a CMS signature, with nothing in it.
 pub const NO_CMS: [u32; 2] = [0xfade_0b01, 8];
 
-/// Renews the hashes of the pages that hold the first `size` bytes.
-pub fn renew_start(draft: &mut Draft, layout: &Layout, size: u64) -> Result<(), EditError> {
+/// Renews the hashes of the pages that hold a part of the slice.
+pub fn renew_pages(draft: &mut Draft, layout: &Layout, part: &Range<u64>) -> Result<(), EditError> {
     let mut directories = layout.directories.iter();
-    directories
-        .try_for_each(|directory| rehash_pages(draft, directory, directory.pages_spanning(size)))
+    directories.try_for_each(|directory| rehash_pages(draft, directory, part))
 }
 
 /// Renews every hash of something in the slice. Those of a bundle's `Info.plist` and resources stay.
@@ -39,7 +38,7 @@ pub fn renew_all(draft: &mut Draft, layout: &Layout) -> Result<(), EditError> {
             clear_hash(draft, layout, slot)?;
         }
     }
-    renew_start(draft, layout, draft.len())
+    renew_pages(draft, layout, &(0..draft.len()))
 }
 
 pub fn unharden(draft: &mut Draft, layout: &mut Layout) -> Result<(), EditError> {
@@ -53,12 +52,19 @@ pub fn unharden(draft: &mut Draft, layout: &mut Layout) -> Result<(), EditError>
     Ok(())
 }
 
-fn rehash_pages(draft: &mut Draft, directory: &Directory, count: u64) -> Result<(), EditError> {
+fn rehash_pages(
+    draft: &mut Draft,
+    directory: &Directory,
+    part: &Range<u64>,
+) -> Result<(), EditError> {
+    let end = directory.pages_spanning(part.end);
+    let first = end.min(part.start / directory.page_size);
     let mut hashes = Vec::new();
-    for page in 0..count {
+    for page in first..end {
         hashes.extend(directory.digest(&draft.read(directory.page(page))?));
     }
-    Ok(draft.patch(draft.local(directory.hashes), &hashes)?)
+    let at = directory.hashes + first * directory.hash_size;
+    Ok(draft.patch(draft.local(at), &hashes)?)
 }
 
 fn rehash_blob(

@@ -6,61 +6,82 @@ use flate2::{Compress, Compression, FlushCompress};
 use rayon::prelude::*;
 
 use super::Data;
-use crate::target::{Piece, Source};
+use crate::target::Piece;
 
 /// Each is compressed by itself, and ends on a whole byte so that the next can follow.
 const CHUNK: usize = 256 << 10;
 const CHUNKS_AT_ONCE: usize = 16;
 /// How far back deflate can refer. Each chunk is primed with that much of the one before.
 const WINDOW: usize = 32 << 10;
-/// One below zlib's default, since packing takes most of `bundle`'s time.
-const LEVEL: u32 = 5;
+const BATCH: usize = CHUNK * CHUNKS_AT_ONCE;
+/// The lowest at which zlib-rs packs machine code as well as zlib does by default.
+const LEVEL: u32 = 7;
 
-/// `observe` sees the content in order. `hold` keeps what is compressed.
-pub fn deflate(
-    content: &dyn Source,
-    observe: &mut (dyn FnMut(&[u8]) + Send),
-    hold: &(dyn Fn(&[u8]) -> io::Result<Piece> + Sync),
-) -> io::Result<Data> {
-    const BATCH: usize = CHUNK * CHUNKS_AT_ONCE;
-    let (size, mut crc) = (content.len(), flate2::Crc::new());
-    let mut data = Data {
-        is_deflated: size > 0,
-        size,
-        ..Data::default()
-    };
-    for start in (0..size).step_by(BATCH) {
-        let (primer, end) = (start.min(WINDOW as u64), size.min(start + BATCH as u64));
-        let bytes = content.read(start - primer..end)?;
-        let primer = primer as usize;
+/// Takes the content in pieces of any size.
+pub struct Deflater<'a> {
+    /// Keeps what is compressed.
+    hold: &'a (dyn Fn(&[u8]) -> io::Result<Piece> + Sync),
+    /// `primer` bytes that are compressed already, and then those that are not.
+    buffer: Vec<u8>,
+    primer: usize,
+    crc: flate2::Crc,
+    data: Data,
+}
+
+impl<'a> Deflater<'a> {
+    pub fn new(hold: &'a (dyn Fn(&[u8]) -> io::Result<Piece> + Sync)) -> Self {
+        Self {
+            hold,
+            buffer: Vec::new(),
+            primer: 0,
+            crc: flate2::Crc::new(),
+            data: Data::default(),
+        }
+    }
+
+    pub fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        self.crc.update(bytes);
+        self.data.size += bytes.len() as u64;
+        while !bytes.is_empty() {
+            if self.buffer.len() == self.primer + BATCH {
+                self.compress_buffer(false)?;
+            }
+            let room = self.primer + BATCH - self.buffer.len();
+            let (now, later) = bytes.split_at(room.min(bytes.len()));
+            self.buffer.extend_from_slice(now);
+            bytes = later;
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> io::Result<Data> {
+        self.compress_buffer(true)?;
+        Ok(Data {
+            is_deflated: self.data.size > 0,
+            crc: self.crc.sum(),
+            ..self.data
+        })
+    }
+
+    fn compress_buffer(&mut self, is_last: bool) -> io::Result<()> {
+        let (bytes, hold) = (&self.buffer, self.hold);
         let chunk = |at: usize| {
-            let chunk_end = bytes.len().min(at + CHUNK);
-            let is_last = end == size && chunk_end == bytes.len();
+            let end = bytes.len().min(at + CHUNK);
+            let before = &bytes[at.saturating_sub(WINDOW)..at];
             hold(&compress(
-                &bytes[at.saturating_sub(WINDOW)..at],
-                &bytes[at..chunk_end],
-                is_last,
+                before,
+                &bytes[at..end],
+                is_last && end == bytes.len(),
             )?)
         };
-        let (pieces, ()) = rayon::join(
-            || {
-                (primer..bytes.len())
-                    .into_par_iter()
-                    .step_by(CHUNK)
-                    .map(chunk)
-                    .collect::<io::Result<Vec<_>>>()
-            },
-            || {
-                crc.update(&bytes[primer..]);
-                observe(&bytes[primer..]);
-            },
-        );
-        pieces?
-            .into_iter()
-            .for_each(|piece| data.stored.push(piece));
+        let starts = (self.primer..bytes.len()).into_par_iter().step_by(CHUNK);
+        for piece in starts.map(chunk).collect::<io::Result<Vec<_>>>()? {
+            self.data.stored.push(piece);
+        }
+        self.primer = self.buffer.len().min(WINDOW);
+        self.buffer.drain(..self.buffer.len() - self.primer);
+        Ok(())
     }
-    data.crc = crc.sum();
-    Ok(data)
 }
 
 fn compress(before: &[u8], chunk: &[u8], is_last: bool) -> io::Result<Vec<u8>> {
@@ -84,22 +105,22 @@ mod tests {
     use std::io::Read;
 
     use super::*;
-    use crate::target::Rewritten;
+    use crate::target::{Rewritten, Source};
 
     #[test]
     fn any_length_inflates_to_what_went_in() {
-        let batch = CHUNK * CHUNKS_AT_ONCE;
         let noise = |at: usize| xxhash_rust::xxh3::xxh3_64(&at.to_le_bytes()) as u8;
         // Noise that cannot shrink, and then repeats that reach across the ends of chunks.
-        let whole: Vec<u8> = (0..=batch)
+        let whole: Vec<u8> = (0..=BATCH)
             .map(|at| noise(if at < CHUNK { at } else { at % 30_000 }))
             .collect();
-        for len in [1, CHUNK, CHUNK + 1, batch, batch + 1] {
-            let (content, mut seen) = (whole[..len].to_vec(), Vec::<u8>::new());
-            let data = deflate(&content, &mut |part| seen.extend(part), &|part| {
-                Ok(Piece::New(part.into()))
-            })
-            .unwrap();
+        for len in [1, CHUNK, CHUNK + 1, BATCH, BATCH + 1] {
+            let (content, hold) = (&whole[..len], |part: &[u8]| Ok(Piece::New(part.into())));
+            let mut deflater = Deflater::new(&hold);
+            for piece in content.chunks(100_000) {
+                deflater.write(piece).unwrap();
+            }
+            let data = deflater.finish().unwrap();
             let stored = Rewritten {
                 old: &Vec::new(),
                 rewrite: data.stored,
@@ -110,7 +131,7 @@ mod tests {
             flate2::read::DeflateDecoder::new(&stored[..])
                 .read_to_end(&mut inflated)
                 .unwrap();
-            assert!(inflated == content && seen == content, "{len}");
+            assert!(inflated == content, "{len}");
             assert!(stored.as_slice().len() < CHUNK + 100_000, "{len}");
         }
     }

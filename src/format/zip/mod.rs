@@ -6,7 +6,7 @@ mod layout;
 use std::io::{self, BufReader, Read};
 use std::sync::Arc;
 
-pub use deflate::deflate;
+pub use deflate::Deflater;
 use flate2::bufread::DeflateDecoder;
 pub use layout::lay_out;
 use zip::{CompressionMethod, DateTime, ZipArchive};
@@ -87,7 +87,11 @@ impl MemberReader {
     }
 
     /// Passes a member's content to `visit`, and fails unless that has the size and checksum which the zip states.
-    pub fn read(&mut self, member: &Member, visit: &mut dyn FnMut(&[u8])) -> io::Result<()> {
+    pub fn read(
+        &mut self,
+        member: &Member,
+        visit: &mut dyn FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
         let damaged = |why: &dyn std::fmt::Display| {
             io::Error::other(format!("its entry {} is damaged: {why}", member.name))
         };
@@ -105,9 +109,10 @@ impl MemberReader {
             stored.len().min(Self::BUFFER) as usize,
             Reader::new(Arc::new(bytes), 0),
         ));
-        let content: &mut dyn Read = match is_deflated {
-            true => &mut self.decoder,
-            false => self.decoder.get_mut(),
+        let content: &mut dyn Read = if *is_deflated {
+            &mut self.decoder
+        } else {
+            self.decoder.get_mut()
         };
         let (mut content, mut found) = (content.take(size.saturating_add(1)), flate2::Crc::new());
         while let count @ 1.. = content
@@ -115,7 +120,7 @@ impl MemberReader {
             .map_err(|error| damaged(&error))?
         {
             found.update(&self.buffer[..count]);
-            visit(&self.buffer[..count]);
+            visit(&self.buffer[..count])?;
         }
         if content.limit() != 1 {
             Err(damaged(&"it has not the size that it states"))

@@ -301,6 +301,9 @@ pub enum Promiser {
     WheelTag,
     /// `--plat`.
     AskedTag,
+    /// `AUDITWHEEL_PLAT`, which is the default of `--plat` for a Linux wheel.
+    PlatVariable,
+    RequiredArchs,
     DeploymentTarget,
     App,
     /// The name of a module, or of its directory.
@@ -375,7 +378,8 @@ impl Issue {
                 Code::NeedsPreload
             }
             BrokenPromise(
-                Misfit::ArchLacking { .. } | Misfit::UnfitForAnyTag(Demand::X86Level(_), _),
+                Misfit::ArchLacking { .. }
+                | Misfit::UnfitForAnyTag(Demand::X86Level(_) | Demand::SoftFloat, _),
                 _,
             )
             | ForOtherProcessor { .. }

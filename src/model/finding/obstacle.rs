@@ -67,11 +67,27 @@ pub enum Obstacle {
     LibraryFolderOutside(Name),
     LibraryFolderTaken(Name),
     NotAFolder(Name),
+    /// Another file has the path that a copy must have.
+    PlaceTaken(Name),
+    AddsCLibrary(Name),
+    AddsOtherPlatform(Name),
+    StripFailed {
+        program: Name,
+        file: Name,
+        why: Name,
+    },
+    SeveralMetadataFolders,
+    ForAndroid,
+    LinkToOtherWheel(Name),
     SingleFile,
     NoWheel,
     /// `--plat` is for another operating system than its files.
     OtherOperatingSystem,
     NoTagForArchs(Vec<Arch>),
+    /// A tag that has no policy, and does not name the binaries' platform either.
+    UnknownTag(Name),
+    /// An option asks for a platform that the wheel's own tag does not have.
+    ConflictsWithTag(super::Promiser),
     NestedPackage(Name),
     /// A program may find its files from its own path, and a copy would not.
     FindsItsFiles {

@@ -7,15 +7,18 @@ mod finder;
 mod imports;
 mod opening;
 
+use std::sync::LazyLock;
+
 use bstr::ByteSlice;
 pub use compiled::true_name;
 pub use environment::{Environment, Module, behind_shim, find_interpreter};
 pub use imports::Imported;
 pub use opening::{Seeker, is_opened_by_code_around, shares_symbols_of_any};
+use regex::bytes::Regex;
 
-use super::can_host;
+use super::{can_host, manylinux};
 use crate::loader::{Machine, Subject};
-use crate::model::{HostHint, Kind, Name};
+use crate::model::{Arch, HostHint, Kind, Name, Runtime};
 use crate::target::{Case, Target};
 
 /// SWIG writes sources of 8 MiB.
@@ -88,7 +91,7 @@ pub fn interpreter_for(site_packages: &Name) -> Name {
 }
 
 /// A file's or a dotted module's name, up to its first dot.
-pub(super) fn module_name(name: &[u8]) -> Name {
+pub fn module_name(name: &[u8]) -> Name {
     Name::new(name.split_str(".").next().unwrap_or_default())
 }
 
@@ -150,9 +153,17 @@ pub fn is_stranded(machine: &Machine, module: &Subject) -> bool {
         && !(target.paths_starting_with(&path.parent(), &start).iter()).any(is_importable)
 }
 
-pub fn is_libpython(leaf: &Name) -> bool {
-    leaf.strip_prefix(b"libpython")
-        .is_some_and(|rest| rest.first().is_some_and(u8::is_ascii_digit))
+/// By the name that a client has for it. On a Mac it may be a framework.
+pub fn is_libpython(name: &Name) -> bool {
+    let leaf = name.leaf();
+    let is_framework = ["Python", "Python3", "PythonT"]
+        .iter()
+        .any(|own| leaf == *own && name.contains_str(format!("{own}.framework/")));
+    static LIBRARY: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?-u)^libpython[0-9][0-9.]*[dmtu]*\.(so[0-9.]*|dylib)$")
+            .expect("a valid pattern")
+    });
+    is_framework || LIBRARY.is_match(&leaf)
 }
 
 /// Whether Python imports a file, as opposed to linking against it or running it.
@@ -163,4 +174,25 @@ pub fn is_extension_module(file: &Subject) -> bool {
 pub fn is_named_as_module(path: &Name) -> bool {
     let leaf = path.leaf();
     leaf.contains_str(".cpython-") || leaf.contains_str(".abi3.")
+}
+
+/// The architecture and the C library that a Linux module's suffix names, as in `.cpython-312-x86_64-linux-musl.so`.
+/// No other Python imports it.
+pub fn platform_of_suffix(module: &Name) -> (Option<Arch>, Option<Runtime>) {
+    let leaf = module.leaf().to_text();
+    let suffix = leaf.split_once(".cpython-").unwrap_or_default().1;
+    let [version, processor, "linux", abi] = suffix.split('-').collect::<Vec<_>>()[..] else {
+        return (None, None);
+    };
+    // Before 3.11, Python said `gnu` for musl too.
+    let version = version.trim_end_matches(char::is_alphabetic).parse();
+    let libc = if abi.starts_with("musl") {
+        Some(Runtime::Musl)
+    } else {
+        (abi.starts_with("gnu") && version.is_ok_and(|number: u32| number >= 311))
+            .then_some(Runtime::Glibc)
+    };
+    let arch = processor.replace("powerpc", "ppc").parse().ok();
+    let has_policy = |arch: &Arch| manylinux::ARCHS.iter().any(|(_, own)| own == arch);
+    (arch.filter(has_policy), libc)
 }

@@ -39,7 +39,7 @@ pub(super) fn is_metadata_folder(path: &[u8]) -> bool {
 }
 
 /// An unpacked wheel has one, and `site-packages` has many.
-pub(super) fn metadata_folders(target: &Target, top: &Name) -> impl Iterator<Item = Name> + use<> {
+pub fn metadata_folders(target: &Target, top: &Name) -> impl Iterator<Item = Name> + use<> {
     target
         .paths_in(top)
         .into_iter()
@@ -58,12 +58,19 @@ pub(super) fn area_apart(path: &Name) -> Option<Name> {
 }
 
 pub(super) fn promise_of_name(wheel: &Name) -> Option<Promise> {
-    tags::promise(wheel.leaf().rsplit_str("-").take(1), Promiser::WheelTag)
+    tags::promise([&*platform_tag(wheel)].into_iter(), Promiser::WheelTag)
+}
+
+/// The last part of a packed wheel's name, which may be several tags with dots between them.
+pub fn platform_tag(wheel: &Name) -> Name {
+    let leaf = wheel.leaf();
+    let stem = leaf.rsplit_once_str(".").map_or(&*leaf, |(stem, _)| stem);
+    Name::new(stem.rsplit_str("-").next().unwrap_or_default())
 }
 
 /// Whether a wheel's name says that it is for any platform.
 pub fn is_for_any(wheel: &Name) -> bool {
-    wheel.ends_with(b"-any.whl")
+    is_wheel(wheel) && platform_tag(wheel).split_str(".").all(|tag| tag == b"any")
 }
 
 /// A wheel's file name, with `*` for its version.

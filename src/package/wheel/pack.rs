@@ -1,13 +1,14 @@
-//! Packing a wheel again. Untouched members are kept as they are, without being compressed anew.
+//! Packing a wheel again. Untouched members are kept as they are compressed, unless the result has to be reproducible.
 
 use std::io;
 
+use bstr::ByteSlice;
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 use zip::DateTime;
 
 use super::record::{SIGNATURES, csv_field, row};
-use crate::format::zip::{Data, Member, MemberReader, REGULAR_FILE, deflate, lay_out, members};
+use crate::format::zip::{Data, Deflater, Member, MemberReader, REGULAR_FILE, lay_out, members};
 use crate::model::{FileRef, Name};
 use crate::target::{Case, Planned, Rewrite, Target};
 
@@ -26,8 +27,8 @@ type Entry = (Member, Option<FileRef>);
 
 /// The mounted `wheel` with all that is planned inside it, as one file again.
 ///
-/// `epoch` is the time, in seconds, to give what changes. Without it that is the time of the old `RECORD`, so the
-/// result is always the same.
+/// With an `epoch`, in seconds, the result depends only on the files: every member gets that time, and they are sorted and
+/// compressed anew. Without it, what changes gets the time of the old `RECORD`.
 pub fn pack(
     target: &Target,
     wheel: &FileRef,
@@ -36,7 +37,7 @@ pub fn pack(
 ) -> io::Result<Packed> {
     let (_, source) = target.mounted(&wheel.path).ok_or(io::ErrorKind::NotFound)?;
     let mut entries = entries(target, wheel)?;
-    if entries.iter().all(|(_, planned)| planned.is_none()) {
+    if epoch.is_none() && entries.iter().all(|(_, planned)| planned.is_none()) {
         return Ok(Packed {
             rewrite: Rewrite::unchanged(source.len()),
             dropped: Vec::new(),
@@ -54,13 +55,20 @@ pub fn pack(
         .extract_if(.., signs_record)
         .map(|(member, _)| member.name)
         .collect();
-    // The metadata goes last, as the format recommends.
     let metadata = record.name.parent();
+    gather_in_root(target, wheel, &metadata, &mut entries);
+    if epoch.is_some() {
+        entries.sort_by(|(one, _), (other, _)| one.name.cmp(&other.name));
+    }
+    // The metadata goes last, as the format recommends.
     entries.sort_by_key(|(member, _)| member.name.is_under(&metadata));
 
     record.time = epoch.and_then(zip_time).unwrap_or(record.time);
     let finish = |reader: &mut MemberReader, entry: &mut Entry| {
-        let row = finish_entry(target, reader, entry, record.time);
+        if epoch.is_some() || entry.1.is_some() {
+            entry.0.time = record.time;
+        }
+        let row = finish_entry(target, reader, entry, epoch.is_some());
         progress(1);
         row
     };
@@ -70,7 +78,10 @@ pub fn pack(
         .map_init(|| MemberReader::new(&source), finish)
         .collect::<io::Result<_>>()?;
     let text = format!("{rows}{},,\n", csv_field(&record.name.to_text()));
-    record.data = deflate(&text.into_bytes(), &mut |_| {}, &|bytes| target.hold(bytes))?;
+    let hold = |bytes: &[u8]| target.hold(bytes);
+    let mut deflater = Deflater::new(&hold);
+    deflater.write(text.as_bytes())?;
+    record.data = deflater.finish()?;
     let members: Vec<Member> = entries
         .into_iter()
         .map(|(member, _)| member)
@@ -113,23 +124,67 @@ fn entries(target: &Target, wheel: &FileRef) -> io::Result<Vec<Entry>> {
     Ok(entries)
 }
 
+/// The root of a wheel is installed in `platlib` or `purelib`, and some systems keep those apart. A changed binary in the
+/// `.data` directory for the other one would not find the copies, so that directory's files join the root.
+fn gather_in_root(target: &Target, wheel: &FileRef, metadata: &Name, entries: &mut Vec<Entry>) {
+    let description = super::description(target, &wheel.path)
+        .unwrap_or_default()
+        .1;
+    let is_pure = description
+        .to_ascii_lowercase()
+        .contains_str("root-is-purelib: true");
+    let other: &[u8] = if is_pure {
+        b".data/platlib/"
+    } else {
+        b".data/purelib/"
+    };
+    let apart = [
+        metadata.strip_suffix(b".dist-info").unwrap_or(metadata),
+        other,
+    ]
+    .concat();
+    if entries
+        .iter()
+        .any(|(member, planned)| planned.is_some() && member.name.starts_with(&apart))
+    {
+        entries.retain(|(member, _)| !(member.is_folder() && member.name.starts_with(&apart)));
+        for (member, _) in entries {
+            if let Some(rest) = member.name.strip_prefix(&apart[..]) {
+                member.name = Name::new(rest);
+            }
+        }
+    }
+}
+
 /// Gives a member its new content, if it has any, and returns its line in `RECORD`.
 fn finish_entry(
     target: &Target,
     old: &mut MemberReader,
     (member, planned): &mut Entry,
-    time: DateTime,
+    compresses_all: bool,
 ) -> io::Result<String> {
+    if member.is_folder() {
+        member.data = Data::default();
+        return Ok(String::new());
+    }
+    let is_compressed = compresses_all || planned.is_some() || !member.data.is_deflated;
+    let hold = |bytes: &[u8]| target.hold(bytes);
+    let mut deflater = is_compressed.then(|| Deflater::new(&hold));
+    // The hash is taken afresh, since the old `RECORD` may be wrong.
     let mut hasher = Sha256::new();
-    let hash = &mut |bytes: &[u8]| hasher.update(bytes);
+    let take = &mut |bytes: &[u8]| {
+        hasher.update(bytes);
+        deflater.as_mut().map_or(Ok(()), |one| one.write(bytes))
+    };
     match planned {
-        _ if member.is_folder() => return Ok(String::new()),
         Some(file) => {
-            member.data = deflate(&*target.open(file)?, hash, &|bytes| target.hold(bytes))?;
-            (member.time, member.mode) = (time, Some(REGULAR_FILE | file.mode & 0o777));
+            target.open(file)?.stream(0..file.id.len, take)?;
+            member.mode = Some(REGULAR_FILE | file.mode & 0o777);
         }
-        // The hash is taken afresh, since the old `RECORD` may be wrong.
-        None => old.read(member, hash)?,
+        None => old.read(member, take)?,
+    }
+    if let Some(deflater) = deflater {
+        member.data = deflater.finish()?;
     }
     Ok(row(&member.name.to_text(), hasher, member.data.size) + "\n")
 }

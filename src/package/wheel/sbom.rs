@@ -4,10 +4,11 @@
 
 use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use serde_json::{Value, json};
 
 use crate::model::Name;
-use crate::package::provenance::{self, SystemPackage};
+use crate::package::provenance::SystemPackage;
 use crate::target::Target;
 
 pub struct Copied {
@@ -19,13 +20,16 @@ pub struct Copied {
 }
 
 /// The path and the text of the list. What an earlier run listed stays.
-pub fn with_copies(target: &Target, metadata: &Name, copies: &[Copied]) -> (Name, Vec<u8>) {
+pub fn with_copies(
+    target: &Target,
+    metadata: &Name,
+    copies: &[Copied],
+    packages: &HashMap<Name, SystemPackage>,
+) -> (Name, Vec<u8>) {
     let path = metadata.join("sboms/dyldoc.cdx.json");
     let earlier: Value = (target.read_if_small(&path, 16 << 20))
         .and_then(|text| serde_json::from_slice(&text).ok())
         .unwrap_or_default();
-    let sources: Vec<&Name> = copies.iter().map(|copy| &copy.source).collect();
-    let packages = provenance::packages_of(target, &sources);
     let new = copies
         .iter()
         .map(|copy| component(copy, packages.get(&copy.source)));
@@ -82,6 +86,7 @@ fn component(copy: &Copied, package: Option<&SystemPackage>) -> Value {
         vendor,
         name,
         version,
+        ..
     }) = package
     {
         let vendor = vendor

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use bstr::ByteSlice;
 
-use crate::model::{Arch, Name, Promiser, Runtime, System, Version};
+use crate::model::{Arch, Format, Image, Name, Promiser, Runtime, System, Version};
 use crate::package::{Promise, manylinux};
 
 /// The names from before PEP 600, which old installers need.
@@ -25,11 +25,7 @@ pub fn promise<'a>(tags: impl Iterator<Item = &'a [u8]>, by: Promiser) -> Option
     all.sort_by_key(|system| (system.oldest.is_none(), system.oldest));
     let mut systems: Vec<System> = Vec::new();
     for system in all {
-        let covers = |other: &System| {
-            other.arch == system.arch
-                && (other.runtime == system.runtime || system.oldest.is_none())
-        };
-        if !systems.iter().any(covers) {
+        if !systems.iter().any(|other| other.is_of_kind(&system)) {
             systems.push(system);
         }
     }
@@ -56,11 +52,15 @@ fn parse(tag: &str) -> Option<Vec<System>> {
             (Some(LEGACY.iter().find(|(name, _)| *name == kind)?.1), rest),
         ),
     };
+    if runtime == Runtime::Musl && oldest?.major != manylinux::FIRST_MUSL.major {
+        return None;
+    }
     let archs = match (runtime, arch) {
         (Runtime::MacOs, "universal2") => vec![Arch::Arm64, Arch::X86_64],
-        // No current Mac runs their other architectures.
-        (Runtime::MacOs, "intel" | "fat3" | "fat64" | "universal") => vec![Arch::X86_64],
+        (Runtime::MacOs, _) if obsolete_arch(tag.as_bytes()).is_some() => vec![Arch::X86_64],
         (Runtime::MacOs, _) => vec![arch.parse().ok()?],
+        // A 32-bit build on a 64-bit Arm kernel. Installers give such a machine the armv7l wheels.
+        (_, "armv8l") => vec![Arch::ARM],
         _ => vec![manylinux::ARCHS.iter().find(|(word, _)| *word == arch)?.1],
     };
     Some(
@@ -73,6 +73,44 @@ fn parse(tag: &str) -> Option<Vec<System>> {
             })
             .collect(),
     )
+}
+
+/// What a Mac's tag has besides x86_64, and no current Mac runs.
+pub fn obsolete_arch(tag: &[u8]) -> Option<Arch> {
+    match tag.rsplit_str("_").next()? {
+        b"intel" | b"fat3" | b"universal" => Some(Arch::I386),
+        b"fat64" => Some(Arch::PPC64),
+        _ => None,
+    }
+}
+
+/// For a tag that has no policy, such as `linux_armv6l` or `linux_x86_64_v2`: whether it names the platform of an image.
+pub fn names_platform_of(tag: &Name, image: &Image) -> bool {
+    match image.format() {
+        Format::MachO => tag.starts_with(b"ios_"),
+        Format::Elf => tag
+            .strip_prefix(format!("linux_{}", image.arch).as_bytes())
+            .is_some_and(|variant| !variant.contains(&b'_') || variant.starts_with(b"_v")),
+    }
+}
+
+/// What `--require-archs` takes: architectures with commas between them, or `universal2` or `intel` for a pair.
+pub fn required_archs(list: &str) -> Result<Promise, String> {
+    let mut systems = Vec::new();
+    for word in list.split(',').map(str::trim) {
+        let archs = match word {
+            "universal2" => vec![Arch::Arm64, Arch::X86_64],
+            "intel" => vec![Arch::I386, Arch::X86_64],
+            _ => vec![word.parse::<Arch>()?.family()],
+        };
+        systems.extend(archs.into_iter().map(|arch| System {
+            runtime: Runtime::MacOs,
+            arch,
+            oldest: None,
+        }));
+    }
+    let by = Promiser::RequiredArchs;
+    Ok(Promise { by, systems })
 }
 
 /// The tags that promise just these systems, in order. `None` if one has no tag.
@@ -125,7 +163,8 @@ pub fn in_file_name(name: &Name, tags: &BTreeSet<String>) -> Option<Name> {
     ]))
 }
 
-/// The text of `WHEEL` with the tags of the file name. It stays as it is if it has those already.
+/// The text of `WHEEL` with the tags of the file name. It stays as it is if it has those already. Otherwise it also
+/// says that the wheel is not pure Python.
 pub fn in_metadata(text: &[u8], file_name: &Name) -> Option<Vec<u8>> {
     let mut parts = file_name.strip_suffix(b".whl")?.rsplit_str("-");
     let (platforms, abis, pythons) = (parts.next()?, parts.next()?, parts.next()?);
@@ -146,6 +185,11 @@ pub fn in_metadata(text: &[u8], file_name: &Name) -> Option<Vec<u8>> {
     }
     // An empty line would end the fields.
     lines.retain(|line| !line.is_empty());
+    for line in &mut lines {
+        if line.starts_with(b"Root-Is-Purelib:") {
+            *line = b"Root-Is-Purelib: false";
+        }
+    }
     lines.extend(wanted.iter().map(Vec::as_slice));
     let ending = if text.contains_str("\r\n") {
         "\r\n"

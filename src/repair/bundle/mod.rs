@@ -1,18 +1,24 @@
 //! The plan of `bundle`: a relocation that copies libraries in, and then what each kind of package needs besides.
 //!
-//! `tag` says which systems the result is for.
+//! `platforms` says which kinds of machine a wheel is for, `tag` holds the result to them, and `written` adds a wheel's
+//! text files.
 
+mod platforms;
 mod tag;
+mod written;
+
+use std::ffi::OsString;
+
+pub use tag::TagRemark;
 
 use super::portable::{Portable, about_originals, make_portable};
-use super::relocation::{Move, Refusal, Relocated, Relocation, copy_to, make_folder};
+use super::relocation::{Addition, Move, Refusal, Relocation, RelocationRemark, copy_to};
 use super::seal::{self, Seals};
 use super::{Consent, Diff, Draft, Repair, Watch, plan};
 use crate::diagnose::Scope;
 use crate::diagnose::audit::{Inventory, Progress, seals};
 use crate::loader::Machine;
 use crate::model::*;
-use crate::package::wheel::{self, sbom, scripts};
 use crate::package::{Package, Promise, sealable};
 
 /// What is bundled, and where the result goes.
@@ -29,10 +35,23 @@ pub struct Job<'a> {
     pub retags: bool,
     /// What the user says that it must run on.
     pub asked: Vec<Promise>,
+    /// The new tag is that of `--plat`, even if the files would run on more systems.
+    pub only_plat: bool,
     pub allows_x86_level: bool,
-    /// The time to give the entries of an archive that change.
+    pub additions: Vec<Addition>,
+    /// The program that strips the copies.
+    pub strip: Option<OsString>,
+    /// The time to give every entry of an archive that is written.
     pub epoch: Option<i64>,
     pub progress: Progress<'a>,
+}
+
+impl Job<'_> {
+    /// What `--plat` or its environment variable asks for.
+    fn plat(&self) -> Option<&Promise> {
+        let mut asked = self.asked.iter();
+        asked.find(|asked| matches!(asked.by, Promiser::AskedTag | Promiser::PlatVariable))
+    }
 }
 
 /// A plan for `bundle`, and what has to be said about it.
@@ -40,16 +59,22 @@ pub struct Bundled {
     pub repair: Repair,
     /// Where the result goes, unless that is in place.
     pub output: Option<Name>,
-    /// What the old tag promised, and the new one does not.
-    pub dropped_archs: Vec<Arch>,
+    pub tag_remark: Option<TagRemark>,
 }
 
 impl Bundled {
+    fn of_refusal(refusal: Refusal) -> Result<Self, Obstacle> {
+        match refusal {
+            Refusal::Findings(failures) => Ok(Self::refused(Report::of(failures))),
+            Refusal::Obstacle(obstacle) => Err(obstacle),
+        }
+    }
+
     fn refused(report: Report) -> Self {
         Self {
             repair: Repair::without_plan(report),
             output: None,
-            dropped_archs: Vec::new(),
+            tag_remark: None,
         }
     }
 }
@@ -61,38 +86,34 @@ pub fn bundle(
     process: &Process,
     job: &Job,
 ) -> Result<Bundled, Obstacle> {
-    let whole = bundle_for(machine, scope, process, job)?;
-    let mut errors = whole
-        .repair
-        .report
-        .findings
-        .iter()
-        .filter(|finding| finding.is_error())
-        .peekable();
-    if !job.retags
-        || errors.peek().is_none()
-        || !errors.all(|finding| finding.has_cause(Code::WrongArch))
-    {
-        return Ok(whole);
+    let promised = job.package.promise(machine);
+    let archs = promised.map(|tag| tag.archs()).unwrap_or_default();
+    if !job.retags || archs.len() < 2 {
+        return bundle_for(machine, scope, process, job);
     }
-    // A universal module with a library for one processor makes a wheel for that one.
-    let promised = job
-        .package
-        .promise(machine)
-        .map(|promise| promise.archs())
-        .unwrap_or_default();
-    for &arch in promised.iter().filter(|_| promised.len() > 1) {
-        let narrowed = bundle_for(
-            machine,
-            scope,
-            &Process {
-                arch: Some(arch),
-                ..process.clone()
-            },
-            job,
-        )?;
-        if narrowed.repair.plan.is_some() {
-            return Ok(narrowed);
+    // A universal wheel loses an architecture only if the user has asked for the other.
+    let asked = job.plat().map(Promise::archs).unwrap_or_default();
+    let narrowed = match asked[..] {
+        [arch] if archs.contains(&arch) => Some(Process {
+            arch: Some(arch),
+            ..process.clone()
+        }),
+        _ => None,
+    };
+    if job.only_plat
+        && let Some(narrowed) = &narrowed
+    {
+        return bundle_for(machine, scope, narrowed, job);
+    }
+    let mut whole = bundle_for(machine, scope, process, job)?;
+    if whole.repair.report.verdict() != Verdict::Loads
+        && let Some(narrowed) = &narrowed
+    {
+        return bundle_for(machine, scope, narrowed, job);
+    }
+    for finding in &mut whole.repair.report.findings {
+        if asked.is_empty() && finding.is_error() && finding.has_cause(Code::WrongArch) {
+            finding.advice.push(Advice::TagForOneArch);
         }
     }
     Ok(whole)
@@ -105,8 +126,12 @@ fn bundle_for(
     job: &Job,
 ) -> Result<Bundled, Obstacle> {
     let top = job.package.top();
+    let binaries = match platforms::files_to_bundle(machine, process, job) {
+        Ok(binaries) => binaries,
+        Err(refusal) => return Bundled::of_refusal(refusal),
+    };
     // What a wheel promises is for `tag` to judge, since the promise may be about to change.
-    let mut inventory = Inventory::of(tag::meant_files(machine, job), job.inventory.named.clone());
+    let mut inventory = Inventory::of(binaries, job.inventory.named.clone());
     inventory.trees.clone_from(&job.inventory.trees);
     inventory.links.clone_from(&job.inventory.links);
     let inner_wheels = job
@@ -122,6 +147,8 @@ fn bundle_for(
         inventory: &inventory,
         package: &job.package,
         copies_in: true,
+        additions: &job.additions,
+        strip: job.strip.as_deref(),
     };
     let mut draft = Draft::new(machine);
     let Portable {
@@ -130,10 +157,9 @@ fn bundle_for(
         mut report,
     } = match make_portable(&mut draft, relocation) {
         Ok(portable) => portable,
-        Err(Refusal::Findings(failures)) => return Ok(Bundled::refused(Report::of(failures))),
-        Err(Refusal::Obstacle(obstacle)) => return Err(obstacle),
+        Err(refusal) => return Bundled::of_refusal(refusal),
     };
-    let written = describe(&mut draft, top, &relocated)?;
+    let written = written::plan(&mut draft, top, &relocated)?;
     let tagged = tag::settle(&mut draft, process, job, &result.binaries, &mut report)?;
     if report.findings.iter().any(Finding::is_error) {
         about_originals(&mut draft, relocation, &relocated, &mut report.findings);
@@ -169,10 +195,14 @@ fn bundle_for(
     });
     report.add(sealed.failures(&result, Question::Portable).chain(of_seals));
     let mut diff = Diff::of(&draft, sealed);
-    diff.changes.extend(written);
+    diff.changes.extend(written.changes);
+    let mut remarks = relocated.remarks;
+    if !written.unlicensed.is_empty() {
+        remarks.push(RelocationRemark::NoLicense(written.unlicensed));
+    }
     let repair = Repair {
         diff,
-        remarks: relocated.remarks,
+        remarks,
         ..Repair::without_plan(report)
     };
     let mut repair = match finish(draft, job, tagged.output.as_ref(), &watch, repair)? {
@@ -185,48 +215,8 @@ fn bundle_for(
     Ok(Bundled {
         repair,
         output: tagged.output,
-        dropped_archs: tagged.dropped_archs,
+        tag_remark: tagged.remark,
     })
-}
-
-/// Plans the scripts for the programs that have moved, and a wheel's list of its copies.
-fn describe(
-    draft: &mut Draft,
-    top: &Name,
-    relocated: &Relocated,
-) -> Result<Vec<FileChange>, Obstacle> {
-    let noted = |path: &Name, note| FileChange {
-        path: path.clone(),
-        notes: vec![note],
-        ..FileChange::default()
-    };
-    let (mut written, mut copies) = (Vec::new(), Vec::new());
-    for (old, new) in relocated.places.iter().filter(|(old, new)| old != new) {
-        let place = new.relative_to(top);
-        if old.is_under(top) {
-            draft.write(old, scripts::starter(&place));
-            written.push(noted(old, ChangeNote::StartsMovedProgram(place)));
-        } else if draft
-            .files()
-            .get(new)
-            .is_some_and(|plan| plan.origin.path == *old)
-        {
-            copies.extend(relocated.hashes.of_content(old).map(|sha256| sbom::Copied {
-                source: old.clone(),
-                sha256,
-                place,
-            }));
-        }
-    }
-    if !copies.is_empty()
-        && let Some(metadata) = wheel::own_metadata_folder(draft.target(), top)
-    {
-        let (path, text) = sbom::with_copies(draft.target(), &metadata, &copies);
-        make_folder(draft, &path.parent())?;
-        draft.write(&path, text);
-        written.push(noted(&path, ChangeNote::ListsCopies));
-    }
-    Ok(written)
 }
 
 /// An app is always sealed. Elsewhere, only the seals that the plan breaks are renewed.

@@ -14,13 +14,7 @@ impl Resolver<'_> {
     }
 
     /// Whether the finished tree should have a library that a load has found.
-    pub fn is_wanted(
-        &self,
-        sim: Simulation,
-        edge: &Edge,
-        library: NodeId,
-        is_supplied: bool,
-    ) -> bool {
+    pub fn is_wanted(&self, sim: Simulation, edge: &Edge, library: NodeId) -> bool {
         let (node, name) = (&sim.graph.nodes[library], &edge.dependency.name);
         if node.origin != Origin::Disk {
             return false;
@@ -31,7 +25,7 @@ impl Resolver<'_> {
         let is_hosts = sim.graph.edges[node.loaded_by].purpose != Purpose::Link
             && node.path != sim.graph.context.subject
             && !self.needs.members.contains_key(&node.path);
-        if is_supplied || is_hosts || self.job.scope.excludes(name) {
+        if is_hosts || self.job.scope.excludes(name) {
             return false;
         }
         match self.supplier_of(sim, name) {
@@ -72,6 +66,9 @@ impl Resolver<'_> {
             }
         }
         let Some(supplier) = supplier else {
+            if library.is_some_and(|id| sim.loader.is_system(sim.path(id))) {
+                self.needs.left_out.insert((Supplier::System, name.leaf()));
+            }
             return;
         };
         let private_build = library
@@ -101,9 +98,14 @@ impl Resolver<'_> {
                 .replacements
                 .insert((path.clone(), name.clone(), None));
         }
-        if !is_runtime {
-            self.needs.left_out.insert((supplier, name.clone()));
-        }
+        self.needs.left_out.insert((supplier, name.leaf()));
+    }
+
+    /// For an excluded library.
+    pub fn leave_to_user(&mut self, sim: Simulation, edge: &Edge) {
+        let name = edge.dependency.name.leaf();
+        self.needs.left_out.insert((Supplier::User, name));
+        self.keep_ways_to(sim, edge);
     }
 
     /// For a library that stays outside.
@@ -111,8 +113,19 @@ impl Resolver<'_> {
         self.needs
             .from_elsewhere
             .insert(edge.dependency.name.clone());
+        let is_for_wheel = self.job.copies_in && self.job.package.is_wheel();
         for (owner, entry) in ways_to(sim, edge) {
-            self.keep_rpath(&owner, &entry);
+            // A wheel is installed elsewhere, where anybody might own a directory of the build's name.
+            let is_of_build = match sim.loader.anchor(&entry) {
+                Anchor::Absolute => builds::looks_like_build_path(&entry),
+                Anchor::WorkingDirectory => true,
+                _ => !self.holds(&owner),
+            };
+            if is_for_wheel && is_of_build {
+                self.needs.left_to_user.insert(edge.dependency.name.clone());
+            } else {
+                self.keep_rpath(&owner, &entry);
+            }
         }
     }
 

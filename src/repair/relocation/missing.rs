@@ -8,7 +8,7 @@ use crate::diagnose::audit::Load;
 use crate::diagnose::{self, Reach, Simulation};
 use crate::loader::VariableRank;
 use crate::model::*;
-use crate::package::{self, python};
+use crate::package::{self, Supplier, python};
 
 pub struct Missing {
     client: Name,
@@ -92,7 +92,7 @@ impl Resolver<'_> {
         }
     }
 
-    /// Leads a client to `library`, or to the member that serves for it. Returns whether there is one.
+    /// Leads a client to `library`, or to the member that serves for it. Returns whether that settles the dependency.
     pub fn supply(
         &mut self,
         client: &Name,
@@ -109,6 +109,14 @@ impl Resolver<'_> {
         else {
             return false;
         };
+        if self
+            .job
+            .scope
+            .excludes_at(name, &library, like.loader.runtime().format())
+        {
+            self.needs.left_out.insert((Supplier::User, name.leaf()));
+            return true;
+        }
         let member = self.member_for(client, name, &library, arch);
         let Some(member) = member.filter(|member| !package::is_for_newer_cpu(member)) else {
             return false;

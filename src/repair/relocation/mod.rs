@@ -2,13 +2,16 @@
 //!
 //! 1. `resolve` loads every binary where it is, and records what each dependency and rpath leads to. `missing` settles
 //!    the libraries that those loads do not find, `stand_ins` those that they find only by accident, and `run_time`,
-//!    `searched` and `held_paths` those that only `dlopen` would. `links` takes the links that leave the tree.
-//! 2. `place` copies in what lies outside, if that is asked for. Otherwise `shipped` picks the tree's own copy.
+//!    `searched` and `held_paths` those that only `dlopen` would. `links` takes the links that leave the tree,
+//!    and `added` what the user names.
+//! 2. `place` copies in what lies outside, if that is asked for, through `strip` if that is. Otherwise `shipped` picks the
+//!    tree's own copy.
 //! 3. `rewrite` gives each binary the fewest edits that lead it to the same libraries by relative paths.
 //!
 //! `destination` then puts the result elsewhere, if that is asked for. A *member* is a binary of the finished tree, and
 //! is known by its real path before any copying. To *pin* a dependency is to give it a new way to its library.
 
+mod added;
 mod contents;
 mod destination;
 mod hashes;
@@ -25,10 +28,13 @@ mod run_time;
 mod searched;
 mod shipped;
 mod stand_ins;
+mod strip;
 mod templates;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 
+pub use added::Addition;
 pub use destination::{Move, copy_to};
 pub use hashes::Hashes;
 pub use place::make_folder;
@@ -51,6 +57,9 @@ pub struct Relocation<'a> {
     pub package: &'a Package,
     /// Libraries are copied in from outside. Otherwise the trees' own copies take their places.
     pub copies_in: bool,
+    pub additions: &'a [Addition],
+    /// The program that strips the copies.
+    pub strip: Option<&'a OsStr>,
 }
 
 #[derive(Default)]
@@ -70,8 +79,9 @@ pub struct Relocated {
 /// What a relocation does, or leaves undone, that its diff does not show.
 #[derive(Clone)]
 pub enum RelocationRemark {
-    /// Libraries that are never copied, besides the C library.
     LeftOut(Supplier, Vec<Name>),
+    /// Copied libraries for which no license file was found.
+    NoLicense(Vec<Name>),
     /// A private build of a library, for which the system's will stand in.
     PrivateBuildLeftOut(Name),
     FolderCopied {
@@ -109,6 +119,7 @@ impl From<Obstacle> for Refusal {
 
 /// Leaves the copies and the edits in `draft`, which must be empty.
 pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, Refusal> {
+    added::check(job)?;
     let needs = resolve::needs(draft.machine(), job);
     if !needs.failures.is_empty() {
         return Err(Refusal::Findings(needs.failures));
@@ -118,6 +129,9 @@ pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, Refusal
     for (client, dependency, library) in &needs.replacements {
         let library = library.as_ref().map(|path| places.of_member(path));
         draft.intent.replace(client, dependency, library);
+    }
+    for dependency in &needs.left_to_user {
+        draft.intent.give_up(dependency);
     }
     let (mut failures, mut without_room) = (Vec::new(), Vec::new());
     let mut rewritten = BTreeSet::new();
@@ -148,6 +162,7 @@ pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, Refusal
     if !failures.is_empty() {
         return Err(Refusal::Findings(failures));
     }
+    place::make_aliases(draft, job.package, &places)?;
     Ok(Relocated {
         privileged: needs.privileged.clone(),
         remarks: remarks(&needs, &places, job),
@@ -169,8 +184,7 @@ fn remarks(
         remarks.push(RelocationRemark::FolderCopied { from, to });
     }
     for same in Vec::from_iter(&needs.left_out).chunk_by(|one, other| one.0 == other.0) {
-        // A wheel's tag says what it leaves to the system.
-        if job.copies_in && (same[0].0 != Supplier::System || !job.package.is_wheel()) {
+        if job.copies_in {
             let names = same.iter().map(|(_, name)| name.clone()).collect();
             remarks.push(RelocationRemark::LeftOut(same[0].0, names));
         }

@@ -2,7 +2,8 @@
 
 use super::resolve::Resolver;
 use crate::diagnose::audit::{self, Load};
-use crate::model::{Arch, Name, Process};
+use crate::loader::{self, VariableRank};
+use crate::model::{Arch, Graph, Name, Process};
 use crate::package::app;
 
 impl Resolver<'_> {
@@ -12,6 +13,36 @@ impl Resolver<'_> {
             self.pending.push(Load {
                 path,
                 ..like.clone()
+            });
+        }
+    }
+
+    /// `DYLD_LIBRARY_PATH` may have given another file in place of the tree's own. That is then loaded again, with the
+    /// same directories as a last resort.
+    pub fn queue_if_displaced(&mut self, load: &Load, graph: &Graph) {
+        let subject = &graph.context.subject;
+        if !self.holds(subject) || graph.files().any(|(_, node, _)| node.path == *subject) {
+            return;
+        }
+        let Some(mut process) = loader::without_variables(&load.process) else {
+            return;
+        };
+        let variables = load.loader.search_variables();
+        for fallback in variables
+            .iter()
+            .filter(|one| one.rank == VariableRank::Fallback)
+        {
+            let lists = (variables.iter())
+                .filter(|one| one.is_for_frameworks == fallback.is_for_frameworks)
+                .filter_map(|one| load.process.variable(one.name));
+            process
+                .env
+                .push((fallback.name.into(), Name::new(bstr::join(":", lists))));
+        }
+        if self.queued.insert((subject.clone(), process.arch)) {
+            self.pending.push(Load {
+                process,
+                ..load.clone()
             });
         }
     }

@@ -62,6 +62,8 @@ pub struct Needs {
     /// The file names and install names that several members share.
     pub ambiguous_names: HashSet<Name>,
     pub left_out: BTreeSet<(Supplier, Name)>,
+    /// The dependencies that a wheel's user supplies, and that it no longer finds where it was built.
+    pub left_to_user: HashSet<Name>,
     pub private_builds: BTreeSet<Name>,
     pub left_alone: Vec<FindingKey>,
     /// The programs that run with more rights than their user.
@@ -88,8 +90,9 @@ pub struct Resolver<'a> {
     pub queued: HashSet<(Name, Option<Arch>)>,
     reported: HashSet<FindingKey>,
     pub tree_archs: HashSet<Arch>,
-    /// The clients and dependencies that the tree supplies by itself. A variable that is set now does not change that.
-    self_supplied: HashSet<(Name, Name)>,
+    /// The library for each client and dependency that the tree supplies by itself. A variable that is set now does not
+    /// change that.
+    self_supplied: HashMap<(Name, Name), Name>,
 }
 
 pub fn needs(machine: &Machine, job: Relocation) -> Needs {
@@ -127,6 +130,7 @@ pub fn needs(machine: &Machine, job: Relocation) -> Needs {
         self_supplied: self_supplied(machine, job, &process),
     };
     resolver.take_links(&process);
+    resolver.take_additions(&process);
     // Each of the later steps may find libraries that have to be loaded in their turn.
     while !resolver.pending.is_empty() {
         while let Some(load) = resolver.pending.pop() {
@@ -134,6 +138,7 @@ pub fn needs(machine: &Machine, job: Relocation) -> Needs {
                 .run(machine)
                 .filter(|graph| graph.context.not_simulated.is_none())
             {
+                resolver.queue_if_displaced(&load, &graph);
                 resolver.take_members(
                     &load,
                     Simulation::new(machine, &load.process, job.scope, &graph),
@@ -146,6 +151,7 @@ pub fn needs(machine: &Machine, job: Relocation) -> Needs {
         }
     }
     resolver.give_up_on_missing();
+    resolver.lead_openers_to_additions();
     resolver.report_run_time_files();
     resolver.needs.ambiguous_names = ambiguous_names(machine, &resolver.needs);
     resolver.needs
@@ -168,8 +174,12 @@ fn ambiguous_names(machine: &Machine, needs: &Needs) -> HashSet<Name> {
     ambiguous
 }
 
-fn self_supplied(machine: &Machine, job: Relocation, process: &Process) -> HashSet<(Name, Name)> {
-    let mut supplied = HashSet::default();
+fn self_supplied(
+    machine: &Machine,
+    job: Relocation,
+    process: &Process,
+) -> HashMap<(Name, Name), Name> {
+    let mut supplied = HashMap::default();
     let Some(plain) = loader::without_variables(process) else {
         return supplied;
     };
@@ -182,7 +192,8 @@ fn self_supplied(machine: &Machine, job: Relocation, process: &Process) -> HashS
                     .iter()
                     .filter(|edge| route_holds(sim, client, edge))
                 {
-                    supplied.insert((node.path.clone(), edge.dependency.name.clone()));
+                    let key = (node.path.clone(), edge.dependency.name.clone());
+                    supplied.extend(edge.library().map(|id| (key, sim.path(id).clone())));
                 }
             }
         }
@@ -233,7 +244,7 @@ impl Resolver<'_> {
                 .privileged
                 .insert(graph.context.subject.clone(), restriction);
         }
-        let supplied = self.job.scope.supplied_nodes(graph);
+        self.job.scope.exclude_by_path(graph);
         let own = graph
             .files()
             .filter(|(_, node, _)| self.holds(&node.path) || node.path == graph.context.subject);
@@ -244,23 +255,27 @@ impl Resolver<'_> {
             self.take_member(load, sim, client);
             for edge in graph.edges_of(client) {
                 let name = &edge.dependency.name;
-                if self
-                    .self_supplied
-                    .contains(&(sim.path(client).clone(), name.clone()))
-                {
+                let key = (sim.path(client).clone(), name.clone());
+                if let Some(own) = self.self_supplied.get(&key) {
+                    // In a wheel, an edited file's run path comes before `LD_LIBRARY_PATH`.
+                    if self.job.package.is_wheel() {
+                        self.needs
+                            .replacements
+                            .insert((key.0, key.1, Some(own.clone())));
+                    }
                     continue;
                 }
                 if self.replace_stand_in(load, sim, client, edge) {
                     continue;
                 }
                 match edge.library() {
-                    Some(library) if self.is_wanted(sim, edge, library, supplied[library]) => {
+                    Some(library) if self.is_wanted(sim, edge, library) => {
                         let is_member = self.take_library(sim, client, edge, library);
                         if is_member && seen.insert(library) {
                             reached.push(library);
                         }
                     }
-                    _ if self.job.scope.excludes(name) => self.keep_ways_to(sim, edge),
+                    _ if self.job.scope.excludes(name) => self.leave_to_user(sim, edge),
                     Some(library) => self.leave_out(sim, client, edge, Some(library)),
                     None if self.supplier_of(sim, name).is_some() => {
                         self.leave_out(sim, client, edge, None)

@@ -87,6 +87,7 @@ impl Rewriter<'_> {
                 && !keeps_certificate(self.job.consent, &file)
                 && checksum_file(draft.target(), self.new).is_none()
             {
+                tidying.extend(self.edits_for_wheel(&file));
                 let _ = draft.edit(self.new, &tidying);
             }
             return Ok(None);
@@ -99,6 +100,7 @@ impl Rewriter<'_> {
         {
             // The deletions come last: an ELF run path that was emptied could come back under the other tag.
             let mut edits = [required.clone(), pins(draft, way)?, tidying.clone()].concat();
+            edits.extend(self.edits_for_wheel(&file));
             edits.extend(room.edits(draft.machine(), self.job.consent, self.new, &edits));
             match draft.edit(self.new, &edits) {
                 Ok(()) if way == Way::ByNameAlone => return Ok(lack_of_room),
@@ -110,6 +112,16 @@ impl Rewriter<'_> {
             }
         }
         Ok(lack_of_room)
+    }
+
+    /// What goes with any edit to an ELF file in a wheel. `LD_LIBRARY_PATH` must not displace the wheel's own libraries.
+    fn edits_for_wheel(&self, file: &Subject) -> Vec<Edit> {
+        if self.job.copies_in && self.job.package.is_wheel() && file.binary.format() == Format::Elf
+        {
+            vec![Edit::ForceRpath, Edit::ClearOldStrings]
+        } else {
+            Vec::new()
+        }
     }
 
     fn is_moved(&self) -> bool {
@@ -345,7 +357,7 @@ impl Rewriter<'_> {
         }
         for (name, library) in &self.member.opens {
             let place = self.places.of_member(library);
-            if !finds(name, place) {
+            if !finds(name, place) && package::stay_together(place, self.new) {
                 wanted.push((place.parent(), name.clone(), place));
             }
         }
@@ -407,12 +419,13 @@ impl Rewriter<'_> {
                 .cloned()
                 .map(Edit::RemoveDependency),
         );
-        if let Some(old) = file.install_name().filter(|_| self.is_moved()) {
-            let new = self.install_name(loader);
-            // Outside a wheel, an ELF library keeps the soname by which a process knows that it has it already.
-            let is_renamed =
-                loader.names_by_path() || self.job.package.is_wheel() || old.contains(&b'/');
-            if is_renamed && new != *old {
+        if self.is_moved() && file.binary.kind() == Kind::Library {
+            let (old, new) = (file.install_name(), self.install_name(loader));
+            // Unless it has a hash in its name, an ELF library keeps the soname by which a process knows that it has it.
+            let is_renamed = loader.names_by_path()
+                || self.job.package.is_wheel() && !self.places.keep_names.contains(self.old)
+                || old.is_some_and(|old| old.contains(&b'/'));
+            if is_renamed && old != Some(&new) {
                 edits.push(Edit::SetInstallName(new));
             }
         }

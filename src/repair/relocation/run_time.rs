@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use super::RelocationRemark;
 use super::hints::{self, Hints};
 use super::resolve::{Folder, Resolver};
-use super::templates;
+use super::{added, templates};
 use crate::diagnose::audit::{self, Load};
 use crate::diagnose::{self, Reach, Simulation};
 use crate::loader::Subject;
@@ -184,6 +184,12 @@ impl Resolver<'_> {
         if file.loader().is_part_of_runtime(name) || self.job.scope.excludes(name) {
             return;
         }
+        if let Some(library) = added::called(self.machine, self.job.additions, name) {
+            self.member(&opener.path)
+                .opens
+                .insert(name.clone(), library);
+            return;
+        }
         let library_in = |folder: &Name| {
             let library = self.machine.subject(&folder.join(name)).ok()?;
             let fits = library.binary.format() == file.binary.format()
@@ -272,6 +278,18 @@ impl Resolver<'_> {
 
     /// Returns whether the folder is copied. A plug-in that does not load today is no reason to refuse the whole tree.
     pub fn bring_folder(&mut self, opener: &Opener, finder: &Name, folder: &Name) -> bool {
+        let found_by = Some((finder.clone(), folder.relative_to(&finder.parent())));
+        if self
+            .job
+            .additions
+            .iter()
+            .any(|added| added.source == *folder)
+        {
+            self.needs
+                .folders
+                .insert(folder.clone(), Folder { found_by });
+            return true;
+        }
         let is_too_wide =
             finder.is_under(folder) || self.job.scope.trees.iter().any(|top| top.is_under(folder));
         if !self.brings_along() || is_too_wide || self.job.scope.excludes(folder) {
@@ -287,7 +305,6 @@ impl Resolver<'_> {
         for plugin in plugins {
             self.queue(&opener.host, plugin.file.path);
         }
-        let found_by = Some((finder.clone(), folder.relative_to(&finder.parent())));
         self.needs
             .folders
             .entry(folder.clone())

@@ -33,6 +33,8 @@ pub fn change_note(note: &ChangeNote, path: &Name) -> String {
         IsDetachedSignature => "a part of the bundle's signature".into(),
         StartsMovedProgram(place) => format!("now a script that starts {place}"),
         ListsCopies => "lists the copies, and the packages that they came from".into(),
+        IsLicense => "a license file of a copied library".into(),
+        Stripped => "it is stripped".into(),
         IsSeal => "the bundle is sealed, ad hoc".into(),
         NotNamed => format!("{path} was not named, but the fault lies in it"),
     }

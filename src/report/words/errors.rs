@@ -54,9 +54,15 @@ impl Display for Error {
                 why,
             } => write!(f, "{file} cannot be used: {why}"),
             BadEpoch(text) => write!(f, "SOURCE_DATE_EPOCH is {text:?}, not a number of seconds"),
-            BadTag(tag) => write!(
+            OutsidePackage(place) => write!(
                 f,
-                "--plat: {tag} is not a platform tag, such as manylinux_2_28_x86_64, musllinux_1_2_aarch64 or macosx_11_0_arm64"
+                "--add: {place} is not a relative path that stays inside the package"
+            ),
+            AlreadyInPackage(source) => write!(f, "--add: {source} is in the package already"),
+            HoldsPackage(source) => write!(f, "--add: {source} holds the package itself"),
+            BadTag(option, tag) => write!(
+                f,
+                "{option}: {tag} is not a platform tag, such as manylinux_2_28_x86_64, musllinux_1_2_aarch64 or macosx_11_0_arm64"
             ),
             BadDeploymentTarget(text) => write!(
                 f,

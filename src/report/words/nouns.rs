@@ -130,6 +130,8 @@ impl Display for Promiser {
         f.write_str(match self {
             Self::WheelTag => "the wheel's tag",
             Self::AskedTag => "--plat",
+            Self::PlatVariable => "AUDITWHEEL_PLAT",
+            Self::RequiredArchs => "--require-archs",
             Self::DeploymentTarget => "MACOSX_DEPLOYMENT_TARGET",
             Self::App => "the app",
             Self::Path => "its path",

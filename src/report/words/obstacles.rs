@@ -156,6 +156,34 @@ impl Display for Obstacle {
                 "it is a single file; name the app, wheel or folder that holds it"
             ),
             NotAFolder(path) => write!(f, "{path} is in the way of a folder"),
+            PlaceTaken(path) => write!(
+                f,
+                "{path} is another file already; pass a different DEST to --add"
+            ),
+            AddsCLibrary(path) => write!(
+                f,
+                "--add: {path} is a part of the C library, which only works with its own loader"
+            ),
+            AddsOtherPlatform(path) => write!(
+                f,
+                "--add: {path} is for another architecture or operating system than its binaries"
+            ),
+            StripFailed { program, file, why } => write!(
+                f,
+                "`{program}` could not strip {file} ({why}); set STRIP to a strip for its platform, such as llvm-strip"
+            ),
+            SeveralMetadataFolders => write!(
+                f,
+                "it has several .dist-info directories, and installers take only one"
+            ),
+            ForAndroid => write!(
+                f,
+                "it is for Android, whose loader is not simulated; use auditwheel"
+            ),
+            LinkToOtherWheel(name) => write!(
+                f,
+                "it is a link to a wheel of another name, {name}; copy it, or name that one"
+            ),
             NoWheel => write!(
                 f,
                 "-w takes a packed wheel that has a .dist-info/WHEEL and its usual name; -o takes anything else"
@@ -163,6 +191,14 @@ impl Display for Obstacle {
             OtherOperatingSystem => write!(
                 f,
                 "its files are for another operating system than --plat names"
+            ),
+            UnknownTag(tag) => write!(
+                f,
+                "its tag {tag} does not name the platform of its binaries"
+            ),
+            ConflictsWithTag(option) => write!(
+                f,
+                "{option} names a platform that its tag does not; build the wheel for that platform"
             ),
             NoTagForArchs(archs) => write!(
                 f,

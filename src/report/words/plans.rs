@@ -1,9 +1,10 @@
 //! What a plan does beyond its diff, and what is lost by it.
 
+use super::list;
 use crate::model::Swap;
 use crate::ops::Remark;
 use crate::package::Supplier;
-use crate::repair::RelocationRemark;
+use crate::repair::{RelocationRemark, TagRemark};
 
 pub fn remark(remark: &Remark) -> String {
     match remark {
@@ -19,8 +20,15 @@ pub fn remark(remark: &Remark) -> String {
             )
         }
         Remark::Relocation(remark) => of_relocation(remark),
-        Remark::ArchDropped(arch) => {
-            format!("the new tag leaves {arch} out, since not all of the files have it")
+        Remark::Tag(TagRemark::ArchsDropped(archs)) => format!(
+            "the new tag leaves out {}, which the old one had",
+            list(archs)
+        ),
+        Remark::Tag(TagRemark::NoLongerForAny) => {
+            "the wheel was tagged any, but its binaries are for one platform".into()
+        }
+        Remark::Tag(TagRemark::Kept(tag)) => {
+            format!("the tag stays {tag}, since no other is known to fit its binaries")
         }
         Remark::ImageIsReadOnly => {
             "an image is not changed; put the repairs into its Dockerfile, and build it again"
@@ -37,8 +45,10 @@ fn of_relocation(remark: &RelocationRemark) -> String {
     use RelocationRemark::*;
     match remark {
         LeftOut(Supplier::System, names) => {
-            format!("left to the system, as manylinux does: {}", all_of(names))
+            format!("left to the system: {}", all_of(names))
         }
+        LeftOut(Supplier::User, names) => format!("excluded: {}", all_of(names)),
+        NoLicense(names) => format!("no license file was found for {}", all_of(names)),
         LeftOut(Supplier::GraphicsDriver, names) => {
             format!(
                 "left to the user's graphics driver, which `dyldoc check` takes as --exclude: {}",
@@ -52,7 +62,7 @@ fn of_relocation(remark: &RelocationRemark) -> String {
         PrivateBuildLeftOut(library) => {
             format!("{library} is not shipped; the system's own build is used in its place")
         }
-        FolderCopied { from, to } => format!("the plug-ins in {from} are copied to {to}"),
+        FolderCopied { from, to } => format!("the directory {from} is copied to {to}"),
         NotShipped { client, paths } => {
             format!(
                 "not shipped, though {} may open it at run time: {}",

@@ -417,13 +417,7 @@ fn drivers_python_and_excluded_libraries_are_not_copied() {
         sandbox.dynamic(module, "NEEDED"),
         ["libcuda.so.1", "libbig.so", copies[0], "libc.so.6"]
     );
-    assert_eq!(
-        sandbox.dynamic(module, "RUNPATH"),
-        [format!(
-            "$ORIGIN/../x.libs:{}",
-            sandbox.path("users").display()
-        )]
-    );
+    assert_eq!(sandbox.dynamic(module, "RPATH"), ["$ORIGIN/../x.libs"]);
     assert_eq!(
         sandbox.dynamic(&format!("unpacked/x-1.0/x.libs/{}", copies[0]), "SONAME"),
         copies

@@ -30,7 +30,7 @@ fn bundle(sandbox: &Sandbox, wheel: &str, target: &str, flags: &str) -> Run {
 }
 
 #[test]
-fn the_tag_has_the_newest_minimum_and_the_architectures_that_all_files_have() {
+fn the_tag_has_the_newest_minimum_of_each_architecture() {
     for (old, arm, intel, new) in [
         ("macosx_11_0_arm64", Some("14.2"), None, "macosx_14_0_arm64"),
         (
@@ -50,12 +50,6 @@ fn the_tag_has_the_newest_minimum_and_the_architectures_that_all_files_have() {
             Some("13.0"),
             Some("10.9"),
             "macosx_10_9_x86_64.macosx_13_0_arm64",
-        ),
-        (
-            "macosx_10_9_universal2",
-            None,
-            Some("12.0"),
-            "macosx_12_0_x86_64",
         ),
     ] {
         let sandbox = Sandbox::new();

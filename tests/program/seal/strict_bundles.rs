@@ -257,8 +257,8 @@ fn a_copied_framework_gets_the_info_plist_that_it_lacks() {
     sandbox.write("A.app/Contents/Info.plist", app::info("A", "APPL"));
     let before = snapshot(&sandbox.dir);
     for (words, app) in [
-        (&["bundle", "A.app"][..], "A.app"),
-        (&["bundle", "A.app", "-o", "B.app"], "B.app"),
+        (&["bundle", "-v", "A.app"][..], "A.app"),
+        (&["bundle", "-v", "A.app", "-o", "B.app"], "B.app"),
     ] {
         assert_says(
             &sandbox.run(words).expect(0).stdout,

@@ -3,6 +3,7 @@
 //! A file that changes also gets the layout and the single team that strict validation demands.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use foldhash::HashSet;
 use goblin::mach::load_command::*;
@@ -20,6 +21,7 @@ use crate::model::{Binary, Edit, Image, Kind, Name, Unreadable};
 use crate::target::{Rewrite, Source};
 
 mod assemble;
+mod ordinals;
 mod slices;
 #[cfg(test)]
 mod tests;
@@ -110,6 +112,10 @@ fn edit_slice(
     let commands = Commands::read(draft.source, draft.original.clone())?;
     let mut list = List::new(&commands);
     edits.iter().try_for_each(|edit| list.apply(edit))?;
+    let mut changed = Vec::new();
+    for &ordinal in &list.removed_ordinals {
+        changed.extend(ordinals::remove(draft, image, macho, ordinal)?);
+    }
 
     let resign = edits.contains(&Edit::Resign);
     let is_signed = macho.signature.is_some();
@@ -148,6 +154,7 @@ fn edit_slice(
     }
     header.resize(header.len().max(commands.bytes.len()), 0);
     draft.patch(0, &header)?;
+    changed.push(0..header.len() as u64);
 
     match (new_signature, layout) {
         (Some(signature), _) if signature.linkedit.offset < header.len() as u64 => Err(
@@ -159,7 +166,7 @@ fn edit_slice(
         (None, Some(_)) if macho.tables.signature.start < header.len() as u64 => Err(
             EditError::Refused("its signature overlaps its load commands".into()),
         ),
-        (None, Some(layout)) => renew(draft, image, macho, layout, edits, header.len() as u64),
+        (None, Some(layout)) => renew(draft, image, macho, layout, edits, &changed),
         // An unsigned slice stays unsigned, and a damaged signature stays as invalid as it was.
         (None, None) => Ok(Signed::No),
     }
@@ -172,13 +179,15 @@ fn renew(
     macho: &MachO,
     layout: Layout,
     edits: &[Edit],
-    header_size: u64,
+    changed: &[Range<u64>],
 ) -> Result<Signed, EditError> {
     let resign = edits.contains(&Edit::Resign);
     if resign {
         sign::renew_all(draft, &layout)?;
     } else if draft.is_changed() || edits.contains(&Edit::RehashHeader) {
-        sign::renew_start(draft, &layout, header_size)?;
+        for range in changed {
+            sign::renew_pages(draft, &layout, range)?;
+        }
     }
     let claims_restricted = macho.claims_restricted_entitlements();
     let drops_entitlements = claims_restricted && edits.contains(&Edit::DropRestrictedEntitlements);
@@ -212,6 +221,8 @@ fn room(commands: &Commands, macho: &MachO) -> u64 {
 struct List<'a> {
     original: &'a Commands,
     items: Vec<Item<'a>>,
+    /// Each as it was once those before it were gone.
+    removed_ordinals: Vec<i64>,
 }
 
 struct Item<'a> {
@@ -255,6 +266,7 @@ impl<'a> List<'a> {
         Self {
             original,
             items: original.iter().map(item).collect(),
+            removed_ordinals: Vec::new(),
         }
     }
 
@@ -308,6 +320,19 @@ impl<'a> List<'a> {
                     .filter(named)
                     .for_each(|item| item.path = Some(new.clone()));
             }
+            Edit::RemoveDependency(name) => {
+                if self.find(&[LC_REEXPORT_DYLIB], name).is_some() {
+                    return Err(EditError::Refused(format!("it re-exports {name}")));
+                }
+                if let Some(index) = self.find(&LOADED, name) {
+                    let has_ordinal = |item: &&Item| {
+                        LOADED.contains(&item.kind) || item.kind == LC_LAZY_LOAD_DYLIB
+                    };
+                    let ordinal = self.items[..=index].iter().filter(has_ordinal).count();
+                    self.removed_ordinals.push(ordinal as i64);
+                    self.items.remove(index);
+                }
+            }
             Edit::AddRpath(rpath) => {
                 if self.find(&[LC_RPATH], rpath).is_none() {
                     self.push(LC_RPATH, &[12], Some(rpath.clone()));
@@ -344,7 +369,8 @@ impl<'a> List<'a> {
             | Edit::Seal(_)
             | Edit::DropRestrictedEntitlements => {}
             Edit::AddDependency(_)
-            | Edit::RemoveDependency(_)
+            | Edit::ForceRpath
+            | Edit::ClearOldStrings
             | Edit::AlignSegments
             | Edit::ClearExecutableStack => {
                 return Err(EditError::Refused(

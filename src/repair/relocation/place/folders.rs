@@ -5,7 +5,7 @@ use crate::diagnose::Trees;
 use crate::model::{Name, Obstacle};
 use crate::package::app;
 use crate::repair::relocation::contents::{Item, contents};
-use crate::target::{Case, FolderOrigin};
+use crate::target::{Case, Entry, FolderOrigin};
 
 impl Copier<'_, '_> {
     pub(super) fn copy_folder(&mut self, folder: &Name, copy: &Name) -> Result<(), Obstacle> {
@@ -23,7 +23,7 @@ impl Copier<'_, '_> {
 
     /// A wheel takes only the versions of a framework that it loads.
     fn is_in_unused_version(&self, path: &Name) -> bool {
-        if !self.package.is_wheel() {
+        if !self.job.package.is_wheel() {
             return false;
         }
         let real = self
@@ -52,7 +52,18 @@ impl Copier<'_, '_> {
         let Ok(end) = target.lookup(link, Case::Exact).map(|found| found.path) else {
             return Ok(());
         };
-        if end.is_under(folder) {
+        let is_in_framework = app::enclosing_framework(link).is_some();
+        if !is_in_framework && !self.job.package.keeps_links() {
+            // Only code is brought in from elsewhere.
+            let is_shipped = end.is_under(folder) || self.needs.members.contains_key(&end);
+            if is_shipped && target.folder(&end).is_none() {
+                self.places.aliases.push((copy.clone(), end));
+            } else {
+                self.places.dropped_links.push((link.clone(), end));
+            }
+        } else if target.entry_before_plan(copy).is_ok() {
+            // An earlier run has made it.
+        } else if end.is_under(folder) {
             let trees = Trees {
                 target,
                 tops: std::slice::from_ref(folder),
@@ -61,13 +72,13 @@ impl Copier<'_, '_> {
             let stays = trees
                 .classify_link(link)
                 .is_some_and(|reach| reach.moves_with_tree());
-            if self.package.keeps_links() {
+            if self.job.package.keeps_links() {
                 self.draft
                     .link(copy, if stays { text } else { way_to(&end, link) });
             }
         } else if let Some(member) = self.places.members.get(&end) {
             self.draft.link(copy, way_to(member, copy));
-        } else if app::enclosing_framework(link).is_none() {
+        } else if !is_in_framework {
             // The proof tells of it.
             self.draft.link(copy, end);
         } else if folder.is_under(&end)
@@ -86,10 +97,11 @@ impl Copier<'_, '_> {
 
     fn copy_item(&mut self, item: Item, to: &Name) -> Result<(), Obstacle> {
         match item {
+            Item::Folder(_) if self.draft.target().entry(to) == Ok(Entry::Folder) => {}
             Item::Folder(origin) => self
                 .draft
                 .copy_folder(origin.map(FolderOrigin::writable_by_owner), to),
-            Item::File(plan) => self.copy_file(plan, to)?,
+            Item::File(plan) => self.copy_unless_there(plan, to)?,
             Item::Written(content) => self.draft.write(to, content),
             Item::Link(text) => self.draft.link(to, text),
         }

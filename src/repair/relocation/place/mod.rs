@@ -1,5 +1,6 @@
-//! Where each outside library goes. `folders` copies a directory that goes whole.
+//! Where each outside library goes. `folders` copies a directory that goes whole, and `added` what the user names.
 
+mod added;
 mod folders;
 
 use std::collections::BTreeMap;
@@ -8,11 +9,11 @@ use bstr::ByteSlice;
 use foldhash::HashSet;
 
 use super::resolve::Needs;
-use super::{Hashes, Relocation};
+use super::{Hashes, Relocation, strip};
 use crate::diagnose::Trees;
 use crate::diagnose::audit::LinkEnd;
 use crate::loader::Subject;
-use crate::model::{Format, Kind, Name, Obstacle};
+use crate::model::{Edit, Format, Kind, Name, Obstacle};
 use crate::package::wheel::scripts;
 use crate::package::{self, Package, app};
 use crate::repair::Draft;
@@ -36,6 +37,10 @@ pub struct Places {
     pub plugin_folders: BTreeMap<Name, Name>,
     /// The links that lead out of a copied framework and are left out of the copy, each with its end.
     pub dropped_links: Vec<(Name, Name)>,
+    /// The other paths that a file is to have, each with the file's old path.
+    aliases: Vec<(Name, Name)>,
+    /// The members that `dlopen` asks for by name, by their old paths. They get no hash.
+    pub keep_names: HashSet<Name>,
     frameworks: BTreeMap<Name, Name>,
 }
 
@@ -61,9 +66,9 @@ pub fn place(
     needs: &Needs,
     hashes: &Hashes,
 ) -> Result<Places, Obstacle> {
-    let places = if job.copies_in {
+    let mut places = if job.copies_in {
         let folder = library_folder(draft, job, needs)?;
-        Copier::new(draft, job.package, &folder, needs, hashes).copy_all()?
+        Copier::new(draft, job, &folder, needs, hashes).copy_all()?
     } else {
         Places::default()
     };
@@ -75,14 +80,36 @@ pub fn place(
             draft.link(&link.path, way_to(&end, &link.path));
         }
     }
+    let mut aliases = Vec::new();
     for (name, library) in needs.members.values().flat_map(|member| &member.opens) {
         let place = places.of_member(library);
         let by_name = place.parent().join(name);
         if job.copies_in && draft.target().entry(&by_name).is_err() {
-            draft.link(&by_name, place.leaf());
+            aliases.push((by_name, library.clone()));
         }
     }
+    places.aliases.extend(aliases);
     Ok(places)
+}
+
+/// Gives files their other names, once they are edited. A packed wheel cannot hold a link, and gets another copy.
+pub fn make_aliases(draft: &mut Draft, package: &Package, places: &Places) -> Result<(), Obstacle> {
+    for (alias, old) in &places.aliases {
+        let place = places.members.get(old).cloned();
+        let place = place
+            .or_else(|| places.of_folder(old))
+            .unwrap_or(old.clone());
+        if *alias == place || draft.target().entry_before_plan(alias).is_ok() {
+            continue;
+        }
+        if package.keeps_links() {
+            draft.link(alias, way_to(&place, alias));
+        } else if let Some(plan) = draft.plan_of(&place) {
+            let copy = draft.put(alias, plan);
+            copy.map_err(|error| Obstacle::of_edit(alias, error))?;
+        }
+    }
+    Ok(())
 }
 
 /// The text for a link that is to lead to `end`.
@@ -119,7 +146,7 @@ fn library_folder(draft: &Draft, job: Relocation, needs: &Needs) -> Result<Name,
     if !folder.is_under(top) {
         return Err(Obstacle::LibraryFolderOutside(folder));
     }
-    if needs.members.keys().all(|path| path.is_under(top)) {
+    if needs.members.keys().all(|path| path.is_under(top)) && job.additions.is_empty() {
         return Ok(folder);
     }
     if target
@@ -149,7 +176,7 @@ fn library_folder(draft: &Draft, job: Relocation, needs: &Needs) -> Result<Name,
 
 struct Copier<'a, 'm> {
     draft: &'a mut Draft<'m>,
-    package: &'a Package,
+    job: Relocation<'a>,
     folder: &'a Name,
     needs: &'a Needs,
     hashes: &'a Hashes,
@@ -161,7 +188,7 @@ struct Copier<'a, 'm> {
 impl<'a, 'm> Copier<'a, 'm> {
     fn new(
         draft: &'a mut Draft<'m>,
-        package: &'a Package,
+        job: Relocation<'a>,
         folder: &'a Name,
         needs: &'a Needs,
         hashes: &'a Hashes,
@@ -176,7 +203,7 @@ impl<'a, 'm> Copier<'a, 'm> {
         for path in needs
             .members
             .keys()
-            .filter(|path| path.is_under(package.top()))
+            .filter(|path| path.is_under(job.package.top()))
         {
             let file = draft.machine().subject(path).ok();
             taken.extend(file.and_then(|file| file.install_name().map(Name::leaf)));
@@ -189,7 +216,7 @@ impl<'a, 'm> Copier<'a, 'm> {
                 ..Places::default()
             },
             draft,
-            package,
+            job,
             folder,
             needs,
             hashes,
@@ -202,12 +229,16 @@ impl<'a, 'm> Copier<'a, 'm> {
         let (inside, outside): (Vec<&Name>, Vec<&Name>) = needs
             .members
             .keys()
-            .partition(|path| path.is_under(self.package.top()));
+            .partition(|path| path.is_under(self.job.package.top()));
         for path in inside {
             let place = self.place_own(path)?;
             self.places.members.insert(path.clone(), place);
         }
+        self.place_added_files()?;
         for path in outside.iter().filter(|path| !is_in_folder(path)) {
+            if self.places.members.contains_key(*path) {
+                continue;
+            }
             let library = self
                 .draft
                 .machine()
@@ -224,9 +255,13 @@ impl<'a, 'm> Copier<'a, 'm> {
                     .filter(|link| link.end == *folder)
                     .map(|link| &link.path)
                     .min();
-                let copy = match link {
-                    Some(link) => link.clone(),
-                    None => self.place_for_folder(folder, how.found_by.as_ref())?,
+                let mut additions = self.job.additions.iter();
+                let copy = match (additions.find(|added| added.source == *folder), link) {
+                    (Some(added), _) if added.place.is_some() || how.found_by.is_none() => {
+                        self.place_of_added(added)
+                    }
+                    (_, Some(link)) => link.clone(),
+                    (_, None) => self.place_for_folder(folder, how.found_by.as_ref())?,
                 };
                 self.copy_folder(folder, &copy)?;
                 self.places.plugin_folders.insert(folder.clone(), copy);
@@ -234,9 +269,11 @@ impl<'a, 'm> Copier<'a, 'm> {
         }
         for path in outside.into_iter().filter(|path| is_in_folder(path)) {
             if let Some(place) = self.places.of_folder(path) {
-                self.places.members.insert(path.clone(), place);
+                self.places.members.entry(path.clone()).or_insert(place);
+                self.places.keep_names.insert(path.clone());
             }
         }
+        self.prefer_sonames()?;
         Ok(self.places)
     }
 
@@ -249,7 +286,7 @@ impl<'a, 'm> Copier<'a, 'm> {
         let target = self.draft.target();
         let trees = Trees {
             target,
-            tops: std::slice::from_ref(self.package.top()),
+            tops: std::slice::from_ref(self.job.package.top()),
             case: Case::Exact,
         };
         let is_free = |place: &Name| {
@@ -279,14 +316,14 @@ impl<'a, 'm> Copier<'a, 'm> {
 
     /// A file of the tree stays, unless it is a wheel's script that has to move in with its libraries.
     fn place_own(&mut self, path: &Name) -> Result<Name, Obstacle> {
-        let needs_others = self.needs.members[path]
-            .pins
-            .values()
-            .any(|pin| !package::stay_together(path, &pin.library));
+        let member = &self.needs.members[path];
+        let needs_others = (member.pins.values().map(|pin| &pin.library))
+            .chain(member.opens.values())
+            .any(|library| !package::stay_together(path, library));
         if !needs_others {
             return Ok(path.clone());
         }
-        let place = scripts::place_among_packages(self.package.top(), path);
+        let place = scripts::place_among_packages(self.job.package.top(), path);
         let program = self
             .draft
             .machine()
@@ -314,10 +351,9 @@ impl<'a, 'm> Copier<'a, 'm> {
     /// The tree's own copy of an ELF library, which the loader takes for the same by its name.
     fn own_twin(&self, library: &Subject) -> Option<Name> {
         let (machine, name) = (self.draft.machine(), library.install_name()?);
-        let own =
-            self.needs.members.keys().filter(|path| {
-                path.is_under(self.package.top()) && !package::is_installed_apart(path)
-            });
+        let own = self.needs.members.keys().filter(|path| {
+            path.is_under(self.job.package.top()) && !package::is_installed_apart(path)
+        });
         let mut namesakes = own
             .filter_map(|path| machine.subject(path).ok())
             .filter(|own| own.install_name() == Some(name));
@@ -372,7 +408,7 @@ impl<'a, 'm> Copier<'a, 'm> {
             return Ok(path.moved(&framework, &self.place_framework(&framework, library)?));
         }
         let mut folder = self.folder.clone();
-        if library.binary.format() == Format::MachO || self.package.is_wheel() {
+        if library.binary.format() == Format::MachO || self.job.package.is_wheel() {
             while !self.taken.insert(leaf.case_folded()) {
                 leaf = with_hash(&leaf, &self.short_hash(library)?);
             }
@@ -404,16 +440,35 @@ impl<'a, 'm> Copier<'a, 'm> {
         Ok(copy)
     }
 
-    /// Homebrew's files are read-only, which would trip whoever signs or removes the copy.
-    fn copy_file(&mut self, plan: FilePlan, to: &Name) -> Result<(), Obstacle> {
-        let copy = self.draft.put(
-            to,
-            FilePlan {
-                mode: plan.mode & 0o777 | 0o200,
-                is_copied_in: !plan.origin.path.is_under(self.package.top()),
-                ..plan
-            },
-        );
+    /// What an earlier run has put at `to` stays. Any other file there is the user's, and is never replaced.
+    fn copy_unless_there(&mut self, plan: FilePlan, to: &Name) -> Result<(), Obstacle> {
+        let machine = self.draft.machine();
+        match (
+            machine.target.entry(to),
+            machine.target.file(to, Case::Exact),
+        ) {
+            (Err(_), _) => self.copy_file(plan, to),
+            (_, Some(earlier)) if is_same_code(machine, &plan.origin, &earlier) => Ok(()),
+            _ => Err(Obstacle::PlaceTaken(to.clone())),
+        }
+    }
+
+    fn copy_file(&mut self, mut plan: FilePlan, to: &Name) -> Result<(), Obstacle> {
+        // Homebrew's files are read-only, which would trip whoever signs or removes the copy.
+        plan.mode = plan.mode & 0o777 | 0o200;
+        plan.is_copied_in = !plan.origin.path.is_under(self.job.package.top());
+        if let Some(program) = self.job.strip
+            && plan.is_copied_in
+            && plan.stripped.is_none()
+            && self.needs.members.contains_key(&plan.origin.path)
+            && let Ok(library) = self.draft.machine().subject(&plan.origin.path)
+        {
+            plan.stripped = Some(strip::stripped(self.draft.target(), &library, program)?);
+            if library.binary.format() == Format::MachO {
+                plan.edits.push(Edit::Resign);
+            }
+        }
+        let copy = self.draft.put(to, plan);
         copy.map_err(|error| Obstacle::of_edit(to, error))
     }
 

@@ -1,0 +1,155 @@
+//! Which kinds of machine a wheel is for. A *kind* is an architecture with an operating system or C library, and no
+//! release yet.
+//!
+//! The wheel's own tag decides. `--plat` and then the binaries fill in what it leaves open: the C library of
+//! `linux_x86_64`, and everything of `any`. The binaries never overrule a tag; they are checked against it.
+
+use std::collections::BTreeSet;
+
+use super::Job;
+use crate::diagnose::audit::Files;
+use crate::diagnose::audit::promises::{self, runtime_of, suits};
+use crate::loader::{self, Machine, Subject};
+use crate::model::*;
+use crate::package::wheel::{self, tags};
+use crate::package::{Promise, python};
+use crate::repair::relocation::Refusal;
+
+/// A release that meets every need, so that only architectures and C libraries are compared.
+const ANY_RELEASE: Version = Version::new(u32::MAX, 0);
+
+/// The package's own binaries to bundle. A Linux wheel may carry files for other processors or the other C library along. Fails if
+/// a binary contradicts the wheel's tag or an option.
+pub fn files_to_bundle(
+    machine: &Machine,
+    process: &Process,
+    job: &Job,
+) -> Result<Vec<Subject>, Refusal> {
+    if job.package.is_packed() && wheel::platform_tag(job.package.top()).starts_with(b"android_") {
+        return Err(Obstacle::ForAndroid.into());
+    }
+    let mut binaries = job.inventory.binaries.clone();
+    let added = job.additions.iter().flat_map(|added| &added.binaries);
+    let all: Vec<Subject> = binaries.iter().chain(added).cloned().collect();
+    let Some(kinds) = kinds(machine, process, job, &all)? else {
+        return Ok(binaries);
+    };
+    let files = Files::new(machine, all.iter().collect());
+    let mut errors = promises::mismatches(&files, &kinds, Question::Portable);
+    errors.retain(Finding::is_error);
+    if !errors.is_empty() {
+        return Err(Refusal::Findings(errors));
+    }
+    binaries.retain(|file| {
+        file.binary.format() == Format::MachO || kinds.systems.iter().any(|kind| suits(file, kind))
+    });
+    Ok(binaries)
+}
+
+/// `None` for anything but a wheel with binaries, and for a wheel whose tag has to stay as it is.
+pub fn kinds(
+    machine: &Machine,
+    process: &Process,
+    job: &Job,
+    binaries: &[Subject],
+) -> Result<Option<Promise>, Obstacle> {
+    if !job.package.is_wheel() || binaries.is_empty() {
+        return Ok(None);
+    }
+    let plat = job.plat().filter(|plat| plat.names_a_release());
+    let mut kinds = match (job.package.promise(machine), plat) {
+        (Some(tag), _) if tag.names_a_release() => tag,
+        (Some(tag), _) => with_libc(machine, process, tag, plat, binaries),
+        (None, _) if !job.retags => return Ok(None),
+        (None, Some(plat)) => plat.clone(),
+        (None, None) => match untagged_kinds(job, binaries)? {
+            Some(kinds) => kinds,
+            None => return Ok(None),
+        },
+    };
+    kinds
+        .systems
+        .retain(|kind| process.arch.is_none_or(|only| only == kind.arch));
+    for kind in &mut kinds.systems {
+        kind.oldest = Some(ANY_RELEASE);
+    }
+    Ok(Some(kinds))
+}
+
+/// Completes a tag such as `linux_x86_64`, with the C library of the modules, of `--plat`, of the other binaries or else
+/// of the target.
+fn with_libc(
+    machine: &Machine,
+    process: &Process,
+    tag: Promise,
+    plat: Option<&Promise>,
+    binaries: &[Subject],
+) -> Promise {
+    let mut systems = Vec::new();
+    for system in &tag.systems {
+        let native = || binaries.iter().filter(|file| suits(file, system));
+        let modules = native().filter(|file| python::is_extension_module(file));
+        let asked = plat.iter().flat_map(|plat| &plat.systems);
+        let evidence: [BTreeSet<Runtime>; 4] = [
+            modules.filter_map(runtime_of).collect(),
+            asked
+                .map(|asked| asked.runtime)
+                .filter(|runtime| runtime.format() == Format::Elf)
+                .collect(),
+            native().filter_map(runtime_of).collect(),
+            [loader::usual_libc(machine, process, system.arch).unwrap_or(system.runtime)].into(),
+        ];
+        let runtimes = evidence.into_iter().find(|runtimes| !runtimes.is_empty());
+        for runtime in runtimes.into_iter().flatten() {
+            systems.push(System { runtime, ..*system });
+        }
+    }
+    Promise { systems, ..tag }
+}
+
+/// For a wheel whose tag names no platform that has a policy. One that is tagged `any` and holds builds for several
+/// platforms chooses among them itself, and keeps its tag.
+fn untagged_kinds(job: &Job, binaries: &[Subject]) -> Result<Option<Promise>, Obstacle> {
+    let top = job.package.top();
+    if !wheel::is_for_any(top) {
+        let tag = wheel::platform_tag(top);
+        let mut images = binaries.iter().flat_map(|file| &file.binary.images);
+        if !images.any(|image| tags::names_platform_of(&tag, image)) {
+            return Err(Obstacle::UnknownTag(tag));
+        }
+        return Ok(None);
+    }
+    let has_modules = binaries.iter().any(python::is_extension_module);
+    let has_other_builds = job.inventory.for_other_platforms.iter().any(|path| {
+        python::is_named_as_module(path)
+            || path.ends_in(&[".pyd"])
+            || !has_modules && !path.ends_in(&[".exe"])
+    });
+    let deciding: Vec<&Subject> = binaries
+        .iter()
+        .filter(|file| !has_modules || python::is_extension_module(file))
+        .collect();
+    let first = deciding[0];
+    let mut runtimes = deciding.iter().copied().chain(binaries);
+    let runtime = runtimes
+        .find_map(|file| runtime_of(file).filter(|own| own.format() == first.binary.format()))
+        .unwrap_or(first.loader().runtime());
+    let archs: BTreeSet<Arch> = first.binary.archs().into_iter().map(Arch::family).collect();
+    let mut systems = Vec::new();
+    for arch in archs {
+        let oldest = Some(ANY_RELEASE);
+        let kind = System {
+            runtime,
+            arch,
+            oldest,
+        };
+        if first.loader().is_current(arch) && deciding.iter().all(|file| suits(file, &kind)) {
+            systems.push(kind);
+        }
+    }
+    if has_other_builds || systems.is_empty() {
+        return Ok(None);
+    }
+    let by = Promiser::WheelTag;
+    Ok(Some(Promise { by, systems }))
+}

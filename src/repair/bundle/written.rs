@@ -1,0 +1,87 @@
+//! The text files that `bundle` writes into a wheel: scripts for the programs that have moved, the list of its copies,
+//! and their licenses.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::model::{ChangeNote, FileChange, Name, Obstacle};
+use crate::package::wheel::{self, sbom, scripts};
+use crate::package::{licenses, provenance};
+use crate::repair::Draft;
+use crate::repair::relocation::{Relocated, make_folder};
+
+#[derive(Default)]
+pub struct Written {
+    pub changes: Vec<FileChange>,
+    /// The file names of the copied libraries for which no license file was found.
+    pub unlicensed: Vec<Name>,
+}
+
+impl Written {
+    fn add(
+        &mut self,
+        draft: &mut Draft,
+        path: Name,
+        text: Vec<u8>,
+        note: ChangeNote,
+    ) -> Result<(), Obstacle> {
+        make_folder(draft, &path.parent())?;
+        draft.write(&path, text);
+        self.changes.push(FileChange {
+            path,
+            notes: vec![note],
+            ..FileChange::default()
+        });
+        Ok(())
+    }
+}
+
+pub fn plan(draft: &mut Draft, top: &Name, relocated: &Relocated) -> Result<Written, Obstacle> {
+    let (mut written, mut copies) = (Written::default(), Vec::new());
+    for (old, new) in relocated.places.iter().filter(|(old, new)| old != new) {
+        let place = new.relative_to(top);
+        if old.is_under(top) {
+            let script = scripts::starter(&place);
+            let note = ChangeNote::StartsMovedProgram(place);
+            written.add(draft, old.clone(), script, note)?;
+        } else if draft
+            .files()
+            .get(new)
+            .is_some_and(|plan| plan.origin.path == *old)
+        {
+            copies.extend(relocated.hashes.of_content(old).map(|sha256| sbom::Copied {
+                source: old.clone(),
+                sha256,
+                place,
+            }));
+        }
+    }
+    let target = draft.target();
+    let metadata = wheel::own_metadata_folder(target, top);
+    let (Some(metadata), false) = (metadata, copies.is_empty()) else {
+        return Ok(written);
+    };
+    let sources: Vec<&Name> = copies.iter().map(|copy| &copy.source).collect();
+    let packages = provenance::packages_of(target, &sources);
+    let (mut texts, mut licensed) = (BTreeMap::new(), BTreeSet::new());
+    for source in sources {
+        let package = packages.get(source);
+        if package.is_some_and(|package| licensed.contains(&package.name)) {
+            continue;
+        }
+        let files = package.map(|package| licenses::of(target, package));
+        match files.filter(|files| !files.is_empty()).zip(package) {
+            Some((files, package)) => {
+                texts.extend(files);
+                licensed.insert(&package.name);
+            }
+            None => written.unlicensed.push(source.leaf()),
+        }
+    }
+    let (path, list) = sbom::with_copies(target, &metadata, &copies, &packages);
+    written.add(draft, path, list, ChangeNote::ListsCopies)?;
+    for (name, text) in texts {
+        let path = metadata.join("licenses/bundled").join(name);
+        written.add(draft, path, text, ChangeNote::IsLicense)?;
+    }
+    Ok(written)
+}

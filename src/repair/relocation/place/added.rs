@@ -1,0 +1,56 @@
+//! Placing what `--add` ships. It keeps its name, since that is what `dlopen` will ask for.
+
+use super::{Copier, make_folder};
+use crate::model::{Name, Obstacle};
+use crate::package::app;
+use crate::repair::draft::FilePlan;
+use crate::repair::relocation::Addition;
+
+impl Copier<'_, '_> {
+    /// A library in a framework goes with that, like any other.
+    pub(super) fn place_added_files(&mut self) -> Result<(), Obstacle> {
+        for added in self.job.additions {
+            let is_in_framework = app::enclosing_framework(&added.source).is_some();
+            if added.is_directory || is_in_framework && added.place.is_none() {
+                continue;
+            }
+            let place = self.place_of_added(added);
+            self.taken.insert(added.name.case_folded());
+            make_folder(self.draft, &place.parent())?;
+            if self.places.members.contains_key(&added.source) {
+                self.places.aliases.push((place, added.source.clone()));
+                continue;
+            }
+            self.copy_unless_there(FilePlan::of(added.binaries[0].file.clone()), &place)?;
+            self.places.members.insert(added.source.clone(), place);
+            self.places.keep_names.insert(added.source.clone());
+        }
+        Ok(())
+    }
+
+    pub(super) fn place_of_added(&self, added: &Addition) -> Name {
+        let usual = || self.folder.join(&added.name);
+        added.place.clone().unwrap_or_else(usual)
+    }
+
+    /// In a wheel each link to a library becomes another copy of it. Clients ask for the soname, so the copy of that name
+    /// counts as the library itself.
+    pub(super) fn prefer_sonames(&mut self) -> Result<(), Obstacle> {
+        for index in 0..self.places.aliases.len() {
+            let (alias, library) = self.places.aliases[index].clone();
+            let Some(place) = self.places.members.get(&library).cloned() else {
+                continue;
+            };
+            let file = self.draft.machine().subject(&place).ok();
+            let soname = file.and_then(|file| file.install_name().map(Name::leaf));
+            if soname.is_some_and(|soname| place.parent().join(soname) == alias)
+                && let Some(plan) = self.draft.files().get(&place).cloned()
+            {
+                self.copy_unless_there(plan, &alias)?;
+                self.places.aliases[index].0 = place;
+                self.places.members.insert(library, alias);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,71 @@
+//! `--strip`: running the toolchain's `strip` on a temporary copy of a library.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Write};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use bstr::ByteSlice;
+
+use crate::loader::Subject;
+use crate::model::{Format, Name, Obstacle};
+use crate::target::{Piece, Rewrite, Rewritten, Source, Target};
+
+/// The library without its debug information and local symbols.
+pub fn stripped(
+    target: &Target,
+    library: &Subject,
+    program: &OsStr,
+) -> Result<Arc<dyn Source>, Obstacle> {
+    run(target, library, program).map_err(|error| Obstacle::StripFailed {
+        program: Name::from_os(program),
+        file: library.file.path.clone(),
+        why: Name::new(error.to_string()),
+    })
+}
+
+fn run(target: &Target, library: &Subject, program: &OsStr) -> io::Result<Arc<dyn Source>> {
+    let flags: &[&str] = match library.binary.format() {
+        Format::Elf => &["--strip-unneeded"],
+        Format::MachO => &["-S", "-x"],
+    };
+    // Where `strip` signs the result, the file's name goes into the signature.
+    let (directory, leaf) = (tempfile::tempdir()?, library.file.path.leaf());
+    let mut copy = tempfile::Builder::new()
+        .prefix(leaf.as_path())
+        .rand_bytes(0)
+        .tempfile_in(&directory)?;
+    let original = target.open(&library.file)?;
+    original.stream(0..original.len(), &mut |bytes| copy.write_all(bytes))?;
+    let path = copy.into_temp_path();
+
+    let mut command = Command::new(program);
+    let output = command
+        .args(flags)
+        .arg(&path)
+        .stdin(Stdio::null())
+        .output()?;
+    if !output.status.success() {
+        let message = output.stderr.replace(Name::from_os(&path), &leaf);
+        let first_line = message.lines().next().unwrap_or_default().to_str_lossy();
+        return Err(io::Error::other(format!("{}: {first_line}", output.status)));
+    }
+    // The result may be a new file at the same path.
+    let mut result = File::open(&path)?;
+    let mut rewrite = Rewrite::default();
+    loop {
+        let piece: Piece = target.hold(&read_some(&mut result)?)?;
+        if piece.len() == 0 {
+            let old = Arc::new(Vec::new());
+            return Ok(Arc::new(Rewritten { old, rewrite }));
+        }
+        rewrite.push(piece);
+    }
+}
+
+fn read_some(file: &mut File) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    io::copy(&mut io::Read::take(file, 1 << 20), &mut bytes)?;
+    Ok(bytes)
+}
