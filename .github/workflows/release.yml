@@ -20,10 +20,10 @@ jobs:
     strategy:
       matrix:
         include:
-          - { runner: macos-15, target: aarch64-apple-darwin, flags: "" }
-          - { runner: macos-15-intel, target: x86_64-apple-darwin, flags: "" }
-          - { runner: ubuntu-24.04, target: x86_64-unknown-linux-gnu, flags: --zig --compatibility manylinux2014 }
-          - { runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu, flags: --zig --compatibility manylinux2014 }
+          - { runner: macos-15, target: aarch64-apple-darwin }
+          - { runner: macos-15-intel, target: x86_64-apple-darwin }
+          - { runner: ubuntu-24.04, target: x86_64-unknown-linux-gnu }
+          - { runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu }
     runs-on: ${{ matrix.runner }}
     env:
       TARGET: ${{ matrix.target }}
@@ -33,8 +33,8 @@ jobs:
         with:
           python-version: "3.11"
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
-      - run: pip install maturin==1.16.0 ziglang==0.17.1
-      - run: maturin build --release --target "$TARGET" --out dist ${{ matrix.flags }}
+      - run: pip install maturin==1.16.0
+      - run: scripts/build-wheel.sh dist --release
       - name: Install the wheel and try it
         run: |
           pip install --no-index dist/*.whl
@@ -43,6 +43,11 @@ jobs:
           cp -R fixtures-macho/bazel-tree "$RUNNER_TEMP/tree"
           dyldoc fix --arch arm64 "$RUNNER_TEMP/tree"
           dyldoc why --arch arm64 "$RUNNER_TEMP/tree/bazel-bin/cc/gen_ops"
+      - name: Install the same wheel where there is no glibc
+        if: runner.os == 'Linux'
+        run: |
+          docker run --rm --volume "$PWD/dist:/dist:ro" python:3.11-alpine \
+              sh -c 'pip install --no-index /dist/*.whl && dyldoc bundle -w /tmp/out /dist/*.whl'
       - name: Archive the same program with its man pages and completions
         run: |
           name=dyldoc-${GITHUB_REF_NAME#v}-$TARGET

@@ -52,9 +52,12 @@ impl Pattern {
         let text = self.glob.as_str();
         let is_part = (format == Format::MachO || text.contains('/')) && path.contains_str(text);
         if is_part || self.glob.matches(&path.to_text()) {
-            let mut dependencies = self.dependencies.write().expect(LOCK);
-            dependencies.insert(dependency.clone());
+            self.add_dependency(dependency);
         }
+    }
+
+    pub(super) fn add_dependency(&self, name: &Name) {
+        self.dependencies.write().expect(LOCK).insert(name.clone());
     }
 }
 

@@ -59,6 +59,13 @@ impl Scope {
         self.excludes(dependency)
     }
 
+    /// Keeps an excluded dependency excluded under a new name.
+    pub fn exclude_as(&self, old: &Name, new: &Name) {
+        for pattern in self.exclude.iter().filter(|pattern| pattern.matches(old)) {
+            pattern.add_dependency(new);
+        }
+    }
+
     /// Excludes the dependencies that a load has found at an excluded path, before or after following links.
     pub fn exclude_by_path(&self, graph: &Graph) {
         if self.exclude.is_empty() {

@@ -43,8 +43,8 @@ pub enum Edit {
     RemoveDependency(Name),
     /// ELF: makes the run path a `DT_RPATH`, which comes before `LD_LIBRARY_PATH`.
     ForceRpath,
-    /// ELF: if the string table moves, fills its old place with zeros, which an archive stores in no space.
-    ClearOldStrings,
+    /// ELF: fills the old places of the tables that move with zeros, which an archive stores in no space.
+    ClearOldTables,
     /// ELF: makes every `PT_LOAD` acceptable to every glibc.
     AlignSegments,
     /// ELF: takes the executable flag off `PT_GNU_STACK`.

@@ -9,6 +9,7 @@ use rayon::prelude::*;
 use super::Inventory;
 use super::requirements::Files;
 use crate::loader::{self, Machine, Subject};
+use crate::model::elf::split_version;
 use crate::model::*;
 use crate::package::{self, Need, Promise, app, platforms, python};
 
@@ -278,6 +279,9 @@ impl<'a> Judge<'a> {
         let change = match (&need.demand, need.since) {
             (Demand::X86Level(_), _) => BuildChange::BuildForBaseline,
             (Demand::SoftFloat, _) => BuildChange::BuildHardFloat,
+            (Demand::SymbolVersion(name), None) if split_version(name).1.is_empty() => {
+                BuildChange::AvoidPrivateInterface
+            }
             (Demand::Symbol(_), None) => BuildChange::AvoidPrivateInterface,
             _ => BuildChange::KeepPromise(image.format(), runtime, promised),
         };

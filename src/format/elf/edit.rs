@@ -55,7 +55,7 @@ pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrit
             dynamic: names.dynamic,
             strings: strings_grew.then_some(names.strings),
             old_strings: names.strings_at,
-            clears_old_strings: edits.contains(&Edit::ClearOldStrings),
+            clears_old_tables: edits.contains(&Edit::ClearOldTables),
             interpreter: new_interpreter,
         };
         grow::store(&mut layout, tables)?;

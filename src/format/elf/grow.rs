@@ -32,7 +32,7 @@ pub struct Tables {
     pub strings: Option<Vec<u8>>,
     /// Where the string table is in the file.
     pub old_strings: Range<u64>,
-    pub clears_old_strings: bool,
+    pub clears_old_tables: bool,
     pub interpreter: Option<Name>,
 }
 
@@ -95,7 +95,7 @@ fn grow(layout: &mut Layout, tables: &mut Tables, dynamic_outgrew: bool) -> Resu
         dynamic,
         strings,
         old_strings,
-        clears_old_strings,
+        clears_old_tables,
         interpreter,
     } = tables;
     layout.section_names = section_table::read_names(layout)?;
@@ -108,7 +108,7 @@ fn grow(layout: &mut Layout, tables: &mut Tables, dynamic_outgrew: bool) -> Resu
     });
     let load = match reopen_segment(layout, old_strings) {
         Some(load) => load,
-        None => add_segment(layout, dynamic)?,
+        None => add_segment(layout, dynamic, *clears_old_tables)?,
     };
     if dynamic_outgrew {
         let len =
@@ -135,13 +135,17 @@ fn grow(layout: &mut Layout, tables: &mut Tables, dynamic_outgrew: bool) -> Resu
     if let Some(strings) = strings {
         append_strings(layout, dynamic, load, strings)?;
         let has_moved = layout.headers.strings(dynamic)?.start != old_strings.start;
-        if *clears_old_strings && is_only_strings && has_moved {
-            let zeros = vec![0; (old_strings.end - old_strings.start) as usize];
-            layout.rewrite.overwrite(old_strings.start, &zeros);
+        if *clears_old_tables && is_only_strings && has_moved {
+            fill_with_zeros(layout, old_strings);
         }
     }
     moved_symbols::update(layout, dynamic)?;
     section_table::append(layout)
+}
+
+fn fill_with_zeros(layout: &mut Layout, place: &Range<u64>) {
+    let zeros = vec![0; (place.end - place.start) as usize];
+    layout.rewrite.overwrite(place.start, &zeros);
 }
 
 /// `strings` starts with the old table, which is lengthened if it ends the segment.
@@ -291,7 +295,11 @@ fn repoint_strings(layout: &mut Layout, dynamic: &mut Dynamic, place: Place, len
 }
 
 /// Starts a segment at the end of the file, on a page of its own, and returns its index.
-fn add_segment(layout: &mut Layout, dynamic: &mut Dynamic) -> Result<usize, EditError> {
+fn add_segment(
+    layout: &mut Layout,
+    dynamic: &mut Dynamic,
+    clears_old_tables: bool,
+) -> Result<usize, EditError> {
     check_for_payload(layout)?;
     let room = Room::find(layout, dynamic)?;
     if room.is_none() {
@@ -329,6 +337,9 @@ fn add_segment(layout: &mut Layout, dynamic: &mut Dynamic) -> Result<usize, Edit
     let headers_len = layout.program_headers_len();
     if let Some(room) = room {
         room.clear(layout, dynamic, load);
+        if clears_old_tables {
+            fill_with_zeros(layout, &room.block);
+        }
         let own = layout
             .headers
             .segments

@@ -170,7 +170,8 @@ impl Headers {
         for next in self.loads() {
             if self.mapped_len.is_some()
                 && shift(next) == shift(load)
-                && (load.p_offset..=end).contains(&next.p_offset)
+                && next.p_offset >= load.p_offset
+                && next.p_offset - next.p_offset % PAGE_SIZE <= end
             {
                 end = end.max(self.end_of(next)?);
             }

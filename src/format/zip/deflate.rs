@@ -14,8 +14,9 @@ const CHUNKS_AT_ONCE: usize = 16;
 /// How far back deflate can refer. Each chunk is primed with that much of the one before.
 const WINDOW: usize = 32 << 10;
 const BATCH: usize = CHUNK * CHUNKS_AT_ONCE;
-/// The lowest at which zlib-rs packs machine code as well as zlib does by default.
-const LEVEL: u32 = 7;
+/// Packing takes most of `bundle`'s time. On machine code, level 7 saves 1% in over twice the time, and 9 saves 4% in four
+/// times.
+const LEVEL: u32 = 5;
 
 /// Takes the content in pieces of any size.
 pub struct Deflater<'a> {

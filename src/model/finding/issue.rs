@@ -38,6 +38,8 @@ pub enum Issue {
     /// It has the entry point of this Python module, and not of the one that its name says.
     IsOtherModule(Name),
     NoBuildForTarget,
+    /// A build for another platform in a wheel for any, whose other builds have needed copies.
+    OtherBuildNotBundled,
     /// A module of an environment is for another Python or system.
     NotForItsInterpreter,
     /// A wheel's `RECORD` or conda's lists it.
@@ -211,6 +213,8 @@ pub enum Issue {
     /// A wheel's installer decides how far apart the file and its library lie.
     NoRelativePath,
     TwoSources(Name, Name),
+    /// It needs `libpython` in the process of this program, where no interpreter has the symbols.
+    EmbedsPython(Name),
 
     /// An error as a log tells it.
     Logged(Box<LoggedError>),
@@ -410,6 +414,8 @@ impl Issue {
             | NoCopyWritten(_)
             | CannotBeRewritten(_)
             | NoRelativePath
+            | EmbedsPython(_)
+            | OtherBuildNotBundled
             | TwoSources(..) => Code::NotPortable,
             Logged(error) => code_of_logged(error.kind),
         }

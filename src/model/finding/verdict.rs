@@ -148,6 +148,7 @@ impl Finding {
             ForOtherSystem { is_in_tree: false }              => [FAILED; 3],
             ForOtherSystem { .. } | ForOtherLibc(_) | OddArch { .. } => [UNSURE; 3],
             NoBuildForTarget | NotForItsInterpreter           => [UNSURE; 3],
+            OtherBuildNotBundled                              => [UNSURE; 3],
             MisnamedArch { is_plugin: false, .. }             => [UNSURE; 3],
             MisnamedArch { .. } | ForOtherProcessor { .. }    => [FAILED; 3],
 
@@ -191,7 +192,7 @@ impl Finding {
 
             // What stops a repair.
             UnreadableAfterEdit | NothingChanged(_) | NoCopyWritten(_) | CannotBeRewritten(_)
-            | NoRelativePath | TwoSources(..)  => [FAILED; 3],
+            | NoRelativePath | TwoSources(..) | EmbedsPython(_) => [FAILED; 3],
         }
     }
 

@@ -43,6 +43,9 @@ pub fn settle(
     let tag = new.as_ref().or(old.as_ref());
     let asked = applicable(job, binaries, kinds.as_ref())?;
     report.add(unmet(job, &files, asked.iter().chain(tag)));
+    if tag.is_none() && wheel::is_for_any(top) {
+        report.add(other_builds(draft, job));
+    }
     let mut requires = Vec::new();
     files.add_requirements(tag, &mut requires);
     report.requires = Some(requires);
@@ -73,6 +76,20 @@ pub fn settle(
         output: Some(retag(draft, top, output, &new)?),
         remark,
     })
+}
+
+/// If one platform's builds have needed copies, those for other platforms in the same format may too.
+fn other_builds(draft: &Draft, job: &Job) -> Vec<Finding> {
+    let format_of = |path: &Name| Some(draft.machine().subject(path).ok()?.binary.format());
+    let copies = draft.files().iter().filter(|(_, plan)| plan.is_copied_in);
+    let formats: Vec<Format> = copies.filter_map(|(path, _)| format_of(path)).collect();
+    let others = job.inventory.for_other_platforms.iter();
+    others
+        .filter(|path| format_of(path).is_some_and(|format| formats.contains(&format)))
+        .map(|path| {
+            Finding::refusal(Issue::OtherBuildNotBundled, path).advising(Advice::TagForOnePlatform)
+        })
+        .collect()
 }
 
 /// What the options and environment variables ask of these binaries.
@@ -130,6 +147,7 @@ fn new_tag(
 ) -> Promise {
     if job.only_plat
         && let Some(plat) = job.plat()
+        && plat.format() == Format::Elf
     {
         return plat.clone();
     }
@@ -151,8 +169,8 @@ fn new_tag(
     }
 }
 
-/// The release that the wheel was built for, by other evidence than its files: a Mac's deployment target, or else the C
-/// library of `--plat`, of the old tag or of the target.
+/// The release that the wheel was built for, by other evidence than its files: for a Mac the deployment target or
+/// `--only-plat`, and otherwise the C library of `--plat`, of the old tag or of the target.
 fn built_for(
     machine: &Machine,
     process: &Process,
@@ -167,9 +185,14 @@ fn built_for(
             .oldest
     };
     if kind.runtime.format() == Format::MachO {
-        let mut asked = job.asked.iter();
-        let target = asked.find(|asked| asked.by == Promiser::DeploymentTarget);
-        return target.and_then(release).unwrap_or_default();
+        let is_floor = |asked: &&Promise| job.only_plat || asked.by == Promiser::DeploymentTarget;
+        return job
+            .asked
+            .iter()
+            .filter(is_floor)
+            .filter_map(release)
+            .max()
+            .unwrap_or_default();
     }
     let on_target = || {
         let loader = loader::for_runtime(kind.runtime);

@@ -36,6 +36,10 @@ impl Resolver<'_> {
                 false
             }
             Some(Supplier::System) => !package::is_default_library_folder(&node.path.parent()),
+            Some(Supplier::Interpreter) => {
+                let mut additions = self.job.additions.iter();
+                self.own_program(sim).is_some() && additions.any(|added| added.source == node.path)
+            }
             Some(_) => false,
             None if sim.loader.is_system(&node.path) => {
                 !sim.loader.names_by_path()
@@ -43,6 +47,12 @@ impl Resolver<'_> {
             }
             None => true,
         }
+    }
+
+    /// The program of a load, if it is one that is shipped.
+    fn own_program(&self, sim: Simulation) -> Option<Name> {
+        let program = &sim.graph.executable()?.path;
+        (self.holds(program) || *program == sim.graph.context.subject).then(|| program.clone())
     }
 
     /// For a library that users' machines supply.
@@ -75,12 +85,15 @@ impl Resolver<'_> {
             .map(|id| sim.path(id))
             .filter(|found| !sim.loader.is_system(found));
         match (supplier, private_build) {
-            // A program that embeds Python has no interpreter around it.
-            (Supplier::Interpreter, _) if sim.graph.context.executable == Some(client) => {
-                let finding = Finding::refusal(Issue::NotOnEverySystem, path).needing(name);
-                return self.fail(finding.advising(Advice::ShipOrExclude));
-            }
             (Supplier::Interpreter, _) => {
+                if let Some(program) = self.own_program(sim) {
+                    let finding = Finding::refusal(Issue::EmbedsPython(program), path);
+                    return self.fail(finding.needing(name).advising(Advice::AddOrExclude));
+                }
+                // The programs have been loaded first, and one of them may need it.
+                if self.member(path).pins.contains_key(name) {
+                    return;
+                }
                 self.member(path).dropped.insert(name.clone());
             }
             (Supplier::GraphicsDriver, Some(_)) => self.keep_ways_to(sim, edge),
@@ -102,10 +115,39 @@ impl Resolver<'_> {
     }
 
     /// For an excluded library.
-    pub fn leave_to_user(&mut self, sim: Simulation, edge: &Edge) {
-        let name = edge.dependency.name.leaf();
-        self.needs.left_out.insert((Supplier::User, name));
+    pub fn leave_to_user(&mut self, sim: Simulation, client: NodeId, edge: &Edge) {
+        let (client, name) = (sim.path(client), &edge.dependency.name);
+        self.needs.left_out.insert((Supplier::User, name.leaf()));
         self.keep_ways_to(sim, edge);
+        // A path from a copy would lead elsewhere in its new place.
+        if !self.holds(client)
+            && matches!(sim.loader.anchor(name), Anchor::OwnFolder(_))
+            && let Some(library) = edge.library().map(|id| sim.path(id))
+        {
+            let new = if self.job.package.is_wheel() {
+                self.needs.left_to_user.insert(name.clone());
+                self.name_for_users(sim, name, library)
+            } else {
+                library.clone()
+            };
+            self.job.scope.exclude_as(name, &new);
+            self.member(client).renamed.insert(name.clone(), new);
+        }
+    }
+
+    /// The name under which a process that has loaded the library knows it, unless that is a path of the build.
+    fn name_for_users(&self, sim: Simulation, name: &Name, library: &Name) -> Name {
+        let own = self
+            .machine
+            .subject(library)
+            .ok()
+            .and_then(|file| file.install_name().cloned());
+        let is_usable = |own: &Name| {
+            sim.loader.rpath_tail(own).is_some()
+                || own.is_absolute() && !builds::looks_like_build_path(own)
+        };
+        own.filter(is_usable)
+            .unwrap_or_else(|| sim.loader.searched_name(&name.leaf()))
     }
 
     /// For a library that stays outside.

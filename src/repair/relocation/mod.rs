@@ -153,10 +153,8 @@ pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, Refusal
             member,
         };
         match rewriter.rewrite(draft) {
-            Ok(lack_of_room) => {
-                without_room.extend(lack_of_room.map(|why| Finding::refusal(why, old)))
-            }
-            Err(issue) => failures.push(Finding::refusal(issue, old)),
+            Ok(lack_of_room) => without_room.extend(lack_of_room.map(|why| refusal(job, why, old))),
+            Err(issue) => failures.push(refusal(job, issue, old)),
         }
     }
     if !failures.is_empty() {
@@ -171,6 +169,14 @@ pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, Refusal
         left_alone: needs.left_alone,
         without_room,
     })
+}
+
+fn refusal(job: Relocation, issue: Issue, file: &Name) -> Finding {
+    let mut finding = Finding::refusal(issue, file);
+    if finding.code() == Code::HeaderFull && !job.consent.drop_optional_commands {
+        finding.advice.push(Advice::DropOptionalCommands);
+    }
+    finding
 }
 
 fn remarks(

@@ -34,6 +34,8 @@ pub struct Member {
     pub opens: BTreeMap<Name, Name>,
     /// The dependencies that it is to do without.
     pub dropped: BTreeSet<Name>,
+    /// The new names of dependencies that are not shipped.
+    pub renamed: BTreeMap<Name, Name>,
 }
 
 pub struct Pin {
@@ -275,7 +277,7 @@ impl Resolver<'_> {
                             reached.push(library);
                         }
                     }
-                    _ if self.job.scope.excludes(name) => self.leave_to_user(sim, edge),
+                    _ if self.job.scope.excludes(name) => self.leave_to_user(sim, client, edge),
                     Some(library) => self.leave_out(sim, client, edge, Some(library)),
                     None if self.supplier_of(sim, name).is_some() => {
                         self.leave_out(sim, client, edge, None)

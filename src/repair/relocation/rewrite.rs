@@ -118,7 +118,7 @@ impl Rewriter<'_> {
     fn edits_for_wheel(&self, file: &Subject) -> Vec<Edit> {
         if self.job.copies_in && self.job.package.is_wheel() && file.binary.format() == Format::Elf
         {
-            vec![Edit::ForceRpath, Edit::ClearOldStrings]
+            vec![Edit::ForceRpath, Edit::ClearOldTables]
         } else {
             Vec::new()
         }
@@ -419,6 +419,9 @@ impl Rewriter<'_> {
                 .cloned()
                 .map(Edit::RemoveDependency),
         );
+        for (old, new) in self.member.renamed.clone() {
+            edits.push(Edit::ChangeDependency { old, new });
+        }
         if self.is_moved() && file.binary.kind() == Kind::Library {
             let (old, new) = (file.install_name(), self.install_name(loader));
             // Unless it has a hash in its name, an ELF library keeps the soname by which a process knows that it has it.
@@ -494,7 +497,12 @@ impl Rewriter<'_> {
     /// subdirectory keeps that in its name, or the loader would take it for its namesake.
     fn home_and_tail(&self, loader: &dyn Loader, place: &Name) -> (Name, Name) {
         let tail = match &self.places.libraries {
-            Some(folder) if loader.is_framework(place) && place.is_under(folder) => {
+            Some(folder)
+                if loader.is_framework(place)
+                    && place.is_under(folder)
+                    && app::enclosing_framework(place)
+                        .is_none_or(|outer| outer.parent() != *folder) =>
+            {
                 place.relative_to(folder)
             }
             _ => loader.search_tail(place),

@@ -338,6 +338,13 @@ fn sentence(
                 "{file} and its library are installed apart, under .data, so no relative path between them is known"
             )
         }
+        EmbedsPython(program) => format!(
+            "{file} needs {name}, which is not copied into a wheel, and the program {} runs without an interpreter",
+            program.leaf()
+        ),
+        OtherBuildNotBundled => format!(
+            "{file} is for another platform, and may need libraries like those that were copied for this one"
+        ),
         TwoSources(one, other) => {
             format!("{file} gets {name} from {one} in one process and from {other} in another")
         }

@@ -72,7 +72,7 @@ fn of_relocation(remark: &RelocationRemark) -> String {
         }
         CompiledIn { client, paths } => {
             format!(
-                "{} has a path compiled in, and will not find its files there after a move: {}",
+                "{} has a path compiled in, and may not find its files there after a move: {}",
                 client.leaf(),
                 all_of(paths)
             )

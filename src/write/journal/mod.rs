@@ -206,6 +206,11 @@ impl Journal {
 }
 
 fn default_state_folder() -> Option<PathBuf> {
+    // To look the user up, a static glibc would load the system's NSS modules, which are for another glibc.
+    let is_unset = |name| std::env::var_os(name).is_none_or(|value| value.is_empty());
+    if cfg!(target_feature = "crt-static") && is_unset("HOME") && is_unset("XDG_STATE_HOME") {
+        return None;
+    }
     Some(
         dirs::state_dir()
             .or_else(dirs::data_local_dir)?

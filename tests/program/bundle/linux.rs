@@ -23,7 +23,7 @@ const PRINTER: &str = r#"#include <stdio.h>
 
 pub struct Workshop {
     pub sandbox: ElfSandbox,
-    tools: PathBuf,
+    pub tools: PathBuf,
 }
 
 impl Workshop {
@@ -34,7 +34,7 @@ impl Workshop {
         })
     }
 
-    fn tool(&self, name: &str, words: &[&str]) -> Run {
+    pub fn tool(&self, name: &str, words: &[&str]) -> Run {
         Run::of(
             Command::new(self.tools.join(name))
                 .args(words)
@@ -42,7 +42,7 @@ impl Workshop {
         )
     }
 
-    fn module(&self, source: &str, flags: &str) -> Vec<u8> {
+    pub fn module(&self, source: &str, flags: &str) -> Vec<u8> {
         let headers = self
             .tool(
                 "python",
@@ -67,7 +67,7 @@ impl Workshop {
         name
     }
 
-    fn wheel_of_module(&self, name: &str, source: &str, flags: &str) -> String {
+    pub fn wheel_of_module(&self, name: &str, source: &str, flags: &str) -> String {
         self.wheel(
             name,
             "linux_x86_64",
@@ -77,7 +77,7 @@ impl Workshop {
 
     /// The path of the new wheel. Bundling that again, or the first one once more, must give the same bytes.
     #[track_caller]
-    fn bundle(&self, wheel: &str, flags: &[&str]) -> String {
+    pub fn bundle(&self, wheel: &str, flags: &[&str]) -> String {
         let mut outputs: Vec<String> = Vec::new();
         for (round, is_again) in [false, false, true].into_iter().enumerate() {
             let folder = format!("out{round}-{}", wheel.split('-').next().unwrap());
@@ -111,7 +111,7 @@ impl Workshop {
     }
 
     #[track_caller]
-    fn assert_accepted(&self, wheel: &str) {
+    pub fn assert_accepted(&self, wheel: &str) {
         let tag = self.audited_tag(wheel);
         assert!(
             !tag.starts_with("linux") && wheel.contains(&tag),
@@ -120,7 +120,7 @@ impl Workshop {
         self.sandbox.run(["check", "--portable", wheel]).expect(0);
     }
 
-    fn install(&self, wheels: &[&str]) {
+    pub fn install(&self, wheels: &[&str]) {
         self.tool("python", &["-m", "venv", "--without-pip", "venv"])
             .expect(0);
         let words = [
@@ -138,7 +138,7 @@ impl Workshop {
     }
 
     #[track_caller]
-    fn python(&self, code: &str) -> String {
+    pub fn python(&self, code: &str) -> String {
         Run::of(
             self.sandbox
                 .real("venv/bin/python")
@@ -148,11 +148,11 @@ impl Workshop {
         .stdout
     }
 
-    fn remove(&self, folder: &str) {
+    pub fn remove(&self, folder: &str) {
         std::fs::remove_dir_all(self.sandbox.path(folder)).unwrap();
     }
 
-    fn flags_for(&self, folder: &str, library: &str) -> String {
+    pub fn flags_for(&self, folder: &str, library: &str) -> String {
         format!(
             "-L{folder} -l{library} -Wl,-rpath,{}",
             self.sandbox.path(folder).display()
@@ -533,7 +533,7 @@ fn each_package_manager_is_named_in_the_list_of_copies() {
     );
     sandbox.write(
         "root/env/conda-meta/sea.json",
-        r#"{"name": "sea", "version": "3.0", "files": ["lib/libcc.so"]}"#,
+        r#"{"name": "sea", "version": "3.0", "files": ["lib/libcc.so"], "extracted_package_dir": "/cache/sea"}"#,
     );
     let flags = places
         .map(|(folder, name)| format!("root/{folder}/lib{name}.so -Wl,-rpath,/{folder}"))
@@ -550,16 +550,45 @@ fn each_package_manager_is_named_in_the_list_of_copies() {
         .unwrap();
         strings(items(&sbom["components"]), "purl").join(" ")
     };
+    for (file, text) in [
+        ("usr/share/licenses/ay/MIT", "a"),
+        ("usr/share/licenses/b-ee/more/terms.txt", "b"),
+        ("cache/sea/info/licenses/LICENSE", "c"),
+        ("cache/sea/info/index.json", "no license"),
+        ("brew/Cellar/dee/4.0/COPYING", "d"),
+        ("brew/Cellar/dee/4.0/README", "no license"),
+    ] {
+        sandbox.write(format!("root/{file}"), text);
+    }
+    let licenses = |wheel: &str| -> Vec<String> {
+        let files = members(&sandbox.read(wheel)).into_iter();
+        let line = |(path, text): (String, Vec<u8>)| {
+            let name = path.strip_prefix("x-1.0.dist-info/licenses/bundled/")?;
+            Some(format!("{name} {}", String::from_utf8(text).unwrap()))
+        };
+        files.filter_map(line).collect()
+    };
+    let bundled = shop.bundle(&wheel, &["--root", "root"]);
     assert_eq!(
-        purls(&shop.bundle(&wheel, &["--root", "root"])),
+        purls(&bundled),
         "pkg:apk/some/ay@1.0-r2 pkg:alpm/some/b-ee@2.0-1 pkg:conda/sea@3.0 pkg:brew/dee@4.0"
+    );
+    assert_eq!(
+        licenses(&bundled),
+        [
+            "ay/MIT a",
+            "b-ee/more/terms.txt b",
+            "dee/COPYING d",
+            "sea/LICENSE c"
+        ]
     );
 
     // Debian's rpm keeps its database in the home folder.
     let Some(_) = tool("rpmbuild") else { return };
     sandbox.library("vendor/libe.so", ANSWER, "");
     let library = sandbox.path("vendor/libe.so").display().to_string();
-    sandbox.write("e.spec", format!("Name: eee\nVersion: 5\nRelease: 6\nSummary: e\nLicense: MIT\n%description\n%install\ninstall -D {library} %{{buildroot}}{library}\n%files\n{library}\n"));
+    let terms = sandbox.write("vendor/COPYING", "e").display().to_string();
+    sandbox.write("e.spec", format!("Name: eee\nVersion: 5\nRelease: 6\nSummary: e\nLicense: MIT\n%description\n%install\ninstall -D {library} %{{buildroot}}{library}\ninstall -D {terms} %{{buildroot}}{terms}\n%files\n{library}\n%license {terms}\n"));
     let script = "rpmbuild -bb e.spec && rpm --install --justdb --nodeps --force-debian rpmbuild/RPMS/*/*.rpm && exec \"$@\"";
     let wheel = shop.wheel_of_module("x", "", &shop.flags_for("vendor", "e"));
     Run::of(
@@ -569,6 +598,7 @@ fn each_package_manager_is_named_in_the_list_of_copies() {
     )
     .expect(0);
     assert_eq!(purls(&wheel), "pkg:rpm/debian/eee@5-6");
+    assert_eq!(licenses(&wheel), ["eee/COPYING e"]);
 }
 
 /// The limit is on addresses, and lies below the size of the wheel.

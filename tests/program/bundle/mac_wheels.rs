@@ -6,7 +6,7 @@ use crate::support::{Run, Sandbox, assert_says};
 
 const LIBRARY: &str = "/opt/x/liba.dylib";
 
-fn write_wheel(sandbox: &Sandbox, platform: &str, files: &[(&str, Vec<u8>)]) -> String {
+pub fn write_wheel(sandbox: &Sandbox, platform: &str, files: &[(&str, Vec<u8>)]) -> String {
     let (name, bytes) = installable_wheel("x", platform, files);
     sandbox.write(&name, bytes);
     name
@@ -155,4 +155,138 @@ fn a_script_moves_in_with_its_libraries_and_an_unused_framework_version_stays_be
         sandbox.write(format!("site/{path}"), bytes);
     }
     super::assert_self_contained(&sandbox.path("site"));
+}
+
+fn universal_wheel(sandbox: &Sandbox, library: Vec<u8>, extra: &[(&str, Vec<u8>)]) -> String {
+    sandbox.write(&LIBRARY[1..], library);
+    let module = slices(
+        || Macho::bundle().needs(LIBRARY),
+        Some("11.0"),
+        Some("10.9"),
+    );
+    let files = [&[("x/e.so", module)], extra].concat();
+    write_wheel(sandbox, "macosx_10_9_universal2", &files)
+}
+
+/// The platform tag of the one wheel in `out`, which is then removed.
+fn take_tag(sandbox: &Sandbox) -> String {
+    let name = only_file(&sandbox.path("out"));
+    std::fs::remove_dir_all(sandbox.path("out")).unwrap();
+    name.replace("x-1.0-py3-none-", "").replace(".whl", "")
+}
+
+#[test]
+fn a_universal_wheel_loses_an_architecture_only_when_asked_to() {
+    let sandbox = Sandbox::new();
+    let thin = slices(|| Macho::dylib(LIBRARY), Some("11.0"), None);
+    let wheel = universal_wheel(&sandbox, thin, &[]);
+    for flags in [
+        "",
+        "--plat macosx_11_0_universal2",
+        "--plat macosx_11_0_x86_64",
+        "--require-archs arm64",
+    ] {
+        let run = bundle(&sandbox, &wheel, "", &format!("-w out {flags}")).expect(1);
+        assert_says(&run.stdout, &["wrong-arch", "liba.dylib"]);
+        assert!(!sandbox.path("out").exists());
+    }
+    let run = bundle(&sandbox, &wheel, "", "-w out --plat macosx_11_0_arm64").expect(0);
+    assert_says(&run.stdout, &["the new tag leaves out x86_64"]);
+    assert_eq!(take_tag(&sandbox), "macosx_11_0_arm64");
+
+    let universal = slices(|| Macho::dylib(LIBRARY), Some("11.0"), Some("10.9"));
+    let unlinked = [(
+        "x/libextra.dylib",
+        Macho::dylib("@rpath/libextra.dylib").bytes(),
+    )];
+    let wheel = universal_wheel(&sandbox, universal, &unlinked);
+    for (flags, tag) in [
+        ("", "macosx_10_9_universal2"),
+        ("--plat macosx_11_0_arm64", "macosx_10_9_universal2"),
+        ("--plat macosx_12_3_arm64 --only-plat", "macosx_12_0_arm64"),
+        ("--plat macosx_10_9_arm64 --only-plat", "macosx_11_0_arm64"),
+    ] {
+        bundle(&sandbox, &wheel, "", &format!("-w out {flags}")).expect(0);
+        assert_eq!(take_tag(&sandbox), tag);
+    }
+}
+
+#[test]
+fn required_architectures_are_those_of_every_binary_and_of_the_tag() {
+    let sandbox = Sandbox::new();
+    let universal = slices(|| Macho::dylib(LIBRARY), Some("11.0"), Some("10.9"));
+    let thin = |arch| {
+        Macho::dylib("@rpath/libextra.dylib")
+            .arch(arch)
+            .min_os("10.9")
+            .bytes()
+    };
+    let require = |wheel: &str, list: &str| {
+        bundle(
+            &sandbox,
+            wheel,
+            "",
+            &format!("-n -w out --require-archs {list}"),
+        )
+    };
+
+    let wheel = universal_wheel(
+        &sandbox,
+        universal.clone(),
+        &[("x/libextra.dylib", thin(Arch::Arm64))],
+    );
+    require(&wheel, "arm64").expect(0);
+    for list in ["x86_64,arm64", "universal2", "x86_64"] {
+        let finding = require(&wheel, list).expect(1).only("error", "wrong-arch");
+        assert_says(
+            finding["message"].as_str().unwrap(),
+            &["libextra.dylib", "--require-archs"],
+        );
+    }
+    assert_says(
+        &require(&wheel, "arm65").expect(2).stderr,
+        &["--require-archs", "arm65"],
+    );
+
+    let builds = [
+        ("x/arm64/libextra.dylib", thin(Arch::Arm64)),
+        ("x/x86_64/libextra.dylib", thin(Arch::X86_64)),
+    ];
+    let wheel = universal_wheel(&sandbox, universal, &builds);
+    require(&wheel, "x86_64,arm64").expect(0);
+
+    let for_arm = "x-1.0-py3-none-macosx_11_0_arm64.whl";
+    sandbox.write(for_arm, sandbox.read(&wheel));
+    assert_says(
+        &require(for_arm, "x86_64,arm64").expect(2).stderr,
+        &[for_arm, "a platform that its tag does not"],
+    );
+}
+
+#[test]
+fn the_deployment_target_raises_the_tag() {
+    let sandbox = Sandbox::new();
+    let universal = slices(|| Macho::dylib(LIBRARY), Some("11.0"), Some("10.9"));
+    let wheel = universal_wheel(&sandbox, universal, &[]);
+    for (target, tag) in [
+        ("10.9", "10_9"),
+        ("10.15", "10_15"),
+        ("13.1", "13_0"),
+        ("14", "14_0"),
+    ] {
+        bundle(&sandbox, &wheel, target, "-w out").expect(0);
+        assert_eq!(take_tag(&sandbox), format!("macosx_{tag}_universal2"));
+    }
+}
+
+#[test]
+fn a_tag_for_32_bit_macs_is_not_dropped_in_silence() {
+    let sandbox = Sandbox::new();
+    let module = slices(Macho::bundle, None, Some("10.9"));
+    let wheel = write_wheel(&sandbox, "macosx_10_9_intel", &[("x/e.so", module)]);
+    assert_says(
+        &bundle(&sandbox, &wheel, "", "-w out").expect(0).stdout,
+        &["leaves out i386"],
+    );
+    assert_eq!(take_tag(&sandbox), "macosx_10_9_x86_64");
 }

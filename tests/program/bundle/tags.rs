@@ -147,6 +147,7 @@ fn what_no_tag_allows_is_refused_by_name() {
                 finding["message"].as_str().unwrap(),
                 &["ext.abi3.so", words],
             );
+            assert!(!finding.to_string().contains("a later system"), "{finding}");
         }
         assert!(!sandbox.path("out").exists());
     }

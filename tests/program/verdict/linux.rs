@@ -362,6 +362,36 @@ fn tables_past_the_declared_end_of_a_segment_are_read_and_not_edited() {
     assert_says(&run.stderr, &["past the end of its segment"]);
 }
 
+/// patchelf leaves such gaps.
+#[test]
+fn a_table_may_lie_between_two_segments_in_the_pages_that_both_map() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    let many: String = (0..300)
+        .map(|number| format!("int symbol_{number};"))
+        .collect();
+    sandbox.library(
+        "dist/libanswer.so",
+        &(many + "int answer(void) { return 42; }"),
+        "",
+    );
+    sandbox.program("dist/app", &format!("dist/libanswer.so {ORIGIN}"));
+    sandbox.patch("dist/libanswer.so", |bytes| {
+        let (first, second) = (bytes.loads()[0], bytes.loads()[1]);
+        let end = bytes.get(second + 8, 8) + bytes.get(second + 32, 8);
+        for size in [32, 40] {
+            bytes.set(first + size, 0xf00);
+            bytes.set(second + size, end - 0x1800);
+        }
+        for start in [8, 16, 24] {
+            bytes.set(second + start, 0x1800);
+        }
+    });
+    sandbox.start("dist/app").expect(0);
+    assert_quiet(sandbox.run_json("check dist"));
+}
+
 #[test]
 fn a_c_library_in_the_tree_does_not_lower_what_it_runs_on() {
     let Some(sandbox) = ElfSandbox::new() else {

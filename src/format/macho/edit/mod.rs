@@ -370,7 +370,7 @@ impl<'a> List<'a> {
             | Edit::DropRestrictedEntitlements => {}
             Edit::AddDependency(_)
             | Edit::ForceRpath
-            | Edit::ClearOldStrings
+            | Edit::ClearOldTables
             | Edit::AlignSegments
             | Edit::ClearExecutableStack => {
                 return Err(EditError::Refused(

@@ -61,8 +61,11 @@ impl Copier<'_, '_> {
             } else {
                 self.places.dropped_links.push((link.clone(), end));
             }
-        } else if target.entry_before_plan(copy).is_ok() {
-            // An earlier run has made it.
+        } else if let Ok(earlier) = target.entry_before_plan(copy) {
+            // Only a link can be from an earlier run.
+            if !matches!(earlier, Entry::Link(_)) {
+                return Err(Obstacle::PlaceTaken(copy.clone()));
+            }
         } else if end.is_under(folder) {
             let trees = Trees {
                 target,

@@ -12,8 +12,8 @@ use super::resolve::Needs;
 use super::{Hashes, Relocation, strip};
 use crate::diagnose::Trees;
 use crate::diagnose::audit::LinkEnd;
-use crate::loader::Subject;
-use crate::model::{Edit, Format, Kind, Name, Obstacle};
+use crate::loader::{Machine, Subject};
+use crate::model::{Edit, FileRef, Format, Kind, Name, Obstacle};
 use crate::package::wheel::scripts;
 use crate::package::{self, Package, app};
 use crate::repair::Draft;
@@ -99,7 +99,11 @@ pub fn make_aliases(draft: &mut Draft, package: &Package, places: &Places) -> Re
         let place = place
             .or_else(|| places.of_folder(old))
             .unwrap_or(old.clone());
-        if *alias == place || draft.target().entry_before_plan(alias).is_ok() {
+        if is_there(
+            draft.machine(),
+            draft.target().file(&place, Case::Exact).as_ref(),
+            alias,
+        )? {
             continue;
         }
         if package.keeps_links() {
@@ -110,6 +114,17 @@ pub fn make_aliases(draft: &mut Draft, package: &Package, places: &Places) -> Re
         }
     }
     Ok(())
+}
+
+/// Whether an earlier run has put a copy of `file` at a path. Any other file there is the user's, and is never replaced.
+fn is_there(machine: &Machine, file: Option<&FileRef>, path: &Name) -> Result<bool, Obstacle> {
+    if machine.target.entry(path).is_err() {
+        return Ok(false);
+    }
+    match file.zip(machine.target.file(path, Case::Exact)) {
+        Some((file, earlier)) if is_same_code(machine, file, &earlier) => Ok(true),
+        _ => Err(Obstacle::PlaceTaken(path.clone())),
+    }
 }
 
 /// The text for a link that is to lead to `end`.
@@ -440,17 +455,11 @@ impl<'a, 'm> Copier<'a, 'm> {
         Ok(copy)
     }
 
-    /// What an earlier run has put at `to` stays. Any other file there is the user's, and is never replaced.
     fn copy_unless_there(&mut self, plan: FilePlan, to: &Name) -> Result<(), Obstacle> {
-        let machine = self.draft.machine();
-        match (
-            machine.target.entry(to),
-            machine.target.file(to, Case::Exact),
-        ) {
-            (Err(_), _) => self.copy_file(plan, to),
-            (_, Some(earlier)) if is_same_code(machine, &plan.origin, &earlier) => Ok(()),
-            _ => Err(Obstacle::PlaceTaken(to.clone())),
+        if is_there(self.draft.machine(), Some(&plan.origin), to)? {
+            return Ok(());
         }
+        self.copy_file(plan, to)
     }
 
     fn copy_file(&mut self, mut plan: FilePlan, to: &Name) -> Result<(), Obstacle> {
