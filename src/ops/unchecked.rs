@@ -7,6 +7,7 @@ use super::{Error, NO_PROGRESS, Options, Problem};
 use crate::diagnose::audit::{self, Archives, Inventory};
 use crate::loader::Subject;
 use crate::model::*;
+use crate::package::Package;
 use crate::repair::Repair;
 
 /// `files` are those that were asked about.
@@ -92,7 +93,9 @@ pub fn of_error(error: &Error, question: Question) -> Option<Finding> {
 
 /// Completes the report of `fix` or `bundle`.
 pub fn after_repair(
-    Repair { report, plan, .. }: &mut Repair,
+    Repair {
+        report, plan, diff, ..
+    }: &mut Repair,
     session: &Session,
     inventory: &Inventory,
     options: &Options,
@@ -107,9 +110,19 @@ pub fn after_repair(
         question,
     );
     if let Some(plan) = plan {
-        lost.retain(|finding| {
-            (finding.image.as_ref()).is_none_or(|path| plan.target().planned_at(path).is_none())
-        });
+        // A packed wheel is planned as one file, perhaps under another name.
+        let in_wheel =
+            |path: &Name| path.inside(Package::around(path).filter(Package::is_packed)?.top());
+        let packed: Vec<Name> = diff
+            .changes
+            .iter()
+            .filter_map(|change| in_wheel(&change.path))
+            .collect();
+        let is_restored = |path: &Name| {
+            plan.target().planned_at(path).is_some()
+                || in_wheel(path).is_some_and(|inside| packed.contains(&inside))
+        };
+        lost.retain(|finding| !finding.image.as_ref().is_some_and(is_restored));
     }
     report.add(lost);
     report.add(in_closed_archives(session, inventory, options, question)?);

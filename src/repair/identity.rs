@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use crate::format::elf;
+use crate::format::{self, elf, macho};
 use crate::loader::Machine;
-use crate::model::{FileRef, Image};
+use crate::model::{Binary, FileRef, Image, Name, Unreadable};
 use crate::target::Source;
 
 /// Whether two files differ at most in their names, rpaths and signatures.
@@ -13,17 +13,45 @@ pub fn is_same_code(machine: &Machine, one: &FileRef, other: &FileRef) -> bool {
         || code_hash(machine, one).is_some_and(|ours| Some(ours) == code_hash(machine, other))
 }
 
+/// [`is_same_code`], for content that is in no file yet.
+pub fn has_code_of(machine: &Machine, file: &FileRef, content: &dyn Source) -> bool {
+    let hash = format::read(content)
+        .ok()
+        .and_then(|binary| hash_of(content, &binary));
+    hash.is_some() && hash == code_hash(machine, file)
+}
+
+/// Whether every signature of a Mach-O file still matches its code.
+pub fn is_undamaged(machine: &Machine, path: &Name) -> Result<bool, Unreadable> {
+    let subject = machine.subject(path)?;
+    let source = machine.target.open(&subject.file)?;
+    for image in &subject.binary.images {
+        let has_fault = image
+            .signature()
+            .is_some_and(|signature| signature.fault.is_some());
+        if has_fault
+            || macho::has_stale_blob(&*source, image)?
+            || !macho::stale_pages(&*source, image)?.is_empty()
+        {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 fn code_hash(machine: &Machine, file: &FileRef) -> Option<u128> {
-    let (source, mut hasher) = (
-        machine.target.open(file).ok()?,
-        xxhash_rust::xxh3::Xxh3::new(),
-    );
-    let ranges: Vec<Range<u64>> = machine
-        .binary(file)
-        .ok()?
+    hash_of(
+        &*machine.target.open(file).ok()?,
+        &*machine.binary(file).ok()?,
+    )
+}
+
+fn hash_of(source: &dyn Source, binary: &Binary) -> Option<u128> {
+    let mut hasher = xxhash_rust::xxh3::Xxh3::new();
+    let ranges: Vec<Range<u64>> = binary
         .images
         .iter()
-        .flat_map(|image| code_of(&*source, image))
+        .flat_map(|image| code_of(source, image))
         .collect();
     // Sections that overlap could add up to far more than the file.
     let total = ranges.iter().fold(0, |sum: u64, range| {

@@ -12,7 +12,7 @@ pub struct Intent {
     replacements: HashSet<(Name, Name, Option<Name>)>,
     /// The libraries that any client may do without, if it works with another.
     released: HashSet<Name>,
-    /// The dependencies that users supply, and that need not be found here any longer.
+    /// The dependencies that users supply, and that may resolve to anything here, or to nothing.
     given_up: HashSet<Name>,
     /// The directories that the user has named as the source of libraries.
     offered: Vec<Name>,

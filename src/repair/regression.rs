@@ -137,7 +137,7 @@ pub fn regressions(
             let (client, dependency) = (client.clone(), was.name.clone());
             match (&was.library, &now.library) {
                 (None, _) => {}
-                (Some(_), None) if draft.intent.has_given_up(&dependency) => must_work = false,
+                (Some(_), _) if draft.intent.has_given_up(&dependency) => must_work = false,
                 (Some(_), None) => found.push(Obstacle::LibraryLost { client, dependency }),
                 (Some(old), Some(new)) if new.path == moved(&old.path, copy) => {}
                 (Some(old), Some(new)) if is_same_content(draft, old, new) => {

@@ -38,7 +38,7 @@ pub enum Issue {
     /// It has the entry point of this Python module, and not of the one that its name says.
     IsOtherModule(Name),
     NoBuildForTarget,
-    /// A build for another platform in a wheel for any, whose other builds have needed copies.
+    /// A build for another platform in a wheel for any, that needs a library which was not copied.
     OtherBuildNotBundled,
     /// A module of an environment is for another Python or system.
     NotForItsInterpreter,

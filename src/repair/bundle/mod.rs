@@ -11,7 +11,7 @@ use std::ffi::OsString;
 
 pub use tag::TagRemark;
 
-use super::portable::{Portable, about_originals, make_portable};
+use super::portable::{Portable, about_originals, audit_on_clean_machine, make_portable};
 use super::relocation::{Addition, Move, Refusal, Relocation, RelocationRemark, copy_to};
 use super::seal::{self, Seals};
 use super::{Consent, Diff, Draft, Repair, Watch, plan};
@@ -19,7 +19,7 @@ use crate::diagnose::Scope;
 use crate::diagnose::audit::{Inventory, Progress, seals};
 use crate::loader::Machine;
 use crate::model::*;
-use crate::package::{Package, Promise, sealable};
+use crate::package::{Package, Promise, sealable, wheel};
 
 /// What is bundled, and where the result goes.
 pub struct Job<'a> {
@@ -166,6 +166,10 @@ fn bundle_for(
         return Ok(Bundled::refused(report));
     }
 
+    if wheel::is_for_any(tagged.output.as_ref().unwrap_or(top)) {
+        report.add(unbundled_builds(&draft, relocation, job));
+    }
+
     // A program that has made way for a script was judged by the proof, in its new place.
     let mut watched = job.inventory.clone();
     watched
@@ -193,7 +197,14 @@ fn bundle_for(
             .iter()
             .all(|(bundle, _)| finding.image.as_ref() != Some(bundle))
     });
-    report.add(sealed.failures(&result, Question::Portable).chain(of_seals));
+    // A wheel holds no links, so its frameworks cannot be sealed, and nothing checks them.
+    if job.package.keeps_links() {
+        report.add(sealed.failures(&result, Question::Portable));
+    }
+    report.add(of_seals);
+    if report.findings.iter().any(Finding::is_error) && was_sealed(&mut draft, job) {
+        return Ok(Bundled::refused(report));
+    }
     let mut diff = Diff::of(&draft, sealed);
     diff.changes.extend(written.changes);
     let mut remarks = relocated.remarks;
@@ -217,6 +228,36 @@ fn bundle_for(
         output: tagged.output,
         tag_remark: tagged.remark,
     })
+}
+
+/// A wheel for any platform keeps its builds for other platforms than the target, whose libraries are not here.
+fn unbundled_builds(draft: &Draft, relocation: Relocation, job: &Job) -> Vec<Finding> {
+    let binaries = platforms::other_builds(draft.machine(), job);
+    let mut inventory = Inventory::of(binaries, Default::default());
+    inventory.trees.clone_from(&job.inventory.trees);
+    let mut scope = Scope::within(inventory.trees.clone(), relocation.scope.exclude.clone());
+    scope.bundled = Some(job.package.clone());
+    let report = audit_on_clean_machine(draft, relocation.process, &scope, &inventory);
+    let errors = report.findings.into_iter().filter(Finding::is_error);
+    let unbundled = |error: Finding| {
+        let finding = Finding::refusal(Issue::OtherBuildNotBundled, error.image.as_ref()?);
+        Some(
+            finding
+                .needing(error.dependency.as_ref()?)
+                .advising(Advice::TagForOnePlatform),
+        )
+    };
+    errors.filter_map(unbundled).collect()
+}
+
+/// Whether the package is a bundle whose seals hold today.
+fn was_sealed(draft: &mut Draft, job: &Job) -> bool {
+    let is_own = |home: &Name| sealable::bundle_of(home) == *job.package.top();
+    job.inventory.sealed.iter().any(is_own)
+        && draft.without_plan(|machine| {
+            let findings = seals::findings(machine, job.inventory, Question::Portable);
+            !findings.iter().any(Finding::is_error)
+        })
 }
 
 /// An app is always sealed. Elsewhere, only the seals that the plan breaks are renewed.

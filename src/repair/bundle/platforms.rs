@@ -29,6 +29,19 @@ pub fn files_to_bundle(
         return Err(Obstacle::ForAndroid.into());
     }
     let mut binaries = job.inventory.binaries.clone();
+    // Of the builds in a wheel for any platform, `--plat` chooses in place of the target.
+    if let Some(plat) = job.plat()
+        && job.retags
+        && wheel::is_for_any(job.package.top())
+    {
+        binaries.extend(other_builds(machine, job));
+        if binaries
+            .iter()
+            .any(|file| file.binary.format() == plat.format())
+        {
+            binaries.retain(|file| file.binary.format() == plat.format());
+        }
+    }
     let added = job.additions.iter().flat_map(|added| &added.binaries);
     let all: Vec<Subject> = binaries.iter().chain(added).cloned().collect();
     let Some(kinds) = kinds(machine, process, job, &all)? else {
@@ -36,6 +49,12 @@ pub fn files_to_bundle(
     };
     let files = Files::new(machine, all.iter().collect());
     let mut errors = promises::mismatches(&files, &kinds, Question::Portable);
+    // No other build can stand in for a library that the user has named.
+    for added in job.additions.iter().filter(|added| !added.is_directory) {
+        let alone = Files::new(machine, added.binaries.iter().collect());
+        errors.retain(|finding| finding.image.as_ref() != Some(&added.source));
+        errors.extend(promises::mismatches(&alone, &kinds, Question::Portable));
+    }
     errors.retain(Finding::is_error);
     if !errors.is_empty() {
         return Err(Refusal::Findings(errors));
@@ -44,6 +63,16 @@ pub fn files_to_bundle(
         file.binary.format() == Format::MachO || kinds.systems.iter().any(|kind| suits(file, kind))
     });
     Ok(binaries)
+}
+
+/// The binaries that the survey has left out, since they are for another platform than the target.
+pub fn other_builds(machine: &Machine, job: &Job) -> Vec<Subject> {
+    let paths = job.inventory.for_other_platforms.iter();
+    let mut files: Vec<Subject> = paths
+        .filter_map(|path| machine.subject(path).ok())
+        .collect();
+    files.retain(|file| loader::built_for(&file.binary.images[0]).is_ok());
+    files
 }
 
 /// `None` for anything but a wheel with binaries, and for a wheel whose tag has to stay as it is.
@@ -61,8 +90,14 @@ pub fn kinds(
         (Some(tag), _) if tag.names_a_release() => tag,
         (Some(tag), _) => with_libc(machine, process, tag, plat, binaries),
         (None, _) if !job.retags => return Ok(None),
-        (None, Some(plat)) => plat.clone(),
-        (None, None) => match untagged_kinds(job, binaries)? {
+        (None, Some(plat))
+            if binaries
+                .iter()
+                .any(|file| file.binary.format() == plat.format()) =>
+        {
+            plat.clone()
+        }
+        (None, _) => match untagged_kinds(job, binaries)? {
             Some(kinds) => kinds,
             None => return Ok(None),
         },

@@ -43,9 +43,6 @@ pub fn settle(
     let tag = new.as_ref().or(old.as_ref());
     let asked = applicable(job, binaries, kinds.as_ref())?;
     report.add(unmet(job, &files, asked.iter().chain(tag)));
-    if tag.is_none() && wheel::is_for_any(top) {
-        report.add(other_builds(draft, job));
-    }
     let mut requires = Vec::new();
     files.add_requirements(tag, &mut requires);
     report.requires = Some(requires);
@@ -76,20 +73,6 @@ pub fn settle(
         output: Some(retag(draft, top, output, &new)?),
         remark,
     })
-}
-
-/// If one platform's builds have needed copies, those for other platforms in the same format may too.
-fn other_builds(draft: &Draft, job: &Job) -> Vec<Finding> {
-    let format_of = |path: &Name| Some(draft.machine().subject(path).ok()?.binary.format());
-    let copies = draft.files().iter().filter(|(_, plan)| plan.is_copied_in);
-    let formats: Vec<Format> = copies.filter_map(|(path, _)| format_of(path)).collect();
-    let others = job.inventory.for_other_platforms.iter();
-    others
-        .filter(|path| format_of(path).is_some_and(|format| formats.contains(&format)))
-        .map(|path| {
-            Finding::refusal(Issue::OtherBuildNotBundled, path).advising(Advice::TagForOnePlatform)
-        })
-        .collect()
 }
 
 /// What the options and environment variables ask of these binaries.

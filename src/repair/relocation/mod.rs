@@ -93,6 +93,11 @@ pub enum RelocationRemark {
         client: Name,
         paths: Vec<Name>,
     },
+    /// What `--add` has copied, and a binary may open by its old path.
+    OpensOriginal {
+        client: Name,
+        paths: Vec<Name>,
+    },
     /// The absolute paths into the tree that a binary holds as data, where no edit reaches.
     CompiledIn {
         client: Name,
@@ -160,7 +165,9 @@ pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, Refusal
     if !failures.is_empty() {
         return Err(Refusal::Findings(failures));
     }
-    place::make_aliases(draft, job.package, &places)?;
+    if !job.package.keeps_links() {
+        place::copy_to_aliases(draft, &places)?;
+    }
     Ok(Relocated {
         privileged: needs.privileged.clone(),
         remarks: remarks(&needs, &places, job),

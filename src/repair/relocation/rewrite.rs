@@ -129,13 +129,21 @@ impl Rewriter<'_> {
     }
 
     /// The directories that `@loader_path` or `$ORIGIN` will stand for.
-    fn origins(&self) -> Vec<Name> {
+    fn origins(&self, loader: &dyn Loader) -> Vec<Name> {
         let mut origins: Vec<Name> = self.member.origins.iter().cloned().collect();
         if self.is_moved() {
             origins.retain(|origin| *origin != self.old.parent() && *origin != self.new.parent());
         }
         if self.is_moved() || origins.is_empty() {
             origins.insert(0, self.new.parent());
+        }
+        // dyld follows a link first, but not a wheel's copy in its place.
+        if !loader.names_by_path() || !self.job.package.keeps_links() {
+            for folder in self.places.alias_folders(self.old) {
+                if !origins.contains(&folder) {
+                    origins.push(folder);
+                }
+            }
         }
         origins
     }
@@ -148,7 +156,7 @@ impl Rewriter<'_> {
                 is_relative: true,
             },
         };
-        self.origins().iter().map(rpath).collect()
+        self.origins(loader).iter().map(rpath).collect()
     }
 
     fn rpaths(&self, target: &Target, file: &Subject) -> Rpaths {
@@ -253,7 +261,7 @@ impl Rewriter<'_> {
 
     /// Where the rpaths lead from each of the member's origins.
     fn views(&self, target: &Target, loader: &dyn Loader, rpaths: &[Rpath]) -> Vec<Vec<Reach>> {
-        let (origins, trees) = (self.origins(), self.trees(target, loader));
+        let (origins, trees) = (self.origins(loader), self.trees(target, loader));
         let seen_from = |origin: &Name| {
             let reach = |rpath: &Rpath| match loader.anchor(&rpath.entry) {
                 // One that is meant for another origin may lead anywhere.

@@ -374,6 +374,16 @@ impl Resolver<'_> {
                 &self.machine.target,
                 paths.into_iter().filter(|path| !is_settled(path)),
             );
+            let is_added = |path: &Name| {
+                let found = self.machine.target.lookup(path, Case::Exact);
+                let mut additions = self.job.additions.iter();
+                found.is_ok_and(|found| additions.any(|added| found.path.is_under(&added.source)))
+            };
+            let (added, paths): (Vec<Name>, Vec<Name>) = paths.into_iter().partition(is_added);
+            if !added.is_empty() {
+                let (client, paths) = (client.clone(), added);
+                remarks.push(RelocationRemark::OpensOriginal { client, paths });
+            }
             if !paths.is_empty() {
                 remarks.push(RelocationRemark::NotShipped { client, paths });
             }

@@ -8,21 +8,39 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 
-use crate::loader::Subject;
-use crate::model::{Format, Name, Obstacle};
+use super::Relocation;
+use crate::loader::{Machine, Subject};
+use crate::model::{Edit, Format, Name, Obstacle};
+use crate::repair::draft::FilePlan;
+use crate::repair::identity::is_undamaged;
 use crate::target::{Piece, Rewrite, Rewritten, Source, Target};
 
-/// The library without its debug information and local symbols.
-pub fn stripped(
-    target: &Target,
-    library: &Subject,
-    program: &OsStr,
-) -> Result<Arc<dyn Source>, Obstacle> {
-    run(target, library, program).map_err(|error| Obstacle::StripFailed {
+/// Takes the debug information and the local symbols out of a copy, if the job asks for that.
+pub fn apply(machine: &Machine, job: Relocation, plan: &mut FilePlan) -> Result<(), Obstacle> {
+    let (Some(program), None) = (job.strip, &plan.stripped) else {
+        return Ok(());
+    };
+    let path = &plan.origin.path;
+    let library = machine
+        .subject(path)
+        .map_err(|why| Obstacle::Unreadable(path.clone(), why))?;
+    if library.binary.format() == Format::MachO {
+        // The new signature would hide a fault of the old one. The check reports that instead.
+        let mut images = library.binary.images.iter();
+        let is_sound = images.all(|image| image.signature().is_some() || !image.arch.is_arm64())
+            && is_undamaged(machine, path) == Ok(true);
+        if !is_sound && !job.consent.resign {
+            return Ok(());
+        }
+        plan.edits.push(Edit::Resign);
+    }
+    let stripped = run(&machine.target, &library, program).map_err(|error| Obstacle::StripFailed {
         program: Name::from_os(program),
         file: library.file.path.clone(),
         why: Name::new(error.to_string()),
-    })
+    });
+    plan.stripped = Some(stripped?);
+    Ok(())
 }
 
 fn run(target: &Target, library: &Subject, program: &OsStr) -> io::Result<Arc<dyn Source>> {

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
 use super::regression::{Moved, moved_back};
-use super::{Consent, Draft, Watch, guard};
+use super::{Consent, Draft, Watch, guard, identity};
 use crate::diagnose::audit::bundle_layout::faults_in;
 use crate::diagnose::audit::seals::{are_all_code, is_sealed_code, seal_damage, signature_folder};
 use crate::format::macho::{self, CodeHash, Vouching};
@@ -413,28 +413,13 @@ impl Sealer<'_, '_> {
 
     /// A new signature hashes every page afresh, so the old one has to hold unless the user approves any damage.
     fn sign(&mut self, path: &Name, sealing: Sealing) -> Result<(), Obstacle> {
-        if !self.consent.resign && !self.is_undamaged(path).map_err(unreadable(path))? {
+        if !self.consent.resign
+            && !identity::is_undamaged(self.machine(), path).map_err(unreadable(path))?
+        {
             return Err(Obstacle::Seal(SealObstacle::DamagedCode(path.clone())));
         }
         (self.draft.edit(path, &[Edit::Seal(sealing)]))
             .map_err(|error| Obstacle::of_edit(path, error))
-    }
-
-    fn is_undamaged(&self, path: &Name) -> Result<bool, Unreadable> {
-        let subject = self.machine().subject(path)?;
-        let source = self.draft.target().open(&subject.file)?;
-        for image in &subject.binary.images {
-            let has_fault = image
-                .signature()
-                .is_some_and(|signature| signature.fault.is_some());
-            if has_fault
-                || macho::has_stale_blob(&*source, image)?
-                || !macho::stale_pages(&*source, image)?.is_empty()
-            {
-                return Ok(false);
-            }
-        }
-        Ok(true)
     }
 
     /// The files that sign a script, or a bundle that has only resources.

@@ -241,7 +241,7 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
         DropOptionalCommands => "--drop-optional-commands may make enough room".into(),
         Bundle => format!("copy the library in with `dyldoc bundle`, {OR_EXCLUDE}"),
         TagForOneArch => "for a wheel with one architecture, pass its tag to --plat, such as macosx_11_0_arm64".into(),
-        TagForOnePlatform => "pass --plat with -w, for a wheel that is for one platform".into(),
+        TagForOnePlatform => "make a wheel for each platform, with -w and --plat".into(),
         Retag => "`dyldoc bundle -w DIR` writes the wheel under its true tag".into(),
         CopyIntoFolder => format!("copy the library into the folder, {OR_EXCLUDE}"),
         RemoveRpaths => "`dyldoc bundle` removes them, unless `dlopen` may need them".into(),

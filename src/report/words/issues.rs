@@ -343,7 +343,7 @@ fn sentence(
             program.leaf()
         ),
         OtherBuildNotBundled => format!(
-            "{file} is for another platform, and may need libraries like those that were copied for this one"
+            "{file} needs {name}, which is not copied, since the file is for another platform than the target"
         ),
         TwoSources(one, other) => {
             format!("{file} gets {name} from {one} in one process and from {other} in another")

@@ -70,6 +70,11 @@ fn of_relocation(remark: &RelocationRemark) -> String {
                 all_of(paths)
             )
         }
+        OpensOriginal { client, paths } => format!(
+            "{} has to be told where the copy is, since it has the old path compiled in: {}",
+            client.leaf(),
+            all_of(paths)
+        ),
         CompiledIn { client, paths } => {
             format!(
                 "{} has a path compiled in, and may not find its files there after a move: {}",

@@ -130,6 +130,32 @@ fn a_directory_is_given_a_library_or_another_directory_once() {
 }
 
 #[test]
+fn a_link_in_an_added_directory_opens_a_library_from_elsewhere() {
+    let Some(shop) = Workshop::new() else { return };
+    let sandbox = &shop.sandbox;
+    write_plugin(sandbox);
+    sandbox.link("modules/deep/m.so", "../../vendor/plugins/libplug.so.1.2");
+    let source = opening("getenv(\"PLUGIN\")") + "int main(void) { return answer(); }";
+    sandbox.compile("gcc", "dist/main", &source, "");
+    let wheel = shop.wheel(
+        "x",
+        "linux_x86_64",
+        &[("x/main", sandbox.read("dist/main"))],
+    );
+    for package in ["dist", &wheel] {
+        sandbox
+            .run(["bundle", package, "--add", "modules:x/modules"])
+            .expect(0);
+    }
+    shop.tool("wheel", &["unpack", &wheel]).expect(0);
+    shop.remove("vendor");
+    for top in ["dist", "x-1.0"] {
+        let mut program = sandbox.real("dist/main");
+        Run::of(program.env("PLUGIN", format!("{top}/x/modules/deep/m.so"))).expect(42);
+    }
+}
+
+#[test]
 fn what_cannot_be_added_is_named_and_nothing_is_written() {
     let Some((sandbox, _)) = ElfSandbox::new().zip(tool("aarch64-linux-gnu-gcc")) else {
         return;

@@ -93,6 +93,20 @@ fn a_library_that_an_excluded_one_also_needs_is_copied_for_the_others() {
 }
 
 #[test]
+fn an_excluded_library_may_be_the_systems_once_the_builds_is_out_of_reach() {
+    let Some(shop) = Workshop::new() else { return };
+    shop.sandbox.library("build/libyaml-0.so.2", ANSWER, "");
+    let wheel = shop.wheel_of_module("x", "", &shop.flags_for("build", ":libyaml-0.so.2"));
+    let wheel = shop.bundle(&wheel, &["--exclude", "libyaml"]);
+    assert!(copies(&shop.sandbox.read(&wheel)).is_empty());
+    assert!(
+        shop.sandbox
+            .dynamic("unpacked/x-1.0/x/ext.abi3.so", "RPATH")
+            .is_empty()
+    );
+}
+
+#[test]
 fn the_environment_does_not_displace_a_wheels_own_library() {
     let Some(shop) = Workshop::new() else { return };
     let sandbox = &shop.sandbox;

@@ -3,9 +3,9 @@
 use std::process::Command;
 
 use super::mac_wheels::write_wheel;
-use crate::support::macho::{Binding, Import, Macho, Stream};
-use crate::support::packages::{info_plist, members};
-use crate::support::{Run, Sandbox, assert_says, project, tool};
+use crate::support::macho::{Arch, Binding, Import, Macho, Stream, Universal};
+use crate::support::packages::{Member, WHEEL, info_plist, members, zip};
+use crate::support::{Run, Sandbox, assert_says, project, snapshot, tool};
 
 const TAG: &str = "macosx_11_0_arm64";
 
@@ -309,7 +309,15 @@ fn an_app_is_given_stripped_libraries_and_bundles_under_their_own_names() {
     sandbox.write("A.app/Contents/MacOS/A", Macho::executable().bytes());
     sandbox.write("A.app/Contents/Info.plist", info_plist("A", "11.0"));
     let line = "bundle --root . A.app --strip --add opt/x/libplug.dylib --add opt/P.bundle:Contents/PlugIns";
-    let run = Run::of(sandbox.command().env("STRIP", strip).args(line.split(' '))).expect(0);
+    let bundle = || Run::of(sandbox.command().env("STRIP", &strip).args(line.split(' ')));
+    let sound = sandbox.read("opt/x/libinner.dylib");
+    let mut damaged = sound.clone();
+    damaged[5000] ^= 1;
+    sandbox.write("opt/x/libinner.dylib", damaged);
+    assert_says(&bundle().expect(1).stdout, &["libinner.dylib", "--resign"]);
+    sandbox.write("opt/x/libinner.dylib", sound);
+    let run = bundle().expect(0);
+    assert_says(&bundle().expect(0).stdout, &["nothing to change"]);
     assert_eq!(
         run.stdout
             .lines()
@@ -330,4 +338,70 @@ fn an_app_is_given_stripped_libraries_and_bundles_under_their_own_names() {
     let stripped = symbols("A.app/Contents/Frameworks/libinner.dylib");
     assert!(stripped.contains("_inner") && !stripped.contains("hidden_helper"));
     super::assert_self_contained(&sandbox.path("A.app"));
+}
+
+#[test]
+fn a_good_seal_is_not_given_up_for_a_framework_that_cannot_be_sealed() {
+    let sandbox = Sandbox::new();
+    sandbox.write("A.app/Contents/MacOS/A", Macho::executable().bytes());
+    sandbox.write("A.app/Contents/Info.plist", info_plist("A", "11.0"));
+    sandbox.run(["bundle", "A.app"]).expect(0);
+    let library = Macho::dylib("@rpath/F.framework/Versions/A/F");
+    sandbox.write("F.framework/Versions/A/F", library.bytes());
+    sandbox.write(
+        "F.framework/Versions/A/Resources/Info.plist",
+        info_plist("F", "11.0"),
+    );
+    let before = snapshot(&sandbox.dir);
+    let run = sandbox
+        .run(["bundle", "A.app", "--add", "F.framework"])
+        .expect(1);
+    assert_says(&run.stdout, &["broken-seal", "changed nothing"]);
+    assert!(snapshot(&sandbox.dir) == before);
+
+    let wheel = write_wheel(&sandbox, TAG, &[]);
+    let run = sandbox.run_json(&format!("bundle {wheel} --add F.framework"));
+    assert!(run.expect(0).codes("warning").is_empty());
+}
+
+#[test]
+fn an_added_library_has_every_architecture_of_the_wheel() {
+    let sandbox = Sandbox::new();
+    sandbox.write("libarm.dylib", Macho::dylib("@rpath/libarm.dylib").bytes());
+    let module = Universal::of([Arch::Arm64, Arch::X86_64].map(|arch| Macho::bundle().arch(arch)));
+    let wheel = write_wheel(
+        &sandbox,
+        "macosx_11_0_universal2",
+        &[("x/e.so", module.bytes())],
+    );
+    let line = format!("bundle -w out {wheel} --add libarm.dylib");
+    sandbox
+        .run_json(&line)
+        .expect(1)
+        .only("error", "wrong-arch");
+    sandbox.run_json(&format!("{line} --plat {TAG}")).expect(0);
+}
+
+#[test]
+fn a_copy_may_take_the_place_of_a_library_that_the_old_record_lists() {
+    let sandbox = Sandbox::new();
+    let library = "/opt/x/liba.dylib";
+    sandbox.write(&library[1..], Macho::dylib(library).bytes());
+    let record = "demo/.dylibs/liba.dylib,sha256=x,1\n";
+    let files = [
+        ("demo/__init__.py", Vec::new()),
+        ("demo/e.so", Macho::bundle().needs(library).bytes()),
+        (
+            "demo-1.0.dist-info/WHEEL",
+            b"Tag: py3-none-macosx_11_0_arm64\n".into(),
+        ),
+        ("demo-1.0.dist-info/RECORD", record.into()),
+    ];
+    sandbox.write(
+        WHEEL,
+        zip(files.map(|(path, bytes)| (path, Member::File(bytes)))),
+    );
+    sandbox
+        .run(["bundle", "--root", ".", "-w", "out", WHEEL])
+        .expect(0);
 }

@@ -1,13 +1,16 @@
 //! The architecture and the C library in a Linux wheel's new tag, and what contradicts them.
 
 use super::linux::Workshop;
+use crate::support::macho::Macho;
 use crate::support::packages::{self, members, only_file};
 use crate::support::{Run, assert_says, tool};
 
 const MANYLINUX_1: &str = "manylinux1_x86_64.manylinux_2_5_x86_64";
 
 fn workshop() -> Option<Workshop> {
-    tool("clang-19").and(tool("musl-gcc"))?;
+    tool("clang-19")
+        .and(tool("musl-gcc"))
+        .and(tool("aarch64-linux-gnu-gcc"))?;
     Workshop::new()
 }
 
@@ -90,17 +93,39 @@ fn a_wheel_for_any_platform_gets_the_tag_of_its_binaries_if_they_have_one() {
         "int f;",
         &format!("-lc {}", shop.flags_for("build", "needed")),
     );
+    let needed = "-shared -fPIC -nostdlib -Wl,-soname,libneeded.so";
+    shop.sandbox
+        .compile("aarch64-linux-gnu-gcc", "libarm.so", "int needed;", needed);
+    shop.sandbox.compile(
+        "aarch64-linux-gnu-gcc",
+        "arm",
+        "int f;",
+        "-shared -fPIC libarm.so -lc",
+    );
     let needy = [
         (several[0].0, shop.sandbox.read("built")),
-        several[1].clone(),
+        (several[1].0, shop.sandbox.read("arm")),
     ];
     assert_says(
         &bundle(&shop, "any", &needy, "-n").expect(2).stdout,
-        &["libone.so is for another platform"],
+        &["libone.so needs libneeded.so", "another platform"],
     );
     assert_eq!(
         new_tag(&shop, "any", &needy, "--plat manylinux_2_28_x86_64"),
         MANYLINUX_1
+    );
+    let for_arm = new_tag(&shop, "any", &several, "--plat manylinux_2_28_aarch64");
+    assert_eq!(for_arm, "manylinux2014_aarch64.manylinux_2_17_aarch64");
+    let with_mac = [
+        several[0].clone(),
+        (
+            "x/libone.dylib",
+            Macho::dylib("@rpath/libone.dylib").bytes(),
+        ),
+    ];
+    assert_eq!(
+        new_tag(&shop, "any", &with_mac, "--plat macosx_12_0_arm64"),
+        "macosx_11_0_arm64"
     );
     let with_windows = [
         ("x/libone.so", intel),

@@ -53,10 +53,10 @@ impl Copier<'_, '_> {
             return Ok(());
         };
         let is_in_framework = app::enclosing_framework(link).is_some();
-        if !is_in_framework && !self.job.package.keeps_links() {
+        let is_member = self.needs.members.contains_key(&end);
+        if !is_in_framework && (is_member || !self.job.package.keeps_links()) {
             // Only code is brought in from elsewhere.
-            let is_shipped = end.is_under(folder) || self.needs.members.contains_key(&end);
-            if is_shipped && target.folder(&end).is_none() {
+            if is_member || end.is_under(folder) && target.folder(&end).is_none() {
                 self.places.aliases.push((copy.clone(), end));
             } else {
                 self.places.dropped_links.push((link.clone(), end));

@@ -13,12 +13,12 @@ use super::{Hashes, Relocation, strip};
 use crate::diagnose::Trees;
 use crate::diagnose::audit::LinkEnd;
 use crate::loader::{Machine, Subject};
-use crate::model::{Edit, FileRef, Format, Kind, Name, Obstacle};
+use crate::model::{FileRef, Format, Kind, Name, Obstacle};
 use crate::package::wheel::scripts;
 use crate::package::{self, Package, app};
 use crate::repair::Draft;
 use crate::repair::draft::FilePlan;
-use crate::repair::identity::is_same_code;
+use crate::repair::identity::{has_code_of, is_same_code};
 use crate::target::{Case, Entry};
 
 /// Below the directory for libraries, for what would hide or be hidden by something in that.
@@ -47,6 +47,12 @@ pub struct Places {
 impl Places {
     pub fn of_member<'a>(&'a self, old: &'a Name) -> &'a Name {
         self.members.get(old).unwrap_or(old)
+    }
+
+    /// The directories in which a member has another name. In ELF, `$ORIGIN` is that of the name that was opened.
+    pub fn alias_folders(&self, old: &Name) -> impl Iterator<Item = Name> {
+        let own = self.aliases.iter().filter(move |(_, file)| file == old);
+        own.map(|(alias, _)| alias.parent())
     }
 
     /// The copy of something that lies in a directory which is copied whole.
@@ -89,41 +95,56 @@ pub fn place(
         }
     }
     places.aliases.extend(aliases);
+    if job.package.keeps_links() {
+        for (alias, place) in missing_aliases(draft, &places)? {
+            draft.link(&alias, way_to(&place, &alias));
+        }
+    }
     Ok(places)
 }
 
-/// Gives files their other names, once they are edited. A packed wheel cannot hold a link, and gets another copy.
-pub fn make_aliases(draft: &mut Draft, package: &Package, places: &Places) -> Result<(), Obstacle> {
-    for (alias, old) in &places.aliases {
-        let place = places.members.get(old).cloned();
-        let place = place
-            .or_else(|| places.of_folder(old))
-            .unwrap_or(old.clone());
-        if is_there(
-            draft.machine(),
-            draft.target().file(&place, Case::Exact).as_ref(),
-            alias,
-        )? {
-            continue;
-        }
-        if package.keeps_links() {
-            draft.link(alias, way_to(&place, alias));
-        } else if let Some(plan) = draft.plan_of(&place) {
-            let copy = draft.put(alias, plan);
-            copy.map_err(|error| Obstacle::of_edit(alias, error))?;
+/// A packed wheel cannot hold a link, and gets another copy of the file once that is edited.
+pub fn copy_to_aliases(draft: &mut Draft, places: &Places) -> Result<(), Obstacle> {
+    for (alias, place) in missing_aliases(draft, places)? {
+        if let Some(plan) = draft.plan_of(&place) {
+            let copy = draft.put(&alias, plan);
+            copy.map_err(|error| Obstacle::of_edit(&alias, error))?;
         }
     }
     Ok(())
 }
 
+/// Each with the place of its file.
+fn missing_aliases(draft: &Draft, places: &Places) -> Result<Vec<(Name, Name)>, Obstacle> {
+    let mut missing = Vec::new();
+    for (alias, old) in &places.aliases {
+        let place = places.members.get(old).cloned();
+        let place = place
+            .or_else(|| places.of_folder(old))
+            .unwrap_or(old.clone());
+        if !is_there(draft.machine(), draft.plan_of(&place).as_ref(), alias)? {
+            missing.push((alias.clone(), place));
+        }
+    }
+    Ok(missing)
+}
+
 /// Whether an earlier run has put a copy of `file` at a path. Any other file there is the user's, and is never replaced.
-fn is_there(machine: &Machine, file: Option<&FileRef>, path: &Name) -> Result<bool, Obstacle> {
+fn is_there(machine: &Machine, file: Option<&FilePlan>, path: &Name) -> Result<bool, Obstacle> {
     if machine.target.entry(path).is_err() {
         return Ok(false);
     }
-    match file.zip(machine.target.file(path, Case::Exact)) {
-        Some((file, earlier)) if is_same_code(machine, file, &earlier) => Ok(true),
-        _ => Err(Obstacle::PlaceTaken(path.clone())),
+    let is_copy = |(file, earlier): (&FilePlan, FileRef)| match &file.stripped {
+        Some(stripped) => has_code_of(machine, &earlier, &**stripped),
+        None => is_same_code(machine, &file.origin, &earlier),
+    };
+    if file
+        .zip(machine.target.file(path, Case::Exact))
+        .is_some_and(is_copy)
+    {
+        Ok(true)
+    } else {
+        Err(Obstacle::PlaceTaken(path.clone()))
     }
 }
 
@@ -135,11 +156,17 @@ fn way_to(end: &Name, link: &Name) -> Name {
 }
 
 pub fn make_folder(draft: &mut Draft, folder: &Name) -> Result<(), Obstacle> {
-    draft.folder(folder);
-    match draft.target().entry(folder) {
-        Ok(Entry::Folder) => Ok(()),
-        _ => Err(Obstacle::NotAFolder(folder.clone())),
+    let is_in_the_way = |path: &Name| {
+        draft
+            .target()
+            .entry(path)
+            .is_ok_and(|entry| entry != Entry::Folder)
+    };
+    if let Some(path) = folder.and_ancestors().find(is_in_the_way) {
+        return Err(Obstacle::NotAFolder(path));
     }
+    draft.folder(folder);
+    Ok(())
 }
 
 fn library_folder(draft: &Draft, job: Relocation, needs: &Needs) -> Result<Name, Obstacle> {
@@ -278,6 +305,7 @@ impl<'a, 'm> Copier<'a, 'm> {
                     (_, Some(link)) => link.clone(),
                     (_, None) => self.place_for_folder(folder, how.found_by.as_ref())?,
                 };
+                make_folder(self.draft, &copy.parent())?;
                 self.copy_folder(folder, &copy)?;
                 self.places.plugin_folders.insert(folder.clone(), copy);
             }
@@ -413,9 +441,11 @@ impl<'a, 'm> Copier<'a, 'm> {
         let is_placed =
             self.needs.members.contains_key(&usual) || self.draft.files().contains_key(&usual);
         if is_placed
-            && machine
-                .subject(&usual)
-                .is_ok_and(|earlier| is_same_code(machine, &library.file, &earlier.file))
+            && is_there(
+                machine,
+                Some(&self.plan_of_copy(FilePlan::of(library.file.clone()))?),
+                &usual,
+            ) == Ok(true)
         {
             return Ok(usual);
         }
@@ -456,29 +486,27 @@ impl<'a, 'm> Copier<'a, 'm> {
     }
 
     fn copy_unless_there(&mut self, plan: FilePlan, to: &Name) -> Result<(), Obstacle> {
-        if is_there(self.draft.machine(), Some(&plan.origin), to)? {
+        let plan = self.plan_of_copy(plan)?;
+        if is_there(self.draft.machine(), Some(&plan), to)? {
             return Ok(());
         }
         self.copy_file(plan, to)
     }
 
-    fn copy_file(&mut self, mut plan: FilePlan, to: &Name) -> Result<(), Obstacle> {
+    fn copy_file(&mut self, plan: FilePlan, to: &Name) -> Result<(), Obstacle> {
+        let plan = self.plan_of_copy(plan)?;
+        let copy = self.draft.put(to, plan);
+        copy.map_err(|error| Obstacle::of_edit(to, error))
+    }
+
+    fn plan_of_copy(&self, mut plan: FilePlan) -> Result<FilePlan, Obstacle> {
         // Homebrew's files are read-only, which would trip whoever signs or removes the copy.
         plan.mode = plan.mode & 0o777 | 0o200;
         plan.is_copied_in = !plan.origin.path.is_under(self.job.package.top());
-        if let Some(program) = self.job.strip
-            && plan.is_copied_in
-            && plan.stripped.is_none()
-            && self.needs.members.contains_key(&plan.origin.path)
-            && let Ok(library) = self.draft.machine().subject(&plan.origin.path)
-        {
-            plan.stripped = Some(strip::stripped(self.draft.target(), &library, program)?);
-            if library.binary.format() == Format::MachO {
-                plan.edits.push(Edit::Resign);
-            }
+        if plan.is_copied_in && self.needs.members.contains_key(&plan.origin.path) {
+            strip::apply(self.draft.machine(), self.job, &mut plan)?;
         }
-        let copy = self.draft.put(to, plan);
-        copy.map_err(|error| Obstacle::of_edit(to, error))
+        Ok(plan)
     }
 
     fn short_hash(&self, library: &Subject) -> Result<String, Obstacle> {
