@@ -42,6 +42,8 @@ pub struct Flags {
     pub bind_now: bool,
     pub no_default_folders: bool,
     pub no_dlopen: bool,
+    /// There is a `DT_RELR`.
+    pub packed_relocations: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +61,12 @@ impl Segment {
         self.address.wrapping_sub(self.offset) & align.wrapping_sub(1) == 0
     }
 }
+
+/// The first musl that applies packed relocations. glibc has a symbol version for them instead.
+pub const FIRST_MUSL_WITH_RELR: Version = Version {
+    patch: 4,
+    ..Version::new(1, 2)
+};
 
 /// The smallest page of any machine that glibc runs on.
 pub const PAGE_SIZE: u64 = 4096;
@@ -161,6 +169,8 @@ pub enum ObjectionKind {
         reserve: u64,
         largest: NodeId,
     },
+    /// The loader leaves them out, and the code crashes.
+    PackedRelocations,
     /// The kernel cannot use the program's `PT_INTERP`.
     Interpreter {
         attempt: Attempt,

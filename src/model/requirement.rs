@@ -12,6 +12,7 @@ pub enum Demand {
     Library(Name),
     Symbol(Name),
     X86Level(u8),
+    PackedRelocations,
     /// The calling convention of ARMv5 and other 32-bit Arm systems without floating-point registers.
     SoftFloat,
 }

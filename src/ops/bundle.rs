@@ -1,18 +1,15 @@
 //! `bundle`.
 
-use std::ffi::OsStr;
 use std::path::Path;
-
-use bstr::ByteSlice;
 
 use super::config::Settings;
 use super::session::Session;
-use super::{Error, Options, Problem, Proposal, Remark, unchecked};
+use super::{Error, Options, Problem, Proposal, Remark, addition, unchecked};
 use crate::diagnose::audit::{self, Archives, Progress};
-use crate::model::{Arch, Name, Obstacle, Process, Promiser, Question, Runtime, System};
+use crate::model::{Arch, Format, Name, Obstacle, Process, Promiser, Question, Runtime, System};
 use crate::package::wheel::{self, tags};
-use crate::package::{self, Package, Promise, app};
-use crate::repair::{self, Addition, Bundled, Job};
+use crate::package::{self, Package, Promise};
+use crate::repair::{self, Bundled, Job};
 use crate::target::Case;
 
 pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Proposal, Error> {
@@ -65,13 +62,17 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
     if package.is_packed() && wheel::metadata_folders(&session.machine.target, top).count() > 1 {
         return Err(refusal(Obstacle::SeveralMetadataFolders));
     }
+    let is_linux_wheel = package.is_wheel()
+        && package
+            .promise(&session.machine)
+            .is_none_or(|tag| tag.format() == Format::Elf);
     let additions = options
         .add
         .iter()
-        .map(|given| addition(&mut session, top, given));
+        .map(|given| addition::read(&mut session, top, given));
     let job = Job {
         additions: additions.collect::<Result<_, _>>()?,
-        asked: asked(options, &package)?,
+        asked: asked(options, is_linux_wheel)?,
         package,
         inventory: &inventory,
         consent: &options.consent(output.as_ref().map(|_| top)),
@@ -130,65 +131,12 @@ fn add_auditwheels_path(process: &mut Process) {
     }
 }
 
-/// Reads one `--add SRC[:DEST]`. `top` is the real path of the package.
-fn addition(session: &mut Session, top: &Name, given: &OsStr) -> Result<Addition, Error> {
-    let whole = Name::from_os(given);
-    let (local, destination) = match whole.rsplit_once_str(":") {
-        Some((source, destination)) if !whole.as_path().exists() => {
-            (Name::new(source), Some(Name::new(destination)))
-        }
-        _ => (whole, None),
-    };
-    let path = session.admit(local.as_path())?;
-    let directory = session.machine.target.folder(&path);
-    let is_directory = directory.is_some();
-    let (source, binaries) = match directory {
-        Some(real) if top.is_under(&real) => return Problem::HoldsPackage(local).fail(),
-        Some(real) => {
-            for file in audit::damaged_in(&session.machine, &real) {
-                let read = session.machine.subject(&file);
-                read.map_err(|why| Error::new(Problem::Unread(file, why)))?;
-            }
-            let binaries = audit::binaries_reached_in(&session.machine, &real);
-            (real, binaries)
-        }
-        None => {
-            let library = session.loadable(local.as_path())?;
-            (library.file.path.clone(), vec![library])
-        }
-    };
-    if source.is_under(top) {
-        return Problem::AlreadyInPackage(local).fail();
-    }
-    let (target, name) = (&session.machine.target, path.normalized().leaf());
-    let mut place = None;
-    if let Some(destination) = destination {
-        let mut real = session.real_path(&top.join(&destination));
-        if destination.is_absolute() || !real.is_under(top) {
-            return Problem::OutsidePackage(destination).fail();
-        }
-        // A plain directory's contents go into DEST. A library or a bundle goes there whole.
-        let is_whole = !is_directory || app::main_binary(target, &source).is_some();
-        if is_whole && real.leaf() != name {
-            real = real.join(&name);
-        }
-        place = Some(real);
-    }
-    Ok(Addition {
-        source,
-        name,
-        place,
-        is_directory,
-        binaries,
-    })
-}
-
 /// What the options and environment variables say that the result has to run on.
-fn asked(options: &Options, package: &Package) -> Result<Vec<Promise>, Error> {
+fn asked(options: &Options, is_linux_wheel: bool) -> Result<Vec<Promise>, Error> {
     let mut promises = Vec::new();
     let plat = match &options.plat {
         Some(tag) => Some((tag.clone(), Promiser::AskedTag)),
-        None if package.is_wheel() => variable("AUDITWHEEL_PLAT").zip(Some(Promiser::PlatVariable)),
+        None if is_linux_wheel => variable("AUDITWHEEL_PLAT").zip(Some(Promiser::PlatVariable)),
         None => None,
     };
     if let Some((tag, by)) = plat.filter(|(tag, _)| tag != "auto") {

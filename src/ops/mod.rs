@@ -2,6 +2,7 @@
 //!
 //! The program and the library are both thin shells over this layer, so their answers are the same.
 
+mod addition;
 mod baseline;
 mod bundle;
 mod check;

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::{LibraryName, Need, cuda};
 use crate::loader::Loader;
-use crate::model::elf::{VersionNeed, split_version};
+use crate::model::elf::{FIRST_MUSL_WITH_RELR, VersionNeed, split_version};
 use crate::model::{Arch, Demand, Image, Kind, Name, Runtime, Version};
 
 /// The architectures that have policies, as tags spell them.
@@ -208,16 +208,22 @@ pub(super) fn version_needs(
     needs
 }
 
-/// The calls that old releases of musl lack. It has no symbol versions to tell by.
-pub(super) fn musl_needs<'a>(
-    imports: impl Iterator<Item = &'a Name>,
-) -> impl Iterator<Item = Need> {
-    imports.filter_map(|name| {
+/// The calls and the relocations that old releases of musl lack. It has no symbol versions to tell by.
+pub(super) fn musl_needs(image: &Image, imports: &[&Name]) -> Vec<Need> {
+    let call = |&name: &&Name| {
         Some(Need {
             demand: Demand::Symbol(name.clone()),
             since: *MUSL_SYMBOLS.get(&**name)?,
         })
-    })
+    };
+    let mut needs: Vec<Need> = imports.iter().filter_map(call).collect();
+    if image.elf().is_some_and(|elf| elf.flags.packed_relocations) {
+        needs.push(Need {
+            demand: Demand::PackedRelocations,
+            since: Some(FIRST_MUSL_WITH_RELR),
+        });
+    }
+    needs
 }
 
 /// All else that the policies limit.

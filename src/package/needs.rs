@@ -33,9 +33,7 @@ impl Asker<'_> {
             ),
             Runtime::Musl => (
                 Some(manylinux::FIRST_MUSL),
-                self.with_imports(|imports| {
-                    manylinux::musl_needs(imports.iter().copied()).collect()
-                }),
+                self.with_imports(|imports| manylinux::musl_needs(self.image, imports)),
             ),
         };
         let built = oldest.map(|oldest| Need {

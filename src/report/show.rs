@@ -225,6 +225,7 @@ fn elf_rows(elf: &Elf) -> Vec<(&'static str, String)> {
         bind_now,
         no_default_folders,
         no_dlopen,
+        packed_relocations: _,
     } = elf.flags;
     let flags = [
         (pie, "PIE"),

@@ -176,6 +176,12 @@ fn of_objection(sim: Simulation, objection: &Objection) -> Option<Finding> {
             reserve,
             largest,
         } => late_loading::static_tls(sim, objection, *total, *reserve, *largest),
+        ObjectionKind::PackedRelocations => sim
+            .finding(
+                Issue::PackedRelocations(sim.graph.context.version),
+                sim.path(objection.image),
+            )
+            .advising(Advice::Build(BuildChange::UnpackRelocations)),
         ObjectionKind::Interpreter {
             attempt,
             other_libc: Some(given),

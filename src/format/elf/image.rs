@@ -18,6 +18,8 @@ use crate::target::Source;
 pub const DT_AUXILIARY: u64 = 0x7fff_fffd;
 pub const DT_FILTER: u64 = 0x7fff_ffff;
 
+const DT_RELR: u64 = 36;
+
 /// The kernel's limit for `PT_INTERP`.
 const PATH_MAX: u64 = 4096;
 /// Bazel writes a few thousand.
@@ -224,5 +226,6 @@ fn flags(dynamic: &Dynamic) -> Flags {
             || dynamic.get(DT_BIND_NOW).is_some(),
         no_default_folders: has(DT_FLAGS_1, DF_1_NODEFLIB),
         no_dlopen: has(DT_FLAGS_1, DF_1_NOOPEN),
+        packed_relocations: dynamic.get(DT_RELR).is_some(),
     }
 }

@@ -307,6 +307,7 @@ pub enum BuildChange {
     BuildEveryArch,
     BuildForBaseline,
     BuildHardFloat,
+    UnpackRelocations,
     UseTargetsSuffix,
     AvoidPrivateInterface,
     KeepPromise(Format, Runtime, Version),

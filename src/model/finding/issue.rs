@@ -52,6 +52,8 @@ pub enum Issue {
         refused_from: Version,
     },
     NeedsStaticTls,
+    /// With the release of musl that ignores them.
+    PackedRelocations(Version),
     OnNoexecMount,
 
     // Signatures.
@@ -372,9 +374,9 @@ impl Issue {
             Miscased { .. } => Code::CaseMismatch,
             UnknownSystemLibrary(_) => Code::UnknownSystemLibrary,
             FoundFromHereOnly => Code::RelativePath,
-            BuiltForNewerSystem { .. } | BrokenPromise(Misfit::Newer { .. }, _) => {
-                Code::MinOsTooNew
-            }
+            BuiltForNewerSystem { .. }
+            | PackedRelocations(_)
+            | BrokenPromise(Misfit::Newer { .. }, _) => Code::MinOsTooNew,
             RepeatedRpath(_) => Code::DuplicateRpath,
             ForeignRpaths(_) => Code::OriginInRpath,
             Misaligned { .. } => Code::MisalignedSegment,

@@ -69,7 +69,7 @@ pub enum Obstacle {
     NotAFolder(Name),
     /// Another file has the path that a copy must have.
     PlaceTaken(Name),
-    AddsCLibrary(Name),
+    AddsSystemLibrary(Name),
     AddsOtherPlatform(Name),
     StripFailed {
         program: Name,

@@ -148,6 +148,8 @@ impl Finding {
             ForOtherSystem { is_in_tree: false }              => [FAILED; 3],
             ForOtherSystem { .. } | ForOtherLibc(_) | OddArch { .. } => [UNSURE; 3],
             NoBuildForTarget | NotForItsInterpreter           => [UNSURE; 3],
+            // What is shipped states the release that it needs, which need not be this machine's.
+            PackedRelocations(_)                              => [FAILED,  FAILED,  WARNING],
             OtherBuildNotBundled                              => [UNSURE; 3],
             MisnamedArch { is_plugin: false, .. }             => [UNSURE; 3],
             MisnamedArch { .. } | ForOtherProcessor { .. }    => [FAILED; 3],

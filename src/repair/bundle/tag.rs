@@ -131,6 +131,7 @@ fn new_tag(
     if job.only_plat
         && let Some(plat) = job.plat()
         && plat.format() == Format::Elf
+        && kinds.format() == Format::Elf
     {
         return plat.clone();
     }

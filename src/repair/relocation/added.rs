@@ -5,6 +5,7 @@ use super::{Relocation, hints};
 use crate::diagnose::audit::{self, Inventory};
 use crate::loader::{Machine, Subject};
 use crate::model::*;
+use crate::package::Supplier;
 
 pub struct Addition {
     /// The real path of a binary or a directory.
@@ -23,8 +24,11 @@ pub fn check(job: Relocation) -> Result<(), Obstacle> {
     for file in job.additions.iter().flat_map(|added| &added.binaries) {
         let path = &file.file.path;
         let name = file.install_name().unwrap_or(path).leaf();
-        if file.loader().is_part_of_runtime(&name) {
-            return Err(Obstacle::AddsCLibrary(path.clone()));
+        // In an interpreter, another wheel may have loaded the system's first.
+        let is_policys = job.package.is_wheel()
+            && job.package.supplier_of(file.loader(), &name) == Some(Supplier::System);
+        if is_policys || file.loader().is_part_of_runtime(&name) {
+            return Err(Obstacle::AddsSystemLibrary(path.clone()));
         }
         if !own.is_empty() && !own.iter().any(|other| can_meet(file, other)) {
             return Err(Obstacle::AddsOtherPlatform(path.clone()));

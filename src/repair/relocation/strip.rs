@@ -13,7 +13,7 @@ use crate::loader::{Machine, Subject};
 use crate::model::{Edit, Format, Name, Obstacle};
 use crate::repair::draft::FilePlan;
 use crate::repair::identity::is_undamaged;
-use crate::target::{Piece, Rewrite, Rewritten, Source, Target};
+use crate::target::{FileSource, Rewrite, Rewritten, Source, Target};
 
 /// Takes the debug information and the local symbols out of a copy, if the job asks for that.
 pub fn apply(machine: &Machine, job: Relocation, plan: &mut FilePlan) -> Result<(), Obstacle> {
@@ -70,20 +70,13 @@ fn run(target: &Target, library: &Subject, program: &OsStr) -> io::Result<Arc<dy
         return Err(io::Error::other(format!("{}: {first_line}", output.status)));
     }
     // The result may be a new file at the same path.
-    let mut result = File::open(&path)?;
+    let file = File::open(&path)?;
+    let len = file.metadata()?.len();
     let mut rewrite = Rewrite::default();
-    loop {
-        let piece: Piece = target.hold(&read_some(&mut result)?)?;
-        if piece.len() == 0 {
-            let old = Arc::new(Vec::new());
-            return Ok(Arc::new(Rewritten { old, rewrite }));
-        }
-        rewrite.push(piece);
-    }
-}
-
-fn read_some(file: &mut File) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    io::copy(&mut io::Read::take(file, 1 << 20), &mut bytes)?;
-    Ok(bytes)
+    FileSource { file, len }.stream(0..len, &mut |bytes| {
+        rewrite.push(target.hold(bytes)?);
+        Ok(())
+    })?;
+    let old = Arc::new(Vec::new());
+    Ok(Arc::new(Rewritten { old, rewrite }))
 }

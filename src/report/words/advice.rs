@@ -3,6 +3,7 @@
 use super::remote::{self, Parties};
 use super::shell::{self, Shell};
 use super::{installing, list, optional, terms};
+use crate::model::elf::FIRST_MUSL_WITH_RELR;
 use crate::model::*;
 
 pub struct Suggestion {
@@ -311,6 +312,7 @@ fn build_change(change: &BuildChange, Parties { library, name, .. }: &Parties) -
         SetDeploymentTarget(Some(version)) => format!("build it with MACOSX_DEPLOYMENT_TARGET={version}"),
         SetDeploymentTarget(None) => "build with MACOSX_DEPLOYMENT_TARGET set to the oldest macOS that must run it".into(),
         BuildForBaseline => "build it with -march=x86-64; `dyldoc bundle --allow-x86-level` tags it all the same".into(),
+        UnpackRelocations => format!("link it without -z pack-relative-relocs, or run it with musl {FIRST_MUSL_WITH_RELR} or later"),
         BuildHardFloat => "build it with -mfloat-abi=hard, or keep a linux_* tag: `dyldoc bundle -o FILE` does".into(),
         UseTargetsSuffix => "build it with the EXT_SUFFIX of the Python that it is for".into(),
         AvoidPrivateInterface => "do without that symbol, or link its library statically".into(),

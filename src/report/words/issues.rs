@@ -80,6 +80,9 @@ fn sentence(
         WantsExecutableStack { refused_from } => format!(
             "{file} asks for an executable stack, which dlopen refuses from glibc {refused_from}"
         ),
+        PackedRelocations(release) => format!(
+            "{file} has packed relocations (DT_RELR), and crashes under musl {release}, which ignores them"
+        ),
         NeedsStaticTls => {
             format!("{file} needs more static TLS than dlopen is sure to have room for")
         }

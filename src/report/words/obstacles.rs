@@ -160,9 +160,9 @@ impl Display for Obstacle {
                 f,
                 "{path} is another file already; pass a different DEST to --add"
             ),
-            AddsCLibrary(path) => write!(
+            AddsSystemLibrary(path) => write!(
                 f,
-                "--add: {path} is a part of the C library, which only works with its own loader"
+                "--add: {path} has to come from the system, since a process has only one library of that name"
             ),
             AddsOtherPlatform(path) => write!(
                 f,

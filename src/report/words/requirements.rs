@@ -14,6 +14,7 @@ pub fn demand(demand: &Demand, symbols: &[Name]) -> Option<String> {
         (Demand::SymbolVersion(name) | Demand::Library(name) | Demand::Symbol(name), _) => {
             name.to_string()
         }
+        (Demand::PackedRelocations, _) => "DT_RELR".into(),
         (Demand::SoftFloat, _) => "Arm's soft-float ABI".into(),
         (Demand::X86Level(level), _) => format!("a processor of level x86-64-v{level}"),
     })

@@ -36,6 +36,13 @@ fn a_module_opens_an_added_library_by_its_own_name() {
     let Some(shop) = Workshop::new() else { return };
     write_plugin(&shop.sandbox);
     let named = shop.wheel_of_module("x", &opening("\"libplug.so.1\""), "");
+    let run = shop.sandbox.run([
+        "bundle",
+        &named,
+        "--add",
+        "/lib/x86_64-linux-gnu/libgcc_s.so.1",
+    ]);
+    assert_says(&run.expect(2).stderr, &["from the system"]);
     let named = shop.bundle(&named, &["--add", "vendor/plugins/libplug.so.1"]);
     assert_eq!(
         paths(&shop.sandbox.read(&named)),
@@ -183,7 +190,7 @@ fn what_cannot_be_added_is_named_and_nothing_is_written() {
         ("text", "text"),
         ("cut", "libcut.so"),
         ("libarm.so", "another architecture"),
-        ("/lib/x86_64-linux-gnu/libc.so.6", "C library"),
+        ("/lib/x86_64-linux-gnu/libc.so.6", "from the system"),
         ("dist/own/libplug.so.1", "in the package already"),
         (".", "holds the package"),
         ("vendor/plugins/libplug.so.1:own", "another file already"),

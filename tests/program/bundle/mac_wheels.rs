@@ -25,6 +25,8 @@ fn bundle(sandbox: &Sandbox, wheel: &str, target: &str, flags: &str) -> Run {
         sandbox
             .command()
             .env("MACOSX_DEPLOYMENT_TARGET", target)
+            // This says nothing of a Mac's wheel.
+            .env("AUDITWHEEL_PLAT", "manylinux_2_28_aarch64")
             .args(line.split_whitespace()),
     )
 }

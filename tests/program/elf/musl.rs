@@ -349,3 +349,35 @@ fn a_link_from_glibcs_loader_to_musls_starts_musls() {
         .expect(1)
         .only("error", "symbol-not-found");
 }
+
+#[test]
+fn packed_relocations_crash_before_1_2_4() {
+    let (Some(sandbox), Some(later)) = (sandbox(), installed(LATER_MUSL)) else {
+        return;
+    };
+    let source =
+        "static int value = 42; int *volatile place = &value; int answer(void) { return *place; }";
+    library(
+        &sandbox,
+        "T/lib/libanswer.so",
+        source,
+        "-Wl,-z,pack-relative-relocs",
+    );
+    sandbox.compile("musl-gcc", "T/bin/main", MAIN, "-LT/lib -lanswer");
+    for (loader, works) in [(std::fs::canonicalize(MUSL).unwrap(), false), (later, true)] {
+        sandbox.copy(loader, format!("T{MUSL}"));
+        let mut real = Command::new(sandbox.path(format!("T{MUSL}")));
+        real.args(["--library-path", "T/lib", "T/bin/main"])
+            .current_dir(&sandbox.dir);
+        assert_eq!(real.status().unwrap().success(), works);
+        let run = sandbox.run_json("why --root T T/bin/main");
+        assert_eq!(
+            run.codes("error"),
+            if works { &[][..] } else { &["min-os-too-new"] }
+        );
+        let run = sandbox
+            .run_json("check --portable --root T T/lib/libanswer.so")
+            .expect(0);
+        assert_eq!(run.json()["requires"][0]["version"], "1.2.4");
+    }
+}

@@ -12,7 +12,7 @@ use crate::loader::elf::files::{self, Abi};
 use crate::loader::elf::lookup::{self, Matching};
 use crate::loader::elf::{MAX_ATTEMPTS, SymbolTable, glibc, libc};
 use crate::loader::{Machine, Subject};
-use crate::model::elf::{Objection, ObjectionKind};
+use crate::model::elf::{FIRST_MUSL_WITH_RELR, Objection, ObjectionKind};
 use crate::model::*;
 
 struct Walk<'a> {
@@ -217,6 +217,7 @@ impl Walk<'_> {
             self.graph.nodes[node].edges = first_edge..self.graph.edges.len();
             self.settled += 1;
         }
+        self.check_packed_relocations(first..self.settled);
         if self.graph.is_complete() && self.search.process.check_symbols {
             self.bind(first..self.settled);
             self.check_static_tls(first..self.settled);
@@ -389,6 +390,24 @@ impl Walk<'_> {
                 ),
                 symbol: import.name,
             });
+        }
+    }
+
+    fn check_packed_relocations(&mut self, nodes: Range<NodeId>) {
+        let graph = &mut self.graph;
+        if graph.context.version >= FIRST_MUSL_WITH_RELR {
+            return;
+        }
+        for id in nodes.filter(|&id| Some(id) != self.libc) {
+            let elf = graph.nodes[id].image.as_ref().and_then(|image| image.elf());
+            if elf.is_some_and(|elf| elf.flags.packed_relocations) {
+                graph.objections.push(Objection {
+                    image: id,
+                    kind: ObjectionKind::PackedRelocations,
+                    fatal: true,
+                    loader_message: None,
+                });
+            }
         }
     }
 

@@ -32,29 +32,4 @@ impl Copier<'_, '_> {
         let usual = || self.folder.join(&added.name);
         added.place.clone().unwrap_or_else(usual)
     }
-
-    /// In a wheel each link to a library becomes another copy of it. Clients ask for the soname, so the copy of that name
-    /// counts as the library itself.
-    pub(super) fn prefer_sonames(&mut self) -> Result<(), Obstacle> {
-        if self.job.package.keeps_links() {
-            return Ok(());
-        }
-        for index in 0..self.places.aliases.len() {
-            let (alias, library) = self.places.aliases[index].clone();
-            let Some(place) = self.places.members.get(&library).cloned() else {
-                continue;
-            };
-            let file = self.draft.machine().subject(&place).ok();
-            let soname = file.and_then(|file| file.install_name().map(Name::leaf));
-            if soname.is_some_and(|soname| place.parent().join(soname) == alias)
-                && let Some(plan) = self.draft.files().get(&place).cloned()
-            {
-                self.copy_unless_there(plan, &alias)?;
-                self.draft.remove(&place);
-                self.places.aliases[index].0 = place;
-                self.places.members.insert(library, alias);
-            }
-        }
-        Ok(())
-    }
 }

@@ -61,7 +61,7 @@ impl Copier<'_, '_> {
             } else {
                 self.places.dropped_links.push((link.clone(), end));
             }
-        } else if let Ok(earlier) = target.entry_before_plan(copy) {
+        } else if let Ok(earlier) = target.entry(copy) {
             // Only a link can be from an earlier run.
             if !matches!(earlier, Entry::Link(_)) {
                 return Err(Obstacle::PlaceTaken(copy.clone()));

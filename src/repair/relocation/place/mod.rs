@@ -1,24 +1,28 @@
 //! Where each outside library goes. `folders` copies a directory that goes whole, and `added` what the user names.
 
 mod added;
+mod aliases;
+mod files;
 mod folders;
 
 use std::collections::BTreeMap;
 
+pub use aliases::copy_to_aliases;
 use bstr::ByteSlice;
+use files::is_there;
 use foldhash::HashSet;
 
 use super::resolve::Needs;
-use super::{Hashes, Relocation, strip};
+use super::{Hashes, Relocation};
 use crate::diagnose::Trees;
 use crate::diagnose::audit::LinkEnd;
-use crate::loader::{Machine, Subject};
-use crate::model::{FileRef, Format, Kind, Name, Obstacle};
+use crate::loader::Subject;
+use crate::model::{Format, Kind, Name, Obstacle};
 use crate::package::wheel::scripts;
 use crate::package::{self, Package, app};
 use crate::repair::Draft;
 use crate::repair::draft::FilePlan;
-use crate::repair::identity::{has_code_of, is_same_code};
+use crate::repair::identity::is_same_code;
 use crate::target::{Case, Entry};
 
 /// Below the directory for libraries, for what would hide or be hidden by something in that.
@@ -96,56 +100,9 @@ pub fn place(
     }
     places.aliases.extend(aliases);
     if job.package.keeps_links() {
-        for (alias, place) in missing_aliases(draft, &places)? {
-            draft.link(&alias, way_to(&place, &alias));
-        }
+        aliases::link(draft, &places)?;
     }
     Ok(places)
-}
-
-/// A packed wheel cannot hold a link, and gets another copy of the file once that is edited.
-pub fn copy_to_aliases(draft: &mut Draft, places: &Places) -> Result<(), Obstacle> {
-    for (alias, place) in missing_aliases(draft, places)? {
-        if let Some(plan) = draft.plan_of(&place) {
-            let copy = draft.put(&alias, plan);
-            copy.map_err(|error| Obstacle::of_edit(&alias, error))?;
-        }
-    }
-    Ok(())
-}
-
-/// Each with the place of its file.
-fn missing_aliases(draft: &Draft, places: &Places) -> Result<Vec<(Name, Name)>, Obstacle> {
-    let mut missing = Vec::new();
-    for (alias, old) in &places.aliases {
-        let place = places.members.get(old).cloned();
-        let place = place
-            .or_else(|| places.of_folder(old))
-            .unwrap_or(old.clone());
-        if !is_there(draft.machine(), draft.plan_of(&place).as_ref(), alias)? {
-            missing.push((alias.clone(), place));
-        }
-    }
-    Ok(missing)
-}
-
-/// Whether an earlier run has put a copy of `file` at a path. Any other file there is the user's, and is never replaced.
-fn is_there(machine: &Machine, file: Option<&FilePlan>, path: &Name) -> Result<bool, Obstacle> {
-    if machine.target.entry(path).is_err() {
-        return Ok(false);
-    }
-    let is_copy = |(file, earlier): (&FilePlan, FileRef)| match &file.stripped {
-        Some(stripped) => has_code_of(machine, &earlier, &**stripped),
-        None => is_same_code(machine, &file.origin, &earlier),
-    };
-    if file
-        .zip(machine.target.file(path, Case::Exact))
-        .is_some_and(is_copy)
-    {
-        Ok(true)
-    } else {
-        Err(Obstacle::PlaceTaken(path.clone()))
-    }
 }
 
 /// The text for a link that is to lead to `end`.
@@ -483,30 +440,6 @@ impl<'a, 'm> Copier<'a, 'm> {
             .frameworks
             .insert(framework.clone(), copy.clone());
         Ok(copy)
-    }
-
-    fn copy_unless_there(&mut self, plan: FilePlan, to: &Name) -> Result<(), Obstacle> {
-        let plan = self.plan_of_copy(plan)?;
-        if is_there(self.draft.machine(), Some(&plan), to)? {
-            return Ok(());
-        }
-        self.copy_file(plan, to)
-    }
-
-    fn copy_file(&mut self, plan: FilePlan, to: &Name) -> Result<(), Obstacle> {
-        let plan = self.plan_of_copy(plan)?;
-        let copy = self.draft.put(to, plan);
-        copy.map_err(|error| Obstacle::of_edit(to, error))
-    }
-
-    fn plan_of_copy(&self, mut plan: FilePlan) -> Result<FilePlan, Obstacle> {
-        // Homebrew's files are read-only, which would trip whoever signs or removes the copy.
-        plan.mode = plan.mode & 0o777 | 0o200;
-        plan.is_copied_in = !plan.origin.path.is_under(self.job.package.top());
-        if plan.is_copied_in && self.needs.members.contains_key(&plan.origin.path) {
-            strip::apply(self.draft.machine(), self.job, &mut plan)?;
-        }
-        Ok(plan)
     }
 
     fn short_hash(&self, library: &Subject) -> Result<String, Obstacle> {
