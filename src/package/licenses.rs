@@ -2,6 +2,7 @@
 
 use bstr::ByteSlice;
 
+use super::app;
 use super::provenance::SystemPackage;
 use crate::model::Name;
 use crate::target::{Entry, Target};
@@ -24,6 +25,12 @@ pub fn of(target: &Target, package: &SystemPackage) -> Vec<(Name, Vec<u8>)> {
         }
     }
     files
+}
+
+/// Whether a library is a framework's, which has a license among the resources that are copied with it.
+pub fn is_in_framework_of(target: &Target, library: &Name) -> bool {
+    app::enclosing_framework(library).is_some()
+        && !files_at(target, &library.parent().join("Resources")).is_empty()
 }
 
 /// All that a directory called `licenses` holds is one; elsewhere a license is known by its name.

@@ -42,14 +42,25 @@ pub fn check(draft: &mut Draft, watch: &Watch) -> Result<Vec<Swap>, Obstacle> {
         return Ok(Vec::new());
     }
     let changed = draft.paths();
-    let mut uses = draft.without_plan(|machine| present_uses(machine, watch, &changed));
+    let (mut swaps, mut seen) = (Vec::new(), HashSet::default());
+    for uses in draft.without_plan(|machine| present_uses(machine, watch, &changed)) {
+        let found = compare(draft, watch, uses)?.into_iter();
+        swaps.extend(found.filter(|swap| seen.insert(swap.clone())));
+    }
+    Ok(swaps)
+}
+
+/// Each load as it is today, and the load that takes its place.
+type Uses = Vec<(LoadState, Load)>;
+
+/// The `uses` all have one environment.
+fn compare(draft: &Draft, watch: &Watch, mut uses: Uses) -> Result<Vec<Swap>, Obstacle> {
     uses.retain(|(before, _)| {
         !matches!(
             draft.target().planned_at(&before.subject),
             Some(Planned::Removed)
         )
     });
-    let draft = &*draft;
     // What does not work now can only lose a library, which shows in any load that has it. Loading each link of a
     // long chain by itself would take time as its square.
     let mut waiting: HashMap<(Arch, Name), Vec<usize>> = HashMap::default();
@@ -61,7 +72,7 @@ pub fn check(draft: &mut Draft, watch: &Watch) -> Result<Vec<Swap>, Obstacle> {
     }
     let mut is_compared = vec![false; uses.len()];
     let (mut pending, mut batch_size) = (0..uses.len(), 1);
-    let (mut swaps, mut seen) = (Vec::new(), HashSet::default());
+    let mut swaps = Vec::new();
     loop {
         let batch: Vec<usize> = pending
             .by_ref()
@@ -91,15 +102,14 @@ pub fn check(draft: &mut Draft, watch: &Watch) -> Result<Vec<Swap>, Obstacle> {
             for index in compared {
                 is_compared[index] = true;
             }
-            let found = found?.into_iter().flatten();
-            swaps.extend(found.filter(|swap| seen.insert(swap.clone())));
+            swaps.extend(found?.into_iter().flatten());
         }
         batch_size = (2 * batch_size).min(MAX_BATCH);
     }
 }
 
-/// Each load as it is today, and the load that takes its place.
-fn present_uses(machine: &Machine, watch: &Watch, changed: &[Name]) -> Vec<(LoadState, Load)> {
+/// With the user's environment variables, and without them.
+fn present_uses(machine: &Machine, watch: &Watch, changed: &[Name]) -> Vec<Uses> {
     let mut inventory = Inventory::of(
         watch.inventory.binaries.clone(),
         watch.inventory.named.clone(),
@@ -126,15 +136,16 @@ fn present_uses(machine: &Machine, watch: &Watch, changed: &[Name]) -> Vec<(Load
     };
 
     let linked_from = LinkedFrom::of(machine, watch.inventory);
-    let mut uses = Vec::new();
-    let mut add = |graph: &Graph, future: Load| {
-        uses.push((LoadState::of(graph), future.with_variables(watch.variables)));
-    };
+    let mut all = Vec::new();
     let future_of = |load: &Load| match watch.copy {
         Some((from, to)) => load.moved(machine, from, to),
         None => load.clone(),
     };
     for process in std::iter::once(given).chain(plain) {
+        let mut uses = Vec::new();
+        let mut add = |graph: &Graph, future: Load| {
+            uses.push((LoadState::of(graph), future.with_variables(watch.variables)));
+        };
         let mut guests = Guests::default();
         audit::for_each_load(machine, &process, &inventory, |loads| {
             for (load, graph) in loads.iter().filter(|(_, graph)| graph.is_complete()) {
@@ -159,8 +170,9 @@ fn present_uses(machine: &Machine, watch: &Watch, changed: &[Name]) -> Vec<(Load
         for (load, graph) in guests.hosted(machine) {
             add(&graph, future_of(&load));
         }
+        all.push(uses);
     }
-    uses
+    all
 }
 
 /// Where other users of a changed library, or of a new link, are likely to be.

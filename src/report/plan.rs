@@ -152,6 +152,9 @@ impl Outcome {
             None => plural(repair.diff.changes.len().max(1), "file"),
         };
         let action = match (!self.has_changes, &self.committed) {
+            (true, _) if errors == 0 && self.proposal.wheel.is_some() => {
+                format!("nothing to change in {files}")
+            }
             (true, _) if errors == 0 => "nothing to change".into(),
             (true, _) => "changed nothing".into(),
             (false, None) => format!("would write {files}"),

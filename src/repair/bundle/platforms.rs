@@ -71,7 +71,11 @@ pub fn other_builds(machine: &Machine, job: &Job) -> Vec<Subject> {
     let mut files: Vec<Subject> = paths
         .filter_map(|path| machine.subject(path).ok())
         .collect();
-    files.retain(|file| loader::built_for(&file.binary.images[0]).is_ok());
+    files.retain(|file| {
+        let is_current = |arch| file.loader().is_current(arch);
+        loader::built_for(&file.binary.images[0]).is_ok()
+            && file.binary.archs().into_iter().any(is_current)
+    });
     files
 }
 

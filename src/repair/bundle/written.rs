@@ -74,6 +74,7 @@ pub fn plan(draft: &mut Draft, top: &Name, relocated: &Relocated) -> Result<Writ
                 texts.extend(files);
                 licensed.insert(&package.name);
             }
+            None if licenses::is_in_framework_of(target, source) => {}
             None => written.unlicensed.push(source.leaf()),
         }
     }

@@ -5,7 +5,7 @@ use super::{Relocation, hints};
 use crate::diagnose::audit::{self, Inventory};
 use crate::loader::{Machine, Subject};
 use crate::model::*;
-use crate::package::Supplier;
+use crate::package::{Package, Supplier, app};
 
 pub struct Addition {
     /// The real path of a binary or a directory.
@@ -61,13 +61,19 @@ pub fn called(machine: &Machine, additions: &[Addition], name: &Name) -> Option<
 
 impl Resolver<'_> {
     pub fn take_additions(&mut self, process: &Process) {
+        let mut process = process.clone();
+        if let Package::App(top) = self.job.package
+            && process.host.is_none()
+        {
+            process.host = app::main_binary(&self.machine.target, top);
+        }
         for added in self.job.additions {
             if added.is_directory {
                 let folder = Folder { found_by: None };
                 self.needs.folders.insert(added.source.clone(), folder);
             }
             let inventory = Inventory::of(added.binaries.clone(), Default::default());
-            let mut loads = audit::loads(self.machine, process, &inventory);
+            let mut loads = audit::loads(self.machine, &process, &inventory);
             if !self.tree_archs.is_empty() {
                 let is_loaded = |arch: Arch| {
                     let mut archs = self.tree_archs.iter();

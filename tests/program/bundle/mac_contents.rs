@@ -281,6 +281,45 @@ fn a_library_that_the_environment_hides_is_bundled_all_the_same() {
 }
 
 #[test]
+fn a_load_is_compared_only_with_one_that_has_the_same_environment() {
+    let sandbox = Sandbox::new();
+    let (system, openmp) = ("/usr/lib/libc++.1.dylib", "@rpath/libomp.dylib");
+    sandbox.write(
+        "env/libc++.1.dylib",
+        Macho::dylib("@rpath/libc++.1.dylib").bytes(),
+    );
+    sandbox.write("env/libomp.dylib", Macho::dylib(openmp).bytes());
+    let module = Macho::bundle().needs(openmp).needs(system).padding(500);
+    let wheel = write_wheel(&sandbox, TAG, &[("x/e.so", module.bytes())]);
+    let line = format!("bundle --root . --env DYLD_LIBRARY_PATH=/env --exclude libc++ {wheel}");
+    sandbox.run_json(&line).expect(0);
+    assert_eq!(
+        unpack(&sandbox, &wheel),
+        ["x.dylibs/libomp.dylib", "x/e.so"]
+    );
+}
+
+#[test]
+fn an_added_plugin_has_the_rpaths_of_its_app() {
+    let sandbox = Sandbox::new();
+    let library = "@rpath/libhelp.dylib";
+    sandbox.write("opt/x/libhelp.dylib", Macho::dylib(library).bytes());
+    sandbox.write(
+        "plug.so",
+        Macho::bundle().needs(library).padding(500).bytes(),
+    );
+    sandbox.write(
+        "A.app/Contents/MacOS/A",
+        Macho::executable().rpath("/opt/x").bytes(),
+    );
+    sandbox.write("A.app/Contents/Info.plist", info_plist("A", "11.0"));
+    sandbox
+        .run_json("bundle --root . A.app --add plug.so")
+        .expect(0);
+    super::assert_self_contained(&sandbox.path("A.app"));
+}
+
+#[test]
 fn an_app_is_given_stripped_libraries_and_bundles_under_their_own_names() {
     let Some(strip) = tool("clang-19")
         .and(tool("python3"))
