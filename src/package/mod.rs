@@ -36,7 +36,7 @@ pub use needs::{Asker, Need, oldest_tagged_system};
 pub use owners::owner_of;
 
 use crate::loader::{Loader, Machine, Subject};
-use crate::model::{Arch, Format, HostHint, Kind, Name, Promiser, System};
+use crate::model::{Arch, Format, HostHint, Kind, Name, Promiser, System, Version};
 use crate::target::{Target, Unpacking, identify_archive};
 
 /// A tree of files that is shipped as one. Each holds the real path of its top.
@@ -74,6 +74,11 @@ impl Promise {
     pub fn covers(&self, other: &Self) -> bool {
         let has = |wanted| self.systems.iter().any(|own| own.is_of_kind(wanted));
         other.systems.iter().all(has)
+    }
+
+    /// The oldest release that it names for a kind of machine.
+    pub fn release_for(&self, kind: &System) -> Option<Version> {
+        self.systems.iter().find(|own| own.is_of_kind(kind))?.oldest
     }
 
     /// Whether it says more than the architecture.

@@ -128,14 +128,8 @@ fn new_tag(
     files: &Files,
     kinds: &Promise,
 ) -> Promise {
-    if job.only_plat
-        && let Some(plat) = job.plat()
-        && plat.format() == Format::Elf
-        && kinds.format() == Format::Elf
-    {
-        return plat.clone();
-    }
-    let oldest = |kind: &System| {
+    let mut systems = Vec::new();
+    for kind in &kinds.systems {
         let mut needs = Vec::new();
         for file in &files.all {
             for image in &file.binary.images {
@@ -144,17 +138,30 @@ fn new_tag(
                 }
             }
         }
+        let asked = job.plat().and_then(|plat| plat.release_for(kind));
         let built_for = built_for(machine, process, job, files, kind);
-        package::oldest_tagged_system(kind.runtime, kind.arch, &needs, built_for)
-    };
-    Promise {
-        by: Promiser::WheelTag,
-        systems: kinds.systems.iter().map(oldest).collect(),
+        let mut system = package::oldest_tagged_system(kind.runtime, kind.arch, &needs, built_for);
+        // `--plat` may name a release between two policies.
+        if kind.runtime.format() == Format::Elf
+            && asked.is_some()
+            && (job.only_plat || asked < system.oldest)
+        {
+            system.oldest = asked;
+        }
+        systems.push(system);
     }
+    if job.only_plat
+        && let Some(plat) = job.plat()
+        && kinds.covers(plat)
+    {
+        systems.retain(|system| plat.systems.iter().any(|asked| system.is_of_kind(asked)));
+    }
+    let by = Promiser::WheelTag;
+    Promise { by, systems }
 }
 
-/// The release that the wheel was built for, by other evidence than its files: for a Mac the deployment target or
-/// `--only-plat`, and otherwise the C library of `--plat`, of the old tag or of the target.
+/// The release that the wheel was built for, by other evidence than its files. For a Mac that is the deployment target,
+/// which `--plat` overrules. Otherwise it is the C library of `--plat`, of the old tag or of the target.
 fn built_for(
     machine: &Machine,
     process: &Process,
@@ -162,30 +169,27 @@ fn built_for(
     files: &Files,
     kind: &System,
 ) -> Version {
-    let release = |promise: &Promise| {
-        let mut systems = promise.systems.iter();
-        systems
-            .find(|system| system.runtime == kind.runtime && system.arch == kind.arch)?
-            .oldest
-    };
+    let asked = job.plat().and_then(|plat| plat.release_for(kind));
     if kind.runtime.format() == Format::MachO {
-        let is_floor = |asked: &&Promise| job.only_plat || asked.by == Promiser::DeploymentTarget;
-        return job
+        let target = job
             .asked
             .iter()
-            .filter(is_floor)
-            .filter_map(release)
-            .max()
+            .find(|one| one.by == Promiser::DeploymentTarget);
+        let target = target
+            .and_then(|target| target.release_for(kind))
             .unwrap_or_default();
+        return match asked {
+            Some(asked) if job.only_plat || asked < target => asked,
+            _ => target,
+        };
     }
     let on_target = || {
         let loader = loader::for_runtime(kind.runtime);
         let graph = loader.load(machine, &process.without_symbols(), files.all[0]);
         graph.context.version
     };
-    let old = job.package.promise(machine);
-    let mut stated = job.plat().into_iter().chain(&old);
-    stated.find_map(release).unwrap_or_else(on_target)
+    let old = || job.package.promise(machine)?.release_for(kind);
+    asked.or_else(old).unwrap_or_else(on_target)
 }
 
 /// Plans the new `WHEEL`, and returns `output` under its new name.

@@ -93,7 +93,7 @@ pub enum RelocationRemark {
         client: Name,
         paths: Vec<Name>,
     },
-    /// What `--add` has copied, and a binary may open by its old path.
+    /// What has been copied, and a binary may look for in its old place.
     OpensOriginal {
         client: Name,
         paths: Vec<Name>,

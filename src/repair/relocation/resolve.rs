@@ -28,6 +28,8 @@ pub struct Member {
     pub needed_rpaths: HashSet<Name>,
     /// The rpaths through which a library was found that the tree will have.
     pub spent_rpaths: HashSet<Name>,
+    /// The real paths of the libraries that it links, and that are shipped.
+    pub libraries: BTreeSet<Name>,
     /// By the dependency's name.
     pub pins: BTreeMap<Name, Pin>,
     /// The libraries that it opens at run time, by the names that it asks for.
@@ -258,12 +260,11 @@ impl Resolver<'_> {
             for edge in graph.edges_of(client) {
                 let name = &edge.dependency.name;
                 let key = (sim.path(client).clone(), name.clone());
-                if let Some(own) = self.self_supplied.get(&key) {
+                if let Some(own) = self.self_supplied.get(&key).cloned() {
+                    self.member(&key.0).libraries.insert(own.clone());
                     // In a wheel, an edited file's run path comes before `LD_LIBRARY_PATH`.
                     if self.job.package.is_wheel() {
-                        self.needs
-                            .replacements
-                            .insert((key.0, key.1, Some(own.clone())));
+                        self.needs.replacements.insert((key.0, key.1, Some(own)));
                     }
                     continue;
                 }
@@ -273,6 +274,11 @@ impl Resolver<'_> {
                 match edge.library() {
                     Some(library) if self.is_wanted(sim, edge, library) => {
                         let is_member = self.take_library(sim, client, edge, library);
+                        if is_member {
+                            self.member(&key.0)
+                                .libraries
+                                .insert(sim.path(library).clone());
+                        }
                         if is_member && seen.insert(library) {
                             reached.push(library);
                         }

@@ -279,15 +279,17 @@ impl Resolver<'_> {
     /// Returns whether the folder is copied. A plug-in that does not load today is no reason to refuse the whole tree.
     pub fn bring_folder(&mut self, opener: &Opener, finder: &Name, folder: &Name) -> bool {
         let found_by = Some((finder.clone(), folder.relative_to(&finder.parent())));
-        if self
-            .job
-            .additions
-            .iter()
-            .any(|added| added.source == *folder)
-        {
-            self.needs
-                .folders
-                .insert(folder.clone(), Folder { found_by });
+        let mut additions = self.job.additions.iter();
+        if let Some(added) = additions.find(|added| added.source == *folder) {
+            // In a wheel the finder gets another name, by which it may not know itself.
+            if added.place.is_some() || !self.brings_along() {
+                self.reachable.leave_behind(finder, folder);
+            }
+            if added.place.is_none() {
+                self.needs
+                    .folders
+                    .insert(folder.clone(), Folder { found_by });
+            }
             return true;
         }
         let is_too_wide =
@@ -367,21 +369,24 @@ impl Resolver<'_> {
                 self.needs
                     .folders
                     .get(&real)
-                    .is_some_and(|folder| folder.found_by.is_some())
+                    .is_some_and(|folder| folder.found_by.is_some() && self.brings_along())
                     || self.job.scope.excludes(path)
             };
             let paths = outermost(
                 &self.machine.target,
                 paths.into_iter().filter(|path| !is_settled(path)),
             );
-            let is_added = |path: &Name| {
+            let is_copied = |path: &Name| {
                 let found = self.machine.target.lookup(path, Case::Exact);
                 let mut additions = self.job.additions.iter();
-                found.is_ok_and(|found| additions.any(|added| found.path.is_under(&added.source)))
+                found.is_ok_and(|found| {
+                    self.needs.members.contains_key(&found.path)
+                        || additions.any(|added| found.path.is_under(&added.source))
+                })
             };
-            let (added, paths): (Vec<Name>, Vec<Name>) = paths.into_iter().partition(is_added);
-            if !added.is_empty() {
-                let (client, paths) = (client.clone(), added);
+            let (copied, paths): (Vec<Name>, Vec<Name>) = paths.into_iter().partition(is_copied);
+            if !copied.is_empty() {
+                let (client, paths) = (client.clone(), copied);
                 remarks.push(RelocationRemark::OpensOriginal { client, paths });
             }
             if !paths.is_empty() {

@@ -170,7 +170,7 @@ impl Display for Obstacle {
             ),
             StripFailed { program, file, why } => write!(
                 f,
-                "`{program}` could not strip {file} ({why}); set STRIP to a strip for its platform, such as llvm-strip"
+                "`{program}` could not strip {file} ({why}); set STRIP to a strip that reads it, or leave --strip out"
             ),
             SeveralMetadataFolders => write!(
                 f,

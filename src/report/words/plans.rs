@@ -71,7 +71,7 @@ fn of_relocation(remark: &RelocationRemark) -> String {
             )
         }
         OpensOriginal { client, paths } => format!(
-            "{} has to be told where the copy is, since it has the old path compiled in: {}",
+            "copied, but {} may look for the original at run time unless it is told otherwise: {}",
             client.leaf(),
             all_of(paths)
         ),

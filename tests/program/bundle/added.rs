@@ -163,6 +163,26 @@ fn a_link_in_an_added_directory_opens_a_library_from_elsewhere() {
 }
 
 #[test]
+fn a_binary_that_holds_the_old_path_of_an_added_library_is_named() {
+    let Some(shop) = Workshop::new() else { return };
+    write_plugin(&shop.sandbox);
+    let plugin = shop
+        .sandbox
+        .path("vendor/plugins/libplug.so.1")
+        .display()
+        .to_string();
+    let wheel = shop.wheel_of_module("x", &opening(&format!("{plugin:?}")), "");
+    let run = shop
+        .sandbox
+        .run(["bundle", &wheel, "--add", &plugin])
+        .expect(0);
+    assert_says(
+        &run.stdout,
+        &["ext.abi3.so may look for the original", &plugin],
+    );
+}
+
+#[test]
 fn what_cannot_be_added_is_named_and_nothing_is_written() {
     let Some((sandbox, _)) = ElfSandbox::new().zip(tool("aarch64-linux-gnu-gcc")) else {
         return;

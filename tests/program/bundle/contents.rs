@@ -108,30 +108,36 @@ fn an_excluded_library_may_be_the_systems_once_the_builds_is_out_of_reach() {
 
 #[test]
 fn the_environment_does_not_displace_a_wheels_own_library() {
-    let Some(shop) = Workshop::new() else { return };
-    let sandbox = &shop.sandbox;
-    sandbox.library("own/libanswer.so", ANSWER, "");
-    sandbox.library("other/libanswer.so", "int answer(void) { return 7; }", "");
-    sandbox.library("build/libinner.so", INNER, "");
-    let flags = format!(
-        "-Lown -lanswer -Wl,--enable-new-dtags,-rpath,$ORIGIN {}",
-        shop.flags_for("build", "inner")
-    );
-    let files = [
-        ("x/ext.abi3.so", shop.module("", &flags)),
-        ("x/libanswer.so", sandbox.read("own/libanswer.so")),
-    ];
-    let other = sandbox.path("other").display().to_string();
-    let wheel = shop.bundle(
-        &shop.wheel("x", "linux_x86_64", &files),
-        &["--env", &format!("LD_LIBRARY_PATH={other}")],
-    );
-    shop.install(&[&wheel]);
-    let mut python = sandbox.real("venv/bin/python");
-    python
-        .args(["-Ic", "import x.ext; print(x.ext.answer())"])
-        .env("LD_LIBRARY_PATH", &other);
-    assert_eq!(Run::of(&mut python).expect(0).stdout, "42\n");
+    // Either the module needs the copy, or only its library does.
+    for is_direct in [true, false] {
+        let Some(shop) = Workshop::new() else { return };
+        let sandbox = &shop.sandbox;
+        sandbox.library("build/libinner.so", INNER, "");
+        let inner = shop.flags_for("build", "inner");
+        let (of_module, of_library) = if is_direct {
+            (&*inner, "")
+        } else {
+            ("", &*inner)
+        };
+        sandbox.library("own/libanswer.so", ANSWER, of_library);
+        sandbox.library("other/libanswer.so", "int answer(void) { return 7; }", "");
+        let flags = format!("-Lown -lanswer -Wl,--enable-new-dtags,-rpath,$ORIGIN {of_module}");
+        let files = [
+            ("x/ext.abi3.so", shop.module("", &flags)),
+            ("x/libanswer.so", sandbox.read("own/libanswer.so")),
+        ];
+        let other = sandbox.path("other").display().to_string();
+        let wheel = shop.bundle(
+            &shop.wheel("x", "linux_x86_64", &files),
+            &["--env", &format!("LD_LIBRARY_PATH={other}")],
+        );
+        shop.install(&[&wheel]);
+        let mut python = sandbox.real("venv/bin/python");
+        python
+            .args(["-Ic", "import x.ext; print(x.ext.answer())"])
+            .env("LD_LIBRARY_PATH", &other);
+        assert_eq!(Run::of(&mut python).expect(0).stdout, "42\n");
+    }
 }
 
 #[test]

@@ -95,6 +95,23 @@ fn the_new_tag_is_the_one_that_auditwheel_finds() {
 }
 
 #[test]
+fn the_new_tag_is_never_newer_than_the_one_that_was_asked_for() {
+    let Some(shop) = Workshop::new() else { return };
+    let wheel = wheel_of(
+        &shop,
+        "linux_x86_64",
+        needing(&shop, "libc.so.6", "GLIBC_2.29", ""),
+    );
+    for (asked, given) in [("2_30", "2_30"), ("2_34", "2_31")] {
+        let flags = format!("--plat manylinux_{asked}_x86_64");
+        assert_eq!(
+            new_tags(&shop, &wheel, &flags),
+            format!("manylinux_{given}_x86_64")
+        );
+    }
+}
+
+#[test]
 fn a_wheel_for_a_newer_system_than_this_one_is_tagged_all_the_same() {
     let Some(shop) = Workshop::new() else { return };
     let wheel = wheel_of(

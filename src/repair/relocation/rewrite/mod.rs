@@ -85,7 +85,7 @@ impl Rewriter<'_> {
         tidying.extend(renaming);
         if !is_required {
             // A file that cannot be edited, or only at the cost of its certificate or checksum, works as it is.
-            if !tidying.is_empty()
+            if (!tidying.is_empty() || self.leads_to_copies_by_runpath(&file))
                 && !keeps_certificate(self.job.consent, &file)
                 && checksum_file(draft.target(), self.new).is_none()
             {
@@ -124,6 +124,27 @@ impl Rewriter<'_> {
         } else {
             Vec::new()
         }
+    }
+
+    /// Whether `LD_LIBRARY_PATH` could displace one of a wheel's own libraries, and with it the copies below that.
+    fn leads_to_copies_by_runpath(&self, file: &Subject) -> bool {
+        let has_runpath = file.binary.images[0]
+            .elf()
+            .is_some_and(|elf| elf.has_runpath);
+        if !has_runpath || !self.job.copies_in || !self.job.package.is_wheel() {
+            return false;
+        }
+        let (mut reached, mut pending) = (HashSet::default(), vec![self.old]);
+        while let Some(client) = pending.pop() {
+            let libraries = self
+                .needs
+                .members
+                .get(client)
+                .into_iter()
+                .flat_map(|member| &member.libraries);
+            pending.extend(libraries.filter(|library| reached.insert(*library)));
+        }
+        reached.iter().any(|library| !self.job.scope.holds(library))
     }
 
     fn is_moved(&self) -> bool {
