@@ -106,6 +106,9 @@ impl Outcome {
     /// A line for each copied binary, and for each thing that a file loses.
     fn copies(&self, style: &Style) -> String {
         let mut text = String::new();
+        if !self.has_changes {
+            return text;
+        }
         for change in &self.proposal.repair.diff.changes {
             let place = self.place(change, style);
             if let Some(source) = &change.copy_of {

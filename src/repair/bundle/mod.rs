@@ -163,7 +163,13 @@ fn bundle_for(
     let tagged = tag::settle(&mut draft, process, job, &result.binaries, &mut report)?;
     if report.findings.iter().any(Finding::is_error) {
         about_originals(&mut draft, relocation, &relocated, &mut report.findings);
-        return Ok(Bundled::refused(report));
+        let mut refused = Bundled::refused(report);
+        // The system's build may be the one that lacks a symbol.
+        let remarks = relocated.remarks.into_iter();
+        refused.repair.remarks = remarks
+            .filter(|remark| matches!(remark, RelocationRemark::PrivateBuildLeftOut(_)))
+            .collect();
+        return Ok(refused);
     }
 
     if wheel::is_for_any(tagged.output.as_ref().unwrap_or(top)) {
@@ -322,8 +328,14 @@ fn finish(
 
 /// For a plan that was made in `from`, and is written to `to`.
 fn move_paths(repair: &mut Repair, from: &Name, to: &Name) {
-    let Repair { diff, report, .. } = repair;
+    let Repair {
+        diff,
+        report,
+        swaps,
+        ..
+    } = repair;
     let paths = (diff.changes.iter_mut().map(|change| &mut change.path))
+        .chain(swaps.iter_mut().map(|swap| &mut swap.new))
         .chain(report.images.iter_mut().map(|image| &mut image.path))
         .chain(
             report

@@ -1,6 +1,6 @@
 //! What `--add` ships: libraries that no load command names, and directories of them.
 
-use super::resolve::{Folder, Resolver};
+use super::resolve::{Folder, Needs, Resolver};
 use super::{Relocation, hints};
 use crate::diagnose::audit::{self, Inventory};
 use crate::loader::{Machine, Subject};
@@ -16,6 +16,12 @@ pub struct Addition {
     pub place: Option<Name>,
     pub is_directory: bool,
     pub binaries: Vec<Subject>,
+}
+
+impl Addition {
+    fn is_library(&self) -> bool {
+        !self.is_directory && self.binaries[0].binary.kind() != Kind::Executable
+    }
 }
 
 /// Fails on a binary that no process of the tree could load, or that only the system may supply.
@@ -59,6 +65,19 @@ pub fn called(machine: &Machine, additions: &[Addition], name: &Name) -> Option<
     })
 }
 
+/// The real paths of the added libraries that no member links or is led to.
+pub fn unreached<'a>(job: Relocation<'a>, needs: &'a Needs) -> impl Iterator<Item = &'a Name> {
+    let is_reached = |library: &Name| {
+        needs.members.values().any(|member| {
+            member.libraries.contains(library) || member.opens.values().any(|one| one == library)
+        })
+    };
+    let libraries = job.additions.iter().filter(|added| added.is_library());
+    libraries
+        .map(|added| &added.source)
+        .filter(move |library| !is_reached(library))
+}
+
 impl Resolver<'_> {
     pub fn take_additions(&mut self, process: &Process) {
         let mut process = process.clone();
@@ -91,8 +110,7 @@ impl Resolver<'_> {
         let members = &self.needs.members;
         let is_named = |name| members.values().any(|one| one.opens.contains_key(name));
         let unnamed: Vec<&Addition> = (self.job.additions.iter())
-            .filter(|added| !added.is_directory && !is_named(&added.name))
-            .filter(|added| added.binaries[0].binary.kind() != Kind::Executable)
+            .filter(|added| added.is_library() && !is_named(&added.name))
             .collect();
         for added in unnamed {
             for file in &self.job.inventory.binaries {

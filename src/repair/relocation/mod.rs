@@ -86,6 +86,7 @@ pub enum RelocationRemark {
     PrivateBuildLeftOut(Name),
     FolderCopied {
         from: Name,
+        /// From the top of the tree.
         to: Name,
     },
     /// What a binary may open at run time, outside the tree.
@@ -93,6 +94,8 @@ pub enum RelocationRemark {
         client: Name,
         paths: Vec<Name>,
     },
+    /// The places, from the top of the tree, of the added libraries that no rpath leads to.
+    OpenByPath(Vec<Name>),
     /// What has been copied, and a binary may look for in its old place.
     OpensOriginal {
         client: Name,
@@ -193,7 +196,7 @@ fn remarks(
 ) -> Vec<RelocationRemark> {
     let mut remarks = Vec::new();
     for (from, to) in &places.plugin_folders {
-        let (from, to) = (from.clone(), to.clone());
+        let (from, to) = (from.clone(), to.relative_to(job.package.top()));
         remarks.push(RelocationRemark::FolderCopied { from, to });
     }
     for same in Vec::from_iter(&needs.left_out).chunk_by(|one, other| one.0 == other.0) {
@@ -201,6 +204,12 @@ fn remarks(
             let names = same.iter().map(|(_, name)| name.clone()).collect();
             remarks.push(RelocationRemark::LeftOut(same[0].0, names));
         }
+    }
+    let unreached = added::unreached(job, needs)
+        .map(|library| places.of_member(library).relative_to(job.package.top()));
+    let unreached: Vec<Name> = unreached.collect();
+    if !unreached.is_empty() {
+        remarks.push(RelocationRemark::OpenByPath(unreached));
     }
     for (link, end) in &places.dropped_links {
         let framework = app::enclosing_framework(link);

@@ -70,6 +70,10 @@ fn of_relocation(remark: &RelocationRemark) -> String {
                 all_of(paths)
             )
         }
+        OpenByPath(places) => format!(
+            "a search by name, as by ctypes, will not find these; open them by their paths: {}",
+            all_of(places)
+        ),
         OpensOriginal { client, paths } => format!(
             "copied, but {} may look for the original at run time unless it is told otherwise: {}",
             client.leaf(),

@@ -43,7 +43,7 @@ fn a_module_opens_an_added_library_by_its_own_name() {
         "/lib/x86_64-linux-gnu/libgcc_s.so.1",
     ]);
     assert_says(&run.expect(2).stderr, &["from the system"]);
-    let named = shop.bundle(&named, &["--add", "vendor/plugins/libplug.so.1"]);
+    let named = shop.bundle(&named, &["--add", "vendor/plugins/libplug.so.1"].repeat(2));
     assert_eq!(
         paths(&shop.sandbox.read(&named)),
         ["x.libs/libplug.so.1", "x/ext.abi3.so"]
@@ -79,6 +79,18 @@ fn a_directory_makes_a_pure_wheel_one_for_its_platform() {
         "vendor/plugins/libplug.so.1 -Wl,-rpath,$ORIGIN",
     );
     let wheel = shop.wheel("x", "any", &[("x/__init__.py", Vec::new())]);
+    let run = sandbox.run([
+        "bundle",
+        "-nw",
+        "out",
+        &wheel,
+        "--add",
+        "vendor/libanswer.so",
+    ]);
+    assert_says(
+        &run.expect(0).stdout,
+        &["by their paths: x.libs/libanswer.so"],
+    );
     let wheel = shop.bundle(&wheel, &["--add", "vendor/plugins:x/more"]);
     assert_eq!(
         paths(&sandbox.read(&wheel)),

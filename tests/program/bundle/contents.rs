@@ -298,6 +298,15 @@ fn a_debian_library_comes_with_its_licenses_and_one_line_of_output() {
 }
 
 #[test]
+fn a_refusal_names_the_private_build_that_the_policy_leaves_out() {
+    let Some(shop) = Workshop::new() else { return };
+    shop.sandbox.library("build/libz.so.1", ANSWER, "");
+    let wheel = shop.wheel_of_module("x", "", &shop.flags_for("build", ":libz.so.1"));
+    let run = shop.sandbox.run(["bundle", "-w", "out", &wheel]).expect(1);
+    assert_says(&run.stdout, &["answer", "build/libz.so.1 is not shipped"]);
+}
+
+#[test]
 fn a_module_in_purelib_moves_in_with_its_copies() {
     let Some(shop) = Workshop::new() else { return };
     shop.sandbox.library("build/libanswer.so", ANSWER, "");

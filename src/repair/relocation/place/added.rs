@@ -17,8 +17,10 @@ impl Copier<'_, '_> {
             let place = self.place_of_added(added);
             self.taken.insert(added.name.case_folded());
             make_folder(self.draft, &place.parent())?;
-            if self.places.members.contains_key(&added.source) {
-                self.places.aliases.push((place, added.source.clone()));
+            if let Some(first) = self.places.members.get(&added.source) {
+                if *first != place {
+                    self.places.aliases.push((place, added.source.clone()));
+                }
                 continue;
             }
             self.copy_unless_there(FilePlan::of(added.binaries[0].file.clone()), &place)?;

@@ -52,7 +52,8 @@ impl Copier<'_, '_> {
             };
             let file = self.draft.machine().subject(&place).ok();
             let soname = file.and_then(|file| file.install_name().map(Name::leaf));
-            if soname.is_some_and(|soname| place.parent().join(soname) == alias)
+            if alias != place
+                && soname.is_some_and(|soname| place.parent().join(soname) == alias)
                 && let Some(plan) = self.draft.files().get(&place).cloned()
             {
                 self.copy_unless_there(plan, &alias)?;
