@@ -30,10 +30,11 @@ pub struct Deflater<'a> {
 }
 
 impl<'a> Deflater<'a> {
-    pub fn new(hold: &'a (dyn Fn(&[u8]) -> io::Result<Piece> + Sync)) -> Self {
+    /// `size` is how much content to expect.
+    pub fn new(size: u64, hold: &'a (dyn Fn(&[u8]) -> io::Result<Piece> + Sync)) -> Self {
         Self {
             hold,
-            buffer: Vec::new(),
+            buffer: Vec::with_capacity(size.min((WINDOW + BATCH) as u64) as usize),
             primer: 0,
             crc: flate2::Crc::new(),
             data: Data::default(),
@@ -117,7 +118,7 @@ mod tests {
             .collect();
         for len in [1, CHUNK, CHUNK + 1, BATCH, BATCH + 1] {
             let (content, hold) = (&whole[..len], |part: &[u8]| Ok(Piece::New(part.into())));
-            let mut deflater = Deflater::new(&hold);
+            let mut deflater = Deflater::new(len as u64, &hold);
             for piece in content.chunks(100_000) {
                 deflater.write(piece).unwrap();
             }

@@ -79,7 +79,7 @@ pub fn pack(
         .collect::<io::Result<_>>()?;
     let text = format!("{rows}{},,\n", csv_field(&record.name.to_text()));
     let hold = |bytes: &[u8]| target.hold(bytes);
-    let mut deflater = Deflater::new(&hold);
+    let mut deflater = Deflater::new(text.len() as u64, &hold);
     deflater.write(text.as_bytes())?;
     record.data = deflater.finish()?;
     let members: Vec<Member> = entries
@@ -169,7 +169,10 @@ fn finish_entry(
     }
     let is_compressed = compresses_all || planned.is_some() || !member.data.is_deflated;
     let hold = |bytes: &[u8]| target.hold(bytes);
-    let mut deflater = is_compressed.then(|| Deflater::new(&hold));
+    let size = planned
+        .as_ref()
+        .map_or(member.data.size, |file| file.id.len);
+    let mut deflater = is_compressed.then(|| Deflater::new(size, &hold));
     // The hash is taken afresh, since the old `RECORD` may be wrong.
     let mut hasher = Sha256::new();
     let take = &mut |bytes: &[u8]| {
@@ -178,7 +181,7 @@ fn finish_entry(
     };
     match planned {
         Some(file) => {
-            target.open(file)?.stream(0..file.id.len, take)?;
+            target.open(file)?.stream(0..size, take)?;
             member.mode = Some(REGULAR_FILE | file.mode & 0o777);
         }
         None => old.read(member, take)?,
