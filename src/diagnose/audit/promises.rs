@@ -139,7 +139,7 @@ impl<'a> Judge<'a> {
     /// A program may run translated, and a library may have a twin for the other system. Python has only one file to
     /// import.
     fn is_module(&self, file: &Subject) -> bool {
-        self.promise.by != Promiser::App && python::is_extension_module(file)
+        self.promise.by != Promiser::App && python::is_extension_module(self.files.machine, file)
     }
 
     /// One whose path names a platform is chosen by that.

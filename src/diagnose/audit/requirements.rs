@@ -10,7 +10,7 @@ use crate::package::{Asker, Need, Promise};
 
 /// The binaries that are shipped together.
 pub struct Files<'a> {
-    machine: &'a Machine,
+    pub(super) machine: &'a Machine,
     pub all: Vec<&'a Subject>,
     own_names: HashSet<&'a Name>,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use bstr::ByteSlice;
 
-use super::{MAX_SOURCE_SIZE, module_name};
+use super::{MAX_SOURCE_SIZE, entry_point_prefix, module_name};
 use crate::format::{python_source, strings};
 use crate::loader::{Machine, Subject};
 use crate::model::Name;
@@ -54,11 +54,7 @@ pub fn true_name(machine: &Machine, binary: &Name) -> Option<Name> {
     };
     let file = machine.subject(binary).ok()?;
     let symbols = machine.symbols(&file.file, &file.binary.images[0]).ok()?;
-    let prefix = if symbols.macho().is_some() {
-        "_PyInit_"
-    } else {
-        "PyInit_"
-    };
+    let prefix = entry_point_prefix(file.binary.format());
     if symbols.exports(&Name::concat(&[prefix.as_bytes(), &own])) {
         return None;
     }

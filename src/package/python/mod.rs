@@ -18,7 +18,7 @@ use regex::bytes::Regex;
 
 use super::{can_host, manylinux};
 use crate::loader::{Machine, Subject};
-use crate::model::{Arch, HostHint, Kind, Name, Runtime};
+use crate::model::{Arch, Format, HostHint, Kind, Name, Runtime};
 use crate::target::{Case, Target};
 
 /// SWIG writes sources of 8 MiB.
@@ -166,9 +166,21 @@ pub fn is_libpython(name: &Name) -> bool {
     is_framework || LIBRARY.is_match(&leaf)
 }
 
-/// Whether Python imports a file, as opposed to linking against it or running it.
-pub fn is_extension_module(file: &Subject) -> bool {
-    is_named_as_module(&file.file.path) || file.binary.kind() == Kind::Plugin
+/// Whether Python imports a file, as opposed to linking against it or running it. One that is called `NAME.so` is known
+/// by its entry point.
+pub fn is_extension_module(machine: &Machine, file: &Subject) -> bool {
+    let name = module_name(&file.file.path.leaf());
+    let entry_point = Name::concat(&[entry_point_prefix(file.binary.format()).as_bytes(), &name]);
+    is_named_as_module(&file.file.path)
+        || file.binary.kind() == Kind::Plugin
+        || machine.exports(&file.file, &file.binary.images[0], &entry_point)
+}
+
+fn entry_point_prefix(format: Format) -> &'static str {
+    match format {
+        Format::MachO => "_PyInit_",
+        Format::Elf => "PyInit_",
+    }
 }
 
 pub fn is_named_as_module(path: &Name) -> bool {

@@ -18,8 +18,8 @@ use crate::repair::relocation::Refusal;
 /// A release that meets every need, so that only architectures and C libraries are compared.
 const ANY_RELEASE: Version = Version::new(u32::MAX, 0);
 
-/// The package's own binaries to bundle. A Linux wheel may carry files for other processors or the other C library along. Fails if
-/// a binary contradicts the wheel's tag or an option.
+/// The package's own binaries to bundle. A Linux wheel may carry files for other processors or the other C library
+/// along. Fails if a binary contradicts the wheel's tag or an option.
 pub fn files_to_bundle(
     machine: &Machine,
     process: &Process,
@@ -101,7 +101,7 @@ pub fn kinds(
         {
             plat.clone()
         }
-        (None, _) => match untagged_kinds(job, binaries)? {
+        (None, _) => match untagged_kinds(machine, job, binaries)? {
             Some(kinds) => kinds,
             None => return Ok(None),
         },
@@ -127,7 +127,7 @@ fn with_libc(
     let mut systems = Vec::new();
     for system in &tag.systems {
         let native = || binaries.iter().filter(|file| suits(file, system));
-        let modules = native().filter(|file| python::is_extension_module(file));
+        let modules = native().filter(|file| python::is_extension_module(machine, file));
         let asked = plat.iter().flat_map(|plat| &plat.systems);
         let evidence: [BTreeSet<Runtime>; 4] = [
             modules.filter_map(runtime_of).collect(),
@@ -148,7 +148,11 @@ fn with_libc(
 
 /// For a wheel whose tag names no platform that has a policy. One that is tagged `any` and holds builds for several
 /// platforms chooses among them itself, and keeps its tag.
-fn untagged_kinds(job: &Job, binaries: &[Subject]) -> Result<Option<Promise>, Obstacle> {
+fn untagged_kinds(
+    machine: &Machine,
+    job: &Job,
+    binaries: &[Subject],
+) -> Result<Option<Promise>, Obstacle> {
     let top = job.package.top();
     if !wheel::is_for_any(top) {
         let tag = wheel::platform_tag(top);
@@ -158,7 +162,8 @@ fn untagged_kinds(job: &Job, binaries: &[Subject]) -> Result<Option<Promise>, Ob
         }
         return Ok(None);
     }
-    let has_modules = binaries.iter().any(python::is_extension_module);
+    let is_module = |file: &Subject| python::is_extension_module(machine, file);
+    let has_modules = binaries.iter().any(is_module);
     let has_other_builds = job.inventory.for_other_platforms.iter().any(|path| {
         python::is_named_as_module(path)
             || path.ends_in(&[".pyd"])
@@ -166,7 +171,7 @@ fn untagged_kinds(job: &Job, binaries: &[Subject]) -> Result<Option<Promise>, Ob
     });
     let deciding: Vec<&Subject> = binaries
         .iter()
-        .filter(|file| !has_modules || python::is_extension_module(file))
+        .filter(|file| !has_modules || is_module(file))
         .collect();
     let first = deciding[0];
     let mut runtimes = deciding.iter().copied().chain(binaries);

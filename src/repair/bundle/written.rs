@@ -56,8 +56,10 @@ pub fn plan(draft: &mut Draft, top: &Name, relocated: &Relocated) -> Result<Writ
         }
     }
     let target = draft.target();
-    let metadata = wheel::own_metadata_folder(target, top);
-    let (Some(metadata), false) = (metadata, copies.is_empty()) else {
+    if copies.is_empty() {
+        return Ok(written);
+    }
+    let Some(metadata) = wheel::own_metadata_folder(target, top) else {
         return Ok(written);
     };
     let sources: Vec<&Name> = copies.iter().map(|copy| &copy.source).collect();

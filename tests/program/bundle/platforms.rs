@@ -17,8 +17,12 @@ fn workshop() -> Option<Workshop> {
 /// A library for a target triple that links nothing.
 fn bare(shop: &Workshop, triple: &str) -> Vec<u8> {
     let flags = format!("-target {triple} -fuse-ld=lld -shared -fPIC -nostdlib");
-    shop.sandbox
-        .compile("clang-19", "built", "int f(void) { return 0; }", &flags);
+    shop.sandbox.compile(
+        "clang-19",
+        "built",
+        "int PyInit_m(void) { return 0; }",
+        &flags,
+    );
     shop.sandbox.read("built")
 }
 
@@ -213,6 +217,11 @@ fn the_architecture_is_that_of_the_old_tag() {
                 ("x/m.abi3.so", arm.clone()),
                 ("x/libcore.so", intel.clone()),
             ],
+            "",
+        ),
+        (
+            "linux_x86_64",
+            vec![("x/m.so", arm.clone()), ("x/libcore.so", intel.clone())],
             "",
         ),
         ("linux_aarch64", vec![(for_intel, arm.clone())], ""),
