@@ -139,7 +139,7 @@ fn new_tag(
             }
         }
         let asked = job.plat().and_then(|plat| plat.release_for(kind));
-        let built_for = built_for(machine, process, job, files, kind);
+        let built_for = built_for(machine, process, job, files, kind, asked);
         let mut system = package::oldest_tagged_system(kind.runtime, kind.arch, &needs, built_for);
         // `--plat` may name a release between two policies.
         if kind.runtime.format() == Format::Elf
@@ -168,8 +168,8 @@ fn built_for(
     job: &Job,
     files: &Files,
     kind: &System,
+    asked: Option<Version>,
 ) -> Version {
-    let asked = job.plat().and_then(|plat| plat.release_for(kind));
     if kind.runtime.format() == Format::MachO {
         let target = job
             .asked

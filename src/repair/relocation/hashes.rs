@@ -47,15 +47,9 @@ impl Hashes {
     /// What goes into a copy's name. It covers the copies below it as well: a process takes the first library of a name
     /// that it meets, and with it that one's dependencies.
     pub(super) fn for_name(&self, needs: &Needs, library: &Name) -> Option<String> {
-        let (mut reached, mut pending) = (BTreeSet::from([library]), vec![library]);
-        while let Some(client) = pending.pop() {
-            let below = needs
-                .members
-                .get(client)
-                .into_iter()
-                .flat_map(|member| member.pins.values().map(|pin| &pin.library));
-            pending.extend(below.filter(|path| reached.insert(path)));
-        }
+        let mut reached = needs.below(library, |member| {
+            member.pins.values().map(|pin| &pin.library)
+        });
         reached.remove(library);
         let below: BTreeSet<[u8; 32]> = reached
             .into_iter()

@@ -155,7 +155,6 @@ impl Resolver<'_> {
         self.needs
             .from_elsewhere
             .insert(edge.dependency.name.clone());
-        let is_for_wheel = self.job.copies_in && self.job.package.is_wheel();
         for (owner, entry) in ways_to(sim, edge) {
             // A wheel is installed elsewhere, where anybody might own a directory of the build's name.
             let is_of_build = match sim.loader.anchor(&entry) {
@@ -163,7 +162,7 @@ impl Resolver<'_> {
                 Anchor::WorkingDirectory => true,
                 _ => !self.holds(&owner),
             };
-            if is_for_wheel && is_of_build {
+            if self.job.bundles_wheel() && is_of_build {
                 self.needs.left_to_user.insert(edge.dependency.name.clone());
             } else {
                 self.keep_rpath(&owner, &entry);

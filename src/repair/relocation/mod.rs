@@ -62,6 +62,13 @@ pub struct Relocation<'a> {
     pub strip: Option<&'a OsStr>,
 }
 
+impl Relocation<'_> {
+    /// Whether libraries are copied into a wheel.
+    fn bundles_wheel(&self) -> bool {
+        self.copies_in && self.package.is_wheel()
+    }
+}
+
 #[derive(Default)]
 pub struct Relocated {
     /// Every member's new path, by its old one.
@@ -199,8 +206,8 @@ fn remarks(
         let (from, to) = (from.clone(), to.relative_to(job.package.top()));
         remarks.push(RelocationRemark::FolderCopied { from, to });
     }
-    for same in Vec::from_iter(&needs.left_out).chunk_by(|one, other| one.0 == other.0) {
-        if job.copies_in {
+    if job.copies_in {
+        for same in Vec::from_iter(&needs.left_out).chunk_by(|one, other| one.0 == other.0) {
             let names = same.iter().map(|(_, name)| name.clone()).collect();
             remarks.push(RelocationRemark::LeftOut(same[0].0, names));
         }

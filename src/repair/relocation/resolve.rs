@@ -77,6 +77,22 @@ pub struct Needs {
     pub failures: Vec<Finding>,
 }
 
+impl Needs {
+    /// Every library that `client` leads to, at any depth. `next` gives those that one member leads to.
+    pub fn below<'a, Libraries: Iterator<Item = &'a Name>>(
+        &'a self,
+        client: &'a Name,
+        next: impl Fn(&'a Member) -> Libraries,
+    ) -> BTreeSet<&'a Name> {
+        let (mut reached, mut pending) = (BTreeSet::new(), vec![client]);
+        while let Some(client) = pending.pop() {
+            let libraries = self.members.get(client).into_iter().flat_map(&next);
+            pending.extend(libraries.filter(|library| reached.insert(*library)));
+        }
+        reached
+    }
+}
+
 pub struct Resolver<'a> {
     pub machine: &'a Machine,
     pub job: Relocation<'a>,
@@ -273,13 +289,12 @@ impl Resolver<'_> {
                 }
                 match edge.library() {
                     Some(library) if self.is_wanted(sim, edge, library) => {
-                        let is_member = self.take_library(sim, client, edge, library);
-                        if is_member {
-                            self.member(&key.0)
-                                .libraries
-                                .insert(sim.path(library).clone());
+                        if !self.take_library(sim, client, edge, library) {
+                            continue;
                         }
-                        if is_member && seen.insert(library) {
+                        let member = self.member(&key.0);
+                        member.libraries.insert(sim.path(library).clone());
+                        if seen.insert(library) {
                             reached.push(library);
                         }
                     }

@@ -258,9 +258,7 @@ impl Resolver<'_> {
                 self.queue(&opener.host, member.clone());
                 self.member(&opener.path).opens.insert(name.clone(), member);
             }
-            (None, Some(rpath)) if !self.job.package.is_wheel() || !self.job.copies_in => {
-                self.keep_for_dlopen(rpath)
-            }
+            (None, Some(rpath)) if !self.job.bundles_wheel() => self.keep_for_dlopen(rpath),
             (None, _) => self
                 .reachable
                 .leave_behind(&opener.path, &library.parent().join(name)),

@@ -28,7 +28,7 @@ impl Resolver<'_> {
 
     /// A library there stays in reach: through its shipped copy, or else through the rpath.
     pub fn settle_searched_folders(&mut self) {
-        let is_bundled_wheel = self.job.copies_in && self.job.package.is_wheel();
+        let is_bundled_wheel = self.job.bundles_wheel();
         for (folder, searches) in std::mem::take(&mut self.reachable.searched) {
             if self
                 .needs

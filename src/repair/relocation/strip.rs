@@ -17,9 +17,12 @@ use crate::target::{FileSource, Rewrite, Rewritten, Source, Target};
 
 /// Takes the debug information and the local symbols out of a copy, if the job asks for that.
 pub fn apply(machine: &Machine, job: Relocation, plan: &mut FilePlan) -> Result<(), Obstacle> {
-    let (Some(program), None) = (job.strip, &plan.stripped) else {
+    let Some(program) = job.strip else {
         return Ok(());
     };
+    if plan.stripped.is_some() {
+        return Ok(());
+    }
     let path = &plan.origin.path;
     let library = machine
         .subject(path)

@@ -118,8 +118,7 @@ impl Rewriter<'_> {
 
     /// What goes with any edit to an ELF file in a wheel. `LD_LIBRARY_PATH` must not displace the wheel's own libraries.
     fn edits_for_wheel(&self, file: &Subject) -> Vec<Edit> {
-        if self.job.copies_in && self.job.package.is_wheel() && file.binary.format() == Format::Elf
-        {
+        if self.job.bundles_wheel() && file.binary.format() == Format::Elf {
             vec![Edit::ForceRpath, Edit::ClearOldTables]
         } else {
             Vec::new()
@@ -131,19 +130,10 @@ impl Rewriter<'_> {
         let has_runpath = file.binary.images[0]
             .elf()
             .is_some_and(|elf| elf.has_runpath);
-        if !has_runpath || !self.job.copies_in || !self.job.package.is_wheel() {
+        if !has_runpath || !self.job.bundles_wheel() {
             return false;
         }
-        let (mut reached, mut pending) = (HashSet::default(), vec![self.old]);
-        while let Some(client) = pending.pop() {
-            let libraries = self
-                .needs
-                .members
-                .get(client)
-                .into_iter()
-                .flat_map(|member| &member.libraries);
-            pending.extend(libraries.filter(|library| reached.insert(*library)));
-        }
+        let reached = self.needs.below(self.old, |member| member.libraries.iter());
         reached.iter().any(|library| !self.job.scope.holds(library))
     }
 

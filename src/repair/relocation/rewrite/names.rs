@@ -29,7 +29,7 @@ impl Rewriter<'_> {
                 edits.push(Edit::SetInstallName(new));
             }
         }
-        if self.job.copies_in && self.job.package.is_wheel() {
+        if self.job.bundles_wheel() {
             let image = &file.binary.images[0];
             for old in image.dependencies.iter().map(|need| &need.name) {
                 let new = manylinux::policys_name(loader.runtime(), image.arch, old);
@@ -44,10 +44,10 @@ impl Rewriter<'_> {
 
     /// No load depends on an install name that is a path of the build machine. It matters to what is linked later.
     pub(super) fn tidier_install_name(&self, file: &Subject, is_edited: bool) -> Option<Edit> {
-        let (loader, old) = (
-            file.loader(),
-            file.install_name().filter(|_| !self.is_moved())?,
-        );
+        if self.is_moved() {
+            return None;
+        }
+        let (loader, old) = (file.loader(), file.install_name()?);
         let is_build_machines = match loader.anchor(old) {
             Anchor::Absolute => {
                 !(old.is_under(builds::PLACEHOLDER_FOLDER)
