@@ -9,9 +9,9 @@ use std::{env, fs, io};
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
     if cfg!(target_os = "linux") && env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "macos") {
-        let folder = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets it"));
-        fs::write(folder.join("libacl.a"), "!<arch>\n")?;
-        println!("cargo::rustc-link-search=native={}", folder.display());
+        let dir = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets it"));
+        fs::write(dir.join("libacl.a"), "!<arch>\n")?;
+        println!("cargo::rustc-link-search=native={}", dir.display());
     }
     Ok(())
 }

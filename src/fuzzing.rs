@@ -7,7 +7,7 @@ pub use crate::loader::dyld::validate::refusal;
 pub use crate::package::PLAIN;
 pub use crate::report::worded::findings as worded_findings;
 pub use crate::report::words::shell::Shell;
-pub use crate::target::{Case, EntryKind, Rewrite, Rewritten, Source, Target};
+pub use crate::vfs::{Case, EntryKind, Rewrite, Rewritten, Source, Target};
 pub use crate::write::journal::JournaledChange;
 
 /// Apart, since `format` has modules of the same names.

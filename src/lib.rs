@@ -39,7 +39,7 @@ mod ops;
 mod package;
 mod repair;
 mod report;
-mod target;
+mod vfs;
 mod write;
 
 pub use api::{

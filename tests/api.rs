@@ -159,10 +159,10 @@ fn results_cross_threads() {
 #[test]
 fn the_process_keeps_its_limits_and_its_choice_of_threads() {
     use rustix::process::{Resource, getrlimit};
-    let folder = tempfile::tempdir().unwrap();
+    let dir = tempfile::tempdir().unwrap();
     let mut options = Options::default();
-    options.state_dir = Some(folder.path().join("state"));
-    options.output = Some(folder.path().join("copy"));
+    options.state_dir = Some(dir.path().join("state"));
+    options.output = Some(dir.path().join("copy"));
     let (tree, limit) = ([fixture("bazel-tree")], getrlimit(Resource::Nofile));
     dyldoc::check(&tree, &options).unwrap();
     dyldoc::fix(&tree, &options).unwrap().commit().unwrap();

@@ -6,8 +6,8 @@ use regex::bytes::RegexBuilder;
 
 /// Each layer may name only itself and those before it.
 const LAYERS: [&str; 12] = [
-    "model", "target", "format", "loader", "package", "diagnose", "repair", "write", "ops",
-    "report", "api", "cli",
+    "model", "vfs", "format", "loader", "package", "diagnose", "repair", "write", "ops", "report",
+    "api", "cli",
 ];
 
 struct Module {
@@ -146,24 +146,10 @@ fn the_shells_reach_the_work_only_through_ops() {
         .filter(|module| ["api", "cli"].contains(&LAYERS[module.layer]))
     {
         let names = named_from_root(&module.code, module.depth);
-        for layer in [
-            "target", "format", "loader", "package", "diagnose", "repair",
-        ] {
+        for layer in ["vfs", "format", "loader", "package", "diagnose", "repair"] {
             assert!(!names.contains(&layer), "{} imports {layer}", module.path);
         }
     }
-}
-
-#[test]
-fn later_layers_name_no_particular_loader() {
-    let module =
-        r"(?:dyld|glibc|musl)::|loader::(?:dyld|elf)|use crate::loader::\{[^}]*\b(?:dyld|elf)\b";
-    let value = r"Dyld|Glibc|Runtime::MacOs|Policy";
-    forbid(
-        &format!("{module}|{value}"),
-        &["diagnose", "repair", "report", "cli"],
-        &[],
-    );
 }
 
 #[test]

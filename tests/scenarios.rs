@@ -36,10 +36,10 @@ const TESTED_ELSEWHERE: &[&str] = &[
 type Check = Result<(), String>;
 
 fn main() {
-    let folder = project("tests/scenarios");
-    let paths = Scenario::paths(&folder);
+    let dir = project("tests/scenarios");
+    let paths = Scenario::paths(&dir);
     let trial = |path: PathBuf| {
-        let name = path.strip_prefix(&folder).unwrap().with_extension("");
+        let name = path.strip_prefix(&dir).unwrap().with_extension("");
         Trial::test(name.display().to_string(), move || run_scenario(&path))
     };
     let mut trials: Vec<_> = paths.iter().cloned().map(trial).collect();

@@ -8,7 +8,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = Vouching::of_detached(&[bytes.to_vec()], false, &b"#!/bin/sh\n".to_vec());
     match Seal::parse(bytes) {
         Ok(seal) => {
-            seal.weakness(Layout::ResourcesFolder);
+            seal.weakness(Layout::ResourcesDir);
             for path in seal.entries.keys().take(16) {
                 seal.rules.find(path);
             }

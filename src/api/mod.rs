@@ -44,12 +44,12 @@ pub fn why_log(log: impl Read, options: &Options) -> Result<Report, Error> {
     on_own_threads(|| Ok(Report::new(&ops::why_log(&log, options)?)))
 }
 
-/// Audits every slice of every binary in files, folders, bundles and wheels. Like `dyldoc check`, except that it reads
+/// Audits every slice of every binary in files, directories, bundles and wheels. Like `dyldoc check`, except that it reads
 /// only the configuration file that [`Options::config`] names.
 ///
 /// # Errors
 ///
-/// If an option is invalid, or one of `paths` cannot be used. An unreadable file inside a folder is a finding.
+/// If an option is invalid, or one of `paths` cannot be used. An unreadable file inside a directory is a finding.
 ///
 /// # Examples
 ///
@@ -74,7 +74,7 @@ pub fn check(
     })
 }
 
-/// Plans the smallest repairs for files and folders, and proves them by loading again. Nothing is written until
+/// Plans the smallest repairs for files and directories, and proves them by loading again. Nothing is written until
 /// [`Plan::commit`]. Like `dyldoc fix`.
 ///
 /// # Errors
@@ -97,7 +97,7 @@ pub fn fix(
     on_own_threads(|| ops::fix(&paths, options, NO_PROGRESS).map(Plan::new))
 }
 
-/// Plans to copy outside libraries into an app, wheel or folder, and to make it relocatable. Nothing is written until
+/// Plans to copy outside libraries into an app, wheel or directory, and to make it relocatable. Nothing is written until
 /// [`Plan::commit`]. Like `dyldoc bundle`.
 ///
 /// # Errors
@@ -131,7 +131,7 @@ pub fn bundle(path: impl AsRef<Path>, options: &Options) -> Result<Plan, Error> 
 ///
 /// ```
 /// let mut options = dyldoc::Options::default();
-/// options.state_dir = Some("a-folder-with-no-journal".into());
+/// options.state_dir = Some("a-directory-with-no-journal".into());
 /// let error = dyldoc::undo(&options).unwrap_err();
 /// assert_eq!(error.kind(), dyldoc::ErrorKind::NothingToUndo);
 /// ```

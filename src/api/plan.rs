@@ -51,9 +51,9 @@ impl Plan {
     /// # Examples
     ///
     /// ```
-    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let dir = tempfile::tempdir().unwrap();
     /// let mut options = dyldoc::Options::default();
-    /// let copy = folder.path().join("gen_ops");
+    /// let copy = dir.path().join("gen_ops");
     /// options.output = Some(copy.clone());
     /// options.no_journal = true;
     /// # options.arch = Some("arm64".into());

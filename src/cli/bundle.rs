@@ -11,7 +11,7 @@ use crate::report::plan::Outcome;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An .app, a wheel or a folder; with -w, any number of wheels
+    /// An .app, a wheel or a directory; with -w, any number of wheels
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Write each wheel into DIR, under its truest tag

@@ -20,7 +20,7 @@ enum Format {
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Binaries, folders, bundles, wheels and other archives
+    /// Binaries, directories, bundles, wheels and other archives
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Fail whatever would not work on a clean machine, after it is moved

@@ -10,8 +10,8 @@ const MOST_OPEN_FILES: u64 = if cfg!(target_os = "macos") {
     1 << 20
 };
 
-/// Raises the soft limit as far as is allowed, because a write keeps a descriptor open for each folder that it locks.
-/// A Mac starts with 256. If this fails, fewer folders are locked.
+/// Raises the soft limit as far as is allowed, because a write keeps a descriptor open for each directory that it locks.
+/// A Mac starts with 256. If this fails, fewer directories are locked.
 ///
 /// `run` must not call it, because its child would inherit the limit.
 pub fn allow_many_open_files() {

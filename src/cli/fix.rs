@@ -11,7 +11,7 @@ use crate::report::words::issues;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Binaries, folders and bundles
+    /// Binaries, directories and bundles
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
@@ -21,7 +21,7 @@ pub struct Args {
     /// Check the hash of every signed page, not only of the headers
     #[arg(long)]
     deep: bool,
-    /// Repair folders for a clean machine: use only their own libraries, by relative paths, and drop rpaths that lead
+    /// Repair directories for a clean machine: use only their own libraries, by relative paths, and drop rpaths that lead
     /// elsewhere
     #[arg(long)]
     portable: bool,

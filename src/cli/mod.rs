@@ -45,11 +45,11 @@ enum Command {
     Tree(tree::Args),
     /// Print what a file says: architectures, names, rpaths, OS and SDK, signature, header room
     Show(show::Args),
-    /// Audit files, folders, bundles and wheels, in every architecture
+    /// Audit files, directories, bundles and wheels, in every architecture
     Check(check::Args),
     /// Plan repairs, prove them by loading again, and apply them
     Fix(fix::Args),
-    /// Copy outside libraries into an app, wheel or folder, and make it relocatable
+    /// Copy outside libraries into an app, wheel or directory, and make it relocatable
     Bundle(bundle::Args),
     /// Start a build tool whose libraries the loader cannot find
     Run(run::Args),

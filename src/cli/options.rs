@@ -113,7 +113,7 @@ pub struct ConfigArgs {
     /// Leave out the findings with this code or main cause; fix and bundle waive only what is unchecked
     #[arg(long, value_name = "CODE", value_delimiter = ',')]
     allow: Vec<Code>,
-    /// The settings to read [default: the nearest dyldoc.toml, from the current folder upwards]
+    /// The settings to read [default: the nearest dyldoc.toml, from the current directory upwards]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 }
@@ -134,9 +134,9 @@ impl ConfigArgs {
     }
 }
 
-/// For people, paths are given from the current folder. For programs they stay absolute.
+/// For people, paths are given from the current directory. For programs they stay absolute.
 pub fn style(options: &Options, is_for_people: bool, verbose: bool) -> Style {
-    let here = ops::current_folder().filter(|_| is_for_people);
+    let here = ops::current_dir().filter(|_| is_for_people);
     // Reports show the target's paths, while commands name this machine's.
     let is_this_machine = options
         .root
@@ -144,7 +144,7 @@ pub fn style(options: &Options, is_for_people: bool, verbose: bool) -> Style {
         .is_none_or(|root| root.canonicalize().is_ok_and(|root| root == *"/"));
     Style {
         shown_from: here.clone().filter(|_| is_this_machine),
-        shell: Shell { folder: here },
+        shell: Shell { dir: here },
         ..output::style(verbose)
     }
 }

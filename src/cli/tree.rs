@@ -19,7 +19,7 @@ enum Format {
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A program, library or plug-in, or an .app or .framework folder
+    /// A program, library or plug-in, or an .app or .framework directory
     file: PathBuf,
     /// Show every link with its full path, every candidate, and what the system's libraries need
     #[arg(short, long)]

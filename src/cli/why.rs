@@ -14,7 +14,7 @@ use crate::report::{Style, findings, graph, worded};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A program, library or plug-in, or an .app or .framework folder; with LIBRARY, also any folder or archive
+    /// A program, library or plug-in, or an .app or .framework directory; with LIBRARY, also any directory or archive
     /// [default: the entry point of an image that is the --root]
     #[arg(group = "subject", required_unless_present_any = ["root", "log", "import", "dlopen"])]
     file: Option<PathBuf>,

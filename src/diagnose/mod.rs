@@ -29,7 +29,7 @@ use surroundings::Surroundings;
 
 use crate::loader::{self, Loader, Machine};
 use crate::model::*;
-use crate::target::Target;
+use crate::vfs::Target;
 
 /// In a search that passed its limit, only this many failures get a cause. Each has thousands of candidates.
 const MAX_EXPLAINED_WHEN_CUT_SHORT: usize = 4;
@@ -82,12 +82,14 @@ impl<'a> Simulation<'a> {
 
     /// The file at a path that may be relative, found as the loader would find it.
     pub fn file(&self, path: &Name) -> Option<FileRef> {
-        self.target()
-            .file(&self.process.absolute(path), self.loader.letter_case())
+        self.target().file(
+            &self.process.absolute(path),
+            self.loader.constants().letter_case,
+        )
     }
 
-    fn real_folder(&self, path: &Name) -> Option<Name> {
-        self.target().folder(&self.process.absolute(path))
+    fn real_dir(&self, path: &Name) -> Option<Name> {
+        self.target().dir(&self.process.absolute(path))
     }
 
     /// The absolute path that one of `owner`'s rpaths or names stands for.
@@ -124,7 +126,7 @@ impl<'a> Simulation<'a> {
         )
     }
 
-    /// Whether the user named a file, or a folder that holds it.
+    /// Whether the user named a file, or a directory that holds it.
     fn is_named(&self, path: &Name) -> bool {
         *path == self.graph.context.subject || self.scope.holds(path)
     }
@@ -181,9 +183,9 @@ pub fn locate(sim: Simulation, client: NodeId, name: &Name) -> Option<Name> {
     locate::usable_library(sim, client, name)
 }
 
-/// [`locate`], in the `--search` folders alone.
+/// [`locate`], in the `--search` directories alone.
 pub fn offered(sim: Simulation, client: NodeId, name: &Name) -> Option<Name> {
-    let is_offered = |path: &Name| sim.scope.search.iter().any(|folder| path.is_under(folder));
+    let is_offered = |path: &Name| sim.scope.search.iter().any(|dir| path.is_under(dir));
     locate::usable_libraries(sim, client, name).find(is_offered)
 }
 
@@ -233,7 +235,7 @@ fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
             .iter_mut()
             .for_each(|finding| finding.remedies.clear());
         let finding = sim.finding(Issue::SearchCutShort { limit }, &context.subject);
-        findings.push(finding.advising(Advice::Build(BuildChange::FewerFolders)));
+        findings.push(finding.advising(Advice::Build(BuildChange::FewerDirs)));
     }
     findings.sort_by_key(Finding::severity);
     findings

@@ -21,7 +21,6 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    #[cfg(feature = "cli")]
     pub fn as_str(&self) -> &str {
         self.glob.as_str()
     }

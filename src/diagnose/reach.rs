@@ -10,7 +10,7 @@ use super::Simulation;
 use crate::loader::{self, Anchor};
 use crate::model::{Edge, Name, NodeId, Rule};
 use crate::package::Package;
-use crate::target::{Case, Entry, Target};
+use crate::vfs::{Case, Entry, Target};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reach {
@@ -125,20 +125,20 @@ impl<'a> Simulation<'a> {
         Trees {
             target: self.target(),
             tops: &self.scope.trees,
-            case: self.loader.letter_case(),
+            case: self.loader.constants().letter_case,
         }
     }
 
     /// The real directory that `@loader_path` or `$ORIGIN` stands for. ELF takes that of the link that it opened.
     pub fn origin_of(&self, image: NodeId) -> Name {
         let node = &self.graph.nodes[image];
-        let opened_in = self.target().folder(&node.folder);
+        let opened_in = self.target().dir(&node.dir);
         opened_in.unwrap_or_else(|| node.path.parent())
     }
 
     /// Where one of `owner`'s entries leads in any process.
     pub fn classify(&self, owner: NodeId, entry: &Name) -> Reach {
-        let is_hosts = matches!(self.loader.anchor(entry), Anchor::ExecutablesFolder(_))
+        let is_hosts = matches!(self.loader.anchor(entry), Anchor::ExecutablesDir(_))
             && self.graph.context.executable != Some(owner);
         if is_hosts {
             return Reach::DependsOnHost;
@@ -149,11 +149,11 @@ impl<'a> Simulation<'a> {
     /// [`Self::classify`], for a file that may also be opened through one of `links`. An entry may be meant for that.
     pub fn classify_behind(&self, links: &[Name], owner: NodeId, entry: &Name) -> Reach {
         let reach = self.classify(owner, entry);
-        let (Anchor::OwnFolder(way), false) = (self.loader.anchor(entry), reach.moves_with_tree())
+        let (Anchor::OwnDir(way), false) = (self.loader.anchor(entry), reach.moves_with_tree())
         else {
             return reach;
         };
-        let is_there = |place: &Name| self.target().folder(place).is_some();
+        let is_there = |place: &Name| self.target().dir(place).is_some();
         (links.iter())
             .map(|link| self.trees().follow(&link.parent(), way))
             .find(|other| other.moves_with_tree() && other.place().is_some_and(is_there))
@@ -172,20 +172,20 @@ impl<'a> Simulation<'a> {
                 self.loader.is_system(place) || self.loader.is_system(&expanded.normalized())
             }),
             Anchor::WorkingDirectory => trees.follow_absolute(&expanded, |_| false),
-            Anchor::ExecutablesFolder(way) => match self.graph.context.executable {
+            Anchor::ExecutablesDir(way) => match self.graph.context.executable {
                 Some(executable) => trees.follow(&self.origin_of(executable), way),
                 None => Reach::DependsOnHost,
             },
-            Anchor::OwnFolder(written) => {
+            Anchor::OwnDir(written) => {
                 let node = &self.graph.nodes[owner];
-                let way = expanded.after(&node.folder).unwrap_or(written);
-                let (origin, own_folder) = (self.origin_of(owner), node.path.parent());
+                let way = expanded.after(&node.dir).unwrap_or(written);
+                let (origin, own_dir) = (self.origin_of(owner), node.path.parent());
                 let reach = trees.follow(&origin, way);
-                if origin == own_folder || reach.moves_with_tree() {
+                if origin == own_dir || reach.moves_with_tree() {
                     return reach;
                 }
                 // It was opened through a link, and the entry may be meant for when it is opened by its own path.
-                Some(trees.follow(&own_folder, way))
+                Some(trees.follow(&own_dir, way))
                     .filter(Reach::moves_with_tree)
                     .unwrap_or(reach)
             }
@@ -210,8 +210,8 @@ mod tests {
     #[test]
     fn a_path_moves_with_its_tree_only_if_it_never_leaves() {
         let root = tempfile::tempdir().unwrap();
-        for folder in ["dist/bin", "dist/lib/deep", "other/plugins"] {
-            std::fs::create_dir_all(root.path().join(folder)).unwrap();
+        for dir in ["dist/bin", "dist/lib/deep", "other/plugins"] {
+            std::fs::create_dir_all(root.path().join(dir)).unwrap();
         }
         for (link, text) in [
             ("dist/short", "lib/deep"),

@@ -5,9 +5,9 @@ use std::cell::OnceCell;
 use super::Simulation;
 use crate::model::{Name, NodeId};
 use crate::package::{app, bazel, builds, managers};
-use crate::target::FolderIndex;
+use crate::vfs::DirIndex;
 
-/// With fewer rpaths than this, asking each folder for a name is quicker than listing them.
+/// With fewer rpaths than this, asking each directory for a name is quicker than listing them.
 const FEWEST_TO_INDEX: usize = 32;
 
 pub struct Rpath<'a> {
@@ -15,11 +15,11 @@ pub struct Rpath<'a> {
     pub entry: &'a Name,
     /// Where it leads, as an absolute path. `None` if a token's value is not known.
     pub place: Option<Name>,
-    /// The real folder there.
-    pub folder: Option<Name>,
-    /// The real folder that it was meant to name, if it is misspelt or relative.
+    /// The real directory there.
+    pub dir: Option<Name>,
+    /// The real directory that it was meant to name, if it is misspelt or relative.
     pub meant: Option<Name>,
-    /// It leads nowhere, and looks like several folders in one entry.
+    /// It leads nowhere, and looks like several directories in one entry.
     pub is_list: bool,
     pub is_relative: bool,
     /// The length of the token of another loader that it starts with.
@@ -41,8 +41,8 @@ pub struct Rpaths<'a> {
 
 struct Own<'a> {
     rpaths: Vec<Rpath<'a>>,
-    /// Of the folders that they lead to, and of those that they were meant to.
-    indexes: Option<[FolderIndex; 2]>,
+    /// Of the directories that they lead to, and of those that they were meant to.
+    indexes: Option<[DirIndex; 2]>,
 }
 
 impl<'a> Rpaths<'a> {
@@ -61,12 +61,12 @@ impl<'a> Rpaths<'a> {
                 .map(|entry| follow(self.sim, owner, entry))
                 .collect();
             let index = |of: for<'r> fn(&'r Rpath) -> &'r Option<Name>| {
-                let mut index = FolderIndex::default();
+                let mut index = DirIndex::default();
                 for rpath in &rpaths {
                     match of(rpath) {
                         _ if rpath.is_list => index.push_unlisted(),
-                        Some(folder) => {
-                            index.push(self.sim.target(), &self.sim.process.absolute(folder));
+                        Some(dir) => {
+                            index.push(self.sim.target(), &self.sim.process.absolute(dir));
                         }
                         None => index.push_empty(),
                     }
@@ -89,12 +89,12 @@ impl<'a> Rpaths<'a> {
             .flat_map(|owner| &self.own(owner).rpaths)
     }
 
-    /// Those of an image's rpaths in whose folders `tail` may be, each with its place among them.
+    /// Those of an image's rpaths in whose directories `tail` may be, each with its place among them.
     pub fn that_may_lead_to(&self, owner: NodeId, tail: &[u8]) -> Vec<(usize, &Rpath<'a>)> {
         self.narrowed(owner, tail, 0)
     }
 
-    /// The same for the folders that they were meant to name.
+    /// The same for the directories that they were meant to name.
     pub fn that_may_be_meant_for(&self, owner: NodeId, tail: &[u8]) -> Vec<(usize, &Rpath<'a>)> {
         self.narrowed(owner, tail, 1)
     }
@@ -114,13 +114,13 @@ impl<'a> Rpaths<'a> {
 
 fn follow<'a>(sim: Simulation, owner: NodeId, entry: &'a Name) -> Rpath<'a> {
     let place = sim.place_of(owner, entry);
-    let folder = place.as_ref().and_then(|place| sim.target().folder(place));
+    let dir = place.as_ref().and_then(|place| sim.target().dir(place));
     let is_relative = sim.loader.is_relative(entry);
     let meant = match sim.loader.respell(entry) {
         Some((_, respelt)) => sim
             .place_of(owner, &respelt)
-            .and_then(|place| sim.target().folder(&place)),
-        None if is_relative => sim.real_folder(&sim.graph.nodes[owner].folder.join(entry)),
+            .and_then(|place| sim.target().dir(&place)),
+        None if is_relative => sim.real_dir(&sim.graph.nodes[owner].dir.join(entry)),
         None => None,
     };
     let first = Name::new(entry.split(|byte| *byte == b':').next().unwrap_or_default());
@@ -128,12 +128,12 @@ fn follow<'a>(sim: Simulation, owner: NodeId, entry: &'a Name) -> Rpath<'a> {
         .as_ref()
         .and_then(|place| app::embedding_in(sim.path(owner), &place.normalized()));
     let is_managers = managers::is_shared_prefix(entry) && !builds::looks_like_build_path(entry);
-    let is_list = entry.contains(&b':') && folder.is_none();
+    let is_list = entry.contains(&b':') && dir.is_none();
     Rpath {
         owner,
         entry,
         place,
-        folder,
+        dir,
         meant: meant.filter(|_| !is_list),
         is_list,
         is_relative,

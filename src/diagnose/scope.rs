@@ -7,11 +7,11 @@ use crate::package::Package;
 
 #[derive(Default)]
 pub struct Scope {
-    /// Folders to search, at any depth, for a missing library.
+    /// Directories to search, at any depth, for a missing library.
     pub search: Vec<Name>,
     /// The process is a Bazel action, which may use only the repositories that its sandbox has.
     pub in_bazel_action: bool,
-    /// The real folders being audited or repaired.
+    /// The real directories being audited or repaired.
     pub trees: Vec<Name>,
     /// Libraries that users supply themselves.
     pub exclude: Vec<Pattern>,
@@ -33,7 +33,7 @@ impl Scope {
         }
     }
 
-    /// Whether whole folders are judged, and not single files.
+    /// Whether whole directories are judged, and not single files.
     pub fn is_audit(&self) -> bool {
         !self.trees.is_empty()
     }

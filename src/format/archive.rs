@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 
 use crate::model::{ArchiveKind, Name};
-use crate::target::{Reader, Source, decompressed, identify_archive};
+use crate::vfs::{Reader, Source, decompressed, identify_archive};
 
 /// Whether a compressed file holds neither a binary nor an archive, as a manual page does.
 pub fn is_compressed_data(kind: ArchiveKind, leaf: &Name, source: Arc<dyn Source>) -> bool {

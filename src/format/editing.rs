@@ -2,7 +2,7 @@
 
 use super::{elf, macho};
 use crate::model::{Binary, Edit, EditError, Format};
-use crate::target::{Rewrite, Source};
+use crate::vfs::{Rewrite, Source};
 
 pub struct Edited {
     /// Equal to `Rewrite::unchanged` when the edits change nothing.

@@ -21,7 +21,7 @@ pub use editing::{Edited, edit};
 pub use lookalike::identify;
 
 use crate::model::{Binary, EditError, Format, Image, Name, Unreadable};
-use crate::target::{Prefetched, Source};
+use crate::vfs::{Prefetched, Source};
 
 /// The format that a file's first bytes announce.
 pub fn sniff(start: &[u8]) -> Option<Format> {
@@ -112,13 +112,13 @@ mod tests {
     use std::path::Path;
 
     use super::*;
-    use crate::target::{Case, Target};
+    use crate::vfs::{Case, Target};
 
     #[test]
     fn a_file_that_shrinks_after_it_is_opened_gives_an_error() {
         let whole = include_bytes!("../../fixtures-macho/universal/client");
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("client");
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("client");
         // Within the table of slices, between the slices, and within the last signature.
         for len in [0, 20, whole.len() / 2, whole.len() - 400] {
             std::fs::write(&path, whole).unwrap();

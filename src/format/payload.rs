@@ -4,7 +4,7 @@ use bstr::ByteSlice;
 
 use super::elf;
 use crate::model::{Image, Name, Packer};
-use crate::target::Source;
+use crate::vfs::Source;
 
 /// It starts the trailer of PyInstaller's archive: this mark, and the archive's length and the place and length of
 /// its table, each in four big-endian bytes. Python's version and the name of its library follow.

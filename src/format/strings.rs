@@ -8,7 +8,7 @@ use regex::bytes::Regex;
 
 use super::elf;
 use crate::model::{Image, Name};
-use crate::target::Source;
+use crate::vfs::Source;
 
 /// A larger section holds models or GPU code, and no file names.
 const MAX_SECTION_SIZE: u64 = 64 << 20;

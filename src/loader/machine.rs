@@ -6,7 +6,7 @@ use super::elf::{glibc, lookup, musl};
 use super::{Subject, dyld};
 use crate::format::{self, Symbols};
 use crate::model::{Binary, FileId, FileRef, FileType, Image, Name, Unreadable};
-use crate::target::{Case, Memo, Source, Target};
+use crate::vfs::{Case, Memo, Source, Target};
 
 pub struct Machine {
     /// What has been read is keyed by content, so planning a change here outdates none of it.
@@ -43,7 +43,6 @@ impl Machine {
         self.dyld.ignores_installed = true;
     }
 
-    #[cfg(feature = "cli")]
     pub fn ignores_installed_macos(&self) -> bool {
         self.dyld.ignores_installed
     }
@@ -110,15 +109,15 @@ impl Machine {
             .target
             .lookup(path, Case::Ignore)
             .map_err(|error| Unreadable::Io(error.to_string()))?;
-        let what = if found.entry == crate::target::Entry::Folder {
-            FileType::Folder
+        let what = if found.entry == crate::vfs::Entry::Dir {
+            FileType::Dir
         } else {
             FileType::Special
         };
         let file = found.file().ok_or(Unreadable::Other(what))?;
         let binary = self.binary(&file)?;
         if let Some(why) = found.misspelling()
-            && super::for_image(&binary.images[0]).letter_case() == Case::Exact
+            && super::for_image(&binary.images[0]).constants().letter_case == Case::Exact
         {
             return Err(why);
         }

@@ -1,18 +1,22 @@
 //! The loaders: a file and a process in, a graph out that records every candidate.
 //!
-//! Only this layer knows a search rule. The later ones ask through [`Loader`].
+//! Only this layer knows a search rule. Later layers ask through [`Loader`], and match on the
+//! [`Runtime`] where only their wording or advice differs.
 
+mod constants;
 pub mod dyld;
 pub mod elf;
+mod interface;
 mod long_run_path;
 mod machine;
-mod seam;
 
+pub use constants::{LoaderConstants, SearchVariable, VariableRank};
 pub use elf::SymbolTable;
 pub use elf::glibc::system_library;
 pub use elf::libc::{built_for, is_for_target, processor_of, usual_libc};
+pub use elf::{glibc, musl};
+pub use interface::{Anchor, LaunchVariable, Loader};
 pub use machine::Machine;
-pub use seam::{Anchor, LaunchVariable, Loader, SearchVariable, SystemHome, Terms, VariableRank};
 
 use crate::model::{Binary, FileRef, Format, Graph, Image, Name, Process, Runtime};
 
@@ -91,7 +95,7 @@ pub fn is_system_of_any(path: &Name) -> bool {
 /// Whether a variable of this name can change what some loader loads.
 pub fn is_variable(name: &[u8]) -> bool {
     ALL.iter()
-        .any(|loader| name.starts_with(loader.terms().variable_prefix.as_bytes()))
+        .any(|loader| name.starts_with(loader.constants().variable_prefix.as_bytes()))
 }
 
 /// The same process with none of those variables. `None` if it has none anyway.

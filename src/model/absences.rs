@@ -1,6 +1,6 @@
 //! The long stretches of a search in which nothing was there.
 //!
-//! A program from Bazel may try each of a thousand libraries in each of a thousand folders. Those paths are spelt out
+//! A program from Bazel may try each of a thousand libraries in each of a thousand directories. Those paths are spelt out
 //! only when they are printed.
 
 use std::fmt;
@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use super::{Name, NamedRule, Rule};
 
-/// One folder of a long run path.
+/// One directory of a long run path.
 #[derive(Debug, PartialEq)]
-pub struct SearchFolder {
+pub struct SearchDir {
     /// What the loader puts before a name, with its slash.
     pub prefix: Name,
     /// Its real path, if it exists.
@@ -20,22 +20,22 @@ pub struct SearchFolder {
     pub named_rule: NamedRule,
 }
 
-/// Folders in a row, of which none has a file of one name.
+/// Directories in a row, of which none has a file of one name.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Absences {
-    pub list: Arc<[SearchFolder]>,
+    pub list: Arc<[SearchDir]>,
     /// Never empty.
     pub range: Range<usize>,
     pub tail: Name,
 }
 
 impl Absences {
-    pub fn folders(&self) -> &[SearchFolder] {
+    pub fn dirs(&self) -> &[SearchDir] {
         &self.list[self.range.clone()]
     }
 
-    pub fn path_in(&self, folder: &SearchFolder) -> Name {
-        Name::concat(&[&folder.prefix, &self.tail])
+    pub fn path_in(&self, dir: &SearchDir) -> Name {
+        Name::concat(&[&dir.prefix, &self.tail])
     }
 
     /// What they count against the limit on a search.
@@ -85,8 +85,8 @@ impl fmt::Display for LoaderMessage {
                 .next()
                 .and_then(|part| part.split_once(Self::PATH))
                 .unwrap_or_default();
-            for folder in absences.folders() {
-                write!(f, "{before}{}{after}", absences.path_in(folder))?;
+            for dir in absences.dirs() {
+                write!(f, "{before}{}{after}", absences.path_in(dir))?;
             }
         }
         f.write_str(parts.next().unwrap_or_default())

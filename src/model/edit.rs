@@ -142,7 +142,6 @@ pub struct FileChange {
     pub copy_of: Option<Name>,
     /// What it points to, if it is a symbolic link.
     pub link_to: Option<Name>,
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub removed: Vec<Line>,
     pub added: Vec<Line>,
     pub notes: Vec<ChangeNote>,
@@ -179,7 +178,6 @@ pub enum ChangeNote {
     NotNamed,
 }
 
-#[cfg(feature = "cli")]
 impl ChangeNote {
     /// Whether the file loses something, or is no longer what it was.
     pub fn is_a_cost(&self) -> bool {

@@ -6,7 +6,6 @@ use super::{Attempt, Name, NodeId, Runtime, Version};
 
 #[derive(Debug, Default)]
 pub struct Elf {
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub is_64: bool,
     pub big_endian: bool,
     pub os_abi: u8,
@@ -40,7 +39,7 @@ pub struct Elf {
 pub struct Flags {
     pub pie: bool,
     pub bind_now: bool,
-    pub no_default_folders: bool,
+    pub no_default_dirs: bool,
     pub no_dlopen: bool,
     /// There is a `DT_RELR`.
     pub packed_relocations: bool,

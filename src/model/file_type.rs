@@ -59,7 +59,7 @@ pub enum FileType {
     ElfForLinux,
     MachOForMac,
     NotElf,
-    Folder,
+    Dir,
     Special,
     Gone,
 }

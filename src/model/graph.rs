@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::macho::Platform;
-use super::{Absences, Assumption, Issue, NamedRule, Restriction, Runtime, SearchFolder, Tried};
+use super::{Absences, Assumption, Issue, NamedRule, Restriction, Runtime, SearchDir, Tried};
 use super::{
     Arch, Dependency, FileRef, ForeignSystem, Format, Image, Kind, Name, Unreadable, Version, elf,
 };
@@ -74,8 +74,8 @@ pub struct Node {
     pub loaded_by: usize,
     /// The next image whose rpaths it inherits.
     pub parent: Option<NodeId>,
-    /// The folder that `@loader_path` or `$ORIGIN` stands for. For an ELF library it may hold links.
-    pub folder: Name,
+    /// The directory that `@loader_path` or `$ORIGIN` stands for. For an ELF library it may hold links.
+    pub dir: Name,
     /// Its own dependencies, in [`Graph::edges`].
     pub edges: Range<usize>,
 }
@@ -139,25 +139,21 @@ impl Edge {
     pub fn all_tried(&self) -> impl Iterator<Item = Cow<'_, Attempt>> + Clone {
         self.tried.iter().flat_map(|attempt| {
             let earlier = attempt.after.iter().flat_map(|absences| {
-                let spelt = |folder: &SearchFolder| {
-                    Attempt::new(
-                        absences.path_in(folder),
-                        folder.rule.clone(),
-                        Outcome::Absent,
-                    )
+                let spelt = |dir: &SearchDir| {
+                    Attempt::new(absences.path_in(dir), dir.rule.clone(), Outcome::Absent)
                 };
-                absences.folders().iter().map(spelt).map(Cow::Owned)
+                absences.dirs().iter().map(spelt).map(Cow::Owned)
             });
             earlier.chain([Cow::Borrowed(attempt)])
         })
     }
 
-    /// The folders of the candidates that are not spelt out in `tried`.
-    pub fn passed_folders(&self) -> impl Iterator<Item = &SearchFolder> {
+    /// The directories of the candidates that are not spelt out in `tried`.
+    pub fn passed_dirs(&self) -> impl Iterator<Item = &SearchDir> {
         self.tried
             .iter()
             .flat_map(|attempt| &attempt.after)
-            .flat_map(|absences| absences.folders())
+            .flat_map(|absences| absences.dirs())
     }
 
     pub fn failed(&self) -> bool {
@@ -235,7 +231,7 @@ pub enum Rule {
     IosSupport,
     DefaultFallback,
     LdCache,
-    DefaultFolder,
+    DefaultDir,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -322,7 +318,7 @@ pub enum LossReason {
     /// It starts with a token, which the process may not use.
     Forbidden,
     UnknownToken,
-    /// It is a symbolic link in a folder of versioned overrides.
+    /// It is a symbolic link in a directory of versioned overrides.
     Link,
 }
 
@@ -343,7 +339,6 @@ pub struct Unbound {
 
 /// One image's import of a symbol, and where it leads.
 #[derive(Clone, Debug)]
-#[cfg(feature = "cli")]
 pub struct Binding {
     pub client: NodeId,
     pub symbol: Name,
@@ -368,6 +363,14 @@ pub enum Doubt {
 }
 
 impl Graph {
+    /// Whether the executable may not use `@loader_path`, `@executable_path` or `$ORIGIN`.
+    pub fn forbids_origin(&self) -> bool {
+        match self.context.runtime {
+            Runtime::MacOs => self.at_paths_forbidden,
+            Runtime::Glibc | Runtime::Musl => self.context.restriction.is_some(),
+        }
+    }
+
     pub fn new(context: Context) -> Self {
         Self {
             context,

@@ -176,7 +176,6 @@ impl Linkage {
         self.weak && !self.reexport
     }
 
-    #[cfg(feature = "cli")]
     pub fn labels(self) -> Vec<&'static str> {
         [
             (self.weak, "weak"),

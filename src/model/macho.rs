@@ -136,7 +136,6 @@ pub struct Tables {
 
 #[derive(Clone, Debug, Default)]
 pub struct Signature {
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub identifier: Name,
     pub team: Option<Name>,
     /// The code directory's `CS_*` flags.

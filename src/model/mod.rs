@@ -17,13 +17,12 @@ mod requirement;
 mod runtime;
 mod version;
 
-pub use absences::{Absences, LoaderMessage, SearchFolder};
+pub use absences::{Absences, LoaderMessage, SearchDir};
 pub use arch::Arch;
 pub use code::Code;
 pub use edit::{Change, ChangeNote, Edit, EditError, FileChange, Line, Remedy, Sealing};
 pub use file_type::{ArchiveKind, FileType, OtherKind, Unreadable};
 pub use finding::*;
-#[cfg(feature = "cli")]
 pub use graph::Binding;
 pub use graph::{
     Attempt, Context, Doubt, Edge, Graph, Halt, HaltReason, LossReason, LostEntry, Node, NodeId,

@@ -65,7 +65,7 @@ impl Name {
         }
     }
 
-    /// The folders that hold this absolute path, nearest first and `/` last.
+    /// The directories that hold this absolute path, nearest first and `/` last.
     pub fn ancestors(&self) -> impl Iterator<Item = Name> + use<> {
         std::iter::successors(Some(self.clone()), |path| {
             (path.len() > 1).then(|| path.parent())
@@ -101,11 +101,11 @@ impl Name {
 
     /// What precedes `tail`, without the slash between them.
     pub fn before(&self, tail: &[u8]) -> Option<Name> {
-        let folder = self.strip_suffix(tail)?.strip_suffix(b"/")?;
-        Some(if folder.is_empty() {
+        let dir = self.strip_suffix(tail)?.strip_suffix(b"/")?;
+        Some(if dir.is_empty() {
             "/".into()
         } else {
-            Name::new(folder)
+            Name::new(dir)
         })
     }
 
@@ -139,9 +139,9 @@ impl Name {
         (rest.is_empty() || rest[0] == b'/').then_some(rest)
     }
 
-    /// Whether this is `folder` or lies inside it.
-    pub fn is_under(&self, folder: impl AsRef<[u8]>) -> bool {
-        self.after(folder).is_some()
+    /// Whether this is `dir` or lies inside it.
+    pub fn is_under(&self, dir: impl AsRef<[u8]>) -> bool {
+        self.after(dir).is_some()
     }
 
     /// Where this path is once `from` has been moved to `to`.
@@ -150,16 +150,16 @@ impl Name {
             .map_or_else(|| self.clone(), |rest| Name::concat(&[to, rest]))
     }
 
-    /// The relative path from `folder`, if this lies inside it.
-    pub fn inside(&self, folder: &Name) -> Option<Name> {
-        let rest = self.after(folder)?.strip_prefix(b"/")?;
+    /// The relative path from `dir`, if this lies inside it.
+    pub fn inside(&self, dir: &Name) -> Option<Name> {
+        let rest = self.after(dir)?.strip_prefix(b"/")?;
         (!rest.is_empty()).then(|| Name::new(rest))
     }
 
-    /// The way from `folder` to this path, both absolute and free of links. Empty when they are equal.
-    pub fn relative_to(&self, folder: &Name) -> Name {
-        let shared = self.shared_depth(folder);
-        let up = folder.components().skip(shared).map(|_| &b".."[..]);
+    /// The way from `dir` to this path, both absolute and free of links. Empty when they are equal.
+    pub fn relative_to(&self, dir: &Name) -> Name {
+        let shared = self.shared_depth(dir);
+        let up = dir.components().skip(shared).map(|_| &b".."[..]);
         Name::new(bstr::join("/", up.chain(self.components().skip(shared))))
     }
 

@@ -22,7 +22,7 @@ pub struct Process {
     pub check_symbols: bool,
     /// Record the links among the system's own libraries too, even where they cannot matter.
     pub unfolds_system: bool,
-    /// When set, the target is a clean machine: only these files and folders and the system's exist.
+    /// When set, the target is a clean machine: only these files and directories and the system's exist.
     pub confined_to: Option<Arc<HashSet<Name>>>,
     /// The processor is the plainest of its architecture, and not this machine's.
     pub has_baseline_cpu: bool,
@@ -118,7 +118,7 @@ impl Process {
     /// Whether a clean machine would lack this real path, unless it belongs to the system.
     pub fn is_beyond_confines(&self, path: &Name) -> bool {
         self.confined_to.as_ref().is_some_and(|kept| {
-            !kept.contains(path) && !path.ancestors().any(|folder| kept.contains(&folder))
+            !kept.contains(path) && !path.ancestors().any(|dir| kept.contains(&dir))
         })
     }
 }

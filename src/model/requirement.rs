@@ -29,7 +29,6 @@ pub struct Requirement {
     pub image: Name,
     /// How many files need this version, that one included.
     pub files: usize,
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub demand: Demand,
     pub x86_level: Option<u8>,
 }

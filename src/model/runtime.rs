@@ -1,5 +1,7 @@
 //! The systems whose loaders are simulated, and those that are not.
 
+use super::{Arch, Version};
+
 /// A loader, and the system libraries that come with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Runtime {
@@ -11,6 +13,20 @@ pub enum Runtime {
 impl Runtime {
     pub fn is_alpines(self) -> bool {
         self == Self::Musl
+    }
+
+    /// The first OS version that ran on `arch`. Zero if every version did.
+    pub fn first_version_for(self, arch: Arch) -> Version {
+        if self == Self::MacOs && arch.is_arm64() {
+            Version::new(11, 0)
+        } else {
+            Version::default()
+        }
+    }
+
+    /// Whether current OS versions still run `arch`. macOS has dropped PowerPC and 32-bit code.
+    pub fn still_runs(self, arch: Arch) -> bool {
+        self != Self::MacOs || matches!(arch.family(), Arch::Arm64 | Arch::X86_64)
     }
 
     pub fn format(self) -> super::Format {

@@ -21,7 +21,7 @@ pub fn read(session: &mut Session, top: &Name, given: &OsStr) -> Result<Addition
         _ => (whole, None),
     };
     let path = session.admit(local.as_path())?;
-    let directory = session.machine.target.folder(&path);
+    let directory = session.machine.target.dir(&path);
     let is_directory = directory.is_some();
     let (source, binaries) = match directory {
         Some(real) if top.is_under(&real) => return Problem::HoldsPackage(local).fail(),

@@ -10,7 +10,7 @@ use crate::model::{Arch, Format, Name, Obstacle, Process, Promiser, Question, Ru
 use crate::package::wheel::{self, tags};
 use crate::package::{self, Package, Promise};
 use crate::repair::{self, Bundled, Job};
-use crate::target::Case;
+use crate::vfs::Case;
 
 pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Proposal, Error> {
     let refusal = |obstacle| Error::new(Problem::CannotBundle(Name::from_os(path), obstacle));
@@ -55,12 +55,12 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
         (None, Some(_)) if admitted.leaf().case_folded() != top.leaf().case_folded() => {
             return Err(refusal(Obstacle::LinkToOtherWheel(top.leaf())));
         }
-        (None, Some(folder)) => Some(session.real_output(folder)?.join(top.leaf())),
+        (None, Some(dir)) => Some(session.real_output(dir)?.join(top.leaf())),
         (None, None) => None,
     };
     let package = Package::at(&session.machine.target, top);
-    if package.is_packed() && wheel::metadata_folders(&session.machine.target, top).count() > 1 {
-        return Err(refusal(Obstacle::SeveralMetadataFolders));
+    if package.is_packed() && wheel::metadata_dirs(&session.machine.target, top).count() > 1 {
+        return Err(refusal(Obstacle::SeveralMetadataDirs));
     }
     let is_linux_wheel = package.is_wheel()
         && package

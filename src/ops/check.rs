@@ -92,7 +92,6 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
     })
 }
 
-#[cfg(feature = "cli")]
 impl Checked {
     pub fn binaries(&self) -> usize {
         self._read.1.binaries.len()

@@ -42,11 +42,11 @@ struct Written {
     portable: bool,
 }
 
-/// The file that the program reads when none is named: the nearest, from the current folder upwards.
+/// The file that the program reads when none is named: the nearest, from the current directory upwards.
 pub fn nearest_config() -> Option<PathBuf> {
     let here = std::env::current_dir().ok()?;
     here.ancestors()
-        .map(|folder| folder.join(FILE_NAME))
+        .map(|dir| dir.join(FILE_NAME))
         .find(|file| file.is_file())
 }
 

@@ -9,7 +9,7 @@ use super::{Error, Options, Problem, Remark};
 use crate::model::Name;
 use crate::repair::Plan;
 pub use crate::repair::install_name::{Flag, Request, Warning};
-use crate::target::Case;
+use crate::vfs::Case;
 use crate::write::WriteError;
 
 /// Each round of a race has a winner, so this many edits of one file can be started at once.
@@ -64,7 +64,7 @@ fn plan(input: &Name, request: &Request, options: &Options) -> Result<(Plan, Vec
     planned.map_err(|refusal| Error::new(Problem::EditRefused(input.clone(), refusal)))
 }
 
-/// The real path of a file that need not exist, in a folder that must.
+/// The real path of a file that need not exist, in a directory that must.
 fn real_output(path: &Path) -> io::Result<Name> {
     if let Ok(real) = path.canonicalize() {
         return Ok(Name::from_os(real));

@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 
 use super::session::Session;
 use crate::model::Name;
-use crate::target::Case;
+use crate::vfs::Case;
 
 /// What a container gets if its image sets no `PATH`.
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -15,7 +15,7 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 pub fn on_images_path(session: &Session, given: &Path) -> Option<PathBuf> {
     let (target, name) = (&session.machine.target, Name::from_os(given));
     target.launch()?;
-    match target.file(&target.working_folder().join(&name), Case::Exact) {
+    match target.file(&target.working_dir().join(&name), Case::Exact) {
         Some(_) => None,
         None => search_path(session, &name),
     }
@@ -46,7 +46,6 @@ fn search_path(session: &Session, name: &Name) -> Option<PathBuf> {
 }
 
 /// The program of an image's `Entrypoint` and `Cmd`, behind those that only start it, unless one of them does not load.
-#[cfg(feature = "cli")]
 pub fn entry_point(options: &super::Options) -> Result<PathBuf, super::Error> {
     use super::{Error, Problem};
 
@@ -81,14 +80,12 @@ pub fn entry_point(options: &super::Options) -> Result<PathBuf, super::Error> {
 }
 
 /// `None` if the path is not that of a binary.
-#[cfg(feature = "cli")]
 fn loads(session: &mut Session, path: &Path) -> Option<bool> {
     let file = session.loadable(path).ok()?;
     Some(file.load(&session.machine, &session.process).works())
 }
 
 /// The programs that start one another. `None` for a command line that may start several, or change their setting.
-#[cfg(feature = "cli")]
 fn started_by<'a>(words: &[&'a str]) -> Option<Vec<&'a str>> {
     let (&first, rest) = words.split_first()?;
     let is_shells = |word: &str| word.contains(['&', '|', ';', '`', '(', '\n']);
@@ -111,7 +108,6 @@ fn started_by<'a>(words: &[&'a str]) -> Option<Vec<&'a str>> {
 }
 
 /// What a shell is given with `-c`. `None` if it reads a script or a profile.
-#[cfg(feature = "cli")]
 fn command_string<'a>(arguments: &[&'a str]) -> Option<&'a str> {
     let (first, rest) = arguments.split_first()?;
     let letters = first.strip_prefix('-')?;

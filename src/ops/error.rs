@@ -16,7 +16,7 @@ pub struct Error(Box<Problem>);
 pub enum ErrorKind {
     /// An option or a setting is invalid, or does not go with another.
     InvalidOption,
-    /// A file, folder or log that was named is absent, or cannot be read.
+    /// A file, directory or log that was named is absent, or cannot be read.
     Unreadable,
     /// It was read, and is not what the function takes: no binary, say, or a log without a loader's error.
     InvalidInput,
@@ -40,8 +40,8 @@ pub enum Problem {
     UnknownMacos(Version),
     BadRoot(Name, io::Error),
     BadSdk(Name, io::Error),
-    NoSearchFolder(Name),
-    NoWorkingFolder(Name),
+    NoSearchDir(Name),
+    NoWorkingDir(Name),
     HostNotExecutable(Name, Kind),
     HostForOtherSystem {
         file: Name,
@@ -62,9 +62,7 @@ pub enum Problem {
     TwoOutputs,
     NoPaths,
     UnknownUser(Name),
-    #[cfg(feature = "cli")]
     NoEntryPoint,
-    #[cfg(feature = "cli")]
     NotOnImagesPath(Name),
     PortableFile(Name),
     SeveralToCopy,
@@ -100,33 +98,22 @@ pub enum Problem {
     },
     NoThreads(rayon::ThreadPoolBuildError),
 
-    #[cfg(feature = "cli")]
     NotNeeded {
         subject: Name,
         library: Name,
     },
-    #[cfg(feature = "cli")]
     NotImported {
         subject: Name,
         symbol: Name,
     },
-    #[cfg(feature = "cli")]
     NoPython,
-    #[cfg(feature = "cli")]
     SeveralToBundle,
-    #[cfg(feature = "cli")]
     SameOutput(Name),
-    #[cfg(feature = "cli")]
     OpensNothing(Name),
-    #[cfg(feature = "cli")]
     RunInRoot,
-    #[cfg(feature = "cli")]
     NoSuchPage(String),
-    #[cfg(feature = "cli")]
     NotARegularFile(Name),
-    #[cfg(feature = "cli")]
     EditRefused(Name, crate::repair::install_name::Refusal),
-    #[cfg(feature = "cli")]
     Output(io::Error),
 }
 
@@ -144,8 +131,8 @@ impl Error {
             | UnknownMacos(_)
             | BadRoot(..)
             | BadSdk(..)
-            | NoSearchFolder(_)
-            | NoWorkingFolder(_)
+            | NoSearchDir(_)
+            | NoWorkingDir(_)
             | HostNotExecutable(..)
             | HostForOtherSystem { .. }
             | BadConfig { .. }
@@ -184,16 +171,13 @@ impl Error {
                 ErrorKind::NothingToUndo
             }
             NoThreads(_) => ErrorKind::System,
-            #[cfg(feature = "cli")]
             NoEntryPoint | NotOnImagesPath(_) | RunInRoot | NoSuchPage(_) | NoPython
             | SeveralToBundle | SameOutput(_) => ErrorKind::InvalidOption,
-            #[cfg(feature = "cli")]
             NotNeeded { .. }
             | NotImported { .. }
             | OpensNothing(_)
             | NotARegularFile(_)
             | EditRefused(..) => ErrorKind::InvalidInput,
-            #[cfg(feature = "cli")]
             Output(_) => ErrorKind::Write,
         }
     }

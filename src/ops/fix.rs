@@ -12,7 +12,7 @@ use crate::repair::{self, Repair, Request, Watch, manual};
 pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<Proposal, Error> {
     let settings = Settings::load(options, paths)?;
     let (mut session, inventory) = survey(paths, options, &settings, progress)?;
-    let is_image = session.machine.target.launch().is_some();
+    let is_image = session.machine.target.is_container_image();
     let mut repair = if is_image {
         for_image(&mut session, &inventory)
     } else {

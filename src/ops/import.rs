@@ -14,7 +14,6 @@ use crate::package::python::{self, Environment, Imported};
 const MAX_REHEARSED: usize = 4;
 
 /// `python` is a path, or a name to look for in `PATH`.
-#[cfg(feature = "cli")]
 pub fn why_import(
     module: &str,
     python: Option<&std::path::Path>,

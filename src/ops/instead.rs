@@ -9,7 +9,7 @@ use super::{Error, Problem};
 use crate::format::python_source;
 use crate::model::{FileType, Name, Unreadable};
 use crate::package::python::{self, Environment, Module};
-use crate::target::{Case, can_be_opened, identify_archive};
+use crate::vfs::{Case, can_be_opened, identify_archive};
 
 const MAX_SCRIPT_SIZE: u64 = 4 << 20;
 const MAX_MODULES: usize = 4;

@@ -14,9 +14,9 @@ use crate::loader::Subject;
 use crate::model::log::{LogKind, LoggedError};
 use crate::model::*;
 use crate::package::python;
-use crate::target::Case;
+use crate::vfs::Case;
 
-/// Each takes a load and a search of the folders nearby. A log that names more is about one fault, many times over.
+/// Each takes a load and a search of the directories nearby. A log that names more is about one fault, many times over.
 const MOST_EXAMINED: usize = 20;
 
 /// `name` is what an error calls the log.
@@ -245,12 +245,11 @@ impl Inquiry<'_> {
         let paths: Vec<Name> = if name.contains(&b'/') {
             vec![name.clone()]
         } else {
-            let folders = process
+            let dirs = process
                 .variable("PATH")
                 .filter(|_| error.program.as_ref() == Some(name))?;
-            folders
-                .split_str(":")
-                .map(|folder| Name::new(folder).join(name))
+            dirs.split_str(":")
+                .map(|dir| Name::new(dir).join(name))
                 .collect()
         };
         let mut paths = paths.iter().map(|path| process.absolute(path));

@@ -7,7 +7,6 @@ mod baseline;
 mod bundle;
 mod check;
 mod config;
-#[cfg(feature = "cli")]
 pub mod edit;
 pub mod entry_point;
 mod error;
@@ -18,14 +17,11 @@ mod log;
 mod offer;
 mod options;
 mod proposal;
-#[cfg(feature = "cli")]
 pub mod run;
 mod session;
-#[cfg(feature = "cli")]
 pub mod show;
 mod unchecked;
 pub mod undo;
-#[cfg(feature = "cli")]
 pub mod users;
 mod why;
 
@@ -38,13 +34,12 @@ pub use log::{read_log, why_log};
 pub use options::Options;
 pub use proposal::{Proposal, Remark};
 pub use why::why;
-#[cfg(feature = "cli")]
 pub use {
     crate::diagnose::Pattern,
     config::nearest_config,
     import::why_import,
     proposal::Committed,
-    session::current_folder,
+    session::current_dir,
     why::{Examination, tree, why_dlopen, why_symbol},
 };
 

@@ -8,12 +8,11 @@ use super::config::{Settings, nearest_config};
 use super::{Error, NO_PROGRESS, Options, fix};
 use crate::model::*;
 use crate::repair::{self, Consent, Draft, Drafted, Extent, Request, Watch, manual};
-use crate::target::is_image;
+use crate::vfs::is_image;
 
 #[derive(Default)]
 pub struct Offer {
     /// The command, if it would leave no error.
-    #[cfg(feature = "cli")]
     pub cure: Option<FixCommand>,
     /// The same plan gave the report its steps by hand.
     pub has_manual_steps: bool,
@@ -121,13 +120,12 @@ fn rehearse(file: &Path, asked: &Options, report: &mut Report) -> Result<Offer, 
             finding.notes.insert(0, Note::ExcludedByConfig);
         }
     }
-    // The plan for a bundle's folder also repairs files that the report is not about.
+    // The plan for a bundle's directory also repairs files that the report is not about.
     let has_manual_steps = cures_each && scope.trees.is_empty();
     if has_manual_steps {
         manual::fill_in(&mut draft, scope, &cures, &mut report.findings);
     }
     Ok(Offer {
-        #[cfg(feature = "cli")]
         cure: (cures_each && cures.report.verdict() != Verdict::Fails).then_some(command),
         has_manual_steps,
     })

@@ -13,7 +13,7 @@ use crate::write::Journal;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// The folder that is the target machine's `/`.
+    /// The directory that is the target machine's `/`.
     pub root: Option<PathBuf>,
     /// Whose dyld to simulate, such as `15.4`.
     pub macos: Option<String>,
@@ -33,7 +33,7 @@ pub struct Options {
     pub host: Option<PathBuf>,
     /// What the program has opened before.
     pub preload: Vec<PathBuf>,
-    /// More folders to search for a missing library.
+    /// More directories to search for a missing library.
     pub search: Vec<PathBuf>,
     /// Check the hash of every signed page, not only of the headers.
     pub deep: bool,
@@ -63,7 +63,7 @@ pub struct Options {
 
     /// For `fix` and `bundle`: write a copy here, and leave the input alone.
     pub output: Option<PathBuf>,
-    /// For `bundle`: write the wheel into this folder, under its truest tag.
+    /// For `bundle`: write the wheel into this directory, under its truest tag.
     pub wheel_dir: Option<PathBuf>,
     /// For `bundle`: a platform tag that the result has to meet, such as `manylinux_2_28_x86_64`.
     pub plat: Option<String>,
@@ -93,7 +93,7 @@ pub struct Options {
 
     /// Keep no record for `undo`.
     pub no_journal: bool,
-    /// Where the record for `undo` is kept. The default is `DYLDOC_STATE_DIR`, or else the user's state folder.
+    /// Where the record for `undo` is kept. The default is `DYLDOC_STATE_DIR`, or else the user's state directory.
     pub state_dir: Option<PathBuf>,
 }
 
@@ -112,11 +112,11 @@ impl Options {
         }
     }
 
-    /// `None` if there is no folder to keep one in.
+    /// `None` if there is no directory to keep one in.
     pub(super) fn journal(&self) -> Option<Journal> {
         self.state_dir
             .clone()
-            .map(Journal::in_folder)
-            .or_else(Journal::in_state_folder)
+            .map(Journal::in_dir)
+            .or_else(Journal::in_state_dir)
     }
 }

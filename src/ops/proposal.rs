@@ -28,7 +28,7 @@ pub enum Remark {
     Swapped(Vec<Swap>),
     Relocation(RelocationRemark),
     Tag(TagRemark),
-    NoStateFolder,
+    NoStateDir,
     ImageIsReadOnly,
     Written(Notice),
 }
@@ -79,7 +79,6 @@ impl Proposal {
     }
 
     /// Whether there is nothing to write.
-    #[cfg(feature = "cli")]
     pub fn is_empty(&self) -> bool {
         self.repair.plan.as_ref().is_none_or(Plan::is_empty)
     }
@@ -119,7 +118,7 @@ impl Recorder {
         let receipt = write::commit(plan.target(), self.journal.as_ref(), description, earlier)?;
         let mut remarks: Vec<Remark> = receipt.notes.into_iter().map(Remark::Written).collect();
         if self.is_wanted && self.journal.is_none() && !plan.is_empty() {
-            remarks.push(Remark::NoStateFolder);
+            remarks.push(Remark::NoStateDir);
         }
         Ok(Committed {
             remarks,

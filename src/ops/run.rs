@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 
 use super::offer::offer;
-use super::session::{Session, current_folder};
+use super::session::{Session, current_dir};
 use super::{Error, Options, Problem, why};
 use crate::loader::{self, Subject};
 use crate::model::*;
 use crate::package::bazel;
 use crate::repair::launch::{self, Method, Variables};
-use crate::target::{Case, Target};
+use crate::vfs::{Case, Target};
 use crate::write::{self, scratch};
 
 pub struct Request<'a> {
@@ -64,9 +64,9 @@ pub fn decide(request: &Request, options: &Options) -> Result<Decision, Error> {
     if options.root.is_some() && !request.is_dry_run {
         return Problem::RunInRoot.fail();
     }
-    // A build must not fail because a folder to search is absent on this machine.
+    // A build must not fail because a directory to search is absent on this machine.
     let mut options = options.clone();
-    options.search.retain(|folder| folder.is_dir());
+    options.search.retain(|dir| dir.is_dir());
     let mut session = Session::on_disk(&options)?;
     let Some(mut program) = find_in_path(&session, request.name) else {
         return Ok(Decision::NotFound);
@@ -109,14 +109,14 @@ fn find_in_path(session: &Session, name: &Name) -> Option<PathBuf> {
         .cloned()
         .unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
     let root = session.machine.target.root();
-    let locate = |folder: &[u8]| match folder {
+    let locate = |dir: &[u8]| match dir {
         [b'/', rest @ ..] => root.join(rest).join(name),
         [] => Name::from(".").join(name),
-        _ => Name::new(folder).join(name),
+        _ => Name::new(dir).join(name),
     };
     let mut files = path
         .split_str(":")
-        .map(|folder| locate(folder).as_path().to_owned())
+        .map(|dir| locate(dir).as_path().to_owned())
         .filter(|file| file.is_file());
     files
         .clone()
@@ -200,7 +200,7 @@ fn cure(session: &Session, options: &Options, tool: &Subject, mut report: Report
         .target
         .local_path(&tool.path)
         .map_or_else(|| tool.path.clone(), Name::from_os);
-    let nearby = current_folder()
+    let nearby = current_dir()
         .filter(|_| options.root.is_none())
         .and_then(|here| file.inside(&here));
     // The changes by hand are not shown, so they need no proof.
@@ -219,13 +219,13 @@ fn prepare(
     request: &Request,
     tool: &Subject,
 ) -> Result<Method, Option<Box<Note>>> {
-    let folder = scratch_folder(&session.machine.target);
+    let dir = scratch_dir(&session.machine.target);
     let planned = launch::plan(
         &mut session.machine,
         &session.scope,
         &session.process,
         tool,
-        &folder,
+        &dir,
     );
     let (plan, method) =
         planned.map_err(|harm| harm.map(|harm| Box::new(Note::CouldStartBut(harm))))?;
@@ -234,15 +234,15 @@ fn prepare(
     }
     let note = |but| {
         Some(Box::new(Note::CouldStartWithPrivateFiles {
-            folder: folder.clone(),
+            dir: dir.clone(),
             but,
         }))
     };
     let lock = (!request.is_dry_run)
-        .then(|| scratch::lock(&folder))
+        .then(|| scratch::lock(&dir))
         .transpose()
         .map_err(note)?;
-    let named = launch::name_folder(plan, method, &folder);
+    let named = launch::name_dir(plan, method, &dir);
     let (plan, method) = named.map_err(|error| note(Obstacle::Io(error.to_string())))?;
     if lock.is_some() && !plan.is_empty() {
         write::commit(plan.target(), None, "run", None)
@@ -251,13 +251,13 @@ fn prepare(
     Ok(method)
 }
 
-fn scratch_folder(target: &Target) -> Name {
+fn scratch_dir(target: &Target) -> Name {
     let own = std::path::absolute(std::env::temp_dir())
         .ok()
         .filter(|_| target.is_this_machine());
-    let temporary = own.and_then(|folder| target.folder(&Name::from_os(folder)));
+    let temporary = own.and_then(|dir| target.dir(&Name::from_os(dir)));
     let temporary = temporary
-        .or_else(|| target.folder(&"/tmp".into()))
+        .or_else(|| target.dir(&"/tmp".into()))
         .unwrap_or("/tmp".into());
     temporary.join(format!(
         "dyldoc-run-{}",
@@ -277,13 +277,13 @@ fn about_script(session: &Session, path: &Name) -> Option<Remark> {
     let interpreter = Name::new(first_line.fields_with(|c| c.is_ascii_whitespace()).next()?);
     let names = session.process.env.iter().map(|(name, _)| name);
     let variables: Vec<Name> = names
-        .filter(|name| name.starts_with(loader.terms().variable_prefix.as_bytes()))
+        .filter(|name| name.starts_with(loader.constants().variable_prefix.as_bytes()))
         .cloned()
         .collect();
     let is_mac = cfg!(target_os = "macos")
         || session.process.macos.is_some()
         || !session.machine.ignores_installed_macos()
-            && target.folder(&"/System/Library".into()).is_some();
+            && target.dir(&"/System/Library".into()).is_some();
     let matters = !variables.is_empty() || is_mac && !session.scope.search.is_empty();
     (matters && loader.is_system(&interpreter)).then(|| Remark::ScriptLosesVariables {
         script: path.leaf(),

@@ -10,7 +10,7 @@ use crate::loader::dyld::Policy;
 use crate::loader::{Machine, Subject};
 use crate::model::{Kind, Name, Process, Version};
 use crate::package::{self, app, manylinux, python};
-use crate::target::{Case, Target, is_image};
+use crate::vfs::{Case, Target, is_image};
 
 pub struct Session {
     pub machine: Machine,
@@ -18,9 +18,8 @@ pub struct Session {
     pub scope: Scope,
 }
 
-/// The folder from which paths are shown to people. From `/` they are best left absolute.
-#[cfg(feature = "cli")]
-pub fn current_folder() -> Option<Name> {
+/// The directory from which paths are shown to people. From `/` they are best left absolute.
+pub fn current_dir() -> Option<Name> {
     std::env::current_dir()
         .ok()
         .map(Name::from_os)
@@ -85,10 +84,11 @@ impl Session {
                 let unknown = || Error::new(Problem::UnknownUser(name.as_str().into()));
                 process.user = Some(target.user(name).ok_or_else(unknown)?);
             }
-            let folder = target.working_folder();
-            process.cwd = options.cwd.as_ref().map_or(folder.clone(), |cwd| {
-                Name::from_os(folder.as_path().join(cwd))
-            });
+            let dir = target.working_dir();
+            process.cwd = options
+                .cwd
+                .as_ref()
+                .map_or(dir.clone(), |cwd| Name::from_os(dir.as_path().join(cwd)));
         }
         let mut session = Self {
             machine: Machine::new(target),
@@ -107,12 +107,12 @@ impl Session {
             session.machine.use_sdk(files);
         }
         if let Some(cwd) = &options.cwd {
-            session.check_working_folder(cwd)?;
+            session.check_working_dir(cwd)?;
         }
-        for folder in &options.search {
-            let path = session.admit(folder)?;
-            let Some(real) = session.machine.target.folder(&path) else {
-                return Problem::NoSearchFolder(Name::from_os(folder)).fail();
+        for dir in &options.search {
+            let path = session.admit(dir)?;
+            let Some(real) = session.machine.target.dir(&path) else {
+                return Problem::NoSearchDir(Name::from_os(dir)).fail();
             };
             session.scope.search.push(real);
         }
@@ -153,15 +153,15 @@ impl Session {
         Ok(session)
     }
 
-    fn check_working_folder(&mut self, given: &Path) -> Result<(), Error> {
+    fn check_working_dir(&mut self, given: &Path) -> Result<(), Error> {
         let cwd = self.process.cwd.clone();
-        // Like a file that is named, it may be a folder of this machine that lies outside the root.
-        if self.machine.target.folder(&cwd).is_none() && cwd.as_path().is_dir() {
+        // Like a file that is named, it may be a directory of this machine that lies outside the root.
+        if self.machine.target.dir(&cwd).is_none() && cwd.as_path().is_dir() {
             self.admit(cwd.as_path())?;
         }
-        match self.machine.target.folder(&cwd) {
+        match self.machine.target.dir(&cwd) {
             Some(_) => Ok(()),
-            None => Problem::NoWorkingFolder(Name::from_os(given)).fail(),
+            None => Problem::NoWorkingDir(Name::from_os(given)).fail(),
         }
     }
 
@@ -171,11 +171,11 @@ impl Session {
         path.map_err(|error| Error::new(Problem::Unusable(Name::from_os(local), error)))
     }
 
-    /// The binary that an argument names, which may be a bundle's folder.
+    /// The binary that an argument names, which may be a bundle's directory.
     pub fn subject(&mut self, local: &Path) -> Result<Subject, Error> {
         let mut path = self.admit(local)?;
-        if let Some(folder) = self.machine.target.folder(&path) {
-            let main = app::main_binary(&self.machine.target, &folder);
+        if let Some(dir) = self.machine.target.dir(&path) {
+            let main = app::main_binary(&self.machine.target, &dir);
             path = main.ok_or_else(|| Error::new(Problem::NoBundle(Name::from_os(local))))?;
         }
         let subject = self.machine.subject(&path);
@@ -262,14 +262,14 @@ impl Session {
     }
 
     /// The real path at which `-o` puts a copy of the real path `from`. As with `cp`, a file goes into an existing
-    /// folder.
+    /// directory.
     pub fn destination(&mut self, from: &Name, output: &Path) -> Result<Name, Error> {
         let mut to = self.real_output(output)?;
         let target = &self.machine.target;
-        let is_tree = target.folder(from).is_some() && !package::is_packed(from);
-        let means_folder =
-            target.folder(&to).is_some() || package::is_packed(from) && !package::is_packed(&to);
-        if means_folder && (!is_tree || app::is_app(from) && !app::is_app(&to)) {
+        let is_tree = target.dir(from).is_some() && !package::is_packed(from);
+        let means_dir =
+            target.dir(&to).is_some() || package::is_packed(from) && !package::is_packed(&to);
+        if means_dir && (!is_tree || app::is_app(from) && !app::is_app(&to)) {
             to = to.join(from.leaf());
         }
         if to.is_under(from) {
@@ -284,7 +284,7 @@ impl Session {
         Ok(to)
     }
 
-    /// The real path on the target of something that is to be written. The folders above it need not exist.
+    /// The real path on the target of something that is to be written. The directories above it need not exist.
     pub fn real_output(&mut self, local: &Path) -> Result<Name, Error> {
         let path = self.admit(local)?;
         Ok(self.real_path(&path))

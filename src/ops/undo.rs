@@ -9,7 +9,6 @@ use crate::write::{self, JournaledCommand, Undone};
 
 /// A change that nobody else can take back meanwhile.
 pub struct Chosen {
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub number: usize,
     entries: Vec<LockedEntry>,
 }
@@ -59,28 +58,24 @@ impl Chosen {
     }
 
     /// Drops it from the journal, and leaves its files as they are.
-    #[cfg(feature = "cli")]
     pub fn forget(self) -> Result<(), Error> {
         write::forget(self.entries).map_err(Error::writing)
     }
 }
 
 /// A change in the journal.
-#[cfg(feature = "cli")]
 pub struct Listed {
     pub age: std::time::Duration,
     pub change: Result<write::JournaledChange, write::WriteError>,
     pub state: State,
 }
 
-#[cfg(feature = "cli")]
 pub enum State {
     Done,
     UnderWay,
     Interrupted,
 }
 
-#[cfg(feature = "cli")]
 pub fn list(options: &Options) -> Vec<Listed> {
     let listed = |command: JournaledCommand| Listed {
         age: command.age(),

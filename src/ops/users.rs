@@ -1,4 +1,4 @@
-//! Who uses a library or a symbol: `why FILE LIBRARY`, `why FOLDER LIBRARY` and `why FILE --symbol NAME`.
+//! Who uses a library or a symbol: `why FILE LIBRARY`, `why DIR LIBRARY` and `why FILE --symbol NAME`.
 
 use std::path::Path;
 
@@ -57,18 +57,18 @@ fn matching(graph: &Graph, library: &Name, is_exact: bool) -> Vec<usize> {
     (0..graph.edges.len()).filter(leads_there).collect()
 }
 
-/// Whether a path is a plain folder or an archive, as opposed to a binary or a bundle that stands for one.
+/// Whether a path is a plain directory or an archive, as opposed to a binary or a bundle that stands for one.
 pub fn is_collection(path: &Path, options: &Options) -> Result<bool, Error> {
     let mut session = Session::new(options)?;
     let path = session.admit(path)?;
     let target = &session.machine.target;
-    Ok(match target.folder(&path) {
-        Some(folder) => app::main_binary(target, &folder).is_none(),
+    Ok(match target.dir(&path) {
+        Some(dir) => app::main_binary(target, &dir).is_none(),
         None => matches!(session.machine.subject(&path), Err(Unreadable::Other(_))),
     })
 }
 
-/// Each file of a folder or archive that needs a library, once, and the findings about that library.
+/// Each file of a directory or archive that needs a library, once, and the findings about that library.
 pub fn users_in(
     path: &Path,
     library: &Name,

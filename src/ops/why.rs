@@ -15,7 +15,6 @@ use crate::package;
 use crate::repair::{Watch, manual};
 
 pub struct Examination {
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub graph: Graph,
     pub report: Report,
 }
@@ -41,7 +40,6 @@ fn diagnose(session: &mut Session, file: &Path, options: &Options) -> Result<Exa
 }
 
 /// Like [`why`], with each import of one symbol.
-#[cfg(feature = "cli")]
 pub fn why_symbol(
     file: &Path,
     symbol: &Name,
@@ -54,7 +52,6 @@ pub fn why_symbol(
 }
 
 /// What `options.host` gets when it opens `name`. The edge for that is the last that `dlopen` adds.
-#[cfg(feature = "cli")]
 pub fn why_dlopen(name: &Name, options: &Options) -> Result<(Examination, usize), Error> {
     let mut session = Session::for_diagnosis(options)?;
     let given = session
@@ -92,7 +89,6 @@ pub fn why_dlopen(name: &Name, options: &Options) -> Result<(Examination, usize)
 }
 
 /// Like [`why`], but `fix` is not rehearsed. The changes by hand are worked out only `with_advice`.
-#[cfg(feature = "cli")]
 pub fn tree(file: &Path, options: &Options, with_advice: bool) -> Result<Examination, Error> {
     let mut session = Session::for_diagnosis(options)?;
     let subject = session.loadable(on_images_path(&session, file).as_deref().unwrap_or(file))?;

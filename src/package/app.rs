@@ -6,13 +6,13 @@ use super::{Promise, can_host};
 use crate::format::property_list::{self, PropertyList};
 use crate::loader::{Machine, Subject};
 use crate::model::{Arch, Name, Promiser, System, Unreadable};
-use crate::target::{Case, Target};
+use crate::vfs::{Case, Target};
 
 const APP_ENDINGS: [&str; 3] = [".app", ".appex", ".xpc"];
 
-/// Whether a folder is a bundle that runs as a program.
-pub fn is_app(folder: &Name) -> bool {
-    folder.ends_in(&APP_ENDINGS)
+/// Whether a directory is a bundle that runs as a program.
+pub fn is_app(dir: &Name) -> bool {
+    dir.ends_in(&APP_ENDINGS)
 }
 
 /// The apps around a path, innermost first.
@@ -23,21 +23,20 @@ pub fn enclosing(path: &Name) -> impl Iterator<Item = Name> + use<> {
 /// The outermost framework that holds a path.
 pub fn enclosing_framework(path: &Name) -> Option<Name> {
     path.ancestors()
-        .filter(|folder| folder.ends_with(b".framework"))
+        .filter(|dir| dir.ends_with(b".framework"))
         .last()
 }
 
-/// The version folder that a framework's binary lies in, unless that is the link `Current`.
+/// The version directory that a framework's binary lies in, unless that is the link `Current`.
 pub fn framework_version(binary: &Name) -> Option<Name> {
-    let folder = binary.parent();
-    (folder.parent().leaf() == "Versions" && folder.leaf() != "Current").then(|| folder.leaf())
+    let dir = binary.parent();
+    (dir.parent().leaf() == "Versions" && dir.leaf() != "Current").then(|| dir.leaf())
 }
 
-/// The folder of one version of the outermost framework around a path, if the path lies in one.
-pub fn version_folder(path: &Name) -> Option<Name> {
+/// The directory of one version of the outermost framework around a path, if the path lies in one.
+pub fn version_dir(path: &Name) -> Option<Name> {
     let versions = enclosing_framework(path)?.join("Versions");
-    path.and_ancestors()
-        .find(|folder| folder.parent() == versions)
+    path.and_ancestors().find(|dir| dir.parent() == versions)
 }
 
 fn info_plist(target: &Target, bundle: &Name) -> Option<PropertyList> {
@@ -64,22 +63,19 @@ pub fn main_binary(target: &Target, bundle: &Name) -> Option<Name> {
     let name = named.or_else(|| Some(Name::new(leaf.rsplit_once_str(".")?.0)))?;
     // A framework that came through a wheel has lost its links, `Current` among them.
     let versions = target
-        .folder(&bundle.join("Versions"))
-        .and_then(|folder| target.list(&folder).ok());
+        .dir(&bundle.join("Versions"))
+        .and_then(|dir| target.list(&dir).ok());
     let versioned = versions
         .iter()
         .flat_map(|entries| entries.iter())
         .rev()
         .map(|(version, _)| bundle.join("Versions").join(version));
-    let folders = [
+    let dirs = [
         bundle.join("Contents/MacOS"),
         bundle.clone(),
         bundle.join("Versions/Current"),
     ];
-    let mut paths = folders
-        .into_iter()
-        .chain(versioned)
-        .map(|folder| folder.join(&name));
+    let mut paths = dirs.into_iter().chain(versioned).map(|dir| dir.join(&name));
     let first = paths
         .clone()
         .find(|path| target.file(path, Case::Ignore).is_some());
@@ -121,21 +117,21 @@ pub(super) fn promise(machine: &Machine, app: &Name) -> Option<Promise> {
     })
 }
 
-/// `None` for a folder that is no bundle.
-pub(super) fn frameworks_folder(target: &Target, bundle: &Name) -> Option<Name> {
+/// `None` for a directory that is no bundle.
+pub(super) fn frameworks_dir(target: &Target, bundle: &Name) -> Option<Name> {
     let home = ["Contents", "Versions/Current"]
         .into_iter()
-        .find_map(|inner| target.folder(&bundle.join(inner)));
-    // An app for a device has no Contents folder.
+        .find_map(|inner| target.dir(&bundle.join(inner)));
+    // An app for a device has no Contents directory.
     Some(
         home.or_else(|| bundle.ends_with(b".app").then(|| bundle.clone()))?
             .join("Frameworks"),
     )
 }
 
-/// The app around `binary`, if `folder` is where that app embeds its libraries.
-pub fn embedding_in(binary: &Name, folder: &Name) -> Option<Name> {
+/// The app around `binary`, if `dir` is where that app embeds its libraries.
+pub fn embedding_in(binary: &Name, dir: &Name) -> Option<Name> {
     enclosing(binary)
         .next()
-        .filter(|app| *folder == app.join("Contents/Frameworks"))
+        .filter(|app| *dir == app.join("Contents/Frameworks"))
 }

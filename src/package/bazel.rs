@@ -3,7 +3,7 @@
 use bstr::ByteSlice;
 
 use crate::model::Name;
-use crate::target::Target;
+use crate::vfs::Target;
 
 /// Whether a path, or an rpath, comes from Bazel.
 pub fn is_from_bazel(path: &Name) -> bool {
@@ -14,37 +14,37 @@ pub fn is_from_bazel(path: &Name) -> bool {
         .any(|part| is_marker(part) || part.ends_with(b".runfiles"))
 }
 
-/// Where Bazel puts the libraries of the binary at `path`: its runfiles, the `_solib*` folders above it, and the
-/// external repositories. An action that runs in the folder `action` may use only the repositories that it has there.
-pub fn library_folders(target: &Target, path: &Name, action: Option<&Name>) -> Vec<Name> {
-    let mut folders = vec![Name::concat(&[path, b".runfiles"])];
-    for folder in path.ancestors().take_while(is_from_bazel) {
-        let entries = target.list(&folder).unwrap_or_default();
+/// Where Bazel puts the libraries of the binary at `path`: its runfiles, the `_solib*` directories above it, and the
+/// external repositories. An action that runs in the directory `action` may use only the repositories that it has there.
+pub fn library_dirs(target: &Target, path: &Name, action: Option<&Name>) -> Vec<Name> {
+    let mut dirs = vec![Name::concat(&[path, b".runfiles"])];
+    for dir in path.ancestors().take_while(is_from_bazel) {
+        let entries = target.list(&dir).unwrap_or_default();
         let names = entries.iter().map(|(name, _)| name.clone());
         for name in names.filter(|name| name.starts_with(b"_solib") || *name == "external") {
-            let place = folder.join(&name);
-            folders.push(match (execroot(&place), action.and_then(execroot)) {
+            let place = dir.join(&name);
+            dirs.push(match (execroot(&place), action.and_then(execroot)) {
                 (Some(real), Some(sandboxed)) if name == "external" => {
                     place.moved(&real, &sandboxed)
                 }
                 _ => place,
             });
         }
-        if folder.ends_with(b".runfiles") {
-            folders.push(folder);
+        if dir.ends_with(b".runfiles") {
+            dirs.push(dir);
         }
     }
-    folders
+    dirs
 }
 
-/// The folder in which actions run, such as `execroot/_main`, if `path` is in one.
+/// The directory in which actions run, such as `execroot/_main`, if `path` is in one.
 fn execroot(path: &Name) -> Option<Name> {
     path.and_ancestors()
-        .find(|folder| folder.parent().leaf() == "execroot")
+        .find(|dir| dir.parent().leaf() == "execroot")
 }
 
-/// The label that a `_solib*` subfolder in `path` is named after. Bazel writes `_`, `/`, `:` and `.` as `_U`, `_S`,
-/// `_C` and `_D`, and follows the label with three underscores and the library's own folder.
+/// The label that a `_solib*` subdirectory in `path` is named after. Bazel writes `_`, `/`, `:` and `.` as `_U`, `_S`,
+/// `_C` and `_D`, and follows the label with three underscores and the library's own directory.
 pub fn label_in(path: &Name) -> Option<Name> {
     let mangled = path
         .components()
@@ -72,7 +72,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_solib_folder_gives_its_label() {
+    fn a_solib_dir_gives_its_label() {
         let label = |path: &str| label_in(&path.into()).map(|label| label.to_string());
         let external = "$ORIGIN/../_solib_darwin/_U@local_Uconfig_Ucuda_S_Scuda_Ccudart___Uexternal_Scuda_Slib";
         assert_eq!(

@@ -1,13 +1,13 @@
-//! The folders in which software is built.
+//! The directories in which software is built.
 
 use bstr::ByteSlice;
 
-use super::folders::holds_unrelated_things;
+use super::dirs::holds_unrelated_things;
 use crate::model::Name;
-use crate::target::Target;
+use crate::vfs::Target;
 
-/// Other bundlers give their copies a name in this folder, which is made up and leads nowhere.
-pub const PLACEHOLDER_FOLDER: &str = "/DLC";
+/// Other bundlers give their copies a name in this directory, which is made up and leads nowhere.
+pub const PLACEHOLDER_DIR: &str = "/DLC";
 
 /// Nothing is installed in these.
 const SCRATCH_TOPS: [&str; 8] = [
@@ -18,9 +18,9 @@ const SCRATCH_TOPS: [&str; 8] = [
     "/nix/store",
     "/Users/runner",
     "/home/runner",
-    PLACEHOLDER_FOLDER,
+    PLACEHOLDER_DIR,
 ];
-const OUTPUT_FOLDERS: [&[u8]; 6] = [
+const OUTPUT_DIRS: [&[u8]; 6] = [
     b"build",
     b"_build",
     b"bazel-out",
@@ -46,7 +46,7 @@ const BUILD_WORDS: [&str; 9] = [
 /// Whether an absolute name can only come from the machine that built the file.
 pub fn is_surely_build_path(path: &Name) -> bool {
     SCRATCH_TOPS.iter().any(|top| path.is_under(top))
-        || path.components().any(|part| OUTPUT_FOLDERS.contains(&part))
+        || path.components().any(|part| OUTPUT_DIRS.contains(&part))
 }
 
 /// Whether an absolute name seems to come from the machine that built the file.
@@ -58,25 +58,23 @@ pub fn looks_like_build_path(path: &Name) -> bool {
         || BUILD_WORDS.iter().any(|word| path.contains_str(word))
 }
 
-fn is_cargo_profile(folder: &Name) -> bool {
-    let is_profile = folder.leaf() == "debug" || folder.leaf() == "release";
+fn is_cargo_profile(dir: &Name) -> bool {
+    let is_profile = dir.leaf() == "debug" || dir.leaf() == "release";
     is_profile
-        && folder
+        && dir
             .ancestors()
             .take(2)
             .any(|above| above.leaf() == "target")
 }
 
 pub fn is_built_by_cargo(path: &Name) -> bool {
-    path.ancestors().any(|folder| is_cargo_profile(&folder))
+    path.ancestors().any(|dir| is_cargo_profile(&dir))
 }
 
 /// The top of the Cargo or CMake build that a file lies in.
-pub fn build_folder(target: &Target, path: &Name) -> Option<Name> {
-    let mut folders = path
+pub fn build_dir(target: &Target, path: &Name) -> Option<Name> {
+    let mut dirs = path
         .ancestors()
-        .take_while(|folder| !holds_unrelated_things(folder));
-    folders.find(|folder| {
-        is_cargo_profile(folder) || target.entry(&folder.join("CMakeCache.txt")).is_ok()
-    })
+        .take_while(|dir| !holds_unrelated_things(dir));
+    dirs.find(|dir| is_cargo_profile(dir) || target.entry(&dir.join("CMakeCache.txt")).is_ok())
 }

@@ -1,7 +1,7 @@
 //! The files beside a cryptographic library against which it checks itself in FIPS mode.
 
 use crate::model::Name;
-use crate::target::Target;
+use crate::vfs::Target;
 
 /// NSS has `libsoftokn3.chk`. OpenSSL, GnuTLS and their kin have `.libgnutls.so.30.hmac` on Red Hat and SUSE.
 pub fn checksum_file(target: &Target, library: &Name) -> Option<Name> {

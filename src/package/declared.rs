@@ -4,7 +4,7 @@ use bstr::ByteSlice;
 
 use super::{LibraryName, cuda, listed, providers, wheel};
 use crate::model::Name;
-use crate::target::Target;
+use crate::vfs::Target;
 
 const MAX_SIZE: u64 = 4 << 20;
 
@@ -63,8 +63,8 @@ pub struct Declared {
     pub lost: Vec<Name>,
 }
 
-/// The file that describes a package, if this folder is the place for one. Wheels have folders of their own for that.
-pub fn description_in(target: &Target, folder: &Name) -> Option<Name> {
+/// The file that describes a package, if this directory is the place for one. Wheels have directories of their own for that.
+pub fn description_in(target: &Target, dir: &Name) -> Option<Name> {
     let places = [
         ("/DEBIAN", "control"),
         ("/info", "index.json"),
@@ -72,13 +72,13 @@ pub fn description_in(target: &Target, folder: &Name) -> Option<Name> {
     ];
     let (_, leaf) = places
         .into_iter()
-        .find(|(own, _)| folder.ends_with(own.as_bytes()))?;
-    Some(folder.join(leaf)).filter(|file| target.entry(file).is_ok())
+        .find(|(own, _)| dir.ends_with(own.as_bytes()))?;
+    Some(dir.join(leaf)).filter(|file| target.entry(file).is_ok())
 }
 
 /// The top of the package that a description belongs to.
 pub fn top_of(description: &Name) -> Name {
-    if description.ends_with(b"/package.json") || wheel::is_metadata_folder(description) {
+    if description.ends_with(b"/package.json") || wheel::is_metadata_dir(description) {
         description.parent()
     } else {
         description.parent().parent()
@@ -161,7 +161,7 @@ impl Declared {
     pub fn of(target: &Target, description: &Name) -> Option<Self> {
         let read = |file: &Name| target.read_small(file, MAX_SIZE);
         let top = top_of(description);
-        let (kind, packages) = if wheel::is_metadata_folder(description) {
+        let (kind, packages) = if wheel::is_metadata_dir(description) {
             if wheel::is_installed(target, description) {
                 return None;
             }
@@ -252,9 +252,9 @@ impl Declared {
         library: &Name,
         tried: impl Iterator<Item = Name> + Clone,
     ) -> Option<&Name> {
-        // An rpath leads into the other package's folder, in `site-packages` or `node_modules`.
-        let is_in_its_folder = |package: &&Name| {
-            let folder = match self.kind {
+        // An rpath leads into the other package's directory, in `site-packages` or `node_modules`.
+        let is_in_its_dir = |package: &&Name| {
+            let dir = match self.kind {
                 Kind::Wheel => Name::new(
                     package
                         .split(|byte| b"-_.".contains(byte))
@@ -268,11 +268,11 @@ impl Declared {
                 path.after(&self.top).is_some_and(|way| {
                     way.split_str("/")
                         .skip_while(|part| *part != b"..")
-                        .any(|part| *folder == *part)
+                        .any(|part| *dir == *part)
                 })
             })
         };
-        // Or to the place in the package's own folder where the other installs, as `PyQt6-Qt6` does in `PyQt6/Qt6`.
+        // Or to the place in the package's own directory where the other installs, as `PyQt6-Qt6` does in `PyQt6/Qt6`.
         let is_at_its_place = |package: &&Name| {
             let place = Name::concat(&[b"/", &bstr::join("/", words(package)), b"/"]);
             let mut ways = tried
@@ -282,14 +282,14 @@ impl Declared {
         };
         let packages = || self.packages.iter();
         (packages().find(|package| self.is_named_for(package, library)))
-            .or_else(|| packages().find(is_in_its_folder))
+            .or_else(|| packages().find(is_in_its_dir))
             .or_else(|| packages().find(is_at_its_place))
     }
 
     /// A package of unknown libraries, which may have any. One of Debian's that accounts for a `needed` library has no other.
     pub fn unexplained(&self, needed: &[Name]) -> Option<&Name> {
         self.packages.iter().find(|package| {
-            // The wheels of one project often install into one folder.
+            // The wheels of one project often install into one directory.
             if let Some(own) = &self.name {
                 return words(&own.to_ascii_lowercase()).next() == words(package).next();
             }

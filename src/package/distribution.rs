@@ -4,7 +4,7 @@ use bstr::ByteSlice;
 
 use super::{managers, python};
 use crate::model::{Format, HostHint, Installer, Name, Runtime, Site, Version};
-use crate::target::{Case, Target};
+use crate::vfs::{Case, Target};
 
 /// The ways to get a library onto the machine that needs it, the likeliest first.
 #[derive(Clone)]
@@ -76,7 +76,7 @@ pub fn native_format(target: &Target) -> Option<Format> {
         )
         .is_some();
     // A container image may have nothing but its program.
-    let is_linux = Release::of(target).is_some() || target.launch().is_some();
+    let is_linux = Release::of(target).is_some() || target.is_container_image();
     match (is_mac, is_linux) {
         (true, false) => Some(Format::MachO),
         (false, true) => Some(Format::Elf),

@@ -3,7 +3,7 @@
 use crate::format::payload::Frozen;
 use crate::loader::{Machine, Subject};
 use crate::model::{Format, Kind, Name, Process};
-use crate::target::{Case, Target};
+use crate::vfs::{Case, Target};
 
 const VARIABLE: &str = "LD_LIBRARY_PATH";
 

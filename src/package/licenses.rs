@@ -5,7 +5,7 @@ use bstr::ByteSlice;
 use super::app;
 use super::provenance::SystemPackage;
 use crate::model::Name;
-use crate::target::{Entry, Target};
+use crate::vfs::{Entry, Target};
 
 const MAX_SIZE: u64 = 4 << 20;
 /// Debian's `copyright` files refer to the texts here, and do not repeat them.
@@ -37,12 +37,12 @@ pub fn is_in_framework_of(target: &Target, library: &Name) -> bool {
 fn files_at(target: &Target, place: &Name) -> Vec<(Name, Name)> {
     let takes_all = place.components().any(|part| part == b"licenses");
     let is_license = |path: &Name| takes_all || has_license_name(path);
-    let Some(top) = target.folder(place) else {
+    let Some(top) = target.dir(place) else {
         return Vec::from_iter(is_license(place).then(|| (place.clone(), place.leaf())));
     };
     let (mut files, mut pending) = (Vec::new(), target.paths_in(&top));
     while let Some(path) = pending.pop() {
-        if target.entry(&path) == Ok(Entry::Folder) {
+        if target.entry(&path) == Ok(Entry::Dir) {
             if takes_all {
                 pending.extend(target.paths_in(&path));
             }

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::{declared, wheel};
 use crate::model::Name;
-use crate::target::{Case, Target};
+use crate::vfs::{Case, Target};
 
 pub const MAX_RECORD_SIZE: u64 = 64 << 20;
 
@@ -17,7 +17,7 @@ pub fn paths_in_record(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// For a wheel's metadata directory, or a conda package's description.
 pub fn lost_from_package(target: &Target, description: &Name) -> Vec<Name> {
-    let list = if wheel::is_metadata_folder(description) {
+    let list = if wheel::is_metadata_dir(description) {
         description.join("RECORD")
     } else if declared::is_conda_info(description) {
         description.parent().join("files")

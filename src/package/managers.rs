@@ -3,7 +3,7 @@
 use bstr::ByteSlice;
 
 use crate::model::{Manager, Name};
-use crate::target::{Case, Target};
+use crate::vfs::{Case, Target};
 
 pub const HOMEBREW_PREFIXES: [&str; 2] = ["/opt/homebrew", "/usr/local"];
 pub const MACPORTS_PREFIX: &str = "/opt/local";
@@ -23,7 +23,7 @@ pub fn manager_of(path: &Name) -> Option<Manager> {
     // A cask's files are the user's: Miniforge keeps its environments there.
     OWNED
         .iter()
-        .find(|(folder, _)| path.is_under(folder) && !path.contains_str("/Caskroom/"))
+        .find(|(dir, _)| path.is_under(dir) && !path.contains_str("/Caskroom/"))
         .map(|(_, owner)| *owner)
 }
 

@@ -8,8 +8,8 @@ pub mod builds;
 pub mod checksums;
 mod cuda;
 pub mod declared;
+pub mod dirs;
 pub mod distribution;
-pub mod folders;
 pub mod hosts;
 pub mod installed;
 pub mod launchers;
@@ -37,17 +37,17 @@ pub use owners::owner_of;
 
 use crate::loader::{Loader, Machine, Subject};
 use crate::model::{Arch, Format, HostHint, Kind, Name, Promiser, System, Version};
-use crate::target::{Target, Unpacking, identify_archive};
+use crate::vfs::{Target, Unpacking, identify_archive};
 
 /// A tree of files that is shipped as one. Each holds the real path of its top.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Package {
     App(Name),
-    /// A `.whl` file, which is mounted as a folder.
+    /// A `.whl` file, which is mounted as a directory.
     Wheel(Name),
     UnpackedWheel(Name),
-    /// A plain folder, or a framework.
-    Folder(Name),
+    /// A plain directory, or a framework.
+    Dir(Name),
 }
 
 /// What a package says that it runs on.
@@ -103,12 +103,12 @@ impl Package {
     pub fn at(target: &Target, top: &Name) -> Self {
         if wheel::is_wheel(top) {
             Self::Wheel(top.clone())
-        } else if wheel::metadata_folders(target, top).next().is_some() {
+        } else if wheel::metadata_dirs(target, top).next().is_some() {
             Self::UnpackedWheel(top.clone())
         } else if app::is_app(top) {
             Self::App(top.clone())
         } else {
-            Self::Folder(top.clone())
+            Self::Dir(top.clone())
         }
     }
 
@@ -121,7 +121,7 @@ impl Package {
 
     pub fn top(&self) -> &Name {
         match self {
-            Self::App(top) | Self::Wheel(top) | Self::UnpackedWheel(top) | Self::Folder(top) => top,
+            Self::App(top) | Self::Wheel(top) | Self::UnpackedWheel(top) | Self::Dir(top) => top,
         }
     }
 
@@ -138,7 +138,7 @@ impl Package {
         let leaf = name.leaf();
         if self.is_wheel() && python::is_libpython(name) {
             Some(Supplier::Interpreter)
-        } else if loader.names_by_path() {
+        } else if loader.constants().links_by_path {
             None
         } else if manylinux::allows(loader, &leaf) {
             Some(Supplier::System)
@@ -161,31 +161,31 @@ impl Package {
             Self::App(top) => app::promise(machine, top),
             Self::Wheel(top) => wheel::promise_of_name(top),
             Self::UnpackedWheel(top) => wheel::promise_of_metadata(&machine.target, top),
-            Self::Folder(_) => None,
+            Self::Dir(_) => None,
         }
     }
 
     /// Where libraries that are copied in belong. `binaries` are the real paths of its own.
-    pub fn library_folder<'a>(
+    pub fn library_dir<'a>(
         &self,
         target: &Target,
         format: Format,
         binaries: impl Iterator<Item = &'a Name>,
     ) -> Name {
         let top = self.top();
-        let folder = match self {
+        let dir = match self {
             Self::Wheel(_) | Self::UnpackedWheel(_) => {
-                wheel::library_folder(target, top, format, binaries)
+                wheel::library_dir(target, top, format, binaries)
             }
-            Self::App(_) | Self::Folder(_) => app::frameworks_folder(target, top),
+            Self::App(_) | Self::Dir(_) => app::frameworks_dir(target, top),
         };
-        let folder = folder.unwrap_or_else(|| top.join("lib"));
-        target.folder(&folder).unwrap_or(folder)
+        let dir = dir.unwrap_or_else(|| top.join("lib"));
+        target.dir(&dir).unwrap_or(dir)
     }
 }
 
-/// The packages that make a promise about `binaries`, the more binding last. `metadata` are the folders that
-/// [`is_metadata_folder`] picked out.
+/// The packages that make a promise about `binaries`, the more binding last. `metadata` are the directories that
+/// [`is_metadata_dir`] picked out.
 pub fn with_promises<'a>(
     binaries: impl Iterator<Item = &'a Name>,
     archives: &[Name],
@@ -206,8 +206,8 @@ pub fn with_promises<'a>(
 
 /// Whether a directory is one that a distribution keeps every package's libraries in, such as `/usr/lib64` or
 /// `/lib/x86_64-linux-gnu`, and not one package's own.
-pub fn is_default_library_folder(folder: &Name) -> bool {
-    let below = folder.after("/usr").map_or(folder.clone(), Name::new);
+pub fn is_default_library_dir(dir: &Name) -> bool {
+    let below = dir.after("/usr").map_or(dir.clone(), Name::new);
     match below.components().collect::<Vec<_>>()[..] {
         [b"lib" | b"lib32" | b"lib64" | b"libx32"] => true,
         [b"lib", triple] => triple.contains_str("-linux-"),
@@ -243,13 +243,13 @@ pub fn is_loaded_before_its_clients(name: &Name) -> bool {
 
 /// Whether a directory is an unpacked wheel, and not a `site-packages` with several.
 pub fn is_one_wheel(target: &Target, top: &Name) -> bool {
-    wheel::own_metadata_folder(target, top)
+    wheel::own_metadata_dir(target, top)
         .is_some_and(|metadata| !wheel::is_installed(target, &metadata))
 }
 
-/// Whether a folder describes a package, and holds none of its code.
-pub fn is_metadata_folder(path: &[u8]) -> bool {
-    wheel::is_metadata_folder(path)
+/// Whether a directory describes a package, and holds none of its code.
+pub fn is_metadata_dir(path: &[u8]) -> bool {
+    wheel::is_metadata_dir(path)
 }
 
 /// Whether a file's name alone says that it is a package, so that it is a fault if it cannot be opened.
@@ -260,12 +260,12 @@ pub fn is_packed(path: &Name) -> bool {
 /// How any archive but a wheel is laid out.
 pub const PLAIN: Unpacking = Unpacking {
     keeps_links: true,
-    dropped_folders: |_| 0,
+    dropped_dirs: |_| 0,
     is_read_whole: |path, start| {
         // A seal has the hash of every file in its bundle.
-        let is_bundle = |folder: Name| {
-            matches!(&*folder.leaf(), b"Contents" | b"Versions")
-                || folder.ends_in(&[".app", ".framework", ".xcframework", ".bundle"])
+        let is_bundle = |dir: Name| {
+            matches!(&*dir.leaf(), b"Contents" | b"Versions")
+                || dir.ends_in(&[".app", ".framework", ".xcframework", ".bundle"])
         };
         crate::format::sniff(start).is_some()
             || identify_archive(b"", start).is_some()
@@ -300,15 +300,15 @@ pub fn archs_promised_around(path: &Name) -> Option<Vec<Arch>> {
 }
 
 /// Whether an archive is data of the package or environment that holds it, so that nothing is loaded from it.
-/// `top` is the folder that was asked about, and `metadata` are the metadata folders in it.
+/// `top` is the directory that was asked about, and `metadata` are the metadata directories in it.
 pub fn holds_as_data(target: &Target, top: &Name, metadata: &[Name], archive: &Name) -> bool {
     let is_in_unpacked_wheel =
-        |folder: &Name| archive.is_under(folder.parent()) && wheel::has_record(target, folder);
+        |dir: &Name| archive.is_under(dir.parent()) && wheel::has_record(target, dir);
     Package::around(archive).is_some()
         || app::enclosing_framework(archive).is_some()
         || python::site_packages(archive).is_some()
-        || archive.ancestors().any(|folder| folder.leaf() == "node_modules")
-        // A project may lie in an environment's folder without being installed in it.
+        || archive.ancestors().any(|dir| dir.leaf() == "node_modules")
+        // A project may lie in an environment's directory without being installed in it.
         || python::prefix(target, archive).is_some_and(|(prefix, _)| prefix.is_under(top))
         || !wheel::is_wheel(archive) && metadata.iter().any(is_in_unpacked_wheel)
 }
@@ -316,9 +316,9 @@ pub fn holds_as_data(target: &Target, top: &Name, metadata: &[Name], archive: &N
 /// Whether a file lies where packages keep builds for several systems side by side.
 pub fn is_among_variants(path: &Name) -> bool {
     python::site_packages(path).is_some()
-        || path.ancestors().any(|folder| {
-            folder.leaf() == "node_modules" || folder.ends_in(&[".jar", ".whl", ".tgz"])
-        })
+        || path
+            .ancestors()
+            .any(|dir| dir.leaf() == "node_modules" || dir.ends_in(&[".jar", ".whl", ".tgz"]))
 }
 
 /// The program that presumably opens a library or plug-in, and what suggests it.

@@ -38,7 +38,7 @@ impl Asker<'_> {
         };
         let built = oldest.map(|oldest| Need {
             demand: Demand::BuildVersion,
-            since: Some(oldest.max(loader.first_version_for(self.image.arch))),
+            since: Some(oldest.max(loader.runtime().first_version_for(self.image.arch))),
         });
         built.into_iter().chain(needs).collect()
     }
@@ -71,8 +71,7 @@ impl Need {
         let Some(promised) = system.oldest else {
             return true;
         };
-        let promised =
-            promised.max(loader::for_runtime(system.runtime).first_version_for(system.arch));
+        let promised = promised.max(system.runtime.first_version_for(system.arch));
         match (&self.demand, self.since) {
             // A distribution may have backported a version, which its policy then admits.
             (Demand::SymbolVersion(name), Some(since)) => {

@@ -4,7 +4,7 @@ use bstr::ByteSlice;
 
 use super::platforms;
 use crate::model::Name;
-use crate::target::{Case, Target};
+use crate::vfs::{Case, Target};
 
 const MAX_TEXT_SIZE: u64 = 4 << 20;
 

@@ -3,7 +3,7 @@
 use super::managers::manager_of;
 use super::provenance;
 use crate::model::{Manager, Name};
-use crate::target::Target;
+use crate::vfs::Target;
 
 /// The package manager that owns a real path.
 pub fn owner_of(target: &Target, path: &Name) -> Option<Manager> {

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::distribution;
 use crate::model::Name;
-use crate::target::Target;
+use crate::vfs::Target;
 
 const MAX_RECORD_BYTES: u64 = 64 << 20;
 
@@ -156,15 +156,15 @@ impl<'a> Records<'a> {
             .collect()
     }
 
-    /// apk names a folder after `F:`, and then each file in it after `R:`.
+    /// apk names a directory after `F:`, and then each file in it after `R:`.
     fn apk(&self) -> Found {
         let mut found = Vec::new();
         for record in self.read(&"/lib/apk/db/installed".into()).split_str("\n\n") {
-            let mut folder: &[u8] = b"";
+            let mut dir: &[u8] = b"";
             for line in record.lines() {
-                folder = line.strip_prefix(b"F:").unwrap_or(folder);
+                dir = line.strip_prefix(b"F:").unwrap_or(dir);
                 if let Some(leaf) = line.strip_prefix(b"R:")
-                    && let Some(&file) = self.wanted.get(&[folder, b"/", leaf].concat()[..])
+                    && let Some(&file) = self.wanted.get(&[dir, b"/", leaf].concat()[..])
                 {
                     let [name, version] =
                         ["P:", "V:"].map(|start| field(record, start).unwrap_or_default());
@@ -180,11 +180,11 @@ impl<'a> Records<'a> {
         found
     }
 
-    /// Each package has a folder called `NAME-VERSION-RELEASE`.
+    /// Each package has a directory called `NAME-VERSION-RELEASE`.
     fn pacman(&self) -> Found {
         let mut found = Vec::new();
-        for folder in self.target.paths_in(&"/var/lib/pacman/local".into()) {
-            let leaf = folder.leaf();
+        for dir in self.target.paths_in(&"/var/lib/pacman/local".into()) {
+            let leaf = dir.leaf();
             let dash = leaf.rfind_iter("-").take(2).last().unwrap_or_default();
             let package = package(
                 "alpm",
@@ -194,7 +194,7 @@ impl<'a> Records<'a> {
                 vec![usual_licenses(&leaf[..dash])],
             );
             found.extend(
-                self.listed_in(&folder.join("files"))
+                self.listed_in(&dir.join("files"))
                     .into_iter()
                     .map(|file| (file, package.clone())),
             );
@@ -205,7 +205,7 @@ impl<'a> Records<'a> {
     fn conda(&self, file: &Name) -> Option<SystemPackage> {
         let prefix = file
             .ancestors()
-            .find(|folder| self.target.folder(&folder.join("conda-meta")).is_some())?;
+            .find(|dir| self.target.dir(&dir.join("conda-meta")).is_some())?;
         let path = file.relative_to(&prefix).to_text();
         self.target
             .paths_in(&prefix.join("conda-meta"))

@@ -111,8 +111,8 @@ pub fn packages_with(leaf: &Name) -> impl Iterator<Item = &'static str> {
         .map(|name| name.trim_end_matches('*'))
 }
 
-/// The product that installs into a folder of its own, where its clients look by absolute path.
-pub fn owner_of_folder(path: &Name) -> Option<Source> {
+/// The product that installs into a directory of its own, where its clients look by absolute path.
+pub fn owner_of_dir(path: &Name) -> Option<Source> {
     [
         ("/opt/X11", Source::XQuartz),
         ("/usr/X11", Source::XQuartz),
@@ -120,7 +120,7 @@ pub fn owner_of_folder(path: &Name) -> Option<Source> {
         ("/usr/local/gfortran", Source::FortranForR),
     ]
     .into_iter()
-    .find_map(|(folder, owner)| path.is_under(folder).then_some(owner))
+    .find_map(|(dir, owner)| path.is_under(dir).then_some(owner))
 }
 
 /// The packages that have a program's interpreter. Empty if it is no loader that a distribution offers beside its own.
@@ -149,7 +149,7 @@ pub fn advice(lack: &Lack, installers: &Installers) -> Vec<Advice> {
     let general = |source| vec![Advice::Install(source)];
     let is_beside_client = matches!(
         lack.loader.anchor(lack.name),
-        Anchor::OwnFolder(_) | Anchor::ExecutablesFolder(_)
+        Anchor::OwnDir(_) | Anchor::ExecutablesDir(_)
     );
     if is_beside_client || library.has_hash() {
         return general(Source::OwnPackage);
@@ -157,7 +157,7 @@ pub fn advice(lack: &Lack, installers: &Installers) -> Vec<Advice> {
         return of_cuda(lack, &library, installers);
     } else if lack.name.is_under(managers::MACPORTS_PREFIX) {
         return general(Source::MacPorts);
-    } else if let Some(owner) = owner_of_folder(lack.name) {
+    } else if let Some(owner) = owner_of_dir(lack.name) {
         return general(owner);
     } else if library.stem.starts_with(b"libpython") {
         return general(Source::Python);

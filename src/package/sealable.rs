@@ -1,4 +1,4 @@
-//! A bundle as codesign sees it: which folder is sealed, which file signs the seal, and what the seal has to list.
+//! A bundle as codesign sees it: which directory is sealed, which file signs the seal, and what the seal has to list.
 
 use std::io;
 
@@ -9,18 +9,18 @@ use crate::format::property_list::{self, PropertyList};
 use crate::format::seal::{Layout, Rule, Rules};
 use crate::loader::Machine;
 use crate::model::{Binary, CodeFlaw, FileRef, FileType, ForbiddenAttribute, Name, Unreadable};
-use crate::target::{Case, Entry, EntryKind, Planned, Target};
+use crate::vfs::{Case, Entry, EntryKind, Planned, Target};
 
-pub const SIGNATURE_FOLDER: &str = "_CodeSignature";
+pub const SIGNATURE_DIR: &str = "_CodeSignature";
 
-/// Beside the seal's own folder: the ticket of a notarised app, and the App Store's receipt.
-pub const NEVER_SEALED: [&str; 3] = [SIGNATURE_FOLDER, "CodeResources", "_MASReceipt"];
+/// Beside the seal's own directory: the ticket of a notarised app, and the App Store's receipt.
+pub const NEVER_SEALED: [&str; 3] = [SIGNATURE_DIR, "CodeResources", "_MASReceipt"];
 /// A code directory takes 32 bytes for each page of its file.
 pub const MAX_DIRECTORY_SIZE: u64 = 64 << 20;
 
 /// A bundle, or one version of a framework. All paths are real.
 pub struct Sealable {
-    /// The folder that holds `_CodeSignature`, from which the seal's paths count.
+    /// The directory that holds `_CodeSignature`, from which the seal's paths count.
     pub home: Name,
     pub layout: Layout,
     pub info: Option<Vec<u8>>,
@@ -32,10 +32,10 @@ pub struct Sealable {
 
 /// Something that a seal lists.
 pub struct Member {
-    /// From the sealed folder.
+    /// From the sealed directory.
     pub name: Name,
     pub path: Name,
-    /// A folder is a nested bundle.
+    /// A directory is a nested bundle.
     pub kind: EntryKind,
     pub rule: Rule,
 }
@@ -49,7 +49,7 @@ pub fn bundle_of(home: &Name) -> Name {
     }
 }
 
-/// Whether a sealed folder is one version of a framework.
+/// Whether a sealed directory is one version of a framework.
 pub fn is_version(home: &Name) -> bool {
     home.leaf() != "Contents" && home.parent().leaf() == "Versions"
 }
@@ -63,7 +63,7 @@ pub fn stem_of(bundle: &Name) -> Name {
     )
 }
 
-/// Where a sealed folder has its `Info.plist`, or would have it.
+/// Where a sealed directory has its `Info.plist`, or would have it.
 pub fn info_path_in(target: &Target, home: &Name) -> Name {
     let in_resources = home.join("Resources/Info.plist");
     if home.leaf() != "Contents" && target.file(&in_resources, Case::Ignore).is_some() {
@@ -74,18 +74,18 @@ pub fn info_path_in(target: &Target, home: &Name) -> Name {
 }
 
 pub fn layout_of(target: &Target, home: &Name) -> Layout {
-    if home.leaf() == "Contents" || target.folder(&home.join("Resources")).is_some() {
-        Layout::ResourcesFolder
+    if home.leaf() == "Contents" || target.dir(&home.join("Resources")).is_some() {
+        Layout::ResourcesDir
     } else {
         Layout::Flat
     }
 }
 
-/// The folders of a bundle that are sealed. For a framework that is each version, the current one first.
+/// The directories of a bundle that are sealed. For a framework that is each version, the current one first.
 pub fn homes_of(target: &Target, bundle: &Name) -> Vec<Name> {
     let inner = |name: &str| {
         target
-            .folder(&bundle.join(name))
+            .dir(&bundle.join(name))
             .filter(|real| real.is_under(bundle))
     };
     if let Some(contents) = inner("Contents") {
@@ -95,17 +95,17 @@ pub fn homes_of(target: &Target, bundle: &Name) -> Vec<Name> {
         return vec![bundle.clone()];
     };
     let mut versions = target.paths_in(&bundle.join("Versions"));
-    versions.retain(|path| *path != current && target.entry(path) == Ok(Entry::Folder));
+    versions.retain(|path| *path != current && target.entry(path) == Ok(Entry::Dir));
     versions.insert(0, current);
     versions
 }
 
-/// The sealed folders around a real path, innermost first, which is the order to sign them in.
+/// The sealed directories around a real path, innermost first, which is the order to sign them in.
 ///
 /// A seal records the hash of all nested code, so it breaks even when that code's own signature is good.
 pub fn homes_around(target: &Target, path: &Name) -> impl Iterator<Item = Name> {
     path.ancestors()
-        .filter(|folder| target.folder(&folder.join(SIGNATURE_FOLDER)).is_some())
+        .filter(|dir| target.dir(&dir.join(SIGNATURE_DIR)).is_some())
 }
 
 impl Sealable {
@@ -115,7 +115,7 @@ impl Sealable {
             && self.info.as_deref().and_then(PropertyList::parse).is_none()
     }
 
-    /// `None` if the folder has neither an executable nor an `Info.plist` that is a plain file in its place.
+    /// `None` if the directory has neither an executable nor an `Info.plist` that is a plain file in its place.
     pub fn in_home(target: &Target, home: &Name) -> Option<Self> {
         let info_path = info_path_in(target, home);
         let info = target.read_small(&info_path, property_list::MAX_SIZE);
@@ -154,7 +154,7 @@ impl Sealable {
 
     /// One of the files in `_CodeSignature`.
     pub fn signature_file(&self, name: &str) -> Name {
-        self.home.join(SIGNATURE_FOLDER).join(name)
+        self.home.join(SIGNATURE_DIR).join(name)
     }
 
     pub fn seal_path(&self) -> Name {
@@ -163,17 +163,17 @@ impl Sealable {
 
     /// What `rules` take in, sorted by name.
     pub fn members(&self, target: &Target, rules: &Rules) -> io::Result<Vec<Member>> {
-        let (mut members, mut folders) = (Vec::new(), vec![self.home.clone()]);
-        while let Some(folder) = folders.pop() {
-            for (leaf, kind) in target.list(&folder)?.iter().cloned() {
-                let path = folder.join(&leaf);
+        let (mut members, mut dirs) = (Vec::new(), vec![self.home.clone()]);
+        while let Some(dir) = dirs.pop() {
+            for (leaf, kind) in target.list(&dir)?.iter().cloned() {
+                let path = dir.join(&leaf);
                 let name = path.inside(&self.home).expect("it was listed there");
                 if path == self.main.path || NEVER_SEALED.iter().any(|never| name == *never) {
                     continue;
                 }
                 let rule = rules.find(&name);
                 let rule = match kind {
-                    EntryKind::Folder => rule.filter(|rule| rule.makes_bundle_of(&leaf)),
+                    EntryKind::Dir => rule.filter(|rule| rule.makes_bundle_of(&leaf)),
                     EntryKind::File | EntryKind::Link => rule.filter(|rule| !rule.is_omitted),
                     _ => None,
                 };
@@ -184,7 +184,7 @@ impl Sealable {
                         kind,
                         rule,
                     }),
-                    None if kind == EntryKind::Folder => folders.push(path),
+                    None if kind == EntryKind::Dir => dirs.push(path),
                     None => {}
                 }
             }
@@ -267,7 +267,7 @@ pub fn flaw_in_nested(
 pub fn forbidden_attribute(target: &Target, path: &Name) -> Option<ForbiddenAttribute> {
     let holder = match target.planned_at(path) {
         Some(Planned::File { origin, .. }) => &origin.as_ref()?.path,
-        Some(Planned::CopiedFolder(origin)) => &origin.path,
+        Some(Planned::CopiedDir(origin)) => &origin.path,
         _ => path,
     };
     ForbiddenAttribute::ALL.into_iter().find(|attribute| {
@@ -306,11 +306,7 @@ fn places_of_executable(home: &Name, name: &Name) -> [Name; 2] {
 /// The executable that a bundle's `Info.plist` names, if it is gone or empty. Other bundles than apps may have no code,
 /// so theirs counts only if it held the signature.
 pub fn lost_executable(target: &Target, home: &Name) -> Option<(Name, Unreadable)> {
-    let has = |name: &str| {
-        target
-            .entry(&home.join(SIGNATURE_FOLDER).join(name))
-            .is_ok()
-    };
+    let has = |name: &str| target.entry(&home.join(SIGNATURE_DIR).join(name)).is_ok();
     if !home.ends_with(b".app/Contents") && (!has("CodeResources") || has("CodeDirectory")) {
         return None;
     }

@@ -5,8 +5,8 @@ use crate::loader;
 use crate::model::{Edit, Name, Obstacle};
 use crate::package::checksums::checksum_file;
 use crate::package::owner_of;
-use crate::package::sealable::SIGNATURE_FOLDER;
-use crate::target::{Entry, Planned};
+use crate::package::sealable::SIGNATURE_DIR;
+use crate::vfs::{Entry, Planned};
 
 #[derive(Clone, Default)]
 pub struct Consent {
@@ -18,7 +18,7 @@ pub struct Consent {
     pub edit_managed: bool,
     pub drop_build_rpaths: bool,
     pub drop_optional_commands: bool,
-    /// The changes go into a copy of this file or folder, and nothing else may change.
+    /// The changes go into a copy of this file or directory, and nothing else may change.
     pub only_within: Option<Name>,
 }
 
@@ -43,10 +43,7 @@ impl Consent {
     /// Whether what the draft plans for a path is allowed.
     pub(super) fn allows(&self, draft: &Draft, path: &Name) -> Result<(), Obstacle> {
         // A new directory harms nobody, and what goes into it is asked about in its turn.
-        if matches!(
-            draft.target().planned_at(path),
-            None | Some(Planned::Folder)
-        ) {
+        if matches!(draft.target().planned_at(path), None | Some(Planned::Dir)) {
             return Ok(());
         }
         let plan = draft.files().get(path);
@@ -101,6 +98,6 @@ impl Consent {
 /// A bundle whose main file is no binary keeps its certificate in a file of its own.
 fn is_detached_certificate(draft: &Draft, path: &Name) -> bool {
     path.leaf() == "CodeSignature"
-        && path.parent().leaf() == SIGNATURE_FOLDER
+        && path.parent().leaf() == SIGNATURE_DIR
         && matches!(draft.target().entry_before_plan(path), Ok(Entry::File { id, .. }) if id.len > 0)
 }

@@ -9,7 +9,7 @@ use super::seal::Seals;
 use crate::model::macho::{Constraint, Signature};
 use crate::model::{Binary, ChangeNote, Edit, FileChange, FileRef, Format, Image, Line, Name};
 use crate::package::checksums::checksum_file;
-use crate::target::{Case, Planned};
+use crate::vfs::{Case, Planned};
 
 #[derive(Default)]
 pub struct Diff {

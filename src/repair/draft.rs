@@ -10,7 +10,7 @@ use super::{Consent, Plan, Watch, guard};
 use crate::format;
 use crate::loader::Machine;
 use crate::model::{Change, Edit, EditError, FileRef, FileType, Name, Obstacle, Swap, Unreadable};
-use crate::target::{Case, FolderOrigin, Piece, Planned, Rewrite, Source, Target};
+use crate::vfs::{Case, DirOrigin, Piece, Planned, Rewrite, Source, Target};
 
 /// A file that is edited, copied, or both.
 #[derive(Clone)]
@@ -288,18 +288,18 @@ impl<'m> Draft<'m> {
         self.set(path, Some(Planned::Link(target)), None);
     }
 
-    /// Plans a folder, and any above it that are missing.
-    pub fn folder(&mut self, path: &Name) {
-        for folder in self.target().missing_folders(path) {
-            self.set(&folder, Some(Planned::Folder), None);
+    /// Plans a directory, and any above it that are missing.
+    pub fn dir(&mut self, path: &Name) {
+        for dir in self.target().missing_dirs(path) {
+            self.set(&dir, Some(Planned::Dir), None);
         }
     }
 
-    /// Plans a folder with the permissions and attributes of `from`. What it holds is not copied.
-    pub fn copy_folder(&mut self, from: Option<FolderOrigin>, to: &Name) {
-        self.folder(to);
+    /// Plans a directory with the permissions and attributes of `from`. What it holds is not copied.
+    pub fn copy_dir(&mut self, from: Option<DirOrigin>, to: &Name) {
+        self.dir(to);
         if let Some(origin) = from {
-            self.set(to, Some(Planned::CopiedFolder(origin)), None);
+            self.set(to, Some(Planned::CopiedDir(origin)), None);
         }
     }
 }

@@ -213,7 +213,7 @@ fn left_open(draft: &Draft, request: Request, known: &Report) -> Vec<Finding> {
     findings
 }
 
-/// Renews the seals that the plan breaks, and those in the named folders that were broken before.
+/// Renews the seals that the plan breaks, and those in the named directories that were broken before.
 fn renew_seals(
     draft: &mut Draft,
     consent: &Consent,
@@ -271,7 +271,7 @@ fn refused(mut cures: Cures, before: Option<Report>, watch: &Watch, refusal: Ref
             );
             let mut finding = Finding::refusal(Issue::NothingChanged(obstacle), tree);
             if lacks_library {
-                finding.advice.push(Advice::CopyIntoFolder);
+                finding.advice.push(Advice::CopyIntoDir);
             }
             vec![finding]
         }

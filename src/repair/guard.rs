@@ -11,7 +11,7 @@ use super::regression::{LoadState, Moved, intended_swaps, moved};
 use crate::diagnose::audit::{self, Inventory, LinkedFrom, Load};
 use crate::loader::{self, Machine};
 use crate::model::{Arch, Graph, Kind, Name, Obstacle, Process, Swap};
-use crate::target::Planned;
+use crate::vfs::Planned;
 
 const MAX_BATCH: usize = 128;
 
@@ -114,10 +114,10 @@ fn present_uses(machine: &Machine, watch: &Watch, changed: &[Name]) -> Vec<Uses>
         watch.inventory.binaries.clone(),
         watch.inventory.named.clone(),
     );
-    for folder in neighbouring_folders(machine, watch, changed) {
+    for dir in neighbouring_dirs(machine, watch, changed) {
         inventory
             .binaries
-            .extend(audit::binaries_beside(machine, &folder));
+            .extend(audit::binaries_beside(machine, &dir));
     }
     // A copy may replace a file, which then has to be as good as the one that it replaces.
     let replaced = watch.copy.and_then(|(_, to)| machine.subject(to).ok());
@@ -176,8 +176,8 @@ fn present_uses(machine: &Machine, watch: &Watch, changed: &[Name]) -> Vec<Uses>
 }
 
 /// Where other users of a changed library, or of a new link, are likely to be.
-fn neighbouring_folders(machine: &Machine, watch: &Watch, changed: &[Name]) -> BTreeSet<Name> {
-    let mut folders = BTreeSet::new();
+fn neighbouring_dirs(machine: &Machine, watch: &Watch, changed: &[Name]) -> BTreeSet<Name> {
+    let mut dirs = BTreeSet::new();
     for path in changed {
         let is_copy = watch
             .copy
@@ -187,21 +187,12 @@ fn neighbouring_folders(machine: &Machine, watch: &Watch, changed: &[Name]) -> B
             .is_ok_and(|file| file.binary.kind() == Kind::Executable);
         if !is_copy && !is_program {
             let near = [path.parent(), path.parent().parent().join("bin")];
-            folders.extend(
-                near.iter()
-                    .filter_map(|folder| machine.target.folder(folder)),
-            );
+            dirs.extend(near.iter().filter_map(|dir| machine.target.dir(dir)));
         }
     }
-    if !folders.is_empty() {
-        folders.extend(watch.inventory.named.iter().map(Name::parent));
+    if !dirs.is_empty() {
+        dirs.extend(watch.inventory.named.iter().map(Name::parent));
     }
-    folders.retain(|folder| {
-        !watch
-            .inventory
-            .trees
-            .iter()
-            .any(|tree| folder.is_under(tree))
-    });
-    folders
+    dirs.retain(|dir| !watch.inventory.trees.iter().any(|tree| dir.is_under(tree)));
+    dirs
 }

@@ -1,4 +1,4 @@
-//! What a tree's programs offer to the plug-ins that they open. In a plain folder, nothing says which opens which.
+//! What a tree's programs offer to the plug-ins that they open. In a plain directory, nothing says which opens which.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -53,8 +53,8 @@ impl Programs {
             }
         }
         for rpath in graph.nodes[program].rpaths() {
-            if let Some(folder) = sim.classify(program, rpath).place() {
-                let owners = self.rpaths.entry((arch, folder.clone())).or_default();
+            if let Some(dir) = sim.classify(program, rpath).place() {
+                let owners = self.rpaths.entry((arch, dir.clone())).or_default();
                 owners.insert((path.clone(), rpath.clone()));
             }
         }
@@ -71,9 +71,9 @@ impl Programs {
 
     /// One for each directory that has the library.
     pub fn lent(&self, machine: &Machine, arch: Arch, tail: &[u8]) -> Vec<Lent> {
-        let folders = self.rpaths.iter().filter(|((own, _), _)| *own == arch);
-        let found = folders.filter_map(|((_, folder), owners)| {
-            let library = machine.subject(&folder.join(tail)).ok()?;
+        let dirs = self.rpaths.iter().filter(|((own, _), _)| *own == arch);
+        let found = dirs.filter_map(|((_, dir), owners)| {
+            let library = machine.subject(&dir.join(tail)).ok()?;
             let (program, rpath) = owners.first()?.clone();
             let fits =
                 library.binary.kind() == Kind::Library && library.binary.archs().contains(&arch);

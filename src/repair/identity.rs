@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::format::{self, elf, macho};
 use crate::loader::Machine;
 use crate::model::{Binary, FileRef, Image, Name, Unreadable};
-use crate::target::Source;
+use crate::vfs::Source;
 
 /// Whether two files differ at most in their names, rpaths and signatures.
 pub fn is_same_code(machine: &Machine, one: &FileRef, other: &FileRef) -> bool {

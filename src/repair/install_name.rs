@@ -10,7 +10,7 @@ use crate::loader::Machine;
 use crate::model::macho::{Constraint, SignatureFault};
 use crate::model::{Arch, Binary, CodeFlaw, Edit, EditError, FileRef, Format, Image, Kind, Name};
 use crate::package::sealable;
-use crate::target::Case;
+use crate::vfs::Case;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Flag {

@@ -39,9 +39,9 @@ impl Intent {
         self.given_up.contains(dependency)
     }
 
-    /// Lets programs that do not start take the libraries in `folders` in place of the system's.
-    pub fn offer(&mut self, folders: &[Name], programs: HashSet<Name>) {
-        (self.offered, self.takers) = (folders.to_vec(), programs);
+    /// Lets programs that do not start take the libraries in `dirs` in place of the system's.
+    pub fn offer(&mut self, dirs: &[Name], programs: HashSet<Name>) {
+        (self.offered, self.takers) = (dirs.to_vec(), programs);
     }
 
     /// `before` is the load in which the old library is found.
@@ -54,7 +54,7 @@ impl Intent {
         let takes_offer = !before.works
             && self.takers.contains(&before.subject)
             && loader::is_system_of_any(&swap.old)
-            && self.offered.iter().any(|folder| new.is_under(folder))
+            && self.offered.iter().any(|dir| new.is_under(dir))
             && !(loader::ALL.iter()).any(|loader| loader.is_part_of_runtime(&swap.dependency));
         takes_offer
             || self.released.contains(&swap.old)

@@ -13,19 +13,19 @@ use crate::diagnose::audit::{Inventory, Load};
 use crate::loader::{Machine, Subject};
 use crate::model::macho::Signature;
 use crate::model::*;
-use crate::package::folders::holds_unrelated_things;
-use crate::target::{Case, Planned};
+use crate::package::dirs::holds_unrelated_things;
+use crate::vfs::{Case, Planned};
 
 /// A library that is found may need more, but not for ever.
 const MAX_ROUNDS: usize = 256;
 /// Where private files are planned until their content is known. It is as long as the names that replace it.
-const UNNAMED_FOLDER: &str = "unsettled-folder";
+const UNNAMED_DIR: &str = "unsettled-directory";
 
 pub type Variables = Vec<(&'static str, Name)>;
 
 /// How a tool is made to start.
 pub enum Method {
-    /// Set these on the tool. They may name a folder of links that is in the plan.
+    /// Set these on the tool. They may name a directory of links that is in the plan.
     Variables(Variables),
     /// Start this planned copy instead.
     Copy(Name),
@@ -40,7 +40,7 @@ pub fn is_plainly_healthy(graph: &Graph) -> bool {
         && signatures.all(|signature| signature.fault.is_none())
 }
 
-/// `scratch` is a real folder of the target in which anything private may be planned. [`name_folder`] must follow.
+/// `scratch` is a real directory of the target in which anything private may be planned. [`name_dir`] must follow.
 ///
 /// The error has an obstacle only if a way was found, and the guard refused it.
 pub fn plan(
@@ -59,7 +59,7 @@ pub fn plan(
         scope,
         graph: tool.load(machine, process),
         before: Snapshot::take(machine, scope, std::slice::from_ref(&load)),
-        home: scratch.join(UNNAMED_FOLDER),
+        home: scratch.join(UNNAMED_DIR),
         load,
     };
     let mut draft = Draft::new(machine);
@@ -93,9 +93,9 @@ fn consent_within(path: &Name) -> Consent {
     }
 }
 
-/// Moves what is planned to a folder that is named after its content, and leaves out what an earlier run put there.
+/// Moves what is planned to a directory that is named after its content, and leaves out what an earlier run put there.
 /// So nothing stale is ever used, and nothing that a running tool relies on is ever replaced.
-pub fn name_folder(plan: Plan, method: Method, scratch: &Name) -> io::Result<(Plan, Method)> {
+pub fn name_dir(plan: Plan, method: Method, scratch: &Name) -> io::Result<(Plan, Method)> {
     let target = plan.target();
     let mut content = xxhash_rust::xxh3::Xxh3::new();
     match &method {
@@ -116,7 +116,7 @@ pub fn name_folder(plan: Plan, method: Method, scratch: &Name) -> io::Result<(Pl
         }
     }
     let (from, to) = (
-        scratch.join(UNNAMED_FOLDER),
+        scratch.join(UNNAMED_DIR),
         scratch.join(format!("{:016x}", content.digest())),
     );
     let method = match method {
@@ -133,9 +133,9 @@ pub fn name_folder(plan: Plan, method: Method, scratch: &Name) -> io::Result<(Pl
 /// How the loader is offered a library.
 #[derive(Clone, Copy)]
 enum Offer {
-    ItsFolder,
-    /// For when the whole folder would shadow something.
-    LinkInPrivateFolder,
+    ItsDir,
+    /// For when the whole directory would shadow something.
+    LinkInPrivateDir,
 }
 
 /// What becomes of the relative paths in a private copy.
@@ -151,13 +151,13 @@ struct Launcher<'a> {
     load: Load,
     graph: Graph,
     before: Snapshot,
-    /// The private folder.
+    /// The private directory.
     home: Name,
 }
 
 impl Launcher<'_> {
     fn find_method(&self, draft: &mut Draft, program: &FileRef) -> Option<Method> {
-        for offer in [Offer::ItsFolder, Offer::LinkInPrivateFolder] {
+        for offer in [Offer::ItsDir, Offer::LinkInPrivateDir] {
             if let Ok(variables) = draft.attempt(|draft| self.variables(draft, offer).ok_or(())) {
                 return Some(Method::Variables(variables));
             }
@@ -176,7 +176,7 @@ impl Launcher<'_> {
             .map(Method::Copy)
     }
 
-    /// Adds a folder to a variable for each library that is missing, until the load works.
+    /// Adds a directory to a variable for each library that is missing, until the load works.
     fn variables(&self, draft: &mut Draft, offer: Offer) -> Option<Variables> {
         let mut variables = Variables::new();
         let mut supplied = foldhash::HashSet::default();
@@ -195,10 +195,10 @@ impl Launcher<'_> {
             let count = supplied.len();
             for finding in state.findings().filter(|finding| finding.is_error()) {
                 let (name, library) = (finding.dependency.as_ref()?, finding.library.as_ref()?);
-                let folder =
-                    self.folder_with(draft, &self.load.loader.search_tail(name), library, offer)?;
+                let dir =
+                    self.dir_with(draft, &self.load.loader.search_tail(name), library, offer)?;
                 supplied.insert(name.clone());
-                self.append(&mut variables, name, &folder);
+                self.append(&mut variables, name, &dir);
             }
             if supplied.len() == count {
                 return None;
@@ -207,27 +207,27 @@ impl Launcher<'_> {
         None
     }
 
-    /// A folder that has `library` at `tail`.
-    fn folder_with(
+    /// A directory that has `library` at `tail`.
+    fn dir_with(
         &self,
         draft: &mut Draft,
         tail: &Name,
         library: &Name,
         offer: Offer,
     ) -> Option<Name> {
-        if let Offer::ItsFolder = offer {
+        if let Offer::ItsDir = offer {
             return library.before(tail);
         }
         let (link, real) = (
             self.home.join(tail),
             draft.target().file(library, Case::Exact)?.path,
         );
-        draft.folder(&link.parent());
+        draft.dir(&link.parent());
         draft.link(&link, real);
         Some(self.home.clone())
     }
 
-    fn append(&self, variables: &mut Variables, library: &Name, folder: &Name) {
+    fn append(&self, variables: &mut Variables, library: &Name, dir: &Name) {
         let variable = self.load.loader.launch_variable(Some(&self.graph), library);
         let index = variables
             .iter()
@@ -240,9 +240,9 @@ impl Launcher<'_> {
         let value = &mut variables[index].1;
         if !value
             .split(|&byte| byte == b':')
-            .any(|entry| entry == &**folder)
+            .any(|entry| entry == &**dir)
         {
-            *value = Name::concat(&[value, if value.is_empty() { b"" } else { b":" }, folder]);
+            *value = Name::concat(&[value, if value.is_empty() { b"" } else { b":" }, dir]);
         }
     }
 
@@ -272,18 +272,18 @@ impl Launcher<'_> {
             RelativePaths::Kept => {
                 let file = draft.plan_of(program)?;
                 draft.clear();
-                draft.folder(&copy.parent());
+                draft.dir(&copy.parent());
                 draft.put(&copy, file).ok()?;
                 loads[0].path = copy.clone();
             }
         }
-        for folder in program
+        for dir in program
             .ancestors()
-            .filter(|folder| may_hold_data(folder, program))
+            .filter(|dir| may_hold_data(dir, program))
         {
             for neighbour in draft
                 .target()
-                .paths_in(&folder)
+                .paths_in(&dir)
                 .into_iter()
                 .filter(|path| !program.is_under(path))
             {
@@ -333,11 +333,10 @@ fn signature_of(machine: &Machine, path: &Name) -> Option<Signature> {
         .cloned()
 }
 
-/// Whether a program might look for its own files in this folder above it. /tmp or a home folder is large and mostly
-/// unrelated, so it counts only as the program's own folder or its prefix.
-fn may_hold_data(folder: &Name, program: &Name) -> bool {
+/// Whether a program might look for its own files in this directory above it. /tmp or a home directory is large and mostly
+/// unrelated, so it counts only as the program's own directory or its prefix.
+fn may_hold_data(dir: &Name, program: &Name) -> bool {
     let own = program.parent();
-    let is_prefix =
-        *folder == own.parent() && matches!(&*own.leaf(), b"bin" | b"sbin" | b"libexec");
-    *folder == own || is_prefix || !holds_unrelated_things(folder)
+    let is_prefix = *dir == own.parent() && matches!(&*own.leaf(), b"bin" | b"sbin" | b"libexec");
+    *dir == own || is_prefix || !holds_unrelated_things(dir)
 }

@@ -12,10 +12,8 @@ mod fix;
 mod guard;
 mod hosts;
 mod identity;
-#[cfg(feature = "cli")]
 pub mod install_name;
 mod intent;
-#[cfg(feature = "cli")]
 pub mod launch;
 pub mod manual;
 mod plan;

@@ -7,7 +7,7 @@ use super::{Diff, Draft, RelocationRemark};
 use crate::diagnose::audit::Progress;
 use crate::model::{FileRef, Finding, Name, Report, Swap};
 use crate::package::wheel::{pack, record};
-use crate::target::{Case, Planned, Rewrite, Target};
+use crate::vfs::{Case, Planned, Rewrite, Target};
 
 /// Only a [`Draft`] makes one. It can still be given another form or place, but what will load is settled.
 pub struct Plan(Target);
@@ -18,7 +18,6 @@ pub struct Repair {
     pub plan: Option<Plan>,
     pub diff: Diff,
     /// The findings that the plan cures.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub cured: Vec<Finding>,
     /// The state that it leads to.
     pub report: Report,
@@ -79,8 +78,8 @@ impl Plan {
         self.0.unmount(&wheel.path);
         let earlier = self.0.file(output, Case::Exact);
         if *output != wheel.path || rewrite != Rewrite::unchanged(wheel.id.len) {
-            for folder in self.0.missing_folders(&output.parent()) {
-                self.0.plan(&folder, Some(Planned::Folder));
+            for dir in self.0.missing_dirs(&output.parent()) {
+                self.0.plan(&dir, Some(Planned::Dir));
             }
             self.0.plan(
                 output,
@@ -99,8 +98,7 @@ impl Plan {
         Ok((self, dropped))
     }
 
-    /// The same plan with the folder `from` called `to`, less what is there already.
-    #[cfg(feature = "cli")]
+    /// The same plan with the directory `from` called `to`, less what is there already.
     pub(super) fn moved(mut self, from: &Name, to: &Name) -> Self {
         for (path, planned) in self.take_all() {
             let path = path.moved(from, to);

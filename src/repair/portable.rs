@@ -11,7 +11,7 @@ use super::relocation::{Refusal, Relocated, Relocation, relocate};
 use crate::diagnose::Scope;
 use crate::diagnose::audit::{self, Inventory};
 use crate::model::*;
-use crate::target::Planned;
+use crate::vfs::Planned;
 
 pub struct Portable {
     pub relocated: Relocated,

@@ -51,7 +51,7 @@ fn adds(edit: &Edit, rpath: &Name) -> bool {
     matches!(edit, Edit::AddRpath(new) | Edit::ChangeRpath { new, .. } if new == rpath)
 }
 
-/// The absolute rpaths that point into a build, or to a folder that neither exists nor could be installed.
+/// The absolute rpaths that point into a build, or to a directory that neither exists nor could be installed.
 fn build_rpaths(machine: &Machine, file: &Name) -> Vec<Name> {
     let Ok(subject) = machine.subject(file) else {
         return Vec::new();
@@ -63,8 +63,7 @@ fn build_rpaths(machine: &Machine, file: &Name) -> Vec<Name> {
         .flat_map(|image| image.rpaths.clone())
         .collect();
     rpaths.retain(|rpath| {
-        let is_dead =
-            machine.target.folder(rpath).is_none() && managers::manager_of(rpath).is_none();
+        let is_dead = machine.target.dir(rpath).is_none() && managers::manager_of(rpath).is_none();
         rpath.is_absolute()
             && !subject.loader().is_system(rpath)
             && (is_dead || builds::looks_like_build_path(rpath))

@@ -55,7 +55,7 @@ fn lasting(cure: &Cure) -> String {
     let link = |runtime: &Runtime| {
         format!(
             "link it with an rpath from {}",
-            loader::for_runtime(*runtime).terms().origin
+            loader::for_runtime(*runtime).constants().origin
         )
     };
     match cure {

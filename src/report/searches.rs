@@ -15,7 +15,6 @@ pub struct Tried {
     pub rule: String,
     pub outcome: String,
     #[serde(skip)]
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub is_absent: bool,
 }
 
@@ -56,14 +55,8 @@ fn in_words(step: &model::Tried) -> Vec<Tried> {
             rule,
             outcome,
         } => vec![simulated(path.clone(), rule, outcome)],
-        model::Tried::Absent(absences) => (absences.folders().iter())
-            .map(|folder| {
-                simulated(
-                    absences.path_in(folder),
-                    &folder.named_rule,
-                    &Outcome::Absent,
-                )
-            })
+        model::Tried::Absent(absences) => (absences.dirs().iter())
+            .map(|dir| simulated(absences.path_in(dir), &dir.named_rule, &Outcome::Absent))
             .collect(),
         model::Tried::Logged(attempt) => {
             let (rule, outcome) = logged_rule_and_outcome(attempt);

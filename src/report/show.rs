@@ -223,14 +223,14 @@ fn elf_rows(elf: &Elf) -> Vec<(&'static str, String)> {
     let Flags {
         pie,
         bind_now,
-        no_default_folders,
+        no_default_dirs,
         no_dlopen,
         packed_relocations: _,
     } = elf.flags;
     let flags = [
         (pie, "PIE"),
         (bind_now, "NOW"),
-        (no_default_folders, "NODEFLIB"),
+        (no_default_dirs, "NODEFLIB"),
         (no_dlopen, "NOOPEN"),
     ];
     let flags: Vec<_> = flags

@@ -17,19 +17,16 @@ pub struct Style {
     pub quiet: bool,
     /// Prose is wrapped to this many columns.
     pub width: Option<usize>,
-    /// Paths under this folder are shown relative to it.
+    /// Paths under this directory are shown relative to it.
     pub shown_from: Option<Name>,
     pub shell: Shell,
-    /// File and folder names that have spaces, and that prose may hold.
+    /// File and directory names that have spaces, and that prose may hold.
     pub spaced_names: Vec<String>,
 }
 
 impl Style {
     pub fn path(&self, path: &Name) -> Name {
-        let inside = self
-            .shown_from
-            .as_ref()
-            .and_then(|folder| path.inside(folder));
+        let inside = self.shown_from.as_ref().and_then(|dir| path.inside(dir));
         inside.unwrap_or_else(|| path.clone())
     }
 

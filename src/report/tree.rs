@@ -26,7 +26,7 @@ pub fn tree(graph: &Graph, style: &Style) -> String {
     draw(graph, style, is_shown, line) + &folded(graph, &is_drawn, style)
 }
 
-/// `line` gets an edge's index, and the folder of the file at the top of its tree.
+/// `line` gets an edge's index, and the directory of the file at the top of its tree.
 fn draw(
     graph: &Graph,
     style: &Style,
@@ -154,7 +154,6 @@ fn folded(graph: &Graph, is_drawn: &[bool], style: &Style) -> String {
             text += &style.prose(&format!("{}: {}", style.bold(label), names.join(", ")), 2);
         }
     }
-    let legend =
-        "Each file stands once, by its path from the folder of the top one. -v shows every link.";
+    let legend = "Each file stands once, by its path from the directory of the top one. -v shows every link.";
     format!("\n{text}{}", style.prose(&style.dim(legend), 0))
 }

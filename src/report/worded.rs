@@ -5,7 +5,6 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::searches::{Message, Search, Tried};
-#[cfg(feature = "cli")]
 use super::words::evidence;
 use super::words::installing::{Installation, installation};
 use super::words::remote::Parties;
@@ -80,7 +79,6 @@ pub struct Finding {
     #[schemars(with = "Option<String>")]
     pub loader_message: Option<Message>,
     #[serde(skip)]
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub stops: Stops,
     #[serde(skip)]
     pub is_unchecked: bool,
@@ -99,11 +97,9 @@ pub struct Cause {
     pub code: Code,
     pub message: String,
     #[serde(skip)]
-    #[cfg(feature = "cli")]
     pub evidence: Option<evidence::Evidence>,
     /// It repeats the cause before it under another code, which only programs need.
     #[serde(skip)]
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub is_alias: bool,
 }
 
@@ -214,13 +210,11 @@ impl Finding {
     }
 
     /// The first fix that needs no new build.
-    #[cfg(feature = "cli")]
     pub fn first_cure(&self) -> Option<&Fix> {
         self.fixes.iter().find(|fix| !fix.at_source)
     }
 
     /// Each cause once.
-    #[cfg(feature = "cli")]
     pub fn distinct_causes(&self) -> impl Iterator<Item = &Cause> {
         self.causes.iter().filter(|cause| !cause.is_alias)
     }
@@ -256,7 +250,6 @@ impl Cause {
         let first = Self {
             code: cause.code(),
             message: causes::sentence(cause, parties),
-            #[cfg(feature = "cli")]
             evidence: evidence::evidence(cause),
             is_alias: false,
         };

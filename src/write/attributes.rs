@@ -1,4 +1,4 @@
-//! The mode, owner and extended attributes of a file or folder: reading them, and giving them to a replacement or copy.
+//! The mode, owner and extended attributes of a file or directory: reading them, and giving them to a replacement or copy.
 
 use std::fs::{File, Permissions};
 use std::io;
@@ -24,7 +24,7 @@ pub struct Attributes {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
-    /// A file with no original on disk belongs to whoever writes it, and inherits its folder's access lists.
+    /// A file with no original on disk belongs to whoever writes it, and inherits its directory's access lists.
     Writer,
     /// A copy belongs to whoever makes it. It has its original's group where that decides who may use it.
     WriterOfCopy {
@@ -88,8 +88,8 @@ impl Attributes {
         self.copied(mode & 0o777, path, notes)
     }
 
-    /// A folder's setgid and sticky bits are no privilege, so its copy has them.
-    pub fn for_folder_copy(self, added_mode: u32, path: &Name, notes: &mut Vec<Notice>) -> Self {
+    /// A directory's setgid and sticky bits are no privilege, so its copy has them.
+    pub fn for_dir_copy(self, added_mode: u32, path: &Name, notes: &mut Vec<Notice>) -> Self {
         let mode = self.mode | added_mode;
         self.copied(mode, path, notes)
     }
@@ -134,7 +134,7 @@ impl Attributes {
         let mut given = self.clone();
         given.give_owner(file, path, notes)?;
         if self.owner != Owner::Writer {
-            // The new file may have inherited access lists from its folder that the original did not have.
+            // The new file may have inherited access lists from its directory that the original did not have.
             let _ = file.remove_xattr(posix_acl::ACCESS);
             if file.metadata()?.is_dir() {
                 let _ = file.remove_xattr(posix_acl::DEFAULT);
@@ -238,7 +238,7 @@ impl Attributes {
 
     fn give_mode(&self, file: &File, path: &Name, notes: &mut Vec<Notice>) -> io::Result<()> {
         let mode = self.mode;
-        // FAT and some shared folders have one mode for all files, and refuse to change it.
+        // FAT and some shared directories have one mode for all files, and refuse to change it.
         if file.metadata()?.mode() & 0o7777 != mode
             && let Err(error) = file.set_permissions(Permissions::from_mode(mode))
         {

@@ -11,9 +11,9 @@ use super::journal::{EntryId, LockedEntry, Record, Restore, Stamp};
 use super::locks::Locks;
 use super::staging::{self, Base, NewFile};
 use super::writer::{self, Step, Wanted, current_entry};
-use super::{At, Attributes, Journal, JournaledChange, Notice, WriteError, folders};
+use super::{At, Attributes, Journal, JournaledChange, Notice, WriteError, dirs};
 use crate::model::{FileRef, Name};
-use crate::target::{Entry, FolderOrigin, Piece, Planned, Rewrite, Source, Target};
+use crate::vfs::{DirOrigin, Entry, Piece, Planned, Rewrite, Source, Target};
 
 #[derive(Debug, Default)]
 pub struct Receipt {
@@ -65,7 +65,7 @@ pub fn commit(
 
     let change = JournaledChange {
         description: description.into(),
-        working_folder: std::env::current_dir().ok().map(Name::from_os),
+        working_dir: std::env::current_dir().ok().map(Name::from_os),
         records,
     };
     let entry =
@@ -94,7 +94,7 @@ fn begin_entry(
         Ok(entry) => Some(entry),
         Err(error) => {
             notes.push(Notice::JournalNotWritable {
-                folder: journal.folder(),
+                dir: journal.dir(),
                 error,
             });
             None
@@ -137,19 +137,19 @@ pub(super) fn prepare(
     };
     let mut edit = None;
     match (planned, &found) {
-        (Planned::Folder, Some(Entry::Folder)) => return Ok(None),
-        (Planned::CopiedFolder(origin), Some(Entry::Folder)) => {
+        (Planned::Dir, Some(Entry::Dir)) => return Ok(None),
+        (Planned::CopiedDir(origin), Some(Entry::Dir)) => {
             return prepare_narrowing(target, origin, local);
         }
         (Planned::Link(new), Some(Entry::Link(old))) if new == old => return Ok(None),
         _ if found != target.entry_before_plan(path).ok() => {
             return Err(WriteError::Changed(local));
         }
-        (Planned::Folder | Planned::CopiedFolder(_), Some(Entry::File { .. } | Entry::Special)) => {
-            return Err(WriteError::NotAFolder(local));
+        (Planned::Dir | Planned::CopiedDir(_), Some(Entry::File { .. } | Entry::Special)) => {
+            return Err(WriteError::NotADir(local));
         }
         (Planned::Removed, None) => return Ok(None),
-        (_, Some(Entry::Folder)) => return Err(WriteError::IsAFolder(local)),
+        (_, Some(Entry::Dir)) => return Err(WriteError::IsADir(local)),
         (_, Some(Entry::Special)) => return Err(WriteError::NotARegularFile(local)),
         (
             Planned::File {
@@ -197,23 +197,23 @@ pub(super) fn prepare(
     }))
 }
 
-/// An existing folder keeps its mode, unless that would let more users read the copy than can read the original.
-/// The step is not journaled, because the journal cannot hold the mode of a folder.
+/// An existing directory keeps its mode, unless that would let more users read the copy than can read the original.
+/// The step is not journaled, because the journal cannot hold the mode of a directory.
 fn prepare_narrowing(
     target: &Target,
-    origin: &FolderOrigin,
+    origin: &DirOrigin,
     local: Name,
 ) -> Result<Option<Prepared>, WriteError> {
-    let Some(original) = original_folder(target, origin)? else {
+    let Some(original) = original_dir(target, origin)? else {
         return Ok(None);
     };
-    let Some(mode) = folders::narrower_mode(&local, &original).at(&local)? else {
+    let Some(mode) = dirs::narrower_mode(&local, &original).at(&local)? else {
         return Ok(None);
     };
     let step = Step {
         path: local,
-        found: Some(Entry::Folder),
-        wanted: Wanted::NarrowerFolder { mode },
+        found: Some(Entry::Dir),
+        wanted: Wanted::NarrowerDir { mode },
     };
     Ok(Some(Prepared {
         step,
@@ -222,14 +222,11 @@ fn prepare_narrowing(
     }))
 }
 
-/// `None` for a folder inside an archive.
-fn original_folder(
-    target: &Target,
-    origin: &FolderOrigin,
-) -> Result<Option<Attributes>, WriteError> {
+/// `None` for a directory inside an archive.
+fn original_dir(target: &Target, origin: &DirOrigin) -> Result<Option<Attributes>, WriteError> {
     let local = target.local_path(&origin.path).map(Name::from_os);
     local
-        .map(|path| folders::attributes_of(&path).at(&path))
+        .map(|path| dirs::attributes_of(&path).at(&path))
         .transpose()
 }
 
@@ -242,12 +239,12 @@ fn wanted_for(
     notes: &mut Vec<Notice>,
 ) -> Result<(Wanted, Option<u128>), WriteError> {
     let (origin, rewrite, mode) = match planned {
-        Planned::Folder => return Ok((Wanted::Folder(None), None)),
-        Planned::CopiedFolder(origin) => {
-            let original = original_folder(target, origin)?;
+        Planned::Dir => return Ok((Wanted::Dir(None), None)),
+        Planned::CopiedDir(origin) => {
+            let original = original_dir(target, origin)?;
             let attributes =
-                original.map(|original| original.for_folder_copy(origin.added_mode, local, notes));
-            return Ok((Wanted::Folder(attributes), None));
+                original.map(|original| original.for_dir_copy(origin.added_mode, local, notes));
+            return Ok((Wanted::Dir(attributes), None));
         }
         Planned::Removed => return Ok((Wanted::PlannedRemoval, None)),
         Planned::Link(to) => return Ok((Wanted::Link(to.clone()), None)),

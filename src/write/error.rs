@@ -14,8 +14,8 @@ pub enum WriteError {
     /// The path changed between writing and undoing.
     ChangedSince(Name),
     InsideArchive(Name),
-    NotAFolder(Name),
-    IsAFolder(Name),
+    NotADir(Name),
+    IsADir(Name),
     NotARegularFile(Name),
     /// The new file is larger than `RLIMIT_FSIZE`.
     OverFileSizeLimit(Name),
@@ -23,10 +23,10 @@ pub enum WriteError {
     VerificationFailed(Name),
     /// The journal entry lacks what it takes to restore the path.
     NotInJournal(Name),
-    /// Permission to create a temporary in `folder` was denied. `path` itself may be writable.
-    FolderNotWritable {
+    /// Permission to create a temporary in `dir` was denied. `path` itself may be writable.
+    DirNotWritable {
         path: Name,
-        folder: Name,
+        dir: Name,
         error: io::Error,
     },
     Io {
@@ -54,7 +54,7 @@ pub enum WriteError {
 impl Error for WriteError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         match self {
-            Self::FolderNotWritable { error, .. }
+            Self::DirNotWritable { error, .. }
             | Self::Io { error, .. }
             | Self::JournalEntryUnreadable { error, .. } => Some(error),
             Self::JournalEntryInvalid { error, .. } => Some(error),
@@ -62,8 +62,8 @@ impl Error for WriteError {
             Self::Changed(_)
             | Self::ChangedSince(_)
             | Self::InsideArchive(_)
-            | Self::NotAFolder(_)
-            | Self::IsAFolder(_)
+            | Self::NotADir(_)
+            | Self::IsADir(_)
             | Self::NotARegularFile(_)
             | Self::OverFileSizeLimit(_)
             | Self::VerificationFailed(_)
@@ -76,7 +76,7 @@ impl Error for WriteError {
 /// Why a temporary could not be created or filled.
 #[derive(Debug)]
 pub enum TemporaryError {
-    FolderNotWritable { folder: Name, error: io::Error },
+    DirNotWritable { dir: Name, error: io::Error },
     Io(io::Error),
 }
 
@@ -102,12 +102,8 @@ impl<T> At<T> for Result<T, TemporaryError> {
         self.map_err(|error| {
             let path = path.clone();
             match error {
-                TemporaryError::FolderNotWritable { folder, error } => {
-                    WriteError::FolderNotWritable {
-                        path,
-                        folder,
-                        error,
-                    }
+                TemporaryError::DirNotWritable { dir, error } => {
+                    WriteError::DirNotWritable { path, dir, error }
                 }
                 TemporaryError::Io(error) => WriteError::Io { path, error },
             }

@@ -9,7 +9,7 @@ use super::staging::Base;
 use super::writer::{Step, Wanted};
 use super::{At, Attributes, Notice, WriteError};
 use crate::model::{FileId, Name};
-use crate::target::Entry;
+use crate::vfs::Entry;
 
 /// The first step that writes a given content from a given original file.
 struct FirstWrite<'a> {

@@ -124,7 +124,7 @@ impl MacAttributes {
         }
     }
 
-    /// An inherited entry would let others into a folder whose mode is private.
+    /// An inherited entry would let others into a directory whose mode is private.
     pub fn drop_inherited(path: &Name) {
         let _ = set_access_list(path, &[]);
     }

@@ -6,8 +6,8 @@
 
 mod attributes;
 mod commit;
+mod dirs;
 mod error;
-mod folders;
 mod hard_links;
 pub mod journal;
 mod locks;
@@ -16,11 +16,10 @@ mod mac;
 mod notice;
 mod plain_file;
 mod posix_acl;
-#[cfg(feature = "cli")]
 pub mod scratch;
 mod staged;
 mod staging;
-mod temporary_folders;
+mod temporary_dirs;
 #[cfg(test)]
 mod tests;
 mod undo;
@@ -35,5 +34,4 @@ use mac::MacAttributes;
 pub use notice::{Notice, Privilege};
 pub use plain_file::replace_file;
 pub use undo::{Undone, undo};
-#[cfg(feature = "cli")]
 pub use {journal::State as JournalState, undo::forget};

@@ -20,7 +20,7 @@ pub enum Notice {
     },
     /// The change was made without a journal entry.
     JournalNotWritable {
-        folder: Name,
+        dir: Name,
         error: io::Error,
     },
     /// A replaced or removed file had a Mac access list or flags, which the journal cannot hold.
@@ -54,21 +54,21 @@ pub enum Notice {
         mode: u32,
         error: io::Error,
     },
-    FolderAttributesNotSet {
+    DirAttributesNotSet {
         path: Name,
         error: io::Error,
     },
-    /// An existing folder was made as private as the folder copied into it. Undoing does not reverse this.
-    FolderNarrowed {
+    /// An existing directory was made as private as the directory copied into it. Undoing does not reverse this.
+    DirNarrowed {
         path: Name,
         mode: u32,
     },
-    FolderNotNarrowed {
+    DirNotNarrowed {
         path: Name,
         error: io::Error,
     },
-    /// A folder was not removed, because it holds files that the change did not make.
-    FolderNotEmpty {
+    /// A directory was not removed, because it holds files that the change did not make.
+    DirNotEmpty {
         path: Name,
     },
     /// The file had hard links outside the plan, which keep the old content.

@@ -3,7 +3,7 @@
 //! With a list, the group bits of the mode are a mask over all its entries. The group's own rights are in the list.
 
 pub const ACCESS: &str = "system.posix_acl_access";
-/// The list that new files in a folder inherit.
+/// The list that new files in a directory inherit.
 pub const DEFAULT: &str = "system.posix_acl_default";
 
 const HEADER_SIZE: usize = 4;

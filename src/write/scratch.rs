@@ -1,4 +1,4 @@
-//! The private folder in which `run` keeps its links and copies.
+//! The private directory in which `run` keeps its links and copies.
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, ErrorKind};
@@ -6,20 +6,20 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 
 use crate::model::{Name, Obstacle};
 
-/// Makes the folder, and waits until no other run writes in it. The lock is held until the file is closed.
-pub fn lock(folder: &Name) -> Result<File, Obstacle> {
+/// Makes the directory, and waits until no other run writes in it. The lock is held until the file is closed.
+pub fn lock(dir: &Name) -> Result<File, Obstacle> {
     let unwritable = |error: io::Error| Obstacle::ScratchUnwritable(error.to_string());
-    match DirBuilder::new().mode(0o700).create(folder.as_path()) {
+    match DirBuilder::new().mode(0o700).create(dir.as_path()) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(unwritable(error)),
         _ => {}
     }
-    // The temporary folder is shared, and code is about to be run from this one.
-    let metadata = folder.as_path().symlink_metadata().map_err(unwritable)?;
+    // The temporary directory is shared, and code is about to be run from this one.
+    let metadata = dir.as_path().symlink_metadata().map_err(unwritable)?;
     let is_ours = metadata.is_dir() && metadata.uid() == rustix::process::geteuid().as_raw();
     if !is_ours || metadata.mode() & 0o022 != 0 {
         return Err(Obstacle::ScratchNotOwned);
     }
-    let lock = File::create(folder.join("lock").as_path()).map_err(unwritable)?;
+    let lock = File::create(dir.join("lock").as_path()).map_err(unwritable)?;
     // Some network volumes have no locks. The transaction still never leaves half a file.
     let _ = lock.lock();
     Ok(lock)

@@ -5,21 +5,21 @@ use std::io::{self, ErrorKind};
 
 use super::staging::{self, Base, NewFile, Temporary};
 use super::writer::{Step, Wanted, current_entry};
-use super::{At, Attributes, MacAttributes, Notice, WriteError, folders};
+use super::{At, Attributes, MacAttributes, Notice, WriteError, dirs};
 use crate::model::Name;
-use crate::target::{Entry, Rewrite, Source};
+use crate::vfs::{Entry, Rewrite, Source};
 
 pub struct Staged<'a> {
     pub step: &'a Step,
-    /// The folder that holds its temporaries.
-    pub temporary_folder: Name,
+    /// The directory that holds its temporaries.
+    pub temporary_dir: Name,
     pub notes: Vec<Notice>,
     new: Option<Temporary>,
     /// What the step replaces, under a second name.
     old: Option<Temporary>,
-    /// The attributes of the folder that the step removes or narrows.
-    old_folder: Option<Attributes>,
-    /// The Mac attributes of the file or folder that an undo removes.
+    /// The attributes of the directory that the step removes or narrows.
+    old_dir: Option<Attributes>,
+    /// The Mac attributes of the file or directory that an undo removes.
     old_mac: MacAttributes,
     progress: Progress,
 }
@@ -32,10 +32,10 @@ enum Progress {
 }
 
 impl<'a> Staged<'a> {
-    pub fn new(step: &'a Step, temporary_folder: Name) -> Result<Self, WriteError> {
+    pub fn new(step: &'a Step, temporary_dir: Name) -> Result<Self, WriteError> {
         let path = &step.path;
-        let old_folder = if step.found == Some(Entry::Folder) {
-            Some(folders::attributes_of(path).at(path)?)
+        let old_dir = if step.found == Some(Entry::Dir) {
+            Some(dirs::attributes_of(path).at(path)?)
         } else {
             None
         };
@@ -46,11 +46,11 @@ impl<'a> Staged<'a> {
         };
         Ok(Self {
             step,
-            temporary_folder,
+            temporary_dir,
             notes: Vec::new(),
             new: None,
             old: None,
-            old_folder,
+            old_dir,
             old_mac,
             progress: Progress::NotTaken,
         })
@@ -61,12 +61,10 @@ impl<'a> Staged<'a> {
         self.new = match &self.step.wanted {
             Wanted::Nothing
             | Wanted::PlannedRemoval
-            | Wanted::Folder(_)
-            | Wanted::NarrowerFolder { .. } => None,
-            Wanted::Link(to) => Some(Temporary::symlink(&self.temporary_folder, to).at(path)?),
-            Wanted::File(file) => {
-                Some(file.stage(&self.temporary_folder, path, &mut self.notes)?)
-            }
+            | Wanted::Dir(_)
+            | Wanted::NarrowerDir { .. } => None,
+            Wanted::Link(to) => Some(Temporary::symlink(&self.temporary_dir, to).at(path)?),
+            Wanted::File(file) => Some(file.stage(&self.temporary_dir, path, &mut self.notes)?),
         };
         Ok(())
     }
@@ -77,7 +75,7 @@ impl<'a> Staged<'a> {
             .new
             .as_ref()
             .expect("the source of a link writes a file");
-        match Temporary::hard_link(&self.temporary_folder, shared.path()) {
+        match Temporary::hard_link(&self.temporary_dir, shared.path()) {
             Ok(link) => self.new = Some(link),
             Err(error) => {
                 self.notes.push(Notice::HardLinkFailed {
@@ -95,18 +93,18 @@ impl<'a> Staged<'a> {
     pub fn allow_removal(&self) {
         self.old_mac.allow_removal(&self.step.path);
         if self.step.removes_copy()
-            && let Some(old) = &self.old_folder
+            && let Some(old) = &self.old_dir
         {
-            folders::allow_emptying(&self.step.path, old.mode);
+            dirs::allow_emptying(&self.step.path, old.mode);
         }
     }
 
     pub fn keep_old(&mut self) -> Result<(), WriteError> {
-        let (path, temporary_folder) = (&self.step.path, &self.temporary_folder);
+        let (path, temporary_dir) = (&self.step.path, &self.temporary_dir);
         self.old = match &self.step.found {
-            Some(Entry::Link(to)) => Some(Temporary::symlink(temporary_folder, to).at(path)?),
+            Some(Entry::Link(to)) => Some(Temporary::symlink(temporary_dir, to).at(path)?),
             Some(Entry::File { id, .. }) => {
-                Some(Temporary::hard_link(temporary_folder, path).or_else(|_| {
+                Some(Temporary::hard_link(temporary_dir, path).or_else(|_| {
                     // FAT has no hard links, and Linux allows none to another user's file.
                     let old = staging::open_unchanged(path, id)?;
                     let copy = NewFile {
@@ -118,7 +116,7 @@ impl<'a> Staged<'a> {
                         fingerprint: old.fingerprint().at(path)?,
                         attributes: Attributes::of(&old.file, path).at(path)?,
                     };
-                    copy.stage(temporary_folder, path, &mut Vec::new())
+                    copy.stage(temporary_dir, path, &mut Vec::new())
                 })?)
             }
             _ => None,
@@ -136,13 +134,13 @@ impl<'a> Staged<'a> {
         if current_entry(path).at(path)? != *found {
             return Err(WriteError::Changed(path.clone()));
         }
-        // No rename exchanges a link and a folder. From here on, a failure has something to revert.
+        // No rename exchanges a link and a directory. From here on, a failure has something to revert.
         match (found, wanted) {
-            (Some(Entry::Link(_)), Wanted::Folder(_)) => {
+            (Some(Entry::Link(_)), Wanted::Dir(_)) => {
                 fs::remove_file(path.as_path()).at(path)?;
                 self.progress = Progress::Taken;
             }
-            (Some(Entry::Folder), Wanted::Link(_)) => {
+            (Some(Entry::Dir), Wanted::Link(_)) => {
                 fs::remove_dir(path.as_path()).at(path)?;
                 self.progress = Progress::Taken;
             }
@@ -150,28 +148,25 @@ impl<'a> Staged<'a> {
         }
         match (self.new.take(), wanted) {
             (Some(new), _) => new.rename_to(path).at(path)?,
-            (None, Wanted::Folder(None)) => fs::create_dir(path.as_path()).at(path)?,
-            (None, Wanted::Folder(Some(_))) => folders::create_private(path).at(path)?,
-            (None, Wanted::NarrowerFolder { mode }) => {
-                if let Err(error) = folders::set_mode(path, *mode) {
-                    self.notes.push(Notice::FolderNotNarrowed {
+            (None, Wanted::Dir(None)) => fs::create_dir(path.as_path()).at(path)?,
+            (None, Wanted::Dir(Some(_))) => dirs::create_private(path).at(path)?,
+            (None, Wanted::NarrowerDir { mode }) => {
+                if let Err(error) = dirs::set_mode(path, *mode) {
+                    self.notes.push(Notice::DirNotNarrowed {
                         path: path.clone(),
                         error,
                     });
                     return Ok(());
                 }
-                self.notes.push(Notice::FolderNarrowed {
+                self.notes.push(Notice::DirNarrowed {
                     path: path.clone(),
                     mode: *mode,
                 });
             }
-            (None, _) if *found != Some(Entry::Folder) => {
-                fs::remove_file(path.as_path()).at(path)?
-            }
+            (None, _) if *found != Some(Entry::Dir) => fs::remove_file(path.as_path()).at(path)?,
             (None, _) => match fs::remove_dir(path.as_path()) {
                 Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => {
-                    self.notes
-                        .push(Notice::FolderNotEmpty { path: path.clone() });
+                    self.notes.push(Notice::DirNotEmpty { path: path.clone() });
                     return Ok(());
                 }
                 removed => removed.at(path)?,
@@ -186,8 +181,8 @@ impl<'a> Staged<'a> {
             return Ok(());
         }
         let path = &self.step.path;
-        match (self.old.take(), &self.step.wanted, &self.old_folder) {
-            (Some(old), Wanted::Folder(_), _) => {
+        match (self.old.take(), &self.step.wanted, &self.old_dir) {
+            (Some(old), Wanted::Dir(_), _) => {
                 // It is absent if making it is what failed.
                 let _ = fs::remove_dir(path.as_path());
                 old.rename_to(path)
@@ -195,11 +190,11 @@ impl<'a> Staged<'a> {
             (Some(old), ..) => old.rename_to(path),
             (None, Wanted::Link(_), Some(_)) => {
                 let _ = fs::remove_file(path.as_path());
-                folders::create_private(path)
+                dirs::create_private(path)
             }
-            (None, Wanted::NarrowerFolder { .. }, Some(old)) => folders::set_mode(path, old.mode),
-            (None, Wanted::Nothing, _) => folders::create_private(path),
-            (None, Wanted::Folder(_), _) => fs::remove_dir(path.as_path()),
+            (None, Wanted::NarrowerDir { .. }, Some(old)) => dirs::set_mode(path, old.mode),
+            (None, Wanted::Nothing, _) => dirs::create_private(path),
+            (None, Wanted::Dir(_), _) => fs::remove_dir(path.as_path()),
             (None, ..) => fs::remove_file(path.as_path()),
         }?;
         self.progress = Progress::Reverted;
@@ -209,19 +204,19 @@ impl<'a> Staged<'a> {
     /// Sets the attributes that would have prevented a rename, or restores those that [`Self::allow_removal`] lifted.
     pub fn set_last_attributes(&mut self) {
         let (path, notes) = (&self.step.path, &mut self.notes);
-        match (self.progress, &self.step.wanted, &self.old_folder) {
+        match (self.progress, &self.step.wanted, &self.old_dir) {
             (Progress::Taken, Wanted::File(file), _) => {
                 file.attributes.mac.give_in_place(path, notes)
             }
-            (Progress::Taken, Wanted::Folder(Some(attributes)), _) => {
-                folders::give_attributes(path, attributes, notes)
+            (Progress::Taken, Wanted::Dir(Some(attributes)), _) => {
+                dirs::give_attributes(path, attributes, notes)
             }
             (Progress::Taken, ..) => {}
             (Progress::Reverted, Wanted::Nothing | Wanted::Link(_), Some(old)) => {
-                folders::give_attributes(path, old, notes)
+                dirs::give_attributes(path, old, notes)
             }
             (Progress::NotTaken, Wanted::Nothing | Wanted::Link(_), Some(old)) => {
-                let _ = folders::set_mode(path, old.mode);
+                let _ = dirs::set_mode(path, old.mode);
                 self.old_mac.give_in_place(path, notes);
             }
             _ => self.old_mac.give_in_place(path, notes),

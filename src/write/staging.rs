@@ -10,9 +10,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rustix::fs::Mode;
 use rustix::process::{Resource, getrlimit};
 
-use super::{At, Attributes, Notice, TemporaryError, WriteError, folders};
+use super::{At, Attributes, Notice, TemporaryError, WriteError, dirs};
 use crate::model::{FileId, Name};
-use crate::target::{FileSource, Piece, READING, Rewrite, Source, file_id};
+use crate::vfs::{FileSource, Piece, READING, Rewrite, Source, file_id};
 
 /// How much is copied before the kernel is asked to start writing it to disk.
 const CHUNK_BYTES: u64 = 4 << 20;
@@ -49,10 +49,10 @@ pub fn open_unchanged(path: &Name, id: &FileId) -> Result<FileSource, WriteError
 }
 
 impl NewFile {
-    /// Writes the file in the folder `folder`. Errors and notices name `path`, its destination.
+    /// Writes the file in the directory `dir`. Errors and notices name `path`, its destination.
     pub fn stage(
         &self,
-        folder: &Name,
+        dir: &Name,
         path: &Name,
         notes: &mut Vec<Notice>,
     ) -> Result<Temporary, WriteError> {
@@ -66,9 +66,9 @@ impl NewFile {
         }
         let (temporary, file) = match &self.base {
             Base::Disk { path: origin, id } => {
-                self.write_from_disk(folder, &open_unchanged(origin, id)?.file)
+                self.write_from_disk(dir, &open_unchanged(origin, id)?.file)
             }
-            Base::Other(source) => self.write_from(folder, &**source),
+            Base::Other(source) => self.write_from(dir, &**source),
         }
         .at(path)?;
         self.attributes
@@ -92,10 +92,10 @@ impl NewFile {
 
     fn write_from_disk(
         &self,
-        folder: &Name,
+        dir: &Name,
         mut old: &File,
     ) -> Result<(Temporary, File), TemporaryError> {
-        let (temporary, mut file, is_clone) = Temporary::clone_or_create(folder, old)?;
+        let (temporary, mut file, is_clone) = Temporary::clone_or_create(dir, old)?;
         for (offset, piece) in self.rewrite.pieces() {
             file.seek(SeekFrom::Start(*offset))?;
             match piece {
@@ -123,10 +123,10 @@ impl NewFile {
 
     fn write_from(
         &self,
-        folder: &Name,
+        dir: &Name,
         old: &dyn Source,
     ) -> Result<(Temporary, File), TemporaryError> {
-        let (temporary, mut file) = Temporary::make(folder, create)?;
+        let (temporary, mut file) = Temporary::make(dir, create)?;
         for (_, piece) in self.rewrite.pieces() {
             piece.stream(old, &mut |bytes| file.write_all(bytes))?;
         }
@@ -159,24 +159,24 @@ fn create(path: &Path) -> io::Result<File> {
 }
 
 /// A name that is removed when this is dropped. If the process is killed first, the next run to lock its
-/// folder removes it.
+/// directory removes it.
 pub struct Temporary(Option<Name>);
 
 impl Temporary {
     fn make<T>(
-        folder: &Name,
+        dir: &Name,
         make: impl Fn(&Path) -> io::Result<T>,
     ) -> Result<(Self, T), TemporaryError> {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         loop {
             let count = COUNT.fetch_add(1, Ordering::Relaxed);
-            let path = folder.join(format!(".dyldoc-{}-{count}.tmp", std::process::id()));
+            let path = dir.join(format!(".dyldoc-{}-{count}.tmp", std::process::id()));
             match make(path.as_path()) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-                // The file itself may well be writable, so the error has to name the folder.
+                // The file itself may well be writable, so the error has to name the directory.
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                    return Err(TemporaryError::FolderNotWritable {
-                        folder: folder.clone(),
+                    return Err(TemporaryError::DirNotWritable {
+                        dir: dir.clone(),
                         error,
                     });
                 }
@@ -188,20 +188,17 @@ impl Temporary {
         }
     }
 
-    pub fn symlink(folder: &Name, to: &Name) -> Result<Self, TemporaryError> {
-        Ok(Self::make(folder, |path| {
-            std::os::unix::fs::symlink(to.as_path(), path)
-        })?
-        .0)
+    pub fn symlink(dir: &Name, to: &Name) -> Result<Self, TemporaryError> {
+        Ok(Self::make(dir, |path| std::os::unix::fs::symlink(to.as_path(), path))?.0)
     }
 
-    pub fn hard_link(folder: &Name, to: &Name) -> Result<Self, TemporaryError> {
-        Ok(Self::make(folder, |path| fs::hard_link(to.as_path(), path))?.0)
+    pub fn hard_link(dir: &Name, to: &Name) -> Result<Self, TemporaryError> {
+        Ok(Self::make(dir, |path| fs::hard_link(to.as_path(), path))?.0)
     }
 
     /// A clone of `old` if the file system can make one, and otherwise an empty file. The flag is true for a clone.
     #[cfg(target_os = "macos")]
-    fn clone_or_create(folder: &Name, old: &File) -> Result<(Self, File, bool), TemporaryError> {
+    fn clone_or_create(dir: &Name, old: &File) -> Result<(Self, File, bool), TemporaryError> {
         use std::os::macos::fs::MetadataExt;
         use std::os::unix::fs::PermissionsExt;
 
@@ -210,7 +207,7 @@ impl Temporary {
         // A clone inherits the file's flags, and a locked one could be neither patched nor removed. Root's clone would
         // also inherit the owner, which is wrong for a copy that replaces nothing.
         if old.metadata()?.st_flags() == 0
-            && let Ok((clone, ())) = Self::make(folder, |path| {
+            && let Ok((clone, ())) = Self::make(dir, |path| {
                 Ok(fclonefileat(old, CWD, path, CloneFlags::NOOWNERCOPY)?)
             })
         {
@@ -225,13 +222,13 @@ impl Temporary {
                 true,
             ));
         }
-        Self::make(folder, create).map(|(temporary, file)| (temporary, file, false))
+        Self::make(dir, create).map(|(temporary, file)| (temporary, file, false))
     }
 
     /// A clone of `old` if the file system can make one, and otherwise an empty file. The flag is true for a clone.
     #[cfg(not(target_os = "macos"))]
-    fn clone_or_create(folder: &Name, old: &File) -> Result<(Self, File, bool), TemporaryError> {
-        let (temporary, file) = Self::make(folder, create)?;
+    fn clone_or_create(dir: &Name, old: &File) -> Result<(Self, File, bool), TemporaryError> {
+        let (temporary, file) = Self::make(dir, create)?;
         let is_clone = rustix::fs::ioctl_ficlone(&file, old).is_ok();
         Ok((temporary, file, is_clone))
     }
@@ -255,13 +252,13 @@ impl Drop for Temporary {
     }
 }
 
-/// A temporary folder that only its owner can enter. What it holds has to be dropped first.
-pub struct PrivateFolder(Name);
+/// A temporary directory that only its owner can enter. What it holds has to be dropped first.
+pub struct PrivateDir(Name);
 
-impl PrivateFolder {
-    pub fn make(folder: &Name) -> Result<Self, TemporaryError> {
+impl PrivateDir {
+    pub fn make(dir: &Name) -> Result<Self, TemporaryError> {
         let (mut temporary, ()) =
-            Temporary::make(folder, |path| folders::create_private(&Name::from_os(path)))?;
+            Temporary::make(dir, |path| dirs::create_private(&Name::from_os(path)))?;
         Ok(Self(temporary.0.take().expect("just made")))
     }
 
@@ -270,7 +267,7 @@ impl PrivateFolder {
     }
 }
 
-impl Drop for PrivateFolder {
+impl Drop for PrivateDir {
     fn drop(&mut self) {
         let _ = fs::remove_dir(self.0.as_path());
     }

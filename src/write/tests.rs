@@ -1,4 +1,4 @@
-//! Tests of committing, rolling back and undoing, on real files in a temporary folder.
+//! Tests of committing, rolling back and undoing, on real files in a temporary directory.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
@@ -11,7 +11,7 @@ use super::commit::{fingerprints, prepare};
 use super::writer::{Step, Wanted};
 use super::*;
 use crate::model::Name;
-use crate::target::{Case, Entry, LookupError, Piece, Planned, Rewrite, Source, Target};
+use crate::vfs::{Case, Entry, LookupError, Piece, Planned, Rewrite, Source, Target};
 
 struct Fixture {
     top: Name,
@@ -48,7 +48,7 @@ impl Fixture {
         fs::create_dir(top.as_path()).unwrap();
         let fixture = Self {
             top,
-            journal: Journal::in_folder(guard.path().join("state")),
+            journal: Journal::in_dir(guard.path().join("state")),
             _guard: guard,
         };
         lines.iter().for_each(|line| fixture.put(line));
@@ -117,8 +117,8 @@ impl Fixture {
                 ),
             ),
             ("replaced", from("source", 0..0, "")),
-            ("sub", Planned::Folder),
-            ("sub/deep", Planned::Folder),
+            ("sub", Planned::Dir),
+            ("sub/deep", Planned::Dir),
             ("sub/deep/copy", from("source", 0..1, "A")),
             ("sub/link", Planned::Link("deep/copy".into())),
             ("was-a-file", Planned::Link("edited".into())),
@@ -269,7 +269,7 @@ fn undo_is_whole_or_nothing_and_spares_what_others_have_added() {
     fixture.put("link -> source");
     fixture.put("sub/mine 644 keep me");
     let notes = fixture.undo().unwrap().notes;
-    assert!(matches!(&notes[..], [Notice::FolderNotEmpty { path }] if path.leaf() == "sub"));
+    assert!(matches!(&notes[..], [Notice::DirNotEmpty { path }] if path.leaf() == "sub"));
     assert_eq!(
         fixture.listing(),
         [&BEFORE[..4], &["sub", "sub/mine 644 keep me"], &BEFORE[4..]].concat()
@@ -284,7 +284,7 @@ fn an_entry_in_use_is_neither_interrupted_nor_free_to_undo() {
         .begin(
             &JournaledChange {
                 description: "under way".into(),
-                working_folder: None,
+                working_dir: None,
                 records: Vec::new(),
             },
             None,
@@ -384,12 +384,12 @@ fn removals_are_rolled_back_when_a_later_one_fails() {
 }
 
 #[test]
-fn a_folder_is_not_removed() {
+fn a_dir_is_not_removed() {
     let fixture = Fixture::new(&AFTER);
     let target = fixture.plan_removal(&["new", "sub"]);
     assert!(matches!(
         commit(&target, None, "", None),
-        Err(WriteError::IsAFolder(_))
+        Err(WriteError::IsADir(_))
     ));
     assert_eq!(fixture.listing(), AFTER);
 }
@@ -452,13 +452,13 @@ fn a_taken_plan_notices_a_change_made_before_it_was_taken() {
 const FORMAT_1: &[u8] = include_bytes!("../../tests/journals/format-1.done");
 const FORMAT_2: &[u8] = include_bytes!("../../tests/journals/format-2.done");
 
-/// The entries are for `Fixture::plan` in a folder called /project.
+/// The entries are for `Fixture::plan` in a directory called /project.
 #[test]
 fn an_entry_of_each_format_can_still_be_undone() {
-    for (entry, working_folder) in [(FORMAT_1, None), (FORMAT_2, Some("/home".into()))] {
+    for (entry, working_dir) in [(FORMAT_1, None), (FORMAT_2, Some("/home".into()))] {
         let fixture = Fixture::new(&AFTER);
         let mut change = JournaledChange::decode(entry).unwrap();
-        assert_eq!(change.working_folder, working_folder);
+        assert_eq!(change.working_dir, working_dir);
         assert!(change.concerns(&"/project".into()) && !change.concerns(&"/other".into()));
         for record in &mut change.records {
             record.path = Name::concat(&[&fixture.top, record.path.after("/project").unwrap()]);
@@ -489,7 +489,7 @@ proptest! {
         let keep = |&(a, b): &(u8, u8)| Piece::Keep(a.min(b).into()..a.max(b).into());
         let rewrite: Rewrite = kept.iter().map(keep).chain([Piece::New(new.into())]).collect();
         let found = fingerprints(&old, &rewrite).unwrap();
-        let rewritten = crate::target::Rewritten { old: Arc::new(old.clone()), rewrite };
+        let rewritten = crate::vfs::Rewritten { old: Arc::new(old.clone()), rewrite };
         prop_assert_eq!(found, (old.fingerprint().unwrap(), rewritten.fingerprint().unwrap()));
     }
 
@@ -510,14 +510,14 @@ proptest! {
 
 /// While the link is in place, the paths of the copies lead through it to their originals.
 #[test]
-fn a_folder_takes_the_place_of_a_link_and_no_undo_touches_what_that_led_to() {
+fn a_dir_takes_the_place_of_a_link_and_no_undo_touches_what_that_led_to() {
     const LINKED: [&str; 3] = ["link -> outside", "outside", "outside/file 644 text"];
     // How far a run that was killed had come: to the end, to the removal of the link, or nowhere.
     for state in ["done", "removed", "linked"] {
         let fixture = Fixture::new(&LINKED);
         let (link, mut target) = (fixture.top.join("link"), Target::new("/".as_ref()).unwrap());
         let origin = target.file(&link.join("file"), Case::Exact).unwrap();
-        target.plan(&link, Some(Planned::Folder));
+        target.plan(&link, Some(Planned::Dir));
         assert!(target.list(&link).unwrap().is_empty());
         let copy = Planned::file(
             Some(origin.clone()),

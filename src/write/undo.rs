@@ -7,12 +7,11 @@ use super::staging::{self, Base, NewFile};
 use super::writer::{self, Step, Wanted, current_entry};
 use super::{At, Attributes, Notice, WriteError};
 use crate::model::Name;
-use crate::target::Entry;
+use crate::vfs::Entry;
 use crate::write::journal::{JournaledChange, LockedEntry, Record, Stamp, State};
 
 #[derive(Debug)]
 pub struct Undone {
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub description: String,
     /// Each path that had to be changed, and whether it was removed.
     pub paths: Vec<(Name, bool)>,
@@ -43,7 +42,7 @@ pub fn undo(mut entries: Vec<LockedEntry>) -> Result<Undone, WriteError> {
     let changed = steps
         .into_iter()
         .rev()
-        .filter(|step| !left_folder_in_place(step));
+        .filter(|step| !left_dir_in_place(step));
     let paths = changed
         .map(|step| (step.path, matches!(step.wanted, Wanted::Nothing)))
         .collect();
@@ -55,7 +54,6 @@ pub fn undo(mut entries: Vec<LockedEntry>) -> Result<Undone, WriteError> {
 }
 
 /// Drops entries, even damaged ones. An interrupted change's temporaries go with it, as nothing else knows of them.
-#[cfg(feature = "cli")]
 pub fn forget(entries: Vec<LockedEntry>) -> Result<(), WriteError> {
     for change in entries.iter().flat_map(LockedEntry::read) {
         Locks::remove_temporaries_around(change.records.iter().map(|record| &record.path));
@@ -73,8 +71,8 @@ fn remove(entries: Vec<LockedEntry>) -> Result<(), WriteError> {
 fn reverse(change: &JournaledChange) -> Result<Vec<Step>, WriteError> {
     // While such a link is in place, the paths below it lead to the originals of the change's copies.
     let links = change.records.iter().filter(|record| {
-        replaces_link_with_folder(record)
-            && current_entry(&record.path).ok().flatten() != Some(Entry::Folder)
+        replaces_link_with_dir(record)
+            && current_entry(&record.path).ok().flatten() != Some(Entry::Dir)
     });
     let links: Vec<&Name> = links.map(|record| &record.path).collect();
     let is_reached_through_link = |path: &Name| {
@@ -91,10 +89,10 @@ fn reverse(change: &JournaledChange) -> Result<Vec<Step>, WriteError> {
     steps.into_iter().filter_map(Result::transpose).collect()
 }
 
-fn replaces_link_with_folder(record: &Record) -> bool {
+fn replaces_link_with_dir(record: &Record) -> bool {
     matches!(
         (&record.before, &record.after),
-        (Stamp::Link(_), Stamp::Folder)
+        (Stamp::Link(_), Stamp::Dir)
     )
 }
 
@@ -104,7 +102,7 @@ fn reverse_step(record: &Record) -> Result<Option<Step>, WriteError> {
     match writer::stamp(path, found.as_ref())? {
         now if now == record.before => return Ok(None),
         // A kill fell between the removal of the one and the making of the other.
-        Stamp::Absent if replaces_link_with_folder(record) => {}
+        Stamp::Absent if replaces_link_with_dir(record) => {}
         now if now != record.after => return Err(WriteError::ChangedSince(path.clone())),
         _ => {}
     }
@@ -143,7 +141,6 @@ fn reverse_step(record: &Record) -> Result<Option<Step>, WriteError> {
     }))
 }
 
-fn left_folder_in_place(step: &Step) -> bool {
-    step.found == Some(Entry::Folder)
-        && matches!(current_entry(&step.path), Ok(Some(Entry::Folder)))
+fn left_dir_in_place(step: &Step) -> bool {
+    step.found == Some(Entry::Dir) && matches!(current_entry(&step.path), Ok(Some(Entry::Dir)))
 }

@@ -9,10 +9,10 @@ use rayon::prelude::*;
 
 use super::staged::Staged;
 use super::staging::{self, NewFile};
-use super::temporary_folders::TemporaryFolders;
+use super::temporary_dirs::TemporaryDirs;
 use super::{At, Attributes, Notice, WriteError, hard_links};
 use crate::model::Name;
-use crate::target::{Entry, Source, entry_at};
+use crate::vfs::{Entry, Source, entry_at};
 use crate::write::journal::Stamp;
 
 pub struct Step {
@@ -24,19 +24,19 @@ pub struct Step {
 }
 
 impl Step {
-    /// Whether an undo takes away the file or folder that is there, however that is protected.
+    /// Whether an undo takes away the file or directory that is there, however that is protected.
     pub fn removes_copy(&self) -> bool {
         matches!(
             (&self.found, &self.wanted),
-            (Some(Entry::File { .. } | Entry::Folder), Wanted::Nothing)
-                | (Some(Entry::Folder), Wanted::Link(_))
+            (Some(Entry::File { .. } | Entry::Dir), Wanted::Nothing)
+                | (Some(Entry::Dir), Wanted::Link(_))
         )
     }
 
-    pub fn makes_or_removes_folder(&self) -> bool {
+    pub fn makes_or_removes_dir(&self) -> bool {
         matches!(
             (&self.found, &self.wanted),
-            (_, Wanted::Folder(_)) | (Some(Entry::Folder), Wanted::Nothing | Wanted::Link(_))
+            (_, Wanted::Dir(_)) | (Some(Entry::Dir), Wanted::Nothing | Wanted::Link(_))
         )
     }
 }
@@ -47,10 +47,10 @@ pub enum Wanted {
     Nothing,
     /// A plan removes a file or link of the user. Protection from deletion is respected.
     PlannedRemoval,
-    /// A new folder. A copy has attributes to be given.
-    Folder(Option<Attributes>),
-    /// A folder that is there already, and is to receive a copy of a more private one.
-    NarrowerFolder {
+    /// A new directory. A copy has attributes to be given.
+    Dir(Option<Attributes>),
+    /// A directory that is there already, and is to receive a copy of a more private one.
+    NarrowerDir {
         mode: u32,
     },
     Link(Name),
@@ -61,7 +61,7 @@ impl Wanted {
     pub fn stamp(&self) -> Stamp {
         match self {
             Self::Nothing | Self::PlannedRemoval => Stamp::Absent,
-            Self::Folder(_) | Self::NarrowerFolder { .. } => Stamp::Folder,
+            Self::Dir(_) | Self::NarrowerDir { .. } => Stamp::Dir,
             Self::Link(to) => Stamp::Link(to.clone()),
             Self::File(file) => Stamp::File {
                 len: file.rewrite.len(),
@@ -84,7 +84,7 @@ pub fn current_entry(path: &Name) -> io::Result<Option<Entry>> {
 pub fn stamp(path: &Name, found: Option<&Entry>) -> Result<Stamp, WriteError> {
     Ok(match found {
         None => Stamp::Absent,
-        Some(Entry::Folder) => Stamp::Folder,
+        Some(Entry::Dir) => Stamp::Dir,
         Some(Entry::Link(to)) => Stamp::Link(to.clone()),
         Some(Entry::File { id, .. }) => Stamp::File {
             len: id.len,
@@ -94,14 +94,14 @@ pub fn stamp(path: &Name, found: Option<&Entry>) -> Result<Stamp, WriteError> {
     })
 }
 
-/// Takes the steps in order. The caller holds the locks of their folders.
+/// Takes the steps in order. The caller holds the locks of their directories.
 pub fn apply(steps: &[Step]) -> Result<Vec<Notice>, WriteError> {
-    let temporary_folders = TemporaryFolders::make(steps)?;
+    let temporary_dirs = TemporaryDirs::make(steps)?;
     let link_sources = hard_links::link_sources(steps);
     let mut notes = hard_links::broken_links(steps, &link_sources)?;
-    let mut staged = stage(steps, &link_sources, &temporary_folders)?;
+    let mut staged = stage(steps, &link_sources, &temporary_dirs)?;
     let outcome = install(&mut staged);
-    // A folder may become read-only, so what it holds goes first.
+    // A directory may become read-only, so what it holds goes first.
     let mut deepest_first: Vec<&mut Staged> = staged.iter_mut().collect();
     deepest_first.sort_by(|a, b| b.step.path.cmp(&a.step.path));
     deepest_first
@@ -109,14 +109,14 @@ pub fn apply(steps: &[Step]) -> Result<Vec<Notice>, WriteError> {
         .for_each(Staged::set_last_attributes);
     outcome?;
     notes.extend(staged.into_iter().flat_map(|one| one.notes));
-    drop(temporary_folders);
-    for folder in steps
+    drop(temporary_dirs);
+    for dir in steps
         .iter()
         .map(|step| step.path.parent())
         .collect::<BTreeSet<_>>()
     {
-        // Some file systems cannot sync a folder. Either name then still leads to a whole file.
-        let _ = File::open(folder.as_path()).map(rustix::fs::fsync);
+        // Some file systems cannot sync a directory. Either name then still leads to a whole file.
+        let _ = File::open(dir.as_path()).map(rustix::fs::fsync);
     }
     Ok(notes)
 }
@@ -124,11 +124,11 @@ pub fn apply(steps: &[Step]) -> Result<Vec<Notice>, WriteError> {
 fn stage<'a>(
     steps: &'a [Step],
     link_sources: &[Option<usize>],
-    temporary_folders: &TemporaryFolders,
+    temporary_dirs: &TemporaryDirs,
 ) -> Result<Vec<Staged<'a>>, WriteError> {
     let mut staged = steps
         .iter()
-        .map(|step| Staged::new(step, temporary_folders.of(step)))
+        .map(|step| Staged::new(step, temporary_dirs.of(step)))
         .collect::<Result<Vec<_>, _>>()?;
     staged
         .par_iter_mut()
@@ -151,7 +151,7 @@ fn install(staged: &mut [Staged]) -> Result<(), WriteError> {
         one.keep_old()?;
     }
     if cfg!(target_os = "macos") {
-        flush_drives(staged.iter().map(|one| &one.temporary_folder));
+        flush_drives(staged.iter().map(|one| &one.temporary_dir));
     }
     for index in 0..staged.len() {
         if let Err(cause) = staged[index].install() {
@@ -163,18 +163,18 @@ fn install(staged: &mut [Staged]) -> Result<(), WriteError> {
 
 /// On a Mac `fsync` leaves data in the drive's cache, where a later rename can overtake it. `sync_all` is
 /// `F_FULLFSYNC` there, which empties the whole cache and is slow, so each volume gets one. Network volumes refuse it.
-fn flush_drives<'a>(folders: impl Iterator<Item = &'a Name>) {
+fn flush_drives<'a>(dirs: impl Iterator<Item = &'a Name>) {
     let mut flushed = BTreeSet::new();
-    for folder in folders
+    for dir in dirs
         .collect::<BTreeSet<_>>()
         .into_iter()
-        .flat_map(|folder| File::open(folder.as_path()))
+        .flat_map(|dir| File::open(dir.as_path()))
     {
-        if folder
+        if dir
             .metadata()
             .is_ok_and(|metadata| flushed.insert(metadata.dev()))
         {
-            let _ = folder.sync_all();
+            let _ = dir.sync_all();
         }
     }
 }

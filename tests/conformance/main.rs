@@ -43,7 +43,7 @@ fn main() {
         loader::test_reading,
     )];
     for toolchain in Toolchain::available().into_iter().map(Arc::new) {
-        let folder = project(if toolchain.is_elf() {
+        let dir = project(if toolchain.is_elf() {
             "tests/conformance/elf"
         } else {
             "tests/scenarios"
@@ -53,8 +53,8 @@ fn main() {
             let name = format!("{}/sealed-app", toolchain.name);
             trials.push(Trial::test(name, move || sealed_app(&toolchain)));
         }
-        for path in Scenario::paths(&folder) {
-            let scenario = path.strip_prefix(&folder).unwrap().with_extension("");
+        for path in Scenario::paths(&dir) {
+            let scenario = path.strip_prefix(&dir).unwrap().with_extension("");
             for (recipe, number) in Recipe::read(&path).into_iter().zip(1..) {
                 // Only a Mac has reason to list what no linker makes.
                 if recipe.is_err() && !toolchain.can_launch() {

@@ -1,4 +1,4 @@
-//! The part of a scenario that a linker can make, moved under a scratch folder so that it can be launched.
+//! The part of a scenario that a linker can make, moved under a scratch directory so that it can be launched.
 //!
 //! A key that is not listed here, such as a planted defect or a made-up certificate, leaves its case unstaged.
 
@@ -14,7 +14,7 @@ use crate::support::scenario::{Case, staged};
 use crate::toolchain::Toolchain;
 
 /// What a loader finds here cannot be moved, and a test must not write here.
-const SYSTEM_FOLDERS: [&str; 7] = [
+const SYSTEM_DIRS: [&str; 7] = [
     "/etc",
     "/usr/lib",
     "/usr/bin",
@@ -35,7 +35,7 @@ pub struct File {
     link: Option<String>,
     hard_link: Option<String>,
     text: Option<String>,
-    folder: bool,
+    dir: bool,
     truncate: Option<u64>,
     mode: Option<u32>,
 
@@ -122,9 +122,9 @@ pub enum Binding {
 }
 
 fn is_system(path: &str) -> bool {
-    SYSTEM_FOLDERS
+    SYSTEM_DIRS
         .iter()
-        .any(|folder| Path::new(path).starts_with(folder))
+        .any(|dir| Path::new(path).starts_with(dir))
 }
 
 /// Where a path that a file or a variable holds must point, once the tree lies under `root`.
@@ -170,7 +170,7 @@ fn read_case(defaults: &Table, shared: &Table, mut case: Table) -> Result<Recipe
 
 fn read_file(defaults: &Table, path: String, keys: Value) -> Result<(String, File), String> {
     if is_system(&path) {
-        return Err(format!("it has a file in a system folder, {path}"));
+        return Err(format!("it has a file in a system directory, {path}"));
     }
     let keys: Table = defaults
         .clone()
@@ -216,7 +216,7 @@ impl Recipe {
         for (path, file) in others.into_iter().chain(hard_links) {
             let place = staged(root, path);
             fs::create_dir_all(place.parent().unwrap()).unwrap();
-            if place.symlink_metadata().is_ok() && !file.folder {
+            if place.symlink_metadata().is_ok() && !file.dir {
                 return Err(format!("this volume takes {path} for another of its files"));
             }
             match (&file.link, &file.hard_link, &file.text) {
@@ -225,7 +225,7 @@ impl Recipe {
                 }
                 (_, Some(original), _) => fs::hard_link(staged(root, original), &place).unwrap(),
                 (.., Some(text)) => fs::write(&place, text).unwrap(),
-                _ if file.folder => fs::create_dir_all(&place).unwrap(),
+                _ if file.dir => fs::create_dir_all(&place).unwrap(),
                 _ => toolchain.build(file, path, root, scratch)?,
             }
             if let Some(len) = file.truncate {
@@ -298,7 +298,7 @@ impl File {
     }
 
     pub fn is_image(&self) -> bool {
-        self.link.is_none() && self.text.is_none() && !self.folder
+        self.link.is_none() && self.text.is_none() && !self.dir
     }
 
     pub fn needs(&self) -> impl Iterator<Item = Need> {

@@ -220,10 +220,10 @@ impl Toolchain {
         use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
         let key =
             BuildHasherDefault::<DefaultHasher>::default().hash_one((&self.compiler, source, arch));
-        let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
-        let object = folder.join(format!("conformance-{key:016x}.o"));
+        let dir = Path::new(env!("CARGO_TARGET_TMPDIR"));
+        let object = dir.join(format!("conformance-{key:016x}.o"));
         if !object.exists() {
-            let own = tempfile::tempdir_in(folder).unwrap();
+            let own = tempfile::tempdir_in(dir).unwrap();
             fs::write(own.path().join("unit.c"), source).unwrap();
             let target = format!("--target={arch}-apple-macos10.11");
             let flags = [

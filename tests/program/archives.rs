@@ -258,17 +258,17 @@ fn memory_does_not_grow_with_a_binary() {
 #[test]
 fn a_deb_is_judged_where_it_installs() {
     let Some(sandbox) = sandbox() else { return };
-    for folder in ["usr/lib/kiln", "usr/lib/x86_64-linux-gnu", "opt/listed"] {
-        let name = format!("lib{}.so.1", folder.rsplit('/').next().unwrap());
+    for dir in ["usr/lib/kiln", "usr/lib/x86_64-linux-gnu", "opt/listed"] {
+        let name = format!("lib{}.so.1", dir.rsplit('/').next().unwrap());
         sandbox.library(
-            &format!("p/{folder}/{name}.0"),
+            &format!("p/{dir}/{name}.0"),
             ANSWER,
             &format!("-Wl,-soname,{name}"),
         );
-        sandbox.link(format!("p/{folder}/{name}"), format!("/{folder}/{name}.0"));
+        sandbox.link(format!("p/{dir}/{name}"), format!("/{dir}/{name}.0"));
         sandbox.program(
             &format!("p/usr/bin/uses-{name}"),
-            &format!("p/{folder}/{name}.0 -lm -Wl,-rpath,/usr/lib/kiln"),
+            &format!("p/{dir}/{name}.0 -lm -Wl,-rpath,/usr/lib/kiln"),
         );
     }
     sandbox.write("p/etc/ld.so.conf.d/kiln.conf", "# Ours\n/opt/listed\n");

@@ -151,7 +151,7 @@ impl Workspace {
 
 impl Drop for Workspace {
     fn drop(&mut self) {
-        // This also stops the server, and removes folders that are read-only.
+        // This also stops the server, and removes directories that are read-only.
         let _ = self.command().args(["clean", "--expunge"]).output();
         let _ = self.command().arg("shutdown").output();
     }

@@ -311,24 +311,24 @@ fn short_names_share_an_rpath_where_direct_ones_do_not_fit() {
         .findings("error");
     assert_eq!(errors[0]["code"], "header-full");
     assert!(!sandbox.path("dist/lib").exists());
-    sandbox.write("dist/a/very/deep/folder/tool", tool.padding(80).bytes());
+    sandbox.write("dist/a/very/deep/directory/tool", tool.padding(80).bytes());
     std::fs::remove_file(sandbox.path("dist/bin/tool")).unwrap();
     sandbox.run(["bundle", "--root", ".", "dist"]).expect(0);
     assert_eq!(
-        sandbox.first_slice("dist/a/very/deep/folder/tool")["rpaths"],
+        sandbox.first_slice("dist/a/very/deep/directory/tool")["rpaths"],
         serde_json::json!(["@loader_path/../../../../lib"])
     );
 }
 
-fn bundle_at_epoch(sandbox: &Sandbox, epoch: &str, folder: &str) -> Vec<u8> {
+fn bundle_at_epoch(sandbox: &Sandbox, epoch: &str, dir: &str) -> Vec<u8> {
     Run::of(
         sandbox
             .command()
             .env("SOURCE_DATE_EPOCH", epoch)
-            .args(["bundle", "--root", ".", WHEEL, "-o", folder]),
+            .args(["bundle", "--root", ".", WHEEL, "-o", dir]),
     )
     .expect(0);
-    sandbox.read(&format!("{folder}/{WHEEL}"))
+    sandbox.read(&format!("{dir}/{WHEEL}"))
 }
 
 fn mode_and_year(zip: &mut zip::ZipArchive<std::io::Cursor<Vec<u8>>>, name: &str) -> (u32, u16) {
@@ -461,7 +461,7 @@ fn assert_self_contained(tree: &Path) {
     let mut needs = Vec::new();
     let mut rpaths = Vec::new();
     for file in files.iter().map(|(path, _)| tree.join(path)) {
-        let folder = file.parent().unwrap().to_str().unwrap();
+        let dir = file.parent().unwrap().to_str().unwrap();
         let listing = Run::of(Command::new(&otool).arg("-l").arg(&file))
             .expect(0)
             .stdout;
@@ -475,8 +475,8 @@ fn assert_self_contained(tree: &Path) {
                     .map(|(_, rest)| rest.split(" (offset").next().unwrap())
             };
             let expand = |text: &str| {
-                text.replace("@loader_path", folder)
-                    .replace("@executable_path", folder)
+                text.replace("@loader_path", dir)
+                    .replace("@executable_path", dir)
             };
             needs.extend(field(" name ").map(expand));
             rpaths.extend(field(" path ").map(expand));
@@ -777,7 +777,7 @@ fn what_the_search_finds_is_shipped_with_all_that_it_needs() {
 }
 
 #[test]
-fn no_path_is_written_through_a_wheels_data_folder() {
+fn no_path_is_written_through_a_wheels_data_dir() {
     let sandbox = Sandbox::new();
     let module = Macho::bundle()
         .rpath("@loader_path/../../..")

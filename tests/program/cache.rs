@@ -73,11 +73,11 @@ fn a_variable_replaces_a_library_that_only_the_system_needs() {
         "mine/libiconv.2.dylib",
         Macho::dylib("@rpath/libiconv.2.dylib").bytes(),
     );
-    for (folder, expected) in [
+    for (dir, expected) in [
         ("/mine", &["/app/main", "/mine/libiconv.2.dylib"][..]),
         ("/other", &["/app/main"]),
     ] {
-        let line = format!("why --root . app/main --env DYLD_LIBRARY_PATH={folder}");
+        let line = format!("why --root . app/main --env DYLD_LIBRARY_PATH={dir}");
         let images = images_from(&sandbox.run_json(&line).expect(0), "disk");
         assert!(images.iter().eq(expected), "{images:?}");
     }

@@ -474,13 +474,13 @@ fn sarif_validates_against_its_schema() {
 fn healthy_wheels_pass_alike_packed_and_unpacked() {
     let sandbox = Sandbox::new();
     for name in ["torch", "scipy", "opencv_python_headless", "pillow"] {
-        let (Some(wheel), Some(folder)) = (
+        let (Some(wheel), Some(dir)) = (
             corpus_wheel(name),
             installed(&format!("corpus/unpacked/{name}")),
         ) else {
             return;
         };
-        let [packed, unpacked] = [wheel, folder].map(|path| {
+        let [packed, unpacked] = [wheel, dir].map(|path| {
             let path = path.to_str().unwrap();
             let mut report = check(&sandbox, &["--portable", path]).expect(0).json();
             // No command can be aimed at a member of an archive.
@@ -500,13 +500,13 @@ fn healthy_wheels_pass_alike_packed_and_unpacked() {
 fn broken_wheels_fail_for_their_absent_libraries_and_nothing_else() {
     let sandbox = Sandbox::new();
     for name in ["lightgbm", "tensorflow_gpu", "pyside6_essentials"] {
-        let (Some(folder), Some(otool)) = (
+        let (Some(dir), Some(otool)) = (
             installed(&format!("corpus/unpacked/{name}")),
             apple_tool("otool"),
         ) else {
             return;
         };
-        let files: Vec<_> = walkdir::WalkDir::new(&folder)
+        let files: Vec<_> = walkdir::WalkDir::new(&dir)
             .into_iter()
             .map(|entry| entry.unwrap().into_path())
             .filter(|path| path.is_file())
@@ -542,7 +542,7 @@ fn broken_wheels_fail_for_their_absent_libraries_and_nothing_else() {
         let absent: BTreeSet<&str> = needed
             .filter(|name| !is_present(name) && !own.lines().any(|line| line == *name))
             .collect();
-        let run = check(&sandbox, &[folder.to_str().unwrap()]);
+        let run = check(&sandbox, &[dir.to_str().unwrap()]);
         let mut errors = run.findings("error");
         assert_eq!(run.status, i32::from(!errors.is_empty()));
         // torchvision leaves libraries to torch, and PySide one to shiboken.
@@ -571,7 +571,7 @@ fn broken_wheels_fail_for_their_absent_libraries_and_nothing_else() {
                 .command()
                 .env("RAYON_NUM_THREADS", "1")
                 .args(["check", "--format", "json"])
-                .arg(&folder),
+                .arg(&dir),
         );
         assert_eq!(one_core.stdout, run.stdout);
     }

@@ -49,7 +49,7 @@ fn a_mistaken_command_line_exits_2_and_names_the_mistake() {
         (&["--root", "no-such-root"], "no-such-root"),
         (&["--host", "no-such-host"], "no-such-host"),
         (&["--preload", "/no/such/library.dylib"], "library.dylib"),
-        (&["--search", "no-such-folder"], "no-such-folder"),
+        (&["--search", "no-such-directory"], "no-such-directory"),
     ];
     for (flags, culprit) in mistakes {
         let run = sandbox.run([&["why", "app/bin/main"], flags].concat());
@@ -98,7 +98,7 @@ fn an_argument_that_is_no_binary_exits_2_and_says_what_it_is() {
         &sandbox.run(["why", "unit.o"]).expect(2).stderr,
         &["unit.o", "object file"],
     );
-    assert_says(&sandbox.run(["why", "."]).expect(2).stderr, &["folder"]);
+    assert_says(&sandbox.run(["why", "."]).expect(2).stderr, &["directory"]);
 }
 
 #[test]
@@ -405,7 +405,7 @@ const HOSTILE_NAMES: &[&[u8]] = &[
     b"\xff\xfe\x80",
 ];
 
-/// A program called `name`, which misses a library that lies in a folder; all three and an rpath bear that name.
+/// A program called `name`, which misses a library that lies in a directory; all three and an rpath bear that name.
 fn hostile_tree(name: &[u8]) -> Sandbox {
     let sandbox = Sandbox::new();
     let leaf = [name, b".dylib"].concat();

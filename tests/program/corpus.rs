@@ -15,9 +15,9 @@ use crate::support::{Run, Sandbox, installed, project, strings, tool};
 
 const CRYPTEX: &str = "/System/Volumes/Preboot/Cryptexes/OS";
 
-/// The Mach-O files under a folder, without static archives.
-fn images(folder: &Path) -> Vec<PathBuf> {
-    let mut files = macho_files(folder);
+/// The Mach-O files under a directory, without static archives.
+fn images(dir: &Path) -> Vec<PathBuf> {
+    let mut files = macho_files(dir);
     files.retain(|path| path.extension().is_none_or(|extension| extension != "a"));
     files
 }
@@ -431,10 +431,10 @@ fn linguist_loads() {
 
 #[test]
 fn opencv_loads_all_its_images() {
-    let Some(folder) = unpacked("opencv_python_headless/cv2") else {
+    let Some(dir) = unpacked("opencv_python_headless/cv2") else {
         return;
     };
-    let report = why(&Sandbox::new(), folder.join("cv2.abi3.so"), &[])
+    let report = why(&Sandbox::new(), dir.join("cv2.abi3.so"), &[])
         .expect(0)
         .json();
     let from_disk = report["images"]
@@ -446,7 +446,7 @@ fn opencv_loads_all_its_images() {
         .into_iter()
         .map(PathBuf::from)
         .collect();
-    let mut shipped = images(&folder);
+    let mut shipped = images(&dir);
     // Two links to libOrbbecSDK.1.9.dylib became copies in the wheel, and nothing names them.
     shipped.retain(|path| {
         !path.ends_with("libOrbbecSDK.dylib") && !path.ends_with("libOrbbecSDK.1.9.4.dylib")
@@ -457,10 +457,10 @@ fn opencv_loads_all_its_images() {
 #[test]
 fn every_module_of_a_healthy_wheel_loads_with_no_warning() {
     for wheel in ["scipy", "opencv_python_headless", "pillow", "torch"] {
-        let Some(folder) = unpacked(wheel) else {
+        let Some(dir) = unpacked(wheel) else {
             return;
         };
-        let mut modules = images(&folder);
+        let mut modules = images(&dir);
         modules.retain(|path| path.extension().is_some_and(|extension| extension == "so"));
         assert!(!modules.is_empty());
         modules.par_iter().for_each(|module| {

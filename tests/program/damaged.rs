@@ -193,7 +193,7 @@ fn zip(fill: impl FnOnce(&mut ZipWriter<Cursor<Vec<u8>>>, SimpleFileOptions)) ->
 }
 
 #[test]
-fn a_few_long_names_in_a_zip_cannot_imply_gigabytes_of_folders() {
+fn a_few_long_names_in_a_zip_cannot_imply_gigabytes_of_dirs() {
     let file = zip(|zip, options| {
         for index in 0..24 {
             zip.start_file(
@@ -305,17 +305,17 @@ fn a_run_path_has_a_limit_on_its_entries() {
 }
 
 #[test]
-fn a_long_name_is_not_tried_in_every_folder() {
-    let (name, folders) = (
+fn a_long_name_is_not_tried_in_every_dir() {
+    let (name, dirs) = (
         "x".repeat(1 << 20),
         (0..5000).map(|number| format!("/{number}")),
     );
-    let macho = folders.clone().fold(
+    let macho = dirs.clone().fold(
         Macho::bundle().needs(format!("@rpath/{name}")),
         Macho::rpath,
     );
     assert_refused(&macho.bytes(), "why", 2, "its search passes the limit");
-    let strings = format!("{name}\0{}\0", folders.collect::<Vec<_>>().join(":"));
+    let strings = format!("{name}\0{}\0", dirs.collect::<Vec<_>>().join(":"));
     let file = elf(
         &[
             (DT_STRTAB, TABLES),

@@ -371,11 +371,18 @@ fn what_is_no_image_is_refused_by_name() {
     sandbox.write("empty", "");
     sandbox.write("cut", &library().bytes()[..2000]);
     sandbox.write("object", Macho::new(Kind::Object).bytes());
-    sandbox.write("folder/file", "");
+    sandbox.write("directory/file", "");
     sandbox.link("dangling", "nowhere");
     Run::of(Command::new("mkfifo").arg(sandbox.path("fifo"))).expect(0);
     for name in [
-        "text", "empty", "cut", "object", "folder", "dangling", "absent", "fifo",
+        "text",
+        "empty",
+        "cut",
+        "object",
+        "directory",
+        "dangling",
+        "absent",
+        "fifo",
     ] {
         assert!(
             edit(&sandbox, &format!("-id q {name}"))
@@ -416,9 +423,9 @@ fn a_copy_leaves_the_original_alone() {
     assert!(sandbox.read("lib") == original && sandbox.read("same") == original);
     assert_validly_signed(&sandbox.path("copy"));
 
-    sandbox.write("folder/file", "");
+    sandbox.write("directory/file", "");
     let before = snapshot(&sandbox.dir);
-    for output in ["folder", "absent/copy", "lib/copy"] {
+    for output in ["directory", "absent/copy", "lib/copy"] {
         assert!(
             edit(&sandbox, &format!("-id q lib -o {output}"))
                 .expect(1)

@@ -1,4 +1,4 @@
-//! `dyldoc fix` on real files, on folders, and with `-o`. Each cause has a scenario of its own in `tests/scenarios`.
+//! `dyldoc fix` on real files, on directories, and with `-o`. Each cause has a scenario of its own in `tests/scenarios`.
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod portable;
@@ -356,7 +356,7 @@ fn the_commands_by_hand_work_when_two_libraries_blame_one_rpath() {
     sandbox.run(["why", "t/tool"]).expect(0);
 }
 
-const FOLDERS: [&str; 4] = ["lib", "lib/sub", "bin", "libexec/a b"];
+const DIRS: [&str; 4] = ["lib", "lib/sub", "bin", "libexec/a b"];
 const RPATHS: [&str; 6] = [
     "@loader_path",
     "@loader_path/../lib",
@@ -383,10 +383,10 @@ proptest! {
     ) {
         let sandbox = Sandbox::new();
         let name = |index: usize| format!("{}libn{index}x.dylib", PREFIXES[images[index].1]);
-        for (index, &(folder, _, rpaths, needs)) in images.iter().enumerate() {
+        for (index, &(dir, _, rpaths, needs)) in images.iter().enumerate() {
             let (path, mut image) = match index {
                 0 => ("t/bin/tool".into(), Macho::executable()),
-                _ => (format!("t/{}/libn{index}x.dylib", FOLDERS[folder]), Macho::dylib(name(index)).exports("_f")),
+                _ => (format!("t/{}/libn{index}x.dylib", DIRS[dir]), Macho::dylib(name(index)).exports("_f")),
             };
             image = (0..RPATHS.len()).filter(|bit| rpaths >> bit & 1 == 1).fold(image, |image, bit| image.rpath(RPATHS[bit]));
             for other in (1..images.len()).filter(|&other| other != index && (needs >> other & 1 == 1 || other == index + 1)) {

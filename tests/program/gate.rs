@@ -28,7 +28,7 @@ fn tar() -> Vec<u8> {
 }
 
 #[test]
-fn archives_in_plain_folders_and_archives_are_opened() {
+fn archives_in_plain_dirs_and_archives_are_opened() {
     let sandbox = Sandbox::new();
     sandbox.write(
         "dist/artifact.zip",

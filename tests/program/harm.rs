@@ -25,12 +25,12 @@ fn under_portable_the_shipped_copy_wins() {
         let system = sandbox
             .run_tool("gcc -print-file-name=libgcc_s.so.1")
             .stdout;
-        for folder in [own_place, "t/lib"] {
-            sandbox.library(&format!("{folder}/libanswer.so"), ANSWER, "");
+        for dir in [own_place, "t/lib"] {
+            sandbox.library(&format!("{dir}/libanswer.so"), ANSWER, "");
         }
-        for folder in [other_place, "t/lib"] {
+        for dir in [other_place, "t/lib"] {
             sandbox.write(
-                format!("{folder}/libgcc_s.so.1"),
+                format!("{dir}/libgcc_s.so.1"),
                 fs::read(system.trim()).unwrap(),
             );
         }
@@ -157,7 +157,7 @@ fn for_ios(image: Macho) -> Macho {
 
 #[test]
 fn what_the_systems_package_manager_owns_needs_consent() {
-    for (folder, is_owned) in [
+    for (dir, is_owned) in [
         ("usr", true),
         ("opt/vendor", true),
         ("opt/mine", false),
@@ -166,7 +166,7 @@ fn what_the_systems_package_manager_owns_needs_consent() {
         let Some(sandbox) = ElfSandbox::new() else {
             return;
         };
-        let program = format!("root/{folder}/bin/prog");
+        let program = format!("root/{dir}/bin/prog");
         sandbox.install_glibc("root");
         sandbox.library("root/srv/libanswer.so", ANSWER, "");
         sandbox.program(&program, "root/srv/libanswer.so");
@@ -253,7 +253,7 @@ fn a_program_with_capabilities_gets_a_run_path_that_counts_in_secure_mode() {
 type Fault = fn(&ElfSandbox) -> &'static str;
 
 const ELF_FAULTS: &[(&str, Fault)] = &[
-    ("two libraries in two folders", |sandbox| {
+    ("two libraries in two directories", |sandbox| {
         sandbox.library("a/lib/one/libanswer.so", ANSWER, "");
         sandbox.library("a/lib/two/libother.so", "", "");
         sandbox.program("a/bin/p", "a/lib/one/libanswer.so a/lib/two/libother.so");
@@ -357,7 +357,7 @@ fn a_file_with_a_payload_is_offered_no_edit() {
 }
 
 #[test]
-fn no_run_path_is_suggested_for_a_folder_with_a_colon() {
+fn no_run_path_is_suggested_for_a_dir_with_a_colon() {
     let Some(sandbox) = ElfSandbox::new() else {
         return;
     };
@@ -437,7 +437,7 @@ fn every_codesign_command_keeps_entitlements_and_hardening() {
 }
 
 #[test]
-fn the_elf_files_of_a_mixed_folder_are_bundled_too() {
+fn the_elf_files_of_a_mixed_dir_are_bundled_too() {
     let Some(sandbox) = ElfSandbox::new() else {
         return;
     };

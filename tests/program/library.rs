@@ -152,12 +152,12 @@ fn a_plan_writes_what_the_program_writes_and_either_takes_it_back() {
 #[test]
 fn a_bundle_is_the_programs() {
     let (sandbox, mut options) = broken_tree();
-    let folder = sandbox.path("tree/bazel-bin/cc");
+    let dir = sandbox.path("tree/bazel-bin/cc");
     options.output = Some(sandbox.path("by-library"));
-    let plan = dyldoc::bundle(&folder, &options).unwrap();
+    let plan = dyldoc::bundle(&dir, &options).unwrap();
     assert_eq!(plan.report().verdict(), Verdict::Loads);
     plan.commit().unwrap();
-    program(&sandbox, &["bundle", "-o", "by-program"], &folder);
+    program(&sandbox, &["bundle", "-o", "by-program"], &dir);
     assert_eq!(
         sandbox.read("by-library/gen_ops"),
         sandbox.read("by-program/gen_ops")

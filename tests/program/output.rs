@@ -116,12 +116,12 @@ fn the_tree_of_opencv_shows_each_file_once() {
 fn broken_tool() -> Sandbox {
     let sandbox = Sandbox::new();
     let tool = Macho::executable()
-        .rpath("$ORIGIN/../a folder with a long name, and with spaces in it/and another")
+        .rpath("$ORIGIN/../a directory with a long name, and with spaces in it/and another")
         .needs("@rpath/liba.dylib")
         .needs_weakly("/opt/libweak.dylib");
     sandbox.write("bin/tool", tool.bytes());
     sandbox.write(
-        "a folder with a long name, and with spaces in it/and another/liba.dylib",
+        "a directory with a long name, and with spaces in it/and another/liba.dylib",
         Macho::dylib("@rpath/liba.dylib").bytes(),
     );
     sandbox
@@ -141,7 +141,7 @@ fn a_narrow_terminal_breaks_prose_but_no_path_or_command() {
         .find(|line| line.contains("install_name_tool"));
     assert_says(&narrow, &[command.unwrap().trim()]);
     for line in narrow.lines() {
-        if line.contains("a folder with") {
+        if line.contains("a directory with") {
             assert_says(line, &["and with spaces in it/and another"]);
         } else if !line.contains(['/', '^']) {
             assert!(line.chars().count() <= 40, "{line}");

@@ -86,7 +86,7 @@ fn a_self_contained_tree_keeps_its_certificates_in_spite_of_leftovers() {
 fn bundle_asks_for_the_same_consent_as_fix() {
     let library = "/vendor/liba.dylib";
     let program = Macho::executable().needs(library);
-    for (folder, bytes, flag) in [
+    for (dir, bytes, flag) in [
         ("dist", vendors(program.clone()), "--replace-certificate"),
         (
             "opt/homebrew/Cellar/tool/1",
@@ -98,13 +98,13 @@ fn bundle_asks_for_the_same_consent_as_fix() {
         let sandbox = Sandbox::new();
         // Its copy may lose the certificate, since the original keeps it.
         sandbox.write(&library[1..], vendors(Macho::dylib(library)));
-        sandbox.write(format!("{folder}/tool"), bytes);
+        sandbox.write(format!("{dir}/tool"), bytes);
         let before = snapshot(&sandbox.dir);
-        let line = format!("bundle --root . {folder}");
+        let line = format!("bundle --root . {dir}");
         assert_says(&sandbox.run_json(&line).expect(1).stdout, &[flag]);
         assert!(snapshot(&sandbox.dir) == before);
         sandbox.run_json(&format!("{line} {flag}")).expect(0);
-        assert!(sandbox.path(folder).join("lib/liba.dylib").is_file());
+        assert!(sandbox.path(dir).join("lib/liba.dylib").is_file());
     }
 }
 

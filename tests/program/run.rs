@@ -122,7 +122,7 @@ fn stale() -> Option<ElfSandbox> {
     Some(sandbox)
 }
 
-/// `dyldoc run`, with a temporary folder of its own.
+/// `dyldoc run`, with a temporary directory of its own.
 fn wrapper(sandbox: &Sandbox, line: &str) -> Command {
     fs::create_dir_all(&sandbox.state).unwrap();
     let mut command = sandbox.command();
@@ -257,7 +257,7 @@ fn a_sandboxed_tool_gets_only_the_repositories_of_its_sandbox() {
 }
 
 #[test]
-fn a_folder_whose_name_a_variable_cannot_hold_is_reached_by_links() {
+fn a_dir_whose_name_a_variable_cannot_hold_is_reached_by_links() {
     let Some(sandbox) = lost() else { return };
     fs::rename(sandbox.path("sdk"), sandbox.path("s:dk")).unwrap();
     assert_eq!(
@@ -297,10 +297,10 @@ fn a_private_copy_finds_its_neighbours_and_runfiles() {
         ("app/bin/../", "share/x"),
     ];
     // Each file appears after the copy has been made and used.
-    for (folder, file) in files.into_iter().chain([("app/bin/../../", "top.txt")]) {
-        let relative = format!("{}{file}", &folder["app/bin/".len()..]);
+    for (dir, file) in files.into_iter().chain([("app/bin/../../", "top.txt")]) {
+        let relative = format!("{}{file}", &dir["app/bin/".len()..]);
         read(&relative).expect(1);
-        sandbox.write(format!("{folder}{file}"), file);
+        sandbox.write(format!("{dir}{file}"), file);
         let before = snapshot(&sandbox.dir);
         let started = read(&relative).expect(0);
         assert_eq!(started.stdout, format!("42\n{file}"));
@@ -387,19 +387,19 @@ fn many_runs_can_start_at_once() {
 }
 
 #[test]
-fn a_private_folder_that_others_can_write_is_not_used() {
+fn a_private_dir_that_others_can_write_is_not_used() {
     let Some(sandbox) = stale() else { return };
     run(&sandbox, "--search sdk -- app/bin/tool").expect(0);
-    let folder = fs::read_dir(&sandbox.state)
+    let dir = fs::read_dir(&sandbox.state)
         .unwrap()
         .next()
         .unwrap()
         .unwrap()
         .path();
-    sandbox.chmod(folder, 0o777);
+    sandbox.chmod(dir, 0o777);
     let refused = run(&sandbox, "--search sdk -- app/bin/tool").expect(127);
     assert!(
-        refused.stdout.is_empty() && refused.stderr.contains("own folder"),
+        refused.stdout.is_empty() && refused.stderr.contains("own directory"),
         "{}",
         refused.stderr
     );
@@ -551,7 +551,7 @@ fn a_function_that_is_missing_but_never_called_stops_nothing() {
 fn the_command_is_found_as_a_shell_finds_it() {
     let sandbox = Sandbox::new();
     sandbox.write("first/tool", "not executable");
-    sandbox.write("second/tool/a-folder", "");
+    sandbox.write("second/tool/a-directory", "");
     sandbox.write_script("third/tool", "#!/bin/sh\necho $0\n");
     sandbox.write_script("tool", "#!/bin/sh\necho here\n");
     let with_path =
@@ -590,7 +590,7 @@ fn generator() -> Macho {
         .rpath("$ORIGIN/../lib")
 }
 
-/// A Mac, as a folder, with a tool and the library that it does not find.
+/// A Mac, as a directory, with a tool and the library that it does not find.
 fn mac(tool: Macho, signing: Signing) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("build/bin/gen", tool.bytes());
@@ -725,21 +725,21 @@ fn a_copy_needs_no_room_for_the_relative_rpaths_that_already_work() {
     let tool = Macho::executable()
         .needs("@rpath/libnear.dylib")
         .rpath("@loader_path")
-        .needs("/a/folder/that/is/gone/libcudart.dylib");
+        .needs("/a/directory/that/is/gone/libcudart.dylib");
     let hardened = Signing::ad_hoc()
         .hardened()
         .entitled("com.apple.security.cs.disable-library-validation");
     let sandbox = mac(Macho::executable(), Signing::ad_hoc());
-    let folder = "a/folder/with/a/name/far/longer/than/any/in/the/header/build/bin";
+    let dir = "a/directory/with/a/name/far/longer/than/any/in/the/header/build/bin";
     sandbox.write(
-        format!("{folder}/gen"),
+        format!("{dir}/gen"),
         tool.padding(0).signed(hardened).bytes(),
     );
     sandbox.write(
-        format!("{folder}/libnear.dylib"),
+        format!("{dir}/libnear.dylib"),
         Macho::dylib("@rpath/libnear.dylib").bytes(),
     );
-    assert_is_copy(&dry_run(&sandbox, &format!("-- {folder}/gen")));
+    assert_is_copy(&dry_run(&sandbox, &format!("-- {dir}/gen")));
 }
 
 #[test]

@@ -255,8 +255,8 @@ fn a_cache_of_another_release_is_named_or_gives_way_to_the_sdk() {
         .library(Macho::dylib(FERN).arch(Arch::Arm64e).exports("_new"))
         .files()
     {
-        let folder = "root/System/Volumes/Preboot/Cryptexes/OS/System/Library/dyld";
-        sandbox.write(format!("{folder}/{suffix}"), bytes);
+        let dir = "root/System/Volumes/Preboot/Cryptexes/OS/System/Library/dyld";
+        sandbox.write(format!("{dir}/{suffix}"), bytes);
     }
     let program = client(FERN, &["_new"]);
     assert_eq!(

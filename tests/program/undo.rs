@@ -161,7 +161,7 @@ fn an_edit_works_without_a_journal() {
         ""
     );
     assert!(!sandbox.state.exists());
-    // Not even root can make a folder inside a file.
+    // Not even root can make a directory inside a file.
     let run = Run::of(
         sandbox
             .command()
@@ -173,7 +173,7 @@ fn an_edit_works_without_a_journal() {
 }
 
 #[test]
-fn the_journal_is_in_the_users_state_folder() {
+fn the_journal_is_in_the_users_state_dir() {
     let sandbox = with_libraries();
     let mut command = sandbox.command();
     Run::of(
@@ -249,11 +249,11 @@ fn a_large_change_pushes_no_recent_one_out() {
 #[test]
 fn a_bare_undo_keeps_to_the_current_directory() {
     let sandbox = Sandbox::new();
-    let run_in = |folder: &str, line: &str| {
+    let run_in = |dir: &str, line: &str| {
         Run::of(
             sandbox
                 .command()
-                .current_dir(sandbox.path(folder))
+                .current_dir(sandbox.path(dir))
                 .args(line.split(' ')),
         )
     };

@@ -1,4 +1,4 @@
-//! Runs the commands that a report prints, from the user's folder and with the real tools.
+//! Runs the commands that a report prints, from the user's directory and with the real tools.
 
 use std::process::Command;
 

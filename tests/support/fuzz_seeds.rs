@@ -1,4 +1,4 @@
-//! Writes the fuzzers' first inputs into the folder given, one subfolder a target. `scripts/fuzz.sh` adds the ELF files.
+//! Writes the fuzzers' first inputs into the directory given, one subdirectory a target. `scripts/fuzz.sh` adds the ELF files.
 
 #[path = "mod.rs"]
 mod support;
@@ -19,7 +19,7 @@ const SEAL: &str = r#"<plist version="1.0"><dict><key>files2</key><dict>
 </dict></dict></plist>"#;
 
 fn main() {
-    let corpus = PathBuf::from(std::env::args_os().nth(1).expect("a folder to write to"));
+    let corpus = PathBuf::from(std::env::args_os().nth(1).expect("a directory to write to"));
     let journal = fs::read(project("tests/journals/format-1.done")).unwrap();
     let symbols = [
         "__ZN6shapes4areaIdEET_RKSt6vectorIS1_SaIS1_EE",

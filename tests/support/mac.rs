@@ -62,8 +62,8 @@ fn libraries() -> Vec<Macho> {
 pub fn install(root: &Path, arch: Arch, version: &str) {
     let services = root.join("System/Library/CoreServices");
     let caches = root.join("System/Volumes/Preboot/Cryptexes/OS/System/Library/dyld");
-    for folder in [&services, &caches] {
-        fs::create_dir_all(folder).unwrap();
+    for dir in [&services, &caches] {
+        fs::create_dir_all(dir).unwrap();
     }
     let list = format!(
         "<plist version=\"1.0\"><dict><key>ProductVersion</key><string>{version}</string></dict></plist>"

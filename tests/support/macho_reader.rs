@@ -202,9 +202,9 @@ fn has_macho_magic(path: &Path) -> bool {
         )
 }
 
-/// The files under a folder that start as a thin or universal Mach-O file does, and the links to them, in order of name.
-pub fn macho_files(folder: &Path) -> Vec<PathBuf> {
-    walkdir::WalkDir::new(folder)
+/// The files under a directory that start as a thin or universal Mach-O file does, and the links to them, in order of name.
+pub fn macho_files(dir: &Path) -> Vec<PathBuf> {
+    walkdir::WalkDir::new(dir)
         .sort_by_file_name()
         .into_iter()
         .map(|entry| entry.unwrap().into_path())

@@ -121,10 +121,10 @@ pub fn members(zip: &[u8]) -> BTreeMap<String, Vec<u8>> {
     (0..count).map(member).collect()
 }
 
-/// The name of the one file in a folder.
+/// The name of the one file in a directory.
 #[track_caller]
-pub fn only_file(folder: &Path) -> String {
-    let mut names: Vec<_> = std::fs::read_dir(folder)
+pub fn only_file(dir: &Path) -> String {
+    let mut names: Vec<_> = std::fs::read_dir(dir)
         .unwrap()
         .map(|entry| entry.unwrap().file_name())
         .collect();

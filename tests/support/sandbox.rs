@@ -1,4 +1,4 @@
-//! A scratch folder for one test, and the ways to run dyldoc and other programs in it.
+//! A scratch directory for one test, and the ways to run dyldoc and other programs in it.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::{Run, dyldoc_path};
 
-/// A scratch folder in which the program runs with an empty environment and a journal of its own.
+/// A scratch directory in which the program runs with an empty environment and a journal of its own.
 pub struct Sandbox {
     pub dir: PathBuf,
     pub state: PathBuf,
@@ -114,7 +114,7 @@ impl Sandbox {
             .clone()
     }
 
-    /// Copies a file or folder in, with its links and modes.
+    /// Copies a file or directory in, with its links and modes.
     pub fn copy(&self, from: impl AsRef<Path>, relative: impl AsRef<Path>) -> PathBuf {
         let path = self.path(relative);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();

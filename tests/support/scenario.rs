@@ -118,9 +118,9 @@ impl Default for Finding {
 }
 
 impl Scenario {
-    /// Every scenario file under `folder`, sorted.
-    pub fn paths(folder: &Path) -> Vec<PathBuf> {
-        let paths = walkdir::WalkDir::new(folder)
+    /// Every scenario file under `dir`, sorted.
+    pub fn paths(dir: &Path) -> Vec<PathBuf> {
+        let paths = walkdir::WalkDir::new(dir)
             .into_iter()
             .map(|entry| entry.unwrap().path().to_owned());
         let mut paths: Vec<_> = paths

@@ -1,4 +1,4 @@
-//! The state of a folder at one moment, to compare with its state at another.
+//! The state of a directory at one moment, to compare with its state at another.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,7 +6,7 @@ use std::ops::Deref;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-/// Everything under a folder, by relative path. Two are equal only if the folders' own modes are equal too.
+/// Everything under a directory, by relative path. Two are equal only if the directories' own modes are equal too.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Snapshot {
     top: Entry,
@@ -20,23 +20,20 @@ pub struct Entry {
     pub content: Vec<u8>,
 }
 
-pub fn snapshot(folder: &Path) -> Snapshot {
+pub fn snapshot(dir: &Path) -> Snapshot {
     let mut entries = BTreeMap::new();
-    for found in walkdir::WalkDir::new(folder).min_depth(1) {
+    for found in walkdir::WalkDir::new(dir).min_depth(1) {
         let path = found.unwrap().into_path();
-        entries.insert(
-            path.strip_prefix(folder).unwrap().to_owned(),
-            Entry::of(&path),
-        );
+        entries.insert(path.strip_prefix(dir).unwrap().to_owned(), Entry::of(&path));
     }
     Snapshot {
-        top: Entry::of(folder),
+        top: Entry::of(dir),
         entries,
     }
 }
 
 impl Snapshot {
-    /// The paths that were added, removed or changed, each with a leading slash. The folder itself is `/`.
+    /// The paths that were added, removed or changed, each with a leading slash. The directory itself is `/`.
     pub fn changes_since(&self, before: &Self) -> Vec<String> {
         let mut changed: Vec<_> = before
             .keys()

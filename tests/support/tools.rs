@@ -65,7 +65,7 @@ fn is_wheel_of(path: &Path, name: &str) -> bool {
         .starts_with(&format!("{name}-"))
 }
 
-/// A wheel of the corpus, by the name of its unpacked folder.
+/// A wheel of the corpus, by the name of its unpacked directory.
 pub fn corpus_wheel(name: &str) -> Option<PathBuf> {
     let wheels = std::fs::read_dir(installed("corpus/wheels")?)
         .unwrap()

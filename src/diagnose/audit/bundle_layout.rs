@@ -1,10 +1,10 @@
 //! What strict validation refuses in a bundle's layout, whatever its seal lists. Gatekeeper
 //! validates strictly. `check` reports these faults, and no seal is written over them.
 
-use super::seals::{contents, signature_folder, top};
+use super::seals::{contents, signature_dir, top};
 use crate::model::*;
-use crate::package::sealable::{self, SIGNATURE_FOLDER, Sealable};
-use crate::target::{Case, Entry, Target};
+use crate::package::sealable::{self, SIGNATURE_DIR, Sealable};
+use crate::vfs::{Case, Entry, Target};
 
 /// A real path, and what is wrong with it.
 pub type Fault = (Name, Misplaced);
@@ -13,12 +13,12 @@ pub type Fault = (Name, Misplaced);
 pub fn malformed_bundle(target: &Target, home: &Name, question: Question) -> Option<Finding> {
     let bundle = sealable::bundle_of(home);
     target.file(
-        &home.join(SIGNATURE_FOLDER).join("CodeResources"),
+        &home.join(SIGNATURE_DIR).join("CodeResources"),
         Case::Ignore,
     )?;
     let mut faults = faults_in(target, home);
     if let Some(sealable) = Sealable::in_home(target, home) {
-        let strays = signature_folder::stray_files(target, &sealable).into_iter();
+        let strays = signature_dir::stray_files(target, &sealable).into_iter();
         faults.extend(strays.map(|path| from_top(&bundle, (path, Misplaced::OutsideSeal))));
     }
     let (first, others) = faults.split_first()?;
@@ -39,8 +39,8 @@ pub fn malformed_bundle(target: &Target, home: &Name, question: Question) -> Opt
     )
 }
 
-/// The faults that keep a folder from being sealed, by their paths from the bundle's top. There are
-/// none in a folder that is no bundle by its name or its content.
+/// The faults that keep a directory from being sealed, by their paths from the bundle's top. There are
+/// none in a directory that is no bundle by its name or its content.
 pub fn faults_in(target: &Target, home: &Name) -> Vec<Fault> {
     let bundle = sealable::bundle_of(home);
     let sealable = Sealable::in_home(target, home);
@@ -61,7 +61,7 @@ pub fn faults_in(target: &Target, home: &Name) -> Vec<Fault> {
     } else if sealable.is_none() {
         faults.push((home.clone(), Misplaced::NoMainFile));
     }
-    faults.extend(signature_folder::faults(target, home));
+    faults.extend(signature_dir::faults(target, home));
     if let Some(sealable) = &sealable {
         faults.extend(contents::faults(target, sealable));
     }
@@ -72,9 +72,8 @@ pub fn faults_in(target: &Target, home: &Name) -> Vec<Fault> {
 }
 
 fn is_link(target: &Target, path: &Name) -> bool {
-    let folder = target.folder(&path.parent());
-    folder
-        .is_some_and(|folder| matches!(target.entry(&folder.join(path.leaf())), Ok(Entry::Link(_))))
+    let dir = target.dir(&path.parent());
+    dir.is_some_and(|dir| matches!(target.entry(&dir.join(path.leaf())), Ok(Entry::Link(_))))
 }
 
 fn from_top(bundle: &Name, (path, how): Fault) -> Fault {

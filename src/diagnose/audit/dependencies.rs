@@ -14,23 +14,17 @@ pub struct Dependencies(HashMap<Name, (Declared, Vec<Name>)>);
 impl Dependencies {
     pub fn gather(machine: &Machine, inventory: &Inventory) -> Self {
         let mut by_top: HashMap<Name, Vec<&Name>> = HashMap::default();
-        for folder in inventory
-            .metadata_folders
+        for dir in inventory
+            .metadata_dirs
             .iter()
             .chain(&inventory.descriptions)
         {
-            by_top
-                .entry(declared::top_of(folder))
-                .or_default()
-                .push(folder);
+            by_top.entry(declared::top_of(dir)).or_default().push(dir);
         }
         // Several make an environment, in which what is missing is really missing.
-        let single = by_top.into_iter().filter(|(_, folders)| folders.len() == 1);
-        let declared = single.filter_map(|(top, folders)| {
-            Some((
-                top,
-                (Declared::of(&machine.target, folders[0])?, Vec::new()),
-            ))
+        let single = by_top.into_iter().filter(|(_, dirs)| dirs.len() == 1);
+        let declared = single.filter_map(|(top, dirs)| {
+            Some((top, (Declared::of(&machine.target, dirs[0])?, Vec::new())))
         });
         let mut all: HashMap<Name, (Declared, Vec<Name>)> = declared.collect();
         // A wheel's metadata inside a Debian or conda package is only a part of its files.
@@ -46,11 +40,7 @@ impl Dependencies {
             return Self(all);
         }
         for file in &inventory.binaries {
-            let top = file
-                .file
-                .path
-                .ancestors()
-                .find(|folder| all.contains_key(folder));
+            let top = file.file.path.ancestors().find(|dir| all.contains_key(dir));
             if let Some((_, needed)) = top.and_then(|top| all.get_mut(&top)) {
                 needed.extend(
                     file.binary.images[0]
@@ -71,7 +61,7 @@ impl Dependencies {
         if self.0.is_empty() {
             return None;
         }
-        path.ancestors().find_map(|folder| self.0.get(&folder))
+        path.ancestors().find_map(|dir| self.0.get(&dir))
     }
 
     /// The packages that the one around a file depends on.

@@ -6,8 +6,8 @@ use super::{Inventory, binaries_reached_in};
 use crate::diagnose::{Reach, Trees};
 use crate::loader::{self, Machine};
 use crate::model::{Format, Kind, Name};
-use crate::package::{self, folders, manylinux};
-use crate::target::{Case, Entry};
+use crate::package::{self, dirs, manylinux};
+use crate::vfs::{Case, Entry};
 
 #[derive(Clone)]
 pub struct LooseLink {
@@ -49,8 +49,8 @@ pub fn loose_link(machine: &Machine, tops: &[Name], link: &Name) -> Option<Loose
     let (end, leads_to) = match reach {
         Reach::Inside { place, .. } => (place, LinkEnd::Inside),
         _ if OF_ANY_MACHINE.iter().any(|top| found.path.is_under(top)) => return None,
-        _ if found.entry == Entry::Folder => {
-            let end = folder_end(machine, tops, &found.path);
+        _ if found.entry == Entry::Dir => {
+            let end = dir_end(machine, tops, &found.path);
             (found.path, end)
         }
         _ => {
@@ -65,12 +65,12 @@ pub fn loose_link(machine: &Machine, tops: &[Name], link: &Name) -> Option<Loose
     })
 }
 
-fn folder_end(machine: &Machine, tops: &[Name], folder: &Name) -> LinkEnd {
-    let is_shared = folders::holds_unrelated_things(folder)
-        || package::is_default_library_folder(folder)
-        || folder.is_under("/System")
-        || tops.iter().any(|top| top.is_under(folder));
-    if is_shared || binaries_reached_in(machine, folder).is_empty() {
+fn dir_end(machine: &Machine, tops: &[Name], dir: &Name) -> LinkEnd {
+    let is_shared = dirs::holds_unrelated_things(dir)
+        || package::is_default_library_dir(dir)
+        || dir.is_under("/System")
+        || tops.iter().any(|top| top.is_under(dir));
+    if is_shared || binaries_reached_in(machine, dir).is_empty() {
         LinkEnd::Data
     } else {
         LinkEnd::Binaries

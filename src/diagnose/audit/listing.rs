@@ -8,14 +8,14 @@ use crate::format;
 use crate::loader::{Machine, Subject};
 use crate::model::{ArchiveKind, FileType, Kind, Name, Unreadable};
 use crate::package::{self, hosts, platforms, python};
-use crate::target::{Case, EntryKind, identify_archive};
+use crate::vfs::{Case, EntryKind, identify_archive};
 
-/// What a folder's listing turned up.
+/// What a directory's listing turned up.
 pub enum Item {
     Link(Name),
     Binary(Subject),
     Windows(Name),
-    Folder(Name),
+    Dir(Name),
     Archive(Name, ArchiveKind),
     Unreadable(Name, Unreadable),
 }
@@ -26,19 +26,19 @@ impl Item {
             Self::Binary(subject) => &subject.path,
             Self::Link(path)
             | Self::Windows(path)
-            | Self::Folder(path)
+            | Self::Dir(path)
             | Self::Archive(path, _)
             | Self::Unreadable(path, _) => path,
         }
     }
 }
 
-/// The readable binaries under a real folder, sorted, with archives left closed.
+/// The readable binaries under a real directory, sorted, with archives left closed.
 pub fn binaries_in(machine: &Machine, top: &Name) -> Vec<Subject> {
     contents_of(machine, top).binaries
 }
 
-/// The files under a real folder that look like binaries, and cannot be read as any.
+/// The files under a real directory that look like binaries, and cannot be read as any.
 pub fn damaged_in(machine: &Machine, top: &Name) -> impl Iterator<Item = Name> + use<> {
     let unreadable = contents_of(machine, top).unreadable.into_iter();
     unreadable
@@ -65,12 +65,12 @@ pub fn binaries_reached_in(machine: &Machine, top: &Name) -> Vec<Subject> {
 }
 
 fn contents_of(machine: &Machine, top: &Name) -> Inventory {
-    let (mut contents, mut folders) = (Inventory::default(), vec![top.clone()]);
-    while let Some(folder) = folders.pop() {
-        for item in look_into(machine, &folder, &|_| {}) {
+    let (mut contents, mut dirs) = (Inventory::default(), vec![top.clone()]);
+    while let Some(dir) = dirs.pop() {
+        for item in look_into(machine, &dir, &|_| {}) {
             match item {
                 Item::Binary(subject) => contents.binaries.push(subject),
-                Item::Folder(inner) => folders.push(inner),
+                Item::Dir(inner) => dirs.push(inner),
                 Item::Link(link) => contents.links.push(link),
                 Item::Unreadable(path, why) => contents.unreadable.push((path, why)),
                 Item::Archive(..) | Item::Windows(_) => {}
@@ -81,9 +81,9 @@ fn contents_of(machine: &Machine, top: &Name) -> Inventory {
     contents
 }
 
-/// The readable binaries in a real folder itself.
-pub fn binaries_beside(machine: &Machine, folder: &Name) -> impl Iterator<Item = Subject> {
-    look_into(machine, folder, &|_| {})
+/// The readable binaries in a real directory itself.
+pub fn binaries_beside(machine: &Machine, dir: &Name) -> impl Iterator<Item = Subject> {
+    look_into(machine, dir, &|_| {})
         .into_iter()
         .filter_map(|item| {
             if let Item::Binary(subject) = item {
@@ -95,21 +95,21 @@ pub fn binaries_beside(machine: &Machine, folder: &Name) -> impl Iterator<Item =
 }
 
 /// Links are not followed: what they lead to is either met by itself or is no part of the tree.
-pub fn look_into(machine: &Machine, folder: &Name, progress: Progress) -> Vec<Item> {
-    let entries = match machine.target.list(folder) {
+pub fn look_into(machine: &Machine, dir: &Name, progress: Progress) -> Vec<Item> {
+    let entries = match machine.target.list(dir) {
         Ok(entries) => entries,
-        Err(error) => return vec![Item::Unreadable(folder.clone(), error.into())],
+        Err(error) => return vec![Item::Unreadable(dir.clone(), error.into())],
     };
-    let peek = machine.target.peeker(folder);
+    let peek = machine.target.peeker(dir);
     let item = |(name, kind): &(Name, EntryKind)| match kind {
-        EntryKind::Folder if name.ends_with(b".dSYM") => None,
-        EntryKind::Folder => Some(Item::Folder(folder.join(name))),
-        EntryKind::Link => Some(Item::Link(folder.join(name))),
+        EntryKind::Dir if name.ends_with(b".dSYM") => None,
+        EntryKind::Dir => Some(Item::Dir(dir.join(name))),
+        EntryKind::Link => Some(Item::Link(dir.join(name))),
         EntryKind::File => {
             let item = peek(name)
                 .map_err(Unreadable::from)
-                .and_then(|start| look_at(machine, folder, name, &start));
-            item.unwrap_or_else(|why| Some(Item::Unreadable(folder.join(name), why)))
+                .and_then(|start| look_at(machine, dir, name, &start));
+            item.unwrap_or_else(|why| Some(Item::Unreadable(dir.join(name), why)))
         }
         _ => None,
     };
@@ -125,7 +125,7 @@ pub fn look_into(machine: &Machine, folder: &Name, progress: Progress) -> Vec<It
 
 fn look_at(
     machine: &Machine,
-    folder: &Name,
+    dir: &Name,
     leaf: &Name,
     start: &[u8],
 ) -> Result<Option<Item>, Unreadable> {
@@ -134,11 +134,11 @@ fn look_at(
         let by_name = package::is_packed(leaf);
         let kind = identify_archive(leaf, start).or(by_name.then_some(ArchiveKind::Zip));
         return match kind {
-            Some(kind) => Ok(Some(Item::Archive(folder.join(leaf), kind))),
-            None => in_place_of_binary(machine, folder, leaf, start),
+            Some(kind) => Ok(Some(Item::Archive(dir.join(leaf), kind))),
+            None => in_place_of_binary(machine, dir, leaf, start),
         };
     }
-    let path = &folder.join(leaf);
+    let path = &dir.join(leaf);
     let file = machine
         .target
         .file(path, Case::Exact)
@@ -159,7 +159,7 @@ fn look_at(
 /// For a file that is no Mach-O or ELF file. If only a plug-in's name says what it was to be, no load would meet it.
 fn in_place_of_binary(
     machine: &Machine,
-    folder: &Name,
+    dir: &Name,
     leaf: &Name,
     start: &[u8],
 ) -> Result<Option<Item>, Unreadable> {
@@ -167,7 +167,7 @@ fn in_place_of_binary(
     {
         return Ok(None);
     }
-    let (path, is_for_windows) = (folder.join(leaf), leaf.ends_in(&[".pyd", ".dll", ".exe"]));
+    let (path, is_for_windows) = (dir.join(leaf), leaf.ends_in(&[".pyd", ".dll", ".exe"]));
     let is_empty = || {
         machine
             .target

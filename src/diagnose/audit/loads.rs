@@ -226,7 +226,9 @@ fn units_of<'a>(
     {
         prefer(&mut images, |image| promised.contains(&image.arch.family()));
     }
-    prefer(&mut images, |image| subject.loader().is_current(image.arch));
+    prefer(&mut images, |image| {
+        subject.loader().runtime().still_runs(image.arch)
+    });
     prefer(&mut images, |image| is_hosted(&host_archs, image));
     // An interpreter imports the module of its environment, whatever that is built for.
     let is_bound = is_named

@@ -108,7 +108,7 @@ pub fn drop_other_platforms(machine: &Machine, process: &Process, inventory: &mu
                 .macho()
                 .is_some_and(|macho| macho.build().platform != Platform::MACOS);
             let is_obsolete =
-                (file.binary.archs().iter()).all(|arch| !file.loader().is_current(*arch));
+                (file.binary.archs().iter()).all(|arch| !file.loader().runtime().still_runs(*arch));
             is_labeled_build(file)
                 && (is_for_device || is_obsolete || served.contains_key(&(key.clone(), format)))
                 || served.contains_key(&(key, other_format))
@@ -143,7 +143,7 @@ pub(super) fn is_native(
         && file.binary.images.iter().any(|image| {
             let is_wanted = match process.arch {
                 Some(arch) => arch.family() == image.arch.family(),
-                None => file.loader().is_current(image.arch),
+                None => file.loader().runtime().still_runs(image.arch),
             };
             is_wanted
                 && match image.macho() {

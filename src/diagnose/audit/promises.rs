@@ -13,14 +13,14 @@ use crate::model::elf::split_version;
 use crate::model::*;
 use crate::package::{self, Need, Promise, app, platforms, python};
 
-/// By the folder that each covers.
+/// By the directory that each covers.
 pub struct Promises(HashMap<Name, Promise>);
 
 impl Promises {
     pub fn gather(machine: &Machine, inventory: &Inventory) -> Self {
         let binaries = inventory.binaries.iter().map(|subject| &subject.file.path);
         let packages =
-            package::with_promises(binaries, &inventory.archives, &inventory.metadata_folders);
+            package::with_promises(binaries, &inventory.archives, &inventory.metadata_dirs);
         Self(
             packages
                 .par_iter()
@@ -33,8 +33,8 @@ impl Promises {
         if self.0.is_empty() {
             return None;
         }
-        let mut folders = path.rfind_iter("/").map(|slash| &path[..slash.max(1)]);
-        folders.find_map(|folder| self.0.get_key_value(folder))
+        let mut dirs = path.rfind_iter("/").map(|slash| &path[..slash.max(1)]);
+        dirs.find_map(|dir| self.0.get_key_value(dir))
     }
 
     pub fn covering(&self, path: &Name) -> Option<&Promise> {
@@ -273,7 +273,7 @@ impl<'a> Judge<'a> {
         let promised = system
             .oldest
             .unwrap_or_default()
-            .max(file.loader().first_version_for(image.arch));
+            .max(file.loader().runtime().first_version_for(image.arch));
         let is_false = by == Promiser::DeploymentTarget || !need.is_nearly_met_by(system);
         let symbols = self.files.symbols_behind(file, image, &need.demand);
         let change = match (&need.demand, need.since) {

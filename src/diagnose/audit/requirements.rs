@@ -97,7 +97,7 @@ impl<'a> Files<'a> {
         let is_any_promised = images().any(|(_, image)| is_promised(image));
         let counted = images().filter(|(file, image)| {
             (is_promised(image) || !is_any_promised)
-                && (file.loader().is_current(image.arch) || !file.binary.universal)
+                && (file.loader().runtime().still_runs(image.arch) || !file.binary.universal)
         });
         for new in counted.filter_map(|(file, image)| self.requirement(file, image)) {
             let kind = |one: &Requirement| (one.arch, one.runtime, one.platform);

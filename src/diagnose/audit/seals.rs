@@ -2,7 +2,7 @@
 
 pub(super) mod contents;
 mod files;
-pub mod signature_folder;
+pub mod signature_dir;
 pub(super) mod top;
 
 use std::collections::BTreeSet;
@@ -17,8 +17,8 @@ use crate::format::seal::{self, Content, Seal};
 use crate::loader::Machine;
 use crate::model::*;
 use crate::package::app;
-use crate::package::sealable::{self, Member, SIGNATURE_FOLDER, Sealable};
-use crate::target::{Case, Entry, EntryKind};
+use crate::package::sealable::{self, Member, SIGNATURE_DIR, Sealable};
+use crate::vfs::{Case, Entry, EntryKind};
 
 /// All that Apple's verifier would refuse in a tree.
 pub fn findings(machine: &Machine, inventory: &Inventory, question: Question) -> Vec<Finding> {
@@ -55,7 +55,7 @@ pub fn seal_matters(inventory: &Inventory, bundle: &Name) -> bool {
         || app::enclosing(bundle).next().is_some()
 }
 
-/// The sealed folders of a tree whose seals matter, innermost first.
+/// The sealed directories of a tree whose seals matter, innermost first.
 pub fn sealed_homes(machine: &Machine, inventory: &Inventory) -> Vec<Name> {
     let is_audited = |bundle: &Name| inventory.trees.iter().any(|tree| bundle.is_under(tree));
     let apps: BTreeSet<Name> = (inventory.binaries.iter())
@@ -71,7 +71,7 @@ pub fn sealed_homes(machine: &Machine, inventory: &Inventory) -> Vec<Name> {
     homes.into_iter().rev().collect()
 }
 
-/// `None` if the folder's seal holds, or it never had one.
+/// `None` if the directory's seal holds, or it never had one.
 pub fn broken_seal(machine: &Machine, home: &Name, question: Question) -> Option<Finding> {
     let sealable = Sealable::in_home(&machine.target, home)?;
     let damage = seal_damage(machine, &sealable)?;
@@ -128,7 +128,7 @@ fn compare(machine: &Machine, sealable: &Sealable) -> Result<Option<SealDamage>,
         .iter()
         .all(|slice| slice.vouches_for_seal(&bytes))
     {
-        let name = Name::from(SIGNATURE_FOLDER).join("CodeResources");
+        let name = Name::from(SIGNATURE_DIR).join("CodeResources");
         differences.insert(0, (name, Difference::Changed));
     }
     // What needs the user's approval to be sealed again comes first.
@@ -230,7 +230,7 @@ fn difference(
         (Content::Link(text), _) => target.entry(&member.path) == Ok(Entry::Link(text.clone())),
         (Content::Sha1(_), EntryKind::File) => Content::sha1_of(&*open()?)? == *sealed,
         (Content::Sha256(_), EntryKind::File) => Content::sha256_of(&*open()?)? == *sealed,
-        (Content::Code { .. }, EntryKind::File | EntryKind::Folder) => {
+        (Content::Code { .. }, EntryKind::File | EntryKind::Dir) => {
             return Ok((!is_sealed_code(machine, member, sealed)).then_some(Difference::OtherCode));
         }
         _ => false,

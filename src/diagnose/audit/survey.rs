@@ -1,4 +1,4 @@
-//! The inventory of what a command was given: files, folders, and the archives in them.
+//! The inventory of what a command was given: files, directories, and the archives in them.
 
 use foldhash::HashSet;
 use rayon::prelude::*;
@@ -8,9 +8,9 @@ use crate::diagnose::PathPattern;
 use crate::format::{self, archive};
 use crate::loader::{Machine, Subject};
 use crate::model::{ArchiveKind, FileType, Kind, Name, Unreadable};
-use crate::package::sealable::{SIGNATURE_FOLDER, lost_executable};
+use crate::package::sealable::{SIGNATURE_DIR, lost_executable};
 use crate::package::{self, declared, npm};
-use crate::target::{Case, Entry, Resolved, can_be_opened, identify_archive};
+use crate::vfs::{Case, Entry, Resolved, can_be_opened, identify_archive};
 
 /// How many archives may lie one inside the other.
 const MAX_NESTING: usize = 4;
@@ -21,13 +21,13 @@ const MAX_INNER_BYTES: u64 = 4 << 30;
 /// Told how many files have just been dealt with.
 pub type Progress<'a> = &'a (dyn Fn(usize) + Sync);
 
-/// Which archives count as folders.
+/// Which archives count as directories.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Archives {
     None,
     /// The zips that are named.
     Named,
-    /// Also those in plain folders and plain archives. One that cannot be opened is recorded.
+    /// Also those in plain directories and plain archives. One that cannot be opened is recorded.
     All,
 }
 
@@ -35,18 +35,18 @@ pub enum Archives {
 pub struct Inventory {
     /// Sorted by path.
     pub binaries: Vec<Subject>,
-    /// The real paths of the folders named, and of the archives that are mounted as folders.
+    /// The real paths of the directories named, and of the archives that are mounted as directories.
     pub trees: Vec<Name>,
     /// The binaries that were named one by one.
     pub named: HashSet<Name>,
     pub archives: Vec<Name>,
-    /// The folders that describe a package.
-    pub metadata_folders: Vec<Name>,
+    /// The directories that describe a package.
+    pub metadata_dirs: Vec<Name>,
     /// The files that describe a Debian, conda or npm package.
     pub descriptions: Vec<Name>,
     pub npm_packages: Vec<Name>,
     pub conda_prefixes: Vec<Name>,
-    /// The folders that hold a `_CodeSignature`.
+    /// The directories that hold a `_CodeSignature`.
     pub sealed: Vec<Name>,
     pub unreadable: Vec<(Name, Unreadable)>,
     pub unopened: Vec<Unopened>,
@@ -116,7 +116,7 @@ impl Inventory {
                 mount(machine, &found.path, kind)?
             }
             Some(kind) => return Err(Unreadable::Archive(kind)),
-            None if found.entry == Entry::Folder => {}
+            None if found.entry == Entry::Dir => {}
             None => return self.add_file(machine, path, found),
         }
         self.archives.extend(kind.map(|_| found.path.clone()));
@@ -131,7 +131,7 @@ impl Inventory {
         if let Some(why) = found.misspelling()
             && self.binaries[first..]
                 .iter()
-                .any(|file| file.loader().letter_case() == Case::Exact)
+                .any(|file| file.loader().constants().letter_case == Case::Exact)
         {
             self.binaries.truncate(first);
             return Err(why);
@@ -159,16 +159,16 @@ impl Inventory {
 
     /// `nesting` counts the archives around the contents of `top`.
     fn walk(&mut self, machine: &mut Machine, walk: &Walk, top: &Name, nesting: usize) {
-        let mut folders = vec![top.clone()];
+        let mut dirs = vec![top.clone()];
         let mut archives = Vec::new();
-        while !folders.is_empty() {
-            let items: Vec<Item> = folders
+        while !dirs.is_empty() {
+            let items: Vec<Item> = dirs
                 .par_iter()
                 .with_max_len(1)
-                .flat_map(|folder| look_into(machine, folder, walk.progress))
+                .flat_map(|dir| look_into(machine, dir, walk.progress))
                 .collect();
-            folders.retain(npm::is_installed_package);
-            self.npm_packages.append(&mut folders);
+            dirs.retain(npm::is_installed_package);
+            self.npm_packages.append(&mut dirs);
             for item in items {
                 self.unreadable
                     .extend(self.lost_executable_of(machine, &item));
@@ -178,20 +178,20 @@ impl Inventory {
                     Item::Binary(subject) => self.binaries.push(subject),
                     Item::Link(link) => self.links.push(link),
                     Item::Unreadable(path, why) => self.unreadable.push((path, why)),
-                    Item::Folder(folder) if package::is_metadata_folder(&folder) => {
-                        self.metadata_folders.push(folder)
+                    Item::Dir(dir) if package::is_metadata_dir(&dir) => {
+                        self.metadata_dirs.push(dir)
                     }
-                    Item::Folder(folder) if folder.leaf() == "conda-meta" => {
-                        self.conda_prefixes.push(folder.parent())
+                    Item::Dir(dir) if dir.leaf() == "conda-meta" => {
+                        self.conda_prefixes.push(dir.parent())
                     }
-                    Item::Folder(folder) if folder.leaf() == SIGNATURE_FOLDER => {
-                        self.sealed.push(folder.parent());
-                        folders.push(folder);
+                    Item::Dir(dir) if dir.leaf() == SIGNATURE_DIR => {
+                        self.sealed.push(dir.parent());
+                        dirs.push(dir);
                     }
-                    Item::Folder(folder) => {
-                        let description = declared::description_in(&machine.target, &folder);
+                    Item::Dir(dir) => {
+                        let description = declared::description_in(&machine.target, &dir);
                         if !description.as_ref().is_some_and(declared::is_conda_info) {
-                            folders.push(folder);
+                            dirs.push(dir);
                         }
                         self.descriptions.extend(description);
                     }
@@ -211,10 +211,10 @@ impl Inventory {
 
     fn lost_executable_of(&self, machine: &Machine, item: &Item) -> Option<(Name, Unreadable)> {
         let home = match item {
-            Item::Folder(folder) if folder.leaf() == SIGNATURE_FOLDER => {
-                Some(folder.parent()).filter(|home| !home.ends_with(b".app/Contents"))?
+            Item::Dir(dir) if dir.leaf() == SIGNATURE_DIR => {
+                Some(dir.parent()).filter(|home| !home.ends_with(b".app/Contents"))?
             }
-            Item::Folder(folder) if folder.ends_with(b".app/Contents") => folder.clone(),
+            Item::Dir(dir) if dir.ends_with(b".app/Contents") => dir.clone(),
             _ => return None,
         };
         // The system's own are in dyld's shared cache.
@@ -228,7 +228,7 @@ impl Inventory {
 
     fn is_data(&self, machine: &Machine, top: &Name, path: &Name, kind: ArchiveKind) -> bool {
         let target = &machine.target;
-        if package::holds_as_data(target, top, &self.metadata_folders, path) {
+        if package::holds_as_data(target, top, &self.metadata_dirs, path) {
             return true;
         }
         let source = target
@@ -265,8 +265,8 @@ impl Inventory {
         if count(self) == before && !package::is_packed(&path) {
             // Most jars and documents hold no binary, and each mount keeps a file open.
             machine.target.unmount(&path);
-            self.metadata_folders.retain(|info| !info.is_under(&path));
-            self.descriptions.retain(|folder| !folder.is_under(&path));
+            self.metadata_dirs.retain(|info| !info.is_under(&path));
+            self.descriptions.retain(|dir| !dir.is_under(&path));
             self.sealed.retain(|home| !home.is_under(&path));
         } else {
             self.archives.push(path.clone());

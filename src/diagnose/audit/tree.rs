@@ -11,7 +11,7 @@ use crate::diagnose::{Scope, Simulation, Surroundings};
 use crate::loader::{Machine, Subject};
 use crate::model::*;
 use crate::package::{self, Package, Promise, Supplier, manylinux, python};
-use crate::target::Memo;
+use crate::vfs::Memo;
 
 pub struct Tree<'a> {
     pub scope: &'a Scope,

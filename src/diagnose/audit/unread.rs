@@ -62,7 +62,7 @@ pub fn lost_binaries(
             || inventory.for_other_platforms.contains(path)
             || !python::is_named_as_module(path) && has_moved()
     };
-    let wheels = inventory.metadata_folders.iter();
+    let wheels = inventory.metadata_dirs.iter();
     let lost = wheels
         .filter(|metadata| !wheel::is_installed(&machine.target, metadata) || is_in_venv(metadata))
         .chain(&inventory.descriptions)

@@ -7,7 +7,7 @@ use crate::model::*;
 const MAX_PROVED: usize = 8;
 
 pub fn adapt_advice(sim: Simulation, findings: &mut [Finding]) {
-    if sim.target().launch().is_none() {
+    if !sim.target().is_container_image() {
         return;
     }
     for advice in findings.iter_mut().flat_map(|finding| &mut finding.advice) {
@@ -41,7 +41,7 @@ fn variable_for(sim: Simulation, misplaced: &[&mut Finding]) -> Option<Dockerfil
         .loader
         .launch_variable(Some(sim.graph), misplaced.first()?.dependency.as_ref()?)
         .name;
-    let mut folders: Vec<Name> = sim
+    let mut dirs: Vec<Name> = sim
         .process
         .variable(variable)
         .filter(|old| !old.is_empty())
@@ -53,11 +53,11 @@ fn variable_for(sim: Simulation, misplaced: &[&mut Finding]) -> Option<Dockerfil
         .filter_map(|finding| finding.library.clone())
         .collect();
     for _ in 0..MAX_PROVED {
-        let known = folders.len();
-        for folder in libraries.iter().map(Name::parent) {
-            folders.extend((!folders.contains(&folder)).then_some(folder));
+        let known = dirs.len();
+        for dir in libraries.iter().map(Name::parent) {
+            dirs.extend((!dirs.contains(&dir)).then_some(dir));
         }
-        let value = Some(Name::new(bstr::join(":", &folders))).filter(|_| folders.len() > known)?;
+        let value = Some(Name::new(bstr::join(":", &dirs))).filter(|_| dirs.len() > known)?;
         let process = sim.process.with_variable(variable, Some(value.clone()));
         let graph = sim.load_again(&process)?;
         let failed: Vec<&Edge> = graph.edges.iter().filter(|edge| edge.is_fatal()).collect();

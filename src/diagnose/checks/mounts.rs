@@ -1,6 +1,7 @@
 //! A file on a volume that is mounted `noexec`, from which the kernel maps no code.
 
 use crate::diagnose::Simulation;
+use crate::loader::glibc;
 use crate::model::*;
 
 pub fn check(sim: Simulation, file: &FileRef, _: &Image) -> Option<Finding> {
@@ -27,7 +28,8 @@ pub fn check(sim: Simulation, file: &FileRef, _: &Image) -> Option<Finding> {
     Some(Finding {
         // What is audited may only be passing through.
         is_tolerated: sim.scope.holds(&file.path),
-        loader_message: sim.loader.noexec_message(sim.graph, node).map(Into::into),
+        loader_message: (sim.loader.runtime() == Runtime::Glibc)
+            .then(|| glibc::unmappable(sim.graph, node).into()),
         ..finding
     })
 }

@@ -1,4 +1,4 @@
-//! A name that was meant for the rpaths, and that a default folder answered with the system's own library.
+//! A name that was meant for the rpaths, and that a default directory answered with the system's own library.
 
 use super::Link;
 use crate::diagnose::{Simulation, locate};
@@ -35,8 +35,8 @@ pub fn explain(sim: Simulation, edge: usize) -> Option<(Cause, Advice)> {
     let meant =
         locate::usable_library(sim, client, name).filter(|path| !sim.loader.is_system(path));
     let addition = meant.as_ref().and_then(|path| {
-        let folder = path.before(sim.loader.rpath_tail(name)?)?;
-        Some((sim.local(sim.path(client))?, folder))
+        let dir = path.before(sim.loader.rpath_tail(name)?)?;
+        Some((sim.local(sim.path(client))?, dir))
     });
     let cause = Cause::Shadowed(Shadowed::ByFallback {
         library: library.clone(),

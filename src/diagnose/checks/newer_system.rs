@@ -1,11 +1,12 @@
 //! An image that is built for a newer system than the target's, and is loaded all the same.
 
 use crate::diagnose::Simulation;
+use crate::loader::dyld;
 use crate::model::*;
 
 pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> {
     let (built_for, target) = (
-        sim.loader.tolerated_newer_system(sim.graph, image)?,
+        dyld::newer_minimum_os(sim.graph, image)?,
         sim.graph.context.version,
     );
     let mut finding = sim.finding(Issue::BuiltForNewerSystem { built_for, target }, &file.path);

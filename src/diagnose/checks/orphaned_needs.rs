@@ -8,9 +8,9 @@ use crate::diagnose::{Simulation, locate};
 use crate::loader::SymbolTable;
 use crate::model::elf::Objection;
 use crate::model::*;
-use crate::target::Case;
+use crate::vfs::Case;
 
-/// Each costs a search of the folders nearby.
+/// Each costs a search of the directories nearby.
 const MAX_REMOVED: usize = 64;
 
 /// `loaded` is the library, if something else has loaded it. `search` is what the loader would try for it.

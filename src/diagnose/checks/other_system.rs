@@ -5,7 +5,7 @@ use crate::diagnose::Simulation;
 use crate::loader;
 use crate::model::*;
 use crate::package::distribution;
-use crate::target::Target;
+use crate::vfs::Target;
 
 pub fn check(sim: Simulation) -> Option<Finding> {
     let context = &sim.graph.context;

@@ -2,7 +2,7 @@
 
 use crate::diagnose::Simulation;
 use crate::model::*;
-use crate::target::Access;
+use crate::vfs::Access;
 
 pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> {
     if file.path != sim.graph.context.subject {

@@ -1,10 +1,11 @@
 //! Rpaths that do no harm in this load: one that is there twice, and those in another loader's words.
 
 use crate::diagnose::Simulation;
+use crate::loader::dyld;
 use crate::model::*;
 
 pub fn repeated(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> {
-    let is_ever_refused = sim.loader.refuses_repeated_rpath(image)?;
+    let is_ever_refused = dyld::rejects_duplicate_rpath(image)?;
     let rpath = Name::first_repeat(&image.rpaths)?;
     let remedy = Remedy::edit(&file.path, Edit::DropRepeatedRpaths);
     let mut finding = sim

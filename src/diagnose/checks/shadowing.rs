@@ -3,6 +3,7 @@
 use super::Link;
 use crate::diagnose::Simulation;
 use crate::loader::VariableRank;
+use crate::loader::dyld;
 use crate::model::*;
 
 pub fn check(sim: Simulation, link: &Link) -> Option<Finding> {
@@ -27,7 +28,10 @@ fn intended(sim: Simulation, link: &Link) -> Option<Name> {
         .filter(|_| link.winner.outcome == Outcome::Loaded)?;
     let later_paths = match &link.winner.rule {
         Rule::Variable(variable) if overrides(sim, variable) => {
-            if sim.loader.is_system(name) && sim.loader.system_has(sim.graph, name) == Some(true) {
+            if sim.loader.is_system(name)
+                && sim.loader.runtime() == Runtime::MacOs
+                && dyld::is_known_system_library(name, sim.graph.context.version)
+            {
                 return Some(name.clone());
             }
             without_variable(sim, link)
@@ -45,7 +49,8 @@ fn intended(sim: Simulation, link: &Link) -> Option<Name> {
 
 fn overrides(sim: Simulation, name: &str) -> bool {
     sim.loader
-        .search_variables()
+        .constants()
+        .search_variables
         .iter()
         .any(|variable| variable.name == name && variable.rank == VariableRank::Overrides)
 }

@@ -2,12 +2,14 @@
 
 use super::Link;
 use crate::diagnose::Simulation;
-use crate::model::{Advice, Finding, Issue, Origin};
+use crate::loader::dyld;
+use crate::model::{Advice, Finding, Issue, Origin, Runtime};
 
 pub fn check(sim: Simulation, link: &Link) -> Option<Finding> {
     let is_unknown = link.library.origin == Origin::Assumed
         && !link.edge.dependency.linkage.weak
-        && !sim.loader.system_has(sim.graph, &link.library.path)?;
+        && sim.loader.runtime() == Runtime::MacOs
+        && !dyld::is_known_system_library(&link.library.path, sim.graph.context.version);
     is_unknown.then(|| {
         link.warning(sim, Issue::UnknownSystemLibrary(sim.graph.context.version))
             .advising(Advice::ShipIfMissing)

@@ -16,7 +16,7 @@ pub fn check(sim: Simulation, link: &Link) -> Option<Finding> {
     }
     let cause = Cause::RelativePath(RelativePath::FromWorkingDirectory(None));
     let mut finding = link.warning(sim, Issue::FoundFromHereOnly).because(cause);
-    // From any other folder the library is missing. The cures for that count, if they lead to the same file.
+    // From any other directory the library is missing. The cures for that count, if they lead to the same file.
     let missing = Missing::gather(link.rpaths, link.index);
     finding.remedies = missing::remedies(&missing);
     finding.remedies.retain(|remedy| {

@@ -9,7 +9,7 @@ use super::{Depth, Nearness, Place};
 use crate::diagnose::{Scope, Simulation};
 use crate::model::{Name, Runtime};
 use crate::package::LibraryName;
-use crate::target::{Case, EntryKind, Memo, Target};
+use crate::vfs::{Case, EntryKind, Memo, Target};
 
 /// Entries listed in a place that was guessed.
 const MAX_ENTRIES: usize = 200_000;
@@ -43,7 +43,7 @@ struct Files {
     libraries: Vec<(Name, Option<Name>)>,
 }
 
-/// Which folders of a long list have a library, by their places in it.
+/// Which directories of a long list have a library, by their places in it.
 #[derive(Default)]
 struct Holders {
     by_stem: HashMap<Name, Vec<usize>>,
@@ -58,16 +58,16 @@ pub struct Indexes {
     pub(super) installed: Memo<Runtime, Arc<[Place]>>,
 }
 
-/// Leaves out of a long list of real folders those that have no library like the wanted one, by its file name or its own.
-pub fn worth_a_look(sim: Simulation, folders: &[Name], wanted: &LibraryName) -> Vec<Name> {
+/// Leaves out of a long list of real directories those that have no library like the wanted one, by its file name or its own.
+pub fn worth_a_look(sim: Simulation, dirs: &[Name], wanted: &LibraryName) -> Vec<Name> {
     const FEWEST_TO_INDEX: usize = 32;
-    if folders.len() < FEWEST_TO_INDEX {
-        return folders.to_vec();
+    if dirs.len() < FEWEST_TO_INDEX {
+        return dirs.to_vec();
     }
-    let holders = sim.scope.indexes.of_lists.get(&folders.to_vec(), || {
+    let holders = sim.scope.indexes.of_lists.get(&dirs.to_vec(), || {
         let mut holders = Holders::default();
-        for (at, folder) in folders.iter().enumerate() {
-            let place = Place::new(folder.clone(), 0, Nearness::Intended);
+        for (at, dir) in dirs.iter().enumerate() {
+            let place = Place::new(dir.clone(), 0, Nearness::Intended);
             let (files, installed) = (
                 by_file_name(sim.target(), sim.scope, &place),
                 by_install_name(sim, &place),
@@ -91,11 +91,11 @@ pub fn worth_a_look(sim: Simulation, folders: &[Name], wanted: &LibraryName) -> 
         .by_stem
         .get(&wanted.stem)
         .or_else(|| holders.by_family.get(&LibraryName::family_of(&wanted.stem)));
-    // A folder may come twice, which costs only a second look.
+    // A directory may come twice, which costs only a second look.
     places
         .into_iter()
         .flatten()
-        .map(|&at| folders[at].clone())
+        .map(|&at| dirs[at].clone())
         .collect()
 }
 
@@ -114,7 +114,7 @@ pub fn installed_like(sim: Simulation, place: &Place, stem: &Name) -> Vec<Name> 
 }
 
 fn by_install_name(sim: Simulation, place: &Place) -> Option<Arc<ByStem>> {
-    let key = (sim.target().folder(&place.folder)?, place.depth);
+    let key = (sim.target().dir(&place.dir)?, place.depth);
     Some(
         sim.scope
             .indexes
@@ -149,7 +149,7 @@ fn is_named_as_library(leaf: &Name) -> bool {
     endings.any(|ending| ending.starts_with(b"so") || ending.starts_with(b"dylib"))
 }
 
-/// `libz.so.1.3` and `libz.1.dylib` do. A folder such as `ld.so.conf.d` does not.
+/// `libz.so.1.3` and `libz.1.dylib` do. A directory such as `ld.so.conf.d` does not.
 fn ends_as_library(leaf: &Name) -> bool {
     let mut parts = leaf.rsplit(|&byte| byte == b'.');
     let ending = parts.find(|part| !part.iter().all(u8::is_ascii_digit));
@@ -177,7 +177,7 @@ fn read_install_names(sim: Simulation, place: &Place) -> Arc<ByStem> {
 }
 
 fn by_file_name(target: &Target, scope: &Scope, place: &Place) -> Option<Arc<Files>> {
-    let key = (target.folder(&place.folder)?, place.depth);
+    let key = (target.dir(&place.dir)?, place.depth);
     Some(
         scope
             .indexes
@@ -194,17 +194,17 @@ fn walk(target: &Target, top: &Name, depth: Depth) -> Arc<Files> {
     let mut files = Files::default();
     let mut seen = HashSet::from_iter([top.clone()]);
     let mut pending = VecDeque::from([(top.clone(), levels)]);
-    while let Some((folder, levels)) = pending.pop_front().filter(|_| budget > 0) {
-        for &(ref name, kind) in target.list(&folder).unwrap_or_default().iter() {
+    while let Some((dir, levels)) = pending.pop_front().filter(|_| budget > 0) {
+        for &(ref name, kind) in target.list(&dir).unwrap_or_default().iter() {
             budget = budget.saturating_sub(1);
             if kind == EntryKind::File && name.ends_in(&NO_LIBRARIES) {
                 continue;
             }
-            let path = folder.join(name);
+            let path = dir.join(name);
             let inner = match kind {
-                EntryKind::Folder => Some(path.clone()),
+                EntryKind::Dir => Some(path.clone()),
                 // A system has hundreds of links to libraries, and following each costs three calls.
-                EntryKind::Link if !ends_as_library(name) => target.folder(&path),
+                EntryKind::Link if !ends_as_library(name) => target.dir(&path),
                 _ => None,
             };
             let Some(inner) = inner else {
@@ -219,7 +219,7 @@ fn walk(target: &Target, top: &Name, depth: Depth) -> Arc<Files> {
             };
             // A framework stands for one library, so the way down to its binary counts as no level.
             let is_free =
-                name.ends_with(b".framework") || *name == "Versions" || folder.leaf() == "Versions";
+                name.ends_with(b".framework") || *name == "Versions" || dir.leaf() == "Versions";
             let is_skipped = HOLD_NO_LIBRARIES.contains(&&**name)
                 || name.ends_with(b".dSYM")
                 || top.is_under(&inner);

@@ -16,7 +16,7 @@ use super::{Scope, Simulation};
 use crate::loader::{Loader, Machine};
 use crate::model::*;
 use crate::package::{LibraryName, Package, managers};
-use crate::target::{Case, Target};
+use crate::vfs::{Case, Target};
 
 /// How many files of one stem are opened in one place.
 const MAX_PER_PLACE: usize = 256;
@@ -67,12 +67,12 @@ impl Match {
     }
 }
 
-/// Best first. `intended` are folders that the file or the user already points to.
+/// Best first. `intended` are directories that the file or the user already points to.
 pub fn matches(sim: Simulation, wanted: &Wanted, intended: &[Name]) -> Vec<Match> {
     let name = LibraryName::parse(&wanted.dependency.name.leaf());
     let intended = index::worth_a_look(sim, intended, &name)
         .into_iter()
-        .map(|folder| Place::new(folder, 0, Nearness::Intended));
+        .map(|dir| Place::new(dir, 0, Nearness::Intended));
     let mut places: Vec<Place> = intended.chain(places::around(sim, wanted.client)).collect();
     places.sort_by_key(|place| (place.nearness, place.depth));
     let search = Search {
@@ -132,10 +132,11 @@ pub fn given_as(
     loader: &dyn Loader,
     leaf: &Name,
 ) -> Vec<Name> {
-    let values = (loader.search_variables().iter()).filter_map(|one| process.variable(one.name));
-    let folders = values.flat_map(|value| value.split(|&byte| byte == b':').map(Name::new));
-    let places = (folders.filter(Name::is_absolute))
-        .map(|folder| Place::new(folder, 0, Nearness::Intended))
+    let values =
+        (loader.constants().search_variables.iter()).filter_map(|one| process.variable(one.name));
+    let dirs = values.flat_map(|value| value.split(|&byte| byte == b':').map(Name::new));
+    let places = (dirs.filter(Name::is_absolute))
+        .map(|dir| Place::new(dir, 0, Nearness::Intended))
         .chain(places::searched(scope));
     let stem = LibraryName::parse(leaf).stem;
     let all = places.flat_map(|place| index::named_like(target, scope, &place, &stem));
@@ -176,7 +177,7 @@ pub fn installed_as(
     paths
 }
 
-/// The variable, and the value for it, that adds a library's folder to the search with the least other effect.
+/// The variable, and the value for it, that adds a library's directory to the search with the least other effect.
 pub fn variable_leading_to(
     loader: &dyn Loader,
     graph: Option<&Graph>,
@@ -184,7 +185,7 @@ pub fn variable_leading_to(
     library: &Name,
 ) -> (&'static str, Name) {
     let variable = loader.launch_variable(graph, library);
-    let folder = library
+    let dir = library
         .before(&loader.search_tail(library))
         .unwrap_or_default();
     let rest = process
@@ -194,9 +195,9 @@ pub fn variable_leading_to(
     (
         variable.name,
         if rest.is_empty() {
-            folder
+            dir
         } else {
-            Name::concat(&[&rest, b":", &folder])
+            Name::concat(&[&rest, b":", &dir])
         },
     )
 }
@@ -273,7 +274,7 @@ impl Search<'_> {
         let image = sim.accepted_slice(wanted.dependency, &file);
         let slice = image.as_deref().ok();
         let likeness = rank::likeness(
-            sim.loader.letter_case(),
+            sim.loader.constants().letter_case,
             wanted.dependency,
             &file.path,
             &path,

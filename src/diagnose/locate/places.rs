@@ -1,11 +1,11 @@
-//! The folders in which a missing library is looked for.
+//! The directories in which a missing library is looked for.
 
 use crate::diagnose::{Scope, Simulation};
 use crate::loader::Loader;
 use crate::model::{Name, NodeId, Process};
-use crate::package::folders::holds_unrelated_things;
+use crate::package::dirs::holds_unrelated_things;
 use crate::package::{app, bazel, builds, installed, python};
-use crate::target::Target;
+use crate::vfs::Target;
 
 /// Best first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,7 +21,7 @@ pub enum Nearness {
     Superseded,
 }
 
-/// How many levels of subfolders are searched.
+/// How many levels of subdirectories are searched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Depth {
     Levels(u8),
@@ -30,23 +30,23 @@ pub enum Depth {
 
 #[derive(Clone)]
 pub struct Place {
-    pub folder: Name,
+    pub dir: Name,
     pub depth: Depth,
     pub nearness: Nearness,
 }
 
 impl Place {
-    pub fn new(folder: Name, levels: u8, nearness: Nearness) -> Self {
+    pub fn new(dir: Name, levels: u8, nearness: Nearness) -> Self {
         Self {
-            folder,
+            dir,
             depth: Depth::Levels(levels),
             nearness,
         }
     }
 
-    pub fn whole(folder: &Name, nearness: Nearness) -> Self {
+    pub fn whole(dir: &Name, nearness: Nearness) -> Self {
         Self {
-            folder: folder.clone(),
+            dir: dir.clone(),
             depth: Depth::All,
             nearness,
         }
@@ -85,9 +85,9 @@ pub fn around(sim: Simulation, client: NodeId) -> Vec<Place> {
     places
 }
 
-/// The `--search` folders.
+/// The `--search` directories.
 pub fn searched(scope: &Scope) -> impl Iterator<Item = Place> {
-    (scope.search.iter()).map(|folder| Place::whole(folder, Nearness::Searched))
+    (scope.search.iter()).map(|dir| Place::whole(dir, Nearness::Searched))
 }
 
 /// Where any library might be, whoever needs it.
@@ -107,25 +107,21 @@ pub fn of_machine(
     places
 }
 
-/// An image's own folder, the one above it, and the folders for libraries near them.
+/// An image's own directory, the one above it, and the directories for libraries near them.
 fn beside(image: &Name, places: &mut Vec<Place>) {
     const FOR_LIBRARIES: [&str; 6] = ["lib", "lib64", "libs", "Frameworks", "Libraries", ".dylibs"];
-    let (folder, parent) = (image.parent(), image.parent().parent());
+    let (dir, parent) = (image.parent(), image.parent().parent());
     let is_in_prefix = matches!(
-        &*folder.leaf(),
+        &*dir.leaf(),
         b"bin" | b"sbin" | b"lib" | b"lib64" | b"libexec"
     );
-    let own_levels = if holds_unrelated_things(&folder) {
-        0
-    } else {
-        3
-    };
+    let own_levels = if holds_unrelated_things(&dir) { 0 } else { 3 };
     let parent_levels = if is_in_prefix && !holds_unrelated_things(&parent) {
         4
     } else {
         0
     };
-    places.push(Place::new(folder, own_levels, Nearness::OwnTree));
+    places.push(Place::new(dir, own_levels, Nearness::OwnTree));
     places.push(Place::new(parent, parent_levels, Nearness::OwnTree));
     for (level, above) in image.ancestors().take(5).enumerate() {
         if level < 2 || !holds_unrelated_things(&above) {
@@ -150,19 +146,19 @@ fn in_packages(sim: Simulation, image: &Name, places: &mut Vec<Place>) {
         places.push(Place::new(app, 8, Nearness::OwnTree));
     }
     let action = sim.scope.in_bazel_action.then_some(&sim.process.cwd);
-    let builds = builds::build_folder(target, image)
+    let builds = builds::build_dir(target, image)
         .into_iter()
-        .chain(bazel::library_folders(target, image, action));
-    places.extend(builds.map(|folder| Place::new(folder, 6, Nearness::OwnTree)));
+        .chain(bazel::library_dirs(target, image, action));
+    places.extend(builds.map(|dir| Place::new(dir, 6, Nearness::OwnTree)));
     if let Some(site) = python::site_packages(image) {
-        let package = image.ancestors().find(|folder| folder.parent() == site);
+        let package = image.ancestors().find(|dir| dir.parent() == site);
         places.extend(package.map(|package| Place::new(package, 6, Nearness::OwnTree)));
         places.push(Place::new(site, 4, Nearness::Environment));
     }
     if let Some((prefix, _)) = python::prefix(target, image) {
         places.push(Place::new(prefix.join("lib"), 1, Nearness::Environment));
     }
-    // pip's CUDA packages, also where the packages were installed into a plain folder.
+    // pip's CUDA packages, also where the packages were installed into a plain directory.
     places.extend(
         image
             .ancestors()
@@ -200,14 +196,14 @@ fn rust_toolchains(sim: Simulation) -> impl Iterator<Item = Place> {
 }
 
 fn installed(target: &Target, loader: &dyn Loader) -> std::sync::Arc<[Place]> {
-    let folders = installed::install_folders(target, loader).into_iter();
-    let places = folders.map(|folder| {
-        let nearness = if folder.is_superseded {
+    let dirs = installed::install_dirs(target, loader).into_iter();
+    let places = dirs.map(|dir| {
+        let nearness = if dir.is_superseded {
             Nearness::Superseded
         } else {
             Nearness::Installed
         };
-        Place::new(folder.path, folder.depth, nearness)
+        Place::new(dir.path, dir.depth, nearness)
     });
     places.collect()
 }

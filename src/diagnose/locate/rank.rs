@@ -4,7 +4,7 @@ use super::{Match, Nearness, Wanted};
 use crate::diagnose::Simulation;
 use crate::model::{Dependency, FileRef, Image, Name};
 use crate::package::{LibraryName, app};
-use crate::target::Case;
+use crate::vfs::Case;
 
 /// Best first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,7 +37,7 @@ pub struct Rank {
 /// How far a library lies from its client, where that says anything.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Distance {
-    /// It is neither beside the client nor in a folder that is named for libraries.
+    /// It is neither beside the client nor in a directory that is named for libraries.
     is_unusual: bool,
     up: usize,
     down: usize,
@@ -46,8 +46,8 @@ struct Distance {
 pub fn of(sim: Simulation, wanted: &Wanted, found: &Match) -> Rank {
     let (client, dependency) = (&sim.graph.nodes[wanted.client], wanted.dependency);
     let macho = found.image.as_deref().ok().and_then(Image::macho);
-    // A framework is as near as its folder, whichever link leads to its binary.
-    let folder = found
+    // A framework is as near as its directory, whichever link leads to its binary.
+    let dir = found
         .path
         .before(&sim.loader.search_tail(&found.path))
         .unwrap_or_default();
@@ -73,18 +73,18 @@ pub fn of(sim: Simulation, wanted: &Wanted, found: &Match) -> Rank {
         is_other_build: macho
             .is_some_and(|macho| macho.current_version != dependency.current_version),
         nearness: found.nearness,
-        distance: distance(&client.folder, &folder, found.nearness),
+        distance: distance(&client.dir, &dir, found.nearness),
     }
 }
 
-fn distance(client_folder: &Name, folder: &Name, nearness: Nearness) -> Distance {
-    let shared = folder.shared_depth(client_folder);
+fn distance(client_dir: &Name, dir: &Name, nearness: Nearness) -> Distance {
+    let shared = dir.shared_depth(client_dir);
     let (up, down) = (
-        client_folder.components().count() - shared,
-        folder.components().count() - shared,
+        client_dir.components().count() - shared,
+        dir.components().count() - shared,
     );
     let is_for_libraries = matches!(
-        folder.components().next_back(),
+        dir.components().next_back(),
         Some(b"lib" | b"lib64" | b"Frameworks" | b".dylibs")
     );
     match nearness {
@@ -177,9 +177,8 @@ mod tests {
     }
 
     #[test]
-    fn in_its_own_tree_a_folder_for_libraries_beats_a_nearer_one() {
-        let from_bin =
-            |folder: &str, nearness| distance(&"/app/bin".into(), &folder.into(), nearness);
+    fn in_its_own_tree_a_dir_for_libraries_beats_a_nearer_one() {
+        let from_bin = |dir: &str, nearness| distance(&"/app/bin".into(), &dir.into(), nearness);
         let best_first = [
             "/app/bin",
             "/app/lib",
@@ -189,7 +188,7 @@ mod tests {
         ];
         assert!(
             best_first
-                .map(|folder| from_bin(folder, Nearness::OwnTree))
+                .map(|dir| from_bin(dir, Nearness::OwnTree))
                 .is_sorted_by(|a, b| a < b)
         );
         assert_eq!(

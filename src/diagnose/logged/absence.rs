@@ -2,6 +2,7 @@
 
 use bstr::ByteSlice;
 
+use crate::loader::dyld;
 use crate::loader::{self, Anchor, Loader};
 use crate::model::log::{LoggedError, Meaning};
 use crate::model::*;
@@ -49,7 +50,7 @@ fn likely_causes(loader: &dyn Loader, error: &LoggedError, name: &Name) -> Vec<C
         .collect()
 }
 
-/// The app that looked for a library in its own folder for frameworks. dyld2 lists no paths, so there the name decides.
+/// The app that looked for a library in its own directory for frameworks. dyld2 lists no paths, so there the name decides.
 fn app_that_lacks(loader: &dyn Loader, error: &LoggedError, name: &Name) -> Option<Name> {
     let app = app::enclosing(error.image.as_ref()?).last()?;
     let tail = loader.search_tail(name);
@@ -57,7 +58,7 @@ fn app_that_lacks(loader: &dyn Loader, error: &LoggedError, name: &Name) -> Opti
         app::enclosing(&path).next().is_some()
             && path
                 .before(&tail)
-                .is_some_and(|folder| folder.leaf() == "Frameworks")
+                .is_some_and(|dir| dir.leaf() == "Frameworks")
     };
     let is_likely = match loader.anchor(name) {
         Anchor::Rpaths if error.tried.is_empty() => {
@@ -67,7 +68,7 @@ fn app_that_lacks(loader: &dyn Loader, error: &LoggedError, name: &Name) -> Opti
             .tried
             .iter()
             .any(|tried| is_place_to_embed(tried.path.normalized())),
-        Anchor::ExecutablesFolder(_) | Anchor::OwnFolder(_) => name.contains_str("/Frameworks/"),
+        Anchor::ExecutablesDir(_) | Anchor::OwnDir(_) => name.contains_str("/Frameworks/"),
         _ => false,
     };
     is_likely.then_some(app)
@@ -77,7 +78,7 @@ fn by_form_of_name(loader: &dyn Loader, error: &LoggedError, name: &Name) -> Vec
     let rpath_tail = loader.rpath_tail(name);
     match loader.anchor(name) {
         Anchor::Rpaths if let Some(tail) = rpath_tail => vec![of_rpaths(loader, error, tail)],
-        Anchor::Rpaths | Anchor::OwnFolder(_) | Anchor::ExecutablesFolder(_) => {
+        Anchor::Rpaths | Anchor::OwnDir(_) | Anchor::ExecutablesDir(_) => {
             vec![Cause::NotInstalled(NotInstalled::LoggedBesideClient)]
         }
         _ if error.is_opened_directly() && name.contains(&b'/') => {
@@ -102,7 +103,9 @@ fn has_foreign_token(loader: &dyn Loader, error: &LoggedError, name: &Name) -> b
 fn of_rpaths(loader: &dyn Loader, error: &LoggedError, tail: &[u8]) -> Cause {
     let tried = error.tried.iter().map(|tried| &tried.path);
     let from_rpaths: Vec<&Name> = tried
-        .filter(|path| !loader.is_default_candidate(path, tail))
+        .filter(|path| {
+            loader.runtime() != Runtime::MacOs || !dyld::is_default_candidate(path, tail)
+        })
         .collect();
     if error.meaning == Meaning::NoRpaths {
         Cause::NoRpath(NoRpath::LogSaysSo)
@@ -134,7 +137,7 @@ fn of_absolute_name(loader: &dyn Loader, name: &Name) -> Vec<Cause> {
     if loader.is_system(name) {
         return vec![Cause::NotInstalled(NotInstalled::LoggedSystemLibrary)];
     }
-    if providers::owner_of_folder(name).is_some() {
+    if providers::owner_of_dir(name).is_some() {
         return vec![Cause::NotInstalled(NotInstalled::LoggedPackage)];
     }
     let mut causes = Vec::new();
@@ -166,7 +169,7 @@ fn advice_for(
 ) -> Vec<Advice> {
     let fix = Advice::There(RemoteStep::FixWithSearch(super::remote_subject(error)));
     // A package manager refreshes the cache itself, and `make install` does not.
-    let refresh = (loader.has_cache_of_names() && !providers::is_known(name))
+    let refresh = (loader.runtime() == Runtime::Glibc && !providers::is_known(name))
         .then_some(Advice::There(RemoteStep::RefreshCache));
     let lack = Lack {
         loader,
@@ -188,13 +191,13 @@ fn advice_for(
         }
         Cause::OriginInRpath(_) => vec![fix, Advice::Build(BuildChange::ReplaceForeignToken)],
         Cause::RpathMisses(RpathMisses::HoldsColon) => {
-            vec![Advice::Build(BuildChange::OneRpathForEachFolder)]
+            vec![Advice::Build(BuildChange::OneRpathForEachDir)]
         }
         Cause::RpathMisses(RpathMisses::OpenedIfInstalled(_)) => {
             let variable = loader.launch_variable(None, name).name;
             refresh
                 .into_iter()
-                .chain([Advice::NameFolderIn(variable)])
+                .chain([Advice::NameDirIn(variable)])
                 .collect()
         }
         Cause::RpathMisses(RpathMisses::IfInstalled) if refresh.is_some() => {

@@ -19,7 +19,7 @@ use crate::model::log::{LogKind, LoggedError};
 use crate::model::*;
 use crate::package::distribution::Installers;
 use crate::package::python;
-use crate::target::Target;
+use crate::vfs::Target;
 
 /// One finding for each image and dependency, with the first error that tells of it. `target` is the machine that the
 /// log is from, if that is known.
@@ -210,7 +210,7 @@ fn next_step(error: &LoggedError) -> RemoteStep {
     let file = remote_subject(error).filter(|file| !is_apples(&file.name));
     match (error.kind, file) {
         // The message names neither file, so only an audit finds them.
-        (LogKind::OrphanedVersionNeed, _) => RemoteStep::CheckFolder,
+        (LogKind::OrphanedVersionNeed, _) => RemoteStep::CheckDir,
         (_, None) if let Some(import) = &error.import => RemoteStep::DiagnoseImport {
             module: import.module.clone(),
             python: import.site_packages.as_ref().map(python::interpreter_for),

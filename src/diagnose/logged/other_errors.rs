@@ -2,6 +2,7 @@
 
 use super::symbols;
 use crate::loader;
+use crate::loader::glibc;
 use crate::model::Advice::{Build, There};
 use crate::model::log::{LogKind, LoggedError, Meaning};
 use crate::model::*;
@@ -16,11 +17,12 @@ pub fn explain(error: &LoggedError, installers: &Installers, finding: &mut Findi
         LogKind::ExecutableStack => {
             let file = error.image.clone().filter(|path| path.contains(&b'/'));
             let mut advice = vec![Advice::ClearExecutableStack(file)];
-            advice.extend(
-                loader
-                    .allowing_executable_stack()
-                    .map(|(variable, value)| Advice::AllowExecutableStack(variable, value)),
-            );
+            if loader.runtime() == Runtime::Glibc {
+                advice.push(Advice::AllowExecutableStack(
+                    glibc::TUNABLES,
+                    glibc::allowing_executable_stack(None),
+                ));
+            }
             advice.push(Build(BuildChange::NoExecutableStack));
             (Cause::ExecutableStack(None), advice)
         }
@@ -32,12 +34,12 @@ pub fn explain(error: &LoggedError, installers: &Installers, finding: &mut Findi
             ],
         ),
         LogKind::Unmappable => {
-            let folder = error
+            let dir = error
                 .image
                 .as_ref()
                 .filter(|path| path.is_absolute())
                 .map(Name::parent);
-            (Cause::NoexecMount(None), vec![Advice::MoveOffMount(folder)])
+            (Cause::NoexecMount(None), vec![Advice::MoveOffMount(dir)])
         }
         LogKind::Interpreter if error.meaning == Meaning::StubLoader => (
             Cause::NotInstalled(NotInstalled::LoaderIsStub),

@@ -73,7 +73,7 @@ pub fn of_symbol(loader: &dyn Loader, error: &LoggedError) -> Vec<Explanation> {
         .is_some_and(|path| path.contains_str("-packages/") || path.contains_str("/node_modules/"));
     if is_systems(&error.image) && !is_from_package && !is_systems(&error.dependency) {
         let copy = error.dependency.clone().filter(Name::is_absolute);
-        let advice = Advice::TakeFolderOutOf(
+        let advice = Advice::TakeDirOutOf(
             overriding_variable(loader, copy.as_ref()),
             copy.as_ref().map(Name::parent),
         );
@@ -134,7 +134,7 @@ pub fn of_version(loader: &dyn Loader, error: &LoggedError) -> Vec<Explanation> 
 
 fn overriding_variable(loader: &dyn Loader, library: Option<&Name>) -> &'static str {
     let is_framework = library.is_some_and(|path| loader.is_framework(path));
-    let mut variables = loader.search_variables().iter();
+    let mut variables = loader.constants().search_variables.iter();
     let own = variables
         .find(|own| own.rank == VariableRank::Overrides && own.is_for_frameworks == is_framework);
     own.map_or("", |own| own.name)

@@ -3,6 +3,7 @@
 
 use super::evidence::Missing;
 use crate::diagnose::locate::{self, Match, Nearness};
+use crate::loader::glibc;
 use crate::model::*;
 use crate::package::distribution::Installers;
 use crate::package::providers::{self, Lack};
@@ -51,7 +52,7 @@ pub fn advice(missing: &Missing, finding: &Finding) -> Vec<Advice> {
         .contains(&Cause::RpathMisses(RpathMisses::HoldsColon))
     {
         advice.retain(|advice| !advice.is_for_build());
-        advice.push(Advice::Build(BuildChange::OneRpathForEachFolder));
+        advice.push(Advice::Build(BuildChange::OneRpathForEachDir));
     }
     advice
 }
@@ -96,9 +97,9 @@ fn link_restoring(missing: &Missing) -> Option<Advice> {
         .image
         .as_ref()
         .is_ok_and(|image| image.install_name.as_ref() == Some(missing.name()));
-    (is_soname && sim.loader.has_link_maker() && sim.loader.is_system(&link)).then(|| {
-        Advice::RestoreSonameLinks((!target.is_this_machine()).then(|| target.root().clone()))
-    })
+    (is_soname && sim.loader.runtime() == Runtime::Glibc && sim.loader.is_system(&link)).then(
+        || Advice::RestoreSonameLinks((!target.is_this_machine()).then(|| target.root().clone())),
+    )
 }
 
 /// The packages that have the library.
@@ -158,7 +159,7 @@ fn out_of_reach(missing: &Missing, best: &Match) -> Advice {
     if !best.fits() {
         Advice::GetBuildWithSymbols
     } else if missing.will_be_there(&best.path) {
-        Advice::RenameFolder(best.path.parent())
+        Advice::RenameDir(best.path.parent())
     } else {
         Advice::Embed(embedding(missing, best))
     }
@@ -171,21 +172,21 @@ fn embedding(missing: &Missing, library: &Match) -> Option<Embedding> {
     let source = library
         .path
         .ancestors()
-        .find(|folder| *folder.leaf() == *top)
+        .find(|dir| *dir.leaf() == *top)
         .unwrap_or(library.file.path.clone());
     let tried = missing
         .edge
         .all_tried()
         .map(|attempt| attempt.path.normalized());
     let app = missing.app_that_lacks_it();
-    let folder = tried
+    let dir = tried
         .filter(|path| {
             missing.will_be_there(path) && app.as_ref().is_none_or(|app| path.is_under(app))
         })
         .find_map(|path| path.before(&tail))?;
     Some(Embedding {
         library: missing.sim.local(&source)?,
-        copy: missing.sim.local(&folder.join(top))?,
+        copy: missing.sim.local(&dir.join(top))?,
     })
 }
 
@@ -195,13 +196,14 @@ fn cache_refresh(missing: &Missing) -> Option<Advice> {
     let best = missing
         .best()
         .filter(|best| missing.edge.failed() && missing.rpath_tail().is_some() && best.fits())?;
-    let folder = sim
-        .real_folder(&best.path.parent())
-        .filter(|folder| !missing.tried_folders.contains(folder))?;
-    let is_listed =
-        sim.loader.cached_folders(target).contains(&folder) && !sim.loader.is_system(&folder);
+    let dir = sim
+        .real_dir(&best.path.parent())
+        .filter(|dir| !missing.tried_dirs.contains(dir))?;
+    let is_listed = sim.loader.runtime() == Runtime::Glibc
+        && glibc::configured_dirs(target).contains(&dir)
+        && !sim.loader.is_system(&dir);
     is_listed.then(|| Advice::RefreshCache {
-        folder,
+        dir,
         root: (!target.is_this_machine()).then(|| target.root().clone()),
     })
 }
@@ -219,7 +221,7 @@ fn homebrew_upgrade(missing: &Missing) -> Option<Advice> {
 
 /// Whether the loader would find a library that Homebrew installed.
 fn looks_in_homebrew(missing: &Missing) -> bool {
-    let passed = missing.edge.passed_folders().map(|folder| &folder.prefix);
+    let passed = missing.edge.passed_dirs().map(|dir| &dir.prefix);
     (missing
         .edge
         .tried
@@ -287,9 +289,7 @@ fn ways_out(missing: &Missing, finding: &Finding, cause: &Cause) -> Vec<Advice> 
     match cause {
         Cause::NotInstalled(_) if finding.has_cause(Code::NotEmbedded) => Vec::new(),
         Cause::NotInstalled(_) => match missing.system_home() {
-            Some(home) => vec![Advice::ShipAgainOrUseSystems {
-                folder: home.folder,
-            }],
+            Some(home) => vec![Advice::ShipAgainOrUseSystems { dir: home.dir }],
             None => installs(missing),
         },
         // A package of the wanted version can stand beside the installed one.
@@ -321,7 +321,7 @@ fn way_out(missing: &Missing, cause: &Cause) -> Option<Advice> {
                 .find(|attempt| attempt.outcome == pointer)
             {
                 Some(attempt) => Advice::FetchFromGitLfs {
-                    folder: sim.local(&sim.real_folder(&attempt.path.parent())?),
+                    dir: sim.local(&sim.real_dir(&attempt.path.parent())?),
                 },
                 None => Advice::GetLibraryAgain,
             }

@@ -4,6 +4,7 @@ use super::evidence::{Missing, link_remains};
 use crate::diagnose::locate::{Likeness, Match};
 use crate::diagnose::rpaths::Rpath;
 use crate::diagnose::symbols::suppliers;
+use crate::loader::{dyld, musl};
 use crate::model::*;
 use crate::package::{LibraryName, builds};
 
@@ -26,9 +27,10 @@ pub fn causes(missing: &Missing) -> Vec<Cause> {
     let (loader, nodes) = (missing.sim.loader, &missing.sim.graph.nodes);
     let mut owners: Vec<NodeId> = missing.rpaths.iter().map(|rpath| rpath.owner).collect();
     owners.dedup();
-    if let Some(entry) = owners
-        .into_iter()
-        .find_map(|owner| loader.voiding_rpath(nodes[owner].rpaths()))
+    if loader.runtime() == Runtime::Musl
+        && let Some(entry) = owners
+            .into_iter()
+            .find_map(|owner| musl::voiding_entry(nodes[owner].rpaths()))
     {
         let is_wrong_way =
             |cause: &&mut Cause| [Code::RpathMisses, Code::StalePath].contains(&cause.code());
@@ -225,11 +227,12 @@ fn restriction(missing: &Missing) -> Option<Cause> {
 fn ignored_variable(missing: &Missing) -> Option<Cause> {
     let loader = missing.sim.loader;
     let ignored = missing
-        .ignored_folders()
+        .ignored_dirs()
         .into_iter()
-        .find(|ignored| missing.holds_best(&ignored.folder))?;
+        .find(|ignored| missing.holds_best(&ignored.dir))?;
     let why = if loader
-        .search_variables()
+        .constants()
+        .search_variables
         .iter()
         .all(|own| own.name != ignored.variable.name)
     {
@@ -251,14 +254,10 @@ fn ignored_variable(missing: &Missing) -> Option<Cause> {
 }
 
 fn removed_fallback(missing: &Missing) -> Option<Cause> {
-    let (folder, sdk) =
-        missing
-            .sim
-            .loader
-            .dropped_fallback(missing.sim.graph, missing.client, missing.name())?;
+    let (dir, sdk) = dyld::dropped_fallback(missing.sim.graph, missing.client, missing.name())?;
     missing
-        .holds_best(&folder)
-        .then_some(Cause::FallbackRemoved { folder, sdk })
+        .holds_best(&dir)
+        .then_some(Cause::FallbackRemoved { dir, sdk })
 }
 
 fn quote(missing: &Missing, rpath: &Rpath) -> Quoted {
@@ -299,7 +298,7 @@ fn hopeless_way(missing: &Missing) -> Option<Cause> {
     let way = wrong_way(missing);
     let is_hopeless = match way {
         _ if missing.edge.purpose != Purpose::Link => false,
-        Cause::NoRpath(_) => !missing.sim.loader.has_default_search(),
+        Cause::NoRpath(_) => !missing.sim.loader.constants().has_default_search,
         Cause::RelativePath(_) | Cause::StalePath(StalePath::UnknownToken) => true,
         Cause::StalePath(_) => builds::looks_like_build_path(missing.name()),
         _ => false,
@@ -333,7 +332,7 @@ fn wrong_name(missing: &Missing) -> Cause {
             len,
             runtime: loader.runtime(),
         })
-    } else if loader.has_unknown_token(name) {
+    } else if loader.runtime() == Runtime::MacOs && dyld::has_unknown_token(name) {
         Cause::StalePath(StalePath::UnknownToken)
     } else if loader.is_relative(name) {
         relative(missing, quoted)
@@ -348,7 +347,7 @@ fn wrong_name(missing: &Missing) -> Cause {
 
 fn relative(missing: &Missing, path: Quoted) -> Cause {
     Cause::RelativePath(match missing.sim.graph.context.restriction {
-        Some(restriction) if missing.sim.loader.refuses_relative_paths_when_restricted() => {
+        Some(restriction) if missing.sim.loader.constants().restricts_relative_paths => {
             RelativePath::Refused(path, restriction)
         }
         _ => RelativePath::FromWorkingDirectory(Some(path)),
@@ -376,15 +375,15 @@ fn wrong_rpaths(missing: &Missing) -> Cause {
             .graph
             .rpath_chain(missing.client)
             .any(|id| !sim.graph.nodes[id].rpaths().is_empty());
-        return Cause::NoRpath(match (sim.loader.has_default_search(), has_any) {
+        return Cause::NoRpath(match (sim.loader.constants().has_default_search, has_any) {
             (false, _) => NoRpath::InProcess,
             (true, true) => NoRpath::NotInherited,
-            (true, false) => NoRpath::NorDefaultFolder,
+            (true, false) => NoRpath::NorDefaultDir,
         });
     };
-    let leads_to = match first.folder {
-        Some(_) => RpathEnd::OtherFolder,
-        None if first.entry.iter().any(|byte| b":;".contains(byte)) => RpathEnd::ListOfFolders,
+    let leads_to = match first.dir {
+        Some(_) => RpathEnd::OtherDir,
+        None if first.entry.iter().any(|byte| b":;".contains(byte)) => RpathEnd::ListOfDirs,
         None => RpathEnd::Nowhere,
     };
     Cause::RpathMisses(RpathMisses::Known {

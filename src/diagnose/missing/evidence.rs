@@ -5,10 +5,12 @@ use bstr::ByteSlice;
 use crate::diagnose::Simulation;
 use crate::diagnose::locate::{self, Likeness, Match, Wanted};
 use crate::diagnose::rpaths::{Rpath, Rpaths};
-use crate::loader::{self, Loader, SearchVariable, SystemHome};
+use crate::loader::dyld;
+use crate::loader::dyld::SystemHome;
+use crate::loader::{self, Loader, SearchVariable};
 use crate::model::*;
-use crate::package::{app, folders, managers};
-use crate::target::Case;
+use crate::package::{app, dirs, managers};
+use crate::vfs::Case;
 
 pub struct Missing<'a> {
     pub sim: Simulation<'a>,
@@ -16,8 +18,8 @@ pub struct Missing<'a> {
     pub client: NodeId,
     /// Best first.
     pub matches: Vec<Match>,
-    /// The real folders that the loader looked in.
-    pub tried_folders: Vec<Name>,
+    /// The real directories that the loader looked in.
+    pub tried_dirs: Vec<Name>,
     /// The rpaths that the loader consults for this name, in its order.
     pub rpaths: Vec<&'a Rpath<'a>>,
     /// The client's, whether or not they count for this name.
@@ -26,32 +28,32 @@ pub struct Missing<'a> {
     meant_for_best: Vec<&'a Rpath<'a>>,
 }
 
-/// A folder in a search variable that the loader made no use of.
-pub struct IgnoredFolder {
+/// A directory in a search variable that the loader made no use of.
+pub struct IgnoredDir {
     /// The loader whose variable it is.
     pub reader: &'static dyn Loader,
     pub variable: &'static SearchVariable,
-    pub folder: Name,
+    pub dir: Name,
 }
 
 impl<'a> Missing<'a> {
     pub fn gather<'s: 'a>(known: &'a Rpaths<'s>, index: usize) -> Self {
         let (sim, edge) = (known.sim, &known.sim.graph.edges[index]);
-        // A folder that lacks the first part of a longer name holds none of the candidate's path.
+        // A directory that lacks the first part of a longer name holds none of the candidate's path.
         let is_leaf = sim
             .loader
             .rpath_tail(&edge.dependency.name)
             .is_none_or(|tail| !tail.contains(&b'/'));
         let passed = edge
-            .passed_folders()
-            .filter_map(|folder| folder.real.clone().filter(|_| is_leaf));
+            .passed_dirs()
+            .filter_map(|dir| dir.real.clone().filter(|_| is_leaf));
         let tried = edge
             .tried
             .iter()
-            .filter_map(|attempt| sim.real_folder(&attempt.path.parent()));
-        let mut tried_folders: Vec<Name> = tried.chain(passed).collect();
-        tried_folders.sort();
-        tried_folders.dedup();
+            .filter_map(|attempt| sim.real_dir(&attempt.path.parent()));
+        let mut tried_dirs: Vec<Name> = tried.chain(passed).collect();
+        tried_dirs.sort();
+        tried_dirs.dedup();
         // An edge without a client is not searched for, and has no rpaths to blame. Node 0 only fills the field.
         let client = edge.client.unwrap_or(0);
         let mut missing = Self {
@@ -59,7 +61,7 @@ impl<'a> Missing<'a> {
             edge,
             client,
             matches: Vec::new(),
-            tried_folders,
+            tried_dirs,
             rpaths: Vec::new(),
             all_rpaths: Vec::new(),
             meant_for_best: Vec::new(),
@@ -69,7 +71,7 @@ impl<'a> Missing<'a> {
             if missing.rpath_tail().is_some() {
                 missing.rpaths = missing.all_rpaths.clone();
             }
-            missing.matches = missing.search(index, &missing.intended_folders());
+            missing.matches = missing.search(index, &missing.intended_dirs());
             let tail = sim.loader.search_tail(missing.name());
             let suspects = known
                 .owners_for(client)
@@ -77,7 +79,7 @@ impl<'a> Missing<'a> {
             let is_meant = |rpath: &&Rpath| {
                 missing
                     .meant_by(rpath)
-                    .is_some_and(|folder| missing.holds_best(&folder))
+                    .is_some_and(|dir| missing.holds_best(&dir))
             };
             missing.meant_for_best = suspects.map(|(_, rpath)| rpath).filter(is_meant).collect();
         } else if missing.is_opened_by_name() {
@@ -99,23 +101,19 @@ impl<'a> Missing<'a> {
         missing
     }
 
-    /// The folders that the file or the user already points to.
-    fn intended_folders(&self) -> Vec<Name> {
-        let mut folders = self.tried_folders.clone();
+    /// The directories that the file or the user already points to.
+    fn intended_dirs(&self) -> Vec<Name> {
+        let mut dirs = self.tried_dirs.clone();
         // The loader ignores the rpaths for some forms of name, but they show where the build put its libraries.
         let is_ignored = self.rpath_tail().is_none();
         for rpath in &self.all_rpaths {
-            folders.extend(
+            dirs.extend(
                 self.meant_by(rpath)
-                    .or_else(|| rpath.folder.clone().filter(|_| is_ignored)),
+                    .or_else(|| rpath.dir.clone().filter(|_| is_ignored)),
             );
         }
-        folders.extend(
-            self.ignored_folders()
-                .into_iter()
-                .map(|ignored| ignored.folder),
-        );
-        folders
+        dirs.extend(self.ignored_dirs().into_iter().map(|ignored| ignored.dir));
+        dirs
     }
 
     fn search(&self, index: usize, intended: &[Name]) -> Vec<Match> {
@@ -147,7 +145,7 @@ impl<'a> Missing<'a> {
         &self.edge.dependency.name
     }
 
-    /// The part of the name that follows a search folder, if the loader searches rpaths for it.
+    /// The part of the name that follows a search directory, if the loader searches rpaths for it.
     pub fn rpath_tail(&self) -> Option<&'a [u8]> {
         self.sim
             .loader
@@ -162,7 +160,7 @@ impl<'a> Missing<'a> {
             && !self.name().contains(&b'/')
     }
 
-    /// The app that looks for the library in its own folder for frameworks, and does not hold it anywhere.
+    /// The app that looks for the library in its own directory for frameworks, and does not hold it anywhere.
     pub fn app_that_lacks_it(&self) -> Option<Name> {
         let client = self
             .edge
@@ -174,7 +172,7 @@ impl<'a> Missing<'a> {
             path.is_under(&app)
                 && path
                     .before(&tail)
-                    .is_some_and(|folder| folder.leaf() == "Frameworks")
+                    .is_some_and(|dir| dir.leaf() == "Frameworks")
         };
         let looks_there = self
             .edge
@@ -191,7 +189,7 @@ impl<'a> Missing<'a> {
         let best = self.best().filter(|best| best.fits())?;
         let in_keg = self
             .sim
-            .real_folder(&best.path.parent())?
+            .real_dir(&best.path.parent())?
             .join(best.path.leaf());
         let (link, keg) = managers::link_to_keg(self.name(), &in_keg)?;
         self.sim
@@ -220,7 +218,7 @@ impl<'a> Missing<'a> {
         match app::enclosing(subject).last() {
             _ if !self.is_for_device() => true,
             Some(app) => path.is_under(app),
-            None => folders::in_one_tree(self.sim.target(), subject, path),
+            None => dirs::in_one_tree(self.sim.target(), subject, path),
         }
     }
 
@@ -257,43 +255,43 @@ impl<'a> Missing<'a> {
             .path
             .leaf()
             .starts_with(&Name::concat(&[b"lib", &leaf]));
-        let folder = if best.likeness == Likeness::LinkTarget && !lacks_prefix {
+        let dir = if best.likeness == Likeness::LinkTarget && !lacks_prefix {
             self.sim
-                .real_folder(&best.path.parent())
-                .filter(|folder| self.tried_folders.contains(folder))?
+                .real_dir(&best.path.parent())
+                .filter(|dir| self.tried_dirs.contains(dir))?
         } else {
             let framework = Name::concat(&[&leaf, b".framework"]);
-            self.tried_folders
+            self.tried_dirs
                 .iter()
                 .find(|top| top.leaf() == framework && best.file.path.is_under(top))?
                 .clone()
         };
-        Some((best, folder.join(leaf)))
+        Some((best, dir.join(leaf)))
     }
 
-    /// The folder of the system that has this library, where only an rpath to it is lacking.
+    /// The directory of the system that has this library, where only an rpath to it is lacking.
     pub fn system_home(&self) -> Option<SystemHome> {
-        self.sim.loader.system_home(
-            self.sim.graph,
-            self.rpath_tail().filter(|_| self.best().is_none())?,
-        )
+        if self.sim.loader.runtime() != Runtime::MacOs || self.best().is_some() {
+            return None;
+        }
+        dyld::system_home(self.sim.graph.context.version, self.rpath_tail()?)
     }
 
-    /// The real folder that a misspelt or relative rpath was meant to name.
+    /// The real directory that a misspelt or relative rpath was meant to name.
     pub fn meant_by(&self, rpath: &Rpath) -> Option<Name> {
         if !rpath.is_list {
             return rpath.meant.clone();
         }
-        // Of a list, the first folder that has the library.
+        // Of a list, the first directory that has the library.
         let (sim, tail) = (self.sim, self.sim.loader.search_tail(self.name()));
-        let mut folders = rpath.entry.split_str(":").filter_map(|part| {
+        let mut dirs = rpath.entry.split_str(":").filter_map(|part| {
             let part = sim
                 .loader
                 .respell(&Name::new(part))
                 .map_or(Name::new(part), |(_, entry)| entry);
-            sim.target().folder(&sim.place_of(rpath.owner, &part)?)
+            sim.target().dir(&sim.place_of(rpath.owner, &part)?)
         });
-        folders.find(|folder| sim.file(&folder.join(&tail)).is_some())
+        dirs.find(|dir| sim.file(&dir.join(&tail)).is_some())
     }
 
     /// Whether a misspelt or relative rpath was meant to lead to the best match.
@@ -304,10 +302,10 @@ impl<'a> Missing<'a> {
     }
 
     /// Users set one system's variable on the other, so those of every loader count.
-    pub fn ignored_folders(&self) -> Vec<IgnoredFolder> {
+    pub fn ignored_dirs(&self) -> Vec<IgnoredDir> {
         let mut ignored = Vec::new();
         for reader in loader::ALL {
-            for variable in reader.search_variables() {
+            for variable in reader.constants().search_variables {
                 let Some(value) = self.sim.process.variable(variable.name) else {
                     continue;
                 };
@@ -320,22 +318,22 @@ impl<'a> Missing<'a> {
                     continue;
                 }
                 let entries = value.split_str(":").filter(|entry| !entry.is_empty());
-                let folders = entries.filter_map(|entry| self.sim.real_folder(&Name::new(entry)));
-                ignored.extend(folders.map(|folder| IgnoredFolder {
+                let dirs = entries.filter_map(|entry| self.sim.real_dir(&Name::new(entry)));
+                ignored.extend(dirs.map(|dir| IgnoredDir {
                     reader,
                     variable,
-                    folder,
+                    dir,
                 }));
             }
         }
         ignored
     }
 
-    /// Whether `folder` has the best match where a search variable or a fallback would look.
-    pub fn holds_best(&self, folder: &Name) -> bool {
+    /// Whether `dir` has the best match where a search variable or a fallback would look.
+    pub fn holds_best(&self, dir: &Name) -> bool {
         let there = self
             .sim
-            .file(&folder.join(self.sim.loader.search_tail(self.name())));
+            .file(&dir.join(self.sim.loader.search_tail(self.name())));
         there
             .zip(self.best())
             .is_some_and(|(there, best)| there.id == best.file.id)
@@ -345,7 +343,10 @@ impl<'a> Missing<'a> {
     /// them.
     pub fn translation(&self) -> Option<(Arch, bool)> {
         let graph = self.sim.graph;
-        let native = self.sim.loader.translates(graph.context.arch)?;
+        if graph.context.runtime != Runtime::MacOs || graph.context.arch.family() != Arch::X86_64 {
+            return None;
+        }
+        let native = Arch::Arm64;
         let program = graph
             .executable()
             .and_then(|node| self.sim.machine.binary(node.file.as_ref()?).ok());

@@ -76,7 +76,10 @@ fn behind_lost_link(
     works: &impl Fn(&Graph) -> bool,
 ) -> Option<(Cause, Found, Vec<Advice>)> {
     let edge = &sim.graph.edges[sim.graph.nodes[library].loaded_by];
-    let (name, variable) = (&edge.dependency.name, sim.loader.preload_variable()?);
+    let (name, variable) = (
+        &edge.dependency.name,
+        sim.loader.constants().preload_variable?,
+    );
     let stem = name.split_str(".so").next()?;
     let absent = edge
         .tried
@@ -120,7 +123,7 @@ fn advice(
     };
     let mut advice = Vec::new();
     if let Rule::Variable(variable) = winner.rule {
-        let folder = sim.real_folder(&winner.path.parent());
+        let dir = sim.real_dir(&winner.path.parent());
         let entries = sim
             .process
             .variable(variable)
@@ -128,19 +131,20 @@ fn advice(
         let kept = entries
             .into_iter()
             .flatten()
-            .filter(|entry| sim.real_folder(&Name::new(entry)) != folder);
+            .filter(|entry| sim.real_dir(&Name::new(entry)) != dir);
         let value = Some(Name::new(bstr::join(":", kept))).filter(|value| !value.is_empty());
         advice.extend(works_with(variable, value));
     }
     if advice.is_empty() {
         let preloading = sim
             .loader
-            .preload_variable()
+            .constants()
+            .preload_variable
             .filter(|variable| sim.process.variable(variable).is_none());
         advice.extend(preloading.and_then(|variable| works_with(variable, Some(hidden.clone()))));
         let path = sim
-            .real_folder(&winner.path.parent())
-            .map(|folder| folder.join(winner.path.leaf()));
+            .real_dir(&winner.path.parent())
+            .map(|dir| dir.join(winner.path.leaf()));
         advice.push(Advice::SetAside(path.and_then(|path| sim.local(&path))));
     }
     advice

@@ -44,16 +44,16 @@ pub fn other_builds(sim: Simulation, unbound: &Unbound) -> Vec<Found> {
     let places = sim
         .loader
         .rpath_places(sim.graph, sim.process, unbound.client);
-    let folders: Vec<Name> = places
+    let dirs: Vec<Name> = places
         .iter()
-        .filter_map(|place| sim.real_folder(place))
+        .filter_map(|place| sim.real_dir(place))
         .collect();
     let wanted = Wanted {
         client: unbound.client,
         dependency: &edge.dependency,
         edge: unbound.expected,
     };
-    let mut builds = locate::matches(sim, &wanted, &folders);
+    let mut builds = locate::matches(sim, &wanted, &dirs);
     builds.retain(|build| {
         (build.image.as_ref())
             .is_ok_and(|image| sim.machine.exports(&build.file, image, &unbound.symbol))
@@ -77,7 +77,7 @@ pub fn unloaded(sim: Simulation, unbound: &Unbound) -> Vec<FileRef> {
         .collect();
     if sim.scope.is_audit() {
         let searched = sim.scope.search.iter();
-        places.extend(searched.map(|folder| Place::whole(folder, Nearness::Searched)));
+        places.extend(searched.map(|dir| Place::whole(dir, Nearness::Searched)));
     } else {
         places.extend(locate::places_around(sim, unbound.client));
         places.sort_by_key(|place| place.nearness);

@@ -7,7 +7,7 @@ use goblin::elf::section_header::{SHT_PROGBITS, SectionHeader};
 use super::headers::{Headers, read_at};
 use crate::format::until_nul;
 use crate::model::Unreadable;
-use crate::target::Source;
+use crate::vfs::Source;
 
 /// Where its code and data lie. Empty if it has no section headers to tell by.
 pub fn code_and_data(source: &dyn Source) -> Vec<Range<u64>> {

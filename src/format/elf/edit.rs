@@ -14,7 +14,7 @@ use super::layout::{Layout, refused};
 use super::versions;
 use crate::format::{EditError, until_nul};
 use crate::model::{Edit, Image, Kind, Name, Unreadable};
-use crate::target::{Rewrite, Rewritten, Source};
+use crate::vfs::{Rewrite, Rewritten, Source};
 
 pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrite, EditError> {
     let interpreter = image.elf().and_then(|elf| elf.interpreter.as_ref());

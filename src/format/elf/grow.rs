@@ -19,7 +19,7 @@ use super::section_table::{self, DYNAMIC_FILLER, HEADER_FILLER};
 use super::trailer::has_trailing_data;
 use crate::format::EditError;
 use crate::model::Name;
-use crate::target::Piece;
+use crate::vfs::Piece;
 
 /// A moved dynamic section gets room for later edits.
 const SPARE_ENTRIES: usize = 8;

@@ -6,7 +6,7 @@ use scroll::Pread;
 
 use super::headers::{Dynamic, Headers, Window, damaged};
 use crate::model::Unreadable;
-use crate::target::Source;
+use crate::vfs::Source;
 
 /// Linkers keep chains to a few dozen symbols.
 const MAX_CHAIN: usize = 4096;

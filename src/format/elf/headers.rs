@@ -14,7 +14,7 @@ use scroll::{Endian, Pread};
 
 use crate::model::elf::PAGE_SIZE;
 use crate::model::{Arch, Name, Unreadable};
-use crate::target::Source;
+use crate::vfs::Source;
 
 /// The largest real dynamic sections, from Bazel, hold a few thousand entries.
 const MAX_DYNAMIC_ENTRIES: u64 = 1 << 17;

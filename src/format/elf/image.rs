@@ -12,7 +12,7 @@ use super::{properties, versions};
 use crate::format::until_nul;
 use crate::model::elf::{Elf, Flags, Segment};
 use crate::model::{Dependency, Detail, Image, Kind, Linkage, Name, OtherKind, Unreadable};
-use crate::target::Source;
+use crate::vfs::Source;
 
 /// A library that stands in for this one's symbols: if it is there, or without fail.
 pub const DT_AUXILIARY: u64 = 0x7fff_fffd;
@@ -224,7 +224,7 @@ fn flags(dynamic: &Dynamic) -> Flags {
         bind_now: has(DT_FLAGS_1, DF_1_NOW)
             || has(DT_FLAGS, DF_BIND_NOW)
             || dynamic.get(DT_BIND_NOW).is_some(),
-        no_default_folders: has(DT_FLAGS_1, DF_1_NODEFLIB),
+        no_default_dirs: has(DT_FLAGS_1, DF_1_NODEFLIB),
         no_dlopen: has(DT_FLAGS_1, DF_1_NOOPEN),
         packed_relocations: dynamic.get(DT_RELR).is_some(),
     }

@@ -13,7 +13,7 @@ use super::headers::Headers;
 use crate::format::EditError;
 use crate::model::Unreadable;
 use crate::model::elf::{Misalignment, PAGE_SIZE, Segment};
-use crate::target::{Piece, Rewrite, Source};
+use crate::vfs::{Piece, Rewrite, Source};
 
 pub fn refused(reason: impl Into<String>) -> EditError {
     EditError::Refused(reason.into())

@@ -30,7 +30,7 @@ pub struct CacheEntry {
     pub path: Name,
     /// Says which ABI the library is for.
     pub flags: u32,
-    /// It lies in a subfolder that only some processors search.
+    /// It lies in a subdirectory that only some processors search.
     pub needs_hwcaps: bool,
 }
 

@@ -5,7 +5,7 @@ use memchr::memmem;
 
 use super::headers::{Headers, read_at};
 use crate::model::{Name, Unreadable, Version};
-use crate::target::Source;
+use crate::vfs::Source;
 
 /// A real `ld.so` maps about 200 KiB.
 const MAX_SEGMENT: u64 = 4 << 20;
@@ -14,7 +14,7 @@ const MAX_SEGMENT: u64 = 4 << 20;
 pub struct LdSo {
     /// `ld.so --version` came with glibc 2.33.
     pub version: Option<Version>,
-    pub default_folders: Vec<Name>,
+    pub default_dirs: Vec<Name>,
     pub cache: Option<Name>,
     /// Whether it holds a segment to its `p_align`. Distributions backport the newer rule, so the wording decides.
     pub checks_p_align: Option<bool>,
@@ -54,7 +54,7 @@ impl LdSo {
         });
         Self {
             version,
-            default_folders: default_folders(text),
+            default_dirs: default_dirs(text),
             cache: memmem::find(text, b"/ld.so.cache\0")
                 .and_then(|at| path_before(text, at + 12))
                 .map(Name::new),
@@ -78,16 +78,16 @@ fn path_before(text: &[u8], end: usize) -> Option<&[u8]> {
 }
 
 /// `system_dirs` is a run of strings that each start and end with a slash.
-fn default_folders(text: &[u8]) -> Vec<Name> {
-    let is_folder =
+fn default_dirs(text: &[u8]) -> Vec<Name> {
+    let is_dir =
         |path: &&[u8]| path.starts_with(b"/") && path.ends_with(b"/") && path.contains_str("/lib");
     let first = memmem::find_iter(text, b"/\0").find_map(|at| {
         path_before(text, at + 1)
-            .filter(is_folder)
+            .filter(is_dir)
             .map(|path| at + 1 - path.len())
     });
     let run = text[first.unwrap_or(text.len())..]
         .split(|&byte| byte == 0)
-        .take_while(is_folder);
+        .take_while(is_dir);
     run.map(|path| Name::new(&path[..path.len() - 1])).collect()
 }

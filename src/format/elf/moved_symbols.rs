@@ -14,7 +14,7 @@ use super::layout::{Layout, encode, refused};
 use super::occupants::MOVABLE_SEGMENTS;
 use crate::format::EditError;
 use crate::model::Unreadable;
-use crate::target::{Piece, Rewrite};
+use crate::vfs::{Piece, Rewrite};
 
 const WHAT: &str = "a symbol table";
 

@@ -5,7 +5,7 @@ use scroll::{LE, Pread};
 
 use super::headers::Headers;
 use crate::model::Arch;
-use crate::target::Source;
+use crate::vfs::Source;
 
 const NT_GNU_PROPERTY_TYPE_0: u32 = 5;
 const X86_ISA_1_NEEDED: u32 = 0xc000_8002;

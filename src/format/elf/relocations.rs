@@ -12,7 +12,7 @@ use scroll::Pread;
 
 use super::headers::{Dynamic, Headers, Window};
 use crate::model::Unreadable;
-use crate::target::Source;
+use crate::vfs::Source;
 
 /// The most demanding last.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

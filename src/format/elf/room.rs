@@ -12,7 +12,7 @@ use super::headers::Dynamic;
 use super::layout::{Layout, Place};
 use super::occupants::{self, MOVABLE_SEGMENTS, TABLE_TAGS};
 use crate::model::Unreadable;
-use crate::target::Piece;
+use crate::vfs::Piece;
 
 pub struct Room {
     /// The bytes that must move: whole tables, perhaps none.

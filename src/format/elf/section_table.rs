@@ -7,7 +7,7 @@ use super::headers::read_at;
 use super::layout::{Layout, Place, encode};
 use crate::format::{EditError, until_nul};
 use crate::model::Unreadable;
-use crate::target::{Piece, Source};
+use crate::vfs::{Piece, Source};
 
 /// Covers the free bytes after the program headers.
 pub const HEADER_FILLER: &[u8] = b".dyldoc.pad";

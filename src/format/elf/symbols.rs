@@ -14,7 +14,7 @@ use super::relocations::{self, Use};
 use crate::format::allowance::Allowance;
 use crate::format::until_nul;
 use crate::model::{FileType, Image, Name, Unreadable};
-use crate::target::Source;
+use crate::vfs::Source;
 
 /// A symbol without which the image fails. Weak references are left out.
 #[derive(Clone, Debug)]

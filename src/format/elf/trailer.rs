@@ -4,7 +4,7 @@ use goblin::elf::section_header::{SHT_NOBITS, SHT_NULL, SectionHeader};
 
 use super::headers::Headers;
 use crate::model::Unreadable;
-use crate::target::Source;
+use crate::vfs::Source;
 
 /// Whether anything but zeros follows all that the headers describe.
 pub fn has_trailing_data(source: &dyn Source) -> Result<bool, Unreadable> {

@@ -7,7 +7,7 @@ use scroll::Pread;
 use super::headers::{Dynamic, Headers, Window, damaged};
 use crate::model::Unreadable;
 use crate::model::elf::{SymbolVersion, VersionNeed};
-use crate::target::Source;
+use crate::vfs::Source;
 
 /// A version's index has 15 bits.
 const MAX_VERSIONS: usize = 1 << 15;

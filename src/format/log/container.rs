@@ -6,7 +6,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::format;
 use crate::model::{ArchiveKind, FileType, Unreadable};
-use crate::target::{decompressed, identify_archive};
+use crate::vfs::{decompressed, identify_archive};
 
 /// A zip lists its members at its end, so it is held in memory.
 const MAX_ZIP_SIZE: u64 = 512 << 20;

@@ -100,7 +100,7 @@ fn merge(kept: &mut LoggedError, mut other: LoggedError, has_room: bool) {
     kept.paired_by_order &= other.paired_by_order;
     if may_add {
         kept.reason = kept.reason.take().or(other.reason);
-        // Each run may search other temporary folders. Only a file that was found and refused is news.
+        // Each run may search other temporary directories. Only a file that was found and refused is news.
         let news: Vec<_> = other
             .tried
             .into_iter()

@@ -17,7 +17,7 @@ fn bare(name: &[u8]) -> Vec<u8> {
     stem.into_owned()
 }
 
-/// ctypes, cffi, JNA, Java and .NET try many spellings and folders, and list each failure. They become one error.
+/// ctypes, cffi, JNA, Java and .NET try many spellings and directories, and list each failure. They become one error.
 pub fn join_spellings(text: &[u8], errors: &mut Vec<Located>) {
     let sought = pattern!(
         r#"Unable to load (?:shared library|library|DLL) '([^'\n]+)'|no library called "([^"\n]+)" was found"#,

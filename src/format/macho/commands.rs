@@ -11,7 +11,7 @@ use scroll::{BE, Endian, LE, Pread};
 
 use crate::format::lookalike;
 use crate::model::{Arch, Unreadable};
-use crate::target::Source;
+use crate::vfs::Source;
 
 /// Linkers write a few kilobytes.
 const MAX_COMMANDS_SIZE: u32 = 16 << 20;

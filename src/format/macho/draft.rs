@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 
 use crate::model::Image;
-use crate::target::{Piece, Rewrite, Source};
+use crate::vfs::{Piece, Rewrite, Source};
 
 /// Its methods count offsets from the start of the slice.
 pub struct Draft<'a> {

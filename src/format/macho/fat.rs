@@ -7,7 +7,7 @@ use scroll::{BE, Pread};
 
 use super::commands::arch_of;
 use crate::model::{Arch, Unreadable};
-use crate::target::Source;
+use crate::vfs::Source;
 
 pub const MAGIC: u32 = 0xcafe_babe;
 const MAGIC_64: u32 = 0xcafe_babf;

@@ -18,7 +18,7 @@ use crate::model::macho::{Build, BuildSource, MachO, Platform, Segment};
 use crate::model::{
     Arch, Dependency, Detail, Image, Kind, Linkage, Name, OtherKind, Unreadable, Version,
 };
-use crate::target::{Prefetched, Source};
+use crate::vfs::{Prefetched, Source};
 
 /// In the timestamp's place, it marks a `dylib_use_command`, whose flags word then decides the linkage.
 const DYLIB_USE_MARKER: u32 = 0x1a74_1800;

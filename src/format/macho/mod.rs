@@ -30,7 +30,7 @@ pub use vouching::{CodeHash, Vouching};
 use std::sync::Arc;
 
 use crate::model::{Binary, Detail, Unreadable};
-use crate::target::Source;
+use crate::vfs::Source;
 
 pub(super) fn announces(start: &[u8]) -> bool {
     fat::announces(start) || commands::announces(start)

@@ -15,7 +15,7 @@ use super::signature::{
 use crate::format::{EditError, until_nul};
 use crate::model::macho::{MachO, Segment, Signature};
 use crate::model::{Image, Kind, Name, Sealing, Unreadable};
-use crate::target::{Piece, Rewrite, Source};
+use crate::vfs::{Piece, Rewrite, Source};
 
 /// The first version that names the executable segment, and the size of its fields.
 const VERSION: u32 = 0x2_0400;

@@ -11,7 +11,7 @@ use super::commands::Commands;
 use super::{Symbols, image, trie};
 use crate::format::until_nul;
 use crate::model::{FileType, Image, Name, Unreadable, Version};
-use crate::target::Source;
+use crate::vfs::Source;
 
 /// macOS has about 3,500 libraries, in some tens of files with a few mappings each.
 const MAX_IMAGES: u64 = 100_000;

@@ -10,7 +10,7 @@ use super::signature::{
 use super::{constraints, entitlements};
 use crate::format::EditError;
 use crate::model::macho::Signature;
-use crate::target::{Piece, Rewrite, Source};
+use crate::vfs::{Piece, Rewrite, Source};
 
 /// A set of no requirements.
 pub const NO_REQUIREMENTS: [u32; 3] = [0xfade_0c01, 12, 0];

@@ -13,7 +13,7 @@ use crate::format::property_list::{self, PropertyList};
 use crate::format::until_nul;
 use crate::model::macho::{Signature, SignatureFault};
 use crate::model::{Image, Name, Unreadable};
-use crate::target::Source;
+use crate::vfs::Source;
 
 pub const SUPERBLOB_MAGIC: u32 = 0xfade_0cc0;
 pub const DIRECTORY_MAGIC: u32 = 0xfade_0c02;

@@ -12,7 +12,7 @@ use super::fat::Table;
 use super::signature::{EMBEDDED_SLOTS, Layout};
 use crate::model::macho::MachO;
 use crate::model::{Binary, CodeFlaw, Image, Kind, Unreadable};
-use crate::target::Source;
+use crate::vfs::Source;
 
 /// A signature that is too damaged to be read is left out: the image already records that.
 pub fn first_flaw(source: &dyn Source, binary: &Binary) -> Result<Option<CodeFlaw>, Unreadable> {

@@ -16,7 +16,7 @@ use crate::format::allowance::Allowance;
 use crate::format::until_nul;
 use crate::model::macho::MachO;
 use crate::model::{Arch, Image, Name, Unreadable};
-use crate::target::Source;
+use crate::vfs::Source;
 
 /// The largest real tables hold some tens of megabytes.
 const MAX_TABLE_SIZE: u64 = 256 << 20;

@@ -3,7 +3,7 @@
 
 use super::signature::{Directory, Layout, SLOT_INFO, SLOT_RESOURCES};
 use crate::model::{Image, Unreadable};
-use crate::target::Source;
+use crate::vfs::Source;
 
 /// The hash of a code directory, cut to this size whatever its kind. Apple calls it the cdhash.
 pub type CodeHash = [u8; 20];

@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 use super::macho::CodeHash;
 use super::property_list;
 use crate::model::{Name, Unreadable, Weakness};
-use crate::target::Source;
+use crate::vfs::Source;
 
 /// An app of 100,000 files has a seal of some 30 MB.
 pub const MAX_SIZE: u64 = 256 << 20;
@@ -25,7 +25,7 @@ pub struct Seal {
     pub is_legacy: bool,
 }
 
-/// By their paths from the sealed folder.
+/// By their paths from the sealed directory.
 pub type Entries = BTreeMap<Name, Entry>;
 
 #[derive(Clone, Debug, PartialEq)]

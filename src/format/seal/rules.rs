@@ -14,8 +14,8 @@ const MAX_PATTERN_SIZE: usize = 1024;
 
 const EVERY_PATH: &str = "^.*";
 
-/// The folders of a Mac's bundle in which codesign expects code that has its own signature.
-const CODE_FOLDERS: &str = "^(Frameworks|SharedFrameworks|PlugIns|Plug-ins|XPCServices|Helpers|MacOS|\
+/// The directories of a Mac's bundle in which codesign expects code that has its own signature.
+const CODE_DIRS: &str = "^(Frameworks|SharedFrameworks|PlugIns|Plug-ins|XPCServices|Helpers|MacOS|\
                             Library/(Automator|Spotlight|LoginItems))/";
 
 pub struct Rules {
@@ -39,7 +39,7 @@ pub struct Rule {
 /// Where a bundle keeps its resources.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Layout {
-    ResourcesFolder,
+    ResourcesDir,
     /// Beside its executable, as on iOS. Nested code is then sealed as plain files.
     Flat,
 }
@@ -67,10 +67,10 @@ impl Rules {
         fn compile(layout: Layout) -> Rules {
             Rules::read(&standard(layout)).expect("they are well formed")
         }
-        static WITH_RESOURCES: LazyLock<Rules> = LazyLock::new(|| compile(Layout::ResourcesFolder));
+        static WITH_RESOURCES: LazyLock<Rules> = LazyLock::new(|| compile(Layout::ResourcesDir));
         static FLAT: LazyLock<Rules> = LazyLock::new(|| compile(Layout::Flat));
         match layout {
-            Layout::ResourcesFolder => &WITH_RESOURCES,
+            Layout::ResourcesDir => &WITH_RESOURCES,
             Layout::Flat => &FLAT,
         }
     }
@@ -98,7 +98,7 @@ impl Rules {
         Self::read(&legacy(layout)).expect("they are well formed")
     }
 
-    /// `path` counts from the sealed folder.
+    /// `path` counts from the sealed directory.
     pub fn find(&self, path: &[u8]) -> Option<Rule> {
         let matching = self.patterns.matches(path).into_iter();
         matching
@@ -108,9 +108,9 @@ impl Rules {
 }
 
 impl Rule {
-    /// Where code belongs, codesign takes every folder with a dot in its name for a bundle.
-    pub fn makes_bundle_of(&self, folder_name: &[u8]) -> bool {
-        self.is_nested_code && folder_name.contains(&b'.')
+    /// Where code belongs, codesign takes every directory with a dot in its name for a bundle.
+    pub fn makes_bundle_of(&self, dir_name: &[u8]) -> bool {
+        self.is_nested_code && dir_name.contains(&b'.')
     }
 
     fn read(value: &Value) -> Option<Self> {
@@ -141,8 +141,8 @@ fn weighted(weight: f64, flag: Option<&str>) -> Value {
 
 /// A language may be removed, but not the one that the others fall back on.
 fn with_languages(mut rules: Dictionary, layout: Layout) -> Dictionary {
-    let folder = match layout {
-        Layout::ResourcesFolder => "Resources/",
+    let dir = match layout {
+        Layout::ResourcesDir => "Resources/",
         Layout::Flat => "",
     };
     for (pattern, rule) in [
@@ -153,7 +153,7 @@ fn with_languages(mut rules: Dictionary, layout: Layout) -> Dictionary {
             weighted(1100.0, Some("omit")),
         ),
     ] {
-        rules.insert(format!("^{folder}{pattern}"), rule);
+        rules.insert(format!("^{dir}{pattern}"), rule);
     }
     rules.sort_keys();
     rules
@@ -169,11 +169,11 @@ pub(super) fn standard(layout: Layout) -> Dictionary {
         (r"^version\.plist$", weighted(20.0, None)),
         (r"^embedded\.provisionprofile$", weighted(20.0, None)),
     ];
-    if layout == Layout::ResourcesFolder {
+    if layout == Layout::ResourcesDir {
         rules.extend([
             ("^Resources/", weighted(20.0, None)),
             ("^[^/]+$", weighted(10.0, Some("nested"))),
-            (CODE_FOLDERS, weighted(10.0, Some("nested"))),
+            (CODE_DIRS, weighted(10.0, Some("nested"))),
         ]);
     }
     with_languages(Dictionary::from_iter(rules), layout)
@@ -181,7 +181,7 @@ pub(super) fn standard(layout: Layout) -> Dictionary {
 
 pub(super) fn legacy(layout: Layout) -> Dictionary {
     let resources = match layout {
-        Layout::ResourcesFolder => "^Resources/",
+        Layout::ResourcesDir => "^Resources/",
         Layout::Flat => "^.*",
     };
     let rules = [resources, "^version.plist$"].map(|pattern| (pattern, true));

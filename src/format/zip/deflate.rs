@@ -6,7 +6,7 @@ use flate2::{Compress, Compression, FlushCompress};
 use rayon::prelude::*;
 
 use super::Data;
-use crate::target::Piece;
+use crate::vfs::Piece;
 
 /// Each is compressed by itself, and ends on a whole byte so that the next can follow.
 const CHUNK: usize = 256 << 10;
@@ -107,7 +107,7 @@ mod tests {
     use std::io::Read;
 
     use super::*;
-    use crate::target::{Rewritten, Source};
+    use crate::vfs::{Rewritten, Source};
 
     #[test]
     fn any_length_inflates_to_what_went_in() {

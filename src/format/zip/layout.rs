@@ -2,7 +2,7 @@
 //! to it.
 
 use super::Member;
-use crate::target::{Piece, Rewrite};
+use crate::vfs::{Piece, Rewrite};
 
 /// A field with all bits set says that the value is in a Zip64 record.
 const ELSEWHERE: u64 = u32::MAX as u64;
@@ -136,7 +136,7 @@ mod tests {
     use super::super::{Data, members};
     use super::*;
     use crate::model::Name;
-    use crate::target::{Rewritten, Source};
+    use crate::vfs::{Rewritten, Source};
 
     struct Zeros;
 

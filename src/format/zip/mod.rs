@@ -12,7 +12,7 @@ pub use layout::lay_out;
 use zip::{CompressionMethod, DateTime, ZipArchive};
 
 use crate::model::Name;
-use crate::target::{Piece, Reader, Rewrite, Rewritten, Source};
+use crate::vfs::{Piece, Reader, Rewrite, Rewritten, Source};
 
 pub const REGULAR_FILE: u32 = 0o100_000;
 
@@ -62,7 +62,7 @@ pub fn members(source: &Arc<dyn Source>) -> io::Result<Vec<Member>> {
 }
 
 impl Member {
-    pub fn is_folder(&self) -> bool {
+    pub fn is_dir(&self) -> bool {
         self.name.ends_with(b"/")
     }
 }

@@ -26,7 +26,7 @@ pub struct Candidate {
     pub after: Option<Box<Absences>>,
 }
 
-/// R7: for `…/N.framework/…/N`, the part from that folder on.
+/// R7: for `…/N.framework/…/N`, the part from that directory on.
 pub fn framework_tail(path: &Name) -> Option<Name> {
     suffixed_framework_tail(path, b"")
 }
@@ -41,13 +41,13 @@ fn suffixed_framework_tail(path: &Name, suffix: &[u8]) -> Option<Name> {
     (rest.is_empty() || rest == suffix).then(|| Name::new(&path[start..]))
 }
 
-/// R7: what is appended to the folder of a variable or a fallback.
+/// R7: what is appended to the directory of a variable or a fallback.
 pub fn search_tail(path: &Name) -> Name {
     framework_tail(path).unwrap_or_else(|| path.leaf())
 }
 
-/// R9: the local folder and the system's, which old clients search last.
-pub fn default_folders(is_framework: bool) -> [&'static str; 2] {
+/// R9: the local directory and the system's, which old clients search last.
+pub fn default_dirs(is_framework: bool) -> [&'static str; 2] {
     if is_framework {
         ["/Library/Frameworks", "/System/Library/Frameworks"]
     } else {
@@ -55,25 +55,25 @@ pub fn default_folders(is_framework: bool) -> [&'static str; 2] {
     }
 }
 
-/// R19: dyld folds the `..`s that follow `@executable_path`, though never the top folder.
-pub fn from_executable(folder: &Name, mut rest: &[u8]) -> Name {
-    let mut folder = folder.clone();
+/// R19: dyld folds the `..`s that follow `@executable_path`, though never the top directory.
+pub fn from_executable(dir: &Name, mut rest: &[u8]) -> Name {
+    let mut dir = dir.clone();
     while let Some(shorter) = rest
         .strip_prefix(b"/..")
         .filter(|after| after.first().is_none_or(|&byte| byte == b'/'))
-        && folder.parent() != "/"
+        && dir.parent() != "/"
     {
-        (folder, rest) = (folder.parent(), shorter);
+        (dir, rest) = (dir.parent(), shorter);
     }
-    under(&folder, rest)
+    under(&dir, rest)
 }
 
 /// `rest` is empty or starts with a slash.
-fn under(folder: &Name, rest: &[u8]) -> Name {
-    if *folder == "/" && !rest.is_empty() {
+fn under(dir: &Name, rest: &[u8]) -> Name {
+    if *dir == "/" && !rest.is_empty() {
         Name::new(rest)
     } else {
-        Name::concat(&[folder, rest])
+        Name::concat(&[dir, rest])
     }
 }
 
@@ -103,7 +103,7 @@ impl<T> Search<'_, T> {
     pub fn main_steps(&mut self) -> ControlFlow<T> {
         let (dyld, name) = (self.dyld, self.name);
         if self.request.purpose == Purpose::Open && !name.contains(&b'/') {
-            self.in_folders(
+            self.in_dirs(
                 dyld.variables.list(LD_LIBRARY_PATH),
                 &Rule::Variable(LD_LIBRARY_PATH),
             )?;
@@ -125,7 +125,7 @@ impl<T> Search<'_, T> {
         } else {
             LIBRARY_PATH
         };
-        self.in_folders(dyld.variables.list(variable), &Rule::Variable(variable))?;
+        self.in_dirs(dyld.variables.list(variable), &Rule::Variable(variable))?;
         if let Some((path, variable)) = dyld.versioned.get(name) {
             return self.emit(path.clone(), Rule::Variable(variable));
         }
@@ -145,7 +145,7 @@ impl<T> Search<'_, T> {
         self.variants(name, &Rule::AsWritten, false)
     }
 
-    /// R8, R9: the fallback folders come last. R14, R15: `dlopen` of a path mostly skips them.
+    /// R8, R9: the fallback directories come last. R14, R15: `dlopen` of a path mostly skips them.
     pub fn fallbacks(&mut self) -> ControlFlow<T> {
         let (dyld, name) = (self.dyld, self.name);
         let is_framework = self.framework_tail().is_some();
@@ -160,7 +160,7 @@ impl<T> Search<'_, T> {
             FALLBACK_LIBRARY_PATH
         };
         if dyld.variables.is_set(variable) && !(opens_path && is_12) {
-            return self.in_folders(dyld.variables.list(variable), &Rule::Variable(variable));
+            return self.in_dirs(dyld.variables.list(variable), &Rule::Variable(variable));
         }
         // An unknown host is taken to be a recent one.
         let client = self.request.client.and_then(|client| dyld.macho(client));
@@ -170,7 +170,7 @@ impl<T> Search<'_, T> {
         if !applies || self.request.purpose == Purpose::Insert {
             return Continue(());
         }
-        self.in_folders(
+        self.in_dirs(
             &self.default_fallbacks(is_framework),
             &Rule::DefaultFallback,
         )
@@ -178,7 +178,7 @@ impl<T> Search<'_, T> {
 
     fn default_fallbacks(&self, is_framework: bool) -> Vec<Name> {
         let dyld = self.dyld;
-        let [local, system] = default_folders(is_framework);
+        let [local, system] = default_dirs(is_framework);
         let in_home = if is_framework {
             "Library/Frameworks"
         } else {
@@ -193,8 +193,8 @@ impl<T> Search<'_, T> {
                 Platform::CATALYST => (policy.since(15, 5), !policy.since(15, 5)),
                 _ => (policy.since(15, 4), !policy.since(15, 5)),
             };
-            let folders = [has_local.then_some(local), has_system.then_some(system)];
-            return folders.into_iter().flatten().map(Name::from).collect();
+            let dirs = [has_local.then_some(local), has_system.then_some(system)];
+            return dirs.into_iter().flatten().map(Name::from).collect();
         }
         if dyld.security.no_local_fallbacks {
             return vec![system.into()];
@@ -213,14 +213,14 @@ impl<T> Search<'_, T> {
             .collect()
     }
 
-    fn in_folders(&mut self, folders: &[Name], rule: &Rule) -> ControlFlow<T> {
+    fn in_dirs(&mut self, dirs: &[Name], rule: &Rule) -> ControlFlow<T> {
         let is_fallback = matches!(
             rule,
             Rule::DefaultFallback | Rule::Variable(FALLBACK_LIBRARY_PATH | FALLBACK_FRAMEWORK_PATH)
         );
-        for folder in folders {
+        for dir in dirs {
             let tail = self.framework_tail().unwrap_or_else(|| self.name.leaf());
-            let path = Name::concat(&[folder, b"/", &tail]);
+            let path = Name::concat(&[dir, b"/", &tail]);
             if !is_fallback || path != *self.name {
                 self.variants(&path, rule, false)?;
             }
@@ -305,11 +305,11 @@ impl<T> Search<'_, T> {
         } else if let (Some(rest), Some(client)) = (path.after("@loader_path"), client) {
             self.as_loaded(client, rest, rule_or(Rule::LoaderPath))?;
             self.emit(
-                under(&dyld.graph.nodes[client].folder, rest),
+                under(&dyld.graph.nodes[client].dir, rest),
                 rule_or(Rule::LoaderPath),
             )?;
             match self.outside_versions(client) {
-                Some(folder) => self.emit(under(&folder, rest), rule_or(Rule::LoaderPath)),
+                Some(dir) => self.emit(under(&dir, rest), rule_or(Rule::LoaderPath)),
                 None => Continue(()),
             }
         } else if let Some(rest) = path.after("@executable_path") {
@@ -327,10 +327,10 @@ impl<T> Search<'_, T> {
             .filter(|_| self.request.purpose != Purpose::Insert)
         {
             self.through_rpaths(tail)?;
-            let ld_folders = dyld.variables.list(LD_LIBRARY_PATH);
-            ld_folders.iter().try_for_each(|folder| {
-                self.emit(folder.join(tail), Rule::Variable(LD_LIBRARY_PATH))
-            })
+            let ld_dirs = dyld.variables.list(LD_LIBRARY_PATH);
+            ld_dirs
+                .iter()
+                .try_for_each(|dir| self.emit(dir.join(tail), Rule::Variable(LD_LIBRARY_PATH)))
         } else if path.starts_with(b"@") && !path.starts_with(b"@rpath/") && !dyld.policy.is_dyld2()
         {
             Continue(())
@@ -339,24 +339,24 @@ impl<T> Search<'_, T> {
         }
     }
 
-    /// R46: dyld2 first tries the folder through which the image was reached, links and all.
+    /// R46: dyld2 first tries the directory through which the image was reached, links and all.
     fn as_loaded(&mut self, image: NodeId, rest: &[u8], rule: Rule) -> ControlFlow<T> {
-        let folder = self.dyld.states[image].reached_as.parent();
-        if self.dyld.policy.is_dyld2() && folder != self.dyld.graph.nodes[image].folder {
-            self.emit(under(&folder, rest), rule)?;
+        let dir = self.dyld.states[image].reached_as.parent();
+        if self.dyld.policy.is_dyld2() && dir != self.dyld.graph.nodes[image].dir {
+            self.emit(under(&dir, rest), rule)?;
         }
         Continue(())
     }
 
-    /// R20: the folder that holds an old framework's `Versions`.
+    /// R20: the directory that holds an old framework's `Versions`.
     fn outside_versions(&self, client: NodeId) -> Option<Name> {
         let node = &self.dyld.graph.nodes[client];
         let image = node
             .image
             .as_ref()
             .filter(|image| image.kind == Kind::Library)?;
-        let versions = node.folder.parent();
-        let applies = node.folder.leaf().len() == 1 && versions.leaf() == "Versions";
+        let versions = node.dir.parent();
+        let applies = node.dir.leaf().len() == 1 && versions.leaf() == "Versions";
         (applies && self.dyld.policy.retries_outside_versions(image.macho()?))
             .then(|| versions.parent())
     }
@@ -369,10 +369,10 @@ impl<T> Search<'_, T> {
                 self.emit_unless(unexpanded.clone(), rule, Some(Outcome::Forbidden))
             }
             Some(executable) if self.dyld.policy.is_dyld2() => {
-                self.emit(under(&graph.nodes[executable].folder, rest), rule)
+                self.emit(under(&graph.nodes[executable].dir, rest), rule)
             }
             Some(executable) => {
-                self.emit(from_executable(&graph.nodes[executable].folder, rest), rule)
+                self.emit(from_executable(&graph.nodes[executable].dir, rest), rule)
             }
         }
     }
@@ -424,11 +424,7 @@ impl<T> Search<'_, T> {
         let forbidden = dyld.security.no_at_paths.then_some(Outcome::Forbidden);
         if let Some(rest) = path.after("@loader_path") {
             let forbidden = forbidden.filter(|_| dyld.graph.context.executable == Some(owner));
-            self.emit_unless(
-                under(&dyld.graph.nodes[owner].folder, rest),
-                rule,
-                forbidden,
-            )
+            self.emit_unless(under(&dyld.graph.nodes[owner].dir, rest), rule, forbidden)
         } else if let Some(rest) = path.after("@executable_path") {
             self.beside_executable(&path, rest, rule)
         } else if entry.is_absolute() {

@@ -110,8 +110,8 @@ impl Variables {
             if security.no_at_paths && entry.starts_with(b"@") {
                 self.lose(variable, [entry], LossReason::Forbidden);
             } else if let Some(rest) = tokens.iter().find_map(|token| entry.strip_prefix(*token)) {
-                let folder = &executable[..executable.len() - executable.leaf().len()];
-                list.push(Name::concat(&[folder, rest]));
+                let dir = &executable[..executable.len() - executable.leaf().len()];
+                list.push(Name::concat(&[dir, rest]));
                 written.push(entry);
             } else if policy.spoils_mixed_lists() {
                 list = vec![executable.clone()];

@@ -14,7 +14,7 @@ use super::system::Cache;
 use super::visit::{DyldState, Request, needs_of};
 use crate::model::macho::Platform;
 use crate::model::{Arch, Image, Name, NodeId, Origin, Outcome, Purpose, Version};
-use crate::target::Memo;
+use crate::vfs::Memo;
 
 /// A cached library and all that it loads.
 pub struct Closure {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::candidates::{CRYPTEX, Candidate, Search};
 use super::visit::{DyldState, Request};
-use crate::loader::long_run_path::{FEWEST_FOLDERS, Listed, LongRunPath};
+use crate::loader::long_run_path::{FEWEST_DIRS, Listed, LongRunPath};
 use crate::model::{Name, NodeId, Outcome};
 
 /// macOS opens no path of this length.
@@ -16,7 +16,7 @@ const CACHED: [&str; 3] = ["/usr/lib", "/System", "/Library/Apple"];
 
 pub struct LongRpaths {
     run_path: LongRunPath,
-    /// For each folder, why dyld does not get to try it.
+    /// For each directory, why dyld does not get to try it.
     skipped: Vec<Option<Outcome>>,
 }
 
@@ -28,7 +28,7 @@ impl DyldState<'_> {
         owner: NodeId,
         tail: &[u8],
     ) -> Option<Rc<LongRpaths>> {
-        if self.graph.nodes[owner].rpaths().len() < FEWEST_FOLDERS {
+        if self.graph.nodes[owner].rpaths().len() < FEWEST_DIRS {
             return None;
         }
         // A loaded image answers to its install name even where there is no such file. And dyld folds a leading `..`.
@@ -70,7 +70,7 @@ impl DyldState<'_> {
                     .after(CRYPTEX)
                     .map_or(path.clone(), Name::new)
                     .normalized();
-                let may_be_cached = CACHED.iter().any(|folder| in_system.is_under(folder));
+                let may_be_cached = CACHED.iter().any(|dir| in_system.is_under(dir));
                 let is_refused = self.security.no_variables.is_some() && !path.is_absolute();
                 Listed {
                     prefix: Name::new(&path[..path.len() - ANY_TAIL.len()]),
@@ -102,10 +102,10 @@ impl LongRpaths {
             .stops(tail, PATH_MAX)
             .into_iter()
             .try_for_each(|(index, after)| {
-                let folder = self.run_path.folder(index);
+                let dir = self.run_path.dir(index);
                 offer(Candidate {
-                    path: Name::concat(&[&folder.prefix, tail]),
-                    rule: folder.rule.clone(),
+                    path: Name::concat(&[&dir.prefix, tail]),
+                    rule: dir.rule.clone(),
                     disk_only: false,
                     skipped: self.skipped[index].clone(),
                     after,

@@ -46,7 +46,7 @@ impl Policy {
         !self.since(13, 0) || macos_sdk(client) < Version::new(14, 0)
     }
 
-    /// R20: an old framework's `@loader_path` is also tried from outside its `Versions` folder.
+    /// R20: an old framework's `@loader_path` is also tried from outside its `Versions` directory.
     pub(super) fn retries_outside_versions(self, client: &MachO) -> bool {
         !self.is_dyld2() && macos_sdk(client) < Version::new(13, 0)
     }
@@ -94,7 +94,7 @@ impl Policy {
     }
 
     /// R32: where the shared cache is.
-    pub(super) fn cache_folder(self) -> &'static str {
+    pub(super) fn cache_dir(self) -> &'static str {
         match self.0.major {
             ..11 => "/private/var/db/dyld",
             11..13 => "/System/Library/dyld",
@@ -178,7 +178,7 @@ pub(super) fn slice_for(
 
 /// Whether System Integrity Protection covers a real path.
 pub fn is_system(path: &Name) -> bool {
-    const FOLDERS: [&str; 6] = [
+    const DIRS: [&str; 6] = [
         "/System",
         "/usr/lib",
         "/usr/bin",
@@ -195,10 +195,7 @@ pub fn is_system(path: &Name) -> bool {
         "/bin/csh",
         "/bin/tcsh",
     ];
-    FOLDERS
-        .iter()
-        .chain(&SHELLS)
-        .any(|place| path.is_under(place))
+    DIRS.iter().chain(&SHELLS).any(|place| path.is_under(place))
         && !path.is_under("/System/Volumes/Data")
 }
 

@@ -8,7 +8,7 @@ use super::visit::{DyldState, Request};
 use super::{system_libraries, validate};
 use crate::model::macho::SignatureFault;
 use crate::model::{Binary, FileRef, Image, Name, NodeId, Outcome, Purpose, Rule};
-use crate::target::{Case, LookupError};
+use crate::vfs::{Case, LookupError};
 
 /// Not even `DYLD_LIBRARY_PATH` replaces these in a guarded process.
 const PROTECTED: [&str; 3] = [
@@ -91,7 +91,7 @@ impl DyldState<'_> {
         }
     }
 
-    /// With no cache to ask, a load command that names a system folder is believed. A path that a search made up is
+    /// With no cache to ask, a load command that names a system directory is believed. A path that a search made up is
     /// not, or every missing library would turn up in /usr/lib.
     fn may_assume(&self, candidate: &Candidate) -> bool {
         let path = &candidate.path;

@@ -9,12 +9,12 @@ use super::Policy;
 use crate::format::stub::{self, Directive, Library, Section};
 use crate::model::macho::Platform;
 use crate::model::{Arch, Name, Unreadable, Version};
-use crate::target::{Case, Memo, Target};
+use crate::vfs::{Case, Memo, Target};
 
 const LIBSYSTEM: &str = "/usr/lib/libSystem.B.dylib";
 
 pub struct Sdk {
-    /// Its root is the SDK's folder.
+    /// Its root is the SDK's directory.
     files: Target,
     version: OnceLock<Option<Version>>,
     stubs: Memo<Name, Result<Stub, Unreadable>>,
@@ -73,7 +73,7 @@ impl Sdk {
         }
     }
 
-    pub fn folder(&self) -> &Name {
+    pub fn dir(&self) -> &Name {
         self.files.root()
     }
 
@@ -141,7 +141,7 @@ impl Sdk {
             Ok(stub::parse(&bytes)?.into_iter().map(Arc::new).collect())
         });
         stub.map(Some)
-            .map_err(|why| (self.folder().join(&file.path[1..]), why))
+            .map_err(|why| (self.dir().join(&file.path[1..]), why))
     }
 
     fn gather(&self, path: &Name, setting: Setting) -> Exports {

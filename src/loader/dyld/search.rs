@@ -6,7 +6,7 @@ use super::candidates::{Candidate, Search};
 use super::probe::Library;
 use super::visit::{DyldState, Request};
 use crate::model::*;
-use crate::target::Case;
+use crate::vfs::Case;
 
 /// A real process makes a few thousand.
 pub const MAX_ATTEMPTS: usize = 2_000_000;
@@ -111,7 +111,7 @@ impl DyldState<'_> {
         (tried, library)
     }
 
-    /// Where dyld would resolve a name, its real path; for an absent leaf, only the folder is resolved.
+    /// Where dyld would resolve a name, its real path; for an absent leaf, only the directory is resolved.
     fn real_path(&self, request: &Request, name: &Name) -> Option<Name> {
         let opens_leaf = request.purpose == Purpose::Open && !name.contains(&b'/');
         if name.starts_with(b"@")
@@ -128,18 +128,18 @@ impl DyldState<'_> {
                 .ok()
                 .map(|found| found.path)
         };
-        let in_real_folder = || {
+        let in_real_dir = || {
             let slash = name.iter().rposition(|&byte| byte == b'/');
-            let folder = match slash {
+            let dir = match slash {
                 Some(0) => return None,
                 Some(slash) => self.process.absolute(&Name::new(&name[..slash])),
                 None => self.process.cwd.clone(),
             };
-            // dyld adds the slash even after the root folder.
-            Some(Name::concat(&[&real(&folder)?, b"/", &name.leaf()]))
+            // dyld adds the slash even after the root directory.
+            Some(Name::concat(&[&real(&dir)?, b"/", &name.leaf()]))
         };
         real(&path)
             .filter(|_| !name.is_empty())
-            .or_else(in_real_folder)
+            .or_else(in_real_dir)
     }
 }

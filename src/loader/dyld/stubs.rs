@@ -48,12 +48,10 @@ impl DyldState<'_> {
         self.graph.unchecked.extend(unread);
         let has = |origin| self.graph.nodes.iter().any(|node| node.origin == origin);
         if has(Origin::Sdk) {
-            self.graph
-                .caveats
-                .push(Assumption::Sdk(sdk.folder().clone()));
+            self.graph.caveats.push(Assumption::Sdk(sdk.dir().clone()));
         } else if has(Origin::Assumed) {
             let why = UnusedBecause::SdkLacksAll(self.graph.context.arch);
-            let unused = (sdk.folder().clone(), Issue::OptionUnused("sdk", why));
+            let unused = (sdk.dir().clone(), Issue::OptionUnused("sdk", why));
             self.graph.unchecked.push(unused);
         }
     }

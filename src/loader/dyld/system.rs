@@ -13,7 +13,7 @@ use crate::model::macho::Platform;
 use crate::model::{
     Arch, Assumption, Binary, Image, Issue, Name, Process, Unreadable, UnusedBecause, Version,
 };
-use crate::target::{Case, Memo};
+use crate::vfs::{Case, Memo};
 
 /// R32: from macOS 27, the newest processors have a cache of their own.
 const APPLE_SILICON_CACHES: [&str; 2] = ["arm64e", "arm64e_x1"];
@@ -102,9 +102,8 @@ fn release_of_build(build: &str) -> Option<Version> {
 fn cache_path(machine: &Machine, policy: Policy, arch: &str) -> Option<Name> {
     // Some releases for Apple silicon keep the Intel cache in a cryptex of its own.
     const ROSETTA: &str = "/System/Volumes/Preboot/Cryptexes/Rosetta/System/Library/dyld";
-    let folders =
-        std::iter::once(policy.cache_folder()).chain((arch == "x86_64").then_some(ROSETTA));
-    let mut paths = folders.map(|folder| Name::new(format!("{folder}/dyld_shared_cache_{arch}")));
+    let dirs = std::iter::once(policy.cache_dir()).chain((arch == "x86_64").then_some(ROSETTA));
+    let mut paths = dirs.map(|dir| Name::new(format!("{dir}/dyld_shared_cache_{arch}")));
     paths.find(|path| {
         !machine.dyld.ignores_installed && machine.target.file(path, Case::Exact).is_some()
     })
@@ -148,7 +147,7 @@ pub(super) fn libraries(
                     .extend(other.map(Assumption::CacheOfOtherRelease));
                 if let Some(sdk) = libraries.sdk.take() {
                     let unused = Issue::OptionUnused("sdk", UnusedBecause::TargetHasCache);
-                    libraries.unchecked.push((sdk.folder().clone(), unused));
+                    libraries.unchecked.push((sdk.dir().clone(), unused));
                 }
                 libraries.cache = Some(cache);
             }

@@ -8,12 +8,12 @@ use super::environment::{VERSIONED_FRAMEWORK_PATH, VERSIONED_LIBRARY_PATH};
 use super::platforms;
 use super::visit::DyldState;
 use crate::model::{Image, Kind, LossReason, LostEntry, Name, Purpose, Version};
-use crate::target::{Case, EntryKind};
+use crate::vfs::{Case, EntryKind};
 
 /// From an install name to the file that replaces it, and the variable that offers that file.
 pub type Overrides = HashMap<Name, (Name, &'static str)>;
 
-/// An entry of a versioned folder.
+/// An entry of a versioned directory.
 struct Offer {
     variable: &'static str,
     path: Name,
@@ -85,21 +85,21 @@ fn offers(dyld: &DyldState) -> Vec<Offer> {
     let target = &dyld.machine.target;
     let mut offers = Vec::new();
     for variable in [VERSIONED_LIBRARY_PATH, VERSIONED_FRAMEWORK_PATH] {
-        for folder in dyld
+        for dir in dyld
             .variables
             .list(variable)
             .iter()
-            .filter(|folder| !folder.is_empty())
+            .filter(|dir| !dir.is_empty())
         {
-            let real = target.folder(&dyld.process.absolute(folder));
+            let real = target.dir(&dyld.process.absolute(dir));
             for (leaf, kind) in real
                 .and_then(|real| target.list(&real).ok())
                 .unwrap_or_default()
                 .iter()
             {
                 let path = match leaf.strip_suffix(b".framework") {
-                    _ if variable == VERSIONED_LIBRARY_PATH => folder.join(leaf),
-                    Some(stem) => folder.join(leaf).join(stem),
+                    _ if variable == VERSIONED_LIBRARY_PATH => dir.join(leaf),
+                    Some(stem) => dir.join(leaf).join(stem),
                     None => continue,
                 };
                 offers.extend(on_disk(dyld, &path).map(|library| Offer {

@@ -414,7 +414,7 @@ impl<'a> DyldState<'a> {
             self.loaded_leaves.insert(name.leaf());
         }
         self.by_file.extend(file.iter().map(|file| (file.id, id)));
-        let (folder, loaded_by) = (path.parent(), self.graph.edges.len());
+        let (dir, loaded_by) = (path.parent(), self.graph.edges.len());
         self.graph.nodes.push(Node {
             path,
             origin,
@@ -422,7 +422,7 @@ impl<'a> DyldState<'a> {
             file,
             loaded_by,
             parent: None,
-            folder,
+            dir,
             edges: 0..0,
         });
         self.states.push(NodeState {

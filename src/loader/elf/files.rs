@@ -7,7 +7,7 @@ use crate::format::elf::announced_arch;
 use crate::loader::elf::PATH_MAX;
 use crate::loader::{Machine, Subject};
 use crate::model::*;
-use crate::target::{Access, Case, Entry, LookupError, Resolved};
+use crate::vfs::{Access, Case, Entry, LookupError, Resolved};
 
 const MAX_LINKS: usize = 40;
 
@@ -65,7 +65,7 @@ pub fn open(
     if process.without_file.as_ref() == Some(&found.path) {
         return Err(Outcome::Absent);
     }
-    if found.entry != Entry::Folder
+    if found.entry != Entry::Dir
         && process.is_beyond_confines(&found.path)
         && !is_system(&found.path)
     {
@@ -99,8 +99,8 @@ fn look_up(machine: &Machine, process: &Process, path: &Name) -> Result<Resolved
     // A package's absolute links count from its top too.
     for _ in 0..MAX_LINKS {
         let own = Name::concat(&[package, &installed]);
-        let folder = machine.target.folder(&own.parent());
-        match folder.map(|folder| machine.target.entry(&folder.join(own.leaf()))) {
+        let dir = machine.target.dir(&own.parent());
+        match dir.map(|dir| machine.target.entry(&dir.join(own.leaf()))) {
             Some(Ok(Entry::Link(target))) if target.is_absolute() => installed = target,
             Some(Ok(_)) => return at(&own),
             _ => break,
@@ -143,12 +143,12 @@ fn unreadable(machine: &Machine, abi: Abi, file: &FileRef, why: Unreadable) -> O
     }
 }
 
-/// Whether a real path is in one of the distribution's library folders.
+/// Whether a real path is in one of the distribution's library directories.
 pub fn is_system(path: &Name) -> bool {
     let below = path.after("/usr").map_or_else(|| path.clone(), Name::new);
     ["/lib", "/lib32", "/lib64", "/libx32"]
         .iter()
-        .any(|folder| below.is_under(folder))
+        .any(|dir| below.is_under(dir))
 }
 
 /// Why the kernel would mark the process as secure, when anyone but its owner starts it.
@@ -205,7 +205,7 @@ pub fn node(
         file,
         loaded_by,
         parent,
-        folder: process.absolute(opened).parent(),
+        dir: process.absolute(opened).parent(),
         edges: 0..0,
     }
 }

@@ -9,7 +9,7 @@ use super::SymbolTable;
 use crate::format::elf::Import;
 use crate::loader::Machine;
 use crate::model::*;
-use crate::target::Memo;
+use crate::vfs::Memo;
 
 /// Which definitions of a name answer an import.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -229,7 +229,6 @@ pub fn coverage(
 }
 
 /// An import is bound to the first image, in the order of loading, that has it.
-#[cfg(feature = "cli")]
 pub fn bindings(
     machine: &Machine,
     graph: &Graph,

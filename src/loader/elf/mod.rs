@@ -9,11 +9,12 @@ mod symbols;
 mod tokens;
 
 pub use symbols::SymbolTable;
+pub(super) use tokens::FOREIGN_ORIGINS;
 
 /// Linux opens no path of this length.
 const PATH_MAX: usize = 4096;
 
-const VARIABLE: &str = "LD_LIBRARY_PATH";
+pub(super) const VARIABLE: &str = "LD_LIBRARY_PATH";
 
 /// Those of a long run path that meet nothing count for an eighth.
 const MAX_ATTEMPTS: usize = 4_000_000;

@@ -15,7 +15,7 @@ pub const FOREIGN_ORIGINS: &[&str] = &[
 
 pub fn anchor(path: &Name) -> Anchor<'_> {
     match path.after("$ORIGIN").or(path.after("${ORIGIN}")) {
-        Some(rest) => Anchor::OwnFolder(rest),
+        Some(rest) => Anchor::OwnDir(rest),
         None if path.is_absolute() => Anchor::Absolute,
         None => Anchor::WorkingDirectory,
     }

@@ -27,13 +27,13 @@ pub enum Advice {
         variable: &'static str,
         value: Option<Name>,
     },
-    /// The same, with a folder that is not known.
-    NameFolderIn(&'static str),
-    TakeFolderOutOf(&'static str, Option<Name>),
+    /// The same, with a directory that is not known.
+    NameDirIn(&'static str),
+    TakeDirOutOf(&'static str, Option<Name>),
     OpenByPath(Name),
     /// Move a library out of the way of the one that it hides.
     SetAside(Option<Name>),
-    /// The client, and the folder that it needs as an rpath.
+    /// The client, and the directory that it needs as an rpath.
     LeadToOwnCopy(Option<(Name, Name)>),
     BuildToMatch {
         library: Name,
@@ -64,13 +64,13 @@ pub enum Advice {
     Reinstall {
         formula: Name,
     },
-    /// The cache has to learn of this folder. `root` is the target's, unless that is this machine.
+    /// The cache has to learn of this directory. `root` is the target's, unless that is this machine.
     RefreshCache {
-        folder: Name,
+        dir: Name,
         root: Option<Name>,
     },
     FetchFromGitLfs {
-        folder: Option<Name>,
+        dir: Option<Name>,
     },
     Embed(Option<Embedding>),
     Sign {
@@ -82,9 +82,9 @@ pub enum Advice {
     },
 
     ChooseAmong(Vec<Name>),
-    RenameFolder(Name),
+    RenameDir(Name),
     ShipAgainOrUseSystems {
-        folder: Name,
+        dir: Name,
     },
     MatchInstalledVersion,
     MendLink,
@@ -143,7 +143,7 @@ pub enum Advice {
     Retag,
     TagForOneArch,
     TagForOnePlatform,
-    CopyIntoFolder,
+    CopyIntoDir,
     RemoveRpaths,
     MakeRelative,
     ReplaceLink,
@@ -280,7 +280,7 @@ pub enum Site {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum BuildSystem {
-    /// With the label of the library, if its folder gives it away.
+    /// With the label of the library, if its directory gives it away.
     Bazel(Option<Name>),
     Cargo,
     Unknown,
@@ -315,9 +315,9 @@ pub enum BuildChange {
     SignWithProfile,
     NoExecutableStack,
     DynamicTls,
-    OneRpathForEachFolder,
+    OneRpathForEachDir,
     Notarise,
-    FewerFolders,
+    FewerDirs,
     // For errors from a log.
     ReplaceForeignToken,
     ShipWithRpath,
@@ -349,7 +349,7 @@ pub enum RemoteStep {
     DiagnoseDlopen(Name),
     DiagnoseUnknownFile,
     ShowHeader(RemoteFile),
-    CheckFolder,
+    CheckDir,
     FixWithSearch(Option<RemoteFile>),
     Realign(Option<RemoteFile>),
     RefreshCache,

@@ -15,7 +15,7 @@ pub enum Cause {
     RelativePath(RelativePath),
     StalePath(StalePath),
     FallbackRemoved {
-        folder: Name,
+        dir: Name,
         sdk: Version,
     },
     LostSymlink {
@@ -187,7 +187,7 @@ pub struct Quoted {
 pub enum NoRpath {
     InProcess,
     NotInherited,
-    NorDefaultFolder,
+    NorDefaultDir,
     LogSaysSo,
     LogShowsOnlyDefaults,
 }
@@ -205,7 +205,7 @@ pub enum RpathMisses {
     IfInstalled,
     /// It is installed here, for a client that is not known.
     Elsewhere(Name),
-    /// One rpath was meant as a list of folders.
+    /// One rpath was meant as a list of directories.
     HoldsColon,
     /// The loader drops all of an image's rpaths for this one.
     Voided(Name),
@@ -220,9 +220,9 @@ pub enum RpathMisses {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RpathEnd {
-    OtherFolder,
-    /// Nowhere, and it looks like a list of folders.
-    ListOfFolders,
+    OtherDir,
+    /// Nowhere, and it looks like a list of directories.
+    ListOfDirs,
     Nowhere,
 }
 

@@ -46,11 +46,9 @@ pub enum Note {
     NotRepaired(Obstacle),
     FixWouldStop(Obstacle),
     ExcludedByConfig,
-    #[cfg(feature = "cli")]
     CouldStartBut(Obstacle),
-    #[cfg(feature = "cli")]
     CouldStartWithPrivateFiles {
-        folder: Name,
+        dir: Name,
         but: Obstacle,
     },
 

@@ -64,9 +64,9 @@ pub enum Obstacle {
     // Copies and packages.
     ReplacesLoadedFile(Name),
     Unreadable(Name, crate::model::Unreadable),
-    LibraryFolderOutside(Name),
-    LibraryFolderTaken(Name),
-    NotAFolder(Name),
+    LibraryDirOutside(Name),
+    LibraryDirTaken(Name),
+    NotADir(Name),
     /// Another file has the path that a copy must have.
     PlaceTaken(Name),
     AddsSystemLibrary(Name),
@@ -76,7 +76,7 @@ pub enum Obstacle {
         file: Name,
         why: Name,
     },
-    SeveralMetadataFolders,
+    SeveralMetadataDirs,
     ForAndroid,
     LinkToOtherWheel(Name),
     SingleFile,
@@ -99,9 +99,7 @@ pub enum Obstacle {
     RecordNotRenewed(String),
     /// A failure to read, pack or write, as the layer that met it describes it.
     Io(String),
-    #[cfg(feature = "cli")]
     ScratchUnwritable(String),
-    #[cfg(feature = "cli")]
     ScratchNotOwned,
     /// `dyldoc fix` would not even start: its arguments or settings are at fault, as this says.
     Invalid(String),

@@ -12,7 +12,7 @@ pub enum SealIssue {
     Refused(CodeFlaw),
 }
 
-/// Paths count from the sealed folder.
+/// Paths count from the sealed directory.
 #[derive(Clone, Debug, PartialEq)]
 pub enum SealDamage {
     /// The executable says that there is a seal.

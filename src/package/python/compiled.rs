@@ -8,7 +8,7 @@ use super::{MAX_SOURCE_SIZE, entry_point_prefix, module_name};
 use crate::format::{python_source, strings};
 use crate::loader::{Machine, Subject};
 use crate::model::Name;
-use crate::target::Target;
+use crate::vfs::Target;
 
 /// Much of the standard library imports these, and so may any binary that does not name them. Cython's compress their
 /// strings.

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use crate::model::Name;
 use crate::package::listed::{self, MAX_RECORD_SIZE, is_lost, is_named_as_binary};
 use crate::package::{declared, wheel};
-use crate::target::Target;
+use crate::vfs::Target;
 
 struct Distribution {
     metadata: Name,
@@ -49,7 +49,7 @@ impl Distributions {
     pub fn of(target: &Target, sites: &[Name]) -> Self {
         let all = sites
             .iter()
-            .flat_map(|site| wheel::metadata_folders(target, site));
+            .flat_map(|site| wheel::metadata_dirs(target, site));
         let all = all.collect::<Vec<_>>().into_par_iter();
         Self(
             all.filter_map(|metadata| Distribution::read(target, metadata))

@@ -3,7 +3,7 @@
 use bstr::ByteSlice;
 
 use crate::model::{Name, Process};
-use crate::target::{Case, Target};
+use crate::vfs::{Case, Target};
 
 const MAX_TEXT_SIZE: u64 = 16 << 20;
 
@@ -12,11 +12,11 @@ pub struct Environment {
     pub python: Name,
     /// Such as `3.11`.
     pub version: Option<String>,
-    /// The real folders that are searched, in order.
-    pub folders: Vec<Name>,
+    /// The real directories that are searched, in order.
+    pub dirs: Vec<Name>,
     /// Those of the standard library.
     standard: Vec<Name>,
-    /// The packages that are installed as editable, each with its source folder.
+    /// The packages that are installed as editable, each with its source directory.
     editable: Vec<(Name, Name)>,
 }
 
@@ -41,24 +41,24 @@ pub fn find_interpreter(target: &Target, process: &Process, name: Option<&Name>)
         .unwrap_or("/usr/local/bin:/usr/bin".into());
     let on_path = path
         .split_str(":")
-        .map(|folder| process.absolute(&Name::new(folder)));
+        .map(|dir| process.absolute(&Name::new(dir)));
     let names = name.map_or(vec!["python3".into(), "python".into()], |name| {
         vec![name.clone()]
     });
-    let folders = active.map(|prefix| prefix.join("bin")).chain(on_path);
-    let mut paths = folders.flat_map(|folder| names.iter().map(move |name| folder.join(name)));
+    let dirs = active.map(|prefix| prefix.join("bin")).chain(on_path);
+    let mut paths = dirs.flat_map(|dir| names.iter().map(move |name| dir.join(name)));
     paths.find(|path| target.file(path, Case::Exact).is_some())
 }
 
 /// The interpreter that one of pyenv's shims would start.
 pub fn behind_shim(target: &Target, process: &Process, shim: &Name) -> Option<Name> {
     let pyenv = Some(shim.parent())
-        .filter(|folder| folder.leaf() == "shims")?
+        .filter(|dir| dir.leaf() == "shims")?
         .parent();
     let mut files = (process
         .cwd
         .and_ancestors()
-        .map(|folder| folder.join(".python-version")))
+        .map(|dir| dir.join(".python-version")))
     .chain([pyenv.join("version")]);
     let chosen = process
         .variable("PYENV_VERSION")
@@ -95,7 +95,7 @@ impl Environment {
     pub fn of(target: &Target, process: &Process, python: &Name) -> Option<Self> {
         let real = target.file(python, Case::Exact)?.path;
         let base = real.parent().parent();
-        let near = target.folder(&python.parent())?.parent();
+        let near = target.dir(&python.parent())?.parent();
         let settings = target.read_small(&near.join("pyvenv.cfg"), MAX_TEXT_SIZE);
         let in_lib = |prefix: &Name| {
             target
@@ -125,30 +125,30 @@ impl Environment {
             ["lib", "lib64"].map(|lib| prefix.join(lib).join(&own).join("site-packages"))
         };
 
-        let mut folders = vec![process.cwd.clone()];
+        let mut dirs = vec![process.cwd.clone()];
         let listed = process
             .variable("PYTHONPATH")
             .into_iter()
             .flat_map(|list| list.split_str(":"));
-        folders.extend(listed.map(|folder| process.absolute(&Name::new(folder))));
+        dirs.extend(listed.map(|dir| process.absolute(&Name::new(dir))));
         let standard = ["lib", "lib64"].map(|lib| base.join(lib).join(&own));
         let standard = standard.map(|top| [top.join("lib-dynload"), top]).concat();
-        folders.extend(standard.clone());
-        let first_site = folders.len();
-        folders.extend(settings.iter().flat_map(|_| sites(&near)));
+        dirs.extend(standard.clone());
+        let first_site = dirs.len();
+        dirs.extend(settings.iter().flat_map(|_| sites(&near)));
         if settings.is_none()
             || setting("include-system-site-packages").is_some_and(|value| value == "true")
         {
             if let Some(home) = process.variable("HOME") {
-                folders.extend(sites(&home.join(".local")));
-                folders.extend(version.iter().map(|version| {
+                dirs.extend(sites(&home.join(".local")));
+                dirs.extend(version.iter().map(|version| {
                     home.join(format!("Library/Python/{version}/lib/python/site-packages"))
                 }));
             }
             // Distributions keep what pip installs apart from their own packages.
             if base == "/usr" {
-                folders.extend(sites(&"/usr/local".into()));
-                folders.extend(
+                dirs.extend(sites(&"/usr/local".into()));
+                dirs.extend(
                     [
                         format!("/usr/local/lib/{own}/dist-packages"),
                         "/usr/lib/python3/dist-packages".into(),
@@ -156,36 +156,33 @@ impl Environment {
                     .map(Name::new),
                 );
             }
-            folders.extend(sites(&base));
+            dirs.extend(sites(&base));
         }
         let mut environment = Self {
             python: python.clone(),
             version,
-            folders: Vec::new(),
+            dirs: Vec::new(),
             standard: standard
                 .iter()
-                .filter_map(|path| target.folder(path))
+                .filter_map(|path| target.dir(path))
                 .collect(),
             editable: Vec::new(),
         };
-        for (index, folder) in folders.iter().enumerate() {
-            environment.add_folder(target, folder);
+        for (index, dir) in dirs.iter().enumerate() {
+            environment.add_dir(target, dir);
             if index >= first_site {
-                environment.add_redirections(target, folder);
+                environment.add_redirections(target, dir);
             }
         }
         Some(environment)
     }
 
-    fn add_folder(&mut self, target: &Target, folder: &Name) {
-        self.folders.extend(
-            target
-                .folder(folder)
-                .filter(|real| !self.folders.contains(real)),
-        );
+    fn add_dir(&mut self, target: &Target, dir: &Name) {
+        self.dirs
+            .extend(target.dir(dir).filter(|real| !self.dirs.contains(real)));
     }
 
-    /// The folders in `.pth` files, and the table that setuptools writes for an editable package.
+    /// The directories in `.pth` files, and the table that setuptools writes for an editable package.
     fn add_redirections(&mut self, target: &Target, site: &Name) {
         for file in target.paths_in(site) {
             let text = || target.read_small(&file, MAX_TEXT_SIZE).unwrap_or_default();
@@ -195,7 +192,7 @@ impl Environment {
                     .map(Name::new)
                     .filter(|line| !line.is_empty())
                 {
-                    self.add_folder(
+                    self.add_dir(
                         target,
                         &if line.is_absolute() {
                             line
@@ -227,7 +224,7 @@ impl Environment {
 
     /// The top-level module that a file belongs to, unless that is in the standard library.
     pub fn package_of(&self, file: &Name) -> Option<Name> {
-        let top = (file.and_ancestors()).find(|above| self.folders.contains(&above.parent()))?;
+        let top = (file.and_ancestors()).find(|above| self.dirs.contains(&above.parent()))?;
         (!self.standard.contains(&top.parent())).then_some(top)
     }
 
@@ -239,31 +236,31 @@ impl Environment {
         )))
     }
 
-    /// A name without dots. A folder without `__init__.py` counts only if nothing else has the name.
+    /// A name without dots. A directory without `__init__.py` counts only if nothing else has the name.
     pub fn top_level(&self, target: &Target, name: &str) -> Option<Module> {
         let editable = self
             .editable
             .iter()
             .filter(|(own, _)| *own == name)
             .map(|(_, path)| path.parent());
-        let all: Vec<Module> = (self.folders.iter().cloned().chain(editable))
-            .filter_map(|folder| self.inside(target, &folder, name))
+        let all: Vec<Module> = (self.dirs.iter().cloned().chain(editable))
+            .filter_map(|dir| self.inside(target, &dir, name))
             .collect();
         let regular = all.iter().find(|module| !module.is_namespace(target));
         regular.or(all.last()).cloned()
     }
 
-    pub fn inside(&self, target: &Target, folder: &Name, name: &str) -> Option<Module> {
-        let package = target.folder(&folder.join(name));
+    pub fn inside(&self, target: &Target, dir: &Name, name: &str) -> Option<Module> {
+        let package = target.dir(&dir.join(name));
         if let Some(package) = package
             .as_ref()
             .filter(|package| target.entry(&package.join("__init__.py")).is_ok())
         {
             return Some(Module::Package(package.clone()));
         }
-        let source = folder.join(format!("{name}.py"));
+        let source = dir.join(format!("{name}.py"));
         let extensions = target
-            .paths_starting_with(folder, format!("{name}.").as_bytes())
+            .paths_starting_with(dir, format!("{name}.").as_bytes())
             .into_iter();
         let mut extensions: Vec<Module> = extensions
             .filter_map(|path| self.as_extension(path))
@@ -309,9 +306,9 @@ impl Environment {
                 .is_some_and(|own| normalized(own) == normalized(name.as_bytes()))
         };
         let Some(metadata) = self
-            .folders
+            .dirs
             .iter()
-            .flat_map(|folder| target.paths_in(folder))
+            .flat_map(|dir| target.paths_in(dir))
             .find(is_its)
         else {
             return Vec::new();

@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use super::environment::{Environment, Module};
 use super::{MAX_SOURCE_SIZE, module_name};
 use crate::model::Name;
-use crate::target::Target;
+use crate::vfs::Target;
 
 /// The modules of the standard library that may be compiled into the interpreter, and so have no file.
 const MAY_BE_BUILT_IN: &str = "__main__ _abc _ast _asyncio _bisect _blake2 _bz2 _codecs _codecs_cn _codecs_hk _codecs_iso2022 _codecs_jp \
@@ -58,14 +58,14 @@ impl Finder<'_> {
     }
 
     fn lost_extension(&self, package: Option<&Name>, name: &str) -> Option<Module> {
-        let places = package.map_or(&self.environment.folders[..], std::slice::from_ref);
+        let places = package.map_or(&self.environment.dirs[..], std::slice::from_ref);
         (self.lost.iter())
             .filter(|path| module_name(&path.leaf()) == name && places.contains(&path.parent()))
             .find_map(|path| self.environment.as_extension(path.clone()))
     }
 
     pub fn top_level_names(&self) -> BTreeSet<Name> {
-        let directories = &self.environment.folders;
+        let directories = &self.environment.dirs;
         let present = directories
             .iter()
             .flat_map(|path| self.target.paths_in(path));

@@ -14,7 +14,7 @@ use crate::format::python_source::{self, Need};
 use crate::loader::Machine;
 use crate::model::Name;
 use crate::package::listed::lost_from_conda;
-use crate::target::Case;
+use crate::vfs::Case;
 
 /// `import tensorflow` reads some 3,000.
 const MAX_SOURCES: usize = 20_000;
@@ -51,7 +51,7 @@ impl Imported {
     /// `None` if one of the dotted `names` is not installed.
     pub fn by(machine: &Machine, environment: &Environment, names: &[String]) -> Option<Self> {
         let target = &machine.target;
-        let distributions = Distributions::of(target, &environment.folders);
+        let distributions = Distributions::of(target, &environment.dirs);
         let mut lost = distributions.lost(target);
         if let Some(python) = target.file(&environment.python, Case::Exact) {
             lost.extend(lost_from_conda(
@@ -87,8 +87,8 @@ impl Imported {
         }
         while let Some((need, imports)) = walk.waiting.pop_first() {
             walk.need = need;
-            for (folder, module) in imports {
-                let _ = walk.import(Some(&folder), &module, 0);
+            for (dir, module) in imports {
+                let _ = walk.import(Some(&dir), &module, 0);
             }
         }
 
@@ -127,18 +127,18 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    /// `from` is the folder of the importing file. Each package on the way is imported first.
+    /// `from` is the directory of the importing file. Each package on the way is imported first.
     fn import(&mut self, from: Option<&Name>, name: &str, depth: usize) -> Option<()> {
-        let (mut folder, absolute) = start_of(from, name)?;
+        let (mut dir, absolute) = start_of(from, name)?;
         let mut parts = absolute
             .split('.')
             .filter(|part| !part.is_empty())
             .peekable();
         while let Some(part) = parts.next() {
-            let module = self.finder.find(folder.as_ref(), part)?;
+            let module = self.finder.find(dir.as_ref(), part)?;
             self.run(&module, depth);
             match module {
-                Module::Package(path) => folder = Some(path),
+                Module::Package(path) => dir = Some(path),
                 _ => return parts.peek().is_none().then_some(()),
             }
         }
@@ -203,14 +203,13 @@ impl Walk<'_> {
                 .push((path.clone(), tag.clone())),
             Module::ForOtherPython(..) => {}
             Module::Source(path) => self.read(path, depth),
-            Module::Package(folder) => {
-                if let Some(extension) = self.finder.extension_in(folder, "__init__") {
+            Module::Package(dir) => {
+                if let Some(extension) = self.finder.extension_in(dir, "__init__") {
                     self.run(&extension, depth + 1);
                 }
-                self.read(&folder.join("__init__.py"), depth);
+                self.read(&dir.join("__init__.py"), depth);
                 // A package that is a shell around its namesake, as OpenCV's is, imports that by tricks of its own.
-                if let Some(extension) = self.finder.extension_in(folder, &folder.leaf().to_text())
-                {
+                if let Some(extension) = self.finder.extension_in(dir, &dir.leaf().to_text()) {
                     self.run(&extension, depth + 1);
                 }
             }
@@ -231,13 +230,11 @@ impl Walk<'_> {
             self.imported.has_unseen_imports |= may_be_needed
                 && (source.contains_str("__import__(") || source.contains_str("import_module("));
         }
-        let folder = file.parent();
+        let dir = file.parent();
         for import in python_source::imports(&source) {
             if import.need <= self.need {
                 // Many of the names are of functions, and some modules are built into the interpreter.
-                let is_found = self
-                    .import(Some(&folder), &import.module, depth + 1)
-                    .is_some();
+                let is_found = self.import(Some(&dir), &import.module, depth + 1).is_some();
                 if let Some(package) = &package
                     && !is_found
                     && !import.is_member
@@ -251,7 +248,7 @@ impl Walk<'_> {
                 }
             } else if import.need != Need::Deferred {
                 let waiting = self.waiting.entry(import.need).or_default();
-                waiting.push((folder.clone(), import.module));
+                waiting.push((dir.clone(), import.module));
             }
         }
         if let Some(package) = package

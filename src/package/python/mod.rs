@@ -19,14 +19,14 @@ use regex::bytes::Regex;
 use super::{can_host, manylinux};
 use crate::loader::{Machine, Subject};
 use crate::model::{Arch, Format, HostHint, Kind, Name, Runtime};
-use crate::target::{Case, Target};
+use crate::vfs::{Case, Target};
 
 /// SWIG writes sources of 8 MiB.
 const MAX_SOURCE_SIZE: u64 = 64 << 20;
 
 pub fn site_packages(path: &Name) -> Option<Name> {
     path.ancestors()
-        .find(|folder| folder.leaf() == "site-packages" || folder.leaf() == "dist-packages")
+        .find(|dir| dir.leaf() == "site-packages" || dir.leaf() == "dist-packages")
 }
 
 /// The venv or conda prefix that holds a path, and which of the two it is.
@@ -35,16 +35,16 @@ pub fn prefix(target: &Target, path: &Name) -> Option<(Name, HostHint)> {
         ("pyvenv.cfg", HostHint::Venv),
         ("conda-meta", HostHint::CondaPrefix),
     ];
-    path.ancestors().find_map(|folder| {
+    path.ancestors().find_map(|dir| {
         let (_, kind) = MARKERS
             .iter()
-            .find(|(marker, _)| target.entry(&folder.join(marker)).is_ok())?;
-        Some((folder, *kind))
+            .find(|(marker, _)| target.entry(&dir.join(marker)).is_ok())?;
+        Some((dir, *kind))
     })
 }
 
 /// Whether an installer put a file into a venv or conda environment. conda's builds and caches lie in its prefix too,
-/// and a venv may be made in a project's own folder.
+/// and a venv may be made in a project's own directory.
 pub fn is_installed(target: &Target, path: &Name) -> bool {
     let Some((prefix, kind)) = prefix(target, path) else {
         return false;
@@ -80,11 +80,11 @@ pub fn real_interpreter(machine: &Machine, python: &Name) -> Name {
         .unwrap_or(python.clone())
 }
 
-/// The interpreter that a `site-packages` folder most likely belongs to.
+/// The interpreter that a `site-packages` directory most likely belongs to.
 pub fn interpreter_for(site_packages: &Name) -> Name {
     let versioned = site_packages.parent();
     let prefix = versioned.parent().parent();
-    // Debian's own interpreter has folders of this name under /usr/local too.
+    // Debian's own interpreter has directories of this name under /usr/local too.
     let is_debians = site_packages.leaf() == "dist-packages";
     let prefix = if is_debians { "/usr".into() } else { prefix };
     prefix.join("bin").join(versioned.leaf())

@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use super::{MAX_SOURCE_SIZE, module_name};
 use crate::format::python_source;
 use crate::model::Name;
-use crate::target::Target;
+use crate::vfs::Target;
 
 /// What the sources that an import reads say about opening libraries.
 #[derive(Default)]

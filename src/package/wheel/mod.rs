@@ -12,12 +12,12 @@ use bstr::ByteSlice;
 
 use super::Promise;
 use crate::model::{Format, Name, Promiser};
-use crate::target::{Target, Unpacking};
+use crate::vfs::{Target, Unpacking};
 
 /// An installer moves `*.data/platlib` and `purelib` to the top, and writes a link as a text file.
 pub(super) const UNPACKING: Unpacking = Unpacking {
     keeps_links: false,
-    dropped_folders: |parts| match parts {
+    dropped_dirs: |parts| match parts {
         [top, b"platlib" | b"purelib", ..] if top.ends_with(b".data") => 2,
         _ => 0,
     },
@@ -34,26 +34,26 @@ pub(super) fn enclosing(path: &Name) -> Option<Name> {
     path.ancestors_ending_in(&ENDINGS).next()
 }
 
-pub(super) fn is_metadata_folder(path: &[u8]) -> bool {
+pub(super) fn is_metadata_dir(path: &[u8]) -> bool {
     path.ends_with(b".dist-info")
 }
 
 /// An unpacked wheel has one, and `site-packages` has many.
-pub fn metadata_folders(target: &Target, top: &Name) -> impl Iterator<Item = Name> + use<> {
+pub fn metadata_dirs(target: &Target, top: &Name) -> impl Iterator<Item = Name> + use<> {
     target
         .paths_in(top)
         .into_iter()
-        .filter(|path| is_metadata_folder(path))
+        .filter(|path| is_metadata_dir(path))
 }
 
 pub(super) fn has_record(target: &Target, metadata: &Name) -> bool {
     target.entry(&metadata.join("RECORD")).is_ok()
 }
 
-/// The folder of scripts or data that a path lies in. Those are installed outside `site-packages`.
+/// The directory of scripts or data that a path lies in. Those are installed outside `site-packages`.
 pub(super) fn area_apart(path: &Name) -> Option<Name> {
-    path.ancestors().find(|folder| {
-        matches!(&*folder.leaf(), b"scripts" | b"data") && folder.parent().ends_with(b".data")
+    path.ancestors().find(|dir| {
+        matches!(&*dir.leaf(), b"scripts" | b"data") && dir.parent().ends_with(b".data")
     })
 }
 
@@ -92,13 +92,13 @@ pub fn is_pure(target: &Target, top: &Name) -> bool {
     })
 }
 
-/// `None` in `site-packages`, where no one wheel speaks for the whole folder.
-pub fn own_metadata_folder(target: &Target, top: &Name) -> Option<Name> {
-    let mut folders = metadata_folders(target, top);
-    folders.next().filter(|_| folders.next().is_none())
+/// `None` in `site-packages`, where no one wheel speaks for the whole directory.
+pub fn own_metadata_dir(target: &Target, top: &Name) -> Option<Name> {
+    let mut dirs = metadata_dirs(target, top);
+    dirs.next().filter(|_| dirs.next().is_none())
 }
 
-/// The name and the version of the distribution that a metadata folder is called after.
+/// The name and the version of the distribution that a metadata directory is called after.
 pub(super) fn name_and_version(metadata: &Name) -> (Name, Name) {
     let leaf = metadata.leaf();
     let stem = leaf.strip_suffix(b".dist-info").unwrap_or(&leaf);
@@ -108,7 +108,7 @@ pub(super) fn name_and_version(metadata: &Name) -> (Name, Name) {
 
 /// The path of a wheel's `WHEEL`, and its text.
 pub fn description(target: &Target, top: &Name) -> Option<(Name, Vec<u8>)> {
-    let path = own_metadata_folder(target, top)?.join("WHEEL");
+    let path = own_metadata_dir(target, top)?.join("WHEEL");
     let text = target.read_small(&path, 1 << 20)?;
     Some((path, text))
 }
@@ -132,21 +132,21 @@ pub(super) fn promise_of_metadata(target: &Target, top: &Name) -> Option<Promise
     tags::promise(platforms, Promiser::WheelTag)
 }
 
-pub(super) fn library_folder<'a>(
+pub(super) fn library_dir<'a>(
     target: &Target,
     top: &Name,
     format: Format,
     binaries: impl Iterator<Item = &'a Name>,
 ) -> Option<Name> {
-    let (name, _) = name_and_version(&metadata_folders(target, top).next()?);
+    let (name, _) = name_and_version(&metadata_dirs(target, top).next()?);
     if format == Format::Elf {
         return Some(top.join(Name::concat(&[&name, b".libs"])));
     }
     let packages: BTreeSet<Name> = binaries
-        .filter_map(|path| path.ancestors().find(|folder| folder.parent() == *top))
+        .filter_map(|path| path.ancestors().find(|dir| dir.parent() == *top))
         .collect();
     Some(match &Vec::from_iter(packages)[..] {
-        // A namespace package is shared with other wheels, whose libraries would land in the same folder.
+        // A namespace package is shared with other wheels, whose libraries would land in the same directory.
         [package] if target.entry(&package.join("__init__.py")).is_ok() => package.join(".dylibs"),
         _ => top.join(Name::concat(&[&name, b".dylibs"])),
     })

@@ -10,7 +10,7 @@ use zip::DateTime;
 use super::record::{SIGNATURES, csv_field, row};
 use crate::format::zip::{Data, Deflater, Member, MemberReader, REGULAR_FILE, lay_out, members};
 use crate::model::{FileRef, Name};
-use crate::target::{Case, Planned, Rewrite, Target};
+use crate::vfs::{Case, Planned, Rewrite, Target};
 
 /// 1980, when a zip's clock starts.
 const FIRST_ZIP_TIME: i64 = 315_532_800;
@@ -147,7 +147,7 @@ fn gather_in_root(target: &Target, wheel: &FileRef, metadata: &Name, entries: &m
         .iter()
         .any(|(member, planned)| planned.is_some() && member.name.starts_with(&apart))
     {
-        entries.retain(|(member, _)| !(member.is_folder() && member.name.starts_with(&apart)));
+        entries.retain(|(member, _)| !(member.is_dir() && member.name.starts_with(&apart)));
         for (member, _) in entries {
             if let Some(rest) = member.name.strip_prefix(&apart[..]) {
                 member.name = Name::new(rest);
@@ -163,7 +163,7 @@ fn finish_entry(
     (member, planned): &mut Entry,
     compresses_all: bool,
 ) -> io::Result<String> {
-    if member.is_folder() {
+    if member.is_dir() {
         member.data = Data::default();
         return Ok(String::new());
     }
@@ -195,7 +195,7 @@ fn finish_entry(
 /// What follows `NAME.dist-info/` in a member's name.
 fn metadata_leaf(name: &Name) -> Option<&[u8]> {
     let slash = name.iter().position(|&byte| byte == b'/')?;
-    super::is_metadata_folder(&name[..slash]).then(|| &name[slash + 1..])
+    super::is_metadata_dir(&name[..slash]).then(|| &name[slash + 1..])
 }
 
 fn zip_time(epoch: i64) -> Option<DateTime> {

@@ -9,7 +9,7 @@ use bstr::ByteSlice;
 use sha2::{Digest, Sha256};
 
 use crate::model::Name;
-use crate::target::{Case, Source, Target};
+use crate::vfs::{Case, Source, Target};
 
 const MAX_SIZE: u64 = 256 << 20;
 
@@ -82,8 +82,8 @@ pub fn renewals<'a>(
     Ok(renewals)
 }
 
-fn records_in(target: &Target, folder: &Name) -> Vec<Name> {
-    let records = super::metadata_folders(target, folder).map(|metadata| metadata.join("RECORD"));
+fn records_in(target: &Target, dir: &Name) -> Vec<Name> {
+    let records = super::metadata_dirs(target, dir).map(|metadata| metadata.join("RECORD"));
     records
         .filter(|record| {
             target

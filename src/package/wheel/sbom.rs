@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::model::Name;
 use crate::package::provenance::SystemPackage;
-use crate::target::Target;
+use crate::vfs::Target;
 
 pub struct Copied {
     /// The real path of the original.

@@ -26,8 +26,8 @@ import sys
 
 PLACE = {place}
 
-for folder in sys.path:
-    program = os.path.join(folder, PLACE)
+for directory in sys.path:
+    program = os.path.join(directory, PLACE)
     if os.path.isfile(program):
         # Python ignores these two, and the program would inherit that.
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)

@@ -136,10 +136,10 @@ fn bundle_for(
     inventory.links.clone_from(&job.inventory.links);
     let inner_wheels = job
         .inventory
-        .metadata_folders
+        .metadata_dirs
         .iter()
-        .filter(|folder| folder.parent() != *top);
-    inventory.metadata_folders.extend(inner_wheels.cloned());
+        .filter(|dir| dir.parent() != *top);
+    inventory.metadata_dirs.extend(inner_wheels.cloned());
     let relocation = Relocation {
         scope,
         process,

@@ -72,7 +72,7 @@ pub fn other_builds(machine: &Machine, job: &Job) -> Vec<Subject> {
         .filter_map(|path| machine.subject(path).ok())
         .collect();
     files.retain(|file| {
-        let is_current = |arch| file.loader().is_current(arch);
+        let is_current = |arch| file.loader().runtime().still_runs(arch);
         loader::built_for(&file.binary.images[0]).is_ok()
             && file.binary.archs().into_iter().any(is_current)
     });
@@ -187,7 +187,9 @@ fn untagged_kinds(
             arch,
             oldest,
         };
-        if first.loader().is_current(arch) && deciding.iter().all(|file| suits(file, &kind)) {
+        if first.loader().runtime().still_runs(arch)
+            && deciding.iter().all(|file| suits(file, &kind))
+        {
             systems.push(kind);
         }
     }

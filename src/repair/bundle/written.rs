@@ -7,7 +7,7 @@ use crate::model::{ChangeNote, FileChange, Name, Obstacle};
 use crate::package::wheel::{self, sbom, scripts};
 use crate::package::{licenses, provenance};
 use crate::repair::Draft;
-use crate::repair::relocation::{Relocated, make_folder};
+use crate::repair::relocation::{Relocated, make_dir};
 
 #[derive(Default)]
 pub struct Written {
@@ -24,7 +24,7 @@ impl Written {
         text: Vec<u8>,
         note: ChangeNote,
     ) -> Result<(), Obstacle> {
-        make_folder(draft, &path.parent())?;
+        make_dir(draft, &path.parent())?;
         draft.write(&path, text);
         self.changes.push(FileChange {
             path,
@@ -59,7 +59,7 @@ pub fn plan(draft: &mut Draft, top: &Name, relocated: &Relocated) -> Result<Writ
     if copies.is_empty() {
         return Ok(written);
     }
-    let Some(metadata) = wheel::own_metadata_folder(target, top) else {
+    let Some(metadata) = wheel::own_metadata_dir(target, top) else {
         return Ok(written);
     };
     let sources: Vec<&Name> = copies.iter().map(|copy| &copy.source).collect();

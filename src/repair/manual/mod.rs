@@ -17,7 +17,7 @@ use crate::diagnose::audit::{Inventory, Load};
 use crate::loader::Machine;
 use crate::model::macho::Signature;
 use crate::model::*;
-use crate::target::{Case, Entry};
+use crate::vfs::{Case, Entry};
 
 /// A longer command could be neither read nor pasted.
 const MAX_FLAGS: usize = 64;
@@ -103,7 +103,7 @@ pub fn fill_in(draft: &mut Draft, scope: &Scope, cures: &Cures, findings: &mut [
                     .clone()
             });
             by_hand.steps = all.collect::<Option<_>>().unwrap_or_default();
-            by_hand.is_for_dockerfile = draft.target().launch().is_some();
+            by_hand.is_for_dockerfile = draft.target().is_container_image();
         }
         if finding
             .advice
@@ -142,7 +142,7 @@ fn next_step(draft: &Draft, scope: &Scope, finding: &Finding) -> Option<Advice> 
     {
         return Some(Advice::UnpackArchive);
     }
-    (finding.has_remedy() && !scope.trees.is_empty() && draft.target().launch().is_none())
+    (finding.has_remedy() && !scope.trees.is_empty() && !draft.target().is_container_image())
         .then_some(Advice::TryFix)
 }
 

@@ -59,8 +59,8 @@ fn rehearse(
     draft.intent.release(replaced);
     match advice {
         Advice::SetAside(Some(file)) => draft.remove(&on_target(file)),
-        Advice::LeadToOwnCopy(Some((client, folder))) => {
-            let edited = draft.edit(&on_target(client), &[Edit::AddRpath(folder.clone())]);
+        Advice::LeadToOwnCopy(Some((client, dir))) => {
+            let edited = draft.edit(&on_target(client), &[Edit::AddRpath(dir.clone())]);
             edited.map_err(|error| Obstacle::of_edit(client, error))?;
         }
         _ => {}

@@ -66,17 +66,17 @@ impl<'r> Replaced<'r> {
     }
 }
 
-/// The libraries of one folder can share an rpath, so they all take the same kind of remedy.
+/// The libraries of one directory can share an rpath, so they all take the same kind of remedy.
 fn smallest<'r>(offers: &[Vec<&'r Remedy>]) -> Option<Vec<&'r Remedy>> {
-    let mut by_folder: HashMap<Option<Name>, Vec<usize>> = HashMap::default();
-    let mut folders = Vec::new();
+    let mut by_dir: HashMap<Option<Name>, Vec<usize>> = HashMap::default();
+    let mut dirs = Vec::new();
     for (index, own) in offers.iter().enumerate() {
-        let folder = own.first()?.library.as_ref().map(Name::parent);
-        folders.extend((!by_folder.contains_key(&folder)).then(|| folder.clone()));
-        by_folder.entry(folder).or_default().push(index);
+        let dir = own.first()?.library.as_ref().map(Name::parent);
+        dirs.extend((!by_dir.contains_key(&dir)).then(|| dir.clone()));
+        by_dir.entry(dir).or_default().push(index);
     }
     let (mut chosen, mut replaced) = (vec![None; offers.len()], Replaced::default());
-    for members in folders.iter().map(|folder| &by_folder[folder]) {
+    for members in dirs.iter().map(|dir| &by_dir[dir]) {
         let all_like = |model: &&Remedy| -> Option<Vec<&'r Remedy>> {
             members
                 .iter()

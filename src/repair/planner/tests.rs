@@ -8,7 +8,7 @@ use crate::diagnose::audit::{self, Inventory};
 use crate::loader::Machine;
 use crate::model::*;
 use crate::repair::{Consent, Draft};
-use crate::target::Target;
+use crate::vfs::Target;
 
 const FIXTURES: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
@@ -37,9 +37,9 @@ impl Root {
     }
 
     /// `trailer` makes it another build.
-    fn with_library(self, folder: &str, trailer: &[u8]) -> Self {
+    fn with_library(self, dir: &str, trailer: &[u8]) -> Self {
         self.write(
-            &format!("{folder}/libcudart.7.5.dylib"),
+            &format!("{dir}/libcudart.7.5.dylib"),
             &[&fixture(LIBRARY), trailer].concat(),
         );
         self

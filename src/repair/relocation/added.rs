@@ -1,6 +1,6 @@
 //! What `--add` ships: libraries that no load command names, and directories of them.
 
-use super::resolve::{Folder, Needs, Resolver};
+use super::resolve::{Dir, Needs, Resolver};
 use super::{Relocation, hints};
 use crate::diagnose::audit::{self, Inventory};
 use crate::loader::{Machine, Subject};
@@ -88,8 +88,8 @@ impl Resolver<'_> {
         }
         for added in self.job.additions {
             if added.is_directory {
-                let folder = Folder { found_by: None };
-                self.needs.folders.insert(added.source.clone(), folder);
+                let dir = Dir { found_by: None };
+                self.needs.dirs.insert(added.source.clone(), dir);
             }
             let inventory = Inventory::of(added.binaries.clone(), Default::default());
             let mut loads = audit::loads(self.machine, &process, &inventory);

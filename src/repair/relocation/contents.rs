@@ -3,17 +3,17 @@
 use crate::model::{FileRef, FileType, Name, Obstacle, Unreadable};
 use crate::repair::Draft;
 use crate::repair::draft::FilePlan;
-use crate::target::{Entry, FolderOrigin};
+use crate::vfs::{DirOrigin, Entry};
 
 pub enum Item {
-    Folder(Option<FolderOrigin>),
+    Dir(Option<DirOrigin>),
     Link(Name),
     File(FilePlan),
     /// A file that the plan makes from nothing.
     Written(Vec<u8>),
 }
 
-/// Everything at and under a real path, each folder before what it holds.
+/// Everything at and under a real path, each directory before what it holds.
 pub fn contents(draft: &Draft, top: &Name) -> Result<Vec<(Name, Item)>, Obstacle> {
     let mut items = Vec::new();
     let mut pending = vec![top.clone()];
@@ -36,9 +36,9 @@ fn item_at(
             .entry(path)
             .map_err(|error| Unreadable::Io(error.to_string()))?
         {
-            Entry::Folder => {
+            Entry::Dir => {
                 pending.extend(target.list(path)?.iter().map(|(name, _)| path.join(name)));
-                Some(Item::Folder(target.folder_origin(path)))
+                Some(Item::Dir(target.dir_origin(path)))
             }
             Entry::Link(to) => Some(Item::Link(to)),
             Entry::File { id, mode } if draft.is_written(path) => {

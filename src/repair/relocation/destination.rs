@@ -1,4 +1,4 @@
-//! Turning a plan for a file or folder into a plan for a copy of it, with paths that are right in the new place.
+//! Turning a plan for a file or directory into a plan for a copy of it, with paths that are right in the new place.
 
 use foldhash::HashMap;
 
@@ -7,10 +7,10 @@ use crate::diagnose::audit::Load;
 use crate::diagnose::{Reach, Scope, Simulation, Trees};
 use crate::loader::Anchor;
 use crate::model::{Edit, Name, NodeId, Obstacle};
-use crate::package::folders;
+use crate::package::dirs;
 use crate::repair::Draft;
 use crate::repair::regression::{LoadState, regressions};
-use crate::target::Case;
+use crate::vfs::Case;
 
 /// Both are real paths.
 pub struct Move<'a> {
@@ -61,11 +61,11 @@ pub fn copy_to(draft: &mut Draft, loads: &mut [Load], change: &Move) -> Result<(
         }
     }
     draft.clear();
-    draft.folder(&change.to.parent());
+    draft.dir(&change.to.parent());
     for (path, item) in items {
         let copy = path.moved(change.from, change.to);
         match item {
-            Item::Folder(origin) => draft.copy_folder(origin, &copy),
+            Item::Dir(origin) => draft.copy_dir(origin, &copy),
             Item::Link(text) => draft.link(&copy, text),
             Item::Written(content) => draft.write(&copy, content),
             Item::File(mut plan) => {
@@ -136,7 +136,7 @@ impl Move<'_> {
             .is_none_or(|host| !host.path.is_under(self.from));
         match loader.anchor(old) {
             Anchor::Rpaths | Anchor::WorkingDirectory => return None,
-            Anchor::ExecutablesFolder(_) if stays_with_host => return None,
+            Anchor::ExecutablesDir(_) if stays_with_host => return None,
             _ => {}
         }
         let new_path = path.moved(self.from, self.to);
@@ -150,13 +150,13 @@ impl Move<'_> {
                     return None;
                 }
                 // A library's own name stays in the path, although it may be that of a link.
-                let place = match target.folder(&place) {
+                let place = match target.dir(&place) {
                     Some(_) => place,
                     None => target
-                        .folder(&loader.place_of(sim.graph, sim.process, id, old)?.parent())?
+                        .dir(&loader.place_of(sim.graph, sim.process, id, old)?.parent())?
                         .join(old.leaf()),
                 };
-                if !self.is_temporary && folders::folder_in_one_tree(target, &new_path, &place) {
+                if !self.is_temporary && dirs::dir_in_one_tree(target, &new_path, &place) {
                     Some(loader.relative_spelling(&new_path.parent(), &place))
                 } else {
                     Some(place)

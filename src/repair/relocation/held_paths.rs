@@ -4,11 +4,11 @@ use bstr::ByteSlice;
 
 use super::hints::{self, Hints};
 use super::resolve::Resolver;
-use super::run_time::{Opener, is_private_folder};
+use super::run_time::{Opener, is_private_dir};
 use crate::loader::Subject;
 use crate::model::Name;
-use crate::package::{self, LibraryName, folders};
-use crate::target::Case;
+use crate::package::{self, LibraryName, dirs};
+use crate::vfs::Case;
 
 impl Opener {
     /// `python3.11` for `libpython3.11.so.1.0`.
@@ -22,7 +22,7 @@ impl Opener {
     }
 
     /// Where the data lies that was installed with it, under the same prefix.
-    fn data_folders(&self) -> [Name; 3] {
+    fn data_dirs(&self) -> [Name; 3] {
         let prefix = if self.host.loader.is_system(&self.path) {
             Name::from("/usr")
         } else {
@@ -50,7 +50,7 @@ impl Resolver<'_> {
             self.take_anchored_path(opener, path);
         }
         if opener.opens_libraries {
-            self.take_namesake_folders(opener, hints);
+            self.take_namesake_dirs(opener, hints);
         }
         if self.holds(&opener.path) {
             return;
@@ -58,8 +58,8 @@ impl Resolver<'_> {
         for way in &hints.relative {
             self.take_neighbor(opener, file, way);
         }
-        for folder in &hints.named_folders {
-            if let Some(plugin) = self.plugin_of(file, folder, &folder.leaf()) {
+        for dir in &hints.named_dirs {
+            if let Some(plugin) = self.plugin_of(file, dir, &dir.leaf()) {
                 self.reachable.leave_behind(&opener.path, &plugin.parent());
             }
         }
@@ -74,7 +74,7 @@ impl Resolver<'_> {
         let is_its_own = opener.opens_libraries
             && !opener.host.loader.is_system(&found.path)
             && path.leaf() == opener.short_name()
-            && hints::is_folder(target, &found.path);
+            && hints::is_dir(target, &found.path);
         let leads_to_plugins = is_its_own || hints::has_library(target, path);
         if self.holds(&found.path) {
             if leads_to_plugins {
@@ -83,11 +83,11 @@ impl Resolver<'_> {
             return;
         }
         let loader = opener.host.loader;
-        if loader.names_by_path() && loader.is_system(&found.path) {
+        if loader.constants().links_by_path && loader.is_system(&found.path) {
             return;
         }
         let is_data = !self.holds(&opener.path)
-            && (opener.data_folders().iter()).any(|folder| found.path.is_under(folder));
+            && (opener.data_dirs().iter()).any(|dir| found.path.is_under(dir));
         if leads_to_plugins || is_data {
             self.reachable.leave_behind(&opener.path, path);
         }
@@ -103,7 +103,7 @@ impl Resolver<'_> {
         let is_own = self.holds(&opener.path);
         let own = (opener.path.ancestors()).take_while(|prefix| !is_own || self.holds(prefix));
         let around = own.chain(scope.search.iter().flat_map(Name::and_ancestors));
-        let prefixes = around.filter(|prefix| !folders::holds_unrelated_things(prefix));
+        let prefixes = around.filter(|prefix| !dirs::holds_unrelated_things(prefix));
         let found = (scope.trees.iter().cloned().chain(prefixes))
             .flat_map(|prefix| tails.iter().map(move |tail| prefix.join(tail)))
             .filter(|place| target.entry(place).is_ok())
@@ -117,12 +117,12 @@ impl Resolver<'_> {
 
     /// The path of its plug-ins may be put together at run time. If the compiler has moved the path's end into the code,
     /// the rest runs on into the next string.
-    fn take_namesake_folders(&mut self, opener: &Opener, hints: &Hints) {
+    fn take_namesake_dirs(&mut self, opener: &Opener, hints: &Hints) {
         let (target, name) = (&self.machine.target, opener.short_name());
         let stem = LibraryName::parse(&name).stem;
         let is_copy = !self.holds(&opener.path);
-        for folder in opener.data_folders().iter().chain([&opener.origin]) {
-            let start = Name::concat(&[b"/", &folder.leaf(), b"/"]);
+        for dir in opener.data_dirs().iter().chain([&opener.origin]) {
+            let start = Name::concat(&[b"/", &dir.leaf(), b"/"]);
             let prefix = hints.absent.iter().find_map(|text| {
                 let at = text.find(Name::concat(&[&start, &stem]))?;
                 Some(Name::new(&text[..at + start.len()]))
@@ -130,9 +130,9 @@ impl Resolver<'_> {
             if !is_copy && prefix.is_none() {
                 continue;
             }
-            let namesakes = target.paths_in(folder).into_iter().filter(|path| {
+            let namesakes = target.paths_in(dir).into_iter().filter(|path| {
                 LibraryName::parse(&path.leaf()).stem == stem
-                    && hints::is_folder(target, path)
+                    && hints::is_dir(target, path)
                     && (is_copy && path.leaf() == name || hints::has_library(target, path))
             });
             for path in namesakes {
@@ -150,17 +150,13 @@ impl Resolver<'_> {
 
     /// A copy looks for it from its new place. From the tree's own files, only a path that leaves the tree is lost.
     fn take_anchored_path(&mut self, opener: &Opener, path: &Name) {
-        let is_folder = hints::is_folder(&self.machine.target, path);
-        let folder = if is_folder {
-            path.clone()
-        } else {
-            path.parent()
-        };
+        let is_dir = hints::is_dir(&self.machine.target, path);
+        let dir = if is_dir { path.clone() } else { path.parent() };
         let is_brought = !self.holds(&opener.path)
             && !self.holds(path)
-            && is_private_folder(&opener.path, &folder)
+            && is_private_dir(&opener.path, &dir)
             && hints::has_library(&self.machine.target, path)
-            && self.bring_folder(opener, &opener.path, &folder);
+            && self.bring_dir(opener, &opener.path, &dir);
         if !is_brought && !self.holds(path) && !self.is_shipped(path) {
             self.reachable.leave_behind(&opener.path, path);
         }
@@ -169,24 +165,24 @@ impl Resolver<'_> {
     /// `way` leads from the directory of a library that is copied away from it.
     fn take_neighbor(&mut self, opener: &Opener, file: &Subject, way: &Name) {
         let path = opener.origin.join(way).normalized();
-        let is_shared_folder = package::is_default_library_folder(&opener.origin);
-        let is_plugin_folder = self.plugin_of(file, &path, way).is_some();
-        if is_plugin_folder && self.bring_folder(opener, &opener.path, &path) {
+        let is_shared_dir = package::is_default_library_dir(&opener.origin);
+        let is_plugin_dir = self.plugin_of(file, &path, way).is_some();
+        if is_plugin_dir && self.bring_dir(opener, &opener.path, &path) {
             return;
         }
         // In a directory that all packages share, any word may happen to be the name of something.
-        if is_plugin_folder || has_name_of(file, way) || !is_shared_folder {
+        if is_plugin_dir || has_name_of(file, way) || !is_shared_dir {
             self.reachable.leave_behind(&opener.path, &path);
         }
     }
 
     /// A library in a directory that links `file`, or any library if the `way` to the directory has that file's name.
-    fn plugin_of(&self, file: &Subject, folder: &Name, way: &Name) -> Option<Name> {
+    fn plugin_of(&self, file: &Subject, dir: &Name, way: &Name) -> Option<Name> {
         let (target, has_its_name) = (&self.machine.target, has_name_of(file, way));
-        if !hints::is_folder(target, folder) {
+        if !hints::is_dir(target, dir) {
             return None;
         }
-        hints::find_library(target, folder, |plugin| {
+        hints::find_library(target, dir, |plugin| {
             has_its_name || hints::links(self.machine, plugin, file)
         })
     }

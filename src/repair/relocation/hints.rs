@@ -9,8 +9,8 @@ use super::templates::Template;
 use crate::format::strings::possible_paths;
 use crate::loader::{Anchor, Machine, Subject};
 use crate::model::{Kind, Name};
-use crate::package::{self, folders};
-use crate::target::{Case, Entry, EntryKind, Target};
+use crate::package::{self, dirs};
+use crate::vfs::{Case, Entry, EntryKind, Target};
 
 /// The calls that open a library, by how their names start. Mach-O puts an underscore before each.
 const OPENING_CALLS: [&str; 7] = [
@@ -40,7 +40,7 @@ const PROGRAM_LOCATING_CALLS: [&str; 7] = [
     "proc_pidpath",
 ];
 /// What a program puts before a relative path.
-const OWN_FOLDER_PREFIXES: [&str; 5] = ["@rpath/", "@loader_path/", "$ORIGIN/", "%s/", "/"];
+const OWN_DIR_PREFIXES: [&str; 5] = ["@rpath/", "@loader_path/", "$ORIGIN/", "%s/", "/"];
 /// They belong to the machine that runs the program, whichever that is.
 const MACHINES_OWN: [&str; 11] = [
     "/dev",
@@ -56,7 +56,7 @@ const MACHINES_OWN: [&str; 11] = [
     "/usr/include",
 ];
 /// Every machine has its own, or a program does without them.
-const COMMON_FOLDERS: [&str; 12] = [
+const COMMON_DIRS: [&str; 12] = [
     "bin", "sbin", "lib", "share", "include", "locale", "zoneinfo", "terminfo", "fonts", "icons",
     "man", "doc",
 ];
@@ -83,7 +83,7 @@ pub struct Hints {
     /// The paths that it may append to its own directory, and that exist there.
     pub relative: Vec<Name>,
     /// The directories beside it whose names it holds, whole or as a template: `m-1.2` for `%s/m-%d.%d`.
-    pub named_folders: BTreeSet<Name>,
+    pub named_dirs: BTreeSet<Name>,
 }
 
 /// Whether a binary imports one of the calls that open a library.
@@ -135,7 +135,7 @@ impl Hints {
                     // Build tools record the paths of what a file links.
                     let may_be_opened =
                         hints.opens_libraries && path.leaf() != file.file.path.leaf();
-                    if may_be_opened || !linked.contains(&path.leaf()) || is_folder(target, &path) {
+                    if may_be_opened || !linked.contains(&path.leaf()) || is_dir(target, &path) {
                         hints.absolute.push(path);
                     }
                     continue;
@@ -156,7 +156,7 @@ impl Hints {
                         .below_rpaths
                         .extend(tail.map(|tail| before_placeholder(&Name::new(tail))));
                 }
-                Anchor::OwnFolder(way) => {
+                Anchor::OwnDir(way) => {
                     let path =
                         before_placeholder(&origin.join(way.trim_start_with(|first| first == '/')))
                             .normalized();
@@ -166,7 +166,7 @@ impl Hints {
                 }
                 _ => {}
             }
-            let way = OWN_FOLDER_PREFIXES
+            let way = OWN_DIR_PREFIXES
                 .iter()
                 .find_map(|prefix| text.strip_prefix(prefix.as_bytes()));
             let way = way.unwrap_or(&text).trim_end_with(|last| last == '/');
@@ -184,7 +184,7 @@ impl Hints {
                 hints.relative.push(Name::new(way));
             } else if hints.opens_libraries {
                 let named = named_by(&neighbors, way).map(|name| origin.join(name));
-                (hints.named_folders).extend(named.filter(|path| is_folder(target, path)));
+                (hints.named_dirs).extend(named.filter(|path| is_dir(target, path)));
             }
         }
         hints
@@ -198,8 +198,8 @@ pub fn telling_path(text: &Name) -> Option<Name> {
     }
     let path = before_placeholder(text).normalized();
     let is_telling = path.components().count() > 1
-        && !folders::holds_unrelated_things(&path)
-        && !package::is_default_library_folder(&path)
+        && !dirs::holds_unrelated_things(&path)
+        && !package::is_default_library_dir(&path)
         && !MACHINES_OWN.iter().any(|top| path.is_under(top))
         && !is_common(&path)
         && !matches!(&*path.parent().leaf(), b"bin" | b"sbin");
@@ -226,7 +226,7 @@ fn before_placeholder(path: &Name) -> Name {
 }
 
 fn is_common(path: &Name) -> bool {
-    COMMON_FOLDERS.iter().any(|name| path.leaf() == *name)
+    COMMON_DIRS.iter().any(|name| path.leaf() == *name)
 }
 
 fn may_be_beside(neighbors: &BTreeSet<Name>, way: &[u8]) -> bool {
@@ -261,17 +261,17 @@ pub fn find_library(
     path: &Name,
     is_meant: impl Fn(&Name) -> bool,
 ) -> Option<Name> {
-    let Some(top) = target.folder(path) else {
+    let Some(top) = target.dir(path) else {
         return (is_named_as_library(&path.leaf()) && is_meant(path)).then(|| path.clone());
     };
-    let (mut folders, mut left) = (std::collections::VecDeque::from([top]), MAX_ENTRIES);
-    while let Some(folder) = folders.pop_front() {
-        for (name, kind) in target.list(&folder).unwrap_or_default().iter().take(left) {
+    let (mut dirs, mut left) = (std::collections::VecDeque::from([top]), MAX_ENTRIES);
+    while let Some(dir) = dirs.pop_front() {
+        for (name, kind) in target.list(&dir).unwrap_or_default().iter().take(left) {
             left -= 1;
-            if *kind == EntryKind::Folder {
-                folders.push_back(folder.join(name));
-            } else if is_named_as_library(name) && is_meant(&folder.join(name)) {
-                return Some(folder.join(name));
+            if *kind == EntryKind::Dir {
+                dirs.push_back(dir.join(name));
+            } else if is_named_as_library(name) && is_meant(&dir.join(name)) {
+                return Some(dir.join(name));
             }
         }
     }
@@ -286,6 +286,6 @@ pub fn links(machine: &Machine, path: &Name, library: &Subject) -> bool {
     (client.binary.images[0].dependencies.iter()).any(|one| one.name == *name)
 }
 
-pub fn is_folder(target: &Target, path: &Name) -> bool {
-    target.entry(path) == Ok(Entry::Folder)
+pub fn is_dir(target: &Target, path: &Name) -> bool {
+    target.entry(path) == Ok(Entry::Dir)
 }

@@ -35,14 +35,14 @@ impl Resolver<'_> {
             {
                 false
             }
-            Some(Supplier::System) => !package::is_default_library_folder(&node.path.parent()),
+            Some(Supplier::System) => !package::is_default_library_dir(&node.path.parent()),
             Some(Supplier::Interpreter) => {
                 let mut additions = self.job.additions.iter();
                 self.own_program(sim).is_some() && additions.any(|added| added.source == node.path)
             }
             Some(_) => false,
             None if sim.loader.is_system(&node.path) => {
-                !sim.loader.names_by_path()
+                !sim.loader.constants().links_by_path
                     && (self.job.copies_in || !manylinux::is_on_every_machine(sim.loader, name))
             }
             None => true,
@@ -121,7 +121,7 @@ impl Resolver<'_> {
         self.keep_ways_to(sim, edge);
         // A path from a copy would lead elsewhere in its new place.
         if !self.holds(client)
-            && matches!(sim.loader.anchor(name), Anchor::OwnFolder(_))
+            && matches!(sim.loader.anchor(name), Anchor::OwnDir(_))
             && let Some(library) = edge.library().map(|id| sim.path(id))
         {
             let new = if self.job.package.is_wheel() {

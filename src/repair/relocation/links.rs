@@ -3,15 +3,15 @@
 use foldhash::HashSet;
 
 use super::hints::{self, Hints};
-use super::resolve::{Folder, Resolver};
+use super::resolve::{Dir, Resolver};
 use crate::diagnose::audit::{self, LinkEnd, LooseLink};
 use crate::loader::Subject;
 use crate::model::*;
 use crate::package::manylinux;
 
 /// Where a prefix has its programs, and where the files that those look for.
-const PROGRAM_FOLDERS: [&str; 3] = ["bin", "sbin", "libexec"];
-const SUPPORT_FOLDERS: [&str; 4] = ["lib", "lib64", "libexec", "share"];
+const PROGRAM_DIRS: [&str; 3] = ["bin", "sbin", "libexec"];
+const SUPPORT_DIRS: [&str; 4] = ["lib", "lib64", "libexec", "share"];
 
 impl Resolver<'_> {
     pub fn take_links(&mut self, process: &Process) {
@@ -29,7 +29,7 @@ impl Resolver<'_> {
                     Vec::from_iter(machine.subject(&link.end))
                 }
                 LinkEnd::Binaries => {
-                    (self.needs.folders).insert(link.end.clone(), Folder { found_by: None });
+                    (self.needs.dirs).insert(link.end.clone(), Dir { found_by: None });
                     audit::binaries_reached_in(machine, &link.end)
                 }
             };
@@ -61,15 +61,14 @@ impl Resolver<'_> {
         if program.binary.kind() != Kind::Executable {
             return None;
         }
-        let (machine, folder) = (self.machine, program.file.path.parent());
-        let has_support =
-            |name: &&str| machine.target.folder(&folder.parent().join(name)).is_some();
-        let is_installed = PROGRAM_FOLDERS.iter().any(|name| folder.leaf() == *name)
-            && SUPPORT_FOLDERS.iter().any(has_support);
+        let (machine, dir) = (self.machine, program.file.path.parent());
+        let has_support = |name: &&str| machine.target.dir(&dir.parent().join(name)).is_some();
+        let is_installed = PROGRAM_DIRS.iter().any(|name| dir.leaf() == *name)
+            && SUPPORT_DIRS.iter().any(has_support);
         let home = if is_installed {
-            folder.parent()
+            dir.parent()
         } else {
-            folder.clone()
+            dir.clone()
         };
         if home.is_under(&link.end) {
             return None;
@@ -87,7 +86,7 @@ impl Resolver<'_> {
                     .is_ok_and(|file| hints::locates_program(machine, &file))
             });
         let has_files = is_installed
-            || !Hints::of(machine, program, &folder, &Name::default())
+            || !Hints::of(machine, program, &dir, &Name::default())
                 .relative
                 .is_empty();
         (may_ask && has_files).then_some(home)

@@ -242,19 +242,20 @@ impl Resolver<'_> {
 fn with_inherited_rpaths(load: &Load, sim: Simulation, client: NodeId) -> Load {
     let mut variables = sim
         .loader
-        .search_variables()
+        .constants()
+        .search_variables
         .iter()
         .filter(|variable| variable.rank == VariableRank::Fallback)
         .peekable();
     if variables.peek().is_none() {
         return load.clone();
     }
-    let folders = sim.loader.rpath_places(sim.graph, sim.process, client);
-    if folders.is_empty() {
+    let dirs = sim.loader.rpath_places(sim.graph, sim.process, client);
+    if dirs.is_empty() {
         return load.clone();
     }
     let values = variables.map(|variable| {
-        let all = folders.iter().chain(load.process.variable(variable.name));
+        let all = dirs.iter().chain(load.process.variable(variable.name));
         (variable.name, Name::new(bstr::join(":", all)))
     });
     load.with_variables(&values.collect::<Vec<_>>())

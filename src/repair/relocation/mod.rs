@@ -37,7 +37,7 @@ use std::ffi::OsStr;
 pub use added::Addition;
 pub use destination::{Move, copy_to};
 pub use hashes::Hashes;
-pub use place::make_folder;
+pub use place::make_dir;
 use rewrite::Rewriter;
 
 use super::{Consent, Draft};
@@ -91,7 +91,7 @@ pub enum RelocationRemark {
     NoLicense(Vec<Name>),
     /// A private build of a library, for which the system's will stand in.
     PrivateBuildLeftOut(Name),
-    FolderCopied {
+    DirCopied {
         from: Name,
         /// From the top of the tree.
         to: Name,
@@ -115,7 +115,7 @@ pub enum RelocationRemark {
     },
     RpathKept {
         client: Name,
-        folder: Name,
+        dir: Name,
     },
 }
 
@@ -202,9 +202,9 @@ fn remarks(
     job: Relocation,
 ) -> Vec<RelocationRemark> {
     let mut remarks = Vec::new();
-    for (from, to) in &places.plugin_folders {
+    for (from, to) in &places.plugin_dirs {
         let (from, to) = (from.clone(), to.relative_to(job.package.top()));
-        remarks.push(RelocationRemark::FolderCopied { from, to });
+        remarks.push(RelocationRemark::DirCopied { from, to });
     }
     if job.copies_in {
         for same in Vec::from_iter(&needs.left_out).chunk_by(|one, other| one.0 == other.0) {

@@ -27,7 +27,7 @@ impl Resolver<'_> {
         let Some(mut process) = loader::without_variables(&load.process) else {
             return;
         };
-        let variables = load.loader.search_variables();
+        let variables = load.loader.constants().search_variables;
         for fallback in variables
             .iter()
             .filter(|one| one.rank == VariableRank::Fallback)
@@ -50,7 +50,7 @@ impl Resolver<'_> {
     /// An audit judges every slice of a copy, unless an app's executable or a wheel's name decides which can be loaded.
     pub fn queue_other_slices(&mut self, like: &Load, library: &Name) {
         let top = self.job.package.top();
-        if top.and_ancestors().any(|folder| app::is_app(&folder))
+        if top.and_ancestors().any(|dir| app::is_app(&dir))
             || self.job.package.is_packed() && self.job.package.promise(self.machine).is_some()
         {
             return;
@@ -89,12 +89,12 @@ impl Resolver<'_> {
             return;
         };
         let version = if self.job.package.is_wheel() {
-            app::version_folder(library)
+            app::version_dir(library)
         } else {
             None
         };
         let is_copied = |path: &Name| {
-            version.is_none() || app::version_folder(path).is_none_or(|own| Some(own) == version)
+            version.is_none() || app::version_dir(path).is_none_or(|own| Some(own) == version)
         };
         if !self.queued.insert((
             version.clone().unwrap_or(framework.clone()),

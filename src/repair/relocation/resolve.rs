@@ -48,7 +48,7 @@ pub struct Pin {
 }
 
 /// A directory outside that is copied whole.
-pub struct Folder {
+pub struct Dir {
     /// The member that finds it by a relative path, and that path.
     pub found_by: Option<(Name, Name)>,
 }
@@ -56,7 +56,7 @@ pub struct Folder {
 #[derive(Default)]
 pub struct Needs {
     pub members: BTreeMap<Name, Member>,
-    pub folders: BTreeMap<Name, Folder>,
+    pub dirs: BTreeMap<Name, Dir>,
     /// The links that are mended.
     pub links: Vec<LooseLink>,
     /// A client and its dependency, and the member that may take the place of today's library. `None` is the system's.
@@ -234,7 +234,7 @@ fn route_holds(sim: Simulation, client: NodeId, edge: &Edge) -> bool {
         // Whoever loads the library first is led to it. But a way of its own that the client loses needs another.
         Rule::LoadedName => sim.loader.rpath_tail(&edge.dependency.name).is_some_and(|tail| {
             !sim.graph.nodes[client].rpaths().iter().any(|rpath| {
-                matches!(sim.classify(client, rpath), Reach::Outside(folder) if sim.file(&folder.join(tail)).is_some())
+                matches!(sim.classify(client, rpath), Reach::Outside(dir) if sim.file(&dir.join(tail)).is_some())
             })
         }),
         Rule::Rpath { owner, entry } => {
@@ -366,7 +366,7 @@ impl Resolver<'_> {
         {
             owner.spent_rpaths.insert(entry.clone());
         }
-        let was_loaded = rule == Some(&Rule::LoadedName) && !sim.loader.names_by_path();
+        let was_loaded = rule == Some(&Rule::LoadedName) && !sim.loader.constants().links_by_path;
         self.pin(sim.path(client), name, &member, was_loaded);
         member == *found
     }
@@ -379,7 +379,7 @@ impl Resolver<'_> {
             (self.machine.subject(program))
                 .is_ok_and(|file| hints::opens_libraries(self.machine, &file))
         };
-        let is_shared = sim.loader.names_by_path()
+        let is_shared = sim.loader.constants().links_by_path
             && sim.graph.context.executable.is_none()
             && sim.loader.rpath_tail(name).is_some()
             && !self.holds(found)

@@ -11,14 +11,14 @@ use rayon::prelude::*;
 
 use super::RelocationRemark;
 use super::hints::{self, Hints};
-use super::resolve::{Folder, Resolver};
+use super::resolve::{Dir, Resolver};
 use super::{added, templates};
 use crate::diagnose::audit::{self, Load};
 use crate::diagnose::{self, Reach, Simulation};
 use crate::loader::Subject;
 use crate::model::*;
 use crate::package::{self, Supplier};
-use crate::target::{Case, Target};
+use crate::vfs::{Case, Target};
 
 /// A member, and where its `dlopen` searches.
 #[derive(Clone)]
@@ -34,7 +34,7 @@ pub struct Opener {
     pub linked: HashSet<Name>,
     rpaths: Vec<Rpath>,
     /// Where the system's libraries are.
-    system_folder: Option<Name>,
+    system_dir: Option<Name>,
 }
 
 #[derive(Clone)]
@@ -101,8 +101,7 @@ impl Reachable {
             .edges_of(id)
             .iter()
             .filter(|edge| sim.loader.is_part_of_runtime(&edge.dependency.name));
-        let system_folder =
-            { of_runtime }.find_map(|edge| Some(sim.path(edge.library()?).parent()));
+        let system_dir = { of_runtime }.find_map(|edge| Some(sim.path(edge.library()?).parent()));
         let linked = graph.edges.iter().filter(|_| !rpaths.is_empty());
         Some(Opener {
             linked: linked.map(|edge| edge.dependency.name.leaf()).collect(),
@@ -112,7 +111,7 @@ impl Reachable {
             opens_libraries,
             host,
             rpaths,
-            system_folder,
+            system_dir,
         })
     }
 }
@@ -125,7 +124,7 @@ impl Resolver<'_> {
             let loses_rpath = opener
                 .rpaths
                 .iter()
-                .any(|rpath| self.outside_folder(rpath).is_some());
+                .any(|rpath| self.outside_dir(rpath).is_some());
             loses_rpath
                 || self.brings_along()
                 || self.job.copies_in && (opener.opens_libraries || !self.holds(&opener.path))
@@ -135,10 +134,8 @@ impl Resolver<'_> {
             let file = machine.subject(&opener.path).ok()?;
             let mut hints = Hints::of(machine, &file, &opener.origin, &opener.lib);
             let by_rpath = opener.rpaths.iter().filter_map(|rpath| rpath.reach.place());
-            let folders = by_rpath
-                .chain([&opener.origin])
-                .chain(&opener.system_folder);
-            let names = templates::names(machine, &file, &hints.templates, folders);
+            let dirs = by_rpath.chain([&opener.origin]).chain(&opener.system_dir);
+            let names = templates::names(machine, &file, &hints.templates, dirs);
             hints.library_names.extend(names);
             Some((opener, hints, file))
         });
@@ -147,12 +144,12 @@ impl Resolver<'_> {
                 self.take_named_library(opener, &file, name);
             }
             for rpath in &opener.rpaths {
-                self.take_searched_folder(opener, rpath);
-                let has = |folder: Name| {
-                    let mut paths = hints.below_rpaths.iter().map(|tail| folder.join(tail));
+                self.take_searched_dir(opener, rpath);
+                let has = |dir: Name| {
+                    let mut paths = hints.below_rpaths.iter().map(|tail| dir.join(tail));
                     paths.find(|path| machine.target.lookup(path, Case::Exact).is_ok())
                 };
-                match self.outside_folder(rpath).and_then(has) {
+                match self.outside_dir(rpath).and_then(has) {
                     Some(path) if self.job.copies_in && !self.brings_along() => {
                         self.reachable.leave_behind(&opener.path, &path)
                     }
@@ -169,14 +166,12 @@ impl Resolver<'_> {
     }
 
     /// The real directory outside the tree that an rpath leads to.
-    pub fn outside_folder(&self, rpath: &Rpath) -> Option<Name> {
+    pub fn outside_dir(&self, rpath: &Rpath) -> Option<Name> {
         let (Reach::Outside(place) | Reach::System(place)) = &rpath.reach else {
             return None;
         };
-        let folder = self.machine.target.folder(place);
-        folder.filter(|folder| {
-            !package::is_default_library_folder(folder) && !folder.is_under("/usr/lib/swift")
-        })
+        let dir = self.machine.target.dir(place);
+        dir.filter(|dir| !package::is_default_library_dir(dir) && !dir.is_under("/usr/lib/swift"))
     }
 
     fn take_named_library(&mut self, opener: &Opener, file: &Subject, name: &Name) {
@@ -190,8 +185,8 @@ impl Resolver<'_> {
                 .insert(name.clone(), library);
             return;
         }
-        let library_in = |folder: &Name| {
-            let library = self.machine.subject(&folder.join(name)).ok()?;
+        let library_in = |dir: &Name| {
+            let library = self.machine.subject(&dir.join(name)).ok()?;
             let fits = library.binary.format() == file.binary.format()
                 && matches!(library.binary.kind(), Kind::Library | Kind::Plugin)
                 && library
@@ -206,7 +201,7 @@ impl Resolver<'_> {
             .iter()
             .find_map(|rpath| Some((Some(rpath), library_in(rpath.reach.place()?)?)));
         let beside = || Some((None, library_in(&opener.origin)?));
-        let of_system = || Some((None, library_in(opener.system_folder.as_ref()?)?));
+        let of_system = || Some((None, library_in(opener.system_dir.as_ref()?)?));
         let Some((rpath, library)) = by_rpath.or_else(beside).or_else(of_system) else {
             if !self.job.copies_in
                 || supplier.is_some()
@@ -232,7 +227,7 @@ impl Resolver<'_> {
             }
             return;
         }
-        if package::is_default_library_folder(&library.parent()) {
+        if package::is_default_library_dir(&library.parent()) {
             if supplier.is_none() {
                 self.reachable
                     .of_system
@@ -267,35 +262,33 @@ impl Resolver<'_> {
 
     pub fn keep_for_dlopen(&mut self, rpath: &Rpath) {
         self.keep_rpath(&rpath.owner, &rpath.entry);
-        if let Some(folder) = rpath.reach.place() {
+        if let Some(dir) = rpath.reach.place() {
             self.reachable
                 .kept_rpaths
-                .insert((rpath.owner.clone(), folder.clone()));
+                .insert((rpath.owner.clone(), dir.clone()));
         }
     }
 
-    /// Returns whether the folder is copied. A plug-in that does not load today is no reason to refuse the whole tree.
-    pub fn bring_folder(&mut self, opener: &Opener, finder: &Name, folder: &Name) -> bool {
-        let found_by = Some((finder.clone(), folder.relative_to(&finder.parent())));
+    /// Returns whether the directory is copied. A plug-in that does not load today is no reason to refuse the whole tree.
+    pub fn bring_dir(&mut self, opener: &Opener, finder: &Name, dir: &Name) -> bool {
+        let found_by = Some((finder.clone(), dir.relative_to(&finder.parent())));
         let mut additions = self.job.additions.iter();
-        if let Some(added) = additions.find(|added| added.source == *folder) {
+        if let Some(added) = additions.find(|added| added.source == *dir) {
             // In a wheel the finder gets another name, by which it may not know itself.
             if added.place.is_some() || !self.brings_along() {
-                self.reachable.leave_behind(finder, folder);
+                self.reachable.leave_behind(finder, dir);
             }
             if added.place.is_none() {
-                self.needs
-                    .folders
-                    .insert(folder.clone(), Folder { found_by });
+                self.needs.dirs.insert(dir.clone(), Dir { found_by });
             }
             return true;
         }
         let is_too_wide =
-            finder.is_under(folder) || self.job.scope.trees.iter().any(|top| top.is_under(folder));
-        if !self.brings_along() || is_too_wide || self.job.scope.excludes(folder) {
+            finder.is_under(dir) || self.job.scope.trees.iter().any(|top| top.is_under(dir));
+        if !self.brings_along() || is_too_wide || self.job.scope.excludes(dir) {
             return false;
         }
-        let plugins = audit::binaries_reached_in(self.machine, folder);
+        let plugins = audit::binaries_reached_in(self.machine, dir);
         if !plugins
             .iter()
             .all(|plugin| self.can_be_opened(opener, &plugin.file.path))
@@ -306,9 +299,9 @@ impl Resolver<'_> {
             self.queue(&opener.host, plugin.file.path);
         }
         self.needs
-            .folders
-            .entry(folder.clone())
-            .or_insert(Folder { found_by });
+            .dirs
+            .entry(dir.clone())
+            .or_insert(Dir { found_by });
         true
     }
 
@@ -333,16 +326,12 @@ impl Resolver<'_> {
             return false;
         };
         self.needs.members.contains_key(&found.path)
-            || self
-                .needs
-                .folders
-                .keys()
-                .any(|folder| found.path.is_under(folder))
+            || self.needs.dirs.keys().any(|dir| found.path.is_under(dir))
             || self.job.scope.excludes(path)
     }
 
     pub fn report_run_time_files(&mut self) {
-        self.settle_searched_folders();
+        self.settle_searched_dirs();
         let mut reachable = std::mem::take(&mut self.reachable);
         for (client, name, library) in std::mem::take(&mut reachable.of_system) {
             // Another member links it.
@@ -353,8 +342,8 @@ impl Resolver<'_> {
             }
         }
         let mut remarks = Vec::new();
-        for (client, folder) in reachable.kept_rpaths {
-            remarks.push(RelocationRemark::RpathKept { client, folder });
+        for (client, dir) in reachable.kept_rpaths {
+            remarks.push(RelocationRemark::RpathKept { client, dir });
         }
         for (client, paths) in reachable.left_behind {
             // The copy of a library is not found by the original's path, but a directory is copied to where it is sought.
@@ -365,9 +354,9 @@ impl Resolver<'_> {
                     .lookup(path, Case::Exact)
                     .map_or(path.clone(), |found| found.path);
                 self.needs
-                    .folders
+                    .dirs
                     .get(&real)
-                    .is_some_and(|folder| folder.found_by.is_some() && self.brings_along())
+                    .is_some_and(|dir| dir.found_by.is_some() && self.brings_along())
                     || self.job.scope.excludes(path)
             };
             let paths = outermost(
@@ -402,15 +391,15 @@ impl Resolver<'_> {
 }
 
 /// Whether a directory that `finder` reaches by a relative path may be its own. In a `lib`, other packages lie too.
-pub fn is_private_folder(finder: &Name, folder: &Name) -> bool {
-    folder.is_under(finder.parent()) || !folder.leaf().starts_with(b"lib")
+pub fn is_private_dir(finder: &Name, dir: &Name) -> bool {
+    dir.is_under(finder.parent()) || !dir.leaf().starts_with(b"lib")
 }
 
 /// Leaves out the files of a directory that is named too.
 fn outermost(target: &Target, paths: impl Iterator<Item = Name>) -> Vec<Name> {
     let all: BTreeSet<Name> = paths.collect();
     all.iter()
-        .filter(|path| !all.contains(&path.parent()) || hints::is_folder(target, path))
+        .filter(|path| !all.contains(&path.parent()) || hints::is_dir(target, path))
         .cloned()
         .collect()
 }

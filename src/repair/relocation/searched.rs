@@ -1,45 +1,37 @@
 //! The directories outside the tree in which `dlopen` searches, for names that are put together at run time.
 
 use super::resolve::Resolver;
-use super::run_time::{Opener, Rpath, is_private_folder};
+use super::run_time::{Opener, Rpath, is_private_dir};
 use crate::loader::{Anchor, Subject};
 use crate::model::{Kind, Name};
 
 impl Resolver<'_> {
     /// Copies a directory that is a member's own. The others wait until all that is shipped is known.
-    pub fn take_searched_folder(&mut self, opener: &Opener, rpath: &Rpath) {
-        let Some(folder) = self.outside_folder(rpath) else {
+    pub fn take_searched_dir(&mut self, opener: &Opener, rpath: &Rpath) {
+        let Some(dir) = self.outside_dir(rpath) else {
             return;
         };
-        let is_relative = matches!(
-            opener.host.loader.anchor(&rpath.entry),
-            Anchor::OwnFolder(_)
-        );
+        let is_relative = matches!(opener.host.loader.anchor(&rpath.entry), Anchor::OwnDir(_));
         let is_brought = is_relative
-            && is_private_folder(&rpath.owner, &folder)
-            && self.is_for_plugins(opener, &folder)
-            && (self.libraries_in(&folder).iter()).any(|(path, _)| !self.is_shipped(path))
-            && self.bring_folder(opener, &rpath.owner, &folder);
+            && is_private_dir(&rpath.owner, &dir)
+            && self.is_for_plugins(opener, &dir)
+            && (self.libraries_in(&dir).iter()).any(|(path, _)| !self.is_shipped(path))
+            && self.bring_dir(opener, &rpath.owner, &dir);
         if !is_brought {
-            let searches = self.reachable.searched.entry(folder).or_default();
+            let searches = self.reachable.searched.entry(dir).or_default();
             searches.push((opener.clone(), rpath.clone()));
         }
     }
 
     /// A library there stays in reach: through its shipped copy, or else through the rpath.
-    pub fn settle_searched_folders(&mut self) {
+    pub fn settle_searched_dirs(&mut self) {
         let is_bundled_wheel = self.job.bundles_wheel();
-        for (folder, searches) in std::mem::take(&mut self.reachable.searched) {
-            if self
-                .needs
-                .folders
-                .keys()
-                .any(|copied| folder.is_under(copied))
-            {
+        for (dir, searches) in std::mem::take(&mut self.reachable.searched) {
+            if self.needs.dirs.keys().any(|copied| dir.is_under(copied)) {
                 continue;
             }
             let (mut shipped, mut has_others) = (Vec::new(), false);
-            for (path, library) in self.libraries_in(&folder) {
+            for (path, library) in self.libraries_in(&dir) {
                 let name = library.install_name().map_or(path.leaf(), Name::leaf);
                 match self.member_in_place_of(&path, &library) {
                     Some(member) if name == path.leaf() => shipped.push((name, member)),
@@ -63,24 +55,23 @@ impl Resolver<'_> {
                     }
                 }
                 // A copy's rpath to where it was installed would tie every bundle to the build machine.
-                if is_left && !is_bundled_wheel && (is_own || self.is_for_plugins(&opener, &folder))
-                {
+                if is_left && !is_bundled_wheel && (is_own || self.is_for_plugins(&opener, &dir)) {
                     self.keep_for_dlopen(&rpath);
                 } else if is_left {
-                    self.reachable.leave_behind(&opener.path, &folder);
+                    self.reachable.leave_behind(&opener.path, &dir);
                 }
             }
         }
     }
 
-    fn is_for_plugins(&self, opener: &Opener, folder: &Name) -> bool {
+    fn is_for_plugins(&self, opener: &Opener, dir: &Name) -> bool {
         let is_linked = |path: &Name| self.reachable.linked_names.contains(&path.leaf());
-        *folder != opener.origin && !self.machine.target.paths_in(folder).iter().any(is_linked)
+        *dir != opener.origin && !self.machine.target.paths_in(dir).iter().any(is_linked)
     }
 
     /// By their content, each under every name that it has there.
-    fn libraries_in(&self, folder: &Name) -> Vec<(Name, Subject)> {
-        let paths = self.machine.target.paths_in(folder).into_iter();
+    fn libraries_in(&self, dir: &Name) -> Vec<(Name, Subject)> {
+        let paths = self.machine.target.paths_in(dir).into_iter();
         paths
             .filter_map(|path| Some((path.clone(), self.machine.subject(&path).ok()?)))
             .filter(|(_, file)| matches!(file.binary.kind(), Kind::Library | Kind::Plugin))

@@ -9,7 +9,7 @@ use crate::loader::{Machine, Subject};
 use crate::model::{Arch, FileRef, Kind, Name};
 use crate::package;
 use crate::repair::identity::is_same_code;
-use crate::target::Case;
+use crate::vfs::Case;
 
 /// The real paths of the tree's libraries.
 #[derive(Default)]

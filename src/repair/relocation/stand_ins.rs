@@ -1,5 +1,5 @@
 //! A *stand-in* is the system's build of a library, which a search runs into because the build that was meant is out of
-//! reach. `bundle` ships the one that was meant, if a `--search` folder or the tree has it.
+//! reach. `bundle` ships the one that was meant, if a `--search` directory or the tree has it.
 
 use foldhash::HashSet;
 
@@ -21,7 +21,8 @@ pub struct StandIns {
 
 impl StandIns {
     pub fn of(machine: &Machine, job: Relocation, loads: &[Load]) -> Self {
-        let loads = (loads.iter()).filter(|load| job.copies_in && !load.loader.names_by_path());
+        let loads =
+            (loads.iter()).filter(|load| job.copies_in && !load.loader.constants().links_by_path);
         let is_supplied = |load: &Load, name: &Name| {
             job.scope.excludes(name) || job.package.supplier_of(load.loader, name).is_some()
         };
@@ -61,7 +62,7 @@ impl Resolver<'_> {
                 && edge.all_tried().any(|attempt| is_inside(&attempt))
         };
         let takes_offer = !self.job.scope.search.is_empty()
-            && (sim.loader.names_by_path() || does_not_start || looks_in_tree());
+            && (sim.loader.constants().links_by_path || does_not_start || looks_in_tree());
         let meant = (takes_offer
             .then(|| diagnose::offered(sim, client, name))
             .flatten())
@@ -87,12 +88,12 @@ impl Resolver<'_> {
         else {
             return false;
         };
-        let is_of_system = if sim.loader.names_by_path() {
+        let is_of_system = if sim.loader.constants().links_by_path {
             winner.rule == Rule::DefaultFallback
                 && sim.loader.rpath_tail(name).is_some()
                 && sim.loader.is_system(sim.path(library))
         } else {
-            package::is_default_library_folder(&sim.path(library).parent())
+            package::is_default_library_dir(&sim.path(library).parent())
                 && self.holds(sim.path(client))
         };
         is_of_system
@@ -112,7 +113,7 @@ impl Resolver<'_> {
                 .iter()
                 .filter(|attempt| attempt.outcome == Outcome::Absent);
             tried.any(|attempt| {
-                self.machine.target.folder(&attempt.path.parent()) == Some(library.parent())
+                self.machine.target.dir(&attempt.path.parent()) == Some(library.parent())
             })
         };
         let own = self.shipped.with_install_name(&edge.dependency.name);
@@ -123,9 +124,9 @@ impl Resolver<'_> {
     fn beside_a_missing_library(&self, sim: Simulation, name: &Name) -> Option<Name> {
         let missing = sim.graph.edges.iter().filter(|edge| edge.failed());
         let found = missing.flat_map(|edge| self.shipped.answering_to(&edge.dependency.name));
-        let folders: HashSet<Name> = found.map(Name::parent).collect();
+        let dirs: HashSet<Name> = found.map(Name::parent).collect();
         let mut own = self.shipped.answering_to(name);
-        own.find(|library| folders.contains(&library.parent()))
+        own.find(|library| dirs.contains(&library.parent()))
             .cloned()
     }
 }

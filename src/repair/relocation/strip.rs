@@ -13,7 +13,7 @@ use crate::loader::{Machine, Subject};
 use crate::model::{Edit, Format, Name, Obstacle};
 use crate::repair::draft::FilePlan;
 use crate::repair::identity::is_undamaged;
-use crate::target::{FileSource, Rewrite, Rewritten, Source, Target};
+use crate::vfs::{FileSource, Rewrite, Rewritten, Source, Target};
 
 /// Takes the debug information and the local symbols out of a copy, if the job asks for that.
 pub fn apply(machine: &Machine, job: Relocation, plan: &mut FilePlan) -> Result<(), Obstacle> {

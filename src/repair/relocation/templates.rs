@@ -44,13 +44,13 @@ impl Template {
     }
 }
 
-/// The file names in `folders` that `file` may mean. A template that fits any library counts only for one that links
+/// The file names in `dirs` that `file` may mean. A template that fits any library counts only for one that links
 /// `file` and whose name starts with that file's.
 pub fn names<'a>(
     machine: &Machine,
     file: &Subject,
     templates: &[Template],
-    folders: impl Iterator<Item = &'a Name>,
+    dirs: impl Iterator<Item = &'a Name>,
 ) -> BTreeSet<Name> {
     if templates.is_empty() {
         return BTreeSet::new();
@@ -69,9 +69,9 @@ pub fn names<'a>(
             && templates.iter().any(fits)
             && LibraryName::parse(&leaf).stem != stem
     };
-    let folders: BTreeSet<&Name> = folders.collect();
-    let paths = folders
+    let dirs: BTreeSet<&Name> = dirs.collect();
+    let paths = dirs
         .into_iter()
-        .flat_map(|folder| machine.target.paths_in(folder));
+        .flat_map(|dir| machine.target.paths_in(dir));
     paths.filter(is_meant).map(|path| path.leaf()).collect()
 }

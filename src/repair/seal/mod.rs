@@ -13,13 +13,13 @@ use sha2::{Digest, Sha256};
 use super::regression::{Moved, moved_back};
 use super::{Consent, Draft, Watch, guard, identity};
 use crate::diagnose::audit::bundle_layout::faults_in;
-use crate::diagnose::audit::seals::{are_all_code, is_sealed_code, seal_damage, signature_folder};
+use crate::diagnose::audit::seals::{are_all_code, is_sealed_code, seal_damage, signature_dir};
 use crate::format::macho::{self, CodeHash, Vouching};
 use crate::format::seal::{self, Content, Entries, Entry, Layout, Rules, Seal};
 use crate::loader::Machine;
 use crate::model::*;
-use crate::package::sealable::{self, Member, SIGNATURE_FOLDER, Sealable};
-use crate::target::{self, Case, EntryKind, Target};
+use crate::package::sealable::{self, Member, SIGNATURE_DIR, Sealable};
+use crate::vfs::{self, Case, EntryKind, Target};
 
 /// Xcode, with its apps in frameworks in plug-ins, gets to six.
 const MAX_NESTING: usize = 32;
@@ -32,7 +32,7 @@ pub struct Seals {
     pub failed: Vec<(Name, Obstacle)>,
 }
 
-/// The sealed folders that hold any of the `changed` paths.
+/// The sealed directories that hold any of the `changed` paths.
 pub fn homes_around<'a>(
     target: &Target,
     changed: impl Iterator<Item = &'a Name>,
@@ -51,7 +51,7 @@ pub fn seal_all(
 ) -> Seals {
     let mut seals = Seals::default();
     for home in homes.iter().rev() {
-        // What only looks like a sealed folder is left alone.
+        // What only looks like a sealed directory is left alone.
         if Sealable::in_home(draft.target(), home).is_none()
             && faults_in(draft.target(), home).is_empty()
         {
@@ -183,7 +183,7 @@ impl Sealer<'_, '_> {
             Some(_) => self.sign(&sealable.main.path, sealing)?,
             None => files.extend(self.detached_signature(sealable, &sealing)?),
         }
-        self.write_signature_folder(sealable, files)?;
+        self.write_signature_dir(sealable, files)?;
 
         let sealed = Sealable::in_home(self.draft.target(), &sealable.home);
         match sealed.map(|sealed| seal_damage(self.machine(), &sealed)) {
@@ -208,14 +208,14 @@ impl Sealer<'_, '_> {
             .is_some_and(|plan| plan.is_copied_in);
         let (resources, info) = (home.join("Resources"), home.join("Resources/Info.plist"));
         let is_free = match target.entry(&resources) {
-            Ok(entry) => entry == target::Entry::Folder && target.entry(&info).is_err(),
+            Ok(entry) => entry == vfs::Entry::Dir && target.entry(&info).is_err(),
             Err(_) => true,
         };
         let lacks_info = target
             .file(&sealable::info_path_in(target, home), Case::Ignore)
             .is_none();
         if sealable::is_version(home) && is_copied_in && lacks_info && is_free {
-            self.draft.folder(&resources);
+            self.draft.dir(&resources);
             self.draft.write(&info, seal::minimal_info(&name.to_text()));
             self.written.push(info);
         }
@@ -240,7 +240,7 @@ impl Sealer<'_, '_> {
         for name in old.nested_code() {
             let path = sealable.home.join(name);
             let is_inside = path.parent().is_under(&sealable.home)
-                && self.draft.target().folder(&path).as_ref() == Some(&path);
+                && self.draft.target().dir(&path).as_ref() == Some(&path);
             if is_inside {
                 self.seal_nested(&path, nesting)?;
             }
@@ -250,7 +250,7 @@ impl Sealer<'_, '_> {
 
     /// The signature stays as it is, with any certificate.
     fn remove_stray_files(&mut self, sealable: &Sealable) -> Result<(), Obstacle> {
-        for path in signature_folder::stray_files(self.draft.target(), sealable) {
+        for path in signature_dir::stray_files(self.draft.target(), sealable) {
             self.draft.remove(&path);
             self.written.push(path);
         }
@@ -308,9 +308,9 @@ impl Sealer<'_, '_> {
 
     /// A flat bundle lists its frameworks and plug-ins as plain files, but they need signatures all the same.
     fn seal_flat_contents(&mut self, sealable: &Sealable, nesting: usize) -> Result<(), Obstacle> {
-        let members = self.members(sealable, Rules::standard(Layout::ResourcesFolder))?;
-        let in_code_folder = |member: &&Member| member.name.contains(&b'/');
-        (members.iter().filter(in_code_folder))
+        let members = self.members(sealable, Rules::standard(Layout::ResourcesDir))?;
+        let in_code_dir = |member: &&Member| member.name.contains(&b'/');
+        (members.iter().filter(in_code_dir))
             .try_for_each(|member| self.sign_nested(sealable, member, nesting).map(drop))
     }
 
@@ -323,7 +323,7 @@ impl Sealer<'_, '_> {
     ) -> Result<Option<Vec<CodeHash>>, Obstacle> {
         let path = &member.path;
         let slices = match member.kind {
-            EntryKind::Folder => self.seal_nested(path, nesting)?,
+            EntryKind::Dir => self.seal_nested(path, nesting)?,
             EntryKind::File if member.rule.is_nested_code => {
                 match self.sign_if_needed(sealable, path)? {
                     Some(slices) => slices,
@@ -343,7 +343,7 @@ impl Sealer<'_, '_> {
         let mut slices = Vec::new();
         let target = self.draft.target();
         let homes = sealable::homes_of(target, bundle);
-        let has_versions = target.folder(&bundle.join("Versions")).is_some();
+        let has_versions = target.dir(&bundle.join("Versions")).is_some();
         if homes == [bundle.clone()] && Sealable::in_home(target, bundle).is_none() {
             if !has_versions {
                 return Err(not_a_bundle());
@@ -434,26 +434,26 @@ impl Sealer<'_, '_> {
             .map_err(|error| Obstacle::of_edit(&main.path, error))
     }
 
-    /// A strict check fails on any other file in the folder.
-    fn write_signature_folder(
+    /// A strict check fails on any other file in the directory.
+    fn write_signature_dir(
         &mut self,
         sealable: &Sealable,
         files: Vec<(&str, Vec<u8>)>,
     ) -> Result<(), Obstacle> {
-        let folder = sealable.home.join(SIGNATURE_FOLDER);
+        let dir = sealable.home.join(SIGNATURE_DIR);
         let target = self.draft.target();
-        let old = target.paths_in(&folder);
-        let is_file = |path: &Name| matches!(target.entry(path), Ok(target::Entry::File { .. }));
+        let old = target.paths_in(&dir);
+        let is_file = |path: &Name| matches!(target.entry(path), Ok(vfs::Entry::File { .. }));
         if target
-            .entry(&folder)
-            .is_ok_and(|entry| entry != target::Entry::Folder)
+            .entry(&dir)
+            .is_ok_and(|entry| entry != vfs::Entry::Dir)
             || !old.iter().all(is_file)
         {
             return Err(Obstacle::Seal(SealObstacle::NotABundle(
                 sealable::bundle_of(&sealable.home),
             )));
         }
-        self.draft.folder(&folder);
+        self.draft.dir(&dir);
         for path in old
             .iter()
             .filter(|path| files.iter().all(|(name, _)| path.leaf() != *name))
@@ -461,8 +461,8 @@ impl Sealer<'_, '_> {
             self.draft.remove(path);
         }
         for (name, content) in files {
-            self.draft.write(&folder.join(name), content);
-            self.written.push(folder.join(name));
+            self.draft.write(&dir.join(name), content);
+            self.written.push(dir.join(name));
         }
         Ok(())
     }
@@ -482,7 +482,7 @@ fn entry(member: &Member, content: Content) -> (Name, Entry) {
 fn plain(
     machine: &Machine,
     member: &Member,
-    hash: fn(&dyn target::Source) -> std::io::Result<Content>,
+    hash: fn(&dyn vfs::Source) -> std::io::Result<Content>,
 ) -> Result<Content, Obstacle> {
     let (target, path) = (&machine.target, &member.path);
     let is_text = |name: &Name| {
@@ -490,13 +490,13 @@ fn plain(
             .is_ok_and(|text| !text.contains(|c: char| c.is_control() && c != '\r'))
     };
     let content = match (target.entry(path), target.file(path, Case::Exact)) {
-        (Ok(target::Entry::Link(text)), _) if !is_text(&text) => {
+        (Ok(vfs::Entry::Link(text)), _) if !is_text(&text) => {
             return Err(Obstacle::Seal(SealObstacle::NameNotText(path.clone())));
         }
         _ if !is_text(&member.name) => {
             return Err(Obstacle::Seal(SealObstacle::NameNotText(path.clone())));
         }
-        (Ok(target::Entry::Link(text)), _) => Ok(Content::Link(text)),
+        (Ok(vfs::Entry::Link(text)), _) => Ok(Content::Link(text)),
         (_, Some(file)) => target.open(&file).and_then(|source| hash(&*source)),
         (_, None) => Err(std::io::ErrorKind::NotFound.into()),
     };

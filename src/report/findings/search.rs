@@ -13,12 +13,7 @@ pub fn tried(group: &Group, style: &Style) -> Row {
     let mut tried: Vec<Tried> = group.first().tried.iter().collect();
     if !style.verbose {
         let mut seen = HashSet::default();
-        let is_routine = |step: &Tried| {
-            step.is_absent
-                && loader::ALL
-                    .iter()
-                    .any(|loader| loader.tries_by_routine(&step.path))
-        };
+        let is_routine = |step: &Tried| step.is_absent && loader::dyld::is_in_cryptex(&step.path);
         tried.retain(|step| seen.insert(step.path.clone()) && !is_routine(step));
     }
     let is_long = !style.verbose && tried.len() > 7;

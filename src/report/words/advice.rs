@@ -82,13 +82,13 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
             let setting = Suggestion::new("in the shell that starts the program");
             return setting.run_if_so(shell::set(variable, value.as_ref()));
         }
-        NameFolderIn(variable) => {
-            let setting = Suggestion::new(format!("if {library} is installed in FOLDER, set this for the program, or have it open a full path"));
-            return setting.run_if_so(format!("export {variable}=FOLDER"));
+        NameDirIn(variable) => {
+            let setting = Suggestion::new(format!("if {library} is installed in DIR, set this for the program, or have it open a full path"));
+            return setting.run_if_so(format!("export {variable}=DIR"));
         }
-        TakeFolderOutOf(variable, folder) => {
-            let folder = folder.as_ref().map_or("the folder of the private copy".into(), Name::to_string);
-            let unsetting = Suggestion::new(format!("take {folder} out of {variable}, or if the program needs nothing else from it"));
+        TakeDirOutOf(variable, dir) => {
+            let dir = dir.as_ref().map_or("the directory of the private copy".into(), Name::to_string);
+            let unsetting = Suggestion::new(format!("take {dir} out of {variable}, or if the program needs nothing else from it"));
             return unsetting.run_if_so(shell::set(variable, None));
         }
         SetAside(file) => {
@@ -96,8 +96,8 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
             let command = format!("mv -n {} {}", shell.word(file), shell.word(&Name::concat(&[file, b".unused"])));
             return Suggestion::new("set the copy that hides it aside, if nothing else needs that").run_if_so(command);
         }
-        LeadToOwnCopy(Some((client, folder))) => {
-            let command = format!("dyldoc edit -add_rpath {} {}", folder.quoted(), shell.word(client));
+        LeadToOwnCopy(Some((client, dir))) => {
+            let command = format!("dyldoc edit -add_rpath {} {}", dir.quoted(), shell.word(client));
             return Suggestion::new("if it was built against that copy, lead it there").run_if_so(command);
         }
         ClearExecutableStack(file) => {
@@ -116,21 +116,21 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
             let Some(file) = file.as_ref().or(Some(name)).filter(|file| !file.is_empty()) else { return preloading };
             return preloading.run_if_so(shell::set("LD_PRELOAD", Some(file)));
         }
-        MoveOffMount(folder) => {
+        MoveOffMount(dir) => {
             let moving = Suggestion::new("move it to another volume (if it is unpacked at run time, point TMPDIR there), or mount this one with exec");
-            let Some(folder) = word(folder) else { return moving };
-            return moving.run_if_so(format!("sudo mount -o remount,exec \"$(df -P {folder} | sed -n '2s/.*% *//p')\""));
+            let Some(dir) = word(dir) else { return moving };
+            return moving.run_if_so(format!("sudo mount -o remount,exec \"$(df -P {dir} | sed -n '2s/.*% *//p')\""));
         }
         Reinstall { formula } => {
             return Suggestion::new(format!("get a current build of {formula}")).run(format!("brew reinstall {}", formula.quoted()));
         }
-        RefreshCache { folder, root } => {
-            let summary = format!("refresh ld.so.cache: ld.so.conf lists {folder}, but the loader reads only the cache");
+        RefreshCache { dir, root } => {
+            let summary = format!("refresh ld.so.cache: ld.so.conf lists {dir}, but the loader reads only the cache");
             let root = optional(root.as_ref(), |root| format!(" -r {}", root.quoted()));
             return Suggestion::new(summary).run(format!("sudo ldconfig{root}"));
         }
-        FetchFromGitLfs { folder } => {
-            return Suggestion::new("fetch the real file").run_all(word(folder).map(|folder| format!("git -C {folder} lfs pull")));
+        FetchFromGitLfs { dir } => {
+            return Suggestion::new("fetch the real file").run_all(word(dir).map(|dir| format!("git -C {dir} lfs pull")));
         }
         Embed(embedding) => {
             let summary = "embed it in the app (Xcode: Embed & Sign; CocoaPods: its embed phase)";
@@ -153,9 +153,9 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
         }
 
         Build(change) => build_change(change, parties),
-        ChooseAmong(files) => format!("{} fit equally well; pass only the right one's folder to --search", list(files)),
-        RenameFolder(folder) => format!("rename {folder}, or move the library: no run path can name that folder"),
-        ShipAgainOrUseSystems { folder } => format!("ship the library again, or link against the system's, which is in {folder}"),
+        ChooseAmong(files) => format!("{} fit equally well; pass only the right one's directory to --search", list(files)),
+        RenameDir(dir) => format!("rename {dir}, or move the library: no run path can name that directory"),
+        ShipAgainOrUseSystems { dir } => format!("ship the library again, or link against the system's, which is in {dir}"),
         MatchInstalledVersion => format!(
             "rebuild against the version that is installed, or install {library}. A link or an edit would pair \
              incompatible versions"
@@ -209,7 +209,7 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
         RestateEntries(LossReason::MixedList) => "link the program with a separate -dyld_env for each entry".into(),
         RestateEntries(LossReason::Forbidden) => "use an absolute path".into(),
         RestateEntries(LossReason::UnknownToken) => "use an absolute path, or start it with @executable_path or @loader_path".into(),
-        RestateEntries(LossReason::Link) => "name the folder that the link leads to, or put a copy in its place".into(),
+        RestateEntries(LossReason::Link) => "name the directory that the link leads to, or put a copy in its place".into(),
         NameHost => "name the program that opens it with --host".into(),
         NameHostOrPreload => "name the program that opens it with --host, and what that opens first with --preload".into(),
         CheckInstalled => "install the package with its dependencies, and check that".into(),
@@ -235,7 +235,7 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
         ReplaceWithVersion { loaded, version } => format!("replace {loaded}, or put a {name} that has {version} ahead of it in the search"),
         InstallRuntime(runtime, arch) => format!("install {} for {arch}, or use a base image that has it", terms(*runtime).runtime),
         UseOneCopy => "take all its clients from one source, or point them at one copy; each copy keeps its own state".into(),
-        RemoveShadowingFile => "if that is not meant, remove the folder from the search, or the file from the folder".into(),
+        RemoveShadowingFile => "if that is not meant, remove the directory from the search, or the file from the directory".into(),
         SpellAlike => "spell the two alike; on a case-sensitive volume this fails".into(),
         ShipIfMissing => "rebuild against a library that you install or ship; if macOS does have it, --sdk or --exclude says so".into(),
         AddOrExclude => format!("pass its path to --add to ship it, {OR_EXCLUDE}"),
@@ -244,13 +244,13 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
         TagForOneArch => "for a wheel with one architecture, pass its tag to --plat, such as macosx_11_0_arm64".into(),
         TagForOnePlatform => "make a wheel for each platform, with -w and --plat".into(),
         Retag => "`dyldoc bundle -w DIR` writes the wheel under its true tag".into(),
-        CopyIntoFolder => format!("copy the library into the folder, {OR_EXCLUDE}"),
+        CopyIntoDir => format!("copy the library into the directory, {OR_EXCLUDE}"),
         RemoveRpaths => "`dyldoc bundle` removes them, unless `dlopen` may need them".into(),
         MakeRelative => "`dyldoc fix --portable` on the directory makes the path relative".into(),
         ReplaceLink => "if the program needs what it leads to, put a copy of that in the link's place".into(),
         ShipWholeProgram => format!("install the program with its files in the tree, and link to that, {OR_EXCLUDE}"),
         UseOneBuild => "use one build of the library, a universal one if need be, for every architecture and program".into(),
-        UnpackArchive => "unpack the archive, and check the folder to get the commands".into(),
+        UnpackArchive => "unpack the archive, and check the directory to get the commands".into(),
         TryFix => "run `dyldoc fix` on it, which looks further for a repair".into(),
     };
     Suggestion::new(summary)
@@ -290,7 +290,7 @@ fn build_change(change: &BuildChange, Parties { library, name, .. }: &Parties) -
     match change {
         KeepLinks => "pack it with tar or `zip -y`, which keep links, or link against the real file's name".into(),
         LinkWithRpath(rpath, system) => format!("link with {} ({})", flag("-Wl,-rpath,", rpath), where_flags_go(system)),
-        LinkWithSomeRpath(system) => format!("link with -Wl,-rpath and the library's folder ({})", where_rpaths_are_set(system)),
+        LinkWithSomeRpath(system) => format!("link with -Wl,-rpath and the library's directory ({})", where_rpaths_are_set(system)),
         StartRpathsAtOrigin(runtime, system) => format!("start the rpaths with {} ({})", terms(*runtime).origin, where_rpaths_are_set(system)),
         PassRpathsOnce => "pass each -rpath once; LDFLAGS and the build system often both add it".into(),
         NameLibrary(Format::MachO, own_name) => {
@@ -325,11 +325,11 @@ fn build_change(change: &BuildChange, Parties { library, name, .. }: &Parties) -
         SignWithProfile => "sign it with a certificate and a provisioning profile, or leave those entitlements out".into(),
         NoExecutableStack => "link with -Wl,-z,noexecstack, and give each assembly file a .note.GNU-stack section".into(),
         DynamicTls => "build it with -ftls-model=global-dynamic".into(),
-        OneRpathForEachFolder => "give each folder an rpath of its own, starting with @loader_path (CMake: separate them with ;)".into(),
+        OneRpathForEachDir => "give each directory an rpath of its own, starting with @loader_path (CMake: separate them with ;)".into(),
         Notarise => "sign and notarise it".into(),
-        FewerFolders => "put the libraries in fewer folders, so that it needs fewer rpaths".into(),
+        FewerDirs => "put the libraries in fewer directories, so that it needs fewer rpaths".into(),
         ReplaceForeignToken => "write @loader_path in place of $ORIGIN when linking for macOS".into(),
-        ShipWithRpath => format!("ship {library}, and link with -Wl,-rpath,@loader_path/ and the way to its folder"),
+        ShipWithRpath => format!("ship {library}, and link with -Wl,-rpath,@loader_path/ and the way to its directory"),
         RebuildForRelease => "rebuild for that release, or ship the library with the program".into(),
         RebuildForThatSystem => "rebuild it for that macOS, against the libraries that it will load".into(),
         BuildOnOlderLibc => "build on a system whose glibc is no newer than the oldest one that must run it".into(),
@@ -339,7 +339,7 @@ fn build_change(change: &BuildChange, Parties { library, name, .. }: &Parties) -
         LinkDefiner(Format::Elf) => "link against the library that has it; -Wl,--no-undefined shows the fault at link time".into(),
         EmbedForPlatform => format!("embed the build of {library} for the platform that the program runs on"),
         DisableLibraryValidation => format!("or {ENTITLE}"),
-        UseRpathName => format!("name it @rpath/{library}, and give the program an rpath to its folder"),
+        UseRpathName => format!("name it @rpath/{library}, and give the program an rpath to its directory"),
         UseAbsolutePath => "use an absolute path that the process may read".into(),
         UseCurrentLinker => "link it again with a current linker".into(),
     }

@@ -12,12 +12,12 @@ pub fn sentence(cause: &Cause, parties: &Parties) -> String {
         Cause::NoRpath(how) => no_rpath(*how, parties),
         Cause::RpathMisses(how) => rpath_misses(how, parties),
         Cause::OriginInRpath(Some(token)) => foreign_token(token),
-        Cause::OriginInRpath(None) if parties.is_from_log => "$ORIGIN is Linux's word. dyld takes it for a folder name.".into(),
+        Cause::OriginInRpath(None) if parties.is_from_log => "$ORIGIN is Linux's word. dyld takes it for a directory name.".into(),
         Cause::OriginInRpath(None) => "$ORIGIN is Linux's word. macOS spells it @loader_path.".into(),
         Cause::RelativePath(how) => relative_path(how, parties),
         Cause::StalePath(how) => stale_path(*how, parties),
-        Cause::FallbackRemoved { folder, sdk } => format!(
-            "It is in {folder}, where dyld looks only for files built with an SDK before 14. This one's is {sdk}."
+        Cause::FallbackRemoved { dir, sdk } => format!(
+            "It is in {dir}, where dyld looks only for files built with an SDK before 14. This one's is {sdk}."
         ),
         Cause::LostSymlink { link, real_file, remains } => {
             let fate = match remains {
@@ -121,7 +121,7 @@ pub fn sentence(cause: &Cause, parties: &Parties) -> String {
         Cause::LoggedProgramOfOtherArch => format!("{asker} has no code for that Mac's processor."),
         Cause::NotEmbedded { app, is_guess } => {
             let did_not = if *is_guess { "most likely did not" } else { "did not" };
-            format!("{} links {}, but its build {did_not} copy that into the app's Frameworks folder.", app.leaf(), parties.library)
+            format!("{} links {}, but its build {did_not} copy that into the app's Frameworks directory.", app.leaf(), parties.library)
         }
         Cause::KegUnlinked { link, keg } => format!("It is installed in {keg}. Only Homebrew's link {link} is gone."),
         Cause::WrongSystem(how) => wrong_system(how, parties),
@@ -138,11 +138,11 @@ pub fn sentence(cause: &Cause, parties: &Parties) -> String {
                 format!("The opened libraries need {total} bytes, and about {reserve} are set aside.")
             })
         ),
-        Cause::NoexecMount(Some(folder)) => format!("The file is sound, but the kernel maps no code from {folder}."),
-        Cause::NoexecMount(None) => "Most likely the file is sound, and its folder is on a volume that is mounted noexec. \
+        Cause::NoexecMount(Some(dir)) => format!("The file is sound, but the kernel maps no code from {dir}."),
+        Cause::NoexecMount(None) => "Most likely the file is sound, and its directory is on a volume that is mounted noexec. \
              A limit on memory, or SELinux, gives the same message."
             .into(),
-        Cause::HostUnknown => "@executable_path is the folder of whichever program opens it.".into(),
+        Cause::HostUnknown => "@executable_path is the directory of whichever program opens it.".into(),
         Cause::WeakLibraryMissing => {
             "The symbol is expected in a weak library that was not found, but is not itself a weak import.".into()
         }
@@ -180,7 +180,7 @@ fn shadowed(how: &Shadowed, Parties { asker, library, .. }: &Parties) -> String 
         }
         Shadowed::LoggedForSystem(None) => format!(
             "{asker} belongs to the system, whose own libraries suit it. Most likely a search variable or the program's \
-             own folder gave it a private copy of one."
+             own directory gave it a private copy of one."
         ),
         Shadowed::LoggedPrivateCopy(copy) => {
             format!("{copy} is a private copy, which may hide a newer one of the system's.")
@@ -222,19 +222,21 @@ fn wrong_system(how: &WrongSystem, Parties { asker, library, .. }: &Parties) -> 
 fn no_rpath(how: NoRpath, Parties { asker, .. }: &Parties) -> String {
     match how {
         NoRpath::InProcess => {
-            "@rpath stands for a list of folders, and this process has none.".into()
+            "@rpath stands for a list of directories, and this process has none.".into()
         }
         NoRpath::NotInherited => {
             "It has no run path of its own, and a DT_RUNPATH is not inherited.".into()
         }
-        NoRpath::NorDefaultFolder => {
-            "It has no run path, and the library is in no default folder.".into()
+        NoRpath::NorDefaultDir => {
+            "It has no run path, and the library is in no default directory.".into()
         }
         NoRpath::LogSaysSo => {
             format!("Neither {asker} nor what loads it has an rpath, so @rpath stands for nothing.")
         }
         NoRpath::LogShowsOnlyDefaults => {
-            format!("Only dyld's default folders were tried, so most likely {asker} has no rpath.")
+            format!(
+                "Only dyld's default directories were tried, so most likely {asker} has no rpath."
+            )
         }
     }
 }
@@ -251,19 +253,19 @@ fn rpath_misses(how: &RpathMisses, Parties { library, .. }: &Parties) -> String 
         RpathMisses::LogShowsNone => format!(
             "No rpath leads to {library}, or there is none; the message does not say which."
         ),
-        RpathMisses::Elsewhere(path) => format!("It is installed as {path}, in a folder that the loader did not search."),
+        RpathMisses::Elsewhere(path) => format!("It is installed as {path}, in a directory that the loader did not search."),
         RpathMisses::Voided(entry) => format!("The loader knows no token but $ORIGIN, and drops the whole run path for {entry}."),
-        RpathMisses::HoldsColon => "dyld does not split an rpath at a colon: each folder needs an LC_RPATH of its own.".into(),
+        RpathMisses::HoldsColon => "dyld does not split an rpath at a colon: each directory needs an LC_RPATH of its own.".into(),
         RpathMisses::Opened { library, is_spelt_alike: true } => {
-            format!("It is installed as {library}, and dlopen of a bare name does not look in that folder.")
+            format!("It is installed as {library}, and dlopen of a bare name does not look in that directory.")
         }
         RpathMisses::Opened { library, .. } => format!("It is installed as {library}, under another spelling. dlopen tries only the one that it is given."),
         RpathMisses::OpenedIfInstalled(Format::MachO) => {
             "If it is installed, dlopen of a bare name misses it: that looks in neither /opt/homebrew nor MacPorts.".into()
         }
-        RpathMisses::OpenedIfInstalled(Format::Elf) => "If it is installed, its folder is neither in LD_LIBRARY_PATH nor one that the system searches.".into(),
+        RpathMisses::OpenedIfInstalled(Format::Elf) => "If it is installed, its directory is neither in LD_LIBRARY_PATH nor one that the system searches.".into(),
         RpathMisses::IfInstalled => {
-            "If it is, its folder is in no run path, not in LD_LIBRARY_PATH, and none that the system searches.".into()
+            "If it is, its directory is in no run path, not in LD_LIBRARY_PATH, and none that the system searches.".into()
         }
     }
 }
@@ -277,12 +279,12 @@ fn foreign_token(token: &ForeignToken) -> String {
         format!("{word} is what make leaves of Linux's $ORIGIN.")
     } else if terms.origin.starts_with('@') {
         format!(
-            "{word} is Linux's word. {} takes it for a folder name.",
+            "{word} is Linux's word. {} takes it for a directory name.",
             terms.loader
         )
     } else {
         format!(
-            "{word} means nothing to {}, which takes it for a folder name.",
+            "{word} means nothing to {}, which takes it for a directory name.",
             terms.loader
         )
     }
@@ -294,7 +296,7 @@ fn relative_path(how: &RelativePath, Parties { name, .. }: &Parties) -> String {
         RelativePath::Refused(_, why) => format!("A relative path is refused, because the program {why}."),
         RelativePath::ForeignToken { name, len, runtime } => {
             let word = Name::new(&name.text[..*len]);
-            format!("{word} is taken for a folder name; here it is spelt {}.", terms(*runtime).origin)
+            format!("{word} is taken for a directory name; here it is spelt {}.", terms(*runtime).origin)
         }
         RelativePath::LoggedCandidate(path) => format!("An rpath is relative, so {path} depends on the working directory."),
         RelativePath::LoggedName => format!("{name} is a relative name, which depends on the working directory."),
@@ -317,7 +319,7 @@ fn stale_path(how: StalePath, Parties { asker, library, .. }: &Parties) -> Strin
             "The name starts with none of @rpath, @loader_path and @executable_path, so dyld does not open it.".into()
         }
         StalePath::Interpreter => "PT_INTERP names the loader of the machine that built it.".into(),
-        StalePath::Rpaths => "Where such a folder exists, libraries are taken from it.".into(),
+        StalePath::Rpaths => "Where such a directory exists, libraries are taken from it.".into(),
         StalePath::Logged => {
             format!(
                 "{asker} names {library} by an absolute path, which may have been right only where it was built."

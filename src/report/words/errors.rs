@@ -31,10 +31,10 @@ impl Display for Error {
                 Name::new(error.to_string())
             ),
             BadSdk(sdk, error) => write!(f, "{sdk} cannot be the SDK: {error}"),
-            NoSearchFolder(folder) => write!(f, "{folder} is not a folder to search"),
-            NoWorkingFolder(folder) => write!(
+            NoSearchDir(dir) => write!(f, "{dir} is not a directory to search"),
+            NoWorkingDir(dir) => write!(
                 f,
-                "{folder} cannot be the working directory: the target has no such folder"
+                "{dir} cannot be the working directory: the target has no such directory"
             ),
             HostNotExecutable(host, kind) => {
                 write!(f, "{host} is {kind}, and --host takes a program")
@@ -69,9 +69,7 @@ impl Display for Error {
                 "MACOSX_DEPLOYMENT_TARGET is {text}, not a version such as 11.0"
             ),
             TwoOutputs => write!(f, "-w and -o both say where to write; give one of them"),
-            #[cfg(feature = "cli")]
             SeveralToBundle => write!(f, "several paths can be bundled at once only with -w DIR"),
-            #[cfg(feature = "cli")]
             SameOutput(wheel) => write!(
                 f,
                 "two of the wheels would both be written as {wheel}; only the first was"
@@ -80,21 +78,19 @@ impl Display for Error {
                 f,
                 "the image runs as {user}, who is not in its /etc/passwd or /etc/group, so it starts nothing"
             ),
-            #[cfg(feature = "cli")]
             NoEntryPoint => write!(
                 f,
                 "name a file: the root is no image whose Entrypoint and Cmd start one program"
             ),
-            #[cfg(feature = "cli")]
             NotOnImagesPath(name) => write!(
                 f,
                 "the image cannot start: {name} is no program in its PATH"
             ),
             NoPaths => write!(f, "no path is named"),
-            PortableFile(file) => write!(f, "--portable repairs folders, and {file} is a file"),
+            PortableFile(file) => write!(f, "--portable repairs directories, and {file} is a file"),
             SeveralToCopy => write!(
                 f,
-                "-o writes a copy of one file or folder, and several are named"
+                "-o writes a copy of one file or directory, and several are named"
             ),
             OutputInsideInput(output) => write!(
                 f,
@@ -102,7 +98,7 @@ impl Display for Error {
             ),
             OutputExists(output) => write!(
                 f,
-                "{output} already exists; a copy of a folder needs a new or empty one"
+                "{output} already exists; a copy of a directory needs a new or empty one"
             ),
 
             Unusable(path, error) => write!(f, "{path} cannot be used: {error}"),
@@ -114,17 +110,17 @@ impl Display for Error {
             Unread(path, why) => write!(f, "{path} {why}"),
             NoBundle(path) => write!(
                 f,
-                "{path} is a folder, and no bundle with a binary; `dyldoc check` takes folders"
+                "{path} is a directory, and no bundle with a binary; `dyldoc check` takes directories"
             ),
             NotLoadable(path, what) => write!(f, "{path} is {what}, which no loader loads"),
             NoBinary(path) => write!(
                 f,
-                "{path} holds no binary; symbolic links in a folder are not followed"
+                "{path} holds no binary; symbolic links in a directory are not followed"
             ),
             IsArchive(path, kind) => write!(f, "{path} is {kind}"),
             ReadOnlyImage(path) => write!(
                 f,
-                "{path} is an image, which can only be read; --root also takes a folder"
+                "{path} is an image, which can only be read; --root also takes a directory"
             ),
             ZipToFix(path) => {
                 write!(
@@ -153,42 +149,33 @@ impl Display for Error {
             ),
             NoThreads(error) => write!(f, "no thread can be started: {error}"),
 
-            #[cfg(feature = "cli")]
             NotNeeded { subject, library } => {
                 write!(
                     f,
                     "nothing that {subject} loads needs {library}; `dyldoc tree` lists what it does need"
                 )
             }
-            #[cfg(feature = "cli")]
             NotImported { subject, symbol } => {
                 write!(f, "nothing that {subject} loads imports {symbol}")
             }
-            #[cfg(feature = "cli")]
             NoPython => write!(
                 f,
                 "no such Python is active or in PATH; name one by its path with --python"
             ),
-            #[cfg(feature = "cli")]
             OpensNothing(host) => write!(
                 f,
                 "{host} is linked statically or for another system, so its dlopen is not simulated"
             ),
-            #[cfg(feature = "cli")]
             RunInRoot => write!(
                 f,
                 "a command can be started only on this machine; --root needs --dry-run"
             ),
-            #[cfg(feature = "cli")]
             NoSuchPage(page) => write!(
                 f,
                 "there is no page {page:?}; `dyldoc generate pages` lists them"
             ),
-            #[cfg(feature = "cli")]
             NotARegularFile(path) => write!(f, "{path} is not a regular file"),
-            #[cfg(feature = "cli")]
             EditRefused(path, refusal) => write!(f, "{path} {refusal}"),
-            #[cfg(feature = "cli")]
             Output(error) => write!(f, "cannot write the output: {error}"),
         }
     }

@@ -43,9 +43,9 @@ pub fn evidence(cause: &Cause) -> Option<Evidence> {
             first, leads_to, ..
         }) => {
             let remark = match leads_to {
-                RpathEnd::OtherFolder => "the library is not in this folder",
-                RpathEnd::ListOfFolders => "taken for one folder; each needs an rpath of its own",
-                RpathEnd::Nowhere => "no such folder",
+                RpathEnd::OtherDir => "the library is not in this directory",
+                RpathEnd::ListOfDirs => "taken for one directory; each needs an rpath of its own",
+                RpathEnd::Nowhere => "no such directory",
             };
             whole(first, remark)
         }

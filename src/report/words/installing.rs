@@ -8,21 +8,21 @@ use crate::model::{Install, Installer, Name, Provider, Site, Source};
 pub fn source(source: &Source) -> String {
     match source {
         Source::OwnPackage => "install the package again: it should ship this library".into(),
-        Source::MacPorts => "install the MacPorts port that has it, or pass the folder that holds it to --search".into(),
+        Source::MacPorts => "install the MacPorts port that has it, or pass the directory that holds it to --search".into(),
         Source::XQuartz => "install XQuartz, which owns /opt/X11 (with Homebrew: brew install --cask xquartz)".into(),
         Source::FortranForR => "install the GNU Fortran that the R project offers for this version of R".into(),
         Source::CudaForMac => "use a build for the CPU: no macOS after 10.13 has CUDA. On 10.13 or older, install the version \
-             that is named, or pass its folder to --search"
+             that is named, or pass its directory to --search"
             .into(),
         Source::CudaDriver => "it comes only with NVIDIA's driver, and with no package of CUDA's: install the driver, start a \
              container with --gpus all, or use a build for the CPU"
             .into(),
         Source::Cuda(release) => format!(
-            "install NVIDIA's CUDA{}, in the versions named; if it is installed, pass its folder to --search",
+            "install NVIDIA's CUDA{}, in the versions named; if it is installed, pass its directory to --search",
             optional(*release, |release| format!(" {release}"))
         ),
-        Source::Python => "it belongs to that version of Python, built as a shared library; pass its lib folder to --search".into(),
-        Source::Unknown => "if it is your own, comes with the program or is installed elsewhere, add --search FOLDER to this dyldoc command".into(),
+        Source::Python => "it belongs to that version of Python, built as a shared library; pass its lib directory to --search".into(),
+        Source::Unknown => "if it is your own, comes with the program or is installed elsewhere, add --search DIR to this dyldoc command".into(),
     }
 }
 

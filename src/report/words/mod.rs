@@ -2,12 +2,9 @@
 
 pub mod advice;
 pub mod causes;
-#[cfg(feature = "cli")]
 pub mod changes;
-#[cfg(feature = "cli")]
 pub mod editing;
 mod errors;
-#[cfg(feature = "cli")]
 pub mod evidence;
 pub mod installing;
 pub mod issues;
@@ -25,7 +22,7 @@ mod writing;
 
 use std::fmt::Display;
 
-use crate::loader::{self, Terms};
+use crate::loader::{self, LoaderConstants};
 use crate::model::{Name, Runtime};
 
 pub fn plural(count: usize, noun: &str) -> String {
@@ -72,6 +69,6 @@ fn optional<T>(value: Option<T>, clause: impl FnOnce(T) -> String) -> String {
     value.map(clause).unwrap_or_default()
 }
 
-fn terms(runtime: Runtime) -> &'static Terms {
-    loader::for_runtime(runtime).terms()
+fn terms(runtime: Runtime) -> &'static LoaderConstants {
+    loader::for_runtime(runtime).constants()
 }

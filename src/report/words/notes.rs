@@ -65,11 +65,9 @@ pub fn note(note: &Note) -> String {
         NotRepaired(obstacle) => format!("not repaired: {obstacle}"),
         FixWouldStop(obstacle) => format!("`dyldoc fix` would stop: {obstacle}"),
         ExcludedByConfig => "`dyldoc fix` leaves it alone, since dyldoc.toml excludes it".into(),
-        #[cfg(feature = "cli")]
         CouldStartBut(obstacle) => format!("it could be started, but {obstacle}"),
-        #[cfg(feature = "cli")]
-        CouldStartWithPrivateFiles { folder, but } => {
-            format!("it could be started with private files in {folder} (TMPDIR), but {but}")
+        CouldStartWithPrivateFiles { dir, but } => {
+            format!("it could be started with private files in {dir} (TMPDIR), but {but}")
         }
 
         LoadersReason(runtime, reason) => format!("{}'s reason: {reason}", terms(*runtime).runtime),
@@ -165,7 +163,7 @@ pub fn assumption(what: &Assumption) -> String {
                 "the system's libraries are those of macOS {version}, from the target's cache; --sdk takes another release's"
             )
         }
-        Assumption::Sdk(folder) => format!("the system's libraries are from the SDK {folder}"),
+        Assumption::Sdk(dir) => format!("the system's libraries are from the SDK {dir}"),
         Assumption::Examined(path, assumed) => {
             let parts =
                 std::iter::once(format!("examined {path}")).chain(assumed.iter().map(assumption));

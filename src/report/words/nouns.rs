@@ -71,7 +71,7 @@ impl Display for FileType {
             Self::ElfForLinux => "an ELF file, built for Linux",
             Self::MachOForMac => "a Mach-O file, built for macOS",
             Self::NotElf => "not an ELF file",
-            Self::Folder => "a folder",
+            Self::Dir => "a directory",
             Self::Special => "a FIFO, socket or device",
             Self::Gone => "no longer there",
         })

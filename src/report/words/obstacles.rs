@@ -129,12 +129,12 @@ impl Display for Obstacle {
 
             ReplacesLoadedFile(path) => write!(f, "it would replace {path}, which the load uses"),
             Unreadable(path, why) => write!(f, "{path} {why}"),
-            LibraryFolderOutside(folder) => write!(
+            LibraryDirOutside(dir) => write!(
                 f,
-                "its folder for libraries is a link to {folder}, outside it"
+                "its directory for libraries is a link to {dir}, outside it"
             ),
-            LibraryFolderTaken(folder) => {
-                write!(f, "{folder}, where libraries go, is not a folder")
+            LibraryDirTaken(dir) => {
+                write!(f, "{dir}, where libraries go, is not a directory")
             }
             FindsItsFiles { program, home } => write!(
                 f,
@@ -153,9 +153,9 @@ impl Display for Obstacle {
             RecordNotRenewed(why) => write!(f, "RECORD cannot be renewed: {why}"),
             SingleFile => write!(
                 f,
-                "it is a single file; name the app, wheel or folder that holds it"
+                "it is a single file; name the app, wheel or directory that holds it"
             ),
-            NotAFolder(path) => write!(f, "{path} is in the way of a folder"),
+            NotADir(path) => write!(f, "{path} is in the way of a directory"),
             PlaceTaken(path) => write!(
                 f,
                 "{path} is another file already; pass a different DEST to --add"
@@ -172,7 +172,7 @@ impl Display for Obstacle {
                 f,
                 "`{program}` could not strip {file} ({why}); set STRIP to a strip that reads it, or leave --strip out"
             ),
-            SeveralMetadataFolders => write!(
+            SeveralMetadataDirs => write!(
                 f,
                 "it has several .dist-info directories, and installers take only one"
             ),
@@ -205,10 +205,8 @@ impl Display for Obstacle {
                 "no platform tag names {}; -o keeps the wheel's name",
                 list(archs)
             ),
-            #[cfg(feature = "cli")]
             ScratchUnwritable(why) => write!(f, "that cannot be written: {why}"),
-            #[cfg(feature = "cli")]
-            ScratchNotOwned => write!(f, "that is not this user's own folder"),
+            ScratchNotOwned => write!(f, "that is not this user's own directory"),
             Io(why) | Invalid(why) => f.write_str(why),
         }
     }

@@ -34,8 +34,8 @@ pub fn remark(remark: &Remark) -> String {
             "an image is not changed; put the repairs into its Dockerfile, and build it again"
                 .into()
         }
-        Remark::NoStateFolder => {
-            "there is no state folder, so `dyldoc undo` cannot take this back".into()
+        Remark::NoStateDir => {
+            "there is no state directory, so `dyldoc undo` cannot take this back".into()
         }
         Remark::Written(notice) => notice.to_string(),
     }
@@ -62,7 +62,7 @@ fn of_relocation(remark: &RelocationRemark) -> String {
         PrivateBuildLeftOut(library) => {
             format!("{library} is not shipped; the system's own build is used in its place")
         }
-        FolderCopied { from, to } => format!("the directory {from} is copied to {to}"),
+        DirCopied { from, to } => format!("the directory {from} is copied to {to}"),
         NotShipped { client, paths } => {
             format!(
                 "not shipped, though {} may open it at run time: {}",
@@ -86,9 +86,9 @@ fn of_relocation(remark: &RelocationRemark) -> String {
                 all_of(paths)
             )
         }
-        RpathKept { client, folder } => {
+        RpathKept { client, dir } => {
             format!(
-                "{} keeps its rpath to {folder}, whose libraries it may open at run time; they are not shipped",
+                "{} keeps its rpath to {dir}, whose libraries it may open at run time; they are not shipped",
                 client.leaf()
             )
         }

@@ -144,11 +144,11 @@ pub fn step(step: &RemoteStep, Parties { asker, library, .. }: &Parties) -> Sugg
         ShowHeader(file) => examine("show", file),
         DiagnoseUnknownFile => Suggestion::new("on the machine that failed, if FILE is the program or module that was being loaded")
             .run_if_so("dyldoc why FILE"),
-        CheckFolder => Suggestion::new("on the machine that failed, if FOLDER holds the program or package that was being loaded")
-            .run_if_so("dyldoc check FOLDER"),
-        FixWithSearch(file) => Suggestion::new(format!("lead the loader to {library}, if it is somewhere under FOLDER"))
-            .run_if_so(format!("dyldoc fix --search FOLDER {}", subject(file))),
-        RefreshCache => Suggestion::new("if it was just installed in a folder such as /usr/local/lib, refresh the loader's cache")
+        CheckDir => Suggestion::new("on the machine that failed, if DIR holds the program or package that was being loaded")
+            .run_if_so("dyldoc check DIR"),
+        FixWithSearch(file) => Suggestion::new(format!("lead the loader to {library}, if it is somewhere under DIR"))
+            .run_if_so(format!("dyldoc fix --search DIR {}", subject(file))),
+        RefreshCache => Suggestion::new("if it was just installed in a directory such as /usr/local/lib, refresh the loader's cache")
             .run_if_so("sudo ldconfig"),
         Realign(file) => Suggestion::new("realign the segment").run(format!("dyldoc fix {}", subject(file))),
         DropRepeatedRpaths(file) => Suggestion::new("drop the repeats").run(format!("dyldoc fix {}", word(file))),
@@ -169,7 +169,7 @@ pub fn step(step: &RemoteStep, Parties { asker, library, .. }: &Parties) -> Sugg
         ReinstallClient => Suggestion::new(format!("reinstall or rebuild {asker}, or install the old version")),
         UseOnePackageManager => Suggestion::new("install those parts from one package manager, so that they share one copy"),
         ShortenPaths => Suggestion::new("use a shorter path, or delete an rpath that is not needed"),
-        CheckPermissions => Suggestion::new("check the permissions of the file and its folders, and any sandbox"),
+        CheckPermissions => Suggestion::new("check the permissions of the file and its directories, and any sandbox"),
     }
 }
 

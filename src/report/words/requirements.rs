@@ -30,7 +30,6 @@ pub fn system(requirement: &Requirement) -> String {
 }
 
 /// `image` is the path to show for the file that sets it.
-#[cfg(feature = "cli")]
 pub fn runs_on(requirement: &Requirement, image: &Name) -> String {
     use super::optional;
 
@@ -59,7 +58,6 @@ pub fn runs_on(requirement: &Requirement, image: &Name) -> String {
 }
 
 /// The first release of each distribution that has the C library. Ubuntu's are those with long support.
-#[cfg(feature = "cli")]
 fn distributions(requirement: &Requirement) -> String {
     type Releases = &'static [(&'static str, &'static str)];
     const DEBIAN: Releases = &[

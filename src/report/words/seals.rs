@@ -117,9 +117,9 @@ impl Display for SealObstacle {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         use SealObstacle::*;
         match self {
-            NotABundle(folder) => write!(
+            NotABundle(dir) => write!(
                 f,
-                "codesign would take {folder} for a bundle, and it is not laid out as one; move it to Resources"
+                "codesign would take {dir} for a bundle, and it is not laid out as one; move it to Resources"
             ),
             Malformed(bundle, faults) => write!(f, "in {}, {}", bundle.leaf(), first_fault(faults)),
             Refused(path, flaw) => write!(f, "{path} {flaw}"),

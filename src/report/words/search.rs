@@ -25,7 +25,7 @@ impl Display for NamedRule {
             Rule::IosSupport => "iOSSupport",
             Rule::DefaultFallback => "default fallback",
             Rule::LdCache => "ld.so.cache",
-            Rule::DefaultFolder => "default folder",
+            Rule::DefaultDir => "default directory",
         })
     }
 }

@@ -5,8 +5,8 @@ use crate::model::{ArchiveKind, FixCommand, ManualStep, Name, ToolRun};
 /// Where the commands will be typed.
 #[derive(Clone, Default)]
 pub struct Shell {
-    /// Paths under this folder are given relative to it.
-    pub folder: Option<Name>,
+    /// Paths under this directory are given relative to it.
+    pub dir: Option<Name>,
 }
 
 impl Shell {
@@ -14,9 +14,9 @@ impl Shell {
     pub fn word(&self, path: &Name) -> String {
         // A relative path must not be taken for an option.
         let relative = self
-            .folder
+            .dir
             .as_ref()
-            .and_then(|folder| path.inside(folder))
+            .and_then(|dir| path.inside(dir))
             .filter(|rest| !rest.starts_with(b"-"));
         relative.as_ref().unwrap_or(path).quoted()
     }
@@ -93,7 +93,7 @@ pub fn set(variable: &str, value: Option<&Name>) -> String {
     }
 }
 
-/// Unpacks a file into the folder `unpacked`, or a single compressed one beside itself. An image needs no
+/// Unpacks a file into the directory `unpacked`, or a single compressed one beside itself. An image needs no
 /// unpacking.
 pub fn unpack(kind: ArchiveKind, file: &str) -> String {
     match kind {

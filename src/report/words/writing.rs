@@ -38,9 +38,9 @@ impl Display for Notice {
                     super::plans::all_of(only_copies)
                 )
             }
-            Self::JournalNotWritable { folder, error } => write!(
+            Self::JournalNotWritable { dir, error } => write!(
                 f,
-                "`dyldoc undo` cannot take this back: the journal in {folder} is not writable: {error}."
+                "`dyldoc undo` cannot take this back: the journal in {dir} is not writable: {error}."
             ),
             Self::MacAttributesNotJournaled { path } => write!(
                 f,
@@ -67,19 +67,19 @@ impl Display for Notice {
             Self::ModeNotSet { path, mode, error } => {
                 write!(f, "{path} could not be given mode {mode:o}: {error}.")
             }
-            Self::FolderAttributesNotSet { path, error } => write!(
+            Self::DirAttributesNotSet { path, error } => write!(
                 f,
                 "{path} could not be given its permissions and attributes: {error}."
             ),
-            Self::FolderNarrowed { path, mode } => write!(
+            Self::DirNarrowed { path, mode } => write!(
                 f,
-                "{path} was narrowed to mode {mode:o} for the folder copied into it. `dyldoc undo` leaves it so."
+                "{path} was narrowed to mode {mode:o} for the directory copied into it. `dyldoc undo` leaves it so."
             ),
-            Self::FolderNotNarrowed { path, error } => write!(
+            Self::DirNotNarrowed { path, error } => write!(
                 f,
-                "{path} lets in more users than the folder copied into it: {error}."
+                "{path} lets in more users than the directory copied into it: {error}."
             ),
-            Self::FolderNotEmpty { path } => {
+            Self::DirNotEmpty { path } => {
                 write!(f, "{path} stays, because other files have been put in it.")
             }
             Self::OtherHardLinksUnchanged { path } => write!(
@@ -134,8 +134,8 @@ impl Display for WriteError {
             Self::InsideArchive(path) => {
                 write!(f, "{path} cannot be written: it lies inside an archive")
             }
-            Self::NotAFolder(path) => write!(f, "{path} cannot be written: it is not a folder"),
-            Self::IsAFolder(path) => write!(f, "{path} cannot be written: it is a folder"),
+            Self::NotADir(path) => write!(f, "{path} cannot be written: it is not a directory"),
+            Self::IsADir(path) => write!(f, "{path} cannot be written: it is a directory"),
             Self::NotARegularFile(path) => {
                 write!(f, "{path} cannot be written: it is not a regular file")
             }
@@ -151,13 +151,9 @@ impl Display for WriteError {
                 f,
                 "{path} cannot be written: the journal does not hold what it was"
             ),
-            Self::FolderNotWritable {
-                path,
-                folder,
-                error,
-            } => write!(
+            Self::DirNotWritable { path, dir, error } => write!(
                 f,
-                "{path} cannot be written: no new file can be made in {folder}: {error}{}",
+                "{path} cannot be written: no new file can be made in {dir}: {error}{}",
                 app_hint(path, error)
             ),
             Self::Io { path, error } => write!(
@@ -197,8 +193,8 @@ fn app_hint(path: &Name, error: &std::io::Error) -> &'static str {
 impl Display for TemporaryError {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         match self {
-            Self::FolderNotWritable { folder, error } => {
-                write!(f, "no new file can be made in {folder}: {error}")
+            Self::DirNotWritable { dir, error } => {
+                write!(f, "no new file can be made in {dir}: {error}")
             }
             Self::Io(error) => write!(f, "{error}"),
         }

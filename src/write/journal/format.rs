@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use crate::model::Name;
-use crate::target::{Piece, Rewrite};
+use crate::vfs::{Piece, Rewrite};
 use crate::write::{Attributes, MacAttributes, Owner};
 
 const MAGIC: &[u8] = b"dyldoc journal\n\0";
@@ -19,7 +19,7 @@ const MOST_FILE_BYTES: u64 = 1 << 48;
 pub struct JournaledChange {
     pub description: String,
     /// The real path of the directory that it was made from, if that is known.
-    pub working_folder: Option<Name>,
+    pub working_dir: Option<Name>,
     /// In the order in which they are made.
     pub records: Vec<Record>,
 }
@@ -38,7 +38,7 @@ pub struct Record {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Stamp {
     Absent,
-    Folder,
+    Dir,
     Link(Name),
     File { len: u64, fingerprint: u128 },
 }
@@ -63,12 +63,12 @@ impl std::error::Error for DecodeError {}
 use DecodeError::Damaged;
 
 impl JournaledChange {
-    /// Whether it was made from `folder` or below, or to a path there.
-    pub fn concerns(&self, folder: &Name) -> bool {
+    /// Whether it was made from `dir` or below, or to a path there.
+    pub fn concerns(&self, dir: &Name) -> bool {
         let paths = self.records.iter().map(|record| &record.path);
         paths
-            .chain(&self.working_folder)
-            .any(|path| path.is_under(folder))
+            .chain(&self.working_dir)
+            .any(|path| path.is_under(dir))
     }
 
     /// The files that it replaced outright or removed, whose old content is nowhere else.
@@ -90,7 +90,7 @@ impl JournaledChange {
         let descriptions: Vec<&str> = parts.iter().map(|part| &*part.description).collect();
         Self {
             description: descriptions.join("; "),
-            working_folder: parts[0].working_folder.clone(),
+            working_dir: parts[0].working_dir.clone(),
             records: parts.into_iter().flat_map(|part| part.records).collect(),
         }
     }
@@ -103,7 +103,7 @@ impl JournaledChange {
         };
         out.number(FORMAT)
             .bytes(self.description.as_bytes())
-            .bytes(self.working_folder.as_deref().unwrap_or_default())
+            .bytes(self.working_dir.as_deref().unwrap_or_default())
             .number(self.records.len() as u64);
         for record in &self.records {
             out.bytes(&record.path)
@@ -147,12 +147,12 @@ impl JournaledChange {
             return Err(Damaged);
         }
         let description = String::from_utf8_lossy(input.bytes()?).into_owned();
-        let working_folder = Name::new(if format == 1 { &[] } else { input.bytes()? });
+        let working_dir = Name::new(if format == 1 { &[] } else { input.bytes()? });
         let records = input.list(Decoder::record)?;
         if input.0.is_empty() {
             Ok(Self {
                 description,
-                working_folder: Some(working_folder).filter(Name::is_absolute),
+                working_dir: Some(working_dir).filter(Name::is_absolute),
                 records,
             })
         } else {
@@ -196,7 +196,7 @@ impl Encoder {
     fn stamp(&mut self, stamp: &Stamp) -> &mut Self {
         match stamp {
             Stamp::Absent => self.number(0),
-            Stamp::Folder => self.number(1),
+            Stamp::Dir => self.number(1),
             Stamp::Link(to) => self.number(2).bytes(to),
             Stamp::File { len, fingerprint } => self
                 .number(3)
@@ -290,7 +290,7 @@ impl<'a> Decoder<'a> {
     fn stamp(&mut self) -> Result<Stamp, DecodeError> {
         Ok(match self.number()? {
             0 => Stamp::Absent,
-            1 => Stamp::Folder,
+            1 => Stamp::Dir,
             2 => Stamp::Link(Name::new(self.bytes()?)),
             3 => Stamp::File {
                 len: self.offset()?,

@@ -1,4 +1,4 @@
-//! The journal: a folder with one file for each commit, named by its time and ending in its state.
+//! The journal: a directory with one file for each commit, named by its time and ending in its state.
 //!
 //! A command that commits several times, as `bundle` does for several wheels, numbers its later files and gives them
 //! the time of its first. Together they are one [`Command`], which is listed, undone and pruned as a whole.
@@ -20,7 +20,7 @@ use super::WriteError;
 use crate::model::Name;
 
 pub struct Journal {
-    folder: PathBuf,
+    dir: PathBuf,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,17 +94,17 @@ pub struct LockedEntry {
 }
 
 impl Journal {
-    /// In `DYLDOC_STATE_DIR`, or else in the user's state folder. Nothing is created until it is needed.
-    pub fn in_state_folder() -> Option<Self> {
+    /// In `DYLDOC_STATE_DIR`, or else in the user's state directory. Nothing is created until it is needed.
+    pub fn in_state_dir() -> Option<Self> {
         let chosen = std::env::var_os("DYLDOC_STATE_DIR")
-            .filter(|folder| !folder.is_empty())
+            .filter(|dir| !dir.is_empty())
             .map(PathBuf::from);
-        chosen.or_else(default_state_folder).map(Self::in_folder)
+        chosen.or_else(default_state_dir).map(Self::in_dir)
     }
 
-    pub fn in_folder(state: PathBuf) -> Self {
+    pub fn in_dir(state: PathBuf) -> Self {
         Self {
-            folder: state.join("journal"),
+            dir: state.join("journal"),
         }
     }
 
@@ -121,7 +121,7 @@ impl Journal {
     }
 
     fn all(&self) -> Vec<Entry> {
-        let mut entries: Vec<_> = fs::read_dir(&self.folder)
+        let mut entries: Vec<_> = fs::read_dir(&self.dir)
             .into_iter()
             .flatten()
             .flatten()
@@ -140,7 +140,7 @@ impl Journal {
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
-            .create(&self.folder)?;
+            .create(&self.dir)?;
         let id = match earlier {
             Some(earlier) => EntryId {
                 part: earlier.part + 1,
@@ -154,7 +154,7 @@ impl Journal {
             format!("-{}", id.part)
         };
         let path = self
-            .folder
+            .dir
             .join(format!("{:020}-{}{part}.draft", id.time, id.process));
         let file = File::options()
             .write(true)
@@ -191,8 +191,8 @@ impl Journal {
         }
     }
 
-    pub(super) fn folder(&self) -> Name {
-        Name::from_os(&self.folder)
+    pub(super) fn dir(&self) -> Name {
+        Name::from_os(&self.dir)
     }
 
     /// The changes that were interrupted since this was last asked.
@@ -205,7 +205,7 @@ impl Journal {
     }
 }
 
-fn default_state_folder() -> Option<PathBuf> {
+fn default_state_dir() -> Option<PathBuf> {
     // To look the user up, a static glibc would load the system's NSS modules, which are for another glibc.
     let is_unset = |name| std::env::var_os(name).is_none_or(|value| value.is_empty());
     if cfg!(target_feature = "crt-static") && is_unset("HOME") && is_unset("XDG_STATE_HOME") {

@@ -6,7 +6,7 @@ use super::{sandbox, shell};
 use crate::support::elf::{ANSWER, ElfSandbox};
 use crate::support::{assert_says, items, text, tool};
 
-/// The folders `0` to `2` are the layers. The first has glibc and `/app/server`, which needs `libanswer.so`.
+/// The directories `0` to `2` are the layers. The first has glibc and `/app/server`, which needs `libanswer.so`.
 fn layers() -> Option<ElfSandbox> {
     let sandbox = sandbox()?;
     sandbox.install_glibc("0/usr");
@@ -18,11 +18,8 @@ fn layers() -> Option<ElfSandbox> {
     Some(sandbox)
 }
 
-fn add_library(sandbox: &ElfSandbox, folder: &str) {
-    sandbox.copy(
-        sandbox.path("libanswer.so"),
-        format!("{folder}/libanswer.so"),
-    );
+fn add_library(sandbox: &ElfSandbox, dir: &str) {
+    sandbox.copy(sandbox.path("libanswer.so"), format!("{dir}/libanswer.so"));
 }
 
 fn blob(sandbox: &ElfSandbox, command: &str) -> Value {
@@ -107,7 +104,7 @@ fn layers_add_and_take_away_in_order() {
 }
 
 #[test]
-fn the_image_gives_the_variables_the_folder_and_the_platform() {
+fn the_image_gives_the_variables_the_dir_and_the_platform() {
     let Some(sandbox) = layers() else { return };
     add_library(&sandbox, "1/app/lib");
     let launch = || json!({"Env": ["A=b=c", "LD_LIBRARY_PATH=lib"], "WorkingDir": "/app"});

@@ -80,15 +80,12 @@ impl Workshop {
     pub fn bundle(&self, wheel: &str, flags: &[&str]) -> String {
         let mut outputs: Vec<String> = Vec::new();
         for (round, is_again) in [false, false, true].into_iter().enumerate() {
-            let folder = format!("out{round}-{}", wheel.split('-').next().unwrap());
+            let dir = format!("out{round}-{}", wheel.split('-').next().unwrap());
             let input = if is_again { &outputs[0] } else { wheel };
             let mut command = self.sandbox.command();
             command.env("RAYON_NUM_THREADS", (1 + 2 * round).to_string());
-            Run::of(command.args(["bundle", "-w", &folder, input]).args(flags)).expect(0);
-            outputs.push(format!(
-                "{folder}/{}",
-                only_file(&self.sandbox.path(&folder))
-            ));
+            Run::of(command.args(["bundle", "-w", &dir, input]).args(flags)).expect(0);
+            outputs.push(format!("{dir}/{}", only_file(&self.sandbox.path(&dir))));
             assert!(
                 self.sandbox.read(&outputs[round]) == self.sandbox.read(&outputs[0]),
                 "round {round}"
@@ -148,14 +145,14 @@ impl Workshop {
         .stdout
     }
 
-    pub fn remove(&self, folder: &str) {
-        std::fs::remove_dir_all(self.sandbox.path(folder)).unwrap();
+    pub fn remove(&self, dir: &str) {
+        std::fs::remove_dir_all(self.sandbox.path(dir)).unwrap();
     }
 
-    pub fn flags_for(&self, folder: &str, library: &str) -> String {
+    pub fn flags_for(&self, dir: &str, library: &str) -> String {
         format!(
-            "-L{folder} -l{library} -Wl,-rpath,{}",
-            self.sandbox.path(folder).display()
+            "-L{dir} -l{library} -Wl,-rpath,{}",
+            self.sandbox.path(dir).display()
         )
     }
 }
@@ -447,7 +444,7 @@ fn a_library_that_is_missing_or_cannot_be_edited_writes_nothing() {
 }
 
 #[test]
-fn a_bundled_folder_runs_in_a_root_that_has_only_the_c_library() {
+fn a_bundled_dir_runs_in_a_root_that_has_only_the_c_library() {
     let Some((sandbox, ())) = ElfSandbox::new().zip(has_libraries()) else {
         return;
     };
@@ -494,7 +491,7 @@ fn a_bundled_folder_runs_in_a_root_that_has_only_the_c_library() {
         return;
     };
     for program in ["/moved/bin/app", "/moved/libexec/deep/later"] {
-        // Without /proc, the loader learns a program's folder only when it is started by hand.
+        // Without /proc, the loader learns a program's directory only when it is started by hand.
         let words = [
             "--map-root-user",
             "--root=root",
@@ -519,9 +516,9 @@ fn each_package_manager_is_named_in_the_list_of_copies() {
         ("env/lib", "cc"),
         ("brew/Cellar/dee/4.0/lib", "d"),
     ];
-    places.iter().for_each(|(folder, name)| {
-        sandbox.library(&format!("root/{folder}/lib{name}.so"), ANSWER, "")
-    });
+    places
+        .iter()
+        .for_each(|(dir, name)| sandbox.library(&format!("root/{dir}/lib{name}.so"), ANSWER, ""));
     sandbox.write("root/etc/os-release", "ID=some\n");
     sandbox.write(
         "root/lib/apk/db/installed",
@@ -536,7 +533,7 @@ fn each_package_manager_is_named_in_the_list_of_copies() {
         r#"{"name": "sea", "version": "3.0", "files": ["lib/libcc.so"], "extracted_package_dir": "/cache/sea"}"#,
     );
     let flags = places
-        .map(|(folder, name)| format!("root/{folder}/lib{name}.so -Wl,-rpath,/{folder}"))
+        .map(|(dir, name)| format!("root/{dir}/lib{name}.so -Wl,-rpath,/{dir}"))
         .join(" ");
     let wheel = shop.wheel_of_module(
         "x",
@@ -583,7 +580,7 @@ fn each_package_manager_is_named_in_the_list_of_copies() {
         ]
     );
 
-    // Debian's rpm keeps its database in the home folder.
+    // Debian's rpm keeps its database in the home directory.
     let Some(_) = tool("rpmbuild") else { return };
     sandbox.library("vendor/libe.so", ANSWER, "");
     let library = sandbox.path("vendor/libe.so").display().to_string();

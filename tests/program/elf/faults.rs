@@ -115,16 +115,16 @@ fn opening_a_hidden_library_first_helps_only_by_its_name() {
         return;
     };
     sandbox.opener("");
-    let folder = sandbox.dir.to_str().unwrap();
+    let dir = sandbox.dir.to_str().unwrap();
     for (preload, status) in [
         ("libdep.so.1".to_owned(), 0),
-        (format!("{folder}/libdep.so.1"), 127),
+        (format!("{dir}/libdep.so.1"), 127),
     ] {
         Run::of(
             sandbox
                 .real("opener")
                 .args([&preload, "./libplugin.so"])
-                .env("LD_LIBRARY_PATH", folder),
+                .env("LD_LIBRARY_PATH", dir),
         )
         .expect(status);
         // In the sandbox, the bare name would be taken for the file.
@@ -132,7 +132,7 @@ fn opening_a_hidden_library_first_helps_only_by_its_name() {
         doctor
             .current_dir("/")
             .args(["why", "--format=json", "--preload", &preload])
-            .env("LD_LIBRARY_PATH", folder);
+            .env("LD_LIBRARY_PATH", dir);
         let run = Run::of(
             doctor
                 .arg(sandbox.path("libplugin.so"))

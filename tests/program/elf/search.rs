@@ -133,7 +133,7 @@ fn only_the_basic_system_libraries_are_portable() {
 }
 
 #[test]
-fn nodeflib_shuts_out_the_default_folders() {
+fn nodeflib_shuts_out_the_default_dirs() {
     let Some(sandbox) = ElfSandbox::new() else {
         return;
     };
@@ -378,7 +378,7 @@ fn the_systems_programs_get_the_libraries_that_the_loader_lists() {
 }
 
 #[test]
-fn the_systems_program_folder_has_no_error_that_the_loader_does_not_confirm() {
+fn the_systems_program_dir_has_no_error_that_the_loader_does_not_confirm() {
     let (Some(programs), sandbox) = (system_programs(), Sandbox::new()) else {
         return;
     };

@@ -9,8 +9,8 @@ use crate::support::{Random, Run, installed, text, tool};
 
 const LIBRARIES: usize = 4;
 /// `link` is a symlink to `c/deep`, so that `..` from it is not what it seems.
-const FOLDERS: [&str; 5] = ["a", "b", "c", "c/deep", "bin"];
-const SUBFOLDERS: [&str; 5] = [
+const DIRS: [&str; 5] = ["a", "b", "c", "c/deep", "bin"];
+const SUBDIRS: [&str; 5] = [
     "glibc-hwcaps/x86-64-v2",
     "glibc-hwcaps/x86-64-v4",
     "tls",
@@ -61,9 +61,9 @@ struct Tree<'a> {
 }
 
 impl Tree<'_> {
-    /// One way to name a folder, from a file in `from`.
-    fn folder(&mut self, from: &str) -> String {
-        let (top, to) = (self.sandbox.dir.display(), self.random.pick(&FOLDERS));
+    /// One way to name a directory, from a file in `from`.
+    fn dir(&mut self, from: &str) -> String {
+        let (top, to) = (self.sandbox.dir.display(), self.random.pick(&DIRS));
         let up = "/..".repeat(from.split('/').count());
         match self.random.below(20) {
             // One of these costs a run path on musl all its entries.
@@ -84,14 +84,14 @@ impl Tree<'_> {
 
     fn list(&mut self, from: &str, separator: &str) -> String {
         (0..2 + self.random.below(8))
-            .map(|_| self.folder(from))
+            .map(|_| self.dir(from))
             .collect::<Vec<_>>()
             .join(separator)
     }
 
     /// Links against some of the libraries from `first` on, and gives a run path of either kind or none.
     fn link(&mut self, output: &str, first: usize, flags: &str) {
-        let (parts, folder) = (self.parts.display(), output.rsplit_once('/').unwrap().0);
+        let (parts, dir) = (self.parts.display(), output.rsplit_once('/').unwrap().0);
         let mut line =
             format!("gcc -nostdlib -o {output} -Wl,--no-as-needed,--allow-shlib-undefined");
         for n in first..LIBRARIES {
@@ -104,7 +104,7 @@ impl Tree<'_> {
         }
         if first == 0 || !self.random.one_in(3) {
             let tags = self.random.pick(&["enable", "disable"]);
-            line += &format!(" -Wl,--{tags}-new-dtags,-rpath={}", self.list(folder, ":"));
+            line += &format!(" -Wl,--{tags}-new-dtags,-rpath={}", self.list(dir, ":"));
         }
         self.sandbox.run_tool(&format!("{line} {flags}"));
     }
@@ -112,12 +112,12 @@ impl Tree<'_> {
     /// A path for a library's name at which there is nothing yet.
     fn vacancy(&mut self, n: usize) -> String {
         loop {
-            let mut folder = self.random.pick(&FOLDERS).to_owned();
+            let mut dir = self.random.pick(&DIRS).to_owned();
             if self.random.one_in(6) {
-                folder = format!("{folder}/{}", self.random.pick(&SUBFOLDERS));
+                dir = format!("{dir}/{}", self.random.pick(&SUBDIRS));
             }
-            std::fs::create_dir_all(self.sandbox.path(&folder)).unwrap();
-            let path = format!("{folder}/lib{n}.so");
+            std::fs::create_dir_all(self.sandbox.path(&dir)).unwrap();
+            let path = format!("{dir}/lib{n}.so");
             if self.sandbox.path(&path).symlink_metadata().is_err() {
                 return path;
             }
@@ -177,9 +177,8 @@ impl Tree<'_> {
 
     /// Returns the program to start, its working directory and its environment.
     fn build(&mut self) -> (&'static str, &'static str, Vec<(&'static str, String)>) {
-        FOLDERS
-            .iter()
-            .for_each(|folder| std::fs::create_dir_all(self.sandbox.path(folder)).unwrap());
+        DIRS.iter()
+            .for_each(|dir| std::fs::create_dir_all(self.sandbox.path(dir)).unwrap());
         self.sandbox.link("link", "c/deep");
         self.sandbox.link("c/deep/alias", "../../bin/app");
         let mut files = Vec::new();
@@ -215,7 +214,7 @@ impl Tree<'_> {
         }
         (
             self.random.pick(&["bin/app", "bin/app", "link/alias"]),
-            self.random.pick(&FOLDERS),
+            self.random.pick(&DIRS),
             env,
         )
     }

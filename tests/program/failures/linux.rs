@@ -12,12 +12,12 @@ const ORIGIN: &str = "-Wl,-rpath,$ORIGIN";
 const RELAY: &str = "int answer(void); int relay(void) { return answer(); }";
 
 fn shell(sandbox: &ElfSandbox, line: &str) -> Run {
-    let folder = std::path::Path::new(dyldoc_path()).parent().unwrap();
+    let dir = std::path::Path::new(dyldoc_path()).parent().unwrap();
     let mut shell = Command::new("/bin/sh");
     shell
         .env_clear()
         .envs(sandbox.variables())
-        .env("PATH", format!("{}:/usr/bin:/bin", folder.display()));
+        .env("PATH", format!("{}:/usr/bin:/bin", dir.display()));
     Run::of(shell.args(["-c", line]).current_dir(&sandbox.dir))
 }
 

@@ -15,7 +15,7 @@ fn holds(sandbox: &Sandbox, file: &str, name: &str) -> bool {
 }
 
 #[test]
-fn a_program_that_loads_from_outside_is_led_to_the_folders_own_library() {
+fn a_program_that_loads_from_outside_is_led_to_the_dirs_own_library() {
     let Some(sandbox) = ElfSandbox::new() else {
         return;
     };
@@ -94,7 +94,7 @@ fn names_of_the_building_machine_go_and_those_that_last_stay() {
 }
 
 #[test]
-fn it_takes_only_folders_and_asks_before_voiding_a_certificate() {
+fn it_takes_only_dirs_and_asks_before_voiding_a_certificate() {
     let sandbox = Sandbox::new();
     let library = Macho::dylib("/opt/vendor/liba.dylib")
         .signed(Signing::by_team("TEAM123456"))

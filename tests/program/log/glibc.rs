@@ -143,12 +143,12 @@ fn errors_from_real_interpreters_are_read() {
         let Some(interpreter) = tool(interpreter) else {
             continue;
         };
-        let log = |folder| {
+        let log = |dir| {
             Run::of(
                 Command::new(&interpreter)
                     .args([flag, script])
                     .arg(&module)
-                    .env("LD_LIBRARY_PATH", folder),
+                    .env("LD_LIBRARY_PATH", dir),
             )
             .stderr
         };

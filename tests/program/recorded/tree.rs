@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 use super::image;
 use crate::support::macho::{Arch, LIBSYSTEM, Macho, Platform, SharedCache};
 
-const CACHE_FOLDER: &str = "System/Volumes/Preboot/Cryptexes/OS/System/Library/dyld";
+const CACHE_DIR: &str = "System/Volumes/Preboot/Cryptexes/OS/System/Library/dyld";
 const FRAMEWORK: &str = "/System/Library/Frameworks/CoreFoundation.framework";
 
 #[derive(Deserialize)]
@@ -82,9 +82,9 @@ impl Tree {
     pub fn stage(&self, root: &Path) -> io::Result<()> {
         let mut files = self.files.clone();
         if self.cache {
-            fs::create_dir_all(root.join(CACHE_FOLDER))?;
+            fs::create_dir_all(root.join(CACHE_DIR))?;
             for (name, bytes) in self.shared_cache().files() {
-                fs::write(root.join(CACHE_FOLDER).join(name), bytes)?;
+                fs::write(root.join(CACHE_DIR).join(name), bytes)?;
             }
             files.extend([
                 ("/usr/lib/swift".into(), json!({"folder": true})),

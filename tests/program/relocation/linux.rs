@@ -15,8 +15,8 @@ fn answering(number: u8) -> String {
     format!("int answer(void) {{ return {number}; }}")
 }
 
-fn rpath(sandbox: &ElfSandbox, folder: &str) -> String {
-    format!("-Wl,-rpath,{}", sandbox.path(folder).display())
+fn rpath(sandbox: &ElfSandbox, dir: &str) -> String {
+    format!("-Wl,-rpath,{}", sandbox.path(dir).display())
 }
 
 /// Moves `t`, takes `ext` away, and returns the status of the program.
@@ -28,9 +28,9 @@ fn after_move(sandbox: &ElfSandbox, program: &str) -> i32 {
 
 #[test]
 fn an_older_file_with_the_same_soname_is_not_taken() {
-    for (command, folder) in WRITES
+    for (command, dir) in WRITES
         .into_iter()
-        .flat_map(|command| ["t/lib", "ext"].map(|folder| (command, folder)))
+        .flat_map(|command| ["t/lib", "ext"].map(|dir| (command, dir)))
     {
         let Some(sandbox) = ElfSandbox::new() else {
             return;
@@ -48,15 +48,15 @@ fn an_older_file_with_the_same_soname_is_not_taken() {
             "gcc",
             "t/bin/p",
             ASKER,
-            &format!("t/lib/libv.so.1 {}", rpath(&sandbox, folder)),
+            &format!("t/lib/libv.so.1 {}", rpath(&sandbox, dir)),
         );
         let libraries = snapshot(&sandbox.path("t/lib"));
         sandbox.run_json(&format!("{command} t")).expect(0);
         assert!(
             snapshot(&sandbox.path("t/lib")) == libraries,
-            "{command} {folder}"
+            "{command} {dir}"
         );
-        assert_eq!(after_move(&sandbox, "bin/p"), 2, "{command} {folder}");
+        assert_eq!(after_move(&sandbox, "bin/p"), 2, "{command} {dir}");
     }
 }
 
@@ -409,11 +409,11 @@ fn the_libraries_below_another_build_are_named_too() {
     let Some(sandbox) = ElfSandbox::new() else {
         return;
     };
-    for (folder, number) in [("t/lib", 1), ("ext", 2)] {
-        let below = format!("{folder}/libbelow.so.{number}");
+    for (dir, number) in [("t/lib", 1), ("ext", 2)] {
+        let below = format!("{dir}/libbelow.so.{number}");
         sandbox.library(&below, &answering(number), "");
         let flags = format!("-Wl,--no-as-needed,-rpath,$ORIGIN {below}");
-        sandbox.library(&format!("{folder}/libv.so"), &answering(number), &flags);
+        sandbox.library(&format!("{dir}/libv.so"), &answering(number), &flags);
     }
     let flags = format!("ext/libv.so {}", rpath(&sandbox, "ext"));
     sandbox.compile("gcc", "t/bin/p", ASKER, &flags);

@@ -104,13 +104,13 @@ fn a_library_that_is_also_opened_by_its_absolute_path_is_named() {
 
 #[test]
 fn several_names_for_one_library_stay_several() {
-    for (command, folder) in [("bundle", "ext"), ("fix --portable", "t/lib")] {
+    for (command, dir) in [("bundle", "ext"), ("fix --portable", "t/lib")] {
         let sandbox = Sandbox::new();
-        sandbox.write(format!("{folder}/libx.dylib"), Macho::dylib(X).bytes());
+        sandbox.write(format!("{dir}/libx.dylib"), Macho::dylib(X).bytes());
         let mut program = Macho::executable().padding(1024);
         for name in ["blas", "cblas", "lapack"] {
-            sandbox.link(format!("{folder}/lib{name}.dylib"), "libx.dylib");
-            program = program.needs(format!("/{folder}/lib{name}.dylib"));
+            sandbox.link(format!("{dir}/lib{name}.dylib"), "libx.dylib");
+            program = program.needs(format!("/{dir}/lib{name}.dylib"));
         }
         sandbox.write("t/bin/p", program.bytes());
         sandbox.run_json(&format!("{command} --root . t")).expect(0);
@@ -121,7 +121,7 @@ fn several_names_for_one_library_stay_several() {
 }
 
 #[test]
-fn a_search_folder_comes_before_dylds_last_resort() {
+fn a_search_dir_comes_before_dylds_last_resort() {
     let sandbox = Sandbox::new();
     let name = "@rpath/libz.1.dylib";
     sandbox.write("prefix/libz.1.dylib", intel(Macho::dylib(name)).bytes());

@@ -13,7 +13,7 @@ use crate::support::macho::Macho;
 use crate::support::{Random, Sandbox, items, snapshot, text};
 
 const LIBRARIES: usize = 4;
-const FOLDERS: [&str; 8] = [
+const DIRS: [&str; 8] = [
     "t/lib",
     "t/lib",
     "t/lib/deep",
@@ -73,34 +73,34 @@ fn way(from: &str, to: &str) -> String {
         .join("/")
 }
 
-/// One of the many ways in which `file` can name a folder.
+/// One of the many ways in which `file` can name a directory.
 fn spelling(
     format: &dyn Format,
     sandbox: &Sandbox,
     random: &mut Random,
     file: &str,
-    folder: &str,
+    dir: &str,
 ) -> String {
     let origin = format.origin(random);
-    let folder = match (folder, random.below(3)) {
+    let dir = match (dir, random.below(3)) {
         ("t/lib/deep", 0) => "t/short".to_owned(),
         ("ext2", 0) if sandbox.path("t/linked").is_symlink() => "t/linked".to_owned(),
-        (_, 1) if folder.starts_with("t/") && random.one_in(3) => format!("alias/{}", &folder[2..]),
-        _ => folder.to_owned(),
+        (_, 1) if dir.starts_with("t/") && random.one_in(3) => format!("alias/{}", &dir[2..]),
+        _ => dir.to_owned(),
     };
     match random.below(5) {
-        0 | 1 => sandbox.path(folder).display().to_string(),
+        0 | 1 => sandbox.path(dir).display().to_string(),
         2 => format!(
-            "{origin}/{}/{folder}",
+            "{origin}/{}/{dir}",
             way(parent(file), "").trim_end_matches("//.")
         ),
-        _ => format!("{origin}/{}", way(parent(file), &folder)),
+        _ => format!("{origin}/{}", way(parent(file), &dir)),
     }
 }
 
 fn build_tree(format: &dyn Format, sandbox: &Sandbox, random: &mut Random) {
-    for folder in FOLDERS {
-        fs::create_dir_all(sandbox.path(folder)).unwrap();
+    for dir in DIRS {
+        fs::create_dir_all(sandbox.path(dir)).unwrap();
     }
     sandbox.link("alias", "t");
     sandbox.link(
@@ -115,11 +115,7 @@ fn build_tree(format: &dyn Format, sandbox: &Sandbox, random: &mut Random) {
     if !is_self_contained && random.one_in(4) {
         sandbox.link("t/linked", "../ext2");
     }
-    let choices = if is_self_contained {
-        &FOLDERS[..5]
-    } else {
-        &FOLDERS
-    };
+    let choices = if is_self_contained { &DIRS[..5] } else { &DIRS };
     let homes: Vec<&str> = (0..LIBRARIES).map(|_| random.pick(choices)).collect();
     let current = |library: usize| format!("{}/{}", homes[library], name_of(library));
     let add = |path: String, role: Role, random: &mut Random| {
@@ -129,19 +125,19 @@ fn build_tree(format: &dyn Format, sandbox: &Sandbox, random: &mut Random) {
             0
         };
         let needs: Vec<usize> = (first..LIBRARIES).filter(|_| random.one_in(2)).collect();
-        let mut folders: Vec<&str> = needs.iter().map(|&library| homes[library]).collect();
+        let mut dirs: Vec<&str> = needs.iter().map(|&library| homes[library]).collect();
         if role == Role::Program {
-            folders.push(parent(PLUGIN));
+            dirs.push(parent(PLUGIN));
         }
         if random.one_in(3) {
-            folders.insert(
-                random.below(folders.len() + 1),
+            dirs.insert(
+                random.below(dirs.len() + 1),
                 random.pick(&["t/absent", "gone", "t/lib", "ext"]),
             );
         }
         let mut rpaths: Vec<String> = Vec::new();
-        for folder in folders {
-            let rpath = spelling(format, sandbox, random, &path, folder);
+        for dir in dirs {
+            let rpath = spelling(format, sandbox, random, &path, dir);
             if !rpaths.contains(&rpath) {
                 rpaths.push(rpath);
             }
@@ -284,12 +280,12 @@ impl Format for MachO {
             }
         };
         for (library, path) in &file.needs {
-            let folder = if file.is_old_style {
+            let dir = if file.is_old_style {
                 spelling(self, sandbox, random, &file.path, parent(path))
             } else {
                 "@rpath".into()
             };
-            image = image.needs(format!("{folder}/{}", name_of(*library)));
+            image = image.needs(format!("{dir}/{}", name_of(*library)));
         }
         for rpath in &file.rpaths {
             let is_from_program = file.role == Role::Program && random.one_in(2);

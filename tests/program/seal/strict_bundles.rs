@@ -211,7 +211,7 @@ fn an_obsolete_seal_is_reported_and_made_anew() {
 }
 
 #[test]
-fn a_stray_file_in_the_signature_folder_is_removed_and_the_signature_stays() {
+fn a_stray_file_in_the_signature_dir_is_removed_and_the_signature_stays() {
     let sandbox = sealed_app();
     sandbox.write("A.app/Contents/_CodeSignature/CodeSignature", "");
     assert_sealed(&sandbox, "A.app");

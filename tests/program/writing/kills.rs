@@ -10,7 +10,7 @@ use crate::support::{Sandbox, Snapshot, snapshot};
 const FIX: [&str; 2] = ["fix", "tree"];
 const UNDO: [&str; 1] = ["undo"];
 
-/// Programs in several folders, each with Linux's `$ORIGIN` in its rpath.
+/// Programs in several directories, each with Linux's `$ORIGIN` in its rpath.
 struct Tree {
     sandbox: Sandbox,
     broken: Snapshot,

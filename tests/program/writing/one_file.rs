@@ -195,7 +195,7 @@ mod linux {
     }
 
     #[test]
-    fn a_full_state_folder_does_not_stop_the_edit() {
+    fn a_full_state_dir_does_not_stop_the_edit() {
         let (sandbox, _) = with_library();
         let script = r#"cat lib lib > disk/filler; DYLDOC_STATE_DIR=disk "$0" edit -id q lib && ls -A disk/journal"#;
         let Some(run) = on_a_small_disk(&sandbox, script) else {

@@ -59,7 +59,7 @@ fn tool_output(sandbox: &Sandbox, name: &str, words: &str) -> Option<String> {
 }
 
 #[test]
-fn a_copied_folder_has_the_mode_and_attributes_of_its_original() {
+fn a_copied_dir_has_the_mode_and_attributes_of_its_original() {
     let sandbox = broken_tree();
     if xattr::set(sandbox.path("tree/secret"), "user.origin", b"here").is_err() {
         return skip("a file system with extended attributes").unwrap_or(());
@@ -70,12 +70,12 @@ fn a_copied_folder_has_the_mode_and_attributes_of_its_original() {
         ("/lib", 0o1777),
         ("/bin", 0o711),
     ];
-    for (folder, wanted) in modes {
-        sandbox.chmod(format!("tree{folder}"), wanted);
+    for (dir, wanted) in modes {
+        sandbox.chmod(format!("tree{dir}"), wanted);
     }
     sandbox.run(COPY).expect(0);
-    for (folder, wanted) in modes {
-        assert_eq!(mode(&sandbox, &format!("copy{folder}")), wanted, "{folder}");
+    for (dir, wanted) in modes {
+        assert_eq!(mode(&sandbox, &format!("copy{dir}")), wanted, "{dir}");
     }
     assert_eq!(
         xattr::get(sandbox.path("copy/secret"), "user.origin")
@@ -86,7 +86,7 @@ fn a_copied_folder_has_the_mode_and_attributes_of_its_original() {
 }
 
 #[test]
-fn an_existing_folder_is_narrowed_for_a_private_tree_and_never_widened() {
+fn an_existing_dir_is_narrowed_for_a_private_tree_and_never_widened() {
     for (original, existing, is_noted) in [(0o700, 0o755, true), (0o755, 0o700, false)] {
         let sandbox = broken_tree();
         fs::create_dir(sandbox.path("copy")).unwrap();
@@ -240,7 +240,7 @@ mod linux {
             return Some(sandbox.run(words));
         }
         tool_output(sandbox, "chown", &format!("-R {NOBODY} .."))?;
-        // That user may be unable to reach the build folder.
+        // That user may be unable to reach the build directory.
         let program = sandbox.copy(dyldoc_path(), "../dyldoc");
         let mut command = Command::new(tool("setpriv")?);
         command
@@ -260,12 +260,10 @@ mod linux {
     }
 
     #[test]
-    fn read_only_folders_are_copied_and_taken_back_without_root() {
+    fn read_only_dirs_are_copied_and_taken_back_without_root() {
         let sandbox = broken_tree();
-        let folders = ["tree", "tree/bin", "tree/secret"];
-        folders
-            .iter()
-            .for_each(|folder| sandbox.chmod(folder, 0o555));
+        let dirs = ["tree", "tree/bin", "tree/secret"];
+        dirs.iter().for_each(|dir| sandbox.chmod(dir, 0o555));
         let before = snapshot(&sandbox.dir);
         let Some(copying) = run_unprivileged(&sandbox, &COPY) else {
             return;
@@ -277,13 +275,11 @@ mod linux {
         );
         run_unprivileged(&sandbox, &["undo"]).unwrap().expect(0);
         assert_eq!(snapshot(&sandbox.dir), before);
-        folders
-            .iter()
-            .for_each(|folder| sandbox.chmod(folder, 0o755));
+        dirs.iter().for_each(|dir| sandbox.chmod(dir, 0o755));
     }
 
     #[test]
-    fn a_read_only_folder_that_outlives_an_undo_stays_read_only() {
+    fn a_read_only_dir_that_outlives_an_undo_stays_read_only() {
         let sandbox = broken_tree();
         sandbox.run(COPY).expect(0);
         sandbox.write("copy/secret/mine", "keep me");
@@ -448,7 +444,7 @@ mod linux {
     }
 
     #[test]
-    fn a_failed_undo_puts_folders_back_as_they_were() {
+    fn a_failed_undo_puts_dirs_back_as_they_were() {
         let sandbox = broken_tree();
         sandbox.chmod("tree/secret", 0o710);
         sandbox.run(COPY).expect(0);

@@ -34,7 +34,7 @@ pub struct File {
     link: Option<String>,
     pub(super) hard_link: Option<String>,
     text: Option<String>,
-    folder: bool,
+    dir: bool,
     cache: Option<Cache>,
 
     mode: Option<u32>,
@@ -122,7 +122,7 @@ impl File {
             return fs::hard_link(staged(root, original), place);
         } else if let Some(cache) = &self.cache {
             return cache.stage(&place, defaults);
-        } else if self.folder {
+        } else if self.dir {
             return fs::create_dir_all(place);
         }
         let mut bytes = self

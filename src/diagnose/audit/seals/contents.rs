@@ -1,4 +1,4 @@
-//! What a sealed folder may hold: `ResourceBuilder::scan` and `validateSymlinkResource`, and the
+//! What a sealed directory may hold: `ResourceBuilder::scan` and `validateSymlinkResource`, and the
 //! extended attributes that `codesign --strict` refuses.
 
 use rayon::prelude::*;
@@ -7,8 +7,8 @@ use crate::diagnose::audit::bundle_layout::Fault;
 use crate::format::seal::Rules;
 use crate::model::{Misplaced, Name};
 use crate::package::app;
-use crate::package::sealable::{self, NEVER_SEALED, SIGNATURE_FOLDER, Sealable};
-use crate::target::{Case, Entry, EntryKind, Target};
+use crate::package::sealable::{self, NEVER_SEALED, SIGNATURE_DIR, Sealable};
+use crate::vfs::{Case, Entry, EntryKind, Target};
 
 pub fn faults(target: &Target, sealable: &Sealable) -> Vec<Fault> {
     let home = &sealable.home;
@@ -18,10 +18,10 @@ pub fn faults(target: &Target, sealable: &Sealable) -> Vec<Fault> {
     if sealable::is_version(home) {
         without_attributes.push(home.clone());
     }
-    let mut folders = vec![home.clone()];
-    while let Some(folder) = folders.pop() {
-        for (leaf, kind) in target.list(&folder).unwrap_or_default().iter() {
-            let path = folder.join(leaf);
+    let mut dirs = vec![home.clone()];
+    while let Some(dir) = dirs.pop() {
+        for (leaf, kind) in target.list(&dir).unwrap_or_default().iter() {
+            let path = dir.join(leaf);
             let name = path.inside(home).expect("it was listed there");
             if NEVER_SEALED.iter().any(|never| name == *never) {
                 continue;
@@ -30,8 +30,8 @@ pub fn faults(target: &Target, sealable: &Sealable) -> Vec<Fault> {
             let is_sealed = rule.is_some_and(|rule| !rule.is_omitted);
             match kind {
                 // A nested bundle answers for itself.
-                EntryKind::Folder if rule.is_some_and(|rule| rule.makes_bundle_of(leaf)) => {}
-                EntryKind::Folder => folders.push(path),
+                EntryKind::Dir if rule.is_some_and(|rule| rule.makes_bundle_of(leaf)) => {}
+                EntryKind::Dir => dirs.push(path),
                 EntryKind::Special => faults.push((path, Misplaced::NotAPlainFile)),
                 EntryKind::Link if leaf.eq_ignore_ascii_case(b".DS_Store") => {
                     faults.push((path, Misplaced::NotAPlainFile));
@@ -64,9 +64,7 @@ fn fault_of_link(target: &Target, home: &Name, link: &Name) -> Option<Misplaced>
         .map(|found| found.path);
     if text.is_absolute() {
         // Only a Mac shows whether the system has that file.
-        let is_mac = target
-            .folder(&"/System/Library/CoreServices".into())
-            .is_some();
+        let is_mac = target.dir(&"/System/Library/CoreServices".into()).is_some();
         let end = if is_mac { end } else { Some(text.normalized()) };
         let is_in_system =
             end.is_some_and(|end| end.starts_with(b"/System/") || end.starts_with(b"/Library/"));
@@ -75,7 +73,7 @@ fn fault_of_link(target: &Target, home: &Name, link: &Name) -> Option<Misplaced>
     let Some(end) = end else {
         return Some(Misplaced::LinkLeadsOut);
     };
-    let outer = home.ancestors().filter(|folder| is_home(target, folder));
+    let outer = home.ancestors().filter(|dir| is_home(target, dir));
     match std::iter::once(home.clone())
         .chain(outer)
         .find(|home| end.is_under(home))
@@ -87,11 +85,11 @@ fn fault_of_link(target: &Target, home: &Name, link: &Name) -> Option<Misplaced>
 }
 
 /// An outer bundle counts before it has a seal, since nested ones are sealed first.
-fn is_home(target: &Target, folder: &Name) -> bool {
-    let bundle = sealable::bundle_of(folder);
-    let is_bundle = app::is_app(&bundle) || bundle != *folder && bundle.leaf().contains(&b'.');
-    is_bundle && sealable::homes_of(target, &bundle).contains(folder)
-        || target.folder(&folder.join(SIGNATURE_FOLDER)).is_some()
+fn is_home(target: &Target, dir: &Name) -> bool {
+    let bundle = sealable::bundle_of(dir);
+    let is_bundle = app::is_app(&bundle) || bundle != *dir && bundle.leaf().contains(&b'.');
+    is_bundle && sealable::homes_of(target, &bundle).contains(dir)
+        || target.dir(&dir.join(SIGNATURE_DIR)).is_some()
 }
 
 /// `ResourceBuilder::includes`, by codesign's own rules.

@@ -5,7 +5,7 @@ use crate::diagnose::audit::bundle_layout::Fault;
 use crate::format::seal::Rules;
 use crate::model::{Misplaced, Name};
 use crate::package::sealable::{self, Sealable};
-use crate::target::{Entry, Target};
+use crate::vfs::{Entry, Target};
 
 /// What the Finder and installers leave beside `Contents`.
 const BESIDE_CONTENTS: [&str; 4] = [
@@ -28,7 +28,7 @@ pub fn faults(target: &Target, home: &Name) -> Vec<Fault> {
     }
     if !sealable::is_version(home) {
         let contents = home.parent().join("Contents");
-        if target.folder(&contents).as_ref() == Some(home) {
+        if target.dir(&contents).as_ref() == Some(home) {
             return vec![(contents, Misplaced::NotADirectory)];
         }
         return Vec::new();
@@ -80,7 +80,7 @@ fn in_framework(target: &Target, framework: &Name, home: &Name) -> Vec<Fault> {
         faults.push((path, how));
     }
     for path in paths_in(target, &versions) {
-        let is_version = path == current || target.entry(&path) == Ok(Entry::Folder);
+        let is_version = path == current || target.entry(&path) == Ok(Entry::Dir);
         if !is_version && !is_inert_file(target, &path, &[".DS_Store"]) {
             faults.push((path, Misplaced::NotADirectory));
         }
@@ -110,8 +110,8 @@ fn is_inert_file(target: &Target, path: &Name, names: &[&str]) -> bool {
         && matches!(target.entry(path), Ok(Entry::File { mode, .. }) if mode & 0o111 == 0)
 }
 
-fn paths_in(target: &Target, folder: &Name) -> Vec<Name> {
-    let mut paths = target.paths_in(folder);
+fn paths_in(target: &Target, dir: &Name) -> Vec<Name> {
+    let mut paths = target.paths_in(dir);
     paths.retain(|path| !sealable::is_packed_attribute_file(target, path));
     paths
 }

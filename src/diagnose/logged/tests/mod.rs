@@ -13,7 +13,7 @@ use crate::format::log;
 use crate::report::worded;
 use crate::report::words::shell::Shell;
 
-const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/logs");
+const DIR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/logs");
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -46,7 +46,7 @@ fn samples() -> Vec<Sample> {
     struct File {
         sample: Vec<Sample>,
     }
-    let mut paths: Vec<_> = std::fs::read_dir(FOLDER)
+    let mut paths: Vec<_> = std::fs::read_dir(DIR)
         .unwrap()
         .map(|file| file.unwrap().path())
         .collect();
@@ -66,7 +66,7 @@ fn samples() -> Vec<Sample> {
 }
 
 fn noise() -> String {
-    std::fs::read_to_string(format!("{FOLDER}/noise.txt")).unwrap()
+    std::fs::read_to_string(format!("{DIR}/noise.txt")).unwrap()
 }
 
 fn worded(finding: &crate::model::Finding) -> worded::Finding {
@@ -227,7 +227,7 @@ fn a_line_that_follows_is_not_taken_for_a_wrap() {
         "12 tests ran",
     ] {
         holds_after(|text| {
-            format!("cc -o /srv/kiln/some/rather/long/folder/name/out\n{text}{next}\n")
+            format!("cc -o /srv/kiln/some/rather/long/directory/name/out\n{text}{next}\n")
         });
     }
 }

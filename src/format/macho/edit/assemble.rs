@@ -10,7 +10,7 @@ use crate::format::macho::draft::{is_blank, zeros};
 use crate::format::macho::fat::{MAGIC, Slice, Table};
 use crate::format::macho::new_signature::narrow;
 use crate::format::macho::sign::words;
-use crate::target::{Piece, Rewrite, Source};
+use crate::vfs::{Piece, Rewrite, Source};
 
 /// The most that lipo allows, as a power of two.
 const MAX_ALIGNMENT: u32 = 15;

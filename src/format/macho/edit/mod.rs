@@ -18,7 +18,7 @@ use super::{fat, sign, strict};
 use crate::format::{EditError, Edited};
 use crate::model::macho::MachO;
 use crate::model::{Binary, Edit, Image, Kind, Name, Unreadable};
-use crate::target::{Rewrite, Source};
+use crate::vfs::{Rewrite, Source};
 
 mod assemble;
 mod ordinals;

@@ -15,7 +15,7 @@ use crate::format::macho::draft::Draft;
 use crate::format::macho::symbols::{Export, Symbols};
 use crate::model::macho::MachO;
 use crate::model::{Image, Unreadable};
-use crate::target::Source;
+use crate::vfs::Source;
 
 const FLAT_LOOKUP: i64 = -2;
 /// In a table, the values from here to the largest stand for the negative ordinals.

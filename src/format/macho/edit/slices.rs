@@ -6,7 +6,7 @@ use crate::format::macho::sign;
 use crate::format::macho::signature::Layout;
 use crate::model::macho::MachO;
 use crate::model::{Image, Name};
-use crate::target::Source;
+use crate::vfs::Source;
 
 pub struct Slice<'a> {
     pub image: &'a Image,

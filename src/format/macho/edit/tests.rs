@@ -11,7 +11,7 @@ use support::macho::{Arch, Macho, Signing, Stale, Universal};
 
 use super::*;
 use crate::format;
-use crate::target::{Rewrite, Rewritten};
+use crate::vfs::{Rewrite, Rewritten};
 
 fn try_edit(file: &Vec<u8>, edits: &[Edit]) -> Result<(Vec<u8>, Edited), EditError> {
     let edited = format::edit(file, &format::read(file)?, b"leaf", edits)?;

@@ -1,4 +1,4 @@
-//! The subfolders that the loader tries first in each folder. They depend on the processor, which is taken to be
+//! The subdirectories that the loader tries first in each directory. They depend on the processor, which is taken to be
 //! this machine's if it is of the process's architecture, and otherwise the plainest one.
 
 use super::policy;
@@ -49,17 +49,17 @@ pub fn platform(arch: Arch, release: Version, cpu: X86) -> &'static str {
 }
 
 /// Best first.
-pub fn subfolders(arch: Arch, release: Version, cpu: X86) -> Vec<Name> {
-    let mut subfolders = Vec::new();
+pub fn subdirs(arch: Arch, release: Version, cpu: X86) -> Vec<Name> {
+    let mut subdirs = Vec::new();
     if arch == Arch::X86_64 && policy::searches_glibc_hwcaps(release) {
-        subfolders.extend(
+        subdirs.extend(
             (2..=cpu.level)
                 .rev()
                 .map(|level| Name::new(format!("glibc-hwcaps/x86-64-v{level}"))),
         );
     }
     if !policy::searches_legacy_hwcaps(release) {
-        return subfolders;
+        return subdirs;
     }
     let mut parts = vec!["tls", platform(arch, release, cpu)];
     match arch {
@@ -77,12 +77,12 @@ pub fn subfolders(arch: Arch, release: Version, cpu: X86) -> Vec<Name> {
             .iter()
             .enumerate()
             .filter(|(index, _)| selection >> (parts.len() - 1 - index) & 1 == 1);
-        let subfolder = Name::new(bstr::join("/", chosen.map(|(_, part)| part)));
-        if !subfolders.contains(&subfolder) {
-            subfolders.push(subfolder);
+        let subdir = Name::new(bstr::join("/", chosen.map(|(_, part)| part)));
+        if !subdirs.contains(&subdir) {
+            subdirs.push(subdir);
         }
     }
-    subfolders
+    subdirs
 }
 
 #[cfg(test)]
@@ -90,9 +90,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_release_searches_its_own_kind_of_subfolder() {
+    fn each_release_searches_its_own_kind_of_subdir() {
         let listed = |minor| {
-            let names = subfolders(
+            let names = subdirs(
                 Arch::X86_64,
                 Version::new(2, minor),
                 X86 {

@@ -11,7 +11,7 @@ use crate::loader::elf::{files, musl};
 use crate::loader::{Machine, Subject};
 use crate::model::elf::split_version;
 use crate::model::{Arch, FileRef, Format, Image, Name, Process, Version};
-use crate::target::Case;
+use crate::vfs::Case;
 
 const MAX_CACHE_BYTES: u64 = 64 << 20;
 
@@ -49,8 +49,8 @@ pub struct Installation {
     pub loader: Option<Resident>,
     pub built: Arc<LdSo>,
     pub checks_p_align: bool,
-    pub default_folders: Vec<Name>,
-    pub subfolders: Vec<Name>,
+    pub default_dirs: Vec<Name>,
+    pub subdirs: Vec<Name>,
     pub platform: Name,
 }
 
@@ -72,14 +72,14 @@ impl Installation {
                     .loaders
                     .get(&file.id, || Arc::new(read().unwrap_or_default()))
             });
-        let default_folders = match &built.default_folders[..] {
-            [] => policy::usual_folders(arch),
-            folders => folders.to_vec(),
+        let default_dirs = match &built.default_dirs[..] {
+            [] => policy::usual_dirs(arch),
+            dirs => dirs.to_vec(),
         };
         let libc = || {
             let beside = loader.iter().map(|loader| loader.file.path.parent());
-            let mut folders = beside.chain(default_folders.iter().cloned());
-            folders.find_map(|folder| Resident::at(machine, &folder.join(policy::LIBC), arch))
+            let mut dirs = beside.chain(default_dirs.iter().cloned());
+            dirs.find_map(|dir| Resident::at(machine, &dir.join(policy::LIBC), arch))
         };
         let found = || built.version.or_else(|| release_of_libc(&libc()?));
         let release = process
@@ -96,19 +96,19 @@ impl Installation {
             installed: loader.is_some() || libc().is_some(),
             release,
             checks_p_align: by_wording.unwrap_or(policy::checks_p_align(release)),
-            subfolders: hwcaps::subfolders(arch, release, cpu),
+            subdirs: hwcaps::subdirs(arch, release, cpu),
             platform: hwcaps::platform(arch, release, cpu).into(),
-            default_folders,
+            default_dirs,
             loader,
             built,
         }
     }
 
-    /// What `$LIB` stands for: the first default folder, from its `lib` component on.
+    /// What `$LIB` stands for: the first default directory, from its `lib` component on.
     pub fn lib(&self) -> Name {
         Name::new(bstr::join(
             "/",
-            self.default_folders[0]
+            self.default_dirs[0]
                 .components()
                 .skip_while(|part| !part.starts_with(b"lib")),
         ))
@@ -132,10 +132,8 @@ impl Installation {
         })
     }
 
-    pub fn is_in_default_folder(&self, path: &Name) -> bool {
-        self.default_folders
-            .iter()
-            .any(|folder| path.is_under(folder))
+    pub fn is_in_default_dir(&self, path: &Name) -> bool {
+        self.default_dirs.iter().any(|dir| path.is_under(dir))
     }
 }
 
@@ -152,8 +150,8 @@ pub fn system_library(machine: &Machine, arch: Arch, name: &Name) -> Option<Subj
         .into_iter()
         .find_map(|arch| {
             let glibc = Installation::find(machine, &Process::default(), arch, None);
-            let mut files = (glibc.default_folders.iter())
-                .filter_map(|folder| machine.subject(&folder.join(name)).ok());
+            let mut files =
+                (glibc.default_dirs.iter()).filter_map(|dir| machine.subject(&dir.join(name)).ok());
             files.find(|file| file.binary.format() == Format::Elf && file.binary.archs() == [arch])
         })
 }

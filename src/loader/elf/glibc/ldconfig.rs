@@ -1,15 +1,15 @@
-//! The folders of `/etc/ld.so.conf`. The loader never reads that file: a library there counts once `ldconfig` has run.
+//! The directories of `/etc/ld.so.conf`. The loader never reads that file: a library there counts once `ldconfig` has run.
 
 use bstr::ByteSlice;
 
 use crate::model::Name;
-use crate::target::Target;
+use crate::vfs::Target;
 
 const MAX_FILES: usize = 256;
 
-/// The real paths of the folders that it lists, also through `include`.
-pub fn configured_folders(target: &Target) -> Vec<Name> {
-    let (mut files, mut folders) = (vec![Name::from("/etc/ld.so.conf")], Vec::new());
+/// The real paths of the directories that it lists, also through `include`.
+pub fn configured_dirs(target: &Target) -> Vec<Name> {
+    let (mut files, mut dirs) = (vec![Name::from("/etc/ld.so.conf")], Vec::new());
     for index in 0..MAX_FILES {
         let Some(file) = files.get(index).cloned() else {
             break;
@@ -24,14 +24,14 @@ pub fn configured_folders(target: &Target) -> Vec<Name> {
                 Some(pattern) if files.len() < MAX_FILES => {
                     files.extend(included(target, &file, pattern.trim_ascii()))
                 }
-                None if line.starts_with(b"/") => folders.extend(target.folder(&Name::new(line))),
+                None if line.starts_with(b"/") => dirs.extend(target.dir(&Name::new(line))),
                 _ => {}
             }
         }
     }
-    folders.sort();
-    folders.dedup();
-    folders
+    dirs.sort();
+    dirs.dedup();
+    dirs
 }
 
 /// Only the last component of the pattern may hold wildcards.
@@ -41,24 +41,24 @@ fn included(target: &Target, from: &Name, pattern: &[u8]) -> Vec<Name> {
     } else {
         from.parent().join(pattern)
     };
-    let (Some(folder), Ok(glob)) = (
-        target.folder(&pattern.parent()),
+    let (Some(dir), Ok(glob)) = (
+        target.dir(&pattern.parent()),
         glob::Pattern::new(&pattern.leaf().to_text()),
     ) else {
         return Vec::new();
     };
-    let entries = target.list(&folder).unwrap_or_default();
+    let entries = target.list(&dir).unwrap_or_default();
     let names = entries.iter().map(|(name, _)| name);
     names
         .filter(|name| glob.matches(&name.to_text()))
-        .map(|name| folder.join(name))
+        .map(|name| dir.join(name))
         .collect()
 }
 
-/// The folders that the files of a package's `ld.so.conf.d` name.
-pub fn listed_in(target: &Target, folder: &Name) -> Vec<Name> {
+/// The directories that the files of a package's `ld.so.conf.d` name.
+pub fn listed_in(target: &Target, dir: &Name) -> Vec<Name> {
     let texts = target
-        .paths_in(folder)
+        .paths_in(dir)
         .into_iter()
         .filter_map(|file| target.read_small(&file, 1 << 16));
     let lines = texts.flat_map(|text| {

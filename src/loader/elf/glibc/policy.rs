@@ -31,7 +31,7 @@ pub fn searches_legacy_hwcaps(release: Version) -> bool {
     release < Version::new(2, 37)
 }
 
-/// Whether `$PLATFORM` may be `haswell` where the kernel says `x86_64`, and `x86_64` is a subfolder of its own.
+/// Whether `$PLATFORM` may be `haswell` where the kernel says `x86_64`, and `x86_64` is a subdirectory of its own.
 pub fn refines_x86_platform(release: Version) -> bool {
     release >= Version::new(2, 26)
 }
@@ -69,8 +69,8 @@ pub fn standard_interpreters(arch: Arch) -> &'static [&'static str] {
     }
 }
 
-/// The default folders of the common distributions, for when there is no `ld.so` to read them from.
-pub fn usual_folders(arch: Arch) -> Vec<Name> {
+/// The default directories of the common distributions, for when there is no `ld.so` to read them from.
+pub fn usual_dirs(arch: Arch) -> Vec<Name> {
     let own: &[&str] = match arch {
         Arch::X86_64 => &["lib/x86_64-linux-gnu", "lib64"],
         Arch::Arm64 => &["lib/aarch64-linux-gnu", "lib64"],

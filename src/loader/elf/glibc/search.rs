@@ -1,4 +1,4 @@
-//! The search for one name: `DT_RPATH`s, `LD_LIBRARY_PATH`, `DT_RUNPATH`, the cache, the default folders.
+//! The search for one name: `DT_RPATH`s, `LD_LIBRARY_PATH`, `DT_RUNPATH`, the cache, the default directories.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::rc::Rc;
@@ -13,12 +13,12 @@ use super::{ldconfig, policy};
 use crate::loader::Machine;
 use crate::loader::elf::files::{self, Abi};
 use crate::loader::elf::{MAX_ATTEMPTS, PATH_MAX, VARIABLE, tokens};
-use crate::loader::long_run_path::{FEWEST_FOLDERS, Listed, LongRunPath};
+use crate::loader::long_run_path::{FEWEST_DIRS, Listed, LongRunPath};
 use crate::model::elf::Elf;
 use crate::model::{
     Absences, Attempt, FileRef, Graph, Image, Name, NodeId, Outcome, Process, Rule,
 };
-use crate::target::{Case, LookupError};
+use crate::vfs::{Case, LookupError};
 
 #[derive(Default)]
 pub struct Searched {
@@ -26,7 +26,7 @@ pub struct Searched {
     pub found: Option<(FileRef, Arc<Image>)>,
 }
 
-struct Folder {
+struct Dir {
     path: Name,
     rule: Rule,
     /// Why nothing in it is opened.
@@ -35,7 +35,7 @@ struct Folder {
 
 /// One image's run path.
 struct RunPath {
-    folders: Rc<[Folder]>,
+    dirs: Rc<[Dir]>,
     /// Made when it is first searched, if it is long.
     long: Option<Rc<LongRunPath>>,
     /// The nearest image above this one whose `DT_RPATH` has anything to add.
@@ -54,12 +54,12 @@ pub struct Search<'a> {
     attempts: usize,
     /// What was tried in vain since the last attempt that was recorded.
     passed: Option<Box<Absences>>,
-    variable: Rc<[Folder]>,
-    defaults: Rc<[Folder]>,
+    variable: Rc<[Dir]>,
+    defaults: Rc<[Dir]>,
     /// By node.
     run_paths: Vec<RunPath>,
-    /// The hwcaps subfolders that each folder has.
-    subfolders: HashMap<Name, Rc<[Name]>>,
+    /// The hwcaps subdirectories that each directory has.
+    subdirs: HashMap<Name, Rc<[Name]>>,
 }
 
 impl<'a> Search<'a> {
@@ -69,9 +69,9 @@ impl<'a> Search<'a> {
         glibc: &'a Installation,
         abi: Abi,
     ) -> Self {
-        let default = |path: &Name| Folder {
+        let default = |path: &Name| Dir {
             path: path.clone(),
-            rule: Rule::DefaultFolder,
+            rule: Rule::DefaultDir,
             barred: None,
         };
         Self {
@@ -83,9 +83,9 @@ impl<'a> Search<'a> {
             attempts: 0,
             passed: None,
             variable: Rc::new([]),
-            defaults: glibc.default_folders.iter().map(default).collect(),
+            defaults: glibc.default_dirs.iter().map(default).collect(),
             run_paths: Vec::new(),
-            subfolders: HashMap::default(),
+            subdirs: HashMap::default(),
         }
     }
 
@@ -100,7 +100,7 @@ impl<'a> Search<'a> {
                 .split(|byte| b":;".contains(byte))
                 .map(Name::new)
                 .collect();
-            self.variable = self.folders(graph, graph.context.executable, &entries, |_| {
+            self.variable = self.dirs(graph, graph.context.executable, &entries, |_| {
                 Rule::Variable(VARIABLE)
             });
         }
@@ -110,20 +110,20 @@ impl<'a> Search<'a> {
     pub fn add_node(&mut self, graph: &Graph) {
         let owner = self.run_paths.len();
         let node = &graph.nodes[owner];
-        let folders = self.folders(graph, Some(owner), node.rpaths(), |entry| Rule::Rpath {
+        let dirs = self.dirs(graph, Some(owner), node.rpaths(), |entry| Rule::Rpath {
             owner,
             entry: entry.clone(),
         });
         let is_inherited =
-            !folders.is_empty() && !elf_of(graph, Some(owner)).is_some_and(|elf| elf.has_runpath);
+            !dirs.is_empty() && !elf_of(graph, Some(owner)).is_some_and(|elf| elf.has_runpath);
         let mut inherits = node.parent.and_then(|parent| self.first_rpath(parent));
         // A long chain of libraries with one and the same DT_RPATH would otherwise cost its length squared.
         let repeats = |above: &&RunPath| {
             above
-                .folders
+                .dirs
                 .iter()
                 .map(|f| &f.path)
-                .eq(folders.iter().map(|f| &f.path))
+                .eq(dirs.iter().map(|f| &f.path))
         };
         if let Some(above) = inherits
             .map(|above| &self.run_paths[above])
@@ -133,7 +133,7 @@ impl<'a> Search<'a> {
             inherits = above.inherits;
         }
         self.run_paths.push(RunPath {
-            folders,
+            dirs,
             long: None,
             inherits,
             is_inherited,
@@ -148,29 +148,27 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn folders(
+    fn dirs(
         &self,
         graph: &Graph,
         owner: Option<NodeId>,
         entries: &[Name],
         rule: impl Fn(&Name) -> Rule,
-    ) -> Rc<[Folder]> {
+    ) -> Rc<[Dir]> {
         let mut seen = HashSet::default();
-        let folders = entries.iter().map(|entry| {
+        let dirs = entries.iter().map(|entry| {
             let (path, barred) = self.expand(graph, owner, entry);
             let len = path
                 .iter()
                 .rposition(|&byte| byte != b'/')
                 .map_or(path.len().min(1), |last| last + 1);
-            Folder {
+            Dir {
                 path: Name::new(&path[..len]),
                 rule: rule(entry),
                 barred,
             }
         });
-        folders
-            .filter(|folder| seen.insert(folder.path.clone()))
-            .collect()
+        dirs.filter(|dir| seen.insert(dir.path.clone())).collect()
     }
 
     /// `text` with its tokens replaced, and why the loader would not use it.
@@ -182,7 +180,7 @@ impl<'a> Search<'a> {
     ) -> (Name, Option<Outcome>) {
         let Some(path) = tokens::expand(
             text,
-            owner.map(|owner| &graph.nodes[owner].folder),
+            owner.map(|owner| &graph.nodes[owner].dir),
             &graph.elf_setting,
         ) else {
             return (
@@ -194,9 +192,9 @@ impl<'a> Search<'a> {
                 }),
             );
         };
-        // A hard link would move a setuid program's $ORIGIN anywhere, so it may lead only into the default folders.
+        // A hard link would move a setuid program's $ORIGIN anywhere, so it may lead only into the default directories.
         let is_trusted = || {
-            owner != graph.context.executable || self.glibc.is_in_default_folder(&path.normalized())
+            owner != graph.context.executable || self.glibc.is_in_default_dir(&path.normalized())
         };
         let is_forbidden = graph.context.restriction.is_some()
             && tokens::uses_origin(text)
@@ -220,13 +218,13 @@ impl<'a> Search<'a> {
                     .iter()
                     .any(|usual| name == usual))
         {
-            let path = self.glibc.default_folders[0].join(name);
+            let path = self.glibc.default_dirs[0].join(name);
             searched
                 .tried
-                .retain(|attempt| attempt.rule != Rule::DefaultFolder);
+                .retain(|attempt| attempt.rule != Rule::DefaultDir);
             searched
                 .tried
-                .push(Attempt::new(path, Rule::DefaultFolder, Outcome::Assumed));
+                .push(Attempt::new(path, Rule::DefaultDir, Outcome::Assumed));
         }
         searched
     }
@@ -264,28 +262,28 @@ impl<'a> Search<'a> {
             self.in_run_path(searched, graph, owner, name)?;
             next = self.run_paths[owner].inherits;
         }
-        self.in_folders(
+        self.in_dirs(
             searched,
-            self.variable.clone().iter().map(|folder| (folder, None)),
+            self.variable.clone().iter().map(|dir| (dir, None)),
             name,
         )?;
         if let Some(client) = client.filter(|_| has_runpath) {
             self.in_run_path(searched, graph, client, name)?;
         }
-        let uses_defaults = !elf.is_some_and(|elf| elf.flags.no_default_folders);
+        let uses_defaults = !elf.is_some_and(|elf| elf.flags.no_default_dirs);
         if let Some(path) = self.in_package(name).filter(|_| uses_defaults) {
             self.attempt(searched, path, &Rule::LdCache)?;
         }
         if let Some(path) = self
             .cached(name)
-            .filter(|path| uses_defaults || !self.glibc.is_in_default_folder(path))
+            .filter(|path| uses_defaults || !self.glibc.is_in_default_dir(path))
         {
             self.attempt(searched, path, &Rule::LdCache)?;
         }
         if uses_defaults {
-            self.in_folders(
+            self.in_dirs(
                 searched,
-                self.defaults.clone().iter().map(|folder| (folder, None)),
+                self.defaults.clone().iter().map(|dir| (dir, None)),
                 name,
             )
         } else {
@@ -300,21 +298,21 @@ impl<'a> Search<'a> {
         owner: NodeId,
         name: &Name,
     ) -> ControlFlow<()> {
-        let folders = self.run_paths[owner].folders.clone();
-        // A package that is not installed yet adds to every folder.
-        if folders.len() < FEWEST_FOLDERS || self.process.installed_package.is_some() {
-            return self.in_folders(searched, folders.iter().map(|folder| (folder, None)), name);
+        let dirs = self.run_paths[owner].dirs.clone();
+        // A package that is not installed yet adds to every directory.
+        if dirs.len() < FEWEST_DIRS || self.process.installed_package.is_some() {
+            return self.in_dirs(searched, dirs.iter().map(|dir| (dir, None)), name);
         }
         let long = self.run_paths[owner].long.take().unwrap_or_else(|| {
             let (target, process) = (&self.machine.target, self.process);
-            let listed = folders.iter().map(|folder| Listed {
-                prefix: if folder.path.is_empty() || folder.path == "/" {
-                    folder.path.clone()
+            let listed = dirs.iter().map(|dir| Listed {
+                prefix: if dir.path.is_empty() || dir.path == "/" {
+                    dir.path.clone()
                 } else {
-                    Name::concat(&[&folder.path, b"/"])
+                    Name::concat(&[&dir.path, b"/"])
                 },
-                rule: folder.rule.clone(),
-                is_plain: folder.barred.is_none() && self.subfolders_of(&folder.path).is_empty(),
+                rule: dir.rule.clone(),
+                is_plain: dir.barred.is_none() && self.subdirs_of(&dir.path).is_empty(),
             });
             Rc::new(LongRunPath::new(target, process, graph, listed))
         });
@@ -322,38 +320,38 @@ impl<'a> Search<'a> {
             .long
             .insert(long)
             .stops(name, PATH_MAX);
-        self.in_folders(
+        self.in_dirs(
             searched,
             stops
                 .into_iter()
-                .map(|(index, after)| (&folders[index], after)),
+                .map(|(index, after)| (&dirs[index], after)),
             name,
         )
     }
 
-    /// Each folder comes with those before it that need no look.
-    fn in_folders<'f>(
+    /// Each directory comes with those before it that need no look.
+    fn in_dirs<'f>(
         &mut self,
         searched: &mut Searched,
-        folders: impl Iterator<Item = (&'f Folder, Option<Box<Absences>>)>,
+        dirs: impl Iterator<Item = (&'f Dir, Option<Box<Absences>>)>,
         name: &Name,
     ) -> ControlFlow<()> {
         for (
-            Folder {
-                path: folder,
+            Dir {
+                path: dir,
                 rule,
                 barred,
             },
             after,
-        ) in folders
+        ) in dirs
         {
             self.attempts += after.as_deref().map_or(0, Absences::weight);
             self.passed = after;
             let inside = |tail: &Name| {
-                if folder.is_empty() {
+                if dir.is_empty() {
                     tail.clone()
                 } else {
-                    folder.join(tail)
+                    dir.join(tail)
                 }
             };
             if let Some(outcome) = barred {
@@ -363,42 +361,34 @@ impl<'a> Search<'a> {
                 )?;
                 continue;
             }
-            for subfolder in self.subfolders_of(folder).iter() {
-                self.attempt(searched, inside(&subfolder.join(name)), rule)?;
+            for subdir in self.subdirs_of(dir).iter() {
+                self.attempt(searched, inside(&subdir.join(name)), rule)?;
             }
             self.attempt(searched, inside(name), rule)?;
-            // `open_path` gives up the rest of a list on any error but ENOENT and EACCES in a folder that exists,
-            // and it takes every relative folder to exist.
+            // `open_path` gives up the rest of a list on any error but ENOENT and EACCES in a directory that exists,
+            // and it takes every relative directory to exist.
             let is_odd = match searched.tried[searched.tried.len() - 1].outcome {
                 Outcome::BrokenLink { loops, .. } => loops,
                 Outcome::Errno(errno) => errno != Errno::ACCESS.raw_os_error(),
                 _ => false,
             };
-            if is_odd && (!folder.is_absolute() || self.machine.target.folder(folder).is_some()) {
+            if is_odd && (!dir.is_absolute() || self.machine.target.dir(dir).is_some()) {
                 break;
             }
         }
         Continue(())
     }
 
-    fn subfolders_of(&mut self, folder: &Name) -> Rc<[Name]> {
+    fn subdirs_of(&mut self, dir: &Name) -> Rc<[Name]> {
         let list = || {
-            let real = self.machine.target.folder(&self.process.absolute(folder));
+            let real = self.machine.target.dir(&self.process.absolute(dir));
             let exists = |sub: &&Name| {
                 real.as_ref()
-                    .is_some_and(|at| self.machine.target.folder(&at.join(sub)).is_some())
+                    .is_some_and(|at| self.machine.target.dir(&at.join(sub)).is_some())
             };
-            self.glibc
-                .subfolders
-                .iter()
-                .filter(exists)
-                .cloned()
-                .collect()
+            self.glibc.subdirs.iter().filter(exists).cloned().collect()
         };
-        self.subfolders
-            .entry(folder.clone())
-            .or_insert_with(list)
-            .clone()
+        self.subdirs.entry(dir.clone()).or_insert_with(list).clone()
     }
 
     /// What the cache will offer from a package, once its installation has run `ldconfig`.
@@ -408,13 +398,13 @@ impl<'a> Search<'a> {
             self.process.installed_package.as_ref()?,
         );
         let own = ldconfig::listed_in(target, &package.join("etc/ld.so.conf.d"));
-        let folders = [
+        let dirs = [
             own,
-            ldconfig::configured_folders(target),
-            self.glibc.default_folders.clone(),
+            ldconfig::configured_dirs(target),
+            self.glibc.default_dirs.clone(),
         ]
         .concat();
-        let mut paths = folders.into_iter().map(|folder| folder.join(name));
+        let mut paths = dirs.into_iter().map(|dir| dir.join(name));
         let is_there = |path: &Name| {
             !matches!(
                 target.lookup(&Name::concat(&[package, path]), Case::Exact),
@@ -427,19 +417,18 @@ impl<'a> Search<'a> {
     /// The cache offers one path, the best for this processor, and no second if that one fails.
     fn cached(&self, name: &Name) -> Option<Name> {
         let cache = self.glibc.cache(self.machine, self.abi.big_endian)?;
-        let subfolders = &self.glibc.subfolders;
+        let subdirs = &self.glibc.subdirs;
         let ranked = cache.entries(name).filter_map(|entry| {
             let by_file = || Resident::at(self.machine, &entry.path, self.abi.arch).is_some();
-            let folder = entry.path.parent();
+            let dir = entry.path.parent();
             let is_in = |sub: &Name| {
-                folder
-                    .strip_suffix(&**sub)
+                dir.strip_suffix(&**sub)
                     .is_some_and(|above| above.ends_with(b"/"))
             };
             let rank = if entry.needs_hwcaps {
-                subfolders.iter().position(is_in)?
+                subdirs.iter().position(is_in)?
             } else {
-                subfolders.len()
+                subdirs.len()
             };
             policy::cache_flags_fit(self.abi.arch, entry.flags)
                 .unwrap_or_else(by_file)

@@ -14,7 +14,7 @@ use crate::loader::elf::{MAX_ATTEMPTS, libc};
 use crate::loader::{Machine, Subject};
 use crate::model::elf::{Objection, ObjectionKind, Setting};
 use crate::model::*;
-use crate::target::Case;
+use crate::vfs::Case;
 
 pub struct Walk<'a> {
     pub graph: Graph,

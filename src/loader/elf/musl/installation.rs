@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use crate::loader::Machine;
 use crate::loader::elf::glibc;
 use crate::model::{Arch, FileRef, Image, Name, Process, Version};
-use crate::target::{Case, LookupError};
+use crate::vfs::{Case, LookupError};
 
 /// Simulated where the target has no musl to ask.
 const DEFAULT_RELEASE: Version = Version {
@@ -15,7 +15,7 @@ const DEFAULT_RELEASE: Version = Version {
     minor: 2,
     patch: 5,
 };
-const DEFAULT_FOLDERS: &str = "/lib:/usr/local/lib:/usr/lib";
+const DEFAULT_DIRS: &str = "/lib:/usr/local/lib:/usr/lib";
 const MAX_FILE_SIZE: u64 = 8 << 20;
 
 pub const GCOMPAT: &str = "/lib/libgcompat.so.0";
@@ -27,7 +27,7 @@ pub struct Installation {
     pub libc: Option<(FileRef, Arc<Image>)>,
     pub release: Version,
     /// As its path file has them.
-    pub folders: Name,
+    pub dirs: Name,
 }
 
 impl Installation {
@@ -49,7 +49,7 @@ impl Installation {
                 .get(&file.id, || release_of(machine, file))
         });
         Self {
-            folders: folders(machine, &path, arch),
+            dirs: dirs(machine, &path, arch),
             release: release.unwrap_or(DEFAULT_RELEASE),
             libc,
             path,
@@ -114,8 +114,8 @@ fn release_of(machine: &Machine, file: &FileRef) -> Option<Version> {
     })
 }
 
-/// The path file lies in `etc`, beside the loader's own folder. One that cannot be read leaves no folder at all.
-fn folders(machine: &Machine, loader: &Name, arch: Arch) -> Name {
+/// The path file lies in `etc`, beside the loader's own directory. One that cannot be read leaves no directory at all.
+fn dirs(machine: &Machine, loader: &Name, arch: Arch) -> Name {
     let prefix = if loader.is_absolute() {
         loader.parent().parent()
     } else {
@@ -128,7 +128,7 @@ fn folders(machine: &Machine, loader: &Name, arch: Arch) -> Name {
     let file = prefix.join("etc").join(Name::concat(&[stem, b".path"]));
     match machine.target.lookup(&file, Case::Exact) {
         Err(LookupError::Absent | LookupError::BrokenLink { loops: false, .. }) => {
-            DEFAULT_FOLDERS.into()
+            DEFAULT_DIRS.into()
         }
         _ => Name::new(
             machine

@@ -1,4 +1,4 @@
-//! The search for one name: `LD_LIBRARY_PATH`, the run paths of the client and all above it, the system's folders.
+//! The search for one name: `LD_LIBRARY_PATH`, the run paths of the client and all above it, the system's directories.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use super::installation::Installation;
 use crate::loader::Machine;
 use crate::loader::elf::files::{self, Abi};
 use crate::loader::elf::{MAX_ATTEMPTS, PATH_MAX, VARIABLE};
-use crate::loader::long_run_path::{FEWEST_FOLDERS, Listed, LongRunPath};
+use crate::loader::long_run_path::{FEWEST_DIRS, Listed, LongRunPath};
 use crate::model::*;
 
 /// The loader builds each path in a buffer of this size, and passes over one that does not fit.
@@ -19,38 +19,32 @@ const PATH_BUFFER: usize = 512;
 
 pub type Found = (FileRef, Arc<Image>);
 
-struct Folder {
+struct Dir {
     path: Name,
     rule: Rule,
     is_forbidden: bool,
 }
 
 struct List {
-    folders: Vec<Folder>,
+    dirs: Vec<Dir>,
     long: Option<LongRunPath>,
 }
 
 impl List {
-    fn short(folders: Vec<Folder>) -> Rc<Self> {
-        Rc::new(Self {
-            folders,
-            long: None,
-        })
+    fn short(dirs: Vec<Dir>) -> Rc<Self> {
+        Rc::new(Self { dirs, long: None })
     }
 
-    /// The folders to try, each with those before it that need no look.
-    fn stops(
-        &self,
-        name: &Name,
-    ) -> impl Iterator<Item = (&Folder, Option<Box<Absences>>)> + use<'_> {
+    /// The directories to try, each with those before it that need no look.
+    fn stops(&self, name: &Name) -> impl Iterator<Item = (&Dir, Option<Box<Absences>>)> + use<'_> {
         let (listed, each) = match &self.long {
             Some(long) => (long.stops(name, PATH_BUFFER), &[][..]),
-            None => (Vec::new(), &self.folders[..]),
+            None => (Vec::new(), &self.dirs[..]),
         };
         let listed = listed
             .into_iter()
-            .map(|(index, after)| (&self.folders[index], after));
-        listed.chain(each.iter().map(|folder| (folder, None)))
+            .map(|(index, after)| (&self.dirs[index], after));
+        listed.chain(each.iter().map(|dir| (dir, None)))
     }
 }
 
@@ -60,18 +54,18 @@ pub struct Search<'a> {
     pub abi: Abi,
     variable: Rc<List>,
     defaults: Rc<List>,
-    /// By node: its own folders, and the nearest image above it that has others.
+    /// By node: its own directories, and the nearest image above it that has others.
     run_paths: Vec<(Rc<List>, Option<NodeId>)>,
     attempts: usize,
 }
 
 /// Empty entries are skipped, and no token has a meaning here.
-fn folders(list: &[u8], rule: &Rule, is_forbidden: bool) -> Vec<Folder> {
+fn dirs(list: &[u8], rule: &Rule, is_forbidden: bool) -> Vec<Dir> {
     let entries = list
         .split(|byte| b":\n".contains(byte))
         .filter(|entry| !entry.is_empty());
     entries
-        .map(|entry| Folder {
+        .map(|entry| Dir {
             path: Name::new(entry),
             rule: rule.clone(),
             is_forbidden,
@@ -132,14 +126,14 @@ impl<'a> Search<'a> {
             machine,
             process,
             abi,
-            variable: List::short(folders(&list, &Rule::Variable(VARIABLE), false)),
-            defaults: List::short(folders(&musl.folders, &Rule::DefaultFolder, false)),
+            variable: List::short(dirs(&list, &Rule::Variable(VARIABLE), false)),
+            defaults: List::short(dirs(&musl.dirs, &Rule::DefaultDir, false)),
             run_paths: Vec::new(),
             attempts: 0,
         }
     }
 
-    /// Takes in the run path of the graph's newest node, whose `$ORIGIN` is the folder of `opened`, as it is spelt.
+    /// Takes in the run path of the graph's newest node, whose `$ORIGIN` is the directory of `opened`, as it is spelt.
     pub fn add_node(&mut self, graph: &Graph, opened: &Name) {
         let owner = self.run_paths.len();
         let (node, origin) = (
@@ -160,39 +154,36 @@ impl<'a> Search<'a> {
                 owner,
                 entry: entry.clone(),
             };
-            folders(
+            dirs(
                 &expand(entry, origin).unwrap_or_default(),
                 &rule,
                 is_forbidden,
             )
         };
         let mut seen = HashSet::default();
-        let own: Vec<Folder> = entries
+        let own: Vec<Dir> = entries
             .iter()
             .flat_map(of_entry)
-            .filter(|folder| seen.insert(folder.path.clone()))
+            .filter(|dir| seen.insert(dir.path.clone()))
             .collect();
         // A long chain of libraries with one and the same run path would otherwise cost its length squared.
         let above = node.parent.and_then(|parent| {
             let (theirs, further) = &self.run_paths[parent];
-            let adds_nothing = theirs
-                .folders
-                .iter()
-                .all(|folder| seen.contains(&folder.path))
-                && !is_forbidden;
+            let adds_nothing =
+                theirs.dirs.iter().all(|dir| seen.contains(&dir.path)) && !is_forbidden;
             if adds_nothing { *further } else { Some(parent) }
         });
-        let listed = own.iter().map(|folder| Listed {
-            prefix: Name::concat(&[&folder.path, b"/"]),
-            rule: folder.rule.clone(),
-            is_plain: !folder.is_forbidden,
+        let listed = own.iter().map(|dir| Listed {
+            prefix: Name::concat(&[&dir.path, b"/"]),
+            rule: dir.rule.clone(),
+            is_plain: !dir.is_forbidden,
         });
-        // A package that is not installed yet adds to every folder.
-        let is_long = own.len() >= FEWEST_FOLDERS && self.process.installed_package.is_none();
+        // A package that is not installed yet adds to every directory.
+        let is_long = own.len() >= FEWEST_DIRS && self.process.installed_package.is_none();
         let long =
             is_long.then(|| LongRunPath::new(&self.machine.target, self.process, graph, listed));
         self.run_paths
-            .push((Rc::new(List { folders: own, long }), above));
+            .push((Rc::new(List { dirs: own, long }), above));
     }
 
     pub fn is_past_limit(&self) -> bool {
@@ -214,9 +205,9 @@ impl<'a> Search<'a> {
             .cloned()
             .collect();
         let mut tried = Vec::new();
-        for (folder, after) in lists.iter().flat_map(|list| list.stops(name)) {
-            let path = Name::concat(&[&folder.path, b"/", name]);
-            let (outcome, found) = match folder.is_forbidden {
+        for (dir, after) in lists.iter().flat_map(|list| list.stops(name)) {
+            let path = Name::concat(&[&dir.path, b"/", name]);
+            let (outcome, found) = match dir.is_forbidden {
                 true => (Outcome::Forbidden, None),
                 false if path.len() >= PATH_BUFFER => {
                     (Outcome::Errno(Errno::NAMETOOLONG.raw_os_error()), None)
@@ -227,7 +218,7 @@ impl<'a> Search<'a> {
             let is_last = !goes_on_after(&outcome) || self.is_past_limit();
             tried.push(Attempt {
                 after,
-                ..Attempt::new(path, folder.rule.clone(), outcome)
+                ..Attempt::new(path, dir.rule.clone(), outcome)
             });
             if is_last {
                 return (tried, found);

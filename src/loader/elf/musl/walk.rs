@@ -263,7 +263,7 @@ impl Walk<'_> {
         let (rule, outcome) = match (self.libc, libc) {
             (Some(_), _) => (Rule::LoadedName, Outcome::AlreadyLoaded),
             (None, Some(_)) => (Rule::LoadedName, Outcome::Loaded),
-            (None, None) => (Rule::DefaultFolder, Outcome::Assumed),
+            (None, None) => (Rule::DefaultDir, Outcome::Assumed),
         };
         self.libc = self
             .libc
@@ -301,10 +301,10 @@ impl Walk<'_> {
         if found.as_ref().is_some_and(is_libc) {
             return self.take_libc(parent);
         } else if found.is_none() {
-            tried.retain(|attempt| attempt.rule != Rule::DefaultFolder);
+            tried.retain(|attempt| attempt.rule != Rule::DefaultDir);
             tried.push(Attempt::new(
                 Name::from("/usr/lib").join(name),
-                Rule::DefaultFolder,
+                Rule::DefaultDir,
                 Outcome::Assumed,
             ));
         }

@@ -1,6 +1,6 @@
 //! Placing what `--add` ships. It keeps its name, since that is what `dlopen` will ask for.
 
-use super::{Copier, make_folder};
+use super::{Copier, make_dir};
 use crate::model::{Name, Obstacle};
 use crate::package::app;
 use crate::repair::draft::FilePlan;
@@ -16,7 +16,7 @@ impl Copier<'_, '_> {
             }
             let place = self.place_of_added(added);
             self.taken.insert(added.name.case_folded());
-            make_folder(self.draft, &place.parent())?;
+            make_dir(self.draft, &place.parent())?;
             if let Some(first) = self.places.members.get(&added.source) {
                 if *first != place {
                     self.places.aliases.push((place, added.source.clone()));
@@ -31,7 +31,7 @@ impl Copier<'_, '_> {
     }
 
     pub(super) fn place_of_added(&self, added: &Addition) -> Name {
-        let usual = || self.folder.join(&added.name);
+        let usual = || self.dir.join(&added.name);
         added.place.clone().unwrap_or_else(usual)
     }
 }

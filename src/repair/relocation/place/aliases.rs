@@ -28,9 +28,7 @@ fn missing_aliases(draft: &Draft, places: &Places) -> Result<Vec<(Name, Name)>, 
     let mut missing = Vec::new();
     for (alias, old) in &places.aliases {
         let place = places.members.get(old).cloned();
-        let place = place
-            .or_else(|| places.of_folder(old))
-            .unwrap_or(old.clone());
+        let place = place.or_else(|| places.of_dir(old)).unwrap_or(old.clone());
         if !is_there(draft.machine(), draft.plan_of(&place).as_ref(), alias)? {
             missing.push((alias.clone(), place));
         }

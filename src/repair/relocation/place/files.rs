@@ -6,7 +6,7 @@ use crate::model::{FileRef, Name, Obstacle};
 use crate::repair::draft::FilePlan;
 use crate::repair::identity::{has_code_of, is_same_code};
 use crate::repair::relocation::strip;
-use crate::target::Case;
+use crate::vfs::Case;
 
 /// Whether an earlier run has put a copy of `file` at a path. Any other file there is the user's, and is never replaced.
 pub(super) fn is_there(

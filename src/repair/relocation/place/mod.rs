@@ -1,9 +1,9 @@
-//! Where each outside library goes. `folders` copies a directory that goes whole, and `added` what the user names.
+//! Where each outside library goes. `dirs` copies a directory that goes whole, and `added` what the user names.
 
 mod added;
 mod aliases;
+mod dirs;
 mod files;
-mod folders;
 
 use std::collections::BTreeMap;
 
@@ -23,10 +23,10 @@ use crate::package::{self, Package, app};
 use crate::repair::Draft;
 use crate::repair::draft::FilePlan;
 use crate::repair::identity::is_same_code;
-use crate::target::{Case, Entry};
+use crate::vfs::{Case, Entry};
 
 /// Below the directory for libraries, for what would hide or be hidden by something in that.
-const SUBFOLDER: &str = "bundled";
+const SUBDIR: &str = "bundled";
 /// Of directories with one name.
 const MAX_EARLIER_COPIES: usize = 100;
 
@@ -38,7 +38,7 @@ pub struct Places {
     /// Every member's new path, by its old one.
     pub members: BTreeMap<Name, Name>,
     /// The copy of each directory that is copied whole.
-    pub plugin_folders: BTreeMap<Name, Name>,
+    pub plugin_dirs: BTreeMap<Name, Name>,
     /// The links that lead out of a copied framework and are left out of the copy, each with its end.
     pub dropped_links: Vec<(Name, Name)>,
     /// The other paths that a file is to have, each with the file's old path.
@@ -54,14 +54,14 @@ impl Places {
     }
 
     /// The directories in which a member has another name. In ELF, `$ORIGIN` is that of the name that was opened.
-    pub fn alias_folders(&self, old: &Name) -> impl Iterator<Item = Name> {
+    pub fn alias_dirs(&self, old: &Name) -> impl Iterator<Item = Name> {
         let own = self.aliases.iter().filter(move |(_, file)| file == old);
         own.map(|(alias, _)| alias.parent())
     }
 
     /// The copy of something that lies in a directory which is copied whole.
-    pub fn of_folder(&self, old: &Name) -> Option<Name> {
-        let mut copied = self.plugin_folders.iter().chain(&self.frameworks);
+    pub fn of_dir(&self, old: &Name) -> Option<Name> {
+        let mut copied = self.plugin_dirs.iter().chain(&self.frameworks);
         copied
             .find(|(from, _)| old.is_under(from))
             .map(|(from, to)| old.moved(from, to))
@@ -77,14 +77,14 @@ pub fn place(
     hashes: &Hashes,
 ) -> Result<Places, Obstacle> {
     let mut places = if job.copies_in {
-        let folder = library_folder(draft, job, needs)?;
-        Copier::new(draft, job, &folder, needs, hashes).copy_all()?
+        let dir = library_dir(draft, job, needs)?;
+        Copier::new(draft, job, &dir, needs, hashes).copy_all()?
     } else {
         Places::default()
     };
     for link in &needs.links {
         let end = places
-            .of_folder(&link.end)
+            .of_dir(&link.end)
             .unwrap_or_else(|| places.of_member(&link.end).clone());
         if end != link.path && job.scope.holds(&end) {
             draft.link(&link.path, way_to(&end, &link.path));
@@ -112,21 +112,21 @@ fn way_to(end: &Name, link: &Name) -> Name {
         .unwrap_or(".".into())
 }
 
-pub fn make_folder(draft: &mut Draft, folder: &Name) -> Result<(), Obstacle> {
+pub fn make_dir(draft: &mut Draft, dir: &Name) -> Result<(), Obstacle> {
     let is_in_the_way = |path: &Name| {
         draft
             .target()
             .entry(path)
-            .is_ok_and(|entry| entry != Entry::Folder)
+            .is_ok_and(|entry| entry != Entry::Dir)
     };
-    if let Some(path) = folder.and_ancestors().find(is_in_the_way) {
-        return Err(Obstacle::NotAFolder(path));
+    if let Some(path) = dir.and_ancestors().find(is_in_the_way) {
+        return Err(Obstacle::NotADir(path));
     }
-    draft.folder(folder);
+    draft.dir(dir);
     Ok(())
 }
 
-fn library_folder(draft: &Draft, job: Relocation, needs: &Needs) -> Result<Name, Obstacle> {
+fn library_dir(draft: &Draft, job: Relocation, needs: &Needs) -> Result<Name, Obstacle> {
     let (target, top) = (draft.target(), job.package.top());
     let is_macho = |path: &Name| {
         draft
@@ -139,20 +139,17 @@ fn library_folder(draft: &Draft, job: Relocation, needs: &Needs) -> Result<Name,
     } else {
         Format::Elf
     };
-    let folder = job
+    let dir = job
         .package
-        .library_folder(target, format, needs.members.keys());
-    if !folder.is_under(top) {
-        return Err(Obstacle::LibraryFolderOutside(folder));
+        .library_dir(target, format, needs.members.keys());
+    if !dir.is_under(top) {
+        return Err(Obstacle::LibraryDirOutside(dir));
     }
     if needs.members.keys().all(|path| path.is_under(top)) && job.additions.is_empty() {
-        return Ok(folder);
+        return Ok(dir);
     }
-    if target
-        .entry(&folder)
-        .is_ok_and(|entry| entry != Entry::Folder)
-    {
-        return Err(Obstacle::LibraryFolderTaken(folder));
+    if target.entry(&dir).is_ok_and(|entry| entry != Entry::Dir) {
+        return Err(Obstacle::LibraryDirTaken(dir));
     }
     let clients = needs
         .members
@@ -167,16 +164,16 @@ fn library_folder(draft: &Draft, job: Relocation, needs: &Needs) -> Result<Name,
         .from_elsewhere
         .iter()
         .filter(|name| !name.contains(&b'/'));
-    if names.any(|name| target.entry(&folder.join(name)).is_ok()) {
-        return Ok(folder.join(SUBFOLDER));
+    if names.any(|name| target.entry(&dir.join(name)).is_ok()) {
+        return Ok(dir.join(SUBDIR));
     }
-    Ok(folder)
+    Ok(dir)
 }
 
 struct Copier<'a, 'm> {
     draft: &'a mut Draft<'m>,
     job: Relocation<'a>,
-    folder: &'a Name,
+    dir: &'a Name,
     needs: &'a Needs,
     hashes: &'a Hashes,
     /// The file names in use, case-folded.
@@ -188,14 +185,14 @@ impl<'a, 'm> Copier<'a, 'm> {
     fn new(
         draft: &'a mut Draft<'m>,
         job: Relocation<'a>,
-        folder: &'a Name,
+        dir: &'a Name,
         needs: &'a Needs,
         hashes: &'a Hashes,
     ) -> Self {
         // The loader reuses a loaded library by its name alone, so a name must be new to the whole tree, in any letter case.
         let mut taken: HashSet<Name> = draft
             .target()
-            .paths_in(folder)
+            .paths_in(dir)
             .iter()
             .map(Name::leaf)
             .collect();
@@ -211,12 +208,12 @@ impl<'a, 'm> Copier<'a, 'm> {
         Self {
             taken: taken.iter().map(Name::case_folded).collect(),
             places: Places {
-                libraries: Some(folder.clone()),
+                libraries: Some(dir.clone()),
                 ..Places::default()
             },
             draft,
             job,
-            folder,
+            dir,
             needs,
             hashes,
         }
@@ -224,7 +221,7 @@ impl<'a, 'm> Copier<'a, 'm> {
 
     fn copy_all(mut self) -> Result<Places, Obstacle> {
         let needs = self.needs;
-        let is_in_folder = |path: &Name| needs.folders.keys().any(|folder| path.is_under(folder));
+        let is_in_dir = |path: &Name| needs.dirs.keys().any(|dir| path.is_under(dir));
         let (inside, outside): (Vec<&Name>, Vec<&Name>) = needs
             .members
             .keys()
@@ -234,7 +231,7 @@ impl<'a, 'm> Copier<'a, 'm> {
             self.places.members.insert(path.clone(), place);
         }
         self.place_added_files()?;
-        for path in outside.iter().filter(|path| !is_in_folder(path)) {
+        for path in outside.iter().filter(|path| !is_in_dir(path)) {
             if self.places.members.contains_key(*path) {
                 continue;
             }
@@ -246,29 +243,29 @@ impl<'a, 'm> Copier<'a, 'm> {
             let place = self.place(&library)?;
             self.places.members.insert((*path).clone(), place);
         }
-        for (folder, how) in &needs.folders {
-            if self.places.of_folder(folder).is_none() {
+        for (dir, how) in &needs.dirs {
+            if self.places.of_dir(dir).is_none() {
                 let link = needs
                     .links
                     .iter()
-                    .filter(|link| link.end == *folder)
+                    .filter(|link| link.end == *dir)
                     .map(|link| &link.path)
                     .min();
                 let mut additions = self.job.additions.iter();
-                let copy = match (additions.find(|added| added.source == *folder), link) {
+                let copy = match (additions.find(|added| added.source == *dir), link) {
                     (Some(added), _) if added.place.is_some() || how.found_by.is_none() => {
                         self.place_of_added(added)
                     }
                     (_, Some(link)) => link.clone(),
-                    (_, None) => self.place_for_folder(folder, how.found_by.as_ref())?,
+                    (_, None) => self.place_for_dir(dir, how.found_by.as_ref())?,
                 };
-                make_folder(self.draft, &copy.parent())?;
-                self.copy_folder(folder, &copy)?;
-                self.places.plugin_folders.insert(folder.clone(), copy);
+                make_dir(self.draft, &copy.parent())?;
+                self.copy_dir(dir, &copy)?;
+                self.places.plugin_dirs.insert(dir.clone(), copy);
             }
         }
-        for path in outside.into_iter().filter(|path| is_in_folder(path)) {
-            if let Some(place) = self.places.of_folder(path) {
+        for path in outside.into_iter().filter(|path| is_in_dir(path)) {
+            if let Some(place) = self.places.of_dir(path) {
                 self.places.members.entry(path.clone()).or_insert(place);
                 self.places.keep_names.insert(path.clone());
             }
@@ -278,11 +275,7 @@ impl<'a, 'm> Copier<'a, 'm> {
     }
 
     /// Where the member that finds it will look, if that is free.
-    fn place_for_folder(
-        &self,
-        folder: &Name,
-        found_by: Option<&(Name, Name)>,
-    ) -> Result<Name, Obstacle> {
+    fn place_for_dir(&self, dir: &Name, found_by: Option<&(Name, Name)>) -> Result<Name, Obstacle> {
         let target = self.draft.target();
         let trees = Trees {
             target,
@@ -295,7 +288,7 @@ impl<'a, 'm> Copier<'a, 'm> {
                     target
                         .entry(&above)
                         .ok()
-                        .is_none_or(|entry| entry == Entry::Folder)
+                        .is_none_or(|entry| entry == Entry::Dir)
                 })
         };
         let expected = found_by
@@ -303,15 +296,15 @@ impl<'a, 'm> Copier<'a, 'm> {
         let expected = expected
             .filter(|reach| reach.moves_with_tree())
             .and_then(|reach| reach.place().cloned());
-        let numbered = (2..=self.needs.folders.len() + MAX_EARLIER_COPIES)
-            .map(|count| format!("{SUBFOLDER}-{count}"));
-        let others = std::iter::once(SUBFOLDER.into()).chain(numbered);
+        let numbered = (2..=self.needs.dirs.len() + MAX_EARLIER_COPIES)
+            .map(|count| format!("{SUBDIR}-{count}"));
+        let others = std::iter::once(SUBDIR.into()).chain(numbered);
         let mut places = expected
             .into_iter()
-            .chain(others.map(|name| self.folder.join(name).join(folder.leaf())));
+            .chain(others.map(|name| self.dir.join(name).join(dir.leaf())));
         places
             .find(is_free)
-            .ok_or_else(|| Obstacle::LibraryFolderTaken(self.folder.clone()))
+            .ok_or_else(|| Obstacle::LibraryDirTaken(self.dir.clone()))
     }
 
     /// A file of the tree stays, unless it is a wheel's script that has to move in with its libraries.
@@ -336,7 +329,7 @@ impl<'a, 'm> Copier<'a, 'm> {
         else {
             return Ok(path.clone());
         };
-        make_folder(self.draft, &place.parent())?;
+        make_dir(self.draft, &place.parent())?;
         // An installer makes a script executable whatever its mode was.
         self.copy_file(
             FilePlan {
@@ -390,7 +383,7 @@ impl<'a, 'm> Copier<'a, 'm> {
                 leaf = with_hash(&leaf, &hash);
             }
         }
-        let usual = self.folder.join(framework.as_ref().map_or_else(
+        let usual = self.dir.join(framework.as_ref().map_or_else(
             || leaf.clone(),
             |framework| path.relative_to(&framework.parent()),
         ));
@@ -409,33 +402,33 @@ impl<'a, 'm> Copier<'a, 'm> {
         if let Some(framework) = framework {
             return Ok(path.moved(&framework, &self.place_framework(&framework, library)?));
         }
-        let mut folder = self.folder.clone();
+        let mut dir = self.dir.clone();
         if library.binary.format() == Format::MachO || self.job.package.is_wheel() {
             while !self.taken.insert(leaf.case_folded()) {
                 leaf = with_hash(&leaf, &self.short_hash(library)?);
             }
         } else if !self.taken.insert(leaf.case_folded()) {
             // Under its own name, a process that has its namesake already goes on using that, as it does today.
-            folder = folder.join(self.short_hash(library)?);
+            dir = dir.join(self.short_hash(library)?);
         }
-        make_folder(self.draft, &folder)?;
-        self.copy_file(FilePlan::of(library.file.clone()), &folder.join(&leaf))?;
-        Ok(folder.join(leaf))
+        make_dir(self.draft, &dir)?;
+        self.copy_file(FilePlan::of(library.file.clone()), &dir.join(&leaf))?;
+        Ok(dir.join(leaf))
     }
 
-    /// A framework cannot be renamed, so a second of one name goes in a subfolder.
+    /// A framework cannot be renamed, so a second of one name goes in a subdirectory.
     fn place_framework(&mut self, framework: &Name, library: &Subject) -> Result<Name, Obstacle> {
         if let Some(copy) = self.places.frameworks.get(framework) {
             return Ok(copy.clone());
         }
         let is_free = self.taken.insert(framework.leaf().case_folded());
-        let folder = if is_free {
-            self.folder.clone()
+        let dir = if is_free {
+            self.dir.clone()
         } else {
-            self.folder.join(self.short_hash(library)?)
+            self.dir.join(self.short_hash(library)?)
         };
-        let copy = folder.join(framework.leaf());
-        self.copy_folder(framework, &copy)?;
+        let copy = dir.join(framework.leaf());
+        self.copy_dir(framework, &copy)?;
         self.places
             .frameworks
             .insert(framework.clone(), copy.clone());

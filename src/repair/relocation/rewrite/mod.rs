@@ -14,7 +14,7 @@ use crate::package::checksums::checksum_file;
 use crate::package::{self, app};
 use crate::repair::room::Room;
 use crate::repair::{Consent, Draft};
-use crate::target::Target;
+use crate::vfs::Target;
 
 pub struct Rewriter<'a> {
     pub job: Relocation<'a>,
@@ -69,7 +69,7 @@ impl Rewriter<'_> {
             .map_err(Issue::Unreadable)?;
         let loader = file.loader();
         let rpaths = self.rpaths(draft.target(), &file);
-        let ways: &[Way] = if loader.names_by_path() {
+        let ways: &[Way] = if loader.constants().links_by_path {
             &[Way::Least, Way::ByPath, Way::ByRpath]
         } else {
             &[Way::ByRpath]
@@ -151,21 +151,21 @@ impl Rewriter<'_> {
             origins.insert(0, self.new.parent());
         }
         // dyld follows a link first, but not a wheel's copy in its place.
-        if !loader.names_by_path() || !self.job.package.keeps_links() {
-            for folder in self.places.alias_folders(self.old) {
-                if !origins.contains(&folder) {
-                    origins.push(folder);
+        if !loader.constants().links_by_path || !self.job.package.keeps_links() {
+            for dir in self.places.alias_dirs(self.old) {
+                if !origins.contains(&dir) {
+                    origins.push(dir);
                 }
             }
         }
         origins
     }
 
-    fn rpaths_to(&self, loader: &dyn Loader, folder: &Name) -> Vec<Rpath> {
+    fn rpaths_to(&self, loader: &dyn Loader, dir: &Name) -> Vec<Rpath> {
         let rpath = |origin: &Name| Rpath {
-            entry: loader.relative_spelling(origin, folder),
+            entry: loader.relative_spelling(origin, dir),
             reach: Reach::Inside {
-                place: folder.clone(),
+                place: dir.clone(),
                 is_relative: true,
             },
         };
@@ -220,7 +220,7 @@ impl Rewriter<'_> {
             return vec![unchanged(reach)];
         };
         let way = match loader.anchor(entry) {
-            Anchor::OwnFolder(way) | Anchor::ExecutablesFolder(way) => Some(way),
+            Anchor::OwnDir(way) | Anchor::ExecutablesDir(way) => Some(way),
             _ => None,
         };
         if reach.moves_with_tree() && !self.is_moved() {
@@ -234,14 +234,14 @@ impl Rewriter<'_> {
                 reach.moves_with_tree()
                     && reach
                         .place()
-                        .is_some_and(|place| target.folder(place).is_some())
+                        .is_some_and(|place| target.dir(place).is_some())
             });
         // An rpath that starts at the working directory means nothing, unless there is a directory there.
-        let is_meant = !loader.is_relative(entry) || target.folder(place).is_some();
+        let is_meant = !loader.is_relative(entry) || target.dir(place).is_some();
         let new_place = if reach.is_inside() {
             Some(place.clone())
         } else {
-            self.places.of_folder(place)
+            self.places.of_dir(place)
         };
         if let Some(new_place) = new_place.filter(|_| is_meant) {
             return match from_new_place.filter(|reach| reach.place() == Some(&new_place)) {
@@ -255,13 +255,13 @@ impl Rewriter<'_> {
         let mut successors = Vec::from_iter(from_new_place.as_ref().map(unchanged));
         let is_needed = self.member.needed_rpaths.contains(entry);
         // The loader searches its default directories anyway, and must not get to them before the tree's.
-        let is_in_the_way = !loader.names_by_path()
-            && package::is_default_library_folder(place)
+        let is_in_the_way = !loader.constants().links_by_path
+            && package::is_default_library_dir(place)
             && !self.member.pins.is_empty();
         let is_systems = matches!(reach, Reach::System(_))
             && !is_in_the_way
             && !self.member.spent_rpaths.contains(entry);
-        if is_needed && way.is_some() && self.is_moved() && target.folder(place).is_some() {
+        if is_needed && way.is_some() && self.is_moved() && target.dir(place).is_some() {
             successors.push(Rpath {
                 entry: place.clone(),
                 reach: reach.clone(),
@@ -278,7 +278,7 @@ impl Rewriter<'_> {
         let seen_from = |origin: &Name| {
             let reach = |rpath: &Rpath| match loader.anchor(&rpath.entry) {
                 // One that is meant for another origin may lead anywhere.
-                Anchor::OwnFolder(way) if origins.len() > 1 && rpath.reach.is_inside() => {
+                Anchor::OwnDir(way) if origins.len() > 1 && rpath.reach.is_inside() => {
                     Some(trees.follow(origin, way)).filter(Reach::moves_with_tree)
                 }
                 _ => Some(rpath.reach.clone()),
@@ -292,7 +292,7 @@ impl Rewriter<'_> {
         Trees {
             target,
             tops: &self.job.scope.trees,
-            case: loader.letter_case(),
+            case: loader.constants().letter_case,
         }
     }
 
@@ -307,7 +307,7 @@ impl Rewriter<'_> {
         let loader = file.loader();
         let file_at = |path: &Name| {
             target
-                .file(path, loader.letter_case())
+                .file(path, loader.constants().letter_case)
                 .map(|file| file.path)
         };
         let views = self.views(target, loader, rpaths);
@@ -317,7 +317,7 @@ impl Rewriter<'_> {
                 let mut found = reaches.iter().filter_map(|reach| match reach {
                     Reach::Inside { place, .. } => file_at(&place.join(tail)).map(Some),
                     Reach::Outside(_) => Some(None),
-                    Reach::System(_) if !loader.names_by_path() => Some(None),
+                    Reach::System(_) if !loader.constants().links_by_path => Some(None),
                     _ => None,
                 });
                 found.next().flatten().as_ref() == Some(library)
@@ -363,7 +363,7 @@ impl Rewriter<'_> {
                 loader.searched_name(&tail)
             };
             // Two names may lead to one library, as BLAS and LAPACK do, but dyld refuses one name twice.
-            while loader.names_by_path() && new != *old && !names.insert(new.clone()) {
+            while loader.constants().links_by_path && new != *old && !names.insert(new.clone()) {
                 new = Name::concat(&[&new.parent(), b"/./", &new.leaf()]);
             }
             if new != *old {
@@ -399,7 +399,7 @@ impl Rewriter<'_> {
                 file_at(&place.join(tail)).is_some_and(|found| found != **library)
             }),
             Reach::Outside(_) => !wanted.is_empty(),
-            Reach::System(_) => !wanted.is_empty() && !loader.names_by_path(),
+            Reach::System(_) => !wanted.is_empty() && !loader.constants().links_by_path,
             Reach::DependsOnHost => false,
         };
         for rpath in rpaths.iter().filter(hides_one) {
@@ -419,14 +419,14 @@ impl Rewriter<'_> {
         name: &Name,
         library: &Name,
     ) -> bool {
-        let Anchor::OwnFolder(way) = loader.anchor(name) else {
+        let Anchor::OwnDir(way) = loader.anchor(name) else {
             return false;
         };
         let trees = self.trees(target, loader);
         let reach = trees.follow(&self.new.parent(), way);
         let file = reach
             .place()
-            .and_then(|place| target.file(place, loader.letter_case()));
+            .and_then(|place| target.file(place, loader.constants().letter_case));
         reach.moves_with_tree() && file.is_some_and(|file| file.path == *library)
     }
 
@@ -434,13 +434,13 @@ impl Rewriter<'_> {
     /// subdirectory keeps that in its name, or the loader would take it for its namesake.
     fn home_and_tail(&self, loader: &dyn Loader, place: &Name) -> (Name, Name) {
         let tail = match &self.places.libraries {
-            Some(folder)
+            Some(dir)
                 if loader.is_framework(place)
-                    && place.is_under(folder)
+                    && place.is_under(dir)
                     && app::enclosing_framework(place)
-                        .is_none_or(|outer| outer.parent() != *folder) =>
+                        .is_none_or(|outer| outer.parent() != *dir) =>
             {
-                place.relative_to(folder)
+                place.relative_to(dir)
             }
             _ => loader.search_tail(place),
         };

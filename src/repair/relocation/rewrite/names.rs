@@ -22,7 +22,7 @@ impl Rewriter<'_> {
         if self.is_moved() && file.binary.kind() == Kind::Library {
             let (old, new) = (file.install_name(), self.install_name(loader));
             // Unless it has a hash in its name, an ELF library keeps the soname by which a process knows that it has it.
-            let is_renamed = loader.names_by_path()
+            let is_renamed = loader.constants().links_by_path
                 || self.job.package.is_wheel() && !self.places.keep_names.contains(self.old)
                 || old.is_some_and(|old| old.contains(&b'/'));
             if is_renamed && old != Some(&new) {
@@ -50,10 +50,10 @@ impl Rewriter<'_> {
         let (loader, old) = (file.loader(), file.install_name()?);
         let is_build_machines = match loader.anchor(old) {
             Anchor::Absolute => {
-                !(old.is_under(builds::PLACEHOLDER_FOLDER)
-                    || loader.names_by_path() && loader.is_system(old))
+                !(old.is_under(builds::PLACEHOLDER_DIR)
+                    || loader.constants().links_by_path && loader.is_system(old))
             }
-            Anchor::WorkingDirectory => loader.names_by_path() || old.contains(&b'/'),
+            Anchor::WorkingDirectory => loader.constants().links_by_path || old.contains(&b'/'),
             _ => false,
         };
         // Under a new name, it could be taken for its namesake.
@@ -72,7 +72,7 @@ impl Rewriter<'_> {
 
     /// Whether it is a library in a tree with no program, and no client of it.
     pub(super) fn is_for_linking(&self, file: &Subject) -> bool {
-        let is_library = !file.loader().names_by_path()
+        let is_library = !file.loader().constants().links_by_path
             || self.old.ends_in(&[".dylib"])
             || app::enclosing_framework(self.old).is_some();
         let names = [Some(self.old.leaf()), file.install_name().map(Name::leaf)];

@@ -46,9 +46,9 @@ fn a_copied_library_brings_its_plugins_along() {
         #include <stdio.h>
         #include <string.h>
         int answer_of_plugin(void) {
-            Dl_info own; char path[4096]; const char *volatile folder = "host-1.0";
+            Dl_info own; char path[4096]; const char *volatile directory = "host-1.0";
             dladdr(answer_of_plugin, &own);
-            sprintf(path, "%s/%s/libplug.so", dirname(strdup(own.dli_fname)), folder);
+            sprintf(path, "%s/%s/libplug.so", dirname(strdup(own.dli_fname)), directory);
             void *plugin = dlopen(path, RTLD_NOW);
             return plugin ? ((int (*)(void))dlsym(plugin, "answer"))() : 99;
         }"#;
@@ -101,15 +101,15 @@ fn plugins_that_are_not_shipped_stay_in_reach_and_are_named() {
             return;
         };
         sandbox.library("ext/modules/libplug.so", &answering(7), "");
-        let folder = sandbox.path("ext/modules").display().to_string();
+        let dir = sandbox.path("ext/modules").display().to_string();
         let (source, flags) = if is_by_path {
-            (opening(&folder, "/libplug.so"), String::new())
+            (opening(&dir, "/libplug.so"), String::new())
         } else {
             (opening("libpl", "ug.so"), rpath(&sandbox, "ext/modules"))
         };
         sandbox.compile("gcc", "t/bin/p", &(source + MAIN_OF_OPENER), &flags);
         let run = sandbox.run_json(&format!("{command} t")).expect(0);
-        assert_says(&run.json()["plan"]["notes"].to_string(), &[&folder]);
+        assert_says(&run.json()["plan"]["notes"].to_string(), &[&dir]);
         sandbox.start("t/bin/p").expect(7);
     }
 }
@@ -178,8 +178,8 @@ fn a_plugin_beside_linked_libraries_or_under_any_name_stays_in_reach() {
         let flags = format!("-Wl,--no-as-needed -Lext -lcore {}", rpath(&sandbox, "ext"));
         sandbox.compile("gcc", "t/bin/host", HOST, &flags);
         let run = sandbox.run_json(&format!("{command} t")).expect(0);
-        let folder = sandbox.path("ext").display().to_string();
-        assert_says(&run.json()["plan"]["notes"].to_string(), &[&folder]);
+        let dir = sandbox.path("ext").display().to_string();
+        assert_says(&run.json()["plan"]["notes"].to_string(), &[&dir]);
         assert_eq!(
             opened(&sandbox, "t/bin/host", plugin),
             Some(7),
@@ -237,12 +237,12 @@ fn the_modules_of_a_copied_interpreter_are_named() {
 
 #[test]
 fn a_compiled_in_directory_of_a_program_with_plugins_is_named() {
-    for folder in ["t/share/p", "ext/share/p"] {
+    for dir in ["t/share/p", "ext/share/p"] {
         let Some(sandbox) = ElfSandbox::new() else {
             return;
         };
-        sandbox.write(format!("{folder}/start.txt"), "");
-        let path = sandbox.path(folder).display().to_string();
+        sandbox.write(format!("{dir}/start.txt"), "");
+        let path = sandbox.path(dir).display().to_string();
         sandbox.compile(
             "gcc",
             "t/bin/p",
@@ -256,19 +256,19 @@ fn a_compiled_in_directory_of_a_program_with_plugins_is_named() {
 
 #[test]
 fn plugins_whose_path_is_put_together_at_run_time_are_named() {
-    for (part, folder) in [("parts-2.0", "parts-2.0"), ("%s/parts-%d.%d", "parts-8.18")] {
+    for (part, dir) in [("parts-2.0", "parts-2.0"), ("%s/parts-%d.%d", "parts-8.18")] {
         let Some(sandbox) = ElfSandbox::new() else {
             return;
         };
         sandbox.library("ext/libcore.so", &opening(part, "other"), "");
         let links_it = "-Wl,--no-as-needed ext/libcore.so";
-        sandbox.library(&format!("ext/{folder}/1/m.so"), "", links_it);
+        sandbox.library(&format!("ext/{dir}/1/m.so"), "", links_it);
         sandbox.library("ext/other/m.so", "", "");
         let flags = format!("ext/libcore.so {}", rpath(&sandbox, "ext"));
         sandbox.compile("gcc", "t/bin/p", MAIN_OF_OPENER, &flags);
         let run = sandbox.run_json("bundle t").expect(0);
         let notes = run.json()["plan"]["notes"].to_string();
-        assert_says(&notes, &[&format!("ext/{folder}/1")]);
+        assert_says(&notes, &[&format!("ext/{dir}/1")]);
         assert!(!notes.contains("ext/other"), "{notes}");
     }
 }
@@ -336,16 +336,16 @@ fn what_a_program_opens_is_named_if_a_directory_that_the_user_gave_has_it() {
 
 #[test]
 fn a_directory_of_plugins_with_the_name_of_a_copy_is_named() {
-    for folder in ["ext/lib/arch/core-0.1", "ext/lib/core", "ext/libexec/core"] {
+    for dir in ["ext/lib/arch/core-0.1", "ext/lib/core", "ext/libexec/core"] {
         let Some(sandbox) = ElfSandbox::new() else {
             return;
         };
         sandbox.library("ext/lib/arch/libcore.so", &opening("x", "y"), "");
-        sandbox.library(&format!("{folder}/m.so"), &answering(3), "");
+        sandbox.library(&format!("{dir}/m.so"), &answering(3), "");
         let flags = format!("-Lext/lib/arch -lcore {}", rpath(&sandbox, "ext/lib/arch"));
         sandbox.compile("gcc", "t/bin/p", MAIN_OF_OPENER, &flags);
         let run = sandbox.run_json("bundle t").expect(0);
-        assert_says(&run.json()["plan"]["notes"].to_string(), &[folder]);
+        assert_says(&run.json()["plan"]["notes"].to_string(), &[dir]);
     }
 }
 

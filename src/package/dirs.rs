@@ -1,12 +1,12 @@
-//! Which files belong together, judged by the folders that they lie in.
+//! Which files belong together, judged by the directories that they lie in.
 
 use super::{Package, python};
 use crate::model::Name;
-use crate::target::Target;
+use crate::vfs::Target;
 
-/// A folder whose contents have nothing to do with each other, such as a home folder or /opt.
-pub fn holds_unrelated_things(folder: &Name) -> bool {
-    let parts: Vec<&[u8]> = folder.components().collect();
+/// A directory whose contents have nothing to do with each other, such as a home directory or /opt.
+pub fn holds_unrelated_things(dir: &Name) -> bool {
+    let parts: Vec<&[u8]> = dir.components().collect();
     matches!(
         parts[..],
         [] | [b"usr"
@@ -40,7 +40,7 @@ pub fn in_one_tree(target: &Target, client: &Name, library: &Name) -> bool {
     if let Some(unit) = unit {
         return library.is_under(unit);
     }
-    let Some(shared) = client.ancestors().find(|folder| library.is_under(folder)) else {
+    let Some(shared) = client.ancestors().find(|dir| library.is_under(dir)) else {
         return false;
     };
     let is_bin_and_lib = client.parent().parent() == shared && library.is_under(shared.join("lib"));
@@ -50,7 +50,7 @@ pub fn in_one_tree(target: &Target, client: &Name, library: &Name) -> bool {
         || !holds_unrelated_things(&shared)
 }
 
-/// [`in_one_tree`], for all that a folder holds.
-pub fn folder_in_one_tree(target: &Target, client: &Name, folder: &Name) -> bool {
-    in_one_tree(target, client, &folder.join("_"))
+/// [`in_one_tree`], for all that a directory holds.
+pub fn dir_in_one_tree(target: &Target, client: &Name, dir: &Name) -> bool {
+    in_one_tree(target, client, &dir.join("_"))
 }

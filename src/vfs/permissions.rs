@@ -49,7 +49,7 @@ impl Target {
         }
         let denies =
             |path: &Name, access| permissions(path).is_some_and(|own| !own.allow(user, access));
-        let as_spelled = path.ancestors().filter_map(|above| self.folder(&above));
+        let as_spelled = path.ancestors().filter_map(|above| self.dir(&above));
         let directories = as_spelled.chain(file.ancestors());
         let closed = directories.filter(|directory| denies(directory, Access::Execute));
         closed

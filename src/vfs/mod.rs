@@ -1,9 +1,9 @@
 //! The one door to files. A target is the machine whose loader is simulated: this one or a `--root`, with archives
-//! mounted as folders and an overlay of planned changes on top. Nothing here writes.
+//! mounted as directories and an overlay of planned changes on top. Nothing here writes.
 
 mod archive;
+mod dir_index;
 mod disk;
-mod folder_index;
 mod lookup;
 mod memo;
 mod open_files;
@@ -22,14 +22,14 @@ use std::sync::{Arc, LazyLock, Mutex};
 pub use archive::image::{Launch, is_image};
 use archive::{Allowance, Spill};
 pub use archive::{Archive, Unpacking, can_be_opened, decompressed, identify_archive};
+pub use dir_index::DirIndex;
 use disk::Disk;
 pub use disk::{READING, entry_at, file_id, is_temporary};
-pub use folder_index::FolderIndex;
 use foldhash::HashMap;
 pub use lookup::{Case, LookupError, Resolved};
 pub use memo::Memo;
 use open_files::{OpenFiles, Reopened};
-pub use overlay::{FolderOrigin, Planned};
+pub use overlay::{DirOrigin, Planned};
 pub use permissions::Access;
 use permissions::Permissions;
 pub use rewrite::{Excerpt, Piece, Rewrite, Rewritten};
@@ -50,15 +50,15 @@ pub struct Target {
     /// By the path at which each appears, longest first, so that `/` is last.
     mounts: Vec<(Name, Arc<dyn Tree>)>,
     overlay: BTreeMap<Name, Planned>,
-    /// The links in whose places folders are planned. What the disk shows through them is no part of those.
+    /// The links in whose places directories are planned. What the disk shows through them is no part of those.
     replaced_links: BTreeSet<Name>,
     entries: Memo<Name, Result<Entry, LookupError>>,
     listings: Memo<Name, Result<Listing, Arc<io::Error>>>,
     /// One for each [`Case`].
-    folders: [Memo<Name, Result<Resolved, LookupError>>; 2],
-    /// For each folder, its names by their case-folded form.
+    dirs: [Memo<Name, Result<Resolved, LookupError>>; 2],
+    /// For each directory, its names by their case-folded form.
     spellings: Memo<Name, Arc<HashMap<Name, Name>>>,
-    noexec_folders: Memo<Name, bool>,
+    noexec_dirs: Memo<Name, bool>,
     layout_revision: u64,
     open_files: Arc<OpenFiles>,
     spill: Arc<Spill>,
@@ -68,7 +68,7 @@ pub struct Target {
 }
 
 impl Target {
-    /// The machine whose `/` is the folder `root` of this one.
+    /// The machine whose `/` is the directory `root` of this one.
     pub fn new(root: &Path) -> io::Result<Self> {
         let root = Name::from_os(root.join(".").canonicalize()?);
         Ok(Self::of_tree(root.clone(), Arc::new(Disk { top: root })))
@@ -82,9 +82,9 @@ impl Target {
             replaced_links: BTreeSet::new(),
             entries: Memo::default(),
             listings: Memo::default(),
-            folders: Default::default(),
+            dirs: Default::default(),
             spellings: Memo::default(),
-            noexec_folders: Memo::default(),
+            noexec_dirs: Memo::default(),
             layout_revision: 0,
             open_files: Arc::default(),
             spill: Arc::default(),
@@ -93,18 +93,22 @@ impl Target {
         }
     }
 
-    /// How the container image that is the root starts a process. `None` if the root is a folder.
+    /// How the container image that is the root starts a process. `None` if the root is a directory.
     pub fn launch(&self) -> Option<&Launch> {
         self.launch.as_ref()
     }
 
-    /// The folder in which an image starts a process.
-    pub fn working_folder(&self) -> Name {
-        let folder = self
+    pub fn is_container_image(&self) -> bool {
+        self.launch().is_some()
+    }
+
+    /// The directory in which an image starts a process.
+    pub fn working_dir(&self) -> Name {
+        let dir = self
             .launch()
             .and_then(|launch| launch.working_dir.as_deref());
         Name::from("/")
-            .join(folder.unwrap_or_default().trim_start_matches('/'))
+            .join(dir.unwrap_or_default().trim_start_matches('/'))
             .normalized()
     }
 
@@ -124,19 +128,19 @@ impl Target {
         self.root == "/"
     }
 
-    /// The folder of this machine that is the target's `/`.
+    /// The directory of this machine that is the target's `/`.
     pub fn root(&self) -> &Name {
         &self.root
     }
 
     /// The path on the target of a path on this machine, which need not exist.
     ///
-    /// Something outside the root joins the target under its own path, with the folders around it that the target
+    /// Something outside the root joins the target under its own path, with the directories around it that the target
     /// lacks, so that a fresh build can be judged against another machine's libraries. With an image, the
     /// path is one inside it.
     pub fn admit(&mut self, local: &Path) -> io::Result<Name> {
         if self.launch.is_some() {
-            return Ok(Name::from_os(self.working_folder().as_path().join(local)));
+            return Ok(Name::from_os(self.working_dir().as_path().join(local)));
         }
         let path = Name::from_os(std::path::absolute(local)?);
         if self.is_this_machine() {
@@ -171,7 +175,7 @@ impl Target {
         {
             return Ok(outside);
         }
-        // A top folder such as /opt stays the target's own, or this machine's Homebrew would come in with it.
+        // A top directory such as /opt stays the target's own, or this machine's Homebrew would come in with it.
         let mut steps: Vec<Name> = outside
             .ancestors()
             .filter(|step| step.components().count() > 1)
@@ -188,7 +192,7 @@ impl Target {
         Ok(outside)
     }
 
-    /// Shows an archive as a folder at its own path.
+    /// Shows an archive as a directory at its own path.
     pub fn mount_archive(&mut self, file: &FileRef, unpacking: Unpacking) -> io::Result<()> {
         let on_disk = self
             .local_path(&file.path)
@@ -204,8 +208,8 @@ impl Target {
         let around = file
             .path
             .ancestors()
-            .filter(|folder| *folder != "/")
-            .find_map(|folder| self.mounted(&folder));
+            .filter(|dir| *dir != "/")
+            .find_map(|dir| self.mounted(&dir));
         let allowance = around.map_or_else(
             || Allowance::for_archive(file.id.len),
             |(outer, _)| outer.allowance(),
@@ -250,7 +254,7 @@ impl Target {
 
     fn forget_layout(&mut self) {
         self.layout_revision += 1;
-        self.folders.iter_mut().for_each(Memo::clear);
+        self.dirs.iter_mut().for_each(Memo::clear);
         self.spellings.clear();
     }
 
@@ -262,7 +266,7 @@ impl Target {
         inside.unwrap_or_else(|| (&*self.mounts[self.mounts.len() - 1].1, path))
     }
 
-    /// What is at a path whose folder is real. A last link is not followed.
+    /// What is at a path whose directory is real. A last link is not followed.
     pub fn entry(&self, path: &Name) -> Result<Entry, LookupError> {
         self.overlay
             .get(path)
@@ -282,25 +286,25 @@ impl Target {
                         .iter()
                         .any(|(at, _)| at != path && at.is_under(path)) =>
                 {
-                    Ok(Entry::Folder)
+                    Ok(Entry::Dir)
                 }
                 found => Ok(found?),
             }
         })
     }
 
-    /// The contents of a real folder, sorted by name.
-    pub fn list(&self, folder: &Name) -> io::Result<Listing> {
-        if matches!(self.overlay.get(folder), Some(Planned::Removed)) {
+    /// The contents of a real directory, sorted by name.
+    pub fn list(&self, dir: &Name) -> io::Result<Listing> {
+        if matches!(self.overlay.get(dir), Some(Planned::Removed)) {
             return Err(io::ErrorKind::NotFound.into());
         }
-        let is_new = self.replaced_links.contains(folder) || self.is_in_replaced_link(folder);
-        let entries = match self.listing(folder) {
+        let is_new = self.replaced_links.contains(dir) || self.is_in_replaced_link(dir);
+        let entries = match self.listing(dir) {
             _ if is_new => Listing::default(),
-            Err(_) if self.overlay.contains_key(folder) => Listing::default(),
+            Err(_) if self.overlay.contains_key(dir) => Listing::default(),
             listed => listed.map_err(|error| io::Error::new(error.kind(), error))?,
         };
-        let mut planned = self.planned_in(folder);
+        let mut planned = self.planned_in(dir);
         if planned.is_empty() {
             return Ok(entries);
         }
@@ -318,47 +322,44 @@ impl Target {
             .collect())
     }
 
-    /// The paths of what a folder holds, which need not be a real one. None if it cannot be listed.
-    pub fn paths_in(&self, folder: &Name) -> Vec<Name> {
-        let entries = self.folder(folder).and_then(|real| self.list(&real).ok());
+    /// The paths of what a directory holds, which need not be a real one. None if it cannot be listed.
+    pub fn paths_in(&self, dir: &Name) -> Vec<Name> {
+        let entries = self.dir(dir).and_then(|real| self.list(&real).ok());
         entries
             .unwrap_or_default()
             .iter()
-            .map(|(name, _)| folder.join(name))
+            .map(|(name, _)| dir.join(name))
             .collect()
     }
 
     /// Those of [`Self::paths_in`] whose names start with `prefix`. The plan is left out of account.
-    pub fn paths_starting_with(&self, folder: &Name, prefix: &[u8]) -> Vec<Name> {
-        let Some(entries) = self
-            .folder(folder)
-            .and_then(|real| self.listing(&real).ok())
-        else {
+    pub fn paths_starting_with(&self, dir: &Name, prefix: &[u8]) -> Vec<Name> {
+        let Some(entries) = self.dir(dir).and_then(|real| self.listing(&real).ok()) else {
             return Vec::new();
         };
         let from = entries.partition_point(|(name, _)| **name < *prefix);
         let names = entries[from..].iter().map(|(name, _)| name);
         names
             .take_while(|name| name.starts_with(prefix))
-            .map(|name| folder.join(name))
+            .map(|name| dir.join(name))
             .collect()
     }
 
-    /// What a real folder holds before the plan, sorted by name.
-    fn listing(&self, folder: &Name) -> Result<Listing, Arc<io::Error>> {
-        self.listings.get(folder, || {
-            let (tree, inner) = self.tree_of(folder);
+    /// What a real directory holds before the plan, sorted by name.
+    fn listing(&self, dir: &Name) -> Result<Listing, Arc<io::Error>> {
+        self.listings.get(dir, || {
+            let (tree, inner) = self.tree_of(dir);
             let mut entries = tree.list(inner).map_err(Arc::new)?;
             entries.sort_unstable();
             Ok(entries.into())
         })
     }
 
-    /// The folders that have to be made for `path` to be one, outermost first.
-    pub fn missing_folders(&self, path: &Name) -> Vec<Name> {
+    /// The directories that have to be made for `path` to be one, outermost first.
+    pub fn missing_dirs(&self, path: &Name) -> Vec<Name> {
         let mut missing: Vec<Name> = path
             .and_ancestors()
-            .take_while(|folder| self.entry(folder).is_err())
+            .take_while(|dir| self.entry(dir).is_err())
             .collect();
         missing.reverse();
         missing
@@ -427,18 +428,16 @@ impl Target {
         Ok(start)
     }
 
-    /// [`Self::peek`] for the files of one real folder, by their names. Walking the whole path again for each file
+    /// [`Self::peek`] for the files of one real directory, by their names. Walking the whole path again for each file
     /// would be a tenth of an audit's time.
-    pub fn peeker<'a>(&'a self, folder: &'a Name) -> impl Fn(&Name) -> io::Result<Start> + 'a {
+    pub fn peeker<'a>(&'a self, dir: &'a Name) -> impl Fn(&Name) -> io::Result<Start> + 'a {
         let opened = LazyLock::new(|| {
-            let local = self
-                .local_path(folder)
-                .filter(|_| self.overlay.is_empty())?;
+            let local = self.local_path(dir).filter(|_| self.overlay.is_empty())?;
             std::fs::File::open(local).ok()
         });
         move |leaf| match &*opened {
             Some(opened) => disk::peek_in(opened, leaf),
-            None => self.peek(&folder.join(leaf)),
+            None => self.peek(&dir.join(leaf)),
         }
     }
 
@@ -454,10 +453,10 @@ impl Target {
         tree.local_path(inner)
     }
 
-    /// Whether this machine has a real folder on a volume that is mounted `noexec`.
-    pub fn forbids_execution(&self, folder: &Name) -> bool {
-        self.noexec_folders.get(folder, || {
-            self.local_path(folder)
+    /// Whether this machine has a real directory on a volume that is mounted `noexec`.
+    pub fn forbids_execution(&self, dir: &Name) -> bool {
+        self.noexec_dirs.get(dir, || {
+            self.local_path(dir)
                 .is_some_and(|local| disk::is_noexec(&local))
         })
     }

@@ -1,4 +1,4 @@
-//! glibc's side of the [`Loader`] seam.
+//! The [`Loader`] implementation for glibc.
 
 use std::sync::Arc;
 
@@ -6,31 +6,17 @@ use bstr::ByteSlice;
 
 use super::candidate;
 use super::search::elf_of;
-use super::{Glibc, late_loading, ldconfig, logged, message, policy, walk};
+use super::{Glibc, logged, policy, walk};
 use crate::loader::elf::files::{self, Abi};
 use crate::loader::elf::lookup::{self, Matching};
 use crate::loader::elf::{VARIABLE, libc, tokens};
 use crate::loader::*;
 use crate::model::log::LoggedError;
 use crate::model::*;
-use crate::target::{Case, Target};
-
-const TERMS: Terms = Terms {
-    loader: "ld.so",
-    runtime: "glibc",
-    operating_system: "Linux",
-    origin: "$ORIGIN",
-    foreign_origins: tokens::FOREIGN_ORIGINS,
-    variable_prefix: "LD_",
-};
 
 impl Loader for Glibc {
     fn runtime(&self) -> Runtime {
         Runtime::Glibc
-    }
-
-    fn terms(&self) -> &'static Terms {
-        &TERMS
     }
 
     fn load(&self, machine: &Machine, process: &Process, subject: &Subject) -> Graph {
@@ -62,7 +48,6 @@ impl Loader for Glibc {
         lookup::coverage(machine, graph, edge, file, candidate, Matching::ByVersion)
     }
 
-    #[cfg(feature = "cli")]
     fn bindings(
         &self,
         machine: &Machine,
@@ -82,16 +67,8 @@ impl Loader for Glibc {
             .into()
     }
 
-    fn noexec_message(&self, graph: &Graph, node: NodeId) -> Option<String> {
-        Some(message::unmappable(graph, node))
-    }
-
     fn logged_message(&self, error: &LoggedError) -> Option<String> {
         logged::message(error)
-    }
-
-    fn letter_case(&self) -> Case {
-        Case::Exact
     }
 
     fn anchor<'a>(&self, path: &'a Name) -> Anchor<'a> {
@@ -99,7 +76,7 @@ impl Loader for Glibc {
     }
 
     fn expand(&self, graph: &Graph, owner: NodeId, entry: &Name) -> Option<Name> {
-        tokens::expand(entry, Some(&graph.nodes[owner].folder), &graph.elf_setting)
+        tokens::expand(entry, Some(&graph.nodes[owner].dir), &graph.elf_setting)
     }
 
     fn rpath_tail<'a>(&self, name: &'a Name) -> Option<&'a [u8]> {
@@ -111,16 +88,11 @@ impl Loader for Glibc {
     }
 
     /// A `DT_RUNPATH` is not inherited, and also stops its holder from inheriting.
-    fn lends_rpaths(&self, graph: &Graph, owner: NodeId, client: NodeId) -> bool {
+    fn rpaths_apply_to(&self, graph: &Graph, owner: NodeId, client: NodeId) -> bool {
         owner == client
             || ![owner, client]
                 .iter()
                 .any(|&id| elf_of(graph, Some(id)).is_some_and(|elf| elf.has_runpath))
-    }
-
-    /// A program's first would be a `DT_RUNPATH`.
-    fn lends_first_rpath(&self) -> bool {
-        false
     }
 
     /// A run path is split at each colon, and there is no escape for one.
@@ -128,54 +100,11 @@ impl Loader for Glibc {
         !entry.contains(&b':')
     }
 
-    fn names_by_path(&self) -> bool {
-        false
-    }
-
-    fn forbids_origin(&self, graph: &Graph) -> bool {
-        graph.context.restriction.is_some()
-    }
-
-    fn search_variables(&self) -> &'static [SearchVariable] {
-        &[SearchVariable {
-            name: VARIABLE,
-            rank: VariableRank::Overrides,
-            is_for_frameworks: false,
-        }]
-    }
-
     fn launch_variable(&self, _: Option<&Graph>, _: &Name) -> LaunchVariable {
         LaunchVariable {
             name: VARIABLE,
             defaults: "",
         }
-    }
-
-    fn preload_variable(&self) -> Option<&'static str> {
-        Some("LD_PRELOAD")
-    }
-
-    fn allowing_executable_stack(&self) -> Option<(&'static str, Name)> {
-        Some((
-            late_loading::TUNABLES,
-            late_loading::allowing_executable_stack(None),
-        ))
-    }
-
-    fn has_default_search(&self) -> bool {
-        true
-    }
-
-    fn has_cache_of_names(&self) -> bool {
-        true
-    }
-
-    fn cached_folders(&self, target: &Target) -> Vec<Name> {
-        ldconfig::configured_folders(target)
-    }
-
-    fn has_link_maker(&self) -> bool {
-        true
     }
 
     fn is_system(&self, path: &Name) -> bool {

@@ -12,7 +12,7 @@ pub fn end_of(index: &Index, path: &Name, walked: &mut usize) -> Option<Name> {
     let (mut at, mut followed) = (Vec::new(), 0);
     while let Some(part) = pending.pop().filter(|_| *walked <= MAX_PATH_BYTES) {
         *walked += at.len() + part.len() + PATH_OVERHEAD;
-        let folder_len = at.len();
+        let dir_len = at.len();
         match part {
             b"." => continue,
             b".." if at.is_empty() && !index.is_root => return None,
@@ -25,7 +25,7 @@ pub fn end_of(index: &Index, path: &Name, walked: &mut usize) -> Option<Name> {
             Some(target) => {
                 followed += 1;
                 *walked += target.len();
-                at.truncate(if target.is_absolute() { 0 } else { folder_len });
+                at.truncate(if target.is_absolute() { 0 } else { dir_len });
                 pending.extend(target.components().rev());
             }
             None => {}

@@ -6,8 +6,8 @@ use crate::model::{FileId, FileRef, Name};
 
 #[derive(Clone, Debug)]
 pub enum Planned {
-    Folder,
-    CopiedFolder(FolderOrigin),
+    Dir,
+    CopiedDir(DirOrigin),
     Link(Name),
     File {
         /// The file, as it was before the plan, that `rewrite` takes its kept pieces from. It is the file at the same
@@ -17,20 +17,20 @@ pub enum Planned {
         mode: u32,
         id: FileId,
     },
-    /// The file or link at the path is removed. A folder cannot be.
+    /// The file or link at the path is removed. A directory cannot be.
     Removed,
 }
 
-/// Where a copied folder takes its mode, access lists and attributes from.
+/// Where a copied directory takes its mode, access lists and attributes from.
 #[derive(Clone, Debug)]
-pub struct FolderOrigin {
-    /// The folder as it was before the plan.
+pub struct DirOrigin {
+    /// The directory as it was before the plan.
     pub path: Name,
     /// Permission bits that the copy has even if the original lacks them.
     pub added_mode: u32,
 }
 
-impl FolderOrigin {
+impl DirOrigin {
     pub fn writable_by_owner(self) -> Self {
         Self {
             added_mode: 0o200,
@@ -51,7 +51,7 @@ impl Planned {
 
     pub(super) fn entry(&self) -> Result<Entry, LookupError> {
         match self {
-            Self::Folder | Self::CopiedFolder(_) => Ok(Entry::Folder),
+            Self::Dir | Self::CopiedDir(_) => Ok(Entry::Dir),
             Self::Link(target) => Ok(Entry::Link(target.clone())),
             Self::File { mode, id, .. } => Ok(Entry::File {
                 id: *id,
@@ -63,12 +63,12 @@ impl Planned {
 }
 
 impl Target {
-    /// Plans what is at `path`, whose folder is real, or with `None` unplans it. Returns what was planned before.
+    /// Plans what is at `path`, whose directory is real, or with `None` unplans it. Returns what was planned before.
     pub fn plan(&mut self, path: &Name, planned: Option<Planned>) -> Option<Planned> {
         let kind = |target: &Self| target.entry(path).map(|entry| entry.kind());
         let was_file = kind(self) == Ok(EntryKind::File);
-        let is_folder = matches!(planned, Some(Planned::Folder | Planned::CopiedFolder(_)));
-        if is_folder && matches!(self.entry_before_plan(path), Ok(Entry::Link(_))) {
+        let is_dir = matches!(planned, Some(Planned::Dir | Planned::CopiedDir(_)));
+        if is_dir && matches!(self.entry_before_plan(path), Ok(Entry::Link(_))) {
             self.replaced_links.insert(path.clone());
         } else {
             self.replaced_links.remove(path);
@@ -98,9 +98,9 @@ impl Target {
             replaced_links: std::mem::take(&mut self.replaced_links),
             entries,
             listings: Memo::default(),
-            folders: Default::default(),
+            dirs: Default::default(),
             spellings: Memo::default(),
-            noexec_folders: Memo::default(),
+            noexec_dirs: Memo::default(),
             layout_revision: self.layout_revision,
             spill: self.spill.clone(),
             launch: self.launch.clone(),
@@ -109,21 +109,21 @@ impl Target {
         }
     }
 
-    /// Whether a path lies in a folder that is planned where the disk has a link.
+    /// Whether a path lies in a directory that is planned where the disk has a link.
     pub fn is_in_replaced_link(&self, path: &Name) -> bool {
         self.replaced_links
             .iter()
             .any(|link| path != link && path.is_under(link))
     }
 
-    /// What a copy of the folder at `path` would be made from. `None` for a new folder that copies no other.
-    pub fn folder_origin(&self, path: &Name) -> Option<FolderOrigin> {
+    /// What a copy of the directory at `path` would be made from. `None` for a new directory that copies no other.
+    pub fn dir_origin(&self, path: &Name) -> Option<DirOrigin> {
         match self.overlay.get(path) {
-            None => Some(FolderOrigin {
+            None => Some(DirOrigin {
                 path: path.clone(),
                 added_mode: 0,
             }),
-            Some(Planned::CopiedFolder(origin)) => Some(origin.clone()),
+            Some(Planned::CopiedDir(origin)) => Some(origin.clone()),
             Some(_) => None,
         }
     }
@@ -132,17 +132,17 @@ impl Target {
         self.overlay.get(path)
     }
 
-    /// Everything planned, each folder before what it holds.
+    /// Everything planned, each directory before what it holds.
     pub fn planned(&self) -> impl Iterator<Item = (&Name, &Planned)> {
         self.overlay.iter()
     }
 
-    /// What is planned directly in `folder`, by name. A removal has no kind.
-    pub(super) fn planned_in(&self, folder: &Name) -> Vec<(Name, Option<EntryKind>)> {
-        let prefix = if *folder == "/" {
-            folder.clone()
+    /// What is planned directly in `dir`, by name. A removal has no kind.
+    pub(super) fn planned_in(&self, dir: &Name) -> Vec<(Name, Option<EntryKind>)> {
+        let prefix = if *dir == "/" {
+            dir.clone()
         } else {
-            Name::concat(&[folder, b"/"])
+            Name::concat(&[dir, b"/"])
         };
         let below = self
             .overlay

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use flate2::bufread::DeflateDecoder;
 
 use super::Spill;
-use crate::target::source::past_the_end;
-use crate::target::{Reader, Source};
+use crate::vfs::source::past_the_end;
+use crate::vfs::{Reader, Source};
 
 /// Past this, what is inflated of a member goes to a temporary file.
 const MAX_IN_MEMORY: u64 = 8 << 20;

@@ -4,8 +4,8 @@ use crate::diagnose::audit::bundle_layout::Fault;
 use crate::format;
 use crate::format::macho::special_slots_of;
 use crate::model::{Misplaced, Name};
-use crate::package::sealable::{self, MAX_DIRECTORY_SIZE, SIGNATURE_FOLDER, Sealable};
-use crate::target::{Entry, Target};
+use crate::package::sealable::{self, MAX_DIRECTORY_SIZE, SIGNATURE_DIR, Sealable};
+use crate::vfs::{Entry, Target};
 
 /// The files that stand for special slots when the main file is not Mach-O.
 const SLOT_FILES: [(u32, &str); 9] = [
@@ -22,7 +22,7 @@ const SLOT_FILES: [(u32, &str); 9] = [
 
 /// Whatever in it is no regular file.
 pub fn faults(target: &Target, home: &Name) -> Vec<Fault> {
-    let mut paths = target.paths_in(&home.join(SIGNATURE_FOLDER));
+    let mut paths = target.paths_in(&home.join(SIGNATURE_DIR));
     paths.retain(|path| target.entry(path).is_ok() && size_of(target, path).is_none());
     paths
         .into_iter()
@@ -32,7 +32,7 @@ pub fn faults(target: &Target, home: &Name) -> Vec<Fault> {
 
 /// The regular files in it that the signature does not use.
 pub fn stray_files(target: &Target, sealable: &Sealable) -> Vec<Name> {
-    let mut paths = target.paths_in(&sealable.home.join(SIGNATURE_FOLDER));
+    let mut paths = target.paths_in(&sealable.home.join(SIGNATURE_DIR));
     paths.retain(|path| match size_of(target, path) {
         None => false,
         Some(0) if path.leaf() == "CodeSignature" => false,

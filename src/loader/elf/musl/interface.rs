@@ -1,4 +1,4 @@
-//! musl's side of the [`Loader`] seam.
+//! The [`Loader`] implementation for musl.
 
 use std::sync::Arc;
 
@@ -9,24 +9,10 @@ use crate::loader::elf::{VARIABLE, libc, tokens};
 use crate::loader::*;
 use crate::model::log::LoggedError;
 use crate::model::*;
-use crate::target::Case;
-
-const TERMS: Terms = Terms {
-    loader: "ld-musl",
-    runtime: "musl",
-    operating_system: "Linux",
-    origin: "$ORIGIN",
-    foreign_origins: tokens::FOREIGN_ORIGINS,
-    variable_prefix: "LD_",
-};
 
 impl Loader for Musl {
     fn runtime(&self) -> Runtime {
         Runtime::Musl
-    }
-
-    fn terms(&self) -> &'static Terms {
-        &TERMS
     }
 
     fn load(&self, machine: &Machine, process: &Process, subject: &Subject) -> Graph {
@@ -65,7 +51,6 @@ impl Loader for Musl {
         )
     }
 
-    #[cfg(feature = "cli")]
     fn bindings(
         &self,
         machine: &Machine,
@@ -83,16 +68,12 @@ impl Loader for Musl {
         message::logged(error)
     }
 
-    fn letter_case(&self) -> Case {
-        Case::Exact
-    }
-
     fn anchor<'a>(&self, path: &'a Name) -> Anchor<'a> {
         tokens::anchor(path)
     }
 
     fn expand(&self, graph: &Graph, owner: NodeId, entry: &Name) -> Option<Name> {
-        search::expand(entry, &graph.nodes[owner].folder)
+        search::expand(entry, &graph.nodes[owner].dir)
     }
 
     fn rpath_tail<'a>(&self, name: &'a Name) -> Option<&'a [u8]> {
@@ -104,36 +85,12 @@ impl Loader for Musl {
     }
 
     /// `DT_RUNPATH` is inherited like `DT_RPATH`.
-    fn lends_rpaths(&self, _: &Graph, _: NodeId, _: NodeId) -> bool {
+    fn rpaths_apply_to(&self, _: &Graph, _: NodeId, _: NodeId) -> bool {
         true
-    }
-
-    fn lends_first_rpath(&self) -> bool {
-        true
-    }
-
-    fn voiding_rpath<'a>(&self, rpaths: &'a [Name]) -> Option<&'a Name> {
-        search::voiding_entry(rpaths)
     }
 
     fn can_be_rpath(&self, entry: &Name) -> bool {
         !entry.contains(&b':') && !entry.contains(&b'\n') && search::expand(entry, b"").is_some()
-    }
-
-    fn names_by_path(&self) -> bool {
-        false
-    }
-
-    fn forbids_origin(&self, graph: &Graph) -> bool {
-        graph.context.restriction.is_some()
-    }
-
-    fn search_variables(&self) -> &'static [SearchVariable] {
-        &[SearchVariable {
-            name: VARIABLE,
-            rank: VariableRank::Overrides,
-            is_for_frameworks: false,
-        }]
     }
 
     fn launch_variable(&self, _: Option<&Graph>, _: &Name) -> LaunchVariable {
@@ -141,10 +98,6 @@ impl Loader for Musl {
             name: VARIABLE,
             defaults: "",
         }
-    }
-
-    fn has_default_search(&self) -> bool {
-        true
     }
 
     fn is_system(&self, path: &Name) -> bool {

@@ -5,17 +5,15 @@ use crate::diagnose::Trees;
 use crate::model::{Name, Obstacle};
 use crate::package::app;
 use crate::repair::relocation::contents::{Item, contents};
-use crate::target::{Case, Entry, FolderOrigin};
+use crate::vfs::{Case, DirOrigin, Entry};
 
 impl Copier<'_, '_> {
-    pub(super) fn copy_folder(&mut self, folder: &Name, copy: &Name) -> Result<(), Obstacle> {
-        for (path, item) in contents(self.draft, folder)? {
+    pub(super) fn copy_dir(&mut self, dir: &Name, copy: &Name) -> Result<(), Obstacle> {
+        for (path, item) in contents(self.draft, dir)? {
             match item {
                 _ if self.is_in_unused_version(&path) => {}
-                Item::Link(text) => {
-                    self.copy_link(folder, &path, text, &path.moved(folder, copy))?
-                }
-                other => self.copy_item(other, &path.moved(folder, copy))?,
+                Item::Link(text) => self.copy_link(dir, &path, text, &path.moved(dir, copy))?,
+                other => self.copy_item(other, &path.moved(dir, copy))?,
             }
         }
         Ok(())
@@ -31,7 +29,7 @@ impl Copier<'_, '_> {
             .target()
             .lookup(path, Case::Exact)
             .map_or(path.clone(), |found| found.path);
-        app::version_folder(&real).is_some_and(|version| {
+        app::version_dir(&real).is_some_and(|version| {
             !self
                 .needs
                 .members
@@ -40,10 +38,10 @@ impl Copier<'_, '_> {
         })
     }
 
-    /// `folder` is being copied whole, and holds `link`.
+    /// `dir` is being copied whole, and holds `link`.
     fn copy_link(
         &mut self,
-        folder: &Name,
+        dir: &Name,
         link: &Name,
         text: Name,
         copy: &Name,
@@ -56,7 +54,7 @@ impl Copier<'_, '_> {
         let is_member = self.needs.members.contains_key(&end);
         if !is_in_framework && (is_member || !self.job.package.keeps_links()) {
             // Only code is brought in from elsewhere.
-            if is_member || end.is_under(folder) && target.folder(&end).is_none() {
+            if is_member || end.is_under(dir) && target.dir(&end).is_none() {
                 self.places.aliases.push((copy.clone(), end));
             } else {
                 self.places.dropped_links.push((link.clone(), end));
@@ -66,10 +64,10 @@ impl Copier<'_, '_> {
             if !matches!(earlier, Entry::Link(_)) {
                 return Err(Obstacle::PlaceTaken(copy.clone()));
             }
-        } else if end.is_under(folder) {
+        } else if end.is_under(dir) {
             let trees = Trees {
                 target,
-                tops: std::slice::from_ref(folder),
+                tops: std::slice::from_ref(dir),
                 case: Case::Exact,
             };
             let stays = trees
@@ -84,8 +82,7 @@ impl Copier<'_, '_> {
         } else if !is_in_framework {
             // The proof tells of it.
             self.draft.link(copy, end);
-        } else if folder.is_under(&end)
-            || target.folder(&end).is_some() && !is_part_of_layout(folder, link)
+        } else if dir.is_under(&end) || target.dir(&end).is_some() && !is_part_of_layout(dir, link)
         {
             // Such as Python's site-packages: it may be private or huge.
             self.places.dropped_links.push((link.clone(), end));
@@ -100,10 +97,10 @@ impl Copier<'_, '_> {
 
     fn copy_item(&mut self, item: Item, to: &Name) -> Result<(), Obstacle> {
         match item {
-            Item::Folder(_) if self.draft.target().entry(to) == Ok(Entry::Folder) => {}
-            Item::Folder(origin) => self
+            Item::Dir(_) if self.draft.target().entry(to) == Ok(Entry::Dir) => {}
+            Item::Dir(origin) => self
                 .draft
-                .copy_folder(origin.map(FolderOrigin::writable_by_owner), to),
+                .copy_dir(origin.map(DirOrigin::writable_by_owner), to),
             Item::File(plan) => self.copy_unless_there(plan, to)?,
             Item::Written(content) => self.draft.write(to, content),
             Item::Link(text) => self.draft.link(to, text),
@@ -115,6 +112,6 @@ impl Copier<'_, '_> {
 /// Whether a path stands where a framework has its `Resources` or `Headers`.
 fn is_part_of_layout(framework: &Name, path: &Name) -> bool {
     path.parent() == *framework
-        || app::version_folder(path)
+        || app::version_dir(path)
             .is_some_and(|version| path.parent() == version || *path == version)
 }

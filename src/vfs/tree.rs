@@ -11,7 +11,7 @@ use crate::model::{FileId, Name};
 /// What is at a path, without following a last link.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
-    Folder,
+    Dir,
     Link(Name),
     File {
         id: FileId,
@@ -23,7 +23,7 @@ pub enum Entry {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum EntryKind {
-    Folder,
+    Dir,
     Link,
     File,
     Special,
@@ -32,7 +32,7 @@ pub enum EntryKind {
 impl Entry {
     pub fn kind(&self) -> EntryKind {
         match self {
-            Self::Folder => EntryKind::Folder,
+            Self::Dir => EntryKind::Dir,
             Self::Link(_) => EntryKind::Link,
             Self::File { .. } => EntryKind::File,
             Self::Special => EntryKind::Special,
@@ -44,7 +44,7 @@ impl Entry {
 pub trait Tree: std::any::Any + Send + Sync {
     fn entry(&self, path: &[u8]) -> io::Result<Entry>;
 
-    fn list(&self, folder: &[u8]) -> io::Result<Vec<(Name, EntryKind)>>;
+    fn list(&self, dir: &[u8]) -> io::Result<Vec<(Name, EntryKind)>>;
 
     fn open(&self, path: &[u8], len: u64) -> io::Result<Arc<dyn Source>>;
 

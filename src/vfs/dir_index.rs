@@ -1,29 +1,29 @@
-//! Which of many folders hold a name. Each is listed once, instead of being asked for every name.
+//! Which of many directories hold a name. Each is listed once, instead of being asked for every name.
 
 use foldhash::HashMap;
 
 use super::{Case, Entry, LookupError, Target};
 use crate::model::Name;
 
-/// It goes by the folders' places in their list, and errs only on the side of a name being there.
+/// It goes by the directories' places in their list, and errs only on the side of a name being there.
 #[derive(Default)]
-pub struct FolderIndex {
+pub struct DirIndex {
     /// By the names' case-folded forms.
     holders: HashMap<Name, Vec<usize>>,
-    /// The folders of which nothing can be said.
+    /// The directories of which nothing can be said.
     unlisted: Vec<usize>,
     len: usize,
 }
 
-impl FolderIndex {
-    /// Adds the folder at an absolute path. Returns its real path, if it exists.
-    pub fn push(&mut self, target: &Target, folder: &Name) -> Option<Name> {
-        let found = match target.lookup(folder, Case::Ignore) {
+impl DirIndex {
+    /// Adds the directory at an absolute path. Returns its real path, if it exists.
+    pub fn push(&mut self, target: &Target, dir: &Name) -> Option<Name> {
+        let found = match target.lookup(dir, Case::Ignore) {
             Err(LookupError::Absent) => {
                 self.push_empty();
                 return None;
             }
-            found => found.ok().filter(|found| found.entry == Entry::Folder),
+            found => found.ok().filter(|found| found.entry == Entry::Dir),
         };
         let Some((entries, found)) =
             found.and_then(|found| Some((target.list(&found.path).ok()?, found)))
@@ -43,20 +43,20 @@ impl FolderIndex {
                 .push(self.len);
         }
         self.len += 1;
-        target.folder(folder)
+        target.dir(dir)
     }
 
     pub fn push_empty(&mut self) {
         self.len += 1;
     }
 
-    /// Adds a folder that has to be asked for every name.
+    /// Adds a directory that has to be asked for every name.
     pub fn push_unlisted(&mut self) {
         self.unlisted.push(self.len);
         self.len += 1;
     }
 
-    /// In order, the folders in which a relative path may lead to something.
+    /// In order, the directories in which a relative path may lead to something.
     pub fn may_hold(&self, tail: &[u8]) -> Vec<usize> {
         const LONGEST_NAME: usize = 255;
         let first = tail.split(|&byte| byte == b'/').next().unwrap_or_default();

@@ -29,7 +29,7 @@ pub struct Unpacking {
     /// Otherwise a link becomes a file that holds its text.
     pub keeps_links: bool,
     /// How many leading components of a member's name are left out.
-    pub dropped_folders: fn(&[&[u8]]) -> usize,
+    pub dropped_dirs: fn(&[&[u8]]) -> usize,
     /// Whether more will be read of a large file than its first bytes, which are given with its path. A compressed
     /// stream is read only once, so that has to be known by then.
     pub is_read_whole: fn(&Name, &[u8]) -> bool,
@@ -94,14 +94,14 @@ fn read_deb(index: &mut Index, source: &Arc<dyn Source>) -> io::Result<()> {
 
 impl Tree for Archive {
     fn entry(&self, path: &[u8]) -> io::Result<Entry> {
-        match self.index.folder(path) {
-            Some(_) => Ok(Entry::Folder),
+        match self.index.dir(path) {
+            Some(_) => Ok(Entry::Dir),
             None => Ok(self.index.member(path)?.entry.clone()),
         }
     }
 
-    fn list(&self, folder: &[u8]) -> io::Result<Vec<(Name, EntryKind)>> {
-        let entries = self.index.folder(folder).ok_or(io::ErrorKind::NotFound)?;
+    fn list(&self, dir: &[u8]) -> io::Result<Vec<(Name, EntryKind)>> {
+        let entries = self.index.dir(dir).ok_or(io::ErrorKind::NotFound)?;
         Ok(entries
             .iter()
             .map(|(name, kind)| (name.clone(), *kind))

@@ -12,8 +12,8 @@ use super::index::{Index, Member, parent_of, refuse};
 use super::sparse::Sparse;
 use super::{decompressed, identify_archive, links};
 use crate::model::{ArchiveKind, Name};
-use crate::target::tree::fresh_id;
-use crate::target::{Entry, Permissions, Reader, Source};
+use crate::vfs::tree::fresh_id;
+use crate::vfs::{Entry, Permissions, Reader, Source};
 
 const BLOCK: usize = 512;
 /// Lists, settings and sources are smaller than this, so every such file is kept.
@@ -130,7 +130,7 @@ struct Reading<'a> {
     role: Role,
     /// The archive, if it is not compressed.
     plain: Option<Arc<dyn Source>>,
-    /// The paths of this layer and the folders above them, which its whiteouts leave alone.
+    /// The paths of this layer and the directories above them, which its whiteouts leave alone.
     added: HashSet<Name>,
     walked: usize,
 }
@@ -200,7 +200,7 @@ impl Reading<'_> {
                     self.index.remove(&path);
                 }
                 self.keep_permissions(&path, permissions);
-                return self.index.add_folder(&path);
+                return self.index.add_dir(&path);
             }
             EntryType::Link => {
                 let original = self.path_of(&target)?;
@@ -258,7 +258,7 @@ impl Reading<'_> {
             }
         };
         // A later entry replaces an earlier one.
-        if self.index.member(&path).is_ok() || self.index.folder(&path).is_some() {
+        if self.index.member(&path).is_ok() || self.index.dir(&path).is_some() {
             self.index.remove(&path);
         }
         self.keep_permissions(&path, permissions);
@@ -281,7 +281,7 @@ impl Reading<'_> {
         let (parent, leaf) = (parent_of(&path), path.leaf());
         if self.role == Role::Control {
             return Ok(Name::concat(&[b"/DEBIAN", &path]));
-        } else if self.index.folder(&parent).is_some() {
+        } else if self.index.dir(&parent).is_some() {
             return Ok(path);
         }
         let real = links::end_of(self.index, &parent, &mut self.walked);
@@ -317,12 +317,12 @@ impl Reading<'_> {
             .store(&mut start.as_slice().chain(data), kept)
     }
 
-    /// Returns whether the entry was one that takes away a file, or all of a folder, from the layers below.
+    /// Returns whether the entry was one that takes away a file, or all of a directory, from the layers below.
     fn white_out(&mut self, path: &Name) -> bool {
-        let (folder, leaf) = (parent_of(path), path.leaf());
+        let (dir, leaf) = (parent_of(path), path.leaf());
         let mut pending = match leaf.strip_prefix(b".wh.") {
-            Some(b".wh..opq") => self.paths_in(&folder),
-            Some(hidden) => vec![Name::concat(&[&folder, b"/", hidden])],
+            Some(b".wh..opq") => self.paths_in(&dir),
+            Some(hidden) => vec![Name::concat(&[&dir, b"/", hidden])],
             None => {
                 let mut above = path.clone();
                 while self.added.insert(above.clone()) {
@@ -340,14 +340,14 @@ impl Reading<'_> {
         true
     }
 
-    fn paths_in(&self, folder: &Name) -> Vec<Name> {
+    fn paths_in(&self, dir: &Name) -> Vec<Name> {
         let leaves = self
             .index
-            .folder(folder)
+            .dir(dir)
             .into_iter()
             .flat_map(|entries| entries.keys());
         leaves
-            .map(|leaf| Name::concat(&[folder, b"/", leaf]))
+            .map(|leaf| Name::concat(&[dir, b"/", leaf]))
             .collect()
     }
 }

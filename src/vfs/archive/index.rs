@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use super::content::Content;
 use super::{Spill, Unpacking, links};
 use crate::model::Name;
-use crate::target::{Entry, EntryKind, Permissions};
+use crate::vfs::{Entry, EntryKind, Permissions};
 
 const MAX_MEMBERS: usize = 2_000_000;
 const MAX_TOTAL_SIZE: u64 = 64 << 30;
@@ -19,7 +19,7 @@ const MAX_TOTAL_SIZE: u64 = 64 << 30;
 const FREE_SIZE: u64 = 1 << 30;
 const MAX_RATIO: u64 = 500;
 const MAX_DEPTH: usize = 256;
-/// A long name implies many folders, and a link many steps. This bounds the paths that each of the two spells out.
+/// A long name implies many directories, and a link many steps. This bounds the paths that each of the two spells out.
 pub const MAX_PATH_BYTES: usize = 256 << 20;
 /// About what it takes to keep or look up a path, apart from its text.
 pub const PATH_OVERHEAD: usize = 32;
@@ -75,7 +75,7 @@ pub struct Index {
     /// Only a root has them.
     pub permissions: HashMap<Name, Permissions>,
     members: HashMap<Name, Member>,
-    folders: HashMap<Name, BTreeMap<Name, EntryKind>>,
+    dirs: HashMap<Name, BTreeMap<Name, EntryKind>>,
     count: usize,
     path_bytes: usize,
 }
@@ -100,7 +100,7 @@ impl Index {
             is_root: false,
             permissions: HashMap::default(),
             members: HashMap::default(),
-            folders: HashMap::from_iter([(Name::default(), BTreeMap::new())]),
+            dirs: HashMap::from_iter([(Name::default(), BTreeMap::new())]),
             count: 0,
             path_bytes: 0,
         }
@@ -110,8 +110,8 @@ impl Index {
         Ok(self.members.get(path).ok_or(io::ErrorKind::NotFound)?)
     }
 
-    pub fn folder(&self, path: &[u8]) -> Option<&BTreeMap<Name, EntryKind>> {
-        self.folders.get(path.strip_suffix(b"/").unwrap_or(path))
+    pub fn dir(&self, path: &[u8]) -> Option<&BTreeMap<Name, EntryKind>> {
+        self.dirs.get(path.strip_suffix(b"/").unwrap_or(path))
     }
 
     pub fn link(&self, path: &[u8]) -> Option<&Name> {
@@ -166,10 +166,10 @@ impl Index {
         if parts.len() > MAX_DEPTH {
             return Err(refuse(
                 name,
-                format!("is more than {MAX_DEPTH} folders deep"),
+                format!("is more than {MAX_DEPTH} directories deep"),
             ));
         }
-        parts.drain(..(self.unpacking.dropped_folders)(&parts));
+        parts.drain(..(self.unpacking.dropped_dirs)(&parts));
         Ok(Name::new(
             parts
                 .iter()
@@ -181,14 +181,14 @@ impl Index {
 
     pub fn add(&mut self, path: Name, member: Member) -> io::Result<()> {
         let kind = member.entry.kind();
-        if self.folders.contains_key(&path) || self.members.insert(path.clone(), member).is_some() {
+        if self.dirs.contains_key(&path) || self.members.insert(path.clone(), member).is_some() {
             return Err(refuse(&path.leaf(), "is there twice"));
         }
         self.add_to_parent(&path, kind)
     }
 
-    pub fn add_folder(&mut self, path: &Name) -> io::Result<()> {
-        if self.folders.contains_key(path) {
+    pub fn add_dir(&mut self, path: &Name) -> io::Result<()> {
+        if self.dirs.contains_key(path) {
             return Ok(());
         }
         if self.members.contains_key(path) {
@@ -198,14 +198,14 @@ impl Index {
             ));
         }
         self.spend_on_path(path)?;
-        self.folders.insert(path.clone(), BTreeMap::new());
-        self.add_to_parent(path, EntryKind::Folder)
+        self.dirs.insert(path.clone(), BTreeMap::new());
+        self.add_to_parent(path, EntryKind::Dir)
     }
 
     fn add_to_parent(&mut self, path: &Name, kind: EntryKind) -> io::Result<()> {
         let parent = parent_of(path);
-        self.add_folder(&parent)?;
-        self.folders
+        self.add_dir(&parent)?;
+        self.dirs
             .entry(parent)
             .or_default()
             .insert(path.leaf(), kind);
@@ -217,14 +217,14 @@ impl Index {
         if path.is_empty() {
             return;
         }
-        if let Some(siblings) = self.folders.get_mut(&parent_of(path)) {
+        if let Some(siblings) = self.dirs.get_mut(&parent_of(path)) {
             siblings.remove(&path.leaf());
         }
         let mut pending = vec![path.clone()];
         while let Some(path) = pending.pop() {
             self.members.remove(&path);
             self.permissions.remove(&path);
-            let leaves = self.folders.remove(&path).unwrap_or_default().into_keys();
+            let leaves = self.dirs.remove(&path).unwrap_or_default().into_keys();
             pending.extend(leaves.map(|leaf| Name::concat(&[&path, b"/", &leaf])));
         }
     }

@@ -1,18 +1,16 @@
-//! All that the later layers may ask of a loader.
+//! The [`Loader`] trait: the rules that every loader has, and that each implements differently.
 //!
-//! A method with a body gives the answer of a loader that lacks the feature in question.
+//! Fixed values are in the table of [`LoaderConstants`]. A rule that only one loader has is a plain
+//! function in that loader's module.
 
 use std::sync::Arc;
 
-use super::{Machine, Subject};
+use super::{LoaderConstants, Machine, Subject, constants};
 use crate::model::log::LoggedError;
 use crate::model::*;
-use crate::target::{Case, Target};
 
 pub trait Loader: Sync {
     fn runtime(&self) -> Runtime;
-
-    fn terms(&self) -> &'static Terms;
 
     // Loading.
 
@@ -39,7 +37,6 @@ pub trait Loader: Sync {
     ) -> Option<Coverage>;
 
     /// Each import whose name `is_meant`, and the image that it is bound to.
-    #[cfg(feature = "cli")]
     fn bindings(
         &self,
         machine: &Machine,
@@ -50,17 +47,10 @@ pub trait Loader: Sync {
     /// What the loader itself would print for a failed edge.
     fn failure_message(&self, graph: &Graph, edge: usize) -> LoaderMessage;
 
-    /// What it would print for an image whose code the kernel refuses to map.
-    fn noexec_message(&self, _graph: &Graph, _node: NodeId) -> Option<String> {
-        None
-    }
-
     /// A logged error in the loader's own words, without what the log added. `None` if the words were another's.
     fn logged_message(&self, error: &LoggedError) -> Option<String>;
 
     // Names and rpaths.
-
-    fn letter_case(&self) -> Case;
 
     /// Where a name or an rpath starts from.
     fn anchor<'a>(&self, path: &'a Name) -> Anchor<'a>;
@@ -74,117 +64,27 @@ pub trait Loader: Sync {
     /// The name that is searched for in rpaths, and ends in `tail`.
     fn searched_name(&self, tail: &[u8]) -> Name;
 
-    /// The part of a path that is appended to the folders of a variable or a fallback.
+    /// The part of a path that is appended to the directories of a variable or a fallback.
     fn search_tail(&self, path: &Name) -> Name {
         path.leaf()
     }
 
     /// Whether the rpaths of `owner`, which is `client` or an image above it, count in `client`'s searches.
-    fn lends_rpaths(&self, graph: &Graph, owner: NodeId, client: NodeId) -> bool;
-
-    /// Whether a first rpath, given to an image that has none, would count for the images below it.
-    fn lends_first_rpath(&self) -> bool;
-
-    /// Whether a dependency's name starts with something like a token, which the loader does not know.
-    fn has_unknown_token(&self, _name: &Name) -> bool {
-        false
-    }
-
-    /// One of an image's rpaths for whose sake the loader drops them all.
-    fn voiding_rpath<'a>(&self, _rpaths: &'a [Name]) -> Option<&'a Name> {
-        None
-    }
+    fn rpaths_apply_to(&self, graph: &Graph, owner: NodeId, client: NodeId) -> bool;
 
     fn can_be_rpath(&self, _entry: &Name) -> bool {
         true
     }
 
-    /// Whether it is usual for a dependency's name to be a path.
-    fn names_by_path(&self) -> bool;
+    // Variables and default directories.
 
-    /// Whether the graph's executable may not name folders relative to itself.
-    fn forbids_origin(&self, graph: &Graph) -> bool;
-
-    /// Whether a restricted process refuses a path that starts at the working directory.
-    fn refuses_relative_paths_when_restricted(&self) -> bool {
-        false
-    }
-
-    /// Whether some version of the loader refuses this image for having an rpath twice. `None` if none ever minds.
-    fn refuses_repeated_rpath(&self, _image: &Image) -> Option<bool> {
-        None
-    }
-
-    // Variables and default folders.
-
-    fn search_variables(&self) -> &'static [SearchVariable];
-
-    /// The variable that offers this name a folder with the least effect on anything else.
+    /// The variable that offers this name a directory with the least effect on anything else.
     fn launch_variable(&self, graph: Option<&Graph>, name: &Name) -> LaunchVariable;
-
-    /// The variable whose libraries are loaded first, and then answer to their own names.
-    fn preload_variable(&self) -> Option<&'static str> {
-        None
-    }
-
-    /// The variable and value that let `dlopen` take a library which asks for an executable stack.
-    fn allowing_executable_stack(&self) -> Option<(&'static str, Name)> {
-        None
-    }
-
-    /// Whether a name that is searched for in rpaths can also be found with none.
-    fn has_default_search(&self) -> bool;
-
-    /// Whether the loader could have tried `path` for a name that ends in `tail` without any rpath.
-    fn is_default_candidate(&self, _path: &Name, _tail: &[u8]) -> bool {
-        false
-    }
-
-    /// A folder that older clients search for this name, and `client` does not, with the SDK that rules it out.
-    fn dropped_fallback(
-        &self,
-        _graph: &Graph,
-        _client: NodeId,
-        _name: &Name,
-    ) -> Option<(Name, Version)> {
-        None
-    }
-
-    /// Whether a library that was just installed may be found only after a cache has been refreshed.
-    fn has_cache_of_names(&self) -> bool {
-        false
-    }
-
-    /// The real folders whose libraries are found once the loader's cache has been refreshed.
-    fn cached_folders(&self, _target: &Target) -> Vec<Name> {
-        Vec::new()
-    }
-
-    /// Whether the runtime has a tool that makes the links to the system's libraries.
-    fn has_link_maker(&self) -> bool {
-        false
-    }
 
     // The system.
 
     /// Whether a real path belongs to the operating system, so that no repair may touch it.
     fn is_system(&self, path: &Name) -> bool;
-
-    /// Whether a candidate is one that this loader tries for any name, so that a miss there tells nothing.
-    #[cfg(feature = "cli")]
-    fn tries_by_routine(&self, _path: &Name) -> bool {
-        false
-    }
-
-    /// Whether this version of the system is known to have a library. `None` where systems differ too much to say.
-    fn system_has(&self, _graph: &Graph, _path: &Name) -> Option<bool> {
-        None
-    }
-
-    /// The system's folder that has the library for a name that ends in `tail`.
-    fn system_home(&self, _graph: &Graph, _tail: &[u8]) -> Option<SystemHome> {
-        None
-    }
 
     /// Whether a library comes with the loader, and works only with its own.
     fn is_part_of_runtime(&self, _name: &Name) -> bool {
@@ -196,7 +96,7 @@ pub trait Loader: Sync {
         None
     }
 
-    /// The release of the runtime that brought a symbol version.
+    /// The release of the C library that introduced a symbol version, such as 2.34 for `GLIBC_2.34`.
     fn release_of(&self, _version: &Name) -> Option<Version> {
         None
     }
@@ -204,89 +104,40 @@ pub trait Loader: Sync {
     /// The oldest system that an image is built for.
     fn oldest_system(&self, image: &Image) -> Option<Version>;
 
-    /// The first version of the system that ran on an architecture.
-    fn first_version_for(&self, _arch: Arch) -> Version {
-        Version::default()
-    }
-
-    /// The system that an image is built for, if that is newer than the graph's and the loader takes it anyway.
-    fn tolerated_newer_system(&self, _graph: &Graph, _image: &Image) -> Option<Version> {
-        None
-    }
-
-    /// Whether current systems still run this architecture.
-    fn is_current(&self, _arch: Arch) -> bool {
-        true
-    }
-
-    /// The architecture of the machines that run a process of this one by translation.
-    fn translates(&self, _process: Arch) -> Option<Arch> {
-        None
-    }
-
     /// Whether this very machine starts the binary with this loader, and not through an emulator.
     fn runs_here(&self, binary: &Binary) -> bool;
-}
-
-/// A loader's own words.
-pub struct Terms {
-    pub loader: &'static str,
-    /// What a version number is a version of.
-    pub runtime: &'static str,
-    pub operating_system: &'static str,
-    /// How a path names the folder of the image that holds it.
-    pub origin: &'static str,
-    /// Other loaders' words for that, and what build tools leave of them.
-    pub foreign_origins: &'static [&'static str],
-    pub variable_prefix: &'static str,
 }
 
 /// Each holds the rest of the path, which is empty or starts with a slash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Anchor<'a> {
     Absolute,
-    OwnFolder(&'a [u8]),
-    ExecutablesFolder(&'a [u8]),
+    OwnDir(&'a [u8]),
+    ExecutablesDir(&'a [u8]),
     /// A token that stands for each rpath in turn.
     Rpaths,
     WorkingDirectory,
 }
 
-pub struct SearchVariable {
-    pub name: &'static str,
-    pub rank: VariableRank,
-    /// It is for frameworks, and not for plain libraries.
-    pub is_for_frameworks: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum VariableRank {
-    /// Its folders come before the file that a name means.
-    Overrides,
-    Fallback,
-}
-
 pub struct LaunchVariable {
     pub name: &'static str,
-    /// The folders that are searched while it is not set.
+    /// The directories that are searched while it is not set.
     pub defaults: &'static str,
-}
-
-pub struct SystemHome {
-    pub folder: Name,
-    /// The system's library is certainly the one that is meant, and not a namesake.
-    pub is_same_library: bool,
 }
 
 /// What follows from the rules above, for every loader alike.
 impl dyn Loader + '_ {
+    pub fn constants(&self) -> &'static LoaderConstants {
+        constants::of(self.runtime())
+    }
+
     /// The images whose rpaths count in a client's searches, in the loader's order.
     pub fn rpath_owners(&self, graph: &Graph, client: NodeId) -> impl Iterator<Item = NodeId> {
         let has_any = |&owner: &NodeId| !graph.nodes[owner].rpaths().is_empty();
         graph
             .rpath_chain(client)
             .filter(has_any)
-            .filter(move |&owner| self.lends_rpaths(graph, owner, client))
+            .filter(move |&owner| self.rpaths_apply_to(graph, owner, client))
     }
 
     /// Where the client's rpaths and those that it inherits lead, in the loader's order.
@@ -319,14 +170,14 @@ impl dyn Loader + '_ {
         self.anchor(path) == Anchor::WorkingDirectory
     }
 
-    /// `path` as an image in `folder` would write it relative to itself.
-    pub fn relative_spelling(&self, folder: &Name, path: &Name) -> Name {
-        Name::from(self.terms().origin).join(path.relative_to(folder))
+    /// `path` as an image in `dir` would write it relative to itself.
+    pub fn relative_spelling(&self, dir: &Name, path: &Name) -> Name {
+        Name::from(self.constants().origin).join(path.relative_to(dir))
     }
 
     /// For an rpath in another loader's words: the length of its token, and the rpath as it should be here.
     pub fn respell(&self, entry: &Name) -> Option<(usize, Name)> {
-        let terms = self.terms();
+        let terms = self.constants();
         let (token, rest) = terms
             .foreign_origins
             .iter()
@@ -354,7 +205,7 @@ impl dyn Loader + '_ {
         self.way_taken(edge).is_some_and(|(_, way)| {
             matches!(
                 self.anchor(way),
-                Anchor::OwnFolder(_) | Anchor::ExecutablesFolder(_)
+                Anchor::OwnDir(_) | Anchor::ExecutablesDir(_)
             )
         })
     }

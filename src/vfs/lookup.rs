@@ -69,13 +69,13 @@ pub enum LookupError {
 impl Target {
     /// Follows an absolute path to its end.
     pub fn lookup(&self, path: &Name, case: Case) -> Result<Resolved, LookupError> {
-        let (folders, (parent, leaf)) = (&self.folders[case as usize], path.parent_and_leaf());
-        let start = folders.known(parent).unwrap_or_else(|| {
-            folders.get(&Name::new(parent), || {
+        let (dirs, (parent, leaf)) = (&self.dirs[case as usize], path.parent_and_leaf());
+        let start = dirs.known(parent).unwrap_or_else(|| {
+            dirs.get(&Name::new(parent), || {
                 self.follow(top(), parent, case, &mut 0)
             })
         })?;
-        // A trailing slash leaves an empty leaf, and asks for a folder.
+        // A trailing slash leaves an empty leaf, and asks for a directory.
         self.follow(
             start,
             if leaf.is_empty() { b"." } else { leaf },
@@ -88,11 +88,11 @@ impl Target {
         self.lookup(path, case).ok()?.file()
     }
 
-    /// The real path of a folder.
-    pub fn folder(&self, path: &Name) -> Option<Name> {
+    /// The real path of a directory.
+    pub fn dir(&self, path: &Name) -> Option<Name> {
         self.lookup(path, Case::Exact)
             .ok()
-            .filter(|found| found.entry == Entry::Folder)
+            .filter(|found| found.entry == Entry::Dir)
             .map(|found| found.path)
     }
 
@@ -116,7 +116,7 @@ impl Target {
             .split(|&byte| byte == b'/')
             .filter(|part| !part.is_empty())
         {
-            if at.entry != Entry::Folder {
+            if at.entry != Entry::Dir {
                 return Err(LookupError::Errno(Errno::NOTDIR.raw_os_error()));
             }
             at = match part {
@@ -133,16 +133,16 @@ impl Target {
 
     fn step(
         &self,
-        folder: Resolved,
+        dir: Resolved,
         leaf: &[u8],
         case: Case,
         links: &mut usize,
     ) -> Result<Resolved, LookupError> {
-        let mut path = folder.path.join(leaf);
+        let mut path = dir.path.join(leaf);
         let mut found = self.entry(&path);
         let stored = match &found {
             Err(LookupError::Absent) if case == Case::Ignore => {
-                self.other_spelling(&folder.path, leaf)
+                self.other_spelling(&dir.path, leaf)
             }
             Err(_) | Ok(Entry::Link(_)) => None,
             Ok(_) => self.stored_spelling(&path),
@@ -150,12 +150,12 @@ impl Target {
         let is_other_case = stored
             .as_ref()
             .is_some_and(|stored| stored.decomposed() != Name::new(leaf).decomposed());
-        let miscased = folder.miscased || is_other_case;
+        let miscased = dir.miscased || is_other_case;
         // Where this machine's own volume ignores the accents, so do its programs.
         let has_other_accents =
-            folder.has_other_accents || stored.is_some() && !is_other_case && found.is_err();
+            dir.has_other_accents || stored.is_some() && !is_other_case && found.is_err();
         if let Some(stored) = stored {
-            path = folder.path.join(stored);
+            path = dir.path.join(stored);
             found = if case == Case::Ignore || !is_other_case {
                 self.entry(&path)
             } else {
@@ -190,7 +190,7 @@ impl Target {
             Resolved {
                 miscased,
                 has_other_accents,
-                ..folder
+                ..dir
             },
             &target,
             case,
@@ -203,9 +203,9 @@ impl Target {
         })
     }
 
-    fn other_spelling(&self, folder: &Name, leaf: &[u8]) -> Option<Name> {
-        let index = self.spellings.get(folder, || {
-            let entries = self.list(folder).unwrap_or_default();
+    fn other_spelling(&self, dir: &Name, leaf: &[u8]) -> Option<Name> {
+        let index = self.spellings.get(dir, || {
+            let entries = self.list(dir).unwrap_or_default();
             let names = entries
                 .iter()
                 .rev()
@@ -227,7 +227,7 @@ impl Target {
 fn top() -> Resolved {
     Resolved {
         path: "/".into(),
-        entry: Entry::Folder,
+        entry: Entry::Dir,
         miscased: false,
         has_other_accents: false,
     }

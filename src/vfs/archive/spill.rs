@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use super::content::{self, Content};
-use crate::target::{Excerpt, Piece, Source};
+use crate::vfs::{Excerpt, Piece, Source};
 
 const PIECE: u64 = 128 << 10;
 /// For all the new content of a plan together.

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use super::index::Index;
 use super::{Allowance, Archive, Unpacking, can_be_opened, identify_archive, tar};
 use crate::model::{Arch, ArchiveKind, Name};
-use crate::target::{Case, FileSource, Source, Target};
+use crate::vfs::{Case, FileSource, Source, Target};
 
 const MAX_DESCRIPTION_SIZE: u64 = 4 << 20;
 const MAX_DESCRIPTIONS: usize = 1_000;
@@ -24,9 +24,7 @@ pub struct Launch {
     pub working_dir: Option<String>,
     /// `None` for a root that is simply packed, which may be started as anybody.
     pub user: Option<String>,
-    #[cfg(feature = "cli")]
     pub entrypoint: Option<Vec<String>>,
-    #[cfg(feature = "cli")]
     pub cmd: Option<Vec<String>>,
     #[serde(skip)]
     pub arch: Option<Arch>,
@@ -70,7 +68,7 @@ impl Blob {
     }
 }
 
-/// Whether a path of this machine is to be read as an image, and not as a root folder.
+/// Whether a path of this machine is to be read as an image, and not as a root directory.
 pub fn is_image(path: &Path) -> bool {
     path.is_file() || path.join("oci-layout").is_file() && path.join("index.json").is_file()
 }
@@ -91,7 +89,9 @@ impl Target {
                 if !kind.is_some_and(|kind| {
                     can_be_opened(kind) && ![ArchiveKind::Zip, ArchiveKind::Deb].contains(&kind)
                 }) {
-                    return Err(io::Error::other("it is neither a folder nor a tar archive"));
+                    return Err(io::Error::other(
+                        "it is neither a directory nor a tar archive",
+                    ));
                 }
                 Self::of_layers(
                     root.clone(),

@@ -1,4 +1,4 @@
-//! A folder of this machine as a tree.
+//! A directory of this machine as a tree.
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
@@ -66,7 +66,7 @@ impl Disk {
 pub fn entry_at(path: &Path) -> io::Result<Entry> {
     let metadata = fs::symlink_metadata(path)?;
     Ok(match metadata.file_type() {
-        kind if kind.is_dir() => Entry::Folder,
+        kind if kind.is_dir() => Entry::Dir,
         kind if kind.is_symlink() => Entry::Link(Name::from_os(fs::read_link(path)?)),
         kind if kind.is_file() => Entry::File {
             id: file_id(&metadata),
@@ -76,9 +76,9 @@ pub fn entry_at(path: &Path) -> io::Result<Entry> {
     })
 }
 
-pub fn peek_in(folder: &File, leaf: &[u8]) -> io::Result<Start> {
+pub fn peek_in(dir: &File, leaf: &[u8]) -> io::Result<Start> {
     let mut start = [0; size_of::<Start>()];
-    let file = rustix::fs::openat(folder, leaf, READING, Mode::empty())?;
+    let file = rustix::fs::openat(dir, leaf, READING, Mode::empty())?;
     // Unlike `read`, it takes no lock on the file's position.
     rustix::io::pread(file, &mut start, 0)?;
     Ok(start)
@@ -89,17 +89,17 @@ impl Tree for Disk {
         entry_at(&self.locate(path))
     }
 
-    fn list(&self, folder: &[u8]) -> io::Result<Vec<(Name, EntryKind)>> {
+    fn list(&self, dir: &[u8]) -> io::Result<Vec<(Name, EntryKind)>> {
         let describe = |entry: fs::DirEntry| {
             let kind = match entry.file_type()? {
-                kind if kind.is_dir() => EntryKind::Folder,
+                kind if kind.is_dir() => EntryKind::Dir,
                 kind if kind.is_symlink() => EntryKind::Link,
                 kind if kind.is_file() => EntryKind::File,
                 _ => EntryKind::Special,
             };
             Ok((Name::from_os(entry.file_name()), kind))
         };
-        let mut entries = fs::read_dir(self.locate(folder))?
+        let mut entries = fs::read_dir(self.locate(dir))?
             .map(|entry| describe(entry?))
             .collect::<io::Result<Vec<_>>>()?;
         entries.retain(|(name, _)| !is_temporary(name));

@@ -9,8 +9,8 @@ use super::content::Content;
 use super::index::{Index, Member, refuse};
 use super::tar;
 use crate::model::Name;
-use crate::target::tree::fresh_id;
-use crate::target::{Entry, Reader, Source};
+use crate::vfs::tree::fresh_id;
+use crate::vfs::{Entry, Reader, Source};
 
 const MAX_LINK_SIZE: u64 = 4096;
 
@@ -37,7 +37,7 @@ pub fn read(index: &mut Index, source: &Arc<dyn Source>) -> io::Result<()> {
         let path = index.path_of(&name)?;
         index.admit(&name, size)?;
         if raw.is_dir() {
-            index.add_folder(&path)?;
+            index.add_dir(&path)?;
             continue;
         }
         let content = Content {

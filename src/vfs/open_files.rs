@@ -65,9 +65,9 @@ mod tests {
 
     #[test]
     fn a_closed_file_is_opened_again_unless_it_has_changed() {
-        let (folder, open_files) = (tempfile::tempdir().unwrap(), Arc::new(OpenFiles::default()));
+        let (dir, open_files) = (tempfile::tempdir().unwrap(), Arc::new(OpenFiles::default()));
         let file = |number: u8| {
-            let path = folder.path().join(number.to_string());
+            let path = dir.path().join(number.to_string());
             std::fs::write(&path, [number]).unwrap();
             let id = file_id(&path.metadata().unwrap());
             Reopened {

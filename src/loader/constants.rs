@@ -1,0 +1,118 @@
+//! The fixed names and properties of each loader, as a table.
+
+use super::{dyld, elf};
+use crate::model::Runtime;
+use crate::vfs::Case;
+
+pub struct LoaderConstants {
+    /// The loader's name in messages.
+    pub loader: &'static str,
+    /// The product that its version numbers refer to.
+    pub runtime: &'static str,
+    pub operating_system: &'static str,
+    /// The token for the directory of the image that contains the path.
+    pub origin: &'static str,
+    /// Other loaders' tokens for that directory, and the forms in which build tools misquote them.
+    pub foreign_origins: &'static [&'static str],
+    /// The prefix of the loader's environment variables.
+    pub variable_prefix: &'static str,
+    /// The environment variables that list directories to search.
+    pub search_variables: &'static [SearchVariable],
+    /// The environment variable whose libraries load first and then satisfy dependencies by soname.
+    pub preload_variable: Option<&'static str>,
+    /// Whether file names are case-sensitive on the system's usual file system.
+    pub letter_case: Case,
+    /// Whether dependencies are normally recorded as paths, as install names are, and not as sonames.
+    pub links_by_path: bool,
+    /// Whether default directories are searched after the rpaths.
+    pub has_default_search: bool,
+    /// Whether an rpath added to an image that has none also applies to the image's dependencies.
+    pub inherits_new_rpath: bool,
+    /// Whether a restricted process rejects paths that are relative to the working directory.
+    pub restricts_relative_paths: bool,
+}
+
+/// An environment variable that lists directories to search.
+pub struct SearchVariable {
+    pub name: &'static str,
+    pub rank: VariableRank,
+    /// It applies to frameworks only. The others apply to plain libraries only.
+    pub is_for_frameworks: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum VariableRank {
+    /// Its directories are searched before the recorded path.
+    Overrides,
+    /// Its directories are searched last.
+    Fallback,
+}
+
+pub fn of(runtime: Runtime) -> &'static LoaderConstants {
+    match runtime {
+        Runtime::MacOs => &DYLD,
+        Runtime::Glibc => &GLIBC,
+        Runtime::Musl => &MUSL,
+    }
+}
+
+const fn variable(name: &'static str, rank: VariableRank, frameworks: bool) -> SearchVariable {
+    SearchVariable {
+        name,
+        rank,
+        is_for_frameworks: frameworks,
+    }
+}
+
+const DYLD: LoaderConstants = LoaderConstants {
+    loader: "dyld",
+    runtime: "macOS",
+    operating_system: "macOS",
+    origin: "@loader_path",
+    foreign_origins: &[
+        "$ORIGIN",
+        "${ORIGIN}",
+        "$$ORIGIN",
+        "\\$ORIGIN",
+        "'$ORIGIN'",
+        "RIGIN",
+    ],
+    variable_prefix: "DYLD_",
+    search_variables: &[
+        variable(dyld::LIBRARY_PATH, VariableRank::Overrides, false),
+        variable(dyld::FALLBACK_LIBRARY_PATH, VariableRank::Fallback, false),
+        variable(dyld::FRAMEWORK_PATH, VariableRank::Overrides, true),
+        variable(dyld::FALLBACK_FRAMEWORK_PATH, VariableRank::Fallback, true),
+    ],
+    preload_variable: None,
+    letter_case: Case::Ignore,
+    links_by_path: true,
+    has_default_search: false,
+    inherits_new_rpath: true,
+    restricts_relative_paths: true,
+};
+
+const GLIBC: LoaderConstants = LoaderConstants {
+    loader: "ld.so",
+    runtime: "glibc",
+    operating_system: "Linux",
+    origin: "$ORIGIN",
+    foreign_origins: elf::FOREIGN_ORIGINS,
+    variable_prefix: "LD_",
+    search_variables: &[variable(elf::VARIABLE, VariableRank::Overrides, false)],
+    preload_variable: Some("LD_PRELOAD"),
+    letter_case: Case::Exact,
+    links_by_path: false,
+    has_default_search: true,
+    // The new entry would be a `DT_RUNPATH`, which glibc does not pass on.
+    inherits_new_rpath: false,
+    restricts_relative_paths: false,
+};
+
+const MUSL: LoaderConstants = LoaderConstants {
+    loader: "ld-musl",
+    runtime: "musl",
+    preload_variable: None,
+    inherits_new_rpath: true,
+    ..GLIBC
+};

@@ -1,0 +1,73 @@
+//! Facts about macOS and dyld that diagnosis needs, and that have no counterpart on Linux.
+
+use bstr::ByteSlice;
+
+use super::candidates::{CRYPTEX, default_dirs, framework_tail};
+use super::system_libraries::is_known_system_library;
+use super::{Dyld, Policy};
+use crate::loader::Loader;
+use crate::model::*;
+
+/// Swift's runtime libraries moved from app bundles into this system directory.
+const SWIFT_DIR: &str = "/usr/lib/swift";
+
+/// The system directory that has a library of the same name as a missing one.
+pub struct SystemHome {
+    pub dir: Name,
+    /// The system's library is certainly the one that the client wants, not just one of that name.
+    pub is_same_library: bool,
+}
+
+/// Where macOS `version` has the library that `@rpath/TAIL` names.
+pub fn system_home(version: Version, tail: &[u8]) -> Option<SystemHome> {
+    let dir = [SWIFT_DIR, "/usr/lib", "/System/Library/Frameworks"]
+        .into_iter()
+        .map(Name::from)
+        .find(|dir| is_known_system_library(&dir.join(tail), version))?;
+    Some(SystemHome {
+        is_same_library: dir == SWIFT_DIR,
+        dir,
+    })
+}
+
+/// R28: whether current dyld rejects a duplicate `LC_RPATH` in this image, which depends on its SDK.
+/// `None` for ELF.
+pub fn rejects_duplicate_rpath(image: &Image) -> Option<bool> {
+    let sdk = image.macho()?.build().sdk;
+    Some(sdk >= Policy::FIRST_TO_REFUSE_REPEATS || sdk == Version::default())
+}
+
+/// Whether dyld tries `path` for `@rpath/TAIL` even if there is no rpath.
+pub fn is_default_candidate(path: &Name, tail: &[u8]) -> bool {
+    let leaf = Name::new(tail).leaf();
+    let mut dirs = [false, true]
+        .into_iter()
+        .flat_map(default_dirs)
+        .map(Name::from);
+    // R44: macOS 13.0 to 13.2 also prepend the cryptex's path to the unexpanded name.
+    path.contains_str("OS@rpath/")
+        || dirs.any(|dir| dir.join(tail) == *path || dir.join(&leaf) == *path)
+}
+
+/// Whether `path` is in the OS cryptex, which dyld tries for every absolute path.
+pub fn is_in_cryptex(path: &Name) -> bool {
+    path.starts_with(CRYPTEX)
+}
+
+/// The fallback directory that dyld no longer searches for `client` because of its SDK, and that SDK.
+pub fn dropped_fallback(graph: &Graph, client: NodeId, name: &Name) -> Option<(Name, Version)> {
+    let client = graph.nodes.get(client)?.image.as_ref()?.macho()?;
+    if Policy(graph.context.version).has_default_fallbacks(client) {
+        return None;
+    }
+    let [local, _] = default_dirs(framework_tail(name).is_some());
+    Some((local.into(), client.build().sdk))
+}
+
+/// The minimum OS version of `image`, if it is newer than the target's. dyld loads it anyway.
+pub fn newer_minimum_os(graph: &Graph, image: &Image) -> Option<Version> {
+    let (built_for, running) = (Dyld.oldest_system(image)?, graph.context.version);
+    // The newest major version stands for any of its updates.
+    let is_covered = running == Policy::NEWEST && built_for.major == running.major;
+    (built_for > running && !is_covered).then_some(built_for)
+}
