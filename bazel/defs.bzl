@@ -1,4 +1,4 @@
-"""The module's whole interface, besides `//:toolchain_type`. See docs/bazel.md."""
+"""The module's whole interface, besides `//:toolchain_type`. See bazel/README.md."""
 
 load("//private:fixed_copy.bzl", _dyldoc_fixed_copy = "dyldoc_fixed_copy")
 load("//private:genrule.bzl", _dyldoc_genrule = "dyldoc_genrule")

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs fix, fix --portable and bundle on real programs, breaks them for why and check, and lets the real loader judge.
 
-Exits with 0 if every case passes, 1 if one fails, and 2 if one could not be tried. See docs/field-trial.md.
+Exits with 0 if every case passes, 1 if one fails, and 2 if one could not be tried. See CONTRIBUTING.md.
 """
 
 import argparse

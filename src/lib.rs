@@ -49,5 +49,5 @@ pub use api::{
 pub use ops::{Error, ErrorKind, Options};
 
 #[cfg(doctest)]
-#[doc = include_str!("../docs/installing.md")]
-struct InstallingExample;
+#[doc = include_str!("../docs/api.md")]
+struct ApiExamples;

@@ -1,5 +1,5 @@
 //! Builds scenarios with real linkers and, where this machine can launch them, lets the real loader judge dyldoc.
-//! `docs/macos.md` describes the run.
+//! `CONTRIBUTING.md` describes the run.
 
 #[path = "../support/mod.rs"]
 mod support;

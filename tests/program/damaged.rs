@@ -1,4 +1,4 @@
-//! Damaged files, and files that are small but spell out a great deal. `docs/limits.md` has the limits.
+//! Damaged files, and files that are small but spell out a great deal. `docs/reference.md` has the limits.
 
 use std::io::{Cursor, Write};
 

@@ -1,4 +1,4 @@
-//! The bytes of a journal entry. `docs/editing.md` has the layout, and every later release must still read each format.
+//! The bytes of a journal entry. `CONTRIBUTING.md` has the layout, and every later release must still read each format.
 
 use std::io::{self, Write};
 

@@ -1,4 +1,4 @@
-//! The options and environment variables that `docs/comparison.md` calls the same as a peer's. Each case runs the peer
+//! The options and environment variables that `docs/bundling.md` calls the same as a peer's. Each case runs the peer
 //! and dyldoc on one wheel, and compares what they write.
 
 use std::process::Command;

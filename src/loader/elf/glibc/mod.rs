@@ -1,4 +1,4 @@
-//! glibc's loader. `docs/elf.md` has its rules.
+//! glibc's loader. `docs/linux-rules.md` has its rules.
 
 mod bind;
 mod candidate;

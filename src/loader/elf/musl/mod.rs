@@ -1,4 +1,4 @@
-//! musl's loader, by `ldso/dynlink.c` of 1.2.3 to 1.2.5. `docs/musl.md` has its rules.
+//! musl's loader, by `ldso/dynlink.c` of 1.2.3 to 1.2.5. `docs/linux-rules.md` has its rules.
 
 mod installation;
 mod interface;
