@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use super::{Error, Options, Problem};
 use crate::diagnose::{PathPattern, Pattern};
-use crate::model::{Assumption, Code, Finding, Issue, Name, Question, Report, State};
+use crate::model::{Assumption, Cause, Code, Finding, Issue, Name, Question, Report, State};
 
 const FILE_NAME: &str = "dyldoc.toml";
 
@@ -174,12 +174,11 @@ impl Layer {
         if matches!(finding.issue, Issue::SearchCutShort { .. }) {
             return None;
         }
-        let cause = finding.causes.first();
-        let is_main_cause = |code| {
-            cause.is_some_and(|cause| cause.code() == code || cause.second_code() == Some(code))
-        };
-        let matches = |(code, _): &&(Code, Level)| *code == finding.code() || is_main_cause(*code);
-        self.levels.iter().find(matches).map(|(_, level)| *level)
+        let main_cause = finding.causes.first().map(Cause::code);
+        self.levels
+            .iter()
+            .find(|(code, _)| *code == finding.code() || Some(*code) == main_cause)
+            .map(|(_, level)| *level)
     }
 }
 

@@ -11,7 +11,8 @@ use crate::model::{Code, Name, Severity};
 
 fn full_message(finding: &Finding) -> String {
     let causes = finding
-        .distinct_causes()
+        .causes
+        .iter()
         .map(|cause| format!("cause[{}]: {}", cause.code, cause.message));
     let fixes = finding
         .fixes

@@ -98,9 +98,6 @@ pub struct Cause {
     pub message: String,
     #[serde(skip)]
     pub evidence: Option<evidence::Evidence>,
-    /// It repeats the cause before it under another code, which only programs need.
-    #[serde(skip)]
-    pub is_alias: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
@@ -197,7 +194,7 @@ impl Finding {
             causes: finding
                 .causes
                 .iter()
-                .flat_map(|cause| Cause::under_each_code(cause, &parties))
+                .map(|cause| Cause::new(cause, &parties))
                 .collect(),
             fixes: advice
                 .map(|advice| Fix::new(advice, &parties, shell))
@@ -212,11 +209,6 @@ impl Finding {
     /// The first fix that needs no new build.
     pub fn first_cure(&self) -> Option<&Fix> {
         self.fixes.iter().find(|fix| !fix.at_source)
-    }
-
-    /// Each cause once.
-    pub fn distinct_causes(&self) -> impl Iterator<Item = &Cause> {
-        self.causes.iter().filter(|cause| !cause.is_alias)
     }
 }
 
@@ -243,22 +235,12 @@ impl Requirement {
 }
 
 impl Cause {
-    fn under_each_code(
-        cause: &model::Cause,
-        parties: &Parties,
-    ) -> impl Iterator<Item = Self> + use<> {
-        let first = Self {
+    fn new(cause: &model::Cause, parties: &Parties) -> Self {
+        Self {
             code: cause.code(),
             message: causes::sentence(cause, parties),
             evidence: evidence::evidence(cause),
-            is_alias: false,
-        };
-        let second = cause.second_code().map(|code| Self {
-            code,
-            is_alias: true,
-            ..first.clone()
-        });
-        std::iter::once(first).chain(second)
+        }
     }
 }
 

@@ -437,17 +437,4 @@ impl Cause {
             Self::MisalignedSegment => Code::MisalignedSegment,
         }
     }
-
-    /// Programs rely on the codes that these faults had first. A missing symbol version had one for files, and another
-    /// for logs.
-    pub fn second_code(&self) -> Option<Code> {
-        match self {
-            Self::IncompatibleVersion(IncompatibleVersion::SymbolVersion { .. }) => {
-                Some(Code::VersionSkew)
-            }
-            Self::VersionSkew(VersionSkew::LoggedSymbolVersion) => Some(Code::IncompatibleVersion),
-            Self::WrongSystem(WrongSystem::Library(..)) => Some(Code::NotALibrary),
-            _ => None,
-        }
-    }
 }

@@ -110,7 +110,7 @@ impl<'a> Block<'a> {
 
     fn causes(&mut self, group: &Group) {
         let style = self.style;
-        let causes = group.0.iter().flat_map(|finding| finding.distinct_causes());
+        let causes = group.0.iter().flat_map(|finding| &finding.causes);
         for same in grouped(causes, |cause| cause.code) {
             self.text += "\n";
             let label = style.bold(format!("cause[{}]", same[0].code));
