@@ -128,7 +128,9 @@ mod tests {
                 .unwrap();
             let binary = read(&*source).unwrap();
             std::fs::write(&path, &whole[..len]).unwrap();
-            let shrank = Unreadable::Io("the file shrank while it was being read".into());
+            let shrank = Unreadable::from(std::io::Error::other(
+                "the file shrank while it was being read",
+            ));
             assert_eq!(read(&*source).unwrap_err(), shrank, "{len}");
             let edited = edit(
                 &*source,

@@ -105,10 +105,7 @@ impl Machine {
 
     /// The binary at an absolute path.
     pub fn subject(&self, path: &Name) -> Result<Subject, Unreadable> {
-        let found = self
-            .target
-            .lookup(path, Case::Ignore)
-            .map_err(|error| Unreadable::Io(error.to_string()))?;
+        let found = self.target.lookup(path, Case::Ignore)?;
         let what = if found.entry == crate::vfs::Entry::Dir {
             FileType::Dir
         } else {

@@ -1,25 +1,32 @@
-//! What a file is, when it is no binary that a loader takes.
+//! Why a file cannot be used as a binary, and what kind of file it is instead.
+
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
+use std::{fmt, io};
 
 use super::Name;
 
-/// Why a file yields no image. The texts are a parser's or the system's account of the fault.
+/// Why a file could not be parsed as a binary. The strings are the parser's error messages.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Unreadable {
     Empty,
+    /// The file is neither Mach-O nor ELF.
     Other(FileType),
-    /// An archive that is not opened here.
+    /// An archive that the current command does not open.
     Archive(ArchiveKind),
-    /// On Linux two spellings are two files. This is the one that exists.
+    /// The path does not exist, but this one, which differs only in letter case, does.
     Miscased(Name),
+    /// The path does not exist, but this one, which differs only in Unicode normalization, does.
     OtherAccents(Name),
     Truncated(String),
     Damaged(String),
+    /// The file exceeds one of dyldoc's own limits. A real loader may accept it.
     TooLarge(String),
-    Io(String),
+    Io(IoError),
 }
 
 impl Unreadable {
-    /// Whether a loader would refuse the file too. Otherwise only dyldoc has failed to read it.
+    /// Whether a loader would reject the file too. If not, only dyldoc failed to read it.
     pub fn is_fault_of_file(&self) -> bool {
         !matches!(self, Self::Io(_) | Self::TooLarge(_))
     }
@@ -27,11 +34,34 @@ impl Unreadable {
 
 impl std::error::Error for Unreadable {}
 
-impl From<std::io::Error> for Unreadable {
-    fn from(error: std::io::Error) -> Self {
-        Self::Io(error.to_string())
+impl From<io::Error> for Unreadable {
+    fn from(error: io::Error) -> Self {
+        Self::Io(IoError(Arc::new(error)))
     }
 }
+
+/// An [`io::Error`] that can be cloned and compared, so that findings can hold it.
+#[derive(Clone, Debug)]
+pub struct IoError(pub Arc<io::Error>);
+
+impl PartialEq for IoError {
+    fn eq(&self, other: &Self) -> bool {
+        self.to_string() == other.to_string()
+    }
+}
+
+impl Eq for IoError {}
+
+/// Escapes control characters, because the message may quote a name from an archive.
+impl fmt::Display for IoError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        Name::new(self.0.to_string()).fmt(f)
+    }
+}
+
+// `io::Error` lacks these traits only because it can wrap any type. This one is never mutated.
+impl UnwindSafe for IoError {}
+impl RefUnwindSafe for IoError {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileType {

@@ -21,7 +21,7 @@ pub use absences::{Absences, LoaderMessage, SearchDir};
 pub use arch::Arch;
 pub use code::Code;
 pub use edit::{Change, ChangeNote, Edit, EditError, FileChange, Line, Remedy, Sealing};
-pub use file_type::{ArchiveKind, FileType, OtherKind, Unreadable};
+pub use file_type::{ArchiveKind, FileType, IoError, OtherKind, Unreadable};
 pub use finding::*;
 pub use graph::Binding;
 pub use graph::{

@@ -3,7 +3,7 @@
 use std::io;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
-use crate::model::{Kind, Name, Obstacle, OtherKind, Promiser, Unreadable, Version};
+use crate::model::{IoError, Kind, Name, Obstacle, OtherKind, Promiser, Unreadable, Version};
 use crate::write::WriteError;
 
 /// dyldoc could not do its job. A binary that would fail to load is a finding, not an error.
@@ -69,7 +69,7 @@ pub enum Problem {
     OutputInsideInput(Name),
     OutputExists(Name),
 
-    Unusable(Name, io::Error),
+    Unusable(Name, IoError),
     Unread(Name, Unreadable),
     NoBundle(Name),
     NotLoadable(Name, OtherKind),

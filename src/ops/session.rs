@@ -8,7 +8,7 @@ use crate::diagnose::Scope;
 use crate::diagnose::audit::{self, Archives, Inventory, Progress};
 use crate::loader::dyld::Policy;
 use crate::loader::{Machine, Subject};
-use crate::model::{Kind, Name, Process, Version};
+use crate::model::{IoError, Kind, Name, Process, Version};
 use crate::package::{self, app, manylinux, python};
 use crate::vfs::{Case, Target, is_image};
 
@@ -168,7 +168,12 @@ impl Session {
     /// The path on the target of a path on this machine.
     pub fn admit(&mut self, local: &Path) -> Result<Name, Error> {
         let path = self.machine.target.admit(local);
-        path.map_err(|error| Error::new(Problem::Unusable(Name::from_os(local), error)))
+        path.map_err(|error| {
+            Error::new(Problem::Unusable(
+                Name::from_os(local),
+                IoError(error.into()),
+            ))
+        })
     }
 
     /// The binary that an argument names, which may be a bundle's directory.

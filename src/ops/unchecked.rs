@@ -81,7 +81,7 @@ fn unused_options(
 pub fn of_error(error: &Error, question: Question) -> Option<Finding> {
     let (path, why) = match error.problem() {
         Problem::Unread(path, why) => (path, why.clone()),
-        Problem::Unusable(path, error) => (path, Unreadable::Io(error.to_string())),
+        Problem::Unusable(path, error) => (path, Unreadable::Io(error.clone())),
         _ => return None,
     };
     let issue = Issue::ArchiveNotOpened {

@@ -233,6 +233,15 @@ fn top() -> Resolved {
     }
 }
 
+impl From<LookupError> for Unreadable {
+    fn from(error: LookupError) -> Self {
+        Self::from(match error {
+            LookupError::Errno(errno) => std::io::Error::from_raw_os_error(errno),
+            _ => std::io::Error::new(ErrorKind::NotFound, error),
+        })
+    }
+}
+
 impl From<std::io::Error> for LookupError {
     fn from(error: std::io::Error) -> Self {
         match (error.kind(), error.raw_os_error()) {

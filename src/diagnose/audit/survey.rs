@@ -95,10 +95,7 @@ impl Inventory {
         archives: Archives,
         progress: Progress,
     ) -> Result<(), Unreadable> {
-        let found = machine
-            .target
-            .lookup(path, Case::Ignore)
-            .map_err(|error| Unreadable::Io(error.to_string()))?;
+        let found = machine.target.lookup(path, Case::Ignore)?;
         if self.ignores(path) || self.ignores(&found.path) {
             self.ignored += 1;
             return Ok(());

@@ -31,30 +31,25 @@ fn item_at(
     pending: &mut Vec<Name>,
 ) -> Result<Option<Item>, Unreadable> {
     let target = draft.target();
-    Ok(
-        match target
-            .entry(path)
-            .map_err(|error| Unreadable::Io(error.to_string()))?
-        {
-            Entry::Dir => {
-                pending.extend(target.list(path)?.iter().map(|(name, _)| path.join(name)));
-                Some(Item::Dir(target.dir_origin(path)))
-            }
-            Entry::Link(to) => Some(Item::Link(to)),
-            Entry::File { id, mode } if draft.is_written(path) => {
-                let file = FileRef {
-                    path: path.clone(),
-                    id,
-                    mode,
-                };
-                Some(Item::Written(target.open(&file)?.head(id.len)?))
-            }
-            Entry::File { .. } => Some(Item::File(
-                draft
-                    .plan_of(path)
-                    .ok_or(Unreadable::Other(FileType::Gone))?,
-            )),
-            Entry::Special => None,
-        },
-    )
+    Ok(match target.entry(path)? {
+        Entry::Dir => {
+            pending.extend(target.list(path)?.iter().map(|(name, _)| path.join(name)));
+            Some(Item::Dir(target.dir_origin(path)))
+        }
+        Entry::Link(to) => Some(Item::Link(to)),
+        Entry::File { id, mode } if draft.is_written(path) => {
+            let file = FileRef {
+                path: path.clone(),
+                id,
+                mode,
+            };
+            Some(Item::Written(target.open(&file)?.head(id.len)?))
+        }
+        Entry::File { .. } => Some(Item::File(
+            draft
+                .plan_of(path)
+                .ok_or(Unreadable::Other(FileType::Gone))?,
+        )),
+        Entry::Special => None,
+    })
 }

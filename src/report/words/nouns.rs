@@ -194,7 +194,7 @@ impl Display for Unreadable {
             Self::Truncated(why) => write!(f, "is cut short: {why}"),
             Self::Damaged(why) => write!(f, "is damaged: {why}"),
             Self::TooLarge(why) => write!(f, "is past a limit: {why}"),
-            Self::Io(why) => write!(f, "cannot be read: {}", Name::new(why)),
+            Self::Io(why) => write!(f, "cannot be read: {why}"),
         }
     }
 }
