@@ -5,7 +5,7 @@ use bstr::ByteSlice;
 use super::app;
 use super::provenance::SystemPackage;
 use crate::model::Name;
-use crate::vfs::{Entry, Target};
+use crate::vfs::{EntryKind, Target};
 
 const MAX_SIZE: u64 = 4 << 20;
 /// Debian's `copyright` files refer to the texts here, and do not repeat them.
@@ -40,13 +40,14 @@ fn files_at(target: &Target, place: &Name) -> Vec<(Name, Name)> {
     let Some(top) = target.dir(place) else {
         return Vec::from_iter(is_license(place).then(|| (place.clone(), place.leaf())));
     };
-    let (mut files, mut pending) = (Vec::new(), target.paths_in(&top));
-    while let Some(path) = pending.pop() {
-        if target.entry(&path) == Ok(Entry::Dir) {
-            if takes_all {
-                pending.extend(target.paths_in(&path));
-            }
-        } else if is_license(&path) {
+    let mut files = Vec::new();
+    let mut walk = target.walk(&top);
+    while let Some(entry) = walk.next() {
+        let path = entry.path();
+        if !takes_all {
+            walk.skip_dir();
+        }
+        if entry.kind != EntryKind::Dir && is_license(&path) {
             files.push((path.clone(), path.relative_to(&top)));
         }
     }

@@ -163,32 +163,31 @@ impl Sealable {
 
     /// What `rules` take in, sorted by name.
     pub fn members(&self, target: &Target, rules: &Rules) -> io::Result<Vec<Member>> {
-        let (mut members, mut dirs) = (Vec::new(), vec![self.home.clone()]);
-        while let Some(dir) = dirs.pop() {
-            for (leaf, kind) in target.list(&dir)?.iter().cloned() {
-                let path = dir.join(&leaf);
-                let name = path.inside(&self.home).expect("it was listed there");
-                if path == self.main.path || NEVER_SEALED.iter().any(|never| name == *never) {
-                    continue;
-                }
-                let rule = rules.find(&name);
-                let rule = match kind {
-                    EntryKind::Dir => rule.filter(|rule| rule.makes_bundle_of(&leaf)),
-                    EntryKind::File | EntryKind::Link => rule.filter(|rule| !rule.is_omitted),
-                    _ => None,
-                };
-                match rule {
-                    Some(rule) => members.push(Member {
-                        name,
-                        path,
-                        kind,
-                        rule,
-                    }),
-                    None if kind == EntryKind::Dir => dirs.push(path),
-                    None => {}
-                }
+        let mut members = Vec::new();
+        let mut walk = target.walk(&self.home);
+        while let Some(entry) = walk.next() {
+            let (path, kind) = (entry.path(), entry.kind);
+            let name = path.inside(&self.home).expect("it was listed there");
+            if path == self.main.path || NEVER_SEALED.iter().any(|never| name == *never) {
+                walk.skip_dir();
+                continue;
+            }
+            let rule = rules.find(&name).filter(|rule| match kind {
+                EntryKind::Dir => rule.makes_bundle_of(&entry.name),
+                EntryKind::File | EntryKind::Link => !rule.is_omitted,
+                EntryKind::Special => false,
+            });
+            if let Some(rule) = rule {
+                walk.skip_dir();
+                members.push(Member {
+                    name,
+                    path,
+                    kind,
+                    rule,
+                });
             }
         }
+        walk.finish().map_err(|(_, error)| error)?;
         members.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(members)
     }

@@ -13,6 +13,7 @@ mod rewrite;
 mod small_files;
 mod source;
 mod tree;
+mod walk;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;

@@ -38,7 +38,7 @@ pub fn binaries_in(machine: &Machine, top: &Name) -> Vec<Subject> {
     contents_of(machine, top).binaries
 }
 
-/// The files under a real directory that look like binaries, and cannot be read as any.
+/// The files under a real directory that look like binaries but cannot be parsed.
 pub fn damaged_in(machine: &Machine, top: &Name) -> impl Iterator<Item = Name> + use<> {
     let unreadable = contents_of(machine, top).unreadable.into_iter();
     unreadable
@@ -46,7 +46,7 @@ pub fn damaged_in(machine: &Machine, top: &Name) -> impl Iterator<Item = Name> +
         .map(|(path, _)| path)
 }
 
-/// [`binaries_in`], and after them the binaries elsewhere that its links lead to.
+/// [`binaries_in`], followed by the binaries elsewhere that its symlinks point to.
 pub fn binaries_reached_in(machine: &Machine, top: &Name) -> Vec<Subject> {
     let Inventory {
         mut binaries,
@@ -65,20 +65,40 @@ pub fn binaries_reached_in(machine: &Machine, top: &Name) -> Vec<Subject> {
 }
 
 fn contents_of(machine: &Machine, top: &Name) -> Inventory {
-    let (mut contents, mut dirs) = (Inventory::default(), vec![top.clone()]);
-    while let Some(dir) = dirs.pop() {
-        for item in look_into(machine, &dir, &|_| {}) {
-            match item {
-                Item::Binary(subject) => contents.binaries.push(subject),
-                Item::Dir(inner) => dirs.push(inner),
-                Item::Link(link) => contents.links.push(link),
-                Item::Unreadable(path, why) => contents.unreadable.push((path, why)),
-                Item::Archive(..) | Item::Windows(_) => {}
-            }
+    let mut contents = Inventory::default();
+    scan_tree(machine, top, &|_| {}, |item| {
+        match item {
+            Item::Dir(dir) => return Some(dir),
+            Item::Binary(subject) => contents.binaries.push(subject),
+            Item::Link(link) => contents.links.push(link),
+            Item::Unreadable(path, why) => contents.unreadable.push((path, why)),
+            Item::Archive(..) | Item::Windows(_) => {}
         }
-    }
+        None
+    });
     contents.tidy();
     contents
+}
+
+/// Identifies the files below `top` by their content, in parallel, one level of directories at a
+/// time. `visit` gets the items in a fixed order, and returns each directory that is to be entered.
+///
+/// To go through names without opening files, use [`Target::walk`](crate::vfs::Target::walk).
+pub fn scan_tree(
+    machine: &Machine,
+    top: &Name,
+    progress: Progress,
+    mut visit: impl FnMut(Item) -> Option<Name>,
+) {
+    let mut dirs = vec![top.clone()];
+    while !dirs.is_empty() {
+        let items: Vec<Item> = dirs
+            .par_iter()
+            .with_max_len(1)
+            .flat_map(|dir| look_into(machine, dir, progress))
+            .collect();
+        dirs = items.into_iter().filter_map(&mut visit).collect();
+    }
 }
 
 /// The readable binaries in a real directory itself.
@@ -95,7 +115,7 @@ pub fn binaries_beside(machine: &Machine, dir: &Name) -> impl Iterator<Item = Su
 }
 
 /// Links are not followed: what they lead to is either met by itself or is no part of the tree.
-pub fn look_into(machine: &Machine, dir: &Name, progress: Progress) -> Vec<Item> {
+fn look_into(machine: &Machine, dir: &Name, progress: Progress) -> Vec<Item> {
     let entries = match machine.target.list(dir) {
         Ok(entries) => entries,
         Err(error) => return vec![Item::Unreadable(dir.clone(), error.into())],

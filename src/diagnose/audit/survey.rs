@@ -1,9 +1,8 @@
 //! The inventory of what a command was given: files, directories, and the archives in them.
 
 use foldhash::HashSet;
-use rayon::prelude::*;
 
-use super::listing::{Item, look_into};
+use super::listing::{Item, scan_tree};
 use crate::diagnose::PathPattern;
 use crate::format::{self, archive};
 use crate::loader::{Machine, Subject};
@@ -156,46 +155,24 @@ impl Inventory {
 
     /// `nesting` counts the archives around the contents of `top`.
     fn walk(&mut self, machine: &mut Machine, walk: &Walk, top: &Name, nesting: usize) {
-        let mut dirs = vec![top.clone()];
         let mut archives = Vec::new();
-        while !dirs.is_empty() {
-            let items: Vec<Item> = dirs
-                .par_iter()
-                .with_max_len(1)
-                .flat_map(|dir| look_into(machine, dir, walk.progress))
-                .collect();
-            dirs.retain(npm::is_installed_package);
-            self.npm_packages.append(&mut dirs);
-            for item in items {
-                self.unreadable
-                    .extend(self.lost_executable_of(machine, &item));
-                match item {
-                    _ if self.ignores(item.path()) => self.ignored += 1,
-                    Item::Windows(path) => self.for_other_platforms.push(path),
-                    Item::Binary(subject) => self.binaries.push(subject),
-                    Item::Link(link) => self.links.push(link),
-                    Item::Unreadable(path, why) => self.unreadable.push((path, why)),
-                    Item::Dir(dir) if package::is_metadata_dir(&dir) => {
-                        self.metadata_dirs.push(dir)
-                    }
-                    Item::Dir(dir) if dir.leaf() == "conda-meta" => {
-                        self.conda_prefixes.push(dir.parent())
-                    }
-                    Item::Dir(dir) if dir.leaf() == SIGNATURE_DIR => {
-                        self.sealed.push(dir.parent());
-                        dirs.push(dir);
-                    }
-                    Item::Dir(dir) => {
-                        let description = declared::description_in(&machine.target, &dir);
-                        if !description.as_ref().is_some_and(declared::is_conda_info) {
-                            dirs.push(dir);
-                        }
-                        self.descriptions.extend(description);
-                    }
-                    Item::Archive(path, kind) => archives.push((path, kind)),
-                }
-            }
+        if npm::is_installed_package(top) {
+            self.npm_packages.push(top.clone());
         }
+        scan_tree(machine, top, walk.progress, |item| {
+            self.unreadable
+                .extend(self.lost_executable_of(machine, &item));
+            match item {
+                _ if self.ignores(item.path()) => self.ignored += 1,
+                Item::Dir(dir) => return self.add_dir(machine, &dir).then_some(dir),
+                Item::Windows(path) => self.for_other_platforms.push(path),
+                Item::Binary(subject) => self.binaries.push(subject),
+                Item::Link(link) => self.links.push(link),
+                Item::Unreadable(path, why) => self.unreadable.push((path, why)),
+                Item::Archive(path, kind) => archives.push((path, kind)),
+            }
+            None
+        });
         archives.retain(|(path, kind)| !self.is_data(machine, top, path, *kind));
         for (path, kind) in archives {
             if walk.archives == Archives::All {
@@ -204,6 +181,31 @@ impl Inventory {
                 self.closed.push(path);
             }
         }
+    }
+
+    /// Records a directory that marks a package or a sealed bundle. Returns whether to scan it.
+    fn add_dir(&mut self, machine: &Machine, dir: &Name) -> bool {
+        if package::is_metadata_dir(dir) {
+            self.metadata_dirs.push(dir.clone());
+            return false;
+        }
+        if dir.leaf() == "conda-meta" {
+            self.conda_prefixes.push(dir.parent());
+            return false;
+        }
+        if dir.leaf() == SIGNATURE_DIR {
+            self.sealed.push(dir.parent());
+        } else if let Some(description) = declared::description_in(&machine.target, dir) {
+            let is_conda_info = declared::is_conda_info(&description);
+            self.descriptions.push(description);
+            if is_conda_info {
+                return false;
+            }
+        }
+        if npm::is_installed_package(dir) {
+            self.npm_packages.push(dir.clone());
+        }
+        true
     }
 
     fn lost_executable_of(&self, machine: &Machine, item: &Item) -> Option<(Name, Unreadable)> {

@@ -1,6 +1,5 @@
 //! What a place holds, by the stems of library names. Each place is walked once, up to a limit.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -187,45 +186,45 @@ fn by_file_name(target: &Target, scope: &Scope, place: &Place) -> Option<Arc<Fil
 }
 
 fn walk(target: &Target, top: &Name, depth: Depth) -> Arc<Files> {
-    let (levels, mut budget) = match depth {
+    let (max_depth, max_entries) = match depth {
         Depth::Levels(levels) => (levels, MAX_ENTRIES),
         Depth::All => (u8::MAX, MAX_NAMED_ENTRIES),
     };
     let mut files = Files::default();
     let mut seen = HashSet::from_iter([top.clone()]);
-    let mut pending = VecDeque::from([(top.clone(), levels)]);
-    while let Some((dir, levels)) = pending.pop_front().filter(|_| budget > 0) {
-        for &(ref name, kind) in target.list(&dir).unwrap_or_default().iter() {
-            budget = budget.saturating_sub(1);
-            if kind == EntryKind::File && name.ends_in(&NO_LIBRARIES) {
-                continue;
+    let mut walk = target.walk(top).with_limit(max_entries);
+    while let Some(entry) = walk.next() {
+        let name = &entry.name;
+        if entry.kind == EntryKind::File && name.ends_in(&NO_LIBRARIES) {
+            continue;
+        }
+        // Directories are added below, together with the targets of symlinks.
+        walk.skip_dir();
+        let path = entry.path();
+        let subdir = match entry.kind {
+            EntryKind::Dir => Some(path.clone()),
+            // A system has hundreds of symlinks to libraries, and each takes three calls to follow.
+            EntryKind::Link if !ends_as_library(name) => target.dir(&path),
+            _ => None,
+        };
+        let Some(subdir) = subdir else {
+            let stem = LibraryName::parse(name).stem;
+            if is_named_as_library(name) {
+                let family = LibraryName::long_letters(&stem);
+                files.libraries.push((path.clone(), family));
             }
-            let path = dir.join(name);
-            let inner = match kind {
-                EntryKind::Dir => Some(path.clone()),
-                // A system has hundreds of links to libraries, and following each costs three calls.
-                EntryKind::Link if !ends_as_library(name) => target.dir(&path),
-                _ => None,
-            };
-            let Some(inner) = inner else {
-                let stem = LibraryName::parse(name).stem;
-                if is_named_as_library(name) {
-                    files
-                        .libraries
-                        .push((path.clone(), LibraryName::long_letters(&stem)));
-                }
-                files.by_stem.entry(stem).or_default().push(path);
-                continue;
-            };
-            // A framework stands for one library, so the way down to its binary counts as no level.
-            let is_free =
-                name.ends_with(b".framework") || *name == "Versions" || dir.leaf() == "Versions";
-            let is_skipped = HOLD_NO_LIBRARIES.contains(&&**name)
-                || name.ends_with(b".dSYM")
-                || top.is_under(&inner);
-            if (is_free || levels > 0) && !is_skipped && seen.insert(inner.clone()) {
-                pending.push_back((inner, levels - u8::from(!is_free)));
-            }
+            files.by_stem.entry(stem).or_default().push(path);
+            continue;
+        };
+        // A framework is one library, so the directories down to its binary add no depth.
+        let is_in_framework =
+            name.ends_with(b".framework") || *name == "Versions" || entry.dir.leaf() == "Versions";
+        let depth = entry.depth + usize::from(!is_in_framework);
+        let is_skipped = HOLD_NO_LIBRARIES.contains(&&**name)
+            || name.ends_with(b".dSYM")
+            || top.is_under(&subdir);
+        if depth <= max_depth.into() && !is_skipped && seen.insert(subdir.clone()) {
+            walk.add_dir(subdir, depth);
         }
     }
     files.libraries.sort();

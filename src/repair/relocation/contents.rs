@@ -16,26 +16,27 @@ pub enum Item {
 /// Everything at and under a real path, each directory before what it holds.
 pub fn contents(draft: &Draft, top: &Name) -> Result<Vec<(Name, Item)>, Obstacle> {
     let mut items = Vec::new();
-    let mut pending = vec![top.clone()];
-    while let Some(path) = pending.pop() {
-        let item = item_at(draft, &path, &mut pending)
-            .map_err(|why| Obstacle::Unreadable(path.clone(), why))?;
-        items.extend(item.map(|item| (path, item)));
+    let mut paths = vec![top.clone()];
+    if draft.target().entry(top) == Ok(Entry::Dir) {
+        let mut walk = draft.target().walk(top);
+        paths.extend(walk.by_ref().map(|entry| entry.path()));
+        walk.finish()
+            .map_err(|(dir, error)| Obstacle::Unreadable(dir, error.into()))?;
+    }
+    for path in paths {
+        match item_at(draft, &path) {
+            Ok(Some(item)) => items.push((path, item)),
+            Ok(None) => {}
+            Err(why) => return Err(Obstacle::Unreadable(path, why)),
+        }
     }
     Ok(items)
 }
 
-fn item_at(
-    draft: &Draft,
-    path: &Name,
-    pending: &mut Vec<Name>,
-) -> Result<Option<Item>, Unreadable> {
+fn item_at(draft: &Draft, path: &Name) -> Result<Option<Item>, Unreadable> {
     let target = draft.target();
     Ok(match target.entry(path)? {
-        Entry::Dir => {
-            pending.extend(target.list(path)?.iter().map(|(name, _)| path.join(name)));
-            Some(Item::Dir(target.dir_origin(path)))
-        }
+        Entry::Dir => Some(Item::Dir(target.dir_origin(path))),
         Entry::Link(to) => Some(Item::Link(to)),
         Entry::File { id, mode } if draft.is_written(path) => {
             let file = FileRef {

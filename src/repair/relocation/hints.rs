@@ -264,18 +264,12 @@ pub fn find_library(
     let Some(top) = target.dir(path) else {
         return (is_named_as_library(&path.leaf()) && is_meant(path)).then(|| path.clone());
     };
-    let (mut dirs, mut left) = (std::collections::VecDeque::from([top]), MAX_ENTRIES);
-    while let Some(dir) = dirs.pop_front() {
-        for (name, kind) in target.list(&dir).unwrap_or_default().iter().take(left) {
-            left -= 1;
-            if *kind == EntryKind::Dir {
-                dirs.push_back(dir.join(name));
-            } else if is_named_as_library(name) && is_meant(&dir.join(name)) {
-                return Some(dir.join(name));
-            }
-        }
-    }
-    None
+    target
+        .walk(&top)
+        .take(MAX_ENTRIES)
+        .filter(|entry| entry.kind != EntryKind::Dir && is_named_as_library(&entry.name))
+        .map(|entry| entry.path())
+        .find(is_meant)
 }
 
 /// Whether the binary at `path` links `library`.

@@ -18,30 +18,30 @@ pub fn faults(target: &Target, sealable: &Sealable) -> Vec<Fault> {
     if sealable::is_version(home) {
         without_attributes.push(home.clone());
     }
-    let mut dirs = vec![home.clone()];
-    while let Some(dir) = dirs.pop() {
-        for (leaf, kind) in target.list(&dir).unwrap_or_default().iter() {
-            let path = dir.join(leaf);
-            let name = path.inside(home).expect("it was listed there");
-            if NEVER_SEALED.iter().any(|never| name == *never) {
-                continue;
+    let mut walk = target.walk(home);
+    while let Some(entry) = walk.next() {
+        let path = entry.path();
+        let name = path.inside(home).expect("it was listed there");
+        if NEVER_SEALED.iter().any(|never| name == *never) {
+            walk.skip_dir();
+            continue;
+        }
+        let rule = rules.find(&name);
+        let is_sealed = rule.is_some_and(|rule| !rule.is_omitted);
+        match entry.kind {
+            // A nested bundle is checked separately.
+            EntryKind::Dir if rule.is_some_and(|rule| rule.makes_bundle_of(&entry.name)) => {
+                walk.skip_dir();
             }
-            let rule = rules.find(&name);
-            let is_sealed = rule.is_some_and(|rule| !rule.is_omitted);
-            match kind {
-                // A nested bundle answers for itself.
-                EntryKind::Dir if rule.is_some_and(|rule| rule.makes_bundle_of(leaf)) => {}
-                EntryKind::Dir => dirs.push(path),
-                EntryKind::Special => faults.push((path, Misplaced::NotAPlainFile)),
-                EntryKind::Link if leaf.eq_ignore_ascii_case(b".DS_Store") => {
-                    faults.push((path, Misplaced::NotAPlainFile));
-                }
-                EntryKind::Link if is_sealed => {
-                    faults.extend(fault_of_link(target, home, &path).map(|how| (path, how)));
-                }
-                EntryKind::File if is_sealed => without_attributes.push(path),
-                EntryKind::Link | EntryKind::File => {}
+            EntryKind::Special => faults.push((path, Misplaced::NotAPlainFile)),
+            EntryKind::Link if entry.name.eq_ignore_ascii_case(b".DS_Store") => {
+                faults.push((path, Misplaced::NotAPlainFile));
             }
+            EntryKind::Link if is_sealed => {
+                faults.extend(fault_of_link(target, home, &path).map(|how| (path, how)));
+            }
+            EntryKind::File if is_sealed => without_attributes.push(path),
+            EntryKind::Dir | EntryKind::Link | EntryKind::File => {}
         }
     }
     faults.par_extend(without_attributes.into_par_iter().filter_map(|path| {
