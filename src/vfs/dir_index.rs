@@ -1,16 +1,20 @@
-//! Which of many directories hold a name. Each is listed once, instead of being asked for every name.
+//! An index from file names to the directories of a search path that contain them.
+//!
+//! With thousands of rpaths, listing each directory once is much faster than looking up every
+//! library in every directory.
 
 use foldhash::HashMap;
 
 use super::{Case, Entry, LookupError, Target};
 use crate::model::Name;
 
-/// It goes by the directories' places in their list, and errs only on the side of a name being there.
+/// Directories are identified by their position in the search path. The index may report a
+/// directory that does not contain a name, but never omits one that does.
 #[derive(Default)]
 pub struct DirIndex {
-    /// By the names' case-folded forms.
-    holders: HashMap<Name, Vec<usize>>,
-    /// The directories of which nothing can be said.
+    /// For each case-folded file name, the directories that contain it.
+    dirs_with_name: HashMap<Name, Vec<usize>>,
+    /// The directories that could not be listed, and so may contain any name.
     unlisted: Vec<usize>,
     len: usize,
 }
@@ -31,13 +35,13 @@ impl DirIndex {
             self.push_unlisted();
             return None;
         };
-        // What lies outside the root is mounted without being in any listing.
+        // A mount point does not appear in its parent's listing.
         let mounts = target
             .mounts
             .iter()
             .filter_map(|(at, _)| Some(Name::new(at.inside(&found.path)?.components().next()?)));
         for name in entries.iter().map(|(name, _)| name.clone()).chain(mounts) {
-            self.holders
+            self.dirs_with_name
                 .entry(name.case_folded())
                 .or_default()
                 .push(self.len);
@@ -46,25 +50,26 @@ impl DirIndex {
         target.dir(dir)
     }
 
+    /// Adds a directory that is known to contain nothing.
     pub fn push_empty(&mut self) {
         self.len += 1;
     }
 
-    /// Adds a directory that has to be asked for every name.
+    /// Adds a directory that may contain any name.
     pub fn push_unlisted(&mut self) {
         self.unlisted.push(self.len);
         self.len += 1;
     }
 
-    /// In order, the directories in which a relative path may lead to something.
+    /// The positions, in order, of the directories in which the relative path `tail` may exist.
     pub fn may_hold(&self, tail: &[u8]) -> Vec<usize> {
         const LONGEST_NAME: usize = 255;
         let first = tail.split(|&byte| byte == b'/').next().unwrap_or_default();
         if matches!(first, b"" | b"." | b"..") || first.len() > LONGEST_NAME {
             return (0..self.len).collect();
         }
-        let holders = self.holders.get(&Name::new(first).case_folded());
-        let mut all: Vec<usize> = holders
+        let dirs_with_name = self.dirs_with_name.get(&Name::new(first).case_folded());
+        let mut all: Vec<usize> = dirs_with_name
             .into_iter()
             .flatten()
             .chain(&self.unlisted)

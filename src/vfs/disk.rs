@@ -1,4 +1,4 @@
-//! A directory of this machine as a tree.
+//! A local directory as a [`FileStore`].
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
@@ -10,10 +10,10 @@ use std::sync::Arc;
 
 use rustix::fs::{Mode, OFlags};
 
-use super::{Entry, EntryKind, FileSource, Source, Start, Tree};
+use super::{Entry, EntryKind, FileHead, FileSource, FileStore, Source};
 use crate::model::{FileId, Name};
 
-/// Does not wait, should a FIFO have taken the file's place.
+/// Flags for opening a file to read. `O_NONBLOCK` prevents a hang if a FIFO has replaced the file.
 pub const READING: OFlags = OFlags::RDONLY
     .union(OFlags::NONBLOCK)
     .union(OFlags::CLOEXEC)
@@ -35,7 +35,8 @@ pub fn file_id(metadata: &Metadata) -> FileId {
     }
 }
 
-/// The name of a file that dyldoc is writing, or was when it was killed. Listings leave these out.
+/// Whether this names one of dyldoc's temporary files, which listings leave out. It is either being
+/// written, or was left by a process that was killed.
 pub fn is_temporary(leaf: &[u8]) -> bool {
     let middle = leaf
         .strip_prefix(b".dyldoc-")
@@ -62,7 +63,7 @@ impl Disk {
     }
 }
 
-/// What is at a path of this machine. A last link is not followed.
+/// Like `lstat`: what is at a local path.
 pub fn entry_at(path: &Path) -> io::Result<Entry> {
     let metadata = fs::symlink_metadata(path)?;
     Ok(match metadata.file_type() {
@@ -76,33 +77,35 @@ pub fn entry_at(path: &Path) -> io::Result<Entry> {
     })
 }
 
-pub fn peek_in(dir: &File, leaf: &[u8]) -> io::Result<Start> {
-    let mut start = [0; size_of::<Start>()];
+/// The first bytes of the file `leaf` in an open directory.
+pub fn peek_in(dir: &File, leaf: &[u8]) -> io::Result<FileHead> {
+    let mut start = [0; size_of::<FileHead>()];
     let file = rustix::fs::openat(dir, leaf, READING, Mode::empty())?;
     // Unlike `read`, it takes no lock on the file's position.
     rustix::io::pread(file, &mut start, 0)?;
     Ok(start)
 }
 
-impl Tree for Disk {
+impl FileStore for Disk {
     fn entry(&self, path: &[u8]) -> io::Result<Entry> {
         entry_at(&self.locate(path))
     }
 
     fn list(&self, dir: &[u8]) -> io::Result<Vec<(Name, EntryKind)>> {
-        let describe = |entry: fs::DirEntry| {
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(self.locate(dir))? {
+            let entry = entry?;
             let kind = match entry.file_type()? {
                 kind if kind.is_dir() => EntryKind::Dir,
                 kind if kind.is_symlink() => EntryKind::Link,
                 kind if kind.is_file() => EntryKind::File,
                 _ => EntryKind::Special,
             };
-            Ok((Name::from_os(entry.file_name()), kind))
-        };
-        let mut entries = fs::read_dir(self.locate(dir))?
-            .map(|entry| describe(entry?))
-            .collect::<io::Result<Vec<_>>>()?;
-        entries.retain(|(name, _)| !is_temporary(name));
+            let name = Name::from_os(entry.file_name());
+            if !is_temporary(&name) {
+                entries.push((name, kind));
+            }
+        }
         Ok(entries)
     }
 

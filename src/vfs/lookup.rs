@@ -1,4 +1,5 @@
-//! Path resolution as a kernel does it, but inside the target: absolute links and `..` cannot leave it.
+//! Path resolution, as a kernel does it, confined to the target: absolute symlinks and `..` cannot
+//! leave the root.
 
 use std::io::ErrorKind;
 
@@ -13,7 +14,7 @@ const MAX_LINKS: usize = 40;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Case {
     Exact,
-    /// As on a Mac's usual volume. An exact match still wins.
+    /// Case-insensitive, like the default macOS volume. An exact match is preferred.
     Ignore,
 }
 
@@ -21,16 +22,16 @@ pub enum Case {
 pub struct Resolved {
     /// The real path.
     pub path: Name,
-    /// Never a link.
+    /// Never a symlink.
     pub entry: Entry,
-    /// It was found only because letter case is ignored.
+    /// The path matched only because letter case is ignored.
     pub miscased: bool,
-    /// It was found only because the encoding of accents is ignored.
+    /// The path matched only because Unicode normalization (NFC or NFD) is ignored.
     pub has_other_accents: bool,
 }
 
 impl Resolved {
-    /// Why a system that takes names byte for byte would not have found it.
+    /// Why a file system that compares names byte for byte would not find the file.
     pub fn misspelling(&self) -> Option<Unreadable> {
         if self.miscased {
             Some(Unreadable::Miscased(self.path.clone()))
@@ -67,7 +68,7 @@ pub enum LookupError {
 }
 
 impl Target {
-    /// Follows an absolute path to its end.
+    /// Resolves an absolute path, following all symlinks.
     pub fn lookup(&self, path: &Name, case: Case) -> Result<Resolved, LookupError> {
         let (dirs, (parent, leaf)) = (&self.dirs[case as usize], path.parent_and_leaf());
         let start = dirs.known(parent).unwrap_or_else(|| {
@@ -75,7 +76,7 @@ impl Target {
                 self.follow(top(), parent, case, &mut 0)
             })
         })?;
-        // A trailing slash leaves an empty leaf, and asks for a directory.
+        // A trailing slash leaves an empty leaf, and requires a directory.
         self.follow(
             start,
             if leaf.is_empty() { b"." } else { leaf },
@@ -96,6 +97,7 @@ impl Target {
             .map(|found| found.path)
     }
 
+    /// Resolves `path` relative to the directory `start`. `links` counts the symlinks followed.
     fn follow(
         &self,
         start: Resolved,
@@ -131,6 +133,7 @@ impl Target {
         Ok(at)
     }
 
+    /// Resolves one path component, `leaf`, in the directory `dir`.
     fn step(
         &self,
         dir: Resolved,
@@ -151,7 +154,7 @@ impl Target {
             .as_ref()
             .is_some_and(|stored| stored.decomposed() != Name::new(leaf).decomposed());
         let miscased = dir.miscased || is_other_case;
-        // Where this machine's own volume ignores the accents, so do its programs.
+        // If the local volume ignores normalization, the lookup succeeds for real programs too.
         let has_other_accents =
             dir.has_other_accents || stored.is_some() && !is_other_case && found.is_err();
         if let Some(stored) = stored {
@@ -182,8 +185,8 @@ impl Target {
         if *links > MAX_LINKS {
             return Err(broken(true));
         }
-        let (tree, inner) = self.tree_of(&path);
-        if tree.leads_out(inner) {
+        let (store, inner) = self.store_of(&path);
+        if store.leads_out(inner) {
             return Err(broken(false));
         }
         self.follow(
@@ -203,6 +206,7 @@ impl Target {
         })
     }
 
+    /// The name in `dir` that differs from `leaf` only in letter case or normalization.
     fn other_spelling(&self, dir: &Name, leaf: &[u8]) -> Option<Name> {
         let index = self.spellings.get(dir, || {
             let entries = self.list(dir).unwrap_or_default();
@@ -215,9 +219,10 @@ impl Target {
         index.get(&Name::new(leaf).case_folded()).cloned()
     }
 
+    /// The on-disk name of `path`, if a case-insensitive local volume matched another spelling.
     fn stored_spelling(&self, path: &Name) -> Option<Name> {
-        let (tree, inner) = self.tree_of(path);
-        tree.stored_spelling(inner).filter(|stored| {
+        let (store, inner) = self.store_of(path);
+        store.stored_spelling(inner).filter(|stored| {
             let leaf = path.leaf();
             *stored != leaf && stored.case_folded() == leaf.case_folded()
         })

@@ -1,4 +1,4 @@
-//! A map that threads fill as they go.
+//! A thread-safe cache that computes each value once.
 
 use std::borrow::Borrow;
 use std::hash::Hash;
@@ -15,7 +15,8 @@ impl<K, V> Default for Memo<K, V> {
 }
 
 impl<K: Hash + Eq + Clone, V: Clone> Memo<K, V> {
-    /// Each value is computed once; a second thread that wants it waits. `compute` must not ask for the same key.
+    /// Returns the cached value, or computes it. Another thread that needs the same key waits, so
+    /// `compute` must not look up that key.
     pub fn get(&self, key: &K, compute: impl FnOnce() -> V) -> V {
         if let Some(value) = self.known(key) {
             return value;
@@ -26,7 +27,7 @@ impl<K: Hash + Eq + Clone, V: Clone> Memo<K, V> {
         cell.get_or_init(compute).clone()
     }
 
-    /// A value that has been computed. The key may be borrowed, which spares making one.
+    /// The cached value, if any. Accepts a borrowed key, to avoid an allocation.
     pub fn known<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<V>
     where
         K: Borrow<Q>,

@@ -1,9 +1,18 @@
-//! The one door to files. A target is the machine whose loader is simulated: this one or a `--root`, with archives
-//! mounted as directories and an overlay of planned changes on top. Nothing here writes.
+//! The virtual file system through which all files are read. Nothing here writes.
+//!
+//! A [`Target`] is the file system of the machine whose loader is simulated. It has three layers:
+//!
+//! 1. The root: this machine's `/`, a `--root` directory, or a container image.
+//! 2. Mounts: archives shown as directories, and local directories outside the root.
+//! 3. The overlay: planned changes, which readers see as if they were already on disk.
+//!
+//! A *real path* is absolute and contains no symlink, `.` or `..`. A *local path* is a path on the
+//! machine that runs dyldoc. Lookups and listings are cached for the life of the `Target`.
 
 mod archive;
 mod dir_index;
 mod disk;
+mod local_paths;
 mod lookup;
 mod memo;
 mod open_files;
@@ -12,7 +21,7 @@ mod permissions;
 mod rewrite;
 mod small_files;
 mod source;
-mod tree;
+mod store;
 mod walk;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,8 +30,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex};
 
 pub use archive::image::{Launch, is_image};
-use archive::{Allowance, Spill};
 pub use archive::{Archive, Unpacking, can_be_opened, decompressed, identify_archive};
+use archive::{SizeBudget, Spill};
 pub use dir_index::DirIndex;
 use disk::Disk;
 pub use disk::{READING, entry_at, file_id, is_temporary};
@@ -35,27 +44,27 @@ pub use permissions::Access;
 use permissions::Permissions;
 pub use rewrite::{Excerpt, Piece, Rewrite, Rewritten};
 pub use source::{FileSource, Prefetched, Reader, Source};
-use tree::Tree;
-pub use tree::{Entry, EntryKind};
+use store::FileStore;
+pub use store::{Entry, EntryKind};
 
 use crate::model::{FileRef, Name, Unreadable};
 
-/// A file's first bytes, padded with zeros. They reach as far as the mark of a tar file.
-pub type Start = [u8; 262];
+/// A file's first bytes, padded with zeros. This is just enough to include tar's `ustar` magic.
+pub type FileHead = [u8; 262];
 
-type Listing = Arc<[(Name, EntryKind)]>;
+type DirListing = Arc<[(Name, EntryKind)]>;
 
 pub struct Target {
-    /// The real path, on this machine, of the target's `/`, or of its image.
+    /// The local path of the target's `/`, or of its container image.
     root: Name,
-    /// By the path at which each appears, longest first, so that `/` is last.
-    mounts: Vec<(Name, Arc<dyn Tree>)>,
+    /// Each store with its mount point. The longest mount point comes first, so `/` is last.
+    mounts: Vec<(Name, Arc<dyn FileStore>)>,
     overlay: BTreeMap<Name, Planned>,
-    /// The links in whose places directories are planned. What the disk shows through them is no part of those.
+    /// Symlinks that the plan replaces with directories. The disk's files behind them are hidden.
     replaced_links: BTreeSet<Name>,
     entries: Memo<Name, Result<Entry, LookupError>>,
-    listings: Memo<Name, Result<Listing, Arc<io::Error>>>,
-    /// One for each [`Case`].
+    listings: Memo<Name, Result<DirListing, Arc<io::Error>>>,
+    /// Resolved directories, one cache for each [`Case`].
     dirs: [Memo<Name, Result<Resolved, LookupError>>; 2],
     /// For each directory, its names by their case-folded form.
     spellings: Memo<Name, Arc<HashMap<Name, Name>>>,
@@ -63,21 +72,22 @@ pub struct Target {
     layout_revision: u64,
     open_files: Arc<OpenFiles>,
     spill: Arc<Spill>,
-    /// Only a container image has one.
+    /// Set only for a container image.
     launch: Option<Launch>,
+    /// Files that were needed but could not be read.
     unread: Mutex<BTreeMap<Name, Unreadable>>,
 }
 
 impl Target {
-    /// The machine whose `/` is the directory `root` of this one.
+    /// A target whose `/` is the local directory `root`.
     pub fn new(root: &Path) -> io::Result<Self> {
         let root = Name::from_os(root.join(".").canonicalize()?);
-        Ok(Self::of_tree(root.clone(), Arc::new(Disk { top: root })))
+        Ok(Self::with_root(root.clone(), Arc::new(Disk { top: root })))
     }
 
-    fn of_tree(root: Name, tree: Arc<dyn Tree>) -> Self {
+    fn with_root(root: Name, store: Arc<dyn FileStore>) -> Self {
         Self {
-            mounts: vec![("/".into(), tree)],
+            mounts: vec![("/".into(), store)],
             root,
             overlay: BTreeMap::new(),
             replaced_links: BTreeSet::new(),
@@ -94,7 +104,7 @@ impl Target {
         }
     }
 
-    /// How the container image that is the root starts a process. `None` if the root is a directory.
+    /// The container image's process settings. `None` if the root is a directory.
     pub fn launch(&self) -> Option<&Launch> {
         self.launch.as_ref()
     }
@@ -103,7 +113,7 @@ impl Target {
         self.launch().is_some()
     }
 
-    /// The directory in which an image starts a process.
+    /// The container image's `WORKDIR`, or else `/`.
     pub fn working_dir(&self) -> Name {
         let dir = self
             .launch()
@@ -113,109 +123,43 @@ impl Target {
             .normalized()
     }
 
-    /// How a command names a real path: as this machine does, or in an image as a line of its Dockerfile would.
+    /// How to spell a real path in a suggested command: as the local path or, for a file of a
+    /// container image, as a Dockerfile would. `None` inside a mounted archive.
     pub fn path_in_commands(&self, path: &Name) -> Option<Name> {
-        let is_images = self.launch.is_some()
-            && self
-                .mounts
-                .iter()
-                .all(|(at, _)| *at == "/" || !path.is_under(at));
-        self.local_path(path)
-            .map(Name::from_os)
-            .or(is_images.then(|| path.clone()))
+        if let Some(local) = self.local_path(path) {
+            return Some(Name::from_os(local));
+        }
+        let mut mount_points = self.mounts.iter().map(|(at, _)| at);
+        let is_in_mount = mount_points.any(|at| *at != "/" && path.is_under(at));
+        (self.is_container_image() && !is_in_mount).then(|| path.clone())
     }
 
     pub fn is_this_machine(&self) -> bool {
         self.root == "/"
     }
 
-    /// The directory of this machine that is the target's `/`.
+    /// The local directory that is the target's `/`.
     pub fn root(&self) -> &Name {
         &self.root
     }
 
-    /// The path on the target of a path on this machine, which need not exist.
-    ///
-    /// Something outside the root joins the target under its own path, with the directories around it that the target
-    /// lacks, so that a fresh build can be judged against another machine's libraries. With an image, the
-    /// path is one inside it.
-    pub fn admit(&mut self, local: &Path) -> io::Result<Name> {
-        if self.launch.is_some() {
-            return Ok(Name::from_os(self.working_dir().as_path().join(local)));
-        }
-        let path = Name::from_os(std::path::absolute(local)?);
-        if self.is_this_machine() {
-            return Ok(path);
-        }
-        // Links are followed here only as far as the root; from there on they mean what they do on the target.
-        let real = |path: &Name| path.as_path().canonicalize().map(Name::from_os).ok();
-        let routes: Vec<Name> = std::iter::once(path.clone())
-            .chain(path.ancestors())
-            .collect();
-        let through = |step: &Name| Some(Name::concat(&[&real(step)?, path.after(step)?]));
-        let entered = routes
-            .iter()
-            .rev()
-            .filter(|step| real(step).is_some_and(|real| real.is_under(&self.root)));
-        let stays_inside =
-            |inner: &Name| Name::concat(&[b"/\0/", inner]).normalized().is_under("/\0");
-        let inner = entered
-            .filter_map(through)
-            .filter_map(|real| real.after(&self.root).map(Name::new));
-        if let Some(inner) = { inner }.find(stays_inside) {
-            return Ok(if inner.is_empty() { "/".into() } else { inner });
-        }
-        let outside = routes
-            .iter()
-            .find_map(through)
-            .unwrap_or(path.clone())
-            .normalized();
-        if self
-            .local_path(&outside)
-            .is_some_and(|local| local == outside.as_path())
-        {
-            return Ok(outside);
-        }
-        // A top directory such as /opt stays the target's own, or this machine's Homebrew would come in with it.
-        let mut steps: Vec<Name> = outside
-            .ancestors()
-            .filter(|step| step.components().count() > 1)
-            .collect();
-        steps.reverse();
-        steps.push(outside.clone());
-        let lacking = steps
-            .into_iter()
-            .find(|step| self.lookup(step, Case::Exact).is_err());
-        let top = lacking.ok_or_else(|| {
-            io::Error::other("it lies outside --root, which has its own file of that name")
-        })?;
-        self.mount(top.clone(), Arc::new(Disk { top }));
-        Ok(outside)
-    }
-
     /// Shows an archive as a directory at its own path.
     pub fn mount_archive(&mut self, file: &FileRef, unpacking: Unpacking) -> io::Result<()> {
-        let on_disk = self
-            .local_path(&file.path)
-            .filter(|_| !self.overlay.contains_key(&file.path));
-        let source = match on_disk {
-            Some(path) => Arc::new(Reopened {
+        let source = match self.local_path(&file.path) {
+            Some(path) if !self.overlay.contains_key(&file.path) => Arc::new(Reopened {
                 path,
                 id: file.id,
                 open_files: self.open_files.clone(),
             }),
-            None => self.spill.settle(self.open(file)?)?,
+            _ => self.spill.make_seekable(self.open(file)?)?,
         };
-        let around = file
-            .path
-            .ancestors()
-            .filter(|dir| *dir != "/")
-            .find_map(|dir| self.mounted(&dir));
-        let allowance = around.map_or_else(
-            || Allowance::for_archive(file.id.len),
-            |(outer, _)| outer.allowance(),
-        );
-        let archive = Archive::open(source, unpacking, self.spill.clone(), allowance)?;
+        // A nested archive shares the size limit of the outermost one.
+        let mut enclosing = file.path.ancestors().filter(|dir| *dir != "/");
+        let budget = match enclosing.find_map(|dir| self.mounted(&dir)) {
+            Some((outer, _)) => outer.size_budget(),
+            None => SizeBudget::for_archive(file.id.len),
+        };
+        let archive = Archive::open(source, unpacking, self.spill.clone(), budget)?;
         self.mount(file.path.clone(), Arc::new(archive));
         Ok(())
     }
@@ -228,16 +172,16 @@ impl Target {
 
     /// The archive that is mounted at `path`, and its bytes.
     pub fn mounted(&self, path: &Name) -> Option<(Arc<Archive>, Arc<dyn Source>)> {
-        let (_, tree) = self.mounts.iter().find(|(at, _)| at == path)?;
-        let archive: Arc<Archive> = (tree.clone() as Arc<dyn std::any::Any + Send + Sync>)
+        let (_, store) = self.mounts.iter().find(|(at, _)| at == path)?;
+        let archive: Arc<Archive> = (store.clone() as Arc<dyn std::any::Any + Send + Sync>)
             .downcast()
             .ok()?;
         Some((archive.clone(), archive.source()))
     }
 
-    fn mount(&mut self, at: Name, tree: Arc<dyn Tree>) {
+    fn mount(&mut self, at: Name, store: Arc<dyn FileStore>) {
         self.clear_memos();
-        self.mounts.push((at, tree));
+        self.mounts.push((at, store));
         self.mounts
             .sort_by_key(|(at, _)| std::cmp::Reverse(at.len()));
     }
@@ -248,7 +192,7 @@ impl Target {
         self.forget_layout();
     }
 
-    /// It changes whenever a path may have come to be, or have gone.
+    /// A counter that changes whenever a path may have appeared or disappeared.
     pub fn layout_revision(&self) -> u64 {
         self.layout_revision
     }
@@ -259,50 +203,47 @@ impl Target {
         self.spellings.clear();
     }
 
-    fn tree_of<'a>(&self, path: &'a Name) -> (&dyn Tree, &'a [u8]) {
+    /// The store that contains `path`, and the path within that store.
+    fn store_of<'a>(&self, path: &'a Name) -> (&dyn FileStore, &'a [u8]) {
         let inside = self
             .mounts
             .iter()
-            .find_map(|(at, tree)| Some((&**tree, path.after(at)?)));
+            .find_map(|(at, store)| Some((&**store, path.after(at)?)));
         inside.unwrap_or_else(|| (&*self.mounts[self.mounts.len() - 1].1, path))
     }
 
-    /// What is at a path whose directory is real. A last link is not followed.
+    /// Like `lstat`: what is at `path`. Its parent must be a real path.
     pub fn entry(&self, path: &Name) -> Result<Entry, LookupError> {
         self.overlay
             .get(path)
             .map_or_else(|| self.entry_before_plan(path), Planned::entry)
     }
 
+    /// [`Self::entry`], ignoring planned changes.
     pub fn entry_before_plan(&self, path: &Name) -> Result<Entry, LookupError> {
         if self.is_in_replaced_link(path) {
             return Err(LookupError::Absent);
         }
         self.entries.get(path, || {
-            let (tree, inner) = self.tree_of(path);
-            match tree.entry(inner) {
-                Err(_)
-                    if self
-                        .mounts
-                        .iter()
-                        .any(|(at, _)| at != path && at.is_under(path)) =>
-                {
-                    Ok(Entry::Dir)
-                }
+            let (store, inner) = self.store_of(path);
+            let mut mount_points = self.mounts.iter().map(|(at, _)| at);
+            match store.entry(inner) {
+                // The directories above a mount point exist even if the root has none.
+                Err(_) if mount_points.any(|at| at != path && at.is_under(path)) => Ok(Entry::Dir),
                 found => Ok(found?),
             }
         })
     }
 
     /// The contents of a real directory, sorted by name.
-    pub fn list(&self, dir: &Name) -> io::Result<Listing> {
+    pub fn list(&self, dir: &Name) -> io::Result<DirListing> {
         if matches!(self.overlay.get(dir), Some(Planned::Removed)) {
             return Err(io::ErrorKind::NotFound.into());
         }
         let is_new = self.replaced_links.contains(dir) || self.is_in_replaced_link(dir);
         let entries = match self.listing(dir) {
-            _ if is_new => Listing::default(),
-            Err(_) if self.overlay.contains_key(dir) => Listing::default(),
+            _ if is_new => DirListing::default(),
+            Err(_) if self.overlay.contains_key(dir) => DirListing::default(),
             listed => listed.map_err(|error| io::Error::new(error.kind(), error))?,
         };
         let mut planned = self.planned_in(dir);
@@ -314,7 +255,7 @@ impl Target {
                 .iter()
                 .map(|(name, kind)| (name.clone(), Some(*kind))),
         );
-        // The sort is stable, so a planned entry outlives the one that it replaces.
+        // The sort is stable, so a planned entry wins over the disk's entry of the same name.
         planned.sort_by(|a, b| a.0.cmp(&b.0));
         planned.dedup_by(|later, first| later.0 == first.0);
         Ok(planned
@@ -323,7 +264,7 @@ impl Target {
             .collect())
     }
 
-    /// The paths of what a directory holds, which need not be a real one. None if it cannot be listed.
+    /// The paths of the entries of `dir`, which may contain symlinks. Empty if it cannot be listed.
     pub fn paths_in(&self, dir: &Name) -> Vec<Name> {
         let entries = self.dir(dir).and_then(|real| self.list(&real).ok());
         entries
@@ -333,7 +274,7 @@ impl Target {
             .collect()
     }
 
-    /// Those of [`Self::paths_in`] whose names start with `prefix`. The plan is left out of account.
+    /// [`Self::paths_in`], for names that start with `prefix`, and ignoring planned changes.
     pub fn paths_starting_with(&self, dir: &Name, prefix: &[u8]) -> Vec<Name> {
         let Some(entries) = self.dir(dir).and_then(|real| self.listing(&real).ok()) else {
             return Vec::new();
@@ -346,17 +287,17 @@ impl Target {
             .collect()
     }
 
-    /// What a real directory holds before the plan, sorted by name.
-    fn listing(&self, dir: &Name) -> Result<Listing, Arc<io::Error>> {
+    /// The entries of a real directory, sorted by name, ignoring planned changes.
+    fn listing(&self, dir: &Name) -> Result<DirListing, Arc<io::Error>> {
         self.listings.get(dir, || {
-            let (tree, inner) = self.tree_of(dir);
-            let mut entries = tree.list(inner).map_err(Arc::new)?;
+            let (store, inner) = self.store_of(dir);
+            let mut entries = store.list(inner).map_err(Arc::new)?;
             entries.sort_unstable();
             Ok(entries.into())
         })
     }
 
-    /// The directories that have to be made for `path` to be one, outermost first.
+    /// The directories that `mkdir -p path` would create, outermost first.
     pub fn missing_dirs(&self, path: &Name) -> Vec<Name> {
         let mut missing: Vec<Name> = path
             .and_ancestors()
@@ -401,18 +342,18 @@ impl Target {
     }
 
     pub fn open_before_plan(&self, file: &FileRef) -> io::Result<Arc<dyn Source>> {
-        let (tree, inner) = self.tree_of(&file.path);
-        tree.open(inner, file.id.len)
+        let (store, inner) = self.store_of(&file.path);
+        store.open(inner, file.id.len)
     }
 
-    /// New bytes as a piece of a planned file, in memory while there are few of them.
+    /// Stores new content for a planned file: in memory or, past a limit, in a temporary file.
     pub fn hold(&self, bytes: &[u8]) -> io::Result<Piece> {
         self.spill.hold(bytes)
     }
 
     /// The first bytes of the regular file at a real path, padded with zeros.
-    pub fn peek(&self, path: &Name) -> io::Result<Start> {
-        let mut start = [0; size_of::<Start>()];
+    pub fn peek(&self, path: &Name) -> io::Result<FileHead> {
+        let mut start = [0; size_of::<FileHead>()];
         if self.overlay.contains_key(path) {
             let head = self
                 .open(
@@ -423,15 +364,15 @@ impl Target {
                 .head(start.len() as u64)?;
             start[..head.len()].copy_from_slice(&head);
         } else {
-            let (tree, inner) = self.tree_of(path);
-            tree.peek(inner, &mut start)?;
+            let (store, inner) = self.store_of(path);
+            store.peek(inner, &mut start)?;
         }
         Ok(start)
     }
 
-    /// [`Self::peek`] for the files of one real directory, by their names. Walking the whole path again for each file
-    /// would be a tenth of an audit's time.
-    pub fn peeker<'a>(&'a self, dir: &'a Name) -> impl Fn(&Name) -> io::Result<Start> + 'a {
+    /// Returns a function that does [`Self::peek`] for a file name in the real directory `dir`.
+    /// It uses `openat`, since resolving each file's whole path would cost a tenth of an audit.
+    pub fn peeker<'a>(&'a self, dir: &'a Name) -> impl Fn(&Name) -> io::Result<FileHead> + 'a {
         let opened = LazyLock::new(|| {
             let local = self.local_path(dir).filter(|_| self.overlay.is_empty())?;
             std::fs::File::open(local).ok()
@@ -442,19 +383,19 @@ impl Target {
         }
     }
 
-    /// Whether a path lies outside the root, and was only admitted to the target.
+    /// Whether `path` is a local file outside the root, mounted by [`Self::admit`].
     pub fn is_outside_root(&self, path: &Name) -> bool {
         self.local_path(path)
             .is_some_and(|local| !local.starts_with(self.root.as_path()))
     }
 
-    /// Where this machine keeps a real path of the target. `None` inside an archive.
+    /// The local path for a real path of the target. `None` inside an archive.
     pub fn local_path(&self, path: &Name) -> Option<PathBuf> {
-        let (tree, inner) = self.tree_of(path);
-        tree.local_path(inner)
+        let (store, inner) = self.store_of(path);
+        store.local_path(inner)
     }
 
-    /// Whether this machine has a real directory on a volume that is mounted `noexec`.
+    /// Whether the real directory `dir` is on a volume that is mounted `noexec`.
     pub fn forbids_execution(&self, dir: &Name) -> bool {
         self.noexec_dirs.get(dir, || {
             self.local_path(dir)
@@ -462,14 +403,15 @@ impl Target {
         })
     }
 
-    /// Whether Linux grants capabilities to whoever starts the file.
+    /// Whether the file has Linux file capabilities (see `setcap`).
     pub fn has_capabilities(&self, path: &Name) -> bool {
-        let (tree, inner) = self.tree_of(path);
-        tree.has_capabilities(inner)
+        let (store, inner) = self.store_of(path);
+        store.has_capabilities(inner)
     }
 
+    /// The value of a macOS extended attribute.
     pub fn attribute(&self, path: &Name, name: &str) -> Option<Vec<u8>> {
-        // Linux keeps a Mac's attributes in the `user` namespace.
+        // Linux keeps macOS attributes in the `user` namespace.
         let prefix = if cfg!(target_os = "linux") {
             "user."
         } else {

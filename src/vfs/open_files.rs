@@ -1,4 +1,5 @@
-//! The files of mounted archives. A Mac lets a process have 256 files open, and an audit may mount thousands.
+//! Limits how many mounted archives are open at once. By default macOS allows a process 256 open
+//! files, and an audit may mount thousands.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -13,11 +14,11 @@ use crate::model::FileId;
 
 const MOST_OPEN: usize = 32;
 
-/// The files that were opened last, newest first.
+/// The most recently opened files, newest first.
 #[derive(Default)]
 pub struct OpenFiles(Mutex<VecDeque<(FileId, Arc<FileSource>)>>);
 
-/// A file of this machine that is closed when others need its place, and opened again on demand.
+/// A local file that is closed when too many are open, and reopened on demand.
 pub struct Reopened {
     pub path: PathBuf,
     pub id: FileId,
@@ -35,7 +36,7 @@ impl Reopened {
             return Ok(source.clone());
         }
         let file = File::from(rustix::fs::open(&self.path, READING, Mode::empty())?);
-        // The archive's index was read from the file as it was, and would lead astray in another.
+        // The offsets in the archive's index are only valid for the file that was indexed.
         if file_id(&file.metadata()?) != self.id {
             return Err(io::Error::other("the file changed while it was being read"));
         }

@@ -1,6 +1,7 @@
-//! Planned changes, which readers of the target see as if they were made.
+//! The overlay: planned changes, which readers of the target see as if they were already on disk.
+//! This is how a repair is tested before anything is written.
 
-use super::tree::fresh_id;
+use super::store::fresh_id;
 use super::{Entry, EntryKind, LookupError, Memo, Rewrite, Target};
 use crate::model::{FileId, FileRef, Name};
 
@@ -10,23 +11,23 @@ pub enum Planned {
     CopiedDir(DirOrigin),
     Link(Name),
     File {
-        /// The file, as it was before the plan, that `rewrite` takes its kept pieces from. It is the file at the same
-        /// path for an edit, and another for a copy.
+        /// The file on disk that `rewrite` refers to: the same path for an edit, another for a
+        /// copy, and `None` for a new file.
         origin: Option<FileRef>,
         rewrite: Rewrite,
         mode: u32,
         id: FileId,
     },
-    /// The file or link at the path is removed. A directory cannot be.
+    /// The file or symlink is removed. Directories are never removed.
     Removed,
 }
 
-/// Where a copied directory takes its mode, access lists and attributes from.
+/// The directory whose mode, ACLs and extended attributes a copied directory gets.
 #[derive(Clone, Debug)]
 pub struct DirOrigin {
-    /// The directory as it was before the plan.
+    /// Its real path on disk.
     pub path: Name,
-    /// Permission bits that the copy has even if the original lacks them.
+    /// Permission bits to add to the original's.
     pub added_mode: u32,
 }
 
@@ -63,7 +64,8 @@ impl Planned {
 }
 
 impl Target {
-    /// Plans what is at `path`, whose directory is real, or with `None` unplans it. Returns what was planned before.
+    /// Sets the planned change for `path`, or clears it with `None`, and returns the previous one.
+    /// The parent of `path` must be a real path.
     pub fn plan(&mut self, path: &Name, planned: Option<Planned>) -> Option<Planned> {
         let kind = |target: &Self| target.entry(path).map(|entry| entry.kind());
         let was_file = kind(self) == Ok(EntryKind::File);
@@ -83,8 +85,9 @@ impl Target {
         previous
     }
 
-    /// Moves the plan into a new target with the same root and mounts. This target is left with no plan, and reads the
-    /// disk afresh. The new one remembers what was at each planned path, so that a later change to it is noticed.
+    /// Moves the plan into a new target with the same root and mounts, and clears this target's
+    /// caches. The new target remembers what was on disk at each planned path, so that the commit
+    /// can detect a file that has changed since.
     pub fn take_plan(&mut self) -> Target {
         let entries = Memo::default();
         for path in self.overlay.keys() {
@@ -109,14 +112,14 @@ impl Target {
         }
     }
 
-    /// Whether a path lies in a directory that is planned where the disk has a link.
+    /// Whether `path` is below a symlink that the plan replaces with a directory.
     pub fn is_in_replaced_link(&self, path: &Name) -> bool {
         self.replaced_links
             .iter()
             .any(|link| path != link && path.is_under(link))
     }
 
-    /// What a copy of the directory at `path` would be made from. `None` for a new directory that copies no other.
+    /// The directory on disk that `path` is, or is a planned copy of. `None` for a new directory.
     pub fn dir_origin(&self, path: &Name) -> Option<DirOrigin> {
         match self.overlay.get(path) {
             None => Some(DirOrigin {
@@ -132,12 +135,12 @@ impl Target {
         self.overlay.get(path)
     }
 
-    /// Everything planned, each directory before what it holds.
+    /// All planned changes, each directory before its contents.
     pub fn planned(&self) -> impl Iterator<Item = (&Name, &Planned)> {
         self.overlay.iter()
     }
 
-    /// What is planned directly in `dir`, by name. A removal has no kind.
+    /// The planned entries of `dir`, sorted by name. A removed entry has no kind.
     pub(super) fn planned_in(&self, dir: &Name) -> Vec<(Name, Option<EntryKind>)> {
         let prefix = if *dir == "/" {
             dir.clone()

@@ -1,4 +1,4 @@
-//! Who may read or start a file of a container image. No other store records an owner.
+//! Unix users and file permissions in a container image. Other targets do not record owners.
 
 use bstr::ByteSlice;
 
@@ -17,7 +17,7 @@ pub struct Permissions {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
     Read = 4,
-    /// For a directory, the right to enter it.
+    /// For a directory, permission to search it.
     Execute = 1,
 }
 
@@ -35,15 +35,16 @@ impl Permissions {
 }
 
 impl Target {
-    /// The real path that keeps a user from the file at an absolute path: a directory on the way, or the file itself.
-    pub fn barrier(&self, user: &User, path: &Name, access: Access) -> Option<Name> {
+    /// The real path whose permissions deny `user` access to the file at `path`: the outermost such
+    /// directory, or else the file itself. `None` if access is allowed.
+    pub fn access_denied_by(&self, user: &User, path: &Name, access: Access) -> Option<Name> {
         let permissions = |path: &Name| {
-            let (tree, inner) = self.tree_of(path);
-            tree.permissions(inner)
+            let (store, inner) = self.store_of(path);
+            store.permissions(inner)
         };
         let file = self.file(path, Case::Exact)?.path;
         if user.id == 0 {
-            // Even root starts only a file that somebody may start.
+            // Even root needs at least one execute bit.
             let is_barred = access == Access::Execute && permissions(&file)?.mode & 0o111 == 0;
             return is_barred.then_some(file);
         }
@@ -58,11 +59,12 @@ impl Target {
     }
 
     pub fn owner(&self, path: &Name) -> Option<u64> {
-        let (tree, inner) = self.tree_of(path);
-        Some(tree.permissions(inner)?.owner)
+        let (store, inner) = self.store_of(path);
+        Some(store.permissions(inner)?.owner)
     }
 
-    /// The user that an image names as `USER[:GROUP]`, each by name or number. `None` if a name is not in the image.
+    /// Resolves a Dockerfile's `USER[:GROUP]`, each a name or a number, in the image's
+    /// `/etc/passwd` and `/etc/group`. `None` if a name is unknown.
     pub fn user(&self, text: &str) -> Option<User> {
         let table = |path: &str| {
             self.read_small(&path.into(), MAX_DATABASE_SIZE)
@@ -90,6 +92,8 @@ impl Target {
     }
 }
 
+/// The fields of each line of `/etc/passwd` or `/etc/group`: name, password, ID, and then the
+/// user's group ID or the group's members.
 fn rows(table: &[u8]) -> impl Iterator<Item = Vec<&[u8]>> {
     let rows = table
         .lines()

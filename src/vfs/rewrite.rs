@@ -1,4 +1,7 @@
-//! A new version of a file, told as pieces of the old one and new bytes. Its size follows the change, not the file.
+//! A [`Rewrite`] describes a new version of a file as a list of pieces, each either a range of the
+//! old file or new bytes. Its memory use depends on the size of the change, not of the file.
+//!
+//! The overlay reads through a rewrite, a commit writes it out, and its inverse is the undo record.
 
 use std::io;
 use std::ops::{Deref, Range};
@@ -15,7 +18,7 @@ pub enum Piece {
     Stored(Excerpt),
 }
 
-/// A part of any source, which is read when it is needed.
+/// A range of any source, which is read on demand.
 #[derive(Clone)]
 pub struct Excerpt {
     pub source: Arc<dyn Source>,
@@ -37,7 +40,7 @@ impl std::fmt::Debug for Excerpt {
 }
 
 impl Piece {
-    /// A copy of a part of `source`. Only a large one keeps its source open.
+    /// A copy of a range of `source`. A large range is not read, and keeps `source` open instead.
     pub fn copy_of(source: &Arc<dyn Source>, range: Range<u64>) -> io::Result<Self> {
         const MOST_IN_MEMORY: u64 = 4 << 20;
         if range.end - range.start <= MOST_IN_MEMORY {
@@ -68,7 +71,7 @@ impl Piece {
         }
     }
 
-    /// Passes its bytes to `visit`, in parts of a bounded size.
+    /// Passes the piece's bytes to `visit`, in chunks of bounded size.
     pub fn stream(
         &self,
         old: &dyn Source,
@@ -108,7 +111,7 @@ pub struct Rewrite {
 }
 
 impl Rewrite {
-    /// A file of `len` bytes, as it is.
+    /// The rewrite that changes nothing in a file of `len` bytes.
     pub fn unchanged(len: u64) -> Self {
         Self::from_iter([Piece::Keep(0..len)])
     }
@@ -135,7 +138,7 @@ impl Rewrite {
         }
     }
 
-    /// The pieces that make up `range` of the new file, each with the part of it that lies inside.
+    /// The pieces that overlap `range` of the new file, each with the overlap as a range within it.
     fn covering(&self, range: Range<u64>) -> impl Iterator<Item = (&Piece, Range<u64>)> {
         let first = self
             .pieces
@@ -155,7 +158,7 @@ impl Rewrite {
         self.covering(range).map(|(piece, part)| piece.part(part))
     }
 
-    /// Puts `bytes` in the place of `range` of the new file. What follows moves if the sizes differ.
+    /// Replaces `range` of the new file with `bytes`. Later bytes move if the lengths differ.
     pub fn splice(&mut self, range: Range<u64>, bytes: &[u8]) {
         let before = self.slice(0..range.start).chain([Piece::New(bytes.into())]);
         *self = before
@@ -167,7 +170,7 @@ impl Rewrite {
         self.splice(offset..offset + bytes.len() as u64, bytes);
     }
 
-    /// The same new file for any old one, where `old` is the one that this was made for.
+    /// An equivalent rewrite that reads its kept ranges from `old`, whatever file it is applied to.
     pub fn taking_from(&self, old: &Arc<dyn Source>) -> Self {
         let piece = |(_, piece): &(u64, Piece)| match piece {
             Piece::Keep(range) => Piece::Stored(Excerpt {
@@ -179,7 +182,7 @@ impl Rewrite {
         self.pieces.iter().map(piece).collect()
     }
 
-    /// The rewrite that leads back from the new file to `old`. It holds only the bytes that this one drops.
+    /// The rewrite that turns the new file back into `old`. It stores only the bytes that were lost.
     pub fn inverse(&self, old: &Arc<dyn Source>) -> io::Result<Self> {
         let kept = |(offset, piece): &(u64, Piece)| match piece {
             Piece::Keep(range) => Some((range.clone(), *offset)),

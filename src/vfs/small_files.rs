@@ -1,4 +1,4 @@
-//! Reading a whole file, and remembering those that could not be read.
+//! Reads small files whole, and records those that could not be read.
 
 use std::collections::BTreeMap;
 
@@ -6,15 +6,15 @@ use super::{Case, Target};
 use crate::model::{FileRef, Name, Unreadable};
 
 impl Target {
-    /// The whole of a small file that an answer rests on, such as a property list. One that is there, and is unreadable
-    /// or over `most` bytes, is recorded as [`Self::unread`].
+    /// Reads a file that the verdict depends on, such as an `Info.plist`. If it exists but is
+    /// unreadable or larger than `most` bytes, it is recorded in [`Self::unread`].
     pub fn read_small(&self, path: &Name, most: u64) -> Option<Vec<u8>> {
         let file = self.file(path, Case::Ignore)?;
         let read = self.read_whole(&file, most);
         read.map_err(|why| self.record_unread(&file.path, why)).ok()
     }
 
-    /// [`Self::read_small`], for a file that may be anything.
+    /// Like [`Self::read_small`], but records no failure.
     pub fn read_if_small(&self, path: &Name, most: u64) -> Option<Vec<u8>> {
         self.read_whole(&self.file(path, Case::Ignore)?, most).ok()
     }
@@ -31,7 +31,7 @@ impl Target {
         unread.insert(path.clone(), why);
     }
 
-    /// The files that something has needed, and has had to do without.
+    /// The files that were needed but could not be read. They make the verdict `unknown`.
     pub fn unread(&self) -> BTreeMap<Name, Unreadable> {
         self.unread.lock().expect("no panic under the lock").clone()
     }

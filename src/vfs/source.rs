@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-/// Bytes that are read on demand. Files are never mapped: one that shrinks gives an error, not a signal.
+/// Bytes that are read on demand. Files are never memory-mapped, since a mapped file that shrinks
+/// kills the process with `SIGBUS`.
 pub trait Source: Send + Sync {
     fn len(&self) -> u64;
 
@@ -46,12 +47,12 @@ pub trait Source: Send + Sync {
         Ok(())
     }
 
-    /// The bytes as they come out of a decompressor, if that is how they are read.
+    /// A reader for the whole content, if it is compressed and so is best read sequentially.
     fn as_stream(&self) -> Option<Box<dyn Read + Send>> {
         None
     }
 
-    /// A fast hash of the whole content. It tells files apart; it is no defence against forgery.
+    /// A fast hash of the whole content, for comparing files. It is not cryptographic.
     fn fingerprint(&self) -> io::Result<u128> {
         let mut hasher = xxhash_rust::xxh3::Xxh3::new();
         self.stream(0..self.len(), &mut |piece| {
@@ -103,7 +104,7 @@ impl Source for FileSource {
     }
 }
 
-/// A source of which one stretch has been read, for a parser that makes many small reads there.
+/// A source with one page cached, for a parser that makes many small reads there.
 pub struct Prefetched<'a> {
     source: &'a dyn Source,
     start: u64,
@@ -111,7 +112,7 @@ pub struct Prefetched<'a> {
 }
 
 impl<'a> Prefetched<'a> {
-    /// Reads up to a page from `start` on, where the source has anything there.
+    /// Caches up to a page, from `start`.
     pub fn at(source: &'a dyn Source, start: u64) -> io::Result<Self> {
         let start = start.min(source.len());
         let bytes = source.read(start..source.len().min(start + 4096))?;
@@ -140,7 +141,7 @@ impl Source for Prefetched<'_> {
     }
 }
 
-/// A source as a stream, for the crates that want one.
+/// Adapts a [`Source`] to `Read` and `Seek`.
 #[derive(Clone)]
 pub struct Reader {
     source: Arc<dyn Source>,

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::io;
 
-use super::{EntryKind, Listing, Target};
+use super::{DirListing, EntryKind, Target};
 use crate::model::Name;
 
 pub struct DirWalk<'a> {
@@ -16,7 +16,7 @@ pub struct DirWalk<'a> {
     dir: Name,
     depth: usize,
     /// The entries of `dir`, and how many of them have been visited.
-    entries: Listing,
+    entries: DirListing,
     visited: usize,
     /// The subdirectory that was visited last. It joins the queue unless it is skipped.
     subdir: Option<(Name, usize)>,
@@ -46,7 +46,7 @@ impl Target {
             queue: VecDeque::from([(top.clone(), 0)]),
             dir: top.clone(),
             depth: 0,
-            entries: Listing::default(),
+            entries: DirListing::default(),
             visited: 0,
             subdir: None,
             entries_left: usize::MAX,
@@ -90,7 +90,7 @@ impl Iterator for DirWalk<'_> {
             (self.dir, self.depth) = self.queue.pop_front()?;
             self.entries = self.target.list(&self.dir).unwrap_or_else(|error| {
                 self.error.get_or_insert((self.dir.clone(), error));
-                Listing::default()
+                DirListing::default()
             });
             self.visited = 0;
             self.entries_left = self.entries_left.saturating_sub(self.entries.len());

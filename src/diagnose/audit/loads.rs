@@ -198,7 +198,7 @@ fn is_meant_for(machine: &Machine, user: &User, file: &Subject) -> bool {
     is_dead_command
         || machine
             .target
-            .barrier(user, &file.file.path, access)
+            .access_denied_by(user, &file.file.path, access)
             .is_none()
 }
 

@@ -19,7 +19,9 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
         paths.extend(image.elf()?.interpreter.clone());
     }
     paths.iter().find_map(|path| {
-        let barrier = sim.target().barrier(user, path, access_to(image.kind))?;
+        let barrier = sim
+            .target()
+            .access_denied_by(user, path, access_to(image.kind))?;
         let finding = sim.finding(Issue::AccessDenied(user.name.clone()), &file.path);
         Some(explained(finding, user, &sim.file(path)?.path, barrier))
     })
@@ -46,9 +48,11 @@ pub fn denied_library(sim: Simulation, edge: &Edge, outline: &Finding) -> Option
         (edge.tried.iter()).filter(|attempt| matches!(attempt.outcome, Outcome::Errno(_)));
     refused.find_map(|attempt| {
         let file = sim.file(&attempt.path)?;
-        let barrier =
-            sim.target()
-                .barrier(user, &sim.process.absolute(&attempt.path), Access::Read)?;
+        let barrier = sim.target().access_denied_by(
+            user,
+            &sim.process.absolute(&attempt.path),
+            Access::Read,
+        )?;
         Some(explained(outline.clone(), user, &file.path, barrier))
     })
 }

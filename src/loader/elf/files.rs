@@ -75,7 +75,7 @@ pub fn open(
     if let Some(user) = &process.user
         && machine
             .target
-            .barrier(user, &process.absolute(path), Access::Read)
+            .access_denied_by(user, &process.absolute(path), Access::Read)
             .is_some()
     {
         return Err(Outcome::Errno(rustix::io::Errno::ACCESS.raw_os_error()));

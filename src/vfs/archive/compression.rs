@@ -1,4 +1,5 @@
-//! Compressed streams. Each may be several, one after the other, as parallel compressors write them.
+//! Decompresses gzip, bzip2, xz and zstd. A file may be several concatenated frames, as parallel
+//! compressors write them.
 
 use std::io::{self, BufRead, Read};
 
@@ -8,10 +9,10 @@ use ruzstd::decoding::{FrameDecoder, StreamingDecoder};
 
 use crate::model::ArchiveKind;
 
-/// A decoder holds a window of what it has put out. `xz -9` and `zstd --ultra -22` stay within this.
+/// Limits the decoder's memory. `xz -9` and `zstd --ultra -22` stay within this window size.
 const MAX_WINDOW: u32 = 256 << 20;
 
-/// Gives `input` back if `kind` is no compression.
+/// A reader of the decompressed data, or `Err(input)` if `kind` is not a compression format.
 pub fn decompressed<'a, R: BufRead + 'a>(
     kind: ArchiveKind,
     input: R,
@@ -28,7 +29,7 @@ pub fn decompressed<'a, R: BufRead + 'a>(
     })
 }
 
-/// What follows the last frame is ignored, as gzip itself does with the padding of a tape or a download.
+/// Decodes one frame after another. Like gzip, it ignores trailing padding or garbage.
 enum Frames<R: BufRead> {
     Between(R),
     Gzip(Box<GzDecoder<R>>),
@@ -62,7 +63,7 @@ impl<R: BufRead> Frames<R> {
                 let frame = StreamingDecoder::new_with_max_window_size(input, MAX_WINDOW.into());
                 Self::Zstd(Box::new(frame.map_err(io::Error::other)?))
             }
-            // A frame of zstd's that holds only notes: a mark, a length, and that many bytes.
+            // A zstd skippable frame: four magic bytes, a 32-bit length, and that many bytes.
             Some(0x50..=0x5f) => {
                 let mut header = [0; 8];
                 input.read_exact(&mut header)?;
@@ -85,7 +86,7 @@ impl<R: BufRead> Read for Frames<R> {
                 Self::Bzip2(frame) => frame.read(buffer)?,
                 Self::Zstd(frame) => match frame.read(buffer) {
                     Err(_) if frame.get_mut().fill_buf()?.is_empty() => {
-                        return Err(super::content::cut_off());
+                        return Err(super::content::truncated());
                     }
                     read => read?,
                 },

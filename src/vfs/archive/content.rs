@@ -1,4 +1,4 @@
-//! Where a member's bytes are, and how they are read.
+//! Random access to the bytes of an archive member, which may be deflated.
 
 use std::io::{self, BufReader, Read};
 use std::sync::{Arc, Mutex};
@@ -9,11 +9,11 @@ use super::Spill;
 use crate::vfs::source::past_the_end;
 use crate::vfs::{Reader, Source};
 
-/// Past this, what is inflated of a member goes to a temporary file.
+/// A member's inflated bytes past this offset go to a temporary file.
 const MAX_IN_MEMORY: u64 = 8 << 20;
 
 #[derive(Clone)]
-pub struct Content {
+pub struct MemberData {
     pub source: Arc<dyn Source>,
     pub start: u64,
     /// Less than the member's length if it is deflated, or if only its start was kept.
@@ -21,20 +21,21 @@ pub struct Content {
     pub is_deflated: bool,
 }
 
-pub fn cut_off() -> io::Error {
+pub fn truncated() -> io::Error {
     io::Error::new(io::ErrorKind::UnexpectedEof, "it is cut off")
 }
 
 /// A range of `source` as a source of its own.
 pub fn part(source: &Arc<dyn Source>, start: u64, len: u64) -> io::Result<Arc<dyn Source>> {
-    let fits = start
-        .checked_add(len)
-        .is_some_and(|end| end <= source.len());
-    fits.then(|| Content::stored(source.clone(), start, len).open(len))
-        .ok_or_else(cut_off)
+    match start.checked_add(len) {
+        Some(end) if end <= source.len() => {
+            Ok(MemberData::stored(source.clone(), start, len).open(len))
+        }
+        _ => Err(truncated()),
+    }
 }
 
-impl Content {
+impl MemberData {
     pub fn stored(source: Arc<dyn Source>, start: u64, stored_size: u64) -> Self {
         Self {
             source,
@@ -46,9 +47,10 @@ impl Content {
 
     pub fn reader(&self) -> Box<dyn Read + Send> {
         let stored = Reader::new(self.source.clone(), self.start).take(self.stored_size);
-        match self.is_deflated {
-            true => Box::new(DeflateDecoder::new(BufReader::with_capacity(4096, stored))),
-            false => Box::new(stored),
+        if self.is_deflated {
+            Box::new(DeflateDecoder::new(BufReader::with_capacity(4096, stored)))
+        } else {
+            Box::new(stored)
         }
     }
 
@@ -69,7 +71,7 @@ impl Content {
 }
 
 struct Opened {
-    content: Content,
+    content: MemberData,
     len: u64,
     inflated: Option<Mutex<Inflated>>,
 }
@@ -111,14 +113,14 @@ impl Source for Opened {
 
 impl Inflated {
     fn read_into(&mut self, offset: u64, end: u64, buffer: &mut [u8]) -> io::Result<()> {
-        // A zip can be read where no temporary file can be made.
+        // Fall back to memory if no temporary file can be created.
         let spills = end > MAX_IN_MEMORY && self.rest.file().is_ok();
-        let lacking =
-            if spills { MAX_IN_MEMORY } else { end }.saturating_sub(Source::len(&self.start));
-        self.start.try_reserve(lacking as usize)?;
+        let in_memory = if spills { MAX_IN_MEMORY } else { end };
+        let to_inflate = in_memory.saturating_sub(Source::len(&self.start));
+        self.start.try_reserve(to_inflate as usize)?;
         self.stream
             .by_ref()
-            .take(lacking)
+            .take(to_inflate)
             .read_to_end(&mut self.start)?;
         if !spills {
             return self.start.read_into(offset, buffer);

@@ -1,4 +1,8 @@
-//! A container image as a root: what `docker save` writes, an OCI layout, or a root that is simply packed.
+//! Opens a container image as the target's root. Three forms are accepted: the output of
+//! `docker save`, an OCI image layout, and a plain tar of a root file system (`docker export`).
+//!
+//! The outer archive is opened first, to read the manifests and choose one image. That image's
+//! layers are then indexed on top of each other.
 
 use std::io;
 use std::path::Path;
@@ -8,21 +12,21 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::index::Index;
-use super::{Allowance, Archive, Unpacking, can_be_opened, identify_archive, tar};
+use super::{Archive, SizeBudget, Unpacking, can_be_opened, identify_archive, tar};
 use crate::model::{Arch, ArchiveKind, Name};
 use crate::vfs::{Case, FileSource, Source, Target};
 
 const MAX_DESCRIPTION_SIZE: u64 = 4 << 20;
 const MAX_DESCRIPTIONS: usize = 1_000;
 
-/// How an image starts its processes.
+/// The process settings in an image's configuration: `ENV`, `WORKDIR`, `USER` and the command.
 #[derive(Clone, Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Launch {
     /// Each is `KEY=VALUE`.
     pub env: Option<Vec<String>>,
     pub working_dir: Option<String>,
-    /// `None` for a root that is simply packed, which may be started as anybody.
+    /// `None` for a plain tar of a root, which may be run as any user.
     pub user: Option<String>,
     pub entrypoint: Option<Vec<String>>,
     pub cmd: Option<Vec<String>>,
@@ -39,7 +43,7 @@ struct Config {
     config: Option<Launch>,
 }
 
-/// An entry of Docker's `manifest.json`. Paths count from the archive's top.
+/// An entry of Docker's `manifest.json`. Paths are relative to the top of the archive.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Manifest {
@@ -68,39 +72,37 @@ impl Blob {
     }
 }
 
-/// Whether a path of this machine is to be read as an image, and not as a root directory.
+/// Whether a local path is a container image, and not a root directory.
 pub fn is_image(path: &Path) -> bool {
     path.is_file() || path.join("oci-layout").is_file() && path.join("index.json").is_file()
+}
+
+fn open_tar(path: &Path) -> io::Result<Arc<dyn Source>> {
+    let file = std::fs::File::open(path)?;
+    let len = file.metadata()?.len();
+    let source = FileSource { file, len };
+    match identify_archive(b"", &source.head(512)?) {
+        Some(kind)
+            if can_be_opened(kind) && ![ArchiveKind::Zip, ArchiveKind::Deb].contains(&kind) =>
+        {
+            Ok(Arc::new(source))
+        }
+        _ => Err(io::Error::other(
+            "it is neither a directory nor a tar archive",
+        )),
+    }
 }
 
 impl Target {
     /// `arch` chooses among the platforms of an image that has several.
     pub fn of_image(path: &Path, arch: Option<Arch>, unpacking: Unpacking) -> io::Result<Self> {
         let root = Name::from_os(path.canonicalize()?);
-        let stored = match path.is_dir() {
-            true => Self::new(path)?,
-            false => {
-                let file = std::fs::File::open(path)?;
-                let source: Arc<dyn Source> = Arc::new(FileSource {
-                    len: file.metadata()?.len(),
-                    file,
-                });
-                let kind = identify_archive(b"", &source.head(512)?);
-                if !kind.is_some_and(|kind| {
-                    can_be_opened(kind) && ![ArchiveKind::Zip, ArchiveKind::Deb].contains(&kind)
-                }) {
-                    return Err(io::Error::other(
-                        "it is neither a directory nor a tar archive",
-                    ));
-                }
-                Self::of_layers(
-                    root.clone(),
-                    &[source],
-                    tar::Role::Archive,
-                    unpacking,
-                    Launch::default(),
-                )?
-            }
+        let stored = if path.is_dir() {
+            Self::new(path)?
+        } else {
+            let layers = [open_tar(path)?];
+            let launch = Launch::default();
+            Self::of_layers(root.clone(), &layers, tar::Role::Archive, unpacking, launch)?
         };
         let Some(manifests) = stored.manifests()? else {
             return Ok(stored);
@@ -124,8 +126,8 @@ impl Target {
         unpacking: Unpacking,
         launch: Launch,
     ) -> io::Result<Self> {
-        let allowance = Allowance::for_archive(layers.iter().map(|layer| layer.len()).sum());
-        let mut index = Index::new(unpacking, Arc::default(), allowance);
+        let size_budget = SizeBudget::for_archive(layers.iter().map(|layer| layer.len()).sum());
+        let mut index = Index::new(unpacking, Arc::default(), size_budget);
         index.is_root = true;
         for (number, layer) in (1..).zip(layers) {
             tar::read(&mut index, layer.clone(), role).map_err(|error| {
@@ -144,11 +146,12 @@ impl Target {
         };
         Ok(Self {
             launch: Some(launch),
-            ..Self::of_tree(root, Arc::new(archive))
+            ..Self::with_root(root, Arc::new(archive))
         })
     }
 
-    /// Whether the archive that is mounted at `top` holds an image's layers, which mean nothing one by one.
+    /// Whether the archive mounted at `top` is a container image, whose layers cannot be checked
+    /// separately.
     pub fn holds_image(&self, top: &Name) -> bool {
         let manifest = self.read_if_small(&top.join("manifest.json"), MAX_DESCRIPTION_SIZE);
         self.entry(&top.join("oci-layout")).is_ok()
@@ -169,7 +172,7 @@ impl Target {
         })
     }
 
-    /// `None` for a root that is simply packed.
+    /// The manifests of all images in the archive. `None` for a plain tar of a root.
     fn manifests(&self) -> io::Result<Option<Vec<Manifest>>> {
         let has = |path: &str| self.entry(&path.into()).is_ok();
         // A root may have a `manifest.json` of its own.
@@ -208,6 +211,7 @@ impl Target {
         Ok(Some(manifests))
     }
 
+    /// Selects the one Linux image for the `wanted` architecture, or else for this machine's.
     fn choose(
         &self,
         mut manifests: Vec<Manifest>,
@@ -227,13 +231,10 @@ impl Target {
         if manifests.iter().any(is_whole) {
             manifests.retain(is_whole);
         }
-        let with_config =
-            |manifest: Manifest| Ok((self.json::<Config>(&manifest.config)?, manifest));
-        let mut images = manifests
-            .into_iter()
-            .take(MAX_DESCRIPTIONS)
-            .map(with_config)
-            .collect::<io::Result<Vec<_>>>()?;
+        let mut images = Vec::new();
+        for manifest in manifests.into_iter().take(MAX_DESCRIPTIONS) {
+            images.push((self.json::<Config>(&manifest.config)?, manifest));
+        }
         // Attestations are listed as images for the system "unknown".
         images.retain(|(config, _)| ["linux", ""].contains(&&*config.os));
         let names: Vec<&str> = images
@@ -241,12 +242,10 @@ impl Target {
             .map(|(config, _)| &*config.architecture)
             .collect();
         let names = Name::new(names.join(", "));
-        let arch = wanted.or_else(|| {
-            std::env::consts::ARCH
-                .parse()
-                .ok()
-                .filter(|_| images.len() > 1)
-        });
+        let arch = match wanted {
+            None if images.len() > 1 => std::env::consts::ARCH.parse().ok(),
+            _ => wanted,
+        };
         images.retain(|(config, _)| {
             arch.is_none_or(|arch| config.architecture.parse() == Ok(arch.family()))
         });

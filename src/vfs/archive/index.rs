@@ -1,4 +1,5 @@
-//! The members of an archive of any format, and the limits on them.
+//! The table of an archive's members, for any format. It enforces the limits that protect against
+//! archive bombs, and rejects paths that would be unpacked outside the archive.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -8,27 +9,29 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bstr::ByteSlice;
 use foldhash::HashMap;
 
-use super::content::Content;
+use super::content::MemberData;
 use super::{Spill, Unpacking, links};
 use crate::model::Name;
 use crate::vfs::{Entry, EntryKind, Permissions};
 
 const MAX_MEMBERS: usize = 2_000_000;
 const MAX_TOTAL_SIZE: u64 = 64 << 30;
-/// Real archives shrink less than a hundredfold, apart from a few files of zeros. Deflate's own ceiling is about 1,030.
+/// An archive may expand to `FREE_SIZE` plus `MAX_RATIO` times its own size. Real archives compress
+/// less than 100:1, apart from a few files of zeros. Deflate's maximum is about 1,030:1.
 const FREE_SIZE: u64 = 1 << 30;
 const MAX_RATIO: u64 = 500;
 const MAX_DEPTH: usize = 256;
-/// A long name implies many directories, and a link many steps. This bounds the paths that each of the two spells out.
+/// Limits the total length of the paths stored, and separately of those visited while resolving
+/// symlinks. One long name implies many directories, and one symlink many steps.
 pub const MAX_PATH_BYTES: usize = 256 << 20;
-/// About what it takes to keep or look up a path, apart from its text.
+/// The approximate cost of storing or looking up a path, in bytes, beyond its length.
 pub const PATH_OVERHEAD: usize = 32;
 
-/// The bytes that an archive, with all those inside it, may still expand to.
+/// How many more bytes an archive may expand to, nested archives included.
 #[derive(Clone)]
-pub struct Allowance(Arc<AtomicU64>);
+pub struct SizeBudget(Arc<AtomicU64>);
 
-impl Allowance {
+impl SizeBudget {
     pub fn for_archive(len: u64) -> Self {
         Self(Arc::new(
             len.saturating_mul(MAX_RATIO)
@@ -40,17 +43,18 @@ impl Allowance {
 }
 
 #[derive(Clone)]
-pub struct Member {
+pub struct ArchiveMember {
     pub entry: Entry,
-    pub content: Option<Content>,
-    /// Among the entries of a zip.
+    pub content: Option<MemberData>,
+    /// Its index among the entries of a zip.
     pub position: usize,
     pub has_capabilities: bool,
+    /// It is a symlink that points outside the archive.
     pub leads_out: bool,
 }
 
-impl Member {
-    pub fn new(entry: Entry, content: Option<Content>) -> Self {
+impl ArchiveMember {
+    pub fn new(entry: Entry, content: Option<MemberData>) -> Self {
         Self {
             entry,
             content,
@@ -60,27 +64,27 @@ impl Member {
         }
     }
 
-    pub fn content(&self) -> io::Result<&Content> {
+    pub fn content(&self) -> io::Result<&MemberData> {
         Ok(self.content.as_ref().ok_or(io::ErrorKind::InvalidInput)?)
     }
 }
 
-/// Paths count from the archive's top, which is the empty one.
+/// Paths start with a slash, and are relative to the top of the archive, whose own path is empty.
 pub struct Index {
     pub unpacking: Unpacking,
     pub spill: Arc<Spill>,
-    pub allowance: Allowance,
-    /// Its top is a `/`, from which absolute links count and above which none can lead.
+    pub size_budget: SizeBudget,
+    /// The archive is a root file system: absolute symlinks start at its top, and `..` stays there.
     pub is_root: bool,
-    /// Only a root has them.
+    /// Recorded only for a root file system.
     pub permissions: HashMap<Name, Permissions>,
-    members: HashMap<Name, Member>,
+    members: HashMap<Name, ArchiveMember>,
     dirs: HashMap<Name, BTreeMap<Name, EntryKind>>,
     count: usize,
     path_bytes: usize,
 }
 
-pub fn refuse(member: &Name, why: impl std::fmt::Display) -> io::Error {
+pub fn bad_entry(member: &Name, why: impl std::fmt::Display) -> io::Error {
     io::Error::new(
         io::ErrorKind::InvalidData,
         format!("its entry {member} {why}"),
@@ -92,11 +96,11 @@ pub fn parent_of(path: &[u8]) -> Name {
 }
 
 impl Index {
-    pub fn new(unpacking: Unpacking, spill: Arc<Spill>, allowance: Allowance) -> Self {
+    pub fn new(unpacking: Unpacking, spill: Arc<Spill>, size_budget: SizeBudget) -> Self {
         Self {
             unpacking,
             spill,
-            allowance,
+            size_budget,
             is_root: false,
             permissions: HashMap::default(),
             members: HashMap::default(),
@@ -106,7 +110,7 @@ impl Index {
         }
     }
 
-    pub fn member(&self, path: &[u8]) -> io::Result<&Member> {
+    pub fn member(&self, path: &[u8]) -> io::Result<&ArchiveMember> {
         Ok(self.members.get(path).ok_or(io::ErrorKind::NotFound)?)
     }
 
@@ -121,7 +125,7 @@ impl Index {
         }
     }
 
-    /// Counts an entry and its announced size, before any of it is read.
+    /// Counts an entry and its declared size against the limits, before any of it is read.
     pub fn admit(&mut self, name: &Name, size: u64) -> io::Result<()> {
         self.count += 1;
         if self.count > MAX_MEMBERS {
@@ -131,7 +135,7 @@ impl Index {
         }
         self.spend_on_path(name)?;
         let spent = self
-            .allowance
+            .size_budget
             .0
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| {
                 left.checked_sub(size)
@@ -139,32 +143,33 @@ impl Index {
         let limit =
             "an archive may expand to 1 GiB and 500 times its own size, and to 64 GiB at most";
         spent.map(drop).map_err(|_| {
-            refuse(
+            bad_entry(
                 name,
                 format!("expands to {size} bytes, past the limit: {limit}"),
             )
         })
     }
 
+    /// Counts a path against [`MAX_PATH_BYTES`].
     pub fn spend_on_path(&mut self, path: &[u8]) -> io::Result<()> {
         self.path_bytes += path.len() + PATH_OVERHEAD;
-        match self.path_bytes > MAX_PATH_BYTES {
-            true => Err(io::Error::other("its paths take over 256 MiB")),
-            false => Ok(()),
+        if self.path_bytes > MAX_PATH_BYTES {
+            return Err(io::Error::other("its paths take over 256 MiB"));
         }
+        Ok(())
     }
 
-    /// Where a member lands.
+    /// The path at which the member called `name` is unpacked.
     pub fn path_of(&self, name: &Name) -> io::Result<Name> {
         let mut parts: Vec<&[u8]> = name.components().filter(|part| *part != b".").collect();
         let climbs = name
             .split(|byte| b"/\\".contains(byte))
             .any(|part| part == b"..");
         if climbs || !self.is_root && (name.is_absolute() || name.starts_with(b"\\")) {
-            return Err(refuse(name, "would land outside it"));
+            return Err(bad_entry(name, "would land outside it"));
         }
         if parts.len() > MAX_DEPTH {
-            return Err(refuse(
+            return Err(bad_entry(
                 name,
                 format!("is more than {MAX_DEPTH} directories deep"),
             ));
@@ -179,10 +184,10 @@ impl Index {
         ))
     }
 
-    pub fn add(&mut self, path: Name, member: Member) -> io::Result<()> {
+    pub fn add(&mut self, path: Name, member: ArchiveMember) -> io::Result<()> {
         let kind = member.entry.kind();
         if self.dirs.contains_key(&path) || self.members.insert(path.clone(), member).is_some() {
-            return Err(refuse(&path.leaf(), "is there twice"));
+            return Err(bad_entry(&path.leaf(), "is there twice"));
         }
         self.add_to_parent(&path, kind)
     }
@@ -192,7 +197,7 @@ impl Index {
             return Ok(());
         }
         if self.members.contains_key(path) {
-            return Err(refuse(
+            return Err(bad_entry(
                 &Name::new(&path[1..]),
                 "is a file or link, yet other entries lie inside it",
             ));
@@ -212,7 +217,7 @@ impl Index {
         Ok(())
     }
 
-    /// With all that lies below it. The top stays.
+    /// Removes a path and everything below it. The top directory cannot be removed.
     pub fn remove(&mut self, path: &Name) {
         if path.is_empty() {
             return;
@@ -229,7 +234,7 @@ impl Index {
         }
     }
 
-    /// Marks the links that must not be followed, once all members are there.
+    /// Marks the symlinks that point outside the archive. Call it after adding all members.
     pub fn finish(&mut self) -> io::Result<()> {
         if self.is_root {
             return Ok(());
@@ -237,7 +242,7 @@ impl Index {
         let mut walked = 0;
         let all = self.members.keys().filter(|path| self.link(path).is_some());
         let outward: Vec<Name> = all
-            .filter(|path| links::end_of(self, path, &mut walked).is_none())
+            .filter(|path| links::resolve(self, path, &mut walked).is_none())
             .cloned()
             .collect();
         if walked > MAX_PATH_BYTES {

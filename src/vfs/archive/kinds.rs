@@ -1,4 +1,4 @@
-//! Recognising archives and packages by their first bytes.
+//! Recognizes archives and packages by their magic bytes.
 
 use crate::model::ArchiveKind;
 
@@ -6,7 +6,7 @@ const BY_MAGIC: &[(&[u8], ArchiveKind)] = &[
     (b"\x1f\x8b\x08", ArchiveKind::Gzip),
     (b"\xfd7zXZ\0", ArchiveKind::Xz),
     (b"\x28\xb5\x2f\xfd", ArchiveKind::Zstd),
-    // pzstd starts with a frame of notes.
+    // pzstd starts with a skippable frame.
     (b"\x50\x2a\x4d\x18", ArchiveKind::Zstd),
     (b"!<arch>\ndebian-binary", ArchiveKind::Deb),
     (b"\xed\xab\xee\xdb", ArchiveKind::Rpm),
@@ -17,9 +17,10 @@ const BY_MAGIC: &[(&[u8], ArchiveKind)] = &[
     (b"xar!", ArchiveKind::InstallerPackage),
 ];
 
-/// The kind of archive that a file's first bytes announce. A disk image has its mark at the end, so its name counts.
+/// Identifies an archive by its first bytes, `start`. The file name, `leaf`, is used for formats
+/// that have no magic bytes at the start, such as a disk image.
 pub fn identify_archive(leaf: &[u8], start: &[u8]) -> Option<ArchiveKind> {
-    // Python's executable zips start with the line of a script.
+    // Python's executable zips start with a `#!` line.
     let is_runnable_zip =
         start.starts_with(b"#!") && (leaf.ends_with(b".pyz") || leaf.ends_with(b".pex"));
     if start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06") || is_runnable_zip {
@@ -42,7 +43,8 @@ pub fn identify_archive(leaf: &[u8], start: &[u8]) -> Option<ArchiveKind> {
     }
 }
 
-/// Some compressions have no mark, and a download that failed leaves an empty file or a web page.
+/// The name matters because some compression formats have no magic bytes, and because a failed
+/// download leaves an empty file or a web page, which must be reported.
 fn is_named_as_tar(leaf: &[u8]) -> bool {
     const ENDINGS: &str = ".tar.lzma .tar.lz .tar.lz4 .tar.lzo .tar.br .tar.z .tlz .taz \
         .tar.gz .tar.xz .tar.bz2 .tar.zst .tgz .txz .tbz2";
@@ -58,7 +60,7 @@ pub fn can_be_opened(kind: ArchiveKind) -> bool {
     matches!(kind, Zip | Tar | Gzip | Xz | Bzip2 | Zstd | Deb)
 }
 
-/// The oldest format has no mark. Its header has a name, and then six numbers in octal.
+/// Recognizes a V7 tar header, which has no magic bytes: a name, and then six octal numbers.
 fn has_tar_numbers(start: &[u8]) -> bool {
     let is_number = |field: &[u8]| {
         field.iter().any(u8::is_ascii_digit) && field.ends_with(b"\0") | field.ends_with(b" ")

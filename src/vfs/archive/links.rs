@@ -1,4 +1,4 @@
-//! Following links inside an archive.
+//! Resolves symlinks inside an archive, while it is being indexed.
 
 use super::index::{Index, MAX_PATH_BYTES, PATH_OVERHEAD, parent_of};
 use crate::model::Name;
@@ -6,11 +6,16 @@ use crate::model::Name;
 /// More than any kernel follows.
 const MAX_LINKS: usize = 64;
 
-/// Where a path ends, through any links on the way. `None` if it leaves the archive. `walked` counts the work.
-pub fn end_of(index: &Index, path: &Name, walked: &mut usize) -> Option<Name> {
+/// Resolves all symlinks in `path`. `None` if it leaves the archive.
+///
+/// `walked` accumulates the path bytes processed. Resolution stops once that passes
+/// [`MAX_PATH_BYTES`], which the caller must report as an error.
+pub fn resolve(index: &Index, path: &Name, walked: &mut usize) -> Option<Name> {
     let mut pending: Vec<&[u8]> = path.components().rev().collect();
     let (mut at, mut followed) = (Vec::new(), 0);
-    while let Some(part) = pending.pop().filter(|_| *walked <= MAX_PATH_BYTES) {
+    while let Some(part) = pending.pop()
+        && *walked <= MAX_PATH_BYTES
+    {
         *walked += at.len() + part.len() + PATH_OVERHEAD;
         let dir_len = at.len();
         match part {

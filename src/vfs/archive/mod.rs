@@ -1,4 +1,6 @@
-//! An archive as a tree. `index` holds the members and every limit, and a reader for each format fills it.
+//! Presents an archive (zip, wheel, tar, `.deb`, `.conda` or container image) as a [`FileStore`],
+//! without unpacking it. The reader for each format fills an [`Index`] of the members, which also
+//! enforces the limits on their number and size.
 
 mod compression;
 mod content;
@@ -15,23 +17,23 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 pub use compression::decompressed;
-pub use index::Allowance;
 use index::Index;
+pub use index::SizeBudget;
 pub use kinds::{can_be_opened, identify_archive};
 pub use spill::Spill;
 
-use super::{Entry, EntryKind, Permissions, Reader, Source, Tree};
+use super::{Entry, EntryKind, FileStore, Permissions, Reader, Source};
 use crate::model::{ArchiveKind, Name};
 
 /// How an archive is laid out when it is unpacked or installed.
 #[derive(Clone, Copy)]
 pub struct Unpacking {
-    /// Otherwise a link becomes a file that holds its text.
+    /// If false, a symlink becomes a regular file that contains the link's text, as with pip.
     pub keeps_links: bool,
     /// How many leading components of a member's name are left out.
     pub dropped_dirs: fn(&[&[u8]]) -> usize,
-    /// Whether more will be read of a large file than its first bytes, which are given with its path. A compressed
-    /// stream is read only once, so that has to be known by then.
+    /// Given a large member's path and first bytes, whether the rest will be needed. A compressed
+    /// tar is read only once, so this is decided while indexing.
     pub is_read_whole: fn(&Name, &[u8]) -> bool,
 }
 
@@ -45,9 +47,9 @@ impl Archive {
         source: Arc<dyn Source>,
         unpacking: Unpacking,
         spill: Arc<Spill>,
-        allowance: Allowance,
+        size_budget: SizeBudget,
     ) -> io::Result<Self> {
-        let mut index = Index::new(unpacking, spill, allowance);
+        let mut index = Index::new(unpacking, spill, size_budget);
         match identify_archive(b"", &source.head(512)?) {
             Some(ArchiveKind::Deb) => read_deb(&mut index, &source)?,
             Some(ArchiveKind::Zip) | None => zip::read(&mut index, &source)?,
@@ -62,9 +64,9 @@ impl Archive {
         self.source.clone()
     }
 
-    /// What is left for the archives inside it.
-    pub(super) fn allowance(&self) -> Allowance {
-        self.index.allowance.clone()
+    /// The remaining size limit, which nested archives share.
+    pub(super) fn size_budget(&self) -> SizeBudget {
+        self.index.size_budget.clone()
     }
 
     /// The index in the zip of the member at `path`, given from the archive's top.
@@ -73,7 +75,7 @@ impl Archive {
     }
 }
 
-/// It is laid out as `dpkg-deb --raw-extract` does it, with the control files in `DEBIAN`.
+/// Indexes a `.deb` as `dpkg-deb --raw-extract` unpacks it, with the control files in `DEBIAN`.
 fn read_deb(index: &mut Index, source: &Arc<dyn Source>) -> io::Result<()> {
     const HEADER: u64 = 60;
     let mut members = ar::Archive::new(Reader::new(source.clone(), 0));
@@ -89,10 +91,14 @@ fn read_deb(index: &mut Index, source: &Arc<dyn Source>) -> io::Result<()> {
             has_data = true;
         }
     }
-    has_data.then_some(()).ok_or_else(content::cut_off)
+    if has_data {
+        Ok(())
+    } else {
+        Err(content::truncated())
+    }
 }
 
-impl Tree for Archive {
+impl FileStore for Archive {
     fn entry(&self, path: &[u8]) -> io::Result<Entry> {
         match self.index.dir(path) {
             Some(_) => Ok(Entry::Dir),

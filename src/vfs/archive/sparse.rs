@@ -1,4 +1,5 @@
-//! Sparse files as POSIX archives hold them, in GNU's three versions. The tar crate knows only GNU's own format.
+//! Expands sparse files in PAX archives (GNU sparse formats 0.0, 0.1 and 1.0). The `tar` crate
+//! handles only the old GNU format.
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead, Read};
@@ -7,7 +8,7 @@ use crate::model::Name;
 
 const MAX_MAP_SIZE: u64 = 16 << 20;
 
-/// What an entry's extended header says.
+/// The `GNU.sparse.*` fields of an entry's extended header.
 #[derive(Default)]
 pub struct Sparse {
     pub name: Option<Name>,
@@ -26,7 +27,7 @@ fn number(text: &[u8]) -> io::Result<u64> {
 }
 
 impl Sparse {
-    pub fn take_in(&mut self, key: &[u8], value: &[u8]) -> io::Result<()> {
+    pub fn add_field(&mut self, key: &[u8], value: &[u8]) -> io::Result<()> {
         match key.strip_prefix(b"GNU.sparse.") {
             Some(b"name") => self.name = Some(Name::new(value)),
             Some(b"size" | b"realsize") => self.len = Some(number(value)?),
@@ -41,7 +42,8 @@ impl Sparse {
         Ok(())
     }
 
-    /// The file with its holes filled in. The zeros at its end never end.
+    /// A reader of the file with its holes filled in. It yields zeros forever after the last run of
+    /// data, so the caller limits the length.
     pub fn expand<R: BufRead>(mut self, mut data: R) -> io::Result<impl Read> {
         if self.is_map_in_data {
             let mut map = data.by_ref().take(MAX_MAP_SIZE);
@@ -69,7 +71,7 @@ impl Sparse {
 
 struct Expanded<R> {
     data: R,
-    /// Each from its start to its end.
+    /// The start and end offset of each remaining run of data.
     runs: VecDeque<(u64, u64)>,
     at: u64,
 }
@@ -80,9 +82,10 @@ impl<R: Read> Read for Expanded<R> {
             self.runs.pop_front();
         }
         let (start, end) = self.runs.front().copied().unwrap_or((u64::MAX, u64::MAX));
-        let count = match self.at < start {
-            true => io::repeat(0).take(start - self.at).read(buffer)?,
-            false => self.data.by_ref().take(end - self.at).read(buffer)?,
+        let count = if self.at < start {
+            io::repeat(0).take(start - self.at).read(buffer)?
+        } else {
+            self.data.by_ref().take(end - self.at).read(buffer)?
         };
         self.at += count as u64;
         Ok(count)

@@ -1,4 +1,5 @@
-//! A temporary file for what has come out of a stream. It has no name, so it goes with the process however that ends.
+//! An append-only temporary file for data that is too large for memory, such as decompressed
+//! archive members. It is unlinked, so it disappears even if the process is killed.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -6,11 +7,11 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use super::content::{self, Content};
+use super::content::{self, MemberData};
 use crate::vfs::{Excerpt, Piece, Source};
 
 const PIECE: u64 = 128 << 10;
-/// For all the new content of a plan together.
+/// The memory limit for all the new content of a plan.
 const MOST_HELD_IN_MEMORY: u64 = 16 << 20;
 
 #[derive(Default)]
@@ -34,7 +35,7 @@ impl Spill {
         file.as_ref().map_err(cannot_write)
     }
 
-    /// Appends the next `len` bytes of `input`, and tells where they are.
+    /// Appends the next `len` bytes of `input`, and returns their offset.
     pub(super) fn append(&self, input: &mut dyn Read, len: u64) -> io::Result<u64> {
         let (file, start) = (self.file()?, self.len.fetch_add(len, Ordering::Relaxed));
         let mut buffer = vec![0; len.min(PIECE) as usize];
@@ -49,11 +50,19 @@ impl Spill {
         Ok(start)
     }
 
-    pub(super) fn store(self: &Arc<Self>, input: &mut dyn Read, len: u64) -> io::Result<Content> {
-        Ok(Content::stored(self.clone(), self.append(input, len)?, len))
+    pub(super) fn store(
+        self: &Arc<Self>,
+        input: &mut dyn Read,
+        len: u64,
+    ) -> io::Result<MemberData> {
+        Ok(MemberData::stored(
+            self.clone(),
+            self.append(input, len)?,
+            len,
+        ))
     }
 
-    /// New bytes as a piece of a planned file. Once there are many, they wait in the temporary file.
+    /// Stores new content for a planned file: in memory or, past the limit, in the temporary file.
     pub fn hold(self: &Arc<Self>, bytes: &[u8]) -> io::Result<Piece> {
         let len = bytes.len() as u64;
         if self.held.fetch_add(len, Ordering::Relaxed) + len <= MOST_HELD_IN_MEMORY {
@@ -69,10 +78,11 @@ impl Spill {
         }))
     }
 
-    /// The same bytes, where they can be read in any order at no cost in memory.
-    pub fn settle(self: &Arc<Self>, source: Arc<dyn Source>) -> io::Result<Arc<dyn Source>> {
-        let Some(mut stream) = source.as_stream().filter(|_| self.file().is_ok()) else {
-            return Ok(source);
+    /// Decompresses `source` into the temporary file, if it is compressed, for cheap random access.
+    pub fn make_seekable(self: &Arc<Self>, source: Arc<dyn Source>) -> io::Result<Arc<dyn Source>> {
+        let mut stream = match source.as_stream() {
+            Some(stream) if self.file().is_ok() => stream,
+            _ => return Ok(source),
         };
         let start = self.append(&mut stream, source.len())?;
         content::part(&(self.clone() as Arc<dyn Source>), start, source.len())

@@ -1,4 +1,6 @@
-//! Tar files. A plain one is read where it lies. A compressed one is read once, and what will be needed is spilled.
+//! Indexes a tar file. Members of an uncompressed tar are later read in place. A compressed tar is
+//! decompressed once, and the members that will be needed are copied to the [`Spill`](super::Spill)
+//! file. Of any other member, only the first block is kept.
 
 use std::cell::Cell;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
@@ -7,33 +9,38 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use tar::EntryType;
 
-use super::content::{Content, cut_off};
-use super::index::{Index, Member, parent_of, refuse};
+use super::content::{MemberData, truncated};
+use super::index::{ArchiveMember, Index, bad_entry, parent_of};
 use super::sparse::Sparse;
 use super::{decompressed, identify_archive, links};
 use crate::model::{ArchiveKind, Name};
-use crate::vfs::tree::fresh_id;
+use crate::vfs::store::fresh_id;
 use crate::vfs::{Entry, Permissions, Reader, Source};
 
 const BLOCK: usize = 512;
-/// Lists, settings and sources are smaller than this, so every such file is kept.
+/// Every member up to this size is kept, which covers manifests, settings and source files.
 const ALWAYS_KEPT: u64 = 4 << 20;
-/// For the long names and attributes of one entry, which the tar crate holds in memory, and for what follows the last.
+/// Limits one entry's long names and attributes, which the `tar` crate holds in memory, and also
+/// the data after the last entry.
 const MAX_HEADER_SIZE: u64 = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Archive,
-    /// A Debian package's description, and its files, which count from `/`.
+    /// `control.tar` of a Debian package.
     Control,
+    /// `data.tar` of a Debian package, which is unpacked at `/`.
     Package,
-    /// One layer of an image, which can also take files away.
+    /// A layer of a container image, which can also delete files of the layers below.
     Layer,
 }
 
-/// The tar stream. It can skip forward, which costs nothing if it is not compressed.
+/// A decompressing reader, or `Err` with the reader of an uncompressed file.
+type TarInput<'a> = Result<Box<dyn Read + 'a>, BufReader<Reader>>;
+
+/// The tar stream. It can seek forward, which is free if it is not compressed.
 struct Stream<'a> {
-    input: Result<Box<dyn Read + 'a>, BufReader<Reader>>,
+    input: TarInput<'a>,
     at: u64,
     has_ended: bool,
     /// How much may still be read.
@@ -63,7 +70,7 @@ impl Seek for Stream<'_> {
         match &mut self.input {
             Ok(compressed) => {
                 if io::copy(&mut compressed.take(step as u64), &mut io::sink())? < step as u64 {
-                    return Err(cut_off());
+                    return Err(truncated());
                 }
             }
             Err(plain) => plain.seek_relative(step)?,
@@ -84,37 +91,36 @@ pub fn read(index: &mut Index, source: Arc<dyn Source>, role: Role) -> io::Resul
         kind,
         BufReader::with_capacity(capacity, Reader::new(source.clone(), 0)),
     );
-    let mut reading = Reading {
+    let mut reading = TarReader {
         index,
         role,
         plain: input.is_err().then_some(source),
         added: HashSet::default(),
         walked: 0,
     };
-    let input = input.map(|mut compressed| {
-        let mut start = Vec::new();
-        compressed
-            .by_ref()
-            .take(BLOCK as u64)
-            .read_to_end(&mut start)?;
-        let is_tar = identify_archive(b"", &start) == Some(ArchiveKind::Tar)
-            || start.iter().all(|&byte| byte == 0);
-        let whole = BufReader::with_capacity(128 << 10, io::Cursor::new(start).chain(compressed));
-        is_tar
-            .then(|| Box::new(whole) as Box<dyn Read>)
-            .ok_or(io::Error::from(io::ErrorKind::Unsupported))
-    });
     let read = match input {
-        Ok(compressed) => compressed.and_then(|compressed| reading.all(Ok(compressed))),
+        Ok(compressed) => expect_tar(compressed).and_then(|input| reading.all(Ok(input))),
         Err(plain) => reading.all(Err(plain)),
     };
     read.map_err(|error| {
         if error.kind() == io::ErrorKind::UnexpectedEof {
-            cut_off()
+            truncated()
         } else {
             error
         }
     })
+}
+
+/// Fails with `Unsupported` if the decompressed data is not a tar file, but a single other file.
+fn expect_tar(mut input: Box<dyn Read>) -> io::Result<Box<dyn Read>> {
+    let mut start = Vec::new();
+    input.by_ref().take(BLOCK as u64).read_to_end(&mut start)?;
+    let is_empty_tar = start.iter().all(|&byte| byte == 0);
+    if identify_archive(b"", &start) != Some(ArchiveKind::Tar) && !is_empty_tar {
+        return Err(io::ErrorKind::Unsupported.into());
+    }
+    let whole = io::Cursor::new(start).chain(input);
+    Ok(Box::new(BufReader::with_capacity(128 << 10, whole)))
 }
 
 fn permissions_of(header: &tar::Header) -> Option<Permissions> {
@@ -125,18 +131,19 @@ fn permissions_of(header: &tar::Header) -> Option<Permissions> {
     })
 }
 
-struct Reading<'a> {
+struct TarReader<'a> {
     index: &'a mut Index,
     role: Role,
     /// The archive, if it is not compressed.
     plain: Option<Arc<dyn Source>>,
-    /// The paths of this layer and the directories above them, which its whiteouts leave alone.
+    /// The paths of this layer and their parents. A whiteout deletes only from the layers below.
     added: HashSet<Name>,
+    /// The work spent on resolving symlinks. See [`links::resolve`].
     walked: usize,
 }
 
-impl Reading<'_> {
-    fn all(&mut self, input: Result<Box<dyn Read>, BufReader<Reader>>) -> io::Result<()> {
+impl TarReader<'_> {
+    fn all(&mut self, input: TarInput) -> io::Result<()> {
         let left = Cell::new(MAX_HEADER_SIZE);
         let mut archive = tar::Archive::new(Stream {
             input,
@@ -151,9 +158,10 @@ impl Reading<'_> {
             Ok::<(), io::Error>(())
         });
         let stream = archive.into_inner();
-        // Only its closing block shows that a plain archive is whole. Some builders of layers write none.
+        // Only the end-of-archive block shows that an uncompressed tar is complete. Some image
+        // builders omit it from layers.
         if stream.has_ended && (read.is_err() || self.plain.is_some() && self.role != Role::Layer) {
-            return Err(cut_off());
+            return Err(truncated());
         }
         read?;
         match stream.input {
@@ -165,7 +173,7 @@ impl Reading<'_> {
 
     fn entry(&mut self, mut entry: tar::Entry<impl Read>) -> io::Result<()> {
         let kind = entry.header().entry_type();
-        // Git's note of the commit, and the label of a tape.
+        // Skip a global header, such as git's commit ID, and a volume label.
         if kind == EntryType::XGlobalHeader || kind.as_byte() == b'V' {
             return self
                 .index
@@ -173,7 +181,7 @@ impl Reading<'_> {
         }
         let (mut sparse, mut has_capabilities) = (Sparse::default(), false);
         for field in entry.pax_extensions()?.into_iter().flatten().flatten() {
-            sparse.take_in(field.key_bytes(), field.value_bytes())?;
+            sparse.add_field(field.key_bytes(), field.value_bytes())?;
             has_capabilities |= field.key_bytes().ends_with(b".xattr.security.capability");
         }
         let name = sparse
@@ -207,18 +215,18 @@ impl Reading<'_> {
                 permissions = self.index.permissions.get(&original).copied();
                 let member = self.index.member(&original).cloned();
                 member.map_err(|_| {
-                    refuse(
+                    bad_entry(
                         &name,
                         format!("is a hard link to {target}, which is not in it"),
                     )
                 })?
             }
             EntryType::Symlink if self.role == Role::Package && target.is_absolute() => {
-                Member::new(Entry::Link(target.relative_to(&path.parent())), None)
+                ArchiveMember::new(Entry::Link(target.relative_to(&path.parent())), None)
             }
-            EntryType::Symlink => Member::new(Entry::Link(target), None),
+            EntryType::Symlink => ArchiveMember::new(Entry::Link(target), None),
             EntryType::Char | EntryType::Block | EntryType::Fifo => {
-                Member::new(Entry::Special, None)
+                ArchiveMember::new(Entry::Special, None)
             }
             _ => {
                 let (len, mode) = (
@@ -231,7 +239,7 @@ impl Reading<'_> {
                     .as_ref()
                     .is_some_and(|plain| start.saturating_add(stored) > plain.len())
                 {
-                    return Err(cut_off());
+                    return Err(truncated());
                 }
                 let content = match &self.plain {
                     _ if sparse.len.is_some() => self.spill(
@@ -241,13 +249,13 @@ impl Reading<'_> {
                         stored,
                     )?,
                     Some(plain) if !kind.is_gnu_sparse() => {
-                        Content::stored(plain.clone(), start, len)
+                        MemberData::stored(plain.clone(), start, len)
                     }
                     _ => self.spill(&path, &mut entry, len, stored)?,
                 };
-                Member {
+                ArchiveMember {
                     has_capabilities,
-                    ..Member::new(
+                    ..ArchiveMember::new(
                         Entry::File {
                             id: fresh_id(len),
                             mode,
@@ -266,7 +274,7 @@ impl Reading<'_> {
     }
 
     fn keep_permissions(&mut self, path: &Name, permissions: Option<Permissions>) {
-        // A container's `/` is open to all, whatever a layer says of it.
+        // A container's `/` is accessible to all users, whatever mode a layer gives it.
         if let Some(permissions) = permissions
             && self.index.is_root
             && !path.is_empty()
@@ -275,7 +283,7 @@ impl Reading<'_> {
         }
     }
 
-    /// An entry that is named by way of a link lands where that leads.
+    /// The path at which an entry is unpacked, following symlinks in its parent directories.
     fn path_of(&mut self, name: &Name) -> io::Result<Name> {
         let path = self.index.path_of(name)?;
         let (parent, leaf) = (parent_of(&path), path.leaf());
@@ -284,27 +292,28 @@ impl Reading<'_> {
         } else if self.index.dir(&parent).is_some() {
             return Ok(path);
         }
-        let real = links::end_of(self.index, &parent, &mut self.walked);
+        let real = links::resolve(self.index, &parent, &mut self.walked);
         if self.walked > super::index::MAX_PATH_BYTES {
             return Err(io::Error::other(
                 "its links lead through over 256 MiB of paths",
             ));
         }
         Ok(Name::concat(&[
-            &real.ok_or_else(|| refuse(name, "would land outside it"))?,
+            &real.ok_or_else(|| bad_entry(name, "would land outside it"))?,
             b"/",
             &leaf,
         ]))
     }
 
-    /// `stored` is what has been counted of its `len` so far.
+    /// Copies a member of `len` bytes, or only its first block, to the temporary file. `stored`
+    /// bytes have already been counted against the size limit.
     fn spill(
         &mut self,
         path: &Name,
         data: &mut dyn Read,
         len: u64,
         stored: u64,
-    ) -> io::Result<Content> {
+    ) -> io::Result<MemberData> {
         let mut start = vec![0; len.min(BLOCK as u64) as usize];
         data.read_exact(&mut start)?;
         let is_kept = len <= ALWAYS_KEPT || (self.index.unpacking.is_read_whole)(path, &start);
@@ -317,7 +326,8 @@ impl Reading<'_> {
             .store(&mut start.as_slice().chain(data), kept)
     }
 
-    /// Returns whether the entry was one that takes away a file, or all of a directory, from the layers below.
+    /// Applies the entry if it is an OCI whiteout, and returns whether it was. `.wh.NAME` deletes
+    /// `NAME` from the layers below, and `.wh..wh..opq` deletes the whole directory's contents.
     fn white_out(&mut self, path: &Name) -> bool {
         let (dir, leaf) = (parent_of(path), path.leaf());
         let mut pending = match leaf.strip_prefix(b".wh.") {
@@ -332,9 +342,10 @@ impl Reading<'_> {
             }
         };
         while let Some(path) = pending.pop() {
-            match self.added.contains(&path) {
-                true => pending.extend(self.paths_in(&path)),
-                false => self.index.remove(&path),
+            if self.added.contains(&path) {
+                pending.extend(self.paths_in(&path));
+            } else {
+                self.index.remove(&path);
             }
         }
         true

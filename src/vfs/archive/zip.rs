@@ -1,15 +1,15 @@
-//! Zips, which list their members, so that none is read before it is wanted.
+//! Indexes a zip file from its central directory. Members are read on demand.
 
 use std::io::{self, BufReader, Read};
 use std::sync::Arc;
 
 use zip::{CompressionMethod, ZipArchive};
 
-use super::content::Content;
-use super::index::{Index, Member, refuse};
+use super::content::MemberData;
+use super::index::{ArchiveMember, Index, bad_entry};
 use super::tar;
 use crate::model::Name;
-use crate::vfs::tree::fresh_id;
+use crate::vfs::store::fresh_id;
 use crate::vfs::{Entry, Reader, Source};
 
 const MAX_LINK_SIZE: u64 = 4096;
@@ -40,18 +40,18 @@ pub fn read(index: &mut Index, source: &Arc<dyn Source>) -> io::Result<()> {
             index.add_dir(&path)?;
             continue;
         }
-        let content = Content {
+        let content = MemberData {
             source: source.clone(),
             start: raw
                 .data_start()
-                .ok_or_else(|| refuse(&name, "has no data"))?,
+                .ok_or_else(|| bad_entry(&name, "has no data"))?,
             stored_size: raw.compressed_size(),
             is_deflated: match raw.compression() {
-                _ if raw.encrypted() => return Err(refuse(&name, "is encrypted")),
+                _ if raw.encrypted() => return Err(bad_entry(&name, "is encrypted")),
                 CompressionMethod::Stored => false,
                 CompressionMethod::Deflated => true,
                 _ => {
-                    return Err(refuse(
+                    return Err(bad_entry(
                         &name,
                         "is compressed with something other than deflate",
                     ));
@@ -79,9 +79,9 @@ pub fn read(index: &mut Index, source: &Arc<dyn Source>) -> io::Result<()> {
         };
         index.add(
             path,
-            Member {
+            ArchiveMember {
                 position,
-                ..Member::new(entry, Some(content))
+                ..ArchiveMember::new(entry, Some(content))
             },
         )?;
     }

@@ -1,4 +1,4 @@
-//! What a store of files must offer to be part of a target.
+//! [`FileStore`]: the interface that a directory on disk and an archive have in common.
 
 use std::io;
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::{Permissions, Source};
 use crate::model::{FileId, Name};
 
-/// What is at a path, without following a last link.
+/// What is at a path, as `lstat` reports it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
     Dir,
@@ -40,28 +40,29 @@ impl Entry {
     }
 }
 
-/// A tree never follows links: each path is given from its top (empty, or starting with a slash) and crosses none.
-pub trait Tree: std::any::Any + Send + Sync {
+/// A tree of files that can be mounted. It never follows symlinks: each path is relative to its top
+/// (empty, or starting with a slash) and has no symlink before the last component.
+pub trait FileStore: std::any::Any + Send + Sync {
     fn entry(&self, path: &[u8]) -> io::Result<Entry>;
 
     fn list(&self, dir: &[u8]) -> io::Result<Vec<(Name, EntryKind)>>;
 
     fn open(&self, path: &[u8], len: u64) -> io::Result<Arc<dyn Source>>;
 
-    /// Reads the start of a file as cheaply as can be, and returns how much there was.
+    /// Reads the start of a file as cheaply as possible, and returns the number of bytes read.
     fn peek(&self, path: &[u8], buffer: &mut [u8]) -> io::Result<usize>;
 
-    /// Where this machine keeps the path, if it is on a disk.
+    /// The path on this machine, if the store is on disk.
     fn local_path(&self, _path: &[u8]) -> Option<PathBuf> {
         None
     }
 
-    /// Whether a link of an archive would lead to what lies around the archive, which is none of its business.
+    /// Whether a symlink in an archive points outside it. Such a symlink is treated as broken.
     fn leads_out(&self, _link: &[u8]) -> bool {
         false
     }
 
-    /// Whether Linux grants capabilities to whoever starts the file.
+    /// Whether the file has Linux file capabilities (see `setcap`).
     fn has_capabilities(&self, path: &[u8]) -> bool {
         self.local_path(path)
             .is_some_and(|local| matches!(xattr::get(local, "security.capability"), Ok(Some(_))))
@@ -71,13 +72,13 @@ pub trait Tree: std::any::Any + Send + Sync {
         None
     }
 
-    /// The last component as it is stored, where the store itself ignores letter case.
+    /// The last component as it is spelled on disk, on a case-insensitive volume.
     fn stored_spelling(&self, _path: &[u8]) -> Option<Name> {
         None
     }
 }
 
-/// An identity for content that no disk holds.
+/// A unique [`FileId`] for a file that is not on disk, such as an archive member or a planned file.
 pub(super) fn fresh_id(len: u64) -> FileId {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     FileId {
