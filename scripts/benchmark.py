@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Times dyldoc beside its peers, in one run, and prints the table of docs/benchmarks.md.
 
-usage: scripts/benchmark.py [why] [edit] [log] [check] [run] [scale] [cache] [archive] [bundle] [bazel]
+usage: scripts/benchmark.py [why] [elf] [edit] [log] [check] [wheels] [run] [scale] [cache] [archive] [bundle] [bazel]
 
-Needs a release build and what scripts/install-tools.sh installs.
+Needs a release build and what `scripts/install-tools.sh --benchmark` installs.
 """
 
 import base64
@@ -78,6 +78,16 @@ def why() -> None:
     row("`show`, 177 MB dylib", ours, "`show`, a small one", measure([DYLDOC, "show", small], runs=100))
 
 
+def elf() -> None:
+    """`ldd -r` and `why` both bind every symbol. `libtree` only finds the libraries."""
+    for name in ("rpm", "clang-19"):
+        program = Path(shutil.which(name) or name).resolve()
+        ours = measure([DYLDOC, "why", program], runs=50)
+        row(f"`why`, {name}", ours, "`ldd -r`", measure(["ldd", "-r", program], runs=50))
+        ours = measure([DYLDOC, "tree", program], runs=50)
+        row(f"`tree`, {name}", ours, "`libtree -vv`", measure(["libtree", "-vv", program], runs=50))
+
+
 def edit() -> None:
     original = CORPUS / "torch/torch/lib/libtorch_cpu.dylib"
     fresh: Words = ["sh", "-c", 'rm -f lib copy && cp "$0" lib && sync', original]
@@ -105,12 +115,30 @@ def log() -> None:
     row("`why --log`, 500 MB", ours, "`grep -c`", measure(["grep", "-c", "Library not loaded", "build.log"], runs=5))
 
 
+def otool_all(directory: Path) -> Words:
+    return ["sh", "-c", 'find "$0" -type f -print0 | xargs -0 otool -arch all -l; true', directory]
+
+
 def check() -> None:
     ours = measure([DYLDOC, "check", CORPUS], status=1, runs=20)
-    dump: Words = ["sh", "-c", 'find "$0" -type f -print0 | xargs -0 otool -arch all -l; true', CORPUS]
-    row("`check`, whole corpus", ours, "`find`, Apple's `otool -l`", measure(dump))
+    row("`check`, whole corpus", ours, "`find`, Apple's `otool -l`", measure(otool_all(CORPUS)))
     ours = measure([DYLDOC, "check", CORPUS / "torch"], runs=20)
     row("`check`, torch", ours, "`delocate-listdeps --all`", measure([DELOCATE, "--all", CORPUS / "torch"], runs=3))
+
+
+def wheels() -> None:
+    """Each unpacked wheel is checked by a process of its own, so start-up time counts. The times are added up."""
+    # These link a library that they do not ship.
+    failing = {"numba", "pyodbc", "torchaudio", "xgboost"}
+    ours, peers = [], []
+    for directory in sorted((TOOLS / "benchmark/unpacked").iterdir()):
+        ours.append(measure([DYLDOC, "check", directory], status=int(directory.name in failing), runs=30))
+        peers.append(measure(otool_all(directory), runs=30))
+    row(f"`check`, {len(ours)} other wheels, one by one", total(ours), "`find`, Apple's `otool -l`", total(peers))
+
+
+def total(costs: list[Cost]) -> Cost:
+    return Cost(sum(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
 
 
 def run() -> None:
@@ -135,26 +163,26 @@ def scale() -> None:
     last = link("last", "@rpath/libNEXT00x.dylib")
     linked = link("linked", "@rpath/libTHIS00x.dylib", "-rpath", "@loader_path", "last")
 
-    def libraries(folder: Path, count: int, needs: Callable[[int], int]) -> Words:
+    def libraries(directory: Path, count: int, needs: Callable[[int], int]) -> Words:
         for n in range(count):
             data = linked.replace(b"THIS00", b"%06d" % n).replace(b"NEXT00", b"%06d" % needs(n))
-            (folder / f"lib{n:06}x.dylib").write_bytes(data)
-        (folder / f"lib{count:06}x.dylib").write_bytes(last.replace(b"NEXT00", b"%06d" % count))
-        return [DYLDOC, "check", folder]
+            (directory / f"lib{n:06}x.dylib").write_bytes(data)
+        (directory / f"lib{count:06}x.dylib").write_bytes(last.replace(b"NEXT00", b"%06d" % count))
+        return [DYLDOC, "check", directory]
 
-    def chain(folder: Path, count: int) -> Words:
-        libraries(folder, count, lambda n: n + 1)
-        return [DYLDOC, "why", folder / "lib000000x.dylib"]
+    def chain(directory: Path, count: int) -> Words:
+        libraries(directory, count, lambda n: n + 1)
+        return [DYLDOC, "why", directory / "lib000000x.dylib"]
 
-    def files(folder: Path, count: int) -> Words:
+    def files(directory: Path, count: int) -> Words:
         for n in range(count):
-            (folder / f"{n}.txt").write_text("text\n")
-        return libraries(folder, 1, lambda _: 1)
+            (directory / f"{n}.txt").write_text("text\n")
+        return libraries(directory, 1, lambda _: 1)
 
-    def rpaths(folder: Path, count: int) -> Words:
+    def rpaths(directory: Path, count: int) -> Words:
         flags = [word for n in range(count) for word in ("-rpath", f"/nowhere/{n}")]
         link(
-            str(folder / "lib.dylib"),
+            str(directory / "lib.dylib"),
             "@rpath/lib.dylib",
             "-rpath",
             "@loader_path/none",
@@ -163,12 +191,12 @@ def scale() -> None:
             "@loader_path",
             "last",
         )
-        (folder / "libNEXT00x.dylib").write_bytes(last)
-        return [DYLDOC, "why", folder / "lib.dylib"]
+        (directory / "libNEXT00x.dylib").write_bytes(last)
+        return [DYLDOC, "why", directory / "lib.dylib"]
 
     jobs: list[tuple[str, int, Callable[[Path, int], Words]]] = [
-        ("`check`, {:,} images", 10_000, lambda folder, count: libraries(folder, count, lambda _: count)),
-        ("`check`, a chain of {:,}", 10_000, lambda folder, count: libraries(folder, count, lambda n: n + 1)),
+        ("`check`, {:,} images", 10_000, lambda directory, count: libraries(directory, count, lambda _: count)),
+        ("`check`, a chain of {:,}", 10_000, lambda directory, count: libraries(directory, count, lambda n: n + 1)),
         ("`why`, a chain of {:,}", 10_000, chain),
         ("`check`, {:,} files", 100_000, files),
         ("`why`, {:,} rpaths", 1_000, rpaths),
@@ -273,7 +301,7 @@ def bundle() -> None:
 
 def bazel() -> None:
     def tree(count: int) -> Path:
-        """Each library lies behind an rpath of its own that starts with $ORIGIN, and the header has no room."""
+        """Each library lies behind an rpath of its own that starts with $ORIGIN, and there is no header padding."""
         top = Path(tempfile.mkdtemp(dir="."))
         library = link("library", "@rpath/libXXXXX.dylib")
         flags: list[str] = []
@@ -299,10 +327,10 @@ def bazel() -> None:
         row(f"`fix`, {job}", fix(top, "bin/p", runs), beside, checked)
 
     def chain(count: int) -> Path:
-        """Each ELF library needs the next, and has only a build machine's run path."""
+        """Each ELF library needs the next, and has only a build machine's RUNPATH."""
         top = Path(tempfile.mkdtemp(dir="."))
-        for folder in ("bin", "lib"):
-            (top / folder).mkdir()
+        for directory in ("bin", "lib"):
+            (top / directory).mkdir()
         for n in range(count):
             data = Path("linked.so").read_bytes().replace(b"XXXXX", b"%05d" % n).replace(b"YYYYY", b"%05d" % (n + 1))
             (top / f"lib/lib{n:05}.so").write_bytes(data)
@@ -322,7 +350,7 @@ def bazel() -> None:
 
 
 def main() -> None:
-    every = (why, edit, log, check, run, scale, cache, archive, bundle, bazel)
+    every = (why, elf, edit, log, check, wheels, run, scale, cache, archive, bundle, bazel)
     benchmarks = {benchmark.__name__: benchmark for benchmark in every}
     if not set(sys.argv[1:]) <= benchmarks.keys():
         sys.exit(__doc__)

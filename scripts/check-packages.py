@@ -16,14 +16,14 @@ from pathlib import Path
 TABLE = Path(__file__).resolve().parent.parent / "src/package/libraries.tsv"
 
 
-def output(*words: str, folder: str | None = None) -> str:
-    return subprocess.run(words, capture_output=True, text=True, cwd=folder, check=False).stdout
+def output(*words: str, directory: str | None = None) -> str:
+    return subprocess.run(words, capture_output=True, text=True, cwd=directory, check=False).stdout
 
 
 def files_of(package: str) -> set[str]:
-    with tempfile.TemporaryDirectory() as folder:
-        output("apt-get", "download", package, folder=folder)
-        listings = [output("dpkg-deb", "--contents", str(deb)) for deb in Path(folder).glob("*.deb")]
+    with tempfile.TemporaryDirectory() as directory:
+        output("apt-get", "download", package, directory=directory)
+        listings = [output("dpkg-deb", "--contents", str(deb)) for deb in Path(directory).glob("*.deb")]
     return {line.split(" -> ")[0].rsplit("/", 1)[-1] for listing in listings for line in listing.splitlines()}
 
 

@@ -21,9 +21,9 @@ DYLDOC = Path(os.environ.get("DYLDOC", PROJECT / "target/release/dyldoc"))
 DELOCATE = """
 import pathlib, sys, tempfile, zipfile
 from delocate.delocating import _calculate_minimum_wheel_name as name
-with tempfile.TemporaryDirectory() as folder:
-    zipfile.ZipFile(sys.argv[1]).extractall(folder)
-    print(name(pathlib.Path(sys.argv[1]).name, pathlib.Path(folder), None)[0])
+with tempfile.TemporaryDirectory() as directory:
+    zipfile.ZipFile(sys.argv[1]).extractall(directory)
+    print(name(pathlib.Path(sys.argv[1]).name, pathlib.Path(directory), None)[0])
 """
 
 
@@ -35,11 +35,13 @@ def tags_of(name: str) -> set[str]:
     return set(name.strip().removesuffix(".whl").rsplit("-", 1)[-1].split("."))
 
 
-def bundle(wheel: Path, folder: Path) -> Path | None:
+def bundle(wheel: Path, directory: Path) -> Path | None:
     """Libraries that the wheel leaves to its users are excluded, since only the tag matters here."""
     excluded: list[str] = []
     for _ in range(2):
-        report = json.loads(output(DYLDOC, "bundle", "--no-journal", "--format=json", "-w", folder, wheel, *excluded))
+        report = json.loads(
+            output(DYLDOC, "bundle", "--no-journal", "--format=json", "-w", directory, wheel, *excluded)
+        )
         if wheels := report["plan"].get("wheels"):
             return Path(wheels[0])
         excluded = [f"--exclude={finding['dependency']}" for finding in report["findings"] if finding["dependency"]]

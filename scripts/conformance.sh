@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the scenarios with this machine's toolchain, launches them, and compares the real loader with dyldoc.
-# A Mac needs Rust and Xcode's command line tools. Arguments go to the test harness: `search/` picks that folder.
+# A Mac needs Rust and Xcode's command line tools. Arguments go to the test harness: `search/` picks that directory.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

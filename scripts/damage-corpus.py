@@ -53,7 +53,7 @@ Region = tuple[int, int]
 @dataclass
 class Original:
     path: Path
-    # A folder of links to the files around it, in which a copy finds its libraries.
+    # A directory of links to the files around it, in which a copy finds its libraries.
     mirror: Path
     size: int
 
@@ -177,16 +177,16 @@ def kind_of(path: Path) -> str | None:
         return None if path.suffix in (".o", ".class") else BINARIES.get(file.read(4))
 
 
-def collect(folders: list[Path], scratch: Path) -> dict[str, list[Original]]:
+def collect(directories: list[Path], scratch: Path) -> dict[str, list[Original]]:
     """The originals of each kind, smallest first."""
     originals: dict[str, list[Original]] = {}
-    for index, folder in enumerate(folder.resolve() for folder in folders):
+    for index, directory in enumerate(directory.resolve() for directory in directories):
         mirror = scratch / "mirrors" / str(index)
-        shutil.copytree(folder, mirror, symlinks=True, copy_function=os.symlink)
-        for path in sorted(folder.rglob("*")):
+        shutil.copytree(directory, mirror, symlinks=True, copy_function=os.symlink)
+        for path in sorted(directory.rglob("*")):
             is_small_file = path.is_file() and not path.is_symlink() and path.stat().st_size <= LARGEST_ORIGINAL
             if is_small_file and (kind := kind_of(path)):
-                beside = mirror / path.parent.relative_to(folder)
+                beside = mirror / path.parent.relative_to(directory)
                 originals.setdefault(kind, []).append(Original(path, beside, path.stat().st_size))
     return {kind: sorted(originals[kind], key=lambda original: original.size) for kind in sorted(originals)}
 
@@ -234,21 +234,21 @@ def try_copy(args: argparse.Namespace, originals: dict[str, list[Original]], scr
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dyldoc", type=os.path.abspath)
-    parser.add_argument("folders", type=Path, nargs="+", help="where the originals are; nothing is written there")
+    parser.add_argument("directories", type=Path, nargs="+", help="where the originals are; nothing is written there")
     parser.add_argument("--count", type=int, default=10_000)
     parser.add_argument("--first", type=int, default=0, help="the number of the first copy, to make one again")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--jobs", type=int, default=4)
     parser.add_argument("--seconds", type=float, default=5)
-    parser.add_argument("--keep", type=Path, help="a folder for the copies that break a rule")
+    parser.add_argument("--keep", type=Path, help="a directory for the copies that break a rule")
     args = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE, ADDRESS_SPACE))
 
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(args.jobs) as pool:
-        originals = collect(args.folders, Path(folder))
+    with tempfile.TemporaryDirectory() as directory, ThreadPoolExecutor(args.jobs) as pool:
+        originals = collect(args.directories, Path(directory))
         print("originals:", ", ".join(f"{len(files)} {kind}" for kind, files in originals.items()), flush=True)
         numbers = range(args.first, args.first + args.count)
-        runs = [run for runs in pool.map(partial(try_copy, args, originals, Path(folder)), numbers) for run in runs]
+        runs = [run for runs in pool.map(partial(try_copy, args, originals, Path(directory)), numbers) for run in runs]
     tally = Counter(run.label for run in runs)
     faults, slowest = sum(run.is_fault for run in runs), max(run.seconds for run in runs)
     for label, count in sorted(tally.items()):

@@ -69,15 +69,15 @@ def verdict(result: Result) -> str:
     return "ERROR" if result.outcome == "not tried" else "FAIL" if result.failures else "ok"
 
 
-def run_apart(work: Callable[[Path], Outcome], folder: Path, keep: bool) -> Outcome:
-    """Runs the work in a process and a folder of its own."""
-    folder.mkdir(parents=True)
+def run_apart(work: Callable[[Path], Outcome], directory: Path, keep: bool) -> Outcome:
+    """Runs the work in a process and a directory of its own."""
+    directory.mkdir(parents=True)
     try:
         with ProcessPoolExecutor(1, max_tasks_per_child=1) as process:
-            return process.submit(work, folder).result()
+            return process.submit(work, directory).result()
     finally:
         if not keep:
-            shutil.rmtree(folder)
+            shutil.rmtree(directory)
 
 
 def try_writes(dyldoc: Path, programs: list[Program], errors: dict[str, str], scratch: Path, keep: bool) -> int:
@@ -87,8 +87,8 @@ def try_writes(dyldoc: Path, programs: list[Program], errors: dict[str, str], sc
         program, command = case
         if program.name in errors:
             return Result(notes=[errors[program.name]])
-        folder = scratch / program.name / command.replace(" --", "-")
-        return run_apart(partial(run_case, dyldoc, program, command), folder, keep)
+        directory = scratch / program.name / command.replace(" --", "-")
+        return run_apart(partial(run_case, dyldoc, program, command), directory, keep)
 
     results = []
     with ThreadPoolExecutor(WORKERS) as pool:

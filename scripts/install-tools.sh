@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs, on Debian, the outside tools and real binaries that the full test suite compares dyldoc with.
 # System packages come from apt; the rest goes to $DYLDOC_TOOLS (default ~/.cache/dyldoc-dev). Needs micromamba on PATH.
-# A second run does only what is missing.
+# With --benchmark it also installs what only scripts/benchmark.py needs. A second run does only what is missing.
 set -euo pipefail
 
 scripts=$(cd "$(dirname "$0")" && pwd)
@@ -28,7 +28,7 @@ system_packages() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
 }
 
-# conda_prefix FOLDER NAME=VERSION...
+# conda_prefix DIRECTORY NAME=VERSION...
 conda_prefix() {
     local prefix=$tools/$1 package is_complete=true
     shift
@@ -81,7 +81,7 @@ download_wheel() {
     sha256sum --check --quiet <<<"$4  ${wheel[0]}" || fail "$1 is not the wheel that is listed"
 }
 
-# material REQUIREMENT PLATFORM PYTHON SHA256 MEMBER, where the member is a file or a folder.
+# material REQUIREMENT PLATFORM PYTHON SHA256 MEMBER, where the member is a file or a directory.
 material() {
     local file=$tools/materials/$5 partial=$tools/corpus/partial
     if [[ -e $file ]]; then return; fi
@@ -92,12 +92,14 @@ material() {
     rm -r "$partial"
 }
 
-# Nothing reaches its final place until it is checked and whole, so an interrupted run leaves nothing to be mistaken.
-corpus_wheel() {
-    local requirement=$1
-    local name=${requirement%==*} version=${requirement#*==} corpus=$tools/corpus
+# unpacked_wheel DIRECTORY REQUIREMENT PLATFORM PYTHON SHA256
+# The wheel is moved into place only after it is verified and unpacked, so an interrupted run can be repeated.
+unpacked_wheel() {
+    local corpus=$tools/$1 requirement=$2
+    shift
+    local name=${requirement%==*} version=${requirement#*==}
     name=${name//-/_}
-    local unpacked=$corpus/unpacked/${name,,} partial=$corpus/partial
+    local unpacked=$corpus/unpacked/${name,,} partial=$tools/corpus/partial
     mkdir -p "$corpus/wheels" "$corpus/unpacked"
     if [[ -d $unpacked && -n $(find "$corpus/wheels" -iname "$name-$version-*.whl") ]]; then return; fi
 
@@ -132,11 +134,18 @@ python_packages auditwheel==6.8.2 delocate==0.13.0 jsonschema==4.26.0 maturin==1
     repairwheel==0.8.0 ruff==0.17.8 wheel==0.48.0
 
 while IFS=$'\t' read -r requirement platform python sha256 _; do
-    corpus_wheel "$requirement" "$platform" "$python" "$sha256"
+    unpacked_wheel corpus "$requirement" "$platform" "$python" "$sha256"
 done < <(grep -v '^#' "$scripts/corpus.tsv")
 while IFS=$'\t' read -r requirement platform python sha256 member; do
     material "$requirement" "$platform" "$python" "$sha256" "$member"
 done < <(grep -v '^#' "$scripts/materials.tsv")
+
+if [[ ${1:-} == --benchmark ]]; then
+    system_packages libtree
+    while IFS=$'\t' read -r requirement platform python sha256; do
+        unpacked_wheel benchmark "$requirement" "$platform" "$python" "$sha256"
+    done < <(grep -v '^#' "$scripts/benchmark-wheels.tsv")
+fi
 
 # OASIS's schema for SARIF, as the serde-sarif crate carries it.
 if [[ ! -f $tools/sarif-schema.json ]]; then

@@ -39,8 +39,8 @@ build no-padding/lib/libshapes.dylib arm64 shapes.c "${shapes[@]}" -headerpad 0
 build no-padding/bin/client arm64 client.c no-padding/lib/libshapes.dylib -headerpad 0
 
 for style in opcodes:-no_fixup_chains chained:-fixup_chains; do
-    folder=symbols/${style%:*} flag=${style#*:}
-    build "$folder/full/libshapes.dylib" arm64 shapes.c "${shapes[@]}" "$flag"
-    build "$folder/short/libshapes.dylib" arm64 'shapes.c -DSHORT' "${shapes[@]}" "$flag"
-    build "$folder/client" arm64 client.c "$folder/full/libshapes.dylib" -rpath @loader_path/full "$flag"
+    directory=symbols/${style%:*} flag=${style#*:}
+    build "$directory/full/libshapes.dylib" arm64 shapes.c "${shapes[@]}" "$flag"
+    build "$directory/short/libshapes.dylib" arm64 'shapes.c -DSHORT' "${shapes[@]}" "$flag"
+    build "$directory/client" arm64 client.c "$directory/full/libshapes.dylib" -rpath @loader_path/full "$flag"
 done

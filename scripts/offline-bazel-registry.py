@@ -2,7 +2,7 @@
 """Lets Bazel 9 build genrules and Starlark rules with no network.
 
 Bazel's built-in tools depend on modules of the central registry. This writes a registry of placeholders for them into
-FOLDER, and FOLDER/bazelrc, which selects it. There are no cc_* rules in it.
+DIRECTORY, and DIRECTORY/bazelrc, which selects it. There are no cc_* rules in it.
 """
 
 from __future__ import annotations
@@ -37,17 +37,17 @@ def dependencies(module_file: bytes) -> Iterator[tuple[str, str]]:
             yield given["name"], given["version"]
 
 
-def registry(bazel: zipfile.ZipFile, folder: Path) -> dict[str, str]:
-    """Every file's content, by its path within the folder."""
+def registry(bazel: zipfile.ZipFile, directory: Path) -> dict[str, str]:
+    """Every file's content, by its path within the directory."""
     options = [
-        f"--registry={folder.as_uri()}",
+        f"--registry={directory.as_uri()}",
         "--lockfile_mode=off",
         "--repository_disable_download",
         "--incompatible_autoload_externally=",
     ]
     files = {
         "bazelrc": "".join(f"common {option}\n" for option in options),
-        "bazel_registry.json": json.dumps({"module_base_path": str(folder / "src")}),
+        "bazel_registry.json": json.dumps({"module_base_path": str(directory / "src")}),
     }
     # Bazel carries the real @platforms inside itself, all but its module file.
     for member in bazel.namelist():
@@ -70,15 +70,15 @@ def registry(bazel: zipfile.ZipFile, folder: Path) -> dict[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bazel", type=Path, help="Bazel's own binary, not a wrapper")
-    parser.add_argument("folder", type=Path, metavar="FOLDER")
+    parser.add_argument("directory", type=Path, metavar="DIRECTORY")
     args = parser.parse_args()
     try:
         with zipfile.ZipFile(args.bazel) as bazel:
-            files = registry(bazel, args.folder.resolve())
+            files = registry(bazel, args.directory.resolve())
     except (OSError, KeyError, zipfile.BadZipFile) as error:
         parser.error(f"{args.bazel} cannot be read as Bazel's binary: {error}")
     for path, text in files.items():
-        file = args.folder / path
+        file = args.directory / path
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text)
 

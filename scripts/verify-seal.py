@@ -98,12 +98,14 @@ def embedded_directories(path: Path) -> list[bytes]:
     return directories
 
 
-def detached_directories(main: Path, folder: Path) -> dict[str, bytes]:
+def detached_directories(main: Path, dir_path: Path) -> dict[str, bytes]:
     """The code directories of a main file that is not Mach-O, by their file names."""
-    directories = {"CodeDirectory": (folder / "CodeDirectory").read_bytes()}
-    while (alternate := folder / f"CodeRequirements-{len(directories)}").exists():
+    directories = {"CodeDirectory": (dir_path / "CodeDirectory").read_bytes()}
+    while (alternate := directory / f"CodeRequirements-{len(directories)}").exists():
         directories[alternate.name] = alternate.read_bytes()
-    files = {slot: folder / name for slot, name in SLOT_FILES.items()} | {signatures.CMS_SLOT: folder / "CodeSignature"}
+    files = {slot: dir_path / name for slot, name in SLOT_FILES.items()} | {
+        signatures.CMS_SLOT: dir_path / "CodeSignature"
+    }
     blobs = {slot: memoryview(path.read_bytes()) for slot, path in files.items() if path.exists()}
     for directory in directories.values():
         signatures.check_directory(memoryview(directory), memoryview(main.read_bytes()), blobs)
@@ -119,8 +121,8 @@ def rule_for(rules: dict[str, Any], name: str) -> dict[str, Any] | None:
     return max(matching, key=lambda rule: rule.get("weight", 1), default=None)
 
 
-def covered(home: Path, folder: Path, rules: dict[str, Any], main: Path) -> Iterator[str]:
-    for path in folder.iterdir():
+def covered(home: Path, dir_path: Path, rules: dict[str, Any], main: Path) -> Iterator[str]:
+    for path in dir_path.iterdir():
         name = str(path.relative_to(home))
         rule = rule_for(rules, name)
         if name in UNSEALED or path == main:
@@ -197,19 +199,19 @@ def check_version(home: Path, stem: str | None, outer: list[Scope]) -> list[byte
         raise signatures.Invalid(f"{home} has neither an executable nor an Info.plist")
     require(is_plain(main), f"{main} is not a regular file")
     signatures.check_attributes(main)
-    folder = home / "_CodeSignature"
-    sealed = (folder / "CodeResources").read_bytes()
+    dir_path = home / "_CodeSignature"
+    sealed = (dir_path / "CodeResources").read_bytes()
     used = {"CodeResources"}
     if is_code(main):
         directories = embedded_directories(main)
     else:
-        detached = detached_directories(main, folder)
+        detached = detached_directories(main, dir_path)
         directories = list(detached.values())
         used |= {"CodeSignature", *detached, *SLOT_FILES.values()}
-    for path in folder.iterdir():
+    for path in dir_path.iterdir():
         require(is_plain(path), f"{path} is not a regular file")
         is_empty_cms = path.name == "CodeSignature" and path.stat().st_size == 0
-        require(path.name in used or is_empty_cms, f"{folder} holds more than the seal")
+        require(path.name in used or is_empty_cms, f"{dir_path} holds more than the seal")
     for directory in directories:
         of_info = digest(directory, info.read_bytes()) if info else bytes(directory[36])
         require(special_hash(directory, 1) == of_info, f"{main} does not sign its Info.plist")

@@ -99,33 +99,33 @@ def prepare(packages: list[Package]) -> None:
 
 def build(package: Package) -> Path:
     """Builds the wheel from its sdist, unless the cache has it."""
-    folder = CACHE / "wheels" / f"{package.name}-{package.version}"
-    if not any(folder.glob("*.whl")):
+    directory = CACHE / "wheels" / f"{package.name}-{package.version}"
+    if not any(directory.glob("*.whl")):
         options = ["-q", "--no-cache-dir", "--no-deps", "--use-pep517", f"--no-binary={package.name}"]
-        call(PIP, "wheel", *options, f"--wheel-dir={folder}", f"{package.name}=={package.version}")
-    return next(folder.glob("*.whl"))
+        call(PIP, "wheel", *options, f"--wheel-dir={directory}", f"{package.name}=={package.version}")
+    return next(directory.glob("*.whl"))
 
 
-def repair(wheel: Path, folder: Path) -> Path:
+def repair(wheel: Path, directory: Path) -> Path:
     """auditwheel's result, with the patchelf that is installed beside it."""
     path = f"PATH={TOOLS}:{os.environ['PATH']}"
-    call("env", path, TOOLS / "auditwheel", "repair", "-w", folder, wheel)
-    return next(folder.glob("*.whl"))
+    call("env", path, TOOLS / "auditwheel", "repair", "-w", directory, wheel)
+    return next(directory.glob("*.whl"))
 
 
 def run_in_root(package: Package, wheel: Path) -> Exit:
-    """Installs the wheel in a fresh folder of the root, and runs the package's statement there."""
+    """Installs the wheel in a fresh directory of the root, and runs the package's statement there."""
     with tempfile.TemporaryDirectory(dir=ROOT / "srv") as name:
-        folder = Path(name)
-        words: list[str | Path] = [PIP, "install", "-q", "--no-deps", "--no-compile", f"--target={folder}"]
+        directory = Path(name)
+        words: list[str | Path] = [PIP, "install", "-q", "--no-deps", "--no-compile", f"--target={directory}"]
         if package.requires:
             call(*words, *package.requires)
-        installed = execute([*words, "--no-index", wheel], dict(os.environ), folder, SMOKE_SECONDS)
+        installed = execute([*words, "--no-index", wheel], dict(os.environ), directory, SMOKE_SECONDS)
         if installed.status != 0:
             return installed
-        # With -c, Python looks for modules in the working folder first.
-        words = ["/usr/sbin/chroot", ROOT, "env", f"--chdir=/srv/{folder.name}", PYTHON, "-Bc", package.statement]
-        return execute(words, {"PATH": "/usr/bin"}, folder, SMOKE_SECONDS)
+        # With -c, Python looks for modules in the working directory first.
+        words = ["/usr/sbin/chroot", ROOT, "env", f"--chdir=/srv/{directory.name}", PYTHON, "-Bc", package.statement]
+        return execute(words, {"PATH": "/usr/bin"}, directory, SMOKE_SECONDS)
 
 
 def last_words(done: Exit) -> str:

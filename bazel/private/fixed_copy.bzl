@@ -5,8 +5,8 @@ load(":toolchain.bzl", "TOOLCHAIN")
 
 visibility("//...")
 
-# Inputs are read-only links out of the sandbox, so the repair is made on real copies in a folder that holds nothing
-# else. The arguments are dyldoc, the folder of the outputs, and the inputs.
+# Inputs are read-only links out of the sandbox, so the repair is made on real copies in a directory that holds nothing
+# else. The arguments are dyldoc, the directory of the outputs, and the inputs.
 _SCRIPT = """\
 set -euo pipefail
 dyldoc=$PWD/$1 outputs=$PWD/$2
@@ -32,11 +32,11 @@ def _dyldoc_fixed_copy(ctx):
     inputs = {}
     for file in [ctx.file.src] + library_files(ctx.attr.libraries):
         if file.is_directory:
-            fail("{} is a folder; name the libraries in it".format(file.short_path))
+            fail("{} is a directory; name the libraries in it".format(file.short_path))
         if inputs.setdefault(file.basename, file) != file:
             fail("{} and {} have the same name".format(inputs[file.basename].short_path, file.short_path))
 
-    # Only files in one folder lie alike in bazel-bin and in runfiles, whichever repository they come from.
+    # Only files in one directory have the same relative paths in bazel-bin and in runfiles, from any repository.
     outputs = [ctx.actions.declare_file(ctx.label.name + "/" + name) for name in inputs]
     dyldoc = ctx.toolchains[TOOLCHAIN].binary
     ctx.actions.run_shell(
@@ -54,7 +54,7 @@ def _dyldoc_fixed_copy(ctx):
 
 dyldoc_fixed_copy = rule(
     _dyldoc_fixed_copy,
-    doc = "Copies a prebuilt binary and its libraries into the folder NAME/, repaired so that they load from anywhere.",
+    doc = "Copies a prebuilt binary and its libraries into the directory NAME/, repaired so that they load from anywhere.",
     attrs = {
         "src": attr.label(doc = "The program or library.", allow_single_file = True, mandatory = True),
         "libraries": attr.label_list(doc = "The libraries that it needs, besides the system's.", allow_files = True),

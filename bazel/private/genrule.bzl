@@ -15,8 +15,8 @@ def _anchored(path):
 def _command(ctx):
     dyldoc = ctx.toolchains[TOOLCHAIN].binary
     libraries = library_files(ctx.attr.libraries)
-    folders = depset([file.path if file.is_directory else file.dirname for file in libraries] + ctx.attr.search)
-    words = [_anchored(dyldoc.path), "run"] + ["--search=" + _anchored(folder) for folder in folders.to_list()]
+    directories = depset([file.path if file.is_directory else file.dirname for file in libraries] + ctx.attr.search)
+    words = [_anchored(dyldoc.path), "run"] + ["--search=" + _anchored(directory) for directory in directories.to_list()]
     places = command_places(ctx.attr.cmd)
     pieces = [ctx.attr.cmd[start:end] for start, end in zip([0] + places, places + [len(ctx.attr.cmd)])]
     return [
@@ -47,7 +47,7 @@ def dyldoc_genrule(name, libraries = [], search = [], **kwargs):
     Args:
       name: The genrule's name.
       libraries: Targets with shared libraries that the tools need.
-      search: Folders to search as well: absolute, or relative to the execution root.
+      search: Directories to search as well: absolute, or relative to the execution root.
       **kwargs: Any attribute of `genrule`.
     """
     attribute = "cmd_bash" if kwargs.get("cmd_bash") else "cmd"

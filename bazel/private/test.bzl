@@ -6,7 +6,7 @@ load(":toolchain.bzl", "TOOLCHAIN")
 visibility("//...")
 
 # Runfiles are links into the output tree, where a loader would find whatever else happens to be built. So each target
-# is judged on real copies of its own files, laid out as its runfiles are.
+# is checked on real copies of its own files, laid out as its runfiles are.
 _SCRIPT = """\
 #!/usr/bin/env bash
 set -euo pipefail

@@ -65,7 +65,7 @@ class Case:
         if program.libraries == "LD_LIBRARY_PATH":
             self.env["LD_LIBRARY_PATH"] = self.library_path = libraries
         elif program.libraries == "--search":
-            # As for dyldoc, the folder supplies only what the system lacks.
+            # As for dyldoc, the directory supplies only what the system lacks.
             self.words += ["--search", libraries]
             self.library_path = f"{SYSTEM_LIBRARIES}:{libraries}"
 
@@ -111,7 +111,7 @@ class Case:
         # Only plain fix may repair a dependency where it lies, and then its plan says so.
         allowed = report.changed if self.command == "fix" else set()
         if outside := {path for path in written - allowed if not path.is_relative_to(self.program.tree)}:
-            self.fail(f"wrote outside the folder: {some(outside)}")
+            self.fail(f"wrote outside the directory: {some(outside)}")
 
         # dyldoc was told where the libraries are, so the program must now find them without help.
         is_cured = succeeded and self.program.libraries == "--search"
@@ -175,7 +175,7 @@ class Case:
             else:
                 unreached.append(code)
 
-        # A program may list a folder of plug-ins by its old path, and then ask the loader for none of them.
+        # A program may list a directory of plug-ins by its old path, and then ask the loader for none of them.
         if unreached:
             self.machine.link_old_place()
             found = self.machine.smoke(is_moved=True).loads.libraries

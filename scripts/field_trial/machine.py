@@ -58,13 +58,13 @@ def execute(words: list[str | Path], env: dict[str, str], cwd: Path, seconds: in
     return Exit(process.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
 
 
-def walk(folder: Path) -> Iterator[Path]:
-    for parent, folders, files in os.walk(folder):
-        yield from (Path(parent, name) for name in folders + files)
+def walk(directory: Path) -> Iterator[Path]:
+    for parent, directories, files in os.walk(directory):
+        yield from (Path(parent, name) for name in directories + files)
 
 
 def describe(path: Path) -> str:
-    """The mode and content of a file, link or folder."""
+    """The mode and content of a file, link or directory."""
     content = ""
     if path.is_symlink():
         content = os.readlink(path)
@@ -80,7 +80,7 @@ def policy_libraries() -> set[str]:
 
 
 def host_files(host: str) -> list[Path]:
-    """The interpreter that loads a program's modules, then the folders that it needs."""
+    """The interpreter that loads a program's modules, then the directories that it needs."""
     if host == "python":
         library = Path(call(PYTHON, "-I", "-c", "import os; print(os.path.dirname(os.__file__))").strip())
         return [Path(PYTHON), library]
@@ -119,36 +119,44 @@ class Machine:
             raise NotTried(f"no mount namespace: {os.strerror(ctypes.get_errno())}")
         call("mount", "--make-rprivate", "/")
         call("mount", "--mkdir", "-t", "tmpfs", "tmpfs", scratch / "layers")
-        for folder in (Path("/usr"), Path("/etc"), program.home):
-            self.cover(folder)
+        for directory in (Path("/usr"), Path("/etc"), program.home):
+            self.cover(directory)
         # dyldoc looks around for a missing library, and must not find it in the tree of another program.
         call("mount", "--mkdir", "--bind", program.home, scratch / "home")
         call("mount", "-t", "tmpfs", "tmpfs", CACHE)
         call("mount", "--mkdir", "--bind", scratch / "home", program.home)
         call("mount", "--bind", self.copy, program.tree)
 
-    def cover(self, folder: Path) -> None:
+    def cover(self, directory: Path) -> None:
         upper, work = (self.scratch / "layers" / f"{kind}-{len(self.layers)}" for kind in ("upper", "work"))
         upper.mkdir()
         work.mkdir()
-        call("mount", "-t", "overlay", "-o", f"lowerdir={folder},upperdir={upper},workdir={work}", "overlay", folder)
-        self.layers[folder] = upper
+        call(
+            "mount",
+            "-t",
+            "overlay",
+            "-o",
+            f"lowerdir={directory},upperdir={upper},workdir={work}",
+            "overlay",
+            directory,
+        )
+        self.layers[directory] = upper
 
     def snapshot(self) -> dict[Path, str]:
         """The tree, and the files that were written outside it."""
         state = {path: describe(path) for path in walk(self.program.tree)}
-        for folder, upper in self.layers.items():
-            state |= {folder / path.relative_to(upper): describe(path) for path in walk(upper) if not path.is_dir()}
+        for directory, upper in self.layers.items():
+            state |= {directory / path.relative_to(upper): describe(path) for path in walk(upper) if not path.is_dir()}
         return state
 
     def smoke(self, library_path: str = "", is_moved: bool = False, debug: str = "files") -> Smoke:
-        """Runs the smoke test in an empty folder, in place or in the minimal root."""
+        """Runs the smoke test in an empty directory, in place or in the minimal root."""
         program = self.program
         root, tree = (self.root, self.place) if is_moved else (Path("/"), program.tree)
         self.runs += 1
         work, logs = self.scratch / f"work-{self.runs}", self.scratch / f"logs-{self.runs}"
-        for folder in (work, logs):
-            (root / folder.relative_to("/")).mkdir(parents=True)
+        for directory in (work, logs):
+            (root / directory.relative_to("/")).mkdir(parents=True)
 
         path = [str(file.parent) for file in self.host[:1]] + ["/usr/bin", "/bin"]
         env = {"TREE": str(tree), "HOME": str(work), "PATH": ":".join(path), "PYTHONDONTWRITEBYTECODE": "1"}
@@ -185,9 +193,9 @@ class Machine:
         # What these libraries need in turn could hide a lack, so the root gets only those that the program uses.
         used = {library.name for library in loads.libraries.values()} & policy_libraries()
         files = [*self.host[:1], *filter(Path.exists, (SYSTEM_LIBRARIES / name for name in used))]
-        for folder in self.host[1:]:
-            shutil.copytree(folder, self.root / folder.relative_to("/"), symlinks=True)
-            files += [library.real for library in loads.libraries.values() if library.real.is_relative_to(folder)]
+        for directory in self.host[1:]:
+            shutil.copytree(directory, self.root / directory.relative_to("/"), symlinks=True)
+            files += [library.real for library in loads.libraries.values() if library.real.is_relative_to(directory)]
         self.make_root(self.root, files)
 
         moved = self.in_root(MOVED)

@@ -42,7 +42,7 @@ class Program:
 
     @property
     def tree(self) -> Path:
-        """The folder that dyldoc is given."""
+        """The directory that dyldoc is given."""
         return self.home / "tree"
 
     @property

@@ -40,8 +40,8 @@ class Report:
         return [*paths, *(path for path in inside if len(path.parts) > 1)]
 
     def names_lack(self, library: Library) -> bool:
-        folders = self.spellings(library.path.parent, library.real.parent)
-        return any(mentions(text, [library.name, library.real.name, *folders]) for text in self.warnings)
+        directories = self.spellings(library.path.parent, library.real.parent)
+        return any(mentions(text, [library.name, library.real.name, *directories]) for text in self.warnings)
 
     def names_change(self, *libraries: Library) -> bool:
         """Whether one remark names all these files. A file name will do only if it tells them apart."""

@@ -76,10 +76,10 @@ def pin_run_path(machine: Machine, breakage: Breakage) -> None:
     """Makes a client find its libraries by the path at which the tree was installed."""
     file = machine.in_root(breakage.file)
     client, tree = Elf(file), machine.program.tree
-    origin, folder = (tree / path.parent.relative_to(MOVED) for path in (breakage.file, breakage.victim.path))
-    folders = [re.sub(r"\$ORIGIN|\$\{ORIGIN\}", lambda _: str(origin), item) for item in client.run_path()]
+    origin, directory = (tree / path.parent.relative_to(MOVED) for path in (breakage.file, breakage.victim.path))
+    directories = [re.sub(r"\$ORIGIN|\$\{ORIGIN\}", lambda _: str(origin), item) for item in client.run_path()]
     # This makes a DT_RUNPATH, which also keeps the client from inheriting a DT_RPATH.
-    call("patchelf", "--set-rpath", ":".join([*folders, str(folder)]), file)
+    call("patchelf", "--set-rpath", ":".join([*directories, str(directory)]), file)
 
 
 @contextmanager
