@@ -1,14 +1,20 @@
-//! Graphs and logs to findings.
+//! Turns the graph of a simulated load, or an error from a log, into findings.
 //!
-//! - `missing` explains a library that was not loaded, and `locate` finds and ranks the files that might be it.
-//! - `symbols` explains a symbol or a version that is missing.
-//! - `checks` has one plain function for each other thing that can be wrong.
-//! - `reach` says where a path leads from a tree, and so whether it survives a move.
-//! - `audit` judges a whole tree, `imports` a Python package, and `logged` an error's text.
+//! [`report`] is the entry point for one load. It uses:
+//!
+//! - `missing` for each library that was not loaded, with `locate` to find the files that might be
+//!   that library;
+//! - `symbols` for each missing symbol or symbol version;
+//! - `checks` for every other problem;
+//! - `env_vars` to find an environment variable that fixes the load.
+//!
+//! The other entry points are `audit` for a whole directory tree, `imports` for a Python package,
+//! and `logged` for the text of an error. `reach` decides whether a path survives moving a tree.
 
 pub mod audit;
 mod checks;
 mod ctypes;
+pub mod env_vars;
 pub mod imports;
 mod locate;
 pub mod logged;
@@ -31,10 +37,11 @@ use crate::loader::{self, Loader, Machine};
 use crate::model::*;
 use crate::vfs::Target;
 
-/// In a search that passed its limit, only this many failures get a cause. Each has thousands of candidates.
+/// If the loader's search hit its limit, only this many failures are explained, because each has
+/// thousands of candidates.
 const MAX_EXPLAINED_WHEN_CUT_SHORT: usize = 4;
 
-/// One simulated load, with all that is needed to explain it.
+/// One simulated load, with everything that is needed to explain it.
 #[derive(Clone, Copy)]
 pub struct Simulation<'a> {
     pub machine: &'a Machine,
@@ -42,7 +49,9 @@ pub struct Simulation<'a> {
     pub scope: &'a Scope,
     pub graph: &'a Graph,
     pub loader: &'static dyn Loader,
+    /// What the user wants to know, which determines the severity of each finding.
     question: Question,
+    /// What is known beyond this load, in an audit or a Python import.
     surroundings: Option<&'a dyn Surroundings>,
 }
 
@@ -64,6 +73,7 @@ impl<'a> Simulation<'a> {
         }
     }
 
+    /// Returns the same load, as part of an audit or a Python import.
     fn asking(self, question: Question, surroundings: &'a dyn Surroundings) -> Self {
         Self {
             question,
@@ -80,7 +90,8 @@ impl<'a> Simulation<'a> {
         &self.machine.target
     }
 
-    /// The file at a path that may be relative, found as the loader would find it.
+    /// Looks up a file as the loader would: relative to the working directory, and with its rule
+    /// for letter case.
     pub fn file(&self, path: &Name) -> Option<FileRef> {
         self.target().file(
             &self.process.absolute(path),
@@ -88,11 +99,12 @@ impl<'a> Simulation<'a> {
         )
     }
 
+    /// Returns the real path of a directory, if it exists.
     fn real_dir(&self, path: &Name) -> Option<Name> {
         self.target().dir(&self.process.absolute(path))
     }
 
-    /// The absolute path that one of `owner`'s rpaths or names stands for.
+    /// Expands an rpath or a dependency name of `owner` to an absolute path.
     fn place_of(&self, owner: NodeId, entry: &Name) -> Option<Name> {
         self.loader.place_of(self.graph, self.process, owner, entry)
     }
@@ -101,37 +113,30 @@ impl<'a> Simulation<'a> {
         &self.graph.nodes[node].path
     }
 
-    /// Where a command on this machine finds a path of the target.
+    /// Converts a path on the target to a path that a command on this machine can use.
     fn local(&self, path: &Name) -> Option<Name> {
         self.target().local_path(path).map(Name::from_os)
     }
 
-    /// The same load in another process.
+    /// Simulates the load of the same subject in a different process.
     fn load_again(&self, process: &Process) -> Option<Graph> {
-        // The subject is opened last, or else it is the program. Its path as given may hold links that matter.
-        let roots = self
-            .graph
-            .edges
-            .iter()
-            .filter(|edge| matches!(edge.purpose, Purpose::Launch | Purpose::Open));
-        let subject = { roots }.rfind(|edge| {
-            edge.resolved
-                .is_some_and(|node| *self.path(node) == self.graph.context.subject)
+        // Use the path that the subject was given as, because its symlinks may matter. The subject
+        // is the last file opened, or else the executable.
+        let edge = self.graph.edges.iter().rfind(|edge| {
+            matches!(edge.purpose, Purpose::Launch | Purpose::Open)
+                && (edge.resolved)
+                    .is_some_and(|node| *self.path(node) == self.graph.context.subject)
         })?;
-        Some(
-            self.machine
-                .subject(&subject.dependency.name)
-                .ok()?
-                .load(self.machine, process),
-        )
+        let subject = self.machine.subject(&edge.dependency.name).ok()?;
+        Some(subject.load(self.machine, process))
     }
 
-    /// Whether the user named a file, or a directory that holds it.
+    /// Whether the user named this file, or a directory that contains it.
     fn is_named(&self, path: &Name) -> bool {
         *path == self.graph.context.subject || self.scope.holds(path)
     }
 
-    /// The slice that the loader would take from a file, if it were led there.
+    /// Returns the slice that the loader would use if it found `file`, or why it would reject it.
     fn accepted_slice(
         &self,
         need: &Dependency,
@@ -142,12 +147,14 @@ impl<'a> Simulation<'a> {
     }
 }
 
+/// Returns the findings of a load, with the list of its images and its assumptions.
 pub fn report(sim: Simulation) -> Report {
     let graph = sim.graph;
     let mut findings = findings(sim);
     let mut failures = findings
         .iter_mut()
         .filter(|finding| finding.is_error() && finding.code() == Code::LibraryNotLoaded);
+    // The real loader stops at one missing library. If there are several, say which it would name.
     if let (Some(first), Some(_), Some(edge)) = (failures.next(), failures.next(), graph.fatal_edge)
     {
         first.notes.push(Note::LoaderNamesOnly(
@@ -173,23 +180,18 @@ pub fn report(sim: Simulation) -> Report {
     }
 }
 
-/// Errors first, and otherwise in load order.
+/// Returns the findings of a load: errors first, and otherwise in load order.
 pub fn findings(sim: Simulation) -> Vec<Finding> {
     findings_about(sim, &vec![true; sim.graph.nodes.len()])
 }
 
-/// Where a library is that `client` would need, if it asked for it.
-pub fn locate(sim: Simulation, client: NodeId, name: &Name) -> Option<Name> {
-    locate::usable_library(sim, client, name)
-}
-
-/// [`locate`], in the `--search` directories alone.
+/// Returns the best library under the `--search` directories for `client`'s dependency `name`.
 pub fn offered(sim: Simulation, client: NodeId, name: &Name) -> Option<Name> {
     let is_offered = |path: &Name| sim.scope.search.iter().any(|dir| path.is_under(dir));
     locate::usable_libraries(sim, client, name).find(is_offered)
 }
 
-/// Leaves out what concerns only the images that are not `wanted`.
+/// Like [`findings`], but only for the nodes that are marked in `wanted`.
 fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
     let context = &sim.graph.context;
     if let Some(finding) = checks::other_system::check(sim) {
@@ -202,20 +204,20 @@ fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
         ];
     }
     let supplied = sim.scope.supplied_nodes(sim.graph);
-    let judged: Vec<bool> = wanted
+    let checked: Vec<bool> = wanted
         .iter()
         .zip(&supplied)
         .map(|(wanted, supplied)| *wanted && !supplied)
         .collect();
-    let mut findings = edge_findings(sim, &judged);
+    let mut findings = edge_findings(sim, &checked);
 
-    // A cause that has already done its harm needs no warning of its own.
+    // A problem that is already the cause of an error needs no warning of its own.
     let errors = findings.iter().filter(|finding| finding.is_error());
     let blamed: Vec<Code> = errors
         .flat_map(|finding| &finding.causes)
         .map(Cause::code)
         .collect();
-    for (id, _, _) in sim.graph.files().filter(|(id, _, _)| judged[*id]) {
+    for (id, _, _) in sim.graph.files().filter(|(id, _, _)| checked[*id]) {
         findings.extend(checks::of_image(sim, id, &blamed));
     }
     findings.extend(checks::of_process(sim, &supplied));
@@ -230,7 +232,7 @@ fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
         findings.push(sim.finding(issue.clone(), path).advising(advice));
     }
     if let Some(limit) = context.cut_short_at {
-        // No repair can be proved on a part of the load.
+        // A repair cannot be verified on a partial load.
         findings
             .iter_mut()
             .for_each(|finding| finding.remedies.clear());
@@ -241,18 +243,19 @@ fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
     findings
 }
 
-fn edge_findings(sim: Simulation, judged: &[bool]) -> Vec<Finding> {
-    let (mut findings, rpaths) = (Vec::new(), rpaths::Rpaths::new(sim));
+/// Returns the findings about dependencies. `checked` marks the clients to check.
+fn edge_findings(sim: Simulation, checked: &[bool]) -> Vec<Finding> {
+    let (mut findings, rpaths) = (Vec::new(), rpaths::RpathCache::new(sim));
     for (index, edge) in sim.graph.edges.iter().enumerate() {
-        let is_wanted = edge.client.is_some_and(|client| judged[client])
+        let is_wanted = edge.client.is_some_and(|client| checked[client])
             && !sim.scope.excludes(&edge.dependency.name);
-        // What the system's own libraries do without is nothing that a user can act on.
-        let is_systems_choice = edge.failed()
+        // The user can do nothing about an optional dependency of a system library.
+        let is_optional_for_system = edge.failed()
             && !edge.is_fatal()
             && edge
                 .client
                 .is_some_and(|client| sim.graph.nodes[client].origin == Origin::Cache);
-        if edge.purpose == Purpose::Link && !is_wanted || is_systems_choice {
+        if edge.purpose == Purpose::Link && !is_wanted || is_optional_for_system {
             continue;
         }
         if !edge.failed() {

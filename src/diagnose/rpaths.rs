@@ -1,4 +1,8 @@
-//! Where each rpath of a load leads, worked out once however many libraries are looked for through it.
+//! Resolves the rpaths of a load to directories, once, however many libraries are searched in them.
+//!
+//! A Bazel binary may have thousands of rpaths and as many libraries. For an image with many
+//! rpaths, the directories are therefore listed into an index, which gives the few that may contain
+//! a given name.
 
 use std::cell::OnceCell;
 
@@ -7,45 +11,54 @@ use crate::model::{Name, NodeId};
 use crate::package::{app, bazel, builds, managers};
 use crate::vfs::DirIndex;
 
-/// With fewer rpaths than this, asking each directory for a name is quicker than listing them.
+/// With fewer rpaths than this, looking a name up in each directory is faster than indexing them.
 const FEWEST_TO_INDEX: usize = 32;
 
-pub struct Rpath<'a> {
+pub struct ResolvedRpath<'a> {
+    /// The image that contains the rpath.
     pub owner: NodeId,
+    /// The rpath as it is written.
     pub entry: &'a Name,
-    /// Where it leads, as an absolute path. `None` if a token's value is not known.
+    /// The absolute path that it expands to. `None` if the value of a token is unknown.
     pub place: Option<Name>,
-    /// The real directory there.
+    /// The real path of that directory, if it exists.
     pub dir: Option<Name>,
-    /// The real directory that it was meant to name, if it is misspelt or relative.
-    pub meant: Option<Name>,
-    /// It leads nowhere, and looks like several directories in one entry.
+    /// The existing directory that its author meant: with the right token if it has another
+    /// loader's, or relative to its owner if it is relative to the working directory.
+    pub intended_dir: Option<Name>,
+    /// It does not resolve, and looks like a colon-separated list of directories.
     pub is_list: bool,
+    /// It is relative to the working directory.
     pub is_relative: bool,
-    /// The length of the token of another loader that it starts with.
+    /// If it starts with another loader's token, the length of that token.
     pub foreign_token: Option<usize>,
+    /// The Bazel target whose library the directory is named after.
     pub bazel_label: Option<Name>,
     pub purpose: Option<RpathPurpose>,
 }
 
-/// Why an rpath may be right although nothing is there yet.
+/// Why an rpath may be correct although its directory is still empty.
 pub enum RpathPurpose {
+    /// This app embeds its libraries there.
     EmbeddedIn(Name),
+    /// A package manager installs libraries there.
     PackageManager,
 }
 
-pub struct Rpaths<'a> {
+/// The rpaths of each image of a load, resolved when they are first needed.
+pub struct RpathCache<'a> {
     pub sim: Simulation<'a>,
-    by_owner: Vec<OnceCell<Own<'a>>>,
+    by_owner: Vec<OnceCell<ImageRpaths<'a>>>,
 }
 
-struct Own<'a> {
-    rpaths: Vec<Rpath<'a>>,
-    /// Of the directories that they lead to, and of those that they were meant to.
-    indexes: Option<[DirIndex; 2]>,
+struct ImageRpaths<'a> {
+    rpaths: Vec<ResolvedRpath<'a>>,
+    /// Indexes of the directories that the rpaths lead to, and of their intended directories.
+    actual: Option<DirIndex>,
+    intended: Option<DirIndex>,
 }
 
-impl<'a> Rpaths<'a> {
+impl<'a> RpathCache<'a> {
     pub fn new(sim: Simulation<'a>) -> Self {
         Self {
             sim,
@@ -53,94 +66,114 @@ impl<'a> Rpaths<'a> {
         }
     }
 
-    fn own(&self, owner: NodeId) -> &Own<'a> {
+    fn of_image(&self, owner: NodeId) -> &ImageRpaths<'a> {
         self.by_owner[owner].get_or_init(|| {
-            let entries = self.sim.graph.nodes[owner].rpaths();
-            let rpaths: Vec<Rpath> = entries
-                .iter()
-                .map(|entry| follow(self.sim, owner, entry))
-                .collect();
-            let index = |of: for<'r> fn(&'r Rpath) -> &'r Option<Name>| {
-                let mut index = DirIndex::default();
-                for rpath in &rpaths {
-                    match of(rpath) {
-                        _ if rpath.is_list => index.push_unlisted(),
-                        Some(dir) => {
-                            index.push(self.sim.target(), &self.sim.process.absolute(dir));
-                        }
-                        None => index.push_empty(),
-                    }
-                }
-                index
-            };
-            let indexes = (rpaths.len() >= FEWEST_TO_INDEX)
-                .then(|| [index(|rpath| &rpath.place), index(|rpath| &rpath.meant)]);
-            Own { rpaths, indexes }
+            let sim = self.sim;
+            let entries = sim.graph.nodes[owner].rpaths().iter();
+            let rpaths: Vec<ResolvedRpath> =
+                entries.map(|entry| resolve(sim, owner, entry)).collect();
+            ImageRpaths {
+                actual: index(sim, &rpaths, |rpath| rpath.place.as_ref()),
+                intended: index(sim, &rpaths, |rpath| rpath.intended_dir.as_ref()),
+                rpaths,
+            }
         })
     }
 
+    /// Returns the images whose rpaths apply to `client`, in the loader's order.
     pub fn owners_for(&self, client: NodeId) -> impl Iterator<Item = NodeId> {
         self.sim.loader.rpath_owners(self.sim.graph, client)
     }
 
-    /// The client's rpaths and those that it inherits.
-    pub fn of_client(&self, client: NodeId) -> impl Iterator<Item = &Rpath<'a>> {
+    /// Returns the client's own rpaths and those that it inherits.
+    pub fn of_client(&self, client: NodeId) -> impl Iterator<Item = &ResolvedRpath<'a>> {
         self.owners_for(client)
-            .flat_map(|owner| &self.own(owner).rpaths)
+            .flat_map(|owner| &self.of_image(owner).rpaths)
     }
 
-    /// Those of an image's rpaths in whose directories `tail` may be, each with its place among them.
-    pub fn that_may_lead_to(&self, owner: NodeId, tail: &[u8]) -> Vec<(usize, &Rpath<'a>)> {
-        self.narrowed(owner, tail, 0)
+    /// Returns the rpaths of `owner` whose directory may contain `tail`, each with its position.
+    pub fn that_may_lead_to(&self, owner: NodeId, tail: &[u8]) -> Vec<(usize, &ResolvedRpath<'a>)> {
+        let image = self.of_image(owner);
+        image.select(image.actual.as_ref(), tail)
     }
 
-    /// The same for the directories that they were meant to name.
-    pub fn that_may_be_meant_for(&self, owner: NodeId, tail: &[u8]) -> Vec<(usize, &Rpath<'a>)> {
-        self.narrowed(owner, tail, 1)
-    }
-
-    fn narrowed(&self, owner: NodeId, tail: &[u8], index: usize) -> Vec<(usize, &Rpath<'a>)> {
-        let Own { rpaths, indexes } = self.own(owner);
-        match indexes {
-            Some(indexes) => indexes[index]
-                .may_hold(tail)
-                .into_iter()
-                .map(|at| (at, &rpaths[at]))
-                .collect(),
-            None => rpaths.iter().enumerate().collect(),
-        }
+    /// Returns the rpaths of `owner` whose intended directory may contain `tail`.
+    pub fn that_may_be_meant_for(
+        &self,
+        owner: NodeId,
+        tail: &[u8],
+    ) -> Vec<(usize, &ResolvedRpath<'a>)> {
+        let image = self.of_image(owner);
+        image.select(image.intended.as_ref(), tail)
     }
 }
 
-fn follow<'a>(sim: Simulation, owner: NodeId, entry: &'a Name) -> Rpath<'a> {
-    let place = sim.place_of(owner, entry);
-    let dir = place.as_ref().and_then(|place| sim.target().dir(place));
+impl<'a> ImageRpaths<'a> {
+    fn select(&self, index: Option<&DirIndex>, tail: &[u8]) -> Vec<(usize, &ResolvedRpath<'a>)> {
+        let Some(index) = index else {
+            return self.rpaths.iter().enumerate().collect();
+        };
+        let positions = index.may_hold(tail).into_iter();
+        positions.map(|at| (at, &self.rpaths[at])).collect()
+    }
+}
+
+/// Indexes the directory that `dir_of` gives for each rpath, if there are enough rpaths.
+fn index(
+    sim: Simulation,
+    rpaths: &[ResolvedRpath],
+    dir_of: for<'r> fn(&'r ResolvedRpath) -> Option<&'r Name>,
+) -> Option<DirIndex> {
+    if rpaths.len() < FEWEST_TO_INDEX {
+        return None;
+    }
+    let mut index = DirIndex::default();
+    for rpath in rpaths {
+        if rpath.is_list {
+            index.push_unlisted();
+        } else if let Some(dir) = dir_of(rpath) {
+            index.push(sim.target(), &sim.process.absolute(dir));
+        } else {
+            index.push_empty();
+        }
+    }
+    Some(index)
+}
+
+fn resolve<'a>(sim: Simulation, owner: NodeId, entry: &'a Name) -> ResolvedRpath<'a> {
+    let expanded = sim.place_of(owner, entry);
+    let dir = expanded.as_ref().and_then(|path| sim.target().dir(path));
     let is_relative = sim.loader.is_relative(entry);
-    let meant = match sim.loader.respell(entry) {
-        Some((_, respelt)) => sim
-            .place_of(owner, &respelt)
-            .and_then(|place| sim.target().dir(&place)),
-        None if is_relative => sim.real_dir(&sim.graph.nodes[owner].dir.join(entry)),
-        None => None,
+    let is_list = entry.contains(&b':') && dir.is_none();
+    let intended_dir = if is_list {
+        None
+    } else if let Some((_, corrected)) = sim.loader.respell(entry) {
+        (sim.place_of(owner, &corrected)).and_then(|path| sim.target().dir(&path))
+    } else if is_relative {
+        sim.real_dir(&sim.graph.nodes[owner].dir.join(entry))
+    } else {
+        None
+    };
+    let purpose = if let Some(path) = &expanded
+        && let Some(app) = app::embedding_in(sim.path(owner), &path.normalized())
+    {
+        Some(RpathPurpose::EmbeddedIn(app))
+    } else if managers::is_shared_prefix(entry) && !builds::looks_like_build_path(entry) {
+        Some(RpathPurpose::PackageManager)
+    } else {
+        None
     };
     let first = Name::new(entry.split(|byte| *byte == b':').next().unwrap_or_default());
-    let app = place
-        .as_ref()
-        .and_then(|place| app::embedding_in(sim.path(owner), &place.normalized()));
-    let is_managers = managers::is_shared_prefix(entry) && !builds::looks_like_build_path(entry);
-    let is_list = entry.contains(&b':') && dir.is_none();
-    Rpath {
+    ResolvedRpath {
         owner,
         entry,
-        place,
+        place: expanded,
         dir,
-        meant: meant.filter(|_| !is_list),
+        intended_dir,
         is_list,
         is_relative,
         foreign_token: sim.loader.respell(&first).map(|(len, _)| len),
         bazel_label: bazel::label_in(entry),
-        purpose: app
-            .map(RpathPurpose::EmbeddedIn)
-            .or(is_managers.then_some(RpathPurpose::PackageManager)),
+        purpose,
     }
 }

@@ -91,7 +91,7 @@ impl Inquiry<'_> {
                     process,
                     scope,
                 } = &self.session;
-                logged::add_whereabouts(machine, process, scope, error, &mut logged);
+                logged::add_installed_library(machine, process, scope, error, &mut logged);
                 let is_alone = logged.found.is_empty();
                 logged
                     .notes

@@ -8,10 +8,11 @@ use bstr::ByteSlice;
 use super::offer::offer;
 use super::session::{Session, current_dir};
 use super::{Error, Options, Problem, why};
+use crate::diagnose::env_vars::EnvVars;
 use crate::loader::{self, Subject};
 use crate::model::*;
 use crate::package::bazel;
-use crate::repair::launch::{self, Method, Variables};
+use crate::repair::launch::{self, Method};
 use crate::vfs::{Case, Target};
 use crate::write::{self, scratch};
 
@@ -34,7 +35,7 @@ pub enum Decision {
 pub struct Start {
     /// The tool, or a repaired copy of it.
     pub program: PathBuf,
-    pub variables: Variables,
+    pub variables: EnvVars,
     pub remark: Option<Remark>,
 }
 

@@ -1,4 +1,15 @@
-//! `run`: the least change with which a tool starts. The tool's own files are never modified.
+//! Plans how `dyldoc run` starts a program that fails to load, without modifying its files.
+//!
+//! These methods are tried in order, and the first that works without a regression is used:
+//!
+//! 1. Add the directory of each missing library to the loader's environment variables.
+//! 2. Add a private directory instead, with a symlink to each missing library. This helps when a
+//!    library's own directory would shadow other libraries.
+//! 3. Start a repaired copy of the program. The copy is in a private directory that mirrors the
+//!    original's surroundings with symlinks, so that it still finds its data files.
+//!
+//! The private directory is planned under a placeholder name. [`name_dir`] then renames it after a
+//! hash of its contents, so that later runs can reuse it.
 
 use std::io;
 
@@ -10,28 +21,28 @@ use super::snapshot::Snapshot;
 use super::{Consent, Draft, Plan, Watch};
 use crate::diagnose::Scope;
 use crate::diagnose::audit::{Inventory, Load};
+use crate::diagnose::env_vars::{self, EnvVars, LibraryDir, SearchPaths, Trial};
 use crate::loader::{Machine, Subject};
 use crate::model::macho::Signature;
 use crate::model::*;
 use crate::package::dirs::holds_unrelated_things;
 use crate::vfs::{Case, Planned};
 
-/// A library that is found may need more, but not for ever.
-const MAX_ROUNDS: usize = 256;
-/// Where private files are planned until their content is known. It is as long as the names that replace it.
+/// How many loads may be simulated. Each one can reveal another level of missing libraries.
+const MAX_TRIALS: usize = 256;
+/// The placeholder name of the private directory. It is at least as long as the final name, so a
+/// path that fits in a header still fits after the rename.
 const UNNAMED_DIR: &str = "unsettled-directory";
 
-pub type Variables = Vec<(&'static str, Name)>;
-
-/// How a tool is made to start.
+/// How to start the program.
 pub enum Method {
-    /// Set these on the tool. They may name a directory of links that is in the plan.
-    Variables(Variables),
+    /// Set these environment variables. They may name a directory of symlinks that is in the plan.
+    Variables(EnvVars),
     /// Start this planned copy instead.
     Copy(Name),
 }
 
-/// Whether anything could be wrong. It spares a healthy tool the cost of a diagnosis.
+/// Whether a load clearly has no problem, so that `run` can skip the cost of a diagnosis.
 pub fn is_plainly_healthy(graph: &Graph) -> bool {
     let mut signatures = graph.files().filter_map(|(_, _, image)| image.signature());
     graph.works()
@@ -40,9 +51,10 @@ pub fn is_plainly_healthy(graph: &Graph) -> bool {
         && signatures.all(|signature| signature.fault.is_none())
 }
 
-/// `scratch` is a real directory of the target in which anything private may be planned. [`name_dir`] must follow.
+/// Finds a method to start `tool`, and plans its private files under the real directory `scratch`.
+/// The result must be passed to [`name_dir`].
 ///
-/// The error has an obstacle only if a way was found, and the guard refused it.
+/// The error has an obstacle only if a method was found and the regression check rejected it.
 pub fn plan(
     machine: &mut Machine,
     scope: &Scope,
@@ -59,7 +71,7 @@ pub fn plan(
         scope,
         graph: tool.load(machine, process),
         before: Snapshot::take(machine, scope, std::slice::from_ref(&load)),
-        home: scratch.join(UNNAMED_DIR),
+        private_dir: scratch.join(UNNAMED_DIR),
         load,
     };
     let mut draft = Draft::new(machine);
@@ -75,15 +87,11 @@ pub fn plan(
             ..Watch::in_place(process, &inventory)
         },
     };
-    Ok((
-        draft
-            .finish(&watch, &consent_within(scratch))
-            .map_err(Some)?,
-        method,
-    ))
+    let plan = draft.finish(&watch, &consent_within(scratch));
+    Ok((plan.map_err(Some)?, method))
 }
 
-/// A private copy is nobody else's to protect.
+/// Permits any edit under `path`. The edits only reach a private copy, so none needs a flag.
 fn consent_within(path: &Name) -> Consent {
     Consent {
         replace_certificate: true,
@@ -93,13 +101,15 @@ fn consent_within(path: &Name) -> Consent {
     }
 }
 
-/// Moves what is planned to a directory that is named after its content, and leaves out what an earlier run put there.
-/// So nothing stale is ever used, and nothing that a running tool relies on is ever replaced.
+/// Renames the private directory after a hash of its contents, and drops from the plan what an
+/// earlier run already wrote there. So stale files are never used, and files that a running program
+/// relies on are never replaced.
 pub fn name_dir(plan: Plan, method: Method, scratch: &Name) -> io::Result<(Plan, Method)> {
     let target = plan.target();
     let mut content = xxhash_rust::xxh3::Xxh3::new();
     match &method {
-        // A neighbour's link follows from its name, so new neighbours need no new copy.
+        // The symlinks around a copy follow from their names, so they are not hashed. A new file
+        // beside the original then needs no new copy.
         Method::Copy(path) => {
             let copy = target
                 .file(path, Case::Exact)
@@ -115,10 +125,8 @@ pub fn name_dir(plan: Plan, method: Method, scratch: &Name) -> io::Result<(Plan,
             }
         }
     }
-    let (from, to) = (
-        scratch.join(UNNAMED_DIR),
-        scratch.join(format!("{:016x}", content.digest())),
-    );
+    let from = scratch.join(UNNAMED_DIR);
+    let to = scratch.join(format!("{:016x}", content.digest()));
     let method = match method {
         Method::Copy(path) => Method::Copy(path.moved(&from, &to)),
         Method::Variables(all) => Method::Variables(
@@ -130,18 +138,19 @@ pub fn name_dir(plan: Plan, method: Method, scratch: &Name) -> io::Result<(Plan,
     Ok((plan.moved(&from, &to), method))
 }
 
-/// How the loader is offered a library.
+/// Which directory is added to the search path for a missing library.
 #[derive(Clone, Copy)]
-enum Offer {
-    ItsDir,
-    /// For when the whole directory would shadow something.
-    LinkInPrivateDir,
+enum AddedDir {
+    /// The directory that the library is in.
+    Original,
+    /// The private directory, which gets a symlink to the library.
+    Private,
 }
 
-/// What becomes of the relative paths in a private copy.
+/// What happens to the relative paths in a private copy.
 #[derive(Clone, Copy)]
 enum RelativePaths {
-    /// The links around the copy make most of them work, which saves room in the header.
+    /// The symlinks around the copy make most of them work, and no header padding is used.
     Kept,
     MadeAbsolute,
 }
@@ -149,104 +158,76 @@ enum RelativePaths {
 struct Launcher<'a> {
     scope: &'a Scope,
     load: Load,
+    /// The failing load, and its findings for the regression check.
     graph: Graph,
     before: Snapshot,
-    /// The private directory.
-    home: Name,
+    private_dir: Name,
 }
 
 impl Launcher<'_> {
     fn find_method(&self, draft: &mut Draft, program: &FileRef) -> Option<Method> {
-        for offer in [Offer::ItsDir, Offer::LinkInPrivateDir] {
-            if let Ok(variables) = draft.attempt(|draft| self.variables(draft, offer).ok_or(())) {
+        for added in [AddedDir::Original, AddedDir::Private] {
+            if let Ok(variables) = draft.attempt(|draft| self.find_env_vars(draft, added).ok_or(()))
+            {
                 return Some(Method::Variables(variables));
             }
         }
-        // A copy of a privileged program would run with other rights than its maker meant.
+        // A copy of a privileged program would not run with the privileges that it was given.
         if draft.machine().is_privileged(program) {
             return None;
         }
-        let mut tries = [RelativePaths::Kept, RelativePaths::MadeAbsolute].into_iter();
-        tries
-            .find_map(|paths| {
-                draft
-                    .attempt(|draft| self.copy(draft, &program.path, paths).ok_or(()))
-                    .ok()
-            })
-            .map(Method::Copy)
-    }
-
-    /// Adds a directory to a variable for each library that is missing, until the load works.
-    fn variables(&self, draft: &mut Draft, offer: Offer) -> Option<Variables> {
-        let mut variables = Variables::new();
-        let mut supplied = foldhash::HashSet::default();
-        for _ in 0..MAX_ROUNDS {
-            let state = Snapshot::take(
-                draft.machine(),
-                self.scope,
-                &[self.load.with_variables(&variables)],
-            );
-            if !state.has_error() {
-                return state
-                    .no_worse_than(&self.before, draft, None)
-                    .ok()
-                    .map(|()| variables);
-            }
-            let count = supplied.len();
-            for finding in state.findings().filter(|finding| finding.is_error()) {
-                let (name, library) = (finding.dependency.as_ref()?, finding.library.as_ref()?);
-                let dir =
-                    self.dir_with(draft, &self.load.loader.search_tail(name), library, offer)?;
-                supplied.insert(name.clone());
-                self.append(&mut variables, name, &dir);
-            }
-            if supplied.len() == count {
-                return None;
+        for paths in [RelativePaths::Kept, RelativePaths::MadeAbsolute] {
+            if let Ok(copy) =
+                draft.attempt(|draft| self.copy(draft, &program.path, paths).ok_or(()))
+            {
+                return Some(Method::Copy(copy));
             }
         }
         None
     }
 
-    /// A directory that has `library` at `tail`.
-    fn dir_with(
+    /// Methods 1 and 2.
+    fn find_env_vars(&self, draft: &mut Draft, added: AddedDir) -> Option<EnvVars> {
+        let paths = SearchPaths::new(self.load.loader, Some(&self.graph), &self.load.process);
+        env_vars::search(paths, Vec::new(), MAX_TRIALS, |variables| {
+            let load = self.load.with_variables(variables);
+            let state = Snapshot::take(draft.machine(), self.scope, &[load]);
+            if state.has_error() {
+                let errors = state.findings().filter(|finding| finding.is_error());
+                let dirs = errors.map(|finding| self.dir_to_add(draft, finding, added));
+                (dirs.collect::<Option<_>>()).map_or(Trial::Fails, Trial::Needs)
+            } else if state.no_worse_than(&self.before, draft, None).is_ok() {
+                Trial::Works
+            } else {
+                Trial::Fails
+            }
+        })
+    }
+
+    /// Returns a directory in which the loader would find the library that `finding` is missing.
+    fn dir_to_add(
         &self,
         draft: &mut Draft,
-        tail: &Name,
-        library: &Name,
-        offer: Offer,
-    ) -> Option<Name> {
-        if let Offer::ItsDir = offer {
-            return library.before(tail);
-        }
-        let (link, real) = (
-            self.home.join(tail),
-            draft.target().file(library, Case::Exact)?.path,
-        );
-        draft.dir(&link.parent());
-        draft.link(&link, real);
-        Some(self.home.clone())
+        finding: &Finding,
+        added: AddedDir,
+    ) -> Option<LibraryDir> {
+        let (name, path) = (finding.dependency.as_ref()?, finding.library.as_ref()?);
+        let tail = self.load.loader.search_tail(name);
+        let dir = match added {
+            AddedDir::Original => path.before(&tail)?,
+            AddedDir::Private => {
+                let real_path = draft.target().file(path, Case::Exact)?.path;
+                let link = self.private_dir.join(&tail);
+                draft.dir(&link.parent());
+                draft.link(&link, real_path);
+                self.private_dir.clone()
+            }
+        };
+        let library = name.clone();
+        Some(LibraryDir { library, dir })
     }
 
-    fn append(&self, variables: &mut Variables, library: &Name, dir: &Name) {
-        let variable = self.load.loader.launch_variable(Some(&self.graph), library);
-        let index = variables
-            .iter()
-            .position(|(name, _)| *name == variable.name)
-            .unwrap_or_else(|| {
-                let inherited = self.load.process.variable(variable.name).cloned();
-                variables.push((variable.name, inherited.unwrap_or(variable.defaults.into())));
-                variables.len() - 1
-            });
-        let value = &mut variables[index].1;
-        if !value
-            .split(|&byte| byte == b':')
-            .any(|entry| entry == &**dir)
-        {
-            *value = Name::concat(&[value, if value.is_empty() { b"" } else { b":" }, dir]);
-        }
-    }
-
-    /// The copy sits among links to all that surrounds the original, so it finds its data and runfiles as before.
+    /// Method 3. Returns the path of the copy.
     fn copy(&self, draft: &mut Draft, program: &Name, paths: RelativePaths) -> Option<Name> {
         self.repair(draft, program)?;
         let repaired = Snapshot::take(
@@ -258,16 +239,12 @@ impl Launcher<'_> {
         let mut loads = [self.load.clone()];
         match paths {
             RelativePaths::MadeAbsolute => {
-                copy_to(
-                    draft,
-                    &mut loads,
-                    &Move {
-                        from: program,
-                        to: &copy,
-                        is_temporary: true,
-                    },
-                )
-                .ok()?;
+                let relocation = Move {
+                    from: program,
+                    to: &copy,
+                    is_temporary: true,
+                };
+                copy_to(draft, &mut loads, &relocation).ok()?;
             }
             RelativePaths::Kept => {
                 let file = draft.plan_of(program)?;
@@ -281,13 +258,10 @@ impl Launcher<'_> {
             .ancestors()
             .filter(|dir| may_hold_data(dir, program))
         {
-            for neighbour in draft
-                .target()
-                .paths_in(&dir)
-                .into_iter()
-                .filter(|path| !program.is_under(path))
-            {
-                draft.link(&self.mirror(&neighbour), neighbour);
+            for neighbor in draft.target().paths_in(&dir) {
+                if !program.is_under(&neighbor) {
+                    draft.link(&self.mirror(&neighbor), neighbor);
+                }
             }
         }
         let state = Snapshot::take(draft.machine(), self.scope, &loads);
@@ -297,15 +271,17 @@ impl Launcher<'_> {
         (!state.has_error() && is_as_good).then_some(copy)
     }
 
+    /// Returns the counterpart of `path` in the private directory.
     fn mirror(&self, path: &Name) -> Name {
-        Name::concat(&[&self.home, path])
+        Name::concat(&[&self.private_dir, path])
     }
 
-    /// Repairs the program in its own place.
+    /// Drafts a repair of the program at its original path, which `copy` then moves. Returns `None`
+    /// if the program would still fail.
     fn repair(&self, draft: &mut Draft, program: &Name) -> Option<()> {
         let consent = consent_within(program);
-        // An edited copy loses its team, and would refuse its own team's libraries. So it gives up library validation,
-        // and may have only what the original would have accepted.
+        // An edited copy loses its Team ID, so library validation would reject its own libraries.
+        // Turn validation off, and check below that it loads only what the original would accept.
         let team = signature_of(draft.machine(), program)
             .filter(Signature::validates_libraries)
             .and_then(|signature| signature.team);
@@ -333,8 +309,9 @@ fn signature_of(machine: &Machine, path: &Name) -> Option<Signature> {
         .cloned()
 }
 
-/// Whether a program might look for its own files in this directory above it. /tmp or a home directory is large and mostly
-/// unrelated, so it counts only as the program's own directory or its prefix.
+/// Whether a program might look for its own files in `dir`, which is one of its ancestors. A large,
+/// mostly unrelated directory such as `/tmp` or a home directory counts only if it is the program's
+/// own directory or its installation prefix.
 fn may_hold_data(dir: &Name, program: &Name) -> bool {
     let own = program.parent();
     let is_prefix = *dir == own.parent() && matches!(&*own.leaf(), b"bin" | b"sbin" | b"libexec");

@@ -1,10 +1,12 @@
-//! Advice for a container image, which is changed by building it again.
+//! Rewrites advice as Dockerfile lines when the target is a container image, since an image is
+//! changed by rebuilding it.
 
-use crate::diagnose::Simulation;
+use crate::diagnose::env_vars::{self, LibraryDir, Trial};
+use crate::diagnose::{Simulation, locate};
 use crate::model::*;
 
-/// Each takes another load.
-const MAX_PROVED: usize = 8;
+/// How many loads may be simulated to verify an `ENV` line.
+const MAX_TRIALS: usize = 8;
 
 pub fn adapt_advice(sim: Simulation, findings: &mut [Finding]) {
     if !sim.target().is_container_image() {
@@ -24,53 +26,42 @@ pub fn adapt_advice(sim: Simulation, findings: &mut [Finding]) {
             _ => {}
         }
     }
-    let is_misplaced = |finding: &&mut Finding| {
-        finding.is_error() && finding.code() == Code::LibraryNotLoaded && finding.library.is_some()
+    // The libraries that are in the image, but not where the loader looks, share one `ENV` line:
+    // a second line would overwrite the first.
+    let misplaced = findings.iter().filter(|finding| is_misplaced(finding));
+    let libraries = misplaced.filter_map(|finding| finding.library.as_ref());
+    let Some((variable, value)) = env_vars::add_dirs(sim, libraries, MAX_TRIALS, evaluate) else {
+        return;
     };
-    let mut misplaced: Vec<&mut Finding> = findings.iter_mut().filter(is_misplaced).collect();
-    if let Some(line) = variable_for(sim, &misplaced) {
-        misplaced
-            .iter_mut()
-            .for_each(|finding| finding.advice.insert(0, Advice::InDockerfile(line.clone())));
+    for finding in findings.iter_mut().filter(|finding| is_misplaced(finding)) {
+        let line = DockerfileLine::Variable(variable, value.clone());
+        finding.advice.insert(0, Advice::InDockerfile(line));
     }
 }
 
-/// One line for them all, since a second would undo the first. It also covers what those libraries need in turn.
-fn variable_for(sim: Simulation, misplaced: &[&mut Finding]) -> Option<DockerfileLine> {
-    let variable = sim
-        .loader
-        .launch_variable(Some(sim.graph), misplaced.first()?.dependency.as_ref()?)
-        .name;
-    let mut dirs: Vec<Name> = sim
-        .process
-        .variable(variable)
-        .filter(|old| !old.is_empty())
-        .into_iter()
-        .cloned()
-        .collect();
-    let mut libraries: Vec<Name> = misplaced
-        .iter()
-        .filter_map(|finding| finding.library.clone())
-        .collect();
-    for _ in 0..MAX_PROVED {
-        let known = dirs.len();
-        for dir in libraries.iter().map(Name::parent) {
-            dirs.extend((!dirs.contains(&dir)).then_some(dir));
+fn is_misplaced(finding: &Finding) -> bool {
+    finding.is_error() && finding.code() == Code::LibraryNotLoaded && finding.library.is_some()
+}
+
+/// A load works if all libraries load and all symbols bind. If more libraries are missing, the
+/// trial asks for their directories.
+fn evaluate(sim: Simulation) -> Trial {
+    let graph = sim.graph;
+    let mut dirs = Vec::new();
+    for edge in graph.edges.iter().filter(|edge| edge.is_fatal()) {
+        let name = &edge.dependency.name;
+        match (edge.client).and_then(|client| locate::usable_library(sim, client, name)) {
+            Some(library) => dirs.push(LibraryDir::containing(sim.loader, &library)),
+            None => return Trial::Fails,
         }
-        let value = Some(Name::new(bstr::join(":", &dirs))).filter(|_| dirs.len() > known)?;
-        let process = sim.process.with_variable(variable, Some(value.clone()));
-        let graph = sim.load_again(&process)?;
-        let failed: Vec<&Edge> = graph.edges.iter().filter(|edge| edge.is_fatal()).collect();
-        if failed.is_empty() {
-            let binds = graph.unbound.iter().all(|unbound| unbound.doubt.is_some())
-                && graph.objections.iter().all(|fault| !fault.fatal);
-            return binds.then_some(DockerfileLine::Variable(variable, value));
-        }
-        let next = Simulation::new(sim.machine, &process, sim.scope, &graph);
-        libraries = failed
-            .iter()
-            .map(|edge| crate::diagnose::locate(next, edge.client?, &edge.dependency.name))
-            .collect::<Option<_>>()?;
     }
-    None
+    if !dirs.is_empty() {
+        Trial::Needs(dirs)
+    } else if graph.unbound.iter().all(|unbound| unbound.doubt.is_some())
+        && graph.objections.iter().all(|objection| !objection.fatal)
+    {
+        Trial::Works
+    } else {
+        Trial::Fails
+    }
 }

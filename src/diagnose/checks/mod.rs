@@ -24,14 +24,14 @@ pub mod signatures;
 mod system_libraries;
 mod working_directory;
 
-use super::rpaths::Rpaths;
+use super::rpaths::RpathCache;
 use super::{Simulation, symbols};
 use crate::model::elf::{Objection, ObjectionKind};
 use crate::model::*;
 
 /// A dependency that found its library.
 struct Link<'r, 'a> {
-    rpaths: &'r Rpaths<'a>,
+    rpaths: &'r RpathCache<'a>,
     /// In the graph's edges.
     index: usize,
     edge: &'a Edge,
@@ -75,7 +75,7 @@ impl Link<'_, '_> {
     }
 }
 
-pub fn of_link<'a>(sim: Simulation<'a>, rpaths: &Rpaths<'a>, index: usize) -> Vec<Finding> {
+pub fn of_link<'a>(sim: Simulation<'a>, rpaths: &RpathCache<'a>, index: usize) -> Vec<Finding> {
     let edge = &sim.graph.edges[index];
     let (Purpose::Link, Some(client), Some(winner), Some(library)) =
         (edge.purpose, edge.client, edge.winner(), edge.resolved)

@@ -2,7 +2,7 @@
 
 use super::Link;
 use crate::diagnose::Simulation;
-use crate::diagnose::missing::{self, Missing};
+use crate::diagnose::missing::{self, MissingLibrary};
 use crate::model::*;
 
 pub fn check(sim: Simulation, link: &Link) -> Option<Finding> {
@@ -17,7 +17,7 @@ pub fn check(sim: Simulation, link: &Link) -> Option<Finding> {
     let cause = Cause::RelativePath(RelativePath::FromWorkingDirectory(None));
     let mut finding = link.warning(sim, Issue::FoundFromHereOnly).because(cause);
     // From any other directory the library is missing. The cures for that count, if they lead to the same file.
-    let missing = Missing::gather(link.rpaths, link.index);
+    let missing = MissingLibrary::gather(link.rpaths, link.index);
     finding.remedies = missing::remedies(&missing);
     finding.remedies.retain(|remedy| {
         remedy.library.as_ref().and_then(|path| sim.file(path)) == link.library.file

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Depth, Nearness, Place};
+use super::{Depth, Nearness, SearchRoot};
 use crate::diagnose::{Scope, Simulation};
 use crate::model::{Name, Runtime};
 use crate::package::LibraryName;
@@ -54,7 +54,7 @@ pub struct Indexes {
     by_file_name: Memo<(Name, Depth), Arc<Files>>,
     by_install_name: Memo<(Name, Depth), Arc<ByStem>>,
     of_lists: Memo<Vec<Name>, Arc<Holders>>,
-    pub(super) installed: Memo<Runtime, Arc<[Place]>>,
+    pub(super) installed: Memo<Runtime, Arc<[SearchRoot]>>,
 }
 
 /// Leaves out of a long list of real directories those that have no library like the wanted one, by its file name or its own.
@@ -66,7 +66,7 @@ pub fn worth_a_look(sim: Simulation, dirs: &[Name], wanted: &LibraryName) -> Vec
     let holders = sim.scope.indexes.of_lists.get(&dirs.to_vec(), || {
         let mut holders = Holders::default();
         for (at, dir) in dirs.iter().enumerate() {
-            let place = Place::new(dir.clone(), 0, Nearness::Intended);
+            let place = SearchRoot::new(dir.clone(), 0, Nearness::Intended);
             let (files, installed) = (
                 by_file_name(sim.target(), sim.scope, &place),
                 by_install_name(sim, &place),
@@ -99,20 +99,20 @@ pub fn worth_a_look(sim: Simulation, dirs: &[Name], wanted: &LibraryName) -> Vec
 }
 
 /// The files in a place whose names have this stem.
-pub fn named_like(target: &Target, scope: &Scope, place: &Place, stem: &Name) -> Vec<Name> {
+pub fn named_like(target: &Target, scope: &Scope, place: &SearchRoot, stem: &Name) -> Vec<Name> {
     by_file_name(target, scope, place)
         .and_then(|files| files.by_stem.get(stem).cloned())
         .unwrap_or_default()
 }
 
 /// The libraries in a place whose install names have this stem, whatever the files are called.
-pub fn installed_like(sim: Simulation, place: &Place, stem: &Name) -> Vec<Name> {
+pub fn installed_like(sim: Simulation, place: &SearchRoot, stem: &Name) -> Vec<Name> {
     by_install_name(sim, place)
         .and_then(|index| index.get(stem).cloned())
         .unwrap_or_default()
 }
 
-fn by_install_name(sim: Simulation, place: &Place) -> Option<Arc<ByStem>> {
+fn by_install_name(sim: Simulation, place: &SearchRoot) -> Option<Arc<ByStem>> {
     let key = (sim.target().dir(&place.dir)?, place.depth);
     Some(
         sim.scope
@@ -123,7 +123,7 @@ fn by_install_name(sim: Simulation, place: &Place) -> Option<Arc<ByStem>> {
 }
 
 /// The files in a place that are named as libraries are, up to a limit.
-pub fn libraries_in(target: &Target, scope: &Scope, place: &Place) -> Vec<Name> {
+pub fn libraries_in(target: &Target, scope: &Scope, place: &SearchRoot) -> Vec<Name> {
     let files = by_file_name(target, scope, place).unwrap_or_default();
     files
         .libraries
@@ -133,7 +133,7 @@ pub fn libraries_in(target: &Target, scope: &Scope, place: &Place) -> Vec<Name> 
 }
 
 /// The libraries in a place whose names differ from the wanted one only in the numbers inside its stem.
-pub fn other_releases(sim: Simulation, place: &Place, wanted: &LibraryName) -> Vec<Name> {
+pub fn other_releases(sim: Simulation, place: &SearchRoot, wanted: &LibraryName) -> Vec<Name> {
     let Some(family) = LibraryName::long_letters(&wanted.stem) else {
         return Vec::new();
     };
@@ -155,7 +155,7 @@ fn ends_as_library(leaf: &Name) -> bool {
     matches!(ending, Some(b"so" | b"dylib")) && parts.next().is_some()
 }
 
-fn read_install_names(sim: Simulation, place: &Place) -> Arc<ByStem> {
+fn read_install_names(sim: Simulation, place: &SearchRoot) -> Arc<ByStem> {
     let mut index: HashMap<Name, Vec<Name>> = HashMap::default();
     for path in libraries_in(sim.target(), sim.scope, place) {
         let binary = sim
@@ -175,7 +175,7 @@ fn read_install_names(sim: Simulation, place: &Place) -> Arc<ByStem> {
     Arc::new(index)
 }
 
-fn by_file_name(target: &Target, scope: &Scope, place: &Place) -> Option<Arc<Files>> {
+fn by_file_name(target: &Target, scope: &Scope, place: &SearchRoot) -> Option<Arc<Files>> {
     let key = (target.dir(&place.dir)?, place.depth);
     Some(
         scope

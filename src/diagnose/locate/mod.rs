@@ -1,16 +1,27 @@
-//! Finding the files that might be a missing library, and ranking them by how well each would serve.
+//! Finds the files on the target that might be a missing library, and ranks them.
+//!
+//! This search is much wider than the loader's. `roots` lists the directories to search, nearest
+//! first, and `index` lists each of them once. Files are compared by *stem*: the file name without
+//! its version and extension, such as `libz` for `libz.so.1`. There are up to three passes:
+//!
+//! 1. Files whose name has the needed stem.
+//! 2. If none of those is usable, nearby libraries whose install name or soname has the stem.
+//! 3. If nothing was found at all, other releases whose version is part of the stem, such as
+//!    `libpython3.11` for `libpython3.12`.
+//!
+//! Each file is then checked as the loader would check it, and `rank` orders the results.
 
 mod index;
-mod places;
 mod rank;
+mod roots;
 
 use std::sync::Arc;
 
 use foldhash::HashSet;
 pub use index::{Indexes, libraries_in};
-pub use places::{Depth, Nearness, Place, around as places_around};
-pub use rank::Likeness;
+pub use rank::NameMatch;
 use rank::Rank;
+pub use roots::{Depth, Nearness, SearchRoot, around as roots_around};
 
 use super::{Scope, Simulation};
 use crate::loader::{Loader, Machine};
@@ -18,44 +29,46 @@ use crate::model::*;
 use crate::package::{LibraryName, Package, managers};
 use crate::vfs::{Case, Target};
 
-/// How many files of one stem are opened in one place.
-const MAX_PER_PLACE: usize = 256;
+/// How many files with the same stem are opened under one search root.
+const MAX_PER_ROOT: usize = 256;
 
 /// A library that a client needs.
-pub struct Wanted<'a> {
+pub struct NeededLibrary<'a> {
     pub client: NodeId,
     pub dependency: &'a Dependency,
-    /// The edge that asks for it, if there is one.
+    /// The index of its edge in the graph, if it has one. The edge is needed to check symbols.
     pub edge: Option<usize>,
 }
 
-/// A file that is the wanted library, or is like it.
+/// A file that is the needed library, or resembles it.
 pub struct Match {
-    /// By the name that it was found under, which may be a link.
+    /// The path that it was found at, which may be a symlink.
     pub path: Name,
     pub file: FileRef,
-    pub likeness: Likeness,
+    pub name_match: NameMatch,
     pub nearness: Nearness,
-    /// The slice that would be used, or why none can be.
+    /// The slice that the loader would use, or why it would reject the file.
     pub image: Result<Arc<Image>, Outcome>,
+    /// Which of the client's imports it provides.
     pub coverage: Option<Coverage>,
     rank: Rank,
 }
 
 impl Match {
-    /// The right library, though perhaps short of symbols.
+    /// Whether this is the right library and would load, though it may be missing symbols.
     pub fn is_usable(&self) -> bool {
-        self.image.is_ok() && self.likeness != Likeness::OtherVersion
+        self.image.is_ok() && self.name_match != NameMatch::OtherVersion
     }
 
+    /// Whether it is usable and has all the symbols that the client needs.
     pub fn fits(&self) -> bool {
-        self.is_usable() && !self.rank.lacks_symbols
+        self.is_usable() && !self.rank.is_missing_symbols
     }
 
     pub fn as_found(&self) -> Found {
         let standing = match &self.image {
             Err(outcome) => Standing::Unusable(outcome.clone()),
-            Ok(image) if self.likeness == Likeness::OtherVersion => {
+            Ok(image) if self.name_match == NameMatch::OtherVersion => {
                 Standing::OtherVersion(image.arch)
             }
             Ok(image) => Standing::Usable(image.arch, self.coverage.clone()),
@@ -67,30 +80,32 @@ impl Match {
     }
 }
 
-/// Best first. `intended` are directories that the file or the user already points to.
-pub fn matches(sim: Simulation, wanted: &Wanted, intended: &[Name]) -> Vec<Match> {
+/// Returns the files that might be the library, best first. `intended` are the directories that the
+/// client or the user already points to.
+pub fn matches(sim: Simulation, wanted: &NeededLibrary, intended: &[Name]) -> Vec<Match> {
     let name = LibraryName::parse(&wanted.dependency.name.leaf());
     let intended = index::worth_a_look(sim, intended, &name)
         .into_iter()
-        .map(|dir| Place::new(dir, 0, Nearness::Intended));
-    let mut places: Vec<Place> = intended.chain(places::around(sim, wanted.client)).collect();
-    places.sort_by_key(|place| (place.nearness, place.depth));
-    let search = Search {
+        .map(|dir| SearchRoot::new(dir, 0, Nearness::Intended));
+    let mut roots: Vec<SearchRoot> = intended.chain(roots::around(sim, wanted.client)).collect();
+    roots.sort_by_key(|root| (root.nearness, root.depth));
+    let search = Locator {
         sim,
         wanted,
         name,
-        places,
+        roots,
     };
 
     let mut found =
-        search.gather(|place| index::named_like(sim.target(), sim.scope, place, &search.name.stem));
+        search.gather(|root| index::named_like(sim.target(), sim.scope, root, &search.name.stem));
     if !found.iter().any(Match::is_usable) {
-        found.extend(search.gather(|place| search.by_install_name(place)));
+        found.extend(search.gather(|root| search.by_install_name(root)));
     }
     if found.is_empty() {
-        found = search.gather(|place| search.other_releases(place));
+        found = search.gather(|root| search.other_releases(root));
     }
-    // Of the several ways to one file, the one that ends as the name does needs the smallest edit.
+    // Of several paths to one file, keep the one that ends like the needed name, because it takes
+    // the smallest edit.
     let tail = sim.loader.search_tail(&wanted.dependency.name);
     found.sort_by_cached_key(|one| {
         (
@@ -105,17 +120,18 @@ pub fn matches(sim: Simulation, wanted: &Wanted, intended: &[Name]) -> Vec<Match
     found
 }
 
+/// Returns the best usable library for a dependency called `name`, if `client` had one.
 pub fn usable_library(sim: Simulation, client: NodeId, name: &Name) -> Option<Name> {
     usable_libraries(sim, client, name).next()
 }
 
-/// Best first.
+/// Like [`usable_library`], but returns all of them, best first.
 pub fn usable_libraries(
     sim: Simulation,
     client: NodeId,
     name: &Name,
 ) -> impl Iterator<Item = Name> + use<> {
-    let wanted = Wanted {
+    let wanted = NeededLibrary {
         client,
         dependency: &Dependency::required(name.clone()),
         edge: None,
@@ -124,7 +140,8 @@ pub fn usable_libraries(
     all.filter(Match::is_usable).map(|found| found.path)
 }
 
-/// The files of this name in the directories that the user has given, with `--search` or in the loader's variables.
+/// Returns the files named `leaf` in the directories that the user gave, with `--search` or in the
+/// loader's environment variables.
 pub fn given_as(
     target: &Target,
     process: &Process,
@@ -135,15 +152,16 @@ pub fn given_as(
     let values =
         (loader.constants().search_variables.iter()).filter_map(|one| process.variable(one.name));
     let dirs = values.flat_map(|value| value.split(|&byte| byte == b':').map(Name::new));
-    let places = (dirs.filter(Name::is_absolute))
-        .map(|dir| Place::new(dir, 0, Nearness::Intended))
-        .chain(places::searched(scope));
+    let roots = (dirs.filter(Name::is_absolute))
+        .map(|dir| SearchRoot::new(dir, 0, Nearness::Intended))
+        .chain(roots::searched(scope));
     let stem = LibraryName::parse(leaf).stem;
-    let all = places.flat_map(|place| index::named_like(target, scope, &place, &stem));
+    let all = roots.flat_map(|root| index::named_like(target, scope, &root, &stem));
     all.filter(|path| path.leaf() == *leaf).collect()
 }
 
-/// The installed files that a name given to `dlopen` may mean, best first, when not even the program is known.
+/// Returns the installed libraries that a name passed to `dlopen` may mean, best first. This needs
+/// no load, so it works when the program is unknown.
 pub fn installed_as(
     machine: &Machine,
     process: &Process,
@@ -154,113 +172,89 @@ pub fn installed_as(
     let (target, leaf) = (&machine.target, name.leaf());
     let wanted = LibraryName::parse(&leaf);
     let stems = [wanted.stem.clone(), Name::concat(&[b"lib", &wanted.stem])];
-    let places = places::of_machine(target, process, scope, loader);
-    let all = places.iter().flat_map(|place| {
-        stems
-            .iter()
-            .flat_map(move |stem| index::named_like(target, scope, place, stem))
+    let mut paths = Vec::new();
+    for root in roots::of_machine(target, process, scope, loader) {
+        for stem in &stems {
+            paths.extend(index::named_like(target, scope, &root, stem));
+        }
+    }
+    let format = loader.runtime().format();
+    paths.retain(|path| {
+        let version = LibraryName::parse(&path.leaf()).version;
+        version.starts_with(&wanted.version)
+            && (machine.subject(path)).is_ok_and(|file| {
+                file.binary.kind() == Kind::Library && file.binary.format() == format
+            })
     });
-    let is_library = |path: &Name| {
-        machine.subject(path).is_ok_and(|file| {
-            file.binary.kind() == Kind::Library && file.binary.format() == loader.runtime().format()
-        })
-    };
-    let is_of_that_version = |path: &Name| {
-        LibraryName::parse(&path.leaf())
-            .version
-            .starts_with(&wanted.version)
-    };
-    let mut paths: Vec<Name> = all
-        .filter(|path| is_library(path) && is_of_that_version(path))
-        .collect();
     paths.sort_by_key(|path| path.leaf() != leaf);
     paths
 }
 
-/// The variable, and the value for it, that adds a library's directory to the search with the least other effect.
-pub fn variable_leading_to(
-    loader: &dyn Loader,
-    graph: Option<&Graph>,
-    process: &Process,
-    library: &Name,
-) -> (&'static str, Name) {
-    let variable = loader.launch_variable(graph, library);
-    let dir = library
-        .before(&loader.search_tail(library))
-        .unwrap_or_default();
-    let rest = process
-        .variable(variable.name)
-        .cloned()
-        .unwrap_or(variable.defaults.into());
-    (
-        variable.name,
-        if rest.is_empty() {
-            dir
-        } else {
-            Name::concat(&[&rest, b":", &dir])
-        },
-    )
-}
-
-/// The files that rank with the best one but have other content.
-pub fn rivals(target: &Target, matches: &[Match]) -> Vec<Name> {
+/// Returns the files that rank equally with the best match but have different contents. If there
+/// are any, the user has to choose.
+pub fn tied_with_best(target: &Target, matches: &[Match]) -> Vec<Name> {
     let Some((best, rest)) = matches.split_first() else {
         return Vec::new();
     };
-    let rivals = rest
-        .iter()
-        .filter(|other| other.rank == best.rank && !target.same_content(&best.file, &other.file));
-    rivals.map(|rival| rival.path.clone()).collect()
+    rest.iter()
+        .filter(|other| other.rank == best.rank && !target.same_content(&best.file, &other.file))
+        .map(|other| other.path.clone())
+        .collect()
 }
 
-struct Search<'a> {
+/// The search for one library.
+struct Locator<'a> {
     sim: Simulation<'a>,
-    wanted: &'a Wanted<'a>,
+    wanted: &'a NeededLibrary<'a>,
     name: LibraryName,
-    places: Vec<Place>,
+    roots: Vec<SearchRoot>,
 }
 
-impl Search<'_> {
-    fn gather(&self, paths_in: impl Fn(&Place) -> Vec<Name>) -> Vec<Match> {
+impl Locator<'_> {
+    /// Runs one pass: examines the files that `paths_in` returns for each search root.
+    fn gather(&self, paths_in: impl Fn(&SearchRoot) -> Vec<Name>) -> Vec<Match> {
         let leaf = self.wanted.dependency.name.leaf();
         let mut found: Vec<Match> = Vec::new();
         let mut seen = HashSet::default();
-        for place in &self.places {
-            // In a tree of many like packages, each client would otherwise weigh every other package's copy.
-            let is_whole_audit = place.depth == Depth::All && place.nearness != Nearness::Searched;
+        for root in &self.roots {
+            // Skip the audited tree once a nearer copy fits. In a tree of many similar packages,
+            // each client would otherwise examine every other package's copy.
+            let is_whole_audit = root.depth == Depth::All && root.nearness != Nearness::Searched;
             if is_whole_audit
                 && found
                     .iter()
-                    .any(|near| near.fits() && near.likeness == Likeness::SameName)
+                    .any(|near| near.fits() && near.name_match == NameMatch::SameName)
             {
                 continue;
             }
-            let mut paths = paths_in(place);
+            let mut paths = paths_in(root);
             paths.sort_by_key(|path| !path.ends_with(&leaf));
             let fresh = paths
                 .into_iter()
-                .take(MAX_PER_PLACE)
+                .take(MAX_PER_ROOT)
                 .filter(|path| seen.insert(path.clone()));
-            found.extend(fresh.filter_map(|path| self.examine(path, place.nearness)));
+            found.extend(fresh.filter_map(|path| self.examine(path, root.nearness)));
         }
         found
     }
 
-    /// This opens every library, so only the near places are searched.
-    fn by_install_name(&self, place: &Place) -> Vec<Name> {
-        if place.nearness > Nearness::OwnTree {
+    /// Pass 2. It opens every library, so only the nearest roots are searched.
+    fn by_install_name(&self, root: &SearchRoot) -> Vec<Name> {
+        if root.nearness > Nearness::OwnTree {
             return Vec::new();
         }
-        index::installed_like(self.sim, place, &self.name.stem)
+        index::installed_like(self.sim, root, &self.name.stem)
     }
 
-    fn other_releases(&self, place: &Place) -> Vec<Name> {
-        if place.nearness != Nearness::Intended {
+    /// Pass 3.
+    fn other_releases(&self, root: &SearchRoot) -> Vec<Name> {
+        if root.nearness != Nearness::Intended {
             return Vec::new();
         }
-        index::other_releases(self.sim, place, &self.name)
+        index::other_releases(self.sim, root, &self.name)
     }
 
+    /// Checks and ranks the file at `path`. Returns `None` if it is not worth reporting.
     fn examine(&self, path: Name, nearness: Nearness) -> Option<Match> {
         let Self { sim, wanted, .. } = *self;
         let client = sim.path(wanted.client);
@@ -268,21 +262,22 @@ impl Search<'_> {
             .target()
             .file(&path, Case::Exact)
             .filter(|file| file.path != *client)?;
-        if is_another_packages(client, &path, nearness) {
+        if belongs_to_other_package(client, &path, nearness) {
             return None;
         }
         let image = sim.accepted_slice(wanted.dependency, &file);
         let slice = image.as_deref().ok();
-        let likeness = rank::likeness(
+        let name_match = rank::name_match(
             sim.loader.constants().letter_case,
             wanted.dependency,
             &file.path,
             &path,
             slice,
         );
-        // A name without an extension, such as a framework's, is shared with headers and programs.
+        // Report a file that is not a library only if it has the exact name, with an extension. A
+        // name without one, such as a framework's, is shared with headers and programs.
         let is_no_library = matches!(image, Err(Outcome::Unreadable(_) | Outcome::WrongKind(_)));
-        if is_no_library && (likeness != Likeness::SameName || !path.leaf().contains(&b'.')) {
+        if is_no_library && (name_match != NameMatch::SameName || !path.leaf().contains(&b'.')) {
             return None;
         }
         let coverage = wanted.edge.zip(slice).and_then(|(edge, slice)| {
@@ -292,27 +287,30 @@ impl Search<'_> {
         let mut found = Match {
             path,
             file,
-            likeness,
+            name_match,
             nearness,
             image,
             coverage,
             rank: Rank::default(),
         };
-        found.rank = rank::of(sim, wanted, &found);
+        found.rank = rank::rank(sim, wanted, &found);
         found.path = managers::stable_path(sim.target(), &found.path).unwrap_or(found.path);
         Some(found)
     }
 }
 
-/// What another app or wheel ships will not be there for this one, unless the user says to look there.
-fn is_another_packages(client: &Name, library: &Name, nearness: Nearness) -> bool {
+/// Whether the client is in one app or wheel and `library` is in another, which will not be there
+/// at run time. A directory that the client or the user points to is exempt.
+fn belongs_to_other_package(client: &Name, library: &Name, nearness: Nearness) -> bool {
     let (Some(_), Some(theirs)) = (Package::around(client), Package::around(library)) else {
         return false;
     };
+    if client.is_under(theirs.top()) {
+        return false;
+    }
     match nearness {
-        _ if client.is_under(theirs.top()) => false,
         Nearness::Intended => false,
-        // Nothing can point into an archive.
+        // No rpath can point into an archive.
         Nearness::Searched => theirs.is_packed(),
         _ => true,
     }

@@ -1,72 +1,75 @@
-//! The order among files that might be the missing library.
+//! Ranks the files that might be a missing library. The fields of [`Rank`] are the criteria.
 
-use super::{Match, Nearness, Wanted};
+use super::{Match, Nearness, NeededLibrary};
 use crate::diagnose::Simulation;
 use crate::model::{Dependency, FileRef, Image, Name};
 use crate::package::{LibraryName, app};
 use crate::vfs::Case;
 
-/// Best first.
+/// How well a file's name matches the needed name, best first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Likeness {
+pub enum NameMatch {
     #[default]
     SameName,
-    /// The file that a link of the wanted name would point to.
+    /// A symlink with the needed name could point to it, as `libz.so.1` does to `libz.so.1.3`.
     LinkTarget,
     OtherVersion,
 }
 
-/// Lower is better, and an earlier field counts for more than all the later ones.
+/// Lower is better, and each field outweighs all the later ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
-    /// The loader would refuse it.
-    is_refused: bool,
+    /// The loader would reject the file.
+    is_rejected: bool,
     is_other_version: bool,
-    pub lacks_symbols: bool,
-    /// It would leave another slice of the client without its library.
-    lacks_slices: bool,
-    likeness: Likeness,
-    /// Its compatibility version is below the one that the client was linked to.
+    pub is_missing_symbols: bool,
+    /// The client is universal, and has an architecture that the file does not.
+    is_missing_slices: bool,
+    name_match: NameMatch,
+    /// Its compatibility version is below the one that the client was linked against.
     is_older: bool,
-    /// Its current version is not the one that the client was linked to.
+    /// Its current version is not the one that the client was linked against.
     is_other_build: bool,
     nearness: Nearness,
     distance: Distance,
 }
 
-/// How far a library lies from its client, where that says anything.
+/// How far a library is from its client. It is zero where the distance means nothing, such as in
+/// the system's directories.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Distance {
-    /// It is neither beside the client nor in a directory that is named for libraries.
+    /// The library is neither beside the client nor in a directory with a name like `lib`.
     is_unusual: bool,
+    /// The number of `..` components in the relative path, and the number of others.
     up: usize,
     down: usize,
 }
 
-pub fn of(sim: Simulation, wanted: &Wanted, found: &Match) -> Rank {
+pub fn rank(sim: Simulation, wanted: &NeededLibrary, found: &Match) -> Rank {
     let (client, dependency) = (&sim.graph.nodes[wanted.client], wanted.dependency);
     let macho = found.image.as_deref().ok().and_then(Image::macho);
-    // A framework is as near as its directory, whichever link leads to its binary.
+    // For a framework, measure to the `.framework` directory, whichever symlink led to the binary.
     let dir = found
         .path
         .before(&sim.loader.search_tail(&found.path))
         .unwrap_or_default();
     Rank {
-        is_refused: found.image.is_err(),
-        is_other_version: found.likeness == Likeness::OtherVersion,
-        lacks_symbols: found
+        is_rejected: found.image.is_err(),
+        is_other_version: found.name_match == NameMatch::OtherVersion,
+        is_missing_symbols: found
             .coverage
             .as_ref()
             .is_some_and(|coverage| !coverage.missing.is_empty()),
-        lacks_slices: client
+        is_missing_slices: client
             .file
             .as_ref()
-            .is_some_and(|client| lacks_slices_of(sim, &found.file, client)),
-        // Where the loader already looks, the target of a lost link beats a namesake elsewhere.
-        likeness: if found.nearness == Nearness::Intended {
-            Likeness::SameName
+            .is_some_and(|client| is_missing_slices(sim, &found.file, client)),
+        // Where the loader already looks, the target of a lost symlink must beat a file with the
+        // exact name somewhere else.
+        name_match: if found.nearness == Nearness::Intended {
+            NameMatch::SameName
         } else {
-            found.likeness
+            found.name_match
         },
         is_older: macho
             .is_some_and(|macho| macho.compatibility_version < dependency.compatibility_version),
@@ -101,7 +104,8 @@ fn distance(client_dir: &Name, dir: &Name, nearness: Nearness) -> Distance {
     }
 }
 
-fn lacks_slices_of(sim: Simulation, library: &FileRef, client: &FileRef) -> bool {
+/// Whether `client` has an architecture that `library` does not.
+fn is_missing_slices(sim: Simulation, library: &FileRef, client: &FileRef) -> bool {
     let [library, client] = [library, client].map(|file| {
         sim.machine
             .binary(file)
@@ -113,23 +117,23 @@ fn lacks_slices_of(sim: Simulation, library: &FileRef, client: &FileRef) -> bool
         .any(|needed| library.iter().all(|own| own.family() != needed.family()))
 }
 
-/// How like the wanted library a file is, which was found at `path` and really lies at `real`.
-pub fn likeness(
+/// Compares a dependency's name with a file that was found at `path`, and whose real path is `real`.
+pub fn name_match(
     case: Case,
     dependency: &Dependency,
     real: &Name,
     path: &Name,
     image: Option<&Image>,
-) -> Likeness {
+) -> NameMatch {
     let leaf = dependency.name.leaf();
     let versions = app::framework_version(&dependency.name).zip(app::framework_version(real));
     if versions.is_some_and(|(wanted, found)| wanted != found) {
-        return Likeness::OtherVersion;
+        return NameMatch::OtherVersion;
     }
     if path.leaf() == leaf
         || (case == Case::Ignore && path.leaf().case_folded() == leaf.case_folded())
     {
-        return Likeness::SameName;
+        return NameMatch::SameName;
     }
     let own_name = image
         .and_then(|image| image.install_name.as_ref())
@@ -143,9 +147,9 @@ pub fn likeness(
     if own_name == leaf
         || (own.stem == wanted.stem && own.version.starts_with(&wanted.version) && !is_older)
     {
-        Likeness::LinkTarget
+        NameMatch::LinkTarget
     } else {
-        Likeness::OtherVersion
+        NameMatch::OtherVersion
     }
 }
 
@@ -154,13 +158,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_fault_outweighs_all_the_later_ones_together() {
+    fn each_criterion_outweighs_all_the_later_ones_together() {
         let worsenings: [fn(&mut Rank); 9] = [
-            |rank| rank.is_refused = true,
+            |rank| rank.is_rejected = true,
             |rank| rank.is_other_version = true,
-            |rank| rank.lacks_symbols = true,
-            |rank| rank.lacks_slices = true,
-            |rank| rank.likeness = Likeness::LinkTarget,
+            |rank| rank.is_missing_symbols = true,
+            |rank| rank.is_missing_slices = true,
+            |rank| rank.name_match = NameMatch::LinkTarget,
             |rank| rank.is_older = true,
             |rank| rank.is_other_build = true,
             |rank| rank.nearness = Nearness::Superseded,
@@ -200,7 +204,7 @@ mod tests {
     #[test]
     fn a_longer_version_may_be_the_target_of_a_link_and_another_one_is_not() {
         let like = |case, wanted: &str, found: &str| {
-            likeness(
+            name_match(
                 case,
                 &Dependency::required(wanted.into()),
                 &found.into(),
@@ -210,15 +214,15 @@ mod tests {
         };
         assert_eq!(
             like(Case::Exact, "libz.so.1", "/x/libz.so.1.2"),
-            Likeness::LinkTarget
+            NameMatch::LinkTarget
         );
         assert_eq!(
             like(Case::Exact, "libz.so.1", "/x/libz.so.12"),
-            Likeness::OtherVersion
+            NameMatch::OtherVersion
         );
         assert_eq!(
             like(Case::Ignore, "@rpath/libZ.dylib", "/x/libz.dylib"),
-            Likeness::SameName
+            NameMatch::SameName
         );
         assert_eq!(
             like(
@@ -226,7 +230,7 @@ mod tests {
                 "F.framework/Versions/A/F",
                 "/F.framework/Versions/B/F"
             ),
-            Likeness::OtherVersion
+            NameMatch::OtherVersion
         );
     }
 }

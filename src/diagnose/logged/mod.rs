@@ -11,7 +11,7 @@ mod symbols;
 mod tests;
 
 use bstr::ByteSlice;
-pub use installed::add_whereabouts;
+pub use installed::add_installed_library;
 
 use super::checks::other_libc;
 use crate::loader;

@@ -2,7 +2,7 @@
 
 use bstr::ByteSlice;
 
-use crate::diagnose::symbols::causes::of_framework;
+use crate::diagnose::symbols::causes::framework_mismatch;
 use crate::format::twins;
 use crate::loader::{Loader, VariableRank};
 use crate::model::Advice::{Build, There};
@@ -145,7 +145,7 @@ fn of_abi(format: Format, symbol: &Name) -> Option<Explanation> {
     let is_standard = twins::namespace_of(symbol).is_some_and(|namespace| namespace == "std");
     let marked = twins::library_of(symbol)
         .filter(|library| !is_standard && (format, *library) != (Format::MachO, CxxLibrary::Llvm));
-    match (marked, of_framework(symbol)) {
+    match (marked, framework_mismatch(symbol)) {
         (Some(library), framework) => {
             let advice = framework.map_or(Advice::BuildWithSameAbi, |(_, advice)| advice);
             Some((Cause::AbiMismatch(AbiMismatch::Marked(library)), advice))

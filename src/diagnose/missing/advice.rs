@@ -1,89 +1,85 @@
-//! What to do about a library that was not loaded: the change by hand, the change in the build, and the way out where
-//! no edit helps.
+//! Chooses the advice for a library that was not loaded.
+//!
+//! The advice comes in this order:
+//!
+//! 1. A command of the package manager or `ldconfig`, if that alone restores the library.
+//! 2. Embedding the library, if an app should contain it.
+//! 3. If there is a remedy, the manual edit that applies it. Otherwise, advice for each cause, such
+//!    as the package to install.
+//! 4. The change to the build that prevents the problem.
 
-use super::evidence::Missing;
-use crate::diagnose::locate::{self, Match, Nearness};
+use super::evidence::MissingLibrary;
+use crate::diagnose::env_vars::{self, Trial};
+use crate::diagnose::locate::{Match, Nearness};
 use crate::loader::glibc;
 use crate::model::*;
 use crate::package::distribution::Installers;
 use crate::package::providers::{self, Lack};
 use crate::package::{bazel, builds, managers};
 
-pub fn advice(missing: &Missing, finding: &Finding) -> Vec<Advice> {
-    if let Some(best) = missing.best().filter(|_| missing.is_opened_by_name()) {
-        return for_dlopen(missing, best);
+/// Returns the advice for `finding`, whose causes and remedies must already be filled in.
+pub fn advice(missing: &MissingLibrary, finding: &Finding) -> Vec<Advice> {
+    if missing.is_dlopen_of_bare_name()
+        && let Some(best) = missing.best()
+    {
+        return dlopen_advice(missing, best);
     }
-    let mut advice = Vec::from_iter(
-        link_restoring(missing)
-            .or_else(|| cache_refresh(missing))
-            .or_else(|| homebrew_upgrade(missing)),
-    );
+    let system_command = restore_managed_link(missing)
+        .or_else(|| refresh_cache(missing))
+        .or_else(|| reinstall_formula(missing));
+    let mut advice = Vec::from_iter(system_command);
     if finding.has_cause(Code::NotEmbedded) {
         let library = missing.best().filter(|best| best.fits());
-        advice.push(Advice::Embed(
-            library.and_then(|best| embedding(missing, best)),
-        ));
+        let embedding = library.and_then(|best| embedding(missing, best));
+        advice.push(Advice::Embed(embedding));
     }
     match finding.remedies.first() {
         Some(remedy) if !remedy.rivals.is_empty() => {
             advice.push(Advice::ChooseAmong(remedy.tied_libraries()))
         }
-        Some(remedy) => advice.extend(for_remedy(missing, remedy)),
+        Some(remedy) => advice.extend(remedy_advice(missing, remedy)),
         None => {
-            advice.extend(
-                finding
-                    .causes
-                    .iter()
-                    .flat_map(|cause| ways_out(missing, finding, cause)),
-            );
-            advice.extend(missing.best().map(|best| out_of_reach(missing, best)));
+            for cause in &finding.causes {
+                advice.extend(cause_advice(missing, finding, cause));
+            }
+            if let Some(best) = missing.best() {
+                advice.push(unreachable_library_advice(missing, best));
+            }
             advice.dedup();
-            advice.extend(
-                finding
-                    .causes
-                    .iter()
-                    .find_map(|cause| prevention(missing, cause))
-                    .map(Advice::Build),
-            );
+            let mut causes = finding.causes.iter();
+            if let Some(change) = causes.find_map(|cause| build_change_for_cause(missing, cause)) {
+                advice.push(Advice::Build(change));
+            }
         }
     }
-    if finding
-        .causes
-        .contains(&Cause::RpathMisses(RpathMisses::HoldsColon))
-    {
+    if (finding.causes).contains(&Cause::RpathMisses(RpathMisses::HoldsColon)) {
         advice.retain(|advice| !advice.is_for_build());
         advice.push(Advice::Build(BuildChange::OneRpathForEachDir));
     }
     advice
 }
 
-/// The variable is offered only if the name is then found.
-fn for_dlopen(missing: &Missing, best: &Match) -> Vec<Advice> {
-    let sim = missing.sim;
-    let (variable, value) =
-        locate::variable_leading_to(sim.loader, Some(sim.graph), sim.process, &best.path);
-    let with_variable = sim.load_again(&sim.process.with_variable(variable, Some(value.clone())));
-    let is_found = |graph: Graph| {
-        graph
-            .edges
-            .iter()
-            .any(|edge| edge.dependency.name == *missing.name() && !edge.failed())
-    };
-    let setting = with_variable
-        .is_some_and(is_found)
-        .then_some(Advice::SetVariable {
-            variable,
-            value: Some(value),
-        });
-    setting
-        .into_iter()
-        .chain([Advice::OpenByPath(best.path.clone())])
-        .collect()
+/// Advises passing `dlopen` the full path, after an environment variable if one is shown to work.
+fn dlopen_advice(missing: &MissingLibrary, best: &Match) -> Vec<Advice> {
+    let setting = env_vars::add_dirs(missing.sim, [&best.path], 1, |trial| {
+        let mut edges = trial.graph.edges.iter();
+        if edges.any(|edge| edge.dependency.name == *missing.name() && !edge.failed()) {
+            Trial::Works
+        } else {
+            Trial::Fails
+        }
+    });
+    let mut advice = Vec::new();
+    if let Some((variable, value)) = setting {
+        let value = Some(value);
+        advice.push(Advice::SetVariable { variable, value });
+    }
+    advice.push(Advice::OpenByPath(best.path.clone()));
+    advice
 }
 
-/// Where a package manager's link is all that is gone, its own tool makes it again.
-fn link_restoring(missing: &Missing) -> Option<Advice> {
-    let (sim, target) = (missing.sim, missing.sim.target());
+/// If only a symlink made by Homebrew or `ldconfig` is gone, advises running that tool again.
+fn restore_managed_link(missing: &MissingLibrary) -> Option<Advice> {
     if let Some((link, keg)) = missing.lost_keg_link() {
         let formula = keg.parent().leaf();
         return Some(if link == *missing.name() {
@@ -93,150 +89,143 @@ fn link_restoring(missing: &Missing) -> Option<Advice> {
         });
     }
     let (best, link) = missing.lost_link()?;
-    let is_soname = best
-        .image
-        .as_ref()
-        .is_ok_and(|image| image.install_name.as_ref() == Some(missing.name()));
-    (is_soname && sim.loader.runtime() == Runtime::Glibc && sim.loader.is_system(&link)).then(
-        || Advice::RestoreSonameLinks((!target.is_this_machine()).then(|| target.root().clone())),
-    )
+    let loader = missing.sim.loader;
+    let is_soname = best.image.as_ref().ok()?.install_name.as_ref() == Some(missing.name());
+    (is_soname && loader.runtime() == Runtime::Glibc && loader.is_system(&link))
+        .then(|| Advice::RestoreSonameLinks(ldconfig_root(missing)))
 }
 
-/// The packages that have the library.
-fn installs(missing: &Missing) -> Vec<Advice> {
+/// Advises running `ldconfig`, if the library is in a directory that `ld.so.conf` lists.
+fn refresh_cache(missing: &MissingLibrary) -> Option<Advice> {
+    let (sim, best) = (missing.sim, missing.best()?);
+    if sim.loader.runtime() != Runtime::Glibc
+        || !missing.edge.failed()
+        || missing.rpath_tail().is_none()
+        || !best.fits()
+    {
+        return None;
+    }
+    let dir = sim.real_dir(&best.path.parent())?;
+    if missing.tried_dirs.contains(&dir)
+        || sim.loader.is_system(&dir)
+        || !glibc::configured_dirs(sim.target()).contains(&dir)
+    {
+        return None;
+    }
+    let root = ldconfig_root(missing);
+    Some(Advice::RefreshCache { dir, root })
+}
+
+/// Returns the argument for `ldconfig -r`, unless the target is this machine.
+fn ldconfig_root(missing: &MissingLibrary) -> Option<Name> {
+    let target = missing.sim.target();
+    (!target.is_this_machine()).then(|| target.root().clone())
+}
+
+/// Advises reinstalling a client that came from Homebrew, which rebuilds a formula whenever one of
+/// its dependencies changes name.
+fn reinstall_formula(missing: &MissingLibrary) -> Option<Advice> {
+    if missing.edge.purpose != Purpose::Link || !missing.edge.failed() {
+        return None;
+    }
+    let formula = managers::formula_of(missing.sim.path(missing.edge.client?))?;
+    Some(Advice::Reinstall { formula })
+}
+
+/// Returns advice to install the packages that provide the library.
+fn install_advice(missing: &MissingLibrary) -> Vec<Advice> {
     let (sim, context) = (missing.sim, &missing.sim.graph.context);
     let client = sim.graph.nodes.get(missing.client);
-    let needs = client
-        .and_then(|node| node.image.as_ref())
-        .map_or(&[][..], |image| &image.dependencies);
-    let lack = Lack {
+    let mut siblings = Vec::new();
+    if let Some(image) = client.and_then(|node| node.image.as_ref()) {
+        siblings.extend(image.dependencies.iter().map(|need| need.name.clone()));
+    }
+    let library = Lack {
         loader: sim.loader,
         format: context.format,
         name: missing.name(),
         arch: Some(context.arch),
-        siblings: &needs
-            .iter()
-            .map(|need| need.name.clone())
-            .collect::<Vec<_>>(),
+        siblings: &siblings,
         looks_in_homebrew: looks_in_homebrew(missing),
     };
-    providers::advice(
-        &lack,
-        &Installers::of(sim.target(), context.runtime, client.map(|node| &node.path)),
-    )
+    let installers = Installers::of(sim.target(), context.runtime, client.map(|node| &node.path));
+    providers::advice(&library, &installers)
 }
 
-fn for_remedy(missing: &Missing, remedy: &Remedy) -> Vec<Advice> {
+/// Whether the loader would find a library that Homebrew installed.
+fn looks_in_homebrew(missing: &MissingLibrary) -> bool {
+    let tried = missing.edge.tried.iter().map(|attempt| &attempt.path);
+    let passed = missing.edge.passed_dirs().map(|dir| &dir.prefix);
+    tried.chain(passed).any(managers::is_in_homebrew_prefix)
+}
+
+/// Advises applying `remedy` by hand, and making the same change in the build.
+fn remedy_advice(missing: &MissingLibrary, remedy: &Remedy) -> Vec<Advice> {
     let mut advice = vec![Advice::by_hand(remedy.changes.clone())];
-    // Another package's copy works only for as long as that package is installed.
-    let is_borrowed = missing
-        .best()
-        .is_some_and(|best| best.nearness == Nearness::Environment);
-    if is_borrowed && looks_in_homebrew(missing) {
-        let is_from_homebrew = |advice: &Advice| matches!(advice, Advice::InstallPackage(install) if install.installer == Installer::Brew);
-        advice.extend(installs(missing).into_iter().filter(is_from_homebrew));
-    }
-    // The user does not build a package manager's library, and so cannot give it another name.
-    let is_managed = remedy
-        .library
-        .as_ref()
-        .is_some_and(|library| managers::manager_of(library).is_some());
-    match remedy.changes.last() {
-        Some(
-            Change::Edit {
-                edit: Edit::ChangeDependency { .. },
-                ..
+    // Another package's copy works only while that package is installed, so also offer Homebrew's.
+    let is_from_other_package =
+        (missing.best()).is_some_and(|best| best.nearness == Nearness::Environment);
+    if is_from_other_package && looks_in_homebrew(missing) {
+        for install in install_advice(missing) {
+            if matches!(&install, Advice::InstallPackage(it) if it.installer == Installer::Brew) {
+                advice.push(install);
             }
-            | Change::Link { .. },
-        ) if is_managed => {}
-        change => advice.extend(change.map(|change| Advice::Build(in_build(missing, change)))),
+        }
+    }
+    let Some(change) = remedy.changes.last() else {
+        return advice;
+    };
+    // The user does not build a package manager's library, and so cannot change its name or links.
+    let is_about_library = match change {
+        Change::Edit { edit, .. } => matches!(edit, Edit::ChangeDependency { .. }),
+        Change::Link { .. } => true,
+    };
+    let manager = remedy.library.as_ref().and_then(managers::manager_of);
+    if !is_about_library || manager.is_none() {
+        advice.push(Advice::Build(equivalent_build_change(missing, change)));
     }
     advice
 }
 
-/// What to do about a library that was found, though no edit can lead the loader to it.
-fn out_of_reach(missing: &Missing, best: &Match) -> Advice {
+/// Returns the advice for a library that was found, but that no edit can lead the loader to.
+fn unreachable_library_advice(missing: &MissingLibrary, best: &Match) -> Advice {
     if !best.fits() {
         Advice::GetBuildWithSymbols
-    } else if missing.will_be_there(&best.path) {
+    } else if missing.exists_at_run_time(&best.path) {
         Advice::RenameDir(best.path.parent())
     } else {
         Advice::Embed(embedding(missing, best))
     }
 }
 
-/// The copy that puts a library, or its whole framework, where the app already looks.
-fn embedding(missing: &Missing, library: &Match) -> Option<Embedding> {
+/// Returns how to copy a library, or its whole framework, to where the app already looks.
+fn embedding(missing: &MissingLibrary, library: &Match) -> Option<Embedding> {
     let tail = Name::new(missing.rpath_tail()?);
     let top = tail.components().next()?;
-    let source = library
-        .path
-        .ancestors()
+    let source = (library.path.ancestors())
         .find(|dir| *dir.leaf() == *top)
         .unwrap_or(library.file.path.clone());
-    let tried = missing
-        .edge
-        .all_tried()
-        .map(|attempt| attempt.path.normalized());
-    let app = missing.app_that_lacks_it();
-    let dir = tried
-        .filter(|path| {
-            missing.will_be_there(path) && app.as_ref().is_none_or(|app| path.is_under(app))
-        })
-        .find_map(|path| path.before(&tail))?;
-    Some(Embedding {
-        library: missing.sim.local(&source)?,
-        copy: missing.sim.local(&dir.join(top))?,
-    })
+    let app = missing.app_that_should_embed();
+    for attempt in missing.edge.all_tried() {
+        let path = attempt.path.normalized();
+        if missing.exists_at_run_time(&path)
+            && app.as_ref().is_none_or(|app| path.is_under(app))
+            && let Some(dir) = path.before(&tail)
+        {
+            return Some(Embedding {
+                library: missing.sim.local(&source)?,
+                copy: missing.sim.local(&dir.join(top))?,
+            });
+        }
+    }
+    None
 }
 
-/// A library that was installed where the loader's cache is filled from needs no edit at all.
-fn cache_refresh(missing: &Missing) -> Option<Advice> {
-    let (sim, target) = (missing.sim, missing.sim.target());
-    let best = missing
-        .best()
-        .filter(|best| missing.edge.failed() && missing.rpath_tail().is_some() && best.fits())?;
-    let dir = sim
-        .real_dir(&best.path.parent())
-        .filter(|dir| !missing.tried_dirs.contains(dir))?;
-    let is_listed = sim.loader.runtime() == Runtime::Glibc
-        && glibc::configured_dirs(target).contains(&dir)
-        && !sim.loader.is_system(&dir);
-    is_listed.then(|| Advice::RefreshCache {
-        dir,
-        root: (!target.is_this_machine()).then(|| target.root().clone()),
-    })
-}
-
-/// Homebrew rebuilds a formula when one of its dependencies changes name.
-fn homebrew_upgrade(missing: &Missing) -> Option<Advice> {
-    let client = missing
-        .edge
-        .client
-        .filter(|_| missing.edge.purpose == Purpose::Link && missing.edge.failed())?;
-    Some(Advice::Reinstall {
-        formula: managers::formula_of(missing.sim.path(client))?,
-    })
-}
-
-/// Whether the loader would find a library that Homebrew installed.
-fn looks_in_homebrew(missing: &Missing) -> bool {
-    let passed = missing.edge.passed_dirs().map(|dir| &dir.prefix);
-    (missing
-        .edge
-        .tried
-        .iter()
-        .map(|attempt| &attempt.path)
-        .chain(passed))
-    .any(managers::is_in_homebrew_prefix)
-}
-
-/// The build system that made `file`. `rpath` may give away the library's label.
-fn build_system(missing: &Missing, file: &Name, rpath: Option<&Name>) -> BuildSystem {
-    let client = missing.sim.graph.nodes.get(missing.client);
-    if client.is_some_and(|client| {
-        bazel::is_from_bazel(&client.path) || client.rpaths().iter().any(bazel::is_from_bazel)
-    }) {
+/// Guesses the build system that made `file`. `rpath` may contain the library's Bazel label.
+fn build_system(missing: &MissingLibrary, file: &Name, rpath: Option<&Name>) -> BuildSystem {
+    if let Some(client) = missing.sim.graph.nodes.get(missing.client)
+        && (bazel::is_from_bazel(&client.path) || client.rpaths().iter().any(bazel::is_from_bazel))
+    {
         BuildSystem::Bazel(rpath.and_then(bazel::label_in))
     } else if builds::is_built_by_cargo(file) {
         BuildSystem::Cargo
@@ -245,37 +234,34 @@ fn build_system(missing: &Missing, file: &Name, rpath: Option<&Name>) -> BuildSy
     }
 }
 
-/// The change in the build that does what `change` does to its result.
-fn in_build(missing: &Missing, change: &Change) -> BuildChange {
-    match change {
-        Change::Link { .. } => BuildChange::KeepLinks,
-        Change::Edit {
-            edit: Edit::AddRpath(rpath) | Edit::ChangeRpath { new: rpath, .. },
-            file,
-        } => BuildChange::LinkWithRpath(rpath.clone(), build_system(missing, file, Some(rpath))),
-        Change::Edit {
-            edit: Edit::DropRepeatedRpaths,
-            ..
-        } => BuildChange::PassRpathsOnce,
-        Change::Edit { .. } => plain_name(missing),
+/// Returns the change to the build that has the same effect as `change` has on the built files.
+fn equivalent_build_change(missing: &MissingLibrary, change: &Change) -> BuildChange {
+    let Change::Edit { file, edit } = change else {
+        return BuildChange::KeepLinks;
+    };
+    match edit {
+        Edit::AddRpath(rpath) | Edit::ChangeRpath { new: rpath, .. } => {
+            BuildChange::LinkWithRpath(rpath.clone(), build_system(missing, file, Some(rpath)))
+        }
+        Edit::DropRepeatedRpaths => BuildChange::PassRpathsOnce,
+        _ => use_searched_name(missing),
     }
 }
 
-fn plain_name(missing: &Missing) -> BuildChange {
+/// The build change that gives the library an `@rpath` install name, or a soname without a path.
+fn use_searched_name(missing: &MissingLibrary) -> BuildChange {
     let loader = missing.sim.loader;
-    BuildChange::NameLibrary(
-        missing.sim.graph.context.format,
-        loader.searched_name(&loader.search_tail(missing.name())),
-    )
+    let name = loader.searched_name(&loader.search_tail(missing.name()));
+    BuildChange::NameLibrary(missing.sim.graph.context.format, name)
 }
 
-/// The change in the build, when the library's place is not known.
-fn prevention(missing: &Missing, cause: &Cause) -> Option<BuildChange> {
+/// Returns the build change that prevents `cause`, for when there is no remedy to derive one from.
+fn build_change_for_cause(missing: &MissingLibrary, cause: &Cause) -> Option<BuildChange> {
     let context = &missing.sim.graph.context;
     let system = build_system(missing, &context.subject, None);
     match cause {
         Cause::RelativePath(_) | Cause::StalePath(_) if missing.rpath_tail().is_none() => {
-            Some(plain_name(missing))
+            Some(use_searched_name(missing))
         }
         Cause::OriginInRpath(_) | Cause::RelativePath(_) => {
             Some(BuildChange::StartRpathsAtOrigin(context.runtime, system))
@@ -285,60 +271,59 @@ fn prevention(missing: &Missing, cause: &Cause) -> Option<BuildChange> {
     }
 }
 
-fn ways_out(missing: &Missing, finding: &Finding, cause: &Cause) -> Vec<Advice> {
+/// Returns the advice for one cause of a finding that has no remedy.
+fn cause_advice(missing: &MissingLibrary, finding: &Finding, cause: &Cause) -> Vec<Advice> {
+    let context = &missing.sim.graph.context;
     match cause {
         Cause::NotInstalled(_) if finding.has_cause(Code::NotEmbedded) => Vec::new(),
         Cause::NotInstalled(_) => match missing.system_home() {
             Some(home) => vec![Advice::ShipAgainOrUseSystems { dir: home.dir }],
-            None => installs(missing),
+            None => install_advice(missing),
         },
-        // A package of the wanted version can stand beside the installed one.
         Cause::VersionSkew(_) => {
-            let is_sure = |advice: &Advice| matches!(advice, Advice::InstallPackage(Install { package: Provider::Named(_), installer, .. }) if *installer != Installer::Brew);
-            installs(missing)
-                .into_iter()
-                .filter(is_sure)
-                .chain([Advice::MatchInstalledVersion])
-                .collect()
+            let mut advice = install_advice(missing);
+            advice.retain(installs_exact_version);
+            advice.push(Advice::MatchInstalledVersion);
+            advice
         }
-        _ => Vec::from_iter(way_out(missing, cause)),
+        Cause::WrongSystem(_) => vec![Advice::GetBuildForSystem],
+        Cause::AbiMismatch(AbiMismatch::Found(similar)) => vec![Advice::BuildToMatch {
+            library: similar.library.clone(),
+            differs: similar.differs,
+        }],
+        Cause::BrokenSymlink(_) => vec![Advice::MendLink],
+        Cause::NotALibrary(_) => Vec::from_iter(download_again(missing)),
+        Cause::WrongArch(_) => vec![Advice::GetBuildFor {
+            arch: context.arch,
+            or_run_natively: missing.may_run_under_rosetta() && !missing.program_has_arm64_slice(),
+        }],
+        Cause::WrongPlatform(_) => {
+            Vec::from_iter(context.platform.map(Advice::GetBuildForPlatform))
+        }
+        Cause::IncompatibleVersion(_) => vec![Advice::GetNewerLibrary],
+        Cause::LibraryValidation(_) => vec![Advice::SignWithOneCertificate],
+        Cause::MalformedImage(_) => vec![Advice::LinkAgain],
+        _ => Vec::new(),
     }
 }
 
-fn way_out(missing: &Missing, cause: &Cause) -> Option<Advice> {
-    let (sim, context) = (missing.sim, &missing.sim.graph.context);
-    Some(match cause {
-        Cause::WrongSystem(_) => Advice::GetBuildForSystem,
-        Cause::AbiMismatch(AbiMismatch::Found(twin)) => Advice::BuildToMatch {
-            library: twin.library.clone(),
-            differs: twin.differs,
-        },
-        Cause::BrokenSymlink(_) => Advice::MendLink,
-        Cause::NotALibrary(_) => {
-            let pointer = Outcome::Unreadable(Unreadable::Other(FileType::GitLfsPointer));
-            match missing
-                .refusals()
-                .find(|attempt| attempt.outcome == pointer)
-            {
-                Some(attempt) => Advice::FetchFromGitLfs {
-                    dir: sim.local(&sim.real_dir(&attempt.path.parent())?),
-                },
-                None => Advice::GetLibraryAgain,
-            }
-        }
-        Cause::WrongArch(_) => {
-            let or_run_natively = missing
-                .translation()
-                .is_some_and(|(_, has_native_slice)| !has_native_slice);
-            Advice::GetBuildFor {
-                arch: context.arch,
-                or_run_natively,
-            }
-        }
-        Cause::WrongPlatform(_) => Advice::GetBuildForPlatform(context.platform?),
-        Cause::IncompatibleVersion(_) => Advice::GetNewerLibrary,
-        Cause::LibraryValidation(_) => Advice::SignWithOneCertificate,
-        Cause::MalformedImage(_) => Advice::LinkAgain,
-        _ => return None,
+/// Whether `advice` names a package of the needed version, which can be installed beside another
+/// version. A Homebrew formula does not count.
+fn installs_exact_version(advice: &Advice) -> bool {
+    let Advice::InstallPackage(install) = advice else {
+        return false;
+    };
+    matches!(install.package, Provider::Named(_)) && install.installer != Installer::Brew
+}
+
+/// Returns the advice for a file that is not a library, which may be a Git LFS pointer.
+fn download_again(missing: &MissingLibrary) -> Option<Advice> {
+    let pointer = Outcome::Unreadable(Unreadable::Other(FileType::GitLfsPointer));
+    let Some(attempt) = (missing.rejections()).find(|attempt| attempt.outcome == pointer) else {
+        return Some(Advice::GetLibraryAgain);
+    };
+    let dir = missing.sim.real_dir(&attempt.path.parent())?;
+    Some(Advice::FetchFromGitLfs {
+        dir: missing.sim.local(&dir),
     })
 }

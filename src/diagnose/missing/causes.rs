@@ -1,143 +1,99 @@
-//! Why a library was not loaded.
+//! Works out why a library was not loaded.
+//!
+//! [`causes`] goes through these steps in order:
+//!
+//! 1. Did the loader find a file and reject it? Each rejection is a cause: wrong architecture, not
+//!    a library, and so on. A symlink that was lost in packaging goes before them.
+//! 2. If nothing was rejected and the search needs `@executable_path` of an unknown host, nothing
+//!    more can be said.
+//! 3. If `locate` found a usable copy of the library, why did the loader not look there? The
+//!    process may be restricted, an environment variable ignored, or the load path wrong.
+//! 4. If there is no usable copy and nothing was rejected, the library is not installed, or only
+//!    an unsuitable build of it is.
+//! 5. The list is then refined with what is known about Homebrew, app bundles, musl and C++ ABIs.
+//!
+//! The *load path* is the dependency's name together with the rpaths that it is searched in.
+//! `load_path` works out what is wrong with it.
 
-use super::evidence::{Missing, link_remains};
-use crate::diagnose::locate::{Likeness, Match};
-use crate::diagnose::rpaths::Rpath;
-use crate::diagnose::symbols::suppliers;
+use super::evidence::{MissingLibrary, link_remains};
+use super::load_path;
+use crate::diagnose::locate::{Match, NameMatch};
+use crate::diagnose::symbols::exporters;
 use crate::loader::{dyld, musl};
 use crate::model::*;
-use crate::package::{LibraryName, builds};
 
-/// The main cause first.
-pub fn causes(missing: &Missing) -> Vec<Cause> {
-    let mut causes = of_search(missing);
-    if causes.contains(&Cause::HostUnknown) {
-        return causes;
+/// Returns the causes, with the main one first.
+pub fn causes(missing: &MissingLibrary) -> Vec<Cause> {
+    let mut causes = rejected_files(missing);
+    if causes.is_empty() && missing.has_outcome(&Outcome::HostUnknown) {
+        return vec![Cause::HostUnknown];
     }
-    let first = (missing
-        .lost_keg_link()
-        .map(|(link, keg)| Cause::KegUnlinked { link, keg }))
-    .or_else(|| {
-        missing.app_that_lacks_it().map(|app| Cause::NotEmbedded {
-            app,
-            is_guess: false,
-        })
-    });
-    causes.splice(0..0, first);
-    let (loader, nodes) = (missing.sim.loader, &missing.sim.graph.nodes);
-    let mut owners: Vec<NodeId> = missing.rpaths.iter().map(|rpath| rpath.owner).collect();
-    owners.dedup();
-    if loader.runtime() == Runtime::Musl
-        && let Some(entry) = owners
-            .into_iter()
-            .find_map(|owner| musl::voiding_entry(nodes[owner].rpaths()))
+
+    if missing.best().is_some() && missing.lost_link().is_none() {
+        causes.extend(library_not_reached(missing));
+    } else if causes.is_empty() {
+        causes = library_not_found(missing);
+    }
+    let mut codes = foldhash::HashSet::default();
+    causes.retain(|cause| codes.insert(cause.code()));
+
+    if let Some((link, keg)) = missing.lost_keg_link() {
+        causes.insert(0, Cause::KegUnlinked { link, keg });
+    } else if let Some(app) = missing.app_that_should_embed() {
+        let is_guess = false;
+        causes.insert(0, Cause::NotEmbedded { app, is_guess });
+    }
+    if let Some(entry) = entry_that_voids_rpaths(missing)
+        && let Some(cause) = (causes.iter_mut())
+            .find(|cause| matches!(cause.code(), Code::RpathMisses | Code::StalePath))
     {
-        let is_wrong_way =
-            |cause: &&mut Cause| [Code::RpathMisses, Code::StalePath].contains(&cause.code());
-        causes
-            .iter_mut()
-            .filter(is_wrong_way)
-            .take(1)
-            .for_each(|cause| *cause = Cause::RpathMisses(RpathMisses::Voided(entry.clone())));
+        *cause = Cause::RpathMisses(RpathMisses::Voided(entry.clone()));
     }
+    // An rpath such as `$ORIGIN/a:$ORIGIN/b` in a Mach-O file has two problems.
     if missing.rpaths.iter().any(|rpath| rpath.is_list)
-        && causes
-            .iter()
-            .any(|cause| cause.code() == Code::OriginInRpath)
+        && (causes.iter()).any(|cause| cause.code() == Code::OriginInRpath)
     {
         causes.push(Cause::RpathMisses(RpathMisses::HoldsColon));
     }
-    causes.extend(twin_in_best(missing).map(|twin| Cause::AbiMismatch(AbiMismatch::Found(twin))));
+    causes.extend(abi_mismatch(missing));
     causes
 }
 
-/// What the library that was found has in place of a symbol that it lacks.
-fn twin_in_best(missing: &Missing) -> Option<Twin> {
-    let best = missing.best()?;
-    let slice = (best.file.clone(), best.image.clone().ok()?);
-    suppliers::twin(
-        missing.sim,
-        &[slice],
-        best.coverage.as_ref()?.missing.first()?,
-    )
-}
-
-fn of_search(missing: &Missing) -> Vec<Cause> {
+/// Step 1: returns a cause for a lost symlink, and one for each file that the loader rejected.
+fn rejected_files(missing: &MissingLibrary) -> Vec<Cause> {
     let mut causes = Vec::from_iter(lost_symlink(missing));
-    let has_lost_link = !causes.is_empty();
-    let refused = missing
-        .refusals()
-        .filter(|attempt| !(has_lost_link && link_remains(attempt).is_some()));
-    causes.extend(refused.map(|attempt| refusal(missing, &attempt.path, &attempt.outcome)));
-    if causes.is_empty()
-        && missing
-            .edge
-            .tried
-            .iter()
-            .any(|attempt| attempt.outcome == Outcome::HostUnknown)
-    {
-        return vec![Cause::HostUnknown];
+    let has_lost_symlink = !causes.is_empty();
+    for attempt in missing.rejections() {
+        // The empty or text file that replaced the symlink is already explained.
+        if has_lost_symlink && link_remains(attempt).is_some() {
+            continue;
+        }
+        causes.push(rejection(missing, &attempt.path, &attempt.outcome));
     }
-    if missing.best().is_some() && missing.lost_link().is_none() {
-        causes.extend(
-            [
-                restriction(missing),
-                ignored_variable(missing),
-                removed_fallback(missing),
-            ]
-            .into_iter()
-            .flatten(),
-        );
-        // A path that led to a file, though an unusable one, is not at fault.
-        let met_nothing = missing.refusals().next().is_none();
-        causes.extend(foreign_token(missing).or_else(|| met_nothing.then(|| wrong_way(missing))));
-    } else if causes.is_empty()
-        && missing
-            .system_home()
-            .is_some_and(|home| home.is_same_library)
-    {
-        causes.push(wrong_way(missing));
-    } else if causes.is_empty() {
-        causes = without_library(missing);
-    }
-    let mut seen = foldhash::HashSet::default();
-    causes.retain(|cause| seen.insert(cause.code()));
     causes
 }
 
-/// The causes when no usable file was found anywhere.
-fn without_library(missing: &Missing) -> Vec<Cause> {
-    let nearest = missing.matches.first();
-    let absence = nearest.map_or(Cause::NotInstalled(NotInstalled::NowhereNear), |nearest| {
-        unfit(missing, nearest)
-    });
-    match foreign_token(missing).or_else(|| hopeless_way(missing).filter(|_| nearest.is_none())) {
-        None => vec![absence],
-        // A way that could never work is the first thing to know. Otherwise it is the file's absence.
-        Some(way @ Cause::StalePath(StalePath::UnknownToken)) => vec![way, absence],
-        Some(way) if nearest.is_none() && way.code() != Code::StalePath => vec![way, absence],
-        Some(way) => vec![absence, way],
-    }
-}
-
-fn lost_symlink(missing: &Missing) -> Option<Cause> {
+/// The library is in a directory that the loader searched, but the symlink with the needed name is
+/// gone, or has become a regular file.
+fn lost_symlink(missing: &MissingLibrary) -> Option<Cause> {
     let (best, link) = missing.lost_link()?;
-    let real_file = best.path.relative_to(&link.parent());
+    let remains = match missing.rejections().next() {
+        Some(attempt) => link_remains(attempt)?,
+        None => LinkRemains::Nothing,
+    };
+    let mut real_file = best.path.relative_to(&link.parent());
+    if real_file.starts_with(b"../") {
+        real_file = best.path.leaf();
+    }
     Some(Cause::LostSymlink {
         link: missing.name().leaf(),
-        real_file: if real_file.starts_with(b"../") {
-            best.path.leaf()
-        } else {
-            real_file
-        },
-        remains: missing
-            .refusals()
-            .next()
-            .map_or(Some(LinkRemains::Nothing), link_remains)?,
+        real_file,
+        remains,
     })
 }
 
-fn refusal(missing: &Missing, path: &Name, outcome: &Outcome) -> Cause {
+/// Converts the loader's reason for rejecting the file at `path` into a cause.
+fn rejection(missing: &MissingLibrary, path: &Name, outcome: &Outcome) -> Cause {
     let (graph, file) = (missing.sim.graph, path.clone());
     let context = &graph.context;
     match outcome.clone() {
@@ -151,21 +107,7 @@ fn refusal(missing: &Missing, path: &Name, outcome: &Outcome) -> Cause {
             loops,
         }),
         Outcome::WrongArch { have, .. } => {
-            let translation = missing
-                .translation()
-                .filter(|(native, _)| have.iter().any(|arch| arch.family() == *native));
-            let translated = graph
-                .executable()
-                .zip(translation)
-                .map(|(node, (_, is_native))| (node.path.clone(), is_native));
-            Cause::WrongArch(Refused::Simulated(
-                file,
-                ArchMismatch {
-                    have,
-                    process: context.arch,
-                    translated,
-                },
-            ))
+            Cause::WrongArch(Refused::Simulated(file, arch_mismatch(missing, have)))
         }
         Outcome::WrongPlatform(have) => {
             Cause::WrongPlatform(Refused::Simulated(file, (have, context.platform)))
@@ -198,46 +140,60 @@ fn refusal(missing: &Missing, path: &Name, outcome: &Outcome) -> Cause {
     }
 }
 
-/// The nearest file is like the library, but cannot stand in for it.
-fn unfit(missing: &Missing, nearest: &Match) -> Cause {
-    match &nearest.image {
-        Err(outcome) if nearest.likeness != Likeness::OtherVersion => {
-            refusal(missing, &nearest.path, outcome)
-        }
-        _ => {
-            let [wanted, found] = [missing.name(), &nearest.file.path]
-                .map(|path| missing.sim.loader.search_tail(path));
-            Cause::VersionSkew(VersionSkew::OtherRelease { wanted, found })
-        }
+/// Describes a library that has only the architectures in `have`. An arm64 library in an x86_64
+/// process suggests that the program is running under Rosetta.
+fn arch_mismatch(missing: &MissingLibrary, have: Vec<Arch>) -> ArchMismatch {
+    let graph = missing.sim.graph;
+    let mut translated = None;
+    if missing.may_run_under_rosetta()
+        && have.iter().any(|arch| arch.family() == Arch::Arm64)
+        && let Some(program) = graph.executable()
+    {
+        translated = Some((program.path.clone(), missing.program_has_arm64_slice()));
+    }
+    ArchMismatch {
+        have,
+        process: graph.context.arch,
+        translated,
     }
 }
 
-fn restriction(missing: &Missing) -> Option<Cause> {
-    let restriction = missing.sim.graph.context.restriction?;
-    let was_hindered = missing
-        .edge
-        .tried
-        .iter()
-        .any(|attempt| attempt.outcome == Outcome::Forbidden);
-    was_hindered.then_some(Cause::RestrictedProcess(RestrictedProcess::Simulated(
-        restriction,
-    )))
+/// Step 3: returns the reasons why the loader did not look where the usable library is.
+fn library_not_reached(missing: &MissingLibrary) -> Vec<Cause> {
+    let mut causes = Vec::new();
+    if let Some(restriction) = missing.sim.graph.context.restriction
+        && missing.has_outcome(&Outcome::Forbidden)
+    {
+        let restricted = RestrictedProcess::Simulated(restriction);
+        causes.push(Cause::RestrictedProcess(restricted));
+    }
+    causes.extend(ignored_env_var(missing));
+    // The library is in a fallback directory that dyld does not search for this client's SDK.
+    if let Some((dir, sdk)) =
+        dyld::dropped_fallback(missing.sim.graph, missing.client, missing.name())
+        && missing.best_is_in(&dir)
+    {
+        causes.push(Cause::FallbackRemoved { dir, sdk });
+    }
+    if let Some(cause) = load_path::foreign_token(missing) {
+        causes.push(cause);
+    } else if !missing.has_rejection() {
+        // A load path that led to a file is not to blame, even if the file was unusable.
+        causes.push(load_path::problem(missing));
+    }
+    causes
 }
 
-fn ignored_variable(missing: &Missing) -> Option<Cause> {
+/// An environment variable lists the library's directory, but the loader did not use the variable.
+fn ignored_env_var(missing: &MissingLibrary) -> Option<Cause> {
     let loader = missing.sim.loader;
-    let ignored = missing
-        .ignored_dirs()
-        .into_iter()
-        .find(|ignored| missing.holds_best(&ignored.dir))?;
-    let why = if loader
-        .constants()
-        .search_variables
-        .iter()
-        .all(|own| own.name != ignored.variable.name)
-    {
+    let mut dirs = missing.ignored_dirs().into_iter();
+    let ignored = dirs.find(|ignored| missing.best_is_in(&ignored.dir))?;
+    let variable = ignored.variable.name;
+    let own_variables = loader.constants().search_variables;
+    let why = if own_variables.iter().all(|own| own.name != variable) {
         IgnoredBecause::OtherSystems {
-            owner: ignored.reader.runtime(),
+            owner: ignored.runtime,
             reader: loader.runtime(),
         }
     } else if let Some(restriction) = missing.sim.graph.context.restriction {
@@ -247,148 +203,63 @@ fn ignored_variable(missing: &Missing) -> Option<Cause> {
     } else {
         return None;
     };
-    Some(Cause::EnvIgnored {
-        variable: ignored.variable.name,
-        why,
-    })
+    Some(Cause::EnvIgnored { variable, why })
 }
 
-fn removed_fallback(missing: &Missing) -> Option<Cause> {
-    let (dir, sdk) = dyld::dropped_fallback(missing.sim.graph, missing.client, missing.name())?;
-    missing
-        .holds_best(&dir)
-        .then_some(Cause::FallbackRemoved { dir, sdk })
-}
-
-fn quote(missing: &Missing, rpath: &Rpath) -> Quoted {
-    Quoted {
-        tag: missing.sim.graph.nodes[rpath.owner].rpath_tag(),
-        text: rpath.entry.clone(),
+/// Step 4: returns the causes when no usable file was found anywhere.
+fn library_not_found(missing: &MissingLibrary) -> Vec<Cause> {
+    // macOS has the library, though not as a file. Only an rpath to it is missing.
+    if missing.is_part_of_macos() {
+        return vec![load_path::problem(missing)];
     }
-}
-
-/// An rpath in another loader's words. Of several, the one that was meant for this library.
-fn foreign_token(missing: &Missing) -> Option<Cause> {
-    let loader = missing.sim.loader;
-    let stem = LibraryName::parse(&missing.name().leaf()).stem;
-    let project = stem.strip_prefix(b"lib").unwrap_or(&stem);
-    let misspelt = missing
-        .rpaths
-        .iter()
-        .filter_map(|rpath| Some((rpath, rpath.foreign_token?)));
-    let (rpath, len) = misspelt.min_by_key(|(rpath, _)| {
-        let is_named_for_it = rpath
-            .bazel_label
-            .as_ref()
-            .is_some_and(|label| label.ends_with(project));
-        (!missing.was_meant_for_best(rpath), !is_named_for_it)
-    })?;
-    // To make, `$O` is an empty variable.
-    let is_mangled = rpath.entry.starts_with(b"RIGIN");
-    Some(Cause::OriginInRpath(Some(ForeignToken {
-        rpath: quote(missing, rpath),
-        len,
-        is_mangled,
-        runtime: loader.runtime(),
-    })))
-}
-
-/// A name or rpath that is at fault wherever the library may be installed.
-fn hopeless_way(missing: &Missing) -> Option<Cause> {
-    let way = wrong_way(missing);
-    let is_hopeless = match way {
-        _ if missing.edge.purpose != Purpose::Link => false,
-        Cause::NoRpath(_) => !missing.sim.loader.constants().has_default_search,
-        Cause::RelativePath(_) | Cause::StalePath(StalePath::UnknownToken) => true,
-        Cause::StalePath(_) => builds::looks_like_build_path(missing.name()),
-        _ => false,
-    };
-    is_hopeless.then_some(way)
-}
-
-/// What is wrong with the way to a library that exists.
-fn wrong_way(missing: &Missing) -> Cause {
-    if let Some(best) = missing.best().filter(|_| missing.is_opened_by_name()) {
-        Cause::RpathMisses(RpathMisses::Opened {
-            library: best.path.clone(),
-            is_spelt_alike: best.likeness == Likeness::SameName,
-        })
-    } else if missing.rpath_tail().is_some() {
-        wrong_rpaths(missing)
-    } else {
-        wrong_name(missing)
+    let foreign_token = load_path::foreign_token(missing);
+    if let Some(closest) = missing.matches.first() {
+        let mut causes = vec![unusable_match(missing, closest)];
+        causes.extend(foreign_token);
+        return causes;
     }
-}
-
-fn wrong_name(missing: &Missing) -> Cause {
-    let (loader, name) = (missing.sim.loader, missing.name());
-    let quoted = Quoted {
-        tag: missing.sim.graph.context.format.dependency_tag(),
-        text: name.clone(),
-    };
-    if let Some((len, _)) = loader.respell(name) {
-        Cause::RelativePath(RelativePath::ForeignToken {
-            name: quoted,
-            len,
-            runtime: loader.runtime(),
-        })
-    } else if loader.runtime() == Runtime::MacOs && dyld::has_unknown_token(name) {
-        Cause::StalePath(StalePath::UnknownToken)
-    } else if loader.is_relative(name) {
-        relative(missing, quoted)
-    } else if !name.is_absolute() {
-        Cause::StalePath(StalePath::WrongWayFromFile)
-    } else if builds::looks_like_build_path(name) {
-        Cause::StalePath(StalePath::FromBuildMachine)
-    } else {
-        Cause::StalePath(StalePath::LibraryMoved)
-    }
-}
-
-fn relative(missing: &Missing, path: Quoted) -> Cause {
-    Cause::RelativePath(match missing.sim.graph.context.restriction {
-        Some(restriction) if missing.sim.loader.constants().restricts_relative_paths => {
-            RelativePath::Refused(path, restriction)
+    let not_installed = Cause::NotInstalled(NotInstalled::NowhereNear);
+    match foreign_token.or_else(|| load_path::problem_wherever_installed(missing)) {
+        None => vec![not_installed],
+        // A path from the build machine would work if the file were there.
+        Some(Cause::StalePath(stale)) if stale != StalePath::UnknownToken => {
+            vec![not_installed, Cause::StalePath(stale)]
         }
-        _ => RelativePath::FromWorkingDirectory(Some(path)),
+        // If the load path could never resolve, report that first.
+        Some(problem) => vec![problem, not_installed],
+    }
+}
+
+/// Returns why the file that most resembles the library cannot replace it.
+fn unusable_match(missing: &MissingLibrary, closest: &Match) -> Cause {
+    if let Err(outcome) = &closest.image
+        && closest.name_match != NameMatch::OtherVersion
+    {
+        return rejection(missing, &closest.path, outcome);
+    }
+    let loader = missing.sim.loader;
+    Cause::VersionSkew(VersionSkew::OtherRelease {
+        wanted: loader.search_tail(missing.name()),
+        found: loader.search_tail(&closest.file.path),
     })
 }
 
-fn wrong_rpaths(missing: &Missing) -> Cause {
-    let (sim, rpaths) = (missing.sim, &missing.rpaths);
-    let relatives: Vec<&Rpath> = rpaths
-        .iter()
-        .copied()
-        .filter(|rpath| rpath.is_relative)
-        .collect();
-    let meant = relatives
-        .iter()
-        .find(|rpath| missing.was_meant_for_best(rpath));
-    let suspect = relatives
-        .first()
-        .filter(|_| relatives.len() == rpaths.len() || missing.best().is_some());
-    if let Some(rpath) = meant.or(suspect) {
-        return relative(missing, quote(missing, rpath));
+/// musl ignores an image's whole RUNPATH if any entry has an unknown token. Returns that entry.
+fn entry_that_voids_rpaths<'a>(missing: &MissingLibrary<'a>) -> Option<&'a Name> {
+    if missing.sim.loader.runtime() != Runtime::Musl {
+        return None;
     }
-    let Some(first) = rpaths.first() else {
-        let has_any = sim
-            .graph
-            .rpath_chain(missing.client)
-            .any(|id| !sim.graph.nodes[id].rpaths().is_empty());
-        return Cause::NoRpath(match (sim.loader.constants().has_default_search, has_any) {
-            (false, _) => NoRpath::InProcess,
-            (true, true) => NoRpath::NotInherited,
-            (true, false) => NoRpath::NorDefaultDir,
-        });
-    };
-    let leads_to = match first.dir {
-        Some(_) => RpathEnd::OtherDir,
-        None if first.entry.iter().any(|byte| b":;".contains(byte)) => RpathEnd::ListOfDirs,
-        None => RpathEnd::Nowhere,
-    };
-    Cause::RpathMisses(RpathMisses::Known {
-        count: rpaths.len(),
-        first: quote(missing, first),
-        leads_to,
-    })
+    let mut owners: Vec<NodeId> = missing.rpaths.iter().map(|rpath| rpath.owner).collect();
+    owners.dedup();
+    let nodes = &missing.sim.graph.nodes;
+    (owners.into_iter()).find_map(|owner| musl::voiding_entry(nodes[owner].rpaths()))
+}
+
+/// The best match is missing a symbol, but exports it under a different C++ mangling.
+fn abi_mismatch(missing: &MissingLibrary) -> Option<Cause> {
+    let best = missing.best()?;
+    let symbol = best.coverage.as_ref()?.missing.first()?;
+    let slice = (best.file.clone(), best.image.clone().ok()?);
+    let similar = exporters::similar_symbol(missing.sim, &[slice], symbol)?;
+    Some(Cause::AbiMismatch(AbiMismatch::Found(similar)))
 }

@@ -1,275 +1,265 @@
-//! All that is known about one dependency that failed.
+//! Collects the facts about one dependency that failed to load.
+//!
+//! [`MissingLibrary::gather`] records where the loader looked and which rpaths applied, and uses
+//! `locate` to find the files that might be the library. The methods answer the questions that
+//! `causes`, `remedies` and `advice` have in common. Their terms:
+//!
+//! - The *best match* is the top-ranked file that `locate` found, provided that it is usable.
+//! - A *rejection* is a candidate path at which the loader found something that it could not use.
+//! - A *lost link* is a symlink, such as `libz.so.1` to `libz.so.1.3`, that was dropped or turned
+//!   into a regular file by an archive format or a checkout that does not support symlinks.
+//! - The *intended directory* of a misspelled or relative rpath is the one that its author meant.
 
 use bstr::ByteSlice;
 
 use crate::diagnose::Simulation;
-use crate::diagnose::locate::{self, Likeness, Match, Wanted};
-use crate::diagnose::rpaths::{Rpath, Rpaths};
+use crate::diagnose::locate::{self, Match, NameMatch, NeededLibrary};
+use crate::diagnose::rpaths::{ResolvedRpath, RpathCache};
 use crate::loader::dyld;
 use crate::loader::dyld::SystemHome;
-use crate::loader::{self, Loader, SearchVariable};
+use crate::loader::{self, SearchVariable};
 use crate::model::*;
 use crate::package::{app, dirs, managers};
 use crate::vfs::Case;
 
-pub struct Missing<'a> {
+pub struct MissingLibrary<'a> {
     pub sim: Simulation<'a>,
     pub edge: &'a Edge,
+    /// The image that needs the library. An edge without a client gets node 0 as a placeholder:
+    /// its library is not searched for, and it has no rpaths to blame.
     pub client: NodeId,
-    /// Best first.
+    /// The files that might be the library, best first.
     pub matches: Vec<Match>,
-    /// The real directories that the loader looked in.
+    /// The real paths of the directories that the loader looked in.
     pub tried_dirs: Vec<Name>,
-    /// The rpaths that the loader consults for this name, in its order.
-    pub rpaths: Vec<&'a Rpath<'a>>,
-    /// The client's, whether or not they count for this name.
-    pub all_rpaths: Vec<&'a Rpath<'a>>,
-    /// The misspelt or relative ones that were meant to lead to the best match.
-    meant_for_best: Vec<&'a Rpath<'a>>,
+    /// The rpaths that the loader searches for this name, in its order.
+    pub rpaths: Vec<&'a ResolvedRpath<'a>>,
+    /// The client's own and inherited rpaths, even if the loader does not use them for this name.
+    pub all_rpaths: Vec<&'a ResolvedRpath<'a>>,
+    /// The rpaths whose intended directory contains the best match.
+    meant_for_best: Vec<&'a ResolvedRpath<'a>>,
 }
 
-/// A directory in a search variable that the loader made no use of.
+/// A directory listed in an environment variable that the loader did not use for this library.
 pub struct IgnoredDir {
-    /// The loader whose variable it is.
-    pub reader: &'static dyn Loader,
+    /// The loader that the variable belongs to.
+    pub runtime: Runtime,
     pub variable: &'static SearchVariable,
     pub dir: Name,
 }
 
-impl<'a> Missing<'a> {
-    pub fn gather<'s: 'a>(known: &'a Rpaths<'s>, index: usize) -> Self {
-        let (sim, edge) = (known.sim, &known.sim.graph.edges[index]);
-        // A directory that lacks the first part of a longer name holds none of the candidate's path.
-        let is_leaf = sim
-            .loader
-            .rpath_tail(&edge.dependency.name)
-            .is_none_or(|tail| !tail.contains(&b'/'));
-        let passed = edge
-            .passed_dirs()
-            .filter_map(|dir| dir.real.clone().filter(|_| is_leaf));
-        let tried = edge
-            .tried
-            .iter()
-            .filter_map(|attempt| sim.real_dir(&attempt.path.parent()));
-        let mut tried_dirs: Vec<Name> = tried.chain(passed).collect();
-        tried_dirs.sort();
-        tried_dirs.dedup();
-        // An edge without a client is not searched for, and has no rpaths to blame. Node 0 only fills the field.
+impl<'a> MissingLibrary<'a> {
+    /// Collects the facts about the edge at `index` of the graph.
+    pub fn gather<'s: 'a>(cache: &'a RpathCache<'s>, index: usize) -> Self {
+        let (sim, edge) = (cache.sim, &cache.sim.graph.edges[index]);
         let client = edge.client.unwrap_or(0);
         let mut missing = Self {
             sim,
             edge,
             client,
             matches: Vec::new(),
-            tried_dirs,
+            tried_dirs: tried_dirs(sim, edge),
             rpaths: Vec::new(),
             all_rpaths: Vec::new(),
             meant_for_best: Vec::new(),
         };
         if edge.purpose == Purpose::Link {
-            missing.all_rpaths = known.of_client(client).collect();
+            missing.all_rpaths = cache.of_client(client).collect();
             if missing.rpath_tail().is_some() {
                 missing.rpaths = missing.all_rpaths.clone();
             }
-            missing.matches = missing.search(index, &missing.intended_dirs());
+            missing.matches = missing.find_matches(index, &missing.intended_dirs());
             let tail = sim.loader.search_tail(missing.name());
-            let suspects = known
-                .owners_for(client)
-                .flat_map(|owner| known.that_may_be_meant_for(owner, &tail));
-            let is_meant = |rpath: &&Rpath| {
-                missing
-                    .meant_by(rpath)
-                    .is_some_and(|dir| missing.holds_best(&dir))
-            };
-            missing.meant_for_best = suspects.map(|(_, rpath)| rpath).filter(is_meant).collect();
-        } else if missing.is_opened_by_name() {
-            missing.matches = missing.search(index, &[]);
-            // People give `dlopen` the name that they would give a linker.
+            for owner in cache.owners_for(client) {
+                for (_, rpath) in cache.that_may_be_meant_for(owner, &tail) {
+                    if (missing.intended_dir(rpath)).is_some_and(|dir| missing.best_is_in(&dir)) {
+                        missing.meant_for_best.push(rpath);
+                    }
+                }
+            }
+        } else if missing.is_dlopen_of_bare_name() {
+            missing.matches = missing.find_matches(index, &[]);
+            // People pass `dlopen` the name that they would pass to the linker's `-l`.
             if missing.matches.is_empty() {
-                let dependency = &Dependency::required(Name::concat(&[b"lib", missing.name()]));
-                missing.matches = locate::matches(
-                    sim,
-                    &Wanted {
-                        client,
-                        dependency,
-                        edge: None,
-                    },
-                    &[],
-                );
+                let needed = NeededLibrary {
+                    client,
+                    dependency: &Dependency::required(Name::concat(&[b"lib", missing.name()])),
+                    edge: None,
+                };
+                missing.matches = locate::matches(sim, &needed, &[]);
             }
         }
         missing
     }
 
-    /// The directories that the file or the user already points to.
+    /// Returns the directories that the client or the user already points to.
     fn intended_dirs(&self) -> Vec<Name> {
         let mut dirs = self.tried_dirs.clone();
-        // The loader ignores the rpaths for some forms of name, but they show where the build put its libraries.
-        let is_ignored = self.rpath_tail().is_none();
+        let ignores_rpaths = self.rpath_tail().is_none();
         for rpath in &self.all_rpaths {
-            dirs.extend(
-                self.meant_by(rpath)
-                    .or_else(|| rpath.dir.clone().filter(|_| is_ignored)),
-            );
+            if let Some(dir) = self.intended_dir(rpath) {
+                dirs.push(dir);
+            } else if ignores_rpaths {
+                // Even an rpath that the loader ignores shows where the build put its libraries.
+                dirs.extend(rpath.dir.clone());
+            }
         }
         dirs.extend(self.ignored_dirs().into_iter().map(|ignored| ignored.dir));
         dirs
     }
 
-    fn search(&self, index: usize, intended: &[Name]) -> Vec<Match> {
-        let wanted = Wanted {
+    fn find_matches(&self, index: usize, intended: &[Name]) -> Vec<Match> {
+        let needed = NeededLibrary {
             client: self.client,
             dependency: &self.edge.dependency,
             edge: Some(index),
         };
-        let mut matches = locate::matches(self.sim, &wanted, intended);
-        // What the loader itself refused is in the list of paths tried.
-        let refused: Vec<FileId> = self
-            .refusals()
+        let mut matches = locate::matches(self.sim, &needed, intended);
+        // The files that the loader rejected are already reported among the paths tried.
+        let rejected: Vec<FileId> = self
+            .rejections()
             .filter_map(|attempt| Some(self.sim.file(&attempt.path)?.id))
             .collect();
-        matches.retain(|found| !refused.contains(&found.file.id));
-        // A link that became text still says which file it led to.
-        let meant = self.text_of_lost_link().and_then(|text| {
-            matches
-                .iter()
-                .position(|found| found.path.leaf() == text.leaf())
-        });
-        match meant {
-            Some(meant) => vec![matches.swap_remove(meant)],
-            None => matches,
+        matches.retain(|found| !rejected.contains(&found.file.id));
+        // A symlink that became a text file still names its target, which settles the choice.
+        if let Some(text) = self.text_of_lost_link()
+            && let Some(at) = (matches.iter()).position(|found| found.path.leaf() == text.leaf())
+        {
+            return vec![matches.swap_remove(at)];
         }
+        matches
     }
 
+    /// The dependency's name, as the client records it.
     pub fn name(&self) -> &'a Name {
         &self.edge.dependency.name
     }
 
-    /// The part of the name that follows a search directory, if the loader searches rpaths for it.
+    /// Returns the part of the name that is appended to each rpath, if rpaths are searched for it.
     pub fn rpath_tail(&self) -> Option<&'a [u8]> {
-        self.sim
-            .loader
-            .rpath_tail(self.name())
-            .filter(|_| self.edge.purpose == Purpose::Link)
+        if self.edge.purpose != Purpose::Link {
+            return None;
+        }
+        self.sim.loader.rpath_tail(self.name())
     }
 
-    /// Whether a known program gave `dlopen` a bare name.
-    pub fn is_opened_by_name(&self) -> bool {
+    /// Whether a known program passed `dlopen` a name without a slash.
+    pub fn is_dlopen_of_bare_name(&self) -> bool {
         self.edge.purpose == Purpose::Open
             && self.edge.client.is_some()
             && !self.name().contains(&b'/')
     }
 
-    /// The app that looks for the library in its own directory for frameworks, and does not hold it anywhere.
-    pub fn app_that_lacks_it(&self) -> Option<Name> {
-        let client = self
-            .edge
-            .client
-            .filter(|_| self.edge.purpose == Purpose::Link)?;
-        let app = app::enclosing(self.sim.path(client)).last()?;
-        let tail = self.sim.loader.search_tail(self.name());
-        let is_place_to_embed = |path: Name| {
-            path.is_under(&app)
-                && path
-                    .before(&tail)
-                    .is_some_and(|dir| dir.leaf() == "Frameworks")
-        };
-        let looks_there = self
-            .edge
-            .all_tried()
-            .any(|attempt| is_place_to_embed(attempt.path.normalized()));
-        let is_inside = self.matches.iter().any(|found| found.path.is_under(&app));
-        let is_systems = self.system_home().is_some_and(|home| home.is_same_library);
-        (looks_there && !is_inside && !is_systems && self.refusals().next().is_none())
-            .then_some(app)
-    }
-
-    /// Homebrew's link that is gone, and the keg that it led to, which is still there.
-    pub fn lost_keg_link(&self) -> Option<(Name, Name)> {
-        let best = self.best().filter(|best| best.fits())?;
-        let in_keg = self
-            .sim
-            .real_dir(&best.path.parent())?
-            .join(best.path.leaf());
-        let (link, keg) = managers::link_to_keg(self.name(), &in_keg)?;
-        self.sim
-            .target()
-            .lookup(&link, Case::Exact)
-            .is_err()
-            .then_some((link, keg))
-    }
-
-    /// The right library, if it was found anywhere.
+    /// Returns the best match.
     pub fn best(&self) -> Option<&Match> {
         self.matches.first().filter(|found| found.is_usable())
     }
 
-    pub fn is_for_device(&self) -> bool {
-        self.sim
-            .graph
-            .context
-            .platform
-            .is_some_and(|platform| platform.is_device())
+    /// Whether the loader would find the best match if it searched `dir`.
+    pub fn best_is_in(&self, dir: &Name) -> bool {
+        let Some(best) = self.best() else {
+            return false;
+        };
+        let path = dir.join(self.sim.loader.search_tail(self.name()));
+        (self.sim.file(&path)).is_some_and(|file| file.id == best.file.id)
     }
 
-    /// Whether a path will be there when the program runs. A device gets only the app, or else the program's own tree.
-    pub fn will_be_there(&self, path: &Name) -> bool {
+    /// Whether any candidate path had this outcome.
+    pub fn has_outcome(&self, outcome: &Outcome) -> bool {
+        (self.edge.tried.iter()).any(|attempt| attempt.outcome == *outcome)
+    }
+
+    pub fn rejections(&self) -> impl Iterator<Item = &'a Attempt> + use<'a> {
+        (self.edge.tried.iter()).filter(|attempt| is_rejection(&attempt.outcome))
+    }
+
+    pub fn has_rejection(&self) -> bool {
+        self.rejections().next().is_some()
+    }
+
+    /// Returns the client's app, if the loader looked in the app's `Frameworks` directory and the
+    /// library is nowhere in the app.
+    pub fn app_that_should_embed(&self) -> Option<Name> {
+        if self.edge.purpose != Purpose::Link {
+            return None;
+        }
+        let app = app::enclosing(self.sim.path(self.edge.client?)).last()?;
+        let is_in_app = self.matches.iter().any(|found| found.path.is_under(&app));
+        if is_in_app || self.is_part_of_macos() || self.has_rejection() {
+            return None;
+        }
+        let tail = self.sim.loader.search_tail(self.name());
+        let looked_in_frameworks = self.edge.all_tried().any(|attempt| {
+            let path = attempt.path.normalized();
+            path.is_under(&app)
+                && (path.before(&tail)).is_some_and(|dir| dir.leaf() == "Frameworks")
+        });
+        looked_in_frameworks.then_some(app)
+    }
+
+    /// If the library is in an installed Homebrew keg whose symlink is gone, returns the path of
+    /// that symlink and the keg.
+    pub fn lost_keg_link(&self) -> Option<(Name, Name)> {
+        let best = self.best().filter(|best| best.fits())?;
+        let dir = self.sim.real_dir(&best.path.parent())?;
+        let (link, keg) = managers::link_to_keg(self.name(), &dir.join(best.path.leaf()))?;
+        let is_gone = self.sim.target().lookup(&link, Case::Exact).is_err();
+        is_gone.then_some((link, keg))
+    }
+
+    /// If only a lost link keeps the loader from the best match, returns the match and the real
+    /// path that the link should have.
+    pub fn lost_link(&self) -> Option<(&Match, Name)> {
+        let (best, leaf) = (self.best()?, self.name().leaf());
+        // A file with none of the needed symbols is a different library, whatever its name.
+        if let Some(coverage) = &best.coverage
+            && coverage.needed > 0
+            && coverage.missing.len() == coverage.needed
+        {
+            return None;
+        }
+        // `libz.so.1` is missing beside `libz.so.1.3`. But `z.so` was never a link to `libz.so`.
+        let omits_lib_prefix = (best.path.leaf()).starts_with(&Name::concat(&[b"lib", &leaf]));
+        if best.name_match == NameMatch::LinkTarget && !omits_lib_prefix {
+            let dir = self.sim.real_dir(&best.path.parent())?;
+            return (self.tried_dirs.contains(&dir)).then(|| (best, dir.join(leaf)));
+        }
+        // `F.framework/F` is missing above `F.framework/Versions/A/F`.
+        let framework = Name::concat(&[&leaf, b".framework"]);
+        let mut tried = self.tried_dirs.iter();
+        let dir = tried.find(|dir| dir.leaf() == framework && best.file.path.is_under(dir))?;
+        Some((best, dir.join(leaf)))
+    }
+
+    /// Returns the contents of the first rejected file, if it may be a symlink that became a file.
+    fn text_of_lost_link(&self) -> Option<Name> {
+        let attempt = self.rejections().next()?;
+        link_remains(attempt)?;
+        let path = self.sim.process.absolute(&attempt.path);
+        let text = self.sim.target().read_if_small(&path, 1024)?;
+        Some(Name::new(text.trim_ascii()))
+    }
+
+    /// Whether the program is built for a device, such as an iPhone.
+    pub fn is_for_device(&self) -> bool {
+        (self.sim.graph.context.platform).is_some_and(|platform| platform.is_device())
+    }
+
+    /// Whether `path` will exist where the program runs. A device receives only the app bundle or,
+    /// without one, the program's own directory tree.
+    pub fn exists_at_run_time(&self, path: &Name) -> bool {
+        if !self.is_for_device() {
+            return true;
+        }
         let subject = &self.sim.graph.context.subject;
         match app::enclosing(subject).last() {
-            _ if !self.is_for_device() => true,
             Some(app) => path.is_under(app),
             None => dirs::in_one_tree(self.sim.target(), subject, path),
         }
     }
 
-    /// The attempts that met something, and could not use it.
-    pub fn refusals(&self) -> impl Iterator<Item = &'a Attempt> + use<'a> {
-        self.edge
-            .tried
-            .iter()
-            .filter(|attempt| is_refusal(&attempt.outcome))
-    }
-
-    fn text_of_lost_link(&self) -> Option<Name> {
-        let remains = self
-            .refusals()
-            .next()
-            .filter(|attempt| link_remains(attempt).is_some())?;
-        let text = self
-            .sim
-            .target()
-            .read_if_small(&self.sim.process.absolute(&remains.path), 1024)?;
-        Some(Name::new(text.trim_ascii()))
-    }
-
-    /// The best match, if it lies where the loader looks and lacks only the link with the wanted name, and the real
-    /// path that this link would have.
-    pub fn lost_link(&self) -> Option<(&Match, Name)> {
-        let (best, leaf) = (self.best()?, self.name().leaf());
-        // One with none of the symbols is another library, whatever its name.
-        if (best.coverage.as_ref()).is_some_and(|of| of.needed > 0 && of.missing.len() == of.needed)
-        {
-            return None;
-        }
-        let lacks_prefix = best
-            .path
-            .leaf()
-            .starts_with(&Name::concat(&[b"lib", &leaf]));
-        let dir = if best.likeness == Likeness::LinkTarget && !lacks_prefix {
-            self.sim
-                .real_dir(&best.path.parent())
-                .filter(|dir| self.tried_dirs.contains(dir))?
-        } else {
-            let framework = Name::concat(&[&leaf, b".framework"]);
-            self.tried_dirs
-                .iter()
-                .find(|top| top.leaf() == framework && best.file.path.is_under(top))?
-                .clone()
-        };
-        Some((best, dir.join(leaf)))
-    }
-
-    /// The directory of the system that has this library, where only an rpath to it is lacking.
+    /// Returns the macOS directory that has a library with this `@rpath` name, if no usable file
+    /// was found.
     pub fn system_home(&self) -> Option<SystemHome> {
         if self.sim.loader.runtime() != Runtime::MacOs || self.best().is_some() {
             return None;
@@ -277,50 +267,52 @@ impl<'a> Missing<'a> {
         dyld::system_home(self.sim.graph.context.version, self.rpath_tail()?)
     }
 
-    /// The real directory that a misspelt or relative rpath was meant to name.
-    pub fn meant_by(&self, rpath: &Rpath) -> Option<Name> {
+    /// Whether macOS has this very library, so that only an rpath to it is missing.
+    pub fn is_part_of_macos(&self) -> bool {
+        self.system_home().is_some_and(|home| home.is_same_library)
+    }
+
+    /// Returns the real path of an rpath's intended directory. For a colon-separated list, that is
+    /// the first directory that contains the library.
+    pub fn intended_dir(&self, rpath: &ResolvedRpath) -> Option<Name> {
         if !rpath.is_list {
-            return rpath.meant.clone();
+            return rpath.intended_dir.clone();
         }
-        // Of a list, the first directory that has the library.
         let (sim, tail) = (self.sim, self.sim.loader.search_tail(self.name()));
-        let mut dirs = rpath.entry.split_str(":").filter_map(|part| {
-            let part = sim
-                .loader
-                .respell(&Name::new(part))
-                .map_or(Name::new(part), |(_, entry)| entry);
-            sim.target().dir(&sim.place_of(rpath.owner, &part)?)
-        });
-        dirs.find(|dir| sim.file(&dir.join(&tail)).is_some())
+        for part in rpath.entry.split_str(":").map(Name::new) {
+            let entry = sim.loader.respell(&part).map_or(part, |(_, entry)| entry);
+            if let Some(path) = sim.place_of(rpath.owner, &entry)
+                && let Some(dir) = sim.target().dir(&path)
+                && sim.file(&dir.join(&tail)).is_some()
+            {
+                return Some(dir);
+            }
+        }
+        None
     }
 
-    /// Whether a misspelt or relative rpath was meant to lead to the best match.
-    pub fn was_meant_for_best(&self, rpath: &Rpath) -> bool {
-        self.meant_for_best
-            .iter()
-            .any(|meant| std::ptr::addr_eq(*meant, rpath))
+    /// Whether an rpath's intended directory contains the best match.
+    pub fn was_meant_for_best(&self, rpath: &ResolvedRpath) -> bool {
+        (self.meant_for_best.iter()).any(|meant| std::ptr::addr_eq(*meant, rpath))
     }
 
-    /// Users set one system's variable on the other, so those of every loader count.
+    /// Returns the directories in the search path variables that are set but were not used. The
+    /// variables of every loader count, because people set `LD_LIBRARY_PATH` on macOS and the reverse.
     pub fn ignored_dirs(&self) -> Vec<IgnoredDir> {
         let mut ignored = Vec::new();
-        for reader in loader::ALL {
-            for variable in reader.constants().search_variables {
+        for loader in loader::ALL {
+            for variable in loader.constants().search_variables {
                 let Some(value) = self.sim.process.variable(variable.name) else {
                     continue;
                 };
-                if self
-                    .edge
-                    .tried
-                    .iter()
-                    .any(|attempt| attempt.rule == Rule::Variable(variable.name))
-                {
+                let rule = Rule::Variable(variable.name);
+                if self.edge.tried.iter().any(|attempt| attempt.rule == rule) {
                     continue;
                 }
                 let entries = value.split_str(":").filter(|entry| !entry.is_empty());
                 let dirs = entries.filter_map(|entry| self.sim.real_dir(&Name::new(entry)));
                 ignored.extend(dirs.map(|dir| IgnoredDir {
-                    reader,
+                    runtime: loader.runtime(),
                     variable,
                     dir,
                 }));
@@ -329,35 +321,36 @@ impl<'a> Missing<'a> {
         ignored
     }
 
-    /// Whether `dir` has the best match where a search variable or a fallback would look.
-    pub fn holds_best(&self, dir: &Name) -> bool {
-        let there = self
-            .sim
-            .file(&dir.join(self.sim.loader.search_tail(self.name())));
-        there
-            .zip(self.best())
-            .is_some_and(|(there, best)| there.id == best.file.id)
+    /// Whether this is an x86_64 macOS process, which Apple silicon runs under Rosetta.
+    pub fn may_run_under_rosetta(&self) -> bool {
+        let context = &self.sim.graph.context;
+        context.runtime == Runtime::MacOs && context.arch.family() == Arch::X86_64
     }
 
-    /// The architecture of the machines that would translate this process, and whether its program has a slice for
-    /// them.
-    pub fn translation(&self) -> Option<(Arch, bool)> {
-        let graph = self.sim.graph;
-        if graph.context.runtime != Runtime::MacOs || graph.context.arch.family() != Arch::X86_64 {
-            return None;
-        }
-        let native = Arch::Arm64;
-        let program = graph
-            .executable()
-            .and_then(|node| self.sim.machine.binary(node.file.as_ref()?).ok());
-        Some((
-            native,
-            program.is_some_and(|program| program.archs().contains(&native)),
-        ))
+    pub fn program_has_arm64_slice(&self) -> bool {
+        let executable = self.sim.graph.executable();
+        let binary = executable.and_then(|node| self.sim.machine.binary(node.file.as_ref()?).ok());
+        binary.is_some_and(|binary| binary.archs().contains(&Arch::Arm64))
     }
 }
 
-fn is_refusal(outcome: &Outcome) -> bool {
+/// Returns the real paths of the directories in which the loader looked for an edge's library.
+fn tried_dirs(sim: Simulation, edge: &Edge) -> Vec<Name> {
+    let mut dirs: Vec<Name> = (edge.tried.iter())
+        .filter_map(|attempt| sim.real_dir(&attempt.path.parent()))
+        .collect();
+    // For a name like `@rpath/sub/libz.dylib`, the loader passed over the directories that have no
+    // `sub`. Those are not the parent of any candidate.
+    let tail = sim.loader.rpath_tail(&edge.dependency.name);
+    if tail.is_none_or(|tail| !tail.contains(&b'/')) {
+        dirs.extend(edge.passed_dirs().filter_map(|dir| dir.real.clone()));
+    }
+    dirs.sort();
+    dirs.dedup();
+    dirs
+}
+
+fn is_rejection(outcome: &Outcome) -> bool {
     use Outcome::*;
     match outcome {
         Errno(errno) => *errno != rustix::io::Errno::NOTDIR.raw_os_error(),
@@ -366,7 +359,8 @@ fn is_refusal(outcome: &Outcome) -> bool {
     }
 }
 
-/// An archive that cannot hold links leaves an empty file, or one with the link's text.
+/// Returns what kind of file was found, if it may be the remains of a symlink. An archive that
+/// cannot store symlinks leaves an empty file, or a text file that contains the link's target.
 pub fn link_remains(attempt: &Attempt) -> Option<LinkRemains> {
     match attempt.outcome {
         Outcome::Unreadable(Unreadable::Empty) => Some(LinkRemains::EmptyFile),

@@ -1,33 +1,43 @@
-//! A library that the loader did not get, as a finding.
+//! Builds the finding for a library that the loader failed to load.
 //!
-//! [`Missing`] gathers the evidence once. `causes`, `remedies` and `advice` each draw one kind of conclusion from it.
+//! [`finding`] first handles the failures that need no search: weak libraries, bad entries in the
+//! preload variable, unsigned files and denied permissions. For any other failure:
+//!
+//! 1. `evidence` collects the facts in a [`MissingLibrary`], including the files on the target that
+//!    might be the library.
+//! 2. `causes` works out why the load failed, `remedies` proposes changes that might fix it, and
+//!    `advice` chooses what to tell the user.
+//! 3. The issue is downgraded if something outside this load may supply the library.
 
 mod advice;
 mod causes;
 mod evidence;
+mod load_path;
 mod remedies;
 
 pub use advice::advice;
-pub use evidence::Missing;
+pub use evidence::MissingLibrary;
 pub use remedies::remedies;
 
-use super::rpaths::Rpaths;
+use super::rpaths::RpathCache;
 use super::{Simulation, checks, locate};
 use crate::model::*;
 
 /// How many of the files found nearby a finding lists.
 const MAX_FOUND: usize = 6;
 
-/// The finding for an edge that failed, without its search, cause or cure.
+/// Returns the finding for a failed edge, without the paths tried, causes, remedies or advice.
 pub fn outline(sim: Simulation, edge: &Edge) -> Finding {
-    let graph = sim.graph;
-    let client = edge.client.filter(|_| edge.purpose == Purpose::Link);
-    let image = client.map_or(&graph.context.subject, |client| &graph.nodes[client].path);
+    let image = match edge.client {
+        Some(client) if edge.purpose == Purpose::Link => sim.path(client),
+        _ => &sim.graph.context.subject,
+    };
     sim.finding(Issue::NotLoaded(edge.purpose), image)
         .needing(&edge.dependency.name)
 }
 
-pub fn finding(rpaths: &Rpaths, index: usize) -> Finding {
+/// Returns the complete finding for the failed edge at `index` of the graph.
+pub fn finding(rpaths: &RpathCache, index: usize) -> Finding {
     let sim = rpaths.sim;
     let (graph, edge) = (sim.graph, &sim.graph.edges[index]);
     let mut finding = Finding {
@@ -35,7 +45,7 @@ pub fn finding(rpaths: &Rpaths, index: usize) -> Finding {
         ..outline(sim, edge)
     };
     if edge.dependency.linkage.may_be_missing() {
-        return about_weak_library(edge, finding);
+        return weak_library_finding(edge, finding);
     }
     if edge.is_skipped() {
         finding.issue = Issue::LibrarySkipped(edge.purpose);
@@ -48,21 +58,18 @@ pub fn finding(rpaths: &Rpaths, index: usize) -> Finding {
         finding.issue = Issue::EmptyInsertion;
         return finding.advising(Advice::RemoveEmptyEntry);
     }
-    if let Some(unsigned) = edge
-        .tried
-        .iter()
-        .find(|attempt| attempt.outcome == Outcome::Unsigned)
-    {
+    let mut tried = edge.tried.iter();
+    if let Some(unsigned) = tried.find(|attempt| attempt.outcome == Outcome::Unsigned) {
         return checks::signatures::refused(sim, &unsigned.path, finding);
     }
     if let Some(denied) = checks::permissions::denied_library(sim, edge, &finding) {
         return denied;
     }
-    let mut failure = explained(&Missing::gather(rpaths, index), finding.clone());
+    let mut failure = explain(&MissingLibrary::gather(rpaths, index), finding.clone());
     if let Some(preloaded) = as_preloaded(sim, edge, &failure) {
         return preloaded;
     }
-    // A package that has the library itself does not leave it to another.
+    // Record the library that was found: a package that contains it does not rely on another.
     finding.library = failure.library.clone();
     if let Some(left) = sim.left_to_others(edge, &finding) {
         return left;
@@ -73,18 +80,18 @@ pub fn finding(rpaths: &Rpaths, index: usize) -> Finding {
     failure
 }
 
-fn explained(missing: &Missing, mut finding: Finding) -> Finding {
+fn explain(missing: &MissingLibrary, mut finding: Finding) -> Finding {
     let matches = missing.matches.iter().take(MAX_FOUND);
     finding.found = matches.map(locate::Match::as_found).collect();
     finding.causes = causes::causes(missing);
     finding.remedies = remedies(missing);
     finding.library = chosen_library(missing, &finding.remedies);
     finding.advice = advice(missing, &finding);
-    qualify(missing, &mut finding);
+    refine_issue(missing, &mut finding);
     finding
 }
 
-/// The finding in place of `failure`, if something else may load the library first.
+/// Returns the finding that replaces `failure`, if something else may load the library first.
 pub fn as_preloaded(sim: Simulation, edge: &Edge, failure: &Finding) -> Option<Finding> {
     let surroundings = sim.surroundings?;
     let (issue, library) = surroundings.preloaded(sim, edge, failure)?;
@@ -113,18 +120,17 @@ pub fn as_preloaded(sim: Simulation, edge: &Edge, failure: &Finding) -> Option<F
     Some(finding)
 }
 
-/// The real path of a candidate that is here, and that a clean machine lacks.
+/// Returns the real path of a candidate that exists here, but would not on a clean machine.
 fn outside_file(edge: &Edge) -> Option<&Name> {
-    edge.tried.iter().find_map(|attempt| {
-        if let Outcome::Outside(path) = &attempt.outcome {
-            Some(path)
-        } else {
-            None
-        }
-    })
+    edge.tried
+        .iter()
+        .find_map(|attempt| match &attempt.outcome {
+            Outcome::Outside(path) => Some(path),
+            _ => None,
+        })
 }
 
-fn about_weak_library(edge: &Edge, finding: Finding) -> Finding {
+fn weak_library_finding(edge: &Edge, finding: Finding) -> Finding {
     if outside_file(edge).is_none() {
         return Finding {
             issue: Issue::WeakLibraryMissing,
@@ -138,21 +144,22 @@ fn about_weak_library(edge: &Edge, finding: Finding) -> Finding {
     }
 }
 
-fn chosen_library(missing: &Missing, remedies: &[Remedy]) -> Option<Name> {
-    match remedies.first() {
-        Some(remedy) => remedy.library.clone().filter(|_| remedy.rivals.is_empty()),
-        // No edit leads to it, but it can still be copied, or offered through a link.
-        None => {
-            let best = missing.best().filter(|best| best.fits())?;
-            locate::rivals(missing.sim.target(), &missing.matches)
-                .is_empty()
-                .then(|| best.path.clone())
+/// Returns the file that should be loaded, unless there is none or several are equally good.
+fn chosen_library(missing: &MissingLibrary, remedies: &[Remedy]) -> Option<Name> {
+    if let Some(remedy) = remedies.first() {
+        if !remedy.rivals.is_empty() {
+            return None;
         }
+        return remedy.library.clone();
     }
+    // No edit leads to the file, but `bundle` can still copy it and `run` can link to it.
+    let best = missing.best().filter(|best| best.fits())?;
+    let ties = locate::tied_with_best(missing.sim.target(), &missing.matches);
+    ties.is_empty().then(|| best.path.clone())
 }
 
-/// Settles the issue, by what is not known and by what the loader would say instead.
-fn qualify(missing: &Missing, finding: &mut Finding) {
+/// Replaces the general "not loaded" issue where a more specific one applies, and adds notes.
+fn refine_issue(missing: &MissingLibrary, finding: &mut Finding) {
     let (graph, edge) = (missing.sim.graph, missing.edge);
     let is_malformed = edge.tried.iter().any(|attempt| {
         matches!(
@@ -160,9 +167,10 @@ fn qualify(missing: &Missing, finding: &mut Finding) {
             Outcome::Malformed(_) | Outcome::DuplicateRpath(_)
         )
     });
-    if let Some(refused) = edge.resolved.filter(|_| is_malformed) {
+    if is_malformed && let Some(rejected) = edge.resolved {
         finding.issue = Issue::HeadersRefused(graph.context.runtime);
-        (finding.image, finding.dependency) = (Some(graph.nodes[refused].path.clone()), None);
+        finding.image = Some(graph.nodes[rejected].path.clone());
+        finding.dependency = None;
     } else if let Some(path) = outside_file(edge) {
         finding.issue = Issue::MissingOnCleanMachine;
         finding.causes = vec![Cause::NotPortable(path.clone())];
@@ -173,16 +181,14 @@ fn qualify(missing: &Missing, finding: &mut Finding) {
         finding.advice = vec![Advice::NameHost];
     } else if graph.context.executable.is_none()
         && edge.purpose == Purpose::Link
-        && missing.refusals().next().is_none()
+        && !missing.has_rejection()
     {
         finding.notes.push(Note::HostCouldSupply);
     }
-    if let Some(client) = edge
-        .client
-        .filter(|&client| graph.nodes[client].path != graph.context.subject)
+    if let Some(client) = edge.client
+        && graph.nodes[client].path != graph.context.subject
     {
-        finding
-            .notes
-            .push(Note::LoadedThrough(graph.route_paths(client)));
+        let route = graph.route_paths(client);
+        finding.notes.push(Note::LoadedThrough(route));
     }
 }

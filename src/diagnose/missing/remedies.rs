@@ -1,118 +1,132 @@
-//! The changes that might lead the loader to a library, smallest and safest first.
+//! Proposes the changes that might lead the loader to a missing library.
+//!
+//! For each of the best few files that could be the library, the remedies are, smallest and safest
+//! first:
+//!
+//! 1. Restore a lost symlink.
+//! 2. Correct an rpath or add one, in the client or in an image whose rpaths it inherits.
+//! 3. Change the dependency's name, with a new rpath if that name needs one.
+//! 4. Create a symlink in a directory that the loader already searches.
+//! 5. Replace both the name and its misspelled rpath with a direct path.
+//!
+//! Nothing is verified here. `repair` tries the remedies in order and keeps the first that works.
+//! The later ones matter when a header has too little padding for the earlier ones.
 
 use std::cmp::Reverse;
 
-use super::evidence::{Missing, link_remains};
-use crate::diagnose::locate::{self, Likeness, Match};
-use crate::diagnose::rpaths::{Rpath, RpathPurpose};
+use super::evidence::{MissingLibrary, link_remains};
+use crate::diagnose::locate::{self, Match, NameMatch};
+use crate::diagnose::rpaths::{ResolvedRpath, RpathPurpose};
 use crate::loader::Anchor;
-use crate::model::{Absences, Change, Edge, Edit, Name, NodeId, Outcome, Remedy, Rule};
+use crate::model::{Attempt, Change, Edge, Edit, Name, NodeId, Outcome, Remedy, Rule};
 use crate::package::{dirs, managers};
 
-/// A second choice serves when the first turns out to need something that is not there.
+/// How many matches get remedies. The best one may turn out to have a missing dependency itself.
 const MAX_LIBRARIES: usize = 3;
+/// How many images are considered for a new rpath.
 const MAX_RPATH_OWNERS: usize = 4;
-/// In one stretch of a long run path.
-const MAX_PLACES_FOR_LINK: usize = 32;
+/// How many consecutive directories of a long rpath list are considered for a new symlink.
+const MAX_DIRS_FOR_LINK: usize = 32;
 
-/// Changes that are made together.
+/// The changes of one remedy, which are made together.
 type Changes = Vec<Change>;
 
-pub fn remedies(missing: &Missing) -> Vec<Remedy> {
+pub fn remedies(missing: &MissingLibrary) -> Vec<Remedy> {
     let sim = missing.sim;
-    // The name is in the program's code, where no edit reaches.
-    if missing.is_opened_by_name() {
+    // The name is a string in the program's code, which cannot be edited.
+    if missing.is_dlopen_of_bare_name() {
         return Vec::new();
     }
-    // An edit would pin the client to a version that the next upgrade removes.
+    let ties = locate::tied_with_best(sim.target(), &missing.matches);
+    // Only restore Homebrew's symlink. An edit would pin the client to a version that the next
+    // upgrade removes.
     if let (Some((path, keg)), Some(best)) = (missing.lost_keg_link(), missing.best()) {
-        let end = if path == *missing.name() {
-            &best.path
-        } else {
-            &keg
-        };
+        let is_link_to_file = path == *missing.name();
+        let target = if is_link_to_file { &best.path } else { &keg };
+        let target = target.relative_to(&path.parent());
         return vec![Remedy {
-            changes: vec![Change::Link {
-                target: end.relative_to(&path.parent()),
-                path,
-            }],
+            changes: vec![Change::Link { target, path }],
             library: Some(best.path.clone()),
-            rivals: locate::rivals(sim.target(), &missing.matches),
+            rivals: ties,
         }];
     }
-    let repeated = missing
-        .refusals()
-        .filter(|attempt| matches!(attempt.outcome, Outcome::DuplicateRpath(_)));
-    let repeated = repeated
-        .filter_map(|attempt| sim.file(&attempt.path))
-        .take(1);
-    let mut remedies: Vec<Remedy> = repeated
-        .map(|file| Remedy::edit(&file.path, Edit::DropRepeatedRpaths))
-        .collect();
-    if let Some(home) = missing
-        .system_home()
-        .filter(|home| home.is_same_library && missing.refusals().next().is_none())
-    {
-        remedies.push(Remedy::edit(
-            sim.path(missing.client),
-            Edit::AddRpath(home.dir),
-        ));
+
+    let mut remedies = Vec::new();
+    for attempt in missing.rejections() {
+        if let Outcome::DuplicateRpath(_) = attempt.outcome
+            && let Some(file) = sim.file(&attempt.path)
+        {
+            remedies.push(Remedy::edit(&file.path, Edit::DropRepeatedRpaths));
+            break;
+        }
     }
-    let rivals = locate::rivals(sim.target(), &missing.matches);
-    let fitting = missing
-        .matches
-        .iter()
-        .filter(|found| found.fits() && missing.will_be_there(&found.path));
-    for library in fitting.take(if rivals.is_empty() { MAX_LIBRARIES } else { 1 }) {
-        for changes in ways_to(missing, library) {
+    if let Some(home) = missing.system_home()
+        && home.is_same_library
+        && !missing.has_rejection()
+    {
+        let client = sim.path(missing.client);
+        remedies.push(Remedy::edit(client, Edit::AddRpath(home.dir)));
+    }
+    let libraries = (missing.matches.iter())
+        .filter(|found| found.fits() && missing.exists_at_run_time(&found.path));
+    for library in libraries.take(if ties.is_empty() { MAX_LIBRARIES } else { 1 }) {
+        for changes in options_for(missing, library) {
             remedies.push(Remedy {
                 changes,
                 library: Some(library.path.clone()),
-                rivals: rivals.clone(),
+                rivals: ties.clone(),
             });
         }
     }
     remedies
 }
 
-fn ways_to(missing: &Missing, library: &Match) -> Vec<Changes> {
-    let mut ways = Vec::from_iter(restored_link(missing, library));
-    if let Some(dir) = dir_for_rpath(missing, library) {
-        ways.extend(through_rpaths(missing, &dir));
+/// Returns the alternatives that lead the loader to `library`, in the order of the module's list.
+fn options_for(missing: &MissingLibrary, library: &Match) -> Vec<Changes> {
+    let rpath_dir = dir_for_rpath(missing, library);
+    let mut options = Vec::from_iter(restore_link(missing, library));
+    if let Some(dir) = &rpath_dir {
+        options.extend(edit_rpaths(missing, dir));
     }
-    ways.extend(by_renaming(missing, library));
-    ways.extend(by_linking(missing, library));
-    ways.extend(in_place_of_rpath(missing, library));
-    ways.retain(|way| way.iter().all(|change| can_be_written(missing, change)));
-    ways
+    options.extend(rename_dependency(missing, library));
+    options.extend(add_link(missing, library));
+    if let Some(dir) = &rpath_dir {
+        options.extend(replace_rpath_with_path(missing, library, dir));
+    }
+    options.retain(|changes| changes.iter().all(|change| is_allowed(missing, change)));
+    options
 }
 
-fn can_be_written(missing: &Missing, change: &Change) -> bool {
-    let (new, is_rpath) = match change {
-        Change::Edit {
-            edit: Edit::AddRpath(new) | Edit::ChangeRpath { new, .. },
-            ..
-        } => (new, true),
-        Change::Edit {
-            edit: Edit::ChangeDependency { new, .. },
-            ..
-        } => (new, false),
-        _ => return true,
+/// Whether the path that `change` writes can work. An absolute path cannot on a device, which
+/// installs an app in a directory of its own choosing.
+fn is_allowed(missing: &MissingLibrary, change: &Change) -> bool {
+    let Change::Edit { edit, .. } = change else {
+        return true;
     };
-    // A device installs an app in a directory of its own choosing.
-    let is_lost_on_device = missing.is_for_device() && new.is_absolute();
-    !is_lost_on_device && (!is_rpath || missing.sim.loader.can_be_rpath(new))
-}
-
-fn edit(missing: &Missing, image: NodeId, edit: Edit) -> Change {
-    Change::Edit {
-        file: missing.sim.path(image).clone(),
-        edit,
+    let breaks_on_device = |path: &Name| missing.is_for_device() && path.is_absolute();
+    match edit {
+        Edit::AddRpath(new) | Edit::ChangeRpath { new, .. } => {
+            !breaks_on_device(new) && missing.sim.loader.can_be_rpath(new)
+        }
+        Edit::ChangeDependency { new, .. } => !breaks_on_device(new),
+        _ => true,
     }
 }
 
-/// The ways in which `image` could name `path`, the more lasting first.
-fn spellings(missing: &Missing, image: NodeId, path: &Name) -> Vec<Name> {
+fn edit(missing: &MissingLibrary, image: NodeId, edit: Edit) -> Change {
+    let file = missing.sim.path(image).clone();
+    Change::Edit { file, edit }
+}
+
+/// The change that gives the dependency a `new` name in the client.
+fn change_name(missing: &MissingLibrary, new: Name) -> Change {
+    let old = missing.name().clone();
+    edit(missing, missing.client, Edit::ChangeDependency { old, new })
+}
+
+/// Returns the forms in which `image` could refer to `path`, relative to itself or absolute. The
+/// form that is likelier to keep working comes first.
+fn spellings(missing: &MissingLibrary, image: NodeId, path: &Name) -> Vec<Name> {
     let (sim, own_path) = (missing.sim, missing.sim.path(image));
     let relative = sim.loader.relative_spelling(&own_path.parent(), path);
     let is_forbidden = sim.graph.forbids_origin() && sim.graph.context.executable == Some(image);
@@ -128,98 +142,97 @@ fn spellings(missing: &Missing, image: NodeId, path: &Name) -> Vec<Name> {
     }
 }
 
-fn restored_link(missing: &Missing, library: &Match) -> Option<Changes> {
-    let (_, path) = missing
-        .lost_link()
-        .filter(|(best, _)| best.path == library.path)?;
-    let real = missing
-        .sim
-        .real_dir(&library.path.parent())?
-        .join(library.path.leaf());
-    let is_free = missing.sim.target().entry(&path).is_err();
-    let is_remains = missing.refusals().next().and_then(link_remains).is_some();
-    (is_free || is_remains).then(|| {
-        vec![Change::Link {
-            target: real.relative_to(&path.parent()),
-            path,
-        }]
-    })
+/// Remedy 1. It may overwrite the remains of the symlink, but no other file.
+fn restore_link(missing: &MissingLibrary, library: &Match) -> Option<Changes> {
+    let (best, path) = missing.lost_link()?;
+    if best.path != library.path {
+        return None;
+    }
+    let is_vacant = missing.sim.target().entry(&path).is_err();
+    if !is_vacant && missing.rejections().next().and_then(link_remains).is_none() {
+        return None;
+    }
+    let dir = missing.sim.real_dir(&library.path.parent())?;
+    let target = dir.join(library.path.leaf()).relative_to(&path.parent());
+    Some(vec![Change::Link { target, path }])
 }
 
-/// The directory that an rpath would have to name for the loader to reach `library` by the name as it is.
-fn dir_for_rpath(missing: &Missing, library: &Match) -> Option<Name> {
-    let tail = missing
-        .rpath_tail()
-        .filter(|_| library.likeness == Likeness::SameName)?;
-    let dir = library
-        .path
-        .ancestors()
-        .nth(Name::new(tail).components().count().checked_sub(1)?)?;
+/// Returns the directory that an rpath must name for the unchanged dependency to find `library`.
+fn dir_for_rpath(missing: &MissingLibrary, library: &Match) -> Option<Name> {
+    if library.name_match != NameMatch::SameName {
+        return None;
+    }
+    let tail = missing.rpath_tail()?;
+    let levels = Name::new(tail).components().count().checked_sub(1)?;
+    let dir = library.path.ancestors().nth(levels)?;
     (missing.sim.file(&dir.join(tail))?.id == library.file.id).then_some(dir)
 }
 
-/// Whether an image is the program that opens the subject. It is somebody else's, unless the user named it too.
-fn is_foreign_host(missing: &Missing, image: NodeId) -> bool {
+/// Whether `image` is a host executable that the user did not name, and so is not theirs to edit.
+fn is_foreign_host(missing: &MissingLibrary, image: NodeId) -> bool {
     missing.sim.graph.context.executable == Some(image)
         && !missing.sim.is_named(missing.sim.path(image))
 }
 
-fn through_rpaths(missing: &Missing, dir: &Name) -> Vec<Changes> {
-    let (sim, client) = (missing.sim, missing.client);
-    let real = sim.real_dir(dir);
-    let lenders = sim.graph.rpath_chain(client).skip(1).filter(|&id| {
-        let would_lend =
-            sim.loader.constants().inherits_new_rpath || !sim.graph.nodes[id].rpaths().is_empty();
-        would_lend
-            && sim.loader.rpaths_apply_to(sim.graph, id, client)
-            && !is_foreign_host(missing, id)
-    });
-    let mut owners: Vec<NodeId> = std::iter::once(client).chain(lenders).collect();
-    // The fault lies in the client if it has a wrong rpath of its own. Otherwise a file that was named comes first.
-    let client_has_wrong_one = wrong_rpath(missing, client, dir).is_some();
-    owners.sort_by_key(|&id| !(sim.is_named(sim.path(id)) || id == client && client_has_wrong_one));
-    let mut ways = Vec::new();
-    for owner in owners.into_iter().take(MAX_RPATH_OWNERS) {
-        let wrong = wrong_rpath(missing, owner, dir);
-        let respelled = wrong
-            .filter(|rpath| missing.meant_by(rpath) == real && !rpath.entry.contains(&b':'))
-            .and_then(|rpath| sim.loader.respell(rpath.entry));
-        for new in respelled
-            .map(|(_, entry)| entry)
-            .into_iter()
-            .chain(spellings(missing, owner, dir))
+/// Remedy 2: returns the edits that each give some image an rpath to `dir`.
+fn edit_rpaths(missing: &MissingLibrary, dir: &Name) -> Vec<Changes> {
+    let real_dir = missing.sim.real_dir(dir);
+    let mut options = Vec::new();
+    for owner in rpath_owners(missing, dir) {
+        let replaceable = replaceable_rpath(missing, owner, dir);
+        let mut entries = spellings(missing, owner, dir);
+        // If only the token is wrong, the best new entry is the same rpath with the right token.
+        if let Some(rpath) = replaceable
+            && missing.intended_dir(rpath) == real_dir
+            && !rpath.entry.contains(&b':')
+            && let Some((_, corrected)) = missing.sim.loader.respell(rpath.entry)
         {
-            if let Some(wrong) = wrong {
-                ways.push(vec![edit(
-                    missing,
-                    owner,
-                    Edit::ChangeRpath {
-                        old: wrong.entry.clone(),
-                        new: new.clone(),
-                    },
-                )]);
+            entries.insert(0, corrected);
+        }
+        for new in entries {
+            if let Some(rpath) = replaceable {
+                let (old, new) = (rpath.entry.clone(), new.clone());
+                options.push(vec![edit(missing, owner, Edit::ChangeRpath { old, new })]);
             }
-            ways.push(vec![edit(missing, owner, Edit::AddRpath(new))]);
+            options.push(vec![edit(missing, owner, Edit::AddRpath(new))]);
         }
     }
-    ways
+    options
 }
 
-/// The rpath of `owner` that was most likely meant to name `dir`, and can be changed to.
-fn wrong_rpath<'m>(missing: &'m Missing, owner: NodeId, dir: &Name) -> Option<&'m Rpath<'m>> {
-    let real = missing.sim.real_dir(dir);
-    let own = missing
-        .rpaths
-        .iter()
-        .copied()
-        .filter(|rpath| rpath.owner == owner);
-    let useless =
-        own.filter(|rpath| is_useless(missing, rpath) && !may_yet_serve(missing, rpath, dir));
-    useless.min_by_key(|rpath| {
-        (
-            missing.meant_by(rpath) != real,
-            Reverse(shared_components(rpath.entry, dir)),
-        )
+/// Returns the images in which an rpath to `dir` would apply to the client, best first.
+fn rpath_owners(missing: &MissingLibrary, dir: &Name) -> Vec<NodeId> {
+    let (sim, client) = (missing.sim, missing.client);
+    let mut owners = vec![client];
+    for id in sim.graph.rpath_chain(client).skip(1) {
+        let has_rpaths = !sim.graph.nodes[id].rpaths().is_empty();
+        if (has_rpaths || sim.loader.constants().inherits_new_rpath)
+            && sim.loader.rpaths_apply_to(sim.graph, id, client)
+            && !is_foreign_host(missing, id)
+        {
+            owners.push(id);
+        }
+    }
+    // Prefer the files that the user named, and the client if it has a wrong rpath of its own.
+    let is_client_wrong = replaceable_rpath(missing, client, dir).is_some();
+    owners.sort_by_key(|&id| !(sim.is_named(sim.path(id)) || id == client && is_client_wrong));
+    owners.truncate(MAX_RPATH_OWNERS);
+    owners
+}
+
+/// Returns the rpath of `owner` that is safe to replace and was most likely meant to name `dir`.
+fn replaceable_rpath<'m>(
+    missing: &'m MissingLibrary,
+    owner: NodeId,
+    dir: &Name,
+) -> Option<&'m ResolvedRpath<'m>> {
+    let real_dir = missing.sim.real_dir(dir);
+    let replaceable = missing.rpaths.iter().copied().filter(|rpath| {
+        rpath.owner == owner && is_unused(missing, rpath) && !may_be_used_later(missing, rpath, dir)
+    });
+    replaceable.min_by_key(|rpath| {
+        let shared = shared_components(rpath.entry, dir);
+        (missing.intended_dir(rpath) != real_dir, Reverse(shared))
     })
 }
 
@@ -230,149 +243,149 @@ fn shared_components(entry: &Name, dir: &Name) -> usize {
         .count()
 }
 
-/// An rpath that nothing can be relying on. One that leads to a real directory may serve a later `dlopen`, and one that
-/// starts at the executable may serve under another host.
-fn is_useless(missing: &Missing, rpath: &Rpath) -> bool {
-    // A misspelt rpath that leads to other libraries is needed for those.
-    let is_meant = rpath.meant.is_some() || rpath.is_list && missing.meant_by(rpath).is_some();
-    if is_meant && !missing.was_meant_for_best(rpath) || rpath.dir.is_some() && !rpath.is_relative {
+/// Whether nothing can be relying on an rpath.
+fn is_unused(missing: &MissingLibrary, rpath: &ResolvedRpath) -> bool {
+    // A misspelled rpath that was meant for other libraries is needed to repair those.
+    if missing.intended_dir(rpath).is_some() && !missing.was_meant_for_best(rpath) {
         return false;
     }
+    // An rpath to an existing directory may be there for a later `dlopen`.
+    if rpath.dir.is_some() && !rpath.is_relative {
+        return false;
+    }
+    // An `@executable_path` rpath in a library may work under another host.
     let loader = missing.sim.loader;
     let depends_on_host = matches!(loader.anchor(rpath.entry), Anchor::ExecutablesDir(_))
         && missing.sim.graph.context.executable != Some(rpath.owner);
     !depends_on_host && !loader.is_system(rpath.entry)
 }
 
-/// An rpath to where a package manager would install the library, or where an app would embed it, is not wrong for
-/// being empty now. It gives way only to another of its kind, and not while another library is still missing.
-fn may_yet_serve(missing: &Missing, rpath: &Rpath, dir: &Name) -> bool {
-    let is_of_its_kind = match &rpath.purpose {
+/// Whether an rpath names a directory that a package manager or an app's build may still fill.
+/// Such an rpath is replaced only by a `dir` of the same kind, and only if no other library that is
+/// searched for through it would stay missing.
+fn may_be_used_later(missing: &MissingLibrary, rpath: &ResolvedRpath, dir: &Name) -> bool {
+    let is_same_kind = match &rpath.purpose {
         Some(RpathPurpose::EmbeddedIn(app)) => dir.is_under(app),
         Some(RpathPurpose::PackageManager) => managers::is_shared_prefix(dir),
         None => return false,
     };
-    !is_of_its_kind
-        || missing
-            .sim
-            .graph
-            .edges
-            .iter()
-            .any(|edge| would_stay_missing(missing, edge, rpath, dir))
+    let mut edges = missing.sim.graph.edges.iter();
+    !is_same_kind || edges.any(|edge| would_stay_missing(missing, edge, rpath, dir))
 }
 
-/// Whether an edge was searched for through `rpath`, and `dir` has no library for it either.
-fn would_stay_missing(missing: &Missing, edge: &Edge, rpath: &Rpath, dir: &Name) -> bool {
+/// Whether `edge` failed after a search through `rpath`, and its library is not in `dir` either.
+fn would_stay_missing(
+    missing: &MissingLibrary,
+    edge: &Edge,
+    rpath: &ResolvedRpath,
+    dir: &Name,
+) -> bool {
     let name = &edge.dependency.name;
     let tail = missing.sim.loader.rpath_tail(name).unwrap_or(name);
     edge.failed()
-        && edge
-            .tried
-            .iter()
-            .any(|attempt| matches!(&attempt.rule, Rule::Rpath { owner, entry } if entry == rpath.entry || *owner == rpath.owner))
+        && edge.tried.iter().any(|attempt| match &attempt.rule {
+            Rule::Rpath { owner, entry } => entry == rpath.entry || *owner == rpath.owner,
+            _ => false,
+        })
         && missing.sim.file(&dir.join(tail)).is_none()
 }
 
-fn by_renaming(missing: &Missing, library: &Match) -> Vec<Changes> {
+/// Remedy 3.
+fn rename_dependency(missing: &MissingLibrary, library: &Match) -> Vec<Changes> {
     let (sim, client) = (missing.sim, missing.client);
     let tail = sim.loader.search_tail(&library.path);
     let dir = library.path.before(&tail).unwrap_or_default();
-    let searched = sim.loader.searched_name(&tail);
-    // Each is a new name, and perhaps the rpath that it needs.
-    let mut renamings: Vec<(Name, Option<Name>)> = Vec::new();
-    if is_in_reach(missing, &dir) {
-        renamings.push((searched.clone(), None));
+    let searched_name = sim.loader.searched_name(&tail);
+    let is_new_name = searched_name != *missing.name();
+    let mut options = Vec::new();
+    if is_new_name && is_already_searched(missing, &dir) {
+        options.push(vec![change_name(missing, searched_name.clone())]);
     }
     if sim.loader.constants().links_by_path {
-        renamings.extend(
-            spellings(missing, client, &library.path)
-                .into_iter()
-                .map(|path| (path, None)),
-        );
+        for path in spellings(missing, client, &library.path) {
+            if path != *missing.name() {
+                options.push(vec![change_name(missing, path)]);
+            }
+        }
     }
-    // One rpath can take less room than the long names that it replaces.
-    renamings.extend(
-        spellings(missing, client, &dir)
-            .into_iter()
-            .map(|rpath| (searched.clone(), Some(rpath))),
-    );
-    let ways = renamings
-        .into_iter()
-        .filter(|(new, _)| new != missing.name())
-        .map(|(new, rpath)| {
-            let edits = std::iter::once(Edit::ChangeDependency {
-                old: missing.name().clone(),
-                new,
-            })
-            .chain(rpath.map(Edit::AddRpath));
-            edits.map(|one| edit(missing, client, one)).collect()
-        });
-    ways.collect()
+    // One rpath can take less header space than the long names that it replaces.
+    if is_new_name {
+        for rpath in spellings(missing, client, &dir) {
+            options.push(vec![
+                change_name(missing, searched_name.clone()),
+                edit(missing, client, Edit::AddRpath(rpath)),
+            ]);
+        }
+    }
+    options
 }
 
-/// A direct path takes less room in a header than a searched name and its rpath, as Bazel writes them.
-fn in_place_of_rpath(missing: &Missing, library: &Match) -> Option<Changes> {
-    let client = missing.client;
-    let dir =
-        dir_for_rpath(missing, library).filter(|_| missing.sim.loader.constants().links_by_path)?;
-    let wrong = wrong_rpath(missing, client, &dir)
-        .filter(|rpath| missing.was_meant_for_best(rpath) && !rpath.is_list)?;
-    let new = spellings(missing, client, &library.path).swap_remove(0);
-    let edits = [
-        Edit::ChangeDependency {
-            old: missing.name().clone(),
-            new,
-        },
-        Edit::DeleteRpath(wrong.entry.clone()),
-    ];
-    Some(edits.map(|one| edit(missing, client, one)).into())
-}
-
-/// Whether the client's search already takes in a directory.
-fn is_in_reach(missing: &Missing, dir: &Name) -> bool {
-    let sim = missing.sim;
-    let Some(real) = sim.real_dir(dir) else {
+/// Whether the client's search for an `@rpath` name or a bare soname already includes `dir`.
+fn is_already_searched(missing: &MissingLibrary, dir: &Name) -> bool {
+    let Some(dir) = missing.sim.real_dir(dir) else {
         return false;
     };
-    let leads_there = |rpath: &&Rpath| {
-        rpath.dir.as_ref() == Some(&real) && !is_foreign_host(missing, rpath.owner)
-    };
-    missing.rpath_tail().is_some() && missing.tried_dirs.contains(&real)
-        || missing.all_rpaths.iter().any(leads_there)
+    if missing.rpath_tail().is_some() && missing.tried_dirs.contains(&dir) {
+        return true;
+    }
+    (missing.all_rpaths.iter())
+        .any(|rpath| rpath.dir.as_ref() == Some(&dir) && !is_foreign_host(missing, rpath.owner))
 }
 
-/// A link needs no room in any header. It goes where the loader already looks, inside the client's own tree.
-fn by_linking(missing: &Missing, library: &Match) -> Option<Changes> {
+/// Remedy 4, which needs no header padding. The symlink must be inside the client's own tree.
+fn add_link(missing: &MissingLibrary, library: &Match) -> Option<Changes> {
     let (target, client) = (missing.sim.target(), missing.sim.path(missing.client));
-    let passed = |absences: &Absences| {
-        let dirs = absences
-            .dirs()
-            .iter()
-            .filter(|dir| dir.prefix.is_absolute() && !absences.tail.contains(&b'/'));
-        Vec::from_iter(
-            dirs.filter_map(|dir| Some(dir.real.as_ref()?.join(&absences.tail)))
-                .take(MAX_PLACES_FOR_LINK),
-        )
-    };
-    let mut places = missing.edge.tried.iter().flat_map(|attempt| {
-        let is_vacant = attempt.outcome == Outcome::Absent && attempt.path.is_absolute();
-        let dir = is_vacant
-            .then(|| target.dir(&attempt.path.parent()))
-            .flatten();
-        let earlier = attempt.after.as_deref().map(passed).unwrap_or_default();
-        earlier
-            .into_iter()
-            .chain(dir.map(|dir| dir.join(attempt.path.leaf())))
-    });
-    let path = places.find(|path| {
+    let mut vacant = (missing.edge.tried.iter()).flat_map(|attempt| vacant_paths(missing, attempt));
+    let path = vacant.find(|path| {
         dirs::in_one_tree(target, client, path)
             && !dirs::holds_unrelated_things(&path.parent().parent())
     })?;
-    let is_inside = dirs::in_one_tree(target, client, &library.path);
-    let link = if is_inside {
+    let target = if dirs::in_one_tree(target, client, &library.path) {
         library.path.relative_to(&path.parent())
     } else {
         library.path.clone()
     };
-    Some(vec![Change::Link { path, target: link }])
+    Some(vec![Change::Link { path, target }])
+}
+
+/// Returns the real paths, in existing directories, at which the loader found nothing: those that
+/// it passed over just before `attempt`, and then the path of `attempt` itself.
+fn vacant_paths(missing: &MissingLibrary, attempt: &Attempt) -> Vec<Name> {
+    let mut paths = Vec::new();
+    if let Some(passed) = &attempt.after
+        && !passed.tail.contains(&b'/')
+    {
+        let absolute = passed.dirs().iter().filter(|dir| dir.prefix.is_absolute());
+        let existing = absolute.filter_map(|dir| dir.real.as_ref());
+        paths.extend((existing.take(MAX_DIRS_FOR_LINK)).map(|dir| dir.join(&passed.tail)));
+    }
+    if attempt.outcome == Outcome::Absent
+        && attempt.path.is_absolute()
+        && let Some(dir) = missing.sim.target().dir(&attempt.path.parent())
+    {
+        paths.push(dir.join(attempt.path.leaf()));
+    }
+    paths
+}
+
+/// Remedy 5. Bazel writes one rpath for each library, and a direct path takes less header space
+/// than that rpath and the `@rpath` name together.
+fn replace_rpath_with_path(
+    missing: &MissingLibrary,
+    library: &Match,
+    dir: &Name,
+) -> Option<Changes> {
+    if !missing.sim.loader.constants().links_by_path {
+        return None;
+    }
+    let client = missing.client;
+    let rpath = replaceable_rpath(missing, client, dir)?;
+    if !missing.was_meant_for_best(rpath) || rpath.is_list {
+        return None;
+    }
+    let path = spellings(missing, client, &library.path).swap_remove(0);
+    Some(vec![
+        change_name(missing, path),
+        edit(missing, client, Edit::DeleteRpath(rpath.entry.clone())),
+    ])
 }

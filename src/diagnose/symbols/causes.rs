@@ -1,187 +1,191 @@
-//! Why a symbol is missing, and what to do about it.
+//! Works out why a symbol is missing, and what to do about it.
+//!
+//! The first of these explanations that applies is used:
+//!
+//! 1. The loaded library shadows a copy that has the symbol.
+//! 2. A default directory supplied the system's library in place of the client's own.
+//! 3. The expected library is known from an SDK stub, which does not list the symbol.
+//! 4. The symbol exists with another C++ mangling, only for another architecture, or in a library
+//!    that is not loaded.
+//! 5. The library is a different version from the one that the client was linked against.
 
-use super::hiding;
-use super::suppliers::{self, Slice};
+use super::exporters::{self, LibrarySlice};
+use super::shadowing;
 use crate::diagnose::Simulation;
 use crate::diagnose::checks::namesakes;
 use crate::format::twins;
 use crate::model::*;
 use crate::package::hosts;
 
-/// How many files that have the symbol a finding names.
+/// How many files that export the symbol a finding lists.
 const MAX_LISTED: usize = 4;
+/// How many symbols of a group are examined for signs that they are missing.
+const MAX_EXAMINED: usize = 4;
 
-/// For a symbol that is surely missing.
+/// Adds the cause, the advice and the files that export the symbol to `finding`, for a symbol that
+/// is certainly missing.
 pub fn explain(sim: Simulation, unbound: &Unbound, finding: &mut Finding) {
     let (graph, symbol) = (sim.graph, &unbound.symbol);
     let edge = unbound.expected.map(|edge| &graph.edges[edge]);
     let expected = edge.and_then(|edge| edge.resolved);
-    let has_it = |(file, image): &&Slice| sim.machine.exports(file, image, symbol);
-    let found = |standing: Standing| {
-        move |(file, _): &Slice| Found {
-            path: file.path.clone(),
-            standing: standing.clone(),
-        }
-    };
 
-    let loaded = suppliers::loaded(sim, unbound.client);
-    finding.found.extend(
-        loaded
-            .iter()
-            .filter(has_it)
-            .map(found(Standing::LoadedWithSymbol)),
-    );
-    finding.found.extend(suppliers::other_builds(sim, unbound));
+    let loaded = exporters::loaded(sim, unbound.client);
+    for path in exporters::exporting(sim, &loaded, symbol) {
+        let standing = Standing::LoadedWithSymbol;
+        finding.found.push(Found { path, standing });
+    }
+    finding.found.extend(exporters::other_builds(sim, unbound));
     if edge.is_some_and(Edge::is_skipped) {
-        // The cure stands with the finding about the library.
+        // The finding about the skipped library has the cause and the advice.
         return;
     }
-    let suspects = expected.map_or_else(
-        || {
-            (0..graph.nodes.len())
-                .filter(|id| *id != unbound.client)
-                .collect()
-        },
-        |library| vec![library],
-    );
+    let suspects = match expected {
+        Some(library) => vec![library],
+        None => Vec::from_iter((0..graph.nodes.len()).filter(|id| *id != unbound.client)),
+    };
     let is_bound = |other: &Graph| other.unbound.iter().all(|still| still.symbol != *symbol);
-    if let Some((cause, hidden, advice)) = hiding::explain(sim, suspects.into_iter(), is_bound) {
-        finding.found.insert(0, hidden);
-        finding.causes.push(cause);
-        finding.advice.extend(advice);
-    } else if let Some((cause, advice)) = unbound
-        .expected
-        .and_then(|edge| namesakes::explain(sim, edge))
+    if let Some(shadowing) = shadowing::explain(sim, &suspects, is_bound) {
+        finding.found.insert(0, shadowing.shadowed);
+        finding.causes.push(shadowing.cause);
+        finding.advice.extend(shadowing.advice);
+    } else if let Some(edge) = unbound.expected
+        && let Some((cause, advice)) = namesakes::explain(sim, edge)
     {
         finding.causes.push(cause);
         finding.advice.push(advice);
     } else if expected.is_some_and(|node| graph.nodes[node].origin == Origin::Sdk) {
-        finding
-            .causes
-            .push(Cause::VersionSkew(VersionSkew::SystemLacksIt));
+        let cause = Cause::VersionSkew(VersionSkew::SystemLacksIt);
+        finding.causes.push(cause);
         finding.notes.push(Note::JudgedByStub);
         finding.advice.push(Advice::AvoidNewerCalls);
     } else {
-        let unloaded = suppliers::unloaded(sim, unbound);
-        let usable = suppliers::usable(sim, &unloaded);
+        let unloaded = exporters::unloaded(sim, unbound);
         if finding.found.is_empty() {
-            finding.found.extend(
-                usable
-                    .iter()
-                    .filter(has_it)
-                    .take(MAX_LISTED)
-                    .map(found(Standing::HasSymbol)),
-            );
+            let usable = exporters::usable(sim, &unloaded);
+            for path in exporters::exporting(sim, &usable, symbol).take(MAX_LISTED) {
+                let standing = Standing::HasSymbol;
+                finding.found.push(Found { path, standing });
+            }
         }
-        let supplier = finding.found.first().map(|found| found.path.clone());
+        let exporter = finding.found.first().map(|found| &found.path);
         let (cause, advice) = match expected {
-            Some(library) => in_library(sim, symbol, library),
+            Some(library) => missing_from_library(sim, symbol, library),
             None if edge.is_some() => (
                 Cause::WeakLibraryMissing,
                 Advice::Build(BuildChange::ImportWeakly),
             ),
-            None => in_any_library(sim, symbol, &loaded, supplier, &unloaded),
+            None => missing_from_process(sim, symbol, &loaded, exporter, &unloaded),
         };
         finding.causes.push(cause);
         finding.advice.push(advice);
     }
     let mut seen = foldhash::HashSet::default();
-    finding
-        .found
-        .retain(|found| seen.insert(found.path.clone()));
+    (finding.found).retain(|found| seen.insert(found.path.clone()));
     finding.found.truncate(MAX_LISTED);
 }
 
-fn in_library(sim: Simulation, symbol: &Name, library: NodeId) -> (Cause, Advice) {
+/// Explains a symbol that was expected in one particular `library`.
+fn missing_from_library(sim: Simulation, symbol: &Name, library: NodeId) -> (Cause, Advice) {
     let node = &sim.graph.nodes[library];
-    let own = Vec::from_iter(suppliers::slice_of(node));
-    let file = Vec::from_iter(node.file.clone());
-    (suppliers::twin(sim, &own, symbol).map(mismatch))
-        .or_else(|| other_arch(sim, &file, symbol))
-        .unwrap_or_else(|| match node.origin {
-            Origin::Cache => (
-                Cause::VersionSkew(VersionSkew::SystemLacksIt),
-                Advice::AvoidNewerCalls,
-            ),
-            _ => (
-                Cause::VersionSkew(VersionSkew::LibraryLacksIt(node.path.clone())),
-                Advice::UseLinkedBuild(node.path.clone()),
-            ),
-        })
+    if let Some(similar) =
+        exporters::similar_symbol(sim, exporters::slice_of(node).as_slice(), symbol)
+    {
+        abi_mismatch(similar)
+    } else if let Some(explanation) = only_for_other_arch(sim, node.file.as_slice(), symbol) {
+        explanation
+    } else if node.origin == Origin::Cache {
+        let cause = Cause::VersionSkew(VersionSkew::SystemLacksIt);
+        (cause, Advice::AvoidNewerCalls)
+    } else {
+        wrong_build(&node.path)
+    }
 }
 
-/// `supplier` is a library that has it, and is not loaded.
-fn in_any_library(
+/// Explains a symbol that any loaded image could have provided. `exporter` is a library that has
+/// the symbol, if one was found.
+fn missing_from_process(
     sim: Simulation,
     symbol: &Name,
-    loaded: &[Slice],
-    supplier: Option<Name>,
+    loaded: &[LibrarySlice],
+    exporter: Option<&Name>,
     unloaded: &[FileRef],
 ) -> (Cause, Advice) {
-    let is_another_build = |path: &Name| {
-        loaded
-            .iter()
-            .find(|(file, _)| file.path.leaf() == path.leaf())
-    };
-    let twin = |libraries: &[Slice]| suppliers::twin(sim, libraries, symbol).map(mismatch);
-    let unlinked = || {
-        let supplier = supplier.clone()?;
-        Some(match is_another_build(&supplier) {
-            Some((file, _)) => (
-                Cause::VersionSkew(VersionSkew::LibraryLacksIt(file.path.clone())),
-                Advice::UseLinkedBuild(file.path.clone()),
-            ),
+    if let Some(similar) = exporters::similar_symbol(sim, loaded, symbol) {
+        return abi_mismatch(similar);
+    }
+    if let Some(path) = exporter {
+        return match (loaded.iter()).find(|(file, _)| file.path.leaf() == path.leaf()) {
+            Some((other_build, _)) => wrong_build(&other_build.path),
             None => (
-                Cause::NotLinked(supplier.clone()),
-                Advice::LoadFirst(supplier),
+                Cause::NotLinked(path.clone()),
+                Advice::LoadFirst(path.clone()),
             ),
-        })
-    };
-    twin(loaded)
-        .or_else(unlinked)
-        .or_else(|| other_arch(sim, unloaded, symbol))
-        .or_else(|| twin(&suppliers::usable(sim, unloaded)))
-        .or_else(|| of_framework(symbol))
-        .unwrap_or((
-            Cause::VersionSkew(VersionSkew::NothingHasIt),
-            Advice::MatchBuiltAgainst,
-        ))
+        };
+    }
+    if let Some(explanation) = only_for_other_arch(sim, unloaded, symbol) {
+        return explanation;
+    }
+    if let Some(similar) = exporters::similar_symbol(sim, &exporters::usable(sim, unloaded), symbol)
+    {
+        return abi_mismatch(similar);
+    }
+    framework_mismatch(symbol).unwrap_or((
+        Cause::VersionSkew(VersionSkew::NothingHasIt),
+        Advice::MatchBuiltAgainst,
+    ))
 }
 
-/// For a symbol that a host or an assumed library might supply: the evidence, if any, that neither will.
-pub fn suspect(sim: Simulation, group: &[&Unbound]) -> Option<(Name, Cause, Advice)> {
-    let mut foreign = group
+/// For symbols that a host or an uninspected library might provide, looks for evidence that one of
+/// them is missing after all. Returns that symbol, with the cause and the advice.
+pub fn likely_missing(sim: Simulation, group: &[&Unbound]) -> Option<(Name, Cause, Advice)> {
+    let mut suspects = group
         .iter()
         .filter(|unbound| unbound.expected.is_none() && !hosts::is_in_any_api(&unbound.symbol))
         .peekable();
-    let first = *foreign.peek()?;
-    let (loaded, unloaded) = (
-        suppliers::loaded(sim, first.client),
-        suppliers::unloaded(sim, first),
-    );
-    foreign.take(MAX_LISTED).find_map(|Unbound { symbol, .. }| {
-        let has_it = |(file, image): &Slice| sim.machine.exports(file, image, symbol);
-        let is_in_other_abi = |twin: &Twin| matches!(twin.differs, TwinDiffers::Library { .. });
-        // Only a name that shows its standard library can have a twin in another.
-        let twin = twins::library_of(symbol)
-            .and_then(|_| suppliers::twin(sim, &loaded, symbol))
-            .filter(is_in_other_abi)
-            .map(mismatch);
-        let (cause, advice) = twin.or_else(|| other_arch(sim, &unloaded, symbol))?;
-        (!suppliers::usable(sim, &unloaded).iter().any(has_it))
-            .then(|| (symbol.clone(), cause, advice))
-    })
+    let first = *suspects.peek()?;
+    let loaded = exporters::loaded(sim, first.client);
+    let unloaded = exporters::unloaded(sim, first);
+    for Unbound { symbol, .. } in suspects.take(MAX_EXAMINED) {
+        let evidence = other_cxx_library(sim, &loaded, symbol)
+            .or_else(|| only_for_other_arch(sim, &unloaded, symbol));
+        let Some((cause, advice)) = evidence else {
+            continue;
+        };
+        let usable = exporters::usable(sim, &unloaded);
+        if exporters::exporting(sim, &usable, symbol).next().is_none() {
+            return Some((symbol.clone(), cause, advice));
+        }
+    }
+    None
 }
 
-pub fn mismatch(twin: Twin) -> (Cause, Advice) {
+/// Explains a symbol that one of `libraries` exports for a different C++ standard library.
+fn other_cxx_library(
+    sim: Simulation,
+    libraries: &[LibrarySlice],
+    symbol: &Name,
+) -> Option<(Cause, Advice)> {
+    // Only a name that shows its standard library can be mangled differently for another.
+    twins::library_of(symbol)?;
+    let similar = exporters::similar_symbol(sim, libraries, symbol)?;
+    matches!(similar.differs, TwinDiffers::Library { .. }).then(|| abi_mismatch(similar))
+}
+
+fn wrong_build(library: &Name) -> (Cause, Advice) {
+    let cause = Cause::VersionSkew(VersionSkew::LibraryLacksIt(library.clone()));
+    (cause, Advice::UseLinkedBuild(library.clone()))
+}
+
+fn abi_mismatch(similar: Twin) -> (Cause, Advice) {
     let advice = Advice::BuildToMatch {
-        library: twin.library.clone(),
-        differs: twin.differs,
+        library: similar.library.clone(),
+        differs: similar.differs,
     };
-    (Cause::AbiMismatch(AbiMismatch::Found(twin)), advice)
+    (Cause::AbiMismatch(AbiMismatch::Found(similar)), advice)
 }
 
-pub fn of_framework(symbol: &Name) -> Option<(Cause, Advice)> {
+/// Explains a symbol of a C++ framework, such as PyTorch, whose ABI changes between releases.
+pub fn framework_mismatch(symbol: &Name) -> Option<(Cause, Advice)> {
     let framework = twins::framework_of(symbol)?;
     Some((
         Cause::AbiMismatch(AbiMismatch::OfFramework(framework)),
@@ -189,9 +193,14 @@ pub fn of_framework(symbol: &Name) -> Option<(Cause, Advice)> {
     ))
 }
 
-/// A linker passes over a library for another architecture with only a warning.
-fn other_arch(sim: Simulation, files: &[FileRef], symbol: &Name) -> Option<(Cause, Advice)> {
-    let (library, have) = suppliers::for_other_arch(sim, files, symbol)?;
+/// Explains a symbol that one of `files` exports only for other architectures. The linker skips
+/// such a library with only a warning, which leaves the symbol undefined.
+fn only_for_other_arch(
+    sim: Simulation,
+    files: &[FileRef],
+    symbol: &Name,
+) -> Option<(Cause, Advice)> {
+    let (library, have) = exporters::for_other_arch(sim, files, symbol)?;
     let process = sim.graph.context.arch;
     let advice = Advice::RebuildWithArch(library.clone(), process);
     Some((

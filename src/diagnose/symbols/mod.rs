@@ -1,46 +1,55 @@
-//! Imports that nothing supplies.
+//! Builds the findings for imported symbols that no loaded image exports.
+//!
+//! The loader records each such import as an [`Unbound`]. Not all of them are errors: a plug-in
+//! gets symbols from its host, and some system libraries cannot be inspected. So `provider` first
+//! decides what, if anything, will provide each symbol at run time. The imports are then grouped
+//! into one finding for each client, expected library and kind of provider.
+//!
+//! For a symbol that is really missing, `causes` works out why, using `shadowing` and `exporters`.
+//! `versions` builds the finding for a missing ELF symbol version.
 
 pub mod causes;
-mod hiding;
-mod origin;
-pub mod suppliers;
+pub mod exporters;
+mod provider;
+mod shadowing;
 pub mod versions;
 
 use std::collections::BTreeMap;
 
 use foldhash::HashSet;
 
-use self::origin::{Origins, Source};
+use self::provider::{ProviderFinder, SymbolProvider};
 use crate::diagnose::Simulation;
 use crate::model::*;
 
-/// How many further symbols a finding names.
+/// How many symbols a finding lists besides the first.
 const MAX_LISTED: usize = 4;
 
-/// One finding for each image, the library in which it expects them, and where they come from instead.
+/// Returns the findings for the load's unbound imports. `supplied` marks the nodes to skip, which
+/// came in through an excluded library.
 pub fn check(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
-    let mut groups: BTreeMap<_, Vec<(&Unbound, Source)>> = BTreeMap::new();
-    let origins = Origins::new(sim);
+    let mut groups: BTreeMap<_, Vec<(&Unbound, SymbolProvider)>> = BTreeMap::new();
+    let providers = ProviderFinder::new(sim);
     for unbound in &sim.graph.unbound {
         if unbound.doubt != Some(Doubt::MissingLibrary)
             && !supplied[unbound.client]
-            && !is_left_to_users(sim, unbound)
-            && let Some(source) = origins.of(unbound)
+            && !may_be_in_excluded_library(sim, unbound)
+            && let Some(provider) = providers.find(unbound)
         {
-            let key = (unbound.client, unbound.expected, source.rank());
-            groups.entry(key).or_default().push((unbound, source));
+            let key = (unbound.client, unbound.expected, provider.group());
+            groups.entry(key).or_default().push((unbound, provider));
         }
     }
     let mut findings = Vec::new();
     for mut group in groups.into_values() {
         group.sort_by_key(|(unbound, _)| (unbound.lazy, &unbound.symbol));
-        let source = group[0].1.clone();
+        let provider = group[0].1.clone();
         let group: Vec<&Unbound> = group.into_iter().map(|(unbound, _)| unbound).collect();
-        let finding = match source {
-            Source::Nothing { host } => missing(sim, &group, host),
-            Source::Unknown => unsure(sim, &group),
-            Source::Sibling(file) => outline(sim, &group, Issue::SymbolsOfSibling(file)),
-            Source::Assumed(doubt) => assumed(sim, &group, doubt),
+        let finding = match provider {
+            SymbolProvider::Nothing { host } => missing_finding(sim, &group, host),
+            SymbolProvider::Unknown => unknown_finding(sim, &group),
+            SymbolProvider::Sibling(file) => outline(sim, &group, Issue::SymbolsOfSibling(file)),
+            SymbolProvider::Assumed(doubt) => assumed_finding(sim, &group, doubt),
         };
         // An audit would have such a note for nearly every file.
         if finding.severity() != Severity::Note || !sim.scope.is_audit() {
@@ -50,13 +59,14 @@ pub fn check(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
     findings
 }
 
-/// Whether the symbol may come from an excluded library, of which users have a build of their own.
-fn is_left_to_users(sim: Simulation, unbound: &Unbound) -> bool {
+/// Whether the symbol may come from an excluded library, which users supply themselves.
+fn may_be_in_excluded_library(sim: Simulation, unbound: &Unbound) -> bool {
     edges_for(sim, unbound)
         .iter()
         .any(|edge| edge.purpose == Purpose::Link && sim.scope.excludes(&edge.dependency.name))
 }
 
+/// Returns the edge to the expected library or, if any library will do, all the client's edges.
 fn edges_for<'a>(sim: Simulation<'a>, unbound: &Unbound) -> &'a [Edge] {
     match unbound.expected {
         Some(edge) => &sim.graph.edges[edge..=edge],
@@ -64,6 +74,7 @@ fn edges_for<'a>(sim: Simulation<'a>, unbound: &Unbound) -> &'a [Edge] {
     }
 }
 
+/// Returns the finding for a group of imports, without causes or advice.
 fn outline(sim: Simulation, group: &[&Unbound], issue: Issue) -> Finding {
     let edge = group[0]
         .expected
@@ -81,7 +92,8 @@ fn outline(sim: Simulation, group: &[&Unbound], issue: Issue) -> Finding {
     }
 }
 
-fn assumed(sim: Simulation, group: &[&Unbound], doubt: Doubt) -> Finding {
+/// The finding for imports that are assumed to come from something that cannot be inspected.
+fn assumed_finding(sim: Simulation, group: &[&Unbound], doubt: Doubt) -> Finding {
     let finding = outline(sim, group, Issue::SymbolsAssumed(doubt));
     if doubt == Doubt::UnknownHost || sim.scope.is_audit() && !finding.is_unchecked() {
         return finding;
@@ -93,7 +105,8 @@ fn assumed(sim: Simulation, group: &[&Unbound], doubt: Doubt) -> Finding {
     }
 }
 
-fn unsure(sim: Simulation, group: &[&Unbound]) -> Finding {
+/// The finding for imports that have no known provider, but are not certain to be missing.
+fn unknown_finding(sim: Simulation, group: &[&Unbound]) -> Finding {
     let outline = outline(sim, group, Issue::SymbolsOfUnknownOrigin);
     (left_to_others(sim, group[0], &outline))
         .or_else(|| likely_missing(sim, group))
@@ -101,26 +114,23 @@ fn unsure(sim: Simulation, group: &[&Unbound]) -> Finding {
 }
 
 fn likely_missing(sim: Simulation, group: &[&Unbound]) -> Option<Finding> {
-    let (symbol, cause, advice) = causes::suspect(sim, group)?;
+    let (symbol, cause, advice) = causes::likely_missing(sim, group)?;
     let mut finding = outline(sim, group, Issue::SymbolsLikelyMissing);
     finding.symbols.sort_by_key(|other| *other != symbol);
     Some(finding.because(cause).advising(advice))
 }
 
-/// A symbol that names no library may be in any that its client links. So each of those that this machine has supplied
-/// must come from elsewhere.
+/// Returns the finding that replaces `outline`, if the library for the symbol comes from elsewhere
+/// at run time, such as from another package. A symbol with no expected library may be in any that
+/// the client links, so every one of those that was found outside the tree must come from elsewhere.
 fn left_to_others(sim: Simulation, unbound: &Unbound, outline: &Finding) -> Option<Finding> {
-    let is_meant = |edge: &&Edge| {
-        unbound.expected.is_some() || !sim.loader.is_part_of_runtime(&edge.dependency.name)
-    };
     let mut first = None;
-    for edge in edges_for(sim, unbound).iter().filter(is_meant) {
+    for edge in edges_for(sim, unbound) {
+        if unbound.expected.is_none() && sim.loader.is_part_of_runtime(&edge.dependency.name) {
+            continue;
+        }
         let left = sim.left_to_others(edge, outline);
-        if left.is_none()
-            && edge
-                .library()
-                .is_some_and(|id| !sim.scope.holds(sim.path(id)))
-        {
+        if left.is_none() && (edge.library()).is_some_and(|id| !sim.scope.holds(sim.path(id))) {
             return None;
         }
         first = first.or(left);
@@ -128,8 +138,9 @@ fn left_to_others(sim: Simulation, unbound: &Unbound, outline: &Finding) -> Opti
     first
 }
 
-/// `host` is a program that is not inspected, and whose API is known.
-fn missing(sim: Simulation, group: &[&Unbound], host: Option<&'static str>) -> Finding {
+/// The finding for imports that are certainly missing. `host` names the program that would load
+/// the client, if the symbols were checked against a list of its API instead of its file.
+fn missing_finding(sim: Simulation, group: &[&Unbound], host: Option<&'static str>) -> Finding {
     let first = group[0];
     let edge = first.expected.map(|edge| &sim.graph.edges[edge]);
     let library = edge
@@ -160,15 +171,9 @@ fn missing(sim: Simulation, group: &[&Unbound], host: Option<&'static str>) -> F
     if first.lazy {
         finding.notes.push(Note::LazyImport);
     }
-    finding.notes.extend(
-        finding
-            .symbols
-            .iter()
-            .skip(1)
-            .take(MAX_LISTED)
-            .cloned()
-            .map(Note::AlsoMissing),
-    );
+    for symbol in finding.symbols.iter().skip(1).take(MAX_LISTED) {
+        finding.notes.push(Note::AlsoMissing(symbol.clone()));
+    }
     causes::explain(sim, first, &mut finding);
     finding
 }

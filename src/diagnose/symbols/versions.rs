@@ -1,8 +1,12 @@
-//! A library that lacks a symbol version that its client was linked to.
+//! Builds the finding for an ELF library that does not define a symbol version that its client
+//! requires, such as `GLIBC_2.34`.
+//!
+//! The finding names the newest missing version, and what the library has instead. A *family* is
+//! the part of a version's name before its number, such as `GLIBCXX`.
 
 use std::cmp::Reverse;
 
-use super::hiding;
+use super::shadowing;
 use crate::diagnose::Simulation;
 use crate::loader::SymbolTable;
 use crate::model::elf::{MissingVersions, ObjectionKind, split_version};
@@ -49,51 +53,62 @@ pub fn finding(sim: Simulation, client: NodeId, versions: &MissingVersions) -> F
             standing: Standing::LoadedWithoutVersions(missing),
         });
     }
-    let is_loaded = |id: &NodeId| sim.path(*id) == library && by_release.is_none();
-    let is_cured = |other: &Graph| {
-        other.objections.iter().all(|objection| !matches!(&objection.kind, ObjectionKind::MissingVersions(still) if still.file == *file))
-    };
-    if let Some((cause, hidden, advice)) =
-        hiding::explain(sim, (0..sim.graph.nodes.len()).filter(is_loaded), is_cured)
-    {
-        finding.causes.push(cause);
-        finding.found.push(hidden);
-        finding.advice.extend(advice);
-        return finding;
+    let mut suspects = Vec::new();
+    if by_release.is_none() {
+        suspects.extend((0..sim.graph.nodes.len()).filter(|&id| sim.path(id) == library));
     }
-    let (now, in_build) = match sim
-        .loader
-        .release_of(&wanted)
-        .filter(|_| sim.loader.is_part_of_runtime(file))
-    {
-        Some(release) => (
-            Advice::UseNewerSystem(sim.loader.runtime(), release),
-            BuildChange::BuildOnOldestSystem,
-        ),
-        None if sim.loader.is_system(library) => (
-            Advice::InstallWithVersion(wanted),
-            BuildChange::LinkAgainstSame {
-                or_ship_newer: true,
-            },
-        ),
-        None => (
-            Advice::ReplaceWithVersion {
-                loaded: library.clone(),
-                version: wanted,
-            },
-            BuildChange::LinkAgainstSame {
-                or_ship_newer: false,
-            },
-        ),
-    };
-    finding.advising(now).advising(Advice::Build(in_build))
+    if let Some(shadowing) = shadowing::explain(sim, &suspects, |other| has_versions(other, file)) {
+        finding.causes.push(shadowing.cause);
+        finding.found.push(shadowing.shadowed);
+        finding.advice.extend(shadowing.advice);
+    } else {
+        finding.advice.extend(advice(sim, versions, wanted));
+    }
+    finding
 }
 
+/// Whether every version that is required of the library named `file` is defined in this load.
+fn has_versions(graph: &Graph, file: &Name) -> bool {
+    graph
+        .objections
+        .iter()
+        .all(|objection| match &objection.kind {
+            ObjectionKind::MissingVersions(missing) => missing.file != *file,
+            _ => true,
+        })
+}
+
+/// Returns how to get a library with the `wanted` version, and what to change in the build.
+fn advice(sim: Simulation, versions: &MissingVersions, wanted: Name) -> [Advice; 2] {
+    if sim.loader.is_part_of_runtime(&versions.file)
+        && let Some(release) = sim.loader.release_of(&wanted)
+    {
+        return [
+            Advice::UseNewerSystem(sim.loader.runtime(), release),
+            Advice::Build(BuildChange::BuildOnOldestSystem),
+        ];
+    }
+    let is_system = sim.loader.is_system(&versions.library);
+    let upgrade = if is_system {
+        Advice::InstallWithVersion(wanted)
+    } else {
+        Advice::ReplaceWithVersion {
+            loaded: versions.library.clone(),
+            version: wanted,
+        }
+    };
+    let in_build = BuildChange::LinkAgainstSame {
+        or_ship_newer: is_system,
+    };
+    [upgrade, Advice::Build(in_build)]
+}
+
+/// Describes the versions that the library has in place of `wanted`.
 fn present_instead(sim: Simulation, versions: &MissingVersions, wanted: &Name) -> VersionsPresent {
     // All the versions of the C library are one family, even those without a number.
-    let is_runtimes = sim.loader.release_of(wanted).is_some();
+    let is_libc = sim.loader.release_of(wanted).is_some();
     let family = versions.present.iter().filter(|name| {
-        if is_runtimes {
+        if is_libc {
             sim.loader.release_of(name).is_some()
         } else {
             split_version(name).0 == split_version(wanted).0
@@ -109,21 +124,20 @@ fn present_instead(sim: Simulation, versions: &MissingVersions, wanted: &Name) -
     }
 }
 
-/// The imports that ask `file` for one of `versions`.
+/// Returns the client's imports that require one of `versions` from the library named `file`.
 fn symbols_of(sim: Simulation, client: NodeId, file: &Name, versions: &[Name]) -> Vec<Name> {
     let Some(Ok(table)) = SymbolTable::of(sim.machine, &sim.graph.nodes[client]) else {
         return Vec::new();
     };
     let versions: foldhash::HashSet<&Name> = versions.iter().collect();
-    let imports = table
-        .imports
-        .iter()
-        .filter(|import| import.file.as_ref() == Some(file));
-    let affected = imports.filter(|import| {
-        import
-            .version
-            .as_ref()
-            .is_some_and(|name| versions.contains(name))
-    });
-    affected.map(|import| import.name.clone()).collect()
+    let mut symbols = Vec::new();
+    for import in &table.imports {
+        if import.file.as_ref() == Some(file)
+            && let Some(version) = &import.version
+            && versions.contains(version)
+        {
+            symbols.push(import.name.clone());
+        }
+    }
+    symbols
 }

@@ -1,4 +1,4 @@
-//! The files that have a missing symbol, or something like it.
+//! Finds the libraries that export a missing symbol, or a similar one.
 
 use std::sync::Arc;
 
@@ -6,18 +6,18 @@ use bstr::ByteSlice;
 use foldhash::HashSet;
 
 use crate::diagnose::Simulation;
-use crate::diagnose::locate::{self, Nearness, Place, Wanted};
+use crate::diagnose::locate::{self, Nearness, NeededLibrary, SearchRoot};
 use crate::format::twins;
 use crate::model::*;
 
-/// How many libraries that are not loaded have their symbols read for one finding.
+/// How many unloaded libraries may have their symbols read for one finding.
 const MAX_READ: usize = 400;
 
-/// A library, and the slice of it that is meant.
-pub type Slice = (FileRef, Arc<Image>);
+/// A library file, and its slice for the process's architecture.
+pub type LibrarySlice = (FileRef, Arc<Image>);
 
-/// The loaded libraries, with those that the client names first.
-pub fn loaded(sim: Simulation, client: NodeId) -> Vec<Slice> {
+/// Returns the loaded images other than `client`, with its direct dependencies first.
+pub fn loaded(sim: Simulation, client: NodeId) -> Vec<LibrarySlice> {
     let graph = sim.graph;
     let direct = graph
         .edges_of(client)
@@ -30,25 +30,31 @@ pub fn loaded(sim: Simulation, client: NodeId) -> Vec<Slice> {
     nodes.filter_map(|id| slice_of(&graph.nodes[id])).collect()
 }
 
-pub fn slice_of(node: &Node) -> Option<Slice> {
+pub fn slice_of(node: &Node) -> Option<LibrarySlice> {
     node.file.clone().zip(node.image.clone())
 }
 
-/// Other builds of the expected library that have the symbol.
+/// Returns the paths of the `libraries` that export `symbol`.
+pub fn exporting(
+    sim: Simulation,
+    libraries: &[LibrarySlice],
+    symbol: &Name,
+) -> impl Iterator<Item = Name> {
+    (libraries.iter())
+        .filter(move |(file, image)| sim.machine.exports(file, image, symbol))
+        .map(|(file, _)| file.path.clone())
+}
+
+/// Returns the other builds of the expected library that export the symbol.
 pub fn other_builds(sim: Simulation, unbound: &Unbound) -> Vec<Found> {
     let edge = unbound.expected.map(|edge| &sim.graph.edges[edge]);
     let Some(edge) = edge.filter(|edge| edge.purpose == Purpose::Link) else {
         return Vec::new();
     };
     // The loader stopped at the first file of that name; a later rpath may lead to the right one.
-    let places = sim
-        .loader
-        .rpath_places(sim.graph, sim.process, unbound.client);
-    let dirs: Vec<Name> = places
-        .iter()
-        .filter_map(|place| sim.real_dir(place))
-        .collect();
-    let wanted = Wanted {
+    let rpaths = (sim.loader).rpath_places(sim.graph, sim.process, unbound.client);
+    let dirs: Vec<Name> = rpaths.iter().filter_map(|dir| sim.real_dir(dir)).collect();
+    let wanted = NeededLibrary {
         client: unbound.client,
         dependency: &edge.dependency,
         edge: unbound.expected,
@@ -61,9 +67,10 @@ pub fn other_builds(sim: Simulation, unbound: &Unbound) -> Vec<Found> {
     builds.iter().map(locate::Match::as_found).collect()
 }
 
-/// The libraries that are not loaded and might have the symbol, the likelier first.
+/// Returns the libraries that are not loaded and might export the symbol, the likeliest first.
 ///
-/// An audit, which may have thousands of such findings, looks only beside the files.
+/// An audit may have thousands of such findings, so it looks only beside the client and the
+/// expected library, and in the `--search` directories.
 pub fn unloaded(sim: Simulation, unbound: &Unbound) -> Vec<FileRef> {
     let expected = unbound
         .expected
@@ -71,32 +78,24 @@ pub fn unloaded(sim: Simulation, unbound: &Unbound) -> Vec<FileRef> {
     let images = std::iter::once(unbound.client)
         .chain(expected)
         .map(|node| sim.path(node));
-    let mut places: Vec<Place> = images
+    let mut roots: Vec<SearchRoot> = images
         .filter(|path| !sim.loader.is_system(path))
-        .map(|path| Place::new(path.parent(), 0, Nearness::Intended))
+        .map(|path| SearchRoot::new(path.parent(), 0, Nearness::Intended))
         .collect();
     if sim.scope.is_audit() {
         let searched = sim.scope.search.iter();
-        places.extend(searched.map(|dir| Place::whole(dir, Nearness::Searched)));
+        roots.extend(searched.map(|dir| SearchRoot::whole(dir, Nearness::Searched)));
     } else {
-        places.extend(locate::places_around(sim, unbound.client));
-        places.sort_by_key(|place| place.nearness);
+        roots.extend(locate::roots_around(sim, unbound.client));
+        roots.sort_by_key(|root| root.nearness);
     }
-    let mut paths: Vec<Name> = (places.iter())
-        .flat_map(|place| locate::libraries_in(sim.target(), sim.scope, place))
+    let mut paths: Vec<Name> = (roots.iter())
+        .flat_map(|root| locate::libraries_in(sim.target(), sim.scope, root))
         .collect();
-    // A library is often named for its symbols' namespace or prefix.
-    let prefix = || {
-        unbound
-            .symbol
-            .split_str("_")
-            .find(|word| !word.is_empty())
-            .map(Name::new)
-    };
-    let word = twins::namespace_of(&unbound.symbol)
-        .or_else(prefix)
-        .unwrap_or_default()
-        .case_folded();
+    // A library is often named after the namespace or the prefix of its symbols.
+    let prefix = unbound.symbol.split_str("_").find(|word| !word.is_empty());
+    let word = twins::namespace_of(&unbound.symbol).or(prefix.map(Name::new));
+    let word = word.unwrap_or_default().case_folded();
     paths.sort_by_cached_key(|path| !path.leaf().case_folded().contains_str(&word));
     let loaded = sim.graph.nodes.iter().filter_map(|node| node.file.as_ref());
     let mut seen: HashSet<FileId> = loaded.map(|file| file.id).collect();
@@ -107,18 +106,19 @@ pub fn unloaded(sim: Simulation, unbound: &Unbound) -> Vec<FileRef> {
         .collect()
 }
 
-/// Those that the process could load.
-pub fn usable(sim: Simulation, files: &[FileRef]) -> Vec<Slice> {
-    let slice = |file: &FileRef| {
-        Some((
-            file.clone(),
-            sim.accepted_slice(&Dependency::default(), file).ok()?,
-        ))
-    };
-    files.iter().filter_map(slice).collect()
+/// Returns those of `files` that the process could load.
+pub fn usable(sim: Simulation, files: &[FileRef]) -> Vec<LibrarySlice> {
+    let mut slices = Vec::new();
+    for file in files {
+        if let Ok(image) = sim.accepted_slice(&Dependency::default(), file) {
+            slices.push((file.clone(), image));
+        }
+    }
+    slices
 }
 
-/// The first library that has the symbol only for other architectures, and which those are.
+/// Returns the first of `files` that exports `symbol` only for other architectures, and those
+/// architectures.
 pub fn for_other_arch(
     sim: Simulation,
     files: &[FileRef],
@@ -126,11 +126,10 @@ pub fn for_other_arch(
 ) -> Option<(Name, Vec<Arch>)> {
     let context = &sim.graph.context;
     files.iter().find_map(|file| {
-        let binary = sim
-            .machine
-            .binary(file)
-            .ok()
-            .filter(|binary| binary.format() == context.format)?;
+        let binary = sim.machine.binary(file).ok()?;
+        if binary.format() != context.format {
+            return None;
+        }
         let (own, others): (Vec<_>, Vec<_>) =
             (binary.images.iter()).partition(|image| image.arch.family() == context.arch.family());
         let has_it = |image: &&Arc<Image>| sim.machine.exports(file, image, symbol);
@@ -143,8 +142,9 @@ pub fn for_other_arch(
     })
 }
 
-/// The first library with the symbol in another ABI, or failing that with another signature.
-pub fn twin(sim: Simulation, libraries: &[Slice], symbol: &Name) -> Option<Twin> {
+/// Returns the first export of `libraries` that is `symbol` in another ABI. Failing that, returns
+/// the first that is the same function with another signature.
+pub fn similar_symbol(sim: Simulation, libraries: &[LibrarySlice], symbol: &Name) -> Option<Twin> {
     let wanted = twins::Wanted::new(symbol, sim.graph.context.format == Format::MachO);
     let mut first = None;
     for (file, image) in libraries {

@@ -1,0 +1,228 @@
+//! Lists the directories in which to look for a missing library.
+//!
+//! Each is a [`SearchRoot`], with a depth and a [`Nearness`]. The list follows the usual layouts:
+//! `lib` directories near the image, its app, build directory or Python environment, and the
+//! prefixes of package managers. The directories need not exist.
+
+use crate::diagnose::{Scope, Simulation};
+use crate::loader::Loader;
+use crate::model::{Name, NodeId, Process};
+use crate::package::dirs::holds_unrelated_things;
+use crate::package::{app, bazel, builds, installed, python};
+use crate::vfs::Target;
+
+/// How closely a directory is related to the client, closest first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Nearness {
+    /// The client or the user already points there, as with a misspelled rpath or an ignored
+    /// environment variable.
+    #[default]
+    Intended,
+    /// A `--search` directory.
+    Searched,
+    /// The client's own prefix, app, package or build directory.
+    OwnTree,
+    /// Other packages around the client, such as the rest of a Python environment.
+    Environment,
+    /// The directories of the system and of package managers.
+    Installed,
+    /// An old version that Homebrew no longer links.
+    Superseded,
+}
+
+/// How many levels of subdirectories are searched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Depth {
+    Levels(u8),
+    All,
+}
+
+/// A directory to search, with its subdirectories down to `depth`.
+#[derive(Clone)]
+pub struct SearchRoot {
+    pub dir: Name,
+    pub depth: Depth,
+    pub nearness: Nearness,
+}
+
+impl SearchRoot {
+    pub fn new(dir: Name, levels: u8, nearness: Nearness) -> Self {
+        Self {
+            dir,
+            depth: Depth::Levels(levels),
+            nearness,
+        }
+    }
+
+    /// A directory that is searched to any depth.
+    pub fn whole(dir: &Name, nearness: Nearness) -> Self {
+        Self {
+            dir: dir.clone(),
+            depth: Depth::All,
+            nearness,
+        }
+    }
+}
+
+/// Returns the roots for a library that `client` needs: those around the client, the subject and
+/// the executable, and those of the machine.
+pub fn around(sim: Simulation, client: NodeId) -> Vec<SearchRoot> {
+    let mut images = vec![sim.path(client)];
+    for other in std::iter::once(&sim.graph.context.subject)
+        .chain(sim.graph.executable().map(|node| &node.path))
+    {
+        if !images.contains(&other) {
+            images.push(other);
+        }
+    }
+    let mut roots = Vec::new();
+    for image in images {
+        add_nearby(image, &mut roots);
+        add_enclosing_packages(sim, image, &mut roots);
+    }
+    for tree in &sim.scope.trees {
+        roots.push(SearchRoot::whole(tree, Nearness::Environment));
+    }
+    add_rust_toolchains(sim, &mut roots);
+    // The C library is installed beside the ELF interpreter.
+    let interpreter = sim
+        .graph
+        .executable()
+        .and_then(|node| sim.file(node.image.as_ref()?.elf()?.interpreter.as_ref()?));
+    roots.extend(
+        interpreter.map(|file| SearchRoot::new(file.path.parent(), 0, Nearness::Installed)),
+    );
+    roots.extend(of_machine(sim.target(), sim.process, sim.scope, sim.loader));
+    roots
+}
+
+/// Returns the `--search` directories.
+pub fn searched(scope: &Scope) -> impl Iterator<Item = SearchRoot> {
+    (scope.search.iter()).map(|dir| SearchRoot::whole(dir, Nearness::Searched))
+}
+
+/// Returns the roots that do not depend on the client.
+pub fn of_machine(
+    target: &Target,
+    process: &Process,
+    scope: &Scope,
+    loader: &dyn Loader,
+) -> Vec<SearchRoot> {
+    let mut roots: Vec<SearchRoot> = searched(scope).collect();
+    add_active_environments(process, &mut roots);
+    let installed = scope
+        .indexes
+        .installed
+        .get(&loader.runtime(), || installed(target, loader));
+    roots.extend(installed.iter().cloned());
+    roots
+}
+
+/// Adds an image's own directory, its parent, and the library directories near them. A directory
+/// such as `/tmp` or a home directory is not searched recursively.
+fn add_nearby(image: &Name, roots: &mut Vec<SearchRoot>) {
+    const FOR_LIBRARIES: [&str; 6] = ["lib", "lib64", "libs", "Frameworks", "Libraries", ".dylibs"];
+    let (dir, parent) = (image.parent(), image.parent().parent());
+    let is_in_prefix = matches!(
+        &*dir.leaf(),
+        b"bin" | b"sbin" | b"lib" | b"lib64" | b"libexec"
+    );
+    let own_levels = if holds_unrelated_things(&dir) { 0 } else { 3 };
+    let parent_levels = if is_in_prefix && !holds_unrelated_things(&parent) {
+        4
+    } else {
+        0
+    };
+    roots.push(SearchRoot::new(dir, own_levels, Nearness::OwnTree));
+    roots.push(SearchRoot::new(parent, parent_levels, Nearness::OwnTree));
+    for (level, above) in image.ancestors().take(5).enumerate() {
+        if level < 2 || !holds_unrelated_things(&above) {
+            roots.extend(
+                FOR_LIBRARIES.map(|name| SearchRoot::new(above.join(name), 2, Nearness::OwnTree)),
+            );
+        }
+    }
+}
+
+/// Adds the app, build directory, Python environment or audited tree that contains an image.
+fn add_enclosing_packages(sim: Simulation, image: &Name, roots: &mut Vec<SearchRoot>) {
+    let target = sim.target();
+    for app in app::enclosing(image) {
+        // Xcode builds a framework beside the app that is to embed it.
+        let is_built_by_xcode = app.parent().parent().ends_with(b"/Build/Products");
+        roots.push(SearchRoot::new(
+            app.parent(),
+            if is_built_by_xcode { 2 } else { 0 },
+            Nearness::Environment,
+        ));
+        roots.push(SearchRoot::new(app, 8, Nearness::OwnTree));
+    }
+    let action = sim.scope.in_bazel_action.then_some(&sim.process.cwd);
+    let builds = builds::build_dir(target, image)
+        .into_iter()
+        .chain(bazel::library_dirs(target, image, action));
+    roots.extend(builds.map(|dir| SearchRoot::new(dir, 6, Nearness::OwnTree)));
+    if let Some(site) = python::site_packages(image) {
+        let package = image.ancestors().find(|dir| dir.parent() == site);
+        roots.extend(package.map(|package| SearchRoot::new(package, 6, Nearness::OwnTree)));
+        roots.push(SearchRoot::new(site, 4, Nearness::Environment));
+    }
+    if let Some((prefix, _)) = python::prefix(target, image) {
+        roots.push(SearchRoot::new(
+            prefix.join("lib"),
+            1,
+            Nearness::Environment,
+        ));
+    }
+    // pip's CUDA packages, which `pip install --target` puts outside any site-packages.
+    for above in image.ancestors().take(4) {
+        roots.push(SearchRoot::new(
+            above.join("nvidia"),
+            2,
+            Nearness::Environment,
+        ));
+    }
+    let own_trees = sim.scope.trees.iter().filter(|tree| image.is_under(tree));
+    roots.extend(own_trees.map(|tree| SearchRoot::whole(tree, Nearness::OwnTree)));
+}
+
+/// Adds the prefixes that environment variables name.
+fn add_active_environments(process: &Process, roots: &mut Vec<SearchRoot>) {
+    for variable in ["CONDA_PREFIX", "VIRTUAL_ENV", "CUDA_HOME", "CUDA_PATH"] {
+        if let Some(prefix) = process.variable(variable)
+            && prefix.is_absolute()
+        {
+            for lib in ["lib", "lib64"] {
+                roots.push(SearchRoot::new(prefix.join(lib), 1, Nearness::Environment));
+            }
+        }
+    }
+}
+
+/// Adds the directories of Rust's libstd, for a program linked with `-C prefer-dynamic`.
+fn add_rust_toolchains(sim: Simulation, roots: &mut Vec<SearchRoot>) {
+    if builds::is_built_by_cargo(&sim.graph.context.subject)
+        && let Some(home) = sim.process.variable("HOME")
+    {
+        for toolchain in sim.target().paths_in(&home.join(".rustup/toolchains")) {
+            roots.push(SearchRoot::new(
+                toolchain.join("lib"),
+                3,
+                Nearness::Installed,
+            ));
+        }
+    }
+}
+
+fn installed(target: &Target, loader: &dyn Loader) -> std::sync::Arc<[SearchRoot]> {
+    let dirs = installed::install_dirs(target, loader).into_iter();
+    let roots = dirs.map(|dir| {
+        let nearness = if dir.is_superseded {
+            Nearness::Superseded
+        } else {
+            Nearness::Installed
+        };
+        SearchRoot::new(dir.path, dir.depth, nearness)
+    });
+    roots.collect()
+}

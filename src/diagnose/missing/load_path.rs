@@ -1,0 +1,154 @@
+//! Works out what is wrong with the load path of a missing library.
+//!
+//! The *load path* is the dependency's name (an install name or `DT_NEEDED`) together with the
+//! rpaths that it is searched in. If the name is searched in rpaths, they get the blame. Otherwise
+//! the name does. A *foreign token* is one that only another loader expands, such as `$ORIGIN` in
+//! a Mach-O file.
+
+use super::evidence::MissingLibrary;
+use crate::diagnose::locate::NameMatch;
+use crate::diagnose::rpaths::ResolvedRpath;
+use crate::loader::dyld;
+use crate::model::*;
+use crate::package::{LibraryName, builds};
+
+/// Returns what is wrong with the load path, assuming that the library exists somewhere.
+pub fn problem(missing: &MissingLibrary) -> Cause {
+    if missing.is_dlopen_of_bare_name()
+        && let Some(best) = missing.best()
+    {
+        Cause::RpathMisses(RpathMisses::Opened {
+            library: best.path.clone(),
+            is_spelt_alike: best.name_match == NameMatch::SameName,
+        })
+    } else if missing.rpath_tail().is_some() {
+        problem_with_rpaths(missing)
+    } else {
+        problem_with_name(missing)
+    }
+}
+
+/// Returns the [`problem`] only if installing the library in a usual location would not fix it.
+pub fn problem_wherever_installed(missing: &MissingLibrary) -> Option<Cause> {
+    if missing.edge.purpose != Purpose::Link {
+        return None;
+    }
+    let cause = problem(missing);
+    let would_remain = match cause {
+        Cause::NoRpath(_) => !missing.sim.loader.constants().has_default_search,
+        Cause::RelativePath(_) | Cause::StalePath(StalePath::UnknownToken) => true,
+        Cause::StalePath(_) => builds::looks_like_build_path(missing.name()),
+        _ => false,
+    };
+    would_remain.then_some(cause)
+}
+
+/// Returns a cause if an rpath starts with a foreign token. If several do, it blames the one that
+/// was meant to lead to this library, or else the one whose Bazel label is named after the library.
+pub fn foreign_token(missing: &MissingLibrary) -> Option<Cause> {
+    let stem = LibraryName::parse(&missing.name().leaf()).stem;
+    let project = stem.strip_prefix(b"lib").unwrap_or(&stem);
+    let foreign = (missing.rpaths.iter()).filter_map(|rpath| Some((rpath, rpath.foreign_token?)));
+    let (rpath, len) = foreign.min_by_key(|(rpath, _)| {
+        let label = rpath.bazel_label.as_ref();
+        let is_named_after_library = label.is_some_and(|label| label.ends_with(project));
+        (!missing.was_meant_for_best(rpath), !is_named_after_library)
+    })?;
+    Some(Cause::OriginInRpath(Some(ForeignToken {
+        rpath: quote(missing, rpath),
+        len,
+        // In a Makefile, `$ORIGIN` is the empty variable `$O` followed by `RIGIN`.
+        is_mangled: rpath.entry.starts_with(b"RIGIN"),
+        runtime: missing.sim.loader.runtime(),
+    })))
+}
+
+fn problem_with_name(missing: &MissingLibrary) -> Cause {
+    let (loader, name) = (missing.sim.loader, missing.name());
+    let quoted = Quoted {
+        tag: missing.sim.graph.context.format.dependency_tag(),
+        text: name.clone(),
+    };
+    if let Some((len, _)) = loader.respell(name) {
+        Cause::RelativePath(RelativePath::ForeignToken {
+            name: quoted,
+            len,
+            runtime: loader.runtime(),
+        })
+    } else if loader.runtime() == Runtime::MacOs && dyld::has_unknown_token(name) {
+        Cause::StalePath(StalePath::UnknownToken)
+    } else if loader.is_relative(name) {
+        relative_path(missing, quoted)
+    } else if !name.is_absolute() {
+        Cause::StalePath(StalePath::WrongWayFromFile)
+    } else if builds::looks_like_build_path(name) {
+        Cause::StalePath(StalePath::FromBuildMachine)
+    } else {
+        Cause::StalePath(StalePath::LibraryMoved)
+    }
+}
+
+fn problem_with_rpaths(missing: &MissingLibrary) -> Cause {
+    if let Some(rpath) = relative_rpath_to_blame(missing) {
+        return relative_path(missing, quote(missing, rpath));
+    }
+    let Some(first) = missing.rpaths.first() else {
+        return Cause::NoRpath(why_no_rpath(missing));
+    };
+    let leads_to = if first.dir.is_some() {
+        RpathEnd::OtherDir
+    } else if first.entry.iter().any(|byte| b":;".contains(byte)) {
+        RpathEnd::ListOfDirs
+    } else {
+        RpathEnd::Nowhere
+    };
+    Cause::RpathMisses(RpathMisses::Known {
+        count: missing.rpaths.len(),
+        first: quote(missing, first),
+        leads_to,
+    })
+}
+
+/// Returns the relative rpath that was meant to lead to the library. Failing that, returns the
+/// first relative rpath, if the library exists or if all the rpaths are relative.
+fn relative_rpath_to_blame<'a>(missing: &MissingLibrary<'a>) -> Option<&'a ResolvedRpath<'a>> {
+    let rpaths = &missing.rpaths;
+    let mut relative = rpaths.iter().copied().filter(|rpath| rpath.is_relative);
+    if let Some(rpath) = (relative.clone()).find(|rpath| missing.was_meant_for_best(rpath)) {
+        return Some(rpath);
+    }
+    if missing.best().is_some() || rpaths.iter().all(|rpath| rpath.is_relative) {
+        return relative.next();
+    }
+    None
+}
+
+/// Distinguishes the cases in which no rpath applies to the client.
+fn why_no_rpath(missing: &MissingLibrary) -> NoRpath {
+    let graph = missing.sim.graph;
+    let mut chain = graph.rpath_chain(missing.client);
+    if !missing.sim.loader.constants().has_default_search {
+        NoRpath::InProcess
+    } else if chain.any(|id| !graph.nodes[id].rpaths().is_empty()) {
+        NoRpath::NotInherited
+    } else {
+        NoRpath::NorDefaultDir
+    }
+}
+
+/// The cause for a name or rpath that is relative to the working directory.
+fn relative_path(missing: &MissingLibrary, path: Quoted) -> Cause {
+    if let Some(restriction) = missing.sim.graph.context.restriction
+        && missing.sim.loader.constants().restricts_relative_paths
+    {
+        return Cause::RelativePath(RelativePath::Refused(path, restriction));
+    }
+    Cause::RelativePath(RelativePath::FromWorkingDirectory(Some(path)))
+}
+
+fn quote(missing: &MissingLibrary, rpath: &ResolvedRpath) -> Quoted {
+    Quoted {
+        tag: missing.sim.graph.nodes[rpath.owner].rpath_tag(),
+        text: rpath.entry.clone(),
+    }
+}

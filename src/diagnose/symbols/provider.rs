@@ -1,0 +1,329 @@
+//! Decides what will provide an imported symbol at run time, when no image of the load exports it.
+//!
+//! A plug-in leaves symbols undefined on purpose, for its *host*: the program that opens it with
+//! `dlopen`. Unless the user names the host, its kind (Python, Node and so on) is guessed, and
+//! `package::hosts` lists its API. An *assumed library* is a system library that cannot be inspected
+//! from this machine. These providers are tried in order:
+//!
+//! 1. The API of the host.
+//! 2. An assumed library.
+//! 3. The C libraries that every such host has loaded.
+//! 4. Another file of the audited tree.
+//! 5. The libraries of a host that is itself in the tree.
+//! 6. A declared dependency of the package.
+//!
+//! A symbol that is left over is missing if everything in the process is known, and is otherwise
+//! reported as unchecked.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
+
+use bstr::ByteSlice;
+
+use crate::diagnose::Simulation;
+use crate::loader::{self, Subject};
+use crate::model::*;
+use crate::package::hosts::{self, Host};
+use crate::package::{self, Package, manylinux};
+
+/// What provides an unbound symbol.
+#[derive(Clone)]
+pub enum SymbolProvider {
+    /// The symbol is missing. `host` is set if that was decided from a list of the host's API.
+    Nothing {
+        host: Option<&'static str>,
+    },
+    Unknown,
+    /// This other file of the tree, which must be loaded first.
+    Sibling(Name),
+    /// Something that cannot be inspected.
+    Assumed(Doubt),
+}
+
+impl SymbolProvider {
+    /// Imports with the same group number share a finding. The number also orders the findings.
+    pub fn group(&self) -> u8 {
+        match self {
+            Self::Nothing { .. } => 0,
+            Self::Unknown => 1,
+            Self::Assumed(Doubt::OnlyHostIsLeft) => 2,
+            Self::Sibling(_) => 3,
+            Self::Assumed(_) => 4,
+        }
+    }
+}
+
+/// Finds the providers for one load. Each field is computed when it is first needed.
+pub struct ProviderFinder<'a> {
+    sim: Simulation<'a>,
+    host: OnceCell<Option<&'static Host>>,
+    host_libraries: OnceCell<Vec<Subject>>,
+    libraries_of_host_in_tree: OnceCell<Vec<Subject>>,
+    /// This machine's copies of the assumed ELF libraries. `None` if any of them is not installed.
+    local_copies: OnceCell<Option<Vec<Subject>>>,
+    served_by_dependency: RefCell<BTreeMap<NodeId, bool>>,
+}
+
+impl<'a> ProviderFinder<'a> {
+    pub fn new(sim: Simulation<'a>) -> Self {
+        Self {
+            sim,
+            host: OnceCell::new(),
+            host_libraries: OnceCell::new(),
+            libraries_of_host_in_tree: OnceCell::new(),
+            local_copies: OnceCell::new(),
+            served_by_dependency: RefCell::default(),
+        }
+    }
+
+    /// Returns the provider of an import. Returns `None` if the answer depends on the rest of the
+    /// tree, and this is a repair's trial load, which does not know the tree.
+    pub fn find(&self, unbound: &Unbound) -> Option<SymbolProvider> {
+        let (sim, symbol, doubt) = (self.sim, &unbound.symbol, unbound.doubt);
+        // An import that names its library, or the executable, cannot come from anywhere else.
+        if unbound.expected.is_some() || doubt == Some(Doubt::UnknownExecutable) {
+            return Some(doubt.map_or(
+                SymbolProvider::Nothing { host: None },
+                SymbolProvider::Assumed,
+            ));
+        }
+        if doubt.is_some() && sim.scope.is_audit() && sim.surroundings.is_none() {
+            return None;
+        }
+        let is_host_unknown = sim.graph.context.executable.is_none();
+        Some(if is_host_unknown && self.is_in_host_api(symbol) {
+            SymbolProvider::Assumed(Doubt::UnknownHost)
+        } else if doubt == Some(Doubt::AssumedLibrary) && self.may_be_in_assumed_library(symbol)
+            || doubt.is_some() && self.is_known_macos_symbol(symbol)
+        {
+            SymbolProvider::Assumed(Doubt::AssumedLibrary)
+        } else if is_host_unknown && self.is_in_host_libraries(symbol) {
+            SymbolProvider::Assumed(Doubt::UnknownHost)
+        } else if let Some(provider) = self.find_in_tree(unbound) {
+            provider
+        } else if is_host_unknown && self.is_in_libraries_of_host_in_tree(symbol) {
+            SymbolProvider::Assumed(Doubt::UnknownHost)
+        } else if self.may_get_symbols_from_dependency(unbound.client) {
+            SymbolProvider::Unknown
+        } else {
+            self.classify_leftover(unbound)
+        })
+    }
+
+    /// Whether the symbol is in every macOS process, or is CBLAS in a process with Accelerate.
+    fn is_known_macos_symbol(&self, symbol: &Name) -> bool {
+        let graph = self.sim.graph;
+        if graph.context.format != Format::MachO {
+            return false;
+        }
+        hosts::is_in_every_mac_process(symbol)
+            || symbol.starts_with(b"_cblas_")
+                && graph.nodes.iter().any(|node| {
+                    node.origin == Origin::Assumed
+                        && node.path.contains_str("/Accelerate.framework/")
+                })
+    }
+
+    /// Returns the answer for a symbol that another file of the tree exports, if one does.
+    fn find_in_tree(&self, unbound: &Unbound) -> Option<SymbolProvider> {
+        let (sim, graph, client) = (self.sim, self.sim.graph, unbound.client);
+        if !is_loaded_through_dlopen(graph, client) {
+            return None;
+        }
+        let exporter = sim.surroundings?.exporter(sim, &unbound.symbol)?;
+        let is_opened_itself = graph.edges[graph.nodes[client].loaded_by].purpose == Purpose::Open;
+        let is_host =
+            exporter.binary.kind() == Kind::Executable && graph.context.executable.is_none();
+        Some(if is_host {
+            SymbolProvider::Assumed(Doubt::UnknownHost)
+        } else if is_opened_itself || self.rules_out_linked_libraries(client) {
+            SymbolProvider::Sibling(exporter.file.path.clone())
+        } else if unbound.doubt.is_none() {
+            SymbolProvider::Nothing { host: None }
+        } else {
+            // A linked library was probably meant to have it, and the exporter merely contains a
+            // static copy of that library.
+            SymbolProvider::Unknown
+        })
+    }
+
+    /// Returns the answer for a symbol for which no provider was found.
+    fn classify_leftover(&self, unbound: &Unbound) -> SymbolProvider {
+        let context = &self.sim.graph.context;
+        let Some(doubt) = unbound.doubt else {
+            return SymbolProvider::Nothing { host: None };
+        };
+        match self.host().filter(|host| host.is_listed_whole) {
+            // Only on ELF is the host's API all there is. A macOS host has many system libraries
+            // loaded, and a flat namespace lookup sees them all.
+            Some(host) if doubt == Doubt::UnknownHost && context.format == Format::Elf => {
+                let host = Some(host.name);
+                SymbolProvider::Nothing { host }
+            }
+            None if context.executable.is_none()
+                && self.rules_out_linked_libraries(unbound.client) =>
+            {
+                SymbolProvider::Assumed(Doubt::OnlyHostIsLeft)
+            }
+            _ => SymbolProvider::Unknown,
+        }
+    }
+
+    /// Guesses the kind of host from the unbound symbols, or else from the subject's name, or else
+    /// from its being in a wheel.
+    fn host(&self) -> Option<&'static Host> {
+        *self.host.get_or_init(|| {
+            let graph = self.sim.graph;
+            (hosts::ALL.iter())
+                .find(|host| {
+                    graph
+                        .unbound
+                        .iter()
+                        .any(|one| host.is_marked_by(&one.symbol))
+                })
+                .or_else(|| hosts::by_file_name(&graph.context.subject))
+                .or_else(|| self.is_in_wheel().then_some(hosts::PYTHON))
+        })
+    }
+
+    fn is_in_wheel(&self) -> bool {
+        let (sim, subject) = (self.sim, &self.sim.graph.context.subject);
+        Package::around(subject).is_some_and(|package| package.is_wheel())
+            || (sim.scope.trees.iter())
+                .any(|top| subject.is_under(top) && package::is_one_wheel(sim.target(), top))
+    }
+
+    /// If the host's own library, such as libpython, is loaded, then the symbol has already been
+    /// looked up there, and the list of the API does not count.
+    fn is_in_host_api(&self, symbol: &Name) -> bool {
+        hosts::is_in_every_program(symbol)
+            || (self.host()).is_some_and(|host| host.has(symbol) && !self.has_library_of(host))
+    }
+
+    fn has_library_of(&self, host: &Host) -> bool {
+        let graph = self.sim.graph;
+        graph.files().any(|(id, node, _)| {
+            // A plug-in may be named like the library, as `liblua5.4-lpeg` is, but it imports the API.
+            let mut imports = graph.unbound.iter().filter(|one| one.client == id);
+            host.is_its_library(&node.path) && !imports.any(|one| host.is_marked_by(&one.symbol))
+        })
+    }
+
+    /// Whether a C library that the host links has the symbol. Many plug-ins call libm without
+    /// linking it.
+    fn is_in_host_libraries(&self, symbol: &Name) -> bool {
+        let libraries = self.host_libraries.get_or_init(|| {
+            let names = hosts::libraries_of(self.host()).map(Name::from);
+            names
+                .filter_map(|name| self.system_library(&name))
+                .collect()
+        });
+        self.sim.graph.context.format == Format::Elf && self.is_in(libraries, symbol)
+    }
+
+    /// The answer is cached for each client, because it takes reading the nearby Python sources.
+    fn may_get_symbols_from_dependency(&self, client: NodeId) -> bool {
+        let sim = self.sim;
+        let mut answers = self.served_by_dependency.borrow_mut();
+        *answers.entry(client).or_insert_with(|| {
+            sim.surroundings
+                .is_some_and(|tree| tree.may_get_symbols_from_dependency(sim, sim.path(client)))
+        })
+    }
+
+    /// An executable in the tree that exports one of the plug-in's imports is taken to be its host.
+    /// Returns whether any library of that executable has the symbol.
+    fn is_in_libraries_of_host_in_tree(&self, symbol: &Name) -> bool {
+        let sim = self.sim;
+        let libraries = self.libraries_of_host_in_tree.get_or_init(|| {
+            let imports = sim
+                .graph
+                .unbound
+                .iter()
+                .filter(|one| one.expected.is_none());
+            let mut exporters =
+                imports.filter_map(|one| sim.surroundings?.exporter(sim, &one.symbol));
+            let Some(host) = exporters.find(|file| file.binary.kind() == Kind::Executable) else {
+                return Vec::new();
+            };
+            let graph = host.load(sim.machine, &sim.process.without_symbols());
+            let files = graph
+                .files()
+                .map(|(_, node, _)| sim.machine.subject(&node.path));
+            files.flatten().collect()
+        });
+        self.is_in(libraries, symbol)
+    }
+
+    /// An assumed ELF library is taken to export what this machine's library of the same name does.
+    /// If that cannot be checked, it may export anything.
+    fn may_be_in_assumed_library(&self, symbol: &Name) -> bool {
+        let (graph, loader) = (self.sim.graph, self.sim.loader);
+        if graph.context.format == Format::MachO
+            || !graph.damaged.is_empty()
+            || hosts::may_be_particular_to_libc(symbol)
+        {
+            return true;
+        }
+        let local_copies = self.local_copies.get_or_init(|| {
+            let assumed = graph
+                .nodes
+                .iter()
+                .filter(|node| node.origin == Origin::Assumed);
+            let others = assumed
+                .map(|node| node.path.leaf())
+                .filter(|name| !loader.is_part_of_runtime(name));
+            let of_libc = ["libc.so.6", "libresolv.so.2"]
+                .into_iter()
+                .chain(hosts::libraries_of(None))
+                .map(Name::from);
+            of_libc
+                .chain(others)
+                .map(|name| self.system_library(&name))
+                .collect()
+        });
+        local_copies
+            .as_ref()
+            .is_none_or(|libraries| self.is_in(libraries, symbol))
+    }
+
+    fn system_library(&self, name: &Name) -> Option<Subject> {
+        loader::system_library(self.sim.machine, self.sim.graph.context.arch, name)
+    }
+
+    fn is_in(&self, libraries: &[Subject], symbol: &Name) -> bool {
+        (libraries.iter()).any(|library| {
+            self.sim
+                .machine
+                .exports(&library.file, &library.binary.images[0], symbol)
+        })
+    }
+
+    /// Whether none of the client's own libraries can have been meant to export an unbound symbol,
+    /// so that a wrong version of one is not to blame. An import from an ELF library with symbol
+    /// versions, or from a Mach-O library under the two-level namespace, would name that library.
+    fn rules_out_linked_libraries(&self, client: NodeId) -> bool {
+        let (graph, loader) = (self.sim.graph, self.sim.loader);
+        let Some(image) = &graph.nodes[client].image else {
+            return false;
+        };
+        let mut edges = graph.edges_of(client).iter();
+        if let Some(elf) = image.elf() {
+            return edges.map(|edge| &edge.dependency.name).all(|name| {
+                manylinux::has_symbol_versions(loader, name)
+                    || elf.version_needs.iter().any(|need| need.file == *name)
+            });
+        }
+        image.macho().is_none_or(|macho| macho.has_two_levels())
+            || edges.all(|edge| {
+                (edge.library()).is_some_and(|id| graph.nodes[id].origin != Origin::Disk)
+            })
+    }
+}
+
+/// Whether an image is loaded by or under a `dlopen`, by which time the process may have opened any
+/// other file.
+fn is_loaded_through_dlopen(graph: &Graph, image: NodeId) -> bool {
+    (graph.route_to(image).into_iter())
+        .any(|node| graph.edges[graph.nodes[node].loaded_by].purpose == Purpose::Open)
+}
