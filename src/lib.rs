@@ -51,3 +51,7 @@ pub use ops::{Error, ErrorKind, Options};
 #[cfg(doctest)]
 #[doc = include_str!("../docs/api.md")]
 struct ApiExamples;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/troubleshooting.md")]
+struct TroubleshootingExamples;

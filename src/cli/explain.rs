@@ -1,33 +1,26 @@
-//! `dyldoc explain`.
+//! `dyldoc explain`: prints the help for a code or term.
 
 use super::{Error, Status, output};
-use crate::model::Code;
-use crate::report::explain::{self, Term};
+use crate::report::explain;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A finding or a cause, such as origin-in-rpath, or a term, such as rpath [default: list them all]
-    #[arg(value_name = "CODE", value_parser = topic)]
-    topic: Option<Topic>,
-}
-
-#[derive(Clone, Copy)]
-enum Topic {
-    Code(Code),
-    Term(Term),
-}
-
-fn topic(word: &str) -> Result<Topic, <Code as std::str::FromStr>::Err> {
-    let code = word.parse().map(Topic::Code);
-    code.or_else(|error| explain::term(word).map(Topic::Term).ok_or(error))
+    /// A code, such as origin-in-rpath, or a term, such as @rpath or install name [default: list them all]
+    #[arg(value_name = "TOPIC")]
+    words: Vec<String>,
 }
 
 pub fn run(args: Args) -> Result<Status, Error> {
     let style = &output::style(false);
-    output::print(&match args.topic {
-        Some(Topic::Code(code)) => explain::of_code(code, style),
-        Some(Topic::Term(term)) => explain::of_term(term, style),
-        None => explain::index(style),
-    })?;
+    if args.words.is_empty() {
+        output::print(&explain::index(style))?;
+        return Ok(Status::Success);
+    }
+    let query = args.words.join(" ");
+    let Some(topic) = explain::find(&query) else {
+        output::error(explain::not_found(&query));
+        return Ok(Status::Trouble);
+    };
+    output::print(&explain::describe(topic, style))?;
     Ok(Status::Success)
 }

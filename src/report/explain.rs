@@ -1,4 +1,8 @@
-//! The long help for each code and term. The text is the manual's, so that it and the program cannot disagree.
+//! The text of `dyldoc explain`: help for each code and term.
+//!
+//! It is embedded from the manual, so that the two cannot disagree. `docs/codes.md` has a `###`
+//! section for each code. `docs/terms.md` has a table row for each term, with its name, its aliases
+//! and its meaning.
 
 use std::sync::LazyLock;
 
@@ -7,15 +11,15 @@ use regex::Regex;
 use super::Style;
 use crate::model::Code;
 
-const MANUAL: &str = include_str!("../../docs/codes.md");
+const CODES: &str = include_str!("../../docs/codes.md");
 const TERMS: &str = include_str!("../../docs/terms.md");
 
-/// The section of the manual under the code's heading. Its first paragraph is a summary.
+/// The Markdown under the code's heading. Its first paragraph is a summary.
 pub fn explanation(code: Code) -> &'static str {
-    let section = MANUAL
-        .split_once(&format!("\n### {code}\n"))
-        .map_or("", |(_, rest)| rest);
-    section.split("\n##").next().unwrap_or_default().trim()
+    let Some((_, rest)) = CODES.split_once(&format!("\n### {code}\n")) else {
+        return "";
+    };
+    rest.split("\n##").next().unwrap_or_default().trim()
 }
 
 /// The paragraphs of an [`explanation`], each on one line.
@@ -25,66 +29,127 @@ pub fn paragraphs(code: Code) -> impl Iterator<Item = String> {
         .map(|lines| lines.replace('\n', " "))
 }
 
-/// A row of the manual's table of terms.
-#[derive(Clone, Copy)]
+/// Something that `explain` can describe.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Topic {
+    Code(Code),
+    Term(Term),
+}
+
+/// A row of the table of terms.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Term {
-    /// One or more, with commas between them.
-    names: &'static str,
+    name: &'static str,
+    /// Separated by commas. An alias that ends in `*` matches any ending.
+    aliases: &'static str,
     meaning: &'static str,
 }
 
 fn terms() -> impl Iterator<Item = Term> {
-    let rows = TERMS.lines().filter_map(|line| {
-        let (names, meaning) = line
-            .strip_prefix("| ")?
-            .strip_suffix(" |")?
-            .split_once(" | ")?;
-        Some(Term { names, meaning })
-    });
-    // The first is the table's heading.
-    rows.skip(1)
-}
-
-pub fn term(word: &str) -> Option<Term> {
-    let plain = |name: &str| name.to_lowercase().replace('-', " ");
-    terms().find(|term| {
-        term.names
-            .split(", ")
-            .any(|name| plain(name) == plain(word))
+    let rows = TERMS.lines().filter(|line| line.starts_with("| "));
+    // The first row is the table's heading.
+    rows.skip(1).filter_map(|row| {
+        let mut cells = row.split('|').skip(1).map(str::trim);
+        Some(Term {
+            name: cells.next()?.trim_matches('`'),
+            aliases: cells.next()?,
+            meaning: cells.next()?,
+        })
     })
 }
 
-pub fn of_term(term: Term, style: &Style) -> String {
+/// Every code, term and alias, with the topic that it names.
+fn all_names() -> Vec<(&'static str, Topic)> {
+    let mut names = Vec::new();
+    for &code in Code::ALL {
+        names.push((code.as_str(), Topic::Code(code)));
+    }
+    for term in terms() {
+        names.push((term.name, Topic::Term(term)));
+        for alias in term.aliases.split_terminator(", ") {
+            names.push((alias.trim_matches('`'), Topic::Term(term)));
+        }
+    }
+    names
+}
+
+/// Only the letters and digits, in lowercase, so that `Install Name` equals `install_name`.
+fn normalize(name: &str) -> String {
+    name.to_lowercase()
+        .replace(|c: char| !c.is_alphanumeric(), "")
+}
+
+fn is_plural_of(word: &str, singular: &str) -> bool {
+    match singular.strip_suffix('y') {
+        Some(stem) => word.strip_prefix(stem) == Some("ies"),
+        None => matches!(word.strip_prefix(singular), Some("s" | "es")),
+    }
+}
+
+/// Whether `alias` is a wildcard such as `GLIBC_*` that matches `query`.
+fn matches_wildcard(query: &str, alias: &str) -> bool {
+    let Some(prefix) = alias.strip_suffix('*') else {
+        return false;
+    };
+    let unify = |text: &str| text.to_lowercase().replace(['-', ' '], "_");
+    unify(query).starts_with(&unify(prefix))
+}
+
+/// Finds the topic that `query` names. An exact name wins over a plural, and that over a wildcard.
+pub fn find(query: &str) -> Option<Topic> {
+    // Reports print a code as `error[CODE]` or `cause[CODE]`, which people paste.
+    let query = match query.split_once('[') {
+        Some((_, code)) => code,
+        None => query.trim(),
+    };
+    let word = normalize(query);
+    let names = all_names();
+    let first = |is_match: &dyn Fn(&str) -> bool| {
+        let (_, topic) = names.iter().find(|(name, _)| is_match(name))?;
+        Some(*topic)
+    };
+    first(&|name| normalize(name) == word)
+        .or_else(|| first(&|name| is_plural_of(&word, &normalize(name))))
+        .or_else(|| first(&|name| matches_wildcard(query, name)))
+}
+
+/// The error for a query that [`find`] does not know. It suggests the most similar name.
+pub fn not_found(query: &str) -> String {
+    let word = normalize(query);
+    let (nearest, _) = all_names()
+        .into_iter()
+        .min_by_key(|(name, _)| strsim::levenshtein(&normalize(name), &word))
+        .expect("there are codes");
     format!(
-        "{}\n\n{}",
-        style.bold(term.names),
-        style.prose(&format!("{}.", without_links(term.meaning)), 0)
+        "unknown code or term {query:?}. Did you mean {nearest}? `dyldoc explain` lists them all"
     )
 }
 
-pub fn of_code(code: Code, style: &Style) -> String {
-    let paragraph = |lines: &str| match lines.starts_with("```") || lines.starts_with('|') {
-        true => format!("\n{lines}\n"),
-        false => {
-            let items = without_links(lines).replace('\n', " ");
-            format!("\n{}", style.prose(&items, 0))
-        }
+/// The topic's name and its full text.
+pub fn describe(topic: Topic, style: &Style) -> String {
+    let (name, body) = match topic {
+        Topic::Code(code) => (code.as_str(), paragraphs(code).collect()),
+        Topic::Term(term) => (term.name, vec![format!("{}.", term.meaning)]),
     };
-    let text: String = explanation(code).split("\n\n").map(paragraph).collect();
-    format!("{}\n{text}", style.bold(code))
+    let mut text = format!("{}\n", style.bold(name));
+    for paragraph in body {
+        text.push('\n');
+        text += &style.prose(&without_links(&paragraph), 0);
+    }
+    text
 }
 
 /// Every code with its summary, and the names of the terms.
 pub fn index(style: &Style) -> String {
-    let line = |&code: &Code| {
+    let mut text = String::new();
+    for &code in Code::ALL {
         let summary = paragraphs(code).next().unwrap_or_default();
         let code = style.bold(format!("{code:23}"));
-        style.prose(&format!("{code} {summary}"), 24)
-    };
-    let codes: String = Code::ALL.iter().map(line).collect();
-    let names: Vec<&str> = terms().map(|term| term.names).collect();
-    let terms = format!("It also explains these terms: {}.", names.join(", "));
-    format!("{codes}\n{}", style.prose(&terms, 2))
+        text += &style.prose(&format!("{code} {summary}"), 24);
+    }
+    let names: Vec<&str> = terms().map(|term| term.name).collect();
+    text.push('\n');
+    text + &style.prose(&format!("Terms: {}.", names.join(", ")), 2)
 }
 
 fn without_links(markdown: &str) -> String {
@@ -105,6 +170,13 @@ mod tests {
                 "{code} needs a summary and a body"
             );
         }
-        assert_eq!(MANUAL.matches("\n### ").count(), Code::ALL.len());
+        assert_eq!(CODES.matches("\n### ").count(), Code::ALL.len());
+    }
+
+    #[test]
+    fn no_name_is_hidden_by_another_topic() {
+        for (name, topic) in all_names() {
+            assert_eq!(find(name), Some(topic), "{name}");
+        }
     }
 }

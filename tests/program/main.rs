@@ -20,6 +20,7 @@ mod damaged;
 mod edit;
 #[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
 mod elf;
+mod explain;
 mod failures;
 mod fix;
 mod gate;
@@ -28,6 +29,7 @@ mod generate;
 mod harm;
 mod library;
 mod log;
+mod manual;
 mod output;
 mod recorded;
 mod relocation;
