@@ -1,11 +1,11 @@
 //! A bundle's `CodeResources`, and the code directory of a script.
 #![no_main]
 
-use dyldoc::fuzzing::macho::Vouching;
+use dyldoc::fuzzing::macho::SignatureHashes;
 use dyldoc::fuzzing::seal::{Layout, Seal};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let _ = Vouching::of_detached(&[bytes.to_vec()], false, &b"#!/bin/sh\n".to_vec());
+    let _ = SignatureHashes::of_detached(&[bytes.to_vec()], false, &b"#!/bin/sh\n".to_vec());
     match Seal::parse(bytes) {
         Ok(seal) => {
             seal.weakness(Layout::ResourcesDir);

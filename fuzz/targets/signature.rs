@@ -49,7 +49,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         &binary,
         &[Edit::AddRpath("/new".into()), Edit::RehashHeader],
     );
-    let _ = macho::Vouching::of_slice(&*file, &binary.images[0]);
+    let _ = macho::SignatureHashes::of_slice(&*file, &binary.images[0]);
     let sealing = Sealing {
         identifier: "a".into(),
         info: None,

@@ -86,7 +86,7 @@ impl Receipt {
     pub(super) fn of_undo(undone: Undone) -> Self {
         Self {
             paths: undone.paths.into_iter().map(|(path, _)| path).collect(),
-            notes: undone.notes.iter().map(ToString::to_string).collect(),
+            notes: undone.warnings.iter().map(ToString::to_string).collect(),
             can_be_undone: false,
         }
     }

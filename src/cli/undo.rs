@@ -48,7 +48,7 @@ pub fn run(args: Args) -> Result<Status, Error> {
     match chosen.undo() {
         Ok(undone) => {
             output::confirm(&journal::undone(&undone))?;
-            undone.notes.iter().for_each(output::warning);
+            undone.warnings.iter().for_each(output::warning);
             Ok(Status::Success)
         }
         Err(error) if error.kind() == ErrorKind::Conflict => {

@@ -17,7 +17,7 @@ pub mod stub;
 pub mod twins;
 pub mod zip;
 
-pub use editing::{Edited, edit};
+pub use editing::{EditedFile, edit};
 pub use lookalike::identify;
 
 use crate::model::{Binary, EditError, Format, Image, Name, Unreadable};
@@ -28,7 +28,7 @@ pub fn sniff(start: &[u8]) -> Option<Format> {
     if start.starts_with(b"\x7fELF") {
         Some(Format::Elf)
     } else {
-        macho::announces(start).then_some(Format::MachO)
+        macho::has_magic(start).then_some(Format::MachO)
     }
 }
 

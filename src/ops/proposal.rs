@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::{Error, Options};
 use crate::model::{Name, Swap};
 use crate::repair::{Plan, RelocationRemark, Repair, TagRemark};
-use crate::write::{self, EntryId, Journal, Notice, WriteError};
+use crate::write::{self, EntryId, Journal, WriteError, WriteWarning};
 
 pub struct Proposal {
     pub repair: Repair,
@@ -30,7 +30,7 @@ pub enum Remark {
     Tag(TagRemark),
     NoStateDir,
     ImageIsReadOnly,
-    Written(Notice),
+    Written(WriteWarning),
 }
 
 #[derive(Default)]
@@ -116,7 +116,7 @@ impl Recorder {
         earlier: Option<EntryId>,
     ) -> Result<Committed, WriteError> {
         let receipt = write::commit(plan.target(), self.journal.as_ref(), description, earlier)?;
-        let mut remarks: Vec<Remark> = receipt.notes.into_iter().map(Remark::Written).collect();
+        let mut remarks: Vec<Remark> = receipt.warnings.into_iter().map(Remark::Written).collect();
         if self.is_wanted && self.journal.is_none() && !plan.is_empty() {
             remarks.push(Remark::NoStateDir);
         }

@@ -4,7 +4,7 @@ use std::io;
 
 use bstr::ByteSlice;
 
-use crate::format::macho::{self, Vouching};
+use crate::format::macho::{self, SignatureHashes};
 use crate::format::property_list::{self, PropertyList};
 use crate::format::seal::{Layout, Rule, Rules};
 use crate::loader::Machine;
@@ -193,7 +193,10 @@ impl Sealable {
     }
 
     /// The main file's signatures. `None` if a slice lacks one, or a detached one no longer fits.
-    pub fn signatures(&self, machine: &Machine) -> Result<Option<Vec<Vouching>>, Unreadable> {
+    pub fn signatures(
+        &self,
+        machine: &Machine,
+    ) -> Result<Option<Vec<SignatureHashes>>, Unreadable> {
         if macho_in(machine, &self.main).is_some() {
             return signatures_of(machine, &self.main);
         }
@@ -212,7 +215,7 @@ impl Sealable {
         }
         let is_certified = read("CodeSignature").is_some_and(|cms| !cms.is_empty());
         let main = machine.target.open(&self.main)?;
-        Ok(Vouching::of_detached(&directories, is_certified, &*main)?.map(|one| vec![one]))
+        Ok(SignatureHashes::of_detached(&directories, is_certified, &*main)?.map(|one| vec![one]))
     }
 }
 
@@ -256,7 +259,7 @@ pub fn flaw_in_nested(
         .ok()
         .flatten()
         .unwrap_or_default();
-    if !has_own_seal && signatures.iter().any(Vouching::has_seal) {
+    if !has_own_seal && signatures.iter().any(SignatureHashes::has_seal) {
         return Ok(Some(CodeFlaw::SignsAbsentSeal));
     }
     flaw_in(machine, file)
@@ -290,11 +293,11 @@ pub fn is_packed_attribute_file(target: &Target, path: &Name) -> bool {
 pub fn signatures_of(
     machine: &Machine,
     file: &FileRef,
-) -> Result<Option<Vec<Vouching>>, Unreadable> {
+) -> Result<Option<Vec<SignatureHashes>>, Unreadable> {
     let (binary, source) = (machine.binary(file)?, machine.target.open(file)?);
     let slices = binary.images.iter();
     slices
-        .map(|image| Vouching::of_slice(&*source, image))
+        .map(|image| SignatureHashes::of_slice(&*source, image))
         .collect()
 }
 

@@ -59,7 +59,7 @@ pub fn undone(undone: &Undone) -> String {
             if *is_removed { "removed " } else { "restored" }
         );
     }
-    if undone.paths.is_empty() && undone.notes.is_empty() {
+    if undone.paths.is_empty() && undone.warnings.is_empty() {
         text += "  Every file was already as it had been.\n";
     }
     text

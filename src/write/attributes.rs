@@ -1,4 +1,8 @@
-//! The mode, owner and extended attributes of a file or directory: reading them, and giving them to a replacement or copy.
+//! Reads the mode, owner and extended attributes of a file or directory, and applies them to its
+//! replacement or copy.
+//!
+//! An attribute that cannot be set usually causes a warning, not an error. Permissions are then
+//! reduced as needed, so that the new file is not open to more users than the old one.
 
 use std::fs::{File, Permissions};
 use std::io;
@@ -6,11 +10,11 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 
 use xattr::FileExt;
 
-use super::{MacAttributes, Notice, Privilege, posix_acl};
+use super::{MacAttributes, Privilege, WriteWarning, posix_acl};
 use crate::model::Name;
 
-const SET_USER: u32 = 0o4000;
-const SET_GROUP: u32 = 0o2000;
+const S_ISUID: u32 = 0o4000;
+const S_ISGID: u32 = 0o2000;
 const CAPABILITIES: &str = "security.capability";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,22 +22,20 @@ pub struct Attributes {
     pub mode: u32,
     pub owner: Owner,
     pub extended: Vec<(Name, Vec<u8>)>,
-    /// The journal does not hold these.
+    /// Not stored in the journal.
     pub mac: MacAttributes,
 }
 
+/// Who should own a new file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
-    /// A file with no original on disk belongs to whoever writes it, and inherits its directory's access lists.
+    /// A file with no original on disk belongs to the current user, and inherits its directory's
+    /// ACLs.
     Writer,
-    /// A copy belongs to whoever makes it. It has its original's group where that decides who may use it.
-    WriterOfCopy {
-        group: u32,
-    },
-    Kept {
-        user: u32,
-        group: u32,
-    },
+    /// A copy belongs to the current user. It gets its original's group if the group affects access.
+    WriterOfCopy { group: u32 },
+    /// A replacement keeps the owner of the file that it replaces.
+    Kept { user: u32, group: u32 },
 }
 
 impl Attributes {
@@ -46,7 +48,7 @@ impl Attributes {
         }
     }
 
-    /// `file` was opened from `path`.
+    /// Reads the attributes of `file`, which was opened from `path`.
     pub fn of(file: &File, path: &Name) -> io::Result<Self> {
         let metadata = file.metadata()?;
         // Listing fails where the file system has no extended attributes.
@@ -56,7 +58,7 @@ impl Attributes {
             .collect();
         // These two are integrity checks of the old content, and would be wrong for the new.
         extended.retain(|(name, _)| *name != "security.ima" && *name != "security.evm");
-        // An access list can take away the permission that setting the others needs.
+        // The ACL is set last, because it can remove the permission needed to set the others.
         extended.sort_by_key(|(name, _)| *name == posix_acl::ACCESS);
         Ok(Self {
             mode: metadata.mode() & 0o7777,
@@ -69,39 +71,48 @@ impl Attributes {
         })
     }
 
-    /// A copy of a file keeps access lists and marks such as quarantine, but no privilege.
-    pub fn for_copy(self, mode: u32, path: &Name, notes: &mut Vec<Notice>) -> Self {
+    /// The attributes for a copy of this file. A copy keeps ACLs and extended attributes such as
+    /// quarantine, but not setuid, setgid or capabilities.
+    pub fn for_copy(self, mode: u32, path: &Name, warnings: &mut Vec<WriteWarning>) -> Self {
         let privileges = [
-            (Privilege::Setuid, self.mode & SET_USER != 0),
-            (Privilege::Setgid, self.mode & SET_GROUP != 0),
+            (Privilege::Setuid, self.mode & S_ISUID != 0),
+            (Privilege::Setgid, self.mode & S_ISGID != 0),
             (
                 Privilege::Capabilities,
                 self.value_of(CAPABILITIES).is_some(),
             ),
         ];
-        for (privilege, _) in privileges.into_iter().filter(|(_, is_held)| *is_held) {
-            notes.push(Notice::PrivilegeNotCopied {
-                path: path.clone(),
-                privilege,
-            });
+        for (privilege, is_held) in privileges {
+            if is_held {
+                warnings.push(WriteWarning::PrivilegeNotCopied {
+                    path: path.clone(),
+                    privilege,
+                });
+            }
         }
-        self.copied(mode & 0o777, path, notes)
+        self.copied(mode & 0o777, path, warnings)
     }
 
-    /// A directory's setgid and sticky bits are no privilege, so its copy has them.
-    pub fn for_dir_copy(self, added_mode: u32, path: &Name, notes: &mut Vec<Notice>) -> Self {
+    /// The attributes for a copy of this directory. A directory's setgid and sticky bits grant no
+    /// privilege, so the copy keeps them.
+    pub fn for_dir_copy(
+        self,
+        added_mode: u32,
+        path: &Name,
+        warnings: &mut Vec<WriteWarning>,
+    ) -> Self {
         let mode = self.mode | added_mode;
-        self.copied(mode, path, notes)
+        self.copied(mode, path, warnings)
     }
 
-    fn copied(mut self, mode: u32, path: &Name, notes: &mut Vec<Notice>) -> Self {
+    fn copied(mut self, mode: u32, path: &Name, warnings: &mut Vec<WriteWarning>) -> Self {
         self.extended.retain(|(name, _)| is_copied(name));
         if let Owner::Kept { group, .. } = self.owner {
             self.owner = Owner::WriterOfCopy { group };
         }
         Self {
             mode,
-            mac: self.mac.for_copy(path, notes),
+            mac: self.mac.for_copy(path, warnings),
             ..self
         }
     }
@@ -113,42 +124,50 @@ impl Attributes {
             .map(|(_, value)| value.as_slice())
     }
 
-    /// The mode that gives the group no more than it has under the access list.
-    pub fn mode_without_access_list(&self) -> u32 {
+    /// The mode to use without the ACL, with the group limited to the permissions that the ACL gives
+    /// it.
+    pub fn mode_without_acl(&self) -> u32 {
         let rights = self
             .value_of(posix_acl::ACCESS)
             .map_or(7, posix_acl::group_rights);
         self.mode & (!0o070 | rights << 3)
     }
 
-    /// Sets all except what [`MacAttributes::give_in_place`] sets. `file` is now at `place`; notices name `path`.
+    /// Sets all attributes except those that [`MacAttributes::apply_after_rename`] sets. `file` is now at
+    /// `current_path`, and warnings name its destination, `path`.
     ///
-    /// The owner goes first: changing it clears the setuid bit and Linux's capabilities.
-    pub fn give_to(
+    /// The owner is set first, because `chown` clears the setuid bit and Linux capabilities.
+    pub fn apply_to(
         &self,
         file: &File,
-        place: &Name,
+        current_path: &Name,
         path: &Name,
-        notes: &mut Vec<Notice>,
+        warnings: &mut Vec<WriteWarning>,
     ) -> io::Result<()> {
-        let mut given = self.clone();
-        given.give_owner(file, path, notes)?;
+        let mut applied = self.clone();
+        applied.set_owner(file, path, warnings)?;
         if self.owner != Owner::Writer {
-            // The new file may have inherited access lists from its directory that the original did not have.
+            // The new file may have inherited ACLs from its directory that the original did not have.
             let _ = file.remove_xattr(posix_acl::ACCESS);
             if file.metadata()?.is_dir() {
                 let _ = file.remove_xattr(posix_acl::DEFAULT);
             }
         }
-        given.give_extended(file, path, notes)?;
+        applied.set_extended(file, path, warnings)?;
         if self.owner != Owner::Writer {
-            self.mac.give_before_rename(place, path, notes);
+            self.mac.apply_before_rename(current_path, path, warnings);
         }
-        given.give_mode(file, path, notes)
+        applied.set_mode(file, path, warnings)
     }
 
-    /// If the owner or group cannot be set, removes from `self` the rights that would be unsafe under another.
-    fn give_owner(&mut self, file: &File, path: &Name, notes: &mut Vec<Notice>) -> io::Result<()> {
+    /// Sets the owner and group. If that fails, removes from `self` the permissions that would be
+    /// unsafe under a different owner or group.
+    fn set_owner(
+        &mut self,
+        file: &File,
+        path: &Name,
+        warnings: &mut Vec<WriteWarning>,
+    ) -> io::Result<()> {
         let fresh = file.metadata()?;
         match self.owner {
             Owner::Writer => {}
@@ -157,7 +176,7 @@ impl Attributes {
                     && self.group_matters()
                     && fchown(file, None, Some(group)).is_err()
                 {
-                    notes.push(Notice::GroupNotCopied {
+                    warnings.push(WriteWarning::GroupNotCopied {
                         path: path.clone(),
                         group,
                     });
@@ -166,50 +185,49 @@ impl Attributes {
             }
             Owner::Kept { user, group } => {
                 if fresh.gid() != group && fchown(file, None, Some(group)).is_err() {
-                    notes.push(Notice::GroupNotKept {
+                    warnings.push(WriteWarning::GroupNotKept {
                         path: path.clone(),
                         group,
                     });
-                    self.mode &= !SET_GROUP;
+                    self.mode &= !S_ISGID;
                 }
                 if fresh.uid() != user && fchown(file, Some(user), None).is_err() {
-                    notes.push(Notice::OwnerNotKept {
+                    warnings.push(WriteWarning::OwnerNotKept {
                         path: path.clone(),
                         user,
                     });
-                    self.mode &= !SET_USER;
+                    self.mode &= !S_ISUID;
                 }
             }
         }
         Ok(())
     }
 
+    /// Whether the group's permissions differ from those of other users, or setgid is set.
     fn group_matters(&self) -> bool {
-        let mode = self.mode_without_access_list();
-        (mode >> 3) & 7 != mode & 7 || mode & SET_GROUP != 0
+        let mode = self.mode_without_acl();
+        (mode >> 3) & 7 != mode & 7 || mode & S_ISGID != 0
     }
 
     fn limit_group_to_others(&mut self) {
         let others = self.mode & 7;
-        self.mode &= !SET_GROUP;
+        self.mode &= !S_ISGID;
         if self.value_of(posix_acl::ACCESS).is_none() {
             self.mode &= !0o070 | others << 3;
         }
-        for (_, list) in self
-            .extended
-            .iter_mut()
-            .filter(|(name, _)| is_access_list(name))
-        {
-            posix_acl::limit_group_rights(list, others);
+        for (name, acl) in &mut self.extended {
+            if is_acl(name) {
+                posix_acl::limit_group_rights(acl, others);
+            }
         }
     }
 
-    /// Narrows the mode in `self` if the access list is refused.
-    fn give_extended(
+    /// Sets the extended attributes. If the ACL cannot be set, restricts the mode in `self`.
+    fn set_extended(
         &mut self,
         file: &File,
         path: &Name,
-        notes: &mut Vec<Notice>,
+        warnings: &mut Vec<WriteWarning>,
     ) -> io::Result<()> {
         for (name, value) in &self.extended {
             if file
@@ -224,28 +242,34 @@ impl Attributes {
             if error.kind() == io::ErrorKind::StorageFull {
                 return Err(error);
             }
-            notes.push(Notice::AttributeNotKept {
+            warnings.push(WriteWarning::AttributeNotKept {
                 path: path.clone(),
                 name: name.clone(),
                 error,
             });
             if *name == posix_acl::ACCESS {
-                self.mode = self.mode_without_access_list();
+                self.mode = self.mode_without_acl();
             }
         }
         Ok(())
     }
 
-    fn give_mode(&self, file: &File, path: &Name, notes: &mut Vec<Notice>) -> io::Result<()> {
+    fn set_mode(
+        &self,
+        file: &File,
+        path: &Name,
+        warnings: &mut Vec<WriteWarning>,
+    ) -> io::Result<()> {
         let mode = self.mode;
-        // FAT and some shared directories have one mode for all files, and refuse to change it.
+        // FAT and some shared directories have one mode for all files, which cannot be changed.
         if file.metadata()?.mode() & 0o7777 != mode
             && let Err(error) = file.set_permissions(Permissions::from_mode(mode))
         {
+            // The file still has the temporary's private mode, so the file system does have modes.
             if file.metadata()?.mode() & 0o777 == 0o600 {
                 return Err(error);
             }
-            notes.push(Notice::ModeNotSet {
+            warnings.push(WriteWarning::ModeNotSet {
                 path: path.clone(),
                 mode,
                 error,
@@ -255,10 +279,11 @@ impl Attributes {
     }
 }
 
-fn is_access_list(name: &Name) -> bool {
+fn is_acl(name: &Name) -> bool {
     *name == posix_acl::ACCESS || *name == posix_acl::DEFAULT
 }
 
+/// Whether a copy inherits this extended attribute.
 fn is_copied(name: &Name) -> bool {
-    is_access_list(name) || !name.starts_with(b"security.") && !name.starts_with(b"system.")
+    is_acl(name) || !name.starts_with(b"security.") && !name.starts_with(b"system.")
 }

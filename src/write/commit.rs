@@ -1,4 +1,5 @@
-//! Turning a target's plan into steps and journal records, and carrying them out.
+//! Commits the changes that are planned in a `Target`: turns each into a transaction step and a
+//! journal record, writes the journal entry, and applies the steps.
 
 use std::io;
 use std::ops::Range;
@@ -9,29 +10,32 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::journal::{EntryId, LockedEntry, Record, Restore, Stamp};
 use super::locks::Locks;
-use super::staging::{self, Base, NewFile};
-use super::writer::{self, Step, Wanted, current_entry};
-use super::{At, Attributes, Journal, JournaledChange, Notice, WriteError, dirs};
+use super::new_file::{self, Base, NewFile};
+use super::transaction::{self, WantedState, WriteStep, current_entry};
+use super::{At, Attributes, Journal, JournaledChange, WriteError, WriteWarning, dirs};
 use crate::model::{FileRef, Name};
 use crate::vfs::{DirOrigin, Entry, Piece, Planned, Rewrite, Source, Target};
 
+/// The result of a successful [`commit`].
 #[derive(Debug, Default)]
-pub struct Receipt {
-    pub notes: Vec<Notice>,
-    /// The entry by which `undo` can take the change back.
+pub struct Committed {
+    pub warnings: Vec<WriteWarning>,
+    /// The journal entry that `undo` needs to reverse the change.
     pub entry: Option<EntryId>,
 }
 
-/// Writes everything that `target` has planned, or nothing. `description` is what `undo --list` will show.
-/// `earlier` is the last entry of the same command.
+/// Writes everything that `target` has planned, or nothing.
+///
+/// `description` is what `undo --list` shows. `earlier` is the previous journal entry of the same
+/// command, if the command commits more than once.
 pub fn commit(
     target: &Target,
     journal: Option<&Journal>,
     description: &str,
     earlier: Option<EntryId>,
-) -> Result<Receipt, WriteError> {
-    let mut receipt = Receipt {
-        notes: journal.map(report_interrupted).unwrap_or_default(),
+) -> Result<Committed, WriteError> {
+    let mut committed = Committed {
+        warnings: journal.map(report_interrupted).unwrap_or_default(),
         entry: None,
     };
     let mut plan = Vec::new();
@@ -42,25 +46,18 @@ pub fn commit(
         plan.push((path, Name::from_os(local), planned));
     }
     let _locks = Locks::around(plan.iter().map(|(_, local, _)| local));
-    let prepared = plan
+    let prepared: Vec<Option<Prepared>> = plan
         .into_par_iter()
-        .map(|(path, local, planned)| prepare(target, path, local, planned, journal));
+        .map(|(path, local, planned)| prepare(target, path, local, planned, journal))
+        .collect::<Result<_, _>>()?;
     let (mut steps, mut records, mut losses) = (Vec::new(), Vec::new(), Vec::new());
-    for Prepared {
-        step,
-        record,
-        notes,
-    } in prepared
-        .collect::<Result<Vec<_>, _>>()?
-        .into_iter()
-        .flatten()
-    {
-        steps.push(step);
-        records.extend(record);
-        losses.extend(notes);
+    for prepared in prepared.into_iter().flatten() {
+        steps.push(prepared.step);
+        records.extend(prepared.record);
+        losses.extend(prepared.warnings);
     }
     if steps.is_empty() {
-        return Ok(receipt);
+        return Ok(committed);
     }
 
     let change = JournaledChange {
@@ -69,31 +66,34 @@ pub fn commit(
         records,
     };
     let entry =
-        journal.and_then(|journal| begin_entry(journal, &change, earlier, &mut receipt.notes));
-    let outcome = writer::apply(&steps);
-    receipt.entry = entry.as_ref().map(LockedEntry::id);
-    match (entry, &outcome) {
-        (Some(entry), Ok(_)) => entry.finish(),
-        (None, _) | (_, Err(WriteError::RollbackFailed { .. })) => {}
-        (Some(entry), Err(_)) => drop(entry.remove()),
+        journal.and_then(|journal| begin_entry(journal, &change, earlier, &mut committed.warnings));
+    let outcome = transaction::apply(&steps);
+    if let Some(entry) = entry {
+        committed.entry = Some(entry.id());
+        match &outcome {
+            Ok(_) => entry.finish(),
+            // The entry stays pending, so that `undo` can finish the rollback.
+            Err(WriteError::RollbackFailed { .. }) => {}
+            Err(_) => drop(entry.remove()),
+        }
     }
-    receipt.notes.extend(losses);
-    receipt.notes.extend(outcome?);
-    receipt.notes.extend(journal.and_then(Journal::prune));
-    Ok(receipt)
+    committed.warnings.extend(losses);
+    committed.warnings.extend(outcome?);
+    committed.warnings.extend(journal.and_then(Journal::prune));
+    Ok(committed)
 }
 
-/// A journal that cannot be written does not stop the change, but is reported.
+/// Writes a pending journal entry. A failure is only a warning, and does not stop the change.
 fn begin_entry(
     journal: &Journal,
     change: &JournaledChange,
     earlier: Option<EntryId>,
-    notes: &mut Vec<Notice>,
+    warnings: &mut Vec<WriteWarning>,
 ) -> Option<LockedEntry> {
     match journal.begin(change, earlier) {
         Ok(entry) => Some(entry),
         Err(error) => {
-            notes.push(Notice::JournalNotWritable {
+            warnings.push(WriteWarning::JournalNotWritable {
                 dir: journal.dir(),
                 error,
             });
@@ -102,27 +102,28 @@ fn begin_entry(
     }
 }
 
-/// Removes the temporaries that killed runs have left, and reports each such run once.
-fn report_interrupted(journal: &Journal) -> Vec<Notice> {
-    let mut notes = Vec::new();
+/// Removes the temporary files that killed runs have left, and reports each such run once.
+fn report_interrupted(journal: &Journal) -> Vec<WriteWarning> {
+    let mut warnings = Vec::new();
     for change in journal.take_interrupted() {
         Locks::remove_temporaries_around(change.records.iter().map(|record| &record.path));
-        notes.push(Notice::EarlierChangeInterrupted {
+        warnings.push(WriteWarning::EarlierChangeInterrupted {
             description: change.description,
         });
     }
-    notes
+    warnings
 }
 
 pub(super) struct Prepared {
-    pub step: Step,
-    /// With a journal, how to take the step back.
+    pub step: WriteStep,
+    /// How to reverse the step, if there is a journal.
     record: Option<Record>,
-    /// What the user loses if the step is taken.
-    notes: Vec<Notice>,
+    /// Warnings about attributes that are lost if the step is applied.
+    warnings: Vec<WriteWarning>,
 }
 
-/// The step that carries out `planned`. `None` if the path is already as planned.
+/// Builds the step that carries out `planned`, or returns `None` if the path is already as planned.
+/// `path` is the path in the target, and `local` is the same path on this machine.
 pub(super) fn prepare(
     target: &Target,
     path: &Name,
@@ -135,6 +136,7 @@ pub(super) fn prepare(
     } else {
         current_entry(&local).at(&local)?
     };
+    // The rewrite, if the file is edited, as opposed to replaced by a copy of another file.
     let mut edit = None;
     match (planned, &found) {
         (Planned::Dir, Some(Entry::Dir)) => return Ok(None),
@@ -167,38 +169,43 @@ pub(super) fn prepare(
         }
         _ => {}
     }
-    let mut notes = Vec::new();
-    let (wanted, edited) = wanted_for(target, &local, planned, edit.is_some(), &mut notes)?;
-    let before = journal
-        .map(|_| record_old_state(&local, found.as_ref(), edit.zip(edited)))
-        .transpose()?;
-    let record = before.map(|(before, restore)| Record {
-        path: local.clone(),
-        before,
-        after: wanted.stamp(),
-        restore,
-    });
-    let replaced = record
-        .as_ref()
-        .and_then(|record| record.restore.as_ref()?.attributes.as_ref());
-    if replaced.is_some_and(|attributes| !attributes.mac.is_empty()) {
-        notes.push(Notice::MacAttributesNotJournaled {
+    let mut warnings = Vec::new();
+    let (wanted, old_fingerprint) =
+        wanted_state(target, &local, planned, edit.is_some(), &mut warnings)?;
+    let mut record = None;
+    if journal.is_some() {
+        let (before, restore) =
+            record_old_state(&local, found.as_ref(), edit.zip(old_fingerprint))?;
+        if let Some(restore) = &restore
+            && let Some(attributes) = &restore.attributes
+            && !attributes.mac.is_empty()
+        {
+            warnings.push(WriteWarning::MacAttributesNotJournaled {
+                path: local.clone(),
+            });
+        }
+        record = Some(Record {
             path: local.clone(),
+            before,
+            after: wanted.stamp(),
+            restore,
         });
     }
     Ok(Some(Prepared {
-        step: Step {
+        step: WriteStep {
             path: local,
             found,
             wanted,
         },
         record,
-        notes,
+        warnings,
     }))
 }
 
-/// An existing directory keeps its mode, unless that would let more users read the copy than can read the original.
-/// The step is not journaled, because the journal cannot hold the mode of a directory.
+/// Prepares the step for a directory that is copied onto an existing one.
+///
+/// The existing directory keeps its mode, unless more users could then read the copy than the
+/// original. The step is not journaled, because the journal cannot hold a directory's mode.
 fn prepare_narrowing(
     target: &Target,
     origin: &DirOrigin,
@@ -210,44 +217,44 @@ fn prepare_narrowing(
     let Some(mode) = dirs::narrower_mode(&local, &original).at(&local)? else {
         return Ok(None);
     };
-    let step = Step {
+    let step = WriteStep {
         path: local,
         found: Some(Entry::Dir),
-        wanted: Wanted::NarrowerDir { mode },
+        wanted: WantedState::NarrowerDir { mode },
     };
     Ok(Some(Prepared {
         step,
         record: None,
-        notes: Vec::new(),
+        warnings: Vec::new(),
     }))
 }
 
-/// `None` for a directory inside an archive.
+/// The attributes of a copied directory's original. `None` for a directory inside an archive.
 fn original_dir(target: &Target, origin: &DirOrigin) -> Result<Option<Attributes>, WriteError> {
-    let local = target.local_path(&origin.path).map(Name::from_os);
-    local
-        .map(|path| dirs::attributes_of(&path).at(&path))
-        .transpose()
+    let Some(path) = target.local_path(&origin.path).map(Name::from_os) else {
+        return Ok(None);
+    };
+    dirs::attributes_of(&path).at(&path).map(Some)
 }
 
-/// What the step is to leave at `local`, and for a file the fingerprint of its origin.
-fn wanted_for(
+/// Returns what should be at `local` afterward and, for a file, the fingerprint of its original.
+fn wanted_state(
     target: &Target,
     local: &Name,
     planned: &Planned,
     is_edit: bool,
-    notes: &mut Vec<Notice>,
-) -> Result<(Wanted, Option<u128>), WriteError> {
+    warnings: &mut Vec<WriteWarning>,
+) -> Result<(WantedState, Option<u128>), WriteError> {
     let (origin, rewrite, mode) = match planned {
-        Planned::Dir => return Ok((Wanted::Dir(None), None)),
+        Planned::Dir => return Ok((WantedState::Dir(None), None)),
         Planned::CopiedDir(origin) => {
             let original = original_dir(target, origin)?;
             let attributes =
-                original.map(|original| original.for_dir_copy(origin.added_mode, local, notes));
-            return Ok((Wanted::Dir(attributes), None));
+                original.map(|original| original.for_dir_copy(origin.added_mode, local, warnings));
+            return Ok((WantedState::Dir(attributes), None));
         }
-        Planned::Removed => return Ok((Wanted::PlannedRemoval, None)),
-        Planned::Link(to) => return Ok((Wanted::Link(to.clone()), None)),
+        Planned::Removed => return Ok((WantedState::PlannedRemoval, None)),
+        Planned::Link(to) => return Ok((WantedState::Link(to.clone()), None)),
         Planned::File {
             origin,
             rewrite,
@@ -255,37 +262,37 @@ fn wanted_for(
             ..
         } => (origin, rewrite.clone(), *mode),
     };
-    let base = origin.as_ref().map_or(Ok(Base::empty()), |origin| {
-        base_of(target, origin).at(local)
-    })?;
+    let base = match origin {
+        Some(origin) => base_of(target, origin).at(local)?,
+        None => Base::empty(),
+    };
     let (old, attributes): (Arc<dyn Source>, _) = match &base {
         Base::Disk { path, id } => {
-            let old = staging::open_unchanged(path, id)?;
+            let old = new_file::open_unchanged(path, id)?;
             let own = Attributes::of(&old.file, path).at(path)?;
-            (
-                Arc::new(old),
-                if is_edit {
-                    Attributes { mode, ..own }
-                } else {
-                    own.for_copy(mode, local, notes)
-                },
-            )
+            let attributes = if is_edit {
+                Attributes { mode, ..own }
+            } else {
+                own.for_copy(mode, local, warnings)
+            };
+            (Arc::new(old), attributes)
         }
         Base::Other(source) => (source.clone(), Attributes::new(mode)),
     };
-    let (of_origin, fingerprint) = fingerprints(&*old, &rewrite).at(local)?;
+    let (old_fingerprint, fingerprint) = fingerprints(&*old, &rewrite).at(local)?;
     Ok((
-        Wanted::File(NewFile {
+        WantedState::File(NewFile {
             base,
             rewrite,
             fingerprint,
             attributes,
         }),
-        Some(of_origin),
+        Some(old_fingerprint),
     ))
 }
 
-/// [`Source::fingerprint`] before and after `rewrite`. Reading costs more than hashing, so both come from one pass.
+/// Returns [`Source::fingerprint`] of `old` before and after `rewrite`. Reading costs more than
+/// hashing, so both are computed in one pass.
 pub(super) fn fingerprints(old: &dyn Source, rewrite: &Rewrite) -> io::Result<(u128, u128)> {
     let (mut before, mut after, mut reached) = (Xxh3::new(), Xxh3::new(), 0);
     for (_, piece) in rewrite.pieces() {
@@ -325,17 +332,19 @@ fn base_of(target: &Target, origin: &FileRef) -> io::Result<Base> {
     })
 }
 
-/// What is at `path`, and for a file how to get it back. `edit` is the rewrite and old fingerprint of a file
-/// that is edited; a file that is replaced or removed is recorded in full.
+/// Returns the stamp of what is at `path` and, for a file, the data needed to restore it.
+///
+/// `edit` holds the rewrite and old fingerprint of an edited file, for which only the overwritten
+/// bytes are recorded. A file that is replaced or removed is recorded in full.
 fn record_old_state(
     path: &Name,
     found: Option<&Entry>,
     edit: Option<(&Rewrite, u128)>,
 ) -> Result<(Stamp, Option<Restore>), WriteError> {
     let Some(Entry::File { id, .. }) = found else {
-        return Ok((writer::stamp(path, found)?, None));
+        return Ok((transaction::stamp(path, found)?, None));
     };
-    let file = Arc::new(staging::open_unchanged(path, id)?);
+    let file = Arc::new(new_file::open_unchanged(path, id)?);
     let old: Arc<dyn Source> = file.clone();
     let (rewrite, attributes, fingerprint) = match edit {
         Some((rewrite, fingerprint)) => (rewrite.inverse(&old).at(path)?, None, fingerprint),

@@ -1,4 +1,5 @@
-//! The permissions of directories. A copy is private while it is filled, and only then becomes like its original.
+//! Directory permissions. A copied directory is private while it is filled, and gets its original's
+//! attributes afterward.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
@@ -6,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 
 use rustix::fs::{Mode, OFlags};
 
-use super::{Attributes, MacAttributes, Notice};
+use super::{Attributes, MacAttributes, WriteWarning};
 use crate::model::Name;
 use crate::vfs::READING;
 
@@ -25,6 +26,7 @@ pub fn attributes_of(path: &Name) -> io::Result<Attributes> {
     Attributes::of(&open(path)?, path)
 }
 
+/// Creates a directory that only its owner can enter.
 pub fn create_private(path: &Name) -> io::Result<()> {
     DirBuilder::new()
         .mode(OWNER_RIGHTS)
@@ -33,32 +35,34 @@ pub fn create_private(path: &Name) -> io::Result<()> {
     Ok(())
 }
 
-/// A failure is only a notice, because the directory's contents are complete and it stays private.
-pub fn give_attributes(path: &Name, attributes: &Attributes, notes: &mut Vec<Notice>) {
-    if let Err(error) = open(path).and_then(|dir| attributes.give_to(&dir, path, path, notes)) {
-        notes.push(Notice::DirAttributesNotSet {
+/// Sets a directory's final attributes. A failure is only a warning, because the directory's
+/// contents are complete and it stays private.
+pub fn set_attributes(path: &Name, attributes: &Attributes, warnings: &mut Vec<WriteWarning>) {
+    if let Err(error) = open(path).and_then(|dir| attributes.apply_to(&dir, path, path, warnings)) {
+        warnings.push(WriteWarning::DirAttributesNotSet {
             path: path.clone(),
             error,
         });
     }
-    attributes.mac.give_in_place(path, notes);
+    attributes.mac.apply_after_rename(path, warnings);
 }
 
 pub fn set_mode(path: &Name, mode: u32) -> io::Result<()> {
     open(path)?.set_permissions(Permissions::from_mode(mode))
 }
 
-/// Lets the owner empty a read-only directory. If this fails, the removal that follows says why.
+/// Lets the owner empty a read-only directory. If this fails, the removal that follows reports the
+/// error.
 pub fn allow_emptying(path: &Name, mode: u32) {
     if mode & OWNER_RIGHTS != OWNER_RIGHTS {
         let _ = set_mode(path, mode | OWNER_RIGHTS);
     }
 }
 
-/// For an existing directory that receives a copy of `original`: the mode that lets in no more users than that does.
-/// `None` if it has such a mode.
+/// Returns the mode that the existing directory `path` needs so that it admits no more users than
+/// `original`, which is copied into it. `None` if its mode is already strict enough.
 pub fn narrower_mode(path: &Name, original: &Attributes) -> io::Result<Option<u32>> {
     let mode = fs::symlink_metadata(path.as_path())?.permissions().mode() & 0o7777;
-    let excess = mode & 0o077 & !original.mode_without_access_list();
+    let excess = mode & 0o077 & !original.mode_without_acl();
     Ok((excess != 0).then_some(mode & !excess))
 }

@@ -1,4 +1,4 @@
-//! The ways in which writing or undoing can fail. Their wording is in `report::writing`.
+//! Errors from writing or undoing. Their text is in `report::words::writing`.
 
 use std::error::Error;
 use std::io;
@@ -6,13 +6,14 @@ use std::io;
 use super::DecodeError;
 use crate::model::Name;
 
-/// Paths are those of this machine, except in `InsideArchive`. Except with `RollbackFailed`, no file has been changed.
+/// After any error but `RollbackFailed`, no file has been changed.
 #[derive(Debug)]
 pub enum WriteError {
     /// The path changed between planning and writing.
     Changed(Name),
     /// The path changed between writing and undoing.
     ChangedSince(Name),
+    /// The file is inside an archive. This path, unlike the others, is a path in the target.
     InsideArchive(Name),
     NotADir(Name),
     IsADir(Name),
@@ -21,9 +22,9 @@ pub enum WriteError {
     OverFileSizeLimit(Name),
     /// The new file, when read back, did not have the planned fingerprint.
     VerificationFailed(Name),
-    /// The journal entry lacks what it takes to restore the path.
+    /// The journal entry does not have the data needed to restore the path.
     NotInJournal(Name),
-    /// Permission to create a temporary in `dir` was denied. `path` itself may be writable.
+    /// Permission to create a temporary file in `dir` was denied. `path` itself may be writable.
     DirNotWritable {
         path: Name,
         dir: Name,
@@ -73,7 +74,7 @@ impl Error for WriteError {
     }
 }
 
-/// Why a temporary could not be created or filled.
+/// Why a temporary file could not be created or written.
 #[derive(Debug)]
 pub enum TemporaryError {
     DirNotWritable { dir: Name, error: io::Error },
@@ -86,7 +87,7 @@ impl From<io::Error> for TemporaryError {
     }
 }
 
-/// Turns a lower error into a [`WriteError`] about `path`.
+/// Adds a path to an error, turning it into a [`WriteError`].
 pub trait At<T> {
     fn at(self, path: &Name) -> Result<T, WriteError>;
 }

@@ -1,6 +1,7 @@
-//! Directory locks, and the removal of abandoned temporaries.
+//! Directory locks (`flock`), and the removal of abandoned temporary files.
 //!
-//! Only one dyldoc at a time writes in a directory, so a temporary found there under the lock was left by a killed run.
+//! Only one dyldoc at a time writes in a directory, so a temporary file that the lock's holder
+//! finds there was left by a killed run.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, TryLockError};
@@ -14,12 +15,12 @@ use crate::model::Name;
 use crate::vfs::is_temporary;
 
 /// The wait is limited because the holder may be a build that runs under `flock DIR` and is waiting for dyldoc.
-const LONGEST_WAIT: Duration = Duration::from_secs(20);
-/// The descriptors that locks leave free for the writing itself.
+const MAX_WAIT: Duration = Duration::from_secs(20);
+/// The number of file descriptors that locks leave free for writing files.
 const SPARE_DESCRIPTORS: u64 = 256;
 
-/// Held until dropped. A directory that cannot be locked is written all the same: each rename still checks that the
-/// file it replaces is the one that was read.
+/// Directory locks, held until dropped. A directory that cannot be locked is still written, because
+/// each step also checks that the file it replaces has not changed.
 pub struct Locks {
     _dirs: Vec<File>,
 }
@@ -29,23 +30,24 @@ impl Locks {
     /// temporaries from them.
     pub fn around<'a>(paths: impl Iterator<Item = &'a Name>) -> Self {
         let dirs = dirs_of(paths);
-        let most = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let most = most.saturating_sub(SPARE_DESCRIPTORS).max(most / 4);
-        let deadline = Instant::now() + LONGEST_WAIT;
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let max_locks = limit.saturating_sub(SPARE_DESCRIPTORS).max(limit / 4);
+        let deadline = Instant::now() + MAX_WAIT;
         Self {
             _dirs: dirs
                 .iter()
-                .take(usize::try_from(most).unwrap_or(usize::MAX))
+                .take(usize::try_from(max_locks).unwrap_or(usize::MAX))
                 .filter_map(|dir| lock(dir, deadline))
                 .collect(),
         }
     }
 
-    /// Removes abandoned temporaries without waiting. A locked directory is skipped, as its holder has done so already.
+    /// Removes abandoned temporary files without waiting. A locked directory is skipped, because the
+    /// lock's holder has already cleaned it.
     pub fn remove_temporaries_around<'a>(paths: impl Iterator<Item = &'a Name>) {
-        dirs_of(paths)
-            .iter()
-            .for_each(|dir| drop(lock(dir, Instant::now())));
+        for dir in dirs_of(paths) {
+            drop(lock(&dir, Instant::now()));
+        }
     }
 }
 
@@ -66,6 +68,7 @@ fn dir_id(path: &Name) -> Option<(u64, u64)> {
     metadata.is_dir().then(|| (metadata.dev(), metadata.ino()))
 }
 
+/// Locks `dir` and removes its abandoned temporary files. `None` if it cannot be locked in time.
 fn lock(dir: &Name, deadline: Instant) -> Option<File> {
     let file = File::open(dir.as_path()).ok()?;
     loop {
@@ -75,7 +78,7 @@ fn lock(dir: &Name, deadline: Instant) -> Option<File> {
                 std::thread::sleep(Duration::from_millis(2))
             }
             Err(TryLockError::WouldBlock) => return None,
-            // Without locks, as on some network volumes, only age tells that a temporary was abandoned.
+            // Without locks, as on some network volumes, only old temporary files count as abandoned.
             Err(TryLockError::Error(_)) => {
                 remove_temporaries(dir, Duration::from_secs(24 * 3600));
                 return None;
@@ -86,18 +89,15 @@ fn lock(dir: &Name, deadline: Instant) -> Option<File> {
     Some(file)
 }
 
-fn remove_temporaries(dir: &Name, least_age: Duration) {
+fn remove_temporaries(dir: &Name, min_age: Duration) {
     let entries = fs::read_dir(dir.as_path()).into_iter().flatten().flatten();
     for entry in entries.filter(|entry| is_temporary(entry.file_name().as_bytes())) {
-        // A second link to an old file has that file's modification time, but a new change time.
+        // A backup link has the old file's modification time, so the change time is used.
         let changed = entry
             .metadata()
             .map_or(0, |metadata| metadata.ctime().max(0) as u64);
-        if (std::time::UNIX_EPOCH + Duration::from_secs(changed))
-            .elapsed()
-            .unwrap_or_default()
-            < least_age
-        {
+        let age = (std::time::UNIX_EPOCH + Duration::from_secs(changed)).elapsed();
+        if age.unwrap_or_default() < min_age {
             continue;
         }
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {

@@ -1,4 +1,7 @@
-//! A Mac's access lists and file flags, which are not extended attributes.
+//! macOS ACLs and file flags (see `chflags(2)`), which are not extended attributes.
+//!
+//! Both can forbid renaming a file, so they are applied in two parts: one before the new file is
+//! renamed into place, and one after.
 
 use std::fs::Metadata;
 use std::io;
@@ -8,20 +11,22 @@ use std::sync::Arc;
 use exacl::{AclEntry, Perm};
 use nix::sys::stat::FileFlag;
 
-use super::Notice;
+use super::WriteWarning;
 use crate::model::Name;
 
+/// The flags that make a file immutable or append-only, which the Finder calls "locked".
 const LOCKS: FileFlag = FileFlag::UF_IMMUTABLE
     .union(FileFlag::UF_APPEND)
     .union(FileFlag::SF_IMMUTABLE)
     .union(FileFlag::SF_APPEND);
-/// These describe how the old file was stored and tracked. A new file that is marked as compressed cannot be read.
+/// These describe how the old file was stored and tracked. A new file that is marked as compressed
+/// cannot be read.
 const NEVER_KEPT: FileFlag = FileFlag::UF_COMPRESSED.union(FileFlag::UF_TRACKED);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MacAttributes {
-    access_list: Vec<AclEntry>,
-    /// Why the access list could not be read.
+    acl: Vec<AclEntry>,
+    /// Why the ACL could not be read.
     unreadable: Option<ReadError>,
     flags: u32,
 }
@@ -42,8 +47,8 @@ impl MacAttributes {
     pub fn of(path: &Name, metadata: &Metadata) -> Self {
         let flags = metadata.st_flags() & !NEVER_KEPT.bits();
         match exacl::getfacl(path.as_path(), None) {
-            Ok(access_list) => Self {
-                access_list,
+            Ok(acl) => Self {
+                acl,
                 unreadable: None,
                 flags,
             },
@@ -60,14 +65,15 @@ impl MacAttributes {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.access_list.is_empty() && self.flags == 0
+        self.acl.is_empty() && self.flags == 0
     }
 
-    /// A locked copy could be neither signed nor taken back, and the system's flags are a privilege.
-    pub fn for_copy(self, path: &Name, notes: &mut Vec<Notice>) -> Self {
+    /// The attributes for a copy. It gets no lock flags, which would prevent signing and `undo`, and
+    /// no system flags, which only root may set.
+    pub fn for_copy(self, path: &Name, warnings: &mut Vec<WriteWarning>) -> Self {
         let flags = self.flags & FileFlag::UF_SETTABLE.difference(LOCKS).bits();
         if flags != self.flags {
-            notes.push(Notice::FlagsNotCopied {
+            warnings.push(WriteWarning::FlagsNotCopied {
                 path: path.clone(),
                 flags: self.flags ^ flags,
             });
@@ -75,31 +81,38 @@ impl MacAttributes {
         Self { flags, ..self }
     }
 
-    /// Gives the access list to what is now at `place`, except where it forbids a rename. Notices name `path`.
-    pub fn give_before_rename(&self, place: &Name, path: &Name, notes: &mut Vec<Notice>) {
-        let failure = set_access_list(place, &self.allowing_removal())
+    /// Sets the ACL on `current_path`, without the denials that would prevent a rename. Warnings
+    /// name `path`.
+    pub fn apply_before_rename(
+        &self,
+        current_path: &Name,
+        path: &Name,
+        warnings: &mut Vec<WriteWarning>,
+    ) {
+        let failure = set_acl(current_path, &self.allowing_removal())
             .err()
             .map(Arc::new);
         let unreadable = self.unreadable.as_ref().map(|error| error.0.clone());
         if let Some(error) = failure.or(unreadable) {
-            notes.push(Notice::AccessListNotKept {
+            warnings.push(WriteWarning::AccessListNotKept {
                 path: path.clone(),
                 error,
             });
         }
     }
 
-    /// Gives the rest, once nothing more has to be renamed. The flags go last, as a lock forbids every other change.
-    pub fn give_in_place(&self, path: &Name, notes: &mut Vec<Notice>) {
+    /// Sets the full ACL and the flags, after all renames. The flags are set last, because a lock
+    /// flag forbids every other change.
+    pub fn apply_after_rename(&self, path: &Name, warnings: &mut Vec<WriteWarning>) {
         if self.forbids_removal()
-            && let Err(error) = set_access_list(path, &self.access_list)
+            && let Err(error) = set_acl(path, &self.acl)
         {
-            notes.push(Notice::DeletionProtectionNotKept {
+            warnings.push(WriteWarning::DeletionProtectionNotKept {
                 path: path.clone(),
                 error,
             });
         }
-        // If a flag that only root may set is refused, the others are still set.
+        // If a root-only flag cannot be set, the user flags are still set.
         let usual = self.flags & FileFlag::UF_SETTABLE.bits();
         if self.flags != 0
             && let Err(error) = set_flags(path, self.flags)
@@ -109,7 +122,7 @@ impl MacAttributes {
             } else {
                 self.flags
             };
-            notes.push(Notice::FlagsNotKept {
+            warnings.push(WriteWarning::FlagsNotKept {
                 path: path.clone(),
                 flags: lost,
                 error,
@@ -117,24 +130,25 @@ impl MacAttributes {
         }
     }
 
-    /// Lets `path`, which has these attributes, be removed. [`Self::give_in_place`] reverses it.
+    /// Makes `path`, which has these attributes, deletable. [`Self::apply_after_rename`] reverses this.
     pub fn allow_removal(&self, path: &Name) {
         if self.forbids_removal() {
-            let _ = set_access_list(path, &self.allowing_removal());
+            let _ = set_acl(path, &self.allowing_removal());
         }
     }
 
-    /// An inherited entry would let others into a directory whose mode is private.
+    /// Clears the ACL, since an inherited entry would let other users into a private directory.
     pub fn drop_inherited(path: &Name) {
-        let _ = set_access_list(path, &[]);
+        let _ = set_acl(path, &[]);
     }
 
     fn forbids_removal(&self) -> bool {
-        self.allowing_removal() != self.access_list
+        self.allowing_removal() != self.acl
     }
 
+    /// The ACL without its denials of `delete` and `delete_child`.
     fn allowing_removal(&self) -> Vec<AclEntry> {
-        let mut entries = self.access_list.clone();
+        let mut entries = self.acl.clone();
         for denial in entries.iter_mut().filter(|entry| !entry.allow) {
             denial.perms.remove(Perm::DELETE | Perm::DELETE_CHILD);
         }
@@ -143,8 +157,8 @@ impl MacAttributes {
     }
 }
 
-fn set_access_list(path: &Name, entries: &[AclEntry]) -> io::Result<()> {
-    // Some volumes have no access lists, and refuse even an empty one.
+fn set_acl(path: &Name, entries: &[AclEntry]) -> io::Result<()> {
+    // Some volumes have no ACLs, and reject even an empty one.
     if exacl::getfacl(path.as_path(), None).unwrap_or_default() == entries {
         return Ok(());
     }

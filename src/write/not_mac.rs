@@ -1,8 +1,8 @@
-//! The empty counterpart of `mac.rs` for other systems, which have no Mac access lists or file flags.
+//! The empty counterpart of `mac.rs` for other systems, which have no macOS ACLs or file flags.
 
 use std::fs::Metadata;
 
-use super::Notice;
+use super::WriteWarning;
 use crate::model::Name;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,13 +17,13 @@ impl MacAttributes {
         true
     }
 
-    pub fn for_copy(self, _: &Name, _: &mut Vec<Notice>) -> Self {
+    pub fn for_copy(self, _: &Name, _: &mut Vec<WriteWarning>) -> Self {
         self
     }
 
-    pub fn give_before_rename(&self, _: &Name, _: &Name, _: &mut Vec<Notice>) {}
+    pub fn apply_before_rename(&self, _: &Name, _: &Name, _: &mut Vec<WriteWarning>) {}
 
-    pub fn give_in_place(&self, _: &Name, _: &mut Vec<Notice>) {}
+    pub fn apply_after_rename(&self, _: &Name, _: &mut Vec<WriteWarning>) {}
 
     pub fn allow_removal(&self, _: &Name) {}
 

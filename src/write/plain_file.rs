@@ -1,11 +1,11 @@
-//! A file of dyldoc's own making, such as a baseline. It needs no journal.
+//! Writes a file that dyldoc itself generates, such as a baseline. Such a write is not journaled.
 
 use std::fs::Permissions;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-/// Leaves either the old file or the whole new one. A link stays, and the file behind it is replaced.
+/// Replaces the file atomically. If `path` is a symlink, the file that it points to is replaced.
 pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     let permissions = path

@@ -6,21 +6,22 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 
 use crate::model::{Name, Obstacle};
 
-/// Makes the directory, and waits until no other run writes in it. The lock is held until the file is closed.
+/// Creates the directory and locks it, waiting for any other `run` that is writing in it. The lock
+/// is held until the returned file is closed.
 pub fn lock(dir: &Name) -> Result<File, Obstacle> {
     let unwritable = |error: io::Error| Obstacle::ScratchUnwritable(error.to_string());
     match DirBuilder::new().mode(0o700).create(dir.as_path()) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(unwritable(error)),
         _ => {}
     }
-    // The temporary directory is shared, and code is about to be run from this one.
+    // Any user can create this path in the shared temporary directory, and code will be run from it.
     let metadata = dir.as_path().symlink_metadata().map_err(unwritable)?;
     let is_ours = metadata.is_dir() && metadata.uid() == rustix::process::geteuid().as_raw();
     if !is_ours || metadata.mode() & 0o022 != 0 {
         return Err(Obstacle::ScratchNotOwned);
     }
     let lock = File::create(dir.join("lock").as_path()).map_err(unwritable)?;
-    // Some network volumes have no locks. The transaction still never leaves half a file.
+    // Some network volumes have no locks. Even then, a transaction never leaves a partial file.
     let _ = lock.lock();
     Ok(lock)
 }

@@ -1,45 +1,50 @@
-//! The phases of one step: staging, installing, reverting after a failure, and setting the last attributes.
+//! The state of one step during a transaction.
+//!
+//! `transaction` calls these methods on all steps, phase by phase: `write_new` or `share_new`,
+//! `allow_removal`, `back_up_old`, `install`, `revert` if a step failed, and `set_final_attributes`.
 
 use std::fs;
 use std::io::{self, ErrorKind};
 
-use super::staging::{self, Base, NewFile, Temporary};
-use super::writer::{Step, Wanted, current_entry};
-use super::{At, Attributes, MacAttributes, Notice, WriteError, dirs};
+use super::new_file::{self, Base, NewFile};
+use super::temporary::Temporary;
+use super::transaction::{WantedState, WriteStep, current_entry};
+use super::{At, Attributes, MacAttributes, WriteError, WriteWarning, dirs};
 use crate::model::Name;
 use crate::vfs::{Entry, Rewrite, Source};
 
-pub struct Staged<'a> {
-    pub step: &'a Step,
-    /// The directory that holds its temporaries.
+pub struct StagedStep<'a> {
+    pub step: &'a WriteStep,
+    /// The directory that holds the step's temporary files.
     pub temporary_dir: Name,
-    pub notes: Vec<Notice>,
+    pub warnings: Vec<WriteWarning>,
+    /// The new file or symlink, until it is renamed into place.
     new: Option<Temporary>,
-    /// What the step replaces, under a second name.
+    /// A backup of the file or symlink that the step replaces.
     old: Option<Temporary>,
-    /// The attributes of the directory that the step removes or narrows.
+    /// The attributes of the directory that the step removes or makes stricter.
     old_dir: Option<Attributes>,
     /// The Mac attributes of the file or directory that an undo removes.
     old_mac: MacAttributes,
-    progress: Progress,
+    status: StepStatus,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Progress {
-    NotTaken,
-    Taken,
+enum StepStatus {
+    NotApplied,
+    Applied,
     Reverted,
 }
 
-impl<'a> Staged<'a> {
-    pub fn new(step: &'a Step, temporary_dir: Name) -> Result<Self, WriteError> {
+impl<'a> StagedStep<'a> {
+    pub fn new(step: &'a WriteStep, temporary_dir: Name) -> Result<Self, WriteError> {
         let path = &step.path;
         let old_dir = if step.found == Some(Entry::Dir) {
             Some(dirs::attributes_of(path).at(path)?)
         } else {
             None
         };
-        let old_mac = if step.removes_copy() {
+        let old_mac = if step.undoes_creation() {
             MacAttributes::of(path, &fs::symlink_metadata(path.as_path()).at(path)?)
         } else {
             MacAttributes::default()
@@ -47,29 +52,32 @@ impl<'a> Staged<'a> {
         Ok(Self {
             step,
             temporary_dir,
-            notes: Vec::new(),
+            warnings: Vec::new(),
             new: None,
             old: None,
             old_dir,
             old_mac,
-            progress: Progress::NotTaken,
+            status: StepStatus::NotApplied,
         })
     }
 
+    /// Creates the new file or symlink under a temporary name.
     pub fn write_new(&mut self) -> Result<(), WriteError> {
         let path = &self.step.path;
         self.new = match &self.step.wanted {
-            Wanted::Nothing
-            | Wanted::PlannedRemoval
-            | Wanted::Dir(_)
-            | Wanted::NarrowerDir { .. } => None,
-            Wanted::Link(to) => Some(Temporary::symlink(&self.temporary_dir, to).at(path)?),
-            Wanted::File(file) => Some(file.stage(&self.temporary_dir, path, &mut self.notes)?),
+            WantedState::Nothing
+            | WantedState::PlannedRemoval
+            | WantedState::Dir(_)
+            | WantedState::NarrowerDir { .. } => None,
+            WantedState::Link(to) => Some(Temporary::symlink(&self.temporary_dir, to).at(path)?),
+            WantedState::File(file) => {
+                Some(file.stage(&self.temporary_dir, path, &mut self.warnings)?)
+            }
         };
         Ok(())
     }
 
-    /// Makes a hard link of the file that `source` has written. If that fails, writes a separate file.
+    /// Hard-links to the file that `source` has written. If that fails, writes a separate file.
     pub fn share_new(&mut self, source: &Self) -> Result<(), WriteError> {
         let shared = source
             .new
@@ -78,7 +86,7 @@ impl<'a> Staged<'a> {
         match Temporary::hard_link(&self.temporary_dir, shared.path()) {
             Ok(link) => self.new = Some(link),
             Err(error) => {
-                self.notes.push(Notice::HardLinkFailed {
+                self.warnings.push(WriteWarning::HardLinkFailed {
                     path: self.step.path.clone(),
                     other: source.step.path.clone(),
                     error,
@@ -89,24 +97,27 @@ impl<'a> Staged<'a> {
         Ok(())
     }
 
-    /// Lifts the protection that a copy took from its original, so that undoing can remove the copy.
+    /// Removes the protection that a copy inherited from its original, so that `undo` can delete
+    /// the copy.
     pub fn allow_removal(&self) {
         self.old_mac.allow_removal(&self.step.path);
-        if self.step.removes_copy()
+        if self.step.undoes_creation()
             && let Some(old) = &self.old_dir
         {
             dirs::allow_emptying(&self.step.path, old.mode);
         }
     }
 
-    pub fn keep_old(&mut self) -> Result<(), WriteError> {
+    /// Backs up the old file or symlink under a temporary name, for [`Self::revert`].
+    pub fn back_up_old(&mut self) -> Result<(), WriteError> {
         let (path, temporary_dir) = (&self.step.path, &self.temporary_dir);
         self.old = match &self.step.found {
             Some(Entry::Link(to)) => Some(Temporary::symlink(temporary_dir, to).at(path)?),
-            Some(Entry::File { id, .. }) => {
-                Some(Temporary::hard_link(temporary_dir, path).or_else(|_| {
-                    // FAT has no hard links, and Linux allows none to another user's file.
-                    let old = staging::open_unchanged(path, id)?;
+            Some(Entry::File { id, .. }) => match Temporary::hard_link(temporary_dir, path) {
+                Ok(link) => Some(link),
+                // FAT has no hard links, and Linux allows none to another user's file.
+                Err(_) => {
+                    let old = new_file::open_unchanged(path, id)?;
                     let copy = NewFile {
                         base: Base::Disk {
                             path: path.clone(),
@@ -116,49 +127,51 @@ impl<'a> Staged<'a> {
                         fingerprint: old.fingerprint().at(path)?,
                         attributes: Attributes::of(&old.file, path).at(path)?,
                     };
-                    copy.stage(temporary_dir, path, &mut Vec::new())
-                })?)
-            }
+                    Some(copy.stage(temporary_dir, path, &mut Vec::new())?)
+                }
+            },
             _ => None,
         };
         Ok(())
     }
 
+    /// Makes the change visible: renames, creates or removes the path.
     pub fn install(&mut self) -> Result<(), WriteError> {
-        let Step {
+        let WriteStep {
             path,
             found,
             wanted,
         } = self.step;
-        // The locks keep out only other dyldocs, not a linker.
+        // The locks exclude only other dyldoc processes. A linker may have replaced the file.
         if current_entry(path).at(path)? != *found {
             return Err(WriteError::Changed(path.clone()));
         }
-        // No rename exchanges a link and a directory. From here on, a failure has something to revert.
+        // `rename` cannot replace a symlink with a directory or the reverse, so the old one is
+        // removed first. From then on, a failure must be reverted.
         match (found, wanted) {
-            (Some(Entry::Link(_)), Wanted::Dir(_)) => {
+            (Some(Entry::Link(_)), WantedState::Dir(_)) => {
                 fs::remove_file(path.as_path()).at(path)?;
-                self.progress = Progress::Taken;
+                self.status = StepStatus::Applied;
             }
-            (Some(Entry::Dir), Wanted::Link(_)) => {
+            (Some(Entry::Dir), WantedState::Link(_)) => {
                 fs::remove_dir(path.as_path()).at(path)?;
-                self.progress = Progress::Taken;
+                self.status = StepStatus::Applied;
             }
             _ => {}
         }
         match (self.new.take(), wanted) {
             (Some(new), _) => new.rename_to(path).at(path)?,
-            (None, Wanted::Dir(None)) => fs::create_dir(path.as_path()).at(path)?,
-            (None, Wanted::Dir(Some(_))) => dirs::create_private(path).at(path)?,
-            (None, Wanted::NarrowerDir { mode }) => {
+            (None, WantedState::Dir(None)) => fs::create_dir(path.as_path()).at(path)?,
+            (None, WantedState::Dir(Some(_))) => dirs::create_private(path).at(path)?,
+            (None, WantedState::NarrowerDir { mode }) => {
                 if let Err(error) = dirs::set_mode(path, *mode) {
-                    self.notes.push(Notice::DirNotNarrowed {
+                    self.warnings.push(WriteWarning::DirNotNarrowed {
                         path: path.clone(),
                         error,
                     });
                     return Ok(());
                 }
-                self.notes.push(Notice::DirNarrowed {
+                self.warnings.push(WriteWarning::DirNarrowed {
                     path: path.clone(),
                     mode: *mode,
                 });
@@ -166,60 +179,63 @@ impl<'a> Staged<'a> {
             (None, _) if *found != Some(Entry::Dir) => fs::remove_file(path.as_path()).at(path)?,
             (None, _) => match fs::remove_dir(path.as_path()) {
                 Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => {
-                    self.notes.push(Notice::DirNotEmpty { path: path.clone() });
+                    self.warnings
+                        .push(WriteWarning::DirNotEmpty { path: path.clone() });
                     return Ok(());
                 }
                 removed => removed.at(path)?,
             },
         }
-        self.progress = Progress::Taken;
+        self.status = StepStatus::Applied;
         Ok(())
     }
 
+    /// Reverses [`Self::install`], if that changed anything.
     pub fn revert(&mut self) -> io::Result<()> {
-        if self.progress != Progress::Taken {
+        if self.status != StepStatus::Applied {
             return Ok(());
         }
         let path = &self.step.path;
         match (self.old.take(), &self.step.wanted, &self.old_dir) {
-            (Some(old), Wanted::Dir(_), _) => {
-                // It is absent if making it is what failed.
+            (Some(old), WantedState::Dir(_), _) => {
+                // The directory is absent if creating it is what failed.
                 let _ = fs::remove_dir(path.as_path());
                 old.rename_to(path)
             }
             (Some(old), ..) => old.rename_to(path),
-            (None, Wanted::Link(_), Some(_)) => {
+            (None, WantedState::Link(_), Some(_)) => {
                 let _ = fs::remove_file(path.as_path());
                 dirs::create_private(path)
             }
-            (None, Wanted::NarrowerDir { .. }, Some(old)) => dirs::set_mode(path, old.mode),
-            (None, Wanted::Nothing, _) => dirs::create_private(path),
-            (None, Wanted::Dir(_), _) => fs::remove_dir(path.as_path()),
+            (None, WantedState::NarrowerDir { .. }, Some(old)) => dirs::set_mode(path, old.mode),
+            (None, WantedState::Nothing, _) => dirs::create_private(path),
+            (None, WantedState::Dir(_), _) => fs::remove_dir(path.as_path()),
             (None, ..) => fs::remove_file(path.as_path()),
         }?;
-        self.progress = Progress::Reverted;
+        self.status = StepStatus::Reverted;
         Ok(())
     }
 
-    /// Sets the attributes that would have prevented a rename, or restores those that [`Self::allow_removal`] lifted.
-    pub fn set_last_attributes(&mut self) {
-        let (path, notes) = (&self.step.path, &mut self.notes);
-        match (self.progress, &self.step.wanted, &self.old_dir) {
-            (Progress::Taken, Wanted::File(file), _) => {
-                file.attributes.mac.give_in_place(path, notes)
+    /// Sets the attributes that would have prevented a rename. If the step was reverted or never
+    /// applied, restores the attributes that [`Self::allow_removal`] removed.
+    pub fn set_final_attributes(&mut self) {
+        let (path, warnings) = (&self.step.path, &mut self.warnings);
+        match (self.status, &self.step.wanted, &self.old_dir) {
+            (StepStatus::Applied, WantedState::File(file), _) => {
+                file.attributes.mac.apply_after_rename(path, warnings)
             }
-            (Progress::Taken, Wanted::Dir(Some(attributes)), _) => {
-                dirs::give_attributes(path, attributes, notes)
+            (StepStatus::Applied, WantedState::Dir(Some(attributes)), _) => {
+                dirs::set_attributes(path, attributes, warnings)
             }
-            (Progress::Taken, ..) => {}
-            (Progress::Reverted, Wanted::Nothing | Wanted::Link(_), Some(old)) => {
-                dirs::give_attributes(path, old, notes)
+            (StepStatus::Applied, ..) => {}
+            (StepStatus::Reverted, WantedState::Nothing | WantedState::Link(_), Some(old)) => {
+                dirs::set_attributes(path, old, warnings)
             }
-            (Progress::NotTaken, Wanted::Nothing | Wanted::Link(_), Some(old)) => {
+            (StepStatus::NotApplied, WantedState::Nothing | WantedState::Link(_), Some(old)) => {
                 let _ = dirs::set_mode(path, old.mode);
-                self.old_mac.give_in_place(path, notes);
+                self.old_mac.apply_after_rename(path, warnings);
             }
-            _ => self.old_mac.give_in_place(path, notes),
+            _ => self.old_mac.apply_after_rename(path, warnings),
         }
     }
 }

@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::commit::{fingerprints, prepare};
-use super::writer::{Step, Wanted};
+use super::transaction::{WantedState, WriteStep};
 use super::*;
 use crate::model::Name;
 use crate::vfs::{Case, Entry, LookupError, Piece, Planned, Rewrite, Source, Target};
@@ -41,7 +41,7 @@ const AFTER: [&str; 10] = [
 ];
 
 impl Fixture {
-    /// `lines` are as `listing` gives them.
+    /// Creates a tree from `lines`, which have the format of [`Self::listing`].
     fn new(lines: &[&str]) -> Self {
         let guard = tempfile::tempdir().unwrap();
         let top = Name::from_os(guard.path().canonicalize().unwrap()).join("tree");
@@ -96,7 +96,7 @@ impl Fixture {
             .collect()
     }
 
-    /// Leads from `BEFORE` to `AFTER`, with one step of every kind.
+    /// A plan that turns `BEFORE` into `AFTER`, with one step of every kind.
     fn plan(&self) -> Target {
         let mut target = Target::new("/".as_ref()).unwrap();
         let from = |name: &str, range, text: &str| {
@@ -136,7 +136,7 @@ impl Fixture {
         target
     }
 
-    fn commit(&self) -> super::commit::Receipt {
+    fn commit(&self) -> super::commit::Committed {
         commit(&self.plan(), Some(&self.journal), "a test", None).unwrap()
     }
 
@@ -144,12 +144,12 @@ impl Fixture {
         undo(self.journal.commands().remove(0).lock()?)
     }
 
-    fn steps(&self) -> Vec<Step> {
+    fn steps(&self) -> Vec<WriteStep> {
         steps_of(&self.plan())
     }
 }
 
-fn steps_of(target: &Target) -> Vec<Step> {
+fn steps_of(target: &Target) -> Vec<WriteStep> {
     target
         .planned()
         .map(|(path, planned)| {
@@ -162,12 +162,12 @@ fn steps_of(target: &Target) -> Vec<Step> {
 }
 
 #[test]
-fn every_kind_of_step_is_taken_and_taken_back() {
+fn every_kind_of_step_is_applied_and_undone() {
     let fixture = Fixture::new(&BEFORE);
-    let receipt = fixture.commit();
+    let committed = fixture.commit();
     assert!(
-        receipt.entry.is_some() && receipt.notes.is_empty(),
-        "{receipt:?}"
+        committed.entry.is_some() && committed.warnings.is_empty(),
+        "{committed:?}"
     );
     assert_eq!(fixture.listing(), AFTER);
     assert_eq!(fixture.journal.commands()[0].0[0].state, JournalState::Done);
@@ -218,24 +218,27 @@ fn a_step_that_fails_rolls_back_those_before_it() {
         let gone = Some(Entry::Link("that was never there".into()));
         steps.insert(
             failing,
-            Step {
+            WriteStep {
                 path: fixture.top.join("absent"),
                 found: gone,
-                wanted: Wanted::Nothing,
+                wanted: WantedState::Nothing,
             },
         );
-        assert!(matches!(writer::apply(&steps), Err(WriteError::Changed(_))));
+        assert!(matches!(
+            transaction::apply(&steps),
+            Err(WriteError::Changed(_))
+        ));
         assert_eq!(fixture.listing(), BEFORE);
         assert_eq!(
             inode(),
             before,
-            "the very file is back, with any hard links that it had"
+            "the same inode is restored, so its hard links are intact"
         );
     }
 }
 
 #[test]
-fn a_plan_that_stopped_at_any_step_is_reported_and_taken_back() {
+fn a_plan_interrupted_at_any_step_is_reported_and_can_be_undone() {
     for taken in 0..AFTER.len() {
         let fixture = Fixture::new(&BEFORE);
         fixture.commit();
@@ -243,14 +246,14 @@ fn a_plan_that_stopped_at_any_step_is_reported_and_taken_back() {
         fixture.undo().unwrap();
 
         drop(fixture.journal.begin(&change, None).unwrap());
-        writer::apply(&fixture.steps()[..taken]).unwrap();
+        transaction::apply(&fixture.steps()[..taken]).unwrap();
         fixture.put(".dyldoc-1-1.tmp 600 half");
         let nothing = Target::new("/".as_ref()).unwrap();
-        let notes = commit(&nothing, Some(&fixture.journal), "", None)
+        let warnings = commit(&nothing, Some(&fixture.journal), "", None)
             .unwrap()
-            .notes;
+            .warnings;
         assert!(
-            matches!(&notes[..], [Notice::EarlierChangeInterrupted { description }] if description == "a test")
+            matches!(&warnings[..], [WriteWarning::EarlierChangeInterrupted { description }] if description == "a test")
         );
         fixture.undo().unwrap();
         assert_eq!(fixture.listing(), BEFORE);
@@ -258,7 +261,7 @@ fn a_plan_that_stopped_at_any_step_is_reported_and_taken_back() {
 }
 
 #[test]
-fn undo_is_whole_or_nothing_and_spares_what_others_have_added() {
+fn undo_is_atomic_and_keeps_files_that_others_added() {
     let fixture = Fixture::new(&BEFORE);
     fixture.commit();
     fixture.put("link -> retargeted");
@@ -268,8 +271,8 @@ fn undo_is_whole_or_nothing_and_spares_what_others_have_added() {
 
     fixture.put("link -> source");
     fixture.put("sub/mine 644 keep me");
-    let notes = fixture.undo().unwrap().notes;
-    assert!(matches!(&notes[..], [Notice::DirNotEmpty { path }] if path.leaf() == "sub"));
+    let warnings = fixture.undo().unwrap().warnings;
+    assert!(matches!(&warnings[..], [WriteWarning::DirNotEmpty { path }] if path.leaf() == "sub"));
     assert_eq!(
         fixture.listing(),
         [&BEFORE[..4], &["sub", "sub/mine 644 keep me"], &BEFORE[4..]].concat()
@@ -294,7 +297,7 @@ fn an_entry_in_use_is_neither_interrupted_nor_free_to_undo() {
         fixture.undo(),
         Err(WriteError::JournalEntryInUse(_))
     ));
-    assert!(fixture.commit().notes.is_empty());
+    assert!(fixture.commit().warnings.is_empty());
 }
 
 #[test]
@@ -341,10 +344,10 @@ fn a_removal_is_journaled_and_undone_with_its_attributes() {
     let file = fixture.top.join("replaced");
     let has_attribute = xattr::set(file.as_path(), "user.mark", b"kept").is_ok();
     let target = fixture.plan_removal(&["link", "never-there", "replaced"]);
-    let receipt = commit(&target, Some(&fixture.journal), "", None).unwrap();
+    let committed = commit(&target, Some(&fixture.journal), "", None).unwrap();
     assert!(
-        receipt.entry.is_some() && receipt.notes.is_empty(),
-        "{receipt:?}"
+        committed.entry.is_some() && committed.warnings.is_empty(),
+        "{committed:?}"
     );
     assert_eq!(fixture.listing(), [BEFORE[0], BEFORE[3], BEFORE[4]]);
     let records = fixture.journal.commands()[0].read().unwrap().records;
@@ -375,7 +378,10 @@ fn removals_are_rolled_back_when_a_later_one_fails() {
     let steps = steps_of(&target);
     fixture.put("source 755 rebuilt");
     let expected = fixture.listing();
-    assert!(matches!(writer::apply(&steps), Err(WriteError::Changed(_))));
+    assert!(matches!(
+        transaction::apply(&steps),
+        Err(WriteError::Changed(_))
+    ));
     assert!(matches!(
         commit(&target, None, "", None),
         Err(WriteError::Changed(_))
@@ -401,7 +407,7 @@ fn a_removed_hard_link_is_not_reported_as_keeping_the_old_content() {
     fs::hard_link(fixture.top.join("edited").as_path(), twin.as_path()).unwrap();
     let mut target = fixture.plan();
     target.plan(&twin, Some(Planned::Removed));
-    assert!(commit(&target, None, "", None).unwrap().notes.is_empty());
+    assert!(commit(&target, None, "", None).unwrap().warnings.is_empty());
     assert_eq!(fixture.listing(), AFTER);
 }
 
@@ -470,7 +476,7 @@ fn an_entry_of_each_format_can_still_be_undone() {
 }
 
 #[test]
-fn a_later_format_is_told_from_damage() {
+fn a_newer_format_is_not_reported_as_damage() {
     let mut later = FORMAT_1.to_vec();
     later[16] = 3;
     assert_eq!(
@@ -494,7 +500,7 @@ proptest! {
     }
 
     #[test]
-    fn damage_is_caught_by_the_checksum_and_survived_without_it(
+    fn damage_fails_the_checksum_and_never_causes_a_panic(
         flips in proptest::collection::btree_map(0..FORMAT_1.len() - 16, 1..=255_u8, 1..4),
     ) {
         let mut bytes = FORMAT_1.to_vec();
@@ -508,11 +514,11 @@ proptest! {
     }
 }
 
-/// While the link is in place, the paths of the copies lead through it to their originals.
+/// While the symlink exists, the paths of the copies resolve through it to the originals.
 #[test]
-fn a_dir_takes_the_place_of_a_link_and_no_undo_touches_what_that_led_to() {
+fn a_dir_replaces_a_symlink_and_undo_never_touches_the_symlinks_target() {
     const LINKED: [&str; 3] = ["link -> outside", "outside", "outside/file 644 text"];
-    // How far a run that was killed had come: to the end, to the removal of the link, or nowhere.
+    // The state in which the run ended: finished, symlink removed, or symlink still in place.
     for state in ["done", "removed", "linked"] {
         let fixture = Fixture::new(&LINKED);
         let (link, mut target) = (fixture.top.join("link"), Target::new("/".as_ref()).unwrap());

@@ -1,59 +1,65 @@
-//! Undoing a journaled change by turning its records into steps in reverse order, and forgetting an entry.
+//! Undoes a journaled change by turning its records into transaction steps, in reverse order.
 
 use rayon::prelude::*;
 
 use super::locks::Locks;
-use super::staging::{self, Base, NewFile};
-use super::writer::{self, Step, Wanted, current_entry};
-use super::{At, Attributes, Notice, WriteError};
+use super::new_file::{self, Base, NewFile};
+use super::transaction::{self, WantedState, WriteStep, current_entry};
+use super::{At, Attributes, WriteError, WriteWarning};
 use crate::model::Name;
 use crate::vfs::Entry;
-use crate::write::journal::{JournaledChange, LockedEntry, Record, Stamp, State};
+use crate::write::journal::{JournalState, JournaledChange, LockedEntry, Record, Stamp};
 
+/// The result of a successful [`undo`].
 #[derive(Debug)]
 pub struct Undone {
     pub description: String,
     /// Each path that had to be changed, and whether it was removed.
     pub paths: Vec<(Name, bool)>,
-    pub notes: Vec<Notice>,
+    pub warnings: Vec<WriteWarning>,
 }
 
-/// Takes back a change, whole or not at all, and removes its entries.
+/// Reverses a change, completely or not at all, and removes its journal entries.
 ///
-/// A path that is already as it was is skipped. So this also undoes an interrupted change, and finishes an
-/// interrupted undo.
+/// A path that is already in its old state is skipped. This function therefore also reverses an
+/// interrupted change, and finishes an interrupted undo.
 pub fn undo(mut entries: Vec<LockedEntry>) -> Result<Undone, WriteError> {
     let parts: Result<_, _> = entries.iter().map(LockedEntry::read).collect();
     let change = JournaledChange::joined(parts?);
     let _locks = Locks::around(change.records.iter().map(|record| &record.path));
     let steps = reverse(&change)?;
-    let states: Vec<State> = entries.iter().map(LockedEntry::state).collect();
+    let states: Vec<JournalState> = entries.iter().map(LockedEntry::state).collect();
     for entry in &mut entries {
-        entry.mark(State::Pending).at(&entry.path())?;
+        entry.mark(JournalState::Pending).at(&entry.path())?;
     }
-    let notes = writer::apply(&steps).inspect_err(|error| {
-        if !matches!(error, WriteError::RollbackFailed { .. }) {
+    let warnings = match transaction::apply(&steps) {
+        Ok(warnings) => warnings,
+        Err(error @ WriteError::RollbackFailed { .. }) => return Err(error),
+        Err(error) => {
+            // No file has changed, so the entries return to their earlier states.
             for (entry, state) in entries.iter_mut().zip(states) {
                 let _ = entry.mark(state);
             }
+            return Err(error);
         }
-    })?;
+    };
     remove(entries)?;
     let changed = steps
         .into_iter()
         .rev()
         .filter(|step| !left_dir_in_place(step));
     let paths = changed
-        .map(|step| (step.path, matches!(step.wanted, Wanted::Nothing)))
+        .map(|step| (step.path, matches!(step.wanted, WantedState::Nothing)))
         .collect();
     Ok(Undone {
         description: change.description,
         paths,
-        notes,
+        warnings,
     })
 }
 
-/// Drops entries, even damaged ones. An interrupted change's temporaries go with it, as nothing else knows of them.
+/// Removes journal entries, even damaged ones, without undoing them. The temporary files of an
+/// interrupted change are removed too, because only its entry records where they are.
 pub fn forget(entries: Vec<LockedEntry>) -> Result<(), WriteError> {
     for change in entries.iter().flat_map(LockedEntry::read) {
         Locks::remove_temporaries_around(change.records.iter().map(|record| &record.path));
@@ -68,23 +74,24 @@ fn remove(entries: Vec<LockedEntry>) -> Result<(), WriteError> {
     })
 }
 
-fn reverse(change: &JournaledChange) -> Result<Vec<Step>, WriteError> {
-    // While such a link is in place, the paths below it lead to the originals of the change's copies.
-    let links = change.records.iter().filter(|record| {
-        replaces_link_with_dir(record)
+/// Returns the steps that reverse `change`.
+fn reverse(change: &JournaledChange) -> Result<Vec<WriteStep>, WriteError> {
+    // The change may have been interrupted before it replaced a symlink with a directory. Paths
+    // below that symlink then resolve to the user's original files, which must not be removed.
+    let mut links: Vec<&Name> = Vec::new();
+    for record in &change.records {
+        if replaces_link_with_dir(record)
             && current_entry(&record.path).ok().flatten() != Some(Entry::Dir)
-    });
-    let links: Vec<&Name> = links.map(|record| &record.path).collect();
-    let is_reached_through_link = |path: &Name| {
-        links
+        {
+            links.push(&record.path);
+        }
+    }
+    let records = change.records.par_iter().rev().filter(|record| {
+        let path = &record.path;
+        !links
             .iter()
             .any(|link| path != *link && path.is_under(link))
-    };
-    let records = change
-        .records
-        .par_iter()
-        .rev()
-        .filter(|record| !is_reached_through_link(&record.path));
+    });
     let steps: Vec<_> = records.map(reverse_step).collect();
     steps.into_iter().filter_map(Result::transpose).collect()
 }
@@ -96,25 +103,26 @@ fn replaces_link_with_dir(record: &Record) -> bool {
     )
 }
 
-fn reverse_step(record: &Record) -> Result<Option<Step>, WriteError> {
+/// Returns the step that reverses `record`, or `None` if the path is already in its old state.
+fn reverse_step(record: &Record) -> Result<Option<WriteStep>, WriteError> {
     let path = &record.path;
     let found = current_entry(path).at(path)?;
-    match writer::stamp(path, found.as_ref())? {
+    match transaction::stamp(path, found.as_ref())? {
         now if now == record.before => return Ok(None),
-        // A kill fell between the removal of the one and the making of the other.
+        // The process was killed after removing the symlink and before creating the directory.
         Stamp::Absent if replaces_link_with_dir(record) => {}
         now if now != record.after => return Err(WriteError::ChangedSince(path.clone())),
         _ => {}
     }
     let wanted = match (&record.before, &record.restore) {
-        (Stamp::Absent, _) => Wanted::Nothing,
-        (Stamp::Link(to), _) => Wanted::Link(to.clone()),
+        (Stamp::Absent, _) => WantedState::Nothing,
+        (Stamp::Link(to), _) => WantedState::Link(to.clone()),
         (Stamp::File { fingerprint, .. }, Some(restore)) => {
             let (base, attributes) = match (&restore.attributes, &found) {
                 (Some(attributes), _) => (Base::empty(), attributes.clone()),
                 (None, Some(Entry::File { id, .. })) => {
                     let attributes =
-                        Attributes::of(&staging::open_unchanged(path, id)?.file, path).at(path)?;
+                        Attributes::of(&new_file::open_unchanged(path, id)?.file, path).at(path)?;
                     (
                         Base::Disk {
                             path: path.clone(),
@@ -125,7 +133,7 @@ fn reverse_step(record: &Record) -> Result<Option<Step>, WriteError> {
                 }
                 (None, _) => return Err(WriteError::NotInJournal(path.clone())),
             };
-            Wanted::File(NewFile {
+            WantedState::File(NewFile {
                 base,
                 rewrite: restore.rewrite.clone(),
                 fingerprint: *fingerprint,
@@ -134,13 +142,14 @@ fn reverse_step(record: &Record) -> Result<Option<Step>, WriteError> {
         }
         _ => return Err(WriteError::NotInJournal(path.clone())),
     };
-    Ok(Some(Step {
+    Ok(Some(WriteStep {
         path: path.clone(),
         found,
         wanted,
     }))
 }
 
-fn left_dir_in_place(step: &Step) -> bool {
+/// Whether a step left its directory in place, because the directory was not empty.
+fn left_dir_in_place(step: &WriteStep) -> bool {
     step.found == Some(Entry::Dir) && matches!(current_entry(&step.path), Ok(Some(Entry::Dir)))
 }

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 
 use super::Inventory;
 use super::bundle_layout::malformed_bundle;
-use crate::format::macho::Vouching;
+use crate::format::macho::SignatureHashes;
 use crate::format::seal::{self, Content, Seal};
 use crate::loader::Machine;
 use crate::model::*;
@@ -105,7 +105,7 @@ fn compare(machine: &Machine, sealable: &Sealable) -> Result<Option<SealDamage>,
         Err(Unreadable::Damaged(_)) => None,
         read => read?,
     };
-    let signatures = signatures.filter(|all| all.iter().all(Vouching::has_seal));
+    let signatures = signatures.filter(|all| all.iter().all(SignatureHashes::has_seal));
     let Some(file) = target.file(&sealable.seal_path(), Case::Ignore) else {
         return Ok(signatures.map(|_| SealDamage::Gone));
     };
@@ -120,14 +120,11 @@ fn compare(machine: &Machine, sealable: &Sealable) -> Result<Option<SealDamage>,
     let mut differences = differences(machine, sealable, &seal)?;
     if !signatures
         .iter()
-        .all(|slice| slice.vouches_for_info(sealable.info.as_deref()))
+        .all(|slice| slice.matches_info(sealable.info.as_deref()))
     {
         differences.insert(0, (inside(&sealable.info_path), Difference::Changed));
     }
-    if !signatures
-        .iter()
-        .all(|slice| slice.vouches_for_seal(&bytes))
-    {
+    if !signatures.iter().all(|slice| slice.matches_seal(&bytes)) {
         let name = Name::from(SIGNATURE_DIR).join("CodeResources");
         differences.insert(0, (name, Difference::Changed));
     }

@@ -1,4 +1,4 @@
-//! The Mach header and the list of load commands, each with its position.
+//! Reads the Mach header and splits the load commands, without interpreting them.
 
 use std::ops::Range;
 
@@ -13,21 +13,30 @@ use crate::format::lookalike;
 use crate::model::{Arch, Unreadable};
 use crate::vfs::Source;
 
-/// Linkers write a few kilobytes.
+/// A sanity limit on `sizeofcmds`. Linkers write a few kilobytes.
 const MAX_COMMANDS_SIZE: u32 = 16 << 20;
 
-pub struct Commands {
+/// The commands that make dyld load a library.
+pub const DYLIB_COMMANDS: [u32; 4] = [
+    LC_LOAD_DYLIB,
+    LC_LOAD_WEAK_DYLIB,
+    LC_REEXPORT_DYLIB,
+    LC_LOAD_UPWARD_DYLIB,
+];
+
+/// The Mach header and load commands of one slice.
+pub struct LoadCommands {
     pub header: Header32,
     pub endian: Endian,
     pub is_64: bool,
     /// The header and the commands.
     pub bytes: Vec<u8>,
-    /// Each command's place in `bytes`.
-    places: Vec<Range<usize>>,
+    /// Each command's range in `bytes`.
+    ranges: Vec<Range<usize>>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Command<'a> {
+pub struct LoadCommand<'a> {
     /// The `LC_*` number.
     pub kind: u32,
     /// The whole command, from its `cmd` field on.
@@ -35,7 +44,8 @@ pub struct Command<'a> {
     pub endian: Endian,
 }
 
-pub fn announces(start: &[u8]) -> bool {
+/// Whether `start` begins with the magic number of a thin Mach-O file.
+pub fn has_magic(start: &[u8]) -> bool {
     matches!(
         start.pread_with(0, LE),
         Ok(MH_MAGIC | MH_MAGIC_64 | MH_CIGAM | MH_CIGAM_64)
@@ -56,8 +66,8 @@ pub fn arch_of(cpu: u32, subtype: u32) -> Arch {
     }
 }
 
-impl Commands {
-    /// Reads those of the image that occupies `slice` of the file.
+impl LoadCommands {
+    /// Reads the commands of the image that occupies `slice` of the file.
     pub fn read(source: &dyn Source, slice: Range<u64>) -> Result<Self, Unreadable> {
         let start = source.read(slice.start..slice.end.min(slice.start + 32))?;
         let (endian, is_64) = match start.pread_with(0, LE) {
@@ -68,18 +78,18 @@ impl Commands {
             _ if start.starts_with(b"!<arch>") => return Err(lookalike::identify(&start)),
             _ => return Err(Unreadable::Damaged("slice is not valid mach-o file".into())),
         };
-        let cut = || Unreadable::Truncated("load commands exceed length of file".into());
-        let header: Header32 = start.pread_with(0, endian).map_err(|_| cut())?;
+        let truncated = || Unreadable::Truncated("load commands exceed length of file".into());
+        let header: Header32 = start.pread_with(0, endian).map_err(|_| truncated())?;
         let mut commands = Self {
             header,
             endian,
             is_64,
             bytes: Vec::new(),
-            places: Vec::new(),
+            ranges: Vec::new(),
         };
         let end = slice.start + commands.header_size() as u64 + u64::from(header.sizeofcmds);
         if end > slice.end {
-            return Err(cut());
+            return Err(truncated());
         }
         if header.sizeofcmds > MAX_COMMANDS_SIZE {
             return Err(Unreadable::TooLarge(
@@ -105,7 +115,7 @@ impl Commands {
                 size if at + size > commands.bytes.len() => {
                     return Err(damaged("size too large for sizeofcmds"));
                 }
-                size => commands.places.push(at..at + size),
+                size => commands.ranges.push(at..at + size),
             }
             at += size as usize;
         }
@@ -116,10 +126,10 @@ impl Commands {
         if self.is_64 { 32 } else { 28 }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = Command<'_>> {
-        self.places.iter().map(|place| {
-            let bytes = &self.bytes[place.clone()];
-            Command {
+    pub fn iter(&self) -> impl Iterator<Item = LoadCommand<'_>> {
+        self.ranges.iter().map(|range| {
+            let bytes = &self.bytes[range.clone()];
+            LoadCommand {
                 kind: bytes.pread_with(0, self.endian).expect("at least 8 bytes"),
                 bytes,
                 endian: self.endian,
@@ -128,20 +138,19 @@ impl Commands {
     }
 }
 
-impl<'a> Command<'a> {
+impl<'a> LoadCommand<'a> {
+    /// Reads the 32-bit field at offset `at`.
     pub fn word(&self, at: usize) -> Result<u32, scroll::Error> {
         self.bytes.pread_with(at, self.endian)
     }
 
-    /// One of the four commands that load a library and take an ordinal.
+    /// Whether this is one of the [`DYLIB_COMMANDS`].
     pub fn links_library(&self) -> bool {
-        matches!(
-            self.kind,
-            LC_LOAD_DYLIB | LC_LOAD_WEAK_DYLIB | LC_REEXPORT_DYLIB | LC_LOAD_UPWARD_DYLIB
-        )
+        DYLIB_COMMANDS.contains(&self.kind)
     }
 
-    /// The string of a dylib, rpath or environment command, and whether it ends inside the command.
+    /// Returns the `lc_str` of a dylib, rpath or environment command, and whether it is
+    /// NUL-terminated within the command.
     pub fn string(&self) -> (&'a [u8], bool) {
         let rest = self
             .word(8)

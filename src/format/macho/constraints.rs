@@ -1,13 +1,14 @@
-//! Launch and library constraints, which a signature holds as DER dictionaries in slots 8 to 11.
+//! Launch and library constraints, which a code signature stores as DER dictionaries in slots 8 to
+//! 11.
 
 use super::der::Element;
 use crate::model::macho::Constraint;
 
-pub const SLOT_OWN_LAUNCH: u32 = 8;
+pub const CSSLOT_LAUNCH_CONSTRAINT_SELF: u32 = 8;
 
 pub fn in_slot(slot: u32) -> Option<Constraint> {
     match slot {
-        SLOT_OWN_LAUNCH => Some(Constraint::OwnLaunch),
+        CSSLOT_LAUNCH_CONSTRAINT_SELF => Some(Constraint::OwnLaunch),
         9 => Some(Constraint::Parent),
         10 => Some(Constraint::ResponsibleProcess),
         11 => Some(Constraint::Libraries),
@@ -15,9 +16,9 @@ pub fn in_slot(slot: u32) -> Option<Constraint> {
     }
 }
 
-/// Whether a constraint's blob has a team among the facts that must all hold. A team that is only
-/// one alternative, under `$or`, does not count.
-pub fn demands_team(blob: &[u8]) -> bool {
+/// Whether a constraint blob requires a team ID. A team ID that is only one alternative, under
+/// `$or`, does not count.
+pub fn requires_team(blob: &[u8]) -> bool {
     let mut facts = required_facts(blob);
     while let Some(dictionary) = facts {
         if value_of(dictionary, b"team-identifier").is_some() {
@@ -28,7 +29,8 @@ pub fn demands_team(blob: &[u8]) -> bool {
     false
 }
 
-/// After the blob's header comes a wrapper around a version and a dictionary.
+/// Returns the `reqs` dictionary. The blob's header is followed by a DER element that wraps a
+/// version and a dictionary.
 fn required_facts(blob: &[u8]) -> Option<&[u8]> {
     let mut wrapped = Element::take(&mut blob.get(8..)?)?.content;
     let _version = Element::take(&mut wrapped)?;

@@ -1,13 +1,14 @@
-//! As much of DER as entitlements and constraints need.
+//! The subset of ASN.1 DER that entitlements and launch constraints use.
 
 pub struct Element<'a> {
     pub tag: u8,
     pub content: &'a [u8],
+    /// The element including its tag and length.
     pub whole: &'a [u8],
 }
 
 impl<'a> Element<'a> {
-    /// Takes the first element off `bytes`.
+    /// Parses the first element of `bytes`, and advances `bytes` past it.
     pub fn take(bytes: &mut &'a [u8]) -> Option<Self> {
         let ([tag, first], rest) = bytes.split_first_chunk()?;
         let (len, rest) = match first {

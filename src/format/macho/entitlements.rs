@@ -1,29 +1,31 @@
-//! Taking the restricted entitlements out of a signature, which has them twice: as XML, and in DER.
+//! Removes restricted entitlements, which ad-hoc code may not claim, from a code signature. The
+//! signature stores its entitlements twice: as XML and as DER.
 
 use plist::{Value, XmlWriteOptions};
 
 use super::der::{Element, encode};
-use super::sign::words;
-use super::signature::{SLOT_DER_ENTITLEMENTS, SLOT_ENTITLEMENTS};
+use super::sign::be_words;
+use super::signature::{CSSLOT_DER_ENTITLEMENTS, CSSLOT_ENTITLEMENTS};
 use crate::format::{EditError, property_list};
 use crate::model::macho::is_restricted_entitlement;
 
-pub fn is_listed_in(slot: u32) -> bool {
-    matches!(slot, SLOT_ENTITLEMENTS | SLOT_DER_ENTITLEMENTS)
+/// Whether `slot` holds entitlements.
+pub fn is_entitlements_slot(slot: u32) -> bool {
+    matches!(slot, CSSLOT_ENTITLEMENTS | CSSLOT_DER_ENTITLEMENTS)
 }
 
-/// `blob` starts with its magic and its length.
+/// Returns `blob` without the restricted entitlements. Both blobs start with a magic and a length.
 pub fn without_restricted(slot: u32, blob: &[u8]) -> Result<Vec<u8>, EditError> {
-    let kept = if slot == SLOT_ENTITLEMENTS {
+    let kept = if slot == CSSLOT_ENTITLEMENTS {
         filter_xml(&blob[8..])
     } else {
         filter_der(&blob[8..])
     };
     let kept = kept.ok_or_else(|| EditError::Refused("its entitlements are damaged".into()))?;
-    Ok([&blob[..4], &words(&[8 + kept.len() as u32]), &kept].concat())
+    Ok([&blob[..4], &be_words(&[8 + kept.len() as u32]), &kept].concat())
 }
 
-/// It is written without white space, so that it fits where the old list was.
+/// The result has no white space, so that it fits in the space of the old list.
 fn filter_xml(text: &[u8]) -> Option<Vec<u8>> {
     let mut list = property_list::dictionary(text, property_list::MAX_SIZE)?;
     list.retain(|key, _| !is_restricted_entitlement(key.as_bytes()));

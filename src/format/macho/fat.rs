@@ -1,4 +1,5 @@
-//! The table of slices at the start of a universal file. Its integers are big-endian.
+//! The fat header, which lists the slices of a universal file (`<mach-o/fat.h>`). Its integers are
+//! big-endian.
 
 use std::ops::Range;
 
@@ -9,41 +10,43 @@ use super::commands::arch_of;
 use crate::model::{Arch, Unreadable};
 use crate::vfs::Source;
 
-pub const MAGIC: u32 = 0xcafe_babe;
-const MAGIC_64: u32 = 0xcafe_babf;
-/// A Java class has the same magic, and in the count's place a version that began at 45.
+pub const FAT_MAGIC: u32 = 0xcafe_babe;
+const FAT_MAGIC_64: u32 = 0xcafe_babf;
+/// A Java class file has the same magic number, followed by a version of at least 45.
 const MAX_SLICES: u32 = 44;
-/// The most that strict validation accepts, as a power of two.
+/// The largest alignment that strict validation accepts, as a power of two.
 const MAX_ALIGNMENT: u32 = 30;
 
-pub struct Table {
-    /// fat64: offsets and sizes have 64 bits.
+pub struct FatHeader {
+    /// Whether the format is fat64, in which offsets and sizes have 64 bits.
     pub wide: bool,
-    pub slices: Vec<Slice>,
-    /// An arm64 entry after the counted ones, as some early iOS files have. Only Apple's signing
-    /// code looks for it.
-    pub uncounted: Option<Slice>,
+    pub slices: Vec<FatArch>,
+    /// An arm64 entry beyond `nfat_arch`, as some early iOS files have. Only Apple's code signing
+    /// looks for it.
+    pub uncounted: Option<FatArch>,
 }
 
-pub struct Slice {
+/// A `fat_arch` or `fat_arch_64` entry.
+pub struct FatArch {
     pub arch: Arch,
     pub range: Range<u64>,
     /// As a power of two.
     pub alignment: u32,
 }
 
-pub fn announces(start: &[u8]) -> bool {
+/// Whether `start` begins with a fat header.
+pub fn has_magic(start: &[u8]) -> bool {
     match start.pread_with(0, BE) {
-        Ok(MAGIC) => start.pread_with(4, BE).unwrap_or(0_u32) <= MAX_SLICES,
-        magic => matches!(magic, Ok(MAGIC_64)),
+        Ok(FAT_MAGIC) => start.pread_with(4, BE).unwrap_or(0_u32) <= MAX_SLICES,
+        magic => matches!(magic, Ok(FAT_MAGIC_64)),
     }
 }
 
-fn cut(_: scroll::Error) -> Unreadable {
+fn truncated(_: scroll::Error) -> Unreadable {
     Unreadable::Truncated("the table of slices is incomplete".into())
 }
 
-impl Slice {
+impl FatArch {
     /// The size of a page for its architecture, as a power of two.
     pub fn page_shift(&self) -> u32 {
         if self.arch.is_arm64() { 14 } else { 12 }
@@ -55,16 +58,16 @@ impl Slice {
     }
 }
 
-impl Table {
+impl FatHeader {
     /// `None` for a thin file.
     pub fn read(source: &dyn Source) -> Result<Option<Self>, Unreadable> {
         let bytes = source.head(8 + 32 * u64::from(MAX_SLICES))?;
-        if !announces(&bytes) {
+        if !has_magic(&bytes) {
             return Ok(None);
         }
-        let word = |at| bytes.pread_with::<u32>(at, BE).map_err(cut);
+        let word = |at| bytes.pread_with::<u32>(at, BE).map_err(truncated);
         let mut table = Self {
-            wide: word(0)? == MAGIC_64,
+            wide: word(0)? == FAT_MAGIC_64,
             slices: Vec::new(),
             uncounted: None,
         };
@@ -80,24 +83,19 @@ impl Table {
         if !table.wide && word(table.entry_offset(count as usize)) == Ok(CPU_TYPE_ARM64) {
             table.uncounted = table.entry(&bytes, count as usize, source.len()).ok();
         }
-        // dyld refuses any overlap. A little can still be described; more would have one slice read many times.
-        if table
-            .slices
-            .iter()
-            .map(|slice| slice.range.end - slice.range.start)
-            .sum::<u64>()
-            / 2
-            > source.len()
-        {
+        // dyld rejects any overlap. A small overlap is reported by `defect`, but a large one would
+        // make dyldoc read the same bytes many times.
+        let sizes = (table.slices.iter()).map(|slice| slice.range.end - slice.range.start);
+        if sizes.sum::<u64>() / 2 > source.len() {
             return Err(Unreadable::Damaged("overlapping slices".into()));
         }
         Ok(Some(table))
     }
 
-    fn entry(&self, table: &[u8], index: usize, file_size: u64) -> Result<Slice, Unreadable> {
+    fn entry(&self, table: &[u8], index: usize, file_size: u64) -> Result<FatArch, Unreadable> {
         let start = self.entry_offset(index);
-        let word = |at| table.pread_with::<u32>(start + at, BE).map_err(cut);
-        let long = |at| table.pread_with::<u64>(start + at, BE).map_err(cut);
+        let word = |at| table.pread_with::<u32>(start + at, BE).map_err(truncated);
+        let long = |at| table.pread_with::<u64>(start + at, BE).map_err(truncated);
         let arch = arch_of(word(0)?, word(4)?);
         let (offset, size, alignment) = if self.wide {
             (long(8)?, long(16)?, word(24)?)
@@ -109,7 +107,7 @@ impl Table {
                 "slice {arch} extends beyond end of file"
             )));
         }
-        Ok(Slice {
+        Ok(FatArch {
             arch,
             range: offset..offset + size,
             alignment,
@@ -121,7 +119,7 @@ impl Table {
     }
 
     /// Every slice with the index of its entry, the uncounted one included.
-    pub fn in_file_order(&self) -> Vec<(usize, &Slice)> {
+    pub fn in_file_order(&self) -> Vec<(usize, &FatArch)> {
         let mut slices: Vec<_> = self
             .slices
             .iter()
@@ -137,6 +135,7 @@ impl Table {
         self.entry_offset(self.slices.len() + usize::from(self.uncounted.is_some())) as u64
     }
 
+    /// The message with which dyld would reject this header, if any.
     pub fn defect(&self) -> Option<String> {
         self.slices.iter().enumerate().find_map(|(index, slice)| {
             let earlier = &self.slices[..index];

@@ -11,7 +11,7 @@ use goblin::mach::load_command::*;
 use goblin::mach::segment::Section;
 use scroll::Pread;
 
-use super::commands::{Command, Commands, arch_of};
+use super::commands::{LoadCommand, LoadCommands, arch_of};
 use super::signature;
 use crate::format::until_nul;
 use crate::model::macho::{Build, BuildSource, MachO, Platform, Segment};
@@ -36,7 +36,7 @@ const SIGNABLE_TYPES: [u32; 6] = [
 /// Reads the image that occupies `slice` of the file.
 pub fn read(source: &dyn Source, slice: Range<u64>) -> Result<Image, Unreadable> {
     let source = &Prefetched::at(source, slice.start)?;
-    let commands = Commands::read(source, slice.clone())?;
+    let commands = LoadCommands::read(source, slice.clone())?;
     let mut image = interpret(&commands, slice)?;
     let Detail::MachO(macho) = &mut image.detail else {
         unreachable!("interpret makes Mach-O images")
@@ -65,7 +65,7 @@ pub fn read(source: &dyn Source, slice: Range<u64>) -> Result<Image, Unreadable>
 }
 
 /// What the commands say by themselves, with nothing else read.
-pub fn interpret(commands: &Commands, slice: Range<u64>) -> Result<Image, Unreadable> {
+pub fn interpret(commands: &LoadCommands, slice: Range<u64>) -> Result<Image, Unreadable> {
     let header = &commands.header;
     let arch = arch_of(header.cputype, header.cpusubtype);
     let size = slice.end - slice.start;
@@ -167,7 +167,7 @@ struct Interpreter {
 }
 
 impl Interpreter {
-    fn take(&mut self, index: usize, command: Command) -> Result<(), scroll::Error> {
+    fn take(&mut self, index: usize, command: LoadCommand) -> Result<(), scroll::Error> {
         let table = |at, unit: u64| -> Result<Range<u64>, scroll::Error> {
             let start = u64::from(command.word(at)?);
             Ok(start..start + unit * u64::from(command.word(at + 4)?))
@@ -270,7 +270,7 @@ impl Interpreter {
         self.macho.command_defect.get_or_insert(reason);
     }
 
-    fn string(&mut self, index: usize, command: Command) -> Name {
+    fn string(&mut self, index: usize, command: LoadCommand) -> Name {
         let (text, terminated) = command.string();
         if !terminated {
             self.defect(format!(
@@ -280,7 +280,7 @@ impl Interpreter {
         Name::new(text)
     }
 
-    fn segment(&mut self, command: Command) -> Result<(), scroll::Error> {
+    fn segment(&mut self, command: LoadCommand) -> Result<(), scroll::Error> {
         let (bytes, endian, at) = (command.bytes, command.endian, &mut 0);
         let (segment, sections) = if command.kind == LC_SEGMENT_64 {
             let raw: SegmentCommand64 = bytes.gread_with(at, endian)?;
@@ -347,7 +347,7 @@ fn fixed_name(field: &[u8]) -> Name {
     Name::new(until_nul(field))
 }
 
-fn linkage(command: Command) -> Result<Linkage, scroll::Error> {
+fn linkage(command: LoadCommand) -> Result<Linkage, scroll::Error> {
     let flags = match command.kind {
         _ if command.word(8)? == 28 && command.word(12)? == DYLIB_USE_MARKER => command.word(24)?,
         LC_LOAD_WEAK_DYLIB => 1,

@@ -1,10 +1,10 @@
-//! Mach-O: thin, universal and fat64 files, their signatures and symbols, and the shared cache.
+//! Mach-O: thin and universal (fat) files, their code signatures and symbols, and the dyld shared
+//! cache.
 
 mod bind_opcodes;
 mod commands;
 mod constraints;
 mod der;
-mod draft;
 mod edit;
 mod entitlements;
 mod fat;
@@ -13,32 +13,40 @@ mod new_signature;
 mod shared_cache;
 mod sign;
 mod signature;
+mod signature_hashes;
+mod slice_editor;
 mod strict;
 mod symbols;
 mod trie;
-mod vouching;
 
 pub use edit::edit;
 pub use new_signature::detached_signature;
 pub use shared_cache::SharedCache;
 pub use signature::{special_slots_of, stale_pages};
+pub use signature_hashes::{CodeHash, SignatureHashes};
 pub use strict::{first_flaw, has_stale_blob, unmet_constraint};
 pub use symbols::{Export, Import, Provider, Symbols};
 pub use trie::Cursor;
-pub use vouching::{CodeHash, Vouching};
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use crate::model::{Binary, Detail, Unreadable};
+use crate::model::{Binary, Detail, Image, Unreadable};
 use crate::vfs::Source;
 
-pub(super) fn announces(start: &[u8]) -> bool {
-    fat::announces(start) || commands::announces(start)
+/// The bytes of its file that `image` occupies.
+fn slice_range(image: &Image) -> Range<u64> {
+    image.offset..image.offset + image.size
+}
+
+/// Whether `start` begins with the magic number of a thin or universal file.
+pub(super) fn has_magic(start: &[u8]) -> bool {
+    fat::has_magic(start) || commands::has_magic(start)
 }
 
 pub(super) fn read(source: &dyn Source) -> Result<Binary, Unreadable> {
     let mut binary = read_slices(source)?;
-    // This is done while the file is open, or a member of an archive would be inflated again.
+    // Validate now, while the file is open. Later, an archive member would be decompressed again.
     if binary.is_certified() {
         let flaw = first_flaw(source, &binary)?;
         let first = Arc::get_mut(&mut binary.images[0]).expect("it is not shared yet");
@@ -50,7 +58,7 @@ pub(super) fn read(source: &dyn Source) -> Result<Binary, Unreadable> {
 }
 
 fn read_slices(source: &dyn Source) -> Result<Binary, Unreadable> {
-    let Some(table) = fat::Table::read(source)? else {
+    let Some(table) = fat::FatHeader::read(source)? else {
         return image::read(source, 0..source.len()).map(Binary::single);
     };
     let images = table

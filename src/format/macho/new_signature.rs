@@ -1,4 +1,11 @@
-//! An ad-hoc signature made from nothing, for a slice that has none or a damaged one, or that seals a bundle.
+//! Builds a new ad-hoc code signature, for a slice that is unsigned, has a damaged signature, or
+//! must sign its bundle's resource seal.
+//!
+//! A signature hashes the load commands, and the load commands record the signature's offset and
+//! size. Signing therefore takes two steps: [`NewSignature::plan`] computes the offset and size,
+//! and after the caller has updated the load commands, [`NewSignature::write`] hashes the pages and
+//! appends the signature. The identifier, flags and entitlements of an old signature are carried
+//! over as far as they can be read. `signature` describes the format.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -6,56 +13,60 @@ use std::io;
 use scroll::{BE, Pread};
 use sha2::{Digest, Sha256};
 
-use super::draft::{Draft, is_blank, zeros};
 use super::entitlements;
-use super::sign::{NO_CMS, NO_REQUIREMENTS, superblob, words};
+use super::sign::{NO_CMS, NO_REQUIREMENTS, be_words, superblob};
 use super::signature::{
-    self, DIRECTORY_MAGIC, SLOT_CMS, SLOT_INFO, SLOT_REQUIREMENTS, SLOT_RESOURCES,
+    self, CSMAGIC_CODEDIRECTORY, CSSLOT_INFOSLOT, CSSLOT_REQUIREMENTS, CSSLOT_RESOURCEDIR,
+    CSSLOT_SIGNATURESLOT, field,
 };
+use super::slice_editor::{SliceEditor, is_all_zeros, zeros};
 use crate::format::{EditError, until_nul};
 use crate::model::macho::{MachO, Segment, Signature};
 use crate::model::{Image, Kind, Name, Sealing, Unreadable};
 use crate::vfs::{Piece, Rewrite, Source};
 
-/// The first version that names the executable segment, and the size of its fields.
-const VERSION: u32 = 0x2_0400;
+/// The first code directory version with the `execSeg` fields.
+const CS_SUPPORTSEXECSEG: u32 = 0x2_0400;
+/// The size of that version's fixed fields.
 const FIELDS_SIZE: u64 = 88;
-/// The next, which adds the version of the hardened runtime.
-const RUNTIME_VERSION: u32 = 0x2_0500;
+/// The next version, which adds the `runtime` field.
+const CS_SUPPORTSRUNTIME: u32 = 0x2_0500;
 const HASH_SIZE: u64 = 32;
-const HASH_TYPE_SHA256: u8 = 2;
+const CS_HASHTYPE_SHA256: u8 = 2;
 const PAGE_SHIFT: u8 = 12;
 
+/// A signature whose offset and size are known, but whose pages have not been hashed.
 pub struct NewSignature {
-    /// Where it goes in the slice, of which it is the end.
+    /// The signature's offset in the slice. Nothing follows the signature.
     pub start: u64,
     pub size: u64,
-    /// The segment as it has to be to hold it.
+    /// `__LINKEDIT`, resized to end with the signature.
     pub linkedit: Segment,
-    /// The end of what is kept of the slice.
+    /// The end of the part of the slice that is kept.
     content_end: u64,
-    identity: Identity,
+    info: SignatureInfo,
 }
 
-/// What a signature says beyond its page hashes.
+/// The contents of a signature other than its page hashes.
 #[derive(Default)]
-struct Identity {
+struct SignatureInfo {
     identifier: Name,
     flags: u32,
-    /// The executable segment's offset, size and flags.
+    /// `execSegBase`, `execSegLimit` and `execSegFlags`.
     executable: [u64; 3],
-    /// The SDK whose rules the hardened runtime applies.
+    /// The SDK version whose rules the hardened runtime applies.
     runtime: Option<u32>,
     /// Requirements, entitlements and the empty CMS wrapper, by slot.
     blobs: BTreeMap<u32, Vec<u8>>,
     special_hashes: BTreeMap<u32, Vec<u8>>,
+    /// Whether the old signature was made with a certificate.
     was_certified: bool,
 }
 
 impl NewSignature {
-    /// Settles place and size, which the load commands have to state before they can be hashed.
+    /// Computes the signature's offset and size. `leaf`, the file name, is the default identifier.
     pub fn plan(
-        draft: &Draft,
+        editor: &SliceEditor,
         image: &Image,
         leaf: &[u8],
         sealing: Option<&Sealing>,
@@ -65,50 +76,47 @@ impl NewSignature {
         let (Some(text), Some(linkedit)) = (named("__TEXT"), named("__LINKEDIT")) else {
             return Err(unsignable("it lacks __TEXT or __LINKEDIT"));
         };
-        let follows = |other: &Segment| {
-            other.name != linkedit.name
-                && (other.offset + other.file_size > linkedit.offset
-                    || other.address > linkedit.address)
-        };
-        let is_repeated = macho
+        let linkedit_count = macho
             .segments
             .iter()
             .filter(|segment| segment.name == linkedit.name)
-            .count()
-            > 1;
-        if is_repeated || macho.segments.iter().any(follows) {
+            .count();
+        let has_later_segment = macho.segments.iter().any(|other| {
+            other.name != linkedit.name
+                && (other.offset + other.file_size > linkedit.offset
+                    || other.address > linkedit.address)
+        });
+        if linkedit_count > 1 || has_later_segment {
             return Err(unsignable("__LINKEDIT is not its last segment"));
         }
-        let mut identity = Identity {
+        let mut info = SignatureInfo {
             identifier: Name::new(until_nul(leaf)),
-            // As the linker marks its own, so that Apple's tools renew it when they change the file.
+            // Apple's tools re-sign a linker-signed file automatically when they change it.
             flags: Signature::AD_HOC | Signature::LINKER_SIGNED,
             executable: [
                 text.offset,
                 text.file_size,
                 u64::from(image.kind == Kind::Executable),
             ],
-            ..Identity::default()
+            ..SignatureInfo::default()
         };
-        if let Err(error @ Unreadable::Io(_)) = identity.salvage(draft, macho) {
+        if let Err(error @ Unreadable::Io(_)) = info.inherit(editor, macho) {
             return Err(error.into());
         }
         if macho.claims_restricted_entitlements() {
-            identity.drop_restricted_entitlements()?;
+            info.drop_restricted_entitlements()?;
         }
         if let Some(sealing) = sealing {
-            identity.seal(sealing);
+            info.seal(sealing);
         }
-        let content_end = content_end(draft, macho, linkedit)?;
+        let content_end = content_end(editor, macho, linkedit)?;
         let start = content_end.next_multiple_of(16);
-        let blobs: u64 = identity
-            .blobs
-            .values()
-            .map(|blob| 8 + blob.len() as u64)
-            .sum();
-        let directory = identity.hashes_offset() + HASH_SIZE * start.div_ceil(1 << PAGE_SHIFT);
+        // Each blob has an 8-byte index entry.
+        let blobs: u64 = info.blobs.values().map(|blob| 8 + blob.len() as u64).sum();
+        let directory = info.hashes_offset() + HASH_SIZE * start.div_ceil(1 << PAGE_SHIFT);
+        // The superblob's header and the code directory's index entry take 20 bytes.
         let size = (20 + directory + blobs).next_multiple_of(16);
-        let file_size = u64::from(narrow(start + size)?) - linkedit.offset;
+        let file_size = u64::from(to_u32(start + size)?) - linkedit.offset;
         let memory_size = linkedit.memory_size.max(file_size.next_multiple_of(0x4000));
         let linkedit = Segment {
             file_size,
@@ -120,54 +128,55 @@ impl NewSignature {
             size,
             linkedit,
             content_end,
-            identity,
+            info,
         })
     }
 
-    /// Says whether the signature that it replaces had a certificate.
-    pub fn write(self, draft: &mut Draft) -> Result<bool, EditError> {
-        draft.replace(
-            self.content_end..draft.len(),
+    /// Hashes the slice and appends the signature. Returns whether the old signature had a
+    /// certificate.
+    pub fn write(self, editor: &mut SliceEditor) -> Result<bool, EditError> {
+        editor.replace(
+            self.content_end..editor.len(),
             [zeros(self.start - self.content_end)],
         );
-        let blobs = std::iter::once((0, self.identity.directory(draft, self.start, PAGE_SHIFT)?))
-            .chain(self.identity.blobs);
+        let blobs = std::iter::once((0, self.info.directory(editor, self.start, PAGE_SHIFT)?))
+            .chain(self.info.blobs);
         let blobs: Vec<_> = blobs
             .map(|(slot, blob)| (slot, Rewrite::from_iter([Piece::New(blob.into())])))
             .collect();
         let packed = superblob(&blobs);
-        draft.replace(
+        editor.replace(
             self.start..self.start,
             packed
                 .slice(0..packed.len())
                 .chain([zeros(self.size - packed.len())]),
         );
-        Ok(self.identity.was_certified)
+        Ok(self.info.was_certified)
     }
 }
 
-/// The files in `_CodeSignature` that sign a bundle whose main file is no binary.
+/// Returns the files in `_CodeSignature` that sign a bundle whose main file is not a Mach-O file.
 pub fn detached_signature(
     main: &dyn Source,
     sealing: &Sealing,
 ) -> Result<[(&'static str, Vec<u8>); 3], EditError> {
-    let mut identity = Identity {
+    let mut info = SignatureInfo {
         flags: Signature::AD_HOC | Signature::LINKER_SIGNED,
-        ..Identity::default()
+        ..SignatureInfo::default()
     };
-    identity.seal(sealing);
+    info.seal(sealing);
     Ok([
         (
             "CodeDirectory",
-            identity.directory(main, narrow(main.len())?.into(), 0)?,
+            info.directory(main, to_u32(main.len())?.into(), 0)?,
         ),
-        ("CodeRequirements", words(&NO_REQUIREMENTS)),
+        ("CodeRequirements", be_words(&NO_REQUIREMENTS)),
         ("CodeSignature", Vec::new()),
     ])
 }
 
 /// Where `__LINKEDIT` ends without its old signature.
-fn content_end(draft: &Draft, macho: &MachO, linkedit: &Segment) -> Result<u64, EditError> {
+fn content_end(editor: &SliceEditor, macho: &MachO, linkedit: &Segment) -> Result<u64, EditError> {
     let (tables, end) = (&macho.tables, linkedit.offset + linkedit.file_size);
     let old = &tables.signature;
     let others = [
@@ -185,21 +194,23 @@ fn content_end(draft: &Draft, macho: &MachO, linkedit: &Segment) -> Result<u64, 
     if tables_end > end {
         return Err(unsignable("its tables reach past __LINKEDIT"));
     }
-    // A damaged command may point anywhere, so the old place is given up only if it is plainly the tail.
+    // A damaged LC_CODE_SIGNATURE may point anywhere, so the range that it names is reused only if
+    // it is clearly the end of `__LINKEDIT`.
     let is_tail = !old.is_empty() && (tables_end..=end).contains(&old.start) && old.end >= end;
-    let known_end = if is_tail && old.end <= draft.len() {
+    let known_end = if is_tail && old.end <= editor.len() {
         old.end
     } else {
         end
     };
-    if !is_blank(draft, known_end..draft.len())? {
+    if !is_all_zeros(editor, known_end..editor.len())? {
         return Err(unsignable("data has been appended to it"));
     }
     Ok(if is_tail { old.start } else { end })
 }
 
-impl Identity {
-    /// Signs the first `limit` bytes of `code`. With a `page_shift` of 0 they are one page.
+impl SignatureInfo {
+    /// Builds a code directory for the first `limit` bytes of `code`. If `page_shift` is 0, they are
+    /// hashed as a single page.
     fn directory(&self, code: &dyn Source, limit: u64, page_shift: u8) -> io::Result<Vec<u8>> {
         let page_size = if page_shift == 0 {
             limit.max(1)
@@ -207,26 +218,29 @@ impl Identity {
             1 << page_shift
         };
         let (pages, hashes) = (limit.div_ceil(page_size), self.hashes_offset());
-        let mut bytes = words(&[
-            DIRECTORY_MAGIC,
-            (hashes + pages * HASH_SIZE) as u32,
-            self.runtime.map_or(VERSION, |_| RUNTIME_VERSION),
+        let version = match self.runtime {
+            Some(_) => CS_SUPPORTSRUNTIME,
+            None => CS_SUPPORTSEXECSEG,
+        };
+        let mut bytes = be_words(&[
+            CSMAGIC_CODEDIRECTORY,
+            (hashes + pages * HASH_SIZE) as u32, // length
+            version,
             self.flags,
-            hashes as u32,
-            self.fields_size() as u32,
-            self.special_slots(),
-            pages as u32,
-            limit as u32,
+            hashes as u32,             // hashOffset
+            self.fields_size() as u32, // identOffset
+            self.special_slots(),      // nSpecialSlots
+            pages as u32,              // nCodeSlots
+            limit as u32,              // codeLimit
         ]);
-        bytes.extend([HASH_SIZE as u8, HASH_TYPE_SHA256, 0, page_shift]);
+        // hashSize, hashType, platform, pageSize
+        bytes.extend([HASH_SIZE as u8, CS_HASHTYPE_SHA256, 0, page_shift]);
         // No scatter list, no team, and no 64-bit code limit.
         bytes.resize(64, 0);
         bytes.extend(self.executable.iter().flat_map(|field| field.to_be_bytes()));
-        bytes.extend(
-            self.runtime
-                .iter()
-                .flat_map(|&version| words(&[version, 0])),
-        );
+        if let Some(runtime) = self.runtime {
+            bytes.extend(be_words(&[runtime, 0]));
+        }
         bytes.extend(self.identifier.iter().chain(&[0]));
         for slot in (1..=self.special_slots()).rev() {
             let hash = self.special_hashes.get(&slot);
@@ -248,83 +262,89 @@ impl Identity {
 
     fn drop_restricted_entitlements(&mut self) -> Result<(), EditError> {
         for (slot, blob) in self.blobs.clone() {
-            if entitlements::is_listed_in(slot) {
+            if entitlements::is_entitlements_slot(slot) {
                 self.set_blob(slot, entitlements::without_restricted(slot, &blob)?);
             }
         }
         Ok(())
     }
 
-    /// Makes it what `codesign --sign -` would. Only the linker's identifier, which is a file name, gives way.
+    /// Binds the signature to a bundle, as `codesign --sign -` would. An existing identifier is kept,
+    /// unless it is the linker's, which is only a file name.
     fn seal(&mut self, sealing: &Sealing) {
         if self.flags & Signature::LINKER_SIGNED != 0 {
             self.identifier = Name::new(until_nul(&sealing.identifier));
             self.flags &= !Signature::LINKER_SIGNED;
         }
-        self.set_blob(SLOT_REQUIREMENTS, words(&NO_REQUIREMENTS));
-        self.blobs.insert(SLOT_CMS, words(&NO_CMS));
-        // A tool outside a bundle may have its Info.plist in a section, whose hash stays.
-        // One that has left its bundle must stop signing that bundle's files.
-        let had_seal = self.special_hashes.remove(&SLOT_RESOURCES).is_some();
+        self.set_blob(CSSLOT_REQUIREMENTS, be_words(&NO_REQUIREMENTS));
+        self.blobs.insert(CSSLOT_SIGNATURESLOT, be_words(&NO_CMS));
+        // A standalone tool may embed its Info.plist in a section, and then keeps that hash. A tool
+        // that was copied out of a bundle must drop the hashes of that bundle's files.
+        let had_seal = self.special_hashes.remove(&CSSLOT_RESOURCEDIR).is_some();
         if had_seal || sealing.resources.is_some() {
-            self.special_hashes.remove(&SLOT_INFO);
+            self.special_hashes.remove(&CSSLOT_INFOSLOT);
         }
         for (slot, hash) in [
-            (SLOT_INFO, sealing.info),
-            (SLOT_RESOURCES, sealing.resources),
+            (CSSLOT_INFOSLOT, sealing.info),
+            (CSSLOT_RESOURCEDIR, sealing.resources),
         ] {
-            self.special_hashes
-                .extend(hash.map(|hash| (slot, hash.to_vec())));
+            if let Some(hash) = hash {
+                self.special_hashes.insert(slot, hash.to_vec());
+            }
         }
     }
 
-    /// Takes over what can still be read of a damaged signature, up to the first part that cannot.
-    fn salvage(&mut self, draft: &Draft, macho: &MachO) -> Result<(), Unreadable> {
+    /// Copies the attributes of the old signature, stopping at the first part that is damaged.
+    fn inherit(&mut self, editor: &SliceEditor, macho: &MachO) -> Result<(), Unreadable> {
         let blobs =
-            signature::locate_blobs(draft.source, &draft.original, &macho.tables.signature)?;
+            signature::locate_blobs(editor.source, &editor.original, &macho.tables.signature)?;
         self.was_certified = blobs
             .iter()
-            .any(|(slot, blob)| *slot == SLOT_CMS && blob.end - blob.start > 8);
-        // Constraints go, as with codesign: they name teams and hashes that signing changes.
-        for (slot, blob) in blobs
-            .iter()
-            .filter(|(slot, _)| entitlements::is_listed_in(*slot))
-        {
-            self.set_blob(*slot, draft.source.read(blob.clone())?);
-            self.flags = Signature::AD_HOC;
+            .any(|(slot, blob)| *slot == CSSLOT_SIGNATURESLOT && blob.end - blob.start > 8);
+        // Constraints are dropped, as by codesign: they name teams and hashes that signing changes.
+        for (slot, blob) in &blobs {
+            if entitlements::is_entitlements_slot(*slot) {
+                self.set_blob(*slot, editor.source.read(blob.clone())?);
+                self.flags = Signature::AD_HOC;
+            }
         }
-        for (_, blob) in blobs
-            .iter()
-            .filter(|(slot, _)| signature::holds_directory(*slot))
-        {
-            let bytes = draft.source.read(blob.clone())?;
-            let word = |at| bytes.pread_with::<u32>(at, BE);
-            if word(0)? != DIRECTORY_MAGIC {
-                continue;
+        for (slot, blob) in &blobs {
+            if signature::holds_directory(*slot) {
+                self.inherit_from_directory(&editor.source.read(blob.clone())?)?;
             }
-            self.flags = word(12)? | Signature::AD_HOC;
-            if word(8)? >= VERSION {
-                // They repeat entitlements such as the right to JIT.
-                self.executable[2] |= bytes.pread_with::<u64>(80, BE)?;
-            }
-            if word(8)? >= RUNTIME_VERSION {
-                self.runtime = Some(word(88)?);
-            }
-            let identifier = until_nul(bytes.get(word(20)? as usize..).unwrap_or_default());
-            if !identifier.is_empty() {
-                self.identifier = Name::new(identifier);
-            }
-            // A bundle's Info.plist and CodeResources, which are not here to be hashed again.
-            for slot in [SLOT_INFO, SLOT_RESOURCES] {
-                let start = (word(16)? as usize).checked_sub(slot as usize * HASH_SIZE as usize);
-                let hash = start.and_then(|start| bytes.get(start..start + HASH_SIZE as usize));
-                if let Some(hash) = hash
-                    && hash.iter().any(|&byte| byte != 0)
-                    && slot <= word(24)?
-                    && bytes.pread::<u8>(37)? == HASH_TYPE_SHA256
-                {
-                    self.special_hashes.insert(slot, hash.to_vec());
-                }
+        }
+        Ok(())
+    }
+
+    fn inherit_from_directory(&mut self, bytes: &[u8]) -> Result<(), Unreadable> {
+        let word = |at| bytes.pread_with::<u32>(at, BE);
+        if word(field::MAGIC)? != CSMAGIC_CODEDIRECTORY {
+            return Ok(());
+        }
+        self.flags = word(field::FLAGS)? | Signature::AD_HOC;
+        let version = word(field::VERSION)?;
+        if version >= CS_SUPPORTSEXECSEG {
+            // These flags mirror entitlements, such as the one that allows JIT.
+            self.executable[2] |= bytes.pread_with::<u64>(field::EXEC_SEG_FLAGS, BE)?;
+        }
+        if version >= CS_SUPPORTSRUNTIME {
+            self.runtime = Some(word(field::RUNTIME)?);
+        }
+        let identifier_offset = word(field::IDENT_OFFSET)? as usize;
+        let identifier = until_nul(bytes.get(identifier_offset..).unwrap_or_default());
+        if !identifier.is_empty() {
+            self.identifier = Name::new(identifier);
+        }
+        // A bundle's Info.plist and CodeResources are not available here, so their hashes are copied.
+        let (hashes, hash_size) = (word(field::HASH_OFFSET)? as usize, HASH_SIZE as usize);
+        for slot in [CSSLOT_INFOSLOT, CSSLOT_RESOURCEDIR] {
+            if let Some(start) = hashes.checked_sub(slot as usize * hash_size)
+                && let Some(hash) = bytes.get(start..start + hash_size)
+                && hash.iter().any(|&byte| byte != 0)
+                && slot <= word(field::N_SPECIAL_SLOTS)?
+                && bytes.pread::<u8>(field::HASH_TYPE)? == CS_HASHTYPE_SHA256
+            {
+                self.special_hashes.insert(slot, hash.to_vec());
             }
         }
         Ok(())
@@ -340,6 +360,7 @@ impl Identity {
         FIELDS_SIZE + self.runtime.map_or(0, |_| 8)
     }
 
+    /// The offset of page 0's hash in the code directory.
     fn hashes_offset(&self) -> u64 {
         self.fields_size()
             + self.identifier.len() as u64
@@ -352,7 +373,8 @@ fn unsignable(why: &str) -> EditError {
     EditError::Refused(format!("a signature has to end the file, and {why}"))
 }
 
-pub fn narrow(value: u64) -> Result<u32, EditError> {
+/// Converts an offset or size for a 32-bit field.
+pub fn to_u32(value: u64) -> Result<u32, EditError> {
     value
         .try_into()
         .map_err(|_| EditError::Refused("a signature would take it past 4 GiB".into()))

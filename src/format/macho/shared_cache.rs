@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use scroll::{LE, Pread};
 
-use super::commands::Commands;
+use super::commands::LoadCommands;
 use super::{Symbols, image, trie};
 use crate::format::until_nul;
 use crate::model::{FileType, Image, Name, Unreadable, Version};
@@ -191,7 +191,7 @@ impl SharedCache {
 
     pub fn image(&self, index: usize) -> Result<Image, Unreadable> {
         let (file, range) = self.locate(self.images[index].1)?;
-        image::interpret(&Commands::read(file, range.clone())?, range)
+        image::interpret(&LoadCommands::read(file, range.clone())?, range)
     }
 
     /// A cached library's imports were bound when the cache was built, so only its exports matter.

@@ -1,22 +1,25 @@
-//! What Apple's strict validation demands of one Mach-O file, beyond the hashes of its pages.
+//! Apple's strict validation (`codesign --verify --strict`) of one Mach-O file, apart from its page
+//! hashes.
 //!
-//! A signature covers one slice up to its own start. These rules leave no other place in the file
-//! where data could hide. They are from Security-61901.
+//! A signature covers only its own slice, up to the start of the signature. These rules ensure that
+//! no unsigned data can hide elsewhere in the file. They follow Apple's Security-61901, and the
+//! comments name the corresponding functions.
 
 use goblin::mach::load_command::{LC_SEGMENT, LC_SEGMENT_64, LC_SYMTAB};
 
-use super::commands::Commands;
-use super::constraints;
-use super::draft::is_blank;
-use super::fat::Table;
-use super::signature::{EMBEDDED_SLOTS, Layout};
+use super::commands::LoadCommands;
+use super::fat::FatHeader;
+use super::signature::{EMBEDDED_SLOTS, SignatureLayout};
+use super::slice_editor::is_all_zeros;
+use super::{constraints, slice_range};
 use crate::model::macho::MachO;
 use crate::model::{Binary, CodeFlaw, Image, Kind, Unreadable};
 use crate::vfs::Source;
 
-/// A signature that is too damaged to be read is left out: the image already records that.
+/// Returns the first rule that the file breaks. An unreadable signature is skipped, because the
+/// image already records that damage.
 pub fn first_flaw(source: &dyn Source, binary: &Binary) -> Result<Option<CodeFlaw>, Unreadable> {
-    if let Some(table) = Table::read(source)?
+    if let Some(table) = FatHeader::read(source)?
         && let Some(flaw) = flaw_in_layout(source, &table)?
     {
         return Ok(Some(flaw));
@@ -27,7 +30,7 @@ pub fn first_flaw(source: &dyn Source, binary: &Binary) -> Result<Option<CodeFla
         let Some(signature) = &macho.signature else {
             return Ok(Some(CodeFlaw::UnsignedSlice(image.arch)));
         };
-        if stated_size(source, image, macho)? != Some(image.size) {
+        if expected_size(source, image, macho)? != Some(image.size) {
             return Ok(Some(CodeFlaw::DataAfterLinkEdit(image.arch)));
         }
         let Some(layout) = layout_of(source, image)? else {
@@ -36,7 +39,7 @@ pub fn first_flaw(source: &dyn Source, binary: &Binary) -> Result<Option<CodeFla
         if !blobs_match(source, &layout)? {
             return Ok(Some(CodeFlaw::StaleBlob(image.arch)));
         }
-        if lacks_demanded_team(source, image, &layout)? {
+        if needs_missing_team(source, image, &layout)? {
             return Ok(Some(CodeFlaw::NeedsTeam(image.arch)));
         }
         teams.push(&signature.team);
@@ -46,8 +49,9 @@ pub fn first_flaw(source: &dyn Source, binary: &Binary) -> Result<Option<CodeFla
     Ok(differ.then_some(CodeFlaw::TeamsDiffer))
 }
 
-/// `Universal::Universal`. The padding after the table may have any size.
-fn flaw_in_layout(source: &dyn Source, table: &Table) -> Result<Option<CodeFlaw>, Unreadable> {
+/// Checks the gaps between slices, as `Universal::Universal` does. The padding before the first
+/// slice may have any size.
+fn flaw_in_layout(source: &dyn Source, table: &FatHeader) -> Result<Option<CodeFlaw>, Unreadable> {
     if table.wide {
         return Ok(Some(CodeFlaw::WideTable));
     }
@@ -57,7 +61,7 @@ fn flaw_in_layout(source: &dyn Source, table: &Table) -> Result<Option<CodeFlaw>
         if !gap.is_some_and(|gap| position == 0 || slice.allows_gap(gap)) {
             return Ok(Some(CodeFlaw::GapBefore(slice.arch)));
         }
-        if !is_blank(source, end..slice.range.start)? {
+        if !is_all_zeros(source, end..slice.range.start)? {
             return Ok(Some(CodeFlaw::DataBefore(slice.arch)));
         }
         end = slice.range.end;
@@ -65,13 +69,14 @@ fn flaw_in_layout(source: &dyn Source, table: &Table) -> Result<Option<CodeFlaw>
     Ok((end != source.len()).then_some(CodeFlaw::DataAfterSlices))
 }
 
-/// `MachO::validateStructure`: the end of `__LINKEDIT`, or of the string table if its command is first.
-fn stated_size(
+/// Returns the offset at which the slice should end, as in `MachO::validateStructure`: the end of
+/// `__LINKEDIT`, or of the string table if `LC_SYMTAB` comes first.
+fn expected_size(
     source: &dyn Source,
     image: &Image,
     macho: &MachO,
 ) -> Result<Option<u64>, Unreadable> {
-    let commands = Commands::read(source, image.offset..image.offset + image.size)?;
+    let commands = LoadCommands::read(source, slice_range(image))?;
     let mut segments = macho.segments.iter();
     for command in commands.iter() {
         if command.kind == LC_SYMTAB {
@@ -95,8 +100,9 @@ pub fn has_stale_blob(source: &dyn Source, image: &Image) -> Result<bool, Unread
     }
 }
 
-/// `SecStaticCode::validateNonResourceComponents`. A blob without a hash is ignored.
-fn blobs_match(source: &dyn Source, layout: &Layout) -> Result<bool, Unreadable> {
+/// Checks the hashes of the embedded blobs, as `SecStaticCode::validateNonResourceComponents` does.
+/// A blob without a hash is ignored.
+fn blobs_match(source: &dyn Source, layout: &SignatureLayout) -> Result<bool, Unreadable> {
     let directory = layout.strongest();
     for slot in EMBEDDED_SLOTS {
         let Some(hash) = directory.special_hash(source, slot)? else {
@@ -110,14 +116,15 @@ fn blobs_match(source: &dyn Source, layout: &Layout) -> Result<bool, Unreadable>
     Ok(true)
 }
 
-/// The one flaw that also matters for code that never meets Gatekeeper.
+/// Checks only for an unsatisfiable launch constraint. Unlike the other flaws, this one also stops
+/// code that Gatekeeper never assesses.
 pub fn unmet_constraint(
     source: &dyn Source,
     binary: &Binary,
 ) -> Result<Option<CodeFlaw>, Unreadable> {
     for image in &binary.images {
         if let Some(layout) = layout_of(source, image)?
-            && lacks_demanded_team(source, image, &layout)?
+            && needs_missing_team(source, image, &layout)?
         {
             return Ok(Some(CodeFlaw::NeedsTeam(image.arch)));
         }
@@ -126,26 +133,22 @@ pub fn unmet_constraint(
 }
 
 /// `None` for a slice whose signature is missing or cannot be read.
-fn layout_of(source: &dyn Source, image: &Image) -> Result<Option<Layout>, Unreadable> {
-    let Some(macho) = image.macho().filter(|macho| macho.signature.is_some()) else {
-        return Ok(None);
-    };
-    let slice = image.offset..image.offset + image.size;
-    match Layout::read(source, &slice, &macho.tables.signature) {
+fn layout_of(source: &dyn Source, image: &Image) -> Result<Option<SignatureLayout>, Unreadable> {
+    match SignatureLayout::of_image(source, image) {
         Err(Unreadable::Damaged(_)) => Ok(None),
-        layout => layout.map(Some),
+        layout => layout,
     }
 }
 
-/// Whether a program cannot meet its own launch constraint, for lack of a team.
-pub(super) fn lacks_demanded_team(
+/// Whether `image` is an ad-hoc signed executable whose own launch constraint requires a team ID.
+pub(super) fn needs_missing_team(
     source: &dyn Source,
     image: &Image,
-    layout: &Layout,
+    layout: &SignatureLayout,
 ) -> Result<bool, Unreadable> {
-    let could_lack = image.kind == Kind::Executable && !layout.is_certified();
-    match layout.blob(constraints::SLOT_OWN_LAUNCH) {
-        Some(blob) if could_lack => Ok(constraints::demands_team(&source.read(blob)?)),
+    let is_ad_hoc_program = image.kind == Kind::Executable && !layout.is_certified();
+    match layout.blob(constraints::CSSLOT_LAUNCH_CONSTRAINT_SELF) {
+        Some(blob) if is_ad_hoc_program => Ok(constraints::requires_team(&source.read(blob)?)),
         _ => Ok(false),
     }
 }

@@ -14,7 +14,7 @@ use super::regression::{Moved, moved_back};
 use super::{Consent, Draft, Watch, guard, identity};
 use crate::diagnose::audit::bundle_layout::faults_in;
 use crate::diagnose::audit::seals::{are_all_code, is_sealed_code, seal_damage, signature_dir};
-use crate::format::macho::{self, CodeHash, Vouching};
+use crate::format::macho::{self, CodeHash, SignatureHashes};
 use crate::format::seal::{self, Content, Entries, Entry, Layout, Rules, Seal};
 use crate::loader::Machine;
 use crate::model::*;
@@ -338,7 +338,11 @@ impl Sealer<'_, '_> {
     }
 
     /// Every version of a framework has to meet the one requirement that its parent has for it.
-    fn seal_nested(&mut self, bundle: &Name, nesting: usize) -> Result<Vec<Vouching>, Obstacle> {
+    fn seal_nested(
+        &mut self,
+        bundle: &Name,
+        nesting: usize,
+    ) -> Result<Vec<SignatureHashes>, Obstacle> {
         let not_a_bundle = || Obstacle::Seal(SealObstacle::NotABundle(bundle.clone()));
         let mut slices = Vec::new();
         let target = self.draft.target();
@@ -375,7 +379,7 @@ impl Sealer<'_, '_> {
         &mut self,
         sealable: &Sealable,
         path: &Name,
-    ) -> Result<Option<Vec<Vouching>>, Obstacle> {
+    ) -> Result<Option<Vec<SignatureHashes>>, Obstacle> {
         let signatures = |machine: &Machine| {
             let file = machine.target.file(path, Case::Exact)?;
             sealable::macho_in(machine, &file).map(|_| sealable::signatures_of(machine, &file))

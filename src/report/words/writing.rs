@@ -6,9 +6,9 @@ use rustix::io::Errno;
 
 use crate::model::Name;
 use crate::package::app;
-use crate::write::{DecodeError, Notice, Privilege, TemporaryError, WriteError};
+use crate::write::{DecodeError, Privilege, TemporaryError, WriteError, WriteWarning};
 
-impl Display for Notice {
+impl Display for WriteWarning {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         match self {
             Self::EarlierChangeInterrupted { description } => {

@@ -1,4 +1,16 @@
-//! The bytes of a journal entry. `CONTRIBUTING.md` has the layout, and every later release must still read each format.
+//! The binary format of a journal entry. Every release must read all earlier formats.
+//!
+//! A *number* is 8 bytes, little-endian. *Bytes* are a number and that many bytes. A *list* is a
+//! number and that many items. Hashes are XXH3-128.
+//!
+//! ```text
+//! entry       MAGIC, format number, description, working directory, list of records, hash
+//! record      path, stamp before, stamp after, and a restore if there was a file before
+//! stamp       0 (absent) | 1 (directory) | 2, symlink target | 3, file size, file hash
+//! restore     list of pieces, then 0 | 1, attributes
+//! piece       0, offset in the new file, size | 1, bytes
+//! attributes  mode, user, group, list of extended attributes (name, value)
+//! ```
 
 use std::io::{self, Write};
 
@@ -12,18 +24,19 @@ const MAGIC: &[u8] = b"dyldoc journal\n\0";
 /// Format 1 lacks the working directory, and is otherwise the same.
 const FORMAT: u64 = 2;
 /// Larger than any real file, and low enough that sums of offsets cannot overflow.
-const MOST_FILE_BYTES: u64 = 1 << 48;
+const MAX_FILE_BYTES: u64 = 1 << 48;
 
-/// One change, to any number of paths.
+/// The content of a journal entry: one commit, which may change many paths.
 #[derive(Debug, PartialEq, Eq)]
 pub struct JournaledChange {
     pub description: String,
-    /// The real path of the directory that it was made from, if that is known.
+    /// The real path of the command's working directory, if known.
     pub working_dir: Option<Name>,
-    /// In the order in which they are made.
+    /// In the order in which they were applied.
     pub records: Vec<Record>,
 }
 
+/// The change to one path.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Record {
     /// Absolute, on this machine.
@@ -34,7 +47,7 @@ pub struct Record {
     pub restore: Option<Restore>,
 }
 
-/// Enough to recognise what is at a path.
+/// Identifies what is at a path, so that `undo` can detect a later change to it.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Stamp {
     Absent,
@@ -43,6 +56,7 @@ pub enum Stamp {
     File { len: u64, fingerprint: u128 },
 }
 
+/// The data needed to restore a file.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Restore {
     /// Rebuilds the old file from the new one.
@@ -63,7 +77,7 @@ impl std::error::Error for DecodeError {}
 use DecodeError::Damaged;
 
 impl JournaledChange {
-    /// Whether it was made from `dir` or below, or to a path there.
+    /// Whether the working directory or any changed path is in or below `dir`.
     pub fn concerns(&self, dir: &Name) -> bool {
         let paths = self.records.iter().map(|record| &record.path);
         paths
@@ -71,21 +85,15 @@ impl JournaledChange {
             .any(|path| path.is_under(dir))
     }
 
-    /// The files that it replaced outright or removed, whose old content is nowhere else.
+    /// The files that were replaced or removed, whose old content exists only in the journal.
     pub fn replaced_files(&self) -> impl Iterator<Item = &Name> {
-        let is_replaced = |record: &&Record| {
-            record
-                .restore
-                .as_ref()
-                .is_some_and(|restore| restore.attributes.is_some())
-        };
-        self.records
-            .iter()
-            .filter(is_replaced)
-            .map(|record| &record.path)
+        self.records.iter().filter_map(|record| {
+            let is_replaced = record.restore.as_ref()?.attributes.is_some();
+            is_replaced.then_some(&record.path)
+        })
     }
 
-    /// One command's changes as one. There is at least one, and the first comes first.
+    /// Merges the changes of one command. `parts` is oldest first, and must not be empty.
     pub fn joined(parts: Vec<Self>) -> Self {
         let descriptions: Vec<&str> = parts.iter().map(|part| &*part.description).collect();
         Self {
@@ -95,8 +103,8 @@ impl JournaledChange {
         }
     }
 
-    /// Fails without writing anything if the entry would take more than `most` bytes.
-    pub fn write_to(&self, file: &mut dyn Write, most: u64) -> io::Result<()> {
+    /// Writes the entry, or fails without writing anything if it is larger than `max_size`.
+    pub fn write_to(&self, file: &mut dyn Write, max_size: u64) -> io::Result<()> {
         let mut out = Encoder {
             earlier: Rewrite::default(),
             latest: MAGIC.to_vec(),
@@ -109,13 +117,12 @@ impl JournaledChange {
             out.bytes(&record.path)
                 .stamp(&record.before)
                 .stamp(&record.after);
-            record
-                .restore
-                .iter()
-                .for_each(|restore| out.restore(restore));
+            if let Some(restore) = &record.restore {
+                out.restore(restore);
+            }
         }
         let body = out.into_pieces();
-        if body.len() + size_of::<u128>() as u64 > most {
+        if body.len() + size_of::<u128>() as u64 > max_size {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
         let mut checksum = Xxh3::new();
@@ -149,21 +156,22 @@ impl JournaledChange {
         let description = String::from_utf8_lossy(input.bytes()?).into_owned();
         let working_dir = Name::new(if format == 1 { &[] } else { input.bytes()? });
         let records = input.list(Decoder::record)?;
-        if input.0.is_empty() {
-            Ok(Self {
-                description,
-                working_dir: Some(working_dir).filter(Name::is_absolute),
-                records,
-            })
-        } else {
-            Err(Damaged)
+        if !input.0.is_empty() {
+            return Err(Damaged);
         }
+        Ok(Self {
+            description,
+            working_dir: working_dir.is_absolute().then_some(working_dir),
+            records,
+        })
     }
 }
 
-/// Large parts of old files are not read until the entry is written.
+/// Builds an entry as a list of pieces, so that large parts of old files are streamed to the
+/// journal instead of being held in memory.
 struct Encoder {
     earlier: Rewrite,
+    /// The bytes encoded since the last large piece.
     latest: Vec<u8>,
 }
 
@@ -237,6 +245,7 @@ impl Encoder {
     }
 }
 
+/// Holds the input that has not been read yet.
 struct Decoder<'a>(&'a [u8]);
 
 impl<'a> Decoder<'a> {
@@ -251,9 +260,10 @@ impl<'a> Decoder<'a> {
     }
 
     fn offset(&mut self) -> Result<u64, DecodeError> {
-        Some(self.number()?)
-            .filter(|&offset| offset <= MOST_FILE_BYTES)
-            .ok_or(Damaged)
+        match self.number()? {
+            offset @ ..=MAX_FILE_BYTES => Ok(offset),
+            _ => Err(Damaged),
+        }
     }
 
     fn bytes(&mut self) -> Result<&'a [u8], DecodeError> {
@@ -270,9 +280,10 @@ impl<'a> Decoder<'a> {
     }
 
     fn record(&mut self) -> Result<Record, DecodeError> {
-        let path = Some(Name::new(self.bytes()?))
-            .filter(Name::is_absolute)
-            .ok_or(Damaged)?;
+        let path = Name::new(self.bytes()?);
+        if !path.is_absolute() {
+            return Err(Damaged);
+        }
         let (before, after) = (self.stamp()?, self.stamp()?);
         let restore = if let Stamp::File { len, .. } = before {
             Some(self.restore(len)?)
@@ -302,9 +313,10 @@ impl<'a> Decoder<'a> {
 
     fn restore(&mut self, len: u64) -> Result<Restore, DecodeError> {
         let pieces = self.list(|input| match input.number()? {
-            0 => input
-                .offset()
-                .and_then(|start| Ok(Piece::Keep(start..start + input.offset()?))),
+            0 => {
+                let start = input.offset()?;
+                Ok(Piece::Keep(start..start + input.offset()?))
+            }
             1 => Ok(Piece::New(input.bytes()?.into())),
             _ => Err(Damaged),
         })?;

@@ -1,9 +1,20 @@
-//! The journal: a directory with one file for each commit, named by its time and ending in its state.
+//! The journal, which stores what `undo` needs to reverse each commit.
 //!
-//! A command that commits several times, as `bundle` does for several wheels, numbers its later files and gives them
-//! the time of its first. Together they are one [`Command`], which is listed, undone and pruned as a whole.
+//! It is a directory with one file, or *entry*, for each commit, named `TIME-PID.STATE`. An entry
+//! changes state by being renamed:
 //!
-//! Whoever is making or undoing a change holds a lock on its file. A pending entry that nobody holds was interrupted.
+//! ```text
+//! draft  ->  pending  ->  done
+//!               `------>  interrupted
+//! ```
+//!
+//! An entry is synced to disk and marked pending before any user file is touched. The process that
+//! applies or undoes a change holds a lock on the entry, so a pending entry that is not locked
+//! belongs to a process that was killed.
+//!
+//! A command that commits several times, as `bundle` does for several wheels, names its later
+//! entries `TIME-PID-N.STATE`, with the time of the first. Together they form one
+//! [`JournaledCommand`], which is listed, undone and pruned as a whole.
 
 mod format;
 mod pruning;
@@ -24,16 +35,17 @@ pub struct Journal {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum JournalState {
     /// The entry itself is being written, and no other file has been touched.
     BeingWritten,
+    /// The change is being applied or undone, or its process was killed.
     Pending,
-    /// It was found pending with no process holding its lock, and the user has been told.
+    /// The entry was found pending and unlocked, and the user has been warned.
     Interrupted,
     Done,
 }
 
-impl State {
+impl JournalState {
     const ALL: [Self; 4] = [
         Self::BeingWritten,
         Self::Pending,
@@ -51,11 +63,12 @@ impl State {
     }
 }
 
+/// One file in the journal.
 #[derive(Clone)]
-pub struct Entry {
+pub struct JournalEntry {
     path: PathBuf,
     id: EntryId,
-    pub state: State,
+    pub state: JournalState,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,38 +76,39 @@ pub struct EntryId {
     /// Nanoseconds since 1970.
     time: u64,
     process: u32,
-    /// How many entries its command made before it.
+    /// The number of earlier entries of the same command.
     part: u32,
 }
 
 /// The entries of one command, oldest first. Never empty.
 #[derive(Clone)]
-pub struct Command(pub Vec<Entry>);
+pub struct JournaledCommand(pub Vec<JournalEntry>);
 
-impl Command {
+impl JournaledCommand {
     pub fn age(&self) -> Duration {
         self.0[0].age()
     }
 
     pub fn read(&self) -> Result<JournaledChange, WriteError> {
-        let parts: Result<_, _> = self.0.iter().map(Entry::read).collect();
+        let parts: Result<_, _> = self.0.iter().map(JournalEntry::read).collect();
         parts.map(JournaledChange::joined)
     }
 
-    /// Fails if another process has locked any of it.
+    /// Locks all entries. Fails if another process has locked any of them.
     pub fn lock(self) -> Result<Vec<LockedEntry>, WriteError> {
-        self.0.into_iter().map(Entry::lock).collect()
+        self.0.into_iter().map(JournalEntry::lock).collect()
     }
 }
 
 /// An entry that this process has locked.
 pub struct LockedEntry {
-    entry: Entry,
+    entry: JournalEntry,
     file: File,
 }
 
 impl Journal {
-    /// In `DYLDOC_STATE_DIR`, or else in the user's state directory. Nothing is created until it is needed.
+    /// The journal in `DYLDOC_STATE_DIR`, or else in the user's state directory. Nothing is created
+    /// until an entry is written.
     pub fn in_state_dir() -> Option<Self> {
         let chosen = std::env::var_os("DYLDOC_STATE_DIR")
             .filter(|dir| !dir.is_empty())
@@ -108,30 +122,29 @@ impl Journal {
         }
     }
 
-    /// The commands that can be taken back, newest first.
-    pub fn commands(&self) -> Vec<Command> {
+    /// The commands that can be undone, newest first.
+    pub fn commands(&self) -> Vec<JournaledCommand> {
         let mut entries = self.all();
-        entries.retain(|entry| entry.state != State::BeingWritten);
-        let of_one_command =
-            |a: &Entry, b: &Entry| (a.id.time, a.id.process) == (b.id.time, b.id.process);
-        let commands = entries.chunk_by(of_one_command);
-        commands
-            .map(|parts| Command(parts.iter().rev().cloned().collect()))
+        entries.retain(|entry| entry.state != JournalState::BeingWritten);
+        entries
+            .chunk_by(|a, b| (a.id.time, a.id.process) == (b.id.time, b.id.process))
+            .map(|parts| JournaledCommand(parts.iter().rev().cloned().collect()))
             .collect()
     }
 
-    fn all(&self) -> Vec<Entry> {
+    /// All entries, newest first.
+    fn all(&self) -> Vec<JournalEntry> {
         let mut entries: Vec<_> = fs::read_dir(&self.dir)
             .into_iter()
             .flatten()
             .flatten()
-            .filter_map(Entry::from_file)
+            .filter_map(JournalEntry::from_file)
             .collect();
         entries.sort_by(|a, b| (b.id, &b.path).cmp(&(a.id, &a.path)));
         entries
     }
 
-    /// Writes a pending entry, and syncs it to disk. `earlier` is the last one that the same command made.
+    /// Writes a pending entry and syncs it to disk. `earlier` is the same command's previous entry.
     pub(super) fn begin(
         &self,
         change: &JournaledChange,
@@ -163,10 +176,10 @@ impl Journal {
             .open(&path)?;
         let _ = file.lock();
         let mut locked = LockedEntry {
-            entry: Entry {
+            entry: JournalEntry {
                 path,
                 id,
-                state: State::BeingWritten,
+                state: JournalState::BeingWritten,
             },
             file,
         };
@@ -182,8 +195,10 @@ impl Journal {
             .unwrap_or_default()
             .as_nanos() as u64;
         // Entries stay in order even if the clock is set back.
-        let time =
-            (self.all().first()).map_or(now, |newest| now.max(newest.id.time.saturating_add(1)));
+        let time = match self.all().first() {
+            Some(newest) => now.max(newest.id.time.saturating_add(1)),
+            None => now,
+        };
         EntryId {
             time,
             process: std::process::id(),
@@ -195,18 +210,19 @@ impl Journal {
         Name::from_os(&self.dir)
     }
 
-    /// The changes that were interrupted since this was last asked.
+    /// Marks the abandoned pending entries as interrupted, and returns their changes.
     pub(super) fn take_interrupted(&self) -> Vec<JournaledChange> {
         self.all()
             .into_iter()
-            .filter(|entry| entry.state == State::Pending)
-            .filter_map(Entry::mark_interrupted)
+            .filter(|entry| entry.state == JournalState::Pending)
+            .filter_map(JournalEntry::mark_interrupted)
             .collect()
     }
 }
 
 fn default_state_dir() -> Option<PathBuf> {
-    // To look the user up, a static glibc would load the system's NSS modules, which are for another glibc.
+    // Without these variables the home directory comes from `getpwuid`. A statically linked glibc
+    // would then load the system's NSS modules, which are built for a different glibc.
     let is_unset = |name| std::env::var_os(name).is_none_or(|value| value.is_empty());
     if cfg!(target_feature = "crt-static") && is_unset("HOME") && is_unset("XDG_STATE_HOME") {
         return None;
@@ -218,15 +234,16 @@ fn default_state_dir() -> Option<PathBuf> {
     )
 }
 
-impl Entry {
+impl JournalEntry {
     /// `None` if the file is not a journal entry of this user.
     fn from_file(file: fs::DirEntry) -> Option<Self> {
         let name = file.file_name().into_string().ok()?;
         let (stem, extension) = name.split_once('.')?;
-        let state = State::ALL
+        let state = JournalState::ALL
             .into_iter()
             .find(|state| state.extension() == extension)?;
-        // An entry says what to write where, so root must not take one from the user whose home it shares.
+        // An entry dictates what is written where. Root may run with another user's HOME, and must
+        // not trust that user's entries.
         let metadata = file.metadata().ok()?;
         let is_ours = metadata.is_file() && metadata.uid() == rustix::process::geteuid().as_raw();
         let mut numbers = stem.split('-');
@@ -255,7 +272,7 @@ impl Entry {
     /// Fails if another process has locked the entry.
     pub fn lock(self) -> Result<LockedEntry, WriteError> {
         let file = File::open(&self.path).map_err(|error| self.unreadable(error))?;
-        // The last holder may have renamed or removed it between our opening and our locking.
+        // The previous holder may have renamed or removed the entry between `open` and `try_lock`.
         if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) || !self.path.exists() {
             return Err(WriteError::JournalEntryInUse(Name::from_os(&self.path)));
         }
@@ -265,7 +282,7 @@ impl Entry {
     /// `None` if the entry is still in use, or cannot be read.
     fn mark_interrupted(self) -> Option<JournaledChange> {
         let mut locked = self.lock().ok()?;
-        locked.mark(State::Interrupted).ok()?;
+        locked.mark(JournalState::Interrupted).ok()?;
         locked.read().ok()
     }
 
@@ -287,7 +304,8 @@ impl Entry {
     }
 }
 
-/// Closing would not be enough: a child that another thread is starting shares the lock until it runs its program.
+/// Closing the file would not release the lock at once: a child process that another thread has
+/// forked shares the lock until it calls `exec`.
 impl Drop for LockedEntry {
     fn drop(&mut self) {
         let _ = self.file.unlock();
@@ -303,7 +321,7 @@ impl LockedEntry {
         self.entry.id
     }
 
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> JournalState {
         self.entry.state
     }
 
@@ -316,23 +334,23 @@ impl LockedEntry {
     }
 
     fn write(&mut self, change: &JournaledChange) -> io::Result<()> {
-        let most = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
-        change.write_to(&mut self.file, most.unwrap_or(u64::MAX))?;
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
+        change.write_to(&mut self.file, limit.unwrap_or(u64::MAX))?;
         rustix::fs::fsync(&self.file)?;
-        self.mark(State::Pending)?;
+        self.mark(JournalState::Pending)?;
         let _ = File::open(self.path().parent().as_path()).map(rustix::fs::fsync);
         Ok(())
     }
 
-    pub(super) fn mark(&mut self, state: State) -> io::Result<()> {
+    pub(super) fn mark(&mut self, state: JournalState) -> io::Result<()> {
         let path = self.entry.path.with_extension(state.extension());
         fs::rename(&self.entry.path, &path)?;
         (self.entry.path, self.entry.state) = (path, state);
         Ok(())
     }
 
-    /// Should this fail, the entry only looks interrupted; it can be undone all the same.
+    /// Marks the entry done. If that fails, the entry looks interrupted but can still be undone.
     pub(super) fn finish(mut self) {
-        let _ = self.mark(State::Done);
+        let _ = self.mark(JournalState::Done);
     }
 }

@@ -1,24 +1,24 @@
-//! Putting edited slices together as a universal file that passes strict validation.
+//! Assembles edited slices into a universal file that passes strict validation.
 //!
-//! The first slice stays in its place. A later one stays if the gap before it is still allowed, and
-//! otherwise moves up or down to the first aligned offset. All padding becomes zeros.
+//! The first slice keeps its offset. A later slice keeps its offset if strict validation allows the
+//! gap before it, and otherwise moves to the first aligned offset. All padding becomes zeros.
 
 use std::ops::Range;
 
 use crate::format::EditError;
-use crate::format::macho::draft::{is_blank, zeros};
-use crate::format::macho::fat::{MAGIC, Slice, Table};
-use crate::format::macho::new_signature::narrow;
-use crate::format::macho::sign::words;
+use crate::format::macho::fat::{FAT_MAGIC, FatArch, FatHeader};
+use crate::format::macho::new_signature::to_u32;
+use crate::format::macho::sign::be_words;
+use crate::format::macho::slice_editor::{is_all_zeros, zeros};
 use crate::vfs::{Piece, Rewrite, Source};
 
-/// The most that lipo allows, as a power of two.
+/// The largest alignment that lipo allows, as a power of two.
 const MAX_ALIGNMENT: u32 = 15;
 
-/// The file with `contents` in place of its slices. With `wide` its table is fat64.
+/// Returns the file with its slices replaced by `contents`. If `wide`, the header is fat64.
 pub fn assemble(
     source: &dyn Source,
-    table: &Table,
+    table: &FatHeader,
     mut contents: Vec<Rewrite>,
     wide: bool,
 ) -> Result<Rewrite, EditError> {
@@ -47,6 +47,7 @@ pub fn assemble(
             .slice(0..content.len())
             .for_each(|piece| file.push(piece));
 
+        // A `fat_arch` or `fat_arch_64`. The CPU type and subtype are copied.
         let at = table.entry_offset(index) as u64;
         let mut entry = source.read(at..at + 8)?;
         if wide {
@@ -55,18 +56,22 @@ pub fn assemble(
             entry.extend(alignment.to_be_bytes());
             entry.extend(source.read(at + 28..at + 32)?);
         } else {
-            entry.extend(words(&[narrow(start)?, narrow(content.len())?, alignment]));
+            entry.extend(be_words(&[
+                to_u32(start)?,
+                to_u32(content.len())?,
+                alignment,
+            ]));
         }
         entries[index] = entry;
         old_end = old.range.end;
     }
     // Data after the last slice may be a payload that the program reads, so only zeros are cut off.
-    if !is_blank(source, old_end..source.len())? {
+    if !is_all_zeros(source, old_end..source.len())? {
         file.push(Piece::Keep(old_end..source.len()));
     }
 
     if wide != table.wide {
-        file.overwrite(0, &MAGIC.to_be_bytes());
+        file.overwrite(0, &FAT_MAGIC.to_be_bytes());
     }
     let old_entries = source.read(8..table.end())?;
     let mut entries = entries.concat();
@@ -77,8 +82,8 @@ pub fn assemble(
     Ok(file)
 }
 
-/// The offset and alignment of a slice, when the one before it ends at `end`.
-fn place_after(end: u64, slice: &Slice) -> (u64, u32) {
+/// Returns the offset and alignment for `slice`, given that the previous slice ends at `end`.
+fn place_after(end: u64, slice: &FatArch) -> (u64, u32) {
     let gap = slice.range.start.checked_sub(end);
     if gap.is_some_and(|gap| slice.allows_gap(gap)) {
         return (slice.range.start, slice.alignment);
@@ -87,9 +92,10 @@ fn place_after(end: u64, slice: &Slice) -> (u64, u32) {
     (end.next_multiple_of(1 << alignment), alignment)
 }
 
-/// `size` zeros. The `old` padding is kept if it is just that, so that a sound layout is no change.
+/// Returns `size` zeros. The `old` padding is reused if it matches, so that a valid layout is not
+/// recorded as a change.
 fn padding(source: &dyn Source, old: Range<u64>, size: u64) -> Result<Piece, EditError> {
-    if old.end - old.start == size && is_blank(source, old.clone())? {
+    if old.end - old.start == size && is_all_zeros(source, old.clone())? {
         Ok(Piece::Keep(old))
     } else {
         Ok(zeros(size))

@@ -1,35 +1,32 @@
-//! The edited slices of one file, and what strict validation demands of them.
+//! The edited slices of one file, and the cleanup that they need to pass strict validation.
 
 use crate::format::EditError;
-use crate::format::macho::draft::{Draft, is_blank};
 use crate::format::macho::sign;
-use crate::format::macho::signature::Layout;
+use crate::format::macho::signature::SignatureLayout;
+use crate::format::macho::slice_editor::{SliceEditor, is_all_zeros};
 use crate::model::macho::MachO;
 use crate::model::{Image, Name};
 use crate::vfs::Source;
 
-pub struct Slice<'a> {
+pub struct EditedSlice<'a> {
     pub image: &'a Image,
-    pub draft: Draft<'a>,
-    pub signed: Signed,
+    pub editor: SliceEditor<'a>,
+    pub signed: SignatureState,
 }
 
-/// What the edits have made of a slice's signature.
-pub enum Signed {
-    /// It has none, or a damaged one.
-    No,
-    /// It has the same signer as before.
-    AsBefore(Layout),
-    /// The old signature has become ad hoc in its place.
-    InPlace {
-        lost_certificate: bool,
-    },
-    Anew {
-        lost_certificate: bool,
-    },
+/// The state of a slice's signature after editing.
+pub enum SignatureState {
+    /// The slice has no signature, or a damaged one.
+    Unsigned,
+    /// The slice has the same signer as before.
+    SameSigner(SignatureLayout),
+    /// The old signature was converted to an ad-hoc one in place.
+    MadeAdHoc { lost_certificate: bool },
+    /// A new ad-hoc signature was appended.
+    New { lost_certificate: bool },
 }
 
-impl Slice<'_> {
+impl EditedSlice<'_> {
     fn macho(&self) -> &MachO {
         self.image
             .macho()
@@ -37,56 +34,58 @@ impl Slice<'_> {
     }
 
     pub fn lost_certificate(&self) -> bool {
-        matches!(
-            self.signed,
-            Signed::InPlace {
-                lost_certificate: true
-            } | Signed::Anew {
-                lost_certificate: true
-            }
-        )
+        match self.signed {
+            SignatureState::MadeAdHoc { lost_certificate }
+            | SignatureState::New { lost_certificate } => lost_certificate,
+            SignatureState::Unsigned | SignatureState::SameSigner(_) => false,
+        }
     }
 
     fn team(&self) -> Option<&Name> {
         match self.signed {
-            Signed::AsBefore(_) => self.image.signature()?.team.as_ref(),
+            SignatureState::SameSigner(_) => self.image.signature()?.team.as_ref(),
             _ => None,
         }
     }
 
-    /// A signed slice has to end with `__LINKEDIT`. Other data than zeros may be a payload, and stays.
+    /// Removes trailing zeros, because a signed slice must end with `__LINKEDIT`. Other trailing data
+    /// may be a payload that the program reads, and is kept.
     pub fn trim_zeros(&mut self) -> Result<(), EditError> {
         let macho = self.macho();
         let ends = macho
             .segments
             .iter()
             .map(|segment| segment.offset + segment.file_size);
-        let tail = ends.fold(macho.tables.signature.end, u64::max)..self.draft.len();
-        let is_in_place = matches!(self.signed, Signed::AsBefore(_) | Signed::InPlace { .. });
-        if is_in_place && !tail.is_empty() && is_blank(&self.draft, tail.clone())? {
-            self.draft.replace(tail, []);
+        let tail = ends.fold(macho.tables.signature.end, u64::max)..self.editor.len();
+        let is_in_place = matches!(
+            self.signed,
+            SignatureState::SameSigner(_) | SignatureState::MadeAdHoc { .. }
+        );
+        if is_in_place && !tail.is_empty() && is_all_zeros(&self.editor, tail.clone())? {
+            self.editor.replace(tail, []);
         }
         Ok(())
     }
 }
 
-/// Apple calls a signature invalid unless all slices have one team, or none has any. So when one
-/// slice loses its certificate, or the signed slices disagree, they all become ad hoc.
-pub fn agree_on_team(slices: &mut [Slice]) -> Result<(), EditError> {
+/// Gives all slices the same team ID. Apple rejects a signature unless all slices have the same
+/// team ID or none has any. So if one slice loses its certificate, or the team IDs differ, all
+/// slices become ad hoc.
+pub fn unify_team_ids(slices: &mut [EditedSlice]) -> Result<(), EditError> {
     let are_all_signed = !slices
         .iter()
-        .any(|slice| matches!(slice.signed, Signed::No));
+        .any(|slice| matches!(slice.signed, SignatureState::Unsigned));
     let disagree = are_all_signed && slices.iter().any(|slice| slice.team() != slices[0].team());
-    if !disagree && !slices.iter().any(Slice::lost_certificate) {
+    if !disagree && !slices.iter().any(EditedSlice::lost_certificate) {
         return Ok(());
     }
     for slice in slices {
-        if let Signed::AsBefore(layout) = &slice.signed
+        if let SignatureState::SameSigner(layout) = &slice.signed
             && (layout.is_certified() || slice.team().is_some())
         {
             let claims_restricted = slice.macho().claims_restricted_entitlements();
-            sign::make_ad_hoc(&mut slice.draft, layout, claims_restricted)?;
-            slice.signed = Signed::InPlace {
+            sign::make_ad_hoc(&mut slice.editor, layout, claims_restricted)?;
+            slice.signed = SignatureState::MadeAdHoc {
                 lost_certificate: layout.is_certified(),
             };
         }

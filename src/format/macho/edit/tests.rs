@@ -1,4 +1,4 @@
-//! The edits that `fix` makes and `edit` has no flag for. `tests/program/edit.rs` has the rest.
+//! Tests of the edits that only `fix` makes. `tests/program/edit.rs` covers those of `edit`.
 
 #[path = "../../../../tests/support/mod.rs"]
 mod support;
@@ -13,7 +13,7 @@ use super::*;
 use crate::format;
 use crate::vfs::{Rewrite, Rewritten};
 
-fn try_edit(file: &Vec<u8>, edits: &[Edit]) -> Result<(Vec<u8>, Edited), EditError> {
+fn try_edit(file: &Vec<u8>, edits: &[Edit]) -> Result<(Vec<u8>, EditedFile), EditError> {
     let edited = format::edit(file, &format::read(file)?, b"leaf", edits)?;
     Ok((
         Rewritten {
@@ -37,12 +37,12 @@ fn image_after(file: &Vec<u8>, edits: &[Edit]) -> Arc<Image> {
     image
 }
 
-fn room_after(file: &Vec<u8>, edits: &[Edit]) -> u64 {
+fn padding_after(file: &Vec<u8>, edits: &[Edit]) -> u64 {
     image_after(file, edits).macho().unwrap().header_room
 }
 
 #[test]
-fn edits_that_concern_nothing_leave_even_a_certificate() {
+fn edits_that_change_nothing_keep_the_certificate() {
     let slice = Macho::executable()
         .needs("A")
         .rpath("x")
@@ -85,8 +85,8 @@ fn the_first_copy_of_each_rpath_keeps_its_place() {
 }
 
 #[test]
-fn trimming_and_dropping_make_room() {
-    // As a package manager leaves it: a long placeholder, overwritten with a short prefix.
+fn trimming_and_dropping_commands_frees_header_padding() {
+    // Package managers leave this: a long placeholder, overwritten with a short prefix.
     let mut file = Macho::executable()
         .rpath("#".repeat(99))
         .with_optional_commands()
@@ -94,11 +94,11 @@ fn trimming_and_dropping_make_room() {
         .bytes();
     let at = memchr::memmem::find(&file, b"####").unwrap();
     file[at + 3..at + 99].fill(0);
-    assert_eq!(room_after(&file, &[Edit::TrimCommands]), 96);
+    assert_eq!(padding_after(&file, &[Edit::TrimCommands]), 96);
     assert_eq!(image_after(&file, &[Edit::TrimCommands]).rpaths, ["###"]);
-    assert_eq!(room_after(&file, &[Edit::DropOptionalCommands]), 32);
+    assert_eq!(padding_after(&file, &[Edit::DropOptionalCommands]), 32);
     assert_eq!(
-        room_after(
+        padding_after(
             &file,
             &[Edit::AddRpath("y".into()), Edit::DropOptionalCommands]
         ),
@@ -132,7 +132,7 @@ fn rehashing_the_header_voids_a_certificate_only_if_it_was_stale() {
 }
 
 #[test]
-fn the_shortfall_is_that_of_the_tightest_slice() {
+fn the_largest_shortfall_of_any_slice_is_reported() {
     let slice = Macho::executable().signed(Signing::ad_hoc());
     let file = Universal::of([
         slice.clone().padding(8),
@@ -150,7 +150,7 @@ fn the_shortfall_is_that_of_the_tightest_slice() {
 }
 
 #[test]
-fn a_name_with_a_zero_byte_is_refused() {
+fn a_name_with_a_zero_byte_is_rejected() {
     let refusal = try_edit(
         &Macho::executable().bytes(),
         &[Edit::AddRpath("a\0b".into())],
@@ -163,9 +163,9 @@ proptest! {
         cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
     })]
 
-    /// The damage goes where the editor reads: the table of slices, the commands and the signature.
+    /// Damages the parts that the editor reads: the fat header, the load commands and the signature.
     #[test]
-    fn a_damaged_file_is_refused_or_edited_into_one_that_reads(
+    fn a_damaged_file_is_rejected_or_edited_into_a_readable_one(
         damage in proptest::collection::vec((0..3_usize, 0..256_usize, prop_oneof![0..300_u32, any::<u32>()]), 1..4),
         resign: bool,
     ) {

@@ -1,4 +1,4 @@
-//! What the user should know about a write that succeeded. The wording is in `report::writing`.
+//! Warnings about a write that succeeded. Their text is in `report::words::writing`.
 
 use std::io;
 use std::sync::Arc;
@@ -6,16 +6,16 @@ use std::sync::Arc;
 use super::TemporaryError;
 use crate::model::Name;
 
-/// Paths are those of this machine.
+/// "Not kept" refers to a file that replaces its original, and "not copied" to a copy.
 #[derive(Debug)]
-pub enum Notice {
+pub enum WriteWarning {
     EarlierChangeInterrupted {
         description: String,
     },
     /// These earlier changes can no longer be undone.
     JournalPruned {
         descriptions: Vec<String>,
-        /// The files whose old content only the journal had.
+        /// The files whose old content existed only in the journal.
         only_copies: Vec<Name>,
     },
     /// The change was made without a journal entry.
@@ -23,7 +23,7 @@ pub enum Notice {
         dir: Name,
         error: io::Error,
     },
-    /// A replaced or removed file had a Mac access list or flags, which the journal cannot hold.
+    /// A replaced or removed file had a macOS ACL or file flags, which the journal cannot hold.
     MacAttributesNotJournaled {
         path: Name,
     },
@@ -31,7 +31,7 @@ pub enum Notice {
         path: Name,
         privilege: Privilege,
     },
-    /// The copy's group was given no more rights than other users have.
+    /// The copy has a different group, which was given no more permissions than other users have.
     GroupNotCopied {
         path: Name,
         group: u32,
@@ -58,7 +58,8 @@ pub enum Notice {
         path: Name,
         error: io::Error,
     },
-    /// An existing directory was made as private as the directory copied into it. Undoing does not reverse this.
+    /// An existing directory was made as private as the directory copied into it. `undo` does not
+    /// reverse this.
     DirNarrowed {
         path: Name,
         mode: u32,
@@ -67,7 +68,7 @@ pub enum Notice {
         path: Name,
         error: io::Error,
     },
-    /// A directory was not removed, because it holds files that the change did not make.
+    /// A directory was not removed, because it holds files that the change did not create.
     DirNotEmpty {
         path: Name,
     },
@@ -109,7 +110,7 @@ pub enum Notice {
     },
 }
 
-/// What a file may have that its copy is never given.
+/// A privilege that is never passed on to a copy of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Privilege {
     Setuid,

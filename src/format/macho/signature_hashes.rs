@@ -1,31 +1,31 @@
-//! What ties a signature to a bundle: the hashes by which a seal names the code, and those by which the code names
-//! its bundle's `Info.plist` and seal.
+//! The hashes that connect a code signature to a bundle.
+//!
+//! A bundle's resource seal (`CodeResources`) identifies nested code by its cdhash. In the other
+//! direction, the main executable's signature holds hashes of `Info.plist` and `CodeResources`.
 
-use super::signature::{Directory, Layout, SLOT_INFO, SLOT_RESOURCES};
+use super::signature::{CSSLOT_INFOSLOT, CSSLOT_RESOURCEDIR, CodeDirectory, SignatureLayout};
 use crate::model::{Image, Unreadable};
 use crate::vfs::Source;
 
-/// The hash of a code directory, cut to this size whatever its kind. Apple calls it the cdhash.
+/// A cdhash: the hash of a code directory, truncated to 20 bytes whatever the algorithm.
 pub type CodeHash = [u8; 20];
 
-/// One slice's signature, or that of a bundle whose main file is no binary.
-pub struct Vouching {
-    /// One for each directory, the strongest first.
+/// The hashes of one slice's signature, or of a detached signature.
+pub struct SignatureHashes {
+    /// The cdhash of each code directory, strongest first.
     pub hashes: Vec<CodeHash>,
     pub is_certified: bool,
-    strongest: Directory,
+    strongest: CodeDirectory,
     info: Option<Vec<u8>>,
     resources: Option<Vec<u8>>,
 }
 
-impl Vouching {
-    /// `None` for a slice that is unsigned.
+impl SignatureHashes {
+    /// Reads the embedded signature of `image`. `None` if the slice is unsigned.
     pub fn of_slice(source: &dyn Source, image: &Image) -> Result<Option<Self>, Unreadable> {
-        let Some(macho) = image.macho().filter(|macho| macho.signature.is_some()) else {
+        let Some(layout) = SignatureLayout::of_image(source, image)? else {
             return Ok(None);
         };
-        let slice = image.offset..image.offset + image.size;
-        let layout = Layout::read(source, &slice, &macho.tables.signature)?;
         let is_certified = layout.is_certified();
         let directories = layout
             .directories
@@ -34,8 +34,8 @@ impl Vouching {
         Self::new(directories.collect(), is_certified).map(Some)
     }
 
-    /// From the code directories in `_CodeSignature`, of which there is at least one. `None` if they do not sign
-    /// `main` as it is.
+    /// Reads a detached signature. `files` holds the code directories in `_CodeSignature`, and must
+    /// not be empty. `None` if they do not match `main`, the bundle's main file.
     pub fn of_detached(
         files: &[Vec<u8>],
         is_certified: bool,
@@ -43,8 +43,12 @@ impl Vouching {
     ) -> Result<Option<Self>, Unreadable> {
         let mut directories = Vec::new();
         for file in files {
-            match Directory::parse(file, 0..Source::len(file), main.len()) {
-                Ok(directory) if directory.signs(file, main)? => {
+            match CodeDirectory::parse(file, 0..Source::len(file), main.len()) {
+                Ok(directory)
+                    if directory
+                        .stale_pages(file, main, 0, directory.pages)?
+                        .is_empty() =>
+                {
                     directories.push((file as &dyn Source, directory));
                 }
                 _ => return Ok(None),
@@ -54,7 +58,7 @@ impl Vouching {
     }
 
     fn new(
-        mut directories: Vec<(&dyn Source, Directory)>,
+        mut directories: Vec<(&dyn Source, CodeDirectory)>,
         is_certified: bool,
     ) -> Result<Self, Unreadable> {
         directories.sort_by_key(|(_, directory)| std::cmp::Reverse(directory.hash_size));
@@ -67,21 +71,24 @@ impl Vouching {
         Ok(Self {
             hashes,
             is_certified,
-            info: strongest.special_hash(source, SLOT_INFO)?,
-            resources: strongest.special_hash(source, SLOT_RESOURCES)?,
+            info: strongest.special_hash(source, CSSLOT_INFOSLOT)?,
+            resources: strongest.special_hash(source, CSSLOT_RESOURCEDIR)?,
             strongest,
         })
     }
 
+    /// Whether the signature has a hash for `CodeResources`.
     pub fn has_seal(&self) -> bool {
         self.resources.is_some()
     }
 
-    pub fn vouches_for_info(&self, content: Option<&[u8]>) -> bool {
+    /// Whether `content` is the `Info.plist` that was signed. `None` stands for a missing file.
+    pub fn matches_info(&self, content: Option<&[u8]>) -> bool {
         self.info == content.map(|bytes| self.strongest.digest(bytes))
     }
 
-    pub fn vouches_for_seal(&self, content: &[u8]) -> bool {
+    /// Whether `content` is the `CodeResources` that was signed.
+    pub fn matches_seal(&self, content: &[u8]) -> bool {
         self.resources == Some(self.strongest.digest(content))
     }
 }

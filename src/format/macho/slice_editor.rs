@@ -1,23 +1,24 @@
-//! One slice while it is edited: the original, read through the changes made so far.
+//! A view of one slice during editing. Changes are recorded as a `Rewrite`, and reads see them.
 
 use std::io;
 use std::ops::Range;
 
+use super::slice_range;
 use crate::model::Image;
 use crate::vfs::{Piece, Rewrite, Source};
 
-/// Its methods count offsets from the start of the slice.
-pub struct Draft<'a> {
+/// Offsets passed to its methods are relative to the start of the slice.
+pub struct SliceEditor<'a> {
     /// The whole file, unchanged.
     pub source: &'a dyn Source,
-    /// Where `source` has the slice.
+    /// The slice's range in `source`.
     pub original: Range<u64>,
     rewrite: Rewrite,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> SliceEditor<'a> {
     pub fn new(source: &'a dyn Source, image: &Image) -> Self {
-        let original = image.offset..image.offset + image.size;
+        let original = slice_range(image);
         Self {
             source,
             rewrite: Rewrite::from_iter([Piece::Keep(original.clone())]),
@@ -29,16 +30,21 @@ impl<'a> Draft<'a> {
         self.rewrite != Rewrite::from_iter([Piece::Keep(self.original.clone())])
     }
 
-    /// The offset in the slice of an offset in the original file.
+    /// Converts an offset in the original file to an offset in the slice.
     pub fn local(&self, offset: u64) -> u64 {
         offset - self.original.start
+    }
+
+    pub fn local_range(&self, range: &Range<u64>) -> Range<u64> {
+        self.local(range.start)..self.local(range.end)
     }
 
     pub fn pieces(&self, range: Range<u64>) -> impl Iterator<Item = Piece> {
         self.rewrite.slice(range)
     }
 
-    /// Overwrites from the first byte that differs to the last, so that writing what is there is no change.
+    /// Overwrites bytes at `at`. Only the span that differs is recorded, so writing identical bytes
+    /// is not a change.
     pub fn patch(&mut self, at: u64, bytes: &[u8]) -> io::Result<()> {
         let old = self.read(at..at + bytes.len() as u64)?;
         let differs = |&index: &usize| old[index] != bytes[index];
@@ -51,7 +57,7 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    /// What follows `range` moves if the sizes differ.
+    /// Replaces `range` with `pieces`. The rest of the slice moves if the sizes differ.
     pub fn replace(&mut self, range: Range<u64>, pieces: impl IntoIterator<Item = Piece>) {
         self.rewrite = self
             .pieces(0..range.start)
@@ -65,7 +71,7 @@ impl<'a> Draft<'a> {
     }
 }
 
-impl Source for Draft<'_> {
+impl Source for SliceEditor<'_> {
     fn len(&self) -> u64 {
         self.rewrite.len()
     }
@@ -84,13 +90,14 @@ impl Source for Draft<'_> {
     }
 }
 
-pub fn is_blank(source: &dyn Source, range: Range<u64>) -> io::Result<bool> {
-    let mut is_blank = true;
+/// Whether `range` holds only zeros.
+pub fn is_all_zeros(source: &dyn Source, range: Range<u64>) -> io::Result<bool> {
+    let mut is_all_zeros = true;
     source.stream(range, &mut |bytes| {
-        is_blank &= bytes.iter().all(|&byte| byte == 0);
+        is_all_zeros &= bytes.iter().all(|&byte| byte == 0);
         Ok(())
     })?;
-    Ok(is_blank)
+    Ok(is_all_zeros)
 }
 
 pub fn zeros(count: u64) -> Piece {

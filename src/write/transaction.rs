@@ -1,0 +1,210 @@
+//! Applies a list of steps so that either all take effect or none does. Both `commit` and `undo`
+//! use it.
+//!
+//! [`apply`] first writes every new file under a temporary name, which is where most failures (a
+//! full disk, a denied permission) occur. It then gives each old file a second, temporary name as
+//! a backup, and renames the new files into place one by one. If a step fails, the backups are
+//! renamed back in reverse order.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+
+use rayon::prelude::*;
+
+use super::new_file::{self, NewFile};
+use super::staged::StagedStep;
+use super::temporary::TemporaryDirs;
+use super::{At, Attributes, WriteError, WriteWarning, hard_links};
+use crate::model::Name;
+use crate::vfs::{Entry, Source, entry_at};
+use crate::write::journal::Stamp;
+
+/// The change to one path.
+pub struct WriteStep {
+    pub path: Name,
+    /// What was at the path when the step was prepared. The step fails if that has changed.
+    pub found: Option<Entry>,
+    pub wanted: WantedState,
+}
+
+impl WriteStep {
+    /// Whether this step undoes the creation of a file or directory. Such a step overrides any
+    /// protection from deletion that the copy inherited from its original.
+    pub fn undoes_creation(&self) -> bool {
+        matches!(
+            (&self.found, &self.wanted),
+            (Some(Entry::File { .. } | Entry::Dir), WantedState::Nothing)
+                | (Some(Entry::Dir), WantedState::Link(_))
+        )
+    }
+
+    pub fn makes_or_removes_dir(&self) -> bool {
+        matches!(
+            (&self.found, &self.wanted),
+            (_, WantedState::Dir(_))
+                | (
+                    Some(Entry::Dir),
+                    WantedState::Nothing | WantedState::Link(_)
+                )
+        )
+    }
+}
+
+/// What should be at a step's path afterward.
+pub enum WantedState {
+    /// Nothing: `undo` removes what the change created, even if it is protected from deletion.
+    Nothing,
+    /// Nothing: a plan removes a user's file or symlink. Protection from deletion is respected.
+    PlannedRemoval,
+    /// A new directory. A copied directory has the attributes of its original.
+    Dir(Option<Attributes>),
+    /// An existing directory with a stricter mode, because a more private one is copied into it.
+    NarrowerDir {
+        mode: u32,
+    },
+    Link(Name),
+    File(NewFile),
+}
+
+impl WantedState {
+    pub fn stamp(&self) -> Stamp {
+        match self {
+            Self::Nothing | Self::PlannedRemoval => Stamp::Absent,
+            Self::Dir(_) | Self::NarrowerDir { .. } => Stamp::Dir,
+            Self::Link(to) => Stamp::Link(to.clone()),
+            Self::File(file) => Stamp::File {
+                len: file.rewrite.len(),
+                fingerprint: file.fingerprint,
+            },
+        }
+    }
+}
+
+/// Returns what is at `path` now, without following a final symlink.
+pub fn current_entry(path: &Name) -> io::Result<Option<Entry>> {
+    match entry_at(path.as_path()) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
+        entry => entry.map(Some),
+    }
+}
+
+/// Returns the journal's stamp for `found`, which is the entry at `path`. A file is read in full.
+pub fn stamp(path: &Name, found: Option<&Entry>) -> Result<Stamp, WriteError> {
+    Ok(match found {
+        None => Stamp::Absent,
+        Some(Entry::Dir) => Stamp::Dir,
+        Some(Entry::Link(to)) => Stamp::Link(to.clone()),
+        Some(Entry::File { id, .. }) => Stamp::File {
+            len: id.len,
+            fingerprint: new_file::open_unchanged(path, id)?.fingerprint().at(path)?,
+        },
+        Some(Entry::Special) => return Err(WriteError::Changed(path.clone())),
+    })
+}
+
+/// Applies the steps in order. The caller must hold the locks of their directories.
+pub fn apply(steps: &[WriteStep]) -> Result<Vec<WriteWarning>, WriteError> {
+    let temporary_dirs = TemporaryDirs::make(steps)?;
+    let link_sources = hard_links::link_sources(steps);
+    let mut warnings = hard_links::broken_links(steps, &link_sources)?;
+    let mut staged = stage(steps, &link_sources, &temporary_dirs)?;
+    let outcome = install(&mut staged);
+    // A directory may become read-only, so its contents get their attributes first.
+    let mut deepest_first: Vec<&mut StagedStep> = staged.iter_mut().collect();
+    deepest_first.sort_by(|a, b| b.step.path.cmp(&a.step.path));
+    for item in deepest_first {
+        item.set_final_attributes();
+    }
+    outcome?;
+    warnings.extend(staged.into_iter().flat_map(|item| item.warnings));
+    drop(temporary_dirs);
+    let dirs: BTreeSet<Name> = steps.iter().map(|step| step.path.parent()).collect();
+    for dir in dirs {
+        // Some file systems cannot sync a directory. After a crash the path then holds either the
+        // old file or the new one, but never a partial file.
+        let _ = File::open(dir.as_path()).map(rustix::fs::fsync);
+    }
+    Ok(warnings)
+}
+
+/// Writes the new files in parallel, then hard-links the steps that share a file to it.
+fn stage<'a>(
+    steps: &'a [WriteStep],
+    link_sources: &[Option<usize>],
+    temporary_dirs: &TemporaryDirs,
+) -> Result<Vec<StagedStep<'a>>, WriteError> {
+    let mut staged = steps
+        .iter()
+        .map(|step| StagedStep::new(step, temporary_dirs.dir_for(step)))
+        .collect::<Result<Vec<_>, _>>()?;
+    staged
+        .par_iter_mut()
+        .zip(link_sources)
+        .filter(|(_, source)| source.is_none())
+        .try_for_each(|(item, _)| item.write_new())?;
+    for (index, source) in link_sources.iter().enumerate() {
+        if let Some(source) = *source {
+            let (earlier, rest) = staged.split_at_mut(index);
+            rest[0].share_new(&earlier[source])?;
+        }
+    }
+    Ok(staged)
+}
+
+/// Backs up the old files and renames the new ones into place. Rolls back on failure.
+fn install(staged: &mut [StagedStep]) -> Result<(), WriteError> {
+    staged.iter().for_each(StagedStep::allow_removal);
+    // If the last step fails it has changed nothing, so its old file need not be kept.
+    for item in staged.iter_mut().rev().skip(1) {
+        item.back_up_old()?;
+    }
+    if cfg!(target_os = "macos") {
+        flush_drives(staged.iter().map(|item| &item.temporary_dir));
+    }
+    for index in 0..staged.len() {
+        if let Err(cause) = staged[index].install() {
+            return Err(roll_back(&mut staged[..=index], cause));
+        }
+    }
+    Ok(())
+}
+
+/// Flushes the write cache of each drive that holds one of `dirs`.
+///
+/// On macOS `fsync` leaves data in the drive's cache, where a later rename can overtake it.
+/// `sync_all` is `F_FULLFSYNC` there, which empties the whole cache and is slow, so it is called
+/// once for each volume. Network volumes do not support it.
+fn flush_drives<'a>(dirs: impl Iterator<Item = &'a Name>) {
+    let mut flushed = BTreeSet::new();
+    let dirs: BTreeSet<&Name> = dirs.collect();
+    for dir in dirs {
+        if let Ok(dir) = File::open(dir.as_path())
+            && let Ok(metadata) = dir.metadata()
+            && flushed.insert(metadata.dev())
+        {
+            let _ = dir.sync_all();
+        }
+    }
+}
+
+/// Reverts as many steps as possible, last first, and returns the error to report.
+fn roll_back(installed: &mut [StagedStep], cause: WriteError) -> WriteError {
+    let mut failure = None;
+    for item in installed.iter_mut().rev() {
+        if let Err(error) = item.revert() {
+            failure = Some((error, item.step.path.clone()));
+        }
+    }
+    match failure {
+        Some((error, path)) => WriteError::RollbackFailed {
+            cause: Box::new(cause),
+            path,
+            error,
+        },
+        None => cause,
+    }
+}
