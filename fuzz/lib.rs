@@ -1,4 +1,4 @@
-//! What the targets share: reading all that a binary says, and checking that an edit reads back.
+//! Code shared by the fuzz targets: parsing a binary completely, and checking that edits read back.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use dyldoc::fuzzing::{self, Policy, Rewritten, Source};
 
 const NEW_NAME: &str = "/a name that is longer than the old one/libnew.1";
 
-/// Reads the file, has dyld's checks judge it, and lists its symbols.
+/// Parses the file, runs dyld's validation on it, and reads its symbols.
 pub fn inspect(file: &dyn Source) -> Option<Binary> {
     let binary = fuzzing::read(file).ok()?;
     for image in &binary.images {
@@ -31,23 +31,19 @@ pub fn inspect(file: &dyn Source) -> Option<Binary> {
     Some(binary)
 }
 
-/// Each edit is refused, or gives a file that says what was asked for and from which the original can be had again.
+/// Runs [`check_edit`] with edits that grow, shrink and repair the file.
 pub fn edit_in_every_way(file: &Arc<dyn Source>, binary: &Binary) {
     let first = &binary.images[0];
     let mut growing = vec![
         Edit::AddRpath("/a/new/rpath".into()),
         Edit::SetInstallName("libnamed.2".into()),
     ];
-    let renamed = |old: &Name| Edit::ChangeDependency {
-        old: old.clone(),
-        new: NEW_NAME.into(),
-    };
-    growing.extend(
-        first
-            .dependencies
-            .first()
-            .map(|dependency| renamed(&dependency.name)),
-    );
+    if let Some(dependency) = first.dependencies.first() {
+        growing.push(Edit::ChangeDependency {
+            old: dependency.name.clone(),
+            new: NEW_NAME.into(),
+        });
+    }
     let mut shrinking = vec![
         Edit::DropRepeatedRpaths,
         Edit::TrimCommands,
@@ -63,6 +59,8 @@ pub fn edit_in_every_way(file: &Arc<dyn Source>, binary: &Binary) {
     }
 }
 
+/// Checks that `edits` either fail, or produce a file that has the requested names and can be
+/// restored to the original.
 pub fn check_edit(file: &Arc<dyn Source>, binary: &Binary, edits: &[Edit]) {
     let Ok(edited) = fuzzing::edit(&**file, binary, b"leaf", edits) else {
         return;
@@ -80,15 +78,11 @@ pub fn check_edit(file: &Arc<dyn Source>, binary: &Binary, edits: &[Edit]) {
         assert_eq!(Names::of(after), expected, "{edits:?}");
         check_signature(&*new, before, after, edits);
     }
-    assert!(
-        Rewritten {
-            old: new,
-            rewrite: inverse
-        }
-        .head(u64::MAX)
-        .unwrap()
-            == file.head(u64::MAX).unwrap()
-    );
+    let restored = Rewritten {
+        old: new,
+        rewrite: inverse,
+    };
+    assert!(restored.head(u64::MAX).unwrap() == file.head(u64::MAX).unwrap());
 }
 
 /// A valid signature stays valid, and signing again makes any signature valid.
@@ -110,7 +104,7 @@ fn check_signature(new: &dyn Source, before: &Image, after: &Image, edits: &[Edi
     }
 }
 
-/// A model of the edits, as plain as their documentation.
+/// A simple reference model of the edits, to compare the real editors with.
 #[derive(Debug, PartialEq)]
 struct Names {
     install_name: Option<Name>,
@@ -174,7 +168,7 @@ impl Names {
             _ => {}
         }
         self.dependencies.sort();
-        // A run path of one empty entry cannot be written, so it is spelled out.
+        // An rpath with a single empty entry cannot be stored, so the editor writes ".".
         if is_elf && self.rpaths == [Name::default()] {
             self.rpaths = vec![".".into()];
         }

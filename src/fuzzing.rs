@@ -1,4 +1,4 @@
-//! The private parts that the targets in `fuzz/` drive. Only `cargo fuzz` compiles this.
+//! Exposes private modules to the fuzz targets in `fuzz/`. Compiled only with `--cfg fuzzing`.
 
 pub use crate::diagnose::logged::findings as logged_findings;
 pub use crate::format::*;
@@ -10,7 +10,7 @@ pub use crate::report::words::shell::Shell;
 pub use crate::vfs::{Case, EntryKind, Rewrite, Rewritten, Source, Target};
 pub use crate::write::journal::JournaledChange;
 
-/// Apart, since `format` has modules of the same names.
+/// A separate module, because `format` has submodules with the same names.
 pub mod model {
     pub use crate::model::*;
 }

@@ -1,4 +1,4 @@
-//! An archive of any kind: mounted, listed and read.
+//! Fuzzes mounting, listing and reading an archive of any kind.
 #![no_main]
 
 use dyldoc::fuzzing::model::Name;
@@ -10,12 +10,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     std::fs::write(dir.join("a"), bytes).unwrap();
     let (mut target, top) = (Target::new(&dir).unwrap(), Name::from("/a"));
     let archive = target.file(&top, Case::Exact).unwrap();
-    let mut dirs = Vec::from_iter(
-        target
-            .mount_archive(&archive, PLAIN)
-            .ok()
-            .map(|()| top.clone()),
-    );
+    let mut dirs = Vec::new();
+    if target.mount_archive(&archive, PLAIN).is_ok() {
+        dirs.push(top.clone());
+    }
     while let Some(dir) = dirs.pop() {
         for (leaf, kind) in target.list(&dir).unwrap().iter().cloned() {
             let path = dir.join(leaf);

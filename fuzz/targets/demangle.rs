@@ -1,4 +1,4 @@
-//! A symbol's name, as a finding shows it.
+//! Fuzzes demangling a symbol.
 #![no_main]
 
 use dyldoc::fuzzing::mangling::demangled;

@@ -1,4 +1,4 @@
-//! An ELF file: read with its symbols, searched as `ld.so` itself is, and edited.
+//! Fuzzes reading an ELF file and its symbols, scanning it as an `ld.so`, and editing it.
 #![no_main]
 
 use std::sync::Arc;

@@ -1,4 +1,5 @@
-//! One table of `__LINKEDIT`, taken as each kind: chained fixups, bind opcodes, a symbol table, a trie of exports.
+//! Fuzzes the `__LINKEDIT` tables, by parsing the input as chained fixups, bind opcodes, a symbol
+//! table and an export trie.
 #![no_main]
 
 use dyldoc::fuzzing::macho::Symbols;
@@ -52,7 +53,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for symbols in kinds.into_iter().filter_map(|tables| read(bytes, tables)) {
         assert!(symbols.imports().all(|import| !import.name.contains(&0)));
         symbols.export(b"_shape_area");
-        // A lookup and a listing walk a trie with different code. What the first finds, the second must have.
+        // Lookup and listing use different code. Every name that a lookup finds must be listed.
         let Ok(listed) = symbols.exports() else {
             continue;
         };

@@ -1,4 +1,4 @@
-//! A journal entry. The checksum is added here, or no input would get past it.
+//! Fuzzes decoding a journal entry. A valid checksum is appended, or every input would be rejected.
 #![no_main]
 
 use std::sync::Arc;

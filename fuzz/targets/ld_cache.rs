@@ -1,4 +1,4 @@
-//! `ld.so.cache`, in both byte orders.
+//! Fuzzes reading `ld.so.cache`, in both byte orders.
 #![no_main]
 
 use bstr::ByteSlice;

@@ -1,10 +1,10 @@
-//! A log, read and diagnosed.
+//! Fuzzes parsing and diagnosing a log.
 #![no_main]
 
 use dyldoc::fuzzing::{Shell, log, logged_findings, worded_findings};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    // A picture, a binary or a damaged archive is refused.
+    // An image, a binary or a damaged archive is rejected.
     let Ok(log) = log::read(bytes) else { return };
     let findings = logged_findings(&log.errors, None);
     for finding in worded_findings(

@@ -1,4 +1,4 @@
-//! A thin or universal Mach-O file: read, validated and edited.
+//! Fuzzes reading, validating and editing a thin or universal Mach-O file.
 #![no_main]
 
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! A Python source, read for its imports and the libraries that it looks for.
+//! Fuzzes scanning Python source for imports and `find_library` calls.
 #![no_main]
 
 use dyldoc::fuzzing::python_source;

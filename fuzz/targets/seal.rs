@@ -1,4 +1,4 @@
-//! A bundle's `CodeResources`, and the code directory of a script.
+//! Fuzzes parsing a bundle's `CodeResources`, and the detached code directory of a script.
 #![no_main]
 
 use dyldoc::fuzzing::macho::SignatureHashes;

@@ -1,4 +1,4 @@
-//! A dyld shared cache: the main file, then each subcache after a separator.
+//! Fuzzes reading a dyld shared cache. The input is the main file and the subcaches, with separators.
 #![no_main]
 
 use std::cell::RefCell;

@@ -1,4 +1,5 @@
-//! A code signature with its entitlements, in a file that is otherwise sound. Two bytes before it give its offset.
+//! Fuzzes a code signature and its entitlements, embedded in an otherwise valid file. The first two
+//! bytes of the input give the signature's offset.
 #![no_main]
 
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use dyldoc::fuzzing::model::{Edit, Sealing};
 use dyldoc::fuzzing::property_list::PropertyList;
 use dyldoc::fuzzing::{Source, macho, read};
 
-/// An arm64 bundle of `__TEXT`, and `__LINKEDIT` with nothing but the signature.
+/// Builds an arm64 `MH_BUNDLE` with a `__TEXT` segment, and a `__LINKEDIT` that holds the signature.
 fn host(offset: u32, signature: &[u8]) -> Vec<u8> {
     let words = |words: &[u32]| {
         words

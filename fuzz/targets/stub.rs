@@ -1,4 +1,4 @@
-//! An SDK's text stub, and the directives among its symbols.
+//! Fuzzes parsing a `.tbd` stub and its `$ld$` directives.
 #![no_main]
 
 use dyldoc::fuzzing::stub::{Directive, parse};

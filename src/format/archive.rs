@@ -1,4 +1,4 @@
-//! Telling the archives that may hold binaries from compressed files of data.
+//! Distinguishes compressed data files, such as man pages, from archives that may hold binaries.
 
 use std::io::{self, BufReader, Read};
 use std::sync::Arc;
@@ -8,26 +8,30 @@ use bstr::ByteSlice;
 use crate::model::{ArchiveKind, Name};
 use crate::vfs::{Reader, Source, decompressed, identify_archive};
 
-/// Whether a compressed file holds neither a binary nor an archive, as a manual page does.
+const DATA_EXTENSIONS: [&str; 10] = [
+    ".txt", ".json", ".jsonl", ".csv", ".tsv", ".xml", ".log", ".pkl", ".npy", ".sql",
+];
+
+/// Whether a compressed file holds neither a binary nor an archive. `leaf` is its file name.
 pub fn is_compressed_data(kind: ArchiveKind, leaf: &Name, source: Arc<dyn Source>) -> bool {
     let leaf = leaf.to_ascii_lowercase();
     let inner_name = leaf.rsplit_once_str(".").map_or(&[][..], |(stem, _)| stem);
-    let is_named_as_tar = inner_name.ends_with(b".tar") || leaf.ends_with(b".tgz");
-    let is_named_as_data = || {
-        let endings = [
-            ".txt", ".json", ".jsonl", ".csv", ".tsv", ".xml", ".log", ".pkl", ".npy", ".sql",
-        ];
-        kind != ArchiveKind::Gzip
-            && endings
-                .iter()
-                .any(|ending| inner_name.ends_with(ending.as_bytes()))
-    };
-    !is_named_as_tar
-        && holds_data(kind, inner_name, &mut Reader::new(source, 0), 1)
-            .unwrap_or_else(|_| is_named_as_data())
+    if inner_name.ends_with(b".tar") || leaf.ends_with(b".tgz") {
+        return false;
+    }
+    match holds_data(kind, inner_name, &mut Reader::new(source, 0), 1) {
+        Ok(is_data) => is_data,
+        // Decompression failed, so only the name is left to go by.
+        Err(_) => {
+            let mut extensions = DATA_EXTENSIONS.iter();
+            kind != ArchiveKind::Gzip
+                && extensions.any(|extension| inner_name.ends_with(extension.as_bytes()))
+        }
+    }
 }
 
-/// Debian compresses documents that are compressed already, so `more` further layers are looked through.
+/// Decompresses the start of `input` and identifies it. Up to `more` further layers of compression
+/// are opened, because Debian compresses documents that are already compressed.
 fn holds_data(kind: ArchiveKind, name: &[u8], input: &mut dyn Read, more: u8) -> io::Result<bool> {
     let Ok(mut content) = decompressed(kind, BufReader::new(input)) else {
         return Ok(false);

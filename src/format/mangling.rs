@@ -1,4 +1,4 @@
-//! Symbols as their source spells them.
+//! Demangles C++ and Rust symbols, with limits on time and output size.
 
 use std::fmt::{self, Write};
 
@@ -11,9 +11,10 @@ const MAX_MANGLED: usize = 1024;
 /// The C++ parser backtracks, so its time doubles with every few levels of a malformed name.
 /// Real names stay below this.
 const MAX_NESTING: u32 = 48;
-/// Each back-reference can double the text, so even a short name needs a bound on what it becomes.
+/// Each back-reference can double the output, so even a short name needs a limit on the result.
 const MAX_DEMANGLED: usize = 16 << 10;
 
+/// A string that fails once it exceeds `MAX_DEMANGLED`.
 #[derive(Default)]
 struct Bounded(String);
 
@@ -28,12 +29,12 @@ impl Write for Bounded {
     }
 }
 
-/// `None` unless it is C++ or Rust.
+/// The demangled symbol, or `None` if it is not a valid C++ or Rust symbol.
 pub fn demangled(symbol: &Name) -> Option<Name> {
     demangle(symbol, &Default::default())
 }
 
-/// Without the parameters and the result.
+/// Like [`demangled`], but without the parameters and return type.
 pub fn demangled_name(symbol: &Name) -> Option<Name> {
     demangle(
         symbol,
@@ -98,7 +99,8 @@ mod tests {
 
     #[test]
     fn a_name_that_doubles_with_each_reference_stays_mangled() {
-        // f(p<int, int>, p<that, that>, ...), where S_ is the template and S0_, S1_ and so on are the arguments.
+        // Each parameter is p<T, T>, where T is the previous one. S_ is the template, and S0_, S1_
+        // and so on are the parameters.
         let doubling = |count| {
             let arguments = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"
                 .chars()

@@ -1,13 +1,14 @@
-//! Bytes to images, and edits to bytes. Nothing here chooses, opens or writes a file.
+//! File formats: parses bytes into values, and turns edits into bytes. Nothing here chooses, opens
+//! or writes a file.
 
-mod allowance;
 pub mod archive;
 mod editing;
 pub mod elf;
 pub mod log;
-mod lookalike;
 pub mod macho;
+mod magic;
 pub mod mangling;
+mod name_budget;
 pub mod payload;
 pub mod property_list;
 pub mod python_source;
@@ -18,12 +19,15 @@ pub mod twins;
 pub mod zip;
 
 pub use editing::{EditedFile, edit};
-pub use lookalike::identify;
+pub use magic::identify;
+
+use std::io;
+use std::ops::Range;
 
 use crate::model::{Binary, EditError, Format, Image, Name, Unreadable};
 use crate::vfs::{Prefetched, Source};
 
-/// The format that a file's first bytes announce.
+/// The binary format whose magic number a file starts with, if any.
 pub fn sniff(start: &[u8]) -> Option<Format> {
     if start.starts_with(b"\x7fELF") {
         Some(Format::Elf)
@@ -32,6 +36,7 @@ pub fn sniff(start: &[u8]) -> Option<Format> {
     }
 }
 
+/// Parses the headers of a Mach-O or ELF file. Symbols are read separately, by [`read_symbols`].
 pub fn read(source: &dyn Source) -> Result<Binary, Unreadable> {
     let source = &Prefetched::at(source, 0)?;
     let start = source.head(512)?;
@@ -63,7 +68,7 @@ impl Symbols {
         }
     }
 
-    /// The export that is most like a symbol which it lacks.
+    /// The export most similar to a missing symbol, and how it differs.
     pub fn twin_of(&self, wanted: &twins::Wanted) -> Option<(Name, crate::model::TwinDiffers)> {
         match self {
             Self::MachO(symbols) => {
@@ -102,7 +107,17 @@ pub fn read_symbols(source: &dyn Source, image: &Image) -> Result<Symbols, Unrea
     }
 }
 
-/// A C string, or all of `bytes` if nothing ends it.
+/// Whether `range` of `source` holds only zeros.
+fn is_all_zeros(source: &dyn Source, range: Range<u64>) -> io::Result<bool> {
+    let mut all_zeros = true;
+    source.stream(range, &mut |bytes| {
+        all_zeros &= bytes.iter().all(|&byte| byte == 0);
+        Ok(())
+    })?;
+    Ok(all_zeros)
+}
+
+/// The bytes before the first NUL, or all of them if there is none.
 fn until_nul(bytes: &[u8]) -> &[u8] {
     &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
 }
@@ -119,7 +134,7 @@ mod tests {
         let whole = include_bytes!("../../fixtures-macho/universal/client");
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("client");
-        // Within the table of slices, between the slices, and within the last signature.
+        // Truncate within the fat header, between the slices, and within the last signature.
         for len in [0, 20, whole.len() / 2, whole.len() - 400] {
             std::fs::write(&path, whole).unwrap();
             let target = Target::new(Path::new("/")).unwrap();

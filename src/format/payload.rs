@@ -1,29 +1,33 @@
-//! Recognizing the programs that carry packed binaries, and what PyInstaller's bootloader opens.
+//! Recognizes executables that carry packed binaries (AppImage and PyInstaller), and finds the
+//! Python library that PyInstaller's bootloader opens.
 
 use bstr::ByteSlice;
+use scroll::{BE, Pread};
 
-use super::elf;
+use super::{elf, until_nul};
 use crate::model::{Image, Name, Packer};
 use crate::vfs::Source;
 
-/// It starts the trailer of PyInstaller's archive: this mark, and the archive's length and the place and length of
-/// its table, each in four big-endian bytes. Python's version and the name of its library follow.
+/// The magic that starts the trailer of a PyInstaller archive. It is followed by four big-endian
+/// 32-bit numbers (the archive's length, the offset and length of its table of contents, and the
+/// Python version) and the name of the Python library.
 const PYINSTALLER: &[u8] = b"MEI\x0c\x0b\x0a\x0b\x0e";
 const TRAILER_SIZE: u64 = 88;
-/// The trailer is this near to the end of what holds the archive.
+/// How far from the end of the section or file the trailer is searched for.
 const TAIL_SIZE: u64 = 32 << 10;
 const MAX_TABLE_SIZE: u64 = 16 << 20;
 
-/// What a PyInstaller program's archive says.
+/// The relevant contents of the archive in a PyInstaller executable.
 pub struct Frozen {
-    /// The archive of a program that is shipped as a directory has only Python code.
+    /// True for `--onefile`. The archive of a `--onedir` program holds only Python code.
     holds_binaries: bool,
     python_library: Name,
-    /// Where its other files are, from the program's directory.
+    /// The directory of the program's other files, relative to the executable's directory.
     contents_directory: Option<Name>,
 }
 
 impl Frozen {
+    /// `None` if `image` is not a PyInstaller executable.
     pub fn of(source: &dyn Source, image: &Image) -> Option<Self> {
         let (end, tail_size) = match image.elf() {
             Some(_) => (
@@ -40,13 +44,10 @@ impl Frozen {
     }
 
     fn read(source: &dyn Source, trailer_at: u64, trailer: &[u8]) -> Option<Self> {
+        // A table entry starts with its size. Its type code is at this offset, followed by its name.
         const KIND_AT: usize = 17;
-        let number = |bytes: &[u8], at: usize| {
-            Some(u64::from(u32::from_be_bytes(
-                *bytes.get(at..)?.first_chunk()?,
-            )))
-        };
-        let text = |bytes: &[u8]| Name::new(bytes.split_str("\0").next().unwrap_or_default());
+        let number = |bytes: &[u8], at| bytes.pread_with::<u32>(at, BE).ok().map(u64::from);
+        let text = |bytes: &[u8]| Name::new(until_nul(bytes));
         let archive = (trailer_at + TRAILER_SIZE).checked_sub(number(trailer, 8)?)?;
         let (start, len) = (archive + number(trailer, 12)?, number(trailer, 16)?);
         if len > MAX_TABLE_SIZE || start + len > source.len() {
@@ -75,10 +76,11 @@ impl Frozen {
         Some(frozen)
     }
 
-    /// The library that the program opens first, if it is shipped as a directory.
+    /// The path of the Python library that a `--onedir` executable at `program` opens.
     pub fn python_library_of(&self, program: &Name) -> Option<Name> {
         let beside = program.parent();
-        // Before version 6, which names no directory, an app had everything beside its program.
+        // PyInstaller before version 6 names no contents directory, and puts all files beside the
+        // executable, even in an app bundle.
         let directory = match &self.contents_directory {
             Some(_) if beside.ends_with(b".app/Contents/MacOS") => {
                 beside.parent().join("Frameworks")
@@ -91,6 +93,7 @@ impl Frozen {
     }
 }
 
+/// The tool that packed other binaries into this executable, if any.
 pub fn packer_of(source: &dyn Source, image: &Image) -> Option<Packer> {
     if image.elf().is_some() && matches!(source.head(11).ok()?[..], [.., b'A', b'I', 1 | 2]) {
         return Some(Packer::AppImage);

@@ -1,16 +1,19 @@
-//! Property lists, XML or binary: `Info.plist`, `SystemVersion.plist` and entitlements.
+//! Reads XML and binary property lists, such as `Info.plist`, `SystemVersion.plist` and
+//! entitlements, with limits that guard against crafted files.
 
 use std::io::{Cursor, Read};
 
 use encoding_rs_io::DecodeReaderBytes;
+use plist::stream::Event;
 use plist::{Dictionary, Value};
 
 use crate::model::Name;
 
 /// Real ones have a few kilobytes.
 pub const MAX_SIZE: u64 = 4 << 20;
-/// Values are dropped recursively, and a binary list can name one object many times over.
+/// Limits the recursion when values are dropped.
 const MAX_DEPTH: usize = 64;
+/// Limits memory use, since a binary list can refer to one object many times.
 const MAX_VALUES: u64 = 1 << 20;
 
 #[derive(Default)]
@@ -18,7 +21,7 @@ pub struct PropertyList(Dictionary);
 
 impl PropertyList {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        // Only text with a byte order mark is changed.
+        // Convert to UTF-8. Input without a byte order mark passes through unchanged.
         let mut decoded = Vec::new();
         DecodeReaderBytes::new(bytes)
             .read_to_end(&mut decoded)
@@ -39,16 +42,16 @@ impl PropertyList {
     }
 }
 
-/// `None` unless it is a dictionary within the limits, which grow with the most text that it may hold.
-pub(super) fn dictionary(bytes: &[u8], most_text: u64) -> Option<Dictionary> {
-    let most_values = MAX_VALUES.max(most_text / 32);
-    use plist::stream::Event;
+/// Parses a property list whose root is a dictionary. `None` if it is invalid or exceeds the limits.
+/// `max_text` bounds the total size of its strings and data, and scales the limit on values.
+pub(super) fn dictionary(bytes: &[u8], max_text: u64) -> Option<Dictionary> {
+    let max_values = MAX_VALUES.max(max_text / 32);
     let (mut depth, mut values, mut text) = (0_usize, 0, 0);
     for event in plist::stream::Reader::new(Cursor::new(bytes)) {
         match event.ok()? {
-            // A binary list's reader holds the references of every open collection, so they count at once.
+            // The binary reader allocates all of a collection's references up front, so count them now.
             Event::StartArray(len) | Event::StartDictionary(len) => {
-                (depth, values) = (depth + 1, values + len.unwrap_or(0).min(most_values));
+                (depth, values) = (depth + 1, values + len.unwrap_or(0).min(max_values));
             }
             Event::String(string) => text += string.len() as u64,
             Event::Data(data) => text += data.len() as u64,
@@ -56,7 +59,7 @@ pub(super) fn dictionary(bytes: &[u8], most_text: u64) -> Option<Dictionary> {
             _ => {}
         }
         values += 1;
-        if depth > MAX_DEPTH || values > most_values || text > most_text {
+        if depth > MAX_DEPTH || values > max_values || text > max_text {
             return None;
         }
     }
@@ -82,7 +85,7 @@ fn render(value: &Value) -> String {
 mod tests {
     use super::*;
 
-    /// A binary list whose one key leads to an array that names one string of 60,000 bytes `count` times.
+    /// A binary list with one key, whose array refers to one 60,000-byte string `count` times.
     fn repeating(count: u8) -> Vec<u8> {
         let array = [&[0xaf, 0x10, count][..], &vec![3; count.into()]].concat();
         let objects = [
@@ -99,7 +102,7 @@ mod tests {
     }
 
     #[test]
-    fn one_string_cannot_be_named_without_end() {
+    fn repeated_references_to_one_string_count_toward_the_limit() {
         assert_eq!(
             PropertyList::parse(&repeating(2)).unwrap().entries()[0]
                 .1

@@ -1,4 +1,8 @@
-//! The import statements of a Python file, and the libraries that it looks for. Nothing is run, and no expression is understood.
+//! Scans Python source for its imports, and for the shared libraries that it opens.
+//!
+//! This is a heuristic, not a parser. The source is split into statements with comments and strings
+//! removed, and indentation gives the blocks around each statement. Those blocks (`try`, `if`, `def`)
+//! decide whether the statement runs on import, and whether its failure is caught.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,28 +11,30 @@ use bstr::ByteSlice;
 /// One module that a file imports.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Import {
-    /// As it is written, with the dots of a relative import. For `from a import b` there are `a` and `a.b`.
+    /// The name as written, including the dots of a relative import. `from a import b` yields both
+    /// `a` and `a.b`.
     pub module: String,
-    /// It follows `from a import`, so it may be a function or a variable as well.
+    /// Whether the name follows `from a import`, and so may be a function or variable, not a module.
     pub is_member: bool,
     pub need: Need,
 }
 
-/// How far importing a file depends on one of its imports. The innermost block does not decide, but the weakest.
+/// How much importing a file depends on one of its statements, from most to least. In nested blocks,
+/// the least dependent one decides.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
     /// Importing the file fails if this does.
     #[default]
     Required,
-    /// It is under a condition.
+    /// It runs under a condition, or its failure may or may not be caught.
     Possible,
     /// Its failure is caught.
     Caught,
-    /// It is in a function, or in a block that no import runs.
+    /// It is in a function, or in a block that does not run on import.
     Deferred,
 }
 
-/// A line of code, with those that its brackets or a backslash join to it.
+/// A logical line, with continuation lines joined.
 struct Statement {
     indent: usize,
     text: String,
@@ -50,10 +56,10 @@ pub fn imports(source: &[u8]) -> Vec<Import> {
 /// The functions of ctypes and cffi that open a library, and their usual wrapper.
 pub const OPENERS: [&str; 4] = ["CDLL", "LoadLibrary", "load_library", "dlopen"];
 
-/// Whether importing a file may open a library. `wrappers` are the functions of its package that open one. Those that
-/// this file defines are added.
+/// Whether importing a file may open a library. `wrappers` holds the functions of its package that
+/// are known to open one, and this file's own are added to it.
 pub fn opens_on_import(source: &[u8], wrappers: &mut BTreeSet<String>) -> bool {
-    // By the name that is called: the need for each call, and the function that holds it.
+    // For each called name: the `Need` of each call, and the function that contains the call.
     let mut callers: BTreeMap<String, Vec<(Need, Option<String>)>> = BTreeMap::new();
     for_each_statement(source, |text, need, function| {
         if defined_by(text).is_none() && !text.to_ascii_lowercase().contains("windll") {
@@ -65,26 +71,27 @@ pub fn opens_on_import(source: &[u8], wrappers: &mut BTreeSet<String>) -> bool {
             }
         }
     });
-    let mut waiting: Vec<String> = OPENERS.map(String::from).into();
-    waiting.extend(wrappers.iter().cloned());
+    let mut pending: Vec<String> = OPENERS.map(String::from).into();
+    pending.extend(wrappers.iter().cloned());
     let mut opens = false;
-    while let Some(name) = waiting.pop() {
+    while let Some(name) = pending.pop() {
         for (need, function) in callers.remove(&*name).unwrap_or_default() {
             opens |= need <= Need::Possible;
             if let Some(function) = function
                 && wrappers.insert(function.clone())
             {
-                waiting.push(function);
+                pending.push(function);
             }
         }
     }
     opens
 }
 
-/// `visit` also gets the name by which the innermost function around the statement is called.
+/// Calls `visit` with each statement, its `Need`, and the name of the innermost enclosing function.
+/// For `__init__`, that is the name of the class.
 fn for_each_statement(source: &[u8], mut visit: impl FnMut(&str, Need, Option<&str>)) {
     let statements = statements(source);
-    // Each open block: its first statement, and the need for its body.
+    // Each open block: its header statement, and the `Need` of its body.
     let mut blocks: Vec<(&Statement, Need)> = Vec::new();
     for (index, statement) in statements.iter().enumerate() {
         blocks.retain(|(first, _)| first.indent < statement.indent);
@@ -109,7 +116,8 @@ fn defined_by(text: &str) -> Option<&str> {
     rest.split(is_outside_name).next()
 }
 
-/// `CDLL(None)` opens nothing, so a call with that argument first is left out.
+/// The names that a statement calls. Calls whose first argument is `None` are skipped, because
+/// `CDLL(None)` opens nothing.
 fn called_in(text: &str) -> impl Iterator<Item = &str> {
     let brackets = text.match_indices('(').map(|(at, _)| at);
     brackets
@@ -117,11 +125,12 @@ fn called_in(text: &str) -> impl Iterator<Item = &str> {
         .filter_map(|at| text[..at].rsplit(is_outside_name).next())
 }
 
+/// The `Need` of the body of the block whose header is `from_start[0]`.
 fn need_of_block(from_start: &[Statement]) -> Need {
     let text = &from_start[0].text;
     let starts = |starts: &[&str]| starts.iter().any(|start| text.starts_with(start));
     match text.as_str() {
-        "try:" if passes_failure_on(from_start) => Need::Required,
+        "try:" if propagates_failure(from_start) => Need::Required,
         "try:" if catches_import_error(from_start) && !handlers(from_start).any(may_raise) => {
             Need::Caught
         }
@@ -136,7 +145,8 @@ fn need_of_block(from_start: &[Statement]) -> Need {
     }
 }
 
-/// The names that a file may give to ctypes' `find_library`. Where it passes a variable, any quoted word may be one.
+/// The names that a file may pass to ctypes' `find_library`. If any argument is not a literal, every
+/// quoted word in the file is returned.
 pub fn sought_libraries(source: &[u8]) -> Vec<&[u8]> {
     const CALL: &str = "find_library(";
     let mut names = Vec::new();
@@ -155,7 +165,7 @@ pub fn quoted_words(source: &[u8]) -> impl Iterator<Item = &[u8]> {
     memchr::memchr2_iter(b'\'', b'"', source).filter_map(|at| quoted_word(&source[at..]))
 }
 
-/// `text` starts with a quote.
+/// The content of the string literal that starts `text`, if it could be a file name.
 fn quoted_word(text: &[u8]) -> Option<&[u8]> {
     let (quote, rest) = text.split_first()?;
     let len = rest
@@ -164,14 +174,16 @@ fn quoted_word(text: &[u8]) -> Option<&[u8]> {
     (len > 0 && rest[len] == *quote).then_some(&rest[..len])
 }
 
-/// The `except` clauses of a `try`, with their bodies.
+/// The `except` clauses of the `try` statement `from_try[0]`, with their bodies.
 fn handlers(from_try: &[Statement]) -> impl Iterator<Item = &Statement> {
     const MAX_BLOCK: usize = 500;
     let indent = from_try[0].indent;
-    let is_part = move |next: &&Statement| {
-        next.indent > indent || next.indent == indent && next.text.starts_with("except")
-    };
-    let block = from_try[1..].iter().take(MAX_BLOCK).take_while(is_part);
+    let block = from_try[1..]
+        .iter()
+        .take(MAX_BLOCK)
+        .take_while(move |next| {
+            next.indent > indent || next.indent == indent && next.text.starts_with("except")
+        });
     block.skip_while(move |next| next.indent > indent)
 }
 
@@ -179,7 +191,7 @@ fn is_raise(statement: &Statement) -> bool {
     statement.text.starts_with("raise")
 }
 
-/// Any call may raise or exit, except one that only reports.
+/// Whether a statement may raise or exit. Any call may, except those that only log or format.
 fn may_raise(statement: &Statement) -> bool {
     const HARMLESS: &str =
         "except print write warn warning debug info error exception getLogger format str repr";
@@ -188,7 +200,8 @@ fn may_raise(statement: &Statement) -> bool {
         || defined_by(&statement.text).is_none() && !called_in(&statement.text).all(is_harmless)
 }
 
-/// A failed load raises `ImportError`, which its subclass `ModuleNotFoundError` does not catch.
+/// Whether a handler catches a failed load. That raises `ImportError`, so a handler for its subclass
+/// `ModuleNotFoundError` does not count.
 fn catches_import_error(from_try: &[Statement]) -> bool {
     let mut clauses = handlers(from_try).filter(|next| next.indent == from_try[0].indent);
     clauses.any(|clause| {
@@ -198,34 +211,35 @@ fn catches_import_error(from_try: &[Statement]) -> bool {
     })
 }
 
-/// Whether the handlers of a `try` raise, or keep the exception in order to raise it later. With none, nothing is caught.
-fn passes_failure_on(from_try: &[Statement]) -> bool {
-    let mut handlers = handlers(from_try).peekable();
-    // A `raise` that is nested deeper than the body of its handler may not be reached.
-    let body = from_try.get(1).map(|first| first.indent);
-    let kept = handlers.peek().and_then(|first| {
-        Some(format!(
-            "= {}",
-            first.text.split_once(" as ")?.1.trim_end_matches(':')
-        ))
-    });
-    handlers.peek().is_none()
-        || handlers.any(|next| {
-            is_raise(next) && Some(next.indent) <= body
-                || kept.as_ref().is_some_and(|kept| next.text.ends_with(kept))
-        })
+/// Whether an exception escapes a `try`: it has no handlers, or a handler raises, or a handler saves
+/// the exception in a variable, presumably to raise it later.
+fn propagates_failure(from_try: &[Statement]) -> bool {
+    let Some(first) = handlers(from_try).next() else {
+        return true;
+    };
+    let saving = (first.text.split_once(" as "))
+        .map(|(_, variable)| format!("= {}", variable.trim_end_matches(':')));
+    // A `raise` that is nested deeper than the handler's body may not be reached.
+    let body_indent = from_try[1].indent;
+    handlers(from_try).any(|next| {
+        is_raise(next) && next.indent <= body_indent
+            || saving
+                .as_ref()
+                .is_some_and(|text| next.text.ends_with(text))
+    })
 }
 
+/// The names in an import list, such as `(a, b as c)`.
+fn names(list: &str) -> Vec<String> {
+    list.split(',')
+        .filter_map(|item| item.trim_matches(['(', ')', ' ']).split(' ').next())
+        .filter(|name| !["", "*"].contains(name))
+        .map(String::from)
+        .collect()
+}
+
+/// The modules that a statement imports. Empty if it is not an import.
 fn modules(statement: &str) -> Vec<String> {
-    let names = |list: &str| -> Vec<String> {
-        let items = list
-            .split(',')
-            .filter_map(|item| item.trim_matches(['(', ')', ' ']).split(' ').next());
-        items
-            .filter(|name| !["", "*"].contains(name))
-            .map(String::from)
-            .collect()
-    };
     if let Some(list) = statement.strip_prefix("import ") {
         return names(list);
     }
@@ -242,7 +256,7 @@ fn modules(statement: &str) -> Vec<String> {
     std::iter::once(from.into()).chain(members).collect()
 }
 
-/// Only what is needed is kept whole: comments and the text of strings are dropped.
+/// Splits source into statements, dropping comments, string literals and closing brackets.
 fn statements(source: &[u8]) -> Vec<Statement> {
     let mut statements = Vec::new();
     let (mut text, mut depth, mut at) = (Vec::new(), 0_usize, 0);
@@ -303,19 +317,13 @@ mod tests {
     use super::*;
 
     fn read(source: &str) -> String {
-        let word = |import: Import| {
-            import.module
-                + if import.need == Need::Required {
-                    ""
-                } else {
-                    "?"
-                }
-        };
-        imports(source.as_bytes())
+        let names = imports(source.as_bytes())
             .into_iter()
-            .map(word)
-            .collect::<Vec<_>>()
-            .join(" ")
+            .map(|import| match import.need {
+                Need::Required => import.module,
+                _ => import.module + "?",
+            });
+        names.collect::<Vec<_>>().join(" ")
     }
 
     #[test]

@@ -1,4 +1,5 @@
-//! The C strings in a binary's constant data. They hint at the files that it opens at run time.
+//! Extracts possible file names from the C strings in a binary's constant data, as hints about the
+//! files that it opens at run time.
 
 use std::io;
 use std::ops::Range;
@@ -10,11 +11,11 @@ use super::elf;
 use crate::model::{Image, Name};
 use crate::vfs::Source;
 
-/// A larger section holds models or GPU code, and no file names.
+/// A larger section is assumed to hold models or GPU code, and is skipped.
 const MAX_SECTION_SIZE: u64 = 64 << 20;
 const MAX_PATH_LENGTH: usize = 1024;
 
-/// Those that could be a file's name or path. A list with colons is split.
+/// Returns the strings that could be a file name or path. Colon-separated lists are split.
 pub fn possible_paths(source: &dyn Source, image: &Image) -> io::Result<Vec<Name>> {
     static C_STRING: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?-u)[\w./%@$][^\x00-\x1f\x7f]{2,}\x00").expect("a constant pattern")
@@ -35,6 +36,7 @@ pub fn possible_paths(source: &dyn Source, image: &Image) -> io::Result<Vec<Name
     Ok(paths)
 }
 
+/// The file ranges that hold constant data.
 fn constants(source: &dyn Source, image: &Image) -> Vec<Range<u64>> {
     let Some(macho) = image.macho() else {
         return elf::constants(source);

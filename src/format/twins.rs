@@ -1,4 +1,9 @@
-//! C++ symbols that name the same thing in another ABI, or with other parameters.
+//! Finds the export that a missing C++ symbol was probably meant to bind to.
+//!
+//! A *near match* has the same qualified name as the missing symbol, but a different mangled name
+//! because it was built for another standard library ABI, has other parameters, or has C linkage on
+//! one side only. Demangling every export would be slow, so exports are first filtered by the
+//! identifiers that the mangled name of any near match must contain.
 
 use bstr::ByteSlice;
 
@@ -15,7 +20,7 @@ const FRAMEWORKS: [(&[&str], &str); 3] = [
     (&["v8", "node"], "Node.js"),
 ];
 
-/// The standard library that a symbol's types give away.
+/// The C++ standard library ABI that the types in `symbol` belong to, if they show it.
 pub fn library_of(symbol: &Name) -> Option<CxxLibrary> {
     let text = demangled(symbol)?;
     let has = |words: &[&str]| words.iter().any(|word| text.contains_str(word));
@@ -28,7 +33,7 @@ pub fn library_of(symbol: &Name) -> Option<CxxLibrary> {
     }
 }
 
-/// The namespaces, classes and name of what a C++ symbol stands for, without template arguments.
+/// The components of a C++ symbol's qualified name, without template arguments.
 fn scopes(symbol: &Name) -> Option<Vec<Name>> {
     let text = without_abi(&demangled_name(symbol)?);
     let (mut depth, mut outer) = (0_usize, Vec::new());
@@ -48,25 +53,26 @@ pub fn namespace_of(symbol: &Name) -> Option<Name> {
     let first = scopes(symbol)
         .filter(|scopes| scopes.len() > 1)?
         .swap_remove(0);
-    // Before it may stand words such as "vtable for".
+    // Drop a prefix such as "vtable for".
     first
         .rsplit(|byte| b" ({".contains(byte))
         .next()
         .map(Name::new)
 }
 
+/// The framework in [`FRAMEWORKS`] that `symbol` belongs to.
 pub fn framework_of(symbol: &Name) -> Option<&'static str> {
     let namespace = namespace_of(symbol)?;
     let mut frameworks = FRAMEWORKS.into_iter();
     frameworks.find_map(|(own, name)| own.iter().any(|own| namespace == *own).then_some(name))
 }
 
-/// As every standard library would spell it.
+/// Removes the differences between standard library ABIs from a demangled name.
 fn without_abi(text: &Name) -> Name {
-    let marks = ["__cxx11::", "__1::", "__ndk1::", "[abi:cxx11]"];
-    let text = marks
+    let fragments = ["__cxx11::", "__1::", "__ndk1::", "[abi:cxx11]"];
+    let text = fragments
         .iter()
-        .fold(text.to_vec(), |text, mark| text.replace(mark, ""));
+        .fold(text.to_vec(), |text, fragment| text.replace(fragment, ""));
     // The old ABI has abbreviations for these.
     let text = text
         .replace(" >", ">")
@@ -79,50 +85,42 @@ fn without_abi(text: &Name) -> Name {
     Name::new(text)
 }
 
-/// A symbol whose twin is looked for.
+/// A missing symbol, prepared for finding a near match.
 pub struct Wanted<'a> {
     symbol: &'a Name,
     /// Mach-O puts an underscore before every name.
     prefix: &'static [u8],
     /// Empty for a C name.
     scopes: Vec<Name>,
-    /// What every twin's mangled name holds.
-    marks: Vec<Vec<u8>>,
+    /// Substrings that the mangled name of every near match contains.
+    fragments: Vec<Vec<u8>>,
 }
 
 impl<'a> Wanted<'a> {
     pub fn new(symbol: &'a Name, has_underscore: bool) -> Self {
         let prefix: &[u8] = if has_underscore { b"_" } else { b"" };
         let scopes = scopes(symbol).unwrap_or_default();
-        let mark = |name: &[u8]| [name.len().to_string().as_bytes(), name].concat();
-        let is_identifier = |name: &&Name| {
-            name.iter()
-                .all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
-                && **name != "std"
-        };
-        let marks = match &scopes[..] {
-            [] => vec![
-                [
-                    b"_Z",
-                    &mark(symbol.strip_prefix(prefix).unwrap_or(symbol))[..],
-                ]
-                .concat(),
-            ],
-            scopes => scopes
+        let fragments = if scopes.is_empty() {
+            let c_name = symbol.strip_prefix(prefix).unwrap_or(symbol);
+            vec![[b"_Z", &mangle_identifier(c_name)[..]].concat()]
+        } else {
+            // Operators and `std` have special encodings.
+            scopes
                 .iter()
-                .filter(is_identifier)
-                .map(|name| mark(name))
-                .collect(),
+                .filter(|name| is_identifier(name) && **name != "std")
+                .map(|name| mangle_identifier(name))
+                .collect()
         };
         Self {
             symbol,
             prefix,
             scopes,
-            marks,
+            fragments,
         }
     }
 
-    /// The export that is most like it.
+    /// Returns the best near match among `exports`, and how it differs. An overload ranks below the
+    /// other kinds, and ties go to the smallest edit distance.
     pub fn twin_among<'e>(
         &self,
         exports: impl Iterator<Item = &'e [u8]>,
@@ -131,11 +129,8 @@ impl<'a> Wanted<'a> {
             [name] => Some([self.prefix, name].concat()),
             _ => None,
         };
-        let has_marks = |name: &[u8]| {
-            !self.marks.is_empty() && self.marks.iter().all(|mark| name.contains_str(mark))
-        };
         let candidates = exports.filter(|name| {
-            *name != &**self.symbol && (has_marks(name) || as_c.as_deref() == Some(name))
+            *name != &**self.symbol && (self.has_fragments(name) || as_c.as_deref() == Some(name))
         });
         let twins = candidates.take(MAX_CANDIDATES).filter_map(|name| {
             let name = Name::new(name);
@@ -150,13 +145,22 @@ impl<'a> Wanted<'a> {
         Some((name, differs))
     }
 
+    fn has_fragments(&self, name: &[u8]) -> bool {
+        !self.fragments.is_empty()
+            && self
+                .fragments
+                .iter()
+                .all(|fragment| name.contains_str(fragment))
+    }
+
+    /// How `other` differs from this symbol, or `None` if it is not a near match.
     fn difference(&self, other: &Name) -> Option<TwinDiffers> {
         let others = scopes(other).unwrap_or_default();
         if self.scopes.is_empty() || others.is_empty() {
             return (self.scopes.len() + others.len() == 1).then_some(TwinDiffers::Linkage);
         }
         let (own, text) = (demangled(self.symbol)?, demangled(other)?);
-        // A constructor has several symbols with one text.
+        // A constructor has several symbols that demangle to the same text.
         if others != self.scopes || own == text {
             return None;
         }
@@ -170,6 +174,16 @@ impl<'a> Wanted<'a> {
             },
         )
     }
+}
+
+fn is_identifier(name: &[u8]) -> bool {
+    name.iter()
+        .all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+}
+
+/// The Itanium C++ ABI encodes an identifier as its length followed by its text.
+fn mangle_identifier(name: &[u8]) -> Vec<u8> {
+    [name.len().to_string().as_bytes(), name].concat()
 }
 
 #[cfg(test)]
@@ -198,7 +212,7 @@ mod tests {
         );
         assert_eq!(twin(NEW, &[OLD]), in_library(NewGnu, OldGnu));
         assert_eq!(twin(LLVM, &[NEW]), in_library(Llvm, NewGnu));
-        // Only the tag shows a result's type.
+        // The return type is not mangled, so only the ABI tag differs.
         assert_eq!(
             twin("_ZN4core4nameB5cxx11Ev", &["_ZN4core4nameEv"]),
             in_library(NewGnu, OldGnu)
@@ -210,7 +224,7 @@ mod tests {
     }
 
     #[test]
-    fn a_name_is_no_twin_for_merely_holding_the_same_words() {
+    fn containing_the_same_identifiers_is_not_a_match() {
         assert_eq!(
             twin(
                 OLD,
@@ -226,7 +240,7 @@ mod tests {
     }
 
     #[test]
-    fn c_and_cxx_linkage_are_twins() {
+    fn c_and_cxx_linkage_match() {
         assert_eq!(twin("_Z4fernv", &["fern"]), Some(TwinDiffers::Linkage));
         assert_eq!(twin("fern", &["_Z4ferni"]), Some(TwinDiffers::Linkage));
     }

@@ -1,20 +1,21 @@
-//! What no edit of names and run paths changes in a file.
+//! Locates the parts of an ELF file that the loader's tables do not describe: its sections of code
+//! and data, and any payload appended to it.
 
 use std::ops::Range;
 
-use goblin::elf::section_header::{SHT_PROGBITS, SectionHeader};
+use goblin::elf::section_header::{SHT_NOBITS, SHT_NULL, SHT_PROGBITS, SectionHeader};
 
 use super::headers::{Headers, read_at};
-use crate::format::until_nul;
+use crate::format::{is_all_zeros, until_nul};
 use crate::model::Unreadable;
 use crate::vfs::Source;
 
-/// Where its code and data lie. Empty if it has no section headers to tell by.
+/// The file ranges of the code and data, which no edit changes. Empty if there are no section headers.
 pub fn code_and_data(source: &dyn Source) -> Vec<Range<u64>> {
     loaded_sections(source, |_| true)
 }
 
-/// The part of [`code_and_data`] that is neither run nor written to.
+/// The part of [`code_and_data`] that is neither executable nor writable.
 pub fn constants(source: &dyn Source) -> Vec<Range<u64>> {
     loaded_sections(source, |section| {
         !section.is_executable() && !section.is_writable()
@@ -33,20 +34,46 @@ fn loaded_sections(source: &dyn Source, is_wanted: fn(&SectionHeader) -> bool) -
         .collect()
 }
 
-/// Where the section of this name ends in the file.
+/// The file offset at which the section with this name ends.
 pub fn section_end(source: &dyn Source, name: &[u8]) -> Option<u64> {
     let headers = Headers::read(source).ok()?;
     let sections = headers.sections(source).ok()?;
     let names = sections.get(usize::from(headers.header.e_shstrndx))?;
     let names = read_at(source, names.sh_offset, names.sh_size, "the section names").ok()?;
-    let is_named =
-        |section: &&SectionHeader| names.get(section.sh_name..).map(until_nul) == Some(name);
-    let section = sections.iter().find(is_named)?;
+    let section = sections
+        .iter()
+        .find(|section| names.get(section.sh_name..).map(until_nul) == Some(name))?;
     section.sh_offset.checked_add(section.sh_size)
 }
 
-/// Whether the section headers, which a linker writes last, lie past the file's end.
+/// Whether the file is truncated: its section headers, which a linker writes last, are past its end.
 pub fn is_cut_short(source: &dyn Source) -> bool {
     let sections = Headers::read(source).and_then(|headers| headers.sections(source));
     matches!(sections, Err(Unreadable::Truncated(_)))
+}
+
+/// Whether anything but zeros follows the content that the headers describe. Self-extracting
+/// programs keep their payload there.
+pub fn has_trailing_data(source: &dyn Source) -> Result<bool, Unreadable> {
+    let headers = Headers::read(source)?;
+    let (header, sections) = (&headers.header, headers.sections(source)?);
+    let program_headers_len = u64::from(header.e_phnum) * u64::from(header.e_phentsize);
+    let section_headers_len = (sections.len() * SectionHeader::size(headers.ctx)) as u64;
+    let mut end = header.e_phoff.saturating_add(program_headers_len);
+    end = end.max(header.e_shoff.saturating_add(section_headers_len));
+    for section in &sections {
+        if !matches!(section.sh_type, SHT_NULL | SHT_NOBITS) {
+            end = end.max(section.sh_offset.saturating_add(section.sh_size));
+        }
+    }
+    for segment in &headers.segments {
+        end = end.max(segment.p_offset.saturating_add(segment.p_filesz));
+    }
+    Ok(!is_all_zeros(source, end.min(source.len())..source.len())?)
+}
+
+/// Whether the file has section headers and no trailing data.
+pub fn is_plain(source: &dyn Source) -> bool {
+    Headers::read(source).is_ok_and(|headers| headers.header.e_shoff != 0)
+        && has_trailing_data(source) == Ok(false)
 }

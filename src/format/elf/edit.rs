@@ -1,4 +1,9 @@
-//! Edits to the names in the dynamic section. A string is never overwritten, since linkers let one string end another.
+//! Edits the names in an ELF file: its soname, needed libraries, RPATH or RUNPATH, and interpreter.
+//!
+//! The edits are first applied to in-memory copies of the dynamic section and its string table
+//! ([`Names`]). A new string is appended to the table. An old string is never overwritten, because
+//! linkers merge strings that share a suffix. `grow` then stores the tables, moving them if they no
+//! longer fit. Finally the result is parsed again, to verify that it has the intended names.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -7,10 +12,10 @@ use goblin::elf::dynamic::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME, DT_STRSZ,
 use goblin::elf::program_header::{PF_X, PT_GNU_STACK, PT_INTERP};
 use memchr::memmem;
 
-use super::grow::{self, Tables};
-use super::headers::{Dynamic, Headers, Window, read_at};
-use super::image::{self, DT_AUXILIARY, DT_FILTER, split_run_path};
-use super::layout::{Layout, refused};
+use super::editor::{ElfEditor, refused};
+use super::grow::{self, EditedTables};
+use super::headers::{Dynamic, Headers, TableReader, read_at};
+use super::image::{self, LIBRARY_TAGS, split_rpath};
 use super::versions;
 use crate::format::{EditError, until_nul};
 use crate::model::{Edit, Image, Kind, Name, Unreadable};
@@ -18,63 +23,61 @@ use crate::vfs::{Rewrite, Rewritten, Source};
 
 pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrite, EditError> {
     let interpreter = image.elf().and_then(|elf| elf.interpreter.as_ref());
-    match image.kind {
-        Kind::Other(what) => return Err(refused(format!("it is {what}"))),
-        Kind::Executable if interpreter.is_none() => {
-            return Err(refused("it is statically linked"));
-        }
-        // It finds its own tables before it can read any header.
-        _ if image
-            .install_name
-            .as_ref()
-            .is_some_and(|name| name.starts_with(b"ld-linux") || name.starts_with(b"ld64.")) =>
-        {
-            return Err(refused("it is the loader itself"));
-        }
-        _ => {}
+    if let Kind::Other(what) = image.kind {
+        return Err(refused(format!("it is {what}")));
     }
-    let mut layout = Layout::read(source)?;
-    let mut names = Names::read(source, &layout.headers, image)?;
+    if image.kind == Kind::Executable && interpreter.is_none() {
+        return Err(refused("it is statically linked"));
+    }
+    // ld.so locates its own tables before it can read any header, so they must not move.
+    if let Some(soname) = &image.install_name
+        && (soname.starts_with(b"ld-linux") || soname.starts_with(b"ld64."))
+    {
+        return Err(refused("it is the loader itself"));
+    }
+    let mut editor = ElfEditor::read(source)?;
+    let mut names = Names::read(source, &editor.headers, image)?;
     let (old_dynamic, old_len) = (names.dynamic.clone(), names.strings.len());
     for edit in edits {
         names.apply(edit)?;
     }
     names.store_renames()?;
-    names.store_run_path()?;
+    names.store_rpath()?;
     if edits.contains(&Edit::ForceRpath) {
         names.force_rpath();
     }
-    let intended = names.listing();
+    let intended = names.tagged_names();
     let strings_grew = names.strings.len() > old_len;
     let new_interpreter = names.interpreter.filter(|new| Some(new) != interpreter);
     if names.dynamic != old_dynamic || strings_grew || new_interpreter.is_some() {
         for (field, offset) in names.version_files {
-            layout.write_word(field, offset as u32)?;
+            editor.write_word(field, offset as u32)?;
         }
-        let tables = Tables {
+        let tables = EditedTables {
             dynamic: names.dynamic,
             strings: strings_grew.then_some(names.strings),
             old_strings: names.strings_at,
             clears_old_tables: edits.contains(&Edit::ClearOldTables),
             interpreter: new_interpreter,
         };
-        grow::store(&mut layout, tables)?;
+        grow::store(&mut editor, tables)?;
     }
     if edits.contains(&Edit::AlignSegments) {
-        layout.align_segments()?;
+        editor.align_segments()?;
     }
     if edits.contains(&Edit::ClearExecutableStack) {
-        let segments = layout.headers.segments.iter_mut();
-        segments
-            .filter(|segment| segment.p_type == PT_GNU_STACK)
-            .for_each(|stack| stack.p_flags &= !PF_X);
+        for segment in &mut editor.headers.segments {
+            if segment.p_type == PT_GNU_STACK {
+                segment.p_flags &= !PF_X;
+            }
+        }
     }
-    let (rewrite, headers) = layout.finish()?;
+    let (rewrite, headers) = editor.finish()?;
     let new = Rewritten {
         old: source,
         rewrite,
     };
-    // In a damaged file two tables can share bytes, so that writing one spoils the other.
+    // In a damaged file two tables can overlap, so that writing one corrupts the other.
     match read_back(&new) {
         Ok(found) if found == (image.kind, headers, intended) => Ok(new.rewrite),
         Err(error @ EditError::Unreadable(Unreadable::Io(_))) => Err(error),
@@ -84,29 +87,33 @@ pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrit
     }
 }
 
-fn read_back(source: &dyn Source) -> Result<(Kind, Headers, Listing), EditError> {
+fn read_back(source: &dyn Source) -> Result<(Kind, Headers, TaggedNames), EditError> {
     let (image, headers) = (image::read(source)?, Headers::read(source)?);
-    let listing = Names::read(source, &headers, &image)?.listing();
-    Ok((image.kind, headers, listing))
+    let tagged_names = Names::read(source, &headers, &image)?.tagged_names();
+    Ok((image.kind, headers, tagged_names))
 }
 
-/// Each name that an edit can change, after the tag that leads to it.
-type Listing = Vec<(u64, Name)>;
+/// Every name that an edit can change, with the tag of the entry that refers to it.
+type TaggedNames = Vec<(u64, Name)>;
 
+/// The dynamic section and its strings, in memory, with the edits made so far.
 struct Names {
     is_library: bool,
     dynamic: Dynamic,
+    /// The content of the string table.
     strings: Vec<u8>,
+    /// The string table's range in the original file.
     strings_at: Range<u64>,
-    /// Each `vn_file` field's place in the file, and its value.
+    /// The file offset and value of each `vn_file` field, which names a library in `DT_VERNEED`.
     version_files: Vec<(u64, u64)>,
     interpreter: Option<Name>,
-    /// Renamed dependencies, by the name in the table. Only the last of a series of names is stored.
+    /// Pending dependency renames, keyed by the name in the string table. They are stored late so
+    /// that a name which is changed again never enters the table.
     renames: BTreeMap<Name, Name>,
-    /// The table is searched once for a name, however many entries take it.
+    /// The offsets of strings that were already looked up or added.
     interned: BTreeMap<Name, u64>,
-    /// The entries of a run path that has been changed. Only the last of a series of lists is stored.
-    run_path: Option<Vec<Name>>,
+    /// The pending rpath entries, if changed. Like renames, only the final list is stored.
+    rpath: Option<Vec<Name>>,
 }
 
 impl Names {
@@ -114,10 +121,10 @@ impl Names {
         let as_mapped = Headers::read_as_mapped(source)?;
         let dynamic = as_mapped.dynamic(source)?;
         let strings_at = as_mapped.strings(&dynamic)?;
-        let lies_in_segments = headers.dynamic(source).is_ok()
+        let is_within_segments = headers.dynamic(source).is_ok()
             && (dynamic.get(DT_STRSZ).is_none()
                 || headers.strings(&dynamic).as_ref() == Ok(&strings_at));
-        if !lies_in_segments {
+        if !is_within_segments {
             return Err(refused(
                 "its dynamic section or string table runs past the end of its segment",
             ));
@@ -129,7 +136,7 @@ impl Names {
             strings_at.end - strings_at.start,
             "the string table",
         )?;
-        let window = &mut Window::new(source, strings_at.clone(), "the string table");
+        let window = &mut TableReader::new(source, strings_at.clone(), "the string table");
         let needs = versions::needs(source, headers, &dynamic, window)?;
         Ok(Self {
             is_library: image.kind == Kind::Library,
@@ -143,42 +150,42 @@ impl Names {
             interpreter: image.elf().and_then(|elf| elf.interpreter.clone()),
             renames: BTreeMap::new(),
             interned: BTreeMap::new(),
-            run_path: None,
+            rpath: None,
         })
     }
 
+    /// The string at `offset` in the string table.
     fn text(&self, offset: u64) -> &[u8] {
         until_nul(self.strings.get(offset as usize..).unwrap_or_default())
     }
 
-    fn listing(&self) -> Listing {
-        let libraries = self
-            .dynamic
-            .entries
-            .iter()
-            .filter(|e| matches!(e.d_tag, DT_NEEDED | DT_FILTER | DT_AUXILIARY));
-        let offsets = (libraries.map(|entry| (entry.d_tag, entry.d_val)))
-            .chain(
-                [DT_SONAME, DT_RPATH, DT_RUNPATH]
-                    .into_iter()
-                    .filter_map(|tag| Some((tag, self.dynamic.get(tag)?))),
-            )
-            .chain(
-                self.version_files
-                    .iter()
-                    .map(|&(_, offset)| (DT_VERNEED, offset)),
-            );
-        let interpreter = self
-            .interpreter
-            .clone()
-            .map(|path| (PT_INTERP.into(), path));
-        offsets
+    fn tagged_names(&self) -> TaggedNames {
+        let mut offsets = Vec::new();
+        for entry in &self.dynamic.entries {
+            if LIBRARY_TAGS.contains(&entry.d_tag) {
+                offsets.push((entry.d_tag, entry.d_val));
+            }
+        }
+        for tag in [DT_SONAME, DT_RPATH, DT_RUNPATH] {
+            if let Some(offset) = self.dynamic.get(tag) {
+                offsets.push((tag, offset));
+            }
+        }
+        for &(_, offset) in &self.version_files {
+            offsets.push((DT_VERNEED, offset));
+        }
+        let mut names: TaggedNames = offsets
+            .into_iter()
             .map(|(tag, offset)| (tag, Name::new(self.text(offset))))
-            .chain(interpreter)
-            .collect()
+            .collect();
+        if let Some(path) = &self.interpreter {
+            names.push((PT_INTERP.into(), path.clone()));
+        }
+        names
     }
 
-    /// The offset of `text`, which is added to the table unless it ends a string that is there.
+    /// Returns the offset of `text` in the string table, appending it unless it is already there as
+    /// a string or as the suffix of one.
     fn intern(&mut self, text: &[u8]) -> Result<u64, EditError> {
         if text.is_empty() || text.contains(&0) {
             return Err(refused(
@@ -206,26 +213,27 @@ impl Names {
             Edit::AddRpath(new) if new.is_empty() => {
                 return Err(refused("a run path cannot be empty"));
             }
-            Edit::AddRpath(new) => self.change_run_path(|entries| {
-                for entry in split_run_path(new) {
+            Edit::AddRpath(new) => self.change_rpath(|entries| {
+                for entry in split_rpath(new) {
                     if !entries.contains(&entry) {
                         entries.push(entry);
                     }
                 }
             }),
-            Edit::DeleteRpath(old) => self.change_run_path(|entries| {
+            Edit::DeleteRpath(old) => self.change_rpath(|entries| {
                 if let Some(index) = entries.iter().position(|entry| entry == old) {
                     entries.remove(index);
                 }
             }),
-            Edit::ChangeRpath { old, new } => self.change_run_path(|entries| {
+            Edit::ChangeRpath { old, new } => self.change_rpath(|entries| {
                 if let Some(index) = entries.iter().position(|entry| entry == old) {
                     entries[index] = new.clone();
+                    // If `new` was already in the list, only its first occurrence stays.
                     let mut is_first = true;
                     entries.retain(|entry| entry != new || std::mem::take(&mut is_first));
                 }
             }),
-            Edit::DropRepeatedRpaths => self.change_run_path(|entries| {
+            Edit::DropRepeatedRpaths => self.change_rpath(|entries| {
                 let mut seen = foldhash::HashSet::default();
                 entries.retain(|entry| seen.insert(entry.clone()));
             }),
@@ -234,7 +242,8 @@ impl Names {
         Ok(())
     }
 
-    /// After the last `DT_NEEDED`, so that a new library takes no symbol away from an old one.
+    /// Inserts an entry after the last `DT_NEEDED`. A new library is thus searched last, and cannot
+    /// override a symbol of an existing one.
     fn insert(&mut self, d_tag: u64, d_val: u64) {
         let entries = &mut self.dynamic.entries;
         let at = entries
@@ -244,16 +253,17 @@ impl Names {
         entries.insert(at, Dyn { d_tag, d_val });
     }
 
+    /// Sets the string of the entries with `tag`, adding an entry if there is none.
     fn set(&mut self, tag: u64, text: &[u8]) -> Result<(), EditError> {
         match self.dynamic.get(tag) {
             Some(old) if self.text(old) == text => {}
             Some(_) => {
                 let offset = self.intern(text)?;
-                self.dynamic
-                    .entries
-                    .iter_mut()
-                    .filter(|entry| entry.d_tag == tag)
-                    .for_each(|entry| entry.d_val = offset);
+                for entry in &mut self.dynamic.entries {
+                    if entry.d_tag == tag {
+                        entry.d_val = offset;
+                    }
+                }
             }
             None => {
                 let offset = self.intern(text)?;
@@ -295,16 +305,18 @@ impl Names {
     }
 
     fn change_dependency(&mut self, old: &Name, new: &Name) {
-        self.renames
-            .values_mut()
-            .filter(|name| *name == old)
-            .for_each(|name| *name = new.clone());
+        for name in self.renames.values_mut() {
+            if name == old {
+                *name = new.clone();
+            }
+        }
         self.renames
             .entry(old.clone())
             .or_insert_with(|| new.clone());
     }
 
-    /// The version need is renamed with the entry, or it would be orphaned.
+    /// Applies the pending renames. `DT_VERNEED` records are renamed too, because ld.so fails if one
+    /// names a library that is not loaded.
     fn store_renames(&mut self) -> Result<(), EditError> {
         let mut renames = std::mem::take(&mut self.renames);
         renames.retain(|old, new| old != new);
@@ -313,7 +325,7 @@ impl Names {
         }
         for index in 0..self.dynamic.entries.len() {
             let Dyn { d_tag, d_val } = self.dynamic.entries[index];
-            if matches!(d_tag, DT_NEEDED | DT_FILTER | DT_AUXILIARY)
+            if LIBRARY_TAGS.contains(&d_tag)
                 && let Some(new) = renames.get(self.text(d_val))
             {
                 self.dynamic.entries[index].d_val = self.intern(new)?;
@@ -334,42 +346,43 @@ impl Names {
         Ok(())
     }
 
-    fn run_path_tag(&self) -> u64 {
-        // A first DT_RUNPATH would cut a library off from the DT_RPATHs that it inherits. A program inherits none.
-        let existing = [DT_RUNPATH, DT_RPATH]
-            .into_iter()
-            .find(|&tag| self.dynamic.get(tag).is_some());
-        existing.unwrap_or(if self.is_library {
+    /// The tag under which the rpath is stored: the one in effect, if the file has any.
+    fn rpath_tag(&self) -> u64 {
+        if self.dynamic.get(DT_RUNPATH).is_some() {
+            return DT_RUNPATH;
+        }
+        // Adding a DT_RUNPATH would stop a library from using the DT_RPATHs of its clients. An
+        // executable has no clients.
+        if self.is_library || self.dynamic.get(DT_RPATH).is_some() {
             DT_RPATH
         } else {
             DT_RUNPATH
-        })
+        }
     }
 
-    fn stored_run_path(&self) -> Vec<Name> {
-        let offset = self.dynamic.get(self.run_path_tag());
-        offset.map_or_else(Vec::new, |offset| split_run_path(self.text(offset)))
+    fn stored_rpath(&self) -> Vec<Name> {
+        let offset = self.dynamic.get(self.rpath_tag());
+        offset.map_or_else(Vec::new, |offset| split_rpath(self.text(offset)))
     }
 
-    fn change_run_path(&mut self, change: impl FnOnce(&mut Vec<Name>)) {
-        let mut entries = self
-            .run_path
-            .take()
-            .unwrap_or_else(|| self.stored_run_path());
+    fn change_rpath(&mut self, change: impl FnOnce(&mut Vec<Name>)) {
+        let mut entries = self.rpath.take().unwrap_or_else(|| self.stored_rpath());
         let had_some = !entries.is_empty();
         change(&mut entries);
         match &mut entries[..] {
-            // Both tags go: a DT_RPATH that was ignored must not come into force.
+            // Remove both tags, so that a DT_RPATH which DT_RUNPATH was hiding does not take effect.
             [] if had_some => self
                 .dynamic
                 .entries
                 .retain(|entry| !matches!(entry.d_tag, DT_RPATH | DT_RUNPATH)),
+            // An empty entry means the working directory, but alone it would read as an empty list.
             [only] if only.is_empty() => *only = ".".into(),
             _ => {}
         }
-        self.run_path = Some(entries);
+        self.rpath = Some(entries);
     }
 
+    /// Converts `DT_RUNPATH` to `DT_RPATH`.
     fn force_rpath(&mut self) {
         if self.dynamic.get(DT_RUNPATH).is_some() {
             let entries = &mut self.dynamic.entries;
@@ -380,10 +393,10 @@ impl Names {
         }
     }
 
-    fn store_run_path(&mut self) -> Result<(), EditError> {
-        match self.run_path.take() {
-            Some(entries) if entries != self.stored_run_path() => {
-                self.set(self.run_path_tag(), &bstr::join(":", &entries))
+    fn store_rpath(&mut self) -> Result<(), EditError> {
+        match self.rpath.take() {
+            Some(entries) if entries != self.stored_rpath() => {
+                self.set(self.rpath_tag(), &bstr::join(":", &entries))
             }
             _ => Ok(()),
         }

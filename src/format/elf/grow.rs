@@ -1,6 +1,18 @@
-//! Stores edited tables: in place where they fit, and otherwise in a new segment at the end of the file.
+//! Stores the edited dynamic section, string table and interpreter path, growing the file if they
+//! no longer fit.
 //!
-//! No code or data changes its address. Only tables move, which the loader reaches through pointers that can be updated.
+//! Code and data never change address. Only *tables* move: structures that the loader reaches
+//! through a program header or a dynamic entry, which can be updated. A file grows in these steps:
+//!
+//! 1. Add a `PT_LOAD` segment at the end of the file, or reuse the one from an earlier edit. Its
+//!    program header needs space, so the tables that follow the program headers move into the new
+//!    segment (`phdr_space`).
+//! 2. Append each table that outgrew its old location to that segment, and update its pointers.
+//! 3. Update the symbols that are defined in the moved tables (`moved_symbols`).
+//! 4. Write the section headers again at the end of the file (`section_table`).
+//!
+//! The result must also remain acceptable to `strip`, patchelf and eu-elflint. The *filler*
+//! sections, which cover unused bytes, exist only for those tools.
 
 use std::ops::Range;
 
@@ -11,183 +23,191 @@ use goblin::elf::section_header::*;
 use goblin::elf::sym::Sym;
 use scroll::Pread;
 
+use super::contents::has_trailing_data;
+use super::editor::{ElfEditor, Position, encode, refused};
 use super::headers::{Dynamic, read_at};
-use super::layout::{Layout, Place, encode, refused};
 use super::moved_symbols;
-use super::room::Room;
+use super::phdr_space::PhdrSpace;
 use super::section_table::{self, DYNAMIC_FILLER, HEADER_FILLER};
-use super::trailer::has_trailing_data;
 use crate::format::EditError;
 use crate::model::Name;
 use crate::vfs::Piece;
 
-/// A moved dynamic section gets room for later edits.
+/// The number of unused entries that a moved dynamic section gets, for later edits.
 const SPARE_ENTRIES: usize = 8;
-/// Moved tables keep their addresses modulo this, which is more than any of them asks for.
+/// Moved tables keep their addresses modulo this, which exceeds the alignment of any table.
 const TABLE_ALIGN: u64 = 64;
 
-pub struct Tables {
+/// The edited tables that are to be stored.
+pub struct EditedTables {
     pub dynamic: Dynamic,
     /// The whole string table, if it has grown.
     pub strings: Option<Vec<u8>>,
-    /// Where the string table is in the file.
+    /// The original string table's range in the file.
     pub old_strings: Range<u64>,
+    /// Whether to overwrite the old locations of moved tables with zeros.
     pub clears_old_tables: bool,
+    /// The interpreter path, if it has changed.
     pub interpreter: Option<Name>,
 }
 
-pub fn store(layout: &mut Layout, mut tables: Tables) -> Result<(), EditError> {
-    if layout.headers.header.e_machine == EM_MIPS {
+pub fn store(editor: &mut ElfEditor, mut tables: EditedTables) -> Result<(), EditError> {
+    if editor.headers.header.e_machine == EM_MIPS {
         return Err(refused(
             "on MIPS, dynamic entries depend on their own addresses",
         ));
     }
-    if let Some(old) = layout.headers.segment(PT_INTERP).cloned()
+    // An interpreter path that fits is overwritten in place.
+    if let Some(old) = editor.headers.segment(PT_INTERP).cloned()
         && let Some(path) = tables
             .interpreter
             .take_if(|path| (path.len() as u64) < old.p_filesz && old.p_filesz <= 4096)
     {
         let mut bytes = path.to_vec();
         bytes.resize(old.p_filesz as usize, 0);
-        layout.write(old.p_offset, &bytes)?;
+        editor.write(old.p_offset, &bytes)?;
     }
-    let dynamic_outgrew = tables.dynamic.entries.len() >= dynamic_slots(layout)?;
+    let dynamic_outgrew = tables.dynamic.entries.len() >= dynamic_slots(editor)?;
     if dynamic_outgrew || tables.strings.is_some() || tables.interpreter.is_some() {
-        grow(layout, &mut tables, dynamic_outgrew)?;
+        grow(editor, &mut tables, dynamic_outgrew)?;
     }
     tables
         .dynamic
         .entries
-        .resize(dynamic_slots(layout)?, Dyn::default());
-    let offset = dynamic_bytes(layout)?.start;
-    layout.rewrite.overwrite(
+        .resize(dynamic_slots(editor)?, Dyn::default());
+    let offset = dynamic_bytes(editor)?.start;
+    editor.rewrite.overwrite(
         offset,
-        &encode(&tables.dynamic.entries, layout.headers.ctx)?,
+        &encode(&tables.dynamic.entries, editor.headers.ctx)?,
     );
     Ok(())
 }
 
-fn dynamic_segment(layout: &Layout) -> Result<ProgramHeader, EditError> {
-    layout
+fn dynamic_segment(editor: &ElfEditor) -> Result<ProgramHeader, EditError> {
+    editor
         .headers
         .segment(PT_DYNAMIC)
         .cloned()
         .ok_or_else(|| refused("it has no dynamic section"))
 }
 
-fn dynamic_bytes(layout: &Layout) -> Result<Range<u64>, EditError> {
-    let segment = dynamic_segment(layout)?;
-    Ok(layout
+/// The dynamic section's range in the file.
+fn dynamic_bytes(editor: &ElfEditor) -> Result<Range<u64>, EditError> {
+    let segment = dynamic_segment(editor)?;
+    Ok(editor
         .headers
         .locate(segment.p_vaddr, segment.p_filesz, "the dynamic section")?)
 }
 
-fn dynamic_slots(layout: &Layout) -> Result<usize, EditError> {
-    let bytes = dynamic_bytes(layout)?;
-    if bytes.end > layout.rewrite.len() {
+/// How many entries fit in the dynamic section, including the final `DT_NULL`.
+fn dynamic_slots(editor: &ElfEditor) -> Result<usize, EditError> {
+    let bytes = dynamic_bytes(editor)?;
+    if bytes.end > editor.rewrite.len() {
         return Err(refused("it ends inside its dynamic section"));
     }
-    Ok((bytes.end - bytes.start) as usize / Dyn::size(layout.headers.ctx.container))
+    Ok((bytes.end - bytes.start) as usize / Dyn::size(editor.headers.ctx.container))
 }
 
-fn grow(layout: &mut Layout, tables: &mut Tables, dynamic_outgrew: bool) -> Result<(), EditError> {
-    let Tables {
+/// Moves the tables that no longer fit to a segment at the end of the file.
+fn grow(
+    editor: &mut ElfEditor,
+    tables: &mut EditedTables,
+    dynamic_outgrew: bool,
+) -> Result<(), EditError> {
+    let EditedTables {
         dynamic,
         strings,
         old_strings,
         clears_old_tables,
         interpreter,
     } = tables;
-    layout.section_names = section_table::read_names(layout)?;
-    let old_dynamic = dynamic_segment(layout)?;
-    // Without a section to confirm it, `DT_STRSZ` may reach into other tables.
-    let is_only_strings = layout.stored_sections().any(|section| {
+    editor.section_names = section_table::read_names(editor)?;
+    let old_dynamic = dynamic_segment(editor)?;
+    // A wrong `DT_STRSZ` could include other tables, so the old string table is cleared only if a
+    // section confirms its size.
+    let is_size_confirmed = editor.stored_sections().any(|section| {
         section.sh_type == SHT_STRTAB
             && section.sh_offset == old_strings.start
             && section.sh_size == old_strings.end - old_strings.start
     });
-    let load = match reopen_segment(layout, old_strings) {
+    let load = match reopen_segment(editor, old_strings) {
         Some(load) => load,
-        None => add_segment(layout, dynamic, *clears_old_tables)?,
+        None => add_segment(editor, dynamic, *clears_old_tables)?,
     };
     if dynamic_outgrew {
         let len =
-            (dynamic.entries.len() + 1 + SPARE_ENTRIES) * Dyn::size(layout.headers.ctx.container);
-        let end = layout.rewrite.len();
+            (dynamic.entries.len() + 1 + SPARE_ENTRIES) * Dyn::size(editor.headers.ctx.container);
+        let end = editor.rewrite.len();
         append(
-            layout,
+            editor,
             load,
             &vec![0; (end.next_multiple_of(16) - end) as usize],
         );
-        let place = append(layout, load, &vec![0; len]);
-        repoint_segment(layout, PT_DYNAMIC, place, len);
+        let position = append(editor, load, &vec![0; len]);
+        repoint_segment(editor, PT_DYNAMIC, position, len);
     }
-    if dynamic_segment(layout)?.p_vaddr != old_dynamic.p_vaddr {
+    if dynamic_segment(editor)?.p_vaddr != old_dynamic.p_vaddr {
         // The loader writes to the dynamic section.
-        layout.headers.segments[load].p_flags |= PF_W;
-        fill_emptied_segment(layout, &old_dynamic);
+        editor.headers.segments[load].p_flags |= PF_W;
+        fill_emptied_segment(editor, &old_dynamic);
     }
     if let Some(path) = interpreter {
-        let place = append(layout, load, &[&path[..], b"\0"].concat());
-        repoint_segment(layout, PT_INTERP, place, path.len() + 1);
+        let position = append(editor, load, &[&path[..], b"\0"].concat());
+        repoint_segment(editor, PT_INTERP, position, path.len() + 1);
     }
-    // Last, so that a later edit can lengthen it where it is.
+    // The string table goes last, so that a later edit can extend it in place.
     if let Some(strings) = strings {
-        append_strings(layout, dynamic, load, strings)?;
-        let has_moved = layout.headers.strings(dynamic)?.start != old_strings.start;
-        if *clears_old_tables && is_only_strings && has_moved {
-            fill_with_zeros(layout, old_strings);
+        append_strings(editor, dynamic, load, strings)?;
+        let has_moved = editor.headers.strings(dynamic)?.start != old_strings.start;
+        if *clears_old_tables && is_size_confirmed && has_moved {
+            fill_with_zeros(editor, old_strings);
         }
     }
-    moved_symbols::update(layout, dynamic)?;
-    section_table::append(layout)
+    moved_symbols::update(editor, dynamic)?;
+    section_table::append(editor)
 }
 
-fn fill_with_zeros(layout: &mut Layout, place: &Range<u64>) {
-    let zeros = vec![0; (place.end - place.start) as usize];
-    layout.rewrite.overwrite(place.start, &zeros);
+fn fill_with_zeros(editor: &mut ElfEditor, range: &Range<u64>) {
+    let zeros = vec![0; (range.end - range.start) as usize];
+    editor.rewrite.overwrite(range.start, &zeros);
 }
 
-/// `strings` starts with the old table, which is lengthened if it ends the segment.
+/// Stores the grown string table in segment `load`. `strings` begins with the old table, so if that
+/// already ends the segment, only the added strings are appended.
 fn append_strings(
-    layout: &mut Layout,
+    editor: &mut ElfEditor,
     dynamic: &mut Dynamic,
     load: usize,
     strings: &[u8],
 ) -> Result<(), EditError> {
-    let (old, segment) = (
-        layout.headers.strings(dynamic)?,
-        &layout.headers.segments[load],
-    );
+    let old = editor.headers.strings(dynamic)?;
     let is_last = dynamic.get(DT_STRSZ).is_some()
-        && old.start >= segment.p_offset
-        && old.end == layout.rewrite.len();
-    let place = match strings
-        .get((old.end - old.start) as usize..)
-        .filter(|_| is_last)
-    {
-        Some(added) => {
-            append(layout, load, added);
-            Place {
-                offset: old.start,
-                address: dynamic.get(DT_STRTAB).unwrap_or(0),
-            }
+        && old.start >= editor.headers.segments[load].p_offset
+        && old.end == editor.rewrite.len();
+    let position = if is_last && let Some(added) = strings.get((old.end - old.start) as usize..) {
+        append(editor, load, added);
+        Position {
+            offset: old.start,
+            address: dynamic.get(DT_STRTAB).unwrap_or(0),
         }
-        None => append(layout, load, strings),
+    } else {
+        append(editor, load, strings)
     };
-    repoint_strings(layout, dynamic, place, strings.len());
+    repoint_strings(editor, dynamic, position, strings.len());
     Ok(())
 }
 
-/// lld may give the dynamic section a segment to itself. To eu-elflint, a writable segment needs a writable section.
-fn fill_emptied_segment(layout: &mut Layout, old_dynamic: &ProgramHeader) {
+/// Adds a filler section where the dynamic section was, if its old segment has no other section.
+/// lld may put the dynamic section in a segment of its own, and eu-elflint requires a writable
+/// segment to contain a writable section.
+fn fill_emptied_segment(editor: &mut ElfEditor, old_dynamic: &ProgramHeader) {
     let ProgramHeader {
         p_offset: offset,
         p_vaddr: address,
         p_filesz: len,
         ..
     } = *old_dynamic;
-    let Some(home) = layout
+    let Some(old_segment) = editor
         .headers
         .loads()
         .map(file_bytes)
@@ -195,15 +215,15 @@ fn fill_emptied_segment(layout: &mut Layout, old_dynamic: &ProgramHeader) {
     else {
         return;
     };
-    if layout.has_loaded_sections()
-        && !layout
+    if editor.has_loaded_sections()
+        && !editor
             .stored_sections()
-            .any(|section| home.contains(&section.sh_offset))
+            .any(|section| old_segment.contains(&section.sh_offset))
     {
         section_table::set_filler(
-            layout,
+            editor,
             DYNAMIC_FILLER,
-            Place { offset, address },
+            Position { offset, address },
             len,
             SHF_ALLOC | SHF_WRITE,
         );
@@ -214,8 +234,9 @@ fn file_bytes(segment: &ProgramHeader) -> Range<u64> {
     segment.p_offset..segment.p_offset + segment.p_filesz
 }
 
-fn memory_end(layout: &Layout) -> u64 {
-    layout
+/// The end of the highest loaded segment in memory.
+fn memory_end(editor: &ElfEditor) -> u64 {
+    editor
         .headers
         .loads()
         .map(|load| load.p_vaddr + load.p_memsz)
@@ -223,11 +244,14 @@ fn memory_end(layout: &Layout) -> u64 {
         .unwrap_or(0)
 }
 
-/// Makes the segment of an earlier edit end the file again, and returns its index. It is known by ending with a table
-/// that edits move, where both the file's content and its memory end.
-fn reopen_segment(layout: &mut Layout, strings: &Range<u64>) -> Option<usize> {
-    let (end, memory_end) = (section_table::content_end(layout), memory_end(layout));
-    let segments = &layout.headers.segments;
+/// Finds the segment that an earlier edit added, truncates the file to its end so that it can be
+/// extended, and returns its index.
+///
+/// Such a segment is last both in the file and in memory, is not executable, and ends with the
+/// string table, the dynamic section or the interpreter path.
+fn reopen_segment(editor: &mut ElfEditor, strings: &Range<u64>) -> Option<usize> {
+    let (end, memory_end) = (section_table::content_end(editor), memory_end(editor));
+    let segments = &editor.headers.segments;
     let mut tables = segments
         .iter()
         .filter(|segment| matches!(segment.p_type, PT_DYNAMIC | PT_INTERP));
@@ -240,35 +264,37 @@ fn reopen_segment(layout: &mut Layout, strings: &Range<u64>) -> Option<usize> {
             && load.p_offset + load.p_filesz == end
             && load.p_vaddr + load.p_filesz == memory_end
     })?;
-    layout.rewrite.splice(end..layout.rewrite.len(), &[]);
+    editor.rewrite.splice(end..editor.rewrite.len(), &[]);
     Some(load)
 }
 
-/// Adds to the segment that ends the file.
-fn append(layout: &mut Layout, load: usize, bytes: &[u8]) -> Place {
-    let load = &mut layout.headers.segments[load];
-    let place = Place {
+/// Appends `bytes` to segment `load`, which must end the file, and returns their position.
+fn append(editor: &mut ElfEditor, load: usize, bytes: &[u8]) -> Position {
+    let load = &mut editor.headers.segments[load];
+    let position = Position {
         offset: load.p_offset + load.p_filesz,
         address: load.p_vaddr + load.p_filesz,
     };
-    layout.rewrite.push(Piece::New(bytes.into()));
+    editor.rewrite.push(Piece::New(bytes.into()));
     load.p_filesz += bytes.len() as u64;
     load.p_memsz = load.p_filesz;
-    place
+    position
 }
 
-fn repoint_section(layout: &mut Layout, old_address: u64, place: Place, len: usize) {
-    let is_it = |s: &&mut SectionHeader| {
+/// Updates the header of the section that was at `old_address`.
+fn repoint_section(editor: &mut ElfEditor, old_address: u64, position: Position, len: usize) {
+    let section = editor.sections.iter_mut().find(|s| {
         s.is_alloc() && s.sh_addr == old_address && s.sh_size > 0 && s.sh_type != SHT_NOBITS
-    };
-    if let Some(section) = layout.sections.iter_mut().find(is_it) {
+    });
+    if let Some(section) = section {
         (section.sh_offset, section.sh_addr, section.sh_size) =
-            (place.offset, place.address, len as u64);
+            (position.offset, position.address, len as u64);
     }
 }
 
-fn repoint_segment(layout: &mut Layout, kind: u32, place: Place, len: usize) {
-    let Some(segment) = layout
+/// Updates the program header of type `kind`, and the matching section header, for a moved table.
+fn repoint_segment(editor: &mut ElfEditor, kind: u32, position: Position, len: usize) {
+    let Some(segment) = editor
         .headers
         .segments
         .iter_mut()
@@ -278,96 +304,103 @@ fn repoint_segment(layout: &mut Layout, kind: u32, place: Place, len: usize) {
     };
     let old_address = segment.p_vaddr;
     (segment.p_offset, segment.p_vaddr, segment.p_paddr) =
-        (place.offset, place.address, place.address);
+        (position.offset, position.address, position.address);
     (segment.p_filesz, segment.p_memsz) = (len as u64, len as u64);
-    repoint_section(layout, old_address, place, len);
+    repoint_section(editor, old_address, position, len);
 }
 
-fn repoint_strings(layout: &mut Layout, dynamic: &mut Dynamic, place: Place, len: usize) {
-    repoint_section(layout, dynamic.get(DT_STRTAB).unwrap_or(0), place, len);
+/// Updates `DT_STRTAB`, `DT_STRSZ` and the section header for a moved or longer string table.
+fn repoint_strings(editor: &mut ElfEditor, dynamic: &mut Dynamic, position: Position, len: usize) {
+    repoint_section(editor, dynamic.get(DT_STRTAB).unwrap_or(0), position, len);
     for entry in &mut dynamic.entries {
         match entry.d_tag {
-            DT_STRTAB => entry.d_val = place.address,
+            DT_STRTAB => entry.d_val = position.address,
             DT_STRSZ => entry.d_val = len as u64,
             _ => {}
         }
     }
 }
 
-/// Starts a segment at the end of the file, on a page of its own, and returns its index.
+/// Adds a read-only `PT_LOAD` at the end of the file, on its own page in memory, and returns its
+/// index.
 fn add_segment(
-    layout: &mut Layout,
+    editor: &mut ElfEditor,
     dynamic: &mut Dynamic,
     clears_old_tables: bool,
 ) -> Result<usize, EditError> {
-    check_for_payload(layout)?;
-    let room = Room::find(layout, dynamic)?;
-    if room.is_none() {
-        check_headers_can_move(layout)?;
+    // A program that reads a payload from the end of its own file would no longer find it.
+    if has_trailing_data(editor.source)? {
+        return Err(refused(
+            "its tables would have to grow past data that is appended to it, which may break it",
+        ));
     }
-    let skew = room
+    let space = PhdrSpace::find(editor, dynamic)?;
+    if space.is_none() {
+        check_headers_can_move(editor)?;
+    }
+    // Start at the same offset modulo TABLE_ALIGN as the tables that move in, to keep them aligned.
+    let skew = space
         .as_ref()
-        .map_or(0, |room| room.block.start % TABLE_ALIGN);
-    let (p_offset, p_align) = (
-        layout.rewrite.len().next_multiple_of(TABLE_ALIGN) + skew,
-        layout.segment_alignment(),
-    );
-    let p_vaddr =
-        (memory_end(layout) + clearance(layout)?).next_multiple_of(p_align) + p_offset % p_align;
-    layout.pad_to(p_offset);
-    let segments = &mut layout.headers.segments;
+        .map_or(0, |space| space.block.start % TABLE_ALIGN);
+    let p_offset = editor.rewrite.len().next_multiple_of(TABLE_ALIGN) + skew;
+    let p_align = editor.segment_alignment();
+    let first_free_address = memory_end(editor) + address_gap(editor)?;
+    let p_vaddr = first_free_address.next_multiple_of(p_align) + p_offset % p_align;
+    editor.pad_to(p_offset);
+    let segments = &mut editor.headers.segments;
     let load = segments
         .iter()
         .rposition(|segment| segment.p_type == PT_LOAD)
         .map_or(0, |last| last + 1);
-    let (p_type, p_flags, p_paddr) = (PT_LOAD, PF_R, p_vaddr);
     segments.insert(
         load,
         ProgramHeader {
-            p_type,
-            p_flags,
+            p_type: PT_LOAD,
+            p_flags: PF_R,
             p_offset,
             p_vaddr,
-            p_paddr,
+            p_paddr: p_vaddr,
             p_filesz: 0,
             p_memsz: 0,
             p_align,
         },
     );
-    let headers_len = layout.program_headers_len();
-    if let Some(room) = room {
-        room.clear(layout, dynamic, load);
+    let headers_len = editor.program_headers_len();
+    if let Some(space) = space {
+        space.move_tables(editor, dynamic, load);
         if clears_old_tables {
-            fill_with_zeros(layout, &room.block);
+            fill_with_zeros(editor, &space.block);
         }
-        let own = layout
-            .headers
-            .segments
-            .iter_mut()
-            .filter(|segment| segment.p_type == PT_PHDR);
-        own.for_each(|segment| (segment.p_filesz, segment.p_memsz) = (headers_len, headers_len));
-        fill_spare_room(layout, &room);
+        for segment in &mut editor.headers.segments {
+            if segment.p_type == PT_PHDR {
+                (segment.p_filesz, segment.p_memsz) = (headers_len, headers_len);
+            }
+        }
+        add_header_filler(editor, &space);
     } else {
-        let place = append(layout, load, &vec![0; headers_len as usize]);
-        layout.headers.header.e_phoff = place.offset;
-        repoint_segment(layout, PT_PHDR, place, headers_len as usize);
+        // Nothing can make way for the new header, so the program headers move instead.
+        let position = append(editor, load, &vec![0; headers_len as usize]);
+        editor.headers.header.e_phoff = position.offset;
+        repoint_segment(editor, PT_PHDR, position, headers_len as usize);
     }
     Ok(load)
 }
 
-/// The addresses to leave unused before a new segment. eu-elflint takes a relocation to write as many bytes as its
-/// symbol has, and reports a text relocation if those reach a read-only segment.
-fn clearance(layout: &Layout) -> Result<u64, EditError> {
-    let Some(table) = layout
+/// How many addresses to leave unused before a new segment: the size of the largest dynamic symbol.
+///
+/// eu-elflint assumes that a relocation writes as many bytes as its symbol has, and reports a text
+/// relocation if those bytes would reach a read-only segment.
+fn address_gap(editor: &ElfEditor) -> Result<u64, EditError> {
+    let Some(table) = editor
         .sections
         .iter()
         .find(|section| section.sh_type == SHT_DYNSYM)
     else {
         return Ok(0);
     };
-    let ctx = layout.headers.ctx;
+    let ctx = editor.headers.ctx;
     let bytes = read_at(
-        layout.source,
+        editor.source,
         table.sh_offset,
         table.sh_size,
         "the symbol table",
@@ -379,13 +412,16 @@ fn clearance(layout: &Layout) -> Result<u64, EditError> {
         .map(|symbol| symbol.st_size)
         .max()
         .unwrap_or(0)
-        .min(layout.source.len()))
+        .min(editor.source.len()))
 }
 
-/// ld.so finds a library's program headers anywhere. GNU strip and patchelf put them back at the front, but take no
-/// file without sections.
-fn check_headers_can_move(layout: &Layout) -> Result<(), EditError> {
-    if layout.headers.segment(PT_INTERP).is_some() || layout.has_loaded_sections() {
+/// Fails unless the program headers may move to the end of the file.
+///
+/// That is safe only for a library without sections. ld.so finds a library's program headers
+/// anywhere. GNU strip and patchelf would move them back to the front, but neither accepts a file
+/// without sections.
+fn check_headers_can_move(editor: &ElfEditor) -> Result<(), EditError> {
+    if editor.headers.segment(PT_INTERP).is_some() || editor.has_loaded_sections() {
         return Err(refused(
             "it needs another program header, and what follows its headers may be code or data, which cannot move. \
              Link it again with the new names",
@@ -394,31 +430,24 @@ fn check_headers_can_move(layout: &Layout) -> Result<(), EditError> {
     Ok(())
 }
 
-/// patchelf repacks the front of a non-PIE program up to `.dynstr` or the first section of data. With `.dynstr` gone,
-/// it would move tables whose pointers it does not update, and might put the dynamic section in a read-only page.
-/// Data right after the headers makes it add a page of its own.
-fn fill_spare_room(layout: &mut Layout, room: &Room) {
-    if layout.headers.header.e_type == ET_EXEC && layout.has_loaded_sections() {
-        let place = Place {
-            offset: room.spare.start,
-            address: room.address_of(room.spare.start),
+/// In a non-PIE executable, covers the free bytes after the program headers with a filler section.
+///
+/// patchelf repacks the front of such a file, up to `.dynstr` or the first data section. Once
+/// `.dynstr` has moved, it would relocate tables whose pointers it does not update, and might put
+/// the dynamic section in a read-only page. A data section directly after the headers makes it add
+/// a page of its own instead.
+fn add_header_filler(editor: &mut ElfEditor, space: &PhdrSpace) {
+    if editor.headers.header.e_type == ET_EXEC && editor.has_loaded_sections() {
+        let position = Position {
+            offset: space.spare.start,
+            address: space.address_of(space.spare.start),
         };
         section_table::set_filler(
-            layout,
+            editor,
             HEADER_FILLER,
-            place,
-            room.spare.end - room.spare.start,
+            position,
+            space.spare.end - space.spare.start,
             SHF_ALLOC,
         );
     }
-}
-
-/// A payload must stay at the end of the file.
-fn check_for_payload(layout: &Layout) -> Result<(), EditError> {
-    if has_trailing_data(layout.source)? {
-        return Err(refused(
-            "its tables would have to grow past data that is appended to it, which may break it",
-        ));
-    }
-    Ok(())
 }

@@ -1,10 +1,13 @@
-//! The hash tables through which the loader finds exports. They are also its only measure of the symbol table.
+//! The symbol hash tables, `DT_GNU_HASH` and `DT_HASH`, through which the loader finds exports.
+//!
+//! The dynamic section does not record the size of the symbol table, so that is also derived from
+//! the hash table.
 
 use goblin::elf::dynamic::{DT_GNU_HASH, DT_HASH};
 use goblin::elf::header::EM_S390;
 use scroll::Pread;
 
-use super::headers::{Dynamic, Headers, Window, damaged};
+use super::headers::{Dynamic, Headers, TableReader, damaged};
 use crate::model::Unreadable;
 use crate::vfs::Source;
 
@@ -13,7 +16,7 @@ const MAX_CHAIN: usize = 4096;
 const WHAT: &str = "the symbol hash table";
 
 pub enum HashTable {
-    /// Such a file exports nothing.
+    /// There is no table, or an empty one, so the file exports nothing.
     Absent,
     /// The symbols from `first` on are sorted by bucket. The low bit of a hash ends a chain.
     Gnu {
@@ -21,10 +24,8 @@ pub enum HashTable {
         first: usize,
         hashes: Vec<u32>,
     },
-    SysV {
-        buckets: Vec<u32>,
-        next: Vec<u32>,
-    },
+    /// Each bucket holds the first symbol of a chain, and `next` links the rest.
+    SysV { buckets: Vec<u32>, next: Vec<u32> },
 }
 
 pub fn gnu_hash(name: &[u8]) -> u32 {
@@ -50,20 +51,17 @@ impl HashTable {
         headers: &Headers,
         dynamic: &Dynamic,
     ) -> Result<Self, Unreadable> {
-        let window = |address| {
-            headers
-                .mapped(address, WHAT)
-                .map(|range| Window::new(source, range, WHAT))
-        };
+        let reader = |address| headers.reader(source, address, WHAT);
         match (dynamic.get(DT_GNU_HASH), dynamic.get(DT_HASH)) {
-            (Some(address), _) => Self::read_gnu(&mut window(address)?, headers),
-            (None, Some(address)) => Self::read_sysv(&mut window(address)?, headers),
+            (Some(address), _) => Self::read_gnu(&mut reader(address)?, headers),
+            (None, Some(address)) => Self::read_sysv(&mut reader(address)?, headers),
             (None, None) => Ok(Self::Absent),
         }
     }
 
-    fn read_gnu(table: &mut Window, headers: &Headers) -> Result<Self, Unreadable> {
+    fn read_gnu(table: &mut TableReader, headers: &Headers) -> Result<Self, Unreadable> {
         let mut words = |at, count| read_words(table, at, count, 4, headers);
+        // The header starts with nbuckets, symoffset and bloom_size. The Bloom filter is skipped.
         let head = words(0, 3)?;
         let (first, buckets_at) = (head[1], 16 + u64::from(head[2]) * headers.ctx.size() as u64);
         let buckets = words(buckets_at, head[0].into())?;
@@ -74,6 +72,7 @@ impl HashTable {
             return Ok(Self::Absent);
         };
         let hashes_at = buckets_at + 4 * buckets.len() as u64;
+        // The table ends with the chain that starts last.
         let mut hashes = words(hashes_at, u64::from(last_start - first) + 1)?;
         let known = hashes.len();
         while hashes[hashes.len() - 1] & 1 == 0 && hashes.len() <= known + MAX_CHAIN {
@@ -92,10 +91,11 @@ impl HashTable {
         })
     }
 
-    fn read_sysv(table: &mut Window, headers: &Headers) -> Result<Self, Unreadable> {
+    fn read_sysv(table: &mut TableReader, headers: &Headers) -> Result<Self, Unreadable> {
         let width = sysv_width(headers);
         let mut words =
             |index: u64, count: u32| read_words(table, index * width, count.into(), width, headers);
+        // The header is nbucket and nchain.
         let head = words(0, 2)?;
         let (buckets, next) = (words(2, head[0])?, words(2 + u64::from(head[0]), head[1])?);
         let mut walked = 0;
@@ -117,7 +117,7 @@ impl HashTable {
         })
     }
 
-    /// How many entries of the symbol table it reaches.
+    /// The number of symbol table entries that the hash table covers.
     pub fn symbol_count(&self) -> usize {
         match self {
             Self::Absent => 0,
@@ -126,7 +126,8 @@ impl HashTable {
         }
     }
 
-    /// Whether `accept` takes any of the symbols that may be called `name`, whose [`gnu_hash`] is `hash`.
+    /// Whether `accept` is true for the index of any symbol that may be called `name`. `hash` is the
+    /// [`gnu_hash`] of `name`.
     pub fn any(&self, name: &[u8], hash: u32, mut accept: impl FnMut(usize) -> bool) -> bool {
         match self {
             Self::Absent => false,
@@ -136,17 +137,18 @@ impl HashTable {
                 hashes,
             } => {
                 let start = buckets[hash as usize % buckets.len()] as usize;
-                let chain = || {
-                    hashes[start - first..]
-                        .split_inclusive(|hash| hash & 1 == 1)
-                        .next()
-                        .unwrap_or_default()
-                };
-                start != 0
-                    && chain()
-                        .iter()
-                        .zip(start..)
-                        .any(|(other, index)| other | 1 == hash | 1 && accept(index))
+                if start == 0 {
+                    return false;
+                }
+                for (other, index) in hashes[start - first..].iter().zip(start..) {
+                    if other | 1 == hash | 1 && accept(index) {
+                        return true;
+                    }
+                    if other & 1 == 1 {
+                        break;
+                    }
+                }
+                false
             }
             Self::SysV { buckets, next } => {
                 sysv_chain(buckets[sysv_hash(name) as usize % buckets.len()], next).any(accept)
@@ -155,7 +157,7 @@ impl HashTable {
     }
 }
 
-/// The bytes in the table that `tag`, which is `DT_HASH` or `DT_GNU_HASH`, points to.
+/// The size of the table that `tag`, which is `DT_HASH` or `DT_GNU_HASH`, points to.
 pub fn table_len(
     source: &dyn Source,
     headers: &Headers,
@@ -165,7 +167,7 @@ pub fn table_len(
     let Some(address) = dynamic.get(tag) else {
         return Ok(0);
     };
-    let table = &mut Window::new(source, headers.mapped(address, WHAT)?, WHAT);
+    let table = &mut headers.reader(source, address, WHAT)?;
     if tag == DT_HASH {
         let counts = read_words(table, 0, 2, sysv_width(headers), headers)?;
         return Ok((2 + u64::from(counts[0]) + u64::from(counts[1])) * sysv_width(headers));
@@ -179,6 +181,7 @@ pub fn table_len(
         + 4 * (u64::from(head[0]) + hashed as u64))
 }
 
+/// The size of a `DT_HASH` entry, which is 4 bytes except on s390x.
 fn sysv_width(headers: &Headers) -> u64 {
     if headers.header.e_machine == EM_S390 && headers.ctx.is_big() {
         8
@@ -194,9 +197,10 @@ fn sysv_chain(start: u32, next: &[u32]) -> impl Iterator<Item = usize> {
     indices.take_while(|&index| index != 0)
 }
 
-/// Of a wider word, which only a big-endian machine has, the low half.
+/// Reads `count` words of `width` bytes. Of an 8-byte word, which is always big-endian, only the low
+/// half is kept.
 fn read_words(
-    table: &mut Window,
+    table: &mut TableReader,
     at: u64,
     count: u64,
     width: u64,

@@ -1,4 +1,7 @@
-//! The file header and the tables it leads to: segments, sections and the dynamic section.
+//! Reads the ELF header, program headers, section headers and dynamic section, and converts
+//! addresses to file offsets.
+//!
+//! A `what` parameter names the table being read, for error messages.
 
 use std::ops::Range;
 
@@ -19,7 +22,7 @@ use crate::vfs::Source;
 /// The largest real dynamic sections, from Bazel, hold a few thousand entries.
 const MAX_DYNAMIC_ENTRIES: u64 = 1 << 17;
 const MAX_TABLE_BYTES: u64 = 1 << 30;
-/// For all the library names, run paths and version names of one file.
+/// The limit on the total size of one file's library names, rpaths and version names.
 const MAX_NAME_BYTES: usize = 16 << 20;
 
 pub fn damaged(what: impl Into<String>) -> Unreadable {
@@ -32,6 +35,7 @@ impl From<goblin::error::Error> for Unreadable {
     }
 }
 
+/// The class (32-bit or 64-bit, which goblin calls little and big) and byte order in `e_ident`.
 fn context(start: &[u8]) -> Option<Ctx> {
     let container = match *start.get(EI_CLASS)? {
         ELFCLASS32 => Container::Little,
@@ -55,23 +59,27 @@ fn arch_of(machine: u16, ctx: Ctx) -> Arch {
     }
 }
 
-/// The architecture that a file's first bytes claim, whatever state the rest is in.
+/// The architecture that an ELF header declares, even if the rest of the file is damaged.
 pub fn announced_arch(start: &[u8]) -> Option<Arch> {
-    let ctx = context(start).filter(|_| start.starts_with(b"\x7fELF"))?;
+    if !start.starts_with(b"\x7fELF") {
+        return None;
+    }
+    let ctx = context(start)?;
     Some(arch_of(start.pread_with(18, ctx.le).ok()?, ctx))
 }
 
+/// The ELF header and the program headers.
 #[derive(Clone, PartialEq)]
 pub struct Headers {
     pub header: Header,
     pub ctx: Ctx,
     pub segments: Vec<ProgramHeader>,
-    /// The file's length, if addresses are to be found as the loader would: it maps whole pages, and a table may run on
-    /// into the next segment. An edit goes only by what each segment declares.
+    /// The file's length, if the headers were read with [`Self::read_as_mapped`].
     pub mapped_len: Option<u64>,
 }
 
 impl Headers {
+    /// Reads the headers for editing. An address is valid only within a segment's declared size.
     pub fn read(source: &dyn Source) -> Result<Self, Unreadable> {
         let start = source.head(64)?;
         let ctx = context(&start);
@@ -83,27 +91,17 @@ impl Headers {
         let ctx = ctx.ok_or_else(|| damaged("its ELF class or byte order is unknown"))?;
         let header: Header = start.pread_with(0, ctx.le)?;
         let (count, size) = (usize::from(header.e_phnum), ProgramHeader::size(ctx));
-        if count == 0 {
-            return Ok(Self {
-                header,
-                ctx,
-                segments: Vec::new(),
-                mapped_len: None,
-            });
+        let mut segments = Vec::new();
+        if count > 0 {
+            if usize::from(header.e_phentsize) != size {
+                return Err(damaged("ELF file's phentsize not the expected size"));
+            }
+            let len = (count * size) as u64;
+            segments = read_at(source, header.e_phoff, len, "the program headers")?
+                .chunks(size)
+                .map(|entry| entry.pread_with(0, ctx))
+                .collect::<Result<_, _>>()?;
         }
-        if usize::from(header.e_phentsize) != size {
-            return Err(damaged("ELF file's phentsize not the expected size"));
-        }
-        let table = read_at(
-            source,
-            header.e_phoff,
-            (count * size) as u64,
-            "the program headers",
-        )?;
-        let segments = table
-            .chunks(size)
-            .map(|entry| entry.pread_with(0, ctx))
-            .collect::<Result<_, _>>()?;
         Ok(Self {
             header,
             ctx,
@@ -112,6 +110,8 @@ impl Headers {
         })
     }
 
+    /// Reads the headers to resolve addresses as the loader does. It maps whole pages, so a table may
+    /// extend past its segment's declared end, and into the next segment.
     pub fn read_as_mapped(source: &dyn Source) -> Result<Self, Unreadable> {
         Ok(Self {
             mapped_len: Some(source.len()),
@@ -133,27 +133,37 @@ impl Headers {
         self.segments.iter().find(|segment| segment.p_type == kind)
     }
 
-    /// The bytes of the file from `address` to the end of what maps it.
+    /// Returns the file range from `address` to the end of the mapping that contains it.
     pub fn mapped(&self, address: u64, what: &str) -> Result<Range<u64>, Unreadable> {
-        let declared = |load: &ProgramHeader| load.p_offset.checked_add(load.p_filesz);
-        let within = |load: &ProgramHeader, end: u64| {
-            let start = load
-                .p_offset
-                .checked_add(address.checked_sub(load.p_vaddr)?)?;
-            (start < end).then_some(start)
-        };
-        let holder = (self
-            .loads()
-            .find_map(|load| Some((load, within(load, declared(load)?)?))))
-        .or_else(|| {
-            self.loads()
-                .find_map(|load| Some((load, within(load, self.end_of(load)?)?)))
-        });
-        let range = holder.and_then(|(load, start)| Some(start..self.end_with_neighbors(load)?));
-        range.ok_or_else(|| damaged(format!("no segment holds {what}")))
+        // Prefer a segment that declares the address to one that only maps its page.
+        let found = self
+            .find_load(address, |load| load.p_offset.checked_add(load.p_filesz))
+            .or_else(|| self.find_load(address, |load| self.end_of(load)));
+        if let Some((load, start)) = found
+            && let Some(end) = self.end_with_neighbors(load)
+        {
+            return Ok(start..end);
+        }
+        Err(damaged(format!("no segment holds {what}")))
     }
 
-    /// The rest of the last page is the file's too, unless the segment goes on with zeros.
+    /// Returns the first `PT_LOAD` that contains `address`, and the address's file offset. `end_of`
+    /// gives the file offset at which a segment ends.
+    fn find_load(
+        &self,
+        address: u64,
+        end_of: impl Fn(&ProgramHeader) -> Option<u64>,
+    ) -> Option<(&ProgramHeader, u64)> {
+        self.loads().find_map(|load| {
+            let offset = load
+                .p_offset
+                .checked_add(address.checked_sub(load.p_vaddr)?)?;
+            (offset < end_of(load)?).then_some((load, offset))
+        })
+    }
+
+    /// The file offset at which the mapping of `load` ends. The loader maps the rest of the last
+    /// page too, unless it zeroes that for `.bss`.
     fn end_of(&self, load: &ProgramHeader) -> Option<u64> {
         let end = load.p_offset.checked_add(load.p_filesz)?;
         Some(match self.mapped_len {
@@ -164,6 +174,7 @@ impl Headers {
         })
     }
 
+    /// Like [`Self::end_of`], but includes later segments that are contiguous in both file and memory.
     fn end_with_neighbors(&self, load: &ProgramHeader) -> Option<u64> {
         let shift = |load: &ProgramHeader| load.p_vaddr.wrapping_sub(load.p_offset);
         let mut end = self.end_of(load)?;
@@ -191,6 +202,17 @@ impl Headers {
         Ok(range.start..range.start + len)
     }
 
+    /// A reader for the table of unknown length that starts at `address`.
+    pub fn reader<'a>(
+        &self,
+        source: &'a dyn Source,
+        address: u64,
+        what: &'static str,
+    ) -> Result<TableReader<'a>, Unreadable> {
+        Ok(TableReader::new(source, self.mapped(address, what)?, what))
+    }
+
+    /// Reads the `len` bytes at `address`.
     pub fn table(
         &self,
         source: &dyn Source,
@@ -201,7 +223,7 @@ impl Headers {
         read_at(source, self.locate(address, len, what)?.start, len, what)
     }
 
-    /// Empty for a static file.
+    /// Reads the dynamic section, which is empty for a statically linked file.
     pub fn dynamic(&self, source: &dyn Source) -> Result<Dynamic, Unreadable> {
         let Some(segment) = self.segment(PT_DYNAMIC) else {
             return Ok(Dynamic::default());
@@ -218,12 +240,12 @@ impl Headers {
                 entry => entries.push(entry),
             }
         }
-        match len < segment.p_filesz {
-            true => Err(Unreadable::TooLarge(format!(
+        if len < segment.p_filesz {
+            return Err(Unreadable::TooLarge(format!(
                 "it has over {MAX_DYNAMIC_ENTRIES} dynamic entries"
-            ))),
-            false => Ok(Dynamic { entries }),
+            )));
         }
+        Ok(Dynamic { entries })
     }
 
     /// Where `DT_STRTAB` is in the file.
@@ -239,33 +261,35 @@ impl Headers {
         Ok(range.start..range.start + len)
     }
 
-    /// The loader never reads these, and a file need not have any.
+    /// Reads the section headers. The loader ignores them, and a file need not have any.
     pub fn sections(&self, source: &dyn Source) -> Result<Vec<SectionHeader>, Unreadable> {
-        let (offset, size) = (self.header.e_shoff, SectionHeader::size(self.ctx));
-        if offset == 0 {
+        if self.header.e_shoff == 0 {
             return Ok(Vec::new());
         }
-        let read = |count: u64| -> Result<Vec<SectionHeader>, Unreadable> {
-            let table = read_at(
-                source,
-                offset,
-                count.saturating_mul(size as u64),
-                "the section headers",
-            )?;
-            Ok(table
-                .chunks(size)
-                .map(|entry| entry.pread_with(0, self.ctx))
-                .collect::<Result<_, _>>()?)
+        let count = match self.header.e_shnum {
+            // A count too large for `e_shnum` is in the first section header.
+            0 => self.read_sections(source, 1)?[0].sh_size,
+            count => count.into(),
         };
-        // A count too large for the header is kept in the first entry.
-        read(if self.header.e_shnum == 0 {
-            read(1)?[0].sh_size
-        } else {
-            self.header.e_shnum.into()
-        })
+        self.read_sections(source, count)
+    }
+
+    fn read_sections(
+        &self,
+        source: &dyn Source,
+        count: u64,
+    ) -> Result<Vec<SectionHeader>, Unreadable> {
+        let size = SectionHeader::size(self.ctx);
+        let len = count.saturating_mul(size as u64);
+        let table = read_at(source, self.header.e_shoff, len, "the section headers")?;
+        let sections = table
+            .chunks(size)
+            .map(|entry| entry.pread_with(0, self.ctx));
+        Ok(sections.collect::<Result<_, _>>()?)
     }
 }
 
+/// Reads `len` bytes at a file offset, after checking them against the file's size and a limit.
 pub fn read_at(
     source: &dyn Source,
     offset: u64,
@@ -283,6 +307,7 @@ pub fn read_at(
     }
 }
 
+/// The entries of the dynamic section.
 #[derive(Clone, Default, PartialEq)]
 pub struct Dynamic {
     /// Without the closing `DT_NULL`.
@@ -290,7 +315,7 @@ pub struct Dynamic {
 }
 
 impl Dynamic {
-    /// Of a repeated tag, the loader keeps the last.
+    /// The value of the entry with `tag`. If the tag is repeated the last counts, as in the loader.
     pub fn get(&self, tag: u64) -> Option<u64> {
         self.entries
             .iter()
@@ -299,17 +324,18 @@ impl Dynamic {
     }
 }
 
-/// A table of which only a few small parts are wanted. It is read a block at a time.
-pub struct Window<'a> {
+/// Reads small parts of a possibly large table, caching one block at a time.
+pub struct TableReader<'a> {
     source: &'a dyn Source,
     table: Range<u64>,
     what: &'static str,
     block_start: u64,
     block: Vec<u8>,
+    /// The total size of the names read so far.
     name_bytes: usize,
 }
 
-impl<'a> Window<'a> {
+impl<'a> TableReader<'a> {
     pub fn new(source: &'a dyn Source, table: Range<u64>, what: &'static str) -> Self {
         Self {
             source,
@@ -321,7 +347,7 @@ impl<'a> Window<'a> {
         }
     }
 
-    /// At least `len` bytes, from `offset` in the table.
+    /// Returns at least `len` bytes, starting at `offset` in the table.
     pub fn at(&mut self, offset: u64, len: u64) -> Result<&[u8], Unreadable> {
         const BLOCK: u64 = 1024;
         let size = self.table.end - self.table.start;
@@ -340,6 +366,7 @@ impl<'a> Window<'a> {
         Ok(&self.block[(offset - self.block_start) as usize..])
     }
 
+    /// Reads the NUL-terminated string at `offset` in the table.
     pub fn name(&mut self, offset: u64) -> Result<Name, Unreadable> {
         let mut name = Vec::new();
         loop {

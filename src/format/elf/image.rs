@@ -1,72 +1,73 @@
-//! Program headers and the dynamic section to an [`Image`].
+//! Builds an [`Image`] from an ELF file's program headers and dynamic section.
 
 use goblin::elf::dynamic::*;
 use goblin::elf::header::{
     EI_OSABI, EM_AMDGPU, EM_BPF, EM_CUDA, EM_NONE, ET_CORE, ET_DYN, ET_EXEC, ET_REL,
 };
 use goblin::elf::program_header::{PT_DYNAMIC, PT_GNU_STACK, PT_INTERP, PT_LOAD, PT_TLS};
-use goblin::elf::section_header::{SHT_NOBITS, SectionHeader};
+use goblin::elf::section_header::SHT_NOBITS;
 
-use super::headers::{Dynamic, Headers, Window, damaged, read_at};
+use super::headers::{Dynamic, Headers, TableReader, damaged, read_at};
 use super::{properties, versions};
 use crate::format::until_nul;
 use crate::model::elf::{Elf, Flags, Segment};
-use crate::model::{Dependency, Detail, Image, Kind, Linkage, Name, OtherKind, Unreadable};
+use crate::model::{Dependency, Detail, Image, Kind, Name, OtherKind, Unreadable};
 use crate::vfs::Source;
 
-/// A library that stands in for this one's symbols: if it is there, or without fail.
-pub const DT_AUXILIARY: u64 = 0x7fff_fffd;
-pub const DT_FILTER: u64 = 0x7fff_ffff;
-
+/// Filter entries name a library whose symbols override this one's. An auxiliary one may be missing.
+const DT_AUXILIARY: u64 = 0x7fff_fffd;
+const DT_FILTER: u64 = 0x7fff_ffff;
+/// The tags of the entries that name a library to load.
+pub const LIBRARY_TAGS: [u64; 3] = [DT_NEEDED, DT_FILTER, DT_AUXILIARY];
 const DT_RELR: u64 = 36;
 
 /// The kernel's limit for `PT_INTERP`.
 const PATH_MAX: u64 = 4096;
 /// Bazel writes a few thousand.
-const MAX_RUN_PATH_ENTRIES: usize = 1 << 17;
+const MAX_RPATH_ENTRIES: usize = 1 << 17;
 
 pub fn read(source: &dyn Source) -> Result<Image, Unreadable> {
     let headers = Headers::read_as_mapped(source)?;
-    let other = |what| {
-        Ok(bare_image(
-            source,
-            &headers,
-            Kind::Other(what),
-            outline(&headers),
-        ))
+    let kind = match (headers.header.e_type, headers.header.e_machine) {
+        (_, EM_CUDA | EM_AMDGPU) => OtherKind::GpuCode,
+        (_, EM_BPF) => OtherKind::BpfProgram,
+        (ET_REL, _) => OtherKind::Object,
+        (ET_CORE, _) => OtherKind::CoreDump,
+        // For example Guile's bytecode, which the system loader never opens.
+        (_, EM_NONE) => OtherKind::OtherElf,
+        (ET_EXEC | ET_DYN, _) => {
+            let image = read_loadable(source, &headers);
+            let is_suspect = image.is_err() || headers.segment(PT_DYNAMIC).is_none();
+            if !is_suspect || !is_debug_file(source, &headers) {
+                return image;
+            }
+            OtherKind::DebugFile
+        }
+        _ => OtherKind::OtherElf,
     };
-    match (headers.header.e_type, headers.header.e_machine) {
-        (_, EM_CUDA | EM_AMDGPU) => return other(OtherKind::GpuCode),
-        (_, EM_BPF) => return other(OtherKind::BpfProgram),
-        (ET_REL, _) => return other(OtherKind::Object),
-        (ET_CORE, _) => return other(OtherKind::CoreDump),
-        // Such as Guile's bytecode, which no loader of the system opens.
-        (_, EM_NONE) => return other(OtherKind::OtherElf),
-        (ET_EXEC | ET_DYN, _) => {}
-        _ => return other(OtherKind::OtherElf),
-    }
-    let image = read_loadable(source, &headers);
-    // A separate debug file keeps the program headers of its original, but not the bytes that they describe.
-    let is_suspect = image.is_err() || headers.segment(PT_DYNAMIC).is_none();
-    if is_suspect && is_debug_file(source, &headers) {
-        other(OtherKind::DebugFile)
-    } else {
-        image
-    }
+    Ok(bare_image(
+        source,
+        &headers,
+        Kind::Other(kind),
+        header_fields(&headers),
+    ))
 }
 
+/// Whether this is a separate debug file. Such a file keeps the program headers of its original, but
+/// its code and dynamic section have become `SHT_NOBITS`.
 fn is_debug_file(source: &dyn Source, headers: &Headers) -> bool {
     let dynamic = headers.segment(PT_DYNAMIC);
-    let is_gutted = |section: &SectionHeader| {
+    let Ok(sections) = headers.sections(source) else {
+        return false;
+    };
+    sections.iter().any(|section| {
         let holds_dynamic = dynamic.is_some_and(|dynamic| dynamic.p_vaddr == section.sh_addr);
         section.sh_type == SHT_NOBITS && (section.is_executable() || holds_dynamic)
-    };
-    headers
-        .sections(source)
-        .is_ok_and(|sections| sections.iter().any(is_gutted))
+    })
 }
 
-fn outline(headers: &Headers) -> Elf {
+/// The properties that come from the ELF header alone.
+fn header_fields(headers: &Headers) -> Elf {
     Elf {
         is_64: headers.ctx.is_big(),
         big_endian: !headers.ctx.is_little_endian(),
@@ -77,6 +78,7 @@ fn outline(headers: &Headers) -> Elf {
     }
 }
 
+/// An image without a soname, dependencies or rpaths.
 fn bare_image(source: &dyn Source, headers: &Headers, kind: Kind, elf: Elf) -> Image {
     Image {
         arch: headers.arch(),
@@ -98,7 +100,7 @@ fn read_loadable(source: &dyn Source, headers: &Headers) -> Result<Image, Unread
             .map(|stack| stack.is_executable()),
         tls_size: headers.segment(PT_TLS).map_or(0, |tls| tls.p_memsz),
         x86_level: properties::x86_level(source, headers),
-        ..outline(headers)
+        ..header_fields(headers)
     };
     if let Some(segment) = headers.segment(PT_INTERP) {
         let path = read_at(
@@ -118,7 +120,7 @@ fn read_loadable(source: &dyn Source, headers: &Headers) -> Result<Image, Unread
         return Ok(bare_image(source, headers, kind, elf));
     }
     let dynamic = headers.dynamic(source)?;
-    let strings = &mut Window::new(source, headers.strings(&dynamic)?, "the string table");
+    let strings = &mut TableReader::new(source, headers.strings(&dynamic)?, "the string table");
     let dependencies = dependencies(&dynamic, strings)?;
     let mut text = |tag| {
         dynamic
@@ -127,16 +129,14 @@ fn read_loadable(source: &dyn Source, headers: &Headers) -> Result<Image, Unread
             .transpose()
     };
     let (install_name, rpath, runpath) = (text(DT_SONAME)?, text(DT_RPATH)?, text(DT_RUNPATH)?);
-    let in_force = runpath
-        .as_ref()
-        .or(rpath.as_ref())
-        .map_or(&[][..], |list| list);
-    if memchr::memchr_iter(b':', in_force).count() >= MAX_RUN_PATH_ENTRIES {
+    // DT_RPATH is ignored if there is a DT_RUNPATH.
+    let in_effect: &[u8] = runpath.as_deref().or(rpath.as_deref()).unwrap_or_default();
+    if memchr::memchr_iter(b':', in_effect).count() >= MAX_RPATH_ENTRIES {
         return Err(Unreadable::TooLarge(format!(
-            "its run path has over {MAX_RUN_PATH_ENTRIES} entries"
+            "its run path has over {MAX_RPATH_ENTRIES} entries"
         )));
     }
-    let rpaths = split_run_path(in_force);
+    let rpaths = split_rpath(in_effect);
     elf.has_runpath = runpath.is_some();
     elf.ignored_rpath = runpath.and(rpath);
     elf.flags = flags(&dynamic);
@@ -146,7 +146,8 @@ fn read_loadable(source: &dyn Source, headers: &Headers) -> Result<Image, Unread
         .collect();
     elf.version_definitions = versions::definitions(source, headers, &dynamic, strings)?;
     elf.has_symbol_versions = dynamic.get(DT_VERSYM).is_some();
-    // Before DF_1_PIE, only DT_DEBUG told a program from a library that can also be run, as libc.so.6 can.
+    // Before DF_1_PIE existed, only DT_DEBUG distinguished a PIE from a runnable library such as
+    // libc.so.6.
     let is_old_pie = elf.interpreter.is_some() && dynamic.get(DT_DEBUG).is_some();
     let kind = if elf.fixed_address || elf.flags.pie || is_old_pie {
         Kind::Executable
@@ -163,12 +164,10 @@ fn read_loadable(source: &dyn Source, headers: &Headers) -> Result<Image, Unread
 
 fn segments(source: &dyn Source, headers: &Headers) -> Result<Vec<Segment>, Unreadable> {
     let mut segments = Vec::new();
-    for (index, load) in headers
-        .segments
-        .iter()
-        .enumerate()
-        .filter(|(_, segment)| segment.p_type == PT_LOAD)
-    {
+    for (index, load) in headers.segments.iter().enumerate() {
+        if load.p_type != PT_LOAD {
+            continue;
+        }
         if load.p_filesz > 0 && load.p_offset.saturating_add(load.p_filesz) > source.len() {
             return Err(Unreadable::Truncated(format!(
                 "segment {index} extends beyond the end of the file"
@@ -188,28 +187,25 @@ fn segments(source: &dyn Source, headers: &Headers) -> Result<Vec<Segment>, Unre
     }
 }
 
-fn dependencies(dynamic: &Dynamic, strings: &mut Window) -> Result<Vec<Dependency>, Unreadable> {
-    let naming = dynamic
-        .entries
-        .iter()
-        .filter(|entry| matches!(entry.d_tag, DT_NEEDED | DT_FILTER | DT_AUXILIARY));
-    naming
-        .map(|&Dyn { d_tag, d_val }| {
-            let linkage = Linkage {
-                weak: d_tag == DT_AUXILIARY,
-                reexport: d_tag == DT_FILTER,
-                ..Linkage::default()
-            };
-            Ok(Dependency {
-                linkage,
-                ..Dependency::required(strings.name(d_val)?)
-            })
-        })
-        .collect()
+fn dependencies(
+    dynamic: &Dynamic,
+    strings: &mut TableReader,
+) -> Result<Vec<Dependency>, Unreadable> {
+    let mut dependencies = Vec::new();
+    for &Dyn { d_tag, d_val } in &dynamic.entries {
+        if LIBRARY_TAGS.contains(&d_tag) {
+            let mut dependency = Dependency::required(strings.name(d_val)?);
+            dependency.linkage.weak = d_tag == DT_AUXILIARY;
+            dependency.linkage.reexport = d_tag == DT_FILTER;
+            dependencies.push(dependency);
+        }
+    }
+    Ok(dependencies)
 }
 
-/// An empty entry means the working directory, but an empty list means nothing.
-pub fn split_run_path(list: &[u8]) -> Vec<Name> {
+/// Splits an RPATH or RUNPATH at its colons. An empty entry means the working directory, but an
+/// empty string has no entries.
+pub fn split_rpath(list: &[u8]) -> Vec<Name> {
     if list.is_empty() {
         Vec::new()
     } else {

@@ -1,4 +1,8 @@
-//! `ld.so.cache`, in the new layout, the old one, or the old one followed by the new.
+//! Reads glibc's `ld.so.cache`, which `ldconfig` writes to map library names to paths.
+//!
+//! The file has the new format, the old format, or the old followed by the new. Each is a header,
+//! an array of entries and a string table. An entry has flags at offset 0, the offset of its name
+//! at 4, the offset of its path at 8, and in the new format `hwcap` at 16.
 
 use scroll::{Endian, Pread};
 use xxhash_rust::xxh3::xxh3_64;
@@ -12,56 +16,63 @@ const NEW_MAGIC: &[u8] = b"glibc-ld.so.cache1.1";
 pub struct LdCache {
     bytes: Vec<u8>,
     order: Endian,
-    layout: Layout,
-    /// The hash of each entry's name and the entry's place, sorted.
+    layout: CacheLayout,
+    /// The hash of each entry's name, and the entry's offset. Sorted.
     index: Vec<(u64, usize)>,
 }
 
+/// The location of the array of entries.
 #[derive(Clone, Copy)]
-struct Layout {
+struct CacheLayout {
     entries: usize,
     entry_size: usize,
     count: usize,
-    /// Where the offsets of strings count from.
+    /// The offset that string offsets are relative to.
     strings: usize,
 }
 
 pub struct CacheEntry {
     pub path: Name,
-    /// Says which ABI the library is for.
+    /// Identifies the library's ABI.
     pub flags: u32,
-    /// It lies in a subdirectory that only some processors search.
+    /// Whether the library is in a subdirectory that is searched only on some processors.
     pub needs_hwcaps: bool,
 }
 
-impl Layout {
+impl CacheLayout {
+    /// Locates the entries, preferring the new format.
     fn of(bytes: &[u8], order: Endian) -> Option<Self> {
-        let table = |count_at, entries: usize, entry_size, strings| {
-            let count = bytes.pread_with::<u32>(count_at, order).ok()? as usize;
-            (count <= bytes.len().checked_sub(entries)? / entry_size).then_some(Self {
-                entries,
-                entry_size,
-                count,
-                strings,
-            })
-        };
-        let new_at = |at: usize| {
-            bytes
-                .get(at..)?
-                .starts_with(NEW_MAGIC)
-                .then(|| table(at + 20, at + 48, 24, at))?
-        };
         if !bytes.starts_with(OLD_MAGIC) {
-            return new_at(0);
+            return Self::new_format(bytes, 0, order);
         }
-        let old = table(12, 16, 12, 0)?;
-        let end = old.entries + old.count * old.entry_size;
-        new_at(end.next_multiple_of(8))
-            .or_else(|| new_at(end))
-            .or(Some(Self {
-                strings: end,
-                ..old
-            }))
+        let count = bytes.pread_with::<u32>(12, order).ok()? as usize;
+        if count > bytes.len().checked_sub(16)? / 12 {
+            return None;
+        }
+        let end = 16 + count * 12;
+        let old = Self {
+            entries: 16,
+            entry_size: 12,
+            count,
+            strings: end,
+        };
+        Self::new_format(bytes, end.next_multiple_of(8), order)
+            .or_else(|| Self::new_format(bytes, end, order))
+            .or(Some(old))
+    }
+
+    fn new_format(bytes: &[u8], start: usize, order: Endian) -> Option<Self> {
+        if !bytes.get(start..)?.starts_with(NEW_MAGIC) {
+            return None;
+        }
+        let count = bytes.pread_with::<u32>(start + 20, order).ok()? as usize;
+        let entries = start + 48;
+        (count <= bytes.len().checked_sub(entries)? / 24).then_some(Self {
+            entries,
+            entry_size: 24,
+            count,
+            strings: start,
+        })
     }
 }
 
@@ -73,21 +84,22 @@ impl LdCache {
         } else {
             Endian::Little
         };
-        let layout = Layout::of(&bytes, order)?;
+        let layout = CacheLayout::of(&bytes, order)?;
         let mut cache = Self {
             bytes,
             order,
             layout,
             index: Vec::new(),
         };
-        let places = (0..layout.count).map(|number| layout.entries + number * layout.entry_size);
-        cache.index = places
+        let offsets = (0..layout.count).map(|number| layout.entries + number * layout.entry_size);
+        cache.index = offsets
             .filter_map(|at| Some((xxh3_64(cache.string(at + 4)?), at)))
             .collect();
         cache.index.sort_unstable();
         Some(cache)
     }
 
+    /// The string whose offset is stored at `field`.
     fn string(&self, field: usize) -> Option<&[u8]> {
         let offset = self.bytes.pread_with::<u32>(field, self.order).ok()? as usize;
         let rest = self.bytes.get(self.layout.strings + offset..)?;
@@ -97,8 +109,9 @@ impl LdCache {
     /// The entries for a library's name, in the file's order.
     pub fn entries(&self, name: &[u8]) -> impl Iterator<Item = CacheEntry> {
         let hash = xxh3_64(name);
-        let alike = self.index[self.index.partition_point(|entry| entry.0 < hash)..].iter();
-        let named = alike
+        let first = self.index.partition_point(|entry| entry.0 < hash);
+        let named = self.index[first..]
+            .iter()
             .take_while(move |entry| entry.0 == hash)
             .filter(move |e| self.string(e.1 + 4) == Some(name));
         named.filter_map(|&(_, at)| {

@@ -1,4 +1,5 @@
-//! What a distribution compiled into its `ld.so`, read from the file's strings so that nothing has to be run.
+//! Reads the settings that a distribution compiled into glibc's `ld.so`. They are inferred from the
+//! strings in the file, so nothing has to be run.
 
 use bstr::ByteSlice;
 use memchr::memmem;
@@ -12,23 +13,26 @@ const MAX_SEGMENT: u64 = 4 << 20;
 
 #[derive(Debug, Default)]
 pub struct LdSo {
-    /// `ld.so --version` came with glibc 2.33.
+    /// The glibc version, from the text of `ld.so --version`. That option exists since glibc 2.33.
     pub version: Option<Version>,
+    /// The directories that are searched last.
     pub default_dirs: Vec<Name>,
+    /// The path of `ld.so.cache`.
     pub cache: Option<Name>,
-    /// Whether it holds a segment to its `p_align`. Distributions backport the newer rule, so the wording decides.
+    /// Whether it checks a segment's alignment against `p_align` instead of the page size.
+    /// Distributions backport the newer rule, so this comes from the error message, not the version.
     pub checks_p_align: Option<bool>,
-    /// Built with assertions; CentOS 7's is not.
+    /// Whether it was built with assertions. CentOS 7's was not.
     pub asserts: bool,
-    /// It asserts that a library from which a version is needed has a `DT_VERSYM`.
+    /// Whether it asserts that a library with a required symbol version has a `DT_VERSYM`.
     pub asserts_symbol_versions: bool,
-    /// A tunable makes its stack executable from the start.
+    /// Whether it has the tunable that makes the stack executable at startup.
     pub has_stack_tunable: bool,
 }
 
 impl LdSo {
     pub fn read(source: &dyn Source) -> Result<Self, Unreadable> {
-        // The strings come last among the read-only segments, whether or not they share one with the code.
+        // The strings are in one of the last read-only segments, which may also hold the code.
         let headers = Headers::read(source)?;
         let constants: Vec<_> = headers.loads().filter(|load| !load.is_write()).collect();
         for load in constants.iter().rev().take(4) {
@@ -77,7 +81,7 @@ fn path_before(text: &[u8], end: usize) -> Option<&[u8]> {
         .map(|slash| &text[start + slash..end])
 }
 
-/// `system_dirs` is a run of strings that each start and end with a slash.
+/// Finds glibc's `system_dirs`: consecutive strings that each start and end with a slash.
 fn default_dirs(text: &[u8]) -> Vec<Name> {
     let is_dir =
         |path: &&[u8]| path.starts_with(b"/") && path.ends_with(b"/") && path.contains_str("/lib");

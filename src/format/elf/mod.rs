@@ -1,29 +1,30 @@
-//! ELF, read as the loader reads it: through the program headers. Also glibc's `ld.so.cache`, and `ld.so` itself.
+//! Reads and edits ELF files, and reads glibc's `ld.so.cache` and the settings built into `ld.so`.
+//!
+//! Like the loader, the readers rely on the program headers and need no section headers. `edit` is
+//! the entry point for editing, and `grow` explains how a file makes space for longer names.
 
 mod contents;
 mod edit;
+mod editor;
 mod grow;
 mod hash;
 mod headers;
 mod image;
-mod layout;
 mod ld_cache;
 mod ld_so;
 mod moved_symbols;
-mod occupants;
+mod phdr_space;
 mod properties;
+mod regions;
 mod relocations;
-mod room;
 mod section_table;
 mod symbols;
-mod trailer;
 mod versions;
 
-pub use contents::{code_and_data, constants, is_cut_short, section_end};
+pub use contents::{code_and_data, constants, is_cut_short, is_plain, section_end};
 pub(super) use edit::edit;
 pub use headers::announced_arch;
 pub(super) use image::read;
 pub use ld_cache::LdCache;
 pub use ld_so::LdSo;
 pub use symbols::{Import, Symbols};
-pub use trailer::is_plain;

@@ -1,4 +1,4 @@
-//! The GNU property note, in which a file says which processors it needs.
+//! Reads the x86-64 microarchitecture level that a file requires from its GNU property note.
 
 use goblin::elf::program_header::PT_NOTE;
 use scroll::{LE, Pread};
@@ -8,25 +8,28 @@ use crate::model::Arch;
 use crate::vfs::Source;
 
 const NT_GNU_PROPERTY_TYPE_0: u32 = 5;
-const X86_ISA_1_NEEDED: u32 = 0xc000_8002;
-const MOST_BYTES: u64 = 4096;
+const GNU_PROPERTY_X86_ISA_1_NEEDED: u32 = 0xc000_8002;
+const MAX_NOTE_SIZE: u64 = 4096;
 
-/// `None` for the baseline. The loader passes over notes that make no sense, and so does this.
+/// Returns N for x86-64-vN, or `None` for the baseline. A malformed note is ignored, as by ld.so.
 pub fn x86_level(source: &dyn Source, headers: &Headers) -> Option<u8> {
+    if headers.arch() != Arch::X86_64 {
+        return None;
+    }
     // Only this note is aligned to 8 bytes, so linkers give it a segment of its own.
     let segment = (headers.segments.iter())
-        .find(|segment| segment.p_type == PT_NOTE && segment.p_align == 8)
-        .filter(|_| headers.arch() == Arch::X86_64)?;
+        .find(|segment| segment.p_type == PT_NOTE && segment.p_align == 8)?;
     let end = segment
         .p_offset
-        .checked_add(segment.p_filesz.min(MOST_BYTES))?;
+        .checked_add(segment.p_filesz.min(MAX_NOTE_SIZE))?;
     let note = source.read(segment.p_offset..end).ok()?;
     let word = |at: usize| note.pread_with::<u32>(at, LE).ok();
     if word(8)? != NT_GNU_PROPERTY_TYPE_0 || note.get(12..16)? != b"GNU\0" {
         return None;
     }
+    // Each property is a type, a size and a value.
     let mut at = 16;
-    while word(at)? != X86_ISA_1_NEEDED {
+    while word(at)? != GNU_PROPERTY_X86_ISA_1_NEEDED {
         at += 8 + (word(at + 4)? as usize).next_multiple_of(8);
     }
     // One bit for each level, from the baseline up.

@@ -1,4 +1,5 @@
-//! Which symbols the relocations name. The loader looks up no others, so an undefined symbol alone proves nothing.
+//! Finds the symbols that dynamic relocations refer to. The loader looks up only those, so an
+//! undefined symbol that no relocation uses is not an import.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,30 +11,40 @@ use goblin::elf::header::{EM_S390, EM_X86_64};
 use goblin::elf::reloc::{R_AARCH64_COPY, R_ARM_COPY, R_RISCV_COPY, R_X86_64_COPY};
 use scroll::Pread;
 
-use super::headers::{Dynamic, Headers, Window};
+use super::headers::{Dynamic, Headers, TableReader};
 use crate::model::Unreadable;
 use crate::vfs::Source;
 
-/// The most demanding last.
+/// How relocations use a symbol. If there are several uses, the greatest counts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Use {
+pub enum SymbolUse {
     /// Through the PLT, which may be bound at the first call.
     Call,
+    /// Its address is needed at load time.
     Address,
-    /// A program's own copy of a library's variable, which is defined in the program and still has to be found.
+    /// A copy relocation. The executable defines the symbol, but the loader must still find the
+    /// library's definition to copy its value.
     Copy,
 }
 
 #[derive(Default)]
-pub struct Uses {
+pub struct SymbolUses {
     /// By index in the symbol table.
-    pub symbols: BTreeMap<usize, Use>,
-    /// The thread-local symbols that are addressed by a fixed offset. Index 0 stands for the file's own variables.
+    pub symbols: BTreeMap<usize, SymbolUse>,
+    /// The thread-local symbols that use static TLS. Index 0 stands for the file's own variables.
     pub in_static_tls: BTreeSet<usize>,
 }
 
-/// The kinds of relocation that ask for an offset from the thread pointer.
-fn thread_offsets(machine: u16) -> &'static [u32] {
+impl SymbolUses {
+    /// One more than the highest symbol index in use.
+    pub fn symbol_count(&self) -> usize {
+        let last = self.symbols.last_key_value();
+        last.map_or(0, |(index, _)| index + 1)
+    }
+}
+
+/// The relocation types for an offset from the thread pointer (`R_*_TPOFF`, `R_*_TPREL`).
+fn static_tls_types(machine: u16) -> &'static [u32] {
     match machine {
         EM_X86_64 => &[18],
         EM_386 => &[14, 37],
@@ -46,9 +57,14 @@ fn thread_offsets(machine: u16) -> &'static [u32] {
     }
 }
 
-pub fn uses(source: &dyn Source, headers: &Headers, dynamic: &Dynamic) -> Result<Uses, Unreadable> {
-    let mut uses = Uses::default();
-    let thread_offsets = thread_offsets(headers.header.e_machine);
+/// Scans `DT_RELA`, `DT_REL` and `DT_JMPREL`.
+pub fn uses(
+    source: &dyn Source,
+    headers: &Headers,
+    dynamic: &Dynamic,
+) -> Result<SymbolUses, Unreadable> {
+    let mut uses = SymbolUses::default();
+    let static_tls_types = static_tls_types(headers.header.e_machine);
     let copy = match headers.header.e_machine {
         // MIPS binds through its GOT, and packs its relocations differently.
         EM_MIPS => return Ok(uses),
@@ -66,51 +82,59 @@ pub fn uses(source: &dyn Source, headers: &Headers, dynamic: &Dynamic) -> Result
     } else {
         3
     };
-    // The leading relative relocations, most of a large table, name no symbol.
+    // For each table: the tags of its address and size, the words in an entry, the number of leading
+    // relative relocations (most of a large table, and without symbols), and the default use.
     let tables = [
         (
             DT_RELA,
             DT_RELASZ,
             3,
             dynamic.get(DT_RELACOUNT),
-            Use::Address,
+            SymbolUse::Address,
         ),
-        (DT_REL, DT_RELSZ, 2, dynamic.get(DT_RELCOUNT), Use::Address),
-        (DT_JMPREL, DT_PLTRELSZ, plt_words, None, Use::Call),
+        (
+            DT_REL,
+            DT_RELSZ,
+            2,
+            dynamic.get(DT_RELCOUNT),
+            SymbolUse::Address,
+        ),
+        (DT_JMPREL, DT_PLTRELSZ, plt_words, None, SymbolUse::Call),
     ];
-    for (tag, size_tag, words, relative, usual) in tables {
+    for (tag, size_tag, words, relative, default_use) in tables {
         let (Some(address), Some(mut len)) = (dynamic.get(tag), dynamic.get(size_tag)) else {
             continue;
         };
-        // Some linkers count the PLT's relocations into the table before them.
-        let plt = dynamic
-            .get(DT_JMPREL)
-            .filter(|_| tag != DT_JMPREL)
-            .and_then(|plt| plt.checked_sub(address));
-        if let Some(plt) = plt.filter(|plt| len.checked_sub(*plt) == dynamic.get(DT_PLTRELSZ)) {
+        // Some linkers include the PLT relocations in the size of the table before them.
+        if tag != DT_JMPREL
+            && let Some(plt_address) = dynamic.get(DT_JMPREL)
+            && let Some(plt) = plt_address.checked_sub(address)
+            && len.checked_sub(plt) == dynamic.get(DT_PLTRELSZ)
+        {
             len = len.min(plt);
         }
         let what = "the relocations";
-        let mut table = Window::new(source, headers.locate(address, len, what)?, what);
+        let mut table = TableReader::new(source, headers.locate(address, len, what)?, what);
         for index in relative.unwrap_or(0)..len / (words * word) {
             let info = table.at((index * words + 1) * word, word)?;
-            let (symbol, kind) = match word {
-                8 => info
-                    .pread_with::<u64>(0, order)
-                    .map(|info| ((info >> 32) as u32, info as u32))?,
-                _ => info
-                    .pread_with::<u32>(0, order)
-                    .map(|info| (info >> 8, info & 0xff))?,
+            let (symbol, kind) = if word == 8 {
+                let r_info: u64 = info.pread_with(0, order)?;
+                ((r_info >> 32) as u32, r_info as u32)
+            } else {
+                let r_info: u32 = info.pread_with(0, order)?;
+                (r_info >> 8, r_info & 0xff)
             };
-            if thread_offsets.contains(&kind) {
+            if static_tls_types.contains(&kind) {
                 uses.in_static_tls.insert(symbol as usize);
             }
             if symbol != 0 && kind != 0 {
-                let this = if Some(kind) == copy { Use::Copy } else { usual };
-                uses.symbols
-                    .entry(symbol as usize)
-                    .and_modify(|known: &mut Use| *known = this.max(*known))
-                    .or_insert(this);
+                let usage = if Some(kind) == copy {
+                    SymbolUse::Copy
+                } else {
+                    default_use
+                };
+                let known = uses.symbols.entry(symbol as usize).or_insert(usage);
+                *known = usage.max(*known);
             }
         }
     }

@@ -1,4 +1,5 @@
-//! The dynamic symbols: what an image must find elsewhere, and whether it can supply what another must.
+//! Reads an ELF file's dynamic symbols: its imports, and a lookup of its exports that follows the
+//! loader's rules for symbol versions.
 
 use foldhash::HashMap;
 use goblin::container::Ctx;
@@ -10,29 +11,30 @@ use scroll::Pread;
 
 use super::hash::{HashTable, gnu_hash};
 use super::headers::{Headers, damaged, read_at};
-use super::relocations::{self, Use};
-use crate::format::allowance::Allowance;
+use super::relocations::{self, SymbolUse};
+use crate::format::name_budget::NameBudget;
 use crate::format::until_nul;
 use crate::model::{FileType, Image, Name, Unreadable};
 use crate::vfs::Source;
 
-/// A symbol without which the image fails. Weak references are left out.
+/// A symbol that the loader must find in another image. Weak references are not included.
 #[derive(Clone, Debug)]
 pub struct Import {
     pub name: Name,
     pub version: Option<Name>,
-    /// The file whose version need holds `version`.
+    /// The library that `DT_VERNEED` says defines `version`.
     pub file: Option<Name>,
-    /// Bound at the first call, unless the process asks otherwise.
+    /// Bound at the first call, unless the process requests immediate binding.
     pub lazy: bool,
-    /// The image's own definition does not count.
+    /// Whether a copy relocation uses it, so that the image's own definition does not count.
     pub copied: bool,
+    /// The GNU hash of `name`.
     hash: u32,
 }
 
 pub struct Symbols {
     pub imports: Vec<Import>,
-    /// Its own thread-local variables have to lie at a fixed offset in every thread.
+    /// Whether the image's own thread-local variables need static TLS.
     pub has_static_tls: bool,
     ctx: Ctx,
     hash: HashTable,
@@ -40,7 +42,7 @@ pub struct Symbols {
     strings: Vec<u8>,
     /// `DT_VERSYM`; empty if there is none.
     version_indices: Vec<u8>,
-    /// Each version, and the file that it is needed from.
+    /// By version index: the version's name and, for a required version, the library that has it.
     versions: HashMap<u16, (Name, Option<Name>)>,
 }
 
@@ -51,11 +53,7 @@ impl Symbols {
         let dynamic = headers.dynamic(source)?;
         let hash = HashTable::read(source, &headers, &dynamic)?;
         let uses = relocations::uses(source, &headers, &dynamic)?;
-        let count = hash.symbol_count().max(
-            uses.symbols
-                .last_key_value()
-                .map_or(0, |(index, _)| index + 1),
-        ) as u64;
+        let count = hash.symbol_count().max(uses.symbol_count()) as u64;
         let table = |tag, width: usize, what| match dynamic.get(tag) {
             Some(address) => headers.table(source, address, count * width as u64, what),
             None => Ok(Vec::new()),
@@ -65,15 +63,20 @@ impl Symbols {
         } else {
             headers.strings(&dynamic)?
         };
-        let defined = elf
-            .version_definitions
-            .iter()
-            .filter(|version| !version.base)
-            .map(|version| (version, None));
-        let needed = elf
-            .version_needs
-            .iter()
-            .flat_map(|need| need.versions.iter().map(|v| (v, Some(&need.file))));
+        let mut versions = HashMap::default();
+        for need in &elf.version_needs {
+            for version in &need.versions {
+                versions.insert(
+                    version.index,
+                    (version.name.clone(), Some(need.file.clone())),
+                );
+            }
+        }
+        for version in &elf.version_definitions {
+            if !version.base {
+                versions.insert(version.index, (version.name.clone(), None));
+            }
+        }
         let mut symbols = Self {
             imports: Vec::new(),
             has_static_tls: false,
@@ -91,43 +94,40 @@ impl Symbols {
                 "the string table",
             )?,
             version_indices: table(DT_VERSYM, 2, "the symbol versions")?,
-            versions: needed
-                .chain(defined)
-                .map(|(v, file)| (v.index, (v.name.clone(), file.cloned())))
-                .collect(),
+            versions,
         };
-        let mut allowance = symbols.allowance();
-        let is_own = |&index: &usize| {
+        let mut budget = symbols.budget();
+        symbols.has_static_tls = uses.in_static_tls.iter().any(|&index| {
             index == 0
                 || symbols
                     .symbol(index)
                     .is_some_and(|symbol| symbol.st_shndx != SHN_UNDEF as usize)
-        };
-        symbols.has_static_tls = uses.in_static_tls.iter().any(is_own);
+        });
         for (index, usage) in uses.symbols {
             let Some(import) = symbols.import(index, usage, elf.flags.bind_now)? else {
                 continue;
             };
-            allowance.spend(&import.name)?;
+            budget.spend(&import.name)?;
             symbols.imports.push(import);
         }
         Ok(symbols)
     }
 
-    fn allowance(&self) -> Allowance {
-        Allowance::for_tables(self.table.len() + self.strings.len())
+    fn budget(&self) -> NameBudget {
+        NameBudget::for_tables(self.table.len() + self.strings.len())
     }
 
+    /// Returns the symbol at `index` as an import, or `None` if the loader need not find it.
     fn import(
         &self,
         index: usize,
-        usage: Use,
+        usage: SymbolUse,
         bind_now: bool,
     ) -> Result<Option<Import>, Unreadable> {
         let symbol = self
             .symbol(index)
             .ok_or_else(|| damaged("a relocation names a symbol that is not there"))?;
-        let is_elsewhere = symbol.st_shndx == SHN_UNDEF as usize || usage == Use::Copy;
+        let is_elsewhere = symbol.st_shndx == SHN_UNDEF as usize || usage == SymbolUse::Copy;
         if !is_elsewhere || matches!(symbol.st_bind(), STB_LOCAL | STB_WEAK) || is_hidden(&symbol) {
             return Ok(None);
         }
@@ -141,8 +141,8 @@ impl Symbols {
             name: Name::new(name),
             version: version.map(|(name, _)| name.clone()),
             file: version.and_then(|(_, file)| file.clone()),
-            lazy: usage == Use::Call && !bind_now && symbol.st_type() != STT_TLS,
-            copied: usage == Use::Copy,
+            lazy: usage == SymbolUse::Call && !bind_now && symbol.st_type() != STT_TLS,
+            copied: usage == SymbolUse::Copy,
             hash: gnu_hash(name),
         }))
     }
@@ -161,14 +161,15 @@ impl Symbols {
         self.version_indices.pread_with(index * 2, self.ctx.le).ok()
     }
 
-    /// Whether a lookup of `import` would end in this image. It follows `check_match` in glibc's `dl-lookup.c`.
+    /// Whether glibc would bind `import` to this image. Follows `check_match` in `dl-lookup.c`.
     pub fn supplies(&self, import: &Import) -> bool {
         self.defines(import, |index, _| {
             self.version_fits(index, import.version.as_ref())
         })
     }
 
-    /// The same for a loader that knows neither versions nor indirect functions, and takes a name's default version.
+    /// Whether musl would bind `import` to this image. It ignores the requested version, uses the
+    /// symbol's default version, and does not support indirect functions.
     pub fn supplies_by_default(&self, import: &Import) -> bool {
         self.defines(import, |index, symbol| {
             symbol.st_type() != STT_GNU_IFUNC
@@ -178,22 +179,22 @@ impl Symbols {
         })
     }
 
+    /// Whether an export has the name of `import` and satisfies `fits`.
     fn defines(&self, import: &Import, fits: impl Fn(usize, &Sym) -> bool) -> bool {
-        let is_named = |symbol: &Sym| {
-            let rest = self
-                .strings
-                .get(symbol.st_name..)
-                .and_then(|text| text.strip_prefix(&*import.name));
-            rest.is_some_and(|rest| rest.first() == Some(&0))
-        };
         self.hash.any(&import.name, import.hash, |index| {
             self.symbol(index).is_some_and(|symbol| {
-                is_export(&symbol) && is_named(&symbol) && fits(index, &symbol)
+                is_export(&symbol) && self.has_name(&symbol, &import.name) && fits(index, &symbol)
             })
         })
     }
 
-    /// Whether a reference to `name` without a version would end in this image.
+    /// Compares a symbol's name without first searching for its end.
+    fn has_name(&self, symbol: &Sym, name: &[u8]) -> bool {
+        let text = self.strings.get(symbol.st_name..).unwrap_or_default();
+        text.starts_with(name) && text.get(name.len()) == Some(&0)
+    }
+
+    /// Whether glibc would bind an unversioned reference to `name` to this image.
     pub fn exports(&self, name: &Name) -> bool {
         let hash = gnu_hash(name);
         self.supplies(&Import {
@@ -214,7 +215,7 @@ impl Symbols {
         match (wanted, self.versions.get(&number)) {
             (Some(wanted), Some((defined, _))) => wanted == defined,
             (Some(_), None) => is_default,
-            // A client from before the library had versions gets the oldest, or else the default.
+            // An unversioned reference binds to the oldest version (index 2) or to the default.
             (None, _) => number <= 2 || is_default,
         }
     }
@@ -225,13 +226,13 @@ impl Symbols {
     }
 
     pub fn export_names(&self) -> Result<Vec<&[u8]>, Unreadable> {
-        let mut allowance = self.allowance();
+        let mut budget = self.budget();
         let symbols = (0..self.export_bound()).map_while(|index| self.symbol(index));
         let names = symbols
             .filter(is_export)
             .filter_map(|symbol| self.name(&symbol));
         names
-            .map(|name| allowance.spend(name).map(|()| name))
+            .map(|name| budget.spend(name).map(|()| name))
             .collect()
     }
 

@@ -1,10 +1,13 @@
-//! `DT_VERNEED` and `DT_VERDEF`: linked lists, which the loader follows to their ends whatever the counts say.
+//! Reads the symbol version tables: required versions (`DT_VERNEED`) and defined ones (`DT_VERDEF`).
+//!
+//! Both are linked lists. Like the loader, this module follows the links to the end, and ignores
+//! `DT_VERNEEDNUM` and `DT_VERDEFNUM`.
 
 use goblin::elf::dynamic::{DT_VERDEF, DT_VERNEED};
 use goblin::elf::symver::{VER_FLG_BASE, VER_FLG_WEAK, VERSYM_VERSION};
 use scroll::Pread;
 
-use super::headers::{Dynamic, Headers, Window, damaged};
+use super::headers::{Dynamic, Headers, TableReader, damaged};
 use crate::model::Unreadable;
 use crate::model::elf::{SymbolVersion, VersionNeed};
 use crate::vfs::Source;
@@ -12,10 +15,12 @@ use crate::vfs::Source;
 /// A version's index has 15 bits.
 const MAX_VERSIONS: usize = 1 << 15;
 
+/// One `Verneed` record: the versions required from one library.
 pub struct NeedRecord {
     pub need: VersionNeed,
-    /// Where `vn_file` is in the file, and the offset into the string table that it holds.
+    /// The file offset of the `vn_file` field.
     pub file_field: u64,
+    /// The value of `vn_file`, an offset in the string table.
     pub file_offset: u64,
 }
 
@@ -23,18 +28,17 @@ pub fn needs(
     source: &dyn Source,
     headers: &Headers,
     dynamic: &Dynamic,
-    strings: &mut Window,
+    strings: &mut TableReader,
 ) -> Result<Vec<NeedRecord>, Unreadable> {
     let Some(address) = dynamic.get(DT_VERNEED) else {
         return Ok(Vec::new());
     };
-    let (range, order) = (
-        headers.mapped(address, "the version needs")?,
-        headers.ctx.le,
-    );
-    let mut table = Window::new(source, range.clone(), "the version needs");
+    let range = headers.mapped(address, "the version needs")?;
+    let order = headers.ctx.le;
+    let mut table = TableReader::new(source, range.clone(), "the version needs");
     let (mut needs, mut count, mut next_need) = (Vec::new(), 0, Some(0));
     while let Some(need_at) = next_need {
+        // Verneed: vn_version at 0, vn_file at 4, vn_aux at 8, vn_next at 12.
         let record = table.at(need_at, 16)?;
         if record.pread_with::<u16>(0, order)? != 1 {
             return Err(damaged("unsupported version of Verneed record"));
@@ -48,12 +52,11 @@ pub fn needs(
         let mut next_version = Some(need_at + word(8)?);
         next_need = step(need_at, word(12)?);
         while let Some(version_at) = next_version {
+            // Vernaux: vna_flags at 4, vna_other (the index) at 6, vna_name at 8, vna_next at 12.
             let record = table.at(version_at, 16)?;
             let word = |at| record.pread_with::<u32>(at, order).map(u64::from);
-            let (flags, index) = (
-                record.pread_with::<u16>(4, order)?,
-                record.pread_with(6, order)?,
-            );
+            let flags: u16 = record.pread_with(4, order)?;
+            let index = record.pread_with(6, order)?;
             need.versions.push(version(
                 strings,
                 word(8)?,
@@ -76,25 +79,21 @@ pub fn definitions(
     source: &dyn Source,
     headers: &Headers,
     dynamic: &Dynamic,
-    strings: &mut Window,
+    strings: &mut TableReader,
 ) -> Result<Vec<SymbolVersion>, Unreadable> {
     let Some(address) = dynamic.get(DT_VERDEF) else {
         return Ok(Vec::new());
     };
-    let what = "the version definitions";
-    let (mut table, order) = (
-        Window::new(source, headers.mapped(address, what)?, what),
-        headers.ctx.le,
-    );
+    let mut table = headers.reader(source, address, "the version definitions")?;
+    let order = headers.ctx.le;
     let (mut definitions, mut count, mut next) = (Vec::new(), 0, Some(0));
     while let Some(at) = next {
+        // Verdef: vd_flags at 2, vd_ndx at 4, vd_aux at 12, vd_next at 16.
         let record = table.at(at, 20)?;
         let word = |at| record.pread_with::<u32>(at, order).map(u64::from);
-        let (flags, index, names_at) = (
-            record.pread_with(2, order)?,
-            record.pread_with(4, order)?,
-            at + word(12)?,
-        );
+        let flags = record.pread_with(2, order)?;
+        let index = record.pread_with(4, order)?;
+        let names_at = at + word(12)?;
         next = step(at, word(16)?);
         let name = table.at(names_at, 4)?.pread_with::<u32>(0, order)?;
         definitions.push(version(strings, name.into(), index, flags, &mut count)?);
@@ -102,12 +101,14 @@ pub fn definitions(
     Ok(definitions)
 }
 
+/// The offset of the next record. A distance of 0 ends the list.
 fn step(at: u64, distance: u64) -> Option<u64> {
     (distance != 0).then_some(at + distance)
 }
 
+/// Builds one version, and counts it against `MAX_VERSIONS`.
 fn version(
-    strings: &mut Window,
+    strings: &mut TableReader,
     name: u64,
     index: u16,
     flags: u16,

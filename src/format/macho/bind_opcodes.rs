@@ -1,18 +1,21 @@
-//! The imports that a stream of bind opcodes names. Most of a stream says where they are bound, which is skipped.
+//! Reads the imports from the bind opcodes of `LC_DYLD_INFO`.
+//!
+//! The opcodes drive a state machine: some set the current library and symbol, and others bind that
+//! symbol at an address. Only the libraries and symbols matter here, so addresses are skipped.
 
 use std::ops::Range;
 
 use goblin::mach::bind_opcodes::*;
 
 use super::symbols::{Import, Provider};
-use super::trie::take_number;
+use super::trie::read_uleb128;
 use crate::model::Unreadable;
 
-/// Older arm64e code has two more opcodes. Its binds fill a table of this size, and a chain of pointers applies them.
+/// Older arm64e code uses `BIND_OPCODE_THREADED`, which has these two subopcodes.
 const THREADED_SET_TABLE_SIZE: u8 = 0xd0;
 const THREADED_APPLY: u8 = 0xd1;
 
-/// `visit` gets an import once, however many pointers in a row are bound to it.
+/// Calls `visit` for each import. Consecutive binds of the same import count once.
 pub fn for_each_import<'a>(
     stream: &'a [u8],
     lazy: bool,
@@ -21,7 +24,7 @@ pub fn for_each_import<'a>(
     walk(stream, lazy, visit, |_, _| {})
 }
 
-/// Each opcode that names a dependency: where it lies with its operand, and the ordinal.
+/// Returns each opcode that sets a library ordinal: its range with its operand, and the ordinal.
 pub fn ordinals(stream: &[u8], lazy: bool) -> Result<Vec<(Range<usize>, i64)>, Unreadable> {
     let mut all = Vec::new();
     walk(
@@ -40,7 +43,7 @@ fn walk<'a>(
     mut visit_ordinal: impl FnMut(Range<usize>, i64),
 ) -> Result<(), Unreadable> {
     let len = stream.len();
-    let cut_short = || Unreadable::Damaged("a bind opcode has no valid operand".into());
+    let truncated = || Unreadable::Damaged("a bind opcode has no valid operand".into());
     let mut import = Import {
         name: b"",
         provider: Provider::Itself,
@@ -50,10 +53,10 @@ fn walk<'a>(
     let mut is_new = false;
     while let Some(&byte) = stream.split_off_first() {
         let (start, immediate) = (len - stream.len() - 1, byte & BIND_IMMEDIATE_MASK);
-        let mut number = || take_number(&mut stream).ok_or_else(cut_short);
+        let mut number = || read_uleb128(&mut stream).ok_or_else(truncated);
         let opcode = byte & BIND_OPCODE_MASK;
         match opcode {
-            // Lazy binds are separated by it.
+            // In a lazy stream, this opcode only separates the binds.
             BIND_OPCODE_DONE if !lazy => break,
             BIND_OPCODE_SET_DYLIB_ORDINAL_IMM => {
                 visit_ordinal(start..start + 1, immediate.into());
@@ -74,7 +77,7 @@ fn walk<'a>(
                 (import.provider, is_new) = (Provider::from_ordinal(ordinal), true);
             }
             BIND_OPCODE_SET_SYMBOL_TRAILING_FLAGS_IMM => {
-                let end = memchr::memchr(0, stream).ok_or_else(cut_short)?;
+                let end = memchr::memchr(0, stream).ok_or_else(truncated)?;
                 (import.name, stream) = (&stream[..end], &stream[end + 1..]);
                 import.weak = immediate & BIND_SYMBOL_FLAGS_WEAK_IMPORT != 0;
                 is_new = true;
@@ -116,7 +119,7 @@ mod tests {
     }
 
     #[test]
-    fn no_operand_is_taken_for_an_opcode() {
+    fn operands_are_not_read_as_opcodes() {
         // Each operand ends in 0x00, which as an opcode would end the stream.
         let stream = b"\xd0\x82\0\x20\x81\0\x40_a\0\x60\xff\0\x71\x80\0\x80\x80\0\xa0\x80\0\xb1\
             \x3e\x40_b\0\xc0\x82\0\x88\0\x30\x90\xd1\0\x40_c\0\x90";

@@ -9,7 +9,7 @@ use goblin::mach::load_command::{
 };
 use scroll::{BE, Endian, LE, Pread};
 
-use crate::format::lookalike;
+use crate::format::magic;
 use crate::model::{Arch, Unreadable};
 use crate::vfs::Source;
 
@@ -75,7 +75,7 @@ impl LoadCommands {
             Ok(MH_MAGIC_64) => (LE, true),
             Ok(MH_CIGAM) => (BE, false),
             Ok(MH_CIGAM_64) => (BE, true),
-            _ if start.starts_with(b"!<arch>") => return Err(lookalike::identify(&start)),
+            _ if start.starts_with(b"!<arch>") => return Err(magic::identify(&start)),
             _ => return Err(Unreadable::Damaged("slice is not valid mach-o file".into())),
         };
         let truncated = || Unreadable::Truncated("load commands exceed length of file".into());

@@ -1,4 +1,7 @@
-//! Load commands to an [`Image`].
+//! Builds an [`Image`] from the load commands of one Mach-O slice.
+//!
+//! A command that is too short makes the file unreadable. Other problems that dyld would reject are
+//! recorded in the image, with dyld's own message.
 
 use std::ops::Range;
 
@@ -20,10 +23,14 @@ use crate::model::{
 };
 use crate::vfs::{Prefetched, Source};
 
-/// In the timestamp's place, it marks a `dylib_use_command`, whose flags word then decides the linkage.
+/// A value of the `timestamp` field that marks a `dylib_use_command`, which has explicit flags.
 const DYLIB_USE_MARKER: u32 = 0x1a74_1800;
+const DYLIB_USE_WEAK_LINK: u32 = 1;
+const DYLIB_USE_REEXPORT: u32 = 2;
+const DYLIB_USE_UPWARD: u32 = 4;
+const DYLIB_USE_DELAYED_INIT: u32 = 8;
 
-/// The file types that codesign signs as Mach-O (`MachORep::candidate`). It takes any other for data.
+/// The file types that codesign signs as Mach-O (`MachORep::candidate`). It treats others as data.
 const SIGNABLE_TYPES: [u32; 6] = [
     MH_EXECUTE,
     MH_DYLIB,
@@ -64,12 +71,12 @@ pub fn read(source: &dyn Source, slice: Range<u64>) -> Result<Image, Unreadable>
     Ok(image)
 }
 
-/// What the commands say by themselves, with nothing else read.
+/// Builds an image from the load commands alone, without reading the signature.
 pub fn interpret(commands: &LoadCommands, slice: Range<u64>) -> Result<Image, Unreadable> {
     let header = &commands.header;
     let arch = arch_of(header.cputype, header.cpusubtype);
     let size = slice.end - slice.start;
-    let mut reader = Interpreter {
+    let mut builder = ImageBuilder {
         macho: MachO {
             is_64: commands.is_64,
             flags: header.flags,
@@ -81,23 +88,20 @@ pub fn interpret(commands: &LoadCommands, slice: Range<u64>) -> Result<Image, Un
         rpaths: Vec::new(),
         content_start: size,
     };
-    // dyld counts them from 1 in these messages.
+    // dyld's messages number the commands from 1.
     for (index, command) in (1..).zip(commands.iter()) {
-        let short = |_| {
-            Unreadable::Damaged(format!(
-                "load command #{index} {} size wrong",
-                cmd_to_str(command.kind)
-            ))
-        };
-        reader.take(index, command).map_err(short)?;
+        builder.add(index, command).map_err(|_| {
+            let name = cmd_to_str(command.kind);
+            Unreadable::Damaged(format!("load command #{index} {name} size wrong"))
+        })?;
     }
-    let Interpreter {
+    let ImageBuilder {
         mut macho,
         install_name,
         dependencies,
         rpaths,
         content_start,
-    } = reader;
+    } = builder;
     macho.header_room = content_start.saturating_sub(commands.bytes.len() as u64);
     if macho.builds.is_empty() {
         let version = if arch.is_arm64() {
@@ -112,12 +116,10 @@ pub fn interpret(commands: &LoadCommands, slice: Range<u64>) -> Result<Image, Un
             source: BuildSource::Implied,
         });
     }
-    for build in macho
-        .builds
-        .iter_mut()
-        .filter(|build| build.source == BuildSource::VersionMin)
-    {
-        build.platform = simulator_of(build.platform, arch);
+    for build in &mut macho.builds {
+        if build.source == BuildSource::VersionMin {
+            build.platform = simulator_of(build.platform, arch);
+        }
     }
     let (kind, detail) = (kind_of(header.filetype), Detail::MachO(Box::new(macho)));
     Ok(Image {
@@ -146,7 +148,8 @@ fn kind_of(filetype: u32) -> Kind {
     }
 }
 
-/// The old version commands tell a simulator build only by its Intel architecture.
+/// `LC_VERSION_MIN_*` has no simulator platforms. A simulator build is recognized by its Intel
+/// architecture.
 fn simulator_of(platform: Platform, arch: Arch) -> Platform {
     match platform {
         _ if !matches!(arch.family(), Arch::X86_64 | Arch::I386) => platform,
@@ -157,30 +160,24 @@ fn simulator_of(platform: Platform, arch: Arch) -> Platform {
     }
 }
 
-struct Interpreter {
+/// Collects the parts of an image, one load command at a time.
+struct ImageBuilder {
     macho: MachO,
     install_name: Option<Name>,
     dependencies: Vec<Dependency>,
     rpaths: Vec<Name>,
-    /// The lowest file offset of anything but the header, which is how far the commands may grow.
+    /// The lowest file offset of any content, which is where the header padding ends.
     content_start: u64,
 }
 
-impl Interpreter {
-    fn take(&mut self, index: usize, command: LoadCommand) -> Result<(), scroll::Error> {
+impl ImageBuilder {
+    fn add(&mut self, index: usize, command: LoadCommand) -> Result<(), scroll::Error> {
+        // Reads an offset at `at`, followed by a count of `unit`-byte entries.
         let table = |at, unit: u64| -> Result<Range<u64>, scroll::Error> {
             let start = u64::from(command.word(at)?);
             Ok(start..start + unit * u64::from(command.word(at + 4)?))
         };
         let version = |at| command.word(at).map(Version::from_packed);
-        let old_build = |platform| -> Result<Build, scroll::Error> {
-            Ok(Build {
-                platform,
-                min_os: version(8)?,
-                sdk: version(12)?,
-                source: BuildSource::VersionMin,
-            })
-        };
         let tables = &mut self.macho.tables;
         match command.kind {
             _ if command.links_library() => {
@@ -232,10 +229,10 @@ impl Interpreter {
                     source,
                 });
             }
-            LC_VERSION_MIN_MACOSX => self.macho.builds.push(old_build(Platform::MACOS)?),
-            LC_VERSION_MIN_IPHONEOS => self.macho.builds.push(old_build(Platform::IOS)?),
-            LC_VERSION_MIN_TVOS => self.macho.builds.push(old_build(Platform::TVOS)?),
-            LC_VERSION_MIN_WATCHOS => self.macho.builds.push(old_build(Platform::WATCHOS)?),
+            LC_VERSION_MIN_MACOSX => self.version_min(command, Platform::MACOS)?,
+            LC_VERSION_MIN_IPHONEOS => self.version_min(command, Platform::IOS)?,
+            LC_VERSION_MIN_TVOS => self.version_min(command, Platform::TVOS)?,
+            LC_VERSION_MIN_WATCHOS => self.version_min(command, Platform::WATCHOS)?,
             LC_DYLD_INFO | LC_DYLD_INFO_ONLY => {
                 (tables.binds, tables.lazy_binds, tables.exports) =
                     (table(16, 1)?, table(32, 1)?, table(40, 1)?);
@@ -266,6 +263,21 @@ impl Interpreter {
         Ok(())
     }
 
+    fn version_min(
+        &mut self,
+        command: LoadCommand,
+        platform: Platform,
+    ) -> Result<(), scroll::Error> {
+        self.macho.builds.push(Build {
+            platform,
+            min_os: Version::from_packed(command.word(8)?),
+            sdk: Version::from_packed(command.word(12)?),
+            source: BuildSource::VersionMin,
+        });
+        Ok(())
+    }
+
+    /// Records why dyld would reject the image. Only the first reason is kept.
     fn defect(&mut self, reason: String) {
         self.macho.command_defect.get_or_insert(reason);
     }
@@ -310,7 +322,7 @@ impl Interpreter {
                 self.content_start = self.content_start.min(section.offset.into());
             }
             self.macho.restricted |=
-                segment.name == "__RESTRICT" && fixed_name(&section.sectname) == "__restrict";
+                segment.name == "__RESTRICT" && until_nul(&section.sectname) == b"__restrict";
         }
         if segment.file_size > 0 {
             // The commands cannot outgrow the segment that maps them, nor reach into another.
@@ -333,7 +345,7 @@ fn segment(
     flags: u32,
 ) -> Segment {
     Segment {
-        name: fixed_name(name),
+        name: Name::new(until_nul(name)),
         address,
         memory_size,
         offset,
@@ -343,22 +355,19 @@ fn segment(
     }
 }
 
-fn fixed_name(field: &[u8]) -> Name {
-    Name::new(until_nul(field))
-}
-
 fn linkage(command: LoadCommand) -> Result<Linkage, scroll::Error> {
     let flags = match command.kind {
+        // A `dylib_use_command` has its name at offset 28, after the flags.
         _ if command.word(8)? == 28 && command.word(12)? == DYLIB_USE_MARKER => command.word(24)?,
-        LC_LOAD_WEAK_DYLIB => 1,
-        LC_REEXPORT_DYLIB => 2,
-        LC_LOAD_UPWARD_DYLIB => 4,
+        LC_LOAD_WEAK_DYLIB => DYLIB_USE_WEAK_LINK,
+        LC_REEXPORT_DYLIB => DYLIB_USE_REEXPORT,
+        LC_LOAD_UPWARD_DYLIB => DYLIB_USE_UPWARD,
         _ => 0,
     };
     Ok(Linkage {
-        weak: flags & 1 != 0,
-        reexport: flags & 2 != 0,
-        upward: flags & 4 != 0,
-        delay_init: flags & 8 != 0,
+        weak: flags & DYLIB_USE_WEAK_LINK != 0,
+        reexport: flags & DYLIB_USE_REEXPORT != 0,
+        upward: flags & DYLIB_USE_UPWARD != 0,
+        delay_init: flags & DYLIB_USE_DELAYED_INIT != 0,
     })
 }

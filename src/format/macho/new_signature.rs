@@ -19,8 +19,8 @@ use super::signature::{
     self, CSMAGIC_CODEDIRECTORY, CSSLOT_INFOSLOT, CSSLOT_REQUIREMENTS, CSSLOT_RESOURCEDIR,
     CSSLOT_SIGNATURESLOT, field,
 };
-use super::slice_editor::{SliceEditor, is_all_zeros, zeros};
-use crate::format::{EditError, until_nul};
+use super::slice_editor::{SliceEditor, zeros};
+use crate::format::{EditError, is_all_zeros, until_nul};
 use crate::model::macho::{MachO, Segment, Signature};
 use crate::model::{Image, Kind, Name, Sealing, Unreadable};
 use crate::vfs::{Piece, Rewrite, Source};

@@ -1,4 +1,8 @@
-//! The dyld shared cache: which system libraries it holds, under what aliases, and what they export.
+//! Reads the dyld shared cache: which system libraries it holds, their aliases, and their exports.
+//!
+//! A cache is a main file and any number of subcache files. Each file has *mappings*, which assign
+//! addresses to its content, and a library is located by its address. The layout is in dyld's
+//! `dyld_cache_format.h`.
 
 use std::io;
 use std::ops::Range;
@@ -18,13 +22,26 @@ const MAX_IMAGES: u64 = 100_000;
 const MAX_PARTS: u64 = 256;
 const MAX_TRIE_SIZE: u64 = 256 << 20;
 
+// Offsets of fields in `dyld_cache_header`. Each table's offset is followed by its count.
+const MAPPING_OFFSET: usize = 0x10;
+const IMAGES_OFFSET_OLD: usize = 0x18;
+const DYLIBS_TRIE_ADDR: usize = 0x108;
+const DYLIBS_TRIE_SIZE: usize = 0x110;
+const OS_VERSION: usize = 0x16c;
+const SUB_CACHE_ARRAY_OFFSET: usize = 0x188;
+const IMAGES_OFFSET: usize = 0x1c0;
+const IMAGES_COUNT: usize = 0x1c4;
+const CACHE_SUB_TYPE: usize = 0x1c8;
+
 pub struct SharedCache {
-    /// The release that it was built for. Caches say so from macOS 12 on.
+    /// The OS version that the cache was built for. Caches record it since macOS 12.
     pub os_version: Option<Version>,
     mappings: Vec<Mapping>,
     /// Each library's install name and address.
     images: Vec<(Name, u64)>,
+    /// Indexes into `images`.
     by_name: HashMap<Name, usize>,
+    /// A trie that maps paths, including symlinks, to indexes into `images`.
     aliases: Vec<u8>,
 }
 
@@ -34,7 +51,7 @@ struct Mapping {
     offset: u64,
 }
 
-/// A cache file's header. It has grown over the years, and ends where the mappings start.
+/// A cache file's header. Its size depends on its version, and it ends where the mappings start.
 struct Header(Vec<u8>);
 
 impl Header {
@@ -43,22 +60,23 @@ impl Header {
         if !bytes.starts_with(b"dyld_v1") {
             return Err(Unreadable::Other(FileType::NoSharedCache));
         }
-        bytes.truncate(bytes.pread_with::<u32>(0x10, LE)? as usize);
+        bytes.truncate(bytes.pread_with::<u32>(MAPPING_OFFSET, LE)? as usize);
         Ok(Self(bytes))
     }
 
-    /// The entries of the table whose offset and count are at `field`; none if the header is too old for it.
+    /// Reads the table of `unit`-byte entries whose offset and count are at `field`. It is empty if the
+    /// header is too old to have that field.
     fn table(
         &self,
         file: &dyn Source,
         field: usize,
         unit: u64,
-        most: u64,
+        max_count: u64,
     ) -> Result<Vec<u8>, Unreadable> {
         let word = |at| self.0.pread_with::<u32>(at, LE).map_or(0, u64::from);
-        if word(field + 4) > most {
+        if word(field + 4) > max_count {
             return Err(Unreadable::TooLarge(format!(
-                "one of its tables has more than {most} entries"
+                "one of its tables has more than {max_count} entries"
             )));
         }
         Ok(file.read(word(field)..word(field) + word(field + 4) * unit)?)
@@ -66,13 +84,14 @@ impl Header {
 }
 
 impl SharedCache {
-    /// `open` gives the cache's file with a suffix added to its name: none for the main one, `.01` for a subcache.
+    /// `open` opens the cache's path with a suffix appended: empty for the main file, and for example
+    /// `.01` for a subcache.
     pub fn read(open: impl Fn(&[u8]) -> io::Result<Arc<dyn Source>>) -> Result<Self, Unreadable> {
         let main = open(b"")?;
         let header = Header::read(&*main)?;
         let os_version = header
             .0
-            .pread_with(0x16c, LE)
+            .pread_with(OS_VERSION, LE)
             .ok()
             .filter(|packed| *packed != 0);
         let mut cache = Self {
@@ -82,54 +101,49 @@ impl SharedCache {
             by_name: HashMap::default(),
             aliases: Vec::new(),
         };
-        cache.map(main.clone())?;
-        let unit = if header.0.len() > 0x1c8 { 56 } else { 24 };
-        for (index, entry) in header
-            .table(&*main, 0x188, unit, MAX_PARTS)?
-            .chunks(unit as usize)
-            .enumerate()
-        {
-            let numbered = format!(".{}", index + 1);
-            cache.map(open(if unit == 56 {
-                until_nul(&entry[24..])
+        cache.add_mappings(main.clone())?;
+        // A newer `dyld_subcache_entry` ends with the file's suffix. Older subcaches are numbered.
+        let has_suffixes = header.0.len() > CACHE_SUB_TYPE;
+        let unit = if has_suffixes { 56 } else { 24 };
+        let subcaches = header.table(&*main, SUB_CACHE_ARRAY_OFFSET, unit, MAX_PARTS)?;
+        for (index, entry) in subcaches.chunks(unit as usize).enumerate() {
+            let file = if has_suffixes {
+                open(until_nul(&entry[24..]))?
             } else {
-                numbered.as_bytes()
-            })?)?;
+                open(format!(".{}", index + 1).as_bytes())?
+            };
+            cache.add_mappings(file)?;
         }
-        // Old caches list an alias as one more image at the same address.
+        // Old caches list an alias as another image at the same address.
         let mut by_address = HashMap::default();
-        let field = if header.0.len() >= 0x1c4 { 0x1c0 } else { 0x18 };
+        let field = if header.0.len() >= IMAGES_COUNT {
+            IMAGES_OFFSET
+        } else {
+            IMAGES_OFFSET_OLD
+        };
         for entry in header.table(&*main, field, 32, MAX_IMAGES)?.chunks(32) {
-            let (address, at) = (
-                entry.pread_with(0, LE)?,
-                u64::from(entry.pread_with::<u32>(24, LE)?),
-            );
+            // A `dyld_cache_image_info`.
+            let address = entry.pread_with(0, LE)?;
+            let at = u64::from(entry.pread_with::<u32>(24, LE)?);
             let name = Name::new(until_nul(&main.read(at..main.len().min(at + 1024))?));
-            cache.by_name.insert(
-                name.clone(),
-                *by_address.entry(address).or_insert(cache.images.len()),
-            );
+            let index = *by_address.entry(address).or_insert(cache.images.len());
+            cache.by_name.insert(name.clone(), index);
             cache.images.push((name, address));
         }
-        if let (Ok(address), Ok(size @ 1..)) = (
-            header.0.pread_with(0x108, LE),
-            header.0.pread_with::<u64>(0x110, LE),
-        ) {
+        if let Ok(address) = header.0.pread_with(DYLIBS_TRIE_ADDR, LE)
+            && let Ok(size @ 1..) = header.0.pread_with::<u64>(DYLIBS_TRIE_SIZE, LE)
+        {
             cache.aliases = cache.read_trie(address, size)?;
         }
         Ok(cache)
     }
 
-    fn map(&mut self, file: Arc<dyn Source>) -> Result<(), Unreadable> {
-        for entry in Header::read(&*file)?
-            .table(&*file, 0x10, 32, MAX_PARTS)?
-            .chunks(32)
-        {
-            let (address, size, offset): (u64, u64, u64) = (
-                entry.pread_with(0, LE)?,
-                entry.pread_with(8, LE)?,
-                entry.pread_with(16, LE)?,
-            );
+    fn add_mappings(&mut self, file: Arc<dyn Source>) -> Result<(), Unreadable> {
+        let mappings = Header::read(&*file)?.table(&*file, MAPPING_OFFSET, 32, MAX_PARTS)?;
+        for entry in mappings.chunks(32) {
+            let address: u64 = entry.pread_with(0, LE)?;
+            let size: u64 = entry.pread_with(8, LE)?;
+            let offset: u64 = entry.pread_with(16, LE)?;
             if offset.saturating_add(size) > file.len() {
                 return Err(Unreadable::Truncated(
                     "a mapping extends beyond end of file".into(),
@@ -173,16 +187,13 @@ impl SharedCache {
         Ok(file.read(range.start..range.start + size)?)
     }
 
-    /// The library with this install name or alias.
+    /// The index of the library with this install name or alias.
     pub fn index_of(&self, path: &[u8]) -> Option<usize> {
-        let aliased = || {
-            trie::take_number(&mut trie::lookup(&self.aliases, path)?).map(|index| index as usize)
+        let index = match self.by_name.get(path) {
+            Some(&index) => index,
+            None => trie::read_uleb128(&mut trie::lookup(&self.aliases, path)?)? as usize,
         };
-        self.by_name
-            .get(path)
-            .copied()
-            .or_else(aliased)
-            .filter(|&index| index < self.images.len())
+        (index < self.images.len()).then_some(index)
     }
 
     pub fn install_name(&self, index: usize) -> &Name {
@@ -198,22 +209,18 @@ impl SharedCache {
     pub fn exports(&self, image: &Image) -> Result<Symbols, Unreadable> {
         let macho = image.macho().expect("a Mach-O image");
         let trie = &macho.tables.exports;
-        // Table offsets count from the start of whichever file holds __LINKEDIT.
-        match macho
-            .segments
-            .iter()
-            .find(|segment| segment.name == "__LINKEDIT")
-            .filter(|_| !trie.is_empty())
-        {
-            Some(linkedit) => {
-                let address = linkedit
-                    .address
-                    .wrapping_add(trie.start)
-                    .wrapping_sub(linkedit.offset);
-                self.read_trie(address, trie.end - trie.start)
-                    .map(Symbols::exporting)
-            }
-            None => Ok(Symbols::default()),
+        if trie.is_empty() {
+            return Ok(Symbols::default());
         }
+        let Some(linkedit) = macho.segments.iter().find(|s| s.name == "__LINKEDIT") else {
+            return Ok(Symbols::default());
+        };
+        // The trie's offset is relative to whichever file holds __LINKEDIT, so convert it to an address.
+        let address = linkedit
+            .address
+            .wrapping_add(trie.start)
+            .wrapping_sub(linkedit.offset);
+        self.read_trie(address, trie.end - trie.start)
+            .map(Symbols::exporting)
     }
 }

@@ -90,16 +90,6 @@ impl Source for SliceEditor<'_> {
     }
 }
 
-/// Whether `range` holds only zeros.
-pub fn is_all_zeros(source: &dyn Source, range: Range<u64>) -> io::Result<bool> {
-    let mut is_all_zeros = true;
-    source.stream(range, &mut |bytes| {
-        is_all_zeros &= bytes.iter().all(|&byte| byte == 0);
-        Ok(())
-    })?;
-    Ok(is_all_zeros)
-}
-
 pub fn zeros(count: u64) -> Piece {
     Piece::New(vec![0; count as usize].into())
 }

@@ -1,4 +1,7 @@
-//! What a Mach-O image imports and exports.
+//! Reads what a Mach-O image imports and exports.
+//!
+//! Imports come from the newest kind of table that the image has: chained fixups, bind opcodes, or
+//! the symbol table. Exports come from the export trie, or in old images from the symbol table.
 
 use std::ops::Range;
 
@@ -12,7 +15,7 @@ use scroll::{LE, Pread};
 
 use super::bind_opcodes;
 use super::trie::{self, Cursor};
-use crate::format::allowance::Allowance;
+use crate::format::name_budget::NameBudget;
 use crate::format::until_nul;
 use crate::model::macho::MachO;
 use crate::model::{Arch, Image, Name, Unreadable};
@@ -21,20 +24,25 @@ use crate::vfs::Source;
 /// The largest real tables hold some tens of megabytes.
 const MAX_TABLE_SIZE: u64 = 256 << 20;
 const N_WEAK_REF: u16 = 0x40;
-const EXPORT_IS_REEXPORT: u64 = 0x08;
+const EXPORT_SYMBOL_FLAGS_REEXPORT: u64 = 0x08;
+const DYNAMIC_LOOKUP_ORDINAL: u16 = 0xfe;
+const EXECUTABLE_ORDINAL: u16 = 0xff;
+const REFERENCE_TYPE: u16 = 7;
+const REFERENCE_FLAG_UNDEFINED_LAZY: u16 = 1;
 
 #[derive(Default)]
 pub struct Symbols {
-    /// The tables in which the imports' names lie. Only lazy binds have the second.
+    /// The buffers that hold the imports' names. The second is used only for lazy bind opcodes.
     names: [Vec<u8>; 2],
-    imports: Vec<Entry>,
+    imports: Vec<StoredImport>,
     trie: Vec<u8>,
-    /// The exports of an image from before the trie.
-    listed: HashSet<Name>,
+    /// The exports of an image that has no export trie.
+    symtab_exports: HashSet<Name>,
 }
 
-/// An [`Import`] as it is kept.
-struct Entry {
+/// The compact form of an [`Import`].
+struct StoredImport {
+    /// An index into `Symbols::names`.
     table: u8,
     name: Range<u32>,
     ordinal: i32,
@@ -58,8 +66,11 @@ pub enum Provider {
     /// An index into the image's dependencies.
     Dependency(usize),
     Itself,
+    /// The main executable, for a plugin linked with `-bundle_loader`.
     Executable,
+    /// Every loaded image, in load order.
     Flat,
+    /// Every image that has weak definitions.
     WeakDefinition,
 }
 
@@ -86,24 +97,16 @@ impl Provider {
 }
 
 pub enum Export<'a> {
+    /// Defined in this image.
     Here,
-    /// Passed on from a dependency, where it has this name.
+    /// Re-exported from the dependency with this index, where it has this name.
     From(usize, &'a [u8]),
 }
 
 impl Symbols {
     pub fn read(source: &dyn Source, image: &Image) -> Result<Self, Unreadable> {
         let macho = image.macho().expect("a Mach-O image");
-        let table = |range: &Range<u64>| match range.end {
-            _ if range.is_empty() => Ok(Vec::new()),
-            end if end > image.size => Err(Unreadable::Damaged(
-                "a table of symbols lies beyond end of file".into(),
-            )),
-            end if end - range.start > MAX_TABLE_SIZE => Err(Unreadable::TooLarge(
-                "a table of its symbols takes more than 256 MiB".into(),
-            )),
-            end => Ok(source.read(image.offset + range.start..image.offset + end)?),
-        };
+        let table = |range| read_table(source, image, range);
         let tables = &macho.tables;
         let mut symbols = Self::exporting(table(&tables.exports)?);
         if !tables.chained_fixups.is_empty() {
@@ -127,6 +130,7 @@ impl Symbols {
         Ok(symbols)
     }
 
+    /// Symbols with the given export trie and no imports.
     pub fn exporting(trie: Vec<u8>) -> Self {
         Self {
             trie,
@@ -153,7 +157,7 @@ impl Symbols {
         self.export_from(trie::lookup(&self.trie, name), name)
     }
 
-    /// For one of many names in order. A cursor serves one image only.
+    /// Like [`Self::export`], but faster for a sorted series of names. Use one cursor for each image.
     pub fn next_export<'a>(
         &'a self,
         cursor: &mut Cursor<'a>,
@@ -162,15 +166,16 @@ impl Symbols {
         self.export_from(cursor.lookup(&self.trie, name), name)
     }
 
+    /// Decodes the trie's `payload` for `name`.
     fn export_from<'a>(&self, payload: Option<&'a [u8]>, name: &'a [u8]) -> Option<Export<'a>> {
         if self.trie.is_empty() {
-            return self.listed.contains(name).then_some(Export::Here);
+            return self.symtab_exports.contains(name).then_some(Export::Here);
         }
         let mut payload = payload?;
-        if trie::take_number(&mut payload)? & EXPORT_IS_REEXPORT == 0 {
+        if trie::read_uleb128(&mut payload)? & EXPORT_SYMBOL_FLAGS_REEXPORT == 0 {
             return Some(Export::Here);
         }
-        let dependency = trie::take_number(&mut payload)?.checked_sub(1)?;
+        let dependency = trie::read_uleb128(&mut payload)?.checked_sub(1)?;
         let renamed = &payload[..memchr::memchr(0, payload)?];
         Some(Export::From(
             dependency as usize,
@@ -178,28 +183,29 @@ impl Symbols {
         ))
     }
 
-    /// Every export. This expands the trie, so it is for listing only.
+    /// Lists every export. This expands the trie, so use [`Self::export`] to look up a name.
     pub fn exports(&self) -> Result<Vec<Name>, Unreadable> {
-        let mut names: Vec<Name> = self.listed.iter().cloned().collect();
+        let mut names: Vec<Name> = self.symtab_exports.iter().cloned().collect();
+        if self.trie.is_empty() {
+            return Ok(names);
+        }
+        // The `object` crate parses a trie only through a load command, so make one up.
         let mut command: LinkeditDataCommand<LittleEndian> =
             *object::from_bytes(&[0; 16]).expect("its size").0;
         command.cmd = U32::new(LittleEndian, object::macho::LC_DYLD_EXPORTS_TRIE);
         command.datasize = U32::new(LittleEndian, self.trie.len() as u32);
-        let mut allowance = Allowance::for_tables(self.trie.len());
-        for export in command
-            .exports_trie(LittleEndian, &self.trie[..])?
-            .filter(|_| !self.trie.is_empty())
-        {
+        let mut budget = NameBudget::for_tables(self.trie.len());
+        for export in command.exports_trie(LittleEndian, &self.trie[..])? {
             let export = export?;
-            allowance.spend(export.name())?;
+            budget.spend(export.name())?;
             names.push(Name::new(export.name()));
         }
         Ok(names)
     }
 
-    /// The import's name starts at `start` of a table.
+    /// Adds an import whose name is at offset `start` in `self.names[table]`.
     fn add(&mut self, import: Import, table: u8, start: usize) {
-        self.imports.push(Entry {
+        self.imports.push(StoredImport {
             table,
             name: start as u32..(start + import.name.len()) as u32,
             ordinal: import.provider.ordinal(),
@@ -209,10 +215,10 @@ impl Symbols {
     }
 
     fn add_chained(&mut self, fixups: &[u8]) -> Result<(), Unreadable> {
-        let mut allowance = Allowance::for_tables(fixups.len());
+        let mut budget = NameBudget::for_tables(fixups.len());
         for import in DyldChainedFixups::parse(LittleEndian, fixups)?.imports(LittleEndian)? {
             let import = import?;
-            allowance.spend(import.name)?;
+            budget.spend(import.name)?;
             let provider = Provider::from_ordinal(import.dylib.0.into());
             let import = Import {
                 name: import.name,
@@ -226,9 +232,9 @@ impl Symbols {
     }
 
     fn add_opcodes(&mut self, stream: &[u8], lazy: bool) -> Result<(), Unreadable> {
-        let mut allowance = Allowance::for_tables(stream.len());
+        let mut budget = NameBudget::for_tables(stream.len());
         bind_opcodes::for_each_import(stream, lazy, |import| {
-            allowance.spend(import.name)?;
+            budget.spend(import.name)?;
             self.add(import, lazy.into(), start_in(stream, import.name));
             Ok(())
         })
@@ -240,34 +246,35 @@ impl Symbols {
         entries: &[u8],
         strings: &[u8],
     ) -> Result<(), Unreadable> {
-        let mut allowance = Allowance::for_tables(entries.len() + strings.len());
+        let mut budget = NameBudget::for_tables(entries.len() + strings.len());
         for entry in entries.chunks_exact(if macho.is_64 { 16 } else { 12 }) {
-            let (kind, description) = (entry[4], entry.pread_with::<u16>(6, LE)?);
-            if kind & (N_STAB | N_PEXT) != 0 || kind & N_EXT == 0 {
+            // An `nlist`: n_strx at 0, n_type at 4, n_desc at 6.
+            let (n_type, n_desc) = (entry[4], entry.pread_with::<u16>(6, LE)?);
+            if n_type & (N_STAB | N_PEXT) != 0 || n_type & N_EXT == 0 {
                 continue;
             }
             let rest = strings
                 .get(entry.pread_with::<u32>(0, LE)? as usize..)
                 .unwrap_or_default();
             let name = until_nul(rest);
-            allowance.spend(name)?;
-            if kind & N_TYPE != N_UNDF {
-                self.listed.insert(Name::new(name));
+            budget.spend(name)?;
+            if n_type & N_TYPE != N_UNDF {
+                self.symtab_exports.insert(Name::new(name));
                 continue;
             }
-            let provider = match description >> 8 {
+            let provider = match n_desc >> 8 {
                 _ if macho.flags & MH_TWOLEVEL == 0 => Provider::Flat,
-                0xfe => Provider::Flat,
-                0xff => Provider::Executable,
+                DYNAMIC_LOOKUP_ORDINAL => Provider::Flat,
+                EXECUTABLE_ORDINAL => Provider::Executable,
                 ordinal => Provider::from_ordinal(ordinal.into()),
             };
             let import = Import {
                 name,
                 provider,
-                weak: description & N_WEAK_REF != 0,
-                lazy: description & 7 == 1,
+                weak: n_desc & N_WEAK_REF != 0,
+                lazy: n_desc & REFERENCE_TYPE == REFERENCE_FLAG_UNDEFINED_LAZY,
             };
-            // The strings hold every local symbol too, so they are not worth keeping.
+            // Copy only the name. The string table also holds every local symbol, and can be large.
             self.add(import, 0, self.names[0].len());
             self.names[0].extend_from_slice(name);
         }
@@ -275,7 +282,29 @@ impl Symbols {
     }
 }
 
-/// Where a name that was read from `table` lies in it.
+/// Reads the table at `range`, which is relative to the start of `image`.
+fn read_table(
+    source: &dyn Source,
+    image: &Image,
+    range: &Range<u64>,
+) -> Result<Vec<u8>, Unreadable> {
+    if range.is_empty() {
+        return Ok(Vec::new());
+    }
+    if range.end > image.size {
+        return Err(Unreadable::Damaged(
+            "a table of symbols lies beyond end of file".into(),
+        ));
+    }
+    if range.end - range.start > MAX_TABLE_SIZE {
+        return Err(Unreadable::TooLarge(
+            "a table of its symbols takes more than 256 MiB".into(),
+        ));
+    }
+    Ok(source.read(image.offset + range.start..image.offset + range.end)?)
+}
+
+/// The offset of `name`, a subslice of `table`, within `table`.
 fn start_in(table: &[u8], name: &[u8]) -> usize {
     name.first()
         .and_then(|first| table.element_offset(first))

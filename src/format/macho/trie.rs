@@ -1,7 +1,12 @@
-//! Looking one name up in a trie of exports, or of the shared cache's paths, without expanding it.
+//! Looks up names in a Mach-O trie, without expanding it. Tries hold an image's exports, and the
+//! shared cache's path aliases.
+//!
+//! A node is a ULEB128 payload size, the payload, a one-byte count of edges, and the edges. An edge
+//! is a NUL-terminated label and the ULEB128 offset of a child node. A name is the concatenation of
+//! the labels from the root to a node that has a payload.
 
 /// Reads a ULEB128 from the front of `bytes`.
-pub fn take_number(bytes: &mut &[u8]) -> Option<u64> {
+pub fn read_uleb128(bytes: &mut &[u8]) -> Option<u64> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
         let byte = *bytes.split_off_first()?;
@@ -18,13 +23,13 @@ pub fn lookup<'a>(trie: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
     descend(trie, trie, name, |_, _| {})
 }
 
-/// Looks many names up. Linkers sort imports, so each starts as the one before it does, and its walk can start
-/// where the two part.
+/// Speeds up a series of lookups. Linkers sort imports, so consecutive names share a long prefix,
+/// and each lookup resumes from the deepest node that it has in common with the previous one.
 #[derive(Default)]
 pub struct Cursor<'a> {
     last: &'a [u8],
-    /// The nodes on the way to the last name, each with the length of the name up to it.
-    way: Vec<(usize, &'a [u8])>,
+    /// The nodes on the path to the last name, each with the length of the prefix that leads to it.
+    path: Vec<(usize, &'a [u8])>,
 }
 
 impl<'a> Cursor<'a> {
@@ -32,15 +37,16 @@ impl<'a> Cursor<'a> {
     pub fn lookup(&mut self, trie: &'a [u8], name: &'a [u8]) -> Option<&'a [u8]> {
         let shared = shared_length(self.last, name);
         self.last = name;
-        self.way
-            .truncate(self.way.partition_point(|(length, _)| *length <= shared));
-        let (length, node) = self.way.last().copied().unwrap_or((0, trie));
+        self.path
+            .truncate(self.path.partition_point(|(length, _)| *length <= shared));
+        let (length, node) = self.path.last().copied().unwrap_or((0, trie));
         descend(trie, node, &name[length..], |rest, node| {
-            self.way.push((name.len() - rest, node))
+            self.path.push((name.len() - rest, node))
         })
     }
 }
 
+/// The length of the common prefix of `a` and `b`.
 fn shared_length(a: &[u8], b: &[u8]) -> usize {
     let words = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0);
     let whole = 8 * words.take_while(|(a, b)| a == b).count();
@@ -48,7 +54,8 @@ fn shared_length(a: &[u8], b: &[u8]) -> usize {
     whole + bytes.take_while(|(a, b)| a == b).count()
 }
 
-/// `passed` gets each node that every name with the same start would reach, and how much of the name is left there.
+/// Follows `name` from `node`, and returns its payload. `passed` is called with the remaining length
+/// of the name and each node that any name with the same prefix would also reach.
 fn descend<'a>(
     trie: &'a [u8],
     mut node: &'a [u8],
@@ -56,10 +63,10 @@ fn descend<'a>(
     mut passed: impl FnMut(usize, &'a [u8]),
 ) -> Option<&'a [u8]> {
     let mut took_empty_label = false;
-    // ld64 may hang a name, and the longer ones that begin with it, on an edge with an empty label. At least every
-    // second edge uses up some of the name, which bounds the walk of a damaged trie.
+    // ld64 may put a name, and the longer names that begin with it, below an edge with an empty label.
+    // In a valid trie at least every second edge consumes part of the name, which bounds the loop.
     for _ in 0..2 * name.len() + 2 {
-        let size = take_number(&mut node)?;
+        let size = read_uleb128(&mut node)?;
         let payload = node.split_off(..usize::try_from(size).ok()?)?;
         if name.is_empty() && size > 0 {
             return Some(payload);
@@ -74,11 +81,11 @@ fn descend<'a>(
                 next = Some((&name[label.len()..], node));
                 break;
             }
-            // Only the offset of the edge that is taken is worth decoding.
+            // Skip the child's offset without decoding it.
             node = &node[node.iter().position(|byte| byte & 0x80 == 0)? + 1..];
         }
         let (rest, mut offset) = next?;
-        let child = take_number(&mut offset)?;
+        let child = read_uleb128(&mut offset)?;
         took_empty_label |= rest.len() == name.len();
         (name, node) = (rest, trie.get(usize::try_from(child).ok()?..)?);
         if !took_empty_label {
@@ -88,10 +95,11 @@ fn descend<'a>(
     None
 }
 
-/// Most labels are a byte or two, and the rest are the long tails of C++ names.
+/// Finds the NUL that ends a label. Most labels are a byte or two, so the first eight bytes are
+/// tested at once before calling `memchr`.
 fn label_length(bytes: &[u8]) -> Option<usize> {
     const ONES: u64 = u64::MAX / 0xff;
-    // The lowest bit that is left marks the first zero among eight bytes.
+    // After the bit trick below, the lowest set bit is in the first zero byte.
     let word = bytes
         .first_chunk()
         .map_or(u64::MAX, |start| u64::from_le_bytes(*start));
@@ -116,7 +124,7 @@ mod tests {
     }
 
     #[test]
-    fn a_name_may_go_on_past_an_empty_label() {
+    fn a_name_may_continue_past_an_empty_label() {
         // "a" leads to the edges "b" and "", and the second to a payload with the edge "c".
         let trie = b"\0\x01a\0\x05\0\x02b\0\x0c\0\x0f\x01\x01\0\x01\x02\x01c\0\x15\x01\x03\0";
         assert_eq!(

@@ -1,4 +1,8 @@
-//! `CodeResources`, a bundle's seal: a hash for each of its files, and the identity of each piece of nested code.
+//! Reads and writes a bundle's resource seal, `_CodeSignature/CodeResources`.
+//!
+//! The seal is a property list with a hash of each file in the bundle, and a code requirement for
+//! each piece of nested code. It has two versions side by side: `files2` and `rules2`, and the
+//! legacy `files` and `rules`.
 
 mod rules;
 
@@ -21,11 +25,11 @@ pub const MAX_SIZE: u64 = 256 << 20;
 pub struct Seal {
     pub rules: Rules,
     pub entries: Entries,
-    /// It has only the form from before OS X 10.9, which knows neither links nor nested code.
+    /// Whether it has only version 1, from before OS X 10.9, which has no symlinks or nested code.
     pub is_legacy: bool,
 }
 
-/// By their paths from the sealed directory.
+/// Keyed by path, relative to the sealed directory.
 pub type Entries = BTreeMap<Name, Entry>;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,12 +38,13 @@ pub struct Entry {
     pub is_optional: bool,
 }
 
+/// What a seal records about one path.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Content {
     Sha1(Vec<u8>),
     Sha256(Vec<u8>),
     Link(Name),
-    /// macOS goes by the requirement alone, so that nested code can be updated by its own maker.
+    /// Nested code. macOS checks only the requirement, so its developer can update it.
     Code {
         hash: Vec<u8>,
         requirement: String,
@@ -55,7 +60,8 @@ impl Content {
         digest::<Sha256>(source).map(Self::Sha256)
     }
 
-    /// Exactly this code: the hashes of every directory of every slice. There is at least one.
+    /// Nested code that must match one of `hashes`, the cdhashes of all its slices. `hashes` must not
+    /// be empty.
     pub fn code(hashes: &[CodeHash]) -> Self {
         let clauses: Vec<String> = hashes.iter().map(clause).collect();
         Self::Code {
@@ -65,7 +71,7 @@ impl Content {
     }
 }
 
-/// How a requirement names one code directory.
+/// The clause of a code requirement that matches one cdhash.
 pub fn clause(hash: &CodeHash) -> String {
     let hex: String = hash.iter().map(|byte| format!("{byte:02x}")).collect();
     format!("cdhash H\"{hex}\"")
@@ -94,28 +100,29 @@ impl Seal {
             let part = top.get(&key).and_then(Value::as_dictionary);
             part.ok_or_else(|| damaged(&format!("it lists no {name}")))
         };
-        let entry = |(path, value): (&String, &Value)| {
+        let mut entries = Entries::new();
+        for (path, value) in part("files")? {
             let path = Name::new(path);
-            match Entry::read(value) {
-                Some(entry) => Ok((path, entry)),
-                None => Err(damaged(&format!("its entry for {path} is malformed"))),
-            }
-        };
+            let Some(entry) = Entry::read(value) else {
+                return Err(damaged(&format!("its entry for {path} is malformed")));
+            };
+            entries.insert(path, entry);
+        }
         Ok(Self {
-            entries: part("files")?.iter().map(entry).collect::<Result<_, _>>()?,
+            entries,
             rules: Rules::read(part("rules")?)?,
             is_legacy,
         })
     }
 
-    /// The paths that it lists as code with a signature of its own.
+    /// The paths that are sealed as nested code.
     pub fn nested_code(&self) -> impl Iterator<Item = &Name> {
         let code = (self.entries.iter())
             .filter(|(_, entry)| matches!(entry.content, Content::Code { .. }));
         code.map(|(name, _)| name)
     }
 
-    /// Why strict validation calls it obsolete in a bundle of this layout.
+    /// Why strict validation rejects this seal as obsolete in a bundle with this layout, if it does.
     pub fn weakness(&self, layout: Layout) -> Option<Weakness> {
         if self.is_legacy {
             Some(Weakness::FirstVersion)
@@ -125,17 +132,9 @@ impl Seal {
     }
 }
 
-/// The least `Info.plist` that makes a framework of a directory with the library `name` in it.
+/// A minimal `Info.plist` for a framework whose library is called `name`.
 pub fn minimal_info(name: &str) -> Vec<u8> {
-    let identifier: String = (name.chars())
-        .map(|c| {
-            if c.is_ascii_alphanumeric() || c == '.' {
-                c
-            } else {
-                '-'
-            }
-        })
-        .collect();
+    let identifier = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
     to_xml(Dictionary::from_iter([
         ("CFBundleExecutable", name),
         ("CFBundleIdentifier", &format!("local.{identifier}")),
@@ -144,20 +143,19 @@ pub fn minimal_info(name: &str) -> Vec<u8> {
     ]))
 }
 
-/// A seal with the standard rules. Names and links must be UTF-8.
+/// Encodes a seal with the default rules. Paths and symlink targets must be UTF-8.
 pub fn write(layout: Layout, entries: &Entries, legacy_entries: &Entries) -> Vec<u8> {
-    let listed = |entries: &Entries| {
-        let pairs = entries
-            .iter()
-            .map(|(path, entry)| (path.to_text(), entry.written()));
-        Dictionary::from_iter(pairs)
-    };
     to_xml(Dictionary::from_iter([
-        ("files", listed(legacy_entries)),
-        ("files2", listed(entries)),
+        ("files", to_dictionary(legacy_entries)),
+        ("files2", to_dictionary(entries)),
         ("rules", rules::legacy(layout)),
         ("rules2", rules::standard(layout)),
     ]))
+}
+
+fn to_dictionary(entries: &Entries) -> Dictionary {
+    let pairs = entries.iter();
+    Dictionary::from_iter(pairs.map(|(path, entry)| (path.to_text(), entry.to_value())))
 }
 
 fn to_xml(top: Dictionary) -> Vec<u8> {
@@ -196,7 +194,7 @@ impl Entry {
         })
     }
 
-    fn written(&self) -> Value {
+    fn to_value(&self) -> Value {
         let data = |hash: &Vec<u8>| Value::Data(hash.clone());
         let mut fields = Dictionary::from_iter(match &self.content {
             Content::Sha1(hash) if !self.is_optional => return data(hash),

@@ -1,4 +1,7 @@
-//! The rules by which a seal treats each path of a bundle.
+//! The resource rules of a seal, which say how each path in a bundle is sealed.
+//!
+//! A rule is a regular expression with a weight and flags. Of the rules that match a path, the one
+//! with the highest weight applies.
 
 use std::sync::LazyLock;
 
@@ -14,7 +17,7 @@ const MAX_PATTERN_SIZE: usize = 1024;
 
 const EVERY_PATH: &str = "^.*";
 
-/// The directories of a Mac's bundle in which codesign expects code that has its own signature.
+/// The directories of a macOS bundle in which codesign expects nested code.
 const CODE_DIRS: &str = "^(Frameworks|SharedFrameworks|PlugIns|Plug-ins|XPCServices|Helpers|MacOS|\
                             Library/(Automator|Spotlight|LoginItems))/";
 
@@ -22,23 +25,25 @@ pub struct Rules {
     patterns: RegexSet,
     /// One for each pattern.
     rules: Vec<Rule>,
-    /// It has the plain rule that takes in every path.
+    /// Whether the rules include the catch-all rule, [`EVERY_PATH`].
     covers_all: bool,
 }
 
 #[derive(Clone, Copy)]
 pub struct Rule {
-    /// Of the rules that match a path, the heaviest applies.
     weight: f64,
+    /// The file is not sealed.
     pub is_omitted: bool,
-    /// The file may be removed, as unwanted languages are.
+    /// The file may be removed, as unwanted localizations are.
     pub is_optional: bool,
+    /// The file is nested code, which has its own signature.
     pub is_nested_code: bool,
 }
 
 /// Where a bundle keeps its resources.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Layout {
+    /// In `Resources`, as on macOS.
     ResourcesDir,
     /// Beside its executable, as on iOS. Nested code is then sealed as plain files.
     Flat,
@@ -62,7 +67,7 @@ impl Rules {
         })
     }
 
-    /// codesign's own.
+    /// The default rules that codesign writes as `rules2`.
     pub fn standard(layout: Layout) -> &'static Self {
         fn compile(layout: Layout) -> Rules {
             Rules::read(&standard(layout)).expect("they are well formed")
@@ -75,8 +80,8 @@ impl Rules {
         }
     }
 
-    /// `SecStaticCode::hasWeakResourceRules`: only codesign's own patterns may omit anything, and
-    /// they are compared as text.
+    /// Why these rules are too weak for strict validation, as in `SecStaticCode::hasWeakResourceRules`.
+    /// Only codesign's default patterns, compared as text, may omit files.
     pub(super) fn weakness(&self, layout: Layout) -> Option<Weakness> {
         let allowed: Vec<_> = Self::standard(layout).omissions().collect();
         match self.omissions().find(|pattern| !allowed.contains(pattern)) {
@@ -93,12 +98,12 @@ impl Rules {
             .map(|(pattern, _)| pattern.as_str())
     }
 
-    /// codesign's own for the first version of the seal, which every seal still carries.
+    /// The default rules of the version 1 seal, which codesign still writes as `rules`.
     pub fn legacy(layout: Layout) -> Self {
         Self::read(&legacy(layout)).expect("they are well formed")
     }
 
-    /// `path` counts from the sealed directory.
+    /// The rule for `path`, which is relative to the sealed directory.
     pub fn find(&self, path: &[u8]) -> Option<Rule> {
         let matching = self.patterns.matches(path).into_iter();
         matching
@@ -108,7 +113,8 @@ impl Rules {
 }
 
 impl Rule {
-    /// Where code belongs, codesign takes every directory with a dot in its name for a bundle.
+    /// Whether codesign treats a directory under this rule as a nested bundle. It does so for any
+    /// directory with a dot in its name, wherever nested code is expected.
     pub fn makes_bundle_of(&self, dir_name: &[u8]) -> bool {
         self.is_nested_code && dir_name.contains(&b'.')
     }
@@ -120,13 +126,13 @@ impl Rule {
             other => other.as_dictionary()?,
         };
         let is_set = |key| fields.get(key) == Some(&Value::Boolean(true));
-        let number = |value: &Value| {
-            value
-                .as_real()
-                .or(value.as_signed_integer().map(|n| n as f64))
+        let weight = match fields.get("weight") {
+            Some(Value::Real(weight)) => *weight,
+            Some(Value::Integer(weight)) => weight.as_signed().map_or(1.0, |weight| weight as f64),
+            _ => 1.0,
         };
         Some(Self {
-            weight: fields.get("weight").and_then(number).unwrap_or(1.0),
+            weight,
             is_omitted: is_set("omit") || *value == Value::Boolean(false),
             is_optional: is_set("optional"),
             is_nested_code: is_set("nested"),
@@ -139,7 +145,7 @@ fn weighted(weight: f64, flag: Option<&str>) -> Value {
     Dictionary::from_iter(flag.into_iter().chain([("weight", Value::Real(weight))])).into()
 }
 
-/// A language may be removed, but not the one that the others fall back on.
+/// Adds the rules for localizations. Each is optional except `Base.lproj`, the fallback.
 fn with_languages(mut rules: Dictionary, layout: Layout) -> Dictionary {
     let dir = match layout {
         Layout::ResourcesDir => "Resources/",

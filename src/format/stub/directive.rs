@@ -1,4 +1,4 @@
-//! Symbols that start with `$ld$`. They tell a linker how a library differed on older systems.
+//! Parses the `$ld$` symbols of a stub, which record how a library differed in older OS versions.
 
 use std::ops::Range;
 
@@ -7,18 +7,18 @@ use crate::model::macho::Platform;
 
 #[derive(Debug, PartialEq)]
 pub enum Directive<'a> {
-    /// That release lacks the symbol: `hide`, or `weak`, which makes its clients check for it.
+    /// `$ld$hide` or `$ld$weak`: the symbol is missing in this OS version.
     Absent { release: Version, symbol: &'a str },
-    /// That release has it, though the stub does not list it.
+    /// `$ld$add`: the symbol exists in this OS version, although the stub does not list it.
     Added { release: Version, symbol: &'a str },
-    /// In those releases the symbol was in another library.
+    /// `$ld$previous`: in these OS versions the symbol was in another library.
     Previously {
         library: &'a str,
         platform: Platform,
         releases: Range<Version>,
         symbol: &'a str,
     },
-    /// It says nothing about a symbol.
+    /// A directive that is not about a symbol.
     Other,
 }
 
@@ -28,7 +28,7 @@ impl<'a> Directive<'a> {
         Some(Self::about_symbol(symbol.strip_prefix("$ld$")?).unwrap_or(Self::Other))
     }
 
-    /// A symbol may itself hold a `$`, as those of Swift and Objective-C do.
+    /// Parses the text after `$ld$`. The symbol may itself contain `$`, as in Swift and Objective-C.
     fn about_symbol(text: &'a str) -> Option<Self> {
         let (action, rest) = text.split_once('$')?;
         if action == "previous" {

@@ -1,28 +1,28 @@
-//! Stubs of version 5. A list without `targets` is for all of its library's.
+//! Parses version 5 stubs, which are JSON.
 
 use serde::Deserialize;
 
-use super::{Exports, Library, Section, damaged, targets};
+use super::{Library, ListedExports, Section, damaged, targets};
 use crate::model::Unreadable;
 
 #[derive(Deserialize)]
-struct File {
+struct JsonStub {
     tapi_tbd_version: u32,
-    main_library: Written,
+    main_library: JsonLibrary,
     #[serde(default)]
-    libraries: Vec<Written>,
+    libraries: Vec<JsonLibrary>,
 }
 
 #[derive(Deserialize)]
-struct Written {
+struct JsonLibrary {
     target_info: Vec<TargetInfo>,
     install_names: Vec<InstallName>,
     #[serde(default)]
-    reexported_libraries: Vec<List>,
+    reexported_libraries: Vec<JsonSection>,
     #[serde(default)]
-    exported_symbols: Vec<List>,
+    exported_symbols: Vec<JsonSection>,
     #[serde(default)]
-    reexported_symbols: Vec<List>,
+    reexported_symbols: Vec<JsonSection>,
 }
 
 #[derive(Deserialize)]
@@ -37,16 +37,17 @@ struct InstallName {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct List {
+struct JsonSection {
+    /// `None` means all of the library's targets.
     targets: Option<Vec<String>>,
     names: Vec<String>,
-    text: Segment,
-    data: Segment,
+    text: SegmentSymbols,
+    data: SegmentSymbols,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Segment {
+struct SegmentSymbols {
     global: Vec<String>,
     weak: Vec<String>,
     thread_local: Vec<String>,
@@ -56,7 +57,7 @@ struct Segment {
 }
 
 pub fn parse(text: &str) -> Result<Vec<Library>, Unreadable> {
-    let file: File = serde_json::from_str(text).map_err(damaged)?;
+    let file: JsonStub = serde_json::from_str(text).map_err(damaged)?;
     if file.tapi_tbd_version != 5 {
         return Err(damaged(format!(
             "its version, {}, is unknown",
@@ -69,18 +70,18 @@ pub fn parse(text: &str) -> Result<Vec<Library>, Unreadable> {
         .collect()
 }
 
-fn library(written: Written) -> Result<Library, Unreadable> {
-    let install_name = written
+fn library(json: JsonLibrary) -> Result<Library, Unreadable> {
+    let install_name = json
         .install_names
         .into_iter()
         .next()
         .ok_or_else(|| damaged("a library has no install name"))?
         .name;
-    let all = targets(written.target_info.iter().map(|info| &info.target));
+    let all = targets(json.target_info.iter().map(|info| &info.target));
     let lists = [
-        written.reexported_libraries,
-        written.exported_symbols,
-        written.reexported_symbols,
+        json.reexported_libraries,
+        json.exported_symbols,
+        json.reexported_symbols,
     ];
     let sections = lists.into_iter().flatten().map(|list| Section {
         targets: list.targets.as_ref().map_or_else(|| all.clone(), targets),
@@ -97,8 +98,8 @@ fn library(written: Written) -> Result<Library, Unreadable> {
     })
 }
 
-fn symbols(segment: Segment) -> Vec<String> {
-    let exports = Exports {
+fn symbols(segment: SegmentSymbols) -> Vec<String> {
+    let exports = ListedExports {
         symbols: [segment.global, segment.weak, segment.thread_local]
             .into_iter()
             .flatten()

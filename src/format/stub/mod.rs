@@ -1,7 +1,8 @@
-//! Text stubs (`.tbd`), in which an SDK lists the names and exports of the system's libraries.
+//! Parses text-based stubs (`.tbd`), in which an Apple SDK lists the install names and exports of the
+//! system libraries.
 //!
-//! Versions 1 to 4 are YAML with a document for each library, and version 5 is JSON. The first library is the stub's
-//! own, and the others are those that it re-exports.
+//! Versions 1 to 4 are YAML with a document for each library, and version 5 is JSON. The first
+//! library in a file is the main one, and the others are libraries that it re-exports.
 
 mod directive;
 mod json;
@@ -18,21 +19,21 @@ pub const MAX_SIZE: u64 = 64 << 20;
 #[derive(Debug, PartialEq)]
 pub struct Library {
     pub install_name: String,
-    pub targets: Vec<Target>,
+    pub targets: Vec<StubTarget>,
     pub sections: Vec<Section>,
 }
 
-/// What a library has for some of its targets.
+/// The exports that a library has on some of its targets.
 #[derive(Debug, Default, PartialEq)]
 pub struct Section {
-    pub targets: Vec<Target>,
-    /// As a Mach-O file spells them. Directives are among them.
+    pub targets: Vec<StubTarget>,
+    /// Symbol names as they appear in a Mach-O file, including any [`Directive`].
     pub symbols: Vec<String>,
     pub reexported_libraries: Vec<String>,
 }
 
-/// The family of an architecture, and a platform.
-pub type Target = (Arch, Platform);
+/// An architecture family and a platform.
+pub type StubTarget = (Arch, Platform);
 
 pub fn parse(bytes: &[u8]) -> Result<Vec<Library>, Unreadable> {
     let text = std::str::from_utf8(bytes).map_err(damaged)?;
@@ -49,24 +50,23 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Library>, Unreadable> {
     }
 }
 
-/// A parser's message may quote the file.
+/// Keeps only the first line of `error`, escaped, because a parser's message may quote the file.
 fn damaged(error: impl ToString) -> Unreadable {
     let message = error.to_string();
     let first_line = message.lines().next().unwrap_or_default();
     Unreadable::Damaged(crate::model::Name::from(first_line).to_string())
 }
 
-/// Targets such as `arm64e-macos`. Those of other processors and systems are left out.
-fn targets<'a>(names: impl IntoIterator<Item = &'a String>) -> Vec<Target> {
-    let target = |name: &String| {
+/// Parses target names such as `arm64e-macos`, skipping unknown architectures and platforms.
+fn targets<'a>(names: impl IntoIterator<Item = &'a String>) -> Vec<StubTarget> {
+    distinct(names.into_iter().filter_map(|name| {
         let (arch, system) = name.split_once('-')?;
         Some((family(arch)?, platform(system)?))
-    };
-    distinct(names.into_iter().filter_map(target))
+    }))
 }
 
-/// There are only a few dozen targets, however long a list of them is.
-fn distinct(targets: impl Iterator<Item = Target>) -> Vec<Target> {
+/// Removes duplicates. A linear search is enough, since only a few dozen distinct targets exist.
+fn distinct(targets: impl Iterator<Item = StubTarget>) -> Vec<StubTarget> {
     let mut all = Vec::new();
     for target in targets {
         if !all.contains(&target) {
@@ -76,7 +76,7 @@ fn distinct(targets: impl Iterator<Item = Target>) -> Vec<Target> {
     all
 }
 
-/// An SDK may list only `arm64e`, whose libraries serve every arm64 process.
+/// The family of `arch`. An SDK may list only `arm64e`, whose libraries serve every arm64 process.
 fn family(arch: &str) -> Option<Arch> {
     let without_variant = arch.split('.').next()?;
     without_variant.parse().ok().map(Arch::family)
@@ -93,7 +93,7 @@ fn platform(name: &str) -> Option<Platform> {
         "ios-simulator" => Platform::IOS_SIMULATOR,
         "tvos-simulator" => Platform::TVOS_SIMULATOR,
         "watchos-simulator" => Platform::WATCHOS_SIMULATOR,
-        // The tools write a platform that has no name yet as its number.
+        // Apple's tools write a platform that has no name yet as `<NUMBER>`.
         _ => Platform(
             name.strip_prefix('<')?
                 .strip_suffix('>')?
@@ -104,16 +104,16 @@ fn platform(name: &str) -> Option<Platform> {
     })
 }
 
-/// A section's exports, by the way in which they are listed.
-struct Exports {
+/// A section's exports, grouped as the stub lists them.
+struct ListedExports {
     symbols: Vec<String>,
     classes: Vec<String>,
     exception_types: Vec<String>,
     instance_variables: Vec<String>,
 }
 
-impl Exports {
-    /// Objective-C's entities are listed by name, and each stands for one or two symbols.
+impl ListedExports {
+    /// Expands the Objective-C names into the symbols that they stand for.
     fn into_symbols(self) -> Vec<String> {
         let mut symbols = self.symbols;
         for class in &self.classes {
@@ -121,16 +121,12 @@ impl Exports {
             let prefixes = ["_OBJC_CLASS_$_", "_OBJC_METACLASS_$_", ".objc_class_name_"];
             symbols.extend(prefixes.map(|prefix| format!("{prefix}{class}")));
         }
-        symbols.extend(
-            self.exception_types
-                .iter()
-                .map(|class| format!("_OBJC_EHTYPE_$_{class}")),
-        );
-        symbols.extend(
-            self.instance_variables
-                .iter()
-                .map(|name| format!("_OBJC_IVAR_$_{name}")),
-        );
+        for class in &self.exception_types {
+            symbols.push(format!("_OBJC_EHTYPE_$_{class}"));
+        }
+        for name in &self.instance_variables {
+            symbols.push(format!("_OBJC_IVAR_$_{name}"));
+        }
         symbols
     }
 }

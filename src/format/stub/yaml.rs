@@ -1,32 +1,34 @@
-//! Stubs of versions 1 to 4.
+//! Parses stubs of versions 1 to 4, which are YAML.
 
 use serde::Deserialize;
 
-use super::{Exports, Library, Section, Target, damaged, distinct, family, platform, targets};
+use super::{
+    Library, ListedExports, Section, StubTarget, damaged, distinct, family, platform, targets,
+};
+use crate::model::Unreadable;
 use crate::model::macho::Platform;
-use crate::model::{Arch, Unreadable};
 
 /// Version 4 lists `targets`. The earlier ones list `archs`, under one `platform`.
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
-struct Document {
+struct YamlLibrary {
     tbd_version: Option<u32>,
     install_name: String,
     platform: Option<String>,
     #[serde(default, alias = "archs")]
     targets: Vec<String>,
     #[serde(default)]
-    reexported_libraries: Vec<List>,
+    reexported_libraries: Vec<YamlSection>,
     #[serde(default)]
-    exports: Vec<List>,
-    /// Single symbols that come from other libraries.
+    exports: Vec<YamlSection>,
+    /// Individual symbols that are re-exported from other libraries.
     #[serde(default, alias = "re-exports")]
-    reexports: Vec<List>,
+    reexports: Vec<YamlSection>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
-struct List {
+struct YamlSection {
     #[serde(alias = "archs")]
     targets: Vec<String>,
     #[serde(alias = "re-exports")]
@@ -41,12 +43,12 @@ struct List {
 }
 
 pub fn parse(text: &str) -> Result<Vec<Library>, Unreadable> {
-    // A stub has no aliases, which could multiply its size.
+    // YAML aliases are rejected. Real stubs have none, and they could multiply the size in memory.
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! { max_aliases: 0, max_nodes: 4_000_000, max_events: 8_000_000 },
         with_snippet: false,
     };
-    let documents: Vec<Document> =
+    let documents: Vec<YamlLibrary> =
         serde_saphyr::from_multiple_with_options(text, options).map_err(damaged)?;
     let is_version_3 = text.contains("!tapi-tbd-v3");
     documents
@@ -55,7 +57,7 @@ pub fn parse(text: &str) -> Result<Vec<Library>, Unreadable> {
         .collect()
 }
 
-fn library(document: Document, is_version_3: bool) -> Result<Library, Unreadable> {
+fn library(document: YamlLibrary, is_version_3: bool) -> Result<Library, Unreadable> {
     if let Some(version) = document.tbd_version.filter(|version| *version != 4) {
         return Err(damaged(format!("its version, {version}, is unknown")));
     }
@@ -66,30 +68,22 @@ fn library(document: Document, is_version_3: bool) -> Result<Library, Unreadable
         Some(platform) => old_targets(names, platform),
         None => targets(names),
     };
-    // Before version 3, the name of a class or a variable starts with an underscore.
+    // Before version 3, the names of Objective-C classes and variables start with an underscore.
     let has_underscores = document.tbd_version.is_none() && !is_version_3;
-    let plain = |names: Vec<String>| -> Vec<String> {
-        let without = |name: String| {
-            name.strip_prefix('_')
-                .filter(|_| has_underscores)
-                .map_or(name.clone(), String::from)
-        };
-        names.into_iter().map(without).collect()
-    };
     let lists = [
         document.reexported_libraries,
         document.exports,
         document.reexports,
     ];
     let sections = lists.into_iter().flatten().map(|list| {
-        let exports = Exports {
+        let exports = ListedExports {
             symbols: [list.symbols, list.weak_symbols, list.thread_local_symbols]
                 .into_iter()
                 .flatten()
                 .collect(),
-            classes: plain(list.objc_classes),
+            classes: objc_names(list.objc_classes, has_underscores),
             exception_types: list.objc_eh_types,
-            instance_variables: plain(list.objc_ivars),
+            instance_variables: objc_names(list.objc_ivars, has_underscores),
         };
         Section {
             targets: targets_of(&list.targets),
@@ -104,19 +98,28 @@ fn library(document: Document, is_version_3: bool) -> Result<Library, Unreadable
     })
 }
 
-fn old_targets(archs: &[String], system: &str) -> Vec<Target> {
-    let platforms = |arch: Arch| match (system, arch.is_arm64()) {
-        ("zippered", _) => vec![Platform::MACOS, Platform::CATALYST],
-        // No device has an Intel processor, and simulators had no names of their own.
-        ("ios" | "tvos" | "watchos", false) => {
-            Vec::from_iter(platform(&format!("{system}-simulator")))
+fn objc_names(mut names: Vec<String>, has_underscores: bool) -> Vec<String> {
+    for name in &mut names {
+        if has_underscores && name.starts_with('_') {
+            name.remove(0);
         }
-        _ => Vec::from_iter(platform(system)),
-    };
-    let archs = archs.iter().filter_map(|arch| family(arch));
-    distinct(archs.flat_map(|arch| {
-        platforms(arch)
-            .into_iter()
-            .map(move |platform| (arch, platform))
-    }))
+    }
+    names
+}
+
+/// The targets of a stub before version 4, which lists architectures under one platform.
+fn old_targets(archs: &[String], system: &str) -> Vec<StubTarget> {
+    let mut all = Vec::new();
+    for arch in archs.iter().filter_map(|arch| family(arch)) {
+        let platforms = match system {
+            "zippered" => vec![Platform::MACOS, Platform::CATALYST],
+            // Simulators had no platform names of their own, but no device has an Intel processor.
+            "ios" | "tvos" | "watchos" if !arch.is_arm64() => {
+                Vec::from_iter(platform(&format!("{system}-simulator")))
+            }
+            _ => Vec::from_iter(platform(system)),
+        };
+        all.extend(platforms.into_iter().map(|platform| (arch, platform)));
+    }
+    distinct(all.into_iter())
 }

@@ -1,4 +1,8 @@
-//! One deflate stream, made on all cores. The bytes do not depend on how many there are.
+//! Compresses one deflate stream in parallel, as pigz does.
+//!
+//! The input is cut into fixed-size chunks. Each is compressed separately, with the end of the
+//! previous chunk as its dictionary, and ends on a byte boundary so that the results can be
+//! concatenated. The output does not depend on the number of threads.
 
 use std::io;
 
@@ -8,34 +12,33 @@ use rayon::prelude::*;
 use super::Data;
 use crate::vfs::Piece;
 
-/// Each is compressed by itself, and ends on a whole byte so that the next can follow.
 const CHUNK: usize = 256 << 10;
 const CHUNKS_AT_ONCE: usize = 16;
-/// How far back deflate can refer. Each chunk is primed with that much of the one before.
+/// How far back deflate can refer, and so the size of each chunk's dictionary.
 const WINDOW: usize = 32 << 10;
 const BATCH: usize = CHUNK * CHUNKS_AT_ONCE;
-/// Packing takes most of `bundle`'s time. On machine code, level 7 saves 1% in over twice the time, and 9 saves 4% in four
-/// times.
+/// Compression takes most of `bundle`'s time. On machine code, level 7 saves 1% of the size and takes
+/// over twice as long, and level 9 saves 4% and takes four times as long.
 const LEVEL: u32 = 5;
 
-/// Takes the content in pieces of any size.
+/// A streaming compressor for one zip member.
 pub struct Deflater<'a> {
-    /// Keeps what is compressed.
-    hold: &'a (dyn Fn(&[u8]) -> io::Result<Piece> + Sync),
-    /// `primer` bytes that are compressed already, and then those that are not.
+    /// Stores a compressed chunk, and returns a piece that refers to it.
+    store: &'a (dyn Fn(&[u8]) -> io::Result<Piece> + Sync),
+    /// `dictionary_len` bytes that are already compressed, followed by the pending input.
     buffer: Vec<u8>,
-    primer: usize,
+    dictionary_len: usize,
     crc: flate2::Crc,
     data: Data,
 }
 
 impl<'a> Deflater<'a> {
-    /// `size` is how much content to expect.
-    pub fn new(size: u64, hold: &'a (dyn Fn(&[u8]) -> io::Result<Piece> + Sync)) -> Self {
+    /// `size` is the expected size of the input.
+    pub fn new(size: u64, store: &'a (dyn Fn(&[u8]) -> io::Result<Piece> + Sync)) -> Self {
         Self {
-            hold,
+            store,
             buffer: Vec::with_capacity(size.min((WINDOW + BATCH) as u64) as usize),
-            primer: 0,
+            dictionary_len: 0,
             crc: flate2::Crc::new(),
             data: Data::default(),
         }
@@ -45,11 +48,11 @@ impl<'a> Deflater<'a> {
         self.crc.update(bytes);
         self.data.size += bytes.len() as u64;
         while !bytes.is_empty() {
-            if self.buffer.len() == self.primer + BATCH {
+            if self.buffer.len() == self.dictionary_len + BATCH {
                 self.compress_buffer(false)?;
             }
-            let room = self.primer + BATCH - self.buffer.len();
-            let (now, later) = bytes.split_at(room.min(bytes.len()));
+            let space = self.dictionary_len + BATCH - self.buffer.len();
+            let (now, later) = bytes.split_at(space.min(bytes.len()));
             self.buffer.extend_from_slice(now);
             bytes = later;
         }
@@ -66,32 +69,31 @@ impl<'a> Deflater<'a> {
     }
 
     fn compress_buffer(&mut self, is_last: bool) -> io::Result<()> {
-        let (bytes, hold) = (&self.buffer, self.hold);
-        let chunk = |at: usize| {
+        let (bytes, store) = (&self.buffer, self.store);
+        let starts = (self.dictionary_len..bytes.len())
+            .into_par_iter()
+            .step_by(CHUNK);
+        let pieces = starts.map(|at| {
             let end = bytes.len().min(at + CHUNK);
-            let before = &bytes[at.saturating_sub(WINDOW)..at];
-            hold(&compress(
-                before,
-                &bytes[at..end],
-                is_last && end == bytes.len(),
-            )?)
-        };
-        let starts = (self.primer..bytes.len()).into_par_iter().step_by(CHUNK);
-        for piece in starts.map(chunk).collect::<io::Result<Vec<_>>>()? {
+            let dictionary = &bytes[at.saturating_sub(WINDOW)..at];
+            let ends_stream = is_last && end == bytes.len();
+            store(&compress(dictionary, &bytes[at..end], ends_stream)?)
+        });
+        for piece in pieces.collect::<io::Result<Vec<_>>>()? {
             self.data.stored.push(piece);
         }
-        self.primer = self.buffer.len().min(WINDOW);
-        self.buffer.drain(..self.buffer.len() - self.primer);
+        self.dictionary_len = self.buffer.len().min(WINDOW);
+        self.buffer.drain(..self.buffer.len() - self.dictionary_len);
         Ok(())
     }
 }
 
-fn compress(before: &[u8], chunk: &[u8], is_last: bool) -> io::Result<Vec<u8>> {
+fn compress(dictionary: &[u8], chunk: &[u8], is_last: bool) -> io::Result<Vec<u8>> {
     let mut compressor = Compress::new(Compression::new(LEVEL), false);
-    if !before.is_empty() {
-        compressor.set_dictionary(before)?;
+    if !dictionary.is_empty() {
+        compressor.set_dictionary(dictionary)?;
     }
-    // Deflate adds less than this to what it cannot shrink, so one call does it all.
+    // Even incompressible input fits in this capacity, so one call compresses the whole chunk.
     let mut output = Vec::with_capacity(chunk.len() + chunk.len() / 4 + 1024);
     let flush = if is_last {
         FlushCompress::Finish
@@ -112,13 +114,13 @@ mod tests {
     #[test]
     fn any_length_inflates_to_what_went_in() {
         let noise = |at: usize| xxhash_rust::xxh3::xxh3_64(&at.to_le_bytes()) as u8;
-        // Noise that cannot shrink, and then repeats that reach across the ends of chunks.
+        // Incompressible noise, followed by repetitions that cross chunk boundaries.
         let whole: Vec<u8> = (0..=BATCH)
             .map(|at| noise(if at < CHUNK { at } else { at % 30_000 }))
             .collect();
         for len in [1, CHUNK, CHUNK + 1, BATCH, BATCH + 1] {
-            let (content, hold) = (&whole[..len], |part: &[u8]| Ok(Piece::New(part.into())));
-            let mut deflater = Deflater::new(len as u64, &hold);
+            let (content, store) = (&whole[..len], |part: &[u8]| Ok(Piece::New(part.into())));
+            let mut deflater = Deflater::new(len as u64, &store);
             for piece in content.chunks(100_000) {
                 deflater.write(piece).unwrap();
             }

@@ -1,16 +1,19 @@
-//! The headers around the members' data, as PKWARE's APPNOTE has them. The `zip` crate can only copy data, not refer
-//! to it.
+//! Writes the headers and central directory of a zip file, as specified in PKWARE's APPNOTE.
+//!
+//! The `zip` crate's writer is not used because it must copy each member's data, whereas a `Rewrite`
+//! can refer to it.
 
 use super::Member;
 use crate::vfs::{Piece, Rewrite};
 
-/// A field with all bits set says that the value is in a Zip64 record.
-const ELSEWHERE: u64 = u32::MAX as u64;
+/// A 32-bit field with this value means that the real value is in a Zip64 record.
+const IN_ZIP64: u64 = u32::MAX as u64;
 const DEFLATE_VERSION: u16 = 20;
 const ZIP64_VERSION: u16 = 45;
 const MADE_ON_UNIX: u16 = 3 << 8;
 const NAME_IS_UTF8: u16 = 1 << 11;
 
+/// A builder for little-endian records.
 #[derive(Default)]
 struct Fields(Vec<u8>);
 
@@ -20,24 +23,26 @@ impl Fields {
         self
     }
 
-    fn short(self, value: u16) -> Self {
+    fn u16(self, value: u16) -> Self {
         self.bytes(&value.to_le_bytes())
     }
 
-    fn word(self, value: u64) -> Self {
-        self.bytes(&(value.min(ELSEWHERE) as u32).to_le_bytes())
+    fn u32(self, value: u64) -> Self {
+        self.bytes(&(value.min(IN_ZIP64) as u32).to_le_bytes())
     }
 
-    fn long(self, value: u64) -> Self {
+    fn u64(self, value: u64) -> Self {
         self.bytes(&value.to_le_bytes())
     }
 }
 
+/// Builds a zip file from `members`, in order.
 pub fn lay_out(members: &[Member]) -> Rewrite {
     let (mut zip, mut directory) = (Rewrite::default(), Fields::default());
     for member in members {
         let offset = zip.len();
-        let (fields, extra) = description(member, None);
+        // The local file header, followed by the data.
+        let (fields, extra) = shared_fields(member, None);
         let header = Fields::default()
             .bytes(b"PK\x03\x04")
             .bytes(&fields)
@@ -47,7 +52,8 @@ pub fn lay_out(members: &[Member]) -> Rewrite {
         for (_, piece) in member.data.stored.pieces() {
             zip.push(piece.clone());
         }
-        let (fields, extra) = description(member, Some(offset));
+        // The central directory entry.
+        let (fields, extra) = shared_fields(member, Some(offset));
         let system = if member.mode.is_some() {
             MADE_ON_UNIX
         } else {
@@ -55,77 +61,84 @@ pub fn lay_out(members: &[Member]) -> Rewrite {
         };
         directory = (directory
             .bytes(b"PK\x01\x02")
-            .short(system | ZIP64_VERSION)
+            .u16(system | ZIP64_VERSION)
             .bytes(&fields))
         // No comment, the first disk, and no internal attributes.
         .bytes(&[0; 6])
-        .word(u64::from(member.mode.unwrap_or(0)) << 16)
-        .word(offset)
+        .u32(u64::from(member.mode.unwrap_or(0)) << 16)
+        .u32(offset)
         .bytes(&member.name)
         .bytes(&extra);
     }
     zip.push(Piece::New(
-        with_ending(directory, zip.len(), members.len() as u64).into(),
+        append_end_records(directory, zip.len(), members.len() as u64).into(),
     ));
     zip
 }
 
-/// The fields that a member's own header and its entry in the directory share, and their extra field.
-fn description(member: &Member, offset: Option<u64>) -> (Vec<u8>, Vec<u8>) {
+/// Returns the fields that a local header and a central directory entry have in common, and the
+/// Zip64 extra field. `offset`, the position of the local header, is given for the central directory.
+fn shared_fields(member: &Member, offset: Option<u64>) -> (Vec<u8>, Vec<u8>) {
     let (size, stored_size) = (member.data.size, member.data.stored.len());
-    let is_large = size.max(stored_size) >= ELSEWHERE;
-    let sizes = [size, stored_size].into_iter().filter(|_| is_large);
-    let large = sizes.chain(offset.filter(|&offset| offset >= ELSEWHERE));
-    let large = large.fold(Fields::default(), Fields::long).0;
+    let is_large = size.max(stored_size) >= IN_ZIP64;
+    let mut large = Fields::default();
+    if is_large {
+        large = large.u64(size).u64(stored_size);
+    }
+    if let Some(offset @ IN_ZIP64..) = offset {
+        large = large.u64(offset);
+    }
+    let large = large.0;
     let extra = match large.len() {
         0 => Vec::new(),
-        len => Fields::default().short(1).short(len as u16).bytes(&large).0,
+        len => Fields::default().u16(1).u16(len as u16).bytes(&large).0,
     };
     let is_utf8 = !member.name.is_ascii() && str::from_utf8(&member.name).is_ok();
     let fields = Fields::default()
-        .short(if extra.is_empty() {
+        .u16(if extra.is_empty() {
             DEFLATE_VERSION
         } else {
             ZIP64_VERSION
         })
-        .short(if is_utf8 { NAME_IS_UTF8 } else { 0 })
-        .short(if member.data.is_deflated { 8 } else { 0 })
-        .short(member.time.timepart())
-        .short(member.time.datepart())
-        .word(member.data.crc.into())
-        .word(if is_large { ELSEWHERE } else { stored_size })
-        .word(if is_large { ELSEWHERE } else { size })
-        .short(member.name.len() as u16)
-        .short(extra.len() as u16);
+        .u16(if is_utf8 { NAME_IS_UTF8 } else { 0 })
+        .u16(if member.data.is_deflated { 8 } else { 0 })
+        .u16(member.time.timepart())
+        .u16(member.time.datepart())
+        .u32(member.data.crc.into())
+        .u32(if is_large { IN_ZIP64 } else { stored_size })
+        .u32(if is_large { IN_ZIP64 } else { size })
+        .u16(member.name.len() as u16)
+        .u16(extra.len() as u16);
     (fields.0, extra)
 }
 
-/// `directory` lies at `start`, and has `count` entries.
-fn with_ending(mut directory: Fields, start: u64, count: u64) -> Vec<u8> {
+/// Appends the end of central directory record, preceded if needed by its Zip64 record and locator.
+/// `directory` is at offset `start`, and has `count` entries.
+fn append_end_records(mut directory: Fields, start: u64, count: u64) -> Vec<u8> {
     let (len, short_count) = (directory.0.len() as u64, count.min(u16::MAX.into()) as u16);
-    if short_count == u16::MAX || start.max(len) >= ELSEWHERE {
+    if short_count == u16::MAX || start.max(len) >= IN_ZIP64 {
         directory = (directory
             .bytes(b"PK\x06\x06")
-            .long(44)
-            .short(ZIP64_VERSION)
-            .short(ZIP64_VERSION))
+            .u64(44)
+            .u16(ZIP64_VERSION)
+            .u16(ZIP64_VERSION))
         .bytes(&[0; 8])
-        .long(count)
-        .long(count)
-        .long(len)
-        .long(start);
+        .u64(count)
+        .u64(count)
+        .u64(len)
+        .u64(start);
         directory = directory
             .bytes(b"PK\x06\x07")
-            .word(0)
-            .long(start + len)
-            .word(1);
+            .u32(0)
+            .u64(start + len)
+            .u32(1);
     }
     let ending = directory
         .bytes(b"PK\x05\x06")
-        .word(0)
-        .short(short_count)
-        .short(short_count);
-    ending.word(len).word(start).short(0).0
+        .u32(0)
+        .u16(short_count)
+        .u16(short_count);
+    ending.u32(len).u32(start).u16(0).0
 }
 
 #[cfg(test)]
@@ -151,9 +164,9 @@ mod tests {
         }
     }
 
-    /// The `zip` crate is the reader.
+    /// Reads the result back with the `zip` crate.
     #[test]
-    fn sizes_offsets_and_counts_past_the_old_limits_read_back() {
+    fn zip64_sizes_offsets_and_counts_read_back() {
         for sizes in [vec![3, 5 << 30, 7], vec![1; 70_000]] {
             let member = |(index, &size): (usize, &u64)| Member {
                 name: Name::new(format!("é{index}")),

@@ -1,4 +1,5 @@
-//! A zip as a [`Rewrite`] of another, so that a member which stays is neither compressed again nor held in memory.
+//! Builds a zip file as a [`Rewrite`] of an existing one, so that unchanged members are neither
+//! compressed again nor held in memory.
 
 mod deflate;
 mod layout;
@@ -20,31 +21,33 @@ pub const REGULAR_FILE: u32 = 0o100_000;
 pub struct Member {
     pub name: Name,
     pub time: DateTime,
-    /// With the bits for the type of file. A zip from Windows may have none.
+    /// The Unix mode, including the file type bits. A zip made on Windows may have none.
     pub mode: Option<u32>,
     pub data: Data,
 }
 
+/// The content of a member.
 #[derive(Clone, Default)]
 pub struct Data {
     pub is_deflated: bool,
     pub crc: u32,
-    /// Before compression.
+    /// The uncompressed size.
     pub size: u64,
+    /// The bytes as stored in the zip.
     pub stored: Rewrite,
 }
 
-/// The members of a zip in their order, each with its data kept from `source`.
+/// Lists the members of a zip in order. Their data refers to ranges of `source`.
 pub fn members(source: &Arc<dyn Source>) -> io::Result<Vec<Member>> {
     let mut zip = ZipArchive::new(BufReader::with_capacity(
         1024,
         Reader::new(source.clone(), 0),
     ))?;
-    let count = zip.len();
-    let member = |index| {
+    let mut members = Vec::new();
+    for index in 0..zip.len() {
         let raw = zip.by_index_raw(index)?;
         let start = raw.data_start().ok_or(io::ErrorKind::InvalidData)?;
-        Ok(Member {
+        members.push(Member {
             name: Name::new(raw.name_raw()),
             time: raw.last_modified().unwrap_or_default(),
             mode: raw.unix_mode(),
@@ -56,9 +59,9 @@ pub fn members(source: &Arc<dyn Source>) -> io::Result<Vec<Member>> {
                     start..start.saturating_add(raw.compressed_size()),
                 )]),
             },
-        })
-    };
-    (0..count).map(member).collect()
+        });
+    }
+    Ok(members)
 }
 
 impl Member {
@@ -67,7 +70,7 @@ impl Member {
     }
 }
 
-/// Reads the members of one zip. A new decompressor for each would scatter the heap.
+/// Reads the members of one zip. It reuses one decompressor, to avoid fragmenting the heap.
 pub struct MemberReader {
     zip: Arc<dyn Source>,
     decoder: DeflateDecoder<BufReader<Reader>>,
@@ -86,7 +89,7 @@ impl MemberReader {
         }
     }
 
-    /// Passes a member's content to `visit`, and fails unless that has the size and checksum which the zip states.
+    /// Streams a member's uncompressed content to `visit`. Fails if its size or CRC is wrong.
     pub fn read(
         &mut self,
         member: &Member,

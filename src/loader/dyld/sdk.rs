@@ -51,7 +51,7 @@ impl Exports {
 }
 
 impl Setting {
-    fn is_among(self, targets: &[stub::Target]) -> bool {
+    fn is_among(self, targets: &[stub::StubTarget]) -> bool {
         targets.contains(&(self.arch.family(), self.platform))
     }
 

@@ -5,11 +5,11 @@
 
 use std::ops::Range;
 
-use crate::format::EditError;
 use crate::format::macho::fat::{FAT_MAGIC, FatArch, FatHeader};
 use crate::format::macho::new_signature::to_u32;
 use crate::format::macho::sign::be_words;
-use crate::format::macho::slice_editor::{is_all_zeros, zeros};
+use crate::format::macho::slice_editor::zeros;
+use crate::format::{EditError, is_all_zeros};
 use crate::vfs::{Piece, Rewrite, Source};
 
 /// The largest alignment that lipo allows, as a power of two.

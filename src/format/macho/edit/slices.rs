@@ -1,9 +1,9 @@
 //! The edited slices of one file, and the cleanup that they need to pass strict validation.
 
-use crate::format::EditError;
 use crate::format::macho::sign;
 use crate::format::macho::signature::SignatureLayout;
-use crate::format::macho::slice_editor::{SliceEditor, is_all_zeros};
+use crate::format::macho::slice_editor::SliceEditor;
+use crate::format::{EditError, is_all_zeros};
 use crate::model::macho::MachO;
 use crate::model::{Image, Name};
 use crate::vfs::Source;

@@ -1,4 +1,7 @@
-//! A file under edit: its new bytes, and its headers, which are written last.
+//! The state of an ELF file during editing.
+//!
+//! Changes to the content are recorded in a `Rewrite`. The ELF header, program headers and section
+//! headers are edited as structures, and [`ElfEditor::finish`] writes them last.
 
 use std::ops::Range;
 
@@ -10,7 +13,7 @@ use scroll::Pwrite;
 use scroll::ctx::{SizeWith, TryIntoCtx};
 
 use super::headers::Headers;
-use crate::format::EditError;
+use crate::format::{EditError, is_all_zeros};
 use crate::model::Unreadable;
 use crate::model::elf::{Misalignment, PAGE_SIZE, Segment};
 use crate::vfs::{Piece, Rewrite, Source};
@@ -19,6 +22,7 @@ pub fn refused(reason: impl Into<String>) -> EditError {
     EditError::Refused(reason.into())
 }
 
+/// Serializes ELF structures in the file's class and byte order.
 pub fn encode<T>(items: &[T], ctx: Ctx) -> Result<Vec<u8>, EditError>
 where
     T: Clone + SizeWith<Ctx> + TryIntoCtx<Ctx, Error = goblin::error::Error>,
@@ -32,27 +36,30 @@ where
     Ok(bytes)
 }
 
-/// No sum of two numbers below this overflows.
+/// A bound on offsets, addresses and sizes, so that adding two of them cannot overflow.
 const MAX_EXTENT: u64 = 1 << 62;
 
+/// A file offset, and the address at which it is mapped.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct Position {
     pub offset: u64,
     pub address: u64,
 }
 
-pub struct Layout<'a> {
+pub struct ElfEditor<'a> {
+    /// The original file.
     pub source: &'a dyn Source,
+    /// The new file.
     pub rewrite: Rewrite,
     pub headers: Headers,
     pub sections: Vec<SectionHeader>,
-    /// Empty until the file has to grow.
+    /// The content of `.shstrtab`. It is read only if the file has to grow.
     pub section_names: Vec<u8>,
     pub old_headers: Headers,
     pub old_sections: Vec<SectionHeader>,
 }
 
-impl<'a> Layout<'a> {
+impl<'a> ElfEditor<'a> {
     pub fn read(source: &'a dyn Source) -> Result<Self, EditError> {
         let headers = Headers::read(source)?;
         let sections = headers.sections(source)?;
@@ -84,24 +91,22 @@ impl<'a> Layout<'a> {
         })
     }
 
-    /// The largest page size that the file has to suit. Outside x86, a kernel may use pages of up to 64 KiB.
+    /// The largest page size that the file must support. Except on x86, a kernel may use pages of up
+    /// to 64 KiB.
     pub fn page_size(&self) -> u64 {
-        match self.headers.header.e_machine {
-            EM_X86_64 | EM_386 => PAGE_SIZE,
-            _ => self
-                .headers
-                .loads()
-                .map(|load| load.p_align)
-                .max()
-                .unwrap_or(0)
-                .clamp(PAGE_SIZE, 1 << 16)
-                .next_power_of_two(),
+        if matches!(self.headers.header.e_machine, EM_X86_64 | EM_386) {
+            return PAGE_SIZE;
         }
+        let largest = self.headers.loads().map(|load| load.p_align).max();
+        largest
+            .unwrap_or(0)
+            .clamp(PAGE_SIZE, 1 << 16)
+            .next_power_of_two()
     }
 
-    /// What a new segment must have: the largest page size, and the alignment that the linker gave the others.
+    /// The `p_align` for a new segment: at least the page size and that of the existing segments.
     pub fn segment_alignment(&self) -> u64 {
-        /// Above the largest that linkers use, which is 2 MiB. More would waste a 32-bit process's addresses.
+        /// Linkers use at most 2 MiB. A much larger value would waste a 32-bit address space.
         const MAX_ALIGNMENT: u64 = 1 << 26;
         let stated = self.headers.loads().map(|load| load.p_align);
         stated
@@ -124,23 +129,22 @@ impl<'a> Layout<'a> {
         })
     }
 
-    /// Whether the section headers describe what is loaded. A stripped file may keep only a table of names.
+    /// Whether the section headers describe the loaded content. A stripped file may have only
+    /// `.shstrtab`, or no sections.
     pub fn has_loaded_sections(&self) -> bool {
         self.stored_sections().any(SectionHeader::is_alloc)
     }
 
-    /// Whether the old file has only zeros in `range`, as far as it reaches.
+    /// Whether the original file has only zeros in `range`. Any part past its end is ignored.
     pub fn is_zero(&self, range: Range<u64>) -> Result<bool, Unreadable> {
-        let (len, mut is_zero) = (self.source.len(), true);
-        self.source
-            .stream(range.start.min(len)..range.end.min(len), &mut |piece| {
-                is_zero &= piece.iter().all(|&byte| byte == 0);
-                Ok(())
-            })?;
-        Ok(is_zero)
+        let len = self.source.len();
+        Ok(is_all_zeros(
+            self.source,
+            range.start.min(len)..range.end.min(len),
+        )?)
     }
 
-    /// Writes in place, before anything has moved. Bytes that are already there are left alone.
+    /// Overwrites bytes, unless the original file already has them. Call it before anything moves.
     pub fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<(), EditError> {
         if self.source.read(offset..offset + bytes.len() as u64)? != bytes {
             self.rewrite.overwrite(offset, bytes);
@@ -156,19 +160,24 @@ impl<'a> Layout<'a> {
         self.write(offset, &bytes)
     }
 
+    /// Appends zeros until the file has this length.
     pub fn pad_to(&mut self, offset: u64) {
         self.rewrite.push(Piece::New(
             vec![0; (offset - self.rewrite.len()) as usize].into(),
         ));
     }
 
-    /// Gives each misaligned `PT_LOAD` the largest `p_align` that is true of it, after moving it if a page is not.
+    /// Repairs each misaligned `PT_LOAD`, whose `p_offset` and `p_vaddr` must be congruent modulo
+    /// both the page size and `p_align`.
+    ///
+    /// If they differ modulo the page size, the segment is moved in the file. `p_align` is then
+    /// lowered to the largest value that holds.
     pub fn align_segments(&mut self) -> Result<(), EditError> {
         const MAX_MOVES: usize = 64;
         let page = self.page_size();
         let mut loads: Vec<usize> = (0..self.headers.segments.len()).collect();
         loads.retain(|&index| self.headers.segments[index].p_type == PT_LOAD);
-        // A move shifts all that follows it in the file.
+        // Moving a segment shifts everything after it, so work in file order.
         loads.sort_by_key(|&index| self.headers.segments[index].p_offset);
         let mut moves = 0;
         for index in loads {
@@ -178,14 +187,13 @@ impl<'a> Layout<'a> {
                 p_align: align,
                 ..
             } = self.headers.segments[index];
-            if Misalignment::of(&Segment {
+            let segment = Segment {
                 index,
                 offset,
                 address,
                 align,
-            })
-            .is_none()
-            {
+            };
+            if Misalignment::of(&segment).is_none() {
                 continue;
             }
             let gap = address.wrapping_sub(offset) % page;
@@ -196,16 +204,16 @@ impl<'a> Layout<'a> {
                         "over {MAX_MOVES} of its segments would have to move"
                     )));
                 }
-                self.open_gap(offset, gap)?;
+                self.insert_gap(offset, gap)?;
             }
-            let agreement = address.wrapping_sub(offset + gap).trailing_zeros();
-            self.headers.segments[index].p_align = 1 << agreement.min(align.max(page).ilog2());
+            let congruent_bits = address.wrapping_sub(offset + gap).trailing_zeros();
+            self.headers.segments[index].p_align = 1 << congruent_bits.min(align.max(page).ilog2());
         }
         Ok(())
     }
 
-    /// Puts `gap` zeros in at `at`. Addresses stay as they are.
-    fn open_gap(&mut self, at: u64, gap: u64) -> Result<(), EditError> {
+    /// Inserts `gap` zeros at offset `at`, and updates all later offsets. No address changes.
+    fn insert_gap(&mut self, at: u64, gap: u64) -> Result<(), EditError> {
         let straddles = |offset, len| offset < at && at < offset + len;
         let header = &self.headers.header;
         if at < Header::size(self.headers.ctx) as u64
@@ -233,13 +241,15 @@ impl<'a> Layout<'a> {
                     .map(|section| &mut section.sh_offset),
             )
             .chain([&mut header.e_phoff, &mut header.e_shoff]);
-        offsets
-            .filter(|offset| **offset >= at)
-            .for_each(|offset| *offset += gap);
+        for offset in offsets {
+            if *offset >= at {
+                *offset += gap;
+            }
+        }
         Ok(())
     }
 
-    /// The new bytes, and the headers that they should hold.
+    /// Writes the changed headers. Returns the new file, and the headers that it should have.
     pub fn finish(mut self) -> Result<(Rewrite, Headers), EditError> {
         let (old, old_sections) = (&self.old_headers, &self.old_sections);
         let Headers {
@@ -256,10 +266,11 @@ impl<'a> Layout<'a> {
         if !ctx.is_big() && end.max(self.rewrite.len()) > u32::MAX.into() {
             return Err(refused("it would outgrow a 32-bit address space"));
         }
-        let count = u16::try_from(segments.len())
-            .ok()
-            .filter(|&count| count < u16::MAX);
-        header.e_phnum = count.ok_or_else(|| refused("it has too many program headers"))?;
+        // An `e_phnum` of 0xffff is the escape value PN_XNUM.
+        if segments.len() >= u16::MAX.into() {
+            return Err(refused("it has too many program headers"));
+        }
+        header.e_phnum = segments.len() as u16;
         if header != old.header {
             let mut bytes = vec![0; Header::size(ctx)];
             header

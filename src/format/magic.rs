@@ -1,4 +1,5 @@
-//! Names what a file is, when it is no binary that a loader takes.
+//! Identifies a file that is neither Mach-O nor ELF by its first bytes, so that a message can say
+//! what it is instead.
 
 use bstr::ByteSlice;
 
@@ -24,19 +25,21 @@ const BY_MAGIC: &[(&[u8], FileType)] = &[
     (b"\xde\xc0\x17\x0b", FileType::Bitcode),
 ];
 
+/// Returns why a file that begins with `start` cannot be read as a binary.
 pub fn identify(start: &[u8]) -> Unreadable {
     if start.is_empty() {
         return Unreadable::Empty;
     }
+    if let Some((_, file_type)) = BY_MAGIC.iter().find(|(magic, _)| start.starts_with(magic)) {
+        return Unreadable::Other(*file_type);
+    }
     let lower = start.trim_ascii_start().to_ascii_lowercase();
-    Unreadable::Other(
-        match BY_MAGIC.iter().find(|(magic, _)| start.starts_with(magic)) {
-            Some((_, what)) => *what,
-            None if lower.starts_with(b"<!doctype html") || lower.starts_with(b"<html") => {
-                FileType::WebPage
-            }
-            None if start.find_byteset(b"\0\x01\x02\x03\xfa\xfe\xff").is_none() => FileType::Text,
-            None => FileType::Unknown,
-        },
-    )
+    let file_type = if lower.starts_with(b"<!doctype html") || lower.starts_with(b"<html") {
+        FileType::WebPage
+    } else if start.find_byteset(b"\0\x01\x02\x03\xfa\xfe\xff").is_none() {
+        FileType::Text
+    } else {
+        FileType::Unknown
+    };
+    Unreadable::Other(file_type)
 }
