@@ -218,9 +218,9 @@ fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
         .map(Cause::code)
         .collect();
     for (id, _, _) in sim.graph.files().filter(|(id, _, _)| checked[*id]) {
-        findings.extend(checks::of_image(sim, id, &blamed));
+        findings.extend(checks::check_image(sim, id, &blamed));
     }
-    findings.extend(checks::of_process(sim, &supplied));
+    findings.extend(checks::check_process(sim, &supplied));
     checks::other_libc::explain(sim, &mut findings);
     checks::dockerfile::adapt_advice(sim, &mut findings);
 
@@ -259,7 +259,7 @@ fn edge_findings(sim: Simulation, checked: &[bool]) -> Vec<Finding> {
             continue;
         }
         if !edge.failed() {
-            findings.extend(checks::of_link(sim, &rpaths, index));
+            findings.extend(checks::check_link(sim, &rpaths, index));
         } else if sim.graph.is_complete() || findings.len() < MAX_EXPLAINED_WHEN_CUT_SHORT {
             findings.push(missing::finding(&rpaths, index));
         } else if edge.is_fatal() {

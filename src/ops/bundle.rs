@@ -103,9 +103,7 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
     } = repair::bundle(machine, scope, process, &job).map_err(refusal)?;
     let (report, question) = (&mut repair.report, Question::Portable);
     if job.additions.iter().all(|added| added.binaries.is_empty()) {
-        report.add(audit::unread::without_binaries(
-            machine, &inventory, question,
-        ));
+        report.add(audit::without_binaries(machine, &inventory, question));
     }
     unchecked::after_repair(&mut repair, &session, &inventory, options, question)?;
     settings.waive_unchecked(&mut repair.report);

@@ -39,19 +39,17 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
     } = &mut session;
     let Audit {
         mut report,
-        curable,
+        fixable,
     } = audit::audit(machine, process, scope, &inventory, question);
-    manual::advise(machine, scope, process, &curable, &mut report.findings);
+    manual::advise(machine, scope, process, &fixable, &mut report.findings);
     let watch = Watch::in_place(process, &inventory);
     manual::withdraw_harmful(machine, &watch, &mut report.findings);
     repair::advise_on_seals(machine, &watch, &mut report.findings);
 
     if errors.is_empty() {
-        report.add(audit::unread::without_binaries(
-            machine, &inventory, question,
-        ));
+        report.add(audit::without_binaries(machine, &inventory, question));
     }
-    report.add(audit::unread::lost_binaries(
+    report.add(audit::missing_binaries(
         machine, scope, &inventory, &report, question,
     ));
     report.add(unchecked::findings(

@@ -79,9 +79,9 @@ fn for_image(session: &mut Session, inventory: &Inventory) -> Repair {
     } = session;
     let Audit {
         mut report,
-        curable,
+        fixable,
     } = audit::audit(machine, process, scope, inventory, Question::InPlace);
-    manual::advise(machine, scope, process, &curable, &mut report.findings);
+    manual::advise(machine, scope, process, &fixable, &mut report.findings);
     Repair::without_plan(report)
 }
 

@@ -252,7 +252,6 @@ impl Session {
             errors.extend(added.err());
         }
         inventory.tidy();
-        audit::drop_unpromised(&self.machine, &mut inventory);
         audit::drop_other_platforms(&self.machine, &self.process, &mut inventory);
         self.scope.trees.clone_from(&inventory.trees);
         if !self.scope.exclude.is_empty() {

@@ -102,7 +102,7 @@ pub fn after_repair(
     question: Question,
 ) -> Result<(), Error> {
     report.add(findings(session, options, &inventory.binaries, question));
-    let mut lost = audit::unread::lost_binaries(
+    let mut lost = audit::missing_binaries(
         &session.machine,
         &session.scope,
         inventory,

@@ -125,7 +125,7 @@ pub fn users_in(
         machine,
         scope,
         process,
-        &audit.curable,
+        &audit.fixable,
         &mut report.findings,
     );
     Ok((uses, report))

@@ -1,4 +1,4 @@
-//! Apple's bundles: apps, frameworks and their kin.
+//! The layout of Apple bundles: apps, app extensions, XPC services and frameworks.
 
 use bstr::ByteSlice;
 
@@ -15,38 +15,41 @@ pub fn is_app(dir: &Name) -> bool {
     dir.ends_in(&APP_ENDINGS)
 }
 
-/// The apps around a path, innermost first.
+/// The apps that contain `path`, innermost first.
 pub fn enclosing(path: &Name) -> impl Iterator<Item = Name> + use<> {
     path.ancestors_ending_in(&APP_ENDINGS)
 }
 
-/// The outermost framework that holds a path.
+/// The outermost framework that contains `path`.
 pub fn enclosing_framework(path: &Name) -> Option<Name> {
     path.ancestors()
         .filter(|dir| dir.ends_with(b".framework"))
         .last()
 }
 
-/// The version directory that a framework's binary lies in, unless that is the link `Current`.
+/// Returns `A` for a binary in `Versions/A`. `None` for `Versions/Current`.
 pub fn framework_version(binary: &Name) -> Option<Name> {
     let dir = binary.parent();
     (dir.parent().leaf() == "Versions" && dir.leaf() != "Current").then(|| dir.leaf())
 }
 
-/// The directory of one version of the outermost framework around a path, if the path lies in one.
+/// The `Versions/X` directory of the outermost framework, if `path` is in one.
 pub fn version_dir(path: &Name) -> Option<Name> {
     let versions = enclosing_framework(path)?.join("Versions");
     path.and_ancestors().find(|dir| dir.parent() == versions)
 }
 
+/// Reads a bundle's `Info.plist`. One that cannot be parsed is recorded as unread.
 fn info_plist(target: &Target, bundle: &Name) -> Option<PropertyList> {
-    let places = [
+    let paths = [
         "Contents/Info.plist",
         "Resources/Info.plist",
         "Versions/Current/Resources/Info.plist",
         "Info.plist",
     ];
-    let file = (places.iter()).find_map(|place| target.file(&bundle.join(place), Case::Ignore))?;
+    let file = paths
+        .iter()
+        .find_map(|path| target.file(&bundle.join(path), Case::Ignore))?;
     let list = PropertyList::parse(&target.read_small(&file.path, property_list::MAX_SIZE)?);
     if list.is_none() {
         let why = "it is no property list, or is past the limits on one";
@@ -61,7 +64,7 @@ pub fn main_binary(target: &Target, bundle: &Name) -> Option<Name> {
         .and_then(|list| list.string("CFBundleExecutable").map(Name::from));
     let leaf = bundle.leaf();
     let name = named.or_else(|| Some(Name::new(leaf.rsplit_once_str(".")?.0)))?;
-    // A framework that came through a wheel has lost its links, `Current` among them.
+    // A framework from a wheel has lost its symlinks, including `Current`, so try every version.
     let versions = target
         .dir(&bundle.join("Versions"))
         .and_then(|dir| target.list(&dir).ok());
@@ -79,7 +82,7 @@ pub fn main_binary(target: &Target, bundle: &Name) -> Option<Name> {
     let first = paths
         .clone()
         .find(|path| target.file(path, Case::Ignore).is_some());
-    // A tiny file is what is left of a link.
+    // Prefer a file of real size. A tiny one is a symlink that was unpacked as text.
     paths
         .find(|path| {
             target
@@ -89,13 +92,15 @@ pub fn main_binary(target: &Target, bundle: &Name) -> Option<Name> {
         .or(first)
 }
 
-/// The executable of the nearest app around a library or plug-in.
+/// The executable of the innermost app that contains a library or plug-in.
 pub fn host(machine: &Machine, subject: &Subject) -> Option<Name> {
     let mut programs =
         enclosing(&subject.file.path).filter_map(|app| main_binary(&machine.target, &app));
     programs.find(|program| can_host(machine, program, subject))
 }
 
+/// The platforms that an app claims to support: the architectures of its main executable, without
+/// obsolete ones, and its `LSMinimumSystemVersion`.
 pub(super) fn promise(machine: &Machine, app: &Name) -> Option<Promise> {
     let main = machine.subject(&main_binary(&machine.target, app)?).ok()?;
     let info = info_plist(&machine.target, app);
@@ -117,19 +122,18 @@ pub(super) fn promise(machine: &Machine, app: &Name) -> Option<Promise> {
     })
 }
 
-/// `None` for a directory that is no bundle.
+/// The bundle's `Frameworks` directory. `None` if `bundle` is not a bundle.
 pub(super) fn frameworks_dir(target: &Target, bundle: &Name) -> Option<Name> {
-    let home = ["Contents", "Versions/Current"]
-        .into_iter()
-        .find_map(|inner| target.dir(&bundle.join(inner)));
-    // An app for a device has no Contents directory.
-    Some(
-        home.or_else(|| bundle.ends_with(b".app").then(|| bundle.clone()))?
-            .join("Frameworks"),
-    )
+    for inner in ["Contents", "Versions/Current"] {
+        if let Some(dir) = target.dir(&bundle.join(inner)) {
+            return Some(dir.join("Frameworks"));
+        }
+    }
+    // An iOS app has no `Contents` directory.
+    bundle.ends_with(b".app").then(|| bundle.join("Frameworks"))
 }
 
-/// The app around `binary`, if `dir` is where that app embeds its libraries.
+/// The innermost app that contains `binary`, if `dir` is that app's `Contents/Frameworks`.
 pub fn embedding_in(binary: &Name, dir: &Name) -> Option<Name> {
     enclosing(binary)
         .next()

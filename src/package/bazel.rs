@@ -1,4 +1,4 @@
-//! Bazel's output tree.
+//! The layout of Bazel's output tree, where shared libraries are symlinked into `_solib*` directories.
 
 use bstr::ByteSlice;
 
@@ -7,27 +7,28 @@ use crate::vfs::Target;
 
 /// Whether a path, or an rpath, comes from Bazel.
 pub fn is_from_bazel(path: &Name) -> bool {
-    let is_marker = |part: &[u8]| {
-        matches!(part, b"bazel-out" | b"bazel-bin" | b"execroot") || part.starts_with(b"_solib")
-    };
-    path.components()
-        .any(|part| is_marker(part) || part.ends_with(b".runfiles"))
+    path.components().any(|part| {
+        matches!(part, b"bazel-out" | b"bazel-bin" | b"execroot")
+            || part.starts_with(b"_solib")
+            || part.ends_with(b".runfiles")
+    })
 }
 
-/// Where Bazel puts the libraries of the binary at `path`: its runfiles, the `_solib*` directories above it, and the
-/// external repositories. An action that runs in the directory `action` may use only the repositories that it has there.
+/// The directories in which Bazel puts the libraries of the binary at `path`: its runfiles, the
+/// `_solib*` directories above it, and the external repositories. If the process is a Bazel action
+/// running in the directory `action`, only the repositories in its sandbox count.
 pub fn library_dirs(target: &Target, path: &Name, action: Option<&Name>) -> Vec<Name> {
     let mut dirs = vec![Name::concat(&[path, b".runfiles"])];
     for dir in path.ancestors().take_while(is_from_bazel) {
         let entries = target.list(&dir).unwrap_or_default();
         let names = entries.iter().map(|(name, _)| name.clone());
         for name in names.filter(|name| name.starts_with(b"_solib") || *name == "external") {
-            let place = dir.join(&name);
-            dirs.push(match (execroot(&place), action.and_then(execroot)) {
+            let found = dir.join(&name);
+            dirs.push(match (execroot(&found), action.and_then(execroot)) {
                 (Some(real), Some(sandboxed)) if name == "external" => {
-                    place.moved(&real, &sandboxed)
+                    found.moved(&real, &sandboxed)
                 }
-                _ => place,
+                _ => found,
             });
         }
         if dir.ends_with(b".runfiles") {
@@ -43,8 +44,8 @@ fn execroot(path: &Name) -> Option<Name> {
         .find(|dir| dir.parent().leaf() == "execroot")
 }
 
-/// The label that a `_solib*` subdirectory in `path` is named after. Bazel writes `_`, `/`, `:` and `.` as `_U`, `_S`,
-/// `_C` and `_D`, and follows the label with three underscores and the library's own directory.
+/// Decodes the Bazel label in the name of a `_solib*` subdirectory. Bazel escapes `_`, `/`, `:`, `.`
+/// and `@` as `_U`, `_S`, `_C`, `_D` and `_A`, and appends `___` and the library's own directory.
 pub fn label_in(path: &Name) -> Option<Name> {
     let mangled = path
         .components()
@@ -54,14 +55,17 @@ pub fn label_in(path: &Name) -> Option<Name> {
     let mut bytes = mangled[..mangled.find("___").unwrap_or(mangled.len())].iter();
     let mut label = Vec::new();
     while let Some(&byte) = bytes.next() {
-        label.push(match (byte == b'_').then(|| bytes.next()) {
-            None => byte,
-            Some(Some(b'U')) => b'_',
-            Some(Some(b'S')) => b'/',
-            Some(Some(b'C')) => b':',
-            Some(Some(b'D')) => b'.',
-            Some(Some(b'A')) => b'@',
-            Some(_) => return None,
+        if byte != b'_' {
+            label.push(byte);
+            continue;
+        }
+        label.push(match bytes.next()? {
+            b'U' => b'_',
+            b'S' => b'/',
+            b'C' => b':',
+            b'D' => b'.',
+            b'A' => b'@',
+            _ => return None,
         });
     }
     label.contains_str("//").then(|| Name::new(label))

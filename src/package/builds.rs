@@ -1,4 +1,4 @@
-//! The directories in which software is built.
+//! Recognizes build directories, and absolute paths left over from the machine that built a binary.
 
 use bstr::ByteSlice;
 
@@ -6,11 +6,11 @@ use super::dirs::holds_unrelated_things;
 use crate::model::Name;
 use crate::vfs::Target;
 
-/// Other bundlers give their copies a name in this directory, which is made up and leads nowhere.
+/// delocate gives bundled libraries an install name in this directory, which does not exist.
 pub const PLACEHOLDER_DIR: &str = "/DLC";
 
-/// Nothing is installed in these.
-const SCRATCH_TOPS: [&str; 8] = [
+/// A library name under one of these is always left over from a build.
+const SCRATCH_DIRS: [&str; 8] = [
     "/tmp",
     "/private/tmp",
     "/private/var",
@@ -20,6 +20,7 @@ const SCRATCH_TOPS: [&str; 8] = [
     "/home/runner",
     PLACEHOLDER_DIR,
 ];
+/// So is a name with one of these as a component.
 const OUTPUT_DIRS: [&[u8]; 6] = [
     b"build",
     b"_build",
@@ -29,8 +30,9 @@ const OUTPUT_DIRS: [&[u8]; 6] = [
     b"DerivedData",
 ];
 
-/// Things are built in these, and also installed.
-const PERSONAL_TOPS: [&str; 5] = ["/Users", "/home", "/private", "/var", "/Volumes"];
+/// Software is both built and installed under these, so they are only a hint.
+const USER_DIRS: [&str; 5] = ["/Users", "/home", "/private", "/var", "/Volumes"];
+/// Substrings that hint at a build path.
 const BUILD_WORDS: [&str; 9] = [
     "build",
     "conda-bld",
@@ -45,19 +47,20 @@ const BUILD_WORDS: [&str; 9] = [
 
 /// Whether an absolute name can only come from the machine that built the file.
 pub fn is_surely_build_path(path: &Name) -> bool {
-    SCRATCH_TOPS.iter().any(|top| path.is_under(top))
+    SCRATCH_DIRS.iter().any(|top| path.is_under(top))
         || path.components().any(|part| OUTPUT_DIRS.contains(&part))
 }
 
 /// Whether an absolute name seems to come from the machine that built the file.
 pub fn looks_like_build_path(path: &Name) -> bool {
-    SCRATCH_TOPS
+    SCRATCH_DIRS
         .iter()
-        .chain(&PERSONAL_TOPS)
+        .chain(&USER_DIRS)
         .any(|top| path.is_under(top))
         || BUILD_WORDS.iter().any(|word| path.contains_str(word))
 }
 
+/// Matches `target/release` and `target/TRIPLE/release`, and the same with `debug`.
 fn is_cargo_profile(dir: &Name) -> bool {
     let is_profile = dir.leaf() == "debug" || dir.leaf() == "release";
     is_profile
@@ -71,7 +74,7 @@ pub fn is_built_by_cargo(path: &Name) -> bool {
     path.ancestors().any(|dir| is_cargo_profile(&dir))
 }
 
-/// The top of the Cargo or CMake build that a file lies in.
+/// The Cargo or CMake build directory that contains `path`.
 pub fn build_dir(target: &Target, path: &Name) -> Option<Name> {
     let mut dirs = path
         .ancestors()

@@ -1,9 +1,11 @@
-//! The files beside a cryptographic library against which it checks itself in FIPS mode.
+//! Finds the checksum file that a cryptographic library verifies itself against in FIPS mode.
+//! Editing the library invalidates the checksum.
 
 use crate::model::Name;
 use crate::vfs::Target;
 
-/// NSS has `libsoftokn3.chk`. OpenSSL, GnuTLS and their kin have `.libgnutls.so.30.hmac` on Red Hat and SUSE.
+/// NSS uses `libsoftokn3.chk`. On Red Hat and SUSE, OpenSSL, GnuTLS and others use names like
+/// `.libgnutls.so.30.hmac`.
 pub fn checksum_file(target: &Target, library: &Name) -> Option<Name> {
     let leaf = library.leaf();
     let stem = [".so", ".dylib"]

@@ -1,10 +1,10 @@
-//! NVIDIA's libraries: which come with the driver, and which of pip's packages has each of the others.
+//! NVIDIA's libraries: which come with the driver, and which PyPI package provides each of the others.
 
 use super::LibraryName;
 use crate::model::Name;
 
-/// A library's stem, the middle of its package's name, and how far its soname's number lags CUDA's. `None` where that
-/// number is the library's own.
+/// For each library: its stem, the NAME in its package `nvidia-NAME-cu12`, and the CUDA major version
+/// minus the soname's. The last is `None` if the library is versioned independently.
 const TOOLKIT: [(&str, &str, Option<u32>); 14] = [
     ("libcudart", "cuda-runtime", Some(0)),
     ("libcublas", "cublas", Some(0)),
@@ -21,19 +21,20 @@ const TOOLKIT: [(&str, &str, Option<u32>); 14] = [
     ("libcufile", "cufile", None),
     ("libnvtoolsext", "nvtx", None),
 ];
-/// These are released apart from the toolkit, and keep the suffix that its packages dropped with CUDA 13.
-const APART: [(&str, &str); 3] = [
+/// Libraries released separately from the toolkit. Their packages keep the `-cuNN` suffix that the
+/// toolkit's dropped in CUDA 13.
+const SEPARATE: [(&str, &str); 3] = [
     ("libcudnn", "cudnn"),
     ("libnccl", "nccl"),
     ("libnvshmem", "nvshmem"),
 ];
 const TENSORRT: [&str; 3] = ["libnvinfer", "libnvonnxparser", "libnvparsers"];
 
-/// Taken where no library tells.
+/// The CUDA major version to assume if no soname reveals it.
 const USUAL_RELEASE: u32 = 12;
 const FIRST_ON_PYPI: u32 = 11;
 
-/// These come only with the kernel driver, and must match it.
+/// Whether a library comes only with the kernel driver, whose version it has to match.
 pub fn is_of_driver(library: &LibraryName) -> bool {
     ["libcuda", "libnvcuvid"]
         .iter()
@@ -45,13 +46,14 @@ pub fn is_cuda(library: &LibraryName) -> bool {
     let stems = TOOLKIT
         .iter()
         .map(|(stem, ..)| stem)
-        .chain(APART.iter().map(|(stem, _)| stem));
+        .chain(SEPARATE.iter().map(|(stem, _)| stem));
     is_of_driver(library)
         || stems
             .chain(&TENSORRT)
             .any(|stem| library.stem.starts_with(stem.as_bytes()))
 }
 
+/// The rest of the library's row in [`TOOLKIT`].
 fn in_toolkit(library: &LibraryName) -> Option<(&'static str, Option<u32>)> {
     let mut rows = TOOLKIT.into_iter();
     rows.find_map(|(stem, package, lag)| {
@@ -65,25 +67,23 @@ fn in_toolkit(library: &LibraryName) -> Option<(&'static str, Option<u32>)> {
 /// The major version of CUDA that a soname belongs to.
 fn release_of(library: &LibraryName) -> Option<u32> {
     let (number, lag) = (*library.version.first()?, in_toolkit(library)?.1?);
-    // Until CUDA 10, every library had the toolkit's number.
-    Some(
-        if number < 10 || library.version.len() > 1 && number == 10 {
-            number
-        } else {
-            number + lag
-        },
-    )
+    // Through CUDA 10, every soname had the toolkit's version.
+    if number < 10 || library.version.len() > 1 && number == 10 {
+        Some(number)
+    } else {
+        Some(number + lag)
+    }
 }
 
-/// The release that a library is for. `siblings` are the other names that its client needs. Also tells whether that is
-/// more than a guess.
+/// Returns the CUDA major version that a library belongs to, and whether that is known or a guess.
+/// `siblings` are the client's other dependencies.
 pub fn release(library: &LibraryName, siblings: &[Name]) -> (u32, bool) {
     let of_sibling = |name: &Name| release_of(&LibraryName::parse(&name.leaf()));
     let known = release_of(library).or_else(|| siblings.iter().find_map(of_sibling));
     (known.unwrap_or(USUAL_RELEASE), known.is_some())
 }
 
-/// What to give `pip install`.
+/// The argument for `pip install`. `None` if PyPI has no such package.
 pub fn requirement(library: &LibraryName, release: u32) -> Option<String> {
     let starts = |stem: &str| library.stem.starts_with(stem.as_bytes());
     let major = library
@@ -95,7 +95,7 @@ pub fn requirement(library: &LibraryName, release: u32) -> Option<String> {
         None
     } else if TENSORRT.into_iter().any(starts) {
         Some(format!("tensorrt-cu{release}-libs{major}"))
-    } else if let Some((_, package)) = APART.into_iter().find(|(stem, _)| starts(stem)) {
+    } else if let Some((_, package)) = SEPARATE.into_iter().find(|(stem, _)| starts(stem)) {
         Some(format!("nvidia-{package}-cu{release}{major}"))
     } else {
         let (package, lag) = in_toolkit(library)?;
@@ -114,7 +114,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_soname_or_its_neighbours_give_the_package() {
+    fn a_soname_or_its_siblings_give_the_package() {
         for (soname, sibling, expected) in [
             ("libcudart.so.12", "", Some("nvidia-cuda-runtime-cu12")),
             ("libcudart.so.11.0", "", Some("nvidia-cuda-runtime-cu11")),

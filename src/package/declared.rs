@@ -1,15 +1,20 @@
-//! The packages that a package says it depends on, and which of them may supply a library.
+//! Reads the dependencies that a wheel, or a Debian, conda or npm package, declares, and guesses
+//! which of them provides a given library.
+//!
+//! The dependencies are not available to look at, so the guess goes by names: `libssl3` provides
+//! `libssl.so.3`. A package's *manifest* is where its dependencies are listed: `DEBIAN/control`,
+//! `info/index.json`, `package.json`, or a wheel's `.dist-info` directory.
 
 use bstr::ByteSlice;
 
-use super::{LibraryName, cuda, listed, providers, wheel};
+use super::{LibraryName, cuda, file_lists, providers, python, wheel};
 use crate::model::Name;
 use crate::vfs::Target;
 
 const MAX_SIZE: u64 = 4 << 20;
 
-/// Packages whose names do not show that they have these libraries. Each is the start of a name, with `lib` left off.
-const UNLIKE_NAMES: [(&str, &[&str]); 27] = [
+/// Packages that provide libraries with unrelated names. All names are prefixes, without `lib`.
+const UNRELATED_NAMES: [(&str, &[&str]); 27] = [
     ("gettext", &["intl", "asprintf", "textstyle"]),
     ("aec", &["sz"]),
     ("tbb", &["tbb"]),
@@ -43,64 +48,67 @@ const UNLIKE_NAMES: [(&str, &[&str]); 27] = [
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum PackageKind {
     Deb,
     Conda,
     Npm,
     Wheel,
 }
 
+/// What a package's manifest declares.
 pub struct Declared {
+    /// The package's top directory.
     pub top: Name,
-    kind: Kind,
-    /// Only a wheel's is known.
+    kind: PackageKind,
+    /// The package's own name, for wheels only.
     name: Option<Name>,
-    /// In lower case.
+    /// The names of its dependencies, in lowercase.
     pub packages: Vec<Name>,
-    /// The binaries in which conda's installer replaces a path by the environment's, each after that path.
+    /// Pairs of a placeholder path, which conda replaces with the environment's path when it installs
+    /// the package, and a binary that contains it.
     placeholders: Vec<(Name, Name)>,
-    /// The binaries that it lists as its own, and lacks.
+    /// The binaries that the package lists but does not contain.
     pub lost: Vec<Name>,
 }
 
-/// The file that describes a package, if this directory is the place for one. Wheels have directories of their own for that.
-pub fn description_in(target: &Target, dir: &Name) -> Option<Name> {
-    let places = [
+/// The Debian, conda or npm manifest in `dir`, if the directory has the conventional name for one.
+pub fn manifest_in(target: &Target, dir: &Name) -> Option<Name> {
+    let names = [
         ("/DEBIAN", "control"),
         ("/info", "index.json"),
         ("/package", "package.json"),
     ];
-    let (_, leaf) = places
+    let (_, leaf) = names
         .into_iter()
         .find(|(own, _)| dir.ends_with(own.as_bytes()))?;
     Some(dir.join(leaf)).filter(|file| target.entry(file).is_ok())
 }
 
-/// The top of the package that a description belongs to.
-pub fn top_of(description: &Name) -> Name {
-    if description.ends_with(b"/package.json") || wheel::is_metadata_dir(description) {
-        description.parent()
+/// The top directory of the package that a manifest belongs to.
+pub fn top_of(manifest: &Name) -> Name {
+    if manifest.ends_with(b"/package.json") || wheel::is_metadata_dir(manifest) {
+        manifest.parent()
     } else {
-        description.parent().parent()
+        manifest.parent().parent()
     }
 }
 
-/// The top of the Debian package that a description belongs to, whose files are installed at `/`.
-pub fn installed_at_root(description: &Name) -> Option<Name> {
-    description
+/// [`top_of`] for a Debian package, whose files are installed at `/`. `None` for other packages.
+pub fn installed_at_root(manifest: &Name) -> Option<Name> {
+    manifest
         .ends_with(b"/DEBIAN/control")
-        .then(|| top_of(description))
+        .then(|| top_of(manifest))
 }
 
-/// Whether a description is a conda package's. Its directory also has the package's tests, and is not installed.
-pub fn is_conda_info(description: &Name) -> bool {
-    description.ends_with(b"/info/index.json")
+/// Whether a manifest is a conda package's. Its directory, which also has tests, is not installed.
+pub fn is_conda_info(manifest: &Name) -> bool {
+    manifest.ends_with(b"/info/index.json")
 }
 
-/// Whether a Debian or conda package says that it is the same for every machine.
-pub fn is_for_any_platform(target: &Target, description: &Name) -> bool {
-    let text = target.read_small(description, MAX_SIZE).unwrap_or_default();
-    if is_conda_info(description) {
+/// Whether a Debian or conda package is marked as architecture-independent.
+pub fn is_for_any_platform(target: &Target, manifest: &Name) -> bool {
+    let text = target.read_small(manifest, MAX_SIZE).unwrap_or_default();
+    if is_conda_info(manifest) {
         let index = serde_json::from_slice::<serde_json::Value>(&text);
         return index.is_ok_and(|index| index["subdir"] == "noarch");
     }
@@ -108,6 +116,7 @@ pub fn is_for_any_platform(target: &Target, description: &Name) -> bool {
     values.any(|value| value.trim_ascii() == b"all")
 }
 
+/// The package name at the start of a requirement such as `numpy>=1.20`, in lowercase.
 fn first_word(text: &[u8]) -> Option<Name> {
     let mut words = text.split(|byte| !byte.is_ascii_alphanumeric() && !b"+-._".contains(byte));
     words
@@ -115,7 +124,7 @@ fn first_word(text: &[u8]) -> Option<Name> {
         .map(|word| Name::new(word.to_ascii_lowercase()))
 }
 
-/// What a wheel's metadata directory lists as always installed with it, in lower case.
+/// A wheel's `Requires-Dist` names in lowercase, except for those of optional extras.
 pub fn required_distributions(target: &Target, metadata: &Name) -> Option<Vec<Name>> {
     let text = target.read_small(&metadata.join("METADATA"), MAX_SIZE)?;
     let fields = text.lines().take_while(|line| !line.is_empty());
@@ -128,6 +137,45 @@ pub fn required_distributions(target: &Target, metadata: &Name) -> Option<Vec<Na
     )
 }
 
+/// The dependencies in a Debian `control` file.
+fn deb_dependencies(control: &[u8]) -> Vec<Name> {
+    // A field continues on the lines that start with white space.
+    let text = control.replace("\n ", " ").replace("\n\t", " ");
+    let mut packages = Vec::new();
+    for line in text.lines() {
+        // apt also installs `Recommends`, which is where the libraries of optional plug-ins go.
+        for field in ["Depends:", "Pre-Depends:", "Recommends:"] {
+            if let Some(list) = line.strip_prefix(field.as_bytes()) {
+                packages.extend(
+                    list.split(|byte| b",|".contains(byte))
+                        .filter_map(first_word),
+                );
+            }
+        }
+    }
+    packages
+}
+
+/// The dependencies in a `package.json`.
+fn npm_dependencies(text: &[u8]) -> Option<Vec<Name>> {
+    let package: serde_json::Value = serde_json::from_slice(text).ok()?;
+    let lists = ["dependencies", "optionalDependencies", "peerDependencies"]
+        .into_iter()
+        .filter_map(|key| package[key].as_object());
+    Some(lists.flat_map(|list| list.keys()).map(Name::new).collect())
+}
+
+/// The dependencies in conda's `index.json`.
+fn conda_dependencies(text: &[u8]) -> Option<Vec<Name>> {
+    let index: serde_json::Value = serde_json::from_slice(text).ok()?;
+    let entries = index["depends"].as_array()?.iter();
+    Some(
+        entries
+            .filter_map(|entry| first_word(entry.as_str()?.as_bytes()))
+            .collect(),
+    )
+}
+
 fn words(package: &[u8]) -> impl Iterator<Item = &[u8]> {
     package.split(|byte| b"-_.".contains(byte))
 }
@@ -136,6 +184,7 @@ fn without_lib(name: &[u8]) -> &[u8] {
     name.strip_prefix(b"lib").unwrap_or(name)
 }
 
+/// Whether a library's stem matches one of `starts`. A very short one has to match in full.
 fn is_among(starts: &[&str], stem: &[u8]) -> bool {
     let stem = without_lib(stem);
     (starts.iter()).any(|start| {
@@ -143,7 +192,8 @@ fn is_among(starts: &[&str], stem: &[u8]) -> bool {
     })
 }
 
-fn is_condas_runtime(package: &Name) -> bool {
+/// Whether a conda package is a compiler runtime or a metapackage, which nearly everything needs.
+fn is_conda_runtime(package: &Name) -> bool {
     ["_", "libgcc", "libstdcxx", "libcxx"]
         .iter()
         .any(|start| package.starts_with(start.as_bytes()))
@@ -158,196 +208,182 @@ fn letters(name: &[u8]) -> Vec<u8> {
 }
 
 impl Declared {
-    pub fn of(target: &Target, description: &Name) -> Option<Self> {
+    /// Reads a manifest. `None` if it is unreadable, or belongs to an installed wheel.
+    pub fn of(target: &Target, manifest: &Name) -> Option<Self> {
         let read = |file: &Name| target.read_small(file, MAX_SIZE);
-        let top = top_of(description);
-        let (kind, packages) = if wheel::is_metadata_dir(description) {
-            if wheel::is_installed(target, description) {
+        let top = top_of(manifest);
+        let mut placeholders = Vec::new();
+        let (kind, packages) = if wheel::is_metadata_dir(manifest) {
+            if wheel::is_installed(target, manifest) {
                 return None;
             }
-            (Kind::Wheel, required_distributions(target, description)?)
-        } else if installed_at_root(description).is_some() {
-            // A field goes on in the lines that start with a space.
-            let text = read(description)?.replace("\n ", " ").replace("\n\t", " ");
-            // apt installs what is recommended, and that is where the libraries of optional plug-ins are listed.
-            let fields = ["Depends:", "Pre-Depends:", "Recommends:"];
-            let lists = (text.lines()).filter_map(|line| {
-                fields
-                    .iter()
-                    .find_map(|field| line.strip_prefix(field.as_bytes()))
-            });
             (
-                Kind::Deb,
-                lists
-                    .flat_map(|list| list.split(|byte| b",|".contains(byte)))
-                    .filter_map(first_word)
-                    .collect(),
+                PackageKind::Wheel,
+                required_distributions(target, manifest)?,
             )
-        } else if description.ends_with(b"/package.json") {
-            let package: serde_json::Value = serde_json::from_slice(&read(description)?).ok()?;
-            let lists = ["dependencies", "optionalDependencies", "peerDependencies"]
-                .into_iter()
-                .filter_map(|key| package[key].as_object());
-            (
-                Kind::Npm,
-                lists.flat_map(|list| list.keys()).map(Name::new).collect(),
-            )
+        } else if installed_at_root(manifest).is_some() {
+            (PackageKind::Deb, deb_dependencies(&read(manifest)?))
+        } else if manifest.ends_with(b"/package.json") {
+            (PackageKind::Npm, npm_dependencies(&read(manifest)?)?)
         } else {
-            let index: serde_json::Value = serde_json::from_slice(&read(description)?).ok()?;
-            let entries = index["depends"].as_array()?.iter();
-            (
-                Kind::Conda,
-                entries
-                    .filter_map(|entry| first_word(entry.as_str()?.as_bytes()))
-                    .collect(),
-            )
+            let packages = conda_dependencies(&read(manifest)?)?;
+            for line in read(&top.join("info/has_prefix"))
+                .unwrap_or_default()
+                .lines()
+            {
+                if let Some((placeholder, file)) = line.split_once_str(" binary ") {
+                    placeholders.push((Name::new(placeholder), top.join(file)));
+                }
+            }
+            (PackageKind::Conda, packages)
         };
-        let has_prefix = (kind == Kind::Conda).then(|| read(&top.join("info/has_prefix")));
-        let has_prefix = has_prefix.flatten().unwrap_or_default();
-        let placeholders = has_prefix.lines().filter_map(|line| {
-            let (placeholder, file) = line.split_once_str(" binary ")?;
-            Some((Name::new(placeholder), top.join(file)))
-        });
         Some(Self {
-            placeholders: placeholders.collect(),
-            lost: listed::lost_from_package(target, description),
-            name: (kind == Kind::Wheel).then(|| wheel::name_and_version(description).0),
+            placeholders,
+            lost: file_lists::lost_from_package(target, manifest),
+            name: (kind == PackageKind::Wheel).then(|| wheel::name_and_version(manifest).0),
             top,
             kind,
             packages,
         })
     }
 
-    /// Whether its own files say where they are installed, so that nothing ties them to this machine.
-    pub fn has_fixed_place(&self) -> bool {
-        self.kind == Kind::Deb
+    /// Whether the package is always installed at the same location, so absolute paths are safe.
+    pub fn has_fixed_location(&self) -> bool {
+        self.kind == PackageKind::Deb
     }
 
-    /// The package's own file that a client's absolute path will lead to, once it is installed.
+    /// If `path` starts with conda's placeholder in `client`, returns the file in this package that
+    /// it will refer to after installation.
     pub fn once_installed(&self, client: &Name, path: &Name) -> Option<Name> {
         let (placeholder, _) = self.placeholders.iter().find(|(_, file)| file == client)?;
         Some(self.top.join(path.inside(placeholder)?))
     }
 
-    pub fn is_of_distribution(&self) -> bool {
-        matches!(self.kind, Kind::Deb | Kind::Conda)
+    pub fn is_deb_or_conda(&self) -> bool {
+        matches!(self.kind, PackageKind::Deb | PackageKind::Conda)
     }
 
+    /// Whether `other` is a wheel that this package depends on directly.
     pub fn depends_on(&self, other: &Self) -> bool {
-        let spelled = |name: &Name| {
-            name.to_ascii_lowercase()
-                .replace("-", "_")
-                .replace(".", "_")
+        let Some(name) = other
+            .name
+            .as_ref()
+            .map(|name| python::normalized_name(name))
+        else {
+            return false;
         };
-        (other.name.as_ref()).is_some_and(|name| {
-            self.packages
-                .iter()
-                .any(|own| spelled(own) == spelled(name))
-        })
+        self.packages
+            .iter()
+            .any(|own| python::normalized_name(own) == name)
     }
 
-    /// The dependency that evidently ships a library. `tried` are the paths at which it was looked for.
+    /// The dependency that evidently provides `library`, going by its name or by the paths that the
+    /// loader `tried`.
     pub fn supplier(
         &self,
         library: &Name,
         tried: impl Iterator<Item = Name> + Clone,
     ) -> Option<&Name> {
-        // An rpath leads into the other package's directory, in `site-packages` or `node_modules`.
-        let is_in_its_dir = |package: &&Name| {
-            let dir = match self.kind {
-                Kind::Wheel => Name::new(
-                    package
-                        .split(|byte| b"-_.".contains(byte))
-                        .next()
-                        .unwrap_or_default(),
-                ),
-                Kind::Npm => package.leaf(),
-                Kind::Deb | Kind::Conda => return false,
-            };
-            tried.clone().any(|path| {
-                path.after(&self.top).is_some_and(|way| {
-                    way.split_str("/")
-                        .skip_while(|part| *part != b"..")
-                        .any(|part| *dir == *part)
-                })
-            })
+        let find_by_path = |test: fn(&Self, &Name, &Name) -> bool| {
+            let mut packages = self.packages.iter();
+            packages.find(|package| tried.clone().any(|path| test(self, &path, package)))
         };
-        // Or to the place in the package's own directory where the other installs, as `PyQt6-Qt6` does in `PyQt6/Qt6`.
-        let is_at_its_place = |package: &&Name| {
-            let place = Name::concat(&[b"/", &bstr::join("/", words(package)), b"/"]);
-            let mut ways = tried
-                .clone()
-                .filter_map(|path| path.normalized().after(&self.top).map(Name::new));
-            self.kind == Kind::Wheel && ways.any(|way| way.to_ascii_lowercase().starts_with(&place))
-        };
-        let packages = || self.packages.iter();
-        (packages().find(|package| self.is_named_for(package, library)))
-            .or_else(|| packages().find(is_in_its_dir))
-            .or_else(|| packages().find(is_at_its_place))
+        self.packages
+            .iter()
+            .find(|package| self.is_named_for(package, library))
+            .or_else(|| find_by_path(Self::leads_to_sibling))
+            .or_else(|| find_by_path(Self::leads_to_shared_dir))
     }
 
-    /// A package of unknown libraries, which may have any. One of Debian's that accounts for a `needed` library has no other.
-    pub fn unexplained(&self, needed: &[Name]) -> Option<&Name> {
+    /// Whether `path` goes up with `..` and then into the directory of `package`, in `site-packages`
+    /// or `node_modules`.
+    fn leads_to_sibling(&self, path: &Name, package: &Name) -> bool {
+        let dir = match self.kind {
+            PackageKind::Wheel => Name::new(words(package).next().unwrap_or_default()),
+            PackageKind::Npm => package.leaf(),
+            PackageKind::Deb | PackageKind::Conda => return false,
+        };
+        path.after(&self.top).is_some_and(|rest| {
+            rest.split_str("/")
+                .skip_while(|part| *part != b"..")
+                .any(|part| *dir == *part)
+        })
+    }
+
+    /// Whether `path` is in the subdirectory of this wheel that `package` installs into, as
+    /// `PyQt6-Qt6` installs into `PyQt6/Qt6`.
+    fn leads_to_shared_dir(&self, path: &Name, package: &Name) -> bool {
+        self.kind == PackageKind::Wheel
+            && path.normalized().after(&self.top).is_some_and(|rest| {
+                let dir = Name::concat(&[b"/", &bstr::join("/", words(package)), b"/"]);
+                rest.to_ascii_lowercase().starts_with(&dir)
+            })
+    }
+
+    /// A dependency that seems to contain libraries, but not known ones, so it could provide any.
+    /// `needed` are all the libraries that this package links.
+    pub fn possible_supplier(&self, needed: &[Name]) -> Option<&Name> {
         self.packages.iter().find(|package| {
             // The wheels of one project often install into one directory.
             if let Some(own) = &self.name {
                 return words(&own.to_ascii_lowercase()).next() == words(package).next();
             }
-            // Debian names a package of one library after it, with its number.
+            // Debian names a single-library package after the library and its version number.
             let is_numbered = package.last().is_some_and(u8::is_ascii_digit);
             let has_libraries = match self.kind {
-                Kind::Deb => !is_numbered && !package.ends_with(b"-perl"),
-                Kind::Conda => !is_condas_runtime(package),
-                Kind::Npm | Kind::Wheel => false,
+                PackageKind::Deb => !is_numbered && !package.ends_with(b"-perl"),
+                PackageKind::Conda => !is_conda_runtime(package),
+                PackageKind::Npm | PackageKind::Wheel => false,
             };
+            // A Debian package named for one of the needed libraries is assumed to have no others.
             has_libraries
                 && words(package).any(|word| word.starts_with(b"lib") || word.ends_with(b"libs"))
                 && !providers::is_listed_package(package)
-                && (self.kind == Kind::Conda
-                    || needed
-                        .iter()
-                        .all(|other| !self.is_named_for(package, other)))
+                && (self.kind == PackageKind::Conda || !self.is_named_for_any(package, needed))
         })
     }
 
-    /// A conda package of libraries, whose own dependencies may have a well-known library.
+    /// For a conda package and a well-known `library`: a dependency that provides another of the
+    /// `needed` libraries, and whose own dependencies may therefore provide this one.
     pub fn indirect_supplier(&self, library: &Name, needed: &[Name]) -> Option<&Name> {
         let stem = LibraryName::parse(&library.leaf()).stem;
         let is_known = providers::packages_with(&library.leaf()).next().is_some()
-            || UNLIKE_NAMES.iter().any(|(_, stems)| is_among(stems, &stem));
-        if self.kind != Kind::Conda || !is_known {
+            || UNRELATED_NAMES
+                .iter()
+                .any(|(_, stems)| is_among(stems, &stem));
+        if self.kind != PackageKind::Conda || !is_known {
             return None;
         }
-        self.packages.iter().find(|package| {
-            !is_condas_runtime(package)
-                && needed.iter().any(|other| self.is_named_for(package, other))
-        })
+        let mut packages = self.packages.iter();
+        packages
+            .find(|package| !is_conda_runtime(package) && self.is_named_for_any(package, needed))
     }
 
+    fn is_named_for_any(&self, package: &Name, libraries: &[Name]) -> bool {
+        libraries
+            .iter()
+            .any(|library| self.is_named_for(package, library))
+    }
+
+    /// Whether the name of `package` suggests that it provides `library`.
     fn is_named_for(&self, package: &Name, library: &Name) -> bool {
         let (leaf, name) = (library.leaf(), LibraryName::parse(&library.leaf()));
-        let stem = without_lib(&name.stem);
-        let is_listed = UNLIKE_NAMES.iter().any(|(own, stems)| {
+        let is_listed = UNRELATED_NAMES.iter().any(|(own, stems)| {
             without_lib(package).starts_with(own.as_bytes()) && is_among(stems, &name.stem)
         });
-        let is_cudas = cuda::is_cuda(&name)
+        let is_cuda = cuda::is_cuda(&name)
             && !cuda::is_of_driver(&name)
             && ["nvidia", "cuda", "tensorrt"]
                 .iter()
                 .any(|start| package.starts_with(start.as_bytes()));
-        let is_alike = match self.kind {
-            // `pyzmq` has no libzmq for others, so there a whole word has to match.
-            Kind::Npm | Kind::Wheel => {
-                let first = |name: &[u8]| {
-                    name.split(|byte| b"-_.".contains(byte))
-                        .next()
-                        .map(Name::new)
-                };
-                // The namesake of a well-known library, such as `lz4`, is only a binding.
-                first(without_lib(package)) == first(stem)
+        let is_similar = match self.kind {
+            // The whole first word has to match, since `pyzmq` has no libzmq for others to use. A
+            // package named after a well-known library, such as `lz4`, is only a binding.
+            PackageKind::Npm | PackageKind::Wheel => {
+                words(without_lib(package)).next() == words(without_lib(&name.stem)).next()
                     && providers::packages_with(&leaf).next().is_none()
             }
-            Kind::Deb | Kind::Conda => {
+            PackageKind::Deb | PackageKind::Conda => {
                 let (ours, theirs) = (letters(&name.stem), letters(package));
                 let mut parts = words(package).map(letters).filter(|word| word.len() > 2);
                 ours == theirs
@@ -359,6 +395,6 @@ impl Declared {
                         .any(|known| package.starts_with(known.as_bytes()))
             }
         };
-        !name.has_hash() && (is_listed || is_cudas || is_alike)
+        !name.has_hash() && (is_listed || is_cuda || is_similar)
     }
 }

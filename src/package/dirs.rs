@@ -1,10 +1,10 @@
-//! Which files belong together, judged by the directories that they lie in.
+//! Guesses from their paths whether two files belong together, and would be moved together.
 
 use super::{Package, python};
 use crate::model::Name;
 use crate::vfs::Target;
 
-/// A directory whose contents have nothing to do with each other, such as a home directory or /opt.
+/// Whether a directory is a catch-all, such as a home directory or `/opt`.
 pub fn holds_unrelated_things(dir: &Name) -> bool {
     let parts: Vec<&[u8]> = dir.components().collect();
     matches!(
@@ -31,7 +31,7 @@ pub fn holds_unrelated_things(dir: &Name) -> bool {
     )
 }
 
-/// Whether two real paths would be moved together, so that a relative path between them lasts.
+/// Whether two real paths would be moved together, so that a relative path between them stays valid.
 pub fn in_one_tree(target: &Target, client: &Name, library: &Name) -> bool {
     let unit = Package::around(client).map(|package| package.top().clone());
     let unit = unit
@@ -50,7 +50,7 @@ pub fn in_one_tree(target: &Target, client: &Name, library: &Name) -> bool {
         || !holds_unrelated_things(&shared)
 }
 
-/// [`in_one_tree`], for all that a directory holds.
+/// [`in_one_tree`] for any file in `dir`.
 pub fn dir_in_one_tree(target: &Target, client: &Name, dir: &Name) -> bool {
     in_one_tree(target, client, &dir.join("_"))
 }

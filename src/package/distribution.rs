@@ -1,4 +1,4 @@
-//! What system a target is, and what installs packages on it.
+//! Identifies a target's OS or Linux distribution, and the package manager to suggest for it.
 
 use bstr::ByteSlice;
 
@@ -6,21 +6,23 @@ use super::{managers, python};
 use crate::model::{Format, HostHint, Installer, Name, Runtime, Site, Version};
 use crate::vfs::{Case, Target};
 
-/// The ways to get a library onto the machine that needs it, the likeliest first.
+/// The package managers that could install a missing library.
 #[derive(Clone)]
 pub struct Installers {
+    /// The system's package manager or, if that is unknown, the likely ones, most likely first.
     pub system: Vec<Installer>,
-    /// The environment that the file which needs the library lies in.
+    /// pip or conda, if the client is in a Python environment.
     pub environment: Option<Installer>,
+    /// The machine on which the install command has to run.
     pub site: Site,
 }
 
-struct Release(Vec<u8>);
+/// The contents of `/etc/os-release`.
+struct OsRelease(Vec<u8>);
 
-impl Release {
+impl OsRelease {
     fn of(target: &Target) -> Option<Self> {
-        let places = ["/etc/os-release", "/usr/lib/os-release"];
-        places
+        ["/etc/os-release", "/usr/lib/os-release"]
             .into_iter()
             .find_map(|path| target.read_if_small(&path.into(), 1 << 16))
             .map(Self)
@@ -35,8 +37,8 @@ impl Release {
     }
 
     fn installer(&self) -> Option<Installer> {
-        let names = std::iter::once(self.value("ID")).chain(self.value("ID_LIKE").split(' '));
-        { names }.find_map(|name| {
+        let mut names = std::iter::once(self.value("ID")).chain(self.value("ID_LIKE").split(' '));
+        names.find_map(|name| {
             Some(match name {
                 "debian" | "ubuntu" => Installer::Apt {
                     has_t64: self.has_t64(),
@@ -51,7 +53,8 @@ impl Release {
         })
     }
 
-    /// Many packages were renamed when time got 64 bits everywhere. Debian's testing has no number.
+    /// Whether packages have the `t64` suffix from the move to 64-bit `time_t`. Debian testing has no
+    /// version number.
     fn has_t64(&self) -> bool {
         let version: Option<Version> = self.value("VERSION_ID").parse().ok();
         match self.value("ID") {
@@ -64,10 +67,10 @@ impl Release {
 
 /// The distribution's short name, such as `debian`.
 pub fn id(target: &Target) -> Option<String> {
-    Some(Release::of(target)?.value("ID").to_owned()).filter(|id| !id.is_empty())
+    Some(OsRelease::of(target)?.value("ID").to_owned()).filter(|id| !id.is_empty())
 }
 
-/// The format of the programs that a root runs, if it plainly is one system.
+/// The binary format of the target's own programs, if the target is clearly macOS or Linux.
 pub fn native_format(target: &Target) -> Option<Format> {
     let is_mac = target
         .file(
@@ -76,7 +79,7 @@ pub fn native_format(target: &Target) -> Option<Format> {
         )
         .is_some();
     // A container image may have nothing but its program.
-    let is_linux = Release::of(target).is_some() || target.is_container_image();
+    let is_linux = OsRelease::of(target).is_some() || target.is_container_image();
     match (is_mac, is_linux) {
         (true, false) => Some(Format::MachO),
         (false, true) => Some(Format::Elf),
@@ -85,7 +88,7 @@ pub fn native_format(target: &Target) -> Option<Format> {
 }
 
 impl Installers {
-    /// For a machine of which only the path of a file is known, if that.
+    /// For a machine that cannot be inspected, such as the one that a log came from.
     pub fn unknown(runtime: Runtime, client: Option<&Name>) -> Self {
         let in_conda = client.is_some_and(managers::is_in_conda);
         Self {
@@ -99,10 +102,11 @@ impl Installers {
         }
     }
 
+    /// For `target`. `client` is the file that needs the library.
     pub fn of(target: &Target, runtime: Runtime, client: Option<&Name>) -> Self {
         let mut installers = Self::unknown(runtime, client);
         if runtime.format() == Format::Elf {
-            let own = Release::of(target)
+            let own = OsRelease::of(target)
                 .and_then(|release| release.installer())
                 // Only Alpine's packages are built for musl.
                 .filter(|own| runtime != Runtime::Musl || *own == Installer::Apk);
@@ -111,11 +115,11 @@ impl Installers {
             };
             installers.system = vec![own];
         }
-        installers.site = match target.is_this_machine() {
-            true => Site::Here {
-                is_root: rustix::process::geteuid().is_root(),
-            },
-            false => Site::Target,
+        installers.site = if target.is_this_machine() {
+            let is_root = rustix::process::geteuid().is_root();
+            Site::Here { is_root }
+        } else {
+            Site::Target
         };
         installers.environment = client
             .and_then(|client| python::prefix(target, client))

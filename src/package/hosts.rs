@@ -1,19 +1,23 @@
-//! The programs that open plug-ins, and the symbols that each offers them.
+//! Known plug-in hosts (Python, Node.js, Ruby and others), and the symbols that each provides.
+//!
+//! A plug-in leaves its host's API undefined. When the host is not there to look at, these tables
+//! decide by name which undefined symbols are expected.
 
 use bstr::ByteSlice;
 
-use super::python;
+use super::{manylinux, python};
 use crate::model::Name;
 
-/// Each list has the starts of names, without their leading underscores.
+/// A program that opens plug-ins. Symbol lists are space-separated prefixes, without leading underscores.
 pub struct Host {
     pub name: &'static str,
-    /// A plug-in that imports one of these is meant for this host.
+    /// A plug-in that imports one of these symbols is meant for this host.
     marks: &'static str,
+    /// Further symbols that the host exports.
     other_symbols: &'static str,
-    /// How the name of the library starts that has the API, in builds that have one.
+    /// The start of the name of the library with the API, for builds that have a separate one.
     library: &'static str,
-    /// Its plug-ins can count on nothing else.
+    /// The two lists cover everything that the host's plug-ins can rely on.
     pub is_listed_whole: bool,
 }
 
@@ -82,21 +86,25 @@ fn starts_with_any(symbol: &Name, starts: &str) -> bool {
 }
 
 impl Host {
+    /// Whether importing `symbol` shows that a plug-in is meant for this host.
     pub fn is_marked_by(&self, symbol: &Name) -> bool {
         starts_with_any(symbol, self.marks)
     }
 
+    /// Whether the host presumably exports `symbol`.
     pub fn has(&self, symbol: &Name) -> bool {
         self.is_marked_by(symbol) || starts_with_any(symbol, self.other_symbols)
     }
 
+    /// Whether `path` is the library with the host's API.
     pub fn is_its_library(&self, path: &Name) -> bool {
         let leaf = path.leaf();
-        // That one only forwards to the real library, if there is one.
+        // libpython3.so only forwards to the real library, if there is one.
         leaf.starts_with(self.library.as_bytes()) && leaf != "libpython3.so"
     }
 }
 
+/// The host that a plug-in's file name implies.
 pub fn by_file_name(plugin: &Name) -> Option<&'static Host> {
     if python::is_named_as_module(plugin) {
         Some(PYTHON)
@@ -109,7 +117,7 @@ pub fn is_in_any_api(symbol: &Name) -> bool {
     ALL.iter().any(|host| host.has(symbol))
 }
 
-/// The linker defines these in an executable.
+/// Whether the static linker defines `symbol` in every executable.
 pub fn is_in_every_program(symbol: &Name) -> bool {
     [
         "__mh_execute_header",
@@ -125,11 +133,11 @@ pub fn is_in_every_program(symbol: &Name) -> bool {
     .any(|own| symbol == own)
 }
 
-/// The libraries of a Linux system that are loaded before any plug-in.
+/// The Linux system libraries that a host has loaded before it opens any plug-in.
 pub fn libraries_of(host: Option<&Host>) -> impl Iterator<Item = &'static str> {
     let is_in_cxx = host.is_some_and(|host| std::ptr::eq(host, NODE));
     let of_cxx: &[&str] = if is_in_cxx {
-        &["libstdc++.so.6", "libgcc_s.so.1"]
+        &manylinux::CXX_RUNTIME
     } else {
         &[]
     };
@@ -143,7 +151,7 @@ pub fn libraries_of(host: Option<&Host>) -> impl Iterator<Item = &'static str> {
     of_c.into_iter().chain(of_cxx.iter().copied())
 }
 
-/// Whether a Mach-O symbol is named as those of macOS's own libraries are.
+/// Whether a Mach-O symbol follows the naming conventions of macOS's own libraries.
 pub fn looks_like_apples(symbol: &Name) -> bool {
     const FRAMEWORKS: [&str; 10] = ["Sec", "CF", "NS", "CG", "CT", "CV", "CM", "AV", "MTL", "IO"];
     const SYSTEM: [&str; 9] = [
@@ -174,8 +182,8 @@ pub fn looks_like_apples(symbol: &Name) -> bool {
             .any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
-/// Every process on a Mac has the runtimes of C++ and Objective-C loaded, and most hosts have the common frameworks,
-/// whose names start with two capitals.
+/// Whether a macOS host probably has `symbol` loaded. Every process has the C++ and Objective-C
+/// runtimes, and most have the common frameworks, whose symbols start with two capitals.
 pub fn is_in_every_mac_process(symbol: &Name) -> bool {
     looks_like_apples(symbol)
         || matches!(
@@ -190,12 +198,13 @@ pub fn is_in_every_mac_process(symbol: &Name) -> bool {
         )
 }
 
-/// Whether a C library may have a symbol although glibc for another processor does not.
+/// Whether the intended C library may export `symbol` even though the one at hand, a glibc that may
+/// be for another CPU, does not.
 pub fn may_be_particular_to_libc(symbol: &Name) -> bool {
     const OF_MUSL: &str = "strlcpy strlcat issetugid getdents fgetln posix_close posix_getdents tcgetwinsize \
         tcsetwinsize membarrier cachectl cacheflush riscv_ arm_ mq_ gethostid getwd ulckpwdf crypt encrypt setkey \
         fpurge h_errno optreset res_init";
-    // glibc has these as macros, or links them into each client.
+    // glibc implements these as macros, or links them statically into each client.
     const NOT_SHARED: &str = "atexit at_quick_exit pthread_atfork sigsetjmp";
     symbol.starts_with(b"_") && !symbol.starts_with(b"_ZN")
         || starts_with_any(symbol, "ZNSt ZNKSt")

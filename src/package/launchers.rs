@@ -1,4 +1,5 @@
-//! The layouts whose launcher sets `LD_LIBRARY_PATH`, or opens a library, before any of their code runs.
+//! Models launchers that prepare the process before any of their package's code runs: PyInstaller's
+//! bootloader and R's shell wrapper. They set `LD_LIBRARY_PATH`, and PyInstaller opens libpython.
 
 use crate::format::payload::Frozen;
 use crate::loader::{Machine, Subject};
@@ -7,7 +8,7 @@ use crate::vfs::{Case, Target};
 
 const VARIABLE: &str = "LD_LIBRARY_PATH";
 
-/// The directory that the launcher puts on the search path, for a file that lies in `top`.
+/// If `top` is the directory of a PyInstaller app or of R, returns what its launcher adds to the path.
 fn searched_in(target: &Target, top: &Name) -> Option<Name> {
     let has = |marker: &str| target.file(&top.join(marker), Case::Exact).is_some();
     if has("base_library.zip") {
@@ -28,7 +29,7 @@ fn opened_by(machine: &Machine, file: &Subject) -> Option<Name> {
     machine.imports_any(file, &["dlopen"]).then_some(library)
 }
 
-/// The process in which a file is loaded, once its launcher has run.
+/// Returns `process` as the launcher of `file` would leave it, or unchanged if there is none.
 pub fn launched(machine: &Machine, file: &Subject, mut process: Process) -> Process {
     let opened = opened_by(machine, file);
     process.preload.extend(opened.clone());

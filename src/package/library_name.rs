@@ -1,11 +1,11 @@
-//! A library's file name, split into what stays the same between releases and what does not.
+//! Splits a library's file name into a stem, which stays the same between releases, and a version.
 
 use bstr::ByteSlice;
 
 use crate::model::Name;
 
 pub struct LibraryName {
-    /// In lower case: `libicuuc` for `libicuuc.55.1.dylib`, `libicuuc.so.55.1` and `libicuuc-55.1.so`.
+    /// In lowercase: `libicuuc` for `libicuuc.55.1.dylib`, `libicuuc.so.55.1` and `libicuuc-55.1.so`.
     pub stem: Name,
     pub version: Vec<u32>,
 }
@@ -33,13 +33,13 @@ impl LibraryName {
         }
     }
 
-    /// What a stem has in common with those of its other releases.
+    /// A key shared by all releases of a library, even if the stem contains a version.
     pub fn family_of(stem: &Name) -> Name {
         Self::long_letters(stem).unwrap_or_else(|| stem.clone())
     }
 
-    /// What `libboost_python311` and `libboost_python312` share. Short stems are left out: `libx264` is no release of
-    /// `libx265`.
+    /// The letters of a stem, which `libboost_python311` and `libboost_python312` have in common.
+    /// `None` for a short stem, because `libx264` is not a release of `libx265`.
     pub fn long_letters(stem: &Name) -> Option<Name> {
         let letters = stem
             .strip_suffix(b"-mt")
@@ -50,12 +50,12 @@ impl LibraryName {
         Some(Name::new(Vec::from_iter(letters))).filter(|letters| letters.len() >= 10)
     }
 
-    /// Whether a wheel's builder has renamed it, so that only that wheel has it.
+    /// Whether a tool such as auditwheel has added a hash, which makes the name private to one wheel.
     pub fn has_hash(&self) -> bool {
         self.project().len() < self.stem.len()
     }
 
-    /// The stem without the hash that wheel builders add to tell copies apart.
+    /// The stem without such a hash.
     pub fn project(&self) -> &[u8] {
         match self.stem.rsplit_once_str("-") {
             Some((project, hash)) if hash.len() >= 8 && hash.iter().all(u8::is_ascii_hexdigit) => {

@@ -1,4 +1,4 @@
-//! The license files that a package manager has installed for a package.
+//! Collects the license files of an installed package, so that they can ship with its libraries.
 
 use bstr::ByteSlice;
 
@@ -8,15 +8,15 @@ use crate::model::Name;
 use crate::vfs::{EntryKind, Target};
 
 const MAX_SIZE: u64 = 4 << 20;
-/// Debian's `copyright` files refer to the texts here, and do not repeat them.
+/// Debian's `copyright` files refer to the license texts here instead of repeating them.
 const COMMON_LICENSES: &str = "/usr/share/common-licenses/";
 
-/// The text of each, with a relative path for it that starts with the package's name.
+/// Returns each license as a relative destination path, such as `PACKAGE/COPYING`, and its text.
 pub fn of(target: &Target, package: &SystemPackage) -> Vec<(Name, Vec<u8>)> {
     let directory = Name::from(package.name.replace('/', "_").trim_start_matches('.'));
     let mut files = Vec::new();
-    for place in &package.license_places {
-        for (path, name) in files_at(target, place) {
+    for location in &package.license_paths {
+        for (path, name) in files_at(target, location) {
             let Some(text) = target.read_if_small(&path, MAX_SIZE) else {
                 continue;
             };
@@ -27,18 +27,19 @@ pub fn of(target: &Target, package: &SystemPackage) -> Vec<(Name, Vec<u8>)> {
     files
 }
 
-/// Whether a library is a framework's, which has a license among the resources that are copied with it.
+/// Whether a library is in a framework whose `Resources` has a license, which is copied along with it.
 pub fn is_in_framework_of(target: &Target, library: &Name) -> bool {
     app::enclosing_framework(library).is_some()
         && !files_at(target, &library.parent().join("Resources")).is_empty()
 }
 
-/// All that a directory called `licenses` holds is one; elsewhere a license is known by its name.
-fn files_at(target: &Target, place: &Name) -> Vec<(Name, Name)> {
-    let takes_all = place.components().any(|part| part == b"licenses");
+/// Returns the license files at `location`, each with its path relative to it. Everything under a
+/// `licenses` directory counts, at any depth. Elsewhere a license is recognized by its file name.
+fn files_at(target: &Target, location: &Name) -> Vec<(Name, Name)> {
+    let takes_all = location.components().any(|part| part == b"licenses");
     let is_license = |path: &Name| takes_all || has_license_name(path);
-    let Some(top) = target.dir(place) else {
-        return Vec::from_iter(is_license(place).then(|| (place.clone(), place.leaf())));
+    let Some(top) = target.dir(location) else {
+        return Vec::from_iter(is_license(location).then(|| (location.clone(), location.leaf())));
     };
     let mut files = Vec::new();
     let mut walk = target.walk(&top);
@@ -61,14 +62,20 @@ fn has_license_name(path: &Name) -> bool {
         .any(|start| leaf.starts_with_str(start))
 }
 
+/// Returns the files in [`COMMON_LICENSES`] that `text` refers to.
 fn common_licenses(target: &Target, text: &[u8]) -> Vec<(Name, Vec<u8>)> {
     let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"-.".contains(byte);
-    let read = |rest: &[u8]| {
-        let name = rest.split(|byte| !is_in_name(byte)).next()?;
+    let mut files = Vec::new();
+    for rest in text.split_str(COMMON_LICENSES).skip(1) {
+        let name = rest
+            .split(|byte| !is_in_name(byte))
+            .next()
+            .unwrap_or_default();
         let name = name.trim_end_with(|end| end == '.');
-        let text = target.read_if_small(&Name::from(COMMON_LICENSES).join(name), MAX_SIZE)?;
-        Some((Name::from("common-licenses").join(name), text))
-    };
-    let references = text.split_str(COMMON_LICENSES).skip(1);
-    references.filter_map(read).collect()
+        if let Some(text) = target.read_if_small(&Name::from(COMMON_LICENSES).join(name), MAX_SIZE)
+        {
+            files.push((Name::from("common-licenses").join(name), text));
+        }
+    }
+    files
 }

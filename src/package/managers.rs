@@ -1,4 +1,7 @@
-//! Package managers: their prefixes, and how Homebrew lays its packages out.
+//! Recognizes the paths of Homebrew, MacPorts, Nix and conda.
+//!
+//! Homebrew installs each version of a *formula* (package) in a *keg*, `PREFIX/Cellar/FORMULA/VERSION`.
+//! The symlink `PREFIX/opt/FORMULA` points to the current keg, and so survives upgrades.
 
 use bstr::ByteSlice;
 
@@ -18,9 +21,38 @@ const OWNED: [(&str, Manager); 7] = [
     ("/nix/store", Manager::Nix),
 ];
 
-/// The package manager whose prefix holds a real path.
+/// A path in a Homebrew keg, split as `PREFIX/Cellar/FORMULA/VERSION/REST`.
+pub struct KegPath<'a> {
+    prefix: &'a [u8],
+    pub formula: &'a [u8],
+    pub version: &'a [u8],
+    rest: Option<&'a [u8]>,
+}
+
+impl<'a> KegPath<'a> {
+    pub fn parse(path: &'a Name) -> Option<Self> {
+        let (prefix, inside) = path.split_once_str("/Cellar/")?;
+        let mut parts = inside.splitn_str(3, "/");
+        Some(Self {
+            prefix,
+            formula: parts.next()?,
+            version: parts.next()?,
+            rest: parts.next(),
+        })
+    }
+
+    pub fn keg(&self) -> Name {
+        Name::concat(&[self.prefix, b"/Cellar/", self.formula, b"/", self.version])
+    }
+
+    fn opt_link(&self) -> Name {
+        Name::concat(&[self.prefix, b"/opt/", self.formula])
+    }
+}
+
+/// The package manager whose prefix contains a real path.
 pub fn manager_of(path: &Name) -> Option<Manager> {
-    // A cask's files are the user's: Miniforge keeps its environments there.
+    // A cask's files belong to the user. Miniforge, for example, keeps its environments there.
     OWNED
         .iter()
         .find(|(dir, _)| path.is_under(dir) && !path.contains_str("/Caskroom/"))
@@ -40,7 +72,7 @@ pub fn is_upgraded_in_place(path: &Name) -> bool {
     )
 }
 
-/// Whether a path looks as if it lay in a conda environment, when only the path is known.
+/// Guesses from the path alone whether it is in a conda environment.
 pub fn is_in_conda(path: &Name) -> bool {
     ["conda", "mamba", "miniforge"]
         .iter()
@@ -59,17 +91,15 @@ pub fn formula_of(path: &Name) -> Option<Name> {
     (!formula.starts_with(b"-")).then(|| Name::new(formula))
 }
 
-/// The link of Homebrew's through which `name` should lead to `library`, which lies in a keg, and that keg.
+/// If the dependency `name` should reach `library` through one of Homebrew's symlinks, returns that
+/// symlink and the keg that contains `library`.
 pub fn link_to_keg(name: &Name, library: &Name) -> Option<(Name, Name)> {
-    let (prefix, inside) = library.split_once_str("/Cellar/")?;
-    let mut parts = inside.splitn_str(3, "/");
-    let (formula, version, rest) = (parts.next()?, parts.next()?, parts.next()?);
-    let keg = Name::concat(&[prefix, b"/Cellar/", formula, b"/", version]);
-    let opt = Name::concat(&[prefix, b"/opt/", formula]);
+    let path = KegPath::parse(library)?;
+    let (opt, rest) = (path.opt_link(), path.rest?);
     if *name == opt.join(rest) {
-        Some((opt, keg))
+        Some((opt, path.keg()))
     } else {
-        (*name == Name::new(prefix).join(rest)).then(|| (name.clone(), keg))
+        (*name == Name::new(path.prefix).join(rest)).then(|| (name.clone(), path.keg()))
     }
 }
 
@@ -78,18 +108,11 @@ pub fn is_stable_path(path: &Name) -> bool {
     path.contains_str("/opt/") && !path.contains_str("/Cellar/") && path.components().count() > 4
 }
 
-/// The same file by a path that survives an upgrade, if there is one: through `opt`, not a version in the Cellar.
+/// For a file in a keg, returns the path to the same file through `opt`, if there is one.
 pub fn stable_path(target: &Target, path: &Name) -> Option<Name> {
-    let (prefix, keg) = path.split_once_str("/Cellar/")?;
-    let (formula, versioned) = keg.split_once_str("/")?;
-    let stable = Name::concat(&[
-        prefix,
-        b"/opt/",
-        formula,
-        b"/",
-        versioned.split_once_str("/")?.1,
-    ]);
-    // gcc keeps its libraries under a version, and links `current` to it.
+    let in_keg = KegPath::parse(path)?;
+    let stable = Name::concat(&[&in_keg.opt_link(), b"/", in_keg.rest?]);
+    // gcc keeps its libraries in a versioned directory, with a `current` symlink to it.
     let current = stable.parent().parent().join("current").join(stable.leaf());
     let real = target.lookup(path, Case::Exact).ok()?.path;
     [current, stable].into_iter().find(|other| {

@@ -1,12 +1,16 @@
-//! What a Linux package may expect of every machine: the manylinux and musllinux policies, from `manylinux.tsv`.
+//! The manylinux and musllinux policies (PEP 600, PEP 656): what a Linux wheel may expect of the system.
+//!
+//! A *policy* is named after a glibc version, as in `manylinux_2_17`. It lists the libraries that a
+//! wheel may use without bundling them, and the highest symbol version allowed in each *family*,
+//! such as `GLIBCXX`. The data is in `manylinux.tsv`, which is generated from auditwheel's.
 
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
 
-use super::{LibraryName, Need, cuda};
+use super::{LibraryName, RequiredFeature, cuda};
 use crate::loader::Loader;
-use crate::model::elf::{FIRST_MUSL_WITH_RELR, VersionNeed, split_version};
+use crate::model::elf::{FIRST_MUSL_WITH_RELR, split_version};
 use crate::model::{Arch, Demand, Image, Kind, Name, Runtime, Version};
 
 /// The architectures that have policies, as tags spell them.
@@ -22,11 +26,13 @@ pub const ARCHS: [(&str, Arch); 9] = [
     ("loongarch64", Arch::LOONGARCH64),
 ];
 
-/// The first policy for musl.
+/// The first musllinux policy.
 pub const FIRST_MUSL: Version = Version::new(1, 1);
 const ZLIB: &str = "libz.so.1";
+/// The libraries that a C++ program loads besides the C library.
+pub(super) const CXX_RUNTIME: [&str; 2] = ["libstdc++.so.6", "libgcc_s.so.1"];
 
-/// The policies limit the symbol versions that start with these.
+/// The families of symbol versions that the policies limit.
 const LIMITED: [&str; 6] = [
     "GLIBC_",
     "GLIBCXX_",
@@ -36,12 +42,12 @@ const LIMITED: [&str; 6] = [
     "ZLIB_",
 ];
 
-/// Only some builds of Python have the symbols that start with these.
+/// Prefixes of symbols that only some builds of Python export.
 const PYTHON_BUILD_SYMBOLS: [&str; 2] = ["PyFPE_jbuf", "PyUnicodeUCS2_"];
 
 type Words = std::str::SplitWhitespace<'static>;
 
-/// The release and the words of each row of one kind.
+/// For each row of `manylinux.tsv` whose first column is `kind`: its version, and the words after it.
 fn rows(kind: &str) -> impl Iterator<Item = (Option<Version>, Words)> {
     include_str!("manylinux.tsv")
         .lines()
@@ -54,6 +60,7 @@ fn rows(kind: &str) -> impl Iterator<Item = (Option<Version>, Words)> {
         })
 }
 
+/// Maps each word to the version of its row.
 fn by_word(
     rows: impl Iterator<Item = (Option<Version>, Words)>,
 ) -> HashMap<&'static [u8], Option<Version>> {
@@ -61,54 +68,66 @@ fn by_word(
         .collect()
 }
 
+/// For each allowed library, the first policy that allows it.
 static LIBRARIES: LazyLock<HashMap<&[u8], Option<Version>>> =
     LazyLock::new(|| by_word(rows("library")));
+/// For each symbol that was added to musl, the first version that has it.
 static MUSL_SYMBOLS: LazyLock<HashMap<&[u8], Option<Version>>> =
     LazyLock::new(|| by_word(rows("musl")));
 
-/// For each architecture, the policies from the oldest on.
-static POLICIES: LazyLock<HashMap<Arch, Vec<Policy>>> = LazyLock::new(|| {
-    let policy = |(release, words): (Option<Version>, Words)| Policy {
-        release: release.expect("a release in each row"),
-        raised: words.map(|word| split_version(word.as_bytes())).collect(),
-    };
+/// For each architecture, the policies, oldest first.
+static POLICIES: LazyLock<HashMap<Arch, Vec<ManylinuxPolicy>>> = LazyLock::new(|| {
     ARCHS
         .iter()
-        .map(|(word, arch)| (*arch, rows(word).map(policy).collect()))
+        .map(|(word, arch)| (*arch, rows(word).map(ManylinuxPolicy::from_row).collect()))
         .collect()
 });
 
-struct Policy {
+struct ManylinuxPolicy {
+    /// The glibc version in its name.
     release: Version,
-    /// The families of symbol versions whose ceilings are higher than in the policy before.
+    /// The highest allowed version in each family where that is higher than in the previous policy.
     raised: Vec<(&'static [u8], Vec<u32>)>,
 }
 
-fn policies(arch: Arch) -> &'static [Policy] {
+impl ManylinuxPolicy {
+    fn from_row((release, words): (Option<Version>, Words)) -> Self {
+        Self {
+            release: release.expect("a release in each row"),
+            raised: words.map(|word| split_version(word.as_bytes())).collect(),
+        }
+    }
+}
+
+/// How tags spell an architecture. `None` if it has no policies.
+pub(super) fn arch_name(arch: Arch) -> Option<&'static str> {
+    ARCHS
+        .iter()
+        .find(|(_, own)| *own == arch)
+        .map(|(name, _)| *name)
+}
+
+fn policies(arch: Arch) -> &'static [ManylinuxPolicy] {
     POLICIES.get(&arch).map_or(&[], Vec::as_slice)
 }
 
-/// The releases of glibc that have a policy, oldest first.
+/// The glibc versions that have a policy, oldest first.
 pub fn releases(arch: Arch) -> impl DoubleEndedIterator<Item = Version> {
     policies(arch).iter().map(|policy| policy.release)
 }
 
-/// The first policy whose ceilings admit a symbol version.
-pub fn first_admitting(arch: Arch, version: &Name) -> Option<Version> {
+/// The oldest policy that allows a symbol version.
+pub fn first_allowing(arch: Arch, version: &Name) -> Option<Version> {
     let (family, numbers) = split_version(version);
-    let admits = |policy: &&Policy| {
-        policy
-            .raised
-            .iter()
-            .any(|(own, ceiling)| *own == family && numbers <= *ceiling)
-    };
-    policies(arch)
-        .iter()
-        .find(admits)
-        .map(|policy| policy.release)
+    let policy = policies(arch).iter().find(|policy| {
+        let mut raised = policy.raised.iter();
+        raised.any(|(own, highest)| *own == family && numbers <= *highest)
+    })?;
+    Some(policy.release)
 }
 
-/// What a Linux machine is taken to have besides the C library. glibc used to hold `libcrypt`.
+/// The libraries that any Linux machine is assumed to have besides the C library. `libcrypt` is
+/// included because it used to be part of glibc.
 pub fn usual_libraries() -> &'static [&'static str] {
     static USUAL: LazyLock<Vec<&str>> = LazyLock::new(|| {
         rows("library")
@@ -119,7 +138,7 @@ pub fn usual_libraries() -> &'static [&'static str] {
     &USUAL
 }
 
-/// Whether some policy leaves a library to the system.
+/// Whether some policy lets a wheel use the system's copy of a library.
 pub fn allows(loader: &dyn Loader, name: &Name) -> bool {
     loader.is_part_of_runtime(name)
         || match loader.runtime() {
@@ -129,29 +148,26 @@ pub fn allows(loader: &dyn Loader, name: &Name) -> bool {
         }
 }
 
-/// Whether a library is a part of the C or C++ runtime, all of whose symbols have versions under glibc.
+/// Whether a library is part of the C or C++ runtime, whose symbols are all versioned under glibc.
 pub fn has_symbol_versions(loader: &dyn Loader, name: &Name) -> bool {
-    loader.is_part_of_runtime(name)
-        || ["libstdc++.so.6", "libgcc_s.so.1"]
-            .iter()
-            .any(|own| name == own)
+    loader.is_part_of_runtime(name) || CXX_RUNTIME.iter().any(|own| name == own)
 }
 
-/// Whether every machine has a library that this one has among its system's.
+/// Given a system library of this machine, whether every other machine has it too.
 pub fn is_on_every_machine(loader: &dyn Loader, name: &Name) -> bool {
     loader.runtime() == Runtime::MacOs || allows(loader, name)
 }
 
-/// Whether a library has to match the machine's graphics card and kernel, so that a copy would not work elsewhere.
+/// Whether a library has to match the machine's GPU and kernel, so a copy would not work elsewhere.
 pub fn is_graphics_driver(name: &Name) -> bool {
     const STEMS: &str = "libgl libegl libglx libopengl libglesv1 libglesv2 libgldispatch libglapi libvulkan libdrm libgbm";
     let library = LibraryName::parse(name);
-    // Each vendor's part has its name after an underscore.
+    // Vendor libraries add a suffix, as in `libGLX_nvidia`.
     let stem = library.stem.split(|&byte| byte == b'_').next();
     STEMS.split(' ').any(|known| Some(known.as_bytes()) == stem) || cuda::is_of_driver(&library)
 }
 
-/// The name under which the policy knows a library, if a file calls it otherwise. musl answers to both.
+/// For musl's `libc.so`, returns the name that the policy uses. musl's loader accepts both.
 pub fn policys_name(runtime: Runtime, arch: Arch, name: &Name) -> Option<Name> {
     if runtime != Runtime::Musl || *name != "libc.so" {
         return None;
@@ -159,26 +175,24 @@ pub fn policys_name(runtime: Runtime, arch: Arch, name: &Name) -> Option<Name> {
     let word = match arch {
         Arch::I386 => "x86",
         Arch::ARM => "armv7",
-        _ => ARCHS.iter().find(|(_, own)| *own == arch)?.0,
+        _ => arch_name(arch)?,
     };
     Some(Name::new(format!("libc.musl-{word}.so.1")))
 }
 
-/// The symbol versions that a file needs of a system with glibc. `ships` tells the libraries that come with the file.
+/// Returns the symbol versions that an image requires from the system's libraries, under glibc.
+/// `ships` says whether the package has its own copy of a library.
 pub(super) fn version_needs(
     loader: &dyn Loader,
     image: &Image,
     ships: &dyn Fn(&Name) -> bool,
-) -> Vec<Need> {
-    let is_systems = |need: &&VersionNeed| allows(loader, &need.file) && !ships(&need.file);
+) -> Vec<RequiredFeature> {
     let oldest_policy = releases(image.arch).next();
     let mut needs = Vec::new();
-    for need in image
-        .elf()
-        .iter()
-        .flat_map(|elf| &elf.version_needs)
-        .filter(is_systems)
-    {
+    for need in image.elf().iter().flat_map(|elf| &elf.version_needs) {
+        if !allows(loader, &need.file) || ships(&need.file) {
+            continue;
+        }
         for version in need.versions.iter().filter(|version| !version.weak) {
             let name = &version.name;
             let since = match loader.release_of(name) {
@@ -192,14 +206,14 @@ pub(super) fn version_needs(
                 {
                     continue;
                 }
-                // glibc's own static parts call into the loader.
+                // glibc's own statically linked code calls into ld.so.
                 None if *name == "GLIBC_PRIVATE" && need.file.starts_with(b"ld") => continue,
-                None => match first_admitting(image.arch, name) {
+                None => match first_allowing(image.arch, name) {
                     first if first == oldest_policy => continue,
                     first => first,
                 },
             };
-            needs.push(Need {
+            needs.push(RequiredFeature {
                 demand: Demand::SymbolVersion(name.clone()),
                 since,
             });
@@ -208,17 +222,18 @@ pub(super) fn version_needs(
     needs
 }
 
-/// The calls and the relocations that old releases of musl lack. It has no symbol versions to tell by.
-pub(super) fn musl_needs(image: &Image, imports: &[&Name]) -> Vec<Need> {
-    let call = |&name: &&Name| {
-        Some(Need {
-            demand: Demand::Symbol(name.clone()),
-            since: *MUSL_SYMBOLS.get(&**name)?,
-        })
-    };
-    let mut needs: Vec<Need> = imports.iter().filter_map(call).collect();
+/// Returns the symbols and relocations that an image requires and old musl versions do not have.
+/// musl has no symbol versions to go by.
+pub(super) fn musl_needs(image: &Image, imports: &[&Name]) -> Vec<RequiredFeature> {
+    let mut needs = Vec::new();
+    for &name in imports {
+        if let Some(&since) = MUSL_SYMBOLS.get(&**name) {
+            let demand = Demand::Symbol(name.clone());
+            needs.push(RequiredFeature { demand, since });
+        }
+    }
     if image.elf().is_some_and(|elf| elf.flags.packed_relocations) {
-        needs.push(Need {
+        needs.push(RequiredFeature {
             demand: Demand::PackedRelocations,
             since: Some(FIRST_MUSL_WITH_RELR),
         });
@@ -226,20 +241,21 @@ pub(super) fn musl_needs(image: &Image, imports: &[&Name]) -> Vec<Need> {
     needs
 }
 
-/// All else that the policies limit.
+/// Returns the other things that policies limit: forbidden symbols, libraries that only newer
+/// policies allow, the x86-64 level and the ARM float ABI.
 pub(super) fn other_needs(
     runtime: Runtime,
     image: &Image,
     imports: &[&Name],
     ships: &dyn Fn(&Name) -> bool,
-) -> Vec<Need> {
-    let need = |demand, since| Need { demand, since };
+) -> Vec<RequiredFeature> {
     let libraries: Vec<&Name> = image
         .dependencies
         .iter()
         .map(|need| &need.name)
         .filter(|name| !ships(name))
         .collect();
+    // Each forbidden symbol of those libraries, with the first policy that allows it, if any.
     let mut forbidden = HashMap::default();
     for (until, mut words) in
         rows("forbidden").filter(|(until, _)| runtime == Runtime::Glibc || until.is_none())
@@ -251,32 +267,36 @@ pub(super) fn other_needs(
             forbidden.extend(words.map(|word| (word.as_bytes(), until)));
         }
     }
-    let symbols = imports.iter().filter_map(|&name| {
-        let is_pythons = PYTHON_BUILD_SYMBOLS
+    let mut needs = Vec::new();
+    let mut add = |demand, since| needs.push(RequiredFeature { demand, since });
+    for &name in imports {
+        if PYTHON_BUILD_SYMBOLS
             .iter()
-            .any(|start| name.starts_with(start.as_bytes()));
-        let since = if is_pythons {
-            None
-        } else {
-            *forbidden.get(&**name)?
-        };
-        Some(need(Demand::Symbol(name.clone()), since))
-    });
-    let libraries = (libraries.iter().filter(|_| runtime == Runtime::Glibc)).filter_map(|&name| {
-        Some(need(
-            Demand::Library(name.clone()),
-            *LIBRARIES.get(&**name)?,
-        ))
-    });
-    let level = image.elf().and_then(|elf| elf.x86_level);
-    symbols
-        .chain(libraries)
-        .chain(level.map(|level| need(Demand::X86Level(level), None)))
-        .chain(is_soft_float(image).then(|| need(Demand::SoftFloat, None)))
-        .collect()
+            .any(|start| name.starts_with(start.as_bytes()))
+        {
+            add(Demand::Symbol(name.clone()), None);
+        } else if let Some(&since) = forbidden.get(&**name) {
+            add(Demand::Symbol(name.clone()), since);
+        }
+    }
+    if runtime == Runtime::Glibc {
+        for name in libraries {
+            if let Some(&since) = LIBRARIES.get(&**name) {
+                add(Demand::Library(name.clone()), since);
+            }
+        }
+    }
+    if let Some(level) = image.elf().and_then(|elf| elf.x86_level) {
+        add(Demand::X86Level(level), None);
+    }
+    if is_soft_float(image) {
+        add(Demand::SoftFloat, None);
+    }
+    needs
 }
 
-/// The policies' `armv7l` is the hard-float ABI. A static program calls no library, and runs under either.
+/// Whether an image conflicts with `armv7l`, which is the hard-float ABI. A static program calls no
+/// library, so it runs under either ABI.
 fn is_soft_float(image: &Image) -> bool {
     const EF_ARM_ABI_FLOAT_HARD: u32 = 0x400;
     image.arch == Arch::ARM

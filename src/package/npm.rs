@@ -1,4 +1,4 @@
-//! The binaries that an installed npm package says it has.
+//! Works out from `package.json` whether an installed npm package is missing its native addon.
 
 use bstr::ByteSlice;
 
@@ -8,9 +8,15 @@ use crate::vfs::{Case, Target};
 
 const MAX_TEXT_SIZE: u64 = 4 << 20;
 
-/// The tools with which an install script gets an addon.
+/// The tools that an install script uses to build or download an addon.
 const INSTALLERS: [&str; 4] = ["node-gyp", "node-pre-gyp", "prebuild-install", "cmake-js"];
 
+/// The innermost `node_modules` directory that contains `path`.
+pub(super) fn modules_dir(path: &Name) -> Option<Name> {
+    path.ancestors().find(|dir| dir.leaf() == "node_modules")
+}
+
+/// Matches `node_modules/NAME` and `node_modules/@SCOPE/NAME`.
 pub fn is_installed_package(directory: &Name) -> bool {
     let mut parent = directory.parent();
     if parent.leaf().starts_with(b"@") {
@@ -19,49 +25,56 @@ pub fn is_installed_package(directory: &Name) -> bool {
     parent.leaf() == "node_modules"
 }
 
-pub enum Lack {
-    /// An addon that it names.
+/// What an npm package seems to be missing.
+pub enum MissingBinary {
+    /// An addon that the package refers to by path.
     Addon(Name),
-    /// Each of the optional dependencies that hold its builds.
-    Builds,
-    /// It is named for one architecture, or builds or downloads an addon, so it should hold a binary.
-    MaybeBinary,
+    /// All of the optional dependencies that contain its per-platform builds.
+    PlatformPackages,
+    /// The package should contain some binary, because it is named for an architecture, or builds
+    /// or downloads an addon. The caller has to check whether it does.
+    Possibly,
 }
 
-pub fn lack_of(target: &Target, package: &Name) -> Option<Lack> {
-    let text = target.read_if_small(&package.join("package.json"), MAX_TEXT_SIZE)?;
-    let names_arch = |name: &[u8]| !platforms::archs_named(name).is_empty();
+fn names_arch(name: &[u8]) -> bool {
+    !platforms::archs_named(name).is_empty()
+}
 
+/// Inspects the package in the directory `package`. `None` if nothing seems to be missing.
+pub fn missing_binary(target: &Target, package: &Name) -> Option<MissingBinary> {
+    let text = target.read_if_small(&package.join("package.json"), MAX_TEXT_SIZE)?;
     let exists = |path: &Name| target.lookup(path, Case::Exact).is_ok();
     let manifest: serde_json::Value = serde_json::from_slice(&text).ok()?;
     if let Some(main) = (manifest["main"].as_str()).filter(|main| main.ends_with(".node")) {
         let addon = package.join(main).normalized();
-        return (!exists(&addon)).then_some(Lack::Addon(addon));
+        return (!exists(&addon)).then_some(MissingBinary::Addon(addon));
     }
     if names_arch(&package.leaf()) && !manifest["cpu"].is_null() {
-        return Some(Lack::MaybeBinary);
+        return Some(MissingBinary::Possibly);
     }
     let optional = manifest["optionalDependencies"].as_object().into_iter();
     let builds: Vec<&String> = optional
         .flat_map(|list| list.keys())
         .filter(|name| names_arch(name.as_bytes()))
         .collect();
-    let installed = |name: &String| {
-        let mut places =
-            (package.and_ancestors()).map(|above| above.join("node_modules").join(name));
-        places.find(exists)
-    };
-    let mut present = (builds.iter())
-        .filter_map(|name| Some((name, installed(name)?)))
+    // The installed ones, each with its directory. Node.js looks in every `node_modules` above.
+    let mut present = builds
+        .iter()
+        .filter_map(|name| {
+            let mut dirs = package
+                .and_ancestors()
+                .map(|dir| dir.join("node_modules").join(name));
+            Some((name, dirs.find(exists)?))
+        })
         .peekable();
     if present.peek().is_none() {
         return if builds.len() > 1 {
-            Some(Lack::Builds)
+            Some(MissingBinary::PlatformPackages)
         } else {
-            has_addon(target, package, &manifest).then_some(Lack::MaybeBinary)
+            has_addon(target, package, &manifest).then_some(MissingBinary::Possibly)
         };
     }
-    // Its code may name the addon, as in `require("NAME-linux-x64/NAME.node")`.
+    // The package's code may name the addon, as in `require("NAME-linux-x64/NAME.node")`.
     let main = package.join(manifest["main"].as_str().unwrap_or("index.js"));
     let code = target.read_if_small(&main, MAX_TEXT_SIZE)?;
     present.find_map(|(name, directory)| {
@@ -69,7 +82,7 @@ pub fn lack_of(target: &Target, package: &Name) -> Option<Lack> {
         let file = rest.split(|byte| b"'\"`".contains(byte)).next()?;
         let addon = directory.join(file);
         (file.ends_with(b".node") && !file.contains(&b'$') && !exists(&addon))
-            .then_some(Lack::Addon(addon))
+            .then_some(MissingBinary::Addon(addon))
     })
 }
 

@@ -1,4 +1,4 @@
-//! Who owns a file, and would undo or resent an edit to it.
+//! Finds the package manager that owns a file. An upgrade would undo any edit to such a file.
 
 use super::managers::manager_of;
 use super::provenance;
@@ -10,7 +10,8 @@ pub fn owner_of(target: &Target, path: &Name) -> Option<Manager> {
     manager_of(path).or_else(|| is_from_system_package(target, path).then_some(Manager::System))
 }
 
-/// Linux leaves `/usr/local` to its users and keeps the rest of `/usr` for packages. `/opt` holds both kinds.
+/// On Linux, `/usr` belongs to packages, except for `/usr/local`. `/opt` has both packaged and other
+/// files, so there the package database decides.
 fn is_from_system_package(target: &Target, path: &Name) -> bool {
     if path.is_under("/opt") {
         return provenance::is_listed(target, path);

@@ -1,15 +1,18 @@
-//! Packages that carry a build for each platform, and what a path says about the platform of its file.
+//! Reads platform names in paths, such as `prebuilds/linux-x64-musl/addon.node`.
+//!
+//! npm packages, gems, jars and some wheels ship one build per platform and choose one by its path.
 
 use bstr::ByteSlice;
 
-use super::python;
+use super::{npm, python};
 use crate::model::{Arch, Format, Name, Runtime};
 
+/// Words that do not narrow a platform down beyond Linux or macOS.
 const USUAL_SYSTEMS: &str = "linux manylinux darwin mac macos macosx osx apple unknown universal";
 const OTHER_SYSTEMS: &str = "linuxmusl musl musllinux alpine glibc gnu gnueabihf ios simulator tvos catalyst \
     maccatalyst android freebsd openbsd netbsd sunos solaris aix win windows";
 
-/// The spellings that mean one architecture beyond doubt.
+/// The words that unambiguously name one architecture.
 const ARCHS: [(Arch, &str); 8] = [
     (Arch::X86_64, "x64 amd64"),
     (Arch::Arm64, "arm64 aarch64 armv8 arm64v8"),
@@ -20,8 +23,10 @@ const ARCHS: [(Arch, &str); 8] = [
     (Arch::RISCV64, "riscv64 riscv64d"),
     (Arch::LOONGARCH64, "loong64 loongarch64"),
 ];
+/// Architecture words that are ambiguous or have no entry above.
 const OTHER_ARCHS: &str = "x86 arm armel ppc ppc64 mips64 mips64el sparc sparcv9";
 
+/// Splits a path into lowercase words. `x86_64` stays one word, as `x64`.
 fn words(path: &[u8]) -> Vec<Name> {
     let lower = path
         .to_ascii_lowercase()
@@ -45,14 +50,14 @@ fn is_platform(word: &Name) -> bool {
         || ARCHS.iter().any(|(_, list)| is_in(list, word))
 }
 
-/// Whether a path says more of a platform than that it is Linux or macOS.
+/// Whether a path names a platform more specific than Linux or macOS.
 pub fn names_a_platform(path: &[u8]) -> bool {
     words(path)
         .iter()
         .any(|word| is_platform(word) && !is_in(USUAL_SYSTEMS, word))
 }
 
-/// Whether a path names the system that a format is for.
+/// Whether a path names an OS that uses `format`.
 pub fn names_system_of(path: &[u8], format: Format) -> bool {
     let list = match format {
         Format::Elf => "linux linuxmusl android freebsd openbsd netbsd sunos solaris",
@@ -61,7 +66,7 @@ pub fn names_system_of(path: &[u8], format: Format) -> bool {
     words(path).iter().any(|word| is_in(list, word))
 }
 
-/// Whether a path names a system that has ELF files, and is not Linux.
+/// Whether a path names an OS other than Linux that uses ELF.
 pub fn names_other_unix(path: &[u8]) -> bool {
     (words(path).iter()).any(|word| is_in("freebsd openbsd netbsd sunos solaris", word))
 }
@@ -84,41 +89,47 @@ pub fn archs_named(path: &[u8]) -> Vec<Arch> {
     named.map(|(arch, _)| *arch).collect()
 }
 
-/// The directory of a file in a package whose code chooses a build for the machine, without the words that name a
-/// platform. The builds of one library have it in common. Also the file's path within the collection of packages.
-pub fn among_builds(path: &Name) -> Option<(Vec<Name>, Name)> {
-    let holds_packages = |directory: &Name| {
-        directory.ends_in(&[".jar", "-any.whl"])
-            || ["node_modules", "prebuilds", "gems", "runtimes"]
-                .iter()
-                .any(|name| directory.leaf() == *name)
-    };
+/// Describes a file that may be one of several per-platform builds.
+pub struct BuildVariant {
+    /// A key that all builds of one library share: mainly the words of the directory, without those
+    /// that name a platform.
+    pub group: Vec<Name>,
+    /// The part of the path that may name the platform: everything below `node_modules` or the like.
+    pub label: Name,
+}
+
+fn holds_packages(dir: &Name) -> bool {
+    dir.ends_in(&[".jar", "-any.whl"])
+        || matches!(
+            &*dir.leaf(),
+            b"node_modules" | b"prebuilds" | b"gems" | b"runtimes"
+        )
+}
+
+/// `None` unless `path` is in a kind of package that chooses among builds at run time.
+pub fn build_variant(path: &Name) -> Option<BuildVariant> {
     let top = path
         .ancestors()
         .filter(holds_packages)
         .last()
         .or_else(|| python::site_packages(path))?;
-    let inside = path.inside(&top)?;
-    let mut key = words(inside.parent_and_leaf().0);
-    key.retain(|word| !is_platform(word));
-    key.push(top);
-    // An addon for Bare is none for Node.js.
+    let label = path.inside(&top)?;
+    let mut group = words(label.parent_and_leaf().0);
+    group.retain(|word| !is_platform(word));
+    group.push(top);
+    // An addon for the Bare runtime (`.bare`) is no substitute for one for Node.js.
     if path.ends_with(b".node") {
-        key.push(".node".into());
+        group.push(".node".into());
     }
     if python::is_named_as_module(path) {
-        key.push(python::module_name(&path.leaf()));
+        group.push(python::module_name(&path.leaf()));
     }
-    Some((key, inside))
+    Some(BuildVariant { group, label })
 }
 
-/// The name of the installed npm package that holds a path, without its scope.
+/// The name of the installed npm package that contains `path`, without its scope.
 pub fn npm_package(path: &Name) -> Option<Name> {
-    let modules = path
-        .ancestors()
-        .find(|directory| directory.leaf() == "node_modules")?;
-    let inside = path.inside(&modules)?;
-    inside
+    path.inside(&npm::modules_dir(path)?)?
         .components()
         .find(|part| !part.starts_with(b"@"))
         .map(Name::new)

@@ -1,4 +1,5 @@
-//! Which installed package a file came from, by the records of its package manager.
+//! Finds the installed package that a file came from, in the databases of dpkg, apk, pacman,
+//! Homebrew, conda and RPM. `bundle` uses this for a wheel's SBOM and license files.
 
 use std::process::{Command, Stdio};
 
@@ -7,53 +8,53 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::distribution;
+use super::file_lists::MAX_RECORD_SIZE;
+use super::managers::KegPath;
 use crate::model::Name;
 use crate::vfs::Target;
 
-const MAX_RECORD_BYTES: u64 = 64 << 20;
-
 #[derive(Clone)]
 pub struct SystemPackage {
-    /// As a package URL names the manager.
+    /// The package type as written in a package URL (purl), such as `deb`.
     pub kind: &'static str,
-    /// The distribution, where the manager serves several.
+    /// The distribution, for package managers that several distributions use.
     pub vendor: Option<String>,
     pub name: String,
     pub version: String,
-    /// The files and directories in which it may have its licenses.
-    pub license_places: Vec<Name>,
+    /// The files and directories that may contain its licenses.
+    pub license_paths: Vec<Name>,
 }
 
-type Found = Vec<(Name, SystemPackage)>;
+/// Files, each with the package that it came from.
+type FilePackages = Vec<(Name, SystemPackage)>;
 
+/// A search of the target's package databases for some files.
 struct Records<'a> {
     target: &'a Target,
     vendor: Option<String>,
-    /// The files, by each path under which a manager may list them, without the first slash.
+    /// Maps each path under which a database may list a file, without the leading slash, to the file.
     wanted: HashMap<Name, &'a Name>,
 }
 
-/// Whether the lists of dpkg, apk or pacman have a real path.
+/// Whether dpkg, apk or pacman lists a real path.
 pub fn is_listed(target: &Target, file: &Name) -> bool {
     !Records::about(target, &[file]).in_lists().is_empty()
 }
 
-/// For those of the real paths `files` that a manager knows.
+/// Maps each of the real paths `files` to its package, where one is known.
 pub fn packages_of(target: &Target, files: &[&Name]) -> HashMap<Name, SystemPackage> {
     let records = Records::about(target, files);
     let mut packages = HashMap::from_iter(records.in_lists());
-    let rest: Found = (files
+    let rest: FilePackages = files
         .par_iter()
-        .filter(|file| !packages.contains_key(**file)))
-    .filter_map(|&file| {
-        Some((
-            file.clone(),
-            homebrew(file)
+        .filter(|file| !packages.contains_key(**file))
+        .filter_map(|&file| {
+            let package = homebrew(file)
                 .or_else(|| records.conda(file))
-                .or_else(|| records.rpm(file))?,
-        ))
-    })
-    .collect();
+                .or_else(|| records.rpm(file))?;
+            Some((file.clone(), package))
+        })
+        .collect();
     packages.extend(rest);
     packages
 }
@@ -63,17 +64,18 @@ fn package(
     vendor: Option<String>,
     name: &[u8],
     version: &[u8],
-    license_places: Vec<Name>,
+    license_paths: Vec<Name>,
 ) -> SystemPackage {
     SystemPackage {
         kind,
         vendor,
         name: name.to_str_lossy().into(),
         version: version.to_str_lossy().into(),
-        license_places,
+        license_paths,
     }
 }
 
+/// The rest of the first line that begins with `start`.
 fn field<'t>(record: &'t [u8], start: &str) -> Option<&'t [u8]> {
     record
         .lines()
@@ -81,11 +83,14 @@ fn field<'t>(record: &'t [u8], start: &str) -> Option<&'t [u8]> {
 }
 
 fn homebrew(file: &Name) -> Option<SystemPackage> {
-    let (prefix, rest) = file.split_once_str("/Cellar/")?;
-    let mut parts = rest.split_str("/");
-    let (name, version) = (parts.next()?, parts.next()?);
-    let keg = Name::concat(&[prefix, b"/Cellar/", name, b"/", version]);
-    Some(package("brew", None, name, version, vec![keg]))
+    let path = KegPath::parse(file)?;
+    Some(package(
+        "brew",
+        None,
+        path.formula,
+        path.version,
+        vec![path.keg()],
+    ))
 }
 
 fn usual_licenses(package: &[u8]) -> Name {
@@ -96,7 +101,7 @@ impl<'a> Records<'a> {
     fn about(target: &'a Target, files: &[&'a Name]) -> Self {
         let mut wanted = HashMap::default();
         for &file in files {
-            // Where /lib is a link into /usr, packages still list their files under /lib.
+            // Where /lib is a symlink into /usr, packages still list their files under /lib.
             let spellings = std::iter::once(&**file).chain(file.after("/usr"));
             wanted.extend(spellings.filter_map(|path| Some((Name::new(path.get(1..)?), file))));
         }
@@ -107,16 +112,18 @@ impl<'a> Records<'a> {
         }
     }
 
-    fn in_lists(&self) -> Found {
+    /// Searches the databases that can be scanned for all wanted files at once.
+    fn in_lists(&self) -> FilePackages {
         [self.dpkg(), self.apk(), self.pacman()].concat()
     }
 
     fn read(&self, path: &Name) -> Vec<u8> {
         self.target
-            .read_if_small(path, MAX_RECORD_BYTES)
+            .read_if_small(path, MAX_RECORD_SIZE)
             .unwrap_or_default()
     }
 
+    /// The wanted files that appear in `list`, which has one path per line.
     fn listed_in(&self, list: &Name) -> Vec<Name> {
         let text = self.read(list);
         let paths = text
@@ -128,36 +135,41 @@ impl<'a> Records<'a> {
             .collect()
     }
 
-    /// Each package has a list called `NAME.list` or `NAME:ARCH.list`.
-    fn dpkg(&self) -> Found {
+    /// Each package has a file list called `NAME.list` or `NAME:ARCH.list`.
+    fn dpkg(&self) -> FilePackages {
         let status = self.read(&"/var/lib/dpkg/status".into());
-        let of_list = |list: &Name| {
-            let leaf = list.leaf();
-            let name = leaf.strip_suffix(b".list")?.split_str(":").next()?;
-            let files = Some(self.listed_in(list)).filter(|files| !files.is_empty())?;
-            let record = status
-                .split_str("\n\n")
-                .find(|record| field(record, "Package: ") == Some(name));
-            let version = record.and_then(|record| field(record, "Version: "));
-            let package = package(
-                "deb",
-                self.vendor.clone(),
-                name,
-                version.unwrap_or_default(),
-                vec![Name::from("/usr/share/doc").join(name)],
-            );
-            Some(files.into_iter().map(move |file| (file, package.clone())))
-        };
         let lists = self.target.paths_in(&"/var/lib/dpkg/info".into());
         lists
             .par_iter()
-            .filter_map(of_list)
+            .filter_map(|list| self.dpkg_list(&status, list))
             .flatten_iter()
             .collect()
     }
 
+    fn dpkg_list(&self, status: &[u8], list: &Name) -> Option<FilePackages> {
+        let leaf = list.leaf();
+        let name = leaf.strip_suffix(b".list")?.split_str(":").next()?;
+        let files = self.listed_in(list);
+        if files.is_empty() {
+            return None;
+        }
+        let mut records = status.split_str("\n\n");
+        let record = records.find(|record| field(record, "Package: ") == Some(name));
+        let version = record
+            .and_then(|record| field(record, "Version: "))
+            .unwrap_or_default();
+        let docs = Name::from("/usr/share/doc").join(name);
+        let package = package("deb", self.vendor.clone(), name, version, vec![docs]);
+        Some(
+            files
+                .into_iter()
+                .map(|file| (file, package.clone()))
+                .collect(),
+        )
+    }
+
     /// apk names a directory after `F:`, and then each file in it after `R:`.
-    fn apk(&self) -> Found {
+    fn apk(&self) -> FilePackages {
         let mut found = Vec::new();
         for record in self.read(&"/lib/apk/db/installed".into()).split_str("\n\n") {
             let mut dir: &[u8] = b"";
@@ -168,7 +180,7 @@ impl<'a> Records<'a> {
                 {
                     let [name, version] =
                         ["P:", "V:"].map(|start| field(record, start).unwrap_or_default());
-                    // They come in the -doc package of the one that it was split from.
+                    // Licenses are in the -doc package of the origin (`o:`) that this was split from.
                     let licenses = usual_licenses(field(record, "o:").unwrap_or(name));
                     found.push((
                         file.clone(),
@@ -181,7 +193,7 @@ impl<'a> Records<'a> {
     }
 
     /// Each package has a directory called `NAME-VERSION-RELEASE`.
-    fn pacman(&self) -> Found {
+    fn pacman(&self) -> FilePackages {
         let mut found = Vec::new();
         for dir in self.target.paths_in(&"/var/lib/pacman/local".into()) {
             let leaf = dir.leaf();
@@ -206,38 +218,42 @@ impl<'a> Records<'a> {
         let prefix = file
             .ancestors()
             .find(|dir| self.target.dir(&dir.join("conda-meta")).is_some())?;
-        let path = file.relative_to(&prefix).to_text();
-        self.target
-            .paths_in(&prefix.join("conda-meta"))
+        let records = self.target.paths_in(&prefix.join("conda-meta"));
+        let path = file.relative_to(&prefix);
+        records
             .iter()
-            .find_map(|record| {
-                // Parsing every record would take far longer.
-                let text =
-                    Some(self.read(record)).filter(|text| text.contains_str(&*file.leaf()))?;
-                let record: serde_json::Value = serde_json::from_slice(&text).ok()?;
-                record["files"]
-                    .as_array()?
-                    .iter()
-                    .find(|listed| **listed == *path)?;
-                // They stay in the cache from which the package was installed.
-                let cached = record["extracted_package_dir"]
-                    .as_str()
-                    .or(record["link"]["source"].as_str());
-                let info = cached.map(|cached| Name::from(cached).join("info"));
-                let licenses = info
-                    .into_iter()
-                    .flat_map(|info| [info.join("licenses"), info]);
-                Some(package(
-                    "conda",
-                    None,
-                    record["name"].as_str()?.as_bytes(),
-                    record["version"].as_str()?.as_bytes(),
-                    licenses.collect(),
-                ))
-            })
+            .find_map(|record| self.conda_record(record, &path))
     }
 
-    /// RPM keeps its records in one of three kinds of database, so the machine's own `rpm` is asked.
+    /// The package that a file in `conda-meta` describes, if it lists the relative path `file`.
+    fn conda_record(&self, record: &Name, file: &Name) -> Option<SystemPackage> {
+        let text = self.read(record);
+        // Parsing every record would take far longer than this test.
+        if !text.contains_str(&*file.leaf()) {
+            return None;
+        }
+        let record: serde_json::Value = serde_json::from_slice(&text).ok()?;
+        if !record["files"].as_array()?.contains(&file.to_text().into()) {
+            return None;
+        }
+        // The licenses stay in the cache directory that the package was installed from.
+        let cached = record["extracted_package_dir"].as_str();
+        let mut licenses = Vec::new();
+        if let Some(cached) = cached.or(record["link"]["source"].as_str()) {
+            let info = Name::from(cached).join("info");
+            licenses = vec![info.join("licenses"), info];
+        }
+        let (name, version) = (record["name"].as_str()?, record["version"].as_str()?);
+        Some(package(
+            "conda",
+            None,
+            name.as_bytes(),
+            version.as_bytes(),
+            licenses,
+        ))
+    }
+
+    /// RPM has three database formats, so this runs `rpm`, and works only for this machine.
     fn rpm(&self, file: &Name) -> Option<SystemPackage> {
         if !self.target.is_this_machine() {
             return None;
@@ -261,7 +277,7 @@ impl<'a> Records<'a> {
             .lines()
             .filter_map(|line| line.split_once_str(" "));
         let (name, version) = lines.next()?;
-        // Older packages mark their licenses as documents.
+        // Flag `l` marks a license. Older packages mark theirs as documentation, `d`.
         let licenses = lines
             .filter(|(flags, _)| flags.contains(&b'l') || flags.contains(&b'd'))
             .map(|(_, path)| Name::new(path));

@@ -1,4 +1,7 @@
-//! Which package has a library, for each installer: by a rule where it has one, else from `libraries.tsv`.
+//! Suggests which package to install for a missing library.
+//!
+//! dnf, zypper and apk can install by soname. For apt, pacman, Homebrew and conda the package names
+//! of common libraries are in `libraries.tsv`. For other libraries the advice is a search command.
 
 use std::sync::LazyLock;
 
@@ -9,7 +12,9 @@ use super::{LibraryName, cuda, managers};
 use crate::loader::{Anchor, Loader};
 use crate::model::{Advice, Arch, Format, Install, Installer, Name, Provider, Source};
 
-struct Row {
+/// A line of `libraries.tsv`: some libraries, and their package in each package manager. A `*` in
+/// apt's name stands for the `t64` suffix of newer releases.
+struct LibraryRow {
     sonames: Vec<&'static str>,
     /// One for each soname.
     stems: Vec<Name>,
@@ -19,18 +24,8 @@ struct Row {
     conda: Option<&'static str>,
 }
 
-impl Row {
-    /// Each soname with its stem.
-    fn libraries(&self) -> impl Iterator<Item = (&'static str, &Name)> + Clone {
-        self.sonames.iter().copied().zip(&self.stems)
-    }
-}
-
-static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
-    let lines = include_str!("libraries.tsv")
-        .lines()
-        .filter(|line| !line.starts_with('#'));
-    let row = |line: &'static str| {
+impl LibraryRow {
+    fn parse(line: &'static str) -> Self {
         let mut fields = line.split('\t');
         let sonames: Vec<&str> = fields.next().unwrap_or_default().split(' ').collect();
         let stems = sonames
@@ -39,7 +34,7 @@ static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
             .collect();
         let [apt, pacman, brew, conda] =
             [(); 4].map(|()| fields.next().filter(|name| *name != "-"));
-        Row {
+        Self {
             sonames,
             stems,
             apt,
@@ -47,28 +42,48 @@ static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
             brew,
             conda,
         }
-    };
-    lines.map(row).collect()
+    }
+
+    /// Each soname with its stem.
+    fn libraries(&self) -> impl Iterator<Item = (&'static str, &Name)> + Clone {
+        self.sonames.iter().copied().zip(&self.stems)
+    }
+
+    fn apt_name(&self, has_t64: bool, is_32_bit: bool) -> Option<Name> {
+        let mut name = self.apt?.replace('*', if has_t64 { "t64" } else { "" });
+        if is_32_bit && !name.ends_with("-i386") {
+            name += ":i386";
+        }
+        Some(Name::new(name))
+    }
+}
+
+static ROWS: LazyLock<Vec<LibraryRow>> = LazyLock::new(|| {
+    let lines = include_str!("libraries.tsv").lines();
+    lines
+        .filter(|line| !line.starts_with('#'))
+        .map(LibraryRow::parse)
+        .collect()
 });
 
-/// A library that is nowhere to be found.
-pub struct Lack<'a> {
+/// A library that could not be found anywhere on the target.
+pub struct LibraryToInstall<'a> {
     pub loader: &'a dyn Loader,
     pub format: Format,
     pub name: &'a Name,
-    /// `None` if a log does not tell.
+    /// `None` if the failure comes from a log that does not say.
     pub arch: Option<Arch>,
-    /// The other names that its client needs.
+    /// The client's other dependencies.
     pub siblings: &'a [Name],
-    /// The loader would find it in Homebrew's prefix.
+    /// The loader would find the library if it were in Homebrew's prefix.
     pub looks_in_homebrew: bool,
 }
 
-/// The listed soname of the same library, if `name` is a versioned one and not that.
+/// If `name` is another version of a listed library, returns the listed soname.
 pub fn current_soname(name: &Name) -> Option<&'static str> {
     let leaf = name.leaf();
     let stem = LibraryName::parse(&leaf).stem;
-    let mut listed = ROWS.iter().flat_map(Row::libraries);
+    let mut listed = ROWS.iter().flat_map(LibraryRow::libraries);
     if !leaf.contains_str(".so.") || listed.clone().any(|(soname, _)| leaf == soname) {
         return None;
     }
@@ -77,18 +92,18 @@ pub fn current_soname(name: &Name) -> Option<&'static str> {
         .map(|(soname, _)| soname)
 }
 
-/// Whether it is one of the libraries that people often lack.
+/// Whether `name` is a CUDA library, or any version of a listed one.
 pub fn is_known(name: &Name) -> bool {
     let library = LibraryName::parse(&name.leaf());
     cuda::is_cuda(&library) || ROWS.iter().any(|row| row.stems.contains(&library.stem))
 }
 
-/// The file name of a listed library, given the short name by which a linker knows it: `z` for `libz.so.1`.
+/// The file name of a listed library, given its name for the linker's `-l`: `libz.so.1` for `z`.
 pub fn file_of(short_name: &Name, format: Format) -> Option<Name> {
     let stem = LibraryName::parse(&Name::concat(&[b"lib", short_name])).stem;
     let (soname, _) = ROWS
         .iter()
-        .flat_map(Row::libraries)
+        .flat_map(LibraryRow::libraries)
         .find(|(_, own)| **own == stem)?;
     Some(match format {
         Format::Elf => soname.into(),
@@ -96,13 +111,13 @@ pub fn file_of(short_name: &Name, format: Format) -> Option<Name> {
     })
 }
 
-/// Whether it is known which libraries a package of apt's or conda's has.
+/// Whether the table lists this apt or conda package.
 pub fn is_listed_package(package: &Name) -> bool {
     let mut names = ROWS.iter().flat_map(|row| [row.apt, row.conda]).flatten();
     names.any(|name| *package == name.trim_end_matches('*'))
 }
 
-/// The names that apt and conda have for the package of a library.
+/// The apt and conda packages that contain any version of a library.
 pub fn packages_with(leaf: &Name) -> impl Iterator<Item = &'static str> {
     let stem = LibraryName::parse(leaf).stem;
     let rows = ROWS.iter().filter(move |row| row.stems.contains(&stem));
@@ -111,7 +126,7 @@ pub fn packages_with(leaf: &Name) -> impl Iterator<Item = &'static str> {
         .map(|name| name.trim_end_matches('*'))
 }
 
-/// The product that installs into a directory of its own, where its clients look by absolute path.
+/// The product that installs `path`, for those with their own directory, such as XQuartz.
 pub fn owner_of_dir(path: &Name) -> Option<Source> {
     [
         ("/opt/X11", Source::XQuartz),
@@ -123,9 +138,12 @@ pub fn owner_of_dir(path: &Name) -> Option<Source> {
     .find_map(|(dir, owner)| path.is_under(dir).then_some(owner))
 }
 
-/// The packages that have a program's interpreter. Empty if it is no loader that a distribution offers beside its own.
+/// Advice on installing an ELF interpreter. Empty unless distributions package it as an extra.
 pub fn of_interpreter(loader: &dyn Loader, path: &Name, installers: &Installers) -> Vec<Advice> {
-    let lack = Lack {
+    if !is_known(path) {
+        return Vec::new();
+    }
+    let missing = LibraryToInstall {
         loader,
         format: Format::Elf,
         name: &path.leaf(),
@@ -137,66 +155,58 @@ pub fn of_interpreter(loader: &dyn Loader, path: &Name, installers: &Installers)
         environment: None,
         ..installers.clone()
     };
-    match is_known(path) {
-        true => advice(&lack, &installers),
-        false => Vec::new(),
-    }
+    advice(&missing, &installers)
 }
 
-/// The ways to get it, best first. Never empty.
-pub fn advice(lack: &Lack, installers: &Installers) -> Vec<Advice> {
-    let library = LibraryName::parse(&lack.name.leaf());
+/// Advice on installing a library, best first. Never empty.
+pub fn advice(missing: &LibraryToInstall, installers: &Installers) -> Vec<Advice> {
+    let library = LibraryName::parse(&missing.name.leaf());
     let general = |source| vec![Advice::Install(source)];
     let is_beside_client = matches!(
-        lack.loader.anchor(lack.name),
+        missing.loader.anchor(missing.name),
         Anchor::OwnDir(_) | Anchor::ExecutablesDir(_)
     );
     if is_beside_client || library.has_hash() {
         return general(Source::OwnPackage);
     } else if cuda::is_cuda(&library) {
-        return of_cuda(lack, &library, installers);
-    } else if lack.name.is_under(managers::MACPORTS_PREFIX) {
+        return cuda_advice(missing, &library, installers);
+    } else if missing.name.is_under(managers::MACPORTS_PREFIX) {
         return general(Source::MacPorts);
-    } else if let Some(owner) = owner_of_dir(lack.name) {
+    } else if let Some(owner) = owner_of_dir(missing.name) {
         return general(owner);
     } else if library.stem.starts_with(b"libpython") {
         return general(Source::Python);
     }
-    let all = installers.environment.iter().chain(&installers.system);
-    let mut advice: Vec<Advice> = all
-        .filter_map(|installer| {
-            let then_fix = match installer {
-                Installer::Brew => !lack.looks_in_homebrew,
-                // conda's Python searches its own prefix. Another program may not.
-                _ => false,
-            };
-            Some(Advice::InstallPackage(Install {
-                package: package(lack, &library, installer)?,
-                installer: installer.clone(),
-                site: installers.site,
-                then_fix,
-            }))
-        })
-        .collect();
-    let is_sure = |advice: &Advice| {
-        matches!(
-            advice,
-            Advice::InstallPackage(Install {
-                package: Provider::Named(_),
-                ..
-            })
-        )
-    };
-    if !advice.iter().any(is_sure) {
+    let (mut advice, mut is_certain) = (Vec::new(), false);
+    for installer in installers.environment.iter().chain(&installers.system) {
+        let Some(package) = package(missing, &library, installer) else {
+            continue;
+        };
+        is_certain |= matches!(package, Provider::Named(_));
+        advice.push(Advice::InstallPackage(Install {
+            package,
+            installer: installer.clone(),
+            site: installers.site,
+            // The others install where the loader looks, assuming that the client of a conda
+            // package is conda's Python, which searches its own prefix.
+            then_fix: *installer == Installer::Brew && !missing.looks_in_homebrew,
+        }));
+    }
+    if !is_certain {
         advice.push(Advice::Install(Source::Unknown));
     }
     advice
 }
 
-fn package(lack: &Lack, library: &LibraryName, installer: &Installer) -> Option<Provider> {
-    let leaf = lack.name.leaf();
-    // `dlopen` is often given a name without its version, or its ending.
-    let by_stem = lack.format == Format::MachO || !leaf.contains_str(".so");
+/// What to ask `installer` for, or to search it for. `None` if it cannot help.
+fn package(
+    missing: &LibraryToInstall,
+    library: &LibraryName,
+    installer: &Installer,
+) -> Option<Provider> {
+    let leaf = missing.name.leaf();
+    // `dlopen` is often given a name without a version or extension.
+    let by_stem = missing.format == Format::MachO || !leaf.contains_str(".so");
     let stem = if library.stem.starts_with(b"lib") {
         library.stem.clone()
     } else {
@@ -206,56 +216,53 @@ fn package(lack: &Lack, library: &LibraryName, installer: &Installer) -> Option<
     let listed = ROWS
         .iter()
         .find_map(|row| Some((row, row.libraries().find(is_meant)?.0)));
-    let (row, soname) = listed.map_or((None, leaf.clone()), |(row, soname)| {
-        (Some(row), soname.into())
-    });
-    let named = |name: Option<&str>| name.map(|name| Provider::Named(name.into()));
-    let is_32_bit = lack.arch == Some(Arch::I386);
-    let is_soname = soname.contains_str(".so") && !soname.starts_with(b"-");
-    let by_rule = |name: Name| {
-        Some(if row.is_some() {
-            Provider::Named(name)
-        } else {
-            Provider::Providing(name)
-        })
-        .filter(|_| is_soname)
+    let (row, soname) = match listed {
+        Some((row, soname)) => (Some(row), soname.into()),
+        None => (None, leaf.clone()),
     };
-    let search = || is_soname.then(|| Provider::ToLookUp(soname.clone()));
-    match installer {
-        Installer::Apt { has_t64 } => {
-            let name = row
-                .and_then(|row| row.apt)
-                .map(|name| name.replace('*', if *has_t64 { "t64" } else { "" }));
-            let name = name.map(|name| match is_32_bit && !name.ends_with("-i386") {
-                true => name + ":i386",
-                false => name,
-            });
-            named(name.as_deref()).or_else(search)
+    let is_32_bit = missing.arch == Some(Arch::I386);
+    // Homebrew and conda cannot be searched by soname.
+    let (package, is_searchable) = match installer {
+        Installer::Apt { has_t64 } => (row.and_then(|row| row.apt_name(*has_t64, is_32_bit)), true),
+        Installer::Pacman if !is_32_bit => (row.and_then(|row| row.pacman).map(Name::from), true),
+        Installer::Brew => {
+            let formula = managers::formula_of(missing.name);
+            (formula.or_else(|| row?.brew.map(Name::from)), false)
         }
-        Installer::Dnf | Installer::Zypper => by_rule(Name::concat(&[
-            &soname,
-            if is_32_bit { b"" } else { b"()(64bit)" },
-        ])),
-        Installer::Apk => by_rule(Name::concat(&[b"so:", &soname])),
-        Installer::Pacman => named(row.and_then(|row| row.pacman))
-            .filter(|_| !is_32_bit)
-            .or_else(search),
-        Installer::Nix => search(),
-        Installer::Brew => managers::formula_of(lack.name)
-            .map(Provider::Named)
-            .or_else(|| named(row?.brew)),
-        Installer::Conda { .. } => named(row?.conda),
-        Installer::Pip { .. } => None,
+        Installer::Conda { .. } => (row?.conda.map(Name::from), false),
+        Installer::Pip { .. } => return None,
+        _ => (None, true),
+    };
+    if let Some(package) = package {
+        return Some(Provider::Named(package));
     }
+    if !is_searchable || !soname.contains_str(".so") || soname.starts_with(b"-") {
+        return None;
+    }
+    // RPM and apk accept a soname in place of a package name.
+    let capability = match installer {
+        Installer::Dnf | Installer::Zypper if is_32_bit => soname,
+        Installer::Dnf | Installer::Zypper => Name::concat(&[&soname, b"()(64bit)"]),
+        Installer::Apk => Name::concat(&[b"so:", &soname]),
+        _ => return Some(Provider::ToLookUp(soname)),
+    };
+    Some(match row {
+        Some(_) => Provider::Named(capability),
+        None => Provider::Providing(capability),
+    })
 }
 
-fn of_cuda(lack: &Lack, library: &LibraryName, installers: &Installers) -> Vec<Advice> {
-    if lack.format == Format::MachO {
+fn cuda_advice(
+    missing: &LibraryToInstall,
+    library: &LibraryName,
+    installers: &Installers,
+) -> Vec<Advice> {
+    if missing.format == Format::MachO {
         return vec![Advice::Install(Source::CudaForMac)];
     } else if cuda::is_of_driver(library) {
         return vec![Advice::Install(Source::CudaDriver)];
     }
-    let (release, is_known) = cuda::release(library, lack.siblings);
+    let (release, is_known) = cuda::release(library, missing.siblings);
     let python = match &installers.environment {
         Some(Installer::Pip { python }) => python.clone(),
         Some(Installer::Conda { prefix }) => {
@@ -263,9 +270,9 @@ fn of_cuda(lack: &Lack, library: &LibraryName, installers: &Installers) -> Vec<A
         }
         _ => None,
     };
-    let from_pypi = cuda::requirement(library, release).map(|requirement| {
-        let requirement = Name::new(requirement);
-        Advice::InstallPackage(Install {
+    let mut advice = Vec::new();
+    if let Some(requirement) = cuda::requirement(library, release).map(Name::new) {
+        advice.push(Advice::InstallPackage(Install {
             installer: Installer::Pip { python },
             package: if is_known {
                 Provider::Named(requirement)
@@ -274,26 +281,21 @@ fn of_cuda(lack: &Lack, library: &LibraryName, installers: &Installers) -> Vec<A
             },
             site: installers.site,
             then_fix: true,
-        })
-    });
-    // Releases that are too old for PyPI are on conda's channels, by the soname's number.
-    let from_conda = match library.version[..] {
-        [major, minor] if from_pypi.is_none() && major == release => {
-            Some(Advice::InstallPackage(Install {
-                installer: match &installers.environment {
-                    Some(conda @ Installer::Conda { .. }) => conda.clone(),
-                    _ => Installer::Conda { prefix: None },
-                },
-                package: Provider::Providing(Name::new(format!("cudatoolkit={major}.{minor}"))),
-                site: installers.site,
-                then_fix: false,
-            }))
-        }
-        _ => None,
-    };
-    from_pypi
-        .into_iter()
-        .chain(from_conda)
-        .chain([Advice::Install(Source::Cuda(is_known.then_some(release)))])
-        .collect()
+        }));
+    } else if let [major, minor] = library.version[..]
+        && major == release
+    {
+        // Releases too old for PyPI are on conda's channels, under the soname's version.
+        advice.push(Advice::InstallPackage(Install {
+            installer: match &installers.environment {
+                Some(conda @ Installer::Conda { .. }) => conda.clone(),
+                _ => Installer::Conda { prefix: None },
+            },
+            package: Provider::Providing(Name::new(format!("cudatoolkit={major}.{minor}"))),
+            site: installers.site,
+            then_fix: false,
+        }));
+    }
+    advice.push(Advice::Install(Source::Cuda(is_known.then_some(release))));
+    advice
 }

@@ -1,4 +1,11 @@
-//! A bundle as codesign sees it: which directory is sealed, which file signs the seal, and what the seal has to list.
+//! An Apple bundle as codesign sees it. Both verifying and writing a resource seal build on this.
+//!
+//! - The *seal* is the file `_CodeSignature/CodeResources`. It lists the bundle's files with their
+//!   hashes. Its *rules* are patterns that say which files are omitted and which are nested code.
+//! - The *sealed directory* contains `_CodeSignature`, and the seal's paths are relative to it. It is
+//!   `Contents` in an app, `Versions/A` in a framework, and the top of a flat bundle.
+//! - The *main file* carries the signature, which includes the seal's hash. It is the executable, or
+//!   `Info.plist` in a bundle without one.
 
 use std::io;
 
@@ -13,45 +20,48 @@ use crate::vfs::{Case, Entry, EntryKind, Planned, Target};
 
 pub const SIGNATURE_DIR: &str = "_CodeSignature";
 
-/// Beside the seal's own directory: the ticket of a notarised app, and the App Store's receipt.
+/// The entries of a sealed directory that no seal lists. `CodeResources` here is the stapled
+/// notarization ticket, and `_MASReceipt` is the App Store's receipt.
 pub const NEVER_SEALED: [&str; 3] = [SIGNATURE_DIR, "CodeResources", "_MASReceipt"];
-/// A code directory takes 32 bytes for each page of its file.
+/// The size limit for a detached code directory, which takes 32 bytes per page of its file.
 pub const MAX_DIRECTORY_SIZE: u64 = 64 << 20;
 
 /// A bundle, or one version of a framework. All paths are real.
 pub struct Sealable {
-    /// The directory that holds `_CodeSignature`, from which the seal's paths count.
-    pub home: Name,
+    /// The sealed directory.
+    pub dir: Name,
     pub layout: Layout,
+    /// The contents of `Info.plist`.
     pub info: Option<Vec<u8>>,
     pub info_path: Name,
-    /// Its executable, or else its `Info.plist`.
+    /// The main file.
     pub main: FileRef,
+    /// The signing identifier: `CFBundleIdentifier`, or else the bundle's name.
     pub identifier: Name,
 }
 
-/// Something that a seal lists.
-pub struct Member {
-    /// From the sealed directory.
+/// A file, symlink or nested bundle that a seal has to list.
+pub struct SealMember {
+    /// Relative to the sealed directory.
     pub name: Name,
     pub path: Name,
-    /// A directory is a nested bundle.
+    /// `Dir` means a nested bundle.
     pub kind: EntryKind,
     pub rule: Rule,
 }
 
-/// An app is sealed in Contents, a framework in Versions/A, and a flat bundle at its top.
-pub fn bundle_of(home: &Name) -> Name {
-    match home.parent() {
-        parent if home.leaf() == "Contents" => parent,
+/// The bundle that a sealed directory belongs to.
+pub fn bundle_of(sealed_dir: &Name) -> Name {
+    match sealed_dir.parent() {
+        parent if sealed_dir.leaf() == "Contents" => parent,
         parent if parent.leaf() == "Versions" => parent.parent(),
-        _ => home.clone(),
+        _ => sealed_dir.clone(),
     }
 }
 
 /// Whether a sealed directory is one version of a framework.
-pub fn is_version(home: &Name) -> bool {
-    home.leaf() != "Contents" && home.parent().leaf() == "Versions"
+pub fn is_version(sealed_dir: &Name) -> bool {
+    sealed_dir.leaf() != "Contents" && sealed_dir.parent().leaf() == "Versions"
 }
 
 /// A bundle's name without its extension.
@@ -63,30 +73,31 @@ pub fn stem_of(bundle: &Name) -> Name {
     )
 }
 
-/// Where a sealed directory has its `Info.plist`, or would have it.
-pub fn info_path_in(target: &Target, home: &Name) -> Name {
-    let in_resources = home.join("Resources/Info.plist");
-    if home.leaf() != "Contents" && target.file(&in_resources, Case::Ignore).is_some() {
+/// The path of a sealed directory's `Info.plist`, which may not exist.
+pub fn info_path_in(target: &Target, sealed_dir: &Name) -> Name {
+    let in_resources = sealed_dir.join("Resources/Info.plist");
+    if sealed_dir.leaf() != "Contents" && target.file(&in_resources, Case::Ignore).is_some() {
         in_resources
     } else {
-        home.join("Info.plist")
+        sealed_dir.join("Info.plist")
     }
 }
 
-pub fn layout_of(target: &Target, home: &Name) -> Layout {
-    if home.leaf() == "Contents" || target.dir(&home.join("Resources")).is_some() {
+/// Which of codesign's two sets of standard rules applies.
+pub fn layout_of(target: &Target, sealed_dir: &Name) -> Layout {
+    if sealed_dir.leaf() == "Contents" || target.dir(&sealed_dir.join("Resources")).is_some() {
         Layout::ResourcesDir
     } else {
         Layout::Flat
     }
 }
 
-/// The directories of a bundle that are sealed. For a framework that is each version, the current one first.
+/// The sealed directories of a bundle. A framework has one per version, and the current one is first.
 pub fn homes_of(target: &Target, bundle: &Name) -> Vec<Name> {
-    let inner = |name: &str| {
+    let inner = |name| {
         target
             .dir(&bundle.join(name))
-            .filter(|real| real.is_under(bundle))
+            .filter(|dir| dir.is_under(bundle))
     };
     if let Some(contents) = inner("Contents") {
         return vec![contents];
@@ -100,49 +111,49 @@ pub fn homes_of(target: &Target, bundle: &Name) -> Vec<Name> {
     versions
 }
 
-/// The sealed directories around a real path, innermost first, which is the order to sign them in.
-///
-/// A seal records the hash of all nested code, so it breaks even when that code's own signature is good.
+/// The directories with a `_CodeSignature` that contain a real path, innermost first, which is the
+/// order to sign them in. Changing the file breaks all their seals, even if it is signed again.
 pub fn homes_around(target: &Target, path: &Name) -> impl Iterator<Item = Name> {
     path.ancestors()
         .filter(|dir| target.dir(&dir.join(SIGNATURE_DIR)).is_some())
 }
 
 impl Sealable {
-    /// Then nothing says which file is its executable.
+    /// Whether `Info.plist` exists but cannot be parsed, so that the executable is unknown.
     pub fn has_damaged_info(&self, target: &Target) -> bool {
         target.file(&self.info_path, Case::Ignore).is_some()
             && self.info.as_deref().and_then(PropertyList::parse).is_none()
     }
 
-    /// `None` if the directory has neither an executable nor an `Info.plist` that is a plain file in its place.
-    pub fn in_home(target: &Target, home: &Name) -> Option<Self> {
-        let info_path = info_path_in(target, home);
+    /// Inspects a sealed directory. `None` if it has no main file, or that is reached through a symlink.
+    pub fn in_home(target: &Target, sealed_dir: &Name) -> Option<Self> {
+        let info_path = info_path_in(target, sealed_dir);
         let info = target.read_small(&info_path, property_list::MAX_SIZE);
         let list = info
             .as_deref()
             .and_then(PropertyList::parse)
             .unwrap_or_default();
-        let stem = stem_of(&bundle_of(home));
+        let stem = stem_of(&bundle_of(sealed_dir));
         let name = match list.string("CFBundleExecutable") {
             Some(name) => Some(Name::from(name)),
-            // A version is opened as a bundle of its own, whose name is not the framework's.
-            None if is_version(home) => None,
+            // codesign opens a version as a bundle of its own, so the framework's name is no default.
+            None if is_version(sealed_dir) => None,
             None => Some(stem.clone()),
         };
-        let mut places = Vec::new();
+        let mut paths = Vec::new();
         if let Some(name) = name {
-            places.extend(places_of_executable(home, &name));
+            paths.extend(executable_paths(sealed_dir, &name));
         }
-        places.push(info_path.clone());
-        let (place, main) = (places.into_iter())
-            .find_map(|place| target.file(&place, Case::Ignore).map(|file| (place, file)))?;
+        paths.push(info_path.clone());
+        let (path, main) = paths
+            .iter()
+            .find_map(|path| Some((path, target.file(path, Case::Ignore)?)))?;
         let identifier = list
             .string("CFBundleIdentifier")
             .or(list.string("CFBundleName"));
-        (main.path.case_folded() == place.case_folded()).then(|| Self {
-            home: home.clone(),
-            layout: layout_of(target, home),
+        (main.path.case_folded() == path.case_folded()).then(|| Self {
+            dir: sealed_dir.clone(),
+            layout: layout_of(target, sealed_dir),
             identifier: identifier
                 .filter(|text| !text.is_empty())
                 .map_or(stem, Name::from),
@@ -154,20 +165,20 @@ impl Sealable {
 
     /// One of the files in `_CodeSignature`.
     pub fn signature_file(&self, name: &str) -> Name {
-        self.home.join(SIGNATURE_DIR).join(name)
+        self.dir.join(SIGNATURE_DIR).join(name)
     }
 
     pub fn seal_path(&self) -> Name {
         self.signature_file("CodeResources")
     }
 
-    /// What `rules` take in, sorted by name.
-    pub fn members(&self, target: &Target, rules: &Rules) -> io::Result<Vec<Member>> {
+    /// Lists what a seal with these `rules` has to cover, sorted by name.
+    pub fn members(&self, target: &Target, rules: &Rules) -> io::Result<Vec<SealMember>> {
         let mut members = Vec::new();
-        let mut walk = target.walk(&self.home);
+        let mut walk = target.walk(&self.dir);
         while let Some(entry) = walk.next() {
             let (path, kind) = (entry.path(), entry.kind);
-            let name = path.inside(&self.home).expect("it was listed there");
+            let name = path.inside(&self.dir).expect("it was listed there");
             if path == self.main.path || NEVER_SEALED.iter().any(|never| name == *never) {
                 walk.skip_dir();
                 continue;
@@ -179,7 +190,7 @@ impl Sealable {
             });
             if let Some(rule) = rule {
                 walk.skip_dir();
-                members.push(Member {
+                members.push(SealMember {
                     name,
                     path,
                     kind,
@@ -192,7 +203,7 @@ impl Sealable {
         Ok(members)
     }
 
-    /// The main file's signatures. `None` if a slice lacks one, or a detached one no longer fits.
+    /// The main file's signatures. `None` if a slice is unsigned, or a detached signature is stale.
     pub fn signatures(
         &self,
         machine: &Machine,
@@ -200,12 +211,9 @@ impl Sealable {
         if macho_in(machine, &self.main).is_some() {
             return signatures_of(machine, &self.main);
         }
-        let read = |name| {
-            machine
-                .target
-                .read_small(&self.signature_file(name), MAX_DIRECTORY_SIZE)
-        };
-        // The slot of the first alternate directory is named after the wrong thing.
+        let target = &machine.target;
+        let read = |name| target.read_small(&self.signature_file(name), MAX_DIRECTORY_SIZE);
+        // Despite its name, `CodeRequirements-1` is the first alternate code directory.
         let directories: Vec<_> = ["CodeDirectory", "CodeRequirements-1"]
             .into_iter()
             .map_while(read)
@@ -214,12 +222,12 @@ impl Sealable {
             return Ok(None);
         }
         let is_certified = read("CodeSignature").is_some_and(|cms| !cms.is_empty());
-        let main = machine.target.open(&self.main)?;
+        let main = target.open(&self.main)?;
         Ok(SignatureHashes::of_detached(&directories, is_certified, &*main)?.map(|one| vec![one]))
     }
 }
 
-/// The file's slices, if it is Mach-O code that can be signed.
+/// Parses a file, if it is Mach-O code that can be signed.
 pub fn macho_in(machine: &Machine, file: &FileRef) -> Option<std::sync::Arc<Binary>> {
     machine
         .binary(file)
@@ -234,7 +242,7 @@ pub fn is_signable(binary: &Binary) -> bool {
         .is_some_and(|macho| macho.is_signable)
 }
 
-/// What strict validation refuses in a file. `None` for one that is not Mach-O code.
+/// What strict validation rejects in a file. `None` if nothing, or if it is not Mach-O code.
 pub fn flaw_in(machine: &Machine, file: &FileRef) -> Result<Option<CodeFlaw>, Unreadable> {
     match macho_in(machine, file) {
         Some(binary) => macho::first_flaw(&*machine.target.open(file)?, &binary),
@@ -242,7 +250,7 @@ pub fn flaw_in(machine: &Machine, file: &FileRef) -> Result<Option<CodeFlaw>, Un
     }
 }
 
-/// As [`flaw_in`], for a file that `sealable` lists as nested code.
+/// [`flaw_in`] for nested code, which also must not be signed as part of a bundle that is not there.
 pub fn flaw_in_nested(
     machine: &Machine,
     sealable: &Sealable,
@@ -254,7 +262,7 @@ pub fn flaw_in_nested(
     let mut inner = homes_around(&machine.target, &file.path);
     let has_own_seal = inner
         .next()
-        .is_some_and(|home| home != sealable.home && home.is_under(&sealable.home));
+        .is_some_and(|sealed_dir| sealed_dir != sealable.dir && sealed_dir.is_under(&sealable.dir));
     let signatures = signatures_of(machine, file)
         .ok()
         .flatten()
@@ -265,7 +273,7 @@ pub fn flaw_in_nested(
     flaw_in(machine, file)
 }
 
-/// An attribute of a real path that codesign refuses. A planned copy has those of its original.
+/// An extended attribute of a real path that codesign rejects. A planned copy inherits its original's.
 pub fn forbidden_attribute(target: &Target, path: &Name) -> Option<ForbiddenAttribute> {
     let holder = match target.planned_at(path) {
         Some(Planned::File { origin, .. }) => &origin.as_ref()?.path,
@@ -284,12 +292,13 @@ pub fn forbidden_attribute(target: &Target, path: &Name) -> Option<ForbiddenAttr
     })
 }
 
-/// Whether a path is an archive's `._` file, which unpacking on a Mac turns back into attributes.
+/// Whether a path is an AppleDouble (`._`) file in an archive. Unpacking on a Mac turns such a file
+/// back into extended attributes.
 pub fn is_packed_attribute_file(target: &Target, path: &Name) -> bool {
     path.leaf().starts_with(b"._") && target.local_path(path).is_none()
 }
 
-/// One for each slice. `None` if one lacks a signature.
+/// The signature of each slice. `None` if any slice is unsigned.
 pub fn signatures_of(
     machine: &Machine,
     file: &FileRef,
@@ -301,28 +310,37 @@ pub fn signatures_of(
         .collect()
 }
 
-fn places_of_executable(home: &Name, name: &Name) -> [Name; 2] {
-    [home.join("MacOS").join(name), home.join(name)]
+fn executable_paths(sealed_dir: &Name, name: &Name) -> [Name; 2] {
+    [sealed_dir.join("MacOS").join(name), sealed_dir.join(name)]
 }
 
-/// The executable that a bundle's `Info.plist` names, if it is gone or empty. Other bundles than apps may have no code,
-/// so theirs counts only if it held the signature.
-pub fn lost_executable(target: &Target, home: &Name) -> Option<(Name, Unreadable)> {
-    let has = |name: &str| target.entry(&home.join(SIGNATURE_DIR).join(name)).is_ok();
-    if !home.ends_with(b".app/Contents") && (!has("CodeResources") || has("CodeDirectory")) {
+/// Returns the executable named in `Info.plist`, if it is missing or empty. A bundle other than an
+/// app may have no code, so there it counts only if the bundle has a seal but no detached signature.
+pub fn lost_executable(target: &Target, sealed_dir: &Name) -> Option<(Name, Unreadable)> {
+    let has = |name: &str| {
+        target
+            .entry(&sealed_dir.join(SIGNATURE_DIR).join(name))
+            .is_ok()
+    };
+    if !sealed_dir.ends_with(b".app/Contents") && (!has("CodeResources") || has("CodeDirectory")) {
         return None;
     }
-    let info = target.read_small(&info_path_in(target, home), property_list::MAX_SIZE)?;
+    let info = target.read_small(&info_path_in(target, sealed_dir), property_list::MAX_SIZE)?;
     let name = Name::from(PropertyList::parse(&info)?.string("CFBundleExecutable")?);
-    let places = places_of_executable(home, &name);
-    match places
+    let paths = executable_paths(sealed_dir, &name);
+    match paths
         .iter()
-        .find_map(|place| target.file(place, Case::Ignore))
+        .find_map(|path| target.file(path, Case::Ignore))
     {
         Some(file) => (file.id.len == 0).then_some((file.path, Unreadable::Empty)),
         None => {
-            let place = &places[usize::from(home.leaf() != "Contents")];
-            Some((place.clone(), Unreadable::Other(FileType::Gone)))
+            let [in_macos, at_top] = paths;
+            let expected = if sealed_dir.leaf() == "Contents" {
+                in_macos
+            } else {
+                at_top
+            };
+            Some((expected, Unreadable::Other(FileType::Gone)))
         }
     }
 }

@@ -62,7 +62,7 @@ pub struct Drafted {
 
 pub fn fix(machine: &mut Machine, request: Request) -> Repair {
     let Request { scope, watch, .. } = request;
-    let unread = audit::unread::findings(machine, watch.inventory, request.question());
+    let unread = audit::unreadable_files(machine, watch.inventory, request.question());
     let mut draft = Draft::new(machine);
     let Drafted {
         cures,

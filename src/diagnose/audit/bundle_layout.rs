@@ -1,33 +1,36 @@
-//! What strict validation refuses in a bundle's layout, whatever its seal lists. Gatekeeper
-//! validates strictly. `check` reports these faults, and no seal is written over them.
+//! Checks the layout of a signed bundle as `codesign --verify --strict` and Gatekeeper do.
+//!
+//! These errors are independent of what the resource seal lists, so signing again cannot fix them:
+//! `check` reports them, and `fix` will not seal a bundle that has any. The individual rules are in
+//! `seals/`. [`crate::package::sealable`] defines the terms.
 
 use super::seals::{contents, signature_dir, top};
 use crate::model::*;
 use crate::package::sealable::{self, SIGNATURE_DIR, Sealable};
 use crate::vfs::{Case, Entry, Target};
 
-/// A real path, and what is wrong with it.
-pub type Fault = (Name, Misplaced);
+/// A path, and what is wrong with it.
+pub type LayoutError = (Name, Misplaced);
 
-/// No new seal cures this, so it is a finding of its own.
-pub fn malformed_bundle(target: &Target, home: &Name, question: Question) -> Option<Finding> {
-    let bundle = sealable::bundle_of(home);
+/// Returns one finding with all the layout errors of a bundle. `None` if it has none, or no seal.
+pub fn malformed_bundle(target: &Target, sealed_dir: &Name, question: Question) -> Option<Finding> {
+    let bundle = sealable::bundle_of(sealed_dir);
     target.file(
-        &home.join(SIGNATURE_DIR).join("CodeResources"),
+        &sealed_dir.join(SIGNATURE_DIR).join("CodeResources"),
         Case::Ignore,
     )?;
-    let mut faults = faults_in(target, home);
-    if let Some(sealable) = Sealable::in_home(target, home) {
+    let mut errors = faults_in(target, sealed_dir);
+    if let Some(sealable) = Sealable::in_home(target, sealed_dir) {
         let strays = signature_dir::stray_files(target, &sealable).into_iter();
-        faults.extend(strays.map(|path| from_top(&bundle, (path, Misplaced::OutsideSeal))));
+        errors.extend(strays.map(|path| relative_to(&bundle, (path, Misplaced::OutsideSeal))));
     }
-    let (first, others) = faults.split_first()?;
+    let (first, others) = errors.split_first()?;
     let mut finding = Finding::new(
         question,
-        Issue::Seal(SealIssue::Malformed(faults.clone())),
+        Issue::Seal(SealIssue::Malformed(errors.clone())),
         &bundle,
     );
-    // A seal of the same bundle may be broken too, which is another finding.
+    // This gives the finding a different key from a broken seal in the same bundle.
     finding.dependency = Some(first.0.clone());
     finding
         .notes
@@ -39,35 +42,35 @@ pub fn malformed_bundle(target: &Target, home: &Name, question: Question) -> Opt
     )
 }
 
-/// The faults that keep a directory from being sealed, by their paths from the bundle's top. There are
-/// none in a directory that is no bundle by its name or its content.
-pub fn faults_in(target: &Target, home: &Name) -> Vec<Fault> {
-    let bundle = sealable::bundle_of(home);
-    let sealable = Sealable::in_home(target, home);
+/// Returns the errors that prevent sealing a directory, with paths relative to the bundle. Empty if
+/// the directory is not a bundle: it has no extension, no executable and no `Info.plist`.
+pub fn faults_in(target: &Target, sealed_dir: &Name) -> Vec<LayoutError> {
+    let bundle = sealable::bundle_of(sealed_dir);
+    let sealable = Sealable::in_home(target, sealed_dir);
     if sealable.is_none() && !bundle.leaf().contains(&b'.') {
         return Vec::new();
     }
-    let mut faults = top::faults(target, home);
-    let info = sealable::info_path_in(target, home);
+    let mut errors = top::errors(target, sealed_dir);
+    let info = sealable::info_path_in(target, sealed_dir);
     if is_link(target, &info) {
-        faults.push((info, Misplaced::NotAPlainFile));
-    } else if sealable::is_version(home) && target.file(&info, Case::Ignore).is_none() {
-        faults.push((home.join("Resources/Info.plist"), Misplaced::NoInfo));
+        errors.push((info, Misplaced::NotAPlainFile));
+    } else if sealable::is_version(sealed_dir) && target.file(&info, Case::Ignore).is_none() {
+        errors.push((sealed_dir.join("Resources/Info.plist"), Misplaced::NoInfo));
     } else if sealable
         .as_ref()
         .is_some_and(|sealable| sealable.has_damaged_info(target))
     {
-        faults.push((info, Misplaced::DamagedInfo));
+        errors.push((info, Misplaced::DamagedInfo));
     } else if sealable.is_none() {
-        faults.push((home.clone(), Misplaced::NoMainFile));
+        errors.push((sealed_dir.clone(), Misplaced::NoMainFile));
     }
-    faults.extend(signature_dir::faults(target, home));
+    errors.extend(signature_dir::errors(target, sealed_dir));
     if let Some(sealable) = &sealable {
-        faults.extend(contents::faults(target, sealable));
+        errors.extend(contents::errors(target, sealable));
     }
-    faults
+    errors
         .into_iter()
-        .map(|fault| from_top(&bundle, fault))
+        .map(|error| relative_to(&bundle, error))
         .collect()
 }
 
@@ -76,6 +79,7 @@ fn is_link(target: &Target, path: &Name) -> bool {
     dir.is_some_and(|dir| matches!(target.entry(&dir.join(path.leaf())), Ok(Entry::Link(_))))
 }
 
-fn from_top(bundle: &Name, (path, how): Fault) -> Fault {
+/// Makes the error's path relative to the bundle.
+fn relative_to(bundle: &Name, (path, how): LayoutError) -> LayoutError {
     (path.inside(bundle).unwrap_or(path.leaf()), how)
 }

@@ -1,4 +1,5 @@
-//! The symbolic links of a tree that a move would break, and those that give a library another `$ORIGIN`.
+//! Finds the symlinks in a tree that would break if the tree were moved ([`loose_link`]), and
+//! those that change what `$ORIGIN` means for a library ([`LinkedFrom`]).
 
 use std::collections::BTreeMap;
 
@@ -9,31 +10,33 @@ use crate::model::{Format, Kind, Name};
 use crate::package::{self, dirs, manylinux};
 use crate::vfs::{Case, Entry};
 
+/// A symlink that would break if its tree were moved or copied to another machine.
 #[derive(Clone)]
 pub struct LooseLink {
     pub path: Name,
-    /// Outside the tree, it is a real path.
+    /// What it points to. Outside the tree, this is a real path.
     pub end: Name,
     pub leads_to: LinkEnd,
 }
 
+/// What a [`LooseLink`] points to. All but `Inside` are outside the tree.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LinkEnd {
-    /// A place in the tree, by a path that depends on where the tree is.
+    /// Something in the tree, through a path that depends on where the tree is.
     Inside,
     Binary,
     /// A directory that holds binaries.
     Binaries,
-    /// A library that this system has, and not every one.
+    /// A system library that other machines may not have.
     SystemLibrary,
     /// Any other file or directory. It may be private or huge, so it is never copied.
     Data,
 }
 
-/// These describe or belong to the running system, so a link to them is meant to stay one.
-const OF_ANY_MACHINE: [&str; 6] = ["/dev", "/proc", "/sys", "/run", "/var/run", "/var/log"];
+/// These directories belong to the running system, so a link into one is meant to stay a link.
+const RUNTIME_DIRS: [&str; 6] = ["/dev", "/proc", "/sys", "/run", "/var/run", "/var/log"];
 
-/// `None` for a link that survives a move of the trees at `tops`, or that leads nowhere even now.
+/// Classifies a symlink. `None` if it survives a move of the trees at `tops`, or is already dangling.
 pub fn loose_link(machine: &Machine, tops: &[Name], link: &Name) -> Option<LooseLink> {
     let target = &machine.target;
     let trees = Trees {
@@ -48,7 +51,7 @@ pub fn loose_link(machine: &Machine, tops: &[Name], link: &Name) -> Option<Loose
     let found = target.lookup(link, Case::Exact).ok()?;
     let (end, leads_to) = match reach {
         Reach::Inside { place, .. } => (place, LinkEnd::Inside),
-        _ if OF_ANY_MACHINE.iter().any(|top| found.path.is_under(top)) => return None,
+        _ if RUNTIME_DIRS.iter().any(|top| found.path.is_under(top)) => return None,
         _ if found.entry == Entry::Dir => {
             let end = dir_end(machine, tops, &found.path);
             (found.path, end)
@@ -77,7 +80,8 @@ fn dir_end(machine: &Machine, tops: &[Name], dir: &Name) -> LinkEnd {
     }
 }
 
-/// `None` for what every machine has.
+/// Classifies a file outside the tree. `None` for a library that every machine has, and for a
+/// graphics driver.
 fn file_end(machine: &Machine, file: &Name) -> Option<LinkEnd> {
     let Ok(binary) = machine.subject(file) else {
         return Some(LinkEnd::Data);
@@ -95,8 +99,10 @@ fn file_end(machine: &Machine, file: &Name) -> Option<LinkEnd> {
     }
 }
 
-/// The links that lead to an ELF library from another directory, by the library's real path. `$ORIGIN` stands for the
-/// directory of the link that was opened, where dyld takes that of the file.
+/// For the real path of each ELF library in the trees, the symlinks to it from other directories.
+///
+/// These matter because ld.so expands `$ORIGIN` to the directory of the symlink that it opened,
+/// whereas dyld expands `@loader_path` to the directory of the real file.
 #[derive(Default)]
 pub struct LinkedFrom(BTreeMap<Name, Vec<Name>>);
 
@@ -104,14 +110,13 @@ impl LinkedFrom {
     pub fn of(machine: &Machine, inventory: &Inventory) -> Self {
         let mut all = Self::default();
         for link in &inventory.links {
-            let end = machine.target.file(link, Case::Exact);
-            let library = (end.filter(|end| end.path.parent() != link.parent()))
-                .filter(|end| inventory.trees.iter().any(|top| end.path.is_under(top)))
-                .and_then(|end| machine.subject(&end.path).ok())
-                .filter(|file| {
-                    file.binary.format() == Format::Elf && file.binary.kind() == Kind::Library
-                });
-            if let Some(library) = library {
+            if let Some(end) = machine.target.file(link, Case::Exact)
+                && end.path.parent() != link.parent()
+                && inventory.trees.iter().any(|top| end.path.is_under(top))
+                && let Ok(library) = machine.subject(&end.path)
+                && library.binary.format() == Format::Elf
+                && library.binary.kind() == Kind::Library
+            {
                 all.0
                     .entry(library.file.path)
                     .or_default()

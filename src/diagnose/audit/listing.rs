@@ -1,4 +1,4 @@
-//! Telling what the entries of a directory are, by their content.
+//! Scans directories, and identifies each file as a binary, an archive or neither by its first bytes.
 
 use bstr::ByteSlice;
 use rayon::prelude::*;
@@ -10,17 +10,21 @@ use crate::model::{ArchiveKind, FileType, Kind, Name, Unreadable};
 use crate::package::{self, hosts, platforms, python};
 use crate::vfs::{Case, EntryKind, identify_archive};
 
-/// What a directory's listing turned up.
-pub enum Item {
+/// The file name extensions of Windows binaries.
+pub const WINDOWS_EXTENSIONS: [&str; 3] = [".pyd", ".dll", ".exe"];
+
+/// A directory entry that matters to an audit.
+pub enum ScannedEntry {
     Link(Name),
     Binary(Subject),
+    /// A Windows program or library.
     Windows(Name),
     Dir(Name),
     Archive(Name, ArchiveKind),
     Unreadable(Name, Unreadable),
 }
 
-impl Item {
+impl ScannedEntry {
     pub fn path(&self) -> &Name {
         match self {
             Self::Binary(subject) => &subject.path,
@@ -33,7 +37,7 @@ impl Item {
     }
 }
 
-/// The readable binaries under a real directory, sorted, with archives left closed.
+/// The readable binaries under a real directory, sorted. Archives are not opened.
 pub fn binaries_in(machine: &Machine, top: &Name) -> Vec<Subject> {
     contents_of(machine, top).binaries
 }
@@ -68,11 +72,11 @@ fn contents_of(machine: &Machine, top: &Name) -> Inventory {
     let mut contents = Inventory::default();
     scan_tree(machine, top, &|_| {}, |item| {
         match item {
-            Item::Dir(dir) => return Some(dir),
-            Item::Binary(subject) => contents.binaries.push(subject),
-            Item::Link(link) => contents.links.push(link),
-            Item::Unreadable(path, why) => contents.unreadable.push((path, why)),
-            Item::Archive(..) | Item::Windows(_) => {}
+            ScannedEntry::Dir(dir) => return Some(dir),
+            ScannedEntry::Binary(subject) => contents.binaries.push(subject),
+            ScannedEntry::Link(link) => contents.links.push(link),
+            ScannedEntry::Unreadable(path, why) => contents.unreadable.push((path, why)),
+            ScannedEntry::Archive(..) | ScannedEntry::Windows(_) => {}
         }
         None
     });
@@ -88,74 +92,69 @@ pub fn scan_tree(
     machine: &Machine,
     top: &Name,
     progress: Progress,
-    mut visit: impl FnMut(Item) -> Option<Name>,
+    mut visit: impl FnMut(ScannedEntry) -> Option<Name>,
 ) {
     let mut dirs = vec![top.clone()];
     while !dirs.is_empty() {
-        let items: Vec<Item> = dirs
+        let items: Vec<ScannedEntry> = dirs
             .par_iter()
             .with_max_len(1)
-            .flat_map(|dir| look_into(machine, dir, progress))
+            .flat_map(|dir| scan_dir(machine, dir, progress))
             .collect();
         dirs = items.into_iter().filter_map(&mut visit).collect();
     }
 }
 
-/// The readable binaries in a real directory itself.
+/// The readable binaries directly in a real directory.
 pub fn binaries_beside(machine: &Machine, dir: &Name) -> impl Iterator<Item = Subject> {
-    look_into(machine, dir, &|_| {})
-        .into_iter()
-        .filter_map(|item| {
-            if let Item::Binary(subject) = item {
-                Some(subject)
-            } else {
-                None
-            }
-        })
+    let items = scan_dir(machine, dir, &|_| {});
+    items.into_iter().filter_map(|item| match item {
+        ScannedEntry::Binary(subject) => Some(subject),
+        _ => None,
+    })
 }
 
-/// Links are not followed: what they lead to is either met by itself or is no part of the tree.
-fn look_into(machine: &Machine, dir: &Name, progress: Progress) -> Vec<Item> {
+/// Identifies the entries of one directory. Symlinks are not followed: what they point to is either
+/// scanned under its own name or is outside the tree.
+fn scan_dir(machine: &Machine, dir: &Name, progress: Progress) -> Vec<ScannedEntry> {
     let entries = match machine.target.list(dir) {
         Ok(entries) => entries,
-        Err(error) => return vec![Item::Unreadable(dir.clone(), error.into())],
+        Err(error) => return vec![ScannedEntry::Unreadable(dir.clone(), error.into())],
     };
     let peek = machine.target.peeker(dir);
-    let item = |(name, kind): &(Name, EntryKind)| match kind {
-        EntryKind::Dir if name.ends_with(b".dSYM") => None,
-        EntryKind::Dir => Some(Item::Dir(dir.join(name))),
-        EntryKind::Link => Some(Item::Link(dir.join(name))),
-        EntryKind::File => {
-            let item = peek(name)
-                .map_err(Unreadable::from)
-                .and_then(|start| look_at(machine, dir, name, &start));
-            item.unwrap_or_else(|why| Some(Item::Unreadable(dir.join(name), why)))
-        }
-        _ => None,
-    };
-    // One entry may be a library that takes as long as a thousand others.
     let items = entries
         .par_iter()
+        // One entry may be a library that takes as long as a thousand others.
         .with_max_len(32)
-        .filter_map(item)
+        .filter_map(|(name, kind)| match kind {
+            EntryKind::Dir if name.ends_with(b".dSYM") => None,
+            EntryKind::Dir => Some(ScannedEntry::Dir(dir.join(name))),
+            EntryKind::Link => Some(ScannedEntry::Link(dir.join(name))),
+            EntryKind::File => peek(name)
+                .map_err(Unreadable::from)
+                .and_then(|start| identify_file(machine, dir, name, &start))
+                .unwrap_or_else(|why| Some(ScannedEntry::Unreadable(dir.join(name), why))),
+            _ => None,
+        })
         .collect();
     progress(entries.len());
     items
 }
 
-fn look_at(
+/// Identifies a file from its first bytes, `start`. `Ok(None)` if it is irrelevant to an audit.
+fn identify_file(
     machine: &Machine,
     dir: &Name,
     leaf: &Name,
     start: &[u8],
-) -> Result<Option<Item>, Unreadable> {
+) -> Result<Option<ScannedEntry>, Unreadable> {
     if format::sniff(start).is_none() {
-        // A download that failed leaves a package that is empty, or a web page.
+        // A failed download leaves a wheel that is empty or a web page. Opening it reports that.
         let by_name = package::is_packed(leaf);
         let kind = identify_archive(leaf, start).or(by_name.then_some(ArchiveKind::Zip));
         return match kind {
-            Some(kind) => Ok(Some(Item::Archive(dir.join(leaf), kind))),
-            None => in_place_of_binary(machine, dir, leaf, start),
+            Some(kind) => Ok(Some(ScannedEntry::Archive(dir.join(leaf), kind))),
+            None => identify_non_binary(machine, dir, leaf, start),
         };
     }
     let path = &dir.join(leaf);
@@ -165,7 +164,7 @@ fn look_at(
         .ok_or(Unreadable::Other(FileType::Gone))?;
     match machine.binary_with_symbols(&file) {
         Ok(binary) if matches!(binary.kind(), Kind::Other(_)) => Ok(None),
-        Ok(binary) => Ok(Some(Item::Binary(Subject {
+        Ok(binary) => Ok(Some(ScannedEntry::Binary(Subject {
             path: path.clone(),
             file,
             binary,
@@ -176,35 +175,35 @@ fn look_at(
     }
 }
 
-/// For a file that is no Mach-O or ELF file. If only a plug-in's name says what it was to be, no load would meet it.
-fn in_place_of_binary(
+/// Handles a file that is neither Mach-O nor ELF. It is an error if its name shows that it should be.
+/// Nothing links a plug-in, so no load would reveal a corrupt one.
+fn identify_non_binary(
     machine: &Machine,
     dir: &Name,
     leaf: &Name,
     start: &[u8],
-) -> Result<Option<Item>, Unreadable> {
+) -> Result<Option<ScannedEntry>, Unreadable> {
     if !leaf.ends_in(&[".so", ".dylib", ".node", ".pyd", ".dll", ".exe"]) || leaf.starts_with(b"._")
     {
         return Ok(None);
     }
-    let (path, is_for_windows) = (dir.join(leaf), leaf.ends_in(&[".pyd", ".dll", ".exe"]));
-    let is_empty = || {
-        machine
-            .target
-            .file(&path, Case::Exact)
-            .is_some_and(|file| file.id.len == 0)
-    };
+    let (path, is_for_windows) = (dir.join(leaf), leaf.ends_in(&WINDOWS_EXTENSIONS));
     match format::identify(start) {
         why @ Unreadable::Other(FileType::Windows)
             if python::is_named_as_module(leaf) && !is_for_windows =>
         {
             Err(why)
         }
-        Unreadable::Other(FileType::Windows) => Ok(Some(Item::Windows(path))),
+        Unreadable::Other(FileType::Windows) => Ok(Some(ScannedEntry::Windows(path))),
         _ if is_for_windows => Ok(None),
         why @ Unreadable::Other(FileType::GitLfsPointer | FileType::WebPage) => Err(why),
-        // An empty library may be a place where a container engine mounts the host's.
-        _ if (!leaf.starts_with(b"lib") || hosts::by_file_name(&path).is_some()) && is_empty() => {
+        // An empty `lib*.so` may be a mount point for the host's library in a container.
+        _ if (!leaf.starts_with(b"lib") || hosts::by_file_name(&path).is_some())
+            && machine
+                .target
+                .file(&path, Case::Exact)
+                .is_some_and(|file| file.id.len == 0) =>
+        {
             Err(Unreadable::Empty)
         }
         why if is_surely_module(&path) => Err(why),
@@ -212,17 +211,15 @@ fn in_place_of_binary(
     }
 }
 
-/// A mesh or a Dockerfile may end in `.node` too. AIX's addons have a format of their own.
+/// Whether a path can only be a Python extension module or a Node.js addon. AIX's are exempt,
+/// because they are XCOFF files.
 fn is_surely_module(path: &Name) -> bool {
-    let is_addon = || {
-        platforms::among_builds(path).is_some_and(|(_, inside)| {
-            (platforms::names_a_platform(&inside) || inside.contains_str("/Release/"))
-                && !inside.contains_str("aix")
-        })
-    };
-    if path.ends_with(b".node") {
-        is_addon()
-    } else {
-        python::is_named_as_module(path) && !path.leaf().contains_str("-aix")
+    if !path.ends_with(b".node") {
+        return python::is_named_as_module(path) && !path.leaf().contains_str("-aix");
     }
+    // A mesh or a Dockerfile may end in `.node` too, so the directory has to look like a build's.
+    platforms::build_variant(path).is_some_and(|platforms::BuildVariant { label, .. }| {
+        (platforms::names_a_platform(&label) || label.contains_str("/Release/"))
+            && !label.contains_str("aix")
+    })
 }

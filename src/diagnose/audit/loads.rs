@@ -1,17 +1,22 @@
-//! Who loads what: the fewest loads that between them put every slice of every binary in its natural setting.
+//! Chooses and simulates the loads of an audit.
+//!
+//! A *load* is one simulated process: a program's launch, or a `dlopen` of a library or plug-in,
+//! inside its *host* program if that is known. Every relevant slice of every binary has to appear
+//! in some load. A slice gets a load of its own only if no earlier load has brought it in, so a
+//! library is normally checked with the rpaths that it inherits from its real client.
 
 use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::Inventory;
-use super::order::{Order, Slice};
+use super::load_order::{LoadOrder, SliceNames};
 use crate::diagnose::checks::permissions;
 use crate::loader::{self, Loader, Machine, Subject};
 use crate::model::{Arch, Graph, Image, Kind, Name, Process, User};
 use crate::package::{self, app, declared, launchers, python};
 
-/// How many graphs each thread makes before they are handed on.
-const BATCH_FOR_A_THREAD: usize = 16;
+/// How many loads per thread are simulated before they are passed to the caller.
+const LOADS_PER_THREAD: usize = 16;
 
 /// One process to simulate.
 #[derive(Clone)]
@@ -22,17 +27,13 @@ pub struct Load {
 }
 
 impl Load {
-    /// Reads the file afresh, so that planned changes count.
+    /// Simulates the load. The file is read again, so planned changes take effect.
     pub fn run(&self, machine: &Machine) -> Option<Graph> {
-        Some(
-            machine
-                .subject(&self.path)
-                .ok()?
-                .load(machine, &self.process),
-        )
+        let subject = machine.subject(&self.path).ok()?;
+        Some(subject.load(machine, &self.process))
     }
 
-    /// The same load of a copy, once the real path `from` has been copied to `to`.
+    /// Returns the equivalent load in a copy at `to` of the real path `from`.
     pub fn moved(&self, machine: &Machine, from: &Name, to: &Name) -> Self {
         let moved = |path: &Name| match machine.subject(path) {
             Ok(subject) if subject.file.path.is_under(from) => subject.file.path.moved(from, to),
@@ -50,6 +51,7 @@ impl Load {
         }
     }
 
+    /// Returns the same load with these environment variables set.
     pub fn with_variables(&self, variables: &[(&'static str, Name)]) -> Self {
         let mut load = self.clone();
         load.process.env.extend(
@@ -61,7 +63,7 @@ impl Load {
     }
 }
 
-/// The loads that [`for_each_load`] makes, with those of one file next to each other.
+/// Returns the loads that [`for_each_load`] simulates, sorted by path.
 pub fn loads(machine: &Machine, process: &Process, inventory: &Inventory) -> Vec<Load> {
     let mut all = Vec::new();
     for_each_load(machine, &process.without_symbols(), inventory, |loads| {
@@ -70,7 +72,7 @@ pub fn loads(machine: &Machine, process: &Process, inventory: &Inventory) -> Vec
     in_order(all, process)
 }
 
-/// Puts the loads of one file next to each other, and has them check symbols if `process` does.
+/// Sorts loads by path, and makes them check symbols if `process` does.
 pub fn in_order(mut loads: Vec<Load>, process: &Process) -> Vec<Load> {
     for load in &mut loads {
         load.process.check_symbols = process.check_symbols;
@@ -79,37 +81,67 @@ pub fn in_order(mut loads: Vec<Load>, process: &Process) -> Vec<Load> {
     loads
 }
 
-/// A slice to be judged.
+/// A slice that some load has to cover, and how to load it if it needs a load of its own.
 struct Unit<'a> {
     subject: &'a Subject,
     image: &'a Image,
+    /// The program that opens it.
     host: Option<Name>,
-    /// `None` where the host has no slice like it, and so decides.
+    /// The architecture of the process. `None` if the host has no matching slice: the process then
+    /// gets the host's architecture.
     arch: Option<Arch>,
 }
 
 impl Unit<'_> {
-    fn slice(&self) -> Slice {
+    fn names(&self) -> SliceNames {
         let key = |name: &Name| (self.image.arch.family(), name.leaf());
-        let names = std::iter::once(&self.subject.file.path).chain(&self.image.install_name);
-        let names: Vec<_> = names
-            .filter(|_| self.image.kind == Kind::Library)
-            .map(key)
-            .collect();
-        let wanted = self
-            .image
-            .dependencies
-            .iter()
-            .map(|dependency| key(&dependency.name));
-        Slice {
-            is_program: self.image.kind == Kind::Executable,
-            wants: wanted.filter(|name| !names.contains(name)).collect(),
-            names,
+        let mut own = Vec::new();
+        if self.image.kind == Kind::Library {
+            own.push(key(&self.subject.file.path));
+            own.extend(self.image.install_name.as_ref().map(key));
         }
+        let dependencies = self.image.dependencies.iter();
+        let needed = dependencies.map(|dependency| key(&dependency.name));
+        SliceNames {
+            is_program: self.image.kind == Kind::Executable,
+            needed: needed.filter(|name| !own.contains(name)).collect(),
+            own,
+        }
+    }
+
+    /// Simulates the load that starts at this slice. `debs` are the top directories of the Debian
+    /// packages in the inventory.
+    fn simulate(
+        &self,
+        machine: &Machine,
+        process: &Process,
+        inventory: &Inventory,
+        debs: &[Name],
+    ) -> (Load, Graph) {
+        let (subject, path) = (self.subject, &self.subject.file.path);
+        let is_audited = !inventory.named.contains(path);
+        let user = process.user.clone();
+        let process = Process {
+            arch: process.arch.or(self.arch),
+            host: self.host.clone(),
+            installed_package: debs.iter().find(|top| path.is_under(top)).cloned(),
+            is_audited,
+            user: user.filter(|user| !is_audited || is_meant_for(machine, user, subject)),
+            ..process.clone()
+        };
+        let process = launchers::launched(machine, subject, process);
+        let graph = subject.load(machine, &process);
+        let load = Load {
+            path: subject.path.clone(),
+            loader: loader::for_graph(&graph),
+            process,
+        };
+        (load, graph)
     }
 }
 
-/// `visit` gets the loads in batches, in a fixed [`Order`].
+/// Simulates the loads that cover `inventory`, and passes them to `visit` in batches. The work is
+/// parallel, but the order is deterministic: see [`LoadOrder`].
 pub fn for_each_load(
     machine: &Machine,
     process: &Process,
@@ -120,16 +152,12 @@ pub fn for_each_load(
         .binaries
         .par_iter()
         .flat_map_iter(|subject| {
-            units_of(
-                machine,
-                process,
-                subject,
-                inventory.named.contains(&subject.file.path),
-            )
+            let is_named = inventory.named.contains(&subject.file.path);
+            units_of(machine, process, subject, is_named)
         })
         .collect();
-    let installed_at_root: Vec<Name> = inventory
-        .descriptions
+    let debs: Vec<Name> = inventory
+        .manifests
         .iter()
         .filter_map(declared::installed_at_root)
         .collect();
@@ -138,59 +166,34 @@ pub fn for_each_load(
         .enumerate()
         .map(|(id, unit)| ((&unit.subject.file.path, unit.image.arch), id))
         .collect();
-    // Also returns the units that the load has covered.
-    let run = |&id: &usize| {
-        let Unit {
-            subject,
-            host,
-            arch,
-            ..
-        } = &units[id];
-        let is_audited = !inventory.named.contains(&subject.file.path);
-        let process = Process {
-            arch: process.arch.or(*arch),
-            host: host.clone(),
-            installed_package: installed_at_root
-                .iter()
-                .find(|top| subject.file.path.is_under(top))
-                .cloned(),
-            is_audited,
-            user: (process.user.clone())
-                .filter(|user| !is_audited || is_meant_for(machine, user, subject)),
-            ..process.clone()
-        };
-        let process = launchers::launched(machine, subject, process);
-        let graph = subject.load(machine, &process);
-        let covered: Vec<usize> = graph
-            .files()
-            .filter_map(|(_, node, image)| by_slice.get(&(&node.path, image.arch)).copied())
-            .collect();
-        let load = Load {
-            path: subject.path.clone(),
-            loader: loader::for_graph(&graph),
-            process,
-        };
-        (covered, (load, graph))
-    };
-    let mut order = Order::of(units.iter().map(Unit::slice).collect());
+    let mut order = LoadOrder::new(units.iter().map(Unit::names).collect());
     let mut unvisited = Vec::new();
     while let Some(round) = order.next_round() {
-        for ids in round.chunks(BATCH_FOR_A_THREAD * rayon::current_num_threads()) {
-            // A thread that has no load left to make finds work in the batch before.
-            let ((), made): (_, Vec<_>) = rayon::join(
-                || visit(std::mem::take(&mut unvisited)),
-                // One load may take as long as all the others.
-                || ids.par_iter().with_max_len(1).map(run).collect(),
-            );
-            for (&id, (covered, load)) in ids.iter().zip(made) {
-                unvisited.extend(order.admit(id, &covered).then_some(load));
+        for ids in round.chunks(LOADS_PER_THREAD * rayon::current_num_threads()) {
+            // `with_max_len`, because one load may take as long as all the others.
+            let batch = ids.par_iter().with_max_len(1).map(|&id| {
+                let (load, graph) = units[id].simulate(machine, process, inventory, &debs);
+                let covered: Vec<usize> = graph
+                    .files()
+                    .filter_map(|(_, node, image)| by_slice.get(&(&node.path, image.arch)).copied())
+                    .collect();
+                (covered, (load, graph))
+            });
+            // Visit the previous batch while this one is simulated, to keep all threads busy.
+            let ((), simulated): (_, Vec<_>) =
+                rayon::join(|| visit(std::mem::take(&mut unvisited)), || batch.collect());
+            for (&id, (covered, load)) in ids.iter().zip(simulated) {
+                if order.record_load(id, &covered) {
+                    unvisited.push(load);
+                }
             }
         }
     }
     visit(unvisited);
 }
 
-/// What an image's user may not use is there for another, unless it is a command that nobody may start.
+/// Whether to check `file` with the permissions of the container image's user. A file that the user
+/// cannot access is presumably for another user, unless it is a command with no execute bit at all.
 fn is_meant_for(machine: &Machine, user: &User, file: &Subject) -> bool {
     let access = permissions::access_to(file.binary.kind());
     let is_dead_command =
@@ -202,6 +205,8 @@ fn is_meant_for(machine: &Machine, user: &User, file: &Subject) -> bool {
             .is_none()
 }
 
+/// Returns the slices of a file that are worth checking. `is_named` is true for a file that was
+/// given on the command line, as opposed to found in a directory.
 fn units_of<'a>(
     machine: &Machine,
     process: &Process,
@@ -214,29 +219,30 @@ fn units_of<'a>(
         .and_then(|host| machine.subject(host).ok())
         .map(|host| host.binary.archs());
     let mut images: Vec<&Image> = subject.binary.images.iter().map(|image| &**image).collect();
-    // A slice that is not asked for or promised, that no machine runs any more, or that the host cannot load, matters only when
-    // there is no other.
+    // A slice is skipped, provided that another remains, if it is not the one requested, is not in
+    // the wheel's tag, is for an obsolete architecture, or cannot be loaded by the host.
     prefer(&mut images, |image| {
         process
             .arch
             .is_none_or(|arch| arch.family() == image.arch.family())
     });
     if images.len() > 1
-        && let Some(promised) = package::archs_promised_around(&subject.file.path)
+        && let Some(declared) = package::archs_of_enclosing_wheel(&subject.file.path)
     {
-        prefer(&mut images, |image| promised.contains(&image.arch.family()));
+        prefer(&mut images, |image| declared.contains(&image.arch.family()));
     }
     prefer(&mut images, |image| {
         subject.loader().runtime().still_runs(image.arch)
     });
     prefer(&mut images, |image| is_hosted(&host_archs, image));
-    // An interpreter imports the module of its environment, whatever that is built for.
-    let is_bound = is_named
+    // A slice that its host cannot load is checked without the host, unless the user named the
+    // file, or it is an installed module: Python will try to import that whatever it is built for.
+    let must_use_host = is_named
         || python::is_named_as_module(&subject.file.path)
             && host.is_some()
             && python::is_installed(&machine.target, &subject.file.path);
     let units = images.into_iter().map(|image| {
-        let (host, arch) = match (is_hosted(&host_archs, image), is_bound) {
+        let (host, arch) = match (is_hosted(&host_archs, image), must_use_host) {
             (true, _) => (host.clone(), Some(image.arch)),
             (false, true) => (host.clone(), None),
             (false, false) => (None, Some(image.arch)),
@@ -251,6 +257,7 @@ fn units_of<'a>(
     units.collect()
 }
 
+/// The program that opens a library or plug-in, if it was given or can be inferred.
 fn host_of(
     machine: &Machine,
     process: &Process,
@@ -268,6 +275,7 @@ fn host_of(
     }
 }
 
+/// Whether the host, if there is one, has the architecture of `image`.
 fn is_hosted(host_archs: &Option<Vec<Arch>>, image: &Image) -> bool {
     host_archs.as_ref().is_none_or(|archs| {
         archs
@@ -276,7 +284,7 @@ fn is_hosted(host_archs: &Option<Vec<Arch>>, image: &Image) -> bool {
     })
 }
 
-/// Keeps only the images that pass a test, if any does.
+/// Keeps only the images that pass `test`, or all of them if none does.
 fn prefer(images: &mut Vec<&Image>, test: impl Fn(&Image) -> bool) {
     if images.iter().any(|image| test(image)) {
         images.retain(|image| test(image));

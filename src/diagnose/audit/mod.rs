@@ -1,125 +1,94 @@
-//! `check`: every binary of a tree, judged in the setting in which it would be loaded.
+//! The audit behind `dyldoc check`: checks every binary under some directories or archives (the
+//! *trees*), each in the process that would really load it.
+//!
+//! The caller does steps 1, 2 and 8, and [`audit`] does the others.
+//!
+//! 1. `inventory.rs` walks the trees and opens the archives in them. `listing.rs` identifies each
+//!    file by its content. The result is an [`Inventory`].
+//! 2. `other_platforms.rs` drops the binaries that the target would never load, such as the arm64
+//!    build in an npm package that also has one for the x86_64 target.
+//! 3. `tree.rs` gathers the facts that no single load can see: which files are shipped, which
+//!    libraries might be preloaded (`preloading.rs`), and which ones come from other packages
+//!    (`package_dependencies.rs`).
+//! 4. `loads.rs` simulates the loader, for as few processes as it takes to load every slice of
+//!    every binary. `load_order.rs` puts clients before their libraries.
+//! 5. Each load gets the same diagnosis as in `dyldoc why`. `portability.rs` adds whatever would
+//!    break if the tree were moved. `results.rs` skips the images that an earlier load has
+//!    covered, and merges duplicate findings.
+//! 6. In parallel with steps 4 and 5 run the checks that need no load: code signing (`seals/`,
+//!    `bundle_layout.rs`), symlinks (`links.rs`), unreadable files (`file_errors.rs`) and Qt's
+//!    platform plug-in (`qt_plugins.rs`).
+//! 7. `requirements.rs` computes the oldest system that runs each package, and
+//!    `declared_platforms.rs` compares the binaries with the wheel tag or `Info.plist`. Files in
+//!    no such package go to `wrong_platform.rs` instead.
+//! 8. `file_errors.rs` reports the binaries that a package lists but does not contain.
 
 pub mod bundle_layout;
-mod dependencies;
+pub mod declared_platforms;
+mod file_errors;
+mod inventory;
 mod links;
 mod listing;
+mod load_order;
 mod loads;
-mod misfits;
-mod order;
-mod platforms;
-mod plugins;
+mod other_platforms;
+mod package_dependencies;
 mod portability;
 mod preloading;
-pub mod promises;
+mod qt_plugins;
 mod requirements;
+mod results;
 pub mod seals;
-mod survey;
-mod tally;
 mod tree;
-pub mod unread;
+mod wrong_platform;
 
+pub use file_errors::{missing_binaries, unreadable_files, without_binaries};
 use foldhash::HashSet;
+pub use inventory::{Archives, Inventory, Progress};
 pub use links::{LinkEnd, LinkedFrom, LooseLink, loose_link};
 pub use listing::{binaries_beside, binaries_in, binaries_reached_in, damaged_in};
 pub use loads::{Load, for_each_load, in_order, loads};
-pub use platforms::{drop_other_platforms, drop_unpromised, is_labeled_build};
+pub use other_platforms::{drop_other_platforms, is_labeled_build};
 pub use preloading::ByInstallName;
 use rayon::prelude::*;
-pub use requirements::Files;
-pub use survey::{Archives, Inventory, Progress};
-use tally::Tally;
-use tree::Tree;
+pub use requirements::PackageFiles;
+use results::AuditResults;
+use tree::AuditedTree;
 
 use super::{Scope, Simulation, findings_about};
 use crate::loader::Machine;
 use crate::model::*;
 use crate::package::python;
 
+/// The outcome of [`audit`].
 pub struct Audit {
     pub report: Report,
-    /// The loads of the files that a repair might help, with those of one file next to each other.
-    pub curable: Vec<Load>,
+    /// The loads of each file that has a finding with a remedy, sorted by path.
+    pub fixable: Vec<Load>,
 }
 
-/// A load, and which of its images are in a setting that has not been judged yet.
-type Unjudged = ((Load, Graph), Vec<bool>);
-
-pub fn audit(
-    machine: &Machine,
-    process: &Process,
-    scope: &Scope,
-    inventory: &Inventory,
-    question: Question,
-) -> Audit {
-    let mut tree = Tree::new(machine, process, scope, inventory, question);
-    let process = match question {
-        Question::Portable => process.on_clean_machine(tree.shipped.clone()),
-        _ => Process {
-            infers_interpreter: true,
-            ..process.clone()
-        },
-    };
-    let mut tally = Tally::default();
-    let ((usage, waiting), of_files) = rayon::join(
-        || judge_loads(&tree, machine, &process, &mut tally),
-        || judge_files(&tree, machine),
-    );
-    tree.usage = usage;
-    judge_batch(&tree, machine, waiting, &mut tally);
-    let (requires, of_packages) = judge_packages(&tree, machine, &process);
-    for finding in of_packages.into_iter().chain(of_files) {
-        tally.add(finding, None);
-    }
-    let (report, curable) = tally.finish(inventory);
-    Audit {
-        report: Report {
-            requires: Some(requires),
-            ..report
-        },
-        curable,
-    }
+/// A load that has been simulated but not yet diagnosed.
+struct PendingLoad {
+    load: Load,
+    graph: Graph,
+    /// For each node of the graph, true unless an earlier load had that image in the same context.
+    is_new: Vec<bool>,
 }
 
-/// Which libraries the loads of a tree take.
+/// Which libraries the shipped files resolve their dependencies to, over all loads.
 #[derive(Default)]
 struct Usage {
-    /// The real paths of those that some file links and finds.
+    /// The real paths of the shipped libraries that were loaded for a shipped client.
     linked: HashSet<Name>,
-    /// The names by which a shipped file gets a library that is not shipped.
+    /// The dependency names that resolved to a library that is not shipped.
     from_outside: HashSet<Name>,
 }
 
-/// Returns the loads that cannot be judged until it is known what all the others take.
-fn judge_loads(
-    tree: &Tree,
-    machine: &Machine,
-    process: &Process,
-    tally: &mut Tally,
-) -> (Usage, Vec<Unjudged>) {
-    let (mut usage, mut waiting) = (Usage::default(), Vec::new());
-    for_each_load(machine, process, tree.inventory, |loads| {
-        let unjudged = tally.admit(&loads);
-        let mut ready = Vec::new();
-        for load in loads.into_iter().zip(unjudged) {
-            let ((_, graph), unjudged) = &load;
-            usage.take_in(tree, graph, unjudged);
-            if tree.by_install_name.may_rely_on_others(graph) {
-                waiting.push(load);
-            } else {
-                ready.push(load);
-            }
-        }
-        judge_batch(tree, machine, ready, tally);
-    });
-    (usage, waiting)
-}
-
 impl Usage {
-    fn take_in(&mut self, tree: &Tree, graph: &Graph, unjudged: &[bool]) {
+    fn record(&mut self, tree: &AuditedTree, PendingLoad { graph, is_new, .. }: &PendingLoad) {
         let clients = graph
             .files()
-            .filter(|(id, node, _)| unjudged[*id] && tree.ships(&node.path));
+            .filter(|(id, node, _)| is_new[*id] && tree.ships(&node.path));
         for edge in clients.flat_map(|(id, _, _)| graph.edges_of(id)) {
             match edge.library().map(|id| &graph.nodes[id].path) {
                 Some(library) if tree.ships(library) => self.linked.insert(library.clone()),
@@ -130,32 +99,92 @@ impl Usage {
     }
 }
 
-fn judge_batch(tree: &Tree, machine: &Machine, loads: Vec<Unjudged>, tally: &mut Tally) {
-    let judged = loads
-        .into_par_iter()
-        .with_max_len(1)
-        .map(|((load, graph), unjudged)| {
-            let sim = Simulation::new(machine, &load.process, tree.scope, &graph);
-            let findings = judge(tree, sim.asking(tree.question, tree), &unjudged);
-            (load, graph.context.arch, findings, graph.caveats)
-        });
-    for (load, arch, findings, caveats) in judged.collect::<Vec<_>>() {
-        tally.add_load(load, arch, findings);
-        tally.assume(caveats);
+/// Checks everything in `inventory`: steps 3 to 7 above.
+pub fn audit(
+    machine: &Machine,
+    process: &Process,
+    scope: &Scope,
+    inventory: &Inventory,
+    question: Question,
+) -> Audit {
+    let mut tree = AuditedTree::new(machine, process, scope, inventory, question);
+    let process = match question {
+        Question::Portable => process.on_clean_machine(tree.shipped.clone()),
+        _ => Process {
+            infers_interpreter: true,
+            ..process.clone()
+        },
+    };
+    let mut results = AuditResults::default();
+    let ((usage, deferred), file_findings) = rayon::join(
+        || check_loads(&tree, machine, &process, &mut results),
+        || check_files(&tree, machine),
+    );
+    tree.usage = usage;
+    check_batch(&tree, machine, deferred, &mut results);
+    let (requires, package_findings) = check_packages(&tree, machine, &process);
+    for finding in package_findings.into_iter().chain(file_findings) {
+        results.add(finding, None);
+    }
+    let mut audit = results.finish(inventory);
+    audit.report.requires = Some(requires);
+    audit
+}
+
+/// Simulates and diagnoses the loads. A load that may rely on a preloaded library cannot be
+/// diagnosed until the [`Usage`] is complete, so it is returned instead.
+fn check_loads(
+    tree: &AuditedTree,
+    machine: &Machine,
+    process: &Process,
+    results: &mut AuditResults,
+) -> (Usage, Vec<PendingLoad>) {
+    let (mut usage, mut deferred) = (Usage::default(), Vec::new());
+    for_each_load(machine, process, tree.inventory, |loads| {
+        let mut ready = Vec::new();
+        for load in results.mark_new_images(loads) {
+            usage.record(tree, &load);
+            if tree.by_install_name.may_rely_on_preload(&load.graph) {
+                deferred.push(load);
+            } else {
+                ready.push(load);
+            }
+        }
+        check_batch(tree, machine, ready, results);
+    });
+    (usage, deferred)
+}
+
+/// Diagnoses `loads` in parallel, and adds their findings in the given order.
+fn check_batch(
+    tree: &AuditedTree,
+    machine: &Machine,
+    loads: Vec<PendingLoad>,
+    results: &mut AuditResults,
+) {
+    let checked = loads.into_par_iter().with_max_len(1).map(|pending| {
+        let (load, graph) = (pending.load, pending.graph);
+        let sim = Simulation::new(machine, &load.process, tree.scope, &graph);
+        let findings = check_load(tree, sim.asking(tree.question, tree), &pending.is_new);
+        (load, graph.context.arch, findings, graph.caveats)
+    });
+    for (load, arch, findings, caveats) in checked.collect::<Vec<_>>() {
+        results.add_load(load, arch, findings);
+        results.add_assumptions(caveats);
     }
 }
 
-/// The findings of one load about the images that are `unjudged`.
-fn judge(tree: &Tree, sim: Simulation, unjudged: &[bool]) -> Vec<Finding> {
-    let mut findings = findings_about(sim, unjudged);
-    // What merely might go wrong in somebody else's library is not this tree's business.
+/// Returns the findings about the new images of one load.
+fn check_load(tree: &AuditedTree, sim: Simulation, is_new: &[bool]) -> Vec<Finding> {
+    let mut findings = findings_about(sim, is_new);
+    // Drop mere warnings and notes about libraries that are not shipped.
     findings.retain(|finding| {
         finding.state() != State::Passed
             || finding.image.as_ref().is_none_or(|path| tree.ships(path))
     });
     for (id, node, _) in sim.graph.files() {
-        if unjudged[id] && tree.ships(&node.path) && !tree.has_fixed_place(&node.path) {
-            findings.extend(portability::ties(tree, sim, id));
+        if is_new[id] && tree.ships(&node.path) && !tree.has_fixed_location(&node.path) {
+            findings.extend(portability::check_image(tree, sim, id));
         }
     }
     if findings.iter().any(Finding::is_error) {
@@ -167,53 +196,47 @@ fn judge(tree: &Tree, sim: Simulation, unjudged: &[bool]) -> Vec<Finding> {
     findings
 }
 
-/// What the packages require, and the promises that they break.
-fn judge_packages(
-    tree: &Tree,
-    machine: &Machine,
-    process: &Process,
-) -> (Vec<Requirement>, Vec<Finding>) {
-    let (mut requires, mut findings) = (Vec::new(), Vec::new());
-    for (files, promise) in tree.promises.packages(machine, &tree.inventory.binaries) {
-        let files = files.taking_from_outside(&tree.usage.from_outside);
-        files.add_requirements(promise, &mut requires);
-        match promise {
-            Some(promise) => findings.extend(promises::broken(&files, promise, tree.question)),
-            None => findings.extend(misfits::findings(tree, machine, process, &files.all)),
-        }
-    }
-    (requires, findings)
-}
-
-/// The findings that take no load.
-fn judge_files(tree: &Tree, machine: &Machine) -> Vec<Finding> {
-    let Tree {
-        scope,
-        inventory,
-        question,
-        ..
-    } = *tree;
-    let mut findings = seals::findings(machine, inventory, question);
-    let links = inventory
-        .links
-        .par_iter()
-        .filter(|link| !scope.excludes(link));
-    let loose = links.filter_map(|link| loose_link(machine, &scope.trees, link));
-    let loose: Vec<LooseLink> = loose.collect();
-    findings.extend(
-        loose
-            .iter()
-            .filter_map(|link| portability::about_link(tree, machine, link)),
-    );
-    findings.extend(unread::findings(machine, inventory, question));
-    findings.extend(plugins::missing(tree, machine));
-    findings
-}
-
+/// What an error in this load prevents: a launch, a Python import, or some other `dlopen`.
 fn stopped_by_errors(sim: Simulation) -> Stops {
     match sim.machine.subject(&sim.graph.context.subject) {
         Ok(file) if file.binary.kind() == Kind::Executable => Stops::Program,
         Ok(file) if python::is_named_as_module(&file.file.path) => Stops::PythonImport,
         _ => Stops::Other,
     }
+}
+
+/// Returns the minimum system requirements, and findings for files built for the wrong platform.
+fn check_packages(
+    tree: &AuditedTree,
+    machine: &Machine,
+    process: &Process,
+) -> (Vec<Requirement>, Vec<Finding>) {
+    let (mut requires, mut findings) = (Vec::new(), Vec::new());
+    for (mut files, declared) in tree.declarations.group(machine, &tree.inventory.binaries) {
+        files.treat_as_external(&tree.usage.from_outside);
+        files.add_requirements(declared, &mut requires);
+        findings.extend(match declared {
+            Some(declared) => declared_platforms::check(&files, declared, tree.question),
+            None => wrong_platform::check(tree, machine, process, &files.all),
+        });
+    }
+    (requires, findings)
+}
+
+/// Runs the checks that need no load.
+fn check_files(tree: &AuditedTree, machine: &Machine) -> Vec<Finding> {
+    let (scope, inventory) = (tree.scope, tree.inventory);
+    let mut findings = seals::check(machine, inventory, tree.question);
+    let loose: Vec<LooseLink> = inventory
+        .links
+        .par_iter()
+        .filter(|link| !scope.excludes(link))
+        .filter_map(|link| loose_link(machine, &scope.trees, link))
+        .collect();
+    for link in &loose {
+        findings.extend(portability::check_symlink(tree, machine, link));
+    }
+    findings.extend(unreadable_files(machine, inventory, tree.question));
+    findings.extend(qt_plugins::check(tree, machine));
+    findings
 }

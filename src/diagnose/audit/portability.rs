@@ -1,14 +1,18 @@
-//! What ties a tree to the machine that it is on.
+//! Finds what works now, but would break if the tree were moved or copied to another machine.
+//!
+//! For each shipped image this checks the dependencies that did resolve, the rpaths and the ELF
+//! interpreter. The [`Question`] being asked decides how severe each finding is.
 
 use foldhash::HashSet;
 
-use super::{Inventory, LinkEnd, LooseLink, Tree, for_each_load};
+use super::{AuditedTree, Inventory, LinkEnd, LooseLink, for_each_load};
 use crate::diagnose::{Reach, Simulation, missing};
 use crate::loader::{self, Anchor, Machine};
 use crate::model::*;
 use crate::package::{self, manylinux, python};
 
-/// What would be shipped: the trees, and with each binary that was named by itself all it reaches by relative paths.
+/// Returns the paths that count as shipped: the trees, the binaries that were named individually,
+/// and the libraries that those binaries load through relative paths.
 pub fn shipped(machine: &Machine, process: &Process, inventory: &Inventory) -> HashSet<Name> {
     let mut shipped: HashSet<Name> = inventory
         .trees
@@ -22,13 +26,15 @@ pub fn shipped(machine: &Machine, process: &Process, inventory: &Inventory) -> H
         .filter(|subject| inventory.named.contains(&subject.file.path));
     let named = Inventory::of(named.cloned().collect(), inventory.named.clone());
     for_each_load(machine, &process.without_symbols(), &named, |loads| {
-        loads
-            .iter()
-            .for_each(|(_, graph)| shipped.extend(reached_relatively(graph)));
+        for (_, graph) in &loads {
+            shipped.extend(reached_relatively(graph));
+        }
     });
     shipped
 }
 
+/// The roots of a load, and the libraries reached from them through `@loader_path`, `$ORIGIN` and
+/// the like at every step.
 fn reached_relatively(graph: &Graph) -> Vec<Name> {
     let loader = loader::for_graph(graph);
     let mut is_reached = vec![false; graph.nodes.len()];
@@ -46,23 +52,24 @@ fn reached_relatively(graph: &Graph) -> Vec<Name> {
         .collect()
 }
 
-/// The findings for one image that is shipped.
-pub fn ties(tree: &Tree, sim: Simulation, client: NodeId) -> Vec<Finding> {
+/// Returns the findings for one shipped image.
+pub fn check_image(tree: &AuditedTree, sim: Simulation, client: NodeId) -> Vec<Finding> {
     let edges = sim
         .graph
         .edges_of(client)
         .iter()
         .filter(|edge| !sim.scope.excludes(&edge.dependency.name));
     edges
-        .filter_map(|edge| tie_of_edge(tree, sim, client, edge))
-        .chain(outside_rpaths(tree, sim, client))
-        .chain(own_interpreter(tree, sim, client))
+        .filter_map(|edge| check_dependency(tree, sim, client, edge))
+        .chain(check_rpaths(tree, sim, client))
+        .chain(check_interpreter(tree, sim, client))
         .collect()
 }
 
-/// An installed environment stays where it is, so its ties need no cure.
-fn tie(
-    tree: &Tree,
+/// Builds a finding. An installed Python environment is not going to move, so a mere note about a
+/// file in one gets no advice.
+fn new_finding(
+    tree: &AuditedTree,
     machine: &Machine,
     issue: Issue,
     path: &Name,
@@ -76,48 +83,52 @@ fn tie(
     finding
 }
 
-fn tie_of_edge(tree: &Tree, sim: Simulation, client: NodeId, edge: &Edge) -> Option<Finding> {
-    let library = edge
-        .resolved
-        .map(|id| &sim.graph.nodes[id])
-        .filter(|library| library.origin == Origin::Disk)?;
+/// Checks a dependency that resolved to a file. The file has to be shipped and found through a
+/// relative path, or else be present on every machine.
+fn check_dependency(
+    tree: &AuditedTree,
+    sim: Simulation,
+    client: NodeId,
+    edge: &Edge,
+) -> Option<Finding> {
+    let library = &sim.graph.nodes[edge.resolved?];
+    if library.origin != Origin::Disk {
+        return None;
+    }
     let (path, name) = (sim.path(client), &edge.dependency.name);
     let was_loaded = edge.winner()?.rule == Rule::LoadedName;
-    let tie = |issue, advice| tie(tree, sim.machine, issue, path, Some(advice)).needing(name);
+    let report =
+        |issue, advice| new_finding(tree, sim.machine, issue, path, Some(advice)).needing(name);
     if tree.ships(&library.path)
         && !(sim.loader.is_system(&library.path) && sim.loader.way_taken(edge).is_none())
     {
-        return match fragile_way(sim, edge) {
-            _ if name.is_absolute() && !was_loaded => {
-                Some(tie(Issue::NamedByAbsolutePath, Advice::MakeRelative))
-            }
-            Some(way) if way.is_absolute() => Some(tie(
-                Issue::FoundByAbsoluteRpath(way.clone()),
-                Advice::MakeRelative,
-            )),
-            Some(way) => Some(
-                tie(Issue::Detour(way.clone()), Advice::MakeRelative)
-                    .noting(Note::DependsOnTreesName),
-            ),
-            None => None,
-        };
+        if name.is_absolute() && !was_loaded {
+            return Some(report(Issue::NamedByAbsolutePath, Advice::MakeRelative));
+        }
+        let entry = unmovable_entry(sim, edge)?.clone();
+        return Some(if entry.is_absolute() {
+            report(Issue::FoundByAbsoluteRpath(entry), Advice::MakeRelative)
+        } else {
+            report(Issue::Detour(entry), Advice::MakeRelative).noting(Note::DependsOnTreesName)
+        });
     }
     let finding = if !sim.loader.is_system(&library.path) {
-        tie(
+        report(
             Issue::LoadsFromOutside(library.path.clone()),
             Advice::Bundle,
         )
     } else if manylinux::is_on_every_machine(sim.loader, name)
         || tree.leaves_to_system(sim, name)
-        // One of the system's own libraries has brought it in first. Where that does not, the tree's copy serves.
+        // A system library loaded it first. On a machine where none does, the shipped copy is used.
         || was_loaded && tree.by_install_name.has(sim.graph.context.arch, name)
     {
         return None;
     } else if manylinux::is_graphics_driver(name) {
-        tie(Issue::NotOnEverySystem, Advice::SupplyDriver)
+        report(Issue::NotOnEverySystem, Advice::SupplyDriver)
     } else {
-        tie(Issue::NotOnEverySystem, Advice::Bundle)
+        report(Issue::NotOnEverySystem, Advice::Bundle)
     };
+    // The library may also come from a preload, or from a dependency of the package.
     if finding.is_error()
         && let Some(preloaded) = missing::as_preloaded(sim, edge, &finding)
     {
@@ -130,40 +141,44 @@ fn tie_of_edge(tree: &Tree, sim: Simulation, client: NodeId, edge: &Edge) -> Opt
     }
 }
 
-/// The rpath or name by which a shipped library is found, if that depends on where the tree is and no other rpath
-/// would lead there after a move.
-fn fragile_way<'a>(sim: Simulation, edge: &'a Edge) -> Option<&'a Name> {
-    let (owner, way) = sim.loader.way_taken(edge)?;
+/// Returns the rpath or dependency name through which a shipped library was found, if it depends on
+/// the tree's location and no other rpath would find the library after a move.
+fn unmovable_entry<'a>(sim: Simulation, edge: &'a Edge) -> Option<&'a Name> {
+    let (owner, entry) = sim.loader.way_taken(edge)?;
     let reach = sim.classify_route(edge)?;
-    let is_from_file = sim.loader.is_anchored(edge) && has_tree(sim, owner);
-    if !reach.is_inside() || reach.moves_with_tree() || !(is_from_file || way.is_absolute()) {
+    let is_from_file = sim.loader.is_anchored(edge) && has_known_layout(sim, owner);
+    if !reach.is_inside() || reach.moves_with_tree() || !(is_from_file || entry.is_absolute()) {
         return None;
     }
     let Some(tail) = sim.loader.rpath_tail(&edge.dependency.name) else {
-        return Some(way);
+        return Some(entry);
     };
-    let lasts = |owner: NodeId| {
-        sim.graph.nodes[owner].rpaths().iter().any(|rpath| {
+    for owner in sim.loader.rpath_owners(sim.graph, edge.client?) {
+        for rpath in sim.graph.nodes[owner].rpaths() {
             let reach = sim.classify_here(owner, &rpath.join(tail));
-            reach.moves_with_tree() && reach.place().and_then(|place| sim.file(place)).is_some()
-        })
-    };
-    (!sim.loader.rpath_owners(sim.graph, edge.client?).any(lasts)).then_some(way)
+            if reach.moves_with_tree() && reach.place().and_then(|path| sim.file(path)).is_some() {
+                return None;
+            }
+        }
+    }
+    Some(entry)
 }
 
-/// Nothing says what a file that was named by itself is shipped with, or where an installer puts a wheel's scripts.
-fn has_tree(sim: Simulation, image: NodeId) -> bool {
+/// Whether an image's surroundings are known, so that its relative paths can be checked. They are
+/// unknown for a file named individually, and for a wheel's scripts, which the installer moves.
+fn has_known_layout(sim: Simulation, image: NodeId) -> bool {
     sim.scope.holds(sim.path(image)) && !package::is_installed_apart(sim.path(image))
 }
 
-fn outside_rpaths(tree: &Tree, sim: Simulation, owner: NodeId) -> Option<Finding> {
+/// Reports the rpaths that lead out of the tree, or into it by a path that would not survive a move.
+fn check_rpaths(tree: &AuditedTree, sim: Simulation, owner: NodeId) -> Option<Finding> {
     let (mut rpaths, mut seen) = (Vec::new(), HashSet::default());
     let mut advice = Advice::RemoveRpaths;
     for rpath in sim.graph.nodes[owner].rpaths() {
-        // A misspelt token is a finding of its own.
-        let is_judged = sim.loader.anchor(rpath) == Anchor::Absolute
-            || has_tree(sim, owner) && sim.loader.respell(rpath).is_none();
-        if !is_judged || !seen.insert(rpath) {
+        // A misspelled token is reported elsewhere.
+        let is_checked = sim.loader.anchor(rpath) == Anchor::Absolute
+            || has_known_layout(sim, owner) && sim.loader.respell(rpath).is_none();
+        if !is_checked || !seen.insert(rpath) {
             continue;
         }
         match sim.classify_behind(tree.linked_from.links_to(sim.path(owner)), owner, rpath) {
@@ -180,42 +195,30 @@ fn outside_rpaths(tree: &Tree, sim: Simulation, owner: NodeId) -> Option<Finding
     if rpaths.is_empty() {
         return None;
     }
-    let finding = tie(
-        tree,
-        sim.machine,
-        Issue::OutsideRpaths(rpaths),
-        sim.path(owner),
-        Some(advice),
-    );
+    let issue = Issue::OutsideRpaths(rpaths);
+    let finding = new_finding(tree, sim.machine, issue, sim.path(owner), Some(advice));
     Some(finding.because(Cause::StalePath(StalePath::Rpaths)))
 }
 
-/// The kernel takes no token in `PT_INTERP`, so a program that names a loader in its own tree cannot move.
-fn own_interpreter(tree: &Tree, sim: Simulation, image: NodeId) -> Option<Finding> {
-    let interpreter = sim.graph.nodes[image]
-        .image
-        .as_ref()?
-        .elf()?
-        .interpreter
-        .as_ref()?;
+/// Reports a program whose interpreter is in its own tree. The kernel does not expand `$ORIGIN` in
+/// `PT_INTERP`, so such a program cannot be moved.
+fn check_interpreter(tree: &AuditedTree, sim: Simulation, image: NodeId) -> Option<Finding> {
+    let elf = sim.graph.nodes[image].image.as_ref()?.elf()?;
+    let interpreter = elf.interpreter.as_ref()?;
     let reach = sim.classify(image, interpreter);
     if sim.graph.context.executable != Some(image) || !reach.is_inside() || reach.moves_with_tree()
     {
         return None;
     }
-    let finding = tie(
-        tree,
-        sim.machine,
-        Issue::NamedByAbsolutePath,
-        sim.path(image),
-        None,
-    );
-    Some(finding.needing(interpreter))
+    let issue = Issue::NamedByAbsolutePath;
+    Some(new_finding(tree, sim.machine, issue, sim.path(image), None).needing(interpreter))
 }
 
-pub fn about_link(tree: &Tree, machine: &Machine, link: &LooseLink) -> Option<Finding> {
+/// Reports a symlink that would break. Links to data and to system libraries matter only with
+/// `--portable`.
+pub fn check_symlink(tree: &AuditedTree, machine: &Machine, link: &LooseLink) -> Option<Finding> {
     let advice = match link.leads_to {
-        _ if tree.has_fixed_place(&link.path) => return None,
+        _ if tree.has_fixed_location(&link.path) => return None,
         LinkEnd::Inside => Advice::MakeRelative,
         LinkEnd::Binary | LinkEnd::Binaries => Advice::Bundle,
         _ if tree.question != Question::Portable => return None,
@@ -227,5 +230,5 @@ pub fn about_link(tree: &Tree, machine: &Machine, link: &LooseLink) -> Option<Fi
         is_inside: link.leads_to == LinkEnd::Inside,
         is_to_data: link.leads_to == LinkEnd::Data,
     };
-    Some(tie(tree, machine, issue, &link.path, Some(advice)))
+    Some(new_finding(tree, machine, issue, &link.path, Some(advice)))
 }

@@ -1,20 +1,21 @@
-//! Libraries that are found only if something has loaded them first.
+//! Explains dependencies that resolve only if something else has already loaded the library.
 //!
-//! Every loader reuses a loaded library that calls itself by the wanted name, and packages rely on that: torchvision's
-//! module finds torch's libraries only because `import torch` came first.
+//! Every loader reuses an already loaded library whose install name or soname matches, and packages
+//! rely on that: torchvision's module finds torch's libraries only because `import torch` came first.
 //!
-//! That a tree has such a library proves nothing. It counts if something in the tree loads it, or if the Python code
-//! around its client opens it.
+//! It is not enough that the tree contains a library with the right name. The library counts as
+//! preloaded if another file in the tree links it, or if the Python code around the client opens it.
+//! Otherwise the result is "may be preloaded" at best.
 
 use foldhash::HashMap;
 
-use super::{Inventory, Tree};
+use super::{AuditedTree, Inventory};
 use crate::diagnose::Simulation;
 use crate::loader;
 use crate::model::*;
 use crate::package::{self, LibraryName, Package, python};
 
-/// The libraries of a tree, by architecture and install name.
+/// The real paths of a tree's libraries, by architecture family and install name or soname.
 pub struct ByInstallName<'a>(HashMap<(Arch, &'a Name), Vec<&'a Name>>);
 
 impl<'a> ByInstallName<'a> {
@@ -36,7 +37,7 @@ impl<'a> ByInstallName<'a> {
         self.0.contains_key(&(arch.family(), name))
     }
 
-    /// The libraries that a plug-in could be given beforehand, for an edge that does not lead into the tree.
+    /// Returns the tree's libraries that would satisfy `edge` if they were loaded first.
     pub fn for_edge(&self, graph: &Graph, edge: &Edge) -> Vec<&'a Name> {
         let name = &edge.dependency.name;
         let (Some(client), Some(all)) = (
@@ -52,15 +53,15 @@ impl<'a> ByInstallName<'a> {
             .collect()
     }
 
-    /// Whether a load lacks a library that the tree has, or takes the system's in its place.
-    pub fn may_rely_on_others(&self, graph: &Graph) -> bool {
-        let is_systems =
-            |library: NodeId| loader::for_graph(graph).is_system(&graph.nodes[library].path);
+    /// Whether a load needs a name that one of the tree's libraries has, and either does not find
+    /// it or gets the system's library of that name.
+    pub fn may_rely_on_preload(&self, graph: &Graph) -> bool {
+        let is_system = |id: NodeId| loader::for_graph(graph).is_system(&graph.nodes[id].path);
         graph.edges.iter().any(|edge| {
             self.has(graph.context.arch, &edge.dependency.name)
-                && edge.library().is_none_or(|library| {
-                    is_systems(library) && !edge.client.is_some_and(is_systems)
-                })
+                && edge
+                    .library()
+                    .is_none_or(|library| is_system(library) && !edge.client.is_some_and(is_system))
         })
     }
 
@@ -70,9 +71,10 @@ impl<'a> ByInstallName<'a> {
     }
 }
 
-/// The issue for an edge that a library of the tree may serve, and that library.
+/// If preloading one of the tree's libraries could satisfy `edge`, returns the issue to report
+/// instead of `failure`, and that library.
 pub fn preloaded(
-    tree: &Tree,
+    tree: &AuditedTree,
     sim: Simulation,
     edge: &Edge,
     failure: &Finding,
@@ -93,39 +95,38 @@ pub fn preloaded(
     if package::is_loaded_before_its_clients(name) {
         return Some((Issue::PreloadedByLauncher, first.clone()));
     }
-    // A name with a hash is one package's own copy, which no other package has reason to load.
+    // A name with a hash is one wheel's private copy, which no other package would load.
     let is_private = LibraryName::parse(&name.leaf()).has_hash();
-    let is_loaded_first = |library: &&&Name| {
-        let meets = tree.dependencies.may_meet(client, library)
-            && (!is_private || python::are_in_one_package(client, library));
-        meets
-            && (tree.usage.linked.contains(**library)
-                || python::is_opened_by_code_around(
-                    sim.target(),
-                    tree.scope.trees.as_slice(),
-                    client,
-                    library,
-                ))
-    };
-    if let Some(&library) = libraries.iter().find(is_loaded_first) {
+    for &library in &libraries {
+        if !tree.dependencies.may_share_process(client, library)
+            || is_private && !python::are_in_one_package(client, library)
+        {
+            continue;
+        }
         let is_by_code = !tree.usage.linked.contains(library);
-        return Some((Issue::NeedsPreload { is_by_code }, library.clone()));
+        if !is_by_code
+            || python::is_opened_by_code_around(sim.target(), &tree.scope.trees, client, library)
+        {
+            return Some((Issue::NeedsPreload { is_by_code }, library.clone()));
+        }
     }
+    // Nothing is known to load it. Keep the original finding if that has a better explanation.
     let is_plainly_broken = failure.has_cause(Code::LostSymlink) || is_private || !edge.failed();
-    let has_supplier = tree.dependencies.supplying(sim, edge, failure).is_some();
+    let has_supplier = tree.dependencies.explain(sim, edge, failure).is_some();
     let library = libraries
         .iter()
-        .find(|library| tree.dependencies.may_meet(client, library))?;
+        .find(|library| tree.dependencies.may_share_process(client, library))?;
     (!is_plainly_broken && !has_supplier).then(|| (Issue::MayBePreloaded, (*library).clone()))
 }
 
-/// Between packages, an absolute name is only a path of the build machine that both happen to hold.
+/// Whether `client` could use a preloaded `library` called `name`. Across packages this takes two
+/// wheels and a relative name. An absolute one is just a build path that both happen to contain.
 fn can_share(client: &Name, library: &Name, name: &Name) -> bool {
     let (ours, theirs) = (Package::around(client), Package::around(library));
-    ours == theirs || !name.is_absolute() && ours.iter().chain(&theirs).all(Package::meets_others)
+    ours == theirs || !name.is_absolute() && ours.iter().chain(&theirs).all(Package::shares_process)
 }
 
-/// Nothing can come before a launch.
+/// Whether an edge is resolved during `dlopen`. Nothing in the tree can be preloaded before launch.
 fn is_after_launch(graph: &Graph, edge: &Edge) -> bool {
     let mut opened = (graph.edges.iter()).skip_while(|edge| edge.purpose != Purpose::Open);
     opened.any(|other| std::ptr::eq(other, edge))

@@ -1,70 +1,87 @@
-//! The oldest system that runs a set of files.
+//! Computes the minimum OS or C library version that a package's binaries need, per architecture.
+//!
+//! [`PackagedImage`] lists what one image requires. This file discounts whatever the package
+//! provides itself, and takes the maximum.
 
 use foldhash::HashSet;
 
+use super::declared_platforms::image_suits;
 use crate::format::Symbols;
 use crate::loader::{self, Machine, Subject};
 use crate::model::macho::Platform;
 use crate::model::*;
-use crate::package::{Asker, Need, Promise};
+use crate::package::{PackagedImage, Promise, RequiredFeature};
 
 /// The binaries that are shipped together.
-pub struct Files<'a> {
+pub struct PackageFiles<'a> {
     pub(super) machine: &'a Machine,
     pub all: Vec<&'a Subject>,
+    /// The install names and sonames of the shipped libraries.
     own_names: HashSet<&'a Name>,
 }
 
-impl<'a> Files<'a> {
+impl<'a> PackageFiles<'a> {
     pub fn new(machine: &'a Machine, all: Vec<&'a Subject>) -> Self {
-        // A copy of the C library works only with its own loader, which no path that moves can name.
-        let own_name = |file: &&'a Subject| {
-            file.install_name()
-                .filter(|name| !file.loader().is_part_of_runtime(name))
-        };
+        let mut own_names = HashSet::default();
+        for &file in &all {
+            // A shipped copy of the C library does not count. It works only with its own ld.so,
+            // which a program cannot name by a relative path.
+            if let Some(name) = file.install_name()
+                && !file.loader().is_part_of_runtime(name)
+            {
+                own_names.insert(name);
+            }
+        }
         Self {
             machine,
-            own_names: all.iter().filter_map(own_name).collect(),
+            own_names,
             all,
         }
     }
 
-    /// The libraries of these names do not count as shipped, since some file gets the system's.
-    pub fn taking_from_outside(mut self, names: &HashSet<Name>) -> Self {
+    /// Stops counting these libraries as shipped, because some file loads the system's copy.
+    pub fn treat_as_external(&mut self, names: &HashSet<Name>) {
         self.own_names.retain(|name| !names.contains(*name));
-        self
     }
 
-    fn ask(
+    /// Returns the requirements that `list` finds in an image, less the symbols that the package defines.
+    fn external_needs(
         &self,
         file: &Subject,
         image: &Image,
-        question: impl FnOnce(&Asker) -> Vec<Need>,
-    ) -> Vec<Need> {
+        list: impl FnOnce(&PackagedImage) -> Vec<RequiredFeature>,
+    ) -> Vec<RequiredFeature> {
         let ships = |name: &Name| self.own_names.contains(name);
-        let mut needs = question(&Asker {
+        let mut needs = list(&PackagedImage {
             machine: self.machine,
             file: &file.file,
             image,
             ships: &ships,
         });
-        // Projects define the calls that their C library lacks.
-        needs.retain(|need| !matches!(&need.demand, Demand::Symbol(symbol) if self.define(symbol)));
+        // Projects often define the functions that are missing from their C library.
+        needs
+            .retain(|need| !matches!(&need.demand, Demand::Symbol(symbol) if self.exports(symbol)));
         needs
     }
 
-    fn define(&self, symbol: &Name) -> bool {
+    fn exports(&self, symbol: &Name) -> bool {
         self.all.iter().any(|file| {
             self.machine
                 .exports(&file.file, &file.binary.images[0], symbol)
         })
     }
 
-    pub fn needs_of_tag(&self, file: &Subject, image: &Image, runtime: Runtime) -> Vec<Need> {
-        self.ask(file, image, |asker| asker.needs_of_tag(runtime))
+    /// Returns the requirements of an image that a wheel's tag has to cover.
+    pub fn needs_of_tag(
+        &self,
+        file: &Subject,
+        image: &Image,
+        runtime: Runtime,
+    ) -> Vec<RequiredFeature> {
+        self.external_needs(file, image, |image| image.needs_of_tag(runtime))
     }
 
-    /// The imports for whose sake an image makes a demand.
+    /// Returns the imported symbols that cause an image to require `demand`.
     pub fn symbols_behind(&self, file: &Subject, image: &Image, demand: &Demand) -> Vec<Name> {
         match (demand, self.machine.symbols(&file.file, image).as_deref()) {
             (Demand::Symbol(symbol), _) => vec![symbol.clone()],
@@ -79,45 +96,29 @@ impl<'a> Files<'a> {
         }
     }
 
-    /// Raises `requirements` to what these files need. Files for other machines than the promised are left out.
-    pub fn add_requirements(&self, promise: Option<&Promise>, requirements: &mut Vec<Requirement>) {
-        let is_promised = |image: &Image| {
-            promise.is_none_or(|promise| {
-                promise
-                    .systems
-                    .iter()
-                    .any(|system| super::promises::image_suits(image, system))
-            })
-        };
-        let images = || {
-            self.all
-                .iter()
-                .flat_map(|&file| file.binary.images.iter().map(move |image| (file, image)))
-        };
-        let is_any_promised = images().any(|(_, image)| is_promised(image));
-        let counted = images().filter(|(file, image)| {
-            (is_promised(image) || !is_any_promised)
-                && (file.loader().runtime().still_runs(image.arch) || !file.binary.universal)
-        });
-        for new in counted.filter_map(|(file, image)| self.requirement(file, image)) {
-            let kind = |one: &Requirement| (one.arch, one.runtime, one.platform);
-            match requirements.iter_mut().find(|old| kind(old) == kind(&new)) {
-                Some(old) => {
-                    let x86_level = old.x86_level.max(new.x86_level);
-                    if new.version > old.version {
-                        *old = new;
-                    } else if new.version == old.version {
-                        old.files += 1;
-                    }
-                    old.x86_level = x86_level;
+    /// Raises `requirements` to cover these files. Slices for undeclared platforms are skipped,
+    /// unless there are no others, and so are the obsolete slices of a universal file.
+    pub fn add_requirements(
+        &self,
+        declared: Option<&Promise>,
+        requirements: &mut Vec<Requirement>,
+    ) {
+        let mut images = self.all.iter().flat_map(|file| &file.binary.images);
+        let is_any_declared = images.any(|image| is_declared(declared, image));
+        for file in &self.all {
+            for image in &file.binary.images {
+                if (is_declared(declared, image) || !is_any_declared)
+                    && (file.loader().runtime().still_runs(image.arch) || !file.binary.universal)
+                    && let Some(new) = self.requirement(file, image)
+                {
+                    merge(requirements, new);
                 }
-                None => requirements.push(new),
             }
         }
         requirements.sort_by_key(|requirement| requirement.arch);
     }
 
-    /// `None` for a file that needs no C library, such as a static program.
+    /// The minimum version for one image. `None` if it needs no C library, like a static program.
     fn requirement(&self, file: &Subject, image: &Image) -> Option<Requirement> {
         let runtime = loader::runtime_of(image)?;
         let build = image.macho().map(|macho| macho.build());
@@ -126,7 +127,8 @@ impl<'a> Files<'a> {
                 (build.min_os, Demand::BuildVersion)
             }
             _ => {
-                let needs = self.ask(file, image, |asker| asker.needs_of_release(runtime));
+                let needs =
+                    self.external_needs(file, image, |image| image.needs_of_release(runtime));
                 let known = needs
                     .into_iter()
                     .filter_map(|need| Some((need.since?, need.demand)));
@@ -144,4 +146,29 @@ impl<'a> Files<'a> {
             x86_level: image.elf().and_then(|elf| elf.x86_level),
         })
     }
+}
+
+fn is_declared(declared: Option<&Promise>, image: &Image) -> bool {
+    declared.is_none_or(|declared| {
+        declared
+            .systems
+            .iter()
+            .any(|system| image_suits(image, system))
+    })
+}
+
+/// Keeps the highest requirement for each platform, and counts the files that have it.
+fn merge(requirements: &mut Vec<Requirement>, new: Requirement) {
+    let key = |one: &Requirement| (one.arch, one.runtime, one.platform);
+    let Some(old) = requirements.iter_mut().find(|old| key(old) == key(&new)) else {
+        requirements.push(new);
+        return;
+    };
+    let x86_level = old.x86_level.max(new.x86_level);
+    if new.version > old.version {
+        *old = new;
+    } else if new.version == old.version {
+        old.files += 1;
+    }
+    old.x86_level = x86_level;
 }

@@ -1,11 +1,14 @@
-//! What an audit knows of its whole tree, and each of its loads may ask.
+//! Facts about the audited tree as a whole, gathered once before any load is diagnosed.
+//!
+//! The diagnosis of a single load consults them through [`Surroundings`]. For example, a missing
+//! library is not an error if another file in the tree preloads it.
 
 use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::dependencies::Dependencies;
-use super::promises::Promises;
+use super::declared_platforms::Declarations;
+use super::package_dependencies::Dependencies;
 use super::{ByInstallName, Inventory, LinkedFrom, Usage, portability, preloading};
 use crate::diagnose::{Scope, Simulation, Surroundings};
 use crate::loader::{Machine, Subject};
@@ -13,22 +16,24 @@ use crate::model::*;
 use crate::package::{self, Package, Promise, Supplier, manylinux, python};
 use crate::vfs::Memo;
 
-pub struct Tree<'a> {
+/// All the directories, archives and files given to one audit.
+pub struct AuditedTree<'a> {
     pub scope: &'a Scope,
     pub inventory: &'a Inventory,
     pub question: Question,
+    /// See [`portability::shipped`].
     pub shipped: Arc<HashSet<Name>>,
     pub by_install_name: ByInstallName<'a>,
     pub dependencies: Dependencies,
-    pub promises: Promises,
+    pub declarations: Declarations,
     pub linked_from: LinkedFrom,
-    /// Empty until every load has been made.
+    /// Empty until every load has been simulated.
     pub(super) usage: Usage,
-    /// For each symbol, the binaries that have it, by their places in the inventory. Programs come first.
+    /// The cache of [`Self::exporters_of`].
     exporters: Memo<(Arch, Name), Arc<[usize]>>,
 }
 
-impl<'a> Tree<'a> {
+impl<'a> AuditedTree<'a> {
     pub fn new(
         machine: &Machine,
         process: &Process,
@@ -43,25 +48,28 @@ impl<'a> Tree<'a> {
             shipped: Arc::new(portability::shipped(machine, process, inventory)),
             by_install_name: ByInstallName::of(inventory),
             dependencies: Dependencies::gather(machine, inventory),
-            promises: Promises::gather(machine, inventory),
+            declarations: Declarations::gather(machine, inventory),
             linked_from: LinkedFrom::of(machine, inventory),
             usage: Usage::default(),
             exporters: Memo::default(),
         }
     }
 
+    /// Whether a real path is part of what the user would distribute.
     pub fn ships(&self, path: &Name) -> bool {
         self.scope.holds(path) || self.shipped.contains(path)
     }
 
-    /// Whether nothing is going to move a file: it is part of a whole root, a Debian package or the installed system.
-    pub fn has_fixed_place(&self, path: &Name) -> bool {
+    /// Whether a file will never be moved, because it is part of a whole root file system, a Debian
+    /// package or the installed system.
+    pub fn has_fixed_location(&self, path: &Name) -> bool {
         self.scope.trees.iter().any(|top| *top == "/")
-            || self.dependencies.has_fixed_place(path)
+            || self.dependencies.has_fixed_location(path)
             || self.question != Question::Portable && package::is_installed_system(path)
     }
 
-    /// Whether the machines that the tree is for have a library, whatever this one has.
+    /// Whether, in a portability check, the destination machines are expected to provide the
+    /// library `name`, even if this machine does not have it.
     pub fn leaves_to_system(&self, sim: Simulation, name: &Name) -> bool {
         let supplier =
             (self.scope.bundled.as_ref()).and_then(|package| package.supplier_of(sim.loader, name));
@@ -72,10 +80,11 @@ impl<'a> Tree<'a> {
             && (supplier.is_some() || is_usual && sim.target().is_this_machine())
     }
 
-    /// A wheel may be for newer systems than this one. Its tag says so, and is checked by itself.
+    /// Whether a symbol version missing from this machine's `library` is to be expected, because the
+    /// client's wheel may be for newer systems. The wheel's tag is checked separately.
     fn is_for_newer_system(&self, sim: Simulation, client: &Name, library: &Name) -> bool {
         let has_tag = self
-            .promises
+            .declarations
             .covering(client)
             .is_some_and(Promise::names_a_release)
             && sim.target().is_this_machine()
@@ -87,34 +96,42 @@ impl<'a> Tree<'a> {
             && supplier == Some(Supplier::System)
     }
 
+    /// Returns the indexes in the inventory of the binaries that export a symbol. If a program
+    /// does, only the first such program is returned.
     fn exporters_of(&self, machine: &Machine, arch: Arch, symbol: &Name) -> Arc<[usize]> {
         self.exporters.get(&(arch, symbol.clone()), || {
             let binaries = &self.inventory.binaries;
-            let has_it = |&place: &usize| {
-                let Subject { file, binary, .. } = &binaries[place];
-                let mut slices = binary
-                    .images
-                    .iter()
-                    .filter(|image| image.arch.family() == arch);
-                slices.any(|image| machine.exports(file, image, symbol))
-            };
-            let is_program = |&place: &usize| binaries[place].binary.kind() == Kind::Executable;
-            match (0..binaries.len()).filter(is_program).find(has_it) {
+            let exports = |&index: &usize| slice_exports(machine, &binaries[index], arch, symbol);
+            let is_program = |&index: &usize| binaries[index].binary.kind() == Kind::Executable;
+            match (0..binaries.len()).filter(is_program).find(exports) {
                 Some(program) => [program].into(),
-                None => (0..binaries.len()).filter(has_it).collect(),
+                None => (0..binaries.len()).filter(exports).collect(),
             }
         })
     }
 }
 
-impl Surroundings for Tree<'_> {
+fn slice_exports(machine: &Machine, file: &Subject, arch: Arch, symbol: &Name) -> bool {
+    let mut images = file.binary.images.iter();
+    images.any(|image| image.arch.family() == arch && machine.exports(&file.file, image, symbol))
+}
+
+/// Whether `graph` has an image with the same file name or install name as `file`.
+fn has_build_of(graph: &Graph, file: &Subject) -> bool {
+    graph.files().any(|(_, node, image)| {
+        node.path.leaf() == file.file.path.leaf()
+            || image.install_name.is_some() && image.install_name.as_ref() == file.install_name()
+    })
+}
+
+impl Surroundings for AuditedTree<'_> {
     fn preloaded(&self, sim: Simulation, edge: &Edge, failure: &Finding) -> Option<(Issue, Name)> {
         preloading::preloaded(self, sim, edge, failure)
     }
 
-    fn left_to_others(&self, sim: Simulation, edge: &Edge, fault: &Finding) -> Option<Issue> {
+    fn left_to_others(&self, sim: Simulation, edge: &Edge, problem: &Finding) -> Option<Issue> {
         let (client, name) = (sim.path(edge.client?), &edge.dependency.name);
-        let is_left_to_system = match (&fault.issue, edge.library()) {
+        let is_left_to_system = match (&problem.issue, edge.library()) {
             (Issue::VersionMissing { .. }, Some(library)) => {
                 !self.ships(sim.path(library)) && self.is_for_newer_system(sim, client, name)
             }
@@ -122,24 +139,20 @@ impl Surroundings for Tree<'_> {
             _ => false,
         };
         if is_left_to_system {
-            return Some(Issue::LeftToSystem(Box::new(fault.issue.clone())));
+            return Some(Issue::LeftToSystem(Box::new(problem.issue.clone())));
         }
-        self.dependencies.supplying(sim, edge, fault)
+        self.dependencies.explain(sim, edge, problem)
     }
 
     fn exporter(&self, sim: Simulation, symbol: &Name) -> Option<&Subject> {
-        let is_another_build = |file: &Subject| {
-            sim.graph.files().any(|(_, node, image)| {
-                node.path.leaf() == file.file.path.leaf()
-                    || image.install_name.is_some()
-                        && image.install_name.as_ref() == file.install_name()
-            })
-        };
         let all = self.exporters_of(sim.machine, sim.graph.context.arch.family(), symbol);
-        let mut files = all.iter().map(|&place| &self.inventory.binaries[place]);
+        let mut files = all.iter().map(|&index| &self.inventory.binaries[index]);
         let subject = &sim.graph.context.subject;
         files.find(|file| {
-            !is_another_build(file) && self.dependencies.may_meet(subject, &file.file.path)
+            !has_build_of(sim.graph, file)
+                && self
+                    .dependencies
+                    .may_share_process(subject, &file.file.path)
         })
     }
 

@@ -1,4 +1,5 @@
-//! A segment whose address and file offset disagree with its alignment.
+//! Reports ELF segments whose address and file offset do not agree with their alignment, which
+//! some glibc versions reject. The usual cause is a faulty patchelf.
 
 use crate::diagnose::Simulation;
 use crate::model::elf::{Misalignment, Objection, Segment};
@@ -6,6 +7,7 @@ use crate::model::*;
 
 const MAX_LISTED: usize = 8;
 
+/// `last_strict_release` is the last glibc version that rejects the file.
 pub fn finding(
     sim: Simulation,
     objection: &Objection,
@@ -15,21 +17,16 @@ pub fn finding(
     let (path, context) = (sim.path(objection.image), &sim.graph.context);
     let (Segment { index, .. }, how) = segments[0];
     let by_kernel = context.executable == Some(objection.image);
-    let mut finding = sim.finding(
-        Issue::Misaligned {
-            index,
-            how,
-            by_kernel,
-            last_strict_release,
-        },
-        path,
-    );
-    finding.notes.extend(
-        segments
-            .iter()
-            .take(MAX_LISTED)
-            .map(|&(segment, how)| Note::MisalignedSegment(segment, how)),
-    );
+    let issue = Issue::Misaligned {
+        index,
+        how,
+        by_kernel,
+        last_strict_release,
+    };
+    let mut finding = sim.finding(issue, path);
+    for &(segment, how) in segments.iter().take(MAX_LISTED) {
+        finding.notes.push(Note::MisalignedSegment(segment, how));
+    }
     if !objection.fatal {
         finding.notes.push(Note::AcceptedByRelease(context.version));
     }

@@ -1,4 +1,5 @@
-//! Two copies, in one process, of a library that keeps state for the whole process.
+//! Reports a process that loads two copies of a library with process-wide state: OpenMP, Qt, libc++
+//! or Python.
 
 use std::collections::BTreeMap;
 
@@ -10,13 +11,12 @@ use crate::package::LibraryName;
 pub fn check(sim: Simulation) -> Vec<Finding> {
     let graph = sim.graph;
     let mut copies: BTreeMap<SharedRuntime, Vec<NodeId>> = BTreeMap::new();
-    for (id, node) in graph
-        .nodes
-        .iter()
-        .enumerate()
-        .filter(|(id, _)| graph.context.executable != Some(*id))
-    {
-        // The system's own libraries bring its libc++ into every process, where it does no harm by itself.
+    for (id, node) in graph.nodes.iter().enumerate() {
+        if graph.context.executable == Some(id) {
+            continue;
+        }
+        // Skip what only system libraries load. They bring the system's libc++ into every process,
+        // and that alone causes no trouble.
         let client = graph.edges[node.loaded_by]
             .client
             .map(|client| &graph.nodes[client]);
@@ -32,6 +32,7 @@ pub fn check(sim: Simulation) -> Vec<Finding> {
         .collect()
 }
 
+/// Identifies such a library by its file name or its install name.
 fn runtime_of(graph: &Graph, node: &Node) -> Option<SharedRuntime> {
     let own_name = node
         .image
@@ -58,7 +59,7 @@ fn runtime_of(graph: &Graph, node: &Node) -> Option<SharedRuntime> {
         })
 }
 
-/// It is about the edge that brought in the second copy.
+/// Attributes the finding to the client that loaded the second copy. `None` if there is only one.
 fn finding(sim: Simulation, runtime: SharedRuntime, copies: &[NodeId]) -> Option<Finding> {
     let graph = sim.graph;
     let edge = &graph.edges[graph.nodes[*copies.get(1)?].loaded_by];

@@ -1,13 +1,15 @@
-//! R37: only a certificate and a provisioning profile can back a restricted entitlement.
+//! Reports ad-hoc signed code with restricted entitlements. These need a certificate and a
+//! provisioning profile, and macOS kills a program that has them without (R37 in `docs/dyld-rules.md`).
 
 use crate::diagnose::Simulation;
 use crate::model::*;
 
-/// macOS ignores this one where no profile grants it. Sparkle ships its tools signed ad hoc with it.
+/// macOS ignores this entitlement if no profile grants it. Sparkle's ad-hoc signed tools have it.
 const IGNORED: &str = "com.apple.application-identifier";
 
 pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> {
-    if image.signature()?.has_unread_entitlements {
+    let signature = image.signature()?;
+    if signature.has_unread_entitlements {
         let why = Unreadable::Damaged(
             "its entitlements are no property list, or are past the limits on one".into(),
         );
@@ -16,9 +18,9 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
                 .advising(Advice::RepairUnread),
         );
     }
-    let signature = image
-        .signature()
-        .filter(|own| !own.certified && !own.platform_binary)?;
+    if signature.certified || signature.platform_binary {
+        return None;
+    }
     let keys = signature.restricted_entitlements();
     if !image.macho()?.claims_restricted_entitlements()
         || keys.iter().all(|key| *key == IGNORED)
@@ -37,6 +39,6 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
         finding.loader_message = Some("Killed: 9".to_owned().into());
         finding.notes.push(Note::KilledSilently);
     }
-    // The planner's advice by hand gives `check` its next step.
+    // An empty placeholder. `repair::manual` fills in the commands.
     Some(finding.advising(Advice::by_hand(Vec::new())))
 }

@@ -1,4 +1,5 @@
-//! Faults that stop a load after its libraries have been found.
+//! Reports the errors with which dyld halts after it has found all libraries, such as a missing
+//! entry point.
 
 use crate::diagnose::Simulation;
 use crate::model::*;

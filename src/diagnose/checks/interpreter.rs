@@ -1,4 +1,4 @@
-//! A program whose `PT_INTERP` the kernel cannot use.
+//! Reports an ELF program whose interpreter (`PT_INTERP`, the path of ld.so) the kernel cannot use.
 
 use super::{aimed_edit, other_libc};
 use crate::diagnose::Simulation;
@@ -6,7 +6,8 @@ use crate::model::*;
 use crate::package::distribution::Installers;
 use crate::package::{self, managers, providers};
 
-/// `standard` is the target's own loader for this architecture.
+/// `attempt` is the failed lookup of the interpreter. `standard` is the target's own ld.so for this
+/// architecture, if it has one. `is_stub` means that the interpreter exists, but is NixOS's stub.
 pub fn finding(
     sim: Simulation,
     program: NodeId,
@@ -59,17 +60,19 @@ pub fn finding(
         standing: Standing::SystemsOwnLoader,
     });
     finding.remedies.push(Remedy::edit(path, edit.clone()));
-    finding
-        .causes
-        .extend((!is_stub).then_some(Cause::StalePath(StalePath::Interpreter)));
+    if !is_stub {
+        finding
+            .causes
+            .push(Cause::StalePath(StalePath::Interpreter));
+    }
     finding
         .advice
         .insert(0, aimed_edit(ManualAim::UseSystemsLoader, path, edit));
     finding
 }
 
-/// The target has only the C library `given`, and so not the program's loader.
-pub fn of_other_libc(
+/// For a program whose interpreter is missing because the target has a different C library, `given`.
+pub fn other_libc_finding(
     sim: Simulation,
     program: NodeId,
     attempt: &Attempt,
@@ -77,18 +80,17 @@ pub fn of_other_libc(
 ) -> Finding {
     let built_for = sim.graph.context.runtime;
     let path = sim.path(program);
-    // Nothing says that anything starts it.
+    // An audit may come across a program that is meant for other systems and never run here.
     let may_be_unused = sim.process.is_audited
         && (sim.target().is_outside_root(path) || package::is_among_variants(path));
-    let mut finding = match may_be_unused {
-        true => sim.finding(Issue::ForOtherLibc(built_for), sim.path(program)),
-        false => sim.finding(
-            Issue::InterpreterMissing {
-                is_installed_here: false,
-            },
-            sim.path(program),
-        ),
+    let issue = if may_be_unused {
+        Issue::ForOtherLibc(built_for)
+    } else {
+        Issue::InterpreterMissing {
+            is_installed_here: false,
+        }
     };
+    let mut finding = sim.finding(issue, path);
     other_libc::blame(&mut finding, built_for, given);
     finding.tried = sim.graph.tried(std::slice::from_ref(attempt));
     finding

@@ -1,11 +1,14 @@
-//! A library that is found only because the volume ignores letter case.
+//! Warns about a library that is found only because the file system is case-insensitive.
 
-use super::Link;
+use super::ResolvedLink;
 use crate::diagnose::Simulation;
 use crate::model::{Advice, Finding, Issue};
 
-pub fn check(sim: Simulation, link: &Link) -> Option<Finding> {
-    let file = link.winner.miscased.then(|| link.library.path.clone())?;
+pub fn check(sim: Simulation, link: &ResolvedLink) -> Option<Finding> {
+    if !link.winner.miscased {
+        return None;
+    }
+    let file = link.library.path.clone();
     Some(
         link.warning(sim, Issue::Miscased { file })
             .advising(Advice::SpellAlike),

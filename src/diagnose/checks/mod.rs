@@ -1,26 +1,31 @@
-//! All that can be wrong besides a missing library. Each check is a plain function in a file of its own.
+//! The checks that run on a simulated load, other than for missing libraries.
+//!
+//! Each check is a plain function in its own file, and is called from one of three places:
+//! [`check_link`] for each dependency that resolved, [`check_image`] for each loaded file, and
+//! [`check_process`] once per load. The last also turns each [`Objection`] (a reason why an ELF
+//! loader rejects an image that it has found) into a finding.
 
 mod alignment;
+mod dlopen_limits;
 pub mod dockerfile;
 mod duplicates;
 mod entitlements;
 mod halts;
+mod ignored_entries;
 mod interpreter;
-mod late_loading;
 mod letter_case;
-mod lost_entries;
-mod mounts;
-pub mod namesakes;
 mod newer_system;
-mod orphaned_needs;
+mod noexec;
 pub mod other_libc;
 pub mod other_system;
-mod payload;
 pub mod permissions;
 mod quarantine;
+mod removed_dependencies;
 mod rpaths;
+mod self_extracting;
 mod shadowing;
 pub mod signatures;
+pub mod system_fallback;
 mod system_libraries;
 mod working_directory;
 
@@ -29,20 +34,21 @@ use super::{Simulation, symbols};
 use crate::model::elf::{Objection, ObjectionKind};
 use crate::model::*;
 
-/// A dependency that found its library.
-struct Link<'r, 'a> {
+/// A dependency that resolved to a library.
+struct ResolvedLink<'r, 'a> {
     rpaths: &'r RpathCache<'a>,
-    /// In the graph's edges.
+    /// The index of `edge` in the graph.
     index: usize,
     edge: &'a Edge,
     client: NodeId,
+    /// The search attempt that succeeded.
     winner: &'a Attempt,
     library: &'a Node,
 }
 
-const LINK_CHECKS: [fn(Simulation, &Link) -> Option<Finding>; 5] = [
+const LINK_CHECKS: [fn(Simulation, &ResolvedLink) -> Option<Finding>; 5] = [
     shadowing::check,
-    namesakes::check,
+    system_fallback::check,
     letter_case::check,
     system_libraries::check,
     working_directory::check,
@@ -52,18 +58,20 @@ type ImageCheck = fn(Simulation, &FileRef, &Image) -> Option<Finding>;
 
 const IMAGE_CHECKS: [ImageCheck; 7] = [
     other_system::other_processor,
-    payload::check,
+    self_extracting::check,
     permissions::check,
-    mounts::check,
+    noexec::check,
     signatures::check,
     entitlements::check,
     quarantine::check,
 ];
 
-/// These warn of a cause that has done no harm yet.
+/// These warn about something that can make a load fail. If it did, it is already reported as the
+/// cause of that error.
 const HAZARD_CHECKS: [ImageCheck; 3] = [newer_system::check, rpaths::repeated, rpaths::foreign];
 
-impl Link<'_, '_> {
+impl ResolvedLink<'_, '_> {
+    /// Starts a finding about this dependency, with the paths that were tried.
     fn warning(&self, sim: Simulation, issue: Issue) -> Finding {
         let finding = sim
             .finding(issue, sim.path(self.client))
@@ -75,14 +83,15 @@ impl Link<'_, '_> {
     }
 }
 
-pub fn of_link<'a>(sim: Simulation<'a>, rpaths: &RpathCache<'a>, index: usize) -> Vec<Finding> {
+/// Checks the edge at `index`, if it is a dependency that resolved.
+pub fn check_link<'a>(sim: Simulation<'a>, rpaths: &RpathCache<'a>, index: usize) -> Vec<Finding> {
     let edge = &sim.graph.edges[index];
     let (Purpose::Link, Some(client), Some(winner), Some(library)) =
         (edge.purpose, edge.client, edge.winner(), edge.resolved)
     else {
         return Vec::new();
     };
-    let link = Link {
+    let link = ResolvedLink {
         rpaths,
         index,
         edge,
@@ -96,8 +105,8 @@ pub fn of_link<'a>(sim: Simulation<'a>, rpaths: &RpathCache<'a>, index: usize) -
         .collect()
 }
 
-/// `blamed` are the causes of the errors found so far.
-pub fn of_image(sim: Simulation, id: NodeId, blamed: &[Code]) -> Vec<Finding> {
+/// Checks one loaded file. `blamed` has the causes of the errors found so far.
+pub fn check_image(sim: Simulation, id: NodeId, blamed: &[Code]) -> Vec<Finding> {
     let node = &sim.graph.nodes[id];
     let (Some(file), Some(image)) = (&node.file, &node.image) else {
         return Vec::new();
@@ -119,8 +128,9 @@ pub fn of_image(sim: Simulation, id: NodeId, blamed: &[Code]) -> Vec<Finding> {
     findings
 }
 
-/// `supplied` says of each image whether users supply it.
-pub fn of_process(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
+/// Checks the load as a whole. `supplied` marks the images that are excluded from checking because
+/// users supply them.
+pub fn check_process(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
     let mut findings = Vec::new();
     for objections in sim
         .graph
@@ -130,26 +140,26 @@ pub fn of_process(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
     {
         let mut own: Vec<Finding> = objections
             .iter()
-            .filter_map(|objection| of_objection(sim, objection))
+            .filter_map(|objection| objection_finding(sim, objection))
             .collect();
-        orphaned_needs::add_removed_dependencies(sim, objections[0].image, &mut own);
+        removed_dependencies::add_removed_dependencies(sim, objections[0].image, &mut own);
         findings.append(&mut own);
     }
     let halts = sim.graph.halts.iter().filter(|halt| !supplied[halt.image]);
     findings.extend(halts.map(|halt| halts::finding(sim, halt)));
-    findings.extend(lost_entries::check(sim));
+    findings.extend(ignored_entries::check(sim));
     findings.extend(symbols::check(sim, supplied));
     findings.extend(duplicates::check(sim));
     findings
 }
 
-fn of_objection(sim: Simulation, objection: &Objection) -> Option<Finding> {
+fn objection_finding(sim: Simulation, objection: &Objection) -> Option<Finding> {
     let finding = match &objection.kind {
         ObjectionKind::OrphanedNeed {
             need,
             loaded,
             search,
-        } => orphaned_needs::finding(sim, objection, &need.file, loaded.as_ref(), search),
+        } => removed_dependencies::finding(sim, objection, &need.file, loaded.as_ref(), search),
         ObjectionKind::MissingVersions(versions) if sim.scope.excludes(&versions.file) => {
             return None;
         }
@@ -164,7 +174,7 @@ fn of_objection(sim: Simulation, objection: &Objection) -> Option<Finding> {
             request,
             refused_from,
             allowing,
-        } => late_loading::executable_stack(
+        } => dlopen_limits::executable_stack(
             sim,
             objection,
             *request,
@@ -175,7 +185,7 @@ fn of_objection(sim: Simulation, objection: &Objection) -> Option<Finding> {
             total,
             reserve,
             largest,
-        } => late_loading::static_tls(sim, objection, *total, *reserve, *largest),
+        } => dlopen_limits::static_tls(sim, objection, *total, *reserve, *largest),
         ObjectionKind::PackedRelocations => sim
             .finding(
                 Issue::PackedRelocations(sim.graph.context.version),
@@ -187,12 +197,8 @@ fn of_objection(sim: Simulation, objection: &Objection) -> Option<Finding> {
             other_libc: Some(given),
             ..
         } => {
-            return Some(interpreter::of_other_libc(
-                sim,
-                objection.image,
-                attempt,
-                *given,
-            ));
+            let image = objection.image;
+            return Some(interpreter::other_libc_finding(sim, image, attempt, *given));
         }
         ObjectionKind::Interpreter {
             attempt,
@@ -206,23 +212,26 @@ fn of_objection(sim: Simulation, objection: &Objection) -> Option<Finding> {
         loader_message: objection.loader_message.clone().map(Into::into),
         ..finding
     };
-    let edges = sim.graph.edges_of(objection.image);
-    let edge = edges
-        .iter()
-        .find(|edge| Some(&edge.dependency.name) == finding.dependency.as_ref());
-    match edge {
-        Some(edge) if objection.fatal && finding.code() == Code::VersionNotFound => {
-            let outline = Finding {
-                advice: Vec::new(),
-                ..finding.clone()
-            };
-            sim.left_to_others(edge, &outline).or(Some(finding))
-        }
-        _ => Some(finding),
+    // A missing symbol version is no error if the library will come from somewhere else.
+    if objection.fatal
+        && finding.code() == Code::VersionNotFound
+        && let Some(edge) = sim
+            .graph
+            .edges_of(objection.image)
+            .iter()
+            .find(|edge| Some(&edge.dependency.name) == finding.dependency.as_ref())
+    {
+        let outline = Finding {
+            advice: Vec::new(),
+            ..finding.clone()
+        };
+        return sim.left_to_others(edge, &outline).or(Some(finding));
     }
+    Some(finding)
 }
 
-/// Advice to make one edit by hand, which is worth giving even where no command can be.
+/// Advice to make one edit by hand. It states the edit's purpose, `aim`, so it is useful even if no
+/// command can be suggested.
 fn aimed_edit(aim: ManualAim, file: &Name, edit: Edit) -> Advice {
     Advice::ByHand(ByHand {
         changes: vec![Change::Edit {
@@ -235,7 +244,7 @@ fn aimed_edit(aim: ManualAim, file: &Name, edit: Edit) -> Advice {
     })
 }
 
-/// A file that was to be judged, and yields no image.
+/// Returns the finding for a file that should have been checked but cannot be read as a binary.
 pub fn unreadable(question: Question, path: &Name, why: &Unreadable) -> Finding {
     let finding = Finding::new(question, Issue::Unreadable(why.clone()), path);
     if why.is_fault_of_file() {

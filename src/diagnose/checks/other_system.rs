@@ -1,4 +1,5 @@
-//! A file in a root of another operating system or processor.
+//! Reports a file built for a different OS or CPU than the root file system (`--root`, or a
+//! container image) that it is checked against.
 
 use super::permissions;
 use crate::diagnose::Simulation;
@@ -7,16 +8,17 @@ use crate::model::*;
 use crate::package::distribution;
 use crate::vfs::Target;
 
+/// Reports a Mach-O file in a Linux root, or an ELF file in a macOS root.
 pub fn check(sim: Simulation) -> Option<Finding> {
-    let context = &sim.graph.context;
-    let root = || distribution::native_format(sim.target());
-    if is_simulated_on_purpose(sim.target(), sim.process, context.format)
-        || sim
-            .scope
-            .native_format
-            .get_or_init(root)
-            .is_none_or(|own| own == context.format)
-    {
+    let (context, target) = (&sim.graph.context, sim.target());
+    if is_simulated_on_purpose(target, sim.process, context.format) {
+        return None;
+    }
+    let native = sim
+        .scope
+        .native_format
+        .get_or_init(|| distribution::native_format(target));
+    if native.is_none_or(|own| own == context.format) {
         return None;
     }
     let is_in_tree = sim.scope.holds(&context.subject);
@@ -25,7 +27,8 @@ pub fn check(sim: Simulation) -> Option<Finding> {
     Some(finding.because(cause).advising(Advice::GetBuildForSystem))
 }
 
-/// This machine inspects files for others all the time, and whoever names a release means that system.
+/// Whether checking a file of `format` is intended, whatever the target's OS is. It is if the
+/// target is this machine, where cross-checking is routine, or if the user gave a version of that OS.
 pub fn is_simulated_on_purpose(target: &Target, process: &Process, format: Format) -> bool {
     target.is_this_machine()
         || match format {
@@ -34,21 +37,19 @@ pub fn is_simulated_on_purpose(target: &Target, process: &Process, format: Forma
         }
 }
 
-/// A static program has no interpreter whose absence would show that it is for another processor than the root.
+/// Reports a static program for another CPU. A dynamic one is caught by its missing interpreter.
 pub fn other_processor(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> {
     let is_static = image.kind == Kind::Executable && image.elf()?.interpreter.is_none();
-    let of_image = sim.target().launch().and_then(|launch| launch.arch);
+    let container_arch = sim.target().launch().and_then(|launch| launch.arch);
     if !is_static
         || sim.target().is_this_machine()
         || sim.process.is_audited && !permissions::is_command(&file.path, image.kind)
-        || sim.process.arch.is_some() && of_image.is_none()
+        || sim.process.arch.is_some() && container_arch.is_none()
     {
         return None;
     }
-    let (has, target) = (
-        image.arch,
-        of_image.or_else(|| loader::processor_of(sim.machine))?,
-    );
+    let has = image.arch;
+    let target = container_arch.or_else(|| loader::processor_of(sim.machine))?;
     if has == target
         || [(Arch::I386, Arch::X86_64), (Arch::ARM, Arch::Arm64)].contains(&(has, target))
     {

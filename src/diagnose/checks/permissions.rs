@@ -1,4 +1,4 @@
-//! A program or library that the user of its container image may not start or read.
+//! Reports a program or library that a container image's user has no permission to run or read.
 
 use crate::diagnose::Simulation;
 use crate::model::*;
@@ -9,7 +9,7 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
         return None;
     }
     let user = sim.process.user.as_ref()?;
-    // The way to it may lead through links, and a user needs the right to start its interpreter too.
+    // Check the path as written, since it may go through symlinks, and a program's interpreter too.
     let node = sim.graph.nodes.iter().find(|node| node.path == file.path)?;
     let spelled = sim
         .process
@@ -27,12 +27,13 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     })
 }
 
-/// Whether a file is a program in a place from which programs are started. Elsewhere it may be a template, or be for
-/// another machine.
+/// Whether a file is a program in a `bin` or `sbin` directory. An executable elsewhere may be a
+/// template, or be meant for another machine.
 pub fn is_command(path: &Name, kind: Kind) -> bool {
     kind == Kind::Executable && path.parent().ends_in(&["/bin", "/sbin"])
 }
 
+/// The permission needed to load a file of this kind.
 pub fn access_to(kind: Kind) -> Access {
     if kind == Kind::Executable {
         Access::Execute
@@ -41,7 +42,8 @@ pub fn access_to(kind: Kind) -> Access {
     }
 }
 
-/// `outline` with its cause, if the search met a library that the user may not read.
+/// If the search for `edge` came across a library that the user cannot read, returns `outline` with
+/// that as its cause.
 pub fn denied_library(sim: Simulation, edge: &Edge, outline: &Finding) -> Option<Finding> {
     let user = sim.process.user.as_ref()?;
     let mut refused =
@@ -57,7 +59,7 @@ pub fn denied_library(sim: Simulation, edge: &Edge, outline: &Finding) -> Option
     })
 }
 
-/// `barrier` is `file`, or the directory above it that keeps the user out.
+/// Adds the cause and advice. `barrier` is `file` itself, or the directory above it that denies access.
 fn explained(finding: Finding, user: &User, file: &Name, barrier: Name) -> Finding {
     let line = DockerfileLine::Permit(barrier.clone());
     let is_directory = barrier != *file;

@@ -1,12 +1,12 @@
-//! A downloaded file that Gatekeeper may block. Its decision is closed source and asks Apple's servers, so this is
-//! never more than a warning.
+//! Warns about a file with the `com.apple.quarantine` attribute, which Gatekeeper may block.
+//! Gatekeeper is closed source and consults Apple's servers, so this is never more than a warning.
 
 use bstr::ByteSlice;
 
 use crate::diagnose::Simulation;
 use crate::model::*;
 
-/// In the attribute's flags: the user has agreed to open the file.
+/// The bit in the attribute's flags that is set once the user has agreed to open the file.
 const USER_APPROVED: u32 = 0x40;
 
 pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> {

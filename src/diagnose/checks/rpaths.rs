@@ -1,24 +1,26 @@
-//! Rpaths that do no harm in this load: one that is there twice, and those in another loader's words.
+//! Warns about Mach-O rpaths that are wrong but did not make this load fail.
 
 use crate::diagnose::Simulation;
 use crate::loader::dyld;
 use crate::model::*;
 
+/// Reports a duplicate `LC_RPATH`. It gets a remedy only if some macOS version rejects the file.
 pub fn repeated(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> {
-    let is_ever_refused = dyld::rejects_duplicate_rpath(image)?;
+    let is_ever_rejected = dyld::rejects_duplicate_rpath(image)?;
     let rpath = Name::first_repeat(&image.rpaths)?;
     let remedy = Remedy::edit(&file.path, Edit::DropRepeatedRpaths);
     let mut finding = sim
         .finding(Issue::RepeatedRpath(rpath.clone()), &file.path)
         .because(Cause::DuplicateRpath(None))
         .advising(Advice::by_hand(remedy.changes.clone()));
-    if is_ever_refused {
+    if is_ever_rejected {
         finding.remedies.push(remedy);
     }
     Some(finding)
 }
 
-/// Only for Mach-O. Builds for both systems often give an ELF file both spellings on purpose.
+/// Reports rpaths with a token that dyld does not expand, such as `$ORIGIN`. ELF files are not
+/// checked, because cross-platform builds often add `@loader_path` to them on purpose.
 pub fn foreign(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> {
     image.macho()?;
     let foreign: Vec<Name> = image

@@ -1,12 +1,15 @@
-//! A library that the search meets before the one that the client evidently meant.
+//! Warns when the search finds one library before another that the client probably meant.
+//!
+//! This happens when an environment variable overrides the client's own paths, or when two of its
+//! rpaths lead to different files with the same name.
 
-use super::Link;
+use super::ResolvedLink;
 use crate::diagnose::Simulation;
 use crate::loader::VariableRank;
 use crate::loader::dyld;
 use crate::model::*;
 
-pub fn check(sim: Simulation, link: &Link) -> Option<Finding> {
+pub fn check(sim: Simulation, link: &ResolvedLink) -> Option<Finding> {
     let issue = Issue::Shadowed {
         intended: intended(sim, link)?,
         loaded: link.library.path.clone(),
@@ -19,13 +22,13 @@ pub fn check(sim: Simulation, link: &Link) -> Option<Finding> {
     )
 }
 
-fn intended(sim: Simulation, link: &Link) -> Option<Name> {
+/// Returns the library that the search would have found next, if it differs from the loaded one.
+fn intended(sim: Simulation, link: &ResolvedLink) -> Option<Name> {
     let (dependency, name) = (&link.edge.dependency, &link.edge.dependency.name);
-    let file = link
-        .library
-        .file
-        .as_ref()
-        .filter(|_| link.winner.outcome == Outcome::Loaded)?;
+    if link.winner.outcome != Outcome::Loaded {
+        return None;
+    }
+    let file = link.library.file.as_ref()?;
     let later_paths = match &link.winner.rule {
         Rule::Variable(variable) if overrides(sim, variable) => {
             if sim.loader.is_system(name)
@@ -47,6 +50,7 @@ fn intended(sim: Simulation, link: &Link) -> Option<Name> {
     (!got_the_right_one && !sim.target().same_content(file, &other)).then_some(other.path)
 }
 
+/// Whether the loader searches this environment variable before the client's own paths.
 fn overrides(sim: Simulation, name: &str) -> bool {
     sim.loader
         .constants()
@@ -55,8 +59,8 @@ fn overrides(sim: Simulation, name: &str) -> bool {
         .any(|variable| variable.name == name && variable.rank == VariableRank::Overrides)
 }
 
-/// The paths that the client's name and rpaths lead to.
-fn without_variable(sim: Simulation, link: &Link) -> Vec<Name> {
+/// Returns the paths that the dependency's name and the rpaths lead to.
+fn without_variable(sim: Simulation, link: &ResolvedLink) -> Vec<Name> {
     let name = &link.edge.dependency.name;
     match sim.loader.rpath_tail(name) {
         Some(tail) => {
@@ -68,22 +72,25 @@ fn without_variable(sim: Simulation, link: &Link) -> Vec<Name> {
                 .filter_map(|(_, rpath)| Some(rpath.place.as_ref()?.join(tail)))
                 .collect()
         }
-        None => Vec::from_iter(
-            sim.place_of(link.client, name)
-                .filter(|_| name.contains(&b'/')),
-        ),
+        None if name.contains(&b'/') => Vec::from_iter(sim.place_of(link.client, name)),
+        None => Vec::new(),
     }
 }
 
-fn through_later_rpaths(sim: Simulation, link: &Link, owner: NodeId, entry: &Name) -> Vec<Name> {
+/// Returns the paths that the rpaths of `owner` after `entry` lead to.
+fn through_later_rpaths(
+    sim: Simulation,
+    link: &ResolvedLink,
+    owner: NodeId,
+    entry: &Name,
+) -> Vec<Name> {
     let all = sim.graph.nodes[owner].rpaths();
-    let Some(tail) = sim
-        .loader
-        .rpath_tail(&link.edge.dependency.name)
-        .filter(|_| all.len() > 1)
-    else {
+    let Some(tail) = sim.loader.rpath_tail(&link.edge.dependency.name) else {
         return Vec::new();
     };
+    if all.len() <= 1 {
+        return Vec::new();
+    }
     let taken = all
         .iter()
         .position(|other| other == entry)
@@ -100,6 +107,7 @@ fn through_later_rpaths(sim: Simulation, link: &Link, owner: NodeId, entry: &Nam
         .collect()
 }
 
+/// Whether a Mach-O library has the `current_version` that the client was linked against.
 fn is_linked_build(image: &Image, dependency: &Dependency) -> bool {
     image
         .macho()

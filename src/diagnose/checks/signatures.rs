@@ -1,4 +1,5 @@
-//! Code signatures that are missing, damaged or out of date. R37: arm64 code runs only with a valid one.
+//! Reports code signatures that are missing, damaged or out of date. arm64 code runs only with a
+//! valid signature (R37 in `docs/dyld-rules.md`).
 
 use crate::diagnose::Simulation;
 use crate::format::macho::stale_pages;
@@ -19,10 +20,14 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     };
     let is_header_only = issue == Issue::HeaderChanged;
     let mut finding = sim.finding(issue, &file.path);
-    // codesign would keep the entitlements for which ad-hoc code is killed.
+    // Suggest no codesign command if it would keep entitlements that get ad-hoc signed code killed.
     let is_safe_by_hand = signature.restricted_entitlements().is_empty();
     finding.advice.push(Advice::Sign {
-        file: sim.local(&file.path).filter(|_| is_safe_by_hand),
+        file: if is_safe_by_hand {
+            sim.local(&file.path)
+        } else {
+            None
+        },
         approves_content: !is_header_only,
     });
     if is_header_only {
@@ -42,6 +47,7 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     Some(finding)
 }
 
+/// With `--deep`, reports the pages that no longer match their hashes.
 fn changed_code(sim: Simulation, file: &FileRef, image: &Image) -> Option<Issue> {
     if !sim.scope.deep {
         return None;
@@ -53,7 +59,7 @@ fn changed_code(sim: Simulation, file: &FileRef, image: &Image) -> Option<Issue>
     })
 }
 
-/// Recasts the finding for a load that failed on unsigned arm64 code at `path`.
+/// Turns a "library not loaded" finding into one about the unsigned arm64 code at `path`.
 pub fn refused(sim: Simulation, path: &Name, finding: Finding) -> Finding {
     let Some(file) = sim.file(path) else {
         return finding;

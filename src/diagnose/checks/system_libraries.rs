@@ -1,11 +1,12 @@
-//! A library that is assumed to be the system's, though the system is not known to have it.
+//! Warns about a macOS system library that dyldoc had to assume exists, and that is not on its list
+//! of known system libraries for the target's version.
 
-use super::Link;
+use super::ResolvedLink;
 use crate::diagnose::Simulation;
 use crate::loader::dyld;
 use crate::model::{Advice, Finding, Issue, Origin, Runtime};
 
-pub fn check(sim: Simulation, link: &Link) -> Option<Finding> {
+pub fn check(sim: Simulation, link: &ResolvedLink) -> Option<Finding> {
     let is_unknown = link.library.origin == Origin::Assumed
         && !link.edge.dependency.linkage.weak
         && sim.loader.runtime() == Runtime::MacOs

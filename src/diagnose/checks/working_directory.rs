@@ -1,11 +1,12 @@
-//! A library that is found by a relative path, and so only from this working directory.
+//! Warns about a library that is found through a relative path, and therefore only from the current
+//! working directory.
 
-use super::Link;
+use super::ResolvedLink;
 use crate::diagnose::Simulation;
 use crate::diagnose::missing::{self, MissingLibrary};
 use crate::model::*;
 
-pub fn check(sim: Simulation, link: &Link) -> Option<Finding> {
+pub fn check(sim: Simulation, link: &ResolvedLink) -> Option<Finding> {
     let is_relative = match &link.winner.rule {
         Rule::Rpath { entry, .. } => sim.loader.is_relative(entry),
         Rule::AsWritten | Rule::OnDisk => !link.winner.path.is_absolute(),
@@ -16,7 +17,8 @@ pub fn check(sim: Simulation, link: &Link) -> Option<Finding> {
     }
     let cause = Cause::RelativePath(RelativePath::FromWorkingDirectory(None));
     let mut finding = link.warning(sim, Issue::FoundFromHereOnly).because(cause);
-    // From any other directory the library is missing. The cures for that count, if they lead to the same file.
+    // From any other directory the library is missing. Offer the remedies for a missing library
+    // that lead to this same file.
     let missing = MissingLibrary::gather(link.rpaths, link.index);
     finding.remedies = missing::remedies(&missing);
     finding.remedies.retain(|remedy| {

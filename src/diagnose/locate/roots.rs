@@ -8,7 +8,7 @@ use crate::diagnose::{Scope, Simulation};
 use crate::loader::Loader;
 use crate::model::{Name, NodeId, Process};
 use crate::package::dirs::holds_unrelated_things;
-use crate::package::{app, bazel, builds, installed, python};
+use crate::package::{app, bazel, builds, install_dirs, python};
 use crate::vfs::Target;
 
 /// How closely a directory is related to the client, closest first.
@@ -215,7 +215,7 @@ fn add_rust_toolchains(sim: Simulation, roots: &mut Vec<SearchRoot>) {
 }
 
 fn installed(target: &Target, loader: &dyn Loader) -> std::sync::Arc<[SearchRoot]> {
-    let dirs = installed::install_dirs(target, loader).into_iter();
+    let dirs = install_dirs::install_dirs(target, loader).into_iter();
     let roots = dirs.map(|dir| {
         let nearness = if dir.is_superseded {
             Nearness::Superseded

@@ -7,7 +7,7 @@ use crate::loader::{self, Anchor, Loader};
 use crate::model::log::{LoggedError, Meaning};
 use crate::model::*;
 use crate::package::distribution::Installers;
-use crate::package::providers::{self, Lack};
+use crate::package::providers::{self, LibraryToInstall};
 use crate::package::{app, builds, managers};
 
 pub fn explain(error: &LoggedError, installers: &Installers, finding: &mut Finding) {
@@ -171,7 +171,7 @@ fn advice_for(
     // A package manager refreshes the cache itself, and `make install` does not.
     let refresh = (loader.runtime() == Runtime::Glibc && !providers::is_known(name))
         .then_some(Advice::There(RemoteStep::RefreshCache));
-    let lack = Lack {
+    let lack = LibraryToInstall {
         loader,
         format: error.format(),
         name,

@@ -14,7 +14,7 @@ use crate::diagnose::locate::{Match, Nearness};
 use crate::loader::glibc;
 use crate::model::*;
 use crate::package::distribution::Installers;
-use crate::package::providers::{self, Lack};
+use crate::package::providers::{self, LibraryToInstall};
 use crate::package::{bazel, builds, managers};
 
 /// Returns the advice for `finding`, whose causes and remedies must already be filled in.
@@ -140,7 +140,7 @@ fn install_advice(missing: &MissingLibrary) -> Vec<Advice> {
     if let Some(image) = client.and_then(|node| node.image.as_ref()) {
         siblings.extend(image.dependencies.iter().map(|need| need.name.clone()));
     }
-    let library = Lack {
+    let library = LibraryToInstall {
         loader: sim.loader,
         format: context.format,
         name: missing.name(),

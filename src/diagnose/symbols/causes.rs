@@ -12,7 +12,7 @@
 use super::exporters::{self, LibrarySlice};
 use super::shadowing;
 use crate::diagnose::Simulation;
-use crate::diagnose::checks::namesakes;
+use crate::diagnose::checks::system_fallback;
 use crate::format::twins;
 use crate::model::*;
 use crate::package::hosts;
@@ -49,7 +49,7 @@ pub fn explain(sim: Simulation, unbound: &Unbound, finding: &mut Finding) {
         finding.causes.push(shadowing.cause);
         finding.advice.extend(shadowing.advice);
     } else if let Some(edge) = unbound.expected
-        && let Some((cause, advice)) = namesakes::explain(sim, edge)
+        && let Some((cause, advice)) = system_fallback::explain(sim, edge)
     {
         finding.causes.push(cause);
         finding.advice.push(advice);

@@ -1,4 +1,5 @@
-//! What an extension module may import. Its code is not understood, so any string in it may be a module's name.
+//! Guesses what a compiled extension module imports. Its machine code is not analyzed, so any string
+//! in it is treated as a possible module name.
 
 use std::collections::BTreeSet;
 
@@ -10,11 +11,11 @@ use crate::loader::{Machine, Subject};
 use crate::model::Name;
 use crate::vfs::Target;
 
-/// Much of the standard library imports these, and so may any binary that does not name them. Cython's compress their
-/// strings.
+/// Modules that any extension is assumed to import. Much of the standard library imports them, and
+/// Cython compresses its strings, which hides the names.
 pub const COMMON_MODULES: [&str; 4] = ["binascii", "math", "struct", "zlib"];
 
-/// The first part of each dotted name among a binary's strings.
+/// Returns each string in a binary, up to its first dot.
 pub fn names_in(machine: &Machine, binary: &Name) -> Option<BTreeSet<Name>> {
     let Subject { file, binary, .. } = machine.subject(binary).ok()?;
     let source = machine.target.open(&file).ok()?;
@@ -22,7 +23,7 @@ pub fn names_in(machine: &Machine, binary: &Name) -> Option<BTreeSet<Name>> {
     Some(all.iter().map(|name| module_name(name)).collect())
 }
 
-/// What the source or the type stubs beside a binary import.
+/// Returns the imports of the source files and type stubs next to a binary.
 pub fn imports_beside(target: &Target, binary: &Name) -> Vec<String> {
     let own = module_name(&binary.leaf());
     let files = [
@@ -37,7 +38,7 @@ pub fn imports_beside(target: &Target, binary: &Name) -> Vec<String> {
     imports.map(|import| import.module).collect()
 }
 
-/// Whether `names` has a distribution's own, or one such as `_name_backend`.
+/// Whether `names` includes a distribution's name, or a private module such as `_NAME_backend`.
 pub fn has_module_of(names: &BTreeSet<Name>, distribution: &Name) -> bool {
     let own = distribution.replace("-", "_");
     let private = [b"_", &own[..], b"_"].concat();
@@ -46,7 +47,7 @@ pub fn has_module_of(names: &BTreeSet<Name>, distribution: &Name) -> bool {
         .any(|name| **name == *own || name.starts_with(&private))
 }
 
-/// The module that a binary is, if it has an entry point for that one and none for its file's name.
+/// If a binary has no `PyInit_` function for its file name, returns the module that it has one for.
 pub fn true_name(machine: &Machine, binary: &Name) -> Option<Name> {
     let own = match module_name(&binary.leaf()) {
         name if name == "__init__" => binary.parent().leaf(),

@@ -1,4 +1,4 @@
-//! The installed distributions of an environment, and the binaries that each one's `RECORD` lists.
+//! Indexes the distributions (packages that pip installed) in an environment, from their `RECORD` files.
 
 use std::collections::BTreeSet;
 
@@ -6,13 +6,14 @@ use bstr::ByteSlice;
 use rayon::prelude::*;
 
 use crate::model::Name;
-use crate::package::listed::{self, MAX_RECORD_SIZE, is_lost, is_named_as_binary};
+use crate::package::file_lists::{self, MAX_RECORD_SIZE, is_lost, is_named_as_binary};
 use crate::package::{declared, wheel};
 use crate::vfs::Target;
 
 struct Distribution {
+    /// Its `.dist-info` directory.
     metadata: Name,
-    /// Its files and directories in `site-packages`.
+    /// Its top-level files and directories in `site-packages`.
     tops: BTreeSet<Name>,
     binaries: Vec<Name>,
 }
@@ -24,7 +25,7 @@ impl Distribution {
     fn read(target: &Target, metadata: Name) -> Option<Self> {
         let (site, record) = (metadata.parent(), metadata.join("RECORD"));
         let text = target.read_small(&record, MAX_RECORD_SIZE)?;
-        let paths = || listed::paths_in_record(&text);
+        let paths = || file_lists::paths_in_record(&text);
         let tops: BTreeSet<&[u8]> = paths()
             .filter_map(|path| path.split_str("/").next())
             .collect();
@@ -37,15 +38,10 @@ impl Distribution {
             metadata,
         })
     }
-
-    fn lost(&self, target: &Target) -> impl Iterator<Item = Name> {
-        (self.binaries.iter())
-            .filter(|path| is_lost(target, path))
-            .cloned()
-    }
 }
 
 impl Distributions {
+    /// Reads the distributions in the directories `sites`.
     pub fn of(target: &Target, sites: &[Name]) -> Self {
         let all = sites
             .iter()
@@ -57,7 +53,7 @@ impl Distributions {
         )
     }
 
-    /// The one that a top-level module belongs to. A namespace such as `google` belongs to none.
+    /// The distribution that owns a top-level module. `None` for a shared namespace such as `google`.
     fn owning(&self, top: &Name) -> Option<&Distribution> {
         let mut owners = self.0.iter().filter(|one| one.tops.contains(top));
         match (owners.next(), owners.next()) {
@@ -74,7 +70,7 @@ impl Distributions {
             .collect()
     }
 
-    /// The names of the distributions that a top-level module's own depends on.
+    /// The dependencies of the distribution that owns a top-level module.
     pub fn required_by(&self, target: &Target, top: &Name) -> Vec<Name> {
         let owner = self.owning(top);
         let names = owner.and_then(|one| declared::required_distributions(target, &one.metadata));
@@ -85,8 +81,11 @@ impl Distributions {
         self.0.iter().flat_map(|one| &one.binaries)
     }
 
-    /// The binaries that were installed, and are gone.
+    /// The binaries that were installed but are now missing.
     pub fn lost(&self, target: &Target) -> Vec<Name> {
-        self.0.iter().flat_map(|one| one.lost(target)).collect()
+        self.binaries()
+            .filter(|path| is_lost(target, path))
+            .cloned()
+            .collect()
     }
 }

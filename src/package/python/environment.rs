@@ -1,36 +1,39 @@
-//! An interpreter's `sys.path`, worked out from the files around it, and what lies on that path.
+//! Reconstructs a Python interpreter's `sys.path` from the files around it, without running it, and
+//! looks up modules on that path.
 
 use bstr::ByteSlice;
 
+use super::normalized_name;
 use crate::model::{Name, Process};
 use crate::vfs::{Case, Target};
 
 const MAX_TEXT_SIZE: u64 = 16 << 20;
 
+/// An interpreter and its module search path.
 pub struct Environment {
-    /// As it is started, which for a venv is a link.
+    /// The path that the interpreter is started by. In a venv this is a symlink.
     pub python: Name,
     /// Such as `3.11`.
     pub version: Option<String>,
-    /// The real directories that are searched, in order.
+    /// `sys.path`, as real directories.
     pub dirs: Vec<Name>,
-    /// Those of the standard library.
+    /// The standard library's directories.
     standard: Vec<Name>,
-    /// The packages that are installed as editable, each with its source directory.
+    /// The name and source directory of each package installed in editable mode.
     editable: Vec<(Name, Name)>,
 }
 
-/// What a dotted name stands for.
+/// The file or directory that a module name resolves to.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Module {
     Package(Name),
     Source(Name),
     Extension(Name),
-    /// An extension that this interpreter passes over, and its tag.
+    /// An extension that this interpreter ignores because of its tag, and that tag.
     ForOtherPython(Name, Name),
 }
 
-/// The interpreter of the active environment, or else the first in `PATH`. `name` is one to look for there.
+/// Finds `name`, or else `python3` or `python`, in the active environment or on `PATH`.
 pub fn find_interpreter(target: &Target, process: &Process, name: Option<&Name>) -> Option<Name> {
     let active = ["VIRTUAL_ENV", "CONDA_PREFIX"]
         .into_iter()
@@ -52,14 +55,15 @@ pub fn find_interpreter(target: &Target, process: &Process, name: Option<&Name>)
 
 /// The interpreter that one of pyenv's shims would start.
 pub fn behind_shim(target: &Target, process: &Process, shim: &Name) -> Option<Name> {
-    let pyenv = Some(shim.parent())
-        .filter(|dir| dir.leaf() == "shims")?
-        .parent();
-    let mut files = (process
+    if shim.parent().leaf() != "shims" {
+        return None;
+    }
+    let pyenv = shim.parent().parent();
+    let local_files = process
         .cwd
         .and_ancestors()
-        .map(|dir| dir.join(".python-version")))
-    .chain([pyenv.join("version")]);
+        .map(|dir| dir.join(".python-version"));
+    let mut files = local_files.chain([pyenv.join("version")]);
     let chosen = process
         .variable("PYENV_VERSION")
         .map(|version| version.to_vec());
@@ -72,171 +76,153 @@ pub fn behind_shim(target: &Target, process: &Process, shim: &Name) -> Option<Na
     target.file(&python, Case::Exact).map(|_| python)
 }
 
+/// Returns `3.11` for `python3.11`.
 pub(super) fn version_in(name: &[u8]) -> Option<String> {
     let version = name.strip_prefix(b"python")?.to_str().ok()?;
     version.contains('.').then(|| version.into())
 }
 
-/// A distribution's name as pip compares it.
-fn normalized(name: &[u8]) -> Vec<u8> {
-    name.to_ascii_lowercase()
-        .replace("-", "_")
-        .replace(".", "_")
+/// The version in the name of the last `PREFIX/lib/pythonX.Y`.
+fn version_in_lib(target: &Target, prefix: &Name) -> Option<String> {
+    let paths = target.paths_in(&prefix.join("lib"));
+    paths.iter().rev().find_map(|path| version_in(&path.leaf()))
+}
+
+/// A value from the text of `pyvenv.cfg`.
+fn venv_setting(config: Option<&[u8]>, key: &str) -> Option<Name> {
+    let mut pairs = config?.lines().filter_map(|line| line.split_once_str("="));
+    let (_, value) = pairs.find(|(name, _)| name.trim_ascii() == key.as_bytes())?;
+    Some(Name::new(value.trim_ascii()))
+}
+
+/// `PREFIX/lib/PYTHON/site-packages`, and the same in `lib64`.
+fn sites_in(prefix: &Name, python: &str) -> [Name; 2] {
+    ["lib", "lib64"].map(|lib| prefix.join(lib).join(python).join("site-packages"))
 }
 
 impl Module {
-    /// A directory without `__init__.py`, which any module of its name outranks.
+    /// Whether this is a directory without `__init__.py`. Any other module of its name takes precedence.
     pub fn is_namespace(&self, target: &Target) -> bool {
         matches!(self, Self::Package(path) if target.entry(&path.join("__init__.py")).is_err())
     }
 }
 
 impl Environment {
+    /// Builds `sys.path` in the order of CPython's startup and its `site` module.
     pub fn of(target: &Target, process: &Process, python: &Name) -> Option<Self> {
         let real = target.file(python, Case::Exact)?.path;
-        let base = real.parent().parent();
-        let near = target.dir(&python.parent())?.parent();
-        let settings = target.read_small(&near.join("pyvenv.cfg"), MAX_TEXT_SIZE);
-        let in_lib = |prefix: &Name| {
-            target
-                .paths_in(&prefix.join("lib"))
-                .iter()
-                .rev()
-                .find_map(|path| version_in(&path.leaf()))
-        };
+        // For a venv, `prefix` is the venv and `base` is the installation that it was made from.
+        let mut base = real.parent().parent();
+        let prefix = target.dir(&python.parent())?.parent();
+        let config = target.read_small(&prefix.join("pyvenv.cfg"), MAX_TEXT_SIZE);
+        let config = config.as_deref();
         let version = version_in(&real.leaf())
-            .or_else(|| in_lib(&near))
-            .or_else(|| in_lib(&base));
-        let setting = |key: &str| {
-            let mut pairs = settings
-                .as_ref()?
-                .lines()
-                .filter_map(|line| line.split_once_str("="));
-            pairs
-                .find(|(name, _)| name.trim_ascii() == key.as_bytes())
-                .map(|(_, value)| Name::new(value.trim_ascii()))
-        };
-        // A venv made with --copies has no link to follow.
-        let base = setting("home")
-            .filter(|_| base == near)
-            .map_or(base, |home| home.parent());
-        let own = format!("python{}", version.as_deref().unwrap_or("3"));
-        let sites = |prefix: &Name| {
-            ["lib", "lib64"].map(|lib| prefix.join(lib).join(&own).join("site-packages"))
-        };
-
-        let mut dirs = vec![process.cwd.clone()];
-        let listed = process
-            .variable("PYTHONPATH")
-            .into_iter()
-            .flat_map(|list| list.split_str(":"));
-        dirs.extend(listed.map(|dir| process.absolute(&Name::new(dir))));
-        let standard = ["lib", "lib64"].map(|lib| base.join(lib).join(&own));
+            .or_else(|| version_in_lib(target, &prefix))
+            .or_else(|| version_in_lib(target, &base));
+        // A venv made with --copies has no symlink to follow.
+        if base == prefix
+            && let Some(home) = venv_setting(config, "home")
+        {
+            base = home.parent();
+        }
+        let versioned = format!("python{}", version.as_deref().unwrap_or("3"));
+        let standard = ["lib", "lib64"].map(|lib| base.join(lib).join(&versioned));
         let standard = standard.map(|top| [top.join("lib-dynload"), top]).concat();
-        dirs.extend(standard.clone());
-        let first_site = dirs.len();
-        dirs.extend(settings.iter().flat_map(|_| sites(&near)));
-        if settings.is_none()
-            || setting("include-system-site-packages").is_some_and(|value| value == "true")
+
+        let mut sites = Vec::new();
+        if config.is_some() {
+            sites.extend(sites_in(&prefix, &versioned));
+        }
+        if config.is_none()
+            || venv_setting(config, "include-system-site-packages").is_some_and(|on| on == "true")
         {
             if let Some(home) = process.variable("HOME") {
-                dirs.extend(sites(&home.join(".local")));
-                dirs.extend(version.iter().map(|version| {
-                    home.join(format!("Library/Python/{version}/lib/python/site-packages"))
-                }));
+                sites.extend(sites_in(&home.join(".local"), &versioned));
+                if let Some(version) = &version {
+                    sites.push(
+                        home.join(format!("Library/Python/{version}/lib/python/site-packages")),
+                    );
+                }
             }
-            // Distributions keep what pip installs apart from their own packages.
+            // Linux distributions keep what pip installs apart from their own packages.
             if base == "/usr" {
-                dirs.extend(sites(&"/usr/local".into()));
-                dirs.extend(
-                    [
-                        format!("/usr/local/lib/{own}/dist-packages"),
-                        "/usr/lib/python3/dist-packages".into(),
-                    ]
-                    .map(Name::new),
-                );
+                sites.extend(sites_in(&"/usr/local".into(), &versioned));
+                sites.push(Name::new(format!(
+                    "/usr/local/lib/{versioned}/dist-packages"
+                )));
+                sites.push("/usr/lib/python3/dist-packages".into());
             }
-            dirs.extend(sites(&base));
+            sites.extend(sites_in(&base, &versioned));
         }
+
         let mut environment = Self {
             python: python.clone(),
             version,
             dirs: Vec::new(),
-            standard: standard
-                .iter()
-                .filter_map(|path| target.dir(path))
-                .collect(),
+            standard: standard.iter().filter_map(|dir| target.dir(dir)).collect(),
             editable: Vec::new(),
         };
-        for (index, dir) in dirs.iter().enumerate() {
-            environment.add_dir(target, dir);
-            if index >= first_site {
-                environment.add_redirections(target, dir);
+        environment.add_dir(target, &process.cwd);
+        if let Some(list) = process.variable("PYTHONPATH") {
+            for dir in list.split_str(":") {
+                environment.add_dir(target, &process.absolute(&Name::new(dir)));
             }
+        }
+        for dir in &standard {
+            environment.add_dir(target, dir);
+        }
+        for site in &sites {
+            environment.add_site(target, site);
         }
         Some(environment)
     }
 
     fn add_dir(&mut self, target: &Target, dir: &Name) {
-        self.dirs
-            .extend(target.dir(dir).filter(|real| !self.dirs.contains(real)));
+        if let Some(real) = target.dir(dir)
+            && !self.dirs.contains(&real)
+        {
+            self.dirs.push(real);
+        }
     }
 
-    /// The directories in `.pth` files, and the table that setuptools writes for an editable package.
-    fn add_redirections(&mut self, target: &Target, site: &Name) {
+    /// Adds a `site-packages` directory, the directories in its `.pth` files, and its editable installs.
+    fn add_site(&mut self, target: &Target, site: &Name) {
+        self.add_dir(target, site);
         for file in target.paths_in(site) {
-            let text = || target.read_small(&file, MAX_TEXT_SIZE).unwrap_or_default();
+            let read = || target.read_small(&file, MAX_TEXT_SIZE).unwrap_or_default();
             if file.ends_with(b".pth") {
-                for line in text()
-                    .lines()
-                    .map(Name::new)
-                    .filter(|line| !line.is_empty())
-                {
-                    self.add_dir(
-                        target,
-                        &if line.is_absolute() {
-                            line
-                        } else {
-                            site.join(line)
-                        },
-                    );
+                for line in read().lines().map(Name::new) {
+                    if line.is_absolute() {
+                        self.add_dir(target, &line);
+                    } else if !line.is_empty() {
+                        self.add_dir(target, &site.join(line));
+                    }
                 }
             } else if file.leaf().starts_with(b"__editable__") && file.ends_with(b"_finder.py") {
-                let text = text();
-                let table = text
-                    .lines()
-                    .find(|line| line.starts_with(b"MAPPING"))
-                    .unwrap_or_default();
-                let strings: Vec<Name> = table
-                    .split_str("'")
-                    .skip(1)
-                    .step_by(2)
-                    .map(Name::new)
-                    .collect();
-                self.editable.extend(
-                    strings
-                        .chunks_exact(2)
-                        .map(|pair| (pair[0].clone(), pair[1].clone())),
-                );
+                // setuptools writes `MAPPING = {'name': '/path', ...}`.
+                let text = read();
+                let table = text.lines().find(|line| line.starts_with(b"MAPPING"));
+                let mut strings = table.unwrap_or_default().split_str("'").skip(1).step_by(2);
+                while let (Some(name), Some(path)) = (strings.next(), strings.next()) {
+                    self.editable.push((Name::new(name), Name::new(path)));
+                }
             }
         }
     }
 
-    /// The top-level module that a file belongs to, unless that is in the standard library.
+    /// The path of the top-level module that contains `file`. `None` in the standard library.
     pub fn package_of(&self, file: &Name) -> Option<Name> {
         let top = (file.and_ancestors()).find(|above| self.dirs.contains(&above.parent()))?;
         (!self.standard.contains(&top.parent())).then_some(top)
     }
 
-    /// Such as `cpython-311`.
+    /// The interpreter's tag in extension module names, such as `cpython-311`.
     pub fn tag(&self) -> Option<Name> {
-        Some(Name::new(format!(
-            "cpython-{}",
-            self.version.as_ref()?.replace('.', "")
-        )))
+        let version = self.version.as_ref()?.replace('.', "");
+        Some(Name::new(format!("cpython-{version}")))
     }
 
-    /// A name without dots. A directory without `__init__.py` counts only if nothing else has the name.
+    /// Finds a top-level module. A namespace package is returned only if nothing else has the name.
     pub fn top_level(&self, target: &Target, name: &str) -> Option<Module> {
         let editable = self
             .editable
@@ -250,6 +236,7 @@ impl Environment {
         regular.or(all.last()).cloned()
     }
 
+    /// Finds a module in one directory, in Python's order: package, extension, source file.
     pub fn inside(&self, target: &Target, dir: &Name, name: &str) -> Option<Module> {
         let package = target.dir(&dir.join(name));
         if let Some(package) = package
@@ -273,7 +260,7 @@ impl Environment {
         }
     }
 
-    /// `NAME.so`, `NAME.abi3.so` or `NAME.cpython-311-PLATFORM.so`.
+    /// Classifies `NAME.so`, `NAME.abi3.so` or `NAME.cpython-311-PLATFORM.so`. `None` for other names.
     pub fn as_extension(&self, path: Name) -> Option<Module> {
         let leaf = path.leaf();
         let parts: Vec<&[u8]> = leaf.strip_suffix(b".so")?.split_str(".").collect();
@@ -284,7 +271,7 @@ impl Environment {
             }
             _ => return None,
         };
-        // Until 3.7 the tag ended in `m`.
+        // Through Python 3.7 the tag ended in `m`.
         let is_own = self
             .tag()
             .is_none_or(|own| tag.strip_suffix(b"m").unwrap_or(&tag) == &*own);
@@ -295,47 +282,43 @@ impl Environment {
         })
     }
 
-    /// The top-level modules of the distribution that pip knows by this name.
+    /// The top-level modules of the distribution that pip knows as `name`.
     pub fn modules_of_distribution(&self, target: &Target, name: &str) -> Vec<String> {
-        let is_its = |path: &Name| {
-            let leaf = path.leaf();
-            let stem = leaf
-                .strip_suffix(b".dist-info")
-                .or(leaf.strip_suffix(b".egg-info"));
-            stem.and_then(|stem| stem.split_str("-").next())
-                .is_some_and(|own| normalized(own) == normalized(name.as_bytes()))
-        };
-        let Some(metadata) = self
-            .dirs
-            .iter()
-            .flat_map(|dir| target.paths_in(dir))
-            .find(is_its)
-        else {
+        let wanted = Some(normalized_name(name.as_bytes()));
+        let mut paths = self.dirs.iter().flat_map(|dir| target.paths_in(dir));
+        let Some(metadata) = paths.find(|path| distribution_name(path) == wanted) else {
             return Vec::new();
         };
-        let listings = ["top_level.txt", "RECORD"].map(|file| {
-            target
-                .read_if_small(&metadata.join(file), MAX_TEXT_SIZE)
-                .unwrap_or_default()
-        });
-        let tops = listings
-            .iter()
-            .flat_map(|text| text.lines())
-            .filter_map(|line| line.split(|byte| b"/,.".contains(byte)).next());
-        let is_identifier = |name: &&[u8]| {
-            !name.is_empty()
-                && name
-                    .iter()
-                    .all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
-        };
-        let mut modules: Vec<String> = tops
-            .filter(is_identifier)
-            .map(|name| name.to_str_lossy().into())
-            .collect();
+        let mut modules: Vec<String> = Vec::new();
+        for list in ["top_level.txt", "RECORD"] {
+            let text = target.read_if_small(&metadata.join(list), MAX_TEXT_SIZE);
+            for line in text.unwrap_or_default().lines() {
+                let top = line
+                    .split(|byte| b"/,.".contains(byte))
+                    .next()
+                    .unwrap_or_default();
+                if !top.is_empty()
+                    && top
+                        .iter()
+                        .all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+                {
+                    modules.push(top.to_str_lossy().into());
+                }
+            }
+        }
         modules.sort();
         modules.dedup();
         modules
             .retain(|module| module != "__pycache__" && self.top_level(target, module).is_some());
         modules
     }
+}
+
+/// The normalized name of a distribution, if `path` is its `.dist-info` or `.egg-info`.
+fn distribution_name(path: &Name) -> Option<Vec<u8>> {
+    let leaf = path.leaf();
+    let stem = leaf
+        .strip_suffix(b".dist-info")
+        .or(leaf.strip_suffix(b".egg-info"))?;
+    stem.split_str("-").next().map(normalized_name)
 }

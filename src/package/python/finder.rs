@@ -1,4 +1,5 @@
-//! Finding a module by its name, also one that was installed and is gone.
+//! Resolves Python module names to files. Unlike [`Environment`], it also finds extension modules
+//! that were installed and have gone missing, so that they can be reported.
 
 use std::collections::BTreeSet;
 
@@ -24,11 +25,12 @@ const MAY_BE_BUILT_IN: &str = "__main__ _abc _ast _asyncio _bisect _blake2 _bz2 
 pub struct Finder<'a> {
     pub target: &'a Target,
     pub environment: &'a Environment,
-    /// The binaries that were installed, and are gone.
+    /// The binaries that were installed but are now missing.
     pub lost: &'a [Name],
 }
 
-/// The directory at which a relative name starts, and the name without its leading dots.
+/// Splits an import into the directory that its leading dots refer to (`None` if it has none) and
+/// the rest of the name. `from` is the importing file's directory.
 pub fn start_of<'a>(from: Option<&Name>, name: &'a str) -> Option<(Option<Name>, &'a str)> {
     let rest = name.trim_start_matches('.');
     let directory = match name.len() - rest.len() {
@@ -39,7 +41,7 @@ pub fn start_of<'a>(from: Option<&Name>, name: &'a str) -> Option<(Option<Name>,
 }
 
 impl Finder<'_> {
-    /// A name without dots, in a package or else on the search path.
+    /// Finds an undotted name in the directory `package`, or on `sys.path` if that is `None`.
     pub fn find(&self, package: Option<&Name>, name: &str) -> Option<Module> {
         let present = match package {
             Some(directory) => self.environment.inside(self.target, directory, name),
@@ -51,19 +53,20 @@ impl Finder<'_> {
         }
     }
 
-    /// Also if it is for another Python.
+    /// Finds an extension module in `package`, even one for another Python version.
     pub fn extension_in(&self, package: &Name, name: &str) -> Option<Module> {
         self.find(Some(package), name)
             .filter(|module| matches!(module, Module::Extension(_) | Module::ForOtherPython(..)))
     }
 
     fn lost_extension(&self, package: Option<&Name>, name: &str) -> Option<Module> {
-        let places = package.map_or(&self.environment.dirs[..], std::slice::from_ref);
+        let dirs = package.map_or(&self.environment.dirs[..], std::slice::from_ref);
         (self.lost.iter())
-            .filter(|path| module_name(&path.leaf()) == name && places.contains(&path.parent()))
+            .filter(|path| module_name(&path.leaf()) == name && dirs.contains(&path.parent()))
             .find_map(|path| self.environment.as_extension(path.clone()))
     }
 
+    /// The names of all modules on `sys.path`.
     pub fn top_level_names(&self) -> BTreeSet<Name> {
         let directories = &self.environment.dirs;
         let present = directories
@@ -79,31 +82,32 @@ impl Finder<'_> {
             .collect()
     }
 
-    /// What is not installed, if a source of `package` imports a module that was not found. `None` if Python may find
-    /// it in another way.
+    /// Given that the file `importer` in `package` imports a `module` that was not found, returns the
+    /// name to report as not installed. `None` if Python may find the module in some other way.
     pub fn absent<'n>(&self, package: &Name, importer: &Name, module: &'n str) -> Option<&'n str> {
         let top = module.split('.').next()?;
         if top.is_empty() || self.find(None, top).is_some() {
-            let directory = self.package_lacking(importer, module)?;
+            // The top-level package exists, so a submodule is missing.
+            let directory = self.deepest_package(importer, module)?;
             let source = self
                 .target
                 .read_small(&directory.join("__init__.py"), MAX_SOURCE_SIZE)?;
-            let makes_modules_up = ["sys.modules", "sys.meta_path", "__path__"]
+            let has_import_hooks = ["sys.modules", "sys.meta_path", "__path__"]
                 .iter()
                 .any(|word| source.contains_str(word));
-            return (directory.is_under(package) && !makes_modules_up).then_some(module);
+            return (directory.is_under(package) && !has_import_hooks).then_some(module);
         }
-        // A package that carries a copy of it puts that on the search path itself.
+        // A package that vendors the module adds it to the search path itself.
         let is_vendored = self.find(Some(&package.join("_vendor")), top).is_some()
             || self.find(Some(package), &format!("_{top}")).is_some();
-        // Without the standard library's files, nothing tells its modules from others.
+        // If the standard library's files are absent, any module could be one of its own.
         let may_be_standard = MAY_BE_BUILT_IN.split_whitespace().any(|name| name == top)
             || self.find(None, "os").is_none();
         (!is_vendored && !may_be_standard).then_some(top)
     }
 
-    /// The package on the way to a module that lacks the next part of its name.
-    fn package_lacking(&self, importer: &Name, module: &str) -> Option<Name> {
+    /// Follows a dotted name, and returns the package in which the next part is missing.
+    fn deepest_package(&self, importer: &Name, module: &str) -> Option<Name> {
         let (mut directory, parts) = start_of(Some(&importer.parent()), module)?;
         for part in parts.split('.') {
             match self.find(directory.as_ref(), part) {

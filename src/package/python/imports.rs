@@ -1,54 +1,61 @@
-//! The binaries that importing a module loads, as far as the sources tell.
+//! Finds the extension modules that `import NAME` loads, by following `import` statements through
+//! the Python sources. No code is run.
+//!
+//! Each import has a [`Need`]: required, conditional, or inside a `try` that catches its failure.
+//! Required imports are followed first, depth-first as in Python. The weaker ones are queued and
+//! followed afterward, so each module is recorded with the strongest need that reaches it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use bstr::ByteSlice;
 use foldhash::HashSet;
 
+use super::ctypes::Opening;
 use super::distributions::Distributions;
 use super::environment::{Environment, Module};
 use super::finder::{Finder, start_of};
-use super::opening::Opening;
 use super::{MAX_SOURCE_SIZE, compiled};
 use crate::format::python_source::{self, Need};
 use crate::loader::Machine;
 use crate::model::Name;
-use crate::package::listed::lost_from_conda;
+use crate::package::file_lists::lost_from_conda;
 use crate::vfs::Case;
 
 /// `import tensorflow` reads some 3,000.
 const MAX_SOURCES: usize = 20_000;
-/// Python's own limit on recursion stops a chain of imports sooner.
+/// Python's own recursion limit stops a chain of imports before this depth.
 const MAX_DEPTH: usize = 250;
 
+/// What importing some modules would load.
 #[derive(Default)]
 pub struct Imported {
-    /// The extension modules without which the import fails, in the order in which they are loaded.
+    /// The extension modules without which the import fails, in load order.
     pub required: Vec<Name>,
-    /// Those that are reached under a condition, in any package.
+    /// The extension modules, of any package, that are imported conditionally.
     pub possible: Vec<Name>,
-    /// Those that are reached only where a failure is caught.
+    /// The extension modules that are imported only where a failure is caught.
     pub optional: Vec<Name>,
-    /// Compiled code is reached, or a source that imports by a computed name.
+    /// There may be more imports: from compiled code, or by a computed name.
     pub has_unseen_imports: bool,
-    /// The sources were not read to their end.
+    /// A limit was reached before all sources were read.
     pub is_cut_short: bool,
-    /// Those that are needed, and exist only for another interpreter, with their tags.
+    /// The required extension modules that exist only for another interpreter, with their tags.
     pub for_other_python: Vec<(Name, Name)>,
-    /// The real paths of the top-level modules that were asked about.
+    /// The real paths of the requested top-level modules.
     pub tops: Vec<Name>,
+    /// How the sources use ctypes and cffi.
     pub opening: Opening,
-    /// The installed top-level modules of which any source is read.
+    /// The installed top-level modules from which any source was read.
     pub reached: BTreeSet<Name>,
     pub distributions: Distributions,
-    /// The binaries that were installed, and are gone.
+    /// The binaries that were installed but are now missing.
     pub lost: Vec<Name>,
-    /// The modules and distributions that are needed and not installed, each with the first file that imports it.
+    /// Required modules and distributions that are not installed, each with its first importer.
     pub absent: BTreeMap<Name, Name>,
 }
 
 impl Imported {
-    /// `None` if one of the dotted `names` is not installed.
+    /// Simulates importing the dotted `names`. `None` if one of them is not installed.
     pub fn by(machine: &Machine, environment: &Environment, names: &[String]) -> Option<Self> {
         let target = &machine.target;
         let distributions = Distributions::of(target, &environment.dirs);
@@ -65,7 +72,7 @@ impl Imported {
             environment,
             lost: &lost,
         };
-        let mut walk = Walk {
+        let mut walk = ImportWalk {
             machine,
             environment,
             top_level_names: finder.top_level_names(),
@@ -111,23 +118,24 @@ fn path_of(module: &Module) -> &Name {
     path
 }
 
-struct Walk<'a> {
+struct ImportWalk<'a> {
     machine: &'a Machine,
     environment: &'a Environment,
     finder: Finder<'a>,
     imported: Imported,
     seen: HashSet<Name>,
     top_level_names: BTreeSet<Name>,
-    /// The top-level modules of which a required binary has been met.
+    /// The top-level modules in which a required extension module has been found.
     with_binaries: HashSet<Name>,
-    /// The need for what is being imported now.
+    /// The need of the imports being followed now.
     need: Need,
-    /// The weaker imports, each with the directory of its source. They wait, so that the strongest need counts.
+    /// The queue of weaker imports, each with the directory of the importing file.
     waiting: BTreeMap<Need, Vec<(Name, String)>>,
 }
 
-impl Walk<'_> {
-    /// `from` is the directory of the importing file. Each package on the way is imported first.
+impl ImportWalk<'_> {
+    /// Imports each part of a dotted name in turn. `from` is the importing file's directory. `None`
+    /// if a part is not found.
     fn import(&mut self, from: Option<&Name>, name: &str, depth: usize) -> Option<()> {
         let (mut dir, absolute) = start_of(from, name)?;
         let mut parts = absolute
@@ -145,7 +153,8 @@ impl Walk<'_> {
         Some(())
     }
 
-    /// Compiled code imports too: most likely the modules that it names, and what its distribution depends on.
+    /// Queues the likely imports of an extension module: the modules named in its strings, and the
+    /// dependencies of its distribution.
     fn expect_imports_of(&mut self, binary: &Name) {
         let Some(top) = self.environment.package_of(binary) else {
             return;
@@ -168,7 +177,7 @@ impl Walk<'_> {
             }
             let own =
                 (self.environment).modules_of_distribution(&self.machine.target, &name.to_text());
-            // A requirement may be only for other systems, so there has to be a sign that it is imported.
+            // A dependency may apply only to other platforms, so report it only if the binary names it.
             if own.is_empty() && is_named {
                 self.imported.absent.entry(name).or_insert(binary.clone());
             }
@@ -178,6 +187,7 @@ impl Walk<'_> {
         waiting.extend(modules.into_iter().map(|module| (binary.parent(), module)));
     }
 
+    /// Records or reads a module, unless it has been seen already.
     fn run(&mut self, module: &Module, depth: usize) {
         if depth > MAX_DEPTH || self.seen.len() > MAX_SOURCES {
             self.imported.is_cut_short |= self.need != Need::Caught;
@@ -208,7 +218,8 @@ impl Walk<'_> {
                     self.run(&extension, depth + 1);
                 }
                 self.read(&dir.join("__init__.py"), depth);
-                // A package that is a shell around its namesake, as OpenCV's is, imports that by tricks of its own.
+                // A package that wraps an extension of the same name, as `cv2` does, imports it by
+                // means that the source does not show.
                 if let Some(extension) = self.finder.extension_in(dir, &dir.leaf().to_text()) {
                     self.run(&extension, depth + 1);
                 }
@@ -216,6 +227,7 @@ impl Walk<'_> {
         }
     }
 
+    /// Follows or queues the imports in one source file.
     fn read(&mut self, file: &Name, depth: usize) {
         let Some(source) = self.machine.target.read_small(file, MAX_SOURCE_SIZE) else {
             return;
@@ -233,7 +245,7 @@ impl Walk<'_> {
         let dir = file.parent();
         for import in python_source::imports(&source) {
             if import.need <= self.need {
-                // Many of the names are of functions, and some modules are built into the interpreter.
+                // Not finding a name is common: it may be a function, or a built-in module.
                 let is_found = self.import(Some(&dir), &import.module, depth + 1).is_some();
                 if let Some(package) = &package
                     && !is_found

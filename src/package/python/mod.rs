@@ -1,19 +1,23 @@
-//! Python environments: a venv, a conda prefix, and their `site-packages`.
+//! Python environments and extension modules.
+//!
+//! This file recognizes venvs, conda prefixes and module file names. The submodules simulate an
+//! import for `why --import`: `environment` builds `sys.path`, `finder` resolves names on it, and
+//! `imports` follows the import statements.
 
 mod compiled;
+mod ctypes;
 mod distributions;
 mod environment;
 mod finder;
 mod imports;
-mod opening;
 
 use std::sync::LazyLock;
 
 use bstr::ByteSlice;
 pub use compiled::true_name;
+pub use ctypes::{Seeker, is_opened_by_code_around, shares_symbols_of_any};
 pub use environment::{Environment, Module, behind_shim, find_interpreter};
 pub use imports::Imported;
-pub use opening::{Seeker, is_opened_by_code_around, shares_symbols_of_any};
 use regex::bytes::Regex;
 
 use super::{can_host, manylinux};
@@ -24,12 +28,13 @@ use crate::vfs::{Case, Target};
 /// SWIG writes sources of 8 MiB.
 const MAX_SOURCE_SIZE: u64 = 64 << 20;
 
+/// The innermost `site-packages` or `dist-packages` directory that contains `path`.
 pub fn site_packages(path: &Name) -> Option<Name> {
     path.ancestors()
         .find(|dir| dir.leaf() == "site-packages" || dir.leaf() == "dist-packages")
 }
 
-/// The venv or conda prefix that holds a path, and which of the two it is.
+/// The venv or conda prefix that contains `path`, and which of the two it is.
 pub fn prefix(target: &Target, path: &Name) -> Option<(Name, HostHint)> {
     const MARKERS: [(&str, HostHint); 2] = [
         ("pyvenv.cfg", HostHint::Venv),
@@ -43,8 +48,8 @@ pub fn prefix(target: &Target, path: &Name) -> Option<(Name, HostHint)> {
     })
 }
 
-/// Whether an installer put a file into a venv or conda environment. conda's builds and caches lie in its prefix too,
-/// and a venv may be made in a project's own directory.
+/// Whether a file was installed into a venv or conda environment. Being under the prefix is not
+/// enough: conda keeps builds and caches there, and a venv may be a project's own directory.
 pub fn is_installed(target: &Target, path: &Name) -> bool {
     let Some((prefix, kind)) = prefix(target, path) else {
         return false;
@@ -58,7 +63,7 @@ pub fn is_installed(target: &Target, path: &Name) -> bool {
     is_installers && !path.ancestors().any(|above| super::is_packed(&above))
 }
 
-/// The interpreter of the environment around a module.
+/// The interpreter of the environment that contains a module.
 pub(super) fn host(machine: &Machine, module: &Subject) -> Option<(Name, HostHint)> {
     let (prefix, kind) = prefix(&machine.target, &module.file.path)?;
     let mut programs = ["bin/python", "bin/python3"]
@@ -68,7 +73,8 @@ pub(super) fn host(machine: &Machine, module: &Subject) -> Option<(Name, HostHin
     Some((real_interpreter(machine, &python), kind))
 }
 
-/// In a framework build, bin/python only starts the real interpreter.
+/// Returns the executable that ends up running. In a macOS framework build, `bin/python` is a stub
+/// that starts another one.
 pub fn real_interpreter(machine: &Machine, python: &Name) -> Name {
     let prefix = machine
         .target
@@ -84,7 +90,7 @@ pub fn real_interpreter(machine: &Machine, python: &Name) -> Name {
 pub fn interpreter_for(site_packages: &Name) -> Name {
     let versioned = site_packages.parent();
     let prefix = versioned.parent().parent();
-    // Debian's own interpreter has directories of this name under /usr/local too.
+    // Debian's /usr/bin/python3 also uses the `dist-packages` under /usr/local.
     let is_debians = site_packages.leaf() == "dist-packages";
     let prefix = if is_debians { "/usr".into() } else { prefix };
     prefix.join("bin").join(versioned.leaf())
@@ -95,7 +101,15 @@ pub fn module_name(name: &[u8]) -> Name {
     Name::new(name.split_str(".").next().unwrap_or_default())
 }
 
-/// Outside `site-packages`, nothing tells two packages apart. Inside, `name` and `name.libs` are one.
+/// A distribution's name in the form in which pip compares names.
+pub(super) fn normalized_name(name: &[u8]) -> Vec<u8> {
+    name.to_ascii_lowercase()
+        .replace("-", "_")
+        .replace(".", "_")
+}
+
+/// Whether two files are in the same top-level package, counting `NAME.libs` as part of `NAME`.
+/// True for any two files outside `site-packages`, where packages cannot be told apart.
 pub fn are_in_one_package(one: &Name, other: &Name) -> bool {
     let package = |path: &Name| {
         let inside = path.inside(&site_packages(path)?)?;
@@ -104,7 +118,8 @@ pub fn are_in_one_package(one: &Name, other: &Name) -> bool {
     package(one) == package(other)
 }
 
-/// The interpreter of the installed environment around a module, unless the module is for another version.
+/// The interpreter of the environment that a module is installed in, unless the module is for
+/// another Python version.
 pub fn installed_host(machine: &Machine, module: &Subject) -> Option<Name> {
     let path = &module.file.path;
     if !is_named_as_module(path) || !is_installed(&machine.target, path) {
@@ -114,24 +129,26 @@ pub fn installed_host(machine: &Machine, module: &Subject) -> Option<Name> {
     is_for_version_around(path).then_some(python)
 }
 
-/// Whether a module's tag suits the `pythonX.Y` directory that holds it.
+/// Whether a module's tag matches the `pythonX.Y` directory that contains it.
 fn is_for_version_around(module: &Name) -> bool {
-    let mut versions =
-        (module.ancestors()).filter_map(|above| environment::version_in(&above.leaf()));
-    let has_tag = |version: String| {
-        let tag = format!(".cpython-{}", version.replace('.', ""));
-        let leaf = module.leaf();
-        let rest = leaf.split_once_str(&tag).map(|(_, rest)| rest);
-        rest.is_some_and(|rest| !rest.first().is_some_and(u8::is_ascii_digit))
+    let mut dirs = module.ancestors();
+    let Some(version) = dirs.find_map(|dir| environment::version_in(&dir.leaf())) else {
+        return false;
     };
-    versions
-        .next()
-        .is_some_and(|version| module.leaf().contains_str(".abi3.") || has_tag(version))
+    let (leaf, tag) = (
+        module.leaf(),
+        format!(".cpython-{}", version.replace('.', "")),
+    );
+    // `cpython-31` must not match `cpython-311`.
+    leaf.contains_str(".abi3.")
+        || leaf
+            .split_once_str(&tag)
+            .is_some_and(|(_, rest)| !rest.first().is_some_and(u8::is_ascii_digit))
 }
 
-/// Whether a module in an environment's `site-packages` is for another Python or system than its interpreter, and
-/// nothing beside it takes its place.
-pub fn is_stranded(machine: &Machine, module: &Subject) -> bool {
+/// Whether an installed module is for a different Python version or OS than its environment's
+/// interpreter, and no other file next to it provides the same module.
+pub fn is_for_other_interpreter(machine: &Machine, module: &Subject) -> bool {
     let (target, path) = (&machine.target, &module.file.path);
     if !is_named_as_module(path) || site_packages(path).is_none() || !is_installed(target, path) {
         return false;
@@ -141,19 +158,25 @@ pub fn is_stranded(machine: &Machine, module: &Subject) -> bool {
     let Some(python) = python else {
         return false;
     };
-    let is_importable = |file: &Name| {
-        let has_format = || {
-            (machine.subject(file)).is_ok_and(|file| file.binary.format() == python.binary.format())
-        };
-        file.ends_with(b".py")
-            || (!is_named_as_module(file) || is_for_version_around(file)) && has_format()
-    };
+    let format = python.binary.format();
     let start = Name::concat(&[&module_name(&path.leaf()), b"."]);
-    !is_importable(path)
-        && !(target.paths_starting_with(&path.parent(), &start).iter()).any(is_importable)
+    !is_importable(machine, path, format)
+        && !target
+            .paths_starting_with(&path.parent(), &start)
+            .iter()
+            .any(|other| is_importable(machine, other, format))
 }
 
-/// By the name that a client has for it. On a Mac it may be a framework.
+/// Whether an interpreter of this `format` can import a file in its `site-packages`.
+fn is_importable(machine: &Machine, path: &Name, format: Format) -> bool {
+    path.ends_with(b".py")
+        || (!is_named_as_module(path) || is_for_version_around(path))
+            && machine
+                .subject(path)
+                .is_ok_and(|file| file.binary.format() == format)
+}
+
+/// Whether a dependency name refers to libpython or, on macOS, to the Python framework.
 pub fn is_libpython(name: &Name) -> bool {
     let leaf = name.leaf();
     let is_framework = ["Python", "Python3", "PythonT"]
@@ -166,8 +189,8 @@ pub fn is_libpython(name: &Name) -> bool {
     is_framework || LIBRARY.is_match(&leaf)
 }
 
-/// Whether Python imports a file, as opposed to linking against it or running it. One that is called `NAME.so` is known
-/// by its entry point.
+/// Whether Python imports a file, as opposed to linking or running it. A file called plain `NAME.so`
+/// is recognized by its `PyInit_NAME` function.
 pub fn is_extension_module(machine: &Machine, file: &Subject) -> bool {
     let name = module_name(&file.file.path.leaf());
     let entry_point = Name::concat(&[entry_point_prefix(file.binary.format()).as_bytes(), &name]);
@@ -183,20 +206,21 @@ fn entry_point_prefix(format: Format) -> &'static str {
     }
 }
 
+/// Whether a file name has an extension module's tag: `.cpython-*` or `.abi3.`.
 pub fn is_named_as_module(path: &Name) -> bool {
     let leaf = path.leaf();
     leaf.contains_str(".cpython-") || leaf.contains_str(".abi3.")
 }
 
-/// The architecture and the C library that a Linux module's suffix names, as in `.cpython-312-x86_64-linux-musl.so`.
-/// No other Python imports it.
+/// The architecture and C library in a Linux module's suffix, such as
+/// `.cpython-312-x86_64-linux-musl.so`. Only a Python for that platform imports the module.
 pub fn platform_of_suffix(module: &Name) -> (Option<Arch>, Option<Runtime>) {
     let leaf = module.leaf().to_text();
     let suffix = leaf.split_once(".cpython-").unwrap_or_default().1;
     let [version, processor, "linux", abi] = suffix.split('-').collect::<Vec<_>>()[..] else {
         return (None, None);
     };
-    // Before 3.11, Python said `gnu` for musl too.
+    // Before 3.11, Python used `gnu` for musl too.
     let version = version.trim_end_matches(char::is_alphabetic).parse();
     let libc = if abi.starts_with("musl") {
         Some(Runtime::Musl)
@@ -205,6 +229,8 @@ pub fn platform_of_suffix(module: &Name) -> (Option<Arch>, Option<Runtime>) {
             .then_some(Runtime::Glibc)
     };
     let arch = processor.replace("powerpc", "ppc").parse().ok();
-    let has_policy = |arch: &Arch| manylinux::ARCHS.iter().any(|(_, own)| own == arch);
-    (arch.filter(has_policy), libc)
+    (
+        arch.filter(|arch| manylinux::arch_name(*arch).is_some()),
+        libc,
+    )
 }

@@ -1,4 +1,7 @@
-//! Python wheels, packed or unpacked.
+//! The layout and metadata of Python wheels.
+//!
+//! A *packed* wheel is a `.whl` file, which is mounted as a directory. An *unpacked* one is a real
+//! directory with the same contents. The *metadata directory* is `NAME-VERSION.dist-info`.
 
 pub mod pack;
 pub mod record;
@@ -14,7 +17,8 @@ use super::Promise;
 use crate::model::{Format, Name, Promiser};
 use crate::vfs::{Target, Unpacking};
 
-/// An installer moves `*.data/platlib` and `purelib` to the top, and writes a link as a text file.
+/// Mounts a wheel as pip installs it: `*.data/platlib` and `purelib` move to the top, and a symlink
+/// becomes a text file.
 pub(super) const UNPACKING: Unpacking = Unpacking {
     keeps_links: false,
     dropped_dirs: |parts| match parts {
@@ -34,11 +38,11 @@ pub(super) fn enclosing(path: &Name) -> Option<Name> {
     path.ancestors_ending_in(&ENDINGS).next()
 }
 
-pub(super) fn is_metadata_dir(path: &[u8]) -> bool {
+pub fn is_metadata_dir(path: &[u8]) -> bool {
     path.ends_with(b".dist-info")
 }
 
-/// An unpacked wheel has one, and `site-packages` has many.
+/// The metadata directories in `top`. An unpacked wheel has one, and `site-packages` has many.
 pub fn metadata_dirs(target: &Target, top: &Name) -> impl Iterator<Item = Name> + use<> {
     target
         .paths_in(top)
@@ -50,18 +54,20 @@ pub(super) fn has_record(target: &Target, metadata: &Name) -> bool {
     target.entry(&metadata.join("RECORD")).is_ok()
 }
 
-/// The directory of scripts or data that a path lies in. Those are installed outside `site-packages`.
-pub(super) fn area_apart(path: &Name) -> Option<Name> {
+/// The `*.data/scripts` or `*.data/data` directory that contains `path`. These are installed outside
+/// `site-packages`.
+pub(super) fn separate_install_dir(path: &Name) -> Option<Name> {
     path.ancestors().find(|dir| {
         matches!(&*dir.leaf(), b"scripts" | b"data") && dir.parent().ends_with(b".data")
     })
 }
 
-pub(super) fn promise_of_name(wheel: &Name) -> Option<Promise> {
+/// The platforms in the tag of a packed wheel's file name.
+pub(super) fn platforms_in_name(wheel: &Name) -> Option<Promise> {
     tags::promise([&*platform_tag(wheel)].into_iter(), Promiser::WheelTag)
 }
 
-/// The last part of a packed wheel's name, which may be several tags with dots between them.
+/// The last part of a packed wheel's name, which may be several tags joined by dots.
 pub fn platform_tag(wheel: &Name) -> Name {
     let leaf = wheel.leaf();
     let stem = leaf.rsplit_once_str(".").map_or(&*leaf, |(stem, _)| stem);
@@ -92,13 +98,14 @@ pub fn is_pure(target: &Target, top: &Name) -> bool {
     })
 }
 
-/// `None` in `site-packages`, where no one wheel speaks for the whole directory.
+/// The only metadata directory in `top`. `None` if there are several, as in `site-packages`.
 pub fn own_metadata_dir(target: &Target, top: &Name) -> Option<Name> {
     let mut dirs = metadata_dirs(target, top);
-    dirs.next().filter(|_| dirs.next().is_none())
+    let first = dirs.next()?;
+    dirs.next().is_none().then_some(first)
 }
 
-/// The name and the version of the distribution that a metadata directory is called after.
+/// Splits the name of a metadata directory into the distribution's name and version.
 pub(super) fn name_and_version(metadata: &Name) -> (Name, Name) {
     let leaf = metadata.leaf();
     let stem = leaf.strip_suffix(b".dist-info").unwrap_or(&leaf);
@@ -106,19 +113,20 @@ pub(super) fn name_and_version(metadata: &Name) -> (Name, Name) {
     (Name::new(name), Name::new(version))
 }
 
-/// The path of a wheel's `WHEEL`, and its text.
+/// The path and text of a wheel's `WHEEL` file.
 pub fn description(target: &Target, top: &Name) -> Option<(Name, Vec<u8>)> {
     let path = own_metadata_dir(target, top)?.join("WHEEL");
     let text = target.read_small(&path, 1 << 20)?;
     Some((path, text))
 }
 
-/// What an installer has written describes one distribution among the files around it, and no longer a wheel.
+/// Whether a metadata directory belongs to an installed distribution, and not to a wheel.
 pub fn is_installed(target: &Target, metadata: &Name) -> bool {
     target.entry(&metadata.join("INSTALLER")).is_ok()
 }
 
-pub(super) fn promise_of_metadata(target: &Target, top: &Name) -> Option<Promise> {
+/// The platforms in the tags of an unpacked wheel's `WHEEL` file.
+pub(super) fn platforms_in_metadata(target: &Target, top: &Name) -> Option<Promise> {
     let (path, text) = description(target, top)?;
     if is_installed(target, &path.parent()) {
         return None;
@@ -132,6 +140,18 @@ pub(super) fn promise_of_metadata(target: &Target, top: &Name) -> Option<Promise
     tags::promise(platforms, Promiser::WheelTag)
 }
 
+/// Joins lines into a text with the same line endings as `original`.
+fn join_lines(lines: &[impl AsRef<[u8]>], original: &[u8]) -> Vec<u8> {
+    let ending = if original.contains_str("\r\n") {
+        "\r\n"
+    } else {
+        "\n"
+    };
+    [bstr::join(ending, lines), ending.into()].concat()
+}
+
+/// The directory for bundled libraries, by the conventions of auditwheel (`NAME.libs`) and delocate
+/// (`.dylibs`).
 pub(super) fn library_dir<'a>(
     target: &Target,
     top: &Name,
@@ -146,7 +166,7 @@ pub(super) fn library_dir<'a>(
         .filter_map(|path| path.ancestors().find(|dir| dir.parent() == *top))
         .collect();
     Some(match &Vec::from_iter(packages)[..] {
-        // A namespace package is shared with other wheels, whose libraries would land in the same directory.
+        // Not in a namespace package, where other wheels would put their libraries too.
         [package] if target.entry(&package.join("__init__.py")).is_ok() => package.join(".dylibs"),
         _ => top.join(Name::concat(&[&name, b".dylibs"])),
     })

@@ -1,4 +1,6 @@
-//! Packing a wheel again. Untouched members are kept as they are compressed, unless the result has to be reproducible.
+//! Repacks a mounted wheel with the changes planned inside it, and writes a new `RECORD`.
+//!
+//! Unchanged members are copied without recompression, unless the output has to be reproducible.
 
 use std::io;
 
@@ -12,23 +14,24 @@ use crate::format::zip::{Data, Deflater, Member, MemberReader, REGULAR_FILE, lay
 use crate::model::{FileRef, Name};
 use crate::vfs::{Case, Planned, Rewrite, Target};
 
-/// 1980, when a zip's clock starts.
+/// January 1, 1980, the earliest time that a zip file can store.
 const FIRST_ZIP_TIME: i64 = 315_532_800;
 
 pub struct Packed {
-    /// Leads from the old wheel to the new one.
+    /// Turns the old wheel into the new one.
     pub rewrite: Rewrite,
-    /// The entries that are left out.
+    /// The signatures of the old `RECORD`, which are left out.
     pub dropped: Vec<Name>,
 }
 
-/// A member of the new wheel, and the planned file that is to be its content, if that changes.
-type Entry = (Member, Option<FileRef>);
+/// A member of the new wheel and, if it is new or changed, the planned file with its content.
+type NewMember = (Member, Option<FileRef>);
 
-/// The mounted `wheel` with all that is planned inside it, as one file again.
+/// Packs the mounted `wheel`, with all planned changes, into one file again.
 ///
-/// With an `epoch`, in seconds, the result depends only on the files: every member gets that time, and they are sorted and
-/// compressed anew. Without it, what changes gets the time of the old `RECORD`.
+/// With an `epoch` (`SOURCE_DATE_EPOCH`, in seconds) the result depends only on the files: all
+/// members get that time, and are sorted and recompressed. Without one, changed members get the time
+/// of the old `RECORD`.
 pub fn pack(
     target: &Target,
     wheel: &FileRef,
@@ -43,16 +46,11 @@ pub fn pack(
             dropped: Vec::new(),
         });
     }
-    let is_record = |(member, _): &mut Entry| metadata_leaf(&member.name) == Some(b"RECORD");
+    let is_record = |(member, _): &mut NewMember| metadata_leaf(&member.name) == Some(b"RECORD");
     let (mut record, _) = (entries.extract_if(.., is_record).next())
         .ok_or_else(|| io::Error::other("it has no .dist-info/RECORD"))?;
-    let signs_record = |(member, _): &mut Entry| {
-        SIGNATURES
-            .iter()
-            .any(|name| metadata_leaf(&member.name) == Some(name.as_bytes()))
-    };
     let dropped = entries
-        .extract_if(.., signs_record)
+        .extract_if(.., |(member, _)| is_record_signature(&member.name))
         .map(|(member, _)| member.name)
         .collect();
     let metadata = record.name.parent();
@@ -64,18 +62,20 @@ pub fn pack(
     entries.sort_by_key(|(member, _)| member.name.is_under(&metadata));
 
     record.time = epoch.and_then(zip_time).unwrap_or(record.time);
-    let finish = |reader: &mut MemberReader, entry: &mut Entry| {
-        if epoch.is_some() || entry.1.is_some() {
-            entry.0.time = record.time;
-        }
-        let row = finish_entry(target, reader, entry, epoch.is_some());
-        progress(1);
-        row
-    };
     let rows: String = entries
         .par_iter_mut()
         .with_max_len(64)
-        .map_init(|| MemberReader::new(&source), finish)
+        .map_init(
+            || MemberReader::new(&source),
+            |reader, entry| {
+                if epoch.is_some() || entry.1.is_some() {
+                    entry.0.time = record.time;
+                }
+                let row = finish_entry(target, reader, entry, epoch.is_some());
+                progress(1);
+                row
+            },
+        )
         .collect::<io::Result<_>>()?;
     let text = format!("{rows}{},,\n", csv_field(&record.name.to_text()));
     let hold = |bytes: &[u8]| target.hold(bytes);
@@ -94,9 +94,9 @@ pub fn pack(
 }
 
 /// The old members in their order, and then the new ones.
-fn entries(target: &Target, wheel: &FileRef) -> io::Result<Vec<Entry>> {
+fn entries(target: &Target, wheel: &FileRef) -> io::Result<Vec<NewMember>> {
     let (archive, source) = target.mounted(&wheel.path).ok_or(io::ErrorKind::NotFound)?;
-    let mut entries: Vec<Entry> = members(&source)?
+    let mut entries: Vec<NewMember> = members(&source)?
         .into_iter()
         .map(|member| (member, None))
         .collect();
@@ -124,9 +124,10 @@ fn entries(target: &Target, wheel: &FileRef) -> io::Result<Vec<Entry>> {
     Ok(entries)
 }
 
-/// The root of a wheel is installed in `platlib` or `purelib`, and some systems keep those apart. A changed binary in the
-/// `.data` directory for the other one would not find the copies, so that directory's files join the root.
-fn gather_in_root(target: &Target, wheel: &FileRef, metadata: &Name, entries: &mut Vec<Entry>) {
+/// A wheel's root is installed in either `platlib` or `purelib`, and on some systems those are
+/// different directories. A changed binary under `.data` for the other one would then not find the
+/// bundled libraries, so all the files there are moved to the root.
+fn gather_in_root(target: &Target, wheel: &FileRef, metadata: &Name, entries: &mut Vec<NewMember>) {
     let description = super::description(target, &wheel.path)
         .unwrap_or_default()
         .1;
@@ -156,11 +157,11 @@ fn gather_in_root(target: &Target, wheel: &FileRef, metadata: &Name, entries: &m
     }
 }
 
-/// Gives a member its new content, if it has any, and returns its line in `RECORD`.
+/// Compresses a member if necessary, and returns its line in `RECORD`.
 fn finish_entry(
     target: &Target,
     old: &mut MemberReader,
-    (member, planned): &mut Entry,
+    (member, planned): &mut NewMember,
     compresses_all: bool,
 ) -> io::Result<String> {
     if member.is_dir() {
@@ -173,7 +174,7 @@ fn finish_entry(
         .as_ref()
         .map_or(member.data.size, |file| file.id.len);
     let mut deflater = is_compressed.then(|| Deflater::new(size, &hold));
-    // The hash is taken afresh, since the old `RECORD` may be wrong.
+    // Always compute the hash, since the old `RECORD` may be wrong.
     let mut hasher = Sha256::new();
     let take = &mut |bytes: &[u8]| {
         hasher.update(bytes);
@@ -190,6 +191,10 @@ fn finish_entry(
         member.data = deflater.finish()?;
     }
     Ok(row(&member.name.to_text(), hasher, member.data.size) + "\n")
+}
+
+fn is_record_signature(name: &Name) -> bool {
+    metadata_leaf(name).is_some_and(|leaf| SIGNATURES.iter().any(|own| leaf == own.as_bytes()))
 }
 
 /// What follows `NAME.dist-info/` in a member's name.

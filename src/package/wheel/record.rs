@@ -1,4 +1,4 @@
-//! `RECORD`, in which a wheel lists each of its files with a hash.
+//! Updates `RECORD`, a wheel's list of files with their hashes and sizes, after some files change.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -9,7 +9,7 @@ use bstr::ByteSlice;
 use sha2::{Digest, Sha256};
 
 use crate::model::Name;
-use crate::vfs::{Case, Source, Target};
+use crate::vfs::{Case, Target};
 
 const MAX_SIZE: u64 = 256 << 20;
 
@@ -21,7 +21,7 @@ pub fn csv_field(text: &str) -> String {
     }
 }
 
-/// Without its line ending.
+/// Formats one line of `RECORD`, without the line ending.
 pub fn row(name: &str, hasher: Sha256, size: u64) -> String {
     format!(
         "{},sha256={},{size}",
@@ -33,21 +33,21 @@ pub fn row(name: &str, hasher: Sha256, size: u64) -> String {
 /// These files sign `RECORD`, so they cannot stay once it changes.
 pub const SIGNATURES: [&str; 2] = ["RECORD.jws", "RECORD.p7s"];
 
-/// A `RECORD` that no longer tells the truth.
-pub struct Renewal {
+/// The new text of an outdated `RECORD`.
+pub struct RecordUpdate {
     pub record: Name,
     pub text: Vec<u8>,
-    /// The signatures of the old text.
+    /// The signature files, which the update invalidates.
     pub void: Vec<Name>,
 }
 
-/// The new `RECORD` of each unpacked or installed wheel that holds one of the `changed` files. `is_as_recorded` is asked
-/// about a wheel's top and such a file, which it may rule out.
+/// Returns the new `RECORD` of each unpacked or installed wheel that contains a `changed` file.
+/// A file is skipped if `is_as_recorded` returns true for the wheel's top directory and that file.
 pub fn renewals<'a>(
     target: &Target,
     changed: impl Iterator<Item = &'a Name>,
     is_as_recorded: impl Fn(&Name, &Name) -> bool,
-) -> io::Result<Vec<Renewal>> {
+) -> io::Result<Vec<RecordUpdate>> {
     let mut by_top: BTreeMap<Name, Vec<Name>> = BTreeMap::new();
     let mut records: foldhash::HashMap<Name, Vec<Name>> = foldhash::HashMap::default();
     for path in changed {
@@ -65,13 +65,13 @@ pub fn renewals<'a>(
     let mut renewals = Vec::new();
     for (top, files) in by_top {
         for record in &records[&top] {
-            // In site-packages there are many wheels, and a new file belongs to none of them.
+            // `site-packages` has many wheels, and a new file there belongs to none of them.
             if let Some(text) = renewed(target, record, &top, &files, records[&top].len() == 1)? {
                 let signatures = SIGNATURES.iter().map(|name| record.parent().join(name));
                 let void = signatures
                     .filter(|path| target.entry(path).is_ok())
                     .collect();
-                renewals.push(Renewal {
+                renewals.push(RecordUpdate {
                     record: record.clone(),
                     text,
                     void,
@@ -82,6 +82,7 @@ pub fn renewals<'a>(
     Ok(renewals)
 }
 
+/// The `RECORD` files of the wheels in `dir`, except for any reached through a symlink.
 fn records_in(target: &Target, dir: &Name) -> Vec<Name> {
     let records = super::metadata_dirs(target, dir).map(|metadata| metadata.join("RECORD"));
     records
@@ -93,7 +94,8 @@ fn records_in(target: &Target, dir: &Name) -> Vec<Name> {
         .collect()
 }
 
-/// The text of `record` with the rows of `files` renewed, if that changes it.
+/// Returns the text of `record` with new rows for `files`, or `None` if none of them concerns it.
+/// With `adds`, newly created files are added.
 fn renewed(
     target: &Target,
     record: &Name,
@@ -121,20 +123,14 @@ fn renewed(
         }
         is_changed = true;
     }
-    let ending: &[u8] = if old.contains_str("\r\n") {
-        b"\r\n"
-    } else {
-        b"\n"
-    };
-    Ok(is_changed.then(|| [bstr::join(ending, rows), ending.to_vec()].concat()))
+    Ok(is_changed.then(|| super::join_lines(&rows, &old)))
 }
 
 fn row_of(target: &Target, path: &Name, name: &str) -> io::Result<Vec<u8>> {
-    let content: std::sync::Arc<dyn Source> = target.open(
-        &target
-            .file(path, Case::Exact)
-            .ok_or(io::ErrorKind::NotFound)?,
-    )?;
+    let file = target
+        .file(path, Case::Exact)
+        .ok_or(io::ErrorKind::NotFound)?;
+    let content = target.open(&file)?;
     let mut hasher = Sha256::new();
     content.stream(0..content.len(), &mut |piece| {
         hasher.update(piece);

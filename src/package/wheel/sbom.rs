@@ -1,6 +1,7 @@
-//! The list of the libraries that were copied into a wheel: CycloneDX, in the place that PEP 770 gives it.
+//! Writes the software bill of materials (SBOM) that lists the libraries copied into a wheel. The
+//! format is CycloneDX, and PEP 770 specifies the location.
 //!
-//! It has no time and no path of the build machine, so the same input gives the same bytes anywhere.
+//! It has no timestamp and no path from the build machine, so the output is reproducible.
 
 use std::collections::BTreeMap;
 
@@ -11,15 +12,16 @@ use crate::model::Name;
 use crate::package::provenance::SystemPackage;
 use crate::vfs::Target;
 
+/// A library that was copied into the wheel.
 pub struct Copied {
     /// The real path of the original.
     pub source: Name,
     pub sha256: [u8; 32],
-    /// From the top of the wheel.
+    /// The path of the copy, relative to the top of the wheel.
     pub place: Name,
 }
 
-/// The path and the text of the list. What an earlier run listed stays.
+/// Returns the path and text of the SBOM with `copies` added. Entries from earlier runs are kept.
 pub fn with_copies(
     target: &Target,
     metadata: &Name,
@@ -74,7 +76,7 @@ fn component(copy: &Copied, package: Option<&SystemPackage>) -> Value {
         "bom-ref": copy.place,
         "name": copy.source.leaf(),
         "evidence": { "occurrences": [{ "location": copy.place }] },
-        // The copy is edited, so the hash is its original's.
+        // The copy has been edited, so the hash is recorded for the original.
         "pedigree": { "ancestors": [{
             "type": "file",
             "name": copy.source.leaf(),
@@ -104,7 +106,7 @@ fn component(copy: &Copied, package: Option<&SystemPackage>) -> Value {
     component
 }
 
-/// One part of a package URL.
+/// Percent-encodes one part of a package URL.
 fn encoded(part: &str) -> String {
     Name::from(part).percent_encoded(b":")
 }

@@ -1,19 +1,22 @@
-//! Programs under `.data/scripts`. Only the installer knows how far they will lie from the wheel's libraries, so one that
-//! needs those moves in with them, and a script takes its place.
+//! Handles native programs under a wheel's `.data/scripts`.
+//!
+//! The path from there to the wheel's libraries is unknown until installation, so no rpath can
+//! work. A program that needs those libraries is moved to `NAME.scripts` next to them, and a Python
+//! launcher script replaces it.
 
 use crate::model::Name;
 
-/// Where a program goes. `None` if it is no script of the wheel at `top`.
+/// The new path for a program. `None` if it is not among the scripts of the wheel at `top`.
 pub fn place_among_packages(top: &Name, program: &Name) -> Option<Name> {
-    let scripts = super::area_apart(program)
+    let scripts = super::separate_install_dir(program)
         .filter(|area| area.leaf() == "scripts" && area.parent().parent() == *top)?;
     let (name, _) = super::name_and_version(&scripts.parent());
     Some(program.moved(&scripts, &top.join(Name::concat(&[&name, b".scripts"]))))
 }
 
-/// The script that starts the program at `place`, which counts from the top of the wheel.
+/// Returns the launcher for the program at `place`, relative to the top of the wheel.
 ///
-/// The installer completes its first line. A search of `sys.path` also serves `pip install --user`.
+/// The installer rewrites the `#!python` line. Searching `sys.path` also works after `pip install --user`.
 pub fn starter(place: &Name) -> Vec<u8> {
     // A JSON string is a Python string too.
     let place = serde_json::Value::from(place.to_text());

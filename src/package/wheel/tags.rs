@@ -1,4 +1,4 @@
-//! Platform tags, such as `macosx_11_0_arm64`: what they promise, and how they are written.
+//! Parses and writes wheel platform tags, such as `macosx_11_0_arm64` and `manylinux_2_17_x86_64`.
 
 use std::collections::BTreeSet;
 
@@ -14,14 +14,15 @@ const LEGACY: [(&str, Version); 3] = [
     ("manylinux2014", Version::new(2, 17)),
 ];
 
-/// Each item may be several tags, joined by dots. `None` if none of them is for macOS or Linux.
+/// Returns the platforms that `tags` declare. Each item may be several tags joined by dots. `None` if
+/// none of them is for macOS or Linux.
 pub fn promise<'a>(tags: impl Iterator<Item = &'a [u8]>, by: Promiser) -> Option<Promise> {
     let tags = tags.flat_map(|tags| tags.split_str("."));
     let mut all: Vec<System> = tags
         .filter_map(|tag| parse(&tag.to_str().ok()?.to_ascii_lowercase()))
         .flatten()
         .collect();
-    // Of several tags for one kind of machine, the oldest promises the most.
+    // Of several tags for one runtime and architecture, keep the oldest, which claims the most.
     all.sort_by_key(|system| (system.oldest.is_none(), system.oldest));
     let mut systems: Vec<System> = Vec::new();
     for system in all {
@@ -32,20 +33,21 @@ pub fn promise<'a>(tags: impl Iterator<Item = &'a [u8]>, by: Promiser) -> Option
     (!systems.is_empty()).then_some(Promise { by, systems })
 }
 
+/// Splits `11_0_arm64` into a version and an architecture.
+fn split_version(text: &str) -> Option<(Option<Version>, &str)> {
+    let (major, rest) = text.split_once('_')?;
+    let (minor, arch) = rest.split_once('_')?;
+    let version = Version::new(major.parse().ok()?, minor.parse().ok()?);
+    Some((Some(version), arch))
+}
+
+/// Parses one lowercase tag. `universal2` yields two systems.
 fn parse(tag: &str) -> Option<Vec<System>> {
     let (kind, rest) = tag.split_once('_')?;
-    let numbered = || {
-        let (major, rest) = rest.split_once('_')?;
-        let (minor, arch) = rest.split_once('_')?;
-        Some((
-            Some(Version::new(major.parse().ok()?, minor.parse().ok()?)),
-            arch,
-        ))
-    };
     let (runtime, (oldest, arch)) = match kind {
-        "macosx" => (Runtime::MacOs, numbered()?),
-        "manylinux" => (Runtime::Glibc, numbered()?),
-        "musllinux" => (Runtime::Musl, numbered()?),
+        "macosx" => (Runtime::MacOs, split_version(rest)?),
+        "manylinux" => (Runtime::Glibc, split_version(rest)?),
+        "musllinux" => (Runtime::Musl, split_version(rest)?),
         "linux" => (Runtime::Glibc, (None, rest)),
         _ => (
             Runtime::Glibc,
@@ -75,7 +77,7 @@ fn parse(tag: &str) -> Option<Vec<System>> {
     )
 }
 
-/// What a Mac's tag has besides x86_64, and no current Mac runs.
+/// For a tag such as `macosx_10_6_intel`, the obsolete architecture that it includes besides x86_64.
 pub fn obsolete_arch(tag: &[u8]) -> Option<Arch> {
     match tag.rsplit_str("_").next()? {
         b"intel" | b"fat3" | b"universal" => Some(Arch::I386),
@@ -84,7 +86,8 @@ pub fn obsolete_arch(tag: &[u8]) -> Option<Arch> {
     }
 }
 
-/// For a tag that has no policy, such as `linux_armv6l` or `linux_x86_64_v2`: whether it names the platform of an image.
+/// Whether a tag that dyldoc has no policy for, such as `linux_armv6l` or `linux_x86_64_v2`, matches
+/// the platform of `image`.
 pub fn names_platform_of(tag: &Name, image: &Image) -> bool {
     match image.format() {
         Format::MachO => tag.starts_with(b"ios_"),
@@ -94,7 +97,7 @@ pub fn names_platform_of(tag: &Name, image: &Image) -> bool {
     }
 }
 
-/// What `--require-archs` takes: architectures with commas between them, or `universal2` or `intel` for a pair.
+/// Parses the value of `--require-archs`: comma-separated architectures, `universal2` or `intel`.
 pub fn required_archs(list: &str) -> Result<Promise, String> {
     let mut systems = Vec::new();
     for word in list.split(',').map(str::trim) {
@@ -113,34 +116,26 @@ pub fn required_archs(list: &str) -> Result<Promise, String> {
     Ok(Promise { by, systems })
 }
 
-/// The tags that promise just these systems, in order. `None` if one has no tag.
+/// Returns the tags that declare exactly these systems. `None` if one of them has no tag.
 pub fn spell(systems: &[System]) -> Option<BTreeSet<String>> {
-    let mac = |arch| {
-        systems
-            .iter()
-            .find(|system| system.runtime == Runtime::MacOs && system.arch == arch)?
-            .oldest
-    };
-    // Installers read an older number in `universal2` as 11.0 for arm64.
-    if let (Some(arm), Some(intel)) = (mac(Arch::Arm64), mac(Arch::X86_64))
+    let mut macs = systems
+        .iter()
+        .filter(|system| system.runtime == Runtime::MacOs);
+    let arm = macs.clone().find(|system| system.arch == Arch::Arm64);
+    let intel = macs.find(|system| system.arch == Arch::X86_64);
+    // For arm64, installers read any older version in a `universal2` tag as 11.0.
+    if let Some(arm) = arm.and_then(|system| system.oldest)
+        && let Some(intel) = intel.and_then(|system| system.oldest)
         && arm == intel.max(Version::new(11, 0))
     {
         return Some([format!("macosx_{}_{}_universal2", intel.major, intel.minor)].into());
     }
     let mut tags = BTreeSet::new();
     for system in systems {
-        let linux_arch = || {
-            Some(
-                manylinux::ARCHS
-                    .iter()
-                    .find(|(_, arch)| *arch == system.arch)?
-                    .0,
-            )
-        };
         let (kind, arch) = match system.runtime {
             Runtime::MacOs => ("macosx", system.arch.to_string()),
-            Runtime::Glibc => ("manylinux", linux_arch()?.into()),
-            Runtime::Musl => ("musllinux", linux_arch()?.into()),
+            Runtime::Glibc => ("manylinux", manylinux::arch_name(system.arch)?.into()),
+            Runtime::Musl => ("musllinux", manylinux::arch_name(system.arch)?.into()),
         };
         let oldest = system.oldest?;
         tags.insert(format!("{kind}_{}_{}_{arch}", oldest.major, oldest.minor));
@@ -152,7 +147,7 @@ pub fn spell(systems: &[System]) -> Option<BTreeSet<String>> {
     Some(tags)
 }
 
-/// A wheel's file name with other platform tags.
+/// Returns a wheel's file name with its platform tags replaced.
 pub fn in_file_name(name: &Name, tags: &BTreeSet<String>) -> Option<Name> {
     let (start, _) = name.rsplit_once_str("-")?;
     Some(Name::concat(&[
@@ -163,8 +158,8 @@ pub fn in_file_name(name: &Name, tags: &BTreeSet<String>) -> Option<Name> {
     ]))
 }
 
-/// The text of `WHEEL` with the tags of the file name. It stays as it is if it has those already. Otherwise it also
-/// says that the wheel is not pure Python.
+/// Returns the text of `WHEEL` with the tags from `file_name`. If that changes the tags, the wheel is
+/// also marked as not pure Python.
 pub fn in_metadata(text: &[u8], file_name: &Name) -> Option<Vec<u8>> {
     let mut parts = file_name.strip_suffix(b".whl")?.rsplit_str("-");
     let (platforms, abis, pythons) = (parts.next()?, parts.next()?, parts.next()?);
@@ -191,12 +186,7 @@ pub fn in_metadata(text: &[u8], file_name: &Name) -> Option<Vec<u8>> {
         }
     }
     lines.extend(wanted.iter().map(Vec::as_slice));
-    let ending = if text.contains_str("\r\n") {
-        "\r\n"
-    } else {
-        "\n"
-    };
-    Some([bstr::join(ending, lines), ending.into()].concat())
+    Some(super::join_lines(&lines, text))
 }
 
 #[cfg(test)]
@@ -209,7 +199,7 @@ mod tests {
     }
 
     #[test]
-    fn several_tags_promise_the_oldest_of_each_kind_of_machine() {
+    fn the_oldest_of_several_tags_counts_for_each_architecture() {
         for (tags, expected) in [
             (
                 "macosx_10_9_x86_64.macosx_11_0_universal2.whl",

@@ -196,7 +196,7 @@ fn bundle_for(
     {
         return refusal(obstacle.clone());
     }
-    let mut of_seals = seals::findings(draft.machine(), &result, Question::Portable);
+    let mut of_seals = seals::check(draft.machine(), &result, Question::Portable);
     of_seals.retain(|finding| {
         sealed
             .failed
@@ -261,7 +261,7 @@ fn was_sealed(draft: &mut Draft, job: &Job) -> bool {
     let is_own = |home: &Name| sealable::bundle_of(home) == *job.package.top();
     job.inventory.sealed.iter().any(is_own)
         && draft.without_plan(|machine| {
-            let findings = seals::findings(machine, job.inventory, Question::Portable);
+            let findings = seals::check(machine, job.inventory, Question::Portable);
             !findings.iter().any(Finding::is_error)
         })
 }

@@ -7,8 +7,8 @@
 use std::collections::BTreeSet;
 
 use super::Job;
-use crate::diagnose::audit::Files;
-use crate::diagnose::audit::promises::{self, runtime_of, suits};
+use crate::diagnose::audit::PackageFiles;
+use crate::diagnose::audit::declared_platforms::{self, runtime_of, suits};
 use crate::loader::{self, Machine, Subject};
 use crate::model::*;
 use crate::package::wheel::{self, tags};
@@ -47,13 +47,17 @@ pub fn files_to_bundle(
     let Some(kinds) = kinds(machine, process, job, &all)? else {
         return Ok(binaries);
     };
-    let files = Files::new(machine, all.iter().collect());
-    let mut errors = promises::mismatches(&files, &kinds, Question::Portable);
+    let files = PackageFiles::new(machine, all.iter().collect());
+    let mut errors = declared_platforms::mismatches(&files, &kinds, Question::Portable);
     // No other build can stand in for a library that the user has named.
     for added in job.additions.iter().filter(|added| !added.is_directory) {
-        let alone = Files::new(machine, added.binaries.iter().collect());
+        let alone = PackageFiles::new(machine, added.binaries.iter().collect());
         errors.retain(|finding| finding.image.as_ref() != Some(&added.source));
-        errors.extend(promises::mismatches(&alone, &kinds, Question::Portable));
+        errors.extend(declared_platforms::mismatches(
+            &alone,
+            &kinds,
+            Question::Portable,
+        ));
     }
     errors.retain(Finding::is_error);
     if !errors.is_empty() {

@@ -1,8 +1,8 @@
 //! Holding a finished package to its tag and to the options, and giving a wheel its new tag.
 
 use super::{Job, platforms};
-use crate::diagnose::audit::Files;
-use crate::diagnose::audit::promises::{self, image_suits};
+use crate::diagnose::audit::PackageFiles;
+use crate::diagnose::audit::declared_platforms::{self, image_suits};
 use crate::loader::{self, Machine, Subject};
 use crate::model::*;
 use crate::package::wheel::{self, tags};
@@ -33,7 +33,7 @@ pub fn settle(
     report: &mut Report,
 ) -> Result<Tagged, Obstacle> {
     let (machine, top) = (draft.machine(), job.package.top());
-    let files = Files::new(machine, binaries.iter().collect());
+    let files = PackageFiles::new(machine, binaries.iter().collect());
     let old = job.package.promise(machine);
     let kinds = platforms::kinds(machine, process, job, binaries)?;
     let new = match &kinds {
@@ -102,9 +102,13 @@ fn applicable(
 }
 
 /// Each fault once, by the promise that it breaks most.
-fn unmet<'a>(job: &Job, files: &Files, all: impl Iterator<Item = &'a Promise>) -> Vec<Finding> {
+fn unmet<'a>(
+    job: &Job,
+    files: &PackageFiles,
+    all: impl Iterator<Item = &'a Promise>,
+) -> Vec<Finding> {
     let mut findings: Vec<Finding> = all
-        .flat_map(|promise| promises::broken(files, promise, Question::Portable))
+        .flat_map(|promise| declared_platforms::check(files, promise, Question::Portable))
         .collect();
     if job.allows_x86_level {
         findings.retain(|finding| {
@@ -125,7 +129,7 @@ fn new_tag(
     machine: &Machine,
     process: &Process,
     job: &Job,
-    files: &Files,
+    files: &PackageFiles,
     kinds: &Promise,
 ) -> Promise {
     let mut systems = Vec::new();
@@ -166,7 +170,7 @@ fn built_for(
     machine: &Machine,
     process: &Process,
     job: &Job,
-    files: &Files,
+    files: &PackageFiles,
     kind: &System,
     asked: Option<Version>,
 ) -> Version {

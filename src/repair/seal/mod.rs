@@ -18,7 +18,7 @@ use crate::format::macho::{self, CodeHash, SignatureHashes};
 use crate::format::seal::{self, Content, Entries, Entry, Layout, Rules, Seal};
 use crate::loader::Machine;
 use crate::model::*;
-use crate::package::sealable::{self, Member, SIGNATURE_DIR, Sealable};
+use crate::package::sealable::{self, SIGNATURE_DIR, SealMember, Sealable};
 use crate::vfs::{self, Case, EntryKind, Target};
 
 /// Xcode, with its apps in frameworks in plug-ins, gets to six.
@@ -185,7 +185,7 @@ impl Sealer<'_, '_> {
         }
         self.write_signature_dir(sealable, files)?;
 
-        let sealed = Sealable::in_home(self.draft.target(), &sealable.home);
+        let sealed = Sealable::in_home(self.draft.target(), &sealable.dir);
         match sealed.map(|sealed| seal_damage(self.machine(), &sealed)) {
             Some(None) => Ok(()),
             Some(Some(SealDamage::Code(name, flaw))) => {
@@ -238,8 +238,8 @@ impl Sealer<'_, '_> {
         }
         let written_before = self.written.len();
         for name in old.nested_code() {
-            let path = sealable.home.join(name);
-            let is_inside = path.parent().is_under(&sealable.home)
+            let path = sealable.dir.join(name);
+            let is_inside = path.parent().is_under(&sealable.dir)
                 && self.draft.target().dir(&path).as_ref() == Some(&path);
             if is_inside {
                 self.seal_nested(&path, nesting)?;
@@ -259,7 +259,7 @@ impl Sealer<'_, '_> {
 
     /// Whether its resources differed from its seal before the plan, or that seal left some out.
     fn had_other_resources(&mut self, sealable: &Sealable) -> bool {
-        let home = moved_back(&sealable.home, self.copy);
+        let home = moved_back(&sealable.dir, self.copy);
         let damage = self.draft.without_plan(|machine| {
             seal_damage(machine, &Sealable::in_home(&machine.target, &home)?)
         });
@@ -270,8 +270,8 @@ impl Sealer<'_, '_> {
         }
     }
 
-    fn members(&self, sealable: &Sealable, rules: &Rules) -> Result<Vec<Member>, Obstacle> {
-        (sealable.members(self.draft.target(), rules)).map_err(unreadable(&sealable.home))
+    fn members(&self, sealable: &Sealable, rules: &Rules) -> Result<Vec<SealMember>, Obstacle> {
+        (sealable.members(self.draft.target(), rules)).map_err(unreadable(&sealable.dir))
     }
 
     /// Nested code is signed first, since signing changes it.
@@ -309,7 +309,7 @@ impl Sealer<'_, '_> {
     /// A flat bundle lists its frameworks and plug-ins as plain files, but they need signatures all the same.
     fn seal_flat_contents(&mut self, sealable: &Sealable, nesting: usize) -> Result<(), Obstacle> {
         let members = self.members(sealable, Rules::standard(Layout::ResourcesDir))?;
-        let in_code_dir = |member: &&Member| member.name.contains(&b'/');
+        let in_code_dir = |member: &&SealMember| member.name.contains(&b'/');
         (members.iter().filter(in_code_dir))
             .try_for_each(|member| self.sign_nested(sealable, member, nesting).map(drop))
     }
@@ -318,7 +318,7 @@ impl Sealer<'_, '_> {
     fn sign_nested(
         &mut self,
         sealable: &Sealable,
-        member: &Member,
+        member: &SealMember,
         nesting: usize,
     ) -> Result<Option<Vec<CodeHash>>, Obstacle> {
         let path = &member.path;
@@ -444,7 +444,7 @@ impl Sealer<'_, '_> {
         sealable: &Sealable,
         files: Vec<(&str, Vec<u8>)>,
     ) -> Result<(), Obstacle> {
-        let dir = sealable.home.join(SIGNATURE_DIR);
+        let dir = sealable.dir.join(SIGNATURE_DIR);
         let target = self.draft.target();
         let old = target.paths_in(&dir);
         let is_file = |path: &Name| matches!(target.entry(path), Ok(vfs::Entry::File { .. }));
@@ -454,7 +454,7 @@ impl Sealer<'_, '_> {
             || !old.iter().all(is_file)
         {
             return Err(Obstacle::Seal(SealObstacle::NotABundle(
-                sealable::bundle_of(&sealable.home),
+                sealable::bundle_of(&sealable.dir),
             )));
         }
         self.draft.dir(&dir);
@@ -472,7 +472,7 @@ impl Sealer<'_, '_> {
     }
 }
 
-fn entry(member: &Member, content: Content) -> (Name, Entry) {
+fn entry(member: &SealMember, content: Content) -> (Name, Entry) {
     (
         member.name.clone(),
         Entry {
@@ -485,7 +485,7 @@ fn entry(member: &Member, content: Content) -> (Name, Entry) {
 /// A link's text, or a file's hash.
 fn plain(
     machine: &Machine,
-    member: &Member,
+    member: &SealMember,
     hash: fn(&dyn vfs::Source) -> std::io::Result<Content>,
 ) -> Result<Content, Obstacle> {
     let (target, path) = (&machine.target, &member.path);

@@ -1,27 +1,30 @@
-//! What a sealed directory may hold: `ResourceBuilder::scan` and `validateSymlinkResource`, and the
-//! extended attributes that `codesign --strict` refuses.
+//! Checks the entries of a sealed directory as `codesign --strict` does: no special files, no
+//! symlinks that escape the seal, and no resource forks or Finder information. This follows
+//! `ResourceBuilder::scan` and `validateSymlinkResource` in Apple's Security framework.
 
 use rayon::prelude::*;
 
-use crate::diagnose::audit::bundle_layout::Fault;
+use crate::diagnose::audit::bundle_layout::LayoutError;
 use crate::format::seal::Rules;
 use crate::model::{Misplaced, Name};
 use crate::package::app;
 use crate::package::sealable::{self, NEVER_SEALED, SIGNATURE_DIR, Sealable};
 use crate::vfs::{Case, Entry, EntryKind, Target};
 
-pub fn faults(target: &Target, sealable: &Sealable) -> Vec<Fault> {
-    let home = &sealable.home;
+/// Returns the errors, sorted by path.
+pub fn errors(target: &Target, sealable: &Sealable) -> Vec<LayoutError> {
+    let sealed_dir = &sealable.dir;
     let rules = Rules::standard(sealable.layout);
-    let mut faults = Vec::new();
-    let mut without_attributes = vec![sealable::bundle_of(home)];
-    if sealable::is_version(home) {
-        without_attributes.push(home.clone());
+    let mut errors = Vec::new();
+    // The paths that must not have forbidden extended attributes.
+    let mut without_attributes = vec![sealable::bundle_of(sealed_dir)];
+    if sealable::is_version(sealed_dir) {
+        without_attributes.push(sealed_dir.clone());
     }
-    let mut walk = target.walk(home);
+    let mut walk = target.walk(sealed_dir);
     while let Some(entry) = walk.next() {
         let path = entry.path();
-        let name = path.inside(home).expect("it was listed there");
+        let name = path.inside(sealed_dir).expect("it was listed there");
         if NEVER_SEALED.iter().any(|never| name == *never) {
             walk.skip_dir();
             continue;
@@ -33,28 +36,28 @@ pub fn faults(target: &Target, sealable: &Sealable) -> Vec<Fault> {
             EntryKind::Dir if rule.is_some_and(|rule| rule.makes_bundle_of(&entry.name)) => {
                 walk.skip_dir();
             }
-            EntryKind::Special => faults.push((path, Misplaced::NotAPlainFile)),
+            EntryKind::Special => errors.push((path, Misplaced::NotAPlainFile)),
             EntryKind::Link if entry.name.eq_ignore_ascii_case(b".DS_Store") => {
-                faults.push((path, Misplaced::NotAPlainFile));
+                errors.push((path, Misplaced::NotAPlainFile));
             }
             EntryKind::Link if is_sealed => {
-                faults.extend(fault_of_link(target, home, &path).map(|how| (path, how)));
+                errors.extend(symlink_error(target, sealed_dir, &path).map(|how| (path, how)));
             }
             EntryKind::File if is_sealed => without_attributes.push(path),
             EntryKind::Dir | EntryKind::Link | EntryKind::File => {}
         }
     }
-    faults.par_extend(without_attributes.into_par_iter().filter_map(|path| {
+    errors.par_extend(without_attributes.into_par_iter().filter_map(|path| {
         let attribute = sealable::forbidden_attribute(target, &path)?;
         Some((path, Misplaced::Attribute(attribute)))
     }));
-    faults.sort_by(|a, b| a.0.cmp(&b.0));
-    faults
+    errors.sort_by(|a, b| a.0.cmp(&b.0));
+    errors
 }
 
-/// A relative link must lead to something that this seal or an outer one covers. An absolute one
-/// must lead into the system.
-fn fault_of_link(target: &Target, home: &Name, link: &Name) -> Option<Misplaced> {
+/// A relative symlink must point to something that this seal or an outer one covers. An absolute one
+/// must point into `/System` or `/Library`.
+fn symlink_error(target: &Target, sealed_dir: &Name, link: &Name) -> Option<Misplaced> {
     let Ok(Entry::Link(text)) = target.entry(link) else {
         return None;
     };
@@ -63,7 +66,7 @@ fn fault_of_link(target: &Target, home: &Name, link: &Name) -> Option<Misplaced>
         .ok()
         .map(|found| found.path);
     if text.is_absolute() {
-        // Only a Mac shows whether the system has that file.
+        // Unless the target is a Mac, assume that the file exists.
         let is_mac = target.dir(&"/System/Library/CoreServices".into()).is_some();
         let end = if is_mac { end } else { Some(text.normalized()) };
         let is_in_system =
@@ -73,34 +76,37 @@ fn fault_of_link(target: &Target, home: &Name, link: &Name) -> Option<Misplaced>
     let Some(end) = end else {
         return Some(Misplaced::LinkLeadsOut);
     };
-    let outer = home.ancestors().filter(|dir| is_home(target, dir));
-    match std::iter::once(home.clone())
+    let outer = sealed_dir
+        .ancestors()
+        .filter(|dir| is_sealed_dir(target, dir));
+    match std::iter::once(sealed_dir.clone())
         .chain(outer)
-        .find(|home| end.is_under(home))
+        .find(|sealed_dir| end.is_under(sealed_dir))
     {
         None => Some(Misplaced::LinkLeadsOut),
-        Some(home) if covers(target, &home, &end) => None,
+        Some(sealed_dir) if covers(target, &sealed_dir, &end) => None,
         Some(_) => Some(Misplaced::LinkToUnsealed),
     }
 }
 
-/// An outer bundle counts before it has a seal, since nested ones are sealed first.
-fn is_home(target: &Target, dir: &Name) -> bool {
+/// Whether `dir` is or will be sealed. An outer bundle counts even before it has a seal, since
+/// nested bundles are sealed first.
+fn is_sealed_dir(target: &Target, dir: &Name) -> bool {
     let bundle = sealable::bundle_of(dir);
     let is_bundle = app::is_app(&bundle) || bundle != *dir && bundle.leaf().contains(&b'.');
     is_bundle && sealable::homes_of(target, &bundle).contains(dir)
         || target.dir(&dir.join(SIGNATURE_DIR)).is_some()
 }
 
-/// `ResourceBuilder::includes`, by codesign's own rules.
-fn covers(target: &Target, home: &Name, path: &Name) -> bool {
-    let rules = Rules::standard(sealable::layout_of(target, home));
-    let rule = path.inside(home).and_then(|name| rules.find(&name));
+/// Whether a seal with the standard rules covers `path`, as in `ResourceBuilder::includes`.
+fn covers(target: &Target, sealed_dir: &Name, path: &Name) -> bool {
+    let rules = Rules::standard(sealable::layout_of(target, sealed_dir));
+    let rule = path.inside(sealed_dir).and_then(|name| rules.find(&name));
     let is_listed = rule.is_some_and(|rule| !rule.is_omitted)
         && !NEVER_SEALED
             .iter()
-            .any(|never| path.is_under(home.join(never)));
+            .any(|never| path.is_under(sealed_dir.join(never)));
     is_listed
-        || path == home
-        || Sealable::in_home(target, home).is_some_and(|own| own.main.path == *path)
+        || path == sealed_dir
+        || Sealable::in_home(target, sealed_dir).is_some_and(|own| own.main.path == *path)
 }

@@ -1,4 +1,4 @@
-//! Strict validation of Mach-O files by themselves, wherever they lie.
+//! Applies codesign's strict validation to individual Mach-O files, inside or outside a bundle.
 
 use foldhash::HashSet;
 use rayon::prelude::*;
@@ -9,8 +9,8 @@ use crate::model::macho::Constraint;
 use crate::model::*;
 use crate::package::sealable;
 
-/// The files in `reported` already have a finding, about their bundle.
-pub fn findings(
+/// Checks `binaries`, except for those in `reported`, which their bundle's finding already covers.
+pub fn check(
     machine: &Machine,
     binaries: &[Subject],
     reported: &HashSet<Name>,
@@ -39,14 +39,14 @@ fn finding(machine: &Machine, subject: &Subject, question: Question) -> Option<F
     Some(finding.advising(Advice::GetBundleAgain))
 }
 
-/// Gatekeeper accepts no file without a certificate, so the layout of such a file does not matter.
-/// A launch constraint holds for ad-hoc code too.
+/// Returns what strict validation would reject. Gatekeeper rejects any file without a certificate
+/// anyway, so ad-hoc code is checked only against its launch constraint.
 fn flaw(machine: &Machine, subject: &Subject) -> Option<CodeFlaw> {
     let (target, file) = (&machine.target, &subject.file);
     let mut signatures = (subject.binary.images.iter()).filter_map(|image| image.signature());
     if subject.binary.is_certified() {
         let flaw = subject.binary.images[0].macho()?.flaw_of_certified_file;
-        // A bundle's layout takes in the attributes of its files.
+        // In a bundle, extended attributes are reported with the bundle's layout.
         if flaw.is_some() || sealable::homes_around(target, &file.path).next().is_some() {
             return flaw;
         }

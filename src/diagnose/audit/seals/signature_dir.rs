@@ -1,13 +1,17 @@
-//! What `_CodeSignature` may hold: `BundleDiskRep::validateMetaDirectory`.
+//! Checks the contents of `_CodeSignature`, following `BundleDiskRep::validateMetaDirectory` in
+//! Apple's Security framework.
+//!
+//! The directory normally has only `CodeResources`. If the bundle's main file is not Mach-O, the
+//! signature cannot be embedded, and its parts are stored here as *detached* files.
 
-use crate::diagnose::audit::bundle_layout::Fault;
+use crate::diagnose::audit::bundle_layout::LayoutError;
 use crate::format;
 use crate::format::macho::special_slots_of;
 use crate::model::{Misplaced, Name};
 use crate::package::sealable::{self, MAX_DIRECTORY_SIZE, SIGNATURE_DIR, Sealable};
 use crate::vfs::{Entry, Target};
 
-/// The files that stand for special slots when the main file is not Mach-O.
+/// The detached file for each special slot of a code directory.
 const SLOT_FILES: [(u32, &str); 9] = [
     (2, "CodeRequirements"),
     (4, "CodeTopDirectory"),
@@ -20,9 +24,9 @@ const SLOT_FILES: [(u32, &str); 9] = [
     (11, "LibraryConstraint"),
 ];
 
-/// Whatever in it is no regular file.
-pub fn faults(target: &Target, home: &Name) -> Vec<Fault> {
-    let mut paths = target.paths_in(&home.join(SIGNATURE_DIR));
+/// Reports every entry that is not a regular file.
+pub fn errors(target: &Target, sealed_dir: &Name) -> Vec<LayoutError> {
+    let mut paths = target.paths_in(&sealed_dir.join(SIGNATURE_DIR));
     paths.retain(|path| target.entry(path).is_ok() && size_of(target, path).is_none());
     paths
         .into_iter()
@@ -30,9 +34,9 @@ pub fn faults(target: &Target, home: &Name) -> Vec<Fault> {
         .collect()
 }
 
-/// The regular files in it that the signature does not use.
+/// Returns the regular files that the signature does not use.
 pub fn stray_files(target: &Target, sealable: &Sealable) -> Vec<Name> {
-    let mut paths = target.paths_in(&sealable.home.join(SIGNATURE_DIR));
+    let mut paths = target.paths_in(&sealable.dir.join(SIGNATURE_DIR));
     paths.retain(|path| match size_of(target, path) {
         None => false,
         Some(0) if path.leaf() == "CodeSignature" => false,
@@ -40,13 +44,14 @@ pub fn stray_files(target: &Target, sealable: &Sealable) -> Vec<Name> {
             path.leaf() != "CodeResources" && !sealable::is_packed_attribute_file(target, path)
         }
     });
-    if !paths.is_empty() && !holds_own_signature(target, sealable) {
+    if !paths.is_empty() && !can_embed_signature(target, sealable) {
         let used = detached_files(target, sealable);
         paths.retain(|path| !used.contains(&path.leaf()));
     }
     paths
 }
 
+/// `None` unless `path` is a regular file.
 fn size_of(target: &Target, path: &Name) -> Option<u64> {
     match target.entry(path) {
         Ok(Entry::File { id, .. }) => Some(id.len),
@@ -54,12 +59,13 @@ fn size_of(target: &Target, path: &Name) -> Option<u64> {
     }
 }
 
-fn holds_own_signature(target: &Target, sealable: &Sealable) -> bool {
+fn can_embed_signature(target: &Target, sealable: &Sealable) -> bool {
     let source = target.open(&sealable.main).ok();
     let binary = source.and_then(|source| format::read(&*source).ok());
     binary.is_some_and(|binary| sealable::is_signable(&binary))
 }
 
+/// Returns the names of the files that a detached signature uses.
 fn detached_files(target: &Target, sealable: &Sealable) -> Vec<Name> {
     let directory = target.read_small(
         &sealable.signature_file("CodeDirectory"),

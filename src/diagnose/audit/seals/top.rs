@@ -1,13 +1,16 @@
-//! What may lie at a bundle's top, where no seal reaches: `BundleDiskRep::setup` and
-//! `validateFrameworkRoot`.
+//! Checks the top level of a bundle, which is outside the sealed directory. This follows
+//! `BundleDiskRep::setup` and `validateFrameworkRoot` in Apple's Security framework.
+//!
+//! An app may have nothing but `Contents` there. A framework may have only `Versions`, and symlinks
+//! into its current version.
 
-use crate::diagnose::audit::bundle_layout::Fault;
+use crate::diagnose::audit::bundle_layout::LayoutError;
 use crate::format::seal::Rules;
 use crate::model::{Misplaced, Name};
 use crate::package::sealable::{self, Sealable};
 use crate::vfs::{Entry, Target};
 
-/// What the Finder and installers leave beside `Contents`.
+/// The files that the Finder and installers may leave beside `Contents`.
 const BESIDE_CONTENTS: [&str; 4] = [
     ".DS_Store",
     ".LSOverride",
@@ -15,30 +18,31 @@ const BESIDE_CONTENTS: [&str; 4] = [
     ".SoftwareDepot.tracking",
 ];
 
-/// A framework's current version answers for its top.
-pub fn faults(target: &Target, home: &Name) -> Vec<Fault> {
-    let bundle = sealable::bundle_of(home);
-    if home.leaf() == "Contents" {
+/// Checks the top level of the bundle around a sealed directory. For a framework this is done once,
+/// with its current version.
+pub fn errors(target: &Target, sealed_dir: &Name) -> Vec<LayoutError> {
+    let bundle = sealable::bundle_of(sealed_dir);
+    if sealed_dir.leaf() == "Contents" {
         let mut paths = paths_in(target, &bundle);
-        paths.retain(|path| path != home && !is_inert_file(target, path, &BESIDE_CONTENTS));
+        paths.retain(|path| path != sealed_dir && !is_inert_file(target, path, &BESIDE_CONTENTS));
         return paths
             .into_iter()
             .map(|path| (path, Misplaced::OutsideSeal))
             .collect();
     }
-    if !sealable::is_version(home) {
-        let contents = home.parent().join("Contents");
-        if target.dir(&contents).as_ref() == Some(home) {
+    if !sealable::is_version(sealed_dir) {
+        let contents = sealed_dir.parent().join("Contents");
+        if target.dir(&contents).as_ref() == Some(sealed_dir) {
             return vec![(contents, Misplaced::NotADirectory)];
         }
         return Vec::new();
     }
     let current = &sealable::homes_of(target, &bundle)[0];
-    if current == home {
-        in_framework(target, &bundle, home)
+    if current == sealed_dir {
+        in_framework(target, &bundle, sealed_dir)
     } else if *current == bundle
         && Sealable::in_home(target, &bundle).is_none()
-        && is_opened_at_top(target, &bundle)
+        && is_verified_as_bundle(target, &bundle)
     {
         vec![(bundle.join("Versions/Current"), Misplaced::NoCurrentVersion)]
     } else {
@@ -46,8 +50,9 @@ pub fn faults(target: &Target, home: &Name) -> Vec<Fault> {
     }
 }
 
-/// A framework among an app's resources is only so many files to that app's seal.
-fn is_opened_at_top(target: &Target, framework: &Name) -> bool {
+/// Whether codesign opens a framework as a bundle. One among an app's resources is sealed as plain
+/// files instead.
+fn is_verified_as_bundle(target: &Target, framework: &Name) -> bool {
     let Some(outer) = sealable::homes_around(target, framework).next() else {
         return true;
     };
@@ -56,15 +61,16 @@ fn is_opened_at_top(target: &Target, framework: &Name) -> bool {
     rule.is_some_and(|rule| rule.is_nested_code)
 }
 
-fn in_framework(target: &Target, framework: &Name, home: &Name) -> Vec<Fault> {
+/// Checks a framework's top level and its `Versions` directory.
+fn in_framework(target: &Target, framework: &Name, sealed_dir: &Name) -> Vec<LayoutError> {
     let versions = framework.join("Versions");
     let current = versions.join("Current");
-    let mut faults = Vec::new();
+    let mut errors = Vec::new();
     let mut current_names = vec![Name::from("Current")];
     match target.entry(&current) {
         Ok(Entry::Link(text)) if names_sibling(&text) => current_names.push(text),
-        Ok(Entry::Link(_)) => faults.push((current.clone(), Misplaced::NoCurrentVersion)),
-        _ => faults.push((current.clone(), Misplaced::NotALink)),
+        Ok(Entry::Link(_)) => errors.push((current.clone(), Misplaced::NoCurrentVersion)),
+        _ => errors.push((current.clone(), Misplaced::NotALink)),
     }
     for path in paths_in(target, framework) {
         if path == versions || is_inert_file(target, &path, &[".DS_Store", "module.map"]) {
@@ -72,23 +78,23 @@ fn in_framework(target: &Target, framework: &Name, home: &Name) -> Vec<Fault> {
         }
         let leaf = path.leaf();
         let how = match target.entry(&path) {
-            Ok(Entry::Link(text)) if leads_to_namesake(&text, &leaf, &current_names) => continue,
+            Ok(Entry::Link(text)) if points_into_current(&text, &leaf, &current_names) => continue,
             Ok(Entry::Link(_)) => Misplaced::NotToCurrentVersion,
-            _ if target.entry(&home.join(&leaf)).is_ok() => Misplaced::NotALink,
+            _ if target.entry(&sealed_dir.join(&leaf)).is_ok() => Misplaced::NotALink,
             _ => Misplaced::OutsideSeal,
         };
-        faults.push((path, how));
+        errors.push((path, how));
     }
     for path in paths_in(target, &versions) {
         let is_version = path == current || target.entry(&path) == Ok(Entry::Dir);
         if !is_version && !is_inert_file(target, &path, &[".DS_Store"]) {
-            faults.push((path, Misplaced::NotADirectory));
+            errors.push((path, Misplaced::NotADirectory));
         }
     }
-    faults
+    errors
 }
 
-/// Apple goes by a link's text, and allows one `./` at its start.
+/// Apple compares a symlink's text without resolving it, and allows one leading `./`.
 fn without_dot(text: &Name) -> &[u8] {
     text.strip_prefix(b"./").unwrap_or(text)
 }
@@ -98,18 +104,20 @@ fn names_sibling(text: &Name) -> bool {
     !name.contains(&b'/') && !matches!(name, b"" | b"." | b"..")
 }
 
-fn leads_to_namesake(text: &Name, leaf: &Name, current_names: &[Name]) -> bool {
+/// Whether a symlink called `leaf` points to `Versions/X/leaf`, where X is in `current_names`.
+fn points_into_current(text: &Name, leaf: &Name, current_names: &[Name]) -> bool {
     let mut allowed =
         (current_names.iter()).map(|version| Name::concat(&[b"Versions/", version, b"/", leaf]));
     allowed.any(|allowed| *allowed == *without_dot(text))
 }
 
-/// Whether a path is a regular file with one of `names` that nobody may execute.
+/// Whether `path` is a regular, non-executable file with one of `names`.
 fn is_inert_file(target: &Target, path: &Name, names: &[&str]) -> bool {
     names.iter().any(|name| path.leaf() == *name)
         && matches!(target.entry(path), Ok(Entry::File { mode, .. }) if mode & 0o111 == 0)
 }
 
+/// Lists a directory without an archive's AppleDouble (`._`) files.
 fn paths_in(target: &Target, dir: &Name) -> Vec<Name> {
     let mut paths = target.paths_in(dir);
     paths.retain(|path| !sealable::is_packed_attribute_file(target, path));

@@ -1,8 +1,11 @@
-//! The inventory of what a command was given: files, directories, and the archives in them.
+//! Builds the [`Inventory`]: the binaries, packages and symlinks in the paths given to a command.
+//!
+//! Directories are scanned recursively. An archive is mounted so that it looks like a directory, and
+//! is then scanned too, within limits on nesting and size.
 
 use foldhash::HashSet;
 
-use super::listing::{Item, scan_tree};
+use super::listing::{ScannedEntry, scan_tree};
 use crate::diagnose::PathPattern;
 use crate::format::{self, archive};
 use crate::loader::{Machine, Subject};
@@ -11,74 +14,81 @@ use crate::package::sealable::{SIGNATURE_DIR, lost_executable};
 use crate::package::{self, declared, npm};
 use crate::vfs::{Case, Entry, Resolved, can_be_opened, identify_archive};
 
-/// How many archives may lie one inside the other.
+/// The maximum depth of archives inside archives.
 const MAX_NESTING: usize = 4;
-/// For all the archives inside other archives, which may have to be spilled.
+/// Limits on all nested archives together, since each may have to be extracted to a temporary file.
 const MAX_INNER_ARCHIVES: usize = 10_000;
 const MAX_INNER_BYTES: u64 = 4 << 30;
 
-/// Told how many files have just been dealt with.
+/// A callback that receives the number of files processed since its last call.
 pub type Progress<'a> = &'a (dyn Fn(usize) + Sync);
 
-/// Which archives count as directories.
+/// Which archives to open.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Archives {
     None,
-    /// The zips that are named.
+    /// Only zip files that the user named.
     Named,
-    /// Also those in plain directories and plain archives. One that cannot be opened is recorded.
+    /// Also those found while scanning, unless they are just data in a package.
     All,
 }
 
+/// What was found in the paths given to a command.
 #[derive(Clone, Default)]
 pub struct Inventory {
     /// Sorted by path.
     pub binaries: Vec<Subject>,
-    /// The real paths of the directories named, and of the archives that are mounted as directories.
+    /// The real paths of the directories that the user named, and of the mounted archives.
     pub trees: Vec<Name>,
-    /// The binaries that were named one by one.
+    /// The real paths of the files that the user named individually.
     pub named: HashSet<Name>,
+    /// The mounted archives.
     pub archives: Vec<Name>,
-    /// The directories that describe a package.
+    /// The `.dist-info` directories.
     pub metadata_dirs: Vec<Name>,
-    /// The files that describe a Debian, conda or npm package.
-    pub descriptions: Vec<Name>,
+    /// The manifests of Debian, conda and npm packages that are not installed.
+    pub manifests: Vec<Name>,
+    /// The package directories in `node_modules`.
     pub npm_packages: Vec<Name>,
     pub conda_prefixes: Vec<Name>,
-    /// The directories that hold a `_CodeSignature`.
+    /// The directories that contain a `_CodeSignature`.
     pub sealed: Vec<Name>,
     pub unreadable: Vec<(Name, Unreadable)>,
+    /// The archives that should have been opened but could not be.
     pub unopened: Vec<Unopened>,
-    /// The symbolic links in the trees.
+    /// The symlinks in the trees.
     pub links: Vec<Name>,
-    /// The archives in the trees that a command which writes leaves closed.
+    /// The archives that were left closed on purpose, because the command modifies files.
     pub closed: Vec<Name>,
-    /// Windows programs and libraries, and the binaries that were dropped for being for another platform.
+    /// Windows binaries, and those that `other_platforms.rs` dropped.
     pub for_other_platforms: Vec<Name>,
-    /// The paths to leave out, and how many have been.
+    /// The patterns of paths to skip.
     ignore: Vec<PathPattern>,
+    /// How many paths were skipped.
     pub ignored: usize,
+    /// The number and total size of the nested archives so far.
     inner_archives: usize,
     inner_bytes: u64,
 }
 
-/// An archive that may hold binaries, and was not looked into.
+/// An archive that may contain binaries but could not be opened.
 #[derive(Clone)]
 pub struct Unopened {
     pub path: Name,
     pub why: Unreadable,
-    /// It is a package by its name, or part of an archive that the user named.
+    /// This is an error: it is a wheel, or is inside an archive that the user named.
     pub is_required: bool,
 }
 
-/// The walk of one argument.
-struct Walk<'a> {
+/// The settings for scanning one command-line argument.
+struct ScanOptions<'a> {
     archives: Archives,
     progress: Progress<'a>,
     starts_in_archive: bool,
 }
 
 impl Inventory {
+    /// An empty inventory that will skip the paths that match `ignore`.
     pub fn ignoring(ignore: Vec<PathPattern>) -> Self {
         Self {
             ignore,
@@ -86,7 +96,7 @@ impl Inventory {
         }
     }
 
-    /// Adds what is at an absolute path.
+    /// Adds the file, directory or archive at an absolute path. Call [`Self::tidy`] after the last one.
     pub fn add(
         &mut self,
         machine: &mut Machine,
@@ -99,11 +109,7 @@ impl Inventory {
             self.ignored += 1;
             return Ok(());
         }
-        let start = found
-            .file()
-            .and_then(|file| machine.target.peek(&file.path).ok());
-        let kind = start.filter(|start| format::sniff(start).is_none());
-        let kind = kind.and_then(|start| identify_archive(&found.path.leaf(), &start));
+        let kind = archive_kind(machine, &found);
         match kind {
             Some(kind)
                 if archives == Archives::All && can_be_opened(kind)
@@ -115,15 +121,18 @@ impl Inventory {
             None if found.entry == Entry::Dir => {}
             None => return self.add_file(machine, path, found),
         }
-        self.archives.extend(kind.map(|_| found.path.clone()));
+        if kind.is_some() {
+            self.archives.push(found.path.clone());
+        }
         self.trees.push(found.path.clone());
         let first = self.binaries.len();
-        let walk = Walk {
+        let options = ScanOptions {
             archives,
             progress,
             starts_in_archive: kind.is_some(),
         };
-        self.walk(machine, &walk, &found.path, usize::from(kind.is_some()));
+        self.scan(machine, &options, &found.path, usize::from(kind.is_some()));
+        // The lookup ignored letter case as macOS does, which is wrong if the tree has ELF files.
         if let Some(why) = found.misspelling()
             && self.binaries[first..]
                 .iter()
@@ -141,7 +150,7 @@ impl Inventory {
         path: &Name,
         found: Resolved,
     ) -> Result<(), Unreadable> {
-        // A shell's `lib/*` also names what is only for linking.
+        // Skip object files and static archives, which a shell pattern like `lib/*` also matches.
         match machine.subject(path) {
             Ok(subject) if !matches!(subject.binary.kind(), Kind::Other(_)) => {
                 self.binaries.push(subject)
@@ -153,30 +162,30 @@ impl Inventory {
         Ok(())
     }
 
-    /// `nesting` counts the archives around the contents of `top`.
-    fn walk(&mut self, machine: &mut Machine, walk: &Walk, top: &Name, nesting: usize) {
+    /// Scans `top`, which is inside `nesting` archives, and then the archives found there.
+    fn scan(&mut self, machine: &mut Machine, options: &ScanOptions, top: &Name, nesting: usize) {
         let mut archives = Vec::new();
         if npm::is_installed_package(top) {
             self.npm_packages.push(top.clone());
         }
-        scan_tree(machine, top, walk.progress, |item| {
+        scan_tree(machine, top, options.progress, |item| {
             self.unreadable
                 .extend(self.lost_executable_of(machine, &item));
             match item {
                 _ if self.ignores(item.path()) => self.ignored += 1,
-                Item::Dir(dir) => return self.add_dir(machine, &dir).then_some(dir),
-                Item::Windows(path) => self.for_other_platforms.push(path),
-                Item::Binary(subject) => self.binaries.push(subject),
-                Item::Link(link) => self.links.push(link),
-                Item::Unreadable(path, why) => self.unreadable.push((path, why)),
-                Item::Archive(path, kind) => archives.push((path, kind)),
+                ScannedEntry::Dir(dir) => return self.add_dir(machine, &dir).then_some(dir),
+                ScannedEntry::Windows(path) => self.for_other_platforms.push(path),
+                ScannedEntry::Binary(subject) => self.binaries.push(subject),
+                ScannedEntry::Link(link) => self.links.push(link),
+                ScannedEntry::Unreadable(path, why) => self.unreadable.push((path, why)),
+                ScannedEntry::Archive(path, kind) => archives.push((path, kind)),
             }
             None
         });
         archives.retain(|(path, kind)| !self.is_data(machine, top, path, *kind));
         for (path, kind) in archives {
-            if walk.archives == Archives::All {
-                self.enter(machine, walk, path, kind, nesting);
+            if options.archives == Archives::All {
+                self.enter(machine, options, path, kind, nesting);
             } else {
                 self.closed.push(path);
             }
@@ -185,7 +194,7 @@ impl Inventory {
 
     /// Records a directory that marks a package or a sealed bundle. Returns whether to scan it.
     fn add_dir(&mut self, machine: &Machine, dir: &Name) -> bool {
-        if package::is_metadata_dir(dir) {
+        if package::wheel::is_metadata_dir(dir) {
             self.metadata_dirs.push(dir.clone());
             return false;
         }
@@ -195,9 +204,9 @@ impl Inventory {
         }
         if dir.leaf() == SIGNATURE_DIR {
             self.sealed.push(dir.parent());
-        } else if let Some(description) = declared::description_in(&machine.target, dir) {
-            let is_conda_info = declared::is_conda_info(&description);
-            self.descriptions.push(description);
+        } else if let Some(manifest) = declared::manifest_in(&machine.target, dir) {
+            let is_conda_info = declared::is_conda_info(&manifest);
+            self.manifests.push(manifest);
             if is_conda_info {
                 return false;
             }
@@ -208,16 +217,25 @@ impl Inventory {
         true
     }
 
-    fn lost_executable_of(&self, machine: &Machine, item: &Item) -> Option<(Name, Unreadable)> {
-        let home = match item {
-            Item::Dir(dir) if dir.leaf() == SIGNATURE_DIR => {
-                Some(dir.parent()).filter(|home| !home.ends_with(b".app/Contents"))?
-            }
-            Item::Dir(dir) if dir.ends_with(b".app/Contents") => dir.clone(),
-            _ => return None,
+    /// If `item` marks a bundle whose executable is missing or empty, returns that executable. An app
+    /// is marked by its `Contents`, and any other bundle by its `_CodeSignature`.
+    fn lost_executable_of(
+        &self,
+        machine: &Machine,
+        item: &ScannedEntry,
+    ) -> Option<(Name, Unreadable)> {
+        let ScannedEntry::Dir(dir) = item else {
+            return None;
         };
-        // The system's own are in dyld's shared cache.
-        lost_executable(&machine.target, &home)
+        let sealed_dir = if dir.ends_with(b".app/Contents") {
+            dir.clone()
+        } else if dir.leaf() == SIGNATURE_DIR && !dir.parent().ends_with(b".app/Contents") {
+            dir.parent()
+        } else {
+            return None;
+        };
+        // The executables of the system's own frameworks are in the dyld shared cache.
+        lost_executable(&machine.target, &sealed_dir)
             .filter(|(path, _)| !path.is_under("/System") && !self.ignores(path))
     }
 
@@ -225,6 +243,7 @@ impl Inventory {
         self.ignore.iter().any(|pattern| pattern.matches(path))
     }
 
+    /// Whether an archive is a package's resource or a compressed data file, and so needs no check.
     fn is_data(&self, machine: &Machine, top: &Name, path: &Name, kind: ArchiveKind) -> bool {
         let target = &machine.target;
         if package::holds_as_data(target, top, &self.metadata_dirs, path) {
@@ -236,19 +255,20 @@ impl Inventory {
         source.is_some_and(|source| archive::is_compressed_data(kind, &path.leaf(), source))
     }
 
+    /// Mounts and scans an archive that a scan has found.
     fn enter(
         &mut self,
         machine: &mut Machine,
-        walk: &Walk,
+        options: &ScanOptions,
         path: Name,
         kind: ArchiveKind,
         nesting: usize,
     ) {
         if let Err(why) = self
-            .admit(machine, &path, kind, nesting)
+            .check_limits(machine, &path, kind, nesting)
             .and_then(|()| mount(machine, &path, kind))
         {
-            let is_required = walk.starts_in_archive || package::is_packed(&path);
+            let is_required = options.starts_in_archive || package::is_packed(&path);
             self.unopened.push(Unopened {
                 path,
                 why,
@@ -256,24 +276,26 @@ impl Inventory {
             });
             return;
         }
-        let count = |all: &Self| {
-            all.binaries.len() + all.unreadable.len() + all.unopened.len() + all.trees.len()
-        };
-        let before = count(self);
-        self.walk(machine, walk, &path, nesting + 1);
-        if count(self) == before && !package::is_packed(&path) {
-            // Most jars and documents hold no binary, and each mount keeps a file open.
+        let before = self.item_count();
+        self.scan(machine, options, &path, nesting + 1);
+        if self.item_count() == before && !package::is_packed(&path) {
+            // Most jars and documents contain no binary, and each mount keeps a file open.
             machine.target.unmount(&path);
             self.metadata_dirs.retain(|info| !info.is_under(&path));
-            self.descriptions.retain(|dir| !dir.is_under(&path));
-            self.sealed.retain(|home| !home.is_under(&path));
+            self.manifests.retain(|dir| !dir.is_under(&path));
+            self.sealed.retain(|sealed_dir| !sealed_dir.is_under(&path));
         } else {
             self.archives.push(path.clone());
             self.trees.push(path);
         }
     }
 
-    fn admit(
+    fn item_count(&self) -> usize {
+        self.binaries.len() + self.unreadable.len() + self.unopened.len() + self.trees.len()
+    }
+
+    /// Fails if an archive has an unsupported format or exceeds a limit. Counts it toward the limits.
+    fn check_limits(
         &mut self,
         machine: &Machine,
         path: &Name,
@@ -304,7 +326,7 @@ impl Inventory {
         Ok(())
     }
 
-    /// Puts the binaries in order, once all are added.
+    /// Sorts the binaries and symlinks, and removes duplicates.
     pub fn tidy(&mut self) {
         self.binaries.sort_by(|a, b| a.file.path.cmp(&b.file.path));
         self.binaries.dedup_by(|a, b| a.file.path == b.file.path);
@@ -312,7 +334,7 @@ impl Inventory {
         self.links.dedup();
     }
 
-    /// Binaries that were not found by a walk. Those in `named` count as named by the user.
+    /// An inventory of just these binaries. Those in `named` count as named by the user.
     pub fn of(binaries: Vec<Subject>, named: HashSet<Name>) -> Self {
         let mut inventory = Self {
             binaries,
@@ -323,12 +345,23 @@ impl Inventory {
         inventory
     }
 
+    /// An inventory of one binary that counts as named by the user.
     pub fn of_one(subject: Subject) -> Self {
         let named = HashSet::from_iter([subject.file.path.clone()]);
         Self::of(vec![subject], named)
     }
 }
 
+/// `None` if `found` is not an archive.
+fn archive_kind(machine: &Machine, found: &Resolved) -> Option<ArchiveKind> {
+    let start = machine.target.peek(&found.file()?.path).ok()?;
+    if format::sniff(&start).is_some() {
+        return None;
+    }
+    identify_archive(&found.path.leaf(), &start)
+}
+
+/// Makes an archive appear as a directory. Fails for a container image, which has to be the target.
 fn mount(machine: &mut Machine, path: &Name, kind: ArchiveKind) -> Result<(), Unreadable> {
     let file = machine
         .target
@@ -338,7 +371,7 @@ fn mount(machine: &mut Machine, path: &Name, kind: ArchiveKind) -> Result<(), Un
         .target
         .mount_archive(&file, package::unpacking_of(path));
     mounted.map_err(|error| match error.kind() {
-        // What is compressed is a single file.
+        // It is a single compressed file, and not a tar archive.
         std::io::ErrorKind::Unsupported if kind != ArchiveKind::Zip => Unreadable::Archive(kind),
         _ => error.into(),
     })?;

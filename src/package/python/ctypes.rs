@@ -1,4 +1,7 @@
-//! The Python sources that open libraries themselves, with ctypes or cffi.
+//! Finds Python sources that open libraries with ctypes or cffi.
+//!
+//! Packages do this to use a library directly, or to preload one for their extension modules. The
+//! analysis is textual: a source that calls `CDLL` and mentions `libfoo` is assumed to open it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,29 +12,30 @@ use crate::format::python_source;
 use crate::model::Name;
 use crate::vfs::Target;
 
-/// What the sources that an import reads say about opening libraries.
+/// The use of ctypes and cffi in the sources that an import reads.
 #[derive(Default)]
 pub struct Opening {
     pub seekers: Vec<Seeker>,
-    /// The sources that open libraries, each after its path.
+    /// The path and text of each source that opens libraries.
     sources: Vec<(Name, Vec<u8>)>,
-    /// For each package that may be needed and opens libraries, its functions that do.
+    /// For each package that may be needed and opens libraries, the functions in it that do so.
     wrappers: BTreeMap<Name, BTreeSet<String>>,
 }
 
-/// A source that looks for libraries, or opens one while it is imported.
+/// A source file that calls `find_library`, or opens a library at import time.
 pub struct Seeker {
     pub source: Name,
     /// The top-level module that it belongs to.
     pub package: Name,
     pub opens_on_import: bool,
-    /// The names that it may give to `find_library`.
+    /// The names that it may pass to `find_library`.
     pub sought: BTreeSet<Name>,
     /// Any string in it that could name a file.
     pub quoted: BTreeSet<Name>,
 }
 
 impl Opening {
+    /// Records a source if it opens libraries. `may_be_needed` is false if the import can fail safely.
     pub(super) fn add_source(
         &mut self,
         package: &Name,
@@ -47,13 +51,14 @@ impl Opening {
         }
     }
 
-    /// For a source whose own imports have been added, since it may call their functions.
+    /// Records a source if it is a [`Seeker`]. Call this after adding the sources that it imports,
+    /// since it may open a library through one of their functions.
     pub(super) fn add_if_seeker(&mut self, package: &Name, file: &Name, source: &[u8]) {
         let opens_on_import = (self.wrappers.get_mut(package))
             .is_some_and(|wrappers| python_source::opens_on_import(source, wrappers));
         let mut texts = vec![source];
         if opens_on_import {
-            // The name may stand in the function that opens it.
+            // The library's name may be in that function's source instead.
             let own = self
                 .sources
                 .iter()
@@ -84,7 +89,7 @@ impl Opening {
         self.wrappers.keys()
     }
 
-    /// Whether a source that opens libraries has this one's name in it.
+    /// Whether any source that opens libraries mentions `library`.
     pub fn may_preload(&self, library: &Name) -> bool {
         self.sources
             .iter()
@@ -105,7 +110,7 @@ fn opens_libraries(source: &[u8]) -> bool {
     calls.any(|call| source.contains_str(call))
 }
 
-/// Whether Python source opens a library so that later ones can take its symbols.
+/// Whether Python source opens a library with `RTLD_GLOBAL`, so that later ones can use its symbols.
 fn shares_symbols(source: &[u8]) -> bool {
     opens_libraries(source) && source.contains_str("RTLD_GLOBAL")
 }
@@ -115,7 +120,7 @@ fn mentions(source: &[u8], library: &Name) -> bool {
     stem.len() > "lib".len() && source.contains_str(stem)
 }
 
-/// The sources of the packages around `client`. Only the directories under `trees` count.
+/// The sources directly in each Python package that contains `client`, up to the top of its tree.
 fn sources_around(target: &Target, trees: &[Name], client: &Name) -> impl Iterator<Item = Vec<u8>> {
     let directories = (client.ancestors())
         .take_while(|directory| trees.iter().any(|top| directory.is_under(top)));
@@ -126,7 +131,7 @@ fn sources_around(target: &Target, trees: &[Name], client: &Name) -> impl Iterat
         .filter_map(|path| target.read_if_small(&path, MAX_SOURCE_SIZE))
 }
 
-/// Whether a source around `client` opens libraries, and has this one's name in it.
+/// Whether a source in the packages that contain `client` opens libraries and mentions `library`.
 pub fn is_opened_by_code_around(
     target: &Target,
     trees: &[Name],
@@ -137,7 +142,8 @@ pub fn is_opened_by_code_around(
         .any(|source| opens_libraries(&source) && mentions(&source, library))
 }
 
-/// Whether a source around `client` opens a library with `RTLD_GLOBAL`, and has one of these packages' names in it.
+/// Whether a source in the packages that contain `client` uses `RTLD_GLOBAL` and mentions one of
+/// `packages`.
 pub fn shares_symbols_of_any(
     target: &Target,
     trees: &[Name],

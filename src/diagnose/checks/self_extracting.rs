@@ -1,4 +1,5 @@
-//! A program that unpacks further binaries from itself when it starts. Those are not read.
+//! Reports a program that unpacks more binaries from itself at startup (PyInstaller, AppImage),
+//! since those go unchecked. Also reports a truncated ELF program.
 
 use crate::diagnose::Simulation;
 use crate::format::{elf, payload};

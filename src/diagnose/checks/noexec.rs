@@ -1,4 +1,4 @@
-//! A file on a volume that is mounted `noexec`, from which the kernel maps no code.
+//! Reports a file on a volume mounted `noexec`, from which the kernel will not map code.
 
 use crate::diagnose::Simulation;
 use crate::loader::glibc;
@@ -26,7 +26,7 @@ pub fn check(sim: Simulation, file: &FileRef, _: &Image) -> Option<Finding> {
         .because(Cause::NoexecMount(Some(file.path.parent())))
         .advising(Advice::MoveOffMount(Some(file.path.parent())));
     Some(Finding {
-        // What is audited may only be passing through.
+        // An audited tree may just be staged here, and run from somewhere else.
         is_tolerated: sim.scope.holds(&file.path),
         loader_message: (sim.loader.runtime() == Runtime::Glibc)
             .then(|| glibc::unmappable(sim.graph, node).into()),

@@ -1,4 +1,10 @@
-//! Whether a bundle's files still match its seal, by the steps of Apple's own verifier.
+//! Verifies the resource seals of signed bundles, following `codesign --verify --strict`.
+//!
+//! A *seal* is the file `_CodeSignature/CodeResources`, which has a hash of each file in the bundle
+//! and a code requirement for each piece of nested code. The main executable's signature has the
+//! hashes of the seal and of `Info.plist`. This file checks that chain. `contents.rs`,
+//! `signature_dir.rs` and `top.rs` have the rules for a bundle's layout, and `files.rs` has those
+//! for individual Mach-O files. [`crate::package::sealable`] defines the other terms.
 
 pub(super) mod contents;
 mod files;
@@ -17,29 +23,27 @@ use crate::format::seal::{self, Content, Seal};
 use crate::loader::Machine;
 use crate::model::*;
 use crate::package::app;
-use crate::package::sealable::{self, Member, SIGNATURE_DIR, Sealable};
+use crate::package::sealable::{self, SIGNATURE_DIR, SealMember, Sealable};
 use crate::vfs::{Case, Entry, EntryKind};
 
-/// All that Apple's verifier would refuse in a tree.
-pub fn findings(machine: &Machine, inventory: &Inventory, question: Question) -> Vec<Finding> {
-    let homes = sealed_homes(machine, inventory);
+/// Returns a finding for each bundle and file in the inventory that Apple's verifier would reject.
+pub fn check(machine: &Machine, inventory: &Inventory, question: Question) -> Vec<Finding> {
+    let dirs = sealed_homes(machine, inventory);
     let mut findings = Vec::new();
     let mut flawed_files = HashSet::default();
-    for home in &homes {
-        let Some(finding) = broken_seal(machine, home, question) else {
+    for sealed_dir in &dirs {
+        let Some(finding) = broken_seal(machine, sealed_dir, question) else {
             continue;
         };
         if let Issue::Seal(SealIssue::Broken(SealDamage::Code(name, _))) = &finding.issue {
-            flawed_files.insert(home.join(name));
+            flawed_files.insert(sealed_dir.join(name));
         }
         findings.push(finding);
     }
-    findings.extend(
-        homes
-            .iter()
-            .filter_map(|home| malformed_bundle(&machine.target, home, question)),
-    );
-    findings.extend(files::findings(
+    for sealed_dir in &dirs {
+        findings.extend(malformed_bundle(&machine.target, sealed_dir, question));
+    }
+    findings.extend(files::check(
         machine,
         &inventory.binaries,
         &flawed_files,
@@ -48,32 +52,33 @@ pub fn findings(machine: &Machine, inventory: &Inventory, question: Question) ->
     findings
 }
 
-/// Nothing checks the seal of a framework outside an app. Installers add files to Python's, and wheels lose Qt's links.
+/// False for a framework outside an app, unless the user named it. Nothing verifies such a seal, and
+/// many are broken: installers add files to Python's framework, and wheels lose Qt's symlinks.
 pub fn seal_matters(inventory: &Inventory, bundle: &Name) -> bool {
     !bundle.ends_with(b".framework")
         || inventory.trees.contains(bundle)
         || app::enclosing(bundle).next().is_some()
 }
 
-/// The sealed directories of a tree whose seals matter, innermost first.
+/// Returns the sealed directories whose seals matter, innermost first.
 pub fn sealed_homes(machine: &Machine, inventory: &Inventory) -> Vec<Name> {
     let is_audited = |bundle: &Name| inventory.trees.iter().any(|tree| bundle.is_under(tree));
     let apps: BTreeSet<Name> = (inventory.binaries.iter())
         .flat_map(|binary| app::enclosing(&binary.file.path))
         .collect();
-    // An app that has lost its whole `_CodeSignature` is found by its executable.
+    // Every app is included, so that one whose whole `_CodeSignature` was deleted is noticed too.
     let of_apps = (apps.iter().filter(|app| is_audited(app)))
         .flat_map(|app| sealable::homes_of(&machine.target, app));
-    let matters = |home: &&Name| seal_matters(inventory, &sealable::bundle_of(home));
-    let homes: BTreeSet<Name> = (inventory.sealed.iter().filter(matters).cloned())
+    let matters = |sealed_dir: &&Name| seal_matters(inventory, &sealable::bundle_of(sealed_dir));
+    let dirs: BTreeSet<Name> = (inventory.sealed.iter().filter(matters).cloned())
         .chain(of_apps)
         .collect();
-    homes.into_iter().rev().collect()
+    dirs.into_iter().rev().collect()
 }
 
-/// `None` if the directory's seal holds, or it never had one.
-pub fn broken_seal(machine: &Machine, home: &Name, question: Question) -> Option<Finding> {
-    let sealable = Sealable::in_home(&machine.target, home)?;
+/// Reports a broken seal. `None` if the seal is valid, or the directory never had one.
+pub fn broken_seal(machine: &Machine, sealed_dir: &Name, question: Question) -> Option<Finding> {
+    let sealable = Sealable::in_home(&machine.target, sealed_dir)?;
     let damage = seal_damage(machine, &sealable)?;
     if let SealDamage::Unreadable(why) = &damage
         && !why.is_fault_of_file()
@@ -84,7 +89,7 @@ pub fn broken_seal(machine: &Machine, home: &Name, question: Question) -> Option
     let mut finding = Finding::new(
         question,
         Issue::Seal(SealIssue::Broken(damage.clone())),
-        &sealable::bundle_of(home),
+        &sealable::bundle_of(sealed_dir),
     );
     if let SealDamage::Files(files) = damage {
         finding
@@ -94,17 +99,19 @@ pub fn broken_seal(machine: &Machine, home: &Name, question: Question) -> Option
     Some(finding.noting(Note::SealMattersInQuarantine))
 }
 
+/// Returns what is wrong with a seal, if anything.
 pub fn seal_damage(machine: &Machine, sealable: &Sealable) -> Option<SealDamage> {
     compare(machine, sealable).unwrap_or_else(|why| Some(SealDamage::Unreadable(why)))
 }
 
 fn compare(machine: &Machine, sealable: &Sealable) -> Result<Option<SealDamage>, Unreadable> {
     let target = &machine.target;
-    let inside = |path: &Name| path.inside(&sealable.home).unwrap_or(path.clone());
+    let inside = |path: &Name| path.inside(&sealable.dir).unwrap_or(path.clone());
     let signatures = match sealable.signatures(machine) {
         Err(Unreadable::Damaged(_)) => None,
         read => read?,
     };
+    // From here on, `None` means that the main file is not signed as part of a bundle.
     let signatures = signatures.filter(|all| all.iter().all(SignatureHashes::has_seal));
     let Some(file) = target.file(&sealable.seal_path(), Case::Ignore) else {
         return Ok(signatures.map(|_| SealDamage::Gone));
@@ -128,7 +135,7 @@ fn compare(machine: &Machine, sealable: &Sealable) -> Result<Option<SealDamage>,
         let name = Name::from(SIGNATURE_DIR).join("CodeResources");
         differences.insert(0, (name, Difference::Changed));
     }
-    // What needs the user's approval to be sealed again comes first.
+    // Changed resources are reported ahead of obsolete rules, since resealing them needs approval.
     if are_all_code(&differences)
         && let Some(weakness) = seal.weakness(sealable.layout)
         && !may_have_weak_rules(machine, sealable)
@@ -138,20 +145,22 @@ fn compare(machine: &Machine, sealable: &Sealable) -> Result<Option<SealDamage>,
     if !differences.is_empty() {
         return Ok(Some(SealDamage::Files(differences)));
     }
-    flawed_code(machine, sealable, &seal)
+    first_code_flaw(machine, sealable, &seal)
 }
 
+/// Whether the only differences are in nested code, and none in resources.
 pub fn are_all_code(files: &[(Name, Difference)]) -> bool {
     files
         .iter()
         .all(|(_, difference)| *difference == Difference::OtherCode)
 }
 
-/// Apple exempts the system's own bundles, and a device has no Gatekeeper.
+/// Whether obsolete resource rules are tolerated. Apple exempts the system's own bundles, and iOS
+/// and its relatives have no Gatekeeper.
 fn may_have_weak_rules(machine: &Machine, sealable: &Sealable) -> bool {
     let main = sealable::macho_in(machine, &sealable.main);
     let macho = main.as_ref().and_then(|main| main.images[0].macho());
-    sealable.home.is_under("/System")
+    sealable.dir.is_under("/System")
         || macho.is_some_and(|macho| {
             macho.build().platform.is_device()
                 || macho
@@ -161,19 +170,20 @@ fn may_have_weak_rules(machine: &Machine, sealable: &Sealable) -> bool {
         })
 }
 
-/// The first flaw of the main executable or of a nested file. A nested bundle answers for itself.
-fn flawed_code(
+/// Returns the first flaw in the main executable or in a nested Mach-O file. Nested bundles are
+/// verified separately.
+fn first_code_flaw(
     machine: &Machine,
     sealable: &Sealable,
     seal: &Seal,
 ) -> Result<Option<SealDamage>, Unreadable> {
     if let Some(flaw) = sealable::flaw_in(machine, &sealable.main)? {
         let main = &sealable.main.path;
-        let name = main.inside(&sealable.home).unwrap_or(main.clone());
+        let name = main.inside(&sealable.dir).unwrap_or(main.clone());
         return Ok(Some(SealDamage::Code(name, flaw)));
     }
     for name in seal.nested_code() {
-        if let Some(file) = machine.target.file(&sealable.home.join(name), Case::Ignore)
+        if let Some(file) = machine.target.file(&sealable.dir.join(name), Case::Ignore)
             && let Some(flaw) = sealable::flaw_in_nested(machine, sealable, &file)?
         {
             return Ok(Some(SealDamage::Code(name.clone(), flaw)));
@@ -182,6 +192,7 @@ fn flawed_code(
     Ok(None)
 }
 
+/// Returns the files that were added, changed or removed since sealing, sorted by name.
 fn differences(
     machine: &Machine,
     sealable: &Sealable,
@@ -189,14 +200,14 @@ fn differences(
 ) -> Result<Vec<(Name, Difference)>, Unreadable> {
     let mut members = sealable.members(&machine.target, &seal.rules)?;
     members.retain(|member| !(seal.is_legacy && member.kind == EntryKind::Link));
-    // A volume or an archive may spell an accent the other way.
-    let mut unmet: HashMap<Name, _> = (seal.entries.iter())
+    // Compare decomposed names, because a volume or archive may normalize Unicode differently.
+    let mut unmatched: HashMap<Name, _> = (seal.entries.iter())
         .map(|(name, entry)| (name.decomposed(), (name, entry)))
         .collect();
     let pairs: Vec<_> = (members.iter())
-        .map(|member| (member, unmet.remove(&member.name.decomposed())))
+        .map(|member| (member, unmatched.remove(&member.name.decomposed())))
         .collect();
-    let judged = pairs.par_iter().map(|(member, listed)| {
+    let compared = pairs.par_iter().map(|(member, listed)| {
         let difference = match listed {
             Some((_, entry)) => difference(machine, member, &entry.content)?,
             None if sealable::is_packed_attribute_file(&machine.target, &member.path) => None,
@@ -204,29 +215,34 @@ fn differences(
         };
         Ok(difference.map(|difference| (member.name.clone(), difference)))
     });
-    let mut all: Vec<_> = judged
+    let mut all: Vec<_> = compared
         .filter_map(Result::transpose)
         .collect::<Result<_, Unreadable>>()?;
-    let missing = unmet.into_values().filter(|(_, entry)| !entry.is_optional);
+    let missing = unmatched
+        .into_values()
+        .filter(|(_, entry)| !entry.is_optional);
     all.extend(missing.map(|(name, _)| (name.clone(), Difference::Missing)));
     all.sort();
     Ok(all)
 }
 
+/// Compares one file, symlink or nested bundle with its entry in the seal.
 fn difference(
     machine: &Machine,
-    member: &Member,
+    member: &SealMember,
     sealed: &Content,
 ) -> Result<Option<Difference>, Unreadable> {
     let target = &machine.target;
-    let open = || match target.file(&member.path, Case::Exact) {
-        Some(file) => Ok(target.open(&file)?),
-        None => Err(Unreadable::Other(FileType::Gone)),
-    };
     let is_same = match (sealed, member.kind) {
         (Content::Link(text), _) => target.entry(&member.path) == Ok(Entry::Link(text.clone())),
-        (Content::Sha1(_), EntryKind::File) => Content::sha1_of(&*open()?)? == *sealed,
-        (Content::Sha256(_), EntryKind::File) => Content::sha256_of(&*open()?)? == *sealed,
+        (Content::Sha1(_) | Content::Sha256(_), EntryKind::File) => {
+            let file = target.file(&member.path, Case::Exact);
+            let source = target.open(&file.ok_or(Unreadable::Other(FileType::Gone))?)?;
+            match sealed {
+                Content::Sha1(_) => Content::sha1_of(&*source)? == *sealed,
+                _ => Content::sha256_of(&*source)? == *sealed,
+            }
+        }
         (Content::Code { .. }, EntryKind::File | EntryKind::Dir) => {
             return Ok((!is_sealed_code(machine, member, sealed)).then_some(Difference::OtherCode));
         }
@@ -235,10 +251,11 @@ fn difference(
     Ok((!is_same).then_some(Difference::Changed))
 }
 
-/// Whether nested code meets the requirement that a seal has for it.
+/// Whether nested code satisfies the code requirement in its seal entry.
 ///
-/// A requirement that names a certificate is not evaluated: any certified code is taken to meet it.
-pub fn is_sealed_code(machine: &Machine, member: &Member, sealed: &Content) -> bool {
+/// A requirement that names a certificate is not evaluated. Any code signed with a certificate is
+/// assumed to satisfy it.
+pub fn is_sealed_code(machine: &Machine, member: &SealMember, sealed: &Content) -> bool {
     let target = &machine.target;
     let Content::Code { hash, requirement } = sealed else {
         return false;
@@ -247,15 +264,21 @@ pub fn is_sealed_code(machine: &Machine, member: &Member, sealed: &Content) -> b
         Some(file) if sealable::macho_in(machine, &file).is_some() => {
             sealable::signatures_of(machine, &file)
         }
-        // codesign keeps a script's signature in attributes, which only a Mac is sure to have kept.
-        Some(file) => return !is_named_as_library(&file.path),
-        // Every version of a framework has to meet it.
+        // codesign stores a script's signature in extended attributes, which may have been lost
+        // off a Mac. So assume that it is valid, unless the name shows that the file was Mach-O.
+        Some(file) => {
+            let extensions: [&[u8]; 3] = [b".dylib", b".so", b".node"];
+            return !extensions.iter().any(|end| file.path.ends_with(end));
+        }
+        // A nested bundle. Every version of a framework has to satisfy the requirement.
         None => {
-            let of_version =
-                |home: &Name| Sealable::in_home(target, home)?.signatures(machine).ok()?;
             let versions: Option<Vec<_>> = sealable::homes_of(target, &member.path)
                 .iter()
-                .map(of_version)
+                .map(|sealed_dir| {
+                    Sealable::in_home(target, sealed_dir)?
+                        .signatures(machine)
+                        .ok()?
+                })
                 .collect();
             Ok(versions.map(|versions| versions.into_iter().flatten().collect()))
         }
@@ -270,11 +293,4 @@ pub fn is_sealed_code(machine: &Machine, member: &Member, sealed: &Content) -> b
         let mut hashes = slices.iter().flat_map(|slice| &slice.hashes);
         slices.iter().all(|slice| slice.is_certified) || hashes.any(|own| own[..] == hash[..])
     }
-}
-
-/// What has such a name was Mach-O when it was sealed.
-fn is_named_as_library(path: &Name) -> bool {
-    [".dylib", ".so", ".node"]
-        .iter()
-        .any(|ending| path.ends_with(ending.as_bytes()))
 }

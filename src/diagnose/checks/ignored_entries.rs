@@ -1,9 +1,9 @@
-//! Places that a search variable names, and that the loader leaves out without a word.
+//! Reports the entries of a search path environment variable that the loader silently ignores.
 
 use crate::diagnose::Simulation;
 use crate::model::*;
 
-/// One finding for each variable and reason.
+/// Returns one finding for each environment variable and reason.
 pub fn check(sim: Simulation) -> impl Iterator<Item = Finding> {
     let graph = sim.graph;
     let image = graph
@@ -15,14 +15,12 @@ pub fn check(sim: Simulation) -> impl Iterator<Item = Finding> {
     groups.map(move |group| {
         let (variable, reason) = (group[0].variable, group[0].reason);
         let entries = group.iter().map(|lost| lost.entry.clone()).collect();
-        sim.finding(
-            Issue::EntriesLost {
-                variable,
-                entries,
-                reason,
-            },
-            image,
-        )
-        .advising(Advice::RestateEntries(reason))
+        let issue = Issue::EntriesLost {
+            variable,
+            entries,
+            reason,
+        };
+        sim.finding(issue, image)
+            .advising(Advice::RestateEntries(reason))
     })
 }

@@ -1,14 +1,16 @@
-//! A name that was meant for the rpaths, and that a default directory answered with the system's own library.
+//! Warns when an `@rpath` dependency is not found through any rpath, and dyld falls back to a
+//! system library that happens to have the same file name.
 
-use super::Link;
+use super::ResolvedLink;
 use crate::diagnose::{Simulation, locate};
 use crate::model::*;
 use crate::package::LibraryName;
 
-pub(super) fn check(sim: Simulation, link: &Link) -> Option<Finding> {
+pub(super) fn check(sim: Simulation, link: &ResolvedLink) -> Option<Finding> {
     let (cause, advice) = explain(sim, link.index)?;
     let path = link.library.path.clone();
-    // Every build of these has the same symbols. GNU's libiconv, for one, has other names than Apple's.
+    // All builds of these libraries export the same symbols. Others do not: GNU's libiconv, for
+    // example, uses different names from Apple's.
     let is_alike = ["libc++", "libz"]
         .iter()
         .any(|stem| LibraryName::parse(&path.leaf()).stem == *stem);
@@ -19,6 +21,7 @@ pub(super) fn check(sim: Simulation, link: &Link) -> Option<Finding> {
     Some(link.warning(sim, issue).because(cause).advising(advice))
 }
 
+/// Returns the cause and the advice, if the edge at this index fell back to a system library.
 pub fn explain(sim: Simulation, edge: usize) -> Option<(Cause, Advice)> {
     let edge = &sim.graph.edges[edge];
     let (client, library, name) = (
@@ -34,6 +37,7 @@ pub fn explain(sim: Simulation, edge: usize) -> Option<(Cause, Advice)> {
     }
     let meant =
         locate::usable_library(sim, client, name).filter(|path| !sim.loader.is_system(path));
+    // The client, and the rpath to add to it so that it finds the intended library.
     let addition = meant.as_ref().and_then(|path| {
         let dir = path.before(sim.loader.rpath_tail(name)?)?;
         Some((sim.local(sim.path(client))?, dir))

@@ -1,4 +1,5 @@
-//! The directories in which installers and package managers put libraries.
+//! The directories in which installers and package managers put libraries. They are searched when
+//! a library is missing.
 
 use super::managers::HOMEBREW_PREFIXES;
 use crate::loader::Loader;
@@ -10,7 +11,7 @@ pub struct InstallDir {
     pub path: Name,
     /// How many levels of subdirectories may hold libraries too.
     pub depth: u8,
-    /// It belongs to a version that Homebrew may no longer link.
+    /// It is a versioned directory in Homebrew's Cellar, which may not be the current version.
     pub is_superseded: bool,
 }
 
@@ -23,7 +24,7 @@ const CUDA_DIRS: [&str; 6] = [
     "nvvm/lib64",
 ];
 
-/// Those that exist on the target.
+/// Returns the install directories that exist on the target.
 pub fn install_dirs(target: &Target, loader: &dyn Loader) -> Vec<InstallDir> {
     let mut dirs = vec![current("/usr/local/lib".into(), 1)];
     // Vendors' installers, such as MySQL's.

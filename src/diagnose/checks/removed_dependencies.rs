@@ -1,4 +1,9 @@
-//! A file that needs symbol versions of a library that it no longer lists, as after `patchelf --remove-needed`.
+//! Reports an ELF file that requires symbol versions from a library that is not in its `DT_NEEDED`
+//! list, as happens after `patchelf --remove-needed`.
+//!
+//! Such an *orphaned* version requirement crashes glibc's loader unless something else has loaded
+//! the library. It also suggests that libraries without symbol versions were removed too. Those can
+//! be recognized by their names, which stay behind in the string table.
 
 use bstr::ByteSlice;
 use foldhash::HashSet;
@@ -10,10 +15,11 @@ use crate::model::elf::Objection;
 use crate::model::*;
 use crate::vfs::Case;
 
-/// Each costs a search of the directories nearby.
+/// The most removed libraries to report for one file. Each costs a search of nearby directories.
 const MAX_REMOVED: usize = 64;
 
-/// `loaded` is the library, if something else has loaded it. `search` is what the loader would try for it.
+/// Reports one orphaned requirement on the library `name`. `loaded` is that library's path if
+/// something else has loaded it. `search` is where the loader would look for it.
 pub fn finding(
     sim: Simulation,
     objection: &Objection,
@@ -22,7 +28,8 @@ pub fn finding(
     search: &[Attempt],
 ) -> Finding {
     let (graph, path) = (sim.graph, sim.path(objection.image));
-    // If the entry is there, the two names differ only once its token is expanded.
+    // If `DT_NEEDED` does have the name, it contains a token such as `$ORIGIN`, and stops matching
+    // once the loader expands that.
     let holds_token = graph
         .edges_of(objection.image)
         .iter()
@@ -64,18 +71,18 @@ pub fn finding(
                 .push(Cause::NotInstalled(NotInstalled::NotFound(name.clone()))),
         }
     }
-    // With the library nowhere, the entry would only turn one failure into another.
+    // If the library cannot be found, restoring the entry would only trade one failure for another.
     if !finding.found.is_empty() || sim.scope.excludes(name) {
         finding
             .remedies
             .push(Remedy::edit(path, Edit::AddDependency(name.clone())));
     }
     finding
-        .advising(restoring(path, name))
+        .advising(restore_advice(path, name))
         .advising(Advice::Build(BuildChange::KeepDependency))
 }
 
-fn restoring(file: &Name, name: &Name) -> Advice {
+fn restore_advice(file: &Name, name: &Name) -> Advice {
     aimed_edit(
         ManualAim::RestoreDependency,
         file,
@@ -83,9 +90,8 @@ fn restoring(file: &Name, name: &Name) -> Advice {
     )
 }
 
-/// Adds a note for each library without versions that seems to have been removed from an image too.
-///
-/// Only the orphaned needs give those away, so each remedy for one is first tried with them restored as well.
+/// If `findings` has an orphaned requirement, adds a note for each other library that seems to have
+/// been removed from `image`. Each such finding also gets a first remedy that restores them all.
 pub fn add_removed_dependencies(sim: Simulation, image: NodeId, findings: &mut Vec<Finding>) {
     if !findings
         .iter()
@@ -98,7 +104,7 @@ pub fn add_removed_dependencies(sim: Simulation, image: NodeId, findings: &mut V
     };
     let (mut notes, mut restorations) = (Vec::new(), Vec::new());
     for name in unused_library_names(&sim.graph.nodes[image], &table) {
-        let note = removed(sim, image, &table, &name);
+        let note = removed_library_note(sim, image, &table, &name);
         if !note.found.is_empty() || sim.scope.excludes(&name) {
             restorations.push(Change::Edit {
                 file: sim.path(image).clone(),
@@ -111,21 +117,17 @@ pub fn add_removed_dependencies(sim: Simulation, image: NodeId, findings: &mut V
         .iter_mut()
         .filter(|finding| finding.code() == Code::OrphanedVersionNeed)
     {
-        if let Some(alone) = orphan.remedies.first().filter(|_| !restorations.is_empty()) {
-            let changes = [&alone.changes[..], &restorations].concat();
-            orphan.remedies.insert(
-                0,
-                Remedy {
-                    changes,
-                    ..alone.clone()
-                },
-            );
+        if !restorations.is_empty()
+            && let Some(mut with_others) = orphan.remedies.first().cloned()
+        {
+            with_others.changes.extend_from_slice(&restorations);
+            orphan.remedies.insert(0, with_others);
         }
     }
     findings.extend(notes);
 }
 
-/// The library names in the string table that nothing refers to. Removing a `DT_NEEDED` entry leaves one behind.
+/// Returns the library names in the string table that nothing refers to.
 fn unused_library_names(node: &Node, table: &SymbolTable) -> Vec<Name> {
     let Some((image, elf)) = node
         .image
@@ -143,7 +145,7 @@ fn unused_library_names(node: &Node, table: &SymbolTable) -> Vec<Name> {
         .chain(&image.install_name)
         .chain(elf.version_needs.iter().map(|need| &need.file))
         .chain(versions.map(|version| &version.name));
-    // A renamed library leaves its old name behind too: auditwheel makes libx.so.1 into libx-0a1b2c3d.so.1.
+    // Ignore the old name of a renamed library: auditwheel renames libx.so.1 to libx-0a1b2c3d.so.1.
     let mut stems = HashSet::default();
     for leaf in in_use.map(Name::leaf).chain([node.path.leaf()]) {
         let stem = library_stem(&leaf).unwrap_or(&leaf);
@@ -158,7 +160,8 @@ fn unused_library_names(node: &Node, table: &SymbolTable) -> Vec<Name> {
     unused.take(MAX_REMOVED).map(Name::new).collect()
 }
 
-/// `libx` for `libx.so` and `libx.so.1.2`; `None` for text of any other shape.
+/// Returns `libx` for `libx.so` or `libx.so.1.2`, and `None` for any other kind of string. This is
+/// stricter than `LibraryName::parse`, which assumes that it is given a library's name.
 fn library_stem(text: &[u8]) -> Option<&[u8]> {
     let (stem, version) = text.rsplit_once_str(".so")?;
     let is_plain = stem
@@ -169,7 +172,12 @@ fn library_stem(text: &[u8]) -> Option<&[u8]> {
     (stem.starts_with(b"lib") && is_plain && is_version).then_some(stem)
 }
 
-fn removed(sim: Simulation, image: NodeId, table: &SymbolTable, name: &Name) -> Finding {
+fn removed_library_note(
+    sim: Simulation,
+    image: NodeId,
+    table: &SymbolTable,
+    name: &Name,
+) -> Finding {
     let mut finding = sim
         .finding(Issue::DependencyRemoved, sim.path(image))
         .needing(name)
@@ -179,9 +187,10 @@ fn removed(sim: Simulation, image: NodeId, table: &SymbolTable, name: &Name) -> 
             Standing::Supplies(unbound_supplied_by(sim, image, table, &path).unwrap_or(0));
         finding.found.push(Found { path, standing });
     }
-    finding.advising(restoring(sim.path(image), name))
+    finding.advising(restore_advice(sim.path(image), name))
 }
 
+/// Counts the unresolved symbols of `image` that the library at `path` defines.
 fn unbound_supplied_by(
     sim: Simulation,
     image: NodeId,
@@ -189,12 +198,8 @@ fn unbound_supplied_by(
     path: &Name,
 ) -> Option<usize> {
     let file = sim.target().file(path, Case::Exact)?;
-    let library = SymbolTable::read(
-        sim.machine,
-        &file,
-        &sim.machine.binary(&file).ok()?.images[0],
-    )
-    .ok()?;
+    let binary = sim.machine.binary(&file).ok()?;
+    let library = SymbolTable::read(sim.machine, &file, &binary.images[0]).ok()?;
     let unbound = sim
         .graph
         .unbound

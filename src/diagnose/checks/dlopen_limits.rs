@@ -1,9 +1,12 @@
-//! What a library can have when it is loaded at the start, and not from `dlopen`: an executable stack, and static TLS.
+//! Reports ELF libraries that work if loaded at startup but can fail in `dlopen`, because they need
+//! an executable stack or static thread-local storage (TLS).
 
 use crate::diagnose::Simulation;
 use crate::model::elf::{Objection, StackRequest};
 use crate::model::*;
 
+/// `refused_from` is the first glibc version that rejects the library. `allowing` is an environment
+/// variable and a value that lift the restriction, if the target's version has one.
 pub fn executable_stack(
     sim: Simulation,
     objection: &Objection,
@@ -35,7 +38,8 @@ pub fn executable_stack(
     finding.advising(Advice::Build(BuildChange::NoExecutableStack))
 }
 
-/// `total` counts the libraries that were opened before it too. `largest` is the one that needs the most.
+/// `total` is the static TLS in bytes that all libraries opened so far need, and `reserve` is what
+/// the loader sets aside for them. `largest` is the library that needs the most.
 pub fn static_tls(
     sim: Simulation,
     objection: &Objection,

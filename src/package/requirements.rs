@@ -1,4 +1,7 @@
-//! What a file asks of the system that it runs on, and whether a promised system can give it.
+//! Lists what a binary requires from the OS, and compares that with a declared minimum version.
+//!
+//! On macOS this is just the binary's minimum OS version. On Linux it is inferred from symbol
+//! versions, symbols and libraries, using the tables in [`manylinux`].
 
 use super::manylinux;
 use crate::format::Symbols;
@@ -6,24 +9,26 @@ use crate::loader::{self, Machine};
 use crate::model::elf::split_version;
 use crate::model::{Arch, Demand, FileRef, Image, Name, Runtime, System, Version};
 
-pub struct Need {
+/// One thing that a binary requires from the OS.
+pub struct RequiredFeature {
     pub demand: Demand,
-    /// The first release of the system that has it. `None` if none is known to.
+    /// The first version of macOS, glibc or musl that provides it. `None` if no known version does.
     pub since: Option<Version>,
 }
 
-/// One image of a package.
-pub struct Asker<'a> {
+/// An image, with enough about its package to list its requirements.
+pub struct PackagedImage<'a> {
     pub machine: &'a Machine,
     pub file: &'a FileRef,
     pub image: &'a Image,
-    /// Whether the package has a library of this name itself.
+    /// Whether the package has its own library with this name.
     pub ships: &'a dyn Fn(&Name) -> bool,
 }
 
-impl Asker<'_> {
-    /// What makes old releases of a system too old. The first is met by any that the image can be built for.
-    pub fn needs_of_release(&self, runtime: Runtime) -> Vec<Need> {
+impl PackagedImage<'_> {
+    /// Returns the requirements that determine the minimum OS version. The first is the baseline:
+    /// the minimum in the Mach-O header, or the oldest C library for the architecture.
+    pub fn needs_of_release(&self, runtime: Runtime) -> Vec<RequiredFeature> {
         let loader = loader::for_runtime(runtime);
         let (oldest, needs) = match runtime {
             Runtime::MacOs => (loader.oldest_system(self.image), Vec::new()),
@@ -36,15 +41,15 @@ impl Asker<'_> {
                 self.with_imports(|imports| manylinux::musl_needs(self.image, imports)),
             ),
         };
-        let built = oldest.map(|oldest| Need {
+        let built = oldest.map(|oldest| RequiredFeature {
             demand: Demand::BuildVersion,
             since: Some(oldest.max(loader.runtime().first_version_for(self.image.arch))),
         });
         built.into_iter().chain(needs).collect()
     }
 
-    /// That, and all else that a wheel's tag limits.
-    pub fn needs_of_tag(&self, runtime: Runtime) -> Vec<Need> {
+    /// [`Self::needs_of_release`], plus everything else that a wheel's tag limits.
+    pub fn needs_of_tag(&self, runtime: Runtime) -> Vec<RequiredFeature> {
         let mut needs = self.needs_of_release(runtime);
         if runtime != Runtime::MacOs {
             needs.extend(self.with_imports(|imports| {
@@ -54,8 +59,11 @@ impl Asker<'_> {
         needs
     }
 
-    /// Symbols that cannot be read are a finding of the load.
-    fn with_imports(&self, look: impl FnOnce(&[&Name]) -> Vec<Need>) -> Vec<Need> {
+    /// Calls `look` with the imported symbols. If they are unreadable, the load reports that.
+    fn with_imports(
+        &self,
+        look: impl FnOnce(&[&Name]) -> Vec<RequiredFeature>,
+    ) -> Vec<RequiredFeature> {
         match self.machine.symbols(self.file, self.image).as_deref() {
             Ok(Symbols::Elf(symbols)) => look(&Vec::from_iter(
                 symbols.imports.iter().map(|import| &import.name),
@@ -65,52 +73,54 @@ impl Asker<'_> {
     }
 }
 
-impl Need {
-    /// Whether every machine that a promise covers has it.
+impl RequiredFeature {
+    /// Whether every version of `system`, from its declared minimum on, provides this.
     pub fn is_met_by(&self, system: &System) -> bool {
-        let Some(promised) = system.oldest else {
+        let Some(declared) = system.oldest else {
             return true;
         };
-        let promised = promised.max(system.runtime.first_version_for(system.arch));
+        let declared = declared.max(system.runtime.first_version_for(system.arch));
         match (&self.demand, self.since) {
-            // A distribution may have backported a version, which its policy then admits.
+            // A distribution may have backported a symbol version, which its policy then allows.
             (Demand::SymbolVersion(name), Some(since)) => {
-                since <= promised
-                    || manylinux::first_admitting(system.arch, name)
-                        .is_some_and(|first| first <= promised)
+                since <= declared
+                    || manylinux::first_allowing(system.arch, name)
+                        .is_some_and(|first| first <= declared)
             }
             // A system that is newer than every known policy may well have a newer libstdc++.
             (Demand::SymbolVersion(name), None) => {
                 !split_version(name).1.is_empty()
-                    && manylinux::releases(system.arch).all(|known| known < promised)
+                    && manylinux::releases(system.arch).all(|known| known < declared)
             }
-            // Its tags have no third number.
+            // musllinux tags have no patch version.
             (_, Some(since)) if system.runtime == Runtime::Musl => {
-                Version { patch: 0, ..since } <= promised
+                Version { patch: 0, ..since } <= declared
             }
-            (_, since) => since.is_some_and(|since| since <= promised),
+            (_, since) => since.is_some_and(|since| since <= declared),
         }
     }
 
-    /// Whether a wheel's tag comes as near to it as a tag can. From macOS 11 on, tags name only major releases.
+    /// Whether this is met as closely as a wheel's tag can express. From macOS 11 on, tags have only
+    /// major versions.
     pub fn is_nearly_met_by(&self, system: &System) -> bool {
         let needed = self.since.map(|since| as_in_tags(system.runtime, since));
         system.runtime == Runtime::MacOs && needed <= system.oldest
     }
 }
 
+/// Rounds a version down to what a wheel's tag can express.
 fn as_in_tags(runtime: Runtime, release: Version) -> Version {
     let has_minor = runtime != Runtime::MacOs || release.major < 11;
     Version::new(release.major, if has_minor { release.minor } else { 0 })
 }
 
-/// The oldest system that a tag can name and that meets as much of `needs` as any does.
+/// Returns the oldest system that a tag can name and that meets all the `needs` that can be met.
 ///
-/// The result is no older than `built_for`, except for glibc, whose symbol versions show all that a file needs.
+/// The result is no older than `built_for`, except with glibc, where symbol versions are conclusive.
 pub fn oldest_tagged_system(
     runtime: Runtime,
     arch: Arch,
-    needs: &[Need],
+    needs: &[RequiredFeature],
     built_for: Version,
 ) -> System {
     let system = |oldest| System {

@@ -1,0 +1,335 @@
+//! Checks a package's binaries against the platforms that the package claims to support.
+//!
+//! The claim comes from a wheel's tag, an app's main executable and `Info.plist`, or an option such
+//! as `--plat`. Each binary needs every declared architecture and the declared C library, and may
+//! not require anything that the oldest declared OS version does not have. The [`Breach`] in each
+//! finding records how much the mismatch matters, which decides its severity.
+
+use std::collections::BTreeMap;
+
+use bstr::ByteSlice;
+use foldhash::HashMap;
+use rayon::prelude::*;
+
+use super::Inventory;
+use super::requirements::PackageFiles;
+use crate::loader::{self, Machine, Subject};
+use crate::model::elf::split_version;
+use crate::model::*;
+use crate::package::{self, Promise, RequiredFeature, app, platforms, python};
+
+/// The declared platforms of each wheel and app in an inventory, by its top directory.
+pub struct Declarations(HashMap<Name, Promise>);
+
+impl Declarations {
+    pub fn gather(machine: &Machine, inventory: &Inventory) -> Self {
+        let binaries = inventory.binaries.iter().map(|subject| &subject.file.path);
+        let packages =
+            package::wheels_and_apps(binaries, &inventory.archives, &inventory.metadata_dirs);
+        Self(
+            packages
+                .par_iter()
+                .filter_map(|package| Some((package.top().clone(), package.promise(machine)?)))
+                .collect(),
+        )
+    }
+
+    /// The top directory and the platforms of the innermost package that contains `path`.
+    fn around(&self, path: &Name) -> Option<(&Name, &Promise)> {
+        if self.0.is_empty() {
+            return None;
+        }
+        let mut dirs = path.rfind_iter("/").map(|slash| &path[..slash.max(1)]);
+        dirs.find_map(|dir| self.0.get_key_value(dir))
+    }
+
+    pub fn covering(&self, path: &Name) -> Option<&Promise> {
+        self.around(path).map(|(_, declared)| declared)
+    }
+
+    /// Groups binaries by package. Those in no package come first, with `None`.
+    pub fn group<'a>(
+        &'a self,
+        machine: &'a Machine,
+        binaries: &'a [Subject],
+    ) -> Vec<(PackageFiles<'a>, Option<&'a Promise>)> {
+        let mut by_top: BTreeMap<Option<&Name>, Vec<&Subject>> = BTreeMap::new();
+        for file in binaries {
+            by_top
+                .entry(self.around(&file.file.path).map(|(top, _)| top))
+                .or_default()
+                .push(file);
+        }
+        by_top
+            .into_iter()
+            .map(|(top, files)| {
+                (
+                    PackageFiles::new(machine, files),
+                    top.map(|top| &self.0[top]),
+                )
+            })
+            .collect()
+    }
+}
+
+/// Returns all the findings for one package.
+pub fn check(files: &PackageFiles, declared: &Promise, question: Question) -> Vec<Finding> {
+    let check = PackageCheck::new(files, declared, question);
+    let mut findings = Vec::new();
+    for file in &files.all {
+        findings.extend(check.mismatch(file));
+        findings.extend(check.unmet_requirements(file));
+    }
+    findings
+}
+
+/// Like [`check`], but for architectures and C libraries only.
+pub fn mismatches(files: &PackageFiles, declared: &Promise, question: Question) -> Vec<Finding> {
+    let check = PackageCheck::new(files, declared, question);
+    files
+        .all
+        .iter()
+        .filter_map(|file| check.mismatch(file))
+        .collect()
+}
+
+/// The runtime that a file is built for. A Python module that links no C library may still name
+/// one in its suffix.
+pub fn runtime_of(file: &Subject) -> Option<Runtime> {
+    loader::runtime_of(&file.binary.images[0]).or(python::platform_of_suffix(&file.file.path).1)
+}
+
+/// Whether a file has a slice for `system`. The OS version is not compared.
+pub fn suits(file: &Subject, system: &System) -> bool {
+    let mut images = file.binary.images.iter();
+    images.any(|image| image_suits(image, system))
+        && (system.oldest.is_none() || runtime_of(file).is_none_or(|own| own == system.runtime))
+}
+
+/// Whether an image has the architecture and C library of `system`. Any C library will do if the
+/// image links none, or if `system` has no version, as with the tag `linux_x86_64`.
+pub fn image_suits(image: &Image, system: &System) -> bool {
+    let is_for_runtime = system.oldest.is_none()
+        || loader::runtime_of(image).is_none_or(|own| own == system.runtime);
+    image.arch.family() == system.arch && is_for_runtime
+}
+
+struct PackageCheck<'a> {
+    files: &'a PackageFiles<'a>,
+    declared: &'a Promise,
+    question: Question,
+    /// For each declared system, at least one file is built for it.
+    covers_all_systems: bool,
+}
+
+impl<'a> PackageCheck<'a> {
+    fn new(files: &'a PackageFiles<'a>, declared: &'a Promise, question: Question) -> Self {
+        let has_build = |system| files.all.iter().any(|file| suits(file, system));
+        Self {
+            files,
+            declared,
+            question,
+            covers_all_systems: declared.systems.iter().all(has_build),
+        }
+    }
+
+    fn mismatch(&self, file: &Subject) -> Option<Finding> {
+        self.wrong_suffix(file)
+            .or_else(|| self.missing_arch(file))
+            .or_else(|| self.other_libc(file))
+    }
+
+    /// Whether every declared system can use either `file` or an alternative build of it.
+    fn has_alternatives(&self, file: &Subject) -> bool {
+        self.declared.systems.iter().all(|system| {
+            let mut others = self.files.all.iter();
+            suits(file, system)
+                || others.any(|other| suits(other, system) && self.is_alternative(file, other))
+        })
+    }
+
+    /// Whether `other` could be the build of `file` for another platform: the part of the path that
+    /// differs names a platform and, for a Python module, the module name is the same.
+    fn is_alternative(&self, file: &Subject, other: &Subject) -> bool {
+        let (path, other) = (&file.file.path, &other.file.path);
+        let same_name = python::module_name(&other.leaf()) == python::module_name(&path.leaf());
+        (same_name || !self.is_module(file))
+            && platforms::names_a_platform(&path.relative_to(&other.parent()))
+    }
+
+    /// Whether a file is a wheel's extension module. A mismatch there is fatal, because Python has
+    /// no other file to import. A program may run under Rosetta, and a library may have another build.
+    fn is_module(&self, file: &Subject) -> bool {
+        self.declared.by != Promiser::App && python::is_extension_module(self.files.machine, file)
+    }
+
+    /// Whether a file is an app's plug-in: a library that nothing links. A file whose path names a
+    /// platform does not count, since the app presumably chooses it by that.
+    fn is_app_plugin(&self, file: &Subject) -> bool {
+        let path = &file.file.path;
+        let images = self.files.all.iter().flat_map(|file| &file.binary.images);
+        let mut needs = images.flat_map(|image| &image.dependencies);
+        let inside = app::enclosing(path)
+            .next()
+            .and_then(|top| path.inside(&top));
+        self.declared.by == Promiser::App
+            && file.binary.kind() != Kind::Executable
+            && !inside.is_some_and(|inside| platforms::names_a_platform(&inside))
+            && !needs.any(|need| {
+                file.install_name() == Some(&need.name) || need.name.leaf() == path.leaf()
+            })
+    }
+
+    /// Builds the finding for a mismatch, and rates it. `disproves_claim` is false if the declared
+    /// platform is still as accurate as it can be.
+    fn finding(&self, file: &Subject, mismatch: Misfit, disproves_claim: bool) -> Finding {
+        let by = self.declared.by;
+        let breach = match mismatch {
+            Misfit::ArchLacking { .. } | Misfit::OtherLibc { .. }
+                if by != Promiser::App && self.has_alternatives(file) =>
+            {
+                Breach::Partial
+            }
+            Misfit::ArchLacking { .. } if self.is_module(file) => Breach::Import,
+            Misfit::ArchLacking { .. } if by == Promiser::RequiredArchs => Breach::Tag,
+            Misfit::ArchLacking { .. } if self.is_app_plugin(file) => Breach::Plugin,
+            // Unlike a wheel's tag, an app's `Info.plist` does not decide who downloads it.
+            _ if !disproves_claim || by == Promiser::App => Breach::Partial,
+            Misfit::ArchLacking { .. } | Misfit::OtherLibc { .. } => Breach::Unserved,
+            _ => Breach::Tag,
+        };
+        let issue = Issue::BrokenPromise(mismatch, breach);
+        Finding::new(self.question, issue, &file.file.path)
+    }
+
+    /// Reports a Python module whose suffix names the wrong platform, which cross-compiling can cause.
+    fn wrong_suffix(&self, file: &Subject) -> Option<Finding> {
+        let (path, by) = (&file.file.path, Promiser::Path);
+        let (arch, libc) = python::platform_of_suffix(path);
+        let (has, built_for) = (file.binary.archs(), runtime_of(file));
+        let mismatch = match (arch, libc.zip(built_for)) {
+            (Some(named), _) if !has.contains(&named) => {
+                let promised = vec![named];
+                Misfit::ArchLacking { has, promised, by }
+            }
+            (_, Some((promised, built_for))) if promised != built_for => Misfit::OtherLibc {
+                built_for,
+                promised,
+                by,
+            },
+            _ => return None,
+        };
+        let issue = Issue::BrokenPromise(mismatch, Breach::Import);
+        let advice = Advice::Build(BuildChange::UseTargetsSuffix);
+        Some(Finding::new(self.question, issue, path).advising(advice))
+    }
+
+    fn missing_arch(&self, file: &Subject) -> Option<Finding> {
+        let (has, promised) = (file.binary.archs(), self.declared.archs());
+        if promised
+            .iter()
+            .all(|arch| has.iter().any(|own| own.family() == *arch))
+        {
+            return None;
+        }
+        let mismatch = Misfit::ArchLacking {
+            has,
+            promised,
+            by: self.declared.by,
+        };
+        Some(
+            self.finding(file, mismatch, !self.covers_all_systems)
+                .advising(Advice::Build(BuildChange::BuildEveryArch)),
+        )
+    }
+
+    fn other_libc(&self, file: &Subject) -> Option<Finding> {
+        let promised = self
+            .declared
+            .systems
+            .iter()
+            .find(|system| !suits(file, system))?
+            .runtime;
+        let mismatch = Misfit::OtherLibc {
+            built_for: runtime_of(file)?,
+            promised,
+            by: self.declared.by,
+        };
+        let finding = self.finding(
+            file,
+            mismatch,
+            self.is_module(file) || !self.covers_all_systems,
+        );
+        Some(finding.advising(Advice::Build(BuildChange::BuildForTargetsLibc)))
+    }
+
+    /// Reports what a file requires that the declared OS versions do not have. Of several
+    /// requirements with the same finding code, only the newest is reported.
+    fn unmet_requirements(&self, file: &Subject) -> Vec<Finding> {
+        let mut findings: Vec<Finding> = Vec::new();
+        for system in &self.declared.systems {
+            for image in &file.binary.images {
+                if system.oldest.is_none() || !image_suits(image, system) {
+                    continue;
+                }
+                let mut needs = self.files.needs_of_tag(file, image, system.runtime);
+                needs.retain(|need| !need.is_met_by(system));
+                needs.sort_by_key(|need| std::cmp::Reverse(need.since));
+                for need in needs {
+                    let finding = self.unmet(file, image, system, need);
+                    if findings
+                        .iter()
+                        .all(|earlier| earlier.code() != finding.code())
+                    {
+                        findings.push(finding);
+                    }
+                }
+            }
+        }
+        findings
+    }
+
+    /// Builds the finding for one requirement that `system` does not meet.
+    fn unmet(
+        &self,
+        file: &Subject,
+        image: &Image,
+        system: &System,
+        need: RequiredFeature,
+    ) -> Finding {
+        let (runtime, by) = (system.runtime, self.declared.by);
+        let promised = system
+            .oldest
+            .unwrap_or_default()
+            .max(file.loader().runtime().first_version_for(image.arch));
+        let disproves_claim = by == Promiser::DeploymentTarget || !need.is_nearly_met_by(system);
+        let symbols = self.files.symbols_behind(file, image, &need.demand);
+        let change = match (&need.demand, need.since) {
+            (Demand::X86Level(_), _) => BuildChange::BuildForBaseline,
+            (Demand::SoftFloat, _) => BuildChange::BuildHardFloat,
+            (Demand::SymbolVersion(name), None) if split_version(name).1.is_empty() => {
+                BuildChange::AvoidPrivateInterface
+            }
+            (Demand::Symbol(_), None) => BuildChange::AvoidPrivateInterface,
+            _ => BuildChange::KeepPromise(image.format(), runtime, promised),
+        };
+        let mismatch = match need.since {
+            Some(needs) => Misfit::Newer {
+                runtime,
+                needs,
+                promised,
+                by,
+                demand: need.demand,
+            },
+            None => Misfit::UnfitForAnyTag(need.demand, runtime),
+        };
+        let mut finding = Finding {
+            symbols,
+            ..self.finding(file, mismatch, disproves_claim)
+        };
+        if need.since.is_some() && disproves_claim && by == Promiser::WheelTag {
+            finding.advice.push(Advice::Retag);
+        }
+        finding.advising(Advice::Build(change))
+    }
+}

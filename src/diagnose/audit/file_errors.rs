@@ -1,0 +1,184 @@
+//! Reports what the audit could not check: unreadable files, binaries that a package lists but does
+//! not contain, and inputs that contain no binary at all.
+
+use bstr::ByteSlice;
+use foldhash::HashSet;
+use rayon::prelude::*;
+
+use super::Inventory;
+use super::listing::WINDOWS_EXTENSIONS;
+use crate::diagnose::{Scope, unreadable};
+use crate::loader::Machine;
+use crate::model::*;
+use crate::package::npm::{self, MissingBinary};
+use crate::package::{self, LibraryName, declared, file_lists, python, wheel};
+use crate::vfs::Target;
+
+/// Returns a finding for each file that could not be read and each archive that was not opened.
+pub fn unreadable_files(
+    machine: &Machine,
+    inventory: &Inventory,
+    question: Question,
+) -> Vec<Finding> {
+    let files = inventory.unreadable.iter();
+    let mut findings: Vec<Finding> = files
+        .map(|(path, why)| unreadable(question, path, why))
+        .collect();
+    for archive in &inventory.unopened {
+        let issue = Issue::ArchiveNotOpened {
+            why: archive.why.clone(),
+            is_required: archive.is_required,
+        };
+        let local = machine.target.local_path(&archive.path).map(Name::from_os);
+        let advice = match (&archive.why, local) {
+            (Unreadable::Archive(kind), Some(local)) => Advice::UnpackWith(*kind, local),
+            _ => Advice::RepairUnread,
+        };
+        findings.push(Finding::new(question, issue, &archive.path).advising(advice));
+    }
+    findings
+}
+
+/// Returns a finding for each binary that a wheel, conda or npm package should contain but does not.
+/// A library is skipped if `report` already says that it was not loaded.
+pub fn missing_binaries(
+    machine: &Machine,
+    scope: &Scope,
+    inventory: &Inventory,
+    report: &Report,
+    question: Question,
+) -> Vec<Finding> {
+    let target = &machine.target;
+    let mut lost = Vec::new();
+    for metadata in &inventory.metadata_dirs {
+        // Outside a venv, packagers often leave out some of a wheel's files but keep its RECORD.
+        if !wheel::is_installed(target, metadata)
+            || matches!(python::prefix(target, metadata), Some((_, HostHint::Venv)))
+        {
+            lost.extend(file_lists::lost_from_package(target, metadata));
+        }
+    }
+    for manifest in &inventory.manifests {
+        lost.extend(file_lists::lost_from_package(target, manifest));
+    }
+    for prefix in &inventory.conda_prefixes {
+        lost.extend(file_lists::lost_from_conda(target, prefix, ""));
+    }
+
+    let stem = |path: &Name| LibraryName::parse(&path.leaf()).stem;
+    let reported: HashSet<Name> = report
+        .findings
+        .iter()
+        .filter(|finding| finding.code() == Code::LibraryNotLoaded)
+        .filter_map(|finding| finding.dependency.as_ref().map(stem))
+        .collect();
+    let mut findings = Vec::new();
+    for path in &lost {
+        let is_accounted_for = reported.contains(&stem(path))
+            || scope.excludes(path)
+            || inventory.unreadable.iter().any(|(other, _)| other == path)
+            || inventory.for_other_platforms.contains(path)
+            // A library, unlike a module, may have been moved to another directory.
+            || !python::is_named_as_module(path)
+                && inventory.binaries.iter().any(|file| file.path.leaf() == path.leaf());
+        if !is_accounted_for {
+            let finding = Finding::new(question, Issue::ModuleLost, path);
+            findings.push(finding.advising(Advice::RepairUnread));
+        }
+    }
+    let packages = inventory.npm_packages.par_iter();
+    findings.par_extend(packages.filter_map(|dir| missing_addon(target, inventory, dir, question)));
+    findings
+}
+
+fn missing_addon(
+    target: &Target,
+    inventory: &Inventory,
+    package: &Name,
+    question: Question,
+) -> Option<Finding> {
+    let mut binaries = binary_paths(inventory).chain(&inventory.for_other_platforms);
+    let finding = match npm::missing_binary(target, package)? {
+        MissingBinary::Addon(path) => Finding::new(question, Issue::AddonLost, &path),
+        _ if binaries.any(|path| path.is_under(package)) => return None,
+        MissingBinary::Possibly => Finding::new(question, Issue::NoBinary, package),
+        MissingBinary::PlatformPackages => Finding::new(question, Issue::NoBuildInstalled, package),
+    };
+    Some(finding.advising(Advice::InstallWithNpm))
+}
+
+/// The paths of the binaries, including the unreadable ones.
+fn binary_paths(inventory: &Inventory) -> impl Iterator<Item = &Name> {
+    let readable = inventory.binaries.iter().map(|file| &file.file.path);
+    readable.chain(inventory.unreadable.iter().map(|(path, _)| path))
+}
+
+/// Keeps an audit from passing just because it found nothing to check.
+///
+/// Reports each empty directory, and each platform wheel without binaries. Failing that, reports the
+/// first input if there is no binary, sealed bundle or platform-independent package anywhere.
+pub fn without_binaries(
+    machine: &Machine,
+    inventory: &Inventory,
+    question: Question,
+) -> Vec<Finding> {
+    let target = &machine.target;
+    let is_portable = |top: &Name| is_platform_independent(target, inventory, top);
+    let mut findings = Vec::new();
+    for top in &inventory.trees {
+        if (is_wheel(target, top) && !is_portable(top)
+            || target.list(top).is_ok_and(|entries| entries.is_empty()))
+            && !may_have_binaries(inventory, top)
+        {
+            findings.push(no_binary_in(inventory, top, question));
+        }
+    }
+    if findings.is_empty()
+        && !may_have_binaries(inventory, &"/".into())
+        && inventory.sealed.is_empty()
+        && !inventory.trees.iter().any(is_portable)
+    {
+        findings.push(
+            match inventory.trees.first().or(inventory.named.iter().min()) {
+                Some(first) => no_binary_in(inventory, first, question),
+                None => {
+                    Finding::without_file(question, Issue::NoBinary).advising(Advice::NameBinaries)
+                }
+            },
+        );
+    }
+    findings
+}
+
+/// Whether there is a binary or an unopened archive under `top`.
+fn may_have_binaries(inventory: &Inventory, top: &Name) -> bool {
+    binary_paths(inventory)
+        .chain(inventory.unopened.iter().map(|archive| &archive.path))
+        .chain(&inventory.closed)
+        .any(|path| path.is_under(top))
+}
+
+fn is_wheel(target: &Target, top: &Name) -> bool {
+    package::is_packed(top) || package::is_one_wheel(target, top)
+}
+
+/// Whether the metadata of the package at `top` says that it runs on any platform.
+fn is_platform_independent(target: &Target, inventory: &Inventory, top: &Name) -> bool {
+    is_wheel(target, top) && wheel::is_pure(target, top)
+        || inventory.manifests.iter().any(|manifest| {
+            declared::top_of(manifest) == *top && declared::is_for_any_platform(target, manifest)
+        })
+}
+
+fn no_binary_in(inventory: &Inventory, top: &Name, question: Question) -> Finding {
+    // A package for Linux or macOS may have a Windows program among its examples in `share`.
+    let is_for_windows = inventory.for_other_platforms.iter().any(|path| {
+        !path.contains_str("/share/") && path.is_under(top) && path.ends_in(&WINDOWS_EXTENSIONS)
+    });
+    if is_for_windows {
+        Finding::new(question, Issue::NotSimulated(ForeignSystem::Windows), top)
+            .advising(Advice::CheckOnItsSystem)
+    } else {
+        Finding::new(question, Issue::NoBinary, top).advising(Advice::NameBinaries)
+    }
+}

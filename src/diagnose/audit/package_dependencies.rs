@@ -1,0 +1,134 @@
+//! Explains missing libraries that will come from a package's declared dependencies.
+//!
+//! A wheel, or a Debian, conda or npm package, is often checked before it is installed. Its
+//! dependencies are then absent, and a library that one of them provides is not an error.
+
+use foldhash::HashMap;
+
+use super::Inventory;
+use crate::diagnose::Simulation;
+use crate::loader::Machine;
+use crate::model::*;
+use crate::package::declared::{self, Declared};
+
+/// The packages in the audited trees, by top directory.
+pub struct Dependencies(HashMap<Name, AuditedPackage>);
+
+struct AuditedPackage {
+    declared: Declared,
+    /// The dependency names in all its binaries, sorted.
+    needed: Vec<Name>,
+}
+
+impl Dependencies {
+    pub fn gather(machine: &Machine, inventory: &Inventory) -> Self {
+        let mut by_top: HashMap<Name, Vec<&Name>> = HashMap::default();
+        for dir in inventory.metadata_dirs.iter().chain(&inventory.manifests) {
+            by_top.entry(declared::top_of(dir)).or_default().push(dir);
+        }
+        let mut all = HashMap::default();
+        for (top, dirs) in by_top {
+            // Several packages in one directory are an installed environment, in which a missing
+            // library really is missing.
+            if let [dir] = dirs[..]
+                && let Some(declared) = Declared::of(&machine.target, dir)
+            {
+                let needed = Vec::new();
+                all.insert(top, AuditedPackage { declared, needed });
+            }
+        }
+        // A wheel or npm package inside a Debian or conda package counts as part of the outer one.
+        let outer: Vec<Name> = all
+            .iter()
+            .filter(|(_, package)| package.declared.is_deb_or_conda())
+            .map(|(top, _)| top.clone())
+            .collect();
+        all.retain(|top, package| {
+            package.declared.is_deb_or_conda() || !outer.iter().any(|outer| top.is_under(outer))
+        });
+        if all.is_empty() {
+            return Self(all);
+        }
+        for file in &inventory.binaries {
+            let top = file.file.path.ancestors().find(|dir| all.contains_key(dir));
+            if let Some(package) = top.and_then(|top| all.get_mut(&top)) {
+                for dependency in &file.binary.images[0].dependencies {
+                    package.needed.push(dependency.name.clone());
+                }
+            }
+        }
+        for package in all.values_mut() {
+            package.needed.sort();
+            package.needed.dedup();
+        }
+        Self(all)
+    }
+
+    /// The innermost package that contains `path`.
+    fn package_of(&self, path: &Name) -> Option<&AuditedPackage> {
+        if self.0.is_empty() {
+            return None;
+        }
+        path.ancestors().find_map(|dir| self.0.get(&dir))
+    }
+
+    /// The declared dependencies of the package that contains `path`.
+    pub fn declared_for(&self, path: &Name) -> &[Name] {
+        self.package_of(path)
+            .map_or(&[], |package| &package.declared.packages)
+    }
+
+    /// Whether `path` is in a package that is always installed at the same location.
+    pub fn has_fixed_location(&self, path: &Name) -> bool {
+        self.package_of(path)
+            .is_some_and(|package| package.declared.has_fixed_location())
+    }
+
+    /// False only if the files are in two packages, and the client's does not depend on the other.
+    pub fn may_share_process(&self, client: &Name, library: &Name) -> bool {
+        let (Some(ours), Some(theirs)) = (self.package_of(client), self.package_of(library)) else {
+            return true;
+        };
+        ours.declared.top == theirs.declared.top || ours.declared.depends_on(&theirs.declared)
+    }
+
+    /// Returns the issue to report instead of `problem`, if installing the client's package will
+    /// or may provide the library of `edge`.
+    pub fn explain(&self, sim: Simulation, edge: &Edge, problem: &Finding) -> Option<Issue> {
+        let graph = sim.graph;
+        let client = &graph.nodes[edge.client?].path;
+        let AuditedPackage { declared, needed } = self.package_of(client)?;
+        let issue = Box::new(problem.issue.clone());
+        let installed = declared.once_installed(client, &edge.dependency.name);
+        let installed = installed.and_then(|path| Some(sim.file(&path)?.path));
+        if installed.is_some() && installed == problem.library {
+            return Some(Issue::LeftToInstaller(issue));
+        }
+        // No dependency is to blame if the package has the library itself, even a broken or
+        // deleted copy.
+        let is_own = |path: &Name| path.is_under(&declared.top);
+        let rejected_own_file = edge.tried.iter().any(|attempt| {
+            is_own(&attempt.path)
+                && matches!(
+                    attempt.outcome,
+                    Outcome::Unreadable(_) | Outcome::WrongArch { .. } | Outcome::Malformed(_)
+                )
+        });
+        let resolved = edge.resolved.map(|node| &graph.nodes[node].path);
+        let was_own = (declared.lost.iter()).any(|path| path.leaf() == edge.dependency.name.leaf());
+        if rejected_own_file || was_own || resolved.into_iter().chain(&problem.library).any(is_own)
+        {
+            return None;
+        }
+        let tried = edge.all_tried().map(|attempt| attempt.path.clone());
+        match declared.supplier(&edge.dependency.name, tried) {
+            Some(package) => Some(Issue::LeftToDependency(issue, package.clone())),
+            None if problem.code() == Code::SymbolNotFound => None,
+            None => {
+                let package = (declared.possible_supplier(needed))
+                    .or_else(|| declared.indirect_supplier(&edge.dependency.name, needed))?;
+                Some(Issue::MayBeInDependency(issue, package.clone()))
+            }
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Checks that a tree that ships QtGui also ships a Qt platform plug-in. Qt opens the plug-in with
+//! `dlopen`, so no simulated load would notice that it is missing.
+
+use super::AuditedTree;
+use crate::loader::Machine;
+use crate::model::*;
+use crate::package::LibraryName;
+
+/// The constructors that open Qt's platform plug-in, and abort without one.
+const QT_APPLICATIONS: [&str; 2] = ["_ZN15QGuiApplicationC", "_ZN12QApplicationC"];
+
+fn is_qt_gui(path: &Name) -> bool {
+    let stem = LibraryName::parse(&path.leaf()).stem;
+    ["QtGui", "libQt5Gui", "libQt6Gui"]
+        .iter()
+        .any(|own| stem.eq_ignore_ascii_case(own.as_bytes()))
+}
+
+/// Returns one finding for each program that uses QtGui, if the plug-in is missing.
+pub fn check(tree: &AuditedTree, machine: &Machine) -> Vec<Finding> {
+    let files = &tree.inventory.binaries;
+    let paths = || files.iter().map(|file| &file.file.path);
+    if tree.question != Question::Portable
+        || !paths().any(|path| is_qt_gui(path) && !tree.has_fixed_location(path))
+        || paths()
+            .any(|path| path.parent().leaf() == "platforms" && path.leaf().starts_with(b"libq"))
+    {
+        return Vec::new();
+    }
+    let mut findings = Vec::new();
+    for program in files
+        .iter()
+        .filter(|file| file.binary.kind() == Kind::Executable)
+    {
+        let is_opened = machine.imports_any(program, &QT_APPLICATIONS);
+        let dependencies = &program.binary.images[0].dependencies;
+        if is_opened || dependencies.iter().any(|library| is_qt_gui(&library.name)) {
+            let issue = Issue::NoQtPlatformPlugin { is_opened };
+            let advice = Advice::ShipQtPlatformPlugin(program.binary.format());
+            findings.push(Finding::new(tree.question, issue, &program.file.path).advising(advice));
+        }
+    }
+    findings
+}

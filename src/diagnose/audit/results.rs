@@ -1,0 +1,168 @@
+//! Collects an audit's findings into a report, without duplicates.
+//!
+//! The same library appears in many loads. Its *context* in a load is everything that its findings
+//! depend on: its path, the architecture, where its dependencies resolved, and whether it is loaded
+//! at launch or by `dlopen`. An image is diagnosed once per context. Findings that still coincide
+//! are merged by their [`FindingKey`].
+
+use std::hash::BuildHasher;
+
+use foldhash::{HashMap, HashSet};
+use rayon::prelude::*;
+
+use super::{Audit, Inventory, Load, PendingLoad};
+use crate::model::*;
+
+#[derive(Default)]
+pub struct AuditResults {
+    report: Report,
+    hasher: foldhash::quality::FixedState,
+    /// The hashes of the contexts seen so far.
+    contexts: HashSet<u64>,
+    /// The paths in `report.images`.
+    images: HashSet<Name>,
+    /// For each finding, its index in the report and the architectures in which it occurred.
+    findings: HashMap<FindingKey, (usize, Vec<Arch>)>,
+    loads: Vec<Load>,
+    /// The paths of the loads that have a finding with a remedy.
+    fixable: HashSet<Name>,
+}
+
+impl AuditResults {
+    /// Marks the images whose context has not been seen before, and lists them in the report.
+    pub fn mark_new_images(&mut self, loads: Vec<(Load, Graph)>) -> Vec<PendingLoad> {
+        let hashes: Vec<Vec<u64>> = loads
+            .par_iter()
+            .map(|(_, graph)| self.context_hashes(graph))
+            .collect();
+        let mut pending = Vec::with_capacity(loads.len());
+        for ((load, graph), hashes) in loads.into_iter().zip(hashes) {
+            let is_new: Vec<bool> = hashes
+                .into_iter()
+                .map(|hash| self.contexts.insert(hash))
+                .collect();
+            for (id, node) in graph.nodes.iter().enumerate() {
+                if is_new[id] {
+                    self.list_image(&node.path, node.origin);
+                }
+            }
+            // The graph has no nodes for the libraries that the shared cache loads in turn.
+            for (_, below) in graph.folded.iter().filter(|(node, _)| is_new[*node]) {
+                below
+                    .iter()
+                    .for_each(|path| self.list_image(path, Origin::Cache));
+            }
+            pending.push(PendingLoad {
+                load,
+                graph,
+                is_new,
+            });
+        }
+        pending
+    }
+
+    /// Returns a hash of each node's context.
+    fn context_hashes(&self, graph: &Graph) -> Vec<u64> {
+        let launch_edges = graph
+            .edges
+            .iter()
+            .take_while(|edge| edge.purpose != Purpose::Open)
+            .count();
+        let loader = crate::loader::for_graph(graph);
+        let hashes = graph.nodes.iter().enumerate().map(|(id, node)| {
+            let resolved: Vec<_> = graph
+                .edges_of(id)
+                .iter()
+                .map(|edge| {
+                    let path = edge.resolved.map(|library| &graph.nodes[library].path);
+                    (path, loader.is_anchored(edge))
+                })
+                .collect();
+            let is_at_launch = node.loaded_by < launch_edges;
+            let context = (&node.path, graph.context.arch, is_at_launch, resolved);
+            self.hasher.hash_one(context)
+        });
+        hashes.collect()
+    }
+
+    fn list_image(&mut self, path: &Name, source: Origin) {
+        if self.images.insert(path.clone()) {
+            self.report.images.push(ImageEntry {
+                path: path.clone(),
+                source,
+            });
+        }
+    }
+
+    pub fn add_assumptions(&mut self, assumptions: Vec<Assumption>) {
+        for assumption in assumptions {
+            if !self.report.assumptions.contains(&assumption) {
+                self.report.assumptions.push(assumption);
+            }
+        }
+    }
+
+    pub fn add_load(&mut self, load: Load, arch: Arch, findings: Vec<Finding>) {
+        if findings.iter().any(Finding::has_remedy) {
+            self.fixable.insert(load.path.clone());
+        }
+        self.loads.push(load);
+        for finding in findings {
+            self.add(finding, Some(arch));
+        }
+    }
+
+    /// Adds a finding. Of two with the same key, the more serious one is kept.
+    pub fn add(&mut self, finding: Finding, arch: Option<Arch>) {
+        let findings = &mut self.report.findings;
+        let (index, archs) = self
+            .findings
+            .entry(finding.key())
+            .or_insert((findings.len(), Vec::new()));
+        archs.extend(arch.filter(|arch| !archs.contains(arch)));
+        match findings.get_mut(*index) {
+            None => findings.push(finding),
+            Some(earlier) if finding.weight() < earlier.weight() => *earlier = finding,
+            Some(earlier) => earlier.stops = earlier.stops.min(finding.stops),
+        }
+    }
+
+    /// Completes and sorts the report.
+    pub fn finish(mut self, inventory: &Inventory) -> Audit {
+        for subject in &inventory.binaries {
+            self.list_image(&subject.file.path, Origin::Disk);
+        }
+        // Add a note to each finding that affects only some slices of a universal file.
+        let slices: HashMap<&Name, usize> = inventory
+            .binaries
+            .iter()
+            .map(|s| (&s.file.path, s.binary.images.len()))
+            .collect();
+        let mut report = self.report;
+        for (key, (index, archs)) in &self.findings {
+            let count = key.image.as_ref().and_then(|image| slices.get(image));
+            if count.is_some_and(|&count| (1..count).contains(&archs.len())) {
+                report.findings[*index]
+                    .notes
+                    .push(Note::OnlyFor(archs.clone()));
+            }
+        }
+        // If a library is missing in one load, drop the note that preloading supplies it in another.
+        report.findings.retain(|finding| {
+            finding.code() != Code::NeedsPreload
+                || !self.findings.contains_key(&FindingKey {
+                    code: Code::LibraryNotLoaded,
+                    ..finding.key()
+                })
+        });
+        report
+            .findings
+            .sort_by(|a, b| (a.severity(), &a.image).cmp(&(b.severity(), &b.image)));
+        self.loads.retain(|load| self.fixable.contains(&load.path));
+        self.loads.sort_by(|a, b| a.path.cmp(&b.path));
+        Audit {
+            report,
+            fixable: self.loads,
+        }
+    }
+}

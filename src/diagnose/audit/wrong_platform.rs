@@ -1,0 +1,241 @@
+//! Finds binaries built for the wrong architecture or C library, in a tree that has no wheel tag or
+//! `Info.plist` to compare them with.
+//!
+//! The expected platform is inferred from the file's path, the Python environment around it, the
+//! other binaries in the tree, or the target. Only files that nothing links are checked here. A
+//! mismatch in a linked library already shows up as a load failure in its client.
+
+use std::collections::BTreeMap;
+
+use super::AuditedTree;
+use super::other_platforms::{
+    is_labeled, is_labeled_build, is_native, misnamed_arch, misnamed_libc,
+};
+use crate::loader::{self, Machine, Subject};
+use crate::model::*;
+use crate::package::{distribution, hosts, platforms, python};
+
+/// Whether an image is Mach-O, and its architecture family.
+type ImageClass = (bool, Arch);
+
+fn class_of(image: &Image) -> ImageClass {
+    (image.macho().is_some(), image.arch.family())
+}
+
+/// How many images of one class a tree has. In comparisons, programs weigh first.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct ImageCount {
+    programs: usize,
+    total: usize,
+}
+
+struct PlatformCheck<'a> {
+    tree: &'a AuditedTree<'a>,
+    machine: &'a Machine,
+    process: &'a Process,
+    files: &'a [&'a Subject],
+    counts: BTreeMap<ImageClass, ImageCount>,
+    /// The tree is meant for a Linux target. If nothing in it runs there, it may be meant for
+    /// another machine.
+    is_for_target: bool,
+}
+
+/// Checks the `files` that belong to no wheel or app.
+pub fn check(
+    tree: &AuditedTree,
+    machine: &Machine,
+    process: &Process,
+    files: &[&Subject],
+) -> Vec<Finding> {
+    let mut counts = BTreeMap::<_, ImageCount>::new();
+    for image in files.iter().flat_map(|file| &file.binary.images) {
+        let count = counts.entry(class_of(image)).or_default();
+        count.programs += usize::from(image.kind == Kind::Executable);
+        count.total += 1;
+    }
+    let check = PlatformCheck {
+        tree,
+        machine,
+        process,
+        files,
+        counts,
+        is_for_target: process.glibc.is_some()
+            || files
+                .iter()
+                .any(|file| is_elf_for_target(machine, process, file)),
+    };
+    let mut findings = check.npm_packages_without_build();
+    for file in files {
+        if let Some((issue, advice)) = check.mismatch(file) {
+            findings.push(Finding::new(tree.question, issue, &file.file.path).advising(advice));
+        }
+    }
+    findings
+}
+
+fn is_elf_for_target(machine: &Machine, process: &Process, file: &Subject) -> bool {
+    let image = &file.binary.images[0];
+    image.elf().is_some() && loader::is_for_target(machine, process, image)
+}
+
+impl PlatformCheck<'_> {
+    /// Returns the first way in which a file is for the wrong platform.
+    fn mismatch(&self, file: &Subject) -> Option<(Issue, Advice)> {
+        let (machine, process, path) = (self.machine, self.process, &file.file.path);
+        let top = self
+            .tree
+            .scope
+            .trees
+            .iter()
+            .find(|top| path.is_under(top))?;
+        if self.tree.usage.linked.contains(path) {
+            return None;
+        }
+        if let Some(mismatch) = contradicts_path(file) {
+            return Some(mismatch);
+        }
+        if python::is_for_other_interpreter(machine, file) {
+            return Some((Issue::NotForItsInterpreter, Advice::InstallForThisPython));
+        }
+        if !(is_elf_for_target(machine, process, file) && is_labeled_build(file))
+            && let Some(mismatch) = self.differs_from_tree(file, top)
+        {
+            return Some(mismatch);
+        }
+        if !self.is_for_target {
+            return None;
+        }
+        let libc = loader::usual_libc(machine, process, file.binary.images[0].arch)?;
+        addon_for_other_libc(file, libc)
+    }
+
+    /// On a Linux target, reports each npm package that has no addon for the target, although it
+    /// has addons for several platforms or is named for macOS.
+    fn npm_packages_without_build(&self) -> Vec<Finding> {
+        let (machine, process) = (self.machine, self.process);
+        if process.macos.is_some()
+            || distribution::native_format(&machine.target) != Some(Format::Elf)
+        {
+            return Vec::new();
+        }
+        let mut addons: BTreeMap<Name, Vec<&Subject>> = BTreeMap::new();
+        for file in self.files {
+            if file.file.path.ends_with(b".node")
+                && let Some(package) = platforms::npm_package(&file.file.path)
+            {
+                addons.entry(package).or_default().push(file);
+            }
+        }
+        let class = |file: &Subject| class_of(&file.binary.images[0]);
+        let mut findings = Vec::new();
+        for (package, builds) in addons {
+            // Having only macOS builds is fine in a tree that may be meant for a Mac.
+            if let Some(first) = builds
+                .iter()
+                .find(|file| self.is_for_target || file.binary.format() == Format::Elf)
+                && (platforms::names_system_of(&package, Format::MachO)
+                    || builds.iter().any(|other| class(other) != class(first)))
+                && !builds
+                    .iter()
+                    .any(|file| is_native(machine, process, Some(Format::Elf), file))
+            {
+                let (question, path) = (self.tree.question, &first.file.path);
+                let finding = Finding::new(question, Issue::NoBuildForTarget, path);
+                findings.push(finding.advising(Advice::GetBuildForSystem));
+            }
+        }
+        findings
+    }
+
+    /// Reports a file whose architecture no program in the tree has, where another architecture is
+    /// at least as common. One of a package's per-platform builds is exempt.
+    fn differs_from_tree(&self, file: &Subject, top: &Name) -> Option<(Issue, Advice)> {
+        let (path, images) = (&file.file.path, &file.binary.images);
+        let own = images
+            .iter()
+            .map(|image| self.counts[&class_of(image)])
+            .max()?;
+        // The most common architecture of the same format that the file does not have.
+        let (is_macho, _) = class_of(&images[0]);
+        let (&(_, others), &most) = self
+            .counts
+            .iter()
+            .filter(|(class, _)| class.0 == is_macho)
+            .filter(|(class, _)| images.iter().all(|image| class_of(image) != **class))
+            .max_by_key(|(_, count)| **count)?;
+        let inside = path.inside(top)?;
+        if own.programs > 0 || own > most {
+            return None;
+        }
+        let is_per_platform_build = is_labeled(file, &inside)
+            && (hosts::by_file_name(path).is_none() || self.has_sibling_build(file, others));
+        if is_per_platform_build || self.tree.has_fixed_location(path) {
+            return None;
+        }
+        let has = file.binary.archs();
+        Some((
+            Issue::OddArch { has, others },
+            Advice::RebuildOrIgnore(others),
+        ))
+    }
+
+    /// Whether the package of `file` also has a build for `arch`.
+    fn has_sibling_build(&self, file: &Subject, arch: Arch) -> bool {
+        self.files.iter().any(|other| {
+            other.binary.archs().iter().any(|own| own.family() == arch)
+                && build_group(other) == build_group(file)
+        })
+    }
+}
+
+/// A key that the builds of one library have in common. A whole npm package is one group, because
+/// npm compiles the target's build into a different directory from the prebuilt ones.
+fn build_group(file: &Subject) -> Option<Vec<Name>> {
+    match platforms::npm_package(&file.file.path) {
+        Some(package) => Some(vec![package]),
+        None => Some(platforms::build_variant(&file.file.path)?.group),
+    }
+}
+
+/// Reports a plug-in whose path, or a file whose npm package's name, names a different platform.
+/// Those names are what selects the file at run time.
+fn contradicts_path(file: &Subject) -> Option<(Issue, Advice)> {
+    let path = &file.file.path;
+    let is_plugin = hosts::by_file_name(path).is_some();
+    let label = if is_plugin {
+        platforms::build_variant(path).map_or(path.leaf(), |variant| variant.label)
+    } else {
+        platforms::npm_package(path)?
+    };
+    if is_plugin && let Some(given) = misnamed_libc(file, &label) {
+        let built_for = file.loader().runtime();
+        let mismatch = Misfit::OtherLibc {
+            built_for,
+            promised: given,
+            by: Promiser::Path,
+        };
+        return Some((
+            Issue::BrokenPromise(mismatch, Breach::Import),
+            Advice::GetBuildForLibc { built_for, given },
+        ));
+    }
+    let named = misnamed_arch(file, &label)?;
+    let issue = Issue::MisnamedArch {
+        has: file.binary.archs(),
+        named,
+        is_plugin,
+    };
+    Some((issue, Advice::RebuildOrIgnore(named)))
+}
+
+/// Reports a plug-in in an npm package that is built for a C library other than `given`. If the
+/// package also had a build for `given`, `other_platforms.rs` would have dropped this one.
+fn addon_for_other_libc(file: &Subject, given: Runtime) -> Option<(Issue, Advice)> {
+    let built_for = loader::runtime_of(&file.binary.images[0])?;
+    let is_addon = hosts::by_file_name(&file.file.path).is_some()
+        && platforms::npm_package(&file.file.path).is_some();
+    (is_addon && built_for != given && built_for.format() == Format::Elf).then_some((
+        Issue::ForOtherLibc(built_for),
+        Advice::GetBuildForLibc { built_for, given },
+    ))
+}

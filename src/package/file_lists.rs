@@ -1,0 +1,88 @@
+//! Reads the file lists of wheels and conda packages, to find the binaries that are *lost*: listed,
+//! but missing, empty or zeroed.
+
+use bstr::ByteSlice;
+use rayon::prelude::*;
+
+use super::{declared, wheel};
+use crate::model::Name;
+use crate::vfs::{Case, Target};
+
+/// The size limit for a package manager's list of files.
+pub const MAX_RECORD_SIZE: u64 = 64 << 20;
+
+/// The paths in a wheel's `RECORD`, except for those outside `site-packages`.
+pub fn paths_in_record(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let all = text.lines().filter_map(|row| row.split_str(",").next());
+    all.filter(|path| !path.starts_with(b"../"))
+}
+
+/// Returns the lost binaries of a wheel or conda package, given its manifest.
+pub fn lost_from_package(target: &Target, manifest: &Name) -> Vec<Name> {
+    let list = if wheel::is_metadata_dir(manifest) {
+        manifest.join("RECORD")
+    } else if declared::is_conda_info(manifest) {
+        manifest.parent().join("files")
+    } else {
+        return Vec::new();
+    };
+    let text = target
+        .read_small(&list, MAX_RECORD_SIZE)
+        .unwrap_or_default();
+    let top = declared::top_of(manifest);
+    // An installer moves what is in a wheel's `.data` directory.
+    let binaries = paths_in_record(&text)
+        .filter(|path| is_named_as_binary(path) && !path.contains_str(".data/"));
+    binaries
+        .map(|path| top.join(path))
+        .filter(|path| is_lost(target, path))
+        .collect()
+}
+
+/// Returns the lost binaries in a conda environment, from the packages whose names begin with `start`.
+pub fn lost_from_conda(target: &Target, prefix: &Name, start: &str) -> Vec<Name> {
+    let records = target.paths_starting_with(&prefix.join("conda-meta"), start.as_bytes());
+    records
+        .par_iter()
+        .filter_map(|record| lost_from_conda_record(target, prefix, record))
+        .flatten()
+        .collect()
+}
+
+fn lost_from_conda_record(target: &Target, prefix: &Name, record: &Name) -> Option<Vec<Name>> {
+    #[derive(serde::Deserialize)]
+    struct CondaRecord {
+        files: Vec<String>,
+    }
+    let text = target.read_small(record, MAX_RECORD_SIZE)?;
+    let CondaRecord { files } = serde_json::from_slice(&text).ok()?;
+    let mut paths: Vec<Name> = files.iter().map(|file| prefix.join(file)).collect();
+    // When pip replaces a conda package, it removes the Python metadata but not conda's record.
+    let is_replaced = paths.iter().any(|path| {
+        path.ends_in(&[".dist-info/METADATA", ".egg-info/PKG-INFO", ".egg-info"])
+            && target.lookup(path, Case::Exact).is_err()
+    });
+    if is_replaced {
+        return None;
+    }
+    paths.retain(|path| is_named_as_binary(path) && is_lost(target, path));
+    Some(paths)
+}
+
+/// Matches `.dylib`, `.so` and `.so.1.2`.
+pub fn is_named_as_binary(path: &[u8]) -> bool {
+    let version = path.rsplit_once_str(".so.").map(|(_, version)| version);
+    path.ends_with(b".so")
+        || path.ends_with(b".dylib")
+        || version.is_some_and(|rest| rest.iter().all(|byte| b"0123456789.".contains(byte)))
+}
+
+/// Whether a binary is missing, or is empty or zeroed, as a full disk or a crash can leave it.
+pub fn is_lost(target: &Target, binary: &Name) -> bool {
+    match target.lookup(binary, Case::Exact) {
+        Ok(found) => target
+            .peek(&found.path)
+            .is_ok_and(|start| start.iter().all(|byte| *byte == 0)),
+        Err(_) => true,
+    }
+}
