@@ -101,7 +101,7 @@ def embedded_directories(path: Path) -> list[bytes]:
 def detached_directories(main: Path, dir_path: Path) -> dict[str, bytes]:
     """The code directories of a main file that is not Mach-O, by their file names."""
     directories = {"CodeDirectory": (dir_path / "CodeDirectory").read_bytes()}
-    while (alternate := directory / f"CodeRequirements-{len(directories)}").exists():
+    while (alternate := dir_path / f"CodeRequirements-{len(directories)}").exists():
         directories[alternate.name] = alternate.read_bytes()
     files = {slot: dir_path / name for slot, name in SLOT_FILES.items()} | {
         signatures.CMS_SLOT: dir_path / "CodeSignature"
