@@ -14,7 +14,7 @@ pub fn inspect(file: &dyn Source) -> Option<Binary> {
     for image in &binary.images {
         assert!(image.offset + image.size <= file.len());
         for version in [Version::new(10, 11), Version::new(15, 4), Policy::NEWEST] {
-            fuzzing::refusal(Policy(version), image);
+            fuzzing::rejection(Policy(version), image);
         }
         let Ok(symbols) = fuzzing::read_symbols(file, image) else {
             continue;

@@ -3,7 +3,7 @@
 pub use crate::diagnose::logged::findings as logged_findings;
 pub use crate::format::*;
 pub use crate::loader::dyld::Policy;
-pub use crate::loader::dyld::validate::refusal;
+pub use crate::loader::dyld::validate::rejection;
 pub use crate::package::PLAIN;
 pub use crate::report::worded::findings as worded_findings;
 pub use crate::report::words::shell::Shell;

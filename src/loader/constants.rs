@@ -7,7 +7,7 @@ use crate::vfs::Case;
 pub struct LoaderConstants {
     /// The loader's name in messages.
     pub loader: &'static str,
-    /// The product that its version numbers refer to.
+    /// The product that version numbers refer to, such as "macOS" or "glibc".
     pub runtime: &'static str,
     pub operating_system: &'static str,
     /// The token for the directory of the image that contains the path.
@@ -36,10 +36,11 @@ pub struct LoaderConstants {
 pub struct SearchVariable {
     pub name: &'static str,
     pub rank: VariableRank,
-    /// It applies to frameworks only. The others apply to plain libraries only.
+    /// The variable applies only to frameworks. If false, it applies only to other libraries.
     pub is_for_frameworks: bool,
 }
 
+/// Where an environment variable comes in the search order.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum VariableRank {
     /// Its directories are searched before the recorded path.
@@ -99,12 +100,16 @@ const GLIBC: LoaderConstants = LoaderConstants {
     origin: "$ORIGIN",
     foreign_origins: elf::FOREIGN_ORIGINS,
     variable_prefix: "LD_",
-    search_variables: &[variable(elf::VARIABLE, VariableRank::Overrides, false)],
+    search_variables: &[variable(
+        elf::LD_LIBRARY_PATH,
+        VariableRank::Overrides,
+        false,
+    )],
     preload_variable: Some("LD_PRELOAD"),
     letter_case: Case::Exact,
     links_by_path: false,
     has_default_search: true,
-    // The new entry would be a `DT_RUNPATH`, which glibc does not pass on.
+    // The new entry would be a `DT_RUNPATH`, which glibc does not apply to dependencies.
     inherits_new_rpath: false,
     restricts_relative_paths: false,
 };

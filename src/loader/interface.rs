@@ -2,6 +2,10 @@
 //!
 //! Fixed values are in the table of [`LoaderConstants`]. A rule that only one loader has is a plain
 //! function in that loader's module.
+//!
+//! Terms: a *name* is a dependency as its client records it, such as an install name or a soname. An
+//! *rpath* is an `LC_RPATH`, or one entry of a `DT_RPATH` or `DT_RUNPATH`. Its *owner* is the image
+//! that contains it. A *token* is a placeholder such as `@loader_path` or `$ORIGIN`.
 
 use std::sync::Arc;
 
@@ -14,19 +18,21 @@ pub trait Loader: Sync {
 
     // Loading.
 
-    /// Starts `subject` if it is an executable, and otherwise opens it as `dlopen` would. A failure does not end the
-    /// load.
+    /// Launches `subject` if it is an executable, and otherwise opens it as `dlopen` would. Unlike a
+    /// real loader, this continues after a failure.
     fn load(&self, machine: &Machine, process: &Process, subject: &Subject) -> Graph;
 
-    /// The slice that the graph's process would take from a file that it was led to, or why it would take none.
+    /// The slice of `binary` that the graph's process would load for `dependency`, or why it would
+    /// reject the file.
     fn accepts(
         &self,
         graph: &Graph,
-        need: &Dependency,
+        dependency: &Dependency,
         binary: &Binary,
     ) -> Result<Arc<Image>, Outcome>;
 
-    /// Tries `candidate` as the library for one of the graph's edges. `None` if that cannot be told.
+    /// How many symbols an edge's client needs from the library, and which of them are missing from
+    /// `candidate`, an image of `file`. `None` if that cannot be determined.
     fn coverage(
         &self,
         machine: &Machine,
@@ -36,49 +42,54 @@ pub trait Loader: Sync {
         candidate: &Image,
     ) -> Option<Coverage>;
 
-    /// Each import whose name `is_meant`, and the image that it is bound to.
+    /// The image that each import is bound to, for the imports whose names pass `is_wanted`.
     fn bindings(
         &self,
         machine: &Machine,
         graph: &Graph,
-        is_meant: &dyn Fn(&[u8]) -> bool,
+        is_wanted: &dyn Fn(&[u8]) -> bool,
     ) -> Vec<Binding>;
 
-    /// What the loader itself would print for a failed edge.
+    /// The message that the real loader would print for a failed edge.
     fn failure_message(&self, graph: &Graph, edge: usize) -> LoaderMessage;
 
-    /// A logged error in the loader's own words, without what the log added. `None` if the words were another's.
+    /// Rebuilds the loader's message from a parsed log entry, without the log's own prefixes. `None`
+    /// if the message came from another program.
     fn logged_message(&self, error: &LoggedError) -> Option<String>;
 
     // Names and rpaths.
 
-    /// Where a name or an rpath starts from.
+    /// What a name or an rpath is relative to.
     fn anchor<'a>(&self, path: &'a Name) -> Anchor<'a>;
 
-    /// An rpath with its tokens replaced; a relative one stays so. `None` if a token's value is not known.
+    /// Expands the tokens in a name or rpath of `owner`. The result may be a relative path. `None` if
+    /// a token's value is unknown.
     fn expand(&self, graph: &Graph, owner: NodeId, entry: &Name) -> Option<Name>;
 
-    /// The part of a name that is appended to each rpath, if the name is searched for in rpaths.
+    /// The part of `name` that is appended to each rpath: `libx.dylib` for `@rpath/libx.dylib`, or
+    /// the whole of a soname. `None` if rpaths are not searched for this name.
     fn rpath_tail<'a>(&self, name: &'a Name) -> Option<&'a [u8]>;
 
-    /// The name that is searched for in rpaths, and ends in `tail`.
+    /// The inverse of [`Self::rpath_tail`]: the name that makes the loader search rpaths for `tail`.
     fn searched_name(&self, tail: &[u8]) -> Name;
 
-    /// The part of a path that is appended to the directories of a variable or a fallback.
+    /// The part of `path` that is appended to the directories of an environment variable, or to the
+    /// fallback directories. That is the file name, except for a framework.
     fn search_tail(&self, path: &Name) -> Name {
         path.leaf()
     }
 
-    /// Whether the rpaths of `owner`, which is `client` or an image above it, count in `client`'s searches.
+    /// Whether the rpaths of `owner` are searched for the dependencies of `client`. `owner` is either
+    /// `client` or one of the images that led to it.
     fn rpaths_apply_to(&self, graph: &Graph, owner: NodeId, client: NodeId) -> bool;
 
+    /// Whether the loader would read `entry` as one valid rpath.
     fn can_be_rpath(&self, _entry: &Name) -> bool {
         true
     }
 
-    // Variables and default directories.
-
-    /// The variable that offers this name a directory with the least effect on anything else.
+    /// The environment variable that lets the loader find `name` in an extra directory, with the
+    /// least effect on other libraries.
     fn launch_variable(&self, graph: Option<&Graph>, name: &Name) -> LaunchVariable;
 
     // The system.
@@ -86,52 +97,54 @@ pub trait Loader: Sync {
     /// Whether a real path belongs to the operating system, so that no repair may touch it.
     fn is_system(&self, path: &Name) -> bool;
 
-    /// Whether a library comes with the loader, and works only with its own.
+    /// Whether the library `name` ships with the loader and works only with it, as `libc.so.6` does.
     fn is_part_of_runtime(&self, _name: &Name) -> bool {
         false
     }
 
-    /// The other runtime that a client is built for, if it asks for a library or symbol of this name.
+    /// If a library or symbol of this name exists only in another C library, returns that runtime.
     fn other_runtime_of(&self, _name: &Name) -> Option<Runtime> {
         None
     }
 
-    /// The release of the C library that introduced a symbol version, such as 2.34 for `GLIBC_2.34`.
+    /// The C library release that introduced a symbol version, such as 2.34 for `GLIBC_2.34`.
     fn release_of(&self, _version: &Name) -> Option<Version> {
         None
     }
 
-    /// The oldest system that an image is built for.
-    fn oldest_system(&self, image: &Image) -> Option<Version>;
-
-    /// Whether this very machine starts the binary with this loader, and not through an emulator.
+    /// Whether the machine that dyldoc runs on can start the binary natively with this loader.
     fn runs_here(&self, binary: &Binary) -> bool;
 }
 
-/// Each holds the rest of the path, which is empty or starts with a slash.
+/// What a name or an rpath is relative to. A variant's value is the rest of the path after the
+/// token, which is empty or starts with a slash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Anchor<'a> {
     Absolute,
+    /// `@loader_path` or `$ORIGIN`.
     OwnDir(&'a [u8]),
+    /// `@executable_path`.
     ExecutablesDir(&'a [u8]),
-    /// A token that stands for each rpath in turn.
+    /// `@rpath`.
     Rpaths,
     WorkingDirectory,
 }
 
+/// The result of [`Loader::launch_variable`].
 pub struct LaunchVariable {
     pub name: &'static str,
-    /// The directories that are searched while it is not set.
+    /// The directories that are searched only while the variable is unset. A new value has to
+    /// include them.
     pub defaults: &'static str,
 }
 
-/// What follows from the rules above, for every loader alike.
+/// Helpers that work the same way for every loader.
 impl dyn Loader + '_ {
     pub fn constants(&self) -> &'static LoaderConstants {
         constants::of(self.runtime())
     }
 
-    /// The images whose rpaths count in a client's searches, in the loader's order.
+    /// The images whose rpaths are searched for the dependencies of `client`, in search order.
     pub fn rpath_owners(&self, graph: &Graph, client: NodeId) -> impl Iterator<Item = NodeId> {
         let has_any = |&owner: &NodeId| !graph.nodes[owner].rpaths().is_empty();
         graph
@@ -140,20 +153,18 @@ impl dyn Loader + '_ {
             .filter(move |&owner| self.rpaths_apply_to(graph, owner, client))
     }
 
-    /// Where the client's rpaths and those that it inherits lead, in the loader's order.
+    /// The absolute directories of the client's own and inherited rpaths, in search order.
     pub fn rpath_places(&self, graph: &Graph, process: &Process, client: NodeId) -> Vec<Name> {
-        let entries = self.rpath_owners(graph, client).flat_map(|owner| {
-            graph.nodes[owner]
-                .rpaths()
-                .iter()
-                .map(move |entry| (owner, entry))
-        });
-        entries
-            .filter_map(|(owner, entry)| self.place_of(graph, process, owner, entry))
-            .collect()
+        let mut dirs = Vec::new();
+        for owner in self.rpath_owners(graph, client) {
+            for entry in graph.nodes[owner].rpaths() {
+                dirs.extend(self.place_of(graph, process, owner, entry));
+            }
+        }
+        dirs
     }
 
-    /// The absolute path that one of `owner`'s rpaths or names stands for.
+    /// Like [`Loader::expand`], but resolves a relative result against the working directory.
     pub fn place_of(
         &self,
         graph: &Graph,
@@ -162,7 +173,7 @@ impl dyn Loader + '_ {
         entry: &Name,
     ) -> Option<Name> {
         self.expand(graph, owner, entry)
-            .map(|place| process.absolute(&place))
+            .map(|path| process.absolute(&path))
     }
 
     /// Whether a name or rpath depends on the working directory.
@@ -170,26 +181,27 @@ impl dyn Loader + '_ {
         self.anchor(path) == Anchor::WorkingDirectory
     }
 
-    /// `path` as an image in `dir` would write it relative to itself.
+    /// `path` relative to an image in `dir`, starting with `@loader_path` or `$ORIGIN`.
     pub fn relative_spelling(&self, dir: &Name, path: &Name) -> Name {
         Name::from(self.constants().origin).join(path.relative_to(dir))
     }
 
-    /// For an rpath in another loader's words: the length of its token, and the rpath as it should be here.
+    /// Corrects an rpath that starts with another loader's token, or with a misquoted one. Returns
+    /// the length of the wrong token, and the rpath with this loader's token instead.
     pub fn respell(&self, entry: &Name) -> Option<(usize, Name)> {
-        let terms = self.constants();
-        let (token, rest) = terms
-            .foreign_origins
-            .iter()
-            .find_map(|token| Some((token, entry.after(token)?)))?;
-        Some((token.len(), Name::concat(&[terms.origin.as_bytes(), rest])))
+        let constants = self.constants();
+        let mut tokens = constants.foreign_origins.iter();
+        let (token, rest) = tokens.find_map(|token| Some((token, entry.after(token)?)))?;
+        let corrected = Name::concat(&[constants.origin.as_bytes(), rest]);
+        Some((token.len(), corrected))
     }
 
     pub fn is_framework(&self, path: &Name) -> bool {
         self.search_tail(path).contains(&b'/')
     }
 
-    /// The name or rpath by which an edge's library was found, and the image that holds it.
+    /// The name or rpath through which an edge's library was found, and the image that contains it.
+    /// `None` if the library was found in another way, such as through an environment variable.
     pub fn way_taken<'a>(&self, edge: &'a Edge) -> Option<(NodeId, &'a Name)> {
         match &edge.winner()?.rule {
             Rule::Rpath { owner, entry } => Some((*owner, entry)),
@@ -200,11 +212,12 @@ impl dyn Loader + '_ {
         }
     }
 
-    /// Whether the loader got to a library from the place of an image, and so would again after a move.
+    /// Whether an edge's library was found relative to an image, so that it would still be found
+    /// after both have been moved.
     pub fn is_anchored(&self, edge: &Edge) -> bool {
-        self.way_taken(edge).is_some_and(|(_, way)| {
+        self.way_taken(edge).is_some_and(|(_, path)| {
             matches!(
-                self.anchor(way),
+                self.anchor(path),
                 Anchor::OwnDir(_) | Anchor::ExecutablesDir(_)
             )
         })

@@ -1,23 +1,27 @@
-//! A target together with all that has been read from it, so that each file is parsed once however many loads meet it.
+//! [`Machine`]: a target's files, plus caches of everything that has been parsed from them. Each file
+//! is parsed once, however many loads use it.
 
 use std::sync::Arc;
 
-use super::elf::{glibc, lookup, musl};
+use super::elf::{glibc, lookup};
 use super::{Subject, dyld};
 use crate::format::{self, Symbols};
-use crate::model::{Binary, FileId, FileRef, FileType, Image, Name, Unreadable};
-use crate::vfs::{Case, Memo, Source, Target};
+use crate::model::{
+    Binary, FileId, FileRef, FileType, Image, Kind, Name, Outcome, Unreadable, Version,
+};
+use crate::vfs::{Case, Entry, LookupError, Memo, Source, Target};
 
 pub struct Machine {
-    /// What has been read is keyed by content, so planning a change here outdates none of it.
+    /// A planned change gives a file a new [`FileId`], so it never makes the caches stale.
     pub target: Target,
     binaries: Memo<FileId, Result<Arc<Binary>, Unreadable>>,
-    /// By file and slice offset.
+    /// Keyed by file and slice offset.
     symbols: Memo<(FileId, u64), Result<Arc<Symbols>, Unreadable>>,
-    pub(super) dyld: dyld::Shared,
-    pub(super) glibc: glibc::Shared,
-    pub(super) musl_releases: musl::Releases,
-    pub(super) elf_leftovers: lookup::Leftovers,
+    pub(super) dyld: dyld::DyldMemos,
+    pub(super) glibc: glibc::GlibcMemos,
+    /// The release of each musl loader that has been read.
+    pub(super) musl_releases: Memo<FileId, Option<Version>>,
+    pub(super) elf_first_pass: lookup::FirstPassMemo,
 }
 
 impl Machine {
@@ -29,16 +33,16 @@ impl Machine {
             dyld: Default::default(),
             glibc: Default::default(),
             musl_releases: Memo::default(),
-            elf_leftovers: Memo::default(),
+            elf_first_pass: Memo::default(),
         }
     }
 
-    /// Takes macOS's libraries from the stubs of the SDK that is the root of `files`.
+    /// Uses an SDK's text stubs for the macOS system libraries. The SDK is the root of `files`.
     pub fn use_sdk(&mut self, files: Target) {
         self.dyld.sdk = Some(dyld::Sdk::new(files));
     }
 
-    /// Judges Mach-O files as a machine without macOS would.
+    /// Checks Mach-O files as if the target had no macOS installed.
     pub fn ignore_installed_macos(&mut self) {
         self.dyld.ignores_installed = true;
     }
@@ -47,19 +51,22 @@ impl Machine {
         self.dyld.ignores_installed
     }
 
+    /// The parsed headers of a file.
     pub fn binary(&self, file: &FileRef) -> Result<Arc<Binary>, Unreadable> {
         self.binaries.get(&file.id, || {
             format::read(&*self.target.open(file)?).map(Arc::new)
         })
     }
 
+    /// The imports and exports of one image of a file.
     pub fn symbols(&self, file: &FileRef, image: &Image) -> Result<Arc<Symbols>, Unreadable> {
         self.symbols.get(&(file.id, image.offset), || {
             read_symbols(&*self.target.open(file)?, image)
         })
     }
 
-    /// Reads a file's symbols along with its headers, which inflates a member of an archive once instead of twice.
+    /// Like [`Self::binary`], but also caches the symbols. A compressed archive member is then
+    /// inflated once instead of twice.
     pub fn binary_with_symbols(&self, file: &FileRef) -> Result<Arc<Binary>, Unreadable> {
         let source = self.target.open(file)?;
         let binary = self
@@ -68,9 +75,9 @@ impl Machine {
         for image in binary
             .images
             .iter()
-            .filter(|image| !matches!(image.kind, crate::model::Kind::Other(_)))
+            .filter(|image| !matches!(image.kind, Kind::Other(_)))
         {
-            // A failure is kept too, and reported by the load that meets it.
+            // An error is cached too, and reported by the load that needs the symbols.
             let _ = self
                 .symbols
                 .get(&(file.id, image.offset), || read_symbols(&*source, image));
@@ -78,27 +85,28 @@ impl Machine {
         Ok(binary)
     }
 
-    /// Whether an image, loaded or not, has a symbol of this name.
+    /// Whether an image exports `symbol`.
     pub fn exports(&self, file: &FileRef, image: &Image, symbol: &Name) -> bool {
         self.symbols(file, image)
             .is_ok_and(|symbols| symbols.exports(symbol))
     }
 
-    /// Whether a file imports a symbol that starts with one of these, less Mach-O's underscore.
-    pub fn imports_any(&self, file: &Subject, starts: &[&str]) -> bool {
+    /// Whether a file imports a symbol with one of `prefixes`, ignoring Mach-O's leading underscore.
+    pub fn imports_any(&self, file: &Subject, prefixes: &[&str]) -> bool {
         let image = &file.binary.images[0];
-        let skipped = usize::from(image.macho().is_some());
-        let is_one = |name: &Name| {
-            let name = name.get(skipped..).unwrap_or_default();
-            starts
-                .iter()
-                .any(|start| name.starts_with(start.as_bytes()))
+        let Ok(symbols) = self.symbols(&file.file, image) else {
+            return false;
         };
-        (self.symbols(&file.file, image))
-            .is_ok_and(|symbols| symbols.import_names().iter().any(is_one))
+        let underscore = usize::from(image.macho().is_some());
+        symbols.import_names().iter().any(|name| {
+            let name = name.get(underscore..).unwrap_or_default();
+            prefixes
+                .iter()
+                .any(|prefix| name.starts_with(prefix.as_bytes()))
+        })
     }
 
-    /// Whether a program runs with rights that its user lacks, which a copy of it would not have.
+    /// Whether a program is setuid or setgid, or has file capabilities. A copy would lose these.
     pub fn is_privileged(&self, program: &FileRef) -> bool {
         program.mode & 0o6000 != 0 || self.target.has_capabilities(&program.path)
     }
@@ -106,7 +114,7 @@ impl Machine {
     /// The binary at an absolute path.
     pub fn subject(&self, path: &Name) -> Result<Subject, Unreadable> {
         let found = self.target.lookup(path, Case::Ignore)?;
-        let what = if found.entry == crate::vfs::Entry::Dir {
+        let what = if found.entry == Entry::Dir {
             FileType::Dir
         } else {
             FileType::Special
@@ -128,4 +136,22 @@ impl Machine {
 
 fn read_symbols(source: &dyn Source, image: &Image) -> Result<Arc<Symbols>, Unreadable> {
     format::read_symbols(source, image).map(Arc::new)
+}
+
+impl From<LookupError> for Outcome {
+    fn from(error: LookupError) -> Self {
+        match error {
+            LookupError::Absent => Self::Absent,
+            LookupError::BrokenLink {
+                link,
+                target,
+                loops,
+            } => Self::BrokenLink {
+                link,
+                target,
+                loops,
+            },
+            LookupError::Errno(errno) => Self::Errno(errno),
+        }
+    }
 }

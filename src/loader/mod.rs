@@ -1,26 +1,30 @@
-//! The loaders: a file and a process in, a graph out that records every candidate.
+//! Simulates the dynamic loaders: Apple's dyld, and the ELF loaders of glibc and musl.
 //!
-//! Only this layer knows a search rule. Later layers ask through [`Loader`], and match on the
+//! A load takes a file (the [`Subject`]) and a description of the process. It produces a [`Graph`]
+//! that records every image that was loaded and every path that was tried. The files are read
+//! through a [`Machine`].
+//!
+//! Only this layer implements search rules. Later layers use the [`Loader`] trait, and match on the
 //! [`Runtime`] where only their wording or advice differs.
 
 mod constants;
 pub mod dyld;
 pub mod elf;
 mod interface;
-mod long_run_path;
 mod machine;
+mod rpath_index;
 
 pub use constants::{LoaderConstants, SearchVariable, VariableRank};
-pub use elf::SymbolTable;
 pub use elf::glibc::system_library;
 pub use elf::libc::{built_for, is_for_target, processor_of, usual_libc};
-pub use elf::{glibc, musl};
+pub use elf::{SymbolTable, glibc, musl};
 pub use interface::{Anchor, LaunchVariable, Loader};
 pub use machine::Machine;
 
 use crate::model::{Binary, FileRef, Format, Graph, Image, Name, Process, Runtime};
+use elf::ElfLoader;
 
-pub const ALL: [&dyn Loader; 3] = [&dyld::Dyld, &elf::glibc::Glibc, &elf::musl::Musl];
+pub const ALL: [&dyn Loader; 3] = [&dyld::Dyld, &ElfLoader::Glibc, &ElfLoader::Musl];
 
 /// The runtime that an image is built for. `None` if it names none, or one that is not simulated.
 pub fn runtime_of(image: &Image) -> Option<Runtime> {
@@ -30,7 +34,7 @@ pub fn runtime_of(image: &Image) -> Option<Runtime> {
     }
 }
 
-/// The loader that an image is built for. In a process it may get another.
+/// The loader that an image is built for. A library may end up in a process with another loader.
 pub fn for_image(image: &Image) -> &'static dyn Loader {
     for_runtime(runtime_of(image).unwrap_or(Runtime::Glibc))
 }
@@ -38,20 +42,20 @@ pub fn for_image(image: &Image) -> &'static dyn Loader {
 pub fn for_runtime(runtime: Runtime) -> &'static dyn Loader {
     match runtime {
         Runtime::MacOs => &dyld::Dyld,
-        Runtime::Glibc => &elf::glibc::Glibc,
-        Runtime::Musl => &elf::musl::Musl,
+        Runtime::Glibc => &ElfLoader::Glibc,
+        Runtime::Musl => &ElfLoader::Musl,
     }
 }
 
-/// The loader that made a graph.
+/// The loader that produced a graph.
 pub fn for_graph(graph: &Graph) -> &'static dyn Loader {
     for_runtime(graph.context.runtime)
 }
 
-/// The file that is asked about.
+/// The program or library whose load is simulated.
 #[derive(Clone)]
 pub struct Subject {
-    /// The absolute path by which it is started or opened, links and all.
+    /// The absolute path by which it is started or opened. Symlinks in it are not resolved.
     pub path: Name,
     pub file: FileRef,
     pub binary: std::sync::Arc<Binary>,
@@ -62,24 +66,23 @@ impl Subject {
         for_image(&self.binary.images[0])
     }
 
+    /// Simulates the load, with the loader that the process would really have.
     pub fn load(&self, machine: &Machine, process: &Process) -> Graph {
         let load = |runtime| for_runtime(runtime).load(machine, process, self);
         if self.binary.format() == Format::MachO {
             return load(Runtime::MacOs);
         }
         let graph = load(elf::libc::runtime_for(machine, process, self));
-        // A library that calls no C library is meant for that of the libraries that it links.
-        let is_open =
-            graph.context.executable.is_none() && runtime_of(&self.binary.images[0]).is_none();
-        let linked = graph
-            .files()
-            .find_map(|(_, _, image)| runtime_of(image).filter(|_| is_open));
-        match linked
-            .filter(|linked| *linked != graph.context.runtime && machine.target.is_this_machine())
+        // If a library links no C library and has no host, its dependencies decide on the loader.
+        if graph.context.executable.is_none()
+            && runtime_of(&self.binary.images[0]).is_none()
+            && machine.target.is_this_machine()
+            && let Some(linked) = graph.files().find_map(|(_, _, image)| runtime_of(image))
+            && linked != graph.context.runtime
         {
-            Some(linked) => load(linked),
-            None => graph,
+            return load(linked);
         }
+        graph
     }
 
     pub fn install_name(&self) -> Option<&Name> {
@@ -87,20 +90,17 @@ impl Subject {
     }
 }
 
-/// Whether a path is the system's for some loader, where no binary says which loader to ask.
+/// Whether a path is a system path on macOS or on Linux. Use this if the loader is not known.
 pub fn is_system_of_any(path: &Name) -> bool {
     ALL.iter().any(|loader| loader.is_system(path))
 }
 
-/// Whether a variable of this name can change what some loader loads.
-pub fn is_variable(name: &[u8]) -> bool {
-    ALL.iter()
-        .any(|loader| name.starts_with(loader.constants().variable_prefix.as_bytes()))
-}
-
-/// The same process with none of those variables. `None` if it has none anyway.
+/// A copy of `process` without any loader's environment variables. `None` if it has none to remove.
 pub fn without_variables(process: &Process) -> Option<Process> {
+    let prefixes = ALL.map(|loader| loader.constants().variable_prefix.as_bytes());
     let mut plain = process.clone();
-    plain.env.retain(|(name, _)| !is_variable(name));
+    plain
+        .env
+        .retain(|(name, _)| !prefixes.iter().any(|prefix| name.starts_with(prefix)));
     (plain.env.len() < process.env.len()).then_some(plain)
 }

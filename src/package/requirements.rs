@@ -31,7 +31,7 @@ impl PackagedImage<'_> {
     pub fn needs_of_release(&self, runtime: Runtime) -> Vec<RequiredFeature> {
         let loader = loader::for_runtime(runtime);
         let (oldest, needs) = match runtime {
-            Runtime::MacOs => (loader.oldest_system(self.image), Vec::new()),
+            Runtime::MacOs => (loader::dyld::minimum_macos(self.image), Vec::new()),
             Runtime::Glibc => (
                 Some(Version::new(2, 0)),
                 manylinux::version_needs(loader, self.image, self.ships),

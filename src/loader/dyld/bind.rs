@@ -1,14 +1,19 @@
-//! Looking each import up as dyld would (R38-R40).
+//! Looks up each import as dyld would, to find the missing symbols (R38-R40).
+//!
+//! A Mach-O import says where dyld must look: in one dependency, in the image itself, in the
+//! executable, or in every image. Imports are checked in two passes. The first drops the ones that
+//! are found by a direct lookup, and its result is cached across loads. The second follows re-exports
+//! and searches other images for the few that remain.
 
 use std::cell::OnceCell;
 use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::folding::Among;
+use super::folding::LookupScope;
 use super::message;
-use super::sdk::Exports;
-use super::visit::DyldState;
+use super::sdk::StubExports;
+use super::walk::DyldState;
 use crate::format::Symbols;
 use crate::format::macho::{self, Cursor, Export, Import, Provider};
 use crate::loader::Machine;
@@ -16,56 +21,53 @@ use crate::model::{
     Coverage, Doubt, FileRef, Graph, Image, Name, NodeId, Origin, Purpose, Unbound, Unreadable,
 };
 
-/// `Ok` when the symbol is there; otherwise what might supply it all the same.
-type Lookup = Result<(), Option<Doubt>>;
+/// `Ok` if the symbol was found. `Err(None)` if it is certainly missing, and `Err(Some(_))` if
+/// something that cannot be inspected might define it.
+type LookupResult = Result<(), Option<Doubt>>;
 
-type Read = Result<Arc<Symbols>, Unreadable>;
+type SymbolsResult = Result<Arc<Symbols>, Unreadable>;
 
 struct Binder<'a> {
     dyld: &'a DyldState<'a>,
     graph: &'a Graph,
-    symbols: Vec<OnceCell<Option<Read>>>,
-    stubs: Vec<Option<Arc<Exports>>>,
+    /// Indexed by node, and read on first use. `None` for an assumed or stubbed library.
+    symbols: Vec<OnceCell<Option<SymbolsResult>>>,
+    /// Indexed by node: the exports of a library that comes from the SDK.
+    stubs: Vec<Option<Arc<StubExports>>>,
+    /// The real process has system libraries whose symbols cannot be inspected here.
     has_unseen_libraries: bool,
-    /// The first load that failed, by how many images there were at its end.
+    /// The number of loaded images at the end of the first launch or `dlopen` that failed.
     first_failed_load: Option<usize>,
     /// How many edges come before the first `dlopen`.
     launch_edges: usize,
 }
 
-/// The imports that nothing supplies, and the images whose tables are damaged.
+/// Returns the imports that were not found, and the images whose symbol tables are damaged.
 pub fn check(dyld: &DyldState) -> (Vec<Unbound>, Vec<(NodeId, Unreadable)>) {
     let graph = &dyld.graph;
-    let failed_loads = graph
+    let failed = graph.edges.iter().filter(|edge| edge.is_fatal());
+    let failed_loads = failed.map(|edge| match (edge.purpose, edge.client) {
+        (Purpose::Link, Some(client)) => dyld.states[client].visible_images,
+        // The file that could not be opened would have come after every image of the launch.
+        (Purpose::Open, Some(main)) => dyld.states[main].visible_images + 1,
+        _ => 0,
+    });
+    let launch = graph
         .edges
         .iter()
-        .filter(|edge| edge.is_fatal())
-        .map(|edge| {
-            match (edge.purpose, edge.client) {
-                (Purpose::Link, Some(client)) => dyld.states[client].visible_images,
-                // What was to be opened comes after every image that was loaded until then.
-                (Purpose::Open, Some(main)) => dyld.states[main].visible_images + 1,
-                _ => 0,
-            }
-        });
-    // A stub does not say what else its library loads.
-    let has_unseen_libraries =
-        (graph.nodes.iter()).any(|node| matches!(node.origin, Origin::Assumed | Origin::Sdk));
-    let launch_edges = graph
-        .edges
-        .iter()
-        .take_while(|edge| edge.purpose != Purpose::Open)
-        .count();
+        .take_while(|edge| edge.purpose != Purpose::Open);
     let binder = Binder {
-        launch_edges,
         dyld,
         graph,
         symbols: vec![OnceCell::new(); graph.nodes.len()],
         stubs: (0..graph.nodes.len())
             .map(|node| dyld.stubbed_exports(node))
             .collect(),
-        has_unseen_libraries,
+        // A stub does not list the other libraries that its library loads.
+        has_unseen_libraries: (graph.nodes.iter())
+            .any(|node| matches!(node.origin, Origin::Assumed | Origin::Sdk)),
         first_failed_load: failed_loads.min(),
+        launch_edges: launch.count(),
     };
     let (mut unbound, mut damaged) = (Vec::new(), Vec::new());
     for (client, _, _) in graph.files() {
@@ -77,40 +79,42 @@ pub fn check(dyld: &DyldState) -> (Vec<Unbound>, Vec<(NodeId, Unreadable)>) {
 }
 
 impl Binder<'_> {
-    fn read(&self, id: NodeId) -> Option<&Read> {
+    fn read_symbols(&self, id: NodeId) -> Option<&SymbolsResult> {
         let node = &self.graph.nodes[id];
-        let read = || match (&node.file, &self.dyld.cache) {
+        let symbols = self.symbols[id].get_or_init(|| match (&node.file, &self.dyld.cache) {
             (Some(file), _) => Some(self.dyld.machine.symbols(file, node.image.as_ref()?)),
             (None, Some(cache)) => Some(cache.exports(cache.file.index_of(&node.path)?)),
             (None, None) => None,
-        };
-        self.symbols[id].get_or_init(read).as_ref()
+        });
+        symbols.as_ref()
     }
 
     fn symbols(&self, id: NodeId) -> Option<&macho::Symbols> {
-        self.read(id)?.as_ref().ok()?.macho()
+        self.read_symbols(id)?.as_ref().ok()?.macho()
     }
 
-    fn stub_has(&self, id: NodeId, name: &[u8]) -> bool {
+    fn stub_exports(&self, id: NodeId, name: &[u8]) -> bool {
         self.stubs[id].as_ref().is_some_and(|stub| stub.has(name))
     }
 
-    /// `None` unless the library is folded.
-    fn folded_has(&self, id: NodeId, name: &[u8], among: Among) -> Option<bool> {
-        let closure = self.dyld.states[id].closure.as_ref()?;
-        Some(closure.exports(name, among))
+    /// Whether a folded library exports `name`. `None` if the library is not folded.
+    fn folded_exports(&self, id: NodeId, name: &[u8], scope: LookupScope) -> Option<bool> {
+        Some(self.dyld.states[id].folded.as_ref()?.exports(name, scope))
     }
 
+    /// Appends the imports of `client` that are not found to `unbound`.
     fn bind(&self, client: NodeId, unbound: &mut Vec<Unbound>) -> Result<(), Unreadable> {
+        if let Some(Err(why)) = self.read_symbols(client) {
+            return Err(why.clone());
+        }
         let Some(symbols) = self.symbols(client) else {
-            return self
-                .read(client)
-                .and_then(|read| read.as_ref().err())
-                .map_or(Ok(()), |why| Err(why.clone()));
+            return Ok(());
         };
-        let edges = &self.graph.nodes[client].edges;
-        for &index in self.unsettled(client, symbols).iter() {
+        let nodes = &self.graph.nodes;
+        let edges = &nodes[client].edges;
+        for &index in self.first_pass(client, symbols).iter() {
             let import = symbols.import(index);
+            let name = import.name;
             let (lookup, expected) = match import.provider {
                 Provider::Dependency(ordinal) if ordinal >= edges.len() => {
                     return Err(Unreadable::Damaged(format!(
@@ -118,112 +122,117 @@ impl Binder<'_> {
                         ordinal + 1
                     )));
                 }
-                Provider::Dependency(ordinal) => (
-                    self.through(edges.start + ordinal, import.name),
-                    Some(edges.start + ordinal),
-                ),
-                Provider::Itself => (
-                    self.within(client, import.name),
-                    Some(self.graph.nodes[client].loaded_by),
-                ),
+                Provider::Dependency(ordinal) => {
+                    let edge = edges.start + ordinal;
+                    (self.find_in_dependency(edge, name), Some(edge))
+                }
+                Provider::Itself => (self.find_in(client, name), Some(nodes[client].loaded_by)),
                 Provider::Executable => match self.graph.context.executable {
-                    Some(main) => (
-                        self.within(main, import.name),
-                        Some(self.graph.nodes[main].loaded_by),
-                    ),
+                    Some(main) => (self.find_in(main, name), Some(nodes[main].loaded_by)),
                     None => (Err(Some(Doubt::UnknownExecutable)), None),
                 },
-                Provider::Flat | Provider::WeakDefinition => (self.anywhere(client, import), None),
+                Provider::Flat | Provider::WeakDefinition => (self.find_flat(client, import), None),
             };
             let Err(doubt) = lookup else { continue };
-            // Python, like most hosts, opens plug-ins with RTLD_NOW, which binds lazy imports at once.
-            let lazy = import.lazy && self.graph.nodes[client].loaded_by < self.launch_edges;
             let mut missing = Unbound {
                 client,
-                symbol: Name::new(import.name),
+                symbol: Name::new(name),
                 expected,
-                lazy,
+                // Python, like most hosts, opens plug-ins with RTLD_NOW, which binds lazy imports.
+                lazy: import.lazy && nodes[client].loaded_by < self.launch_edges,
                 doubt,
                 loader_message: String::new(),
             };
             if doubt.is_none() {
-                missing.loader_message = message::unbound(
-                    self.graph,
-                    &missing,
-                    import.provider == Provider::WeakDefinition,
-                );
+                let is_weak_definition = import.provider == Provider::WeakDefinition;
+                missing.loader_message = message::unbound(self.graph, &missing, is_weak_definition);
             }
             unbound.push(missing);
         }
         Ok(())
     }
 
-    /// Nearly every import is plainly in the library that it names. That depends only on the client and its direct
-    /// libraries, so all the loads of an audit share the answer.
-    fn unsettled<'s>(&'s self, client: NodeId, symbols: &'s macho::Symbols) -> Arc<[usize]> {
+    /// The indexes of the non-weak imports that a direct lookup does not find. The result depends only
+    /// on the client and its direct dependencies, so all the loads of an audit share it.
+    fn first_pass<'s>(&'s self, client: NodeId, symbols: &'s macho::Symbols) -> Arc<[usize]> {
         let edges = self.graph.edges_of(client);
-        let address = |node: Option<NodeId>| {
-            let Some(node) = node else { return 0 };
-            let image = &self.graph.nodes[node].image;
-            match (&self.dyld.states[node].closure, image, &self.stubs[node]) {
-                (Some(closure), _, _) => Arc::as_ptr(closure).addr(),
-                (_, Some(image), _) => Arc::as_ptr(image).addr(),
-                (_, _, Some(stub)) => Arc::as_ptr(stub).addr(),
-                (None, None, None) => 1,
-            }
-        };
-        let key = std::iter::once(Some(client))
-            .chain(edges.iter().map(|edge| edge.resolved))
-            .map(address)
-            .collect();
-        self.dyld.machine.dyld.unsettled.get(&key, || {
-            let mut cursors: Vec<Cursor> = (0..=edges.len()).map(|_| Cursor::default()).collect();
-            let (own, cursors) = cursors.split_last_mut().expect("one more than the edges");
+        let mut key = vec![self.identity(Some(client))];
+        key.extend(edges.iter().map(|edge| self.identity(edge.resolved)));
+        self.dyld.machine.dyld.first_pass.get(&key, || {
+            // A cursor remembers a position in an export trie, which speeds up the next lookup.
+            let mut own_cursor = Cursor::default();
+            let mut cursors: Vec<Cursor> = edges.iter().map(|_| Cursor::default()).collect();
             let defines_weak = self.defines_weak(client);
-            let mut settled = |import: &Import<'s>| match import.provider {
-                _ if import.weak => true,
-                Provider::Dependency(ordinal) => edges
-                    .get(ordinal)
-                    .and_then(|edge| edge.resolved)
-                    .is_some_and(|node| self.plainly_has(node, &mut cursors[ordinal], import.name)),
-                Provider::Executable => false,
-                Provider::WeakDefinition if !defines_weak => false,
-                _ => matches!(symbols.next_export(own, import.name), Some(Export::Here)),
-            };
-            symbols
-                .imports()
-                .enumerate()
-                .filter(|(_, import)| !settled(import))
-                .map(|(index, _)| index)
-                .collect()
+            let mut remaining = Vec::new();
+            for (index, import) in symbols.imports().enumerate() {
+                if import.weak {
+                    continue;
+                }
+                let name = import.name;
+                let is_found = match import.provider {
+                    Provider::Dependency(ordinal) => edges
+                        .get(ordinal)
+                        .and_then(|edge| edge.resolved)
+                        .is_some_and(|node| {
+                            self.exports_directly(node, &mut cursors[ordinal], name)
+                        }),
+                    Provider::Executable => false,
+                    Provider::WeakDefinition if !defines_weak => false,
+                    _ => matches!(
+                        symbols.next_export(&mut own_cursor, name),
+                        Some(Export::Here)
+                    ),
+                };
+                if !is_found {
+                    remaining.push(index);
+                }
+            }
+            remaining.into()
         })
     }
 
-    fn plainly_has<'s>(&'s self, node: NodeId, cursor: &mut Cursor<'s>, name: &'s [u8]) -> bool {
-        match self.graph.nodes[node].origin {
-            Origin::Assumed => true,
-            Origin::Sdk => self.stub_has(node, name),
-            _ if self.folded_has(node, name, Among::Reexported) == Some(true) => true,
-            _ => matches!(
-                self.symbols(node)
-                    .and_then(|symbols| symbols.next_export(cursor, name)),
-                Some(Export::Here)
-            ),
+    /// A number that identifies a library's exports across loads: the address of its cached data, 0
+    /// for a missing library, or 1 for an assumed one.
+    fn identity(&self, node: Option<NodeId>) -> usize {
+        let Some(node) = node else { return 0 };
+        let image = &self.graph.nodes[node].image;
+        match (&self.dyld.states[node].folded, image, &self.stubs[node]) {
+            (Some(folded), _, _) => Arc::as_ptr(folded).addr(),
+            (_, Some(image), _) => Arc::as_ptr(image).addr(),
+            (_, _, Some(stub)) => Arc::as_ptr(stub).addr(),
+            (None, None, None) => 1,
         }
     }
 
-    fn through(&self, edge: usize, name: &[u8]) -> Lookup {
+    /// The lookup of the first pass, which follows no edge. An assumed library exports everything.
+    fn exports_directly<'s>(
+        &'s self,
+        node: NodeId,
+        cursor: &mut Cursor<'s>,
+        name: &'s [u8],
+    ) -> bool {
+        match self.graph.nodes[node].origin {
+            Origin::Assumed => true,
+            Origin::Sdk => self.stub_exports(node, name),
+            _ if self.folded_exports(node, name, LookupScope::Reexported) == Some(true) => true,
+            _ => self.symbols(node).is_some_and(|symbols| {
+                matches!(symbols.next_export(cursor, name), Some(Export::Here))
+            }),
+        }
+    }
+
+    fn find_in_dependency(&self, edge: usize, name: &[u8]) -> LookupResult {
         let edge = &self.graph.edges[edge];
         match edge.resolved {
-            Some(node) => self.within(node, name),
+            Some(node) => self.find_in(node, name),
             // R39: an import that is not weak still fails when its weak library is absent.
             None if !edge.is_fatal() => Err(None),
             None => Err(Some(Doubt::MissingLibrary)),
         }
     }
 
-    /// A library's own exports, then those of the libraries that it re-exports.
-    fn within(&self, library: NodeId, name: &[u8]) -> Lookup {
+    /// Searches a library's own exports, and then the libraries that it re-exports, depth first.
+    fn find_in(&self, library: NodeId, name: &[u8]) -> LookupResult {
         let mut doubt = None;
         let mut seen = HashSet::default();
         let mut pending = vec![(library, name)];
@@ -232,21 +241,21 @@ impl Binder<'_> {
                 if stub.has(name) {
                     return Ok(());
                 }
-                doubt = doubt.or(stub.is_partial.then_some(Doubt::AssumedLibrary));
+                if stub.is_partial {
+                    doubt.get_or_insert(Doubt::AssumedLibrary);
+                }
                 continue;
             }
-            match self.folded_has(node, name, Among::Reexported) {
+            match self.folded_exports(node, name, LookupScope::Reexported) {
                 Some(true) => return Ok(()),
                 Some(false) => continue,
                 None => {}
             }
             let Some(symbols) = self.symbols(node) else {
-                let assumed = self.graph.nodes[node].origin == Origin::Assumed;
-                doubt = doubt.or(Some(if assumed {
-                    Doubt::AssumedLibrary
-                } else {
-                    Doubt::MissingLibrary
-                }));
+                doubt.get_or_insert(match self.graph.nodes[node].origin {
+                    Origin::Assumed => Doubt::AssumedLibrary,
+                    _ => Doubt::MissingLibrary,
+                });
                 continue;
             };
             let export = symbols.export(name);
@@ -254,19 +263,15 @@ impl Binder<'_> {
                 return Ok(());
             }
             for (index, edge) in self.graph.edges_of(node).iter().enumerate().rev() {
-                let onward = match export {
-                    Some(Export::From(dependency, renamed)) => {
-                        (dependency == index).then_some(renamed)
-                    }
-                    _ => edge.dependency.linkage.reexport.then_some(name),
+                // A single symbol may be re-exported from one dependency, even under another name.
+                let name = match export {
+                    Some(Export::From(dependency, renamed)) if dependency == index => renamed,
+                    None if edge.dependency.linkage.reexport => name,
+                    _ => continue,
                 };
-                match (onward, edge.resolved) {
-                    (Some(name), Some(next)) if seen.insert((next, name)) => {
-                        pending.push((next, name))
-                    }
-                    (Some(_), None) if edge.is_fatal() => {
-                        doubt = doubt.or(Some(Doubt::MissingLibrary))
-                    }
+                match edge.resolved {
+                    Some(next) if seen.insert((next, name)) => pending.push((next, name)),
+                    None if edge.is_fatal() => doubt = doubt.or(Some(Doubt::MissingLibrary)),
                     _ => {}
                 }
             }
@@ -274,25 +279,23 @@ impl Binder<'_> {
         Err(doubt)
     }
 
-    fn anywhere(&self, client: NodeId, import: Import) -> Lookup {
+    /// Searches every loaded image, for a flat-namespace import or a weak definition.
+    fn find_flat(&self, client: NodeId, import: Import) -> LookupResult {
         // A lazy import is bound when it is called, by which time more may have been opened.
         let visible_images = if import.lazy {
             self.graph.nodes.len()
         } else {
             self.dyld.states[client].visible_images
         };
-        let is_searched =
-            |node: &NodeId| import.provider == Provider::Flat || self.defines_weak(*node);
-        let mut nodes = (0..visible_images).filter(is_searched);
-        let is_in_stub = (0..visible_images).any(|node| self.stub_has(node, import.name));
-        let among = match import.provider {
-            Provider::Flat => Among::All,
-            _ => Among::WeakDefiners,
+        let scope = match import.provider {
+            Provider::Flat => LookupScope::All,
+            _ => LookupScope::WeakDefiners,
         };
-        let is_folded_away = |node| self.folded_has(node, import.name, among) == Some(true);
-        if is_in_stub
-            || nodes.any(|node| self.has_own_export(node, import.name))
-            || (0..visible_images).any(is_folded_away)
+        let is_in_scope = |node| scope == LookupScope::All || self.defines_weak(node);
+        let name = import.name;
+        if (0..visible_images).any(|node| self.stub_exports(node, name))
+            || (0..visible_images).any(|node| is_in_scope(node) && self.has_own_export(node, name))
+            || (0..visible_images).any(|node| self.folded_exports(node, name, scope) == Some(true))
         {
             Ok(())
         } else if self
@@ -305,9 +308,10 @@ impl Binder<'_> {
         }
     }
 
-    /// What a search of every image may overlook, besides a library that failed to load.
+    /// What might define a symbol that no loaded image has, given that no library failed to load.
     fn flat_doubt(&self, client: NodeId, import: Import) -> Option<Doubt> {
-        // With two levels, the linker records the library of each symbol that it finds.
+        // In a two-level namespace, the linker records the library of each symbol that it finds. So
+        // a flat import is one that it did not find in any library.
         let was_not_linked = import.provider == Provider::Flat
             && (self.dyld.macho(client)).is_some_and(|macho| macho.has_two_levels());
         if self.has_unseen_libraries && !was_not_linked {
@@ -319,11 +323,12 @@ impl Binder<'_> {
         }
     }
 
-    /// Whether the image's own table has the symbol, and one that it passes on is really there.
+    /// Whether the image's own export trie has the symbol. A re-export counts unless its target is
+    /// certainly missing.
     fn has_own_export(&self, node: NodeId, name: &[u8]) -> bool {
         match self.symbols(node).and_then(|symbols| symbols.export(name)) {
             Some(Export::Here) => true,
-            Some(Export::From(..)) => self.within(node, name) != Err(None),
+            Some(Export::From(..)) => self.find_in(node, name) != Err(None),
             None => false,
         }
     }
@@ -335,6 +340,7 @@ impl Binder<'_> {
     }
 }
 
+/// Implements [`crate::loader::Loader::coverage`].
 pub fn coverage(
     machine: &Machine,
     graph: &Graph,
@@ -351,23 +357,18 @@ pub fn coverage(
     let (imports, exports) = (imports.macho()?, exports.macho()?);
     let mut needed: Vec<_> = imports
         .imports()
-        .filter(|i| i.provider == provider && !i.weak)
-        .map(|i| i.name)
+        .filter(|import| import.provider == provider && !import.weak)
+        .map(|import| import.name)
         .collect();
     needed.sort_unstable();
     needed.dedup();
-    let missing: Vec<_> = needed
-        .iter()
-        .filter(|name| exports.export(name).is_none())
-        .map(Name::new)
-        .collect();
-    // The rest may come from a library that the candidate re-exports, which only a load can tell.
-    let passes_on = candidate
-        .dependencies
-        .iter()
-        .any(|dependency| dependency.linkage.reexport);
-    (missing.is_empty() || !passes_on).then_some(Coverage {
-        needed: needed.len(),
-        missing,
-    })
+    let missing = needed.iter().filter(|name| exports.export(name).is_none());
+    let missing: Vec<_> = missing.map(Name::new).collect();
+    // The missing symbols may be in a re-exported library, which only a full load would show.
+    let mut dependencies = candidate.dependencies.iter();
+    if !missing.is_empty() && dependencies.any(|dependency| dependency.linkage.reexport) {
+        return None;
+    }
+    let needed = needed.len();
+    Some(Coverage { needed, missing })
 }

@@ -1,5 +1,8 @@
-//! The paths that dyld tries for one name, in its order (R7-R20, R46). They are made one at a time, since the first
-//! usually wins and an rpath chain can be long.
+//! Generates the *candidates* for one load path: the paths that dyld tries, in its order (R7-R20,
+//! R46). This corresponds to dyld's `forEachPath` and `forEachPathVariant`.
+//!
+//! Candidates are passed to a handler one at a time, because the first usually wins and the rpath
+//! chain can be long. Every function returns `Break` as soon as the handler does.
 
 use std::ops::ControlFlow::{self, Continue};
 use std::sync::LazyLock;
@@ -8,25 +11,26 @@ use bstr::ByteSlice;
 use memchr::memmem::FinderRev;
 
 use super::environment::*;
-use super::visit::{DyldState, Request};
+use super::walk::{DyldState, LoadOptions};
 use crate::model::macho::Platform;
 use crate::model::{Absences, Kind, Name, NodeId, Outcome, Purpose, Rule};
 
+/// From macOS 13, parts of the system are on a separate volume, the OS cryptex, which is mounted here.
 pub const CRYPTEX: &[u8] = b"/System/Volumes/Preboot/Cryptexes/OS";
 const IOS_SUPPORT: &[u8] = b"/System/iOSSupport";
 
 pub struct Candidate {
     pub path: Name,
     pub rule: Rule,
-    /// The shared cache is not consulted.
+    /// The path is not looked up in the shared cache.
     pub disk_only: bool,
-    /// Why dyld does not get to try it, if it does not.
+    /// Why dyld does not try the path at all, if it does not.
     pub skipped: Option<Outcome>,
-    /// What is tried in vain just before it.
+    /// The candidates just before this one that are known to be absent. See `long_rpaths.rs`.
     pub after: Option<Box<Absences>>,
 }
 
-/// R7: for `…/N.framework/…/N`, the part from that directory on.
+/// R7: for a framework path such as `/a/N.framework/Versions/A/N`, the part from `N.framework` on.
 pub fn framework_tail(path: &Name) -> Option<Name> {
     suffixed_framework_tail(path, b"")
 }
@@ -41,12 +45,7 @@ fn suffixed_framework_tail(path: &Name, suffix: &[u8]) -> Option<Name> {
     (rest.is_empty() || rest == suffix).then(|| Name::new(&path[start..]))
 }
 
-/// R7: what is appended to the directory of a variable or a fallback.
-pub fn search_tail(path: &Name) -> Name {
-    framework_tail(path).unwrap_or_else(|| path.leaf())
-}
-
-/// R9: the local directory and the system's, which old clients search last.
+/// R9: the default fallback directories, the local one first and then the system's.
 pub fn default_dirs(is_framework: bool) -> [&'static str; 2] {
     if is_framework {
         ["/Library/Frameworks", "/System/Library/Frameworks"]
@@ -55,7 +54,8 @@ pub fn default_dirs(is_framework: bool) -> [&'static str; 2] {
     }
 }
 
-/// R19: dyld folds the `..`s that follow `@executable_path`, though never the top directory.
+/// R19: expands `@executable_path` followed by `rest`. dyld collapses leading `/..` components as
+/// text, but never removes the top-level directory.
 pub fn from_executable(dir: &Name, mut rest: &[u8]) -> Name {
     let mut dir = dir.clone();
     while let Some(shorter) = rest
@@ -68,7 +68,7 @@ pub fn from_executable(dir: &Name, mut rest: &[u8]) -> Name {
     under(&dir, rest)
 }
 
-/// `rest` is empty or starts with a slash.
+/// Appends `rest`, which is empty or starts with a slash, to `dir`.
 fn under(dir: &Name, rest: &[u8]) -> Name {
     if *dir == "/" && !rest.is_empty() {
         Name::new(rest)
@@ -86,39 +86,48 @@ fn with_suffix(path: &Name, suffix: &[u8]) -> Name {
     Name::concat(&[&path[..dot], suffix, &path[dot..]])
 }
 
-pub struct Search<'a, T> {
-    pub dyld: &'a DyldState<'a>,
-    pub request: &'a Request,
-    pub name: &'a Name,
-    /// Ends the search by breaking.
-    pub offer: &'a mut dyn FnMut(Candidate) -> ControlFlow<T>,
+/// Generates the candidates for `name`.
+pub struct PathGenerator<'a, T> {
+    dyld: &'a DyldState<'a>,
+    options: &'a LoadOptions,
+    name: &'a Name,
+    handler: &'a mut dyn FnMut(Candidate) -> ControlFlow<T>,
 }
 
-impl<T> Search<'_, T> {
+impl<'a, T> PathGenerator<'a, T> {
+    pub fn new(
+        dyld: &'a DyldState<'a>,
+        options: &'a LoadOptions,
+        name: &'a Name,
+        handler: &'a mut dyn FnMut(Candidate) -> ControlFlow<T>,
+    ) -> Self {
+        Self {
+            dyld,
+            options,
+            name,
+            handler,
+        }
+    }
+
     fn framework_tail(&self) -> Option<Name> {
         suffixed_framework_tail(self.name, self.dyld.variables.only_suffix())
     }
 
-    /// R8: the variables, the versioned overrides, and then the name itself.
+    /// R8, steps 1 to 4: the environment variables, the versioned override, and the name itself.
     pub fn main_steps(&mut self) -> ControlFlow<T> {
         let (dyld, name) = (self.dyld, self.name);
-        if self.request.purpose == Purpose::Open && !name.contains(&b'/') {
+        // R46: only dyld2 has `LD_LIBRARY_PATH` and `DYLD_ROOT_PATH`.
+        if self.options.purpose == Purpose::Open && !name.contains(&b'/') {
             self.in_dirs(
                 dyld.variables.list(LD_LIBRARY_PATH),
                 &Rule::Variable(LD_LIBRARY_PATH),
             )?;
         }
-        for root in dyld
-            .variables
-            .list(ROOT_PATH)
-            .iter()
-            .filter(|_| name.is_absolute())
-        {
-            self.variants(
-                &Name::concat(&[root, name]),
-                &Rule::Variable(ROOT_PATH),
-                false,
-            )?;
+        if name.is_absolute() {
+            for root in dyld.variables.list(ROOT_PATH) {
+                let path = Name::concat(&[root, name]);
+                self.with_suffixes(&path, &Rule::Variable(ROOT_PATH))?;
+            }
         }
         let variable = if self.framework_tail().is_some() {
             FRAMEWORK_PATH
@@ -135,21 +144,18 @@ impl<T> Search<'_, T> {
         if dyld.policy.has_cryptex()
             && (!name.starts_with(b"@") || dyld.policy.tries_at_paths_literally())
         {
-            for (path, rule) in [
-                (name.clone(), Rule::OnDisk),
-                (Name::concat(&[CRYPTEX, name]), Rule::Cryptex),
-            ] {
-                self.variants(&path, &rule, true)?;
-            }
+            self.on_disk_only(name, Rule::OnDisk)?;
+            self.on_disk_only(&Name::concat(&[CRYPTEX, name]), Rule::Cryptex)?;
         }
-        self.variants(name, &Rule::AsWritten, false)
+        self.with_suffixes(name, &Rule::AsWritten)
     }
 
-    /// R8, R9: the fallback directories come last. R14, R15: `dlopen` of a path mostly skips them.
+    /// R8, step 5, and R9: the fallback directories. R14, R15: an inserted library does not get the
+    /// defaults, and `dlopen` of a path usually gets no fallbacks at all.
     pub fn fallbacks(&mut self) -> ControlFlow<T> {
         let (dyld, name) = (self.dyld, self.name);
         let is_framework = self.framework_tail().is_some();
-        let opens_path = self.request.purpose == Purpose::Open && name.contains(&b'/');
+        let opens_path = self.options.purpose == Purpose::Open && name.contains(&b'/');
         let is_12 = dyld.policy.0.major == 12;
         if dyld.versioned.contains_key(name) || (opens_path && !is_framework && !is_12) {
             return Continue(());
@@ -162,12 +168,12 @@ impl<T> Search<'_, T> {
         if dyld.variables.is_set(variable) && !(opens_path && is_12) {
             return self.in_dirs(dyld.variables.list(variable), &Rule::Variable(variable));
         }
-        // An unknown host is taken to be a recent one.
-        let client = self.request.client.and_then(|client| dyld.macho(client));
+        // An unknown host is assumed to be built with a recent SDK.
+        let client = self.options.client.and_then(|client| dyld.macho(client));
         let applies = client.map_or(!dyld.policy.since(13, 0), |client| {
             dyld.policy.has_default_fallbacks(client)
         });
-        if !applies || self.request.purpose == Purpose::Insert {
+        if !applies || self.options.purpose == Purpose::Insert {
             return Continue(());
         }
         self.in_dirs(
@@ -176,6 +182,7 @@ impl<T> Search<'_, T> {
         )
     }
 
+    /// R9, R46: the fallback directories that apply if no environment variable replaces them.
     fn default_fallbacks(&self, is_framework: bool) -> Vec<Name> {
         let dyld = self.dyld;
         let [local, system] = default_dirs(is_framework);
@@ -199,20 +206,20 @@ impl<T> Search<'_, T> {
         if dyld.security.no_local_fallbacks {
             return vec![system.into()];
         }
-        let is_dyld2 = dyld.policy.is_dyld2();
-        let home = dyld
-            .process
-            .variable("HOME")
-            .filter(|_| is_dyld2)
-            .map(|home| home.join(in_home));
-        let network = (is_dyld2 && is_framework).then(|| "/Network/Library/Frameworks".into());
-        home.into_iter()
-            .chain([local.into()])
-            .chain(network)
-            .chain([system.into()])
-            .collect()
+        if !dyld.policy.is_dyld2() {
+            return vec![local.into(), system.into()];
+        }
+        let home = dyld.process.variable("HOME");
+        let mut dirs = Vec::from_iter(home.map(|home| home.join(in_home)));
+        dirs.push(local.into());
+        if is_framework {
+            dirs.push("/Network/Library/Frameworks".into());
+        }
+        dirs.push(system.into());
+        dirs
     }
 
+    /// R7: the name's tail in each of `dirs`. A fallback that equals the name is not tried again.
     fn in_dirs(&mut self, dirs: &[Name], rule: &Rule) -> ControlFlow<T> {
         let is_fallback = matches!(
             rule,
@@ -222,12 +229,13 @@ impl<T> Search<'_, T> {
             let tail = self.framework_tail().unwrap_or_else(|| self.name.leaf());
             let path = Name::concat(&[dir, b"/", &tail]);
             if !is_fallback || path != *self.name {
-                self.variants(&path, rule, false)?;
+                self.with_suffixes(&path, rule)?;
             }
         }
         Continue(())
     }
 
+    /// R8, step 3a: a Catalyst or iOS process looks under `/System/iOSSupport` first.
     fn ios_support(&mut self) -> ControlFlow<T> {
         if !matches!(self.dyld.platform, Platform::CATALYST | Platform::IOS)
             || self.name.is_under(IOS_SUPPORT)
@@ -236,120 +244,112 @@ impl<T> Search<'_, T> {
         }
         let path = Name::concat(&[IOS_SUPPORT, self.name]);
         if self.dyld.policy.has_cryptex() {
-            self.variants(&path, &Rule::IosSupport, true)?;
-            self.variants(&Name::concat(&[CRYPTEX, &path]), &Rule::Cryptex, true)?;
+            self.on_disk_only(&path, Rule::IosSupport)?;
+            self.on_disk_only(&Name::concat(&[CRYPTEX, &path]), Rule::Cryptex)?;
         }
-        self.variants(&path, &Rule::IosSupport, false)
+        self.with_suffixes(&path, &Rule::IosSupport)
     }
 
-    /// The path under each image suffix, then as it is. A suffix is applied before any token is expanded.
-    fn variants(&mut self, path: &Name, rule: &Rule, disk_only: bool) -> ControlFlow<T> {
-        let suffixed = self
-            .dyld
-            .variables
-            .list(IMAGE_SUFFIX)
-            .iter()
-            .map(|suffix| (with_suffix(path, suffix), true));
+    /// `path` with each image suffix and then without, unexpanded and bypassing the shared cache.
+    fn on_disk_only(&mut self, path: &Name, rule: Rule) -> ControlFlow<T> {
+        let suffixes = self.dyld.variables.list(IMAGE_SUFFIX).iter();
+        let suffixed = suffixes.map(|suffix| with_suffix(path, suffix));
+        for path in suffixed.chain([path.clone()]) {
+            (self.handler)(Candidate {
+                path,
+                rule: rule.clone(),
+                disk_only: true,
+                skipped: None,
+                after: None,
+            })?;
+        }
+        Continue(())
+    }
+
+    /// R11: `path` with each image suffix and then without. Tokens are expanded afterward.
+    fn with_suffixes(&mut self, path: &Name, rule: &Rule) -> ControlFlow<T> {
+        let is_dlopen = *rule == Rule::AsWritten && self.options.purpose == Purpose::Open;
+        let suffixes = self.dyld.variables.list(IMAGE_SUFFIX).iter();
+        let suffixed = suffixes.map(|suffix| (with_suffix(path, suffix), true));
         for (path, has_suffix) in suffixed.chain([(path.clone(), false)]) {
-            match rule {
-                _ if disk_only => (self.offer)(Candidate {
-                    path,
-                    rule: rule.clone(),
-                    disk_only,
-                    skipped: None,
-                    after: None,
-                })?,
-                Rule::AsWritten
-                    if self.request.purpose == Purpose::Open
-                        && (!has_suffix || self.dyld.policy.is_dyld2())
-                        && !path.is_absolute()
-                        && !path.starts_with(b"@") =>
-                {
-                    self.opened_relative(&path)?;
-                }
-                _ => self.expand(path, rule)?,
+            let is_relative = !path.is_absolute() && !path.starts_with(b"@");
+            if is_dlopen && is_relative && (!has_suffix || self.dyld.policy.is_dyld2()) {
+                self.dlopen_relative(&path)?;
+            } else {
+                self.expand(path, rule)?;
             }
         }
         Continue(())
     }
 
-    /// R15: `dlopen` takes a relative name for an `@rpath` one.
-    fn opened_relative(&mut self, path: &Name) -> ControlFlow<T> {
-        self.through_rpaths(path)?;
+    /// R15: `dlopen` first treats a relative path as if it started with `@rpath/`.
+    fn dlopen_relative(&mut self, path: &Name) -> ControlFlow<T> {
+        self.in_rpath_chain(path)?;
         if self.dyld.policy.since(13, 0) {
             self.emit(Name::concat(&[b"/usr/lib/", path]), Rule::DefaultFallback)?;
         }
         let forbidden = self.dyld.security.no_at_paths.then_some(Outcome::Forbidden);
-        self.emit_unless(path.clone(), Rule::AsWritten, forbidden)
+        self.emit_or_skip(path.clone(), Rule::AsWritten, forbidden)
     }
 
-    /// R16: replaces a leading token. A variable's entry keeps the variable as its rule.
+    /// R16: expands the token at the start of `path`, if there is one.
     fn expand(&mut self, path: Name, rule: &Rule) -> ControlFlow<T> {
-        let dyld = self.dyld;
-        let rule_or = |own| {
-            if *rule == Rule::AsWritten {
-                own
-            } else {
-                rule.clone()
-            }
-        };
-        let client = self
-            .request
-            .client
-            .filter(|_| self.request.purpose != Purpose::Insert);
-        if path.is_under("@loader_path")
-            && self.request.client.is_none()
-            && self.request.purpose == Purpose::Open
+        let (dyld, purpose) = (self.dyld, self.options.purpose);
+        // R14: only `@executable_path` is expanded for an inserted library.
+        let is_inserted = purpose == Purpose::Insert;
+        if !is_inserted
+            && let Some(rest) = path.after("@loader_path")
+            && let Some(client) = self.options.client
         {
-            self.emit_unless(path, rule.clone(), Some(Outcome::HostUnknown))
-        } else if let (Some(rest), Some(client)) = (path.after("@loader_path"), client) {
-            self.as_loaded(client, rest, rule_or(Rule::LoaderPath))?;
-            self.emit(
-                under(&dyld.graph.nodes[client].dir, rest),
-                rule_or(Rule::LoaderPath),
-            )?;
-            match self.outside_versions(client) {
-                Some(dir) => self.emit(under(&dir, rest), rule_or(Rule::LoaderPath)),
-                None => Continue(()),
-            }
+            self.at_loader_path(client, rest, rule_for_token(rule, Rule::LoaderPath))
+        } else if purpose == Purpose::Open && path.is_under("@loader_path") {
+            self.emit_or_skip(path, rule.clone(), Some(Outcome::HostUnknown))
         } else if let Some(rest) = path.after("@executable_path") {
-            if let Some(executable) = dyld
-                .graph
-                .context
-                .executable
-                .filter(|_| !dyld.security.no_at_paths)
+            let rule = rule_for_token(rule, Rule::ExecutablePath);
+            if !dyld.security.no_at_paths
+                && let Some(executable) = dyld.graph.context.executable
             {
-                self.as_loaded(executable, rest, rule_or(Rule::ExecutablePath))?;
+                self.in_unresolved_dir(executable, rest, &rule)?;
             }
-            self.beside_executable(&path, rest, rule_or(Rule::ExecutablePath))
-        } else if let Some(tail) = path
-            .strip_prefix(b"@rpath/")
-            .filter(|_| self.request.purpose != Purpose::Insert)
-        {
-            self.through_rpaths(tail)?;
-            let ld_dirs = dyld.variables.list(LD_LIBRARY_PATH);
-            ld_dirs
-                .iter()
-                .try_for_each(|dir| self.emit(dir.join(tail), Rule::Variable(LD_LIBRARY_PATH)))
+            self.at_executable_path(&path, rest, rule)
+        } else if !is_inserted && let Some(tail) = path.strip_prefix(b"@rpath/") {
+            self.in_rpath_chain(tail)?;
+            for dir in dyld.variables.list(LD_LIBRARY_PATH) {
+                self.emit(dir.join(tail), Rule::Variable(LD_LIBRARY_PATH))?;
+            }
+            Continue(())
         } else if path.starts_with(b"@") && !path.starts_with(b"@rpath/") && !dyld.policy.is_dyld2()
         {
+            // dyld4 does not try a path whose token it cannot expand.
             Continue(())
         } else {
             self.emit(path, rule.clone())
         }
     }
 
-    /// R46: dyld2 first tries the directory through which the image was reached, links and all.
-    fn as_loaded(&mut self, image: NodeId, rest: &[u8], rule: Rule) -> ControlFlow<T> {
-        let dir = self.dyld.states[image].reached_as.parent();
-        if self.dyld.policy.is_dyld2() && dir != self.dyld.graph.nodes[image].dir {
+    fn at_loader_path(&mut self, client: NodeId, rest: &[u8], rule: Rule) -> ControlFlow<T> {
+        self.in_unresolved_dir(client, rest, &rule)?;
+        self.emit(
+            under(&self.dyld.graph.nodes[client].dir, rest),
+            rule.clone(),
+        )?;
+        if let Some(dir) = self.old_framework_dir(client) {
             self.emit(under(&dir, rest), rule)?;
         }
         Continue(())
     }
 
-    /// R20: the directory that holds an old framework's `Versions`.
-    fn outside_versions(&self, client: NodeId) -> Option<Name> {
+    /// R46: dyld2 first expands a token to the image's directory with its symlinks unresolved.
+    fn in_unresolved_dir(&mut self, image: NodeId, rest: &[u8], rule: &Rule) -> ControlFlow<T> {
+        let dir = self.dyld.states[image].reached_as.parent();
+        if self.dyld.policy.is_dyld2() && dir != self.dyld.graph.nodes[image].dir {
+            self.emit(under(&dir, rest), rule.clone())?;
+        }
+        Continue(())
+    }
+
+    /// R20: if `client` is an old framework at `F/Versions/V/N`, the directory `F`.
+    fn old_framework_dir(&self, client: NodeId) -> Option<Name> {
         let node = &self.dyld.graph.nodes[client];
         let image = node
             .image
@@ -361,12 +361,12 @@ impl<T> Search<'_, T> {
             .then(|| versions.parent())
     }
 
-    fn beside_executable(&mut self, unexpanded: &Name, rest: &[u8], rule: Rule) -> ControlFlow<T> {
+    fn at_executable_path(&mut self, unexpanded: &Name, rest: &[u8], rule: Rule) -> ControlFlow<T> {
         let graph = &self.dyld.graph;
         match graph.context.executable {
-            None => self.emit_unless(unexpanded.clone(), rule, Some(Outcome::HostUnknown)),
+            None => self.emit_or_skip(unexpanded.clone(), rule, Some(Outcome::HostUnknown)),
             Some(_) if self.dyld.security.no_at_paths => {
-                self.emit_unless(unexpanded.clone(), rule, Some(Outcome::Forbidden))
+                self.emit_or_skip(unexpanded.clone(), rule, Some(Outcome::Forbidden))
             }
             Some(executable) if self.dyld.policy.is_dyld2() => {
                 self.emit(under(&graph.nodes[executable].dir, rest), rule)
@@ -377,11 +377,11 @@ impl<T> Search<'_, T> {
         }
     }
 
-    /// R17: the client's own rpaths, then those of each image above it.
-    fn through_rpaths(&mut self, tail: &[u8]) -> ControlFlow<T> {
+    /// R17: `tail` in the client's own rpaths, and then in those of each image above it.
+    fn in_rpath_chain(&mut self, tail: &[u8]) -> ControlFlow<T> {
         let dyld = self.dyld;
         let chain =
-            std::iter::successors(self.request.client, |&id| dyld.states[id].next_with_rpaths);
+            std::iter::successors(self.options.client, |&id| dyld.states[id].next_with_rpaths);
         for owner in chain {
             let node = &dyld.graph.nodes[owner];
             // R44: dyld4 puts the image that a launch or a `dlopen` starts from into the chain twice.
@@ -390,31 +390,32 @@ impl<T> Search<'_, T> {
                 Purpose::Launch | Purpose::Open
             );
             let under_insertion =
-                dyld.graph.context.executable == Some(owner) && self.request.under_insertion;
+                dyld.graph.context.executable == Some(owner) && self.options.under_insertion;
             let times = if starts_load && !under_insertion && !dyld.policy.is_dyld2() {
                 2
             } else {
                 1
             };
             for _ in 0..times {
-                match dyld.long_rpaths(self.request, owner, tail) {
-                    Some(long) => long.offer(tail, self.offer)?,
-                    None => self.through_rpaths_of(owner, tail)?,
+                match dyld.long_rpaths(self.options, owner, tail) {
+                    Some(long) => long.for_each_candidate(tail, self.handler)?,
+                    None => self.in_rpaths_of(owner, tail)?,
                 }
             }
         }
         Continue(())
     }
 
-    pub fn through_rpaths_of(&mut self, owner: NodeId, tail: &[u8]) -> ControlFlow<T> {
-        let rpaths = self.dyld.graph.nodes[owner].rpaths();
-        rpaths
-            .iter()
-            .try_for_each(|entry| self.through_rpath(owner, entry, tail))
+    pub fn in_rpaths_of(&mut self, owner: NodeId, tail: &[u8]) -> ControlFlow<T> {
+        for entry in self.dyld.graph.nodes[owner].rpaths() {
+            self.in_rpath(owner, entry, tail)?;
+        }
+        Continue(())
     }
 
-    /// R18: an rpath's token is relative to its owner. R35: a restricted process may not use all of them.
-    fn through_rpath(&mut self, owner: NodeId, entry: &Name, tail: &[u8]) -> ControlFlow<T> {
+    /// R18: `@loader_path` in an rpath is the directory of `owner`, whichever image is the client.
+    /// R35: a restricted process may not use every kind of rpath.
+    fn in_rpath(&mut self, owner: NodeId, entry: &Name, tail: &[u8]) -> ControlFlow<T> {
         let dyld = self.dyld;
         let rule = Rule::Rpath {
             owner,
@@ -423,10 +424,11 @@ impl<T> Search<'_, T> {
         let path = Name::concat(&[entry, if entry.ends_with(b"/") { b"" } else { b"/" }, tail]);
         let forbidden = dyld.security.no_at_paths.then_some(Outcome::Forbidden);
         if let Some(rest) = path.after("@loader_path") {
-            let forbidden = forbidden.filter(|_| dyld.graph.context.executable == Some(owner));
-            self.emit_unless(under(&dyld.graph.nodes[owner].dir, rest), rule, forbidden)
+            let is_executable = dyld.graph.context.executable == Some(owner);
+            let forbidden = if is_executable { forbidden } else { None };
+            self.emit_or_skip(under(&dyld.graph.nodes[owner].dir, rest), rule, forbidden)
         } else if let Some(rest) = path.after("@executable_path") {
-            self.beside_executable(&path, rest, rule)
+            self.at_executable_path(&path, rest, rule)
         } else if entry.is_absolute() {
             if dyld.platform == Platform::IOS && !dyld.policy.is_dyld2() {
                 self.emit(Name::concat(&[IOS_SUPPORT, &path]), Rule::IosSupport)?;
@@ -437,21 +439,30 @@ impl<T> Search<'_, T> {
             }
             Continue(())
         } else {
-            self.emit_unless(path, rule, forbidden)
+            self.emit_or_skip(path, rule, forbidden)
         }
     }
 
     fn emit(&mut self, path: Name, rule: Rule) -> ControlFlow<T> {
-        self.emit_unless(path, rule, None)
+        self.emit_or_skip(path, rule, None)
     }
 
-    fn emit_unless(&mut self, path: Name, rule: Rule, skipped: Option<Outcome>) -> ControlFlow<T> {
-        (self.offer)(Candidate {
+    fn emit_or_skip(&mut self, path: Name, rule: Rule, skipped: Option<Outcome>) -> ControlFlow<T> {
+        (self.handler)(Candidate {
             path,
             rule,
             disk_only: false,
             skipped,
             after: None,
         })
+    }
+}
+
+/// The rule to record for an expanded token. A path from an environment variable keeps that
+/// variable as its rule.
+fn rule_for_token(rule: &Rule, token: Rule) -> Rule {
+    match rule {
+        Rule::AsWritten => token,
+        other => other.clone(),
     }
 }

@@ -1,4 +1,5 @@
-//! The search variables in force, from the environment and from the executable's `LC_DYLD_ENVIRONMENT` (R10-R13).
+//! The environment variables that change dyld's search. They come from the process's environment and
+//! from the executable's `LC_DYLD_ENVIRONMENT` commands (R10-R13).
 
 use bstr::ByteSlice;
 use foldhash::HashMap;
@@ -32,15 +33,17 @@ const ALL: [&str; 10] = [
 
 const TOKENS: [&str; 3] = ["@executable_path", "@loader_path", "@rpath"];
 
+/// The entries of each environment variable that is in effect.
 #[derive(Default)]
-pub struct Variables {
+pub struct PathOverrides {
     lists: HashMap<&'static str, Vec<Name>>,
-    /// The entries that have no effect, though they were meant to.
+    /// The entries that dyld silently ignores.
     pub lost: Vec<LostEntry>,
 }
 
-impl Variables {
-    /// `embedded` are the executable's own settings, and `executable` is its real path.
+impl PathOverrides {
+    /// `embedded` has the executable's `LC_DYLD_ENVIRONMENT` strings, and `executable` is its real
+    /// path.
     pub fn new(
         policy: Policy,
         security: &Security,
@@ -49,19 +52,15 @@ impl Variables {
         executable: &Name,
     ) -> Self {
         let mut variables = Self::default();
-        for name in ALL
-            .into_iter()
-            .filter(|name| policy.is_dyld2() || ![ROOT_PATH, LD_LIBRARY_PATH].contains(name))
-        {
-            if let Some(value) = process
-                .variable(name)
-                .filter(|_| security.no_variables.is_none())
+        for name in ALL {
+            // R12: dyld4 ignores these two.
+            if !policy.is_dyld2() && [ROOT_PATH, LD_LIBRARY_PATH].contains(&name) {
+                continue;
+            }
+            if security.no_variables.is_none()
+                && let Some(value) = process.variable(name)
             {
-                variables
-                    .lists
-                    .entry(name)
-                    .or_default()
-                    .extend(entries(value));
+                variables.lists.insert(name, entries(value).collect());
             }
             if !name.starts_with("DYLD_")
                 || !(name.ends_with("_PATH") || policy.embeds_any_variable())
@@ -87,7 +86,7 @@ impl Variables {
                 .filter(|entry| has_unknown_token(entry))
                 .cloned()
                 .collect();
-            variables.lose(name, unknown, LossReason::UnknownToken);
+            variables.record_lost(name, unknown, LossReason::UnknownToken);
         }
         variables
     }
@@ -104,38 +103,39 @@ impl Variables {
         if !value.contains(&b'@') {
             return entries(value).collect();
         }
-        let (mut list, mut written) = (Vec::new(), Vec::new());
+        let (mut list, mut unexpanded) = (Vec::new(), Vec::new());
         for entry in entries(value) {
             let tokens = [&b"@executable_path/"[..], b"@loader_path/"];
             if security.no_at_paths && entry.starts_with(b"@") {
-                self.lose(variable, [entry], LossReason::Forbidden);
+                self.record_lost(variable, [entry], LossReason::Forbidden);
             } else if let Some(rest) = tokens.iter().find_map(|token| entry.strip_prefix(*token)) {
                 let dir = &executable[..executable.len() - executable.leaf().len()];
                 list.push(Name::concat(&[dir, rest]));
-                written.push(entry);
-            } else if policy.spoils_mixed_lists() {
+                unexpanded.push(entry);
+            } else if policy.corrupts_mixed_lists() {
+                // dyld's bug replaces the list so far with the executable's path.
                 list = vec![executable.clone()];
-                let lost = written.drain(..).chain([entry]);
-                self.lose(variable, lost, LossReason::MixedList);
+                let lost = unexpanded.drain(..).chain([entry]);
+                self.record_lost(variable, lost, LossReason::MixedList);
             } else {
                 list.push(entry);
             }
         }
-        // What is left is then an empty value, which has one empty entry.
+        // If every entry was dropped, dyld sees an empty value, which has one empty entry.
         if list.is_empty() {
             list.push(Name::default());
         }
         list
     }
 
-    fn lose(
+    fn record_lost(
         &mut self,
         variable: &'static str,
         entries: impl IntoIterator<Item = Name>,
         reason: LossReason,
     ) {
-        let meant = entries.into_iter().filter(|entry| !entry.is_empty());
-        self.lost.extend(meant.map(|entry| LostEntry {
+        let entries = entries.into_iter().filter(|entry| !entry.is_empty());
+        self.lost.extend(entries.map(|entry| LostEntry {
             variable,
             entry,
             reason,
@@ -158,21 +158,21 @@ impl Variables {
         self.lists.get(name).map_or(&[], Vec::as_slice)
     }
 
-    /// R31: with none of these, dyld trusts its cache without a look at the disk.
+    /// R31: if this is false, dyld uses a cached library without looking for a file on disk.
     pub fn may_override_cache(&self) -> bool {
-        self.lists.keys().any(|name| overrides(name))
+        self.lists.keys().any(|name| is_override(name))
     }
 
     /// The lists that are searched before the cache, in a fixed order.
     pub fn overriding(&self) -> Vec<(&'static str, Vec<Name>)> {
-        let names = ALL.into_iter().filter(|name| overrides(name));
+        let names = ALL.into_iter().filter(|name| is_override(name));
         names
             .filter_map(|name| Some((name, self.lists.get(name)?.clone())))
             .collect()
     }
 }
 
-fn overrides(variable: &str) -> bool {
+fn is_override(variable: &str) -> bool {
     !variable.starts_with("DYLD_FALLBACK_")
 }
 

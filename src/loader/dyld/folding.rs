@@ -1,69 +1,74 @@
-//! Leaving the system's own graph unwalked.
+//! An optimization that skips the dependencies of libraries in the shared cache.
 //!
-//! A real process has some 600 cached libraries, with twenty times as many links among them. Where nothing can replace
-//! any library below a cached one, the outcome is the same in every process. Such a library is *folded*: its node has
-//! no edges, and what lies below it is worked out once for the machine.
+//! A real process loads some 600 cached libraries, with twenty times as many links among them. If no
+//! file overrides a cached library or anything that it loads, that part of the graph is the same in
+//! every process. Such a library is *folded*: its node gets no edges, and the set of libraries below
+//! it is computed once per machine.
 
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::candidates::{Candidate, Search};
-use super::system::Cache;
-use super::visit::{DyldState, Request, needs_of};
+use super::candidates::{Candidate, PathGenerator};
+use super::system::DyldCache;
+use super::walk::{DyldState, LoadOptions, dependencies_of};
 use crate::model::macho::Platform;
-use crate::model::{Arch, Image, Name, NodeId, Origin, Outcome, Purpose, Version};
+use crate::model::{Arch, Name, NodeId, Origin, Outcome, Purpose, Version};
 use crate::vfs::Memo;
 
-/// A cached library and all that it loads.
-pub struct Closure {
-    cache: Arc<Cache>,
-    /// As the cache numbers them. The library itself is first.
+/// A cached library and everything that it loads, directly or indirectly.
+pub struct FoldedLibrary {
+    cache: Arc<DyldCache>,
+    /// The libraries, as indexes into the cache. The folded library itself is first.
     members: Vec<usize>,
+    /// The install names of the members.
     pub names: Arc<[Name]>,
-    answers: Memo<(Name, Among), bool>,
+    lookups: Memo<(Name, LookupScope), bool>,
 }
 
-/// Which members of a closure a lookup searches.
+/// Which members of a [`FoldedLibrary`] a symbol lookup searches.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Among {
+pub enum LookupScope {
     /// The library itself, and what it re-exports.
     Reexported,
     All,
+    /// The members that have weak definitions.
     WeakDefiners,
 }
 
-/// All that decides whether a file takes a cached library's place.
+/// Everything that determines whether a file overrides a cached library. Loads with equal keys share
+/// their [`FoldingMemos`].
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Setting {
+pub struct FoldingKey {
     version: Version,
     arch: Arch,
     platform: Platform,
     variables: Vec<(&'static str, Vec<Name>)>,
     cwd: Name,
-    /// Of the target, since a planned file may be an override.
-    layout: u64,
+    /// Changes when a planned repair adds or removes a file, which could be an override.
+    layout_revision: u64,
 }
 
-/// What has been found out in one [`Setting`].
+/// The results so far, by index into the cache.
 #[derive(Default)]
-pub struct Foldable {
-    has_rival: Memo<usize, bool>,
-    closures: Memo<usize, Option<Arc<Closure>>>,
+pub struct FoldingMemos {
+    may_be_overridden: Memo<usize, bool>,
+    folded: Memo<usize, Option<Arc<FoldedLibrary>>>,
 }
 
-impl Closure {
-    /// `None` if it needs something that the cache lacks, or cannot read.
-    fn of(cache: &Arc<Cache>, root: usize) -> Option<Self> {
+impl FoldedLibrary {
+    /// Returns `None` if a required library is not in the cache, or cannot be read.
+    fn collect(cache: &Arc<DyldCache>, root: usize) -> Option<Self> {
         let mut members = vec![root];
         let mut seen = HashSet::from_iter([root]);
         let mut next = 0;
         while let Some(&member) = members.get(next) {
             next += 1;
-            for dependency in needs_of(&*cache.image(member).ok()?) {
+            for dependency in dependencies_of(&*cache.image(member).ok()?) {
                 match cache.file.index_of(&dependency.name) {
-                    Some(index) => members.extend(seen.insert(index).then_some(index)),
+                    Some(index) if seen.insert(index) => members.push(index),
+                    Some(_) => {}
                     // R30: a weak link to something outside the cache is not searched for.
                     None if dependency.linkage.may_be_missing() => {}
                     None => return None,
@@ -75,37 +80,40 @@ impl Closure {
             cache: cache.clone(),
             names: members.iter().map(name).collect(),
             members,
-            answers: Memo::default(),
+            lookups: Memo::default(),
         })
     }
 
-    pub fn exports(&self, symbol: &[u8], among: Among) -> bool {
-        let is_searched = |image: Arc<Image>| {
-            among == Among::All || image.macho().is_some_and(|macho| macho.defines_weak())
-        };
-        self.answers
-            .get(&(Name::new(symbol), among), || match among {
-                Among::Reexported => self.passes_on(symbol),
-                Among::All | Among::WeakDefiners => self.members.iter().any(|&member| {
-                    self.cache.image(member).is_ok_and(is_searched) && self.lists(member, symbol)
-                }),
+    pub fn exports(&self, symbol: &[u8], scope: LookupScope) -> bool {
+        self.lookups.get(&(Name::new(symbol), scope), || {
+            if scope == LookupScope::Reexported {
+                return self.exports_or_reexports(symbol);
+            }
+            self.members.iter().any(|&member| {
+                let is_in_scope = self.cache.image(member).is_ok_and(|image| {
+                    scope == LookupScope::All || image.macho().is_some_and(|m| m.defines_weak())
+                });
+                is_in_scope && self.member_exports(member, symbol)
             })
-    }
-
-    /// The cache's builder has checked what a library re-exports. A table that cannot be read might have anything.
-    fn lists(&self, member: usize, symbol: &[u8]) -> bool {
-        self.cache.exports(member).map_or(true, |symbols| {
-            symbols
-                .macho()
-                .is_some_and(|table| table.export(symbol).is_some())
         })
     }
 
-    fn passes_on(&self, symbol: &[u8]) -> bool {
+    /// Whether a member's export trie lists `symbol`. A re-exported symbol is not followed, because
+    /// the cache builder has checked it. An unreadable trie is assumed to have every symbol.
+    fn member_exports(&self, member: usize, symbol: &[u8]) -> bool {
+        let Ok(symbols) = self.cache.exports(member) else {
+            return true;
+        };
+        symbols
+            .macho()
+            .is_some_and(|table| table.export(symbol).is_some())
+    }
+
+    fn exports_or_reexports(&self, symbol: &[u8]) -> bool {
         let mut pending = vec![self.members[0]];
         let mut seen = HashSet::default();
         while let Some(member) = pending.pop() {
-            if self.lists(member, symbol) {
+            if self.member_exports(member, symbol) {
                 return true;
             }
             let image = self.cache.image(member);
@@ -119,77 +127,71 @@ impl Closure {
 }
 
 impl DyldState<'_> {
-    /// What lies below a cached library, if it need not be walked.
-    pub fn closure_of(&self, node: NodeId) -> Option<Arc<Closure>> {
+    /// Folds a cached library. Returns `None` if the node's dependencies have to be walked.
+    pub fn try_fold(&self, node: NodeId) -> Option<Arc<FoldedLibrary>> {
         let node = &self.graph.nodes[node];
-        let cache = self
-            .cache
-            .as_ref()
-            .filter(|_| node.origin == Origin::Cache)?;
-        let known = self.foldable.as_ref()?;
+        if node.origin != Origin::Cache {
+            return None;
+        }
+        let (cache, memos) = (self.cache.as_ref()?, self.folding.as_ref()?);
         let root = cache.file.index_of(&node.path)?;
-        known.closures.get(&root, || {
-            let closure = Closure::of(cache, root)?;
-            let has_rival = |member: &usize| {
-                let name = cache.file.install_name(*member);
-                known.has_rival.get(member, || self.has_rival(name))
-            };
-            (!closure.members.iter().any(has_rival)).then(|| Arc::new(closure))
+        memos.folded.get(&root, || {
+            let folded = FoldedLibrary::collect(cache, root)?;
+            for (member, name) in folded.members.iter().zip(folded.names.iter()) {
+                if memos
+                    .may_be_overridden
+                    .get(member, || self.may_be_overridden(name))
+                {
+                    return None;
+                }
+            }
+            Some(Arc::new(folded))
         })
     }
 
-    /// `None` where the answer depends on the order of the load, or on the image that asks.
-    pub fn foldable(&self) -> Option<Arc<Foldable>> {
-        self.cache
-            .as_ref()
-            .filter(|_| self.process.without_file.is_none())?;
-        let variables = self.variables.overriding();
-        let has_token =
-            |(_, list): &(_, Vec<Name>)| list.iter().any(|entry| entry.starts_with(b"@"));
+    /// The memos for this process. `None` if nothing may be folded, because overrides could depend on
+    /// the load order or on the client.
+    pub fn folding_memos(&self) -> Option<Arc<FoldingMemos>> {
         // R46: dyld2 compares every candidate with the images that are loaded.
-        if self.policy.is_dyld2() || variables.iter().any(has_token) {
+        if self.cache.is_none() || self.process.without_file.is_some() || self.policy.is_dyld2() {
             return None;
         }
-        let setting = Setting {
+        let variables = self.variables.overriding();
+        let mut entries = variables.iter().flat_map(|(_, list)| list);
+        if entries.any(|entry| entry.starts_with(b"@")) {
+            return None;
+        }
+        let key = FoldingKey {
             version: self.policy.0,
             arch: self.graph.context.arch,
             platform: self.platform,
             variables,
             cwd: self.process.cwd.clone(),
-            layout: self.machine.target.layout_revision(),
+            layout_revision: self.machine.target.layout_revision(),
         };
-        Some(self.machine.dyld.foldable.get(&setting, Arc::default))
+        Some(self.machine.dyld.folding.get(&key, Arc::default))
     }
 
-    /// R31: whether the search for a cached library meets anything before it gets to the cache.
-    fn has_rival(&self, name: &Name) -> bool {
-        let request = Request {
-            client: None,
-            purpose: Purpose::Link,
-            under_insertion: false,
-        };
-        let offer = &mut |candidate: Candidate| {
-            let cached = self
-                .cached_name(&candidate.path)
-                .filter(|_| !candidate.disk_only);
-            match cached {
-                _ if self.on_disk(&candidate.path).err() != Some(Outcome::Absent) => Break(true),
+    /// R31: whether the search for a cached library finds anything else before it finds the library.
+    fn may_be_overridden(&self, name: &Name) -> bool {
+        let handler = &mut |candidate: Candidate| {
+            if self.on_disk(&candidate.path).err() != Some(Outcome::Absent) {
+                return Break(true);
+            }
+            match self.cached_name_of(&candidate) {
                 Some(cached) => Break(cached != *name),
                 None => Continue(()),
             }
         };
-        let mut search = Search {
-            dyld: self,
-            request: &request,
-            name,
-            offer,
-        };
-        search.main_steps().break_value().unwrap_or(true)
+        let options = LoadOptions::new(None, Purpose::Link);
+        let mut paths = PathGenerator::new(self, &options, name, handler);
+        paths.main_steps().break_value().unwrap_or(true)
     }
 
-    /// R5: a file that answers to a cached library's name serves whoever asks for that name later. Who comes first is
-    /// known only from the whole walk.
-    pub fn has_folded_too_much(&self) -> bool {
+    /// Whether the load has to be repeated without folding. R5: a file with the install name of a
+    /// cached library is used by every later client of that name, and only a full walk shows which
+    /// of the two is loaded first.
+    pub fn must_unfold(&self) -> bool {
         let mut names =
             (self.graph.files()).filter_map(|(_, _, image)| image.install_name.as_ref());
         !self.graph.folded.is_empty() && names.any(|name| self.cached_name(name).is_some())

@@ -1,6 +1,6 @@
-//! What stops dyld4 after it has found every library (R21, R29).
+//! The errors with which dyld4 halts after it has found every library (R21, R29).
 
-use super::visit::DyldState;
+use super::walk::DyldState;
 use super::{message, validate};
 use crate::model::macho::Platform;
 use crate::model::{Edge, Graph, Halt, HaltReason, Kind, NodeId, Origin, Purpose};
@@ -10,39 +10,41 @@ pub fn find(dyld: &DyldState) -> Vec<Halt> {
     if policy.is_dyld2() {
         return Vec::new();
     }
-    let mut faults = Vec::new();
+    let mut halts = Vec::new();
     for (id, _, image) in graph.files() {
-        let is_executable = graph.context.executable == Some(id);
-        // Where headers are validated, these faults refuse the file.
-        let Some(macho) = image
-            .macho()
-            .filter(|_| !policy.validates_headers(image.kind == Kind::Executable))
-        else {
+        let Some(macho) = image.macho() else { continue };
+        // A dyld that validates headers has already rejected a file with these problems.
+        if policy.validates_headers(image.kind == Kind::Executable) {
             continue;
-        };
-        if macho.has_second_uuid {
-            faults.push((id, HaltReason::SecondUuid));
         }
+        if macho.has_second_uuid {
+            halts.push(halt(graph, id, HaltReason::SecondUuid));
+        }
+        let is_executable = graph.context.executable == Some(id);
         let has_entry = macho.main_commands + macho.thread_commands > 0;
         if is_executable && !has_entry && dyld.platform != Platform::DRIVERKIT {
-            faults.push((id, HaltReason::NoEntryPoint));
+            halts.push(halt(graph, id, HaltReason::NoEntryPoint));
         }
     }
     if let Some(main) = graph.context.executable
-        && lacks_libsystem(graph, dyld.states[main].visible_images)
+        && is_libsystem_missing(graph, dyld.states[main].visible_images)
     {
-        faults.push((main, HaltReason::NoSystemLibrary));
+        halts.push(halt(graph, main, HaltReason::NoSystemLibrary));
     }
-    let halt = |(image, reason): (NodeId, HaltReason)| Halt {
+    halts
+}
+
+fn halt(graph: &Graph, image: NodeId, reason: HaltReason) -> Halt {
+    Halt {
         image,
         reason,
         loader_message: message::halt(graph, image, reason),
-    };
-    faults.into_iter().map(halt).collect()
+    }
 }
 
-/// Every system library brings libSystem along, and a library that failed to load might have.
-fn lacks_libsystem(graph: &Graph, launched_images: usize) -> bool {
+/// Whether the launch certainly does not load libSystem. Every system library links it, and a
+/// library that failed to load might have.
+fn is_libsystem_missing(graph: &Graph, launched_images: usize) -> bool {
     let mut launch = graph
         .edges
         .iter()

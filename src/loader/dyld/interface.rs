@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::candidates::{framework_tail, from_executable};
 use super::environment::*;
 use super::policy::{self, Policy};
-use super::{Dyld, bind, logged, message, visit};
+use super::{Dyld, bind, bindings, logged, message, walk};
 use crate::loader::*;
 use crate::model::log::LoggedError;
 use crate::model::macho::Platform;
@@ -17,27 +17,25 @@ impl Loader for Dyld {
     }
 
     fn load(&self, machine: &Machine, process: &Process, subject: &Subject) -> Graph {
-        visit::load(machine, process, subject)
+        walk::load(machine, process, subject)
     }
 
     fn accepts(
         &self,
         graph: &Graph,
-        need: &Dependency,
+        dependency: &Dependency,
         binary: &Binary,
     ) -> Result<Arc<Image>, Outcome> {
         let context = &graph.context;
-        let image = policy::slice_for(
-            Policy(context.version),
-            Purpose::Link,
-            binary,
-            context.arch,
-            context.platform.unwrap_or(Platform::MACOS),
-        )?;
-        let too_old = image
-            .macho()
-            .and_then(|macho| Policy(context.version).version_refusal(macho, need));
-        too_old.map_or_else(|| Ok(image.clone()), Err)
+        let policy = Policy(context.version);
+        let platform = context.platform.unwrap_or(Platform::MACOS);
+        let image = policy::slice_for(policy, Purpose::Link, binary, context.arch, platform)?;
+        if let Some(macho) = image.macho()
+            && let Some(too_old) = policy.version_rejection(macho, dependency)
+        {
+            return Err(too_old);
+        }
+        Ok(image.clone())
     }
 
     fn coverage(
@@ -55,9 +53,9 @@ impl Loader for Dyld {
         &self,
         machine: &Machine,
         graph: &Graph,
-        is_meant: &dyn Fn(&[u8]) -> bool,
+        is_wanted: &dyn Fn(&[u8]) -> bool,
     ) -> Vec<Binding> {
-        super::suppliers::bindings(machine, graph, is_meant)
+        bindings::bindings(machine, graph, is_wanted)
     }
 
     fn failure_message(&self, graph: &Graph, edge: usize) -> LoaderMessage {
@@ -99,15 +97,16 @@ impl Loader for Dyld {
     }
 
     fn search_tail(&self, path: &Name) -> Name {
-        super::candidates::search_tail(path)
+        framework_tail(path).unwrap_or_else(|| path.leaf())
     }
 
-    /// R17: every image above the client lends its rpaths.
+    /// R17: the rpaths of every image in the client's chain are searched.
     fn rpaths_apply_to(&self, _: &Graph, _: NodeId, _: NodeId) -> bool {
         true
     }
 
-    /// The fallback variables are searched last, so they shadow nothing. Setting one drops its defaults, though.
+    /// The fallback variables are searched last, so they shadow no library. However, setting one
+    /// replaces its default directories.
     fn launch_variable(&self, graph: Option<&Graph>, name: &Name) -> LaunchVariable {
         let (variable, defaults) = if framework_tail(name).is_some() {
             (
@@ -129,12 +128,6 @@ impl Loader for Dyld {
 
     fn is_system(&self, path: &Name) -> bool {
         policy::is_system(path)
-    }
-
-    fn oldest_system(&self, image: &Image) -> Option<Version> {
-        Some(image.macho()?.build())
-            .filter(|build| build.platform == Platform::MACOS)
-            .map(|build| build.min_os)
     }
 
     fn runs_here(&self, _: &Binary) -> bool {

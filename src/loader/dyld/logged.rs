@@ -1,74 +1,62 @@
-//! A logged error in dyld's own words, without what the log added to them.
+//! Rebuilds dyld's message from a parsed log entry, without the log's own prefixes.
+
+use std::fmt::Display;
 
 use crate::model::Name;
 use crate::model::log::{LogKind, LoggedError, Meaning};
 
 pub fn message(error: &LoggedError) -> Option<String> {
-    let line = |label: &str, value: Option<String>| {
-        value
-            .map(|value| format!("\n  {label}: {value}"))
-            .unwrap_or_default()
-    };
-    let from = line("Referenced from", error.image.as_ref().map(Name::to_string));
+    let from = prefixed("\n  Referenced from: ", error.image.as_ref());
     let dependency = error.dependency.as_ref();
     Some(match error.kind {
         LogKind::Library if error.is_opened_directly() => {
             format!("dlopen({}): {}", dependency?, reason(error)?)
         }
-        LogKind::Library => format!(
-            "Library not loaded: {}{from}{}",
-            dependency?,
-            line("Reason", reason(error))
-        ),
+        LogKind::Library => {
+            let reason = prefixed("\n  Reason: ", reason(error));
+            format!("Library not loaded: {}{from}{reason}", dependency?)
+        }
         LogKind::Inserted => {
-            let reason = self::reason(error)
-                .map(|reason| format!(": {reason}"))
-                .unwrap_or_default();
-            format!(
-                "terminating because inserted dylib '{}' could not be loaded{reason}",
-                dependency?
-            )
+            let (library, reason) = (dependency?, prefixed(": ", reason(error)));
+            format!("terminating because inserted dylib '{library}' could not be loaded{reason}")
         }
         LogKind::Symbol => match (&error.symbol, dependency.or(error.reason.as_ref())) {
             (None, _) => error.reason.as_ref()?.to_string(),
             (Some(symbol), None) if !error.cut_off && error.image == error.opened => {
                 format!("symbol not found in flat namespace '{symbol}'")
             }
-            (Some(symbol), place) => {
-                format!(
-                    "Symbol not found: {symbol}{from}{}",
-                    line("Expected in", place.map(Name::to_string))
-                )
+            (Some(symbol), library) => {
+                let expected = prefixed("\n  Expected in: ", library);
+                format!("Symbol not found: {symbol}{from}{expected}")
             }
         },
         LogKind::Malformed => {
-            let place = error
-                .image
-                .as_ref()
-                .map(|image| format!(" in {image}"))
-                .unwrap_or_default();
-            format!("{}{place}", error.reason.as_ref()?)
+            error.reason.as_ref()?.to_string() + &prefixed(" in ", error.image.as_ref())
         }
         _ => return None,
     })
 }
 
+/// `prefix` followed by `value`, or nothing if there is no value.
+fn prefixed(prefix: &str, value: Option<impl Display>) -> String {
+    value.map_or(String::new(), |value| format!("{prefix}{value}"))
+}
+
+/// The text after `Reason:`, with the paths that were tried in the format of dyld2 or of dyld4.
 fn reason(error: &LoggedError) -> Option<String> {
-    let tried = error.tried.iter();
-    match &error.reason {
-        reason if error.tried.is_empty() => reason.as_ref().map(Name::to_string),
-        Some(reason) if error.meaning == Meaning::ListOfRefusals => {
-            let found: String = tried
-                .map(|file| format!("\n\t{}: {}", file.path, file.reason))
-                .collect();
-            Some(format!("{reason}.  Did find:{found}"))
-        }
-        reason => {
-            let entries = tried.map(|file| format!("'{}' ({})", file.path, file.reason));
-            let entries: Vec<_> = entries
-                .chain(reason.iter().map(|reason| format!("({reason})")))
-                .collect();
-            Some(format!("tried: {}", entries.join(", ")))
-        }
+    if error.tried.is_empty() {
+        return error.reason.as_ref().map(Name::to_string);
     }
+    let tried = error.tried.iter();
+    if error.meaning == Meaning::ListOfRefusals
+        && let Some(reason) = &error.reason
+    {
+        let found = tried.map(|file| format!("\n\t{}: {}", file.path, file.reason));
+        return Some(format!("{reason}.  Did find:{}", String::from_iter(found)));
+    }
+    let entries: Vec<_> = tried
+        .map(|file| format!("'{}' ({})", file.path, file.reason))
+        .chain(error.reason.iter().map(|reason| format!("({reason})")))
+        .collect();
+    Some(format!("tried: {}", entries.join(", ")))
 }

@@ -2,10 +2,10 @@
 
 use bstr::ByteSlice;
 
+use super::Policy;
 use super::candidates::{CRYPTEX, default_dirs, framework_tail};
 use super::system_libraries::is_known_system_library;
-use super::{Dyld, Policy};
-use crate::loader::Loader;
+use crate::model::macho::Platform;
 use crate::model::*;
 
 /// Swift's runtime libraries moved from app bundles into this system directory.
@@ -34,7 +34,7 @@ pub fn system_home(version: Version, tail: &[u8]) -> Option<SystemHome> {
 /// `None` for ELF.
 pub fn rejects_duplicate_rpath(image: &Image) -> Option<bool> {
     let sdk = image.macho()?.build().sdk;
-    Some(sdk >= Policy::FIRST_TO_REFUSE_REPEATS || sdk == Version::default())
+    Some(sdk >= Policy::FIRST_TO_REJECT_DUPLICATES || sdk == Version::default())
 }
 
 /// Whether dyld tries `path` for `@rpath/TAIL` even if there is no rpath.
@@ -64,9 +64,15 @@ pub fn dropped_fallback(graph: &Graph, client: NodeId, name: &Name) -> Option<(N
     Some((local.into(), client.build().sdk))
 }
 
+/// The minimum macOS version of an image. `None` if it is built for another platform.
+pub fn minimum_macos(image: &Image) -> Option<Version> {
+    let build = image.macho()?.build();
+    (build.platform == Platform::MACOS).then_some(build.min_os)
+}
+
 /// The minimum OS version of `image`, if it is newer than the target's. dyld loads it anyway.
 pub fn newer_minimum_os(graph: &Graph, image: &Image) -> Option<Version> {
-    let (built_for, running) = (Dyld.oldest_system(image)?, graph.context.version);
+    let (built_for, running) = (minimum_macos(image)?, graph.context.version);
     // The newest major version stands for any of its updates.
     let is_covered = running == Policy::NEWEST && built_for.major == running.major;
     (built_for > running && !is_covered).then_some(built_for)

@@ -2,128 +2,103 @@
 
 use goblin::mach::header::{MH_CORE, MH_DSYM, MH_DYLIB_STUB, MH_DYLINKER, MH_OBJECT};
 
-use super::platforms;
 use super::policy::{Policy, loadable_archs};
+use super::{minimum_macos, platforms};
 use crate::model::macho::Platform;
 use crate::model::{
     Arch, Attempt, Edge, Graph, HaltReason, Kind, LoaderMessage, NodeId, OtherKind, Outcome,
     Purpose, Rule, Unbound, Unreadable,
 };
 
-struct Wording<'a> {
+/// Formats the parts of a message as the graph's dyld version does.
+struct MessageStyle<'a> {
     graph: &'a Graph,
     policy: Policy,
 }
 
+/// The message for the failed edge `index`.
 pub fn failure_message(graph: &Graph, index: usize) -> LoaderMessage {
-    // dyld2 names only the paths at which it met something.
-    let listed = graph.edges[index]
-        .tried
-        .iter()
-        .filter(|_| !Policy(graph.context.version).is_dyld2());
-    let absences = listed.filter_map(|attempt| attempt.after.as_deref().cloned());
-    LoaderMessage::new(failure(graph, index), absences.collect())
+    let style = MessageStyle::new(graph);
+    // dyld2 lists only the paths that exist.
+    if style.policy.is_dyld2() {
+        return failure_text(&style, index).into();
+    }
+    let tried = graph.edges[index].tried.iter();
+    let absences = tried.filter_map(|attempt| attempt.after.as_deref().cloned());
+    LoaderMessage::new(failure_text(&style, index), absences.collect())
 }
 
-fn failure(graph: &Graph, index: usize) -> String {
-    let wording = Wording {
-        graph,
-        policy: Policy(graph.context.version),
-    };
-    let edge = &graph.edges[index];
-    let name = &edge.dependency.name;
+fn failure_text(style: &MessageStyle, index: usize) -> String {
+    let edge = &style.graph.edges[index];
+    let (name, reason) = (&edge.dependency.name, style.reason(edge));
     let body = match (edge.purpose, edge.client) {
         (Purpose::Link, Some(client)) => {
-            let (name, client) = (wording.quote(name), wording.client(client));
-            format!(
-                "Library not loaded: {name}\n  Referenced from: {client}\n  Reason: {}",
-                wording.reason(edge)
-            )
+            let (name, client) = (style.quote(name), style.client(client));
+            format!("Library not loaded: {name}\n  Referenced from: {client}\n  Reason: {reason}")
         }
-        (Purpose::Insert, _) if wording.policy.is_dyld2() => {
-            format!(
-                "could not load inserted library '{name}' because {}",
-                wording.reason(edge)
-            )
+        (Purpose::Insert, _) if style.policy.is_dyld2() => {
+            format!("could not load inserted library '{name}' because {reason}")
         }
         (Purpose::Insert, _) => {
-            format!(
-                "terminating because inserted dylib '{name}' could not be loaded: {}",
-                wording.reason(edge)
-            )
+            format!("terminating because inserted dylib '{name}' could not be loaded: {reason}")
         }
-        // The kernel refuses these before dyld runs, and it is the shell that speaks.
+        // The kernel rejects the first two before dyld runs, so their messages are the shell's.
         (Purpose::Launch, _) => match edge.tried.last().map(|attempt| &attempt.outcome) {
             Some(Outcome::WrongArch { .. }) => {
                 return format!("{name}: Bad CPU type in executable");
             }
             Some(Outcome::Unsigned) | None => return "Killed: 9".into(),
-            Some(outcome) => format!("{} in {name}", refusal(outcome)),
+            Some(outcome) => format!("{} in {name}", common_reason(outcome)),
         },
-        _ => wording.reason(edge),
+        _ => reason,
     };
-    wording.prefix(index) + &body
+    style.prefix(index) + &body
 }
 
+/// The message for a missing symbol.
 pub fn unbound(graph: &Graph, missing: &Unbound, is_weak_definition: bool) -> String {
-    let wording = Wording {
-        graph,
-        policy: Policy(graph.context.version),
-    };
-    let prefix = wording.prefix(graph.nodes[missing.client].loaded_by);
-    let client = wording.client(missing.client);
-    let symbol = if wording.quotes() {
-        format!("({})", missing.symbol)
+    let style = MessageStyle::new(graph);
+    let (policy, client) = (style.policy, style.client(missing.client));
+    let (symbol, quoted_symbol) = if style.quotes() {
+        let symbol = format!("({})", missing.symbol);
+        (symbol.clone(), symbol)
     } else {
-        missing.symbol.to_string()
+        (missing.symbol.to_string(), format!("'{}'", missing.symbol))
     };
     let head = format!("Symbol not found: {symbol}\n  Referenced from: {client}\n  ");
-    let library = missing.expected.map(|edge| graph.edges[edge].resolved);
-    let body = match library {
-        _ if wording.policy.is_dyld2() => {
-            let lazy = if missing.lazy {
-                "lazy symbol binding failed: "
-            } else {
-                ""
-            };
-            let place = library.flatten().map_or("flat namespace".into(), |node| {
-                graph.nodes[node].path.to_string()
-            });
-            format!("{lazy}{head}Expected in: {place}")
+    let library = missing.expected.and_then(|edge| graph.edges[edge].resolved);
+    let body = if policy.is_dyld2() {
+        let lazy = if missing.lazy {
+            "lazy symbol binding failed: "
+        } else {
+            ""
+        };
+        match library {
+            Some(node) => format!("{lazy}{head}Expected in: {}", graph.nodes[node].path),
+            None => format!("{lazy}{head}Expected in: flat namespace"),
         }
-        _ if missing.lazy && wording.policy.since(15, 4) => "missing lazy symbol called".into(),
-        _ if missing.lazy => "missing symbol called".into(),
-        None if is_weak_definition && wording.policy.since(15, 0) => {
-            format!("{head}Expected as weak-def export from some loaded dylib")
-        }
-        None if is_weak_definition && wording.quotes() => {
-            format!("weak-def symbol not found {symbol}")
-        }
-        None if is_weak_definition => format!("weak-def symbol not found '{symbol}'"),
-        None if wording.quotes() => format!("symbol not found in flat namespace {symbol}"),
-        None => format!("symbol not found in flat namespace '{symbol}'"),
-        _ if wording.policy.since(13, 0) => {
-            let place = library
-                .flatten()
-                .map_or("<no uuid> unknown".into(), |node| wording.image(node));
-            format!("{head}Expected in:     {place}")
-        }
-        _ => format!(
-            "{head}Expected in: {}",
-            library
-                .flatten()
-                .map_or("unknown".into(), |node| wording.image(node))
-        ),
+    } else if missing.lazy && policy.since(15, 4) {
+        "missing lazy symbol called".into()
+    } else if missing.lazy {
+        "missing symbol called".into()
+    } else if missing.expected.is_some() && policy.since(13, 0) {
+        let library = library.map_or("<no uuid> unknown".into(), |node| style.image(node));
+        format!("{head}Expected in:     {library}")
+    } else if missing.expected.is_some() {
+        let library = library.map_or("unknown".into(), |node| style.image(node));
+        format!("{head}Expected in: {library}")
+    } else if is_weak_definition && policy.since(15, 0) {
+        format!("{head}Expected as weak-def export from some loaded dylib")
+    } else if is_weak_definition {
+        format!("weak-def symbol not found {quoted_symbol}")
+    } else {
+        format!("symbol not found in flat namespace {quoted_symbol}")
     };
-    prefix + &body
+    style.prefix(graph.nodes[missing.client].loaded_by) + &body
 }
 
 pub fn halt(graph: &Graph, image: NodeId, reason: HaltReason) -> String {
-    let wording = Wording {
-        graph,
-        policy: Policy(graph.context.version),
-    };
-    wording.prefix(graph.nodes[image].loaded_by)
+    MessageStyle::new(graph).prefix(graph.nodes[image].loaded_by)
         + match reason {
             HaltReason::SecondUuid => "multiple LC_UUID load commands",
             HaltReason::NoEntryPoint => "main executable has no entry point",
@@ -131,7 +106,7 @@ pub fn halt(graph: &Graph, image: NodeId, reason: HaltReason) -> String {
         }
 }
 
-/// The `MH_*` number of a file that is no library, plug-in or program.
+/// The `MH_*` file type of a file that is not a library, a bundle or an executable.
 fn file_type(kind: OtherKind) -> Option<u32> {
     match kind {
         OtherKind::Object => Some(MH_OBJECT),
@@ -143,8 +118,8 @@ fn file_type(kind: OtherKind) -> Option<u32> {
     }
 }
 
-/// The refusals that every version words alike.
-fn refusal(outcome: &Outcome) -> String {
+/// The reasons for rejecting a file that have the same text in every dyld version.
+fn common_reason(outcome: &Outcome) -> String {
     match outcome {
         Outcome::Malformed(reason) => reason.clone(),
         Outcome::DuplicateRpath(rpath) => format!("duplicate LC_RPATH '{rpath}'"),
@@ -156,20 +131,28 @@ fn refusal(outcome: &Outcome) -> String {
     }
 }
 
-impl Wording<'_> {
-    /// Each edge belongs to the launch, or to the last `dlopen` before it.
+impl<'a> MessageStyle<'a> {
+    fn new(graph: &'a Graph) -> Self {
+        let policy = Policy(graph.context.version);
+        Self { graph, policy }
+    }
+
+    /// The start of a message about `edge`, which belongs to the last `dlopen` before it, or else to
+    /// the launch.
     fn prefix(&self, edge: usize) -> String {
         let opened = self.graph.edges[..=edge]
             .iter()
             .rfind(|edge| edge.purpose == Purpose::Open);
-        match (opened, self.policy.is_dyld2()) {
-            (Some(opened), true) => format!("dlopen({}, 2): ", opened.dependency.name),
-            (Some(opened), false) => format!("dlopen({}, 0x0002): ", opened.dependency.name),
-            (None, true) => "dyld: ".into(),
-            (None, false) => "dyld[PID]: ".into(),
+        match opened.map(|opened| &opened.dependency.name) {
+            Some(name) if self.policy.is_dyld2() => format!("dlopen({name}, 2): "),
+            Some(name) => format!("dlopen({name}, 0x0002): "),
+            None if self.policy.is_dyld2() => "dyld: ".into(),
+            None => "dyld[PID]: ".into(),
         }
     }
 
+    /// R41: from macOS 12.5 until 13, paths are in quotes, and symbols and architectures are in
+    /// parentheses.
     fn quotes(&self) -> bool {
         self.policy.since(12, 5) && !self.policy.since(13, 0)
     }
@@ -182,6 +165,7 @@ impl Wording<'_> {
         }
     }
 
+    /// An image's path, which from macOS 13 follows its UUID.
     fn image(&self, node: NodeId) -> String {
         let node = &self.graph.nodes[node];
         if !self.policy.since(13, 0) {
@@ -194,28 +178,25 @@ impl Wording<'_> {
         format!("<{}> {}", uuid.as_deref().unwrap_or("no uuid"), node.path)
     }
 
+    /// R42: [`Self::image`], with a note if the image is built for a newer macOS.
     fn client(&self, node: NodeId) -> String {
-        let build = self.graph.nodes[node]
+        let image = self.image(node);
+        let min_os = self.graph.nodes[node]
             .image
-            .as_ref()
-            .and_then(|image| Some(image.macho()?.build()));
-        let addendum = match build
-            .filter(|build| build.platform == Platform::MACOS && build.min_os > self.policy.0)
-        {
-            Some(build) if self.policy.is_dyld2() => {
-                format!(" (which was built for Mac OS X {})", build.min_os)
+            .as_deref()
+            .and_then(minimum_macos);
+        match min_os.filter(|min_os| *min_os > self.policy.0) {
+            Some(min_os) if self.policy.is_dyld2() => {
+                format!("{image} (which was built for Mac OS X {min_os})")
             }
-            Some(build) if self.policy.since(13, 0) => {
-                format!(
-                    " (built for macOS {} which is newer than running OS)",
-                    build.min_os
-                )
+            Some(min_os) if self.policy.since(13, 0) => {
+                format!("{image} (built for macOS {min_os} which is newer than running OS)")
             }
-            _ => String::new(),
-        };
-        self.image(node) + &addendum
+            _ => image,
+        }
     }
 
+    /// The text after `Reason:`.
     fn reason(&self, edge: &Edge) -> String {
         if self.policy.is_dyld2() {
             return self.dyld2_reason(edge);
@@ -226,7 +207,7 @@ impl Wording<'_> {
                 tried += &LoaderMessage::for_each_path("'", "' (no such file), ");
             }
             if !matches!(attempt.outcome, Outcome::HostUnknown | Outcome::Forbidden) {
-                tried += &format!("'{}' ({}), ", attempt.path, self.why(attempt));
+                tried += &format!("'{}' ({}), ", attempt.path, self.attempt_reason(attempt));
             }
         }
         let mut reason = match tried.trim_end_matches(", ") {
@@ -237,32 +218,29 @@ impl Wording<'_> {
         if name.starts_with(b"@") && self.graph.at_paths_forbidden {
             reason += ", (security policy does not allow @ path expansion)";
         } else if tried.is_empty() && name.starts_with(b"@rpath/") && self.policy.since(14, 0) {
-            reason += match edge.tried.is_empty() || !self.policy.since(15, 0) {
-                true => "no LC_RPATH's found",
-                false => {
-                    "no LC_RPATH's used.  They may be invalid, eg, not start with '@loader_path' or '@executable_path'"
-                }
+            reason += if edge.tried.is_empty() || !self.policy.since(15, 0) {
+                "no LC_RPATH's found"
+            } else {
+                "no LC_RPATH's used.  They may be invalid, eg, not start with '@loader_path' or '@executable_path'"
             };
         }
         reason
     }
 
-    fn why(&self, attempt: &Attempt) -> String {
+    /// R43: the text in parentheses after a path that dyld4 has tried.
+    fn attempt_reason(&self, attempt: &Attempt) -> String {
         let path = &attempt.path;
         let unprefixed = path.after("/System/iOSSupport").unwrap_or(path);
         let may_be_cached =
             unprefixed.starts_with(b"/usr/lib/") || unprefixed.starts_with(b"/System/Library/");
-        let asked_cache = may_be_cached && self.policy.since(13, 0) && attempt.rule != Rule::OnDisk;
-        let cache = if asked_cache {
+        let tried_cache = may_be_cached && self.policy.since(13, 0) && attempt.rule != Rule::OnDisk;
+        let cache = if tried_cache {
             ", not in dyld cache"
         } else {
             ""
         };
-        let signature = |why| {
-            format!("code signature in <no uuid> '{path}' not valid for use in process: {why}")
-        };
         match &attempt.outcome {
-            // ELOOP, by macOS's number.
+            // 62 is ELOOP on macOS.
             Outcome::BrokenLink { loops: true, .. } => format!("errno=62{cache}"),
             Outcome::Absent | Outcome::BrokenLink { .. } | Outcome::Outside(_) => {
                 format!("no such file{cache}")
@@ -295,29 +273,22 @@ impl Wording<'_> {
             }
             Outcome::WrongKind(_) => format!("unloadable mach-o file type '{path}'"),
             Outcome::Unsigned => format!("missing code signature in <no uuid> '{path}'"),
-            Outcome::ForeignTeam(_) => {
-                signature("mapping process and mapped file (non-platform) have different Team IDs")
-            }
-            other => refusal(other),
+            Outcome::ForeignTeam(_) => format!(
+                "code signature in <no uuid> '{path}' not valid for use in process: \
+                 mapping process and mapped file (non-platform) have different Team IDs"
+            ),
+            other => common_reason(other),
         }
     }
 
     fn wrong_arch(&self, have: &[Arch], universal: bool) -> String {
-        let have = have
-            .iter()
-            .map(Arch::to_string)
-            .collect::<Vec<_>>()
-            .join(",");
+        let have = join_archs(have, ",");
         let process = self.graph.context.arch;
         let need = match process {
             Arch::Arm64 if self.policy.since(26, 0) => {
                 "arm64e' or 'arm64e.v1' or 'arm64' or 'arm64".into()
             }
-            _ if self.policy.since(15, 0) => loadable_archs(process)
-                .iter()
-                .map(Arch::to_string)
-                .collect::<Vec<_>>()
-                .join("' or '"),
+            _ if self.policy.since(15, 0) => join_archs(&loadable_archs(process), "' or '"),
             _ => process.to_string(),
         };
         let what = if universal {
@@ -325,40 +296,34 @@ impl Wording<'_> {
         } else {
             "mach-o file, but is an incompatible"
         };
-        match self.quotes() {
-            true => format!("{what} architecture (have ({have}), need ({need}))"),
-            false => format!("{what} architecture (have '{have}', need '{need}')"),
+        if self.quotes() {
+            format!("{what} architecture (have ({have}), need ({need}))")
+        } else {
+            format!("{what} architecture (have '{have}', need '{need}')")
         }
     }
 
+    /// R45: dyld2's text after `Reason:`.
     fn dyld2_reason(&self, edge: &Edge) -> String {
         let mut found = String::new();
-        for Attempt {
-            path,
-            outcome,
-            short,
-            ..
-        } in &edge.tried
-        {
-            let why = match outcome {
+        for attempt in &edge.tried {
+            let path = &attempt.path;
+            let why = match &attempt.outcome {
                 Outcome::IncompatibleVersion(have) => {
-                    let client = edge
-                        .client
-                        .map(|client| self.graph.nodes[client].path.leaf())
-                        .unwrap_or_default();
-                    let (wanted, library, have) = (
+                    let client = edge.client.map(|id| self.graph.nodes[id].path.leaf());
+                    return format!(
+                        "Incompatible library version: {} requires version {} or later, \
+                         but {} provides version {}",
+                        client.unwrap_or_default(),
                         edge.dependency.compatibility_version.in_full(),
                         path.leaf(),
                         have.in_full(),
-                    );
-                    return format!(
-                        "Incompatible library version: {client} requires version {wanted} or later, but {library} provides version {have}"
                     );
                 }
                 Outcome::Absent | Outcome::BrokenLink { .. } | Outcome::Outside(_) => continue,
                 Outcome::HostUnknown | Outcome::Forbidden => continue,
                 Outcome::Errno(errno) => format!("stat() failed with errno={errno}"),
-                Outcome::Unreadable(_) if *short => "file too short".into(),
+                Outcome::Unreadable(_) if attempt.short => "file too short".into(),
                 Outcome::Unreadable(Unreadable::Truncated(why)) => {
                     format!("truncated mach-o error: {why}")
                 }
@@ -382,7 +347,7 @@ impl Wording<'_> {
                         "code signature in ({path}) not valid for use in process using Library Validation"
                     )
                 }
-                other => refusal(other),
+                other => common_reason(other),
             };
             found += &format!("\n\t{path}: {why}");
         }
@@ -392,4 +357,9 @@ impl Wording<'_> {
             format!("no suitable image found.  Did find:{found}")
         }
     }
+}
+
+fn join_archs(archs: &[Arch], separator: &str) -> String {
+    let names: Vec<_> = archs.iter().map(Arch::to_string).collect();
+    names.join(separator)
 }

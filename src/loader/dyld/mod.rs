@@ -1,6 +1,13 @@
-//! Apple's dyld, from macOS 10.11 on. `docs/dyld-rules.md` has the rules that the R-numbers here refer to.
+//! Apple's dyld, from macOS 10.11 on.
+//!
+//! The R-numbers in comments refer to the rules in `docs/dyld-rules.md`. *dyld4* is the loader of
+//! macOS 12 and later, and *dyld2* is the one before it.
+//!
+//! A load starts in `walk.rs`, which visits the images. For each dependency, `search.rs` takes paths
+//! from `candidates.rs` and tests them with `probe.rs`. At the end, `bind.rs` looks up the symbols.
 
 mod bind;
+mod bindings;
 mod candidates;
 mod environment;
 mod folding;
@@ -16,12 +23,11 @@ mod probe;
 mod sdk;
 mod search;
 mod stubs;
-mod suppliers;
 mod system;
 mod system_libraries;
 pub mod validate;
 mod versioned;
-mod visit;
+mod walk;
 
 pub use environment::has_unknown_token;
 pub(super) use environment::{
@@ -30,7 +36,7 @@ pub(super) use environment::{
 pub use macos::*;
 pub use policy::Policy;
 pub use sdk::Sdk;
-pub use system::Shared;
+pub use system::DyldMemos;
 pub use system_libraries::is_known_system_library;
 
 pub struct Dyld;

@@ -1,23 +1,24 @@
-//! Which platforms go together, and what dyld calls them (R26).
+//! Which platforms' images a process can load, and what dyld calls the platforms (R26).
 
 use super::policy::Policy;
 use crate::model::macho::{MachO, Platform};
 use crate::model::{Arch, Image, Kind};
 
-/// Whether a process of this platform takes the image.
+/// Whether a process of the platform `process` can load `image`.
 pub fn accepts(policy: Policy, process: Platform, image: &Image) -> bool {
     let Some(macho) = image.macho() else {
         return false;
     };
-    // Where headers are validated, a platform that clashes with the first is not seen.
-    let is_seen =
-        |platform| !policy.since(15, 4) || go_together(macho.builds[0].platform, platform);
-    let platforms = || {
-        let all = macho.builds.iter().map(|build| build.platform);
-        all.filter(|&platform| is_seen(platform))
-    };
-    let has = |wanted| platforms().any(|platform| platform == wanted);
-    let has_only = |wanted| platforms().all(|platform| platform == wanted);
+    // From macOS 15.4, dyld ignores a platform that is incompatible with the image's first one.
+    let platforms = macho
+        .builds
+        .iter()
+        .map(|build| build.platform)
+        .filter(|&platform| {
+            !policy.since(15, 4) || can_share_slice(macho.builds[0].platform, platform)
+        });
+    let has = |wanted| platforms.clone().any(|platform| platform == wanted);
+    let has_only = |wanted| platforms.clone().all(|platform| platform == wanted);
     let is_apple_silicon = image.arch.family() == Arch::Arm64;
     let knows_visionos = policy.since(15, 0);
     has(process)
@@ -37,19 +38,23 @@ pub fn accepts(policy: Policy, process: Platform, image: &Image) -> bool {
         }
 }
 
-/// R28: two platforms of one slice that cannot share it.
-pub fn clash(macho: &MachO) -> Option<[Platform; 2]> {
+/// R28: two platforms that a slice declares, but that cannot share a slice.
+pub fn incompatible_pair(macho: &MachO) -> Option<[Platform; 2]> {
     let first = macho.builds[0].platform;
     let mut platforms = macho.builds.iter().map(|build| build.platform);
-    Some([first, platforms.find(|&other| !go_together(first, other))?])
+    Some([
+        first,
+        platforms.find(|&other| !can_share_slice(first, other))?,
+    ])
 }
 
-fn go_together(one: Platform, other: Platform) -> bool {
+/// Only macOS and Catalyst can be combined, in a *zippered* image.
+fn can_share_slice(one: Platform, other: Platform) -> bool {
     let can_zip = |platform| matches!(platform, Platform::MACOS | Platform::CATALYST);
     one == other || can_zip(one) && can_zip(other)
 }
 
-/// R43: a platform as this version's messages spell it.
+/// R43: the name of a platform in the messages of this dyld version.
 pub fn name(policy: Policy, platform: Platform) -> String {
     let has_long_names = policy.since(15, 4);
     match platform {

@@ -1,4 +1,5 @@
-//! Every rule that depends on the version of macOS, on an image's SDK, or on how the executable is signed.
+//! The rules that depend on the macOS version, on an image's SDK, or on how the executable is signed,
+//! and the choice of a slice for a process.
 
 use std::sync::Arc;
 
@@ -6,19 +7,20 @@ use super::platforms;
 use crate::model::macho::{BuildSource, MachO, Platform, Signature};
 use crate::model::*;
 
-/// As a compatibility version, it accepts every library.
+/// A client that records this compatibility version accepts every library.
 const ANY_VERSION: Version = Version::from_packed(u32::MAX);
 
-/// The behaviour of one release's dyld (R47).
+/// The behavior of dyld in one macOS version (R47).
 #[derive(Clone, Copy)]
 pub struct Policy(pub Version);
 
 impl Policy {
     const OLDEST: Version = Version::new(10, 11);
     pub const NEWEST: Version = Version::new(26, 0);
-    pub(super) const FIRST_TO_REFUSE_REPEATS: Version = Version::new(15, 4);
+    pub(super) const FIRST_TO_REJECT_DUPLICATES: Version = Version::new(15, 4);
 
-    /// Apple went from macOS 15 to 26.
+    /// Whether dyldoc can simulate this macOS version. There are no versions between 15 and 26, but
+    /// 16 is an alias of 26.
     pub fn is_simulated(version: Version) -> bool {
         version >= Self::OLDEST && !(17..26).contains(&version.major)
     }
@@ -36,12 +38,13 @@ impl Policy {
         self.since(13, 0)
     }
 
-    /// R44: for a while the cryptex prefix was glued onto `@` paths too.
+    /// R44: macOS 13.0 to 13.2 also try `@` paths unexpanded, and with the cryptex prefix.
     pub(super) fn tries_at_paths_literally(self) -> bool {
         self.since(13, 0) && !self.since(13, 3)
     }
 
-    /// R9. It is the client's SDK that counts, not the executable's.
+    /// R9: whether the default fallback directories are searched. That depends on the client's SDK,
+    /// not on the executable's.
     pub fn has_default_fallbacks(self, client: &MachO) -> bool {
         !self.since(13, 0) || macos_sdk(client) < Version::new(14, 0)
     }
@@ -56,21 +59,23 @@ impl Policy {
         self.since(14, 4)
     }
 
-    /// R13: whether a plain entry spoils an `LC_DYLD_ENVIRONMENT` list that has tokens.
-    pub(super) fn spoils_mixed_lists(self) -> bool {
+    /// R13: whether dyld has the bug in which an entry without a token corrupts an
+    /// `LC_DYLD_ENVIRONMENT` list that has tokens.
+    pub(super) fn corrupts_mixed_lists(self) -> bool {
         !self.is_dyld2() && !self.since(26, 0)
     }
 
-    /// R27: only dyld2 compares compatibility versions, and from 10.14 only those of old libraries.
-    pub(super) fn version_refusal(self, library: &MachO, need: &Dependency) -> Option<Outcome> {
+    /// R27: the outcome for a library whose compatibility version is too low. Only dyld2 checks that,
+    /// and from macOS 10.14 only for old libraries.
+    pub(super) fn version_rejection(self, library: &MachO, link: &Dependency) -> Option<Outcome> {
         let compares = self.is_dyld2()
             && (!self.since(10, 14) || library.build().min_os < Version::new(10, 14));
-        let (have, wanted) = (library.compatibility_version, need.compatibility_version);
+        let (have, wanted) = (library.compatibility_version, link.compatibility_version);
         (compares && wanted != ANY_VERSION && have < wanted)
             .then_some(Outcome::IncompatibleVersion(have))
     }
 
-    /// R28: whether odd load commands and segments are refused.
+    /// R28: whether dyld rejects malformed load commands and segments.
     pub(super) fn validates_headers(self, is_executable: bool) -> bool {
         if is_executable {
             self.since(26, 0)
@@ -79,17 +84,17 @@ impl Policy {
         }
     }
 
-    /// R29: whether an odd table of slices is refused.
+    /// R29: whether dyld rejects a universal file with a malformed slice table.
     pub(super) fn validates_slice_table(self) -> bool {
         self.since(26, 0)
     }
 
-    /// R28: the SDKs from which a repeated rpath, and a repeated dependency, are refused.
-    pub(super) fn duplicate_gates(self) -> (Version, Version) {
+    /// R28: the oldest SDKs for which dyld rejects a duplicate rpath, and a duplicate dependency.
+    pub(super) fn sdks_rejecting_duplicates(self) -> (Version, Version) {
         if self.since(26, 0) {
             (Self::NEWEST, Self::NEWEST)
         } else {
-            (Self::FIRST_TO_REFUSE_REPEATS, Version::new(15, 0))
+            (Self::FIRST_TO_REJECT_DUPLICATES, Version::new(15, 0))
         }
     }
 
@@ -103,7 +108,7 @@ impl Policy {
     }
 }
 
-/// The macOS SDK released together with the image's own.
+/// The image's SDK, or for another platform the macOS SDK that was released together with it.
 fn macos_sdk(image: &MachO) -> Version {
     let build = image.build();
     let Version { major, minor, .. } = build.sdk;
@@ -120,19 +125,21 @@ fn macos_sdk(image: &MachO) -> Version {
     }
 }
 
-/// The SDK that R28's gates see. dyld turns versions into years, and a zero underflows into the far future.
-pub(super) fn gating_sdk(image: &MachO) -> Version {
+/// The SDK version that the checks of R28 use. dyld converts versions to years, and for version 0 the
+/// conversion underflows to the far future.
+pub(super) fn effective_sdk(image: &MachO) -> Version {
     let build = image.build();
-    let underflows = build.source == BuildSource::BuildVersion && build.sdk == Version::default();
+    if build.source == BuildSource::BuildVersion && build.sdk == Version::default() {
+        return Version::new(u32::MAX, 0);
+    }
     match macos_sdk(image) {
-        _ if underflows => Version::new(u32::MAX, 0),
-        // The year of 16 is that of 26.
+        // Version 16 converts to the same year as 26.
         sdk if (16..26).contains(&sdk.major) => Policy::NEWEST,
         sdk => sdk,
     }
 }
 
-/// R25: the slices that a process takes, best first.
+/// R25: the architectures that a process can load, best first.
 pub(super) fn loadable_archs(process: Arch) -> Vec<Arch> {
     match process.family() {
         _ if process == Arch::Arm64e => vec![Arch::Arm64e],
@@ -143,7 +150,8 @@ pub(super) fn loadable_archs(process: Arch) -> Vec<Arch> {
     }
 }
 
-/// The only slice that a process examines, if it is of a kind and platform that the process can use at all.
+/// R24-R26: the one slice of `binary` that a process examines, or why it cannot use the file: the
+/// architecture, the platform or the file type is wrong.
 pub(super) fn slice_for(
     policy: Policy,
     purpose: Purpose,
@@ -165,10 +173,10 @@ pub(super) fn slice_for(
         universal: binary.universal,
     })?;
     let macho = image.macho().expect("all slices are Mach-O");
+    if !platforms::accepts(policy, platform, image) {
+        return Err(Outcome::WrongPlatform(macho.build().platform));
+    }
     match (purpose, image.kind) {
-        _ if !platforms::accepts(policy, platform, image) => {
-            Err(Outcome::WrongPlatform(macho.build().platform))
-        }
         (Purpose::Launch, Kind::Executable) => Ok(image),
         (Purpose::Launch, kind) | (_, kind @ Kind::Other(_)) => Err(Outcome::WrongKind(kind)),
         (Purpose::Open, _) | (_, Kind::Library) => Ok(image),
@@ -195,23 +203,27 @@ pub fn is_system(path: &Name) -> bool {
         "/bin/csh",
         "/bin/tcsh",
     ];
-    DIRS.iter().chain(&SHELLS).any(|place| path.is_under(place))
+    DIRS.iter().chain(&SHELLS).any(|top| path.is_under(top))
         && !path.is_under("/System/Volumes/Data")
 }
 
-/// What the kernel lets dyld do for an executable (R34-R37).
+/// The restrictions that AMFI, the kernel's code-signing policy, puts on dyld (R34-R37).
 #[derive(Default)]
 pub(super) struct Security {
+    /// R35: `@executable_path` and some uses of `@loader_path` are not expanded.
     pub no_at_paths: bool,
+    /// R9: only the system's fallback directory is searched.
     pub no_local_fallbacks: bool,
-    /// Why the search variables are ignored. Relative paths are then refused too.
+    /// Why the `DYLD_*` environment variables are ignored. Relative paths are then rejected too.
     pub no_variables: Option<Restriction>,
+    /// R31: no file can override libSystem.
     pub no_libsystem_override: bool,
-    /// Under library validation, the executable's Team ID if it has one.
+    /// `Some` if library validation is on. The value is the executable's Team ID, if it has one.
     pub validated_team: Option<Option<Name>>,
 }
 
 impl Security {
+    /// R36: the restrictions for the executable at the real path `path`, with the file mode `mode`.
     pub fn of(path: &Name, mode: u32, executable: &MachO) -> Self {
         let unsigned = Signature::default();
         let signature = executable.signature.as_ref().unwrap_or(&unsigned);

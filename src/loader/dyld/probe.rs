@@ -1,31 +1,36 @@
-//! Judging one candidate: is it loaded already, in the cache, or a file that this process can use (R6, R24-R31, R37)?
+//! Tests one candidate path: whether it is already loaded, is in the shared cache, or is a file that
+//! the process can use (R6, R24-R31, R37).
 
 use std::sync::Arc;
 
 use super::candidates::Candidate;
 use super::policy::{is_system, slice_for};
-use super::visit::{DyldState, Request};
+use super::walk::{DyldState, LoadOptions};
 use super::{system_libraries, validate};
 use crate::model::macho::SignatureFault;
 use crate::model::{Binary, FileRef, Image, Name, NodeId, Outcome, Purpose, Rule};
-use crate::vfs::{Case, LookupError};
+use crate::vfs::Case;
 
-/// Not even `DYLD_LIBRARY_PATH` replaces these in a guarded process.
+/// R31: in a hardened or restricted process, not even `DYLD_LIBRARY_PATH` overrides these.
 const PROTECTED: [&str; 3] = [
     "/usr/lib/libSystem.B.dylib",
     "/usr/lib/system/libsystem_secinit.dylib",
     "/usr/lib/system/libsystem_sandbox.dylib",
 ];
 
-pub enum Library {
+pub enum FoundLibrary {
+    /// It is already in the process.
     Loaded(NodeId),
     File(FileRef, Arc<Image>),
+    /// It is in the shared cache, under this install name.
     Cached(Name, Arc<Image>),
+    /// The SDK has a text stub for it.
     Stubbed(Name),
+    /// A system library that is assumed to exist, because there is no cache or stub to check.
     Assumed(Name),
 }
 
-impl Library {
+impl FoundLibrary {
     pub fn outcome(&self) -> Outcome {
         match self {
             Self::Loaded(_) => Outcome::AlreadyLoaded,
@@ -38,24 +43,25 @@ impl Library {
 }
 
 impl DyldState<'_> {
-    /// Also tells whether the name matched only with letter case ignored.
+    /// Tests a candidate for the load path `name`. On success, also returns whether the file matched
+    /// only because case was ignored.
     pub fn probe(
         &self,
-        request: &Request,
+        options: &LoadOptions,
         name: &Name,
         candidate: &Candidate,
-    ) -> Result<(Library, bool), Outcome> {
+    ) -> Result<(FoundLibrary, bool), Outcome> {
         let path = &candidate.path;
         if let Some(outcome) = &candidate.skipped {
             return Err(outcome.clone());
         }
         if let Some(&node) = self.by_name.get(path) {
-            return Ok((Library::Loaded(node), false));
+            return Ok((FoundLibrary::Loaded(node), false));
         }
         if self.security.no_variables.is_some() && !path.is_absolute() && !path.starts_with(b"@") {
             return Err(Outcome::RelativeRefused);
         }
-        let cached = self.cached_name(path).filter(|_| !candidate.disk_only);
+        let cached = self.cached_name_of(candidate);
         let trusts_cache = self.policy.has_cryptex() && !self.variables.may_override_cache();
         let on_disk = match &cached {
             Some(name) if trusts_cache || self.by_name.contains_key(name) => Err(Outcome::Absent),
@@ -63,10 +69,13 @@ impl DyldState<'_> {
         };
         let is_protected =
             self.security.no_libsystem_override && PROTECTED.iter().any(|path| name == path);
-        let usable = on_disk.and_then(|(file, miscased)| match is_protected {
-            true => Err(Outcome::Protected),
-            false => Ok((self.accept(request.purpose, file)?, miscased)),
-        });
+        let usable = match on_disk {
+            Ok(_) if is_protected => Err(Outcome::Protected),
+            Ok((file, miscased)) => self
+                .load_file(options.purpose, file)
+                .map(|library| (library, miscased)),
+            Err(outcome) => Err(outcome),
+        };
         // R31: only a usable file overrides the cache.
         match (usable, cached) {
             (Ok(found), _) => Ok(found),
@@ -78,7 +87,16 @@ impl DyldState<'_> {
         }
     }
 
-    /// R30: the install name under which the cache, or the list that stands in for it, has a path.
+    /// [`Self::cached_name`] for a candidate, unless the candidate bypasses the cache.
+    pub fn cached_name_of(&self, candidate: &Candidate) -> Option<Name> {
+        if candidate.disk_only {
+            return None;
+        }
+        self.cached_name(&candidate.path)
+    }
+
+    /// R30: the install name of the system library at `path`, according to the shared cache. Without
+    /// a cache, the SDK or the built-in list is used.
     pub fn cached_name(&self, path: &Name) -> Option<Name> {
         match &self.cache {
             Some(cache) => cache
@@ -91,8 +109,8 @@ impl DyldState<'_> {
         }
     }
 
-    /// With no cache to ask, a load command that names a system directory is believed. A path that a search made up is
-    /// not, or every missing library would turn up in /usr/lib.
+    /// Without a cache, a load command that names a file in a system directory is assumed to be right.
+    /// A path that the search has built is not, or every missing library would be found in /usr/lib.
     fn may_assume(&self, candidate: &Candidate) -> bool {
         let path = &candidate.path;
         self.cache.is_none()
@@ -101,46 +119,32 @@ impl DyldState<'_> {
             && is_system(&path.normalized())
     }
 
-    fn system_library(&self, name: Name) -> Result<Library, Outcome> {
+    fn system_library(&self, name: Name) -> Result<FoundLibrary, Outcome> {
         if let Some(&node) = self.by_name.get(&name) {
-            return Ok(Library::Loaded(node));
+            return Ok(FoundLibrary::Loaded(node));
         }
         let Some(cache) = &self.cache else {
             let is_stubbed = self.stubbed_name(&name).is_some();
             return Ok(if is_stubbed {
-                Library::Stubbed(name)
+                FoundLibrary::Stubbed(name)
             } else {
-                Library::Assumed(name)
+                FoundLibrary::Assumed(name)
             });
         };
         let index = cache.file.index_of(&name).ok_or(Outcome::Absent)?;
-        Ok(Library::Cached(
+        Ok(FoundLibrary::Cached(
             name,
             cache.image(index).map_err(Outcome::Unreadable)?,
         ))
     }
 
+    /// The file at `path`, and whether it matched only because case was ignored.
     pub fn on_disk(&self, path: &Name) -> Result<(FileRef, bool), Outcome> {
         if path.is_empty() {
             return Err(Outcome::Absent);
         }
-        let found = self
-            .machine
-            .target
-            .lookup(&self.process.absolute(path), Case::Ignore);
-        let found = found.map_err(|error| match error {
-            LookupError::Absent => Outcome::Absent,
-            LookupError::BrokenLink {
-                link,
-                target,
-                loops,
-            } => Outcome::BrokenLink {
-                link,
-                target,
-                loops,
-            },
-            LookupError::Errno(errno) => Outcome::Errno(errno),
-        })?;
+        let path = self.process.absolute(path);
+        let found = self.machine.target.lookup(&path, Case::Ignore)?;
         let file = found.file().ok_or(Outcome::NotAFile)?;
         if self.process.without_file.as_ref() == Some(&file.path) {
             return Err(Outcome::Absent);
@@ -151,56 +155,51 @@ impl DyldState<'_> {
         Ok((file, found.miscased))
     }
 
-    /// dyld2 reads a whole page before it looks at what a file is.
+    /// dyld2 reads a whole page first, and has a separate message for a shorter file.
     pub fn is_shorter_than_a_page(&self, path: &Name) -> bool {
         self.on_disk(path).is_ok_and(|(file, _)| file.id.len < 4096)
     }
 
-    fn accept(&self, purpose: Purpose, file: FileRef) -> Result<Library, Outcome> {
+    fn load_file(&self, purpose: Purpose, file: FileRef) -> Result<FoundLibrary, Outcome> {
         if let Some(&node) = self.by_file.get(&file.id) {
-            return Ok(Library::Loaded(node));
+            return Ok(FoundLibrary::Loaded(node));
         }
         let binary = self.machine.binary(&file).map_err(Outcome::Unreadable)?;
         let image = self.slice(purpose, &binary)?;
-        if let Some(outcome) = self.refusal(&file, &binary, image) {
+        if let Some(outcome) = self.rejection(&file, &binary, image) {
             return Err(outcome);
         }
-        // R46: dyld2 drops a second file with an absolute install name that it has already.
-        let twin = image
-            .install_name
-            .as_ref()
-            .filter(|name| self.policy.is_dyld2() && name.is_absolute());
-        Ok(match twin.and_then(|name| self.by_name.get(name)) {
-            Some(&node) => Library::Loaded(node),
-            None => Library::File(file, image.clone()),
-        })
+        // R46: dyld2 drops a file that has the absolute install name of a loaded image.
+        if self.policy.is_dyld2()
+            && let Some(name) = &image.install_name
+            && name.is_absolute()
+            && let Some(&node) = self.by_name.get(name)
+        {
+            return Ok(FoundLibrary::Loaded(node));
+        }
+        Ok(FoundLibrary::File(file, image.clone()))
     }
 
+    /// [`slice_for`] this process.
     pub fn slice<'b>(
         &self,
         purpose: Purpose,
         binary: &'b Binary,
     ) -> Result<&'b Arc<Image>, Outcome> {
-        slice_for(
-            self.policy,
-            purpose,
-            binary,
-            self.graph.context.arch,
-            self.platform,
-        )
+        let arch = self.graph.context.arch;
+        slice_for(self.policy, purpose, binary, arch, self.platform)
     }
 
-    /// Why a suitable slice is refused all the same. A stale page hash is no refusal: the kernel notices it only
-    /// when the page is touched, and then kills the process.
-    pub fn refusal(&self, file: &FileRef, binary: &Binary, image: &Image) -> Option<Outcome> {
-        if let Some(defect) = binary
-            .table_defect
-            .as_ref()
-            .filter(|_| self.policy.validates_slice_table())
+    /// R28, R29, R37: why dyld rejects a slice of the right kind, because of its headers or its code
+    /// signature. A stale page hash is not a reason: the kernel notices it only when the page is
+    /// touched, and then kills the process.
+    pub fn rejection(&self, file: &FileRef, binary: &Binary, image: &Image) -> Option<Outcome> {
+        if self.policy.validates_slice_table()
+            && let Some(defect) = &binary.table_defect
         {
             return Some(Outcome::Malformed(defect.clone()));
         }
-        if let Some(outcome) = validate::refusal(self.policy, image) {
+        if let Some(outcome) = validate::rejection(self.policy, image) {
             return Some(outcome);
         }
         let signature = image.macho()?.signature.as_ref();
@@ -209,14 +208,15 @@ impl DyldState<'_> {
         {
             return Some(Outcome::Unsigned);
         }
-        let required = self
-            .security
-            .validated_team
-            .as_ref()
-            .filter(|_| self.graph.context.executable.is_some())?;
+        // Library validation admits only Apple's code and code with the executable's Team ID.
+        let (Some(required), Some(_)) = (&self.security.validated_team, self.graph.executable())
+        else {
+            return None;
+        };
         let team = signature.and_then(|signature| signature.team.clone());
-        let is_apples =
+        let is_from_apple =
             is_system(&file.path) || signature.is_some_and(|signature| signature.platform_binary);
-        (!is_apples && (team.is_none() || team != *required)).then_some(Outcome::ForeignTeam(team))
+        let is_same_team = team.is_some() && team == *required;
+        (!is_from_apple && !is_same_team).then_some(Outcome::ForeignTeam(team))
     }
 }

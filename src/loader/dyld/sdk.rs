@@ -1,4 +1,9 @@
-//! An SDK's text stubs, standing in for the system's libraries.
+//! Reads a macOS SDK's text stubs (`.tbd` files), which describe the system libraries when the target
+//! has no shared cache.
+//!
+//! A stub lists a library's install name, its exported symbols and the libraries that it re-exports.
+//! Some symbols are *directives* such as `$ld$hide$…`, which say that a symbol exists only in certain
+//! macOS versions, or was once in another library.
 
 use std::sync::{Arc, OnceLock};
 
@@ -14,47 +19,48 @@ use crate::vfs::{Case, Memo, Target};
 const LIBSYSTEM: &str = "/usr/lib/libSystem.B.dylib";
 
 pub struct Sdk {
-    /// Its root is the SDK's directory.
+    /// The SDK's files, with its directory as the root.
     files: Target,
     version: OnceLock<Option<Version>>,
-    stubs: Memo<Name, Result<Stub, Unreadable>>,
-    exports: Memo<(Name, Setting), Arc<Exports>>,
+    stubs: Memo<Name, Result<StubFile, Unreadable>>,
+    exports: Memo<(Name, SdkTarget), Arc<StubExports>>,
 }
 
-/// The libraries of one file, its own first.
-type Stub = Arc<[Arc<Library>]>;
+/// The libraries in one `.tbd` file: the main one, followed by any that are inlined in it.
+type StubFile = Arc<[Arc<Library>]>;
 
-/// A stub that cannot be read, by its path on this machine.
-pub type Damage = (Name, Unreadable);
+/// The path on this machine of a stub that cannot be read, and the reason.
+pub type DamagedStub = (Name, Unreadable);
 
-/// The process that a library is wanted for.
+/// The properties of a process that determine which parts of a stub apply to it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Setting {
+pub struct SdkTarget {
     pub arch: Arch,
     pub platform: Platform,
     pub macos: Version,
 }
 
-/// All that can be bound through one library, re-exports included.
+/// The symbols that can be bound through one library, including its re-exports.
 #[derive(Default)]
-pub struct Exports {
+pub struct StubExports {
     symbols: HashSet<Name>,
-    /// It re-exports a library that the SDK cannot supply.
+    /// The library re-exports another that is missing from the SDK or cannot be read.
     pub is_partial: bool,
-    pub damaged: Vec<Damage>,
+    pub damaged: Vec<DamagedStub>,
 }
 
-impl Exports {
+impl StubExports {
     pub fn has(&self, symbol: &[u8]) -> bool {
         self.symbols.contains(symbol)
     }
 }
 
-impl Setting {
+impl SdkTarget {
     fn is_among(self, targets: &[stub::StubTarget]) -> bool {
         targets.contains(&(self.arch.family(), self.platform))
     }
 
+    /// The sections of a stub that apply to this target.
     fn sections(self, library: &Library) -> impl Iterator<Item = &Section> {
         library
             .sections
@@ -77,7 +83,7 @@ impl Sdk {
         self.files.root()
     }
 
-    /// The macOS that it describes.
+    /// The macOS version of the SDK. `None` if it is for another platform, or is not simulated.
     pub fn version(&self) -> Option<Version> {
         *self.version.get_or_init(|| {
             let settings = self
@@ -87,49 +93,59 @@ impl Sdk {
             let is_for_mac = settings["CanonicalName"]
                 .as_str()
                 .is_none_or(|name| name.starts_with("macosx"));
-            let version = settings["Version"].as_str().filter(|_| is_for_mac)?;
-            version
-                .parse()
-                .ok()
-                .filter(|version| Policy::is_simulated(*version))
+            let version = settings["Version"].as_str()?.parse().ok()?;
+            (is_for_mac && Policy::is_simulated(version)).then_some(version)
         })
     }
 
-    /// The install name of the library at a path of the system, if the SDK has it for this process.
-    pub fn install_name(&self, path: &Name, setting: Setting) -> Result<Option<Name>, Damage> {
+    /// The install name of the system library at `path`, if the SDK has it for `target`.
+    pub fn install_name(
+        &self,
+        path: &Name,
+        target: SdkTarget,
+    ) -> Result<Option<Name>, DamagedStub> {
         Ok(self
-            .find(path, setting)?
+            .find(path, target)?
             .map(|(library, _)| Name::new(&library.install_name)))
     }
 
-    /// What can be bound through the library at `path`, which [`Self::install_name`] has found.
-    pub fn exports(&self, path: &Name, setting: Setting) -> Arc<Exports> {
-        self.exports.get(&(path.clone(), setting), || {
-            Arc::new(self.gather(path, setting))
+    /// The exports of the library at `path`, which [`Self::install_name`] has found.
+    pub fn exports(&self, path: &Name, target: SdkTarget) -> Arc<StubExports> {
+        self.exports.get(&(path.clone(), target), || {
+            Arc::new(self.collect_exports(path, target))
         })
     }
 
-    fn find(&self, path: &Name, setting: Setting) -> Result<Option<(Arc<Library>, Stub)>, Damage> {
+    /// The library at `path`, and the stub file that contains it.
+    fn find(
+        &self,
+        path: &Name,
+        target: SdkTarget,
+    ) -> Result<Option<(Arc<Library>, StubFile)>, DamagedStub> {
         if !path.is_under("/usr/lib") && !path.is_under("/System") {
             return Ok(None);
         }
-        for (index, place) in places(path).iter().enumerate() {
-            let Some(stub) = self.stub(place)? else {
+        for (index, stub_path) in stub_paths(path).iter().enumerate() {
+            let Some(stub) = self.read_stub(stub_path)? else {
                 continue;
             };
-            // A stub at the library's own path may have another name inside: libz.tbd is libz.1.dylib.
-            let named = stub
+            let mut library = stub
                 .iter()
                 .find(|library| *path == library.install_name.as_str());
-            let library = named.or(stub.first().filter(|_| index == 0));
-            if let Some(library) = library.filter(|library| setting.is_among(&library.targets)) {
+            // The stub at the library's own path may have another name: libz.tbd is libz.1.dylib.
+            if index == 0 {
+                library = library.or(stub.first());
+            }
+            if let Some(library) = library
+                && target.is_among(&library.targets)
+            {
                 return Ok(Some((library.clone(), stub)));
             }
         }
         Ok(None)
     }
 
-    fn stub(&self, path: &Name) -> Result<Option<Stub>, Damage> {
+    fn read_stub(&self, path: &Name) -> Result<Option<StubFile>, DamagedStub> {
         let Some(file) = self.files.file(path, Case::Exact) else {
             return Ok(None);
         };
@@ -144,8 +160,8 @@ impl Sdk {
             .map_err(|why| (self.dir().join(&file.path[1..]), why))
     }
 
-    fn gather(&self, path: &Name, setting: Setting) -> Exports {
-        let mut exports = Exports::default();
+    fn collect_exports(&self, path: &Name, target: SdkTarget) -> StubExports {
+        let mut exports = StubExports::default();
         let mut inlined: HashMap<Name, Arc<Library>> = HashMap::default();
         let mut seen = HashSet::from_iter([path.clone()]);
         let mut libraries = Vec::new();
@@ -153,9 +169,9 @@ impl Sdk {
         while let Some(name) = pending.pop() {
             let library = match inlined.get(&name) {
                 Some(library) => library.clone(),
-                None => match self.find(&name, setting) {
+                None => match self.find(&name, target) {
                     Ok(Some((library, stub))) => {
-                        let usable = stub.iter().filter(|other| setting.is_among(&other.targets));
+                        let usable = stub.iter().filter(|other| target.is_among(&other.targets));
                         inlined.extend(
                             usable.map(|other| (Name::new(&other.install_name), other.clone())),
                         );
@@ -168,65 +184,65 @@ impl Sdk {
                     }
                 },
             };
-            let onward = setting
+            let reexported = target
                 .sections(&library)
                 .flat_map(|section| &section.reexported_libraries);
             pending.extend(
-                onward
+                reexported
                     .map(Name::new)
                     .filter(|name| seen.insert(name.clone())),
             );
             libraries.push(library);
         }
-        let mut views = libraries
+        let mut all = libraries
             .iter()
-            .map(|library| View::of(library, setting, &seen));
-        // What the library itself hides is hidden even if it comes from one that it re-exports.
-        let own = views.next().unwrap_or_default();
-        for view in views {
-            exports.symbols.extend(
-                view.present()
-                    .filter(|symbol| !own.absent.contains(*symbol))
-                    .map(Name::new),
-            );
+            .map(|library| StubSymbols::of(library, target, &seen));
+        // A symbol that the library itself hides is hidden even if a re-exported library has it.
+        let own = all.next().unwrap_or_default();
+        for other in all {
+            let visible = other
+                .present()
+                .filter(|symbol| !own.hidden.contains(*symbol));
+            exports.symbols.extend(visible.map(Name::new));
         }
         exports.symbols.extend(own.present().map(Name::new));
         exports
     }
 }
 
-/// One library's own symbols on one release of macOS.
+/// One library's own symbols in one macOS version, with the directives applied.
 #[derive(Default)]
-struct View<'a> {
+struct StubSymbols<'a> {
     listed: Vec<&'a str>,
-    absent: HashSet<&'a str>,
-    /// They were still in a library through which this one is not reached.
+    /// The symbols that do not exist in this version.
+    hidden: HashSet<&'a str>,
+    /// In this version, these symbols are still in another library, which the client does not reach.
     elsewhere: HashSet<&'a str>,
 }
 
-impl<'a> View<'a> {
-    /// `reached` has the names of all the libraries that the client's link leads to.
-    fn of(library: &'a Library, setting: Setting, reached: &HashSet<Name>) -> Self {
-        let mut view = Self::default();
-        // Other platforms count their releases differently.
-        let macos = Some(setting.macos).filter(|_| setting.platform == Platform::MACOS);
-        let is_target = |release: Version| {
-            macos.is_some_and(|macos| (macos.major, macos.minor) == (release.major, release.minor))
-        };
-        for symbol in setting
+impl<'a> StubSymbols<'a> {
+    /// `reached` has the install names of the library that the client links, and of its re-exports.
+    fn of(library: &'a Library, target: SdkTarget, reached: &HashSet<Name>) -> Self {
+        let mut symbols = Self::default();
+        // Other platforms number their releases differently.
+        let macos = (target.platform == Platform::MACOS).then_some(target.macos);
+        let minor_release = macos.map(|macos| (macos.major, macos.minor));
+        for symbol in target
             .sections(library)
             .flat_map(|section| &section.symbols)
         {
             match Directive::parse(symbol) {
-                None => view.listed.push(symbol),
-                Some(Directive::Absent { release, symbol }) if is_target(release) => {
-                    view.absent.insert(symbol);
+                None => symbols.listed.push(symbol),
+                Some(Directive::Absent { release, symbol })
+                    if minor_release == Some((release.major, release.minor)) =>
+                {
+                    symbols.hidden.insert(symbol);
                 }
-                // What a program could link against on one release, it still finds on the later ones.
+                // A symbol that is added for one release also exists in the later ones.
                 Some(Directive::Added { release, symbol })
                     if macos.is_none_or(|macos| release <= macos) =>
                 {
-                    view.listed.push(symbol)
+                    symbols.listed.push(symbol)
                 }
                 Some(Directive::Previously {
                     library,
@@ -235,53 +251,49 @@ impl<'a> View<'a> {
                     symbol,
                 }) if macos.is_some_and(|macos| releases.contains(&macos)) => {
                     if reached.contains(library.as_bytes()) {
-                        view.listed.push(symbol);
+                        symbols.listed.push(symbol);
                     } else {
-                        view.elsewhere.insert(symbol);
+                        symbols.elsewhere.insert(symbol);
                     }
                 }
                 Some(_) => {}
             }
         }
-        view
+        symbols
     }
 
     fn present(&self) -> impl Iterator<Item = &'a str> {
         let listed = self.listed.iter().copied();
-        listed.filter(|symbol| !self.absent.contains(symbol) && !self.elsewhere.contains(symbol))
+        listed.filter(|symbol| !self.hidden.contains(symbol) && !self.elsewhere.contains(symbol))
     }
 }
 
-/// Where an SDK may have the stub of a library, starting with the library's own path.
-fn places(path: &Name) -> Vec<Name> {
-    let stub_at =
-        |path: &[u8]| Name::concat(&[path.strip_suffix(b".dylib").unwrap_or(path), b".tbd"]);
-    let mut places = vec![stub_at(path)];
-    // An SDK that was copied without its links has each stub under one name only. A part of an umbrella framework, or
-    // of libSystem, may be only inside the stub of the whole.
-    for (end, suffix) in path
-        .rfind_iter(".framework/")
-        .map(|end| (end, ".framework/".len()))
-    {
+/// The paths at which an SDK may have the stub of a library, starting with the library's own path.
+///
+/// An SDK that was copied without its symlinks has each stub under one name only. And a part of an
+/// umbrella framework or of libSystem may exist only inlined in the stub of the whole.
+fn stub_paths(path: &Name) -> Vec<Name> {
+    let mut paths = vec![tbd_path(path)];
+    for end in path.rfind_iter(".framework/") {
         let name = Name::new(&path[..end]).leaf();
-        places.push(stub_at(&Name::concat(&[&path[..end + suffix], &name])));
+        paths.push(tbd_path(&Name::concat(&[
+            &path[..end],
+            b".framework/",
+            &name,
+        ])));
     }
-    let whole = Name::from(LIBSYSTEM);
-    for library in [
-        Some(path),
-        path.is_under("/usr/lib/system").then_some(&whole),
-    ]
-    .into_iter()
-    .flatten()
-    {
+    let libsystem = path.is_under("/usr/lib/system").then(|| LIBSYSTEM.into());
+    for library in std::iter::once(path).chain(&libsystem) {
         let leaf = library.leaf();
         let stem = leaf.split_str(".").next().unwrap_or_default();
-        // Zig keeps its one stub at the top.
-        places.extend([
-            stub_at(library),
-            stub_at(&library.parent().join(stem)),
-            stub_at(&Name::from("/").join(stem)),
-        ]);
+        paths.push(tbd_path(library));
+        paths.push(tbd_path(&library.parent().join(stem)));
+        // Zig keeps its only stub in the top directory.
+        paths.push(tbd_path(&Name::from("/").join(stem)));
     }
-    places
+    paths
+}
+
+fn tbd_path(library: &[u8]) -> Name {
+    Name::concat(&[library.strip_suffix(b".dylib").unwrap_or(library), b".tbd"])
 }

@@ -1,51 +1,55 @@
-//! One load's use of an SDK.
+//! Connects a load to the SDK in `sdk.rs`: looks up system libraries in its text stubs, and reports
+//! how it was used.
 
 use std::sync::Arc;
 
-use super::sdk::{Exports, Setting};
-use super::visit::DyldState;
+use super::sdk::{SdkTarget, StubExports};
+use super::walk::DyldState;
 use crate::model::{Assumption, Issue, Name, NodeId, Origin, UnusedBecause};
 
 impl DyldState<'_> {
-    fn setting(&self) -> Setting {
-        Setting {
+    fn sdk_target(&self) -> SdkTarget {
+        SdkTarget {
             arch: self.graph.context.arch,
             platform: self.platform,
             macos: self.policy.0,
         }
     }
 
-    /// The install name under which the SDK has a path. A damaged stub counts as none.
+    /// The install name of the SDK's library at `path`. A damaged stub counts as absent.
     pub fn stubbed_name(&self, path: &Name) -> Option<Name> {
-        self.sdk?.install_name(path, self.setting()).ok().flatten()
+        self.sdk?
+            .install_name(path, self.sdk_target())
+            .ok()
+            .flatten()
     }
 
-    pub fn stubbed_exports(&self, node: NodeId) -> Option<Arc<Exports>> {
-        let node = Some(&self.graph.nodes[node]).filter(|node| node.origin == Origin::Sdk)?;
-        Some(self.sdk?.exports(&node.path, self.setting()))
+    /// The exports of a node, if it comes from the SDK.
+    pub fn stubbed_exports(&self, node: NodeId) -> Option<Arc<StubExports>> {
+        let (sdk, node) = (self.sdk?, &self.graph.nodes[node]);
+        (node.origin == Origin::Sdk).then(|| sdk.exports(&node.path, self.sdk_target()))
     }
 
-    /// Records the stubs that were wanted and could not be read, and whether the SDK was of any use.
-    pub fn account_for_stubs(&mut self) {
+    /// Records in the graph which needed stubs could not be read, and whether the SDK was used.
+    pub fn record_sdk_use(&mut self) {
         let Some(sdk) = self.sdk else { return };
         let mut damaged = Vec::new();
         for (id, node) in self.graph.nodes.iter().enumerate() {
             if node.origin == Origin::Assumed {
-                damaged.extend(sdk.install_name(&node.path, self.setting()).err());
-            } else if self.process.check_symbols {
-                damaged.extend(
-                    self.stubbed_exports(id)
-                        .iter()
-                        .flat_map(|exports| exports.damaged.clone()),
-                );
+                damaged.extend(sdk.install_name(&node.path, self.sdk_target()).err());
+            } else if self.process.check_symbols
+                && let Some(exports) = self.stubbed_exports(id)
+            {
+                damaged.extend_from_slice(&exports.damaged);
             }
         }
         damaged.sort_by(|a, b| a.0.cmp(&b.0));
         damaged.dedup();
-        let unread = damaged
-            .into_iter()
-            .map(|(stub, why)| (stub, Issue::StubUnreadable(why)));
-        self.graph.unchecked.extend(unread);
+        for (stub, why) in damaged {
+            self.graph
+                .unchecked
+                .push((stub, Issue::StubUnreadable(why)));
+        }
         let has = |origin| self.graph.nodes.iter().any(|node| node.origin == origin);
         if has(Origin::Sdk) {
             self.graph.caveats.push(Assumption::Sdk(sdk.dir().clone()));

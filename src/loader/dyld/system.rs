@@ -1,9 +1,9 @@
-//! What the target's macOS is: its version, its processor and its shared cache.
+//! Detects the target's macOS: its version, its processor and its shared cache.
 
 use std::io;
 use std::sync::{Arc, OnceLock};
 
-use super::folding::{Foldable, Setting};
+use super::folding::{FoldingKey, FoldingMemos};
 use super::{Policy, Sdk};
 use crate::format::Symbols;
 use crate::format::macho::SharedCache;
@@ -18,26 +18,27 @@ use crate::vfs::{Case, Memo};
 /// R32: from macOS 27, the newest processors have a cache of their own.
 const APPLE_SILICON_CACHES: [&str; 2] = ["arm64e", "arm64e_x1"];
 
-/// What every load on one machine shares.
+/// The settings and cached results that all loads on one machine share.
 #[derive(Default)]
-pub struct Shared {
+pub struct DyldMemos {
     pub sdk: Option<Sdk>,
-    /// The target's own macOS is not looked at: not its version, its processor or its cache.
+    /// The version, processor and shared cache of the target's own macOS are ignored.
     pub ignores_installed: bool,
     installed: OnceLock<Option<Version>>,
-    caches: Memo<Name, Result<Arc<Cache>, Unreadable>>,
-    pub(super) foldable: Memo<Setting, Arc<Foldable>>,
-    /// For a client and its libraries, by address, the imports that no direct lookup settles.
-    pub(super) unsettled: Memo<Vec<usize>, Arc<[usize]>>,
+    caches: Memo<Name, Result<Arc<DyldCache>, Unreadable>>,
+    pub(super) folding: Memo<FoldingKey, Arc<FoldingMemos>>,
+    /// The results of the first pass in `bind.rs`.
+    pub(super) first_pass: Memo<Vec<usize>, Arc<[usize]>>,
 }
 
-pub(super) struct Cache {
+/// A shared cache, and the libraries that have been parsed from it, by their index.
+pub(super) struct DyldCache {
     pub file: SharedCache,
     images: Memo<usize, Result<Arc<Image>, Unreadable>>,
     exports: Memo<usize, Result<Arc<Symbols>, Unreadable>>,
 }
 
-impl Cache {
+impl DyldCache {
     pub fn image(&self, index: usize) -> Result<Arc<Image>, Unreadable> {
         self.images
             .get(&index, || self.file.image(index).map(Arc::new))
@@ -52,6 +53,7 @@ impl Cache {
     }
 }
 
+/// The macOS version to simulate: the user's choice, the SDK's, the installed one, or the newest.
 pub(super) fn policy(machine: &Machine, process: &Process) -> Policy {
     let version = process
         .macos
@@ -69,14 +71,17 @@ fn installed_version(machine: &Machine) -> Option<Version> {
         let list =
             PropertyList::parse(&machine.target.read_small(&path, property_list::MAX_SIZE)?)?;
         let stated: Version = list.string("ProductVersion")?.parse().ok()?;
-        // Under `SYSTEM_VERSION_COMPAT=1` the file shows a stand-in version, beside the true build.
-        let is_stand_in = matches!((stated.major, stated.minor), (10, 16) | (16, _));
-        let build = list.string("ProductBuildVersion").filter(|_| is_stand_in);
+        // With `SYSTEM_VERSION_COMPAT=1` the file shows a false version, but the true build number.
+        let is_compat_version = matches!((stated.major, stated.minor), (10, 16) | (16, _));
+        if !is_compat_version {
+            return Some(stated);
+        }
+        let build = list.string("ProductBuildVersion");
         Some(build.and_then(release_of_build).unwrap_or(stated))
     })
 }
 
-/// To programs built with an older SDK, 11 calls itself 10.16 and 26 calls itself 16.
+/// To programs built with an older SDK, macOS 11 reports version 10.16 and macOS 26 reports 16.
 fn true_version(version: Version) -> Version {
     match (version.major, version.minor) {
         (10, 16) => Version::new(11, 0),
@@ -102,123 +107,132 @@ fn release_of_build(build: &str) -> Option<Version> {
 fn cache_path(machine: &Machine, policy: Policy, arch: &str) -> Option<Name> {
     // Some releases for Apple silicon keep the Intel cache in a cryptex of its own.
     const ROSETTA: &str = "/System/Volumes/Preboot/Cryptexes/Rosetta/System/Library/dyld";
+    if machine.dyld.ignores_installed {
+        return None;
+    }
     let dirs = std::iter::once(policy.cache_dir()).chain((arch == "x86_64").then_some(ROSETTA));
     let mut paths = dirs.map(|dir| Name::new(format!("{dir}/dyld_shared_cache_{arch}")));
-    paths.find(|path| {
-        !machine.dyld.ignores_installed && machine.target.file(path, Case::Exact).is_some()
-    })
+    paths.find(|path| machine.target.file(path, Case::Exact).is_some())
 }
 
-/// Where one process gets the system's libraries from. With neither, the built-in list stands in.
+/// Where one process gets its system libraries from. With no cache and no SDK, the built-in list in
+/// `system_libraries.rs` is used.
 #[derive(Default)]
-pub(super) struct Libraries<'a> {
-    pub cache: Option<Arc<Cache>>,
+pub(super) struct SystemSource<'a> {
+    pub cache: Option<Arc<DyldCache>>,
     pub sdk: Option<&'a Sdk>,
+    /// These two go into the graph's fields of the same names.
     pub caveats: Vec<Assumption>,
     pub unchecked: Vec<(Name, Issue)>,
 }
 
-/// The cache comes first, unless it is of another macOS than the simulated one and an SDK can take its place.
+/// Prefers the shared cache, unless it belongs to another macOS release and there is an SDK.
 pub(super) fn libraries(
     machine: &Machine,
     policy: Policy,
     arch: Arch,
     platform: Platform,
-) -> Libraries<'_> {
-    let mut libraries = Libraries {
+) -> SystemSource<'_> {
+    let mut source = SystemSource {
         sdk: machine.dyld.sdk.as_ref(),
-        ..Libraries::default()
+        ..SystemSource::default()
     };
     // Other platforms have caches of their own, which are not on a Mac's system volume.
-    let is_for_mac = matches!(platform, Platform::MACOS | Platform::CATALYST);
-    match cache(machine, policy, arch).filter(|_| is_for_mac) {
-        None => {}
-        Some((path, Err(why))) => libraries.unchecked.push((path, Issue::CacheNotRead(why))),
-        Some((_, Ok(cache))) => {
-            let release = cache
-                .file
-                .os_version
-                .or_else(|| installed_version(machine))
-                .map(true_version);
-            let other = release.filter(|release| !is_same_release(*release, policy.0));
-            if other.is_none() || libraries.sdk.is_none() {
-                libraries
-                    .caveats
-                    .extend(other.map(Assumption::CacheOfOtherRelease));
-                if let Some(sdk) = libraries.sdk.take() {
-                    let unused = Issue::OptionUnused("sdk", UnusedBecause::TargetHasCache);
-                    libraries.unchecked.push((sdk.dir().clone(), unused));
-                }
-                libraries.cache = Some(cache);
-            }
-        }
+    if !matches!(platform, Platform::MACOS | Platform::CATALYST) {
+        return source;
     }
-    libraries
+    let cache = match find_cache(machine, policy, arch) {
+        Some((_, Ok(cache))) => cache,
+        Some((path, Err(why))) => {
+            source.unchecked.push((path, Issue::CacheNotRead(why)));
+            return source;
+        }
+        None => return source,
+    };
+    let release = cache.file.os_version.or_else(|| installed_version(machine));
+    if let Some(release) = release.map(true_version)
+        && !is_same_release(release, policy.0)
+    {
+        if source.sdk.is_some() {
+            return source;
+        }
+        source
+            .caveats
+            .push(Assumption::CacheOfOtherRelease(release));
+    }
+    if let Some(sdk) = source.sdk.take() {
+        let unused = Issue::OptionUnused("sdk", UnusedBecause::TargetHasCache);
+        source.unchecked.push((sdk.dir().clone(), unused));
+    }
+    source.cache = Some(cache);
+    source
 }
 
-/// Until macOS 11, a release was a minor version.
+/// Ignores updates. Before macOS 11, each release was a minor version such as 10.15.
 fn is_same_release(a: Version, b: Version) -> bool {
     a.major == b.major && (a.major > 10 || a.minor == b.minor)
 }
 
-/// The cache that a process would map, and its path.
-fn cache(
+/// The shared cache that a process would map, and its path.
+fn find_cache(
     machine: &Machine,
     policy: Policy,
     arch: Arch,
-) -> Option<(Name, Result<Arc<Cache>, Unreadable>)> {
+) -> Option<(Name, Result<Arc<DyldCache>, Unreadable>)> {
     let names: &[&str] = match arch.family() {
         Arch::Arm64 => &APPLE_SILICON_CACHES,
         Arch::X86_64 => &["x86_64h", "x86_64"],
         Arch::I386 => &["i386"],
         _ => &[],
     };
-    let target = &machine.target;
     let path = names
         .iter()
         .find_map(|name| cache_path(machine, policy, name))?;
-    let open = |suffix: &[u8]| {
-        let part = Name::concat(&[&path, suffix]);
-        let missing = || io::Error::other(format!("its subcache {} is missing", part.leaf()));
-        target.open(&target.file(&part, Case::Exact).ok_or_else(missing)?)
-    };
-    let read = || {
-        Ok(Arc::new(Cache {
-            file: SharedCache::read(open)?,
-            images: Memo::default(),
-            exports: Memo::default(),
-        }))
-    };
-    let cache = machine.dyld.caches.get(&path, read);
+    let cache = machine
+        .dyld
+        .caches
+        .get(&path, || read_cache(machine, &path));
     Some((path, cache))
 }
 
-/// The architecture of a process that starts from `binary`.
+fn read_cache(machine: &Machine, path: &Name) -> Result<Arc<DyldCache>, Unreadable> {
+    let target = &machine.target;
+    let file = SharedCache::read(|suffix: &[u8]| {
+        let part = Name::concat(&[path, suffix]);
+        let missing = || io::Error::other(format!("its subcache {} is missing", part.leaf()));
+        target.open(&target.file(&part, Case::Exact).ok_or_else(missing)?)
+    })?;
+    Ok(Arc::new(DyldCache {
+        file,
+        images: Memo::default(),
+        exports: Memo::default(),
+    }))
+}
+
+/// The architecture of a process that starts from `binary`, if the user has not chosen one.
 pub(super) fn default_arch(machine: &Machine, policy: Policy, binary: &Binary) -> Arch {
-    let has = binary.archs();
-    // Under Rosetta `uname -m` says x86_64, but the kernel's version string still names the real processor.
-    let is_this_mac = cfg!(target_os = "macos")
-        && machine.target.is_this_machine()
-        && !machine.dyld.ignores_installed;
-    let is_intel_mac = match is_this_mac {
-        true => !rustix::system::uname()
-            .version()
-            .to_string_lossy()
-            .contains("ARM64"),
-        false => {
-            let has_cache = |arch| cache_path(machine, policy, arch).is_some();
-            has_cache("x86_64h") && !APPLE_SILICON_CACHES.into_iter().any(has_cache)
-        }
-    };
-    let intel = [Arch::X86_64, Arch::X86_64h, Arch::I386]
-        .into_iter()
-        .find(|arch| has.contains(arch));
-    let apple = [Arch::Arm64, Arch::Arm64e, Arch::Arm64eX1]
-        .into_iter()
-        .find(|arch| has.contains(arch));
-    match (is_intel_mac, policy.since(11, 0)) {
-        (true, _) => intel.unwrap_or(Arch::X86_64),
-        (false, true) => apple.or(intel).unwrap_or(has[0]),
-        (false, false) => intel.or(apple).unwrap_or(has[0]),
+    let archs = binary.archs();
+    let first_of = |wanted: [Arch; 3]| wanted.into_iter().find(|arch| archs.contains(arch));
+    let intel = first_of([Arch::X86_64, Arch::X86_64h, Arch::I386]);
+    let apple = first_of([Arch::Arm64, Arch::Arm64e, Arch::Arm64eX1]);
+    if is_intel_mac(machine, policy) {
+        intel.unwrap_or(Arch::X86_64)
+    } else if policy.since(11, 0) {
+        apple.or(intel).unwrap_or(archs[0])
+    } else {
+        intel.or(apple).unwrap_or(archs[0])
     }
+}
+
+fn is_intel_mac(machine: &Machine, policy: Policy) -> bool {
+    if cfg!(target_os = "macos")
+        && machine.target.is_this_machine()
+        && !machine.dyld.ignores_installed
+    {
+        // Under Rosetta, `uname -m` prints x86_64, but the kernel version names the real processor.
+        let kernel = rustix::system::uname();
+        return !kernel.version().to_string_lossy().contains("ARM64");
+    }
+    let has_cache = |arch| cache_path(machine, policy, arch).is_some();
+    has_cache("x86_64h") && !APPLE_SILICON_CACHES.into_iter().any(has_cache)
 }

@@ -1,4 +1,5 @@
-//! The list of system libraries that stands in for a shared cache.
+//! The built-in list of macOS system libraries, for a target that has no shared cache. The names are
+//! in `system_libraries.txt`, whose header explains its syntax.
 
 use std::sync::LazyLock;
 
@@ -9,7 +10,7 @@ use crate::model::{Name, Version};
 
 const FRAMEWORKS: &str = "/System/Library/Frameworks";
 
-/// From each path or alias to the install name, and the release that dropped it.
+/// Maps each path or alias to the install name, and to the macOS version that removed the library.
 static KNOWN: LazyLock<HashMap<Name, (Name, Option<Version>)>> = LazyLock::new(|| {
     let mut known = HashMap::default();
     let mut section = "";
@@ -24,23 +25,26 @@ static KNOWN: LazyLock<HashMap<Name, (Name, Option<Version>)>> = LazyLock::new(|
         let (word, removed) = word
             .split_once('<')
             .map_or((word, None), |(word, since)| (word, since.parse().ok()));
-        let mut add = |paths: &[String]| {
-            known.extend(
-                paths
-                    .iter()
-                    .map(|path| (Name::new(path), (Name::new(&paths[0]), removed))),
-            );
-        };
-        if section == "frameworks" {
+        // Each group has the paths of one library, with its install name first.
+        let groups: Vec<Vec<String>> = if section == "frameworks" {
             let (name, version) = word.split_once('/').unwrap_or((word, "A"));
             let inner = [&format!("Versions/{version}/"), "Versions/Current/", ""];
-            add(&inner.map(|inner| format!("{FRAMEWORKS}/{name}.framework/{inner}{name}")));
-            add(&[format!("/usr/lib/swift/libswift{name}.dylib")]);
+            let paths = inner.map(|inner| format!("{FRAMEWORKS}/{name}.framework/{inner}{name}"));
+            vec![
+                paths.into(),
+                vec![format!("/usr/lib/swift/libswift{name}.dylib")],
+            ]
         } else {
-            add(&word
-                .split(['=', ','])
-                .map(|name| section.replace('%', name))
-                .collect::<Vec<_>>());
+            vec![
+                word.split(['=', ','])
+                    .map(|name| section.replace('%', name))
+                    .collect(),
+            ]
+        };
+        for paths in groups {
+            for path in &paths {
+                known.insert(Name::new(path), (Name::new(&paths[0]), removed));
+            }
         }
     }
     known
@@ -57,40 +61,37 @@ pub fn install_name(path: &[u8], macos: Version) -> Option<&'static Name> {
         .map(|(name, _)| name)
 }
 
-/// Whether an absolute load path is one that macOS is known to have. Nobody lists the private frameworks or the parts
-/// of an umbrella framework, so those pass. So does an overlay of known frameworks.
+/// Whether macOS is known to have a library at an absolute load path. There is no list of private
+/// frameworks, of the parts of umbrella frameworks, or of Swift overlays, so those are all accepted.
 pub fn is_known_system_library(path: &Name, macos: Version) -> bool {
     let path = path.normalized();
     let path = Name::new(path.after("/System/iOSSupport").unwrap_or(&path));
-    let umbrella = || {
-        let (outer, inner) = path.split_once_str(".framework/")?;
-        let is_part = inner.contains_str("Frameworks/") || inner.contains_str("Libraries/");
-        install_name(
-            &[outer, b".framework/", &Name::new(outer).leaf()].concat(),
-            macos,
-        )
-        .filter(|_| is_part)
-    };
-    install_name(&path, macos).or_else(umbrella).is_some()
-        || is_overlay(&path, macos)
+    install_name(&path, macos).is_some()
+        || is_part_of_umbrella(&path, macos)
+        || is_swift_overlay(&path, macos)
         || path.is_under("/System/Library/PrivateFrameworks")
 }
 
-/// Swift links `_A_B.framework` into code that imports both A and B.
-fn is_overlay(path: &Name, macos: Version) -> bool {
-    let leaf = path.leaf();
-    let is_framework = |name: &[u8]| {
-        let path = Name::concat(&[FRAMEWORKS.as_bytes(), b"/", name, b".framework/", name]);
-        install_name(&path, macos).is_some()
+/// Whether `path` is a framework or library nested inside a known framework.
+fn is_part_of_umbrella(path: &Name, macos: Version) -> bool {
+    let Some((outer, inner)) = path.split_once_str(".framework/") else {
+        return false;
     };
-    let is_in_place = path.is_under(Name::concat(&[
-        FRAMEWORKS.as_bytes(),
-        b"/",
-        &leaf,
-        b".framework",
-    ]));
+    let umbrella = [outer, b".framework/", &Name::new(outer).leaf()].concat();
+    (inner.contains_str("Frameworks/") || inner.contains_str("Libraries/"))
+        && install_name(&umbrella, macos).is_some()
+}
+
+/// Swift links the cross-import overlay `_A_B.framework` into code that imports both A and B.
+fn is_swift_overlay(path: &Name, macos: Version) -> bool {
+    let leaf = path.leaf();
     let parts = leaf
         .strip_prefix(b"_")
         .and_then(|name| name.split_once_str("_"));
-    is_in_place && parts.is_some_and(|(first, second)| is_framework(first) && is_framework(second))
+    let Some((first, second)) = parts else {
+        return false;
+    };
+    let dir_of = |name: &[u8]| Name::concat(&[FRAMEWORKS.as_bytes(), b"/", name, b".framework"]);
+    let is_known = |name: &[u8]| install_name(&dir_of(name).join(name), macos).is_some();
+    path.is_under(dir_of(&leaf)) && is_known(first) && is_known(second)
 }

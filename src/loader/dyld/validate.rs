@@ -1,7 +1,8 @@
-//! The checks that dyld makes on an image's headers (R28, R29). Reasons are in its words.
+//! The checks that dyld makes on an image's load commands and segments (R28, R29). Each reason is
+//! dyld's own text.
 
 use super::platforms;
-use super::policy::{Policy, gating_sdk};
+use super::policy::{Policy, effective_sdk};
 use crate::model::macho::{MachO, Platform, Segment};
 use crate::model::{Arch, Image, Kind, Name, Outcome, Version};
 
@@ -12,72 +13,61 @@ const SG_READ_ONLY: u32 = 0x10;
 const MH_PIE: u32 = 0x20_0000;
 const SECOND_UUID: &str = "too many LC_UUID load commands";
 
-pub fn refusal(policy: Policy, image: &Image) -> Option<Outcome> {
+/// Why dyld rejects the headers of `image`, if it does.
+pub fn rejection(policy: Policy, image: &Image) -> Option<Outcome> {
     let macho = image.macho()?;
-    let is_executable = image.kind == Kind::Executable;
     if policy.is_dyld2() {
-        return macho
-            .command_defect
-            .clone()
-            .or_else(|| macho.has_second_uuid.then(|| SECOND_UUID.into()))
-            .or_else(|| dyld2_defect(macho))
-            .map(Outcome::Malformed);
+        return dyld2_defect(macho).map(Outcome::Malformed);
     }
-    if !policy.validates_headers(is_executable) {
+    if !policy.validates_headers(image.kind == Kind::Executable) {
         return None;
     }
-    let sdk = gating_sdk(macho);
-    let (rpath_gate, dependency_gate) = policy.duplicate_gates();
-    // Executables were not checked before 26, so their gates start there.
-    let gate = |major, minor| {
-        sdk >= if is_executable {
-            Policy::NEWEST
-        } else {
-            Version::new(major, minor)
-        }
-    };
-    let repeated_dependency =
-        Name::first_repeat(image.dependencies.iter().map(|dependency| &dependency.name));
+    let sdk = effective_sdk(macho);
+    let (rpath_sdk, dependency_sdk) = policy.sdks_rejecting_duplicates();
+    let dependencies = image.dependencies.iter().map(|dependency| &dependency.name);
     let reason = if let Some(defect) = &macho.command_defect {
         defect.clone()
-    } else if let Some([first, second]) = platforms::clash(macho) {
-        let [first, second] = [first, second].map(|platform| platforms::name(policy, platform));
+    } else if let Some(pair) = platforms::incompatible_pair(macho) {
+        let [first, second] = pair.map(|platform| platforms::name(policy, platform));
         format!("incompatible platforms: {first} - {second}")
     } else if macho.has_second_uuid {
         SECOND_UUID.into()
-    } else if macho.uuid.is_none() && gate(12, 0) {
+    } else if macho.uuid.is_none() && is_enforced(image, sdk, 12, 0) {
         "missing LC_UUID load command".into()
     } else if image.kind == Kind::Library && image.install_name.is_none() {
         "MH_DYLIB is missing LC_ID_DYLIB".into()
     } else if image.kind != Kind::Library && image.install_name.is_some() {
         "found LC_ID_DYLIB found in non-MH_DYLIB".into()
-    } else if let Some(name) = repeated_dependency.filter(|_| sdk >= dependency_gate) {
+    } else if sdk >= dependency_sdk
+        && let Some(name) = Name::first_repeat(dependencies)
+    {
         format!("duplicate linked dylib '{name}'")
     } else if image.dependencies.is_empty()
         && sdk >= Version::new(15, 4)
         && !is_part_of_libsystem(image)
     {
         "missing LC_LOAD_DYLIB (must link with at least libSystem.dylib)".into()
-    } else if let Some(rpath) =
-        Name::first_repeat(image.rpaths.iter().take(64)).filter(|_| sdk >= rpath_gate)
+    } else if sdk >= rpath_sdk
+        && let Some(rpath) = Name::first_repeat(image.rpaths.iter().take(64))
     {
         return Some(Outcome::DuplicateRpath(rpath.clone()));
+    } else if let Some(defect) = layout_defect(policy, image, macho, sdk) {
+        defect
+    } else if image.kind == Kind::Executable {
+        entry_defect(macho)?.into()
     } else {
-        let is_fixed_intel =
-            is_executable && image.arch.family() == Arch::X86_64 && macho.flags & MH_PIE == 0;
-        segment_defect(image, macho, sdk, &gate)
-            .or_else(|| overlap(&macho.segments))
-            .or_else(|| {
-                repeated_segment(&macho.segments).filter(|_| policy.since(26, 0) && gate(26, 0))
-            })
-            .or_else(|| disorder(&macho.segments, is_fixed_intel).filter(|_| gate(10, 15)))
-            .or_else(|| {
-                entry_defect(macho)
-                    .filter(|_| is_executable)
-                    .map(String::from)
-            })?
+        return None;
     };
     Some(Outcome::Malformed(reason))
+}
+
+/// Whether a check that starts with SDK `major.minor` applies to an image built with `sdk`.
+/// Executables were not validated before macOS 26, so their checks all start with that SDK.
+fn is_enforced(image: &Image, sdk: Version, major: u32, minor: u32) -> bool {
+    match image.kind {
+        Kind::Executable => sdk >= Policy::NEWEST,
+        _ => sdk >= Version::new(major, minor),
+    }
 }
 
 pub fn is_part_of_libsystem(image: &Image) -> bool {
@@ -87,85 +77,109 @@ pub fn is_part_of_libsystem(image: &Image) -> bool {
     })
 }
 
-fn segment_defect(
-    image: &Image,
-    macho: &MachO,
-    sdk: Version,
-    gate: &dyn Fn(u32, u32) -> bool,
-) -> Option<String> {
-    let Some(text) = macho
-        .segments
-        .iter()
-        .find(|segment| segment.name == "__TEXT")
-    else {
+/// The first problem in the segments, either of one segment or of how they are arranged.
+fn layout_defect(policy: Policy, image: &Image, macho: &MachO, sdk: Version) -> Option<String> {
+    let segments = &macho.segments;
+    let Some(text) = segments.iter().find(|segment| segment.name == "__TEXT") else {
         return Some("missing __TEXT segment".into());
     };
-    // A library that is made for the shared cache gets the flag there.
-    let may_lack_flag = image.kind == Kind::Library && macho.has_split_info;
-    let of_one = |segment: &Segment| match &*segment.name {
-        _ if segment.file_size > segment.memory_size => {
-            let is_unmapped = segment.memory_size == 0 && segment.protection == 0;
-            (!is_unmapped).then(|| format!("segment '{}' filesize exceeds vmsize", segment.name))
+    for segment in segments {
+        if let Some(defect) = segment_defect(segment, image, macho, sdk) {
+            return Some(defect);
         }
-        b"__TEXT" if segment.offset != 0 => Some("__TEXT segment fileoffset is not zero".into()),
-        b"__TEXT" if segment.protection != READ_EXECUTE && sdk >= Version::new(10, 15) => {
-            Some("__TEXT segment permissions is not 'r-x'".into())
-        }
-        b"__LINKEDIT" if segment.protection != READ && gate(10, 11) => {
-            Some("__LINKEDIT segment permissions is not 'r--'".into())
-        }
-        b"__DATA" | b"__DATA_CONST" if segment.protection != READ_WRITE && gate(26, 0) => {
-            Some(format!("{} segment permissions is not 'rw-'", segment.name))
-        }
-        b"__DATA_CONST" if segment.flags & SG_READ_ONLY == 0 && !may_lack_flag && gate(26, 0) => {
-            Some("__DATA_CONST segment missing SG_READ_ONLY flag".into())
-        }
-        _ => None,
-    };
-    let overflows =
-        u64::from(macho.commands_size) + if macho.is_64 { 32 } else { 28 } > text.file_size;
-    (macho.segments.iter().find_map(of_one))
-        .or_else(|| overflows.then(|| "load commands do not fit in __TEXT segment filesize".into()))
+    }
+    let header_size = if macho.is_64 { 32 } else { 28 };
+    if header_size + u64::from(macho.commands_size) > text.file_size {
+        return Some("load commands do not fit in __TEXT segment filesize".into());
+    }
+    if let Some(defect) = overlap(segments, "vm", |s| (s.address, s.memory_size))
+        .or_else(|| overlap(segments, "file", |s| (s.offset, s.file_size)))
+    {
+        return Some(defect);
+    }
+    if policy.since(26, 0)
+        && is_enforced(image, sdk, 26, 0)
+        && let Some(name) = Name::first_repeat(segments.iter().map(|segment| &segment.name))
+    {
+        return Some(format!("duplicate segment name '{name}'"));
+    }
+    if !is_enforced(image, sdk, 10, 15) {
+        return None;
+    }
+    let is_non_pie_intel = image.kind == Kind::Executable
+        && image.arch.family() == Arch::X86_64
+        && macho.flags & MH_PIE == 0;
+    order_defect(segments, is_non_pie_intel)
 }
 
-fn repeated_segment(segments: &[Segment]) -> Option<String> {
-    Name::first_repeat(segments.iter().map(|segment| &segment.name))
-        .map(|name| format!("duplicate segment name '{name}'"))
+fn segment_defect(segment: &Segment, image: &Image, macho: &MachO, sdk: Version) -> Option<String> {
+    let (name, protection) = (&segment.name, segment.protection);
+    if segment.file_size > segment.memory_size {
+        let is_unmapped = segment.memory_size == 0 && protection == 0;
+        return (!is_unmapped).then(|| format!("segment '{name}' filesize exceeds vmsize"));
+    }
+    let enforces = |major, minor| is_enforced(image, sdk, major, minor);
+    // A library that is built for the shared cache gets `SG_READ_ONLY` from the cache builder.
+    let is_for_cache = image.kind == Kind::Library && macho.has_split_info;
+    Some(match &**name {
+        b"__TEXT" if segment.offset != 0 => "__TEXT segment fileoffset is not zero".into(),
+        b"__TEXT" if protection != READ_EXECUTE && sdk >= Version::new(10, 15) => {
+            "__TEXT segment permissions is not 'r-x'".into()
+        }
+        b"__LINKEDIT" if protection != READ && enforces(10, 11) => {
+            "__LINKEDIT segment permissions is not 'r--'".into()
+        }
+        b"__DATA" | b"__DATA_CONST" if protection != READ_WRITE && enforces(26, 0) => {
+            format!("{name} segment permissions is not 'rw-'")
+        }
+        b"__DATA_CONST"
+            if segment.flags & SG_READ_ONLY == 0 && !is_for_cache && enforces(26, 0) =>
+        {
+            "__DATA_CONST segment missing SG_READ_ONLY flag".into()
+        }
+        _ => return None,
+    })
 }
 
-fn overlap(segments: &[Segment]) -> Option<String> {
-    let within = |space: &str, extent: fn(&Segment) -> (u64, u64)| {
-        let mut sorted: Vec<_> = segments
-            .iter()
-            .filter(|segment| extent(segment).1 > 0)
-            .collect();
-        sorted.sort_by_key(|segment| extent(segment).0);
-        let pair = sorted
-            .windows(2)
-            .find(|pair| extent(pair[1]).0 - extent(pair[0]).0 < extent(pair[0]).1)?;
-        Some(format!(
-            "{space} range of segment '{}' overlaps segment '{}'",
-            pair[0].name, pair[1].name
-        ))
-    };
-    within("vm", |segment| (segment.address, segment.memory_size))
-        .or_else(|| within("file", |segment| (segment.offset, segment.file_size)))
+/// Finds two segments that overlap in `space`. `extent` returns a segment's start and size there.
+fn overlap(
+    segments: &[Segment],
+    space: &str,
+    extent: fn(&Segment) -> (u64, u64),
+) -> Option<String> {
+    let mut sorted: Vec<_> = segments
+        .iter()
+        .filter(|segment| extent(segment).1 > 0)
+        .collect();
+    sorted.sort_by_key(|segment| extent(segment).0);
+    let [first, second] = sorted
+        .array_windows()
+        .find(|[first, second]| extent(second).0 - extent(first).0 < extent(first).1)?;
+    Some(format!(
+        "{space} range of segment '{}' overlaps segment '{}'",
+        first.name, second.name
+    ))
 }
 
-/// The last segment may lie anywhere, which is what lets Go's linker append `__DWARF`.
-fn disorder(segments: &[Segment], any_address: bool) -> Option<String> {
+/// Checks that segments are in order of file offset and, unless `any_address` is set, of address.
+/// The last segment is exempt, which lets Go's linker append `__DWARF`.
+fn order_defect(segments: &[Segment], any_address: bool) -> Option<String> {
     let (_, ordered) = segments.split_last()?;
-    ordered.array_windows().find_map(|[before, segment]| {
+    for [before, segment] in ordered.array_windows() {
         if segment.offset < before.offset && segment.file_size > 0 {
-            Some(format!(
+            return Some(format!(
                 "segment '{}' file offset out of order",
                 before.name
-            ))
-        } else {
-            (segment.address < before.address && !any_address)
-                .then(|| format!("segment '{}' vm address out of order", segment.name))
+            ));
         }
-    })
+        if segment.address < before.address && !any_address {
+            return Some(format!(
+                "segment '{}' vm address out of order",
+                segment.name
+            ));
+        }
+    }
+    None
 }
 
 fn entry_defect(macho: &MachO) -> Option<&'static str> {
@@ -179,7 +193,14 @@ fn entry_defect(macho: &MachO) -> Option<&'static str> {
     }
 }
 
+/// R29: the first problem that dyld2 finds.
 fn dyld2_defect(macho: &MachO) -> Option<String> {
+    if let Some(defect) = &macho.command_defect {
+        return Some(defect.clone());
+    }
+    if macho.has_second_uuid {
+        return Some(SECOND_UUID.into());
+    }
     if macho.commands_size > 32 << 10 {
         return Some(format!(
             "malformed mach-o: load commands size ({}) > 32768",
@@ -201,7 +222,7 @@ fn dyld2_defect(macho: &MachO) -> Option<String> {
         return Some("malformed mach-o image: __LINKEDIT must be last segment".into());
     }
     let tables = &macho.tables;
-    let strays = [
+    let has_table_outside = [
         &tables.binds,
         &tables.lazy_binds,
         &tables.exports,
@@ -213,7 +234,7 @@ fn dyld2_defect(macho: &MachO) -> Option<String> {
         !table.is_empty()
             && (table.start < linkedit.offset || table.end - linkedit.offset > linkedit.file_size)
     });
-    strays.then(|| "malformed mach-o image: a table lies outside __LINKEDIT".into())
+    has_table_outside.then(|| "malformed mach-o image: a table lies outside __LINKEDIT".into())
 }
 
 #[cfg(test)]
@@ -222,7 +243,7 @@ mod tests {
 
     #[test]
     fn a_table_is_measured_against_a_linkedit_of_any_size() {
-        let strays = |file_size| {
+        let is_rejected = |file_size| {
             let mut macho = MachO::default();
             macho.tables.symbols = 4096..4112;
             macho.segments.push(Segment {
@@ -236,6 +257,6 @@ mod tests {
             });
             dyld2_defect(&macho).is_some()
         };
-        assert_eq!([15, 16, u64::MAX].map(strays), [true, false, false]);
+        assert_eq!([15, 16, u64::MAX].map(is_rejected), [true, false, false]);
     }
 }

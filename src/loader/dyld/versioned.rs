@@ -1,33 +1,36 @@
-//! The libraries that the versioned variables put in the place of others (R10).
-
-use std::sync::Arc;
+//! `DYLD_VERSIONED_LIBRARY_PATH` and `DYLD_VERSIONED_FRAMEWORK_PATH` (R10).
+//!
+//! At launch, dyld reads every library in these directories. A library overrides the one at its
+//! install name if its current version is higher. Symlinks in the directories are ignored.
 
 use foldhash::HashMap;
 
 use super::environment::{VERSIONED_FRAMEWORK_PATH, VERSIONED_LIBRARY_PATH};
 use super::platforms;
-use super::visit::DyldState;
+use super::walk::DyldState;
 use crate::model::{Image, Kind, LossReason, LostEntry, Name, Purpose, Version};
 use crate::vfs::{Case, EntryKind};
 
-/// From an install name to the file that replaces it, and the variable that offers that file.
+/// Maps an install name to the file that overrides it, and to the environment variable that lists
+/// the file's directory.
 pub type Overrides = HashMap<Name, (Name, &'static str)>;
 
-/// An entry of a versioned directory.
-struct Offer {
+/// A library in one of the directories.
+struct VersionedLibrary {
     variable: &'static str,
     path: Name,
-    is_link: bool,
-    library: Identity,
+    is_symlink: bool,
+    id: DylibId,
 }
 
-struct Identity {
+/// The install name and current version from an `LC_ID_DYLIB`.
+struct DylibId {
     install_name: Name,
     version: Version,
 }
 
-impl Identity {
-    fn of(image: &Arc<Image>) -> Option<Self> {
+impl DylibId {
+    fn of(image: &Image) -> Option<Self> {
         Some(Self {
             install_name: image.install_name.clone()?,
             version: image.macho()?.current_version,
@@ -37,104 +40,97 @@ impl Identity {
 
 pub fn overrides(dyld: &DyldState) -> Overrides {
     let mut overrides = Overrides::default();
-    for offer in offers(dyld).into_iter().filter(|offer| !offer.is_link) {
-        if let Some(name) = replaced_name(dyld, &overrides, &offer) {
-            overrides.insert(name, (offer.path, offer.variable));
+    for library in list_libraries(dyld) {
+        if !library.is_symlink
+            && let Some(name) = overridden_name(dyld, &overrides, &library.id)
+        {
+            overrides.insert(name, (library.path, library.variable));
         }
     }
     overrides
 }
 
-/// The links that would have replaced a library of this load, had they been files.
-pub fn lost_links(dyld: &DyldState) -> Vec<LostEntry> {
-    let is_needed = |name: Name| {
-        dyld.graph
-            .edges
-            .iter()
-            .any(|edge| edge.dependency.name == name)
-    };
-    let links = offers(dyld).into_iter().filter(|offer| offer.is_link);
-    links
-        .filter(|link| replaced_name(dyld, &dyld.versioned, link).is_some_and(is_needed))
-        .map(|link| LostEntry {
-            variable: link.variable,
-            entry: link.path,
-            reason: LossReason::Link,
-        })
-        .collect()
+/// The symlinks that would have overridden a library of this load if they had been files.
+pub fn ignored_symlinks(dyld: &DyldState) -> Vec<LostEntry> {
+    let mut ignored = Vec::new();
+    for library in list_libraries(dyld) {
+        if library.is_symlink
+            && let Some(name) = overridden_name(dyld, &dyld.versioned, &library.id)
+            && (dyld.graph.edges.iter()).any(|edge| edge.dependency.name == name)
+        {
+            ignored.push(LostEntry {
+                variable: library.variable,
+                entry: library.path,
+                reason: LossReason::Link,
+            });
+        }
+    }
+    ignored
 }
 
-/// The name that an offer wins, given the overrides so far.
-fn replaced_name(dyld: &DyldState, overrides: &Overrides, offer: &Offer) -> Option<Name> {
-    let Identity {
-        install_name,
-        version,
-    } = &offer.library;
-    let original = on_disk(dyld, install_name).or_else(|| in_cache(dyld, install_name));
-    let Some(original) = original else {
-        return (!overrides.contains_key(install_name)).then(|| install_name.clone());
+/// The install name that `library` overrides, if it is newer than both the original library and the
+/// best override so far. If there is no original, the first library with the name wins.
+fn overridden_name(dyld: &DyldState, overrides: &Overrides, library: &DylibId) -> Option<Name> {
+    let (name, version) = (&library.install_name, library.version);
+    let Some(original) = id_on_disk(dyld, name).or_else(|| id_in_cache(dyld, name)) else {
+        return (!overrides.contains_key(name)).then(|| name.clone());
     };
-    let rival = overrides
+    let best = overrides
         .get(&original.install_name)
-        .and_then(|(path, _)| on_disk(dyld, path));
-    (*version > original.version && rival.is_none_or(|rival| *version > rival.version))
+        .and_then(|(path, _)| id_on_disk(dyld, path));
+    (version > original.version && best.is_none_or(|best| version > best.version))
         .then_some(original.install_name)
 }
 
-fn offers(dyld: &DyldState) -> Vec<Offer> {
+fn list_libraries(dyld: &DyldState) -> Vec<VersionedLibrary> {
     let target = &dyld.machine.target;
-    let mut offers = Vec::new();
+    let mut libraries = Vec::new();
     for variable in [VERSIONED_LIBRARY_PATH, VERSIONED_FRAMEWORK_PATH] {
-        for dir in dyld
-            .variables
-            .list(variable)
-            .iter()
-            .filter(|dir| !dir.is_empty())
-        {
+        let dirs = dyld.variables.list(variable).iter();
+        for dir in dirs.filter(|dir| !dir.is_empty()) {
             let real = target.dir(&dyld.process.absolute(dir));
-            for (leaf, kind) in real
-                .and_then(|real| target.list(&real).ok())
-                .unwrap_or_default()
-                .iter()
-            {
-                let path = match leaf.strip_suffix(b".framework") {
-                    _ if variable == VERSIONED_LIBRARY_PATH => dir.join(leaf),
-                    Some(stem) => dir.join(leaf).join(stem),
-                    None => continue,
+            let entries = real.and_then(|real| target.list(&real).ok());
+            for (leaf, kind) in entries.unwrap_or_default().iter() {
+                let path = if variable == VERSIONED_LIBRARY_PATH {
+                    dir.join(leaf)
+                } else if let Some(stem) = leaf.strip_suffix(b".framework") {
+                    dir.join(leaf).join(stem)
+                } else {
+                    continue;
                 };
-                offers.extend(on_disk(dyld, &path).map(|library| Offer {
+                libraries.extend(id_on_disk(dyld, &path).map(|id| VersionedLibrary {
                     variable,
                     path,
-                    is_link: *kind == EntryKind::Link,
-                    library,
+                    is_symlink: *kind == EntryKind::Link,
+                    id,
                 }));
             }
         }
     }
-    offers
+    libraries
 }
 
-fn on_disk(dyld: &DyldState, path: &Name) -> Option<Identity> {
-    let file = dyld
-        .machine
-        .target
-        .file(&dyld.process.absolute(path), Case::Ignore)?;
+fn id_on_disk(dyld: &DyldState, path: &Name) -> Option<DylibId> {
+    let path = dyld.process.absolute(path);
+    let file = dyld.machine.target.file(&path, Case::Ignore)?;
     let binary = dyld.machine.binary(&file).ok()?;
-    // dyld does not ask here whether a file of one slice has the right architecture.
-    let image = match binary.universal {
-        true => dyld.slice(Purpose::Link, &binary).ok()?,
-        false => &binary.images[0],
+    // Here dyld does not check the architecture of a thin file.
+    let image = if binary.universal {
+        dyld.slice(Purpose::Link, &binary).ok()?
+    } else {
+        &binary.images[0]
     };
-    Identity::of(image).filter(|_| {
-        image.kind == Kind::Library && platforms::accepts(dyld.policy, dyld.platform, image)
-    })
+    if image.kind != Kind::Library || !platforms::accepts(dyld.policy, dyld.platform, image) {
+        return None;
+    }
+    DylibId::of(image)
 }
 
-/// A library that is only assumed counts as older than any other.
-fn in_cache(dyld: &DyldState, path: &Name) -> Option<Identity> {
+/// Without a cache, a system library's version is unknown, and counts as older than any other.
+fn id_in_cache(dyld: &DyldState, path: &Name) -> Option<DylibId> {
     match &dyld.cache {
-        Some(cache) => Identity::of(&cache.image(cache.file.index_of(path)?).ok()?),
-        None => Some(Identity {
+        Some(cache) => DylibId::of(&*cache.image(cache.file.index_of(path)?).ok()?),
+        None => Some(DylibId {
             install_name: dyld.cached_name(path)?,
             version: Version::default(),
         }),

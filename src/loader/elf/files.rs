@@ -1,17 +1,49 @@
-//! What any ELF loader finds at one path.
+//! Opens one path as an ELF loader would, and answers basic questions about ELF files.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
+use rustix::io::Errno;
+
+use super::PATH_MAX;
 use crate::format::elf::announced_arch;
-use crate::loader::elf::PATH_MAX;
-use crate::loader::{Machine, Subject};
+use crate::loader::Machine;
+use crate::model::elf::Elf;
 use crate::model::*;
 use crate::vfs::{Access, Case, Entry, LookupError, Resolved};
 
-const MAX_LINKS: usize = 40;
+const MAX_SYMLINKS: usize = 40;
 
-/// The demands that a process makes of every library.
+/// An ELF file and its parsed headers.
+pub type ElfFile = (FileRef, Arc<Image>);
+
+/// A library that is in the process before any image requests it, such as the loader itself. It
+/// gets a node in the graph only when it is first requested.
+#[derive(Clone)]
+pub struct Resident {
+    /// The path by which it was opened.
+    pub path: Name,
+    pub file: FileRef,
+    pub image: Arc<Image>,
+}
+
+impl Resident {
+    /// The file at `path`, if it is an ELF file for `arch`.
+    pub fn at(machine: &Machine, path: &Name, arch: Arch) -> Option<Self> {
+        let file = machine.target.file(path, Case::Exact)?;
+        let image = machine.binary(&file).ok()?.images[0].clone();
+        (image.elf().is_some() && image.arch == arch).then(|| Self {
+            path: path.clone(),
+            file,
+            image,
+        })
+    }
+
+    pub fn elf_file(&self) -> ElfFile {
+        (self.file.clone(), self.image.clone())
+    }
+}
+
+/// What every library of a process must match.
 #[derive(Clone, Copy)]
 pub struct Abi {
     pub arch: Arch,
@@ -31,37 +63,27 @@ impl Abi {
     }
 }
 
-/// Whether this very machine runs ELF files of an architecture.
+pub fn is_64_bit(arch: Arch) -> bool {
+    !matches!(arch, Arch::I386 | Arch::OtherElf(_, false))
+}
+
+/// Whether the machine that dyldoc runs on can run ELF files of `arch` natively.
 pub fn is_native(arch: Arch) -> bool {
     cfg!(target_os = "linux") && std::env::consts::ARCH.parse() == Ok(arch)
 }
 
-/// The ELF file of the right architecture at `path`, or why there is none.
+/// Opens `path` for `process`. Returns the ELF file if it matches `abi`, or why it cannot be used.
 pub fn open(
     machine: &Machine,
     process: &Process,
     abi: Abi,
     path: &Name,
-) -> Result<(FileRef, Arc<Image>), Outcome> {
+) -> Result<ElfFile, Outcome> {
     if path.len() >= PATH_MAX {
-        return Err(Outcome::Errno(
-            rustix::io::Errno::NAMETOOLONG.raw_os_error(),
-        ));
+        return Err(Outcome::Errno(Errno::NAMETOOLONG.raw_os_error()));
     }
-    let found =
-        look_up(machine, process, &process.absolute(path)).map_err(|error| match error {
-            LookupError::Absent => Outcome::Absent,
-            LookupError::BrokenLink {
-                link,
-                target,
-                loops,
-            } => Outcome::BrokenLink {
-                link,
-                target,
-                loops,
-            },
-            LookupError::Errno(errno) => Outcome::Errno(errno),
-        })?;
+    let path = process.absolute(path);
+    let found = look_up(machine, process, &path)?;
     if process.without_file.as_ref() == Some(&found.path) {
         return Err(Outcome::Absent);
     }
@@ -75,40 +97,44 @@ pub fn open(
     if let Some(user) = &process.user
         && machine
             .target
-            .access_denied_by(user, &process.absolute(path), Access::Read)
+            .access_denied_by(user, &path, Access::Read)
             .is_some()
     {
-        return Err(Outcome::Errno(rustix::io::Errno::ACCESS.raw_os_error()));
+        return Err(Outcome::Errno(Errno::ACCESS.raw_os_error()));
     }
     let binary = machine
         .binary(&file)
-        .map_err(|why| unreadable(machine, abi, &file, why))?;
+        .map_err(|why| unreadable_outcome(machine, abi, &file, why))?;
     Ok((file, image_for(&binary, abi)?))
 }
 
-/// A package that is not installed yet lies over the target's own files.
+/// Looks up an absolute path. The files of `process.installed_package` count as installed at `/`,
+/// and hide the target's own files.
 fn look_up(machine: &Machine, process: &Process, path: &Name) -> Result<Resolved, LookupError> {
-    let at = |path: &Name| machine.target.lookup(path, Case::Exact);
+    let target = &machine.target;
     let Some(package) = &process.installed_package else {
-        return at(path);
+        return target.lookup(path, Case::Exact);
     };
     let mut installed = path
         .after(package)
         .map_or(path.clone(), Name::new)
         .normalized();
-    // A package's absolute links count from its top too.
-    for _ in 0..MAX_LINKS {
-        let own = Name::concat(&[package, &installed]);
-        let dir = machine.target.dir(&own.parent());
-        match dir.map(|dir| machine.target.entry(&dir.join(own.leaf()))) {
-            Some(Ok(Entry::Link(target))) if target.is_absolute() => installed = target,
-            Some(Ok(_)) => return at(&own),
+    // An absolute symlink in the package may also point to a file of the package.
+    for _ in 0..MAX_SYMLINKS {
+        let packaged = Name::concat(&[package, &installed]);
+        let dir = target.dir(&packaged.parent());
+        match dir.map(|dir| target.entry(&dir.join(packaged.leaf()))) {
+            Some(Ok(Entry::Link(destination))) if destination.is_absolute() => {
+                installed = destination;
+            }
+            Some(Ok(_)) => return target.lookup(&packaged, Case::Exact),
             _ => break,
         }
     }
-    at(&installed)
+    target.lookup(&installed, Case::Exact)
 }
 
+/// The image in `binary`, if it is an ELF file that matches `abi`.
 pub fn image_for(binary: &Binary, abi: Abi) -> Result<Arc<Image>, Outcome> {
     let image = &binary.images[0];
     match image.elf() {
@@ -129,8 +155,9 @@ pub fn wrong_arch(arch: Arch) -> Outcome {
     }
 }
 
-/// The loader passes over a file that it may not open, or one for another machine, before it could meet any damage.
-fn unreadable(machine: &Machine, abi: Abi, file: &FileRef, why: Unreadable) -> Outcome {
+/// The outcome for a file that cannot be parsed. If the file cannot be opened or is for another
+/// architecture, the loader skips it without noticing the damage.
+fn unreadable_outcome(machine: &Machine, abi: Abi, file: &FileRef, why: Unreadable) -> Outcome {
     match machine.target.open(file).and_then(|source| source.head(64)) {
         Ok(start) => {
             let other =
@@ -151,66 +178,12 @@ pub fn is_system(path: &Name) -> bool {
         .any(|dir| below.is_under(dir))
 }
 
-/// Why the kernel would mark the process as secure, when anyone but its owner starts it.
-pub fn privilege(machine: &Machine, process: &Process, program: &FileRef) -> Option<Restriction> {
-    let is_owner = |user: &User| machine.target.owner(&program.path) == Some(user.id);
-    if program.mode & 0o4000 != 0 && !process.user.as_ref().is_some_and(is_owner) {
-        Some(Restriction::Setuid)
-    } else if program.mode & 0o2010 == 0o2010 {
-        Some(Restriction::Setgid)
-    } else {
-        machine
-            .target
-            .has_capabilities(&program.path)
-            .then_some(Restriction::Capabilities)
-    }
+/// `None` for an assumed library.
+pub fn elf_of(graph: &Graph, node: NodeId) -> Option<&Elf> {
+    graph.nodes[node].image.as_ref()?.elf()
 }
 
-/// A setuid program opens its libraries with the rights of its owner.
-pub fn with_rights_of<'a>(
-    machine: &Machine,
-    process: &'a Process,
-    program: Option<&Subject>,
-) -> Cow<'a, Process> {
-    let setuid = program.filter(|program| program.file.mode & 0o4000 != 0);
-    match (
-        &process.user,
-        setuid.and_then(|program| machine.target.owner(&program.file.path)),
-    ) {
-        (Some(user), Some(id)) => Cow::Owned(Process {
-            user: Some(User { id, ..user.clone() }),
-            ..process.clone()
-        }),
-        _ => Cow::Borrowed(process),
-    }
-}
-
-/// The node for a library that was `opened` by this path. With nothing `found`, it is an assumed one.
-pub fn node(
-    process: &Process,
-    opened: &Name,
-    found: Option<(FileRef, Arc<Image>)>,
-    parent: Option<NodeId>,
-    loaded_by: usize,
-) -> Node {
-    let (file, image) = found.unzip();
-    Node {
-        path: file.as_ref().map_or(opened, |file| &file.path).clone(),
-        origin: if file.is_some() {
-            Origin::Disk
-        } else {
-            Origin::Assumed
-        },
-        image,
-        file,
-        loaded_by,
-        parent,
-        dir: process.absolute(opened).parent(),
-        edges: 0..0,
-    }
-}
-
-/// The path by which the loader knows an image.
+/// The path by which the loader opened an image, and which it prints in messages.
 pub fn opened_as(graph: &Graph, node: NodeId) -> &Name {
     let node = &graph.nodes[node];
     graph.edges[node.loaded_by]

@@ -1,56 +1,61 @@
-//! Which C library a file is built for, and so which loader a process gets.
+//! Determines which C library a file is built for, which ones the target has, and from those which
+//! loader a process gets.
 
 use bstr::ByteSlice;
+use goblin::elf::header::{ELFOSABI_FREEBSD, ELFOSABI_SOLARIS};
 
-use super::{glibc, musl};
+use super::{files, glibc, musl};
 use crate::loader::{Machine, Subject};
 use crate::model::*;
 
-/// Alpine's soname for it, or its loader's name.
-pub fn is_musls_name(leaf: &[u8]) -> bool {
+/// Whether a file name is Alpine's soname for musl, or the name of musl's loader.
+pub fn is_musl_name(leaf: &[u8]) -> bool {
     leaf.starts_with(b"libc.musl") || leaf.starts_with(b"ld-musl")
 }
 
-/// `Ok(None)` for a file that names no C library, and suits any.
+/// The C library that an image is built for, according to its interpreter and its dependencies.
+/// Returns `Ok(None)` if it names none and so suits any, and `Err` for one that is not simulated.
 pub fn built_for(image: &Image) -> Result<Option<Runtime>, ForeignSystem> {
     let Some(elf) = image.elf() else {
         return Ok(None);
     };
-    let needs = |test: &dyn Fn(&Name) -> bool| {
-        image
-            .dependencies
-            .iter()
-            .any(|need| test(&need.name.leaf()))
-    };
-    let interpreter = elf.interpreter.as_ref().map(Name::leaf);
-    let is_interpreter =
-        |test: &dyn Fn(&[u8]) -> bool| interpreter.as_ref().is_some_and(|leaf| test(leaf));
-    // Android's C library is called libc.so too. It has symbol versions, and its libm is a file of its own.
-    let is_androids = || {
-        elf.version_needs.iter().any(|need| need.file == "libc.so")
-            || needs(&|name| {
-                ["libm.so", "libdl.so", "liblog.so", "libandroid.so"]
-                    .iter()
-                    .any(|own| name == own)
-            })
-    };
     match elf.os_abi {
-        6 => Err(ForeignSystem::Solaris),
-        9 => Err(ForeignSystem::FreeBsd),
-        other if !glibc::accepts_os_abi(other) => Err(ForeignSystem::OtherOperatingSystem),
-        _ if is_interpreter(&|leaf| leaf.starts_with(b"linker")) => Err(ForeignSystem::Android),
-        _ if is_interpreter(&glibc::is_loader_name) => Ok(Some(Runtime::Glibc)),
-        _ if is_interpreter(&is_musls_name) || needs(&|name| is_musls_name(name)) => {
-            Ok(Some(Runtime::Musl))
-        }
-        _ if needs(&|name| name.starts_with(glibc::LIBC.as_bytes())) => Ok(Some(Runtime::Glibc)),
-        _ if needs(&|name| *name == "libc.so") && is_androids() => Err(ForeignSystem::Android),
-        _ if needs(&|name| *name == "libc.so") => Ok(Some(Runtime::Musl)),
-        _ if needs(&|name| name.starts_with_str("libc.so.")) || interpreter.is_some() => {
-            Err(ForeignSystem::OtherCLibrary)
-        }
-        _ => Ok(needs(&glibc::is_part_of_glibc).then_some(Runtime::Glibc)),
+        ELFOSABI_SOLARIS => return Err(ForeignSystem::Solaris),
+        ELFOSABI_FREEBSD => return Err(ForeignSystem::FreeBsd),
+        other if !glibc::accepts_os_abi(other) => return Err(ForeignSystem::OtherOperatingSystem),
+        _ => {}
     }
+    match elf.interpreter.as_ref().map(Name::leaf) {
+        Some(leaf) if leaf.starts_with(b"linker") => return Err(ForeignSystem::Android),
+        Some(leaf) if glibc::is_loader_name(&leaf) => return Ok(Some(Runtime::Glibc)),
+        Some(leaf) if is_musl_name(&leaf) => return Ok(Some(Runtime::Musl)),
+        _ => {}
+    }
+    if needs(image, |name| is_musl_name(name)) {
+        Ok(Some(Runtime::Musl))
+    } else if needs(image, |name| name.starts_with_str(glibc::LIBC)) {
+        Ok(Some(Runtime::Glibc))
+    } else if needs(image, |name| *name == "libc.so") {
+        // musl and Android both use this name. Only Android's has symbol versions, and separate
+        // files such as libm.so.
+        const ANDROID: [&str; 4] = ["libm.so", "libdl.so", "liblog.so", "libandroid.so"];
+        if elf.version_needs.iter().any(|need| need.file == "libc.so")
+            || needs(image, |name| ANDROID.iter().any(|other| name == other))
+        {
+            return Err(ForeignSystem::Android);
+        }
+        Ok(Some(Runtime::Musl))
+    } else if needs(image, |name| name.starts_with_str("libc.so.")) || elf.interpreter.is_some() {
+        Err(ForeignSystem::OtherCLibrary)
+    } else {
+        Ok(needs(image, glibc::is_part_of_glibc).then_some(Runtime::Glibc))
+    }
+}
+
+/// Whether the file name of any dependency passes `test`.
+fn needs(image: &Image, test: impl Fn(&Name) -> bool) -> bool {
+    let mut dependencies = image.dependencies.iter();
+    dependencies.any(|dependency| test(&dependency.name.leaf()))
 }
 
 /// The program of the process: the subject itself, or its host.
@@ -62,8 +67,12 @@ pub fn program_of(machine: &Machine, process: &Process, subject: &Subject) -> Op
     host.filter(|host| host.binary.format() == Format::Elf)
 }
 
-/// The C library of a target that has only one for this architecture.
-pub fn only_one_of(machine: &Machine, arch: Arch) -> Option<Runtime> {
+fn has_any_libc(machine: &Machine, arch: Arch) -> bool {
+    glibc::is_installed(machine, arch) || musl::is_installed(machine, arch)
+}
+
+/// The target's C library for `arch`, if it has exactly one.
+pub fn only_installed_libc(machine: &Machine, arch: Arch) -> Option<Runtime> {
     match (
         glibc::is_installed(machine, arch),
         musl::is_installed(machine, arch),
@@ -74,18 +83,17 @@ pub fn only_one_of(machine: &Machine, arch: Arch) -> Option<Runtime> {
     }
 }
 
-/// The processor of a Linux target, if it has a C library for only one of the usual two.
+/// The architecture of a Linux target, if it has a C library for just one of x86-64 and arm64.
 pub fn processor_of(machine: &Machine) -> Option<Arch> {
-    let has_libc =
-        |arch: &Arch| glibc::is_installed(machine, *arch) || musl::is_installed(machine, *arch);
-    match [Arch::X86_64, Arch::Arm64].map(|arch| has_libc(&arch)) {
+    match [Arch::X86_64, Arch::Arm64].map(|arch| has_any_libc(machine, arch)) {
         [true, false] => Some(Arch::X86_64),
         [false, true] => Some(Arch::Arm64),
         _ => None,
     }
 }
 
-/// The C library that the target's own programs use. Another's loader may be installed for development.
+/// The C library that the target's own programs use. If it has both, that is glibc, since musl is
+/// often installed on a glibc system for development.
 pub fn usual_libc(machine: &Machine, process: &Process, arch: Arch) -> Option<Runtime> {
     if process.glibc.is_some() || glibc::is_installed(machine, arch) {
         Some(Runtime::Glibc)
@@ -94,12 +102,12 @@ pub fn usual_libc(machine: &Machine, process: &Process, arch: Arch) -> Option<Ru
     }
 }
 
-/// Whether an image is for the target's processor and C library.
+/// Whether an image is built for the target's architecture and C library.
 pub fn is_for_target(machine: &Machine, process: &Process, image: &Image) -> bool {
     let usual = usual_libc(machine, process, image.arch);
     let is_for_processor = match process.arch {
         Some(_) => true,
-        None if machine.target.is_this_machine() => super::files::is_native(image.arch),
+        None if machine.target.is_this_machine() => files::is_native(image.arch),
         None => usual.is_some(),
     };
     is_for_processor
@@ -110,25 +118,47 @@ pub fn is_for_target(machine: &Machine, process: &Process, image: &Image) -> boo
         }
 }
 
-/// A program brings its loader. A library gets its host's, which on a system with one C library can only be that.
+/// Whether `program` is expected to run on the target, even though the target does not have its
+/// loader. If not, the program is only being inspected there.
+pub fn must_run_on_target(
+    machine: &Machine,
+    process: &Process,
+    arch: Arch,
+    program: &Name,
+) -> bool {
+    let has_libc = |arch| has_any_libc(machine, arch);
+    if machine.target.is_this_machine() {
+        // Files for other machines are often inspected here. Only a native one is expected to run.
+        let is_nixos = machine.target.entry(&"/etc/NIXOS".into()).is_ok();
+        return !process.is_audited && files::is_native(arch) && (is_nixos || has_libc(arch));
+    }
+    // A root directory that contains the program is its whole system, like a container image.
+    !machine.target.is_outside_root(program)
+        || [Arch::X86_64, Arch::Arm64, Arch::I386]
+            .into_iter()
+            .any(has_libc)
+}
+
+/// Which loader to simulate. A program names its own. A library gets the loader of its host, and an
+/// unknown host is assumed to use the target's C library, if the target has only one.
 pub fn runtime_for(machine: &Machine, process: &Process, subject: &Subject) -> Runtime {
     let program = program_of(machine, process, subject);
     let image = &program.as_ref().unwrap_or(subject).binary.images[0];
     let Ok(own) = built_for(image) else {
         return Runtime::Glibc;
     };
-    let native = || only_one_of(machine, image.arch);
+    let native = || only_installed_libc(machine, image.arch);
     let is_here = machine.target.is_this_machine();
     match (own, &program) {
         (Some(Runtime::Glibc), Some(_))
             if musl::is_interpreter_of(machine, image)
-                || musl::imitates_glibc(machine, image) && native() == Some(Runtime::Musl) =>
+                || musl::has_gcompat_for(machine, image) && native() == Some(Runtime::Musl) =>
         {
             Runtime::Musl
         }
         (Some(own), Some(_)) => own,
         _ if process.glibc.is_some() => own.unwrap_or(Runtime::Glibc),
-        // Files for other systems are inspected on this machine all the time, and those for musl above all.
+        // Files for other systems, especially for musl, are often inspected on this machine.
         (Some(own), None) if is_here && (process.is_audited || own == Runtime::Musl) => own,
         _ => native().or(own).unwrap_or(Runtime::Glibc),
     }

@@ -1,4 +1,8 @@
-//! Symbol lookup. ELF has one namespace, so any image in the process may supply any import.
+//! ELF symbol lookup, for glibc and musl.
+//!
+//! ELF has one flat namespace, so any image in the process may define any import. To keep audits
+//! fast, imports are looked up in two passes. The first tries only the client's direct dependencies,
+//! and its result is cached across loads. The second tries every image for the few that remain.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -6,21 +10,23 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::SymbolTable;
+use super::files::Resident;
 use crate::format::elf::Import;
 use crate::loader::Machine;
 use crate::model::*;
 use crate::vfs::Memo;
 
-/// Which definitions of a name answer an import.
+/// Which definitions of a name satisfy an import.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Matching {
+pub enum VersionMatching {
+    /// glibc compares symbol versions.
     ByVersion,
-    /// The import's version counts for nothing.
+    /// musl ignores the import's version, and takes the default version of the name.
     DefaultVersion,
 }
 
-impl Matching {
-    fn finds(self, table: &SymbolTable, import: &Import) -> bool {
+impl VersionMatching {
+    fn is_defined(self, table: &SymbolTable, import: &Import) -> bool {
         match self {
             Self::ByVersion => table.supplies(import),
             Self::DefaultVersion => table.supplies_by_default(import),
@@ -28,29 +34,28 @@ impl Matching {
     }
 }
 
-/// For a client followed by its dependencies, the imports that those do not supply.
-pub type Leftovers = Memo<(Matching, Vec<FileId>), Arc<[usize]>>;
+/// The results of the first pass, keyed by the files of the client and its direct dependencies.
+pub type FirstPassMemo = Memo<(VersionMatching, Vec<FileId>), Arc<[usize]>>;
 
-/// The imports of `nodes` that are `wanted`, and that neither the graph nor the `residents` supply.
+/// The imports of `nodes` that pass `is_wanted`, and that no image in the graph or among `residents`
+/// defines. Adds the nodes whose symbols cannot be read to `graph.damaged`.
 pub fn unbound(
     machine: &Machine,
     graph: &mut Graph,
     nodes: Range<NodeId>,
-    residents: impl Iterator<Item = SymbolTable>,
-    matching: Matching,
+    residents: &[Resident],
+    matching: VersionMatching,
     is_wanted: impl Fn(NodeId, &Import) -> bool,
 ) -> Vec<(NodeId, Import)> {
     let mut wanted = Vec::new();
     for client in nodes {
         match SymbolTable::of(machine, &graph.nodes[client]) {
             Some(Ok(table)) => {
-                let beyond = beyond_dependencies(machine, graph, client, &table, matching);
-                let imports = beyond.iter().map(|&index| &table.imports[index]);
-                wanted.extend(
-                    imports
-                        .filter(|import| is_wanted(client, import))
-                        .map(|import| (client, import.clone())),
-                );
+                for &index in first_pass(machine, graph, client, &table, matching).iter() {
+                    if is_wanted(client, &table.imports[index]) {
+                        wanted.push((client, table.imports[index].clone()));
+                    }
+                }
             }
             Some(Err(why)) => graph.damaged.push((client, why)),
             None => {}
@@ -59,197 +64,190 @@ pub fn unbound(
     if wanted.is_empty() {
         return wanted;
     }
-    let scope = tables(machine, graph).chain(residents.map(|table| (None, table)));
-    unsupplied(wanted, scope, matching)
+    let loaded = tables(machine, graph).map(|(id, table)| (Some(id), table));
+    let residents = residents.iter().filter_map(|Resident { file, image, .. }| {
+        Some((None, SymbolTable::read(machine, file, image).ok()?))
+    });
+    undefined_in(loaded.chain(residents), wanted, matching)
 }
 
-/// What might yet supply an import that names no library.
+/// What might still define an unbound import that is not tied to a library.
 pub fn general_doubt(graph: &Graph) -> Option<Doubt> {
-    let is_assumed = |node: &Node| node.origin == Origin::Assumed;
     if graph.edges.iter().any(Edge::is_fatal) {
         Some(Doubt::MissingLibrary)
-    } else if !graph.damaged.is_empty() || graph.nodes.iter().any(is_assumed) {
+    } else if !graph.damaged.is_empty() || has_assumed_library(graph) {
         Some(Doubt::AssumedLibrary)
+    } else if graph.context.executable.is_none() {
+        Some(Doubt::UnknownHost)
     } else {
-        graph
-            .context
-            .executable
-            .is_none()
-            .then_some(Doubt::UnknownHost)
+        None
     }
 }
 
-fn tables(machine: &Machine, graph: &Graph) -> impl Iterator<Item = (Option<NodeId>, SymbolTable)> {
-    graph
-        .nodes
-        .iter()
-        .enumerate()
-        .filter_map(|(id, node)| Some((Some(id), SymbolTable::of(machine, node)?.ok()?)))
+fn has_assumed_library(graph: &Graph) -> bool {
+    let mut nodes = graph.nodes.iter();
+    nodes.any(|node| node.origin == Origin::Assumed)
 }
 
-/// The imports that the client's own dependencies do not supply, by index. They are few, and the same in most loads.
-fn beyond_dependencies(
+/// The readable symbol tables of the graph, in load order.
+fn tables(machine: &Machine, graph: &Graph) -> impl Iterator<Item = (NodeId, SymbolTable)> {
+    let nodes = graph.nodes.iter().enumerate();
+    nodes.filter_map(|(id, node)| Some((id, SymbolTable::of(machine, node)?.ok()?)))
+}
+
+/// The indexes of the client's imports that its direct dependencies do not define.
+fn first_pass(
     machine: &Machine,
     graph: &Graph,
     client: NodeId,
     table: &SymbolTable,
-    matching: Matching,
+    matching: VersionMatching,
 ) -> Arc<[usize]> {
-    let libraries = || {
-        graph
-            .edges_of(client)
-            .iter()
-            .filter_map(|edge| edge.resolved)
-            .filter(|&node| node != client)
-    };
+    let resolved = graph
+        .edges_of(client)
+        .iter()
+        .filter_map(|edge| edge.resolved);
+    let libraries = resolved.filter(|&node| node != client);
     let files = std::iter::once(client)
-        .chain(libraries())
+        .chain(libraries.clone())
         .filter_map(|node| Some(graph.nodes[node].file.as_ref()?.id));
-    machine.elf_leftovers.get(&(matching, files.collect()), || {
-        let scope = libraries()
-            .filter_map(|node| Some((None, SymbolTable::of(machine, &graph.nodes[node])?.ok()?)));
-        let wanted = table.imports.iter().cloned().enumerate().collect();
-        unsupplied(wanted, scope, matching)
-            .into_iter()
-            .map(|(index, _)| index)
-            .collect()
-    })
+    machine
+        .elf_first_pass
+        .get(&(matching, files.collect()), || {
+            let scope = libraries.filter_map(|node| {
+                Some((None, SymbolTable::of(machine, &graph.nodes[node])?.ok()?))
+            });
+            let imports = table.imports.iter().cloned().enumerate().collect();
+            let undefined = undefined_in(scope, imports, matching);
+            undefined.into_iter().map(|(index, _)| index).collect()
+        })
 }
 
-/// Those of `wanted` that no table supplies, in order. A table does not supply a copy to the import with its own tag.
+/// The entries of `imports` that no table in `scope` defines, in their original order.
 ///
-/// Each table costs the lesser of its size and the number of names still wanted, which keeps the whole linear.
-fn unsupplied(
-    wanted: Vec<(usize, Import)>,
+/// Each import has a tag, and each table may have one. A table with the same tag is the importer's
+/// own, which does not count for a copy relocation.
+///
+/// For each table, this iterates over its exports or over the pending names, whichever are fewer.
+/// That keeps the total time linear.
+fn undefined_in(
     scope: impl Iterator<Item = (Option<usize>, SymbolTable)>,
-    matching: Matching,
+    imports: Vec<(usize, Import)>,
+    matching: VersionMatching,
 ) -> Vec<(usize, Import)> {
-    let mut open: HashMap<&[u8], Vec<usize>> = HashMap::default();
-    for (index, (_, import)) in wanted.iter().enumerate() {
-        open.entry(&import.name).or_default().push(index);
+    let mut pending: HashMap<&[u8], Vec<usize>> = HashMap::default();
+    for (index, (_, import)) in imports.iter().enumerate() {
+        pending.entry(&import.name).or_default().push(index);
     }
-    for (tag, table) in scope {
-        let stays_open = |indices: &mut Vec<usize>| {
-            indices.retain(|&index| {
-                let (client, import) = &wanted[index];
-                (import.copied && tag == Some(*client)) || !matching.finds(&table, import)
-            });
-            !indices.is_empty()
-        };
-        if open.is_empty() {
+    for (table_tag, table) in scope {
+        if pending.is_empty() {
             break;
-        } else if open.capacity() > table.export_bound()
+        }
+        let stays_pending = |&index: &usize| {
+            let (tag, import) = &imports[index];
+            (import.copied && table_tag == Some(*tag)) || !matching.is_defined(&table, import)
+        };
+        if pending.capacity() > table.export_bound()
             && let Ok(names) = table.export_names()
         {
             for name in names {
-                if open
-                    .get_mut(name)
-                    .is_some_and(|indices| !stays_open(indices))
-                {
-                    open.remove(name);
+                if let Some(indexes) = pending.get_mut(name) {
+                    indexes.retain(stays_pending);
+                    if indexes.is_empty() {
+                        pending.remove(name);
+                    }
                 }
             }
         } else {
-            open.retain(|_, indices| stays_open(indices));
-            open.shrink_to_fit();
+            pending.retain(|_, indexes| {
+                indexes.retain(stays_pending);
+                !indexes.is_empty()
+            });
+            pending.shrink_to_fit();
         }
     }
-    let mut left: Vec<usize> = open.into_values().flatten().collect();
+    let mut left: Vec<usize> = pending.into_values().flatten().collect();
     left.sort_unstable();
     left.into_iter()
-        .map(|index| wanted[index].clone())
+        .map(|index| imports[index].clone())
         .collect()
 }
 
+/// Implements [`crate::loader::Loader::coverage`].
 pub fn coverage(
     machine: &Machine,
     graph: &Graph,
     edge: usize,
     file: &FileRef,
     candidate: &Image,
-    matching: Matching,
+    matching: VersionMatching,
 ) -> Option<Coverage> {
-    let Edge {
-        client, dependency, ..
-    } = &graph.edges[edge];
-    let client = (*client)?;
-    let (own, offered) = (
-        SymbolTable::of(machine, &graph.nodes[client])?.ok()?,
-        SymbolTable::read(machine, file, candidate).ok()?,
-    );
-    let mut coverage = Coverage::default();
-    let mut count = |import: &Import, is_there: bool| {
-        coverage.needed += 1;
-        coverage
-            .missing
-            .extend((!is_there).then(|| import.name.clone()));
-    };
-    let versioned = own
-        .imports
-        .iter()
-        .filter(|import| import.file.as_ref() == Some(&dependency.name));
-    versioned.for_each(|import| count(import, matching.finds(&offered, import)));
-    // An import without a version does not say where it is expected. An unknown host, an assumed library or another
-    // missing one may define it, and then its absence does not count against the candidate.
-    let unbound = graph
-        .unbound
-        .iter()
-        .filter(|unbound| unbound.client == client && unbound.expected.is_none());
-    let unbound: HashSet<&Name> = unbound.map(|unbound| &unbound.symbol).collect();
-    let loaded: HashSet<&Name> = graph
-        .edges
-        .iter()
-        .filter(|e| !e.failed())
-        .map(|e| &e.dependency.name)
+    let edge = &graph.edges[edge];
+    let (client, library) = (edge.client?, &edge.dependency.name);
+    let table = SymbolTable::of(machine, &graph.nodes[client])?.ok()?;
+    let exports = SymbolTable::read(machine, file, candidate).ok()?;
+    let is_defined = |import: &Import| matching.is_defined(&exports, import);
+
+    // A versioned import names its library.
+    let imports = table.imports.iter();
+    let versioned = imports
+        .clone()
+        .filter(|import| import.file.as_ref() == Some(library));
+    // An unversioned import does not. If something else could define it, then it does not count
+    // against the candidate.
+    let unbound: HashSet<&Name> = (graph.unbound.iter())
+        .filter(|unbound| unbound.client == client && unbound.expected.is_none())
+        .map(|unbound| &unbound.symbol)
         .collect();
-    let is_only_possible_source = graph.context.executable.is_some()
-        && graph
-            .edges
-            .iter()
-            .all(|other| !other.is_fatal() || other.dependency.name == dependency.name)
-        && graph
-            .nodes
-            .iter()
-            .all(|node| node.origin != Origin::Assumed)
-        && candidate
-            .dependencies
-            .iter()
-            .all(|dependency| loaded.contains(&dependency.name));
-    for import in own
-        .imports
-        .iter()
+    let is_only_source = is_only_possible_source(graph, library, candidate);
+    let unversioned = imports
         .filter(|import| import.file.is_none() && unbound.contains(&import.name))
-    {
-        let is_there = matching.finds(&offered, import);
-        if is_there || is_only_possible_source {
-            count(import, is_there);
+        .filter(|import| is_only_source || is_defined(import));
+
+    let mut coverage = Coverage::default();
+    for import in versioned.chain(unversioned) {
+        coverage.needed += 1;
+        if !is_defined(import) {
+            coverage.missing.push(import.name.clone());
         }
     }
     Some(coverage)
 }
 
-/// An import is bound to the first image, in the order of loading, that has it.
+/// Whether only `candidate`, standing in for `library`, could define the unbound imports. That rules
+/// out an unknown host, an assumed library, another missing library, and a dependency of the
+/// candidate that is not loaded yet.
+fn is_only_possible_source(graph: &Graph, library: &Name, candidate: &Image) -> bool {
+    let loaded = graph.edges.iter().filter(|edge| !edge.failed());
+    let loaded: HashSet<&Name> = loaded.map(|edge| &edge.dependency.name).collect();
+    let mut missing = graph.edges.iter().filter(|edge| edge.is_fatal());
+    graph.context.executable.is_some()
+        && !has_assumed_library(graph)
+        && missing.all(|edge| edge.dependency.name == *library)
+        && (candidate.dependencies.iter()).all(|dependency| loaded.contains(&dependency.name))
+}
+
+/// Implements [`crate::loader::Loader::bindings`]. An import is bound to the first other image, in
+/// load order, that defines it.
 pub fn bindings(
     machine: &Machine,
     graph: &Graph,
-    is_meant: &dyn Fn(&[u8]) -> bool,
-    matching: Matching,
+    is_wanted: &dyn Fn(&[u8]) -> bool,
+    matching: VersionMatching,
 ) -> Vec<Binding> {
-    let table = |(id, node)| Some((id, SymbolTable::of(machine, node)?.ok()?));
-    let tables: Vec<(NodeId, SymbolTable)> =
-        graph.nodes.iter().enumerate().filter_map(table).collect();
+    let tables: Vec<_> = tables(machine, graph).collect();
     let mut bindings = Vec::new();
     for (client, own) in &tables {
-        for import in own.imports.iter().filter(|import| is_meant(&import.name)) {
-            let others = tables
+        for import in own.imports.iter().filter(|import| is_wanted(&import.name)) {
+            let mut definers = tables
                 .iter()
-                .filter(|(id, table)| id != client && matching.finds(table, import));
-            let mut suppliers = others.map(|(id, _)| *id);
+                .filter(|(id, table)| id != client && matching.is_defined(table, import))
+                .map(|(id, _)| *id);
             bindings.push(Binding {
                 client: *client,
                 symbol: import.name.clone(),
-                supplier: suppliers.next(),
-                also_in: suppliers.collect(),
+                supplier: definers.next(),
+                also_in: definers.collect(),
             });
         }
     }

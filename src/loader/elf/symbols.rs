@@ -1,4 +1,4 @@
-//! The symbol table of an ELF image, read once for each machine.
+//! A handle to the symbols of an ELF image, which the [`Machine`] reads once and caches.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ impl SymbolTable {
         machine.symbols(file, image).map(Self)
     }
 
-    /// `None` for an assumed library.
+    /// The table of a loaded image. `None` for an assumed library.
     pub fn of(machine: &Machine, node: &Node) -> Option<Result<Self, Unreadable>> {
         Some(Self::read(
             machine,

@@ -1,10 +1,10 @@
-//! `$ORIGIN`, `$LIB` and `$PLATFORM`. Any other word after a `$` is part of the path.
+//! glibc's dynamic string tokens: `$ORIGIN`, `$LIB` and `$PLATFORM`. Any other word after a `$` is
+//! an ordinary part of the path.
 
-use crate::loader::Anchor;
 use crate::model::Name;
 use crate::model::elf::Setting;
 
-/// dyld's words for `$ORIGIN`, and what make and shells leave of it.
+/// dyld's counterparts of `$ORIGIN`, and the forms in which `make` and shells misquote it.
 pub const FOREIGN_ORIGINS: &[&str] = &[
     "@loader_path",
     "@executable_path",
@@ -13,30 +13,19 @@ pub const FOREIGN_ORIGINS: &[&str] = &[
     "RIGIN",
 ];
 
-pub fn anchor(path: &Name) -> Anchor<'_> {
-    match path.after("$ORIGIN").or(path.after("${ORIGIN}")) {
-        Some(rest) => Anchor::OwnDir(rest),
-        None if path.is_absolute() => Anchor::Absolute,
-        None => Anchor::WorkingDirectory,
-    }
-}
-
-/// What follows the token `word` at the start of `text`, which is just past a `$`.
+/// If `text`, which follows a `$`, starts with the token `word` or `{word}`, returns the rest.
 fn after_token<'a>(text: &'a [u8], word: &str) -> Option<&'a [u8]> {
-    match text.strip_prefix(b"{") {
-        Some(braced) => braced.strip_prefix(word.as_bytes())?.strip_prefix(b"}"),
-        None => {
-            let ends = |rest: &&[u8]| {
-                !rest
-                    .first()
-                    .is_some_and(|&next| next.is_ascii_alphanumeric() || next == b'_')
-            };
-            text.strip_prefix(word.as_bytes()).filter(ends)
-        }
+    if let Some(braced) = text.strip_prefix(b"{") {
+        return braced.strip_prefix(word.as_bytes())?.strip_prefix(b"}");
+    }
+    let rest = text.strip_prefix(word.as_bytes())?;
+    match rest.first() {
+        Some(&next) if next.is_ascii_alphanumeric() || next == b'_' => None,
+        _ => Some(rest),
     }
 }
 
-/// `None` if a token's value is not known.
+/// Replaces the tokens in `text`. Returns `None` if the value of one is unknown.
 pub fn expand(text: &Name, origin: Option<&Name>, setting: &Setting) -> Option<Name> {
     let mut parts = text.split(|&byte| byte == b'$');
     let mut expanded = parts.next().unwrap_or_default().to_vec();
@@ -50,7 +39,7 @@ pub fn expand(text: &Name, origin: Option<&Name>, setting: &Setting) -> Option<N
             .into_iter()
             .find_map(|(word, value)| Some((value, after_token(part, word)?)))
         {
-            // Nothing can open a path this long, so it need not grow any further.
+            // The path is already too long to open, so there is no need to make it longer.
             Some(_) if expanded.len() >= super::PATH_MAX => break,
             Some((value, rest)) => {
                 expanded.extend([value.filter(|value| !value.is_empty())?, rest].concat())
@@ -67,7 +56,8 @@ pub fn uses_origin(text: &[u8]) -> bool {
         .any(|part| after_token(part, "ORIGIN").is_some())
 }
 
-/// The only use of `$ORIGIN` that a setuid process allows: as the whole first component.
+/// Whether `$ORIGIN` is the whole first component and occurs nowhere else. Secure-execution mode
+/// allows no other use of it.
 pub fn only_starts_with_origin(text: &[u8]) -> bool {
     let rest = text
         .strip_prefix(b"$")

@@ -1,19 +1,21 @@
-//! The subdirectories that the loader tries first in each directory. They depend on the processor, which is taken to be
-//! this machine's if it is of the process's architecture, and otherwise the plainest one.
+//! The hardware capability (hwcaps) subdirectories, which glibc tries first in each directory.
+//!
+//! They depend on the processor. For an x86-64 process on an x86-64 machine, dyldoc uses that
+//! machine's processor. Otherwise it assumes a baseline processor with no optional features.
 
 use super::policy;
 use crate::model::{Arch, Name, Version};
 
 #[derive(Clone, Copy, Default)]
-pub struct X86 {
-    /// The highest `x86-64-vN` that it supports.
+pub struct X86Cpu {
+    /// The N of the highest `x86-64-vN` that the processor supports.
     level: u8,
     intel: bool,
 }
 
-impl X86 {
+impl X86Cpu {
     #[cfg(target_arch = "x86_64")]
-    pub fn of_this_machine() -> Self {
+    pub fn detect() -> Self {
         macro_rules! has {
             ($($feature:tt)*) => { $(std::arch::is_x86_feature_detected!($feature))&&* };
         }
@@ -30,13 +32,13 @@ impl X86 {
     }
 
     #[cfg(not(target_arch = "x86_64"))]
-    pub fn of_this_machine() -> Self {
+    pub fn detect() -> Self {
         Self::default()
     }
 }
 
-/// What `$PLATFORM` stands for; empty if that is not known.
-pub fn platform(arch: Arch, release: Version, cpu: X86) -> &'static str {
+/// The value of `$PLATFORM`. Empty if it is unknown.
+pub fn platform(arch: Arch, release: Version, cpu: X86Cpu) -> &'static str {
     match arch {
         Arch::X86_64 if cpu.intel && cpu.level >= 3 && policy::refines_x86_platform(release) => {
             "haswell"
@@ -48,8 +50,8 @@ pub fn platform(arch: Arch, release: Version, cpu: X86) -> &'static str {
     }
 }
 
-/// Best first.
-pub fn subdirs(arch: Arch, release: Version, cpu: X86) -> Vec<Name> {
+/// The subdirectories that glibc `release` searches, best first.
+pub fn subdirs(arch: Arch, release: Version, cpu: X86Cpu) -> Vec<Name> {
     let mut subdirs = Vec::new();
     if arch == Arch::X86_64 && policy::searches_glibc_hwcaps(release) {
         subdirs.extend(
@@ -64,14 +66,17 @@ pub fn subdirs(arch: Arch, release: Version, cpu: X86) -> Vec<Name> {
     let mut parts = vec!["tls", platform(arch, release, cpu)];
     match arch {
         Arch::X86_64 if policy::refines_x86_platform(release) => {
-            parts.extend((cpu.intel && cpu.level >= 4).then_some("avx512_1"));
+            if cpu.intel && cpu.level >= 4 {
+                parts.push("avx512_1");
+            }
             parts.push("x86_64");
         }
         Arch::I386 => parts.push("sse2"),
         _ => {}
     }
     parts.retain(|part| !part.is_empty());
-    // Every selection of the parts, counted down as a binary number.
+    // Each nonempty subset of the parts is a subdirectory. `selection` is a bit mask whose highest
+    // bit is the first part, and glibc counts it down.
     for selection in (1..1u32 << parts.len()).rev() {
         let chosen = parts
             .iter()
@@ -95,7 +100,7 @@ mod tests {
             let names = subdirs(
                 Arch::X86_64,
                 Version::new(2, minor),
-                X86 {
+                X86Cpu {
                     level: 3,
                     intel: true,
                 },

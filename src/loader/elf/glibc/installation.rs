@@ -1,61 +1,39 @@
-//! The glibc that a process would run on, worked out from the target's files.
+//! Finds the glibc that a process would use on the target: its loader, its release, its default
+//! directories and its cache.
 
 use std::sync::Arc;
 
 use bstr::ByteSlice;
 
-use super::hwcaps::{self, X86};
+use super::hwcaps::{self, X86Cpu};
 use super::policy;
 use crate::format::elf::{LdCache, LdSo};
-use crate::loader::elf::{files, musl};
+use crate::loader::elf::files::Resident;
 use crate::loader::{Machine, Subject};
 use crate::model::elf::split_version;
-use crate::model::{Arch, FileRef, Format, Image, Name, Process, Version};
+use crate::model::{Arch, FileRef, Format, Name, Process, Version};
 use crate::vfs::Case;
 
 const MAX_CACHE_BYTES: u64 = 64 << 20;
 
-/// A library that is in the process before anything asks for it.
-#[derive(Clone)]
-pub struct Resident {
-    /// As the process spells it.
-    pub path: Name,
-    pub file: FileRef,
-    pub image: Arc<Image>,
-}
-
-impl Resident {
-    /// NixOS's stand-ins are programs of their own, and tell nothing about any glibc.
-    pub fn loader_at(machine: &Machine, path: &Name, arch: Arch) -> Option<Self> {
-        Self::at(machine, path, arch)
-            .filter(|loader| !is_stub(&loader.file) && !loader.file.path.contains_str("nix-ld"))
-    }
-
-    pub fn at(machine: &Machine, path: &Name, arch: Arch) -> Option<Self> {
-        let file = machine.target.file(path, Case::Exact)?;
-        let image = machine.binary(&file).ok()?.images[0].clone();
-        (image.elf().is_some() && image.arch == arch).then(|| Self {
-            path: path.clone(),
-            file,
-            image,
-        })
-    }
-}
-
-pub struct Installation {
-    /// Whether the target has any for this architecture.
-    pub installed: bool,
+pub struct GlibcInstallation {
+    /// Whether the target has glibc for this architecture. If not, the other fields are defaults.
+    pub is_installed: bool,
     pub release: Version,
     pub loader: Option<Resident>,
-    pub built: Arc<LdSo>,
+    /// The settings that are compiled into the loader.
+    pub ld_so: Arc<LdSo>,
+    /// Whether segments must be aligned to their `p_align`, and not just to a page.
     pub checks_p_align: bool,
     pub default_dirs: Vec<Name>,
-    pub subdirs: Vec<Name>,
+    /// The subdirectories that are tried first in each directory, best first.
+    pub hwcaps_subdirs: Vec<Name>,
+    /// The value of `$PLATFORM`.
     pub platform: Name,
 }
 
-impl Installation {
-    /// `loader` is the program's own interpreter, if the target has that.
+impl GlibcInstallation {
+    /// `loader` is the program's interpreter, if the target has it.
     pub fn find(
         machine: &Machine,
         process: &Process,
@@ -63,72 +41,55 @@ impl Installation {
         loader: Option<Resident>,
     ) -> Self {
         let loader = loader.or_else(|| standard_loader(machine, arch));
-        let built = loader
-            .as_ref()
-            .map_or_else(Arc::default, |Resident { file, .. }| {
-                let read = || LdSo::read(&*machine.target.open(file).ok()?).ok();
-                machine
-                    .glibc
-                    .loaders
-                    .get(&file.id, || Arc::new(read().unwrap_or_default()))
-            });
-        let default_dirs = match &built.default_dirs[..] {
-            [] => policy::usual_dirs(arch),
+        let ld_so = match &loader {
+            Some(loader) => read_ld_so(machine, &loader.file),
+            None => Arc::default(),
+        };
+        let default_dirs = match &ld_so.default_dirs[..] {
+            [] => policy::usual_default_dirs(arch),
             dirs => dirs.to_vec(),
         };
-        let libc = || {
-            let beside = loader.iter().map(|loader| loader.file.path.parent());
-            let mut dirs = beside.chain(default_dirs.iter().cloned());
-            dirs.find_map(|dir| Resident::at(machine, &dir.join(policy::LIBC), arch))
-        };
-        let found = || built.version.or_else(|| release_of_libc(&libc()?));
-        let release = process
-            .glibc
-            .or_else(found)
+        let libc = || find_libc(machine, arch, loader.as_ref(), &default_dirs);
+        let release = (process.glibc.or(ld_so.version))
+            .or_else(|| release_of_libc(&libc()?))
             .unwrap_or(policy::DEFAULT_RELEASE);
-        let by_wording = built.checks_p_align.filter(|_| process.glibc.is_none());
+        // The loader's file is the better evidence, unless the user has chosen another release.
+        let checks_p_align = match ld_so.checks_p_align {
+            Some(checks) if process.glibc.is_none() => checks,
+            _ => policy::checks_p_align(release),
+        };
         let cpu = if process.has_baseline_cpu {
-            X86::default()
+            X86Cpu::default()
         } else {
-            *machine.glibc.cpu.get_or_init(X86::of_this_machine)
+            *machine.glibc.cpu.get_or_init(X86Cpu::detect)
         };
         Self {
-            installed: loader.is_some() || libc().is_some(),
+            is_installed: loader.is_some() || libc().is_some(),
             release,
-            checks_p_align: by_wording.unwrap_or(policy::checks_p_align(release)),
-            subdirs: hwcaps::subdirs(arch, release, cpu),
+            checks_p_align,
+            hwcaps_subdirs: hwcaps::subdirs(arch, release, cpu),
             platform: hwcaps::platform(arch, release, cpu).into(),
             default_dirs,
             loader,
-            built,
+            ld_so,
         }
     }
 
-    /// What `$LIB` stands for: the first default directory, from its `lib` component on.
-    pub fn lib(&self) -> Name {
-        Name::new(bstr::join(
-            "/",
-            self.default_dirs[0]
-                .components()
-                .skip_while(|part| !part.starts_with(b"lib")),
-        ))
+    /// The value of `$LIB`: the first default directory, from its `lib` component on.
+    pub fn lib_token(&self) -> Name {
+        let components = self.default_dirs[0].components();
+        let from_lib = components.skip_while(|part| !part.starts_with(b"lib"));
+        Name::new(bstr::join("/", from_lib))
     }
 
-    fn cache_path(&self) -> Name {
-        self.built
-            .cache
-            .clone()
-            .unwrap_or_else(|| "/etc/ld.so.cache".into())
-    }
-
+    /// The loader's `ld.so.cache`.
     pub fn cache(&self, machine: &Machine, big_endian: bool) -> Option<Arc<LdCache>> {
-        let file = machine.target.file(&self.cache_path(), Case::Exact)?;
+        let path = self.ld_so.cache.clone();
+        let path = path.unwrap_or_else(|| "/etc/ld.so.cache".into());
+        let file = machine.target.file(&path, Case::Exact)?;
         machine.glibc.caches.get(&(file.id, big_endian), || {
-            LdCache::parse(
-                machine.target.read_small(&file.path, MAX_CACHE_BYTES)?,
-                big_endian,
-            )
-            .map(Arc::new)
+            let bytes = machine.target.read_small(&file.path, MAX_CACHE_BYTES)?;
+            LdCache::parse(bytes, big_endian).map(Arc::new)
         })
     }
 
@@ -137,91 +98,92 @@ impl Installation {
     }
 }
 
-fn standard_loader(machine: &Machine, arch: Arch) -> Option<Resident> {
-    policy::standard_interpreters(arch)
-        .iter()
-        .find_map(|&path| Resident::loader_at(machine, &path.into(), arch))
+fn read_ld_so(machine: &Machine, file: &FileRef) -> Arc<LdSo> {
+    let read = || LdSo::read(&*machine.target.open(file).ok()?).ok();
+    let loaders = &machine.glibc.loaders;
+    loaders.get(&file.id, || Arc::new(read().unwrap_or_default()))
 }
 
-/// The target's library of this name: for `arch`, or else for the target's own processor, where it has much the same
-/// symbols.
-pub fn system_library(machine: &Machine, arch: Arch, name: &Name) -> Option<Subject> {
-    [arch, Arch::X86_64, Arch::Arm64]
-        .into_iter()
-        .find_map(|arch| {
-            let glibc = Installation::find(machine, &Process::default(), arch, None);
-            let mut files =
-                (glibc.default_dirs.iter()).filter_map(|dir| machine.subject(&dir.join(name)).ok());
-            files.find(|file| file.binary.format() == Format::Elf && file.binary.archs() == [arch])
-        })
+/// Looks for `libc.so.6` next to the loader, and then in the default directories.
+fn find_libc(
+    machine: &Machine,
+    arch: Arch,
+    loader: Option<&Resident>,
+    default_dirs: &[Name],
+) -> Option<Resident> {
+    let loader_dir = loader.map(|loader| loader.file.path.parent());
+    let mut dirs = loader_dir.iter().chain(default_dirs);
+    dirs.find_map(|dir| Resident::at(machine, &dir.join(policy::LIBC), arch))
 }
 
-/// NixOS puts this at the usual interpreter's path. It only prints a refusal.
-pub fn is_stub(interpreter: &FileRef) -> bool {
-    interpreter.path.is_under("/nix/store") && interpreter.path.contains_str("-stub-ld")
-}
-
-/// The target's loader: the usual one, or else that of the newest glibc in Nix's store.
-pub fn own_loader(machine: &Machine, arch: Arch) -> Option<Name> {
-    let in_store = || {
-        let leaf = Name::from(*policy::standard_interpreters(arch).first()?).leaf();
-        let packages = machine.target.paths_in(&"/nix/store".into()).into_iter();
-        let loaders = packages.filter_map(|package| {
-            let release =
-                split_version(package.split_once_str("-glibc-")?.1.split_str("-").next()?).1;
-            Some((
-                release,
-                Resident::at(machine, &package.join("lib").join(&leaf), arch)?.path,
-            ))
-        });
-        loaders.max().map(|(_, path)| path)
-    };
-    standard_loader(machine, arch)
-        .map(|loader| loader.path)
-        .or_else(in_store)
-}
-
-/// Up to 2.33 the file is called `libc-2.17.so`. The newest symbol version is a lower bound: not every release adds one.
+/// Up to 2.33, the real file is named like `libc-2.17.so`. After that, the newest symbol version is
+/// only a lower bound, because not every release adds one.
 fn release_of_libc(libc: &Resident) -> Option<Version> {
     let leaf = libc.file.path.leaf().to_text();
     let by_name = leaf
         .strip_prefix("libc-")
         .and_then(|rest| rest.strip_suffix(".so")?.parse().ok());
     by_name.or_else(|| {
-        libc.image
-            .elf()?
-            .defined_versions()
-            .filter_map(|name| policy::release_of(name))
-            .max()
+        let versions = libc.image.elf()?.defined_versions();
+        versions.filter_map(|name| policy::release_of(name)).max()
     })
 }
 
-/// gcompat puts a stand-in at the loader's path, which has none of glibc's symbol versions.
+/// The loader at `path`. NixOS's `stub-ld` and `nix-ld` do not count, since they are not glibc.
+pub fn loader_at(machine: &Machine, path: &Name, arch: Arch) -> Option<Resident> {
+    Resident::at(machine, path, arch)
+        .filter(|loader| !is_nixos_stub(&loader.file) && !loader.file.path.contains_str("nix-ld"))
+}
+
+/// NixOS puts a stub at the path of the standard interpreter, which only prints an error.
+pub fn is_nixos_stub(interpreter: &FileRef) -> bool {
+    interpreter.path.is_under("/nix/store") && interpreter.path.contains_str("-stub-ld")
+}
+
+fn standard_loader(machine: &Machine, arch: Arch) -> Option<Resident> {
+    policy::standard_interpreters(arch)
+        .iter()
+        .find_map(|&path| loader_at(machine, &path.into(), arch))
+}
+
+/// The path of the target's loader: the standard one, or else the newest one in the Nix store.
+pub fn installed_loader(machine: &Machine, arch: Arch) -> Option<Name> {
+    if let Some(loader) = standard_loader(machine, arch) {
+        return Some(loader.path);
+    }
+    let leaf = Name::from(*policy::standard_interpreters(arch).first()?).leaf();
+    let packages = machine.target.paths_in(&"/nix/store".into()).into_iter();
+    let loaders = packages.filter_map(|package| {
+        let (_, rest) = package.split_once_str("-glibc-")?;
+        let (_, release) = split_version(rest.split_str("-").next()?);
+        let loader = Resident::at(machine, &package.join("lib").join(&leaf), arch)?;
+        Some((release, loader.path))
+    });
+    loaders.max().map(|(_, path)| path)
+}
+
+/// Whether the target has glibc's loader for `arch`. The stub that gcompat puts at the same path
+/// does not count, and is recognized by its lack of symbol versions.
 pub fn is_installed(machine: &Machine, arch: Arch) -> bool {
     standard_loader(machine, arch).is_some_and(|loader| {
-        loader
-            .image
-            .elf()
-            .is_some_and(|elf| elf.defined_versions().next().is_some())
+        let elf = loader.image.elf();
+        elf.is_some_and(|elf| elf.defined_versions().next().is_some())
     })
 }
 
-/// Whether a target that lacks a program's loader is all the same the system on which the program has to start.
-pub fn is_meant_to_start_on(
-    machine: &Machine,
-    process: &Process,
-    arch: Arch,
-    program: &Name,
-) -> bool {
-    let has_libc = |arch| is_installed(machine, arch) || musl::is_installed(machine, arch);
-    if machine.target.is_this_machine() {
-        // Files for other machines are inspected here all the time; only a native one is expected to run.
-        let is_nixos = machine.target.entry(&"/etc/NIXOS".into()).is_ok();
-        return !process.is_audited && files::is_native(arch) && (is_nixos || has_libc(arch));
+/// The library `name` in the target's default directories. If there is none for `arch`, returns the
+/// one for x86-64 or arm64, which has nearly the same symbols.
+pub fn system_library(machine: &Machine, arch: Arch, name: &Name) -> Option<Subject> {
+    for arch in [arch, Arch::X86_64, Arch::Arm64] {
+        let glibc = GlibcInstallation::find(machine, &Process::default(), arch, None);
+        for dir in &glibc.default_dirs {
+            if let Ok(file) = machine.subject(&dir.join(name))
+                && file.binary.format() == Format::Elf
+                && file.binary.archs() == [arch]
+            {
+                return Some(file);
+            }
+        }
     }
-    // A root that holds the program is its whole machine, as a container's image is.
-    !machine.target.is_outside_root(program)
-        || [Arch::X86_64, Arch::Arm64, Arch::I386]
-            .into_iter()
-            .any(has_libc)
+    None
 }

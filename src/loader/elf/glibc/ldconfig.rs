@@ -1,4 +1,5 @@
-//! The directories of `/etc/ld.so.conf`. The loader never reads that file: a library there counts once `ldconfig` has run.
+//! Reads the directories in `/etc/ld.so.conf`. The loader never reads that file: it finds a library
+//! in one of them only after `ldconfig` has added it to `ld.so.cache`.
 
 use bstr::ByteSlice;
 
@@ -7,7 +8,7 @@ use crate::vfs::Target;
 
 const MAX_FILES: usize = 256;
 
-/// The real paths of the directories that it lists, also through `include`.
+/// The real paths of the directories in `/etc/ld.so.conf` and in the files that it includes.
 pub fn configured_dirs(target: &Target) -> Vec<Name> {
     let (mut files, mut dirs) = (vec![Name::from("/etc/ld.so.conf")], Vec::new());
     for index in 0..MAX_FILES {
@@ -22,7 +23,7 @@ pub fn configured_dirs(target: &Target) -> Vec<Name> {
         {
             match line.strip_prefix(b"include ") {
                 Some(pattern) if files.len() < MAX_FILES => {
-                    files.extend(included(target, &file, pattern.trim_ascii()))
+                    files.extend(included_files(target, &file, pattern.trim_ascii()))
                 }
                 None if line.starts_with(b"/") => dirs.extend(target.dir(&Name::new(line))),
                 _ => {}
@@ -34,8 +35,9 @@ pub fn configured_dirs(target: &Target) -> Vec<Name> {
     dirs
 }
 
-/// Only the last component of the pattern may hold wildcards.
-fn included(target: &Target, from: &Name, pattern: &[u8]) -> Vec<Name> {
+/// The files that match an `include` pattern in the file `from`. Wildcards are supported only in the
+/// last component.
+fn included_files(target: &Target, from: &Name, pattern: &[u8]) -> Vec<Name> {
     let pattern = if pattern.starts_with(b"/") {
         Name::new(pattern)
     } else {
@@ -55,17 +57,13 @@ fn included(target: &Target, from: &Name, pattern: &[u8]) -> Vec<Name> {
         .collect()
 }
 
-/// The directories that the files of a package's `ld.so.conf.d` name.
-pub fn listed_in(target: &Target, dir: &Name) -> Vec<Name> {
-    let texts = target
-        .paths_in(dir)
-        .into_iter()
-        .filter_map(|file| target.read_small(&file, 1 << 16));
-    let lines = texts.flat_map(|text| {
-        Vec::from_iter(
-            text.split(|&byte| byte == b'\n')
-                .map(|line| Name::new(line.trim_ascii())),
-        )
-    });
-    lines.filter(Name::is_absolute).collect()
+/// The directories that are listed in the files of `conf_dir`, a package's `ld.so.conf.d`.
+pub fn dirs_listed_in(target: &Target, conf_dir: &Name) -> Vec<Name> {
+    let mut dirs = Vec::new();
+    for file in target.paths_in(conf_dir) {
+        let text = target.read_small(&file, 1 << 16).unwrap_or_default();
+        let lines = text.lines().map(|line| Name::new(line.trim_ascii()));
+        dirs.extend(lines.filter(Name::is_absolute));
+    }
+    dirs
 }

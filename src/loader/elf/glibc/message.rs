@@ -1,20 +1,27 @@
-//! The loader's own words. At a program's start it prints them; in `dlopen` they are what `dlerror` returns.
+//! glibc's error messages. It prints them at launch, after the program's name, and `dlerror` returns
+//! them after a `dlopen`.
 
 use crate::format::elf::Import;
-use crate::loader::elf::files::opened_as;
+use crate::loader::Machine;
+use crate::loader::elf::files::{is_64_bit, opened_as};
 use crate::model::elf::{Misalignment, PAGE_SIZE, Segment};
-use crate::model::{
-    Arch, Attempt, Graph, Kind, Name, NodeId, OtherKind, Outcome, Purpose, Unreadable,
-};
+use crate::model::log::{LogKind, LoggedError};
+use crate::model::*;
+use crate::vfs::Case;
 
 pub const UNVERSIONED_ASSERTION: &str = "Inconsistency detected by ld.so: dl-lookup.c: check_match: \
     Assertion `version->filename == NULL || ! _dl_name_match_p (version->filename, map)' failed!";
 
+const LOADING: &str = "error while loading shared libraries: ";
+const LOOKUP: &str = "symbol lookup error: ";
+
+/// Whether an edge belongs to the launch, and not to a `dlopen`.
 pub fn is_at_launch(graph: &Graph, edge: usize) -> bool {
     edge < graph.elf_setting.launch_edges
 }
 
-fn printed(graph: &Graph, edge: usize, occasion: &str, text: String) -> String {
+/// At launch, the program's name and an `occasion` such as `LOADING` go before the text.
+fn with_prefix(graph: &Graph, edge: usize, occasion: &str, text: String) -> String {
     if is_at_launch(graph, edge) {
         format!("{}: {occasion}{text}", opened_as(graph, 0))
     } else {
@@ -22,56 +29,57 @@ fn printed(graph: &Graph, edge: usize, occasion: &str, text: String) -> String {
     }
 }
 
-const LOADING: &str = "error while loading shared libraries: ";
-
-/// `met` is the file at the last path tried, if there is one.
-pub fn failure(graph: &Graph, index: usize, met: Option<Met>) -> String {
-    let edge = &graph.edges[index];
-    let name = &edge.dependency.name;
-    let (culprit, reason, detail) = cause(graph, name, &edge.tried, met.unwrap_or_default());
-    match edge.purpose {
-        Purpose::Launch => format!("{name}: cannot execute binary file: Exec format error"),
-        Purpose::Insert => {
-            format!(
-                "ERROR: ld.so: object '{name}' from LD_PRELOAD cannot be preloaded ({reason}): ignored."
-            )
+/// Stores the message for each failed edge in the graph. The wording depends on the file that was
+/// rejected, which cannot be read from the graph later.
+pub fn record_failures(machine: &Machine, process: &Process, graph: &mut Graph) {
+    for (index, edge) in graph.edges.iter().enumerate() {
+        if !edge.failed() {
+            continue;
         }
-        Purpose::Open | Purpose::Link => printed(
-            graph,
-            index,
-            LOADING,
-            format!("{culprit}: {reason}{detail}"),
-        ),
+        let name = &edge.dependency.name;
+        let last_path = edge.tried.last().map(|last| process.absolute(&last.path));
+        let file = last_path.and_then(|path| machine.target.file(&path, Case::Exact));
+        let (culprit, reason, detail) = failure_parts(machine, graph, edge, file);
+        let message = match edge.purpose {
+            Purpose::Launch => format!("{name}: cannot execute binary file: Exec format error"),
+            Purpose::Insert => format!(
+                "ERROR: ld.so: object '{name}' from LD_PRELOAD cannot be preloaded ({reason}): ignored."
+            ),
+            Purpose::Open | Purpose::Link => {
+                let text = format!("{culprit}: {reason}{detail}");
+                with_prefix(graph, index, LOADING, text)
+            }
+        };
+        graph.elf_setting.failures.insert(index, message);
     }
 }
 
-/// What the wording depends on, besides the outcome.
-#[derive(Default)]
-pub struct Met {
-    pub len: u64,
-    pub is_pie: bool,
-}
-
-/// Faults of the header are told of the path, and later ones of the name that was asked for.
-fn cause<'a>(
+/// The name, the reason and the `errno` text in the message for a failed edge. `file` is the file at
+/// the last path that was tried. glibc reports a bad ELF header with that path, and later errors
+/// with the name that was requested.
+fn failure_parts<'a>(
+    machine: &Machine,
     graph: &Graph,
-    name: &'a Name,
-    tried: &'a [Attempt],
-    met: Met,
+    edge: &'a Edge,
+    file: Option<FileRef>,
 ) -> (&'a Name, &'a str, &'static str) {
-    let is_64 = |arch| !matches!(arch, Arch::I386 | Arch::OtherElf(_, false));
-    let wants_64 = is_64(graph.context.arch);
-    let is_other_class = |attempt: &Attempt| matches!(&attempt.outcome, Outcome::WrongArch { have, .. } if have.iter().any(|&arch| is_64(arch) != wants_64));
-    let cannot_open = |detail| (name, "cannot open shared object file", detail);
-    let Some(Attempt { path, outcome, .. }) = tried.last() else {
-        return cannot_open("");
+    const CANNOT_OPEN: &str = "cannot open shared object file";
+    let name = &edge.dependency.name;
+    let Some(Attempt { path, outcome, .. }) = edge.tried.last() else {
+        return (name, CANNOT_OPEN, "");
     };
+    let is_64 = is_64_bit(graph.context.arch);
+    let header_size = if is_64 { 64 } else { 52 };
+    let saw_other_class = edge.tried.iter().any(|attempt| match &attempt.outcome {
+        Outcome::WrongArch { have, .. } => have.iter().any(|&arch| is_64_bit(arch) != is_64),
+        _ => false,
+    });
     match outcome {
         Outcome::NotAFile => (path, "cannot read file data", ": Error 21"),
-        Outcome::Unreadable(_) if met.len < if wants_64 { 64 } else { 52 } => {
+        Outcome::Unreadable(_) if file.as_ref().map_or(0, |file| file.id.len) < header_size => {
             (path, "file too short", "")
         }
-        // The loader maps what is not there, and dies of SIGBUS when it touches it.
+        // The loader maps pages beyond the end of the file, and gets SIGBUS when it touches them.
         Outcome::Unreadable(Unreadable::Truncated(_)) => (path, "Bus error", ""),
         Outcome::Unreadable(Unreadable::Damaged(reason)) | Outcome::Malformed(reason) => {
             (path, reason, "")
@@ -81,36 +89,34 @@ fn cause<'a>(
             (path, "only ET_DYN and ET_EXEC can be loaded", "")
         }
         Outcome::WrongKind(Kind::Other(_)) => (name, "object file has no dynamic section", ""),
-        Outcome::WrongKind(_) if met.is_pie => (
+        Outcome::WrongKind(_) if file.as_ref().is_some_and(|file| is_pie(machine, file)) => (
             name,
             "cannot dynamically load position-independent executable",
             "",
         ),
         Outcome::WrongKind(_) => (name, "cannot dynamically load executable", ""),
-        _ if tried.iter().any(is_other_class) => (
-            name,
-            if wants_64 {
-                "wrong ELF class: ELFCLASS32"
-            } else {
-                "wrong ELF class: ELFCLASS64"
-            },
-            "",
-        ),
+        _ if saw_other_class && is_64 => (name, "wrong ELF class: ELFCLASS32", ""),
+        _ if saw_other_class => (name, "wrong ELF class: ELFCLASS64", ""),
         Outcome::BrokenLink { loops: true, .. } => {
-            cannot_open(": Too many levels of symbolic links")
+            (name, CANNOT_OPEN, ": Too many levels of symbolic links")
         }
-        _ => cannot_open(": No such file or directory"),
+        _ => (name, CANNOT_OPEN, ": No such file or directory"),
     }
 }
 
-/// `is_strict` picks the words of a loader that holds segments to their `p_align`.
+fn is_pie(machine: &Machine, file: &FileRef) -> bool {
+    let binary = machine.binary(file);
+    binary.is_ok_and(|binary| binary.images[0].elf().is_some_and(|elf| elf.flags.pie))
+}
+
+/// `is_strict` selects the wording of the releases that check `p_align`.
 pub fn misaligned(
     graph: &Graph,
     node: NodeId,
-    faults: &[(Segment, Misalignment)],
+    segments: &[(Segment, Misalignment)],
     is_strict: bool,
 ) -> String {
-    let first = faults
+    let first = segments
         .iter()
         .map(|(segment, _)| segment)
         .min_by_key(|segment| segment.index);
@@ -119,25 +125,18 @@ pub fn misaligned(
         Some(segment) if !segment.align.is_multiple_of(PAGE_SIZE) => "alignment not page-aligned",
         _ => "address/offset not properly aligned",
     };
-    let edge = graph.nodes[node].loaded_by;
-    printed(
-        graph,
-        edge,
-        LOADING,
-        format!(
-            "{}: ELF load command {reason}",
-            graph.edges[edge].dependency.name
-        ),
-    )
+    let text = format!("{}: ELF load command {reason}", requested_as(graph, node));
+    with_prefix(graph, graph.nodes[node].loaded_by, LOADING, text)
 }
 
-/// A loader built without assertions follows a null pointer instead, and prints nothing.
+/// The message for a required version whose library is not loaded. A loader that was built without
+/// assertions dereferences a null pointer instead, and prints nothing.
 pub fn orphaned_need(asserts: bool) -> Option<String> {
     let text = "Inconsistency detected by ld.so: dl-version.c: _dl_check_map_versions: Assertion `needed != NULL' failed!";
     asserts.then(|| text.into())
 }
 
-/// With no `version`, the library defines none at all.
+/// A `version` of `None` means that the library defines no versions at all.
 pub fn missing_version(
     graph: &Graph,
     client: NodeId,
@@ -151,37 +150,32 @@ pub fn missing_version(
         "{library}: {what} (required by {})",
         opened_as(graph, client)
     );
-    printed(graph, graph.nodes[client].loaded_by, "", text)
+    with_prefix(graph, graph.nodes[client].loaded_by, "", text)
 }
 
 pub fn undefined_symbol(graph: &Graph, client: NodeId, import: &Import) -> String {
-    let version = import
-        .version
-        .as_ref()
-        .map(|version| format!(", version {version}"))
-        .unwrap_or_default();
-    let text = format!(
-        "{}: undefined symbol: {}{version}",
-        opened_as(graph, client),
-        import.name
-    );
-    printed(
-        graph,
-        graph.nodes[client].loaded_by,
-        "symbol lookup error: ",
-        text,
-    )
+    let version = import.version.as_ref();
+    let text = undefined_symbol_text(opened_as(graph, client), &import.name, version);
+    with_prefix(graph, graph.nodes[client].loaded_by, LOOKUP, text)
 }
 
-/// The loader names a library as it was asked for until it has mapped it, and by its path from then on.
-fn asked_for(graph: &Graph, node: NodeId) -> &Name {
+fn undefined_symbol_text(client: &Name, symbol: &Name, version: Option<&Name>) -> String {
+    match version {
+        Some(version) => format!("{client}: undefined symbol: {symbol}, version {version}"),
+        None => format!("{client}: undefined symbol: {symbol}"),
+    }
+}
+
+/// The name by which a library was requested. glibc prints this until it has mapped the library, and
+/// the library's path afterward.
+fn requested_as(graph: &Graph, node: NodeId) -> &Name {
     &graph.edges[graph.nodes[node].loaded_by].dependency.name
 }
 
 pub fn executable_stack(graph: &Graph, node: NodeId) -> String {
     format!(
         "{}: cannot enable executable stack as shared object requires: Invalid argument",
-        asked_for(graph, node)
+        requested_as(graph, node)
     )
 }
 
@@ -192,11 +186,42 @@ pub fn static_tls(graph: &Graph, node: NodeId) -> String {
     )
 }
 
+/// The message for an image on a file system that is mounted `noexec`.
 pub fn unmappable(graph: &Graph, node: NodeId) -> String {
-    let name = asked_for(graph, node);
+    let name = requested_as(graph, node);
     if graph.context.executable == Some(node) {
         return format!("{name}: Permission denied");
     }
     let text = format!("{name}: failed to map segment from shared object");
-    printed(graph, graph.nodes[node].loaded_by, LOADING, text)
+    with_prefix(graph, graph.nodes[node].loaded_by, LOADING, text)
+}
+
+/// Rebuilds glibc's message from a parsed log entry.
+pub fn logged_message(error: &LoggedError) -> Option<String> {
+    let (image, dependency) = (error.image.as_ref(), error.dependency.as_ref());
+    let (reason, symbol) = (error.reason.as_ref(), error.symbol.as_ref());
+    let (occasion, text) = match error.kind {
+        LogKind::Library
+        | LogKind::MisalignedSegment
+        | LogKind::ExecutableStack
+        | LogKind::StaticTls
+        | LogKind::Unmappable => (LOADING, format!("{}: {}", dependency.or(image)?, reason?)),
+        LogKind::Symbol => {
+            let version = error.symbol_version.as_ref();
+            (LOOKUP, undefined_symbol_text(image?, symbol?, version))
+        }
+        LogKind::Version => {
+            let (library, version, client) = (dependency?, symbol?, image?);
+            let text = format!("{library}: version `{version}' not found (required by {client})");
+            ("", text)
+        }
+        LogKind::OrphanedVersionNeed => {
+            return Some("_dl_check_map_versions: Assertion `needed != NULL' failed!".into());
+        }
+        _ => return None,
+    };
+    Some(match &error.program {
+        Some(program) => format!("{program}: {occasion}{text}"),
+        None => text,
+    })
 }

@@ -1,40 +1,37 @@
-//! glibc's loader. `docs/linux-rules.md` has its rules.
+//! The rules that are specific to glibc's loader, `ld.so`. See `docs/linux-rules.md`.
 
 mod bind;
-mod candidate;
 mod checks;
+mod dlopen_limits;
 mod hwcaps;
 mod installation;
-mod interface;
-mod late_loading;
 mod ldconfig;
-mod logged;
 mod message;
 mod policy;
 mod search;
 mod walk;
 
-pub use installation::system_library;
-pub use late_loading::{TUNABLES, allowing_executable_stack};
-pub use ldconfig::configured_dirs;
-pub use message::unmappable;
-
 use std::sync::{Arc, OnceLock};
+
+pub use dlopen_limits::{TUNABLES, allowing_executable_stack};
+pub(super) use installation::is_installed;
+pub use installation::system_library;
+pub use ldconfig::configured_dirs;
+pub(super) use message::logged_message;
+pub use message::unmappable;
+pub(super) use policy::{LIBC, accepts_os_abi, is_loader_name, is_part_of_glibc, release_of};
+pub(super) use search::rejection;
+pub(super) use walk::load;
 
 use crate::format::elf::{LdCache, LdSo};
 use crate::model::FileId;
 use crate::vfs::Memo;
 
-pub(super) use installation::{is_installed, is_meant_to_start_on};
-pub(super) use policy::{LIBC, accepts_os_abi, is_loader_name, is_part_of_glibc};
-
-pub struct Glibc;
-
-/// What loads on one machine have in common.
+/// What has been read about glibc, shared by all loads on one machine.
 #[derive(Default)]
-pub struct Shared {
+pub struct GlibcMemos {
     loaders: Memo<FileId, Arc<LdSo>>,
-    /// By file and byte order.
+    /// Each `ld.so.cache`, by its file and by whether it was read as big-endian.
     caches: Memo<(FileId, bool), Option<Arc<LdCache>>>,
-    cpu: OnceLock<hwcaps::X86>,
+    cpu: OnceLock<hwcaps::X86Cpu>,
 }

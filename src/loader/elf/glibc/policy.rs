@@ -1,18 +1,20 @@
-//! The rules that depend on glibc's release, on the architecture, or on which C library a file was built for.
+//! The facts about glibc that depend on its release or on the architecture, and the names of its
+//! files.
 
 use goblin::elf::header::{ELFOSABI_GNU, ELFOSABI_NONE};
 
 use crate::model::elf::split_version;
 use crate::model::{Arch, Name, Version};
 
-/// Simulated where the target has no glibc to ask.
+/// The release that is simulated if the target has no glibc.
 pub const DEFAULT_RELEASE: Version = Version::new(2, 39);
 
-/// The last release that holds a segment to its `p_align`; later ones ask only for the page size.
+/// The last release that requires a segment to be aligned to its `p_align`. Later releases require
+/// only page alignment.
 pub const LAST_TO_CHECK_P_ALIGN: Version = Version::new(2, 34);
 
 /// From this release on, `dlopen` no longer makes the stack executable for a library.
-pub const FIRST_TO_REFUSE_EXECUTABLE_STACK: Version = Version::new(2, 41);
+pub const FIRST_TO_REJECT_EXECUTABLE_STACK: Version = Version::new(2, 41);
 
 pub fn checks_p_align(release: Version) -> bool {
     Version {
@@ -21,26 +23,27 @@ pub fn checks_p_align(release: Version) -> bool {
     } <= LAST_TO_CHECK_P_ALIGN
 }
 
-/// `glibc-hwcaps/x86-64-v3` and its kin.
+/// Whether subdirectories such as `glibc-hwcaps/x86-64-v3` are searched.
 pub fn searches_glibc_hwcaps(release: Version) -> bool {
     release >= Version::new(2, 33)
 }
 
-/// `tls`, `haswell` and their kin.
+/// Whether subdirectories such as `tls` and `haswell` are searched.
 pub fn searches_legacy_hwcaps(release: Version) -> bool {
     release < Version::new(2, 37)
 }
 
-/// Whether `$PLATFORM` may be `haswell` where the kernel says `x86_64`, and `x86_64` is a subdirectory of its own.
+/// Whether `$PLATFORM` can be `haswell` instead of the kernel's `x86_64`. These releases also search
+/// `x86_64` as a separate subdirectory.
 pub fn refines_x86_platform(release: Version) -> bool {
     release >= Version::new(2, 26)
 }
 
-pub fn refuses_pie_as_library(release: Version) -> bool {
+pub fn rejects_pie_as_library(release: Version) -> bool {
     release >= Version::new(2, 30)
 }
 
-/// The release that brought one of glibc's symbol versions.
+/// The release that introduced one of glibc's symbol versions.
 pub fn release_of(version: &[u8]) -> Option<Version> {
     match split_version(version) {
         (b"GLIBC_ABI_DT_RELR", _) => Some(Version::new(2, 36)),
@@ -49,7 +52,7 @@ pub fn release_of(version: &[u8]) -> Option<Version> {
     }
 }
 
-/// Where each ABI's programs expect the loader.
+/// The paths at which programs for `arch` expect the loader.
 pub fn standard_interpreters(arch: Arch) -> &'static [&'static str] {
     match arch {
         Arch::X86_64 => &["/lib64/ld-linux-x86-64.so.2"],
@@ -69,8 +72,9 @@ pub fn standard_interpreters(arch: Arch) -> &'static [&'static str] {
     }
 }
 
-/// The default directories of the common distributions, for when there is no `ld.so` to read them from.
-pub fn usual_dirs(arch: Arch) -> Vec<Name> {
+/// The default directories of the common distributions, for a target with no `ld.so` to read them
+/// from.
+pub fn usual_default_dirs(arch: Arch) -> Vec<Name> {
     let own: &[&str] = match arch {
         Arch::X86_64 => &["lib/x86_64-linux-gnu", "lib64"],
         Arch::Arm64 => &["lib/aarch64-linux-gnu", "lib64"],
@@ -84,8 +88,9 @@ pub fn usual_dirs(arch: Arch) -> Vec<Name> {
         .collect()
 }
 
-/// Whether an entry of `ld.so.cache` is for this ABI. `None` where only the file itself can tell.
-pub fn cache_flags_fit(arch: Arch, flags: u32) -> Option<bool> {
+/// Whether the flags of an `ld.so.cache` entry match `arch`. `None` if the flags for `arch` are not
+/// known, so that the library itself has to be checked.
+pub fn cache_flags_match(arch: Arch, flags: u32) -> Option<bool> {
     match arch {
         Arch::X86_64 => Some(flags == 0x0303),
         Arch::Arm64 => Some(flags == 0x0a03),
@@ -96,19 +101,21 @@ pub fn cache_flags_fit(arch: Arch, flags: u32) -> Option<bool> {
 
 pub const LIBC: &str = "libc.so.6";
 
+/// Whether a file name is that of glibc's loader, on any architecture.
 pub fn is_loader_name(leaf: &[u8]) -> bool {
     ["ld-linux", "ld64.so.", "ld.so.1", "ld-2.", "ld-lsb"]
         .iter()
         .any(|start| leaf.starts_with(start.as_bytes()))
 }
 
-/// The libraries that come with glibc, and so change with its release.
+/// Whether `name` is the loader or the soname of a library that ships with glibc.
 pub fn is_part_of_glibc(name: &Name) -> bool {
     const NAMES: &str = "libc.so.6 libm.so.6 libmvec.so.1 libdl.so.2 librt.so.1 libpthread.so.0 libutil.so.1 \
         libresolv.so.2 libnsl.so.1 libanl.so.1 libBrokenLocale.so.1 libthread_db.so.1";
     is_loader_name(name) || NAMES.split(' ').any(|known| *name == known)
 }
 
+/// Whether glibc loads a file with this `EI_OSABI`.
 pub fn accepts_os_abi(os_abi: u8) -> bool {
     const ARM_AEABI: u8 = 64;
     matches!(os_abi, ELFOSABI_NONE | ELFOSABI_GNU | ARM_AEABI)

@@ -1,461 +1,356 @@
-//! The search for one name: `DT_RPATH`s, `LD_LIBRARY_PATH`, `DT_RUNPATH`, the cache, the default directories.
+//! glibc's search for one library, as in `_dl_map_object`.
+//!
+//! A name that contains a slash is opened as a path. Any other name is searched for in this order:
+//!
+//! 1. The `DT_RPATH` of the client and of each image above it, unless the client has a `DT_RUNPATH`.
+//! 2. `LD_LIBRARY_PATH`.
+//! 3. The client's `DT_RUNPATH`.
+//! 4. `ld.so.cache`.
+//! 5. The default directories.
+//!
+//! The steps return `Break` when the search is over, whether or not it has succeeded.
 
+use std::cell::RefCell;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::rc::Rc;
-use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use rustix::io::Errno;
 
-use super::candidate;
-use super::installation::{Installation, Resident};
+use super::installation::GlibcInstallation;
+use super::walk::GlibcWalk;
 use super::{ldconfig, policy};
-use crate::loader::Machine;
-use crate::loader::elf::files::{self, Abi};
-use crate::loader::elf::{MAX_ATTEMPTS, PATH_MAX, VARIABLE, tokens};
-use crate::loader::long_run_path::{FEWEST_DIRS, Listed, LongRunPath};
-use crate::model::elf::Elf;
-use crate::model::{
-    Absences, Attempt, FileRef, Graph, Image, Name, NodeId, Outcome, Process, Rule,
-};
+use crate::loader::elf::files::{Resident, elf_of};
+use crate::loader::elf::search::{PathElement, SearchPath, SearchRecord};
+use crate::loader::elf::{LD_LIBRARY_PATH, PATH_MAX, tokens};
+use crate::loader::rpath_index::DirToIndex;
+use crate::model::*;
 use crate::vfs::{Case, LookupError};
 
+/// The lists of directories in one process.
 #[derive(Default)]
-pub struct Searched {
-    pub tried: Vec<Attempt>,
-    pub found: Option<(FileRef, Arc<Image>)>,
+pub struct GlibcPaths {
+    library_path: Rc<SearchPath>,
+    defaults: Rc<SearchPath>,
+    /// Indexed by node.
+    rpaths: Vec<NodeRpaths>,
+    /// For each directory searched so far, the hwcaps subdirectories that exist in it.
+    hwcaps_subdirs: RefCell<HashMap<Name, Rc<[Name]>>>,
 }
 
-struct Dir {
-    path: Name,
-    rule: Rule,
-    /// Why nothing in it is opened.
-    barred: Option<Outcome>,
+/// One image's `DT_RPATH` or `DT_RUNPATH`.
+struct NodeRpaths {
+    list: Rc<SearchPath>,
+    /// The list is a nonempty `DT_RPATH`, so it applies to the images below too.
+    is_inheritable: bool,
+    /// The nearest image above this one whose `DT_RPATH` has to be searched as well.
+    inherits_from: Option<NodeId>,
 }
 
-/// One image's run path.
-struct RunPath {
-    dirs: Rc<[Dir]>,
-    /// Made when it is first searched, if it is long.
-    long: Option<Rc<LongRunPath>>,
-    /// The nearest image above this one whose `DT_RPATH` has anything to add.
-    inherits: Option<NodeId>,
-    is_inherited: bool,
-}
-
-pub struct Search<'a> {
-    pub machine: &'a Machine,
-    pub process: &'a Process,
-    pub glibc: &'a Installation,
-    pub abi: Abi,
-    /// A known host is in `dlopen`.
-    pub by_dlopen: bool,
-    /// The candidates so far, by `Attempt::weight`.
-    attempts: usize,
-    /// What was tried in vain since the last attempt that was recorded.
-    passed: Option<Box<Absences>>,
-    variable: Rc<[Dir]>,
-    defaults: Rc<[Dir]>,
-    /// By node.
-    run_paths: Vec<RunPath>,
-    /// The hwcaps subdirectories that each directory has.
-    subdirs: HashMap<Name, Rc<[Name]>>,
-}
-
-impl<'a> Search<'a> {
-    pub fn new(
-        machine: &'a Machine,
-        process: &'a Process,
-        glibc: &'a Installation,
-        abi: Abi,
-    ) -> Self {
-        let default = |path: &Name| Dir {
+impl GlibcPaths {
+    pub fn new(glibc: &GlibcInstallation) -> Self {
+        let defaults = glibc.default_dirs.iter().map(|path| PathElement {
             path: path.clone(),
             rule: Rule::DefaultDir,
-            barred: None,
-        };
+            skipped: None,
+        });
         Self {
-            machine,
-            process,
-            glibc,
-            abi,
-            by_dlopen: false,
-            attempts: 0,
-            passed: None,
-            variable: Rc::new([]),
-            defaults: glibc.default_dirs.iter().map(default).collect(),
-            run_paths: Vec::new(),
-            subdirs: HashMap::default(),
+            defaults: SearchPath::new(defaults.collect()),
+            ..Self::default()
         }
     }
 
-    /// Takes in `LD_LIBRARY_PATH`, whose `$ORIGIN` is the executable's.
-    pub fn read_variable(&mut self, graph: &Graph) {
-        let list = self
-            .process
-            .variable(VARIABLE)
-            .filter(|list| !list.is_empty());
-        if let Some(list) = list.filter(|_| graph.context.restriction.is_none()) {
-            let entries: Vec<_> = list
-                .split(|byte| b":;".contains(byte))
-                .map(Name::new)
-                .collect();
-            self.variable = self.dirs(graph, graph.context.executable, &entries, |_| {
-                Rule::Variable(VARIABLE)
-            });
-        }
-    }
-
-    /// Takes in the run path of the graph's newest node.
-    pub fn add_node(&mut self, graph: &Graph) {
-        let owner = self.run_paths.len();
-        let node = &graph.nodes[owner];
-        let dirs = self.dirs(graph, Some(owner), node.rpaths(), |entry| Rule::Rpath {
-            owner,
-            entry: entry.clone(),
-        });
-        let is_inherited =
-            !dirs.is_empty() && !elf_of(graph, Some(owner)).is_some_and(|elf| elf.has_runpath);
-        let mut inherits = node.parent.and_then(|parent| self.first_rpath(parent));
-        // A long chain of libraries with one and the same DT_RPATH would otherwise cost its length squared.
-        let repeats = |above: &&RunPath| {
-            above
-                .dirs
-                .iter()
-                .map(|f| &f.path)
-                .eq(dirs.iter().map(|f| &f.path))
-        };
-        if let Some(above) = inherits
-            .map(|above| &self.run_paths[above])
-            .filter(|_| is_inherited)
-            .filter(repeats)
-        {
-            inherits = above.inherits;
-        }
-        self.run_paths.push(RunPath {
-            dirs,
-            long: None,
-            inherits,
-            is_inherited,
-        });
-    }
-
-    fn first_rpath(&self, node: NodeId) -> Option<NodeId> {
-        if self.run_paths[node].is_inherited {
+    /// The nearest image with a `DT_RPATH`, from `node` upward.
+    fn nearest_rpath(&self, node: NodeId) -> Option<NodeId> {
+        if self.rpaths[node].is_inheritable {
             Some(node)
         } else {
-            self.run_paths[node].inherits
+            self.rpaths[node].inherits_from
         }
     }
+}
 
-    fn dirs(
-        &self,
-        graph: &Graph,
-        owner: Option<NodeId>,
-        entries: &[Name],
-        rule: impl Fn(&Name) -> Rule,
-    ) -> Rc<[Dir]> {
-        let mut seen = HashSet::default();
-        let dirs = entries.iter().map(|entry| {
-            let (path, barred) = self.expand(graph, owner, entry);
-            let len = path
-                .iter()
-                .rposition(|&byte| byte != b'/')
-                .map_or(path.len().min(1), |last| last + 1);
-            Dir {
-                path: Name::new(&path[..len]),
-                rule: rule(entry),
-                barred,
-            }
-        });
-        dirs.filter(|dir| seen.insert(dir.path.clone())).collect()
-    }
-
-    /// `text` with its tokens replaced, and why the loader would not use it.
-    pub fn expand(
-        &self,
-        graph: &Graph,
-        owner: Option<NodeId>,
-        text: &Name,
-    ) -> (Name, Option<Outcome>) {
-        let Some(path) = tokens::expand(
-            text,
-            owner.map(|owner| &graph.nodes[owner].dir),
-            &graph.elf_setting,
-        ) else {
-            return (
-                text.clone(),
-                Some(if owner.is_none() {
-                    Outcome::HostUnknown
-                } else {
-                    Outcome::Absent
-                }),
-            );
-        };
-        // A hard link would move a setuid program's $ORIGIN anywhere, so it may lead only into the default directories.
-        let is_trusted = || {
-            owner != graph.context.executable || self.glibc.is_in_default_dir(&path.normalized())
-        };
-        let is_forbidden = graph.context.restriction.is_some()
-            && tokens::uses_origin(text)
-            && !(tokens::only_starts_with_origin(text) && is_trusted());
-        (path, is_forbidden.then_some(Outcome::Forbidden))
-    }
-
-    /// `name` has had its tokens expanded.
-    pub fn find(&mut self, graph: &Graph, client: Option<NodeId>, name: &Name) -> Searched {
-        let mut searched = Searched::default();
-        if name.contains(&b'/') {
-            let _ = self.attempt(&mut searched, name.clone(), &Rule::AsWritten);
-        } else if self
-            .by_name(&mut searched, graph, client, name)
-            .is_continue()
-            && !self.glibc.installed
-            && (policy::is_part_of_glibc(name)
-                || self
-                    .process
-                    .usual_libraries
-                    .iter()
-                    .any(|usual| name == usual))
+impl GlibcWalk<'_> {
+    /// Parses `LD_LIBRARY_PATH`, in which `$ORIGIN` is the executable's directory.
+    pub fn read_library_path(&mut self) {
+        if let Some(list) = self.trusted_variable(LD_LIBRARY_PATH)
+            && !list.is_empty()
         {
-            let path = self.glibc.default_dirs[0].join(name);
-            searched
-                .tried
-                .retain(|attempt| attempt.rule != Rule::DefaultDir);
-            searched
-                .tried
-                .push(Attempt::new(path, Rule::DefaultDir, Outcome::Assumed));
+            let entries = list.split(|byte| b":;".contains(byte));
+            let entries = entries.map(|entry| (Name::new(entry), Rule::Variable(LD_LIBRARY_PATH)));
+            self.state.paths.library_path = self.parse_list(self.graph.context.executable, entries);
         }
-        searched
     }
 
-    pub fn is_past_limit(&self) -> bool {
-        self.attempts > MAX_ATTEMPTS
-    }
-
-    fn record(&mut self, searched: &mut Searched, attempt: Attempt) -> ControlFlow<()> {
-        self.attempts += Attempt::weight(&attempt.path);
-        searched.tried.push(Attempt {
-            after: self.passed.take(),
-            ..attempt
+    /// Parses the rpaths of the graph's newest node.
+    pub fn read_rpaths(&mut self, owner: NodeId) {
+        let (node, paths) = (&self.graph.nodes[owner], &self.state.paths);
+        let entries = node.rpaths().iter().cloned();
+        let entries = entries.map(|entry| (entry.clone(), Rule::Rpath { owner, entry }));
+        let list = self.parse_list(Some(owner), entries);
+        let has_runpath = elf_of(&self.graph, owner).is_some_and(|elf| elf.has_runpath);
+        let is_inheritable = !list.dirs.is_empty() && !has_runpath;
+        let mut inherits_from = node.parent.and_then(|parent| paths.nearest_rpath(parent));
+        // Skip an identical list. Otherwise a long chain of libraries that all have the same
+        // `DT_RPATH` would take quadratic time.
+        if is_inheritable && let Some(above) = inherits_from {
+            let above = &paths.rpaths[above];
+            let theirs = above.list.dirs.iter().map(|dir| &dir.path);
+            if theirs.eq(list.dirs.iter().map(|dir| &dir.path)) {
+                inherits_from = above.inherits_from;
+            }
+        }
+        self.state.paths.rpaths.push(NodeRpaths {
+            list,
+            is_inheritable,
+            inherits_from,
         });
-        if self.is_past_limit() {
-            Break(())
-        } else {
-            Continue(())
-        }
     }
 
-    fn by_name(
+    /// Expands the tokens in each entry, strips trailing slashes and drops duplicates.
+    fn parse_list(
+        &self,
+        owner: Option<NodeId>,
+        entries: impl Iterator<Item = (Name, Rule)>,
+    ) -> Rc<SearchPath> {
+        let (mut dirs, mut seen) = (Vec::new(), HashSet::default());
+        for (entry, rule) in entries {
+            let (path, skipped) = self.expand_tokens(owner, &entry);
+            let last = path.iter().rposition(|&byte| byte != b'/');
+            let path = Name::new(&path[..last.map_or(path.len().min(1), |last| last + 1)]);
+            if seen.insert(path.clone()) {
+                dirs.push(PathElement {
+                    path,
+                    rule,
+                    skipped,
+                });
+            }
+        }
+        SearchPath::new(dirs)
+    }
+
+    /// Expands the tokens in a name or rpath of `owner`. Also returns why the loader would skip the
+    /// result, if it would.
+    pub fn expand_tokens(&self, owner: Option<NodeId>, text: &Name) -> (Name, Option<Outcome>) {
+        let graph = &self.graph;
+        let origin = owner.map(|owner| &graph.nodes[owner].dir);
+        let path = match tokens::expand(text, origin, &graph.elf_setting) {
+            Some(path) => path,
+            None if owner.is_none() => return (text.clone(), Some(Outcome::HostUnknown)),
+            None => return (text.clone(), Some(Outcome::Absent)),
+        };
+        if graph.context.restriction.is_none() || !tokens::uses_origin(text) {
+            return (path, None);
+        }
+        // A hard link could move a setuid program's $ORIGIN anywhere, so the expanded path must be
+        // inside a default directory.
+        let is_trusted = owner != graph.context.executable
+            || self.state.glibc.is_in_default_dir(&path.normalized());
+        let is_allowed = is_trusted && tokens::only_starts_with_origin(text);
+        (path, (!is_allowed).then_some(Outcome::Forbidden))
+    }
+
+    /// Searches the disk for `name`, whose tokens are already expanded.
+    pub fn search(&mut self, client: Option<NodeId>, name: &Name) -> SearchRecord {
+        let glibc = self.state.glibc;
+        let mut search = SearchRecord::default();
+        if name.contains(&b'/') {
+            let _ = self.try_path(&mut search, name.clone(), &Rule::AsWritten, None);
+        } else if self.try_all_steps(&mut search, client, name).is_continue()
+            && !glibc.is_installed
+            && (policy::is_part_of_glibc(name) || self.is_usual_library(name))
+        {
+            search.assume_at(glibc.default_dirs[0].join(name));
+        }
+        search
+    }
+
+    fn try_all_steps(
         &mut self,
-        searched: &mut Searched,
-        graph: &Graph,
+        search: &mut SearchRecord,
         client: Option<NodeId>,
         name: &Name,
     ) -> ControlFlow<()> {
-        let elf = elf_of(graph, client);
+        let elf = client.and_then(|client| elf_of(&self.graph, client));
         let has_runpath = elf.is_some_and(|elf| elf.has_runpath);
-        let mut next = client
-            .filter(|_| !has_runpath)
-            .and_then(|client| self.first_rpath(client));
-        while let Some(owner) = next {
-            self.in_run_path(searched, graph, owner, name)?;
-            next = self.run_paths[owner].inherits;
-        }
-        self.in_dirs(
-            searched,
-            self.variable.clone().iter().map(|dir| (dir, None)),
-            name,
-        )?;
-        if let Some(client) = client.filter(|_| has_runpath) {
-            self.in_run_path(searched, graph, client, name)?;
-        }
         let uses_defaults = !elf.is_some_and(|elf| elf.flags.no_default_dirs);
-        if let Some(path) = self.in_package(name).filter(|_| uses_defaults) {
-            self.attempt(searched, path, &Rule::LdCache)?;
+        if !has_runpath {
+            let mut next = client.and_then(|client| self.state.paths.nearest_rpath(client));
+            while let Some(owner) = next {
+                self.try_rpaths(search, owner, name)?;
+                next = self.state.paths.rpaths[owner].inherits_from;
+            }
         }
-        if let Some(path) = self
-            .cached(name)
-            .filter(|path| uses_defaults || !self.glibc.is_in_default_dir(path))
+        self.try_list(search, self.state.paths.library_path.clone(), name)?;
+        if has_runpath && let Some(client) = client {
+            self.try_rpaths(search, client, name)?;
+        }
+        if uses_defaults && let Some(path) = self.future_cache_entry(name) {
+            self.try_path(search, path, &Rule::LdCache, None)?;
+        }
+        if let Some(path) = self.cache_entry(name)
+            && (uses_defaults || !self.state.glibc.is_in_default_dir(&path))
         {
-            self.attempt(searched, path, &Rule::LdCache)?;
+            self.try_path(search, path, &Rule::LdCache, None)?;
         }
         if uses_defaults {
-            self.in_dirs(
-                searched,
-                self.defaults.clone().iter().map(|dir| (dir, None)),
-                name,
-            )
-        } else {
-            Continue(())
+            self.try_list(search, self.state.paths.defaults.clone(), name)?;
         }
+        Continue(())
     }
 
-    fn in_run_path(
+    fn try_rpaths(
         &mut self,
-        searched: &mut Searched,
-        graph: &Graph,
+        search: &mut SearchRecord,
         owner: NodeId,
         name: &Name,
     ) -> ControlFlow<()> {
-        let dirs = self.run_paths[owner].dirs.clone();
-        // A package that is not installed yet adds to every directory.
-        if dirs.len() < FEWEST_DIRS || self.process.installed_package.is_some() {
-            return self.in_dirs(searched, dirs.iter().map(|dir| (dir, None)), name);
-        }
-        let long = self.run_paths[owner].long.take().unwrap_or_else(|| {
-            let (target, process) = (&self.machine.target, self.process);
-            let listed = dirs.iter().map(|dir| Listed {
-                prefix: if dir.path.is_empty() || dir.path == "/" {
-                    dir.path.clone()
-                } else {
-                    Name::concat(&[&dir.path, b"/"])
-                },
-                rule: dir.rule.clone(),
-                is_plain: dir.barred.is_none() && self.subdirs_of(&dir.path).is_empty(),
-            });
-            Rc::new(LongRunPath::new(target, process, graph, listed))
+        let list = self.state.paths.rpaths[owner].list.clone();
+        self.index_if_long(&list, |dir| DirToIndex {
+            prefix: if dir.path.is_empty() || dir.path == "/" {
+                dir.path.clone()
+            } else {
+                Name::concat(&[&dir.path, b"/"])
+            },
+            rule: dir.rule.clone(),
+            is_listable: dir.skipped.is_none() && self.hwcaps_subdirs(&dir.path).is_empty(),
         });
-        let stops = self.run_paths[owner]
-            .long
-            .insert(long)
-            .stops(name, PATH_MAX);
-        self.in_dirs(
-            searched,
-            stops
-                .into_iter()
-                .map(|(index, after)| (&dirs[index], after)),
-            name,
-        )
+        self.try_list(search, list, name)
     }
 
-    /// Each directory comes with those before it that need no look.
-    fn in_dirs<'f>(
+    /// Tries `name` in each directory of `list`, as glibc's `open_path` does.
+    fn try_list(
         &mut self,
-        searched: &mut Searched,
-        dirs: impl Iterator<Item = (&'f Dir, Option<Box<Absences>>)>,
+        search: &mut SearchRecord,
+        list: Rc<SearchPath>,
         name: &Name,
     ) -> ControlFlow<()> {
-        for (
-            Dir {
-                path: dir,
-                rule,
-                barred,
-            },
-            after,
-        ) in dirs
-        {
-            self.attempts += after.as_deref().map_or(0, Absences::weight);
-            self.passed = after;
-            let inside = |tail: &Name| {
-                if dir.is_empty() {
-                    tail.clone()
-                } else {
-                    dir.join(tail)
-                }
-            };
-            if let Some(outcome) = barred {
-                self.record(
-                    searched,
-                    Attempt::new(inside(name), rule.clone(), outcome.clone()),
-                )?;
+        for (element, mut after) in list.dirs_to_try(name, PATH_MAX) {
+            let (dir, rule) = (&element.path, &element.rule);
+            if let Some(outcome) = &element.skipped {
+                let attempt = Attempt::new(path_in(dir, name), rule.clone(), outcome.clone());
+                self.record(search, Attempt { after, ..attempt })?;
                 continue;
             }
-            for subdir in self.subdirs_of(dir).iter() {
-                self.attempt(searched, inside(&subdir.join(name)), rule)?;
+            for subdir in self.hwcaps_subdirs(dir).iter() {
+                self.try_path(search, path_in(dir, &subdir.join(name)), rule, after.take())?;
             }
-            self.attempt(searched, inside(name), rule)?;
-            // `open_path` gives up the rest of a list on any error but ENOENT and EACCES in a directory that exists,
-            // and it takes every relative directory to exist.
-            let is_odd = match searched.tried[searched.tried.len() - 1].outcome {
+            self.try_path(search, path_in(dir, name), rule, after)?;
+            // The rest of the list is abandoned on any error but ENOENT and EACCES, if the
+            // directory exists. A relative directory always counts as existing.
+            let is_unexpected = match search.tried[search.tried.len() - 1].outcome {
                 Outcome::BrokenLink { loops, .. } => loops,
                 Outcome::Errno(errno) => errno != Errno::ACCESS.raw_os_error(),
                 _ => false,
             };
-            if is_odd && (!dir.is_absolute() || self.machine.target.dir(dir).is_some()) {
+            if is_unexpected && (!dir.is_absolute() || self.machine.target.dir(dir).is_some()) {
                 break;
             }
         }
         Continue(())
     }
 
-    fn subdirs_of(&mut self, dir: &Name) -> Rc<[Name]> {
-        let list = || {
-            let real = self.machine.target.dir(&self.process.absolute(dir));
-            let exists = |sub: &&Name| {
-                real.as_ref()
-                    .is_some_and(|at| self.machine.target.dir(&at.join(sub)).is_some())
-            };
-            self.glibc.subdirs.iter().filter(exists).cloned().collect()
-        };
-        self.subdirs.entry(dir.clone()).or_insert_with(list).clone()
+    /// Tries one path. `after` is recorded as [`Attempt::after`].
+    fn try_path(
+        &mut self,
+        search: &mut SearchRecord,
+        path: Name,
+        rule: &Rule,
+        after: Option<Box<Absences>>,
+    ) -> ControlFlow<()> {
+        let outcome = self.open_library(search, &path);
+        let is_last = ends_search(&outcome);
+        let attempt = Attempt::new(path, rule.clone(), outcome);
+        self.record(search, Attempt { after, ..attempt })?;
+        if is_last { Break(()) } else { Continue(()) }
     }
 
-    /// What the cache will offer from a package, once its installation has run `ldconfig`.
-    fn in_package(&self, name: &Name) -> Option<Name> {
-        let (target, package) = (
-            &self.machine.target,
-            self.process.installed_package.as_ref()?,
-        );
-        let own = ldconfig::listed_in(target, &package.join("etc/ld.so.conf.d"));
+    /// The hwcaps subdirectories that exist in `dir`, best first.
+    fn hwcaps_subdirs(&self, dir: &Name) -> Rc<[Name]> {
+        let target = &self.machine.target;
+        let mut known = self.state.paths.hwcaps_subdirs.borrow_mut();
+        let existing = known.entry(dir.clone()).or_insert_with(|| {
+            let Some(real) = target.dir(&self.process.absolute(dir)) else {
+                return Rc::default();
+            };
+            let subdirs = self.state.glibc.hwcaps_subdirs.iter();
+            let existing = subdirs.filter(|subdir| target.dir(&real.join(subdir)).is_some());
+            existing.cloned().collect()
+        });
+        existing.clone()
+    }
+
+    /// The path that `ld.so.cache` will have for `name` once the package that is being checked has
+    /// been installed and `ldconfig` has run.
+    fn future_cache_entry(&self, name: &Name) -> Option<Name> {
+        let target = &self.machine.target;
+        let package = self.process.installed_package.as_ref()?;
         let dirs = [
-            own,
+            ldconfig::dirs_listed_in(target, &package.join("etc/ld.so.conf.d")),
             ldconfig::configured_dirs(target),
-            self.glibc.default_dirs.clone(),
-        ]
-        .concat();
-        let mut paths = dirs.into_iter().map(|dir| dir.join(name));
-        let is_there = |path: &Name| {
-            !matches!(
-                target.lookup(&Name::concat(&[package, path]), Case::Exact),
-                Err(LookupError::Absent)
-            )
-        };
-        paths.find(is_there)
+            self.state.glibc.default_dirs.clone(),
+        ];
+        let mut paths = dirs.iter().flatten().map(|dir| dir.join(name));
+        paths.find(|path| {
+            let found = target.lookup(&Name::concat(&[package, path]), Case::Exact);
+            !matches!(found, Err(LookupError::Absent))
+        })
     }
 
-    /// The cache offers one path, the best for this processor, and no second if that one fails.
-    fn cached(&self, name: &Name) -> Option<Name> {
-        let cache = self.glibc.cache(self.machine, self.abi.big_endian)?;
-        let subdirs = &self.glibc.subdirs;
+    /// The best path for this processor in `ld.so.cache`. If it fails, the loader tries no other.
+    fn cache_entry(&self, name: &Name) -> Option<Name> {
+        let (glibc, arch) = (self.state.glibc, self.abi.arch);
+        let cache = glibc.cache(self.machine, self.abi.big_endian)?;
         let ranked = cache.entries(name).filter_map(|entry| {
-            let by_file = || Resident::at(self.machine, &entry.path, self.abi.arch).is_some();
-            let dir = entry.path.parent();
-            let is_in = |sub: &Name| {
-                dir.strip_suffix(&**sub)
-                    .is_some_and(|above| above.ends_with(b"/"))
-            };
             let rank = if entry.needs_hwcaps {
-                subdirs.iter().position(is_in)?
+                let dir = entry.path.parent();
+                glibc.hwcaps_subdirs.iter().position(|subdir| {
+                    let above = dir.strip_suffix(&**subdir);
+                    above.is_some_and(|above| above.ends_with(b"/"))
+                })?
             } else {
-                subdirs.len()
+                glibc.hwcaps_subdirs.len()
             };
-            policy::cache_flags_fit(self.abi.arch, entry.flags)
-                .unwrap_or_else(by_file)
-                .then_some((rank, entry.path))
+            let is_for_abi = policy::cache_flags_match(arch, entry.flags)
+                .unwrap_or_else(|| Resident::at(self.machine, &entry.path, arch).is_some());
+            is_for_abi.then_some((rank, entry.path))
         });
         ranked.min_by_key(|(rank, _)| *rank).map(|(_, path)| path)
     }
+}
 
-    fn attempt(&mut self, searched: &mut Searched, path: Name, rule: &Rule) -> ControlFlow<()> {
-        let outcome = match files::open(self.machine, self.process, self.abi, &path) {
-            Ok((file, image)) => candidate::refusal(&image, self.glibc.release, self.by_dlopen)
-                .unwrap_or_else(|| {
-                    searched.found = Some((file, image));
-                    Outcome::Loaded
-                }),
-            Err(outcome) => outcome,
-        };
-        let flow = if candidate::ends_search(&outcome) {
-            Break(())
-        } else {
-            Continue(())
-        };
-        self.record(searched, Attempt::new(path, rule.clone(), outcome))?;
-        flow
+/// An empty `dir` is the working directory.
+fn path_in(dir: &Name, name: &Name) -> Name {
+    if dir.is_empty() {
+        name.clone()
+    } else {
+        dir.join(name)
     }
 }
 
-pub fn elf_of(graph: &Graph, node: Option<NodeId>) -> Option<&Elf> {
-    graph.nodes[node?].image.as_ref()?.elf()
+/// Why glibc `release` cannot load an image of the right architecture as a library.
+pub fn rejection(image: &Image, release: Version, by_dlopen: bool) -> Option<Outcome> {
+    let elf = image.elf()?;
+    if !policy::accepts_os_abi(elf.os_abi) {
+        Some(Outcome::Malformed("ELF file OS ABI invalid".into()))
+    } else if matches!(image.kind, Kind::Other(_))
+        || elf.fixed_address
+        || (elf.flags.pie && policy::rejects_pie_as_library(release))
+    {
+        Some(Outcome::WrongKind(image.kind))
+    } else {
+        (by_dlopen && elf.flags.no_dlopen)
+            .then(|| Outcome::Malformed("shared object cannot be dlopen()ed".into()))
+    }
+}
+
+/// A file that exists but is not a usable library ends the search with an error. A library for
+/// another architecture does not.
+fn ends_search(outcome: &Outcome) -> bool {
+    use Outcome::{Malformed, NotAFile, Unreadable, WrongKind};
+    outcome.is_accepted()
+        || matches!(
+            outcome,
+            NotAFile | Unreadable(_) | WrongKind(_) | Malformed(_)
+        )
 }

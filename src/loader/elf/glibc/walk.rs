@@ -1,452 +1,230 @@
-//! The load itself: the program's start, then each `dlopen`, each breadth first.
+//! glibc's part of the walk in `elf/walk.rs`: how a process starts, and when a name matches a
+//! library that is already loaded.
 
-use std::sync::Arc;
+use std::ops::Range;
 
+use bstr::ByteSlice;
 use foldhash::HashMap;
 
-use super::candidate;
-use super::installation::{self, Installation, Resident};
-use super::message::{self, Met};
-use super::search::{Search, Searched};
-use super::{bind, checks, late_loading, policy};
-use crate::loader::elf::files::{self, Abi};
-use crate::loader::elf::{MAX_ATTEMPTS, libc};
+use super::installation::{self, GlibcInstallation};
+use super::search::{self, GlibcPaths};
+use super::{bind, checks, dlopen_limits, message, policy};
+use crate::loader::elf::files::{self, Resident};
+use crate::loader::elf::libc;
+use crate::loader::elf::search::SearchRecord;
+use crate::loader::elf::startup::Startup;
+use crate::loader::elf::walk::{Walk, WalkRules};
 use crate::loader::{Machine, Subject};
-use crate::model::elf::{Objection, ObjectionKind, Setting};
 use crate::model::*;
 use crate::vfs::Case;
 
-pub struct Walk<'a> {
-    pub graph: Graph,
-    pub search: Search<'a>,
-    /// The paths that images were opened by and the names that they were asked for by. A version need sees only these.
-    pub names: HashMap<Name, NodeId>,
-    /// Those and each `DT_SONAME`, which is all that a dependency is compared with.
-    known: HashMap<Name, NodeId>,
-    by_file: HashMap<FileId, NodeId>,
-    /// The interpreter, and an unknown host's libc. Each joins the graph when something first names it.
+pub type GlibcWalk<'a> = Walk<'a, GlibcState<'a>>;
+
+pub struct GlibcState<'a> {
+    pub glibc: &'a GlibcInstallation,
+    pub paths: GlibcPaths,
+    /// The paths by which images were opened, and the names by which they were requested. The file
+    /// name of a required symbol version is compared only with these.
+    pub by_requested_name: HashMap<Name, NodeId>,
+    /// The same, plus each `DT_SONAME`. A dependency is compared with these.
+    by_any_name: HashMap<Name, NodeId>,
+    /// The interpreter, and the libc of an unknown host.
     pub residents: Vec<Resident>,
-    /// The opened libraries that have taken room for static TLS, and how much.
+    /// The libraries loaded by `dlopen` that use static TLS, and the bytes that each uses.
     pub static_tls: Vec<(NodeId, u64)>,
-    /// The nodes before this one have had their dependencies loaded.
-    settled: usize,
+    /// A known program has started, so any further library is loaded by `dlopen`.
+    has_started: bool,
 }
 
 pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
-    let image = &subject.binary.images[0];
-    let is_program = image.kind == Kind::Executable;
-    let program = libc::program_of(machine, process, subject);
-    let main = program
-        .as_ref()
-        .map_or(image, |program| &program.binary.images[0]);
-    let abi = Abi {
-        arch: process.arch.map_or(main.arch, Arch::family),
-        big_endian: main.elf().is_some_and(|elf| elf.big_endian),
-    };
-    let interpreter = program
-        .as_ref()
-        .and(main.elf())
-        .and_then(|elf| elf.interpreter.as_ref());
+    let startup = Startup::new(machine, process, subject);
+    let (arch, interpreter) = (startup.abi.arch, startup.interpreter());
     let loader = interpreter
-        .and_then(|path| Resident::loader_at(machine, &process.absolute(path), abi.arch));
-    let glibc = Installation::find(machine, process, abi.arch, loader);
-    let is_static = is_program && interpreter.is_none();
-    let foreign = [image, main]
-        .into_iter()
-        .find_map(|image| libc::built_for(image).err())
-        .filter(|_| !is_static);
-    let mut graph = Graph::new(Context {
-        runtime: Runtime::Glibc,
-        format: Format::Elf,
-        arch: abi.arch,
-        version: glibc.release,
-        platform: None,
-        subject: subject.file.path.clone(),
-        executable: program.as_ref().map(|_| 0),
-        restriction: program
-            .as_ref()
-            .and_then(|program| files::privilege(machine, process, &program.file)),
-        not_simulated: foreign,
-        cut_short_at: None,
-    });
-    graph.elf_setting = Setting {
-        lib: glibc.lib(),
-        platform: glibc.platform.clone(),
-        ..Setting::default()
-    };
-    let process = &*files::with_rights_of(machine, process, program.as_ref());
-    let mut walk = Walk {
-        graph,
-        search: Search::new(machine, process, &glibc, abi),
-        names: HashMap::default(),
-        known: HashMap::default(),
-        by_file: HashMap::default(),
+        .and_then(|path| installation::loader_at(machine, &process.absolute(path), arch));
+    let glibc = GlibcInstallation::find(machine, process, arch, loader);
+    let state = GlibcState {
+        glibc: &glibc,
+        paths: GlibcPaths::new(&glibc),
+        by_requested_name: HashMap::default(),
+        by_any_name: HashMap::default(),
         residents: glibc.loader.iter().cloned().collect(),
         static_tls: Vec::new(),
-        settled: 0,
+        has_started: false,
     };
-    match &program {
-        Some(program) => walk.launch(program),
-        None => walk.assume_host(),
+    let mut walk = Walk::new(&startup, Runtime::Glibc, glibc.release, state);
+    walk.graph.elf_setting.lib = glibc.lib_token();
+    walk.graph.elf_setting.platform = glibc.platform.clone();
+
+    let is_program = subject.binary.kind() == Kind::Executable;
+    let is_static = is_program && interpreter.is_none();
+    if !is_static {
+        let mut files = std::iter::once(subject).chain(&startup.program);
+        walk.graph.context.not_simulated =
+            files.find_map(|file| libc::built_for(&file.binary.images[0]).err());
     }
-    if !is_static && walk.is_simulated() {
-        for name in &process.preload {
-            walk.open(|walk| {
-                walk.resolve(
-                    walk.graph.context.executable,
-                    Purpose::Open,
-                    Dependency::required(name.clone()),
-                )
-            });
-        }
+    match &startup.program {
+        Some(program) => walk.launch(program, interpreter),
+        None => walk.launch_unknown_host(),
+    }
+    if !is_static {
+        process.preload.iter().for_each(|name| walk.dlopen(name));
     }
     if !is_program {
-        walk.open(|walk| walk.open_subject(subject));
+        walk.open_subject(subject);
     }
+    message::record_failures(machine, process, &mut walk.graph);
     walk.graph
 }
 
-impl Walk<'_> {
-    fn is_simulated(&self) -> bool {
-        self.graph.is_complete()
-    }
-
-    fn launch(&mut self, program: &Subject) {
-        let image = &program.binary.images[0];
-        let fits = image.arch == self.search.abi.arch;
-        let outcome = if fits {
-            Outcome::Loaded
+impl GlibcWalk<'_> {
+    fn launch(&mut self, program: &Subject, interpreter: Option<&Name>) {
+        let mismatch = self.arch_mismatch(&program.binary.images[0]);
+        let can_start = mismatch.is_none() && self.graph.is_complete();
+        self.add_root(Purpose::Launch, program, mismatch);
+        if can_start && let Some(interpreter) = interpreter {
+            self.check_interpreter(interpreter);
+            self.read_library_path();
+            self.load_preloads();
         } else {
-            files::wrong_arch(image.arch)
-        };
-        self.add_root(None, Purpose::Launch, program, outcome);
-        let interpreter = image.elf().and_then(|elf| elf.interpreter.as_ref());
-        match interpreter.filter(|_| fits && self.is_simulated()) {
-            Some(interpreter) => {
-                self.check_interpreter(interpreter);
-                self.search.read_variable(&self.graph);
-                self.insert_preloads();
-                self.graph.elf_setting.launch_edges = usize::MAX;
-                self.settle();
-            }
-            None => self.settled = 1,
+            self.skip_dependencies();
         }
-        self.graph.elf_setting.launch_edges = self.graph.edges.len();
-        self.search.by_dlopen = true;
+        self.finish_launch();
+        self.state.has_started = true;
     }
 
     fn check_interpreter(&mut self, path: &Name) {
-        let Search {
-            machine,
-            process,
-            glibc,
-            abi,
-            ..
-        } = self.search;
-        let (outcome, is_stub) = match files::open(machine, process, abi, path) {
-            Ok((file, _)) if installation::is_stub(&file) => {
+        let (outcome, is_stub) = match files::open(self.machine, self.process, self.abi, path) {
+            Ok((file, _)) if installation::is_nixos_stub(&file) => {
                 (Outcome::WrongKind(Kind::Executable), true)
             }
             Ok(_) => return,
             Err(outcome) => (outcome, false),
         };
-        if is_stub
-            || glibc.installed
-            || installation::is_meant_to_start_on(
-                machine,
-                process,
-                abi.arch,
-                &self.graph.context.subject,
-            )
-        {
-            let kind = ObjectionKind::Interpreter {
-                attempt: Attempt::new(path.clone(), Rule::AsWritten, outcome),
-                standard: installation::own_loader(machine, abi.arch),
-                is_stub,
-                other_libc: libc::only_one_of(machine, abi.arch)
-                    .filter(|only| *only != Runtime::Glibc),
-            };
-            self.graph.objections.push(Objection {
-                image: 0,
-                kind,
-                fatal: true,
-                loader_message: None,
-            });
+        if is_stub || self.state.glibc.is_installed || self.must_run_on_target() {
+            let standard = installation::installed_loader(self.machine, self.abi.arch);
+            self.reject_interpreter(path, outcome, standard, is_stub);
         }
     }
 
-    /// Any host has loaded libc, by its own search and not by the library's.
-    fn assume_host(&mut self) {
-        self.search.read_variable(&self.graph);
-        if !self.is_simulated() {
+    /// Any host has already loaded libc, without using the subject's rpaths.
+    fn launch_unknown_host(&mut self) {
+        self.read_library_path();
+        if !self.graph.is_complete() {
             return;
         }
-        if let Searched {
-            tried,
-            found: Some((file, image)),
-        } = self.search.find(&self.graph, None, &policy::LIBC.into())
+        let mut search = self.search(None, &policy::LIBC.into());
+        if let (Some(Attempt { path, .. }), Some((file, image))) =
+            (search.tried.pop(), search.found)
         {
-            self.residents.push(Resident {
-                path: tried[tried.len() - 1].path.clone(),
-                file,
-                image,
-            });
+            self.state.residents.push(Resident { path, file, image });
         }
-        self.insert_preloads();
-        self.settle();
+        self.load_preloads();
+        self.load_group();
     }
 
-    /// The loader complains of a preload that it cannot load, and goes on without it.
-    fn insert_preloads(&mut self) {
-        let variable = self
-            .search
-            .process
-            .variable("LD_PRELOAD")
-            .filter(|_| self.graph.context.restriction.is_none());
-        let file = self
-            .search
-            .machine
-            .target
-            .file(&"/etc/ld.so.preload".into(), Case::Exact);
-        let listed = file
-            .and_then(|file| self.search.machine.target.read_small(&file.path, 1 << 20))
-            .unwrap_or_default();
-        let lines = listed
-            .split(|&byte| byte == b'\n')
-            .filter_map(|line| line.split(|&byte| byte == b'#').next());
-        let lists = variable.map(|list| &**list).into_iter().chain(lines);
-        for name in lists
-            .flat_map(|list| list.split(|byte| b": \t".contains(byte)))
-            .filter(|name| !name.is_empty())
-        {
-            let linkage = Linkage {
-                weak: true,
-                ..Linkage::default()
-            };
-            let dependency = Dependency {
-                linkage,
-                ..Dependency::required(Name::new(name))
-            };
-            self.resolve(self.graph.context.executable, Purpose::Insert, dependency);
+    /// Loads the libraries in `LD_PRELOAD`, and then the ones in `/etc/ld.so.preload`.
+    fn load_preloads(&mut self) {
+        let target = &self.machine.target;
+        let file = target.file(&"/etc/ld.so.preload".into(), Case::Exact);
+        let text = file.and_then(|file| target.read_small(&file.path, 1 << 20));
+        let text = text.unwrap_or_default();
+        let lines = text.split_str("\n");
+        let lines = lines.filter_map(|line| line.split_str("#").next());
+        let variable = self.trusted_variable("LD_PRELOAD").map(|list| &**list);
+        for list in variable.into_iter().chain(lines) {
+            self.preload(list.split(|byte| b": \t".contains(byte)));
         }
-    }
-
-    /// One `dlopen`, taken to have `RTLD_NOW | RTLD_GLOBAL`.
-    fn open(&mut self, root: impl FnOnce(&mut Self)) {
-        root(self);
-        self.settle();
     }
 
     fn open_subject(&mut self, subject: &Subject) {
-        let (host, image) = (self.graph.context.executable, &subject.binary.images[0]);
-        if let Some(&node) = self.by_file.get(&subject.file.id) {
-            let attempt = Attempt::new(
-                subject.path.clone(),
-                Rule::AsWritten,
-                Outcome::AlreadyLoaded,
-            );
-            return self.add_edge(
-                host,
-                Purpose::Open,
-                Dependency::required(subject.path.clone()),
-                vec![attempt],
-                Some(node),
-            );
-        }
-        let fits = image.arch == self.search.abi.arch;
-        let refusal = match fits {
-            _ if !self.is_simulated() => None,
-            true => candidate::refusal(image, self.search.glibc.release, self.search.by_dlopen),
-            false => Some(files::wrong_arch(image.arch)),
-        };
-        self.add_root(
-            host,
-            Purpose::Open,
-            subject,
-            refusal.unwrap_or(Outcome::Loaded),
-        );
-        if !fits || matches!(image.kind, Kind::Other(_)) {
-            self.settled = self.graph.nodes.len();
-        }
-    }
-
-    fn add_root(
-        &mut self,
-        client: Option<NodeId>,
-        purpose: Purpose,
-        root: &Subject,
-        outcome: Outcome,
-    ) {
-        // The executable's $ORIGIN comes from /proc/self/exe, and so is free of links.
-        let opened = if purpose == Purpose::Launch {
-            &root.file.path
+        let image = &subject.binary.images[0];
+        let rejection = if self.graph.is_complete() {
+            self.arch_mismatch(image).or_else(|| self.rejection(image))
         } else {
-            &root.path
+            None
         };
-        let node = self.add_node(
-            client,
-            opened,
-            Some((root.file.clone(), root.binary.images[0].clone())),
-        );
-        let attempt = Attempt::new(root.path.clone(), Rule::AsWritten, outcome);
-        self.add_edge(
-            client,
-            purpose,
-            Dependency::required(root.path.clone()),
-            vec![attempt],
-            Some(node),
-        );
+        self.add_root(Purpose::Open, subject, rejection);
+        self.load_group();
     }
 
-    /// Loads what the newest nodes need, and makes the checks that the loader then makes of them.
-    fn settle(&mut self) {
-        let first = self.settled;
-        while self.settled < self.graph.nodes.len() && self.is_simulated() {
-            let (node, first_edge) = (self.settled, self.graph.edges.len());
-            let image = self.graph.nodes[node].image.clone();
-            for dependency in image.iter().flat_map(|image| &image.dependencies) {
-                self.resolve(Some(node), Purpose::Link, dependency.clone());
-                if !self.is_simulated() {
-                    break;
-                }
-            }
-            self.graph.nodes[node].edges = first_edge..self.graph.edges.len();
-            self.settled += 1;
-        }
-        if self.is_simulated() && first < self.settled {
-            let explained = checks::check(self, first..self.settled);
-            late_loading::check(self, first..self.settled);
-            if self.search.process.check_symbols {
-                bind::bind(self, first..self.settled, &explained);
-            }
-        }
-    }
-
+    /// The resident library that has `name` as its path or soname.
     pub fn resident(&self, name: &Name) -> Option<&Resident> {
-        self.residents.iter().find(|resident| {
+        self.state.residents.iter().find(|resident| {
             resident.path == *name || resident.image.install_name.as_ref() == Some(name)
         })
     }
 
-    /// What the loader would try for a name, without loading it.
-    pub fn look_for(&mut self, client: Option<NodeId>, name: &Name) -> Searched {
-        let at = |path: &Name, outcome| vec![Attempt::new(path.clone(), Rule::LoadedName, outcome)];
-        if let Some(&node) = self.known.get(name) {
-            Searched {
-                tried: at(&self.graph.nodes[node].path, Outcome::AlreadyLoaded),
-                found: None,
-            }
-        } else if let Some(Resident { path, file, image }) = self.resident(name) {
-            Searched {
-                tried: at(path, Outcome::Loaded),
-                found: Some((file.clone(), image.clone())),
-            }
+    /// Looks for `name` among the loaded libraries and then on disk, without loading anything.
+    pub fn find_library(&mut self, client: Option<NodeId>, name: &Name) -> SearchRecord {
+        let (path, outcome, found) = if let Some(&node) = self.state.by_any_name.get(name) {
+            (&self.graph.nodes[node].path, Outcome::AlreadyLoaded, None)
+        } else if let Some(resident) = self.resident(name) {
+            (&resident.path, Outcome::Loaded, Some(resident.elf_file()))
         } else {
-            self.search.find(&self.graph, client, name)
-        }
-    }
-
-    fn resolve(&mut self, client: Option<NodeId>, purpose: Purpose, dependency: Dependency) {
-        let (name, barred) = self.search.expand(&self.graph, client, &dependency.name);
-        let Searched { mut tried, found } = match barred {
-            Some(outcome) => Searched {
-                tried: vec![Attempt::new(name.clone(), Rule::AsWritten, outcome)],
-                found: None,
-            },
-            None => self.look_for(client, &name),
+            return self.search(client, name);
         };
-        if self.search.is_past_limit() {
-            // This search was not finished, so it has not failed.
-            self.graph.context.cut_short_at = Some(MAX_ATTEMPTS);
-            return;
-        }
-        let resolved = tried
-            .last_mut()
-            .filter(|last| last.outcome.is_accepted())
-            .map(|winner| {
-                let same_file = found
-                    .as_ref()
-                    .and_then(|(file, _)| self.by_file.get(&file.id));
-                match self.known.get(&name).or(same_file) {
-                    Some(&node) => {
-                        winner.outcome = Outcome::AlreadyLoaded;
-                        node
-                    }
-                    None => self.add_node(client, &winner.path, found),
-                }
-            });
-        if let Some(node) = resolved {
-            self.answer_to(name, node);
-        }
-        self.add_edge(client, purpose, dependency, tried, resolved);
+        let tried = vec![Attempt::new(path.clone(), Rule::LoadedName, outcome)];
+        SearchRecord { tried, found }
     }
 
-    fn answer_to(&mut self, name: Name, node: NodeId) {
-        self.known.entry(name.clone()).or_insert(node);
-        self.names.entry(name).or_insert(node);
+    fn add_name(&mut self, name: Name, node: NodeId) {
+        self.state.by_any_name.entry(name.clone()).or_insert(node);
+        self.state.by_requested_name.entry(name).or_insert(node);
     }
+}
 
-    /// For the edge that is added next. With nothing `found`, the library is an assumed one.
-    fn add_node(
-        &mut self,
-        parent: Option<NodeId>,
-        opened: &Name,
-        found: Option<(FileRef, Arc<Image>)>,
-    ) -> NodeId {
-        let id = self.graph.nodes.len();
-        self.answer_to(opened.clone(), id);
-        if let Some((file, image)) = &found {
-            self.by_file.insert(file.id, id);
-            if let Some(soname) = &image.install_name {
-                self.known.entry(soname.clone()).or_insert(id);
-            }
-        }
-        let node = files::node(
-            self.search.process,
-            opened,
-            found,
-            parent,
-            self.graph.edges.len(),
-        );
-        self.graph.nodes.push(node);
-        self.search.add_node(&self.graph);
-        id
-    }
-
-    fn add_edge(
+impl WalkRules for GlibcWalk<'_> {
+    fn resolve(
         &mut self,
         client: Option<NodeId>,
-        purpose: Purpose,
-        dependency: Dependency,
-        tried: Vec<Attempt>,
-        resolved: Option<NodeId>,
-    ) {
-        let index = self.graph.edges.len();
-        self.graph.edges.push(Edge {
-            client,
-            purpose,
-            dependency,
-            tried,
-            resolved,
-        });
-        let edge = &self.graph.edges[index];
-        if edge.failed() {
-            let Search {
-                machine, process, ..
-            } = self.search;
-            let file = edge.tried.last().and_then(|last| {
-                machine
-                    .target
-                    .file(&process.absolute(&last.path), Case::Exact)
-            });
-            let is_pie =
-                |binary: Arc<Binary>| binary.images[0].elf().is_some_and(|elf| elf.flags.pie);
-            let met = file.map(|file| Met {
-                len: file.id.len,
-                is_pie: machine.binary(&file).is_ok_and(is_pie),
-            });
-            let text = message::failure(&self.graph, index, met);
-            self.graph.elf_setting.failures.insert(index, text);
+        _: Purpose,
+        name: &Name,
+    ) -> (Vec<Attempt>, Option<NodeId>) {
+        let (name, skipped) = self.expand_tokens(client, name);
+        if let Some(outcome) = skipped {
+            return (vec![Attempt::new(name, Rule::AsWritten, outcome)], None);
+        }
+        let SearchRecord { mut tried, found } = self.find_library(client, &name);
+        let winner = match tried.last_mut() {
+            Some(last) if last.outcome.is_accepted() && !self.is_past_limit() => last,
+            _ => return (tried, None),
+        };
+        let same_file = found
+            .as_ref()
+            .and_then(|(file, _)| self.by_file.get(&file.id));
+        let node = match self.state.by_any_name.get(&name).or(same_file) {
+            Some(&node) => {
+                winner.outcome = Outcome::AlreadyLoaded;
+                node
+            }
+            None => self.add_node(client, &winner.path, found),
+        };
+        self.add_name(name, node);
+        (tried, Some(node))
+    }
+
+    fn rejection(&self, image: &Image) -> Option<Outcome> {
+        search::rejection(image, self.state.glibc.release, self.state.has_started)
+    }
+
+    fn register(&mut self, node: NodeId, opened: &Name) {
+        self.add_name(opened.clone(), node);
+        if let Some(image) = &self.graph.nodes[node].image
+            && let Some(soname) = &image.install_name
+        {
+            self.state.by_any_name.entry(soname.clone()).or_insert(node);
+        }
+        self.read_rpaths(node);
+    }
+
+    fn check_group(&mut self, nodes: Range<NodeId>) {
+        if !self.graph.is_complete() {
+            return;
+        }
+        let decided = checks::check(self, nodes.clone());
+        dlopen_limits::check(self, nodes.clone());
+        if self.process.check_symbols {
+            bind::bind(self, nodes, &decided);
         }
     }
 }

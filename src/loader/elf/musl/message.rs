@@ -1,9 +1,9 @@
-//! The loader's own words. At a program's start it prints them; in `dlopen` they are what `dlerror` returns.
+//! musl's error messages. It prints them at launch, and `dlerror` returns them after a `dlopen`.
 
 use rustix::io::Errno;
 
-use crate::loader::elf::files::opened_as;
-use crate::model::log::{LogKind, LoggedError};
+use crate::loader::elf::files::{is_64_bit, opened_as};
+use crate::model::log::{LogKind, LoggedError, Meaning};
 use crate::model::*;
 
 fn not_loaded(name: &Name, reason: impl std::fmt::Display, client: Option<&Name>) -> String {
@@ -17,23 +17,26 @@ pub fn symbol_not_found(client: &Name, symbol: &Name) -> String {
     format!("Error relocating {client}: {symbol}: symbol not found")
 }
 
-/// The reason is `errno` after the last path that was opened.
-pub fn failure(graph: &Graph, edge: &Edge) -> String {
-    let is_64 = |arch| !matches!(arch, Arch::I386 | Arch::OtherElf(_, false));
+/// The message for a failed edge. Its reason is the `errno` of the last path that was opened.
+pub fn failure_message(graph: &Graph, edge: &Edge) -> String {
+    let name = &edge.dependency.name;
+    let client = match edge.purpose {
+        // A missing `LD_PRELOAD` entry is skipped silently.
+        Purpose::Insert => return String::new(),
+        Purpose::Launch => return format!("{name}: Exec format error"),
+        Purpose::Open => None,
+        Purpose::Link => edge.client.map(|client| opened_as(graph, client)),
+    };
     let last = edge
         .tried
         .iter()
         .rfind(|attempt| attempt.outcome != Outcome::Forbidden);
     let reason = match last.map(|attempt| (&attempt.path, &attempt.outcome)) {
-        _ if edge.purpose == Purpose::Insert => return String::new(),
-        _ if edge.purpose == Purpose::Launch => {
-            return format!("{}: Exec format error", edge.dependency.name);
-        }
-        // The loader does not look at the machine, and stumbles over the first relocation.
+        // musl does not check `e_machine`, so it fails only at the first relocation.
         Some((path, Outcome::WrongArch { have, .. }))
             if have
                 .iter()
-                .all(|&arch| is_64(arch) == is_64(graph.context.arch)) =>
+                .all(|&arch| is_64_bit(arch) == is_64_bit(graph.context.arch)) =>
         {
             return format!("Error relocating {path}: unsupported relocation type");
         }
@@ -49,23 +52,17 @@ pub fn failure(graph: &Graph, edge: &Edge) -> String {
         }
         _ => "No such file or directory",
     };
-    let client = edge.client.filter(|_| edge.purpose == Purpose::Link);
-    not_loaded(
-        &edge.dependency.name,
-        reason,
-        client.map(|client| opened_as(graph, client)),
-    )
+    not_loaded(name, reason, client)
 }
 
-pub fn logged(error: &LoggedError) -> Option<String> {
+/// Rebuilds musl's message from a parsed log entry.
+pub fn logged_message(error: &LoggedError) -> Option<String> {
     match error.kind {
-        LogKind::Library if error.meaning != crate::model::log::Meaning::OtherMachine => {
-            Some(not_loaded(
-                error.dependency.as_ref()?,
-                error.reason.as_ref()?,
-                error.image.as_ref(),
-            ))
-        }
+        LogKind::Library if error.meaning != Meaning::OtherMachine => Some(not_loaded(
+            error.dependency.as_ref()?,
+            error.reason.as_ref()?,
+            error.image.as_ref(),
+        )),
         LogKind::Symbol => Some(symbol_not_found(
             error.image.as_ref()?,
             error.symbol.as_ref()?,

@@ -1,19 +1,15 @@
-//! musl's loader, by `ldso/dynlink.c` of 1.2.3 to 1.2.5. `docs/linux-rules.md` has its rules.
+//! The rules that are specific to musl's loader, following `ldso/dynlink.c` of musl 1.2.3 to 1.2.5.
+//! See `docs/linux-rules.md`.
 
 mod installation;
-mod interface;
 mod message;
 mod names;
 mod search;
 mod walk;
 
-pub(super) use installation::{imitates_glibc, is_installed, is_interpreter_of};
+pub(super) use installation::{has_gcompat_for, is_installed, is_interpreter_of};
+pub(super) use message::{failure_message, logged_message};
+pub(super) use names::{is_glibc_only, is_reserved};
+pub(super) use search::expand_origin;
 pub use search::voiding_entry;
-
-use crate::model::{FileId, Version};
-use crate::vfs::Memo;
-
-pub struct Musl;
-
-/// The release of each loader that has been read.
-pub type Releases = Memo<FileId, Option<Version>>;
+pub(super) use walk::load;

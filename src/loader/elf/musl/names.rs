@@ -1,11 +1,12 @@
-//! The names that musl answers itself, and those that give a file for glibc away.
+//! The library and symbol names that musl treats specially, and the names that only glibc has.
 
 use bstr::ByteSlice;
 
 use crate::loader::elf::glibc;
 use crate::model::Name;
 
-/// musl is one file. It takes these for itself, whatever follows the dot.
+/// Whether musl resolves a library name to itself. Its one file stands in for libm, libpthread and
+/// others, whatever follows the dot in the name.
 pub fn is_reserved(name: &[u8]) -> bool {
     let stem = name
         .strip_prefix(b"lib")
@@ -17,7 +18,8 @@ pub fn is_reserved(name: &[u8]) -> bool {
     })
 }
 
-/// Up to 1.2.3 musl exports these with `64` after them. Since then its loader binds such a name to the plain one.
+/// Whether `symbol` is a large-file function such as `open64`, which always resolves. musl exports
+/// these up to 1.2.3, and its later loaders bind them to the name without the `64`.
 pub fn is_large_file_alias(symbol: &[u8]) -> bool {
     const CALLS: &str = "__fxstat __fxstatat __lxstat __xstat aio_cancel aio_error aio_fsync aio_read aio_return \
         aio_suspend aio_write alphasort creat fallocate fgetpos fopen freopen fseeko fsetpos fstat fstatat fstatfs \
@@ -28,9 +30,9 @@ pub fn is_large_file_alias(symbol: &[u8]) -> bool {
     symbol == b"readdir64_r" || CALLS.split(' ').any(|own| Some(own.as_bytes()) == call)
 }
 
-/// Whether a library or symbol is one that only a build for glibc asks for.
-pub fn is_only_glibcs(name: &Name) -> bool {
-    const STARTS: [&str; 9] = [
+/// Whether a library or symbol name is needed only by files that were built for glibc.
+pub fn is_glibc_only(name: &Name) -> bool {
+    const PREFIXES: [&str; 9] = [
         "gnu_get_libc_",
         "__isoc23_",
         "__libc_",
@@ -41,7 +43,7 @@ pub fn is_only_glibcs(name: &Name) -> bool {
         "_IO_",
         "__strto",
     ];
-    const WHOLE: [&str; 11] = [
+    const SYMBOLS: [&str; 11] = [
         "fcntl64",
         "__strdup",
         "__strndup",
@@ -54,14 +56,14 @@ pub fn is_only_glibcs(name: &Name) -> bool {
         "dlvsym",
         "_dl_find_object",
     ];
-    // What `_FORTIFY_SOURCE` and `-ffast-math` turn calls into.
+    // `_FORTIFY_SOURCE` and `-ffast-math` turn ordinary calls into these.
     let is_renamed =
         name.starts_with(b"__") && (name.ends_with(b"_chk") || name.ends_with(b"_finite"));
     glibc::is_part_of_glibc(&name.leaf())
         || name.leaf() == "libcrypt.so.1"
         || is_renamed
-        || STARTS
+        || PREFIXES
             .iter()
-            .any(|start| name.starts_with(start.as_bytes()))
-        || WHOLE.iter().any(|whole| name == whole)
+            .any(|prefix| name.starts_with(prefix.as_bytes()))
+        || SYMBOLS.iter().any(|symbol| name == symbol)
 }

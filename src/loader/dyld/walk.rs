@@ -1,4 +1,9 @@
-//! The order in which dyld resolves and visits its images (R1-R5, R10, R14, R15).
+//! The walk over a Mach-O process's dependencies, which builds its [`Graph`] (R1-R5, R10, R14, R15).
+//!
+//! To *visit* an image is to load all its direct dependencies, and then to visit each of them in
+//! order. The route by which an image is visited is its *chain*, from which it inherits rpaths. The
+//! launch visits the executable and the inserted libraries. Then each of `Process::preload` is opened
+//! with `dlopen`, and finally the subject, if it is a library.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -6,104 +11,113 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::environment::{INSERT_LIBRARIES, Variables};
-use super::folding::{Closure, Foldable};
+use super::environment::{INSERT_LIBRARIES, PathOverrides};
+use super::folding::{FoldedLibrary, FoldingMemos};
 use super::long_rpaths::LongRpaths;
 use super::policy::{Policy, Security};
-use super::probe::Library;
+use super::probe::FoundLibrary;
 use super::search::MAX_ATTEMPTS;
-use super::system::{self, Cache};
+use super::system::{self, DyldCache};
 use super::versioned::{self, Overrides};
 use super::{Sdk, bind, halts, validate};
 use crate::loader::{Machine, Subject};
 use crate::model::macho::{MachO, Platform};
 use crate::model::*;
 
+/// A load in progress. The other files of this directory add methods to it.
 pub struct DyldState<'a> {
     pub machine: &'a Machine,
     pub process: &'a Process,
     pub policy: Policy,
     pub platform: Platform,
     pub security: Security,
-    pub variables: Variables,
+    pub variables: PathOverrides,
     pub versioned: Overrides,
-    pub cache: Option<Arc<Cache>>,
+    pub cache: Option<Arc<DyldCache>>,
     pub sdk: Option<&'a Sdk>,
-    /// `None` if every cached library is to be walked.
-    pub foldable: Option<Arc<Foldable>>,
+    /// `None` if no library may be folded. See `folding.rs`.
+    pub folding: Option<Arc<FoldingMemos>>,
     pub graph: Graph,
-    /// Parallel to the graph's nodes.
+    /// Indexed by node.
     pub states: Vec<NodeState>,
     /// R4: the first image loaded under each real path and install name.
     pub by_name: HashMap<Name, NodeId>,
     pub by_file: HashMap<FileId, NodeId>,
-    /// The last components of the paths in `by_name`.
+    /// The file names of the paths in `by_name`.
     pub loaded_leaves: HashSet<Name>,
-    /// By their owners.
+    /// The index of each long rpath list, by the image that has the list.
     pub long_rpaths: RefCell<HashMap<NodeId, Rc<LongRpaths>>>,
-    /// A library has failed to load, so dyld itself goes no deeper.
+    /// A library has failed to load, so the real dyld would go no deeper.
     has_failed: bool,
-    /// By `Attempt::weight`.
+    /// Counts toward [`MAX_ATTEMPTS`].
     pub attempts: Cell<usize>,
 }
 
 pub struct NodeState {
+    /// The absolute path by which the image was found, before symlinks were resolved.
     pub reached_as: Name,
     /// The nearest image up the chain that has rpaths.
     pub next_with_rpaths: Option<NodeId>,
     /// How many images were loaded when this one's symbols were bound.
     pub visible_images: usize,
-    /// What lies below it, if it is folded.
-    pub closure: Option<Arc<Closure>>,
+    /// Set if this is a cached library whose dependencies are not walked.
+    pub folded: Option<Arc<FoldedLibrary>>,
     visited: bool,
 }
 
-pub struct Request {
+/// Which image is loading a library, and why.
+pub struct LoadOptions {
     pub client: Option<NodeId>,
     pub purpose: Purpose,
     /// The chain leads to the executable through an inserted library.
     pub under_insertion: bool,
 }
 
+impl LoadOptions {
+    pub fn new(client: Option<NodeId>, purpose: Purpose) -> Self {
+        Self {
+            client,
+            purpose,
+            under_insertion: purpose == Purpose::Insert,
+        }
+    }
+}
+
 pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
     let is_program = subject.binary.kind() == Kind::Executable;
-    let host = process
-        .host
-        .as_ref()
-        .filter(|_| !is_program)
-        .and_then(|host| machine.subject(host).ok());
-    let executable = if is_program {
-        Some(subject)
+    let program = if is_program {
+        Some(subject.clone())
     } else {
-        host.as_ref()
+        (process.host.as_ref()).and_then(|host| machine.subject(host).ok())
     };
+    let executable = program.as_ref();
     let mut dyld = DyldState::new(machine, process, subject, executable);
     dyld.launch(executable);
     for name in &process.preload {
-        dyld.open(name, None);
+        dyld.dlopen(name, None);
     }
     if !is_program {
-        dyld.open(&subject.path, Some(subject));
+        dyld.dlopen(&subject.path, Some(subject));
     }
-    if dyld.has_folded_too_much() {
+    if dyld.must_unfold() {
         return load(machine, &process.unfolded(), subject);
     }
-    dyld.account_for_stubs();
+    dyld.record_sdk_use();
     if dyld.is_past_limit() {
         dyld.graph.context.cut_short_at = Some(MAX_ATTEMPTS);
         return dyld.graph;
     }
     dyld.graph.halts = halts::find(&dyld);
-    let links = versioned::lost_links(&dyld);
-    dyld.graph.lost_entries = [std::mem::take(&mut dyld.variables.lost), links].concat();
+    let symlinks = versioned::ignored_symlinks(&dyld);
+    dyld.graph.lost_entries = [std::mem::take(&mut dyld.variables.lost), symlinks].concat();
     if process.check_symbols {
         (dyld.graph.unbound, dyld.graph.damaged) = bind::check(&dyld);
     }
     dyld.graph
 }
 
-/// R21: an image that names no library gets libSystem.
-pub fn needs_of(image: &Image) -> impl Iterator<Item = Dependency> {
+/// The libraries that dyld loads for an image. R21: one that lists none gets libSystem.
+pub fn dependencies_of(image: &Image) -> impl Iterator<Item = Dependency> {
     let implicit = (image.dependencies.is_empty() && !validate::is_part_of_libsystem(image))
         .then(|| Dependency::required("/usr/lib/libSystem.B.dylib".into()));
     image.dependencies.iter().cloned().chain(implicit)
@@ -128,7 +142,7 @@ impl<'a> DyldState<'a> {
             .unwrap_or(&images[0])
             .macho();
         let platform = macho.map_or(Platform::MACOS, |macho| macho.build().platform);
-        let main = macho.filter(|_| executable.is_some());
+        let main = executable.and(macho);
         let security = main
             .map(|main| Security::of(&first.file.path, first.file.mode, main))
             .unwrap_or_default();
@@ -154,12 +168,12 @@ impl<'a> DyldState<'a> {
             process,
             policy,
             platform,
-            variables: Variables::new(policy, &security, process, embedded, &first.file.path),
+            variables: PathOverrides::new(policy, &security, process, embedded, &first.file.path),
             security,
             versioned: HashMap::default(),
             cache: libraries.cache,
             sdk: libraries.sdk,
-            foldable: None,
+            folding: None,
             graph,
             states: Vec::new(),
             by_name: HashMap::default(),
@@ -170,7 +184,9 @@ impl<'a> DyldState<'a> {
             attempts: Cell::new(0),
         };
         dyld.versioned = versioned::overrides(&dyld);
-        dyld.foldable = dyld.foldable().filter(|_| !process.unfolds_system);
+        if !process.unfolds_system {
+            dyld.folding = dyld.folding_memos();
+        }
         dyld
     }
 
@@ -181,34 +197,20 @@ impl<'a> DyldState<'a> {
     /// R1: inserted libraries load before the executable's, and are visited after it.
     fn launch(&mut self, executable: Option<&Subject>) {
         if let Some(executable) = executable {
-            let request = Request {
-                client: None,
-                purpose: Purpose::Launch,
-                under_insertion: false,
+            let outcome = match self.slice(Purpose::Launch, &executable.binary) {
+                Ok(image) => self.rejection(&executable.file, &executable.binary, image),
+                Err(outcome) => Some(outcome),
             };
-            let slice = self.slice(Purpose::Launch, &executable.binary);
-            let refusal =
-                slice.map(|image| self.refusal(&executable.file, &executable.binary, image));
-            let outcome = refusal.unwrap_or_else(Some).unwrap_or(Outcome::Loaded);
-            let tried = vec![Attempt::new(
-                executable.path.clone(),
-                Rule::AsWritten,
-                outcome,
-            )];
-            let library = self.despite_refusal(Purpose::Launch, executable);
-            self.graph.context.executable = self.record(
-                &request,
-                Dependency::required(executable.path.clone()),
-                tried,
-                library,
+            let (path, outcome) = (&executable.path, outcome.unwrap_or(Outcome::Loaded));
+            self.graph.context.executable = self.add_edge(
+                &LoadOptions::new(None, Purpose::Launch),
+                Dependency::required(path.clone()),
+                vec![Attempt::new(path.clone(), Rule::AsWritten, outcome)],
+                self.load_anyway(Purpose::Launch, executable),
             );
         }
         let main = self.graph.context.executable;
-        let request = Request {
-            client: main,
-            purpose: Purpose::Insert,
-            under_insertion: true,
-        };
+        let options = LoadOptions::new(main, Purpose::Insert);
         let mut names = self.variables.list(INSERT_LIBRARIES).to_vec();
         // R14: dyld4 ignores an empty value, but not an empty entry of a list.
         if names.len() == 1 || self.policy.is_dyld2() {
@@ -216,57 +218,51 @@ impl<'a> DyldState<'a> {
         }
         let inserted: Vec<_> = names
             .into_iter()
-            .filter_map(|name| self.link(&request, Dependency::required(name)))
+            .filter_map(|name| self.load_dependency(&options, Dependency::required(name)))
             .collect();
-        main.into_iter()
-            .for_each(|main| self.visit(main, None, false));
-        inserted
-            .into_iter()
-            .for_each(|library| self.visit(library, main, true));
-        self.close_scope();
+        if let Some(main) = main {
+            self.visit(main, None, false);
+        }
+        for library in inserted {
+            self.visit(library, main, true);
+        }
+        self.set_visible_images();
     }
 
-    /// R15: `dlopen`, with the executable as the caller.
-    fn open(&mut self, name: &Name, subject: Option<&Subject>) {
-        let request = Request {
-            client: self.graph.context.executable,
-            purpose: Purpose::Open,
-            under_insertion: false,
-        };
-        let (tried, library) = self.search(&request, name);
+    /// R15: `dlopen`, with the executable as the caller. `subject` is set if it is the file to open.
+    fn dlopen(&mut self, name: &Name, subject: Option<&Subject>) {
+        let options = LoadOptions::new(self.graph.context.executable, Purpose::Open);
+        let (tried, library) = self.search(&options, name);
         if self.is_past_limit() {
             return;
         }
-        let library = library.or_else(|| self.despite_refusal(Purpose::Open, subject?));
-        if let Some(node) =
-            self.record(&request, Dependency::required(name.clone()), tried, library)
-        {
-            self.visit(node, request.client, false);
+        let library = library.or_else(|| self.load_anyway(Purpose::Open, subject?));
+        let dependency = Dependency::required(name.clone());
+        if let Some(node) = self.add_edge(&options, dependency, tried, library) {
+            self.visit(node, options.client, false);
         }
-        self.close_scope();
+        self.set_visible_images();
     }
 
-    /// A refused subject is examined all the same, so that one report has all its faults.
-    fn despite_refusal(&self, purpose: Purpose, subject: &Subject) -> Option<Library> {
-        Some(Library::File(
-            subject.file.clone(),
-            self.slice(purpose, &subject.binary).ok()?.clone(),
-        ))
+    /// The subject is examined even if dyld rejects it, so that one report has all its problems.
+    fn load_anyway(&self, purpose: Purpose, subject: &Subject) -> Option<FoundLibrary> {
+        let image = self.slice(purpose, &subject.binary).ok()?;
+        Some(FoundLibrary::File(subject.file.clone(), image.clone()))
     }
 
-    /// Records, for the images loaded since the last call, how many images their imports can see.
-    fn close_scope(&mut self) {
+    /// Sets [`NodeState::visible_images`] for the images that were loaded since the last call.
+    fn set_visible_images(&mut self) {
         let count = self.states.len();
-        self.states
-            .iter_mut()
-            .rev()
-            .take_while(|state| state.visible_images == 0)
-            .for_each(|state| state.visible_images = count);
+        let newest_first = self.states.iter_mut().rev();
+        for state in newest_first.take_while(|state| state.visible_images == 0) {
+            state.visible_images = count;
+        }
     }
 
-    /// R1, R2: resolves all of an image's dependencies, then visits each in turn. The chain is the route of the visit.
+    /// R1, R2: visits `root` and every image below it that has not been visited yet.
     fn visit(&mut self, root: NodeId, parent: Option<NodeId>, under_insertion: bool) {
-        // R3: after a failure dyld4 still looks at the siblings that were pending.
+        // The flag says whether the real dyld would get to the image. R3: after a failure, dyld4
+        // still looks at the siblings that were pending.
         let mut pending = vec![(root, parent, !self.has_failed)];
         while let Some((node, parent, dyld_gets_here)) = pending.pop() {
             if std::mem::replace(&mut self.states[node].visited, true) || self.is_past_limit() {
@@ -283,20 +279,20 @@ impl<'a> DyldState<'a> {
             let Some(image) = self.graph.nodes[node].image.clone() else {
                 continue;
             };
-            if let Some(closure) = self.closure_of(node) {
-                self.graph.folded.push((node, closure.names.clone()));
-                self.states[node].closure = Some(closure);
+            if let Some(folded) = self.try_fold(node) {
+                self.graph.folded.push((node, folded.names.clone()));
+                self.states[node].folded = Some(folded);
                 continue;
             }
-            let request = Request {
+            let options = LoadOptions {
                 client: Some(node),
                 purpose: Purpose::Link,
                 under_insertion,
             };
             let start = self.graph.edges.len();
-            for dependency in needs_of(&image) {
+            for dependency in dependencies_of(&image) {
                 if !self.is_past_limit() {
-                    self.link(&request, dependency);
+                    self.load_dependency(&options, dependency);
                 }
             }
             self.graph.nodes[node].edges = start..self.graph.edges.len();
@@ -313,7 +309,8 @@ impl<'a> DyldState<'a> {
         }
     }
 
-    /// R3: of several failures, dyld2 names the first, macOS 26 the last, and the releases between them each one.
+    /// R3: of several failures, dyld2 reports the first, macOS 26 the last, and the releases between
+    /// them all.
     fn note_failure(&mut self, edge: usize) {
         if !self.has_failed || self.policy.since(26, 0) {
             self.graph.fatal_edge = Some(edge);
@@ -323,13 +320,14 @@ impl<'a> DyldState<'a> {
         self.has_failed = true;
     }
 
-    fn link(&mut self, request: &Request, dependency: Dependency) -> Option<NodeId> {
-        if self.is_left_out_of_cache(request, &dependency) {
-            return self.record(request, dependency, Vec::new(), None);
+    /// Searches for a dependency and adds its edge. Returns the library's node.
+    fn load_dependency(&mut self, options: &LoadOptions, dependency: Dependency) -> Option<NodeId> {
+        if self.is_weak_link_out_of_cache(options, &dependency) {
+            return self.add_edge(options, dependency, Vec::new(), None);
         }
-        let (mut tried, mut library) = self.search(request, &dependency.name);
+        let (mut tried, mut library) = self.search(options, &dependency.name);
         if self.is_past_limit() {
-            // This search was not finished, so it has not failed.
+            // The search was not finished, so it must not be recorded as a failure.
             return None;
         }
         if tried.is_empty() && self.skips_without_candidates(&dependency) {
@@ -341,21 +339,25 @@ impl<'a> DyldState<'a> {
         }
         // R27: dyld2 checks the library that it has chosen, and tries no other.
         let macho = match &library {
-            Some(Library::Loaded(node)) => self.macho(*node),
-            Some(Library::File(_, image) | Library::Cached(_, image)) => image.macho(),
+            Some(FoundLibrary::Loaded(node)) => self.macho(*node),
+            Some(FoundLibrary::File(_, image) | FoundLibrary::Cached(_, image)) => image.macho(),
             _ => None,
         };
-        let refusal = macho.and_then(|macho| self.policy.version_refusal(macho, &dependency));
-        if let (Some(refusal), Some(attempt)) = (refusal, tried.last_mut()) {
-            attempt.outcome = refusal;
+        if let Some(macho) = macho
+            && let Some(rejection) = self.policy.version_rejection(macho, &dependency)
+            && let Some(attempt) = tried.last_mut()
+        {
+            attempt.outcome = rejection;
             library = None;
         }
-        self.record(request, dependency, tried, library)
+        self.add_edge(options, dependency, tried, library)
     }
 
-    /// R42: dyld4 makes its error from the paths that it tried. With none, it has one only in two cases.
+    /// R42: whether dyld silently skips a required library that has no candidate path. dyld4 builds
+    /// its error from the paths that it tried, so with none it reports only missing rpaths and
+    /// forbidden `@` paths.
     fn skips_without_candidates(&self, dependency: &Dependency) -> bool {
-        // An unknown host may well have rpaths.
+        // An unknown host is assumed to have rpaths, which would have produced candidates.
         let misses_rpaths = dependency.name.starts_with(b"@rpath/")
             && (self.policy.since(14, 0) || self.graph.context.executable.is_none());
         !(self.policy.is_dyld2()
@@ -365,30 +367,30 @@ impl<'a> DyldState<'a> {
     }
 
     /// R30: a cached library's weak link to something outside the cache is not searched for.
-    fn is_left_out_of_cache(&self, request: &Request, dependency: &Dependency) -> bool {
+    fn is_weak_link_out_of_cache(&self, options: &LoadOptions, dependency: &Dependency) -> bool {
         let is_cached = |client: NodeId| self.graph.nodes[client].origin == Origin::Cache;
         !self.policy.is_dyld2()
             && dependency.linkage.may_be_missing()
-            && request.client.is_some_and(is_cached)
+            && options.client.is_some_and(is_cached)
             && self.cached_name(&dependency.name).is_none()
     }
 
-    fn record(
+    fn add_edge(
         &mut self,
-        request: &Request,
+        options: &LoadOptions,
         dependency: Dependency,
         tried: Vec<Attempt>,
-        library: Option<Library>,
+        library: Option<FoundLibrary>,
     ) -> Option<NodeId> {
         let reached_as = self.process.absolute(
             tried
                 .last()
                 .map_or(&dependency.name, |attempt| &attempt.path),
         );
-        let resolved = library.map(|library| self.add(library, reached_as));
+        let resolved = library.map(|library| self.add_node(library, reached_as));
         self.graph.edges.push(Edge {
-            client: request.client,
-            purpose: request.purpose,
+            client: options.client,
+            purpose: options.purpose,
             dependency,
             tried,
             resolved,
@@ -396,15 +398,16 @@ impl<'a> DyldState<'a> {
         resolved
     }
 
-    fn add(&mut self, library: Library, reached_as: Name) -> NodeId {
+    /// Returns the node of `library`, after adding it if it is new.
+    fn add_node(&mut self, library: FoundLibrary, reached_as: Name) -> NodeId {
         let (path, origin, image, file) = match library {
-            Library::Loaded(node) => return node,
-            Library::File(file, image) => {
+            FoundLibrary::Loaded(node) => return node,
+            FoundLibrary::File(file, image) => {
                 (file.path.clone(), Origin::Disk, Some(image), Some(file))
             }
-            Library::Cached(path, image) => (path, Origin::Cache, Some(image), None),
-            Library::Stubbed(path) => (path, Origin::Sdk, None, None),
-            Library::Assumed(path) => (path, Origin::Assumed, None, None),
+            FoundLibrary::Cached(path, image) => (path, Origin::Cache, Some(image), None),
+            FoundLibrary::Stubbed(path) => (path, Origin::Sdk, None, None),
+            FoundLibrary::Assumed(path) => (path, Origin::Assumed, None, None),
         };
         let id = self.graph.nodes.len();
         for name in std::iter::once(&path)
@@ -429,7 +432,7 @@ impl<'a> DyldState<'a> {
             reached_as,
             next_with_rpaths: None,
             visible_images: 0,
-            closure: None,
+            folded: None,
             visited: false,
         });
         id

@@ -1,0 +1,162 @@
+//! Two things that glibc decides at launch, and that can therefore make a later `dlopen` fail:
+//! whether the stack is executable, and how much space there is for static thread-local storage
+//! (TLS).
+
+use std::ops::Range;
+
+use bstr::ByteSlice;
+
+use super::walk::GlibcWalk;
+use super::{message, policy};
+use crate::loader::Machine;
+use crate::loader::elf::{SymbolTable, files};
+use crate::model::elf::{ObjectionKind, StackRequest};
+use crate::model::{Arch, Graph, Name, Node, NodeId, Purpose};
+
+pub const TUNABLES: &str = "GLIBC_TUNABLES";
+const STACK_TUNABLE: &str = "glibc.rtld.execstack";
+const TLS_TUNABLE: &str = "glibc.rtld.optional_static_tls";
+
+/// The bytes of static TLS that glibc reserves for `dlopen`, besides the optional ones.
+const TLS_SURPLUS: u64 = 1152;
+/// The default of `TLS_TUNABLE`.
+const OPTIONAL_TLS: u64 = 512;
+/// The size of the TLS block is rounded up, which adds fewer than this many bytes to the reserve.
+const TLS_ROUNDING: u64 = 64;
+
+pub fn check(walk: &mut GlibcWalk, nodes: Range<NodeId>) {
+    for node in nodes.clone() {
+        check_executable_stack(walk, node);
+    }
+    if walk.process.check_symbols {
+        check_static_tls(walk, nodes);
+    }
+}
+
+/// Whether an image was loaded by `dlopen`, and not by the launch or through `LD_PRELOAD`.
+fn is_dlopened(graph: &Graph, node: NodeId) -> bool {
+    let is_preload = |id: NodeId| graph.edges[graph.nodes[id].loaded_by].purpose == Purpose::Insert;
+    !message::is_at_launch(graph, graph.nodes[node].loaded_by)
+        && !graph.route_to(node).into_iter().any(is_preload)
+}
+
+/// The last value that `GLIBC_TUNABLES` gives to `name`.
+fn tunable(walk: &GlibcWalk, name: &str) -> Option<u64> {
+    let list = walk.trusted_variable(TUNABLES)?;
+    let mut settings = list
+        .rsplit_str(":")
+        .filter_map(|setting| setting.split_once_str("="));
+    let (_, value) = settings.find(|(key, _)| *key == name.as_bytes())?;
+    let value = value.to_str().ok()?;
+    match value.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => value.parse().ok(),
+    }
+}
+
+/// A value for `GLIBC_TUNABLES` that keeps the `current` one and allows an executable stack.
+pub fn allowing_executable_stack(current: Option<&Name>) -> Name {
+    let current = current
+        .map(|list| Name::concat(&[list, b":"]))
+        .unwrap_or_default();
+    Name::concat(&[&current, STACK_TUNABLE.as_bytes(), b"=2"])
+}
+
+/// Why an image needs an executable stack, if it does.
+fn stack_request(graph: &Graph, node: NodeId) -> Option<StackRequest> {
+    let image = graph.nodes[node].image.as_ref()?;
+    match image.elf()?.executable_stack {
+        Some(is_set) => is_set.then_some(StackRequest::Flag),
+        // Without `PT_GNU_STACK`, the architecture's historical default applies.
+        None => matches!(image.arch, Arch::X86_64 | Arch::I386).then_some(StackRequest::NoHeader),
+    }
+}
+
+fn check_executable_stack(walk: &mut GlibcWalk, node: NodeId) {
+    let (graph, process, glibc) = (&walk.graph, walk.process, walk.state.glibc);
+    let request = match stack_request(graph, node) {
+        Some(request) if is_dlopened(graph, node) => request,
+        _ => return,
+    };
+    // The tunable's value 2 came with glibc 2.42, and distributions have backported it to 2.41.
+    let has_tunable =
+        process.glibc.is_some() || !glibc.is_installed || glibc.ld_so.has_stack_tunable;
+    let is_allowed = has_tunable && tunable(walk, STACK_TUNABLE) == Some(2);
+    let fatal = glibc.release >= policy::FIRST_TO_REJECT_EXECUTABLE_STACK;
+    // There is no need to warn about a system library, which is upgraded along with glibc.
+    let is_harmless = !fatal && files::is_system(&graph.nodes[node].path);
+    let mut at_launch = (0..node).filter(|&id| !is_dlopened(graph, id));
+    if is_allowed || is_harmless || at_launch.any(|id| stack_request(graph, id).is_some()) {
+        return;
+    }
+    let can_use_tunable = has_tunable && graph.context.restriction.is_none();
+    let tunables = allowing_executable_stack(process.variable(TUNABLES));
+    let kind = ObjectionKind::ExecutableStack {
+        request,
+        refused_from: policy::FIRST_TO_REJECT_EXECUTABLE_STACK,
+        allowing: can_use_tunable.then_some((TUNABLES, tunables)),
+    };
+    let message = message::executable_stack(graph, node);
+    walk.add_objection(node, kind, fatal, Some(message));
+}
+
+/// The bytes of static TLS that an image needs, if it needs any.
+fn static_tls_size(machine: &Machine, node: &Node) -> Option<u64> {
+    let image = node.image.as_ref()?;
+    let size = image.elf()?.tls_size;
+    // Every process, even an unknown host, has loaded the C library at launch.
+    if size == 0
+        || image
+            .install_name
+            .as_ref()
+            .is_some_and(policy::is_part_of_glibc)
+    {
+        return None;
+    }
+    let table = SymbolTable::of(machine, node)?.ok()?;
+    table.has_static_tls.then_some(size)
+}
+
+/// Reports the first of `nodes` whose static TLS does not fit in the reserve.
+fn check_static_tls(walk: &mut GlibcWalk, nodes: Range<NodeId>) {
+    let mut blocks = std::mem::take(&mut walk.state.static_tls);
+    let (graph, earlier) = (&walk.graph, blocks.len());
+    // glibc relocates libraries, and so allocates their TLS, from the last to the first.
+    for node in nodes.rev() {
+        if let Some(size) = static_tls_size(walk.machine, &graph.nodes[node])
+            && is_dlopened(graph, node)
+        {
+            blocks.push((node, size));
+        }
+    }
+    let reserve = TLS_SURPLUS.saturating_add(tunable(walk, TLS_TUNABLE).unwrap_or(OPTIONAL_TLS));
+    let total = total_size(&blocks);
+    let fatal = graph.context.executable.is_some() && total >= reserve.saturating_add(TLS_ROUNDING);
+    // With TLS descriptors, which arm64 uses, ordinary libraries may have used up the optional part.
+    let limit = if !fatal && graph.context.arch == Arch::Arm64 {
+        TLS_SURPLUS
+    } else {
+        reserve
+    };
+    if let Some(index) = (earlier..blocks.len()).find(|&end| total_size(&blocks[..=end]) > limit) {
+        let (node, _) = blocks[index];
+        let largest = blocks.iter().max_by_key(|(_, size)| *size);
+        let kind = ObjectionKind::StaticTls {
+            total,
+            reserve,
+            largest: largest.map_or(node, |(largest, _)| *largest),
+        };
+        let message = message::static_tls(graph, node);
+        walk.add_objection(node, kind, fatal, Some(message));
+    }
+    if fatal {
+        // A failed `dlopen` frees its TLS again.
+        blocks.truncate(earlier);
+    }
+    walk.state.static_tls = blocks;
+}
+
+fn total_size(blocks: &[(NodeId, u64)]) -> u64 {
+    let sizes = blocks.iter().map(|(_, size)| *size);
+    sizes.fold(0, u64::saturating_add)
+}
