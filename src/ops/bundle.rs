@@ -64,7 +64,7 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
     }
     let is_linux_wheel = package.is_wheel()
         && package
-            .promise(&session.machine)
+            .declared_platforms(&session.machine)
             .is_none_or(|tag| tag.format() == Format::Elf);
     let additions = options
         .add
@@ -138,7 +138,7 @@ fn asked(options: &Options, is_linux_wheel: bool) -> Result<Vec<Promise>, Error>
         None => None,
     };
     if let Some((tag, by)) = plat.filter(|(tag, _)| tag != "auto") {
-        let promise = tags::promise([tag.trim().as_bytes()].into_iter(), by);
+        let promise = tags::parse_all([tag.trim().as_bytes()].into_iter(), by);
         promises.push(promise.ok_or_else(|| Error::new(Problem::BadTag(by, tag.as_str().into())))?);
     }
     if let Some(list) = &options.require_archs {

@@ -2,7 +2,8 @@
 
 use bstr::ByteSlice;
 
-use super::{Promise, can_host};
+use super::Promise;
+use super::hosts::can_host;
 use crate::format::property_list::{self, PropertyList};
 use crate::loader::{Machine, Subject};
 use crate::model::{Arch, Name, Promiser, System, Unreadable};
@@ -101,7 +102,7 @@ pub fn host(machine: &Machine, subject: &Subject) -> Option<Name> {
 
 /// The platforms that an app claims to support: the architectures of its main executable, without
 /// obsolete ones, and its `LSMinimumSystemVersion`.
-pub(super) fn promise(machine: &Machine, app: &Name) -> Option<Promise> {
+pub(super) fn declared_platforms(machine: &Machine, app: &Name) -> Option<Promise> {
     let main = machine.subject(&main_binary(&machine.target, app)?).ok()?;
     let info = info_plist(&machine.target, app);
     let oldest = info.and_then(|list| list.string("LSMinimumSystemVersion")?.parse().ok());

@@ -112,7 +112,9 @@ pub fn is_for_any_platform(target: &Target, manifest: &Name) -> bool {
         let index = serde_json::from_slice::<serde_json::Value>(&text);
         return index.is_ok_and(|index| index["subdir"] == "noarch");
     }
-    let mut values = (text.lines()).filter_map(|line| line.strip_prefix(b"Architecture:"));
+    let mut values = text
+        .lines()
+        .filter_map(|line| line.strip_prefix(b"Architecture:"));
     values.any(|value| value.trim_ascii() == b"all")
 }
 
@@ -187,7 +189,7 @@ fn without_lib(name: &[u8]) -> &[u8] {
 /// Whether a library's stem matches one of `starts`. A very short one has to match in full.
 fn is_among(starts: &[&str], stem: &[u8]) -> bool {
     let stem = without_lib(stem);
-    (starts.iter()).any(|start| {
+    starts.iter().any(|start| {
         stem == start.as_bytes() || start.len() > 2 && stem.starts_with(start.as_bytes())
     })
 }
@@ -199,6 +201,7 @@ fn is_conda_runtime(package: &Name) -> bool {
         .any(|start| package.starts_with(start.as_bytes()))
 }
 
+/// The letters of a name, without a leading `lib`.
 fn letters(name: &[u8]) -> Vec<u8> {
     without_lib(name)
         .iter()
@@ -388,7 +391,8 @@ impl Declared {
                 let mut parts = words(package).map(letters).filter(|word| word.len() > 2);
                 ours == theirs
                     || parts.any(|word| ours.starts_with(&word))
-                    || (theirs.strip_prefix(b"open"))
+                    || theirs
+                        .strip_prefix(b"open")
                         .is_some_and(|rest| rest.len() > 2 && ours.starts_with(rest))
                     || ours.len() > 2 && package.starts_with(b"lib") && theirs.starts_with(&ours)
                     || providers::packages_with(&leaf)

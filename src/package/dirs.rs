@@ -1,4 +1,7 @@
-//! Guesses from their paths whether two files belong together, and would be moved together.
+//! Classifies directories by their path: which belong to the system, which are catch-alls, and so
+//! whether two files would be moved together.
+
+use bstr::ByteSlice;
 
 use super::{Package, python};
 use crate::model::Name;
@@ -53,4 +56,35 @@ pub fn in_one_tree(target: &Target, client: &Name, library: &Name) -> bool {
 /// [`in_one_tree`] for any file in `dir`.
 pub fn dir_in_one_tree(target: &Target, client: &Name, dir: &Name) -> bool {
     in_one_tree(target, client, &dir.join("_"))
+}
+
+/// Whether a distribution installs all packages' libraries in this directory, as in `/usr/lib64` or
+/// `/lib/x86_64-linux-gnu`.
+pub fn is_default_library_dir(dir: &Name) -> bool {
+    let below = dir.after("/usr").map_or(dir.clone(), Name::new);
+    match below.components().collect::<Vec<_>>()[..] {
+        [b"lib" | b"lib32" | b"lib64" | b"libx32"] => true,
+        [b"lib", triple] => triple.contains_str("-linux-"),
+        _ => false,
+    }
+}
+
+/// Whether a path is in one of the OS's own program, configuration or library directories.
+pub fn is_installed_system(path: &Name) -> bool {
+    const DIRS: [&str; 8] = [
+        "/bin",
+        "/sbin",
+        "/etc",
+        "/usr/bin",
+        "/usr/sbin",
+        "/usr/libexec",
+        "/usr/share",
+        "/usr/games",
+    ];
+    DIRS.iter().any(|top| path.is_under(top)) || crate::loader::is_system_of_any(path)
+}
+
+/// Whether a library is under `glibc-hwcaps`, where glibc picks a build to suit the CPU.
+pub fn is_for_newer_cpu(library: &Name) -> bool {
+    library.parent().parent().leaf() == "glibc-hwcaps"
 }

@@ -5,8 +5,9 @@
 
 use bstr::ByteSlice;
 
-use super::{manylinux, python};
-use crate::model::Name;
+use super::{LibraryName, app, manylinux, python};
+use crate::loader::{Machine, Subject};
+use crate::model::{HostHint, Kind, Name};
 
 /// A program that opens plug-ins. Symbol lists are space-separated prefixes, without leading underscores.
 pub struct Host {
@@ -80,9 +81,11 @@ pub static ALL: [Host; 10] = [
     ),
 ];
 
-fn starts_with_any(symbol: &Name, starts: &str) -> bool {
+fn starts_with_any(symbol: &[u8], starts: &str) -> bool {
     let name = symbol.trim_start_with(|character| character == '_');
-    (starts.split_whitespace()).any(|start| name.starts_with(start.as_bytes()))
+    starts
+        .split_whitespace()
+        .any(|start| name.starts_with(start.as_bytes()))
 }
 
 impl Host {
@@ -119,18 +122,9 @@ pub fn is_in_any_api(symbol: &Name) -> bool {
 
 /// Whether the static linker defines `symbol` in every executable.
 pub fn is_in_every_program(symbol: &Name) -> bool {
-    [
-        "__mh_execute_header",
-        "___progname",
-        "_environ",
-        "_NXArgc",
-        "_NXArgv",
-        "_end",
-        "_edata",
-        "__bss_start",
-    ]
-    .iter()
-    .any(|own| symbol == own)
+    const SYMBOLS: &str =
+        "__mh_execute_header ___progname _environ _NXArgc _NXArgv _end _edata __bss_start";
+    SYMBOLS.split(' ').any(|own| *symbol == own)
 }
 
 /// The Linux system libraries that a host has loaded before it opens any plug-in.
@@ -154,32 +148,18 @@ pub fn libraries_of(host: Option<&Host>) -> impl Iterator<Item = &'static str> {
 /// Whether a Mach-O symbol follows the naming conventions of macOS's own libraries.
 pub fn looks_like_apples(symbol: &Name) -> bool {
     const FRAMEWORKS: [&str; 10] = ["Sec", "CF", "NS", "CG", "CT", "CV", "CM", "AV", "MTL", "IO"];
-    const SYSTEM: [&str; 9] = [
-        "vImage",
-        "vDSP_",
-        "objc_",
-        "dispatch_",
-        "os_",
-        "xpc_",
-        "swift_",
-        "darwin_",
-        "chkstk_darwin",
-    ];
+    const SYSTEM: &str = "vImage vDSP_ objc_ dispatch_ os_ xpc_ swift_ darwin_ chkstk_darwin";
     let name = symbol
         .strip_prefix(b"_OBJC_CLASS_$")
         .unwrap_or(symbol)
         .trim_start_with(|c| c == '_');
-    let of_framework = |prefix: &&str| {
-        let rest = name
-            .strip_prefix(b"k")
-            .unwrap_or(name)
-            .strip_prefix(prefix.as_bytes());
+    // Constants start with `k`, as in `kCFAllocatorDefault`.
+    let without_k = name.strip_prefix(b"k").unwrap_or(name);
+    let is_in_framework = FRAMEWORKS.iter().any(|prefix| {
+        let rest = without_k.strip_prefix(prefix.as_bytes());
         matches!(rest, Some([b'A'..=b'Z', b'a'..=b'z', ..]))
-    };
-    FRAMEWORKS.iter().any(of_framework)
-        || SYSTEM
-            .iter()
-            .any(|prefix| name.starts_with(prefix.as_bytes()))
+    });
+    is_in_framework || starts_with_any(name, SYSTEM)
 }
 
 /// Whether a macOS host probably has `symbol` loaded. Every process has the C++ and Objective-C
@@ -210,4 +190,25 @@ pub fn may_be_particular_to_libc(symbol: &Name) -> bool {
         || starts_with_any(symbol, "ZNSt ZNKSt")
         || starts_with_any(symbol, OF_MUSL)
         || starts_with_any(symbol, NOT_SHARED)
+}
+
+/// Whether a library is always loaded before its clients. This is true of `libjvm`: the Java launcher
+/// picks one of several virtual machines and opens it, and the VM then opens the other libraries.
+pub fn is_loaded_before_its_clients(name: &Name) -> bool {
+    LibraryName::parse(&name.leaf()).stem == "libjvm"
+}
+
+/// The program that presumably opens a library or plug-in, and the evidence for it.
+pub fn infer_host(machine: &Machine, subject: &Subject) -> Option<(Name, HostHint)> {
+    app::host(machine, subject)
+        .map(|host| (host, HostHint::Bundle))
+        .or_else(|| python::host(machine, subject))
+}
+
+/// Whether `program` is an executable in the same format as `subject`.
+pub(super) fn can_host(machine: &Machine, program: &Name, subject: &Subject) -> bool {
+    machine.subject(program).is_ok_and(|program| {
+        program.binary.kind() == Kind::Executable
+            && program.binary.format() == subject.binary.format()
+    })
 }

@@ -2,11 +2,10 @@
 //! bootloader and R's shell wrapper. They set `LD_LIBRARY_PATH`, and PyInstaller opens libpython.
 
 use crate::format::payload::Frozen;
+use crate::loader::elf::LD_LIBRARY_PATH;
 use crate::loader::{Machine, Subject};
 use crate::model::{Format, Kind, Name, Process};
 use crate::vfs::{Case, Target};
-
-const VARIABLE: &str = "LD_LIBRARY_PATH";
 
 /// If `top` is the directory of a PyInstaller app or of R, returns what its launcher adds to the path.
 fn searched_in(target: &Target, top: &Name) -> Option<Name> {
@@ -23,7 +22,11 @@ fn searched_in(target: &Target, top: &Name) -> Option<Name> {
 
 /// The Python library that a PyInstaller program opens.
 fn opened_by(machine: &Machine, file: &Subject) -> Option<Name> {
-    let image = (file.binary.images.last()).filter(|image| image.kind == Kind::Executable)?;
+    let image = file
+        .binary
+        .images
+        .last()
+        .filter(|image| image.kind == Kind::Executable)?;
     let frozen = Frozen::of(&*machine.target.open(&file.file).ok()?, image)?;
     let library = frozen.python_library_of(&file.file.path)?;
     machine.imports_any(file, &["dlopen"]).then_some(library)
@@ -40,7 +43,9 @@ pub fn launched(machine: &Machine, file: &Subject, mut process: Process) -> Proc
     let Some(directory) = tops.find_map(|top| searched_in(&machine.target, &top)) else {
         return process;
     };
-    let inherited = process.variable(VARIABLE).filter(|old| !old.is_empty());
+    let inherited = process
+        .variable(LD_LIBRARY_PATH)
+        .filter(|old| !old.is_empty());
     let all = std::iter::once(&directory).chain(inherited);
-    process.with_variable(VARIABLE, Some(Name::new(bstr::join(":", all))))
+    process.with_variable(LD_LIBRARY_PATH, Some(Name::new(bstr::join(":", all))))
 }

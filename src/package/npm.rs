@@ -45,7 +45,10 @@ pub fn missing_binary(target: &Target, package: &Name) -> Option<MissingBinary> 
     let text = target.read_if_small(&package.join("package.json"), MAX_TEXT_SIZE)?;
     let exists = |path: &Name| target.lookup(path, Case::Exact).is_ok();
     let manifest: serde_json::Value = serde_json::from_slice(&text).ok()?;
-    if let Some(main) = (manifest["main"].as_str()).filter(|main| main.ends_with(".node")) {
+    if let Some(main) = manifest["main"]
+        .as_str()
+        .filter(|main| main.ends_with(".node"))
+    {
         let addon = package.join(main).normalized();
         return (!exists(&addon)).then_some(MissingBinary::Addon(addon));
     }

@@ -68,7 +68,9 @@ pub fn names_system_of(path: &[u8], format: Format) -> bool {
 
 /// Whether a path names an OS other than Linux that uses ELF.
 pub fn names_other_unix(path: &[u8]) -> bool {
-    (words(path).iter()).any(|word| is_in("freebsd openbsd netbsd sunos solaris", word))
+    words(path)
+        .iter()
+        .any(|word| is_in("freebsd openbsd netbsd sunos solaris", word))
 }
 
 /// The C library that a path names, if it names just one.
@@ -133,4 +135,13 @@ pub fn npm_package(path: &Name) -> Option<Name> {
         .components()
         .find(|part| !part.starts_with(b"@"))
         .map(Name::new)
+}
+
+/// Whether a file is in a kind of package that often ships builds for several platforms.
+pub fn is_among_variants(path: &Name) -> bool {
+    python::site_packages(path).is_some()
+        || npm::modules_dir(path).is_some()
+        || path
+            .ancestors()
+            .any(|dir| dir.ends_in(&[".jar", ".whl", ".tgz"]))
 }

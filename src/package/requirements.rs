@@ -28,7 +28,7 @@ pub struct PackagedImage<'a> {
 impl PackagedImage<'_> {
     /// Returns the requirements that determine the minimum OS version. The first is the baseline:
     /// the minimum in the Mach-O header, or the oldest C library for the architecture.
-    pub fn needs_of_release(&self, runtime: Runtime) -> Vec<RequiredFeature> {
+    pub fn required_for_version(&self, runtime: Runtime) -> Vec<RequiredFeature> {
         let loader = loader::for_runtime(runtime);
         let (oldest, needs) = match runtime {
             Runtime::MacOs => (loader::dyld::minimum_macos(self.image), Vec::new()),
@@ -48,9 +48,9 @@ impl PackagedImage<'_> {
         built.into_iter().chain(needs).collect()
     }
 
-    /// [`Self::needs_of_release`], plus everything else that a wheel's tag limits.
+    /// [`Self::required_for_version`], plus everything else that a wheel's tag limits.
     pub fn needs_of_tag(&self, runtime: Runtime) -> Vec<RequiredFeature> {
-        let mut needs = self.needs_of_release(runtime);
+        let mut needs = self.required_for_version(runtime);
         if runtime != Runtime::MacOs {
             needs.extend(self.with_imports(|imports| {
                 manylinux::other_needs(runtime, self.image, imports, self.ships)

@@ -94,21 +94,22 @@ pub fn layout_of(target: &Target, sealed_dir: &Name) -> Layout {
 
 /// The sealed directories of a bundle. A framework has one per version, and the current one is first.
 pub fn homes_of(target: &Target, bundle: &Name) -> Vec<Name> {
-    let inner = |name| {
-        target
-            .dir(&bundle.join(name))
-            .filter(|dir| dir.is_under(bundle))
-    };
-    if let Some(contents) = inner("Contents") {
+    if let Some(contents) = dir_inside(target, bundle, "Contents") {
         return vec![contents];
     }
-    let Some(current) = inner("Versions/Current") else {
+    let Some(current) = dir_inside(target, bundle, "Versions/Current") else {
         return vec![bundle.clone()];
     };
     let mut versions = target.paths_in(&bundle.join("Versions"));
     versions.retain(|path| *path != current && target.entry(path) == Ok(Entry::Dir));
     versions.insert(0, current);
     versions
+}
+
+/// The real path of a subdirectory, unless a symlink takes it out of the bundle.
+fn dir_inside(target: &Target, bundle: &Name, name: &str) -> Option<Name> {
+    let dir = target.dir(&bundle.join(name))?;
+    dir.is_under(bundle).then_some(dir)
 }
 
 /// The directories with a `_CodeSignature` that contain a real path, innermost first, which is the
@@ -165,7 +166,7 @@ impl Sealable {
 
     /// One of the files in `_CodeSignature`.
     pub fn signature_file(&self, name: &str) -> Name {
-        self.dir.join(SIGNATURE_DIR).join(name)
+        signature_file(&self.dir, name)
     }
 
     pub fn seal_path(&self) -> Name {
@@ -310,6 +311,10 @@ pub fn signatures_of(
         .collect()
 }
 
+pub fn signature_file(sealed_dir: &Name, name: &str) -> Name {
+    sealed_dir.join(SIGNATURE_DIR).join(name)
+}
+
 fn executable_paths(sealed_dir: &Name, name: &Name) -> [Name; 2] {
     [sealed_dir.join("MacOS").join(name), sealed_dir.join(name)]
 }
@@ -317,11 +322,7 @@ fn executable_paths(sealed_dir: &Name, name: &Name) -> [Name; 2] {
 /// Returns the executable named in `Info.plist`, if it is missing or empty. A bundle other than an
 /// app may have no code, so there it counts only if the bundle has a seal but no detached signature.
 pub fn lost_executable(target: &Target, sealed_dir: &Name) -> Option<(Name, Unreadable)> {
-    let has = |name: &str| {
-        target
-            .entry(&sealed_dir.join(SIGNATURE_DIR).join(name))
-            .is_ok()
-    };
+    let has = |name| target.entry(&signature_file(sealed_dir, name)).is_ok();
     if !sealed_dir.ends_with(b".app/Contents") && (!has("CodeResources") || has("CodeDirectory")) {
         return None;
     }

@@ -6,7 +6,7 @@
 
 use super::seals::{contents, signature_dir, top};
 use crate::model::*;
-use crate::package::sealable::{self, SIGNATURE_DIR, Sealable};
+use crate::package::sealable::{self, Sealable};
 use crate::vfs::{Case, Entry, Target};
 
 /// A path, and what is wrong with it.
@@ -16,7 +16,7 @@ pub type LayoutError = (Name, Misplaced);
 pub fn malformed_bundle(target: &Target, sealed_dir: &Name, question: Question) -> Option<Finding> {
     let bundle = sealable::bundle_of(sealed_dir);
     target.file(
-        &sealed_dir.join(SIGNATURE_DIR).join("CodeResources"),
+        &sealable::signature_file(sealed_dir, "CodeResources"),
         Case::Ignore,
     )?;
     let mut errors = faults_in(target, sealed_dir);

@@ -29,7 +29,9 @@ impl Declarations {
         Self(
             packages
                 .par_iter()
-                .filter_map(|package| Some((package.top().clone(), package.promise(machine)?)))
+                .filter_map(|package| {
+                    Some((package.top().clone(), package.declared_platforms(machine)?))
+                })
                 .collect(),
         )
     }
@@ -43,6 +45,7 @@ impl Declarations {
         dirs.find_map(|dir| self.0.get_key_value(dir))
     }
 
+    /// The platforms declared by the innermost package that contains `path`.
     pub fn covering(&self, path: &Name) -> Option<&Promise> {
         self.around(path).map(|(_, declared)| declared)
     }
@@ -114,6 +117,7 @@ pub fn image_suits(image: &Image, system: &System) -> bool {
     image.arch.family() == system.arch && is_for_runtime
 }
 
+/// The check of one package's files against its declared platforms.
 struct PackageCheck<'a> {
     files: &'a PackageFiles<'a>,
     declared: &'a Promise,
@@ -133,6 +137,7 @@ impl<'a> PackageCheck<'a> {
         }
     }
 
+    /// Reports the first way in which a file has the wrong architecture or C library.
     fn mismatch(&self, file: &Subject) -> Option<Finding> {
         self.wrong_suffix(file)
             .or_else(|| self.missing_arch(file))
@@ -166,18 +171,19 @@ impl<'a> PackageCheck<'a> {
     /// Whether a file is an app's plug-in: a library that nothing links. A file whose path names a
     /// platform does not count, since the app presumably chooses it by that.
     fn is_app_plugin(&self, file: &Subject) -> bool {
+        if self.declared.by != Promiser::App || file.binary.kind() == Kind::Executable {
+            return false;
+        }
         let path = &file.file.path;
-        let images = self.files.all.iter().flat_map(|file| &file.binary.images);
-        let mut needs = images.flat_map(|image| &image.dependencies);
         let inside = app::enclosing(path)
             .next()
             .and_then(|top| path.inside(&top));
-        self.declared.by == Promiser::App
-            && file.binary.kind() != Kind::Executable
-            && !inside.is_some_and(|inside| platforms::names_a_platform(&inside))
-            && !needs.any(|need| {
-                file.install_name() == Some(&need.name) || need.name.leaf() == path.leaf()
-            })
+        let images = self.files.all.iter().flat_map(|file| &file.binary.images);
+        let mut linked = images
+            .flat_map(|image| &image.dependencies)
+            .map(|library| &library.name);
+        !inside.is_some_and(|inside| platforms::names_a_platform(&inside))
+            && !linked.any(|name| file.install_name() == Some(name) || name.leaf() == path.leaf())
     }
 
     /// Builds the finding for a mismatch, and rates it. `disproves_claim` is false if the declared
@@ -302,11 +308,13 @@ impl<'a> PackageCheck<'a> {
             .oldest
             .unwrap_or_default()
             .max(file.loader().runtime().first_version_for(image.arch));
+        // A deployment target is exact, but a tag may be unable to name the required version.
         let disproves_claim = by == Promiser::DeploymentTarget || !need.is_nearly_met_by(system);
         let symbols = self.files.symbols_behind(file, image, &need.demand);
         let change = match (&need.demand, need.since) {
             (Demand::X86Level(_), _) => BuildChange::BuildForBaseline,
             (Demand::SoftFloat, _) => BuildChange::BuildHardFloat,
+            // A symbol version without a number, such as `GLIBC_PRIVATE`.
             (Demand::SymbolVersion(name), None) if split_version(name).1.is_empty() => {
                 BuildChange::AvoidPrivateInterface
             }

@@ -68,6 +68,8 @@ pub fn loose_link(machine: &Machine, tops: &[Name], link: &Name) -> Option<Loose
     })
 }
 
+/// Classifies a directory outside the tree. A shared or system directory, or one that contains the
+/// tree, is never treated as the tree's binaries.
 fn dir_end(machine: &Machine, tops: &[Name], dir: &Name) -> LinkEnd {
     let is_shared = dirs::holds_unrelated_things(dir)
         || package::is_default_library_dir(dir)

@@ -82,7 +82,7 @@ pub fn in_order(mut loads: Vec<Load>, process: &Process) -> Vec<Load> {
 }
 
 /// A slice that some load has to cover, and how to load it if it needs a load of its own.
-struct Unit<'a> {
+struct SliceToLoad<'a> {
     subject: &'a Subject,
     image: &'a Image,
     /// The program that opens it.
@@ -92,7 +92,7 @@ struct Unit<'a> {
     arch: Option<Arch>,
 }
 
-impl Unit<'_> {
+impl SliceToLoad<'_> {
     fn names(&self) -> SliceNames {
         let key = |name: &Name| (self.image.arch.family(), name.leaf());
         let mut own = Vec::new();
@@ -148,12 +148,12 @@ pub fn for_each_load(
     inventory: &Inventory,
     mut visit: impl FnMut(Vec<(Load, Graph)>) + Send,
 ) {
-    let units: Vec<Unit> = inventory
+    let slices: Vec<SliceToLoad> = inventory
         .binaries
         .par_iter()
         .flat_map_iter(|subject| {
             let is_named = inventory.named.contains(&subject.file.path);
-            units_of(machine, process, subject, is_named)
+            slices_of(machine, process, subject, is_named)
         })
         .collect();
     let debs: Vec<Name> = inventory
@@ -161,18 +161,18 @@ pub fn for_each_load(
         .iter()
         .filter_map(declared::installed_at_root)
         .collect();
-    let by_slice: HashMap<_, _> = units
+    let by_slice: HashMap<_, _> = slices
         .iter()
         .enumerate()
-        .map(|(id, unit)| ((&unit.subject.file.path, unit.image.arch), id))
+        .map(|(id, slice)| ((&slice.subject.file.path, slice.image.arch), id))
         .collect();
-    let mut order = LoadOrder::new(units.iter().map(Unit::names).collect());
+    let mut order = LoadOrder::new(slices.iter().map(SliceToLoad::names).collect());
     let mut unvisited = Vec::new();
     while let Some(round) = order.next_round() {
         for ids in round.chunks(LOADS_PER_THREAD * rayon::current_num_threads()) {
             // `with_max_len`, because one load may take as long as all the others.
             let batch = ids.par_iter().with_max_len(1).map(|&id| {
-                let (load, graph) = units[id].simulate(machine, process, inventory, &debs);
+                let (load, graph) = slices[id].simulate(machine, process, inventory, &debs);
                 let covered: Vec<usize> = graph
                     .files()
                     .filter_map(|(_, node, image)| by_slice.get(&(&node.path, image.arch)).copied())
@@ -196,9 +196,9 @@ pub fn for_each_load(
 /// cannot access is presumably for another user, unless it is a command with no execute bit at all.
 fn is_meant_for(machine: &Machine, user: &User, file: &Subject) -> bool {
     let access = permissions::access_to(file.binary.kind());
-    let is_dead_command =
+    let is_unrunnable_command =
         permissions::is_command(&file.file.path, file.binary.kind()) && file.file.mode & 0o111 == 0;
-    is_dead_command
+    is_unrunnable_command
         || machine
             .target
             .access_denied_by(user, &file.file.path, access)
@@ -207,12 +207,12 @@ fn is_meant_for(machine: &Machine, user: &User, file: &Subject) -> bool {
 
 /// Returns the slices of a file that are worth checking. `is_named` is true for a file that was
 /// given on the command line, as opposed to found in a directory.
-fn units_of<'a>(
+fn slices_of<'a>(
     machine: &Machine,
     process: &Process,
     subject: &'a Subject,
     is_named: bool,
-) -> Vec<Unit<'a>> {
+) -> Vec<SliceToLoad<'a>> {
     let host = host_of(machine, process, subject, is_named);
     let host_archs = host
         .as_ref()
@@ -241,20 +241,20 @@ fn units_of<'a>(
         || python::is_named_as_module(&subject.file.path)
             && host.is_some()
             && python::is_installed(&machine.target, &subject.file.path);
-    let units = images.into_iter().map(|image| {
+    let slices = images.into_iter().map(|image| {
         let (host, arch) = match (is_hosted(&host_archs, image), must_use_host) {
             (true, _) => (host.clone(), Some(image.arch)),
             (false, true) => (host.clone(), None),
             (false, false) => (None, Some(image.arch)),
         };
-        Unit {
+        SliceToLoad {
             subject,
             image,
             host,
             arch,
         }
     });
-    units.collect()
+    slices.collect()
 }
 
 /// The program that opens a library or plug-in, if it was given or can be inferred.
@@ -264,14 +264,16 @@ fn host_of(
     subject: &Subject,
     is_named: bool,
 ) -> Option<Name> {
-    match &process.host {
-        _ if subject.binary.kind() == Kind::Executable => None,
-        Some(host) => Some(host.clone()),
-        None if is_named => package::infer_host(machine, subject).map(|(host, _)| host),
-        None if process.infers_interpreter => {
-            app::host(machine, subject).or_else(|| python::installed_host(machine, subject))
-        }
-        None => app::host(machine, subject),
+    if subject.binary.kind() == Kind::Executable {
+        None
+    } else if process.host.is_some() {
+        process.host.clone()
+    } else if is_named {
+        package::infer_host(machine, subject).map(|(host, _)| host)
+    } else if process.infers_interpreter {
+        app::host(machine, subject).or_else(|| python::installed_host(machine, subject))
+    } else {
+        app::host(machine, subject)
     }
 }
 

@@ -99,6 +99,7 @@ impl Dependencies {
         let client = &graph.nodes[edge.client?].path;
         let AuditedPackage { declared, needed } = self.package_of(client)?;
         let issue = Box::new(problem.issue.clone());
+        // conda replaces a placeholder path in the client when it installs the package.
         let installed = declared.once_installed(client, &edge.dependency.name);
         let installed = installed.and_then(|path| Some(sim.file(&path)?.path));
         if installed.is_some() && installed == problem.library {
@@ -115,7 +116,10 @@ impl Dependencies {
                 )
         });
         let resolved = edge.resolved.map(|node| &graph.nodes[node].path);
-        let was_own = (declared.lost.iter()).any(|path| path.leaf() == edge.dependency.name.leaf());
+        let was_own = declared
+            .lost
+            .iter()
+            .any(|path| path.leaf() == edge.dependency.name.leaf());
         if rejected_own_file || was_own || resolved.into_iter().chain(&problem.library).any(is_own)
         {
             return None;
@@ -125,7 +129,8 @@ impl Dependencies {
             Some(package) => Some(Issue::LeftToDependency(issue, package.clone())),
             None if problem.code() == Code::SymbolNotFound => None,
             None => {
-                let package = (declared.possible_supplier(needed))
+                let package = declared
+                    .possible_supplier(needed)
                     .or_else(|| declared.indirect_supplier(&edge.dependency.name, needed))?;
                 Some(Issue::MayBeInDependency(issue, package.clone()))
             }

@@ -128,6 +128,9 @@ fn can_share(client: &Name, library: &Name, name: &Name) -> bool {
 
 /// Whether an edge is resolved during `dlopen`. Nothing in the tree can be preloaded before launch.
 fn is_after_launch(graph: &Graph, edge: &Edge) -> bool {
-    let mut opened = (graph.edges.iter()).skip_while(|edge| edge.purpose != Purpose::Open);
+    let mut opened = graph
+        .edges
+        .iter()
+        .skip_while(|edge| edge.purpose != Purpose::Open);
     opened.any(|other| std::ptr::eq(other, edge))
 }

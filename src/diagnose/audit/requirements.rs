@@ -128,7 +128,7 @@ impl<'a> PackageFiles<'a> {
             }
             _ => {
                 let needs =
-                    self.external_needs(file, image, |image| image.needs_of_release(runtime));
+                    self.external_needs(file, image, |image| image.required_for_version(runtime));
                 let known = needs
                     .into_iter()
                     .filter_map(|need| Some((need.since?, need.demand)));

@@ -71,8 +71,11 @@ impl<'a> AuditedTree<'a> {
     /// Whether, in a portability check, the destination machines are expected to provide the
     /// library `name`, even if this machine does not have it.
     pub fn leaves_to_system(&self, sim: Simulation, name: &Name) -> bool {
-        let supplier =
-            (self.scope.bundled.as_ref()).and_then(|package| package.supplier_of(sim.loader, name));
+        let supplier = self
+            .scope
+            .bundled
+            .as_ref()
+            .and_then(|package| package.supplier_of(sim.loader, name));
         let is_usual = sim.graph.context.format == Format::Elf
             && manylinux::is_on_every_machine(sim.loader, name);
         self.question == Question::Portable
@@ -89,6 +92,7 @@ impl<'a> AuditedTree<'a> {
             .is_some_and(Promise::names_a_release)
             && sim.target().is_this_machine()
             || self.scope.bundled.as_ref().is_some_and(Package::is_wheel);
+        // Any wheel will do here: the question is whether the wheel policies allow the library.
         let supplier = Package::Wheel(Name::default()).supplier_of(sim.loader, library);
         self.question == Question::Portable
             && has_tag

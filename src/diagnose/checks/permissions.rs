@@ -46,8 +46,10 @@ pub fn access_to(kind: Kind) -> Access {
 /// that as its cause.
 pub fn denied_library(sim: Simulation, edge: &Edge, outline: &Finding) -> Option<Finding> {
     let user = sim.process.user.as_ref()?;
-    let mut refused =
-        (edge.tried.iter()).filter(|attempt| matches!(attempt.outcome, Outcome::Errno(_)));
+    let mut refused = edge
+        .tried
+        .iter()
+        .filter(|attempt| matches!(attempt.outcome, Outcome::Errno(_)));
     refused.find_map(|attempt| {
         let file = sim.file(&attempt.path)?;
         let barrier = sim.target().access_denied_by(

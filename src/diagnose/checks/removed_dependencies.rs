@@ -141,7 +141,10 @@ fn unused_library_names(node: &Node, table: &SymbolTable) -> Vec<Name> {
         .iter()
         .flat_map(|need| &need.versions)
         .chain(&elf.version_definitions);
-    let in_use = (image.dependencies.iter().map(|dependency| &dependency.name))
+    let in_use = image
+        .dependencies
+        .iter()
+        .map(|dependency| &dependency.name)
         .chain(&image.install_name)
         .chain(elf.version_needs.iter().map(|need| &need.file))
         .chain(versions.map(|version| &version.name));

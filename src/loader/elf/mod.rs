@@ -22,4 +22,4 @@ pub(super) use tokens::FOREIGN_ORIGINS;
 /// Linux cannot open a path of this length or more.
 const PATH_MAX: usize = 4096;
 
-pub(super) const LD_LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
+pub const LD_LIBRARY_PATH: &str = "LD_LIBRARY_PATH";

@@ -32,7 +32,8 @@ pub fn imports_beside(target: &Target, binary: &Name) -> Vec<String> {
         format!("{own}.pyi"),
         "__init__.pyi".into(),
     ];
-    let sources = (files.iter())
+    let sources = files
+        .iter()
         .filter_map(|file| target.read_if_small(&binary.parent().join(file), MAX_SOURCE_SIZE));
     let imports = sources.flat_map(|source| python_source::imports(&source));
     imports.map(|import| import.module).collect()

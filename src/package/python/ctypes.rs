@@ -14,7 +14,7 @@ use crate::vfs::Target;
 
 /// The use of ctypes and cffi in the sources that an import reads.
 #[derive(Default)]
-pub struct Opening {
+pub struct CtypesUsage {
     pub seekers: Vec<Seeker>,
     /// The path and text of each source that opens libraries.
     sources: Vec<(Name, Vec<u8>)>,
@@ -34,7 +34,7 @@ pub struct Seeker {
     pub quoted: BTreeSet<Name>,
 }
 
-impl Opening {
+impl CtypesUsage {
     /// Records a source if it opens libraries. `may_be_needed` is false if the import can fail safely.
     pub(super) fn add_source(
         &mut self,
@@ -54,7 +54,9 @@ impl Opening {
     /// Records a source if it is a [`Seeker`]. Call this after adding the sources that it imports,
     /// since it may open a library through one of their functions.
     pub(super) fn add_if_seeker(&mut self, package: &Name, file: &Name, source: &[u8]) {
-        let opens_on_import = (self.wrappers.get_mut(package))
+        let opens_on_import = self
+            .wrappers
+            .get_mut(package)
             .is_some_and(|wrappers| python_source::opens_on_import(source, wrappers));
         let mut texts = vec![source];
         if opens_on_import {
@@ -122,7 +124,8 @@ fn mentions(source: &[u8], library: &Name) -> bool {
 
 /// The sources directly in each Python package that contains `client`, up to the top of its tree.
 fn sources_around(target: &Target, trees: &[Name], client: &Name) -> impl Iterator<Item = Vec<u8>> {
-    let directories = (client.ancestors())
+    let directories = client
+        .ancestors()
         .take_while(|directory| trees.iter().any(|top| directory.is_under(top)));
     directories
         .filter(|directory| target.entry(&directory.join("__init__.py")).is_ok())

@@ -212,7 +212,9 @@ impl Environment {
 
     /// The path of the top-level module that contains `file`. `None` in the standard library.
     pub fn package_of(&self, file: &Name) -> Option<Name> {
-        let top = (file.and_ancestors()).find(|above| self.dirs.contains(&above.parent()))?;
+        let top = file
+            .and_ancestors()
+            .find(|above| self.dirs.contains(&above.parent()))?;
         (!self.standard.contains(&top.parent())).then_some(top)
     }
 
@@ -229,7 +231,11 @@ impl Environment {
             .iter()
             .filter(|(own, _)| *own == name)
             .map(|(_, path)| path.parent());
-        let all: Vec<Module> = (self.dirs.iter().cloned().chain(editable))
+        let all: Vec<Module> = self
+            .dirs
+            .iter()
+            .cloned()
+            .chain(editable)
             .filter_map(|dir| self.inside(target, &dir, name))
             .collect();
         let regular = all.iter().find(|module| !module.is_namespace(target));

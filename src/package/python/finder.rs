@@ -61,7 +61,8 @@ impl Finder<'_> {
 
     fn lost_extension(&self, package: Option<&Name>, name: &str) -> Option<Module> {
         let dirs = package.map_or(&self.environment.dirs[..], std::slice::from_ref);
-        (self.lost.iter())
+        self.lost
+            .iter()
             .filter(|path| module_name(&path.leaf()) == name && dirs.contains(&path.parent()))
             .find_map(|path| self.environment.as_extension(path.clone()))
     }

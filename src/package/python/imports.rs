@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bstr::ByteSlice;
 use foldhash::HashSet;
 
-use super::ctypes::Opening;
+use super::ctypes::CtypesUsage;
 use super::distributions::Distributions;
 use super::environment::{Environment, Module};
 use super::finder::{Finder, start_of};
@@ -44,7 +44,7 @@ pub struct Imported {
     /// The real paths of the requested top-level modules.
     pub tops: Vec<Name>,
     /// How the sources use ctypes and cffi.
-    pub opening: Opening,
+    pub opening: CtypesUsage,
     /// The installed top-level modules from which any source was read.
     pub reached: BTreeSet<Name>,
     pub distributions: Distributions,
@@ -175,8 +175,9 @@ impl ImportWalk<'_> {
             if !is_first && !is_named {
                 continue;
             }
-            let own =
-                (self.environment).modules_of_distribution(&self.machine.target, &name.to_text());
+            let own = self
+                .environment
+                .modules_of_distribution(&self.machine.target, &name.to_text());
             // A dependency may apply only to other platforms, so report it only if the binary names it.
             if own.is_empty() && is_named {
                 self.imported.absent.entry(name).or_insert(binary.clone());

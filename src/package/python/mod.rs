@@ -20,7 +20,8 @@ pub use environment::{Environment, Module, behind_shim, find_interpreter};
 pub use imports::Imported;
 use regex::bytes::Regex;
 
-use super::{can_host, manylinux};
+use super::hosts::can_host;
+use super::manylinux;
 use crate::loader::{Machine, Subject};
 use crate::model::{Arch, Format, HostHint, Kind, Name, Runtime};
 use crate::vfs::{Case, Target};
@@ -111,11 +112,15 @@ pub(super) fn normalized_name(name: &[u8]) -> Vec<u8> {
 /// Whether two files are in the same top-level package, counting `NAME.libs` as part of `NAME`.
 /// True for any two files outside `site-packages`, where packages cannot be told apart.
 pub fn are_in_one_package(one: &Name, other: &Name) -> bool {
-    let package = |path: &Name| {
-        let inside = path.inside(&site_packages(path)?)?;
-        Some(Name::new(inside.split(|byte| b"/.".contains(byte)).next()?))
-    };
-    package(one) == package(other)
+    top_level_package(one) == top_level_package(other)
+}
+
+fn top_level_package(path: &Name) -> Option<Name> {
+    let inside = path.inside(&site_packages(path)?)?;
+    inside
+        .split(|byte| b"/.".contains(byte))
+        .next()
+        .map(Name::new)
 }
 
 /// The interpreter of the environment that a module is installed in, unless the module is for

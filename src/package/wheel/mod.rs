@@ -14,7 +14,7 @@ use std::collections::BTreeSet;
 use bstr::ByteSlice;
 
 use super::Promise;
-use crate::model::{Format, Name, Promiser};
+use crate::model::{Arch, Format, Name, Promiser};
 use crate::vfs::{Target, Unpacking};
 
 /// Mounts a wheel as pip installs it: `*.data/platlib` and `purelib` move to the top, and a symlink
@@ -56,7 +56,7 @@ pub(super) fn has_record(target: &Target, metadata: &Name) -> bool {
 
 /// The `*.data/scripts` or `*.data/data` directory that contains `path`. These are installed outside
 /// `site-packages`.
-pub(super) fn separate_install_dir(path: &Name) -> Option<Name> {
+fn separate_install_dir(path: &Name) -> Option<Name> {
     path.ancestors().find(|dir| {
         matches!(&*dir.leaf(), b"scripts" | b"data") && dir.parent().ends_with(b".data")
     })
@@ -64,7 +64,7 @@ pub(super) fn separate_install_dir(path: &Name) -> Option<Name> {
 
 /// The platforms in the tag of a packed wheel's file name.
 pub(super) fn platforms_in_name(wheel: &Name) -> Option<Promise> {
-    tags::promise([&*platform_tag(wheel)].into_iter(), Promiser::WheelTag)
+    tags::parse_all([&*platform_tag(wheel)].into_iter(), Promiser::WheelTag)
 }
 
 /// The last part of a packed wheel's name, which may be several tags joined by dots.
@@ -93,7 +93,7 @@ pub fn is_pure(target: &Target, top: &Name) -> bool {
         return is_for_any(top);
     }
     description(target, top).is_some_and(|(_, text)| {
-        (text.lines())
+        text.lines()
             .any(|line| line.starts_with(b"Tag:") && line.trim_ascii_end().ends_with(b"-any"))
     })
 }
@@ -137,7 +137,7 @@ pub(super) fn platforms_in_metadata(target: &Target, top: &Name) -> Option<Promi
             .rsplit_str("-")
             .next()
     });
-    tags::promise(platforms, Promiser::WheelTag)
+    tags::parse_all(platforms, Promiser::WheelTag)
 }
 
 /// Joins lines into a text with the same line endings as `original`.
@@ -170,4 +170,30 @@ pub(super) fn library_dir<'a>(
         [package] if target.entry(&package.join("__init__.py")).is_ok() => package.join(".dylibs"),
         _ => top.join(Name::concat(&[&name, b".dylibs"])),
     })
+}
+
+/// Whether a file is a packed wheel, going by its name. Failing to open one is an error.
+pub fn is_packed(path: &Name) -> bool {
+    is_wheel(path) && !path.leaf().starts_with(b"._")
+}
+
+/// Whether a directory is an unpacked wheel, and not a `site-packages` with several.
+pub fn is_one_wheel(target: &Target, top: &Name) -> bool {
+    own_metadata_dir(target, top).is_some_and(|metadata| !is_installed(target, &metadata))
+}
+
+/// Whether a file is among a wheel's scripts or data, which are installed at an unknown distance
+/// from its other files.
+pub fn is_installed_apart(path: &Name) -> bool {
+    separate_install_dir(path).is_some()
+}
+
+/// Whether the relative path between two files of a package stays the same after installation.
+pub fn stay_together(one: &Name, other: &Name) -> bool {
+    separate_install_dir(one) == separate_install_dir(other)
+}
+
+/// The architectures in the tag of the packed wheel that contains `path`. This reads no file.
+pub fn archs_of_enclosing_wheel(path: &Name) -> Option<Vec<Arch>> {
+    Some(platforms_in_name(&path.ancestors().find(is_wheel)?)?.archs())
 }

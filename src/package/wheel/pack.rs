@@ -47,7 +47,9 @@ pub fn pack(
         });
     }
     let is_record = |(member, _): &mut NewMember| metadata_leaf(&member.name) == Some(b"RECORD");
-    let (mut record, _) = (entries.extract_if(.., is_record).next())
+    let (mut record, _) = entries
+        .extract_if(.., is_record)
+        .next()
         .ok_or_else(|| io::Error::other("it has no .dist-info/RECORD"))?;
     let dropped = entries
         .extract_if(.., |(member, _)| is_record_signature(&member.name))

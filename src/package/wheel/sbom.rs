@@ -29,7 +29,8 @@ pub fn with_copies(
     packages: &HashMap<Name, SystemPackage>,
 ) -> (Name, Vec<u8>) {
     let path = metadata.join("sboms/dyldoc.cdx.json");
-    let earlier: Value = (target.read_if_small(&path, 16 << 20))
+    let earlier: Value = target
+        .read_if_small(&path, 16 << 20)
         .and_then(|text| serde_json::from_slice(&text).ok())
         .unwrap_or_default();
     let new = copies

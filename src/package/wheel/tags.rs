@@ -16,7 +16,7 @@ const LEGACY: [(&str, Version); 3] = [
 
 /// Returns the platforms that `tags` declare. Each item may be several tags joined by dots. `None` if
 /// none of them is for macOS or Linux.
-pub fn promise<'a>(tags: impl Iterator<Item = &'a [u8]>, by: Promiser) -> Option<Promise> {
+pub fn parse_all<'a>(tags: impl Iterator<Item = &'a [u8]>, by: Promiser) -> Option<Promise> {
     let tags = tags.flat_map(|tags| tags.split_str("."));
     let mut all: Vec<System> = tags
         .filter_map(|tag| parse(&tag.to_str().ok()?.to_ascii_lowercase()))
@@ -194,7 +194,7 @@ mod tests {
     use super::*;
 
     fn respelled(tags: &str) -> Option<String> {
-        let systems = promise([tags.as_bytes()].into_iter(), Promiser::WheelTag)?.systems;
+        let systems = parse_all([tags.as_bytes()].into_iter(), Promiser::WheelTag)?.systems;
         Some(Vec::from_iter(spell(&systems)?).join("."))
     }
 

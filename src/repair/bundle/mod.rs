@@ -86,7 +86,7 @@ pub fn bundle(
     process: &Process,
     job: &Job,
 ) -> Result<Bundled, Obstacle> {
-    let promised = job.package.promise(machine);
+    let promised = job.package.declared_platforms(machine);
     let archs = promised.map(|tag| tag.archs()).unwrap_or_default();
     if !job.retags || archs.len() < 2 {
         return bundle_for(machine, scope, process, job);

@@ -94,7 +94,7 @@ pub fn kinds(
         return Ok(None);
     }
     let plat = job.plat().filter(|plat| plat.names_a_release());
-    let mut kinds = match (job.package.promise(machine), plat) {
+    let mut kinds = match (job.package.declared_platforms(machine), plat) {
         (Some(tag), _) if tag.names_a_release() => tag,
         (Some(tag), _) => with_libc(machine, process, tag, plat, binaries),
         (None, _) if !job.retags => return Ok(None),

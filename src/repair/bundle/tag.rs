@@ -34,7 +34,7 @@ pub fn settle(
 ) -> Result<Tagged, Obstacle> {
     let (machine, top) = (draft.machine(), job.package.top());
     let files = PackageFiles::new(machine, binaries.iter().collect());
-    let old = job.package.promise(machine);
+    let old = job.package.declared_platforms(machine);
     let kinds = platforms::kinds(machine, process, job, binaries)?;
     let new = match &kinds {
         Some(kinds) if job.retags => Some(new_tag(machine, process, job, &files, kinds)),
@@ -192,7 +192,7 @@ fn built_for(
         let graph = loader.load(machine, &process.without_symbols(), files.all[0]);
         graph.context.version
     };
-    let old = || job.package.promise(machine)?.release_for(kind);
+    let old = || job.package.declared_platforms(machine)?.release_for(kind);
     asked.or_else(old).unwrap_or_else(on_target)
 }
 

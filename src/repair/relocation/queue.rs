@@ -51,7 +51,8 @@ impl Resolver<'_> {
     pub fn queue_other_slices(&mut self, like: &Load, library: &Name) {
         let top = self.job.package.top();
         if top.and_ancestors().any(|dir| app::is_app(&dir))
-            || self.job.package.is_packed() && self.job.package.promise(self.machine).is_some()
+            || self.job.package.is_packed()
+                && self.job.package.declared_platforms(self.machine).is_some()
         {
             return;
         }

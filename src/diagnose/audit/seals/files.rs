@@ -16,7 +16,9 @@ pub fn check(
     reported: &HashSet<Name>,
     question: Question,
 ) -> Vec<Finding> {
-    let unreported = (binaries.par_iter()).filter(|subject| !reported.contains(&subject.file.path));
+    let unreported = binaries
+        .par_iter()
+        .filter(|subject| !reported.contains(&subject.file.path));
     unreported
         .filter_map(|subject| finding(machine, subject, question))
         .collect()
@@ -43,7 +45,11 @@ fn finding(machine: &Machine, subject: &Subject, question: Question) -> Option<F
 /// anyway, so ad-hoc code is checked only against its launch constraint.
 fn flaw(machine: &Machine, subject: &Subject) -> Option<CodeFlaw> {
     let (target, file) = (&machine.target, &subject.file);
-    let mut signatures = (subject.binary.images.iter()).filter_map(|image| image.signature());
+    let mut signatures = subject
+        .binary
+        .images
+        .iter()
+        .filter_map(|image| image.signature());
     if subject.binary.is_certified() {
         let flaw = subject.binary.images[0].macho()?.flaw_of_certified_file;
         // In a bundle, extended attributes are reported with the bundle's layout.

@@ -62,17 +62,15 @@ pub fn seal_matters(inventory: &Inventory, bundle: &Name) -> bool {
 
 /// Returns the sealed directories whose seals matter, innermost first.
 pub fn sealed_homes(machine: &Machine, inventory: &Inventory) -> Vec<Name> {
-    let is_audited = |bundle: &Name| inventory.trees.iter().any(|tree| bundle.is_under(tree));
-    let apps: BTreeSet<Name> = (inventory.binaries.iter())
-        .flat_map(|binary| app::enclosing(&binary.file.path))
-        .collect();
+    let mut dirs = BTreeSet::from_iter(inventory.sealed.iter().cloned());
+    dirs.retain(|dir| seal_matters(inventory, &sealable::bundle_of(dir)));
     // Every app is included, so that one whose whole `_CodeSignature` was deleted is noticed too.
-    let of_apps = (apps.iter().filter(|app| is_audited(app)))
-        .flat_map(|app| sealable::homes_of(&machine.target, app));
-    let matters = |sealed_dir: &&Name| seal_matters(inventory, &sealable::bundle_of(sealed_dir));
-    let dirs: BTreeSet<Name> = (inventory.sealed.iter().filter(matters).cloned())
-        .chain(of_apps)
-        .collect();
+    let paths = inventory.binaries.iter().map(|binary| &binary.file.path);
+    for app in BTreeSet::from_iter(paths.flat_map(app::enclosing)) {
+        if inventory.trees.iter().any(|tree| app.is_under(tree)) {
+            dirs.extend(sealable::homes_of(&machine.target, &app));
+        }
+    }
     dirs.into_iter().rev().collect()
 }
 
@@ -201,10 +199,13 @@ fn differences(
     let mut members = sealable.members(&machine.target, &seal.rules)?;
     members.retain(|member| !(seal.is_legacy && member.kind == EntryKind::Link));
     // Compare decomposed names, because a volume or archive may normalize Unicode differently.
-    let mut unmatched: HashMap<Name, _> = (seal.entries.iter())
+    let mut unmatched: HashMap<Name, _> = seal
+        .entries
+        .iter()
         .map(|(name, entry)| (name.decomposed(), (name, entry)))
         .collect();
-    let pairs: Vec<_> = (members.iter())
+    let pairs: Vec<_> = members
+        .iter()
         .map(|member| (member, unmatched.remove(&member.name.decomposed())))
         .collect();
     let compared = pairs.par_iter().map(|(member, listed)| {

@@ -106,8 +106,9 @@ fn names_sibling(text: &Name) -> bool {
 
 /// Whether a symlink called `leaf` points to `Versions/X/leaf`, where X is in `current_names`.
 fn points_into_current(text: &Name, leaf: &Name, current_names: &[Name]) -> bool {
-    let mut allowed =
-        (current_names.iter()).map(|version| Name::concat(&[b"Versions/", version, b"/", leaf]));
+    let mut allowed = current_names
+        .iter()
+        .map(|version| Name::concat(&[b"Versions/", version, b"/", leaf]));
     allowed.any(|allowed| *allowed == *without_dot(text))
 }
 
