@@ -1,11 +1,25 @@
-//! A doctor for dynamic loading. It simulates Apple's dyld and glibc's loader without running anything, and says why a
-//! load fails.
+//! Diagnoses and repairs dynamic library loading errors. dyldoc simulates Apple's dyld and the
+//! glibc and musl loaders without running anything, on both macOS and Linux.
 //!
-//! [`why`] judges one binary, [`why_log`] an error message, and [`check`] a tree. [`fix`] and [`bundle`] return a
-//! [`Plan`]; only [`Plan::commit`] and [`undo`] write files. All give the answers of the commands of the same names,
-//! on macOS and on Linux, and none changes the state of the process.
+//! The library has a function for each command of the `dyldoc` program:
 //!
-//! With `default-features = false` the command line and its dependencies are left out.
+//! | To | Call | Result |
+//! |---|---|---|
+//! | Find out why a binary does not load | [`why`], [`why_log`], [`why_import`], [`why_dlopen`] | [`Report`] |
+//! | Query the dependency graph | [`tree`], [`why_library`], [`why_symbol`] | [`Report`] |
+//! | Check directories and archives | [`check`] | [`Report`] |
+//! | Read a binary's headers, imports and exports | [`show`] | [`Binary`] |
+//! | Plan a repair | [`fix`], [`bundle`] | [`Plan`] |
+//! | Change files | [`Plan::commit`], [`edit`], [`undo`] | [`Receipt`] |
+//! | List earlier changes | [`history`] | [`History`] |
+//! | Start a tool that cannot find its libraries | [`plan_run`], [`prepare_run`] | [`Run`] |
+//!
+//! Results implement `Display`, which gives the program's text. Where the program has JSON output,
+//! they also implement `serde::Serialize`, which gives the same JSON.
+//!
+//! The library does not print or change the state of the process, and it starts no other process
+//! except `strip` for [`Options::strip`]. It reads a `dyldoc.toml` only if [`Options::config`]
+//! names one. Set `default-features = false` to leave out the command line and its dependencies.
 //!
 //! ```
 //! use dyldoc::{Options, Severity, Verdict};
@@ -42,10 +56,8 @@ mod report;
 mod vfs;
 mod write;
 
-pub use api::{
-    Attempt, Cause, Finding, Fix, Image, Plan, Receipt, Report, Severity, Source, Verdict, bundle,
-    check, fix, undo, why, why_log,
-};
+pub use api::*;
+pub use ops::undo::ChangeState;
 pub use ops::{Error, ErrorKind, Options};
 
 #[cfg(doctest)]

@@ -1,52 +1,104 @@
-//! A plan that has not been written yet, and the receipt for one that has.
+//! A [`Plan`] that has not been written yet, and the [`Receipt`] for a change that has.
 
+use std::ffi::OsStr;
 use std::fmt;
 use std::path::Path;
 
-use super::{Report, on_own_threads};
-use crate::model::Name;
-use crate::ops::{Error, Proposal};
-use crate::report::words::plans::remark;
-use crate::write::Undone;
+use serde::{Serialize, Serializer};
 
-/// The changes that [`fix`](crate::fix) or [`bundle`](crate::bundle) has proved. Dropping it writes nothing.
+use super::{Finding, Report, on_own_threads, os_str, plain_style};
+use crate::model::{Line, Name};
+use crate::ops::{Diagnosis, Error, Proposal, Topic};
+use crate::report::plan::{Outcome, with_json};
+use crate::report::words::plans::remark;
+use crate::report::{Style, json, worded};
+
+/// The changes that [`fix`](crate::fix) or [`bundle`](crate::bundle) has verified by simulation.
+/// Dropping a plan writes nothing.
+///
+/// `Display` and `Serialize` give the output of the command with `--dry-run`.
 #[must_use = "nothing is written until `commit` is called"]
 pub struct Plan {
-    proposal: Proposal,
+    outcome: Outcome,
     report: Report,
+    changes: Vec<json::FileChange>,
+    fixed: Vec<worded::Finding>,
+    notes: Vec<String>,
 }
 
-/// What [`Plan::commit`] or [`undo`](crate::undo) has done.
+/// What a [`Plan`] does to one path.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct FileChange<'a>(&'a json::FileChange);
+
+/// A Mach-O load command or ELF dynamic entry that a [`FileChange`] adds or removes.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct LoadCommand<'a>(&'a Line);
+
+/// The result of a function that wrote files. `Display` gives a summary like the program's.
 #[derive(Clone, Debug)]
 pub struct Receipt {
-    paths: Vec<Name>,
-    notes: Vec<String>,
-    can_be_undone: bool,
+    pub(super) paths: Vec<Name>,
+    pub(super) notes: Vec<String>,
+    pub(super) can_be_undone: bool,
+    pub(super) text: String,
 }
 
 impl Plan {
     pub(super) fn new(proposal: Proposal) -> Self {
+        let repair = &proposal.repair;
         Self {
-            report: Report::new(&proposal.repair.report),
-            proposal,
+            report: Report::new(Diagnosis {
+                report: repair.report.clone(),
+                topic: Topic::AfterRepair,
+            }),
+            changes: repair
+                .diff
+                .changes
+                .iter()
+                .map(json::FileChange::new)
+                .collect(),
+            fixed: worded::findings(&repair.cured, &Default::default()),
+            notes: proposal.remarks.iter().map(remark).collect(),
+            outcome: Outcome::new(proposal),
         }
     }
 
-    /// The state that the plan leads to. Its findings are what the plan leaves unrepaired.
+    /// The state after the changes. Its findings are the problems that the plan does not repair.
     pub fn report(&self) -> &Report {
         &self.report
     }
 
-    /// The paths on the target that would be written or removed. There are none if nothing can or need be done.
+    /// The paths on the target that would be written or removed. A wheel counts as one path. Empty
+    /// if nothing needs to or can be done.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.proposal.paths().map(Name::as_path)
+        self.outcome.proposal.paths().map(Name::as_path)
     }
 
-    /// Writes all of the plan or none of it, and keeps a record for [`undo`](crate::undo).
+    /// What the plan does to each file, including the files inside a wheel.
+    pub fn changes(&self) -> impl ExactSizeIterator<Item = FileChange<'_>> {
+        self.changes.iter().map(FileChange)
+    }
+
+    /// The findings that the changes fix. In JSON this is `cured`.
+    pub fn fixed(&self) -> impl ExactSizeIterator<Item = Finding<'_>> {
+        self.fixed.iter().map(Finding)
+    }
+
+    /// Side effects that the user should know about, as sentences.
+    pub fn notes(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.notes.iter().map(String::as_str)
+    }
+
+    /// The wheel that `bundle` writes with `wheel_dir` or `output`, under its final name.
+    pub fn wheel(&self) -> Option<&Path> {
+        self.outcome.proposal.wheel.as_ref().map(Name::as_path)
+    }
+
+    /// Writes all of the plan or none of it, and records it for [`undo`](crate::undo).
     ///
     /// # Errors
     ///
-    /// If a file has changed since it was planned, or cannot be written.
+    /// Fails if a file has changed since the plan was made, or cannot be written.
     ///
     /// # Examples
     ///
@@ -61,13 +113,16 @@ impl Plan {
     /// assert_eq!(dyldoc::why(copy, &options)?.verdict(), dyldoc::Verdict::Loads);
     /// # Ok::<(), dyldoc::Error>(())
     /// ```
-    pub fn commit(self) -> Result<Receipt, Error> {
-        let committed = on_own_threads(|| self.proposal.commit(None))?;
-        let remarks = self.proposal.remarks.iter().chain(&committed.remarks);
+    pub fn commit(mut self) -> Result<Receipt, Error> {
+        let committed = on_own_threads(|| self.outcome.proposal.commit(None))?;
+        self.notes.extend(committed.remarks.iter().map(remark));
+        let can_be_undone = committed.entry.is_some();
+        self.outcome.committed = Some(committed);
         Ok(Receipt {
-            paths: self.proposal.paths().cloned().collect(),
-            notes: remarks.map(remark).collect(),
-            can_be_undone: committed.entry.is_some(),
+            paths: self.outcome.proposal.paths().cloned().collect(),
+            notes: self.notes,
+            can_be_undone,
+            text: self.outcome.human(&Style::default()),
         })
     }
 }
@@ -82,27 +137,85 @@ impl fmt::Debug for Plan {
     }
 }
 
-impl Receipt {
-    pub(super) fn of_undo(undone: Undone) -> Self {
-        Self {
-            paths: undone.paths.into_iter().map(|(path, _)| path).collect(),
-            notes: undone.warnings.iter().map(ToString::to_string).collect(),
-            can_be_undone: false,
-        }
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.outcome.human(&plain_style(f)))
+    }
+}
+
+impl Serialize for Plan {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let outcomes = std::slice::from_ref(&self.outcome);
+        with_json(outcomes, &Style::default(), |document| {
+            document.serialize(serializer)
+        })
+    }
+}
+
+impl<'a> FileChange<'a> {
+    /// The path on the target. A file inside a wheel has the wheel's path as its prefix.
+    pub fn path(self) -> &'a Path {
+        self.0.path.as_path()
     }
 
-    /// What was written or removed. After a commit these are paths on the target, and after `undo` on this machine.
+    /// The source file, if this is a copy.
+    pub fn copy_of(self) -> Option<&'a Path> {
+        self.0.copy_of.as_ref().map(Name::as_path)
+    }
+
+    /// The link's target, if this is a symbolic link.
+    pub fn link_to(self) -> Option<&'a Path> {
+        self.0.link_to.as_ref().map(Name::as_path)
+    }
+
+    /// The load commands that are removed. A changed command is both removed and added.
+    pub fn removed(self) -> impl ExactSizeIterator<Item = LoadCommand<'a>> {
+        self.0.removed.iter().map(LoadCommand)
+    }
+
+    /// The load commands that are added.
+    pub fn added(self) -> impl ExactSizeIterator<Item = LoadCommand<'a>> {
+        self.0.added.iter().map(LoadCommand)
+    }
+
+    /// Other changes to the file, as sentences, such as that it is signed again.
+    pub fn notes(self) -> impl ExactSizeIterator<Item = &'a str> {
+        self.0.notes.iter().map(String::as_str)
+    }
+}
+
+impl<'a> LoadCommand<'a> {
+    /// The command or tag, such as `LC_RPATH` or `DT_NEEDED`.
+    pub fn command(self) -> &'a str {
+        self.0.command
+    }
+
+    /// The path or name that it holds.
+    pub fn value(self) -> &'a OsStr {
+        os_str(&self.0.value)
+    }
+}
+
+impl Receipt {
+    /// The paths that were written or removed. After [`Plan::commit`] these are paths on the
+    /// target, and otherwise paths on this machine.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.paths.iter().map(Name::as_path)
     }
 
-    /// Whether the journal has a record of this, so that [`undo`](crate::undo) takes it back.
+    /// Whether the change is in the journal, so that [`undo`](crate::undo) can revert it.
     pub fn can_be_undone(&self) -> bool {
         self.can_be_undone
     }
 
-    /// What the user has to know, in sentences: that a bundle must be signed again, say.
+    /// What the user should know, as sentences, such as that a bundle must be signed again.
     pub fn notes(&self) -> impl Iterator<Item = &str> {
         self.notes.iter().map(String::as_str)
+    }
+}
+
+impl fmt::Display for Receipt {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.text)
     }
 }

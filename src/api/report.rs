@@ -1,114 +1,232 @@
-//! Read-only views of a diagnosis. They follow the JSON output.
+//! [`Report`], and read-only views of its parts. The method names follow the JSON output.
 
 use std::ffi::OsStr;
+use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
+use serde::{Serialize, Serializer};
+
+use super::{Binding, Edge, os_str, plain_style};
 use crate::model::{self, Name};
-use crate::report::words::shell::Shell;
-use crate::report::{searches, worded};
+use crate::ops::{Diagnosis, Topic};
+use crate::report::json::{self, Document, GraphEntries};
+use crate::report::{Style, ci, diagnosis, graph, searches, worded};
 
-/// A diagnosis: of one load, of a log, of a tree, or of the state that a [`Plan`](crate::Plan) leads to.
+/// The diagnosis of a load, a log, a directory tree, or the state after a [`Plan`](crate::Plan).
 ///
-/// Paths are paths on the target. Codes are stable; sentences are for people, and may be reworded. Sentences are safe
-/// to print, while paths and names are the bytes that a binary holds.
-#[derive(Clone, Debug)]
-pub struct Report(worded::Report);
+/// Paths are paths on the target. Codes are stable, but sentences may be reworded in any release.
+/// Sentences have their control characters escaped and are safe to print. Paths and names are the
+/// raw bytes from a binary.
+///
+/// `Display` gives the program's text, with absolute paths and no color, and `{:#}` is like
+/// `--verbose`. `Serialize` gives the output of `--format json`.
+///
+/// ```
+/// let report = dyldoc::why("fixtures-macho/universal/client", &Default::default())?;
+/// print!("{report}");
+/// assert_eq!(serde_json::to_value(&report)?["verdict"], "loads");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Report(Arc<ReportData>);
+
+struct ReportData {
+    diagnosis: Diagnosis,
+    worded: worded::Report,
+    graph: GraphEntries,
+}
 
 /// Whether the load succeeds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Verdict {
     /// Everything was checked, and there is no error. There may be warnings.
     Loads,
     /// There is an error.
     Fails,
-    /// Nothing has failed, but something could not be checked, such as the program that opens a plug-in.
+    /// Nothing failed, but something could not be checked. See [`Report::unchecked`].
     Unknown,
 }
 
-/// How much a finding matters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// How serious a finding is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Severity {
-    /// The load fails, or a promise of the package is broken.
+    /// The load fails, or the package does not run on a platform that it claims to support.
     Error,
-    /// It may fail later or elsewhere.
+    /// The load may fail later or on another machine.
     Warning,
-    /// For information.
+    /// For information only.
     Note,
 }
 
-/// Where an image comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// Where an image is loaded from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Source {
     /// A file.
     Disk,
     /// dyld's shared cache.
     Cache,
-    /// A system library that cannot be inspected from here, and is taken to be present.
+    /// A system library that cannot be inspected on this machine, and is assumed to exist.
     Assumed,
     /// A system library that is known from its stub in [`Options::sdk`](crate::Options::sdk).
     Sdk,
 }
 
-/// A program or library that is loaded.
-#[derive(Clone, Copy, Debug)]
+/// A loaded program or library.
+#[derive(Clone, Copy, Debug, Serialize)]
 pub struct Image<'a>(&'a model::ImageEntry);
 
-/// Something that goes wrong, for one image and dependency.
-#[derive(Clone, Copy, Debug)]
-pub struct Finding<'a>(&'a worded::Finding);
+/// A problem with one image, or with one of its dependencies.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Finding<'a>(pub(super) &'a worded::Finding);
 
-/// A path that the loader considers.
-#[derive(Clone, Copy, Debug)]
-pub struct Attempt<'a>(&'a searches::Tried);
+/// A path that the loader tried.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Attempt<'a>(pub(super) &'a searches::Tried);
 
-/// Why a finding arises.
-#[derive(Clone, Copy, Debug)]
+/// A file that is the missing library or resembles it, but that the loader did not use.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct FoundFile<'a>(&'a worded::Found);
+
+/// The reason for a finding.
+#[derive(Clone, Copy, Debug, Serialize)]
 pub struct Cause<'a>(&'a worded::Cause);
 
-/// A suggested cure.
-#[derive(Clone, Copy, Debug)]
+/// A suggested fix.
+#[derive(Clone, Copy, Debug, Serialize)]
 pub struct Fix<'a>(&'a worded::Fix);
 
+/// Something that could not be checked.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Unchecked<'a>(&'a worded::Unchecked);
+
+/// The oldest system that can run all the files of one architecture.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Requirement<'a>(&'a worded::Requirement);
+
 impl Report {
-    pub(super) fn new(report: &model::Report) -> Self {
-        Self(worded::Report::new(report, &Shell::default()))
+    pub(super) fn new(diagnosis: Diagnosis) -> Self {
+        Self(Arc::new(ReportData {
+            worded: worded::Report::new(&diagnosis.report, &Default::default()),
+            graph: GraphEntries::new(&diagnosis.topic),
+            diagnosis,
+        }))
     }
 
     /// Whether the load succeeds.
     pub fn verdict(&self) -> Verdict {
-        match self.0.verdict {
+        match self.0.worded.verdict {
             model::Verdict::Loads => Verdict::Loads,
             model::Verdict::Fails => Verdict::Fails,
             model::Verdict::Unknown => Verdict::Unknown,
         }
     }
 
-    /// What is loaded, in load order.
+    /// The loaded programs and libraries, in load order.
     pub fn images(&self) -> impl ExactSizeIterator<Item = Image<'_>> {
-        self.0.images.iter().map(Image)
+        self.0.worded.images.iter().map(Image)
     }
 
-    /// Errors, warnings and notes.
+    /// The errors, warnings and notes.
     pub fn findings(&self) -> impl ExactSizeIterator<Item = Finding<'_>> {
-        self.0.findings.iter().map(Finding)
+        self.0.worded.findings.iter().map(Finding)
     }
 
-    /// What was taken for granted: the host, the system's version, the architecture.
+    /// What could not be checked. Any entry makes the verdict [`Verdict::Unknown`], unless
+    /// something fails.
+    pub fn unchecked(&self) -> impl ExactSizeIterator<Item = Unchecked<'_>> {
+        self.0.worded.unchecked.iter().map(Unchecked)
+    }
+
+    /// What the simulation assumed, such as the host program, the OS version and the architecture.
     pub fn assumptions(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.0.assumptions.iter().map(String::as_str)
+        self.0.worded.assumptions.iter().map(String::as_str)
+    }
+
+    /// The minimum OS or C library version for each architecture. Only [`check`](crate::check) and
+    /// [`bundle`](crate::bundle) compute it.
+    pub fn requires(&self) -> impl ExactSizeIterator<Item = Requirement<'_>> {
+        let requires = self.0.worded.requires.as_deref().unwrap_or_default();
+        requires.iter().map(Requirement)
+    }
+
+    /// Dependencies, in the order that the loader resolves them.
+    ///
+    /// [`tree`](crate::tree) gives all of them. [`why_library`](crate::why_library) and
+    /// [`why_dlopen`](crate::why_dlopen) give those on one library. Other functions give none.
+    pub fn edges(&self) -> impl ExactSizeIterator<Item = Edge<'_>> {
+        let edges = self.0.graph.edges.as_deref().unwrap_or_default();
+        edges.iter().map(Edge)
+    }
+
+    /// The [`edges`](Self::edges) that start at one image, given its [real path](Image::path).
+    pub fn dependencies_of(&self, image: &Path) -> impl Iterator<Item = Edge<'_>> {
+        self.edges().filter(move |edge| edge.image() == Some(image))
+    }
+
+    /// The imports of the symbol that was passed to [`why_symbol`](crate::why_symbol). Other
+    /// functions give none.
+    pub fn bindings(&self) -> impl ExactSizeIterator<Item = Binding<'_>> {
+        let bindings = self.0.graph.bindings.as_deref().unwrap_or_default();
+        bindings.iter().map(Binding)
+    }
+
+    /// The dependency graph in Graphviz format, like `dyldoc tree --format dot`. `None` unless the
+    /// report comes from [`tree`](crate::tree).
+    pub fn to_dot(&self) -> Option<String> {
+        match &self.0.diagnosis.topic {
+            Topic::Tree(tree) => Some(graph::dot(tree)),
+            _ => None,
+        }
+    }
+
+    /// The errors and warnings as a SARIF log, like `dyldoc check --format sarif`.
+    pub fn to_sarif(&self) -> String {
+        json::render(&ci::sarif(&self.0.worded, &Style::default()))
+    }
+
+    /// The errors and warnings as GitHub Actions annotations, like `dyldoc check --format github`.
+    pub fn to_github_annotations(&self) -> String {
+        diagnosis::github(&self.0.diagnosis, &self.0.worded, &Style::default())
+    }
+}
+
+impl fmt::Debug for Report {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Report").field(&self.0.worded).finish()
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&diagnosis::human(
+            &self.0.diagnosis,
+            &self.0.worded,
+            &plain_style(f),
+        ))
+    }
+}
+
+impl Serialize for Report {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let document = Document::new(&self.0.worded).with_graph(&self.0.graph);
+        document.serialize(serializer)
     }
 }
 
 impl<'a> Image<'a> {
-    /// Its real path.
+    /// The real path.
     pub fn path(self) -> &'a Path {
         self.0.path.as_path()
     }
 
-    /// Where it comes from.
+    /// Where it is loaded from.
     pub fn source(self) -> Source {
         match self.0.source {
             model::Origin::Disk => Source::Disk,
@@ -120,12 +238,12 @@ impl<'a> Image<'a> {
 }
 
 impl<'a> Finding<'a> {
-    /// A name such as `library-not-loaded`. `dyldoc explain` lists them, and later versions add more.
+    /// A code such as `library-not-loaded`. `dyldoc explain` lists them. Later versions add more.
     pub fn code(self) -> &'a str {
         self.0.code.as_str()
     }
 
-    /// How much it matters.
+    /// How serious it is.
     pub fn severity(self) -> Severity {
         match self.0.severity {
             model::Severity::Error => Severity::Error,
@@ -134,12 +252,12 @@ impl<'a> Finding<'a> {
         }
     }
 
-    /// What goes wrong, in a sentence.
+    /// The problem, as a sentence.
     pub fn message(self) -> &'a str {
         &self.0.message
     }
 
-    /// The file that asks.
+    /// The file that needs the library, or that has the problem.
     pub fn image(self) -> Option<&'a Path> {
         self.0.image.as_ref().map(Name::as_path)
     }
@@ -154,22 +272,37 @@ impl<'a> Finding<'a> {
         self.0.symbol.as_ref().map(os_str)
     }
 
-    /// The loader's search, in order.
+    /// Every symbol that the file needs from this library and does not get.
+    pub fn symbols(self) -> impl ExactSizeIterator<Item = &'a OsStr> {
+        self.0.symbols.iter().map(os_str)
+    }
+
+    /// Every path that the loader tried, in order.
     pub fn tried(self) -> impl ExactSizeIterator<Item = Attempt<'a>> {
         self.0.tried.all().iter().map(Attempt)
     }
 
-    /// The main cause comes first.
+    /// Files elsewhere that are the missing library or resemble it.
+    pub fn found(self) -> impl ExactSizeIterator<Item = FoundFile<'a>> {
+        self.0.found.iter().map(FoundFile)
+    }
+
+    /// The causes, with the main one first.
     pub fn causes(self) -> impl ExactSizeIterator<Item = Cause<'a>> {
         self.0.causes.iter().map(Cause)
     }
 
-    /// What may cure it.
+    /// The suggested fixes.
     pub fn fixes(self) -> impl ExactSizeIterator<Item = Fix<'a>> {
         self.0.fixes.iter().map(Fix)
     }
 
-    /// What the loader itself would print.
+    /// Further information, as sentences.
+    pub fn notes(self) -> impl ExactSizeIterator<Item = &'a str> {
+        self.0.notes.iter().map(String::as_str)
+    }
+
+    /// The error message that the real loader would print.
     pub fn loader_message(self) -> Option<&'a str> {
         self.0
             .loader_message
@@ -184,41 +317,98 @@ impl<'a> Attempt<'a> {
         self.0.path.as_path()
     }
 
-    /// What suggested it, in words.
+    /// A description of the search rule that produced the path.
     pub fn rule(self) -> &'a str {
         &self.0.rule
     }
 
-    /// What came of it, in words.
+    /// A description of what the loader found there.
     pub fn outcome(self) -> &'a str {
         &self.0.outcome
     }
 }
 
+impl<'a> FoundFile<'a> {
+    /// The path on the target.
+    pub fn path(self) -> &'a Path {
+        self.0.path.as_path()
+    }
+
+    /// Whether the file would work, such as "x86_64, has all 14 symbols needed".
+    pub fn remark(self) -> &'a str {
+        &self.0.remark
+    }
+}
+
 impl<'a> Cause<'a> {
-    /// A name such as `origin-in-rpath`.
+    /// A code such as `origin-in-rpath`.
     pub fn code(self) -> &'a str {
         self.0.code.as_str()
     }
 
-    /// The cause, in a sentence.
+    /// The cause, as a sentence.
     pub fn message(self) -> &'a str {
         &self.0.message
     }
 }
 
 impl<'a> Fix<'a> {
-    /// What to do, in a sentence.
+    /// What to do, as a sentence.
     pub fn summary(self) -> &'a str {
         &self.0.summary
     }
 
-    /// Commands that do it, quoted for a shell. There may be none.
+    /// Shell commands that apply the fix, already quoted. There may be none.
     pub fn commands(self) -> impl ExactSizeIterator<Item = &'a str> {
         self.0.commands.iter().map(String::as_str)
     }
+
+    /// Whether the fix is a change to the build, which solves the problem permanently.
+    pub fn at_source(self) -> bool {
+        self.0.at_source
+    }
 }
 
-fn os_str(name: &Name) -> &OsStr {
-    name.as_path().as_os_str()
+impl<'a> Unchecked<'a> {
+    /// The file. `None` if no file is concerned, as for an option that had no effect.
+    pub fn path(self) -> Option<&'a Path> {
+        self.0.path.as_ref().map(Name::as_path)
+    }
+
+    /// Why it was not checked, as a sentence.
+    pub fn reason(self) -> &'a str {
+        &self.0.reason
+    }
+
+    /// The code of the matching finding, which can be put in [`Options::allow`](crate::Options::allow).
+    pub fn code(self) -> &'a str {
+        self.0.code.as_str()
+    }
+}
+
+impl<'a> Requirement<'a> {
+    /// The architecture, such as `arm64`.
+    pub fn arch(self) -> &'a str {
+        &self.0.arch
+    }
+
+    /// `macos`, `glibc`, `musl`, or another Apple platform such as `ios`.
+    pub fn system(self) -> &'a str {
+        &self.0.system
+    }
+
+    /// The minimum version of that system, such as `11.0` or `2.28`.
+    pub fn version(self) -> &'a str {
+        &self.0.version
+    }
+
+    /// One of the files that need this version.
+    pub fn image(self) -> &'a Path {
+        self.0.image.as_path()
+    }
+
+    /// How many files need this version.
+    pub fn files(self) -> usize {
+        self.0.files
+    }
 }

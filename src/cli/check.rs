@@ -7,10 +7,10 @@ use super::{Error, Status, output};
 use crate::model::Code;
 use crate::ops::{self, Options};
 use crate::report::json::Document;
-use crate::report::{ci, findings, worded};
+use crate::report::{ci, diagnosis, worded};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
+enum CheckFormat {
     #[default]
     Human,
     Json,
@@ -19,40 +19,41 @@ enum Format {
 }
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct CheckArgs {
     /// Binaries, directories, bundles, wheels and other archives
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Fail whatever would not work on a clean machine, after it is moved
+    /// Fail on anything that would not work after being moved to a clean machine
     #[arg(long)]
     portable: bool,
     #[command(flatten)]
     config: ConfigArgs,
-    /// Make errors of the findings with this code or main cause
+    /// Treat findings with this code or main cause as errors
     #[arg(long, value_name = "CODE", value_delimiter = ',')]
     deny: Vec<Code>,
-    /// Accept the findings that FILE lists, and report only new ones
+    /// Accept the findings listed in FILE, and report only new ones
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
-    /// Record today's findings in FILE, for --baseline
+    /// Write the current findings to FILE, for use with --baseline
     #[arg(long, value_name = "FILE", conflicts_with = "baseline")]
     write_baseline: Option<PathBuf>,
-    /// Check the hash of every signed page, not only of the headers; --portable implies it
+    /// Verify the hash of every signed page, not only of the headers; implied by --portable
     #[arg(long)]
     deep: bool,
-    /// Do not look symbols up
+    /// Do not check symbols
     #[arg(long)]
     no_symbols: bool,
-    /// Tell each finding in full, notes included
+    /// Print every finding in full, including notes
     #[arg(short, long)]
     verbose: bool,
+    /// Output format
     #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    format: CheckFormat,
     #[command(flatten)]
     target: TargetArgs,
 }
 
-pub fn run(args: Args) -> Result<Status, Error> {
+pub fn run(args: CheckArgs) -> Result<Status, Error> {
     let options = Options {
         portable: args.portable,
         baseline: args.baseline,
@@ -64,23 +65,20 @@ pub fn run(args: Args) -> Result<Status, Error> {
     };
     let checked = output::with_progress(|progress| ops::check(&args.paths, &options, progress))?;
     checked.errors.iter().for_each(output::error);
-    if checked.errors.len() == args.paths.len() && args.format == Format::Human {
+    if checked.errors.len() == args.paths.len() && args.format == CheckFormat::Human {
         return Ok(Status::Trouble);
     }
-    let style = options::style(&options, args.format != Format::Json, args.verbose);
-    let report = worded::Report::new(&checked.report, &style.shell);
-    let summary = findings::requirements(&checked.report, &style)
-        + &findings::tally(&report, checked.binaries(), &style);
+    let style = options::style(&options, args.format != CheckFormat::Json, args.verbose);
+    let result = &checked.diagnosis;
+    let report = worded::Report::new(&result.report, &style.shell);
     match args.format {
-        Format::Human => {
-            output::print(&(findings::render(&report.findings, &style, true) + &summary))
-        }
-        Format::Json => output::print_json(&Document::new(&report)),
-        Format::Sarif => output::print_json(&ci::sarif(&report, &style)),
-        Format::Github => output::print(&(ci::github(&report.findings, &style) + &summary)),
+        CheckFormat::Human => output::print(&diagnosis::human(result, &report, &style)),
+        CheckFormat::Json => output::print_json(&Document::new(&report)),
+        CheckFormat::Sarif => output::print_json(&ci::sarif(&report, &style)),
+        CheckFormat::Github => output::print(&diagnosis::github(result, &report, &style)),
     }?;
-    let status = Status::from(&checked.report);
-    // Freeing all that was read would only delay the exit.
+    let status = Status::from(&result.report);
+    // Freeing everything that was parsed would only delay the exit.
     std::mem::forget((checked, report));
     Ok(status)
 }

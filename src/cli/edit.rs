@@ -1,68 +1,70 @@
-//! `dyldoc edit`, which is also the whole program under the name `install_name_tool`.
+//! `dyldoc edit`. The program also runs this command when it is invoked as `install_name_tool`.
 
 use std::ffi::{OsStr, OsString};
 
 use super::{Error, Status, descriptors, output};
 use crate::model::Name;
 use crate::ops::Options;
-use crate::ops::edit::{self, Edited, Flag, Request};
+use crate::ops::edit::{self, EditResult, Flag, Request};
 use crate::report::words::{editing, plans};
 
 const USAGE: &str = "dyldoc edit [-id NAME] [-change OLD NEW]... [-rpath OLD NEW]... [-add_rpath PATH]... \
                      [-delete_rpath PATH]... [OPTIONS] FILE";
 
 const FLAGS_HELP: &str = "\
-Flags, in any order and number. All act on the names that the file had at the start:
+Flags may be repeated and given in any order. All of them refer to the names in the original file:
   -id NAME            Set a library's install name
-  -change OLD NEW     Rename a dependency
-  -rpath OLD NEW      Change an rpath, in its place in the search order
-  -add_rpath PATH     Add an rpath after the others
+  -change OLD NEW     Change the name of a dependency
+  -rpath OLD NEW      Change an rpath, keeping its position in the search order
+  -add_rpath PATH     Add an rpath after the existing ones
   -delete_rpath PATH  Delete an rpath
 
-The exit status is install_name_tool's: 0, or 1 for any failure.";
+As with install_name_tool, the exit status is 0 on success and 1 on any failure.";
 
-/// clap has no options with one dash and a long name. It reads up to the first of those, and `take` reads the rest.
+// clap does not support long options with one dash. It parses up to the first of those, and
+// `EditCommand::parse` parses the rest.
 #[derive(clap::Args, Default)]
 #[command(override_usage = USAGE, after_help = FLAGS_HELP)]
-pub struct Args {
-    /// Write a copy, and leave the input alone
+pub struct EditArgs {
+    /// Write the result to FILE, and leave the input unchanged
     #[arg(short, long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
     output: Option<OsString>,
-    /// Renew every hash, replace a damaged signature, and sign unsigned arm64 code
+    /// Recompute every page hash, replace a damaged signature, and sign unsigned arm64 code
     #[arg(long)]
     resign: bool,
-    /// Keep no record for `dyldoc undo`
+    /// Do not record the change for `dyldoc undo`
     #[arg(long)]
     no_journal: bool,
-    /// The Mach-O or ELF file, and install_name_tool's flags
+    /// Mach-O or ELF file to edit, and the flags below
     #[arg(value_name = "FILE", trailing_var_arg = true, allow_hyphen_values = true, value_hint = clap::ValueHint::FilePath)]
     words: Vec<OsString>,
     #[arg(skip)]
     macho_only: bool,
 }
 
-struct Job {
+/// A fully parsed command line.
+struct EditCommand {
     request: Request,
     input: Name,
     options: Options,
 }
 
-/// Toolchains put their target first: `arm64-apple-darwin-install_name_tool`.
+/// Also accepts a cross toolchain's prefix, as in `arm64-apple-darwin-install_name_tool`.
 pub fn is_install_name_tool(program: &OsStr) -> bool {
     let leaf = Name::from_os(program).leaf();
     leaf == "install_name_tool" || leaf.ends_with(b"-install_name_tool")
 }
 
 pub fn run_as_install_name_tool(words: Vec<OsString>) -> Result<Status, Error> {
-    run(Args {
+    run(EditArgs {
         words,
         macho_only: true,
-        ..Args::default()
+        ..EditArgs::default()
     })
 }
 
-pub fn run(args: Args) -> Result<Status, Error> {
-    let job = match Job::take(args) {
+pub fn run(args: EditArgs) -> Result<Status, Error> {
+    let job = match EditCommand::parse(args) {
         Ok(job) => job,
         Err(complaint) => {
             output::error(format!("{complaint}\n\nUsage: {USAGE}"));
@@ -71,13 +73,17 @@ pub fn run(args: Args) -> Result<Status, Error> {
     };
     descriptors::allow_many_open_files();
     Ok(match edit::edit(&job.input, &job.request, &job.options) {
-        Ok(Edited { warnings, remarks }) => {
-            warnings
-                .iter()
-                .for_each(|warning| output::warning(editing::warning(warning, &job.input)));
-            remarks
-                .iter()
-                .for_each(|remark| output::warning(plans::remark(remark)));
+        Ok(EditResult {
+            warnings,
+            committed,
+            ..
+        }) => {
+            for warning in &warnings {
+                output::warning(editing::warning(warning, &job.input));
+            }
+            for remark in &committed.remarks {
+                output::warning(plans::remark(remark));
+            }
             Status::Success
         }
         Err(error) => {
@@ -87,8 +93,8 @@ pub fn run(args: Args) -> Result<Status, Error> {
     })
 }
 
-impl Job {
-    fn take(args: Args) -> Result<Self, String> {
+impl EditCommand {
+    fn parse(args: EditArgs) -> Result<Self, String> {
         let mut request = Request::default();
         (request.resign, request.macho_only) = (args.resign, args.macho_only);
         let mut options = Options {
@@ -102,7 +108,7 @@ impl Job {
             let mut value = || {
                 words
                     .next()
-                    .ok_or_else(|| format!("{word} lacks an argument"))
+                    .ok_or_else(|| format!("{word} requires an argument"))
             };
             let mut add = |flag| request.add(flag).map_err(|clash| clash.to_string());
             match &*word {
@@ -126,7 +132,7 @@ impl Job {
                 },
             }
         }
-        // As with Apple's tool, a file's name may start with a dash.
+        // As in Apple's tool, a file name may start with a dash.
         match (
             &inputs[..],
             inputs.iter().find(|word| word.starts_with(b"-")),

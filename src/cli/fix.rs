@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::options::{ConfigArgs, Format, TargetArgs};
+use super::options::{ConfigArgs, OutputFormat, TargetArgs};
 use super::writing::{ConsentArgs, WriteArgs};
 use super::{Error, Status, output};
 use crate::model::Issue;
@@ -10,7 +10,7 @@ use crate::ops::{self, Options};
 use crate::report::words::issues;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct FixArgs {
     /// Binaries, directories and bundles
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
@@ -18,11 +18,11 @@ pub struct Args {
     write: WriteArgs,
     #[command(flatten)]
     config: ConfigArgs,
-    /// Check the hash of every signed page, not only of the headers
+    /// Verify the hash of every signed page, not only of the headers
     #[arg(long)]
     deep: bool,
-    /// Repair directories for a clean machine: use only their own libraries, by relative paths, and drop rpaths that lead
-    /// elsewhere
+    /// Make directories work on a clean machine: use only their own libraries, by relative paths, and remove rpaths
+    /// that point outside them
     #[arg(long)]
     portable: bool,
     #[command(flatten)]
@@ -31,7 +31,7 @@ pub struct Args {
     target: TargetArgs,
 }
 
-pub fn run(args: Args) -> Result<Status, Error> {
+pub fn run(args: FixArgs) -> Result<Status, Error> {
     let options = Options {
         deep: args.deep,
         portable: args.portable,
@@ -41,13 +41,15 @@ pub fn run(args: Args) -> Result<Status, Error> {
         )
     };
     let proposal = output::with_progress(|progress| ops::fix(&args.paths, &options, progress))?;
-    // A release script may show only standard error.
-    let findings = proposal.repair.report.findings.iter();
-    for refusal in findings.filter(|finding| matches!(finding.issue, Issue::NothingChanged(_))) {
-        if args.write.format == Format::Human {
-            output::error(issues::headline(refusal));
+    // Repeat the reason for changing nothing on standard error, which is all that some release
+    // scripts show.
+    for finding in &proposal.repair.report.findings {
+        if args.write.format == OutputFormat::Human
+            && matches!(finding.issue, Issue::NothingChanged(_))
+        {
+            output::error(issues::headline(finding));
         }
     }
-    let outcome = args.write.carry_out(proposal, &options, false, &[])?;
+    let outcome = args.write.apply(proposal, &options, &[])?;
     args.write.finish(&[outcome], &options)
 }

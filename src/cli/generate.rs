@@ -4,56 +4,57 @@ use clap::CommandFactory;
 use schemars::generate::SchemaSettings;
 
 use super::{Cli, Error, Status, output};
-use crate::ops::Problem;
+
 use crate::report::json::{self, Document};
 
 #[derive(clap::Args)]
 #[command(flatten_help = true, disable_help_subcommand = true)]
-pub struct Args {
+pub struct GenerateArgs {
     #[command(subcommand)]
-    what: What,
+    artifact: Artifact,
 }
 
 #[derive(clap::Subcommand)]
-enum What {
+enum Artifact {
     /// List the man pages
     Pages,
     /// Print a man page
     Man {
-        /// A page's name, such as dyldoc-why
+        /// Name of the page, such as dyldoc-why
         #[arg(default_value = "dyldoc")]
         page: String,
     },
-    /// Print a shell's completions
+    /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
-    /// Print the JSON Schema of --format json
+    /// Print the JSON Schema for --format json
     Schema,
 }
 
-pub fn run(args: Args) -> Result<Status, Error> {
+pub fn run(args: GenerateArgs) -> Result<Status, Error> {
     let mut text = Vec::new();
-    match args.what {
-        What::Pages => text.extend(
+    match args.artifact {
+        Artifact::Pages => text.extend(
             pages()
                 .iter()
                 .flat_map(|page| format!("{}\n", name(page)).into_bytes()),
         ),
-        What::Man { page } => {
-            let unknown = || Error::new(Problem::NoSuchPage(page.clone()));
-            let command = pages()
-                .into_iter()
-                .find(|command| name(command) == page)
-                .ok_or_else(unknown)?;
+        Artifact::Man { page } => {
+            let Some(command) = pages().into_iter().find(|command| name(command) == page) else {
+                return Err(format!(
+                    "there is no page {page:?}; `dyldoc generate pages` lists them"
+                )
+                .into());
+            };
             let source = concat!("dyldoc ", env!("CARGO_PKG_VERSION"));
             let man = clap_mangen::Man::new(command)
                 .title(page.to_uppercase())
                 .source(source);
             man.render(&mut text).expect("it is written to memory");
         }
-        What::Completions { shell } => {
+        Artifact::Completions { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), "dyldoc", &mut text)
         }
-        What::Schema => {
+        Artifact::Schema => {
             let generator = SchemaSettings::draft2020_12()
                 .for_serialize()
                 .into_generator();
@@ -64,7 +65,8 @@ pub fn run(args: Args) -> Result<Status, Error> {
     Ok(Status::Success)
 }
 
-/// The program and each command at any depth, since a page refers to those of its subcommands.
+/// The program and its subcommands at every depth. Each needs a page, because its parent's page
+/// refers to it.
 fn pages() -> Vec<clap::Command> {
     fn with_descendants(command: &clap::Command) -> Vec<clap::Command> {
         std::iter::once(command.clone())

@@ -1,11 +1,11 @@
-//! The tip for a flag that belongs to another command.
+//! Improves clap's error for a flag that belongs to another subcommand.
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Command, Error};
 
-/// Names the commands that have the refused flag. Clap's own tip is the flag that is spelt most like it, which sends
-/// someone who typed `fix --import` to `--portable`.
-pub fn name_owners(mut error: Error, program: &Command) -> Error {
+/// Makes the error name the subcommands that do take the flag. clap would suggest the flag with the
+/// most similar spelling instead, such as `--portable` for `fix --import`.
+pub fn suggest_commands(mut error: Error, program: &Command) -> Error {
     let flag = match (error.kind(), error.get(ContextKind::InvalidArg)) {
         (ErrorKind::UnknownArgument, Some(ContextValue::String(flag))) => flag.clone(),
         _ => return error,
@@ -21,7 +21,7 @@ pub fn name_owners(mut error: Error, program: &Command) -> Error {
             ContextKind::Suggested,
             ContextValue::StyledStrs(vec![tip.into()]),
         );
-        // The usage line repeats the guess.
+        // Remove clap's own suggestion, and the usage line that repeats it.
         error.remove(ContextKind::SuggestedArg);
         error.remove(ContextKind::Usage);
     }

@@ -1,4 +1,5 @@
-//! The command line, and the only code that prints.
+//! The command-line program. This is the only layer that prints or changes the state of the
+//! process. The doc comments on clap types are the text of `--help` and of the man pages.
 
 mod bundle;
 mod check;
@@ -22,55 +23,57 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::model::{Report, Verdict};
-use crate::ops::Error;
 
-/// A doctor for dynamic loading: says why a binary will not load, and repairs it.
+/// An error from `ops`, or one that only the command line can have.
+type Error = Box<dyn std::error::Error>;
+
+/// Diagnose and repair dynamic library loading errors.
 ///
-/// dyldoc simulates the loaders of macOS, glibc and musl without running anything. It exits with 0 if the file
-/// was checked and loads, 1 if it would fail, and 2 if something could not be checked.
+/// dyldoc simulates the dynamic loaders of macOS, glibc and musl without running anything. The exit status is 0 if
+/// everything was checked and loads, 1 if a load would fail, and 2 if something could not be checked.
 #[derive(Parser)]
 #[command(name = "dyldoc", version, max_term_width = 110)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    manner: output::Manner,
+    output: output::OutputArgs,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Will it load? If not, why, and what cures it?
-    Why(why::Args),
-    /// Print the resolved graph, each edge with the rule that found it
-    Tree(tree::Args),
-    /// Print what a file says: architectures, names, rpaths, OS and SDK, signature, header room
-    Show(show::Args),
-    /// Audit files, directories, bundles and wheels, in every architecture
-    Check(check::Args),
-    /// Plan repairs, prove them by loading again, and apply them
-    Fix(fix::Args),
-    /// Copy outside libraries into an app, wheel or directory, and make it relocatable
-    Bundle(bundle::Args),
-    /// Start a build tool whose libraries the loader cannot find
-    Run(run::Args),
+    /// Check whether a binary loads, and if not, explain why and how to fix it
+    Why(why::WhyArgs),
+    /// Print the dependency tree, with the search rule that found each library
+    Tree(tree::TreeArgs),
+    /// Print a binary's architectures, install name, dependencies, rpaths, minimum OS and signature
+    Show(show::ShowArgs),
+    /// Check every binary in directories, bundles, wheels and archives, for every architecture
+    Check(check::CheckArgs),
+    /// Repair binaries, after verifying each repair by simulation
+    Fix(fix::FixArgs),
+    /// Copy external libraries into an app, wheel or directory, and make it relocatable
+    Bundle(bundle::BundleArgs),
+    /// Run a build tool whose libraries the loader cannot find
+    Run(run::RunArgs),
     /// Change install names, dependencies and rpaths, with install_name_tool's flags
-    Edit(edit::Args),
-    /// Take back the last fix, edit or bundle
-    Undo(undo::Args),
-    /// Print the long help for a finding, a cause or a term
+    Edit(edit::EditArgs),
+    /// Revert the last fix, edit or bundle
+    Undo(undo::UndoArgs),
+    /// Explain an error code or a term
     Explain(explain::Args),
     /// Print man pages, shell completions or the JSON Schema
-    Generate(generate::Args),
+    Generate(generate::GenerateArgs),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Status {
     Success = 0,
-    /// It would fail to load, or an error remains.
+    /// A load would fail, or an error remains after a repair.
     Failure = 1,
-    /// Something is unchecked, or dyldoc could not do its job.
+    /// Something could not be checked, or dyldoc could not do its job.
     Trouble = 2,
-    /// `run` could not start its command. These two are the shell's.
+    /// `run` could not start its command. 126 and 127 mean the same as in a shell.
     CannotExecute = 126,
     NotFound = 127,
 }
@@ -94,9 +97,9 @@ pub fn main() -> ExitCode {
             edit::run_as_install_name_tool(words.collect())
         }
         _ => {
-            let Cli { command, manner } = Cli::try_parse()
-                .unwrap_or_else(|error| misplaced::name_owners(error, &Cli::command()).exit());
-            manner.adopt();
+            let Cli { command, output } = Cli::try_parse()
+                .unwrap_or_else(|error| misplaced::suggest_commands(error, &Cli::command()).exit());
+            output.install();
             run(command)
         }
     };
@@ -107,16 +110,17 @@ pub fn main() -> ExitCode {
     ExitCode::from(status as u8)
 }
 
-/// mimalloc reserves a GiB of addresses if it can, and glibc up to 128 MiB for each thread. Under `ulimit -v`, a thread
-/// for each core of a large machine would leave none to work with, and there may be no room for even one more stack.
+/// Limits the number of threads under `ulimit -v`. mimalloc reserves 1 GiB of address space if it
+/// can, and glibc up to 128 MiB for each thread, so one thread for each core of a large machine could
+/// use up the limit and leave no space even for another stack.
 fn fit_threads_to_address_space() {
-    const BYTES_FOR_A_THREAD: u64 = 1 << 30;
+    const BYTES_PER_THREAD: u64 = 1 << 30;
     let Some(limit) = rustix::process::getrlimit(rustix::process::Resource::As).current else {
         return;
     };
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let threads = ((limit / BYTES_FOR_A_THREAD) as usize).clamp(1, cores);
-    // It fails only if no thread can be started, which matters to no command that needs none.
+    let threads = ((limit / BYTES_PER_THREAD) as usize).clamp(1, cores);
+    // This fails only if no thread can be started, and commands that use no threads still work then.
     let _ = rayon::ThreadPoolBuilder::new()
         .num_threads(threads)
         .use_current_thread()

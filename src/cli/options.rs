@@ -8,57 +8,57 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use super::output;
 use crate::model::{Code, Name};
-use crate::ops::{self, Options, Pattern};
+use crate::ops::{self, Options};
 use crate::report::Style;
 use crate::report::words::shell::Shell;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
+pub enum OutputFormat {
     #[default]
     Human,
     Json,
 }
 
 #[derive(Clone, clap::Args)]
-#[command(next_help_heading = "The target")]
+#[command(next_help_heading = "Target machine")]
 pub struct TargetArgs {
-    /// DIR is the target machine's /; absolute symlinks and .. stay inside it. With a saved container image, paths are
-    /// those inside the image
+    /// Use DIR as the target machine's /; absolute symlinks and .. stay inside it. DIR may also be a saved container
+    /// image, and paths are then paths inside the image
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
-    /// Whose dyld to simulate [default: the SDK's, else the target's, else 26]
+    /// macOS version to simulate [default: the SDK's version, else the target's, else 26]
     #[arg(long, value_name = "VERSION")]
     macos: Option<String>,
-    /// Take macOS's libraries and symbols from this SDK's .tbd stubs
+    /// Read the macOS system libraries and their symbols from this SDK's .tbd stubs
     #[arg(long, value_name = "DIR")]
     sdk: Option<PathBuf>,
-    /// Whose ld.so to simulate [default: the target's]
+    /// glibc version to simulate [default: the target's]
     #[arg(long, value_name = "VERSION")]
     glibc: Option<String>,
-    /// The process's architecture [default: the one that the target would run]
+    /// Architecture to simulate [default: the one that the target would run]
     #[arg(long)]
     arch: Option<String>,
-    /// Add a variable to the process's environment
-    #[arg(long, value_name = "K=V", value_parser = OsStringValueParser::new().try_map(variable))]
+    /// Set an environment variable in the simulated process
+    #[arg(long, value_name = "K=V", value_parser = OsStringValueParser::new().try_map(parse_env_setting))]
     env: Vec<(OsString, OsString)>,
-    /// Start from no variables [default: dyldoc's own; none with --root]
+    /// Start from an empty environment instead of dyldoc's own; implied by --root
     #[arg(long)]
     clean_env: bool,
-    /// The process's working directory, on the target [default: the current one; / with --root]
+    /// Working directory of the simulated process [default: the current directory, or / with --root]
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
-    /// The program that opens this library or plug-in [default: inferred from its bundle, venv or conda prefix]
+    /// Program that opens this library or plug-in with dlopen [default: inferred from its bundle, venv or conda prefix]
     #[arg(long, value_name = "EXE")]
     host: Option<PathBuf>,
-    /// A library that the program has opened before
+    /// Library that the program has already opened
     #[arg(long, value_name = "LIB")]
     preload: Vec<PathBuf>,
-    /// Also look here, recursively, for a missing library
+    /// Also search DIR, recursively, for missing libraries
     #[arg(long, value_name = "DIR")]
     search: Vec<PathBuf>,
 }
 
-fn variable(setting: OsString) -> Result<(OsString, OsString), &'static str> {
+fn parse_env_setting(setting: OsString) -> Result<(OsString, OsString), &'static str> {
     let setting = Name::from_os(setting);
     let (key, value) = setting
         .split_once_str("=")
@@ -72,31 +72,18 @@ fn variable(setting: OsString) -> Result<(OsString, OsString), &'static str> {
 
 impl TargetArgs {
     pub fn options(self) -> Options {
-        let Self {
-            root,
-            macos,
-            sdk,
-            glibc,
-            arch,
-            env,
-            clean_env,
-            cwd,
-            host,
-            preload,
-            search,
-        } = self;
         Options {
-            root,
-            macos,
-            sdk,
-            glibc,
-            arch,
-            env,
-            clean_env,
-            cwd,
-            host,
-            preload,
-            search,
+            root: self.root,
+            macos: self.macos,
+            sdk: self.sdk,
+            glibc: self.glibc,
+            arch: self.arch,
+            env: self.env,
+            clean_env: self.clean_env,
+            cwd: self.cwd,
+            host: self.host,
+            preload: self.preload,
+            search: self.search,
             ..Options::default()
         }
     }
@@ -104,16 +91,16 @@ impl TargetArgs {
 
 #[derive(clap::Args)]
 pub struct ConfigArgs {
-    /// A library that users supply, even if it is absent here: a part of its name or path, or a pattern with * and ?
+    /// Assume that users supply this library; PATTERN is part of its name or path, or a glob with * and ?
     #[arg(long, value_name = "PATTERN")]
-    exclude: Vec<Pattern>,
-    /// Leave out the files and directories whose paths end in this pattern; fix and bundle waive only what is unchecked
+    exclude: Vec<String>,
+    /// Skip files and directories whose paths end in PATTERN; in fix and bundle, this only waives what could not be checked
     #[arg(long, value_name = "PATTERN")]
     ignore: Vec<String>,
-    /// Leave out the findings with this code or main cause; fix and bundle waive only what is unchecked
+    /// Drop findings with this code or main cause; in fix and bundle, this only waives what could not be checked
     #[arg(long, value_name = "CODE", value_delimiter = ',')]
     allow: Vec<Code>,
-    /// The settings to read [default: the nearest dyldoc.toml, from the current directory upwards]
+    /// Configuration file [default: the nearest dyldoc.toml in the current directory or above]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 }
@@ -121,11 +108,7 @@ pub struct ConfigArgs {
 impl ConfigArgs {
     pub fn added_to(self, options: Options) -> Options {
         Options {
-            exclude: self
-                .exclude
-                .iter()
-                .map(|pattern| pattern.as_str().into())
-                .collect(),
+            exclude: self.exclude,
             ignore: self.ignore,
             allow: self.allow.iter().map(Code::to_string).collect(),
             config: self.config.or_else(ops::nearest_config),
@@ -134,16 +117,21 @@ impl ConfigArgs {
     }
 }
 
-/// For people, paths are given from the current directory. For programs they stay absolute.
+/// The output style. Text for people shows paths relative to the current directory, and output for
+/// programs keeps them absolute.
 pub fn style(options: &Options, is_for_people: bool, verbose: bool) -> Style {
-    let here = ops::current_dir().filter(|_| is_for_people);
-    // Reports show the target's paths, while commands name this machine's.
+    let here = if is_for_people {
+        ops::current_dir()
+    } else {
+        None
+    };
+    // Reports show paths on the target, but suggested commands use paths on this machine.
     let is_this_machine = options
         .root
         .as_ref()
         .is_none_or(|root| root.canonicalize().is_ok_and(|root| root == *"/"));
     Style {
-        shown_from: here.clone().filter(|_| is_this_machine),
+        shown_from: if is_this_machine { here.clone() } else { None },
         shell: Shell { dir: here },
         ..output::style(verbose)
     }

@@ -1,4 +1,4 @@
-//! Standard output and standard error.
+//! Writes to standard output and standard error, and handles `--color` and `--quiet`.
 
 use std::fmt::Display;
 use std::io::{BufWriter, ErrorKind, IsTerminal, StdoutLock, Write};
@@ -9,39 +9,43 @@ use clap::ColorChoice;
 use console::Term;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::Error;
+use super::options::OutputFormat;
+use super::{Error, Status};
 use crate::model::Severity;
-use crate::ops::Problem;
+use crate::ops::Diagnosis;
 use crate::report::Style;
+use crate::report::json::{Document, GraphEntries};
+use crate::report::{diagnosis, worded};
 
-/// The options of every command that say how to print.
+/// The output options that every command takes.
 #[derive(Clone, Copy, Default, clap::Args)]
 #[command(next_help_heading = "Output")]
-pub struct Manner {
-    /// When to use colour; auto means on a terminal, unless NO_COLOR is set
+pub struct OutputArgs {
+    /// When to use color; auto uses it on a terminal unless NO_COLOR is set
     #[arg(long, global = true, value_name = "WHEN", value_enum, default_value_t)]
     color: ColorChoice,
-    /// Tell only of errors
+    /// Print errors only
     #[arg(short, long, global = true)]
     quiet: bool,
 }
 
-static MANNER: OnceLock<Manner> = OnceLock::new();
+static SETTINGS: OnceLock<OutputArgs> = OnceLock::new();
 
-impl Manner {
-    pub fn adopt(self) {
-        MANNER.get_or_init(|| self);
+impl OutputArgs {
+    /// Makes these the settings for the rest of the process.
+    pub fn install(self) {
+        SETTINGS.get_or_init(|| self);
     }
 }
 
 pub fn is_quiet() -> bool {
-    MANNER.get().is_some_and(|manner| manner.quiet)
+    SETTINGS.get().is_some_and(|settings| settings.quiet)
 }
 
-/// Text that goes to a file or a pipe has no colour and is not wrapped, unless the user asks.
+/// Output to a file or pipe is neither colored nor wrapped, unless `--color` or `COLUMNS` says so.
 fn style_for(stream: &Term) -> Style {
     let variable = |name| std::env::var(name).unwrap_or_default();
-    let color = match MANNER.get().copied().unwrap_or_default().color {
+    let color = match SETTINGS.get().copied().unwrap_or_default().color {
         ColorChoice::Always => true,
         ColorChoice::Never => false,
         ColorChoice::Auto => {
@@ -71,13 +75,15 @@ pub fn error_style() -> Style {
     style_for(&Term::stderr())
 }
 
-/// A reader that has gone away is no error, and does not change the verdict.
+/// Writes to standard output. A closed pipe is not an error, and does not change the exit status.
 fn write(
     write: impl FnOnce(&mut BufWriter<StdoutLock>) -> std::io::Result<()>,
 ) -> Result<(), Error> {
     let mut stdout = BufWriter::with_capacity(64 << 10, std::io::stdout().lock());
     match write(&mut stdout).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Problem::Output(error).fail(),
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(format!("cannot write the output: {error}").into())
+        }
         _ => Ok(()),
     }
 }
@@ -86,7 +92,7 @@ pub fn print(text: &str) -> Result<(), Error> {
     write(|stdout| stdout.write_all(text.as_bytes()))
 }
 
-/// It is never in memory as a whole.
+/// Streams the JSON, so that the whole text is never in memory.
 pub fn print_json(value: &impl serde::Serialize) -> Result<(), Error> {
     write(|stdout| {
         serde_json::to_writer_pretty(&mut *stdout, value)?;
@@ -94,31 +100,51 @@ pub fn print_json(value: &impl serde::Serialize) -> Result<(), Error> {
     })
 }
 
-/// If standard error fails, there is nowhere left to say so.
+/// Prints the result of `why`, `tree` or `check`, and returns the exit status.
+pub fn print_diagnosis(
+    result: &Diagnosis,
+    format: OutputFormat,
+    style: &Style,
+) -> Result<Status, Error> {
+    let report = worded::Report::new(&result.report, &style.shell);
+    match format {
+        OutputFormat::Human => print(&diagnosis::human(result, &report, style)),
+        OutputFormat::Json => {
+            print_json(&Document::new(&report).with_graph(&GraphEntries::new(&result.topic)))
+        }
+    }?;
+    Ok(Status::from(&result.report))
+}
+
+/// Errors are ignored, because there is nowhere left to report them.
 pub fn eprint(text: &str) {
     let _ = std::io::stderr().write_all(text.as_bytes());
 }
 
-/// Says what was done, unless the user wants to hear only of errors.
+/// Prints a confirmation, unless `--quiet` was given.
 pub fn confirm(text: &str) -> Result<(), Error> {
     if is_quiet() { Ok(()) } else { print(text) }
 }
 
-/// Lines after the first are commands.
-fn say(severity: Severity, message: impl Display) {
+/// Prints a message to standard error. Only the first line is wrapped, because later lines may be
+/// commands. The `#` flag makes an error include its cause.
+fn print_message(severity: Severity, message: impl Display) {
     let style = error_style();
-    let text = format!("dyldoc: {}: {message}\n", style.severe(severity, severity));
-    let (first, rest) = text.split_once('\n').expect("it ends in one");
+    let text = format!(
+        "dyldoc: {}: {message:#}\n",
+        style.severe(severity, severity)
+    );
+    let (first, rest) = text.split_once('\n').expect("the text ends in a newline");
     eprint(&(style.prose(first, 2) + rest));
 }
 
 pub fn error(message: impl Display) {
-    say(Severity::Error, message);
+    print_message(Severity::Error, message);
 }
 
 pub fn warning(message: impl Display) {
     if !is_quiet() {
-        say(Severity::Warning, message);
+        print_message(Severity::Warning, message);
     }
 }
 

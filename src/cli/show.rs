@@ -2,33 +2,34 @@
 
 use std::path::PathBuf;
 
-use super::options::Format;
+use super::options::OutputFormat;
 use super::{Error, Status, output};
 use crate::model::Name;
 use crate::ops;
 use crate::report::{json, show};
 
 #[derive(clap::Args)]
-pub struct Args {
-    /// Binaries, or .app or .framework directories
+pub struct ShowArgs {
+    /// Binaries, .app or .framework directories
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Also list imports and exports
+    /// Also list imported and exported symbols
     #[arg(long)]
     symbols: bool,
+    /// Output format
     #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    format: OutputFormat,
 }
 
-pub fn run(args: Args) -> Result<Status, Error> {
+pub fn run(args: ShowArgs) -> Result<Status, Error> {
     let mut status = Status::Success;
     let mut files = Vec::new();
     for file in &args.files {
         match (ops::show::show(file, args.symbols), args.format) {
-            (Ok(shown), Format::Json) => {
+            (Ok(shown), OutputFormat::Json) => {
                 files.push(show::json(&shown.path, &shown.binary, &shown.symbols))
             }
-            (Ok(shown), Format::Human) => {
+            (Ok(shown), OutputFormat::Human) => {
                 output::print(&show::human(
                     &Name::from_os(file),
                     &shown.binary,
@@ -42,10 +43,8 @@ pub fn run(args: Args) -> Result<Status, Error> {
             }
         }
     }
-    if args.format == Format::Json {
-        output::print(&json::render(
-            &serde_json::json!({ "schema": 1, "files": files }),
-        ))?;
+    if args.format == OutputFormat::Json {
+        output::print_json(&json::shown_files(&files))?;
     }
     Ok(status)
 }

@@ -2,15 +2,13 @@
 
 use std::path::PathBuf;
 
-use super::options::{self, TargetArgs};
+use super::options::{self, OutputFormat, TargetArgs};
 use super::{Error, Status, output};
-use crate::model::Verdict;
-use crate::ops::{self, Examination, Options};
-use crate::report::json::Document;
-use crate::report::{findings, graph, tree, worded};
+use crate::ops::{self, Options, Topic};
+use crate::report::graph;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
+enum TreeFormat {
     #[default]
     Human,
     Json,
@@ -18,46 +16,32 @@ enum Format {
 }
 
 #[derive(clap::Args)]
-pub struct Args {
-    /// A program, library or plug-in, or an .app or .framework directory
+pub struct TreeArgs {
+    /// Program, library, plug-in, .app or .framework
     file: PathBuf,
-    /// Show every link with its full path, every candidate, and what the system's libraries need
+    /// Show full paths, every path tried, and the dependencies of system libraries
     #[arg(short, long)]
     verbose: bool,
+    /// Output format
     #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    format: TreeFormat,
     #[command(flatten)]
     target: TargetArgs,
 }
 
-pub fn run(args: Args) -> Result<Status, Error> {
+pub fn run(args: TreeArgs) -> Result<Status, Error> {
     let options = Options {
-        unfolds_system: args.verbose,
+        system_dependencies: args.verbose,
         ..args.target.options()
     };
-    let Examination { graph, report } =
-        ops::tree(&args.file, &options, args.format == Format::Json)?;
-    let style = options::style(&options, args.format == Format::Human, args.verbose);
-    let worded = worded::Report::new(&report, &style.shell);
-    let hint = if report.verdict() == Verdict::Loads {
-        ""
-    } else {
-        "`dyldoc why` names the cause\n"
-    };
-    match args.format {
-        Format::Human => output::print(
-            &[
-                &tree::tree(&graph, &style),
-                "\n",
-                &findings::verdict(&worded, &graph.context.subject, &style),
-                hint,
-            ]
-            .concat(),
-        ),
-        Format::Json => {
-            output::print_json(&Document::new(&worded).with_edges(&graph, &graph.edges))
+    let diagnosis = ops::tree(&args.file, &options, args.format == TreeFormat::Json)?;
+    let style = options::style(&options, args.format == TreeFormat::Human, args.verbose);
+    match (args.format, &diagnosis.topic) {
+        (TreeFormat::Dot, Topic::Tree(graph)) => {
+            output::print(&graph::dot(graph))?;
+            Ok(Status::from(&diagnosis.report))
         }
-        Format::Dot => output::print(&graph::dot(&graph)),
-    }?;
-    Ok(Status::from(&report))
+        (TreeFormat::Json, _) => output::print_diagnosis(&diagnosis, OutputFormat::Json, &style),
+        _ => output::print_diagnosis(&diagnosis, OutputFormat::Human, &style),
+    }
 }

@@ -7,18 +7,18 @@ use crate::ops::{ErrorKind, Options, Problem, undo};
 use crate::report::journal;
 
 #[derive(clap::Args)]
-pub struct Args {
-    /// Which change, by its number in --list [default: the last one made from this directory, or to a file in it]
+pub struct UndoArgs {
+    /// Number of the change, as shown by --list [default: the last change made from this directory or to a file in it]
     number: Option<NonZeroUsize>,
-    /// List the changes that can be taken back, newest first
+    /// List the changes that can be undone, newest first
     #[arg(long, conflicts_with_all = ["number", "forget"])]
     list: bool,
-    /// Drop the change from the journal, and leave its files as they are
+    /// Remove the change from the journal without restoring its files
     #[arg(long)]
     forget: bool,
 }
 
-pub fn run(args: Args) -> Result<Status, Error> {
+pub fn run(args: UndoArgs) -> Result<Status, Error> {
     let options = Options::default();
     if args.list {
         output::print(&journal::list(&undo::list(&options)))?;
@@ -37,7 +37,7 @@ pub fn run(args: Args) -> Result<Status, Error> {
             output::error(error);
             return Ok(Status::Failure);
         }
-        Err(error) => return Err(error),
+        Err(error) => return Err(error.into()),
     };
     let number = chosen.number;
     if args.forget {
@@ -52,9 +52,11 @@ pub fn run(args: Args) -> Result<Status, Error> {
             Ok(Status::Success)
         }
         Err(error) if error.kind() == ErrorKind::Conflict => {
-            output::error(format!("{error}. {}", journal::how_to_forget(number)));
+            output::error(format!(
+                "{error:#}. `dyldoc undo --forget {number}` removes this change from the journal"
+            ));
             Ok(Status::Failure)
         }
-        Err(error) => Err(error),
+        Err(error) => Err(error.into()),
     }
 }

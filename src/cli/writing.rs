@@ -1,49 +1,50 @@
-//! What `fix` and `bundle` share: their options for writing, and carrying a plan out and telling of it.
+//! The code that `fix` and `bundle` share: their options, writing a plan, and printing the result.
 
 use std::path::PathBuf;
 
-use super::options::{self, Format};
+use super::options::{self, OutputFormat};
 use super::{Error, Status, descriptors, output};
 use crate::ops::{Options, Proposal};
 use crate::report::plan::{self, Outcome};
 
 #[derive(clap::Args)]
 pub struct WriteArgs {
-    /// Print the plan, and write nothing
+    /// Print the planned changes without writing anything
     #[arg(short = 'n', long)]
     dry_run: bool,
-    /// Write a copy here, with paths that are right for this place, and leave the input alone
+    /// Write a repaired copy to PATH, with paths adjusted for that location, and leave the input unchanged
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
-    /// Keep no record for `dyldoc undo`
+    /// Do not record the change for `dyldoc undo`
     #[arg(long)]
     no_journal: bool,
     /// Print every edit, and each remaining finding in full
     #[arg(short, long)]
     verbose: bool,
+    /// Output format
     #[arg(long, value_enum, default_value_t)]
-    pub format: Format,
+    pub format: OutputFormat,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Consent")]
 pub struct ConsentArgs {
-    /// Sign unsigned or changed arm64 code as it is now, which also approves any damage to it
+    /// Sign unsigned or modified arm64 code as it is; the new signature also covers any damage
     #[arg(long)]
     resign: bool,
-    /// Clear an ELF library's request for an executable stack, which few really use
+    /// Clear an ELF library's executable stack flag, which few libraries really need
     #[arg(long)]
     clear_execstack: bool,
-    /// Edit files that are signed with a certificate, leaving them signed ad hoc, or that have a FIPS checksum file
+    /// Edit files that are signed with a certificate (they become ad-hoc signed) or have a FIPS checksum file
     #[arg(long)]
     replace_certificate: bool,
     /// Edit files that belong to Homebrew, MacPorts, Nix or the system's package manager
     #[arg(long)]
     edit_managed: bool,
-    /// Where an edit does not fit, drop rpaths that point into a build machine
+    /// If the header padding is too small for an edit, remove rpaths that point into the build machine
     #[arg(long)]
     drop_build_rpaths: bool,
-    /// Where an edit does not fit, drop LC_SOURCE_VERSION and an empty LC_DATA_IN_CODE
+    /// If the header padding is too small for an edit, remove LC_SOURCE_VERSION and an empty LC_DATA_IN_CODE
     #[arg(long)]
     drop_optional_commands: bool,
 }
@@ -71,13 +72,13 @@ impl WriteArgs {
         }
     }
 
-    /// Writes a plan, and in the format for people tells of it at once. One `undo` takes it back together with
-    /// the `earlier` ones.
-    pub fn carry_out(
+    /// Writes a plan unless this is a dry run, and prints it if the format is `human`. One `undo`
+    /// reverts it together with the `earlier` plans of the same command.
+    pub fn apply(
         &self,
         proposal: Proposal,
         options: &Options,
-        is_for_clean_machine: bool,
+
         earlier: &[Outcome],
     ) -> Result<Outcome, Error> {
         descriptors::allow_many_open_files();
@@ -85,25 +86,21 @@ impl WriteArgs {
             .iter()
             .rev()
             .find_map(|outcome| outcome.committed.as_ref()?.entry);
-        let committed = (!self.dry_run)
-            .then(|| proposal.commit(last_entry))
-            .transpose()?;
-        let mut outcome = Outcome {
-            has_changes: !proposal.is_empty(),
-            proposal,
-            committed,
-            is_for_clean_machine,
-        };
-        if self.format == Format::Human {
+        let mut outcome = Outcome::new(proposal);
+        if !self.dry_run {
+            outcome.committed = Some(outcome.proposal.commit(last_entry)?);
+        }
+        if self.format == OutputFormat::Human {
             output::print(&outcome.human(&options::style(options, true, self.verbose)))?;
         }
-        // A plan holds memory and temporary files, and many more may follow.
+        // Free the plan's memory and temporary files, because many more wheels may follow.
         outcome.proposal.repair.plan = None;
         Ok(outcome)
     }
 
+    /// Prints the JSON for all the plans, if that is the format, and returns the exit status.
     pub fn finish(&self, outcomes: &[Outcome], options: &Options) -> Result<Status, Error> {
-        if self.format == Format::Json && !outcomes.is_empty() {
+        if self.format == OutputFormat::Json && !outcomes.is_empty() {
             let style = options::style(options, false, self.verbose);
             plan::with_json(outcomes, &style, |document| output::print_json(document))?;
         }

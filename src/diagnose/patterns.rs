@@ -21,10 +21,6 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    pub fn as_str(&self) -> &str {
-        self.glob.as_str()
-    }
-
     pub fn has_matched(&self) -> bool {
         self.has_matched.load(Ordering::Relaxed)
     }

@@ -1,4 +1,4 @@
-//! The value of `bundle --add`.
+//! Parses and validates the values of `bundle --add`.
 
 use std::ffi::OsStr;
 
@@ -14,13 +14,14 @@ use crate::repair::Addition;
 /// Reads one `--add SRC[:DEST]`. `top` is the real path of the package.
 pub fn read(session: &mut Session, top: &Name, given: &OsStr) -> Result<Addition, Error> {
     let whole = Name::from_os(given);
+    // An existing path that contains a colon is all SRC.
     let (local, destination) = match whole.rsplit_once_str(":") {
         Some((source, destination)) if !whole.as_path().exists() => {
             (Name::new(source), Some(Name::new(destination)))
         }
         _ => (whole, None),
     };
-    let path = session.admit(local.as_path())?;
+    let path = session.target_path(local.as_path())?;
     let directory = session.machine.target.dir(&path);
     let is_directory = directory.is_some();
     let (source, binaries) = match directory {
@@ -48,7 +49,8 @@ pub fn read(session: &mut Session, top: &Name, given: &OsStr) -> Result<Addition
         if destination.is_absolute() || !real.is_under(top) {
             return Problem::OutsidePackage(destination).fail();
         }
-        // A plain directory's contents go into DEST. A library or a bundle goes there whole.
+        // The contents of a plain directory are copied into DEST. A library or a bundle is copied
+        // into it under its own name.
         let is_whole = !is_directory || app::main_binary(target, &source).is_some();
         if is_whole && real.leaf() != name {
             real = real.join(&name);

@@ -1,7 +1,8 @@
-//! A baseline: the findings that a project has accepted, as sorted lines of text.
+//! Baseline files, which list the findings that a project has accepted.
 //!
-//! A line has a finding's severity, code, file, library and symbol, with tabs between them. It holds no wording, no
-//! path above the checked directories and no version of a wheel, so it stays true in another checkout or release.
+//! Each line holds a finding's severity, code, file, library and symbol, separated by tabs, and the
+//! lines are sorted. A line contains no message text, no path above the checked directories and no
+//! wheel version, so it still matches in another checkout or release.
 
 use std::collections::BTreeSet;
 use std::io::Read;
@@ -9,7 +10,8 @@ use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytes;
 
-use super::{Error, Problem};
+use super::Error;
+use super::config::invalid_file;
 use crate::diagnose::audit::Inventory;
 use crate::model::{Assumption, Code, Finding, Issue, Misfit, Name, Report, Severity};
 use crate::package::{self, wheel};
@@ -30,7 +32,7 @@ impl Baseline {
             .and_then(|opened| {
                 DecodeReaderBytes::new(opened.take(MAX_SIZE)).read_to_string(&mut text)
             })
-            .map_err(|error| unusable(file, None, error.to_string()))?;
+            .map_err(|error| Error::config_io(file, error))?;
         let mut lines = BTreeSet::new();
         for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim))
         {
@@ -42,8 +44,8 @@ impl Baseline {
                 .nth(1)
                 .is_none_or(|code| code.parse::<Code>().is_err())
             {
-                let why = "it is no finding; `dyldoc check --write-baseline` writes a baseline";
-                return Err(unusable(file, Some(number), why.into()));
+                let why = "this line is not a finding; create a baseline with `dyldoc check --write-baseline`";
+                return Err(invalid_file(file, Some(number), why));
             }
             lines.insert(line.to_owned());
         }
@@ -51,7 +53,7 @@ impl Baseline {
         Ok(Self { file, lines })
     }
 
-    /// Only an earlier baseline is replaced.
+    /// Writes the report's findings to `file`. Fails if the file exists and is not a baseline.
     pub fn write(file: &Path, report: &Report, inventory: &Inventory) -> Result<Self, Error> {
         if file.exists() {
             Self::read(file)?;
@@ -66,58 +68,57 @@ impl Baseline {
             .iter()
             .fold(HEADER.to_owned(), |text, line| text + line + "\n");
         write::replace_file(file, text.as_bytes())
-            .map_err(|error| unusable(file, None, error.to_string()))?;
+            .map_err(|error| Error::config_io(file, error))?;
         let file = Name::from_os(file);
         Ok(Self { file, lines })
     }
 
-    /// Takes the findings that it lists out of a report.
+    /// Removes the accepted findings from `report`, and notes how many lines no longer match any.
     pub fn apply(self, report: &mut Report, inventory: &Inventory) {
-        let (base, mut met, mut known) = (base_of(inventory), BTreeSet::new(), 0);
+        let base = base_of(inventory);
+        let mut seen = BTreeSet::new();
+        let mut known = 0;
         report.findings.retain(|finding| {
             let lines = lines_of(finding, &base);
             let is_known = !lines.is_empty() && lines.iter().all(|line| self.lines.contains(line));
             known += usize::from(is_known);
-            met.extend(lines);
+            seen.extend(lines);
             !is_known
         });
         report.assumptions.push(Assumption::Baseline {
-            stale: self.lines.difference(&met).count(),
+            stale: self.lines.difference(&seen).count(),
             file: self.file,
             known,
         });
     }
 }
 
-/// The directory that holds all that was named.
+/// The deepest directory that contains every checked path. A baseline's paths are relative to it.
 fn base_of(inventory: &Inventory) -> Name {
-    let directory_of = |top: &Name| {
-        if inventory.archives.contains(top) {
-            top.parent()
-        } else {
-            top.clone()
+    let mut directories = Vec::new();
+    for top in &inventory.trees {
+        let mut others = inventory.trees.iter().filter(|other| *other != top);
+        if others.any(|other| top.is_under(other)) {
+            continue;
         }
+        if inventory.archives.contains(top) {
+            directories.push(top.parent());
+        } else {
+            directories.push(top.clone());
+        }
+    }
+    directories.extend(inventory.named.iter().map(Name::parent));
+    let Some(first) = directories.first() else {
+        return "/".into();
     };
-    let outer = inventory.trees.iter().filter(|top| {
-        !inventory
-            .trees
-            .iter()
-            .any(|other| other != *top && top.is_under(other))
-    });
-    let directories: Vec<Name> = outer
-        .map(directory_of)
-        .chain(inventory.named.iter().map(Name::parent))
-        .collect();
-    let mut above = directories
-        .first()
-        .into_iter()
-        .flat_map(Name::and_ancestors);
-    above
+    first
+        .and_ancestors()
         .find(|base| directories.iter().all(|directory| directory.is_under(base)))
         .unwrap_or("/".into())
 }
 
-/// One for each symbol, so that a further one is new. A note has none.
+/// The baseline lines for a finding. Each missing symbol has its own line, so that one more missing
+/// symbol counts as a new finding. Notes have no lines.
 fn lines_of(finding: &Finding, base: &Name) -> Vec<String> {
     let severity = match finding.severity() {
         Severity::Error => "error",
@@ -153,6 +154,7 @@ fn lines_of(finding: &Finding, base: &Name) -> Vec<String> {
         .collect()
 }
 
+/// Removes the version from the name of each wheel in `path`.
 fn without_versions(path: &Name) -> Name {
     let parts = path.components().map(Name::new);
     let parts = parts.map(|part| {
@@ -163,13 +165,4 @@ fn without_versions(path: &Name) -> Name {
         }
     });
     Name::new(bstr::join("/", parts))
-}
-
-fn unusable(file: &Path, line: Option<usize>, why: String) -> Error {
-    let file = Name::from_os(file);
-    Error::new(Problem::BadConfig {
-        file,
-        line,
-        why: Name::new(why),
-    })
 }

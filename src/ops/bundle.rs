@@ -1,4 +1,4 @@
-//! `bundle`.
+//! `bundle`: validates the options, and plans to make an app, wheel or directory self-contained.
 
 use std::path::Path;
 
@@ -18,20 +18,18 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
     let paths = [path.to_owned()];
     let settings = Settings::load(options, &paths)?;
     session.scope.exclude = settings.exclude();
-    // Edits reach every slice, so every slice has to be resolved.
+    // Edits apply to every slice, so the dependencies of every slice must be resolved.
     session.process.arch = None;
-    let admitted = session.admit(path)?;
-    let archive = session.machine.target.file(&admitted, Case::Exact);
+    let given = session.target_path(path)?;
+    let archive = session.machine.target.file(&given, Case::Exact);
     if archive
         .as_ref()
         .is_some_and(|file| !package::is_packed(&file.path))
     {
         return Err(refusal(Obstacle::SingleFile));
     }
-    if archive.is_some() {
-        add_auditwheels_path(&mut session.process);
-    }
     let archives = if archive.is_some() {
+        add_auditwheel_path(&mut session.process);
         Archives::Named
     } else {
         Archives::None
@@ -51,8 +49,8 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
         (Some(_), Some(_)) => return Problem::TwoOutputs.fail(),
         (Some(output), None) => Some(session.destination(top, output)?),
         (None, Some(_)) if archive.is_none() => return Err(refusal(Obstacle::NoWheel)),
-        // An installer would go by the link's name.
-        (None, Some(_)) if admitted.leaf().case_folded() != top.leaf().case_folded() => {
+        // The input is a symlink with another name than its wheel, and installers go by the name.
+        (None, Some(_)) if given.leaf().case_folded() != top.leaf().case_folded() => {
             return Err(refusal(Obstacle::LinkToOtherWheel(top.leaf())));
         }
         (None, Some(dir)) => Some(session.real_output(dir)?.join(top.leaf())),
@@ -69,10 +67,10 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
     let additions = options
         .add
         .iter()
-        .map(|given| addition::read(&mut session, top, given));
+        .map(|value| addition::read(&mut session, top, value));
     let job = Job {
         additions: additions.collect::<Result<_, _>>()?,
-        asked: asked(options, is_linux_wheel)?,
+        asked: requested_platforms(options, is_linux_wheel)?,
         package,
         inventory: &inventory,
         consent: &options.consent(output.as_ref().map(|_| top)),
@@ -81,7 +79,7 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
         only_plat: options.only_plat,
         strip: options
             .strip
-            .then(|| variable("STRIP").unwrap_or("strip".into()).into()),
+            .then(|| env_var("STRIP").unwrap_or("strip".into()).into()),
         allows_x86_level: options.allow_x86_level,
         epoch: if archive.is_some() {
             source_date_epoch()?
@@ -116,8 +114,9 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
     Ok(proposal)
 }
 
-/// auditwheel searches these directories first, without their affecting the programs of the build.
-fn add_auditwheels_path(process: &mut Process) {
+/// Puts `AUDITWHEEL_LD_LIBRARY_PATH` in front of the simulated `LD_LIBRARY_PATH`. auditwheel has
+/// this variable so that directories can be searched without affecting the build's own programs.
+fn add_auditwheel_path(process: &mut Process) {
     const NAME: &str = "LD_LIBRARY_PATH";
     if let Some(first) = process
         .variable("AUDITWHEEL_LD_LIBRARY_PATH")
@@ -129,12 +128,12 @@ fn add_auditwheels_path(process: &mut Process) {
     }
 }
 
-/// What the options and environment variables say that the result has to run on.
-fn asked(options: &Options, is_linux_wheel: bool) -> Result<Vec<Promise>, Error> {
+/// The platforms that the result must run on, according to the options and environment variables.
+fn requested_platforms(options: &Options, is_linux_wheel: bool) -> Result<Vec<Promise>, Error> {
     let mut promises = Vec::new();
     let plat = match &options.plat {
         Some(tag) => Some((tag.clone(), Promiser::AskedTag)),
-        None if is_linux_wheel => variable("AUDITWHEEL_PLAT").zip(Some(Promiser::PlatVariable)),
+        None if is_linux_wheel => env_var("AUDITWHEEL_PLAT").zip(Some(Promiser::PlatVariable)),
         None => None,
     };
     if let Some((tag, by)) = plat.filter(|(tag, _)| tag != "auto") {
@@ -149,18 +148,16 @@ fn asked(options: &Options, is_linux_wheel: bool) -> Result<Vec<Promise>, Error>
         );
     }
     if options.wheel_dir.is_some()
-        && let Some(text) = variable("MACOSX_DEPLOYMENT_TARGET")
+        && let Some(text) = env_var("MACOSX_DEPLOYMENT_TARGET")
     {
-        let oldest = Some(
-            text.trim()
-                .parse()
-                .map_err(|_| Error::new(Problem::BadDeploymentTarget(text.as_str().into())))?,
-        );
+        let Ok(version) = text.trim().parse() else {
+            return Problem::BadDeploymentTarget(text.as_str().into()).fail();
+        };
         let systems = [Arch::Arm64, Arch::X86_64]
             .map(|arch| System {
                 runtime: Runtime::MacOs,
                 arch,
-                oldest,
+                oldest: Some(version),
             })
             .into();
         promises.push(Promise {
@@ -171,12 +168,13 @@ fn asked(options: &Options, is_linux_wheel: bool) -> Result<Vec<Promise>, Error>
     Ok(promises)
 }
 
-fn variable(name: &str) -> Option<String> {
+/// Reads one of dyldoc's own environment variables. An empty value counts as unset.
+fn env_var(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|text| !text.is_empty())
 }
 
 fn source_date_epoch() -> Result<Option<i64>, Error> {
-    let Some(text) = variable("SOURCE_DATE_EPOCH") else {
+    let Some(text) = env_var("SOURCE_DATE_EPOCH") else {
         return Ok(None);
     };
     text.trim()

@@ -1,20 +1,20 @@
-//! `check`: an audit, with the project's allowances and denials.
+//! `check`: audits files, directories and archives, then applies the project's settings and baseline.
 
 use std::path::PathBuf;
 
 use super::baseline::Baseline;
 use super::config::Settings;
 use super::session::Session;
-use super::{Error, Options, unchecked};
+use super::{Diagnosis, Error, Options, Topic, unchecked};
 use crate::diagnose::audit::{self, Archives, Audit, Inventory, Progress};
-use crate::model::{Assumption, Question, Report};
+use crate::model::{Assumption, Question};
 use crate::repair::{self, Watch, manual};
 
 pub struct Checked {
-    pub report: Report,
-    /// One for each path that could not be taken. The others were checked all the same.
+    pub diagnosis: Diagnosis,
+    /// One error for each path that could not be used. The other paths were still checked.
     pub errors: Vec<Error>,
-    /// All that was read. A program that is about to exit can spare itself the time of freeing it.
+    /// Everything that was parsed. It is returned so that the program can exit without freeing it.
     _read: (Session, Inventory),
 }
 
@@ -28,7 +28,7 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
         .transpose()?;
     let mut session = Session::for_diagnosis(options)?;
     session.scope.exclude = settings.exclude();
-    // The kernel of a clean machine checks every page that it maps.
+    // On a clean machine the kernel verifies every page that it maps, not only the headers.
     session.scope.deep |= question == Question::Portable;
     let ignoring = Inventory::ignoring(settings.ignore());
     let (inventory, errors) = session.survey_into(ignoring, paths, Archives::All, progress);
@@ -77,21 +77,18 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
     if let Some(baseline) = baseline {
         baseline.apply(&mut report, &inventory);
     }
-    // No setting waives a path that was named.
+    // These are added last, so that no setting can waive a path that the user named.
     report.add(
         errors
             .iter()
             .filter_map(|error| unchecked::of_error(error, question)),
     );
+    let topic = Topic::Audit {
+        binaries: inventory.binaries.len(),
+    };
     Ok(Checked {
-        report,
+        diagnosis: Diagnosis { report, topic },
         errors,
         _read: (session, inventory),
     })
-}
-
-impl Checked {
-    pub fn binaries(&self) -> usize {
-        self._read.1.binaries.len()
-    }
 }

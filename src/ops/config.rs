@@ -1,4 +1,8 @@
-//! A project's settings, from the options and from `dyldoc.toml`. They are all that changes a finding once it is built.
+//! A project's settings (`exclude`, `ignore`, `allow`, `deny`, `portable`), which come from the
+//! options and from `dyldoc.toml`.
+//!
+//! These settings and a baseline are the only things that drop a finding or change its severity
+//! after it has been built.
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -9,32 +13,18 @@ use crate::model::{Assumption, Cause, Code, Finding, Issue, Name, Question, Repo
 
 const FILE_NAME: &str = "dyldoc.toml";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Level {
-    Allow,
-    Deny,
-}
-
-/// What one source says.
-#[derive(Default)]
-struct Layer {
-    exclude: Vec<Pattern>,
-    ignore: Vec<PathPattern>,
-    /// The first that matches a finding decides, so the denials come first.
-    levels: Vec<(Code, Level)>,
-    portable: bool,
-}
-
-/// The options outrank the file.
-pub struct Settings {
-    options: Layer,
-    file: Layer,
+/// The settings from both sources. Where they disagree about a finding, the options win.
+pub(super) struct Settings {
+    options: ParsedSettings,
+    file: ParsedSettings,
+    /// The path of the configuration file, if one was read.
     path: Option<Name>,
 }
 
+/// The settings from one source, as the user wrote them.
 #[derive(Default, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Written {
+struct RawSettings {
     exclude: Vec<String>,
     ignore: Vec<String>,
     allow: Vec<String>,
@@ -42,7 +32,26 @@ struct Written {
     portable: bool,
 }
 
-/// The file that the program reads when none is named: the nearest, from the current directory upwards.
+/// The settings from one source.
+#[derive(Default)]
+struct ParsedSettings {
+    exclude: Vec<Pattern>,
+    ignore: Vec<PathPattern>,
+    allow: Vec<Code>,
+    deny: Vec<Code>,
+    portable: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LintLevel {
+    Allow,
+    Deny,
+}
+
+/// The name of an invalid setting, and what is wrong with its value.
+type InvalidSetting = (&'static str, String);
+
+/// Finds the nearest `dyldoc.toml`, searching from the current directory upward.
 pub fn nearest_config() -> Option<PathBuf> {
     let here = std::env::current_dir().ok()?;
     here.ancestors()
@@ -51,39 +60,28 @@ pub fn nearest_config() -> Option<PathBuf> {
 }
 
 impl Settings {
-    /// `paths` are those that the command is about.
+    /// Reads `options.config` if it is set. `paths` are the command's arguments.
     pub fn load(options: &Options, paths: &[PathBuf]) -> Result<Self, Error> {
         let bases = project_directories(options, paths);
-        let Options {
-            exclude,
-            ignore,
-            allow,
-            deny,
-            portable,
-            ..
-        } = options.clone();
-        let given = Layer::of(
-            &Written {
-                exclude,
-                ignore,
-                allow,
-                deny,
-                portable,
-            },
-            &bases,
-        );
-        let of_file = |file: &Path| {
-            Layer::of(&read(file)?, &bases).map_err(|(_, why)| unusable(file, None, &why))
+        let given = RawSettings {
+            exclude: options.exclude.clone(),
+            ignore: options.ignore.clone(),
+            allow: options.allow.clone(),
+            deny: options.deny.clone(),
+            portable: options.portable,
+        };
+        let given = given
+            .parse(&bases)
+            .map_err(|(option, why)| Error::new(Problem::BadOption { option, why }))?;
+        let file = match &options.config {
+            Some(file) => RawSettings::read(file)?
+                .parse(&bases)
+                .map_err(|(_, why)| invalid_file(file, None, &why))?,
+            None => ParsedSettings::default(),
         };
         Ok(Self {
-            options: given
-                .map_err(|(option, why)| Error::new(Problem::BadOption { option, why }))?,
-            file: options
-                .config
-                .as_deref()
-                .map(of_file)
-                .transpose()?
-                .unwrap_or_default(),
+            options: given,
+            file,
             path: options.config.as_ref().map(Name::from_os),
         })
     }
@@ -104,85 +102,109 @@ impl Settings {
         }
     }
 
-    /// For `check`. The ignored files were not loaded for their own sake, so one of their errors stops another file.
+    /// Applies `ignore`, `allow` and `deny` to the report of `check`.
     pub fn apply(&self, report: &mut Report) {
         let is_portable_by_file = self.file.portable && !self.options.portable;
         let is_changed_by_file = self.apply_to(report, |_| true);
-        self.name_file(report, is_changed_by_file || is_portable_by_file);
+        self.mention_file(report, is_changed_by_file || is_portable_by_file);
     }
 
-    /// For `fix` and `bundle`, which never take an error for a success.
+    /// Applies them to the report of `fix` or `bundle`. Only unchecked findings can be waived
+    /// there, so that a repair that failed never counts as a success.
     pub fn waive_unchecked(&self, report: &mut Report) {
         let is_changed_by_file = self.apply_to(report, Finding::is_unchecked);
-        self.name_file(report, is_changed_by_file);
+        self.mention_file(report, is_changed_by_file);
     }
 
-    /// Returns whether the file's levels have changed anything.
-    fn apply_to(&self, report: &mut Report, is_meant: fn(&Finding) -> bool) -> bool {
-        let (ignore, mut is_changed_by_file) = (self.ignore(), false);
-        let is_ignored = |path: Name| ignore.iter().any(|pattern| pattern.matches(&path));
+    /// Applies the settings to the findings that `applies_to` selects. Returns whether the file's
+    /// `allow` or `deny` changed anything.
+    fn apply_to(&self, report: &mut Report, applies_to: fn(&Finding) -> bool) -> bool {
+        let ignore = self.ignore();
+        let mut is_changed_by_file = false;
         report.findings.retain_mut(|finding| {
-            if !is_meant(finding) {
+            if !applies_to(finding) {
                 return true;
             }
-            if finding.state() != State::Failed && finding.image.clone().is_some_and(is_ignored) {
+            // An ignored file is loaded only as a dependency. A failure in it stays in the report,
+            // because it stops a file that is not ignored.
+            if finding.state() != State::Failed
+                && let Some(image) = &finding.image
+                && ignore.iter().any(|pattern| pattern.matches(image))
+            {
                 return false;
             }
-            let (own, of_file) = (self.options.level_of(finding), self.file.level_of(finding));
-            let weight = finding.weight();
-            finding.is_denied = own.or(of_file) == Some(Level::Deny);
-            let stays = own.or(of_file) != Some(Level::Allow);
-            is_changed_by_file |= own.is_none() && (!stays || finding.weight() != weight);
-            stays
+            let from_options = self.options.level_of(finding);
+            let level = from_options.or(self.file.level_of(finding));
+            let old_weight = finding.weight();
+            finding.is_denied = level == Some(LintLevel::Deny);
+            let is_allowed = level == Some(LintLevel::Allow);
+            is_changed_by_file |=
+                from_options.is_none() && (is_allowed || finding.weight() != old_weight);
+            !is_allowed
         });
         report.findings.sort_by_key(Finding::severity);
         is_changed_by_file
     }
 
-    fn name_file(&self, report: &mut Report, has_changed_result: bool) {
+    /// Names the configuration file in the report if it had any effect.
+    fn mention_file(&self, report: &mut Report, has_changed_result: bool) {
         let ignored = self.file.ignore.iter().map(|ignored| &ignored.pattern);
         let mut patterns = self.file.exclude.iter().chain(ignored);
-        if has_changed_result || patterns.any(Pattern::has_matched) {
-            report
-                .assumptions
-                .extend(self.path.clone().map(Assumption::Config));
+        if let Some(path) = &self.path
+            && (has_changed_result || patterns.any(Pattern::has_matched))
+        {
+            report.assumptions.push(Assumption::Config(path.clone()));
         }
     }
 }
 
-impl Layer {
-    /// The error has the name of the setting that is at fault.
-    fn of(written: &Written, bases: &[Name]) -> Result<Self, (&'static str, String)> {
-        let denied = parse_all("deny", &written.deny)?
-            .into_iter()
-            .map(|code| (code, Level::Deny));
-        let allowed = parse_all("allow", &written.allow)?
-            .into_iter()
-            .map(|code| (code, Level::Allow));
-        Ok(Self {
-            exclude: parse_all("exclude", &written.exclude)?,
-            ignore: (written.ignore.iter())
-                .map(|text| PathPattern::new(text, bases).map_err(|why| ("ignore", why)))
-                .collect::<Result<_, _>>()?,
-            levels: denied.chain(allowed).collect(),
-            portable: written.portable,
+impl RawSettings {
+    fn read(file: &Path) -> Result<Self, Error> {
+        let text = std::fs::read_to_string(file).map_err(|error| Error::config_io(file, error))?;
+        toml::from_str(&text).map_err(|error| {
+            let offset = error.span().map_or(0, |span| span.start);
+            let newlines = text.bytes().take(offset).filter(|&byte| byte == b'\n');
+            invalid_file(file, Some(1 + newlines.count()), error.message())
         })
     }
 
-    fn level_of(&self, finding: &Finding) -> Option<Level> {
-        // Allowing the files of other systems must not let a search pass that was cut short.
-        if matches!(finding.issue, Issue::SearchCutShort { .. }) {
-            return None;
-        }
-        let main_cause = finding.causes.first().map(Cause::code);
-        self.levels
-            .iter()
-            .find(|(code, _)| *code == finding.code() || Some(*code) == main_cause)
-            .map(|(_, level)| *level)
+    fn parse(&self, bases: &[Name]) -> Result<ParsedSettings, InvalidSetting> {
+        Ok(ParsedSettings {
+            deny: parse_all("deny", &self.deny)?,
+            allow: parse_all("allow", &self.allow)?,
+            exclude: parse_all("exclude", &self.exclude)?,
+            ignore: (self.ignore.iter())
+                .map(|text| PathPattern::new(text, bases).map_err(|why| ("ignore", why)))
+                .collect::<Result<_, _>>()?,
+            portable: self.portable,
+        })
     }
 }
 
-/// The working directory, and those that hold the settings and the named paths. Under `--root`, its top.
+impl ParsedSettings {
+    /// Looks up the finding's code and its main cause. `deny` wins over `allow`.
+    fn level_of(&self, finding: &Finding) -> Option<LintLevel> {
+        // This issue shares the code `not-simulated` with files for other operating systems.
+        // Allowing those must not hide a search that hit its limit.
+        if matches!(finding.issue, Issue::SearchCutShort { .. }) {
+            return None;
+        }
+        let codes = [
+            Some(finding.code()),
+            finding.causes.first().map(Cause::code),
+        ];
+        if self.deny.iter().any(|&code| codes.contains(&Some(code))) {
+            Some(LintLevel::Deny)
+        } else if self.allow.iter().any(|&code| codes.contains(&Some(code))) {
+            Some(LintLevel::Allow)
+        } else {
+            None
+        }
+    }
+}
+
+/// The directories that `ignore` patterns are relative to: the working directory and the parents
+/// of `paths` and of the configuration file. With `--root`, only `/`.
 fn project_directories(options: &Options, paths: &[PathBuf]) -> Vec<Name> {
     if options.root.is_some() {
         return vec!["/".into()];
@@ -199,28 +221,15 @@ fn project_directories(options: &Options, paths: &[PathBuf]) -> Vec<Name> {
 fn parse_all<T: FromStr<Err = String>>(
     setting: &'static str,
     words: &[String],
-) -> Result<Vec<T>, (&'static str, String)> {
+) -> Result<Vec<T>, InvalidSetting> {
     words
         .iter()
         .map(|word| word.parse().map_err(|why| (setting, why)))
         .collect()
 }
 
-fn read(file: &Path) -> Result<Written, Error> {
-    let text =
-        std::fs::read_to_string(file).map_err(|error| unusable(file, None, &error.to_string()))?;
-    toml::from_str(&text).map_err(|error| {
-        let offset = error.span().map_or(0, |span| span.start);
-        let line = 1 + text
-            .bytes()
-            .take(offset)
-            .filter(|&byte| byte == b'\n')
-            .count();
-        unusable(file, Some(line), error.message())
-    })
-}
-
-fn unusable(file: &Path, line: Option<usize>, why: &str) -> Error {
+/// The error for a configuration file or baseline with invalid content.
+pub(super) fn invalid_file(file: &Path, line: Option<usize>, why: &str) -> Error {
     Error::new(Problem::BadConfig {
         file: Name::from_os(file),
         line,

@@ -1,27 +1,31 @@
-//! `edit`: exactly the changes that the user names, with no simulation.
+//! `edit`: makes exactly the changes that the user names, without simulating a load.
 
 use std::io;
 use std::path::Path;
 
 use super::proposal::Recorder;
 use super::session::Session;
-use super::{Error, Options, Problem, Remark};
-use crate::model::Name;
+use super::{Committed, Error, Options, Problem};
+use crate::model::{EditError, Name};
 use crate::repair::Plan;
+use crate::repair::install_name::Refusal;
 pub use crate::repair::install_name::{Flag, Request, Warning};
 use crate::vfs::Case;
 use crate::write::WriteError;
 
-/// Each round of a race has a winner, so this many edits of one file can be started at once.
-const MOST_ATTEMPTS: usize = 256;
+/// When several processes edit one file at once, one of them succeeds in each round and the others
+/// retry. So this is also the number of concurrent edits that are sure to succeed.
+const MAX_ATTEMPTS: usize = 256;
 
-pub struct Edited {
+pub struct EditResult {
+    /// The real path of the file that was written. `None` if the edits changed nothing.
+    pub written: Option<Name>,
     pub warnings: Vec<Warning>,
-    pub remarks: Vec<Remark>,
+    pub committed: Committed,
 }
 
-/// A file that another run replaces meanwhile is read again, so that both edits land.
-pub fn edit(input: &Name, request: &Request, options: &Options) -> Result<Edited, Error> {
+/// If another process replaces the file meanwhile, it is read again, so that both edits apply.
+pub fn edit(input: &Name, request: &Request, options: &Options) -> Result<EditResult, Error> {
     let recorder = Recorder::new(options);
     let description = format!("edit {request}");
     let mut attempts = 1;
@@ -29,23 +33,21 @@ pub fn edit(input: &Name, request: &Request, options: &Options) -> Result<Edited
         let (plan, warnings) = plan(input, request, options)?;
         match recorder.commit(&plan, &description, None) {
             Ok(committed) => {
-                return Ok(Edited {
+                let written = plan.target().planned().next().map(|(path, _)| path.clone());
+                return Ok(EditResult {
+                    written,
                     warnings,
-                    remarks: committed.remarks,
+                    committed,
                 });
             }
-            Err(WriteError::Changed(_)) if attempts < MOST_ATTEMPTS => attempts += 1,
+            Err(WriteError::Changed(_)) if attempts < MAX_ATTEMPTS => attempts += 1,
             Err(error) => return Err(Error::writing(error)),
         }
     }
 }
 
 fn plan(input: &Name, request: &Request, options: &Options) -> Result<(Plan, Vec<Warning>), Error> {
-    let mut machine = Session::new(&Options {
-        clean_env: true,
-        ..Options::default()
-    })?
-    .machine;
+    let mut machine = Session::local()?.machine;
     let real = input.as_path().canonicalize();
     let real = real.map_err(|error| Error::new(Problem::Unread(input.clone(), error.into())))?;
     let Some(file) = machine.target.file(&Name::from_os(real), Case::Exact) else {
@@ -60,11 +62,16 @@ fn plan(input: &Name, request: &Request, options: &Options) -> Result<(Plan, Vec
         })?,
         None => file.path.clone(),
     };
-    let planned = request.plan(&mut machine, &file, &output);
-    planned.map_err(|refusal| Error::new(Problem::EditRefused(input.clone(), refusal)))
+    match request.plan(&mut machine, &file, &output) {
+        Ok(planned) => Ok(planned),
+        Err(Refusal::Edit(EditError::Unreadable(why))) => {
+            Problem::Unread(input.clone(), why).fail()
+        }
+        Err(refusal) => Problem::EditRefused(input.clone(), refusal).fail(),
+    }
 }
 
-/// The real path of a file that need not exist, in a directory that must.
+/// The real path of the output file. The file need not exist, but its directory must.
 fn real_output(path: &Path) -> io::Result<Name> {
     if let Ok(real) = path.canonicalize() {
         return Ok(Name::from_os(real));

@@ -1,27 +1,32 @@
-//! The program that a container image starts, and the one that a bare name means in it.
+//! Finds programs in a container image: the one that the image starts, and the one that a bare
+//! command name refers to.
 
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
 use super::session::Session;
+use super::{Error, Options, Problem};
 use crate::model::Name;
 use crate::vfs::Case;
 
-/// What a container gets if its image sets no `PATH`.
+/// The `PATH` of a container whose image does not set one.
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// In an image, a bare name that is no file in the working directory is looked for in the image's `PATH`.
-pub fn on_images_path(session: &Session, given: &Path) -> Option<PathBuf> {
+/// Looks up a bare command name in the `PATH` of a container image. `None` if the target is not an
+/// image, or if `given` is a file in its working directory.
+pub fn find_in_image_path(session: &Session, given: &Path) -> Option<PathBuf> {
     let (target, name) = (&session.machine.target, Name::from_os(given));
-    target.launch()?;
+    if !target.is_container_image() {
+        return None;
+    }
     match target.file(&target.working_dir().join(&name), Case::Exact) {
         Some(_) => None,
         None => search_path(session, &name),
     }
 }
 
-/// As `execvp` does it, which passes over a file that cannot be started.
+/// Searches `PATH` as `execvp` does, skipping files that are not executable.
 fn search_path(session: &Session, name: &Name) -> Option<PathBuf> {
     if name.contains(&b'/') {
         return None;
@@ -33,22 +38,22 @@ fn search_path(session: &Session, name: &Name) -> Option<PathBuf> {
         .variable("PATH")
         .cloned()
         .unwrap_or(DEFAULT_PATH.into());
-    let mut paths = list
-        .split_str(":")
-        .map(|directory| process.absolute(&Name::new(directory).join(name)));
-    let is_program = |path: &Name| {
-        machine
-            .target
-            .file(path, Case::Exact)
-            .is_some_and(|file| file.mode & 0o111 != 0)
-    };
-    Some(paths.find(is_program)?.as_path().into())
+    for directory in list.split_str(":") {
+        let path = process.absolute(&Name::new(directory).join(name));
+        if let Some(file) = machine.target.file(&path, Case::Exact)
+            && file.mode & 0o111 != 0
+        {
+            return Some(path.as_path().into());
+        }
+    }
+    None
 }
 
-/// The program of an image's `Entrypoint` and `Cmd`, behind those that only start it, unless one of them does not load.
-pub fn entry_point(options: &super::Options) -> Result<PathBuf, super::Error> {
-    use super::{Error, Problem};
-
+/// The program that the image's `Entrypoint` and `Cmd` start.
+///
+/// Wrappers such as `tini`, `env` and `sh -c` are followed to the program that they start. If a
+/// wrapper itself does not load, the wrapper is returned.
+pub fn entry_point(options: &Options) -> Result<PathBuf, Error> {
     let mut session = Session::new(options)?;
     let launch = session.machine.target.launch().cloned().unwrap_or_default();
     let words = [&launch.entrypoint, &launch.cmd]
@@ -57,7 +62,7 @@ pub fn entry_point(options: &super::Options) -> Result<PathBuf, super::Error> {
         .flatten();
     let words: Vec<&str> = words.map(String::as_str).collect();
     let mut last = Err(Error::new(Problem::NoEntryPoint));
-    for program in started_by(&words).unwrap_or_default() {
+    for program in program_chain(&words).unwrap_or_default() {
         let name = Name::from(program);
         let path = match search_path(&session, &name) {
             Some(path) => path,
@@ -69,7 +74,8 @@ pub fn entry_point(options: &super::Options) -> Result<PathBuf, super::Error> {
         }
         last = Ok(path);
     }
-    // The program may be a wrapper that is not known here, and start one that its arguments name.
+    // The last program may be an unknown wrapper that starts one of its arguments. If an argument
+    // is a binary that fails to load, do not report that the image is fine.
     for word in words {
         let path = search_path(&session, &word.into()).unwrap_or(word.into());
         if loads(&mut session, &path) == Some(false) {
@@ -79,35 +85,37 @@ pub fn entry_point(options: &super::Options) -> Result<PathBuf, super::Error> {
     last
 }
 
-/// `None` if the path is not that of a binary.
+/// Whether the binary at `path` loads. `None` if it is not a binary.
 fn loads(session: &mut Session, path: &Path) -> Option<bool> {
     let file = session.loadable(path).ok()?;
     Some(file.load(&session.machine, &session.process).works())
 }
 
-/// The programs that start one another. `None` for a command line that may start several, or change their setting.
-fn started_by<'a>(words: &[&'a str]) -> Option<Vec<&'a str>> {
+/// The programs that a command line starts, outermost wrapper first. `None` if that cannot be
+/// determined: the command may run several programs, or change their environment or user.
+fn program_chain<'a>(words: &[&'a str]) -> Option<Vec<&'a str>> {
+    const SHELL_OPERATORS: [char; 6] = ['&', '|', ';', '`', '(', '\n'];
     let (&first, rest) = words.split_first()?;
-    let is_shells = |word: &str| word.contains(['&', '|', ';', '`', '(', '\n']);
     let inner = match (first.rsplit('/').next()?, rest) {
         _ if first.contains(['$', '=', '"', '\'']) || first.starts_with('-') => return None,
-        ("exec", _) => return started_by(rest),
+        ("exec", _) => return program_chain(rest),
         ("sh" | "bash" | "dash" | "ash" | "zsh" | "ksh", [_, ..]) => {
-            let line = command_string(rest).filter(|line| !is_shells(line))?;
-            started_by(&line.split_whitespace().collect::<Vec<_>>())?
+            let line = command_string(rest).filter(|line| !line.contains(SHELL_OPERATORS))?;
+            program_chain(&line.split_whitespace().collect::<Vec<_>>())?
         }
-        ("busybox", [_, ..]) => started_by(rest).map(|inner| inner[1..].to_vec())?,
+        // The first argument names an applet of busybox, not a file.
+        ("busybox", [_, ..]) => program_chain(rest)?[1..].to_vec(),
         ("tini" | "dumb-init" | "catatonit", [_, ..]) => {
-            started_by(&rest[rest.iter().position(|word| !word.starts_with('-'))?..])?
+            program_chain(&rest[rest.iter().position(|word| !word.starts_with('-'))?..])?
         }
-        ("env" | "nohup" | "setsid", [_, ..]) => started_by(rest)?,
+        ("env" | "nohup" | "setsid", [_, ..]) => program_chain(rest)?,
         ("gosu" | "su-exec" | "nice" | "timeout", [_, ..]) => return None,
         _ => Vec::new(),
     };
     Some([vec![first], inner].concat())
 }
 
-/// What a shell is given with `-c`. `None` if it reads a script or a profile.
+/// The argument of a shell's `-c` option. `None` if the shell runs a script or reads a profile.
 fn command_string<'a>(arguments: &[&'a str]) -> Option<&'a str> {
     let (first, rest) = arguments.split_first()?;
     let letters = first.strip_prefix('-')?;

@@ -1,12 +1,30 @@
-//! Why dyldoc could not do its job. `report` has the wording.
+//! The errors that stop a command. Their messages are in `report::words::errors`.
 
 use std::io;
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::path::Path;
 
-use crate::model::{IoError, Kind, Name, Obstacle, OtherKind, Promiser, Unreadable, Version};
+use super::Instead;
+use crate::model::{
+    ArchiveKind, IoError, Kind, Name, Obstacle, OtherKind, Promiser, Unreadable, Version,
+};
+use crate::repair::install_name::Refusal;
 use crate::write::WriteError;
 
 /// dyldoc could not do its job. A binary that would fail to load is a finding, not an error.
+///
+/// If a lower-level error such as an [`io::Error`] caused it, [`source`](std::error::Error::source)
+/// returns that error, and the `{}` format leaves it out so that a printed chain does not repeat
+/// it. The `{:#}` format includes it, and gives the message that the program prints.
+///
+/// ```
+/// use std::error::Error;
+///
+/// let error = dyldoc::why("no-such-file", &dyldoc::Options::default()).unwrap_err();
+/// let cause: &std::io::Error = error.source().unwrap().downcast_ref().unwrap();
+/// assert_eq!(cause.kind(), std::io::ErrorKind::NotFound);
+/// assert_eq!(format!("{error:#}").matches(&cause.to_string()).count(), 1);
+/// ```
 #[derive(Debug)]
 pub struct Error(Box<Problem>);
 
@@ -14,25 +32,27 @@ pub struct Error(Box<Problem>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// An option or a setting is invalid, or does not go with another.
+    /// An option or a setting is invalid, or conflicts with another.
     InvalidOption,
-    /// A file, directory or log that was named is absent, or cannot be read.
+    /// A file, directory, log or command does not exist or cannot be read.
     Unreadable,
-    /// It was read, and is not what the function takes: no binary, say, or a log without a loader's error.
+    /// The input was read but is not what the function takes, such as a file that is not a binary
+    /// or a log without a loader error.
     InvalidInput,
-    /// A file has changed since it was planned or written. Nothing was done to any file.
+    /// A file has changed since the plan was made or written. No file was modified.
     Conflict,
     /// A file or the journal cannot be written.
     Write,
-    /// The journal holds no such change.
+    /// The journal has no such change.
     NothingToUndo,
-    /// The system lacks something else that is needed, such as a thread.
+    /// A system resource, such as a thread, is not available.
     System,
 }
 
-/// Paths are as the user gave them.
+/// What exactly went wrong. Paths are spelled as the user gave them.
 #[derive(Debug)]
 pub enum Problem {
+    // Invalid options.
     BadOption {
         option: &'static str,
         why: String,
@@ -47,57 +67,66 @@ pub enum Problem {
         file: Name,
         host: Name,
     },
+    /// A configuration file or baseline has invalid content.
     BadConfig {
         file: Name,
         line: Option<usize>,
         why: Name,
     },
+    /// A configuration file or baseline cannot be read or written.
+    ConfigIo(Name, IoError),
+    /// The value of `SOURCE_DATE_EPOCH`.
     BadEpoch(String),
+    /// An invalid platform tag, and where it came from.
     BadTag(Promiser, Name),
-    /// The `DEST` of `--add`.
+    /// The `DEST` of `--add` is outside the package.
     OutsidePackage(Name),
+    /// The `SRC` of `--add` is inside the package.
     AlreadyInPackage(Name),
+    /// The `SRC` of `--add` contains the package.
     HoldsPackage(Name),
     BadDeploymentTarget(Name),
+    /// Both `-w` and `-o` were given.
     TwoOutputs,
     NoPaths,
-    UnknownUser(Name),
+    /// The image's `Entrypoint` and `Cmd` do not identify one program.
     NoEntryPoint,
     NotOnImagesPath(Name),
+    /// `fix --portable` was given a file instead of a directory.
     PortableFile(Name),
+    /// `-o` was given with several inputs.
     SeveralToCopy,
     OutputInsideInput(Name),
     OutputExists(Name),
+    NoPython,
+    /// `run` was given `--root` without `--dry-run`.
+    RunInRoot,
+    /// `edit` was given no edits, or edits that conflict.
+    BadEdits(String),
 
+    // Unusable inputs.
+    /// The path cannot be mapped to the target.
     Unusable(Name, IoError),
     Unread(Name, Unreadable),
+    CommandNotFound(Name),
+    /// A directory was given where a binary or a bundle is needed.
     NoBundle(Name),
     NotLoadable(Name, OtherKind),
     NoBinary(Name),
+    /// The image's `User` is not in its `/etc/passwd` or `/etc/group`.
+    UnknownUser(Name),
     ReadOnlyImage(Name),
-    IsArchive(Name, crate::model::ArchiveKind),
+    IsArchive(Name, ArchiveKind),
+    /// `fix` was given a zip file or wheel.
     ZipToFix(Name),
     NoErrorInLog(Name),
-    /// An error, and the command that was probably meant.
-    OtherCommand(Error, super::Instead),
+    /// An error, and the command that the user probably meant.
+    OtherCommand(Box<Problem>, Instead),
     NoSuchModule {
         module: Name,
         python: Name,
     },
     CannotBundle(Name, Obstacle),
-
-    Write(WriteError),
-    NothingToUndo,
-    /// With the description of the last change, which was made elsewhere.
-    NothingToUndoHere {
-        latest: Name,
-    },
-    NoSuchChange {
-        number: usize,
-        count: usize,
-    },
-    NoThreads(rayon::ThreadPoolBuildError),
-
     NotNeeded {
         subject: Name,
         library: Name,
@@ -106,27 +135,79 @@ pub enum Problem {
         subject: Name,
         symbol: Name,
     },
-    NoPython,
-    SeveralToBundle,
-    SameOutput(Name),
+    /// The host of `--dlopen` is statically linked or is for a system that is not simulated.
     OpensNothing(Name),
-    RunInRoot,
-    NoSuchPage(String),
     NotARegularFile(Name),
-    EditRefused(Name, crate::repair::install_name::Refusal),
-    Output(io::Error),
+    EditRefused(Name, Refusal),
+
+    // Writing and undoing.
+    Write(WriteError),
+    NothingToUndo,
+    /// The journal has only changes that were made elsewhere. `latest` describes the last one.
+    NothingToUndoHere {
+        latest: Name,
+    },
+    NoSuchChange {
+        number: usize,
+        count: usize,
+    },
+
+    NoThreads(rayon::ThreadPoolBuildError),
 }
 
 impl Error {
-    /// What went wrong, for a program to act on. The message may be reworded in any version; this is not.
+    /// The category of the error. Messages may be reworded in any release, but kinds are stable.
     ///
     /// ```
     /// let error = dyldoc::why("no-such-file", &dyldoc::Options::default()).unwrap_err();
     /// assert_eq!(error.kind(), dyldoc::ErrorKind::Unreadable);
     /// ```
     pub fn kind(&self) -> ErrorKind {
+        self.0.kind()
+    }
+
+    pub(crate) fn problem(&self) -> &Problem {
+        &self.0
+    }
+
+    pub(crate) fn new(problem: Problem) -> Self {
+        Self(Box::new(problem))
+    }
+
+    pub(super) fn suggesting(self, instead: Instead) -> Self {
+        Self::new(Problem::OtherCommand(self.0, instead))
+    }
+
+    pub(super) fn writing(error: WriteError) -> Self {
+        Self::new(Problem::Write(error))
+    }
+
+    pub(super) fn config_io(file: &Path, error: io::Error) -> Self {
+        Self::new(Problem::ConfigIo(
+            Name::from_os(file),
+            IoError(error.into()),
+        ))
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source()
+    }
+}
+
+// `io::Error` lacks these traits only because it can wrap any type. An `Error` is never mutated.
+impl UnwindSafe for Error {}
+impl RefUnwindSafe for Error {}
+
+impl Problem {
+    pub(crate) fn fail<T>(self) -> Result<T, Error> {
+        Err(Error::new(self))
+    }
+
+    fn kind(&self) -> ErrorKind {
         use Problem::*;
-        match self.problem() {
+        match self {
             BadOption { .. }
             | UnknownMacos(_)
             | BadRoot(..)
@@ -136,6 +217,7 @@ impl Error {
             | HostNotExecutable(..)
             | HostForOtherSystem { .. }
             | BadConfig { .. }
+            | ConfigIo(..)
             | BadEpoch(_)
             | BadTag(..)
             | OutsidePackage(_)
@@ -144,11 +226,17 @@ impl Error {
             | BadDeploymentTarget(_)
             | TwoOutputs
             | NoPaths
+            | NoEntryPoint
+            | NotOnImagesPath(_)
             | PortableFile(_)
             | SeveralToCopy
             | OutputInsideInput(_)
-            | OutputExists(_) => ErrorKind::InvalidOption,
+            | OutputExists(_)
+            | NoPython
+            | RunInRoot
+            | BadEdits(_) => ErrorKind::InvalidOption,
             Unusable(..)
+            | CommandNotFound(_)
             | Unread(
                 _,
                 Unreadable::Io(_) | Unreadable::Miscased(_) | Unreadable::OtherAccents(_),
@@ -163,47 +251,40 @@ impl Error {
             | ZipToFix(_)
             | NoErrorInLog(_)
             | NoSuchModule { .. }
-            | CannotBundle(..) => ErrorKind::InvalidInput,
-            OtherCommand(error, _) => error.kind(),
+            | CannotBundle(..)
+            | NotNeeded { .. }
+            | NotImported { .. }
+            | OpensNothing(_)
+            | NotARegularFile(_)
+            | EditRefused(..) => ErrorKind::InvalidInput,
+            OtherCommand(problem, _) => problem.kind(),
             Write(WriteError::Changed(_) | WriteError::ChangedSince(_)) => ErrorKind::Conflict,
             Write(_) => ErrorKind::Write,
             NothingToUndo | NothingToUndoHere { .. } | NoSuchChange { .. } => {
                 ErrorKind::NothingToUndo
             }
             NoThreads(_) => ErrorKind::System,
-            NoEntryPoint | NotOnImagesPath(_) | RunInRoot | NoSuchPage(_) | NoPython
-            | SeveralToBundle | SameOutput(_) => ErrorKind::InvalidOption,
-            NotNeeded { .. }
-            | NotImported { .. }
-            | OpensNothing(_)
-            | NotARegularFile(_)
-            | EditRefused(..) => ErrorKind::InvalidInput,
-            Output(_) => ErrorKind::Write,
         }
     }
 
-    pub(crate) fn problem(&self) -> &Problem {
-        &self.0
-    }
-
-    pub(crate) fn new(problem: Problem) -> Self {
-        Self(Box::new(problem))
-    }
-
-    pub(super) fn writing(error: WriteError) -> Self {
-        Self::new(Problem::Write(error))
-    }
-}
-
-/// The message includes that of any error behind it, so there is no `source`.
-impl std::error::Error for Error {}
-
-// An `io::Error` lacks these two only because it could hold anything. Nothing in an `Error` is ever changed.
-impl UnwindSafe for Error {}
-impl RefUnwindSafe for Error {}
-
-impl Problem {
-    pub(crate) fn fail<T>(self) -> Result<T, Error> {
-        Err(Error::new(self))
+    /// The lower-level error. `without_source` in `report::words::errors` has the same cases.
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        use Problem::*;
+        match self {
+            BadRoot(_, error)
+            | BadSdk(_, error)
+            | Write(
+                WriteError::Io { error, .. }
+                | WriteError::DirNotWritable { error, .. }
+                | WriteError::JournalEntryUnreadable { error, .. }
+                | WriteError::RollbackFailed { error, .. },
+            ) => Some(error),
+            ConfigIo(_, error) | Unusable(_, error) | Unread(_, Unreadable::Io(error)) => {
+                Some(&*error.0)
+            }
+            OtherCommand(problem, _) => problem.source(),
+            NoThreads(error) => Some(error),
+            _ => None,
+        }
     }
 }

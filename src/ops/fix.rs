@@ -1,4 +1,4 @@
-//! `fix`.
+//! `fix`: plans repairs for binaries and directories.
 
 use std::path::PathBuf;
 
@@ -14,9 +14,9 @@ pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<P
     let (mut session, inventory) = survey(paths, options, &settings, progress)?;
     let is_image = session.machine.target.is_container_image();
     let mut repair = if is_image {
-        for_image(&mut session, &inventory)
+        advise_for_image(&mut session, &inventory)
     } else {
-        on_disk(&mut session, &inventory, paths, options)?
+        plan_on_disk(&mut session, &inventory, paths, options)?
     };
     let question = if options.portable {
         Question::Portable
@@ -32,23 +32,25 @@ pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<P
     Ok(proposal)
 }
 
-fn on_disk(
+fn plan_on_disk(
     session: &mut Session,
     inventory: &Inventory,
     paths: &[PathBuf],
     options: &Options,
 ) -> Result<Repair, Error> {
-    let copy = match (
-        &options.output,
-        inventory.trees.iter().chain(&inventory.named).next(),
-    ) {
-        (None, _) => None,
-        (Some(output), Some(from)) if paths.len() == 1 => {
-            Some((from, session.destination(from, output)?))
+    // With `-o`: the real paths of the input and of its copy.
+    let mut copy = None;
+    if let Some(output) = &options.output {
+        match inventory.trees.iter().chain(&inventory.named).next() {
+            Some(from) if paths.len() == 1 => {
+                copy = Some((from, session.destination(from, output)?))
+            }
+            _ => return Problem::SeveralToCopy.fail(),
         }
-        (Some(_), _) => return Problem::SeveralToCopy.fail(),
-    };
-    if let Some(file) = inventory.named.iter().min().filter(|_| options.portable) {
+    }
+    if options.portable
+        && let Some(file) = inventory.named.iter().min()
+    {
         return Problem::PortableFile(file.clone()).fail();
     }
     let consent = options.consent(copy.as_ref().map(|(from, _)| *from));
@@ -70,8 +72,8 @@ fn on_disk(
     Ok(repair::fix(machine, request))
 }
 
-/// An image is not changed. Each finding gets the lines for its Dockerfile instead.
-fn for_image(session: &mut Session, inventory: &Inventory) -> Repair {
+/// A container image cannot be changed, so each finding gets Dockerfile lines instead of a plan.
+fn advise_for_image(session: &mut Session, inventory: &Inventory) -> Repair {
     let Session {
         machine,
         process,
@@ -85,7 +87,7 @@ fn for_image(session: &mut Session, inventory: &Inventory) -> Repair {
     Repair::without_plan(report)
 }
 
-/// What there is to repair. Every path must hold something that can be.
+/// Collects the binaries under `paths`. Fails if a path is unusable or there is nothing to repair.
 pub(super) fn survey(
     paths: &[PathBuf],
     options: &Options,
@@ -96,7 +98,7 @@ pub(super) fn survey(
         return Problem::NoPaths.fail();
     };
     let mut session = Session::new(options)?;
-    // Whoever signs code as it is must first be told of any damage to it.
+    // Signing code again would hide damage to it, so check every page first and report any damage.
     session.scope.deep |= options.resign;
     session.scope.exclude = settings.exclude();
     let (inventory, errors) = session.survey(paths, Archives::None, progress);

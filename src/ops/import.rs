@@ -1,48 +1,45 @@
-//! `why --import`.
+//! `why --import`: checks the binaries that importing a Python module would load.
 
 use std::collections::BTreeMap;
 
-use super::offer::offer;
+use super::offer::offer_fix;
 use super::session::Session;
-use super::why::{Examination, add_unchecked, system_assumption};
-use super::{Error, Options, Problem};
+use super::why::{add_unchecked, system_assumption};
+use super::{Diagnosis, Error, Options, Problem, Topic};
 use crate::diagnose::imports;
+use crate::loader::Machine;
 use crate::model::*;
 use crate::package::python::{self, Environment, Imported};
 
-/// Each takes a rehearsal of `fix`.
-const MAX_REHEARSED: usize = 4;
+/// The limit on extension modules for which `fix` is dry-run, because each dry run is slow.
+const MAX_DRY_RUNS: usize = 4;
 
-/// `python` is a path, or a name to look for in `PATH`.
-pub fn why_import(
-    module: &str,
-    python: Option<&std::path::Path>,
-    options: &Options,
-) -> Result<Examination, Error> {
+pub fn why_import(module: &str, options: &Options) -> Result<Diagnosis, Error> {
     let mut session = Session::for_diagnosis(options)?;
-    let python = match python {
-        Some(path) if path.components().count() > 1 => Some(session.admit(path)?),
+    let python = match options.python.as_ref().or(options.host.as_ref()) {
+        Some(path) if path.components().count() > 1 => Some(session.target_path(path)?),
         name => python::find_interpreter(
             &session.machine.target,
             &session.process,
             name.map(Name::from_os).as_ref(),
         ),
     };
-    examine(
-        &session,
-        module,
-        &python.ok_or_else(|| Error::new(Problem::NoPython))?,
-        options,
-    )
+    let Some(python) = python else {
+        return Problem::NoPython.fail();
+    };
+    Ok(Diagnosis {
+        report: diagnose_import(&session, module, &python, options)?,
+        topic: Topic::Load(module.into()),
+    })
 }
 
-/// `python` is a path on the target.
-pub(super) fn examine(
+/// Simulates `import module` in the interpreter `python`, which is a path on the target.
+pub(super) fn diagnose_import(
     session: &Session,
     module: &str,
     python: &Name,
     options: &Options,
-) -> Result<Examination, Error> {
+) -> Result<Report, Error> {
     let Session {
         machine,
         process,
@@ -55,90 +52,72 @@ pub(super) fn examine(
     if host.binary.kind() != Kind::Executable {
         return Problem::HostNotExecutable(python, host.binary.kind()).fail();
     }
-    let not_found = || {
-        Error::new(Problem::NoSuchModule {
-            module: module.into(),
-            python: python.clone(),
-        })
+    let environment = Environment::of(target, process, &python);
+    let imported = (environment.as_ref()).and_then(|found| follow_import(machine, found, module));
+    let (Some(environment), Some(imported)) = (environment, imported) else {
+        let module = module.into();
+        return Problem::NoSuchModule { module, python }.fail();
     };
-    let environment = Environment::of(target, process, &python).ok_or_else(not_found)?;
-    let is_dotted_name = module
-        .split('.')
-        .all(|part| !part.is_empty() && !part.contains('/'));
-    let by_distribution = || {
-        let modules = environment.modules_of_distribution(target, module);
-        Imported::by(
-            machine,
-            &environment,
-            Some(&modules).filter(|modules| !modules.is_empty())?,
-        )
-    };
-    let imported = is_dotted_name
-        .then(|| Imported::by(machine, &environment, &[module.into()]))
-        .flatten();
-    let imported = imported.or_else(by_distribution).ok_or_else(not_found)?;
 
     let (graph, mut report, roots) =
         imports::report(machine, process, scope, &host, &environment, &imported);
     let interpreter = Assumption::ImportedBy(environment.python.clone());
-    report.assumptions.splice(
-        0..0,
-        system_assumption(&graph).into_iter().chain([interpreter]),
-    );
-    let without_host = Options {
-        host: None,
-        ..options.clone()
-    };
-    add_unchecked(session, &without_host, &host, &mut report);
-    let options = Options {
-        host: target.local_path(&host.path),
-        ..options.clone()
-    };
-    offer_repairs(session, &options, &mut report.findings, roots);
-    Ok(Examination { graph, report })
+    let assumptions = system_assumption(&graph).into_iter().chain([interpreter]);
+    report.assumptions.splice(0..0, assumptions);
+    add_unchecked(session, &options.with_host(None), &host, &mut report);
+    let options = options.with_host(target.local_path(&host.path));
+    offer_fixes(session, &options, &mut report.findings, roots);
+    Ok(report)
 }
 
-/// `fix` is rehearsed on the module through which each fault is met.
-fn offer_repairs(
+/// Finds what importing `name` loads. `name` is tried as a module first, then as a distribution.
+fn follow_import(machine: &Machine, environment: &Environment, name: &str) -> Option<Imported> {
+    let is_dotted_name = name
+        .split('.')
+        .all(|part| !part.is_empty() && !part.contains('/'));
+    if is_dotted_name && let Some(imported) = Imported::by(machine, environment, &[name.into()]) {
+        return Some(imported);
+    }
+    let modules = environment.modules_of_distribution(&machine.target, name);
+    if modules.is_empty() {
+        return None;
+    }
+    Imported::by(machine, environment, &modules)
+}
+
+/// Suggests `dyldoc fix MODULE` for the findings that it would repair. `roots[i]` is the extension
+/// module whose load produced `findings[i]`.
+fn offer_fixes(
     session: &Session,
     options: &Options,
     findings: &mut [Finding],
     roots: Vec<Option<Name>>,
 ) {
     let mut by_root: BTreeMap<Name, Vec<usize>> = BTreeMap::new();
-    for (index, root) in roots
-        .into_iter()
-        .enumerate()
-        .filter(|(index, _)| findings[*index].has_remedy())
-    {
-        root.into_iter()
-            .for_each(|root| by_root.entry(root).or_default().push(index));
+    for (index, root) in roots.into_iter().enumerate() {
+        if let Some(root) = root
+            && findings[index].has_remedy()
+        {
+            by_root.entry(root).or_default().push(index);
+        }
     }
-    for (root, indices) in by_root.into_iter().take(MAX_REHEARSED) {
+    for (root, indices) in by_root.into_iter().take(MAX_DRY_RUNS) {
         let Some(file) = session.machine.target.local_path(&root) else {
             continue;
         };
-        let mut own = Report::of(
-            indices
-                .iter()
-                .map(|&index| findings[index].clone())
-                .collect(),
-        );
-        // `fix` knows the fault as the loader meets it.
-        let issues: Vec<Issue> = own
-            .findings
-            .iter()
-            .map(|finding| finding.issue.clone())
-            .collect();
-        for finding in own
-            .findings
-            .iter_mut()
-            .filter(|finding| matches!(finding.issue, Issue::NeedsPreload { .. }))
-        {
-            finding.issue = Issue::NotLoaded(Purpose::Link);
+        let mut report = Report::default();
+        for &index in &indices {
+            let mut finding = findings[index].clone();
+            // `fix` loads the module alone, so it sees a plain missing library. Use that issue for
+            // the comparison, and restore the original below.
+            if matches!(finding.issue, Issue::NeedsPreload { .. }) {
+                finding.issue = Issue::NotLoaded(Purpose::Link);
+            }
+            report.findings.push(finding);
         }
-        offer(&file, options, &mut own);
-        for ((index, finding), issue) in indices.into_iter().zip(own.findings).zip(issues) {
+        offer_fix(&file, options, &mut report);
+        for (index, finding) in indices.into_iter().zip(report.findings) {
+            let issue = findings[index].issue.clone();
             findings[index] = Finding { issue, ..finding };
         }
     }

@@ -1,5 +1,6 @@
-//! The command that does what was meant, when `why` is given something that is no binary.
+//! Suggests the command that the user probably meant, when the argument of `why` is not a binary.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use bstr::ByteSlice;
@@ -7,99 +8,109 @@ use bstr::ByteSlice;
 use super::session::Session;
 use super::{Error, Problem};
 use crate::format::python_source;
-use crate::model::{FileType, Name, Unreadable};
+use crate::model::{ArchiveKind, FileType, Name, Unreadable};
 use crate::package::python::{self, Environment, Module};
-use crate::vfs::{Case, can_be_opened, identify_archive};
+use crate::vfs::{Case, Target, can_be_opened, identify_archive};
 
 const MAX_SCRIPT_SIZE: u64 = 4 << 20;
 const MAX_MODULES: usize = 4;
 
-/// Paths are those of this machine.
+/// A suggestion to append to the error. Paths are on this machine, not on the target.
 #[derive(Debug)]
 pub enum Instead {
+    /// `dyldoc check PATH`, for an archive.
     Check(Name),
+    /// `dyldoc why --log PATH`, for a text file.
     Log(Name),
+    /// `dyldoc why PATH`, for a script's interpreter or a command in `PATH`.
     Program(Name),
+    /// `dyldoc why --import MODULE`, for each module.
     Import {
         modules: Vec<String>,
         python: Option<Name>,
     },
+    /// `dyldoc why --dlopen NAME`, for a bare library name.
     Dlopen(Name),
-    /// A script's first line names a program that is not there.
+    /// No command helps: the script's `#!` line names this interpreter, which does not exist.
     InterpreterAbsent(Name),
 }
 
+/// Adds a suggestion, if there is one, to the `error` that loading `given` produced.
 pub(super) fn with_suggestion(session: &mut Session, given: &Path, error: Error) -> Error {
     let name = Name::from_os(given);
-    let start = session.admit(given).ok().and_then(|path| {
-        let target = &session.machine.target;
-        target.peek(&target.file(&path, Case::Exact)?.path).ok()
-    });
-    let instead = match error.problem() {
-        Problem::Unread(..)
-            if let Some(kind) = start.and_then(|start| identify_archive(&name.leaf(), &start)) =>
-        {
-            let error = Error::new(Problem::Unread(name.clone(), Unreadable::Archive(kind)));
-            return if can_be_opened(kind) {
-                Error::new(Problem::OtherCommand(
-                    Error::new(Problem::IsArchive(name.clone(), kind)),
-                    Instead::Check(name),
-                ))
-            } else {
-                error
-            };
+    if matches!(error.problem(), Problem::Unread(..))
+        && let Some(kind) = archive_kind(session, given)
+    {
+        if !can_be_opened(kind) {
+            return Error::new(Problem::Unread(name, Unreadable::Archive(kind)));
         }
-        Problem::Unread(_, Unreadable::Other(FileType::Script)) => of_script(session, given),
+        let error = Error::new(Problem::IsArchive(name.clone(), kind));
+        return error.suggesting(Instead::Check(name));
+    }
+    let instead = match error.problem() {
+        Problem::Unread(_, Unreadable::Other(FileType::Script)) => {
+            suggest_for_script(session, given)
+        }
         Problem::Unread(_, Unreadable::Other(FileType::Text)) if name.ends_with(b".py") => {
-            of_script(session, given)
+            suggest_for_script(session, given)
         }
         Problem::Unread(_, Unreadable::Other(FileType::Text)) => Some(Instead::Log(name)),
         Problem::Unread(_, Unreadable::Io(_))
             if !name.contains(&b'/') && given.symlink_metadata().is_err() =>
         {
-            of_word(session, name)
+            suggest_for_bare_name(session, name)
         }
         _ => None,
     };
     match instead {
-        Some(instead) => Error::new(Problem::OtherCommand(error, instead)),
+        Some(instead) => error.suggesting(instead),
         None => error,
     }
 }
 
-fn on_path(session: &Session, name: &Name) -> Option<Name> {
+fn archive_kind(session: &mut Session, given: &Path) -> Option<ArchiveKind> {
+    let path = session.target_path(given).ok()?;
+    let target = &session.machine.target;
+    let start = target.peek(&target.file(&path, Case::Exact)?.path).ok()?;
+    identify_archive(&Name::from_os(given).leaf(), &start)
+}
+
+fn find_in_path(session: &Session, name: &Name) -> Option<Name> {
     python::find_interpreter(&session.machine.target, &session.process, Some(name))
 }
 
-fn local(session: &Session, path: &Name) -> Option<Name> {
+fn local_path(session: &Session, path: &Name) -> Option<Name> {
     session.machine.target.local_path(path).map(Name::from_os)
 }
 
-fn of_word(session: &Session, word: Name) -> Option<Instead> {
-    let is_identifier = |part: &[u8]| {
-        !part.is_empty()
-            && part
-                .iter()
-                .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(byte))
-    };
-    if let Some(program) = on_path(session, &word) {
-        local(session, &program).map(Instead::Program)
-    } else if word.contains_str(".so") || word.ends_with(b".dylib") {
-        Some(Instead::Dlopen(word))
-    } else {
-        let is_module = word.split_str(".").all(is_identifier);
-        is_module.then(|| Instead::Import {
-            modules: vec![word.to_text()],
+/// A name that is not a file may be a command, a library or a Python module.
+fn suggest_for_bare_name(session: &Session, name: Name) -> Option<Instead> {
+    if let Some(program) = find_in_path(session, &name) {
+        local_path(session, &program).map(Instead::Program)
+    } else if name.contains_str(".so") || name.ends_with(b".dylib") {
+        Some(Instead::Dlopen(name))
+    } else if name.split_str(".").all(is_identifier) {
+        Some(Instead::Import {
+            modules: vec![name.to_text()],
             python: None,
         })
+    } else {
+        None
     }
 }
 
-fn of_script(session: &mut Session, given: &Path) -> Option<Instead> {
-    let path = session.admit(given).ok()?;
+fn is_identifier(part: &[u8]) -> bool {
+    !part.is_empty()
+        && (part.iter()).all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(byte))
+}
+
+/// Suggests checking the installed packages that a Python script imports, or else the script's
+/// interpreter.
+fn suggest_for_script(session: &mut Session, given: &Path) -> Option<Instead> {
+    let path = session.target_path(given).ok()?;
     let (target, process) = (&session.machine.target, &session.process);
     let source = target.read_if_small(&path, MAX_SCRIPT_SIZE)?;
-    // The kernel ends the line only at a line feed, so a carriage return is part of the name.
+    // The kernel ends the `#!` line only at a line feed, so a carriage return is part of the name.
     let first_line = source
         .split_str("\n")
         .next()?
@@ -109,49 +120,45 @@ fn of_script(session: &mut Session, given: &Path) -> Option<Instead> {
         .split_str(" ")
         .filter(|word| !word.is_empty() && !word.starts_with(b"-"))
         .map(Name::new);
-    let program = words.next()?;
-    let (named, found) = match program.leaf() == "env" {
-        true => words
-            .next()
-            .map(|name| (name.clone(), on_path(session, &name)))?,
-        false => (
-            program.clone(),
-            target.file(&program, Case::Exact).map(|_| program),
-        ),
+    let mut named = words.next()?;
+    let found = if named.leaf() == "env" {
+        named = words.next()?;
+        find_in_path(session, &named)
+    } else {
+        target.file(&named, Case::Exact).map(|_| named.clone())
     };
     let Some(interpreter) = found else {
         return Some(Instead::InterpreterAbsent(named));
     };
-    let real = python::behind_shim(target, process, &interpreter).unwrap_or(interpreter.clone());
-    let environment =
-        Environment::of(target, process, &real).filter(|_| named.leaf().starts_with(b"python"));
-    let is_installed = |module: &String| match environment
-        .as_ref()
-        .and_then(|own| own.top_level(target, module))
+    let real = python::behind_shim(target, process, &interpreter).unwrap_or(interpreter);
+    let interpreter = local_path(session, &real)?;
+    if named.leaf().starts_with(b"python")
+        && let Some(environment) = Environment::of(target, process, &real)
+        && let modules = installed_imports(target, &environment, &source)
+        && !modules.is_empty()
     {
-        Some(
-            Module::Package(path)
-            | Module::Source(path)
-            | Module::Extension(path)
-            | Module::ForOtherPython(path, _),
-        ) => python::site_packages(&path).is_some(),
-        None => false,
-    };
-    let tops = python_source::imports(&source)
-        .into_iter()
-        .filter_map(|import| import.module.split('.').next().map(String::from));
-    let mut modules: Vec<String> = tops
-        .filter(|top| !top.is_empty() && is_installed(top))
-        .collect();
-    modules.sort();
-    modules.dedup();
-    modules.truncate(MAX_MODULES);
-    let interpreter = local(session, &real)?;
-    Some(match modules.is_empty() {
-        true => Instead::Program(interpreter),
-        false => Instead::Import {
-            modules,
-            python: Some(interpreter),
-        },
-    })
+        let python = Some(interpreter);
+        return Some(Instead::Import { modules, python });
+    }
+    Some(Instead::Program(interpreter))
+}
+
+/// The first few top-level modules from `site-packages` that a Python source file imports.
+fn installed_imports(target: &Target, environment: &Environment, source: &[u8]) -> Vec<String> {
+    let mut modules = BTreeSet::new();
+    for import in python_source::imports(source) {
+        let top = import.module.split('.').next().unwrap_or_default();
+        if !top.is_empty()
+            && let Some(
+                Module::Package(path)
+                | Module::Source(path)
+                | Module::Extension(path)
+                | Module::ForOtherPython(path, _),
+            ) = environment.top_level(target, top)
+            && python::site_packages(&path).is_some()
+        {
+            modules.insert(top.to_owned());
+        }
+    }
+    modules.into_iter().take(MAX_MODULES).collect()
 }

@@ -1,13 +1,16 @@
-//! `why --log`: the findings from a log's text, replaced by a full diagnosis where its files are here.
+//! `why --log`: diagnoses the loader errors in a log.
+//!
+//! Each error first becomes a finding based on its text alone. If a file that the error names
+//! exists on the target, its load is simulated, and the simulated findings replace the one from the
+//! text. For a Python traceback, the import is simulated instead.
 
 use std::io::Read;
 
 use bstr::ByteSlice;
 
-use super::offer::offer;
+use super::offer::offer_fix;
 use super::session::Session;
-use super::why::Examination;
-use super::{Error, Options, Problem, import, why};
+use super::{Diagnosis, Error, Options, Problem, Topic, import, why};
 use crate::diagnose::logged;
 use crate::format::log::{self, Log};
 use crate::loader::Subject;
@@ -16,10 +19,11 @@ use crate::model::*;
 use crate::package::python;
 use crate::vfs::Case;
 
-/// Each takes a load and a search of the directories nearby. A log that names more is about one fault, many times over.
-const MOST_EXAMINED: usize = 20;
+/// The limit on files and on imports to simulate. Each costs a load and a search of nearby
+/// directories, and a log that names more files usually repeats one problem.
+const MAX_SIMULATIONS: usize = 20;
 
-/// `name` is what an error calls the log.
+/// Parses a log. `name` is how error messages refer to it.
 pub fn read_log(input: impl Read, name: Name) -> Result<Log, Error> {
     match log::read(input) {
         Ok(log) if log.errors.is_empty() => Problem::NoErrorInLog(name).fail(),
@@ -28,59 +32,56 @@ pub fn read_log(input: impl Read, name: Name) -> Result<Log, Error> {
     }
 }
 
-pub fn why_log(log: &Log, options: &Options) -> Result<Report, Error> {
-    let session = Session::for_diagnosis(options)?;
-    let mut inquiry = Inquiry {
-        session,
+pub fn why_log(log: &Log, options: &Options) -> Result<Diagnosis, Error> {
+    let mut reproducer = Reproducer {
+        session: Session::for_diagnosis(options)?,
         options,
-        examined: Vec::new(),
+        simulated: Vec::new(),
         imports_followed: 0,
         report: Report::default(),
     };
-    // Without a root, nothing says that the log is from this machine.
-    let target = options
-        .root
-        .as_ref()
-        .map(|_| &inquiry.session.machine.target);
+    // Without `--root`, the log may come from any machine, so this one says nothing about it.
+    let target = (options.root.is_some()).then_some(&reproducer.session.machine.target);
     for (finding, error) in logged::findings(&log.errors, target) {
-        inquiry.follow_up(finding, error);
+        reproducer.reproduce(finding, error);
     }
-    let mut report = inquiry.report;
+    let mut report = reproducer.report;
     report.findings.sort_by_key(Finding::severity);
-    let about_log =
-        |issue, advice| [Finding::without_file(Question::Loads, issue).advising(advice)];
     if log.overflowed {
-        report.add(about_log(
-            Issue::LogCutShort(log.errors.len()),
-            Advice::ReadRestOfLog,
-        ));
+        let issue = Issue::LogCutShort(log.errors.len());
+        report.add([Finding::without_file(Question::Loads, issue).advising(Advice::ReadRestOfLog)]);
     }
     if report.verdict() == Verdict::Loads {
-        report.add(about_log(Issue::LogShowsNoFailure, Advice::DiagnoseFile));
+        let issue = Issue::LogShowsNoFailure;
+        report.add([Finding::without_file(Question::Loads, issue).advising(Advice::DiagnoseFile)]);
     }
-    Ok(report)
+    let topic = Topic::Log;
+    Ok(Diagnosis { report, topic })
 }
 
+/// Everything that distinguishes one simulated load from another.
 #[derive(PartialEq)]
-struct Setting {
+struct SimulationKey {
     path: Name,
     arch: Option<Arch>,
     deep: bool,
 }
 
-struct Inquiry<'a> {
+/// Tries to reproduce a log's errors on the target, and collects the findings in `report`.
+struct Reproducer<'a> {
     session: Session,
     options: &'a Options,
-    /// Each file is loaded once for each setting, however many errors name it.
-    examined: Vec<(Setting, Report)>,
+    /// A cache, so that a file is loaded once however many errors name it.
+    simulated: Vec<(SimulationKey, Report)>,
     imports_followed: usize,
     report: Report,
 }
 
-impl Inquiry<'_> {
-    fn follow_up(&mut self, mut logged: Finding, error: &LoggedError) {
+impl Reproducer<'_> {
+    /// Adds the findings for one error. `logged` is the finding that its text alone gives.
+    fn reproduce(&mut self, mut logged: Finding, error: &LoggedError) {
         let examined = self
-            .subject(error)
+            .find_subject(error)
             .and_then(|subject| Ok((self.report_on(&subject, error)?, subject)));
         let (here, subject) = match examined {
             Ok(examined) => examined,
@@ -92,14 +93,14 @@ impl Inquiry<'_> {
                     scope,
                 } = &self.session;
                 logged::add_installed_library(machine, process, scope, error, &mut logged);
-                let is_alone = logged.found.is_empty();
-                logged
-                    .notes
-                    .extend(is_alone.then_some(Note::FromLogAlone(why)));
+                if logged.found.is_empty() {
+                    logged.notes.push(Note::FromLogAlone(why));
+                }
                 return self.add(logged);
             }
         };
-        // Loaded alone, a library from the middle of a chain may fail in ways that it does not in its program.
+        // A library from the middle of a chain may fail when loaded alone in ways that it does not
+        // in its program. So other findings count only if the subject is where the load started.
         let is_whole_load = subject.binary.kind() == Kind::Executable
             || error
                 .opened
@@ -111,23 +112,22 @@ impl Inquiry<'_> {
             .into_iter()
             .partition(|found| logged::is_same_fault(&logged, found));
         let is_fatal = logged.is_error();
-        let is_assumed = |library: &Name| {
-            here.images
-                .iter()
-                .any(|image| image.source == Origin::Assumed && image.path.leaf() == library.leaf())
-        };
-        let unchecked = error
-            .dependency
-            .clone()
-            .filter(|library| error.kind == LogKind::Symbol && is_assumed(library));
-        if let (true, Some(library)) = (same.is_empty(), unchecked) {
-            self.add(logged.noting(Note::NotCheckedHere(library)));
-        } else if same.is_empty() {
-            self.add(
+        if same.is_empty() {
+            // A symbol missing from an assumed system library cannot be reproduced.
+            if error.kind == LogKind::Symbol
+                && let Some(library) = &error.dependency
+                && here.images.iter().any(|image| {
+                    image.source == Origin::Assumed && image.path.leaf() == library.leaf()
+                })
+            {
+                logged.notes.push(Note::NotCheckedHere(library.clone()));
+            } else {
                 logged
-                    .noting(Note::DoesNotReproduce(subject.path, verdict))
-                    .noting(Note::SettingMayDiffer),
-            );
+                    .notes
+                    .push(Note::DoesNotReproduce(subject.path, verdict));
+                logged.notes.push(Note::SettingMayDiffer);
+            }
+            self.add(logged);
         }
         for mut found in same {
             if is_fatal && !found.is_error() {
@@ -136,52 +136,42 @@ impl Inquiry<'_> {
             }
             self.add(found);
         }
-        for other in others
-            .into_iter()
-            .filter(|other| is_whole_load && (is_fatal || !other.is_error()))
-        {
-            self.add(other);
+        for other in others {
+            if is_whole_load && (is_fatal || !other.is_error()) {
+                self.add(other);
+            }
         }
     }
 
-    /// Whether importing the module of the error's traceback meets the same fault here. If so, that is reported.
+    /// Simulates the import from the error's traceback. If that reproduces the error, adds its
+    /// findings and returns true.
     fn follow_import(&mut self, logged: &Finding, error: &LoggedError) -> bool {
-        let Session {
-            machine, process, ..
-        } = &self.session;
-        let Some(import) = error
-            .import
-            .as_ref()
-            .filter(|_| self.imports_followed < MOST_EXAMINED)
-        else {
+        let Some(import) = &error.import else {
             return false;
         };
+        if self.imports_followed == MAX_SIMULATIONS {
+            return false;
+        }
         self.imports_followed += 1;
-        let of_site = import.site_packages.as_ref().map(python::interpreter_for);
-        let pythons =
-            of_site
-                .into_iter()
-                .chain(python::find_interpreter(&machine.target, process, None));
-        let mut reports = pythons.filter_map(|python| {
-            import::examine(
-                &self.session,
-                &import.module.to_text(),
-                &python,
-                self.options,
-            )
-            .ok()
-        });
+        let session = &self.session;
+        // Try the interpreter of the traceback's `site-packages` first, then the default one.
+        let pythons = [
+            import.site_packages.as_ref().map(python::interpreter_for),
+            python::find_interpreter(&session.machine.target, &session.process, None),
+        ];
+        let module = import.module.to_text();
         let is_same = |found: &Finding| logged::is_same_fault(logged, found);
-        let Some(Examination { report, .. }) =
-            reports.find(|here| here.report.findings.iter().any(is_same))
-        else {
+        let reproduced = (pythons.iter().flatten())
+            .filter_map(|path| import::diagnose_import(session, &module, path, self.options).ok())
+            .find(|report| report.findings.iter().any(is_same));
+        let Some(report) = reproduced else {
             return false;
         };
-        for mut found in report
-            .findings
-            .into_iter()
-            .filter(|found| found.is_error() || is_same(found))
-        {
+        for mut found in report.findings {
+            if !found.is_error() && !is_same(&found) {
+                continue;
+            }
+            // The log proves that the import needs this file.
             if !found.is_error() && logged.is_error() {
                 found.question = Question::Logged;
                 found.notes.retain(|note| {
@@ -190,29 +180,28 @@ impl Inquiry<'_> {
             }
             self.add(found);
         }
-        self.report.assumptions.push(Assumption::Examined(
-            import.module.clone(),
-            report.assumptions,
-        ));
+        let examined = Assumption::Examined(import.module.clone(), report.assumptions);
+        self.report.assumptions.push(examined);
         true
     }
 
+    /// Adds a finding. Of two that describe the same problem, the more severe one stays.
     fn add(&mut self, finding: Finding) {
         let findings = &mut self.report.findings;
-        let is_same = |old: &&mut Finding| {
+        let duplicate = findings.iter_mut().find(|old| {
             old.key() == finding.key()
                 && old.issue == finding.issue
                 && old.symbols == finding.symbols
-        };
-        match findings.iter_mut().find(is_same) {
+        });
+        match duplicate {
             Some(old) if finding.weight() < old.weight() => *old = finding,
             Some(_) => {}
             None => findings.push(finding),
         }
     }
 
-    /// The first file of the error that is here.
-    fn subject(&self, error: &LoggedError) -> Result<Subject, NotExamined> {
+    /// The first file that the error names and that exists on the target.
+    fn find_subject(&self, error: &LoggedError) -> Result<Subject, NotExamined> {
         if matches!(
             error.kind,
             LogKind::HeaderFull | LogKind::SecondClass | LogKind::SecondRuntime
@@ -237,42 +226,40 @@ impl Inquiry<'_> {
         }
     }
 
-    /// A program that was started by its bare name came from `PATH`.
+    /// Resolves a name from the log. A program that was started by its bare name is found in `PATH`.
     fn locate(&self, name: &Name, error: &LoggedError) -> Option<Name> {
         let Session {
             machine, process, ..
         } = &self.session;
         let paths: Vec<Name> = if name.contains(&b'/') {
             vec![name.clone()]
+        } else if error.program.as_ref() == Some(name) {
+            let dirs = process.variable("PATH")?.split_str(":");
+            dirs.map(|dir| Name::new(dir).join(name)).collect()
         } else {
-            let dirs = process
-                .variable("PATH")
-                .filter(|_| error.program.as_ref() == Some(name))?;
-            dirs.split_str(":")
-                .map(|dir| Name::new(dir).join(name))
-                .collect()
+            return None;
         };
         let mut paths = paths.iter().map(|path| process.absolute(path));
         paths.find(|path| machine.target.file(path, Case::Ignore).is_some())
     }
 
-    /// What `why FILE` says, in a process like the one in the log.
+    /// The report of `why FILE`, for a process like the one in the log.
     fn report_on(&mut self, subject: &Subject, error: &LoggedError) -> Result<Report, NotExamined> {
-        let can_run_as = |arch: &Arch| {
-            subject.binary.kind() != Kind::Executable || subject.binary.archs().contains(arch)
-        };
-        let setting = Setting {
+        let binary = &subject.binary;
+        let logged_arch = (error.arch)
+            .filter(|arch| binary.kind() != Kind::Executable || binary.archs().contains(arch));
+        let key = SimulationKey {
             path: subject.path.clone(),
-            arch: self.session.process.arch.or(error.arch.filter(can_run_as)),
+            arch: self.session.process.arch.or(logged_arch),
             deep: self.session.scope.deep || error.kind == LogKind::Signature,
         };
-        if let Some((_, report)) = self.examined.iter().find(|(old, _)| *old == setting) {
+        if let Some((_, report)) = self.simulated.iter().find(|(old, _)| *old == key) {
             return Ok(report.clone());
         }
-        if self.examined.len() == MOST_EXAMINED {
-            return Err(NotExamined::TooMany(MOST_EXAMINED));
+        if self.simulated.len() == MAX_SIMULATIONS {
+            return Err(NotExamined::TooMany(MAX_SIMULATIONS));
         }
-        let report = self.examine(subject, &setting);
+        let report = self.simulate(subject, &key);
         let new_images: Vec<_> = report
             .images
             .iter()
@@ -280,31 +267,28 @@ impl Inquiry<'_> {
             .cloned()
             .collect();
         self.report.images.extend(new_images);
-        self.report.assumptions.push(Assumption::Examined(
-            subject.path.clone(),
-            report.assumptions.clone(),
-        ));
-        self.examined.push((setting, report.clone()));
+        let examined = Assumption::Examined(subject.path.clone(), report.assumptions.clone());
+        self.report.assumptions.push(examined);
+        self.simulated.push((key, report.clone()));
         Ok(report)
     }
 
-    fn examine(&mut self, subject: &Subject, setting: &Setting) -> Report {
+    fn simulate(&mut self, subject: &Subject, key: &SimulationKey) -> Report {
         let session = &mut self.session;
-        let given = (session.process.arch, session.scope.deep);
-        (session.process.arch, session.scope.deep) = (setting.arch, setting.deep);
-        let mut report = why::examine(session, subject).report;
+        let saved = (session.process.arch, session.scope.deep);
+        (session.process.arch, session.scope.deep) = (key.arch, key.deep);
+        let (_, mut report) = why::simulate(session, subject);
         if let Some(file) = session.machine.target.local_path(&subject.file.path) {
-            let arch = setting.arch.map(|arch| arch.to_string());
             let options = Options {
-                arch,
-                deep: setting.deep,
+                arch: key.arch.map(|arch| arch.to_string()),
+                deep: key.deep,
                 ..self.options.clone()
             };
-            if !offer(&file, &options, &mut report).has_manual_steps {
-                why::advise(session, subject, &mut report);
+            if !offer_fix(&file, &options, &mut report).has_manual_steps {
+                why::add_manual_steps(session, subject, &mut report);
             }
         }
-        (session.process.arch, session.scope.deep) = given;
+        (session.process.arch, session.scope.deep) = saved;
         report
     }
 }

@@ -1,14 +1,17 @@
-//! One function for each command. They take [`Options`] and return values, and print nothing.
+//! One function for each command. Each takes [`Options`], returns values and prints nothing.
 //!
-//! The program and the library are both thin shells over this layer, so their answers are the same.
+//! The program (`cli`) and the library (`api`) are both thin wrappers around this layer, so they
+//! give the same answers. A command starts by building a `Session`, which holds the simulated
+//! machine and process, and then calls into `diagnose` or `repair`.
 
 mod addition;
 mod baseline;
 mod bundle;
 mod check;
 mod config;
+mod diagnosis;
 pub mod edit;
-pub mod entry_point;
+mod entry_point;
 mod error;
 mod fix;
 mod import;
@@ -22,26 +25,24 @@ mod session;
 pub mod show;
 mod unchecked;
 pub mod undo;
-pub mod users;
+mod users;
 mod why;
 
 pub use bundle::bundle;
 pub use check::check;
+pub use config::nearest_config;
+pub use diagnosis::{Diagnosis, LibraryUses, Topic};
+pub use entry_point::entry_point;
 pub use error::{Error, ErrorKind, Problem};
 pub use fix::fix;
+pub use import::why_import;
 pub use instead::Instead;
 pub use log::{read_log, why_log};
 pub use options::Options;
-pub use proposal::{Proposal, Remark};
-pub use why::why;
-pub use {
-    crate::diagnose::Pattern,
-    config::nearest_config,
-    import::why_import,
-    proposal::Committed,
-    session::current_dir,
-    why::{Examination, tree, why_dlopen, why_symbol},
-};
+pub use proposal::{Committed, Proposal, Remark};
+pub use session::current_dir;
+pub use users::{why_library, why_symbol};
+pub use why::{tree, why, why_dlopen};
 
-/// For a caller that shows no progress.
+/// A progress callback that does nothing.
 pub const NO_PROGRESS: crate::diagnose::audit::Progress = &|_| {};

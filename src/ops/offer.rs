@@ -1,86 +1,72 @@
-//! The offer of `dyldoc fix` that `why` makes. The command is offered only after it has been rehearsed.
+//! Adds `dyldoc fix ...` to the advice of `why` and `run`.
+//!
+//! The command is suggested only if it works, so it is dry-run first: the repair is planned in
+//! memory, and each finding that disappears gets the suggestion.
 
 use std::path::Path;
 
 use foldhash::HashSet;
 
-use super::config::{Settings, nearest_config};
+use super::config::Settings;
 use super::{Error, NO_PROGRESS, Options, fix};
 use crate::model::*;
 use crate::repair::{self, Consent, Draft, Drafted, Extent, Request, Watch, manual};
 use crate::vfs::is_image;
 
+/// The result of a dry run of `fix`.
 #[derive(Default)]
-pub struct Offer {
-    /// The command, if it would leave no error.
-    pub cure: Option<FixCommand>,
-    /// The same plan gave the report its steps by hand.
+pub struct FixOffer {
+    /// The `fix` command, if it would leave no error.
+    pub command: Option<FixCommand>,
+    /// The dry run also filled in the report's manual repair steps.
     pub has_manual_steps: bool,
 }
 
-/// Puts `dyldoc fix` first in the advice of each finding that it would cure, and says of the others what stands in the
-/// way.
-pub fn offer(file: &Path, options: &Options, report: &mut Report) -> Offer {
+/// Puts `dyldoc fix FILE` first in the advice of each finding that it would repair. Each other
+/// finding that has a remedy gets a note that says why `fix` would not repair it.
+pub fn offer_fix(file: &Path, options: &Options, report: &mut Report) -> FixOffer {
     if !report.findings.iter().any(Finding::has_remedy)
         || options.root.as_deref().is_some_and(is_image)
     {
-        return Offer::default();
+        return FixOffer::default();
     }
-    rehearse(file, options, report).unwrap_or_else(|error| {
-        for finding in report
-            .findings
-            .iter_mut()
-            .filter(|finding| finding.has_remedy())
-        {
-            finding
-                .notes
-                .insert(0, Note::FixWouldStop(Obstacle::Invalid(error.to_string())));
+    dry_run(file, &options_for_fix(options), report).unwrap_or_else(|error| {
+        let note = Note::FixWouldStop(Obstacle::Invalid(format!("{error:#}")));
+        for finding in &mut report.findings {
+            if finding.has_remedy() {
+                finding.notes.insert(0, note.clone());
+            }
         }
-        Offer::default()
+        FixOffer::default()
     })
 }
 
-/// Does what the command would do, with the settings that it would find, short of writing.
-fn rehearse(file: &Path, asked: &Options, report: &mut Report) -> Result<Offer, Error> {
-    let Options {
-        root,
-        macos,
-        sdk,
-        glibc,
-        arch,
-        env,
-        clean_env,
-        cwd,
-        host,
-        preload,
-        search,
-        deep,
-        ..
-    } = asked.clone();
-    let config = nearest_config();
-    let options = Options {
-        root,
-        macos,
-        sdk,
-        glibc,
-        arch,
-        env,
-        clean_env,
-        cwd,
-        host,
-        preload,
-        search,
-        deep,
-        config,
+/// Keeps only the options that the suggested command will have, and the configuration file that it
+/// will read.
+fn options_for_fix(options: &Options) -> Options {
+    let given = options.clone();
+    Options {
+        root: given.root,
+        macos: given.macos,
+        sdk: given.sdk,
+        glibc: given.glibc,
+        arch: given.arch,
+        env: given.env,
+        clean_env: given.clean_env,
+        cwd: given.cwd,
+        host: given.host,
+        preload: given.preload,
+        search: given.search,
+        deep: given.deep,
+        config: given.config,
         ..Options::default()
-    };
-    let command = command(file, &options);
-    let (mut session, inventory) = fix::survey(
-        &[file.into()],
-        &options,
-        &Settings::load(&options, &[])?,
-        NO_PROGRESS,
-    )?;
+    }
+}
+
+fn dry_run(file: &Path, options: &Options, report: &mut Report) -> Result<FixOffer, Error> {
+    let command = fix_command(file, options);
+    let settings = Settings::load(options, &[])?;
+    let (mut session, inventory) = fix::survey(&[file.into()], options, &settings, NO_PROGRESS)?;
     let scope = &session.scope;
     let mut draft = Draft::new(&mut session.machine);
     let watch = Watch::in_place(&session.process, &inventory);
@@ -92,19 +78,18 @@ fn rehearse(file: &Path, asked: &Options, report: &mut Report) -> Result<Offer, 
     };
     let Drafted { cures, .. } = repair::draft_fix(&mut draft, request, Extent::WithoutSeals);
 
-    let cured: HashSet<FindingKey> = cures.cured.iter().map(Finding::key).collect();
-    let mut cures_each = true;
-    for finding in report
-        .findings
-        .iter_mut()
-        .filter(|finding| finding.has_remedy())
-    {
-        if cured.contains(&finding.key()) {
+    let fixed: HashSet<FindingKey> = cures.cured.iter().map(Finding::key).collect();
+    let mut fixes_all = true;
+    for finding in &mut report.findings {
+        if !finding.has_remedy() {
+            continue;
+        }
+        if fixed.contains(&finding.key()) {
             finding.advice.insert(0, Advice::RunFix(command.clone()));
             continue;
         }
-        cures_each = false;
-        // Its advice has the flag of consent already.
+        fixes_all = false;
+        // Its advice already mentions `--clear-execstack`, which is all that a note would say.
         if finding.code() == Code::ExecutableStack {
             continue;
         }
@@ -112,28 +97,28 @@ fn rehearse(file: &Path, asked: &Options, report: &mut Report) -> Result<Offer, 
             finding
                 .notes
                 .insert(0, Note::FixWouldStop(obstacle.clone()));
-        } else if finding
-            .dependency
-            .as_ref()
-            .is_some_and(|name| scope.excludes(name))
+        } else if let Some(name) = &finding.dependency
+            && scope.excludes(name)
         {
             finding.notes.insert(0, Note::ExcludedByConfig);
         }
     }
-    // The plan for a bundle's directory also repairs files that the report is not about.
-    let has_manual_steps = cures_each && scope.trees.is_empty();
+    // For a bundle's directory the plan also edits files that the report is not about, so its
+    // steps cannot be reused.
+    let has_manual_steps = fixes_all && scope.trees.is_empty();
     if has_manual_steps {
         manual::fill_in(&mut draft, scope, &cures, &mut report.findings);
     }
-    Ok(Offer {
-        cure: (cures_each && cures.report.verdict() != Verdict::Fails).then_some(command),
+    Ok(FixOffer {
+        command: (fixes_all && cures.report.verdict() != Verdict::Fails).then_some(command),
         has_manual_steps,
     })
 }
 
-fn command(file: &Path, options: &Options) -> FixCommand {
-    let mut all = Vec::new();
-    for (option, paths) in [
+/// The command line that repairs `file` on the same target.
+fn fix_command(file: &Path, options: &Options) -> FixCommand {
+    let mut flags = Vec::new();
+    for (flag, paths) in [
         ("root", options.root.as_slice()),
         ("sdk", options.sdk.as_slice()),
         ("cwd", options.cwd.as_slice()),
@@ -141,29 +126,29 @@ fn command(file: &Path, options: &Options) -> FixCommand {
         ("preload", &options.preload),
         ("search", &options.search),
     ] {
-        all.extend(paths.iter().map(|path| (option, Some(Name::from_os(path)))));
+        flags.extend(paths.iter().map(|path| (flag, Some(Name::from_os(path)))));
     }
-    for (option, text) in [
+    for (flag, value) in [
         ("macos", &options.macos),
         ("glibc", &options.glibc),
         ("arch", &options.arch),
     ] {
-        all.extend(text.as_ref().map(|text| (option, Some(Name::new(text)))));
+        if let Some(value) = value {
+            flags.push((flag, Some(Name::new(value))));
+        }
     }
     for (key, value) in &options.env {
-        all.push((
-            "env",
-            Some(Name::concat(&[
-                &Name::from_os(key),
-                b"=",
-                &Name::from_os(value),
-            ])),
-        ));
+        let setting = Name::concat(&[&Name::from_os(key), b"=", &Name::from_os(value)]);
+        flags.push(("env", Some(setting)));
     }
-    all.extend(options.clean_env.then_some(("clean-env", None)));
-    all.extend(options.deep.then_some(("deep", None)));
+    if options.clean_env {
+        flags.push(("clean-env", None));
+    }
+    if options.deep {
+        flags.push(("deep", None));
+    }
     FixCommand {
         file: Name::from_os(file),
-        options: all,
+        options: flags,
     }
 }

@@ -1,4 +1,4 @@
-//! What the user asks for.
+//! The options of every command, shared by the program and the library.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -7,98 +7,120 @@ use crate::model::Name;
 use crate::repair::Consent;
 use crate::write::Journal;
 
-/// The machine and the process to simulate, and what may be done to their files.
+/// The machine and the process to simulate, and which changes to files are allowed.
 ///
-/// Each field is the command-line option of the same name. A function ignores those that its command does not take.
+/// Unless its documentation says otherwise, each field is the command-line option of the same
+/// name. A function ignores the options that its command does not take.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// The directory that is the target machine's `/`.
+    /// The directory or saved container image to use as the target machine's `/`.
     pub root: Option<PathBuf>,
-    /// Whose dyld to simulate, such as `15.4`.
+    /// The macOS version to simulate, such as `15.4`.
     pub macos: Option<String>,
-    /// An Apple SDK, whose `.tbd` stubs stand in for the system's libraries.
+    /// An Apple SDK whose `.tbd` stubs describe the system libraries.
     pub sdk: Option<PathBuf>,
-    /// Whose ld.so to simulate, such as `2.28`.
+    /// The glibc version to simulate, such as `2.28`.
     pub glibc: Option<String>,
-    /// The process's architecture, such as `arm64`.
+    /// The architecture of the process, such as `arm64`.
     pub arch: Option<String>,
-    /// Variables to add to the environment.
+    /// Environment variables to set in the simulated process.
     pub env: Vec<(OsString, OsString)>,
-    /// Start from no variables, rather than from this process's. A `root` implies it.
+    /// Start from an empty environment instead of this process's. Implied by `root`.
     pub clean_env: bool,
-    /// The working directory, on the target.
+    /// The working directory of the simulated process, on the target.
     pub cwd: Option<PathBuf>,
-    /// The program that opens a library or plug-in.
+    /// The program that opens the library or plug-in with `dlopen`.
     pub host: Option<PathBuf>,
-    /// What the program has opened before.
+    /// Libraries that the program has already opened.
     pub preload: Vec<PathBuf>,
-    /// More directories to search for a missing library.
+    /// More directories to search, recursively, for a missing library.
     pub search: Vec<PathBuf>,
-    /// Check the hash of every signed page, not only of the headers.
+    /// Verify the hash of every signed page, not only of the headers.
     pub deep: bool,
-    /// For `why`, `why_log` and `check`: do not look symbols up.
+    /// For the `why` functions, `tree` and `check`: do not check symbols. For `show`: do not read
+    /// imports and exports.
     pub no_symbols: bool,
-    /// Record the links among the system's own libraries too. Only the program shows a graph.
-    pub(crate) unfolds_system: bool,
+    /// For `why_import`: the interpreter, as a path or a name to find in `PATH`. The default is the
+    /// active venv's or conda environment's, or else the first in `PATH`.
+    pub python: Option<PathBuf>,
+    /// For `tree`: also list the dependencies of system libraries, as `dyldoc tree -v` does.
+    pub system_dependencies: bool,
 
-    /// For `check` and `fix`: the target is a clean machine, which has only the tree and the system.
+    /// For `check` and `fix`: simulate a clean machine, which has only the OS and the given files.
     pub portable: bool,
-    /// For `check`, `fix` and `bundle`: libraries that users supply. Each is a part of a name or path, or a pattern with `*`
-    /// and `?`.
+    /// For `check`, `fix` and `bundle`: libraries that users supply themselves. Each is part of a
+    /// name or path, or a pattern with `*` and `?`.
     pub exclude: Vec<String>,
-    /// For `check`: leave out the findings with one of these codes or main causes.
+    /// For `check`: drop the findings that have one of these codes or main causes.
     pub allow: Vec<String>,
-    /// For `check`: make errors of the findings with one of these codes or main causes.
+    /// For `check`: treat the findings that have one of these codes or main causes as errors.
     pub deny: Vec<String>,
-    /// For `check`: leave out the files and directories that match one of these patterns. For `fix` and `bundle`, this
-    /// and `allow` waive only what is unchecked.
+    /// For `check`: skip the files and directories that match one of these patterns. In `fix` and
+    /// `bundle`, this and `allow` waive only findings about things that could not be checked.
     pub ignore: Vec<String>,
-    /// For `check`: leave out the findings that this file lists.
+    /// For `check`: drop the findings that this file lists.
     pub baseline: Option<PathBuf>,
-    /// For `check`: list the findings in this file, and take it as the `baseline`.
+    /// For `check`: write the findings to this file, and use it as the `baseline`.
     pub write_baseline: Option<PathBuf>,
-    /// For `check`, `fix` and `bundle`: a `dyldoc.toml` to read. Unlike the program, the library looks for none.
+    /// A `dyldoc.toml` to read. Unlike the program, the library never searches for one; see
+    /// [`find_config`](crate::find_config).
+    ///
+    /// `check`, `fix` and `bundle` apply its settings. The other functions use it only to decide
+    /// whether to suggest `dyldoc fix`.
     pub config: Option<PathBuf>,
 
-    /// For `fix` and `bundle`: write a copy here, and leave the input alone.
+    /// For `fix`, `bundle` and `edit`: write a copy here and leave the input unchanged.
     pub output: Option<PathBuf>,
-    /// For `bundle`: write the wheel into this directory, under its truest tag.
+    /// For `bundle`: write the wheel into this directory, with the most compatible platform tag.
     pub wheel_dir: Option<PathBuf>,
-    /// For `bundle`: a platform tag that the result has to meet, such as `manylinux_2_28_x86_64`.
+    /// For `bundle`: a platform tag that the result must satisfy, such as `manylinux_2_28_x86_64`.
     pub plat: Option<String>,
-    /// For `bundle`: give the wheel the tag of `plat`, even if it would run on older systems.
+    /// For `bundle`: tag the wheel with `plat`, even if it would run on older systems.
     pub only_plat: bool,
-    /// For `bundle`: the architectures that every binary has to have, such as `x86_64,arm64`.
+    /// For `bundle`: the architectures that every binary must have, such as `x86_64,arm64`.
     pub require_archs: Option<String>,
-    /// For `bundle`: libraries and directories to ship although nothing links them, each as `SRC` or `SRC:DEST`.
+    /// For `bundle`: libraries and directories to ship although nothing links against them, each as
+    /// `SRC` or `SRC:DEST`.
     pub add: Vec<OsString>,
     /// For `bundle`: run `$STRIP`, or else `strip`, on the copied libraries.
     pub strip: bool,
-    /// For `bundle`: give a Linux tag to files that need more than the baseline of x86-64.
+    /// For `bundle`: allow a Linux tag for files that need x86-64-v2 or later.
     pub allow_x86_level: bool,
-    /// For `fix` and `bundle`: sign unsigned or changed arm64 code as it is now, which also approves any damage to it.
+    /// For `fix`, `bundle` and `edit`: sign unsigned or modified arm64 code as it is. The new
+    /// signature also covers any damage to the file.
     pub resign: bool,
-    /// For `fix` and `bundle`: clear an ELF library's request for an executable stack.
+    /// For `fix` and `bundle`: clear an ELF library's executable stack flag.
     pub clear_execstack: bool,
-    /// For `fix` and `bundle`: edit files that are signed with a certificate, leaving them signed ad hoc, or that have a
-    /// FIPS checksum file.
+    /// For `fix` and `bundle`: edit files that are signed with a certificate, leaving them signed
+    /// ad hoc, and files that have a FIPS checksum file.
     pub replace_certificate: bool,
     /// For `fix` and `bundle`: edit files that belong to a package manager.
     pub edit_managed: bool,
-    /// For `fix` and `bundle`: where an edit does not fit, drop rpaths that point into a build machine.
+    /// For `fix` and `bundle`: if the header padding is too small for an edit, remove rpaths that
+    /// point into the build machine.
     pub drop_build_rpaths: bool,
-    /// For `fix` and `bundle`: where an edit does not fit, drop `LC_SOURCE_VERSION` and an empty `LC_DATA_IN_CODE`.
+    /// For `fix` and `bundle`: if the header padding is too small for an edit, remove
+    /// `LC_SOURCE_VERSION` and an empty `LC_DATA_IN_CODE`.
     pub drop_optional_commands: bool,
 
-    /// Keep no record for `undo`.
+    /// Do not record changes in the journal that `undo` uses.
     pub no_journal: bool,
-    /// Where the record for `undo` is kept. The default is `DYLDOC_STATE_DIR`, or else the user's state directory.
+    /// The directory of the journal. The default is `$DYLDOC_STATE_DIR`, or else the user's state
+    /// directory. The program has no such option.
     pub state_dir: Option<PathBuf>,
 }
 
 impl Options {
-    /// `copied` is the real path of what `output` is a copy of.
+    pub(super) fn with_host(&self, host: Option<PathBuf>) -> Self {
+        Self {
+            host,
+            ..self.clone()
+        }
+    }
+
+    /// The changes that the user allows. With `-o`, `copied` is the real path of the input, and
+    /// nothing outside it may be changed.
     pub(super) fn consent(&self, copied: Option<&Name>) -> Consent {
         Consent {
             resign: self.resign,
@@ -112,7 +134,7 @@ impl Options {
         }
     }
 
-    /// `None` if there is no directory to keep one in.
+    /// `None` if the user has no state directory.
     pub(super) fn journal(&self) -> Option<Journal> {
         self.state_dir
             .clone()

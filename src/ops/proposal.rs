@@ -1,4 +1,4 @@
-//! What `fix` and `bundle` return: a proved plan that has not been written yet.
+//! The result of `fix` and `bundle`: a plan that has been verified by simulation but not written.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -10,33 +10,38 @@ use crate::write::{self, EntryId, Journal, WriteError, WriteWarning};
 
 pub struct Proposal {
     pub repair: Repair,
-    /// What the plan costs.
+    /// Side effects of the plan that the user should know about.
     pub remarks: Vec<Remark>,
-    /// The path of the wheel that `bundle` writes, unless that is in place.
+    /// The path of the wheel that `bundle` writes. `None` if the wheel is changed in place.
     pub wheel: Option<Name>,
-    /// It is a plan of `bundle`.
+    /// The plan comes from `bundle`, which copies libraries in, and not from `fix`.
     pub copies_in: bool,
-    /// What `undo --list` will show.
+    /// The command line, as `undo --list` will show it.
     description: String,
     recorder: Recorder,
 }
 
-/// Something that the user has to know about a change.
+/// Something that the user should know about a change.
 pub enum Remark {
+    /// A wheel's signature file is removed, because it signs the old `RECORD`.
     SignatureDropped(Name),
-    /// One library for another, in each of its clients.
+    /// One library replaces another. There is an entry for each client.
     Swapped(Vec<Swap>),
     Relocation(RelocationRemark),
     Tag(TagRemark),
+    /// There is no directory for the journal, so the change cannot be undone.
     NoStateDir,
+    /// The target is a container image, which `fix` does not change.
     ImageIsReadOnly,
+    /// Something that happened while writing, such as a lost file attribute.
     Written(WriteWarning),
 }
 
+/// The result of writing a plan.
 #[derive(Default)]
 pub struct Committed {
     pub remarks: Vec<Remark>,
-    /// Its record in the journal, if it has one.
+    /// The journal entry, if one was made.
     pub entry: Option<EntryId>,
 }
 
@@ -69,7 +74,7 @@ impl Proposal {
         }
     }
 
-    /// What is written or removed.
+    /// The paths that the plan writes or removes.
     pub fn paths(&self) -> impl Iterator<Item = &Name> {
         self.repair
             .plan
@@ -83,7 +88,8 @@ impl Proposal {
         self.repair.plan.as_ref().is_none_or(Plan::is_empty)
     }
 
-    /// Writes all of the plan, or none of it. `earlier` is the last record of the same command.
+    /// Writes all of the plan or none of it. If the same command has already written another plan,
+    /// `earlier` is its journal entry, so that one `undo` reverts both.
     pub fn commit(&self, earlier: Option<EntryId>) -> Result<Committed, Error> {
         let Some(plan) = &self.repair.plan else {
             return Ok(Committed::default());
@@ -94,18 +100,22 @@ impl Proposal {
     }
 }
 
-/// Commits plans, and keeps the record for `undo` that the user asked for.
+/// Commits plans and, unless the user passed `--no-journal`, records them for `undo`.
 pub(super) struct Recorder {
-    is_wanted: bool,
+    wants_journal: bool,
     journal: Option<Journal>,
 }
 
 impl Recorder {
     pub fn new(options: &Options) -> Self {
-        let is_wanted = !options.no_journal;
+        let wants_journal = !options.no_journal;
         Self {
-            is_wanted,
-            journal: is_wanted.then(|| options.journal()).flatten(),
+            wants_journal,
+            journal: if wants_journal {
+                options.journal()
+            } else {
+                None
+            },
         }
     }
 
@@ -117,7 +127,7 @@ impl Recorder {
     ) -> Result<Committed, WriteError> {
         let receipt = write::commit(plan.target(), self.journal.as_ref(), description, earlier)?;
         let mut remarks: Vec<Remark> = receipt.warnings.into_iter().map(Remark::Written).collect();
-        if self.is_wanted && self.journal.is_none() && !plan.is_empty() {
+        if self.wants_journal && self.journal.is_none() && !plan.is_empty() {
             remarks.push(Remark::NoStateDir);
         }
         Ok(Committed {

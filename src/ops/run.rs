@@ -1,13 +1,20 @@
-//! `run`: how to start a tool so that it loads. Starting it is left to the caller.
+//! `run`: works out how to start a tool so that it loads. The caller starts it.
+//!
+//! A tool that already loads, or that cannot be simulated, is started unchanged. Otherwise
+//! `repair::launch` looks for environment variables that make it load, or else plans a repaired
+//! copy in a private temporary directory. The tool's own files are never changed.
 
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use bstr::ByteSlice;
 
-use super::offer::offer;
+use super::offer::offer_fix;
 use super::session::{Session, current_dir};
-use super::{Error, Options, Problem, why};
+use super::{Diagnosis, Error, Options, Problem, Topic, why};
 use crate::diagnose::env_vars::EnvVars;
 use crate::loader::{self, Subject};
 use crate::model::*;
@@ -16,73 +23,85 @@ use crate::repair::launch::{self, Method};
 use crate::vfs::{Case, Target};
 use crate::write::{self, scratch};
 
-pub struct Request<'a> {
+pub struct RunRequest<'a> {
     /// The command's first word.
     pub name: &'a Name,
-    /// Nothing is written.
+    /// Write nothing to the private directory.
     pub is_dry_run: bool,
-    /// Work out the lasting cure, which takes a rehearsal of `fix`.
+    /// Work out the permanent fix to tell the user about, which costs a dry run of `fix`.
     pub wants_remark: bool,
 }
 
 pub enum Decision {
     Start(Start),
-    NotFound,
-    /// The tool at this path cannot be made to load.
-    Fails(Name, Report),
+    /// The tool cannot be made to load.
+    Fails(Box<Diagnosis>),
 }
 
+/// How to start the tool.
+#[derive(Clone, Debug)]
 pub struct Start {
     /// The tool, or a repaired copy of it.
     pub program: PathBuf,
+    /// The environment variables to set.
     pub variables: EnvVars,
     pub remark: Option<Remark>,
 }
 
+/// What `run` tells the user before it starts the tool.
+#[derive(Clone, Debug)]
 pub enum Remark {
+    /// The tool would not have loaded without a workaround.
     Helped {
         tool: Name,
+        /// The file names of the libraries that it could not load.
         lacking: Vec<Name>,
+        /// The workaround is a repaired copy, not environment variables.
         is_copy: bool,
         cure: Cure,
     },
-    /// The system's interpreter will not pass these on. The list is empty if none is set yet.
+    /// The tool is a script, and macOS removes `DYLD_*` variables when it starts the interpreter.
     ScriptLosesVariables {
         script: Name,
         interpreter: Name,
+        /// The `DYLD_*` variables that are set. There may be none.
         variables: Vec<Name>,
     },
 }
 
-/// What would make the help unnecessary.
+/// The permanent fix that would make the workaround unnecessary.
+#[derive(Clone, Debug)]
 pub enum Cure {
+    /// Change the Bazel build.
     InBazel(Runtime),
+    /// Run this `dyldoc fix` command.
     Fix(FixCommand),
+    /// Link the tool with an rpath.
     Link(Runtime),
 }
 
-pub fn decide(request: &Request, options: &Options) -> Result<Decision, Error> {
+pub fn decide(request: &RunRequest, options: &Options) -> Result<Decision, Error> {
     if options.root.is_some() && !request.is_dry_run {
         return Problem::RunInRoot.fail();
     }
-    // A build must not fail because a directory to search is absent on this machine.
+    // A build must not fail because a `--search` directory does not exist on this machine.
     let mut options = options.clone();
     options.search.retain(|dir| dir.is_dir());
     let mut session = Session::on_disk(&options)?;
     let Some(mut program) = find_in_path(&session, request.name) else {
-        return Ok(Decision::NotFound);
+        return Problem::CommandNotFound(request.name.clone()).fail();
     };
     if options.cwd.is_some() && !request.is_dry_run {
         program = std::path::absolute(&program).unwrap_or(program);
     }
-    // Not even a bug in the simulation may break a build that worked.
-    let help = catch_unwind(AssertUnwindSafe(|| {
-        help(&mut session, request, &options, &program)
+    // Even a panic in the simulation must not break a build that works without dyldoc.
+    let workaround = catch_unwind(AssertUnwindSafe(|| {
+        find_workaround(&mut session, request, &options, &program)
     }));
-    Ok(help
-        .ok()
-        .flatten()
-        .unwrap_or_else(|| Decision::Start(Start::plain(&program))))
+    match workaround {
+        Ok(Some(decision)) => Ok(decision),
+        Ok(None) | Err(_) => Ok(Decision::Start(Start::plain(&program))),
+    }
 }
 
 impl Start {
@@ -93,13 +112,32 @@ impl Start {
             remark: None,
         }
     }
+
+    /// The command to execute, with the environment and working directory that were simulated.
+    /// `words` is the user's command line, starting with the tool's name.
+    pub fn command(&self, words: &[OsString], options: &Options) -> Command {
+        let mut command = Command::new(&self.program);
+        command.arg0(&words[0]).args(&words[1..]);
+        if options.clean_env {
+            command.env_clear();
+        }
+        command.envs(options.env.iter().cloned());
+        for (name, value) in &self.variables {
+            command.env(name, value.as_path());
+        }
+        if let Some(cwd) = &options.cwd {
+            command.current_dir(cwd);
+        }
+        command
+    }
 }
 
 fn is_executable(file: &Path) -> bool {
     rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok()
 }
 
-/// As a shell does: the first executable file, and failing that any file, so that starting it gives the error.
+/// Searches `PATH` as a shell does. If no match is executable, returns the first match anyway, so
+/// that starting it produces the usual error.
 fn find_in_path(session: &Session, name: &Name) -> Option<PathBuf> {
     if name.contains(&b'/') {
         return Some(name.as_path().into());
@@ -110,14 +148,14 @@ fn find_in_path(session: &Session, name: &Name) -> Option<PathBuf> {
         .cloned()
         .unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
     let root = session.machine.target.root();
-    let locate = |dir: &[u8]| match dir {
-        [b'/', rest @ ..] => root.join(rest).join(name),
-        [] => Name::from(".").join(name),
-        _ => Name::new(dir).join(name),
-    };
     let mut files = path
         .split_str(":")
-        .map(|dir| locate(dir).as_path().to_owned())
+        .map(|dir| match dir {
+            [b'/', rest @ ..] => root.join(rest).join(name),
+            [] => Name::from(".").join(name),
+            _ => Name::new(dir).join(name),
+        })
+        .map(|file| file.as_path().to_owned())
         .filter(|file| file.is_file());
     files
         .clone()
@@ -125,21 +163,21 @@ fn find_in_path(session: &Session, name: &Name) -> Option<PathBuf> {
         .or_else(|| files.next())
 }
 
-/// `None` for a tool that needs no help, or cannot be judged. It is started as it is.
-fn help(
+/// Returns `None` if the tool needs no workaround or cannot be simulated.
+fn find_workaround(
     session: &mut Session,
-    request: &Request,
+    request: &RunRequest,
     options: &Options,
     program: &Path,
 ) -> Option<Decision> {
-    let path = session.admit(program).ok()?;
+    let path = session.target_path(program).ok()?;
     let Ok(tool) = session.machine.subject(&path) else {
         return Some(Decision::Start(Start {
-            remark: about_script(session, &path),
+            remark: warn_about_script(session, &path),
             ..Start::plain(program)
         }));
     };
-    // A program for another system or processor may yet run through an emulator, which has its own libraries.
+    // A program for another OS or CPU may still run under an emulator, which has its own libraries.
     let reaches_the_loader =
         request.is_dry_run || is_executable(program) && tool.loader().runs_here(&tool.binary);
     if tool.binary.kind() != Kind::Executable || !reaches_the_loader {
@@ -149,29 +187,30 @@ fn help(
     if !graph.is_complete() || launch::is_plainly_healthy(&graph) {
         return None;
     }
-    // A sandboxed tool is a link into the output tree, where libraries that the action never declared may lie near it.
+    // In Bazel's sandbox the tool is a symlink into the output tree. Libraries near its real path
+    // may not be declared inputs of the action.
     session.scope.in_bazel_action = bazel::is_from_bazel(&tool.path);
-    let mut report = why::examine(session, &tool).report;
+    let (_, mut report) = why::simulate(session, &tool);
     if report.verdict() != Verdict::Fails {
         return None;
     }
-    let (mut start, is_copy) = match prepare(session, request, &tool) {
-        Ok(Method::Variables(variables)) => (
-            Start {
-                variables,
-                ..Start::plain(program)
-            },
-            false,
-        ),
-        Ok(Method::Copy(copy)) => (Start::plain(copy.as_path()), true),
-        Err(note) => {
-            report.findings[0]
-                .notes
-                .splice(0..0, note.map(|note| *note));
-            why::advise(session, &tool, &mut report);
-            return Some(Decision::Fails(path, report));
+    let mut start = Start::plain(program);
+    let mut is_copy = false;
+    match prepare(session, request, &tool) {
+        Ok(Method::Variables(variables)) => start.variables = variables,
+        Ok(Method::Copy(copy)) => {
+            start.program = copy.as_path().into();
+            is_copy = true;
         }
-    };
+        Err(note) => {
+            if let Some(note) = note {
+                report.findings[0].notes.insert(0, *note);
+            }
+            why::add_manual_steps(session, &tool, &mut report);
+            let topic = Topic::Load(path);
+            return Some(Decision::Fails(Box::new(Diagnosis { report, topic })));
+        }
+    }
     if request.wants_remark {
         let errors = report.findings.iter().filter(|finding| finding.is_error());
         let mut lacking: Vec<Name> = errors
@@ -179,7 +218,7 @@ fn help(
             .collect();
         lacking.sort();
         lacking.dedup();
-        let cure = cure(session, options, &tool, report);
+        let cure = permanent_fix(session, options, &tool, report);
         start.remark = Some(Remark::Helped {
             tool: tool.path.leaf(),
             lacking,
@@ -190,34 +229,36 @@ fn help(
     Some(Decision::Start(start))
 }
 
-fn cure(session: &Session, options: &Options, tool: &Subject, mut report: Report) -> Cure {
+fn permanent_fix(session: &Session, options: &Options, tool: &Subject, mut report: Report) -> Cure {
     let runtime = tool.loader().runtime();
-    // Bazel would overwrite a repair, and a sandbox's paths are gone by the time that anyone reads them.
+    // Bazel would overwrite a repaired file, and sandbox paths are gone by the time the user reads
+    // the message.
     if session.scope.in_bazel_action {
         return Cure::InBazel(runtime);
     }
-    let file = session
-        .machine
-        .target
-        .local_path(&tool.path)
-        .map_or_else(|| tool.path.clone(), Name::from_os);
-    let nearby = current_dir()
-        .filter(|_| options.root.is_none())
-        .and_then(|here| file.inside(&here));
-    // The changes by hand are not shown, so they need no proof.
-    report
-        .findings
-        .iter_mut()
-        .for_each(|finding| finding.advice.clear());
-    offer(nearby.unwrap_or(file).as_path(), options, &mut report)
-        .cure
-        .map_or(Cure::Link(runtime), Cure::Fix)
+    let local = session.machine.target.local_path(&tool.path);
+    let mut file = local.map_or_else(|| tool.path.clone(), Name::from_os);
+    if options.root.is_none()
+        && let Some(here) = current_dir()
+        && let Some(relative) = file.inside(&here)
+    {
+        file = relative;
+    }
+    // The manual steps are not printed, so do not spend time verifying them.
+    for finding in &mut report.findings {
+        finding.advice.clear();
+    }
+    match offer_fix(file.as_path(), options, &mut report).command {
+        Some(command) => Cure::Fix(command),
+        None => Cure::Link(runtime),
+    }
 }
 
-/// Finds a way to start the tool, and writes what that needs. The error has a note if a way was found.
+/// Finds a way to start the tool, and writes the private files that it needs. If a way exists but
+/// cannot be used, the error holds a note that says why.
 fn prepare(
     session: &mut Session,
-    request: &Request,
+    request: &RunRequest,
     tool: &Subject,
 ) -> Result<Method, Option<Box<Note>>> {
     let dir = scratch_dir(&session.machine.target);
@@ -252,11 +293,14 @@ fn prepare(
     Ok(method)
 }
 
+/// The private directory: `$TMPDIR/dyldoc-run-UID`, or the same under `/tmp`.
 fn scratch_dir(target: &Target) -> Name {
-    let own = std::path::absolute(std::env::temp_dir())
-        .ok()
-        .filter(|_| target.is_this_machine());
-    let temporary = own.and_then(|dir| target.dir(&Name::from_os(dir)));
+    let mut temporary = None;
+    if target.is_this_machine()
+        && let Ok(dir) = std::path::absolute(std::env::temp_dir())
+    {
+        temporary = target.dir(&Name::from_os(dir));
+    }
     let temporary = temporary
         .or_else(|| target.dir(&"/tmp".into()))
         .unwrap_or("/tmp".into());
@@ -266,8 +310,9 @@ fn scratch_dir(target: &Target) -> Name {
     ))
 }
 
-/// macOS strips its loader's variables from the environment of its own programs, shells included.
-fn about_script(session: &Session, path: &Name) -> Option<Remark> {
+/// System Integrity Protection removes `DYLD_*` variables from the environment of system programs,
+/// including shells. Returns a warning if that affects the script at `path`.
+fn warn_about_script(session: &Session, path: &Name) -> Option<Remark> {
     let (target, loader) = (&session.machine.target, loader::for_runtime(Runtime::MacOs));
     let head = target
         .open(&target.file(path, Case::Exact)?)

@@ -1,4 +1,4 @@
-//! From a user's options and paths to a machine, a process and the files to judge.
+//! Turns the user's options and paths into a simulated machine, a process and files to check.
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -12,13 +12,14 @@ use crate::model::{IoError, Kind, Name, Process, Version};
 use crate::package::{self, app, manylinux, python};
 use crate::vfs::{Case, Target, is_image};
 
-pub struct Session {
+/// The state that one command works on.
+pub(super) struct Session {
     pub machine: Machine,
     pub process: Process,
     pub scope: Scope,
 }
 
-/// The directory from which paths are shown to people. From `/` they are best left absolute.
+/// The directory that printed paths are relative to. `None` in `/`, where they stay absolute.
 pub fn current_dir() -> Option<Name> {
     std::env::current_dir()
         .ok()
@@ -34,62 +35,80 @@ fn parse<T: FromStr<Err = String>>(
     value.map_err(|why| Error::new(Problem::BadOption { option, why }))
 }
 
-/// The process, without the options that name files.
-fn process(options: &Options) -> Result<Process, Error> {
+/// Builds the process from the options that need no access to the target's files.
+fn new_process(options: &Options) -> Result<Process, Error> {
     let macos: Option<Version> = parse("macos", &options.macos)?;
-    if let Some(version) = macos.filter(|version| !Policy::is_simulated(*version)) {
+    if let Some(version) = macos
+        && !Policy::is_simulated(version)
+    {
         return Problem::UnknownMacos(version).fail();
     }
-    let inherited = std::env::vars_os().filter(|_| !options.clean_env && options.root.is_none());
-    let env = inherited.chain(options.env.iter().cloned());
-    let here = std::env::current_dir()
-        .ok()
-        .filter(|_| options.root.is_none())
-        .unwrap_or_else(|| "/".into());
+    let mut env = Vec::new();
+    let mut cwd = PathBuf::from("/");
+    if options.root.is_none() {
+        if !options.clean_env {
+            env.extend(std::env::vars_os());
+        }
+        cwd = std::env::current_dir().unwrap_or(cwd);
+    }
+    env.extend(options.env.iter().cloned());
+    if let Some(dir) = &options.cwd {
+        cwd.push(dir);
+    }
     Ok(Process {
         macos,
         glibc: parse("glibc", &options.glibc)?,
         arch: parse("arch", &options.arch)?,
-        env: env
+        env: (env.into_iter())
             .map(|(key, value)| (Name::from_os(key), Name::from_os(value)))
             .collect(),
-        cwd: Name::from_os(
-            options
-                .cwd
-                .as_ref()
-                .map_or(here.clone(), |cwd| here.join(cwd)),
-        ),
+        cwd: Name::from_os(cwd),
         usual_libraries: manylinux::usual_libraries(),
         ..Process::default()
     })
 }
 
+/// Gives the process the `Env`, `User` and `WorkingDir` of a container image, if the target is one.
+fn apply_image_config(
+    process: &mut Process,
+    target: &Target,
+    options: &Options,
+) -> Result<(), Error> {
+    let Some(launch) = target.launch() else {
+        return Ok(());
+    };
+    if !options.clean_env {
+        let settings = launch.env.iter().flatten();
+        let pairs = settings.filter_map(|setting| setting.split_once('='));
+        // They go first, so that `--env` overrides them.
+        let pairs = pairs.map(|(key, value)| (key.into(), value.into()));
+        process.env.splice(0..0, pairs);
+    }
+    if let Some(name) = &launch.user {
+        let Some(user) = target.user(name) else {
+            return Problem::UnknownUser(name.as_str().into()).fail();
+        };
+        process.user = Some(user);
+    }
+    process.cwd = target.working_dir();
+    if let Some(dir) = &options.cwd {
+        process.cwd = Name::from_os(process.cwd.as_path().join(dir));
+    }
+    Ok(())
+}
+
 impl Session {
     pub fn new(options: &Options) -> Result<Self, Error> {
         let root = options.root.as_deref().unwrap_or(Path::new("/"));
-        let mut process = process(options)?;
-        let target = match is_image(root) {
-            true => Target::of_image(root, process.arch, package::PLAIN),
-            false => Target::new(root),
+        let mut process = new_process(options)?;
+        let target = if is_image(root) {
+            Target::of_image(root, process.arch, package::PLAIN)
+        } else {
+            Target::new(root)
         };
         let target =
             target.map_err(|error| Error::new(Problem::BadRoot(Name::from_os(root), error)))?;
-        if let Some(launch) = target.launch() {
-            let settings = launch.env.iter().flatten().filter(|_| !options.clean_env);
-            let pairs = settings.filter_map(|setting| setting.split_once('='));
-            process
-                .env
-                .splice(0..0, pairs.map(|(key, value)| (key.into(), value.into())));
-            if let Some(name) = &launch.user {
-                let unknown = || Error::new(Problem::UnknownUser(name.as_str().into()));
-                process.user = Some(target.user(name).ok_or_else(unknown)?);
-            }
-            let dir = target.working_dir();
-            process.cwd = options
-                .cwd
-                .as_ref()
-                .map_or(dir.clone(), |cwd| Name::from_os(dir.as_path().join(cwd)));
-        }
+        apply_image_config(&mut process, &target, options)?;
         let mut session = Self {
             machine: Machine::new(target),
             process,
@@ -110,7 +129,7 @@ impl Session {
             session.check_working_dir(cwd)?;
         }
         for dir in &options.search {
-            let path = session.admit(dir)?;
+            let path = session.target_path(dir)?;
             let Some(real) = session.machine.target.dir(&path) else {
                 return Problem::NoSearchDir(Name::from_os(dir)).fail();
             };
@@ -125,7 +144,7 @@ impl Session {
             session.process.host = Some(subject.path);
         }
         for library in &options.preload {
-            // A name that is no binary here is searched for, as `dlopen` would.
+            // A name that is not a file is left for the loader to search for, as in `dlopen`.
             let is_file = library.is_absolute() || library.symlink_metadata().is_ok();
             let name = if is_file {
                 session.subject(library)?.path
@@ -137,7 +156,15 @@ impl Session {
         Ok(session)
     }
 
-    /// For the commands that write or start something, which no image allows.
+    /// A session on this machine with no options, for commands that simulate no load.
+    pub fn local() -> Result<Self, Error> {
+        Self::new(&Options {
+            clean_env: true,
+            ..Options::default()
+        })
+    }
+
+    /// A session for commands that write or start something. Fails for a container image.
     pub fn on_disk(options: &Options) -> Result<Self, Error> {
         match options.root.as_deref().filter(|root| is_image(root)) {
             Some(image) => Problem::ReadOnlyImage(Name::from_os(image)).fail(),
@@ -145,19 +172,20 @@ impl Session {
         }
     }
 
-    /// For the commands that only read. A repair is always proved with its symbols.
+    /// A session for read-only commands. Only these honor `no_symbols`: a repair is always verified
+    /// with symbols.
     pub fn for_diagnosis(options: &Options) -> Result<Self, Error> {
         let mut session = Self::new(options)?;
         session.process.check_symbols = !options.no_symbols;
-        session.process.unfolds_system = options.unfolds_system;
+        session.process.unfolds_system = options.system_dependencies;
         Ok(session)
     }
 
     fn check_working_dir(&mut self, given: &Path) -> Result<(), Error> {
         let cwd = self.process.cwd.clone();
-        // Like a file that is named, it may be a directory of this machine that lies outside the root.
+        // Like a file argument, it may be on this machine but outside `--root`.
         if self.machine.target.dir(&cwd).is_none() && cwd.as_path().is_dir() {
-            self.admit(cwd.as_path())?;
+            self.target_path(cwd.as_path())?;
         }
         match self.machine.target.dir(&cwd) {
             Some(_) => Ok(()),
@@ -165,8 +193,9 @@ impl Session {
         }
     }
 
-    /// The path on the target of a path on this machine.
-    pub fn admit(&mut self, local: &Path) -> Result<Name, Error> {
+    /// Translates a path on this machine to its path on the target. A path outside `--root` is made
+    /// visible on the target as a side effect.
+    pub fn target_path(&mut self, local: &Path) -> Result<Name, Error> {
         let path = self.machine.target.admit(local);
         path.map_err(|error| {
             Error::new(Problem::Unusable(
@@ -176,9 +205,9 @@ impl Session {
         })
     }
 
-    /// The binary that an argument names, which may be a bundle's directory.
+    /// Reads the binary that an argument names. A bundle's directory stands for its main binary.
     pub fn subject(&mut self, local: &Path) -> Result<Subject, Error> {
-        let mut path = self.admit(local)?;
+        let mut path = self.target_path(local)?;
         if let Some(dir) = self.machine.target.dir(&path) {
             let main = app::main_binary(&self.machine.target, &dir);
             path = main.ok_or_else(|| Error::new(Problem::NoBundle(Name::from_os(local))))?;
@@ -187,7 +216,7 @@ impl Session {
         subject.map_err(|why| Error::new(Problem::Unread(Name::from_os(local), why)))
     }
 
-    /// Like [`Self::subject`], but a bare name that is no file here is looked for as a shell would.
+    /// Like [`Self::subject`], but falls back to searching `PATH` for a bare name.
     fn program(&mut self, given: &Path) -> Result<Subject, Error> {
         let (as_given, name) = (self.subject(given), Name::from_os(given));
         if as_given.is_ok() || name.contains(&b'/') {
@@ -203,30 +232,28 @@ impl Session {
             .map_err(|why| Error::new(Problem::Unread(path, why)))
     }
 
-    /// Like [`Self::subject`], but only what a loader can load.
+    /// Like [`Self::subject`], but fails for a file that no loader loads, such as an object
+    /// file, and for one whose format differs from that of `--host`.
     pub fn loadable(&mut self, local: &Path) -> Result<Subject, Error> {
         let (subject, file) = (self.subject(local)?, Name::from_os(local));
         if let Kind::Other(what) = subject.binary.kind() {
             return Problem::NotLoadable(file, what).fail();
         }
-        match self
-            .process
-            .host
-            .as_ref()
-            .and_then(|host| self.machine.subject(host).ok())
+        if let Some(host) = self.host()
+            && host.binary.format() != subject.binary.format()
         {
-            Some(host) if host.binary.format() != subject.binary.format() => {
-                Problem::HostForOtherSystem {
-                    file,
-                    host: host.path,
-                }
-                .fail()
-            }
-            _ => Ok(subject),
+            let host = host.path;
+            return Problem::HostForOtherSystem { file, host }.fail();
         }
+        Ok(subject)
     }
 
-    /// The binaries under `paths`, and an error for each path that could not be taken.
+    /// The binary of `--host`, if that option was given.
+    pub fn host(&self) -> Option<Subject> {
+        self.machine.subject(self.process.host.as_ref()?).ok()
+    }
+
+    /// Collects the binaries under `paths`. Also returns an error for each unusable path.
     pub fn survey(
         &mut self,
         paths: &[PathBuf],
@@ -236,6 +263,7 @@ impl Session {
         self.survey_into(Inventory::default(), paths, archives, progress)
     }
 
+    /// Like [`Self::survey`], but adds to an existing inventory.
     pub fn survey_into(
         &mut self,
         mut inventory: Inventory,
@@ -245,7 +273,7 @@ impl Session {
     ) -> (Inventory, Vec<Error>) {
         let mut errors = Vec::new();
         for local in paths {
-            let added = self.admit(local).and_then(|path| {
+            let added = self.target_path(local).and_then(|path| {
                 let added = inventory.add(&mut self.machine, &path, archives, progress);
                 added.map_err(|why| Error::new(Problem::Unread(Name::from_os(local), why)))
             });
@@ -255,6 +283,7 @@ impl Session {
         audit::drop_other_platforms(&self.machine, &self.process, &mut inventory);
         self.scope.trees.clone_from(&inventory.trees);
         if !self.scope.exclude.is_empty() {
+            // `--exclude` also matches the path where a library is found, which only a load reveals.
             let (scope, process) = (&self.scope, self.process.without_symbols());
             audit::for_each_load(&self.machine, &process, &inventory, |loads| {
                 for (_, graph) in &loads {
@@ -265,8 +294,8 @@ impl Session {
         (inventory, errors)
     }
 
-    /// The real path at which `-o` puts a copy of the real path `from`. As with `cp`, a file goes into an existing
-    /// directory.
+    /// The real path of the copy that `-o output` makes of the real path `from`. As with `cp`, a
+    /// file is put inside `output` if that is a directory.
     pub fn destination(&mut self, from: &Name, output: &Path) -> Result<Name, Error> {
         let mut to = self.real_output(output)?;
         let target = &self.machine.target;
@@ -288,13 +317,13 @@ impl Session {
         Ok(to)
     }
 
-    /// The real path on the target of something that is to be written. The directories above it need not exist.
+    /// The real path on the target of an output file. Its parent directories need not exist.
     pub fn real_output(&mut self, local: &Path) -> Result<Name, Error> {
-        let path = self.admit(local)?;
+        let path = self.target_path(local)?;
         Ok(self.real_path(&path))
     }
 
-    /// Follows the links in as much of a path on the target as exists.
+    /// Resolves the symlinks in the longest prefix of `path` that exists on the target.
     pub fn real_path(&self, path: &Name) -> Name {
         let real = path.and_ancestors().find_map(|start| {
             let found = self.machine.target.lookup(&start, Case::Exact).ok()?;

@@ -1,52 +1,54 @@
-//! `show`: what a file says about itself.
+//! `show`: reads a binary's headers and symbols, without simulating a load.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use super::session::Session;
-use super::{Error, Options, Problem};
+use super::{Error, Problem};
+use crate::loader::{Machine, Subject};
 use crate::model::{Binary, Name, Unreadable};
 
+#[derive(Debug)]
 pub struct Shown {
     /// The real path.
     pub path: Name,
     pub binary: Arc<Binary>,
-    /// Empty, or one entry for each slice.
+    /// One entry for each slice, or none if symbols were not requested.
     pub symbols: Vec<SymbolLists>,
 }
 
-/// A slice's symbols, sorted.
+/// A slice's symbol names, sorted and without duplicates.
+#[derive(Debug)]
 pub struct SymbolLists {
     pub imports: Vec<Name>,
     pub exports: Vec<Name>,
 }
 
 pub fn show(file: &Path, with_symbols: bool) -> Result<Shown, Error> {
-    let mut session = Session::new(&Options {
-        clean_env: true,
-        ..Options::default()
-    })?;
+    let mut session = Session::local()?;
     let subject = session.subject(file)?;
-    let lists = subject
-        .binary
-        .images
-        .iter()
-        .filter(|_| with_symbols)
-        .map(|image| {
-            let symbols = session.machine.symbols(&subject.file, image)?;
-            Ok(SymbolLists {
-                imports: sorted(symbols.import_names()),
-                exports: sorted(symbols.export_names()?),
-            })
-        });
-    match lists.collect::<Result<_, Unreadable>>() {
-        Ok(symbols) => Ok(Shown {
-            path: subject.file.path,
-            binary: subject.binary,
-            symbols,
-        }),
-        Err(why) => Problem::Unread(Name::from_os(file), why).fail(),
+    let mut symbols = Vec::new();
+    if with_symbols {
+        symbols = read_symbols(&session.machine, &subject)
+            .map_err(|why| Error::new(Problem::Unread(Name::from_os(file), why)))?;
     }
+    Ok(Shown {
+        path: subject.file.path,
+        binary: subject.binary,
+        symbols,
+    })
+}
+
+fn read_symbols(machine: &Machine, subject: &Subject) -> Result<Vec<SymbolLists>, Unreadable> {
+    let mut lists = Vec::new();
+    for image in &subject.binary.images {
+        let symbols = machine.symbols(&subject.file, image)?;
+        lists.push(SymbolLists {
+            imports: sorted(symbols.import_names()),
+            exports: sorted(symbols.export_names()?),
+        });
+    }
+    Ok(lists)
 }
 
 fn sorted(mut names: Vec<Name>) -> Vec<Name> {

@@ -1,4 +1,5 @@
-//! What a command has left unchecked, apart from its loads: files that it could not read, and options without effect.
+//! Findings about what a command could not check, outside of any load: unreadable files, archives
+//! that stayed closed, and options that had no effect.
 
 use std::path::PathBuf;
 
@@ -10,7 +11,7 @@ use crate::model::*;
 use crate::package::Package;
 use crate::repair::Repair;
 
-/// `files` are those that were asked about.
+/// Reports unreadable files and unused options. `files` are the binaries that were checked.
 pub fn findings(
     session: &Session,
     options: &Options,
@@ -21,10 +22,12 @@ pub fn findings(
     let unread = unread.map(|(path, why)| {
         Finding::new(question, Issue::NotRead(why), &path).advising(Advice::RepairUnread)
     });
-    let unused = unused_options(session, options, files).map(|(option, why)| {
-        Finding::without_file(question, Issue::OptionUnused(option, why))
-            .advising(Advice::DropOption(option))
-    });
+    let unused = unused_options(session, options, files)
+        .into_iter()
+        .map(|(option, why)| {
+            Finding::without_file(question, Issue::OptionUnused(option, why))
+                .advising(Advice::DropOption(option))
+        });
     unread.chain(unused).collect()
 }
 
@@ -32,52 +35,34 @@ fn unused_options(
     session: &Session,
     options: &Options,
     files: &[Subject],
-) -> impl Iterator<Item = (&'static str, UnusedBecause)> {
-    let lacks = |runtime| files.iter().all(|file| file.loader().runtime() != runtime);
-    let host = session
-        .process
-        .host
-        .as_ref()
-        .and_then(|host| session.machine.subject(host).ok());
-    let is_hosted = |file: &Subject| {
-        file.binary.kind() != Kind::Executable
-            && host
-                .as_ref()
-                .is_none_or(|host| host.binary.format() == file.binary.format())
-    };
-    let (no_mac, no_glibc) = (
-        UnusedBecause::NoFileFor(Runtime::MacOs),
-        UnusedBecause::NoFileFor(Runtime::Glibc),
-    );
-    let all = [
-        (
-            "macos",
-            options.macos.is_some() && lacks(Runtime::MacOs),
-            no_mac.clone(),
-        ),
-        (
-            "sdk",
-            options.sdk.is_some() && lacks(Runtime::MacOs),
-            no_mac,
-        ),
-        (
-            "glibc",
-            options.glibc.is_some() && lacks(Runtime::Glibc),
-            no_glibc,
-        ),
-        (
-            "host",
-            options.host.is_some() && !files.iter().any(is_hosted),
-            UnusedBecause::NothingToOpen,
-        ),
-    ];
-    let unused = all
-        .into_iter()
-        .filter(|(_, is_unused, _)| *is_unused && !files.is_empty());
-    unused.map(|(option, _, why)| (option, why))
+) -> Vec<(&'static str, UnusedBecause)> {
+    let mut unused = Vec::new();
+    if files.is_empty() {
+        return unused;
+    }
+    for (option, is_given, runtime) in [
+        ("macos", options.macos.is_some(), Runtime::MacOs),
+        ("sdk", options.sdk.is_some(), Runtime::MacOs),
+        ("glibc", options.glibc.is_some(), Runtime::Glibc),
+    ] {
+        if is_given && files.iter().all(|file| file.loader().runtime() != runtime) {
+            unused.push((option, UnusedBecause::NoFileFor(runtime)));
+        }
+    }
+    if options.host.is_some() {
+        let host_format = session.host().map(|host| host.binary.format());
+        let opens_some_file = files.iter().any(|file| {
+            file.binary.kind() != Kind::Executable
+                && host_format.is_none_or(|format| format == file.binary.format())
+        });
+        if !opens_some_file {
+            unused.push(("host", UnusedBecause::NothingToOpen));
+        }
+    }
+    unused
 }
 
-/// For a path that was named, and could not be taken.
+/// Turns the error for an unusable path argument into a finding.
 pub fn of_error(error: &Error, question: Question) -> Option<Finding> {
     let (path, why) = match error.problem() {
         Problem::Unread(path, why) => (path, why.clone()),
@@ -91,7 +76,7 @@ pub fn of_error(error: &Error, question: Question) -> Option<Finding> {
     Some(Finding::new(question, issue, path))
 }
 
-/// Completes the report of `fix` or `bundle`.
+/// Adds to the report of `fix` or `bundle` everything that the repair did not check.
 pub fn after_repair(
     Repair {
         report, plan, diff, ..
@@ -110,34 +95,40 @@ pub fn after_repair(
         question,
     );
     if let Some(plan) = plan {
-        // A packed wheel is planned as one file, perhaps under another name.
-        let in_wheel =
-            |path: &Name| path.inside(Package::around(path).filter(Package::is_packed)?.top());
-        let packed: Vec<Name> = diff
-            .changes
-            .iter()
-            .filter_map(|change| in_wheel(&change.path))
+        // The plan holds a packed wheel as one file, perhaps under another name, so compare the
+        // paths inside the wheel.
+        let packed: Vec<Name> = (diff.changes.iter())
+            .filter_map(|change| path_in_wheel(&change.path))
             .collect();
-        let is_restored = |path: &Name| {
-            plan.target().planned_at(path).is_some()
-                || in_wheel(path).is_some_and(|inside| packed.contains(&inside))
-        };
-        lost.retain(|finding| !finding.image.as_ref().is_some_and(is_restored));
+        // A missing binary that the plan restores is no longer missing.
+        lost.retain(|finding| {
+            let Some(path) = &finding.image else {
+                return true;
+            };
+            plan.target().planned_at(path).is_none()
+                && path_in_wheel(path).is_none_or(|inside| !packed.contains(&inside))
+        });
     }
     report.add(lost);
     report.add(in_closed_archives(session, inventory, options, question)?);
     Ok(())
 }
 
-/// A repair leaves the archives in its tree as they are. What is wrong in them is still wrong afterwards.
+fn path_in_wheel(path: &Name) -> Option<Name> {
+    path.inside(Package::around(path).filter(Package::is_packed)?.top())
+}
+
+/// Audits the archives in a repaired directory. A repair does not change them, so their problems
+/// remain.
 fn in_closed_archives(
     session: &Session,
     inventory: &Inventory,
     options: &Options,
     question: Question,
 ) -> Result<Vec<Finding>, Error> {
-    let local = |path: &Name| session.machine.target.local_path(path);
-    let paths: Vec<PathBuf> = inventory.closed.iter().filter_map(local).collect();
+    let paths: Vec<PathBuf> = (inventory.closed.iter())
+        .filter_map(|path| session.machine.target.local_path(path))
+        .collect();
     if paths.is_empty() {
         return Ok(Vec::new());
     }

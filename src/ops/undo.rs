@@ -1,4 +1,6 @@
-//! `undo`. Changes are numbered from 1, newest first, and each is all that one command wrote.
+//! `undo`: lists, reverts and forgets the changes in the journal.
+//!
+//! A *change* is everything that one command wrote. Changes are numbered from 1, newest first.
 
 use std::num::NonZeroUsize;
 
@@ -7,15 +9,18 @@ use crate::model::Name;
 use crate::write::journal::LockedEntry;
 use crate::write::{self, JournaledCommand, Undone};
 
-/// A change that nobody else can take back meanwhile.
-pub struct Chosen {
+/// A change whose journal entries are locked, so that no other process can undo it meanwhile.
+pub struct LockedChange {
     pub number: usize,
     entries: Vec<LockedEntry>,
 }
 
-/// Without a number, it is the last change that was made from the current directory or below, or to a file there. A
-/// journal that the caller has named is the caller's own, and there it is simply the last.
-pub fn choose(number: Option<NonZeroUsize>, options: &Options) -> Result<Chosen, Error> {
+/// Locks the change with this number.
+///
+/// Without a number, this picks the last change that was made from the current directory or a
+/// subdirectory, or to a file there. If the caller has set `state_dir`, the journal is private to
+/// the caller, and the last change is picked.
+pub fn choose(number: Option<NonZeroUsize>, options: &Options) -> Result<LockedChange, Error> {
     let mut commands = commands(options);
     let count = commands.len();
     let number = match number {
@@ -31,7 +36,7 @@ pub fn choose(number: Option<NonZeroUsize>, options: &Options) -> Result<Chosen,
         .swap_remove(number - 1)
         .lock()
         .map_err(Error::writing)?;
-    Ok(Chosen { number, entries })
+    Ok(LockedChange { number, entries })
 }
 
 fn last_made_here(commands: &[JournaledCommand]) -> Result<usize, Error> {
@@ -42,7 +47,7 @@ fn last_made_here(commands: &[JournaledCommand]) -> Result<usize, Error> {
             Ok(change) if !here.as_ref().is_some_and(|here| change.concerns(here)) => {
                 latest.get_or_insert(change.description);
             }
-            // One that cannot be read may be the one that is meant, so no earlier one is taken in its place.
+            // An unreadable entry may be the one that the user means, so do not skip it.
             _ => return Ok(number),
         }
     }
@@ -52,47 +57,52 @@ fn last_made_here(commands: &[JournaledCommand]) -> Result<usize, Error> {
     .fail()
 }
 
-impl Chosen {
+impl LockedChange {
     pub fn undo(self) -> Result<Undone, Error> {
         write::undo(self.entries).map_err(Error::writing)
     }
 
-    /// Drops it from the journal, and leaves its files as they are.
+    /// Removes the change from the journal and leaves its files as they are.
     pub fn forget(self) -> Result<(), Error> {
         write::forget(self.entries).map_err(Error::writing)
     }
 }
 
-/// A change in the journal.
+/// A change, as `undo --list` shows it.
+#[derive(Debug)]
 pub struct Listed {
     pub age: std::time::Duration,
     pub change: Result<write::JournaledChange, write::WriteError>,
-    pub state: State,
+    pub state: ChangeState,
 }
 
-pub enum State {
+/// Whether a change in the journal was written completely.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ChangeState {
+    /// Every file was written.
     Done,
-    UnderWay,
+    /// Another process is still writing or undoing it.
+    InProgress,
+    /// The process that was writing or undoing it stopped partway.
     Interrupted,
 }
 
 pub fn list(options: &Options) -> Vec<Listed> {
-    let listed = |command: JournaledCommand| Listed {
-        age: command.age(),
-        change: command.read(),
-        state: if command
-            .0
-            .iter()
-            .all(|entry| entry.state == write::JournalState::Done)
-        {
-            State::Done
+    let mut changes = Vec::new();
+    for command in commands(options) {
+        let (age, change) = (command.age(), command.read());
+        let mut entries = command.0.iter();
+        let state = if entries.all(|entry| entry.state == write::JournalState::Done) {
+            ChangeState::Done
         } else if command.lock().is_err() {
-            State::UnderWay
+            ChangeState::InProgress
         } else {
-            State::Interrupted
-        },
-    };
-    commands(options).into_iter().map(listed).collect()
+            ChangeState::Interrupted
+        };
+        changes.push(Listed { age, change, state });
+    }
+    changes
 }
 
 fn commands(options: &Options) -> Vec<JournaledCommand> {

@@ -1,4 +1,5 @@
-//! Who uses a library or a symbol: `why FILE LIBRARY`, `why DIR LIBRARY` and `why FILE --symbol NAME`.
+//! Finds the users of a library or symbol: `why FILE LIBRARY`, `why DIRECTORY LIBRARY` and
+//! `why FILE --symbol NAME`.
 
 use std::path::Path;
 
@@ -6,28 +7,154 @@ use bstr::ByteSlice;
 use foldhash::HashSet;
 
 use super::session::Session;
-use super::{Error, NO_PROGRESS, Options, Problem};
-use crate::diagnose::audit::{self, Archives};
+use super::why::diagnose_file;
+use super::{Diagnosis, Error, LibraryUses, NO_PROGRESS, Options, Problem, Topic};
+use crate::diagnose::audit::{self, Archives, Inventory};
 use crate::format::mangling::{demangled, demangled_name};
 use crate::loader;
 use crate::model::*;
 use crate::package::app;
 use crate::repair::manual;
 
-/// A graph, and those of its edges that lead to the library.
-pub struct Uses {
-    pub graph: Graph,
-    pub edges: Vec<usize>,
+/// How the user's `LIBRARY` argument is compared with a library's name or path.
+#[derive(Clone, Copy)]
+enum Matching {
+    /// It is the whole name, the path or the file name.
+    Exact,
+    /// It is any part of the file name, in any letter case. Tried only if nothing matches exactly.
+    Partial,
 }
 
-/// The edges to a library given by its name or path, or failing that by any part of its file name.
-pub fn edges_to(graph: &Graph, library: &Name) -> Result<Vec<usize>, Error> {
-    let mut found = [true, false]
-        .into_iter()
-        .map(|is_exact| matching(graph, library, is_exact));
+/// Reports which binaries need `library`. `path` is a binary, a bundle, a directory or an archive.
+pub fn why_library(path: &Path, library: &Name, options: &Options) -> Result<Diagnosis, Error> {
+    if is_directory_or_archive(path, options)? {
+        return why_library_in_tree(path, library, options);
+    }
+    let mut session = Session::for_diagnosis(options)?;
+    // The client may be a system library.
+    session.process.unfolds_system = true;
+    let (graph, report) = diagnose_file(&mut session, path, options)?;
+    let mut edges = edges_to(&graph, library, Matching::Exact);
+    if edges.is_empty() {
+        edges = edges_to(&graph, library, Matching::Partial);
+    }
+    let subject = graph.context.subject.clone();
+    if edges.is_empty() {
+        return Err(not_needed(&subject, library));
+    }
+    let uses = LibraryUses { graph, edges };
+    let topic = Topic::Library { subject, uses };
+    Ok(Diagnosis { report, topic })
+}
+
+/// False for a binary, and for a bundle, which stands for its main binary.
+fn is_directory_or_archive(path: &Path, options: &Options) -> Result<bool, Error> {
+    let mut session = Session::new(options)?;
+    let path = session.target_path(path)?;
+    let target = &session.machine.target;
+    Ok(match target.dir(&path) {
+        Some(dir) => app::main_binary(target, &dir).is_none(),
+        None => matches!(session.machine.subject(&path), Err(Unreadable::Other(_))),
+    })
+}
+
+/// Lists each file under `path` that needs `library`, and keeps the findings about that library.
+fn why_library_in_tree(path: &Path, library: &Name, options: &Options) -> Result<Diagnosis, Error> {
+    let mut session = Session::for_diagnosis(options)?;
+    let (inventory, errors) = session.survey(&[path.into()], Archives::All, NO_PROGRESS);
+    if let Some(error) = errors.into_iter().next() {
+        return Err(error);
+    }
+    let mut links = HashSet::default();
+    let mut uses = find_uses(&session, &inventory, library, Matching::Exact, &mut links);
+    if uses.is_empty() {
+        uses = find_uses(&session, &inventory, library, Matching::Partial, &mut links);
+    }
+    if uses.is_empty() {
+        return match inventory.unopened.first() {
+            Some(archive) => Problem::Unread(archive.path.clone(), archive.why.clone()).fail(),
+            None => Err(not_needed(&Name::from_os(path), library)),
+        };
+    }
+
+    let Session {
+        machine,
+        process,
+        scope,
+    } = &mut session;
+    let audit = audit::audit(machine, process, scope, &inventory, Question::InPlace);
+    let mut report = audit.report;
+    report.findings.retain(|finding| {
+        // A file that could not be checked may need the library too.
+        let is_unread = finding.is_unchecked()
+            && matches!(finding.code(), Code::UnreadableFile | Code::NotSimulated);
+        let link = finding.image.clone().zip(finding.dependency.clone());
+        is_unread || link.is_some_and(|link| links.contains(&link))
+    });
+    manual::advise(
+        machine,
+        scope,
+        process,
+        &audit.fixable,
+        &mut report.findings,
+    );
+    let topic = Topic::LibraryInTree(uses);
+    Ok(Diagnosis { report, topic })
+}
+
+/// Loads every binary of `inventory`, and collects the links from its files to `library`.
+///
+/// Many loads share a link, so each is listed only once. `links` receives the client's path and
+/// the dependency's name for each.
+fn find_uses(
+    session: &Session,
+    inventory: &Inventory,
+    library: &Name,
+    matching: Matching,
+    links: &mut HashSet<(Name, Name)>,
+) -> Vec<LibraryUses> {
+    let process = session.process.without_symbols();
+    let mut uses = Vec::new();
+    audit::for_each_load(&session.machine, &process, inventory, |loads| {
+        for (_, graph) in loads {
+            let mut edges = edges_to(&graph, library, matching);
+            edges.retain(|&index| {
+                let edge = &graph.edges[index];
+                let (Some(client), Purpose::Link) = (edge.client, edge.purpose) else {
+                    return false;
+                };
+                let client = &graph.nodes[client].path;
+                session.scope.holds(client)
+                    && links.insert((client.clone(), edge.dependency.name.clone()))
+            });
+            if !edges.is_empty() {
+                uses.push(LibraryUses { graph, edges });
+            }
+        }
+    });
+    uses
+}
+
+/// The indices of the edges whose dependency name or resolved path matches `library`.
+fn edges_to(graph: &Graph, library: &Name, matching: Matching) -> Vec<usize> {
+    let real = match library.as_path().canonicalize() {
+        Ok(real) => Name::from_os(real),
+        Err(_) => library.clone(),
+    };
+    let part = library.leaf().case_folded();
+    let mut found = Vec::new();
+    for (index, edge) in graph.edges.iter().enumerate() {
+        let resolved = edge.resolved.map(|node| &graph.nodes[node].path);
+        let mut names = std::iter::once(&edge.dependency.name).chain(resolved);
+        let is_match = names.any(|name| match matching {
+            Matching::Exact => name == library || *name == real || name.leaf() == *library,
+            Matching::Partial => name.leaf().case_folded().contains_str(&part),
+        });
+        if is_match {
+            found.push(index);
+        }
+    }
     found
-        .find(|edges| !edges.is_empty())
-        .ok_or_else(|| not_needed(&graph.context.subject, library))
 }
 
 fn not_needed(subject: &Name, library: &Name) -> Error {
@@ -37,121 +164,19 @@ fn not_needed(subject: &Name, library: &Name) -> Error {
     })
 }
 
-fn matching(graph: &Graph, library: &Name, is_exact: bool) -> Vec<usize> {
-    let real = library
-        .as_path()
-        .canonicalize()
-        .map_or_else(|_| library.clone(), Name::from_os);
-    let part = library.leaf().case_folded();
-    let is_match = |name: &Name| match is_exact {
-        true => name == library || *name == real || name.leaf() == *library,
-        false => name.leaf().case_folded().contains_str(&part),
-    };
-    let leads_there = |index: &usize| {
-        let edge = &graph.edges[*index];
-        is_match(&edge.dependency.name)
-            || edge
-                .resolved
-                .is_some_and(|node| is_match(&graph.nodes[node].path))
-    };
-    (0..graph.edges.len()).filter(leads_there).collect()
-}
-
-/// Whether a path is a plain directory or an archive, as opposed to a binary or a bundle that stands for one.
-pub fn is_collection(path: &Path, options: &Options) -> Result<bool, Error> {
-    let mut session = Session::new(options)?;
-    let path = session.admit(path)?;
-    let target = &session.machine.target;
-    Ok(match target.dir(&path) {
-        Some(dir) => app::main_binary(target, &dir).is_none(),
-        None => matches!(session.machine.subject(&path), Err(Unreadable::Other(_))),
-    })
-}
-
-/// Each file of a directory or archive that needs a library, once, and the findings about that library.
-pub fn users_in(
-    path: &Path,
-    library: &Name,
-    options: &Options,
-) -> Result<(Vec<Uses>, Report), Error> {
+/// Like `why`, but also reports which images import `symbol` and which library defines it.
+///
+/// `symbol` may be spelled as in the symbol table, as in C source, or demangled.
+pub fn why_symbol(file: &Path, symbol: &Name, options: &Options) -> Result<Diagnosis, Error> {
     let mut session = Session::for_diagnosis(options)?;
-    let (inventory, errors) = session.survey(&[path.into()], Archives::All, NO_PROGRESS);
-    errors.into_iter().next().map_or(Ok(()), Err)?;
-    let Session {
-        machine,
-        process,
-        scope,
-    } = &mut session;
-    let find = |is_exact| {
-        let (mut all, mut seen) = (Vec::new(), HashSet::default());
-        audit::for_each_load(machine, &process.without_symbols(), &inventory, |loads| {
-            for (_, graph) in loads {
-                let mut edges = matching(&graph, library, is_exact);
-                edges.retain(|&index| {
-                    let edge = &graph.edges[index];
-                    let client = edge
-                        .client
-                        .filter(|_| edge.purpose == Purpose::Link)
-                        .map(|id| &graph.nodes[id].path);
-                    client.is_some_and(|path| {
-                        scope.holds(path)
-                            && seen.insert((path.clone(), edge.dependency.name.clone()))
-                    })
-                });
-                all.extend((!edges.is_empty()).then_some(Uses { graph, edges }));
-            }
-        });
-        (!all.is_empty()).then_some((all, seen))
-    };
-    let found = find(true).or_else(|| find(false));
-    let (uses, needs) = found.ok_or_else(|| match inventory.unopened.first() {
-        Some(archive) => Error::new(Problem::Unread(archive.path.clone(), archive.why.clone())),
-        None => not_needed(&Name::from_os(path), library),
-    })?;
-
-    let audit = audit::audit(machine, process, scope, &inventory, Question::InPlace);
-    let mut report = audit.report;
-    report.findings.retain(|finding| {
-        // What was not read may need the library too.
-        finding.is_unchecked()
-            && matches!(finding.code(), Code::UnreadableFile | Code::NotSimulated)
-            || finding
-                .image
-                .clone()
-                .zip(finding.dependency.clone())
-                .is_some_and(|need| needs.contains(&need))
-    });
-    manual::advise(
-        machine,
-        scope,
-        process,
-        &audit.fixable,
-        &mut report.findings,
-    );
-    Ok((uses, report))
-}
-
-/// The imports of a symbol that is given as a file records it, as C spells it, or demangled.
-pub(super) fn bindings(
-    session: &Session,
-    graph: &Graph,
-    symbol: &Name,
-) -> Result<Vec<Binding>, Error> {
-    // Only the names that hold its last word are worth demangling.
-    let name = symbol.split_str("(").next().unwrap_or_default();
-    let word = name
-        .rsplit(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_')
-        .find(|word| !word.is_empty())
-        .unwrap_or_default();
-    let is_meant = |import: &[u8]| {
-        let plain = |demangle: fn(&Name) -> Option<Name>| {
-            demangle(&Name::new(import)).as_ref() == Some(symbol)
-        };
+    let (graph, report) = diagnose_file(&mut session, file, options)?;
+    let (format, word) = (graph.context.format, last_identifier(symbol));
+    let bindings = loader::for_graph(&graph).bindings(&session.machine, &graph, &|import| {
         import == &**symbol
-            || graph.context.format == Format::MachO && import.strip_prefix(b"_") == Some(symbol)
-            || import.contains_str(word) && (plain(demangled) || plain(demangled_name))
-    };
-    let bindings = loader::for_graph(graph).bindings(&session.machine, graph, &is_meant);
+            || format == Format::MachO && import.strip_prefix(b"_") == Some(symbol)
+            // Demangling is slow, so skip names that cannot match.
+            || import.contains_str(word) && demangles_to(&Name::new(import), symbol)
+    });
     if bindings.is_empty() {
         return Problem::NotImported {
             subject: graph.context.subject.leaf(),
@@ -159,5 +184,19 @@ pub(super) fn bindings(
         }
         .fail();
     }
-    Ok(bindings)
+    let topic = Topic::Symbol(graph, bindings);
+    Ok(Diagnosis { report, topic })
+}
+
+/// The last identifier before any parameter list: `area` in `shapes::area(int)`.
+fn last_identifier(symbol: &[u8]) -> &[u8] {
+    let name = symbol.split_str("(").next().unwrap_or_default();
+    name.rsplit(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_')
+        .find(|word| !word.is_empty())
+        .unwrap_or_default()
+}
+
+/// Whether `import` demangles to `symbol`, with or without its parameter list.
+fn demangles_to(import: &Name, symbol: &Name) -> bool {
+    demangled(import).as_ref() == Some(symbol) || demangled_name(import).as_ref() == Some(symbol)
 }

@@ -1,12 +1,12 @@
-//! `why` and `tree`: one file's load, and its diagnosis.
+//! `why` and `tree`: simulate the load of one file and diagnose the result.
 
 use std::path::Path;
 
-use super::entry_point::on_images_path;
+use super::entry_point::find_in_image_path;
 use super::instead::with_suggestion;
-use super::offer::offer;
+use super::offer::offer_fix;
 use super::session::Session;
-use super::{Error, Options, unchecked};
+use super::{Diagnosis, Error, LibraryUses, Options, Problem, Topic, unchecked};
 use crate::diagnose::audit::{self, Inventory};
 use crate::diagnose::{self, Simulation};
 use crate::loader::Subject;
@@ -14,180 +14,163 @@ use crate::model::*;
 use crate::package;
 use crate::repair::{Watch, manual};
 
-pub struct Examination {
-    pub graph: Graph,
-    pub report: Report,
+pub fn why(file: &Path, options: &Options) -> Result<Diagnosis, Error> {
+    let (graph, report) = diagnose_file(&mut Session::for_diagnosis(options)?, file, options)?;
+    let topic = Topic::Load(graph.context.subject);
+    Ok(Diagnosis { report, topic })
 }
 
-pub fn why(file: &Path, options: &Options) -> Result<Examination, Error> {
-    diagnose(&mut Session::for_diagnosis(options)?, file, options)
-}
-
-fn diagnose(session: &mut Session, file: &Path, options: &Options) -> Result<Examination, Error> {
-    let on_path = on_images_path(session, file);
+/// Simulates the load of `file`, and adds advice on how to repair what fails.
+pub(super) fn diagnose_file(
+    session: &mut Session,
+    file: &Path,
+    options: &Options,
+) -> Result<(Graph, Report), Error> {
+    let on_path = find_in_image_path(session, file);
     let file = on_path.as_deref().unwrap_or(file);
     let subject = session
         .loadable(file)
         .map_err(|error| with_suggestion(session, file, error))?;
-    let mut examination = examine(session, &subject);
-    add_unchecked(session, options, &subject, &mut examination.report);
-    if offer(file, options, &mut examination.report).has_manual_steps {
-        withdraw_harmful(session, &subject, &mut examination.report);
+    let (graph, mut report) = simulate(session, &subject);
+    add_unchecked(session, options, &subject, &mut report);
+    if offer_fix(file, options, &mut report).has_manual_steps {
+        drop_harmful_advice(session, &subject, &mut report);
     } else {
-        advise(session, &subject, &mut examination.report);
+        add_manual_steps(session, &subject, &mut report);
     }
-    Ok(examination)
+    Ok((graph, report))
 }
 
-/// Like [`why`], with each import of one symbol.
-pub fn why_symbol(
-    file: &Path,
-    symbol: &Name,
-    options: &Options,
-) -> Result<(Examination, Vec<Binding>), Error> {
+/// Simulates `dlopen(name)` in the program `host`.
+pub fn why_dlopen(host: &Path, name: &Name, options: &Options) -> Result<Diagnosis, Error> {
+    let options = &options.with_host(Some(host.into()));
     let mut session = Session::for_diagnosis(options)?;
-    let examination = diagnose(&mut session, file, options)?;
-    let bindings = super::users::bindings(&session, &examination.graph, symbol)?;
-    Ok((examination, bindings))
-}
-
-/// What `options.host` gets when it opens `name`. The edge for that is the last that `dlopen` adds.
-pub fn why_dlopen(name: &Name, options: &Options) -> Result<(Examination, usize), Error> {
-    let mut session = Session::for_diagnosis(options)?;
-    let given = session
-        .process
-        .host
-        .take()
-        .expect("the option requires a host");
-    let host = session
-        .machine
-        .subject(&package::python::real_interpreter(&session.machine, &given));
-    let host = host.map_err(|why| Error::new(super::Problem::Unread(given.clone(), why)))?;
+    let given = session.process.host.take().expect("it was set above");
+    let real = package::python::real_interpreter(&session.machine, &given);
+    let host = match session.machine.subject(&real) {
+        Ok(host) => host,
+        Err(why) => return Problem::Unread(given, why).fail(),
+    };
+    // The host is loaded as the subject, and opens `name` after any other `--preload`.
     session.process.preload.push(name.clone());
-    let mut examination = examine(&session, &host);
-    let Examination { graph, report } = &mut examination;
-    let Some(edge) = graph
-        .edges
-        .iter()
-        .rposition(|edge| edge.purpose == Purpose::Open)
-    else {
-        return super::Problem::OpensNothing(given).fail();
+    let (graph, mut report) = simulate(&session, &host);
+    let Some(edge) = (graph.edges.iter()).rposition(|edge| edge.purpose == Purpose::Open) else {
+        return Problem::OpensNothing(given).fail();
     };
     report.assumptions.push(Assumption::Host(given, None));
-    let without_host = Options {
-        host: None,
-        ..options.clone()
+    add_unchecked(&session, &options.with_host(None), &host, &mut report);
+    if let Some(node) = graph.edges[edge].resolved
+        && let Some(file) = session.machine.target.local_path(&graph.nodes[node].path)
+    {
+        offer_fix(&file, options, &mut report);
+    }
+    let topic = Topic::Library {
+        subject: name.clone(),
+        uses: LibraryUses {
+            graph,
+            edges: vec![edge],
+        },
     };
-    add_unchecked(&session, &without_host, &host, report);
-    let opened = graph.edges[edge]
-        .resolved
-        .and_then(|node| session.machine.target.local_path(&graph.nodes[node].path));
-    if let Some(file) = opened {
-        offer(&file, options, report);
-    }
-    Ok((examination, edge))
+    Ok(Diagnosis { report, topic })
 }
 
-/// Like [`why`], but `fix` is not rehearsed. The changes by hand are worked out only `with_advice`.
-pub fn tree(file: &Path, options: &Options, with_advice: bool) -> Result<Examination, Error> {
+/// Like [`why`], but keeps the graph and skips the dry run of `fix`. The manual repair steps take
+/// extra simulations, so they are added only if `with_advice` is set.
+pub fn tree(file: &Path, options: &Options, with_advice: bool) -> Result<Diagnosis, Error> {
     let mut session = Session::for_diagnosis(options)?;
-    let subject = session.loadable(on_images_path(&session, file).as_deref().unwrap_or(file))?;
-    let mut examination = examine(&session, &subject);
-    add_unchecked(&session, options, &subject, &mut examination.report);
+    let on_path = find_in_image_path(&session, file);
+    let subject = session.loadable(on_path.as_deref().unwrap_or(file))?;
+    let (graph, mut report) = simulate(&session, &subject);
+    add_unchecked(&session, options, &subject, &mut report);
     if with_advice {
-        advise(&mut session, &subject, &mut examination.report);
+        add_manual_steps(&mut session, &subject, &mut report);
     }
-    Ok(examination)
+    let topic = Topic::Tree(graph);
+    Ok(Diagnosis { report, topic })
 }
 
+/// Adds findings for files that could not be read and for options that had no effect.
 pub(super) fn add_unchecked(
     session: &Session,
     options: &Options,
     subject: &Subject,
     report: &mut Report,
 ) {
+    let files = std::slice::from_ref(subject);
     report.add(unchecked::findings(
         session,
         options,
-        std::slice::from_ref(subject),
+        files,
         Question::Loads,
     ));
 }
 
-/// Loads a file in the process that would load it.
-pub(super) fn examine(session: &Session, subject: &Subject) -> Examination {
+/// Simulates the load of `subject`. A library or plug-in is loaded into the `--host` program or,
+/// without that option, into the program that its location suggests.
+pub(super) fn simulate(session: &Session, subject: &Subject) -> (Graph, Report) {
     let machine = &session.machine;
     let is_executable = subject.binary.kind() == Kind::Executable;
-    let needs_host = !is_executable && session.process.host.is_none();
-    let (inferred, hint) = needs_host
-        .then(|| package::infer_host(machine, subject))
-        .flatten()
-        .unzip();
-    let process = Process {
-        host: inferred.or(session.process.host.clone()),
-        ..session.process.clone()
-    };
+    let mut process = session.process.clone();
+    let mut host_hint = None;
+    if !is_executable
+        && process.host.is_none()
+        && let Some((host, hint)) = package::infer_host(machine, subject)
+    {
+        process.host = Some(host);
+        host_hint = Some(hint);
+    }
     let process = package::launchers::launched(machine, subject, process);
     let graph = subject.load(machine, &process);
     let mut report = diagnose::report(Simulation::new(machine, &process, &session.scope, &graph));
 
-    let system = system_assumption(&graph);
-    let host = process
-        .host
-        .map_or(Assumption::UnknownHost, |host| Assumption::Host(host, hint));
-    let outside = machine
-        .target
-        .is_outside_root(&subject.file.path)
-        .then_some(Assumption::OutsideRoot);
-    report.assumptions.splice(
-        0..0,
-        [system, (!is_executable).then_some(host), outside]
-            .into_iter()
-            .flatten(),
-    );
-    Examination { graph, report }
+    let mut assumptions = Vec::from_iter(system_assumption(&graph));
+    if !is_executable {
+        assumptions.push(match process.host {
+            Some(host) => Assumption::Host(host, host_hint),
+            None => Assumption::UnknownHost,
+        });
+    }
+    if machine.target.is_outside_root(&subject.file.path) {
+        assumptions.push(Assumption::OutsideRoot);
+    }
+    report.assumptions.splice(0..0, assumptions);
+    (graph, report)
 }
 
+/// The architecture and OS version that were simulated. `None` if the version is unknown.
 pub(super) fn system_assumption(graph: &Graph) -> Option<Assumption> {
-    let Context {
-        arch,
-        runtime,
-        version,
-        platform,
-        ..
-    } = graph.context;
-    (version != Version::default()).then_some(Assumption::System {
-        arch,
-        runtime,
-        version,
-        platform,
+    let context = &graph.context;
+    (context.version != Version::default()).then_some(Assumption::System {
+        arch: context.arch,
+        runtime: context.runtime,
+        version: context.version,
+        platform: context.platform,
     })
 }
 
-/// Gives a report on one file the steps that repair it by hand.
-pub(super) fn advise(session: &mut Session, subject: &Subject, report: &mut Report) {
-    withdraw_harmful(session, subject, report);
-    if manual::is_wanted(&report.findings) {
-        let process = Process {
-            check_symbols: true,
-            ..session.process.clone()
-        };
-        let loads = audit::loads(
-            &session.machine,
-            &process,
-            &Inventory::of_one(subject.clone()),
-        );
-        manual::advise(
-            &mut session.machine,
-            &session.scope,
-            &process,
-            &loads,
-            &mut report.findings,
-        );
+/// Adds the `install_name_tool` or `patchelf` commands that repair the findings by hand.
+pub(super) fn add_manual_steps(session: &mut Session, subject: &Subject, report: &mut Report) {
+    drop_harmful_advice(session, subject, report);
+    if !manual::is_wanted(&report.findings) {
+        return;
     }
+    let process = Process {
+        check_symbols: true,
+        ..session.process.clone()
+    };
+    let inventory = Inventory::of_one(subject.clone());
+    let loads = audit::loads(&session.machine, &process, &inventory);
+    manual::advise(
+        &mut session.machine,
+        &session.scope,
+        &process,
+        &loads,
+        &mut report.findings,
+    );
 }
 
-fn withdraw_harmful(session: &mut Session, subject: &Subject, report: &mut Report) {
+/// Removes advice that, when simulated, breaks something that loads today.
+fn drop_harmful_advice(session: &mut Session, subject: &Subject, report: &mut Report) {
     let inventory = Inventory::of_one(subject.clone());
     let watch = Watch::in_place(&session.process, &inventory);
     manual::withdraw_harmful(&mut session.machine, &watch, &mut report.findings);

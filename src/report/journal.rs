@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::words::plural;
 use crate::model::Name;
-use crate::ops::undo::{Listed, State};
+use crate::ops::undo::{ChangeState, Listed};
 use crate::write::Undone;
 
 /// How many of a change's paths a list shows.
@@ -27,9 +27,11 @@ fn entry(number: usize, listed: &Listed) -> String {
         Err(error) => return format!("{head}  {error}\n"),
     };
     let state = match listed.state {
-        State::Done => String::new(),
-        State::UnderWay => "  (under way)".into(),
-        State::Interrupted => format!("  (interrupted; `dyldoc undo {number}` takes it back)"),
+        ChangeState::Done => String::new(),
+        ChangeState::InProgress => "  (under way)".into(),
+        ChangeState::Interrupted => {
+            format!("  (interrupted; `dyldoc undo {number}` takes it back)")
+        }
     };
     let mut text = format!("{head}  {}{state}\n", Name::new(&change.description));
     for record in change.records.iter().take(MOST_PATHS) {
@@ -67,10 +69,6 @@ pub fn undone(undone: &Undone) -> String {
 
 pub fn forgotten(number: usize) -> String {
     format!("Forgot change {number}. Its files stay as they are.\n")
-}
-
-pub fn how_to_forget(number: usize) -> String {
-    format!("`dyldoc undo --forget {number}` drops this change from the journal")
 }
 
 #[cfg(test)]

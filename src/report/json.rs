@@ -1,4 +1,7 @@
-//! The JSON object of `why`, `tree`, `check`, `fix` and `bundle`. Add fields; rename none.
+//! The JSON output of `why`, `tree`, `check`, `fix` and `bundle`.
+//!
+//! This is a stable interface: fields may be added, but not renamed or removed. The doc comments of
+//! serialized fields become the descriptions in `docs/schema.json`.
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -6,97 +9,26 @@ use serde::Serialize;
 use super::searches::{Search, Tried};
 use super::worded::{Finding, Report};
 use super::words::changes::change_note;
-use crate::model::{self, Edge, Graph, Line, Name};
+use crate::model::{self, Binding, Edge, Graph, Line, Name};
+use crate::ops::{LibraryUses, Topic};
 
 /// The output of dyldoc's `--format json`.
 #[derive(Serialize, JsonSchema)]
 #[schemars(title = "dyldoc")]
 pub struct Document<'a> {
-    /// Always 1. Later versions add fields and codes, and remove none.
+    /// Always 1. Later versions add fields and codes, but do not remove any.
     schema: u32,
     #[serde(flatten)]
     report: &'a Report,
-    /// From `tree`, and from `why` with a library or `--dlopen`.
+    /// Dependencies and how they resolve. Present for `tree`, and for `why` with a library or `--dlopen`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    edges: Option<Vec<EdgeEntry>>,
-    /// From `why FILE --symbol NAME`.
+    edges: Option<&'a [EdgeEntry]>,
+    /// The imports of a symbol. Present for `why FILE --symbol NAME`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    bindings: Option<Vec<BindingEntry>>,
-    /// From `fix` and `bundle`, whose verdict, images and findings describe the state that the plan leads to.
+    bindings: Option<&'a [BindingEntry]>,
+    /// Present for `fix` and `bundle`. The verdict, images and findings then describe the state after the changes.
     #[serde(skip_serializing_if = "Option::is_none")]
     plan: Option<Plan<'a>>,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Plan<'a> {
-    /// False for a dry run, and when there is nothing to write.
-    pub written: bool,
-    pub changes: Vec<FileChange<'a>>,
-    /// The findings that the changes cure.
-    pub cured: &'a [Finding],
-    pub notes: &'a [String],
-    /// The wheels that `bundle` writes with `-w` or `-o`.
-    #[serde(skip_serializing_if = "Vec::is_empty", default)]
-    pub wheels: Vec<&'a Name>,
-}
-
-/// What a plan does to one path, for the user to read.
-#[derive(Serialize, JsonSchema)]
-pub struct FileChange<'a> {
-    path: &'a Name,
-    /// The file that it is a copy of.
-    copy_of: &'a Option<Name>,
-    /// What it points to, if it is a symbolic link.
-    link_to: &'a Option<Name>,
-    removed: &'a [Line],
-    added: &'a [Line],
-    notes: Vec<String>,
-}
-
-impl<'a> FileChange<'a> {
-    pub fn new(change: &'a model::FileChange) -> Self {
-        let model::FileChange {
-            path,
-            copy_of,
-            link_to,
-            removed,
-            added,
-            notes,
-        } = change;
-        let notes = notes.iter().map(|note| change_note(note, path)).collect();
-        Self {
-            path,
-            copy_of,
-            link_to,
-            removed,
-            added,
-            notes,
-        }
-    }
-}
-
-#[derive(Serialize, JsonSchema)]
-struct EdgeEntry {
-    /// The file that asks. Null for the executable, and for what an unknown host opens.
-    image: Option<Name>,
-    dependency: Name,
-    /// Any of `weak`, `reexport`, `upward` and `delay-init`.
-    linkage: Vec<&'static str>,
-    resolved: Option<Name>,
-    rule: Option<String>,
-    #[schemars(with = "Vec<Tried>")]
-    tried: Search,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct BindingEntry {
-    /// The file that imports it.
-    image: Name,
-    symbol: Name,
-    /// Null if nothing that can be inspected has it.
-    supplier: Option<Name>,
-    /// The other loaded files that have it.
-    also_in: Vec<Name>,
 }
 
 impl<'a> Document<'a> {
@@ -117,46 +49,148 @@ impl<'a> Document<'a> {
         }
     }
 
-    pub fn with_bindings(self, graph: &Graph, bindings: &[model::Binding]) -> Self {
-        let path = |node: &usize| graph.nodes[*node].path.clone();
-        let entry = |binding: &model::Binding| BindingEntry {
-            image: path(&binding.client),
-            symbol: binding.symbol.clone(),
-            supplier: binding.supplier.as_ref().map(path),
-            also_in: binding.also_in.iter().map(path).collect(),
-        };
+    pub fn with_graph(self, entries: &'a GraphEntries) -> Self {
         Self {
-            bindings: Some(bindings.iter().map(entry).collect()),
+            edges: entries.edges.as_deref(),
+            bindings: entries.bindings.as_deref(),
             ..self
         }
     }
+}
 
-    /// Adds to the edges that it has.
-    pub fn with_edges<'e>(
-        mut self,
-        graph: &Graph,
-        edges: impl IntoIterator<Item = &'e Edge>,
-    ) -> Self {
-        let entry = |edge: &Edge| EdgeEntry {
+#[derive(Serialize, JsonSchema)]
+pub struct Plan<'a> {
+    /// False for a dry run, and when there is nothing to write.
+    pub written: bool,
+    pub changes: Vec<FileChange>,
+    /// The findings that the changes fix.
+    pub cured: &'a [Finding],
+    pub notes: &'a [String],
+    /// The wheels that `bundle` writes with `-w` or `-o`.
+    #[serde(skip_serializing_if = "Vec::is_empty", default)]
+    pub wheels: Vec<&'a Name>,
+}
+
+/// What a plan does to one path.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct FileChange {
+    pub path: Name,
+    /// The source file, if this is a copy.
+    pub copy_of: Option<Name>,
+    /// The link's target, if this is a symbolic link.
+    pub link_to: Option<Name>,
+    pub removed: Vec<Line>,
+    pub added: Vec<Line>,
+    pub notes: Vec<String>,
+}
+
+impl FileChange {
+    pub fn new(change: &model::FileChange) -> Self {
+        let notes = change.notes.iter();
+        Self {
+            path: change.path.clone(),
+            copy_of: change.copy_of.clone(),
+            link_to: change.link_to.clone(),
+            removed: change.removed.clone(),
+            added: change.added.clone(),
+            notes: notes.map(|note| change_note(note, &change.path)).collect(),
+        }
+    }
+}
+
+/// The parts of the dependency graph that a command reports.
+#[derive(Debug, Default)]
+pub struct GraphEntries {
+    pub edges: Option<Vec<EdgeEntry>>,
+    pub bindings: Option<Vec<BindingEntry>>,
+}
+
+impl GraphEntries {
+    pub fn new(topic: &Topic) -> Self {
+        let mut entries = Self::default();
+        match topic {
+            Topic::Tree(graph) => {
+                let edges = graph.edges.iter().map(|edge| EdgeEntry::new(graph, edge));
+                entries.edges = Some(edges.collect());
+            }
+            Topic::Library { uses, .. } => entries.edges = Some(edge_entries(uses).collect()),
+            Topic::LibraryInTree(all) => {
+                entries.edges = Some(all.iter().flat_map(edge_entries).collect());
+            }
+            Topic::Symbol(graph, bindings) => {
+                let bindings = bindings.iter().map(|one| BindingEntry::new(graph, one));
+                entries.bindings = Some(bindings.collect());
+            }
+            Topic::Load(_) | Topic::Log | Topic::Audit { .. } | Topic::AfterRepair => {}
+        }
+        entries
+    }
+}
+
+fn edge_entries(LibraryUses { graph, edges }: &LibraryUses) -> impl Iterator<Item = EdgeEntry> {
+    (edges.iter()).map(|&index| EdgeEntry::new(graph, &graph.edges[index]))
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct EdgeEntry {
+    /// The file that needs the library. Null for the executable itself, and for a file that an unknown program opens.
+    pub image: Option<Name>,
+    /// The library's name, as that file records it.
+    pub dependency: Name,
+    /// Any of `weak`, `reexport`, `upward` and `delay-init`.
+    pub linkage: Vec<&'static str>,
+    /// The real path of the library that is loaded. Null if none is.
+    pub resolved: Option<Name>,
+    /// The search rule that found it.
+    pub rule: Option<String>,
+    #[schemars(with = "Vec<Tried>")]
+    pub tried: Search,
+}
+
+impl EdgeEntry {
+    fn new(graph: &Graph, edge: &Edge) -> Self {
+        Self {
             image: edge.client.map(|client| graph.nodes[client].path.clone()),
             dependency: edge.dependency.name.clone(),
             linkage: edge.dependency.linkage.labels(),
-            resolved: edge
-                .resolved
-                .filter(|_| !edge.failed())
-                .map(|node| graph.nodes[node].path.clone()),
+            resolved: edge.library().map(|node| graph.nodes[node].path.clone()),
             rule: edge
                 .winner()
                 .map(|winner| graph.name_rule(&winner.rule).to_string()),
             tried: Search::new(graph.tried(&edge.tried)),
-        };
-        self.edges
-            .get_or_insert_default()
-            .extend(edges.into_iter().map(entry));
-        self
+        }
     }
 }
 
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct BindingEntry {
+    /// The file that imports the symbol.
+    pub image: Name,
+    pub symbol: Name,
+    /// The file whose definition is used. Null if no file that can be inspected defines it.
+    pub supplier: Option<Name>,
+    /// The other loaded files that define it.
+    pub also_in: Vec<Name>,
+}
+
+impl BindingEntry {
+    fn new(graph: &Graph, binding: &Binding) -> Self {
+        let path = |node: &usize| graph.nodes[*node].path.clone();
+        Self {
+            image: path(&binding.client),
+            symbol: binding.symbol.clone(),
+            supplier: binding.supplier.as_ref().map(path),
+            also_in: binding.also_in.iter().map(path).collect(),
+        }
+    }
+}
+
+/// The JSON output of `show`, given the object for each file.
+pub fn shown_files(files: &[serde_json::Value]) -> serde_json::Value {
+    serde_json::json!({ "schema": 1, "files": files })
+}
+
+/// Pretty-prints a value, with a final newline.
 pub fn render(value: &impl Serialize) -> String {
     serde_json::to_string_pretty(value).expect("keys are strings") + "\n"
 }

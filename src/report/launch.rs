@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::json;
 use super::words::{list, shell};
 use crate::loader;
 use crate::model::{Name, Runtime};
@@ -77,13 +76,13 @@ pub fn human(start: &Start, arguments: &[Name]) -> String {
     words.collect::<Vec<_>>().join(" ") + "\n"
 }
 
-pub fn json(start: &Start, arguments: &[Name]) -> String {
+pub fn json(start: &Start, arguments: &[Name]) -> serde_json::Value {
     let env: BTreeMap<_, _> = start.variables.iter().cloned().collect();
-    json::render(&serde_json::json!({
+    serde_json::json!({
         "schema": 1,
         "program": Name::from_os(&start.program),
         "arguments": arguments,
         "env": env,
         "note": remark(start),
-    }))
+    })
 }

@@ -1,9 +1,10 @@
-//! Results to text. Nothing here resolves anything, or prints.
+//! Turns results into text. Nothing here simulates a load or prints.
 //!
-//! `words` has the sentences, and `worded` applies them to a whole report. The other modules lay that out for a
-//! terminal, as JSON or for a CI service.
+//! `words` holds the sentences, and `worded` applies them to a whole report. The other modules lay
+//! the result out for a terminal, as JSON, or for a CI service.
 
 pub mod ci;
+pub mod diagnosis;
 pub mod explain;
 pub mod findings;
 pub mod graph;

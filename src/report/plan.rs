@@ -57,6 +57,16 @@ pub fn with_json<T>(outcomes: &[Outcome], style: &Style, print: impl FnOnce(&Doc
 }
 
 impl Outcome {
+    /// The outcome of a plan that has not been written.
+    pub fn new(proposal: Proposal) -> Self {
+        Self {
+            committed: None,
+            has_changes: !proposal.is_empty(),
+            is_for_clean_machine: proposal.copies_in,
+            proposal,
+        }
+    }
+
     pub fn human(&self, style: &Style) -> String {
         let repair = &self.proposal.repair;
         let left = repair

@@ -1,5 +1,7 @@
-//! A search and the loader's message about it, which are put into words only as they are printed. For a thousand
-//! libraries behind a thousand rpaths they would take gigabytes.
+//! The list of paths that the loader tried, and the loader's own error message.
+//!
+//! Both are converted to text lazily, while they are printed. For a thousand libraries and a
+//! thousand rpaths, the text would otherwise take gigabytes of memory.
 
 use std::sync::OnceLock;
 
@@ -9,54 +11,63 @@ use serde::{Serialize, Serializer};
 use super::words::search::logged_rule_and_outcome;
 use crate::model::{self, LoaderMessage, Name, NamedRule, Outcome};
 
+/// A path that the loader tried.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Tried {
     pub path: Name,
+    /// The search rule that produced the path.
     pub rule: String,
+    /// What the loader found there.
     pub outcome: String,
     #[serde(skip)]
     pub is_absent: bool,
 }
 
+/// Every path that the loader tried for one dependency.
 #[derive(Clone, Debug)]
 pub struct Search {
     steps: Vec<model::Tried>,
-    kept: OnceLock<Vec<Tried>>,
+    cache: OnceLock<Vec<Tried>>,
 }
 
 impl Search {
     pub fn new(steps: Vec<model::Tried>) -> Self {
         Self {
             steps,
-            kept: OnceLock::new(),
+            cache: OnceLock::new(),
         }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Tried> {
-        self.steps.iter().flat_map(in_words)
+        self.steps.iter().flat_map(describe)
     }
 
-    /// For a caller that wants references.
+    /// Like [`Self::iter`], but keeps the text in memory so that it can be borrowed.
     pub fn all(&self) -> &[Tried] {
-        self.kept.get_or_init(|| self.iter().collect())
+        self.cache.get_or_init(|| self.iter().collect())
     }
 }
 
-fn in_words(step: &model::Tried) -> Vec<Tried> {
-    let simulated = |path, rule: &NamedRule, outcome: &Outcome| Tried {
-        path,
-        rule: rule.to_string(),
-        outcome: outcome.to_string(),
-        is_absent: *outcome == Outcome::Absent,
-    };
+impl Tried {
+    fn simulated(path: Name, rule: &NamedRule, outcome: &Outcome) -> Self {
+        Self {
+            path,
+            rule: rule.to_string(),
+            outcome: outcome.to_string(),
+            is_absent: *outcome == Outcome::Absent,
+        }
+    }
+}
+
+fn describe(step: &model::Tried) -> Vec<Tried> {
     match step {
         model::Tried::Simulated {
             path,
             rule,
             outcome,
-        } => vec![simulated(path.clone(), rule, outcome)],
+        } => vec![Tried::simulated(path.clone(), rule, outcome)],
         model::Tried::Absent(absences) => (absences.dirs().iter())
-            .map(|dir| simulated(absences.path_in(dir), &dir.named_rule, &Outcome::Absent))
+            .map(|dir| Tried::simulated(absences.path_in(dir), &dir.named_rule, &Outcome::Absent))
             .collect(),
         model::Tried::Logged(attempt) => {
             let (rule, outcome) = logged_rule_and_outcome(attempt);
@@ -76,23 +87,24 @@ impl Serialize for Search {
     }
 }
 
+/// The error message that the real loader would print.
 #[derive(Clone, Debug)]
 pub struct Message {
     pub parts: LoaderMessage,
-    kept: OnceLock<String>,
+    cache: OnceLock<String>,
 }
 
 impl Message {
     pub fn new(parts: LoaderMessage) -> Self {
         Self {
             parts,
-            kept: OnceLock::new(),
+            cache: OnceLock::new(),
         }
     }
 
-    /// For a caller that wants a reference.
+    /// Builds the text and keeps it in memory so that it can be borrowed.
     pub fn as_str(&self) -> &str {
-        self.kept.get_or_init(|| self.parts.to_string())
+        self.cache.get_or_init(|| self.parts.to_string())
     }
 }
 

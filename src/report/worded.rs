@@ -1,5 +1,7 @@
-//! A report with its values put into words. Every output is made from this, and its serialised fields are the JSON
-//! interface: add to them, rename none.
+//! A report in which every issue, cause and piece of advice has been turned into text.
+//!
+//! Every output format is built from these types. Their serialized fields are the stable JSON
+//! interface: fields may be added, but not renamed or removed.
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -17,36 +19,36 @@ use crate::model::{
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Report {
     pub verdict: Verdict,
-    /// In load order.
+    /// The loaded programs and libraries, in load order.
     pub images: Vec<ImageEntry>,
     pub findings: Vec<Finding>,
-    /// What was not checked. Unless something fails, any entry makes the verdict `unknown`.
+    /// What could not be checked. Any entry makes the verdict `unknown`, unless something fails.
     pub unchecked: Vec<Unchecked>,
-    /// What was taken for granted: the host, the system's version, the architecture.
+    /// What the simulation assumed, such as the host program, the OS version and the architecture.
     pub assumptions: Vec<String>,
-    /// From `check` and `bundle`.
+    /// The minimum OS version for each architecture. Present for `check` and `bundle`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub requires: Option<Vec<Requirement>>,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Unchecked {
-    /// Null if it is about no file, as for an option that had no effect.
+    /// Null if no file is concerned, as for an option that had no effect.
     pub path: Option<Name>,
     pub reason: String,
-    /// That of its finding, which `--allow` takes.
+    /// The code of the matching finding, which can be passed to `--allow`.
     #[schemars(with = "String")]
     pub code: Code,
 }
 
-/// The oldest system that runs the files of one architecture.
+/// The oldest system that can run all the files of one architecture.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Requirement {
     pub arch: String,
     /// `macos`, `glibc`, `musl`, or another of Apple's platforms, such as `ios`.
     pub system: String,
     pub version: String,
-    /// A file that sets it.
+    /// One of the files that need this version.
     pub image: Name,
     /// How many files need this version.
     pub files: usize,
@@ -58,24 +60,24 @@ pub struct Finding {
     pub code: Code,
     pub severity: Severity,
     pub message: String,
-    /// The file that asks.
+    /// The file that needs the library, or that has the problem.
     pub image: Option<Name>,
-    /// The name as that file records it.
+    /// The library's name, as that file records it.
     pub dependency: Option<Name>,
     /// The first missing symbol, as the file records it.
     pub symbol: Option<Name>,
-    /// Every symbol that this image misses in this dependency.
+    /// Every symbol that this file needs from this library and does not get.
     #[serde(skip_serializing_if = "Vec::is_empty", default)]
     pub symbols: Vec<Name>,
     #[schemars(with = "Vec<Tried>")]
     pub tried: Search,
-    /// Where the library, or something like it, really is.
+    /// Files elsewhere that are the library or resemble it.
     pub found: Vec<Found>,
-    /// The main one first.
+    /// The main cause comes first.
     pub causes: Vec<Cause>,
     pub fixes: Vec<Fix>,
     pub notes: Vec<String>,
-    /// What the loader itself would print.
+    /// The error message that the real loader would print.
     #[schemars(with = "Option<String>")]
     pub loader_message: Option<Message>,
     #[serde(skip)]
@@ -87,7 +89,7 @@ pub struct Finding {
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Found {
     pub path: Name,
-    /// Whether it would serve: "x86_64, has all 14 symbols needed".
+    /// Whether the file would work, such as "x86_64, has all 14 symbols needed".
     pub remark: String,
 }
 
@@ -103,16 +105,16 @@ pub struct Cause {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Fix {
     pub summary: String,
-    /// Quoted for a shell.
+    /// Shell commands, already quoted.
     pub commands: Vec<String>,
-    /// The change belongs in the build, where it cures the fault for good.
+    /// The fix is a change to the build, which solves the problem permanently.
     pub at_source: bool,
-    /// The summary must be read before a command is run.
+    /// The summary states a condition that the user must check before running the commands.
     #[serde(skip)]
     pub is_conditional: bool,
     #[serde(skip)]
     pub is_by_hand: bool,
-    /// The command is `dyldoc fix`, so that what follows it is an alternative.
+    /// The command is `dyldoc fix`, so any later fix is an alternative to it.
     #[serde(skip)]
     pub runs_fix: bool,
     #[serde(skip)]
@@ -121,14 +123,14 @@ pub struct Fix {
     pub installation: Option<Installation>,
 }
 
-/// What makes two fixes one cure, which is told once for all the findings that have it.
+/// How to decide that the fixes of two findings are the same, so that they are printed only once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kinship {
-    /// The same summary. The commands say which file each is for.
+    /// They have the same summary. Their commands may be for different files.
     Summary,
-    /// The same command, since a package's name need not tell which library it has.
+    /// They have the same command. One package may provide libraries with different names.
     Command,
-    /// The same summary, but it only looks for a cure.
+    /// They have the same summary, and only search for a package instead of fixing anything.
     Search,
 }
 
@@ -206,7 +208,7 @@ impl Finding {
         }
     }
 
-    /// The first fix that needs no new build.
+    /// The first fix that does not require rebuilding.
     pub fn first_cure(&self) -> Option<&Fix> {
         self.fixes.iter().find(|fix| !fix.at_source)
     }

@@ -1,8 +1,11 @@
-//! The library beside the program: the same answers, the same files and one journal.
+//! Compares the library with the program: they give the same answers, write the same files and
+//! share one journal.
 
+use std::fmt::Display;
 use std::path::Path;
 
 use dyldoc::{ErrorKind, Options, Report, Verdict};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::support::{Run, Sandbox};
@@ -210,4 +213,78 @@ fn plans_and_errors_cross_threads_and_unwinding() {
     fn unwind_safe<T: std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}
     sendable::<(dyldoc::Plan, dyldoc::Receipt)>();
     unwind_safe::<(dyldoc::Error, Options, Report)>();
+}
+
+/// Asserts that `value` serializes to the program's JSON and displays as its text.
+#[track_caller]
+fn assert_same_output(sandbox: &Sandbox, value: &(impl Serialize + Display), words: &[&str]) {
+    let [text, json] = ["--format=human", "--format=json"].map(|format| {
+        let mut command = sandbox.command();
+        // In `/` the program prints absolute paths, as the library does.
+        command
+            .current_dir("/")
+            .env_remove("DYLDOC_IGNORE_THIS_MAC");
+        Run::of(command.arg(words[0]).arg(format).args(&words[1..]))
+    });
+    assert_eq!(json!(value), json.json(), "{words:?}");
+    assert_eq!(value.to_string(), text.stdout, "{words:?}");
+}
+
+#[test]
+fn every_result_prints_and_serializes_as_in_the_program() {
+    let (sandbox, _) = broken_tree();
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures-macho");
+    sandbox.copy(fixtures.join("symbols/chained"), "tree/good");
+    let paths = [PROGRAM, "tree", "tree/good/client"].map(|path| sandbox.path(path));
+    let [bad, tree, good] = paths.each_ref().map(|path| path.to_str().unwrap());
+    let mut options = Options::default();
+    options.root = Some(tree.into());
+    let options = &options;
+    let root = &*format!("--root={tree}");
+
+    for (report, words) in [
+        (dyldoc::why(bad, options), &["why", root, bad][..]),
+        (dyldoc::tree(bad, options), &["tree", root, bad]),
+        (dyldoc::check([tree], options), &["check", root, tree]),
+        (
+            dyldoc::why_library(bad, "cudart", options),
+            &["why", root, bad, "cudart"],
+        ),
+        (
+            dyldoc::why_library(tree, "cudart", options),
+            &["why", root, tree, "cudart"],
+        ),
+        (
+            dyldoc::why_symbol(good, "shape_corners", options),
+            &["why", root, good, "--symbol=shape_corners"],
+        ),
+        (
+            dyldoc::why_dlopen(good, "libx.dylib", options),
+            &["why", root, "--dlopen=libx.dylib", "--host", good],
+        ),
+    ] {
+        assert_same_output(&sandbox, &report.unwrap(), words);
+    }
+    let plan = dyldoc::fix([bad], options).unwrap();
+    assert_same_output(&sandbox, &plan, &["fix", "-n", root, bad]);
+    let dir = &*format!("{tree}/bazel-bin/cc");
+    let plan = dyldoc::bundle(dir, options).unwrap();
+    assert_same_output(&sandbox, &plan, &["bundle", "-n", root, dir]);
+    let binary = dyldoc::show(good, options).unwrap();
+    assert_same_output(&sandbox, &binary, &["show", "--symbols", good]);
+    let dyldoc::Run::Starts(launch) = dyldoc::plan_run(bad, ["a b"], options).unwrap() else {
+        panic!("an environment variable makes it load");
+    };
+    assert_same_output(&sandbox, &launch, &["run", "-n", root, bad, "a b"]);
+
+    let report = dyldoc::check([tree], options).unwrap();
+    let sarif = sandbox.run(["check", "--format=sarif", root, tree]);
+    assert_eq!(report.to_sarif(), sarif.stdout);
+    let github = sandbox.run(["check", "--format=github", root, tree]);
+    assert_eq!(report.to_github_annotations(), github.stdout);
+    assert_eq!(
+        dyldoc::explain("rpath").unwrap(),
+        sandbox.run(["explain", "rpath"]).stdout
+    );
+    assert_eq!(dyldoc::explain_index(), sandbox.run(["explain"]).stdout);
 }

@@ -7,6 +7,7 @@ use super::shell;
 use super::shell::argument;
 use crate::model::{ArchiveKind, Name, Unreadable};
 use crate::ops::{Error, Instead, Problem};
+use crate::write::WriteError;
 
 const SOUGHT_IN_LOGS: &str = r#"Looked for:
   from dyld:  "Library not loaded", "Symbol not found", "dlopen(...): " and refusals after "dyld[PID]: "
@@ -16,10 +17,46 @@ const SOUGHT_IN_LOGS: &str = r#"Looked for:
 If you have the file that fails, run `dyldoc why FILE`.
 If a Python import fails, run `dyldoc why --import MODULE`."#;
 
+/// `{}` leaves out the error that `source()` returns, and `{:#}` includes it.
 impl Display for Error {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        match without_source(self.problem()) {
+            Some(message) if !f.alternate() => f.write_str(&message),
+            _ => self.problem().fmt(f),
+        }
+    }
+}
+
+/// The message for a problem that has a source, without that source.
+fn without_source(problem: &Problem) -> Option<String> {
+    use Problem::*;
+    Some(match problem {
+        BadRoot(root, _) => format!("{root} cannot be used as --root"),
+        BadSdk(sdk, _) => format!("{sdk} cannot be used as the SDK"),
+        ConfigIo(path, _) | Unusable(path, _) => format!("{path} cannot be used"),
+        Unread(path, Unreadable::Io(_)) => format!("{path} cannot be read"),
+        OtherCommand(problem, instead) => without_source(problem)? + &suggestion(instead),
+        Write(WriteError::Io { path, .. }) => format!("{path} cannot be written"),
+        Write(WriteError::DirNotWritable { path, dir, .. }) => {
+            format!("{path} cannot be written: cannot create a file in {dir}")
+        }
+        Write(WriteError::JournalEntryUnreadable { path, .. }) => {
+            format!("the journal entry {path} cannot be read")
+        }
+        Write(WriteError::RollbackFailed { cause, path, .. }) => {
+            format!("{cause}; then {path} could not be restored")
+        }
+        NoThreads(_) => "cannot start worker threads".into(),
+        _ => return None,
+    })
+}
+
+impl Display for Problem {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         use Problem::*;
-        match self.problem() {
+        match self {
+            BadEdits(why) => f.write_str(why),
+            CommandNotFound(name) => write!(f, "{name}: command not found"),
             BadOption { option, why } => write!(f, "--{option}: {why}"),
             UnknownMacos(version) => write!(
                 f,
@@ -69,11 +106,6 @@ impl Display for Error {
                 "MACOSX_DEPLOYMENT_TARGET is {text}, not a version such as 11.0"
             ),
             TwoOutputs => write!(f, "-w and -o both say where to write; give one of them"),
-            SeveralToBundle => write!(f, "several paths can be bundled at once only with -w DIR"),
-            SameOutput(wheel) => write!(
-                f,
-                "two of the wheels would both be written as {wheel}; only the first was"
-            ),
             UnknownUser(user) => write!(
                 f,
                 "the image runs as {user}, who is not in its /etc/passwd or /etc/group, so it starts nothing"
@@ -101,7 +133,9 @@ impl Display for Error {
                 "{output} already exists; a copy of a directory needs a new or empty one"
             ),
 
-            Unusable(path, error) => write!(f, "{path} cannot be used: {error}"),
+            ConfigIo(path, error) | Unusable(path, error) => {
+                write!(f, "{path} cannot be used: {error}")
+            }
             Unread(path, why @ Unreadable::Archive(kind)) => write!(
                 f,
                 "{path} {why}:\n  {}",
@@ -170,13 +204,8 @@ impl Display for Error {
                 f,
                 "a command can be started only on this machine; --root needs --dry-run"
             ),
-            NoSuchPage(page) => write!(
-                f,
-                "there is no page {page:?}; `dyldoc generate pages` lists them"
-            ),
             NotARegularFile(path) => write!(f, "{path} is not a regular file"),
             EditRefused(path, refusal) => write!(f, "{path} {refusal}"),
-            Output(error) => write!(f, "cannot write the output: {error}"),
         }
     }
 }

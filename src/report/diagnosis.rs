@@ -1,0 +1,54 @@
+//! Assembles the complete output of `why`, `tree` and `check` from its parts.
+
+use super::worded::Report;
+use super::{Style, ci, findings, graph, tree};
+use crate::model::Verdict;
+use crate::ops::{Diagnosis, Topic};
+
+/// The text for a terminal. `report` is the worded form of the diagnosis's report.
+pub fn human(diagnosis: &Diagnosis, report: &Report, style: &Style) -> String {
+    let in_full = || findings::render(&report.findings, style, false);
+    let verdict = |subject| findings::verdict(report, subject, style);
+    match &diagnosis.topic {
+        Topic::Load(subject) => in_full() + &verdict(subject),
+        Topic::Library { subject, uses } => {
+            graph::clients(&uses.graph, &uses.edges, style) + "\n" + &in_full() + &verdict(subject)
+        }
+        Topic::LibraryInTree(all) => {
+            let clients: String = (all.iter())
+                .map(|uses| graph::clients(&uses.graph, &uses.edges, style))
+                .collect();
+            let text = clients + "\n" + &in_full();
+            format!("{}\n", text.trim_end())
+        }
+        Topic::Symbol(graph, bindings) => {
+            let subject = &graph.context.subject;
+            graph::bindings(graph, bindings, style) + "\n" + &in_full() + &verdict(subject)
+        }
+        Topic::Tree(graph) => {
+            let mut text = tree::tree(graph, style) + "\n" + &verdict(&graph.context.subject);
+            if report.verdict != Verdict::Loads {
+                text += "`dyldoc why` names the cause\n";
+            }
+            text
+        }
+        Topic::Log => findings::of_log(report, style),
+        Topic::Audit { .. } => {
+            findings::render(&report.findings, style, true) + &summary(diagnosis, report, style)
+        }
+        Topic::AfterRepair => in_full(),
+    }
+}
+
+/// The text for GitHub Actions: one annotation for each finding.
+pub fn github(diagnosis: &Diagnosis, report: &Report, style: &Style) -> String {
+    ci::github(&report.findings, style) + &summary(diagnosis, report, style)
+}
+
+/// The closing lines of `check`: the minimum OS versions and the totals. Empty for other commands.
+fn summary(diagnosis: &Diagnosis, report: &Report, style: &Style) -> String {
+    let Topic::Audit { binaries } = diagnosis.topic else {
+        return String::new();
+    };
+    findings::requirements(&diagnosis.report, style) + &findings::tally(report, binaries, style)
+}

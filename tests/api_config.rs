@@ -1,0 +1,43 @@
+//! The library reads a `dyldoc.toml` only when asked to. This is a test program of its own because
+//! it changes the working directory.
+
+use std::path::Path;
+
+use dyldoc::{Options, Report, Run, Verdict};
+
+fn suggests_fix(report: &Report) -> bool {
+    let fixes = report.findings().flat_map(|finding| finding.fixes());
+    let mut commands = fixes.flat_map(|fix| fix.commands());
+    commands.any(|command| command.starts_with("dyldoc fix "))
+}
+
+#[test]
+fn a_configuration_file_in_the_working_directory_has_no_effect() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures-macho/bazel-tree");
+    let program = root.join("bazel-bin/cc/gen_ops");
+    let log = "dyld: Library not loaded: @rpath/libcudart.7.5.dylib\n  \
+               Referenced from: /bazel-bin/cc/gen_ops\n  Reason: image not found\n";
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("dyldoc.toml"), "exclude = ['libcudart']").unwrap();
+    std::env::set_current_dir(dir.path()).unwrap();
+
+    for config in [None, Some(dyldoc::find_config().unwrap())] {
+        let is_ignored = config.is_none();
+        let mut options = Options::default();
+        options.root = Some(root.clone());
+        options.config = config;
+
+        let report = dyldoc::why(&program, &options).unwrap();
+        assert_eq!(suggests_fix(&report), is_ignored);
+        let report = dyldoc::why_log(log.as_bytes(), &options).unwrap();
+        assert_eq!(suggests_fix(&report), is_ignored);
+        let report = dyldoc::check([&program], &options).unwrap();
+        assert_eq!(report.verdict() == Verdict::Fails, is_ignored);
+        let Run::Starts(launch) = dyldoc::plan_run(&program, [""; 0], &options).unwrap() else {
+            panic!("an environment variable makes it load");
+        };
+        if is_ignored {
+            assert!(launch.note().unwrap().contains("dyldoc fix "));
+        }
+    }
+}
