@@ -1,7 +1,8 @@
-//! The long stretches of a search in which nothing was there.
+//! A compact record of the paths in a library search at which no file existed.
 //!
-//! A program from Bazel may try each of a thousand libraries in each of a thousand directories. Those paths are spelt out
-//! only when they are printed.
+//! A program built by Bazel may look for each of a thousand libraries in each of a thousand
+//! directories. Storing every path would be too slow, so a run of misses is stored as a range in a
+//! shared list of directories, and the paths are built only when they are printed.
 
 use std::fmt;
 use std::ops::Range;
@@ -9,23 +10,25 @@ use std::sync::Arc;
 
 use super::{Name, NamedRule, Rule};
 
-/// One directory of a long run path.
+/// One directory in a long list of rpaths.
 #[derive(Debug, PartialEq)]
 pub struct SearchDir {
-    /// What the loader puts before a name, with its slash.
+    /// The text that the loader puts before a library's name, including the final slash.
     pub prefix: Name,
-    /// Its real path, if it exists.
+    /// The directory's real path, if it exists.
     pub real: Option<Name>,
     pub rule: Rule,
     pub named_rule: NamedRule,
 }
 
-/// Directories in a row, of which none has a file of one name.
+/// Consecutive directories in which one library was not found.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Absences {
+    /// The whole search list, shared by every library that is searched for in it.
     pub list: Arc<[SearchDir]>,
-    /// Never empty.
+    /// The part of `list` that was searched. Never empty.
     pub range: Range<usize>,
+    /// The text that the loader appends to each directory, usually the library's file name.
     pub tail: Name,
 }
 
@@ -38,31 +41,35 @@ impl Absences {
         Name::concat(&[&dir.prefix, &self.tail])
     }
 
-    /// What they count against the limit on a search.
+    /// How much these paths count toward the limit on the size of a search.
     pub fn weight(&self) -> usize {
         self.range.len() / 8
     }
 }
 
-/// What a loader would print.
+/// The error message that the real loader would print. Runs of [`Absences`] are expanded only when
+/// it is displayed.
 #[derive(Clone, Debug, Default)]
 pub struct LoaderMessage {
+    /// The message, with a placeholder from [`Self::for_each_path`] for each run.
     text: String,
-    /// In the order of their places in the text.
+    /// The runs, in the order of their placeholders.
     absences: Vec<Absences>,
 }
 
 impl LoaderMessage {
-    /// No name that is written into a message holds these two, since its `Display` escapes them.
+    /// The markers of a placeholder. They cannot come from a [`Name`], whose `Display` escapes
+    /// them.
     const REPEATED: char = '\u{1}';
     const PATH: char = '\0';
 
-    /// The part of a text that stands for absences: `before` and `after` each of their paths.
+    /// Returns a placeholder that expands to `before`, the path and `after`, for each path in a
+    /// run.
     pub fn for_each_path(before: &str, after: &str) -> String {
         format!("{0}{before}{1}{after}{0}", Self::REPEATED, Self::PATH)
     }
 
-    /// The `text` has one [`Self::for_each_path`] for each of the `absences`.
+    /// `text` must have one placeholder for each of the `absences`.
     pub fn new(text: String, absences: Vec<Absences>) -> Self {
         Self { text, absences }
     }

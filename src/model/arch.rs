@@ -1,4 +1,4 @@
-//! Processor architectures, under Apple's names.
+//! CPU architectures, named as Apple names them.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,19 +7,21 @@ use goblin::elf::header::{EM_ARM, EM_LOONGARCH, EM_PPC64, EM_RISCV, EM_S390};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Arch {
-    /// Also ELF's aarch64.
+    /// Called aarch64 in ELF.
     Arm64,
+    /// arm64 with pointer authentication.
     Arm64e,
-    /// For the processors that came with macOS 27.
+    /// The arm64e variant for the CPUs that were introduced with macOS 27.
     Arm64eX1,
     X86_64,
+    /// x86-64 for Haswell and later.
     X86_64h,
     I386,
-    /// The big-endian kind is among the others.
+    /// Little-endian only. The big-endian kind is [`Self::PPC64`].
     Ppc64Le,
     /// Any other Mach-O CPU type and subtype.
     OtherMachO(u32, u32),
-    /// Any other ELF machine, and whether the file is 64-bit.
+    /// Any other ELF `e_machine`, and whether the file is 64-bit.
     OtherElf(u16, bool),
 }
 
@@ -34,7 +36,7 @@ impl Arch {
         matches!(self, Self::Arm64 | Self::Arm64e | Self::Arm64eX1)
     }
 
-    /// The plain member of this architecture's family.
+    /// The base architecture: arm64 for arm64e, and x86_64 for x86_64h.
     pub fn family(self) -> Self {
         match self {
             Self::Arm64e | Self::Arm64eX1 => Self::Arm64,
@@ -57,7 +59,7 @@ impl fmt::Display for Arch {
             Self::S390X => f.write_str("s390x"),
             Self::RISCV64 => f.write_str("riscv64"),
             Self::LOONGARCH64 => f.write_str("loongarch64"),
-            // arm64e is told from its older, unversioned ABI by the subtype's high byte alone.
+            // The older, unversioned arm64e ABI differs only in the high byte of the subtype.
             Self::OtherMachO(0x0100_000c, 2) => f.write_str("arm64e.old"),
             Self::OtherMachO(cpu, subtype) => {
                 match goblin::mach::cputype::get_arch_name_from_types(cpu, subtype) {

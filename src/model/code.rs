@@ -1,12 +1,13 @@
-//! The stable names of findings and causes.
+//! The stable codes of findings and causes, such as `library-not-loaded`. `docs/codes.md` explains
+//! each one.
 
 use std::fmt;
 use std::str::FromStr;
 
 macro_rules! codes {
     ($($variant:ident $text:literal,)*) => {
-        /// A finding is what goes wrong and a cause is why. They share one namespace, because a cause that does no
-        /// harm yet may stand as a warning of its own.
+        /// A finding's code says what goes wrong, and a cause's code says why. They share one
+        /// namespace, because a cause that breaks nothing yet can be reported as a warning itself.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
         pub enum Code { $(#[serde(rename = $text)] $variant,)* }
 

@@ -1,10 +1,11 @@
-//! Changes to files, as data.
+//! Changes to files, represented as data so that they can be simulated and printed before they are
+//! written.
 
 use super::macho::Constraint;
 use super::{Arch, Name, Unreadable};
 
-/// One change to a binary, made in every slice. A slice that it does not concern is left as it is: adding an rpath
-/// that is there, or changing a name that is not, does nothing.
+/// One change to a binary, applied to every slice. An edit that does not apply to a slice, such as
+/// adding an rpath that it already has, leaves that slice unchanged.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Edit {
     SetInstallName(Name),
@@ -12,62 +13,69 @@ pub enum Edit {
         old: Name,
         new: Name,
     },
-    /// After the others.
+    /// Adds an rpath after the existing ones.
     AddRpath(Name),
-    /// The first copy only, as `install_name_tool` does.
+    /// Deletes only the first occurrence, as `install_name_tool` does.
     DeleteRpath(Name),
-    /// In its place in the search order. If `new` is already there, only the earlier of the two stays.
+    /// Replaces an rpath and keeps its position. If `new` is already present, only the earlier of
+    /// the two stays.
     ChangeRpath {
         old: Name,
         new: Name,
     },
-    /// Drops the later copies of each repeated rpath.
+    /// Keeps only the first occurrence of each rpath.
     DropRepeatedRpaths,
-    /// Mach-O: cuts each path command down to the size that its string needs.
+    /// Mach-O: shrinks each load command that holds a path to the size that its string needs.
     TrimCommands,
     /// Mach-O: drops `LC_SOURCE_VERSION` and an empty `LC_DATA_IN_CODE`.
     DropOptionalCommands,
-    /// Mach-O: renews the hashes of the pages that hold the load commands.
+    /// Mach-O: recomputes the signature's hashes of the pages that hold the load commands.
     RehashHeader,
-    /// Mach-O: renews every hash, signs arm64 slices that are unsigned, and repairs the layout.
+    /// Mach-O: recomputes every hash, signs unsigned arm64 slices, and repairs the file's layout.
     Resign,
-    /// Mach-O: turns the hardened runtime and library validation off. Only for a private copy that loses its team.
+    /// Mach-O: turns off the hardened runtime and library validation. Used only for a private copy
+    /// that loses its Team ID.
     Unharden,
-    /// Mach-O: gives every slice a new ad-hoc signature. Of several, the last counts.
+    /// Mach-O: gives every slice a new ad-hoc signature as part of a bundle. If there are several
+    /// of these edits, the last one applies.
     Seal(Sealing),
-    /// Mach-O: drops the entitlements that ad-hoc code may not claim.
+    /// Mach-O: removes the entitlements that ad-hoc signed code may not have.
     DropRestrictedEntitlements,
     /// ELF: adds a `DT_NEEDED` entry.
     AddDependency(Name),
-    /// In ELF, unless a version need names it. In Mach-O, its imports become flat lookups.
+    /// Removes a dependency. In ELF it stays if a required symbol version names it. In Mach-O its
+    /// imports become flat-namespace lookups.
     RemoveDependency(Name),
-    /// ELF: makes the run path a `DT_RPATH`, which comes before `LD_LIBRARY_PATH`.
+    /// ELF: turns `DT_RUNPATH` into `DT_RPATH`, which is searched before `LD_LIBRARY_PATH`.
     ForceRpath,
-    /// ELF: fills the old places of the tables that move with zeros, which an archive stores in no space.
+    /// ELF: zeroes the old locations of tables that move, so that they compress to almost nothing.
     ClearOldTables,
-    /// ELF: makes every `PT_LOAD` acceptable to every glibc.
+    /// ELF: realigns the `PT_LOAD` segments so that every glibc version accepts them.
     AlignSegments,
-    /// ELF: takes the executable flag off `PT_GNU_STACK`.
+    /// ELF: clears the executable flag of `PT_GNU_STACK`.
     ClearExecutableStack,
 }
 
-/// What the signature of a bundle's code says of the bundle.
+/// The values that tie a code signature to its bundle.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Sealing {
-    /// For code that has none of its own yet.
+    /// The signing identifier to use if the code does not have one yet.
     pub identifier: Name,
-    /// For the main executable, the SHA-256 of `Info.plist` and of `CodeResources`.
+    /// The SHA-256 of `Info.plist`. Only the main executable has it.
     pub info: Option<[u8; 32]>,
+    /// The SHA-256 of `CodeResources`. Only the main executable has it.
     pub resources: Option<[u8; 32]>,
 }
 
+/// Why an [`Edit`] cannot be made.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EditError {
+    /// The header padding of this slice is `shortfall` bytes too small for the new load commands.
     NoRoom {
         arch: Arch,
         shortfall: u64,
     },
-    /// With the editor's account of what the file's layout does not allow.
+    /// The file's layout does not allow the edit. The string explains why.
     Refused(String),
     Unreadable(Unreadable),
 }
@@ -84,14 +92,14 @@ impl From<std::io::Error> for EditError {
     }
 }
 
-/// Paths are real paths on the target.
+/// One change to the file system. Paths are real paths on the target.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Change {
     Edit {
         file: Name,
         edit: Edit,
     },
-    /// Makes a symbolic link, in place of whatever is at `path`.
+    /// Creates a symbolic link, replacing whatever is at `path`.
     Link {
         path: Name,
         target: Name,
@@ -106,13 +114,14 @@ impl Change {
     }
 }
 
-/// Changes that together may cure one finding.
+/// A set of changes that may fix one finding. `repair` simulates it to find out.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Remedy {
     pub changes: Vec<Change>,
-    /// The real path of the library that it leads the loader to, if it is about one.
+    /// The real path of the library that the changes make the loader find, if any.
     pub library: Option<Name>,
-    /// Other files, with other content, that fit as well as `library`. The user has to choose.
+    /// Other files that fit as well as `library` but have different content. If there are any, the
+    /// user must choose.
     pub rivals: Vec<Name>,
 }
 
@@ -128,26 +137,26 @@ impl Remedy {
         }
     }
 
-    /// The library and its rivals.
+    /// `library` and the other files that fit equally well.
     pub fn tied_libraries(&self) -> Vec<Name> {
         self.library.iter().chain(&self.rivals).cloned().collect()
     }
 }
 
-/// What a plan does to one path, for the user to read.
+/// A summary of what a plan does to one path, for display.
 #[derive(Clone, Debug, Default)]
 pub struct FileChange {
     pub path: Name,
-    /// The file that it is a copy of.
+    /// The source file, if this is a copy.
     pub copy_of: Option<Name>,
-    /// What it points to, if it is a symbolic link.
+    /// The link's target, if this is a symbolic link.
     pub link_to: Option<Name>,
     pub removed: Vec<Line>,
     pub added: Vec<Line>,
     pub notes: Vec<ChangeNote>,
 }
 
-/// What a diff of names does not show.
+/// A change to a file that the added and removed load commands do not show.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ChangeNote {
     CommandsTrimmed,
@@ -156,30 +165,35 @@ pub enum ChangeNote {
     Resigned,
     SegmentsAligned,
     StackFlagCleared,
+    /// A signature made with a certificate is replaced by an ad-hoc one.
     CertificateReplaced,
-    /// It no longer has, or no longer matches, the file with its checksum.
+    /// The file no longer has, or no longer matches, this FIPS checksum file.
     ChecksumLost(Name),
     EntitlementsDropped(Vec<Name>),
     ConstraintsDropped(Vec<Constraint>),
+    /// The file is signed ad hoc so that its bundle can be sealed.
     SignedForSeal,
     /// The file is a bundle's new `CodeResources`.
     IsSeal,
+    /// The file is a part of a bundle's signature that is stored in `_CodeSignature`.
     IsDetachedSignature,
     /// The file is a new `Info.plist` for a copied framework that had none.
     IsMinimalInfo,
-    /// The file lies in `_CodeSignature` without being part of the signature, and is removed.
+    /// The file is in `_CodeSignature` but is not part of the signature, and is removed.
     StrayRemoved,
-    /// The file is a script that starts the program, which has moved to this path.
+    /// The program has moved to this path, and the file is a wrapper script that starts it.
     StartsMovedProgram(Name),
+    /// The file lists the copied libraries and the packages that they came from.
     ListsCopies,
+    /// The file is the license of a copied library.
     IsLicense,
     Stripped,
-    /// The user did not name this file, but the fault lies in it.
+    /// The user did not name this file, but it is the one that has the problem.
     NotNamed,
 }
 
 impl ChangeNote {
-    /// Whether the file loses something, or is no longer what it was.
+    /// Whether the file loses something, or is replaced by something else.
     pub fn is_a_cost(&self) -> bool {
         use ChangeNote::*;
         matches!(
@@ -194,7 +208,7 @@ impl ChangeNote {
     }
 }
 
-/// A load command or dynamic entry: `LC_RPATH` and its path, say.
+/// A Mach-O load command or ELF dynamic entry, such as `LC_RPATH` and its path.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, schemars::JsonSchema)]
 pub struct Line {
     pub command: &'static str,

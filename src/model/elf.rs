@@ -1,4 +1,5 @@
-//! The facts that only an ELF image has, and what a loader objects to once the files are found.
+//! The information that only an ELF image has, and the problems that an ELF loader can find in an
+//! image after locating it.
 
 use std::collections::BTreeMap;
 
@@ -11,43 +12,49 @@ pub struct Elf {
     pub os_abi: u8,
     /// `e_flags`, whose meaning depends on the processor.
     pub processor_flags: u32,
-    /// `ET_EXEC`.
+    /// The file is `ET_EXEC`, so it is not position-independent.
     pub fixed_address: bool,
     /// `PT_INTERP`.
     pub interpreter: Option<Name>,
     /// The image's `rpaths` come from `DT_RUNPATH`, which is not inherited, rather than from `DT_RPATH`.
     pub has_runpath: bool,
-    /// A `DT_RPATH` that counts for nothing, because there is a `DT_RUNPATH` too.
+    /// A `DT_RPATH` that the loader ignores because there is also a `DT_RUNPATH`.
     pub ignored_rpath: Option<Name>,
     pub flags: Flags,
-    /// The `PT_LOAD`s.
+    /// The `PT_LOAD` segments.
     pub segments: Vec<Segment>,
-    /// Whether `PT_GNU_STACK` asks for one. `None` without that header.
+    /// Whether `PT_GNU_STACK` requests an executable stack. `None` if there is no such header.
     pub executable_stack: Option<bool>,
     /// The size of `PT_TLS`.
     pub tls_size: u64,
-    /// The level of x86-64 that its notes ask for, if that is above the baseline: 2, 3 or 4.
+    /// The x86-64 microarchitecture level (2, 3 or 4) that its notes require. `None` for the
+    /// baseline.
     pub x86_level: Option<u8>,
+    /// The symbol versions that it requires from other libraries.
     pub version_needs: Vec<VersionNeed>,
-    /// With the base entry, which names the file itself.
+    /// The symbol versions that it defines, including the base entry, which names the file itself.
     pub version_definitions: Vec<SymbolVersion>,
     /// There is a `DT_VERSYM`.
     pub has_symbol_versions: bool,
 }
 
+/// Flags from the dynamic section.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Flags {
     pub pie: bool,
     pub bind_now: bool,
+    /// `DF_1_NODEFLIB`.
     pub no_default_dirs: bool,
+    /// `DF_1_NOOPEN`.
     pub no_dlopen: bool,
     /// There is a `DT_RELR`.
     pub packed_relocations: bool,
 }
 
+/// A `PT_LOAD` program header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Segment {
-    /// Among all the program headers, as `readelf -l` counts them.
+    /// Its index among all program headers, as `readelf -l` counts them.
     pub index: usize,
     pub offset: u64,
     pub address: u64,
@@ -55,22 +62,23 @@ pub struct Segment {
 }
 
 impl Segment {
-    /// Whether address and offset are congruent modulo `align`, by the loader's own arithmetic.
+    /// Whether address and offset are congruent modulo `align`, computed as the loader does.
     pub fn agrees_modulo(&self, align: u64) -> bool {
         self.address.wrapping_sub(self.offset) & align.wrapping_sub(1) == 0
     }
 }
 
-/// The first musl that applies packed relocations. glibc has a symbol version for them instead.
+/// The first musl version that applies packed relocations. For glibc, a symbol version marks this
+/// requirement instead.
 pub const FIRST_MUSL_WITH_RELR: Version = Version {
     patch: 4,
     ..Version::new(1, 2)
 };
 
-/// The smallest page of any machine that glibc runs on.
+/// The smallest page size of any machine that glibc runs on.
 pub const PAGE_SIZE: u64 = 4096;
 
-/// One `DT_VERNEED` record.
+/// One `DT_VERNEED` record: the symbol versions that are required from one library.
 #[derive(Clone, Debug)]
 pub struct VersionNeed {
     pub file: Name,
@@ -80,14 +88,15 @@ pub struct VersionNeed {
 #[derive(Clone, Debug)]
 pub struct SymbolVersion {
     pub name: Name,
-    /// What `DT_VERSYM` calls it.
+    /// The number by which `DT_VERSYM` refers to it.
     pub index: u16,
     pub weak: bool,
+    /// `VER_FLG_BASE`: this entry names the file itself.
     pub base: bool,
 }
 
 impl Elf {
-    /// The versions that a client can ask for.
+    /// The versions that a client can require.
     pub fn defined_versions(&self) -> impl Iterator<Item = &Name> {
         self.version_definitions
             .iter()
@@ -96,7 +105,8 @@ impl Elf {
     }
 }
 
-/// A version's family and numbers, which sort as releases do: `GLIBC_2.2.5` is `("GLIBC_", [2, 2, 5])`.
+/// Splits a symbol version into its prefix and numbers, so that versions sort in release order.
+/// `GLIBC_2.2.5` gives `("GLIBC_", [2, 2, 5])`.
 pub fn split_version(name: &[u8]) -> (&[u8], Vec<u32>) {
     let is_numeric = |byte: &u8| byte.is_ascii_digit() || b"._".contains(byte);
     let tail = name
@@ -116,94 +126,105 @@ pub fn split_version(name: &[u8]) -> (&[u8], Vec<u32>) {
     )
 }
 
-/// What only the load itself could know, kept so that the graph can be explained without the target.
+/// Values from an ELF load that are kept so that its graph can be explained without access to the
+/// target.
 #[derive(Clone, Debug, Default)]
 pub struct Setting {
-    /// What `$LIB` stands for.
+    /// The expansion of `$LIB`.
     pub lib: Name,
-    /// What `$PLATFORM` stands for.
+    /// The expansion of `$PLATFORM`.
     pub platform: Name,
-    /// How many of the graph's edges belong to the program's start. The rest belong to `dlopen`.
+    /// How many of the graph's edges belong to program startup. The rest belong to `dlopen`.
     pub launch_edges: usize,
-    /// The loader's words for each edge that failed.
+    /// The real loader's error message for each failed edge.
     pub failures: BTreeMap<usize, String>,
 }
 
-/// Something that the loader objects to in an image that it has found.
+/// A problem in an image that the loader has located.
 #[derive(Clone, Debug)]
 pub struct Objection {
     pub image: NodeId,
     pub kind: ObjectionKind,
-    /// The target's loader refuses the image. Otherwise only another loader, or another order of loading, would.
+    /// The target's loader rejects the image. If false, only another loader version or load order
+    /// would.
     pub fatal: bool,
     pub loader_message: Option<String>,
 }
 
 #[derive(Clone, Debug)]
 pub enum ObjectionKind {
-    /// A version need names a file that no `DT_NEEDED` entry loads under that name.
+    /// A required symbol version names a library that no `DT_NEEDED` entry loads under that name.
     OrphanedNeed {
         need: VersionNeed,
-        /// What has loaded it anyway, as the path of the library.
+        /// The library's path, if something else has loaded it anyway.
         loaded: Option<Name>,
-        /// What the loader would try if the entry were there.
+        /// The paths that the loader would try if the `DT_NEEDED` entry existed.
         search: Vec<Attempt>,
     },
     MissingVersions(MissingVersions),
     Misaligned {
         /// Worst first.
         segments: Vec<(Segment, Misalignment)>,
-        /// The last release of the loader that holds a segment to its `p_align`.
+        /// The last loader version that enforces a segment's `p_align`.
         last_strict_release: Version,
     },
     ExecutableStack {
         request: StackRequest,
+        /// The first glibc version whose `dlopen` rejects the request.
         refused_from: Version,
-        /// The variable and value with which the loader would allow it.
+        /// The environment variable and value that would make the loader allow it.
         allowing: Option<(&'static str, Name)>,
     },
+    /// The opened libraries need more static TLS than the loader has reserved.
     StaticTls {
-        /// The bytes that all the opened libraries need, and those set aside for them.
+        /// The bytes that all the opened libraries need.
         total: u64,
+        /// The bytes that are reserved for them.
         reserve: u64,
+        /// The library that needs the most.
         largest: NodeId,
     },
-    /// The loader leaves them out, and the code crashes.
+    /// The loader ignores `DT_RELR`, so the code crashes.
     PackedRelocations,
     /// The kernel cannot use the program's `PT_INTERP`.
     Interpreter {
         attempt: Attempt,
-        /// The target's own loader of that kind, for this architecture.
+        /// The target's own loader for this C library and architecture.
         standard: Option<Name>,
-        /// The file is there, but only says that the system runs no such program.
+        /// The file exists but only prints an error, as on NixOS.
         is_stub: bool,
         /// The only C library that the target has, if it is not the program's.
         other_libc: Option<Runtime>,
     },
 }
 
+/// How an image requests an executable stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StackRequest {
+    /// `PT_GNU_STACK` has the executable flag.
     Flag,
+    /// There is no `PT_GNU_STACK`, which on x86 implies an executable stack.
     NoHeader,
 }
 
+/// Symbol versions that a client requires and a library does not define.
 #[derive(Clone, Debug)]
 pub struct MissingVersions {
-    /// The library as the version need names it.
+    /// The library's name in the `DT_VERNEED` record.
     pub file: Name,
+    /// The path of the library that was loaded.
     pub library: Name,
     pub missing: Vec<Name>,
-    /// Empty when the library has no versions at all.
+    /// The versions that the library defines. Empty if it has no symbol versions.
     pub present: Vec<Name>,
-    /// The release that was asked for, if that decided and not the library on the target.
+    /// The `--glibc` version, if that decided the result instead of the library on the target.
     pub by_release: Option<Version>,
 }
 
-/// Worst first.
+/// How a segment is misaligned, worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Misalignment {
-    /// Address and offset disagree within a page, so nothing can map the segment.
+    /// Address and offset differ modulo the page size, so no loader can map the segment.
     WithinPage,
     /// `p_align` is not a multiple of the page size.
     SmallAlign,

@@ -63,38 +63,50 @@ impl fmt::Display for IoError {
 impl UnwindSafe for IoError {}
 impl RefUnwindSafe for IoError {}
 
+/// What a file is, when it is not the kind of file that was expected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileType {
     Script,
     JavaClass,
     StaticArchive,
     GitLfsPointer,
+    /// A `.tbd` file, which is only for linking.
     TextStub,
     LinkerScript,
-    /// A symbolic link as a file share stores it.
+    /// A symbolic link that a network file share has stored as a text file.
     SharedLink,
+    /// A `._` file that holds another file's attributes.
     AppleDouble,
     SharedCache,
+    /// Anything else, where a dyld shared cache was expected.
     NoSharedCache,
     Zip,
     Gzip,
+    /// A Windows program or DLL.
     Windows,
     WebAssembly,
     Bitcode,
     WebPage,
+    /// An image or a PDF, such as a screenshot passed as a log.
     Picture,
+    /// UTF-16 text without a byte order mark.
     UnmarkedUtf16,
     Text,
     Unknown,
+    /// An ELF file, where Mach-O was expected.
     ElfForLinux,
+    /// A Mach-O file, where ELF was expected.
     MachOForMac,
+    /// Anything else, where ELF was expected.
     NotElf,
     Dir,
+    /// A FIFO, socket or device.
     Special,
+    /// The file has disappeared since it was found.
     Gone,
 }
 
-/// A Mach-O or ELF file that no loader loads.
+/// The kinds of Mach-O and ELF files that no loader loads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OtherKind {
     Object,
@@ -110,6 +122,7 @@ pub enum OtherKind {
     OtherElf,
 }
 
+/// An archive or package format. dyldoc recognizes all of these but can open only some.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ArchiveKind {
     Zip,
@@ -118,7 +131,7 @@ pub enum ArchiveKind {
     Xz,
     Bzip2,
     Zstd,
-    /// A tar file by its name, in a form that is not read.
+    /// The name says that it is a tar file, but the content is in no supported format.
     OtherTar,
     Deb,
     Rpm,

@@ -1,4 +1,9 @@
-//! The record of one simulated load: every image, every candidate, and why each won or lost.
+//! The record of one simulated load.
+//!
+//! The nodes of the [`Graph`] are the loaded images, and its edges are dependencies. Each edge
+//! keeps every *candidate* path that the loader tried, the rule that produced it, and the outcome.
+//! Unlike a real loader, the simulation continues after a failure, so one graph shows every
+//! problem.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -13,6 +18,7 @@ use super::{
 /// An index into [`Graph::nodes`].
 pub type NodeId = usize;
 
+/// Everything that happened in one simulated load.
 #[derive(Debug)]
 pub struct Graph {
     pub context: Context,
@@ -20,91 +26,107 @@ pub struct Graph {
     pub nodes: Vec<Node>,
     /// In the order the loader resolved them.
     pub edges: Vec<Edge>,
-    /// The system's libraries whose edges are left out, each with all that it loads.
+    /// System libraries whose edges are omitted for speed, each with the paths of everything that
+    /// it loads. See [`Process::unfolds_system`](super::Process::unfolds_system).
     pub folded: Vec<(NodeId, Arc<[Name]>)>,
-    /// The one failure that the loader itself would name, where that need not be the first.
+    /// The failed edge that the real loader would report, when that may not be the first one.
     pub fatal_edge: Option<usize>,
+    /// Imported symbols that were not found.
     pub unbound: Vec<Unbound>,
     /// Images whose symbols cannot be read.
     pub damaged: Vec<(NodeId, Unreadable)>,
-    /// What had to be used and could not be, such as a stub or the shared cache, each with its path.
+    /// Files that the simulation needed but could not use, such as an SDK stub or the shared cache.
     pub unchecked: Vec<(Name, Issue)>,
+    /// dyld only: errors that stop the process after its libraries are found.
     pub halts: Vec<Halt>,
+    /// dyld only: entries of environment variables that were silently ignored.
     pub lost_entries: Vec<LostEntry>,
+    /// ELF only: problems in images that were found.
     pub objections: Vec<elf::Objection>,
     pub elf_setting: elf::Setting,
-    /// The process may not use `@executable_path`, nor `@loader_path` in its executable's rpaths.
+    /// dyld only: the process may not use `@executable_path`, or `@loader_path` in its executable's
+    /// rpaths.
     pub at_paths_forbidden: bool,
-    /// Where the system's libraries came from.
+    /// Assumptions about where the system libraries came from.
     pub caveats: Vec<Assumption>,
 }
 
-/// What the loader took the process to be.
+/// The properties of the process, as the loader determined them.
 #[derive(Clone, Debug)]
 pub struct Context {
     pub runtime: Runtime,
     pub format: Format,
     pub arch: Arch,
-    /// Of macOS or of glibc.
+    /// The version of macOS or glibc.
     pub version: Version,
     /// Mach-O only.
     pub platform: Option<Platform>,
-    /// The file that was asked about.
+    /// The file that the user asked about.
     pub subject: Name,
     /// The main executable; `None` for a library whose host is unknown.
     pub executable: Option<NodeId>,
-    /// Why the loader's variables are ignored, if they are.
+    /// Why the loader ignores its environment variables, if it does.
     pub restriction: Option<Restriction>,
-    /// What the subject is built for, if no loader of that is simulated.
+    /// The system that the subject is built for, if dyldoc does not simulate its loader.
     pub not_simulated: Option<ForeignSystem>,
-    /// The limit on candidates, if the search was given up at it. The graph then holds what was resolved until then.
+    /// The limit on candidates, if the search reached it and stopped. The graph is then incomplete.
     pub cut_short_at: Option<usize>,
 }
 
+/// A loaded image.
 #[derive(Clone, Debug)]
 pub struct Node {
     /// The real path.
     pub path: Name,
     pub origin: Origin,
-    /// `None` for an assumed library.
+    /// `None` for an assumed system library.
     pub image: Option<Arc<Image>>,
-    /// `None` unless it came from disk.
+    /// `None` unless the image was read from disk.
     pub file: Option<FileRef>,
     /// The edge that first loaded it, as an index into [`Graph::edges`].
     pub loaded_by: usize,
-    /// The next image whose rpaths it inherits.
+    /// The next image in the chain from which it inherits rpaths.
     pub parent: Option<NodeId>,
-    /// The directory that `@loader_path` or `$ORIGIN` stands for. For an ELF library it may hold links.
+    /// The directory that `@loader_path` or `$ORIGIN` expands to. For an ELF library it may contain
+    /// symlinks.
     pub dir: Name,
-    /// Its own dependencies, in [`Graph::edges`].
+    /// Its own dependencies, as a range in [`Graph::edges`].
     pub edges: Range<usize>,
 }
 
+/// Where an image is loaded from.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, schemars::JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Origin {
+    /// A file.
     Disk,
+    /// dyld's shared cache.
     Cache,
-    /// A system library that cannot be inspected from here.
+    /// A system library that cannot be inspected on this machine, and is assumed to exist.
     Assumed,
     /// A system library that is known from its stub in an SDK.
     Sdk,
 }
 
+/// A request to load one image, and the search that followed.
 #[derive(Clone, Debug)]
 pub struct Edge {
-    /// The image that asks. `None` for the executable, and for what an unknown host opens.
+    /// The image that makes the request. `None` for the executable itself, and for a file that an
+    /// unknown host opens.
     pub client: Option<NodeId>,
     pub purpose: Purpose,
     pub dependency: Dependency,
-    /// Each that met anything is here. [`Self::all_tried`] has the others too.
+    /// The candidates, in order. Long runs of missing files are folded into [`Attempt::after`];
+    /// [`Self::all_tried`] expands them.
     pub tried: Vec<Attempt>,
-    /// Also set when the subject is refused but readable, so that the rest of its faults are found too.
+    /// The loaded image. It is also set if the subject is readable but rejected, so that its other
+    /// problems are found too. [`Self::library`] is set only on success.
     pub resolved: Option<NodeId>,
 }
 
+/// Why an image is requested.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// The kernel starts the executable.
@@ -118,7 +140,7 @@ pub enum Purpose {
 }
 
 impl Edge {
-    /// No other library helps if the loader met a file and refused it.
+    /// Whether the search found no file at all, as opposed to finding one and rejecting it.
     pub fn met_no_file(&self) -> bool {
         self.tried.iter().all(|attempt| {
             matches!(
@@ -128,27 +150,27 @@ impl Edge {
         })
     }
 
-    /// The candidate that the loader took.
+    /// The candidate that the loader accepted.
     pub fn winner(&self) -> Option<&Attempt> {
         self.tried
             .last()
             .filter(|attempt| attempt.outcome.is_accepted())
     }
 
-    /// Every candidate, in order.
+    /// Every candidate in order, with folded runs expanded.
     pub fn all_tried(&self) -> impl Iterator<Item = Cow<'_, Attempt>> + Clone {
         self.tried.iter().flat_map(|attempt| {
             let earlier = attempt.after.iter().flat_map(|absences| {
-                let spelt = |dir: &SearchDir| {
-                    Attempt::new(absences.path_in(dir), dir.rule.clone(), Outcome::Absent)
-                };
-                absences.dirs().iter().map(spelt).map(Cow::Owned)
+                absences.dirs().iter().map(|dir| {
+                    let path = absences.path_in(dir);
+                    Cow::Owned(Attempt::new(path, dir.rule.clone(), Outcome::Absent))
+                })
             });
             earlier.chain([Cow::Borrowed(attempt)])
         })
     }
 
-    /// The directories of the candidates that are not spelt out in `tried`.
+    /// The directories of the folded candidates.
     pub fn passed_dirs(&self) -> impl Iterator<Item = &SearchDir> {
         self.tried
             .iter()
@@ -160,35 +182,37 @@ impl Edge {
         self.winner().is_none()
     }
 
-    /// The library that the loader took.
+    /// The image that the loader accepted.
     pub fn library(&self) -> Option<NodeId> {
         self.winner().and(self.resolved)
     }
 
-    /// Whether the loader goes on without a library that is not weak.
+    /// Whether the loader silently continues without this library, although it is not weak.
     pub fn is_skipped(&self) -> bool {
         self.tried
             .last()
             .is_some_and(|attempt| attempt.outcome == Outcome::Skipped)
     }
 
-    /// Whether its failure stops the load.
+    /// Whether this edge failed in a way that stops the load.
     pub fn is_fatal(&self) -> bool {
         self.failed() && !self.dependency.linkage.may_be_missing() && !self.is_skipped()
     }
 }
 
+/// One candidate path, and what the loader found there.
 #[derive(Clone, Debug)]
 pub struct Attempt {
-    /// As the loader spells it, which may be relative to the working directory.
+    /// The path as the loader spells it. It may be relative to the working directory.
     pub path: Name,
     pub rule: Rule,
     pub outcome: Outcome,
     /// The file's name matched only when letter case was ignored.
     pub miscased: bool,
-    /// The file is unreadable and shorter than a page, which older versions of dyld word differently.
+    /// The file is invalid and shorter than a page, for which older dyld versions print a different
+    /// message.
     pub short: bool,
-    /// The paths that were tried just before it, all in vain. Only a long run path has any.
+    /// Missing paths that were tried just before this one. Used only for long rpath lists.
     pub after: Option<Box<Absences>>,
 }
 
@@ -204,45 +228,56 @@ impl Attempt {
         }
     }
 
-    /// What trying `path` counts against the limit on a search. A few long names could otherwise fill the memory.
+    /// How much `path` counts toward the limit on the size of a search. Long paths count more,
+    /// because a few of them could otherwise exhaust memory.
     pub fn weight(path: &[u8]) -> usize {
         (path.len() / 128).max(1)
     }
 }
 
-/// What suggested a candidate.
+/// The search rule that produced a candidate path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Rule {
-    /// The name as it was given.
+    /// The dependency's name itself.
     AsWritten,
-    /// dyld's first look at the name, which leaves the shared cache out.
+    /// The dependency's name in dyld's first pass, which ignores the shared cache.
     OnDisk,
-    /// An image already in the process answers to the name.
+    /// An image that is already loaded has this name.
     LoadedName,
+    /// An environment variable, such as `LD_LIBRARY_PATH`.
     Variable(&'static str),
-    /// An entry of `owner`'s rpaths, as it is written there.
-    Rpath {
-        owner: NodeId,
-        entry: Name,
-    },
+    /// One of `owner`'s rpaths, unexpanded.
+    Rpath { owner: NodeId, entry: Name },
+    /// The name starts with `@loader_path` or `$ORIGIN`.
     LoaderPath,
+    /// The name starts with `@executable_path`.
     ExecutablePath,
+    /// The same path inside the OS cryptex, where macOS 13 and later keep some system libraries.
     Cryptex,
+    /// The same path under `/System/iOSSupport`, for Mac Catalyst.
     IosSupport,
+    /// One of dyld's default fallback directories.
     DefaultFallback,
+    /// `/etc/ld.so.cache`.
     LdCache,
+    /// One of an ELF loader's default directories.
     DefaultDir,
 }
 
+/// What the loader found at a candidate path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Loaded,
     AlreadyLoaded,
+    /// The library is in dyld's shared cache.
     InCache,
+    /// The library has a stub in the SDK.
     InSdk,
+    /// It is a system library that cannot be inspected here, and is assumed to exist.
     Assumed,
+    /// No such file.
     Absent,
-    /// A symbolic link, at `link`, that leads nowhere or in a circle.
+    /// The symbolic link at `link` is dangling or part of a loop.
     BrokenLink {
         link: Name,
         target: Name,
@@ -256,25 +291,28 @@ pub enum Outcome {
         universal: bool,
     },
     WrongPlatform(Platform),
+    /// The file is not a library.
     WrongKind(Kind),
+    /// The library has this compatibility version, which is too old.
     IncompatibleVersion(Version),
-    /// Refused for its headers; the reason is in the loader's words.
+    /// The headers are invalid. The string is the real loader's message.
     Malformed(String),
     DuplicateRpath(Name),
     /// arm64 code with no usable signature.
     Unsigned,
-    /// Refused by library validation; the library's Team ID, if it has one.
+    /// Rejected by library validation. Holds the library's Team ID, if it has one.
     ForeignTeam(Option<Name>),
+    /// The path is relative, which is not allowed in a hardened program.
     RelativeRefused,
-    /// One of the system libraries that a restricted process may not replace.
+    /// The file would override a protected system library in a restricted process.
     Protected,
-    /// It is here, at this real path, but a clean machine would not have it.
+    /// The file exists at this real path, but a clean machine would not have it.
     Outside(Name),
-    /// Not opened, because `@executable_path` has no meaning without a host.
+    /// Not tried, because `@executable_path` cannot be expanded without knowing the host.
     HostUnknown,
-    /// Not opened, because the process's security policy forbids this form of path.
+    /// Not tried, because the process's security policy forbids this form of path.
     Forbidden,
-    /// The name has no candidate at all, which the loader does not take for an error.
+    /// The name expands to no candidate at all, which the loader does not treat as an error.
     Skipped,
 }
 
@@ -287,7 +325,7 @@ impl Outcome {
     }
 }
 
-/// A fault that stops a load after its libraries have been found.
+/// An error that makes dyld abort after it has found the libraries.
 #[derive(Clone, Debug)]
 pub struct Halt {
     pub image: NodeId,
@@ -297,13 +335,14 @@ pub struct Halt {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HaltReason {
+    /// The image has more than one `LC_UUID`.
     SecondUuid,
     NoEntryPoint,
-    /// Nothing in the process loads the system's own library.
+    /// Nothing in the process loads `libSystem`.
     NoSystemLibrary,
 }
 
-/// A place that a search variable names, and that the loader leaves out without a word.
+/// An entry in a `DYLD_*` search path that dyld silently ignores.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LostEntry {
     pub variable: &'static str,
@@ -311,54 +350,60 @@ pub struct LostEntry {
     pub reason: LossReason,
 }
 
+/// Why dyld ignores an entry. A *token* is a prefix such as `@loader_path`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LossReason {
-    /// The executable's own list mixes entries with and without a token.
+    /// The executable's `LC_DYLD_ENVIRONMENT` list mixes entries with and without a token.
     MixedList,
-    /// It starts with a token, which the process may not use.
+    /// The entry starts with a token, which a restricted process may not use.
     Forbidden,
     UnknownToken,
-    /// It is a symbolic link in a directory of versioned overrides.
+    /// The entry is a symbolic link in a `DYLD_VERSIONED_*_PATH` directory.
     Link,
 }
 
-/// An import that no inspected image supplies.
+/// An imported symbol that no inspected image defines.
 #[derive(Clone, Debug)]
 pub struct Unbound {
     pub client: NodeId,
     pub symbol: Name,
-    /// The edge to the library that should have it; `None` when any image would do.
+    /// The edge to the library that should define it. `None` if any image may.
     pub expected: Option<usize>,
-    /// Fails at the first call, not at launch.
+    /// It is bound at the first call, so the program still starts.
     pub lazy: bool,
-    /// What might supply it after all.
+    /// Why the symbol may exist after all.
     pub doubt: Option<Doubt>,
-    /// May be empty when there is doubt.
+    /// May be empty if `doubt` is set.
     pub loader_message: String,
 }
 
-/// One image's import of a symbol, and where it leads.
+/// One image's import of a symbol, and the definition that it is bound to.
 #[derive(Clone, Debug)]
 pub struct Binding {
     pub client: NodeId,
     pub symbol: Name,
-    /// `None` if no image that can be inspected has it.
+    /// The image whose definition is used. `None` if no image that can be inspected defines it.
     pub supplier: Option<NodeId>,
-    /// The other loaded images that have it.
+    /// The other loaded images that define it.
     pub also_in: Vec<NodeId>,
 }
 
+/// Why a symbol that was not found may still exist at run time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Doubt {
+    /// The host is unknown, and it or its libraries may define the symbol.
     UnknownHost,
-    /// The file says that it is to come from the host's executable, which is not known.
+    /// The import is bound to the main executable, which is unknown.
     UnknownExecutable,
-    /// The host is not known, and the file links nothing else that could be meant to have it.
+    /// The host is unknown, and the file links nothing else that could be meant to define the
+    /// symbol.
     OnlyHostIsLeft,
+    /// An assumed system library may define it.
     AssumedLibrary,
-    /// The linker did not find it in the system's libraries, which cannot be inspected here.
+    /// The static linker did not find the symbol in the system libraries, which cannot be inspected
+    /// here.
     UnlinkedLibrary,
-    /// A library failed to load, which is reported by itself.
+    /// A library failed to load. That failure is reported separately.
     MissingLibrary,
 }
 
@@ -390,12 +435,13 @@ impl Graph {
         }
     }
 
-    /// Whether the load was simulated to its end.
+    /// Whether the load was simulated to the end.
     pub fn is_complete(&self) -> bool {
         self.context.not_simulated.is_none() && self.context.cut_short_at.is_none()
     }
 
-    /// Whether the loader gets through the load. A symbol that fails only when it is called does not stop it.
+    /// Whether the load succeeds. A missing symbol that is bound lazily, or that an uninspected
+    /// image may define, does not count as a failure.
     pub fn works(&self) -> bool {
         self.is_complete()
             && !self.edges.iter().any(Edge::is_fatal)
@@ -404,11 +450,12 @@ impl Graph {
             && self.objections.iter().all(|objection| !objection.fatal)
     }
 
+    /// The dependencies of `node`.
     pub fn edges_of(&self, node: NodeId) -> &[Edge] {
         &self.edges[self.nodes[node].edges.clone()]
     }
 
-    /// The images read from disk, which are the ones that can be at fault.
+    /// The images that were read from disk. Only these can have problems of their own.
     pub fn files(&self) -> impl Iterator<Item = (NodeId, &Node, &Arc<Image>)> {
         let on_disk = self
             .nodes
@@ -423,7 +470,7 @@ impl Graph {
         std::iter::successors(Some(node), |&id| self.nodes[id].parent)
     }
 
-    /// The images through which `node` first came to be loaded, outermost first and `node` last.
+    /// The chain of images that caused `node` to be loaded, outermost first and `node` last.
     pub fn route_to(&self, node: NodeId) -> Vec<NodeId> {
         let client = |&id: &NodeId| self.edges[self.nodes[id].loaded_by].client;
         let mut route: Vec<_> = std::iter::successors(Some(node), client).collect();
@@ -439,6 +486,7 @@ impl Graph {
             .collect()
     }
 
+    /// Converts a rule to a form that does not refer to this graph.
     pub fn name_rule(&self, rule: &Rule) -> NamedRule {
         match rule {
             Rule::Rpath { owner, entry } => {
@@ -453,7 +501,7 @@ impl Graph {
         }
     }
 
-    /// A search, in a form that can be explained without the graph.
+    /// Converts a search to a form that does not refer to this graph.
     pub fn tried(&self, attempts: &[Attempt]) -> Vec<Tried> {
         let mut tried = Vec::new();
         for attempt in attempts {

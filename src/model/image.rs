@@ -1,4 +1,4 @@
-//! What a binary says about itself, in terms that serve both Mach-O and ELF.
+//! The parsed headers of a binary, in a form that covers both Mach-O and ELF.
 
 use std::sync::Arc;
 
@@ -6,7 +6,8 @@ use super::elf::Elf;
 use super::macho::MachO;
 use super::{Arch, Name, OtherKind, Version};
 
-/// The identity of a file's content. Hard links share one; an edit, planned or made, gives a new one.
+/// Identifies one version of a file's content. Hard links have the same ID. An edit, whether
+/// planned or written, produces a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FileId {
     pub device: u64,
@@ -18,10 +19,10 @@ pub struct FileId {
 /// A regular file on the target.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FileRef {
-    /// Absolute, and free of links.
+    /// The real path.
     pub path: Name,
     pub id: FileId,
-    /// The permission bits, with setuid and setgid.
+    /// The permission bits, including setuid and setgid.
     pub mode: u32,
 }
 
@@ -41,12 +42,14 @@ impl Format {
     }
 }
 
-/// One file: a single image, or the slices of a universal file. Never empty.
+/// A parsed file: a single image, or the slices of a universal file.
 #[derive(Debug)]
 pub struct Binary {
+    /// Never empty.
     pub images: Vec<Arc<Image>>,
+    /// The file has a fat header, even if it has only one slice.
     pub universal: bool,
-    /// What is wrong with the table of slices, in dyld's words.
+    /// dyld's error message, if the fat header is invalid.
     pub table_defect: Option<String>,
 }
 
@@ -67,7 +70,7 @@ impl Binary {
         self.images[0].kind
     }
 
-    /// Whether some slice is signed with a certificate.
+    /// Whether any slice is signed with a certificate.
     pub fn is_certified(&self) -> bool {
         (self.images.iter()).any(|image| image.signature().is_some_and(|own| own.certified))
     }
@@ -77,31 +80,35 @@ impl Binary {
     }
 }
 
+/// How an image can be loaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Executable,
     Library,
-    /// A Mach-O bundle: `dlopen` takes it, but nothing links against it.
+    /// A Mach-O bundle (`MH_BUNDLE`), which can be opened with `dlopen` but not linked against.
     Plugin,
     Other(OtherKind),
 }
 
+/// The code for one architecture: an ELF file, a thin Mach-O file, or one slice of a universal
+/// file.
 #[derive(Debug)]
 pub struct Image {
     pub arch: Arch,
     pub kind: Kind,
-    /// Where the slice lies in its file.
+    /// The position of the slice in its file.
     pub offset: u64,
     pub size: u64,
     /// `LC_ID_DYLIB` or `DT_SONAME`.
     pub install_name: Option<Name>,
-    /// In file order. A Mach-O import's ordinal counts these from 1.
+    /// In file order. A Mach-O import's library ordinal is a 1-based index into this list.
     pub dependencies: Vec<Dependency>,
-    /// `LC_RPATH`s, or the entries of whichever of `DT_RUNPATH` and `DT_RPATH` is in force.
+    /// The `LC_RPATH` commands, or the entries of `DT_RUNPATH` or else `DT_RPATH`.
     pub rpaths: Vec<Name>,
     pub detail: Detail,
 }
 
+/// The information that only one of the formats has.
 #[derive(Debug)]
 pub enum Detail {
     MachO(Box<MachO>),
@@ -144,16 +151,19 @@ impl Image {
     }
 }
 
+/// A library that an image links against.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Dependency {
+    /// The name as the client records it.
     pub name: Name,
     pub linkage: Linkage,
-    /// Mach-O only: the library's versions when the client was linked.
+    /// Mach-O only: the library's versions at the time that the client was linked.
     pub compatibility_version: Version,
     pub current_version: Version,
 }
 
 impl Dependency {
+    /// A plain dependency, with no attributes or versions.
     pub fn required(name: Name) -> Self {
         Self {
             name,
@@ -162,6 +172,7 @@ impl Dependency {
     }
 }
 
+/// The attributes of a Mach-O dependency. All are false for ELF.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Linkage {
     pub weak: bool,
@@ -171,11 +182,13 @@ pub struct Linkage {
 }
 
 impl Linkage {
-    /// A re-export cancels weakness.
+    /// Whether the load continues without the library. dyld ignores `weak` on a re-exported
+    /// library.
     pub fn may_be_missing(self) -> bool {
         self.weak && !self.reexport
     }
 
+    /// The names of the attributes that are set.
     pub fn labels(self) -> Vec<&'static str> {
         [
             (self.weak, "weak"),

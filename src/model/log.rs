@@ -1,53 +1,57 @@
-//! What a log says about one failure, before any conclusion is drawn from it.
+//! The facts that a loader's error message states. `format::log` parses them, and
+//! `diagnose::logged` draws conclusions from them.
 
 use super::{Arch, Code, Format, Name, Runtime, Version};
 
-/// The kinds of message.
+/// The kinds of message. Names in backticks are fields of [`LoggedError`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LogKind {
-    /// No candidate for `dependency` could be used.
+    /// `dependency` could not be loaded.
     Library,
-    /// The same, for a library from `DYLD_INSERT_LIBRARIES`.
+    /// `dependency`, from `DYLD_INSERT_LIBRARIES`, could not be loaded.
     Inserted,
     /// An inserted or preloaded library failed, and the program ran without it.
     InsertionIgnored,
-    /// A trace of a search that is not seen to succeed. The library may be optional.
+    /// A debug trace shows a search that never succeeds. The library may be optional.
     Searched,
-    /// `image` imports `symbol`, which is expected in `dependency` or, without one, anywhere.
+    /// `image` imports `symbol`, which is missing from `dependency` or, if that is `None`, from
+    /// every image.
     Symbol,
-    /// `dependency` lacks the ELF version in `symbol`.
+    /// `dependency` lacks the ELF symbol version in `symbol`.
     Version,
-    /// dyld refused the executable's own headers.
+    /// dyld rejected the executable's own headers.
     Malformed,
     /// A crash report blames the code signature.
     Signature,
-    /// A shell reports `SIGKILL`, which is all that a stale signature leaves behind.
+    /// A shell reports `SIGKILL`, which is the only trace that an invalid signature leaves.
     Killed,
-    /// OpenMP aborted on meeting a second copy of itself.
+    /// OpenMP aborted because a second copy of it was loaded.
     SecondRuntime,
     /// `image` and `dependency` both define the Objective-C class in `symbol`.
     SecondClass,
-    /// `install_name_tool` found no room for longer load commands.
+    /// `install_name_tool` ran out of header padding.
     HeaderFull,
-    /// glibc's assertion about a version need that has no `DT_NEEDED`.
+    /// glibc failed an assertion, because a required symbol version names a library that has no
+    /// `DT_NEEDED` entry.
     OrphanedVersionNeed,
-    /// glibc refused a `PT_LOAD` of `image`.
+    /// glibc rejected a `PT_LOAD` segment of `image`.
     MisalignedSegment,
-    /// `dlopen` refused `image` an executable stack.
+    /// `dlopen` would not make the stack executable for `image`.
     ExecutableStack,
+    /// `dlopen` ran out of static TLS space.
     StaticTls,
-    /// The kernel would not map `image`.
+    /// The kernel would not map `image` into memory.
     Unmappable,
     /// The kernel found `program`, but not its interpreter, which is `dependency` if the message names it.
     Interpreter,
-    /// The kernel does not know `program`'s format or architecture.
+    /// The kernel does not support `program`'s format or architecture.
     Unexecutable,
 }
 
-/// What Python was importing.
+/// The module that Python was importing, according to a traceback.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Import {
-    /// A name without dots.
+    /// The top-level module's name.
     pub module: Name,
     pub site_packages: Option<Name>,
 }
@@ -55,67 +59,68 @@ pub struct Import {
 /// A path that the loader tried.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct LoggedAttempt {
-    /// As the log spells it.
+    /// The path as the log spells it.
     pub path: Name,
-    /// Why it lost, in the loader's words. It may be empty.
+    /// Why the loader did not use it, in the loader's words. May be empty.
     pub reason: Name,
-    /// What suggested it. Only a trace tells.
+    /// The search rule that produced it. Only a debug trace states this.
     pub rule: Option<Name>,
 }
 
-/// The reasons that say something besides naming a refusal.
+/// What a loader's `Reason:` text says, besides naming rejected files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Meaning {
     NoRpaths,
-    /// A list of the files that were found, and refused, follows.
+    /// A list of files that were found but rejected follows.
     ListOfRefusals,
-    /// The library that should have the symbol is a weak one, and was not found.
+    /// The library that should define the symbol is weakly linked, and was not found.
     WeakLibraryAbsent,
     NotFound,
-    /// NixOS's stand-in for the interpreter spoke.
+    /// The message comes from NixOS's stub interpreter.
     StubLoader,
-    /// The library was mapped, and turned out to be for another processor.
+    /// The library was mapped, and turned out to be for another CPU.
     OtherMachine,
     Other,
 }
 
-/// One failure. Whatever the text does not tell is left empty.
+/// One error from a log. Whatever the text does not state is left empty.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LoggedError {
-    /// Whose loader failed.
+    /// The loader that printed it.
     pub runtime: Runtime,
-    /// What kind of message it is.
     pub kind: LogKind,
-    /// The file that asks, or is at fault.
+    /// The file that needs the library, or that has the problem.
     pub image: Option<Name>,
-    /// The library asked for.
+    /// The library that was requested.
     pub dependency: Option<Name>,
-    /// The symbol, version or class.
+    /// The symbol, symbol version or Objective-C class.
     pub symbol: Option<Name>,
-    /// The version in which an ELF symbol was wanted.
+    /// The version that an ELF symbol was required to have.
     pub symbol_version: Option<Name>,
     pub import: Option<Import>,
     /// The executable of the process.
     pub program: Option<Name>,
     /// The argument of `dlopen`.
     pub opened: Option<Name>,
-    /// The candidates, each once.
+    /// The candidate paths, without duplicates.
     pub tried: Vec<LoggedAttempt>,
-    /// The loader's reason, apart from those of the candidates.
+    /// The loader's overall reason, as opposed to those for single candidates.
     pub reason: Option<Name>,
     /// What `reason` means.
     pub meaning: Meaning,
-    /// The files that were refused, each with the cause that the reason names.
+    /// The files that were found but rejected, each with the code of the stated cause.
     pub refusals: Vec<(Code, super::Stated)>,
-    /// A refusal is the one that another operating system's library gets.
+    /// One of the rejections is what a library for another operating system would get.
     pub may_be_of_other_system: bool,
     /// The architecture of the process.
     pub arch: Option<Arch>,
-    /// The macOS that `image` was built for, which dyld mentions when it is newer than the running one.
+    /// The macOS version that `image` was built for. dyld mentions it if it is newer than the
+    /// running one.
     pub built_for: Option<Version>,
-    /// The message ends early.
+    /// The message is truncated.
     pub cut_off: bool,
-    /// Its lines were mixed with another's, and only their order told them apart.
+    /// The message's lines were interleaved with another's, and could be matched only by their
+    /// order.
     pub paired_by_order: bool,
 }
 
@@ -162,7 +167,7 @@ impl LoggedError {
 }
 
 impl LoggedAttempt {
-    /// Whether nothing was at the path. The reason is the loader's own text, which only this reads.
+    /// Whether no file existed at the path. `reason` is the real loader's text, not dyldoc's.
     pub fn is_absent(&self) -> bool {
         self.reason.is_empty() || self.reason.starts_with(b"no such file")
     }

@@ -1,4 +1,4 @@
-//! The facts that only a Mach-O image has.
+//! The information that only a Mach-O image has.
 
 use std::fmt;
 use std::ops::Range;
@@ -12,38 +12,40 @@ pub struct MachO {
     pub flags: u32,
     pub uuid: Option<[u8; 16]>,
     pub has_second_uuid: bool,
-    /// How many `LC_MAIN` and `LC_UNIXTHREAD` commands it has.
+    /// The number of `LC_MAIN` commands.
     pub main_commands: usize,
+    /// The number of `LC_UNIXTHREAD` commands.
     pub thread_commands: usize,
-    /// Has an `LC_SEGMENT_SPLIT_INFO` that is not empty, as a library made for the shared cache does.
+    /// Has a non-empty `LC_SEGMENT_SPLIT_INFO`, as a library built for the shared cache does.
     pub has_split_info: bool,
     pub current_version: Version,
     pub compatibility_version: Version,
-    /// One for each platform; a zippered library has two.
+    /// One for each platform. A *zippered* library, built for both macOS and Mac Catalyst, has two.
     pub builds: Vec<Build>,
     /// `LC_DYLD_ENVIRONMENT` strings, as `NAME=value`.
     pub environment: Vec<Name>,
-    /// `LC_LAZY_LOAD_DYLIB` names, which dyld neither loads nor numbers.
+    /// `LC_LAZY_LOAD_DYLIB` names. dyld does not load them, and they have no library ordinal.
     pub lazy_libraries: Vec<Name>,
     /// Has a `__RESTRICT,__restrict` section.
     pub restricted: bool,
     pub segments: Vec<Segment>,
     /// The size of the load commands, without the header.
     pub commands_size: u32,
-    /// Spare bytes between the last load command and the first section.
+    /// The header padding: free bytes between the last load command and the first section.
     pub header_room: u64,
-    /// What is wrong with the load commands themselves, in dyld's words.
+    /// dyld's error message, if the load commands are invalid.
     pub command_defect: Option<String>,
     pub tables: Tables,
-    /// Its file type is one that holds its own signature. That includes some that dyld does not
-    /// load, such as a kernel extension.
+    /// The file type can have an embedded signature. That includes some types that dyld does not
+    /// load, such as kernel extensions.
     pub is_signable: bool,
     pub signature: Option<Signature>,
-    /// What strict validation refuses in the whole file. It is set only in the first slice, and only
-    /// if some slice has a certificate.
+    /// Why Apple's strict validation rejects the file as a whole. Set only in the first slice, and
+    /// only if some slice is signed with a certificate.
     pub flaw_of_certified_file: Option<CodeFlaw>,
 }
 
+/// The platform, minimum OS version and SDK that an image was built for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Build {
     pub platform: Platform,
@@ -52,11 +54,14 @@ pub struct Build {
     pub source: BuildSource,
 }
 
+/// The load command that a [`Build`] comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BuildSource {
+    /// `LC_BUILD_VERSION`.
     BuildVersion,
+    /// One of the older `LC_VERSION_MIN_*` commands.
     VersionMin,
-    /// No command names a platform; these are dyld's defaults.
+    /// No command names a platform, so dyld's defaults apply.
     Implied,
 }
 
@@ -120,20 +125,22 @@ pub struct Segment {
     pub flags: u32,
 }
 
-/// Where the tables of `__LINKEDIT` lie, from the start of the slice. An absent one is empty.
+/// The locations of the `__LINKEDIT` tables, relative to the start of the slice. A missing table
+/// has an empty range.
 #[derive(Clone, Debug, Default)]
 pub struct Tables {
     pub binds: Range<u64>,
     pub lazy_binds: Range<u64>,
     pub chained_fixups: Range<u64>,
     pub exports: Range<u64>,
-    /// Binding is by opcodes or chained fixups, not by the symbol table.
+    /// Symbols are bound through opcodes or chained fixups, not through the symbol table.
     pub compressed: bool,
     pub symbols: Range<u64>,
     pub strings: Range<u64>,
     pub signature: Range<u64>,
 }
 
+/// A slice's embedded code signature.
 #[derive(Clone, Debug, Default)]
 pub struct Signature {
     pub identifier: Name,
@@ -142,16 +149,19 @@ pub struct Signature {
     pub flags: u32,
     /// Signed with a certificate, as opposed to ad hoc.
     pub certified: bool,
-    /// Part of macOS, by the code directory's platform byte.
+    /// The code is part of macOS, according to the code directory's platform byte.
     pub platform_binary: bool,
-    /// Each entitlement's key and a rendering of its value.
+    /// Each entitlement's key, and its value as text.
     pub entitlements: Vec<(Name, Name)>,
+    /// There are entitlements that could not be parsed.
     pub has_unread_entitlements: bool,
     pub constraints: Vec<Constraint>,
+    /// What is wrong with the signature, if anything.
     pub fault: Option<SignatureFault>,
 }
 
-/// A condition in a signature, which the kernel tests when it starts the program or maps a library.
+/// A launch or library constraint in a signature, which the kernel checks when it starts the
+/// program or maps a library.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Constraint {
     OwnLaunch,
@@ -164,6 +174,7 @@ pub enum Constraint {
 pub enum SignatureFault {
     /// The hash of a page that holds load commands is out of date.
     StaleHeader,
+    /// The signature cannot be parsed or is inconsistent. The string explains why.
     Damaged(String),
 }
 
@@ -178,7 +189,8 @@ impl Signature {
         self.flags & flag != 0
     }
 
-    /// Whether a program with this signature loads only Apple's libraries and its own team's.
+    /// Whether library validation applies: the program may load only Apple's libraries and its own
+    /// team's.
     pub fn validates_libraries(&self) -> bool {
         self.has_flag(Self::HARDENED_RUNTIME | Self::LIBRARY_VALIDATION)
             && !self.is_entitled("com.apple.security.cs.disable-library-validation")
@@ -191,6 +203,7 @@ impl Signature {
             .collect()
     }
 
+    /// Whether the entitlement `key` is present and true.
     pub fn is_entitled(&self, key: &str) -> bool {
         self.entitlements
             .iter()
@@ -198,8 +211,8 @@ impl Signature {
     }
 }
 
-/// R37: whether an entitlement needs a provisioning profile. Those of the sandbox and the hardened runtime, which start
-/// with `com.apple.security.`, do not.
+/// Whether an entitlement needs a provisioning profile (R37). The sandbox and hardened runtime
+/// entitlements, which start with `com.apple.security.`, do not.
 pub fn is_restricted_entitlement(key: &[u8]) -> bool {
     const FAMILIES: [&str; 4] = [
         "com.apple.developer.",
@@ -223,14 +236,16 @@ pub fn is_restricted_entitlement(key: &[u8]) -> bool {
 }
 
 impl MachO {
-    /// Code for a device has to be signed with a profile in any case, and needs them kept for that.
+    /// Whether this is Mac code with entitlements that need a provisioning profile. Code for
+    /// devices is excluded: it must be signed with a profile anyway, and needs its entitlements
+    /// kept for that.
     pub fn claims_restricted_entitlements(&self) -> bool {
         matches!(self.build().platform, Platform::MACOS | Platform::CATALYST)
             && (self.signature.as_ref())
                 .is_some_and(|own| !own.restricted_entitlements().is_empty())
     }
 
-    /// The macOS build of a zippered image, otherwise the only one.
+    /// The macOS entry of a zippered image, or else the only entry.
     pub fn build(&self) -> Build {
         *self
             .builds
@@ -239,12 +254,12 @@ impl MachO {
             .unwrap_or(&self.builds[0])
     }
 
-    /// Whether its imports can name their libraries.
+    /// `MH_TWOLEVEL`: whether its imports can name the library that defines them.
     pub fn has_two_levels(&self) -> bool {
         self.flags & goblin::mach::header::MH_TWOLEVEL != 0
     }
 
-    /// `MH_WEAK_DEFINES`. A lookup of a weak definition skips the images without it.
+    /// `MH_WEAK_DEFINES`. A lookup of a weak definition skips images without this flag.
     pub fn defines_weak(&self) -> bool {
         self.flags & 0x8000 != 0
     }

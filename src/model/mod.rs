@@ -1,4 +1,25 @@
-//! Plain types shared by every layer. Nothing here touches a file.
+//! The plain data types that every layer shares. Nothing here touches a file or holds a message for
+//! the user; `report` turns these values into text.
+//!
+//! The types follow the flow of a command:
+//!
+//! - `format` parses a file into a [`Binary`], which has one [`Image`] for each architecture.
+//! - `loader` simulates loading it into a [`Process`], and records the result in a [`Graph`].
+//! - `diagnose` turns the graph into a [`Report`] of [`Finding`]s.
+//! - `repair` tries each finding's [`Remedy`], which is a list of [`Change`]s to files.
+//!
+//! Terms used throughout the crate:
+//!
+//! - The *target* is the machine being simulated: this one, a `--root` directory, or a container
+//!   image.
+//! - The *subject* is the file that the user asked about.
+//! - A *client* is an image that links against a library.
+//! - The *host* is the program that opens a library or plug-in with `dlopen`.
+//! - A *tree* is a directory, bundle or archive that is checked as a whole. That check is an
+//!   *audit*.
+//! - A *clean machine* has only the operating system and the tree.
+//! - An *assumed* library is a system library that cannot be inspected here and is taken to exist.
+//! - A *real path* is absolute and contains no symbolic links.
 
 mod absences;
 mod arch;
@@ -23,10 +44,9 @@ pub use code::Code;
 pub use edit::{Change, ChangeNote, Edit, EditError, FileChange, Line, Remedy, Sealing};
 pub use file_type::{ArchiveKind, FileType, IoError, OtherKind, Unreadable};
 pub use finding::*;
-pub use graph::Binding;
 pub use graph::{
-    Attempt, Context, Doubt, Edge, Graph, Halt, HaltReason, LossReason, LostEntry, Node, NodeId,
-    Origin, Outcome, Purpose, Rule, Unbound,
+    Attempt, Binding, Context, Doubt, Edge, Graph, Halt, HaltReason, LossReason, LostEntry, Node,
+    NodeId, Origin, Outcome, Purpose, Rule, Unbound,
 };
 pub use image::{Binary, Dependency, Detail, FileId, FileRef, Format, Image, Kind, Linkage};
 pub use name::Name;

@@ -1,4 +1,7 @@
-//! Paths, install names and symbols: bytes from outside, which must stay text wherever they are shown.
+//! [`Name`], the string type for paths, install names and symbols.
+//!
+//! These come from untrusted files and need not be UTF-8, so they are stored as bytes and escaped
+//! whenever they are shown.
 
 use std::borrow::{Borrow, Cow};
 use std::ffi::OsStr;
@@ -47,13 +50,13 @@ impl Name {
         self.starts_with(b"/")
     }
 
-    /// What follows the last slash.
+    /// The last path component: everything after the last slash.
     pub fn leaf(&self) -> Name {
         self.rfind_byte(b'/')
             .map_or_else(|| self.clone(), |slash| Name::new(&self[slash + 1..]))
     }
 
-    /// What precedes the last slash: `/` at the top, and empty for a bare name.
+    /// Everything before the last slash. It is `/` for a top-level path, and empty for a bare name.
     pub fn parent(&self) -> Name {
         Name::new(self.parent_and_leaf().0)
     }
@@ -65,7 +68,7 @@ impl Name {
         }
     }
 
-    /// The directories that hold this absolute path, nearest first and `/` last.
+    /// The directories that contain this absolute path, nearest first and `/` last.
     pub fn ancestors(&self) -> impl Iterator<Item = Name> + use<> {
         std::iter::successors(Some(self.clone()), |path| {
             (path.len() > 1).then(|| path.parent())
@@ -73,7 +76,7 @@ impl Name {
         .skip(1)
     }
 
-    /// Those of [`Self::ancestors`] whose names end in one of these, in any letter case.
+    /// The [`Self::ancestors`] whose names end in one of `endings`, ignoring ASCII case.
     pub fn ancestors_ending_in(
         &self,
         endings: &'static [&str],
@@ -89,7 +92,7 @@ impl Name {
         })
     }
 
-    /// Whatever its letter case.
+    /// Whether it ends in one of `endings`, ignoring ASCII case.
     pub fn ends_in(&self, endings: &[&str]) -> bool {
         ends_in(self, endings)
     }
@@ -99,7 +102,7 @@ impl Name {
         std::iter::once(self.clone()).chain(self.ancestors())
     }
 
-    /// What precedes `tail`, without the slash between them.
+    /// Removes `/tail` from the end. `None` if the path does not end that way.
     pub fn before(&self, tail: &[u8]) -> Option<Name> {
         let dir = self.strip_suffix(tail)?.strip_suffix(b"/")?;
         Some(if dir.is_empty() {
@@ -109,11 +112,11 @@ impl Name {
         })
     }
 
-    /// The first name that comes a second time.
+    /// The first name that is a duplicate of an earlier one.
     pub fn first_repeat<'a>(names: impl IntoIterator<Item = &'a Name>) -> Option<&'a Name> {
         let mut names = names.into_iter();
-        let room = names.size_hint().0;
-        let mut seen = foldhash::HashSet::with_capacity_and_hasher(room, Default::default());
+        let count = names.size_hint().0;
+        let mut seen = foldhash::HashSet::with_capacity_and_hasher(count, Default::default());
         names.find(|name| !seen.insert(*name))
     }
 
@@ -132,31 +135,33 @@ impl Name {
             .filter(|part| !part.is_empty())
     }
 
-    /// What follows `prefix` as a whole component: empty, or starting with a slash.
+    /// Removes `prefix`, which must consist of whole components. The rest is empty or starts with a
+    /// slash.
     pub fn after(&self, prefix: impl AsRef<[u8]>) -> Option<&[u8]> {
         let prefix = prefix.as_ref();
         let rest = self.strip_prefix(prefix.strip_suffix(b"/").unwrap_or(prefix))?;
         (rest.is_empty() || rest[0] == b'/').then_some(rest)
     }
 
-    /// Whether this is `dir` or lies inside it.
+    /// Whether this path is `dir` or is inside it.
     pub fn is_under(&self, dir: impl AsRef<[u8]>) -> bool {
         self.after(dir).is_some()
     }
 
-    /// Where this path is once `from` has been moved to `to`.
+    /// This path after `from` has been moved to `to`. A path outside `from` is unchanged.
     pub fn moved(&self, from: &Name, to: &Name) -> Name {
         self.after(from)
             .map_or_else(|| self.clone(), |rest| Name::concat(&[to, rest]))
     }
 
-    /// The relative path from `dir`, if this lies inside it.
+    /// The relative path from `dir`, if this path is strictly inside it.
     pub fn inside(&self, dir: &Name) -> Option<Name> {
         let rest = self.after(dir)?.strip_prefix(b"/")?;
         (!rest.is_empty()).then(|| Name::new(rest))
     }
 
-    /// The way from `dir` to this path, both absolute and free of links. Empty when they are equal.
+    /// The relative path from `dir` to this path, using `..` as needed. Both must be real paths.
+    /// Empty if they are equal.
     pub fn relative_to(&self, dir: &Name) -> Name {
         let shared = self.shared_depth(dir);
         let up = dir.components().skip(shared).map(|_| &b".."[..]);
@@ -171,7 +176,7 @@ impl Name {
             .count()
     }
 
-    /// This absolute path with `.` and `..` folded away, as if it crossed no link.
+    /// Removes `.` and `..` from this absolute path, without regard to symlinks.
     pub fn normalized(&self) -> Name {
         let mut path = Vec::with_capacity(self.len() + 1);
         for part in self.components() {
@@ -191,7 +196,7 @@ impl Name {
         }
     }
 
-    /// A key that is equal for names which a Mac's volume takes to be the same.
+    /// A key that is equal for names that a case-insensitive Mac volume treats as the same.
     pub fn case_folded(&self) -> Name {
         if !self.is_ascii()
             && let Ok(text) = self.to_str()
@@ -201,8 +206,8 @@ impl Name {
         Self(self.iter().map(u8::to_ascii_lowercase).collect())
     }
 
-    /// With each accent as a character of its own. Every Mac volume takes `é` as one character or as two to be the
-    /// same, even one that minds letter case.
+    /// The name in Unicode NFD. Every Mac volume, even a case-sensitive one, treats the composed
+    /// and decomposed forms of `é` as the same.
     pub fn decomposed(&self) -> Name {
         self.to_str().map_or_else(
             |_| self.clone(),
@@ -210,7 +215,8 @@ impl Name {
         )
     }
 
-    /// One word for a shell. Unprintable bytes take the `$'…'` form, so that a pasted command stays on one line.
+    /// Quotes the name as one shell word. Unprintable bytes use the `$'…'` form, so that a pasted
+    /// command stays on one line.
     pub fn quoted(&self) -> String {
         let is_plain = |c: char| c.is_alphanumeric() || "@%+=:,./_-".contains(c);
         match self.to_str() {
@@ -223,28 +229,35 @@ impl Name {
                 format!("'{}'", text.replace('\'', r"'\''"))
             }
             _ => {
-                let escape = |&byte: &u8| match byte {
-                    b' '..=b'~' if !b"'\\!".contains(&byte) => char::from(byte).to_string(),
-                    _ => format!("\\{byte:03o}"),
-                };
-                format!("$'{}'", self.iter().map(escape).collect::<String>())
+                let mut word = String::from("$'");
+                for &byte in self.iter() {
+                    if matches!(byte, b' '..=b'~') && !b"'\\!".contains(&byte) {
+                        word.push(char::from(byte));
+                    } else {
+                        word += &format!("\\{byte:03o}");
+                    }
+                }
+                word + "'"
             }
         }
     }
 
-    /// For a URL, in which the bytes `kept` may stand as they are.
+    /// Percent-encodes the name for a URL, except for unreserved characters and the bytes in
+    /// `kept`.
     pub fn percent_encoded(&self, kept: &[u8]) -> String {
-        let is_plain = |byte: u8| {
-            byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) || kept.contains(&byte)
-        };
-        let encode = |&byte: &u8| match is_plain(byte) {
-            true => char::from(byte).to_string(),
-            false => format!("%{byte:02X}"),
-        };
-        self.iter().map(encode).collect()
+        let mut text = String::new();
+        for &byte in self.iter() {
+            if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) || kept.contains(&byte) {
+                text.push(char::from(byte));
+            } else {
+                text += &format!("%{byte:02X}");
+            }
+        }
+        text
     }
 
-    /// The text for a data format that has its own escapes: only invalid UTF-8 is spelled out, as `\xNN`.
+    /// The name for a data format that has its own escapes, such as JSON. Only invalid UTF-8 is
+    /// escaped, as `\xNN`.
     pub fn to_text(&self) -> String {
         self.utf8_chunks()
             .map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii()))

@@ -6,10 +6,11 @@ use foldhash::HashSet;
 
 use super::{Arch, Name, Version};
 
-/// Everything besides the files that decides a load. All paths are on the target.
+/// Everything besides files that affects a load. All paths are on the target.
 #[derive(Clone, Debug)]
 pub struct Process {
-    /// `None` means whatever the target has.
+    /// The macOS version to simulate. Here and in the next two fields, `None` means the target's
+    /// own.
     pub macos: Option<Version>,
     pub glibc: Option<Version>,
     pub arch: Option<Arch>,
@@ -17,26 +18,29 @@ pub struct Process {
     pub cwd: Name,
     /// The executable that opens the subject, when that is a library or plug-in.
     pub host: Option<Name>,
-    /// What the process opens before the subject: paths, or bare names to search for.
+    /// Libraries that the process opens before the subject: paths, or bare names to search for.
     pub preload: Vec<Name>,
     pub check_symbols: bool,
-    /// Record the links among the system's own libraries too, even where they cannot matter.
+    /// Also record the edges between system libraries. By default they are omitted where they
+    /// cannot affect the result.
     pub unfolds_system: bool,
-    /// When set, the target is a clean machine: only these files and directories and the system's exist.
+    /// If set, simulate a clean machine, on which only the system and these files and directories
+    /// exist.
     pub confined_to: Option<Arc<HashSet<Name>>>,
-    /// The processor is the plainest of its architecture, and not this machine's.
+    /// Assume the oldest CPU of the architecture instead of this machine's.
     pub has_baseline_cpu: bool,
-    /// The subject is one of many in an audit, and so need not be meant for this machine.
+    /// The subject is one of many files in an audit, so it may not be meant for this machine.
     pub is_audited: bool,
-    /// The modules of an installed Python environment are opened by its interpreter.
+    /// Use the interpreter of an installed Python environment as the host of its modules.
     pub infers_interpreter: bool,
-    /// Whose permissions count. Only a container image names one.
+    /// The user whose file permissions apply. Only a container image names one.
     pub user: Option<super::User>,
-    /// The top of a package whose files count as installed at `/`.
+    /// The root directory of a package whose files are treated as if they were installed at `/`.
     pub installed_package: Option<Name>,
-    /// The real path of a file that is taken to be absent, to see what it hides.
+    /// The real path of a file to treat as missing, to find out which library it shadows.
     pub without_file: Option<Name>,
-    /// Besides the C library, what a Linux target is taken to have when its libraries cannot be inspected.
+    /// The libraries, besides the C library, that a Linux target is assumed to have when it cannot
+    /// be inspected.
     pub usual_libraries: &'static [&'static str],
 }
 
@@ -65,7 +69,7 @@ impl Default for Process {
 }
 
 impl Process {
-    /// The last value given for a variable.
+    /// The value of an environment variable. If it is set twice, the last value wins.
     pub fn variable(&self, name: &str) -> Option<&Name> {
         self.env
             .iter()
@@ -85,7 +89,7 @@ impl Process {
         }
     }
 
-    /// With no `value`, the variable is unset.
+    /// A copy with an environment variable set, or unset if `value` is `None`.
     pub fn with_variable(&self, name: &str, value: Option<Name>) -> Self {
         let mut process = self.clone();
         process.env.retain(|(key, _)| *key != name);
@@ -100,6 +104,7 @@ impl Process {
         }
     }
 
+    /// A copy that also records the edges between system libraries.
     pub fn unfolded(&self) -> Self {
         Self {
             unfolds_system: true,
@@ -107,6 +112,7 @@ impl Process {
         }
     }
 
+    /// Resolves `path` against the working directory.
     pub fn absolute(&self, path: &Name) -> Name {
         if path.is_absolute() {
             path.clone()
@@ -115,7 +121,8 @@ impl Process {
         }
     }
 
-    /// Whether a clean machine would lack this real path, unless it belongs to the system.
+    /// Whether this real path is outside [`Self::confined_to`]. If so, a clean machine has it only
+    /// if it belongs to the system.
     pub fn is_beyond_confines(&self, path: &Name) -> bool {
         self.confined_to.as_ref().is_some_and(|kept| {
             !kept.contains(path) && !path.ancestors().any(|dir| kept.contains(&dir))
@@ -126,7 +133,7 @@ impl Process {
 /// The user that a container image runs as.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct User {
-    /// As the image spells it.
+    /// The name or number as the image's configuration spells it.
     pub name: Name,
     pub id: u64,
     pub groups: Vec<u64>,

@@ -1,17 +1,19 @@
-//! What files ask of a system, and the systems that a package says it runs on.
+//! The minimum system that files require, and the systems that a package claims to support.
 
 use super::macho::Platform;
 use super::{Arch, Name, Runtime, Version};
 
-/// One thing in a file that not every system can give.
+/// A feature that a file needs and that not every system has.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Demand {
-    /// The minimum OS that it was built with.
+    /// The minimum OS version that the file was built with.
     BuildVersion,
     SymbolVersion(Name),
     Library(Name),
     Symbol(Name),
+    /// An x86-64 microarchitecture level above the baseline.
     X86Level(u8),
+    /// Support for `DT_RELR`.
     PackedRelocations,
     /// The calling convention of ARMv5 and other 32-bit Arm systems without floating-point registers.
     SoftFloat,
@@ -25,25 +27,28 @@ pub struct Requirement {
     /// Mach-O only.
     pub platform: Option<Platform>,
     pub version: Version,
-    /// The file that sets it, and by what.
+    /// A file that needs this version.
     pub image: Name,
-    /// How many files need this version, that one included.
+    /// How many files need this version, including `image`.
     pub files: usize,
+    /// Why `image` needs it.
     pub demand: Demand,
     pub x86_level: Option<u8>,
 }
 
-/// A kind of machine, as one platform tag of a wheel names it.
+/// A class of machines, as one platform tag of a wheel describes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct System {
     pub runtime: Runtime,
     pub arch: Arch,
-    /// `None` promises only the format and the architecture, as `linux_x86_64` does.
+    /// The minimum OS or C library version. `None` if the tag names only the format and the
+    /// architecture, as `linux_x86_64` does.
     pub oldest: Option<Version>,
 }
 
 impl System {
-    /// Whether it has the architecture of `kind`, and its C library or operating system if that names a release.
+    /// Whether it has the architecture of `kind` and, if `kind` names a version, the same OS or C
+    /// library.
     pub fn is_of_kind(&self, kind: &Self) -> bool {
         self.arch == kind.arch && (self.runtime == kind.runtime || kind.oldest.is_none())
     }

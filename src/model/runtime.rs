@@ -11,6 +11,7 @@ pub enum Runtime {
 }
 
 impl Runtime {
+    /// Whether this is musl, the C library of Alpine Linux.
     pub fn is_alpines(self) -> bool {
         self == Self::Musl
     }
@@ -37,7 +38,7 @@ impl Runtime {
     }
 }
 
-/// What a file was built for, where no loader of it is simulated.
+/// A system whose loader dyldoc does not simulate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ForeignSystem {
     Solaris,
@@ -48,21 +49,24 @@ pub enum ForeignSystem {
     OtherCLibrary,
 }
 
-/// Why a process ignores the loader's variables.
+/// Why a process is restricted, which makes the loader ignore its environment variables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Restriction {
     Setuid,
     Setgid,
     SetuidOrSetgid,
+    /// The program has Linux file capabilities.
     Capabilities,
+    /// The program has a `__RESTRICT` segment.
     RestrictSegment,
     SystemIntegrityProtection,
     HardenedRuntime,
+    /// The program's signature has the `CS_RESTRICT` flag.
     SignedAsRestricted,
 }
 
 impl Restriction {
-    /// Whether the process has more rights than its user.
+    /// Whether the process has more privileges than its user.
     pub fn is_privilege(self) -> bool {
         matches!(
             self,

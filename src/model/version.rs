@@ -1,4 +1,4 @@
-//! Dotted versions: of macOS, an SDK, glibc or a dylib.
+//! Dotted version numbers, for macOS, SDKs, C libraries and dylibs.
 
 use std::fmt;
 use std::str::FromStr;
@@ -19,7 +19,7 @@ impl Version {
         }
     }
 
-    /// Mach-O's `xxxx.yy.zz`.
+    /// Decodes Mach-O's 32-bit `xxxx.yy.zz` format.
     pub const fn from_packed(packed: u32) -> Self {
         Self {
             major: packed >> 16,
@@ -28,7 +28,7 @@ impl Version {
         }
     }
 
-    /// With all three parts, as dylib versions are written.
+    /// Formats all three parts, as dylib versions are written. `Display` omits a zero patch number.
     pub fn in_full(self) -> String {
         format!("{}.{}.{}", self.major, self.minor, self.patch)
     }

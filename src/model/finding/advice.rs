@@ -1,70 +1,91 @@
-//! What the user can do about a finding.
+//! [`Advice`], what the user can do about a finding. The sentence and commands for each variant are
+//! in `report::words::advice`.
 
 use crate::model::macho::Platform;
 use crate::model::{Arch, Change, Format, LossReason, Name, Runtime, Version};
 
-/// The paths in commands are paths of this machine, or as a log spells them.
+/// A suggestion for the user. Paths are on this machine, or as a log spells them. An optional path
+/// is `None` when no command can be given for it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Advice {
-    /// A `dyldoc fix` that has been rehearsed.
+    /// Run this `dyldoc fix` command, which has been verified by a dry run.
     RunFix(FixCommand),
-    /// A `dyldoc fix` that has been shown to renew a seal.
+    /// Run this `dyldoc fix` command, which has been verified to renew a bundle's seal.
     SealAgain(FixCommand),
+    /// Make the change with `install_name_tool`, `patchelf` or `ln`.
     ByHand(ByHand),
-    /// A change to the build, which cures the fault for good.
+    /// Change the build, which fixes the problem permanently.
     Build(BuildChange),
-    /// A step on the machine that a log came from.
+    /// Do something on the machine that a log came from.
     There(RemoteStep),
 
+    /// Get the library from this source.
     Install(Source),
+    /// Install the library with a package manager.
     InstallPackage(Install),
-    /// The keg is installed, and only has to be linked.
+    /// Run `brew link` for this formula, which is already installed.
     LinkKeg(Name),
-    /// `ldconfig` makes the links of sonames again. With the target's root, unless that is this machine.
+    /// Run `ldconfig` to recreate soname symlinks. Holds the target's root, unless the target is
+    /// this machine.
     RestoreSonameLinks(Option<Name>),
-    /// For the process that failed. With no value, it is to be unset.
+    /// Set an environment variable for the program, or unset it if `value` is `None`.
     SetVariable {
         variable: &'static str,
         value: Option<Name>,
     },
-    /// The same, with a directory that is not known.
+    /// Put the library's directory, which is unknown, in this environment variable.
     NameDirIn(&'static str),
+    /// Remove a directory from this environment variable.
     TakeDirOutOf(&'static str, Option<Name>),
+    /// Make the program pass this full path to `dlopen`.
     OpenByPath(Name),
-    /// Move a library out of the way of the one that it hides.
+    /// Rename the library that shadows the right one.
     SetAside(Option<Name>),
-    /// The client, and the directory that it needs as an rpath.
+    /// Add an rpath so that a client finds its own copy of the library. Holds the client and the
+    /// rpath.
     LeadToOwnCopy(Option<(Name, Name)>),
+    /// Rebuild the client with the same C++ ABI as `library`.
     BuildToMatch {
         library: Name,
         differs: super::TwinDiffers,
     },
+    /// Use a build that matches the installed version of this framework.
     BuildForFramework(&'static str),
     BuildWithSameAbi,
+    /// Install this library for this architecture, and rebuild the client.
     RebuildWithArch(Name, Arch),
+    /// Load this library first, or link against it.
     LoadFirst(Name),
+    /// Install the library versions that the client was built against.
     MatchBuiltAgainst,
     GetBuildForSystem,
     GetBuildForLibc {
         built_for: Runtime,
         given: Runtime,
     },
-    /// Give the system a way to run files for this C library.
+    /// Install a package that lets the system run files built for this C library.
     ImitateLibc(Runtime),
     InstallForThisPython,
     ClearExecutableStack(Option<Name>),
+    /// Set this environment variable to this value to allow an executable stack.
     AllowExecutableStack(&'static str, Name),
+    /// Load the library at program startup, for example with `LD_PRELOAD`.
     LoadAtStart(Option<Name>),
+    /// Move the file out of this directory, which is mounted `noexec`.
     MoveOffMount(Option<Name>),
+    /// Update conda's `libstdc++`.
     UpdateCondasRuntime,
     GetProgramForMachine,
     EnableNixLd,
+    /// Run the program on a system that has its ELF interpreter.
     ProvideInterpreter,
     UpgradeMacos,
+    /// Reinstall this Homebrew formula.
     Reinstall {
         formula: Name,
     },
-    /// The cache has to learn of this directory. `root` is the target's, unless that is this machine.
+    /// Run `ldconfig` to add `dir` to `ld.so.cache`. `root` is the target's root, unless the target
+    /// is this machine.
     RefreshCache {
         dir: Name,
         root: Option<Name>,
@@ -72,7 +93,10 @@ pub enum Advice {
     FetchFromGitLfs {
         dir: Option<Name>,
     },
+    /// Copy the library into the app.
     Embed(Option<Embedding>),
+    /// Sign the file ad hoc. `approves_content` means that the signature would cover unverified
+    /// changes.
     Sign {
         file: Option<Name>,
         approves_content: bool,
@@ -81,14 +105,20 @@ pub enum Advice {
         file: Option<Name>,
     },
 
+    /// Pass the directory of one of these libraries to `--search`.
     ChooseAmong(Vec<Name>),
+    /// Rename this directory, whose name cannot be written in an rpath.
     RenameDir(Name),
+    /// Ship the library again, or link against the system's copy in `dir`.
     ShipAgainOrUseSystems {
         dir: Name,
     },
     MatchInstalledVersion,
+    /// Repair the dangling symlink.
     MendLink,
     GetLibraryAgain,
+    /// Get a build of the library for `arch`. `or_run_natively` adds the alternative of not using
+    /// Rosetta.
     GetBuildFor {
         arch: Arch,
         or_run_natively: bool,
@@ -96,66 +126,103 @@ pub enum Advice {
     GetBuildForPlatform(Platform),
     GetNewerLibrary,
     GetBuildWithSymbols,
+    /// Use the build of this library that the client was linked against.
     UseLinkedBuild(Name),
-    /// The symbol is missing from a library of the system.
+    /// Build for an older macOS, because a system library lacks the symbol.
     AvoidNewerCalls,
     SignWithOneCertificate,
     GetBundleAgain,
     RestoreBundleLayout,
+    /// Relink the file with a current linker.
     LinkAgain,
+    /// Relink the program with `-lSystem`.
     LinkSystemLibrary,
+    /// Remove the empty entry from `DYLD_INSERT_LIBRARIES`.
     RemoveEmptyEntry,
+    /// Name the inserted library by an absolute path.
     InsertByPath,
+    /// Rewrite the search path entries that dyld ignores for this reason.
     RestateEntries(LossReason),
+    /// Pass `--host`.
     NameHost,
+    /// Pass `--host` or `--preload`.
     NameHostOrPreload,
-    /// Check the package with its dependencies installed.
+    /// Install the package with its dependencies, and check it there.
     CheckInstalled,
     ShipQtPlatformPlugin(crate::model::Format),
+    /// Unpack the self-extracting program, and check the result.
     CheckUnpacked(super::Packer),
+    /// Check the file with a tool for its own operating system.
     CheckOnItsSystem,
+    /// Pass a path that contains binaries.
     NameBinaries,
+    /// Leave out this command-line option.
     DropOption(&'static str),
+    /// Make the unreadable file readable, or get it again.
     RepairUnread,
+    /// Pass a single module to `--import`.
     TryImport,
+    /// Run the import, and pass the library that it names to `--dlopen`.
     NameOpenedLibrary,
     InstallWithNpm,
     RestoreLink,
+    /// Install the missing Python requirements.
     InstallRequirements,
+    /// Split the log, and pass each part.
     ReadRestOfLog,
+    /// Run `dyldoc why` on the program itself.
     DiagnoseFile,
     UseNewerSystem(Runtime, Version),
+    /// Install a library that has this symbol version.
     InstallWithVersion(Name),
+    /// Replace `loaded` with a library that has this symbol version.
     ReplaceWithVersion {
         loaded: Name,
         version: Name,
     },
+    /// Install this C library for this architecture.
     InstallRuntime(Runtime, Arch),
+    /// Make all clients use the same copy of the library.
     UseOneCopy,
     RemoveShadowingFile,
+    /// Use the same letter case in the dependency and in the file name.
     SpellAlike,
+    /// Ship the library, unless macOS does have it.
     ShipIfMissing,
+    /// Pass the library to `--add` or `--exclude`.
     AddOrExclude,
+    /// Pass `--drop-optional-commands`.
     DropOptionalCommands,
+    /// Pass `--exclude`, because the library comes with the user's graphics driver.
     SupplyDriver,
+    /// Rebuild the file for this architecture, or pass `--ignore`.
     RebuildOrIgnore(Arch),
+    /// Run `dyldoc bundle` to copy the library in.
     Bundle,
+    /// Run `dyldoc bundle -w` to correct the wheel's tag.
     Retag,
     TagForOneArch,
     TagForOnePlatform,
     CopyIntoDir,
     RemoveRpaths,
+    /// Run `dyldoc fix --portable` to make the path relative.
     MakeRelative,
+    /// Replace the symlink with a copy of its target.
     ReplaceLink,
+    /// Install the linked program with all its files in the tree.
     ShipWholeProgram,
+    /// Use one build of the library for every architecture and program.
     UseOneBuild,
     UnpackArchive,
-    /// With its path on this machine.
+    /// Unpack the archive at this path with the usual tool for its format.
     UnpackWith(crate::model::ArchiveKind, Name),
+    /// Add a line to the image's Dockerfile.
     InDockerfile(DockerfileLine),
+    /// Run `dyldoc fix`, which searches further than this command did.
     TryFix,
 }
 
+/// A `dyldoc fix` command line.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FixCommand {
     pub file: Name,
@@ -163,34 +230,38 @@ pub struct FixCommand {
     pub options: Vec<(&'static str, Option<Name>)>,
 }
 
-/// A change made with the platform's own tools.
+/// A change for the user to make with the platform's own tools.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ByHand {
-    /// What the finding suggests.
+    /// The changes that the finding proposes.
     pub changes: Vec<Change>,
-    /// What a plan has proved. Empty until then.
+    /// The commands that make them. Empty until a simulation has verified them.
     pub steps: Vec<ManualStep>,
     pub aim: Option<ManualAim>,
-    /// The steps name paths inside an image.
+    /// The steps use paths inside a container image.
     pub is_for_dockerfile: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum DockerfileLine {
+    /// `ENV NAME=VALUE`.
     Variable(&'static str, Name),
+    /// `RUN ldconfig`.
     RefreshCache,
-    /// Let every user at this path.
+    /// `RUN chmod a+rx PATH`.
     Permit(Name),
 }
 
-/// An aim that is worth stating even without a command.
+/// The goal of a manual change, for cases where it is worth stating even without a command.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ManualAim {
+    /// Restore a removed `DT_NEEDED` entry.
     RestoreDependency,
+    /// Set `PT_INTERP` to the target's own loader.
     UseSystemsLoader,
 }
 
-/// All that is done to one path.
+/// All the manual changes to one path.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ManualStep {
     Link {
@@ -212,131 +283,172 @@ pub struct ToolRun {
     pub flags: Vec<(&'static str, Vec<Name>)>,
 }
 
+/// Copy `library` to the path `copy` inside the app.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Embedding {
     pub library: Name,
     pub copy: Name,
 }
 
-/// Where a library that is not installed comes from.
+/// Where to get a library that is not installed.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Source {
+    /// The package that the client itself came from.
     OwnPackage,
     MacPorts,
     XQuartz,
+    /// The Fortran toolchain for R on macOS.
     FortranForR,
     CudaForMac,
     CudaDriver,
-    /// With its major version.
+    /// The CUDA toolkit, with its major version if known.
     Cuda(Option<u32>),
     Python,
     Unknown,
 }
 
+/// A package to install.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Install {
     pub installer: Installer,
     pub package: Provider,
     pub site: Site,
-    /// The loader does not look where it will be installed.
+    /// The loader does not search the directory that it installs into, so `dyldoc fix` is needed
+    /// afterward.
     pub then_fix: bool,
 }
 
+/// A package manager.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Installer {
-    Apt { has_t64: bool },
+    /// `has_t64` means that the release uses the `t64` package names of the 64-bit `time_t`
+    /// transition.
+    Apt {
+        has_t64: bool,
+    },
     Dnf,
     Zypper,
     Apk,
     Pacman,
     Nix,
     Brew,
-    Conda { prefix: Option<Name> },
-    Pip { python: Option<Name> },
+    Conda {
+        prefix: Option<Name>,
+    },
+    Pip {
+        python: Option<Name>,
+    },
 }
 
-/// What an installer is asked for.
+/// How to identify a package to its [`Installer`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Provider {
+    /// By its name.
     Named(Name),
-    /// It is right if the program is for this release of CUDA.
+    /// By its name, which is right only if the program is for this CUDA version.
     ForUsualCuda(Name, u32),
-    /// The installer finds the package by this, if there is one.
+    /// By something that it provides, which the installer resolves.
     Providing(Name),
-    /// Only a search for this soname tells.
+    /// It is unknown, and the user must search for this soname.
     ToLookUp(Name),
 }
 
 /// The machine on which a package is to be installed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Site {
+    /// This machine. `is_root` means that `sudo` is not needed.
     Here {
         is_root: bool,
     },
-    /// The one that `--root` is a copy of.
+    /// The machine that `--root` is a copy of.
     Target,
     Unknown,
 }
 
+/// The build system that produced a file, so that advice can say where linker flags go.
 #[derive(Clone, Debug, PartialEq)]
 pub enum BuildSystem {
-    /// With the label of the library, if its directory gives it away.
+    /// Holds the library's label, if its directory reveals it.
     Bazel(Option<Name>),
     Cargo,
     Unknown,
 }
 
+/// A change to how a file is built or packaged.
 #[derive(Clone, Debug, PartialEq)]
 pub enum BuildChange {
+    /// Use an archive format that preserves symlinks.
     KeepLinks,
     LinkWithRpath(Name, BuildSystem),
+    /// Link with an rpath to the library's directory, which is unknown.
     LinkWithSomeRpath(BuildSystem),
+    /// Start the rpaths with this runtime's own token: `@loader_path` or `$ORIGIN`.
     StartRpathsAtOrigin(Runtime, BuildSystem),
     PassRpathsOnce,
-    /// Give the library this name, which is searched for in rpaths.
+    /// Give the library this install name or soname, so that it is found through rpaths.
     NameLibrary(Format, Name),
+    /// Use a soname without a `$` token.
     PlainSoname,
+    /// Do not remove the `DT_NEEDED` entry with patchelf.
     KeepDependency,
     BuildOnOldestSystem,
+    /// Link against the version of the library that is used at run time.
     LinkAgainstSame {
         or_ship_newer: bool,
     },
+    /// Avoid patchelf 0.18.0, which misaligns segments.
     OtherPatchelf,
     BuildForTargetsLibc,
     SetDeploymentTarget(Option<Version>),
     BuildEveryArch,
+    /// Build for baseline x86-64.
     BuildForBaseline,
     BuildHardFloat,
+    /// Link without `-z pack-relative-relocs`.
     UnpackRelocations,
+    /// Name the extension module with the target Python's `EXT_SUFFIX`.
     UseTargetsSuffix,
+    /// Stop using a symbol that no platform tag allows.
     AvoidPrivateInterface,
+    /// Build for this declared minimum version, or declare a later one.
     KeepPromise(Format, Runtime, Version),
+    /// Sign after the last edit.
     SignLast,
     SignWithProfile,
     NoExecutableStack,
+    /// Build with `-ftls-model=global-dynamic`.
     DynamicTls,
     OneRpathForEachDir,
     Notarise,
+    /// Put the libraries in fewer directories, so that fewer rpaths are needed.
     FewerDirs,
     // For errors from a log.
+    /// Use `@loader_path` instead of `$ORIGIN`.
     ReplaceForeignToken,
     ShipWithRpath,
+    /// Rebuild for the distribution release that runs it.
     RebuildForRelease,
+    /// Rebuild for the macOS version that runs it.
     RebuildForThatSystem,
     BuildOnOlderLibc,
+    /// Link with `-headerpad_max_install_names`.
     PadHeader,
     ImportWeakly,
+    /// Link against the library that defines the symbol.
     LinkDefiner(Format),
     EmbedForPlatform,
     DisableLibraryValidation,
+    /// Give the library an `@rpath` install name.
     UseRpathName,
     UseAbsolutePath,
     UseCurrentLinker,
 }
 
-/// A file of `None` is one that the log does not name.
+/// Something to do on the machine that a log came from. A file is `None` if the log does not name
+/// it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum RemoteStep {
+    /// Run `dyldoc why` on the file.
     Diagnose {
         file: RemoteFile,
         arch: Option<Arch>,
@@ -348,10 +460,15 @@ pub enum RemoteStep {
     },
     DiagnoseDlopen(Name),
     DiagnoseUnknownFile,
+    /// Run `dyldoc show` on the file.
     ShowHeader(RemoteFile),
+    /// Run `dyldoc check` on the program's directory.
     CheckDir,
+    /// Run `dyldoc fix --search`.
     FixWithSearch(Option<RemoteFile>),
+    /// Run `dyldoc fix` to realign a segment.
     Realign(Option<RemoteFile>),
+    /// Run `ldconfig`.
     RefreshCache,
     DropRepeatedRpaths(Option<Name>),
     DeleteRpath {
@@ -361,7 +478,9 @@ pub enum RemoteStep {
     Sign(Option<Name>),
     SignWithIdentity(Option<Name>),
     Unquarantine(Option<Name>),
+    /// Run `file` to see what the file is.
     Identify(Option<Name>),
+    /// Holds the library's architecture and the one that is needed, if known.
     InstallForArch(Option<(Name, Arch)>),
     InstallNewer,
     InstallNewerOrReorder,
@@ -369,16 +488,18 @@ pub enum RemoteStep {
     InstallAgain,
     ReinstallClient,
     UseOnePackageManager,
+    /// Use shorter paths, so that the load commands fit in the header padding.
     ShortenPaths,
     CheckPermissions,
 }
 
+/// A file on the machine that a log came from.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RemoteFile {
     pub name: Name,
-    /// It was started by its bare name.
+    /// It was started by its bare name, so the shell found it in `PATH`.
     pub is_from_path: bool,
-    /// A crash report hides a part of its path.
+    /// A crash report has hidden part of its path.
     pub is_redacted: bool,
 }
 
@@ -396,6 +517,7 @@ impl Advice {
         matches!(self, Self::ByHand(_))
     }
 
+    /// Whether the suggested command is `dyldoc fix`.
     pub fn runs_fix(&self) -> bool {
         use RemoteStep::{DropRepeatedRpaths, FixWithSearch, Realign};
         matches!(
@@ -410,7 +532,8 @@ impl Advice {
         matches!(self, Self::Build(_))
     }
 
-    /// A change by hand that no plan has proved is not shown, unless its aim says something by itself.
+    /// Whether to print it. An unverified manual change is hidden, unless it has an aim that is
+    /// useful on its own.
     pub fn is_shown(&self) -> bool {
         !matches!(self, Self::ByHand(by_hand) if by_hand.steps.is_empty() && by_hand.aim.is_none())
     }

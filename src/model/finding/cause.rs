@@ -1,48 +1,68 @@
-//! Why it goes wrong. There is one variant for each code, whether it was found in files or read from a log. Where a
-//! cause can be known in several ways, an enum of its own says which.
+//! [`Cause`], the reason for a finding.
+//!
+//! There is about one variant for each code. Where a cause can be established in several ways, the
+//! variant holds an enum that says which. In those enums, variants named `Logged…` or `Log…` are
+//! inferred from a log's text alone, and the others come from simulating the load.
+//!
+//! A *token* is a placeholder in a path, such as `$ORIGIN` or `@loader_path`.
 
 use super::NamedRule;
 use crate::model::elf::StackRequest;
 use crate::model::macho::Platform;
 use crate::model::{Arch, Code, Format, Name, Outcome, Restriction, Runtime, Version};
 
+/// Why a finding occurs. `docs/codes.md` explains each code at length.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
+    /// The library can be found only through an rpath, and there is none.
     NoRpath(NoRpath),
+    /// There is a search path, but it does not lead to the library.
     RpathMisses(RpathMisses),
-    /// An rpath starts with another loader's token. `None` where no single rpath is to blame.
+    /// An rpath starts with another loader's token. `None` if no single rpath is to blame.
     OriginInRpath(Option<ForeignToken>),
+    /// A path is relative to the working directory.
     RelativePath(RelativePath),
+    /// A recorded path was right at link time but is not anymore.
     StalePath(StalePath),
+    /// The library is in `dir`, which dyld searches only for binaries built with an SDK older than
+    /// 14.
     FallbackRemoved {
         dir: Name,
         sdk: Version,
     },
+    /// The symlink `link` was lost, as happens in zip files, but `real_file` exists.
     LostSymlink {
         link: Name,
         real_file: Name,
         remains: LinkRemains,
     },
-    /// `None` for a file that is accepted here, and refused by a later system.
+    /// An rpath occurs twice. `None` if the target accepts the file but a later macOS would not.
     DuplicateRpath(Option<RepeatedRpath>),
+    /// An environment variable leads to the library, but the loader ignores it.
     EnvIgnored {
         variable: &'static str,
         why: IgnoredBecause,
     },
+    /// The client was built against another version of the library.
     VersionSkew(VersionSkew),
+    /// The loader's own version check rejects the library.
     IncompatibleVersion(IncompatibleVersion),
     BrokenSymlink(BrokenSymlink),
     NotInstalled(NotInstalled),
     NotALibrary(Refused<Outcome>),
     WrongArch(Refused<ArchMismatch>),
+    /// Holds the library's platform and the process's.
     WrongPlatform(Refused<(Platform, Option<Platform>)>),
+    /// Holds the loader that rejects the headers, and its message.
     MalformedImage(Refused<(Runtime, String)>),
     LibraryValidation(Refused<Teams>),
     Quarantined(Quarantined),
+    /// `None` if the log does not name the file.
     InvalidSignature(Option<Stated>),
     RestrictedProcess(RestrictedProcess),
     UnreadableFile(Stated),
-    /// The file, or a directory above it, keeps the user of a container image out.
+    /// The user of a container image has no permission for `barrier`, which is the file or a
+    /// directory above it.
     NoPermission {
         user: Name,
         barrier: Name,
@@ -51,57 +71,67 @@ pub enum Cause {
     MinOsTooNew(MinOsTooNew),
     /// The library loads only because this file is installed.
     NotPortable(Name),
+    /// The path uses `@executable_path`, and the host is unknown.
     HostUnknown,
+    /// The symbol is not a weak import, but belongs to a weak library that was not found.
     WeakLibraryMissing,
     DuplicateLibrary,
+    /// The header padding is too small for the new load commands.
     HeaderFull,
+    /// The file requires symbol versions from a library that it no longer links.
     OrphanedVersionNeed,
     MisalignedSegment,
     AbiMismatch(AbiMismatch),
+    /// Another file with the same name comes earlier in the search.
     Shadowed(Shadowed),
-    /// This library has the symbol, and nothing loads it.
+    /// This library defines the symbol, but nothing loads it.
     NotLinked(Name),
+    /// The library defines the symbol only for other architectures, so the static linker skipped
+    /// it.
     SymbolOfOtherArch {
         library: Name,
         have: Vec<Arch>,
         process: Arch,
     },
-    /// The same, as a guess from a log.
+    /// Like `SymbolOfOtherArch`, but guessed from a log.
     LoggedLinkerSkipped,
-    /// A program that the kernel does not start.
+    /// The kernel would not start the program, because it is for another CPU.
     LoggedProgramOfOtherArch,
-    /// The app that lacks it, and whether that is only likely.
+    /// The app's build did not copy the library into the app. `is_guess` means that this is only
+    /// likely.
     NotEmbedded {
         app: Name,
         is_guess: bool,
     },
-    /// Homebrew's link to an installed keg, or into one, is gone.
+    /// The Homebrew keg is installed, but Homebrew's symlink to it or into it is missing.
     KegUnlinked {
         link: Name,
         keg: Name,
     },
     WrongSystem(WrongSystem),
-    /// `None` from a log, here and below.
+    /// `None` if it comes from a log.
     ExecutableStack(Option<StackRequest>),
-    /// The bytes needed, and those set aside.
+    /// Holds the bytes needed and the bytes reserved. `None` if it comes from a log.
     StaticTls(Option<(u64, u64)>),
+    /// Holds the directory that is mounted `noexec`. `None` if it comes from a log.
     NoexecMount(Option<Name>),
 }
 
+/// The evidence that a client and a library were built for different ABIs.
 #[derive(Clone, Debug, PartialEq)]
 pub enum AbiMismatch {
+    /// The library has the same symbol under a different mangled name.
     Found(Twin),
-    /// Only the symbol itself tells.
+    /// The only evidence is that the symbol's name belongs to this C++ standard library.
     Marked(CxxLibrary),
+    /// The symbol belongs to this framework, whose extensions must be built for the installed
+    /// version.
     OfFramework(&'static str),
-    /// The tags of an extension module and of its interpreter, such as `cpython-311`.
-    OtherPython {
-        built_for: Name,
-        interpreter: Name,
-    },
+    /// The ABI tags of an extension module and of its interpreter, such as `cpython-311`.
+    OtherPython { built_for: Name, interpreter: Name },
 }
 
-/// What a library has in place of a symbol.
+/// A symbol that a library defines, and that differs from the missing one only in its mangling.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Twin {
     pub library: Name,
@@ -110,46 +140,54 @@ pub struct Twin {
     pub differs: TwinDiffers,
 }
 
+/// How the two symbols of a [`Twin`] differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TwinDiffers {
+    /// They use different C++ standard libraries.
     Library {
         wanted: CxxLibrary,
         found: CxxLibrary,
     },
+    /// They have different parameter types.
     Signature,
-    /// One is a C name.
+    /// One has C linkage and the other C++ linkage.
     Linkage,
 }
 
-/// The standard library, as far as it changes the names of symbols.
+/// A C++ standard library ABI, as far as it affects symbol names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CxxLibrary {
+    /// libstdc++ with `_GLIBCXX_USE_CXX11_ABI=0`.
     OldGnu,
+    /// libstdc++ with `_GLIBCXX_USE_CXX11_ABI=1`.
     NewGnu,
+    /// libc++.
     Llvm,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Shadowed {
+    /// The rule `chosen_by` found `loaded` before the search reached `hidden`, which would have
+    /// worked.
     Simulated {
         loaded: Name,
         hidden: Name,
         chosen_by: NamedRule,
     },
-    /// No rpath led to the library that was `meant`, so the system's was taken.
-    ByFallback {
-        library: Name,
-        meant: Option<Name>,
-    },
-    /// One of the system's libraries got this private copy of its dependency, if the log names it.
+    /// No rpath led to the intended library (`meant`), so dyld fell back to the system's.
+    ByFallback { library: Name, meant: Option<Name> },
+    /// A system library was given a private copy of its dependency. Holds that copy if the log
+    /// names it.
     LoggedForSystem(Option<Name>),
+    /// This private copy may shadow a newer system library.
     LoggedPrivateCopy(Name),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum WrongSystem {
-    /// The file's format is not the root's.
+    /// The file has this format, but the target uses the other one.
     InRoot(Format),
+    /// The loader found this library, which has another operating system's format.
     Library(Name, Format),
     OtherLibc {
         built_for: Runtime,
@@ -159,24 +197,27 @@ pub enum WrongSystem {
     LoggedProgram,
 }
 
-/// A refusal in the loader's own words, from a log.
+/// A rejection as a log states it, in the loader's own words.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stated {
     pub file: Option<Name>,
     pub reason: Name,
-    /// What the file has, such as its architecture or a repeated rpath, and what the process needs instead.
+    /// What the file has, such as its architecture or a duplicate rpath.
     pub have: Option<Name>,
+    /// What the process needs instead.
     pub need: Option<Name>,
 }
 
-/// A file that the loader met and would not use.
+/// A file that the loader found but rejected.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Refused<Detail> {
+    /// The file's path, and the details of the rejection.
     Simulated(Name, Detail),
     Logged(Stated),
 }
 
-/// A name or an rpath, with the load command or dynamic tag that holds it.
+/// A name or rpath, with the load command or dynamic tag that holds it, so that a report can quote
+/// it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Quoted {
     pub tag: &'static str,
@@ -185,61 +226,76 @@ pub struct Quoted {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum NoRpath {
+    /// Mach-O: no image in the load chain has an rpath.
     InProcess,
+    /// ELF: the client has none of its own, and `DT_RUNPATH` is not inherited.
     NotInherited,
+    /// ELF: the client has none, and the library is not in a default directory.
     NorDefaultDir,
     LogSaysSo,
+    /// The log lists only dyld's default directories.
     LogShowsOnlyDefaults,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum RpathMisses {
+    /// None of the `count` rpaths leads to the library. `leads_to` describes the `first`.
     Known {
         count: usize,
         first: Quoted,
         leads_to: RpathEnd,
     },
+    /// The log shows that there are rpaths.
     LogShowsSome,
+    /// The log does not show whether there are any.
     LogShowsNone,
-    /// The log lists no candidates, so the library may be installed out of the loader's sight.
+    /// The log lists no candidates, so the library may be installed where the loader does not
+    /// search.
     IfInstalled,
-    /// It is installed here, for a client that is not known.
+    /// The library is installed at this path, but the log does not name its client.
     Elsewhere(Name),
-    /// One rpath was meant as a list of directories.
+    /// An `LC_RPATH` contains a colon-separated list, which dyld does not split.
     HoldsColon,
-    /// The loader drops all of an image's rpaths for this one.
+    /// This entry has an unknown token, which makes the loader ignore all of the image's rpaths.
     Voided(Name),
-    /// `dlopen` was given a bare name, and does not look where this file is.
-    Opened {
-        library: Name,
-        is_spelt_alike: bool,
-    },
-    /// The same, for a library that may be installed anywhere.
+    /// `dlopen` was given a bare name, and does not search the directory of `library`.
+    /// `is_spelt_alike` is false if the file name differs too.
+    Opened { library: Name, is_spelt_alike: bool },
+    /// Like `Opened`, but it is unknown whether or where the library is installed.
     OpenedIfInstalled(Format),
 }
 
+/// Where an rpath leads.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RpathEnd {
+    /// To a directory that does not contain the library.
     OtherDir,
-    /// Nowhere, and it looks like a list of directories.
+    /// Nowhere, and it looks like a colon-separated list.
     ListOfDirs,
     Nowhere,
 }
 
+/// An rpath that starts with another loader's token.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ForeignToken {
     pub rpath: Quoted,
+    /// The length of the token at the start of the rpath.
     pub len: usize,
-    /// `make` has eaten a part of it.
+    /// `make` has expanded `$O` to nothing, leaving `RIGIN`.
     pub is_mangled: bool,
+    /// The loader that reads the rpath.
     pub runtime: Runtime,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum RelativePath {
-    /// `None` while it still works, from this working directory.
+    /// Holds the relative path. `None` if the load still succeeds from the current working
+    /// directory.
     FromWorkingDirectory(Option<Quoted>),
+    /// A restricted process may not use relative paths.
     Refused(Quoted, Restriction),
+    /// The name starts with another loader's token, of `len` bytes, which is treated as a directory
+    /// name.
     ForeignToken {
         name: Quoted,
         len: usize,
@@ -252,15 +308,21 @@ pub enum RelativePath {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum StalePath {
+    /// The path points into a build directory.
     FromBuildMachine,
     LibraryMoved,
+    /// A path relative to the client does not resolve.
     WrongWayFromFile,
+    /// The name starts with an `@` token that dyld does not know.
     UnknownToken,
+    /// `PT_INTERP` names the build machine's loader.
     Interpreter,
+    /// Rpaths that point into the build machine are left in the file.
     Rpaths,
     Logged,
 }
 
+/// What is now at the path of a lost symlink.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LinkRemains {
     Nothing,
@@ -278,48 +340,55 @@ pub enum RepeatedRpath {
     Logged(Stated),
 }
 
+/// Why the loader ignores an environment variable.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum IgnoredBecause {
-    /// It belongs to one loader, and the process has another.
+    /// The variable belongs to the loader `owner`, but the process uses `reader`.
     OtherSystems {
         owner: Runtime,
         reader: Runtime,
     },
     Restricted(Restriction),
-    /// Frameworks and plain libraries have separate variables.
+    /// dyld has separate variables for frameworks and for plain libraries.
     OtherKindOfLibrary,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum VersionSkew {
-    OtherRelease {
-        wanted: Name,
-        found: Name,
-    },
+    /// The client wants one versioned file name, and another one is installed.
+    OtherRelease { wanted: Name, found: Name },
+    /// A package upgrade has probably replaced the library.
     LoggedUpgrade,
+    /// The library lacks a symbol version.
     LoggedSymbolVersion,
+    /// A system library lacks the symbol.
     LoggedSystemLibrary,
+    /// Another library lacks the symbol.
     LoggedLibrary,
+    /// No loaded image has the symbol.
     LoggedAnyImage,
+    /// This library lacks the symbol.
     LibraryLacksIt(Name),
+    /// A system library lacks the symbol.
     SystemLacksIt,
+    /// No library nearby has the symbol.
     NothingHasIt,
-    /// The symbol's version tells which library lacks it.
-    LoggedVersioned {
-        library: Name,
-        version: Name,
-    },
-    /// Another version of the soname may be installed. With the one that current systems have, if that is known.
+    /// The symbol's version shows which library lacks it.
+    LoggedVersioned { library: Name, version: Name },
+    /// Another version of the soname may be installed. Holds the one that current systems have, if
+    /// known.
     LoggedSoname(Option<&'static str>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum IncompatibleVersion {
+    /// A dylib's compatibility version is too old.
     Compatibility {
         file: Name,
         have: Version,
         wanted: Version,
     },
+    /// An ELF library lacks a symbol version. `is_older` means that it is an older release.
     SymbolVersion {
         library: Name,
         is_older: bool,
@@ -339,15 +408,19 @@ pub enum BrokenSymlink {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum NotInstalled {
+    /// dyldoc's search of nearby and common directories found nothing.
     NowhereNear,
-    /// The package that is audited declares a dependency on this one.
+    /// The audited package declares a dependency on this package, which may provide the library.
     LeftToDependency(Name),
     NotFound(Name),
+    /// The target has no ELF interpreter for this C library and architecture.
     NoLoader(Runtime, Arch),
-    /// NixOS has a stand-in at the usual interpreter's path.
+    /// NixOS has only a stub at the usual interpreter path.
     LoaderIsStub,
     LoggedInterpreter,
+    /// The name is relative to the client, and nothing is there.
     LoggedBesideClient,
+    /// The path that was passed to `dlopen` does not exist.
     LoggedOpened,
     LoggedBareName,
     LoggedSystemLibrary,
@@ -359,10 +432,11 @@ pub enum NotInstalled {
 pub struct ArchMismatch {
     pub have: Vec<Arch>,
     pub process: Arch,
-    /// The program, if it would run translated, and whether it has a native slice too.
+    /// If the program would run under Rosetta: its path, and whether it also has a native slice.
     pub translated: Option<(Name, bool)>,
 }
 
+/// The Team IDs that library validation compares.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Teams {
     pub program: Option<Name>,
@@ -371,6 +445,7 @@ pub struct Teams {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Quarantined {
+    /// The file is signed with a certificate, so Gatekeeper accepts it if it is notarized.
     Certified,
     Uncertified,
     Logged(Stated),
@@ -385,7 +460,7 @@ pub enum RestrictedProcess {
 #[derive(Clone, Debug, PartialEq)]
 pub enum MinOsTooNew {
     BuiltFor(Version),
-    /// The missing symbol is named as Apple names its own.
+    /// The missing symbol's name looks like one of Apple's.
     SystemSymbol,
     Logged(Stated),
 }

@@ -1,4 +1,5 @@
-//! What goes wrong. The file and the library that it concerns are in the finding.
+//! [`Issue`], the list of everything that can go wrong. The file and library concerned are stored
+//! in the finding, and the comments here call them "the file" and "the library".
 
 use super::{Obstacle, SealIssue};
 use crate::model::elf::Misalignment;
@@ -8,24 +9,31 @@ use crate::model::{
     Runtime, Unreadable, Version,
 };
 
+/// What goes wrong. Several issues may share one [`Code`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Issue {
-    // A library that the loader does not get.
+    // Files that do not load.
     NotLoaded(Purpose),
-    /// The list of inserted libraries has an empty entry.
+    /// `DYLD_INSERT_LIBRARIES` has an empty entry.
     EmptyInsertion,
+    /// dyld silently skips the library.
     LibrarySkipped(Purpose),
     WeakLibraryMissing,
+    /// Whether the library is found depends on the host, which is unknown.
     DependsOnHost,
+    /// This loader rejects the file's headers.
     HeadersRefused(Runtime),
     Halted(HaltReason),
+    /// The ELF interpreter is missing. If `is_installed_here`, it is missing only on a clean
+    /// machine.
     InterpreterMissing {
         is_installed_here: bool,
     },
 
-    /// The user of a container image may not start the program.
+    /// This user of a container image has no permission to run the file.
     AccessDenied(Name),
 
+    /// The file is for another operating system. `is_in_tree` means that it is part of a checked tree.
     ForOtherSystem {
         is_in_tree: bool,
     },
@@ -33,203 +41,264 @@ pub enum Issue {
         has: Arch,
         target: Arch,
     },
+    /// The file is built for this C library, but would get another one.
     ForOtherLibc(Runtime),
+    /// The extension module is built for another Python version.
     ForOtherPython,
-    /// It has the entry point of this Python module, and not of the one that its name says.
+    /// The file has the `PyInit` function of this module instead of the one that its name implies.
     IsOtherModule(Name),
+    /// A package has builds for several platforms, but none for the target.
     NoBuildForTarget,
-    /// A build for another platform in a wheel for any, that needs a library which was not copied.
+    /// In a wheel tagged `any`, a build for another platform needs a library that was not copied.
     OtherBuildNotBundled,
-    /// A module of an environment is for another Python or system.
+    /// An installed module is built for another Python or system than its environment's
+    /// interpreter.
     NotForItsInterpreter,
-    /// A wheel's `RECORD` or conda's lists it.
+    /// A wheel's `RECORD` or conda's metadata lists the file, but it is missing or empty.
     ModuleLost,
-    /// An npm package names it.
+    /// An npm package requires the addon, but it is missing.
     AddonLost,
-    /// An npm package has none of the packages that hold its builds.
+    /// None of an npm package's platform-specific binary packages is installed.
     NoBuildInstalled,
+    /// The file requests an executable stack, which `dlopen` rejects starting with this glibc
+    /// version.
     WantsExecutableStack {
         refused_from: Version,
     },
+    /// The file needs more static TLS than `dlopen` is sure to have.
     NeedsStaticTls,
-    /// With the release of musl that ignores them.
+    /// The file uses `DT_RELR`, which this musl version ignores.
     PackedRelocations(Version),
     OnNoexecMount,
 
     // Signatures.
+    /// arm64 code has no usable signature. `damage` is set if it has a damaged one.
     Unsigned {
         damage: Option<String>,
     },
+    /// Some pages were modified after signing.
     CodeChanged {
         pages: usize,
         first_offset: u64,
     },
+    /// The load commands were modified after signing.
     HeaderChanged,
     SignatureDamaged(String),
+    /// Ad-hoc signed code has these entitlements, which need a provisioning profile.
     RestrictedEntitlements(Vec<Name>),
     Seal(SealIssue),
+    /// The file has the `com.apple.quarantine` attribute.
     Quarantined {
         is_certified: bool,
     },
 
     // Symbols and their versions.
     SymbolsMissing(ExpectedIn),
+    /// Missing symbols that are bound at the first call, so the program still starts.
     LazySymbolsMissing(ExpectedIn, Format),
-    /// Something that cannot be inspected could supply them, and there is evidence that it does not.
+    /// An image that cannot be inspected could define the symbols, but there is evidence that it
+    /// does not.
     SymbolsLikelyMissing,
-    /// No loaded file has them, and nothing says that the host does.
+    /// No loaded file defines the symbols, and nothing shows that the host does.
     SymbolsOfUnknownOrigin,
-    /// They are the host's own API, or an assumed library's.
+    /// The symbols are assumed to come from the host or from an assumed library.
     SymbolsAssumed(Doubt),
-    /// This file of the tree has them, and has to be loaded first.
+    /// This other file in the tree defines the symbols, and must be loaded first.
     SymbolsOfSibling(Name),
+    /// The library lacks an ELF symbol version.
     VersionMissing {
         wanted: Name,
         instead: VersionsPresent,
     },
+    /// The file requires symbol versions from a library that has no matching `DT_NEEDED` entry.
+    /// `holds_token` means that the name contains a `$` token, which is not expanded there.
     VersionNeedOrphaned {
         holds_token: bool,
     },
-    /// A library's name is still in the string table, but no longer a dependency.
+    /// The library's name is still in the string table, but its `DT_NEEDED` entry is gone.
     DependencyRemoved,
 
-    // Loads that succeed here and now.
+    // Loads that succeed on the target, but may go wrong later or elsewhere.
+    /// This many different copies of a library are loaded into one process.
     SeveralCopies(SharedRuntime, usize),
+    /// The loader finds `loaded` before it reaches `intended`.
     Shadowed {
         loaded: Name,
         intended: Name,
     },
+    /// No rpath leads to the library, so dyld uses the system's library of the same name.
     FellBackToSystem {
         path: Name,
-        /// Its symbols were looked up, or are known.
+        /// The system library's symbols were checked or are known.
         has_symbols: bool,
     },
+    /// The library is found only because letter case is ignored. `file` is its actual name.
     Miscased {
         file: Name,
     },
+    /// The library has a system path, but this macOS version is not known to have it.
     UnknownSystemLibrary(Version),
+    /// The library is found only from the current working directory.
     FoundFromHereOnly,
     BuiltForNewerSystem {
         built_for: Version,
         target: Version,
     },
     RepeatedRpath(Name),
+    /// These rpaths use another loader's syntax, such as `$ORIGIN` on macOS.
     ForeignRpaths(Vec<Name>),
+    /// The `PT_LOAD` segment with this index is misaligned. `by_kernel` means that the kernel
+    /// rejects it, not the loader.
     Misaligned {
         index: usize,
         how: Misalignment,
         by_kernel: bool,
         last_strict_release: Version,
     },
+    /// dyld silently ignores these entries of an environment variable.
     EntriesLost {
         variable: &'static str,
         entries: Vec<Name>,
         reason: LossReason,
     },
 
-    // A library that the loader does not find by itself, and that something else supplies.
-    /// Another binary loads it, or Python code does.
+    // Libraries that the loader does not find, but that something else may provide.
+    /// The library is found only if it is already loaded: by another binary or, if `is_by_code`, by
+    /// Python code.
     NeedsPreload {
         is_by_code: bool,
     },
+    /// The file's launcher provides the library.
     PreloadedByLauncher,
-    /// The tree has it, and nothing is seen to load it.
+    /// The tree contains the library, but nothing is seen to load it first.
     MayBePreloaded,
+    /// The file and the library are in different parts of a wheel, so the result depends on where
+    /// the installer puts them.
     InstalledApart,
-    /// The package evidently has the library or the version that the inner issue is about.
+    /// The inner issue is excused, because this declared dependency of the package evidently
+    /// provides what is missing.
     LeftToDependency(Box<Issue>, Name),
+    /// Like `LeftToDependency`, but it is unknown whether the dependency provides it.
     MayBeInDependency(Box<Issue>, Name),
-    /// This machine lacks it, and the machines that the tree is for have it.
+    /// The inner issue is excused, because the machines that the tree is meant for have what this
+    /// one lacks.
     LeftToSystem(Box<Issue>),
-    /// The path is a placeholder, which conda replaces.
+    /// The inner issue is excused, because the path is a placeholder that conda replaces on
+    /// installation.
     LeftToInstaller(Box<Issue>),
 
-    // What ties a tree to this machine.
-    /// The program is seen to open one, or only links the library that would.
+    // Portability: things that tie a tree to this machine or location.
+    /// Qt is shipped without a platform plug-in. `is_opened` means that the program is seen to need
+    /// one, and does not just link the library that loads it.
     NoQtPlatformPlugin {
         is_opened: bool,
     },
     MissingOnCleanMachine,
     WeakLibraryMissingOnCleanMachine,
+    /// The library is installed here, but not on every Linux system.
     NotOnEverySystem,
+    /// The file loads this library from outside the tree.
     LoadsFromOutside(Name),
+    /// The library is in the tree, but the file names it by an absolute path.
     NamedByAbsolutePath,
+    /// The library is in the tree, but is found only through this absolute rpath.
     FoundByAbsoluteRpath(Name),
-    /// This name or rpath leaves the tree and comes back.
+    /// This name or rpath leaves the tree and then reenters it.
     Detour(Name),
+    /// These rpaths point outside the tree.
     OutsideRpaths(Vec<Name>),
+    /// The file is a symlink to `end` that breaks if the tree moves: it points outside the tree or,
+    /// if `is_inside`, into it by an absolute path.
     LooseLink {
         end: Name,
         is_inside: bool,
         is_to_data: bool,
     },
 
+    /// The file does not run on a platform that its package declares.
     BrokenPromise(Misfit, Breach),
-    /// Its path names another architecture than it has.
+    /// The file's path names an architecture that the file does not have.
     MisnamedArch {
         has: Vec<Arch>,
         named: Arch,
-        /// A program may run translated.
+        /// False for a program, which may still run under emulation.
         is_plugin: bool,
     },
-    /// The rest of its tree is for another architecture.
+    /// The rest of the tree is for the architecture `others`.
     OddArch {
         has: Vec<Arch>,
         others: Arch,
     },
 
-    // What could not be judged.
+    // Things that could not be checked.
     Unreadable(Unreadable),
-    /// A file that is no binary, and that the answer rests on.
+    /// A file that the result depends on, other than a binary, could not be read.
     NotRead(Unreadable),
+    /// dyld's shared cache could not be read.
     CacheNotRead(Unreadable),
     ArchiveNotOpened {
         why: Unreadable,
-        /// It is a package by its name, or part of an archive that the user named.
+        /// Its name shows that it is a package, or it is inside an archive that the user named.
         is_required: bool,
     },
+    /// The binaries that are packed inside this program were not checked.
     PayloadNotRead(Packer),
-    /// A program has lost its end, which the loader does not map.
+    /// The program is truncated, but only in a part that the loader does not map.
     ProgramCutShort,
+    /// There was no binary to check.
     NoBinary,
+    /// This command-line option had no effect.
     OptionUnused(&'static str, UnusedBecause),
+    /// Python imports were followed only up to a limit.
     ImportsCutShort,
+    /// Python code opens a library whose name it computes at run time.
     OpensUnnamedLibrary,
-    /// A Python module or distribution that the file imports.
+    /// The file imports this Python module or distribution, which is not installed.
     NotInstalledForImport(Name),
-    /// The log was read only as far as this many errors.
+    /// Only this many of the log's errors were read.
     LogCutShort(usize),
+    /// The log has no fatal error, which does not prove that the program loads.
     LogShowsNoFailure,
+    /// An SDK's `.tbd` stub could not be read.
     StubUnreadable(Unreadable),
     NotSimulated(ForeignSystem),
+    /// The simulation stopped at this limit on candidate paths.
     SearchCutShort {
         limit: usize,
     },
 
-    // What stops a repair as a whole.
+    // Reasons why a repair failed.
     UnreadableAfterEdit,
+    /// The whole repair was abandoned.
     NothingChanged(Obstacle),
     NoCopyWritten(Obstacle),
+    /// The bundle's signature could not be renewed.
     NotSealed(Obstacle),
     CannotBeRewritten(crate::model::EditError),
-    /// A wheel's installer decides how far apart the file and its library lie.
+    /// The file and the library are in different parts of a wheel, so no relative path between them
+    /// is known.
     NoRelativePath,
+    /// The dependency resolves to these two different files in different processes.
     TwoSources(Name, Name),
-    /// It needs `libpython` in the process of this program, where no interpreter has the symbols.
+    /// The file needs `libpython`, which is never copied into a wheel, and this program loads the
+    /// file without an interpreter.
     EmbedsPython(Name),
 
-    /// An error as a log tells it.
+    /// An error from a log, which was not reproduced.
     Logged(Box<LoggedError>),
 }
 
-/// How a file differs from what its package promises.
+/// How a file differs from the platforms that its package declares. In each variant, `by` is where
+/// the declaration comes from.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Misfit {
+    /// The file lacks a declared architecture.
     ArchLacking {
         has: Vec<Arch>,
         promised: Vec<Arch>,
         by: Promiser,
     },
+    /// The file needs a newer OS or C library version than is declared, because of `demand`.
     Newer {
         runtime: Runtime,
         needs: Version,
@@ -237,8 +306,9 @@ pub enum Misfit {
         by: Promiser,
         demand: Demand,
     },
-    /// No release of the promised system is sure to meet it.
+    /// No platform tag for this runtime guarantees what the file needs.
     UnfitForAnyTag(Demand, Runtime),
+    /// The file is built for another C library than is declared.
     OtherLibc {
         built_for: Runtime,
         promised: Runtime,
@@ -246,36 +316,43 @@ pub enum Misfit {
     },
 }
 
-/// What a misfit breaks.
+/// The consequence of a [`Misfit`], which decides its severity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Breach {
-    /// An import fails on every machine of a promised kind.
+    /// A Python import fails on every machine of a declared platform.
     Import,
-    /// A promised kind of machine has no build that it could load in this file's place.
+    /// A declared platform has no other build that it could load instead of this file.
     Unserved,
-    /// A wheel's tag, or what the user asked for, is plainly false.
+    /// A wheel's tag, or the platform that the user requested, is clearly wrong.
     Tag,
-    /// Nothing shows that an app does without this plug-in on its other architecture.
+    /// An app's plug-in lacks one of the app's architectures, and nothing shows that the app works
+    /// without it.
     Plugin,
-    /// Another file may serve in its place, or no tag could say more.
+    /// Another file may be used instead, or no tag could be more accurate.
     Partial,
 }
 
-/// What has packed binaries into a program, which unpacks them when it starts.
+/// A tool that packs binaries into a self-extracting program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Packer {
     PyInstaller,
     AppImage,
 }
 
+/// Why a command-line option had no effect.
 #[derive(Clone, Debug, PartialEq)]
 pub enum UnusedBecause {
+    /// None of the files is for the runtime that the option applies to.
     NoFileFor(Runtime),
+    /// None of the files is a library or plug-in that `--host` could open.
     NothingToOpen,
+    /// The SDK has no stub for this architecture of any library that is needed.
     SdkLacksAll(Arch),
+    /// The target's own shared cache is used instead of the SDK.
     TargetHasCache,
 }
 
+/// Where a missing symbol was supposed to be defined.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ExpectedIn {
     Library(Name),
@@ -284,16 +361,18 @@ pub enum ExpectedIn {
     AnyImage,
 }
 
-/// What a library offers in place of a symbol version that it lacks.
+/// The symbol versions that a library has instead of a required one.
 #[derive(Clone, Debug, PartialEq)]
 pub enum VersionsPresent {
-    /// The user named this release of the C library.
+    /// Those of this glibc version, which the user named.
     Release(Version),
+    /// This is its newest version with the same prefix, such as `GLIBC_`.
     NewestOfFamily(Name),
+    /// It has no version with the same prefix, only these.
     Others(Vec<Name>),
 }
 
-/// A library that keeps state for the whole process, so that two copies of it clash.
+/// A library with process-wide state, so that two copies of it in one process conflict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SharedRuntime {
     Python,
@@ -302,6 +381,7 @@ pub enum SharedRuntime {
     OpenMp,
 }
 
+/// Where the platforms that a package must support are declared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Promiser {
     WheelTag,
@@ -309,10 +389,13 @@ pub enum Promiser {
     AskedTag,
     /// `AUDITWHEEL_PLAT`, which is the default of `--plat` for a Linux wheel.
     PlatVariable,
+    /// `--require-archs`.
     RequiredArchs,
+    /// `MACOSX_DEPLOYMENT_TARGET`.
     DeploymentTarget,
+    /// The app bundle that contains the file.
     App,
-    /// The name of a module, or of its directory.
+    /// The name of a module or of its directory.
     Path,
 }
 

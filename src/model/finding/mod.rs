@@ -1,4 +1,7 @@
 //! The results of a diagnosis, as values. `report` turns them into sentences.
+//!
+//! A [`Finding`] says what goes wrong ([`Issue`]), why ([`Cause`]), and what the user can do about
+//! it ([`Advice`]). Its severity is looked up in the table in `verdict`.
 
 mod advice;
 mod cause;
@@ -21,13 +24,14 @@ use super::{
     Absences, Arch, Code, LoaderMessage, Name, Origin, Outcome, Remedy, Rule, Runtime, Version,
 };
 
+/// The result of a diagnosis.
 #[derive(Clone, Debug, Default)]
 pub struct Report {
-    /// In load order.
+    /// The loaded images, in load order.
     pub images: Vec<ImageEntry>,
     pub findings: Vec<Finding>,
     pub assumptions: Vec<Assumption>,
-    /// Only an audit and `bundle` work it out.
+    /// The minimum system for each architecture. Only an audit and `bundle` compute it.
     pub requires: Option<Vec<super::Requirement>>,
 }
 
@@ -43,13 +47,14 @@ impl Report {
         Verdict::of(&self.findings)
     }
 
-    /// Keeps the gravest findings first.
+    /// Adds findings, keeping the list sorted with the most severe first.
     pub fn add(&mut self, findings: impl IntoIterator<Item = Finding>) {
         self.findings.extend(findings);
         self.findings.sort_by_key(Finding::severity);
     }
 }
 
+/// A loaded program or library.
 #[derive(
     Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, schemars::JsonSchema,
 )]
@@ -59,40 +64,44 @@ pub struct ImageEntry {
     pub source: Origin,
 }
 
-/// Something that was taken for granted.
+/// Something that the simulation assumed, or that affected its result.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Assumption {
+    /// The architecture and OS version that were simulated.
     System {
         arch: Arch,
         runtime: Runtime,
         version: Version,
         platform: Option<Platform>,
     },
+    /// The program that opens the subject, and how it was inferred if the user did not name it.
     Host(Name, Option<HostHint>),
+    /// The Python interpreter that imports the module.
     ImportedBy(Name),
     UnknownHost,
-    /// The file lies outside `--root`.
+    /// The subject is outside `--root`, and was treated as if it had the same path inside.
     OutsideRoot,
-    /// The cache is of this macOS, which is not the simulated one.
+    /// The target's shared cache is from this macOS version, which is not the simulated one.
     CacheOfOtherRelease(Version),
+    /// The system libraries come from this SDK.
     Sdk(Name),
-    /// A file that a log names was loaded here, with these assumptions.
+    /// A file or module that a log names was simulated, with these assumptions.
     Examined(Name, Vec<Assumption>),
     /// The settings in this `dyldoc.toml` changed the result.
     Config(Name),
-    /// So many findings are in the baseline, and so many of its lines match none.
+    /// The baseline accepted `known` findings, and `stale` of its lines matched no finding.
     Baseline {
         file: Name,
         known: usize,
         stale: usize,
     },
-    /// So many files are for other platforms, and were left out.
+    /// This many files were skipped because they are for other platforms.
     OtherPlatforms(usize),
-    /// So many paths match `--ignore`.
+    /// This many paths were skipped because they match `--ignore`.
     Ignored(usize),
 }
 
-/// What suggested a host that the user did not name.
+/// The kind of location from which a host was inferred.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HostHint {
     Bundle,
@@ -100,41 +109,44 @@ pub enum HostHint {
     CondaPrefix,
 }
 
-/// Something that goes wrong, for one image and dependency.
+/// A problem with one image, or with one of its dependencies.
 #[derive(Clone, Debug)]
 pub struct Finding {
     pub issue: Issue,
+    /// What the command is checking, which affects the severity.
     pub question: Question,
-    /// The loader goes on in spite of it, or may never meet it.
+    /// The loader continues despite the problem, or may never run into it. This makes it a warning.
     pub is_tolerated: bool,
-    /// It is about where a file lies, and the file is installed in an environment that stays where it is.
+    /// The finding is about a file's location, but the file is installed in an environment that is
+    /// not going to move. In `check`, this turns a warning into a note.
     pub is_installed: bool,
-    /// By the user's `--deny`.
+    /// The user made it an error with `--deny`.
     pub is_denied: bool,
-    /// The file that asks, or is at fault.
+    /// The file that needs the library, or that has the problem.
     pub image: Option<Name>,
-    /// The name as that file records it.
+    /// The library's name, as that file records it.
     pub dependency: Option<Name>,
-    /// Every symbol that this image misses in this dependency.
+    /// Every symbol that the file needs from this library and does not get.
     pub symbols: Vec<Name>,
+    /// The paths that the loader tried.
     pub tried: Vec<Tried>,
-    /// Where the library, or something like it, really is.
+    /// Files elsewhere that are the library or resemble it.
     pub found: Vec<Found>,
-    /// The main one first.
+    /// The main cause comes first.
     pub causes: Vec<Cause>,
     pub advice: Vec<Advice>,
     pub notes: Vec<Note>,
-    /// What the loader itself would print.
+    /// The error message that the real loader would print.
     pub loader_message: Option<LoaderMessage>,
-    /// Changes that may cure it, best first. The planner proves them.
+    /// Changes that may fix it, best first. `repair` verifies them by simulation.
     pub remedies: Vec<Remedy>,
-    /// The one file that the search takes to be the missing library.
+    /// The file that dyldoc's own search identified as the missing library.
     pub library: Option<Name>,
-    /// Only an audit, whose findings come from many loads, tells them apart by this.
+    /// What the problem breaks. Only an audit, which combines many loads, sets this.
     pub stops: Stops,
 }
 
-/// What an error keeps from working, the gravest first.
+/// What an error prevents from working, most serious first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stops {
     Program,
@@ -143,7 +155,7 @@ pub enum Stops {
     Other,
 }
 
-/// What makes two findings the same one, whichever load met them.
+/// Identifies a finding, so that the same problem is recognized in different loads.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FindingKey {
     pub code: Code,
@@ -181,11 +193,12 @@ impl Finding {
         }
     }
 
-    /// What keeps a repair from being made.
+    /// A finding that explains why a repair cannot be made.
     pub fn refusal(issue: Issue, image: &Name) -> Self {
         Self::new(Question::Portable, issue, image)
     }
 
+    /// Sets the dependency. This and the next three methods are for building a finding.
     pub fn needing(self, dependency: &Name) -> Self {
         Self {
             dependency: Some(dependency.clone()),
@@ -237,7 +250,7 @@ impl Finding {
     }
 }
 
-/// A path that the loader considered, or many.
+/// One step of a library search, in a form that does not refer to a graph.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Tried {
     Simulated {
@@ -245,13 +258,16 @@ pub enum Tried {
         rule: NamedRule,
         outcome: Outcome,
     },
+    /// A run of paths at which no file existed.
     Absent(Absences),
+    /// A path that a log lists.
     Logged(super::log::LoggedAttempt),
 }
 
-/// A search rule, in a form that can be explained without its graph.
+/// A [`Rule`] in a form that does not refer to a graph.
 #[derive(Clone, Debug, PartialEq)]
 pub enum NamedRule {
+    /// The rpath `entry` of the file `owner`. `tag` is `LC_RPATH`, `DT_RPATH` or `DT_RUNPATH`.
     Rpath {
         tag: &'static str,
         entry: Name,
@@ -260,37 +276,48 @@ pub enum NamedRule {
     Other(Rule, Runtime),
 }
 
-/// A file that is the library, or is like it.
+/// A file that is relevant to a finding, usually because it is or resembles the missing library.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Found {
     pub path: Name,
     pub standing: Standing,
 }
 
-/// Whether, and how, a file would serve.
+/// How a [`Found`] file relates to the finding.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Standing {
+    /// The loader would reject it.
     Unusable(Outcome),
+    /// It is another version of the library.
     OtherVersion(Arch),
+    /// The loader would accept it. The coverage is present if symbols were checked.
     Usable(Arch, Option<Coverage>),
-    /// One of several copies in a process, and the images that lead to it.
+    /// It is one of several copies in the process, loaded through this chain of images.
     LoadedThrough(Vec<Name>),
+    /// It is loaded and defines the missing symbol.
     LoadedWithSymbol,
+    /// It defines the missing symbol but is not loaded.
     HasSymbol,
-    /// The loader would take it, were it not for another file.
+    /// It defines the missing symbol, but another file comes earlier in the search.
     Hidden,
+    /// It is an assumed system library, and another file comes earlier in the search.
     HiddenAndAssumed,
+    /// Its install name is the missing dependency's name.
     HasInstallName,
+    /// Another image has already loaded it.
     LoadedByAnother,
+    /// The loader would find it through this rule.
     OnSearchPath(NamedRule),
     OffSearchPath,
-    /// It has this many of the symbols that nothing else supplies.
+    /// It defines this many of the symbols that no loaded image defines.
     Supplies(usize),
+    /// It is loaded but lacks these symbol versions.
     LoadedWithoutVersions(Vec<Name>),
+    /// It is the target's own ELF interpreter.
     SystemsOwnLoader,
 }
 
-/// How far a library that the loader did not take would meet a client's imports.
+/// How many of a client's imports a candidate library defines.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Coverage {
     pub needed: usize,

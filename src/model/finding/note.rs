@@ -1,4 +1,4 @@
-//! What else is worth knowing about a finding.
+//! [`Note`], additional information about a finding. The text of each is in `report::words::notes`.
 
 use super::{Difference, Misplaced, NamedRule, Obstacle, Verdict};
 use crate::model::elf::{Misalignment, Segment};
@@ -6,74 +6,110 @@ use crate::model::{Arch, Name, OtherKind, Runtime, Unreadable, Version};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Note {
-    /// The images that lead to the client, outermost first.
+    /// The chain of images that leads to the client, outermost first.
     LoadedThrough(Vec<Name>),
+    /// The unknown host might provide the library.
     HostCouldSupply,
+    /// dyld's own message would name only this one of the failures.
     LoaderNamesOnly(Name),
+    /// This rule comes first in the search.
     SearchedFirst(NamedRule),
+    /// dyld loads the file anyway, although it is built for a newer OS.
     LoadsAllTheSame,
+    /// The kernel kills the process, and dyld prints nothing.
     KilledSilently,
     ExpectedIn(Name),
+    /// The result is based on an SDK stub, which may omit private symbols.
     JudgedByStub,
+    /// The program starts, and aborts at the first call of the symbol.
     LazyImport,
+    /// Another missing symbol.
     AlsoMissing(Name),
+    /// The load works only while something else loads the library first.
     LoadedByAnotherFirst,
+    /// glibc stops at an assertion that does not name the library.
     LoaderAsserts,
+    /// This glibc is built without assertions, so it crashes instead.
     LoaderCrashes,
     NameLeftInStringTable,
     MisalignedSegment(Segment, Misalignment),
+    /// The target's glibc, which has this version, accepts the file.
     AcceptedByRelease(Version),
+    /// A shell reports this error as if the program itself did not exist.
     LooksLikeMissingProgram,
+    /// The problem affects only these architectures.
     OnlyFor(Vec<Arch>),
+    /// The load works only while the tree keeps its name and location.
     DependsOnTreesName,
+    /// Another file that differs from the bundle's seal.
     AlsoDiffers((Name, Difference)),
+    /// Another problem with the bundle's layout.
     AlsoMisplaced((Name, Misplaced)),
+    /// The app still starts here, but macOS reports a downloaded copy as damaged.
     SealMattersInQuarantine,
     ResignRepairsLayout,
     ResignDropsConstraint,
+    /// The limit does not apply if the unknown host loads the library at startup.
     HostMayLoadAtStart,
+    /// The Python package catches the failure of this import.
     NotNeededByImport,
+    /// The Python sources do not show whether the import needs this file.
     MayBeNeededByImport,
-    /// The host is this one, which has only its own API.
+    /// This host opens the file, and provides only its own API.
     NotInApiOf(&'static str),
+    /// The Python package opens libraries itself, and its code mentions this one.
     PackageMayPreload,
-    /// This Python source looks for the library by name.
+    /// This Python source file looks for the library with ctypes.
     SoughtByCode(Name),
-    /// The symbols of the system's libraries were not looked up.
+    /// Imports from system libraries were not checked.
     SystemWasAssumed,
 
     // Repairs.
     NotRepaired(Obstacle),
+    /// Why `dyldoc fix` would not repair the finding.
     FixWouldStop(Obstacle),
+    /// `dyldoc fix` would skip the library, because `dyldoc.toml` excludes it.
     ExcludedByConfig,
+    /// `run` found a way to start the tool, but cannot use it.
     CouldStartBut(Obstacle),
+    /// `run` could start the tool with private files in `dir`, but cannot write them.
     CouldStartWithPrivateFiles {
         dir: Name,
         but: Obstacle,
     },
 
     // Logs.
+    /// The reason that the log gives, in the loader's words.
     LoadersReason(Runtime, Name),
     MessageCutOff,
+    /// The message's lines were interleaved with another process's.
     PairedByOrder,
+    /// glibc names only the program, but the client may be one of its libraries.
     OnlyProgramNamed,
+    /// The log shows only a failed search, which is harmless if the library is optional.
     OnlySearchShown,
+    /// A `SIGKILL` may have other causes than an invalid signature.
     KillHasOtherCauses,
+    /// The finding is based only on the log's text.
     FromLogAlone(NotExamined),
+    /// Simulating this file does not reproduce the error, and gives this verdict.
     DoesNotReproduce(Name, Verdict),
+    /// The machine that failed may have other files, environment variables or OS version.
     SettingMayDiffer,
-    /// The file loads here, but this library, which the log blames, was only assumed.
+    /// The file loads here, but the log blames this library, which is only assumed here.
     NotCheckedHere(Name),
+    /// The problem would only be a warning, but the log shows that it stopped the program.
     StoppedTheProgram,
 }
 
-/// Why the files of a logged error were not examined.
+/// Why the files that a logged error names were not simulated.
 #[derive(Clone, Debug, PartialEq)]
 pub enum NotExamined {
-    /// Loading them again would not show this kind of error.
+    /// A simulated load cannot show this kind of error.
     NoUse,
-    /// This many have been examined already.
+    /// The limit of this many files was reached.
     TooMany(usize),
+    /// None of the files exists here. Holds the first one, if the log names any.
     Absent(Option<Name>),
     ForAnotherSystem(Name),
     NotLoadable(Name, OtherKind),

@@ -1,54 +1,72 @@
-//! What stands in the way of a repair.
+//! [`Obstacle`], the reasons why a repair is not made.
 
 use super::{Cause, Issue};
 use crate::model::{Arch, EditError, Name};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Obstacle {
-    // The choice of a change.
+    // Choosing a change.
+    /// These libraries fit equally well, so the user must choose.
     Tie(Vec<Name>),
+    /// No edit can fix the finding. Holds its cause, if known.
     NoRemedy(Option<Box<Cause>>),
+    /// The search for a plan reached its limit.
     SearchTooLong,
+    /// The library was found outside `--root`, so the target does not have it.
     OutsideRoot(Name),
 
-    // Consent.
+    // Changes that the user has not allowed.
+    /// The repair needs `--resign`.
     NeedsResign,
+    /// The repair needs `--clear-execstack`.
     NeedsStackConsent,
+    /// Editing this file needs `--replace-certificate`.
     NeedsCertificateConsent(Name),
-    /// A library, and the file with its checksum.
+    /// Editing this library needs `--replace-certificate`, because it has this FIPS checksum file.
     NeedsChecksumConsent(Name, Name),
+    /// Editing this file needs `--edit-managed`.
     OwnedBy(Name, Manager),
+    /// This file is part of the OS, so only a copy can be repaired.
     BelongsToSystem(Name),
+    /// The repair needs a symlink at this path, and the package may not preserve symlinks.
     NeedsLink(Name),
+    /// The repair would change this file, which is not part of the copy that `-o` writes.
     OutsideCopy(Name),
 
-    // The edit.
-    /// `file` is what the user is to be shown, which may be a whole path or its last part.
+    // Making the edit.
+    /// An edit failed. `file` is the path or file name to show. `more_room_possible` means that the
+    /// `--drop-*` options might free enough header padding.
     Edit {
         file: Name,
         error: EditError,
         more_room_possible: bool,
     },
+    /// An edit that the file needs in its new location failed.
     EditInNewPlace(Name, EditError),
 
-    // The proof.
+    // Verifying the change by simulation.
+    /// The change was simulated, and the finding remains.
     DoesNotCure,
+    /// The change fixes one architecture, but another one still fails.
     OtherSliceFails {
         failing: Arch,
         cured: Arch,
     },
-    /// The change leads to a new fault, which cannot be cured in turn.
+    /// The change uncovers a new problem, which cannot be fixed either, `because` of another
+    /// obstacle.
     LeadsTo {
         library: Option<Name>,
         fault: Box<Summary>,
         because: Box<Obstacle>,
     },
+    /// The change would make a working dependency resolve to a different file.
     Diverts(Swap),
+    /// The change would cause this new problem.
     Breaks(Box<Summary>),
-    /// Each repair works alone, but together they do this.
+    /// Each repair works alone, but the combination has this obstacle.
     Together(Box<Obstacle>),
 
-    // Harm to what works today.
+    // Regressions: something that works now would stop working.
     LibraryLost {
         client: Name,
         dependency: Name,
@@ -64,49 +82,61 @@ pub enum Obstacle {
     // Copies and packages.
     ReplacesLoadedFile(Name),
     Unreadable(Name, crate::model::Unreadable),
+    /// The directory for copied libraries is a symlink to this path outside the package.
     LibraryDirOutside(Name),
+    /// The path for copied libraries exists and is not a directory.
     LibraryDirTaken(Name),
     NotADir(Name),
-    /// Another file has the path that a copy must have.
+    /// Another file already has the path that a copy needs.
     PlaceTaken(Name),
+    /// `--add` names a library that must come from the system.
     AddsSystemLibrary(Name),
+    /// `--add` names a file for another architecture or OS than the package's binaries.
     AddsOtherPlatform(Name),
     StripFailed {
         program: Name,
         file: Name,
         why: Name,
     },
+    /// The wheel has more than one `.dist-info` directory.
     SeveralMetadataDirs,
     ForAndroid,
+    /// The input is a symlink to a wheel with this different name.
     LinkToOtherWheel(Name),
+    /// `bundle` was given a single binary instead of an app, wheel or directory.
     SingleFile,
+    /// `-w` was given for something that is not a packed wheel.
     NoWheel,
-    /// `--plat` is for another operating system than its files.
+    /// `--plat` is for another operating system than the package's files.
     OtherOperatingSystem,
     NoTagForArchs(Vec<Arch>),
-    /// A tag that has no policy, and does not name the binaries' platform either.
+    /// The wheel's tag has no known policy, and does not name the binaries' platform either.
     UnknownTag(Name),
-    /// An option asks for a platform that the wheel's own tag does not have.
+    /// An option requests a platform that the wheel's own tag does not include.
     ConflictsWithTag(super::Promiser),
+    /// This package inside the tree must contain its own libraries, and has to be bundled first.
     NestedPackage(Name),
-    /// A program may find its files from its own path, and a copy would not.
+    /// The program locates its files in `home` from its own path, so a copy would not find them.
     FindsItsFiles {
         program: Name,
         home: Name,
     },
-    /// The loader ignores a relative path in a privileged program.
+    /// The loader ignores relative rpaths in this privileged program.
     Privileged(Name, crate::model::Restriction),
+    /// The wheel's `RECORD` could not be updated.
     RecordNotRenewed(String),
-    /// A failure to read, pack or write, as the layer that met it describes it.
+    /// Reading, packing or writing failed with this message.
     Io(String),
+    /// The private directory of `run` cannot be written.
     ScratchUnwritable(String),
+    /// The private directory of `run` belongs to another user.
     ScratchNotOwned,
-    /// `dyldoc fix` would not even start: its arguments or settings are at fault, as this says.
+    /// `dyldoc fix` would reject its arguments or settings with this message.
     Invalid(String),
 }
 
 impl Obstacle {
-    /// For an edit that no flag would make room for.
+    /// The obstacle for a failed edit that no option would help with.
     pub fn of_edit(path: &Name, error: EditError) -> Self {
         Self::Edit {
             file: path.leaf(),
@@ -115,7 +145,7 @@ impl Obstacle {
         }
     }
 
-    /// Whether the user has only to pass a flag, or to ask for a copy.
+    /// Whether the user only has to pass a flag, or ask for a copy.
     pub fn is_lack_of_consent(&self) -> bool {
         matches!(
             self,
@@ -127,7 +157,7 @@ impl Obstacle {
     }
 }
 
-/// A dependency that resolves to other content after a change.
+/// A dependency that resolves to a file with different content after a change.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Swap {
     pub client: Name,
@@ -136,7 +166,7 @@ pub struct Swap {
     pub new: Name,
 }
 
-/// As much of a finding as its headline needs.
+/// The parts of a finding that are needed to print its headline.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Summary {
     pub issue: Issue,
@@ -156,7 +186,7 @@ impl Summary {
     }
 }
 
-/// Who installs files, and would undo or resent an edit to them.
+/// A package manager, which may overwrite or complain about an edit to its files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Manager {
     Homebrew,

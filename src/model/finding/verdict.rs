@@ -1,34 +1,39 @@
-//! The one table that says what each finding counts for, and the one function that turns findings into a verdict.
+//! The table that gives each finding its severity, and the function that turns findings into a
+//! verdict.
 //!
-//! A command asks a [`Question`]. Each thing that the question covers ends in a [`State`]; what was read and found
-//! good has no finding at all. A finding stores neither its state nor its severity, so no later step can adjust them.
+//! Each command checks a [`Question`]. The table maps an issue and a question to a [`State`], which
+//! decides the verdict, and a [`Severity`], which is shown to the user. A finding stores neither,
+//! so no later step can adjust them. Whatever was checked and is fine has no finding at all.
 
 use super::{Breach, Finding, Issue, Obstacle, SealIssue, SealObstacle};
 use crate::model::{CodeFlaw, Doubt, Format, Outcome, Purpose, Tried, Unreadable};
 
+/// What a command is checking. The same issue can be an error for one question and a note for
+/// another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Question {
     /// `why`: does the loader accept this, on the target?
     #[default]
     Loads,
-    /// `check`: does everything that is meant for the target load, where it is now?
+    /// `check`: does everything that is meant for the target load in its current location?
     InPlace,
     /// `check --portable`, `fix --portable` and `bundle`: will it work on a clean machine, after it is moved?
     Portable,
-    /// `why --import`, of a binary that the import may or may not need.
+    /// `why --import`, for a binary that the import may or may not need.
     PossibleImport,
-    /// `why --import`, of a binary that the import is shown to do without.
+    /// `why --import`, for a binary that the import is known to work without.
     OptionalImport,
-    /// `why --log`, of a fault that the log shows to have stopped the program.
+    /// `why --log`, for a problem that the log shows has stopped the program.
     Logged,
 }
 
+/// How a finding affects the verdict, worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
     Failed,
-    /// Not read, not parsed, not simulated, or past a limit.
+    /// Something could not be read, parsed or simulated, or exceeded a limit.
     Unchecked,
-    /// Checked or assumed. The finding is about something that does not make the answer "no".
+    /// The finding does not make the answer "no" or "unknown".
     Passed,
 }
 
@@ -51,6 +56,7 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    /// The verdict follows from the worst state among the findings.
     pub fn of(findings: &[Finding]) -> Self {
         match findings.iter().map(Finding::state).min() {
             Some(State::Failed) => Self::Fails,
@@ -60,13 +66,13 @@ impl Verdict {
     }
 }
 
-/// The gravest sorts first.
+/// A finding's state and severity. The most serious sorts first.
 pub type Weight = (State, Severity);
 
 const FAILED: Weight = (State::Failed, Severity::Error);
-/// Something that had to be read was not.
+/// A file that had to be read could not be.
 const UNREAD: Weight = (State::Unchecked, Severity::Error);
-/// The answer depends on something that cannot be seen.
+/// The answer depends on something that dyldoc cannot see.
 const UNSURE: Weight = (State::Unchecked, Severity::Warning);
 const WARNING: Weight = (State::Passed, Severity::Warning);
 const NOTE: Weight = (State::Passed, Severity::Note);
@@ -88,7 +94,7 @@ impl Finding {
             (Question::InPlace, _) => in_place,
             (Question::Portable, _) => portable,
             (Question::PossibleImport, State::Failed | State::Unchecked) => UNSURE,
-            // A file that is cut short kills the process as it is mapped, which no `try` catches.
+            // Mapping a truncated file kills the process, which Python's `try` cannot catch.
             (Question::OptionalImport, _)
                 if matches!(self.last_file_met(), Some(Unreadable::Truncated(_))) =>
             {
@@ -99,21 +105,21 @@ impl Finding {
             (Question::Logged, _) => FAILED,
         };
         match weight {
-            // What was not read has not been shown to fail.
+            // Even with `--deny`, an unread file is not known to fail.
             UNREAD if self.is_denied => UNREAD,
             _ if self.is_denied => FAILED,
             _ => weight,
         }
     }
 
-    /// The table. Its columns are `why`, `check` and `--portable`.
+    /// The table. Its columns are for `why`, `check` and `--portable`.
     #[rustfmt::skip]
     fn row(&self) -> [Weight; 3] {
         use Issue::*;
         match &self.issue {
             _ if self.is_tolerated                            => [WARNING; 3],
 
-            // The loader or the kernel stops at these.
+            // The loader or the kernel rejects these.
             HeadersRefused(_) | Halted(_) | EmptyInsertion | InterpreterMissing { .. }
             | Unsigned { .. } | CodeChanged { .. } | HeaderChanged | SignatureDamaged(_)
             | RestrictedEntitlements(_) | VersionMissing { .. } | VersionNeedOrphaned { .. }
@@ -135,8 +141,8 @@ impl Finding {
             WeakLibraryMissing | DependencyRemoved            => [NOTE; 3],
             WeakLibraryMissingOnCleanMachine                  => [WARNING; 3],
 
-            // Symbols that no loaded file has. One that is bound at its first call lets the program start, and nothing
-            // shows whether it is called. A Mac program may well test the system's version first.
+            // Symbols that no loaded file defines. With lazy binding the program starts, and it is
+            // unknown whether the symbol is ever called. Mac programs often check the OS version first.
             LazySymbolsMissing(_, Format::MachO)              => [WARNING, WARNING, FAILED],
             LazySymbolsMissing(_, Format::Elf)                => [UNSURE,  UNSURE,  FAILED],
             SymbolsLikelyMissing | SymbolsOfUnknownOrigin     => [UNSURE; 3],
@@ -148,13 +154,13 @@ impl Finding {
             ForOtherSystem { is_in_tree: false }              => [FAILED; 3],
             ForOtherSystem { .. } | ForOtherLibc(_) | OddArch { .. } => [UNSURE; 3],
             NoBuildForTarget | NotForItsInterpreter           => [UNSURE; 3],
-            // What is shipped states the release that it needs, which need not be this machine's.
+            // A shipped package declares the musl version that it needs, which may not be this one.
             PackedRelocations(_)                              => [FAILED,  FAILED,  WARNING],
             OtherBuildNotBundled                              => [UNSURE; 3],
             MisnamedArch { is_plugin: false, .. }             => [UNSURE; 3],
             MisnamedArch { .. } | ForOtherProcessor { .. }    => [FAILED; 3],
 
-            // It loads, and may go wrong later or elsewhere.
+            // It loads, but may go wrong later or elsewhere.
             FellBackToSystem { has_symbols: false, .. }       => [WARNING, WARNING, UNSURE],
             SeveralCopies(..) | Shadowed { .. } | FellBackToSystem { .. } | Miscased { .. }
             | FoundFromHereOnly | BuiltForNewerSystem { .. } | RepeatedRpath(_) | ForeignRpaths(_)
@@ -162,13 +168,14 @@ impl Finding {
             Quarantined { is_certified: true }                => [NOTE; 3],
             Quarantined { is_certified: false }               => [WARNING; 3],
 
-            // Gatekeeper judges a download. Outside a bundle, only a launch constraint is sure to stop a file.
+            // Gatekeeper checks only downloads. Outside a bundle, only a launch constraint is sure
+            // to stop a file.
             Seal(SealIssue::Refused(CodeFlaw::NeedsTeam(_)))  => [WARNING, WARNING, FAILED],
             Seal(SealIssue::Refused(_))                       => [WARNING; 3],
             NotSealed(Obstacle::Seal(SealObstacle::NeedsProfile(_))) => [WARNING; 3],
             Seal(_) | NotSealed(_)                            => [WARNING, WARNING, FAILED],
 
-            // What ties a tree to this machine.
+            // Things that tie a tree to this machine or location.
             NotOnEverySystem | FoundByAbsoluteRpath(_)        => [NOTE,    NOTE,    FAILED],
             LoadsFromOutside(_) | NamedByAbsolutePath | Detour(_)
             | LooseLink { is_to_data: false, .. }             => [WARNING, WARNING, FAILED],
@@ -176,14 +183,14 @@ impl Finding {
             NoQtPlatformPlugin { is_opened: true }            => [FAILED; 3],
             NoQtPlatformPlugin { .. }                         => [WARNING; 3],
 
-            // What a package promises.
+            // Platforms that a package declares.
             BrokenPromise(_, Breach::Import)                  => [FAILED; 3],
             BrokenPromise(_, Breach::Unserved)                => [UNSURE,  UNSURE,  FAILED],
             BrokenPromise(_, Breach::Tag)                     => [WARNING, WARNING, FAILED],
             BrokenPromise(_, Breach::Plugin)                  => [WARNING, WARNING, UNSURE],
             BrokenPromise(_, Breach::Partial)                 => [WARNING; 3],
 
-            // What was not checked.
+            // Things that could not be checked.
             Unreadable(why) if why.is_fault_of_file()         => [FAILED; 3],
             Unreadable(_) | StubUnreadable(_) | SearchCutShort { .. } | LogCutShort(_) => [UNREAD; 3],
             ArchiveNotOpened { is_required: true, .. }        => [UNREAD; 3],
@@ -192,18 +199,19 @@ impl Finding {
             | NotInstalledForImport(_) | NotSimulated(_) | NotRead(_) | PayloadNotRead(_) | NoBinary
             | OptionUnused(..) | ImportsCutShort | CacheNotRead(_) | LogShowsNoFailure => [UNSURE; 3],
 
-            // What stops a repair.
+            // Reasons why a repair failed.
             UnreadableAfterEdit | NothingChanged(_) | NoCopyWritten(_) | CannotBeRewritten(_)
             | NoRelativePath | TwoSources(..) | EmbedsPython(_) => [FAILED; 3],
         }
     }
 
-    /// The loader has no such limits, and may well take the file.
+    /// Whether the search ended at a file that exceeds one of dyldoc's limits. The real loader has
+    /// no such limits, and may accept it.
     fn met_file_past_limit(&self) -> bool {
         matches!(self.last_file_met(), Some(Unreadable::TooLarge(_)))
     }
 
-    /// What is wrong with the file at which a search ended.
+    /// Why the file at which the search ended could not be read, if that is how it ended.
     fn last_file_met(&self) -> Option<&Unreadable> {
         match self.tried.last()? {
             Tried::Simulated {
