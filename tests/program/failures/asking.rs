@@ -89,6 +89,11 @@ fn an_import_fails_only_for_what_it_needs() {
     // The fault may lie in another package.
     venv.write("potter.py", "import kiln._fire\n");
     venv.why("potter", "potter", 1);
+    let mut options = dyldoc::Options::default();
+    options.python = Some(venv.sandbox.path("venv/bin/python"));
+    let report = dyldoc::why_import("potter", &options).unwrap();
+    let finding = report.findings().next().unwrap();
+    assert_eq!(finding.dependency().unwrap(), "libanswer.so");
 
     let mut active = venv.sandbox.command();
     Run::of(
