@@ -61,10 +61,10 @@ impl FromStr for Pattern {
 
     fn from_str(text: &str) -> Result<Self, String> {
         if text.is_empty() {
-            return Err("an empty pattern would leave everything out".into());
+            return Err("an empty pattern would match everything".into());
         }
         let glob = glob::Pattern::new(text)
-            .map_err(|error| format!("{text:?} is not a pattern: {}", error.msg))?;
+            .map_err(|error| format!("{text:?} is not a valid pattern: {}", error.msg))?;
         Ok(Self {
             glob,
             has_matched: Arc::default(),

@@ -23,7 +23,7 @@ impl NameBudget {
     pub fn spend(&mut self, name: &[u8]) -> Result<(), Unreadable> {
         self.0 = self.0.checked_sub(name.len() + ENTRY_BYTES).ok_or_else(|| {
             Unreadable::TooLarge(format!(
-                "its symbols' names take over 256 MiB, or {MAX_RATIO} times the size of their tables"
+                "its symbol names total over 256 MiB, or {MAX_RATIO} times the size of their tables"
             ))
         })?;
         Ok(())

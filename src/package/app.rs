@@ -53,7 +53,7 @@ fn info_plist(target: &Target, bundle: &Name) -> Option<PropertyList> {
         .find_map(|path| target.file(&bundle.join(path), Case::Ignore))?;
     let list = PropertyList::parse(&target.read_small(&file.path, property_list::MAX_SIZE)?);
     if list.is_none() {
-        let why = "it is no property list, or is past the limits on one";
+        let why = "it is not a valid property list, or is too large";
         target.record_unread(&file.path, Unreadable::Damaged(why.into()));
     }
     list

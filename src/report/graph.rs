@@ -100,7 +100,10 @@ pub fn bindings(graph: &Graph, bindings: &[Binding], style: &Style) -> String {
                 format!("from {}  {}", path(&node), style.dim("[assumed]"))
             }
             Some(node) => format!("from {}", path(&node)),
-            None => style.severe(Severity::Warning, "from nothing that can be inspected here"),
+            None => style.severe(
+                Severity::Warning,
+                "not defined by any file that could be inspected",
+            ),
         };
         let others: String = binding
             .also_in

@@ -12,7 +12,7 @@ const MOST_PATHS: usize = 5;
 
 pub fn list(changes: &[Listed]) -> String {
     if changes.is_empty() {
-        return "There is nothing to take back.\n".into();
+        return "There is nothing to undo.\n".into();
     }
     (1..)
         .zip(changes)
@@ -28,9 +28,9 @@ fn entry(number: usize, listed: &Listed) -> String {
     };
     let state = match listed.state {
         ChangeState::Done => String::new(),
-        ChangeState::InProgress => "  (under way)".into(),
+        ChangeState::InProgress => "  (in progress)".into(),
         ChangeState::Interrupted => {
-            format!("  (interrupted; `dyldoc undo {number}` takes it back)")
+            format!("  (interrupted; `dyldoc undo {number}` reverts it)")
         }
     };
     let mut text = format!("{head}  {}{state}\n", Name::new(&change.description));
@@ -54,7 +54,7 @@ fn roughly(age: Duration) -> String {
 }
 
 pub fn undone(undone: &Undone) -> String {
-    let mut text = format!("Took back: {}\n", Name::new(&undone.description));
+    let mut text = format!("Reverted: {}\n", Name::new(&undone.description));
     for (path, is_removed) in &undone.paths {
         text += &format!(
             "  {}  {path}\n",
@@ -62,13 +62,13 @@ pub fn undone(undone: &Undone) -> String {
         );
     }
     if undone.paths.is_empty() && undone.warnings.is_empty() {
-        text += "  Every file was already as it had been.\n";
+        text += "  All files were already in their original state.\n";
     }
     text
 }
 
 pub fn forgotten(number: usize) -> String {
-    format!("Forgot change {number}. Its files stay as they are.\n")
+    format!("Removed change {number} from the undo journal. Its files were not modified.\n")
 }
 
 #[cfg(test)]

@@ -23,12 +23,12 @@ pub fn remark(start: &Start) -> Option<String> {
             };
             let names: Vec<&str> = start.variables.iter().map(|(name, _)| *name).collect();
             let started = if *is_copy {
-                "a repaired copy".into()
+                "a fixed copy".into()
             } else {
-                format!("it with {}", list(&names))
+                format!("it with {} set", list(&names))
             };
             format!(
-                "{tool} {fault}; starting {started}. To cure it, {}",
+                "{tool} {fault}; starting {started}. For a permanent fix, {}",
                 lasting(cure)
             )
         }
@@ -38,13 +38,12 @@ pub fn remark(start: &Start) -> Option<String> {
             variables,
         } => {
             let dropped = if variables.is_empty() {
-                "DYLD_* variables".into()
+                "DYLD_* environment variables".into()
             } else {
                 list(variables)
             };
             format!(
-                "{script} is a script, and macOS drops {dropped} when {interpreter} starts; put `dyldoc run` before \
-                 the tools inside it"
+                "{script} is a script, and macOS clears {dropped} when {interpreter} starts; put `dyldoc run` before the commands inside the script"
             )
         }
     })
@@ -53,7 +52,7 @@ pub fn remark(start: &Start) -> Option<String> {
 fn lasting(cure: &Cure) -> String {
     let link = |runtime: &Runtime| {
         format!(
-            "link it with an rpath from {}",
+            "link it with an rpath relative to {}",
             loader::for_runtime(*runtime).constants().origin
         )
     };

@@ -177,9 +177,12 @@ impl Outcome {
             Verdict::Fails => {
                 style.severe(Severity::Error, format!("{} left", plural(errors, "error")))
             }
-            Verdict::Unknown => style.severe(Severity::Warning, "whether it loads is unknown"),
+            Verdict::Unknown => style.severe(
+                Severity::Warning,
+                "could not determine whether everything loads",
+            ),
             Verdict::Loads if self.is_for_clean_machine => {
-                style.good("it loads on a clean machine, by simulation")
+                style.good("loads on a clean machine in simulation")
             }
             Verdict::Loads => {
                 let left = repair
@@ -187,7 +190,7 @@ impl Outcome {
                     .findings
                     .iter()
                     .map(|finding| (finding.code(), finding.severity()));
-                style.good("it loads, by simulation") + &findings::reservation(left, style)
+                style.good("loads in simulation") + &findings::reservation(left, style)
             }
         };
         let can_be_undone = self
@@ -195,7 +198,7 @@ impl Outcome {
             .as_ref()
             .is_some_and(|committed| committed.entry.is_some());
         let undo = if can_be_undone {
-            " (`dyldoc undo` takes this back)"
+            " (`dyldoc undo` reverts this)"
         } else {
             ""
         };
@@ -228,7 +231,7 @@ fn is_worth_telling(finding: &Finding) -> bool {
 
 fn diff(change: &FileChange, place: Name, style: &Style) -> String {
     let origin = match (&change.link_to, &change.copy_of) {
-        (Some(target), _) => format!("  {}", style.dim(format!("a link to {target}"))),
+        (Some(target), _) => format!("  {}", style.dim(format!("a symlink to {target}"))),
         (_, Some(source)) => format!(
             "  {}",
             style.dim(format!("a copy of {}", style.path(source)))

@@ -94,7 +94,9 @@ fn common_rows(image: &Image) -> Vec<(&'static str, String)> {
                 );
                 (
                     "install name",
-                    format!("{name} (version {current}, compatible with {compatible})"),
+                    format!(
+                        "{name} (compatibility version {compatible}, current version {current})"
+                    ),
                 )
             }
             None => ("soname", name.to_string()),
@@ -150,7 +152,7 @@ fn macho_rows(macho: &MachO) -> Vec<(&'static str, String)> {
             .restricted
             .then(|| ("restricted", "has a __RESTRICT segment".into())),
     );
-    rows.push(("header room", format!("{} bytes", macho.header_room)));
+    rows.push(("header padding", format!("{} bytes", macho.header_room)));
     rows.push((
         "signature",
         macho
@@ -168,7 +170,7 @@ fn macho_rows(macho: &MachO) -> Vec<(&'static str, String)> {
             rows.extend(fault.as_ref().map(|_| {
                 (
                     "signature",
-                    "stale: the load commands were changed after signing".into(),
+                    "stale: the load commands were modified after signing".into(),
                 )
             }));
             rows.push(("identifier", signature.identifier.to_string()));

@@ -143,17 +143,17 @@ fn folded(graph: &Graph, is_drawn: &[bool], style: &Style) -> String {
     let (mut present, assumed) = (listed(false), listed(true));
     let below = is_named.iter().filter(|is_named| !**is_named).count();
     if below > 0 && !present.is_empty() {
-        present.push(format!("and {} below them", plural(below, "library")));
+        present.push(format!("and {} that they load", plural(below, "library")));
     }
     let mut text = String::new();
     for (label, names) in [
         ("from the system", present),
-        ("assumed on the system", assumed),
+        ("assumed present on the system", assumed),
     ] {
         if !names.is_empty() {
             text += &style.prose(&format!("{}: {}", style.bold(label), names.join(", ")), 2);
         }
     }
-    let legend = "Each file stands once, by its path from the directory of the top one. -v shows every link.";
+    let legend = "Each file is listed once, relative to the top file's directory. -v shows every dependency.";
     format!("\n{text}{}", style.prose(&style.dim(legend), 0))
 }

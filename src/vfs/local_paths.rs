@@ -59,7 +59,7 @@ impl Target {
         let mut outermost_first = candidates.into_iter().rev();
         let Some(top) = outermost_first.find(|dir| self.lookup(dir, Case::Exact).is_err()) else {
             return Err(io::Error::other(
-                "it is outside --root, and the root has another file at the same path",
+                "it is outside --root, which has a different file at the same path",
             ));
         };
         self.mount(top.clone(), Arc::new(Disk { top }));

@@ -57,7 +57,7 @@ impl Resolved {
 pub enum LookupError {
     #[error("no such file")]
     Absent,
-    #[error("{link} is a symlink to {target}, which {}", if *.loops { "leads in a circle" } else { "does not exist" })]
+    #[error("{link} is a symlink to {target}, which {}", if *.loops { "forms a loop" } else { "does not exist" })]
     BrokenLink {
         link: Name,
         target: Name,

@@ -64,7 +64,7 @@ pub trait Source: Send + Sync {
 }
 
 pub(super) fn past_the_end() -> io::Error {
-    io::Error::new(io::ErrorKind::UnexpectedEof, "the data ends too soon")
+    io::Error::new(io::ErrorKind::UnexpectedEof, "unexpected end of data")
 }
 
 impl Source for Vec<u8> {

@@ -188,25 +188,28 @@ fn what_cannot_be_read_is_refused_by_name() {
         )
     };
     for (command, phrase) in [
-        ("tar -cS t > w; head -c 9000 w".into(), "cut off"),
-        ("tar -cS t > w; head -c 512 w".into(), "cut off"),
-        ("tar -cSz t > w; head -c -6 w".into(), "cut off"),
-        ("tar -cSJ t > w; head -c 2000 w".into(), "cut off"),
-        ("tar -cSj t > w; head -c 2000 w".into(), "cut off"),
-        ("tar -cS t | zstd -q > w; head -c 2000 w".into(), "cut off"),
+        ("tar -cS t > w; head -c 9000 w".into(), "truncated"),
+        ("tar -cS t > w; head -c 512 w".into(), "truncated"),
+        ("tar -cSz t > w; head -c -6 w".into(), "truncated"),
+        ("tar -cSJ t > w; head -c 2000 w".into(), "truncated"),
+        ("tar -cSj t > w; head -c 2000 w".into(), "truncated"),
+        (
+            "tar -cS t | zstd -q > w; head -c 2000 w".into(),
+            "truncated",
+        ),
         (
             "tar -cSz t > w; head -c -8 w; printf 12345678".into(),
             "checksum",
         ),
         (
             python("i.name = '../up'; t.addfile(i)"),
-            "../up would land outside",
+            "../up would be extracted outside",
         ),
         (
             python(
                 "i.type = T.SYMTYPE; i.linkname = '/etc'; t.addfile(i); t.addfile(T.TarInfo('x/y'))",
             ),
-            "x/y would land outside",
+            "x/y would be extracted outside",
         ),
         (
             python("i.size = 30 << 30; t.fileobj.write(i.tobuf())"),
@@ -376,7 +379,7 @@ fn a_wheel_leaves_libraries_only_to_the_dependencies_that_would_have_them() {
                 .run_json(&format!("check --portable {top}"))
                 .expect(status);
             assert_eq!(
-                run.stdout.contains("may supply it"),
+                run.stdout.contains("may provide it"),
                 status == 0,
                 "{library}"
             );

@@ -180,7 +180,7 @@ fn the_plain_genrule_fails_and_the_wrapped_one_builds(workspace: &Workspace) {
     let wrapped = workspace.bazel("build", &["//cc:ops"]).expect(0);
     assert_says(
         &wrapped.stderr,
-        &["dyldoc: gen_ops cannot load libcudart.so.7.5; starting it with LD_LIBRARY_PATH."],
+        &["dyldoc: gen_ops cannot load libcudart.so.7.5; starting it with LD_LIBRARY_PATH set."],
     );
     assert_says(&wrapped.stderr, &["-sandbox"]);
     assert_eq!(workspace.output("cc/ops.h"), GENERATED);
@@ -295,7 +295,7 @@ fn the_test_rule_judges_what_is_shipped(workspace: &Workspace) {
         &["client cannot load @rpath/libshapes.dylib"],
     );
     assert_says(&log("denied_test"), &["error[not-portable]"]);
-    assert_says(&log("no_binary_test"), &["no binary was checked"]);
+    assert_says(&log("no_binary_test"), &["no binaries were checked"]);
 }
 
 fn two_clean_builds_give_the_same_bytes(workspace: &Workspace) {

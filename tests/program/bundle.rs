@@ -184,7 +184,7 @@ fn a_bundled_app_works_in_an_empty_root() {
         .expect(0);
     assert_eq!(
         audit.stdout,
-        "runs on macOS 11.0 and later (arm64; set by render and 10 other files)\nchecked 11 binaries: 0 errors, 0 warnings\n"
+        "runs on macOS 11.0 and later (arm64; minimum set by render and 10 other files)\nchecked 11 binaries: 0 errors, 0 warnings\n"
     );
     assert_eq!(
         std::fs::read_link(moved.join("Contents/Frameworks/Qt.framework/Versions/Current"))
@@ -408,7 +408,7 @@ fn lightgbm_is_bundled_with_a_real_libomp() {
             .run(["check", "--portable", "--deep", name])
             .expect(0)
             .stdout,
-        "runs on macOS 12.0 and later (arm64; set by lib_lightgbm.dylib)\nchecked 2 binaries: 0 errors, 0 warnings\n"
+        "runs on macOS 12.0 and later (arm64; minimum set by lib_lightgbm.dylib)\nchecked 2 binaries: 0 errors, 0 warnings\n"
     );
     Run::of(
         Command::new(venv.join("bin/wheel"))
@@ -538,7 +538,7 @@ fn a_wheel_loses_only_the_signatures_of_its_record_and_says_so() {
             .run(["bundle", "--root", ".", WHEEL])
             .expect(0)
             .stdout
-            .contains("RECORD.jws is dropped")
+            .contains("RECORD.jws is removed")
     );
     let mut zip = zip::ZipArchive::new(std::fs::File::open(sandbox.path(WHEEL)).unwrap()).unwrap();
     assert!(zip.by_name(text).is_ok() && zip.by_name(signature).is_err());

@@ -93,7 +93,7 @@ fn a_library_is_judged_through_its_client_and_a_plugin_under_its_app() {
     check(&sandbox, &["A.app/Contents/Info.plist"]).expect(2);
     assert_eq!(
         sandbox.run(["check", "A.app"]).stdout,
-        "runs on macOS 11.0 and later (arm64; set by b and 4 other files)\nchecked 5 binaries: 0 errors, 0 warnings\n"
+        "runs on macOS 11.0 and later (arm64; minimum set by b and 4 other files)\nchecked 5 binaries: 0 errors, 0 warnings\n"
     );
 }
 
@@ -167,7 +167,7 @@ fn every_slice_is_checked() {
         (errors.len(), &errors[0]["causes"][0]["code"]),
         (1, &"wrong-arch".into())
     );
-    assert_eq!(errors[0]["notes"][0], "only for x86_64");
+    assert_eq!(errors[0]["notes"][0], "affects only x86_64");
     check(&sandbox, &["t", "--arch", "arm64"]).expect(0);
 }
 
@@ -643,7 +643,7 @@ fn on_linux_accents_count_as_they_are_encoded() {
                 .run(arguments)
                 .expect(2)
                 .stderr
-                .contains("how accents are encoded")
+                .contains("accents encoded differently")
         );
     }
 }

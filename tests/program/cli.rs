@@ -80,11 +80,11 @@ fn an_argument_that_is_no_binary_exits_2_and_says_what_it_is() {
             b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n",
             "Git LFS",
         ),
-        (&library.bytes()[..20], "cut short"),
-        (&library.bytes()[..200], "cut short"),
+        (&library.bytes()[..20], "truncated"),
+        (&library.bytes()[..200], "truncated"),
         (
             &Universal::of([library.clone()]).bytes()[..100],
-            "cut short",
+            "truncated",
         ),
     ];
     for (bytes, reason) in files {

@@ -204,7 +204,7 @@ fn a_few_long_names_in_a_zip_cannot_imply_gigabytes_of_dirs() {
             zip.write_all(b"text").unwrap();
         }
     });
-    assert_refused(&file, "check", 2, "its paths take over 256 MiB");
+    assert_refused(&file, "check", 2, "its paths total over 256 MiB");
 }
 
 #[test]
@@ -225,7 +225,7 @@ fn links_in_a_zip_are_not_followed_without_end() {
         &file,
         "check",
         2,
-        "its links lead through over 256 MiB of paths",
+        "its links resolve through over 256 MiB of paths",
     );
 }
 
@@ -301,7 +301,12 @@ fn a_run_path_has_a_limit_on_its_entries() {
         &[(DT_STRTAB, TABLES), (DT_RUNPATH, 0)],
         (":".repeat(1 << 17) + "\0").as_bytes(),
     );
-    assert_refused(&file, "show", 2, "its run path has over 131072 entries");
+    assert_refused(
+        &file,
+        "show",
+        2,
+        "its RUNPATH or RPATH has over 131072 entries",
+    );
 }
 
 #[test]
@@ -314,7 +319,12 @@ fn a_long_name_is_not_tried_in_every_dir() {
         Macho::bundle().needs(format!("@rpath/{name}")),
         Macho::rpath,
     );
-    assert_refused(&macho.bytes(), "why", 2, "its search passes the limit");
+    assert_refused(
+        &macho.bytes(),
+        "why",
+        2,
+        "its library search exceeds the limit",
+    );
     let strings = format!("{name}\0{}\0", dirs.collect::<Vec<_>>().join(":"));
     let file = elf(
         &[
@@ -324,7 +334,7 @@ fn a_long_name_is_not_tried_in_every_dir() {
         ],
         strings.as_bytes(),
     );
-    assert_refused(&file, "why", 2, "its search passes the limit");
+    assert_refused(&file, "why", 2, "its library search exceeds the limit");
 }
 
 #[test]

@@ -172,11 +172,11 @@ fn a_flag_that_does_nothing_warns() {
     for (flags, warning) in [
         (
             "-change /opt/lib/libfoo.2.dylib x",
-            "the nearest is /opt/lib/libfoo.1.dylib",
+            "the closest match is /opt/lib/libfoo.1.dylib",
         ),
         (
             "-change /opt/lib/libbar.dylib x",
-            "the nearest is /build/libbar.dylib",
+            "the closest match is /build/libbar.dylib",
         ),
         ("-id x", "has no install name"),
     ] {
@@ -210,7 +210,7 @@ fn no_duplicate_is_ever_made() {
         edit(&sandbox, "-rpath x z lib")
             .expect(0)
             .stderr
-            .contains("twice")
+            .contains("duplicate")
     );
     assert_eq!(
         paths(&sandbox, "lib"),
@@ -235,7 +235,7 @@ fn only_the_first_copy_of_an_rpath_is_taken() {
             edit(&sandbox, &format!("{flags} program"))
                 .expect(0)
                 .stderr
-                .contains("first copy")
+                .contains("first occurrence")
         );
         assert_eq!(paths(&sandbox, "program"), expected);
     }
@@ -317,7 +317,7 @@ fn assert_room_is_48(sandbox: &Sandbox, original: &[u8]) {
     let path = sandbox.write("tight", original);
     let run = edit(sandbox, &format!("-add_rpath {} tight", "p".repeat(36))).expect(1);
     assert!(
-        run.stderr.contains("8 bytes short") && run.stderr.contains("-headerpad"),
+        run.stderr.contains("needs 8 more bytes") && run.stderr.contains("-headerpad"),
         "{}",
         run.stderr
     );

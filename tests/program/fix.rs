@@ -156,15 +156,13 @@ fn a_copy_may_not_change_anything_else() {
             .run(["fix", "t/tool", "-o", "copy"])
             .expect(1)
             .stdout
-            .contains("no part of the copy")
+            .contains("outside the copy")
     );
     assert!(snapshot(&sandbox.dir) == before);
     assert!(
-        sandbox
-            .run(["fix", "t/tool"])
-            .expect(0)
-            .stdout
-            .contains("t/liba.dylib was not named, but the fault lies in it")
+        sandbox.run(["fix", "t/tool"]).expect(0).stdout.contains(
+            "t/liba.dylib was not on the command line, but is the file that needs the fix"
+        )
     );
 }
 
@@ -256,7 +254,7 @@ fn an_app_is_repaired_whole_and_its_seal_is_renewed() {
     );
     let stdout = sandbox.run(["fix", "A.app"]).expect(0).stdout;
     assert!(
-        stdout.contains("the bundle is sealed") && stdout.contains("wrote 3 files"),
+        stdout.contains("the bundle is signed") && stdout.contains("wrote 3 files"),
         "{stdout}"
     );
     sandbox.run(["check", "--portable", "A.app"]).expect(0);
@@ -304,7 +302,7 @@ fn fix_claims_nothing_that_it_has_not_shown() {
             .run(["fix", "links"])
             .expect(2)
             .stderr
-            .contains("holds no binary")
+            .contains("contains no binaries")
     );
     assert!(
         sandbox
@@ -318,7 +316,7 @@ fn fix_claims_nothing_that_it_has_not_shown() {
             ])
             .expect(1)
             .stdout
-            .contains("which the load uses")
+            .contains("which is one of the loaded files")
     );
     assert!(snapshot(&sandbox.dir) == before);
 }

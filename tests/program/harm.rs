@@ -104,7 +104,10 @@ fn a_program_that_was_not_named_keeps_working() {
     let run = sandbox.run_json("fix t/bin/bad");
     sandbox.start("t/bin/good").expect(0);
     assert!(
-        run.status == 1 && run.stdout.contains("libshared.so would get libzed.so from"),
+        run.status == 1
+            && run
+                .stdout
+                .contains("libshared.so would load libzed.so from"),
         "{}",
         run.stdout
     );

@@ -152,7 +152,7 @@ fn the_subject_is_the_head_of_the_chain() {
     assert!(
         cured["notes"]
             .to_string()
-            .contains("does not reproduce: here /app/plug.so loads"),
+            .contains("does not reproduce on this machine: /app/plug.so loads"),
         "{cured}"
     );
 }
@@ -196,7 +196,7 @@ fn a_file_here_that_is_no_binary_leaves_the_logs_finding() {
     assert!(
         error["notes"]
             .to_string()
-            .contains("from the log alone: here /app/lib/libslip.dylib"),
+            .contains("based only on the log: on this machine, /app/lib/libslip.dylib"),
         "{error}"
     );
 }

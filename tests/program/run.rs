@@ -176,7 +176,7 @@ fn a_variable_leads_to_the_library() {
 
     let (told, cure) = started
         .stderr
-        .split_once(" To cure it, run: dyldoc ")
+        .split_once(" For a permanent fix, run: dyldoc ")
         .unwrap();
     assert_eq!(
         told,
@@ -226,7 +226,7 @@ fn under_bazel_a_declared_library_outranks_one_that_happens_to_be_built() {
         assert!(
             started
                 .stderr
-                .ends_with("from $ORIGIN, or use a dyldoc_fixed_copy\n"),
+                .ends_with("relative to $ORIGIN, or use a dyldoc_fixed_copy\n"),
             "{}",
             started.stderr
         );
@@ -305,7 +305,7 @@ fn a_private_copy_finds_its_neighbours_and_runfiles() {
         let started = read(&relative).expect(0);
         assert_eq!(started.stdout, format!("42\n{file}"));
         assert!(
-            started.stderr.contains("starting a repaired copy"),
+            started.stderr.contains("starting a fixed copy"),
             "{}",
             started.stderr
         );
@@ -399,7 +399,7 @@ fn a_private_dir_that_others_can_write_is_not_used() {
     sandbox.chmod(dir, 0o777);
     let refused = run(&sandbox, "--search sdk -- app/bin/tool").expect(127);
     assert!(
-        refused.stdout.is_empty() && refused.stderr.contains("own directory"),
+        refused.stdout.is_empty() && refused.stderr.contains("not owned by the current user"),
         "{}",
         refused.stderr
     );
@@ -438,7 +438,7 @@ fn an_incurable_tool_is_diagnosed_and_not_started() {
         run(&sandbox, "--search sdk -- app/bin/tool")
             .expect(127)
             .stderr
-            .contains("lacks 1 of 1 symbol")
+            .contains("missing 1 of 1 symbol")
     );
 }
 
@@ -772,7 +772,7 @@ fn a_script_is_started_as_it_is_with_a_word_on_protected_interpreters() {
         );
         let note = start["note"].as_str().unwrap_or_default();
         assert_eq!(
-            note.contains("macOS drops DYLD_LIBRARY_PATH"),
+            note.contains("macOS clears DYLD_LIBRARY_PATH"),
             is_protected,
             "{interpreter}: {note}"
         );

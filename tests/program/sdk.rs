@@ -240,7 +240,7 @@ fn a_damaged_stub_is_a_finding_and_no_pass() {
         );
     }
     let run = why(&Sandbox::new(), &client(FERN, &[]), &[]).expect(2);
-    assert_says(&run.stderr, &["sdk cannot be the SDK"]);
+    assert_says(&run.stderr, &["sdk cannot be used as the SDK"]);
 }
 
 #[test]
@@ -273,8 +273,11 @@ fn a_cache_of_another_release_is_named_or_gives_way_to_the_sdk() {
             .expect(0)
             .stdout
     };
-    assert_says(&without_sdk("--macos=13"), &["those of macOS 26.1"]);
-    assert!(!without_sdk("--macos=26").contains("those of"));
+    assert_says(
+        &without_sdk("--macos=13"),
+        &["the target's macOS 26.1 shared cache"],
+    );
+    assert!(!without_sdk("--macos=26").contains("the target's macOS"));
 }
 
 #[test]

@@ -65,7 +65,7 @@ fn bundle_seals_an_app_once_and_undo_takes_it_back() {
     let planned = sandbox.run(["bundle", "--dry-run", "A.app"]).expect(0);
     assert_says(
         &planned.stdout,
-        &[SEAL, "the bundle is sealed, ad hoc", TOOL],
+        &[SEAL, "the bundle is signed ad hoc", TOOL],
     );
     assert!(snapshot(&sandbox.dir) == before);
 
@@ -190,7 +190,7 @@ fn each_kind_of_damage_is_named_and_the_printed_command_cures_it() {
     let cases: [(Damage, &str); 11] = [
         (
             &write("Resources/icon.icns"),
-            "Resources/icon.icns has changed",
+            "Resources/icon.icns was modified",
         ),
         (&write("Resources/new.txt"), "Resources/new.txt was added"),
         (&write("MacOS/settings.ini"), "MacOS/settings.ini was added"),
@@ -214,22 +214,22 @@ fn each_kind_of_damage_is_named_and_the_printed_command_cures_it() {
             &|sandbox| {
                 drop(sandbox.write("A.app/Contents/Info.plist", app::info("A", "APPL") + "\n"))
             },
-            "Info.plist has changed",
+            "Info.plist was modified",
         ),
         (
             &|sandbox| drop(edit(sandbox, &format!("-add_rpath @loader_path {KIT}"))),
-            "Frameworks/Kit.framework is not the signed code",
+            "Frameworks/Kit.framework is unsigned or was re-signed",
         ),
         (
             &|sandbox| drop(sandbox.write(HELPER, app::as_linked(Macho::executable()))),
-            "MacOS/H has no signature that covers it",
+            "MacOS/H has no signature that covers the bundle",
         ),
         (
             &|sandbox| {
                 remove("Resources/alias.icns")(sandbox);
                 sandbox.link("A.app/Contents/Resources/alias.icns", "./icon.icns");
             },
-            "Resources/alias.icns has changed",
+            "Resources/alias.icns was modified",
         ),
     ];
     for (damage, complaint) in cases {
@@ -308,7 +308,7 @@ fn fix_approves_changed_resources_and_code_only_with_consent() {
     sandbox.write("A.app/Contents/Resources/icon.icns", "new");
     assert_says(
         &sandbox.run(["fix", "A.app"]).expect(0).stdout,
-        &["icon.icns has changed", "--resign", "nothing to change"],
+        &["icon.icns was modified", "--resign", "nothing to change"],
     );
 
     let damaged = Macho::executable().signed(Signing::ad_hoc().stale(Stale::Body));
@@ -324,8 +324,8 @@ fn fix_approves_changed_resources_and_code_only_with_consent() {
     assert_says(
         &stdout,
         &[
-            "left without a good seal",
-            "H was changed after it was signed",
+            "could not be re-signed",
+            "H was modified after it was signed",
         ],
     );
 }
@@ -384,7 +384,7 @@ fn scripts_and_bundles_without_code_are_sealed_too() {
     sandbox.write_script(MAIN, "#!/bin/sh\nexec \"$(dirname \"$0\")/evil\"\n");
     assert_says(
         &complaints(&sandbox, "A.app"),
-        &["MacOS/A has no signature that covers it"],
+        &["MacOS/A has no signature that covers the bundle"],
     );
 }
 
@@ -394,7 +394,7 @@ fn an_app_that_cannot_be_sealed_says_why_and_keeps_no_part_of_a_seal() {
     app::write(&sandbox, app::as_linked);
     sandbox.write("A.app/Contents/PlugIns/python3.12/os.py", "");
     let stdout = sandbox.run(["bundle", "-q", "A.app"]).expect(1).stdout;
-    assert_says(&stdout, &["python3.12 for a bundle", "changed nothing"]);
+    assert_says(&stdout, &["python3.12 as a bundle", "changed nothing"]);
 }
 
 #[test]
@@ -503,7 +503,7 @@ fn a_library_that_has_become_text_breaks_the_seal() {
     sandbox.write(LIBRARY, "liba.1.dylib");
     assert_says(
         &complaints(&sandbox, "A.app"),
-        &["liba.dylib is not the signed code"],
+        &["liba.dylib is unsigned or was re-signed"],
     );
 }
 
@@ -513,18 +513,18 @@ fn a_layout_that_a_strict_check_refuses_is_named_and_no_seal_is_offered() {
     let cases: [(Damage, &str); 5] = [
         (
             &|sandbox| drop(sandbox.write("A.app/README", "")),
-            "README lies where no seal",
+            "README is in a location that the signature cannot",
         ),
         (
             &|sandbox| drop(sandbox.write("A.app/Contents/_CodeSignature/old", "")),
-            "old lies where no seal",
+            "old is in a location that the signature cannot",
         ),
         (
             &|sandbox| {
                 fs::remove_file(sandbox.path(format!("{FRAMEWORK}/Kit"))).unwrap();
                 sandbox.write(format!("{FRAMEWORK}/Kit"), sandbox.read(KIT));
             },
-            "Kit should be a symbolic link",
+            "Kit should be a symlink",
         ),
         (
             &|sandbox| {
@@ -534,10 +534,10 @@ fn a_layout_that_a_strict_check_refuses_is_named_and_no_seal_is_offered() {
                     .run(["fix", "--resign", "A.app"])
                     .expect(0)
                     .stdout
-                    .find("out of the bundle")
+                    .find("outside the bundle")
                     .unwrap();
             },
-            "data is a link that leads",
+            "data is a symlink that is broken",
         ),
         (
             &|sandbox| {

@@ -53,7 +53,7 @@ fn changes_are_taken_back_newest_first() {
             .run(["undo"])
             .expect(1)
             .stderr
-            .contains("nothing to take back")
+            .contains("nothing to undo")
     );
 }
 
@@ -91,7 +91,7 @@ fn a_file_that_has_changed_since_is_refused() {
             .run(["undo"])
             .expect(1)
             .stderr
-            .contains("one has changed since")
+            .contains("one was modified after that change")
     );
     assert!(sandbox.read("one") == tampered);
 
@@ -168,7 +168,7 @@ fn an_edit_works_without_a_journal() {
             .env("DYLDOC_STATE_DIR", sandbox.path("two"))
             .args(["edit", "-id", "c", "one"]),
     );
-    assert!(run.expect(0).stderr.contains("cannot take this back"));
+    assert!(run.expect(0).stderr.contains("cannot revert this change"));
     assert_eq!(paths(&sandbox, "one"), "id:c");
 }
 

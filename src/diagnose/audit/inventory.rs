@@ -307,7 +307,7 @@ impl Inventory {
         }
         if nesting >= MAX_NESTING {
             return Err(Unreadable::TooLarge(format!(
-                "it lies inside {MAX_NESTING} other archives"
+                "it is nested inside {MAX_NESTING} other archives"
             )));
         }
         if nesting > 0 {
@@ -317,9 +317,8 @@ impl Inventory {
                 .file(path, Case::Exact)
                 .map_or(0, |file| file.id.len);
             if self.inner_archives > MAX_INNER_ARCHIVES || self.inner_bytes > MAX_INNER_BYTES {
-                let limit = format!(
-                    "archives inside archives may number {MAX_INNER_ARCHIVES}, and take 4 GiB"
-                );
+                let limit =
+                    format!("nested archives are limited to {MAX_INNER_ARCHIVES} files and 4 GiB");
                 return Err(Unreadable::TooLarge(limit));
             }
         }

@@ -11,7 +11,7 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     let signature = image.signature()?;
     if signature.has_unread_entitlements {
         let why = Unreadable::Damaged(
-            "its entitlements are no property list, or are past the limits on one".into(),
+            "its entitlements are not a valid property list, or are too large".into(),
         );
         return Some(
             sim.finding(Issue::NotRead(why), &file.path)

@@ -33,7 +33,7 @@ pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrit
     if let Some(soname) = &image.install_name
         && (soname.starts_with(b"ld-linux") || soname.starts_with(b"ld64."))
     {
-        return Err(refused("it is the loader itself"));
+        return Err(refused("it is the dynamic loader itself"));
     }
     let mut editor = ElfEditor::read(source)?;
     let mut names = Names::read(source, &editor.headers, image)?;
@@ -82,7 +82,7 @@ pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrit
         Ok(found) if found == (image.kind, headers, intended) => Ok(new.rewrite),
         Err(error @ EditError::Unreadable(Unreadable::Io(_))) => Err(error),
         _ => Err(refused(
-            "its tables overlap, so it would not read back as it was written",
+            "its tables overlap, so the edited file would be corrupt",
         )),
     }
 }
@@ -189,7 +189,7 @@ impl Names {
     fn intern(&mut self, text: &[u8]) -> Result<u64, EditError> {
         if text.is_empty() || text.contains(&0) {
             return Err(refused(
-                "a name or run path cannot be empty or hold a NUL byte",
+                "a library name or rpath cannot be empty or contain a NUL byte",
             ));
         }
         if let Some(&offset) = self.interned.get(text) {
@@ -211,7 +211,7 @@ impl Names {
             Edit::RemoveDependency(name) => self.remove_dependency(name)?,
             Edit::ChangeDependency { old, new } => self.change_dependency(old, new),
             Edit::AddRpath(new) if new.is_empty() => {
-                return Err(refused("a run path cannot be empty"));
+                return Err(refused("an rpath cannot be empty"));
             }
             Edit::AddRpath(new) => self.change_rpath(|entries| {
                 for entry in split_rpath(new) {
@@ -295,7 +295,7 @@ impl Names {
             .any(|&(_, file)| self.text(file) == &**name)
         {
             return Err(refused(format!(
-                "it needs versions of {name}, so it cannot do without it"
+                "it requires symbol versions from {name}, so that dependency cannot be removed"
             )));
         }
         let mut entries = std::mem::take(&mut self.dynamic.entries);
@@ -338,7 +338,7 @@ impl Names {
             };
             if new.contains(&b'$') {
                 return Err(refused(format!(
-                    "it needs versions of {old}, and ld.so expands no $ token in those"
+                    "it requires symbol versions from {old}, and ld.so does not expand $ tokens in a version requirement"
                 )));
             }
             self.version_files[index].1 = self.intern(new)?;

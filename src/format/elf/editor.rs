@@ -74,9 +74,7 @@ impl<'a> ElfEditor<'a> {
             .chain(section_fields)
             .any(|field| field >= MAX_EXTENT)
         {
-            return Err(refused(
-                "a segment or section lies outside any address space",
-            ));
+            return Err(refused("a segment or section has an out-of-range address"));
         }
         let (old_headers, old_sections) = (headers.clone(), sections.clone());
         let rewrite = Rewrite::unchanged(source.len());
@@ -227,7 +225,7 @@ impl<'a> ElfEditor<'a> {
                 .any(|segment| straddles(segment.p_offset, segment.p_filesz))
         {
             return Err(refused(
-                "its misaligned segment shares bytes with another, or with the headers",
+                "its misaligned segment overlaps another segment or the headers",
             ));
         }
         self.rewrite.splice(at..at, &vec![0; gap as usize]);

@@ -331,7 +331,7 @@ fn add_segment(
     // A program that reads a payload from the end of its own file would no longer find it.
     if has_trailing_data(editor.source)? {
         return Err(refused(
-            "its tables would have to grow past data that is appended to it, which may break it",
+            "its tables would have to grow past data appended to the file, which could break the program",
         ));
     }
     let space = PhdrSpace::find(editor, dynamic)?;
@@ -423,8 +423,7 @@ fn address_gap(editor: &ElfEditor) -> Result<u64, EditError> {
 fn check_headers_can_move(editor: &ElfEditor) -> Result<(), EditError> {
     if editor.headers.segment(PT_INTERP).is_some() || editor.has_loaded_sections() {
         return Err(refused(
-            "it needs another program header, and what follows its headers may be code or data, which cannot move. \
-             Link it again with the new names",
+            "it needs another program header, but the bytes after its headers may be code or data, which cannot be moved. Relink it with the new names",
         ));
     }
     Ok(())

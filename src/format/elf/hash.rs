@@ -105,7 +105,7 @@ impl HashTable {
                 .count();
             walked += len;
             if walked > next.len() {
-                return Err(damaged(format!("the chains of {WHAT} run into each other")));
+                return Err(damaged(format!("the chains of {WHAT} overlap")));
             } else if len > MAX_CHAIN {
                 return Err(long_chain());
             }

@@ -31,7 +31,7 @@ pub fn damaged(what: impl Into<String>) -> Unreadable {
 
 impl From<goblin::error::Error> for Unreadable {
     fn from(_: goblin::error::Error) -> Self {
-        damaged("a structure is shorter than its fields")
+        damaged("a header or table entry is incomplete")
     }
 }
 
@@ -144,7 +144,7 @@ impl Headers {
         {
             return Ok(start..end);
         }
-        Err(damaged(format!("no segment holds {what}")))
+        Err(damaged(format!("no segment contains {what}")))
     }
 
     /// Returns the first `PT_LOAD` that contains `address`, and the address's file offset. `end_of`
@@ -197,7 +197,7 @@ impl Headers {
         }
         let range = self.mapped(address, what)?;
         if len > range.end - range.start {
-            return Err(damaged(format!("no segment holds all of {what}")));
+            return Err(damaged(format!("no segment contains all of {what}")));
         }
         Ok(range.start..range.start + len)
     }
@@ -352,7 +352,7 @@ impl<'a> TableReader<'a> {
         const BLOCK: u64 = 1024;
         let size = self.table.end - self.table.start;
         if offset.saturating_add(len) > size {
-            return Err(damaged(format!("an entry lies outside {}", self.what)));
+            return Err(damaged(format!("an entry is outside {}", self.what)));
         }
         if offset < self.block_start || offset + len > self.block_start + Source::len(&self.block) {
             self.block = read_at(
@@ -377,7 +377,7 @@ impl<'a> TableReader<'a> {
             self.name_bytes += part.len();
             if self.name_bytes > MAX_NAME_BYTES {
                 return Err(Unreadable::TooLarge(
-                    "it has over 16 MiB of library names and run paths".into(),
+                    "it has over 16 MiB of library names and rpaths".into(),
                 ));
             }
             if end.is_some() {

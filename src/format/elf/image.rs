@@ -133,7 +133,7 @@ fn read_loadable(source: &dyn Source, headers: &Headers) -> Result<Image, Unread
     let in_effect: &[u8] = runpath.as_deref().or(rpath.as_deref()).unwrap_or_default();
     if memchr::memchr_iter(b':', in_effect).count() >= MAX_RPATH_ENTRIES {
         return Err(Unreadable::TooLarge(format!(
-            "its run path has over {MAX_RPATH_ENTRIES} entries"
+            "its RUNPATH or RPATH has over {MAX_RPATH_ENTRIES} entries"
         )));
     }
     let rpaths = split_rpath(in_effect);

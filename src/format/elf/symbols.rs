@@ -126,14 +126,14 @@ impl Symbols {
     ) -> Result<Option<Import>, Unreadable> {
         let symbol = self
             .symbol(index)
-            .ok_or_else(|| damaged("a relocation names a symbol that is not there"))?;
+            .ok_or_else(|| damaged("a relocation refers to a symbol that does not exist"))?;
         let is_elsewhere = symbol.st_shndx == SHN_UNDEF as usize || usage == SymbolUse::Copy;
         if !is_elsewhere || matches!(symbol.st_bind(), STB_LOCAL | STB_WEAK) || is_hidden(&symbol) {
             return Ok(None);
         }
         let name = self
             .name(&symbol)
-            .ok_or_else(|| damaged("a symbol's name lies outside the string table"))?;
+            .ok_or_else(|| damaged("a symbol's name is outside the string table"))?;
         let version = self
             .version_index(index)
             .and_then(|index| self.versions.get(&(index & VERSYM_VERSION)));

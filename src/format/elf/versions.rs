@@ -33,9 +33,9 @@ pub fn needs(
     let Some(address) = dynamic.get(DT_VERNEED) else {
         return Ok(Vec::new());
     };
-    let range = headers.mapped(address, "the version needs")?;
+    let range = headers.mapped(address, "the symbol version requirements")?;
     let order = headers.ctx.le;
-    let mut table = TableReader::new(source, range.clone(), "the version needs");
+    let mut table = TableReader::new(source, range.clone(), "the symbol version requirements");
     let (mut needs, mut count, mut next_need) = (Vec::new(), 0, Some(0));
     while let Some(need_at) = next_need {
         // Verneed: vn_version at 0, vn_file at 4, vn_aux at 8, vn_next at 12.
@@ -116,7 +116,7 @@ fn version(
 ) -> Result<SymbolVersion, Unreadable> {
     *count += 1;
     if *count > MAX_VERSIONS {
-        return Err(damaged("it lists more versions than ELF can number"));
+        return Err(damaged("it has more symbol versions than ELF allows"));
     }
     let (weak, base) = (flags & VER_FLG_WEAK != 0, flags & VER_FLG_BASE != 0);
     Ok(SymbolVersion {

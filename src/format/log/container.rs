@@ -33,7 +33,7 @@ fn open(
     let mut whole = start.as_slice().chain(input);
     match identify_archive(b"", &start) {
         Some(_) if nesting == MAX_NESTING => Err(Unreadable::TooLarge(format!(
-            "it has archives inside {MAX_NESTING} others"
+            "it has archives nested more than {MAX_NESTING} deep"
         ))),
         Some(
             kind @ (ArchiveKind::Gzip | ArchiveKind::Xz | ArchiveKind::Bzip2 | ArchiveKind::Zstd),
@@ -50,7 +50,7 @@ fn open(
             let mut bytes = Vec::new();
             if whole.take(MAX_ZIP_SIZE + 1).read_to_end(&mut bytes)? as u64 > MAX_ZIP_SIZE {
                 return Err(Unreadable::TooLarge(
-                    "a zip of logs may take 512 MiB".into(),
+                    "a zip of logs is limited to 512 MiB".into(),
                 ));
             }
             let damaged = |error: zip::result::ZipError| Unreadable::Damaged(error.to_string());
@@ -97,7 +97,7 @@ fn inflate(
     *allowance = allowance.saturating_sub(given - limited.limit());
     if *allowance == 0 {
         return Err(Unreadable::TooLarge(
-            "a compressed log may hold 2 GiB".into(),
+            "a compressed log is limited to 2 GiB".into(),
         ));
     }
     outcome

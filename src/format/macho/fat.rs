@@ -43,7 +43,7 @@ pub fn has_magic(start: &[u8]) -> bool {
 }
 
 fn truncated(_: scroll::Error) -> Unreadable {
-    Unreadable::Truncated("the table of slices is incomplete".into())
+    Unreadable::Truncated("the universal (fat) header is incomplete".into())
 }
 
 impl FatArch {

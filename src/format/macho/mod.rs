@@ -74,7 +74,7 @@ fn read_slices(source: &dyn Source) -> Result<Binary, Unreadable> {
 
 impl From<scroll::Error> for Unreadable {
     fn from(_: scroll::Error) -> Self {
-        Self::Damaged("a structure is shorter than its fields".into())
+        Self::Damaged("a header or load command is incomplete".into())
     }
 }
 

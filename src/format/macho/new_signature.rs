@@ -74,7 +74,7 @@ impl NewSignature {
         let macho = image.macho().expect("only Mach-O is signed");
         let named = |name: &str| macho.segments.iter().find(|segment| segment.name == name);
         let (Some(text), Some(linkedit)) = (named("__TEXT"), named("__LINKEDIT")) else {
-            return Err(unsignable("it lacks __TEXT or __LINKEDIT"));
+            return Err(unsignable("it has no __TEXT or no __LINKEDIT segment"));
         };
         let linkedit_count = macho
             .segments
@@ -370,12 +370,14 @@ impl SignatureInfo {
 }
 
 fn unsignable(why: &str) -> EditError {
-    EditError::Refused(format!("a signature has to end the file, and {why}"))
+    EditError::Refused(format!(
+        "a code signature must be at the end of the file, but {why}"
+    ))
 }
 
 /// Converts an offset or size for a 32-bit field.
 pub fn to_u32(value: u64) -> Result<u32, EditError> {
     value
         .try_into()
-        .map_err(|_| EditError::Refused("a signature would take it past 4 GiB".into()))
+        .map_err(|_| EditError::Refused("a code signature would make it larger than 4 GiB".into()))
 }

@@ -169,7 +169,7 @@ impl SharedCache {
             file,
             offset,
         } = mapping.ok_or_else(|| {
-            Unreadable::Damaged(format!("no mapping holds the address {address:#x}"))
+            Unreadable::Damaged(format!("no mapping contains the address {address:#x}"))
         })?;
         Ok((
             &**file,
@@ -180,7 +180,7 @@ impl SharedCache {
     fn read_trie(&self, address: u64, size: u64) -> Result<Vec<u8>, Unreadable> {
         if size > MAX_TRIE_SIZE {
             return Err(Unreadable::TooLarge(
-                "one of its tries takes more than 256 MiB".into(),
+                "one of its lookup tables (tries) is larger than 256 MiB".into(),
             ));
         }
         let (file, range) = self.locate(address)?;

@@ -97,7 +97,7 @@ pub struct CodeDirectory {
 }
 
 fn damaged(why: &str) -> Unreadable {
-    Unreadable::Damaged(format!("its signature {why}"))
+    Unreadable::Damaged(format!("its code signature {why}"))
 }
 
 /// Whether `slot` holds the primary code directory or one of the five alternates.
@@ -122,7 +122,7 @@ pub fn locate_blobs(
     let index = source.read(start..end.min(start + 12 + 8 * u64::from(MAX_BLOBS)))?;
     let count: u32 = index.pread_with(8, BE)?;
     if index.pread_with::<u32>(0, BE)? != CSMAGIC_EMBEDDED_SIGNATURE || count > MAX_BLOBS {
-        return Err(damaged("does not start as one should"));
+        return Err(damaged("has an invalid header"));
     }
     // The index has a 12-byte header, then a slot and an offset for each blob.
     let index_size = 12 + 8 * count as usize;
@@ -132,7 +132,7 @@ pub fn locate_blobs(
         let head = source.read(blob_start.min(end)..end.min(blob_start + 8))?;
         let blob = blob_start..blob_start + u64::from(head.pread_with::<u32>(4, BE)?);
         if blob.end > end || blob.end < blob.start + 8 {
-            return Err(damaged("has a part that does not fit in it"));
+            return Err(damaged("has a blob that is out of bounds"));
         }
         blobs.push((index.pread_with(at, BE)?, blob));
     }
@@ -142,7 +142,7 @@ pub fn locate_blobs(
             other_slot == slot || (other.start < blob.end && blob.start < other.end)
         });
         if clashes || blob.start < start + index_size as u64 {
-            return Err(damaged("has parts that overlap"));
+            return Err(damaged("has overlapping blobs"));
         }
     }
     Ok(blobs)
@@ -232,7 +232,7 @@ impl CodeDirectory {
             page_size: match byte(field::PAGE_SIZE)? {
                 0 => code_limit.max(1),
                 shift @ 9..=24 => 1 << shift,
-                _ => return Err(damaged("has an impossible page size")),
+                _ => return Err(damaged("has an invalid page size")),
             },
             code_limit,
             blob,
@@ -255,7 +255,7 @@ impl CodeDirectory {
             || is_misplaced(directory.identifier)
             || directory.team.is_some_and(is_misplaced)
         {
-            return Err(damaged("has parts that overlap"));
+            return Err(damaged("has overlapping blobs"));
         }
         if code_limit != signature_offset
             || directory.pages != code_limit.div_ceil(directory.page_size)

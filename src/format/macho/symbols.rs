@@ -293,12 +293,12 @@ fn read_table(
     }
     if range.end > image.size {
         return Err(Unreadable::Damaged(
-            "a table of symbols lies beyond end of file".into(),
+            "a symbol table extends beyond end of file".into(),
         ));
     }
     if range.end - range.start > MAX_TABLE_SIZE {
         return Err(Unreadable::TooLarge(
-            "a table of its symbols takes more than 256 MiB".into(),
+            "one of its symbol tables is larger than 256 MiB".into(),
         ));
     }
     Ok(source.read(image.offset + range.start..image.offset + range.end)?)

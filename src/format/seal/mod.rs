@@ -98,7 +98,7 @@ impl Seal {
         let part = |name: &str| {
             let key = format!("{name}{}", if is_legacy { "" } else { "2" });
             let part = top.get(&key).and_then(Value::as_dictionary);
-            part.ok_or_else(|| damaged(&format!("it lists no {name}")))
+            part.ok_or_else(|| damaged(&format!("it has no {name} key")))
         };
         let mut entries = Entries::new();
         for (path, value) in part("files")? {

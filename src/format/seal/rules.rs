@@ -52,17 +52,17 @@ pub enum Layout {
 impl Rules {
     pub(super) fn read(listed: &Dictionary) -> Result<Self, Unreadable> {
         if listed.len() > MAX_RULES || listed.keys().any(|key| key.len() > MAX_PATTERN_SIZE) {
-            return Err(damaged("it has more or longer rules than any seal needs"));
+            return Err(damaged("its resource rules are too many or too long"));
         }
         let patterns = RegexSetBuilder::new(listed.keys())
             .unicode(false)
             .dot_matches_new_line(true)
             .build()
-            .map_err(|_| damaged("one of its rules is not a pattern"))?;
+            .map_err(|_| damaged("one of its resource rules is not a valid regular expression"))?;
         let rules = listed.values().map(Rule::read).collect::<Option<_>>();
         Ok(Self {
             patterns,
-            rules: rules.ok_or_else(|| damaged("one of its rules is malformed"))?,
+            rules: rules.ok_or_else(|| damaged("one of its resource rules is malformed"))?,
             covers_all: listed.get(EVERY_PATH) == Some(&Value::Boolean(true)),
         })
     }

@@ -126,7 +126,7 @@ impl MemberReader {
             visit(&self.buffer[..count])?;
         }
         if content.limit() != 1 {
-            Err(damaged(&"it has not the size that it states"))
+            Err(damaged(&"its size does not match its header"))
         } else if found.sum() != *crc {
             Err(damaged(&"its checksum is wrong"))
         } else {

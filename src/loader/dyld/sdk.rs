@@ -151,7 +151,9 @@ impl Sdk {
         };
         let stub = self.stubs.get(&file.path, || {
             if file.id.len > stub::MAX_SIZE {
-                return Err(Unreadable::TooLarge("a stub may have 64 MiB".into()));
+                return Err(Unreadable::TooLarge(
+                    "a .tbd stub is limited to 64 MiB".into(),
+                ));
             }
             let bytes = self.files.open(&file)?.head(stub::MAX_SIZE)?;
             Ok(stub::parse(&bytes)?.into_iter().map(Arc::new).collect())

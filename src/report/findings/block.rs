@@ -74,7 +74,7 @@ impl<'a> Block<'a> {
             }
             if !rest.is_empty() {
                 let rest = Group(rest.into_iter().flat_map(|part| part.0).collect());
-                let pointer = Row::new("fix", ["-v has each one's cure".to_owned()]);
+                let pointer = Row::new("fix", ["-v shows the fix for each".to_owned()]);
                 self.section(&[self.members(&rest, group), pointer]);
             }
             last.push(cures::all_packages(group));
@@ -100,12 +100,12 @@ impl<'a> Block<'a> {
     fn members(&self, part: &Group, group: &Group) -> Row {
         let style = self.style;
         if !group.is_about_libraries() {
-            return Row::new("fault", style.abridge(part.messages(), 8));
+            return Row::new("problem", style.abridge(part.messages(), 8));
         }
         // An audit's list of absent libraries is its whole result.
         let most = if self.is_audit { 40 } else { 8 };
         let libraries = part.libraries(style, group.files().len() > 1);
-        Row::new("lacks", style.abridge(libraries, most))
+        Row::new("missing", style.abridge(libraries, most))
     }
 
     fn causes(&mut self, group: &Group) {
@@ -151,7 +151,7 @@ impl<'a> Block<'a> {
             .filter(|_| self.style.verbose);
         let lines = said.flat_map(|message| message.as_str().lines());
         let line = |line: &str| Line::Verbatim(Name::new(line.replace('\t', "  ")).to_string());
-        Row::new("prints", lines.map(line))
+        Row::new("loader", lines.map(line))
     }
 
     fn section(&mut self, rows: &[Row]) {

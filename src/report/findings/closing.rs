@@ -21,7 +21,7 @@ pub fn verdict(report: &Report, subject: &Name, style: &Style) -> String {
                 .count()
             {
                 0 => String::new(),
-                count => format!(", {count} assumed"),
+                count => format!(", {count} assumed present"),
             };
             let files = plural(report.images.len(), "file");
             let loads = style.good(format!("{leaf} loads"));
@@ -70,8 +70,8 @@ fn what_is_open(report: &Report) -> &'static str {
 pub fn requirements(report: &model::Report, style: &Style) -> String {
     let lead = match report.verdict() {
         Verdict::Loads => "",
-        Verdict::Fails => "without its errors, it ",
-        Verdict::Unknown => "as far as it was checked, it ",
+        Verdict::Fails => "once the errors are fixed, it ",
+        Verdict::Unknown => "based on the files checked, it ",
     };
     let line = |requirement: &model::Requirement| {
         let sentence = runs_on(requirement, &requirement.image.leaf());
@@ -128,7 +128,7 @@ pub fn waivers(codes: impl Iterator<Item = Code>, style: &Style) -> String {
         return String::new();
     }
     let line = format!(
-        "note: to waive what is unchecked, pass --ignore with its path, or --allow {}",
+        "note: to accept unchecked files, pass their paths to --ignore, or pass --allow {}",
         codes.join(",")
     );
     style.prose(&line, 2)

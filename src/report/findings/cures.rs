@@ -50,7 +50,7 @@ impl Cures<'_> {
             ));
         }
         let pointer = format!(
-            "see `dyldoc explain {}`; -v has each one's cure",
+            "see `dyldoc explain {}`; -v shows the fix for each",
             group.first().code
         );
         Some(Row::new("fix", [pointer]))
@@ -71,7 +71,7 @@ impl Cures<'_> {
             self.printed
                 .extend(commands.iter().copied().take(shown).cloned());
             if commands.is_empty() {
-                lines.push(style.dim("(the command above cures this too)").into());
+                lines.push(style.dim("(the command above fixes this too)").into());
             }
         }
         // One search shows how to make the others.
@@ -95,7 +95,7 @@ pub fn all_packages(group: &Group) -> Row {
         let packages = distinct(same.iter().map(|each| each.package.as_str()));
         if packages.len() > 1 {
             lines.push(Line::Prose(format!(
-                "these {} packages in one command",
+                "install all {} packages with one command",
                 packages.len()
             )));
             lines.push(Line::Verbatim(format!(
@@ -112,7 +112,7 @@ pub fn all_packages(group: &Group) -> Row {
 pub fn at_source(group: &Group) -> Row {
     let mut fixes = group.0.iter().flat_map(|finding| &finding.fixes);
     Row::new(
-        "source",
+        "build",
         fixes
             .find(|fix| fix.at_source)
             .map(|fix| fix.summary.clone()),

@@ -99,8 +99,8 @@ impl<'a> Group<'a> {
             let client = same[0].image.clone().unwrap_or_default().leaf();
             let remark = match same.len() - 1 {
                 _ if !names_clients => String::new(),
-                0 => format!("for {client}"),
-                others => format!("for {client} and {others} more"),
+                0 => format!("needed by {client}"),
+                others => format!("needed by {client} and {others} more"),
             };
             Line::Path(library.to_string(), remark)
         };
@@ -121,7 +121,7 @@ impl<'a> Group<'a> {
         let line = |same: Vec<(usize, &&Finding)>| match same.len() - 1 {
             0 => same[0].1.message.clone(),
             others => {
-                let rest = style.dim(format!("(and {others} like it)"));
+                let rest = style.dim(format!("(and {others} similar)"));
                 format!("{} {rest}", same[0].1.message)
             }
         };

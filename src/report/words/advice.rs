@@ -46,13 +46,13 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
     let (library, name) = (&parties.library, &parties.name);
     let word = |file: &Option<Name>| file.as_ref().map(|file| shell.word(file));
     let summary = match advice {
-        RunFix(command) => return Suggestion::new("apply a repair that simulation has proved").run(shell::fix(command)),
+        RunFix(command) => return Suggestion::new("apply this fix, which was verified by simulation").run(shell::fix(command)),
         SealAgain(command) => {
-            return Suggestion::new("seal it again ad hoc, if you trust its content").run_if_so(shell::fix(command));
+            return Suggestion::new("re-sign the bundle ad hoc, if you trust its contents").run_if_so(shell::fix(command));
         }
         ByHand(by_hand) if by_hand.is_for_dockerfile && !by_hand.steps.is_empty() => {
             let lines = by_hand.steps.iter().map(|step| format!("RUN {}", Shell::default().manual_step(step)));
-            return lines.fold(Suggestion::new("add this to the Dockerfile, where the tool that it names is installed"), Suggestion::run_if_so);
+            return lines.fold(Suggestion::new("add this to the Dockerfile, in a stage where the tool is installed"), Suggestion::run_if_so);
         }
         InDockerfile(line) => {
             return Suggestion::new("add this to the Dockerfile").run_if_so(match line {
@@ -61,63 +61,63 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
                 DockerfileLine::Permit(path) => format!("RUN chmod a+rx {}", path.quoted()),
             });
         }
-        UnpackWith(kind, file) => return Suggestion::new("get at its content, and check that").run_if_so(shell::unpack(*kind, &shell.word(file))),
+        UnpackWith(kind, file) => return Suggestion::new("unpack the file, then check its contents").run_if_so(shell::unpack(*kind, &shell.word(file))),
         ByHand(by_hand) => {
             let summary = match by_hand.aim {
                 None => "make the change by hand",
                 Some(ManualAim::RestoreDependency) => "restore the DT_NEEDED entry",
-                Some(ManualAim::UseSystemsLoader) => "use the target's loader",
+                Some(ManualAim::UseSystemsLoader) => "use the target system's dynamic loader",
             };
             return Suggestion::new(summary).run_all(by_hand.steps.iter().map(|step| shell.manual_step(step)));
         }
         There(step) => return remote::step(step, parties),
         Install(source) => installing::source(source),
         InstallPackage(install) => return installing::package(install, shell),
-        LinkKeg(formula) => return Suggestion::new(format!("link {formula} again")).run(format!("brew link {}", formula.quoted())),
+        LinkKeg(formula) => return Suggestion::new(format!("restore Homebrew's symlinks for {formula}")).run(format!("brew link {}", formula.quoted())),
         RestoreSonameLinks(root) => {
             let root = optional(root.as_ref(), |root| format!(" -r {}", root.quoted()));
-            return Suggestion::new("make the link again").run(format!("sudo ldconfig{root}"));
+            return Suggestion::new("recreate the symlink").run(format!("sudo ldconfig{root}"));
         }
         SetVariable { variable, value } => {
-            let setting = Suggestion::new("in the shell that starts the program");
+            let setting = Suggestion::new("run this in the shell that starts the program");
             return setting.run_if_so(shell::set(variable, value.as_ref()));
         }
         NameDirIn(variable) => {
-            let setting = Suggestion::new(format!("if {library} is installed in DIR, set this for the program, or have it open a full path"));
+            let setting = Suggestion::new(format!("if {library} is installed in DIR, set this environment variable, or make the program load it by its full path"));
             return setting.run_if_so(format!("export {variable}=DIR"));
         }
         TakeDirOutOf(variable, dir) => {
-            let dir = dir.as_ref().map_or("the directory of the private copy".into(), Name::to_string);
-            let unsetting = Suggestion::new(format!("take {dir} out of {variable}, or if the program needs nothing else from it"));
+            let dir = dir.as_ref().map_or("the directory of the non-system copy".into(), Name::to_string);
+            let unsetting = Suggestion::new(format!("remove {dir} from {variable}, or unset the variable if the program does not need it"));
             return unsetting.run_if_so(shell::set(variable, None));
         }
         SetAside(file) => {
-            let Some(file) = file else { return Suggestion::new("leave the copy that hides it out") };
+            let Some(file) = file else { return Suggestion::new("remove the shadowing library") };
             let command = format!("mv -n {} {}", shell.word(file), shell.word(&Name::concat(&[file, b".unused"])));
-            return Suggestion::new("set the copy that hides it aside, if nothing else needs that").run_if_so(command);
+            return Suggestion::new("rename the shadowing library, if nothing else needs it").run_if_so(command);
         }
         LeadToOwnCopy(Some((client, dir))) => {
             let command = format!("dyldoc edit -add_rpath {} {}", dir.quoted(), shell.word(client));
-            return Suggestion::new("if it was built against that copy, lead it there").run_if_so(command);
+            return Suggestion::new("if the file was built against that copy of the library, add an rpath to it").run_if_so(command);
         }
         ClearExecutableStack(file) => {
-            let clearing = Suggestion::new("clear the flag, if no code in it runs on the stack (few libraries have any)");
+            let clearing = Suggestion::new("clear the executable stack flag, if the library runs no code on the stack (few do)");
             let Some(file) = word(file) else {
-                return Suggestion::new("run `dyldoc fix --clear-execstack` on the file before it is packed or shipped, if no code in it runs on the stack (few libraries have any)");
+                return Suggestion::new("run `dyldoc fix --clear-execstack` on the library before packaging it, if it runs no code on the stack (few do)");
             };
             return clearing.run_if_so(format!("dyldoc fix --clear-execstack {file}"));
         }
         AllowExecutableStack(variable, value) => {
-            let allowing = Suggestion::new("or allow it for the whole process, which is less safe (glibc 2.42, and updates of 2.41)");
+            let allowing = Suggestion::new("or allow an executable stack for the whole process, which is less secure (needs glibc 2.42 or an updated 2.41)");
             return allowing.run_if_so(shell::set(variable, Some(value)));
         }
         LoadAtStart(file) => {
-            let preloading = Suggestion::new("import it before the other libraries, or load it at the program's start");
+            let preloading = Suggestion::new("load the library before the others, or preload it at startup");
             let Some(file) = file.as_ref().or(Some(name)).filter(|file| !file.is_empty()) else { return preloading };
             return preloading.run_if_so(shell::set("LD_PRELOAD", Some(file)));
         }
         MoveOffMount(dir) => {
-            let moving = Suggestion::new("move it to another volume (if it is unpacked at run time, point TMPDIR there), or mount this one with exec");
+            let moving = Suggestion::new("move the file to another file system (set TMPDIR if it is unpacked at run time), or remount this one with exec");
             let Some(dir) = word(dir) else { return moving };
             return moving.run_if_so(format!("sudo mount -o remount,exec \"$(df -P {dir} | sed -n '2s/.*% *//p')\""));
         }
@@ -130,133 +130,132 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
             return Suggestion::new(summary).run(format!("sudo ldconfig{root}"));
         }
         FetchFromGitLfs { dir } => {
-            return Suggestion::new("fetch the real file").run_all(word(dir).map(|dir| format!("git -C {dir} lfs pull")));
+            return Suggestion::new("fetch the real file from Git LFS").run_all(word(dir).map(|dir| format!("git -C {dir} lfs pull")));
         }
         Embed(embedding) => {
-            let summary = "embed it in the app (Xcode: Embed & Sign; CocoaPods: its embed phase)";
+            let summary = "embed the library in the app (Xcode: Embed & Sign; CocoaPods: the Embed Pods Frameworks phase)";
             return Suggestion::new(summary).run_all(embedding.iter().map(|Embedding { library, copy }| {
                 format!("mkdir -p {} && cp -R {} {}", shell.word(&copy.parent()), shell.word(library), shell.word(copy))
             }));
         }
         Sign { file, approves_content } => {
             let summary = if *approves_content {
-                "sign it as it is now, if you trust its content (`dyldoc fix --resign` does the same)"
+                "re-sign the file, if you trust its current contents (`dyldoc fix --resign` does the same)"
             } else {
-                "sign it again"
+                "re-sign the file"
             };
             let signing = Suggestion::new(summary).run_all(word(file).map(|file| shell::sign("-", &file)));
             return Suggestion { is_conditional: *approves_content, ..signing };
         }
         Unquarantine { file } => {
-            let release = Suggestion::new("release it, if you trust where it came from");
+            let release = Suggestion::new("remove the quarantine attribute, if you trust the file's source");
             return Suggestion { is_conditional: true, ..release.run_all(word(file).map(|file| shell::unquarantine(&file))) };
         }
 
         Build(change) => build_change(change, parties),
-        ChooseAmong(files) => format!("{} fit equally well; pass only the right one's directory to --search", list(files)),
-        RenameDir(dir) => format!("rename {dir}, or move the library: no run path can name that directory"),
-        ShipAgainOrUseSystems { dir } => format!("ship the library again, or link against the system's, which is in {dir}"),
+        ChooseAmong(files) => format!("{} match equally well; pass only the directory of the correct one to --search", list(files)),
+        RenameDir(dir) => format!("rename {dir}, or move the library: an rpath cannot contain that directory name"),
+        ShipAgainOrUseSystems { dir } => format!("ship the missing library, or link against the system's copy in {dir}"),
         MatchInstalledVersion => format!(
-            "rebuild against the version that is installed, or install {library}. A link or an edit would pair \
-             incompatible versions"
+            "rebuild against the installed version, or install {library}; do not symlink one version to the other, as they are incompatible"
         ),
-        MendLink => "install again the package that the link points into, or correct the link".into(),
-        GetLibraryAgain => format!("download or build {library} again, for this system"),
+        MendLink => "reinstall the package that the symlink points into, or correct the symlink".into(),
+        GetLibraryAgain => format!("download or rebuild {library} for this system"),
         GetBuildFor { arch, or_run_natively: true } => {
             format!("run an arm64 build of the program (not from a Rosetta shell), or get an {arch} build of {library}")
         }
         GetBuildFor { arch, or_run_natively: false } => format!("get an {arch} build of {library}"),
         GetBuildForPlatform(platform) => format!("get a build of {library} for {platform}"),
-        GetNewerLibrary => format!("install a newer {library}, or rebuild against this one"),
-        GetBuildWithSymbols => "get a build of the library that has the missing symbols, or rebuild against this one".into(),
-        UseLinkedBuild(library) => format!("use the build of {} that it was linked against, or rebuild against this one", library.leaf()),
-        AvoidNewerCalls => "build it for an older macOS (MACOSX_DEPLOYMENT_TARGET), or import the symbol weakly and check it".into(),
-        LeadToOwnCopy(None) => format!("ship the {library} that it was built against, with an rpath to it, or link against the system's by its path"),
-        OpenByPath(path) => format!("have the program open {path}, by that path"),
+        GetNewerLibrary => format!("install a newer {library}, or rebuild against the installed one"),
+        GetBuildWithSymbols => "get a build of the library that defines the missing symbols, or rebuild against the installed one".into(),
+        UseLinkedBuild(library) => format!("use the build of {} that the file was linked against, or rebuild against the installed one", library.leaf()),
+        AvoidNewerCalls => "build for an older macOS (MACOSX_DEPLOYMENT_TARGET), or weak-import the symbol and check for NULL before using it".into(),
+        LeadToOwnCopy(None) => format!("ship the {library} that the file was built against and add an rpath to it, or link against the system's copy by absolute path"),
+        OpenByPath(path) => format!("make the program load {path} by its full path"),
         BuildToMatch { library, differs } => build_to_match(parties, library, *differs),
-        BuildForFramework(framework) => format!("get the build of {} that is made for the installed {framework}, or rebuild it against that", parties.asker),
-        BuildWithSameAbi => "get builds of the two that are made for each other, or rebuild with the library's compiler and _GLIBCXX_USE_CXX11_ABI".into(),
-        RebuildWithArch(library, arch) => format!("install {} for {arch}, and build {} again", library.leaf(), parties.asker),
+        BuildForFramework(framework) => format!("get a build of {} for the installed {framework}, or rebuild it against that version", parties.asker),
+        BuildWithSameAbi => "get matching builds of both files, or rebuild with the library's compiler and _GLIBCXX_USE_CXX11_ABI setting".into(),
+        RebuildWithArch(library, arch) => format!("install {} for {arch}, then rebuild {}", library.leaf(), parties.asker),
         LoadFirst(library) => format!("load {library} first, or link against it"),
-        MatchBuiltAgainst => "install the versions of the program and the libraries that it was built against, or rebuild it against these".into(),
-        GetBuildForSystem => format!("install the build of {library} for this system; what was installed on another cannot be copied over"),
+        MatchBuiltAgainst => "install the program and library versions that the file was built against, or rebuild it against the installed ones".into(),
+        GetBuildForSystem => format!("install a build of {library} for this system; a copy from another system will not work"),
         GetBuildForLibc { built_for, given } => {
-            let image = if built_for.is_alpines() { "Alpine" } else { "Debian's slim" };
+            let image = if built_for.is_alpines() { "Alpine" } else { "Debian slim" };
             format!(
-                "install its build for {} on the target itself, or use a base image with {}, such as {image}",
+                "install a {} build directly on the target system, or use a base image with {}, such as {image}",
                 terms(*given).runtime,
                 terms(*built_for).runtime
             )
         }
         ImitateLibc(runtime) if runtime.is_alpines() => {
-            let summary = "or on Debian or Ubuntu as root, install musl, which serves a program that needs no other library";
+            let summary = "or on Debian or Ubuntu as root, install musl, which is enough if the program needs no other library";
             return Suggestion::new(summary).run_if_so("apt-get update && apt-get install -y musl");
         }
-        ImitateLibc(_) => return Suggestion::new("or on Alpine as root, add the layer that imitates much of glibc").run_if_so("apk add gcompat"),
-        InstallForThisPython => "install the package again with this interpreter, or use the Python that it was built for".into(),
-        UpdateCondasRuntime => return Suggestion::new("update conda's copy, in that environment").run_if_so("conda install -c conda-forge libstdcxx-ng"),
-        GetProgramForMachine => "get the build for that machine's system and architecture (Docker: --platform; an Intel program on Apple silicon needs Rosetta)".into(),
-        UpgradeMacos => "update macOS, or get an older release of the program that supports this one".into(),
-        EnableNixLd => "on NixOS, set programs.nix-ld.enable = true, or package it with autoPatchelfHook".into(),
-        ProvideInterpreter => "run it on a system that has its loader (glibc for a glibc program, in its own architecture), or use a static build".into(),
-        SignWithOneCertificate => format!("sign both with one certificate, or {ENTITLE}"),
-        RestoreBundleLayout => "put that right, and sign it again; copy and pack apps in a way that keeps links (ditto, zip -y)".into(),
-        GetBundleAgain => "download it again; if it is your own, sign it after the last change, from the inside out".into(),
-        LinkAgain => format!("link {library} again with a current linker; no edit of its paths cures this"),
-        LinkSystemLibrary => "link the program again, with -lSystem".into(),
-        RemoveEmptyEntry => "remove the colon that is doubled, or at the start or end of DYLD_INSERT_LIBRARIES".into(),
-        InsertByPath => "name it by an absolute path, or from @executable_path".into(),
+        ImitateLibc(_) => return Suggestion::new("or on Alpine as root, install the glibc compatibility layer").run_if_so("apk add gcompat"),
+        InstallForThisPython => "reinstall the package with this Python interpreter, or use the Python that it was built for".into(),
+        UpdateCondasRuntime => return Suggestion::new("update libstdc++ in the conda environment").run_if_so("conda install -c conda-forge libstdcxx-ng"),
+        GetProgramForMachine => "get a build for that machine's operating system and architecture (Docker: --platform; an Intel program on Apple silicon needs Rosetta)".into(),
+        UpgradeMacos => "update macOS, or get an older release of the program that supports this macOS version".into(),
+        EnableNixLd => "on NixOS, set programs.nix-ld.enable = true, or package the program with autoPatchelfHook".into(),
+        ProvideInterpreter => "run the program on a system that has its dynamic loader (same C library and architecture), or use a static build".into(),
+        SignWithOneCertificate => format!("sign the program and the library with the same certificate, or {ENTITLE}"),
+        RestoreBundleLayout => "correct the bundle's layout and re-sign it; copy and archive apps with a tool that preserves symlinks (ditto, zip -y)".into(),
+        GetBundleAgain => "download it again; if it is your own build, sign it after the last change, nested code first".into(),
+        LinkAgain => format!("relink {library} with a current linker; editing its paths will not fix this"),
+        LinkSystemLibrary => "relink the program with -lSystem".into(),
+        RemoveEmptyEntry => "remove the leading, trailing or doubled colon from DYLD_INSERT_LIBRARIES".into(),
+        InsertByPath => "give the library's absolute path, or a path that starts with @executable_path".into(),
         RestateEntries(LossReason::MixedList) => "link the program with a separate -dyld_env for each entry".into(),
         RestateEntries(LossReason::Forbidden) => "use an absolute path".into(),
-        RestateEntries(LossReason::UnknownToken) => "use an absolute path, or start it with @executable_path or @loader_path".into(),
-        RestateEntries(LossReason::Link) => "name the directory that the link leads to, or put a copy in its place".into(),
-        NameHost => "name the program that opens it with --host".into(),
-        NameHostOrPreload => "name the program that opens it with --host, and what that opens first with --preload".into(),
-        CheckInstalled => "install the package with its dependencies, and check that".into(),
-        ShipQtPlatformPlugin(Format::MachO) => "copy Qt's plugins/platforms/libqcocoa.dylib to Contents/PlugIns/platforms, add a qt.conf, and then bundle".into(),
-        ShipQtPlatformPlugin(Format::Elf) => "copy Qt's directory plugins/platforms next to the program, and then bundle".into(),
-        CheckUnpacked(Packer::PyInstaller) => "build it with --onedir, and check that directory".into(),
-        CheckUnpacked(Packer::AppImage) => "unpack it with its --appimage-extract option, and check squashfs-root".into(),
-        CheckOnItsSystem => "check it with a tool for that system".into(),
-        NameBinaries => "name the place where the build puts its binaries; symbolic links in a directory are not followed".into(),
-        DropOption(option) => format!("leave --{option} out, or name the files that it is meant for"),
-        RepairUnread => "make the file readable or get it again, and run the command again".into(),
-        TryImport => "name one of its modules with --import".into(),
-        NameOpenedLibrary => "run the import, and pass the library that it names to `dyldoc why --dlopen`".into(),
-        InstallWithNpm => "install the packages again on the target, with their optional dependencies and install scripts".into(),
-        InstallRequirements => "install it for this interpreter; `pip check` lists the requirements that are missing".into(),
-        RestoreLink => "make the link again beside the real file, or install its package again".into(),
-        ReadRestOfLog => "split the log, and pass each part".into(),
+        RestateEntries(LossReason::UnknownToken) => "use an absolute path, or one that starts with @executable_path or @loader_path".into(),
+        RestateEntries(LossReason::Link) => "use the directory that the symlink points into, or replace the symlink with a copy".into(),
+        NameHost => "pass the program that loads this file to --host".into(),
+        NameHostOrPreload => "pass the program that loads this file to --host, and any libraries that it loads first to --preload".into(),
+        CheckInstalled => "install the package with its dependencies, then check the installed files".into(),
+        ShipQtPlatformPlugin(Format::MachO) => "copy Qt's plugins/platforms/libqcocoa.dylib to Contents/PlugIns/platforms, add a qt.conf, then run `dyldoc bundle`".into(),
+        ShipQtPlatformPlugin(Format::Elf) => "copy Qt's plugins/platforms directory next to the program, then run `dyldoc bundle`".into(),
+        CheckUnpacked(Packer::PyInstaller) => "build with PyInstaller's --onedir, then check the output directory".into(),
+        CheckUnpacked(Packer::AppImage) => "run the AppImage with --appimage-extract, then check squashfs-root".into(),
+        CheckOnItsSystem => "check the file with a tool for its own operating system".into(),
+        NameBinaries => "pass the directory that contains the built binaries; symlinks inside a directory are not followed".into(),
+        DropOption(option) => format!("remove --{option}, or pass the files that it applies to"),
+        RepairUnread => "make the file readable or get a fresh copy, then rerun the command".into(),
+        TryImport => "pass a single module of the package to --import".into(),
+        NameOpenedLibrary => "run the import in Python, then pass the library named in its error to `dyldoc why --dlopen`".into(),
+        InstallWithNpm => "reinstall the npm packages on the target system, with their optional dependencies and install scripts".into(),
+        InstallRequirements => "install the module for this Python interpreter; `pip check` lists missing requirements".into(),
+        RestoreLink => "recreate the symlink next to the real file, or reinstall its package".into(),
+        ReadRestOfLog => "split the log, and pass each part separately".into(),
         DiagnoseFile => "run `dyldoc why` on the program itself".into(),
-        SupplyDriver => format!("{library} comes with the user's graphics driver, and cannot be shipped; say so with --exclude"),
-        RebuildOrIgnore(arch) => format!("build it for {arch}; if it is meant for another machine, pass --ignore with its path"),
-        UseNewerSystem(runtime, version) => format!("run it on a system with {} {version} or later", terms(*runtime).runtime),
-        InstallWithVersion(version) => format!("install a {name} that has {version}"),
-        ReplaceWithVersion { loaded, version } => format!("replace {loaded}, or put a {name} that has {version} ahead of it in the search"),
+        SupplyDriver => format!("{library} is part of the user's graphics driver and cannot be shipped; pass it to --exclude"),
+        RebuildOrIgnore(arch) => format!("build the file for {arch}, or pass its path to --ignore if it is meant for another machine"),
+        UseNewerSystem(runtime, version) => format!("run on a system with {} {version} or later", terms(*runtime).runtime),
+        InstallWithVersion(version) => format!("install a {name} that provides {version}"),
+        ReplaceWithVersion { loaded, version } => format!("replace {loaded}, or put a {name} that provides {version} earlier in the search path"),
         InstallRuntime(runtime, arch) => format!("install {} for {arch}, or use a base image that has it", terms(*runtime).runtime),
-        UseOneCopy => "take all its clients from one source, or point them at one copy; each copy keeps its own state".into(),
-        RemoveShadowingFile => "if that is not meant, remove the directory from the search, or the file from the directory".into(),
-        SpellAlike => "spell the two alike; on a case-sensitive volume this fails".into(),
-        ShipIfMissing => "rebuild against a library that you install or ship; if macOS does have it, --sdk or --exclude says so".into(),
-        AddOrExclude => format!("pass its path to --add to ship it, {OR_EXCLUDE}"),
-        DropOptionalCommands => "--drop-optional-commands may make enough room".into(),
+        UseOneCopy => "get everything that uses the library from one source, or point it all at one copy; copies do not share state".into(),
+        RemoveShadowingFile => "if this is not intended, remove the shadowing library, or remove its directory from the search path".into(),
+        SpellAlike => "use the same letter case in both names; the load fails on a case-sensitive file system".into(),
+        ShipIfMissing => "rebuild against a library that you install or ship; if macOS does provide this one, pass --sdk or --exclude".into(),
+        AddOrExclude => format!("ship the library by passing its path to --add, {OR_EXCLUDE}"),
+        DropOptionalCommands => "--drop-optional-commands may free enough header space".into(),
         Bundle => format!("copy the library in with `dyldoc bundle`, {OR_EXCLUDE}"),
-        TagForOneArch => "for a wheel with one architecture, pass its tag to --plat, such as macosx_11_0_arm64".into(),
-        TagForOnePlatform => "make a wheel for each platform, with -w and --plat".into(),
-        Retag => "`dyldoc bundle -w DIR` writes the wheel under its true tag".into(),
+        TagForOneArch => "to make a single-architecture wheel, pass its platform tag to --plat, such as macosx_11_0_arm64".into(),
+        TagForOnePlatform => "make a separate wheel for each platform, with -w and --plat".into(),
+        Retag => "`dyldoc bundle -w DIR` rewrites the wheel with the correct platform tag".into(),
         CopyIntoDir => format!("copy the library into the directory, {OR_EXCLUDE}"),
-        RemoveRpaths => "`dyldoc bundle` removes them, unless `dlopen` may need them".into(),
-        MakeRelative => "`dyldoc fix --portable` on the directory makes the path relative".into(),
-        ReplaceLink => "if the program needs what it leads to, put a copy of that in the link's place".into(),
-        ShipWholeProgram => format!("install the program with its files in the tree, and link to that, {OR_EXCLUDE}"),
-        UseOneBuild => "use one build of the library, a universal one if need be, for every architecture and program".into(),
-        UnpackArchive => "unpack the archive, and check the directory to get the commands".into(),
-        TryFix => "run `dyldoc fix` on it, which looks further for a repair".into(),
+        RemoveRpaths => "`dyldoc bundle` removes such rpaths, unless `dlopen` may need them".into(),
+        MakeRelative => "run `dyldoc fix --portable` on the directory to make the path relative".into(),
+        ReplaceLink => "if the program needs the symlink's target, replace the symlink with a copy of it".into(),
+        ShipWholeProgram => format!("install the program and its data files inside the directory and point the symlink there, {OR_EXCLUDE}"),
+        UseOneBuild => "use the same build of the library (a universal binary, if needed) for every architecture and program".into(),
+        UnpackArchive => "unpack the archive, then check the unpacked directory to get fix commands".into(),
+        TryFix => "run `dyldoc fix` on the file, which searches more thoroughly for a fix".into(),
     };
     Suggestion::new(summary)
 }
 
-const OR_EXCLUDE: &str = "or pass --exclude if users supply it";
+const OR_EXCLUDE: &str = "or pass --exclude if users install it themselves";
 const ENTITLE: &str =
     "give the program the entitlement com.apple.security.cs.disable-library-validation";
 
@@ -275,11 +274,11 @@ fn build_to_match(Parties { asker, .. }: &Parties, library: &Name, differs: Twin
             ..
         } => "with -D_GLIBCXX_USE_CXX11_ABI=1",
         TwinDiffers::Library { .. } => "with -D_GLIBCXX_USE_CXX11_ABI=0",
-        TwinDiffers::Signature => "against its headers",
+        TwinDiffers::Signature => "against that library's headers",
         TwinDiffers::Linkage => "with extern \"C\" on both sides",
     };
     format!(
-        "get the build of {asker} that is made for this {}, or rebuild it {how}",
+        "get a build of {asker} that matches this {}, or rebuild it {how}",
         library.leaf()
     )
 }
@@ -288,60 +287,59 @@ fn build_change(change: &BuildChange, Parties { library, name, .. }: &Parties) -
     use BuildChange::*;
     let flag = |start: &str, value: &Name| Name::concat(&[start.as_bytes(), value]).quoted();
     match change {
-        KeepLinks => "pack it with tar or `zip -y`, which keep links, or link against the real file's name".into(),
+        KeepLinks => "archive with tar or `zip -y`, which preserve symlinks, or link against the real file name".into(),
         LinkWithRpath(rpath, system) => format!("link with {} ({})", flag("-Wl,-rpath,", rpath), where_flags_go(system)),
-        LinkWithSomeRpath(system) => format!("link with -Wl,-rpath and the library's directory ({})", where_rpaths_are_set(system)),
+        LinkWithSomeRpath(system) => format!("link with -Wl,-rpath,LIBRARY_DIR ({})", where_rpaths_are_set(system)),
         StartRpathsAtOrigin(runtime, system) => format!("start the rpaths with {} ({})", terms(*runtime).origin, where_rpaths_are_set(system)),
         PassRpathsOnce => "pass each -rpath once; LDFLAGS and the build system often both add it".into(),
         NameLibrary(Format::MachO, own_name) => {
             let flag = flag("-Wl,-install_name,", own_name);
-            format!("link the library with {flag} (CMake: MACOSX_RPATH), and its clients with an rpath")
+            format!("link the library with {flag} (CMake: MACOSX_RPATH), and link the files that use it with an rpath")
         }
-        NameLibrary(Format::Elf, own_name) => format!("link the library with {}, and its clients with an rpath", flag("-Wl,-soname,", own_name)),
-        PlainSoname => "give the library a plain DT_SONAME, and put the token in a run path".into(),
-        KeepDependency => "keep the entry instead of using patchelf --remove-needed; `auditwheel repair --exclude` \
-             and `dyldoc check --exclude` accept libraries that users supply"
+        NameLibrary(Format::Elf, own_name) => format!("link the library with {}, and link the files that use it with an rpath", flag("-Wl,-soname,", own_name)),
+        PlainSoname => "give the library a plain DT_SONAME, and put the $ token in RUNPATH instead".into(),
+        KeepDependency => "keep the DT_NEEDED entry instead of using patchelf --remove-needed; `auditwheel repair --exclude` and `dyldoc check --exclude` accept libraries that users install themselves"
             .into(),
-        BuildOnOldestSystem => "build on the oldest system that it must run on, such as a manylinux image".into(),
+        BuildOnOldestSystem => "build on the oldest system that you support, such as a manylinux image".into(),
         LinkAgainstSame { or_ship_newer } => {
             let otherwise = if *or_ship_newer { ", or ship the newer one" } else { "" };
-            format!("link against the {name} that it will run with{otherwise}")
+            format!("link against the same {name} that is used at run time{otherwise}")
         }
         OtherPatchelf => "if patchelf 0.18.0 edited this file, use 0.17.2 or 0.19.2 instead".into(),
-        BuildForTargetsLibc => "build for the target's own C library, or link statically".into(),
-        SetDeploymentTarget(Some(version)) => format!("build it with MACOSX_DEPLOYMENT_TARGET={version}"),
-        SetDeploymentTarget(None) => "build with MACOSX_DEPLOYMENT_TARGET set to the oldest macOS that must run it".into(),
-        BuildForBaseline => "build it with -march=x86-64; `dyldoc bundle --allow-x86-level` tags it all the same".into(),
-        UnpackRelocations => format!("link it without -z pack-relative-relocs, or run it with musl {FIRST_MUSL_WITH_RELR} or later"),
-        BuildHardFloat => "build it with -mfloat-abi=hard, or keep a linux_* tag: `dyldoc bundle -o FILE` does".into(),
-        UseTargetsSuffix => "build it with the EXT_SUFFIX of the Python that it is for".into(),
-        AvoidPrivateInterface => "do without that symbol, or link its library statically".into(),
-        BuildEveryArch => "build it for every architecture that is promised, or promise fewer".into(),
-        KeepPromise(Format::MachO, _, version) => format!("build it with MACOSX_DEPLOYMENT_TARGET={version}, or promise a later system"),
+        BuildForTargetsLibc => "build for the target system's C library, or link statically".into(),
+        SetDeploymentTarget(Some(version)) => format!("build with MACOSX_DEPLOYMENT_TARGET={version}"),
+        SetDeploymentTarget(None) => "build with MACOSX_DEPLOYMENT_TARGET set to the oldest macOS that you support".into(),
+        BuildForBaseline => "build with -march=x86-64, or pass --allow-x86-level to `dyldoc bundle` to tag the wheel anyway".into(),
+        UnpackRelocations => format!("link without -z pack-relative-relocs, or run on musl {FIRST_MUSL_WITH_RELR} or later"),
+        BuildHardFloat => "build with -mfloat-abi=hard, or keep a linux_* tag by using `dyldoc bundle -o FILE`".into(),
+        UseTargetsSuffix => "build with the EXT_SUFFIX of the target Python version".into(),
+        AvoidPrivateInterface => "avoid using that symbol, or link its library statically".into(),
+        BuildEveryArch => "build for every declared architecture, or declare fewer".into(),
+        KeepPromise(Format::MachO, _, version) => format!("build with MACOSX_DEPLOYMENT_TARGET={version}, or raise the declared minimum macOS version"),
         KeepPromise(Format::Elf, runtime, version) => {
-            format!("build it against {} {version}, or promise a later system", terms(*runtime).runtime)
+            format!("build against {} {version}, or raise the declared minimum version", terms(*runtime).runtime)
         }
         SignLast => "sign after the last edit, not before".into(),
-        SignWithProfile => "sign it with a certificate and a provisioning profile, or leave those entitlements out".into(),
+        SignWithProfile => "sign with a certificate and a provisioning profile, or remove those entitlements".into(),
         NoExecutableStack => "link with -Wl,-z,noexecstack, and give each assembly file a .note.GNU-stack section".into(),
-        DynamicTls => "build it with -ftls-model=global-dynamic".into(),
-        OneRpathForEachDir => "give each directory an rpath of its own, starting with @loader_path (CMake: separate them with ;)".into(),
-        Notarise => "sign and notarise it".into(),
-        FewerDirs => "put the libraries in fewer directories, so that it needs fewer rpaths".into(),
-        ReplaceForeignToken => "write @loader_path in place of $ORIGIN when linking for macOS".into(),
-        ShipWithRpath => format!("ship {library}, and link with -Wl,-rpath,@loader_path/ and the way to its directory"),
-        RebuildForRelease => "rebuild for that release, or ship the library with the program".into(),
-        RebuildForThatSystem => "rebuild it for that macOS, against the libraries that it will load".into(),
-        BuildOnOlderLibc => "build on a system whose glibc is no newer than the oldest one that must run it".into(),
+        DynamicTls => "build with -ftls-model=global-dynamic".into(),
+        OneRpathForEachDir => "give each directory its own rpath, starting with @loader_path (CMake: separate them with ;)".into(),
+        Notarise => "sign and notarize the file".into(),
+        FewerDirs => "put the libraries in fewer directories, so that fewer rpaths are needed".into(),
+        ReplaceForeignToken => "use @loader_path instead of $ORIGIN when linking for macOS".into(),
+        ShipWithRpath => format!("ship {library}, and link with -Wl,-rpath,@loader_path/RELATIVE_DIR"),
+        RebuildForRelease => "rebuild for the OS release where the program runs, or ship the library with the program".into(),
+        RebuildForThatSystem => "rebuild for the macOS version where the program runs, against the libraries that it loads there".into(),
+        BuildOnOlderLibc => "build against the oldest glibc that you support".into(),
         PadHeader => "link with -Wl,-headerpad_max_install_names".into(),
-        ImportWeakly => "mark the import weak, or ship the library".into(),
-        LinkDefiner(Format::MachO) => "link against the library that has it; -undefined dynamic_lookup hides the fault until run time".into(),
-        LinkDefiner(Format::Elf) => "link against the library that has it; -Wl,--no-undefined shows the fault at link time".into(),
+        ImportWeakly => "mark the symbol as a weak import, or ship the library".into(),
+        LinkDefiner(Format::MachO) => "link against the library that defines the symbol; -undefined dynamic_lookup hides this error until run time".into(),
+        LinkDefiner(Format::Elf) => "link against the library that defines the symbol; -Wl,--no-undefined reports this error at link time".into(),
         EmbedForPlatform => format!("embed the build of {library} for the platform that the program runs on"),
         DisableLibraryValidation => format!("or {ENTITLE}"),
-        UseRpathName => format!("name it @rpath/{library}, and give the program an rpath to its directory"),
-        UseAbsolutePath => "use an absolute path that the process may read".into(),
-        UseCurrentLinker => "link it again with a current linker".into(),
+        UseRpathName => format!("set the install name to @rpath/{library}, and give the program an rpath to its directory"),
+        UseAbsolutePath => "use an absolute path that the process is allowed to read".into(),
+        UseCurrentLinker => "relink with a current linker".into(),
     }
 }
 
@@ -349,7 +347,7 @@ fn where_flags_go(system: &BuildSystem) -> String {
     match system {
         BuildSystem::Bazel(label) => {
             let label = label.as_ref().map_or("the library".into(), Name::to_string);
-            format!("Bazel: in linkopts; or give {label} to dyldoc_genrule's libraries")
+            format!("Bazel: in linkopts; or add {label} to dyldoc_genrule's libraries")
         }
         BuildSystem::Cargo => "Cargo: print cargo::rustc-link-arg=FLAG from build.rs".into(),
         BuildSystem::Unknown => {

@@ -12,147 +12,142 @@ pub fn sentence(cause: &Cause, parties: &Parties) -> String {
         Cause::NoRpath(how) => no_rpath(*how, parties),
         Cause::RpathMisses(how) => rpath_misses(how, parties),
         Cause::OriginInRpath(Some(token)) => foreign_token(token),
-        Cause::OriginInRpath(None) if parties.is_from_log => "$ORIGIN is Linux's word. dyld takes it for a directory name.".into(),
-        Cause::OriginInRpath(None) => "$ORIGIN is Linux's word. macOS spells it @loader_path.".into(),
+        Cause::OriginInRpath(None) if parties.is_from_log => "dyld does not expand $ORIGIN, and treats it as a directory name.".into(),
+        Cause::OriginInRpath(None) => "dyld does not expand $ORIGIN. Use @loader_path.".into(),
         Cause::RelativePath(how) => relative_path(how, parties),
         Cause::StalePath(how) => stale_path(*how, parties),
         Cause::FallbackRemoved { dir, sdk } => format!(
-            "It is in {dir}, where dyld looks only for files built with an SDK before 14. This one's is {sdk}."
+            "The library is in {dir}, which dyld searches only for binaries built with an SDK older than 14. This binary was built with SDK {sdk}."
         ),
         Cause::LostSymlink { link, real_file, remains } => {
             let fate = match remains {
                 LinkRemains::Nothing => "is missing",
-                LinkRemains::EmptyFile => "has become an empty file",
-                LinkRemains::TextFile => "has become a text file",
+                LinkRemains::EmptyFile => "was replaced by an empty file",
+                LinkRemains::TextFile => "was replaced by a text file",
             };
-            format!("The link {} {fate}; the real file, {real_file}, is there. Zip files and wheels lose links.", link.leaf())
+            format!("The symlink {} {fate}, but the real file, {real_file}, exists. Zip files and wheels often lose symlinks.", link.leaf())
         }
-        Cause::DuplicateRpath(None) => "From macOS 15.4, dyld refuses that in files built with a recent SDK.".into(),
+        Cause::DuplicateRpath(None) => "Since macOS 15.4, dyld rejects a duplicate LC_RPATH in binaries built with a recent SDK.".into(),
         Cause::DuplicateRpath(Some(RepeatedRpath::Simulated { file, refused_by, .. })) => {
-            format!("{} has one rpath twice, which macOS {refused_by} refuses.", file.leaf())
+            format!("{} has a duplicate LC_RPATH, which macOS {refused_by} rejects.", file.leaf())
         }
         Cause::DuplicateRpath(Some(RepeatedRpath::Logged(stated))) => {
-            format!("{} has one rpath twice, which dyld refuses from macOS 15.4 on.", parties.refused(stated))
+            format!("{} has a duplicate LC_RPATH, which dyld rejects since macOS 15.4.", parties.refused(stated))
         }
-        Cause::EnvIgnored { variable, why } => format!("{variable} leads to it, but {}.", ignored_because(*why)),
+        Cause::EnvIgnored { variable, why } => format!("The environment variable {variable} points to the library, but {}.", ignored_because(*why)),
         Cause::VersionSkew(how) => version_skew(how, parties),
         Cause::IncompatibleVersion(how) => incompatible_version(how),
         Cause::BrokenSymlink(BrokenSymlink::Simulated { link, target, loops }) => {
-            let end = if *loops { "leads in a circle" } else { "does not exist" };
-            format!("{link} is a link to {target}, which {end}.")
+            let end = if *loops { "forms a loop" } else { "does not exist" };
+            format!("{link} is a symlink to {target}, which {end}.")
         }
         Cause::BrokenSymlink(BrokenSymlink::Logged(stated)) => {
-            format!("{} is a symbolic link that leads in a circle.", parties.refused(stated))
+            format!("{} is a symlink that forms a loop.", parties.refused(stated))
         }
         Cause::NotInstalled(how) => not_installed(how, parties),
         Cause::NotALibrary(Refused::Simulated(path, outcome)) => not_a_library(path, outcome),
         Cause::NotALibrary(Refused::Logged(stated)) => format!(
-            "{} is no library that this loader can use ({}). It may be a Git LFS pointer, a link that an archive \
-             turned into text, a cut-off download or a build for another system.",
+            "{} is not a library that the loader can use ({}). It may be a Git LFS pointer, a symlink that was unpacked as text, a truncated download or a build for another system.",
             parties.refused(stated),
             stated.reason
         ),
         Cause::WrongArch(Refused::Simulated(path, mismatch)) => wrong_arch(&path.leaf(), mismatch),
         Cause::WrongArch(Refused::Logged(stated)) => match (&stated.have, parties.arch) {
             (Some(have), Some(need)) => format!("{} is built for {have}, but the process is {need}.", parties.refused(stated)),
-            _ => format!("{} is built for another architecture than the process ({}).", parties.refused(stated), stated.reason),
+            _ => format!("{} is built for a different architecture than the process ({}).", parties.refused(stated), stated.reason),
         },
         Cause::WrongPlatform(Refused::Simulated(path, (have, process))) => {
             let process = optional(*process, |platform| platform.to_string());
-            format!("{} is the odd one: it is built for {have}, and the process for {process}.", path.leaf())
+            format!("{} is built for {have}, but the process is for {process}.", path.leaf())
         }
         Cause::WrongPlatform(Refused::Logged(stated)) => match (&stated.have, &stated.need) {
             (Some(have), Some(need)) => format!("{} is built for {have}, but the process is for {need}.", parties.refused(stated)),
-            _ => format!("{} is built for another platform than the process ({}).", parties.refused(stated), stated.reason),
+            _ => format!("{} is built for a different platform than the process ({}).", parties.refused(stated), stated.reason),
         },
         Cause::MalformedImage(Refused::Simulated(path, (runtime, reason))) => {
-            format!("{} refuses the headers of {}: {reason}.", terms(*runtime).loader, path.leaf())
+            format!("{} rejects the headers of {}: {reason}.", terms(*runtime).loader, path.leaf())
         }
         Cause::MalformedImage(Refused::Logged(stated)) => {
-            format!("The loader refuses the headers of {}: {}.", parties.refused(stated), stated.reason)
+            format!("The loader rejects the headers of {}: {}.", parties.refused(stated), stated.reason)
         }
         Cause::LibraryValidation(Refused::Simulated(path, teams)) => {
-            let own = teams.program.as_ref().map_or(", having no team of its own".into(), |own| format!(" and those of team {own}"));
-            let team = teams.library.as_ref().map_or("no team".into(), |team| format!("team {team}"));
-            format!("The program loads only Apple's libraries{own}, and {} is signed by {team}.", path.leaf())
+            let own = teams.program.as_ref().map_or(" (it has no Team ID)".into(), |own| format!(" and those with Team ID {own}"));
+            let team = teams.library.as_ref().map_or("no Team ID".into(), |team| format!("Team ID {team}"));
+            format!("Library validation lets the program load only Apple's libraries{own}, but {} has {team}.", path.leaf())
         }
         Cause::LibraryValidation(Refused::Logged(stated)) => format!(
-            "The program accepts only libraries from Apple or its own team, and {} is from neither.",
+            "Library validation lets the program load only libraries signed by Apple or with its own Team ID, and {} is neither.",
             parties.refused(stated)
         ),
-        Cause::Quarantined(Quarantined::Certified) => "It was downloaded, so Gatekeeper blocks it unless it is notarised.".into(),
+        Cause::Quarantined(Quarantined::Certified) => "The file was downloaded, so Gatekeeper blocks it unless it is notarized.".into(),
         Cause::Quarantined(Quarantined::Uncertified) => {
-            "It was downloaded and has no developer's signature, so Gatekeeper will block it.".into()
+            "The file was downloaded and is not signed with a developer certificate, so Gatekeeper will block it.".into()
         }
         Cause::Quarantined(Quarantined::Logged(stated)) => {
-            format!("Gatekeeper refused {}. Most likely it was downloaded and is not notarized.", parties.refused(stated))
+            format!("Gatekeeper blocked {}. Most likely it was downloaded and is not notarized.", parties.refused(stated))
         }
-        Cause::InvalidSignature(Some(stated)) => format!("{} is unsigned, or was changed after it was signed.", parties.refused(stated)),
-        Cause::InvalidSignature(None) => "Most likely the program or one of its libraries was changed after it was \
-             signed, as install_name_tool, strip and copying over a file in place all do."
+        Cause::InvalidSignature(Some(stated)) => format!("{} is unsigned, or was modified after it was signed.", parties.refused(stated)),
+        Cause::InvalidSignature(None) => "Most likely the program or one of its libraries was modified after it was signed, for example by install_name_tool, by strip, or by overwriting it in place."
             .into(),
-        Cause::RestrictedProcess(RestrictedProcess::Simulated(why)) => format!("The program {why}, so only absolute rpaths count in it."),
+        Cause::RestrictedProcess(RestrictedProcess::Simulated(why)) => format!("The program {why}, so the loader ignores its rpaths unless they are absolute."),
         Cause::RestrictedProcess(RestrictedProcess::Logged(stated)) => {
             format!("The process's security policy forbids this load: {}.", stated.reason)
         }
         Cause::NoPermission { user, barrier, is_directory } => {
-            let what = if *is_directory { "enter" } else { "use" };
-            format!("The image runs as user {user}, who has no permission to {what} {barrier}.")
+            let what = if *is_directory { "enter" } else { "access" };
+            format!("The container runs as user {user}, who has no permission to {what} {barrier}.")
         }
-        Cause::UnreadableFile(stated) => format!("The process may not read {} ({}).", parties.refused(stated), stated.reason),
+        Cause::UnreadableFile(stated) => format!("The process is not allowed to read {} ({}).", parties.refused(stated), stated.reason),
         Cause::MinOsTooNew(MinOsTooNew::BuiltFor(version)) => {
-            format!("{asker} was built for macOS {version}, which is newer than the one that ran it.")
+            format!("{asker} was built for macOS {version}, but was run on an older version.")
         }
         Cause::MinOsTooNew(MinOsTooNew::SystemSymbol) => {
-            format!("The name is like one of Apple's. Most likely {asker} was built for a newer macOS than the one that ran it.")
+            format!("The symbol name looks like an Apple API. Most likely {asker} was built for a newer macOS than it was run on.")
         }
         Cause::MinOsTooNew(MinOsTooNew::Logged(stated)) => {
             format!("{} was built for a newer macOS ({}).", parties.refused(stated), stated.reason)
         }
-        Cause::NotPortable(path) => format!("It loads here only because {path} is installed."),
+        Cause::NotPortable(path) => format!("The file loads on this machine only because {path} is installed."),
         Cause::AbiMismatch(how) => symbols::abi_mismatch(how, parties),
         Cause::Shadowed(how) => shadowed(how, parties),
-        Cause::NotLinked(library) => format!("{} has it, but {asker} does not link that library, and nothing has loaded it.", library.leaf()),
+        Cause::NotLinked(library) => format!("{} defines the symbol, but {asker} does not link against that library, and nothing else loads it.", library.leaf()),
         Cause::SymbolOfOtherArch { library, have, process } => format!(
-            "{library} has it only for {}, and the process is {process}. A linker skips such a library with only a warning.",
+            "{library} defines the symbol only for {}, but the process is {process}. The linker skips a library of the wrong architecture with only a warning.",
             list(have)
         ),
-        Cause::LoggedLinkerSkipped => "Or the library that has it was for another architecture, so the linker skipped it with only a warning.".into(),
-        Cause::LoggedProgramOfOtherArch => format!("{asker} has no code for that Mac's processor."),
+        Cause::LoggedLinkerSkipped => "Or the library that defines the symbol had the wrong architecture at link time, so the linker skipped it with only a warning.".into(),
+        Cause::LoggedProgramOfOtherArch => format!("{asker} is not built for the CPU architecture of the Mac that ran it."),
         Cause::NotEmbedded { app, is_guess } => {
             let did_not = if *is_guess { "most likely did not" } else { "did not" };
-            format!("{} links {}, but its build {did_not} copy that into the app's Frameworks directory.", app.leaf(), parties.library)
+            format!("{} links against {}, but the build {did_not} copy that library into the app's Frameworks directory.", app.leaf(), parties.library)
         }
-        Cause::KegUnlinked { link, keg } => format!("It is installed in {keg}. Only Homebrew's link {link} is gone."),
+        Cause::KegUnlinked { link, keg } => format!("The library is installed in {keg}, but Homebrew's symlink {link} is missing."),
         Cause::WrongSystem(how) => wrong_system(how, parties),
         Cause::ExecutableStack(Some(StackRequest::Flag)) => {
-            "Its PT_GNU_STACK is marked executable, most often by an assembly file that lacks a note.".into()
+            "The file's PT_GNU_STACK header is marked executable, usually because an assembly file has no .note.GNU-stack section.".into()
         }
-        Cause::ExecutableStack(Some(StackRequest::NoHeader)) => "It has no PT_GNU_STACK, which on x86 means an executable stack.".into(),
+        Cause::ExecutableStack(Some(StackRequest::NoHeader)) => "The file has no PT_GNU_STACK header, which on x86 implies an executable stack.".into(),
         Cause::ExecutableStack(None) => {
-            "The library asks for an executable stack. From glibc 2.41 dlopen refuses that, as SELinux and WSL 1 may.".into()
+            "The library requires an executable stack. dlopen rejects that since glibc 2.41, and SELinux and WSL 1 may too.".into()
         }
         Cause::StaticTls(sizes) => format!(
-            "It uses initial-exec TLS, for which the room is fixed when the program starts. {}",
-            sizes.map_or("The libraries opened so far have used it up.".into(), |(total, reserve)| {
-                format!("The opened libraries need {total} bytes, and about {reserve} are set aside.")
+            "The library uses initial-exec thread-local storage (TLS), for which a fixed amount of space is reserved at startup. {}",
+            sizes.map_or("Libraries loaded earlier have used it up.".into(), |(total, reserve)| {
+                format!("The libraries loaded with dlopen need {total} bytes, but only about {reserve} are reserved.")
             })
         ),
-        Cause::NoexecMount(Some(dir)) => format!("The file is sound, but the kernel maps no code from {dir}."),
-        Cause::NoexecMount(None) => "Most likely the file is sound, and its directory is on a volume that is mounted noexec. \
-             A limit on memory, or SELinux, gives the same message."
+        Cause::NoexecMount(Some(dir)) => format!("The file is valid, but the kernel does not allow running code from {dir}."),
+        Cause::NoexecMount(None) => "Most likely the file is valid, but is on a file system mounted noexec. A memory limit or SELinux can cause the same error."
             .into(),
-        Cause::HostUnknown => "@executable_path is the directory of whichever program opens it.".into(),
+        Cause::HostUnknown => "@executable_path expands to the directory of whichever program loads the file.".into(),
         Cause::WeakLibraryMissing => {
-            "The symbol is expected in a weak library that was not found, but is not itself a weak import.".into()
+            "The symbol comes from a weakly linked library that was not found, but the symbol itself is not a weak import.".into()
         }
-        Cause::DuplicateLibrary => "Two parts of the program each bring their own copy, and both are loaded.".into(),
-        Cause::HeaderFull => "The new name or rpath is longer than the room that the linker left after the load commands.".into(),
-        Cause::OrphanedVersionNeed => "A file needs symbol versions from a library that it no longer lists, as after \
-             `patchelf --remove-needed`, and nothing else had loaded that library."
+        Cause::DuplicateLibrary => "Two parts of the program each ship their own copy of the library, and both copies are loaded.".into(),
+        Cause::HeaderFull => "The new install name or rpath does not fit in the header padding that the linker left after the load commands.".into(),
+        Cause::OrphanedVersionNeed => "A file requires symbol versions from a library that is not loaded, because its DT_NEEDED entry is missing (as after `patchelf --remove-needed`)."
             .into(),
-        Cause::MisalignedSegment => "A segment's address and file offset disagree with its alignment, most likely \
-             after patchelf 0.18.0 or strip rewrote the file. glibc up to 2.34 refuses files that later ones load."
+        Cause::MisalignedSegment => "A segment's address and file offset do not match its alignment, most likely because patchelf 0.18.0 or strip rewrote the file. glibc 2.34 and older reject some files that newer versions load."
             .into(),
     }
 }
@@ -163,27 +158,28 @@ fn shadowed(how: &Shadowed, Parties { asker, library, .. }: &Parties) -> String 
             loaded,
             hidden,
             chosen_by,
-        } => format!("{loaded} hides {hidden}, which would serve. It is chosen by {chosen_by}."),
+        } => format!(
+            "{loaded} shadows {hidden}, which would work. The loader finds it first ({chosen_by})."
+        ),
         Shadowed::ByFallback {
             library: system,
             meant,
         } => format!(
-            "No rpath leads to {}, so dyld falls back on {system}, which may have other symbols.",
+            "No rpath contains {}, so dyld falls back to {system}, which may export different symbols.",
             meant
                 .as_ref()
-                .map_or(format!("its own {library}"), Name::to_string)
+                .map_or(format!("the intended {library}"), Name::to_string)
         ),
         Shadowed::LoggedForSystem(Some(copy)) => {
             format!(
-                "{asker} belongs to the system, and was given the private {copy}, as a search variable does."
+                "{asker} is a system file, but was loaded with the non-system library {copy}. This usually comes from a library path environment variable."
             )
         }
         Shadowed::LoggedForSystem(None) => format!(
-            "{asker} belongs to the system, whose own libraries suit it. Most likely a search variable or the program's \
-             own directory gave it a private copy of one."
+            "{asker} is a system file and should match the system libraries. Most likely a library path environment variable, or the program's own directory, supplied a different copy of one of them."
         ),
         Shadowed::LoggedPrivateCopy(copy) => {
-            format!("{copy} is a private copy, which may hide a newer one of the system's.")
+            format!("{copy} is not the system's copy, and may shadow a newer system library.")
         }
     }
 }
@@ -195,12 +191,12 @@ fn wrong_system(how: &WrongSystem, Parties { asker, library, .. }: &Parties) -> 
     };
     match how {
         WrongSystem::OtherLibc { built_for, given } => format!(
-            "{asker} is built for {}, and the C library here is {}.",
+            "{asker} is built for {}, but the C library in use is {}.",
             terms(*built_for).runtime,
             terms(*given).runtime
         ),
         WrongSystem::InRoot(format) => format!(
-            "It is {}, and the target is {}.",
+            "The file is {}, but the target system is {}.",
             systems(format).0,
             systems(format).1
         ),
@@ -211,10 +207,10 @@ fn wrong_system(how: &WrongSystem, Parties { asker, library, .. }: &Parties) -> 
             systems(format).1
         ),
         WrongSystem::LoggedLibrary => format!(
-            "Most likely {library} was built or installed on another operating system, and copied here."
+            "Most likely {library} was built or installed on another operating system and then copied over."
         ),
         WrongSystem::LoggedProgram => format!(
-            "{asker} is built for another architecture or operating system, or is a script without #!."
+            "{asker} is built for another architecture or operating system, or is a script without a #! line."
         ),
     }
 }
@@ -222,16 +218,16 @@ fn wrong_system(how: &WrongSystem, Parties { asker, library, .. }: &Parties) -> 
 fn no_rpath(how: NoRpath, Parties { asker, .. }: &Parties) -> String {
     match how {
         NoRpath::InProcess => {
-            "@rpath stands for a list of directories, and this process has none.".into()
+            "@rpath expands to each LC_RPATH directory, but no loaded file has an LC_RPATH.".into()
         }
         NoRpath::NotInherited => {
-            "It has no run path of its own, and a DT_RUNPATH is not inherited.".into()
+            "The file has no RUNPATH of its own, and does not inherit the RUNPATH of the file that loads it.".into()
         }
         NoRpath::NorDefaultDir => {
-            "It has no run path, and the library is in no default directory.".into()
+            "The file has no RUNPATH, and the library is not in a default directory.".into()
         }
         NoRpath::LogSaysSo => {
-            format!("Neither {asker} nor what loads it has an rpath, so @rpath stands for nothing.")
+            format!("Neither {asker} nor the files that load it have an LC_RPATH, so @rpath cannot be expanded.")
         }
         NoRpath::LogShowsOnlyDefaults => {
             format!(
@@ -244,28 +240,28 @@ fn no_rpath(how: NoRpath, Parties { asker, .. }: &Parties) -> String {
 fn rpath_misses(how: &RpathMisses, Parties { library, .. }: &Parties) -> String {
     match how {
         RpathMisses::Known { count: 1, .. } => {
-            "The only rpath does not lead to the library.".into()
+            "The only rpath does not contain the library.".into()
         }
         RpathMisses::Known { count, .. } => {
-            format!("None of the {count} rpaths leads to the library.")
+            format!("None of the {count} rpaths contains the library.")
         }
-        RpathMisses::LogShowsSome => format!("There are rpaths, but none leads to {library}."),
+        RpathMisses::LogShowsSome => format!("There are rpaths, but none contains {library}."),
         RpathMisses::LogShowsNone => format!(
-            "No rpath leads to {library}, or there is none; the message does not say which."
+            "Either there is no rpath, or no rpath contains {library}; the error message does not say which."
         ),
-        RpathMisses::Elsewhere(path) => format!("It is installed as {path}, in a directory that the loader did not search."),
-        RpathMisses::Voided(entry) => format!("The loader knows no token but $ORIGIN, and drops the whole run path for {entry}."),
-        RpathMisses::HoldsColon => "dyld does not split an rpath at a colon: each directory needs an LC_RPATH of its own.".into(),
+        RpathMisses::Elsewhere(path) => format!("The library is installed as {path}, in a directory that the loader did not search."),
+        RpathMisses::Voided(entry) => format!("The loader expands only $ORIGIN, and ignores the whole RUNPATH because it contains {entry}."),
+        RpathMisses::HoldsColon => "dyld does not split an rpath at colons: each directory needs its own LC_RPATH.".into(),
         RpathMisses::Opened { library, is_spelt_alike: true } => {
-            format!("It is installed as {library}, and dlopen of a bare name does not look in that directory.")
+            format!("The library is installed as {library}, but dlopen does not search that directory when given only a file name.")
         }
-        RpathMisses::Opened { library, .. } => format!("It is installed as {library}, under another spelling. dlopen tries only the one that it is given."),
+        RpathMisses::Opened { library, .. } => format!("The library is installed under a different name, {library}. dlopen tries only the exact name that it is given."),
         RpathMisses::OpenedIfInstalled(Format::MachO) => {
-            "If it is installed, dlopen of a bare name misses it: that looks in neither /opt/homebrew nor MacPorts.".into()
+            "The library may be installed where dlopen does not search: given only a file name, dlopen skips /opt/homebrew and MacPorts.".into()
         }
-        RpathMisses::OpenedIfInstalled(Format::Elf) => "If it is installed, its directory is neither in LD_LIBRARY_PATH nor one that the system searches.".into(),
+        RpathMisses::OpenedIfInstalled(Format::Elf) => "If the library is installed, its directory is not in LD_LIBRARY_PATH or the system's library search path.".into(),
         RpathMisses::IfInstalled => {
-            "If it is, its directory is in no run path, not in LD_LIBRARY_PATH, and none that the system searches.".into()
+            "If the library is installed, its directory is not in RUNPATH, LD_LIBRARY_PATH or the system's library search path.".into()
         }
     }
 }
@@ -276,15 +272,10 @@ fn foreign_token(token: &ForeignToken) -> String {
         terms(token.runtime),
     );
     if token.is_mangled {
-        format!("{word} is what make leaves of Linux's $ORIGIN.")
-    } else if terms.origin.starts_with('@') {
-        format!(
-            "{word} is Linux's word. {} takes it for a directory name.",
-            terms.loader
-        )
+        format!("{word} is what remains of $ORIGIN after make expands $O as a variable.")
     } else {
         format!(
-            "{word} means nothing to {}, which takes it for a directory name.",
+            "{} does not expand {word}, and treats it as a directory name.",
             terms.loader
         )
     }
@@ -292,37 +283,37 @@ fn foreign_token(token: &ForeignToken) -> String {
 
 fn relative_path(how: &RelativePath, Parties { name, .. }: &Parties) -> String {
     match how {
-        RelativePath::FromWorkingDirectory(_) => "A relative path starts at the working directory, not at the file.".into(),
-        RelativePath::Refused(_, why) => format!("A relative path is refused, because the program {why}."),
+        RelativePath::FromWorkingDirectory(_) => "A relative path is resolved from the working directory, not from the binary's directory.".into(),
+        RelativePath::Refused(_, why) => format!("Relative paths are not allowed, because the program {why}."),
         RelativePath::ForeignToken { name, len, runtime } => {
             let word = Name::new(&name.text[..*len]);
-            format!("{word} is taken for a directory name; here it is spelt {}.", terms(*runtime).origin)
+            format!("This loader does not expand {word}, and treats it as a directory name. Use {}.", terms(*runtime).origin)
         }
         RelativePath::LoggedCandidate(path) => format!("An rpath is relative, so {path} depends on the working directory."),
-        RelativePath::LoggedName => format!("{name} is a relative name, which depends on the working directory."),
+        RelativePath::LoggedName => format!("{name} is a relative path, so it depends on the working directory."),
         RelativePath::LoggedRefusal => {
-            "The path is relative to the working directory, which a hardened or restricted program may not use.".into()
+            "The path is relative to the working directory, which is not allowed in a hardened or restricted program.".into()
         }
     }
 }
 
 fn stale_path(how: StalePath, Parties { asker, library, .. }: &Parties) -> String {
     match how {
-        StalePath::FromBuildMachine => "That path is from the machine that built it.".into(),
+        StalePath::FromBuildMachine => "The path comes from the machine where the file was built.".into(),
         StalePath::LibraryMoved => {
-            "The library is no longer where it was when this was linked.".into()
+            "The library is no longer where it was at link time.".into()
         }
         StalePath::WrongWayFromFile => {
-            "The library does not lie there, as seen from this file.".into()
+            "The relative path from this file to the library does not resolve.".into()
         }
         StalePath::UnknownToken => {
-            "The name starts with none of @rpath, @loader_path and @executable_path, so dyld does not open it.".into()
+            "The install name starts with @, but not with @rpath, @loader_path or @executable_path, so dyld does not open it.".into()
         }
-        StalePath::Interpreter => "PT_INTERP names the loader of the machine that built it.".into(),
-        StalePath::Rpaths => "Where such a directory exists, libraries are taken from it.".into(),
+        StalePath::Interpreter => "The program interpreter (PT_INTERP) is a path from the machine where the program was built.".into(),
+        StalePath::Rpaths => "On any machine where such a directory exists, the loader will search it for libraries.".into(),
         StalePath::Logged => {
             format!(
-                "{asker} names {library} by an absolute path, which may have been right only where it was built."
+                "{asker} refers to {library} by an absolute path, which may have been valid only on the build machine."
             )
         }
     }
@@ -332,14 +323,14 @@ fn ignored_because(why: IgnoredBecause) -> String {
     match why {
         IgnoredBecause::OtherSystems { owner, reader } => {
             format!(
-                "that is {}'s variable, and {} ignores it",
+                "it applies only to {}, and {} ignores it",
                 terms(owner).operating_system,
                 terms(reader).loader
             )
         }
         IgnoredBecause::Restricted(why) => format!("the program {why}, so the variable is ignored"),
         IgnoredBecause::OtherKindOfLibrary => {
-            "frameworks and libraries have separate variables".into()
+            "dyld uses separate variables for frameworks and for libraries".into()
         }
     }
 }
@@ -347,46 +338,44 @@ fn ignored_because(why: IgnoredBecause) -> String {
 fn version_skew(how: &VersionSkew, Parties { asker, library, .. }: &Parties) -> String {
     match how {
         VersionSkew::OtherRelease { wanted, found } => {
-            format!("It was linked to {wanted}, and what is here is {found}.")
+            format!("The file was linked against {wanted}, but only {found} was found.")
         }
         VersionSkew::LibraryLacksIt(library) => {
             format!("{library} is not the build that {asker} was linked against.")
         }
         VersionSkew::SystemLacksIt => {
-            format!("{asker} was built for a newer system, or against another {library}.")
+            format!("{asker} was built for a newer system, or against a different {library}.")
         }
         VersionSkew::NothingHasIt => format!(
-            "No library nearby has it. Most likely {asker} was built against another version of a library, or of the program that opens it."
+            "No nearby library defines the symbol. Most likely {asker} was built against a different version of a library, or of the program that loads it."
         ),
         VersionSkew::LoggedVersioned { library, version } => {
             format!(
-                "The version {version} belongs to {library}. The copy that was loaded is not the one that {asker} was built against."
+                "The symbol version {version} comes from {library}. The copy that was loaded is not the one that {asker} was built against."
             )
         }
         VersionSkew::LoggedSoname(Some(current)) => {
             format!(
-                "Systems such as Debian 12 have {current}, which cannot stand in for it: {asker} was built for another release."
+                "Systems such as Debian 12 have {current} instead, which is not compatible: {asker} was built for a different release."
             )
         }
         VersionSkew::LoggedSoname(None) => {
-            "Or another version of it is installed, with another number in its name.".into()
+            "Or a different version of the library is installed, with a different number in its file name.".into()
         }
         VersionSkew::LoggedUpgrade => format!(
-            "Most likely an upgrade replaced {library} with another version, after {asker} was built."
+            "Most likely an upgrade replaced {library} with a different version after {asker} was built."
         ),
         VersionSkew::LoggedSymbolVersion => {
             format!("{asker} was built against a newer {library} than the one that was loaded.")
         }
         VersionSkew::LoggedSystemLibrary => format!(
-            "The system's {library} lacks it. Most likely {asker} was built for a newer macOS, or against another \
-             {library}."
+            "The system's {library} does not define the symbol. Most likely {asker} was built for a newer macOS, or against a different {library}."
         ),
         VersionSkew::LoggedLibrary => format!(
             "The {library} that was loaded is not the version that {asker} was built against."
         ),
         VersionSkew::LoggedAnyImage => format!(
-            "No loaded file has it. Most likely {asker} was built against another version of a library or of the \
-             program that opens it, or was linked without the library that has it."
+            "No loaded file defines the symbol. Most likely {asker} was built against a different version of a library or of the program that loads it, or was not linked against the library that defines the symbol."
         ),
     }
 }
@@ -396,7 +385,7 @@ fn incompatible_version(how: &IncompatibleVersion) -> String {
         IncompatibleVersion::Compatibility { file, have, wanted } => {
             let (file, have, wanted) = (file.leaf(), have.in_full(), wanted.in_full());
             format!(
-                "{file} is too old: its compatibility version is {have}, and the client was linked to {wanted}."
+                "{file} is too old: its compatibility version is {have}, but {wanted} or later is required."
             )
         }
         IncompatibleVersion::SymbolVersion { library, is_older } => {
@@ -405,7 +394,7 @@ fn incompatible_version(how: &IncompatibleVersion) -> String {
             } else {
                 "a different build of"
             };
-            format!("It was linked against {other} {library} than the one that is loaded.")
+            format!("The file was linked against {other} {library} than the one that is loaded.")
         }
         IncompatibleVersion::Logged(stated) => format!("{}.", stated.reason),
     }
@@ -421,38 +410,38 @@ fn not_installed(
     }: &Parties,
 ) -> String {
     match how {
-        NotInstalled::NowhereNear => "No such library is nearby or in the usual places.".into(),
+        NotInstalled::NowhereNear => "The library was not found near the file or in the usual install directories.".into(),
         NotInstalled::NotFound(name) => format!("{name} cannot be found."),
         NotInstalled::LeftToDependency(package) => format!(
-            "The package depends on {package}, which may supply it once both are installed."
+            "The package depends on {package}, which may provide the library once both are installed."
         ),
         NotInstalled::NoLoader(runtime, arch) => format!(
-            "The target has no {} loader for {arch}.",
+            "The target system has no {} dynamic loader for {arch}.",
             terms(*runtime).runtime
         ),
         NotInstalled::LoaderIsStub => {
-            "On NixOS the usual interpreter is a stub, which only prints a refusal.".into()
+            "On NixOS, the standard dynamic loader path holds a stub that only prints an error.".into()
         }
         NotInstalled::LoggedInterpreter => format!(
-            "If {asker} is there, what is missing is its interpreter: the loader that PT_INTERP names, or the program after #!."
+            "If {asker} exists, the missing file is its interpreter: the dynamic loader named in PT_INTERP, or the program on its #! line."
         ),
         NotInstalled::LoggedBesideClient => {
             format!(
-                "{library} is not at that place. Most likely it was not copied in, or {asker} was moved without it."
+                "{library} is not at the expected path. Most likely it was never copied there, or {asker} was moved without it."
             )
         }
         NotInstalled::LoggedOpened => {
-            format!("The program asked for {name}, and no such file is there.")
+            format!("The program tried to load {name}, which does not exist.")
         }
         NotInstalled::LoggedBareName => format!("Most likely {library} is not installed."),
         NotInstalled::LoggedSystemLibrary => format!(
-            "That system has no {library}: it came with a later release, or has been removed."
+            "The system that ran the program has no {library}: it was added in a later release, or has been removed."
         ),
         NotInstalled::LoggedPackage => {
-            "The package that has it may not be installed, or not under this prefix.".into()
+            "The package that provides the library may not be installed, or may be under a different prefix.".into()
         }
         NotInstalled::LoggedAbsolutePath => {
-            format!("Or {library} belongs there, and is not installed.")
+            format!("Or the path is correct, and {library} is not installed.")
         }
     }
 }
@@ -474,13 +463,13 @@ fn wrong_arch(library: &Name, mismatch: &ArchMismatch) -> String {
         .map(|(program, is_universal)| (program.leaf(), is_universal))
     {
         Some((program, true)) => format!(
-            "{library} is the odd one: it is {have}, and {program} is also built for {process}."
+            "{library} is built for {have}, but {program} also supports {process}, so the library has the wrong architecture."
         ),
         Some((program, false)) => {
             format!(
-                "{library} is {have}, but {program} runs as {process}. On Apple silicon, {program} is the odd one."
+                "{library} is built for {have}, but {program} runs as {process}. On Apple silicon, it is {program} that has the wrong architecture."
             )
         }
-        None => format!("{library} is the odd one: it is {have}, and the process is {process}."),
+        None => format!("{library} is built for {have}, but the process is {process}."),
     }
 }

@@ -7,36 +7,38 @@ use crate::model::{ChangeNote, Name};
 pub fn change_note(note: &ChangeNote, path: &Name) -> String {
     use ChangeNote::*;
     match note {
-        CommandsTrimmed => "oversized load commands are trimmed, to make room".into(),
+        CommandsTrimmed => "oversized load commands are trimmed to free header space".into(),
         OptionalCommandsDropped => {
-            "LC_SOURCE_VERSION and an empty LC_DATA_IN_CODE are dropped, to make room".into()
+            "LC_SOURCE_VERSION and an empty LC_DATA_IN_CODE are removed to free header space".into()
         }
-        HeaderRehashed => "the signature's hashes of the header are renewed".into(),
-        Resigned => "it is signed again, ad hoc, as it is now".into(),
-        StackFlagCleared => "it no longer asks for an executable stack".into(),
-        SegmentsAligned => "its segments are aligned for every glibc".into(),
-        CertificateReplaced => "its certificate's signature is replaced by an ad-hoc one".into(),
+        HeaderRehashed => "the code signature's header hashes are updated".into(),
+        Resigned => "the file is re-signed ad hoc with its current contents".into(),
+        StackFlagCleared => "the executable stack flag is cleared".into(),
+        SegmentsAligned => "segments are realigned so that every glibc version accepts them".into(),
+        CertificateReplaced => {
+            "the certificate signature is replaced by an ad hoc signature".into()
+        }
         ChecksumLost(checksum) => format!(
-            "it will not load in FIPS mode until you make a new {} for it",
+            "the file will not load in FIPS mode until you regenerate {}",
             checksum.leaf()
         ),
         EntitlementsDropped(keys) => format!(
-            "it loses {}, for which macOS kills code that is signed ad hoc",
+            "entitlements are removed, because macOS kills ad hoc signed code that has them: {}",
             all_of(keys)
         ),
-        ConstraintsDropped(dropped) => format!("it {}", loses_constraints(dropped)),
-        IsMinimalInfo => {
-            "a minimal Info.plist, without which the framework cannot be sealed".into()
+        ConstraintsDropped(dropped) => format!("the file {}", loses_constraints(dropped)),
+        IsMinimalInfo => "a minimal Info.plist, required to sign the framework".into(),
+        StrayRemoved => "removed, because the code signature does not use it".into(),
+        SignedForSeal => "the file is signed ad hoc so that its bundle can be signed".into(),
+        IsDetachedSignature => "part of the bundle's code signature".into(),
+        StartsMovedProgram(place) => format!("replaced by a wrapper script that runs {place}"),
+        ListsCopies => "lists the bundled libraries and the packages that they came from".into(),
+        IsLicense => "license file of a bundled library".into(),
+        Stripped => "the file is stripped".into(),
+        IsSeal => "the bundle is signed ad hoc".into(),
+        NotNamed => {
+            format!("{path} was not on the command line, but is the file that needs the fix")
         }
-        StrayRemoved => "removed, since the signature does not use it".into(),
-        SignedForSeal => "it is signed ad hoc, for its bundle's seal".into(),
-        IsDetachedSignature => "a part of the bundle's signature".into(),
-        StartsMovedProgram(place) => format!("now a script that starts {place}"),
-        ListsCopies => "lists the copies, and the packages that they came from".into(),
-        IsLicense => "a license file of a copied library".into(),
-        Stripped => "it is stripped".into(),
-        IsSeal => "the bundle is sealed, ad hoc".into(),
-        NotNamed => format!("{path} was not named, but the fault lies in it"),
     }
 }
 
@@ -51,7 +53,7 @@ pub(super) fn loses_constraints(dropped: &[Constraint]) -> String {
         })
         .collect();
     format!(
-        "loses its constraints ({}), as it would if codesign signed it again",
+        "loses its code signing constraints ({}), as it would if re-signed with codesign",
         names.join(", ")
     )
 }

@@ -35,7 +35,7 @@ impl Display for Clash {
         if earlier == later {
             write!(f, "{later} is given more than once")
         } else {
-            write!(f, "{earlier} and {later} cannot go together")
+            write!(f, "{earlier} and {later} cannot be used together")
         }
     }
 }
@@ -51,11 +51,11 @@ impl Display for Refusal {
             } => {
                 write!(
                     f,
-                    "already has the rpath {rpath} for {arch}, and a second copy would stop dyld"
+                    "already has the rpath {rpath} for {arch}, and dyld rejects duplicates"
                 )
             }
             Self::RpathExists { rpath, slice: None } => {
-                write!(f, "already has {rpath} in its run path")
+                write!(f, "already has {rpath} in its RUNPATH or RPATH")
             }
             Self::NoSuchRpath {
                 rpath,
@@ -66,14 +66,16 @@ impl Display for Refusal {
                 rpath,
                 slice: None,
                 nearest,
-            } => write!(f, "has no {rpath} in its run path{}", hint(nearest)),
+            } => write!(f, "has no {rpath} in its RUNPATH or RPATH{}", hint(nearest)),
             Self::Edit(error) => error.fmt(f),
         }
     }
 }
 
 fn hint(nearest: &Option<Name>) -> String {
-    optional(nearest.as_ref(), |name| format!("; the nearest is {name}"))
+    optional(nearest.as_ref(), |name| {
+        format!("; the closest match is {name}")
+    })
 }
 
 pub fn warning(warning: &Warning, file: &Name) -> String {
@@ -83,30 +85,29 @@ pub fn warning(warning: &Warning, file: &Name) -> String {
             team,
             validates_libraries,
         } => {
-            let team = optional(team.as_ref(), |team| format!(" of team {team}"));
+            let team = optional(team.as_ref(), |team| format!(" (Team ID {team})"));
             let consequence = if *validates_libraries {
-                " Until then library validation lets it load only Apple's libraries."
+                " Until then, library validation lets it load only Apple's libraries."
             } else {
                 ""
             };
             format!(
-                "{file} was signed with a certificate{team}, which an edit voids. It now has an ad-hoc signature; \
-                 sign it again before you distribute it.{consequence}"
+                "{file} was signed with a certificate{team}, and the edit invalidated that signature. It now has an ad hoc signature; re-sign it before you distribute it.{consequence}"
             )
         }
         Warning::EntitlementsDropped(keys) => format!(
-            "{file} loses {}, for which macOS kills code that is signed ad hoc.",
+            "{file} loses these entitlements, because macOS kills ad hoc signed code that has them: {}.",
             super::plans::all_of(keys)
         ),
         Warning::ConstraintsDropped(dropped) => {
             format!("{file} {}.", super::changes::loses_constraints(dropped))
         }
         Warning::StillRefused(flaw) => {
-            format!("{file} {flaw}, so `codesign --verify --strict` would refuse it.")
+            format!("{file} {flaw}, so `codesign --verify --strict` would reject it.")
         }
         Warning::StillDamaged(arch, why) => {
             format!(
-                "The {arch} part of {file} is still not validly signed: {why}. `dyldoc edit --resign` replaces it."
+                "The {arch} slice of {file} still has an invalid code signature: {why}. Run `dyldoc edit --resign` to replace it."
             )
         }
         Warning::CodeHadChanged {
@@ -115,17 +116,17 @@ pub fn warning(warning: &Warning, file: &Name) -> String {
             is_resigned,
         } => {
             let outcome = if *is_resigned {
-                "The new signature vouches for that change, whatever it was"
+                "The new signature accepts that change without checking it"
             } else {
-                "If that was meant, `dyldoc edit --resign` renews every hash"
+                "If that was intended, run `dyldoc edit --resign` to update the signature"
             };
             let pages = plural(*pages, "page");
             format!(
-                "The {slice} part of {file} had changed in {pages} of code or data since it was signed. {outcome}."
+                "The {slice} slice of {file} was already modified after signing ({pages} of code or data). {outcome}."
             )
         }
         Warning::SealBroken(bundle) => format!(
-            "The seal of {bundle} no longer holds; sign that bundle again, after any that it contains. `dyldoc fix` on the outermost does that ad hoc."
+            "The code signature of {bundle} is no longer valid; re-sign that bundle, nested bundles first. Running `dyldoc fix` on the outermost bundle signs them all ad hoc."
         ),
     }
 }
@@ -136,19 +137,21 @@ fn surprise(surprise: &Surprise, file: &Name) -> String {
             format!("does nothing: {file} is {kind}, which has no install name")
         }
         Surprise::IsOwnInstallName => {
-            format!("matches nothing in {file}; that is its own install name, which -id sets")
+            format!("matches nothing in {file}; that is the file's own install name, so use -id")
         }
         Surprise::MatchesNothing { nearest } => {
             format!("matches nothing in {file}{}", hint(nearest))
         }
         Surprise::ChangedByEarlierFlag => {
-            "does nothing: an earlier -change has the same library".into()
+            "does nothing: an earlier -change already applies to that library".into()
         }
         Surprise::WouldRepeatRpath => {
-            format!("would give {file} that rpath twice, which dyld refuses; the earlier one stays")
+            format!(
+                "would duplicate an rpath in {file}, which dyld rejects; only the earlier one is kept"
+            )
         }
         Surprise::TakesFirstCopyOnly => {
-            format!("takes only the first copy of that rpath; {file} has another")
+            format!("affects only the first occurrence of that rpath; {file} has another")
         }
     }
 }

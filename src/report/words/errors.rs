@@ -10,7 +10,7 @@ use crate::ops::{Error, Instead, Problem};
 use crate::write::WriteError;
 
 const SOUGHT_IN_LOGS: &str = r#"Looked for:
-  from dyld:  "Library not loaded", "Symbol not found", "dlopen(...): " and refusals after "dyld[PID]: "
+  from dyld:  "Library not loaded", "Symbol not found", "dlopen(...): " and other errors after "dyld[PID]: "
   from glibc: "cannot open shared object file", "undefined symbol", "version ... not found" and bad ELF files
   from musl:  "Error loading shared library" and "Error relocating"
   in a crash report: termination by DYLD or CODESIGNING
@@ -60,25 +60,25 @@ impl Display for Problem {
             BadOption { option, why } => write!(f, "--{option}: {why}"),
             UnknownMacos(version) => write!(
                 f,
-                "--macos: {version} is not simulated; the versions are 10.11 to 15, and 26"
+                "--macos: {version} is not supported; the supported versions are 10.11 to 15, and 26"
             ),
             BadRoot(root, error) => write!(
                 f,
-                "{root} cannot be the root: {}",
+                "{root} cannot be used as --root: {}",
                 Name::new(error.to_string())
             ),
-            BadSdk(sdk, error) => write!(f, "{sdk} cannot be the SDK: {error}"),
-            NoSearchDir(dir) => write!(f, "{dir} is not a directory to search"),
+            BadSdk(sdk, error) => write!(f, "{sdk} cannot be used as the SDK: {error}"),
+            NoSearchDir(dir) => write!(f, "cannot search {dir}: it is not a directory"),
             NoWorkingDir(dir) => write!(
                 f,
-                "{dir} cannot be the working directory: the target has no such directory"
+                "{dir} cannot be the working directory: the target system has no such directory"
             ),
             HostNotExecutable(host, kind) => {
-                write!(f, "{host} is {kind}, and --host takes a program")
+                write!(f, "{host} is {kind}, but --host requires an executable")
             }
             HostForOtherSystem { file, host } => write!(
                 f,
-                "{file} and the program {host} are for different operating systems"
+                "{file} and the program {host} are built for different operating systems"
             ),
             BadConfig {
                 file,
@@ -95,8 +95,8 @@ impl Display for Problem {
                 f,
                 "--add: {place} is not a relative path that stays inside the package"
             ),
-            AlreadyInPackage(source) => write!(f, "--add: {source} is in the package already"),
-            HoldsPackage(source) => write!(f, "--add: {source} holds the package itself"),
+            AlreadyInPackage(source) => write!(f, "--add: {source} is already in the package"),
+            HoldsPackage(source) => write!(f, "--add: {source} contains the package itself"),
             BadTag(option, tag) => write!(
                 f,
                 "{option}: {tag} is not a platform tag, such as manylinux_2_28_x86_64, musllinux_1_2_aarch64 or macosx_11_0_arm64"
@@ -105,32 +105,34 @@ impl Display for Problem {
                 f,
                 "MACOSX_DEPLOYMENT_TARGET is {text}, not a version such as 11.0"
             ),
-            TwoOutputs => write!(f, "-w and -o both say where to write; give one of them"),
+            TwoOutputs => write!(f, "-w and -o cannot be used together"),
             UnknownUser(user) => write!(
                 f,
-                "the image runs as {user}, who is not in its /etc/passwd or /etc/group, so it starts nothing"
+                "the container cannot start: its user, {user}, is not in the image's /etc/passwd or /etc/group"
             ),
             NoEntryPoint => write!(
                 f,
-                "name a file: the root is no image whose Entrypoint and Cmd start one program"
+                "specify a file: --root is not a container image whose Entrypoint and Cmd run a single program"
             ),
             NotOnImagesPath(name) => write!(
                 f,
-                "the image cannot start: {name} is no program in its PATH"
+                "the container cannot start: {name} was not found in its PATH"
             ),
-            NoPaths => write!(f, "no path is named"),
-            PortableFile(file) => write!(f, "--portable repairs directories, and {file} is a file"),
+            NoPaths => write!(f, "no path was given"),
+            PortableFile(file) => {
+                write!(f, "--portable requires a directory, but {file} is a file")
+            }
             SeveralToCopy => write!(
                 f,
-                "-o writes a copy of one file or directory, and several are named"
+                "-o requires a single file or directory, but several were given"
             ),
             OutputInsideInput(output) => write!(
                 f,
-                "{output} is the input, or lies inside it; leave -o out to change it in place"
+                "{output} is the input or is inside it; omit -o to modify the input in place"
             ),
             OutputExists(output) => write!(
                 f,
-                "{output} already exists; a copy of a directory needs a new or empty one"
+                "{output} already exists; the output must be a new or empty directory"
             ),
 
             ConfigIo(path, error) | Unusable(path, error) => {
@@ -144,65 +146,65 @@ impl Display for Problem {
             Unread(path, why) => write!(f, "{path} {why}"),
             NoBundle(path) => write!(
                 f,
-                "{path} is a directory, and no bundle with a binary; `dyldoc check` takes directories"
+                "{path} is a directory, not a bundle with an executable; use `dyldoc check` for directories"
             ),
-            NotLoadable(path, what) => write!(f, "{path} is {what}, which no loader loads"),
+            NotLoadable(path, what) => write!(f, "{path} is {what}, which cannot be loaded"),
             NoBinary(path) => write!(
                 f,
-                "{path} holds no binary; symbolic links in a directory are not followed"
+                "{path} contains no binaries; symlinks inside a directory are not followed"
             ),
             IsArchive(path, kind) => write!(f, "{path} is {kind}"),
             ReadOnlyImage(path) => write!(
                 f,
-                "{path} is an image, which can only be read; --root also takes a directory"
+                "{path} is a container image, which is read-only; to make changes, pass a directory to --root"
             ),
             ZipToFix(path) => {
                 write!(
                     f,
-                    "{path} {}. `dyldoc bundle` repairs a wheel for macOS as it is",
+                    "{path} {}. `dyldoc bundle` can fix a macOS wheel without unpacking it",
                     Unreadable::Archive(ArchiveKind::Zip)
                 )
             }
-            NoErrorInLog(log) => write!(f, "{log} holds no loader error. {SOUGHT_IN_LOGS}"),
+            NoErrorInLog(log) => write!(f, "{log} contains no loader error. {SOUGHT_IN_LOGS}"),
             OtherCommand(error, instead) => write!(f, "{error}{}", suggestion(instead)),
             NoSuchModule { module, python } => write!(
                 f,
-                "{python} has no module or distribution {module}; --python names another interpreter"
+                "{python} has no module or distribution {module}; use --python to choose another interpreter"
             ),
             CannotBundle(path, obstacle) => write!(f, "{path} cannot be bundled: {obstacle}"),
 
             Write(error) => error.fmt(f),
-            NothingToUndo => write!(f, "there is nothing to take back"),
+            NothingToUndo => write!(f, "there is nothing to undo"),
             NothingToUndoHere { latest } => write!(
                 f,
-                "no change was made from this directory, or to a file in it. `dyldoc undo NUMBER` takes back one that `dyldoc undo --list` shows; `dyldoc undo 1` is for the last: {latest}"
+                "no change was made in or from this directory. Run `dyldoc undo --list`, then `dyldoc undo NUMBER`; `dyldoc undo 1` reverts the most recent change: {latest}"
             ),
             NoSuchChange { number, count } => write!(
                 f,
-                "there is no change {number}; the last in the list is {count}"
+                "there is no change {number}; the highest number is {count}"
             ),
-            NoThreads(error) => write!(f, "no thread can be started: {error}"),
+            NoThreads(error) => write!(f, "cannot start worker threads: {error}"),
 
             NotNeeded { subject, library } => {
                 write!(
                     f,
-                    "nothing that {subject} loads needs {library}; `dyldoc tree` lists what it does need"
+                    "{subject} does not depend on {library}, directly or indirectly; `dyldoc tree` lists its dependencies"
                 )
             }
             NotImported { subject, symbol } => {
-                write!(f, "nothing that {subject} loads imports {symbol}")
+                write!(f, "neither {subject} nor its libraries import {symbol}")
             }
             NoPython => write!(
                 f,
-                "no such Python is active or in PATH; name one by its path with --python"
+                "no matching Python interpreter is active or in PATH; pass its path to --python"
             ),
             OpensNothing(host) => write!(
                 f,
-                "{host} is linked statically or for another system, so its dlopen is not simulated"
+                "{host} is statically linked or built for another system, so its dlopen is not simulated"
             ),
             RunInRoot => write!(
                 f,
-                "a command can be started only on this machine; --root needs --dry-run"
+                "commands can be run only on this machine, so --root requires --dry-run"
             ),
             NotARegularFile(path) => write!(f, "{path} is not a regular file"),
             EditRefused(path, refusal) => write!(f, "{path} {refusal}"),
@@ -226,15 +228,15 @@ fn suggestion(instead: &Instead) -> String {
                 .collect()
         }
         Instead::InterpreterAbsent(name) if name.ends_with(b"\r") => {
-            return ". Its first line ends in CRLF, so no system finds its interpreter".into();
+            return ". Its first line ends in CRLF, so its interpreter cannot be found".into();
         }
         Instead::InterpreterAbsent(name) => {
-            return format!(". Its interpreter, {name}, is not there");
+            return format!(". Its interpreter, {name}, does not exist");
         }
     };
     commands
         .iter()
-        .fold(". You may mean:".into(), |text, command| {
+        .fold(". Did you mean:".into(), |text, command| {
             format!("{text}\n  dyldoc {command}")
         })
 }

@@ -22,13 +22,7 @@ pub fn evidence(cause: &Cause) -> Option<Evidence> {
     };
     Some(match cause {
         Cause::OriginInRpath(Some(token)) => {
-            let terms = terms(token.runtime);
-            let speller = if token.is_mangled {
-                "the loader"
-            } else {
-                terms.operating_system
-            };
-            let remark = format!("{speller} spells this {}", terms.origin);
+            let remark = format!("use {} instead", terms(token.runtime).origin);
             Evidence {
                 underline: 0..token.len,
                 ..whole(&token.rpath, &remark)
@@ -44,7 +38,7 @@ pub fn evidence(cause: &Cause) -> Option<Evidence> {
         }) => {
             let remark = match leads_to {
                 RpathEnd::OtherDir => "the library is not in this directory",
-                RpathEnd::ListOfDirs => "taken for one directory; each needs an rpath of its own",
+                RpathEnd::ListOfDirs => "treated as one directory; each needs its own rpath",
                 RpathEnd::Nowhere => "no such directory",
             };
             whole(first, remark)
@@ -54,7 +48,7 @@ pub fn evidence(cause: &Cause) -> Option<Evidence> {
                 tag: "LC_RPATH",
                 text: rpath.clone(),
             },
-            "twice",
+            "duplicate",
         ),
         _ => return None,
     })

@@ -7,22 +7,20 @@ use crate::model::{Install, Installer, Name, Provider, Site, Source};
 
 pub fn source(source: &Source) -> String {
     match source {
-        Source::OwnPackage => "install the package again: it should ship this library".into(),
-        Source::MacPorts => "install the MacPorts port that has it, or pass the directory that holds it to --search".into(),
-        Source::XQuartz => "install XQuartz, which owns /opt/X11 (with Homebrew: brew install --cask xquartz)".into(),
-        Source::FortranForR => "install the GNU Fortran that the R project offers for this version of R".into(),
-        Source::CudaForMac => "use a build for the CPU: no macOS after 10.13 has CUDA. On 10.13 or older, install the version \
-             that is named, or pass its directory to --search"
+        Source::OwnPackage => "reinstall the package, which should include this library".into(),
+        Source::MacPorts => "install the MacPorts port that provides the library, or pass the library's directory to --search".into(),
+        Source::XQuartz => "install XQuartz, which provides /opt/X11 (with Homebrew: brew install --cask xquartz)".into(),
+        Source::FortranForR => "install the GNU Fortran compiler that the R project provides for this version of R".into(),
+        Source::CudaForMac => "use a CPU-only build: macOS after 10.13 has no CUDA. On 10.13 or older, install the required CUDA version, or pass its directory to --search"
             .into(),
-        Source::CudaDriver => "it comes only with NVIDIA's driver, and with no package of CUDA's: install the driver, start a \
-             container with --gpus all, or use a build for the CPU"
+        Source::CudaDriver => "the library is part of the NVIDIA driver, not the CUDA toolkit: install the driver, start the container with --gpus all, or use a CPU-only build"
             .into(),
         Source::Cuda(release) => format!(
-            "install NVIDIA's CUDA{}, in the versions named; if it is installed, pass its directory to --search",
+            "install NVIDIA CUDA{} with the required library versions; if it is already installed, pass its directory to --search",
             optional(*release, |release| format!(" {release}"))
         ),
-        Source::Python => "it belongs to that version of Python, built as a shared library; pass its lib directory to --search".into(),
-        Source::Unknown => "if it is your own, comes with the program or is installed elsewhere, add --search DIR to this dyldoc command".into(),
+        Source::Python => "the library is part of that Python version, when built with --enable-shared; pass that Python's lib directory to --search".into(),
+        Source::Unknown => "if the library is your own, ships with the program or is installed elsewhere, rerun this command with --search DIR".into(),
     }
 }
 
@@ -49,22 +47,22 @@ pub fn package(install: &Install, shell: &Shell) -> Suggestion {
     } = install;
     let commands = Commands::new(install, shell);
     let (action, command) = match package {
-        Provider::Named(name) => ("install it".into(), commands.install(name)),
+        Provider::Named(name) => ("install the library".into(), commands.install(name)),
         Provider::ForUsualCuda(name, release) => (
-            format!("install it, if the program is for CUDA {release}"),
+            format!("install the library, if the program is built for CUDA {release}"),
             commands.install(name),
         ),
         Provider::Providing(name) => (
-            "install it, if a package has it".into(),
+            "install the library, if a package provides it".into(),
             commands.install(name),
         ),
         Provider::ToLookUp(soname) => (
-            "find the package that has it, and then install that".into(),
+            "find and install the package that provides the library".into(),
             commands.look_up(soname),
         ),
     };
     let place = if *site == Site::Target {
-        "on the target, "
+        "on the target system, "
     } else {
         ""
     };
@@ -74,7 +72,7 @@ pub fn package(install: &Install, shell: &Shell) -> Suggestion {
         ""
     };
     let afterwards = if *then_fix {
-        ", and then run `dyldoc fix` to lead the loader to it"
+        ", then run `dyldoc fix` to point the loader to it"
     } else {
         ""
     };

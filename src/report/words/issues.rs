@@ -39,18 +39,18 @@ fn sentence(
         NotLoaded(Purpose::Link) => format!("{file} cannot load {name}"),
         NotLoaded(Purpose::Launch) => format!("{} cannot start", name.leaf()),
         NotLoaded(Purpose::Insert) => format!("the inserted library {name} cannot be loaded"),
-        NotLoaded(Purpose::Open) => format!("{} cannot be opened", name.leaf()),
-        EmptyInsertion => "the list of inserted libraries has an empty entry".into(),
+        NotLoaded(Purpose::Open) => format!("{} cannot be loaded with dlopen", name.leaf()),
+        EmptyInsertion => "DYLD_INSERT_LIBRARIES has an empty entry".into(),
         LibrarySkipped(Purpose::Insert) => {
             format!("dyld silently skips the inserted library {name}")
         }
-        LibrarySkipped(_) => format!("dyld silently skips {name}, which {file} links"),
+        LibrarySkipped(_) => format!("dyld silently skips {name}, which {file} depends on"),
         Halted(HaltReason::SecondUuid) => {
-            format!("{file} has more than one UUID, which stops dyld")
+            format!("{file} has more than one LC_UUID, which dyld rejects")
         }
         Halted(HaltReason::NoEntryPoint) => format!("{file} has no entry point"),
         Halted(HaltReason::NoSystemLibrary) => {
-            format!("{file} cannot start, because nothing in it loads libSystem")
+            format!("{file} cannot start because neither it nor its libraries link libSystem")
         }
         EntriesLost {
             variable,
@@ -58,64 +58,74 @@ fn sentence(
             reason,
         } => {
             format!(
-                "dyld leaves {} out of {variable}: {}",
+                "dyld ignores {} in {variable}: {}",
                 super::list(entries),
                 why_lost(*reason)
             )
         }
-        WeakLibraryMissing => format!("{file} does without its weak library {name}"),
-        DependsOnHost => {
-            format!("whether {file} can load {name} depends on the program that opens it")
+        WeakLibraryMissing => {
+            format!("{file} cannot load the optional (weakly linked) library {name}")
         }
-        HeadersRefused(runtime) => format!("{} refuses {file}", terms(*runtime).loader),
+        DependsOnHost => {
+            format!("whether {file} can load {name} depends on which program loads it")
+        }
+        HeadersRefused(runtime) => {
+            format!("{} rejects the headers of {file}", terms(*runtime).loader)
+        }
         InterpreterMissing { .. } => format!("{file} cannot start without its interpreter, {name}"),
 
-        AccessDenied(user) => format!("the image's user, {user}, may not use {file}"),
+        AccessDenied(user) => {
+            format!("the container's user, {user}, has no permission to run {file}")
+        }
         ForOtherSystem { .. } => format!("{file} is built for another operating system"),
         ForOtherLibc(runtime) => format!(
-            "{file} is built for {}, and would not get it",
+            "{file} is built for {}, but would run with a different C library",
             terms(*runtime).runtime
         ),
-        ForOtherPython => format!("{file} is built for another version of Python"),
+        ForOtherPython => format!("{file} is built for a different Python version"),
         WantsExecutableStack { refused_from } => format!(
-            "{file} asks for an executable stack, which dlopen refuses from glibc {refused_from}"
+            "{file} requires an executable stack, which dlopen rejects since glibc {refused_from}"
         ),
         PackedRelocations(release) => format!(
             "{file} has packed relocations (DT_RELR), and crashes under musl {release}, which ignores them"
         ),
         NeedsStaticTls => {
-            format!("{file} needs more static TLS than dlopen is sure to have room for")
+            format!(
+                "{file} may need more static thread-local storage (TLS) than is available to dlopen"
+            )
         }
-        OnNoexecMount => format!("{file} lies on a volume that is mounted noexec"),
+        OnNoexecMount => format!("{file} is on a file system mounted noexec"),
         FellBackToSystem { path: library, .. } => {
-            format!("{file} gets the system's {library} for {name}")
+            format!("{file} falls back to the system's {library} for {name}")
         }
         SymbolsLikelyMissing => format!(
-            "{file} needs {}, which most likely nothing supplies",
+            "{file} needs symbol {}, which most likely no library defines",
             symbol()
         ),
 
-        Unsigned { damage: Some(why) } => format!("{file} is arm64 code, and {why}"),
-        Unsigned { damage: None } => format!("{file} is arm64 code without a signature"),
+        Unsigned { damage: Some(why) } => {
+            format!("{file} needs a valid code signature on arm64, but {why}")
+        }
+        Unsigned { damage: None } => format!("{file} has no code signature, which arm64 requires"),
         CodeChanged {
             pages,
             first_offset,
         } => {
             let pages = plural(*pages, "page");
             format!(
-                "{file} was changed after it was signed, in {pages} from offset {first_offset:#x}"
+                "{file} was modified after it was signed ({pages}, starting at offset {first_offset:#x})"
             )
         }
-        HeaderChanged => format!("the load commands of {file} were changed after it was signed"),
+        HeaderChanged => format!("the load commands of {file} were modified after it was signed"),
         SignatureDamaged(why) => format!("{file} is signed, but {why}"),
         RestrictedEntitlements(keys) => {
             format!(
-                "{file} is signed ad hoc, but claims {}, which only a provisioning profile grants",
+                "{file} is signed ad hoc, but has entitlements that require a provisioning profile: {}",
                 list(keys)
             )
         }
         Seal(issue) => super::seals::headline(issue, &file),
-        Quarantined { .. } => format!("{file} is in quarantine"),
+        Quarantined { .. } => format!("{file} has the com.apple.quarantine attribute"),
 
         SymbolsMissing(expected) | LazySymbolsMissing(expected, _) => {
             let others = if more_symbols > 0 {
@@ -124,62 +134,72 @@ fn sentence(
                 String::new()
             };
             format!(
-                "{file} needs {}{others}, which {}",
+                "{file} needs symbol {}{others}, which {}",
                 symbol(),
                 lack_of(expected)
             )
         }
         SymbolsOfUnknownOrigin => format!(
-            "{file} needs {} that no loaded file has, such as {}; the program that opens it may or may not",
+            "{file} needs {} that no loaded file defines, such as {}; whether the program that loads it does is unknown",
             plural(symbols.len(), "symbol"),
             symbol()
         ),
         SymbolsOfSibling(other) => format!(
-            "{file} finds {} only if {} is loaded first",
+            "{file} finds symbol {} only if {} is loaded first",
             symbol(),
             other.leaf()
         ),
         SymbolsAssumed(doubt) => {
             let supplier = if *doubt == Doubt::AssumedLibrary {
-                "the system's libraries"
+                "the system libraries"
             } else {
-                "the program that opens it"
+                "the program that loads it"
             };
             format!(
-                "{file} leaves {} to {supplier}, such as {}",
+                "{file} is assumed to get {} from {supplier}, such as {}",
                 plural(symbols.len(), "symbol"),
                 symbol()
             )
         }
         VersionMissing { wanted, instead } => format!(
-            "{file} needs {wanted} of {name}, {}",
+            "{file} requires version {wanted} of {name}, {}",
             versions_present(instead)
         ),
         VersionNeedOrphaned { holds_token: true } => {
-            format!("{file} needs versions of {name}, but a version need cannot hold a $ token")
+            format!(
+                "{file} requires symbol versions from {name}, but the loader does not expand $ tokens in a version requirement"
+            )
         }
         VersionNeedOrphaned { holds_token: false } => {
-            format!("{file} needs versions of {name}, but has no DT_NEEDED entry for it")
+            format!(
+                "{file} requires symbol versions from {name}, but has no DT_NEEDED entry for it"
+            )
         }
         DependencyRemoved => {
-            format!("{file} seems to have had its DT_NEEDED entry for {name} removed too")
+            format!("{file} appears to have also lost its DT_NEEDED entry for {name}")
         }
 
         SeveralCopies(runtime, count) => {
             format!("{count} different copies of {runtime} are loaded into one process")
         }
-        Shadowed { loaded, intended } => format!("{file} gets {loaded} in place of {intended}"),
+        Shadowed { loaded, intended } => format!("{file} loads {loaded} instead of {intended}"),
         Miscased { file: real } => {
-            format!("{file} finds {name} only because letter case is ignored: the file is {real}")
+            format!(
+                "{file} finds {name} only because the file system ignores case: the file is {real}"
+            )
         }
         UnknownSystemLibrary(version) => {
-            format!("{file} needs {name}, which macOS {version} is not known to have")
+            format!("{file} needs {name}, which macOS {version} is not known to include")
         }
-        FoundFromHereOnly => format!("{file} finds {name} only from this working directory"),
+        FoundFromHereOnly => {
+            format!("{file} finds {name} only when run from this working directory")
+        }
         BuiltForNewerSystem { built_for, target } => {
-            format!("{file} is built for macOS {built_for}, and the target runs {target}")
+            format!(
+                "{file} is built for macOS {built_for}, but the target system runs macOS {target}"
+            )
         }
-        RepeatedRpath(rpath) => format!("{file} has the rpath {rpath} twice"),
+        RepeatedRpath(rpath) => format!("{file} has the duplicate rpath {rpath}"),
         ForeignRpaths(rpaths) => {
             format!("{file} has rpaths that dyld cannot use: {}", list(rpaths))
         }
@@ -190,56 +210,70 @@ fn sentence(
             last_strict_release,
         } => {
             let refusers = match how {
-                _ if *by_kernel => "the kernel refuses".into(),
-                Misalignment::WithinPage => "every glibc refuses".into(),
-                _ => format!("glibc {last_strict_release} and older refuse"),
+                _ if *by_kernel => "the kernel rejects".into(),
+                Misalignment::WithinPage => "every glibc version rejects".into(),
+                _ => format!("glibc {last_strict_release} and older reject"),
             };
-            format!("{file} has a misaligned segment, number {index}, which {refusers}")
+            format!("{file} has a misaligned segment (program header {index}), which {refusers}")
         }
-        NeedsPreload { .. } => format!("{file} finds {name} only if that is loaded first"),
-        PreloadedByLauncher => format!("{file} gets {name} from its launcher"),
+        NeedsPreload { .. } => {
+            format!("{file} finds {name} only if that library is already loaded")
+        }
+        PreloadedByLauncher => format!("{file} relies on its launcher to provide {name}"),
         MayBePreloaded => format!(
-            "{file} finds {name} only if that is loaded first, and nothing is seen to load it"
+            "{file} finds {name} only if that library is already loaded, and nothing was found that loads it"
         ),
         LeftToDependency(issue, package) => {
-            format!("{}; the dependency {package} may supply it", of(issue))
+            format!(
+                "{}; the required package {package} may provide it",
+                of(issue)
+            )
         }
         MayBeInDependency(issue, package) => format!(
-            "{}; whether the dependency {package} has it is not known",
+            "{}; whether the required package {package} provides it is unknown",
             of(issue)
         ),
-        LeftToSystem(issue) => format!("{}; the user's system is taken to have it", of(issue)),
-        LeftToInstaller(issue) => format!(
-            "{}; conda corrects that path when it installs the file",
-            of(issue)
-        ),
+        LeftToSystem(issue) => format!("{}; the user's system is assumed to provide it", of(issue)),
+        LeftToInstaller(issue) => {
+            format!("{}; conda rewrites that path at install time", of(issue))
+        }
         InstalledApart => {
-            format!("whether {file} finds {name} depends on where the installer puts the two")
+            format!("whether {file} finds {name} depends on where the installer puts the two files")
         }
 
-        MissingOnCleanMachine => format!("{file} needs {name}, which a clean machine lacks"),
+        MissingOnCleanMachine => {
+            format!("{file} needs {name}, which is not installed on a clean machine")
+        }
         WeakLibraryMissingOnCleanMachine => {
-            format!("on a clean machine, {file} does without its weak library {name}")
+            format!(
+                "{file} will not find the optional (weakly linked) library {name} on a clean machine"
+            )
         }
         NotOnEverySystem => format!("{file} needs {name}, which not every Linux system has"),
-        LoadsFromOutside(library) => format!("{file} loads {library}, from outside the tree"),
+        LoadsFromOutside(library) => {
+            format!("{file} loads {library} from outside the checked directory")
+        }
         NamedByAbsolutePath => {
-            format!("{file} names {name} by its absolute path, which a move would break")
+            format!(
+                "{file} refers to {name} by absolute path, which breaks if the directory is moved"
+            )
         }
         FoundByAbsoluteRpath(rpath) => format!(
-            "{file} finds {name} only through the absolute rpath {rpath}, which a move would break"
+            "{file} finds {name} only through the absolute rpath {rpath}, which breaks if the directory is moved"
         ),
         Detour(way) => {
-            format!("{file} finds {name} through {way}, which leaves the tree and comes back")
+            format!(
+                "{file} finds {name} through {way}, which leaves the checked directory and reenters it"
+            )
         }
         OutsideRpaths(rpaths) if rpaths.iter().all(Name::is_absolute) => {
             format!(
-                "{file} keeps an rpath of the machine that built it: {}",
+                "{file} has an rpath left over from the build machine: {}",
                 list(rpaths)
             )
         }
         OutsideRpaths(rpaths) => format!(
-            "{file} keeps an rpath that leads out of the tree: {}",
+            "{file} has an rpath that points outside the checked directory: {}",
             list(rpaths)
         ),
         LooseLink {
@@ -247,109 +281,119 @@ fn sentence(
             is_inside: true,
             ..
         } => {
-            format!("{file} is a link to {end}, by an absolute path, which a move would break")
+            format!(
+                "{file} is an absolute symlink to {end}, which breaks if the directory is moved"
+            )
         }
         LooseLink {
             end,
             is_inside: false,
             ..
-        } => format!("{file} is a link to {end}, outside the tree"),
+        } => format!("{file} is a symlink to {end}, outside the checked directory"),
 
         BrokenPromise(misfit, _) => of_misfit(misfit, &file, symbols),
-        ForOtherProcessor { has, target } => format!("{file} is {has}, and the target is {target}"),
+        ForOtherProcessor { has, target } => {
+            format!("{file} is built for {has}, but the target system is {target}")
+        }
         MisnamedArch { has, named, .. } => {
-            format!("{file} is {}, but its path says {named}", list(has))
+            format!(
+                "{file} is built for {}, but its path indicates {named}",
+                list(has)
+            )
         }
         OddArch { has, others } => format!(
-            "{file} is {}, and the rest of its tree is {others}",
+            "{file} is built for {}, but the other binaries are built for {others}",
             list(has)
         ),
 
         Unreadable(why) => format!("{file} {why}"),
         ArchiveNotOpened { why, .. } | NotRead(why) => format!("{file} was not checked: it {why}"),
         CacheNotRead(why) => {
-            format!("the system's libraries were not checked: the shared cache {file} {why}")
+            format!("system libraries were not checked: the shared cache {file} {why}")
         }
         PayloadNotRead(Packer::PyInstaller) => {
-            format!("the libraries that PyInstaller has packed into {file} were not checked")
+            format!("the libraries that PyInstaller packed into {file} were not checked")
         }
         PayloadNotRead(Packer::AppImage) => {
             format!("the files inside the AppImage {file} were not checked")
         }
         NoQtPlatformPlugin { .. } => {
-            format!("{file} cannot open a window: Qt is shipped without a platform plug-in")
+            format!("{file} cannot open a window: Qt is shipped without a platform plugin")
         }
         NoBuildForTarget => {
-            format!("{file} is one of a package's builds, and none of them is for the target")
+            format!(
+                "{file} is one of a package's prebuilt binaries, and none of them is for the target system"
+            )
         }
-        ModuleLost => format!("{file} is listed among its package's files, and is gone or blank"),
-        AddonLost => format!("{file} is required by an npm package, and is not there"),
+        ModuleLost => format!("{file} is in its package's file list, but is missing or blank"),
+        AddonLost => format!("{file} is required by an npm package, but is missing"),
         NoBuildInstalled => format!(
-            "the npm package {file} has its binaries in a package for each platform, and none of those is installed"
+            "the npm package {file} needs a platform-specific package for its binaries, but none is installed"
         ),
-        ProgramCutShort => format!(
-            "{file} is cut short; the loader takes it, but any data that was packed at its end is lost"
-        ),
+        ProgramCutShort => {
+            format!("{file} is truncated; it still loads, but any data appended to it is lost")
+        }
         OpensUnnamedLibrary => format!(
-            "{file} opens a library by a name that it computes, and that library was not checked"
+            "{file} loads a library whose name is computed at run time, so that library was not checked"
         ),
         NotInstalledForImport(name) => {
             format!("{file} imports {name}, which is not on Python's search path")
         }
         NotForItsInterpreter => format!(
-            "{file} is built for another Python or system, so the interpreter of its environment cannot import it"
+            "{file} is built for a different Python or platform, so its environment's interpreter cannot import it"
         ),
         IsOtherModule(name) => format!(
-            "{file} has no PyInit function for its own name; it was built as the module {name}"
+            "{file} has no PyInit function that matches its file name; it was built as the module {name}"
         ),
-        NoBinary if file.is_empty() => "no binary was checked".into(),
-        NoBinary => format!("no binary was checked in {file}"),
+        NoBinary if file.is_empty() => "no binaries were checked".into(),
+        NoBinary => format!("no binaries were checked in {file}"),
         OptionUnused(option, why) => format!("--{option} had no effect: {}", why_unused(why)),
         ImportsCutShort => {
-            format!("the imports of {file} were followed only in part, since they pass a limit")
+            format!("only some Python imports of {file} were checked, because there are too many")
         }
         LogCutShort(count) => format!(
-            "the log was read only as far as its first {}",
+            "only the first {} in the log were read",
             plural(*count, "error")
         ),
         LogShowsNoFailure => {
-            "the log shows no error that stops a program, and cannot show that one loads".into()
+            "the log contains no fatal loader error, but that does not prove that the program loads"
+                .into()
         }
         NotSealed(why) => format!(
-            "{file} is left without a good seal, so macOS calls a download of it damaged: {why}"
+            "{file} could not be re-signed, so macOS will report a downloaded copy as damaged: {why}"
         ),
         StubUnreadable(why) => {
             format!("the symbols of a system library were not checked: its stub, {file}, {why}")
         }
         NotSimulated(system) => {
             format!(
-                "{file} was not simulated: it is built for {system}, and only the loaders of macOS, glibc and musl are simulated"
+                "{file} was not checked: it is built for {system}, and only the macOS, glibc and musl loaders are simulated"
             )
         }
         SearchCutShort { limit } => {
             format!(
-                "{file} was checked only in part: its search passes the limit of {limit} candidates"
+                "{file} was only partly checked: its library search exceeds the limit of {limit} paths"
             )
         }
 
-        UnreadableAfterEdit => format!("{file} can no longer be read"),
+        UnreadableAfterEdit => format!("{file} would be unreadable after the edit"),
         NothingChanged(obstacle) => format!("nothing was changed: {obstacle}"),
-        NoCopyWritten(obstacle) => format!("no copy is written: {obstacle}"),
+        NoCopyWritten(obstacle) => format!("no copy was written: {obstacle}"),
         CannotBeRewritten(error) => format!("{file} {error}"),
         NoRelativePath => {
             format!(
-                "{file} and its library are installed apart, under .data, so no relative path between them is known"
+                "{file} and its library install to different locations (the wheel's .data directory), so the relative path between them is unknown"
             )
         }
         EmbedsPython(program) => format!(
-            "{file} needs {name}, which is not copied into a wheel, and the program {} runs without an interpreter",
+            "{file} needs {name}, which is never bundled into a wheel, but the program {} runs without a Python interpreter to provide its symbols",
             program.leaf()
         ),
         OtherBuildNotBundled => format!(
-            "{file} needs {name}, which is not copied, since the file is for another platform than the target"
+            "{file} needs {name}, which was not bundled because the file is not built for the target platform"
         ),
         TwoSources(one, other) => {
-            format!("{file} gets {name} from {one} in one process and from {other} in another")
+            format!("{file} loads {name} from {one} in one process and from {other} in another")
         }
 
         Logged(error) if more_symbols > 0 => {
@@ -363,7 +407,7 @@ fn of_misfit(misfit: &Misfit, file: &Name, symbols: &[Name]) -> String {
     use Misfit::*;
     match misfit {
         ArchLacking { has, promised, by } => format!(
-            "{file} is {}, but {by} promises {}",
+            "{file} is built for {}, but {by} specifies {}",
             list(has),
             list(promised)
         ),
@@ -376,9 +420,9 @@ fn of_misfit(misfit: &Misfit, file: &Name, symbols: &[Name]) -> String {
         } => {
             let system = format!("{} {needs}", terms(*runtime).runtime);
             match requirements::demand(demand, symbols) {
-                None => format!("{file} is built for {system}, but {by} promises {promised}"),
+                None => format!("{file} is built for {system}, but {by} specifies {promised}"),
                 Some(demand) => format!(
-                    "{file} needs {demand}, which takes a system with {system}, but {by} promises {promised}"
+                    "{file} needs {demand}, which requires {system}, but {by} specifies {promised}"
                 ),
             }
         }
@@ -399,7 +443,7 @@ fn of_misfit(misfit: &Misfit, file: &Name, symbols: &[Name]) -> String {
             by,
         } => {
             format!(
-                "{file} is built for {}, but {by} promises {}",
+                "{file} is built for {}, but {by} specifies {}",
                 terms(*built_for).runtime,
                 terms(*promised).runtime
             )
@@ -409,15 +453,17 @@ fn of_misfit(misfit: &Misfit, file: &Name, symbols: &[Name]) -> String {
 
 fn why_unused(why: &UnusedBecause) -> String {
     match why {
-        UnusedBecause::NoFileFor(runtime) => format!("no file is for {}", terms(*runtime).runtime),
+        UnusedBecause::NoFileFor(runtime) => {
+            format!("no file is built for {}", terms(*runtime).runtime)
+        }
         UnusedBecause::NothingToOpen => {
-            "no file is a library or plug-in that this program could open".into()
+            "no file is a library or plugin that the program could load".into()
         }
         UnusedBecause::SdkLacksAll(arch) => {
-            format!("the SDK has no {arch} stub of a library that is needed")
+            format!("the SDK has no {arch} stub for any required library")
         }
         UnusedBecause::TargetHasCache => {
-            "the target's own shared cache is used, and not the SDK".into()
+            "the target system's dyld shared cache is used instead of the SDK".into()
         }
     }
 }
@@ -425,32 +471,34 @@ fn why_unused(why: &UnusedBecause) -> String {
 fn why_lost(reason: LossReason) -> &'static str {
     match reason {
         LossReason::MixedList => {
-            "before macOS 26, a plain entry spoils an LC_DYLD_ENVIRONMENT list that has a token"
+            "before macOS 26, an LC_DYLD_ENVIRONMENT list cannot mix plain paths with @-prefixed paths"
         }
-        LossReason::Forbidden => "a restricted program may not use tokens there",
-        LossReason::UnknownToken => "it does not know the token",
-        LossReason::Link => "it ignores symbolic links there",
+        LossReason::Forbidden => {
+            "a restricted program cannot use @-prefixed paths in this variable"
+        }
+        LossReason::UnknownToken => "the @ prefix is not recognized",
+        LossReason::Link => "symlinks in these directories are skipped",
     }
 }
 
 fn lack_of(expected: &ExpectedIn) -> String {
     match expected {
-        ExpectedIn::Library(library) => format!("{} lacks", library.leaf()),
+        ExpectedIn::Library(library) => format!("{} does not define", library.leaf()),
         ExpectedIn::AbsentWeakLibrary(name) => {
-            format!("was to come from the absent weak library {name}")
+            format!("should come from the missing weakly linked library {name}")
         }
-        ExpectedIn::SkippedLibrary(name) => format!("was to come from the skipped library {name}"),
-        ExpectedIn::AnyImage => "no loaded file has".into(),
+        ExpectedIn::SkippedLibrary(name) => format!("should come from the skipped library {name}"),
+        ExpectedIn::AnyImage => "no loaded file defines".into(),
     }
 }
 
 fn versions_present(present: &VersionsPresent) -> String {
     match present {
-        VersionsPresent::Release(release) => format!("but the target is glibc {release}"),
-        VersionsPresent::NewestOfFamily(newest) => format!("whose newest is {newest}"),
+        VersionsPresent::Release(release) => format!("but the target system has glibc {release}"),
+        VersionsPresent::NewestOfFamily(newest) => format!("which provides only up to {newest}"),
         VersionsPresent::Others(others) if others.is_empty() => {
             "which has no symbol versions".into()
         }
-        VersionsPresent::Others(others) => format!("which has only {}", series(others)),
+        VersionsPresent::Others(others) => format!("which provides only {}", series(others)),
     }
 }

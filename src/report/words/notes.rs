@@ -9,96 +9,96 @@ use crate::model::*;
 pub fn note(note: &Note) -> String {
     use Note::*;
     match note {
-        LoadedThrough(images) => format!("loaded by way of {}", route(images)),
+        LoadedThrough(images) => format!("loaded via {}", route(images)),
         HostCouldSupply => {
-            "the program that opens it is not known, and might supply the library (see --host and --preload)".into()
+            "the program that loads this file is unknown, and might provide the library (see --host and --preload)".into()
         }
-        LoaderNamesOnly(name) => format!("dyld's own message names only {name}"),
-        SearchedFirst(rule) => format!("{rule} comes first in the search"),
-        LoadsAllTheSame => "dyld loads it all the same; it fails if it uses anything newer".into(),
+        LoaderNamesOnly(name) => format!("dyld's own error message mentions only {name}"),
+        SearchedFirst(rule) => format!("{rule} comes first in the search order"),
+        LoadsAllTheSame => "dyld still loads the file, which fails only if it uses a newer API".into(),
         KilledSilently => "the kernel kills the process, and dyld prints nothing".into(),
         ExpectedIn(library) => format!("expected in {library}"),
         JudgedByStub => {
-            "this is by the SDK's stub, which may leave out the system's private symbols".into()
+            "this result is based on the SDK's stub library, which may omit private system symbols".into()
         }
-        SoughtByCode(source) => format!("{} looks for it with ctypes, so the import fails unless that code can do without it", source.leaf()),
-        LazyImport => "it is looked up only at its first call (lazy binding): the program starts, and aborts then".into(),
+        SoughtByCode(source) => format!("{} loads the library with ctypes, so the import fails unless that code treats it as optional", source.leaf()),
+        LazyImport => "the symbol is bound lazily: the program starts, then aborts at the first call to it".into(),
         AlsoMissing(symbol) => format!("also missing: {}", readable(symbol)),
         LoadedByAnotherFirst => {
-            "it loads only while something else asks for that library first, by that name".into()
+            "the file loads only if something else has already loaded that library under the same name".into()
         }
         LoaderAsserts => {
-            "the loader stops at the assertion `needed != NULL', and names no library".into()
+            "the loader aborts on the assertion `needed != NULL' without naming a library".into()
         }
         LoaderCrashes => {
-            "this glibc is built without assertions, so the loader crashes without a word".into()
+            "this glibc is built without assertions, so the loader crashes with no message".into()
         }
         NameLeftInStringTable => {
-            "the name is still in the string table, where nothing refers to it".into()
+            "the library's name is still in the string table, but nothing refers to it".into()
         }
         MisalignedSegment(segment, how) => format!(
             "program header {} (PT_LOAD): {}",
             segment.index,
             misalignment(segment, *how)
         ),
-        AcceptedByRelease(version) => format!("the target's glibc, {version}, accepts it"),
+        AcceptedByRelease(version) => format!("the target system's glibc {version} accepts the file"),
         LooksLikeMissingProgram => {
             "a shell reports this as if the program itself were missing".into()
         }
-        OnlyFor(archs) => format!("only for {}", super::list(archs)),
+        OnlyFor(archs) => format!("affects only {}", super::list(archs)),
         AlsoDiffers(file) => super::seals::difference(file),
         AlsoMisplaced(fault) => super::seals::misplaced(fault),
-        ResignRepairsLayout => "`dyldoc edit --resign` repairs the layout, and keeps a certificate whose hashes hold".into(),
-        ResignDropsConstraint => "`dyldoc edit --resign` drops the constraint".into(),
+        ResignRepairsLayout => "`dyldoc edit --resign` repairs the layout, and keeps a certificate signature whose hashes still match".into(),
+        ResignDropsConstraint => "`dyldoc edit --resign` removes the launch constraint".into(),
         SealMattersInQuarantine => {
-            "it still starts here, but macOS calls a downloaded copy damaged".into()
+            "the code still runs on this machine, but macOS reports a downloaded copy as damaged".into()
         }
-        HostMayLoadAtStart => "the program that opens it is not known; one that loads it at its start has no such limit".into(),
-        SystemWasAssumed => "the system's libraries were assumed, so its calls into them were not checked; --sdk checks them".into(),
-        NotNeededByImport => "the package catches the failure of this import, so only what uses the file would fail".into(),
-        MayBeNeededByImport => "the sources do not show whether the import needs this file; `python -c 'import MODULE'` settles it".into(),
-        NotInApiOf(host) => format!("{host} opens it, and supplies only its own API"),
-        PackageMayPreload => "the package opens libraries itself and has this one's name in its code, so it may well load it first".into(),
-        NotCheckedHere(library) => format!("this could not be checked here: {library} was only assumed, and its symbols are unknown; see --sdk"),
-        DependsOnTreesName => "it works only while the tree keeps its name and its place".into(),
+        HostMayLoadAtStart => "the program that loads this file is unknown; the limit does not apply if the file is loaded at startup".into(),
+        SystemWasAssumed => "system libraries were assumed to be present, so their symbols were not checked; pass --sdk to check them".into(),
+        NotNeededByImport => "the package catches this import error, so only features that use the file would fail".into(),
+        MayBeNeededByImport => "the Python sources do not show whether the import needs this file; run `python -c 'import MODULE'` to find out".into(),
+        NotInApiOf(host) => format!("{host} loads this file, and provides only the symbols of its own API"),
+        PackageMayPreload => "the package loads libraries itself and mentions this one in its code, so it may load it first".into(),
+        NotCheckedHere(library) => format!("this could not be checked on this machine: {library} is only assumed to exist, so its symbols are unknown; see --sdk"),
+        DependsOnTreesName => "this path works only until the directory is renamed or moved".into(),
 
-        NotRepaired(obstacle) => format!("not repaired: {obstacle}"),
-        FixWouldStop(obstacle) => format!("`dyldoc fix` would stop: {obstacle}"),
-        ExcludedByConfig => "`dyldoc fix` leaves it alone, since dyldoc.toml excludes it".into(),
-        CouldStartBut(obstacle) => format!("it could be started, but {obstacle}"),
+        NotRepaired(obstacle) => format!("not fixed: {obstacle}"),
+        FixWouldStop(obstacle) => format!("`dyldoc fix` cannot fix this: {obstacle}"),
+        ExcludedByConfig => "`dyldoc fix` skips this, because dyldoc.toml excludes it".into(),
+        CouldStartBut(obstacle) => format!("there is a way to start the program, but {obstacle}"),
         CouldStartWithPrivateFiles { dir, but } => {
-            format!("it could be started with private files in {dir} (TMPDIR), but {but}")
+            format!("the program could be started using temporary files in {dir} (TMPDIR), but {but}")
         }
 
-        LoadersReason(runtime, reason) => format!("{}'s reason: {reason}", terms(*runtime).runtime),
-        MessageCutOff => "the message is cut off".into(),
+        LoadersReason(runtime, reason) => format!("{} reported: {reason}", terms(*runtime).runtime),
+        MessageCutOff => "the error message is truncated".into(),
         PairedByOrder => {
-            "its lines are mixed with another process's, and were matched by their order".into()
+            "the error's lines are interleaved with another process's output, and were matched up by order".into()
         }
         OnlyProgramNamed => {
-            "glibc names only the program; one of its libraries may be the file that asks".into()
+            "glibc names only the program; the dependency may belong to one of its libraries".into()
         }
         OnlySearchShown => {
-            "the log shows only the search, which does no harm if the library is optional".into()
+            "the log shows only a failed search, which is harmless if the library is optional".into()
         }
         KillHasOtherCauses => {
-            "a kill has other causes too, such as a lack of memory; the crash report tells which"
+            "a process can also be killed for other reasons, such as running out of memory; check the crash report"
                 .into()
         }
-        FromLogAlone(why) => format!("this is from the log alone{}", not_examined(why)),
+        FromLogAlone(why) => format!("this diagnosis is based only on the log{}", not_examined(why)),
         DoesNotReproduce(path, verdict) => {
             let outcome = match verdict {
                 Verdict::Loads => "loads",
-                Verdict::Fails => "fails in another way",
-                Verdict::Unknown => "meets no such fault",
+                Verdict::Fails => "fails with a different error",
+                Verdict::Unknown => "does not hit this error",
             };
-            format!("this does not reproduce: here {path} {outcome}")
+            format!("the error does not reproduce on this machine: {path} {outcome}")
         }
         SettingMayDiffer => {
-            "the files, the variables or the system may differ; see --env, --host and --macos"
+            "the files, environment variables or OS version may differ; see --env, --host and --macos"
                 .into()
         }
-        StoppedTheProgram => "the log shows that this did stop the program".into(),
+        StoppedTheProgram => "the log shows that this error did stop the program".into(),
     }
 }
 
@@ -111,7 +111,7 @@ fn misalignment(
     }: &Segment,
     how: Misalignment,
 ) -> String {
-    let differ = format!("offset {offset:#x} and address {address:#x} disagree modulo");
+    let differ = format!("offset {offset:#x} and address {address:#x} differ modulo");
     match how {
         Misalignment::WithinPage => format!("{differ} the page size, {PAGE_SIZE:#x}"),
         Misalignment::WithinAlign => format!("{differ} p_align, {align:#x}"),
@@ -124,14 +124,18 @@ fn misalignment(
 fn not_examined(why: &NotExamined) -> String {
     match why {
         NotExamined::NoUse => String::new(),
-        NotExamined::TooMany(count) => format!(": only its first {count} files were examined"),
+        NotExamined::TooMany(count) => format!(": only the first {count} files were examined"),
         NotExamined::Absent(name) => {
-            let absent = optional(name.as_ref(), |name| format!(": {name} is not here"));
+            let absent = optional(name.as_ref(), |name| {
+                format!(": {name} is not on this machine")
+            });
             format!("{absent}; run the first command on the machine that failed")
         }
-        NotExamined::ForAnotherSystem(path) => format!(": here {path} is for another system"),
-        NotExamined::NotLoadable(path, what) => format!(": here {path} is {what}"),
-        NotExamined::Unreadable(path, why) => format!(": here {path} {why}"),
+        NotExamined::ForAnotherSystem(path) => {
+            format!(": on this machine, {path} is built for another system")
+        }
+        NotExamined::NotLoadable(path, what) => format!(": on this machine, {path} is {what}"),
+        NotExamined::Unreadable(path, why) => format!(": on this machine, {path} {why}"),
     }
 }
 
@@ -145,25 +149,25 @@ pub fn assumption(what: &Assumption) -> String {
         } => {
             let system = format!("{} {version}", terms(*runtime).runtime);
             match platform.filter(|platform| *platform != Platform::MACOS) {
-                Some(platform) => format!("{arch} on {platform}, by the rules of {system}"),
+                Some(platform) => format!("{arch} on {platform}, simulated as {system}"),
                 None => format!("{arch} on {system}"),
             }
         }
         Assumption::Host(host, Some(hint)) => {
-            format!("opened by {host}, the program of its {hint}")
+            format!("loaded by {host} (found in the same {hint})")
         }
-        Assumption::Host(host, None) => format!("opened by {host}"),
+        Assumption::Host(host, None) => format!("loaded by {host}"),
         Assumption::ImportedBy(python) => format!("imported by {python}"),
-        Assumption::UnknownHost => "opened by an unknown program".into(),
+        Assumption::UnknownHost => "loaded by an unknown program".into(),
         Assumption::OutsideRoot => {
-            "taken from outside --root, as if it had the same path there".into()
+            "the file is outside --root, and is treated as if it had the same path inside it".into()
         }
         Assumption::CacheOfOtherRelease(version) => {
             format!(
-                "the system's libraries are those of macOS {version}, from the target's cache; --sdk takes another release's"
+                "system libraries come from the target's macOS {version} shared cache; pass --sdk to use another release"
             )
         }
-        Assumption::Sdk(dir) => format!("the system's libraries are from the SDK {dir}"),
+        Assumption::Sdk(dir) => format!("system libraries come from the SDK {dir}"),
         Assumption::Examined(path, assumed) => {
             let parts =
                 std::iter::once(format!("examined {path}")).chain(assumed.iter().map(assumption));

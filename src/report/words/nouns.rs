@@ -30,15 +30,15 @@ impl Display for OtherKind {
         f.write_str(match self {
             Self::Object => "an object file",
             Self::CoreDump => "a core dump",
-            Self::Dsym => "a dSYM file of debug symbols",
-            Self::DebugFile => "a file of debug symbols",
-            Self::StubLibrary => "a stub library, which serves only for linking",
+            Self::Dsym => "a dSYM debug symbol file",
+            Self::DebugFile => "a debug symbol file",
+            Self::StubLibrary => "a link-time stub library",
             Self::DynamicLinker => "a dynamic linker",
-            Self::GpuCode => "code for a GPU",
+            Self::GpuCode => "GPU code",
             Self::BpfProgram => "a BPF program",
             Self::NoDynamicSection => "an ELF file with no dynamic section",
-            Self::OtherMachO => "a Mach-O file of a kind that dyld does not load",
-            Self::OtherElf => "an ELF file of a kind that ld.so does not load",
+            Self::OtherMachO => "a Mach-O file of a type that dyld does not load",
+            Self::OtherElf => "an ELF file of a type that ld.so does not load",
         })
     }
 }
@@ -50,21 +50,21 @@ impl Display for FileType {
             Self::JavaClass => "a Java class file",
             Self::StaticArchive => "a static archive",
             Self::GitLfsPointer => "a Git LFS pointer",
-            Self::TextStub => "a text stub (.tbd), which serves only for linking",
-            Self::LinkerScript => "a linker script, which serves only for linking",
-            Self::SharedLink => "a symlink that a file share turned into text",
-            Self::AppleDouble => "an AppleDouble file of attributes",
+            Self::TextStub => "a link-time text stub (.tbd)",
+            Self::LinkerScript => "a linker script, usable only at link time",
+            Self::SharedLink => "a symlink that a network share stored as a text file",
+            Self::AppleDouble => "an AppleDouble metadata file",
             Self::SharedCache => "a dyld shared cache",
-            Self::NoSharedCache => "no dyld shared cache",
+            Self::NoSharedCache => "not a dyld shared cache",
             Self::Zip => "a zip archive",
             Self::Gzip => "a gzip archive",
             Self::Windows => "a Windows program or DLL",
             Self::WebAssembly => "a WebAssembly module",
             Self::Bitcode => "LLVM bitcode",
             Self::WebPage => "a web page",
-            Self::Picture => "a picture or a PDF, whose text has to be copied out",
+            Self::Picture => "a picture or PDF (copy the text out of it)",
             Self::UnmarkedUtf16 => {
-                "UTF-16 without a byte-order mark, which `iconv -f UTF-16LE` converts"
+                "UTF-16 without a byte-order mark (convert it with `iconv -f UTF-16LE`)"
             }
             Self::Text => "a text file",
             Self::Unknown => "neither Mach-O nor ELF",
@@ -73,7 +73,7 @@ impl Display for FileType {
             Self::NotElf => "not an ELF file",
             Self::Dir => "a directory",
             Self::Special => "a FIFO, socket or device",
-            Self::Gone => "no longer there",
+            Self::Gone => "no longer present",
         })
     }
 }
@@ -87,7 +87,7 @@ impl Display for ArchiveKind {
             Self::Xz => "an xz archive",
             Self::Bzip2 => "a bzip2 archive",
             Self::Zstd => "a zstd archive",
-            Self::OtherTar => "named as a tar archive, and is in no format that dyldoc reads",
+            Self::OtherTar => "named like a tar archive, but in an unsupported format",
             Self::Deb => "a Debian package",
             Self::Rpm => "an RPM package",
             Self::SevenZip => "a 7z archive",
@@ -128,7 +128,7 @@ impl Display for Manager {
 impl Display for Promiser {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         f.write_str(match self {
-            Self::WheelTag => "the wheel's tag",
+            Self::WheelTag => "the wheel's platform tag",
             Self::AskedTag => "--plat",
             Self::PlatVariable => "AUDITWHEEL_PLAT",
             Self::RequiredArchs => "--require-archs",
@@ -181,19 +181,22 @@ impl Display for Unreadable {
             Self::Empty => write!(f, "is empty"),
             Self::Other(what) => write!(f, "is {what}"),
             Self::Archive(what @ ArchiveKind::ContainerImage) => {
-                write!(f, "is {what}, which is judged as a whole machine")
+                write!(f, "is {what}, which must be checked as a whole system")
             }
             Self::Archive(what) => write!(f, "is {what}; unpack it first"),
             Self::Miscased(other) => {
-                write!(f, "does not exist; {other} differs from it in letter case")
+                write!(
+                    f,
+                    "does not exist; {other} does, with different letter case"
+                )
             }
             Self::OtherAccents(other) => write!(
                 f,
-                "does not exist; {other} differs from it in how accents are encoded"
+                "does not exist; {other} does, with accents encoded differently (Unicode normalization)"
             ),
-            Self::Truncated(why) => write!(f, "is cut short: {why}"),
+            Self::Truncated(why) => write!(f, "is truncated: {why}"),
             Self::Damaged(why) => write!(f, "is damaged: {why}"),
-            Self::TooLarge(why) => write!(f, "is past a limit: {why}"),
+            Self::TooLarge(why) => write!(f, "exceeds a limit: {why}"),
             Self::Io(why) => write!(f, "cannot be read: {why}"),
         }
     }
@@ -204,8 +207,7 @@ impl Display for EditError {
         match self {
             Self::NoRoom { arch, shortfall } => write!(
                 f,
-                "has no room for the new load commands: its {arch} header is {shortfall} bytes short. \
-                 Link it again with -Wl,-headerpad_max_install_names"
+                "has too little header padding for the new load commands: {arch} needs {shortfall} more bytes. Relink it with -Wl,-headerpad_max_install_names"
             ),
             Self::Refused(why) => write!(f, "cannot be edited: {why}"),
             Self::Unreadable(why) => why.fmt(f),

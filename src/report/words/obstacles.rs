@@ -10,52 +10,52 @@ impl Display for Obstacle {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         use Obstacle::*;
         match self {
-            Tie(files) => write!(f, "{} fit equally well", list(files)),
+            Tie(files) => write!(f, "{} match equally well", list(files)),
             NoRemedy(Some(cause)) => f.write_str(&causes::sentence(cause, &Parties::default())),
-            NoRemedy(None) => write!(f, "no edit cures it"),
-            SearchTooLong => write!(f, "the search for a plan passed its limit"),
+            NoRemedy(None) => write!(f, "no edit can fix this"),
+            SearchTooLong => write!(f, "the search for a fix reached its limit"),
             OutsideRoot(library) => {
                 write!(
                     f,
-                    "{library} is outside --root, so the target has no such file; copy it in, or use `dyldoc bundle`"
+                    "{library} is outside --root, so the target system does not have it; copy it in, or use `dyldoc bundle`"
                 )
             }
 
             NeedsResign => write!(
                 f,
-                "signing it as it is would also approve any damage to it; --resign allows that"
+                "re-signing the file would also accept any damage to it; pass --resign to allow that"
             ),
             NeedsStackConsent => write!(
                 f,
-                "code that really runs on the stack would crash without the flag; --clear-execstack allows that"
+                "clearing the executable stack flag crashes any code that does run on the stack; pass --clear-execstack to allow that"
             ),
             NeedsChecksumConsent(path, checksum) => write!(
                 f,
-                "{} checks itself against {} in FIPS mode, and would fail that after an edit; --replace-certificate allows the edit",
+                "{} verifies itself against {} in FIPS mode, and would fail that check after an edit; pass --replace-certificate to allow the edit",
                 path.leaf(),
                 checksum.leaf()
             ),
             NeedsCertificateConsent(path) => {
                 write!(
                     f,
-                    "{} is signed with a certificate, which an edit voids; --replace-certificate allows that",
+                    "{} is signed with a certificate, and an edit would invalidate the signature; pass --replace-certificate to allow that",
                     path.leaf()
                 )
             }
             OwnedBy(path, manager) => write!(
                 f,
-                "{path} belongs to {manager}; --edit-managed allows changing it"
+                "{path} is managed by {manager}; pass --edit-managed to change it anyway"
             ),
             BelongsToSystem(path) => {
-                write!(f, "{path} belongs to the system; -o writes a repaired copy")
+                write!(f, "{path} is a system file; pass -o to write a fixed copy")
             }
             NeedsLink(path) => write!(
                 f,
-                "that needs a link at {path}, and not every way of packing keeps links"
+                "the fix needs a symlink at {path}, but not every package format preserves symlinks"
             ),
             OutsideCopy(path) => write!(
                 f,
-                "that needs a change to {path}, which is no part of the copy"
+                "the fix needs to change {path}, which is outside the copy"
             ),
 
             Edit {
@@ -69,13 +69,13 @@ impl Display for Obstacle {
                 )
             }
             Edit { file, error, .. } => write!(f, "{file} {error}"),
-            EditInNewPlace(file, error) => write!(f, "in its new place, {} {error}", file.leaf()),
+            EditInNewPlace(file, error) => write!(f, "at its new path, {} {error}", file.leaf()),
 
-            DoesNotCure => write!(f, "the change was simulated, and does not cure it"),
+            DoesNotCure => write!(f, "the change was simulated, and does not fix the error"),
             OtherSliceFails { failing, cured } => {
                 write!(
                     f,
-                    "it would still fail on {failing}; pass --arch {cured} to repair just that architecture"
+                    "the file would still fail on {failing}; pass --arch {cured} to fix only that architecture"
                 )
             }
             LeadsTo {
@@ -106,75 +106,81 @@ impl Display for Obstacle {
             }) => {
                 write!(
                     f,
-                    "{} would get {dependency} from {new} instead of {old}",
+                    "{} would load {dependency} from {new} instead of {old}",
                     client.leaf()
                 )
             }
             Breaks(fault) => f.write_str(&issues::of_summary(fault)),
             Together(harm) => write!(
                 f,
-                "with all the repairs made, {harm}; repair the files one by one"
+                "with all fixes applied together, {harm}; fix the files one at a time"
             ),
 
             LibraryLost { client, dependency } => {
-                write!(f, "{client} loads {dependency} now, and no longer would")
+                write!(
+                    f,
+                    "the change would stop {client} from loading {dependency}"
+                )
             }
             SymbolLost { client, symbol } => write!(
                 f,
-                "{client} loads now, and would then lack the symbol {symbol}"
+                "the change would leave {client} without the symbol {symbol}"
             ),
-            NoLongerLoads(file) => write!(f, "{file} loads now, and no longer would"),
+            NoLongerLoads(file) => write!(f, "the change would stop {file} from loading"),
 
             Seal(obstacle) => obstacle.fmt(f),
 
-            ReplacesLoadedFile(path) => write!(f, "it would replace {path}, which the load uses"),
+            ReplacesLoadedFile(path) => write!(
+                f,
+                "the output would overwrite {path}, which is one of the loaded files"
+            ),
             Unreadable(path, why) => write!(f, "{path} {why}"),
             LibraryDirOutside(dir) => write!(
                 f,
-                "its directory for libraries is a link to {dir}, outside it"
+                "its library directory is a symlink to {dir}, outside the package"
             ),
             LibraryDirTaken(dir) => {
-                write!(f, "{dir}, where libraries go, is not a directory")
+                write!(f, "the library destination {dir} is not a directory")
             }
             FindsItsFiles { program, home } => write!(
                 f,
-                "{} asks where it lies, and a copy of it would not find its files in {home}",
+                "{} looks up its own path at run time, so a copy would not find its files in {home}",
                 program.leaf()
             ),
             Privileged(program, why) => write!(
                 f,
-                "{} {why}, so the loader takes no path that is relative to it",
+                "{} {why}, so the loader ignores paths relative to the program",
                 program.leaf()
             ),
             NestedPackage(inner) => write!(
                 f,
-                "{inner} must hold its own libraries; bundle it by itself first"
+                "{inner} must contain its own libraries; bundle it separately first"
             ),
-            RecordNotRenewed(why) => write!(f, "RECORD cannot be renewed: {why}"),
+            RecordNotRenewed(why) => write!(f, "the wheel's RECORD cannot be updated: {why}"),
             SingleFile => write!(
                 f,
-                "it is a single file; name the app, wheel or directory that holds it"
+                "it is a single file; pass the app, wheel or directory that contains it"
             ),
-            NotADir(path) => write!(f, "{path} is in the way of a directory"),
+            NotADir(path) => write!(f, "{path} exists, but is not a directory"),
             PlaceTaken(path) => write!(
                 f,
-                "{path} is another file already; pass a different DEST to --add"
+                "{path} already exists as a different file; pass a different DEST to --add"
             ),
             AddsSystemLibrary(path) => write!(
                 f,
-                "--add: {path} has to come from the system, since a process has only one library of that name"
+                "--add: {path} must come from the system, because a process can load only one library of that name"
             ),
             AddsOtherPlatform(path) => write!(
                 f,
-                "--add: {path} is for another architecture or operating system than its binaries"
+                "--add: {path} is built for a different architecture or operating system than the package"
             ),
             StripFailed { program, file, why } => write!(
                 f,
-                "`{program}` could not strip {file} ({why}); set STRIP to a strip that reads it, or leave --strip out"
+                "`{program}` could not strip {file} ({why}); set the STRIP environment variable to a tool that supports the file, or omit --strip"
             ),
             SeveralMetadataDirs => write!(
                 f,
-                "it has several .dist-info directories, and installers take only one"
+                "it has several .dist-info directories, but installers accept only one"
             ),
             ForAndroid => write!(
                 f,
@@ -182,31 +188,28 @@ impl Display for Obstacle {
             ),
             LinkToOtherWheel(name) => write!(
                 f,
-                "it is a link to a wheel of another name, {name}; copy it, or name that one"
+                "it is a symlink to a wheel with a different name, {name}; copy it, or pass that wheel instead"
             ),
             NoWheel => write!(
                 f,
-                "-w takes a packed wheel that has a .dist-info/WHEEL and its usual name; -o takes anything else"
+                "-w requires a .whl file with a standard name and a .dist-info/WHEEL; use -o for anything else"
             ),
             OtherOperatingSystem => write!(
                 f,
-                "its files are for another operating system than --plat names"
+                "its binaries are built for a different operating system than --plat specifies"
             ),
-            UnknownTag(tag) => write!(
-                f,
-                "its tag {tag} does not name the platform of its binaries"
-            ),
+            UnknownTag(tag) => write!(f, "its platform tag {tag} does not match its binaries"),
             ConflictsWithTag(option) => write!(
                 f,
-                "{option} names a platform that its tag does not; build the wheel for that platform"
+                "{option} specifies a platform that is not in the wheel's tag; build the wheel for that platform"
             ),
             NoTagForArchs(archs) => write!(
                 f,
-                "no platform tag names {}; -o keeps the wheel's name",
+                "no platform tag covers {}; use -o to keep the wheel's name",
                 list(archs)
             ),
-            ScratchUnwritable(why) => write!(f, "that cannot be written: {why}"),
-            ScratchNotOwned => write!(f, "that is not this user's own directory"),
+            ScratchUnwritable(why) => write!(f, "that directory is not writable: {why}"),
+            ScratchNotOwned => write!(f, "that directory is not owned by the current user"),
             Io(why) | Invalid(why) => f.write_str(why),
         }
     }

@@ -74,54 +74,60 @@ pub fn headline(error: &LoggedError) -> String {
         .map_or_else(|| "a symbol".into(), readable);
     let terms = terms(error.runtime);
     match error.kind {
-        LogKind::Library if error.is_opened_directly() => format!("{library} cannot be opened"),
+        LogKind::Library if error.is_opened_directly() => {
+            format!("{library} cannot be loaded with dlopen")
+        }
         LogKind::Library => format!("{asker} cannot load {dependency}"),
         LogKind::Inserted => format!("the inserted library {dependency} cannot be loaded"),
         LogKind::InsertionIgnored => {
             format!("the program ran without the preloaded library {dependency}")
         }
-        LogKind::Searched => format!("the search for {dependency} found nothing"),
+        LogKind::Searched => format!("the loader searched for {dependency} and did not find it"),
         LogKind::Symbol if error.dependency.is_some() => {
-            format!("{asker} needs {symbol}, which {library} lacks")
+            format!("{asker} needs {symbol}, which {library} does not define")
         }
-        LogKind::Symbol => format!("{asker} needs {symbol}, which no loaded library has"),
-        LogKind::Version => format!("{asker} needs version {symbol}, which {library} lacks"),
+        LogKind::Symbol => format!("{asker} needs {symbol}, which no loaded library defines"),
+        LogKind::Version => {
+            format!("{asker} requires version {symbol}, which {library} does not provide")
+        }
         LogKind::Malformed => format!(
-            "{} refuses {asker}: {}",
+            "{} rejects {asker}: {}",
             terms.loader,
             or_else(&error.reason, "")
         ),
         LogKind::Signature => format!("{asker} was killed for an invalid code signature"),
         LogKind::Killed => {
-            format!("{asker} was killed with no message, as for an invalid code signature")
+            format!("{asker} was killed with no message, possibly for an invalid code signature")
         }
         LogKind::SecondRuntime => {
-            format!("a second OpenMP runtime, {library}, was loaded beside the first")
+            format!("a second OpenMP runtime, {library}, was loaded alongside the first")
         }
         LogKind::SecondClass => format!(
-            "{} and {dependency} both define the class {symbol}",
+            "{} and {dependency} both define the Objective-C class {symbol}",
             or_else(&error.image, "")
         ),
-        LogKind::HeaderFull => format!("{asker} has no room for longer load commands"),
+        LogKind::HeaderFull => {
+            format!("{asker} has too little header padding for longer load commands")
+        }
         LogKind::OrphanedVersionNeed => format!(
-            "{} aborted on a version need whose library is not loaded",
+            "{} aborted because a symbol version is required from a library that is not loaded",
             terms.runtime
         ),
         LogKind::ExecutableStack => {
-            format!("{asker} asks for an executable stack, which was refused")
+            format!("{asker} requires an executable stack, which was denied")
         }
         LogKind::StaticTls => format!(
-            "there is no room left for the static TLS of {}",
+            "there is no static thread-local storage (TLS) left for {}",
             or_else(&error.image.as_ref().map(Name::leaf), "a library")
         ),
-        LogKind::Unmappable => format!("the code of {asker} cannot be mapped"),
+        LogKind::Unmappable => format!("the code of {asker} cannot be mapped into memory"),
         LogKind::Interpreter => format!(
             "{asker} cannot start without its interpreter{}",
             optional(error.dependency.as_ref(), |path| format!(", {path}"))
         ),
-        LogKind::Unexecutable => format!("{asker} cannot start on that machine"),
+        LogKind::Unexecutable => format!("{asker} cannot be executed on the machine that ran it"),
         LogKind::MisalignedSegment => {
-            format!("{} refuses a misaligned segment of {asker}", terms.runtime)
+            format!("{} rejects a misaligned segment in {asker}", terms.runtime)
         }
     }
 }
@@ -139,35 +145,35 @@ pub fn step(step: &RemoteStep, Parties { asker, library, .. }: &Parties) -> Sugg
             let python = optional(python.as_ref(), |python| format!(" --python {}", shell::argument(python)));
             Suggestion::new("on the machine that failed, run this for the full diagnosis").run(format!("dyldoc why --import {}{python}", module.quoted()))
         }
-        DiagnoseDlopen(name) => Suggestion::new("on the machine that failed, if PROGRAM is the executable that opens it")
+        DiagnoseDlopen(name) => Suggestion::new("on the machine that failed, run this, where PROGRAM is the executable that loads the library")
             .run_if_so(format!("dyldoc why --dlopen {} --host PROGRAM", name.quoted())),
         ShowHeader(file) => examine("show", file),
-        DiagnoseUnknownFile => Suggestion::new("on the machine that failed, if FILE is the program or module that was being loaded")
+        DiagnoseUnknownFile => Suggestion::new("on the machine that failed, run this, where FILE is the program or module that was being loaded")
             .run_if_so("dyldoc why FILE"),
-        CheckDir => Suggestion::new("on the machine that failed, if DIR holds the program or package that was being loaded")
+        CheckDir => Suggestion::new("on the machine that failed, run this, where DIR contains the program or package that was being loaded")
             .run_if_so("dyldoc check DIR"),
-        FixWithSearch(file) => Suggestion::new(format!("lead the loader to {library}, if it is somewhere under DIR"))
+        FixWithSearch(file) => Suggestion::new(format!("point the loader to {library}, if it is somewhere under DIR"))
             .run_if_so(format!("dyldoc fix --search DIR {}", subject(file))),
-        RefreshCache => Suggestion::new("if it was just installed in a directory such as /usr/local/lib, refresh the loader's cache")
+        RefreshCache => Suggestion::new("if the library was just installed in a directory such as /usr/local/lib, refresh the loader's cache")
             .run_if_so("sudo ldconfig"),
         Realign(file) => Suggestion::new("realign the segment").run(format!("dyldoc fix {}", subject(file))),
-        DropRepeatedRpaths(file) => Suggestion::new("drop the repeats").run(format!("dyldoc fix {}", word(file))),
-        DeleteRpath { file, rpath } => Suggestion::new("or delete one copy")
+        DropRepeatedRpaths(file) => Suggestion::new("remove the duplicate rpaths").run(format!("dyldoc fix {}", word(file))),
+        DeleteRpath { file, rpath } => Suggestion::new("or delete one duplicate")
             .run(format!("install_name_tool -delete_rpath {} {}", rpath.quoted(), word(file))),
-        Sign(file) => Suggestion::new("sign it again, if you trust it as it is").run_if_so(shell::sign("-", &word(file))),
+        Sign(file) => Suggestion::new("re-sign the file, if you trust its current contents").run_if_so(shell::sign("-", &word(file))),
         SignWithIdentity(file) => {
-            Suggestion::new("sign it, if you hold the program's IDENTITY").run_if_so(shell::sign("IDENTITY", &word(file)))
+            Suggestion::new("sign the file, if you have the program's signing IDENTITY").run_if_so(shell::sign("IDENTITY", &word(file)))
         }
-        Unquarantine(file) => Suggestion::new("clear the mark, if you trust the file").run_if_so(shell::unquarantine(&word(file))),
-        Identify(file) => Suggestion::new("see what it is").run(format!("file {}", word(file))),
+        Unquarantine(file) => Suggestion::new("remove the quarantine attribute, if you trust the file").run_if_so(shell::unquarantine(&word(file))),
+        Identify(file) => Suggestion::new("check the file's type").run(format!("file {}", word(file))),
         InstallForArch(Some((have, need))) => Suggestion::new(format!("install {library} for {need}, or run the whole program as {have}")),
         InstallForArch(None) => Suggestion::new(format!("install the build of {library} that has the program's architecture")),
-        InstallNewer => Suggestion::new(format!("install a newer {library}, or rebuild {asker} against this one")),
+        InstallNewer => Suggestion::new(format!("install a newer {library}, or rebuild {asker} against the installed one")),
         InstallNewerOrReorder => Suggestion::new(format!("install a newer {library}, or make sure that no older one is found first")),
-        InstallMatching => Suggestion::new(format!("install the matching {library}, or rebuild against this one")),
-        InstallAgain => Suggestion::new(format!("install {library} again")),
-        ReinstallClient => Suggestion::new(format!("reinstall or rebuild {asker}, or install the old version")),
-        UseOnePackageManager => Suggestion::new("install those parts from one package manager, so that they share one copy"),
+        InstallMatching => Suggestion::new(format!("install the matching {library}, or rebuild against the installed one")),
+        InstallAgain => Suggestion::new(format!("reinstall {library}")),
+        ReinstallClient => Suggestion::new(format!("reinstall or rebuild {asker}, or install the old version of the library")),
+        UseOnePackageManager => Suggestion::new("install both components with the same package manager, so that they share one copy"),
         ShortenPaths => Suggestion::new("use a shorter path, or delete an rpath that is not needed"),
         CheckPermissions => Suggestion::new("check the permissions of the file and its directories, and any sandbox"),
     }
@@ -186,7 +192,7 @@ fn examine(command: &str, file: &RemoteFile) -> Suggestion {
     let command = format!("dyldoc {command} {}", path_of(file));
     if file.is_redacted {
         Suggestion::new(
-            "on the machine that failed, if you know the part of the path that the report hides",
+            "on the machine that failed, run this, filling in the part of the path that the crash report redacts",
         )
         .run_if_so(command)
     } else {

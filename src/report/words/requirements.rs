@@ -16,7 +16,7 @@ pub fn demand(demand: &Demand, symbols: &[Name]) -> Option<String> {
         }
         (Demand::PackedRelocations, _) => "DT_RELR".into(),
         (Demand::SoftFloat, _) => "Arm's soft-float ABI".into(),
-        (Demand::X86Level(level), _) => format!("a processor of level x86-64-v{level}"),
+        (Demand::X86Level(level), _) => format!("an x86-64-v{level} CPU"),
     })
 }
 
@@ -43,7 +43,7 @@ pub fn runs_on(requirement: &Requirement, image: &Name) -> String {
         Some(_) => " and later".into(),
         None => format!(": {}", distributions(requirement)),
     };
-    let level = optional(*x86_level, |level| format!(" of level v{level}"));
+    let level = optional(*x86_level, |level| format!(" level v{level}"));
     let why = optional(demand(&requirement.demand, &[]), |demand| {
         format!("{demand} in ")
     });
@@ -52,7 +52,7 @@ pub fn runs_on(requirement: &Requirement, image: &Name) -> String {
         count => format!(" and {}", super::plural(count, "other file")),
     };
     format!(
-        "runs on {} {version}{meaning} ({arch}{level}; set by {why}{image}{others})",
+        "runs on {} {version}{meaning} ({arch}{level}; minimum set by {why}{image}{others})",
         system(requirement)
     )
 }

@@ -7,12 +7,20 @@ use crate::model::*;
 pub fn headline(issue: &SealIssue, file: &Name) -> String {
     match issue {
         SealIssue::Malformed(faults) => {
-            format!("no seal of {file} can hold: {}", first_fault(faults))
+            format!(
+                "the bundle layout of {file} is invalid for code signing: {}",
+                first_fault(faults)
+            )
         }
         SealIssue::Broken(damage) => {
-            format!("the seal of {file} is broken: {}", seal_damage(damage))
+            format!(
+                "the code signature of {file} is invalid: {}",
+                seal_damage(damage)
+            )
         }
-        SealIssue::Refused(flaw) => format!("macOS refuses the signature of {file}: it {flaw}"),
+        SealIssue::Refused(flaw) => {
+            format!("macOS rejects the code signature of {file}: the file {flaw}")
+        }
     }
 }
 
@@ -25,19 +33,23 @@ fn first_fault(faults: &[(Name, Misplaced)]) -> String {
 
 pub fn misplaced((path, how): &(Name, Misplaced)) -> String {
     let how = match how {
-        Misplaced::OutsideSeal => "lies where no seal covers it",
-        Misplaced::NotALink => "should be a symbolic link",
+        Misplaced::OutsideSeal => "is in a location that the signature cannot cover",
+        Misplaced::NotALink => "should be a symlink",
         Misplaced::NotADirectory => "should be a directory",
         Misplaced::NotAPlainFile => "should be a regular file",
         Misplaced::NotToCurrentVersion => {
-            return format!("{path} should be a link to Versions/Current/{path}");
+            return format!("{path} should be a symlink to Versions/Current/{path}");
         }
-        Misplaced::NoCurrentVersion => "should be a link that holds only the name of a version",
-        Misplaced::LinkLeadsOut => "is a link that leads nowhere, or out of the bundle",
-        Misplaced::LinkToUnsealed => "is a link to a file that the seal leaves out",
-        Misplaced::NoMainFile => "lacks its Info.plist or its executable, as a plain file",
-        Misplaced::DamagedInfo => "is no property list, so nothing names the bundle's executable",
-        Misplaced::NoInfo => "is missing, and without it a framework is not a bundle",
+        Misplaced::NoCurrentVersion => "should be a symlink to a version directory next to it",
+        Misplaced::LinkLeadsOut => "is a symlink that is broken or points outside the bundle",
+        Misplaced::LinkToUnsealed => "is a symlink to a file that the signature does not cover",
+        Misplaced::NoMainFile => {
+            "needs both an Info.plist and an executable that are regular files"
+        }
+        Misplaced::DamagedInfo => {
+            "is not a valid property list, so the bundle's executable is unknown"
+        }
+        Misplaced::NoInfo => "is missing, and a framework requires one",
         Misplaced::Attribute(attribute) => {
             return format!("{path} {}", CodeFlaw::Attribute(*attribute));
         }
@@ -50,23 +62,26 @@ impl Display for CodeFlaw {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         use CodeFlaw::*;
         match self {
-            WideTable => write!(f, "has a fat64 header, which codesign does not read"),
+            WideTable => write!(f, "has a fat64 header, which codesign does not support"),
             GapBefore(arch) => write!(
                 f,
                 "has a gap before its {arch} slice that the slice's alignment does not allow"
             ),
             DataBefore(arch) => write!(f, "has data in the padding before its {arch} slice"),
             DataAfterSlices => write!(f, "has data after its last slice"),
-            DataAfterLinkEdit(arch) => write!(f, "does not end with __LINKEDIT for {arch}"),
+            DataAfterLinkEdit(arch) => write!(f, "has data after __LINKEDIT in its {arch} slice"),
             UnsignedSlice(arch) => write!(f, "is not signed for {arch}"),
-            TeamsDiffer => write!(f, "has slices that are not signed by the same team"),
+            TeamsDiffer => write!(
+                f,
+                "has architectures that are signed with different Team IDs"
+            ),
             StaleBlob(arch) => write!(
                 f,
                 "has entitlements, requirements or constraints for {arch} that changed after signing"
             ),
             NeedsTeam(arch) => write!(
                 f,
-                "is signed ad hoc for {arch}, but its launch constraint demands a team"
+                "is signed ad hoc for {arch}, but its launch constraint requires a Team ID"
             ),
             SignsAbsentSeal => write!(f, "was signed as the main executable of another bundle"),
             Attribute(attribute) => write!(
@@ -85,15 +100,17 @@ fn seal_damage(damage: &SealDamage) -> String {
             format!("one of its files {why}")
         }
         SealDamage::Unreadable(why) => format!("_CodeSignature/CodeResources {why}"),
-        SealDamage::NotSignedBy(main) => format!("{main} has no signature that covers it"),
+        SealDamage::NotSignedBy(main) => {
+            format!("{main} has no signature that covers the bundle's resources")
+        }
         SealDamage::Obsolete(Weakness::FirstVersion) => {
-            "it is of version 1, which is obsolete".into()
+            "it uses the obsolete version 1 resource envelope".into()
         }
         SealDamage::Obsolete(Weakness::Omits(pattern)) => {
-            format!("it omits {pattern} by a custom rule, which is obsolete")
+            format!("it omits {pattern} with a custom resource rule, which is obsolete")
         }
         SealDamage::Obsolete(Weakness::NoRuleForAll) => {
-            "its custom rules do not cover every file, which is obsolete".into()
+            "its custom resource rules do not cover every file, which is obsolete".into()
         }
         SealDamage::Code(path, flaw) => format!("{path} {flaw}"),
         SealDamage::Files(files) => match files.len() - 1 {
@@ -105,8 +122,8 @@ fn seal_damage(damage: &SealDamage) -> String {
 
 pub fn difference((path, difference): &(Name, Difference)) -> String {
     let how = match difference {
-        Difference::Changed => "has changed",
-        Difference::OtherCode => "is not the signed code that was sealed",
+        Difference::Changed => "was modified",
+        Difference::OtherCode => "is unsigned or was re-signed after the bundle was signed",
         Difference::Added => "was added",
         Difference::Missing => "is missing",
     };
@@ -119,17 +136,20 @@ impl Display for SealObstacle {
         match self {
             NotABundle(dir) => write!(
                 f,
-                "codesign would take {dir} for a bundle, and it is not laid out as one; move it to Resources"
+                "codesign would treat {dir} as a bundle, but it does not have a bundle's layout; move it to Resources"
             ),
             Malformed(bundle, faults) => write!(f, "in {}, {}", bundle.leaf(), first_fault(faults)),
             Refused(path, flaw) => write!(f, "{path} {flaw}"),
-            NameNotText(path) => write!(f, "a seal cannot hold the name of {path}"),
+            NameNotText(path) => write!(
+                f,
+                "the file name {path} cannot be stored in a code signature"
+            ),
             DamagedCode(path) => write!(
                 f,
-                "{path} was changed after it was signed; `dyldoc fix --resign` approves that"
+                "{path} was modified after it was signed; run `dyldoc fix --resign` to accept the change"
             ),
-            NeedsProfile(platform) => write!(f, "{platform} runs nothing that is signed ad hoc"),
-            WithoutCertificate(harm) => write!(f, "without its certificate, {harm}"),
+            NeedsProfile(platform) => write!(f, "{platform} does not run ad hoc signed code"),
+            WithoutCertificate(harm) => write!(f, "without its certificate signature, {harm}"),
         }
     }
 }

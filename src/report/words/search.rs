@@ -53,13 +53,13 @@ impl Display for Outcome {
             Self::Malformed(reason) => f.write_str(reason),
             Self::DuplicateRpath(rpath) => write!(f, "duplicate LC_RPATH '{rpath}'"),
             Self::Unsigned => f.write_str("no valid code signature"),
-            Self::ForeignTeam(_) => f.write_str("refused by library validation"),
+            Self::ForeignTeam(_) => f.write_str("rejected by library validation"),
             Self::RelativeRefused => f.write_str("relative path not allowed in hardened program"),
             Self::Protected => f.write_str("cannot override a protected system dylib"),
             Self::Outside(_) => f.write_str("not on a clean machine"),
             Self::HostUnknown => f.write_str("not tried: the executable is unknown"),
             Self::Skipped => {
-                f.write_str("not tried: it leads to no path, so the library is skipped")
+                f.write_str("not tried: the name expands to no path, so the library is skipped")
             }
             Self::Forbidden => f.write_str("not tried: forbidden by security policy"),
         }
@@ -75,7 +75,7 @@ pub fn logged_rule_and_outcome(attempt: &log::LoggedAttempt) -> (String, String)
     (
         rule,
         if attempt.reason.is_empty() {
-            "not taken".into()
+            "not used".into()
         } else {
             attempt.reason.to_string()
         },
@@ -85,32 +85,34 @@ pub fn logged_rule_and_outcome(attempt: &log::LoggedAttempt) -> (String, String)
 pub fn standing(standing: &Standing) -> String {
     match standing {
         Standing::Unusable(outcome) => outcome.to_string(),
-        Standing::OtherVersion(arch) => format!("{arch}, another version"),
+        Standing::OtherVersion(arch) => format!("{arch}, different version"),
         Standing::Usable(arch, None | Some(Coverage { needed: 0, .. })) => arch.to_string(),
         Standing::Usable(arch, Some(Coverage { needed, missing })) => {
             match (missing.first(), needed) {
                 (None, 1) => format!("{arch}, has the 1 symbol needed"),
                 (None, _) => format!("{arch}, has all {needed} symbols needed"),
                 (Some(first), _) => format!(
-                    "{arch}, lacks {} of {} needed: {first}",
+                    "{arch}, missing {} of {} needed: {first}",
                     missing.len(),
                     plural(*needed, "symbol")
                 ),
             }
         }
-        Standing::LoadedThrough(images) => format!("by way of {}", route(images)),
-        Standing::LoadedWithSymbol => "is loaded, and has it".into(),
-        Standing::HasSymbol => "has it, but is not loaded".into(),
-        Standing::Hidden => "has it, but is hidden".into(),
-        Standing::HiddenAndAssumed => "is hidden; its symbols are assumed".into(),
-        Standing::HasInstallName => "has that name".into(),
-        Standing::LoadedByAnother => "loaded by something else".into(),
+        Standing::LoadedThrough(images) => format!("loaded via {}", route(images)),
+        Standing::LoadedWithSymbol => "is loaded, and defines the symbol".into(),
+        Standing::HasSymbol => "defines the symbol, but is not loaded".into(),
+        Standing::Hidden => "would work, but is shadowed".into(),
+        Standing::HiddenAndAssumed => "is shadowed; its symbols were not checked".into(),
+        Standing::HasInstallName => "has the requested install name or soname".into(),
+        Standing::LoadedByAnother => "loaded by another file".into(),
         Standing::OnSearchPath(rule) => format!("the loader would find it: {rule}"),
         Standing::OffSearchPath => "not on the loader's search path".into(),
         Standing::Supplies(count) => {
-            format!("has {count} of the symbols that nothing else supplies")
+            format!("defines {count} of the missing symbols")
         }
-        Standing::LoadedWithoutVersions(versions) => format!("loaded; lacks {}", series(versions)),
-        Standing::SystemsOwnLoader => "the target's own loader".into(),
+        Standing::LoadedWithoutVersions(versions) => {
+            format!("loaded; does not provide {}", series(versions))
+        }
+        Standing::SystemsOwnLoader => "the target system's dynamic loader".into(),
     }
 }

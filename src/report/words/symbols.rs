@@ -39,31 +39,31 @@ pub fn abi_mismatch(how: &AbiMismatch, Parties { asker, .. }: &Parties) -> Strin
                     )
                 }
                 TwinDiffers::Signature => {
-                    format!("{asker} was built against the headers of another version.")
+                    format!("{asker} was built against the headers of a different version.")
                 }
-                TwinDiffers::Linkage => "One of the two was compiled without extern \"C\".".into(),
+                TwinDiffers::Linkage => {
+                    "One of the two files was compiled without extern \"C\".".into()
+                }
             };
             format!(
-                "{library} has {}, but not {}. {why}",
+                "{library} defines {}, but not {}. {why}",
                 plain(found),
                 plain(wanted)
             )
         }
         AbiMismatch::Marked(library) => format!(
-            "The symbol shows that {asker} was built with {}. Most likely the library that should have it was not, or is \
-             another version.",
+            "The symbol name shows that {asker} was built with {}. Most likely the library that should define it was built differently, or is a different version.",
             built_with(*library)
         ),
         AbiMismatch::OfFramework(framework) => format!(
-            "The symbol is {framework}'s, and changes between its releases and builds. Most likely {asker} was built for \
-             another {framework} than the installed one."
+            "The symbol belongs to {framework}, whose ABI changes between releases and builds. Most likely {asker} was built for a different {framework} than the installed one."
         ),
         AbiMismatch::OtherPython {
             built_for,
             interpreter,
         } => {
             format!(
-                "Its file name says that it is for {built_for}, and this interpreter imports only those for {interpreter}."
+                "The file name marks the module as built for {built_for}, but this interpreter imports only modules for {interpreter}."
             )
         }
     }

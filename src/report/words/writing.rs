@@ -16,7 +16,7 @@ impl Display for WriteWarning {
                 let description = Name::from(description.as_str());
                 write!(
                     f,
-                    "An earlier change was interrupted ({description}). `dyldoc undo --list` shows how to take it back."
+                    "An earlier change was interrupted ({description}). `dyldoc undo --list` shows how to revert it."
                 )
             }
             Self::JournalPruned {
@@ -26,7 +26,7 @@ impl Display for WriteWarning {
                 let changes: Vec<Name> = descriptions.iter().map(Name::new).collect();
                 write!(
                     f,
-                    "Old changes have left the journal, and can no longer be undone: {}",
+                    "Old changes were removed from the undo journal and can no longer be undone: {}",
                     super::list(&changes)
                 )?;
                 if only_copies.is_empty() {
@@ -34,35 +34,37 @@ impl Display for WriteWarning {
                 }
                 write!(
                     f,
-                    ". The content that they replaced is gone for {}",
+                    ". The original contents are lost for {}",
                     super::plans::all_of(only_copies)
                 )
             }
             Self::JournalNotWritable { dir, error } => write!(
                 f,
-                "`dyldoc undo` cannot take this back: the journal in {dir} is not writable: {error}."
+                "`dyldoc undo` cannot revert this change: the journal in {dir} is not writable: {error}."
             ),
             Self::MacAttributesNotJournaled { path } => write!(
                 f,
-                "{path} had an access list or flags, which `dyldoc undo` cannot bring back."
+                "{path} had an ACL or file flags, which `dyldoc undo` cannot restore."
             ),
-            Self::PrivilegeNotCopied { path, privilege } => write!(
-                f,
-                "{path} is a copy, and does not get its original's {privilege}."
-            ),
+            Self::PrivilegeNotCopied { path, privilege } => {
+                write!(f, "{path} was copied without the original's {privilege}.")
+            }
             Self::GroupNotCopied { path, group } => write!(
                 f,
-                "{path} could not keep its group ({group}); its new one has no more rights than others."
+                "{path} could not keep its group ({group}); the new group has no more permissions than other users."
             ),
             Self::GroupNotKept { path, group } => {
                 write!(f, "{path} could not keep its group ({group}).")
             }
             Self::OwnerNotKept { path, user } => write!(
                 f,
-                "{path} could not keep its owner ({user}), and is now yours."
+                "{path} could not keep its owner ({user}), and is now owned by you."
             ),
             Self::AttributeNotKept { path, name, error } => {
-                write!(f, "{path} could not keep its attribute {name}: {error}.")
+                write!(
+                    f,
+                    "{path} could not keep its extended attribute {name}: {error}."
+                )
             }
             Self::ModeNotSet { path, mode, error } => {
                 write!(f, "{path} could not be given mode {mode:o}: {error}.")
@@ -73,35 +75,38 @@ impl Display for WriteWarning {
             ),
             Self::DirNarrowed { path, mode } => write!(
                 f,
-                "{path} was narrowed to mode {mode:o} for the directory copied into it. `dyldoc undo` leaves it so."
+                "{path} was restricted to mode {mode:o} to match the directory copied into it. `dyldoc undo` does not revert that."
             ),
             Self::DirNotNarrowed { path, error } => write!(
                 f,
-                "{path} lets in more users than the directory copied into it: {error}."
+                "{path} has wider permissions than the directory copied into it: {error}."
             ),
             Self::DirNotEmpty { path } => {
-                write!(f, "{path} stays, because other files have been put in it.")
+                write!(
+                    f,
+                    "{path} was not removed, because it contains other files."
+                )
             }
             Self::OtherHardLinksUnchanged { path } => write!(
                 f,
-                "{path} had other hard links, which keep the old content."
+                "{path} had other hard links, which still have the old contents."
             ),
             Self::HardLinksDiffer { path, other } => write!(
                 f,
-                "{path} is no longer a hard link of {other}, because the two now differ."
+                "{path} is no longer a hard link to {other}, because the two now differ."
             ),
             Self::HardLinkFailed { path, other, error } => {
-                write!(f, "{path} could not stay a hard link of {other}: {error}.")
+                write!(f, "{path} could not stay a hard link to {other}: {error}.")
             }
             Self::FlagsNotCopied { path, flags } => write!(
                 f,
-                "{path} is a copy, and does not get its original's flags {flags:#x}."
+                "{path} was copied without the original's flags {flags:#x}."
             ),
             Self::FlagsNotKept { path, flags, error } => {
                 write!(f, "{path} could not keep its flags {flags:#x}: {error}.")
             }
             Self::AccessListNotKept { path, error } => {
-                write!(f, "{path} could not keep its access list: {error}.")
+                write!(f, "{path} could not keep its ACL: {error}.")
             }
             Self::DeletionProtectionNotKept { path, error } => write!(
                 f,
@@ -129,10 +134,13 @@ impl Display for WriteError {
                 "{path} changed after dyldoc read it; nothing was written"
             ),
             Self::ChangedSince(path) => {
-                write!(f, "{path} has changed since, so nothing was taken back")
+                write!(
+                    f,
+                    "{path} was modified after that change, so nothing was undone"
+                )
             }
             Self::InsideArchive(path) => {
-                write!(f, "{path} cannot be written: it lies inside an archive")
+                write!(f, "{path} cannot be written: it is inside an archive")
             }
             Self::NotADir(path) => write!(f, "{path} cannot be written: it is not a directory"),
             Self::IsADir(path) => write!(f, "{path} cannot be written: it is a directory"),
@@ -145,15 +153,15 @@ impl Display for WriteError {
             ),
             Self::VerificationFailed(path) => write!(
                 f,
-                "{path} cannot be written: its new copy does not read back as planned"
+                "{path} cannot be written: the new file failed verification after writing"
             ),
             Self::NotInJournal(path) => write!(
                 f,
-                "{path} cannot be written: the journal does not hold what it was"
+                "{path} cannot be written: the undo journal does not have its original contents"
             ),
             Self::DirNotWritable { path, dir, error } => write!(
                 f,
-                "{path} cannot be written: no new file can be made in {dir}: {error}{}",
+                "{path} cannot be written: cannot create a file in {dir}: {error}{}",
                 app_hint(path, error)
             ),
             Self::Io { path, error } => write!(
@@ -162,7 +170,10 @@ impl Display for WriteError {
                 app_hint(path, error)
             ),
             Self::JournalEntryInUse(path) => {
-                write!(f, "the journal entry {path} is in use by another dyldoc")
+                write!(
+                    f,
+                    "the journal entry {path} is in use by another dyldoc process"
+                )
             }
             Self::JournalEntryUnreadable { path, error } => {
                 write!(f, "the journal entry {path} cannot be read: {error}")
@@ -172,7 +183,7 @@ impl Display for WriteError {
             }
             Self::RollbackFailed { cause, path, error } => write!(
                 f,
-                "{cause}; then {path} could not be put back: {error}. Each file is whole, and `dyldoc undo` may finish"
+                "{cause}; then {path} could not be restored: {error}. No file is partly written; run `dyldoc undo` to retry the rollback"
             ),
         }
     }
@@ -194,7 +205,7 @@ impl Display for TemporaryError {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         match self {
             Self::DirNotWritable { dir, error } => {
-                write!(f, "no new file can be made in {dir}: {error}")
+                write!(f, "cannot create a file in {dir}: {error}")
             }
             Self::Io(error) => write!(f, "{error}"),
         }
@@ -207,7 +218,7 @@ impl Display for DecodeError {
         match self {
             Self::Damaged => write!(f, "is damaged"),
             Self::NewerFormat(format) => {
-                write!(f, "has format {format}, which takes a later dyldoc")
+                write!(f, "has format {format}, which requires a newer dyldoc")
             }
         }
     }

@@ -22,7 +22,7 @@ pub struct MemberData {
 }
 
 pub fn truncated() -> io::Error {
-    io::Error::new(io::ErrorKind::UnexpectedEof, "it is cut off")
+    io::Error::new(io::ErrorKind::UnexpectedEof, "it is truncated")
 }
 
 /// A range of `source` as a source of its own.

@@ -133,7 +133,7 @@ impl Target {
             tar::read(&mut index, layer.clone(), role).map_err(|error| {
                 match (role, error.kind()) {
                     (_, io::ErrorKind::Unsupported) => {
-                        io::Error::other("what is compressed in it is no tar archive")
+                        io::Error::other("its compressed content is not a tar archive")
                     }
                     (tar::Role::Layer, _) => io::Error::other(format!("layer {number}: {error}")),
                     _ => error,
@@ -162,7 +162,11 @@ impl Target {
 
     fn open_part(&self, path: &str) -> io::Result<Arc<dyn Source>> {
         let file = self.file(&Name::from("/").join(path), Case::Exact);
-        self.open(&file.ok_or_else(|| io::Error::other(format!("it lacks {}", Name::from(path))))?)
+        self.open(
+            &file.ok_or_else(|| {
+                io::Error::other(format!("it does not contain {}", Name::from(path)))
+            })?,
+        )
     }
 
     fn json<T: DeserializeOwned>(&self, path: &str) -> io::Result<T> {
@@ -252,11 +256,11 @@ impl Target {
         match images.pop() {
             Some((config, manifest)) if images.is_empty() => Ok((manifest, config)),
             Some(_) => Err(io::Error::other(
-                "it holds several images; save one by itself",
+                "it contains several container images; save just one",
             )),
-            None if names.is_empty() => Err(io::Error::other("it holds no image for Linux")),
+            None if names.is_empty() => Err(io::Error::other("it contains no Linux image")),
             None => Err(io::Error::other(format!(
-                "it has images only for {names}; --arch chooses one"
+                "it has images only for {names}; choose one with --arch"
             ))),
         }
     }

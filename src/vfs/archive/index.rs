@@ -140,12 +140,11 @@ impl Index {
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| {
                 left.checked_sub(size)
             });
-        let limit =
-            "an archive may expand to 1 GiB and 500 times its own size, and to 64 GiB at most";
+        let limit = "an archive may expand to 1 GiB plus 500 times its own size, up to 64 GiB";
         spent.map(drop).map_err(|_| {
             bad_entry(
                 name,
-                format!("expands to {size} bytes, past the limit: {limit}"),
+                format!("expands to {size} bytes, over the limit: {limit}"),
             )
         })
     }
@@ -154,7 +153,7 @@ impl Index {
     pub fn spend_on_path(&mut self, path: &[u8]) -> io::Result<()> {
         self.path_bytes += path.len() + PATH_OVERHEAD;
         if self.path_bytes > MAX_PATH_BYTES {
-            return Err(io::Error::other("its paths take over 256 MiB"));
+            return Err(io::Error::other("its paths total over 256 MiB"));
         }
         Ok(())
     }
@@ -166,7 +165,10 @@ impl Index {
             .split(|byte| b"/\\".contains(byte))
             .any(|part| part == b"..");
         if climbs || !self.is_root && (name.is_absolute() || name.starts_with(b"\\")) {
-            return Err(bad_entry(name, "would land outside it"));
+            return Err(bad_entry(
+                name,
+                "would be extracted outside the archive's directory",
+            ));
         }
         if parts.len() > MAX_DEPTH {
             return Err(bad_entry(
@@ -187,7 +189,7 @@ impl Index {
     pub fn add(&mut self, path: Name, member: ArchiveMember) -> io::Result<()> {
         let kind = member.entry.kind();
         if self.dirs.contains_key(&path) || self.members.insert(path.clone(), member).is_some() {
-            return Err(bad_entry(&path.leaf(), "is there twice"));
+            return Err(bad_entry(&path.leaf(), "appears twice"));
         }
         self.add_to_parent(&path, kind)
     }
@@ -199,7 +201,7 @@ impl Index {
         if self.members.contains_key(path) {
             return Err(bad_entry(
                 &Name::new(&path[1..]),
-                "is a file or link, yet other entries lie inside it",
+                "is a file or symlink, but other entries use it as a directory",
             ));
         }
         self.spend_on_path(path)?;
@@ -247,7 +249,7 @@ impl Index {
             .collect();
         if walked > MAX_PATH_BYTES {
             return Err(io::Error::other(
-                "its links lead through over 256 MiB of paths",
+                "its links resolve through over 256 MiB of paths",
             ));
         }
         for path in outward {

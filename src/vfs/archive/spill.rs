@@ -23,7 +23,7 @@ pub struct Spill {
 
 fn cannot_write(error: impl std::fmt::Display) -> io::Error {
     io::Error::other(format!(
-        "a temporary file for its content cannot be written ({error}); TMPDIR says where"
+        "cannot write a temporary file for its contents ({error}); set TMPDIR to use another directory"
     ))
 }
 

@@ -217,7 +217,7 @@ impl TarReader<'_> {
                 member.map_err(|_| {
                     bad_entry(
                         &name,
-                        format!("is a hard link to {target}, which is not in it"),
+                        format!("is a hard link to {target}, which is not in the archive"),
                     )
                 })?
             }
@@ -295,11 +295,13 @@ impl TarReader<'_> {
         let real = links::resolve(self.index, &parent, &mut self.walked);
         if self.walked > super::index::MAX_PATH_BYTES {
             return Err(io::Error::other(
-                "its links lead through over 256 MiB of paths",
+                "its links resolve through over 256 MiB of paths",
             ));
         }
         Ok(Name::concat(&[
-            &real.ok_or_else(|| bad_entry(name, "would land outside it"))?,
+            &real.ok_or_else(|| {
+                bad_entry(name, "would be extracted outside the archive's directory")
+            })?,
             b"/",
             &leaf,
         ]))

@@ -139,7 +139,7 @@ fn the_image_gives_the_variables_the_dir_and_the_platform() {
             .run_json("why server --root docker.tar")
             .expect(2)
             .stderr,
-        &["docker.tar", "lacks 1.tar"],
+        &["docker.tar", "does not contain 1.tar"],
     );
 }
 
@@ -176,7 +176,7 @@ fn fix_writes_nothing_and_gives_lines_for_the_dockerfile_that_work() {
             .run_json(&format!("{verb} /app/server --root docker.tar"))
             .expect(1)
     });
-    assert_says(&fixed.stdout, &["an image is not changed"]);
+    assert_says(&fixed.stdout, &["container images are never modified"]);
     assert!(sandbox.read("docker.tar") == before);
     let [error, same] = [fixed, asked].map(|run| run.only("error", "library-not-loaded"));
     assert_eq!(error["fixes"], same["fixes"]);
@@ -208,7 +208,7 @@ fn fix_writes_nothing_and_gives_lines_for_the_dockerfile_that_work() {
             .run_json("bundle /app --root docker.tar")
             .expect(2)
             .stderr,
-        &["can only be read"],
+        &["is read-only"],
     );
 }
 

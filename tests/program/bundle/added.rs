@@ -89,7 +89,7 @@ fn a_directory_makes_a_pure_wheel_one_for_its_platform() {
     ]);
     assert_says(
         &run.expect(0).stdout,
-        &["by their paths: x.libs/libanswer.so"],
+        &["load them by path: x.libs/libanswer.so"],
     );
     let wheel = shop.bundle(&wheel, &["--add", "vendor/plugins:x/more"]);
     assert_eq!(
@@ -221,12 +221,15 @@ fn what_cannot_be_added_is_named_and_nothing_is_written() {
         ("absent.so", "absent.so"),
         ("text", "text"),
         ("cut", "libcut.so"),
-        ("libarm.so", "another architecture"),
+        ("libarm.so", "a different architecture"),
         ("/lib/x86_64-linux-gnu/libc.so.6", "from the system"),
-        ("dist/own/libplug.so.1", "in the package already"),
-        (".", "holds the package"),
-        ("vendor/plugins/libplug.so.1:own", "another file already"),
-        ("vendor/plugins:own", "another file already"),
+        ("dist/own/libplug.so.1", "already in the package"),
+        (".", "contains the package"),
+        (
+            "vendor/plugins/libplug.so.1:own",
+            "already exists as a different file",
+        ),
+        ("vendor/plugins:own", "already exists as a different file"),
         ("vendor/libanswer.so:../up", "inside the package"),
         ("vendor/libanswer.so:/top", "inside the package"),
         ("vendor/libanswer.so:out/new", "inside the package"),

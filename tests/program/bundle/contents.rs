@@ -274,7 +274,7 @@ fn a_debian_library_comes_with_its_licenses_and_one_line_of_output() {
     assert_says(
         &text,
         &[
-            "left to the system: ",
+            "expected from the system: ",
             "libm.so.6",
             "no license file was found for libanswer.so",
             &name,
@@ -303,7 +303,7 @@ fn a_refusal_names_the_private_build_that_the_policy_leaves_out() {
     shop.sandbox.library("build/libz.so.1", ANSWER, "");
     let wheel = shop.wheel_of_module("x", "", &shop.flags_for("build", ":libz.so.1"));
     let run = shop.sandbox.run(["bundle", "-w", "out", &wheel]).expect(1);
-    assert_says(&run.stdout, &["answer", "build/libz.so.1 is not shipped"]);
+    assert_says(&run.stdout, &["answer", "build/libz.so.1 is not bundled"]);
 }
 
 #[test]

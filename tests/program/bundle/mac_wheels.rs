@@ -193,7 +193,7 @@ fn a_universal_wheel_loses_an_architecture_only_when_asked_to() {
         assert!(!sandbox.path("out").exists());
     }
     let run = bundle(&sandbox, &wheel, "", "-w out --plat macosx_11_0_arm64").expect(0);
-    assert_says(&run.stdout, &["the new tag leaves out x86_64"]);
+    assert_says(&run.stdout, &["the new platform tag omits x86_64"]);
     assert_eq!(take_tag(&sandbox), "macosx_11_0_arm64");
 
     let universal = slices(|| Macho::dylib(LIBRARY), Some("11.0"), Some("10.9"));
@@ -261,7 +261,7 @@ fn required_architectures_are_those_of_every_binary_and_of_the_tag() {
     sandbox.write(for_arm, sandbox.read(&wheel));
     assert_says(
         &require(for_arm, "x86_64,arm64").expect(2).stderr,
-        &[for_arm, "a platform that its tag does not"],
+        &[for_arm, "a platform that is not in the wheel's tag"],
     );
 }
 
@@ -288,7 +288,7 @@ fn a_tag_for_32_bit_macs_is_not_dropped_in_silence() {
     let wheel = write_wheel(&sandbox, "macosx_10_9_intel", &[("x/e.so", module)]);
     assert_says(
         &bundle(&sandbox, &wheel, "", "-w out").expect(0).stdout,
-        &["leaves out i386"],
+        &["omits i386"],
     );
     assert_eq!(take_tag(&sandbox), "macosx_10_9_x86_64");
 }

@@ -112,7 +112,10 @@ fn a_wheel_for_any_platform_gets_the_tag_of_its_binaries_if_they_have_one() {
     ];
     assert_says(
         &bundle(&shop, "any", &needy, "-n").expect(2).stdout,
-        &["libone.so needs libneeded.so", "another platform"],
+        &[
+            "libone.so needs libneeded.so",
+            "not built for the target platform",
+        ],
     );
     assert_eq!(
         new_tag(&shop, "any", &needy, "--plat manylinux_2_28_x86_64"),
@@ -192,7 +195,7 @@ fn the_c_library_is_that_of_the_modules_code_or_suffix() {
         &shop,
         run,
         2,
-        &["--plat names a platform that its tag does not"],
+        &["--plat specifies a platform that is not in the wheel's tag"],
     );
 }
 
@@ -248,7 +251,7 @@ fn the_architecture_is_that_of_the_old_tag() {
     let run = shop
         .sandbox
         .run(["bundle", "-w", "out", "y-1.0-py3-none-linux_aarch64.whl"]);
-    assert_refused(&shop, run, 2, &["a wheel of another name"]);
+    assert_refused(&shop, run, 2, &["a wheel with a different name"]);
 }
 
 #[test]

@@ -164,7 +164,10 @@ fn what_no_tag_allows_is_refused_by_name() {
                 finding["message"].as_str().unwrap(),
                 &["ext.abi3.so", words],
             );
-            assert!(!finding.to_string().contains("a later system"), "{finding}");
+            assert!(
+                !finding.to_string().contains("raise the declared minimum"),
+                "{finding}"
+            );
         }
         assert!(!sandbox.path("out").exists());
     }
@@ -282,7 +285,7 @@ fn several_wheels_are_bundled_each_by_itself() {
             .run(["bundle", "-w", "out", &pure, &pure])
             .expect(2)
             .stderr,
-        &["both be written"],
+        &["the same output name"],
     );
     sandbox.run(["bundle", &pure, &program]).expect(2);
 }

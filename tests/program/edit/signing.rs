@@ -136,7 +136,7 @@ fn a_certificate_gives_way_to_an_ad_hoc_signature() {
 
     let warning = edit(&sandbox, "-add_rpath y program").expect(0).stderr;
     assert!(
-        ["TEAM123456", "ad-hoc", "library validation"]
+        ["TEAM123456", "ad hoc", "library validation"]
             .iter()
             .all(|word| warning.contains(word)),
         "{warning}"
@@ -297,7 +297,10 @@ fn resign_refuses_what_it_would_harm() {
             .concat(),
             "appended",
         ),
-        (program().unsigned().padding(8).bytes(), "8 bytes short"),
+        (
+            program().unsigned().padding(8).bytes(),
+            "needs 8 more bytes",
+        ),
     ] {
         sandbox.write("program", &original);
         assert!(

@@ -330,7 +330,7 @@ fn a_file_that_an_edit_could_break_is_left_alone() {
     for (file, reason) in [
         ("static", "statically linked"),
         ("packed", "appended"),
-        ("loader", "the loader itself"),
+        ("loader", "the dynamic loader itself"),
     ] {
         let before = sandbox.read(file);
         let run = sandbox.run_json(&format!("edit -add_rpath /opt/lib {file}"));
@@ -784,7 +784,7 @@ fn data_right_after_the_program_headers_is_never_overwritten() {
         let before = sandbox.read(file);
         let run = sandbox.run_json(&format!("edit -add_rpath /opt/lib {file}"));
         assert!(
-            run.status != 0 && run.stderr.contains("cannot move"),
+            run.status != 0 && run.stderr.contains("cannot be moved"),
             "{file}: {}",
             run.stderr
         );

@@ -335,7 +335,7 @@ fn a_missing_version_is_told_with_the_newest_present() {
     );
     assert_eq!(
         finding["message"],
-        "libplugin.so needs DEP_2 of libdep.so.1, whose newest is DEP_1.10"
+        "libplugin.so requires version DEP_2 of libdep.so.1, which provides only up to DEP_1.10"
     );
     assert_eq!(finding["symbol"], "dep");
 }
@@ -514,7 +514,7 @@ fn other_kinds_of_elf_raise_no_alarm() {
         sandbox
             .run(["show", "all/app.debug"])
             .stdout
-            .contains("debug symbols")
+            .contains("debug symbol file")
     );
     sandbox.compile(
         "gcc",

@@ -134,7 +134,7 @@ fn an_unknown_token_voids_the_run_path_and_fix_cures_that() {
         .only("error", "library-not-loaded");
     assert_says(
         &error["causes"].to_string(),
-        &["drops the whole run path for /opt/$LIB"],
+        &["ignores the whole RUNPATH because it contains /opt/$LIB"],
     );
     sandbox.run_json("fix bin/app").expect(0);
     sandbox.start("bin/app").expect(0);
@@ -237,7 +237,7 @@ fn a_file_for_glibc_on_musl_is_of_the_wrong_system() {
             &error.to_string(),
             &[
                 "built for glibc",
-                "build for musl",
+                "install a musl build",
                 "base image with glibc",
                 "apk add gcompat",
             ],

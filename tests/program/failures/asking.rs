@@ -347,7 +347,7 @@ fn a_library_that_ctypes_would_not_find_leaves_the_verdict_open() {
     let warning = run.only("warning", "library-not-loaded");
     assert_says(
         &warning.to_string(),
-        &[&format!("lib{name}.so."), "tiles.py looks for it"],
+        &[&format!("lib{name}.so."), "tiles.py loads the library"],
     );
     // A package that ships a library looks for the system's only as a last resort.
     let shipped = format!("{}/Tiles.libs/libown-0a1b2c3d.so", venv.site);

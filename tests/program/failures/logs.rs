@@ -47,12 +47,12 @@ fn each_message_gets_its_cause_and_a_cure() {
             "dlopen(/k/fern.so, 2): no suitable image found.  Did find:\n\t/k/fern.so: cannot load 'fern.so' (load command 0x80000034 is unknown)".into(),
             "min-os-too-new", &["update macOS", "MACOSX_DEPLOYMENT_TARGET"],
         ),
-        (not_loaded("@rpath/libcudart.8.0.dylib", "/k/tool"), "rpath-misses", &["no macOS after 10.13"]),
+        (not_loaded("@rpath/libcudart.8.0.dylib", "/k/tool"), "rpath-misses", &["macOS after 10.13 has no CUDA"]),
         (not_loaded("/opt/X11/lib/libSM.6.dylib", "/k/fonts.so"), "not-installed", &["XQuartz"]),
         (not_loaded("@rpath/Clay.framework/Clay", "/var/containers/Pot.app/Pot"), "not-embedded", &["Embed & Sign"]),
         (
             "dyld[1]: Library not loaded: @rpath/libp.dylib\n  Referenced from: /k/tool\n  Reason: tried: '$ORIGIN:$ORIGIN/../lib/libp.dylib' (no such file)".into(),
-            "origin-in-rpath", &["colon", "an rpath of its own"],
+            "origin-in-rpath", &["colon", "its own rpath"],
         ),
         (
             "OSError: dlopen(libpetal-2.0-0, 0x0002): tried: 'libpetal-2.0-0' (no such file)".into(),
@@ -64,7 +64,7 @@ fn each_message_gets_its_cause_and_a_cure() {
         ),
         (lacks("_iconv", "/usr/lib/libcrate.2.dylib", "/forge/lib/libiconv.2.dylib"), "shadowed-library", &["take /forge/lib out of DYLD_LIBRARY_PATH"]),
         (lacks("_SecKilnCreate", "/k/tool", "flat namespace"), "min-os-too-new", &["update macOS"]),
-        (lacks("_NSS_Init", "/k/tool", "flat namespace"), "version-skew", &["another architecture"]),
+        (lacks("_NSS_Init", "/k/tool", "flat namespace"), "version-skew", &["wrong architecture"]),
         ("ImportError: /k/quick.so: undefined symbol: _ZN4core5ErrorC1ESs".into(), "abi-mismatch", &["_GLIBCXX_USE_CXX11_ABI=0"]),
         ("./t: symbol lookup error: /lib64/libk5.so.3: undefined symbol: EVP_KDF_ctrl, version OPENSSL_1_1_1b".into(), "shadowed-library", &["libcrypto", "LD_LIBRARY_PATH"]),
         ("ImportError: liblingo.so.4: cannot enable executable stack as shared object requires: Invalid argument".into(), "executable-stack", &["--clear-execstack", "glibc.rtld.execstack=2", "noexecstack"]),
@@ -185,7 +185,7 @@ fn what_is_no_text_is_refused_by_name() {
         sandbox.write("log", bytes);
         let stderr = sandbox.run(["why", "--log", "log"]).expect(2).stderr;
         assert!(
-            stderr.contains(name) && !stderr.contains("holds no loader error"),
+            stderr.contains(name) && !stderr.contains("contains no loader error"),
             "{stderr}"
         );
     }

@@ -40,7 +40,10 @@ fn an_add_on_of_another_architecture_is_at_fault_and_not_its_app() {
         assert_eq!(causes(&error), ["wrong-arch"]);
         assert_says(
             &error.to_string(),
-            &["kit.node cannot be opened", "x86_64 build of kit.node"],
+            &[
+                "kit.node cannot be loaded with dlopen",
+                "x86_64 build of kit.node",
+            ],
         );
     }
 }

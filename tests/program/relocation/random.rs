@@ -204,8 +204,8 @@ fn try_tree(format: &dyn Format, seed: u64) -> bool {
     let is_own =
         |path: &String| path.starts_with(&format!("/{top}/")) || *path == format!("/{top}");
     assert!(changes.iter().all(is_own), "{changes:?}\n{context}");
-    let says_swap =
-        items(&run.json()["plan"]["notes"]).any(|note| text(note).contains("another build"));
+    let says_swap = items(&run.json()["plan"]["notes"])
+        .any(|note| text(note).contains("replaces a different build"));
     assert!(!says_swap || command != "bundle", "{context}");
     let assert_as_before = |top: &str| {
         for (before, after) in before

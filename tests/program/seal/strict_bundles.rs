@@ -54,27 +54,27 @@ impl Change {
 pub const REFUSED: [(Change, &str, &str); 21] = {
     use Change::*;
     [
-        (File("README", 0o644), "README lies where no seal", "README is not sealed"),
-        (File("module.map", 0o644), "module.map lies where no seal", "module.map is not sealed"),
-        (File(".DS_Store", 0o755), ".DS_Store lies where no seal", ".DS_Store is not sealed"),
-        (File("Kit/Icon\r", 0o644), "lies where no seal", "is not sealed"),
+        (File("README", 0o644), "README is in a location that the signature cannot", "README is not sealed"),
+        (File("module.map", 0o644), "module.map is in a location that the signature cannot", "module.map is not sealed"),
+        (File(".DS_Store", 0o755), ".DS_Store is in a location that the signature cannot", ".DS_Store is not sealed"),
+        (File("Kit/Icon\r", 0o644), "is in a location that the signature cannot", "is not sealed"),
         (File("Kit/Versions/notes", 0o644), "notes should be a directory", "not a version"),
         (Link("Kit/Versions/B", "A"), "B should be a directory", "not a version"),
-        (Link("Kit/Versions/Current", "../Versions/A"), "only the name of a version", "does not name a version"),
-        (Remove("Kit/Versions/Current"), "only the name of a version", "no current version"),
+        (Link("Kit/Versions/Current", "../Versions/A"), "a symlink to a version directory", "does not name a version"),
+        (Remove("Kit/Versions/Current"), "a symlink to a version directory", "no current version"),
         (Link("Kit/Resources", "../Kit.framework/Versions/A/Resources"), "link to Versions/Current/Resources", "the current version"),
         (Remove("Kit/Versions/A/Resources/Info.plist"), "Info.plist is missing", "has no Info.plist"),
         (Divert("Contents/Info.plist", "Other.plist"), "Info.plist should be a regular file", "not a regular file"),
-        (Divert("Contents/MacOS/A", "B"), "as a plain file", "not a regular file"),
+        (Divert("Contents/MacOS/A", "B"), "that are regular files", "not a regular file"),
         (Divert("Contents", "Real"), "Contents should be a directory", "not a directory"),
         (Fifo("Contents/Resources/pipe"), "pipe should be a regular file", "special file"),
         (Link("Contents/Resources/.DS_Store", "icon.icns"), ".DS_Store should be a regular file", "link named"),
         (Link("Contents/_CodeSignature/CodeLink", "CodeResources"), "CodeLink should be a regular file", "not a regular file"),
-        (Link("Contents/Resources/alias.icns", "absent"), "leads nowhere", "leads"),
-        (Link("Contents/Resources/alias.icns", "../.."), "out of the bundle", "leads"),
-        (Link("Contents/Resources/alias.icns", "/System/../etc"), "out of the bundle", "leads"),
-        (Link("Contents/Resources/alias.icns", "../Info.plist"), "that the seal leaves out", "leads"),
-        (Link("Contents/Resources/alias.icns", "../PkgInfo"), "that the seal leaves out", "leads"),
+        (Link("Contents/Resources/alias.icns", "absent"), "is broken", "leads"),
+        (Link("Contents/Resources/alias.icns", "../.."), "outside the bundle", "leads"),
+        (Link("Contents/Resources/alias.icns", "/System/../etc"), "outside the bundle", "leads"),
+        (Link("Contents/Resources/alias.icns", "../Info.plist"), "that the signature does not cover", "leads"),
+        (Link("Contents/Resources/alias.icns", "../PkgInfo"), "that the signature does not cover", "leads"),
     ]
 };
 
@@ -108,7 +108,7 @@ fn no_seal_is_written_over_a_fault_of_layout() {
         let run = sandbox.run(["bundle", "A.app"]);
         assert_says(
             &(run.stdout + &run.stderr),
-            &["left without a good seal", reason],
+            &["could not be re-signed", reason],
         );
         assert!(!sandbox.path(SEAL).exists(), "{change:?}");
     }
@@ -145,13 +145,13 @@ fn what_strict_validation_tolerates_is_sealed() {
 #[test]
 fn a_sealed_link_is_refused_for_where_it_leads() {
     for (text, check, verifier) in [
-        ("absent", "leads nowhere", "leads nowhere"),
-        ("..", "out of the bundle", "out of the bundle"),
-        ("/System/../etc", "out of the bundle", "out of the bundle"),
-        ("Info.plist", "the seal leaves out", "not sealed"),
+        ("absent", "is broken", "leads nowhere"),
+        ("..", "outside the bundle", "out of the bundle"),
+        ("/System/../etc", "outside the bundle", "out of the bundle"),
+        ("Info.plist", "the signature does not cover", "not sealed"),
         (
             "_CodeSignature/CodeResources",
-            "the seal leaves out",
+            "the signature does not cover",
             "not sealed",
         ),
     ] {
@@ -217,7 +217,11 @@ fn a_stray_file_in_the_signature_dir_is_removed_and_the_signature_stays() {
     assert_sealed(&sandbox, "A.app");
     let main = sandbox.read(MAIN);
     sandbox.write("A.app/Contents/_CodeSignature/CodeDirectory", "old");
-    assert_refused(&sandbox, "CodeDirectory lies where", "more than the seal");
+    assert_refused(
+        &sandbox,
+        "CodeDirectory is in a location",
+        "more than the seal",
+    );
     assert_says(
         &sandbox.run(["bundle", "A.app"]).expect(0).stdout,
         &["CodeDirectory", "removed"],
@@ -304,7 +308,7 @@ fn finder_information_and_resource_forks_are_refused() {
         ] {
             assert_says(
                 &sandbox.run(words).stdout,
-                &["left without a good seal", attribute],
+                &["could not be re-signed", attribute],
             );
         }
     }

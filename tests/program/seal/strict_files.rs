@@ -86,14 +86,14 @@ pub fn controls(good: &[u8]) -> Vec<Control> {
         control(
             join(&[intel, &[arm, &[0; 16]].concat()], 0),
             "end the slice",
-            "__LINKEDIT for arm64",
+            "after __LINKEDIT in its arm64 slice",
         ),
         payload(
             join(&[intel, &[arm, b"payload"].concat()], 0),
             "end the slice",
-            "__LINKEDIT for arm64",
+            "after __LINKEDIT in its arm64 slice",
         ),
-        control(other_team, "different teams", "the same team"),
+        control(other_team, "different teams", "different Team IDs"),
         control(
             flipped(requirements_end - 1),
             "special slot 2",
@@ -190,7 +190,7 @@ fn a_flawed_nested_file_is_signed_again_or_stops_the_seal() {
         let run = sandbox.run(["bundle", "--replace-certificate", "A.app"]);
         let stdout = run.expect(is_refused.into()).stdout;
         if is_refused {
-            assert_says(&stdout, &["left without a good seal", "tool"]);
+            assert_says(&stdout, &["could not be re-signed", "tool"]);
             assert!(!sandbox.path(SEAL).exists() && sandbox.read(TOOL) == control.bytes);
         } else {
             assert_sealed(&sandbox, "A.app");
@@ -272,7 +272,7 @@ fn constraints_go_with_the_certificate_and_each_command_says_so() {
         let run = sandbox.run(words).expect(0);
         assert_says(
             &(run.stdout + &run.stderr),
-            &["loses its constraints", phrase],
+            &["loses its code signing constraints", phrase],
         );
         for slice in slices(&sandbox.read(MAIN)) {
             assert!((8..=11).all(|slot| slice.blob(slot).is_none()));
@@ -291,7 +291,7 @@ fn ad_hoc_code_may_demand_a_team_of_its_parent_but_not_of_itself() {
     assert_accepted(&sandbox, "tool");
 
     sandbox.write("tool", program(8));
-    assert_refused(&sandbox, "tool", "demands a team", "demands a team");
+    assert_refused(&sandbox, "tool", "demands a team", "requires a Team ID");
     edit(&sandbox, "--resign tool").expect(0);
     assert_accepted(&sandbox, "tool");
 }

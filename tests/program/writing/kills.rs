@@ -81,7 +81,7 @@ impl Tree {
     fn recover(&self) {
         let undo = self.sandbox.run(UNDO);
         assert!(
-            undo.status == 0 || undo.stderr.contains("nothing to take back"),
+            undo.status == 0 || undo.stderr.contains("nothing to undo"),
             "{}",
             undo.stderr
         );

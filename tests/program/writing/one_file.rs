@@ -202,7 +202,7 @@ mod linux {
             return;
         };
         assert!(
-            run.stderr.contains("cannot take this back"),
+            run.stderr.contains("cannot revert this change"),
             "{}",
             run.stderr
         );

@@ -93,7 +93,11 @@ fn an_existing_dir_is_narrowed_for_a_private_tree_and_never_widened() {
         sandbox.chmod("tree", original);
         sandbox.chmod("copy", existing);
         assert_eq!(
-            sandbox.run(COPY).expect(0).stdout.contains("narrowed"),
+            sandbox
+                .run(COPY)
+                .expect(0)
+                .stdout
+                .contains("restricted to mode"),
             is_noted
         );
         assert_eq!(mode(&sandbox, "copy"), 0o700);
@@ -179,7 +183,7 @@ fn a_hard_link_that_is_left_out_is_told_of_once() {
             .run(["fix", "tree"])
             .expect(0)
             .stdout
-            .matches("keep the old content")
+            .matches("still have the old contents")
             .count(),
         1
     );
@@ -201,7 +205,8 @@ fn hard_links_that_need_different_contents_part_with_a_note() {
     hard_link(&sandbox, "tree/bin/p", "tree/q");
     let printed = sandbox.run(["fix", "tree"]).expect(0).stdout;
     assert!(
-        printed.contains("no longer a hard link") && !printed.contains("keep the old content"),
+        printed.contains("no longer a hard link")
+            && !printed.contains("still have the old contents"),
         "{printed}"
     );
     assert_ne!(paths(&sandbox, "tree/bin/p"), paths(&sandbox, "tree/q"));

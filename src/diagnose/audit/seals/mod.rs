@@ -115,7 +115,9 @@ fn compare(machine: &Machine, sealable: &Sealable) -> Result<Option<SealDamage>,
         return Ok(signatures.map(|_| SealDamage::Gone));
     };
     if file.id.len > seal::MAX_SIZE {
-        return Err(Unreadable::TooLarge("a seal may take 256 MiB".into()));
+        return Err(Unreadable::TooLarge(
+            "CodeResources is limited to 256 MiB".into(),
+        ));
     }
     let bytes = target.open(&file)?.head(seal::MAX_SIZE)?;
     let seal = Seal::parse(&bytes)?;
