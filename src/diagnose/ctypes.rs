@@ -1,4 +1,5 @@
-//! The libraries that a Python package opens with ctypes or cffi. No binary names them.
+//! Works out which installed libraries a Python package opens with ctypes or cffi. No binary records
+//! these dependencies, so they are inferred from the strings in the package's source.
 
 use bstr::ByteSlice;
 
@@ -8,62 +9,71 @@ use crate::model::{Format, Name, Process};
 use crate::package::python::Seeker;
 use crate::package::{LibraryName, providers};
 
-pub enum Doubt {
+/// Why the libraries that a source file opens cannot be checked.
+pub enum Unresolved {
     /// The source names this library, which is not installed.
     Absent(Name),
-    /// It opens one whose name it computes.
+    /// The source opens a library whose name it computes.
     Unnamed,
 }
 
-/// The installed libraries that a source may open while it is imported. What a package ships itself is judged with its
-/// other binaries.
-pub fn sought(
+/// Returns the installed libraries that a source file may open while it is imported. The libraries
+/// that its package ships are left out, since they are checked with the package's other binaries.
+pub fn opened_libraries(
     machine: &Machine,
     process: &Process,
     scope: &Scope,
     python: &Subject,
     seeker: &Seeker,
-) -> Result<Vec<Name>, Doubt> {
+) -> Result<Vec<Name>, Unresolved> {
     let shipped = shipped_with(machine, &seeker.package);
-    // Such a package looks for the system's only as a last resort.
+    // A package that ships a library uses the system's copy only as a last resort.
     if (shipped.iter()).any(|file| file.path.leaf().starts_with(b"lib")) {
         return Ok(Vec::new());
     }
     let format = python.binary.format();
-    // `find_library` takes any version, and code that names one often tries others. conda's looks in its prefix first.
-    let installed = |name: &Name| {
-        let stem = LibraryName::parse(name).stem;
-        let start = Name::concat(&[b"lib", stem.strip_prefix(b"lib").unwrap_or(&stem), b"."]);
-        let own = python.file.path.parent().parent().join("lib");
-        (machine.target.paths_starting_with(&own, &start).into_iter())
-            .find(|path| is_named_as_library(&path.leaf(), format))
-            .or_else(|| {
-                locate::installed_as(machine, process, scope, python.loader(), &stem)
-                    .into_iter()
-                    .next()
-            })
-    };
-    // Sources name the libraries of every system, in several spellings. So only the well-known ones count.
+    let installed = |name: &Name| find_library(machine, process, scope, python, name);
+    // Sources name the libraries of every platform, in several spellings, so only a well-known library
+    // is reported as absent.
     let known = (seeker.sought.iter()).filter_map(|name| providers::file_of(name, format));
     let known: Vec<Name> = known.collect();
     if !known.is_empty() && known.iter().all(|name| installed(name).is_none()) {
-        return Err(Doubt::Absent(known[0].clone()));
+        return Err(Unresolved::Absent(known[0].clone()));
     }
     if !seeker.opens_on_import || !shipped.is_empty() {
         return Ok(Vec::new());
     }
     let mut libraries: Vec<Name> = seeker.sought.iter().filter_map(installed).collect();
-    for file in seeker
-        .quoted
-        .iter()
-        .filter(|word| is_named_as_library(word, format))
-    {
-        libraries.push(installed(file).ok_or_else(|| Doubt::Absent(file.clone()))?);
+    for string in &seeker.quoted {
+        if is_named_as_library(string, format) {
+            libraries.push(installed(string).ok_or_else(|| Unresolved::Absent(string.clone()))?);
+        }
     }
     if libraries.is_empty() {
-        return Err(Doubt::Unnamed);
+        return Err(Unresolved::Unnamed);
     }
     Ok(libraries)
+}
+
+/// Imitates `ctypes.util.find_library`. Any version counts, because code that names one version often
+/// tries others. The interpreter's own prefix comes first, as it does in conda.
+fn find_library(
+    machine: &Machine,
+    process: &Process,
+    scope: &Scope,
+    python: &Subject,
+    name: &Name,
+) -> Option<Name> {
+    let stem = LibraryName::parse(name).stem;
+    let start = Name::concat(&[b"lib", stem.strip_prefix(b"lib").unwrap_or(&stem), b"."]);
+    let lib_dir = python.file.path.parent().parent().join("lib");
+    for path in machine.target.paths_starting_with(&lib_dir, &start) {
+        if is_named_as_library(&path.leaf(), python.binary.format()) {
+            return Some(path);
+        }
+    }
+    let installed = locate::installed_as(machine, process, scope, python.loader(), &stem);
+    installed.into_iter().next()
 }
 
 fn is_named_as_library(word: &Name, format: Format) -> bool {
@@ -74,7 +84,7 @@ fn is_named_as_library(word: &Name, format: Format) -> bool {
         }
 }
 
-/// The binaries in a package, and in a directory such as `_name_data` or `name.libs`.
+/// Returns the binaries in a package, and in its sibling directories such as `_NAME_data` or `NAME.libs`.
 fn shipped_with(machine: &Machine, package: &Name) -> Vec<Subject> {
     let leaf = package.leaf().case_folded();
     let name = leaf.strip_suffix(b".py").unwrap_or(&leaf);

@@ -1,4 +1,14 @@
-//! `why --import`: a Python package's binaries, loaded into its interpreter in the order of its imports.
+//! Implements `why --import`: loads a Python package's binaries into its interpreter, in the order
+//! in which its imports would.
+//!
+//! `package::python` has already read the sources and sorted the extension modules by how certain
+//! their import is. They are loaded in three rounds, each on top of the previous one:
+//!
+//! 1. The required modules, after the libraries that the package's code preloads.
+//! 2. The modules that are imported conditionally, and the other binaries that the code may open.
+//! 3. The optional modules, whose failure the code catches.
+//!
+//! A finding belongs to the first round in which it appears, which sets its severity.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +21,7 @@ use crate::model::*;
 use crate::package;
 use crate::package::python::{self, Environment, Imported, Module};
 
-/// The report, and for each of its findings the file whose opening led to it.
+/// Returns the last load, the report, and for each finding the opened file that led to it.
 pub fn report(
     machine: &Machine,
     process: &Process,
@@ -20,179 +30,250 @@ pub fn report(
     environment: &Environment,
     imported: &Imported,
 ) -> (Graph, Report, Vec<Option<Name>>) {
-    let (mut preloaded, mut others) = openings(machine, python, environment, imported);
-    let modules = imported.possible.iter().chain(&imported.optional);
-    preloaded.extend((modules.filter(|path| imported.opening.may_share_symbols_of(path))).cloned());
-    let judge = |opened: &[Name], question| {
-        let process = Process {
-            preload: [&process.preload, opened].concat(),
-            ..process.clone()
-        };
-        let graph = python.load(machine, &process);
-        let sim = Simulation::new(machine, &process, scope, &graph);
-        let mut report = super::report(sim.asking(question, imported));
-        report
-            .findings
-            .retain(|finding| finding.severity() != Severity::Note);
-        (graph, report)
+    let check = ImportCheck {
+        machine,
+        process,
+        scope,
+        python,
+        environment,
+        imported,
     };
-    let fails = |path: &Name| {
-        judge(std::slice::from_ref(path), Question::Loads)
-            .1
-            .verdict()
-            == Verdict::Fails
-    };
-    // The sources only mention these. One that fails may never be opened, or its failure may be caught.
-    others.extend(preloaded.extract_if(.., |path| fails(path)));
-    let own = directories(imported)
-        .into_iter()
-        .map(|(directory, _)| directory);
-    let reached = imported.reached.iter();
-    let installed =
-        reached.flat_map(|top| [vec![top.clone()], imported.distributions.beside(top)].concat());
-    for directory in own.chain(installed).collect::<BTreeSet<_>>() {
-        others.extend(audit::damaged_in(machine, &directory));
-        // A distribution's top-level extension, such as cffi's backend, is often imported in a function.
-        let module = environment.as_extension(directory.clone());
-        if matches!(module, Some(Module::Extension(_)))
-            && !imported.reaches(&directory)
-            && fails(&directory)
-        {
-            others.push(directory.clone());
+    let (mut preloaded, mut others) = check.unreferenced_binaries();
+    for path in imported.possible.iter().chain(&imported.optional) {
+        if imported.opening.may_share_symbols_of(path) {
+            preloaded.push(path.clone());
         }
-        others.extend(
-            imported
-                .lost
-                .iter()
-                .filter(|path| path.is_under(&directory))
-                .cloned(),
-        );
     }
-    let mut doubts = Vec::new();
+    // The sources only mention these files. One that fails may never be opened, or its failure may be
+    // caught, so it moves to the second round.
+    others.extend(preloaded.extract_if(.., |path| check.fails_alone(path)));
+    others.extend(check.broken_binaries());
+    let mut unresolved = Vec::new();
     for seeker in &imported.opening.seekers {
-        match ctypes::sought(machine, process, scope, python, seeker) {
+        match ctypes::opened_libraries(machine, process, scope, python, seeker) {
             Ok(libraries) => others.extend(libraries),
-            Err(doubt) => doubts.push((&seeker.source, doubt)),
+            Err(why) => unresolved.push((&seeker.source, why)),
         }
     }
     if imported.has_unseen_imports {
-        // One that is cut short kills the process, whether or not its import is optional.
-        let is_cut_short =
-            |path: &&Name| matches!(machine.subject(path), Err(Unreadable::Truncated(_)));
+        // Any binary might be imported, and a truncated one crashes the process even inside `try`.
         let all: Vec<&Name> = imported.distributions.binaries().collect();
-        others.par_extend(all.into_par_iter().filter(is_cut_short).cloned());
+        let truncated = (all.into_par_iter())
+            .filter(|path| matches!(machine.subject(path), Err(Unreadable::Truncated(_))));
+        others.par_extend(truncated.cloned());
     }
-    let mut opened = [preloaded, imported.required.clone()].concat();
-    let (mut graph, mut report) = judge(&opened, Question::Loads);
     others.retain(|path| !imported.reaches(path));
-    for (files, question, note) in [
-        (
-            [imported.possible.clone(), others].concat(),
-            Question::PossibleImport,
-            Note::MayBeNeededByImport,
-        ),
-        (
-            imported.optional.clone(),
-            Question::OptionalImport,
-            Note::NotNeededByImport,
-        ),
-    ] {
-        if files.is_empty() {
-            continue;
-        }
-        opened.extend(files);
-        let (
-            whole,
-            Report {
-                mut findings,
-                images,
-                ..
-            },
-        ) = judge(&opened, question);
-        let known: HashSet<FindingKey> = report.findings.iter().map(Finding::key).collect();
-        findings.retain(|finding| {
-            !known.contains(&finding.key()) && !is_left_to_opener(environment, &whole, finding)
-        });
-        for finding in &mut findings {
-            finding.notes.insert(0, note.clone());
-        }
-        report.add(findings);
-        (graph, report.images) = (whole, images);
+
+    let (graph, mut report) = check.load_in_rounds(preloaded, others);
+    for (source, why) in unresolved {
+        check.add_ctypes_findings(&mut report, source, why);
     }
-    for (source, doubt) in doubts {
-        match doubt {
-            ctypes::Doubt::Absent(library) => {
-                let is_about_it = |one: &Finding| one.dependency.as_ref() == Some(&library);
-                if report.findings.iter().any(is_about_it) {
-                    continue;
-                }
-                let (_, opening) = judge(std::slice::from_ref(&library), Question::PossibleImport);
-                let known: HashSet<FindingKey> = report.findings.iter().map(Finding::key).collect();
-                let findings = opening
-                    .findings
-                    .into_iter()
-                    .filter(|one| !known.contains(&one.key()));
-                report.add(findings.map(|mut finding| {
-                    if is_about_it(&finding) {
-                        finding.image = Some(source.clone());
-                        finding.notes.push(Note::SoughtByCode(source.clone()));
-                    }
-                    finding
-                }));
-            }
-            ctypes::Doubt::Unnamed => {
-                let finding = Finding::new(Question::Loads, Issue::OpensUnnamedLibrary, source);
-                report.add([finding.advising(Advice::NameOpenedLibrary)]);
-            }
-        }
-    }
-    for (modules, question) in [
-        (&imported.required, Question::Loads),
-        (&imported.possible, Question::PossibleImport),
-    ] {
-        report.add(modules.iter().filter_map(|path| {
-            let issue = Issue::IsOtherModule(python::true_name(machine, path)?);
-            Some(Finding::new(question, issue, path).advising(Advice::InstallForThisPython))
-        }));
-    }
-    for (module, importer) in &imported.absent {
-        let issue = Issue::NotInstalledForImport(module.clone());
-        report
-            .add([Finding::new(Question::Loads, issue, importer)
-                .advising(Advice::InstallRequirements)]);
-    }
-    if imported.is_cut_short {
-        report.add([
-            Finding::new(Question::Loads, Issue::ImportsCutShort, &imported.tops[0])
-                .advising(Advice::TryImport),
-        ]);
-    }
-    for (path, tag) in &imported.for_other_python {
-        let cause = AbiMismatch::OtherPython {
-            built_for: tag.clone(),
-            interpreter: environment.tag().unwrap_or_default(),
-        };
-        let finding = Finding::new(Question::Loads, Issue::ForOtherPython, path);
-        report.add([finding
-            .because(Cause::AbiMismatch(cause))
-            .advising(Advice::InstallForThisPython)]);
-    }
-    for finding in &mut report.findings {
-        if (finding.dependency.as_ref()).is_some_and(|path| imported.lost.contains(path)) {
-            finding.advice = vec![Advice::InstallForThisPython];
-        }
-    }
-    let roots = report
-        .findings
-        .iter()
-        .map(|finding| opened_for(&graph, finding))
-        .collect();
+    check.add_installation_findings(&mut report);
+    let roots = (report.findings.iter()).map(|finding| opened_for(&graph, finding));
+    let roots = roots.collect();
     (graph, report, roots)
 }
 
-/// The packages whose binaries may be opened without an `import`, and whether each is one that was asked about. With
-/// each come the other directories of its distribution.
-fn directories(imported: &Imported) -> Vec<(Name, bool)> {
+struct ImportCheck<'a> {
+    machine: &'a Machine,
+    process: &'a Process,
+    scope: &'a Scope,
+    python: &'a Subject,
+    environment: &'a Environment,
+    imported: &'a Imported,
+}
+
+impl ImportCheck<'_> {
+    /// Simulates the interpreter opening these files in order. The report leaves out notes.
+    fn load(&self, opened: &[Name], question: Question) -> (Graph, Report) {
+        let process = Process {
+            preload: [&self.process.preload, opened].concat(),
+            ..self.process.clone()
+        };
+        let graph = self.python.load(self.machine, &process);
+        let sim = Simulation::new(self.machine, &process, self.scope, &graph);
+        let mut report = super::report(sim.asking(question, self.imported));
+        (report.findings).retain(|finding| finding.severity() != Severity::Note);
+        (graph, report)
+    }
+
+    fn fails_alone(&self, path: &Name) -> bool {
+        let (_, report) = self.load(std::slice::from_ref(path), Question::Loads);
+        report.verdict() == Verdict::Fails
+    }
+
+    /// Runs the three rounds. `others` are the binaries for the second round that are not imported.
+    fn load_in_rounds(&self, preloaded: Vec<Name>, others: Vec<Name>) -> (Graph, Report) {
+        let imported = self.imported;
+        let mut opened = [preloaded, imported.required.clone()].concat();
+        let (mut graph, mut report) = self.load(&opened, Question::Loads);
+        let possible = [imported.possible.clone(), others].concat();
+        let optional = imported.optional.clone();
+        for (files, question, note) in [
+            (
+                possible,
+                Question::PossibleImport,
+                Note::MayBeNeededByImport,
+            ),
+            (optional, Question::OptionalImport, Note::NotNeededByImport),
+        ] {
+            if files.is_empty() {
+                continue;
+            }
+            opened.extend(files);
+            let round;
+            (graph, round) = self.load(&opened, question);
+            let mut findings = new_findings(&report, round.findings);
+            findings.retain(|finding| !is_left_to_opener(self.environment, &graph, finding));
+            for finding in &mut findings {
+                finding.notes.insert(0, note.clone());
+            }
+            report.add(findings);
+            report.images = round.images;
+        }
+        (graph, report)
+    }
+
+    /// Returns the damaged and deleted binaries of the distributions that the import reaches, and
+    /// their top-level extension modules that fail to load.
+    fn broken_binaries(&self) -> Vec<Name> {
+        let imported = self.imported;
+        let mut paths: BTreeSet<Name> = BTreeSet::new();
+        paths.extend(package_dirs(imported).into_iter().map(|(dir, _)| dir));
+        for top in &imported.reached {
+            paths.insert(top.clone());
+            paths.extend(imported.distributions.beside(top));
+        }
+        let mut broken = Vec::new();
+        for path in paths {
+            broken.extend(audit::damaged_in(self.machine, &path));
+            // A top-level extension module, such as cffi's backend, is often imported in a function.
+            if let Some(Module::Extension(_)) = self.environment.as_extension(path.clone())
+                && !imported.reaches(&path)
+                && self.fails_alone(&path)
+            {
+                broken.push(path.clone());
+            }
+            broken.extend((imported.lost.iter().filter(|lost| lost.is_under(&path))).cloned());
+        }
+        broken
+    }
+
+    /// Reports a library that the Python file `source` opens, and that is absent or unknown.
+    fn add_ctypes_findings(&self, report: &mut Report, source: &Name, why: ctypes::Unresolved) {
+        let ctypes::Unresolved::Absent(library) = why else {
+            let finding = Finding::new(Question::Loads, Issue::OpensUnnamedLibrary, source);
+            report.add([finding.advising(Advice::NameOpenedLibrary)]);
+            return;
+        };
+        let is_about_library = |finding: &Finding| finding.dependency.as_ref() == Some(&library);
+        if report.findings.iter().any(is_about_library) {
+            return;
+        }
+        let (_, attempt) = self.load(std::slice::from_ref(&library), Question::PossibleImport);
+        let mut findings = new_findings(report, attempt.findings);
+        for finding in findings
+            .iter_mut()
+            .filter(|finding| is_about_library(finding))
+        {
+            finding.image = Some(source.clone());
+            finding.notes.push(Note::SoughtByCode(source.clone()));
+        }
+        report.add(findings);
+    }
+
+    /// Reports the problems that stop Python before it calls the loader, such as a module that is not
+    /// installed or is built for another interpreter.
+    fn add_installation_findings(&self, report: &mut Report) {
+        let imported = self.imported;
+        for (modules, question) in [
+            (&imported.required, Question::Loads),
+            (&imported.possible, Question::PossibleImport),
+        ] {
+            report.add(modules.iter().filter_map(|path| {
+                let issue = Issue::IsOtherModule(python::true_name(self.machine, path)?);
+                Some(Finding::new(question, issue, path).advising(Advice::InstallForThisPython))
+            }));
+        }
+        for (module, importer) in &imported.absent {
+            let issue = Issue::NotInstalledForImport(module.clone());
+            let finding = Finding::new(Question::Loads, issue, importer);
+            report.add([finding.advising(Advice::InstallRequirements)]);
+        }
+        if imported.is_cut_short {
+            let finding = Finding::new(Question::Loads, Issue::ImportsCutShort, &imported.tops[0]);
+            report.add([finding.advising(Advice::TryImport)]);
+        }
+        for (path, tag) in &imported.for_other_python {
+            let cause = Cause::AbiMismatch(AbiMismatch::OtherPython {
+                built_for: tag.clone(),
+                interpreter: self.environment.tag().unwrap_or_default(),
+            });
+            let finding = Finding::new(Question::Loads, Issue::ForOtherPython, path).because(cause);
+            report.add([finding.advising(Advice::InstallForThisPython)]);
+        }
+        // A binary that was installed and then deleted is restored by reinstalling.
+        for finding in &mut report.findings {
+            if (finding.dependency.as_ref()).is_some_and(|path| imported.lost.contains(path)) {
+                finding.advice = vec![Advice::InstallForThisPython];
+            }
+        }
+    }
+
+    /// Returns the package's binaries that nothing in it links or imports, in two lists: the libraries
+    /// that its code may preload with ctypes before its extension modules, and the rest.
+    fn unreferenced_binaries(&self) -> (Vec<Name>, Vec<Name>) {
+        let is_library = |path: &Name| path.leaf().starts_with(b"lib");
+        let mut files: Vec<Subject> = Vec::new();
+        for (dir, is_requested) in package_dirs(self.imported) {
+            // In a package that the user did not name, only the libraries count.
+            let binaries = audit::binaries_in(self.machine, &dir).into_iter();
+            files.extend(binaries.filter(|file| is_requested || is_library(&file.path)));
+        }
+        files.retain(|file| self.is_meant_for_this_platform(file));
+        let dependencies = (files.iter()).flat_map(|file| &file.binary.images[0].dependencies);
+        let linked: HashSet<Name> = dependencies.map(|need| need.name.leaf()).collect();
+        files.retain(|file| {
+            let mut names = file.install_name().into_iter().chain([&file.path]);
+            let module = self.environment.as_extension(file.path.clone());
+            file.binary.kind() != Kind::Executable
+                && !names.any(|name| linked.contains(&name.leaf()))
+                && !matches!(module, Some(Module::ForOtherPython(..)))
+                && !self.imported.reaches(&file.path)
+        });
+        (files.into_iter().map(|file| file.path))
+            .partition(|path| is_library(path) && self.imported.opening.may_preload(path))
+    }
+
+    /// Many packages contain a build for each platform. A file that does not match the interpreter
+    /// still counts if its path has no platform label, and it has the right format or a module's name.
+    fn is_meant_for_this_platform(&self, file: &Subject) -> bool {
+        let python = self.python;
+        let has_format = file.binary.format() == python.binary.format();
+        let python_archs = python.binary.archs();
+        let has_arch = (file.binary.archs().iter())
+            .any(|arch| python_archs.iter().any(|own| own.family() == arch.family()));
+        let runtime = loader::runtime_of(&file.binary.images[0]);
+        if has_format
+            && has_arch
+            && runtime.is_none_or(|runtime| runtime == python.loader().runtime())
+        {
+            return true;
+        }
+        !audit::is_labeled_build(file) && (has_format || python::is_named_as_module(&file.path))
+    }
+}
+
+/// Returns those of `findings` that `report` does not already have.
+fn new_findings(report: &Report, mut findings: Vec<Finding>) -> Vec<Finding> {
+    let known: HashSet<FindingKey> = report.findings.iter().map(Finding::key).collect();
+    findings.retain(|finding| !known.contains(&finding.key()));
+    findings
+}
+
+/// Returns the packages whose binaries may be opened without an `import`, and the other directories of
+/// their distributions. The flag is set for the packages that the user named.
+fn package_dirs(imported: &Imported) -> Vec<(Name, bool)> {
     let others = imported
         .opening
         .packages()
@@ -209,60 +290,8 @@ fn directories(imported: &Imported) -> Vec<(Name, bool)> {
     all
 }
 
-/// The package's binaries that nothing in it links or imports: those that its code may preload, and the others.
-fn openings(
-    machine: &Machine,
-    python: &Subject,
-    environment: &Environment,
-    imported: &Imported,
-) -> (Vec<Name>, Vec<Name>) {
-    let mut own: Vec<Subject> = Vec::new();
-    for (directory, is_asked_for) in directories(imported) {
-        // Of another package, only the libraries count, which its code may open.
-        let files = audit::binaries_in(machine, &directory).into_iter();
-        own.extend(files.filter(|file| is_asked_for || file.path.leaf().starts_with(b"lib")));
-    }
-    // Many packages carry a build for each platform.
-    own.retain(|file| {
-        let (theirs, image) = (&python.binary, &file.binary.images[0]);
-        let is_for_platform = file.binary.format() == theirs.format()
-            && file.binary.archs().iter().any(|arch| {
-                theirs
-                    .archs()
-                    .iter()
-                    .any(|own| own.family() == arch.family())
-            })
-            && loader::runtime_of(image).is_none_or(|runtime| runtime == python.loader().runtime());
-        is_for_platform
-            || !audit::is_labeled_build(file)
-                && (file.binary.format() == theirs.format()
-                    || python::is_named_as_module(&file.path))
-    });
-    let needs = own
-        .iter()
-        .flat_map(|file| &file.binary.images[0].dependencies);
-    let linked: HashSet<Name> = needs.map(|need| need.name.leaf()).collect();
-    own.retain(|file| {
-        let is_linked = file
-            .install_name()
-            .into_iter()
-            .chain([&file.path])
-            .any(|name| linked.contains(&name.leaf()));
-        let is_for_other_python = matches!(
-            environment.as_extension(file.path.clone()),
-            Some(Module::ForOtherPython(..))
-        );
-        file.binary.kind() != Kind::Executable
-            && !is_linked
-            && !is_for_other_python
-            && !imported.reaches(&file.path)
-    });
-    // What a package opens with ctypes in order to preload, it opens before its extensions.
-    (own.into_iter().map(|file| file.path))
-        .partition(|path| path.leaf().starts_with(b"lib") && imported.opening.may_preload(path))
-}
-
-/// A plug-in may take its symbols from whatever opens it, so only a module's are judged.
+/// Whether `finding` is about a symbol that a plug-in may get from whatever opens it. Such symbols
+/// count as missing only under an extension module, which Python itself opens.
 fn is_left_to_opener(environment: &Environment, graph: &Graph, finding: &Finding) -> bool {
     let is_module =
         |path: Name| !path.leaf().starts_with(b"lib") && environment.as_extension(path).is_some();
@@ -271,7 +300,7 @@ fn is_left_to_opener(environment: &Environment, graph: &Graph, finding: &Finding
         && !opened_for(graph, finding).is_some_and(is_module)
 }
 
-/// A library that is installed, and that the package's own code knows by name, is most likely opened by that code.
+/// An installed library whose name appears in the package's code is most likely preloaded by that code.
 impl Surroundings for Imported {
     fn preloaded(&self, _: Simulation, edge: &Edge, failure: &Finding) -> Option<(Issue, Name)> {
         let library = failure.library.clone()?;
@@ -286,6 +315,7 @@ impl Surroundings for Imported {
     }
 }
 
+/// Returns the file whose `dlopen` loaded the image that `finding` is about.
 fn opened_for(graph: &Graph, finding: &Finding) -> Option<Name> {
     let node = graph
         .nodes

@@ -1,4 +1,5 @@
-//! The patterns of `--exclude` and `--ignore`. Each remembers whether it has matched.
+//! The patterns of `--exclude` and `--ignore`. Each records whether it has matched, so that an unused
+//! one can be reported.
 
 use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,12 +12,14 @@ use crate::model::{Format, Name};
 
 const LOCK: &str = "no panic under the lock";
 
-/// For a library. With wildcards it must match a whole name or its last component. Without, any part will do.
+/// A pattern for libraries. With wildcards it must match a whole name or its last component. Without
+/// them it matches any substring.
 #[derive(Clone, Debug)]
 pub struct Pattern {
     glob: glob::Pattern,
     has_matched: Arc<AtomicBool>,
-    /// The dependencies that have led to a path which it matches. They stay excluded where they are not found.
+    /// The dependencies that have resolved to a matching path. They stay excluded even in loads that
+    /// do not find them.
     dependencies: Arc<RwLock<HashSet<Name>>>,
 }
 
@@ -41,8 +44,8 @@ impl Pattern {
         )
     }
 
-    /// Excludes a dependency from now on, if it has led to a `path` that matches. For ELF a plain word does not count,
-    /// since any directory above the library might have it in its name.
+    /// Excludes `dependency` from now on if `path`, which it resolved to, matches. For ELF, a substring
+    /// without a slash does not count, because any directory above the library might contain it.
     pub(super) fn match_path(&self, dependency: &Name, path: &Name, format: Format) {
         let text = self.glob.as_str();
         let is_part = (format == Format::MachO || text.contains('/')) && path.contains_str(text);
@@ -73,11 +76,12 @@ impl FromStr for Pattern {
     }
 }
 
-/// For a file or directory. It has to match the last components of a path, each whole; only `**` crosses a slash.
+/// A pattern for files and directories. It must match whole trailing components of a path, and only
+/// `**` matches a slash.
 #[derive(Clone, Debug)]
 pub struct PathPattern {
     pub pattern: Pattern,
-    /// The directories of the project. What lies above them differs from one checkout to the next, and is not matched.
+    /// The project's directories. The components above them vary between checkouts, and are not matched.
     bases: Vec<Name>,
 }
 

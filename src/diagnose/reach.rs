@@ -1,10 +1,12 @@
-//! Where a path leads from a tree, and so whether it survives a move. This is the only place that decides it.
+//! Decides whether a path stays inside a tree, and so whether it still works after the tree is moved.
 //!
-//! A *tree* is a directory, app or wheel that is shipped as one. An *entry* is an rpath, a dependency's path or the
-//! text of a symbolic link. It is followed one component at a time, as the loader expands it and the kernel resolves
-//! it, because a path that leaves the tree and comes back depends on the tree's name.
+//! A *tree* is a directory, app or wheel that is shipped as a unit. An *entry* is an rpath, a
+//! dependency's path or the target of a symlink. An entry is followed one component at a time, as the
+//! loader expands it and the kernel resolves it, because a path that leaves the tree and comes back
+//! depends on the tree's name.
 //!
-//! A link inside the tree is an entry of its own. A path through it counts as inside, wherever the link leads.
+//! A symlink inside the tree is checked as an entry of its own. So a path through it counts as inside,
+//! wherever the symlink leads.
 
 use super::Simulation;
 use crate::loader::{self, Anchor};
@@ -12,22 +14,24 @@ use crate::model::{Edge, Name, NodeId, Rule};
 use crate::package::Package;
 use crate::vfs::{Case, Entry, Target};
 
+/// Where an entry leads. Each path is absolute.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reach {
     Inside {
         place: Name,
-        /// It starts at the file that holds it and never leaves the tree, so it survives a move as it is written.
+        /// The entry is relative to the file that contains it and never leaves the tree, so it
+        /// survives a move unchanged.
         is_relative: bool,
     },
     /// An absolute path into the operating system's directories.
     System(Name),
     Outside(Name),
-    /// It starts at whichever program loads the file, or holds a token whose value is not known.
+    /// The entry is relative to whichever program loads the file, or has a token whose value is unknown.
     DependsOnHost,
 }
 
 impl Reach {
-    /// The absolute path that the entry stands for, which need not exist.
+    /// Returns the absolute path that the entry stands for, which need not exist.
     pub fn place(&self) -> Option<&Name> {
         match self {
             Self::Inside { place, .. } | Self::System(place) | Self::Outside(place) => Some(place),
@@ -39,7 +43,7 @@ impl Reach {
         matches!(self, Self::Inside { .. })
     }
 
-    /// Whether it leads to the same place in the tree after a move.
+    /// Whether the entry leads to the same file of the tree after a move.
     pub fn moves_with_tree(&self) -> bool {
         matches!(
             self,
@@ -51,7 +55,7 @@ impl Reach {
     }
 }
 
-/// The trees that are shipped together, by their real paths.
+/// The trees that are shipped together. `tops` are the real paths of their top directories.
 #[derive(Clone, Copy)]
 pub struct Trees<'a> {
     pub target: &'a Target,
@@ -60,34 +64,27 @@ pub struct Trees<'a> {
 }
 
 impl Trees<'_> {
-    /// Follows `way` from the real directory `start`.
-    pub fn follow(&self, start: &Name, way: &[u8]) -> Reach {
-        // A packed package is installed by itself, wherever it lies now.
+    /// Follows the `relative` path from the real directory `start`.
+    pub fn follow(&self, start: &Name, relative: &[u8]) -> Reach {
+        // An archive such as a wheel is installed on its own, whatever tree it is in now.
         let packed = Package::around(&start.join("_")).filter(Package::is_packed);
-        let tops = packed
-            .as_ref()
-            .map_or(self.tops, |package| std::slice::from_ref(package.top()));
-        let top_of = |path: &Name| {
-            let around = tops.iter().filter(|top| path.is_under(top));
-            around.min_by_key(|top| top.len())
-        };
-        let real = |path: Name| {
-            let found = self.target.lookup(&path, self.case);
-            found.map_or(path, |found| found.path)
+        let tops = match &packed {
+            Some(package) => std::slice::from_ref(package.top()),
+            None => self.tops,
         };
         let (mut place, mut has_left) = (start.clone(), false);
-        for part in Name::new(way).components() {
+        for part in Name::new(relative).components() {
             place = match part {
                 b"." => continue,
-                b".." => real(place).parent(),
-                _ if top_of(&place).is_some() => place.join(part),
-                _ => real(place.join(part)),
+                b".." => self.resolve(place).parent(),
+                _ if outermost_top(tops, &place).is_some() => place.join(part),
+                _ => self.resolve(place.join(part)),
             };
-            has_left |= top_of(&place).is_none();
+            has_left |= outermost_top(tops, &place).is_none();
         }
-        match (top_of(start), top_of(&place)) {
+        match (outermost_top(tops, start), outermost_top(tops, &place)) {
             (_, None) => Reach::Outside(place),
-            // Trees that were named together are moved together.
+            // Trees that were named together are moved together, so a path may cross between them.
             (from, to) => Reach::Inside {
                 is_relative: from.is_some() && (!has_left || from != to),
                 place,
@@ -95,11 +92,16 @@ impl Trees<'_> {
         }
     }
 
+    /// Resolves the symlinks in `path`, if it exists.
+    fn resolve(&self, path: Name) -> Name {
+        (self.target.lookup(&path, self.case)).map_or(path, |found| found.path)
+    }
+
     fn follow_absolute(&self, path: &Name, is_system: impl Fn(&Name) -> bool) -> Reach {
         match self.follow(&"/".into(), path) {
             Reach::Inside { place, .. } => Reach::Inside {
                 place,
-                // The one tree that never moves.
+                // A tree that is the whole file system never moves.
                 is_relative: self.tops.iter().any(|top| *top == "/"),
             },
             Reach::Outside(place) if is_system(&place) => Reach::System(place),
@@ -107,7 +109,7 @@ impl Trees<'_> {
         }
     }
 
-    /// Where the symbolic link at a real path leads. `None` if there is no link.
+    /// Returns where the symlink at the real path `link` leads, or `None` if it is not a symlink.
     pub fn classify_link(&self, link: &Name) -> Option<Reach> {
         let Ok(Entry::Link(text)) = self.target.entry(link) else {
             return None;
@@ -120,6 +122,12 @@ impl Trees<'_> {
     }
 }
 
+/// Returns the outermost of `tops` that contains `path`.
+fn outermost_top<'a>(tops: &'a [Name], path: &Name) -> Option<&'a Name> {
+    let enclosing = tops.iter().filter(|top| path.is_under(top));
+    enclosing.min_by_key(|top| top.len())
+}
+
 impl<'a> Simulation<'a> {
     fn trees(&self) -> Trees<'a> {
         Trees {
@@ -129,38 +137,44 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    /// The real directory that `@loader_path` or `$ORIGIN` stands for. ELF takes that of the link that it opened.
+    /// Returns the real directory that `@loader_path` or `$ORIGIN` stands for in `image`. For an ELF
+    /// library that was opened through a symlink, it is the symlink's directory.
     pub fn origin_of(&self, image: NodeId) -> Name {
         let node = &self.graph.nodes[image];
         let opened_in = self.target().dir(&node.dir);
         opened_in.unwrap_or_else(|| node.path.parent())
     }
 
-    /// Where one of `owner`'s entries leads in any process.
+    /// Returns where an entry of `owner` leads, whichever program loads `owner`.
     pub fn classify(&self, owner: NodeId, entry: &Name) -> Reach {
-        let is_hosts = matches!(self.loader.anchor(entry), Anchor::ExecutablesDir(_))
-            && self.graph.context.executable != Some(owner);
-        if is_hosts {
+        if matches!(self.loader.anchor(entry), Anchor::ExecutablesDir(_))
+            && self.graph.context.executable != Some(owner)
+        {
             return Reach::DependsOnHost;
         }
         self.classify_here(owner, entry)
     }
 
-    /// [`Self::classify`], for a file that may also be opened through one of `links`. An entry may be meant for that.
+    /// Like [`Self::classify`], for a file that may also be opened through one of the symlinks in
+    /// `links`. An entry may be meant to work from a symlink's directory.
     pub fn classify_behind(&self, links: &[Name], owner: NodeId, entry: &Name) -> Reach {
         let reach = self.classify(owner, entry);
-        let (Anchor::OwnDir(way), false) = (self.loader.anchor(entry), reach.moves_with_tree())
-        else {
-            return reach;
-        };
-        let is_there = |place: &Name| self.target().dir(place).is_some();
-        (links.iter())
-            .map(|link| self.trees().follow(&link.parent(), way))
-            .find(|other| other.moves_with_tree() && other.place().is_some_and(is_there))
-            .unwrap_or(reach)
+        if !reach.moves_with_tree()
+            && let Anchor::OwnDir(relative) = self.loader.anchor(entry)
+        {
+            for link in links {
+                let from_link = self.trees().follow(&link.parent(), relative);
+                if from_link.moves_with_tree()
+                    && (from_link.place()).is_some_and(|dir| self.target().dir(dir).is_some())
+                {
+                    return from_link;
+                }
+            }
+        }
+        reach
     }
 
-    /// Where one of `owner`'s entries leads in this process.
+    /// Returns where an entry of `owner` leads in this particular process.
     pub fn classify_here(&self, owner: NodeId, entry: &Name) -> Reach {
         let Some(expanded) = self.place_of(owner, entry) else {
             return Reach::DependsOnHost;
@@ -172,27 +186,32 @@ impl<'a> Simulation<'a> {
                 self.loader.is_system(place) || self.loader.is_system(&expanded.normalized())
             }),
             Anchor::WorkingDirectory => trees.follow_absolute(&expanded, |_| false),
-            Anchor::ExecutablesDir(way) => match self.graph.context.executable {
-                Some(executable) => trees.follow(&self.origin_of(executable), way),
+            Anchor::ExecutablesDir(relative) => match self.graph.context.executable {
+                Some(executable) => trees.follow(&self.origin_of(executable), relative),
                 None => Reach::DependsOnHost,
             },
             Anchor::OwnDir(written) => {
                 let node = &self.graph.nodes[owner];
-                let way = expanded.after(&node.dir).unwrap_or(written);
+                let relative = expanded.after(&node.dir).unwrap_or(written);
                 let (origin, own_dir) = (self.origin_of(owner), node.path.parent());
-                let reach = trees.follow(&origin, way);
+                let reach = trees.follow(&origin, relative);
                 if origin == own_dir || reach.moves_with_tree() {
                     return reach;
                 }
-                // It was opened through a link, and the entry may be meant for when it is opened by its own path.
-                Some(trees.follow(&own_dir, way))
-                    .filter(Reach::moves_with_tree)
-                    .unwrap_or(reach)
+                // The file was opened through a symlink, and the entry may be meant for when it is
+                // opened by its real path.
+                let from_file = trees.follow(&own_dir, relative);
+                if from_file.moves_with_tree() {
+                    from_file
+                } else {
+                    reach
+                }
             }
         }
     }
 
-    /// Where the path leads by which an edge's library was found. `None` if no entry of a file led to it.
+    /// Classifies the path by which an edge's library was found. Returns `None` if it was not found
+    /// through an entry, but through an environment variable or a default directory, for example.
     pub fn classify_route(&self, edge: &Edge) -> Option<Reach> {
         let (owner, entry) = self.loader.way_taken(edge)?;
         let name = &edge.dependency.name;
@@ -229,7 +248,7 @@ mod tests {
             place: place.into(),
             is_relative,
         };
-        for (way, expected) in [
+        for (relative, expected) in [
             ("", inside("/dist/bin", true)),
             ("/./absent/../../lib", inside("/dist/lib", true)),
             ("/../short/../..", inside("/dist", true)),
@@ -239,8 +258,8 @@ mod tests {
             ("/../plugins/..", Reach::Outside("/other".into())),
             ("/../..", Reach::Outside("/".into())),
         ] {
-            let reach = trees.follow(&"/dist/bin".into(), way.as_bytes());
-            assert_eq!(reach, expected, "{way}");
+            let reach = trees.follow(&"/dist/bin".into(), relative.as_bytes());
+            assert_eq!(reach, expected, "{relative}");
         }
         assert_eq!(
             trees.classify_link(&"/dist/plugins".into()),

@@ -1,4 +1,5 @@
-//! What the user asked for, beyond the process to simulate.
+//! The options of a diagnosis that are not part of the simulated process, and the caches that its
+//! loads share.
 
 use super::Pattern;
 use super::locate::Indexes;
@@ -9,13 +10,13 @@ use crate::package::Package;
 pub struct Scope {
     /// Directories to search, at any depth, for a missing library.
     pub search: Vec<Name>,
-    /// The process is a Bazel action, which may use only the repositories that its sandbox has.
+    /// The process is a Bazel action, which may use only the repositories in its sandbox.
     pub in_bazel_action: bool,
-    /// The real directories being audited or repaired.
+    /// The real paths of the directories being audited or repaired.
     pub trees: Vec<Name>,
     /// Libraries that users supply themselves.
     pub exclude: Vec<Pattern>,
-    /// The package that `bundle` is making. It is never given the system's libraries or a graphics driver.
+    /// The package that `bundle` is making. System libraries and graphics drivers are never added to it.
     pub bundled: Option<Package>,
     /// Check the hash of every signed page.
     pub deep: bool,
@@ -33,22 +34,25 @@ impl Scope {
         }
     }
 
-    /// Whether whole directories are judged, and not single files.
+    /// Whether whole directories are being checked, as opposed to single files.
     pub fn is_audit(&self) -> bool {
         !self.trees.is_empty()
     }
 
+    /// Whether `path` is inside one of the trees.
     pub fn holds(&self, path: &Name) -> bool {
         self.trees.iter().any(|tree| path.is_under(tree))
     }
 
+    /// Whether a dependency with this name is excluded.
     pub fn excludes(&self, dependency: &Name) -> bool {
         self.exclude
             .iter()
             .any(|pattern| pattern.matches(dependency))
     }
 
-    /// Whether a dependency is excluded, now that it is known to lead to `path`.
+    /// Whether a dependency that resolves to `path` is excluded. If the path matches a pattern, the
+    /// dependency's name is excluded from then on.
     pub fn excludes_at(&self, dependency: &Name, path: &Name, format: Format) -> bool {
         if self.holds(path) {
             return false;
@@ -66,7 +70,8 @@ impl Scope {
         }
     }
 
-    /// Excludes the dependencies that a load has found at an excluded path, before or after following links.
+    /// Excludes the dependencies that a load found at an excluded path, before or after following
+    /// symlinks.
     pub fn exclude_by_path(&self, graph: &Graph) {
         if self.exclude.is_empty() {
             return;
@@ -82,18 +87,18 @@ impl Scope {
         }
     }
 
-    /// For each image, whether it is an excluded library or came in through one.
+    /// Returns, for each node, whether users supply it: it is outside the trees, and is an excluded
+    /// library or was loaded through one.
     pub fn supplied_nodes(&self, graph: &Graph) -> Vec<bool> {
         let mut supplied = Vec::with_capacity(graph.nodes.len());
         for node in &graph.nodes {
-            let edge = graph
-                .edges
-                .get(node.loaded_by)
-                .filter(|edge| edge.purpose == Purpose::Link && !self.holds(&node.path));
-            let inherited = |client| supplied.get(client) == Some(&true);
-            supplied.push(edge.is_some_and(|edge| {
-                self.excludes(&edge.dependency.name) || edge.client.is_some_and(inherited)
-            }));
+            let is_supplied = graph.edges.get(node.loaded_by).is_some_and(|edge| {
+                edge.purpose == Purpose::Link
+                    && !self.holds(&node.path)
+                    && (self.excludes(&edge.dependency.name)
+                        || (edge.client).is_some_and(|client| supplied.get(client) == Some(&true)))
+            });
+            supplied.push(is_supplied);
         }
         supplied
     }

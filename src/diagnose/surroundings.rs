@@ -1,27 +1,30 @@
-//! What is known beyond one load: the other files of an audited tree, or the Python code that opens a library.
+//! What is known beyond a single load: the other files of an audited tree, or the Python code that
+//! opens a library.
 //!
-//! A finding is built with these answers, so that nothing has to excuse it afterwards.
+//! A library or symbol that is missing from one load may still be there at run time. The code that
+//! builds a finding consults [`Surroundings`], so that no later pass has to correct the finding.
 
 use super::Simulation;
 use crate::loader::Subject;
 use crate::model::{Advice, Cause, Edge, Finding, Issue, Name, NotInstalled};
 
 pub trait Surroundings: Sync {
-    /// The issue in place of `failure`, if the library of an edge may be in the process before its client. Also the
-    /// library's path.
+    /// If the edge's library may already be loaded before its client is, returns the issue that
+    /// replaces `failure`, and the library's path.
     fn preloaded(&self, sim: Simulation, edge: &Edge, failure: &Finding) -> Option<(Issue, Name)>;
 
-    /// The issue in place of `fault`, if what this machine lacks for an edge comes from elsewhere.
-    fn left_to_others(&self, _sim: Simulation, _edge: &Edge, _fault: &Finding) -> Option<Issue> {
+    /// If the edge's library comes from elsewhere at run time, such as from another package, returns
+    /// the issue that replaces `failure`.
+    fn left_to_others(&self, _sim: Simulation, _edge: &Edge, _failure: &Finding) -> Option<Issue> {
         None
     }
 
-    /// A file that has a symbol, and that is neither loaded nor another build of a loaded library.
+    /// Returns a file that exports `symbol`, and is neither loaded nor another build of a loaded library.
     fn exporter(&self, _sim: Simulation, _symbol: &Name) -> Option<&Subject> {
         None
     }
 
-    /// Whether a file may take symbols from a dependency of its package, which is not there to look at.
+    /// Whether `client` may get symbols from a dependency of its package that cannot be inspected.
     fn may_get_symbols_from_dependency(&self, _sim: Simulation, _client: &Name) -> bool {
         false
     }
@@ -33,7 +36,7 @@ pub trait Surroundings: Sync {
 }
 
 impl Simulation<'_> {
-    /// The whole finding about an edge, if `outline` is no fault of its client.
+    /// Returns the finding that replaces `outline`, if the edge's library comes from elsewhere at run time.
     pub(super) fn left_to_others(&self, edge: &Edge, outline: &Finding) -> Option<Finding> {
         let issue = self.surroundings?.left_to_others(*self, edge, outline)?;
         let mut finding = Finding {

@@ -110,7 +110,7 @@ impl Reproducer<'_> {
         let (same, others): (Vec<_>, Vec<_>) = here
             .findings
             .into_iter()
-            .partition(|found| logged::is_same_fault(&logged, found));
+            .partition(|found| logged::is_same_problem(&logged, found));
         let is_fatal = logged.is_error();
         if same.is_empty() {
             // A symbol missing from an assumed system library cannot be reproduced.
@@ -160,7 +160,7 @@ impl Reproducer<'_> {
             python::find_interpreter(&session.machine.target, &session.process, None),
         ];
         let module = import.module.to_text();
-        let is_same = |found: &Finding| logged::is_same_fault(logged, found);
+        let is_same = |found: &Finding| logged::is_same_problem(logged, found);
         let reproduced = (pythons.iter().flatten())
             .filter_map(|path| import::diagnose_import(session, &module, path, self.options).ok())
             .find(|report| report.findings.iter().any(is_same));

@@ -1,4 +1,7 @@
-//! What a place holds, by the stems of library names. Each place is walked once, up to a limit.
+//! Indexes the files under each search root by stem, so that a root is walked only once however many
+//! libraries are missing. Each walk has a limit on the number of entries.
+//!
+//! A *family* is a stem without the numbers in it, which all releases of `libpython3.12` share.
 
 use std::sync::Arc;
 
@@ -10,13 +13,13 @@ use crate::model::{Name, Runtime};
 use crate::package::LibraryName;
 use crate::vfs::{Case, EntryKind, Memo, Target};
 
-/// Entries listed in a place that was guessed.
+/// How many entries are listed under a root that dyldoc guessed.
 const MAX_ENTRIES: usize = 200_000;
-/// Entries listed in a place that the user named.
+/// How many entries are listed under a root that the user named.
 const MAX_NAMED_ENTRIES: usize = 2_000_000;
-/// Files opened in one place to read their install names.
+/// How many files are opened under one root to read their install names.
 const MAX_OPENED: usize = 2_000;
-const HOLD_NO_LIBRARIES: [&[u8]; 7] = [
+const SKIPPED_DIRS: [&[u8]; 7] = [
     b".git",
     b"__pycache__",
     b"include",
@@ -26,105 +29,91 @@ const HOLD_NO_LIBRARIES: [&[u8]; 7] = [
     b"proc",
 ];
 
-/// Most files of a large tree are sources and pictures, which are not worth indexing.
-const NO_LIBRARIES: [&str; 14] = [
+/// Most files of a large tree are sources and images, which are not worth indexing.
+const SKIPPED_EXTENSIONS: [&str; 14] = [
     ".py", ".h", ".pyc", ".hpp", ".cuh", ".c", ".pyi", ".js", ".qml", ".qm", ".json", ".html",
     ".png", ".svg",
 ];
 
-/// Paths by the stem of a name.
 type ByStem = HashMap<Name, Vec<Name>>;
 
+/// The files under one root.
 #[derive(Default)]
-struct Files {
+struct RootIndex {
     by_stem: ByStem,
-    /// Those that are named as libraries are, in order and up to a limit, each with its stem's family.
+    /// The first [`MAX_OPENED`] files with a library's extension, sorted, each with its family.
     libraries: Vec<(Name, Option<Name>)>,
 }
 
-/// Which directories of a long list have a library, by their places in it.
+/// For a long list of directories, the positions of those that contain each stem and family.
 #[derive(Default)]
-struct Holders {
+struct DirListIndex {
     by_stem: HashMap<Name, Vec<usize>>,
     by_family: HashMap<Name, Vec<usize>>,
 }
 
+/// The caches that all searches of one command share.
 #[derive(Default)]
 pub struct Indexes {
-    by_file_name: Memo<(Name, Depth), Arc<Files>>,
+    by_file_name: Memo<(Name, Depth), Arc<RootIndex>>,
     by_install_name: Memo<(Name, Depth), Arc<ByStem>>,
-    of_lists: Memo<Vec<Name>, Arc<Holders>>,
+    dir_lists: Memo<Vec<Name>, Arc<DirListIndex>>,
     pub(super) installed: Memo<Runtime, Arc<[SearchRoot]>>,
 }
 
-/// Leaves out of a long list of real directories those that have no library like the wanted one, by its file name or its own.
-pub fn worth_a_look(sim: Simulation, dirs: &[Name], wanted: &LibraryName) -> Vec<Name> {
+/// Narrows a long list of real directories to those with a library like `wanted`, by file name or
+/// by install name. A directory may be returned twice, which costs only a second lookup.
+pub fn narrow_dirs(sim: Simulation, dirs: &[Name], wanted: &LibraryName) -> Vec<Name> {
     const FEWEST_TO_INDEX: usize = 32;
     if dirs.len() < FEWEST_TO_INDEX {
         return dirs.to_vec();
     }
-    let holders = sim.scope.indexes.of_lists.get(&dirs.to_vec(), || {
-        let mut holders = Holders::default();
-        for (at, dir) in dirs.iter().enumerate() {
-            let place = SearchRoot::new(dir.clone(), 0, Nearness::Intended);
-            let (files, installed) = (
-                by_file_name(sim.target(), sim.scope, &place),
-                by_install_name(sim, &place),
-            );
-            let indexes = files
-                .iter()
-                .map(|files| &files.by_stem)
-                .chain(installed.as_deref());
-            for stem in indexes.flat_map(ByStem::keys) {
-                holders.by_stem.entry(stem.clone()).or_default().push(at);
-                holders
-                    .by_family
-                    .entry(LibraryName::family_of(stem))
-                    .or_default()
-                    .push(at);
-            }
-        }
-        Arc::new(holders)
-    });
-    let places = holders
-        .by_stem
-        .get(&wanted.stem)
-        .or_else(|| holders.by_family.get(&LibraryName::family_of(&wanted.stem)));
-    // A directory may come twice, which costs only a second look.
-    places
-        .into_iter()
-        .flatten()
+    let index = (sim.scope.indexes.dir_lists).get(&dirs.to_vec(), || index_dir_list(sim, dirs));
+    let positions = (index.by_stem.get(&wanted.stem))
+        .or_else(|| index.by_family.get(&LibraryName::family_of(&wanted.stem)));
+    (positions.into_iter().flatten())
         .map(|&at| dirs[at].clone())
         .collect()
 }
 
-/// The files in a place whose names have this stem.
-pub fn named_like(target: &Target, scope: &Scope, place: &SearchRoot, stem: &Name) -> Vec<Name> {
-    by_file_name(target, scope, place)
+fn index_dir_list(sim: Simulation, dirs: &[Name]) -> Arc<DirListIndex> {
+    let mut index = DirListIndex::default();
+    for (at, dir) in dirs.iter().enumerate() {
+        let root = SearchRoot::new(dir.clone(), 0, Nearness::Intended);
+        let files = by_file_name(sim.target(), sim.scope, &root).unwrap_or_default();
+        let install_names = by_install_name(sim, &root).unwrap_or_default();
+        for stem in files.by_stem.keys().chain(install_names.keys()) {
+            let family = LibraryName::family_of(stem);
+            index.by_stem.entry(stem.clone()).or_default().push(at);
+            index.by_family.entry(family).or_default().push(at);
+        }
+    }
+    Arc::new(index)
+}
+
+/// Returns the files under `root` whose names have this stem.
+pub fn named_like(target: &Target, scope: &Scope, root: &SearchRoot, stem: &Name) -> Vec<Name> {
+    by_file_name(target, scope, root)
         .and_then(|files| files.by_stem.get(stem).cloned())
         .unwrap_or_default()
 }
 
-/// The libraries in a place whose install names have this stem, whatever the files are called.
-pub fn installed_like(sim: Simulation, place: &SearchRoot, stem: &Name) -> Vec<Name> {
-    by_install_name(sim, place)
+/// Returns the libraries under `root` whose install names have this stem, whatever their file names.
+pub fn installed_like(sim: Simulation, root: &SearchRoot, stem: &Name) -> Vec<Name> {
+    by_install_name(sim, root)
         .and_then(|index| index.get(stem).cloned())
         .unwrap_or_default()
 }
 
-fn by_install_name(sim: Simulation, place: &SearchRoot) -> Option<Arc<ByStem>> {
-    let key = (sim.target().dir(&place.dir)?, place.depth);
-    Some(
-        sim.scope
-            .indexes
-            .by_install_name
-            .get(&key, || read_install_names(sim, place)),
-    )
+fn by_install_name(sim: Simulation, root: &SearchRoot) -> Option<Arc<ByStem>> {
+    let key = (sim.target().dir(&root.dir)?, root.depth);
+    let cache = &sim.scope.indexes.by_install_name;
+    Some(cache.get(&key, || read_install_names(sim, root)))
 }
 
-/// The files in a place that are named as libraries are, up to a limit.
-pub fn libraries_in(target: &Target, scope: &Scope, place: &SearchRoot) -> Vec<Name> {
-    let files = by_file_name(target, scope, place).unwrap_or_default();
+/// Returns the files under `root` that have a library's extension, up to [`MAX_OPENED`].
+pub fn libraries_in(target: &Target, scope: &Scope, root: &SearchRoot) -> Vec<Name> {
+    let files = by_file_name(target, scope, root).unwrap_or_default();
     files
         .libraries
         .iter()
@@ -132,12 +121,12 @@ pub fn libraries_in(target: &Target, scope: &Scope, place: &SearchRoot) -> Vec<N
         .collect()
 }
 
-/// The libraries in a place whose names differ from the wanted one only in the numbers inside its stem.
-pub fn other_releases(sim: Simulation, place: &SearchRoot, wanted: &LibraryName) -> Vec<Name> {
+/// Returns the libraries under `root` whose stems differ from the wanted one only in their numbers.
+pub fn other_releases(sim: Simulation, root: &SearchRoot, wanted: &LibraryName) -> Vec<Name> {
     let Some(family) = LibraryName::long_letters(&wanted.stem) else {
         return Vec::new();
     };
-    let files = by_file_name(sim.target(), sim.scope, place).unwrap_or_default();
+    let files = by_file_name(sim.target(), sim.scope, root).unwrap_or_default();
     let libraries = files.libraries.iter();
     let releases = libraries.filter(|(_, other)| other.as_ref() == Some(&family));
     releases.map(|(path, _)| path.clone()).collect()
@@ -148,54 +137,44 @@ fn is_named_as_library(leaf: &Name) -> bool {
     endings.any(|ending| ending.starts_with(b"so") || ending.starts_with(b"dylib"))
 }
 
-/// `libz.so.1.3` and `libz.1.dylib` do. A directory such as `ld.so.conf.d` does not.
+/// True for `libz.so.1.3` and `libz.1.dylib`, but not for a directory such as `ld.so.conf.d`.
 fn ends_as_library(leaf: &Name) -> bool {
     let mut parts = leaf.rsplit(|&byte| byte == b'.');
     let ending = parts.find(|part| !part.iter().all(u8::is_ascii_digit));
     matches!(ending, Some(b"so" | b"dylib")) && parts.next().is_some()
 }
 
-fn read_install_names(sim: Simulation, place: &SearchRoot) -> Arc<ByStem> {
+fn read_install_names(sim: Simulation, root: &SearchRoot) -> Arc<ByStem> {
     let mut index: HashMap<Name, Vec<Name>> = HashMap::default();
-    for path in libraries_in(sim.target(), sim.scope, place) {
-        let binary = sim
-            .target()
-            .file(&path, Case::Exact)
-            .and_then(|file| sim.machine.binary(&file).ok());
-        if let Some(name) = binary
-            .as_ref()
-            .and_then(|binary| binary.images[0].install_name.as_ref())
+    for path in libraries_in(sim.target(), sim.scope, root) {
+        if let Some(file) = sim.target().file(&path, Case::Exact)
+            && let Ok(binary) = sim.machine.binary(&file)
+            && let Some(name) = &binary.images[0].install_name
         {
-            index
-                .entry(LibraryName::parse(&name.leaf()).stem)
-                .or_default()
-                .push(path);
+            let stem = LibraryName::parse(&name.leaf()).stem;
+            index.entry(stem).or_default().push(path);
         }
     }
     Arc::new(index)
 }
 
-fn by_file_name(target: &Target, scope: &Scope, place: &SearchRoot) -> Option<Arc<Files>> {
-    let key = (target.dir(&place.dir)?, place.depth);
-    Some(
-        scope
-            .indexes
-            .by_file_name
-            .get(&key, || walk(target, &key.0, place.depth)),
-    )
+fn by_file_name(target: &Target, scope: &Scope, root: &SearchRoot) -> Option<Arc<RootIndex>> {
+    let key = (target.dir(&root.dir)?, root.depth);
+    let cache = &scope.indexes.by_file_name;
+    Some(cache.get(&key, || walk(target, &key.0, root.depth)))
 }
 
-fn walk(target: &Target, top: &Name, depth: Depth) -> Arc<Files> {
+fn walk(target: &Target, top: &Name, depth: Depth) -> Arc<RootIndex> {
     let (max_depth, max_entries) = match depth {
         Depth::Levels(levels) => (levels, MAX_ENTRIES),
         Depth::All => (u8::MAX, MAX_NAMED_ENTRIES),
     };
-    let mut files = Files::default();
+    let mut files = RootIndex::default();
     let mut seen = HashSet::from_iter([top.clone()]);
     let mut walk = target.walk(top).with_limit(max_entries);
     while let Some(entry) = walk.next() {
         let name = &entry.name;
-        if entry.kind == EntryKind::File && name.ends_in(&NO_LIBRARIES) {
+        if entry.kind == EntryKind::File && name.ends_in(&SKIPPED_EXTENSIONS) {
             continue;
         }
         // Directories are added below, together with the targets of symlinks.
@@ -220,9 +199,8 @@ fn walk(target: &Target, top: &Name, depth: Depth) -> Arc<Files> {
         let is_in_framework =
             name.ends_with(b".framework") || *name == "Versions" || entry.dir.leaf() == "Versions";
         let depth = entry.depth + usize::from(!is_in_framework);
-        let is_skipped = HOLD_NO_LIBRARIES.contains(&&**name)
-            || name.ends_with(b".dSYM")
-            || top.is_under(&subdir);
+        let is_skipped =
+            SKIPPED_DIRS.contains(&&**name) || name.ends_with(b".dSYM") || top.is_under(&subdir);
         if depth <= max_depth.into() && !is_skipped && seen.insert(subdir.clone()) {
             walk.add_dir(subdir, depth);
         }

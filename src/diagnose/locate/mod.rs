@@ -84,7 +84,7 @@ impl Match {
 /// client or the user already points to.
 pub fn matches(sim: Simulation, wanted: &NeededLibrary, intended: &[Name]) -> Vec<Match> {
     let name = LibraryName::parse(&wanted.dependency.name.leaf());
-    let intended = index::worth_a_look(sim, intended, &name)
+    let intended = index::narrow_dirs(sim, intended, &name)
         .into_iter()
         .map(|dir| SearchRoot::new(dir, 0, Nearness::Intended));
     let mut roots: Vec<SearchRoot> = intended.chain(roots::around(sim, wanted.client)).collect();

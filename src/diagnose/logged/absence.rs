@@ -1,4 +1,7 @@
-//! The likely causes when no file was found at all. Only the form of the name and of the candidates tells.
+//! Guesses why a logged load found no file at all.
+//!
+//! The only evidence is the form of the dependency's name (`@rpath/...`, a bare soname, an absolute
+//! path) and the paths that the loader lists as tried. The causes are ordered likeliest first.
 
 use bstr::ByteSlice;
 
@@ -10,12 +13,13 @@ use crate::package::distribution::Installers;
 use crate::package::providers::{self, LibraryToInstall};
 use crate::package::{app, builds, managers};
 
+/// Adds the likely causes, and the advice for each, to `finding`.
 pub fn explain(error: &LoggedError, installers: &Installers, finding: &mut Finding) {
     let Some(name) = &error.dependency else {
         return;
     };
     let loader = loader::for_runtime(error.runtime);
-    // glibc gives a reason of its own only for a file that it has opened.
+    // Any reason other than "not found" means that glibc did open a file, so there is nothing to guess.
     if let Some(reason) = error.reason.as_ref().filter(|reason| !reason.is_empty())
         && error.format() == Format::Elf
         && error.meaning != Meaning::NotFound
@@ -34,63 +38,63 @@ pub fn explain(error: &LoggedError, installers: &Installers, finding: &mut Findi
 
 fn likely_causes(loader: &dyn Loader, error: &LoggedError, name: &Name) -> Vec<Cause> {
     if has_foreign_token(loader, error, name) {
-        let holds_colon = error.tried.iter().any(|tried| tried.path.contains(&b':'));
-        let colon = holds_colon.then_some(Cause::RpathMisses(RpathMisses::HoldsColon));
-        return std::iter::once(Cause::OriginInRpath(None))
-            .chain(colon)
-            .collect();
+        let mut causes = vec![Cause::OriginInRpath(None)];
+        if has_colon_in_path(error) {
+            causes.push(Cause::RpathMisses(RpathMisses::HoldsColon));
+        }
+        return causes;
     }
-    let unembedded = app_that_lacks(loader, error, name).map(|app| Cause::NotEmbedded {
-        app,
-        is_guess: true,
-    });
-    unembedded
-        .into_iter()
-        .chain(by_form_of_name(loader, error, name))
-        .collect()
+    let mut causes = causes_from_name(loader, error, name);
+    if let Some(app) = app_that_should_embed(loader, error, name) {
+        let is_guess = true;
+        causes.insert(0, Cause::NotEmbedded { app, is_guess });
+    }
+    causes
 }
 
-/// The app that looked for a library in its own directory for frameworks. dyld2 lists no paths, so there the name decides.
-fn app_that_lacks(loader: &dyn Loader, error: &LoggedError, name: &Name) -> Option<Name> {
+/// Whether a path that was tried has a colon, which suggests an rpath that is a list of directories.
+fn has_colon_in_path(error: &LoggedError) -> bool {
+    error.tried.iter().any(|tried| tried.path.contains(&b':'))
+}
+
+/// Returns the client's app, if the library was expected in an app's `Frameworks` directory.
+fn app_that_should_embed(loader: &dyn Loader, error: &LoggedError, name: &Name) -> Option<Name> {
     let app = app::enclosing(error.image.as_ref()?).last()?;
     let tail = loader.search_tail(name);
-    let is_place_to_embed = |path: Name| {
-        app::enclosing(&path).next().is_some()
-            && path
-                .before(&tail)
-                .is_some_and(|dir| dir.leaf() == "Frameworks")
-    };
     let is_likely = match loader.anchor(name) {
+        // dyld2 does not list the paths that it tried, so only the name is left to go by.
         Anchor::Rpaths if error.tried.is_empty() => {
             error.meaning != Meaning::NoRpaths && loader.is_framework(name)
         }
-        Anchor::Rpaths => error
-            .tried
-            .iter()
-            .any(|tried| is_place_to_embed(tried.path.normalized())),
+        Anchor::Rpaths => error.tried.iter().any(|tried| {
+            let path = tried.path.normalized();
+            app::enclosing(&path).next().is_some()
+                && (path.before(&tail)).is_some_and(|dir| dir.leaf() == "Frameworks")
+        }),
         Anchor::ExecutablesDir(_) | Anchor::OwnDir(_) => name.contains_str("/Frameworks/"),
         _ => false,
     };
     is_likely.then_some(app)
 }
 
-fn by_form_of_name(loader: &dyn Loader, error: &LoggedError, name: &Name) -> Vec<Cause> {
+fn causes_from_name(loader: &dyn Loader, error: &LoggedError, name: &Name) -> Vec<Cause> {
     let rpath_tail = loader.rpath_tail(name);
     match loader.anchor(name) {
-        Anchor::Rpaths if let Some(tail) = rpath_tail => vec![of_rpaths(loader, error, tail)],
+        Anchor::Rpaths if let Some(tail) = rpath_tail => vec![rpath_cause(loader, error, tail)],
         Anchor::Rpaths | Anchor::OwnDir(_) | Anchor::ExecutablesDir(_) => {
             vec![Cause::NotInstalled(NotInstalled::LoggedBesideClient)]
         }
         _ if error.is_opened_directly() && name.contains(&b'/') => {
             vec![Cause::NotInstalled(NotInstalled::LoggedOpened)]
         }
-        _ if error.is_opened_directly() || rpath_tail.is_some() => of_bare_name(error, name),
+        _ if error.is_opened_directly() || rpath_tail.is_some() => bare_name_causes(error, name),
         Anchor::WorkingDirectory => vec![Cause::RelativePath(RelativePath::LoggedName)],
-        Anchor::Absolute => of_absolute_name(loader, name),
+        Anchor::Absolute => absolute_path_causes(loader, name),
     }
 }
 
-/// The token may be anywhere in a candidate, since a working directory may have been put before it.
+/// Whether a Mach-O path has a token such as `$ORIGIN`. It may be in any component, because dyld may
+/// have put the working directory before it.
 fn has_foreign_token(loader: &dyn Loader, error: &LoggedError, name: &Name) -> bool {
     let mut paths = error.tried.iter().map(|tried| &tried.path).chain([name]);
     error.format() == Format::MachO
@@ -100,7 +104,8 @@ fn has_foreign_token(loader: &dyn Loader, error: &LoggedError, name: &Name) -> b
         })
 }
 
-fn of_rpaths(loader: &dyn Loader, error: &LoggedError, tail: &[u8]) -> Cause {
+/// Infers the client's rpaths from the paths that dyld tried for `@rpath/TAIL`.
+fn rpath_cause(loader: &dyn Loader, error: &LoggedError, tail: &[u8]) -> Cause {
     let tried = error.tried.iter().map(|tried| &tried.path);
     let from_rpaths: Vec<&Name> = tried
         .filter(|path| {
@@ -120,20 +125,21 @@ fn of_rpaths(loader: &dyn Loader, error: &LoggedError, tail: &[u8]) -> Cause {
     }
 }
 
-fn of_bare_name(error: &LoggedError, name: &Name) -> Vec<Cause> {
+fn bare_name_causes(error: &LoggedError, name: &Name) -> Vec<Cause> {
     let mut causes = vec![Cause::NotInstalled(NotInstalled::LoggedBareName)];
     let current = providers::current_soname(name);
     if current.is_some() || name.contains_str(".so.") && !providers::is_known(name) {
         causes.push(Cause::VersionSkew(VersionSkew::LoggedSoname(current)));
     }
-    causes.push(Cause::RpathMisses(match error.is_opened_directly() {
-        true => RpathMisses::OpenedIfInstalled(error.format()),
-        false => RpathMisses::IfInstalled,
+    causes.push(Cause::RpathMisses(if error.is_opened_directly() {
+        RpathMisses::OpenedIfInstalled(error.format())
+    } else {
+        RpathMisses::IfInstalled
     }));
     causes
 }
 
-fn of_absolute_name(loader: &dyn Loader, name: &Name) -> Vec<Cause> {
+fn absolute_path_causes(loader: &dyn Loader, name: &Name) -> Vec<Cause> {
     if loader.is_system(name) {
         return vec![Cause::NotInstalled(NotInstalled::LoggedSystemLibrary)];
     }
@@ -142,11 +148,11 @@ fn of_absolute_name(loader: &dyn Loader, name: &Name) -> Vec<Cause> {
     }
     let mut causes = Vec::new();
     if managers::is_upgraded_in_place(name) {
+        // An upgrade changes a name that contains a version number.
         if name
             .leaf()
-            .split_str(".")
-            .skip(1)
-            .any(|part| part.first().is_some_and(u8::is_ascii_digit))
+            .windows(2)
+            .any(|pair| pair[0] == b'.' && pair[1].is_ascii_digit())
         {
             causes.push(Cause::VersionSkew(VersionSkew::LoggedUpgrade));
         }
@@ -168,59 +174,61 @@ fn advice_for(
     installers: &Installers,
 ) -> Vec<Advice> {
     let fix = Advice::There(RemoteStep::FixWithSearch(super::remote_subject(error)));
-    // A package manager refreshes the cache itself, and `make install` does not.
-    let refresh = (loader.runtime() == Runtime::Glibc && !providers::is_known(name))
-        .then_some(Advice::There(RemoteStep::RefreshCache));
-    let lack = LibraryToInstall {
-        loader,
-        format: error.format(),
-        name,
-        arch: error.arch,
-        siblings: &[],
-        looks_in_homebrew: error
-            .tried
-            .iter()
-            .map(|tried| &tried.path)
-            .chain([name])
-            .any(managers::is_in_homebrew_prefix)
-            || error.is_opened_directly(),
-    };
+    // A package manager runs `ldconfig` itself, but `make install` does not.
+    let may_need_ldconfig = loader.runtime() == Runtime::Glibc && !providers::is_known(name);
+    let ldconfig = Advice::There(RemoteStep::RefreshCache);
     match cause {
-        Cause::OriginInRpath(_) if error.tried.iter().any(|tried| tried.path.contains(&b':')) => {
-            vec![fix]
-        }
+        Cause::OriginInRpath(_) if has_colon_in_path(error) => vec![fix],
         Cause::OriginInRpath(_) => vec![fix, Advice::Build(BuildChange::ReplaceForeignToken)],
         Cause::RpathMisses(RpathMisses::HoldsColon) => {
             vec![Advice::Build(BuildChange::OneRpathForEachDir)]
         }
         Cause::RpathMisses(RpathMisses::OpenedIfInstalled(_)) => {
-            let variable = loader.launch_variable(None, name).name;
-            refresh
-                .into_iter()
-                .chain([Advice::NameDirIn(variable)])
-                .collect()
+            let set_variable = Advice::NameDirIn(loader.launch_variable(None, name).name);
+            if may_need_ldconfig {
+                vec![ldconfig, set_variable]
+            } else {
+                vec![set_variable]
+            }
         }
-        Cause::RpathMisses(RpathMisses::IfInstalled) if refresh.is_some() => {
-            refresh.into_iter().chain([fix]).collect()
-        }
+        Cause::RpathMisses(RpathMisses::IfInstalled) if may_need_ldconfig => vec![ldconfig, fix],
         Cause::NotEmbedded { .. } => vec![Advice::Embed(None)],
         Cause::VersionSkew(VersionSkew::LoggedSoname(None)) => Vec::new(),
-        // No edit could lead a device to a file outside the app.
-        _ if app_that_lacks(loader, error, name).is_some() => Vec::new(),
+        // Embedding is the only advice, because a device cannot load a file from outside the app.
+        _ if app_that_should_embed(loader, error, name).is_some() => Vec::new(),
         Cause::VersionSkew(_) => vec![Advice::There(RemoteStep::ReinstallClient)],
         Cause::NotInstalled(NotInstalled::LoggedBesideClient) => vec![fix],
         Cause::NotInstalled(NotInstalled::LoggedSystemLibrary) => {
             vec![Advice::Build(BuildChange::RebuildForRelease)]
         }
-        Cause::NotInstalled(_) => providers::advice(&lack, installers),
+        Cause::NotInstalled(_) => install_advice(loader, error, name, installers),
         _ if loader.anchor(name) == Anchor::Rpaths => {
-            let known = providers::is_known(name).then(|| providers::advice(&lack, installers));
-            known
-                .into_iter()
-                .flatten()
-                .chain([fix, Advice::Build(BuildChange::ShipWithRpath)])
-                .collect()
+            let mut advice = Vec::new();
+            if providers::is_known(name) {
+                advice = install_advice(loader, error, name, installers);
+            }
+            advice.extend([fix, Advice::Build(BuildChange::ShipWithRpath)]);
+            advice
         }
         _ => vec![fix],
     }
+}
+
+/// Returns advice to install the packages that provide the library.
+fn install_advice(
+    loader: &dyn Loader,
+    error: &LoggedError,
+    name: &Name,
+    installers: &Installers,
+) -> Vec<Advice> {
+    let mut paths = error.tried.iter().map(|tried| &tried.path).chain([name]);
+    let library = LibraryToInstall {
+        loader,
+        format: error.format(),
+        name,
+        arch: error.arch,
+        siblings: &[],
+        looks_in_homebrew: error.is_opened_directly() || paths.any(managers::is_in_homebrew_prefix),
+    };
+    providers::advice(&library, installers)
 }

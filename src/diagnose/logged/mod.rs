@@ -1,11 +1,18 @@
-//! Findings from the text of an error alone, for when the files are on a machine out of reach.
+//! Builds findings from the text of an error alone, for when the files are on another machine.
 //!
-//! The causes are those that files get too. Here they follow from the form of a name, or from what the loader states.
+//! The causes have the same codes as those from a simulated load, but most are inferences:
+//!
+//! - `rejection` handles a file that the loader found and rejected, which states its own cause.
+//! - `absence` guesses why no file was found, from the form of the name and the paths tried.
+//! - `symbols` guesses why a symbol or a symbol version is missing.
+//! - `other_errors` has the usual cause of every other kind of message.
+//!
+//! The first advice is always the command that finishes the diagnosis on the machine with the files.
 
 mod absence;
 mod installed;
 mod other_errors;
-mod refusal;
+mod rejection;
 mod symbols;
 #[cfg(test)]
 mod tests;
@@ -21,8 +28,8 @@ use crate::package::distribution::Installers;
 use crate::package::python;
 use crate::vfs::Target;
 
-/// One finding for each image and dependency, with the first error that tells of it. `target` is the machine that the
-/// log is from, if that is known.
+/// Returns one finding for each image and dependency, with the first error that reported it. `target`
+/// is the machine that the log came from, if that is known.
 pub fn findings<'a>(
     errors: &'a [LoggedError],
     target: Option<&Target>,
@@ -34,7 +41,7 @@ pub fn findings<'a>(
             .iter_mut()
             .find(|(old, first)| first.kind == error.kind && old.key() == finding.key())
         {
-            Some((old, _)) => join(old, finding),
+            Some((old, _)) => merge(old, finding),
             None => findings.push((finding, error)),
         }
     }
@@ -42,26 +49,29 @@ pub fn findings<'a>(
         .iter()
         .any(|(finding, error)| finding.is_error() && !is_hint(error))
     {
-        let hints = findings.iter_mut().filter(|(_, error)| is_hint(error));
-        hints.for_each(|(finding, _)| finding.is_tolerated = true);
+        for (finding, error) in &mut findings {
+            finding.is_tolerated |= is_hint(error);
+        }
     }
     findings
 }
 
-/// A search may be for an optional library, and a kill may have any cause. Beside a sure error they are only hints.
+/// Whether an error is only a hint when the log also has a definite one. A failed search may be for
+/// an optional library, and a process can be killed for many reasons.
 fn is_hint(error: &LoggedError) -> bool {
     matches!(error.kind, LogKind::Searched | LogKind::Killed)
 }
 
-fn join(kept: &mut Finding, other: Finding) {
+fn merge(kept: &mut Finding, other: Finding) {
     add_new(&mut kept.symbols, other.symbols);
     add_new(&mut kept.tried, other.tried);
     add_new(&mut kept.causes, other.causes);
     add_new(&mut kept.advice, other.advice);
 }
 
+/// Appends the entries of `other` that `kept` does not already have.
 fn add_new<T: PartialEq>(kept: &mut Vec<T>, other: Vec<T>) {
-    // Each list is compared with a handful of entries at most, however long it is.
+    // Compare with only the first entries, so that long lists do not take quadratic time.
     let known = kept.len().min(32);
     let new: Vec<T> = other
         .into_iter()
@@ -70,27 +80,25 @@ fn add_new<T: PartialEq>(kept: &mut Vec<T>, other: Vec<T>) {
     kept.extend(new);
 }
 
-/// The files to diagnose in order to meet the error again, best first, as the log spells them.
+/// Returns the files to diagnose in order to reproduce the error, best first, as the log spells them.
 ///
-/// `image` is last: it may be a library in the middle of a chain, which by itself lacks the rpaths of those above it.
+/// `image` comes last. It may be a library in the middle of a chain, which by itself does not have
+/// the rpaths of the images above it.
 pub fn subjects(error: &LoggedError) -> impl Iterator<Item = &Name> {
-    let opened = error
-        .opened
-        .iter()
-        .filter(|path| path.contains(&b'/') && !path.starts_with(b"@"));
-    opened
-        .chain(&error.program)
-        .chain(
-            error
-                .image
-                .iter()
-                .filter(|path| path.contains(&b'/') || !is_about_found_file(error)),
-        )
-        .filter(|_| error.kind != LogKind::SecondRuntime)
+    let is_path = |name: &Name| name.contains(&b'/');
+    let mut subjects = Vec::new();
+    if error.kind != LogKind::SecondRuntime {
+        subjects
+            .extend((error.opened.iter()).filter(|name| is_path(name) && !name.starts_with(b"@")));
+        subjects.extend(&error.program);
+        subjects
+            .extend((error.image.iter()).filter(|name| is_path(name) || !may_name_soname(error)));
+    }
+    subjects.into_iter()
 }
 
-/// glibc names such a library as it was asked for, which may be no path.
-fn is_about_found_file(error: &LoggedError) -> bool {
+/// Whether `image` is the library's name as it was requested, which need not be a path.
+fn may_name_soname(error: &LoggedError) -> bool {
     matches!(
         error.kind,
         LogKind::ExecutableStack | LogKind::StaticTls | LogKind::Unmappable
@@ -101,6 +109,7 @@ fn subject(error: &LoggedError) -> Option<&Name> {
     subjects(error).next()
 }
 
+/// Returns the best subject, for use in a command to run on the other machine.
 fn remote_subject(error: &LoggedError) -> Option<RemoteFile> {
     subject(error).map(|name| RemoteFile {
         name: name.clone(),
@@ -111,38 +120,37 @@ fn remote_subject(error: &LoggedError) -> Option<RemoteFile> {
     })
 }
 
-/// Whether a finding from a simulated load is the fault that a log told of.
+/// Whether `found`, from a simulated load, is the same problem as `logged`.
 ///
-/// Only file names are compared: a message gives a path as it was searched for, and a finding as the file records it.
-pub fn is_same_fault(logged: &Finding, found: &Finding) -> bool {
+/// Only file names are compared, because a message gives a path as it was searched for, and a finding
+/// gives it as the client records it.
+pub fn is_same_problem(logged: &Finding, found: &Finding) -> bool {
+    if found.severity() == Severity::Note {
+        return false;
+    }
     let is_about_symbols = matches!(found.code(), Code::SymbolNotFound | Code::VersionNotFound);
+    let stops_load = found.is_error() && !is_about_symbols;
     let about = leaf(&found.dependency).or(leaf(&found.image));
-    found.severity() != Severity::Note
-        && match logged.code() {
-            Code::LibraryNotLoaded if logged.dependency.is_none() => {
-                matches!(found.issue, Issue::InterpreterMissing { .. })
-            }
-            Code::WrongSystem => {
-                found.is_error() && found.image == logged.image || found.code() == Code::WrongSystem
-            }
-            Code::LibraryNotLoaded if found.code() == Code::LibraryNotLoaded => {
-                about == leaf(&logged.dependency)
-            }
-            Code::LibraryNotLoaded => {
-                found.is_error() && !is_about_symbols && about == leaf(&logged.dependency)
-            }
-            Code::MalformedImage => {
-                found.is_error() && !is_about_symbols && about == leaf(&logged.image)
-            }
-            code if code != found.code() => false,
-            Code::SymbolNotFound => logged
-                .symbols
-                .first()
-                .is_none_or(|symbol| found.symbols.contains(symbol)),
-            Code::VersionNotFound => about == leaf(&logged.dependency),
-            Code::MisalignedSegment => leaf(&found.image) == leaf(&logged.image),
-            _ => true,
+    match logged.code() {
+        Code::LibraryNotLoaded if logged.dependency.is_none() => {
+            matches!(found.issue, Issue::InterpreterMissing { .. })
         }
+        Code::WrongSystem => {
+            found.is_error() && found.image == logged.image || found.code() == Code::WrongSystem
+        }
+        Code::LibraryNotLoaded => {
+            (stops_load || found.code() == Code::LibraryNotLoaded)
+                && about == leaf(&logged.dependency)
+        }
+        Code::MalformedImage => stops_load && about == leaf(&logged.image),
+        code if code != found.code() => false,
+        Code::SymbolNotFound => {
+            (logged.symbols.first()).is_none_or(|symbol| found.symbols.contains(symbol))
+        }
+        Code::VersionNotFound => about == leaf(&logged.dependency),
+        Code::MisalignedSegment => leaf(&found.image) == leaf(&logged.image),
+        _ => true,
+    }
 }
 
 fn leaf(name: &Option<Name>) -> Option<Name> {
@@ -150,34 +158,26 @@ fn leaf(name: &Option<Name>) -> Option<Name> {
 }
 
 fn finding(error: &LoggedError, target: Option<&Target>) -> Finding {
-    let is_survived = matches!(error.kind, LogKind::InsertionIgnored | LogKind::SecondClass);
+    let loader = loader::for_runtime(error.runtime);
     let mut finding = Finding {
         image: error.image.clone().or_else(|| error.opened.clone()),
         dependency: error.dependency.clone(),
-        symbols: Vec::from_iter(
-            error
-                .symbol
-                .clone()
-                .filter(|_| matches!(error.kind, LogKind::Symbol | LogKind::Version)),
-        ),
         tried: error.tried.iter().cloned().map(Tried::Logged).collect(),
-        loader_message: loader::for_runtime(error.runtime)
-            .logged_message(error)
-            .map(Into::into),
+        loader_message: loader.logged_message(error).map(Into::into),
         advice: vec![Advice::There(next_step(error))],
-        is_tolerated: is_survived,
+        // The process keeps running after these two.
+        is_tolerated: matches!(error.kind, LogKind::InsertionIgnored | LogKind::SecondClass),
         ..Finding::without_file(Question::Loads, Issue::Logged(Box::new(error.clone())))
     };
-    let site = error
-        .import
-        .as_ref()
-        .and_then(|import| import.site_packages.as_ref());
-    let client = subject(error).or(site);
+    if matches!(error.kind, LogKind::Symbol | LogKind::Version) {
+        finding.symbols.extend(error.symbol.clone());
+    }
+    let site_packages = (error.import.as_ref()).and_then(|import| import.site_packages.as_ref());
+    let client = subject(error).or(site_packages);
     let installers = match target {
         Some(target) => Installers::of(target, error.runtime, client),
         None => Installers::unknown(error.runtime, client),
     };
-    let loader = loader::for_runtime(error.runtime);
     let asked_for = error.symbol.as_ref().or(error.dependency.as_ref());
     match error.kind {
         LogKind::Library | LogKind::Symbol
@@ -186,28 +186,21 @@ fn finding(error: &LoggedError, target: Option<&Target>) -> Finding {
             other_libc::blame(&mut finding, built_for, error.runtime);
         }
         LogKind::Library | LogKind::Inserted | LogKind::InsertionIgnored | LogKind::Searched => {
-            refusal::explain(error, &mut finding);
+            rejection::explain(error, &mut finding);
             if finding.causes.is_empty() {
                 absence::explain(error, &installers, &mut finding);
             }
         }
-        LogKind::Malformed => refusal::explain(error, &mut finding),
+        LogKind::Malformed => rejection::explain(error, &mut finding),
         _ => other_errors::explain(error, &installers, &mut finding),
     }
-    finding.notes.extend(doubts(error));
+    finding.notes.extend(caveats(error));
     finding
 }
 
-/// The command that finishes the diagnosis where the files are.
+/// Returns the command that finishes the diagnosis on the machine that has the files.
 fn next_step(error: &LoggedError) -> RemoteStep {
-    // One of Apple's libraries fails only in the company of the program that loaded it.
-    let is_apples = |name: &Name| {
-        error.kind == LogKind::Symbol
-            && error.format() == Format::MachO
-            && error.program.as_ref() != Some(name)
-            && loader::for_runtime(error.runtime).is_system(name)
-    };
-    let file = remote_subject(error).filter(|file| !is_apples(&file.name));
+    let file = remote_subject(error).filter(|file| !is_macos_library(error, &file.name));
     match (error.kind, file) {
         // The message names neither file, so only an audit finds them.
         (LogKind::OrphanedVersionNeed, _) => RemoteStep::CheckDir,
@@ -226,18 +219,25 @@ fn next_step(error: &LoggedError) -> RemoteStep {
     }
 }
 
-fn doubts(error: &LoggedError) -> impl Iterator<Item = Note> {
+/// Whether a symbol error names a macOS system library. Diagnosing that library alone is useless: it
+/// fails only together with the program that loaded it.
+fn is_macos_library(error: &LoggedError, name: &Name) -> bool {
+    error.kind == LogKind::Symbol
+        && error.format() == Format::MachO
+        && error.program.as_ref() != Some(name)
+        && loader::for_runtime(error.runtime).is_system(name)
+}
+
+/// Returns the notes that say why the finding may be incomplete or wrong.
+fn caveats(error: &LoggedError) -> impl Iterator<Item = Note> {
     let names_only_program =
         error.format() == Format::Elf && error.kind == LogKind::Library && error.program.is_some();
-    let doubts = [
+    let caveats = [
         (error.cut_off, Note::MessageCutOff),
         (error.paired_by_order, Note::PairedByOrder),
         (names_only_program, Note::OnlyProgramNamed),
         (error.kind == LogKind::Searched, Note::OnlySearchShown),
         (error.kind == LogKind::Killed, Note::KillHasOtherCauses),
     ];
-    doubts
-        .into_iter()
-        .filter(|(applies, _)| *applies)
-        .map(|(_, doubt)| doubt)
+    (caveats.into_iter()).filter_map(|(applies, note)| applies.then_some(note))
 }

@@ -1,4 +1,4 @@
-//! The likely cause of each logged error that is not about finding a library.
+//! Gives the usual cause and advice for each kind of logged error that is not about finding a library.
 
 use super::symbols;
 use crate::loader;
@@ -12,8 +12,8 @@ use crate::package::providers;
 pub fn explain(error: &LoggedError, installers: &Installers, finding: &mut Finding) {
     let loader = loader::for_runtime(error.runtime);
     let (cause, advice) = match error.kind {
-        LogKind::Symbol => return add(finding, symbols::of_symbol(loader, error)),
-        LogKind::Version => return add(finding, symbols::of_version(loader, error)),
+        LogKind::Symbol => return add(finding, symbols::explain_symbol(loader, error)),
+        LogKind::Version => return add(finding, symbols::explain_version(loader, error)),
         LogKind::ExecutableStack => {
             let file = error.image.clone().filter(|path| path.contains(&b'/'));
             let mut advice = vec![Advice::ClearExecutableStack(file)];
@@ -99,6 +99,6 @@ fn add(finding: &mut Finding, explanations: Vec<(Cause, Advice)>) {
         finding.causes.push(cause);
         finding.advice.push(advice);
     }
-    // A cause comes once for each of its cures.
+    // A cause is repeated for each piece of its advice.
     finding.causes.dedup();
 }

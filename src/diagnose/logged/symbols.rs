@@ -1,4 +1,5 @@
-//! The likely causes of a missing symbol or version, from what its name and the paths in the message give away.
+//! Guesses why a logged symbol or symbol version is missing, from its name and from the paths in the
+//! message. The explanations are ordered likeliest first.
 
 use bstr::ByteSlice;
 
@@ -12,7 +13,7 @@ use crate::model::*;
 use crate::package::hosts;
 use crate::package::managers;
 
-/// The families of symbol versions whose library is not simply `lib` and their name.
+/// The symbol version prefixes whose library is not simply `lib` followed by the prefix.
 const FAMILIES: [(&str, &str); 11] = [
     ("GLIBCXX", "libstdc++"),
     ("CXXABI", "libstdc++"),
@@ -29,109 +30,105 @@ const FAMILIES: [(&str, &str); 11] = [
 
 type Explanation = (Cause, Advice);
 
-pub fn of_symbol(loader: &dyn Loader, error: &LoggedError) -> Vec<Explanation> {
+pub fn explain_symbol(loader: &dyn Loader, error: &LoggedError) -> Vec<Explanation> {
     if let Some(version) = error.built_for {
         let cause = Cause::MinOsTooNew(MinOsTooNew::BuiltFor(version));
-        let ways = [
-            Advice::UpgradeMacos,
-            Build(BuildChange::SetDeploymentTarget(None)),
+        return vec![
+            (cause.clone(), Advice::UpgradeMacos),
+            (cause, Build(BuildChange::SetDeploymentTarget(None))),
         ];
-        return ways.map(|advice| (cause.clone(), advice)).into();
     }
-    let is_systems = |path: &Option<Name>| {
-        path.as_ref()
-            .is_some_and(|path| path.is_absolute() && loader.is_system(path))
-    };
-    let skew = if is_systems(&error.dependency) && error.format() == Format::MachO {
-        (
-            VersionSkew::LoggedSystemLibrary,
-            Build(BuildChange::RebuildForThatSystem),
-        )
-    } else if error.dependency.is_some() {
-        (
-            VersionSkew::LoggedLibrary,
-            There(RemoteStep::InstallMatching),
-        )
-    } else if let Some(version) = error.symbol_version.clone() {
-        (
-            VersionSkew::LoggedVersioned {
-                library: library_of(&version),
-                version,
-            },
-            Advice::MatchBuiltAgainst,
-        )
-    } else if error.meaning == Meaning::WeakLibraryAbsent {
+    let is_in_any_image = error.dependency.is_none() && error.symbol_version.is_none();
+    if is_in_any_image && error.meaning == Meaning::WeakLibraryAbsent {
         return vec![(Cause::WeakLibraryMissing, Build(BuildChange::ImportWeakly))];
-    } else {
-        (VersionSkew::LoggedAnyImage, Advice::MatchBuiltAgainst)
-    };
+    }
     let mut all = Vec::new();
-    // What pip and the like install under /usr/lib is not the system's own.
-    let is_from_package = error
-        .image
-        .as_ref()
-        .is_some_and(|path| path.contains_str("-packages/") || path.contains_str("/node_modules/"));
-    if is_systems(&error.image) && !is_from_package && !is_systems(&error.dependency) {
+    if is_shadowing_likely(loader, error) {
         let copy = error.dependency.clone().filter(Name::is_absolute);
-        let advice = Advice::TakeDirOutOf(
-            overriding_variable(loader, copy.as_ref()),
-            copy.as_ref().map(Name::parent),
-        );
+        let variable = overriding_variable(loader, copy.as_ref());
+        let advice = Advice::TakeDirOutOf(variable, copy.as_ref().map(Name::parent));
         let is_certain = copy.is_some();
         all.push((Cause::Shadowed(Shadowed::LoggedForSystem(copy)), advice));
         if is_certain {
             return all;
         }
     }
-    all.extend(
-        error
-            .symbol
-            .as_ref()
-            .and_then(|symbol| of_abi(error.format(), symbol)),
-    );
-    let is_in_any_library = skew.0 == VersionSkew::LoggedAnyImage;
-    if is_in_any_library
-        && error.format() == Format::MachO
-        && error.symbol.as_ref().is_some_and(hosts::looks_like_apples)
-    {
-        all.push((
-            Cause::MinOsTooNew(MinOsTooNew::SystemSymbol),
-            Advice::UpgradeMacos,
-        ));
+    if let Some(symbol) = &error.symbol {
+        all.extend(abi_mismatch(error.format(), symbol));
     }
-    all.push((Cause::VersionSkew(skew.0), skew.1));
-    if is_in_any_library && error.format() == Format::MachO {
-        all.push((
-            Cause::LoggedLinkerSkipped,
-            Build(BuildChange::LinkDefiner(error.format())),
-        ));
+    let is_flat_lookup = is_in_any_image && error.format() == Format::MachO;
+    if is_flat_lookup && error.symbol.as_ref().is_some_and(hosts::looks_like_apples) {
+        let cause = Cause::MinOsTooNew(MinOsTooNew::SystemSymbol);
+        all.push((cause, Advice::UpgradeMacos));
+    }
+    all.push(version_skew(loader, error));
+    if is_flat_lookup {
+        let advice = Build(BuildChange::LinkDefiner(error.format()));
+        all.push((Cause::LoggedLinkerSkipped, advice));
     }
     all
 }
 
-pub fn of_version(loader: &dyn Loader, error: &LoggedError) -> Vec<Explanation> {
-    let is_runtimes = error
+fn is_system(loader: &dyn Loader, path: &Option<Name>) -> bool {
+    (path.as_ref()).is_some_and(|path| path.is_absolute() && loader.is_system(path))
+}
+
+/// The system's own files match each other. So if one is missing a symbol that was not expected in
+/// another of them, it was probably given a private copy of its dependency.
+fn is_shadowing_likely(loader: &dyn Loader, error: &LoggedError) -> bool {
+    // What pip or npm installs under /usr/lib is not part of the system.
+    let is_from_package = (error.image.as_ref())
+        .is_some_and(|path| path.contains_str("-packages/") || path.contains_str("/node_modules/"));
+    is_system(loader, &error.image) && !is_from_package && !is_system(loader, &error.dependency)
+}
+
+/// The default explanation: the library is not the version that the client was built against.
+fn version_skew(loader: &dyn Loader, error: &LoggedError) -> Explanation {
+    let (skew, advice) = if is_system(loader, &error.dependency) && error.format() == Format::MachO
+    {
+        let advice = Build(BuildChange::RebuildForThatSystem);
+        (VersionSkew::LoggedSystemLibrary, advice)
+    } else if error.dependency.is_some() {
+        let advice = There(RemoteStep::InstallMatching);
+        (VersionSkew::LoggedLibrary, advice)
+    } else if let Some(version) = error.symbol_version.clone() {
+        let library = library_with_version(&version);
+        let skew = VersionSkew::LoggedVersioned { library, version };
+        (skew, Advice::MatchBuiltAgainst)
+    } else {
+        (VersionSkew::LoggedAnyImage, Advice::MatchBuiltAgainst)
+    };
+    (Cause::VersionSkew(skew), advice)
+}
+
+pub fn explain_version(loader: &dyn Loader, error: &LoggedError) -> Vec<Explanation> {
+    let is_libc_version = error
         .symbol
         .as_ref()
         .is_some_and(|version| loader.release_of(version).is_some());
-    let advice = if is_runtimes {
+    let advice = if is_libc_version {
         Build(BuildChange::BuildOnOlderLibc)
     } else {
         There(RemoteStep::InstallNewerOrReorder)
     };
     let mut all = vec![(Cause::VersionSkew(VersionSkew::LoggedSymbolVersion), advice)];
-    let is_private =
-        |path: &Name| path.contains(&b'/') && !loader.is_system(&path.normalized()) && !is_runtimes;
-    if let Some(copy) = error.dependency.clone().filter(is_private) {
-        let advice = match managers::is_in_conda(&copy) && copy.leaf().starts_with(b"libstdc++") {
-            true => Advice::UpdateCondasRuntime,
-            false => Advice::SetAside(Some(copy.clone())),
+    // A library outside the system's directories may be shadowing a newer system copy.
+    if let Some(copy) = error.dependency.clone()
+        && copy.contains(&b'/')
+        && !loader.is_system(&copy.normalized())
+        && !is_libc_version
+    {
+        let advice = if managers::is_in_conda(&copy) && copy.leaf().starts_with(b"libstdc++") {
+            Advice::UpdateCondasRuntime
+        } else {
+            Advice::SetAside(Some(copy.clone()))
         };
         all.push((Cause::Shadowed(Shadowed::LoggedPrivateCopy(copy)), advice));
     }
     all
 }
 
+/// Returns the environment variable that would put `library` ahead of the system's copy.
 fn overriding_variable(loader: &dyn Loader, library: Option<&Name>) -> &'static str {
     let is_framework = library.is_some_and(|path| loader.is_framework(path));
     let mut variables = loader.constants().search_variables.iter();
@@ -140,8 +137,9 @@ fn overriding_variable(loader: &dyn Loader, library: Option<&Name>) -> &'static 
     own.map_or("", |own| own.name)
 }
 
-/// Each system's usual library is no news, and neither is a symbol of the standard library itself.
-fn of_abi(format: Format, symbol: &Name) -> Option<Explanation> {
+/// Explains a symbol whose name shows a C++ standard library or a framework such as PyTorch. It
+/// proves nothing if that library is libc++ on macOS, or if the symbol is itself in `std`.
+fn abi_mismatch(format: Format, symbol: &Name) -> Option<Explanation> {
     let is_standard = twins::namespace_of(symbol).is_some_and(|namespace| namespace == "std");
     let marked = twins::library_of(symbol)
         .filter(|library| !is_standard && (format, *library) != (Format::MachO, CxxLibrary::Llvm));
@@ -154,7 +152,8 @@ fn of_abi(format: Format, symbol: &Name) -> Option<Explanation> {
     }
 }
 
-fn library_of(version: &Name) -> Name {
+/// Guesses the library that defines a symbol version, such as libz for `ZLIB_1.2.9`.
+fn library_with_version(version: &Name) -> Name {
     if version.contains_str(".so") {
         return version.clone();
     }
@@ -163,12 +162,9 @@ fn library_of(version: &Name) -> Name {
         .split_str("_")
         .next()
         .unwrap_or_default();
-    let listed = FAMILIES
-        .iter()
-        .find(|(own, _)| family.starts_with(own.as_bytes()));
+    if let Some((_, library)) = FAMILIES.iter().find(|(own, _)| family.starts_with_str(own)) {
+        return (*library).into();
+    }
     let name = family.to_ascii_lowercase();
-    listed.map_or_else(
-        || Name::concat(&[b"lib", name.strip_prefix(b"lib").unwrap_or(&name)]),
-        |(_, library)| (*library).into(),
-    )
+    Name::concat(&[b"lib", name.strip_prefix(b"lib").unwrap_or(&name)])
 }

@@ -3,9 +3,9 @@
 use bstr::ByteSlice;
 use regex::bytes::Captures;
 
-/// The text without colour codes or typographic quotes, and with one kind of line end.
+/// Removes color codes, and normalizes newlines and typographic quotes.
 pub fn plain(text: &[u8]) -> Vec<u8> {
-    // A pager or a web page may spell the escape character as ^[, as its picture, or as the replacement character.
+    // A pager or a web page may show the escape character as ^[, as U+241B, or as U+FFFD.
     let controls = pattern!(
         r"(?:\x1b|\^\[|\xe2\x90\x9b|\xef\xbf\xbd)\[[0-9;:?]*[A-Za-z]",
         r"|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b\(B|\xef\xbb\xbf",
@@ -17,7 +17,7 @@ pub fn plain(text: &[u8]) -> Vec<u8> {
         .into_owned()
 }
 
-/// Turns the non-breaking spaces of a web page into ordinary ones, from `start` on.
+/// Replaces the non-breaking spaces of a web page with ordinary ones, from offset `start` on.
 pub fn ordinary_spaces(text: &mut Vec<u8>, start: usize) {
     // Nearly every log has none, and a search for these bytes is much quicker than one for the pattern.
     let part = &text[start..];
@@ -30,35 +30,35 @@ pub fn ordinary_spaces(text: &mut Vec<u8>, start: usize) {
     text.splice(start.., plain);
 }
 
-/// The text with the escapes of JSON, a repr, XML and syslog undone. `None` if it has none.
+/// Undoes the escapes of JSON, Python's `repr`, XML and syslog. Returns `None` if there are none.
 ///
-/// A run of backslashes counts as one, which undoes a string within a string too.
+/// A run of backslashes counts as one, which also undoes a string that is nested in a string.
 pub fn unescape(text: &[u8]) -> Option<Vec<u8>> {
     let escapes = pattern!(
         r"\\+u[dD][89abAB][[:xdigit:]]{2}\\+u[[:xdigit:]]{4}",
         r#"|\\+(?:[nrte/"'`]|u[[:xdigit:]]{4}|u\{[[:xdigit:]]+\}|x[[:xdigit:]]{2}|[0-3][0-7]{2})"#,
         r"|&(?:lt|gt|amp|quot|apos|#[0-9]+|#x[[:xdigit:]]+);|#01[12]",
     );
-    let decode =
-        |found: &Captures| decode(&found[0].to_str_lossy()).unwrap_or_else(|| found[0].to_vec());
-    // A JSON string of several lines is set on lines of its own, so that its first is no wider than it was.
+    if !escapes.is_match(text) {
+        return None;
+    }
+    // Start a multi-line JSON string on a new line, so that its first line has its original width.
     let strings = pattern!(r#"(": ?")((?:[^"\\\n]|\\[^n\n])*\\n)"#);
-    escapes.is_match(text).then(|| {
-        escapes
-            .replace_all(&strings.replace_all(text, b"$1\n$2"), decode)
-            .into_owned()
-    })
+    let text = strings.replace_all(text, b"$1\n$2");
+    let unescaped = escapes.replace_all(&text, |found: &Captures| {
+        decode(&found[0].to_str_lossy()).unwrap_or_else(|| found[0].to_vec())
+    });
+    Some(unescaped.into_owned())
 }
 
+/// Returns the UTF-8 encoding of the character whose code point is `digits`.
+pub fn code_point(digits: &[u8], radix: u32) -> Option<Vec<u8>> {
+    let number = u32::from_str_radix(digits.to_str().ok()?, radix).ok()?;
+    Some(char::from_u32(number)?.to_string().into())
+}
+
+/// Returns the bytes that one escape sequence stands for.
 fn decode(escape: &str) -> Option<Vec<u8>> {
-    let character = |digits, radix| {
-        Some(
-            char::from_u32(u32::from_str_radix(digits, radix).ok()?)?
-                .to_string()
-                .into(),
-        )
-    };
-    let byte = |digits, radix| Some(vec![u8::from_str_radix(digits, radix).ok()?]);
     let escape = escape.trim_start_matches('\\').trim_end_matches([';', '}']);
     match escape.as_bytes() {
         b"n" | b"#012" => Some(b"\n".into()),
@@ -70,9 +70,8 @@ fn decode(escape: &str) -> Option<Vec<u8>> {
         b"&amp" => Some(b"&".into()),
         b"&quot" => Some(b"\"".into()),
         b"&apos" => Some(b"'".into()),
-        [b'&', b'#', b'x', ..] => character(&escape[3..], 16),
-        [b'&', b'#', ..] => character(&escape[2..], 10),
-        [b'u', b'{', ..] => character(&escape[2..], 16),
+        [b'&', b'#', b'x', hex @ ..] | [b'u', b'{', hex @ ..] => code_point(hex, 16),
+        [b'&', b'#', decimal @ ..] => code_point(decimal, 10),
         [b'u', ..] => {
             let units = escape
                 .split(['\\', 'u'])
@@ -82,8 +81,8 @@ fn decode(escape: &str) -> Option<Vec<u8>> {
                 .ok()
                 .map(String::into_bytes)
         }
-        [b'x', ..] => byte(&escape[1..], 16),
-        [b'0'..=b'3', ..] => byte(escape, 8),
+        [b'x', ..] => Some(vec![u8::from_str_radix(&escape[1..], 16).ok()?]),
+        [b'0'..=b'3', ..] => Some(vec![u8::from_str_radix(escape, 8).ok()?]),
         itself => Some(itself.into()),
     }
 }

@@ -1,4 +1,5 @@
-//! The forms in which a log is saved: compressed, in a zip, in UTF-16. Any other that is no text is refused by name.
+//! Gets the text out of a saved log, which may be compressed, in a zip archive, or in UTF-16. Input
+//! that is not text is rejected with an error that says what it is.
 
 use std::io::{self, Cursor, Read};
 
@@ -8,20 +9,22 @@ use crate::format;
 use crate::model::{ArchiveKind, FileType, Unreadable};
 use crate::vfs::{decompressed, identify_archive};
 
-/// A zip lists its members at its end, so it is held in memory.
+/// A zip archive lists its members at its end, so it has to be held in memory.
 const MAX_ZIP_SIZE: u64 = 512 << 20;
 const MAX_INFLATED_SIZE: u64 = 2 << 30;
 const MAX_NESTING: usize = 3;
 
 const PICTURES: [&[u8]; 4] = [b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"%PDF-"];
 
-/// What is told of each text: its first bytes, and all of it in UTF-8.
+/// The callback for each text. It receives the first raw bytes, and a reader of the text in UTF-8.
 pub type Visit<'a> = &'a mut dyn FnMut(&[u8], &mut dyn Read) -> io::Result<()>;
 
 pub fn for_each_text(input: &mut dyn Read, visit: Visit) -> Result<(), Unreadable> {
     open(input, 0, &mut { MAX_INFLATED_SIZE }, visit)
 }
 
+/// Calls `visit` for each text in `input`. `nesting` counts the archives around it, and `allowance`
+/// is how many more bytes may be decompressed.
 fn open(
     input: &mut dyn Read,
     nesting: usize,
@@ -38,13 +41,9 @@ fn open(
         Some(
             kind @ (ArchiveKind::Gzip | ArchiveKind::Xz | ArchiveKind::Bzip2 | ArchiveKind::Zstd),
         ) => {
-            let text = decompressed(kind, io::BufReader::new(whole));
-            inflate(
-                &mut text.map_err(|_| Unreadable::Archive(kind))?,
-                nesting,
-                allowance,
-                visit,
-            )
+            let mut text = decompressed(kind, io::BufReader::new(whole))
+                .map_err(|_| Unreadable::Archive(kind))?;
+            inflate(&mut text, nesting, allowance, visit)
         }
         Some(ArchiveKind::Zip) => {
             let mut bytes = Vec::new();
@@ -56,35 +55,30 @@ fn open(
             let damaged = |error: zip::result::ZipError| Unreadable::Damaged(error.to_string());
             let mut zip = zip::ZipArchive::new(Cursor::new(bytes)).map_err(damaged)?;
             for index in 0..zip.len() {
-                match inflate(
-                    &mut zip.by_index(index).map_err(damaged)?,
-                    nesting,
-                    allowance,
-                    visit,
-                ) {
-                    // The artifacts of a run may lie beside its logs.
+                let mut member = zip.by_index(index).map_err(damaged)?;
+                match inflate(&mut member, nesting, allowance, visit) {
+                    // Skip build artifacts that are stored beside the logs.
                     Err(Unreadable::Other(_) | Unreadable::Archive(_)) => {}
                     read => read?,
                 }
             }
             Ok(())
         }
-        // A tar file holds its members as they are.
+        // A tar file stores its members unchanged, so it is read as text.
         None | Some(ArchiveKind::Tar) => {
             if let Some(what) = other_than_text(&start) {
                 return Err(Unreadable::Other(what));
             }
-            Ok(visit(
-                &start,
-                &mut DecodeReaderBytesBuilder::new()
-                    .utf8_passthru(true)
-                    .build(&mut whole),
-            )?)
+            let mut text = DecodeReaderBytesBuilder::new()
+                .utf8_passthru(true)
+                .build(&mut whole);
+            Ok(visit(&start, &mut text)?)
         }
         Some(kind) => Err(Unreadable::Archive(kind)),
     }
 }
 
+/// Calls [`open`] on decompressed data, and counts its size against `allowance`.
 fn inflate(
     input: &mut dyn Read,
     nesting: usize,
@@ -103,22 +97,25 @@ fn inflate(
     outcome
 }
 
+/// Returns the type of a file that starts with `start`, if it cannot be read as text.
 fn other_than_text(start: &[u8]) -> Option<FileType> {
-    let is_every_other_zero = |first| {
-        start.len() > 8
-            && start
-                .iter()
-                .skip(first)
-                .step_by(2)
-                .take(32)
-                .all(|byte| *byte == 0)
-    };
     match format::sniff(start) {
         Some(crate::model::Format::Elf) => Some(FileType::ElfForLinux),
         Some(crate::model::Format::MachO) => Some(FileType::MachOForMac),
         None if PICTURES.iter().any(|magic| start.starts_with(magic)) => Some(FileType::Picture),
-        None => {
-            (is_every_other_zero(0) != is_every_other_zero(1)).then_some(FileType::UnmarkedUtf16)
-        }
+        None if is_utf16_without_bom(start) => Some(FileType::UnmarkedUtf16),
+        None => None,
     }
+}
+
+/// In UTF-16 text that is mostly ASCII, either the even or the odd bytes are zero.
+fn is_utf16_without_bom(start: &[u8]) -> bool {
+    let are_zero = |first: usize| {
+        start[first..]
+            .iter()
+            .step_by(2)
+            .take(32)
+            .all(|byte| *byte == 0)
+    };
+    start.len() > 8 && are_zero(0) != are_zero(1)
 }

@@ -1,34 +1,49 @@
-//! Crash reports: `.ips`, its translation into text, and the older `.crash`.
+//! Parses macOS crash reports: `.ips`, its translation into text, and the older `.crash`.
 //!
-//! dyld's own message stands in them as it does in a log. The report adds the process, and may name a kill that left
-//! no message.
+//! A report contains dyld's own message, which the other parsers find as they would in a log. This
+//! parser adds the process's path and architecture from the report's header. It also turns the
+//! *termination reason* into an error, since a kill for a bad signature leaves no other message.
 
 use bstr::ByteSlice;
 
 use super::{Located, LogKind, LoggedError, names};
 use crate::model::{Arch, Name, Runtime};
 
-/// The head of the latest report, which may lie in an earlier passage than its ending.
+phrases! {
+    PROC_PATH = opening("{procPath}").scan_only();
+    CPU_TYPE = opening("{cpuType}").scan_only();
+    CODE_TYPE = opening("{Code Type:}").scan_only();
+    CODESIGNING = opening("Namespace {CODESIGNING}");
+    SIGNATURE_INVALID = opening("Code {Signature Invalid}");
+    TASKGATED = plain("Taskgated Invalid Signature");
+    LIBRARY_MISSING = plain("Library missing");
+    DYLD_ERROR = opening("{Dyld Error} Message").scan_only();
+    [opening("{DYLD, }").scan_only(), opening("{\"DYLD}").scan_only()]
+}
+
+/// The header of the latest report, which may be in an earlier passage than its termination reason.
 #[derive(Default)]
-pub struct Report {
+pub struct CrashReport {
     program: Option<Name>,
     arch: Option<Arch>,
 }
 
-impl Report {
-    /// Adds what the reports in `text` say to `errors`, and tells whether it holds a part of one.
+impl CrashReport {
+    /// Adds the details of the reports in `text` to `errors`. Returns whether `text` contains any
+    /// part of a report.
     pub fn annotate(&mut self, text: &[u8], errors: &mut Vec<Located>) -> bool {
-        let fields = pattern!(
-            r#""procPath" *: *"(?<path>[^"\n]+)|\bPath: +(?<line>/)"#,
-            r#"|(?:"cpuType" *: *"|Code Type: +)(?<cpu>ARM-64|X86-64)"#,
-            r#"|(?<signature>Namespace CODESIGNING|Reason: +CODESIGNING|"namespace" *: *"CODESIGNING"|\(Code Signature Invalid\))"#,
+        let fields = pattern! {
+            "\"", PROC_PATH, r#"" *: *"(?<path>[^"\n]+)|\bPath: +(?<line>/)"#,
+            "|(?:\"", CPU_TYPE, r#"" *: *"|"#, CODE_TYPE, " +)(?<cpu>ARM-64|X86-64)",
+            "|(?<signature>", CODESIGNING, r#"|Reason: +CODESIGNING|"namespace" *: *"CODESIGNING""#,
+            r"|\(", SIGNATURE_INVALID, r"\))",
             r#"|(?:Namespace DYLD, Code \w+,? |DYLD, \[0x\w+\] |"indicator" *: *")"#,
-            r"(?<indicator>Library missing|Symbol missing|Wrong version|Wrong architecture)",
-            r#"|Dyld Error Message|"namespace" *: *"DYLD"|Description: +DYLD,"#,
-        );
+            "(?<indicator>", LIBRARY_MISSING, "|Symbol missing|Wrong version|Wrong architecture)",
+            "|", DYLD_ERROR, r#"|"namespace" *: *"DYLD"|Description: +DYLD,"#,
+        };
         let fields: Vec<_> = fields.captures_iter(text).collect();
         errors.sort_by_key(|(offset, _)| *offset);
-        let mut endings = Vec::new();
+        let mut terminations = Vec::new();
         for (index, field) in fields.iter().enumerate() {
             let offset = field.get_match().start();
             if let Some(path) = field.name("path") {
@@ -47,33 +62,37 @@ impl Report {
                     .map_or(text.len(), |next| next.get_match().start());
                 let index_of = |offset| errors.partition_point(|(at, _)| *at < offset);
                 let following = index_of(offset)..index_of(end);
-                // One process has one ending. What comes after it in the paste is some other process's.
+                // Only the first error belongs to this report. Later ones are from other processes.
                 if let Some((_, error)) = errors[following]
                     .iter_mut()
                     .find(|(_, error)| error.runtime == Runtime::MacOs)
                 {
                     self.describe(error);
                 }
-                endings.extend(
-                    self.ending(field, &text[offset..])
-                        .map(|error| (offset, error)),
-                );
+                if let Some(error) = self.termination_error(field, &text[offset..]) {
+                    terminations.push((offset, error));
+                }
             }
         }
-        errors.extend(endings);
+        errors.extend(terminations);
         !fields.is_empty()
     }
 
+    /// Fills in the program and its architecture.
     fn describe(&self, error: &mut LoggedError) {
         error.program = error.program.take().or_else(|| self.program.clone());
         error.arch = self.arch.or(error.arch);
     }
 
-    /// The error that a report's ending amounts to by itself. A full message, if there is one, takes its place later.
-    fn ending(&self, field: &regex::bytes::Captures, rest: &[u8]) -> Option<LoggedError> {
+    /// Returns the error that a termination reason implies by itself. If the report also has dyld's
+    /// full message, `distinct` later merges the two.
+    fn termination_error(
+        &self,
+        field: &regex::bytes::Captures,
+        rest: &[u8],
+    ) -> Option<LoggedError> {
         let mut error = if field.name("signature").is_some() {
-            let indicator =
-                pattern!("Taskgated Invalid Signature|Invalid Page|Launch Constraint Violation");
+            let indicator = pattern!(TASKGATED, "|Invalid Page|Launch Constraint Violation");
             let reason = indicator
                 .find(&rest[..rest.len().min(200)])
                 .map(|found| Name::new(found.as_bytes()));
@@ -83,17 +102,15 @@ impl Report {
                 ..LoggedError::dyld(LogKind::Signature)
             }
         } else {
-            let is_symbol = field
-                .name("indicator")?
-                .as_bytes()
-                .starts_with_str("Symbol");
+            let indicator = field.name("indicator")?.as_bytes();
+            let kind = if indicator.starts_with_str("Symbol") {
+                LogKind::Symbol
+            } else {
+                LogKind::Library
+            };
             LoggedError {
                 cut_off: true,
-                ..LoggedError::dyld(if is_symbol {
-                    LogKind::Symbol
-                } else {
-                    LogKind::Library
-                })
+                ..LoggedError::dyld(kind)
             }
         };
         self.describe(&mut error);

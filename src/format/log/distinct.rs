@@ -1,4 +1,8 @@
-//! Keeps one of each error. A copy that was cut off, or a trace of the same search, is no second error.
+//! Collects errors without duplicates.
+//!
+//! A log often has the same failure many times, and the copies differ: one is cut off, another is a
+//! trace of the same search. One error *covers* another if both describe the same failure and the
+//! second adds no name. A new error is merged into the first one that covers it or that it covers.
 
 use std::ops::ControlFlow;
 
@@ -7,9 +11,9 @@ use foldhash::HashSet;
 use super::{LogKind, LoggedError};
 use crate::model::Name;
 
-/// Nobody reads more errors than this, and the two limits bound the memory.
-const MOST_ERRORS: usize = 1000;
-const MOST_BYTES: usize = 8 << 20;
+/// These two limits bound the memory. Nobody reads more errors than this.
+const MAX_ERRORS: usize = 1000;
+const MAX_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub struct Distinct {
@@ -18,7 +22,7 @@ pub struct Distinct {
 }
 
 impl Distinct {
-    /// Breaks when there is no room for `new`.
+    /// Adds or merges an error. Returns `Break` when the collection is full.
     pub fn add(&mut self, mut new: LoggedError) -> ControlFlow<()> {
         let mut seen = HashSet::default();
         new.tried.retain(|candidate| seen.insert(candidate.clone()));
@@ -27,16 +31,16 @@ impl Distinct {
             Some(index) => {
                 let old = &mut self.errors[index];
                 self.bytes -= size(old);
-                merge(old, new, self.bytes < MOST_BYTES / 2);
+                merge(old, new, self.bytes < MAX_BYTES / 2);
                 self.bytes += size(old);
             }
-            None if self.errors.len() == MOST_ERRORS => return ControlFlow::Break(()),
+            None if self.errors.len() == MAX_ERRORS => return ControlFlow::Break(()),
             None => {
                 self.bytes += size(&new);
                 self.errors.push(new);
             }
         }
-        if self.bytes > MOST_BYTES {
+        if self.bytes > MAX_BYTES {
             ControlFlow::Break(())
         } else {
             ControlFlow::Continue(())
@@ -48,44 +52,45 @@ impl Distinct {
     }
 }
 
-/// Whether `part` tells of the same failure as `whole`, and names nothing more.
+/// Whether `part` describes the same failure as `whole`, and adds no name to it.
 fn covers(whole: &LoggedError, part: &LoggedError) -> bool {
-    let same_fault = whole.kind == part.kind
+    let is_same_kind = whole.kind == part.kind
         || matches!(
             (whole.kind, part.kind),
             (LogKind::Library, LogKind::Searched) | (LogKind::Signature, LogKind::Killed)
         );
-    let agrees = |whole: &Option<Name>, named: &Option<Name>| match (whole, named) {
-        (Some(whole), Some(named)) if part.cut_off => {
-            whole == named
-                || is_stump(named, whole)
-                || whole
-                    .strip_suffix(&**named)
-                    .is_some_and(|dir| dir.ends_with(b"/"))
-        }
-        _ => named.is_none() || whole == named,
-    };
-    same_fault
+    is_same_kind
         && whole.runtime == part.runtime
-        && agrees(&whole.dependency, &part.dependency)
-        && agrees(&whole.image, &part.image)
-        && (whole.kind == LogKind::SecondClass || agrees(&whole.symbol, &part.symbol))
+        && covers_name(&whole.dependency, &part.dependency, part.cut_off)
+        && covers_name(&whole.image, &part.image, part.cut_off)
+        && (whole.kind == LogKind::SecondClass
+            || covers_name(&whole.symbol, &part.symbol, part.cut_off))
         && !contradicts(whole, part)
 }
 
-/// Whether two whole messages give different reasons. Their findings will be joined, with a cause from each.
+/// Whether the name `part` is absent or equal to `whole`. In a message that was cut off, it may also
+/// be the truncated beginning of `whole`, or its last components.
+fn covers_name(whole: &Option<Name>, part: &Option<Name>, is_cut_off: bool) -> bool {
+    let (Some(whole), Some(part)) = (whole, part) else {
+        return part.is_none();
+    };
+    whole == part
+        || is_cut_off
+            && (whole.starts_with(part) && !super::names::is_library(part)
+                || (whole.strip_suffix(&**part)).is_some_and(|dir| dir.ends_with(b"/")))
+}
+
+/// Whether two messages give different reasons. Both are kept, so that their combined finding gets a
+/// cause from each.
 fn contradicts(a: &LoggedError, b: &LoggedError) -> bool {
     let differ = |(a, b): (&Name, &Name)| !a.starts_with(b) && !b.starts_with(a);
     matches!(a.kind, LogKind::Library | LogKind::Malformed)
         && a.reason.as_ref().zip(b.reason.as_ref()).is_some_and(differ)
 }
 
-fn is_stump(stump: &Name, whole: &Name) -> bool {
-    whole.starts_with(stump) && !super::names::is_library(stump)
-}
-
-/// Keeps the fuller of the two, and adds what only the other has.
-fn merge(kept: &mut LoggedError, mut other: LoggedError, has_room: bool) {
+/// Leaves the more complete of the two errors in `kept`, with the details that only the other has.
+/// Candidate paths are added only if `may_grow`.
+fn merge(kept: &mut LoggedError, mut other: LoggedError, may_grow: bool) {
     if !covers(kept, &other) || is_abridged(kept, &other) && covers(&other, kept) {
         std::mem::swap(kept, &mut other);
     }
@@ -98,41 +103,40 @@ fn merge(kept: &mut LoggedError, mut other: LoggedError, has_room: bool) {
         kept.meaning = other.meaning;
     }
     kept.paired_by_order &= other.paired_by_order;
-    if may_add {
-        kept.reason = kept.reason.take().or(other.reason);
-        // Each run may search other temporary directories. Only a file that was found and refused is news.
-        let news: Vec<_> = other
-            .tried
-            .into_iter()
-            .filter(|candidate| has_room && !candidate.is_absent())
-            .collect();
-        let known: HashSet<_> = kept
+    if !may_add {
+        return;
+    }
+    kept.reason = kept.reason.take().or(other.reason);
+    if may_grow {
+        // Each run may search different temporary directories, so add only the files that were found,
+        // and rejected for a new reason.
+        let known: HashSet<Name> = kept
             .tried
             .iter()
-            .map(|candidate| candidate.reason.clone())
+            .map(|tried| tried.reason.clone())
             .collect();
-        let room = MOST_ERRORS.saturating_sub(kept.tried.len());
-        kept.tried.extend(
-            news.into_iter()
-                .filter(|candidate| !known.contains(&candidate.reason))
-                .take(room),
-        );
+        let new = (other.tried.into_iter())
+            .filter(|tried| !tried.is_absent() && !known.contains(&tried.reason));
+        let limit = MAX_ERRORS.saturating_sub(kept.tried.len());
+        kept.tried.extend(new.take(limit));
     }
 }
 
-/// Whether `short` could be `long` with its end lost, which the text does not always show.
+/// Whether `short` could be `long` with its end lost. The text does not always show that it was cut.
 fn is_abridged(short: &LoggedError, long: &LoggedError) -> bool {
-    let begins = |short: &Name, long: &Name| long.starts_with(short);
-    let mut candidates = short.tried.iter().zip(&long.tried);
-    let agrees = candidates
-        .all(|(short, long)| short.path == long.path && begins(&short.reason, &long.reason))
-        && short
-            .reason
-            .as_ref()
-            .is_none_or(|short| long.reason.as_ref().is_some_and(|long| begins(short, long)));
-    (agrees || short.cut_off) && size(short) < size(long) || short.cut_off && !long.cut_off
+    if short.cut_off {
+        return !long.cut_off || size(short) < size(long);
+    }
+    let candidates_agree = (short.tried.iter().zip(&long.tried))
+        .all(|(short, long)| short.path == long.path && long.reason.starts_with(&short.reason));
+    let reasons_agree = match (&short.reason, &long.reason) {
+        (Some(short), Some(long)) => long.starts_with(short),
+        (short, _) => short.is_none(),
+    };
+    candidates_agree && reasons_agree && size(short) < size(long)
 }
 
+/// Estimates the memory that an error takes, in bytes.
 fn size(error: &LoggedError) -> usize {
     let names = [
         &error.image,

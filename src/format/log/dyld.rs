@@ -1,14 +1,48 @@
-//! dyld's messages of several lines, at launch and from `dlopen`.
+//! Parses dyld's multi-line messages, from a launch or from `dlopen`:
 //!
-//! The text is divided at dyld's keywords, not at line ends, so a line's prefix and a lost line end do not matter.
+//! ```text
+//! dyld[733]: Library not loaded: @rpath/libz.dylib
+//!   Referenced from: /app/bin/tool
+//!   Reason: tried: '/app/lib/libz.dylib' (no such file)
+//! ```
+//!
+//! The text is split into *parts* at dyld's keywords instead of at newlines, so line prefixes and
+//! lost newlines do not matter. A first-line keyword starts a message. Each later part is added to
+//! the message that it most likely belongs to, since the output of several processes may be
+//! interleaved. A message is kept only if there is enough evidence that dyld wrote it.
 
 use bstr::ByteSlice;
 
 use super::{Located, LogKind, LoggedError, names, prefix, reasons};
 use crate::model::Name;
 
-/// How many keywords away a message's next line may be, when other processes write in between.
-const REACH: usize = 48;
+phrases! {
+    NOT_LOADED = opening("{Library not l}oaded: ").first_on_line();
+    SYMBOL_NOT_FOUND = opening("{Symbol not f}ound: ").first_on_line();
+    FLAT_SYMBOL = opening("): symbol not found in {flat namespace} '");
+    REFERENCED_FROM = inner("{Referenced from}: ").first_on_line();
+    REASON = trailing("{Reason: }").first_on_line().scan_only();
+    EXPECTED_IN = trailing("{Expected in}: ").first_on_line();
+    EXPECTED_AS_WEAK = plain("Expected as weak-def");
+    [
+        opening("{dyld[}").first_on_line().scan_only(),
+        opening("{dyld: }").first_on_line().scan_only(),
+        opening("{dlopen(}/").first_on_line(),
+        plain("dlopen_preflight("), plain(", 0x00"), plain("): Library"), plain("): Symbol"),
+        plain("in: flat namespace"), plain("lazy symbol binding failed"),
+        plain(" (built for macOS "), plain(" which is newer than running OS)"),
+        plain(" (which was built for Mac"), plain("built for Mac OS X 1"),
+        plain("terminating because inserted dylib '"), plain("' could not be loaded: "),
+    ]
+}
+
+/// The regex for `dyld: ` or `dyld[PID]: `.
+pub const TAG: &str = r"dyld(?:\[\d+\])?: ";
+/// The regex for the start of a message from `dlerror`.
+pub const DLOPEN: &str = r"dlopen(?:_preflight)?\(";
+
+/// How many parts may separate the lines of one message, when other processes write in between.
+const MAX_GAP: usize = 48;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Keyword {
@@ -22,7 +56,7 @@ enum Keyword {
     From,
     Reason,
     Expected,
-    /// Someone else's words, which only end the value before them.
+    /// Text that is not part of a message, and only ends the value before it.
     Foreign,
 }
 
@@ -35,12 +69,13 @@ struct Part<'a> {
     value: &'a [u8],
 }
 
-fn divide(text: &[u8]) -> Vec<Part<'_>> {
-    let keywords = pattern!(
-        r"dyld(?:\[\d+\])?: |dlopen(?:_preflight)?\(|Library not loaded:|Symbol not found:",
-        r"|symbol not found in flat namespace|(?:because|could not load) inserted (?:dylib|library):? ",
-        r"|Referenced from:|(?:Termination )?Reason:|Expected (?:in:|as weak-def)|dyld config:",
-    );
+fn split_at_keywords(text: &[u8]) -> Vec<Part<'_>> {
+    let keywords = pattern! {
+        TAG, "|", DLOPEN, "|", NOT_LOADED.trim_end(), "|", SYMBOL_NOT_FOUND.trim_end(),
+        "|", FLAT_SYMBOL.bare(), "|(?:because|could not load) inserted (?:dylib|library):? ",
+        "|", REFERENCED_FROM.trim_end(), "|(?:Termination )?", REASON.trim_end(),
+        "|", EXPECTED_IN.trim_end(), "|", EXPECTED_AS_WEAK, "|dyld config:",
+    };
     let found: Vec<_> = keywords.find_iter(text).collect();
     let ends = found
         .iter()
@@ -48,10 +83,11 @@ fn divide(text: &[u8]) -> Vec<Part<'_>> {
         .map(|next| next.start())
         .chain([text.len()]);
     let parts = found.iter().zip(ends).map(|(found, end)| {
+        // The first bytes tell the alternatives apart, which is faster than capture groups.
         let keyword = match found.as_bytes() {
-            b"dyld config:" | b"Termination Reason:" => Keyword::Foreign,
-            b"Referenced from:" => Keyword::From,
-            b"Reason:" => Keyword::Reason,
+            b"dyld config:" | [b'T', ..] => Keyword::Foreign,
+            [b'R', b'e', b'f', ..] => Keyword::From,
+            [b'R', ..] => Keyword::Reason,
             [b'd', b'y', ..] => Keyword::Launch,
             [b'd', b'l', ..] => Keyword::Dlopen,
             [b'L', ..] => Keyword::Library,
@@ -60,7 +96,7 @@ fn divide(text: &[u8]) -> Vec<Part<'_>> {
             [b'E', ..] => Keyword::Expected,
             _ => Keyword::Inserted,
         };
-        let before = &text[found.start().saturating_sub(2 * prefix::MOST_BYTES)..found.start()];
+        let before = &text[found.start().saturating_sub(2 * prefix::MAX_BYTES)..found.start()];
         let lead = &before[before.rfind_byte(b'\n').map_or(0, |at| at + 1)..];
         Part {
             keyword,
@@ -72,88 +108,96 @@ fn divide(text: &[u8]) -> Vec<Part<'_>> {
     parts.collect()
 }
 
-/// A message whose later lines may be still to come.
-struct Draft {
+/// A message whose later lines may still come.
+struct PartialMessage {
     error: LoggedError,
     /// The index of its first part.
     first: usize,
+    /// It has its `Referenced from:` line.
     has_from: bool,
+    /// It has its last line, `Reason:` or `Expected in:`.
     has_ending: bool,
     /// More than one phrase shows that dyld wrote it.
     is_certain: bool,
 }
 
 pub fn errors(text: &[u8]) -> Vec<Located> {
-    let parts = divide(text);
-    let mut drafts: Vec<Draft> = Vec::new();
+    let parts = split_at_keywords(text);
+    let mut messages: Vec<PartialMessage> = Vec::new();
     for (index, part) in parts.iter().enumerate() {
-        let recent = drafts.partition_point(|draft| draft.first + REACH < index);
+        let recent = messages.partition_point(|message| message.first + MAX_GAP < index);
         match part.keyword {
             Keyword::From | Keyword::Reason | Keyword::Expected => {
-                let owner = owner(&mut drafts[recent..], &parts, index)
-                    .map(|owner| recent + owner)
-                    .unwrap_or_else(|| {
-                        drafts.push(Draft::new(LoggedError::dyld(LogKind::Library), index));
-                        drafts.len() - 1
-                    });
-                drafts[owner].continue_with(part);
+                if let Some(owner) = find_owner(&mut messages[recent..], &parts, index) {
+                    messages[recent + owner].add(part);
+                } else {
+                    // The message's first line is lost.
+                    let mut message =
+                        PartialMessage::new(LoggedError::dyld(LogKind::Library), index);
+                    message.add(part);
+                    messages.push(message);
+                }
             }
             Keyword::Launch | Keyword::Foreign => {}
-            _ => drafts.extend(begin(&parts, index)),
+            _ => messages.extend(start_message(&parts, index)),
         }
-        share_found_files(&mut drafts[recent..], part.value);
+        assign_found_files(&mut messages[recent..], part.value);
     }
-    drafts
+    messages
         .into_iter()
-        .filter_map(|draft| Some((parts[draft.first].offset, draft.finish()?)))
+        .filter_map(|message| Some((parts[message.first].offset, message.finish()?)))
         .collect()
 }
 
-/// The argument of `dlopen(PATH, MODE): `, and what follows. `dlopen_preflight` has no mode.
+/// Parses the `PATH, MODE): ` that follows `dlopen(`, and returns the path and the rest of the text.
+/// `dlopen_preflight` has no mode.
 fn dlopen_call(value: &[u8]) -> Option<(Name, &[u8])> {
     let call = pattern!(r#"^([^\n"]+?)(?:, *(?:0x[[:xdigit:]]+|\d+))?\):[ \n]"#).captures(value)?;
     Some((Name::new(&call[1]), &value[call[0].len()..]))
 }
 
-fn begin(parts: &[Part], index: usize) -> Option<Draft> {
+/// Starts a message from the part at `index`, which has a first-line keyword.
+fn start_message(parts: &[Part], index: usize) -> Option<PartialMessage> {
     let part = &parts[index];
     let previous = index.checked_sub(1).map(|previous| &parts[previous]);
-    let call = previous
-        .filter(|part| part.keyword == Keyword::Dlopen)
-        .and_then(|part| dlopen_call(part.value));
-    let opened = call
-        .filter(|(_, rest)| rest.trim_ascii().is_empty())
-        .map(|(path, _)| path);
+    let mut opened = None;
+    if let Some(previous) = previous
+        && previous.keyword == Keyword::Dlopen
+        && let Some((path, rest)) = dlopen_call(previous.value)
+        && rest.trim_ascii().is_empty()
+    {
+        opened = Some(path);
+    }
     let is_launch = previous
         .is_some_and(|part| part.keyword == Keyword::Launch && !part.value.contains(&b'\n'));
     let is_symbol = matches!(part.keyword, Keyword::Symbol | Keyword::FlatSymbol);
-    let fault = if is_symbol {
+    let kind = if is_symbol {
         LogKind::Symbol
     } else {
         LogKind::Library
     };
-    let mut draft = Draft {
+    let mut message = PartialMessage {
         is_certain: is_launch || opened.is_some(),
-        ..Draft::new(LoggedError::dyld(fault), index)
+        ..PartialMessage::new(LoggedError::dyld(kind), index)
     };
-    let error = &mut draft.error;
+    let error = &mut message.error;
     error.opened = opened;
     match part.keyword {
         Keyword::Library => {
             error.dependency = names::path_at(part.value);
-            let is_path =
-                |name: &Name| names::is_file(name) && !pattern!(r"[%{*\\]").is_match(name);
-            draft.is_certain |= error.dependency.as_ref().is_some_and(is_path);
-            return Some(draft);
+            // A name with `%` or `{` comes from source code that quotes the message.
+            message.is_certain |= (error.dependency.as_ref())
+                .is_some_and(|name| names::is_file(name) && !pattern!(r"[%{*\\]").is_match(name));
+            return Some(message);
         }
         Keyword::Symbol => {
             error.symbol = names::symbol_at(part.value);
-            return Some(draft);
+            return Some(message);
         }
         Keyword::FlatSymbol => {
-            // dyld does not say which image asks. It is nearly always the one that was opened.
+            // dyld does not name the client. It is nearly always the image that was opened.
             (error.symbol, error.image) = (names::symbol_at(part.value), error.opened.clone());
-            draft.is_certain |= error
+            message.is_certain |= error
                 .symbol
                 .as_ref()
                 .is_some_and(|symbol| symbol.starts_with(b"_"));
@@ -163,95 +207,91 @@ fn begin(parts: &[Part], index: usize) -> Option<Draft> {
             if let Some(lead) =
                 pattern!(r"^[^\n]*?(?:could not be loaded:|because) ").find(part.value)
             {
-                draft.is_certain |= reasons::read(&part.value[lead.end()..], error);
+                message.is_certain |= reasons::read(&part.value[lead.end()..], error);
             }
             if previous.is_some_and(|part| part.value.starts_with(b"warning")) {
                 error.kind = LogKind::InsertionIgnored;
             }
         }
+        // `dlopen(PATH, MODE): REASON`, where the opened file itself failed.
         _ => {
             let (path, rest) = dlopen_call(part.value)?;
             (error.dependency, error.opened) = (Some(path.clone()), Some(path));
-            draft.is_certain = reasons::read(rest, error);
-            if !draft.is_certain {
+            message.is_certain = reasons::read(rest, error);
+            if !message.is_certain {
                 return None;
             }
         }
     }
-    Some(Draft {
+    Some(PartialMessage {
         has_from: true,
         has_ending: true,
-        ..draft
+        ..message
     })
 }
 
-/// Which message a later line belongs to: by what it says, then by its prefix, then by order.
-fn owner(drafts: &mut [Draft], parts: &[Part], index: usize) -> Option<usize> {
+/// Returns the message that the part at `index` continues. Among several that are waiting for such
+/// a line, it chooses by the names in the line, then by the line's prefix, and then by order.
+fn find_owner(messages: &mut [PartialMessage], parts: &[Part], index: usize) -> Option<usize> {
     let part = &parts[index];
-    let waiting: Vec<usize> = (0..drafts.len())
-        .filter(|&at| drafts[at].awaits(part.keyword))
+    let waiting: Vec<usize> = (0..messages.len())
+        .filter(|&at| messages[at].awaits(part.keyword))
         .collect();
     if waiting.len() < 2 {
         return waiting.first().copied();
     }
-    let fit = |&at: &usize| {
-        let draft = &drafts[at];
-        let is_in_turn = draft.has_from || part.keyword == Keyword::From;
-        (
-            draft.is_named_by(part),
-            prefix::likeness(part.lead, parts[draft.first].lead),
-            is_in_turn,
-        )
-    };
-    let best = waiting.iter().map(fit).max()?;
-    let rivals: Vec<usize> = waiting.into_iter().filter(|at| fit(at) == best).collect();
-    // If fewer such lines are coming than messages wait for, the earliest messages were cut off.
-    let surplus = parts[index..]
-        .iter()
-        .take(REACH)
-        .scan(0isize, |surplus, later| {
-            let needs_one = match later.keyword {
-                Keyword::Library => part.keyword != Keyword::Expected,
-                Keyword::Symbol => part.keyword != Keyword::Reason,
-                _ => false,
-            };
-            *surplus += isize::from(later.keyword == part.keyword) - isize::from(needs_one);
-            Some(*surplus)
-        });
-    let served = &rivals[rivals.len().saturating_sub(surplus.max()?.unsigned_abs())..];
-    if part.keyword == Keyword::From && served.len() > 1 {
-        served
-            .iter()
-            .for_each(|&at| drafts[at].error.paired_by_order = true);
+    let score = |&at: &usize| messages[at].score(part, parts);
+    let best = waiting.iter().map(score).max()?;
+    let tied: Vec<usize> = waiting.into_iter().filter(|at| score(at) == best).collect();
+    // If fewer such lines are coming than there are messages, the earliest messages were cut off.
+    let continued = &tied[tied
+        .len()
+        .saturating_sub(count_spare_lines(&parts[index..]))..];
+    if part.keyword == Keyword::From && continued.len() > 1 {
+        for &at in continued {
+            messages[at].error.paired_by_order = true;
+        }
     }
-    served.first().copied()
+    continued.first().copied()
 }
 
-/// Gives each entry of a `Did find:` list to the message about a file of that name.
-fn share_found_files(drafts: &mut [Draft], value: &[u8]) {
-    let has_list = |draft: &&mut Draft| {
-        draft
-            .error
-            .reason
-            .as_ref()
-            .is_some_and(|why| *why == reasons::LIST_FOLLOWS)
-    };
-    let mut listing: Vec<&mut Draft> = drafts.iter_mut().filter(has_list).collect();
+/// Counts the upcoming parts that have the same keyword as the first one, and that are not needed
+/// by messages which have yet to start.
+fn count_spare_lines(parts: &[Part]) -> usize {
+    let keyword = parts[0].keyword;
+    let (mut spare, mut most) = (0isize, 0);
+    for later in parts.iter().take(MAX_GAP) {
+        let needs_one = match later.keyword {
+            Keyword::Library => keyword != Keyword::Expected,
+            Keyword::Symbol => keyword != Keyword::Reason,
+            _ => false,
+        };
+        spare += isize::from(later.keyword == keyword) - isize::from(needs_one);
+        most = most.max(spare);
+    }
+    most.unsigned_abs()
+}
+
+/// Adds each entry of a `Did find:` list to the latest message about a file of that name.
+fn assign_found_files(messages: &mut [PartialMessage], value: &[u8]) {
+    let mut listing: Vec<&mut PartialMessage> = messages
+        .iter_mut()
+        .filter(|message| message.has_list())
+        .collect();
     if listing.is_empty() {
         return;
     }
     for candidate in reasons::found_files(value) {
         let leaf = Some(candidate.path.leaf());
-        let namesakes = listing
-            .iter_mut()
-            .filter(|draft| draft.error.dependency.as_ref().map(Name::leaf) == leaf);
-        if let Some(draft) = namesakes.max_by_key(|draft| draft.first) {
-            draft.error.tried.push(candidate);
+        let owner = (listing.iter_mut())
+            .rfind(|message| message.error.dependency.as_ref().map(Name::leaf) == leaf);
+        if let Some(message) = owner {
+            message.error.tried.push(candidate);
         }
     }
 }
 
-impl Draft {
+impl PartialMessage {
     fn new(error: LoggedError, first: usize) -> Self {
         Self {
             error,
@@ -262,6 +302,12 @@ impl Draft {
         }
     }
 
+    /// Whether the reason announces a `Did find:` list.
+    fn has_list(&self) -> bool {
+        (self.error.reason.as_ref()).is_some_and(|reason| reasons::LIST_FOLLOWS.bare().is(reason))
+    }
+
+    /// Whether a line with this keyword could be the next one of the message.
     fn awaits(&self, keyword: Keyword) -> bool {
         let is_headless = self.error.dependency.is_none() && self.error.symbol.is_none();
         !self.has_ending
@@ -272,23 +318,21 @@ impl Draft {
             }
     }
 
-    fn is_named_by(&self, part: &Part) -> bool {
+    /// Rates how likely `part` is to belong to this message. Higher is better.
+    fn score(&self, part: &Part, parts: &[Part]) -> (bool, usize, bool) {
         let line = part.value.lines().next().unwrap_or_default();
-        match part.keyword {
-            Keyword::From => self
-                .error
-                .opened
-                .as_ref()
-                .is_some_and(|opened| line.contains_str(opened)),
-            _ => self
-                .error
-                .dependency
-                .as_ref()
-                .is_some_and(|name| line.contains_str(name.leaf())),
-        }
+        let own_name = match part.keyword {
+            Keyword::From => self.error.opened.clone(),
+            _ => self.error.dependency.as_ref().map(Name::leaf),
+        };
+        let is_named = own_name.is_some_and(|name| line.contains_str(&name));
+        let same_prefix = prefix::similarity(part.lead, parts[self.first].lead);
+        let is_in_order = self.has_from || part.keyword == Keyword::From;
+        (is_named, same_prefix, is_in_order)
     }
 
-    fn continue_with(&mut self, part: &Part) {
+    /// Adds a `Referenced from:`, `Reason:` or `Expected in:` line.
+    fn add(&mut self, part: &Part) {
         let error = &mut self.error;
         let has_head = error.dependency.is_some() || error.symbol.is_some();
         match part.keyword {
@@ -297,51 +341,40 @@ impl Draft {
                 let built_for = pattern!(r"^[^\n]*built for (?:macOS|Mac OS X) (\d+(?:\.\d+)*)")
                     .captures(part.value);
                 error.built_for = built_for.and_then(|found| found[1].to_str().ok()?.parse().ok());
-                self.is_certain |= has_head
-                    && error
-                        .image
-                        .as_ref()
-                        .is_some_and(|image| names::is_file(image));
+                self.is_certain |= has_head && error.image.as_deref().is_some_and(names::is_file);
                 self.has_from = true;
             }
             Keyword::Reason => {
                 let mut read = error.clone();
                 let is_known = reasons::read(part.value, &mut read);
-                // Other programs give reasons too. An unknown one counts only in its place, after the other two lines.
+                // Other programs print "Reason:" too, so an unknown reason counts only after the
+                // other two lines.
                 if is_known || has_head && self.has_from {
                     self.is_certain |= is_known && (self.has_from || !read.tried.is_empty());
                     (*error, self.has_ending) = (read, true);
                 }
             }
             _ => {
-                let library = names::path_at(part.value)
-                    .filter(|name| name.starts_with(b"/") || names::is_library(name));
-                let library = library
-                    .or_else(|| names::path_at(part.value).filter(|name| name.starts_with(b"@")));
-                let place = pattern!(
+                let not_a_library = pattern!(
                     r"^ *(?:<no uuid> )?(flat namespace|dynamic lookup|unknown|main executable)"
                 );
-                error.reason = place.captures(part.value).map(|found| Name::new(&found[1]));
-                error.dependency = library.filter(|_| error.reason.is_none());
+                (error.reason, error.dependency) = match not_a_library.captures(part.value) {
+                    Some(found) => (Some(Name::new(&found[1])), None),
+                    None => (None, expected_library(part.value)),
+                };
                 error.kind = LogKind::Symbol;
-                self.is_certain |= self.has_from
-                    && error
-                        .image
-                        .as_ref()
-                        .is_some_and(|image| image.is_absolute());
+                self.is_certain |=
+                    self.has_from && error.image.as_ref().is_some_and(Name::is_absolute);
                 self.has_ending = true;
             }
         }
     }
 
+    /// Returns the error, unless it is doubtful that dyld wrote it.
     fn finish(self) -> Option<LoggedError> {
+        let is_list_missing = self.has_list() && self.error.tried.is_empty();
         let mut error = self.error;
-        let lacks_list = error.tried.is_empty()
-            && error
-                .reason
-                .as_ref()
-                .is_some_and(|why| *why == reasons::LIST_FOLLOWS);
-        error.cut_off |= !self.has_ending || lacks_list;
+        error.cut_off |= !self.has_ending || is_list_missing;
         if error.kind == LogKind::Library && error.dependency.is_none() {
             // The first line is lost, but every candidate ends with the library's name.
             error.dependency = error.tried.first().map(|candidate| candidate.path.leaf());
@@ -349,4 +382,10 @@ impl Draft {
         }
         self.is_certain.then_some(error)
     }
+}
+
+/// Returns the library that follows `Expected in:`, if the text looks like one.
+fn expected_library(value: &[u8]) -> Option<Name> {
+    names::path_at(value)
+        .filter(|name| name.starts_with(b"/") || name.starts_with(b"@") || names::is_library(name))
 }

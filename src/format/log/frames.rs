@@ -1,10 +1,12 @@
-//! Takes a message out of the frame that another program drew around it: a box, a service message, HTML or RTF.
+//! Removes the markup that another program put around a message: RTF, a TeamCity service message,
+//! HTML, or a box drawn with line characters.
 
 use std::borrow::Cow;
 
 use bstr::ByteSlice;
 use regex::bytes::Captures;
 
+use super::clean::code_point;
 use super::layout::begins_line;
 
 pub fn remove(text: &[u8], is_rtf: bool) -> Vec<u8> {
@@ -18,38 +20,35 @@ pub fn remove(text: &[u8], is_rtf: bool) -> Vec<u8> {
 }
 
 fn without_rtf(text: &[u8]) -> Cow<'_, [u8]> {
-    // A line end in the file means nothing. `\'e9` is a byte of Windows-1252, which for letters is Latin-1.
+    // A newline in an RTF file is not part of the text. `\'e9` is a Windows-1252 byte, which for
+    // letters is the same as Latin-1.
     let words = pattern!(
         r"\\(?:([\\{}])|'([[:xdigit:]]{2})|u(\d+) ?|(\n|(?:par|line)\b ?)|(tab\b ?)|[a-z]+-?\d* ?)|[{}\n]"
     );
     words.replace_all(text, |found: &Captures| {
-        let number = |group, radix| {
-            u32::from_str_radix(found.get(group)?.as_bytes().to_str().ok()?, radix).ok()
-        };
-        let character = number(2, 16).or(number(3, 10)).and_then(char::from_u32);
-        let character = character
-            .or(found.get(4).map(|_| '\n'))
-            .or(found.get(5).map(|_| '\t'));
-        match found.get(1) {
-            Some(itself) => itself.as_bytes().to_vec(),
-            None => character.map(String::from).unwrap_or_default().into_bytes(),
+        if let Some(literal) = found.get(1) {
+            literal.as_bytes().to_vec()
+        } else if let Some(hex) = found.get(2) {
+            code_point(hex.as_bytes(), 16).unwrap_or_default()
+        } else if let Some(decimal) = found.get(3) {
+            code_point(decimal.as_bytes(), 10).unwrap_or_default()
+        } else if found.get(4).is_some() {
+            b"\n".to_vec()
+        } else if found.get(5).is_some() {
+            b"\t".to_vec()
+        } else {
+            Vec::new()
         }
     })
 }
 
-/// TeamCity's. Each value is set on lines of its own.
+/// Unescapes TeamCity's service messages, and puts each quoted value on lines of its own.
 fn without_service_messages(text: &[u8]) -> Cow<'_, [u8]> {
     pattern!(r"##teamcity\[.*").replace_all(text, |message: &Captures| {
         let escapes = pattern!(r"\|(?:0x([[:xdigit:]]{4})|(.))|'");
         let plain = escapes.replace_all(&message[0], |found: &Captures| {
             match (found.get(1), found.get(2).map(|c| c.as_bytes())) {
-                (Some(digits), _) => {
-                    let code = u32::from_str_radix(&digits.as_bytes().to_str_lossy(), 16).ok();
-                    code.and_then(char::from_u32)
-                        .map(String::from)
-                        .unwrap_or_default()
-                        .into_bytes()
-                }
+                (Some(hex), _) => code_point(hex.as_bytes(), 16).unwrap_or_default(),
                 (_, Some(b"r")) => Vec::new(),
                 (_, Some(b"n") | None) => b"\n".to_vec(),
                 (_, Some(itself)) => itself.to_vec(),
@@ -59,7 +58,7 @@ fn without_service_messages(text: &[u8]) -> Cow<'_, [u8]> {
     })
 }
 
-/// Only known tags go, since dyld puts a UUID in the same brackets.
+/// Removes only known tags, because dyld prints UUIDs in angle brackets too.
 fn without_html(text: &[u8]) -> Cow<'_, [u8]> {
     let tags = pattern!(
         r"(?i)(<br */?>\n?|</?(?:p|div|pre|li|tr|td|h\d)(?: [^<>\n]*)?>\n?)",
@@ -74,39 +73,40 @@ fn without_html(text: &[u8]) -> Cow<'_, [u8]> {
     })
 }
 
-/// A box's lines are all as wide, which tells where a line was wrapped and where it ended.
+/// Removes the sides of a box, and joins the lines that the box wrapped. A line was wrapped if the
+/// first word of the next line would not have fitted on it.
 fn without_boxes(text: &[u8]) -> Vec<u8> {
     const SIDE: &str = r"(?:\xe2\x94[\x82\x83]|\xe2\x95\x91)";
     let boxed = pattern!("^.*?", SIDE, " (.*) ", SIDE, " *$");
     let mut plain = Vec::with_capacity(text.len());
-    // The last line, if it was in a box: the room left in it, and how long its last word is so far.
-    let mut open: Option<(usize, usize)> = None;
+    // If the previous line was in a box: its unused columns, and the length of its last word so far.
+    let mut previous: Option<(usize, usize)> = None;
     for line in text.split_str("\n") {
-        let Some(padded) = boxed
-            .captures(line)
-            .and_then(|found| found.get(1))
-            .map(|inner| inner.as_bytes())
-        else {
+        let Some(found) = boxed.captures(line) else {
             plain.extend([line, b"\n"].concat());
-            open = None;
+            previous = None;
             continue;
         };
-        let (content, width) = (padded.trim_ascii_end(), padded.chars().count());
-        let word = |word: Option<&[u8]>| word.unwrap_or_default().chars().count();
-        let (first, mut last) = (
-            word(content.split_str(" ").next()),
-            word(content.rsplit_str(" ").next()),
-        );
-        match open.filter(|_| first > 0 && !begins_line(content)) {
-            Some((0, before)) if before + first > width => {
+        let (content, width) = (found[1].trim_ascii_end(), found[1].chars().count());
+        let length = |word: Option<&[u8]>| word.unwrap_or_default().chars().count();
+        let first_word = length(content.split_str(" ").next());
+        let mut last_word = length(content.rsplit_str(" ").next());
+        if let Some((unused, previous_word)) = previous
+            && first_word > 0
+            && !begins_line(content)
+        {
+            if unused == 0 && previous_word + first_word > width {
+                // A word that is wider than the box was split.
                 plain.pop();
-                last += if content.contains(&b' ') { 0 } else { before };
+                if !content.contains(&b' ') {
+                    last_word += previous_word;
+                }
+            } else if first_word >= unused {
+                *plain.last_mut().expect("a newline") = b' ';
             }
-            Some((room, _)) if first >= room => *plain.last_mut().expect("a line end") = b' ',
-            _ => {}
         }
         plain.extend([content, b"\n"].concat());
-        open = Some((width - content.chars().count(), last));
+        previous = Some((width - content.chars().count(), last_word));
     }
     plain.pop();
     plain

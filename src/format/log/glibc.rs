@@ -1,57 +1,84 @@
-//! glibc's messages. Each is `OBJECT: WORDS`; at launch the program's name and the occasion come first.
+//! Parses the messages of glibc's loader.
+//!
+//! From `dlerror` they have the form `OBJECT: REASON`. At launch they have the form
+//! `PROGRAM: OCCASION: OBJECT: REASON`, where the occasion is "error while loading shared libraries"
+//! or "symbol lookup error". Each parser finds the fixed words, and reads the names backward from them.
 
 use bstr::ByteSlice;
 
-use super::{Located, LogKind, LoggedAttempt, LoggedError, names};
+use super::{Located, LogKind, LoggedAttempt, LoggedError, names, reasons};
 use crate::model::Name;
 
-const AT_LAUNCH: &str = ": error while loading shared libraries: ";
+phrases! {
+    AT_LAUNCH = opening("{: error while loading sh}ared libraries: ");
+    LOOKUP_ERROR = plain(": symbol lookup error: ");
+    RELOCATION_ERROR = opening(": {relocation error}: ").scan_only();
+    UNDEFINED_SYMBOL = opening("{: undefined s}{ymbol: }");
+    WRONG_CLASS = opening("{: wrong ELF} class: {ELFCLASS}");
+    INVALID_HEADER = opening("{: invalid E}L{F header}");
+    TOO_SHORT = opening("{: file to}{o short}");
+    EXECUTABLE_STACK = opening("{: cannot enable ex}ecutable {stack as shared} object requires: ");
+    STATIC_TLS = opening("{: cannot allocate memory in} {static TLS} block");
+    MAP_FAILED = opening("{: failed to map} {segment from sh}ared object");
+    PRELOAD_OBJECT = opening("{ld.so: object} '").scan_only();
+    NOT_FOUND_BY_LDD = opening(" {=> not found}").scan_only();
+    [
+        opening("{: cannot open sh}ared {object file: }No such file or directory"),
+        opening("{: version `}"), opening("' not found {(required by} "),
+        opening("{: ELF }load command {address/offset} not "),
+        plain(": ELF load command alignment not "),
+        plain("not properly aligned"), opening("not {page-aligned}"),
+        plain("requires: Invalid argument"), plain(" cannot be preloaded ("),
+        opening("{_dl_check_map}_versions: Assertion `{needed != NULL}' failed"),
+        plain("unable to load shared object '"),
+        // ldd's arrow, escaped for JSON and for XML.
+        opening("{003e not found}").scan_only(), opening("{&gt; not found}").scan_only(),
+    ]
+}
 
-/// Words that are the loader's wherever they follow a library's name.
-const REFUSALS: &str = concat!(
-    r"cannot open shared object file(?:: (?:No such file or directory|Permission denied|Operation not permitted",
-    r"|Too many (?:levels of symbolic links|open files)|Not a directory|Error \d+))?",
-    r"|wrong ELF class: ELFCLASS\d*|invalid ELF header|file too short|ELF file (?:OS ABI|ABI version) invalid",
-    r"|ELF file data encoding not \w+-endian|ELF file's phentsize not the expected size",
-    r"|ELF load command (?:address/offset|alignment) not (?:properly aligned|page-aligned)",
-    r"|cannot enable executable stack as shared object requires(?:: (?:Invalid argument|Permission denied))?",
-    r"|cannot allocate memory in static TLS block|failed to map segment from shared object(?:: Operation not permitted)?",
-);
+/// Returns the regex for the reasons that identify the loader wherever they follow a library's name.
+fn known_reasons() -> String {
+    regex_source! {
+        r"cannot open shared object file(?:: (?:No such file or directory|Permission denied|Operation not permitted",
+        r"|Too many (?:levels of symbolic links|open files)|Not a directory|Error \d+))?",
+        "|", WRONG_CLASS.bare(), r"\d*|", INVALID_HEADER.bare(), "|", TOO_SHORT.bare(),
+        "|ELF file (?:OS ABI|ABI version) invalid",
+        r"|ELF file data encoding not \w+-endian|ELF file's phentsize not the expected size",
+        "|ELF load command (?:address/offset|alignment) not (?:properly aligned|page-aligned)",
+        "|", EXECUTABLE_STACK.bare(), "(?:: (?:Invalid argument|Permission denied))?",
+        "|", STATIC_TLS.bare(), "|", MAP_FAILED.bare(), "(?:: Operation not permitted)?",
+    }
+}
 
 pub fn errors(text: &[u8]) -> Vec<Located> {
     let mut errors = Vec::new();
-    refusals(text, &mut errors);
-    symbols(text, &mut errors);
-    versions(text, &mut errors);
+    add_dlopen_errors(text, &mut errors);
+    add_launch_errors(text, &mut errors);
+    add_symbol_errors(text, &mut errors);
+    add_version_errors(text, &mut errors);
     for found in pattern!(r"_dl_check_map_versions: Assertion .?needed != NULL").find_iter(text) {
-        errors.push((
-            found.start(),
-            LoggedError::glibc(LogKind::OrphanedVersionNeed),
-        ));
+        let error = LoggedError::glibc(LogKind::OrphanedVersionNeed);
+        errors.push((found.start(), error));
     }
-    // In old releases it was the slots for TLS that ran out, and no file was named. People leave the name out too.
-    let nameless = pattern!(
-        "cannot load any more object with static TLS|(?m:^)cannot allocate memory in static TLS block"
-    );
+    // Old releases ran out of TLS slots and named no file. People also leave the name out of a paste.
+    let nameless = pattern! {
+        "cannot load any more object with static TLS|(?m:^)", STATIC_TLS.bare()
+    };
     for found in nameless.find_iter(text) {
         errors.push((found.start(), LoggedError::glibc(LogKind::StaticTls)));
     }
-    let preloads =
-        pattern!(r"ld\.so: object '([^\n]+?)' from \S+ cannot be preloaded(?: \(([^)\n]*)\))?");
+    let preloads = pattern! {
+        PRELOAD_OBJECT, r"([^\n]+?)' from \S+ cannot be preloaded(?: \(([^)\n]*)\))?"
+    };
     for found in preloads.captures_iter(text) {
-        let (dependency, reason) = (
-            Some(Name::new(&found[1])),
-            found.get(2).map(|why| Name::new(why.as_bytes())),
-        );
         let error = LoggedError {
-            dependency,
-            reason,
+            dependency: Some(Name::new(&found[1])),
+            reason: found.get(2).map(|why| Name::new(why.as_bytes())),
             ..LoggedError::glibc(LogKind::InsertionIgnored)
         };
         errors.push((found.get_match().start(), error));
     }
-    // ldd's line for a library that it cannot find.
-    for found in pattern!(r"([\w./+-]+\.so[\w.-]*) => not found").captures_iter(text) {
+    for found in pattern!(r"([\w./+-]+\.so[\w.-]*)", NOT_FOUND_BY_LDD).captures_iter(text) {
         let error = LoggedError {
             dependency: Some(Name::new(&found[1])),
             ..LoggedError::glibc(LogKind::Searched)
@@ -61,21 +88,22 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
     errors
 }
 
-/// The name that ends `text`, and what precedes it.
+/// Splits off the name that ends `text`. Returns the text before the name, and the name.
 fn split_name(text: &[u8]) -> (&[u8], &[u8]) {
     let name = names::path_before(text);
     (&text[..text.len() - name.len()], name)
 }
 
-/// The program, if `lead` ends with its name and then `occasion`.
+/// Returns the program, if `lead` ends with its name followed by `occasion`.
 fn program(lead: &[u8], occasion: &str) -> Option<Name> {
     names::non_empty(names::path_before(lead.strip_suffix(occasion.as_bytes())?))
 }
 
-/// `dlerror` does not say what was opened, but Java, R, Julia and PHP say so just before it, and Ruby just after.
+/// Returns the argument of `dlopen`, from the text before and after an error. `dlerror` does not
+/// include it, but Java, R, Julia and PHP print it just before, and Ruby just after.
 fn opened(lead: &[u8], rest: &[u8]) -> Option<Name> {
     let lead = &lead[lead.len().saturating_sub(1024)..];
-    // What stands before an earlier error is about that one.
+    // The text before an earlier error belongs to that error.
     let earlier = pattern!("cannot open shared|undefined symbol|not found|ELF|too short")
         .find_iter(lead)
         .last();
@@ -84,120 +112,115 @@ fn opened(lead: &[u8], rest: &[u8]) -> Option<Name> {
         r#"(?:shared object|load library|dynamic library) ['"](/[^\n'"]+)['"](?:[^\n]*\n){0,3}[^\n]*$"#,
         r"|: (/[^\n:]+\.so[.\d]*): $",
     );
-    let path = before
-        .captures(lead)
-        .and_then(|found| found.get(1).or(found.get(2)));
-    path.map(|path| Name::new(path.as_bytes())).or_else(|| {
-        rest.strip_prefix(b" - ")
-            .filter(|path| path.starts_with(b"/"))
-            .and_then(names::path_at)
-    })
+    if let Some(found) = before.captures(lead) {
+        return Some(Name::new(found.get(1).or(found.get(2))?.as_bytes()));
+    }
+    let after = rest
+        .strip_prefix(b" - ")
+        .filter(|path| path.starts_with(b"/"))?;
+    names::path_at(after)
 }
 
-fn refusals(text: &[u8], errors: &mut Vec<Located>) {
-    for found in pattern!(": (", REFUSALS, ")").captures_iter(text) {
-        let whole = found.get_match();
+fn add_dlopen_errors(text: &[u8], errors: &mut Vec<Located>) {
+    for found in pattern!(": (", known_reasons().as_str(), ")").captures_iter(text) {
+        let (whole, reason) = (found.get_match(), &found[1]);
         let (lead, name) = split_name(&text[..whole.start()]);
-        // dyld2 says "file too short" too, in a list that a paste may have left as little as a space before.
+        // dyld2 prints "file too short" too, in a list whose indentation a paste may have lost.
         let near = &lead[lead.len().saturating_sub(2048)..];
-        let is_dyld = found[1] == *b"file too short"
-            && (near.contains_str("Did find:")
+        let is_dyld = TOO_SHORT.bare().is(reason)
+            && (near.contains_str(reasons::DID_FIND.text())
                 || !name.contains_str(".so") && !name.ends_with(b".node"));
-        let is_named = names::is_file(name)
-            || found[1].starts_with(b"cannot open") && name.starts_with(b"lib");
-        if is_named && !is_dyld && !lead.ends_with(AT_LAUNCH.as_bytes()) {
-            let opened = opened(lead, &text[whole.end()..])
-                .or_else(|| name.contains(&b'/').then(|| Name::new(name)))
-                // ctypes does not say what it opened either, but mostly that is the very name.
-                .or_else(|| lead.ends_with(b"OSError: ").then(|| Name::new(name)));
-            errors.push((
-                whole.start(),
-                LoggedError {
-                    opened,
-                    ..refused(Name::new(name), Some(&found[1]))
-                },
-            ));
+        let is_library_name =
+            names::is_file(name) || reason.starts_with(b"cannot open") && name.starts_with(b"lib");
+        if !is_library_name || is_dyld || lead.ends_with_str(AT_LAUNCH.text()) {
+            continue;
         }
+        let mut error = load_error(Name::new(name), Some(reason));
+        error.opened = opened(lead, &text[whole.end()..]);
+        // A path, or a name in an `OSError` from ctypes, is usually the very argument of `dlopen`.
+        if error.opened.is_none() && (name.contains(&b'/') || lead.ends_with(b"OSError: ")) {
+            error.opened = Some(Name::new(name));
+        }
+        errors.push((whole.start(), error));
     }
-    // At launch any words at all are the loader's.
+}
+
+/// At launch the occasion identifies the loader, so any reason is accepted.
+fn add_launch_errors(text: &[u8], errors: &mut Vec<Located>) {
     for found in pattern!(AT_LAUNCH).find_iter(text) {
         let rest = names::statement(&text[found.end()..]);
         let (name, words) = rest.split_once_str(": ").unwrap_or((rest, b""));
-        let known = pattern!("^(?:", REFUSALS, ")")
-            .find(words)
-            .map(|known| known.as_bytes());
-        let (Some(name), Some(program)) = (
-            names::non_empty(name),
-            program(&text[..found.end()], AT_LAUNCH),
-        ) else {
+        let program = names::non_empty(names::path_before(&text[..found.start()]));
+        let (Some(name), Some(program)) = (names::non_empty(name), program) else {
             continue;
         };
-        if !pattern!(r"^[%<{$*]").is_match(&name) {
-            let error = refused(
-                name,
-                known.or(Some(words).filter(|words| !words.is_empty())),
-            );
-            let image = error.image.clone().or(Some(program.clone()));
-            errors.push((
-                found.start(),
-                LoggedError {
-                    image,
-                    program: Some(program),
-                    ..error
-                },
-            ));
+        // A placeholder such as `%s` or `<name>` comes from source code or documentation.
+        if pattern!(r"^[%<{$*]").is_match(&name) {
+            continue;
         }
+        let known = pattern!("^(?:", known_reasons().as_str(), ")").find(words);
+        let reason = known.map_or(words, |known| known.as_bytes());
+        let mut error = load_error(name, (!reason.is_empty()).then_some(reason));
+        error.image.get_or_insert(program.clone());
+        error.program = Some(program);
+        errors.push((found.start(), error));
     }
 }
 
-fn refused(name: Name, words: Option<&[u8]>) -> LoggedError {
-    let reason = words.map(Name::new);
-    const OF_A_FOUND_FILE: [(&str, LogKind); 4] = [
-        ("ELF load command a", LogKind::MisalignedSegment),
-        ("cannot enable executable", LogKind::ExecutableStack),
-        ("cannot allocate memory in static", LogKind::StaticTls),
-        ("failed to map segment", LogKind::Unmappable),
-    ];
-    let mut kinds = OF_A_FOUND_FILE.into_iter();
-    if let Some((_, kind)) =
-        kinds.find(|(start, _)| words.is_some_and(|words| words.starts_with(start.as_bytes())))
-    {
-        return LoggedError {
-            image: Some(name),
-            reason,
-            ..LoggedError::glibc(kind)
-        };
+/// The beginnings of the reasons that concern a file which was found, and failed while loading.
+const FOUND_FILE_REASONS: [(&str, LogKind); 4] = [
+    ("ELF load command a", LogKind::MisalignedSegment),
+    ("cannot enable executable", LogKind::ExecutableStack),
+    ("cannot allocate memory in static", LogKind::StaticTls),
+    ("failed to map segment", LogKind::Unmappable),
+];
+
+/// Builds the error for a library that failed to load. Without a `reason`, the message was cut off.
+fn load_error(name: Name, reason: Option<&[u8]>) -> LoggedError {
+    let reason = reason.map(Name::new);
+    for (start, kind) in FOUND_FILE_REASONS {
+        if reason
+            .as_ref()
+            .is_some_and(|reason| reason.starts_with_str(start))
+        {
+            return LoggedError {
+                image: Some(name),
+                reason,
+                ..LoggedError::glibc(kind)
+            };
+        }
     }
-    // With a slash, the name is that of the very file that was refused.
-    let tried = reason
-        .clone()
-        .filter(|_| name.contains(&b'/'))
-        .map(|reason| LoggedAttempt {
+    // A name with a slash is the path of the very file that was tried.
+    let mut tried = Vec::new();
+    if let Some(reason) = &reason
+        && name.contains(&b'/')
+    {
+        tried.push(LoggedAttempt {
             path: name.clone(),
-            reason,
+            reason: reason.clone(),
             rule: None,
         });
-    let error = LoggedError::glibc(LogKind::Library);
+    }
     LoggedError {
         dependency: Some(name),
         cut_off: reason.is_none(),
         reason,
-        tried: Vec::from_iter(tried),
-        ..error
+        tried,
+        ..LoggedError::glibc(LogKind::Library)
     }
 }
 
-fn symbols(text: &[u8], errors: &mut Vec<Located>) {
-    let missing = pattern!(
-        r": undefined symbol: ([\w$.@]*[\w$])(?:, version ([\w.]*\w))?",
+fn add_symbol_errors(text: &[u8], errors: &mut Vec<Located>) {
+    let missing = pattern! {
+        UNDEFINED_SYMBOL, r"([\w$.@]*[\w$])(?:, version ([\w.]*\w))?",
         r"|: symbol ([\w$.]+),? version (\S+) not defined in file (\S+) with link time",
-    );
+    };
     for found in missing.captures_iter(text) {
         let whole = found.get_match();
         let (lead, name) = split_name(&text[..whole.start()]);
-        let program = program(lead, ": symbol lookup error: ")
-            .or_else(|| program(lead, ": relocation error: "));
-        // Linkers say the same, after "error" or after the name of an object file or of their own.
+        let program =
+            program(lead, &LOOKUP_ERROR.text()).or_else(|| program(lead, &RELOCATION_ERROR.text()));
+        // Linkers print the same words, but after "error", an object file or their own name.
         let is_library = pattern!(r"\.(?:so\b[\w.-]*|node)$").is_match(name);
         let is_from_dlsym = lead.ends_with(b"AttributeError: ") && names::is_file(name);
         if program.is_none() && !is_library && !is_from_dlsym {
@@ -218,7 +241,7 @@ fn symbols(text: &[u8], errors: &mut Vec<Located>) {
     }
 }
 
-fn versions(text: &[u8], errors: &mut Vec<Located>) {
+fn add_version_errors(text: &[u8], errors: &mut Vec<Located>) {
     for found in
         pattern!(r": version [`']?([\w.+-]+)'? not found( \(required by )?").captures_iter(text)
     {
@@ -230,14 +253,20 @@ fn versions(text: &[u8], errors: &mut Vec<Located>) {
         let image = found
             .get(2)
             .and_then(|_| names::path_at(&text[whole.end()..]));
-        // What precedes the library is the program at launch, and some label such as "ImportError" otherwise.
-        let program =
-            program(lead, ": ").filter(|name| name.contains(&b'/') || Some(name) == image.as_ref());
-        let program = program.filter(|name| !names::is_library(name));
+        // At launch the library is preceded by the program. Otherwise it is preceded by a label such
+        // as "ImportError", or by the library that was opened.
+        let program = program(lead, ": ").filter(|name| {
+            (name.contains(&b'/') || Some(name) == image.as_ref()) && !names::is_library(name)
+        });
+        let opened = if program.is_none() {
+            opened(lead, b"")
+        } else {
+            None
+        };
         let error = LoggedError {
             dependency: Some(Name::new(name)),
             symbol: Some(Name::new(&found[1])),
-            opened: opened(lead, b"").filter(|_| program.is_none()),
+            opened,
             cut_off: image.is_none(),
             image,
             program,

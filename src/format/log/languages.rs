@@ -1,151 +1,144 @@
-//! What a language's runtime says around the loader's words: the library that it looked for under many spellings, and
-//! the Python module that was being imported.
+//! Parses what a language runtime prints around a loader's message.
+//!
+//! ctypes, cffi, JNA, Java and .NET look a library up under many spellings and in many directories,
+//! and print each failure. Those become one error. A Python traceback also shows which module was
+//! being imported.
 
 use bstr::ByteSlice;
+use regex::bytes::Captures;
 
 use super::{Located, LogKind, LoggedError, Meaning};
 use crate::model::log::Import;
 use crate::model::{Name, Runtime};
 
-/// How far before an error its traceback is looked for.
-const TRACEBACK_BYTES: usize = 4096;
-
-/// `gd` for `/app/libgd.so.3`, `liblibgd` and `gd-3.dll`.
-fn bare(name: &[u8]) -> Vec<u8> {
-    let leaf = Name::new(name).leaf().to_ascii_lowercase();
-    let stem = pattern!(r"^(?:lib)*|(?:[.-](?:\d+|so|dylib|dll|jnilib))*$").replace_all(&leaf, b"");
-    stem.into_owned()
+phrases! {
+    DOTNET_LIBRARY = opening("{Unable to load sh}ared library '");
+    DOTNET_DLL = opening("{Unable to load DLL} '").scan_only();
+    JNA_LIBRARY = opening("{Unable to load lib}rary '");
+    JAVA_LIBRARY_PATH = opening(" {in java.library.path}").scan_only();
+    LIBRARY_CALLED = opening(" {library called} ").scan_only();
+    LOAD_LIBRARY = opening("{load library '}").scan_only();
+    OPEN_LIBRARY = opening("{open library '}").scan_only();
+    []
 }
 
-/// ctypes, cffi, JNA, Java and .NET try many spellings and directories, and list each failure. They become one error.
-pub fn join_spellings(text: &[u8], errors: &mut Vec<Located>) {
-    let sought = pattern!(
-        r#"Unable to load (?:shared library|library|DLL) '([^'\n]+)'|no library called "([^"\n]+)" was found"#,
-        r"|locate a library called '([^'\n]+)'|UnsatisfiedLinkError: no (\S+) in java\.library\.path",
-        r"|(?:cannot|[Cc]ould not) (?:load|open) library '([^'/\n]+)'",
-    );
-    for found in sought.captures_iter(text) {
-        let name = Name::new(
-            found
-                .iter()
-                .skip(1)
-                .flatten()
-                .next()
-                .expect("each form has a name")
-                .as_bytes(),
-        );
-        let is_spelling = |error: &LoggedError| {
-            error.kind == LogKind::Library
-                && error
-                    .dependency
-                    .as_ref()
-                    .is_some_and(|own| bare(own) == bare(&name))
-        };
-        let is_absence = |error: &LoggedError| {
-            let is_plain = |reason: &Name| {
-                pattern!("^(?:cannot open shared object file(?:: No such|$)|image not found|no such file)").is_match(reason)
-            };
-            is_spelling(error)
-                && error.image.is_none()
-                && error
-                    .reason
-                    .iter()
-                    .chain(error.tried.iter().map(|tried| &tried.reason))
-                    .all(is_plain)
-        };
-        let absences: Vec<Located> = errors
-            .extract_if(.., |(_, error)| is_absence(error))
+/// How far before an error its traceback is looked for.
+const TRACEBACK_BYTES: usize = 4096;
+/// An error this close to a failed lookup is taken to be from the same call.
+const SAME_CALL_BYTES: usize = 256;
+
+/// Whether `spelling` is a form of `name`, as `/app/libgd.so.3`, `liblibgd` and `gd-3.dll` are of `gd`.
+fn is_spelling_of(spelling: Option<&Name>, name: &Name) -> bool {
+    let affixes = pattern!(r"^(?:lib)*|(?:[.-](?:\d+|so|dylib|dll|jnilib))*$");
+    let stem = |name: &Name| (affixes.replace_all(&name.leaf().to_ascii_lowercase(), b"")).to_vec();
+    spelling.is_some_and(|spelling| stem(spelling) == stem(name))
+}
+
+/// For each library that a runtime says it could not load, replaces the "not found" errors of all
+/// its spellings with one error.
+pub fn merge_lookups(text: &[u8], errors: &mut Vec<Located>) {
+    let summaries = pattern! {
+        "(?:", DOTNET_LIBRARY, "|", JNA_LIBRARY, "|", DOTNET_DLL, r")([^'\n]+)'",
+        "|no", LIBRARY_CALLED, r#""([^"\n]+)" was found|locate a"#, LIBRARY_CALLED, r"'([^'\n]+)'",
+        r"|UnsatisfiedLinkError: no (\S+)", JAVA_LIBRARY_PATH,
+        "|(?:cannot|[Cc]ould not) (?:", LOAD_LIBRARY, "|", OPEN_LIBRARY, r")([^'/\n]+)'",
+    };
+    for found in summaries.captures_iter(text) {
+        let name = found.iter().skip(1).flatten().next();
+        let name = Name::new(name.expect("each form has a name").as_bytes());
+        let lookups: Vec<Located> = errors
+            .extract_if(.., |(_, error)| is_failed_lookup(error, &name))
             .collect();
-        // One spelling met the file, and failed for a reason that says more.
-        let is_same_call = |(at, error): &Located| {
-            is_spelling(error)
-                || error
-                    .opened
-                    .as_ref()
-                    .is_some_and(|own| bare(own) == bare(&name))
-                || !absences.is_empty()
-                    && error.program.is_none()
-                    && error.kind != LogKind::Searched
-                    && absences
-                        .iter()
-                        .any(|(near, _)| near.abs_diff(*at) < 256 && error.opened.is_none())
-        };
-        if errors.iter().any(is_same_call) {
-            continue;
+        // If one spelling did find the file, its error says more than "not found".
+        if !(errors.iter()).any(|error| is_from_same_call(error, &name, &lookups)) {
+            errors.push((found.get_match().start(), merged_error(text, name, lookups)));
         }
-        let is_mac = pattern!(r"dlopen\(|DYLD_|darwin|/Library/Java|/Users/").is_match(text);
-        let runtime = absences.first().map_or(
-            if is_mac {
-                Runtime::MacOs
-            } else {
-                Runtime::Glibc
-            },
-            |(_, error)| error.runtime,
-        );
-        let ending = if runtime == Runtime::MacOs {
-            ".dylib"
-        } else {
-            ".so"
-        };
-        let leaves = absences
-            .iter()
-            .filter_map(|(_, error)| Some(error.dependency.as_ref()?.leaf()));
-        let is_usual = |leaf: &Name| {
-            leaf.starts_with(b"lib") && !leaf.starts_with(b"liblib") && leaf.contains_str(ending)
-        };
-        let spelling = leaves
-            .filter(is_usual)
-            .max_by_key(|leaf| leaf.len())
-            .unwrap_or(name.clone());
-        let absolute = name.is_absolute().then_some(name);
-        let opened = Some(absolute.unwrap_or(spelling));
-        errors.push((
-            found.get_match().start(),
-            LoggedError {
-                dependency: opened.clone(),
-                opened,
-                tried: absences
-                    .into_iter()
-                    .flat_map(|(_, error)| error.tried)
-                    .collect(),
-                meaning: Meaning::NotFound,
-                ..LoggedError::new(runtime, LogKind::Library)
-            },
-        ));
     }
 }
 
-/// Gives each error under a traceback the module that was being imported.
+/// Whether `error` says only that there is no file for one spelling of `name`.
+fn is_failed_lookup(error: &LoggedError, name: &Name) -> bool {
+    let not_found =
+        pattern!("^(?:cannot open shared object file(?:: No such|$)|image not found|no such file)");
+    let mut reasons = (error.reason.iter()).chain(error.tried.iter().map(|tried| &tried.reason));
+    error.kind == LogKind::Library
+        && error.image.is_none()
+        && is_spelling_of(error.dependency.as_ref(), name)
+        && reasons.all(|reason| not_found.is_match(reason))
+}
+
+/// Whether an error comes from the runtime's attempt to load `name`. It does if it mentions a
+/// spelling of the name, or names nothing that was started or opened and is close to the `lookups`.
+fn is_from_same_call((at, error): &Located, name: &Name, lookups: &[Located]) -> bool {
+    if error.kind == LogKind::Library && is_spelling_of(error.dependency.as_ref(), name)
+        || is_spelling_of(error.opened.as_ref(), name)
+    {
+        return true;
+    }
+    error.program.is_none()
+        && error.opened.is_none()
+        && error.kind != LogKind::Searched
+        && (lookups.iter()).any(|(near, _)| near.abs_diff(*at) < SAME_CALL_BYTES)
+}
+
+/// Builds the one error for `name`, under the longest conventional spelling that was tried.
+fn merged_error(text: &[u8], name: Name, lookups: Vec<Located>) -> LoggedError {
+    let macos_signs = pattern!(r"dlopen\(|DYLD_|darwin|/Library/Java|/Users/");
+    let runtime = match lookups.first() {
+        Some((_, error)) => error.runtime,
+        None if macos_signs.is_match(text) => Runtime::MacOs,
+        None => Runtime::Glibc,
+    };
+    let extension = match runtime {
+        Runtime::MacOs => ".dylib",
+        Runtime::Glibc | Runtime::Musl => ".so",
+    };
+    let conventional = (lookups.iter())
+        .filter_map(|(_, error)| Some(error.dependency.as_ref()?.leaf()))
+        .filter(|leaf| leaf.starts_with(b"lib") && !leaf.starts_with(b"liblib"))
+        .filter(|leaf| leaf.contains_str(extension))
+        .max_by_key(|leaf| leaf.len());
+    let opened = match conventional {
+        Some(spelling) if !name.is_absolute() => spelling,
+        _ => name,
+    };
+    LoggedError {
+        dependency: Some(opened.clone()),
+        opened: Some(opened),
+        tried: (lookups.into_iter().flat_map(|(_, error)| error.tried)).collect(),
+        meaning: Meaning::NotFound,
+        ..LoggedError::new(runtime, LogKind::Library)
+    }
+}
+
+/// Records, for each error under a Python traceback, the module that was being imported.
 pub fn add_imports(text: &[u8], errors: &mut [Located]) {
     let frames = pattern!(
         r#"File "([^"\n]+)", line \d+[^\n]*(?:\n[^\n"]*?\b(?:from|import) ([A-Za-z_.][\w.]*))?"#
     );
-    for (at, error) in errors
-        .iter_mut()
-        .filter(|(_, error)| error.program.is_none())
-    {
+    for (at, error) in errors {
         let before = &text[at.saturating_sub(TRACEBACK_BYTES)..(*at).min(text.len())];
-        let Some(start) = pattern!(r"ImportError: |OSError: ")
-            .find_iter(before)
-            .last()
-            .map(|label| label.start())
-        else {
-            continue;
-        };
-        let traceback = &before[before[..start].rfind("Error: ").unwrap_or(0)..start];
-        let import = |frame: regex::bytes::Captures| {
-            let installed = pattern!(r"^(/.*/(?:site|dist)-packages)/(\w+)").captures(&frame[1]);
-            // A relative import stays inside the package of the frame's file.
-            let module = frame
-                .get(2)
-                .map(|name| name.as_bytes())
-                .filter(|name| !name.starts_with(b"."))
-                .or(installed.as_ref().map(|found| &found[2]))?;
-            Some(Import {
-                module: Name::new(module.split_str(".").next()?),
-                site_packages: installed.as_ref().map(|found| Name::new(&found[1])),
-            })
-        };
-        error.import = frames.captures_iter(traceback).filter_map(import).last();
+        if error.program.is_none()
+            && let Some(label) = pattern!("ImportError: |OSError: ").find_iter(before).last()
+        {
+            // The frames before an earlier exception belong to that exception.
+            let before = &before[..label.start()];
+            let traceback = &before[before.rfind("Error: ").unwrap_or(0)..];
+            error.import = frames.captures_iter(traceback).filter_map(import_in).last();
+        }
     }
+}
+
+/// Returns the top-level module that a traceback frame imports, or else the one that it is in.
+fn import_in(frame: Captures) -> Option<Import> {
+    let installed = pattern!(r"^(/.*/(?:site|dist)-packages)/(\w+)").captures(&frame[1]);
+    let module = match frame.get(2) {
+        // A relative import stays inside the package of the frame's file.
+        Some(name) if !name.as_bytes().starts_with(b".") => name.as_bytes(),
+        _ => &installed.as_ref()?[2],
+    };
+    Some(Import {
+        module: Name::new(module.split_str(".").next()?),
+        site_packages: installed.as_ref().map(|found| Name::new(&found[1])),
+    })
 }

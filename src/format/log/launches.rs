@@ -1,100 +1,100 @@
-//! What shells, container runtimes and emulators say when the kernel cannot start a program.
+//! Parses what shells, container runtimes and emulators print when the kernel cannot start a
+//! program: its ELF interpreter is missing, or its format or architecture is wrong.
 
-use super::{Located, LogKind, LoggedError, names};
+use super::{Located, LogKind, LoggedError, Meaning, names};
 use crate::model::Name;
+
+phrases! {
+    NIXOS_STUB = opening("{Could not start dyn}amically {linked executable:} ");
+    REQUIRED_FILE = opening("{: cannot execute}: {required file not} found");
+    NO_INTERPRETER = opening("{interpreter: No such} file").scan_only();
+    ROSETTA = opening("{rosetta error}: failed to open elf at ").scan_only();
+    BAD_CPU_TYPE = opening(": B{ad CPU type} in executable");
+    [
+        opening(": cannot execute binary file: E{xec format error}"),
+        opening("{: Could not open '/lib}").scan_only(),
+        opening("{exec /}").scan_only(), opening("{exec ./}").scan_only(),
+        opening("{exec user process}").scan_only(),
+    ]
+}
 
 pub fn errors(text: &[u8]) -> Vec<Located> {
     let mut errors = Vec::new();
-    let mut add = |offset, program: Option<Name>, error| {
-        errors.push((
-            offset,
-            LoggedError {
-                image: program.clone(),
-                program,
-                ..error
-            },
-        ));
-    };
-    let lacking = |interpreter: Option<Name>| LoggedError {
-        dependency: interpreter,
-        ..LoggedError::glibc(LogKind::Interpreter)
-    };
-    let before = |at: usize| names::non_empty(names::path_before(&text[..at]));
-
-    for found in pattern!("Could not start dynamically linked executable: ").find_iter(text) {
-        let error = LoggedError {
-            meaning: super::Meaning::StubLoader,
-            ..lacking(None)
-        };
-        add(found.start(), names::path_at(&text[found.end()..]), error);
+    for found in pattern!(NIXOS_STUB).find_iter(text) {
+        let mut error = no_interpreter(names::path_at(&text[found.end()..]), None);
+        error.meaning = Meaning::StubLoader;
+        errors.push((found.start(), error));
     }
-    let shells = pattern!(
-        r": cannot execute: required file not found|: (/\S+): bad (?:ELF )?interpreter: No such file"
-    );
+    let shells = pattern!(REQUIRED_FILE, r"|: (/\S+): bad (?:ELF )?", NO_INTERPRETER);
     for found in shells.captures_iter(text) {
         let at = found.get_match().start();
-        add(
-            at,
-            before(at),
-            lacking(found.get(1).map(|path| Name::new(path.as_bytes()))),
-        );
+        let program = names::non_empty(names::path_before(&text[..at]));
+        let interpreter = found.get(1).map(|path| Name::new(path.as_bytes()));
+        errors.push((at, no_interpreter(program, interpreter)));
     }
-    let emulators = pattern!(
-        r"(?:qemu-\w+: Could not open '|rosetta error: failed to open elf at )(/lib\w*/ld[\w.-]+)"
-    );
+    let emulators = pattern! {
+        r"(?:qemu-\w+: Could not open '|", ROSETTA, r")(/lib\w*/ld[\w.-]+)"
+    };
     for found in emulators.captures_iter(text) {
-        add(
-            found.get_match().start(),
-            None,
-            lacking(Some(Name::new(&found[1]))),
-        );
+        let error = no_interpreter(None, Some(Name::new(&found[1])));
+        errors.push((found.get_match().start(), error));
     }
     let containers = pattern!(
-        r#"\bexec (?:user process caused:? \\?"?|(\.?/[^\n:"]+): )(no such file or directory|exec format error)"#
+        r#"\bexec (?:user process caused:? \\?"?|(\.?/[^\n:"]+): )"#,
+        "(no such file or directory|exec format error)",
     );
     for found in containers.captures_iter(text) {
+        let program = found.get(1).map(|path| Name::new(path.as_bytes()));
         let error = if found[2].starts_with(b"no") {
-            lacking(None)
+            no_interpreter(program, None)
         } else {
-            LoggedError::glibc(LogKind::Unexecutable)
+            wrong_format(program, false)
         };
-        add(
-            found.get_match().start(),
-            found.get(1).map(|path| Name::new(path.as_bytes())),
-            error,
-        );
+        errors.push((found.get_match().start(), error));
     }
-    let formats = pattern!(
-        r": (?:cannot execute binary file|Exec format error|(Bad CPU type in executable))(?:: Exec format error)?"
-    );
-    for found in formats.captures_iter(text) {
+    let program_first = pattern! {
+        ": (?:cannot execute binary file|Exec format error|(", BAD_CPU_TYPE.bare(), "))",
+        "(?:: Exec format error)?",
+    };
+    for found in program_first.captures_iter(text) {
         let at = found.get_match().start();
-        let error = if found.get(1).is_some() {
-            LoggedError::dyld
-        } else {
-            LoggedError::glibc
-        }(LogKind::Unexecutable);
-        if let Some(program) =
-            before(at).filter(|name| names::is_file(name) && !names::is_library(name))
+        if let Some(program) = names::non_empty(names::path_before(&text[..at]))
+            && names::is_file(&program)
+            && !names::is_library(&program)
         {
-            add(at, Some(program), error);
+            errors.push((at, wrong_format(Some(program), found.get(1).is_some())));
         }
     }
-    // zsh and Python name the file last.
-    for found in
-        pattern!(r"(?:zsh: |\[Errno 86?\] )(?i:exec format error|(bad CPU type in executable)): ")
-            .captures_iter(text)
-    {
-        let error = if found.get(1).is_some() {
-            LoggedError::dyld
-        } else {
-            LoggedError::glibc
-        }(LogKind::Unexecutable);
-        add(
-            found.get_match().start(),
-            names::path_at(&text[found.get_match().end()..]),
-            error,
-        );
+    // zsh and Python name the program last.
+    let program_last = pattern! {
+        r"(?:zsh: |\[Errno 86?\] )(?i:exec format error|(", BAD_CPU_TYPE.bare(), ")): "
+    };
+    for found in program_last.captures_iter(text) {
+        let whole = found.get_match();
+        let program = names::path_at(&text[whole.end()..]);
+        errors.push((whole.start(), wrong_format(program, found.get(1).is_some())));
     }
     errors
+}
+
+fn no_interpreter(program: Option<Name>, interpreter: Option<Name>) -> LoggedError {
+    LoggedError {
+        image: program.clone(),
+        program,
+        dependency: interpreter,
+        ..LoggedError::glibc(LogKind::Interpreter)
+    }
+}
+
+fn wrong_format(program: Option<Name>, is_macos: bool) -> LoggedError {
+    let error = if is_macos {
+        LoggedError::dyld(LogKind::Unexecutable)
+    } else {
+        LoggedError::glibc(LogKind::Unexecutable)
+    };
+    LoggedError {
+        image: program.clone(),
+        program,
+        ..error
+    }
 }

@@ -1,12 +1,12 @@
-//! What the loaders' reasons mean. No later layer looks at their words.
+//! Classifies the reasons that loaders give, so that no later layer depends on their wording.
 
 use bstr::ByteSlice;
 
-use super::reasons::LIST_FOLLOWS;
+use super::reasons::{LIST_FOLLOWS, NO_RPATHS};
 use crate::model::log::{LogKind, LoggedError, Meaning};
 use crate::model::{Code, Name, Stated};
 
-/// Words of a reason, and the cause that they name. The first row that matches counts.
+/// Keywords in a reason, and the cause that they indicate. The first matching row is used.
 const CAUSES: &[(&[&str], Code)] = &[
     (&["duplicate LC_RPATH"], Code::DuplicateRpath),
     (
@@ -96,7 +96,7 @@ const CAUSES: &[(&[&str], Code)] = &[
             "which is newer than running OS",
             "which was built for",
             "unknown required load command",
-            // dyld2's words for that.
+            // dyld2's wording for an unknown load command.
             " is unknown)",
         ],
         Code::MinOsTooNew,
@@ -116,25 +116,27 @@ const CAUSES: &[(&[&str], Code)] = &[
     ),
 ];
 
-/// Fills in `meaning` and `refusals`.
+/// Fills in the fields of `error` that depend on the wording of its reasons.
 pub fn interpret(error: &mut LoggedError) {
     error.meaning = match error.reason.as_deref() {
-        Some(b"no LC_RPATH's found") => Meaning::NoRpaths,
+        Some(reason) if NO_RPATHS.is(reason) => Meaning::NoRpaths,
         Some(b"unknown") => Meaning::WeakLibraryAbsent,
-        Some(reason) if reason.starts_with(LIST_FOLLOWS.as_bytes()) => Meaning::ListOfRefusals,
+        Some(reason) if reason.starts_with_str(LIST_FOLLOWS.bare().text()) => {
+            Meaning::ListOfRefusals
+        }
         Some(reason) if reason.starts_with(b"cannot open") => Meaning::NotFound,
         _ => error.meaning,
     };
-    let refused = error.tried.iter().filter(|attempt| !attempt.is_absent());
-    let own_file = error
-        .image
-        .as_ref()
-        .filter(|_| error.kind == LogKind::Malformed);
-    let reasons = refused.map(|attempt| (Some(&attempt.path), &attempt.reason));
-    let reasons = reasons.chain(error.reason.iter().map(|reason| (own_file, reason)));
-    error.refusals = reasons
-        .filter_map(|(file, reason)| refusal(file, reason))
-        .collect();
+    for attempt in error.tried.iter().filter(|attempt| !attempt.is_absent()) {
+        (error.refusals).extend(classify(Some(&attempt.path), &attempt.reason));
+    }
+    if let Some(reason) = &error.reason {
+        let file = match error.kind {
+            LogKind::Malformed => error.image.as_ref(),
+            _ => None,
+        };
+        error.refusals.extend(classify(file, reason));
+    }
     let foreign = pattern!(
         "invalid ELF header|Exec format error|not (?:a|valid) mach-o|first eight bytes: (?:0x7F 0x45|0x4D 0x5A)"
     );
@@ -144,20 +146,17 @@ pub fn interpret(error: &mut LoggedError) {
         .any(|(_, stated)| foreign.is_match(&stated.reason));
 }
 
-fn refusal(file: Option<&Name>, reason: &Name) -> Option<(Code, Stated)> {
-    // A reason may repeat the path, whose words prove nothing.
+/// Returns the cause that `reason` indicates for rejecting `file`, with the details in the reason.
+fn classify(file: Option<&Name>, reason: &Name) -> Option<(Code, Stated)> {
+    // A reason may repeat the path, which could contain a keyword by chance.
     let words = file.map_or_else(|| reason.to_vec(), |file| reason.replace(file, ""));
     let &(_, code) = CAUSES
         .iter()
         .find(|(phrases, _)| phrases.iter().any(|phrase| words.contains_str(phrase)))?;
-    let have = quoted_after(
-        reason,
-        if code == Code::DuplicateRpath {
-            "LC_RPATH "
-        } else {
-            "have "
-        },
-    );
+    let have = match code {
+        Code::DuplicateRpath => quoted_after(reason, "LC_RPATH "),
+        _ => quoted_after(reason, "have "),
+    };
     let reason = match reason.split_once_str(": ") {
         Some((_, versions)) if code == Code::IncompatibleVersion => Name::new(versions),
         _ => reason.clone(),
@@ -173,7 +172,7 @@ fn refusal(file: Option<&Name>, reason: &Name) -> Option<(Code, Stated)> {
     ))
 }
 
-/// The value in `have 'x86_64'`, or in macOS 12.5's `have (x86_64)`.
+/// Returns the value after `label`, as in `have 'x86_64'` or macOS 12.5's `have (x86_64)`.
 fn quoted_after(reason: &Name, label: &str) -> Option<Name> {
     let value = reason.split_once_str(label)?.1.get(1..)?;
     Some(Name::new(&value[..value.find_byteset(b"')")?]))

@@ -1,18 +1,18 @@
-//! Loader errors in logs, pasted messages and crash reports.
+//! Extracts loader errors from logs, pasted messages and crash reports.
 //!
-//! `container` gets at the text, and `scan` skips to the passages that may hold an error. `clean`, `frames` and
-//! `layout` undo what happened to the text on its way
-//! here, the grammars read it, and `distinct` keeps one of each error.
+//! The text may be compressed, colored, wrapped, prefixed with timestamps or quoted in JSON, and
+//! the errors may be a few lines among gigabytes. It goes through these stages:
+//!
+//! 1. `container` decompresses and decodes the input.
+//! 2. `scan` skips to the *passages*, which are the groups of lines that may contain an error.
+//! 3. `clean`, `frames` and `layout` restore a passage to the text that was first printed.
+//! 4. The parsers find the errors in it: `dyld`, `glibc`, `musl`, `notices`, `launches`,
+//!    `languages`, `crash` and `trace`.
+//! 5. `distinct` merges repeated errors.
+//! 6. `meanings` classifies the reasons, so that no later layer depends on their wording.
 
-/// A pattern over bytes, compiled when first used.
-macro_rules! pattern {
-    ($($part:expr),+ $(,)?) => {{
-        static PATTERN: std::sync::LazyLock<regex::bytes::Regex> = std::sync::LazyLock::new(|| {
-            regex::bytes::RegexBuilder::new(&[$($part),+].concat()).unicode(false).build().expect("a valid pattern")
-        });
-        &*PATTERN
-    }};
-}
+#[macro_use]
+mod phrases;
 
 mod clean;
 mod container;
@@ -28,7 +28,6 @@ mod meanings;
 mod musl;
 mod names;
 mod notices;
-mod phrases;
 mod prefix;
 mod reasons;
 mod scan;
@@ -42,13 +41,13 @@ use foldhash::HashSet;
 use crate::model::Unreadable;
 use crate::model::log::{LogKind, LoggedAttempt, LoggedError, Meaning};
 
-/// How many messages are remembered by their fingerprints. Forgetting one costs only the time to read it again.
-const MOST_FINGERPRINTS: usize = 100_000;
+/// How many message fingerprints are remembered. A forgotten message is merely parsed again.
+const MAX_FINGERPRINTS: usize = 100_000;
 
-/// What a log holds.
+/// The errors in a log.
 #[derive(Clone, Debug, Default)]
 pub struct Log {
-    /// Each one once, in order of first appearance.
+    /// Each error once, in order of first appearance.
     pub errors: Vec<LoggedError>,
     /// The log has more distinct errors than are kept, and its rest was not examined.
     pub overflowed: bool,
@@ -69,20 +68,16 @@ pub fn read(mut input: impl Read) -> Result<Log, Unreadable> {
     Ok(Log { errors, overflowed })
 }
 
-/// Breaks when there is no room for another error.
+/// Adds the errors in one text to `errors`. Returns `Break` when `errors` is full.
 fn read_text(
     input: &mut dyn Read,
     is_rtf: bool,
     errors: &mut distinct::Distinct,
 ) -> io::Result<ControlFlow<()>> {
-    let mut report = crash::Report::default();
+    let mut report = crash::CrashReport::default();
     let mut known = HashSet::<u64>::default();
     scan::passages(input, &mut |passage| {
-        if passage
-            .fingerprints
-            .iter()
-            .all(|fingerprint| known.contains(fingerprint))
-        {
+        if passage.fingerprints.iter().all(|hash| known.contains(hash)) {
             return ControlFlow::Continue(());
         }
         let (text, was_wrapped) = restore(passage.text(), is_rtf);
@@ -91,13 +86,14 @@ fn read_text(
         found.extend(glibc::errors(&text));
         found.extend(musl::errors(&text));
         found.extend(launches::errors(&text));
-        languages::join_spellings(&text, &mut found);
+        languages::merge_lookups(&text, &mut found);
         languages::add_imports(&text, &mut found);
         let is_report = report.annotate(&text, &mut found);
-        let is_trace = trace::errors(&text, &mut found);
-        // In these three a line's meaning depends on lines that its fingerprint leaves out.
+        let is_trace = trace::add_errors(&text, &mut found);
+        // In these three cases a line's meaning depends on lines that its fingerprint leaves out, so
+        // a later line with the same fingerprint cannot be skipped.
         if !(was_wrapped || is_report || is_trace) {
-            if known.len() > MOST_FINGERPRINTS {
+            if known.len() > MAX_FINGERPRINTS {
                 known.clear();
             }
             known.extend(passage.fingerprints);
@@ -109,16 +105,17 @@ fn read_text(
     })
 }
 
-/// An error, after its offset in the passage.
+/// An error and its byte offset in the passage.
 type Located = (usize, LoggedError);
 
-/// The text as it was first printed, line prefixes aside, and whether it had been wrapped.
+/// Returns the text as it was first printed, except that line prefixes stay, and whether it had
+/// been wrapped.
 fn restore(raw: &[u8], is_rtf: bool) -> (Vec<u8>, bool) {
     let plain = clean::plain(raw);
     let unframed = frames::remove(&plain, is_rtf);
     let (mut text, mut was_wrapped) = layout::unwrap(&unframed);
     was_wrapped |= unframed != plain;
-    // Text is wrapped before it is put into a string as often as after.
+    // The text may have been wrapped before it was escaped into a string, as well as after.
     if let Some(unescaped) = clean::unescape(&text) {
         let (inner, inner_was_wrapped) = layout::unwrap(&clean::plain(&unescaped));
         (text, was_wrapped) = (inner, was_wrapped || inner_was_wrapped);

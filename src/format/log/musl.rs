@@ -1,45 +1,54 @@
-//! musl's messages. They are the same at a program's start and from `dlerror`.
+//! Parses the messages of musl's loader, which are the same at launch and from `dlerror`.
 
 use bstr::ByteSlice;
 
 use super::{Located, LogKind, LoggedAttempt, LoggedError, Meaning, names};
 use crate::model::{Name, Runtime};
 
+phrases! {
+    LOAD_ERROR = opening("{Error loading sh}ared library ");
+    RELOCATION_ERROR = opening("{Error relocating} ");
+    SYMBOL_NOT_FOUND = opening("{: symbol not f}ound");
+    UNSUPPORTED_RELOCATION = plain(": unsupported relocation type");
+    [
+        opening(": No such file or directory {(needed by }"),
+        plain(": Exec format error (needed by "),
+        plain(": initial-exec TLS resolves to"),
+    ]
+}
+
 pub fn errors(text: &[u8]) -> Vec<Located> {
     let mut errors = Vec::new();
-    let libraries = pattern!(
-        r"Error loading shared library ([^\n:%]+): (No such file or directory|Exec format error|Permission denied",
-        r"|Operation not permitted|Symbolic link loop|Is a directory|Not a directory|No error information)( \(needed by )?",
-    );
+    let libraries = pattern! {
+        LOAD_ERROR, r"([^\n:%]+): (No such file or directory|Exec format error|Permission denied",
+        "|Operation not permitted|Symbolic link loop|Is a directory|Not a directory",
+        r"|No error information)( \(needed by )?",
+    };
     for found in libraries.captures_iter(text) {
-        let (whole, name, reason) = (
-            found.get_match(),
-            Name::new(&found[1]),
-            Name::new(&found[2]),
-        );
-        let client = found
-            .get(3)
-            .and_then(|_| names::path_at(&text[whole.end()..]));
-        let error = match reason.starts_with(b"Operation") {
-            // It is `mmap` that says so.
-            true => LoggedError {
+        let whole = found.get_match();
+        let (name, reason) = (Name::new(&found[1]), Name::new(&found[2]));
+        // "Operation not permitted" comes from `mmap`.
+        let error = if reason.starts_with(b"Operation") {
+            LoggedError {
                 image: Some(name),
                 ..musl(LogKind::Unmappable)
-            },
-            false => refused(name, reason, client),
+            }
+        } else {
+            let client = (found.get(3)).and_then(|_| names::path_at(&text[whole.end()..]));
+            load_error(name, reason, client)
         };
         errors.push((whole.start(), error));
     }
-    let relocations = pattern!(
-        r"Error relocating ([^\n:%]+): (?:([\w$.@]+): symbol not found|(unsupported relocation type)|\S*: initial-exec TLS resolves)"
-    );
-    // After a library that it lacks, the loader goes on to complain of each of that library's symbols.
-    let first_lack = errors
-        .iter()
-        .find(|(_, error)| error.image.is_some())
-        .map(|(at, _)| *at);
+    let relocations = pattern! {
+        RELOCATION_ERROR, r"([^\n:%]+): (?:([\w$.@]+)", SYMBOL_NOT_FOUND,
+        "|(", UNSUPPORTED_RELOCATION.bare(), r")|\S*: initial-exec TLS resolves)",
+    };
+    // After a missing library, musl goes on to report each of that library's symbols. Skip those.
+    let first_missing = errors.iter().find(|(_, error)| error.image.is_some());
+    let first_missing = first_missing.map(|(at, _)| *at);
     for found in relocations.captures_iter(text) {
-        if found.get(2).is_some() && first_lack.is_some_and(|at| at < found.get_match().start()) {
+        if found.get(2).is_some() && first_missing.is_some_and(|at| at < found.get_match().start())
+        {
             continue;
         }
         let file = Name::new(found[1].trim_ascii());
@@ -51,7 +60,7 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
             },
             (_, Some(reason)) => LoggedError {
                 meaning: Meaning::OtherMachine,
-                ..refused(file, Name::new(reason.as_bytes()), None)
+                ..load_error(file, Name::new(reason.as_bytes()), None)
             },
             _ => LoggedError {
                 image: Some(file),
@@ -67,21 +76,25 @@ fn musl(kind: LogKind) -> LoggedError {
     LoggedError::new(Runtime::Musl, kind)
 }
 
-/// With no `client`, it is what `dlopen` was given.
-fn refused(name: Name, reason: Name, client: Option<Name>) -> LoggedError {
+/// Builds the error for a library that failed to load. Without a `client`, `name` is the argument of
+/// `dlopen`.
+fn load_error(name: Name, reason: Name, client: Option<Name>) -> LoggedError {
     let is_absent = reason.starts_with_str("No ") || reason.starts_with_str("Not a");
-    let attempt = LoggedAttempt {
-        path: name.clone(),
-        reason: reason.clone(),
-        rule: None,
-    };
+    let mut tried = Vec::new();
+    if !is_absent && name.contains(&b'/') {
+        tried.push(LoggedAttempt {
+            path: name.clone(),
+            reason: reason.clone(),
+            rule: None,
+        });
+    }
     LoggedError {
         meaning: if is_absent {
             Meaning::NotFound
         } else {
             Meaning::Other
         },
-        tried: Vec::from_iter((!is_absent && name.contains(&b'/')).then_some(attempt)),
+        tried,
         opened: client.is_none().then(|| name.clone()),
         image: client,
         dependency: Some(name),

@@ -1,14 +1,18 @@
-//! Tells where a name begins and ends. The loaders seldom quote one, and it may hold spaces.
+//! Finds where a path or a symbol begins and ends in a message.
+//!
+//! Loaders seldom quote a path, and it may contain spaces. Other text may follow on the same line,
+//! from the *wrapper*: the exception, JSON record or shell that passed the message on. So these
+//! functions rely on library extensions and on the punctuation that wrappers use.
 
 use bstr::ByteSlice;
 
 use crate::model::Name;
 
-/// Linux's `PATH_MAX`, which is the larger of the two.
+/// Linux's `PATH_MAX`, which is larger than that of macOS.
 const LONGEST_PATH: usize = 4096;
 const LIBRARY_ENDING: &str = r"\.(?:dylib|so|node|bundle|jnilib)(?:\.\d+)*";
 
-/// Whether the text ends as a library's file name does.
+/// Whether `text` ends with a library's extension.
 pub fn is_library(text: &[u8]) -> bool {
     pattern!(LIBRARY_ENDING, "$").is_match(text)
 }
@@ -18,7 +22,7 @@ pub fn starts_with_library(word: &[u8]) -> bool {
     pattern!(LIBRARY_ENDING, r#"(?:$|[:,')"\\])"#).is_match(word)
 }
 
-/// Whether a name is a file's rather than a word of prose.
+/// Whether `name` looks like a file's name rather than a word of prose.
 pub fn is_file(name: &[u8]) -> bool {
     name.contains(&b'/') || pattern!(LIBRARY_ENDING, r"\b").is_match(name)
 }
@@ -29,7 +33,7 @@ pub fn non_empty(text: &[u8]) -> Option<Name> {
         .map(Name::new)
 }
 
-/// What a message says on this line, without what a wrapper put after it.
+/// Returns the rest of the message on this line, without what a wrapper put after it.
 pub fn statement(text: &[u8]) -> &[u8] {
     let text = &text[..text.len().min(2 * LONGEST_PATH)];
     let foreign = pattern!(
@@ -38,20 +42,26 @@ pub fn statement(text: &[u8]) -> &[u8] {
     );
     let mut text =
         text[..foreign.find(text).map_or(text.len(), |found| found.start())].trim_ascii_end();
-    // A quote or a bracket that nothing here opened is the wrapper's too.
-    let mut depth = 0usize;
-    let stray = text.iter().position(|&byte| {
-        depth += usize::from(byte == b'(');
-        byte == b')' && depth.checked_sub(1).map(|less| depth = less).is_none()
-    });
-    text = &text[..stray.unwrap_or(text.len())];
+    // An unmatched closing parenthesis or quote belongs to the wrapper too.
+    let mut depth = 0;
+    for (at, byte) in text.iter().enumerate() {
+        match byte {
+            b'(' => depth += 1,
+            b')' if depth > 0 => depth -= 1,
+            b')' => {
+                text = &text[..at];
+                break;
+            }
+            _ => {}
+        }
+    }
     text = text.strip_suffix(b",").unwrap_or(text);
     text.strip_suffix(b"'")
         .filter(|rest| !rest.contains_str(" '"))
         .unwrap_or(text)
 }
 
-/// The path that starts `text`, after any UUID.
+/// Returns the path that starts `text`, after any UUID.
 pub fn path_at(text: &[u8]) -> Option<Name> {
     let skipped = pattern!(r"^[ \t]*(?:<[^>\n]*>? *)?")
         .find(text)
@@ -63,6 +73,7 @@ pub fn path_at(text: &[u8]) -> Option<Name> {
         return non_empty(quoted.get(1).or(quoted.get(2))?.as_bytes());
     }
     let text = statement(text);
+    // The path ends after a library's extension, or before a remark of dyld's.
     let ending = pattern!(
         "(",
         LIBRARY_ENDING,
@@ -73,30 +84,36 @@ pub fn path_at(text: &[u8]) -> Option<Name> {
         .and_then(|found| found.iter().skip(1).flatten().next())
         .map(|end| end.end());
     let text = &text[..own_end.unwrap_or(text.len())];
-    // Where other text follows on the line, a space in the file's own name cannot be told from the end of the path.
-    let Some(foreign) = pattern!(r"  |\t| \.{0,2}/|: |:$").find(text) else {
+    let Some(following) = pattern!(r"  |\t| \.{0,2}/|: |:$").find(text) else {
         return non_empty(text);
     };
-    let text = &text[..foreign.start()];
+    let text = &text[..following.start()];
+    // Other text follows on the line. Unless two spaces set it apart, it may have begun earlier, so
+    // end the path at the first space in its last component.
     let leaf = text.rfind_byte(b'/').unwrap_or(0);
-    let is_label = foreign.as_bytes() != b"  ";
-    non_empty(
-        &text[..text[leaf..]
-            .find_byte(b' ')
-            .filter(|_| is_label)
-            .map_or(text.len(), |space| leaf + space)],
-    )
+    if following.as_bytes() != b"  "
+        && let Some(space) = text[leaf..].find_byte(b' ')
+    {
+        return non_empty(&text[..leaf + space]);
+    }
+    non_empty(text)
 }
 
-/// The path or bare name that ends `text`.
+/// Returns the text after the last match of `delimiter`, or all of it if there is none.
+fn after_last<'a>(delimiter: &regex::bytes::Regex, text: &'a [u8]) -> &'a [u8] {
+    &text[delimiter
+        .find_iter(text)
+        .last()
+        .map_or(0, |found| found.end())..]
+}
+
+/// Returns the path or bare name that ends `text`.
 pub fn path_before(text: &[u8]) -> &[u8] {
     let text = &text[text.len().saturating_sub(LONGEST_PATH)..];
     let text = &text[text.rfind_byteset(b"\n\t\"").map_or(0, |at| at + 1)..];
-    let after_last = |ends: &regex::bytes::Regex, text: &[u8]| {
-        ends.find_iter(text).last().map_or(0, |end| end.end())
-    };
-    let text = &text[after_last(pattern!(r": |[|>]|\] |[$#%] |\xe2\x94."), text)..];
-    let word = &text[after_last(pattern!(r"[ '`(\[\]=:]|\xe2\x80\x9c"), text)..];
+    // Drop any label, log prefix or shell prompt.
+    let text = after_last(pattern!(r": |[|>]|\] |[$#%] |\xe2\x94."), text);
+    let word = after_last(pattern!(r"[ '`(\[\]=:]|\xe2\x80\x9c"), text);
     if is_library(word) && !word.contains(&b'/') {
         return word;
     }
@@ -106,12 +123,12 @@ pub fn path_before(text: &[u8]) -> &[u8] {
     let path = start
         .and_then(|found| found.get(1))
         .map(|start| &text[start.start()..]);
-    // A path with a file's ending in its middle is two things.
+    // A library's extension or a closing quote in the middle shows that this is not one path.
     path.filter(|path| !pattern!(LIBRARY_ENDING, " |' ").is_match(path))
         .unwrap_or(word)
 }
 
-/// The symbol that starts `text`. Some releases of macOS 12 put it in brackets.
+/// Returns the symbol that starts `text`. Some releases of macOS 12 put it in parentheses.
 pub fn symbol_at(text: &[u8]) -> Option<Name> {
     let symbol = pattern!(r"^[ \t]*['(]?([\w$.@\x80-\xff]*[\w$\x80-\xff])").captures(text)?;
     Some(Name::new(&symbol[1]))

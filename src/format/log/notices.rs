@@ -1,119 +1,138 @@
-//! The one-line messages of a Mac: dyld's refusals, and what shells, runtimes and `install_name_tool` report.
+//! Parses the one-line messages of macOS: dyld's rejection of an executable, and reports from
+//! shells, the OpenMP and Objective-C runtimes, and `install_name_tool`.
 
 use bstr::ByteSlice;
+use regex::bytes::{Captures, Regex};
 
-use super::{Located, LogKind, LoggedError, names};
+use super::{Located, LogKind, LoggedError, dyld, names};
 use crate::model::Name;
 
+phrases! {
+    DUPLICATE_RPATH = plain("duplicate LC_RPATH '");
+    DUPLICATE_DYLIB = plain("duplicate linked dylib '");
+    KILLED = opening("{Killed: 9}").scan_only();
+    OPENMP = opening("{OMP: Error #15}: Initializing ").scan_only();
+    IMPLEMENTED_IN_BOTH = opening(" {is implemented in both} ");
+    FOR_ARCH = plain(" (for architecture ");
+    [
+        plain("missing LC_UUID load command in "), plain("missing symbol called"),
+        opening("{h: killed}").scan_only(), opening("{ killed  }").scan_only(),
+        plain(".dylib, but found "), plain(".dylib already"), plain(" already initialized"),
+        opening("{objc[}").scan_only(),
+        opening("{changing install} names or rpaths can't {be redone} for: "),
+        plain("because larger updated load commands do not fit"),
+    ]
+}
+
+/// Builds the error from a match of a regex in the text.
+type Builder = fn(&[u8], &Captures) -> Option<LoggedError>;
+
 pub fn errors(text: &[u8]) -> Vec<Located> {
+    let malformed_regex = pattern! {
+        dyld::TAG, "((?:", DUPLICATE_RPATH, "|", DUPLICATE_DYLIB, r"|duplicate segment name ')[^'\n]*'",
+        r"|missing LC_UUID load command|missing LC_LOAD_DYLIB \([^)\n]*\)",
+        r"|(?:segment '[^'\n]*'|__[A-Z_]+ segment|load commands?) [^/\n]*?)(?: in ()/|(?m:$))",
+    };
+    let symbol_regex = pattern!(dyld::TAG, "(missing (?:lazy )?symbol called)");
+    // zsh has two forms, and macOS's bash prints the signal's number.
+    let killed_regex = pattern! {
+        r"(?:zsh: |\[\d+\] +(?:[+-] +)?\d+ )killed +|(execute command: )?", KILLED, r"\b( +)?"
+    };
+    let openmp_regex = pattern!(OPENMP, r"([^\s,]+)(?:, but found (\S+) already)?");
+    let class_regex = pattern! {
+        r"Class (\S+)", IMPLEMENTED_IN_BOTH, r"(/[^\n]*?)(?: \(0x[[:xdigit:]]+\))? and ()/"
+    };
+    let header_regex = pattern! {
+        r"can't be redone for: ([^\n]+?)(?:", FOR_ARCH, r"(\w+)\)| because larger|(?m:$))"
+    };
+    let parsers: [(&Regex, Builder); 6] = [
+        (malformed_regex, malformed_executable),
+        (symbol_regex, missing_symbol_called),
+        (killed_regex, killed),
+        (openmp_regex, second_openmp),
+        (class_regex, duplicate_class),
+        (header_regex, header_full),
+    ];
     let mut errors = Vec::new();
-    let mut add = |offset, error| errors.push((offset, error));
-
-    let refusals = pattern!(
-        r"dyld(?:\[\d+\])?: (duplicate (?:LC_RPATH|linked dylib|segment name) '[^'\n]*'|missing LC_UUID load command",
-        r"|missing LC_LOAD_DYLIB \([^)\n]*\)|(?:segment '[^'\n]*'|__[A-Z_]+ segment|load commands?) [^/\n]*?)(?: in ()/|(?m:$))",
-    );
-    for found in refusals.captures_iter(text) {
-        let image = found
-            .get(2)
-            .and_then(|path| names::path_at(&text[path.start()..]));
-        let reason = Some(Name::new(&found[1]));
-        let error = LoggedError {
-            program: image.clone(),
-            image,
-            reason,
-            ..LoggedError::dyld(LogKind::Malformed)
-        };
-        add(found.get_match().start(), error);
-    }
-
-    for found in
-        pattern!(r"dyld(?:\[\d+\])?: (missing (?:lazy )?symbol called)").captures_iter(text)
-    {
-        let error = LoggedError {
-            reason: Some(Name::new(&found[1])),
-            ..LoggedError::dyld(LogKind::Symbol)
-        };
-        add(found.get_match().start(), error);
-    }
-
-    // zsh has two forms, and macOS's bash prints the signal's number. A compiler that is killed has run out of memory.
-    for found in
-        pattern!(r"(?:zsh: |\[\d+\] +(?:[+-] +)?\d+ )killed +|(execute command: )?Killed: 9\b( +)?")
-            .captures_iter(text)
-    {
-        let whole = found.get_match();
-        let names_command = text[whole.end()..].starts_with(b"./")
-            || whole.as_bytes().ends_with(b"  ")
-            || !whole.as_bytes().contains_str("Killed");
-        let command = names::statement(&text[whole.end()..]);
-        let program = pattern!(r"^'([^']+)|^((?:\\ |[^ ])+)")
-            .captures(command)
-            .filter(|_| names_command);
-        let program = program.and_then(|word| {
-            names::non_empty(&word.get(1).or(word.get(2))?.as_bytes().replace(r"\ ", " "))
-        });
-        if found.get(1).is_none() {
-            add(
-                whole.start(),
-                LoggedError {
-                    image: program.clone(),
-                    program,
-                    ..LoggedError::dyld(LogKind::Killed)
-                },
-            );
+    for (regex, build) in parsers {
+        for found in regex.captures_iter(text) {
+            if let Some(error) = build(text, &found) {
+                errors.push((found.get_match().start(), error));
+            }
         }
     }
-
-    for found in pattern!(r"OMP: Error #15: Initializing ([^\s,]+)(?:, but found (\S+) already)?")
-        .captures_iter(text)
-    {
-        let is_elf = found[1].contains_str(".so");
-        let error = if is_elf {
-            LoggedError::glibc
-        } else {
-            LoggedError::dyld
-        }(LogKind::SecondRuntime);
-        let image = found.get(2).map(|first| Name::new(first.as_bytes()));
-        add(
-            found.get_match().start(),
-            LoggedError {
-                image,
-                dependency: Some(Name::new(&found[1])),
-                ..error
-            },
-        );
-    }
-
-    let classes =
-        pattern!(r"Class (\S+) is implemented in both (/[^\n]*?)(?: \(0x[[:xdigit:]]+\))? and ()/");
-    for found in classes.captures_iter(text) {
-        let rest = names::statement(&text[found.get_match().end() - 1..]);
-        let end = pattern!(r" \(0x|\. |\.$")
-            .find(rest)
-            .map_or(rest.len(), |end| end.start());
-        let error = LoggedError {
-            symbol: Some(Name::new(&found[1])),
-            image: Some(Name::new(&found[2])),
-            dependency: names::non_empty(&rest[..end]),
-            ..LoggedError::dyld(LogKind::SecondClass)
-        };
-        add(found.get_match().start(), error);
-    }
-
-    let no_room = pattern!(
-        r"can't be redone for: ([^\n]+?)(?: \(for architecture (\w+)\)| because larger|(?m:$))"
-    );
-    for found in no_room.captures_iter(text) {
-        let arch = found
-            .get(2)
-            .and_then(|arch| arch.as_bytes().to_str().ok()?.parse().ok());
-        let error = LoggedError {
-            image: names::non_empty(&found[1]),
-            arch,
-            ..LoggedError::dyld(LogKind::HeaderFull)
-        };
-        add(found.get_match().start(), error);
-    }
     errors
+}
+
+fn malformed_executable(text: &[u8], found: &Captures) -> Option<LoggedError> {
+    let image = (found.get(2)).and_then(|path| names::path_at(&text[path.start()..]));
+    Some(LoggedError {
+        program: image.clone(),
+        image,
+        reason: Some(Name::new(&found[1])),
+        ..LoggedError::dyld(LogKind::Malformed)
+    })
+}
+
+fn missing_symbol_called(_: &[u8], found: &Captures) -> Option<LoggedError> {
+    Some(LoggedError {
+        reason: Some(Name::new(&found[1])),
+        ..LoggedError::dyld(LogKind::Symbol)
+    })
+}
+
+fn killed(text: &[u8], found: &Captures) -> Option<LoggedError> {
+    // "unable to execute command: Killed: 9" is a compiler that ran out of memory.
+    if found.get(1).is_some() {
+        return None;
+    }
+    let (notice, rest) = (&found[0], &text[found.get_match().end()..]);
+    let command_follows =
+        rest.starts_with(b"./") || notice.ends_with(b"  ") || !notice.contains_str("Killed");
+    let first_word = pattern!(r"^'([^']+)|^((?:\\ |[^ ])+)");
+    let mut program = None;
+    if command_follows
+        && let Some(word) = first_word.captures(names::statement(rest))
+        && let Some(word) = word.get(1).or(word.get(2))
+    {
+        program = names::non_empty(&word.as_bytes().replace(r"\ ", " "));
+    }
+    Some(LoggedError {
+        image: program.clone(),
+        program,
+        ..LoggedError::dyld(LogKind::Killed)
+    })
+}
+
+fn second_openmp(_: &[u8], found: &Captures) -> Option<LoggedError> {
+    let error = if found[1].contains_str(".so") {
+        LoggedError::glibc(LogKind::SecondRuntime)
+    } else {
+        LoggedError::dyld(LogKind::SecondRuntime)
+    };
+    Some(LoggedError {
+        image: found.get(2).map(|first| Name::new(first.as_bytes())),
+        dependency: Some(Name::new(&found[1])),
+        ..error
+    })
+}
+
+fn duplicate_class(text: &[u8], found: &Captures) -> Option<LoggedError> {
+    // The match ends with the first slash of the second path.
+    let rest = names::statement(&text[found.get_match().end() - 1..]);
+    let end = pattern!(r" \(0x|\. |\.$").find(rest);
+    Some(LoggedError {
+        symbol: Some(Name::new(&found[1])),
+        image: Some(Name::new(&found[2])),
+        dependency: names::non_empty(&rest[..end.map_or(rest.len(), |end| end.start())]),
+        ..LoggedError::dyld(LogKind::SecondClass)
+    })
+}
+
+fn header_full(_: &[u8], found: &Captures) -> Option<LoggedError> {
+    Some(LoggedError {
+        image: names::non_empty(&found[1]),
+        arch: (found.get(2)).and_then(|arch| arch.as_bytes().to_str().ok()?.parse().ok()),
+        ..LoggedError::dyld(LogKind::HeaderFull)
+    })
 }

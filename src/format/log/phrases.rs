@@ -1,72 +1,199 @@
-//! The loaders' fixed words, by which a line end that they did not write is known.
+//! The fixed phrases of the messages that the parsers recognize.
+//!
+//! Each parser declares its own phrases with [`phrases!`] and builds its regexes from them. Two
+//! earlier stages work from the combined list:
+//!
+//! - `layout` rejoins two lines if the line break between them splits a phrase.
+//! - `scan` searches the log for *markers*, and skips the text that has none. A marker is a part of
+//!   a phrase, written in braces: `"{Library not l}oaded: "`. Many phrases have two, because a
+//!   wrapped line can break only one of them.
 
 use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
 
-/// None is longer than 64 bytes.
-#[rustfmt::skip]
-const PHRASES: &[&str] = &[
-    "Library not loaded: ", "Symbol not found: ", "Referenced from: ", "Expected in: ", "Reason: tried: ", "): tried: ",
-    "dlopen(/", "dlopen_preflight(", ", 0x00", "): Library", "): Symbol", "): image not found", "Reason: image not found",
-    ": no suitable image found.", "Did find:", "no LC_RPATH's found", "no LC_RPATH's used", "' (no such file)",
-    "' (no such file, not in dyld cache)", "file), '", "): symbol not found in flat namespace '", "in: flat namespace",
-    "lazy symbol binding failed", " (built for macOS ", " which is newer than running OS)", " (which was built for Mac",
-    "Incompatible library version: ", " requires version ", " or later, but ", " provides version ",
-    "mach-o file, but is an incompatible architecture (have '", "but missing compatible architecture (have '",
-    "but incompatible platform (have '", "', need '", ": mach-o, but wrong architecture", ": mach-o, but wrong filetype",
-    ": no matching architecture in universal wrapper", "code signature in", " not valid for use in process",
-    "have different Team IDs", "library load disallowed by system policy", "duplicate LC_RPATH '",
-    "duplicate linked dylib '", "missing LC_UUID load command in ", "missing symbol called",
-    ": mach-o, but not built for iOS simulator", ": code signing blocked mmap() of '", ": stat() failed with errno=",
-    ": file system relative paths not allowed in hardened programs", " with restricted binary", "code signature in (",
-    "in process using Library Validation: mapped file has no ", "no Team ID and is not a platform binary (signed with",
-    "(signed with custom identity or adhoc?)", "no cdhash, completely unsigned? Code has to be at least ad-hoc signed",
-    "built for Mac OS X 1", "Expected as weak-def", ".dylib already", ".dylib to: /",
-    "(relative path not allowed in hardened program)", "(not a mach-o file)", "(slice is not valid mach-o file)",
-    "(mis-aligned LINKEDIT string pool", "(mach-o file", "(fat file, but", "mapping process and mapped file (non-platform) have",
-    "terminating because inserted dylib '", "' could not be loaded: ", " already initialized", ".dylib, but found ",
-    " is implemented in both ", "changing install names or rpaths can't be redone for: ", " (for architecture ",
-    "because larger updated load commands do not fit", "possible path(", "RPATH failed expanding", "Library missing",
-    "Code Signature Invalid", "Taskgated Invalid Signature", "Namespace CODESIGNING",
-    ": error while loading shared libraries: ", ": cannot open shared object file: No such file or directory",
-    ": symbol lookup error: ", ": undefined symbol: ", ": version `", "' not found (required by ",
-    ": wrong ELF class: ELFCLASS", ": invalid ELF header", ": file too short", "not properly aligned", "not page-aligned",
-    ": ELF load command address/offset not ", ": ELF load command alignment not ", " cannot be preloaded (",
-    "_dl_check_map_versions: Assertion `needed != NULL' failed", "unable to load shared object '",
-    ": cannot enable executable stack as shared object requires: ", "requires: Invalid argument",
-    ": cannot allocate memory in static TLS block", ": failed to map segment from shared object",
-    "Could not start dynamically linked executable: ", ": cannot execute: required file not found",
-    ": cannot execute binary file: Exec format error", ": Bad CPU type in executable", "Unable to load shared library '",
-    "Unable to load library '", "Error loading shared library ", ": No such file or directory (needed by ", "Error relocating ",
-    ": symbol not found", ": unsupported relocation type", ": initial-exec TLS resolves to", ": Exec format error (needed by ",
-];
+use super::{crash, dyld, glibc, languages, launches, musl, notices, reasons, trace};
 
-static PHRASE_FINDER: LazyLock<AhoCorasick> =
-    LazyLock::new(|| AhoCorasick::new(PHRASES).expect("the phrases are few"));
+/// How many bytes on each side of a line break are searched for a phrase.
+const CONTEXT_BYTES: usize = 64;
 
-/// Whether a phrase runs across the seam when `glue` joins the two.
-pub fn splits_phrase(line: &[u8], glue: &[u8], next: &[u8]) -> bool {
-    let left = &line[line.len().saturating_sub(64)..];
-    let joined = [left, glue, &next[..next.len().min(64)]].concat();
-    // Words around a number or a name that holds no space.
-    let forms = pattern!(
+/// Declares a parser's phrases: a constant for each named one, and `PHRASES` for all of them. The
+/// unnamed ones, in brackets, are text that the parser matches loosely or copies as it is.
+macro_rules! phrases {
+    ($($name:ident = $named:expr;)* [$($unnamed:expr),* $(,)?]) => {
+        use $crate::format::log::phrases::constructors::*;
+        $(pub const $name: Phrase = $named;)*
+        pub const PHRASES: &[Phrase] = &[$($name,)* $($unnamed),*];
+    };
+}
+
+/// Concatenates parts into the source of a regex. A string is regex syntax, and a [`Phrase`] is
+/// matched literally.
+macro_rules! regex_source {
+    ($($part:expr),+ $(,)?) => {
+        [$($crate::format::log::phrases::RegexPart::source($part)),+].concat()
+    };
+}
+
+/// A regex over bytes, made of the same parts, and compiled when it is first used.
+macro_rules! pattern {
+    ($($part:expr),+ $(,)?) => {{
+        static PATTERN: std::sync::LazyLock<regex::bytes::Regex> = std::sync::LazyLock::new(|| {
+            let mut builder = regex::bytes::RegexBuilder::new(&regex_source!($($part),+));
+            builder.unicode(false).build().expect("a valid pattern")
+        });
+        &*PATTERN
+    }};
+}
+
+/// What it means when `scan` finds a marker.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum MarkerRole {
+    /// A message begins on this line.
+    Opening,
+    /// This is the middle of a message, whose beginning may be broken or lost.
+    Inner,
+    /// The text is too common to count, except near another marker.
+    Trailing,
+}
+
+#[derive(Clone, Copy)]
+pub struct Phrase {
+    /// The text, with each marker in braces.
+    markup: &'static str,
+    pub role: MarkerRole,
+    /// No part of the message comes before the marker on its line.
+    pub is_first_on_line: bool,
+    /// A line break inside the phrase shows that the line was wrapped.
+    joins_lines: bool,
+}
+
+/// The names that [`phrases!`] brings into scope.
+pub mod constructors {
+    use super::MarkerRole;
+    pub use super::Phrase;
+
+    pub const fn opening(markup: &'static str) -> Phrase {
+        Phrase::new(markup, MarkerRole::Opening)
+    }
+
+    pub const fn inner(markup: &'static str) -> Phrase {
+        Phrase::new(markup, MarkerRole::Inner)
+    }
+
+    pub const fn trailing(markup: &'static str) -> Phrase {
+        Phrase::new(markup, MarkerRole::Trailing)
+    }
+
+    /// A phrase without markers.
+    pub const fn plain(text: &'static str) -> Phrase {
+        trailing(text)
+    }
+}
+
+impl Phrase {
+    const fn new(markup: &'static str, role: MarkerRole) -> Self {
+        Self {
+            markup,
+            role,
+            is_first_on_line: false,
+            joins_lines: true,
+        }
+    }
+
+    pub const fn first_on_line(mut self) -> Self {
+        self.is_first_on_line = true;
+        self
+    }
+
+    /// Uses the phrase for its markers, but not for rejoining lines.
+    pub const fn scan_only(mut self) -> Self {
+        self.joins_lines = false;
+        self
+    }
+
+    /// The phrase without its trailing space.
+    pub fn trim_end(mut self) -> Self {
+        self.markup = self.markup.trim_end_matches([' ', '}']);
+        self
+    }
+
+    /// The words alone, without the spaces and punctuation that connect them to the rest.
+    pub fn bare(mut self) -> Self {
+        let words = self.markup.trim_start_matches(['{', ' ', ':', '\'', ')']);
+        self.markup = words.trim_end_matches(['}', ' ', ':', '\'', '.']);
+        self
+    }
+
+    pub fn text(self) -> String {
+        self.markup.replace(['{', '}'], "")
+    }
+
+    /// Whether `text` is exactly this phrase.
+    pub fn is(self, text: &[u8]) -> bool {
+        let own = self.markup.bytes().filter(|byte| !b"{}".contains(byte));
+        own.eq(text.iter().copied())
+    }
+
+    pub fn markers(self) -> impl Iterator<Item = &'static str> {
+        self.markup.split(['{', '}']).skip(1).step_by(2)
+    }
+}
+
+pub trait RegexPart {
+    fn source(self) -> String;
+}
+
+impl RegexPart for &str {
+    fn source(self) -> String {
+        self.into()
+    }
+}
+
+impl RegexPart for Phrase {
+    fn source(self) -> String {
+        regex::escape(&self.text())
+    }
+}
+
+/// Returns the phrases of all the parsers.
+pub fn all() -> impl Iterator<Item = Phrase> {
+    let lists = [
+        dyld::PHRASES,
+        reasons::PHRASES,
+        trace::PHRASES,
+        notices::PHRASES,
+        crash::PHRASES,
+        glibc::PHRASES,
+        musl::PHRASES,
+        launches::PHRASES,
+        languages::PHRASES,
+    ];
+    lists.into_iter().flatten().copied()
+}
+
+static PHRASE_FINDER: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    let phrases = all().filter(|phrase| phrase.joins_lines);
+    AhoCorasick::new(phrases.map(Phrase::text)).expect("the phrases are few")
+});
+
+/// Whether a phrase spans the line break, when `line` and `next` are joined with `separator`.
+pub fn splits_phrase(line: &[u8], separator: &[u8], next: &[u8]) -> bool {
+    let left = &line[line.len().saturating_sub(CONTEXT_BYTES)..];
+    let joined = [left, separator, &next[..next.len().min(CONTEXT_BYTES)]].concat();
+    // Phrases with a variable part that has no spaces, such as a UUID, a version or a symbol.
+    let templates = pattern!(
         r"<[[:xdigit:]-]{36}> .|<no uuid> .|version `[\w.]+' not found|namespace '[\w$.]+'|symbol: \w+, version \w",
         r"|. \(0x[[:xdigit:]]+\)(?: and /)?|\(for architecture \w+\)|' in /|be loaded: tried: |fileOffset=0x\w+",
         r"|\w \(built for macOS \d+\.\d+ w|need '\w+'(?: or '[\w.]+')*\)|.\)\)?, '[/@]|' \(\w|\\n  Re",
     );
-    let spans = PHRASE_FINDER
-        .find_overlapping_iter(&joined)
-        .map(|found| found.range());
-    // A space at either end of a phrase is no proof: any line may be indented.
-    spans
-        .chain(forms.find_iter(&joined).map(|found| found.range()))
-        .any(|found| {
-            let phrase = &joined[found.clone()];
-            let (start, end) = (
-                found.end - phrase.trim_ascii_start().len(),
-                found.start + phrase.trim_ascii_end().len(),
-            );
-            start < left.len() && end > left.len() + glue.len()
-        })
+    let fixed = PHRASE_FINDER.find_overlapping_iter(&joined);
+    let variable = templates.find_iter(&joined).map(|found| found.range());
+    (fixed.map(|found| found.range()).chain(variable)).any(|range| {
+        // A space at either end of a phrase proves nothing, because any line may be indented.
+        let phrase = &joined[range.clone()];
+        let start = range.end - phrase.trim_ascii_start().len();
+        let end = range.start + phrase.trim_ascii_end().len();
+        start < left.len() && end > left.len() + separator.len()
+    })
 }

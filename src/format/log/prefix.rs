@@ -1,12 +1,15 @@
-//! Learns a log's line prefix from its own lines. Two prefixes are the same if they differ only in their numbers.
+//! Detects the prefix that a log puts on each line, such as a timestamp or a container's name.
+//!
+//! No format is built in. The prefix is whatever neighboring lines start with, where any two numbers
+//! count as equal.
 
 use bstr::ByteSlice;
 
-/// No prefix is longer.
-pub const MOST_BYTES: usize = 256;
+/// The maximum length of a prefix.
+pub const MAX_BYTES: usize = 256;
 
-/// The length of the number that starts `text`, with the spaces that pad it.
-fn number(text: &[u8]) -> Option<usize> {
+/// Returns the length of the number that starts `text`, including the spaces that pad it.
+fn number_len(text: &[u8]) -> Option<usize> {
     let padding = text
         .iter()
         .take(8)
@@ -14,17 +17,17 @@ fn number(text: &[u8]) -> Option<usize> {
         .count();
     let digits = text[padding..]
         .iter()
-        .take(MOST_BYTES)
+        .take(MAX_BYTES)
         .take_while(|byte| byte.is_ascii_digit())
         .count();
     (digits > 0).then_some(padding + digits)
 }
 
-/// How far the two texts agree: a length for each.
-fn agreement(a: &[u8], b: &[u8]) -> (usize, usize) {
+/// Returns the length, in each text, of their common beginning. The two differ if their numbers do.
+fn common_len(a: &[u8], b: &[u8]) -> (usize, usize) {
     let (mut i, mut j) = (0, 0);
-    while i < a.len() && j < b.len().min(MOST_BYTES) {
-        (i, j) = match (number(&a[i..]), number(&b[j..])) {
+    while i < a.len() && j < b.len().min(MAX_BYTES) {
+        (i, j) = match (number_len(&a[i..]), number_len(&b[j..])) {
             (Some(in_a), Some(in_b)) => (i + in_a, j + in_b),
             _ if a[i] == b[j] => (i + 1, j + 1),
             _ => break,
@@ -33,54 +36,48 @@ fn agreement(a: &[u8], b: &[u8]) -> (usize, usize) {
     (i, j)
 }
 
-/// The length of the prefix that `line` shares with `other`. It ends with a separator, never inside a word.
+/// Returns the length of the prefix that `line` shares with `other`. A prefix ends with a separator,
+/// never inside a word.
 fn shared(other: &[u8], line: &[u8]) -> usize {
-    let common = &line[..agreement(other, line).1];
+    let common = &line[..common_len(other, line).1];
     let ends = common
         .char_indices()
         .filter(|(_, _, c)| " \t|]>:│┃".contains(*c));
     ends.map(|(_, end, _)| end).next_back().unwrap_or(0)
 }
 
-/// Line `index` without the prefix that it shares with the line before.
+/// Returns line `index` without the prefix that it shares with the line before it.
 pub fn body<'a>(lines: &[&'a [u8]], index: usize) -> &'a [u8] {
     let line = lines[index];
     let length = shared(lines[index - 1], line);
     if length == 0 {
         return line;
     }
-    let witnesses = (index.saturating_sub(5)..lines.len().min(index + 2))
-        .filter(|&at| at != index && at != index - 1);
-    let witnesses = witnesses.filter(|&at| lines[at].len() > length);
-    let lengths: Vec<usize> = witnesses
+    // Two lines may begin alike by chance, so a nearby line has to confirm the length.
+    let confirmed: Vec<usize> = (index.saturating_sub(5)..lines.len().min(index + 2))
+        .filter(|&at| at != index && at != index - 1 && lines[at].len() > length)
         .map(|at| shared(lines[at], line).min(length))
         .collect();
-    // Two lines may begin alike by chance: an indented one, say, and one that was wrapped just before a space.
-    let by_chance = line[length - 1] == b' ' && lengths.contains(&(length - 1));
-    &line[if by_chance {
-        length - 1
-    } else {
-        lengths.into_iter().max().unwrap_or(length)
-    }..]
+    // An indented line shares one extra space with a line that was wrapped just before a space.
+    if line[length - 1] == b' ' && confirmed.contains(&(length - 1)) {
+        return &line[length - 1..];
+    }
+    &line[confirmed.into_iter().max().unwrap_or(length)..]
 }
 
-/// The length of `prefix` as it recurs at the start of `text`, if it does so as whole words.
+/// If `text` starts with `prefix` as whole words, returns the length of the prefix in `text`.
 pub fn recurs(prefix: &[u8], text: &[u8]) -> Option<usize> {
-    let (matched, length) = agreement(prefix, text);
+    let (matched, length) = common_len(prefix, text);
     let is_whole = text.get(length).is_none_or(u8::is_ascii_whitespace)
         || prefix.last().is_some_and(|end| b"|]>".contains(end));
     (matched == prefix.len() && is_whole).then_some(length)
 }
 
-/// How many words of `prefix` stand at the same place in `lead`, times left out. It tells whose line this is.
-pub fn likeness(prefix: &[u8], lead: &[u8]) -> usize {
-    let words = |text| {
-        pattern!(r"[\w.:-]+")
-            .find_iter(text)
-            .map(|word| word.as_bytes())
-    };
-    words(prefix)
-        .zip(words(lead))
-        .filter(|(word, other)| word == other && !pattern!(r"\d[:.]\d").is_match(word))
+/// Counts the words, other than timestamps, that two prefixes have in the same position. A higher
+/// count suggests that the lines come from the same process.
+pub fn similarity(a: &[u8], b: &[u8]) -> usize {
+    let (words, time) = (pattern!(r"[\w.:-]+"), pattern!(r"\d[:.]\d"));
+    (words.find_iter(a).zip(words.find_iter(b)))
+        .filter(|(a, b)| a.as_bytes() == b.as_bytes() && !time.is_match(a.as_bytes()))
         .count()
 }

@@ -1,17 +1,62 @@
-//! The part of a dyld message that says why: dyld4's `tried:` list, dyld2's `Did find:` list, or a sentence.
+//! Parses the reason in a dyld message: dyld4's `tried:` list, dyld2's `Did find:` list, or a
+//! single sentence. `meanings` later works out what the reason means.
 
 use bstr::ByteSlice;
 
-use super::{LoggedAttempt, LoggedError, names};
+use super::{LoggedAttempt, LoggedError, glibc, names};
 use crate::model::{Arch, Name};
 
-pub const LIST_FOLLOWS: &str = "no suitable image found";
-const NO_EXPANSION: &str = "security policy does not allow @ path expansion";
+phrases! {
+    IMAGE_NOT_FOUND = inner("): {image not found}");
+    LIST_FOLLOWS = inner(": no {suitable image} found.");
+    DID_FIND = plain("Did find:");
+    NO_RPATHS = plain("no LC_RPATH's found");
+    NO_RPATHS_USED = plain("no LC_RPATH's used");
+    INCOMPATIBLE_VERSION = plain("Incompatible library version: ");
+    PROVIDES_VERSION = plain(" provides version ");
+    RESTRICTED_BINARY = plain(" with restricted binary");
+    WRONG_ARCH = plain(": mach-o, but wrong architecture");
+    WRONG_FILETYPE = plain(": mach-o, but wrong filetype");
+    NO_MATCHING_ARCH = plain(": no matching architecture in universal wrapper");
+    RELATIVE_PATHS = plain(": file system relative paths not allowed in hardened programs");
+    MMAP_BLOCKED = plain(": code signing blocked mmap() of '");
+    [
+        inner("): {tried: }"), plain("Reason: tried: "), plain("Reason: image not found"),
+        plain(" requires version "), plain(" or later, but "),
+        // The entries of dyld4's list.
+        trailing("' {(no such} file)"), plain("' (no such file, not in dyld cache)"),
+        plain("file), '"), trailing("({mach-o} file"), plain("(fat file, but"),
+        plain("mach-o file, but is an incompatible architecture (have '"),
+        plain("but missing compatible architecture (have '"),
+        plain("but incompatible platform (have '"), plain("', need '"),
+        plain("(relative path not allowed in hardened program)"), plain("(not a mach-o file)"),
+        plain("(slice is not valid mach-o file)"), plain("(mis-aligned LINKEDIT string pool"),
+        // The entries of dyld2's list.
+        plain(": mach-o, but not built for iOS simulator"), plain(": stat() failed with errno="),
+        // Code signing, in either list.
+        trailing("{code sign}ature in"), plain("code signature in ("),
+        plain(" not valid for use in process"), plain("have different Team IDs"),
+        plain("library load disallowed by system policy"),
+        plain("in process using Library Validation: mapped file has no "),
+        plain("no Team ID and is not a platform binary (signed with"),
+        plain("(signed with custom identity or adhoc?)"),
+        plain("no cdhash, completely unsigned? Code has to be at least ad-hoc signed"),
+        plain("mapping process and mapped file (non-platform) have"),
+    ]
+}
 
-/// Reads a reason into `error`, and tells whether it is one that dyld is known to give.
+const TRIED: &str = "tried:";
+const NO_EXPANSION: &str = "security policy does not allow @ path expansion";
+/// The regex for the beginning of any reason in dyld2's list.
+const REJECTION_START: &str = concat!(
+    r"mach-o, but|no matching arch|file too short|not a file|\w+\(\) (?:failed|err)|file system |code sign|unknown file type",
+    r"|required code sign|malformed mach-o|truncated mach-o|cannot load|can't map|unknown required load",
+);
+
+/// Parses a reason into `error`. Returns whether it is one that dyld is known to give.
 pub fn read(text: &[u8], error: &mut LoggedError) -> bool {
     let text = text.trim_ascii_start();
-    if let Some(list) = text.strip_prefix(b"tried:") {
+    if let Some(list) = text.strip_prefix(TRIED.as_bytes()) {
         let rest = read_tried(list, error);
         error.reason = names::statement(rest)
             .contains_str(NO_EXPANSION)
@@ -22,36 +67,39 @@ pub fn read(text: &[u8], error: &mut LoggedError) -> bool {
             .find_map(|candidate| needed_arch(&candidate.reason));
         return true;
     }
-    let known = pattern!(
-        r"^(?:, )?\(?(image not found|no LC_RPATH's (?:found|used)|",
-        LIST_FOLLOWS,
-        "|",
-        NO_EXPANSION,
-        r"|Incompatible library version: [^\n]*? provides version \d+(?:\.\d+)*",
-        r"|unsafe use of [^\n]*? with restricted binary)",
-    );
-    let sentence = known.captures(text).map(|found| Name::new(&found[1]));
-    let is_known = sentence.is_some() || pattern!("^(?:", REFUSAL, ")").is_match(text);
-    error.reason = sentence.or_else(|| names::non_empty(refusal(text)));
-    let stump = error.reason.clone().unwrap_or_default();
-    let openings = [
-        "tried:",
-        "image not found",
-        "no LC_RPATH's found",
-        LIST_FOLLOWS,
-        ", (security policy does not allow @ path expansion",
-    ];
-    if !is_known
-        && openings
-            .iter()
-            .any(|opening| opening.as_bytes().starts_with(&stump))
-    {
+    let known = pattern! {
+        r"^(?:, )?\(?(", IMAGE_NOT_FOUND.bare(), "|", NO_RPATHS, "|", NO_RPATHS_USED,
+        "|", LIST_FOLLOWS.bare(), "|", NO_EXPANSION,
+        "|", INCOMPATIBLE_VERSION, r"[^\n]*?", PROVIDES_VERSION, r"\d+(?:\.\d+)*",
+        r"|unsafe use of [^\n]*?", RESTRICTED_BINARY, ")",
+    };
+    if let Some(found) = known.captures(text) {
+        error.reason = Some(Name::new(&found[1]));
+        return true;
+    }
+    error.reason = names::non_empty(rejection(text));
+    if pattern!("^(?:", REJECTION_START, ")").is_match(text) {
+        return true;
+    }
+    if is_truncated_reason(error.reason.as_deref().unwrap_or_default()) {
         (error.reason, error.cut_off) = (None, true);
     }
-    is_known
+    false
 }
 
-/// Reads `'PATH' (WHY), 'PATH' (WHY)`, and returns what follows.
+/// Whether `text` is empty, or only the beginning of a known reason.
+fn is_truncated_reason(text: &[u8]) -> bool {
+    let reasons = [
+        TRIED.into(),
+        IMAGE_NOT_FOUND.bare().text(),
+        NO_RPATHS.text(),
+        LIST_FOLLOWS.bare().text(),
+        format!(", ({NO_EXPANSION}"),
+    ];
+    (reasons.iter()).any(|reason| reason.as_bytes().starts_with(text))
+}
+
+/// Parses dyld4's `'PATH' (WHY), 'PATH' (WHY)` into `error`, and returns the text after it.
 fn read_tried<'a>(list: &'a [u8], error: &mut LoggedError) -> &'a [u8] {
     let mut rest = list[..list.find_byte(b'\n').unwrap_or(list.len())].trim_ascii_start();
     error.cut_off = true;
@@ -61,9 +109,10 @@ fn read_tried<'a>(list: &'a [u8], error: &mut LoggedError) -> &'a [u8] {
             break;
         };
         let why = &entry[quote + 3..];
-        let end = closing_bracket(why);
+        let end = closing_parenthesis(why);
         let reason = Name::new(end.map_or_else(|| names::statement(why), |end| &why[..end]));
-        // Half a reason may still name the fault, but half of "no such file" would read as one.
+        // A truncated reason may still identify the problem, but a truncated "no such file" would be
+        // mistaken for a rejection.
         if end.is_some() || reason.len() > "no such file".len() {
             error.tried.push(LoggedAttempt {
                 path: Name::new(&entry[..quote]),
@@ -73,73 +122,76 @@ fn read_tried<'a>(list: &'a [u8], error: &mut LoggedError) -> &'a [u8] {
         }
         let Some(end) = end else { break };
         error.cut_off = false;
-        rest = why[end + 1..]
-            .strip_prefix(b",")
-            .map_or(&why[end + 1..], <[u8]>::trim_ascii_start);
-        if !why[end + 1..].starts_with(b",") {
-            break;
+        rest = &why[end + 1..];
+        match rest.strip_prefix(b",") {
+            Some(next) => rest = next.trim_ascii_start(),
+            None => break,
         }
     }
     rest
 }
 
-/// The end of a reason, which may nest brackets. A path inside it may leave one open, so the next entry ends it too.
-fn closing_bracket(why: &[u8]) -> Option<usize> {
-    let mut depth = 0usize;
-    (0..why.len()).find(|&at| {
-        depth += usize::from(why[at] == b'(');
-        let closes = why[at] == b')' && (depth == 0 || why[at..].starts_with(b"), '"));
-        depth = depth.saturating_sub(usize::from(why[at] == b')'));
-        closes
-    })
+/// Finds the end of a reason, which may contain nested parentheses. A path inside the reason may
+/// leave one open, so the start of the next entry ends it too.
+fn closing_parenthesis(why: &[u8]) -> Option<usize> {
+    let mut depth = 0;
+    for (at, byte) in why.iter().enumerate() {
+        match byte {
+            b'(' => depth += 1,
+            b')' if depth == 0 || why[at..].starts_with(b"), '") => return Some(at),
+            b')' => depth -= 1,
+            _ => {}
+        }
+    }
+    None
 }
 
-/// The process's architecture, from `(have 'x86_64', need 'arm64e' or 'arm64')`.
+/// Returns the process's architecture, from `(have 'x86_64', need 'arm64e' or 'arm64')`.
 fn needed_arch(reason: &[u8]) -> Option<Arch> {
     let needed = pattern!(r"architecture \(have .*?, need ['(](\w+)['\)]").captures(reason)?;
     // dyld names the best slice that the process could load, and for an ordinary arm64 process that is arm64e.
     needed[1].to_str().ok()?.parse().ok().map(Arch::family)
 }
 
-/// dyld2's reasons that are always the same words, so that nothing after them is taken for a part.
-const FIXED_REFUSAL: &str = concat!(
-    r"mach-o, but (?:wrong (?:architecture|filetype)|not built for \w+ simulator|built for simulator \(not \w+\))",
-    r"|no matching architecture in universal wrapper|file too short|not a file|\w+\(\) failed with errno=\d+",
-    r"|file system relative paths not allowed in hardened programs|code signing blocked mmap\(\) of '[^\n']*'",
-    r"|unknown file type, first eight bytes:(?: 0x[[:xdigit:]]{2})*",
-);
-/// How dyld2's reasons begin.
-const REFUSAL: &str = concat!(
-    r"mach-o, but|no matching arch|file too short|not a file|\w+\(\) (?:failed|err)|file system |code sign|unknown file type",
-    r"|required code sign|malformed mach-o|truncated mach-o|cannot load|can't map|unknown required load",
-);
-
-fn refusal(text: &[u8]) -> &[u8] {
-    pattern!("^(?:", FIXED_REFUSAL, ")")
-        .find(text)
-        .map_or_else(|| names::statement(text), |found| found.as_bytes())
+/// Returns the dyld2 reason that starts `text`. A reason with fixed wording ends there, even if
+/// other text follows on the line.
+fn rejection(text: &[u8]) -> &[u8] {
+    let fixed = pattern! {
+        "^(?:", WRONG_ARCH.bare(), "|", WRONG_FILETYPE.bare(),
+        r"|mach-o, but (?:not built for \w+ simulator|built for simulator \(not \w+\))",
+        "|", NO_MATCHING_ARCH.bare(), "|", glibc::TOO_SHORT.bare(),
+        r"|not a file|\w+\(\) failed with errno=\d+",
+        "|", RELATIVE_PATHS.bare(), "|", MMAP_BLOCKED.bare(), r" '[^\n']*'",
+        r"|unknown file type, first eight bytes:(?: 0x[[:xdigit:]]{2})*)",
+    };
+    match fixed.find(text) {
+        Some(found) => found.as_bytes(),
+        None => names::statement(text),
+    }
 }
 
-/// The entries `PATH: WHY` of dyld2's list. Each begins with a tab, unless a paste has lost it.
+/// Parses the `PATH: WHY` entries of dyld2's list. Each is indented, unless a paste has lost the
+/// indentation. Then it is recognized by its reason.
 pub fn found_files(text: &[u8]) -> Vec<LoggedAttempt> {
-    let colons = pattern!(r"(?:\t|  )/[^\n\t:]+(: )|(: )(?:", REFUSAL, ")").captures_iter(text);
-    let colons = colons
+    let colons = pattern!(r"(?:\t|  )/[^\n\t:]+(: )|(: )(?:", REJECTION_START, ")");
+    let entries: Vec<(&[u8], usize)> = (colons.captures_iter(text))
         .filter_map(|found| found.get(1).or(found.get(2)))
-        .map(|colon| colon.start());
-    let entries = colons.map(|colon| (names::path_before(&text[..colon]), colon));
-    let entries: Vec<_> = entries.filter(|(path, _)| names::is_file(path)).collect();
-    let ends = entries
-        .iter()
-        .skip(1)
-        .map(|(path, colon)| colon - path.len())
-        .chain([text.len()]);
-    let candidate = |(&(path, colon), end): (&(&[u8], usize), usize)| {
-        let reason = names::non_empty(refusal(text.get(colon + 2..end)?))?;
-        Some(LoggedAttempt {
-            path: Name::new(path),
-            reason,
-            rule: None,
-        })
-    };
-    entries.iter().zip(ends).filter_map(candidate).collect()
+        .map(|colon| (names::path_before(&text[..colon.start()]), colon.start()))
+        .filter(|(path, _)| names::is_file(path))
+        .collect();
+    let mut files = Vec::new();
+    for (index, &(path, colon)) in entries.iter().enumerate() {
+        let next = entries.get(index + 1);
+        let end = next.map_or(text.len(), |(path, colon)| colon - path.len());
+        if let Some(why) = text.get(colon + 2..end)
+            && let Some(reason) = names::non_empty(rejection(why))
+        {
+            files.push(LoggedAttempt {
+                path: Name::new(path),
+                reason,
+                rule: None,
+            });
+        }
+    }
+    files
 }

@@ -1,67 +1,70 @@
-//! The traces of `DYLD_PRINT_SEARCHING` (dyld4) and `DYLD_PRINT_RPATHS` (dyld2).
+//! Parses the traces of `DYLD_PRINT_SEARCHING` (dyld4) and `DYLD_PRINT_RPATHS` (dyld2).
 //!
-//! A healthy launch prints failed candidates too, so only a search that is not seen to succeed counts.
+//! A healthy launch prints failed candidates too, so a search counts as an error only if the trace
+//! does not show it succeeding.
 
 use foldhash::HashMap;
 
 use super::{Located, LogKind, LoggedAttempt, LoggedError, names};
 use crate::model::Name;
 
-/// Adds the searches in `text` that failed or break off, and tells whether it holds any trace.
-pub fn errors(text: &[u8], errors: &mut Vec<Located>) -> bool {
-    let lines = pattern!(
+phrases! {
+    POSSIBLE_PATH = plain("possible path(");
+    RPATH_FAILED = opening("{RPATH failed} expanding");
+    RPATH_SUCCEEDED = trailing("{RPATH succ}essful expansion of").scan_only();
+    [plain(".dylib to: /")]
+}
+
+/// Adds the searches in `text` that fail or are cut off. Returns whether `text` has any trace.
+pub fn add_errors(text: &[u8], errors: &mut Vec<Located>) -> bool {
+    let lines = pattern! {
         r#"dyld\[(?<process>\d+)\]: +(?:find path "(?<wanted>[^"\n]+)""#,
-        r#"|possible path\((?<rule>[^\n"]*)\): "(?<path>[^"\n]+)""#,
-        r#"|found: dylib-from-disk-error: "[^"\n]*" => "(?<refusal>[^"\n]*)|found: )"#,
-        r"|RPATH (?:(?<failed>failed expanding)|successful expansion of) +(?<name>@[^\n]+?) to: ",
-    );
-    // dyld4's lines are tied together by the process, and dyld2's by the name.
+        "|", POSSIBLE_PATH, r#"(?<rule>[^\n"]*)\): "(?<path>[^"\n]+)""#,
+        r#"|found: dylib-from-disk-error: "[^"\n]*" => "(?<rejection>[^"\n]*)|found: )"#,
+        "|(?:(?<failed>", RPATH_FAILED, ")|", RPATH_SUCCEEDED, r") +(?<name>@[^\n]+?) to: ",
+    };
+    // The searches in progress, by process ID for dyld4 and by library name for dyld2.
     let mut open: HashMap<&[u8], Located> = HashMap::default();
     let mut is_trace = false;
     for line in lines.captures_iter(text) {
         is_trace = true;
         let whole = line.get_match();
         let group = |name| line.name(name).map(|group| group.as_bytes());
-        let search = |name| {
-            (
-                whole.start(),
-                LoggedError {
-                    dependency: Some(Name::new(name)),
-                    ..LoggedError::dyld(LogKind::Searched)
-                },
-            )
-        };
-        let candidate = |path, rule: &[u8]| LoggedAttempt {
-            path,
-            reason: Name::default(),
-            rule: Some(Name::new(rule)),
-        };
         let key = group("process").or(group("name")).unwrap_or_default();
         if let Some(wanted) = group("wanted") {
-            errors.extend(open.insert(key, search(wanted)));
+            // If the process's previous search is still open, it failed.
+            errors.extend(open.insert(key, (whole.start(), search_for(wanted))));
         } else if group("failed").is_some() {
-            let tried =
-                names::path_at(&text[whole.end()..]).map(|path| candidate(path, b"LC_RPATH"));
-            open.entry(key)
-                .or_insert_with(|| search(key))
-                .1
-                .tried
-                .extend(tried);
+            let (_, error) = (open.entry(key)).or_insert_with(|| (whole.start(), search_for(key)));
+            if let Some(path) = names::path_at(&text[whole.end()..]) {
+                error.tried.push(candidate(path, b"LC_RPATH"));
+            }
         } else if let Some((_, error)) = open.get_mut(key) {
-            match (
-                group("path").zip(group("rule")),
-                group("refusal"),
-                error.tried.last_mut(),
-            ) {
-                (Some((path, rule)), ..) => error.tried.push(candidate(Name::new(path), rule)),
-                (_, Some(refusal), Some(last)) => last.reason = Name::new(refusal),
-                _ => drop(open.remove(key)),
+            if let Some((path, rule)) = group("path").zip(group("rule")) {
+                error.tried.push(candidate(Name::new(path), rule));
+            } else if let Some((reason, last)) = group("rejection").zip(error.tried.last_mut()) {
+                last.reason = Name::new(reason);
+            } else {
+                // The search succeeded.
+                open.remove(key);
             }
         }
     }
-    errors.extend(
-        open.into_values()
-            .filter(|(_, error)| !error.tried.is_empty()),
-    );
+    errors.extend((open.into_values()).filter(|(_, error)| !error.tried.is_empty()));
     is_trace
+}
+
+fn search_for(name: &[u8]) -> LoggedError {
+    LoggedError {
+        dependency: Some(Name::new(name)),
+        ..LoggedError::dyld(LogKind::Searched)
+    }
+}
+
+fn candidate(path: Name, rule: &[u8]) -> LoggedAttempt {
+    LoggedAttempt {
+        path,
+        reason: Name::default(),
+        rule: Some(Name::new(rule)),
+    }
 }

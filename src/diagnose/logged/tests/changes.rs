@@ -1,4 +1,4 @@
-//! What happens to a message on its way into a log or a paste.
+//! Ways in which a message is altered on its way into a log or a paste.
 
 pub const PREFIXES: [fn(usize) -> String; 10] = [
     |line| format!("2024-05-06T07:08:{:02}.{:07}Z ", line % 60, line * 7919),
@@ -24,7 +24,7 @@ pub fn crlf(text: &str) -> String {
     text.replace('\n', "\r\n")
 }
 
-pub fn coloured(text: &str) -> String {
+pub fn colored(text: &str) -> String {
     let text = text
         .replace("not loaded", "\x1b[01;31m\x1b[Knot loaded\x1b[m\x1b[K")
         .replace("/srv/kiln", "\x1b[35m/srv/kiln\x1b[0m");
@@ -41,7 +41,7 @@ pub fn squeezed(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// As Python's and Go's encoders write it, with nothing but ASCII.
+/// A JSON record as Python's and Go's encoders write it, in pure ASCII.
 pub fn json(text: &str) -> String {
     let record = serde_json::json!({"level": "error", "msg": text, "time": 1714979289}).to_string();
     let escape = |c: char| {

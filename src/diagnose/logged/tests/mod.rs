@@ -1,4 +1,5 @@
-//! Findings from text alone: every sample in `tests/logs`, as it was printed and as it may arrive.
+//! Checks the findings for every sample in `tests/logs`, both as it was printed and after each
+//! alteration in `changes`.
 
 mod changes;
 
@@ -20,19 +21,19 @@ const DIR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/logs");
 struct Sample {
     name: String,
     text: String,
-    finding: Vec<Summary>,
+    finding: Vec<Expected>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Summary {
+struct Expected {
     code: String,
     /// "error" unless given.
     severity: Option<String>,
     image: Option<String>,
     dependency: Option<String>,
     symbol: Option<String>,
-    /// The first one.
+    /// The code of the first cause.
     cause: Option<String>,
     /// Paths and outcomes.
     #[serde(default)]
@@ -73,7 +74,7 @@ fn worded(finding: &crate::model::Finding) -> worded::Finding {
     worded::findings([finding], &Shell::default()).remove(0)
 }
 
-fn summarise(text: impl AsRef<[u8]>) -> Vec<Summary> {
+fn summarize(text: impl AsRef<[u8]>) -> Vec<Expected> {
     let log = log::read(text.as_ref()).unwrap();
     let summaries = logged::findings(&log.errors, None)
         .into_iter()
@@ -81,7 +82,7 @@ fn summarise(text: impl AsRef<[u8]>) -> Vec<Summary> {
             let text = |name: Option<&crate::model::Name>| name.map(|name| name.to_text());
             let subject = logged::subject(error);
             let finding = worded(&finding);
-            Summary {
+            Expected {
                 code: finding.code.to_string(),
                 severity: (finding.severity != crate::model::Severity::Error)
                     .then(|| finding.severity.to_string()),
@@ -101,12 +102,12 @@ fn summarise(text: impl AsRef<[u8]>) -> Vec<Summary> {
     summaries.collect()
 }
 
-/// Checks that every sample means the same after `change`.
+/// Checks that every sample gives the same findings after `change`.
 #[track_caller]
 fn holds_after(change: impl Fn(&str) -> String) {
     let failures = samples().into_iter().filter_map(|sample| {
         let text = change(&sample.text);
-        let found = summarise(&text);
+        let found = summarize(&text);
         (found != sample.finding).then(|| {
             format!(
                 "== {}\n{text}\nwanted {:?}\nfound  {found:?}\n",
@@ -137,11 +138,11 @@ fn under_any_prefix() {
 }
 
 #[test]
-fn with_other_line_ends_and_colours() {
+fn with_other_line_ends_and_colors() {
     holds_after(crlf);
     holds_after(|text| text.replace('\n', "\r"));
-    holds_after(coloured);
-    holds_after(|text| crlf(&coloured(&prefixed(text, PREFIXES[0]))));
+    holds_after(colored);
+    holds_after(|text| crlf(&colored(&prefixed(text, PREFIXES[0]))));
 }
 
 #[test]
@@ -161,7 +162,7 @@ fn on_one_line_with_its_prefixes() {
 fn inside_a_string() {
     for encode in [json, json_lines, repr, xml] {
         holds_after(encode);
-        holds_after(|text| encode(&crlf(&coloured(&prefixed(text, PREFIXES[1])))));
+        holds_after(|text| encode(&crlf(&colored(&prefixed(text, PREFIXES[1])))));
         holds_after(|text| prefixed(&encode(text), PREFIXES[0]));
     }
     holds_after(|text| json(&repr(text)));
@@ -211,7 +212,7 @@ fn a_launch_error_may_be_wrapped_at_any_width() {
                 &wrapped(&format!("{}make: *** [all] Error 1", sample.text), width),
                 PREFIXES[1],
             );
-            assert_eq!(summarise(&text), sample.finding, "\n{text}");
+            assert_eq!(summarize(&text), sample.finding, "\n{text}");
         }
     }
 }
@@ -282,10 +283,10 @@ fn noise_is_no_error() {
         prefixed(&noise, PREFIXES[0]),
         noise.repeat(300),
     ] {
-        assert_eq!(summarise(text), []);
+        assert_eq!(summarize(text), []);
     }
     for line in noise.lines().filter(|line| !line.starts_with("RPATH")) {
-        assert_eq!(summarise(line), [], "{line}");
+        assert_eq!(summarize(line), [], "{line}");
     }
 }
 
@@ -298,8 +299,8 @@ fn a_copy_cut_off_anywhere_is_the_same_error() {
         let whole = &sample.finding[0];
         let first_line = sample.text.find('\n').unwrap();
         for end in (first_line..sample.text.len()).step_by(5) {
-            let stump = &sample.text.as_bytes()[..end];
-            let found = summarise(stump);
+            let truncated = &sample.text.as_bytes()[..end];
+            let found = summarize(truncated);
             assert!(
                 found.len() == 1
                     && found[0].code == whole.code
@@ -307,9 +308,9 @@ fn a_copy_cut_off_anywhere_is_the_same_error() {
                 "{}: {found:?}",
                 sample.name
             );
-            let both = [stump, b"\n", sample.text.as_bytes()].concat();
+            let both = [truncated, b"\n", sample.text.as_bytes()].concat();
             assert_eq!(
-                summarise(&both),
+                summarize(&both),
                 sample.finding,
                 "{}",
                 String::from_utf8_lossy(&both)
@@ -325,14 +326,14 @@ fn launch_error(number: usize, reason: &str) -> String {
 }
 
 fn pairs(text: &str) -> Vec<String> {
-    let pair = |found: Summary| {
+    let pair = |found: Expected| {
         format!(
             "{} {}",
             found.image.unwrap_or_default(),
             found.dependency.unwrap_or_default()
         )
     };
-    summarise(text).into_iter().map(pair).collect()
+    summarize(text).into_iter().map(pair).collect()
 }
 
 #[test]
@@ -356,7 +357,7 @@ fn interleaved_processes_are_told_apart() {
             &format!("no suitable image found.  Did find:\n\t/a/lib{n}.dylib: file too short"),
         )
     });
-    let apart = summarise(texts.concat());
+    let apart = summarize(texts.concat());
     assert_eq!(
         pairs(&texts.concat()),
         ["/bin/app1 @rpath/lib1.dylib", "/bin/app2 @rpath/lib2.dylib"]
@@ -371,7 +372,7 @@ fn interleaved_processes_are_told_apart() {
         let mixed: String = turns
             .map(|turn| format!("{}{}\n", prefixes[turn], lines[turn].next().unwrap()))
             .collect();
-        assert_eq!(summarise(&mixed), apart, "{mixed}");
+        assert_eq!(summarize(&mixed), apart, "{mixed}");
     }
     let cut_then_whole = format!("{}\n{}", texts[0].lines().next().unwrap(), texts[1]);
     assert_eq!(
@@ -381,7 +382,7 @@ fn interleaved_processes_are_told_apart() {
 }
 
 #[test]
-fn errors_that_differ_in_one_digit_are_each_told() {
+fn errors_that_differ_in_one_digit_are_each_reported() {
     let glibc = |n| {
         format!(
             "/bin/app{}: error while loading shared libraries: libx.so.{}: cannot open shared object file\n",
@@ -398,7 +399,7 @@ fn errors_that_differ_in_one_digit_are_each_told() {
             let text: String = (0..90)
                 .map(|n| shape(n % 30) + &"compiling\n".repeat(gap))
                 .collect();
-            assert_eq!(summarise(text).len(), 30);
+            assert_eq!(summarize(text).len(), 30);
         }
     }
 }
@@ -512,7 +513,7 @@ fn spliced_text_never_panics() {
     );
     let outcome =
         proptest::test_runner::TestRunner::new_with_rng(config, rng).run(&pieces, |pieces| {
-            summarise(
+            summarize(
                 pieces
                     .iter()
                     .flat_map(|&(start, length, glue)| {

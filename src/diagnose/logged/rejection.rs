@@ -1,13 +1,15 @@
-//! Causes that the loader states: it found a file, and says why it would not use it.
+//! Converts the loader's stated reasons for rejecting a file into causes and advice.
+//! `format::log` has already classified each reason by its wording.
 
 use crate::model::Advice::{Build, There};
 use crate::model::log::LoggedError;
 use crate::model::*;
 
-/// Adds a cause for each kind of refusal. The useful entry is often one among many that say "no such file".
+/// Adds one cause for each kind of rejection. Such an entry is often the only useful one among many
+/// that say "no such file".
 pub fn explain(error: &LoggedError, finding: &mut Finding) {
     let mut refusals: Vec<_> = error.refusals.iter().collect();
-    // A sandbox makes every candidate unreadable, whether or not it is there.
+    // Put unreadable files last: a sandbox makes every candidate unreadable, even one that does not exist.
     refusals.sort_by_key(|(code, _)| *code == Code::UnreadableFile);
     for (code, stated) in refusals {
         if !finding.has_cause(*code) {
