@@ -303,15 +303,21 @@ pub fn find_config() -> Option<PathBuf> {
 }
 
 /// Explains a code such as `origin-in-rpath`, or a term such as `rpath`. Like `dyldoc explain`.
-/// Returns `None` for an unknown topic.
+///
+/// # Errors
+///
+/// Fails if the topic is unknown.
 ///
 /// # Examples
 ///
 /// ```
 /// assert!(dyldoc::explain("origin-in-rpath").unwrap().contains("@loader_path"));
 /// ```
-pub fn explain(topic: &str) -> Option<String> {
-    Some(manual::describe(manual::find(topic)?, &Style::default()))
+pub fn explain(topic: &str) -> Result<String, Error> {
+    match manual::find(topic) {
+        Some(topic) => Ok(manual::describe(topic, &Style::default())),
+        None => Problem::UnknownTopic(topic.into()).fail(),
+    }
 }
 
 /// Lists every topic that [`explain`] knows, as `dyldoc explain` does without an argument.

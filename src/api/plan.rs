@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 
 use super::{Finding, Report, on_own_threads, os_str, plain_style};
 use crate::model::{Line, Name};
-use crate::ops::{Diagnosis, Error, Proposal, Topic};
+use crate::ops::{Answer, Diagnosis, Error, Proposal};
 use crate::report::plan::{Outcome, with_json};
 use crate::report::words::plans::remark;
 use crate::report::{Style, json, worded};
@@ -49,7 +49,7 @@ impl Plan {
         Self {
             report: Report::new(Diagnosis {
                 report: repair.report.clone(),
-                topic: Topic::AfterRepair,
+                answer: Answer::AfterRepair,
             }),
             changes: repair
                 .diff

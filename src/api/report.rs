@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 
 use super::{Binding, Edge, os_str, plain_style};
 use crate::model::{self, Name};
-use crate::ops::{Diagnosis, Topic};
+use crate::ops::{Answer, Diagnosis};
 use crate::report::json::{self, Document, GraphEntries};
 use crate::report::{Style, ci, diagnosis, graph, searches, worded};
 
@@ -114,7 +114,7 @@ impl Report {
     pub(super) fn new(diagnosis: Diagnosis) -> Self {
         Self(Arc::new(ReportData {
             worded: worded::Report::new(&diagnosis.report, &Default::default()),
-            graph: GraphEntries::new(&diagnosis.topic),
+            graph: GraphEntries::new(&diagnosis.answer),
             diagnosis,
         }))
     }
@@ -180,8 +180,8 @@ impl Report {
     /// The dependency graph in Graphviz format, like `dyldoc tree --format dot`. `None` unless the
     /// report comes from [`tree`](crate::tree).
     pub fn to_dot(&self) -> Option<String> {
-        match &self.0.diagnosis.topic {
-            Topic::Tree(tree) => Some(graph::dot(tree)),
+        match &self.0.diagnosis.answer {
+            Answer::Tree(tree) => Some(graph::dot(tree)),
             _ => None,
         }
     }

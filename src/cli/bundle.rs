@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::options::{ConfigArgs, TargetArgs};
 use super::writing::{ConsentArgs, WriteArgs};
-use super::{Error, Status, output};
+use super::{CliError, Status, output};
 use crate::ops::{self, Options};
 use crate::report::plan::Outcome;
 
@@ -45,7 +45,7 @@ pub struct BundleArgs {
     target: TargetArgs,
 }
 
-pub fn run(args: BundleArgs) -> Result<Status, Error> {
+pub fn run(args: BundleArgs) -> Result<Status, CliError> {
     if args.paths.len() > 1 && args.wheel_dir.is_none() {
         return Err("bundling more than one path requires -w DIR".into());
     }
@@ -83,7 +83,7 @@ fn bundle_one(
     write: &WriteArgs,
     options: &Options,
     earlier: &[Outcome],
-) -> Result<Outcome, Error> {
+) -> Result<Outcome, CliError> {
     let proposal = output::with_progress(|progress| ops::bundle(path, options, progress))?;
     if let Some(wheel) = &proposal.wheel
         && earlier

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::options::{self, ConfigArgs, TargetArgs};
-use super::{Error, Status, output};
+use super::{CliError, Status, output};
 use crate::model::Code;
 use crate::ops::{self, Options};
 use crate::report::json::Document;
@@ -53,7 +53,7 @@ pub struct CheckArgs {
     target: TargetArgs,
 }
 
-pub fn run(args: CheckArgs) -> Result<Status, Error> {
+pub fn run(args: CheckArgs) -> Result<Status, CliError> {
     let options = Options {
         portable: args.portable,
         baseline: args.baseline,

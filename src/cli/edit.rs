@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 
-use super::{Error, Status, descriptors, output};
+use super::{CliError, Status, descriptors, output};
 use crate::model::Name;
 use crate::ops::Options;
 use crate::ops::edit::{self, EditResult, Flag, Request};
@@ -55,7 +55,7 @@ pub fn is_install_name_tool(program: &OsStr) -> bool {
     leaf == "install_name_tool" || leaf.ends_with(b"-install_name_tool")
 }
 
-pub fn run_as_install_name_tool(words: Vec<OsString>) -> Result<Status, Error> {
+pub fn run_as_install_name_tool(words: Vec<OsString>) -> Result<Status, CliError> {
     run(EditArgs {
         words,
         macho_only: true,
@@ -63,7 +63,7 @@ pub fn run_as_install_name_tool(words: Vec<OsString>) -> Result<Status, Error> {
     })
 }
 
-pub fn run(args: EditArgs) -> Result<Status, Error> {
+pub fn run(args: EditArgs) -> Result<Status, CliError> {
     let job = match EditCommand::parse(args) {
         Ok(job) => job,
         Err(complaint) => {

@@ -1,6 +1,6 @@
 //! `dyldoc explain`: prints the help for a code or term.
 
-use super::{Error, Status, output};
+use super::{CliError, Status, output};
 use crate::report::explain;
 
 #[derive(clap::Args)]
@@ -10,7 +10,7 @@ pub struct Args {
     words: Vec<String>,
 }
 
-pub fn run(args: Args) -> Result<Status, Error> {
+pub fn run(args: Args) -> Result<Status, CliError> {
     let style = &output::style(false);
     if args.words.is_empty() {
         output::print(&explain::index(style))?;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::options::{ConfigArgs, OutputFormat, TargetArgs};
 use super::writing::{ConsentArgs, WriteArgs};
-use super::{Error, Status, output};
+use super::{CliError, Status, output};
 use crate::model::Issue;
 use crate::ops::{self, Options};
 use crate::report::words::issues;
@@ -31,7 +31,7 @@ pub struct FixArgs {
     target: TargetArgs,
 }
 
-pub fn run(args: FixArgs) -> Result<Status, Error> {
+pub fn run(args: FixArgs) -> Result<Status, CliError> {
     let options = Options {
         deep: args.deep,
         portable: args.portable,

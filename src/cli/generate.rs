@@ -3,7 +3,7 @@
 use clap::CommandFactory;
 use schemars::generate::SchemaSettings;
 
-use super::{Cli, Error, Status, output};
+use super::{Cli, CliError, Status, output};
 
 use crate::report::json::{self, Document};
 
@@ -30,7 +30,7 @@ enum Artifact {
     Schema,
 }
 
-pub fn run(args: GenerateArgs) -> Result<Status, Error> {
+pub fn run(args: GenerateArgs) -> Result<Status, CliError> {
     let mut text = Vec::new();
     match args.artifact {
         Artifact::Pages => text.extend(

@@ -25,7 +25,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::model::{Report, Verdict};
 
 /// An error from `ops`, or one that only the command line can have.
-type Error = Box<dyn std::error::Error>;
+type CliError = Box<dyn std::error::Error>;
 
 /// Diagnose and repair dynamic library loading errors.
 ///
@@ -127,7 +127,7 @@ fn fit_threads_to_address_space() {
         .build_global();
 }
 
-fn run(command: Command) -> Result<Status, Error> {
+fn run(command: Command) -> Result<Status, CliError> {
     match command {
         Command::Why(args) => why::run(args),
         Command::Tree(args) => tree::run(args),

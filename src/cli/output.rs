@@ -10,7 +10,7 @@ use console::Term;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::options::OutputFormat;
-use super::{Error, Status};
+use super::{CliError, Status};
 use crate::model::Severity;
 use crate::ops::Diagnosis;
 use crate::report::Style;
@@ -78,7 +78,7 @@ pub fn error_style() -> Style {
 /// Writes to standard output. A closed pipe is not an error, and does not change the exit status.
 fn write(
     write: impl FnOnce(&mut BufWriter<StdoutLock>) -> std::io::Result<()>,
-) -> Result<(), Error> {
+) -> Result<(), CliError> {
     let mut stdout = BufWriter::with_capacity(64 << 10, std::io::stdout().lock());
     match write(&mut stdout).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
@@ -88,12 +88,12 @@ fn write(
     }
 }
 
-pub fn print(text: &str) -> Result<(), Error> {
+pub fn print(text: &str) -> Result<(), CliError> {
     write(|stdout| stdout.write_all(text.as_bytes()))
 }
 
 /// Streams the JSON, so that the whole text is never in memory.
-pub fn print_json(value: &impl serde::Serialize) -> Result<(), Error> {
+pub fn print_json(value: &impl serde::Serialize) -> Result<(), CliError> {
     write(|stdout| {
         serde_json::to_writer_pretty(&mut *stdout, value)?;
         stdout.write_all(b"\n")
@@ -105,12 +105,12 @@ pub fn print_diagnosis(
     result: &Diagnosis,
     format: OutputFormat,
     style: &Style,
-) -> Result<Status, Error> {
+) -> Result<Status, CliError> {
     let report = worded::Report::new(&result.report, &style.shell);
     match format {
         OutputFormat::Human => print(&diagnosis::human(result, &report, style)),
         OutputFormat::Json => {
-            print_json(&Document::new(&report).with_graph(&GraphEntries::new(&result.topic)))
+            print_json(&Document::new(&report).with_graph(&GraphEntries::new(&result.answer)))
         }
     }?;
     Ok(Status::from(&result.report))
@@ -122,7 +122,7 @@ pub fn eprint(text: &str) {
 }
 
 /// Prints a confirmation, unless `--quiet` was given.
-pub fn confirm(text: &str) -> Result<(), Error> {
+pub fn confirm(text: &str) -> Result<(), CliError> {
     if is_quiet() { Ok(()) } else { print(text) }
 }
 

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 
 use super::options::{self, OutputFormat, TargetArgs};
-use super::{Error, Status, output};
+use super::{CliError, Status, output};
 use crate::model::Name;
 use crate::ops::run::{self, Decision, RunRequest};
 use crate::ops::{self, Options, Problem};
@@ -26,7 +26,7 @@ pub struct RunArgs {
     target: TargetArgs,
 }
 
-pub fn run(args: RunArgs) -> Result<Status, Error> {
+pub fn run(args: RunArgs) -> Result<Status, CliError> {
     let options = Options {
         // `run` suggests `dyldoc fix`, which would read this file.
         config: ops::nearest_config(),

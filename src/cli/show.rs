@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::options::OutputFormat;
-use super::{Error, Status, output};
+use super::{CliError, Status, output};
 use crate::model::Name;
 use crate::ops;
 use crate::report::{json, show};
@@ -21,7 +21,7 @@ pub struct ShowArgs {
     format: OutputFormat,
 }
 
-pub fn run(args: ShowArgs) -> Result<Status, Error> {
+pub fn run(args: ShowArgs) -> Result<Status, CliError> {
     let mut status = Status::Success;
     let mut files = Vec::new();
     for file in &args.files {

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::options::{self, OutputFormat, TargetArgs};
-use super::{Error, Status, output};
-use crate::ops::{self, Options, Topic};
+use super::{CliError, Status, output};
+use crate::ops::{self, Answer, Options};
 use crate::report::graph;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -29,15 +29,15 @@ pub struct TreeArgs {
     target: TargetArgs,
 }
 
-pub fn run(args: TreeArgs) -> Result<Status, Error> {
+pub fn run(args: TreeArgs) -> Result<Status, CliError> {
     let options = Options {
         system_dependencies: args.verbose,
         ..args.target.options()
     };
     let diagnosis = ops::tree(&args.file, &options, args.format == TreeFormat::Json)?;
     let style = options::style(&options, args.format == TreeFormat::Human, args.verbose);
-    match (args.format, &diagnosis.topic) {
-        (TreeFormat::Dot, Topic::Tree(graph)) => {
+    match (args.format, &diagnosis.answer) {
+        (TreeFormat::Dot, Answer::Tree(graph)) => {
             output::print(&graph::dot(graph))?;
             Ok(Status::from(&diagnosis.report))
         }

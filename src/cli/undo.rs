@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use super::{Error, Status, descriptors, output};
+use super::{CliError, Status, descriptors, output};
 use crate::ops::{ErrorKind, Options, Problem, undo};
 use crate::report::journal;
 
@@ -18,7 +18,7 @@ pub struct UndoArgs {
     forget: bool,
 }
 
-pub fn run(args: UndoArgs) -> Result<Status, Error> {
+pub fn run(args: UndoArgs) -> Result<Status, CliError> {
     let options = Options::default();
     if args.list {
         output::print(&journal::list(&undo::list(&options)))?;

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::options::{self, OutputFormat, TargetArgs};
-use super::{Error, Status, output};
+use super::{CliError, Status, output};
 use crate::model::Name;
 use crate::ops::{self, Diagnosis, Options, Problem};
 
@@ -48,7 +48,7 @@ pub struct WhyArgs {
     target: TargetArgs,
 }
 
-pub fn run(args: WhyArgs) -> Result<Status, Error> {
+pub fn run(args: WhyArgs) -> Result<Status, CliError> {
     let options = Options {
         deep: args.deep,
         no_symbols: args.no_symbols,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::options::{self, OutputFormat};
-use super::{Error, Status, descriptors, output};
+use super::{CliError, Status, descriptors, output};
 use crate::ops::{Options, Proposal};
 use crate::report::plan::{self, Outcome};
 
@@ -80,7 +80,7 @@ impl WriteArgs {
         options: &Options,
 
         earlier: &[Outcome],
-    ) -> Result<Outcome, Error> {
+    ) -> Result<Outcome, CliError> {
         descriptors::allow_many_open_files();
         let last_entry = earlier
             .iter()
@@ -99,7 +99,7 @@ impl WriteArgs {
     }
 
     /// Prints the JSON for all the plans, if that is the format, and returns the exit status.
-    pub fn finish(&self, outcomes: &[Outcome], options: &Options) -> Result<Status, Error> {
+    pub fn finish(&self, outcomes: &[Outcome], options: &Options) -> Result<Status, CliError> {
         if self.format == OutputFormat::Json && !outcomes.is_empty() {
             let style = options::style(options, false, self.verbose);
             plan::with_json(outcomes, &style, |document| output::print_json(document))?;

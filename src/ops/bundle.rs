@@ -13,7 +13,7 @@ use crate::repair::{self, Bundled, Job};
 use crate::vfs::Case;
 
 pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Proposal, Error> {
-    let refusal = |obstacle| Error::new(Problem::CannotBundle(Name::from_os(path), obstacle));
+    let cannot_bundle = |obstacle| Error::new(Problem::CannotBundle(Name::from_os(path), obstacle));
     let mut session = Session::on_disk(options)?;
     let paths = [path.to_owned()];
     let settings = Settings::load(options, &paths)?;
@@ -26,7 +26,7 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
         .as_ref()
         .is_some_and(|file| !package::is_packed(&file.path))
     {
-        return Err(refusal(Obstacle::SingleFile));
+        return Err(cannot_bundle(Obstacle::SingleFile));
     }
     let archives = if archive.is_some() {
         add_auditwheel_path(&mut session.process);
@@ -39,26 +39,29 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
         return Err(error);
     }
     if let Some((file, why)) = inventory.unreadable.first() {
-        return Err(refusal(Obstacle::Unreadable(file.clone(), why.clone())));
+        return Err(cannot_bundle(Obstacle::Unreadable(
+            file.clone(),
+            why.clone(),
+        )));
     }
     let top = inventory
         .trees
         .first()
-        .ok_or_else(|| refusal(Obstacle::SingleFile))?;
+        .ok_or_else(|| cannot_bundle(Obstacle::SingleFile))?;
     let output = match (&options.output, &options.wheel_dir) {
         (Some(_), Some(_)) => return Problem::TwoOutputs.fail(),
         (Some(output), None) => Some(session.destination(top, output)?),
-        (None, Some(_)) if archive.is_none() => return Err(refusal(Obstacle::NoWheel)),
+        (None, Some(_)) if archive.is_none() => return Err(cannot_bundle(Obstacle::NoWheel)),
         // The input is a symlink with another name than its wheel, and installers go by the name.
         (None, Some(_)) if given.leaf().case_folded() != top.leaf().case_folded() => {
-            return Err(refusal(Obstacle::LinkToOtherWheel(top.leaf())));
+            return Err(cannot_bundle(Obstacle::LinkToOtherWheel(top.leaf())));
         }
         (None, Some(dir)) => Some(session.real_output(dir)?.join(top.leaf())),
         (None, None) => None,
     };
     let package = Package::at(&session.machine.target, top);
     if package.is_packed() && wheel::metadata_dirs(&session.machine.target, top).count() > 1 {
-        return Err(refusal(Obstacle::SeveralMetadataDirs));
+        return Err(cannot_bundle(Obstacle::SeveralMetadataDirs));
     }
     let is_linux_wheel = package.is_wheel()
         && package
@@ -98,7 +101,7 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
         mut repair,
         output,
         tag_remark,
-    } = repair::bundle(machine, scope, process, &job).map_err(refusal)?;
+    } = repair::bundle(machine, scope, process, &job).map_err(cannot_bundle)?;
     let (report, question) = (&mut repair.report, Question::Portable);
     if job.additions.iter().all(|added| added.binaries.is_empty()) {
         report.add(audit::without_binaries(machine, &inventory, question));
@@ -107,7 +110,9 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
     settings.waive_unchecked(&mut repair.report);
     let mut proposal = Proposal::new("bundle", &paths, repair, options);
     if proposal.repair.plan.is_some() {
-        proposal.wheel = output.filter(|_| job.archive.is_some());
+        if job.archive.is_some() {
+            proposal.wheel = output;
+        }
         proposal.remarks.extend(tag_remark.map(Remark::Tag));
     }
     proposal.copies_in = true;
@@ -130,22 +135,26 @@ fn add_auditwheel_path(process: &mut Process) {
 
 /// The platforms that the result must run on, according to the options and environment variables.
 fn requested_platforms(options: &Options, is_linux_wheel: bool) -> Result<Vec<Promise>, Error> {
-    let mut promises = Vec::new();
+    let mut requested = Vec::new();
     let plat = match &options.plat {
         Some(tag) => Some((tag.clone(), Promiser::AskedTag)),
         None if is_linux_wheel => env_var("AUDITWHEEL_PLAT").zip(Some(Promiser::PlatVariable)),
         None => None,
     };
-    if let Some((tag, by)) = plat.filter(|(tag, _)| tag != "auto") {
-        let promise = tags::parse_all([tag.trim().as_bytes()].into_iter(), by);
-        promises.push(promise.ok_or_else(|| Error::new(Problem::BadTag(by, tag.as_str().into())))?);
+    if let Some((tag, by)) = plat
+        && tag != "auto"
+    {
+        let Some(platforms) = tags::parse_all([tag.trim().as_bytes()].into_iter(), by) else {
+            return Problem::BadTag(by, tag.as_str().into()).fail();
+        };
+        requested.push(platforms);
     }
     if let Some(list) = &options.require_archs {
         let option = "require-archs";
-        promises.push(
-            tags::required_archs(list)
-                .map_err(|why| Error::new(Problem::BadOption { option, why }))?,
-        );
+        match tags::required_archs(list) {
+            Ok(platforms) => requested.push(platforms),
+            Err(why) => return Problem::BadOption { option, why }.fail(),
+        }
     }
     if options.wheel_dir.is_some()
         && let Some(text) = env_var("MACOSX_DEPLOYMENT_TARGET")
@@ -160,12 +169,12 @@ fn requested_platforms(options: &Options, is_linux_wheel: bool) -> Result<Vec<Pr
                 oldest: Some(version),
             })
             .into();
-        promises.push(Promise {
+        requested.push(Promise {
             by: Promiser::DeploymentTarget,
             systems,
         });
     }
-    Ok(promises)
+    Ok(requested)
 }
 
 /// Reads one of dyldoc's own environment variables. An empty value counts as unset.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::baseline::Baseline;
 use super::config::Settings;
 use super::session::Session;
-use super::{Diagnosis, Error, Options, Topic, unchecked};
+use super::{Answer, Diagnosis, Error, Options, unchecked};
 use crate::diagnose::audit::{self, Archives, Audit, Inventory, Progress};
 use crate::model::{Assumption, Question};
 use crate::repair::{self, Watch, manual};
@@ -83,11 +83,11 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
             .iter()
             .filter_map(|error| unchecked::of_error(error, question)),
     );
-    let topic = Topic::Audit {
+    let answer = Answer::Audit {
         binaries: inventory.binaries.len(),
     };
     Ok(Checked {
-        diagnosis: Diagnosis { report, topic },
+        diagnosis: Diagnosis { report, answer },
         errors,
         _read: (session, inventory),
     })

@@ -5,11 +5,11 @@ use crate::model::{Binding, Graph, Name, Report};
 /// The findings of a command, together with whatever else the user asked about.
 pub struct Diagnosis {
     pub report: Report,
-    pub topic: Topic,
+    pub answer: Answer,
 }
 
-/// Which question a [`Diagnosis`] answers, and the data that only this question has.
-pub enum Topic {
+/// The part of a [`Diagnosis`] that depends on which command and arguments were used.
+pub enum Answer {
     /// `why FILE` or `why --import MODULE`, with the name of the file or module.
     Load(Name),
     /// `why FILE LIBRARY` or `why --dlopen NAME`. The verdict is about `subject`.

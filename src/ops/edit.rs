@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::proposal::Recorder;
 use super::session::Session;
-use super::{Committed, Error, Options, Problem};
+use super::{CommitResult, Error, Options, Problem};
 use crate::model::{EditError, Name};
 use crate::repair::Plan;
 use crate::repair::install_name::Refusal;
@@ -21,7 +21,7 @@ pub struct EditResult {
     /// The real path of the file that was written. `None` if the edits changed nothing.
     pub written: Option<Name>,
     pub warnings: Vec<Warning>,
-    pub committed: Committed,
+    pub committed: CommitResult,
 }
 
 /// If another process replaces the file meanwhile, it is read again, so that both edits apply.

@@ -139,6 +139,8 @@ pub enum Problem {
     OpensNothing(Name),
     NotARegularFile(Name),
     EditRefused(Name, Refusal),
+    /// `explain` has no text for this query.
+    UnknownTopic(String),
 
     // Writing and undoing.
     Write(WriteError),
@@ -256,7 +258,8 @@ impl Problem {
             | NotImported { .. }
             | OpensNothing(_)
             | NotARegularFile(_)
-            | EditRefused(..) => ErrorKind::InvalidInput,
+            | EditRefused(..)
+            | UnknownTopic(_) => ErrorKind::InvalidInput,
             OtherCommand(problem, _) => problem.kind(),
             Write(WriteError::Changed(_) | WriteError::ChangedSince(_)) => ErrorKind::Conflict,
             Write(_) => ErrorKind::Write,

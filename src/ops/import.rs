@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::offer::offer_fix;
 use super::session::Session;
 use super::why::{add_unchecked, system_assumption};
-use super::{Diagnosis, Error, Options, Problem, Topic};
+use super::{Answer, Diagnosis, Error, Options, Problem};
 use crate::diagnose::imports;
 use crate::loader::Machine;
 use crate::model::*;
@@ -29,7 +29,7 @@ pub fn why_import(module: &str, options: &Options) -> Result<Diagnosis, Error> {
     };
     Ok(Diagnosis {
         report: diagnose_import(&session, module, &python, options)?,
-        topic: Topic::Load(module.into()),
+        answer: Answer::Load(module.into()),
     })
 }
 

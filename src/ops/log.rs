@@ -10,7 +10,7 @@ use bstr::ByteSlice;
 
 use super::offer::offer_fix;
 use super::session::Session;
-use super::{Diagnosis, Error, Options, Problem, Topic, import, why};
+use super::{Answer, Diagnosis, Error, Options, Problem, import, why};
 use crate::diagnose::logged;
 use crate::format::log::{self, Log};
 use crate::loader::Subject;
@@ -55,8 +55,8 @@ pub fn why_log(log: &Log, options: &Options) -> Result<Diagnosis, Error> {
         let issue = Issue::LogShowsNoFailure;
         report.add([Finding::without_file(Question::Loads, issue).advising(Advice::DiagnoseFile)]);
     }
-    let topic = Topic::Log;
-    Ok(Diagnosis { report, topic })
+    let answer = Answer::Log;
+    Ok(Diagnosis { report, answer })
 }
 
 /// Everything that distinguishes one simulated load from another.

@@ -31,7 +31,7 @@ mod why;
 pub use bundle::bundle;
 pub use check::check;
 pub use config::nearest_config;
-pub use diagnosis::{Diagnosis, LibraryUses, Topic};
+pub use diagnosis::{Answer, Diagnosis, LibraryUses};
 pub use entry_point::entry_point;
 pub use error::{Error, ErrorKind, Problem};
 pub use fix::fix;
@@ -39,10 +39,19 @@ pub use import::why_import;
 pub use instead::Instead;
 pub use log::{read_log, why_log};
 pub use options::Options;
-pub use proposal::{Committed, Proposal, Remark};
-pub use session::current_dir;
+pub use proposal::{CommitResult, Proposal, Remark};
 pub use users::{why_library, why_symbol};
 pub use why::{tree, why, why_dlopen};
 
+use crate::model::Name;
+
 /// A progress callback that does nothing.
 pub const NO_PROGRESS: crate::diagnose::audit::Progress = &|_| {};
+
+/// The directory that printed paths are relative to. `None` in `/`, where they stay absolute.
+pub fn current_dir() -> Option<Name> {
+    std::env::current_dir()
+        .ok()
+        .map(Name::from_os)
+        .filter(|here| *here != "/")
+}

@@ -39,7 +39,7 @@ pub enum Remark {
 
 /// The result of writing a plan.
 #[derive(Default)]
-pub struct Committed {
+pub struct CommitResult {
     pub remarks: Vec<Remark>,
     /// The journal entry, if one was made.
     pub entry: Option<EntryId>,
@@ -90,9 +90,9 @@ impl Proposal {
 
     /// Writes all of the plan or none of it. If the same command has already written another plan,
     /// `earlier` is its journal entry, so that one `undo` reverts both.
-    pub fn commit(&self, earlier: Option<EntryId>) -> Result<Committed, Error> {
+    pub fn commit(&self, earlier: Option<EntryId>) -> Result<CommitResult, Error> {
         let Some(plan) = &self.repair.plan else {
-            return Ok(Committed::default());
+            return Ok(CommitResult::default());
         };
         self.recorder
             .commit(plan, &self.description, earlier)
@@ -124,13 +124,13 @@ impl Recorder {
         plan: &Plan,
         description: &str,
         earlier: Option<EntryId>,
-    ) -> Result<Committed, WriteError> {
+    ) -> Result<CommitResult, WriteError> {
         let receipt = write::commit(plan.target(), self.journal.as_ref(), description, earlier)?;
         let mut remarks: Vec<Remark> = receipt.warnings.into_iter().map(Remark::Written).collect();
         if self.wants_journal && self.journal.is_none() && !plan.is_empty() {
             remarks.push(Remark::NoStateDir);
         }
-        Ok(Committed {
+        Ok(CommitResult {
             remarks,
             entry: receipt.entry,
         })

@@ -13,12 +13,13 @@ use std::process::Command;
 use bstr::ByteSlice;
 
 use super::offer::offer_fix;
-use super::session::{Session, current_dir};
-use super::{Diagnosis, Error, Options, Problem, Topic, why};
+use super::session::Session;
+use super::{Answer, Diagnosis, Error, Options, Problem, current_dir, why};
 use crate::diagnose::env_vars::EnvVars;
 use crate::loader::{self, Subject};
 use crate::model::*;
 use crate::package::bazel;
+use crate::repair::Plan;
 use crate::repair::launch::{self, Method};
 use crate::vfs::{Case, Target};
 use crate::write::{self, scratch};
@@ -45,20 +46,20 @@ pub struct Start {
     pub program: PathBuf,
     /// The environment variables to set.
     pub variables: EnvVars,
-    pub remark: Option<Remark>,
+    pub remark: Option<RunRemark>,
 }
 
 /// What `run` tells the user before it starts the tool.
 #[derive(Clone, Debug)]
-pub enum Remark {
+pub enum RunRemark {
     /// The tool would not have loaded without a workaround.
     Helped {
         tool: Name,
         /// The file names of the libraries that it could not load.
-        lacking: Vec<Name>,
+        missing: Vec<Name>,
         /// The workaround is a repaired copy, not environment variables.
         is_copy: bool,
-        cure: Cure,
+        fix: Cure,
     },
     /// The tool is a script, and macOS removes `DYLD_*` variables when it starts the interpreter.
     ScriptLosesVariables {
@@ -207,23 +208,23 @@ fn find_workaround(
                 report.findings[0].notes.insert(0, *note);
             }
             why::add_manual_steps(session, &tool, &mut report);
-            let topic = Topic::Load(path);
-            return Some(Decision::Fails(Box::new(Diagnosis { report, topic })));
+            let answer = Answer::Load(path);
+            return Some(Decision::Fails(Box::new(Diagnosis { report, answer })));
         }
     }
     if request.wants_remark {
         let errors = report.findings.iter().filter(|finding| finding.is_error());
-        let mut lacking: Vec<Name> = errors
+        let mut missing: Vec<Name> = errors
             .filter_map(|finding| finding.dependency.as_ref().map(Name::leaf))
             .collect();
-        lacking.sort();
-        lacking.dedup();
-        let cure = permanent_fix(session, options, &tool, report);
-        start.remark = Some(Remark::Helped {
+        missing.sort();
+        missing.dedup();
+        let fix = permanent_fix(session, options, &tool, report);
+        start.remark = Some(RunRemark::Helped {
             tool: tool.path.leaf(),
-            lacking,
+            missing,
             is_copy,
-            cure,
+            fix,
         });
     }
     Some(Decision::Start(start))
@@ -270,25 +271,32 @@ fn prepare(
         &dir,
     );
     let (plan, method) =
-        planned.map_err(|harm| harm.map(|harm| Box::new(Note::CouldStartBut(harm))))?;
+        planned.map_err(|why| why.map(|obstacle| Box::new(Note::CouldStartBut(obstacle))))?;
     if plan.is_empty() {
         return Ok(method);
     }
-    let note = |but| {
-        Some(Box::new(Note::CouldStartWithPrivateFiles {
-            dir: dir.clone(),
-            but,
-        }))
+    write_private_files(plan, method, &dir, request.is_dry_run)
+        .map_err(|but| Some(Box::new(Note::CouldStartWithPrivateFiles { dir, but })))
+}
+
+/// Gives the planned files their final location under `dir` and, unless this is a dry run, writes
+/// them.
+fn write_private_files(
+    plan: Plan,
+    method: Method,
+    dir: &Name,
+    is_dry_run: bool,
+) -> Result<Method, Obstacle> {
+    let _lock = if is_dry_run {
+        None
+    } else {
+        Some(scratch::lock(dir)?)
     };
-    let lock = (!request.is_dry_run)
-        .then(|| scratch::lock(&dir))
-        .transpose()
-        .map_err(note)?;
-    let named = launch::name_dir(plan, method, &dir);
-    let (plan, method) = named.map_err(|error| note(Obstacle::Io(error.to_string())))?;
-    if lock.is_some() && !plan.is_empty() {
+    let (plan, method) =
+        launch::name_dir(plan, method, dir).map_err(|error| Obstacle::Io(error.to_string()))?;
+    if !is_dry_run && !plan.is_empty() {
         write::commit(plan.target(), None, "run", None)
-            .map_err(|error| note(Obstacle::Io(error.to_string())))?;
+            .map_err(|error| Obstacle::Io(error.to_string()))?;
     }
     Ok(method)
 }
@@ -312,7 +320,7 @@ fn scratch_dir(target: &Target) -> Name {
 
 /// System Integrity Protection removes `DYLD_*` variables from the environment of system programs,
 /// including shells. Returns a warning if that affects the script at `path`.
-fn warn_about_script(session: &Session, path: &Name) -> Option<Remark> {
+fn warn_about_script(session: &Session, path: &Name) -> Option<RunRemark> {
     let (target, loader) = (&session.machine.target, loader::for_runtime(Runtime::MacOs));
     let head = target
         .open(&target.file(path, Case::Exact)?)
@@ -331,7 +339,7 @@ fn warn_about_script(session: &Session, path: &Name) -> Option<Remark> {
         || !session.machine.ignores_installed_macos()
             && target.dir(&"/System/Library".into()).is_some();
     let matters = !variables.is_empty() || is_mac && !session.scope.search.is_empty();
-    (matters && loader.is_system(&interpreter)).then(|| Remark::ScriptLosesVariables {
+    (matters && loader.is_system(&interpreter)).then(|| RunRemark::ScriptLosesVariables {
         script: path.leaf(),
         interpreter,
         variables,

@@ -19,14 +19,6 @@ pub(super) struct Session {
     pub scope: Scope,
 }
 
-/// The directory that printed paths are relative to. `None` in `/`, where they stay absolute.
-pub fn current_dir() -> Option<Name> {
-    std::env::current_dir()
-        .ok()
-        .map(Name::from_os)
-        .filter(|here| *here != "/")
-}
-
 fn parse<T: FromStr<Err = String>>(
     option: &'static str,
     text: &Option<String>,

@@ -8,7 +8,7 @@ use foldhash::HashSet;
 
 use super::session::Session;
 use super::why::diagnose_file;
-use super::{Diagnosis, Error, LibraryUses, NO_PROGRESS, Options, Problem, Topic};
+use super::{Answer, Diagnosis, Error, LibraryUses, NO_PROGRESS, Options, Problem};
 use crate::diagnose::audit::{self, Archives, Inventory};
 use crate::format::mangling::{demangled, demangled_name};
 use crate::loader;
@@ -43,8 +43,8 @@ pub fn why_library(path: &Path, library: &Name, options: &Options) -> Result<Dia
         return Err(not_needed(&subject, library));
     }
     let uses = LibraryUses { graph, edges };
-    let topic = Topic::Library { subject, uses };
-    Ok(Diagnosis { report, topic })
+    let answer = Answer::Library { subject, uses };
+    Ok(Diagnosis { report, answer })
 }
 
 /// False for a binary, and for a bundle, which stands for its main binary.
@@ -98,8 +98,8 @@ fn why_library_in_tree(path: &Path, library: &Name, options: &Options) -> Result
         &audit.fixable,
         &mut report.findings,
     );
-    let topic = Topic::LibraryInTree(uses);
-    Ok(Diagnosis { report, topic })
+    let answer = Answer::LibraryInTree(uses);
+    Ok(Diagnosis { report, answer })
 }
 
 /// Loads every binary of `inventory`, and collects the links from its files to `library`.
@@ -184,8 +184,8 @@ pub fn why_symbol(file: &Path, symbol: &Name, options: &Options) -> Result<Diagn
         }
         .fail();
     }
-    let topic = Topic::Symbol(graph, bindings);
-    Ok(Diagnosis { report, topic })
+    let answer = Answer::Symbol(graph, bindings);
+    Ok(Diagnosis { report, answer })
 }
 
 /// The last identifier before any parameter list: `area` in `shapes::area(int)`.

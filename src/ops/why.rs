@@ -6,7 +6,7 @@ use super::entry_point::find_in_image_path;
 use super::instead::with_suggestion;
 use super::offer::offer_fix;
 use super::session::Session;
-use super::{Diagnosis, Error, LibraryUses, Options, Problem, Topic, unchecked};
+use super::{Answer, Diagnosis, Error, LibraryUses, Options, Problem, unchecked};
 use crate::diagnose::audit::{self, Inventory};
 use crate::diagnose::{self, Simulation};
 use crate::loader::Subject;
@@ -16,8 +16,8 @@ use crate::repair::{Watch, manual};
 
 pub fn why(file: &Path, options: &Options) -> Result<Diagnosis, Error> {
     let (graph, report) = diagnose_file(&mut Session::for_diagnosis(options)?, file, options)?;
-    let topic = Topic::Load(graph.context.subject);
-    Ok(Diagnosis { report, topic })
+    let answer = Answer::Load(graph.context.subject);
+    Ok(Diagnosis { report, answer })
 }
 
 /// Simulates the load of `file`, and adds advice on how to repair what fails.
@@ -64,14 +64,14 @@ pub fn why_dlopen(host: &Path, name: &Name, options: &Options) -> Result<Diagnos
     {
         offer_fix(&file, options, &mut report);
     }
-    let topic = Topic::Library {
+    let answer = Answer::Library {
         subject: name.clone(),
         uses: LibraryUses {
             graph,
             edges: vec![edge],
         },
     };
-    Ok(Diagnosis { report, topic })
+    Ok(Diagnosis { report, answer })
 }
 
 /// Like [`why`], but keeps the graph and skips the dry run of `fix`. The manual repair steps take
@@ -85,8 +85,8 @@ pub fn tree(file: &Path, options: &Options, with_advice: bool) -> Result<Diagnos
     if with_advice {
         add_manual_steps(&mut session, &subject, &mut report);
     }
-    let topic = Topic::Tree(graph);
-    Ok(Diagnosis { report, topic })
+    let answer = Answer::Tree(graph);
+    Ok(Diagnosis { report, answer })
 }
 
 /// Adds findings for files that could not be read and for options that had no effect.

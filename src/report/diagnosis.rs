@@ -3,40 +3,40 @@
 use super::worded::Report;
 use super::{Style, ci, findings, graph, tree};
 use crate::model::Verdict;
-use crate::ops::{Diagnosis, Topic};
+use crate::ops::{Answer, Diagnosis};
 
 /// The text for a terminal. `report` is the worded form of the diagnosis's report.
 pub fn human(diagnosis: &Diagnosis, report: &Report, style: &Style) -> String {
     let in_full = || findings::render(&report.findings, style, false);
     let verdict = |subject| findings::verdict(report, subject, style);
-    match &diagnosis.topic {
-        Topic::Load(subject) => in_full() + &verdict(subject),
-        Topic::Library { subject, uses } => {
+    match &diagnosis.answer {
+        Answer::Load(subject) => in_full() + &verdict(subject),
+        Answer::Library { subject, uses } => {
             graph::clients(&uses.graph, &uses.edges, style) + "\n" + &in_full() + &verdict(subject)
         }
-        Topic::LibraryInTree(all) => {
+        Answer::LibraryInTree(all) => {
             let clients: String = (all.iter())
                 .map(|uses| graph::clients(&uses.graph, &uses.edges, style))
                 .collect();
             let text = clients + "\n" + &in_full();
             format!("{}\n", text.trim_end())
         }
-        Topic::Symbol(graph, bindings) => {
+        Answer::Symbol(graph, bindings) => {
             let subject = &graph.context.subject;
             graph::bindings(graph, bindings, style) + "\n" + &in_full() + &verdict(subject)
         }
-        Topic::Tree(graph) => {
+        Answer::Tree(graph) => {
             let mut text = tree::tree(graph, style) + "\n" + &verdict(&graph.context.subject);
             if report.verdict != Verdict::Loads {
                 text += "`dyldoc why` names the cause\n";
             }
             text
         }
-        Topic::Log => findings::of_log(report, style),
-        Topic::Audit { .. } => {
+        Answer::Log => findings::of_log(report, style),
+        Answer::Audit { .. } => {
             findings::render(&report.findings, style, true) + &summary(diagnosis, report, style)
         }
-        Topic::AfterRepair => in_full(),
+        Answer::AfterRepair => in_full(),
     }
 }
 
@@ -47,7 +47,7 @@ pub fn github(diagnosis: &Diagnosis, report: &Report, style: &Style) -> String {
 
 /// The closing lines of `check`: the minimum OS versions and the totals. Empty for other commands.
 fn summary(diagnosis: &Diagnosis, report: &Report, style: &Style) -> String {
-    let Topic::Audit { binaries } = diagnosis.topic else {
+    let Answer::Audit { binaries } = diagnosis.answer else {
         return String::new();
     };
     findings::requirements(&diagnosis.report, style) + &findings::tally(report, binaries, style)

@@ -10,7 +10,7 @@ use super::searches::{Search, Tried};
 use super::worded::{Finding, Report};
 use super::words::changes::change_note;
 use crate::model::{self, Binding, Edge, Graph, Line, Name};
-use crate::ops::{LibraryUses, Topic};
+use crate::ops::{Answer, LibraryUses};
 
 /// The output of dyldoc's `--format json`.
 #[derive(Serialize, JsonSchema)]
@@ -106,22 +106,22 @@ pub struct GraphEntries {
 }
 
 impl GraphEntries {
-    pub fn new(topic: &Topic) -> Self {
+    pub fn new(answer: &Answer) -> Self {
         let mut entries = Self::default();
-        match topic {
-            Topic::Tree(graph) => {
+        match answer {
+            Answer::Tree(graph) => {
                 let edges = graph.edges.iter().map(|edge| EdgeEntry::new(graph, edge));
                 entries.edges = Some(edges.collect());
             }
-            Topic::Library { uses, .. } => entries.edges = Some(edge_entries(uses).collect()),
-            Topic::LibraryInTree(all) => {
+            Answer::Library { uses, .. } => entries.edges = Some(edge_entries(uses).collect()),
+            Answer::LibraryInTree(all) => {
                 entries.edges = Some(all.iter().flat_map(edge_entries).collect());
             }
-            Topic::Symbol(graph, bindings) => {
+            Answer::Symbol(graph, bindings) => {
                 let bindings = bindings.iter().map(|one| BindingEntry::new(graph, one));
                 entries.bindings = Some(bindings.collect());
             }
-            Topic::Load(_) | Topic::Log | Topic::Audit { .. } | Topic::AfterRepair => {}
+            Answer::Load(_) | Answer::Log | Answer::Audit { .. } | Answer::AfterRepair => {}
         }
         entries
     }

@@ -5,21 +5,21 @@ use std::collections::BTreeMap;
 use super::words::{list, shell};
 use crate::loader;
 use crate::model::{Name, Runtime};
-use crate::ops::run::{Cure, Remark, Start};
+use crate::ops::run::{Cure, RunRemark, Start};
 
 /// What is wrong, what is done about it, and the lasting cure.
 pub fn remark(start: &Start) -> Option<String> {
     Some(match start.remark.as_ref()? {
-        Remark::Helped {
+        RunRemark::Helped {
             tool,
-            lacking,
+            missing,
             is_copy,
-            cure,
+            fix,
         } => {
-            let fault = if lacking.is_empty() {
+            let fault = if missing.is_empty() {
                 "does not load".into()
             } else {
-                format!("cannot load {}", list(lacking))
+                format!("cannot load {}", list(missing))
             };
             let names: Vec<&str> = start.variables.iter().map(|(name, _)| *name).collect();
             let started = if *is_copy {
@@ -29,10 +29,10 @@ pub fn remark(start: &Start) -> Option<String> {
             };
             format!(
                 "{tool} {fault}; starting {started}. For a permanent fix, {}",
-                lasting(cure)
+                lasting(fix)
             )
         }
-        Remark::ScriptLosesVariables {
+        RunRemark::ScriptLosesVariables {
             script,
             interpreter,
             variables,

@@ -8,13 +8,13 @@ use super::{Style, findings, worded};
 use crate::model::{
     Assumption, Code, FileChange, Finding, Issue, Line, Name, Report, Severity, Verdict,
 };
-use crate::ops::{Committed, Proposal};
+use crate::ops::{CommitResult, Proposal};
 
 /// A plan, and what became of it.
 pub struct Outcome {
     pub proposal: Proposal,
     /// `None` for a dry run.
-    pub committed: Option<Committed>,
+    pub committed: Option<CommitResult>,
     pub has_changes: bool,
     /// It was proved for a machine that has nothing else installed.
     pub is_for_clean_machine: bool,

@@ -286,5 +286,6 @@ fn every_result_prints_and_serializes_as_in_the_program() {
         dyldoc::explain("rpath").unwrap(),
         sandbox.run(["explain", "rpath"]).stdout
     );
+    assert!(dyldoc::explain("no such topic").is_err());
     assert_eq!(dyldoc::explain_index(), sandbox.run(["explain"]).stdout);
 }

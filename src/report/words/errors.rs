@@ -56,6 +56,7 @@ impl Display for Problem {
         use Problem::*;
         match self {
             BadEdits(why) => f.write_str(why),
+            UnknownTopic(query) => f.write_str(&crate::report::explain::not_found(query)),
             CommandNotFound(name) => write!(f, "{name}: command not found"),
             BadOption { option, why } => write!(f, "--{option}: {why}"),
             UnknownMacos(version) => write!(
