@@ -142,9 +142,9 @@ impl EditCommand {
                 input: input.clone(),
                 options,
             }),
-            (_, Some(flag)) => Err(format!("there is no flag {flag}")),
-            ([], _) => Err("no file is named".into()),
-            ([input], _) => Err(format!("no change to {input} is asked for")),
+            (_, Some(flag)) => Err(format!("unknown flag {flag}")),
+            ([], _) => Err("no file was given".into()),
+            ([input], _) => Err(format!("no edits were given for {input}")),
             ([first, second, ..], _) => Err(format!(
                 "only one file can be edited, not both {first} and {second}"
             )),

@@ -92,7 +92,7 @@ impl FromStr for Code {
         match nearest.expect("there are codes") {
             code if code.as_str() == wanted => Ok(*code),
             code => Err(format!(
-                "there is no code {text:?}; the nearest is {code}, and `dyldoc explain` lists all"
+                "unknown code {text:?}; the closest match is {code}, and `dyldoc explain` lists all codes"
             )),
         }
     }

@@ -62,7 +62,7 @@ impl FromStr for Version {
                 patch,
             }),
             _ => Err(format!(
-                "{text:?} is not a version, which is written like 15 or 15.4"
+                "{text:?} is not a version number, such as 15 or 15.4"
             )),
         }
     }

@@ -28,7 +28,7 @@ pub fn human(diagnosis: &Diagnosis, report: &Report, style: &Style) -> String {
         Answer::Tree(graph) => {
             let mut text = tree::tree(graph, style) + "\n" + &verdict(&graph.context.subject);
             if report.verdict != Verdict::Loads {
-                text += "`dyldoc why` names the cause\n";
+                text += "run `dyldoc why` to see the cause\n";
             }
             text
         }

@@ -98,7 +98,7 @@ impl<'a> CommandList<'a> {
                     && self.find(&DYLIB_COMMANDS, new).is_some()
                 {
                     return Err(EditError::Refused(format!(
-                        "it would depend on {new} twice, which dyld refuses"
+                        "it would depend on {new} twice, which dyld rejects"
                     )));
                 }
                 for item in &mut self.items {
@@ -242,13 +242,13 @@ impl<'a> CommandList<'a> {
         };
         if path.contains(&0) {
             return Err(EditError::Refused(format!(
-                "the name {path} has a zero byte in it"
+                "the name {path} contains a NUL byte"
             )));
         }
         let offset = command.word(8).unwrap_or(0) as usize;
         if offset > command.bytes.len() || Some(offset) < fields_size(item.kind) {
             return Err(EditError::Refused(format!(
-                "the string of an {} is out of place",
+                "an {} load command has an invalid string offset",
                 cmd_to_str(item.kind)
             )));
         }

@@ -81,7 +81,7 @@ pub fn edit(
     let rewrite = match fat::FatHeader::read(source)? {
         Some(table) if table.uncounted.is_some() && seals => {
             return Err(EditError::Refused(
-                "it has a slice that its table does not count".into(),
+                "it has a slice that is not counted in its universal (fat) header".into(),
             ));
         }
         Some(table) => {
@@ -178,7 +178,7 @@ fn edit_slice(
             lost_certificate: signature.write(editor)?,
         }),
         (None, Some(_)) if macho.tables.signature.start < header.len() as u64 => Err(
-            EditError::Refused("its signature overlaps its load commands".into()),
+            EditError::Refused("its code signature overlaps its load commands".into()),
         ),
         (None, Some(layout)) => update_signature(editor, image, macho, layout, edits, &changed),
         // An unsigned slice stays unsigned, and a damaged signature stays as invalid as it was.
